@@ -1,0 +1,44 @@
+// Package network is the seam through which a broker listens and dials, so
+// that a test can run a whole cluster on a network of its own making.
+// It takes no locks.
+package network
+
+import (
+	"context"
+	"net"
+)
+
+// Network makes TCP connections. Addresses have the form host:port.
+type Network interface {
+	Listen(ctx context.Context, address string) (net.Listener, error)
+	Dial(ctx context.Context, address string) (net.Conn, error)
+}
+
+// TCP is the operating system's network.
+type TCP struct{}
+
+// Listen implements Network.
+func (TCP) Listen(ctx context.Context, address string) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(ctx, "tcp", address)
+}
+
+// Dial implements Network.
+func (TCP) Dial(ctx context.Context, address string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
+}
+
+type contextKey struct{}
+
+// With makes a broker started under the returned context use n. Seams travel
+// in the context so that they stay out of the exported options.
+func With(ctx context.Context, n Network) context.Context {
+	return context.WithValue(ctx, contextKey{}, n)
+}
+
+// From returns the network given to With, or TCP.
+func From(ctx context.Context) Network {
+	if n, ok := ctx.Value(contextKey{}).(Network); ok {
+		return n
+	}
+	return TCP{}
+}

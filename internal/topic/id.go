@@ -1,0 +1,40 @@
+package topic
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+)
+
+// ID tells a topic from an earlier one of the same name. Cluster ids and
+// directory ids have the same form. The zero ID means "none".
+type ID [16]byte
+
+// NewID returns a random version 4 UUID whose text cannot be taken for a
+// command-line flag.
+func NewID() ID {
+	for {
+		var id ID
+		rand.Read(id[:])
+		id[6] = id[6]&0x0f | 0x40
+		id[8] = id[8]&0x3f | 0x80
+		if id.String()[0] != '-' {
+			return id
+		}
+	}
+}
+
+// ParseID reads the text that String returns.
+func ParseID(text string) (ID, error) {
+	raw, err := base64.RawURLEncoding.DecodeString(text)
+	if err != nil || len(raw) != len(ID{}) {
+		return ID{}, fmt.Errorf("%q is not an id: expected 22 characters of URL-safe base64", text)
+	}
+	return ID(raw), nil
+}
+
+// IsZero reports whether the id is absent.
+func (id ID) IsZero() bool { return id == ID{} }
+
+// String returns the id as Kafka prints and stores it.
+func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }

@@ -1,0 +1,87 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The modes that Java asks for; the umask narrows them.
+const (
+	fileMode = 0o666
+	dirMode  = 0o777
+)
+
+// OS is the operating system's file system.
+type OS struct{}
+
+// OpenFile implements FS.
+func (OS) OpenFile(name string, flag int) (File, error) {
+	file, err := os.OpenFile(name, flag, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+// MkdirAll implements FS.
+func (OS) MkdirAll(name string) error { return os.MkdirAll(name, dirMode) }
+
+// ReadDir implements FS.
+func (OS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir(name) }
+
+// Stat implements FS.
+func (OS) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
+
+// Rename implements FS.
+func (OS) Rename(from, to string) error { return os.Rename(from, to) }
+
+// Remove implements FS.
+func (OS) Remove(name string) error { return os.Remove(name) }
+
+// RemoveAll implements FS.
+func (OS) RemoveAll(name string) error { return os.RemoveAll(name) }
+
+// SetModTime implements FS.
+func (OS) SetModTime(name string, unixMilli int64) error {
+	return os.Chtimes(name, time.Time{}, time.UnixMilli(unixMilli))
+}
+
+// SyncDir implements FS.
+func (OS) SyncDir(name string) error {
+	dir, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Lock implements FS with an fcntl lock, the kind that a Java broker takes.
+func (OS) Lock(name string) (io.Closer, error) {
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.FcntlFlock(file.Fd(), setLockCommand, &unix.Flock_t{Type: unix.F_WRLCK})
+	if err == nil {
+		return file, nil
+	}
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		err = ErrLocked
+	}
+	return nil, errors.Join(&fs.PathError{Op: "lock", Path: name, Err: err}, file.Close())
+}
+
+// Space implements FS.
+func (OS) Space(name string) (Space, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(name, &stat); err != nil {
+		return Space{}, &fs.PathError{Op: "statfs", Path: name, Err: err}
+	}
+	block := uint64(stat.Bsize)
+	return Space{Total: int64(stat.Blocks * block), Free: int64(stat.Bavail * block)}, nil
+}

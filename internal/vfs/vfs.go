@@ -1,0 +1,69 @@
+// Package vfs is the seam between the log store and the file system, so that a
+// test can supply a disk that fails, fills up or loses power. It takes no locks.
+package vfs
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+)
+
+// FS is a file system. Its errors match io/fs's and syscall's under errors.Is.
+type FS interface {
+	// OpenFile takes the flags of os.OpenFile, except O_APPEND.
+	OpenFile(name string, flag int) (File, error)
+	MkdirAll(name string) error
+	// ReadDir returns a directory's entries, sorted by name.
+	ReadDir(name string) ([]fs.DirEntry, error)
+	Stat(name string) (fs.FileInfo, error)
+	Rename(from, to string) error
+	Remove(name string) error
+	RemoveAll(name string) error
+	// SetModTime matters because retention falls back on a file's age.
+	SetModTime(name string, unixMilli int64) error
+	// SyncDir makes the directory's entries survive a power cut.
+	SyncDir(name string) error
+	// Lock creates the file and locks it against other processes and other
+	// calls in this one. It fails with ErrLocked rather than wait.
+	Lock(name string) (io.Closer, error)
+	// Space describes the volume that holds name.
+	Space(name string) (Space, error)
+}
+
+// File is an open file with no position of its own, so that readers and the
+// writer share one descriptor. A file of the operating system also implements
+// syscall.Conn, which is what sendfile needs.
+type File interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Stat() (fs.FileInfo, error)
+	Truncate(size int64) error
+	// Sync makes the file's bytes and size survive a power cut, but not its name.
+	Sync() error
+}
+
+// Space is the size of a volume and the part of it still free, in bytes.
+type Space struct {
+	Total, Free int64
+}
+
+// ErrLocked reports that someone else holds a lock.
+var ErrLocked = errors.New("locked by another broker")
+
+type contextKey struct{}
+
+// With makes a log store opened under the returned context use fsys. Seams
+// travel in the context so that they stay out of the exported options.
+func With(ctx context.Context, fsys FS) context.Context {
+	return context.WithValue(ctx, contextKey{}, fsys)
+}
+
+// From returns the file system given to With, or the operating system's.
+func From(ctx context.Context) FS {
+	if fsys, ok := ctx.Value(contextKey{}).(FS); ok {
+		return fsys
+	}
+	return OS{}
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package testenv
+
+import "syscall"
+
+// Only Linux ties a child's life to its parent's; elsewhere test cleanup does.
+func dieWithParent() *syscall.SysProcAttr { return nil }
+
+// Without /proc a stop cannot be observed, so it counts once it is sent.
+func frozen(int) bool { return true }

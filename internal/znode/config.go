@@ -1,0 +1,109 @@
+package znode
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Where settings that change at run time are kept.
+const (
+	ConfigPath        = "/config"
+	TopicConfigsPath  = ConfigPath + "/topics"
+	BrokerConfigsPath = ConfigPath + "/brokers"
+	// DefaultBrokerConfigPath holds the settings for every broker.
+	DefaultBrokerConfigPath = BrokerConfigsPath + "/<default>"
+	// ConfigChangesPath has a sequential child for each recent change.
+	ConfigChangesPath = ConfigPath + "/changes"
+	// ConfigChangePrefix is the path of such a child, less its number.
+	ConfigChangePrefix = ConfigChangesPath + "/config_change_"
+)
+
+// TopicConfigPath is the node that holds a topic's own settings.
+func TopicConfigPath(name string) string { return TopicConfigsPath + "/" + name }
+
+// BrokerConfigPath is the node that holds one broker's dynamic settings.
+func BrokerConfigPath(id int32) string { return BrokerConfigsPath + "/" + strconv.Itoa(int(id)) }
+
+type configJSON struct {
+	Version int               `json:"version"`
+	Config  map[string]string `json:"config"`
+}
+
+// EncodeConfig returns the data of a node that holds settings.
+func EncodeConfig(settings map[string]string) []byte {
+	if settings == nil {
+		settings = map[string]string{}
+	}
+	return encodeConfigJSON(configJSON{Version: 1, Config: settings})
+}
+
+// DecodeConfig reads a node of settings. One without data holds none. The
+// map is never nil without an error.
+func DecodeConfig(data []byte) (map[string]string, error) {
+	if len(data) == 0 {
+		return map[string]string{}, nil
+	}
+	var node struct {
+		Version int                `json:"version"`
+		Config  map[string]*string `json:"config"`
+	}
+	if err := json.Unmarshal(data, &node); err != nil {
+		return nil, fmt.Errorf("not a JSON object of settings: %w", err)
+	}
+	if node.Version != 1 || node.Config == nil {
+		return nil, errors.New(`settings must have the form {"version":1,"config":{…}}`)
+	}
+	settings := make(map[string]string, len(node.Config))
+	for name, value := range node.Config {
+		if value == nil {
+			return nil, fmt.Errorf("the value of %q is null", name)
+		}
+		settings[name] = *value
+	}
+	return settings, nil
+}
+
+type configChangeJSON struct {
+	Version    int    `json:"version"`
+	EntityPath string `json:"entity_path"`
+}
+
+// NotifyConfigChange makes every broker read the settings at path again. It
+// belongs in the Multi that writes them, so that neither happens alone.
+func NotifyConfigChange(path string) Op {
+	change := configChangeJSON{Version: 2, EntityPath: strings.TrimPrefix(path, ConfigPath+"/")}
+	return CreateSequential(ConfigChangePrefix, encodeConfigJSON(change))
+}
+
+// DecodeConfigChange returns the path of the settings that a notification is
+// about. Version 1, which names the entity in two parts, is read too.
+func DecodeConfigChange(data []byte) (path string, err error) {
+	var change struct {
+		configChangeJSON
+		EntityType string `json:"entity_type"`
+		EntityName string `json:"entity_name"`
+	}
+	if err := json.Unmarshal(data, &change); err != nil {
+		return "", fmt.Errorf("not a JSON change notification: %w", err)
+	}
+	switch {
+	case change.Version == 1 && change.EntityType != "" && change.EntityName != "":
+		return ConfigPath + "/" + change.EntityType + "/" + change.EntityName, nil
+	case change.Version == 2 && strings.Contains(change.EntityPath, "/"):
+		return ConfigPath + "/" + change.EntityPath, nil
+	}
+	return "", errors.New(`a change notification must have the form {"version":2,"entity_path":"type/name"}`)
+}
+
+// encodeConfigJSON leaves "<default>" unescaped, as Kafka does.
+func encodeConfigJSON[T configJSON | configChangeJSON](value T) []byte {
+	var buf bytes.Buffer
+	encoder := json.NewEncoder(&buf)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // strings and ints always encode
+	return bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
+}

@@ -1,0 +1,153 @@
+package config
+
+import (
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/ibp"
+)
+
+// Forever is the duration of a setting too large for time.Duration, such as
+// Kafka's "never" of 2^63-1 ms. Compare with it; adding to it overflows.
+const Forever time.Duration = math.MaxInt64
+
+// Unlimited is the value of a 64-bit count or rate that sets no limit.
+const Unlimited int64 = math.MaxInt64
+
+// Broker holds the effective value of every broker setting that is
+// implemented. It is immutable, slices and maps included. Settings that are
+// only defaults for topics, such as log.segment.bytes, appear in Topic.
+//
+// A field's tag names the setting that fills it.
+type Broker struct {
+	// ID is broker.id or node.id; -1 asks for a stored or generated one.
+	ID            int32  `setting:"broker.id"`
+	GenerateID    bool   `setting:"broker.id.generation.enable"`
+	MaxReservedID int32  `setting:"reserved.broker.max.id"`
+	Rack          string `setting:"broker.rack"`
+
+	// Listeners are the addresses to bind.
+	Listeners []Listener
+	// AdvertisedListeners are the addresses to publish; see Advertise.
+	AdvertisedListeners []Listener
+	InterBrokerListener string
+	// ControlPlaneListener is empty if the controller shares the
+	// inter-broker listener.
+	ControlPlaneListener string
+	InterBrokerProtocol  ibp.Version
+
+	SocketRequestMaxBytes int `setting:"socket.request.max.bytes"`
+	// The socket buffers are 0, which leaves them to the kernel, unless set.
+	SocketSendBufferBytes    int `setting:"socket.send.buffer.bytes"`
+	SocketReceiveBufferBytes int `setting:"socket.receive.buffer.bytes"`
+	// QueuedMaxRequestBytes is 0 or less if the operator set no budget.
+	QueuedMaxRequestBytes int64 `setting:"queued.max.request.bytes"`
+	// ConnectionsMaxIdle is negative if idle connections stay open.
+	ConnectionsMaxIdle  time.Duration `setting:"connections.max.idle.ms"`
+	MaxConnections      int           `setting:"max.connections"`
+	MaxConnectionsPerIP int           `setting:"max.connections.per.ip"`
+	// MaxConnectionsPerIPOverrides is keyed by host name or IP address.
+	MaxConnectionsPerIPOverrides map[string]int
+	RequestTimeout               time.Duration `setting:"request.timeout.ms"`
+	ConnectionSetupTimeout       time.Duration `setting:"socket.connection.setup.timeout.ms"`
+	ProducePipelineDepth         int           `setting:"klamm.produce.pipeline.depth"`
+	LogLevel                     slog.Level
+
+	// ZooKeeperConnect includes the chroot. It is empty for an embedded broker.
+	ZooKeeperConnect        string        `setting:"zookeeper.connect"`
+	ZooKeeperSessionTimeout time.Duration `setting:"zookeeper.session.timeout.ms"`
+	// ZooKeeperConnectionTimeout is the session timeout unless set.
+	ZooKeeperConnectionTimeout time.Duration `setting:"zookeeper.connection.timeout.ms"`
+
+	AutoCreateTopics         bool  `setting:"auto.create.topics.enable"`
+	NumPartitions            int32 `setting:"num.partitions"`
+	DefaultReplicationFactor int16 `setting:"default.replication.factor"`
+	DeleteTopicEnable        bool  `setting:"delete.topic.enable"`
+
+	AutoLeaderRebalance            bool          `setting:"auto.leader.rebalance.enable"`
+	LeaderImbalanceCheckInterval   time.Duration `setting:"leader.imbalance.check.interval.seconds"`
+	LeaderImbalancePercentage      int           `setting:"leader.imbalance.per.broker.percentage"`
+	ControlledShutdown             bool          `setting:"controlled.shutdown.enable"`
+	ControlledShutdownMaxRetries   int           `setting:"controlled.shutdown.max.retries"`
+	ControlledShutdownRetryBackoff time.Duration `setting:"controlled.shutdown.retry.backoff.ms"`
+	ControllerSocketTimeout        time.Duration `setting:"controller.socket.timeout.ms"`
+
+	ReplicaLagTimeMax time.Duration `setting:"replica.lag.time.max.ms"`
+	// ReplicaFetchWaitMax is also called replica.fetch.interval.ms.
+	ReplicaFetchWaitMax          time.Duration `setting:"replica.fetch.wait.max.ms"`
+	ReplicaFetchBackoff          time.Duration `setting:"replica.fetch.backoff.ms"`
+	ReplicaFetchMinBytes         int32         `setting:"replica.fetch.min.bytes"`
+	ReplicaFetchMaxBytes         int32         `setting:"replica.fetch.max.bytes"`
+	ReplicaFetchResponseMaxBytes int32         `setting:"replica.fetch.response.max.bytes"`
+	ReplicaSocketTimeout         time.Duration `setting:"replica.socket.timeout.ms"`
+	// ReplicaSocketReceiveBufferBytes is 0 unless set.
+	ReplicaSocketReceiveBufferBytes int           `setting:"replica.socket.receive.buffer.bytes"`
+	HighWatermarkCheckpointInterval time.Duration `setting:"replica.high.watermark.checkpoint.interval.ms"`
+	// RackAwareSelector lets consumers fetch from a follower in their rack.
+	RackAwareSelector  bool
+	NumReplicaFetchers int   `setting:"num.replica.fetchers"`
+	FetchMaxBytes      int32 `setting:"fetch.max.bytes"`
+	FetchSessionSlots  int   `setting:"max.incremental.fetch.session.cache.slots"`
+
+	// The throttles are in bytes a second, and Unlimited unless set.
+	LeaderThrottledRate   int64 `setting:"leader.replication.throttled.rate"`
+	FollowerThrottledRate int64 `setting:"follower.replication.throttled.rate"`
+	AlterLogDirsRate      int64 `setting:"replica.alter.log.dirs.io.max.bytes.per.second"`
+
+	// LogDirs is log.dirs, or else log.dir.
+	LogDirs            []string
+	LogDirReserveBytes int64 `setting:"klamm.log.dir.reserve.bytes"`
+	// LogMaxOpenFiles is 0 to derive it from the descriptor limit.
+	LogMaxOpenFiles                  int           `setting:"klamm.log.max.open.files"`
+	RecoveryThreadsPerDir            int           `setting:"num.recovery.threads.per.data.dir"`
+	LogInitialTaskDelay              time.Duration `setting:"log.initial.task.delay.ms"`
+	LogRetentionCheckInterval        time.Duration `setting:"log.retention.check.interval.ms"`
+	LogFlushSchedulerInterval        time.Duration `setting:"log.flush.scheduler.interval.ms"`
+	LogRecoveryCheckpointInterval    time.Duration `setting:"log.flush.offset.checkpoint.interval.ms"`
+	LogStartOffsetCheckpointInterval time.Duration `setting:"log.flush.start.offset.checkpoint.interval.ms"`
+
+	CleanerEnable            bool          `setting:"log.cleaner.enable"`
+	CleanerThreads           int           `setting:"log.cleaner.threads"`
+	CleanerBackoff           time.Duration `setting:"log.cleaner.backoff.ms"`
+	CleanerDedupeBufferBytes int64         `setting:"log.cleaner.dedupe.buffer.size"`
+	CleanerIOBufferBytes     int           `setting:"log.cleaner.io.buffer.size"`
+	CleanerLoadFactor        float64       `setting:"log.cleaner.io.buffer.load.factor"`
+	// CleanerMaxBytesPerSecond is math.MaxFloat64 unless set.
+	CleanerMaxBytesPerSecond float64 `setting:"log.cleaner.io.max.bytes.per.second"`
+
+	ProducerIDExpiration              time.Duration `setting:"producer.id.expiration.ms"`
+	ProducerIDExpirationCheckInterval time.Duration `setting:"producer.id.expiration.check.interval.ms"`
+
+	GroupMinSessionTimeout     time.Duration `setting:"group.min.session.timeout.ms"`
+	GroupMaxSessionTimeout     time.Duration `setting:"group.max.session.timeout.ms"`
+	GroupInitialRebalanceDelay time.Duration `setting:"group.initial.rebalance.delay.ms"`
+	GroupMaxSize               int           `setting:"group.max.size"`
+
+	OffsetMetadataMaxBytes        int           `setting:"offset.metadata.max.bytes"`
+	OffsetsCommitTimeout          time.Duration `setting:"offsets.commit.timeout.ms"`
+	OffsetsCommitRequiredAcks     int16         `setting:"offsets.commit.required.acks"`
+	OffsetsLoadBufferBytes        int           `setting:"offsets.load.buffer.size"`
+	OffsetsRetention              time.Duration `setting:"offsets.retention.minutes"`
+	OffsetsRetentionCheckInterval time.Duration `setting:"offsets.retention.check.interval.ms"`
+	OffsetsTopicPartitions        int32         `setting:"offsets.topic.num.partitions"`
+	OffsetsTopicReplicationFactor int16         `setting:"offsets.topic.replication.factor"`
+	OffsetsTopicSegmentBytes      int32         `setting:"offsets.topic.segment.bytes"`
+	// OffsetsTopicCodec is a codec's number in a batch's attributes.
+	OffsetsTopicCodec int8 `setting:"offsets.topic.compression.codec"`
+
+	TransactionMaxTimeout             time.Duration `setting:"transaction.max.timeout.ms"`
+	TransactionalIDExpiration         time.Duration `setting:"transactional.id.expiration.ms"`
+	TransactionAbortCheckInterval     time.Duration `setting:"transaction.abort.timed.out.transaction.cleanup.interval.ms"`
+	TransactionExpiryCheckInterval    time.Duration `setting:"transaction.remove.expired.transaction.cleanup.interval.ms"`
+	TransactionPartitionVerification  bool          `setting:"transaction.partition.verification.enable"`
+	TransactionLoadBufferBytes        int           `setting:"transaction.state.log.load.buffer.size"`
+	TransactionTopicPartitions        int32         `setting:"transaction.state.log.num.partitions"`
+	TransactionTopicReplicationFactor int16         `setting:"transaction.state.log.replication.factor"`
+	TransactionTopicMinISR            int           `setting:"transaction.state.log.min.isr"`
+	TransactionTopicSegmentBytes      int32         `setting:"transaction.state.log.segment.bytes"`
+}
+
+// Embedded reports whether the broker keeps cluster state in its own log
+// directory instead of ZooKeeper.
+func (b *Broker) Embedded() bool { return b.ZooKeeperConnect == "" }

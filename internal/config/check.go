@@ -1,0 +1,207 @@
+package config
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+)
+
+// Scope is what a set of dynamic settings applies to.
+type Scope int
+
+// The scopes. A broker's own settings override the cluster's.
+const (
+	ScopeTopic Scope = iota
+	ScopeBroker
+	ScopeCluster
+)
+
+// find returns nil for an unknown name.
+func (scope Scope) find(name string) *setting {
+	if scope == ScopeTopic {
+		return topicTable.byName[name]
+	}
+	return findBrokerSetting(name)
+}
+
+func (scope Scope) unknown(name string) *fault {
+	if scope == ScopeTopic {
+		return &fault{name: name, cause: errors.New("is not a topic setting" + suggestTopicSetting(name))}
+	}
+	return &fault{name: name, cause: errors.New("is not a broker setting" + suggestBrokerSetting(name))}
+}
+
+// keyStoreSettings can change at run time only for one listener.
+var keyStoreSettings = []string{
+	"ssl.keystore.type", "ssl.keystore.location", "ssl.keystore.password", "ssl.key.password",
+	"ssl.keystore.key", "ssl.keystore.certificate.chain",
+	"ssl.truststore.type", "ssl.truststore.location", "ssl.truststore.password", "ssl.truststore.certificates",
+}
+
+// listenerSettings are dynamic in Kafka, but we bind only at start-up.
+var listenerSettings = []string{"listeners", "advertised.listeners", "listener.security.protocol.map"}
+
+// checkPlace says why a setting cannot be stored in a scope, whatever its value.
+func (scope Scope) checkPlace(s *setting) error {
+	switch {
+	case scope == ScopeTopic:
+		return nil
+	case s.update == updateNever:
+		return errors.New("cannot be changed while the broker runs; set it in the broker's file")
+	case slices.Contains(keyStoreSettings, s.name):
+		return errors.New("can be changed only for one listener, with the prefix listener.name.NAME")
+	case s.update == updatePerBroker && scope == ScopeCluster:
+		return errors.New("can be set only for one broker, not for the cluster")
+	}
+	return nil
+}
+
+// checkValue checks one dynamic value, in its place, against what the broker
+// was started with.
+func (l *Live) checkValue(scope Scope, s *setting, text string) error {
+	value, err := s.parse(text)
+	if err != nil {
+		return err
+	}
+	if scope != ScopeTopic && slices.Contains(listenerSettings, s.name) && value != l.static.view.text(s.name) {
+		return errors.New("takes effect only from the broker's file; set it there and restart")
+	}
+	if s.name == "message.format.version" {
+		if f := checkFormat(l.static.topicView(map[string]string{s.name: value}), s.name, l.static.broker.InterBrokerProtocol); f != nil {
+			return f.cause
+		}
+	}
+	return nil
+}
+
+// ResolveTopic returns the settings that a topic would have with these of its
+// own. The error is an INVALID_CONFIG that names the setting and what is allowed.
+func (l *Live) ResolveTopic(own map[string]string) (*Topic, error) {
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		s := ScopeTopic.find(name)
+		if s == nil {
+			return nil, apierr.New(kerr.InvalidConfig, "%w", ScopeTopic.unknown(name))
+		}
+		if err := l.checkValue(ScopeTopic, s, own[name]); err != nil {
+			return nil, apierr.New(kerr.InvalidConfig, "%w", newFault("", name, s, own[name], err))
+		}
+	}
+	v := l.current.Load().topicView(own)
+	if v.number("min.compaction.lag.ms") > v.number("max.compaction.lag.ms") {
+		return nil, apierr.New(kerr.InvalidConfig, "%w", v.conflict("min.compaction.lag.ms", mustNotExceed, "max.compaction.lag.ms"))
+	}
+	return readTopic(v), nil
+}
+
+// IsList reports whether a setting takes a list, and if so returns its default
+// items. The error is an INVALID_CONFIG for an unknown name.
+func (scope Scope) IsList(name string) (defaults []string, isList bool, err error) {
+	s := scope.find(name)
+	if s == nil {
+		return nil, false, apierr.New(kerr.InvalidConfig, "%w", scope.unknown(name))
+	}
+	if s.fallback != unset {
+		defaults = splitList(s.fallback)
+	}
+	return defaults, s.kind == listKind, nil
+}
+
+// CheckBroker says whether the settings stored for this broker, or for the
+// cluster, may go from before to after. Values that stay are not judged again,
+// so one that Kafka stored never blocks a change to another.
+func (l *Live) CheckBroker(scope Scope, before, after map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(after)) {
+		s := scope.find(name)
+		if old, ok := before[name]; s == nil || ok && old == after[name] {
+			continue // Kafka lets unknown names through, for its plug-ins
+		}
+		err := scope.checkPlace(s)
+		if err == nil {
+			err = l.checkValue(scope, s, after[name])
+		}
+		if err == nil && s.kind == passwordKind {
+			err = errors.New("cannot be stored, because Klamm does not encrypt passwords")
+		}
+		if err != nil {
+			return newFault("", name, s, after[name], err)
+		}
+	}
+
+	current := l.current.Load()
+	stored := current.stored
+	stored[scope], _ = l.sift(scope, after, dynamic{})
+	next, f := resolve(l.layers(stored)...)
+	if f != nil {
+		return f
+	}
+	return checkThreadCounts(current.view, next.view)
+}
+
+// checkThreadCounts lets one change at most halve or double a pool, as Kafka
+// brokers in the same cluster would otherwise fail to apply it.
+func checkThreadCounts(before, after *view) error {
+	for _, name := range []string{
+		"background.threads", "log.cleaner.threads", "num.io.threads", "num.network.threads",
+		"num.recovery.threads.per.data.dir", "num.replica.fetchers",
+	} {
+		old := before.number(name)
+		if n := after.number(name); n < old/2 || n > old*2 {
+			return after.faultf(name, "must be from %d to %d: one change can only halve or double it", max(old/2, 1), old*2)
+		}
+	}
+	return nil
+}
+
+// dynamic is the usable part of one scope's stored settings.
+type dynamic struct {
+	values map[string]string
+	// doubtful means that a setting that governs cleanup may be lost.
+	doubtful bool
+}
+
+// sift keeps what is usable of stored settings. A bad value gives way to the
+// one in previous, if any.
+func (l *Live) sift(scope Scope, stored map[string]string, previous dynamic) (dynamic, []Warning) {
+	kept := dynamic{values: make(map[string]string, len(stored))}
+	var warnings []Warning
+	var idle []string
+	for _, name := range slices.Sorted(maps.Keys(stored)) {
+		s := scope.find(name)
+		if s == nil {
+			kept.values[name] = stored[name]
+			warnings = append(warnings, ignoring(scope.unknown(name)))
+			continue
+		}
+		if err := scope.checkPlace(s); err != nil {
+			warnings = append(warnings, ignoring(newFault("", name, s, stored[name], err)))
+			continue
+		}
+		if err := l.checkValue(scope, s, stored[name]); err != nil {
+			warnings = append(warnings, ignoring(newFault("", name, s, stored[name], err)))
+			kept.doubtful = kept.doubtful || s.governsCleanup
+			if old, ok := previous.values[name]; ok {
+				kept.values[name] = old
+			}
+			continue
+		}
+		kept.values[name] = stored[name]
+		if s.support == supportIgnored {
+			idle = append(idle, name)
+		}
+	}
+	if len(idle) > 0 {
+		warnings = append(warnings, noEffect(idle))
+	}
+	if kept.doubtful {
+		warnings = append(warnings, cleanupPaused)
+	}
+	return kept, warnings
+}
+
+const cleanupPaused Warning = "retention and compaction that depend on these settings are paused until they are corrected"
+
+func ignoring(f *fault) Warning { return Warning("ignoring " + f.Error()) }

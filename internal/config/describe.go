@@ -1,0 +1,174 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Entry describes one setting, as DescribeConfigs and CreateTopics do.
+type Entry struct {
+	Name string
+	// Value is nil if the setting has none, or is sensitive.
+	Value  *string
+	Source kmsg.ConfigSource
+	// Type is 0 for a setting that we do not know.
+	Type      kmsg.ConfigType
+	Sensitive bool
+	ReadOnly  bool
+	// Synonyms are the values that compete for the setting, the winner first.
+	Synonyms []Synonym
+	// Documentation is empty for a setting that we do not know.
+	Documentation string
+}
+
+// Synonym is one source's value for a setting, perhaps under another name.
+type Synonym struct {
+	Name   string
+	Value  *string
+	Source kmsg.ConfigSource
+}
+
+// DescribeTopic describes, by name, every setting of a topic that has these of
+// its own. Those that would not be used are left out.
+func (l *Live) DescribeTopic(own map[string]string) []Entry {
+	usable, _ := l.sift(ScopeTopic, own, dynamic{})
+	current := l.current.Load()
+	v := current.topicView(usable.values)
+	entries := make([]Entry, 0, len(topicTable.rows))
+	for _, s := range topicTable.rows {
+		value := new(v.text(s.name))
+		var synonyms []Synonym
+		if _, ok := usable.values[s.name]; ok {
+			synonyms = append(synonyms, Synonym{s.name, value, kmsg.ConfigSourceDynamicTopicConfig})
+		}
+		synonyms = append(synonyms, current.synonyms(s.inherits)...)
+		entries = append(entries, newEntry(s.name, s, value, synonyms))
+	}
+	return sortEntries(entries)
+}
+
+// DescribeBroker describes, by name, every setting of this broker.
+func (l *Live) DescribeBroker() []Entry {
+	current := l.current.Load()
+	names := map[string]bool{}
+	for _, s := range brokerTable.rows {
+		if !s.hidden {
+			names[s.name] = true
+		}
+	}
+	for _, layer := range current.view.layers {
+		for name := range layer.values {
+			names[name] = true
+		}
+	}
+	entries := make([]Entry, 0, len(names))
+	for name := range names {
+		var value *string
+		if _, ok := brokerTable.byName[name]; !ok {
+			value = new(current.view.layerOf(name).values[name])
+		} else if text, ok := current.view.lookup(name); ok {
+			value = &text
+		}
+		synonyms := current.synonyms(brokerSynonyms(name))
+		// A stronger synonym does not compete for the weaker one's value.
+		for len(synonyms) > 0 && synonyms[0].Name != name {
+			synonyms = synonyms[1:]
+		}
+		entries = append(entries, brokerEntry(name, value, synonyms))
+	}
+	return sortEntries(entries)
+}
+
+// DescribeCluster describes, by name, the settings stored for every broker.
+func (l *Live) DescribeCluster() []Entry {
+	var entries []Entry
+	for name, value := range l.current.Load().stored[ScopeCluster].values {
+		entries = append(entries, brokerEntry(name, &value, []Synonym{{name, &value, kmsg.ConfigSourceDynamicDefaultBrokerConfig}}))
+	}
+	return sortEntries(entries)
+}
+
+// brokerSynonyms lists the names that set the same thing, the strongest first.
+func brokerSynonyms(name string) []string {
+	if base := listenerBase(name); base != nil {
+		return []string{name, base.name}
+	}
+	for _, s := range topicTable.rows {
+		if slices.Contains(s.inherits, name) {
+			return s.inherits
+		}
+	}
+	return []string{name}
+}
+
+// synonyms returns the values of some broker settings, source by source.
+func (r *resolved) synonyms(names []string) []Synonym {
+	var synonyms []Synonym
+	defaults := map[string]string{}
+	for _, name := range names {
+		if s, ok := brokerTable.byName[name]; ok && s.fallback != unset {
+			defaults[name] = s.fallback
+		}
+	}
+	for _, layer := range r.view.layers {
+		for _, name := range names {
+			value, ok := layer.values[name]
+			switch {
+			case !ok:
+			case layer.source == kmsg.ConfigSourceDefaultConfig:
+				defaults[name] = value
+			default:
+				synonyms = append(synonyms, Synonym{name, &value, layer.source})
+			}
+		}
+	}
+	for _, name := range names {
+		if value, ok := defaults[name]; ok {
+			synonyms = append(synonyms, Synonym{name, &value, kmsg.ConfigSourceDefaultConfig})
+		}
+	}
+	return synonyms
+}
+
+func brokerEntry(name string, value *string, synonyms []Synonym) Entry {
+	s := findBrokerSetting(name)
+	e := newEntry(name, s, value, synonyms)
+	e.ReadOnly = s == nil || s.update == updateNever
+	return e
+}
+
+// newEntry treats a setting that we do not know as a possible password.
+func newEntry(name string, s *setting, value *string, synonyms []Synonym) Entry {
+	e := Entry{Name: name, Value: value, Source: kmsg.ConfigSourceDefaultConfig, Synonyms: synonyms}
+	if len(synonyms) > 0 {
+		e.Source = synonyms[0].Source
+	}
+	if s != nil {
+		e.Type, e.Documentation = kmsg.ConfigType(s.kind), s.documentation()
+	}
+	if s == nil || s.kind == passwordKind {
+		e.Sensitive, e.Value = true, nil
+		for i := range synonyms {
+			synonyms[i].Value = nil
+		}
+	}
+	return e
+}
+
+func (s *setting) documentation() string {
+	switch s.support {
+	case supportIgnored:
+		return "Has no effect in Klamm (" + s.feature + ")."
+	case supportRefused:
+		return "Must keep its default: Klamm does not support " + s.feature + "."
+	default:
+		return "Must be " + s.allowed() + "."
+	}
+}
+
+func sortEntries(entries []Entry) []Entry {
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
+	return entries
+}

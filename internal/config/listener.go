@@ -1,0 +1,219 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Listener is one entry of listeners or advertised.listeners. Its protocol is
+// always PLAINTEXT.
+type Listener struct {
+	// Name is in upper case.
+	Name string
+	// Host is empty for every interface. An IPv6 address has no brackets.
+	Host string
+	// Port is 0 to let the kernel choose.
+	Port int32
+}
+
+// Address returns host:port, for package net.
+func (l Listener) Address() string {
+	return net.JoinHostPort(l.Host, strconv.Itoa(int(l.Port)))
+}
+
+// String returns the listener as a setting spells it.
+func (l Listener) String() string { return l.Name + "://" + l.Address() }
+
+// Advertise returns the addresses to publish: AdvertisedListeners, with
+// hostname for an empty host and the bound port, by listener name, for port 0.
+func (b *Broker) Advertise(hostname string, boundPorts map[string]int32) []Listener {
+	listeners := slices.Clone(b.AdvertisedListeners)
+	for i := range listeners {
+		l := &listeners[i]
+		if l.Host == "" {
+			l.Host = hostname
+		}
+		if l.Port == 0 {
+			l.Port = boundPorts[l.Name]
+		}
+	}
+	return listeners
+}
+
+const plaintext = "PLAINTEXT"
+
+var (
+	securityProtocols = []string{plaintext, "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+	hostPattern       = regexp.MustCompile(`^[0-9a-zA-Z\-%._:]*$`)
+	listenerPattern   = regexp.MustCompile(`^([^:/]+)://\[?([0-9a-zA-Z\-%._:]*)\]?:([0-9]+)$`)
+)
+
+// parseListeners reads NAME://host:port entries, and refuses any whose name
+// does not stand for PLAINTEXT.
+func parseListeners(text string, protocols map[string]string) ([]Listener, error) {
+	var listeners []Listener
+	for _, item := range nonEmpty(splitList(text)) {
+		match := listenerPattern.FindStringSubmatch(item)
+		if match == nil {
+			return nil, fmt.Errorf("%q must have the form NAME://host:port", item)
+		}
+		port, err := strconv.ParseUint(match[3], 10, 16)
+		if err != nil {
+			return nil, fmt.Errorf("the port of %q must be from 0 to 65535", item)
+		}
+		l := Listener{Name: strings.ToUpper(match[1]), Host: match[2], Port: int32(port)}
+		switch protocol := protocols[l.Name]; {
+		case protocol == "":
+			return nil, fmt.Errorf("listener %q is missing from listener.security.protocol.map", l.Name)
+		case protocol != plaintext:
+			return nil, fmt.Errorf("listener %q uses %s, and only PLAINTEXT is supported", l.Name, protocol)
+		case hasListener(listeners, l.Name):
+			return nil, fmt.Errorf("two listeners are named %q", l.Name)
+		}
+		listeners = append(listeners, l)
+	}
+	if len(listeners) == 0 {
+		return nil, errors.New("must name a listener, such as PLAINTEXT://:9092")
+	}
+	return listeners, nil
+}
+
+func hasListener(listeners []Listener, name string) bool {
+	return slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name })
+}
+
+func listenerNames(listeners []Listener) string {
+	names := make([]string, len(listeners))
+	for i, l := range listeners {
+		names[i] = l.Name
+	}
+	return strings.Join(names, ", ")
+}
+
+// checkPorts lets two listeners share a port only across IP versions.
+func checkPorts(listeners []Listener) error {
+	for i, a := range listeners {
+		for _, b := range listeners[:i] {
+			if a.Port != 0 && a.Port == b.Port && !differInIPVersion(a.Host, b.Host) {
+				return fmt.Errorf("%s and %s share port %d, which only an IPv4 and an IPv6 address may do", b.Name, a.Name, a.Port)
+			}
+		}
+	}
+	return nil
+}
+
+func differInIPVersion(hostA, hostB string) bool {
+	a, errA := netip.ParseAddr(hostA)
+	b, errB := netip.ParseAddr(hostB)
+	return errA == nil && errB == nil && a.Is4() != b.Is4()
+}
+
+// parsePairs reads "key:value,…". The last colon divides, so that a key may be
+// an IPv6 address.
+func parsePairs(text string) (map[string]string, bool) {
+	pairs := map[string]string{}
+	for _, item := range nonEmpty(splitList(text)) {
+		colon := strings.LastIndexByte(item, ':')
+		if colon < 0 {
+			return nil, false
+		}
+		pairs[trim(item[:colon])] = trim(item[colon+1:])
+	}
+	return pairs, true
+}
+
+func parseProtocolMap(text string) (map[string]string, error) {
+	pairs, ok := parsePairs(strings.ToUpper(text))
+	for _, protocol := range pairs {
+		ok = ok && slices.Contains(securityProtocols, protocol)
+	}
+	if !ok {
+		return nil, fmt.Errorf("must be a list of NAME:PROTOCOL, with %s", orList(securityProtocols))
+	}
+	return pairs, nil
+}
+
+func parseConnectionOverrides(text string) (map[string]int, error) {
+	errForm := errors.New("must be a list of host:count, such as 127.0.0.1:200")
+	pairs, ok := parsePairs(text)
+	if !ok {
+		return nil, errForm
+	}
+	limits := make(map[string]int, len(pairs))
+	for host, count := range pairs {
+		limit, err := strconv.ParseInt(count, 10, 32)
+		if err != nil || limit < 0 || !hostPattern.MatchString(host) {
+			return nil, errForm
+		}
+		limits[host] = int(limit)
+	}
+	return limits, nil
+}
+
+// readListeners fills b's listeners and checks that they fit together.
+func readListeners(v *view, b *Broker) *fault {
+	protocols, err := parseProtocolMap(v.text("listener.security.protocol.map"))
+	if err != nil {
+		return v.fault("listener.security.protocol.map", err)
+	}
+	if b.Listeners, err = parseListeners(v.text("listeners"), protocols); err == nil {
+		err = checkPorts(b.Listeners)
+	}
+	if err != nil {
+		return v.fault("listeners", err)
+	}
+
+	advertised := "advertised.listeners"
+	if !v.isSet(advertised) {
+		advertised = "listeners"
+	}
+	if b.AdvertisedListeners, err = parseListeners(v.text(advertised), protocols); err != nil {
+		return v.fault(advertised, err)
+	}
+	for _, l := range b.AdvertisedListeners {
+		if !hasListener(b.Listeners, l.Name) {
+			return v.faultf(advertised, "%q must be one of the listeners: %s", l.Name, listenerNames(b.Listeners))
+		}
+		if l.Host == "0.0.0.0" {
+			return v.faultf(advertised, "clients cannot connect to 0.0.0.0; give advertised.listeners a host that they can reach")
+		}
+	}
+	return readListenerRoles(v, b, advertised)
+}
+
+func readListenerRoles(v *view, b *Broker, advertised string) *fault {
+	const interBroker, controlPlane = "inter.broker.listener.name", "control.plane.listener.name"
+	choices := listenerNames(b.AdvertisedListeners)
+
+	b.InterBrokerListener = plaintext
+	switch {
+	case !v.isSet(interBroker):
+		if !hasListener(b.AdvertisedListeners, plaintext) {
+			return v.faultf(advertised, "no listener is named PLAINTEXT, so %s must choose among: %s", interBroker, choices)
+		}
+	case v.isSet("security.inter.broker.protocol"):
+		return v.faultf(interBroker, "cannot be set together with security.inter.broker.protocol")
+	default:
+		b.InterBrokerListener = strings.ToUpper(v.text(interBroker))
+		if !hasListener(b.AdvertisedListeners, b.InterBrokerListener) {
+			return v.faultf(interBroker, "must be one of the advertised listeners: %s", choices)
+		}
+	}
+
+	if v.isSet(controlPlane) {
+		b.ControlPlaneListener = strings.ToUpper(v.text(controlPlane))
+		if !hasListener(b.AdvertisedListeners, b.ControlPlaneListener) {
+			return v.faultf(controlPlane, "must be one of the advertised listeners: %s", choices)
+		}
+		if b.ControlPlaneListener == b.InterBrokerListener {
+			return v.faultf(controlPlane, "must differ from the inter-broker listener")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,230 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Live is a running broker's settings: the static ones under the dynamic ones
+// of the cluster, the broker and each topic. It is safe for concurrent use.
+type Live struct {
+	static  *Static
+	current atomic.Pointer[generation]
+	// topics maps a name to a *topicState. It holds only the topics that have
+	// settings of their own.
+	topics sync.Map
+
+	mu        sync.Mutex // serialises changes, and guards callbacks
+	callbacks []func()
+}
+
+// brokerLayers is indexed by ScopeBroker and ScopeCluster.
+type brokerLayers [ScopeCluster + 1]dynamic
+
+// generation is the immutable outcome of the broker-wide settings.
+type generation struct {
+	*resolved
+	stored brokerLayers
+	// plain is the settings of a topic that has none of its own.
+	plain *Topic
+}
+
+type topicState struct {
+	own      dynamic
+	settings *Topic
+}
+
+// Stored is the content of a node of dynamic settings. The zero value is a
+// node that is empty or absent.
+type Stored struct {
+	Values map[string]string
+	// Unreadable means that the node could not be parsed. The values in force
+	// stay, and cleanup is paused rather than run on defaults.
+	Unreadable bool
+}
+
+// NewLive returns the static settings, with no dynamic ones yet.
+func NewLive(static *Static) *Live {
+	l := &Live{static: static}
+	l.publish(static.resolved, brokerLayers{})
+	return l
+}
+
+// Broker returns the broker's current settings, without locking or allocating.
+func (l *Live) Broker() *Broker { return l.current.Load().broker }
+
+// Topic returns a topic's current settings, without locking or allocating. An
+// unknown topic has the broker's defaults.
+func (l *Live) Topic(name string) *Topic {
+	if state := l.topicState(name); state != nil {
+		return state.settings
+	}
+	return l.current.Load().plain
+}
+
+// TopicValues returns a copy of the topic's own settings that are in force.
+func (l *Live) TopicValues(name string) map[string]string {
+	if state := l.topicState(name); state != nil {
+		return maps.Clone(state.own.values)
+	}
+	return nil
+}
+
+// Topics returns the names of the topics that have settings of their own.
+func (l *Live) Topics() []string {
+	var names []string
+	for name := range l.topics.Range {
+		names = append(names, name.(string))
+	}
+	return names
+}
+
+func (l *Live) topicState(name string) *topicState {
+	value, _ := l.topics.Load(name)
+	state, _ := value.(*topicState)
+	return state
+}
+
+// OnChange registers a function to call after each change, on the goroutine
+// that made it. Calls can overlap, so it should read the settings afresh.
+func (l *Live) OnChange(callback func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.callbacks = append(l.callbacks, callback)
+}
+
+// change runs apply under the lock, then the callbacks if it reports a change.
+func (l *Live) change(apply func() bool) {
+	l.mu.Lock()
+	changed := apply()
+	callbacks := slices.Clip(l.callbacks)
+	l.mu.Unlock()
+	if changed {
+		for _, callback := range callbacks {
+			callback()
+		}
+	}
+}
+
+// SetTopics replaces the settings of some topics, as one change. What cannot
+// be used is left out, and reported by topic.
+func (l *Live) SetTopics(topics map[string]Stored) map[string][]Warning {
+	warnings := map[string][]Warning{}
+	l.change(func() (changed bool) {
+		for name, stored := range topics {
+			var previous dynamic
+			if state := l.topicState(name); state != nil {
+				previous = state.own
+			}
+			own, problems := l.accept(ScopeTopic, stored, previous)
+			if len(problems) > 0 {
+				warnings[name] = problems
+			}
+			if own.equal(previous) {
+				continue
+			}
+			changed = true
+			if own.equal(dynamic{}) {
+				l.topics.Delete(name)
+			} else {
+				l.topics.Store(name, l.current.Load().topicState(own))
+			}
+		}
+		return changed
+	})
+	return warnings
+}
+
+// SetBroker replaces the dynamic settings of ScopeBroker or ScopeCluster. What
+// cannot be used is left out, and reported.
+func (l *Live) SetBroker(scope Scope, stored Stored) (warnings []Warning) {
+	l.change(func() bool {
+		layers := l.current.Load().stored
+		previous := layers[scope]
+		layers[scope], warnings = l.accept(scope, stored, previous)
+		if layers[scope].equal(previous) {
+			return false
+		}
+		r, conflicts := l.resolveLeniently(layers)
+		warnings = append(warnings, conflicts...)
+		next := l.publish(r, layers)
+		for name, state := range l.topics.Range {
+			l.topics.Store(name, next.topicState(state.(*topicState).own))
+		}
+		return true
+	})
+	return warnings
+}
+
+func (l *Live) accept(scope Scope, stored Stored, previous dynamic) (dynamic, []Warning) {
+	if stored.Unreadable {
+		return dynamic{values: previous.values, doubtful: true}, []Warning{cleanupPaused}
+	}
+	return l.sift(scope, stored.Values, previous)
+}
+
+func (d dynamic) equal(other dynamic) bool {
+	return d.doubtful == other.doubtful && maps.Equal(d.values, other.values)
+}
+
+func (l *Live) layers(stored brokerLayers) []layer {
+	return append([]layer{
+		{source: kmsg.ConfigSourceDynamicBrokerConfig, values: stored[ScopeBroker].values},
+		{source: kmsg.ConfigSourceDynamicDefaultBrokerConfig, values: stored[ScopeCluster].values},
+	}, l.static.layers...)
+}
+
+// resolveLeniently leaves out dynamic settings until the rest fit together. A
+// value that suits the broker that stored it may not suit this one's file.
+func (l *Live) resolveLeniently(stored brokerLayers) (*resolved, []Warning) {
+	for scope := range stored {
+		stored[scope].values = maps.Clone(stored[scope].values)
+	}
+	var warnings []Warning
+	for {
+		r, f := resolve(l.layers(stored)...)
+		if f == nil {
+			return r, warnings
+		}
+		warnings = append(warnings, ignoring(f))
+		if !stored.dropOne(append([]string{f.name}, f.related...)) {
+			return l.static.resolved, warnings
+		}
+	}
+}
+
+func (stored *brokerLayers) dropOne(names []string) bool {
+	for _, d := range stored {
+		for _, name := range names {
+			if _, ok := d.values[name]; ok {
+				delete(d.values, name)
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (l *Live) publish(r *resolved, stored brokerLayers) *generation {
+	g := &generation{resolved: r, stored: stored}
+	g.plain = g.topicState(dynamic{}).settings
+	l.current.Store(g)
+	return g
+}
+
+func (g *generation) topicState(own dynamic) *topicState {
+	t := readTopic(g.topicView(own.values))
+	_, ownRetention := own.values["retention.ms"]
+	inheritsDoubt := !ownRetention && (g.stored[ScopeBroker].doubtful || g.stored[ScopeCluster].doubtful)
+	if own.doubtful || inheritsDoubt {
+		// The defaults could remove records that the lost settings would keep.
+		t.Retention, t.RetentionBytes = -time.Millisecond, -1
+		t.MinCompactionLag, t.MaxCompactionLag = Forever, Forever
+	}
+	return &topicState{own: own, settings: t}
+}

@@ -1,0 +1,204 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/properties"
+)
+
+// maxFileBytes is far above any real file, and stops a wrong one early.
+const maxFileBytes = 4 << 20
+
+// Sources are the settings that a broker is started with.
+type Sources struct {
+	// File is the path of a server.properties, or empty.
+	File string
+	// Overrides take precedence over File.
+	Overrides map[string]string
+}
+
+// Warning is one line about settings that do not stop the broker.
+type Warning string
+
+// Static is a broker's start-up settings, checked and immutable.
+type Static struct {
+	layers []layer
+	*resolved
+}
+
+// Broker returns the settings without any dynamic ones.
+func (s *Static) Broker() *Broker { return s.broker }
+
+// Load reads and checks a broker's settings. The error has a line for each bad
+// value. Warnings are returned with it too, as a mistyped name may explain it.
+func Load(sources Sources) (*Static, []Warning, error) {
+	given := newGiven()
+	if sources.File != "" {
+		if err := given.readFile(sources.File); err != nil {
+			return nil, nil, err
+		}
+	}
+	for name, value := range sources.Overrides {
+		given.set("--override", name, value)
+	}
+	if err := given.check(); err != nil {
+		return nil, given.warnings, err
+	}
+	layers := []layer{given.layer, given.embeddedDefaults()}
+	r, f := resolve(layers...)
+	if f != nil {
+		return nil, given.warnings, f
+	}
+	return &Static{layers: layers, resolved: r}, given.warnings, nil
+}
+
+// given collects what the operator wrote.
+type given struct {
+	layer
+	// order has the file's names by line.
+	order    []string
+	warnings []Warning
+}
+
+func newGiven() *given {
+	return &given{layer: layer{
+		source:  kmsg.ConfigSourceStaticBrokerConfig,
+		values:  map[string]string{},
+		origins: map[string]string{},
+	}}
+}
+
+func (g *given) set(origin, name, value string) {
+	g.values[name], g.origins[name] = value, origin
+}
+
+func (g *given) warn(name, format string, args ...any) {
+	g.warnings = append(g.warnings, Warning(newFault(g.origins[name], name, nil, "", fmt.Errorf(format, args...)).Error()))
+}
+
+func (g *given) readFile(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("cannot read the settings: %w", err)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return fmt.Errorf("cannot read the settings: %w", err)
+	}
+	if len(data) > maxFileBytes {
+		return fmt.Errorf("%s: larger than %d MiB, so not a properties file", path, maxFileBytes>>20)
+	}
+	entries, err := properties.Parse(data)
+	if syntax, ok := errors.AsType[*properties.SyntaxError](err); ok {
+		return fmt.Errorf("%s:%d: %s", path, syntax.Line, syntax.Reason)
+	}
+	for _, e := range entries {
+		earlier, repeated := g.origins[e.Key]
+		differs := trim(g.values[e.Key]) != trim(e.Value)
+		g.set(fmt.Sprintf("%s:%d", path, e.Line), e.Key, e.Value)
+		if !repeated {
+			g.order = append(g.order, e.Key)
+		} else if differs {
+			g.warn(e.Key, "replaces the value at %s", earlier)
+		}
+		if looksLikeUTF8(e.Value) {
+			g.warn(e.Key, `seems to be UTF-8, but is read as Latin-1, as Kafka reads it; write other characters as \uXXXX`)
+		}
+	}
+	return err
+}
+
+// looksLikeUTF8 reports whether Latin-1 text was probably meant as UTF-8.
+func looksLikeUTF8(text string) bool {
+	raw := make([]byte, 0, len(text))
+	for _, r := range text {
+		if r > 0xff {
+			return false
+		}
+		raw = append(raw, byte(r))
+	}
+	return len(raw) < len(text) && utf8.Valid(raw)
+}
+
+// names returns the file's names in order, then the others sorted.
+func (g *given) names() []string {
+	rest := maps.Clone(g.values)
+	for _, name := range g.order {
+		delete(rest, name)
+	}
+	return slices.Concat(g.order, slices.Sorted(maps.Keys(rest)))
+}
+
+// check looks at each setting by itself.
+func (g *given) check() error {
+	var faults []error
+	var idle []string
+	for _, name := range g.names() {
+		s := findBrokerSetting(name)
+		if s == nil {
+			g.warn(name, "is not a broker setting, and is ignored%s", suggestBrokerSetting(name))
+			continue
+		}
+		if _, err := s.parse(g.values[name]); err != nil {
+			faults = append(faults, newFault(g.origins[name], name, s, g.values[name], err))
+		} else if s.support == supportIgnored {
+			idle = append(idle, name)
+		}
+	}
+	if len(idle) > 0 {
+		g.warnings = append(g.warnings, noEffect(idle))
+	}
+	if len(faults) > 0 {
+		return errors.Join(faults...)
+	}
+	return errors.Join(g.alias("broker.id", "node.id"), g.alias("replica.fetch.wait.max.ms", "replica.fetch.interval.ms"))
+}
+
+func noEffect(names []string) Warning {
+	shown := make([]string, len(names))
+	for i, name := range names {
+		shown[i] = printable(name)
+	}
+	return Warning("settings that have no effect in Klamm: " + strings.Join(shown, ", "))
+}
+
+// alias gives two names for one setting the same value.
+func (g *given) alias(name, other string) error {
+	v := &view{table: brokerTable, layers: []layer{g.layer}}
+	switch hasName, hasOther := v.isSet(name), v.isSet(other); {
+	case hasName && hasOther && v.text(name) != v.text(other):
+		return v.conflict(other, "is another name for, and must equal,", name)
+	case hasName && !hasOther && !brokerTable.byName[other].hidden:
+		g.set(g.origins[name], other, g.values[name])
+	case hasOther && !hasName:
+		g.set(g.origins[other], name, g.values[other])
+	}
+	return nil
+}
+
+// embeddedDefaults let a broker without ZooKeeper run with no set-up.
+func (g *given) embeddedDefaults() layer {
+	defaults := layer{source: kmsg.ConfigSourceDefaultConfig}
+	if trim(g.values["zookeeper.connect"]) == "" {
+		defaults.values = map[string]string{
+			"broker.id":                        "0",
+			"node.id":                          "0",
+			"listeners":                        "PLAINTEXT://127.0.0.1:9092",
+			"log.dir":                          "./klamm-data",
+			"offsets.topic.replication.factor": "1",
+			"transaction.state.log.replication.factor": "1",
+			"transaction.state.log.min.isr":            "1",
+		}
+	}
+	return defaults
+}

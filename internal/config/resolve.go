@@ -1,0 +1,189 @@
+package config
+
+import (
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/ibp"
+)
+
+// resolved is everything that follows from a broker's layers.
+type resolved struct {
+	view   *view
+	broker *Broker
+	// inherited holds the topic settings that the broker's settings give.
+	inherited layer
+}
+
+// resolve computes the typed settings, and checks those that must fit together.
+func resolve(layers ...layer) (*resolved, *fault) {
+	v := &view{table: brokerTable, layers: layers}
+	b := fill[Broker](v)
+	for _, step := range []func(*view, *Broker) *fault{readSpecialValues, readListeners, readLogDirs, crossCheck} {
+		if f := step(v, b); f != nil {
+			return nil, f
+		}
+	}
+	return &resolved{view: v, broker: b, inherited: inheritedLayer(v, b)}, nil
+}
+
+// readSpecialValues fills the fields that are more than a copy of a setting.
+func readSpecialValues(v *view, b *Broker) *fault {
+	// The table's rules have already accepted these two.
+	b.InterBrokerProtocol, _ = ibp.Parse(v.text("inter.broker.protocol.version"))
+	_ = b.LogLevel.UnmarshalText([]byte(v.text("klamm.log.level")))
+
+	b.RackAwareSelector = v.text("replica.selector.class") == rackAwareSelector
+	if !v.isSet("zookeeper.connection.timeout.ms") {
+		b.ZooKeeperConnectionTimeout = b.ZooKeeperSessionTimeout
+	}
+	for name, size := range map[string]*int{
+		"socket.send.buffer.bytes":            &b.SocketSendBufferBytes,
+		"socket.receive.buffer.bytes":         &b.SocketReceiveBufferBytes,
+		"replica.socket.receive.buffer.bytes": &b.ReplicaSocketReceiveBufferBytes,
+	} {
+		if !v.isSet(name) || *size < 0 {
+			*size = 0
+		}
+	}
+	// Kafka does not repeat a task whose interval is zero.
+	for _, interval := range []*time.Duration{
+		&b.HighWatermarkCheckpointInterval, &b.LogFlushSchedulerInterval,
+		&b.LogRecoveryCheckpointInterval, &b.LogStartOffsetCheckpointInterval,
+	} {
+		if *interval <= 0 {
+			*interval = Forever
+		}
+	}
+
+	const overrides = "max.connections.per.ip.overrides"
+	var err error
+	if b.MaxConnectionsPerIPOverrides, err = parseConnectionOverrides(v.text(overrides)); err != nil {
+		return v.fault(overrides, err)
+	}
+	return nil
+}
+
+func readLogDirs(v *view, b *Broker) *fault {
+	name := "log.dirs"
+	if _, ok := v.lookup(name); !ok {
+		name = "log.dir"
+	}
+	b.LogDirs = nonEmpty(splitList(v.text(name)))
+	if len(b.LogDirs) == 0 {
+		return v.faultf(name, "must name at least one directory")
+	}
+	seen := map[string]bool{}
+	for _, dir := range b.LogDirs {
+		if seen[filepath.Clean(dir)] {
+			return v.faultf(name, "names %q twice", dir)
+		}
+		seen[filepath.Clean(dir)] = true
+	}
+	return nil
+}
+
+const (
+	mustNotExceed = "must not exceed"
+	// minDedupeBytes is the share of the buffer that a cleaner thread needs.
+	minDedupeBytes = 1 << 20
+)
+
+func crossCheck(v *view, b *Broker) *fault {
+	retention := firstWithValue(v, topicTable.byName["retention.ms"].inherits)
+	switch {
+	case b.GenerateID && b.ID > b.MaxReservedID:
+		return v.conflict("broker.id", "while broker.id.generation.enable is true, must not exceed", "reserved.broker.max.id")
+	case !b.GenerateID && b.ID < 0:
+		return v.conflict("broker.id", "must be at least 0, because of", "broker.id.generation.enable")
+	case b.ReplicaFetchWaitMax > b.ReplicaLagTimeMax:
+		return v.conflict("replica.fetch.wait.max.ms", mustNotExceed, "replica.lag.time.max.ms")
+	case b.ReplicaFetchWaitMax > b.ReplicaSocketTimeout:
+		return v.conflict("replica.fetch.wait.max.ms", mustNotExceed, "replica.socket.timeout.ms")
+	case b.QueuedMaxRequestBytes > 0 && b.QueuedMaxRequestBytes < int64(b.SocketRequestMaxBytes):
+		return v.conflict("queued.max.request.bytes", "must be -1 or at least", "socket.request.max.bytes")
+	case b.MaxConnectionsPerIP == 0 && len(b.MaxConnectionsPerIPOverrides) == 0:
+		return v.conflict("max.connections.per.ip", "lets nobody connect without an entry in", "max.connections.per.ip.overrides")
+	case v.number(retention) == 0:
+		return v.faultf(retention, "must be at least 1, or -1 for no limit")
+	case b.CleanerThreads == 0:
+		return v.faultf("log.cleaner.threads", "must be at least 1; log.cleaner.enable turns compaction off")
+	case b.CleanerDedupeBufferBytes/int64(b.CleanerThreads) <= minDedupeBytes:
+		return v.conflict("log.cleaner.dedupe.buffer.size", "must exceed 1 MiB for each of", "log.cleaner.threads")
+	case v.number("log.cleaner.min.compaction.lag.ms") > v.number("log.cleaner.max.compaction.lag.ms"):
+		return v.conflict("log.cleaner.min.compaction.lag.ms", mustNotExceed, "log.cleaner.max.compaction.lag.ms")
+	}
+	return checkFormat(v, "log.message.format.version", b.InterBrokerProtocol)
+}
+
+// checkFormat refuses a message format without leader epochs. From protocol
+// version 3.0, Kafka ignores the setting too.
+func checkFormat(v *view, name string, protocol ibp.Version) *fault {
+	format := v.text(name)
+	if protocol.AtLeast(3, 0) || !strings.HasPrefix(format, "0.") || strings.HasPrefix(format, "0.11.") {
+		return nil
+	}
+	return v.faultf(name, "must be 0.11.0 or later: older formats are read, but never written")
+}
+
+func firstWithValue(v *view, names []string) string {
+	return names[slices.IndexFunc(names, func(name string) bool {
+		_, ok := v.lookup(name)
+		return ok
+	})]
+}
+
+// inheritedLayer translates the broker's settings into topic settings.
+func inheritedLayer(v *view, b *Broker) layer {
+	values := map[string]string{}
+	for _, s := range topicTable.rows {
+		if s.inherits == nil {
+			continue
+		}
+		name := firstWithValue(v, s.inherits)
+		values[s.name] = v.text(name)
+		if unitOf(name) != time.Millisecond {
+			values[s.name] = strconv.FormatInt(v.number(name)*unitOf(name).Milliseconds(), 10)
+		}
+	}
+	if strings.HasPrefix(values["retention.ms"], "-") {
+		values["retention.ms"] = "-1"
+	}
+	for _, name := range []string{"message.timestamp.before.max.ms", "message.timestamp.after.max.ms"} {
+		if values[name] == maxLong {
+			values[name] = values["message.timestamp.difference.max.ms"]
+		}
+	}
+	if b.InterBrokerProtocol.AtLeast(3, 0) {
+		delete(values, "message.format.version")
+	}
+	return layer{source: kmsg.ConfigSourceDefaultConfig, values: values}
+}
+
+// topicView lays a topic's own valid settings over the broker's.
+func (r *resolved) topicView(own map[string]string) *view {
+	return &view{table: topicTable, layers: []layer{{source: kmsg.ConfigSourceDynamicTopicConfig, values: own}, r.inherited}}
+}
+
+func readTopic(v *view) *Topic {
+	t := fill[Topic](v)
+	policy := splitList(v.text("cleanup.policy"))
+	t.Delete, t.Compact = slices.Contains(policy, "delete"), slices.Contains(policy, "compact")
+	t.LogAppendTime = v.text("message.timestamp.type") == "LogAppendTime"
+	for name, limit := range map[string]*time.Duration{
+		"message.timestamp.before.max.ms": &t.TimestampBeforeMax,
+		"message.timestamp.after.max.ms":  &t.TimestampAfterMax,
+	} {
+		if v.text(name) == maxLong {
+			*limit = v.duration("message.timestamp.difference.max.ms")
+		}
+	}
+	t.LeaderThrottled, _ = parseThrottledReplicas(v.text("leader.replication.throttled.replicas"))
+	t.FollowerThrottled, _ = parseThrottledReplicas(v.text("follower.replication.throttled.replicas"))
+	return t
+}

@@ -1,0 +1,164 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// setting is one row of a table.
+type setting struct {
+	name     string
+	kind     kind
+	fallback string // the default, or unset
+	rule     rule
+	update   updateMode
+	// hidden keeps a setting out of descriptions unless it is set.
+	hidden bool
+	// inherits lists the broker settings that give a topic setting its
+	// default. The first that has a value counts.
+	inherits []string
+	// governsCleanup marks a setting that decides which records are removed.
+	governsCleanup bool
+
+	support support
+	// feature is what the setting belongs to, for messages and the manual.
+	feature string
+}
+
+// Defaults that are awkward to spell.
+const (
+	unset   = "\x00"
+	maxInt  = "2147483647"
+	maxLong = "9223372036854775807"
+)
+
+type updateMode int
+
+const (
+	updateNever updateMode = iota
+	updatePerBroker
+	updateClusterWide
+)
+
+type support int
+
+const (
+	supportImplemented support = iota
+	// supportIgnored is accepted with a warning.
+	supportIgnored
+	// supportRefused is accepted only at its default, which turns nothing on.
+	supportRefused
+)
+
+// trait is an optional column of a row.
+type trait func(*setting)
+
+func perBroker(s *setting)      { s.update = updatePerBroker }
+func clusterWide(s *setting)    { s.update = updateClusterWide }
+func hidden(s *setting)         { s.hidden = true }
+func governsCleanup(s *setting) { s.governsCleanup = true }
+
+func inherits(names ...string) trait { return func(s *setting) { s.inherits = names } }
+
+func define(name string, k kind, fallback string, traits ...trait) *setting {
+	s := &setting{name: name, kind: k, fallback: fallback}
+	for _, apply := range traits {
+		apply(s)
+	}
+	return s
+}
+
+func implemented(feature string, rows ...*setting) []*setting {
+	return classify(supportImplemented, feature, rows)
+}
+
+func ignored(feature string, rows ...*setting) []*setting {
+	return classify(supportIgnored, feature, rows)
+}
+
+func refused(feature string, rows ...*setting) []*setting {
+	return classify(supportRefused, feature, rows)
+}
+
+func classify(level support, feature string, rows []*setting) []*setting {
+	for _, s := range rows {
+		s.support, s.feature = level, feature
+	}
+	return rows
+}
+
+// parse returns text in the form that Kafka prints, or says what is allowed.
+func (s *setting) parse(text string) (string, error) {
+	value, ok := s.kind.canonical(text)
+	if !ok || !s.rule.accepts(s.kind, value) {
+		return "", errors.New("must be " + s.allowed())
+	}
+	if s.support == supportRefused && value != s.fallback && value != "" {
+		return "", fmt.Errorf("Klamm does not support %s, and will not run as if it did; remove the setting", s.feature) //nolint:staticcheck // a proper name
+	}
+	return value, nil
+}
+
+// allowed completes the sentence "The value must be".
+func (s *setting) allowed() string {
+	if s.rule.describe != nil {
+		return s.rule.describe(s.kind)
+	}
+	return s.kind.describe()
+}
+
+// table is a set of settings. It is never changed once built.
+type table struct {
+	rows   []*setting // in the manual's order
+	byName map[string]*setting
+}
+
+func newTable(rows []*setting) *table {
+	t := &table{rows: rows, byName: make(map[string]*setting, len(rows))}
+	for _, s := range rows {
+		t.byName[s.name] = s
+	}
+	return t
+}
+
+// findBrokerSetting also knows listener.name.LISTENER.[MECHANISM.]SETTING,
+// which sets a value for one listener. It returns nil for an unknown name.
+func findBrokerSetting(name string) *setting {
+	if s, ok := brokerTable.byName[name]; ok {
+		return s
+	}
+	base := listenerBase(name)
+	if base == nil {
+		return nil
+	}
+	scoped := *base
+	scoped.name, scoped.fallback, scoped.governsCleanup = name, unset, false
+	switch base.support {
+	case supportImplemented:
+		scoped.support, scoped.feature = supportIgnored, "settings for one listener"
+	case supportRefused:
+		scoped.fallback = base.fallback
+	case supportIgnored:
+	}
+	if !slices.Contains([]string{"max.connections", "max.connection.creation.rate", "num.network.threads"}, base.name) {
+		scoped.update = updatePerBroker
+	}
+	return &scoped
+}
+
+// listenerBase returns the setting that a listener's own setting overrides.
+func listenerBase(name string) *setting {
+	rest, ok := strings.CutPrefix(name, "listener.name.")
+	if !ok {
+		return nil
+	}
+	for range 2 { // the listener, then perhaps a SASL mechanism
+		_, rest, _ = strings.Cut(rest, ".")
+		if s, ok := brokerTable.byName[rest]; ok {
+			return s
+		}
+	}
+	return nil
+}

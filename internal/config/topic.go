@@ -1,0 +1,54 @@
+package config
+
+import "time"
+
+// Topic holds one topic's effective settings: its own, over this broker's
+// defaults. It is immutable.
+//
+// A field's tag names the setting that fills it.
+type Topic struct {
+	// Delete and Compact are the parts of cleanup.policy.
+	Delete  bool
+	Compact bool
+	// Retention and RetentionBytes are negative if they set no limit.
+	Retention       time.Duration `setting:"retention.ms"`
+	RetentionBytes  int64         `setting:"retention.bytes"`
+	FileDeleteDelay time.Duration `setting:"file.delete.delay.ms"`
+
+	SegmentBytes       int64         `setting:"segment.bytes"`
+	SegmentAge         time.Duration `setting:"segment.ms"`
+	SegmentJitter      time.Duration `setting:"segment.jitter.ms"`
+	SegmentIndexBytes  int           `setting:"segment.index.bytes"`
+	IndexIntervalBytes int           `setting:"index.interval.bytes"`
+
+	// FlushMessages is Unlimited, and FlushInterval Forever, unless set.
+	FlushMessages int64         `setting:"flush.messages"`
+	FlushInterval time.Duration `setting:"flush.ms"`
+
+	DeleteRetention        time.Duration `setting:"delete.retention.ms"`
+	MinCompactionLag       time.Duration `setting:"min.compaction.lag.ms"`
+	MaxCompactionLag       time.Duration `setting:"max.compaction.lag.ms"`
+	MinCleanableDirtyRatio float64       `setting:"min.cleanable.dirty.ratio"`
+
+	MaxMessageBytes int `setting:"max.message.bytes"`
+	// Compression is producer, uncompressed, gzip, snappy, lz4 or zstd.
+	Compression string `setting:"compression.type"`
+	// GzipLevel is -1 for the codec's default.
+	GzipLevel      int  `setting:"compression.gzip.level"`
+	LZ4Level       int  `setting:"compression.lz4.level"`
+	ZstdLevel      int  `setting:"compression.zstd.level"`
+	DownConversion bool `setting:"message.downconversion.enable"`
+
+	// LogAppendTime is true if message.timestamp.type says so.
+	LogAppendTime bool
+	// The timestamp limits fall back on message.timestamp.difference.max.ms,
+	// and are Forever if they set no limit.
+	TimestampBeforeMax time.Duration `setting:"message.timestamp.before.max.ms"`
+	TimestampAfterMax  time.Duration `setting:"message.timestamp.after.max.ms"`
+
+	MinInSyncReplicas     int  `setting:"min.insync.replicas"`
+	UncleanLeaderElection bool `setting:"unclean.leader.election.enable"`
+
+	LeaderThrottled   ThrottledReplicas
+	FollowerThrottled ThrottledReplicas
+}

@@ -1,0 +1,175 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// layer is the settings from one source. Its known settings are valid.
+type layer struct {
+	source kmsg.ConfigSource
+	values map[string]string
+	// origins says where in a file or command a value was given.
+	origins map[string]string
+}
+
+// view resolves a table's settings through layers, the strongest first, and
+// then the table's defaults.
+type view struct {
+	table  *table
+	layers []layer
+}
+
+// lookup returns the canonical value of a setting in the table, if it has one.
+func (v *view) lookup(name string) (string, bool) {
+	s := v.table.byName[name]
+	if l := v.layerOf(name); l != nil {
+		value, _ := s.kind.canonical(l.values[name])
+		return value, true
+	}
+	if s.fallback == unset {
+		return "", false
+	}
+	return s.fallback, true
+}
+
+func (v *view) layerOf(name string) *layer {
+	for i := range v.layers {
+		if _, ok := v.layers[i].values[name]; ok {
+			return &v.layers[i]
+		}
+	}
+	return nil
+}
+
+// isSet reports whether the operator gave the setting a value.
+func (v *view) isSet(name string) bool {
+	l := v.layerOf(name)
+	return l != nil && l.source != kmsg.ConfigSourceDefaultConfig && trim(l.values[name]) != ""
+}
+
+func (v *view) text(name string) string {
+	value, _ := v.lookup(name)
+	return value
+}
+
+// number returns 0 for a setting without a value.
+func (v *view) number(name string) int64 {
+	n, _ := strconv.ParseInt(v.text(name), 10, 64)
+	return n
+}
+
+// unitOf reads the unit of time that a setting's name ends in.
+func unitOf(name string) time.Duration {
+	switch name[strings.LastIndexByte(name, '.')+1:] {
+	case "hours":
+		return time.Hour
+	case "minutes":
+		return time.Minute
+	case "seconds":
+		return time.Second
+	default:
+		return time.Millisecond
+	}
+}
+
+// duration saturates at Forever.
+func (v *view) duration(name string) time.Duration {
+	unit := unitOf(name)
+	limit := int64(math.MaxInt64 / unit)
+	n := v.number(name)
+	if n > limit {
+		return Forever
+	}
+	return time.Duration(max(n, -limit)) * unit
+}
+
+// fill returns a T whose tagged fields hold the settings that the tags name.
+func fill[T Broker | Topic](v *view) *T {
+	target := new(T)
+	for field, value := range reflect.ValueOf(target).Elem().Fields() {
+		name := field.Tag.Get("setting")
+		switch {
+		case name == "":
+		case field.Type == reflect.TypeFor[time.Duration]():
+			value.SetInt(int64(v.duration(name)))
+		case value.CanInt():
+			value.SetInt(v.number(name))
+		case value.CanFloat():
+			x, _ := parseDouble(v.text(name))
+			value.SetFloat(x)
+		case value.Kind() == reflect.Bool:
+			value.SetBool(v.text(name) == "true")
+		default:
+			value.SetString(v.text(name))
+		}
+	}
+	return target
+}
+
+// fault says what is wrong with one setting.
+type fault struct {
+	origin string // may be empty
+	name   string
+	value  *string // nil if it may be a secret
+	// related are the other settings of a failed cross-check.
+	related []string
+	cause   error
+}
+
+func (f *fault) Error() string {
+	text := printable(f.name)
+	if f.value != nil {
+		text += fmt.Sprintf("=%.200q", *f.value)
+	}
+	if f.origin != "" {
+		text = f.origin + ": " + text
+	}
+	return text + ": " + f.cause.Error()
+}
+
+// newFault shows the value only if s is known not to be a password.
+func newFault(origin, name string, s *setting, value string, cause error) *fault {
+	f := &fault{origin: origin, name: name, cause: cause}
+	if s != nil && s.kind != passwordKind {
+		f.value = &value
+	}
+	return f
+}
+
+// printable quotes a name that would otherwise garble a message.
+func printable(name string) string {
+	if quoted := fmt.Sprintf("%.200q", name); name == "" || len(quoted) != len(name)+2 {
+		return quoted
+	}
+	return name
+}
+
+func (v *view) fault(name string, cause error) *fault {
+	var origin string
+	if l := v.layerOf(name); l != nil {
+		origin = l.origins[name]
+	}
+	return newFault(origin, name, v.table.byName[name], v.text(name), cause)
+}
+
+func (v *view) faultf(name, format string, args ...any) *fault {
+	return v.fault(name, fmt.Errorf(format, args...))
+}
+
+// conflict reports that name must stand in some relation to other. It points
+// at other's line if only that one was set.
+func (v *view) conflict(name, relation, other string) *fault {
+	f := v.faultf(name, "%s %s (%s)", relation, other, v.text(other))
+	f.related = []string{other}
+	if f.origin == "" {
+		f.origin = v.fault(other, nil).origin
+	}
+	return f
+}

@@ -125,6 +125,9 @@ var (
 	ErrNodeExists = errors.New("the znode exists")
 	ErrBadVersion = errors.New("the znode has changed")
 	ErrNotEmpty   = errors.New("the znode has children")
+	// ErrEphemeralParent refuses a child of an ephemeral node.
+	ErrEphemeralParent = errors.New("an ephemeral znode cannot have children")
+	ErrBadPath         = errors.New("not a valid znode path")
 	// ErrTooLarge means that a Multi exceeds MaxMultiBytes, and was not sent.
 	ErrTooLarge = errors.New("too large for one ZooKeeper request")
 	// ErrSessionEnded means that the session has expired or been closed.
@@ -134,7 +137,7 @@ var (
 	ErrUnknownOutcome = errors.New("the outcome of the write is unknown")
 )
 
-// MaxMultiBytes bounds the paths and data of one Multi. ZooKeeper drops the
+// MaxMultiBytes bounds the sum of Op.Size over one Multi. ZooKeeper drops the
 // connection on a request above 1 MiB.
 const MaxMultiBytes = 1000 << 10
 

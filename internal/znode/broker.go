@@ -1,0 +1,173 @@
+package znode
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	// BrokerIDsPath has an ephemeral child for each live broker.
+	BrokerIDsPath = "/brokers/ids"
+	// BrokerSequencePath counts generated broker ids in its data version.
+	BrokerSequencePath = "/brokers/seqid"
+)
+
+// BrokerPath is where a broker registers. The node's CreatedZxid is the broker's epoch.
+func BrokerPath(id int32) string { return BrokerIDsPath + "/" + strconv.Itoa(int(id)) }
+
+// SecurityProtocol is numbered as in UpdateMetadata.
+type SecurityProtocol int16
+
+// Kafka's security protocols.
+const (
+	Plaintext SecurityProtocol = iota
+	SSL
+	SASLPlaintext
+	SASLSSL
+)
+
+var securityProtocolNames = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+
+// ParseSecurityProtocol reads a protocol's name, in any case.
+func ParseSecurityProtocol(name string) (SecurityProtocol, error) {
+	i := slices.Index(securityProtocolNames, strings.ToUpper(name))
+	if i < 0 {
+		return 0, fmt.Errorf("%q is not one of the security protocols %s", name, strings.Join(securityProtocolNames, ", "))
+	}
+	return SecurityProtocol(i), nil
+}
+
+func (p SecurityProtocol) String() string {
+	if p < Plaintext || p > SASLSSL {
+		return strconv.Itoa(int(p))
+	}
+	return securityProtocolNames[p]
+}
+
+// Endpoint is one advertised listener.
+type Endpoint struct {
+	// Listener is the listener's name, in upper case.
+	Listener string
+	Host     string
+	Port     int32
+	Protocol SecurityProtocol
+}
+
+// Address returns host:port.
+func (e Endpoint) Address() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
+
+func (e Endpoint) String() string { return e.Listener + "://" + e.Address() }
+
+// Registration is the data at BrokerPath.
+type Registration struct {
+	Endpoints []Endpoint
+	// Rack is empty if the broker has none.
+	Rack string
+	// Timestamp is when the broker started, in Unix milliseconds.
+	Timestamp int64
+}
+
+// Endpoint returns the endpoint of the named listener.
+func (r Registration) Endpoint(listener string) (Endpoint, bool) {
+	for _, e := range r.Endpoints {
+		if e.Listener == listener {
+			return e, true
+		}
+	}
+	return Endpoint{}, false
+}
+
+// Encode returns version 5, with its keys in Kafka's order.
+func (r Registration) Encode() []byte {
+	var protocols, endpoints []string
+	for _, e := range r.Endpoints {
+		protocols = append(protocols, jsonString(e.Listener)+":"+jsonString(e.Protocol.String()))
+		endpoints = append(endpoints, jsonString(e.String()))
+	}
+	// The oldest clients know only one plain-text host and port.
+	host, port := "null", int32(-1)
+	if i := slices.IndexFunc(r.Endpoints, func(e Endpoint) bool { return e.Protocol == Plaintext }); i >= 0 {
+		host, port = jsonString(r.Endpoints[i].Host), r.Endpoints[i].Port
+	}
+	rack := ""
+	if r.Rack != "" {
+		rack = `"rack":` + jsonString(r.Rack) + ","
+	}
+	return fmt.Appendf(nil,
+		`{"features":{},"listener_security_protocol_map":{%s},"endpoints":[%s],%s"jmx_port":-1,"port":%d,"host":%s,"version":5,"timestamp":"%d"}`,
+		strings.Join(protocols, ","), strings.Join(endpoints, ","), rack, port, host, r.Timestamp)
+}
+
+// jsonString quotes text, leaving <, > and & alone as Kafka does.
+func jsonString(text string) string {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(text) // a string always encodes
+	return strings.TrimSuffix(out.String(), "\n")
+}
+
+// DecodeRegistration reads versions 1 to 5. As in Kafka, a later version is
+// read as 5.
+func DecodeRegistration(data []byte) (Registration, error) {
+	var stored struct {
+		Version   int               `json:"version"`
+		Host      string            `json:"host"`
+		Port      int32             `json:"port"`
+		Endpoints []string          `json:"endpoints"`
+		Protocols map[string]string `json:"listener_security_protocol_map"`
+		Rack      string            `json:"rack"`
+		Timestamp json.RawMessage   `json:"timestamp"`
+	}
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return Registration{}, fmt.Errorf("not a broker registration: %w", err)
+	}
+	switch {
+	case stored.Version < 1:
+		return Registration{}, errors.New("the broker registration needs a version of 1 or more")
+	case stored.Version == 1 && stored.Host == "":
+		return Registration{}, errors.New("the broker registration has no host")
+	case stored.Version == 1:
+		stored.Endpoints = []string{Endpoint{Listener: Plaintext.String(), Host: stored.Host, Port: stored.Port}.String()}
+		stored.Protocols = nil
+	case stored.Endpoints == nil:
+		return Registration{}, errors.New("the broker registration has no endpoints")
+	}
+	r := Registration{Rack: stored.Rack}
+	// Kafka never reads the timestamp, so a bad one must not hide a broker.
+	r.Timestamp, _ = strconv.ParseInt(strings.Trim(string(stored.Timestamp), `"`), 10, 64)
+	for _, text := range stored.Endpoints {
+		endpoint, err := parseEndpoint(text, stored.Protocols)
+		if err != nil {
+			return Registration{}, fmt.Errorf("endpoint %q of the broker registration: %w", text, err)
+		}
+		r.Endpoints = append(r.Endpoints, endpoint)
+	}
+	return r, nil
+}
+
+// parseEndpoint reads LISTENER://host:port. Without a map of protocols, a
+// listener is named after its own.
+func parseEndpoint(text string, protocols map[string]string) (Endpoint, error) {
+	listener, address, _ := strings.Cut(strings.TrimSpace(text), "://")
+	colon := strings.LastIndexByte(address, ':')
+	port, err := strconv.ParseInt(address[colon+1:], 10, 32)
+	if colon < 0 || err != nil {
+		return Endpoint{}, errors.New("expected LISTENER://host:port")
+	}
+	e := Endpoint{Listener: strings.ToUpper(listener), Host: strings.Trim(address[:colon], "[]"), Port: int32(port)}
+	name, mapped := protocols[e.Listener]
+	if protocols == nil {
+		name = e.Listener
+	} else if !mapped {
+		return Endpoint{}, errors.New("its listener is not in listener_security_protocol_map")
+	}
+	e.Protocol, err = ParseSecurityProtocol(name)
+	return e, err
+}

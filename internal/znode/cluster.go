@@ -1,0 +1,64 @@
+package znode
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+const (
+	// ClusterIDPath holds the id that the cluster's first broker chose.
+	ClusterIDPath = "/cluster/id"
+	// LogDirEventsPath has a child for each failure of a log directory that
+	// the controller has yet to handle.
+	LogDirEventsPath = "/log_dir_event_notification"
+	// LogDirEventPrefix is the sequential name of those children.
+	LogDirEventPrefix = LogDirEventsPath + "/log_dir_event_"
+)
+
+// StandingPaths returns the nodes that every starting broker makes sure of.
+func StandingPaths() []string {
+	return []string{
+		"/admin/delete_topics", BrokerIDsPath, BrokerSequencePath, "/brokers/topics", "/cluster",
+		"/config/brokers", "/config/changes", "/config/clients", "/config/ips", "/config/topics", "/config/users",
+		"/consumers", "/isr_change_notification", "/latest_producer_id_block", LogDirEventsPath,
+	}
+}
+
+// EncodeClusterID returns the data at ClusterIDPath.
+func EncodeClusterID(id string) []byte {
+	return fmt.Appendf(nil, `{"version":"1","id":%s}`, jsonString(id))
+}
+
+// DecodeClusterID reads the data at ClusterIDPath.
+func DecodeClusterID(data []byte) (string, error) {
+	var stored struct {
+		ID string `json:"id"`
+	}
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return "", fmt.Errorf("not a cluster id: %w", err)
+	}
+	if stored.ID == "" {
+		return "", errors.New(`not a cluster id: it has no "id"`)
+	}
+	return stored.ID, nil
+}
+
+// EncodeLogDirEvent says that one of a broker's log directories has failed.
+func EncodeLogDirEvent(brokerID int32) []byte {
+	return fmt.Appendf(nil, `{"version":1,"broker":%d,"event":1}`, brokerID)
+}
+
+// DecodeLogDirEvent returns the broker that a child of LogDirEventsPath names.
+func DecodeLogDirEvent(data []byte) (brokerID int32, err error) {
+	var stored struct {
+		Broker *int32 `json:"broker"`
+	}
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return 0, fmt.Errorf("not a log directory event: %w", err)
+	}
+	if stored.Broker == nil {
+		return 0, errors.New(`not a log directory event: it has no "broker"`)
+	}
+	return *stored.Broker, nil
+}

@@ -1,0 +1,187 @@
+package znode
+
+import (
+	"context"
+	"errors"
+	"path"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// concurrentReads is enough to hide the round trip to ZooKeeper.
+	concurrentReads = 64
+	// deletesPerMulti stays far below MaxMultiBytes with the longest topic name.
+	deletesPerMulti = 500
+)
+
+// Node is the outcome of reading one path.
+type Node struct {
+	Path   string
+	Exists bool
+	Data   []byte
+	Stat   Stat
+}
+
+// Lookup is Get for a node that may be absent.
+func Lookup(ctx context.Context, s Session, path string) (Node, error) {
+	data, stat, err := s.Get(ctx, path)
+	if errors.Is(err, ErrNoNode) {
+		return Node{Path: path}, nil
+	}
+	return Node{Path: path, Exists: err == nil, Data: data, Stat: stat}, err
+}
+
+// GetAll looks paths up concurrently, and returns the nodes in the same order.
+func GetAll(ctx context.Context, s Session, paths []string) ([]Node, error) {
+	return readEach(ctx, paths, func(ctx context.Context, path string) (Node, error) {
+		return Lookup(ctx, s, path)
+	})
+}
+
+// ChildrenOfAll lists paths concurrently, and returns their children's names
+// in the same order. An absent node has none.
+func ChildrenOfAll(ctx context.Context, s Session, paths []string) ([][]string, error) {
+	return readEach(ctx, paths, func(ctx context.Context, path string) ([]string, error) {
+		names, err := s.Children(ctx, path)
+		if errors.Is(err, ErrNoNode) {
+			return nil, nil
+		}
+		return names, err
+	})
+}
+
+func readEach[T any](ctx context.Context, paths []string, read func(context.Context, string) (T, error)) ([]T, error) {
+	results := make([]T, len(paths))
+	group, ctx := errgroup.WithContext(ctx)
+	readers := min(concurrentReads, len(paths))
+	for first := range readers {
+		group.Go(func() (err error) {
+			for i := first; i < len(paths) && err == nil; i += readers {
+				results[i], err = read(ctx, paths[i])
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return results, nil
+}
+
+// Changes watches path until ctx or the session ends. The channel holds one
+// prompt to read, so changes in quick succession merge.
+func Changes(ctx context.Context, s Session, path string, kind WatchKind) (<-chan struct{}, error) {
+	changed := make(chan struct{}, 1)
+	return changed, s.Watch(ctx, path, kind, func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	})
+}
+
+// EnsurePath creates whichever of paths and their ancestors are missing, with
+// null data and in one write. It writes nothing if all exist.
+func EnsurePath(ctx context.Context, s Session, paths ...string) error {
+	for {
+		ops, err := CreateMissing(ctx, s, paths...)
+		if err != nil || len(ops) == 0 {
+			return err
+		}
+		if _, err = s.Multi(ctx, ops...); !Overtaken(err) {
+			return err
+		}
+		if err := s.Sync(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// CreateMissing returns the operations of EnsurePath, for a caller who has
+// more to put in the same write.
+func CreateMissing(ctx context.Context, s Session, paths ...string) ([]Op, error) {
+	var wanted []string
+	for _, p := range paths {
+		if err := ValidatePath(p); err != nil {
+			return nil, err
+		}
+		for ; p != "/"; p = path.Dir(p) {
+			wanted = append(wanted, p)
+		}
+	}
+	slices.Sort(wanted) // parents first
+	nodes, err := GetAll(ctx, s, slices.Compact(wanted))
+	var ops []Op
+	for _, node := range nodes {
+		if !node.Exists {
+			ops = append(ops, Create(node.Path, nil))
+		}
+	}
+	return ops, err
+}
+
+// Overtaken reports whether a Multi that creates or deletes what it has just
+// read should Sync, read and try again: another writer came first, or the
+// answer was lost.
+func Overtaken(err error) bool {
+	return errors.Is(err, ErrNodeExists) || errors.Is(err, ErrNoNode) ||
+		errors.Is(err, ErrNotEmpty) || errors.Is(err, ErrUnknownOutcome)
+}
+
+// DeleteTree removes root and all below it, deepest first, in as many writes
+// as that takes. An absent root is no error. Each write begins with guards,
+// and a guard's refusal is returned with its index.
+func DeleteTree(ctx context.Context, s Session, root string, guards ...Op) error {
+	for {
+		paths, err := subtree(ctx, s, root)
+		if err != nil {
+			return err
+		}
+		slices.Reverse(paths)
+		err = deleteInOrder(ctx, s, paths, guards)
+		refusal, refused := errors.AsType[*OpError](err)
+		if !Overtaken(err) || refused && refusal.Index < len(guards) {
+			return err
+		}
+		if err := s.Sync(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// subtree lists root and its descendants, level by level.
+func subtree(ctx context.Context, s Session, root string) ([]string, error) {
+	if node, err := Lookup(ctx, s, root); !node.Exists {
+		return nil, err
+	}
+	paths := []string{root}
+	for listed := 0; listed < len(paths); {
+		level := paths[listed:]
+		listed = len(paths)
+		children, err := ChildrenOfAll(ctx, s, level)
+		if err != nil {
+			return nil, err
+		}
+		for i, names := range children {
+			for _, name := range names {
+				paths = append(paths, path.Join(level[i], name))
+			}
+		}
+	}
+	return paths, nil
+}
+
+func deleteInOrder(ctx context.Context, s Session, paths []string, guards []Op) error {
+	for batch := range slices.Chunk(paths, deletesPerMulti) {
+		ops := slices.Clone(guards)
+		for _, path := range batch {
+			ops = append(ops, Delete(path, AnyVersion))
+		}
+		if _, err := s.Multi(ctx, ops...); err != nil {
+			return err
+		}
+	}
+	return nil
+}

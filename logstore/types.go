@@ -1,0 +1,156 @@
+package logstore
+
+import "github.com/klamm-mq/klamm/internal/topic"
+
+// TopicPartition names a log.
+type TopicPartition = topic.Partition
+
+// TopicID tells a topic from an earlier one of the same name. Zero means none.
+type TopicID = topic.ID
+
+// Identity says whose data a log directory holds. A directory from an old Kafka
+// may lack either part: ClusterID is then empty, or BrokerID is -1.
+type Identity struct {
+	ClusterID string
+	BrokerID  int32
+}
+
+// CreateOptions are the arguments of Store.Create.
+type CreateOptions struct {
+	TopicID TopicID
+	// IsNew says that the replica never existed on this broker, so that it
+	// cannot be hiding in a failed directory.
+	IsNew bool
+}
+
+// Offsets are a log's positions at one instant. They never decrease from Start
+// to End in the order of the fields.
+type Offsets struct {
+	Start         int64
+	LastStable    int64
+	HighWatermark int64
+	// Settled equals End unless flush.messages owes an fsync. It is the end of
+	// what may be acknowledged.
+	Settled int64
+	End     int64
+}
+
+// Origin says who wrote the batches given to Append.
+type Origin int8
+
+// A coordinator may write markers, and its sequence numbers are not checked.
+const (
+	FromClient Origin = iota
+	FromCoordinator
+)
+
+// Guard ties a transactional append to the check that preceded it; see
+// Log.BeginVerification. The zero Guard matches nothing.
+type Guard struct{ token uint64 }
+
+// AppendOptions are the arguments of Log.Append.
+type AppendOptions struct {
+	LeaderEpoch int32
+	Origin      Origin
+	// With RequireGuard, a batch can begin a transaction only if Guard is still valid.
+	Guard        Guard
+	RequireGuard bool
+}
+
+// Appended says where Append put the records.
+type Appended struct {
+	BaseOffset, LastOffset int64
+	// AppendTime is -1 unless the topic uses LogAppendTime.
+	AppendTime int64
+	// Start is the log's start offset.
+	Start int64
+	// Duplicate says that the batch was already in the log, at these offsets.
+	Duplicate bool
+}
+
+// Limit is the offset at which a read stops.
+type Limit int8
+
+// The limits for followers, for consumers, and for read_committed consumers.
+const (
+	ToSettled Limit = iota
+	ToHighWatermark
+	ToLastStable
+)
+
+// ReadOptions are the arguments of Log.Read.
+type ReadOptions struct {
+	Offset   int64
+	MaxBytes int
+	// AtLeastOne returns the first batch even if it exceeds MaxBytes.
+	AtLeastOne bool
+	// CutOversized returns the first MaxBytes of such a batch instead of
+	// nothing, which is how Fetch v0 to v2 tells a client to ask for more.
+	CutOversized bool
+	Limit        Limit
+}
+
+// AbortedTxn is a transaction whose records a read_committed consumer must skip.
+type AbortedTxn struct {
+	ProducerID, FirstOffset int64
+}
+
+// EpochEnd is the offset that follows the last record of a leader epoch.
+type EpochEnd struct {
+	Epoch     int32
+	EndOffset int64
+}
+
+// TimedOffset is a record found by its timestamp. LeaderEpoch is -1 if unknown.
+type TimedOffset struct {
+	Offset, Timestamp int64
+	LeaderEpoch       int32
+}
+
+// ProducerState is what DescribeProducers tells of a producer. An unknown
+// value is -1, as is TxnStartOffset while no transaction is open.
+type ProducerState struct {
+	ProducerID       int64
+	ProducerEpoch    int16
+	LastSequence     int32
+	LastTimestamp    int64
+	CoordinatorEpoch int32
+	TxnStartOffset   int64
+}
+
+// DirState is the health of a log directory.
+type DirState int32
+
+// A full directory refuses appends until there is room again. A failed one
+// serves nothing until the Store is opened again.
+const (
+	DirOnline DirState = iota
+	DirFull
+	DirFailed
+)
+
+// DirEvent reports that a directory, which holds Partitions, has entered State.
+type DirEvent struct {
+	Dir        string
+	State      DirState
+	Partitions []TopicPartition
+}
+
+// DirInfo is what DescribeLogDirs tells of a directory.
+type DirInfo struct {
+	Path string
+	// Err is set if the directory has failed. The sizes are then -1.
+	Err                     error
+	TotalBytes, UsableBytes int64
+	Replicas                []ReplicaInfo
+}
+
+// ReplicaInfo describes a log in a directory or, if Future is set, the copy
+// that Store.Move is making there.
+type ReplicaInfo struct {
+	Partition TopicPartition
+	Size      int64
+	// OffsetLag is how far a copy is behind its log.
+	OffsetLag int64
+	Future    bool
+}

@@ -1,0 +1,138 @@
+package logfile
+
+import (
+	"bytes"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"iter"
+)
+
+// A snapshot is a header, then its entries:
+//
+//	version  int16   1
+//	crc      uint32  CRC-32C of all that follows
+//	count    int32
+const (
+	snapshotVersion    = 1
+	snapshotCRCAt      = 2
+	snapshotCountAt    = 6
+	snapshotHeaderSize = 10
+	producerEntrySize  = 46
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// ProducerEntry is what a snapshot remembers of one producer, in the order of
+// the fields on disk. Only the last batch is kept.
+type ProducerEntry struct {
+	ProducerID       int64
+	Epoch            int16
+	LastSequence     int32 // -1 if it has no batch
+	LastOffset       int64 // -1 if it has no batch
+	OffsetDelta      int32 // the last batch's last offset less its first
+	Timestamp        int64 // of its last batch or marker
+	CoordinatorEpoch int32 // of its last marker, or -1
+	TxnFirstOffset   int64 // of its open transaction, or -1
+}
+
+// AppendSnapshot encodes a whole .snapshot file.
+func AppendSnapshot(dst []byte, producers []ProducerEntry) []byte {
+	start := len(dst)
+	dst = be.AppendUint16(dst, snapshotVersion)
+	dst = be.AppendUint32(dst, 0)
+	dst = be.AppendUint32(dst, uint32(len(producers)))
+	for _, p := range producers {
+		dst = be.AppendUint64(dst, uint64(p.ProducerID))
+		dst = be.AppendUint16(dst, uint16(p.Epoch))
+		dst = be.AppendUint32(dst, uint32(p.LastSequence))
+		dst = be.AppendUint64(dst, uint64(p.LastOffset))
+		dst = be.AppendUint32(dst, uint32(p.OffsetDelta))
+		dst = be.AppendUint64(dst, uint64(p.Timestamp))
+		dst = be.AppendUint32(dst, uint32(p.CoordinatorEpoch))
+		dst = be.AppendUint64(dst, uint64(p.TxnFirstOffset))
+	}
+	be.PutUint32(dst[start+snapshotCRCAt:], crc32.Checksum(dst[start+snapshotCountAt:], castagnoli))
+	return dst
+}
+
+// ParseSnapshot decodes a whole .snapshot file.
+func ParseSnapshot(data []byte) ([]ProducerEntry, error) {
+	producers := make([]ProducerEntry, 0, len(data)/producerEntrySize)
+	for p, err := range ReadSnapshot(bytes.NewReader(data)) {
+		if err != nil {
+			return nil, err
+		}
+		producers = append(producers, p)
+	}
+	return producers, nil
+}
+
+// SnapshotError is damage to a snapshot.
+type SnapshotError struct {
+	Position int64 // the byte at which it shows
+	Cause    string
+}
+
+func (e *SnapshotError) Error() string { return fmt.Sprintf("at byte %d: %s", e.Position, e.Cause) }
+
+// ReadSnapshot streams a .snapshot file. The checksum covers all entries, so
+// none can be trusted until the sequence has ended without an error.
+func ReadSnapshot(r io.Reader) iter.Seq2[ProducerEntry, error] {
+	return func(yield func(ProducerEntry, error) bool) {
+		if err := readSnapshot(r, func(p ProducerEntry) bool { return yield(p, nil) }); err != nil {
+			yield(ProducerEntry{}, err)
+		}
+	}
+}
+
+func readSnapshot(r io.Reader, yield func(ProducerEntry) bool) error {
+	var header [snapshotHeaderSize]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return shortSnapshot(err, 0, "its header")
+	}
+	if version := int16At(header[:], 0); version != snapshotVersion {
+		return &SnapshotError{Cause: fmt.Sprintf("the snapshot has version %d, and only %d exists", version, snapshotVersion)}
+	}
+	count := int64(be.Uint32(header[snapshotCountAt:]))
+	sum := crc32.New(castagnoli)
+	sum.Write(header[snapshotCountAt:])
+	r = io.TeeReader(r, sum)
+
+	entry := make([]byte, producerEntrySize)
+	for i := range count {
+		if _, err := io.ReadFull(r, entry); err != nil {
+			return shortSnapshot(err, snapshotHeaderSize+i*producerEntrySize, fmt.Sprintf("entry %d of %d", i+1, count))
+		}
+		if !yield(parseProducerEntry(entry)) {
+			return nil
+		}
+	}
+	if _, err := io.Copy(io.Discard, r); err != nil {
+		return err
+	}
+	if stored := be.Uint32(header[snapshotCRCAt:]); stored != sum.Sum32() {
+		return &SnapshotError{Position: snapshotCRCAt, Cause: fmt.Sprintf("the snapshot stores CRC %d, but its bytes give %d", stored, sum.Sum32())}
+	}
+	return nil
+}
+
+func shortSnapshot(err error, position int64, part string) error {
+	if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // io.ReadFull returns these bare
+		return &SnapshotError{Position: position, Cause: "the snapshot ends within " + part}
+	}
+	return err
+}
+
+func parseProducerEntry(data []byte) ProducerEntry {
+	return ProducerEntry{
+		ProducerID:       int64At(data, 0),
+		Epoch:            int16At(data, 8),
+		LastSequence:     int32At(data, 10),
+		LastOffset:       int64At(data, 14),
+		OffsetDelta:      int32At(data, 22),
+		Timestamp:        int64At(data, 26),
+		CoordinatorEpoch: int32At(data, 34),
+		TxnFirstOffset:   int64At(data, 38),
+	}
+}

@@ -1,0 +1,69 @@
+// Package codec owns the five compression formats as Kafka frames them, and
+// the memory that they take.
+//
+// Both directions stream: a Reader holds one block and the record being read,
+// never the whole batch. Work that a client can cause runs in a Slot, which
+// bounds how much of it there is at once.
+//
+// Lock order: a Slot, then the right to be large, then the list of idle zstd
+// decoders. They are mutexes, not channels, because the package outlives any
+// one testing/synctest bubble; their holders only compute.
+package codec
+
+import (
+	"errors"
+	"fmt"
+	"math"
+)
+
+// Codec is a compression format.
+type Codec int8
+
+// The codecs, numbered as in a batch's attributes.
+const (
+	None Codec = iota
+	Gzip
+	Snappy
+	LZ4
+	Zstd
+)
+
+var names = [...]string{None: "none", Gzip: "gzip", Snappy: "snappy", LZ4: "lz4", Zstd: "zstd"}
+
+// String returns the name that Kafka's producers use.
+func (c Codec) String() string {
+	if c < None || c > Zstd {
+		return fmt.Sprintf("unknown(%d)", int8(c))
+	}
+	return names[c]
+}
+
+// Levels holds compression.gzip.level, compression.lz4.level and
+// compression.zstd.level. Zero means Kafka's default, and a level out of range
+// means the nearest in range.
+type Levels struct {
+	Gzip int // 1 to 9, or -1 for the default
+	LZ4  int // 1 to 17; as in Kafka, the default of 9 selects the fast compressor
+	Zstd int // -131072 to 22, mapped onto the four speeds of the encoder
+}
+
+// Options describes one compressed stream.
+type Options struct {
+	Codec Codec
+	// Magic0 selects the LZ4 header checksum that message format 0 got wrong.
+	Magic0 bool
+	// Levels matters only to a Writer.
+	Levels Levels
+}
+
+const (
+	// MaxRecordBytes is the most that a Reader holds at once: one record, or
+	// one unframed snappy block.
+	MaxRecordBytes = 256 << 20
+	// maxStreamBytes ends a bomb. Kafka's own producer counts the uncompressed
+	// bytes of a batch in an int32.
+	maxStreamBytes = math.MaxInt32
+)
+
+// ErrTooLarge means that sound data would take too much memory or time.
+var ErrTooLarge = errors.New("too large to decompress")

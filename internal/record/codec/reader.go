@@ -1,0 +1,143 @@
+package codec
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+)
+
+const (
+	// readBytes is how much is asked at a time of a format without blocks.
+	readBytes = 64 << 10
+	// minBufferBytes fits a 64 KiB block behind most of a record.
+	minBufferBytes = 128 << 10
+)
+
+// Reader decompresses one stream, a block at a time.
+type Reader struct {
+	options Options
+	slot    *Slot
+	src     []byte // not yet decompressed
+	buf     []byte // decompressed; the caller has yet to read its tail
+	total   int64
+	started bool
+	ended   bool
+
+	lz4    lz4Frame
+	source bytes.Reader // src, for gzip and zstd
+	gzip   gzip.Reader
+	zstd   zstdStream
+}
+
+var readers = sync.Pool{New: func() any { return new(Reader) }}
+
+// NewReader starts on src, whose codec is not None. With a nil slot the
+// caller bounds the number of its Readers itself.
+func NewReader(src []byte, options Options, slot *Slot) *Reader {
+	r := readers.Get().(*Reader)
+	r.options, r.slot, r.src = options, slot, src
+	r.buf, r.total, r.started, r.ended = r.buf[:0], 0, false, false
+	return r
+}
+
+// More returns unread followed by further bytes: at least n in all, unless the
+// stream ends first. The argument is the tail of the last result, the rest of
+// which becomes invalid. Memory grows with what the stream really holds, so n
+// may come from untrusted input.
+func (r *Reader) More(unread []byte, n int) ([]byte, error) {
+	if len(unread) >= n || r.ended {
+		return unread, nil
+	}
+	r.buf = r.buf[:copy(r.buf, unread)]
+	for len(r.buf) < n && !r.ended {
+		if len(r.buf) >= MaxRecordBytes {
+			return nil, fmt.Errorf("%w: a record has %d bytes, and the limit is %d", ErrTooLarge, n, MaxRecordBytes)
+		}
+		before := len(r.buf)
+		if err := r.readBlock(); err != nil {
+			return nil, err
+		}
+		r.started = true
+		if r.total += int64(len(r.buf) - before); r.total > maxStreamBytes {
+			return nil, fmt.Errorf("%w: the records have more than %d bytes", ErrTooLarge, maxStreamBytes)
+		}
+	}
+	return r.buf, nil
+}
+
+// Close ends the use of the Reader and of all that it returned.
+func (r *Reader) Close() {
+	r.zstd.release()
+	r.slot, r.src = nil, nil
+	r.source.Reset(nil)
+	if cap(r.buf) > largeBytes {
+		r.buf = nil
+	}
+	readers.Put(r)
+}
+
+// readBlock appends to buf, or sets ended, or both.
+func (r *Reader) readBlock() error {
+	switch r.options.Codec {
+	case Gzip:
+		return r.readGzip()
+	case Snappy:
+		return r.readSnappy()
+	case LZ4:
+		return r.readLZ4()
+	case Zstd:
+		return r.readZstd()
+	default:
+		return errors.New("the codecs are gzip, snappy, lz4 and zstd")
+	}
+}
+
+// room returns n bytes just beyond buf.
+func (r *Reader) room(n int) []byte {
+	needed := len(r.buf) + n
+	if needed > cap(r.buf) {
+		size := max(needed, min(2*cap(r.buf), MaxRecordBytes+largeBytes), minBufferBytes)
+		if size > largeBytes {
+			r.slot.enlarge()
+		}
+		r.buf = append(make([]byte, 0, size), r.buf...)
+	}
+	return r.buf[len(r.buf):needed:needed]
+}
+
+// fill takes the first n bytes of the last room into buf.
+func (r *Reader) fill(n int) { r.buf = r.buf[:len(r.buf)+n] }
+
+// take splits n bytes off src.
+func (r *Reader) take(n uint32) ([]byte, error) {
+	if uint64(n) > uint64(len(r.src)) {
+		return nil, io.ErrUnexpectedEOF
+	}
+	head := r.src[:n]
+	r.src = r.src[n:]
+	return head, nil
+}
+
+func (r *Reader) readGzip() error {
+	if !r.started {
+		r.source.Reset(r.src)
+		if err := r.gzip.Reset(&r.source); err != nil {
+			return err
+		}
+	}
+	return r.readFrom(&r.gzip)
+}
+
+func (r *Reader) readFrom(stream io.Reader) error {
+	n, err := stream.Read(r.room(readBytes))
+	r.fill(n)
+	if err == io.EOF {
+		r.ended = true
+		return nil
+	}
+	return err
+}

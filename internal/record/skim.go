@@ -1,0 +1,70 @@
+package record
+
+// skim is the broker's hottest loop. It passes over the records at the start
+// of data that are plainly acceptable, and returns the rest. It refuses
+// nothing: at anything unusual it stops, and leaves that record to parseRecord
+// and check, which define the rules. FuzzSkim holds it to them.
+func (j *judge) skim(data []byte, baseTimestamp int64, count int32) []byte {
+	index, maxTimestamp := j.count, j.maxTimestamp
+	at := 0
+	for ; index < count; index++ {
+		length, p := shortVarint(data, at)
+		end := p + length>>1
+		if length&1 != 0 || end > len(data) {
+			break
+		}
+		body := data[:end]
+
+		delta, p := shortVarint(body, p+1)
+		timestamp := baseTimestamp + int64(delta>>1^-(delta&1))
+		offset, p := shortVarint(body, p)
+		key, p := shortVarint(body, p)
+		if offset != int(index)<<1 || timestamp < j.earliest || timestamp > j.latest || key&1 != 0 && j.rules.RequireKeys {
+			break
+		}
+		value, p := shortVarint(body, p+spanOf(key))
+		if p += spanOf(value); p != end-1 || body[p] != 0 {
+			if !skimHeaders(body, p) {
+				break
+			}
+		}
+		maxTimestamp = max(maxTimestamp, timestamp)
+		at = end
+	}
+	j.count, j.maxTimestamp = index, maxTimestamp
+	return data[at:]
+}
+
+// skimHeaders reports whether sound headers fill body from p on.
+func skimHeaders(body []byte, p int) bool {
+	count, p := shortVarint(body, p)
+	if count&1 != 0 {
+		return false
+	}
+	for ; count > 0 && p < len(body); count -= 2 {
+		key, next := shortVarint(body, p)
+		if key&1 != 0 {
+			return false
+		}
+		value, next := shortVarint(body, next+key>>1)
+		p = next + spanOf(value)
+	}
+	return count == 0 && p == len(body)
+}
+
+// shortVarint reads a varint of up to three bytes, and leaves it in zigzag
+// form: twice the value, or odd if that is negative. If there is none at p,
+// next lies beyond data, and stays so through all later reads.
+func shortVarint(data []byte, p int) (zigzag, next int) {
+	for shift := 0; shift < 21 && uint(p) < uint(len(data)); shift += 7 {
+		b := int(data[p])
+		p++
+		if zigzag |= b & 0x7f << shift; b < 0x80 {
+			return zigzag, p
+		}
+	}
+	return 0, len(data) + 1
+}
+
+// spanOf returns the number of bytes that follow a length in zigzag form.
+func spanOf(zigzag int) int { return zigzag >> 1 & (zigzag&1 - 1) }

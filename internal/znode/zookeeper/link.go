@@ -1,0 +1,172 @@
+package zookeeper
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// Facts of ZooKeeper's protocol. A frame is an int32 length and that many bytes.
+const (
+	minHandshakeBytes = 20
+	maxHandshakeBytes = 256
+	// An answer begins with an int32 request id, an int64 zxid and an int32 error.
+	answerHeaderBytes = 16
+	watchEventID      = -1
+	// codeNothing is an error that no server sends. The library calls it zk.ErrNothing.
+	codeNothing = -117
+)
+
+// keptBufferBytes is the most that a link holds on to between frames.
+const keptBufferBytes = 64 << 10
+
+// link is one TCP connection as the library sees it. It passes on only whole
+// frames of a sane length, because the library allocates or panics on whatever
+// length it reads, and it keeps one deadline over the whole handshake.
+type link struct {
+	net.Conn
+	maxAnswerBytes int
+	// broken is told why the link ended, and returns the paths with watches.
+	broken func(cause error) (watched []string)
+
+	established bool
+	frames      bytes.Buffer // read, and not yet passed on
+	err         error        // follows frames
+}
+
+func (l *link) Read(p []byte) (int, error) {
+	if l.frames.Len() == 0 && l.err == nil {
+		if l.frames.Cap() > keptBufferBytes {
+			l.frames = bytes.Buffer{}
+		}
+		if l.err = l.readFrame(); l.err != nil {
+			l.frames.Reset()
+			l.end()
+		}
+	}
+	if l.frames.Len() > 0 {
+		return l.frames.Read(p)
+	}
+	return 0, l.err
+}
+
+// end fires every watch, as the last thing that the library reads. So it has
+// none to restore after reconnecting, which it does with a data race and in a
+// way that can lose changes. The session sets them again itself.
+func (l *link) end() {
+	if !l.established {
+		l.broken(fmt.Errorf("%s %w", l.RemoteAddr(), explainHandshake(l.err)))
+		return
+	}
+	for _, path := range l.broken(l.err) {
+		l.putInt32s(int32(answerHeaderBytes+12+len(path)), watchEventID, -1, -1, 0)
+		l.putInt32s(int32(zk.EventNodeDeleted), int32(zk.StateDisconnected), int32(len(path)))
+		l.frames.WriteString(path)
+	}
+}
+
+var errNotZooKeeper = errors.New("does not speak ZooKeeper's protocol")
+
+func explainHandshake(err error) error {
+	switch {
+	case errors.Is(err, errNotZooKeeper):
+		return err
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return errors.New("accepts connections but does not answer")
+	default:
+		return fmt.Errorf("hung up without granting a session: it may have no quorum, need TLS, or not be ZooKeeper (%w)", err)
+	}
+}
+
+func (l *link) readFrame() error {
+	if err := l.take(4); err != nil {
+		return err
+	}
+	size := int(int32(binary.BigEndian.Uint32(l.frames.Bytes())))
+	switch {
+	case !l.established:
+		return l.readHandshake(size)
+	case size < answerHeaderBytes:
+		return errNotZooKeeper
+	case size > l.maxAnswerBytes:
+		return l.skipAnswer(size)
+	default:
+		return l.take(size)
+	}
+}
+
+func (l *link) readHandshake(size int) error {
+	if size < minHandshakeBytes || size > maxHandshakeBytes {
+		return errNotZooKeeper
+	}
+	if err := l.take(size); err != nil {
+		return err
+	}
+	// After the length come an int32 version, an int32 timeout and an int64
+	// session id. The library panics on a session with no time to ping in.
+	frame := l.frames.Bytes()
+	if int32(binary.BigEndian.Uint32(frame[8:])) <= 0 && binary.BigEndian.Uint64(frame[12:]) != 0 {
+		return errNotZooKeeper
+	}
+	l.established = true
+	return l.SetDeadline(time.Time{})
+}
+
+// skipAnswer turns an answer that is too large into an error for its call
+// alone. Dropping the connection would fail the others, and invite a retry.
+func (l *link) skipAnswer(size int) error {
+	l.frames.Reset()
+	l.putInt32s(answerHeaderBytes)
+	const idAndZxid = 12
+	if err := l.take(idAndZxid); err != nil {
+		return err
+	}
+	l.putInt32s(codeNothing)
+	_, err := io.CopyN(io.Discard, l.Conn, int64(size-idAndZxid))
+	return err
+}
+
+func (l *link) take(n int) error {
+	l.frames.Grow(n)
+	room := l.frames.AvailableBuffer()[:n]
+	_, err := io.ReadFull(l.Conn, room)
+	l.frames.Write(room)
+	return err
+}
+
+func (l *link) putInt32s(values ...int32) {
+	for _, v := range values {
+		l.frames.Write(binary.BigEndian.AppendUint32(l.frames.AvailableBuffer(), uint32(v)))
+	}
+}
+
+// Write hides the network's own errors, which the library would hand to the
+// caller as if they were ZooKeeper's answer.
+func (l *link) Write(p []byte) (int, error) {
+	n, err := l.Conn.Write(p)
+	if err != nil {
+		return n, zk.ErrConnectionClosed
+	}
+	return n, nil
+}
+
+func (l *link) SetReadDeadline(t time.Time) error {
+	if !l.established {
+		return nil
+	}
+	return l.Conn.SetReadDeadline(t)
+}
+
+func (l *link) SetWriteDeadline(t time.Time) error {
+	if !l.established {
+		return nil
+	}
+	return l.Conn.SetWriteDeadline(t)
+}

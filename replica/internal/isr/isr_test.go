@@ -1,0 +1,203 @@
+package isr
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+const maxLag = 30 * time.Second
+
+// leader drives a Tracker for broker 1, whose replicas are 1, 2 and 3.
+type leader struct {
+	*Tracker
+	View
+	dead []int32
+}
+
+func newLeader(epochStart int64, members ...int32) *leader {
+	l := &leader{View: View{End: epochStart, Now: time.Unix(1e9, 0), MaxLag: maxLag, MinISR: 1}}
+	l.Alive = func(id int32) bool { return !slices.Contains(l.dead, id) }
+	l.Tracker = NewTracker(Assignment{Leader: 1, Replicas: []int32{1, 2, 3}, ISR: members, Version: 7}, epochStart, l.Now)
+	return l
+}
+
+func (l *leader) after(d time.Duration) { l.Now = l.Now.Add(d) }
+
+func (l *leader) fetch(id int32, offset int64) {
+	l.Follower(id).Record(Fetch{End: offset, BrokerEpoch: 100 + int64(id), At: l.Now}, l.End)
+}
+
+func (l *leader) join(id int32) *Proposal { return l.ProposeJoin(l.Follower(id), l.View) }
+
+func (l *leader) wantCommitted(t *testing.T, want int64) {
+	t.Helper()
+	l.View.HighWatermark = l.Tracker.HighWatermark(l.View)
+	if l.View.HighWatermark != want {
+		t.Fatalf("high watermark = %d, want %d", l.View.HighWatermark, want)
+	}
+}
+
+func wantISR(t *testing.T, got *Proposal, want ...int32) {
+	t.Helper()
+	if got == nil && len(want) > 0 || got != nil && !slices.Equal(got.ISR, want) {
+		t.Fatalf("proposal = %+v, want ISR %v", got, want)
+	}
+}
+
+func TestTheSlowestMemberSetsTheHighWatermark(t *testing.T) {
+	l := newLeader(0, 1, 2, 3)
+	l.End = 10
+	l.fetch(2, 10)
+	l.wantCommitted(t, 0) // 3 has yet to fetch
+	l.fetch(3, 4)
+	l.wantCommitted(t, 4)
+	l.fetch(3, 2)
+	l.wantCommitted(t, 4) // it never moves back
+}
+
+func TestALaggardHoldsTheHighWatermarkUntilTheControllerAgrees(t *testing.T) {
+	l := newLeader(0, 1, 3, 2)
+	l.fetch(3, 0)
+	l.End = 10
+	l.after(maxLag)
+	l.fetch(2, 10)
+	wantISR(t, l.ProposeShrink(l.View))
+
+	l.after(time.Millisecond)
+	shrink := l.ProposeShrink(l.View)
+	wantISR(t, shrink, 1, 2)
+	wantISR(t, l.ProposeShrink(l.View)) // one at a time
+	l.wantCommitted(t, 0)
+
+	l.Confirm(shrink.ISR, shrink.Version+1)
+	l.wantCommitted(t, 10)
+}
+
+func TestAFollowerOfAnIdlePartitionNeverLags(t *testing.T) {
+	l := newLeader(5, 1, 2, 3)
+	l.fetch(2, 5)
+	l.after(time.Hour)
+	wantISR(t, l.ProposeShrink(l.View), 1, 2) // 3 never showed what it has
+}
+
+func TestAFollowerThatIsAlwaysOneFetchBehindStaysInSync(t *testing.T) {
+	l := newLeader(0, 1, 2)
+	for range 10 {
+		had := l.End
+		l.End += 100
+		l.after(maxLag / 3)
+		l.fetch(2, had)
+		wantISR(t, l.ProposeShrink(l.View))
+	}
+}
+
+func TestAFollowerThatFetchesWithoutCatchingUpLags(t *testing.T) {
+	l := newLeader(0, 1, 2)
+	for offset := range int64(5) {
+		l.End += 100
+		l.after(maxLag / 3)
+		l.fetch(2, offset)
+	}
+	wantISR(t, l.ProposeShrink(l.View), 1)
+}
+
+func TestASessionVouchesForItsIdlePartitions(t *testing.T) {
+	for name, leaves := range map[string]bool{"while in it": false, "but not after they leave": true} {
+		t.Run(name, func(t *testing.T) {
+			l, session := newLeader(0, 1, 2), new(Pulse)
+			l.Follower(2).Record(Fetch{At: l.Now, Session: session}, l.End)
+			if leaves {
+				l.Follower(2).Leave(session)
+			}
+			l.after(time.Hour)
+			session.Beat(l.Now)
+			l.End = 1
+			if !leaves {
+				wantISR(t, l.ProposeShrink(l.View))
+				l.after(maxLag + 1)
+			}
+			wantISR(t, l.ProposeShrink(l.View), 1)
+		})
+	}
+}
+
+func TestAJoinerNeedsTheHighWatermarkAndTheStartOfTheEpoch(t *testing.T) {
+	l := newLeader(10, 1, 3)
+	l.View.HighWatermark = 4 // inherited; the old leader may have committed up to 10
+	l.fetch(2, 9)
+	wantISR(t, l.join(2))
+
+	l.End, l.View.HighWatermark = 20, 15
+	l.fetch(2, 14)
+	wantISR(t, l.join(2))
+
+	l.fetch(2, 15)
+	l.dead = []int32{2}
+	wantISR(t, l.join(2))
+
+	l.dead = nil
+	join := l.join(2)
+	wantISR(t, join, 1, 3, 2)
+	if join.JoinerEpoch != 102 || join.Version != 7 {
+		t.Errorf("proposal = %+v, want broker epoch 102 and version 7", join)
+	}
+}
+
+func TestAnUnconfirmedJoinerHoldsTheHighWatermark(t *testing.T) {
+	l := newLeader(0, 1)
+	l.fetch(2, 0)
+	wantISR(t, l.join(2), 1, 2)
+	l.End, l.dead = 10, []int32{2}
+	l.after(time.Hour)
+	l.wantCommitted(t, 0)
+
+	l.Withdraw(l.Now)
+	l.wantCommitted(t, 10)
+	l.dead = nil
+	l.fetch(2, 10)
+	wantISR(t, l.join(2))
+	l.after(refusalPause)
+	wantISR(t, l.join(2), 1, 2)
+}
+
+func TestTheHighWatermarkWaitsForALiveFollowerThatKeepsUpFromOutside(t *testing.T) {
+	l := newLeader(0, 1)
+	l.End = 10
+	l.wantCommitted(t, 10)
+	l.fetch(2, 10)
+	l.End = 20
+	l.wantCommitted(t, 10)
+	l.dead = []int32{2}
+	l.wantCommitted(t, 20)
+}
+
+func TestNothingIsCommittedBelowTheMinimumISR(t *testing.T) {
+	l := newLeader(0, 1, 2)
+	l.End, l.MinISR = 10, 3
+	l.fetch(2, 10)
+	l.wantCommitted(t, 0)
+
+	l.MinISR = 5 // more than there are replicas
+	l.fetch(3, 10)
+	l.Confirm(l.join(3).ISR, 8)
+	l.wantCommitted(t, 10)
+}
+
+func TestOnlyANewerAnnouncementFreesAProposal(t *testing.T) {
+	l := newLeader(0, 1)
+	l.fetch(2, 0)
+	join := l.join(2)
+	if l.Adopt([]int32{1}, 7) || !l.Awaits(join) {
+		t.Fatal("the same version dropped a proposal that can still land")
+	}
+	if !l.Adopt([]int32{1, 2}, 8) || l.Awaits(join) || !l.Contains(2) {
+		t.Fatal("a newer version was not adopted")
+	}
+}
+
+func TestHandingOverNeedsAnotherMember(t *testing.T) {
+	alone, pair := newLeader(0, 1), newLeader(0, 1, 3)
+	wantISR(t, alone.ProposeHandOver(alone.Now))
+	wantISR(t, pair.ProposeHandOver(pair.Now), 1, 3)
+}

@@ -1,0 +1,30 @@
+package throttle
+
+import (
+	"testing"
+	"time"
+)
+
+func TestTransfersWaitUntilEarlierOnesArePaidFor(t *testing.T) {
+	var throttle Throttle
+	now := time.Unix(1e9, 0)
+	wantDelay := func(want time.Duration) {
+		t.Helper()
+		if got := throttle.Delay(now); got != want {
+			t.Fatalf("delay = %v, want %v", got, want)
+		}
+	}
+	wantDelay(0)
+	throttle.Charge(500, 1000, now)
+	throttle.Charge(1500, 1000, now)
+	wantDelay(2 * time.Second)
+
+	now = now.Add(time.Hour) // idle time earns no credit
+	throttle.Charge(1000, 1000, now)
+	wantDelay(time.Second)
+
+	throttle.Charge(1<<30, 0, now)
+	wantDelay(maxDebt)
+	throttle.Forgive()
+	wantDelay(0)
+}

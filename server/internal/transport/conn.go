@@ -1,0 +1,139 @@
+package transport
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+)
+
+// Conn is one client's connection. Only its handler may call its methods.
+type Conn struct {
+	// Listener names the listener that accepted the connection.
+	Listener string
+	// From is the client's address.
+	From netip.Addr
+
+	server *Server
+	socket net.Conn
+	ctx    context.Context
+	abort  context.CancelCauseFunc
+	in     input
+
+	// out belongs to the responder while waiting is above zero, and otherwise
+	// to the reader.
+	out       Output
+	queue     chan Pending
+	waiting   atomic.Int32
+	drained   sync.WaitGroup
+	responder sync.WaitGroup
+}
+
+// Pending is a response that may not be ready yet.
+type Pending interface {
+	// Ready reports whether Finish would return at once.
+	Ready() bool
+	// Finish waits for the response, and appends its frame to dst.
+	Finish(ctx context.Context, dst []byte) []byte
+}
+
+func newConn(s *Server, listener string, from netip.Addr, socket net.Conn) *Conn {
+	c := &Conn{Listener: listener, From: from, server: s, socket: socket}
+	c.out = Output{socket: socket, timeout: s.opts.IdleTimeout}
+	c.ctx, c.abort = context.WithCancelCause(s.ctx)
+	return c
+}
+
+// serve returns the reason why the connection ended.
+func (c *Conn) serve() error {
+	context.AfterFunc(c.ctx, func() { c.socket.Close() })
+	err := c.handleFrames()
+	// What came before a bad frame, or before a half-close, is still answered.
+	c.drained.Wait()
+	_ = c.out.Flush() // err is the one to report
+	c.abort(err)
+	if c.queue != nil {
+		close(c.queue)
+		c.responder.Wait()
+	}
+	c.socket.Close()
+	c.in.release()
+	return context.Cause(c.ctx)
+}
+
+func (c *Conn) handleFrames() error {
+	for {
+		frame, err := c.nextFrame()
+		if err != nil {
+			return err
+		}
+		err = c.server.opts.Handle(c.ctx, c, frame.bytes)
+		frame.release(c.server)
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Pipeline sends a response in its turn, without keeping the next request
+// waiting, unless the pipeline is full.
+func (c *Conn) Pipeline(response Pending) error {
+	if c.waiting.Load() == 0 && response.Ready() {
+		c.out.Buffer = response.Finish(c.ctx, c.out.Begin())
+		return c.out.flushIfFull()
+	}
+	if c.queue == nil {
+		c.queue = make(chan Pending, max(c.server.opts.PipelineDepth-1, 0))
+		c.responder.Go(c.respond)
+	}
+	c.drained.Add(1)
+	c.waiting.Add(1)
+	c.queue <- response
+	if c.server.opts.PipelineDepth <= 1 {
+		c.drained.Wait()
+	}
+	return context.Cause(c.ctx)
+}
+
+// respond gathers into one write the responses that become ready together.
+func (c *Conn) respond() {
+	flush := func(write func() error) {
+		if err := write(); err != nil {
+			c.abort(err)
+		}
+	}
+	for response := range c.queue {
+		if !response.Ready() {
+			flush(c.out.Flush)
+		}
+		c.out.Buffer = response.Finish(c.ctx, c.out.Begin())
+		if len(c.queue) == 0 {
+			flush(c.out.Flush)
+		} else {
+			flush(c.out.flushIfFull)
+		}
+		c.waiting.Add(-1)
+		c.drained.Done()
+	}
+}
+
+// Drain waits until every earlier response is sent, and returns the output for
+// the handler to write its own to. A request that is not pipelined calls it
+// before doing anything, so that it sees the effects of those before it.
+func (c *Conn) Drain() (*Output, error) {
+	c.drained.Wait()
+	if err := c.out.Flush(); err != nil {
+		return nil, err
+	}
+	return &c.out, context.Cause(c.ctx)
+}
+
+// flushBeforeWaiting sends the responses held back while more requests were at
+// hand.
+func (c *Conn) flushBeforeWaiting() error {
+	if c.waiting.Load() > 0 {
+		return nil
+	}
+	return c.out.Flush()
+}

@@ -1,0 +1,191 @@
+package transport
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+)
+
+const (
+	// A connection's buffer starts small, and grows to allowanceBytes if its
+	// traffic fills it. Frames that fit never wait for the budget, so
+	// replication, heartbeats and most control traffic always flow.
+	firstBufferBytes = 4 << 10
+	allowanceBytes   = 64 << 10
+
+	lengthBytes = 4
+	// A frame's length and API key are enough to refuse it.
+	prefixBytes = lengthBytes + 2
+	// The shortest request is a key, a version and a correlation id.
+	minFrameBytes = 8
+)
+
+var errIdle = errors.New("idle for longer than connections.max.idle.ms")
+
+// input is the bytes read from a socket and not yet handled.
+type input struct {
+	buffer     *buffer
+	start, end int
+	// filled means that the last read took all the room it was given.
+	filled bool
+}
+
+func (in *input) unread() []byte {
+	if in.buffer == nil {
+		return nil
+	}
+	return in.buffer.bytes[in.start:in.end]
+}
+
+// makeRoom moves the unread bytes to the front of a buffer that can hold need.
+func (in *input) makeRoom(need int) {
+	target := in.buffer
+	switch {
+	case target == nil:
+		target = getBuffer(firstBufferBytes)
+	case len(target.bytes) < allowanceBytes && (in.filled || need > len(target.bytes)):
+		target = getBuffer(allowanceBytes)
+	}
+	in.start, in.end = 0, copy(target.bytes, in.unread())
+	if target != in.buffer {
+		in.release()
+		in.buffer = target
+	}
+}
+
+func (in *input) release() {
+	if in.buffer != nil {
+		in.buffer.release()
+		in.buffer = nil
+	}
+}
+
+// frame is one request. A large one holds a buffer, and part of the budget.
+type frame struct {
+	bytes  []byte
+	buffer *buffer
+	charge int64
+}
+
+func (f frame) release(s *Server) {
+	if f.buffer != nil {
+		f.buffer.release()
+		s.budget.Release(f.charge)
+	}
+}
+
+func (c *Conn) nextFrame() (frame, error) {
+	if err := c.fill(prefixBytes); err != nil {
+		return frame{}, err
+	}
+	prefix := c.in.unread()
+	size, key := int(int32(binary.BigEndian.Uint32(prefix))), int16(binary.BigEndian.Uint16(prefix[lengthBytes:]))
+	switch limit := c.server.opts.MaxFrameBytes(key); {
+	case size < minFrameBytes:
+		return frame{}, fmt.Errorf("a frame claims %d bytes, too few for a request", size)
+	case limit == 0:
+		return frame{}, fmt.Errorf("this broker serves no API %d; the frame begins %q", key, prefix[:prefixBytes])
+	case size > limit:
+		return frame{}, fmt.Errorf("a request of API %d has %d bytes, and the limit is %d", key, size, limit)
+	case lengthBytes+size > allowanceBytes:
+		return c.readLargeFrame(size)
+	}
+	if err := c.fill(lengthBytes + size); err != nil {
+		return frame{}, err
+	}
+	bytes := c.in.unread()[lengthBytes:][:size:size]
+	c.in.start += lengthBytes + size
+	return frame{bytes: bytes}, nil
+}
+
+// fill reads until need bytes are at hand.
+func (c *Conn) fill(need int) error {
+	for len(c.in.unread()) < need {
+		if err := c.flushBeforeWaiting(); err != nil {
+			return err
+		}
+		c.in.makeRoom(need)
+		room := c.in.buffer.bytes[c.in.end:]
+		n, err := c.read(room, c.in.end > 0)
+		if err != nil {
+			return err
+		}
+		c.in.end, c.in.filled = c.in.end+n, n == len(room)
+	}
+	return nil
+}
+
+func (c *Conn) readLargeFrame(size int) (frame, error) {
+	// A length alone reserves nothing: the sender must first fill its allowance.
+	if err := c.fill(allowanceBytes); err != nil {
+		return frame{}, err
+	}
+	if err := c.flushBeforeWaiting(); err != nil {
+		return frame{}, err
+	}
+	// A frame above the whole budget gets it to itself.
+	f := frame{charge: min(int64(size), c.server.opts.BudgetBytes)}
+	if err := c.server.budget.Acquire(c.ctx, f.charge); err != nil {
+		return frame{}, err
+	}
+	f.buffer = getBuffer(size)
+	f.bytes = f.buffer.bytes[:size:size]
+	have := copy(f.bytes, c.in.unread()[lengthBytes:])
+	c.in.start = c.in.end
+
+	// The deadline covers the whole frame, so that a trickle cannot hold the
+	// budget for long.
+	deadline := deadlineAfter(c.server.opts.StallTimeout)
+	err := c.socket.SetReadDeadline(deadline)
+	if err == nil {
+		_, err = io.ReadFull(c.socket, f.bytes[have:])
+	}
+	if err != nil {
+		f.release(c.server)
+		return frame{}, brokenFrame(err)
+	}
+	return f, nil
+}
+
+func (c *Conn) read(room []byte, midFrame bool) (int, error) {
+	timeout := c.server.opts.IdleTimeout
+	if midFrame {
+		timeout = c.server.opts.StallTimeout
+	}
+	if err := c.socket.SetReadDeadline(deadlineAfter(timeout)); err != nil {
+		return 0, err
+	}
+	n, err := c.socket.Read(room)
+	switch {
+	case n > 0 || err == nil:
+		return n, nil
+	case midFrame:
+		return 0, brokenFrame(err)
+	case !errors.Is(err, os.ErrDeadlineExceeded):
+		return 0, err
+	case c.waiting.Load() > 0:
+		return 0, nil // the client is waiting for us
+	}
+	return 0, errIdle
+}
+
+func brokenFrame(err error) error {
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return errors.New("a frame stalled for longer than request.timeout.ms")
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the client hung up in the middle of a frame")
+	}
+	return err
+}
+
+// deadlineAfter treats a timeout that is not positive as none.
+func deadlineAfter(timeout time.Duration) time.Time {
+	if timeout <= 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(timeout)
+}

@@ -1,0 +1,34 @@
+package transport
+
+import (
+	"math/bits"
+	"sync"
+)
+
+// maxPooledClass makes 16 MiB the largest buffer worth keeping.
+const maxPooledClass = 24
+
+// pools[n] holds buffers of 2^n bytes.
+var pools [maxPooledClass + 1]sync.Pool
+
+type buffer struct{ bytes []byte }
+
+func classOf(size int) int { return bits.Len(uint(size - 1)) }
+
+// getBuffer returns at least size bytes, with whatever they last held.
+func getBuffer(size int) *buffer {
+	class := classOf(size)
+	if class > maxPooledClass {
+		return &buffer{make([]byte, size)}
+	}
+	if b, ok := pools[class].Get().(*buffer); ok {
+		return b
+	}
+	return &buffer{make([]byte, 1<<class)}
+}
+
+func (b *buffer) release() {
+	if class := classOf(len(b.bytes)); class <= maxPooledClass {
+		pools[class].Put(b)
+	}
+}

@@ -1,0 +1,296 @@
+package transport
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+const (
+	testKey      = 7
+	testMaxFrame = 1 << 20
+	idleTimeout  = 10 * time.Minute
+	stallTimeout = 30 * time.Second
+)
+
+// pipes is a listener whose connections have no buffers, so that a test sees
+// exactly how far the server has read.
+type pipes struct {
+	net.Listener
+	accepted chan net.Conn
+}
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, ok := <-p.accepted; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Close() error {
+	close(p.accepted)
+	return nil
+}
+
+func (p pipes) dial() net.Conn {
+	client, server := net.Pipe()
+	p.accepted <- server
+	return client
+}
+
+func serve(t *testing.T, handle Handler, adjust ...func(*Options)) pipes {
+	opts := Options{
+		Handle: handle,
+		MaxFrameBytes: func(key int16) int {
+			if key == testKey {
+				return testMaxFrame
+			}
+			return 0
+		},
+		BudgetBytes:   testMaxFrame,
+		PipelineDepth: 4,
+		IdleTimeout:   idleTimeout,
+		StallTimeout:  stallTimeout,
+		Admit:         func(string, netip.Addr, int, int) error { return nil },
+		Logger:        slog.New(slog.DiscardHandler),
+	}
+	for _, change := range adjust {
+		change(&opts)
+	}
+	s := NewServer(opts)
+	t.Cleanup(s.Close)
+	listener := pipes{accepted: make(chan net.Conn)}
+	s.Serve("TEST", listener, func(net.Conn) {})
+	return listener
+}
+
+// request returns a frame of size bytes that ends in last.
+func request(size int, last byte) []byte {
+	frame := bytes.Repeat([]byte{last}, lengthBytes+size)
+	binary.BigEndian.PutUint32(frame, uint32(size))
+	binary.BigEndian.PutUint16(frame[lengthBytes:], testKey)
+	return frame
+}
+
+func echo(_ context.Context, conn *Conn, frame []byte) error {
+	out, err := conn.Drain()
+	if err != nil {
+		return err
+	}
+	out.Buffer = append(out.Begin(), frame...)
+	return out.Flush()
+}
+
+func send(conn net.Conn, chunks ...[]byte) {
+	go func() {
+		for _, chunk := range chunks {
+			if _, err := conn.Write(chunk); err != nil {
+				return // the test judges by what comes back
+			}
+		}
+	}()
+}
+
+func expect(t rapid.TB, conn net.Conn, want []byte) {
+	t.Helper()
+	got := make([]byte, len(want))
+	if _, err := io.ReadFull(conn, got); err != nil || !bytes.Equal(got, want) {
+		t.Fatalf("read %.20q, %v; want %.20q", got, err, want)
+	}
+}
+
+func expectClosed(t *testing.T, conn net.Conn) {
+	t.Helper()
+	if rest, err := io.ReadAll(conn); err != nil || len(rest) > 0 {
+		t.Fatalf("read %q, %v; want a closed connection", rest, err)
+	}
+}
+
+func TestFramesSurviveAnyChunking(t *testing.T) {
+	listener := serve(t, echo)
+	sizes := rapid.OneOf(rapid.IntRange(minFrameBytes, 200), rapid.IntRange(allowanceBytes-8, allowanceBytes+8), rapid.IntRange(minFrameBytes, 200_000))
+	rapid.Check(t, func(t *rapid.T) {
+		var stream, want []byte
+		for i, size := range rapid.SliceOfN(sizes, 1, 6).Draw(t, "sizes") {
+			frame := request(size, byte(i))
+			stream, want = append(stream, frame...), append(want, frame[lengthBytes:]...)
+		}
+		conn := listener.dial()
+		defer conn.Close()
+		send(conn, slices.Collect(slices.Chunk(stream, len(stream)/rapid.IntRange(1, 12).Draw(t, "chunks")))...)
+		expect(t, conn, want)
+	})
+}
+
+func TestABadFrameClosesOnlyItsConnection(t *testing.T) {
+	for name, bad := range map[string][]byte{
+		"negative length": {0xff, 0xff, 0xff, 0xff, 0, testKey},
+		"too short":       request(minFrameBytes-1, 0),
+		"too long":        request(testMaxFrame+1, 0)[:prefixBytes],
+		"unknown API":     []byte("GET / HTTP/1.1\r\n"),
+		"stalled":         request(100, 0)[:50],
+		"stalled, large":  request(testMaxFrame, 0)[:allowanceBytes+1],
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				listener := serve(t, echo)
+				bystander, conn := listener.dial(), listener.dial()
+				good := request(20, 'a')
+				send(conn, slices.Concat(good, bad))
+				began := time.Now()
+				expect(t, conn, good[lengthBytes:])
+				expectClosed(t, conn)
+				if stalled := strings.HasPrefix(name, "stalled"); (time.Since(began) == stallTimeout) != stalled {
+					t.Errorf("closed after %v", time.Since(began))
+				}
+
+				// This needs the whole budget back.
+				large := request(testMaxFrame, 'b')
+				send(bystander, large)
+				expect(t, bystander, large[lengthBytes:])
+			})
+		})
+	}
+}
+
+func TestAnIdleConnectionIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		expectClosed(t, serve(t, echo).dial())
+		if waited := time.Since(began); waited != idleTimeout {
+			t.Errorf("closed after %v, want %v", waited, idleTimeout)
+		}
+	})
+}
+
+func TestAFullBudgetHoldsUpOnlyLargeFrames(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		listener := serve(t, echo)
+		hog, large, small := listener.dial(), listener.dial(), listener.dial()
+		send(hog, request(testMaxFrame, 0)[:allowanceBytes+1])
+		synctest.Wait()
+		began := time.Now()
+		largeFrame, smallFrame := request(2*allowanceBytes, 'l'), request(allowanceBytes-lengthBytes, 's')
+		send(large, largeFrame)
+		send(small, smallFrame)
+
+		expect(t, small, smallFrame[lengthBytes:])
+		if waited := time.Since(began); waited != 0 {
+			t.Errorf("a frame within the allowance waited %v", waited)
+		}
+		expect(t, large, largeFrame[lengthBytes:])
+		if waited := time.Since(began); waited != stallTimeout {
+			t.Errorf("a large frame waited %v, want until the hog timed out", waited)
+		}
+	})
+}
+
+// delayed answers with one byte, that many seconds after it was asked.
+type delayed struct {
+	label byte
+	due   time.Time
+}
+
+func (d delayed) Ready() bool { return !time.Now().Before(d.due) }
+
+func (d delayed) Finish(_ context.Context, dst []byte) []byte {
+	time.Sleep(time.Until(d.due))
+	return append(dst, d.label)
+}
+
+const notPipelined = 0xff
+
+func pipelining(handled *atomic.Int32) Handler {
+	return func(ctx context.Context, conn *Conn, frame []byte) error {
+		handled.Add(1)
+		label := frame[len(frame)-1]
+		if label == notPipelined {
+			return echo(ctx, conn, []byte{label})
+		}
+		return conn.Pipeline(delayed{label, time.Now().Add(time.Duration(label) * time.Second)})
+	}
+}
+
+func TestPipelinedResponsesOverlapAndKeepTheirOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conn := serve(t, pipelining(new(atomic.Int32))).dial()
+		began := time.Now()
+		send(conn, request(8, 0), request(8, 9), request(8, 0), request(8, 5), request(8, notPipelined), request(8, 1))
+		expect(t, conn, []byte{0})
+		if waited := time.Since(began); waited != 0 {
+			t.Errorf("a ready response waited %v for a later one", waited)
+		}
+		expect(t, conn, []byte{9, 0, 5, notPipelined, 1})
+		// The first three waits overlap. The last begins after the barrier.
+		if waited := time.Since(began); waited != 10*time.Second {
+			t.Errorf("the responses took %v, want 10s", waited)
+		}
+	})
+}
+
+func TestThePipelineIsBounded(t *testing.T) {
+	// One request more than the depth is handled, and then waits for its place.
+	for depth, want := range map[int]int32{1: 1, 4: 5} {
+		synctest.Test(t, func(t *testing.T) {
+			var handled atomic.Int32
+			conn := serve(t, pipelining(&handled), func(o *Options) { o.PipelineDepth = depth }).dial()
+			send(conn, bytes.Repeat(request(8, 3), 20))
+			synctest.Wait()
+			if got := handled.Load(); got != want {
+				t.Errorf("depth %d: handled %d requests before answering any, want %d", depth, got, want)
+			}
+			expect(t, conn, bytes.Repeat([]byte{3}, 20))
+		})
+	}
+}
+
+func TestSplicedDataGoesInItsPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conn := serve(t, func(_ context.Context, conn *Conn, _ []byte) error {
+			out, err := conn.Drain()
+			if err != nil {
+				return err
+			}
+			out.Buffer = append(out.Begin(), "one three five"...)
+			out.Splice(4, strings.NewReader("two "))
+			out.Splice(10, strings.NewReader("four "))
+			return out.Flush()
+		}).dial()
+		send(conn, request(8, 0))
+		expect(t, conn, []byte("one two three four five"))
+	})
+}
+
+func TestAClosedConnectionFreesItsPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		listener := serve(t, echo, func(o *Options) {
+			o.Admit = func(_ string, _ netip.Addr, open, openFromAddr int) error {
+				if open > 0 || openFromAddr > 0 {
+					return errors.New("full")
+				}
+				return nil
+			}
+		})
+		first := listener.dial()
+		expectClosed(t, listener.dial())
+		first.Close()
+		synctest.Wait()
+
+		third, frame := listener.dial(), request(8, 'x')
+		send(third, frame)
+		expect(t, third, frame[lengthBytes:])
+	})
+}

@@ -97,53 +97,88 @@ func (l *Live) ResolveTopic(own map[string]string) (*Topic, error) {
 	return readTopic(v), nil
 }
 
-// IsList reports whether a setting takes a list, and if so returns its default
-// items. The error is an INVALID_CONFIG for an unknown name.
-func (scope Scope) IsList(name string) (defaults []string, isList bool, err error) {
-	s := scope.find(name)
-	if s == nil {
-		return nil, false, apierr.New(kerr.InvalidConfig, "%w", scope.unknown(name))
+// ListDefault returns the default of a setting that takes a list. For any
+// other, the error is an INVALID_CONFIG.
+func (scope Scope) ListDefault(name string) (string, error) {
+	switch s := scope.find(name); {
+	case s == nil:
+		return "", apierr.New(kerr.InvalidConfig, "%w", scope.unknown(name))
+	case s.kind != listKind:
+		return "", apierr.New(kerr.InvalidConfig, "%s: is not a list, so it can only be set or deleted", printable(name))
+	case s.fallback == unset:
+		return "", nil
+	default:
+		return s.fallback, nil
 	}
-	if s.fallback != unset {
-		defaults = splitList(s.fallback)
-	}
-	return defaults, s.kind == listKind, nil
 }
 
-// CheckBroker says whether the settings stored for this broker, or for the
-// cluster, may go from before to after. Values that stay are not judged again,
-// so one that Kafka stored never blocks a change to another.
-func (l *Live) CheckBroker(scope Scope, before, after map[string]string) error {
-	for _, name := range slices.Sorted(maps.Keys(after)) {
+// CheckChange says whether a scope's stored settings may go from before to
+// after, with Kafka's error code: INVALID_CONFIG for a topic, and otherwise
+// INVALID_REQUEST. Values that stay are not judged again, so that a bad one
+// already stored never blocks a change to another.
+func (l *Live) CheckChange(scope Scope, before, after map[string]string) error {
+	changed := maps.Clone(after)
+	maps.DeleteFunc(changed, func(name, value string) bool {
+		old, ok := before[name]
+		return ok && old == value
+	})
+	usable, _ := l.sift(scope, after, dynamic{})
+	if scope == ScopeTopic {
+		maps.DeleteFunc(usable.values, func(name, _ string) bool { return scope.find(name) == nil })
+		maps.Copy(usable.values, changed)
+		_, err := l.ResolveTopic(usable.values)
+		return err
+	}
+	if f := l.checkBrokerChange(scope, changed, usable); f != nil {
+		return apierr.New(kerr.InvalidRequest, "%w", f)
+	}
+	return nil
+}
+
+func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after dynamic) *fault {
+	for _, name := range slices.Sorted(maps.Keys(changed)) {
 		s := scope.find(name)
-		if old, ok := before[name]; s == nil || ok && old == after[name] {
+		if s == nil {
 			continue // Kafka lets unknown names through, for its plug-ins
 		}
 		err := scope.checkPlace(s)
 		if err == nil {
-			err = l.checkValue(scope, s, after[name])
+			err = l.checkValue(scope, s, changed[name])
 		}
 		if err == nil && s.kind == passwordKind {
 			err = errors.New("cannot be stored, because Klamm does not encrypt passwords")
 		}
 		if err != nil {
-			return newFault("", name, s, after[name], err)
+			return newFault("", name, s, changed[name], err)
 		}
 	}
 
 	current := l.current.Load()
 	stored := current.stored
-	stored[scope], _ = l.sift(scope, after, dynamic{})
+	stored[scope] = after
 	next, f := resolve(l.layers(stored)...)
 	if f != nil {
+		f.origin = "" // clients have no business with our file names
 		return f
 	}
 	return checkThreadCounts(current.view, next.view)
 }
 
+// CheckStoredListeners refuses the dynamic settings of a broker whose
+// listeners they secure. Kafka would obey them; we would bind the file's
+// PLAINTEXT listeners instead.
+func (l *Live) CheckStoredListeners(stored map[string]string) error {
+	listeners := maps.Clone(stored)
+	maps.DeleteFunc(listeners, func(name, _ string) bool { return !slices.Contains(listenerSettings, name) })
+	if _, f := resolve(l.layers(brokerLayers{ScopeBroker: {values: listeners}})...); f != nil && errors.Is(f.cause, errNotPlaintext) {
+		return f
+	}
+	return nil
+}
+
 // checkThreadCounts lets one change at most halve or double a pool, as Kafka
 // brokers in the same cluster would otherwise fail to apply it.
-func checkThreadCounts(before, after *view) error {
+func checkThreadCounts(before, after *view) *fault {
 	for _, name := range []string{
 		"background.threads", "log.cleaner.threads", "num.io.threads", "num.network.threads",
 		"num.recovery.threads.per.data.dir", "num.replica.fetchers",

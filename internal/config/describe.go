@@ -108,7 +108,7 @@ func (r *resolved) synonyms(names []string) []Synonym {
 	var synonyms []Synonym
 	defaults := map[string]string{}
 	for _, name := range names {
-		if s, ok := brokerTable.byName[name]; ok && s.fallback != unset {
+		if s, ok := brokerTable.byName[name]; ok && s.fallback != unset && !s.isThrottleRate() {
 			defaults[name] = s.fallback
 		}
 	}
@@ -132,10 +132,15 @@ func (r *resolved) synonyms(names []string) []Synonym {
 	return synonyms
 }
 
+// isThrottleRate picks out the settings that exist in Kafka only as dynamic
+// ones, and so have no default to describe.
+func (s *setting) isThrottleRate() bool { return s.hidden && s.update == updateClusterWide }
+
 func brokerEntry(name string, value *string, synonyms []Synonym) Entry {
 	s := findBrokerSetting(name)
 	e := newEntry(name, s, value, synonyms)
-	e.ReadOnly = s == nil || s.update == updateNever
+	// Kafka calls all but the plain dynamic settings read-only.
+	e.ReadOnly = brokerTable.byName[name] == nil || s.update == updateNever || s.isThrottleRate()
 	return e
 }
 

@@ -49,6 +49,7 @@ func (b *Broker) Advertise(hostname string, boundPorts map[string]int32) []Liste
 const plaintext = "PLAINTEXT"
 
 var (
+	errNotPlaintext   = errors.New("only PLAINTEXT is supported")
 	securityProtocols = []string{plaintext, "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
 	hostPattern       = regexp.MustCompile(`^[0-9a-zA-Z\-%._:]*$`)
 	listenerPattern   = regexp.MustCompile(`^([^:/]+)://\[?([0-9a-zA-Z\-%._:]*)\]?:([0-9]+)$`)
@@ -72,7 +73,7 @@ func parseListeners(text string, protocols map[string]string) ([]Listener, error
 		case protocol == "":
 			return nil, fmt.Errorf("listener %q is missing from listener.security.protocol.map", l.Name)
 		case protocol != plaintext:
-			return nil, fmt.Errorf("listener %q uses %s, and only PLAINTEXT is supported", l.Name, protocol)
+			return nil, fmt.Errorf("listener %q uses %s, and %w", l.Name, protocol, errNotPlaintext)
 		case hasListener(listeners, l.Name):
 			return nil, fmt.Errorf("two listeners are named %q", l.Name)
 		}

@@ -48,13 +48,12 @@ func DecodeConfig(data []byte) (map[string]string, error) {
 		return map[string]string{}, nil
 	}
 	var node struct {
-		Version int                `json:"version"`
-		Config  map[string]*string `json:"config"`
+		Config map[string]*string `json:"config"`
 	}
 	if err := json.Unmarshal(data, &node); err != nil {
 		return nil, fmt.Errorf("not a JSON object of settings: %w", err)
 	}
-	if node.Version != 1 || node.Config == nil {
+	if node.Config == nil {
 		return nil, errors.New(`settings must have the form {"version":1,"config":{…}}`)
 	}
 	settings := make(map[string]string, len(node.Config))

@@ -35,7 +35,8 @@ const (
 
 // Parse returns the entries in order, repeated keys included; in Java the last
 // one counts. The text is Latin-1. It differs from Java in skipping a UTF-8
-// byte order mark and in refusing UTF-16, which Java turns into garbage keys.
+// byte order mark and in refusing UTF-16 and binary files, which Java turns
+// into garbage keys.
 func Parse(data []byte) ([]Entry, error) {
 	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
 		return nil, &SyntaxError{Line: 1, Reason: "the file is UTF-16; save it as ASCII or Latin-1"}
@@ -48,6 +49,9 @@ func Parse(data []byte) ([]Entry, error) {
 			return entries, nil
 		}
 		rawKey, rawValue := split(text)
+		if strings.Contains(rawKey, "\x00") {
+			return nil, &SyntaxError{Line: line, Reason: "the file has a NUL byte, so it is UTF-16 or not text; save it as ASCII or Latin-1"}
+		}
 		key, ok := unescape(rawKey)
 		if !ok {
 			return nil, &SyntaxError{Line: line, Reason: badEscape}

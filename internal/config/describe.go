@@ -43,7 +43,9 @@ func (l *Live) DescribeTopic(own map[string]string) []Entry {
 		if _, ok := usable.values[s.name]; ok {
 			synonyms = append(synonyms, Synonym{s.name, value, kmsg.ConfigSourceDynamicTopicConfig})
 		}
-		synonyms = append(synonyms, current.synonyms(s.inherits)...)
+		if s.inherits != nil {
+			synonyms = append(synonyms, current.synonyms(s.inherits[0])...)
+		}
 		entries = append(entries, newEntry(s.name, s, value, synonyms))
 	}
 	return sortEntries(entries)
@@ -71,12 +73,7 @@ func (l *Live) DescribeBroker() []Entry {
 		} else if text, ok := current.view.lookup(name); ok {
 			value = &text
 		}
-		synonyms := current.synonyms(brokerSynonyms(name))
-		// A stronger synonym does not compete for the weaker one's value.
-		for len(synonyms) > 0 && synonyms[0].Name != name {
-			synonyms = synonyms[1:]
-		}
-		entries = append(entries, brokerEntry(name, value, synonyms))
+		entries = append(entries, brokerEntry(name, value, current.synonyms(name)))
 	}
 	return sortEntries(entries)
 }
@@ -103,8 +100,18 @@ func brokerSynonyms(name string) []string {
 	return []string{name}
 }
 
-// synonyms returns the values of some broker settings, source by source.
-func (r *resolved) synonyms(names []string) []Synonym {
+// synonyms returns the values that compete for a broker setting. As in Kafka,
+// they begin at the first under its own name: there are none for
+// log.retention.ms while only log.retention.hours has a value.
+func (r *resolved) synonyms(name string) []Synonym {
+	all := r.valuesBySource(brokerSynonyms(name))
+	if first := slices.IndexFunc(all, func(s Synonym) bool { return s.Name == name }); first >= 0 {
+		return all[first:]
+	}
+	return nil
+}
+
+func (r *resolved) valuesBySource(names []string) []Synonym {
 	var synonyms []Synonym
 	defaults := map[string]string{}
 	for _, name := range names {

@@ -167,7 +167,7 @@ func readListeners(v *view, b *Broker) *fault {
 		err = checkPorts(b.Listeners)
 	}
 	if err != nil {
-		return v.fault("listeners", err)
+		return v.fault("listeners", err).involving(v, "listener.security.protocol.map")
 	}
 
 	advertised := "advertised.listeners"

@@ -75,15 +75,6 @@ func (l *Live) TopicValues(name string) map[string]string {
 	return nil
 }
 
-// Topics returns the names of the topics that have settings of their own.
-func (l *Live) Topics() []string {
-	var names []string
-	for name := range l.topics.Range {
-		names = append(names, name.(string))
-	}
-	return names
-}
-
 func (l *Live) topicState(name string) *topicState {
 	value, _ := l.topics.Load(name)
 	state, _ := value.(*topicState)
@@ -192,13 +183,13 @@ func (l *Live) resolveLeniently(stored brokerLayers) (*resolved, []Warning) {
 			return r, warnings
 		}
 		warnings = append(warnings, ignoring(f))
-		if !stored.dropOne(append([]string{f.name}, f.related...)) {
+		if !stored.dropOne(f.name, f.other) {
 			return l.static.resolved, warnings
 		}
 	}
 }
 
-func (stored *brokerLayers) dropOne(names []string) bool {
+func (stored *brokerLayers) dropOne(names ...string) bool {
 	for _, d := range stored {
 		for _, name := range names {
 			if _, ok := d.values[name]; ok {

@@ -118,9 +118,8 @@ type fault struct {
 	origin string // may be empty
 	name   string
 	value  *string // nil if it may be a secret
-	// related are the other settings of a failed cross-check.
-	related []string
-	cause   error
+	other  string  // the other setting of a failed cross-check
+	cause  error
 }
 
 func (f *fault) Error() string {
@@ -163,11 +162,15 @@ func (v *view) faultf(name, format string, args ...any) *fault {
 	return v.fault(name, fmt.Errorf(format, args...))
 }
 
-// conflict reports that name must stand in some relation to other. It points
-// at other's line if only that one was set.
+// conflict reports that name must stand in some relation to other.
 func (v *view) conflict(name, relation, other string) *fault {
-	f := v.faultf(name, "%s %s (%s)", relation, other, v.text(other))
-	f.related = []string{other}
+	return v.faultf(name, "%s %s (%s)", relation, other, v.text(other)).involving(v, other)
+}
+
+// involving adds the other setting of a failed cross-check, and points at its
+// line if only that one was set.
+func (f *fault) involving(v *view, other string) *fault {
+	f.other = other
 	if f.origin == "" {
 		f.origin = v.fault(other, nil).origin
 	}

@@ -1,0 +1,162 @@
+package coordinator
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/record"
+)
+
+// maxReadBytes keeps a load's buffer small, whatever the settings allow.
+// Larger reads are no faster.
+const maxReadBytes = 1 << 20
+
+// Entry is one record of the log, or one transaction marker. Its bytes are
+// valid only during Replay.
+type Entry struct {
+	Offset int64
+	// Record has a nil Value in a tombstone, and is empty for a marker.
+	Record
+	// Producer is set if the entry belongs to a transaction.
+	Producer *Producer
+	// Marker is set if the entry ends Producer's transaction.
+	Marker *record.Marker
+}
+
+// load keeps trying until the partition is loaded or lost. Serving a part of
+// the state would hand out stale offsets and epochs.
+func (r *Runtime[S]) load(t *tenure[S]) {
+	s, began := t.shard, time.Now()
+	for reported := false; ; {
+		err := r.tryLoad(t)
+		if err == nil {
+			s.logger.Debug("coordinator partition loaded", "epoch", s.Epoch(), "took", time.Since(began))
+			return
+		}
+		if !s.pause() {
+			return
+		}
+		if !reported && !errors.Is(err, kerr.NotLeaderForPartition) {
+			s.logger.Error("cannot load a coordinator partition; retrying", "error", err)
+			reported = true
+		}
+	}
+}
+
+func (r *Runtime[S]) tryLoad(t *tenure[S]) error {
+	s := t.shard
+	bounds, err := s.log.Bounds(s.partition)
+	if err != nil {
+		return err
+	}
+	// The former leader may have acknowledged records above our high watermark,
+	// so the load must reach the end. Until they are committed, they could be
+	// lost with us, so they must not be revealed.
+	if err := s.awaitHighWatermark(s.ctx, bounds.End); err != nil {
+		return err
+	}
+	select {
+	case r.readers <- struct{}{}:
+		defer func() { <-r.readers }()
+	case <-s.ctx.Done():
+		return s.errUnloaded()
+	}
+	state := r.opts.NewState(s)
+	if err := s.replay(state, bounds.Start, bounds.End, min(r.opts.ReadBytes, maxReadBytes)); err != nil {
+		return err
+	}
+	if !s.run(func() {
+		s.end, s.committed, t.state = bounds.End, bounds.End, state
+		state.Start()
+		for _, op := range t.deferred {
+			op(state)
+		}
+		t.deferred = nil
+		close(t.loaded)
+	}) {
+		return s.errUnloaded()
+	}
+	return nil
+}
+
+func (s *Shard) replay(state State, next, end int64, readBytes int) error {
+	var (
+		buffer  []byte
+		skipped skips
+	)
+	for next < end && s.ctx.Err() == nil {
+		var err error
+		if buffer, err = s.log.Read(buffer[:0], s.partition, next, readBytes); err != nil {
+			return fmt.Errorf("reading at offset %d: %w", next, err)
+		}
+		if len(buffer) == 0 {
+			break // compaction left nothing more
+		}
+		from := next
+		for rest := buffer; next < end; {
+			var batch record.Batch
+			if batch, rest, err = record.Next(rest); err != nil {
+				break
+			}
+			replayBatch(state, batch, next, &skipped)
+			next = max(next, batch.LastOffset()+1)
+		}
+		if next == from {
+			return fmt.Errorf("no whole batch at offset %d: %w", from, err)
+		}
+	}
+	if skipped.count > 0 {
+		s.logger.Error("skipped unreadable entries while loading", "count", skipped.count, "first", skipped.first)
+	}
+	return nil
+}
+
+// skips notes what a load could not understand. Reading it again would not
+// help, and one bad record must not take every other key with it.
+type skips struct {
+	count int
+	first error
+}
+
+func (k *skips) note(offset int64, err error) {
+	if err == nil {
+		return
+	}
+	if k.count++; k.first == nil {
+		k.first = fmt.Errorf("offset %d: %w", offset, err)
+	}
+}
+
+func replayBatch(state State, batch record.Batch, from int64, skipped *skips) {
+	if err := batch.CheckCRC(); err != nil {
+		skipped.note(batch.LastOffset(), err)
+		return
+	}
+	var producer *Producer
+	if batch.IsTransactional() {
+		producer = &Producer{ID: batch.ProducerID(), Epoch: batch.ProducerEpoch()}
+	}
+	if batch.IsControl() {
+		marker, err := batch.Marker()
+		if producer == nil || errors.Is(err, record.ErrNoMarker) {
+			return // compaction empties a marker's batch once its transaction is gone
+		}
+		if err == nil {
+			err = state.Replay(Entry{Offset: batch.LastOffset(), Producer: producer, Marker: &marker})
+		}
+		skipped.note(batch.LastOffset(), err)
+		return
+	}
+	for r, err := range batch.Records() {
+		if err != nil {
+			skipped.note(batch.LastOffset(), err)
+			return
+		}
+		if r.Offset >= from {
+			skipped.note(r.Offset, state.Replay(Entry{Offset: r.Offset, Record: Record{r.Key, r.Value}, Producer: producer}))
+		}
+	}
+}

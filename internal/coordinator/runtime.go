@@ -1,0 +1,274 @@
+// Package coordinator runs a state machine on each partition of an internal
+// topic that this broker leads. The group and transaction coordinators are
+// two such machines.
+//
+// The state is always the replay of the local log up to its end. An operation
+// appends first and changes the state only if the append succeeded, so nothing
+// is ever rolled back: an appended record either commits, or leadership ends
+// and the state is thrown away. Operations do not wait for each other's
+// replication. Only their answers wait, each for the Position it depends on.
+//
+// Lock order: Shard.mu, then Runtime.mu or the log's locks. Nothing waits for
+// replication while holding either. Close joins every goroutine.
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/metadata"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// loadGrace is how long a request waits for a loading partition. Most loads
+// take less, and a refusal would cost the client a longer back-off.
+const loadGrace = 500 * time.Millisecond
+
+// State is the state machine of one partition.
+type State interface {
+	// Replay applies one entry of the log, and must not use the Shard. An
+	// error means that the entry cannot be understood: it is reported and skipped.
+	Replay(Entry) error
+	// Start is the first operation, run when the whole log has been replayed
+	// and is committed.
+	Start()
+}
+
+// Options configures a Runtime.
+type Options[S State] struct {
+	Topic string
+	// Partitions stands in for the topic's partition count until it exists.
+	Partitions int32
+	Metadata   *metadata.Cache
+	Log        Log
+	// NewState returns the empty state of a partition that is about to load.
+	NewState func(*Shard) S
+	// Codec compresses the batches that operations write.
+	Codec record.Codec
+	// ReadBytes is how much of the log a load reads at a time.
+	ReadBytes int
+	// CommitTimeout bounds each wait of an answer for replication.
+	CommitTimeout time.Duration
+	Logger        *slog.Logger
+}
+
+// Runtime holds the partitions of one topic that this broker leads.
+type Runtime[S State] struct {
+	opts    Options[S]
+	readers chan struct{} // bounds the loads that read at once
+	tasks   sync.WaitGroup
+
+	mu     sync.RWMutex
+	led    map[int32]*tenure[S]
+	closed bool
+}
+
+// tenure is one unbroken leadership of a partition.
+type tenure[S State] struct {
+	shard    *Shard
+	loaded   chan struct{}
+	state    S         // set before loaded is closed
+	deferred []func(S) // broadcasts that wait for the load; guarded by shard.mu
+}
+
+// New returns a Runtime that leads nothing yet.
+func New[S State](opts Options[S]) *Runtime[S] {
+	return &Runtime[S]{
+		opts:    opts,
+		readers: make(chan struct{}, runtime.GOMAXPROCS(0)),
+		led:     map[int32]*tenure[S]{},
+	}
+}
+
+// Elected starts loading a partition in the background. If the new epoch
+// directly follows one that this broker led, as when the controller shrinks
+// the ISR, the state and whatever is parked on it carry on.
+func (r *Runtime[S]) Elected(partition, leaderEpoch int32) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if current, ok := r.led[partition]; ok {
+		switch epoch := current.shard.Epoch(); {
+		case leaderEpoch <= epoch:
+			return
+		case leaderEpoch == epoch+1:
+			current.shard.epoch.Store(leaderEpoch)
+			return
+		}
+	}
+	r.begin(partition, leaderEpoch)
+}
+
+// begin replaces the partition's tenure, if any. The caller holds r.mu.
+func (r *Runtime[S]) begin(partition, leaderEpoch int32) {
+	r.end(partition)
+	if r.closed {
+		return
+	}
+	tp := topic.Partition{Topic: r.opts.Topic, Index: partition}
+	t := &tenure[S]{loaded: make(chan struct{})}
+	t.shard = &Shard{
+		partition:     tp,
+		log:           r.opts.Log,
+		codec:         r.opts.Codec,
+		commitTimeout: r.opts.CommitTimeout,
+		logger:        r.opts.Logger.With("partition", tp.String()),
+		tasks:         &r.tasks,
+		reload:        func() { r.reload(partition, t) },
+	}
+	t.shard.open(leaderEpoch)
+	r.led[partition] = t
+	r.tasks.Go(func() { r.load(t) })
+}
+
+// end unloads a partition. The caller holds r.mu.
+func (r *Runtime[S]) end(partition int32) {
+	if t, ok := r.led[partition]; ok {
+		t.shard.cancel()
+		delete(r.led, partition)
+	}
+}
+
+func (r *Runtime[S]) reload(partition int32, stale *tenure[S]) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.led[partition] == stale {
+		r.begin(partition, stale.shard.Epoch())
+	}
+}
+
+// Resigned drops a partition's state. What is parked on it fails with
+// NOT_COORDINATOR.
+func (r *Runtime[S]) Resigned(partition int32) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.end(partition)
+}
+
+// Close resigns from every partition, and waits for the background work.
+func (r *Runtime[S]) Close() {
+	r.mu.Lock()
+	r.closed = true
+	for partition := range r.led {
+		r.end(partition)
+	}
+	r.mu.Unlock()
+	r.tasks.Wait()
+}
+
+// PartitionFor returns the partition that holds a key's state.
+func (r *Runtime[S]) PartitionFor(key string) int32 {
+	partition, _ := r.locate(key)
+	return partition
+}
+
+func (r *Runtime[S]) locate(key string) (partition int32, topicKnown bool) {
+	if t, ok := r.opts.Metadata.Snapshot().Topic(r.opts.Topic); ok && len(t.Partitions) > 0 {
+		return PartitionFor(key, int32(len(t.Partitions))), true
+	}
+	return PartitionFor(key, r.opts.Partitions), false
+}
+
+// Do runs op on the state that holds key, alone, and then waits until the
+// Position that op returned is committed. It returns op's error, unless the
+// answer cannot be given:
+//
+//   - NOT_COORDINATOR: the partition is not, or no longer, led here.
+//   - COORDINATOR_LOAD_IN_PROGRESS: op did not run.
+//   - COORDINATOR_NOT_AVAILABLE: too few replicas are in sync.
+//   - REQUEST_TIMED_OUT: what op wrote may still commit, and stays in the state.
+func (r *Runtime[S]) Do(ctx context.Context, key string, op func(S) (Position, error)) error {
+	partition, topicKnown := r.locate(key)
+	if !topicKnown {
+		// A guess at the partition count could file the key in the wrong place.
+		return apierr.New(kerr.NotCoordinator, "this broker has no metadata for %s", r.opts.Topic)
+	}
+	return r.DoPartition(ctx, partition, op)
+}
+
+// DoPartition is Do for a partition given by number.
+func (r *Runtime[S]) DoPartition(ctx context.Context, partition int32, op func(S) (Position, error)) error {
+	r.mu.RLock()
+	t, ok := r.led[partition]
+	r.mu.RUnlock()
+	if !ok {
+		return apierr.New(kerr.NotCoordinator, "this broker does not lead %s-%d", r.opts.Topic, partition)
+	}
+	if !t.isLoaded() {
+		grace, cancel := context.WithTimeout(ctx, loadGrace)
+		defer cancel()
+		if err := t.awaitLoad(grace); err != nil {
+			return err
+		}
+	}
+	return t.shard.Do(ctx, func() (Position, error) { return op(t.state) })
+}
+
+// DoAll runs op on every partition led here, one after another, and returns
+// the first error. Partitions that are lost meanwhile cause none.
+func (r *Runtime[S]) DoAll(ctx context.Context, op func(S) (Position, error)) error {
+	grace, cancel := context.WithTimeout(ctx, loadGrace)
+	defer cancel()
+	var first error
+	for _, t := range r.tenures() {
+		err := t.awaitLoad(grace)
+		if err == nil {
+			err = t.shard.Do(ctx, func() (Position, error) { return op(t.state) })
+		}
+		if first == nil && !errors.Is(err, kerr.NotCoordinator) {
+			first = err
+		}
+	}
+	return first
+}
+
+// Broadcast runs op on every partition led here, without waiting for loads or
+// replication. A partition that is loading runs it before any request.
+func (r *Runtime[S]) Broadcast(op func(S)) {
+	for _, t := range r.tenures() {
+		t.shard.run(func() {
+			if t.isLoaded() {
+				op(t.state)
+			} else {
+				t.deferred = append(t.deferred, op)
+			}
+		})
+	}
+}
+
+func (r *Runtime[S]) tenures() []*tenure[S] {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.Collect(maps.Values(r.led))
+}
+
+func (t *tenure[S]) isLoaded() bool {
+	select {
+	case <-t.loaded:
+		return true
+	default:
+		return false
+	}
+}
+
+func (t *tenure[S]) awaitLoad(ctx context.Context) error {
+	select {
+	case <-t.loaded:
+	case <-t.shard.ctx.Done():
+		return t.shard.errUnloaded()
+	case <-ctx.Done():
+	}
+	if !t.isLoaded() {
+		return apierr.New(kerr.CoordinatorLoadInProgress, "%s is still being loaded", t.shard.partition)
+	}
+	return nil
+}

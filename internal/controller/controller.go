@@ -1,0 +1,76 @@
+// Package controller runs a cluster's controller: it competes for the office,
+// and while it holds it, places replicas, elects leaders and answers the
+// requests that only a controller can. It leads Apache Kafka's brokers as well
+// as our own, and takes over from Kafka's controller and hands back to it.
+//
+// Package cluster decides, and package courier tells the brokers. This package
+// is the driver between them: one goroutine per term reads what changed, asks
+// for a decision, writes it behind the epoch check, and only then posts it.
+//
+// It takes no locks. Requests reach the term's goroutine through a channel, and
+// wait for the brokers on their own goroutines. Run joins all that it starts.
+package controller
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"sync/atomic"
+
+	"github.com/klamm-mq/klamm/internal/config"
+)
+
+// Options are fixed for the life of a Controller.
+type Options struct {
+	BrokerID int32
+	Settings *config.Live
+	// Dial connects to a broker, this one included. The default is plain TCP.
+	Dial   func(ctx context.Context, address string) (net.Conn, error)
+	Logger *slog.Logger
+}
+
+// Controller is one broker's candidate for the office. Its methods are safe
+// for concurrent use. While it does not lead, requests get NOT_CONTROLLER.
+type Controller struct {
+	options Options
+	term    atomic.Pointer[term]
+
+	uncleanElections, lastReplicaElections atomic.Int64
+}
+
+// New returns a Controller that does nothing until Run.
+func New(options Options) *Controller {
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	c := &Controller{options: options}
+	options.Settings.OnChange(func() {
+		if t := c.term.Load(); t != nil {
+			t.prompts.raise(settingsChanged)
+		}
+	})
+	return c
+}
+
+// Stats is a Controller's state at one moment.
+type Stats struct {
+	// Active is whether it leads. If not, Epoch and OfflinePartitions are 0.
+	Active            bool
+	Epoch             int32
+	OfflinePartitions int64
+	// UncleanElections counts the leaders that it chose from outside the ISR.
+	UncleanElections int64
+	// LastReplicaElections counts the times that it let an ISR's last member
+	// lead again after a restart, in which unflushed records may have been lost.
+	LastReplicaElections int64
+}
+
+// Stats never waits.
+func (c *Controller) Stats() Stats {
+	stats := Stats{UncleanElections: c.uncleanElections.Load(), LastReplicaElections: c.lastReplicaElections.Load()}
+	if t := c.term.Load(); t != nil {
+		stats.Active, stats.Epoch, stats.OfflinePartitions = true, t.seat.epoch, t.offlinePartitions.Load()
+	}
+	return stats
+}
+
+func (c *Controller) settings() *config.Broker { return c.options.Settings.Broker() }

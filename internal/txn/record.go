@@ -1,0 +1,82 @@
+package txn
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Kafka 3.9 in ZooKeeper mode writes version 0 of both key and value, and can
+// also read version 1 of the value.
+const (
+	keyVersion      = 0
+	valueVersion    = 0
+	maxValueVersion = 1
+)
+
+// encodeKey relies on the protocol's limit of 32,767 bytes in a string.
+func encodeKey(transactionalID string) []byte {
+	key := kmsg.NewTxnMetadataKey()
+	key.Version, key.TransactionalID = keyVersion, transactionalID
+	return key.AppendTo(nil)
+}
+
+func decodeKey(data []byte) (transactionalID string, err error) {
+	key := kmsg.NewTxnMetadataKey()
+	err = key.ReadFrom(data)
+	switch {
+	case key.Version != keyVersion:
+		return "", fmt.Errorf("a transaction's key has the unknown version %d", key.Version)
+	case err != nil:
+		return "", fmt.Errorf("a transaction's key is malformed: %w", err)
+	}
+	return key.TransactionalID, nil
+}
+
+func encodeValue(t transaction) []byte {
+	value := kmsg.NewTxnMetadataValue()
+	value.Version, value.State = valueVersion, t.status
+	value.ProducerID, value.ProducerEpoch = t.owner.id, t.owner.epoch
+	value.TimeoutMillis, value.StartTimestamp, value.LastUpdateTimestamp = t.timeoutMillis, t.startMillis, t.updateMillis
+	if t.status != empty {
+		// Kafka cannot load a null list in any other state.
+		value.Topics = []kmsg.TxnMetadataValueTopic{}
+	}
+	for name, indexes := range byTopic(t.partitions) {
+		stored := kmsg.NewTxnMetadataValueTopic()
+		stored.Topic, stored.Partitions = name, indexes
+		value.Topics = append(value.Topics, stored)
+	}
+	return value.AppendTo(nil)
+}
+
+func decodeValue(data []byte) (transaction, error) {
+	value := kmsg.NewTxnMetadataValue()
+	err := value.ReadFrom(data)
+	switch {
+	case value.Version < 0 || value.Version > maxValueVersion:
+		return unknownID, fmt.Errorf("its state has the unknown version %d", value.Version)
+	case err != nil:
+		return unknownID, fmt.Errorf("its state is malformed: %w", err)
+	case value.State < empty || value.State > completeAbort:
+		return unknownID, fmt.Errorf("its status is %d, which is never stored", value.State)
+	case value.ProducerID < 0 || value.ProducerEpoch < 0:
+		return unknownID, errors.New("its producer id or epoch is negative")
+	}
+	t := transaction{
+		owner:         producer{id: value.ProducerID, epoch: value.ProducerEpoch},
+		predecessor:   noProducer,
+		status:        value.State,
+		timeoutMillis: value.TimeoutMillis,
+		startMillis:   value.StartTimestamp,
+		updateMillis:  value.LastUpdateTimestamp,
+	}
+	if t.status == ongoing || t.ending() {
+		for _, stored := range value.Topics {
+			t.partitions = appendPartitions(t.partitions, stored.Topic, stored.Partitions)
+		}
+		t.partitions = sortedSet(t.partitions)
+	}
+	return t, nil
+}

@@ -1,9 +1,12 @@
 package config
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -60,14 +63,13 @@ func (scope Scope) checkPlace(s *setting) error {
 	return nil
 }
 
-// checkValue checks one dynamic value, in its place, against what the broker
-// was started with.
-func (l *Live) checkValue(scope Scope, s *setting, text string) error {
+// checkValue checks one dynamic value against what the broker was started with.
+func (l *Live) checkValue(s *setting, text string) error {
 	value, err := s.parse(text)
 	if err != nil {
 		return err
 	}
-	if scope != ScopeTopic && slices.Contains(listenerSettings, s.name) && value != l.static.view.text(s.name) {
+	if slices.Contains(listenerSettings, s.name) && (value == "" || value != l.static.view.text(s.name)) {
 		return errors.New("takes effect only from the broker's file; set it there and restart")
 	}
 	if s.name == "message.format.version" {
@@ -86,7 +88,7 @@ func (l *Live) ResolveTopic(own map[string]string) (*Topic, error) {
 		if s == nil {
 			return nil, apierr.New(kerr.InvalidConfig, "%w", ScopeTopic.unknown(name))
 		}
-		if err := l.checkValue(ScopeTopic, s, own[name]); err != nil {
+		if err := l.checkValue(s, own[name]); err != nil {
 			return nil, apierr.New(kerr.InvalidConfig, "%w", newFault("", name, s, own[name], err))
 		}
 	}
@@ -113,9 +115,9 @@ func (scope Scope) ListDefault(name string) (string, error) {
 }
 
 // CheckChange says whether a scope's stored settings may go from before to
-// after, with Kafka's error code: INVALID_CONFIG for a topic, and otherwise
-// INVALID_REQUEST. Values that stay are not judged again, so that a bad one
-// already stored never blocks a change to another.
+// after, with Kafka's error code: INVALID_CONFIG for a topic or a password,
+// and otherwise INVALID_REQUEST. Values that stay are not judged again, so that
+// a bad one already stored never blocks a change to another.
 func (l *Live) CheckChange(scope Scope, before, after map[string]string) error {
 	changed := maps.Clone(after)
 	maps.DeleteFunc(changed, func(name, value string) bool {
@@ -130,6 +132,9 @@ func (l *Live) CheckChange(scope Scope, before, after map[string]string) error {
 		return err
 	}
 	if f := l.checkBrokerChange(scope, changed, usable); f != nil {
+		if errors.Is(f.cause, errPassword) {
+			return apierr.New(kerr.InvalidConfig, "%w", f)
+		}
 		return apierr.New(kerr.InvalidRequest, "%w", f)
 	}
 	return nil
@@ -143,10 +148,10 @@ func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after d
 		}
 		err := scope.checkPlace(s)
 		if err == nil {
-			err = l.checkValue(scope, s, changed[name])
+			err = l.checkValue(s, changed[name])
 		}
-		if err == nil && s.kind == passwordKind {
-			err = errors.New("cannot be stored, because Klamm does not encrypt passwords")
+		if err == nil {
+			err = checkStorable(s, changed[name])
 		}
 		if err != nil {
 			return newFault("", name, s, changed[name], err)
@@ -161,7 +166,40 @@ func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after d
 		f.origin = "" // clients have no business with our file names
 		return f
 	}
-	return checkThreadCounts(current.view, next.view)
+	return cmp.Or(checkThreadCounts(current.view, next.view), checkLocalRetention(next))
+}
+
+var errPassword = errors.New("cannot be stored, because Klamm does not encrypt passwords")
+
+// checkStorable keeps out of the store what means nothing to us, but could
+// stop a Kafka broker that reads it.
+func checkStorable(s *setting, value string) error {
+	const jmxReporter = "org.apache.kafka.common.metrics.JmxReporter"
+	value, _ = s.kind.canonical(value)
+	switch {
+	case s.kind == passwordKind:
+		return errPassword
+	case s.kind == classKind && value == "":
+		return errors.New("must name a class; delete the setting instead")
+	case s.name == "metric.reporters" && value != "" && value != jmxReporter:
+		return errors.New("names a Java plug-in, which Klamm can neither load nor check")
+	case strings.HasSuffix(s.name, "max.connection.creation.rate") && value == "0":
+		return errors.New("must be at least 1")
+	}
+	return nil
+}
+
+// checkLocalRetention serves the same end as checkStorable.
+func checkLocalRetention(r *resolved) *fault {
+	const sameAsTotal, unlimited = -2, -1
+	topic := r.topicView(nil)
+	for _, name := range []string{"retention.ms", "retention.bytes"} {
+		total, local := topic.number(name), topic.number("local."+name)
+		if total >= 0 && local != sameAsTotal && (local == unlimited || local > total) {
+			return newFault("", "log.local."+name, nil, "", fmt.Errorf("%s log.%s (%d)", mustNotExceed, name, total))
+		}
+	}
+	return nil
 }
 
 // CheckStoredListeners refuses the dynamic settings of a broker whose
@@ -170,7 +208,8 @@ func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after d
 func (l *Live) CheckStoredListeners(stored map[string]string) error {
 	listeners := maps.Clone(stored)
 	maps.DeleteFunc(listeners, func(name, _ string) bool { return !slices.Contains(listenerSettings, name) })
-	if _, f := resolve(l.layers(brokerLayers{ScopeBroker: {values: listeners}})...); f != nil && errors.Is(f.cause, errNotPlaintext) {
+	_, f := resolve(l.layers(brokerLayers{ScopeBroker: {values: listeners}})...)
+	if f != nil && errors.Is(f.cause, errNotPlaintext) {
 		return f
 	}
 	return nil
@@ -190,53 +229,3 @@ func checkThreadCounts(before, after *view) *fault {
 	}
 	return nil
 }
-
-// dynamic is the usable part of one scope's stored settings.
-type dynamic struct {
-	values map[string]string
-	// doubtful means that a setting that governs cleanup may be lost.
-	doubtful bool
-}
-
-// sift keeps what is usable of stored settings. A bad value gives way to the
-// one in previous, if any.
-func (l *Live) sift(scope Scope, stored map[string]string, previous dynamic) (dynamic, []Warning) {
-	kept := dynamic{values: make(map[string]string, len(stored))}
-	var warnings []Warning
-	var idle []string
-	for _, name := range slices.Sorted(maps.Keys(stored)) {
-		s := scope.find(name)
-		if s == nil {
-			kept.values[name] = stored[name]
-			warnings = append(warnings, ignoring(scope.unknown(name)))
-			continue
-		}
-		if err := scope.checkPlace(s); err != nil {
-			warnings = append(warnings, ignoring(newFault("", name, s, stored[name], err)))
-			continue
-		}
-		if err := l.checkValue(scope, s, stored[name]); err != nil {
-			warnings = append(warnings, ignoring(newFault("", name, s, stored[name], err)))
-			kept.doubtful = kept.doubtful || s.governsCleanup
-			if old, ok := previous.values[name]; ok {
-				kept.values[name] = old
-			}
-			continue
-		}
-		kept.values[name] = stored[name]
-		if s.support == supportIgnored {
-			idle = append(idle, name)
-		}
-	}
-	if len(idle) > 0 {
-		warnings = append(warnings, noEffect(idle))
-	}
-	if kept.doubtful {
-		warnings = append(warnings, cleanupPaused)
-	}
-	return kept, warnings
-}
-
-const cleanupPaused Warning = "retention and compaction that depend on these settings are paused until they are corrected"
-
-func ignoring(f *fault) Warning { return Warning("ignoring " + f.Error()) }

@@ -152,53 +152,11 @@ func (l *Live) SetBroker(scope Scope, stored Stored) (warnings []Warning) {
 	return warnings
 }
 
-func (l *Live) accept(scope Scope, stored Stored, previous dynamic) (dynamic, []Warning) {
-	if stored.Unreadable {
-		return dynamic{values: previous.values, doubtful: true}, []Warning{cleanupPaused}
-	}
-	return l.sift(scope, stored.Values, previous)
-}
-
-func (d dynamic) equal(other dynamic) bool {
-	return d.doubtful == other.doubtful && maps.Equal(d.values, other.values)
-}
-
 func (l *Live) layers(stored brokerLayers) []layer {
 	return append([]layer{
 		{source: kmsg.ConfigSourceDynamicBrokerConfig, values: stored[ScopeBroker].values},
 		{source: kmsg.ConfigSourceDynamicDefaultBrokerConfig, values: stored[ScopeCluster].values},
 	}, l.static.layers...)
-}
-
-// resolveLeniently leaves out dynamic settings until the rest fit together. A
-// value that suits the broker that stored it may not suit this one's file.
-func (l *Live) resolveLeniently(stored brokerLayers) (*resolved, []Warning) {
-	for scope := range stored {
-		stored[scope].values = maps.Clone(stored[scope].values)
-	}
-	var warnings []Warning
-	for {
-		r, f := resolve(l.layers(stored)...)
-		if f == nil {
-			return r, warnings
-		}
-		warnings = append(warnings, ignoring(f))
-		if !stored.dropOne(f.name, f.other) {
-			return l.static.resolved, warnings
-		}
-	}
-}
-
-func (stored *brokerLayers) dropOne(names ...string) bool {
-	for _, d := range stored {
-		for _, name := range names {
-			if _, ok := d.values[name]; ok {
-				delete(d.values, name)
-				return true
-			}
-		}
-	}
-	return false
 }
 
 func (l *Live) publish(r *resolved, stored brokerLayers) *generation {

@@ -118,20 +118,28 @@ func TestInvalidTopicSettings(t *testing.T) {
 func TestInvalidBrokerChanges(t *testing.T) {
 	l := NewLive(mustLoad(t))
 	for setting, want := range map[string]string{
-		"log.retention.hours=1":                    "cannot be changed while the broker runs",
-		"log.retention.ms=soon":                    "must be a whole number",
-		"log.retention.ms=0":                       "must be at least 1",
-		"num.replica.fetchers=3":                   "must be from 1 to 2",
-		"max.connections.per.ip=0":                 "lets nobody connect",
-		"listeners=PLAINTEXT://:1":                 "only from the broker's file",
-		"ssl.keystore.location=/k":                 "only for one listener",
-		"listener.name.a.ssl.key.password=hunter2": "does not encrypt passwords",
-		"principal.builder.class=x":                "Java plug-ins",
+		"log.retention.hours=1":          "cannot be changed while the broker runs",
+		"log.retention.ms=soon":          "must be a whole number",
+		"log.retention.ms=0":             "must be at least 1",
+		"num.replica.fetchers=3":         "must be from 1 to 2",
+		"max.connections.per.ip=0":       "lets nobody connect",
+		"listeners=PLAINTEXT://:1":       "only from the broker's file",
+		"ssl.keystore.location=/k":       "only for one listener",
+		"advertised.listeners=":          "only from the broker's file",
+		"principal.builder.class=":       "must name a class",
+		"metric.reporters=x.Mine":        "neither load nor check",
+		"max.connection.creation.rate=0": "at least 1",
+		"log.local.retention.ms=-1":      "must not exceed log.retention.ms (604800000)",
+		"principal.builder.class=x":      "Java plug-ins",
 	} {
 		err := l.CheckChange(ScopeBroker, nil, values(setting))
-		if !errors.Is(err, kerr.InvalidRequest) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if !errors.Is(err, kerr.InvalidRequest) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", setting, err, want)
 		}
+	}
+	err := l.CheckChange(ScopeBroker, nil, values("listener.name.a.ssl.key.password=hunter2"))
+	if !errors.Is(err, kerr.InvalidConfig) || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("a password: got %v", err)
 	}
 	if err := l.CheckChange(ScopeCluster, nil, values("ssl.protocol=TLSv1.2")); err == nil {
 		t.Error("a per-broker setting was accepted for the cluster")

@@ -102,6 +102,9 @@ func (g *given) readFile(path string) error {
 	if syntax, ok := errors.AsType[*properties.SyntaxError](err); ok {
 		return fmt.Errorf("%s:%d: %s", path, syntax.Line, syntax.Reason)
 	}
+	if len(entries) == 0 {
+		g.warnings = append(g.warnings, Warning(path+": the file has no settings, so the defaults apply"))
+	}
 	for _, e := range entries {
 		earlier, repeated := g.origins[e.Key]
 		differs := trim(g.values[e.Key]) != trim(e.Value)

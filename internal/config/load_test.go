@@ -208,6 +208,8 @@ func TestRefusals(t *testing.T) {
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
 		"\nzookeeper.conect=zk":    "s.properties:2: zookeeper.conect: is not a broker setting, and is ignored; did you mean zookeeper.connect?",
+		"log.dris=/a":              "did you mean log.dirs?",
+		"# nothing\n":              "s.properties: the file has no settings, so the defaults apply",
 		"LOG_DIRS=/a":              "did you mean log.dirs?",
 		"retention.ms=1":           "it is a topic setting, whose default is log.retention.ms",
 		"port=9092":                "use listeners",

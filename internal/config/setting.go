@@ -96,7 +96,7 @@ func (s *setting) parse(text string) (string, error) {
 		return "", errors.New("must be " + s.allowed())
 	}
 	if s.support == supportRefused && value != s.fallback && value != "" {
-		return "", fmt.Errorf("Klamm does not support %s, and will not run as if it did; remove the setting", s.feature) //nolint:staticcheck // a proper name
+		return "", fmt.Errorf("refused, because Klamm does not support %s", s.feature)
 	}
 	return value, nil
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -23,10 +24,8 @@ func suggestBrokerSetting(name string) string {
 // suggestTopicSetting is suggestBrokerSetting for topics.
 func suggestTopicSetting(name string) string {
 	for _, s := range topicTable.rows {
-		for _, inherited := range s.inherits {
-			if name == inherited {
-				return fmt.Sprintf("; it is a broker setting, and a topic's is %s", s.name)
-			}
+		if slices.Contains(s.inherits, name) {
+			return fmt.Sprintf("; it is a broker setting, and a topic's is %s", s.name)
 		}
 	}
 	return topicTable.suggest(name)
@@ -45,7 +44,8 @@ func (t *table) suggest(name string) string {
 		if gap := len(s.name) - len(name); gap > limit || -gap > limit {
 			continue
 		}
-		if d := editDistance(name, s.name); d < limit || d == limit && best == "" {
+		// Among equals, the same length points to swapped letters.
+		if d := editDistance(name, s.name); d < limit || d == limit && (best == "" || len(s.name) == len(name)) {
 			best, limit = s.name, d
 		}
 	}

@@ -106,7 +106,7 @@ var implementedSettings = slices.Concat(
 		define("log.flush.start.offset.checkpoint.interval.ms", intKind, "60000", atLeast(0)),
 		define("log.index.interval.bytes", intKind, "4096", atLeast(0), clusterWide),
 		define("log.index.size.max.bytes", intKind, "10485760", atLeast(4), clusterWide),
-		define("log.initial.task.delay.ms", longKind, "30000", atLeast(0)),
+		define("log.initial.task.delay.ms", longKind, "30000", atLeast(0), hidden),
 		define("log.message.downconversion.enable", boolKind, "true", clusterWide),
 		define("log.message.timestamp.after.max.ms", longKind, maxLong, atLeast(0), clusterWide),
 		define("log.message.timestamp.before.max.ms", longKind, maxLong, atLeast(0), clusterWide),

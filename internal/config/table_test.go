@@ -49,6 +49,9 @@ func TestTablesMatchKafka(t *testing.T) {
 				"in_describe_configs": strconv.FormatBool(!s.hidden),
 				"broker_synonym":      "",
 			}
+			if s.name == "log.initial.task.delay.ms" {
+				delete(got, "in_describe_configs") // Kafka describes it only if it is set
+			}
 			if s.inherits != nil {
 				got["broker_synonym"] = s.inherits[0]
 			}

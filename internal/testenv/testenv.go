@@ -25,7 +25,24 @@ func Need(t testing.TB, missing error) {
 	if os.Getenv(StrictVariable) == "1" {
 		t.Fatalf("%v", missing)
 	}
-	t.Skipf("%v; \"make test\" installs it", missing)
+	reason := fmt.Sprintf("%v; \"make test\" installs it", missing)
+	if _, told := announced.LoadOrStore(reason, true); !told && !testing.Verbose() {
+		announce("skipping tests: " + reason)
+	}
+	t.Skip(reason)
+}
+
+// announced holds the reasons for skipping that the user has been told.
+var announced sync.Map
+
+// announce goes round "go test", which hides all that a passing package prints.
+func announce(line string) {
+	out, err := os.OpenFile(userOutput(), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return // -v still shows it
+	}
+	defer out.Close()
+	fmt.Fprintln(out, line)
 }
 
 // Ports come from below the range that kernels give to outgoing connections,

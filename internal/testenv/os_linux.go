@@ -12,6 +12,17 @@ func dieWithParent() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }
 
+// userOutput names the standard error of the go command that runs this test, or
+// else the terminal. A regular file will not do: go would write over the line.
+func userOutput() string {
+	parent := fmt.Sprint("/proc/", os.Getppid())
+	name, _ := os.ReadFile(parent + "/comm") // unreadable counts as another program
+	if info, err := os.Stat(parent + "/fd/2"); err == nil && !info.Mode().IsRegular() && string(name) == "go\n" {
+		return parent + "/fd/2"
+	}
+	return "/dev/tty"
+}
+
 // frozen reports whether every thread has obeyed SIGSTOP, which on a busy
 // machine comes some time after it was sent.
 func frozen(pid int) bool {

@@ -1,0 +1,32 @@
+# docs/testing.md describes these targets.
+
+GOLANGCI_LINT_VERSION := 2.15.0
+
+# Flags for "go test". RACE= turns the race detector off.
+RACE ?= -race
+TESTFLAGS ?=
+
+.PHONY: build test test-deps lint bench-controller test-on-kafka clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/klamm ./cmd/klamm
+
+test: test-deps
+	KLAMM_TEST_STRICT=1 go test $(RACE) -count=1 -timeout=12m $(TESTFLAGS) ./...
+
+test-deps:
+	@scripts/install-test-deps
+
+lint:
+	@scripts/lint $(GOLANGCI_LINT_VERSION)
+
+bench-controller: test-deps
+	KLAMM_TEST_STRICT=1 go test -run='^$$' -bench=BenchmarkController -benchtime=3x -timeout=30m $(TESTFLAGS) ./itest
+
+# Checks the integration tests themselves, by running them on Apache Kafka.
+test-on-kafka: test-deps
+	@test -d "$$KAFKA_HOME/libs" || { echo "Set KAFKA_HOME to an Apache Kafka 3.9 distribution." >&2; exit 1; }
+	KLAMM_TEST_STRICT=1 KLAMM_TEST_BROKER=kafka go test -count=1 -timeout=40m $(TESTFLAGS) ./itest
+
+clean:
+	rm -rf bin

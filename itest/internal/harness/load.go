@@ -1,0 +1,215 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+const (
+	loadInterval = 10 * time.Millisecond // between two records of a partition
+	loadLimit    = 60_000                // records of a partition; ten minutes' worth
+)
+
+// A Load writes numbered records to every partition of an empty topic through
+// an idempotent acks=all producer, while a consumer follows it. It is the
+// topic's only writer, so record n of a partition belongs at offset n.
+type Load struct {
+	cluster  *Cluster
+	topic    string
+	producer *kgo.Client
+
+	stopProducing, stopFollowing context.CancelFunc
+	producing, following         sync.WaitGroup
+
+	mu      sync.Mutex
+	sent    int64   // to each partition
+	acked   []int64 // by partition
+	seen    []int64 // by the following consumer, by partition
+	problem error   // the first
+}
+
+// StartLoad starts a Load and waits for its first acknowledgements.
+func (c *Cluster) StartLoad(topic string) *Load {
+	c.t.Helper()
+	partitions := len(c.Topic(topic).Partitions)
+	l := &Load{cluster: c, topic: topic, acked: make([]int64, partitions), seen: make([]int64, partitions)}
+	l.producer = c.Client(impatient(
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerLinger(0),
+		kgo.ProduceRequestTimeout(3*time.Second),
+		kgo.UnknownTopicRetries(-1), // as Java's producer does: a replica that moved away answers so
+		kgo.StopProducerOnDataLossDetected(),
+	)...)
+	consumer := c.consumer(topic)
+
+	var producing, following context.Context
+	producing, l.stopProducing = context.WithCancel(c.t.Context())
+	following, l.stopFollowing = context.WithCancel(c.t.Context())
+	l.producing.Go(func() { l.produce(producing) })
+	l.following.Go(func() { l.follow(following, consumer) })
+	c.t.Cleanup(func() {
+		l.producing.Wait()
+		l.following.Wait()
+	})
+	l.AwaitProgress()
+	return l
+}
+
+// impatient adds the options that make a client notice a new leader quickly.
+func impatient(options ...kgo.Opt) []kgo.Opt {
+	return append(options,
+		kgo.MetadataMinAge(100*time.Millisecond),
+		kgo.MetadataMaxAge(time.Second),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
+		kgo.RequestTimeoutOverhead(3*time.Second),
+	)
+}
+
+func (c *Cluster) consumer(topic string) *kgo.Client {
+	return c.Client(impatient(
+		kgo.ConsumeTopics(topic),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
+		kgo.FetchMaxWait(200*time.Millisecond),
+	)...)
+}
+
+func loadValue(partition int32, n int64) string {
+	return fmt.Sprintf("record %d of partition %d", n, partition)
+}
+
+func (l *Load) produce(ctx context.Context) {
+	ticker := time.NewTicker(loadInterval)
+	defer ticker.Stop()
+	for n := range int64(loadLimit) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		l.mu.Lock()
+		l.sent++
+		l.mu.Unlock()
+		for partition := range int32(len(l.acked)) {
+			record := &kgo.Record{Topic: l.topic, Partition: partition, Value: []byte(loadValue(partition, n))}
+			l.producer.Produce(l.cluster.t.Context(), record, func(record *kgo.Record, err error) {
+				l.note("the producer", l.acked, record, err)
+			})
+		}
+	}
+}
+
+func (l *Load) follow(ctx context.Context, consumer *kgo.Client) {
+	for ctx.Err() == nil {
+		fetches := consumer.PollFetches(ctx)
+		if err := lossIn(fetches); err != nil {
+			l.note("the consumer", l.seen, nil, err)
+		}
+		fetches.EachRecord(func(record *kgo.Record) { l.note("the consumer", l.seen, record, nil) })
+	}
+}
+
+// note takes a record that was acknowledged to, or read by, a client that had
+// counts records of each partition before it.
+func (l *Load) note(who string, counts []int64, record *kgo.Record, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil {
+		err = checkNext(counts, record)
+	}
+	if err != nil && l.problem == nil {
+		l.problem = fmt.Errorf("%s of %s: %w", who, l.topic, err)
+	}
+}
+
+// checkNext counts a record, which must be the next of its partition and lie
+// at its own offset. Any loss, duplicate or reordering breaks one of the two.
+func checkNext(counts []int64, record *kgo.Record) error {
+	n := counts[record.Partition]
+	counts[record.Partition]++
+	if want := loadValue(record.Partition, n); string(record.Value) != want || record.Offset != n {
+		return fmt.Errorf("got %q at offset %d, want %q at offset %d", record.Value, record.Offset, want, n)
+	}
+	return nil
+}
+
+// AwaitProgress waits until every partition has acknowledged, and shown to the
+// consumer, a record that was sent after this call.
+func (l *Load) AwaitProgress() {
+	l.cluster.t.Helper()
+	l.awaitCount(l.sentSoFar() + 1)
+}
+
+func (l *Load) sentSoFar() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.sent
+}
+
+func (l *Load) awaitCount(count int64) {
+	t := l.cluster.t
+	t.Helper()
+	Await(t, "the load on "+l.topic, func() error {
+		t.Helper()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		Must(t, l.problem)
+		if slices.Min(l.acked) < count || slices.Min(l.seen) < count {
+			return fmt.Errorf("acknowledged %v and consumed %v, want %d of each", l.acked, l.seen, count)
+		}
+		return nil
+	})
+}
+
+// Stop ends the load. It fails the test unless every record was acknowledged
+// and consumed, with no error to the application.
+func (l *Load) Stop() {
+	l.cluster.t.Helper()
+	l.stopProducing()
+	l.producing.Wait()
+	l.awaitCount(l.sentSoFar())
+	l.stopFollowing()
+	l.following.Wait()
+}
+
+// Verify stops the load and reads the topic afresh. It must hold each record
+// once, in order, at the offset that was acknowledged, and nothing else.
+func (l *Load) Verify() {
+	t := l.cluster.t
+	t.Helper()
+	l.Stop()
+	want := slices.Repeat([]int64{l.sentSoFar()}, len(l.acked))
+	Await(t, "the end offsets of "+l.topic, func() error { return Same(l.cluster.AwaitServing(l.topic), want) })
+
+	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	defer cancel()
+	consumer := l.cluster.consumer(l.topic)
+	defer consumer.Close()
+	for read := make([]int64, len(want)); !slices.Equal(read, want); {
+		fetches := consumer.PollFetches(ctx)
+		if err := errors.Join(ctx.Err(), lossIn(fetches)); err != nil {
+			t.Fatalf("read %v of %v records of %s: %v", read, want, l.topic, err)
+		}
+		for record := range fetches.RecordsAll() {
+			Must(t, checkNext(read, record))
+		}
+	}
+}
+
+// lossIn returns the first error in fetches that tells of lost or damaged
+// records. A consumer also reports brokers that it cannot reach, and carries on.
+func lossIn(fetches kgo.Fetches) error {
+	for _, failed := range fetches.Errors() {
+		var unreachable *net.OpError
+		if !errors.As(failed.Err, &unreachable) && !errors.Is(failed.Err, context.Canceled) {
+			return fmt.Errorf("partition %d: %w", failed.Partition, failed.Err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package harness
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"slices"
+	"testing"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// A Tree reads and edits a cluster's znodes. Paths are given without the chroot.
+type Tree struct {
+	t      testing.TB
+	conn   *zk.Conn
+	chroot string
+}
+
+func openTree(t testing.TB, addr, chroot string) *Tree {
+	conn, _, err := zk.Connect([]string{addr}, Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
+	Must(t, err)
+	t.Cleanup(conn.Close)
+	return &Tree{t: t, conn: conn, chroot: chroot}
+}
+
+// TryGet returns a znode's data and stat.
+func (z *Tree) TryGet(path string) (string, *zk.Stat, error) {
+	data, stat, err := z.conn.Get(z.chroot + path)
+	if err != nil {
+		return "", nil, fmt.Errorf("get %s: %w", path, err)
+	}
+	return string(data), stat, nil
+}
+
+// Get waits until a znode exists and returns its data and stat.
+func (z *Tree) Get(path string) (data string, stat *zk.Stat) {
+	z.t.Helper()
+	Await(z.t, path, func() (err error) {
+		data, stat, err = z.TryGet(path)
+		return err
+	})
+	return data, stat
+}
+
+// Children returns the sorted names below a znode.
+func (z *Tree) Children(path string) []string {
+	z.t.Helper()
+	names, _, err := z.conn.Children(z.chroot + path)
+	Must(z.t, err)
+	slices.Sort(names)
+	return names
+}
+
+// Dump returns the data of the znodes at and below the roots, by path.
+func (z *Tree) Dump(roots ...string) map[string]string {
+	z.t.Helper()
+	dump := map[string]string{}
+	for pending := slices.Clone(roots); len(pending) > 0; pending = pending[1:] {
+		path := pending[0]
+		dump[path], _ = z.Get(path)
+		for _, name := range z.Children(path) {
+			pending = append(pending, path+"/"+name)
+		}
+	}
+	return dump
+}
+
+// Put creates a znode or replaces its data.
+func (z *Tree) Put(path, data string) {
+	z.t.Helper()
+	_, err := z.conn.Create(z.chroot+path, []byte(data), zk.FlagPersistent, zk.WorldACL(zk.PermAll))
+	if errors.Is(err, zk.ErrNodeExists) {
+		_, err = z.conn.Set(z.chroot+path, []byte(data), -1)
+	}
+	Must(z.t, err)
+}
+
+// Delete removes a znode that has no children.
+func (z *Tree) Delete(path string) {
+	z.t.Helper()
+	Must(z.t, z.conn.Delete(z.chroot+path, -1))
+}
+
+// AwaitGone waits until none of the znodes exists.
+func (z *Tree) AwaitGone(paths ...string) {
+	z.t.Helper()
+	for _, path := range paths {
+		Await(z.t, path+" to go", func() error {
+			data, _, err := z.TryGet(path)
+			if errors.Is(err, zk.ErrNoNode) {
+				return nil
+			}
+			return errors.Join(fmt.Errorf("it holds %q", data), err)
+		})
+	}
+}
+
+// State returns what a partition's state znode holds.
+func (z *Tree) State(topic string, index int) (Partition, error) {
+	var state Partition
+	data, _, err := z.TryGet(fmt.Sprintf("/brokers/topics/%s/partitions/%d/state", topic, index))
+	if err != nil {
+		return state, err
+	}
+	return state, json.Unmarshal([]byte(data), &state)
+}
+
+// BrokerEpoch waits until a broker is registered and returns its epoch.
+func (z *Tree) BrokerEpoch(id int32) int64 {
+	z.t.Helper()
+	_, stat := z.Get(fmt.Sprint("/brokers/ids/", id))
+	return stat.Czxid
+}
+
+// ClusterID returns the id that the cluster's first broker stored.
+func (z *Tree) ClusterID() string {
+	z.t.Helper()
+	var cluster struct{ ID string }
+	data, _ := z.Get("/cluster/id")
+	Must(z.t, json.Unmarshal([]byte(data), &cluster))
+	return cluster.ID
+}
+
+// Append creates a znode whose name is prefix and a sequence number.
+func (z *Tree) Append(prefix, data string) {
+	z.t.Helper()
+	_, err := z.conn.Create(z.chroot+prefix, []byte(data), zk.FlagSequence, zk.WorldACL(zk.PermAll))
+	Must(z.t, err)
+}

@@ -1,0 +1,123 @@
+package harness
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+)
+
+const maxFrame = 64 << 20
+
+var kafkaVersions = kversion.V3_9_0()
+
+// Ask sends one request to one broker, with none of a client's routing or
+// retries, and returns its response. A request whose version is 0 goes at Kafka
+// 3.9's highest.
+func Ask[Response kmsg.Response](b *Broker, req kmsg.Request) Response {
+	b.t.Helper()
+	resp, err := TryAsk[Response](b, req)
+	Must(b.t, err)
+	return resp
+}
+
+// TryAsk is Ask for callers that expect it may fail.
+func TryAsk[Response kmsg.Response](b *Broker, req kmsg.Request) (Response, error) {
+	var none Response
+	conn, err := Dial(b.Addr)
+	if err != nil {
+		return none, err
+	}
+	defer conn.Close()
+	resp, err := Exchange(conn, req)
+	if err != nil {
+		return none, fmt.Errorf("%s to %v: %w", kmsg.NameForKey(req.Key()), b, err)
+	}
+	return resp.(Response), nil
+}
+
+// Dial opens a connection on which nothing can block for longer than Patience.
+func Dial(addr string) (net.Conn, error) {
+	conn, err := net.DialTimeout("tcp", addr, Patience)
+	if err != nil {
+		return nil, err
+	}
+	return conn, conn.SetDeadline(time.Now().Add(Patience))
+}
+
+// Frame returns req as it goes over the wire, length included.
+func Frame(req kmsg.Request) []byte {
+	if req.GetVersion() == 0 {
+		highest, _ := kafkaVersions.LookupMaxKeyVersion(req.Key())
+		req.SetVersion(highest)
+	}
+	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("itest")).AppendRequest(nil, req, 1)
+}
+
+// Exchange sends req on conn and reads its response.
+func Exchange(conn net.Conn, req kmsg.Request) (kmsg.Response, error) {
+	if _, err := conn.Write(Frame(req)); err != nil {
+		return nil, err
+	}
+	frame, err := readFrame(conn)
+	if err != nil {
+		return nil, err
+	}
+	resp := req.ResponseKind()
+	reader := kbin.Reader{Src: frame}
+	reader.Int32() // correlation id
+	if resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16() {
+		kmsg.SkipTags(&reader)
+	}
+	return resp, resp.ReadFrom(reader.Src)
+}
+
+func readFrame(r io.Reader) ([]byte, error) {
+	var size uint32
+	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
+		return nil, err
+	}
+	if size > maxFrame {
+		return nil, fmt.Errorf("a frame of %d bytes", size)
+	}
+	frame := make([]byte, size)
+	_, err := io.ReadFull(r, frame)
+	return frame, err
+}
+
+// A Refusal is an error code in a response, with the message beside it.
+// It matches its kerr error under errors.Is.
+type Refusal struct {
+	Code    *kerr.Error
+	Message string
+}
+
+func (r *Refusal) Error() string { return fmt.Sprintf("%s %q", r.Code.Message, r.Message) }
+func (r *Refusal) Unwrap() error { return r.Code }
+
+// Refused returns a *Refusal, or nil for code 0. The message may be nil.
+func Refused(code int16, message *string) error {
+	if code == 0 {
+		return nil
+	}
+	return &Refusal{Code: kerr.TypedErrorForCode(code), Message: orEmpty(message)}
+}
+
+// Is returns nil if err is the wanted error, and otherwise says what came instead.
+func Is(err error, want *kerr.Error) error {
+	switch {
+	case errors.Is(err, want):
+		return nil
+	case err == nil:
+		return fmt.Errorf("got success, want %s", want.Message)
+	default:
+		return fmt.Errorf("got %w, want %s", err, want.Message)
+	}
+}

@@ -1,0 +1,147 @@
+package replica
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// AppendOptions say who writes, and what the write waits for.
+type AppendOptions struct {
+	// AllReplicas is acks=all.
+	AllReplicas bool
+	// LeaderEpoch, if set, refuses the write under any other epoch.
+	LeaderEpoch *int32
+
+	// As in logstore.AppendOptions.
+	Origin       logstore.Origin
+	Guard        logstore.Guard
+	RequireGuard bool
+}
+
+// Write is an append that is in the leader's log. It may be acknowledged once
+// Wait returns nil.
+type Write struct {
+	logstore.Appended
+
+	partition   *partition
+	term        *term
+	allReplicas bool
+}
+
+// Append writes batches to a partition that this broker leads. It stamps them
+// in place, does not keep them, and does not wait for replicas or for the disk.
+func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts AppendOptions) (Write, error) {
+	p, err := m.acquire(id, anyEpoch, leaderOnly)
+	if err != nil {
+		return Write{}, err
+	}
+	defer p.role.RUnlock()
+
+	if opts.LeaderEpoch != nil && *opts.LeaderEpoch != p.leaderEpoch {
+		return Write{}, p.errEpochEnded(*opts.LeaderEpoch)
+	}
+	if opts.AllReplicas {
+		p.mu.Lock()
+		err := p.checkMinISR(kerr.NotEnoughReplicas)
+		p.mu.Unlock()
+		if err != nil {
+			return Write{}, err
+		}
+	}
+	appended, err := p.log.Append(batches, logstore.AppendOptions{
+		LeaderEpoch:  p.leaderEpoch,
+		Origin:       opts.Origin,
+		Guard:        opts.Guard,
+		RequireGuard: opts.RequireGuard,
+	})
+	if err != nil {
+		return Write{}, err
+	}
+	if !appended.Duplicate {
+		p.announce(logGrew)
+	}
+	return Write{Appended: appended, partition: p, term: p.term, allReplicas: opts.AllReplicas}, nil
+}
+
+func (p *partition) checkMinISR(code *kerr.Error) error {
+	minISR := p.settings.Load().MinISR
+	if p.tracker.Enough(minISR) {
+		return nil
+	}
+	return apierr.New(code, "the in-sync replicas of %s are %v, and min.insync.replicas asks for %d",
+		p.id, p.tracker.Members(), p.tracker.Required(minISR))
+}
+
+// Done reports whether Wait would return at once.
+func (w Write) Done() bool {
+	w.partition.mu.Lock()
+	defer w.partition.mu.Unlock()
+	return w.done()
+}
+
+// Wait returns nil once the write is as safe as its options ask. A duplicate
+// waits for the batch that it repeats. After an error the records may still
+// come to be committed.
+func (w Write) Wait(ctx context.Context) error {
+	p := w.partition
+	var err error
+	if !p.await(ctx, func() bool {
+		done := w.done()
+		if done {
+			err = w.outcome()
+		}
+		return done
+	}) {
+		return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", w.LastOffset, p.id)
+	}
+	return err
+}
+
+func (w Write) done() bool { return w.term.over || w.reached(w.partition.log.Offsets()) }
+
+func (w Write) reached(offsets logstore.Offsets) bool {
+	if w.allReplicas {
+		return offsets.HighWatermark > w.LastOffset
+	}
+	return offsets.Settled > w.LastOffset
+}
+
+func (w Write) outcome() error {
+	switch {
+	// Once the term is over, the log's own high watermark proves nothing:
+	// another leader's records may stand at these offsets.
+	case w.term.over && !w.reached(w.term.final):
+		return w.partition.errNotLeader()
+	case w.allReplicas && !w.term.over:
+		return w.partition.checkMinISR(kerr.NotEnoughReplicasAfterAppend)
+	}
+	return nil
+}
+
+// AwaitCommitted returns nil once the high watermark of a partition that this
+// broker leads under leaderEpoch has reached end.
+func (m *Manager) AwaitCommitted(ctx context.Context, id logstore.TopicPartition, leaderEpoch int32, end int64) error {
+	p, err := m.acquire(id, anyEpoch, leaderOnly)
+	if err != nil {
+		return err
+	}
+	current, w := p.leaderEpoch, Write{partition: p, term: p.term, allReplicas: true}
+	p.role.RUnlock()
+	if current != leaderEpoch {
+		return p.errEpochEnded(leaderEpoch)
+	}
+	w.LastOffset = end - 1
+	if err := w.Wait(ctx); !errors.Is(err, kerr.NotEnoughReplicasAfterAppend) {
+		return err
+	}
+	return nil
+}
+
+func (p *partition) errEpochEnded(leaderEpoch int32) error {
+	return apierr.New(kerr.NotLeaderForPartition, "broker %d does not lead %s under epoch %d", p.m.opts.BrokerID, p.id, leaderEpoch)
+}

@@ -1,0 +1,168 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// FetchOptions describe the connection that a Fetch came over.
+type FetchOptions struct {
+	// MaxWait caps the wait that the request asks for. Zero means no cap.
+	MaxWait time.Duration
+}
+
+// Fetched is the answer to a Fetch, with its records still in their files.
+type Fetched struct {
+	// Response lacks the records that Records returns.
+	Response *kmsg.FetchResponse
+
+	slices []logstore.Slice
+	// firstOf indexes slices by the position of a topic in Response.
+	firstOf []int
+}
+
+// Records returns the records of Response.Topics[t].Partitions[p]. They are
+// valid until Release. If empty, they may be in that partition's RecordBatches.
+func (f *Fetched) Records(t, p int) logstore.Slice { return f.slices[f.firstOf[t]+p] }
+
+// Release lets go of the files.
+func (f *Fetched) Release() {
+	for i := range f.slices {
+		f.slices[i].Release()
+	}
+	f.slices = nil
+}
+
+// fetch is one request while it is being served.
+type fetch struct {
+	m        *Manager
+	settings *Settings
+	req      *kmsg.FetchRequest
+	session  *session
+	arrived  time.Time
+	maxBytes int
+
+	// The outcome of the latest pass over session.due, in the same order.
+	reads []read
+	bytes int
+	// urgent means that the fetcher should hear now, whatever its minimum.
+	urgent bool
+	// retryIn is when a throttle will allow what it held back.
+	retryIn time.Duration
+	// parked is set after the first pass. Only that one tells a follower's
+	// position: by a later one, the follower may be dead.
+	parked bool
+}
+
+// Fetch serves a consumer or a follower, waiting for records as req allows.
+// The sender's id must be in req.ReplicaID at every version, where
+// protocol.DecodeRequest puts it.
+func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchOptions) *Fetched {
+	settings := m.settings.Load()
+	s, refusal := m.sessions.open(req, settings)
+	if refusal != nil {
+		resp := kmsg.NewPtrFetchResponse()
+		resp.Version, resp.ErrorCode = req.Version, refusal.Code
+		return &Fetched{Response: resp}
+	}
+
+	f := fetch{m: m, settings: settings, req: req, session: s, arrived: time.Now()}
+	f.maxBytes = min(int(req.MaxBytes), settings.MaxFetchBytes)
+	if _, converts := magicFor(req.Version); converts {
+		f.maxBytes = min(f.maxBytes, maxConvertedBytes)
+	}
+	wait := time.Duration(req.MaxWaitMillis) * time.Millisecond
+	if opts.MaxWait > 0 {
+		wait = min(wait, opts.MaxWait)
+	}
+
+	f.pass()
+	s.pulse.Beat(f.arrived)
+	if wait > 0 && !f.satisfied() {
+		f.park(ctx, f.arrived.Add(wait))
+	}
+	answer := f.answer()
+	s.release(time.Now())
+	return answer
+}
+
+// pass reads every partition that is due.
+func (f *fetch) pass() {
+	s := f.session
+	s.collect()
+	f.reads, f.bytes, f.urgent, f.retryIn = make([]read, len(s.due)), 0, false, 0
+	unknown := 0
+	for i, entry := range s.due {
+		if entry.forgotten {
+			continue
+		}
+		r := &f.reads[i]
+		r.preferred = -1
+		r.err = f.read(entry, r)
+		f.bytes += r.slice.Len()
+		switch {
+		case s.replica < 0 && isUnknown(r.err):
+			// As in Kafka, a consumer of a deleted topic does not spin while
+			// it has other partitions to wait for.
+			unknown++
+		case r.err != nil, r.diverged, r.preferred >= 0:
+			f.urgent = true
+		case r.slice.Len() > 0 && r.slice.More():
+			f.urgent = true // waiting would add nothing to this partition
+		case s.replica >= 0 && entry.told.highWatermark >= 0:
+			f.urgent = f.urgent || f.followerShouldHear(entry, r.offsets)
+		}
+	}
+	f.urgent = f.urgent || unknown == len(s.entries)
+}
+
+func isUnknown(err error) bool {
+	return err != nil && (errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition))
+}
+
+// followerShouldHear reports news that others are waiting on: DeleteRecords on
+// a new start offset, and the follower's own consumers on a high watermark.
+func (f *fetch) followerShouldHear(entry *sessionEntry, now logstore.Offsets) bool {
+	return now.Start > entry.told.start ||
+		f.settings.ConsumersFetchFromRacks && now.HighWatermark > entry.told.highWatermark
+}
+
+func (f *fetch) satisfied() bool {
+	return f.urgent || f.bytes >= min(int(f.req.MinBytes), f.maxBytes)
+}
+
+// park repeats the pass at each change, until one satisfies or time is up.
+func (f *fetch) park(ctx context.Context, deadline time.Time) {
+	f.parked = true
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	for {
+		for i := range f.reads {
+			f.reads[i].slice.Release()
+		}
+		if f.retryIn > 0 {
+			timer.Reset(min(f.retryIn, time.Until(deadline)))
+		}
+		last := false
+		select {
+		case <-f.session.wake:
+			last = f.session.hasEnded()
+		case <-timer.C:
+			left := time.Until(deadline)
+			last = left <= 0
+			timer.Reset(left)
+		case <-ctx.Done():
+			last = true
+		}
+		f.pass()
+		if last || f.satisfied() {
+			return
+		}
+	}
+}

@@ -1,0 +1,228 @@
+package replica
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/isr"
+)
+
+const (
+	// debugReplica is the id under which a tool may read from any replica.
+	debugReplica = -2
+	// The first version of Fetch that names the consumer's rack.
+	fetchWithRack = 11
+	// The isolation level that hides open transactions.
+	readCommitted = 1
+)
+
+// read is what one pass found in one partition.
+type read struct {
+	err     error
+	offsets logstore.Offsets
+	slice   logstore.Slice
+	// diverged means that the fetcher's log leaves ours at epochEnd.
+	diverged bool
+	epochEnd logstore.EpochEnd
+	// preferred is the replica that the consumer should turn to, or -1.
+	preferred int32
+	// revisit asks for a look at the next request, even if nothing changes.
+	revisit bool
+}
+
+func (f *fetch) read(entry *sessionEntry, r *read) error {
+	p, err := f.acquire(entry)
+	if err != nil {
+		return err
+	}
+	defer p.role.RUnlock()
+
+	r.offsets = p.log.Offsets()
+	if f.session.replica >= 0 {
+		return f.readForFollower(p, entry.want, r)
+	}
+	if f.settings.ConsumersFetchFromRacks && p.state == leading {
+		if r.preferred = p.nearestReplica(f.req.Rack, entry.want.offset); r.preferred >= 0 {
+			return nil
+		}
+	}
+	if err := p.findDivergence(entry.want, r); err != nil || r.diverged {
+		return err
+	}
+	limit := logstore.ToHighWatermark
+	if f.req.IsolationLevel == readCommitted {
+		limit = logstore.ToLastStable
+	}
+	return f.readLog(p, entry.want, limit, r)
+}
+
+// acquire returns the entry's partition with its role read-locked. The entry
+// watches the partition from before the read, so no later change is missed.
+func (f *fetch) acquire(entry *sessionEntry) (*partition, error) {
+	if entry.partition == nil {
+		p, err := f.m.resolve(entry.key, f.session.byID)
+		if err != nil {
+			return nil, err
+		}
+		entry.watch(p)
+	}
+	p := entry.partition
+	p.role.RLock()
+	err := p.check(entry.want.leaderEpoch, f.audience())
+	if err == nil && f.session.byID && p.log.TopicID() != entry.key.topicID && !p.log.TopicID().IsZero() {
+		err = apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", p.id, p.log.TopicID(), entry.key.topicID)
+	}
+	if err != nil {
+		p.role.RUnlock()
+		// The partition may be deleted and made anew, so look it up again.
+		entry.unwatch()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (m *Manager) resolve(key entryKey, byID bool) (*partition, error) {
+	name := key.topic
+	if byID {
+		var known bool
+		if name, known = m.topicNames.get(key.topicID); !known {
+			name, known = m.opts.Cluster.TopicName(key.topicID)
+		}
+		if !known {
+			return nil, apierr.New(kerr.UnknownTopicID, "no topic has the id %s", key.topicID)
+		}
+	}
+	return m.hosted(logstore.TopicPartition{Topic: name, Index: key.index})
+}
+
+func (f *fetch) audience() audience {
+	consumerNearby := f.session.replica < 0 && f.settings.ConsumersFetchFromRacks && f.req.Version >= fetchWithRack
+	if consumerNearby || f.session.replica == debugReplica {
+		return anyReplica
+	}
+	return leaderOnly
+}
+
+func (f *fetch) readLog(p *partition, want position, limit logstore.Limit, r *read) error {
+	slice, err := p.log.Read(logstore.ReadOptions{
+		Offset:     want.offset,
+		MaxBytes:   max(min(int(want.maxBytes), f.maxBytes-f.bytes), 0),
+		AtLeastOne: f.bytes == 0,
+		Limit:      limit,
+	})
+	if err != nil {
+		return err
+	}
+	r.slice, r.offsets, r.revisit = slice, slice.Offsets(), r.revisit || slice.More()
+	return nil
+}
+
+// findDivergence checks that the fetcher's log is a prefix of ours, as far as
+// the epoch of its last batch can tell (KIP-101, KIP-279).
+func (p *partition) findDivergence(want position, r *read) error {
+	if want.lastEpoch < 0 {
+		return nil
+	}
+	end, known := p.log.EndOfEpoch(want.lastEpoch)
+	if !known || want.offset < r.offsets.Start {
+		return apierr.New(kerr.OffsetOutOfRange, "%s has no offset %d in leader epoch %d", p.id, want.offset, want.lastEpoch)
+	}
+	r.epochEnd, r.diverged = end, end.Epoch < want.lastEpoch || end.EndOffset < want.offset
+	return nil
+}
+
+func (f *fetch) readForFollower(p *partition, want position, r *read) error {
+	inISR, err := p.admit(f.session.replica, f.req.ReplicaState.Epoch, want)
+	if err != nil {
+		return err
+	}
+	if err := p.findDivergence(want, r); err != nil || r.diverged {
+		return err
+	}
+	// Take the end from before the read: a later append must not make the
+	// follower look behind.
+	leaderEnd := r.offsets.Settled
+	// Joining may have to be proposed more than once.
+	r.revisit = !inISR
+	if err := f.readLog(p, want, logstore.ToSettled, r); err != nil {
+		return err
+	}
+	if !f.parked {
+		p.record(f.session.replica, leaderEnd, isr.Fetch{
+			Start: want.start, End: want.offset, BrokerEpoch: f.req.ReplicaState.Epoch, At: f.arrived, Session: &f.session.pulse,
+		})
+		// This very fetch may have moved the high watermark.
+		r.offsets = p.log.Offsets()
+	}
+	if r.slice.Len() > 0 && p.settings.Load().LeaderThrottled {
+		f.throttle(r, inISR)
+	}
+	return nil
+}
+
+// throttle never holds back a replica in the ISR, which would slow producers.
+func (f *fetch) throttle(r *read, inISR bool) {
+	now := time.Now()
+	if delay := f.m.leaderThrottle.Delay(now); delay > 0 && !inISR {
+		r.drop()
+		f.retryIn = delay
+		return
+	}
+	f.m.leaderThrottle.Charge(r.slice.Len(), f.settings.LeaderBytesPerSecond, now)
+	f.urgent = true // it is paid for
+}
+
+// admit refuses a broker that is not an assigned follower.
+func (p *partition) admit(replica int32, brokerEpoch int64, want position) (inISR bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	follower := p.tracker.Follower(replica)
+	switch {
+	case follower == nil && want.leaderEpoch != anyEpoch:
+		return false, apierr.New(kerr.UnknownLeaderEpoch, "broker %d is not a replica of %s in leader epoch %d", replica, p.id, p.leaderEpoch)
+	case follower == nil:
+		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d is not a replica of %s", replica, p.id)
+	case follower.Superseded(brokerEpoch):
+		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d has registered again since epoch %d", replica, brokerEpoch)
+	}
+	return p.tracker.Contains(replica), nil
+}
+
+// record notes the position of a follower that admit has let through.
+func (p *partition) record(replica int32, leaderEnd int64, position isr.Fetch) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	follower := p.tracker.Follower(replica)
+	if position.Start > follower.Start {
+		p.wakeWriters() // DeleteRecords waits for this
+	}
+	follower.Record(position, leaderEnd)
+	if !p.tracker.Contains(replica) {
+		p.submit(p.tracker.ProposeJoin(follower, p.view()))
+	}
+	p.publish(0)
+}
+
+// nearestReplica picks the in-sync follower in a consumer's rack that has the
+// most, or -1 if the leader should serve the consumer itself (KIP-392).
+func (p *partition) nearestReplica(rack string, offset int64) int32 {
+	inRack := func(id int32) bool {
+		its, alive := p.m.opts.Cluster.Broker(id)
+		return alive && its == rack
+	}
+	if rack == "" || inRack(p.leader) {
+		return -1
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	best, bestEnd := int32(-1), int64(-1)
+	for _, f := range p.tracker.Followers() {
+		if f.End > bestEnd && f.Start <= offset && offset <= f.End && p.tracker.Contains(f.ID) && inRack(f.ID) {
+			best, bestEnd = f.ID, f.End
+		}
+	}
+	return best
+}

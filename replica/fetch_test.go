@@ -1,0 +1,317 @@
+package replica
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+func TestAFetchIsRefusedWithTheReason(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.elect(1, 2)
+		leader := c.elect(1, 2)
+		leader.commit("a")
+		type partition = kmsg.FetchRequestTopicPartition
+		for _, bad := range []struct {
+			refusal *kerr.Error
+			spoil   func(*kmsg.FetchRequest, *partition)
+		}{
+			{kerr.FencedLeaderEpoch, func(_ *kmsg.FetchRequest, p *partition) { p.CurrentLeaderEpoch = 0 }},
+			{kerr.UnknownLeaderEpoch, func(_ *kmsg.FetchRequest, p *partition) { p.CurrentLeaderEpoch = 2 }},
+			{kerr.OffsetOutOfRange, func(_ *kmsg.FetchRequest, p *partition) { p.FetchOffset = 2 }},
+			{kerr.OffsetOutOfRange, func(_ *kmsg.FetchRequest, p *partition) { p.FetchOffset = -1 }},
+			{kerr.NotLeaderForPartition, func(_ *kmsg.FetchRequest, p *partition) { p.Partition = 5 }},
+			{kerr.UnknownTopicOrPartition, func(r *kmsg.FetchRequest, _ *partition) { r.Topics[0].Topic = "nothing" }},
+			{kerr.UnknownTopicID, func(r *kmsg.FetchRequest, _ *partition) { r.Version, r.Topics[0].TopicID = 13, logstore.TopicID{9} }},
+			// Brokers that are not among the assigned replicas.
+			{kerr.NotLeaderForPartition, func(r *kmsg.FetchRequest, _ *partition) { r.ReplicaID = 7 }},
+			{kerr.UnknownLeaderEpoch, func(r *kmsg.FetchRequest, p *partition) { r.ReplicaID, p.CurrentLeaderEpoch = 7, 1 }},
+			// An earlier life of broker 2.
+			{kerr.NotLeaderForPartition, func(r *kmsg.FetchRequest, _ *partition) { r.ReplicaID, r.ReplicaState.Epoch = 2, 99 }},
+		} {
+			req := ask(0)
+			req.MaxWaitMillis = 60_000
+			bad.spoil(req, &req.Topics[0].Partitions[0])
+			began := time.Now()
+			answer := leader.fetch(req)
+			c.wantCode(answer.ErrorCode, bad.refusal)
+			want(c, "the high watermark", answer.HighWatermark, -1)
+			want(c, "the wait", time.Since(began), 0)
+		}
+	})
+}
+
+func TestOnlyTheLeaderServesClients(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.elect(1, 2).commit("a")
+		settle()
+		follower, req := c.brokers[2], ask(0)
+		req.Rack = "even"
+		want(c, "the preferred replica", c.brokers[1].fetch(req).PreferredReadReplica, -1)
+		c.wantCode(follower.fetch(req).ErrorCode, kerr.NotLeaderForPartition)
+		_, err := follower.Append(orders, batch(record.BuilderOptions{}, "b"), AppendOptions{})
+		c.wantError(err, kerr.NotLeaderForPartition)
+
+		req.ReplicaID = debugReplica
+		want(c, "what a debugging tool sees", c.words(follower.fetch(req).RecordBatches), "a@0")
+	})
+}
+
+// later runs act in the background after d.
+func later(d time.Duration, act func()) {
+	go func() {
+		time.Sleep(d)
+		act()
+	}()
+}
+
+func TestAConsumerIsSentToTheReplicaInItsRack(t *testing.T) {
+	story(t, 3, func(c *cluster) {
+		leader := c.elect(1, 2, 3)
+		req := ask(0)
+		for rack, preferred := range map[string]int32{"even": 2, "odd": -1, "elsewhere": -1, "": -1} {
+			req.Rack = rack
+			want(c, "the replica preferred for rack "+rack, leader.fetch(req).PreferredReadReplica, preferred)
+		}
+
+		req.Rack, req.MaxWaitMillis = "even", 60_000
+		began := time.Now()
+		later(time.Millisecond, func() { leader.write("a") })
+		want(c, "what the follower serves", c.words(c.brokers[2].fetch(req).RecordBatches), "a@0")
+		want(c, "the wait", time.Since(began), time.Millisecond)
+	}, func(c *cluster) { c.settings.ConsumersFetchFromRacks = true })
+}
+
+func TestAParkedFetchEndsWithEnoughRecordsOrItsTimeOrTheLeadership(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		leader := c.elect(1, 2)
+		timed := func(req *kmsg.FetchRequest, wait time.Duration) kmsg.FetchResponseTopicPartition {
+			req.MaxWaitMillis = 10_000
+			began := time.Now()
+			answer := leader.fetch(req)
+			want(c, "the wait", time.Since(began), wait)
+			return answer
+		}
+		want(c, "records", c.words(timed(ask(0), 10*time.Second).RecordBatches), "")
+
+		twoBatches := ask(0)
+		twoBatches.MinBytes = 100
+		later(time.Second, func() { leader.write("a") })
+		later(2*time.Second, func() { leader.write("b") })
+		want(c, "records", c.words(timed(twoBatches, 2*time.Second).RecordBatches), "a@0 b@0")
+
+		next := c.announcement(2, 1)
+		later(3*time.Second, func() { leader.LeaderAndISR(next) })
+		c.wantCode(timed(ask(2), 3*time.Second).ErrorCode, kerr.NotLeaderForPartition)
+	})
+}
+
+// consumer fetches partitions 0 to 2 of orders within a session.
+type consumer struct {
+	leader    *broker
+	id, epoch int32
+}
+
+func newConsumer(c *cluster) *consumer {
+	c.announce(alongside(c.announcement(1), 1, 2), 1)
+	return &consumer{leader: c.brokers[1]}
+}
+
+// request sets each partition named to the offset that follows it.
+func (s *consumer) request(positions ...int) *kmsg.FetchRequest {
+	req := ask(0)
+	req.SessionID, req.SessionEpoch = s.id, s.epoch
+	p := req.Topics[0].Partitions[0]
+	req.Topics[0].Partitions = nil
+	for ; len(positions) > 0; positions = positions[2:] {
+		p.Partition, p.FetchOffset = int32(positions[0]), int64(positions[1])
+		req.Topics[0].Partitions = append(req.Topics[0].Partitions, p)
+	}
+	return req
+}
+
+// send renders each partition of the response as its number and its records.
+func (s *consumer) send(req *kmsg.FetchRequest) string {
+	c := s.leader.c
+	resp := s.leader.fetchInto(c.t.Context(), req)
+	if resp.ErrorCode != 0 {
+		return kerr.TypedErrorForCode(resp.ErrorCode).Message
+	}
+	s.id, s.epoch = resp.SessionID, s.epoch+1
+	var parts []string
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			parts = append(parts, string(rune('0'+p.Partition))+":"+c.words(p.RecordBatches))
+		}
+	}
+	return strings.Join(parts, " ")
+}
+
+func (s *consumer) produce(index int32, value string) {
+	_, err := s.leader.Append(logstore.TopicPartition{Topic: orders.Topic, Index: index}, batch(record.BuilderOptions{}, value), AppendOptions{})
+	s.leader.c.must(err)
+}
+
+func TestASessionIsToldOnlyTheNews(t *testing.T) {
+	story(t, 1, func(c *cluster) {
+		s := newConsumer(c)
+		want(c, "the first response", s.send(s.request(0, 0, 1, 0, 2, 0)), "0: 1: 2:")
+		want(c, "an idle response", s.send(s.request()), "")
+
+		s.produce(1, "a")
+		want(c, "after a write", s.send(s.request()), "1:a@0")
+		want(c, "until the position moves", s.send(s.request()), "1:a@0")
+		want(c, "once it has", s.send(s.request(1, 1)), "")
+
+		forget := s.request()
+		forget.ForgottenTopics = []kmsg.FetchRequestForgottenTopic{{Topic: orders.Topic, Partitions: []int32{2}}}
+		s.produce(2, "unseen")
+		want(c, "after forgetting", s.send(forget), "")
+	})
+}
+
+func TestAByteLimitServesASessionsPartitionsInTurn(t *testing.T) {
+	story(t, 1, func(c *cluster) {
+		s := newConsumer(c)
+		for index := range int32(3) {
+			s.produce(index, "a")
+			s.produce(index, "b")
+		}
+		limited := func(positions ...int) string {
+			req := s.request(positions...)
+			req.MaxBytes = 1
+			return s.send(req)
+		}
+		want(c, "round 1", limited(0, 0, 1, 0, 2, 0), "0:a@0 1: 2:")
+		want(c, "round 2", limited(0, 1), "1:a@0")
+		want(c, "round 3", limited(1, 1), "2:a@0")
+		want(c, "round 4", limited(2, 1), "0:b@0")
+	})
+}
+
+func TestSessionErrors(t *testing.T) {
+	story(t, 1, func(c *cluster) {
+		s := newConsumer(c)
+		s.send(s.request(0, 0))
+		for refusal, spoil := range map[*kerr.Error]func(*kmsg.FetchRequest){
+			kerr.FetchSessionIDNotFound:   func(r *kmsg.FetchRequest) { r.SessionID++ },
+			kerr.InvalidFetchSessionEpoch: func(r *kmsg.FetchRequest) { r.SessionEpoch++ },
+			kerr.FetchSessionTopicIDError: func(r *kmsg.FetchRequest) { r.Version = fetchByID },
+		} {
+			req := s.request()
+			spoil(req)
+			want(c, "the error", s.send(req), refusal.Message)
+		}
+		want(c, "the session afterwards", s.send(s.request()), "")
+
+		closing, stale := s.request(0, 0), s.request()
+		closing.SessionEpoch = noSessionEpoch
+		want(c, "the closing response", s.send(closing), "0:")
+		want(c, "the error", s.send(stale), kerr.FetchSessionIDNotFound.Message)
+		p, _ := s.leader.partitions.get(orders)
+		want(c, "watchers left", len(p.watchers), 0)
+	})
+}
+
+func TestAFullSessionCacheMakesRoomForFollowersAndAtTheCostOfTheAbsent(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		first := newConsumer(c)
+		granted := func(s *consumer) bool {
+			s.id, s.epoch = 0, 0
+			s.send(s.request(0, 0))
+			return s.id != 0
+		}
+		second := &consumer{leader: first.leader}
+		want(c, "the first session granted", granted(first), true)
+		want(c, "the second granted", granted(second), false)
+		pass(evictableAfter + 1)
+		want(c, "the second granted later", granted(second), true)
+
+		c.elect(1, 2)
+		synctest.Wait()
+		want(c, "the second, once a follower came", second.send(second.request()), kerr.FetchSessionIDNotFound.Message)
+	}, func(c *cluster) { c.settings.MaxFetchSessions = 1 })
+}
+
+func TestOldClientsGetAFormatThatTheyKnow(t *testing.T) {
+	story(t, 1, func(c *cluster) {
+		leader, req := c.elect(1), ask(1)
+		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "a", "b"), AppendOptions{})
+		c.must(err)
+		for version, magic := range []int8{0, 0, 1, 1} {
+			req.Version = int16(version)
+			messages := leader.fetch(req).RecordBatches
+			want(c, "magic", record.Batch(messages).Magic(), magic)
+			want(c, "records", c.words(messages), "b@-1")
+		}
+		c.change(func() { c.partition.DownConvert = false })
+		c.wantCode(leader.fetch(req).ErrorCode, kerr.UnsupportedVersion)
+		c.change(func() { c.partition.Zstd = true })
+		req.Version = fetchWithZstd - 1
+		c.wantCode(leader.fetch(req).ErrorCode, kerr.UnsupportedCompressionType)
+	})
+}
+
+func listOffset(b *broker, version int16, timestamp int64) kmsg.ListOffsetsResponseTopicPartition {
+	p := kmsg.NewListOffsetsRequestTopicPartition()
+	p.Timestamp, p.MaxNumOffsets = timestamp, 10
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.Version, req.ReplicaID = version, consumerReplica
+	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: orders.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
+	return b.ListOffsets(req).Topics[0].Partitions[0]
+}
+
+func TestListOffsetsShowsNothingUncommitted(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		leader := c.elect(1, 2)
+		leader.commit("a")
+		pass(time.Second)
+		second := time.Now().UnixMilli()
+		leader.commit("b")
+		c.isolate(2)
+		pass(time.Second)
+		leader.write("uncommitted")
+
+		for timestamp, offset := range map[int64]int64{
+			earliestOffset: 0, earliestLocalOffset: 0, latestOffset: 2, latestTieredOffset: -1,
+			0: 0, second - 1: 1, second: 1, second + 1: -1,
+		} {
+			answer := listOffset(leader, 9, timestamp)
+			c.must(kerr.ErrorForCode(answer.ErrorCode))
+			want(c, "the offset", answer.Offset, offset)
+		}
+		old := listOffset(leader, 0, latestOffset).OldStyleOffsets
+		want(c, "version 0's offsets", [2]int64(old), [2]int64{2, 0})
+		c.wantCode(listOffset(leader, 6, largestTimestamp).ErrorCode, kerr.UnsupportedVersion)
+
+		// KIP-207: a new epoch's end is unknown until the followers have fetched.
+		c.elect(1, 2)
+		c.wantCode(listOffset(leader, 5, latestOffset).ErrorCode, kerr.OffsetNotAvailable)
+		c.wantCode(listOffset(leader, 4, latestOffset).ErrorCode, kerr.LeaderNotAvailable)
+		want(c, "an offset that is known", listOffset(leader, 5, second).Offset, 1)
+	})
+}
+
+func TestOffsetForLeaderEpochFindsWhereEachEnds(t *testing.T) {
+	story(t, 1, func(c *cluster) {
+		c.elect(1).commit("a b")
+		c.leaderEpoch = 2
+		leader := c.elect(1)
+		leader.commit("c")
+		for asked, end := range map[int32][2]int64{0: {0, 2}, 2: {0, 2}, 3: {3, 3}, 4: {-1, -1}} {
+			p := kmsg.NewOffsetForLeaderEpochRequestTopicPartition()
+			p.LeaderEpoch = asked
+			req := kmsg.NewPtrOffsetForLeaderEpochRequest()
+			req.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: orders.Topic, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{p}}}
+			answer := leader.OffsetForLeaderEpoch(req).Topics[0].Partitions[0]
+			want(c, "epoch and end", [2]int64{int64(answer.LeaderEpoch), answer.EndOffset}, end)
+		}
+	})
+}

@@ -1,0 +1,262 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"hash/crc32"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// interruptAfter is how long a new partition waits behind a fetch that is
+// parked at the leader. Waiting that fetch out would delay the first acks=all
+// write after every election by up to replica.fetch.wait.max.ms.
+const interruptAfter = 10 * time.Millisecond
+
+var errInterrupted = errors.New("interrupted to add a partition")
+
+type fetcherKey struct {
+	leader int32
+	lane   int
+}
+
+// fetcher copies some partitions from one leader, over one connection.
+type fetcher struct {
+	m      *Manager
+	leader int32
+	stop   context.CancelFunc
+	wake   chan struct{}
+
+	mu sync.Mutex
+	// incoming holds the assignments that the goroutine has yet to see. Nil
+	// removes a partition.
+	incoming  map[logstore.TopicPartition]*follow
+	assigned  int
+	interrupt context.CancelCauseFunc // of the fetch under way, if any
+
+	// The rest belongs to the goroutine.
+	conn    *protocol.Conn
+	follows map[logstore.TopicPartition]*follow
+	resting map[*follow]time.Time // left out of requests until then
+	session leaderSession
+}
+
+// fetcherFor needs Manager.control.
+func (m *Manager) fetcherFor(leader int32, id logstore.TopicPartition) *fetcher {
+	spread := int(crc32.ChecksumIEEE([]byte(id.Topic))>>1) + int(id.Index)
+	key := fetcherKey{leader, spread % max(m.settings.Load().Fetchers, 1)}
+	if f, ok := m.fetchers[key]; ok {
+		return f
+	}
+	ctx, stop := context.WithCancel(m.ctx)
+	f := &fetcher{
+		m: m, leader: leader, stop: stop,
+		wake:     make(chan struct{}, 1),
+		incoming: make(map[logstore.TopicPartition]*follow),
+		follows:  make(map[logstore.TopicPartition]*follow),
+		resting:  make(map[*follow]time.Time),
+	}
+	f.session.restart(nil)
+	m.fetchers[key] = f
+	m.workers.Go(func() { f.run(ctx) })
+	return f
+}
+
+// retireIdleFetchers needs Manager.control.
+func (m *Manager) retireIdleFetchers() {
+	for key, f := range m.fetchers {
+		f.mu.Lock()
+		idle := f.assigned == 0
+		f.mu.Unlock()
+		if idle {
+			f.stop()
+			delete(m.fetchers, key)
+		}
+	}
+}
+
+// add starts to follow p under its present leader epoch.
+func (f *fetcher) add(p *partition, inISR bool) *follow {
+	w := &follow{partition: p, fetcher: f, leaderEpoch: p.leaderEpoch, topicID: p.topicID, inISR: inISR}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.incoming[p.id] = w
+	f.assigned++
+	signal(f.wake)
+	if interrupt := f.interrupt; interrupt != nil {
+		f.interrupt = nil
+		time.AfterFunc(interruptAfter, func() { interrupt(errInterrupted) })
+	}
+	return w
+}
+
+// remove does not wait for the goroutine: a response that is on its way finds
+// that its follow is no longer the partition's, and is dropped.
+func (f *fetcher) remove(id logstore.TopicPartition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.incoming[id] = nil
+	f.assigned--
+}
+
+func (f *fetcher) run(ctx context.Context) {
+	defer f.disconnect()
+	var failures int
+	var failingSince time.Time
+	for ctx.Err() == nil {
+		err := f.round(ctx)
+		if err == nil {
+			failures, failingSince = 0, time.Time{}
+			continue
+		}
+		f.disconnect()
+		f.session.restart(f.active())
+		if errors.Is(err, errInterrupted) {
+			continue
+		}
+		limit := f.m.settings.Load().FetcherBackoff
+		// A leader that stops cleanly is replaced before this comes to pass.
+		if failures == 0 {
+			failingSince = time.Now()
+		} else if !failingSince.IsZero() && time.Since(failingSince) > time.Second {
+			f.m.log.Warn("cannot fetch from a leader; trying again", "leader", f.leader, "partitions", len(f.follows), "error", err)
+			failingSince = time.Time{}
+		}
+		f.idle(ctx, backoff(failures, limit))
+		failures++
+	}
+}
+
+// round sends one Fetch and stores what it brings.
+func (f *fetcher) round(ctx context.Context) error {
+	settings := f.m.settings.Load()
+	exchange, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	f.absorb(cancel)
+	wait := f.endRests(settings.FetcherWait)
+	if len(f.resting) == len(f.follows) {
+		f.idle(ctx, max(wait, time.Millisecond))
+		return nil
+	}
+
+	req := f.session.request(f, settings, wait)
+	answer, err := f.send(exchange, req, wait+settings.FetcherTimeout)
+	if err != nil {
+		return err
+	}
+	resp := answer.(*kmsg.FetchResponse)
+	if resp.ErrorCode != 0 {
+		// Leaders evict sessions as they please.
+		f.session.restart(f.active())
+		if isFullFetch(req) {
+			return kerr.ErrorForCode(resp.ErrorCode)
+		}
+		return nil
+	}
+	if !f.session.advance(resp.SessionID) {
+		f.session.restart(f.active())
+	}
+	return f.store(ctx, resp, settings)
+}
+
+func (f *fetcher) send(ctx context.Context, req kmsg.Request, timeout time.Duration) (kmsg.Response, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var resp kmsg.Response
+	var err error
+	if f.conn == nil {
+		f.conn, err = f.m.opts.Cluster.Dial(ctx, f.leader)
+	}
+	if err == nil {
+		resp, err = f.conn.Request(ctx, req)
+	}
+	if err != nil && errors.Is(context.Cause(ctx), errInterrupted) {
+		return nil, errInterrupted
+	}
+	return resp, err
+}
+
+func (f *fetcher) disconnect() {
+	if f.conn != nil {
+		f.conn.Close()
+		f.conn = nil
+	}
+}
+
+// idle waits for d, or for a new assignment.
+func (f *fetcher) idle(ctx context.Context, d time.Duration) {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-f.wake:
+	case <-timer.C:
+	}
+}
+
+// absorb takes over the new assignments, and lets later ones interrupt.
+func (f *fetcher) absorb(interrupt context.CancelCauseFunc) {
+	f.mu.Lock()
+	incoming := f.incoming
+	if len(incoming) > 0 {
+		f.incoming = make(map[logstore.TopicPartition]*follow)
+	} else {
+		incoming = nil
+	}
+	f.interrupt = interrupt
+	f.mu.Unlock()
+
+	for id, w := range incoming {
+		delete(f.resting, f.follows[id])
+		delete(f.follows, id)
+		f.session.forget(id)
+		if w != nil {
+			f.follows[id] = w
+			f.begin(w)
+		}
+	}
+}
+
+// rest leaves a partition out of requests for d, so that its trouble or its
+// throttle holds up no other.
+func (f *fetcher) rest(w *follow, d time.Duration) {
+	f.resting[w] = time.Now().Add(d)
+	f.session.forget(w.partition.id)
+}
+
+// endRests returns how long a fetch may be parked before the next rest ends.
+func (f *fetcher) endRests(limit time.Duration) time.Duration {
+	if len(f.resting) == 0 {
+		return limit
+	}
+	now := time.Now()
+	for w, until := range f.resting {
+		if left := until.Sub(now); left > 0 {
+			limit = min(limit, left)
+			continue
+		}
+		delete(f.resting, w)
+		f.begin(w)
+		if until, again := f.resting[w]; again {
+			limit = min(limit, until.Sub(now))
+		}
+	}
+	return limit
+}
+
+// active lists the partitions that are not resting.
+func (f *fetcher) active() []*follow {
+	active := make([]*follow, 0, len(f.follows))
+	for _, w := range f.follows {
+		if _, resting := f.resting[w]; !resting {
+			active = append(active, w)
+		}
+	}
+	return active
+}

@@ -1,0 +1,229 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// follow is one partition's time as a follower under one leader epoch.
+type follow struct {
+	partition   *partition
+	fetcher     *fetcher
+	leaderEpoch int32
+	topicID     logstore.TopicID
+	inISR       bool // when the epoch began
+
+	// The rest belongs to the fetcher's goroutine.
+	prepared     bool
+	fullSince    time.Time
+	caughtUp     bool
+	failures     int
+	failingSince time.Time
+	reported     bool
+}
+
+// act runs change on the log, unless the partition has moved on to another
+// role or epoch.
+func (w *follow) act(change func(*logstore.Log) error) error {
+	p := w.partition
+	p.role.RLock()
+	defer p.role.RUnlock()
+	if p.following != w {
+		return nil
+	}
+	return change(p.log)
+}
+
+func (w *follow) position(settings *Settings) kmsg.FetchRequestTopicPartition {
+	log := w.partition.log
+	offsets := log.Offsets()
+	ask := kmsg.NewFetchRequestTopicPartition()
+	ask.Partition, ask.CurrentLeaderEpoch = w.partition.id.Index, w.leaderEpoch
+	ask.FetchOffset, ask.LogStartOffset, ask.PartitionMaxBytes = offsets.End, offsets.Start, settings.FetcherPartitionBytes
+	if epoch, ok := log.LatestEpoch(); ok {
+		ask.LastFetchedEpoch = epoch
+	}
+	return ask
+}
+
+// begin puts a partition into the next request, or rests it if it must wait.
+func (f *fetcher) begin(w *follow) {
+	if !w.prepared {
+		if err := w.act(w.prepare); err != nil {
+			f.fail(w, err)
+			return
+		}
+		w.prepared = true
+	}
+	if delay := w.delay(); delay > 0 {
+		f.rest(w, delay)
+		return
+	}
+	f.session.include(w)
+}
+
+// prepare handles the one case that the leader cannot: a log in an old format
+// has no epochs to compare, so only what it knows to be committed is safe.
+func (w *follow) prepare(log *logstore.Log) error {
+	offsets := log.Offsets()
+	if _, hasEpochs := log.LatestEpoch(); hasEpochs || offsets.HighWatermark == offsets.End {
+		return nil
+	}
+	return w.truncate(log, offsets.HighWatermark)
+}
+
+// delay is how long the partition must stay out of requests.
+func (w *follow) delay() time.Duration {
+	p := w.partition
+	settings := p.m.settings.Load()
+	// A fetch vouches for everything below its offset.
+	if offsets := p.log.Offsets(); offsets.Settled < offsets.End {
+		return firstBackoff
+	}
+	// A replica that has just handed over for lack of room is level with the
+	// new leader. It would rejoin at once, and then hold up every write.
+	if !w.inISR && p.diskFull() {
+		if w.fullSince.IsZero() {
+			w.fullSince = time.Now()
+		}
+		if time.Since(w.fullSince) < settings.MaxLag {
+			return max(settings.FetcherBackoff, firstBackoff)
+		}
+	}
+	if p.settings.Load().FollowerThrottled && !w.caughtUp {
+		// Come back soon, in case the throttle is lifted.
+		return min(p.m.followerThrottle.Delay(time.Now()), time.Second)
+	}
+	return 0
+}
+
+// fail rests a partition, for longer each time. Failures are routine while
+// leadership moves, so only one that lasts is reported.
+func (f *fetcher) fail(w *follow, err error) {
+	settings := f.m.settings.Load()
+	if w.failures == 0 {
+		w.failingSince = time.Now()
+	}
+	if !w.reported && time.Since(w.failingSince) > settings.MaxLag/4 {
+		w.reported = true
+		f.m.log.Warn("cannot replicate a partition; trying again", "partition", w.partition.id, "leader", f.leader, "error", err)
+	}
+	f.rest(w, backoff(w.failures, settings.FetcherBackoff))
+	w.failures++
+}
+
+// stored is a partition whose records have been written, but may await an fsync.
+type stored struct {
+	*follow
+	answer *kmsg.FetchResponseTopicPartition
+	moved  bool
+}
+
+// store applies a response. It writes every partition before it waits for any
+// fsync, so that those overlap.
+func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings *Settings) error {
+	var written []stored
+	var outOfRange []*follow
+	for t := range resp.Topics {
+		topic := &resp.Topics[t]
+		name := f.session.topicOf(topic)
+		for i := range topic.Partitions {
+			answer := &topic.Partitions[i]
+			w := f.follows[logstore.TopicPartition{Topic: name, Index: answer.Partition}]
+			if w == nil {
+				continue
+			}
+			moved, err := w.write(answer, settings)
+			switch {
+			case answer.ErrorCode == kerr.OffsetOutOfRange.Code:
+				outOfRange = append(outOfRange, w)
+			case err != nil:
+				f.fail(w, err)
+			default:
+				written = append(written, stored{w, answer, moved})
+			}
+		}
+	}
+	for _, s := range written {
+		if err := s.commit(ctx); err != nil {
+			f.fail(s.follow, err)
+			continue
+		}
+		s.failures, s.reported = 0, false
+		if s.moved {
+			f.begin(s.follow)
+		}
+	}
+	return f.resync(ctx, outOfRange, settings)
+}
+
+// write appends or truncates as the leader says, and reports whether the
+// partition's position may have moved.
+func (w *follow) write(answer *kmsg.FetchResponseTopicPartition, settings *Settings) (moved bool, err error) {
+	if answer.ErrorCode != 0 {
+		return false, kerr.ErrorForCode(answer.ErrorCode)
+	}
+	if diverges(answer) {
+		return true, w.act(func(log *logstore.Log) error {
+			return w.reconcile(log, logstore.EpochEnd{Epoch: answer.DivergingEpoch.Epoch, EndOffset: answer.DivergingEpoch.EndOffset})
+		})
+	}
+	p, batches := w.partition, answer.RecordBatches
+	before := p.log.Offsets()
+	if len(batches) == 0 {
+		return answer.LogStartOffset > before.Start, nil
+	}
+	if p.settings.Load().FollowerThrottled {
+		p.m.followerThrottle.Charge(len(batches), settings.FollowerBytesPerSecond, time.Now())
+	}
+	return true, w.act(func(log *logstore.Log) error {
+		if err := log.Replicate(batches, w.leaderEpoch); err != nil {
+			// A full disk must still learn which records it may drop.
+			return errors.Join(err, w.followStart(log, answer.LogStartOffset))
+		}
+		if log.Offsets().End == before.End {
+			return errors.New("the leader sent no whole batch of this leader epoch")
+		}
+		return nil
+	})
+}
+
+func diverges(answer *kmsg.FetchResponseTopicPartition) bool {
+	return answer.DivergingEpoch.Epoch >= 0
+}
+
+// commit follows the leader's high watermark and start offset.
+func (s stored) commit(ctx context.Context) error {
+	p := s.partition
+	if err := p.log.AwaitSettled(ctx); err != nil {
+		return err
+	}
+	// Until the logs agree, the leader's offsets say nothing about ours.
+	if diverges(s.answer) {
+		return nil
+	}
+	return s.act(func(log *logstore.Log) error {
+		offsets := log.Offsets()
+		s.caughtUp = offsets.End >= s.answer.HighWatermark
+		if s.answer.HighWatermark > offsets.HighWatermark && log.SetHighWatermark(s.answer.HighWatermark) {
+			p.announce(committedGrew)
+		}
+		return s.followStart(log, s.answer.LogStartOffset)
+	})
+}
+
+func (w *follow) followStart(log *logstore.Log, leaderStart int64) error {
+	offsets := log.Offsets()
+	start := min(leaderStart, offsets.HighWatermark)
+	if start <= offsets.Start {
+		return nil
+	}
+	defer w.partition.announce(startMoved)
+	return log.AdvanceStart(start)
+}

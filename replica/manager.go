@@ -1,0 +1,220 @@
+package replica
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/throttle"
+)
+
+// Manager is one broker's replica manager.
+type Manager struct {
+	opts     Options
+	log      *slog.Logger
+	settings atomic.Pointer[Settings]
+	alive    func(id int32) bool
+
+	partitions table[logstore.TopicPartition, *partition]
+	topicNames table[logstore.TopicID, string]
+	sessions   sessionCache
+	proposer   proposer
+	disks      diskEvents
+
+	leaderThrottle, followerThrottle throttle.Throttle
+	// lostCommitted counts the records cut from below a high watermark.
+	lostCommitted atomic.Int64
+
+	// control orders role changes, and guards the fields below it.
+	control         sync.Mutex
+	controllerEpoch int32
+	fetchers        map[fetcherKey]*fetcher
+	leaving         bool
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	recheck chan struct{}
+}
+
+// New returns a Manager that hosts no partition until LeaderAndISR says so.
+func New(opts Options) *Manager {
+	m := &Manager{
+		opts:     opts,
+		log:      opts.Logger,
+		fetchers: make(map[fetcherKey]*fetcher),
+		recheck:  make(chan struct{}, 1),
+	}
+	m.alive = func(id int32) bool {
+		_, alive := opts.Cluster.Broker(id)
+		return alive
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.settings.Store(new(opts.Settings()))
+	m.proposer.ready = make(chan struct{}, 1)
+	opts.Store.OnDirChange(m.noteDirEvent)
+	m.workers.Go(m.sendProposals)
+	m.workers.Go(m.patrol)
+	return m
+}
+
+// Close gives up every role, which fails the parked requests, and waits for the
+// Manager's goroutines. It leaves the store open.
+func (m *Manager) Close() {
+	m.control.Lock()
+	m.cancel()
+	for p := range m.partitions.values() {
+		m.stop(p, stopped)
+	}
+	m.control.Unlock()
+	m.workers.Wait()
+}
+
+// BeginShutdown keeps this broker from rejoining the ISRs that a controlled
+// shutdown is about to take it out of.
+func (m *Manager) BeginShutdown() {
+	m.control.Lock()
+	defer m.control.Unlock()
+	m.leaving = true
+}
+
+// Reconfigure applies the current settings.
+func (m *Manager) Reconfigure() {
+	m.control.Lock()
+	defer m.control.Unlock()
+
+	now := m.opts.Settings()
+	before := m.settings.Swap(&now)
+	if now.LeaderBytesPerSecond != before.LeaderBytesPerSecond {
+		m.leaderThrottle.Forgive()
+	}
+	if now.FollowerBytesPerSecond != before.FollowerBytesPerSecond {
+		m.followerThrottle.Forgive()
+	}
+	for p := range m.partitions.values() {
+		p.configure(m.opts.PartitionSettings(p.id))
+		if f := p.following; f != nil && now.Fetchers != before.Fetchers {
+			m.follow(p, p.leaderEpoch, p.leader, f.inISR)
+		}
+	}
+	m.retireIdleFetchers()
+}
+
+// BrokerLost tells the Manager that a broker has left the cluster, so that
+// nothing goes on waiting for it.
+func (m *Manager) BrokerLost() { signal(m.recheck) }
+
+// LeaderLog returns the log of a partition that this broker leads.
+func (m *Manager) LeaderLog(id logstore.TopicPartition) (*logstore.Log, error) {
+	return m.logOf(id, leaderOnly)
+}
+
+// LocalLog returns the log of a partition that this broker leads or follows.
+func (m *Manager) LocalLog(id logstore.TopicPartition) (*logstore.Log, error) {
+	return m.logOf(id, anyReplica)
+}
+
+func (m *Manager) logOf(id logstore.TopicPartition, who audience) (*logstore.Log, error) {
+	p, err := m.acquire(id, anyEpoch, who)
+	if err != nil {
+		return nil, err
+	}
+	defer p.role.RUnlock()
+	return p.log, nil
+}
+
+// Leader returns the leader that the controller last named for a partition
+// with a replica here.
+func (m *Manager) Leader(id logstore.TopicPartition) (leader, leaderEpoch int32, ok bool) {
+	p, err := m.acquire(id, anyEpoch, anyReplica)
+	if err != nil {
+		return -1, -1, false
+	}
+	defer p.role.RUnlock()
+	return p.leader, p.leaderEpoch, true
+}
+
+// hosted finds a partition, whatever its role.
+func (m *Manager) hosted(id logstore.TopicPartition) (*partition, error) {
+	if p, ok := m.partitions.get(id); ok {
+		return p, nil
+	}
+	if m.opts.Cluster.HasPartition(id) {
+		return nil, apierr.New(kerr.NotLeaderForPartition, "broker %d has no replica of %s", m.opts.BrokerID, id)
+	}
+	return nil, apierr.New(kerr.UnknownTopicOrPartition, "there is no partition %d of topic %q", id.Index, id.Topic)
+}
+
+// acquire returns a partition with its role read-locked, if it can serve a
+// request made under leaderEpoch.
+func (m *Manager) acquire(id logstore.TopicPartition, leaderEpoch int32, who audience) (*partition, error) {
+	p, err := m.hosted(id)
+	if err != nil {
+		return nil, err
+	}
+	p.role.RLock()
+	if err := p.check(leaderEpoch, who); err != nil {
+		p.role.RUnlock()
+		return nil, err
+	}
+	return p, nil
+}
+
+// maxPatrolInterval bounds how long a laggard outstays replica.lag.time.max.ms.
+const maxPatrolInterval = 2 * time.Second
+
+// patrol does what no request prompts: it notices the followers that have gone
+// quiet, and the disks that have failed or filled.
+func (m *Manager) patrol() {
+	interval := min(max(m.settings.Load().MaxLag/4, time.Millisecond), maxPatrolInterval)
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-ticker.C:
+		case <-m.recheck:
+		}
+		m.applyDirEvents()
+		for p := range m.partitions.values() {
+			p.review()
+		}
+		m.sessions.expire(time.Now())
+	}
+}
+
+// signal wakes the reader of a channel of capacity 1, if it is not due to wake.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// pause waits for d, and reports whether ctx is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
+}
+
+// firstBackoff is short because most failures between brokers are races with
+// the controller's requests, which are over in milliseconds.
+const firstBackoff = 5 * time.Millisecond
+
+// backoff doubles with each failure, up to limit.
+func backoff(failures int, limit time.Duration) time.Duration {
+	return max(min(firstBackoff<<min(failures, 20), limit), time.Millisecond)
+}

@@ -1,0 +1,475 @@
+package replica
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/ibp"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+func TestFollowersCopyAtOnceUnderEveryProtocolVersion(t *testing.T) {
+	for _, version := range []ibp.Version{ibp.Oldest, ibp.Latest} {
+		story(t, 3, func(c *cluster) {
+			leader := c.elect(1, 2)
+			settle()
+			c.wantISR(1, 2, 3)
+			began := time.Now()
+			leader.commit("a b c")
+			want(c, "the time to commit", time.Since(began), 0)
+			c.wantLogs("a@0 b@0 c@0", 1, 2, 3)
+			pass(fetcherWait)
+			want(c, "a follower's high watermark", c.brokers[3].offsets().HighWatermark, 3)
+		}, func(c *cluster) { c.protocol = version })
+	}
+}
+
+func TestALaggardLeavesTheISRAndRejoinsAtItsEnd(t *testing.T) {
+	story(t, 3, func(c *cluster) {
+		leader := c.elect(1, 2, 3)
+		pass(10 * maxLag) // idle time must not count against anyone
+		heal := c.isolate(2)
+		write := leader.write("a")
+		pass(maxLag - time.Second)
+		c.wantISR(1, 2, 3)
+		want(c, "done", write.Done(), false)
+		want(c, "what a consumer sees", c.words(leader.fetch(ask(0)).RecordBatches), "")
+
+		pass(time.Second + maxPatrolInterval)
+		c.wantISR(1, 3)
+		c.must(write.Wait(t.Context()))
+		want(c, "what a consumer sees", c.words(leader.fetch(ask(0)).RecordBatches), "a@0")
+
+		heal()
+		settle()
+		c.wantISR(1, 3, 2)
+		c.wantLogs("a@0", 2)
+	})
+}
+
+func TestMinISRIsCheckedBeforeAndAfterTheAppend(t *testing.T) {
+	story(t, 3, func(c *cluster) {
+		leader := c.elect(1, 2, 3)
+		committed := leader.write("a")
+		synctest.Wait()
+		c.isolate(3)
+		stranded := leader.write("b")
+		pass(maxLag + maxPatrolInterval)
+		c.wantISR(1, 2)
+
+		c.wantError(committed.Wait(t.Context()), kerr.NotEnoughReplicasAfterAppend)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		c.wantError(stranded.Wait(ctx), kerr.RequestTimedOut)
+		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "refused"), AppendOptions{AllReplicas: true})
+		c.wantError(err, kerr.NotEnoughReplicas)
+		leaderOnly, err := leader.Append(orders, batch(record.BuilderOptions{}, "c"), AppendOptions{})
+		c.must(err)
+		c.must(leaderOnly.Wait(t.Context()))
+
+		c.change(func() { c.partition.MinISR = 2 })
+		c.must(stranded.Wait(t.Context()))
+		settle()
+		c.wantLogs("a@0 b@0 c@0", 1, 2)
+	}, func(c *cluster) { c.partition.MinISR = 3 })
+}
+
+// KIP-101.
+func TestARestartedFollowerKeepsWhatItDoesNotKnowToBeCommitted(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		first := c.announcement(1, 2)
+		c.announce(first, 1, 2)
+		c.brokers[1].commit("a")
+		want(c, "the follower's high watermark", c.brokers[2].offsets().HighWatermark, 0)
+
+		image := c.crash(2, memfs.LoseNothing)
+		c.crash(1, memfs.LoseAll)
+		c.start(2, image)
+		c.announce(first, 2)
+		settle()
+		want(c, "what a consumer sees", c.words(c.elect(2).fetch(ask(0)).RecordBatches), "a@0")
+	})
+}
+
+// KIP-279.
+func TestLogsAgreeAfterEachSideLedEpochsThatTheOtherNeverSaw(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.elect(1, 2).commit("shared")
+		heal := c.isolate(1)
+		for epoch, words := range []string{"a1 a2", "b1", "a3", "b2 b3 b4", "", "", ""} {
+			leader := int32(1 + epoch%2)
+			c.announce(c.announcement(leader), leader)
+			c.brokers[leader].write(words)
+		}
+		heal()
+		c.elect(2).commit("last")
+		settle()
+		c.wantISR(2, 1)
+		c.wantLogs("shared@0 b1@2 b2@4 b3@4 b4@4 last@8", 1, 2)
+		want(c, "the follower's high watermark", c.brokers[1].offsets().HighWatermark, 6)
+	})
+}
+
+func TestAWriteFailsWhenLeadershipEndsEvenIfItsOffsetIsLaterCommitted(t *testing.T) {
+	story(t, 3, func(c *cluster) {
+		old := c.elect(1, 2, 3)
+		safe := old.write("a")
+		synctest.Wait()
+		heal := c.isolate(1)
+		lost := old.write("lost")
+
+		c.elect(2, 3).commit("b c")
+		heal()
+		settle()
+		c.wantLogs("a@0 b@1 c@1", 1, 2, 3)
+		c.must(safe.Wait(t.Context()))
+		c.wantError(lost.Wait(t.Context()), kerr.NotLeaderForPartition)
+		want(c, "events", strings.Join(old.leadership, ", "), "elected 0, resigned")
+	})
+}
+
+func TestAWriteOutlivesANewEpochUnderTheSameLeader(t *testing.T) {
+	story(t, 3, func(c *cluster) {
+		leader := c.elect(1, 2, 3)
+		c.crash(3, memfs.LoseNothing)
+		write := leader.write("a")
+		c.elect(1, 2)
+		c.must(write.Wait(t.Context()))
+
+		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "b"), AppendOptions{LeaderEpoch: new(int32(0))})
+		c.wantError(err, kerr.NotLeaderForPartition)
+		c.must(leader.AwaitCommitted(t.Context(), orders, 1, 1))
+		want(c, "events", strings.Join(leader.leadership, ", "), "elected 0, elected 1")
+	})
+}
+
+func TestADuplicateWaitsForTheBatchThatItRepeats(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		leader := c.elect(1, 2)
+		heal := c.isolate(2)
+		send := func(to *broker) Write {
+			w, err := to.Append(orders, batch(record.BuilderOptions{ProducerID: 7}, "once"), AppendOptions{AllReplicas: true})
+			c.must(err)
+			return w
+		}
+		send(leader)
+		again := send(leader)
+		want(c, "a duplicate", again.Duplicate, true)
+		want(c, "done", again.Done(), false)
+		heal()
+		c.must(again.Wait(t.Context()))
+
+		afterFailover := send(c.elect(2, 1))
+		c.must(afterFailover.Wait(t.Context()))
+		want(c, "its offset", afterFailover.BaseOffset, 0)
+		c.wantLogs("once@0", 1, 2)
+	})
+}
+
+// KIP-497.
+func TestNothingIsAcknowledgedBehindTheBackOfAnUnconfirmedJoiner(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		verdict := make(chan int16)
+		c.judge = func(ctx context.Context) int16 {
+			select {
+			case code := <-verdict:
+				return code
+			case <-ctx.Done():
+				return 0
+			}
+		}
+		leader := c.elect(1)
+		want(c, "the joiner's broker epoch", c.proposals[0].NewEpochISR[1].BrokerEpoch, 100)
+		c.crash(2, memfs.LoseNothing)
+		write := leader.write("a")
+
+		// This says nothing of whether the change was made.
+		verdict <- kerr.UnknownServerError.Code
+		settle()
+		want(c, "done", write.Done(), false)
+		want(c, "attempts", len(c.proposals), 2)
+
+		// KIP-903: the controller has seen broker 2 register again.
+		verdict <- kerr.IneligibleReplica.Code
+		c.must(write.Wait(t.Context()))
+		c.wantISR(1)
+	})
+}
+
+func TestARefusedJoinerOfAnIdlePartitionIsProposedAgain(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.judge = func(context.Context) int16 { return kerr.IneligibleReplica.Code }
+		c.elect(1)
+		settle()
+		c.wantISR(1)
+		c.change(func() { c.judge = nil })
+		settle()
+		c.wantISR(1, 2)
+	})
+}
+
+// KIP-966.
+func TestDroppingCommittedRecordsIsNeverSilent(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.elect(1, 2).commit("a b")
+		settle()
+		c.crash(1, memfs.LoseAll)
+		c.start(1, memfs.New())
+		c.elect(1).commit("c")
+		settle()
+		c.wantLogs("c@1", 1, 2)
+		want(c, "records counted as lost", c.brokers[2].lostCommitted.Load(), 2)
+		want(c, "logged", strings.Contains(c.log.String(), "level=ERROR"), true)
+	})
+}
+
+func deleteRecords(b *broker, offset int64) kmsg.DeleteRecordsResponseTopicPartition {
+	req := kmsg.NewPtrDeleteRecordsRequest()
+	req.TimeoutMillis = 5000
+	req.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: orders.Topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: offset}}}}
+	return b.DeleteRecords(b.c.t.Context(), req).Topics[0].Partitions[0]
+}
+
+func TestDeleteRecordsWaitsForEveryLiveReplica(t *testing.T) {
+	story(t, 3, func(c *cluster) {
+		leader := c.elect(1, 2, 3)
+		leader.commit("a b c")
+		c.wantCode(deleteRecords(leader, 4).ErrorCode, kerr.OffsetOutOfRange)
+		c.wantCode(deleteRecords(c.brokers[2], 1).ErrorCode, kerr.NotLeaderForPartition)
+
+		began := time.Now()
+		want(c, "the low watermark", deleteRecords(leader, 1).LowWatermark, 1)
+		want(c, "the wait", time.Since(began), 0)
+		c.wantLogs("b@0 c@0", 1, 2, 3)
+
+		c.isolate(3)
+		c.wantCode(deleteRecords(leader, 2).ErrorCode, kerr.RequestTimedOut)
+		c.setDead(3, true)
+		want(c, "the low watermark", deleteRecords(leader, upToHighWatermark).LowWatermark, 3)
+	})
+}
+
+func TestAFollowerBehindTheLeadersStartBeginsAnew(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		leader := c.elect(1, 2)
+		leader.commit("a")
+		image := c.crash(2, memfs.LoseNothing)
+		c.elect(1).commit("b")
+		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "c", "d"), AppendOptions{})
+		c.must(err)
+		want(c, "the low watermark", deleteRecords(leader, 3).LowWatermark, 3) // inside a batch
+
+		follower := c.start(2, image)
+		c.elect(1)
+		settle()
+		c.wantISR(1, 2)
+		want(c, "the follower's offsets", follower.offsets(), leader.offsets())
+		c.wantLogs("c@1 d@1", 2)
+	})
+}
+
+// alongside adds partitions to an announcement, in the same state as orders.
+func alongside(req *kmsg.LeaderAndISRRequest, indexes ...int32) *kmsg.LeaderAndISRRequest {
+	t := &req.TopicStates[0]
+	for _, index := range indexes {
+		state := t.PartitionStates[0]
+		state.Partition = index
+		t.PartitionStates = append(t.PartitionStates, state)
+	}
+	return req
+}
+
+func TestAFailingPartitionStallsNoOther(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		req := c.announcement(1, 2)
+		c.announce(req, 1)
+		c.announce(alongside(req, 1), 2) // the leader has never heard of it
+		pass(time.Minute)
+		began := time.Now()
+		c.brokers[1].commit("a")
+		want(c, "the time to commit", time.Since(began), 0)
+		want(c, "warnings", strings.Count(c.log.String(), "level=WARN"), 1)
+	})
+}
+
+func TestANewPartitionDoesNotWaitOutAParkedFetch(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		first := alongside(c.announcement(1, 2), 1)
+		first.TopicStates[0].PartitionStates = first.TopicStates[0].PartitionStates[1:]
+		c.announce(first, 1, 2)
+		settle()
+		began := time.Now()
+		c.elect(1, 2).commit("a")
+		want(c, "the time to the first commit", time.Since(began), interruptAfter)
+	})
+}
+
+func TestIdlePartitionsAreLeftOutOfFetches(t *testing.T) {
+	for _, slots := range []int{1000, 0} {
+		story(t, 2, func(c *cluster) {
+			c.announce(alongside(c.announcement(1, 2), 1, 2, 3), 1, 2)
+			settle()
+			c.change(func() { c.fetches = nil })
+			c.brokers[1].commit("a")
+			pass(2*fetcherWait + 1)
+
+			var sizes []int
+			for _, req := range c.fetches {
+				size := 0
+				for _, t := range req.Topics {
+					size += len(t.Partitions)
+				}
+				sizes = append(sizes, size)
+			}
+			if want := map[int][]int{1000: {1, 0, 0}, 0: {4, 4, 4}}[slots]; !slices.Equal(sizes, want) {
+				t.Errorf("with %d session slots, fetches named %v partitions, want %v", slots, sizes, want)
+			}
+		}, func(c *cluster) { c.settings.MaxFetchSessions = slots })
+	}
+}
+
+func TestTheNumberOfFetchersChangesLive(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.announce(alongside(c.announcement(1, 2), 1, 2, 3), 1, 2)
+		for _, fetchers := range []int{4, 2} {
+			c.change(func() { c.settings.Fetchers = fetchers })
+			settle()
+			want(c, "ends of connections", c.net.OpenConns(), 2*fetchers)
+			c.brokers[1].commit("a")
+		}
+	})
+}
+
+func TestABatchLargerThanTheFetchLimitIsStillCopied(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.elect(1, 2).commit(strings.Repeat("x", 5000) + " y")
+		c.wantLogs("xxxxxxxx@0 y@0", 2)
+	}, func(c *cluster) { c.settings.FetcherPartitionBytes, c.settings.FetcherResponseBytes = 100, 100 })
+}
+
+func TestThrottlesSlowOnlyAReplicaThatIsCatchingUp(t *testing.T) {
+	const batchBytes, rate = 10_000, 10_000
+	for side, throttle := range map[string]func(*cluster){
+		"leader":   func(c *cluster) { c.partition.LeaderThrottled, c.settings.LeaderBytesPerSecond = true, rate },
+		"follower": func(c *cluster) { c.partition.FollowerThrottled, c.settings.FollowerBytesPerSecond = true, rate },
+	} {
+		t.Run(side, func(t *testing.T) {
+			story(t, 2, func(c *cluster) {
+				c.announce(c.announcement(1), 1)
+				leader, tenBatches := c.brokers[1], strings.Repeat(strings.Repeat("x", batchBytes)+" ", 10)
+				leader.commit(tenBatches)
+				c.elect(1)
+				pass(5500 * time.Millisecond)
+				want(c, "batches copied", c.brokers[2].offsets().End, 6)
+				pass(5 * time.Second)
+				c.wantISR(1, 2)
+
+				began := time.Now()
+				leader.commit(tenBatches)
+				want(c, "the time to commit", time.Since(began), 0)
+			}, throttle, func(c *cluster) { c.settings.FetcherPartitionBytes = batchBytes })
+		})
+	}
+}
+
+func TestNoAcknowledgementPassesUnsyncedData(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		leader := c.elect(1, 2)
+		leader.commit("warm-up")
+		gates := map[int32]chan struct{}{1: make(chan struct{}), 2: make(chan struct{})}
+		for id, gate := range gates {
+			c.brokers[id].disk.Intercept(func(op memfs.Op) error {
+				if op.Kind == memfs.Sync && strings.HasSuffix(op.Path, ".log") {
+					<-gate
+				}
+				return nil
+			})
+		}
+		one, err := leader.Append(orders, batch(record.BuilderOptions{}, "a"), AppendOptions{})
+		c.must(err)
+		all := leader.write("b")
+		synctest.Wait()
+		want(c, "acks=1 before the leader's fsync", one.Done(), false)
+
+		close(gates[1])
+		synctest.Wait()
+		want(c, "acks=1 after it", one.Done(), true)
+		want(c, "acks=all before the follower's fsync", all.Done(), false)
+
+		close(gates[2])
+		c.must(all.Wait(t.Context()))
+		c.start(2, c.crash(2, memfs.LoseAll))
+		c.wantLogs("warm-up@0 a@0 b@0", 2)
+	}, func(c *cluster) { c.logConfig.FlushMessages = 1 })
+}
+
+func TestAFullLeaderAsksToHandOverAndDoesNotRejoinAtOnce(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		leader := c.elect(1, 2)
+		leader.commit("a")
+		leader.disk.SetCapacity(leader.disk.Used())
+		_, err := leader.Append(orders, batch(record.BuilderOptions{}, strings.Repeat("x", 10_000)), AppendOptions{})
+		c.wantError(err, kerr.KafkaStorageError)
+		synctest.Wait()
+		want(c, "tags on the proposal", c.proposals[0].UnknownTags.Len(), 1)
+		want(c, "what a consumer sees", c.words(leader.fetch(ask(0)).RecordBatches), "a@0")
+
+		successor := c.elect(2)
+		settle()
+		c.wantISR(2)
+		successor.commit("b")
+
+		leader.disk.SetCapacity(1 << 40)
+		pass(maxLag)
+		c.wantISR(2, 1)
+		c.wantLogs("a@0 b@1", 1, 2)
+	})
+}
+
+func TestAFailedDiskTakesItsPartitionsOffline(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		leader := c.elect(1, 2)
+		c.isolate(2)
+		parked := leader.write("a")
+		leader.disk.Intercept(func(memfs.Op) error { return syscall.EIO })
+		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "b"), AppendOptions{})
+		c.wantError(err, kerr.KafkaStorageError)
+		c.wantError(parked.Wait(t.Context()), kerr.NotLeaderForPartition)
+		synctest.Wait()
+		want(c, "events", strings.Join(leader.leadership, ", "), "elected 0, resigned, disk failed")
+
+		c.wantCode(leader.fetch(ask(0)).ErrorCode, kerr.KafkaStorageError)
+		old := ask(0)
+		old.Version = 5
+		c.wantCode(leader.fetch(old).ErrorCode, kerr.NotLeaderForPartition)
+		c.wantCode(leader.LeaderAndISR(c.announcement(2)).Topics[0].Partitions[0].ErrorCode, kerr.KafkaStorageError)
+	})
+}
+
+func TestAFollowerWithNoEpochsFallsBackOnItsHighWatermark(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		current := batch(record.BuilderOptions{}, "old", "unsure")
+		legacy, err := record.DownConvert(nil, current, 1, 0)
+		c.must(err)
+		first, _, err := record.Next(legacy)
+		c.must(err)
+		for id, messages := range map[int32][]byte{1: first, 2: legacy} {
+			log, err := c.brokers[id].store.Create(orders, logstore.CreateOptions{IsNew: true})
+			c.must(err)
+			c.must(log.Replicate(messages, 0))
+			log.SetHighWatermark(1)
+		}
+		c.elect(1, 2).commit("new")
+		c.wantLogs("old@-1 new@0", 1, 2)
+	})
+}

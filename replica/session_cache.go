@@ -1,0 +1,164 @@
+package replica
+
+import (
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// Session epochs with which a request lists every partition.
+	newSessionEpoch = 0
+	noSessionEpoch  = -1
+
+	// A session unused for evictableAfter gives way to a new one, and one
+	// unused for expiredAfter goes anyway. Its client starts another.
+	evictableAfter = 2 * time.Minute
+	expiredAfter   = 10 * time.Minute
+
+	// maxSessionEntries stops a session from growing without end, one small
+	// request at a time. A larger fetch works, but outside a session.
+	maxSessionEntries = 200_000
+)
+
+// sessionCache finds sessions without a lock. Only adding and removing take mu.
+type sessionCache struct {
+	sessions table[int32, *session]
+
+	mu    sync.Mutex
+	count int
+}
+
+// open returns the session of req, updated by it, for the caller's sole use
+// until release.
+func (c *sessionCache) open(req *kmsg.FetchRequest, settings *Settings) (*session, *kerr.Error) {
+	if !isFullFetch(req) {
+		return c.resume(req)
+	}
+	if old, ok := c.sessions.get(req.SessionID); ok {
+		c.drop(old)
+	}
+	s := newSession(req, settings)
+	s.update(req)
+	if req.SessionEpoch == newSessionEpoch && len(s.entries) > 0 && len(s.entries) <= maxSessionEntries {
+		c.admit(s, settings.MaxFetchSessions)
+	}
+	return s, nil
+}
+
+func isFullFetch(req *kmsg.FetchRequest) bool {
+	return req.SessionEpoch == newSessionEpoch || req.SessionEpoch == noSessionEpoch
+}
+
+func (c *sessionCache) resume(req *kmsg.FetchRequest) (*session, *kerr.Error) {
+	s, ok := c.sessions.get(req.SessionID)
+	if !ok {
+		return nil, kerr.FetchSessionIDNotFound
+	}
+	if refusal := s.claim(req); refusal != nil {
+		return nil, refusal
+	}
+	s.update(req)
+	if len(s.entries) == 0 || len(s.entries) > maxSessionEntries {
+		c.drop(s)
+	}
+	return s, nil
+}
+
+func (s *session) claim(req *kmsg.FetchRequest) *kerr.Error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.ended || s.replica != req.ReplicaID:
+		return kerr.FetchSessionIDNotFound
+	case s.open || req.SessionEpoch != s.nextEpoch:
+		return kerr.InvalidFetchSessionEpoch
+	case s.byID != (req.Version >= fetchByID):
+		return kerr.FetchSessionTopicIDError
+	}
+	s.open, s.nextEpoch = true, nextSessionEpoch(s.nextEpoch)
+	return nil
+}
+
+func nextSessionEpoch(epoch int32) int32 {
+	if epoch == math.MaxInt32 {
+		return 1
+	}
+	return epoch + 1
+}
+
+// admit gives s an id, if there is room or room can be made.
+func (c *sessionCache) admit(s *session, slots int) {
+	if c.tryAdd(s, slots) {
+		return
+	}
+	if victim := c.victimFor(s); victim != nil {
+		c.drop(victim)
+		c.tryAdd(s, slots)
+	}
+}
+
+func (c *sessionCache) tryAdd(s *session, slots int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.count >= slots {
+		return false
+	}
+	for taken := true; taken; _, taken = c.sessions.get(s.id) {
+		s.id = 1 + rand.Int32N(math.MaxInt32)
+	}
+	s.nextEpoch = 1
+	c.sessions.put(s.id, s)
+	c.count++
+	return true
+}
+
+// victimFor prefers an abandoned session. Failing that, a follower takes a
+// consumer's place.
+func (c *sessionCache) victimFor(newcomer *session) *session {
+	var consumer *session
+	now := time.Now()
+	for s := range c.sessions.values() {
+		if s.unusedFor(now) > evictableAfter {
+			return s
+		}
+		if s.replica < 0 && newcomer.replica >= 0 {
+			consumer = s
+		}
+	}
+	return consumer
+}
+
+func (c *sessionCache) expire(now time.Time) {
+	for s := range c.sessions.values() {
+		if s.unusedFor(now) > expiredAfter {
+			c.drop(s)
+		}
+	}
+}
+
+func (s *session) unusedFor(now time.Time) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open {
+		return 0
+	}
+	return now.Sub(s.lastUsed)
+}
+
+func (c *sessionCache) drop(s *session) {
+	c.mu.Lock()
+	held, _ := c.sessions.get(s.id)
+	if held == s {
+		c.sessions.remove(s.id)
+		c.count--
+	}
+	c.mu.Unlock()
+	if held == s {
+		s.end()
+	}
+}

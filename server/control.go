@@ -1,0 +1,69 @@
+package server
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// obey serves the three requests that come from the controller. An error
+// closes the connection, and the controller sends the request again.
+func (s *Server) obey(call call, request kmsg.Request) (kmsg.Response, error) {
+	if _, err := s.member.AwaitEpoch(call.ctx); err != nil {
+		return nil, err
+	}
+	switch req := request.(type) {
+	case *kmsg.LeaderAndISRRequest:
+		// A log must never run on settings that its topic overrides, not even
+		// for the moment that a watch takes.
+		if fresh := s.topicsNewHere(req); len(fresh) > 0 {
+			if err := s.configs.Refresh(call.ctx, fresh); err != nil {
+				return nil, fmt.Errorf("reading the settings of new topics: %w", err)
+			}
+		}
+		return s.replicas.LeaderAndISR(req), nil
+	case *kmsg.StopReplicaRequest:
+		return s.replicas.StopReplica(req), nil
+	default:
+		return s.updateMetadata(request.(*kmsg.UpdateMetadataRequest)), nil
+	}
+}
+
+func (s *Server) topicsNewHere(req *kmsg.LeaderAndISRRequest) []string {
+	var names []string
+	note := func(name string, index int32) {
+		if _, exists := s.store.Log(topic.Partition{Topic: name, Index: index}); !exists && topic.ValidateName(name) == nil {
+			names = append(names, name)
+		}
+	}
+	for _, p := range req.PartitionStates {
+		note(p.Topic, p.Partition)
+	}
+	for _, t := range req.TopicStates {
+		for _, p := range t.PartitionStates {
+			note(t.Topic, p.Partition)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (s *Server) updateMetadata(req *kmsg.UpdateMetadataRequest) *kmsg.UpdateMetadataResponse {
+	resp := kmsg.NewPtrUpdateMetadataResponse()
+	resp.ErrorCode = apierr.Code(s.replicas.Obey(req.ControllerEpoch, req.BrokerEpoch, func() {
+		before := s.metadata.Snapshot().Brokers()
+		if deleted := s.metadata.Apply(req); len(deleted) > 0 {
+			s.groups.PartitionsDeleted(deleted)
+		}
+		for _, broker := range before {
+			if _, alive := s.metadata.Snapshot().Broker(broker.ID); !alive {
+				s.replicas.BrokerLost()
+			}
+		}
+	}))
+	return resp
+}

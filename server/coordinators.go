@@ -1,0 +1,63 @@
+package server
+
+import (
+	"context"
+
+	"github.com/klamm-mq/klamm/internal/coordinator/replicalog"
+	"github.com/klamm-mq/klamm/internal/group"
+	"github.com/klamm-mq/klamm/internal/producerid"
+	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/txn"
+)
+
+func (s *Server) startCoordinators() {
+	ids := producerid.New(producerid.Options{
+		BrokerID:    s.id,
+		BrokerEpoch: s.member.Epoch,
+		Caller:      s.caller,
+		Session:     s.member.Session,
+		Settings:    s.settings,
+		Logger:      s.log,
+	})
+	s.onStop(ids.Close)
+
+	logs := replicalog.New(s.replicas)
+	s.transactions = txn.New(txn.Options{
+		BrokerID:    s.id,
+		Log:         logs,
+		Metadata:    s.metadata,
+		Caller:      s.caller,
+		ProducerIDs: ids,
+		Settings:    s.settings,
+		Logger:      s.log,
+	})
+	s.onStop(s.transactions.Close)
+
+	s.groups = group.New(group.Options{
+		Log:      logs,
+		Settings: s.settings,
+		Metadata: s.metadata,
+		Session:  s.member.Session,
+		Verify: func(ctx context.Context, transactionalID string, producerID int64, epoch int16, id topic.Partition) error {
+			return s.transactions.Verify(ctx, transactionalID, producerID, epoch, []topic.Partition{id})[id]
+		},
+		Logger: s.log,
+	})
+	s.onStop(s.groups.Close)
+}
+
+// tenant is a coordinator, which lives wherever its topic's partitions are led.
+type tenant interface {
+	Elected(partition, leaderEpoch int32)
+	Resigned(partition int32)
+}
+
+func (s *Server) coordinatorOf(name string) (tenant, bool) {
+	switch name {
+	case topic.ConsumerOffsets:
+		return s.groups, true
+	case topic.TransactionState:
+		return s.transactions, true
+	}
+	return nil, false
+}

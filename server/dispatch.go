@@ -1,0 +1,150 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/group"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/server/internal/transport"
+)
+
+// call is the circumstances of one request.
+type call struct {
+	protocol.RequestHeader
+	// ctx ends when the connection fails or the broker closes.
+	ctx  context.Context
+	conn *transport.Conn
+}
+
+// handle serves one frame. An error closes its connection, and no other.
+func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte) error {
+	header, request, err := protocol.DecodeRequest(frame)
+	newerClient := header.Key == kmsg.ApiVersions && errors.Is(err, kerr.UnsupportedVersion)
+	if err != nil && !newerClient {
+		return err
+	}
+	call := call{header, ctx, conn}
+	if req, ok := request.(*kmsg.ProduceRequest); ok {
+		return s.produce(call, req)
+	}
+
+	out, err := conn.Drain()
+	if err != nil {
+		return err
+	}
+	var resp kmsg.Response
+	switch req := request.(type) {
+	case *kmsg.FetchRequest:
+		return s.fetch(call, req, out)
+	case *kmsg.LeaderAndISRRequest, *kmsg.StopReplicaRequest, *kmsg.UpdateMetadataRequest:
+		resp, err = s.obey(call, req)
+	case nil:
+		resp, header.Version = apiVersionsTooNew(), 0
+	default:
+		resp, err = s.answer(call, req)
+	}
+	if err != nil {
+		return err
+	}
+	resp.SetVersion(header.Version)
+	out.Buffer = protocol.AppendResponse(out.Begin(), header.CorrelationID, resp)
+	return out.Flush()
+}
+
+// answer finds the part of the broker that serves a request.
+func (s *Server) answer(call call, request kmsg.Request) (kmsg.Response, error) {
+	ctx := call.ctx
+	switch req := request.(type) {
+	case *kmsg.ApiVersionsRequest:
+		return apiVersions(req), nil
+	case *kmsg.MetadataRequest:
+		return s.describeMetadata(call, req), nil
+	case *kmsg.DescribeClusterRequest:
+		return s.describeCluster(call, req), nil
+	case *kmsg.FindCoordinatorRequest:
+		return s.findCoordinator(call, req), nil
+
+	case *kmsg.ListOffsetsRequest:
+		return s.replicas.ListOffsets(req), nil
+	case *kmsg.OffsetForLeaderEpochRequest:
+		return s.replicas.OffsetForLeaderEpoch(req), nil
+	case *kmsg.DeleteRecordsRequest:
+		return s.replicas.DeleteRecords(ctx, req), nil
+	case *kmsg.DescribeProducersRequest:
+		return s.describeProducers(req), nil
+	case *kmsg.WriteTxnMarkersRequest:
+		return s.writeTxnMarkers(ctx, req), nil
+	case *kmsg.DescribeLogDirsRequest:
+		return s.describeLogDirs(req), nil
+	case *kmsg.AlterReplicaLogDirsRequest:
+		return s.alterReplicaLogDirs(req), nil
+
+	case *kmsg.DescribeConfigsRequest:
+		return s.configs.DescribeConfigs(ctx, req), nil
+	case *kmsg.AlterConfigsRequest:
+		return s.configs.AlterConfigs(ctx, req), nil
+	case *kmsg.IncrementalAlterConfigsRequest:
+		return s.configs.IncrementalAlterConfigs(ctx, req), nil
+
+	case *kmsg.CreateTopicsRequest:
+		return s.controller.CreateTopics(ctx, req), nil
+	case *kmsg.DeleteTopicsRequest:
+		return s.controller.DeleteTopics(ctx, req), nil
+	case *kmsg.CreatePartitionsRequest:
+		return s.controller.CreatePartitions(ctx, req), nil
+	case *kmsg.ElectLeadersRequest:
+		return s.controller.ElectLeaders(ctx, req), nil
+	case *kmsg.AlterPartitionAssignmentsRequest:
+		return s.controller.AlterPartitionAssignments(ctx, req), nil
+	case *kmsg.ListPartitionReassignmentsRequest:
+		return s.controller.ListPartitionReassignments(ctx, req), nil
+	case *kmsg.AlterPartitionRequest:
+		return s.controller.AlterPartition(ctx, req), nil
+	case *kmsg.ControlledShutdownRequest:
+		return s.controller.ControlledShutdown(ctx, req), nil
+	case *kmsg.AllocateProducerIDsRequest:
+		return s.controller.AllocateProducerIDs(ctx, req), nil
+
+	case *kmsg.JoinGroupRequest:
+		return s.groups.JoinGroup(ctx, req, group.Client{ID: call.ClientID, Host: "/" + call.conn.From.String()}), nil
+	case *kmsg.SyncGroupRequest:
+		return s.groups.SyncGroup(ctx, req), nil
+	case *kmsg.HeartbeatRequest:
+		return s.groups.Heartbeat(ctx, req), nil
+	case *kmsg.LeaveGroupRequest:
+		return s.groups.LeaveGroup(ctx, req), nil
+	case *kmsg.OffsetCommitRequest:
+		return s.groups.OffsetCommit(ctx, req), nil
+	case *kmsg.TxnOffsetCommitRequest:
+		return s.groups.TxnOffsetCommit(ctx, req), nil
+	case *kmsg.OffsetFetchRequest:
+		return s.groups.OffsetFetch(ctx, req), nil
+	case *kmsg.OffsetDeleteRequest:
+		return s.groups.OffsetDelete(ctx, req), nil
+	case *kmsg.DescribeGroupsRequest:
+		return s.groups.DescribeGroups(ctx, req), nil
+	case *kmsg.ListGroupsRequest:
+		return s.groups.ListGroups(ctx, req), nil
+	case *kmsg.DeleteGroupsRequest:
+		return s.groups.DeleteGroups(ctx, req), nil
+
+	case *kmsg.InitProducerIDRequest:
+		return s.transactions.InitProducerID(ctx, req), nil
+	case *kmsg.AddPartitionsToTxnRequest:
+		return s.transactions.AddPartitionsToTxn(ctx, req), nil
+	case *kmsg.AddOffsetsToTxnRequest:
+		return s.transactions.AddOffsetsToTxn(ctx, req), nil
+	case *kmsg.EndTxnRequest:
+		return s.transactions.EndTxn(ctx, req), nil
+	case *kmsg.DescribeTransactionsRequest:
+		return s.transactions.DescribeTransactions(ctx, req), nil
+	case *kmsg.ListTransactionsRequest:
+		return s.transactions.ListTransactions(ctx, req), nil
+	}
+	return nil, fmt.Errorf("%s is advertised but has no handler", call.Key.Name())
+}

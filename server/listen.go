@@ -1,0 +1,125 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/server/internal/transport"
+)
+
+// defaultBudgetBytes stands in for queued.max.request.bytes, which Kafka leaves
+// unlimited.
+const defaultBudgetBytes = 128 << 20
+
+// probePorts fails early on a port in use. The ports stay closed during
+// recovery, so that a client tries another broker at once.
+func (s *Server) probePorts(ctx context.Context) error {
+	for _, l := range s.settings.Broker().Listeners {
+		socket, err := s.listen(ctx, l)
+		if err != nil {
+			return err
+		}
+		socket.Close()
+	}
+	return nil
+}
+
+func (s *Server) listen(ctx context.Context, l config.Listener) (net.Listener, error) {
+	socket, err := s.network.Listen(ctx, l.Address())
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("cannot listen on %s: the address is already in use; stop what uses port %d, or set listeners to another", l, l.Port)
+	case err != nil:
+		return nil, fmt.Errorf("cannot listen on %s: %w", l, err)
+	}
+	return socket, nil
+}
+
+// serve binds the listeners, registers them, and then accepts connections. A
+// request that came earlier could not be judged by the broker's epoch.
+func (s *Server) serve(ctx context.Context) error {
+	static := s.settings.Broker()
+	sockets, ports := make(map[string]net.Listener), make(map[string]int32)
+	for _, l := range static.Listeners {
+		socket, err := s.listen(ctx, l)
+		if err != nil {
+			return err
+		}
+		s.onStop(func() { socket.Close() })
+		bound, err := netip.ParseAddrPort(socket.Addr().String())
+		if err != nil {
+			return err
+		}
+		sockets[l.Name], ports[l.Name] = socket, int32(bound.Port())
+	}
+	if err := s.register(ctx, ports); err != nil {
+		return err
+	}
+
+	budget := static.QueuedMaxRequestBytes
+	if budget <= 0 {
+		budget = defaultBudgetBytes
+	}
+	connections := transport.NewServer(transport.Options{
+		Handle: s.handle,
+		MaxFrameBytes: func(key int16) int {
+			return min(protocol.MaxRequestBytes(kmsg.Key(key)), static.SocketRequestMaxBytes)
+		},
+		BudgetBytes:   budget,
+		PipelineDepth: static.ProducePipelineDepth,
+		IdleTimeout:   static.ConnectionsMaxIdle,
+		StallTimeout:  static.RequestTimeout,
+		Admit:         s.newGate(ctx).admit,
+		Logger:        s.log,
+	})
+	s.onStop(connections.Close)
+	for name, socket := range sockets {
+		connections.Serve(name, socket, func(conn net.Conn) {
+			sizeBuffers(conn, static.SocketSendBufferBytes, static.SocketReceiveBufferBytes)
+		})
+	}
+	return nil
+}
+
+func (s *Server) register(ctx context.Context, ports map[string]int32) error {
+	static := s.settings.Broker()
+	hostname, err := os.Hostname()
+	if err != nil {
+		return fmt.Errorf("finding a host name to advertise: %w", err)
+	}
+	s.advertised = static.Advertise(hostname, ports)
+	registration := znode.Registration{Rack: static.Rack}
+	for _, l := range s.advertised {
+		registration.Endpoints = append(registration.Endpoints, znode.Endpoint{Listener: l.Name, Protocol: znode.Plaintext, Host: l.Host, Port: l.Port})
+	}
+	return s.member.Register(ctx, registration)
+}
+
+// dial connects to another broker.
+func (s *Server) dial(ctx context.Context, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.settings.Broker().ConnectionSetupTimeout)
+	defer cancel()
+	return s.network.Dial(ctx, address)
+}
+
+// sizeBuffers leaves a size that is not positive to the kernel's own tuning.
+// The kernel takes the others as hints, and so do we: errors are ignored.
+func sizeBuffers(conn net.Conn, send, receive int) {
+	tcp, ok := conn.(*net.TCPConn)
+	if ok && send > 0 {
+		_ = tcp.SetWriteBuffer(send)
+	}
+	if ok && receive > 0 {
+		_ = tcp.SetReadBuffer(receive)
+	}
+}

@@ -1,0 +1,130 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/metadata"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+const metadataWithTopicIDs = 12
+
+// With no authorizer, a client may do everything that a resource supports.
+const (
+	topicOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate |
+		1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+	clusterOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs |
+		1<<kmsg.ACLOperationIdempotentWrite
+)
+
+func (s *Server) describeMetadata(call call, req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	s.awaitWelcome(call.ctx)
+	resp := kmsg.NewPtrMetadataResponse()
+	if req.Topics == nil {
+		snapshot := s.metadata.Snapshot()
+		for _, t := range snapshot.Topics() {
+			resp.Topics = append(resp.Topics, snapshot.DescribeTopic(t, call.conn.Listener, req.Version))
+		}
+	} else {
+		resp.Topics = s.describeTopics(call, req)
+	}
+	if req.IncludeTopicAuthorizedOperations {
+		for i := range resp.Topics {
+			resp.Topics[i].AuthorizedOperations = topicOperations
+		}
+	}
+	if req.IncludeClusterAuthorizedOperations {
+		resp.AuthorizedOperations = clusterOperations
+	}
+	// After the topics, so that every leader they name is listed.
+	for _, n := range s.nodes(call.conn.Listener) {
+		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: n.id, Host: n.host, Port: n.port, Rack: n.rack})
+	}
+	resp.ClusterID, resp.ControllerID = &s.clusterID, s.metadata.Snapshot().ControllerID()
+	return resp
+}
+
+// welcomeWait bounds the wait for the controller's first word to this broker.
+const welcomeWait = 5 * time.Second
+
+// awaitWelcome keeps a broker that has only just started from telling clients
+// that the cluster is empty.
+func (s *Server) awaitWelcome(ctx context.Context) bool {
+	welcomed := func(snapshot *metadata.Snapshot) bool { return len(snapshot.Brokers()) > 0 }
+	if welcomed(s.metadata.Snapshot()) {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, welcomeWait)
+	defer cancel()
+	return s.metadata.Await(ctx, welcomed) == nil
+}
+
+// describeTopics answers a request that lists topics, by name or by id.
+func (s *Server) describeTopics(call call, req *kmsg.MetadataRequest) []kmsg.MetadataResponseTopic {
+	hasID := func(t kmsg.MetadataRequestTopic) bool { return t.Topic == nil || !topic.ID(t.TopicID).IsZero() }
+	if slices.ContainsFunc(req.Topics, hasID) {
+		return s.describeTopicsByID(call, req)
+	}
+
+	var names, missing []string
+	seen, snapshot := make(map[string]bool, len(req.Topics)), s.metadata.Snapshot()
+	for _, t := range req.Topics {
+		if name := *t.Topic; !seen[name] {
+			seen[name], names = true, append(names, name)
+			if _, exists := snapshot.Topic(name); !exists && topic.ValidateName(name) == nil {
+				missing = append(missing, name)
+			}
+		}
+	}
+	var refusals map[string]error
+	if len(missing) > 0 && req.AllowAutoTopicCreation && s.settings.Broker().AutoCreateTopics {
+		refusals = s.autoCreate(call.ctx, missing)
+		snapshot = s.metadata.Snapshot()
+	}
+
+	answers := make([]kmsg.MetadataResponseTopic, 0, len(names))
+	for _, name := range names {
+		if t, exists := snapshot.Topic(name); exists {
+			answers = append(answers, snapshot.DescribeTopic(t, call.conn.Listener, req.Version))
+			continue
+		}
+		answer := kmsg.NewMetadataResponseTopic()
+		answer.Topic, answer.IsInternal, answer.ErrorCode = &name, topic.IsInternal(name), kerr.UnknownTopicOrPartition.Code
+		if topic.ValidateName(name) != nil {
+			answer.ErrorCode = kerr.InvalidTopicException.Code
+		} else if refusal := refusals[name]; refusal != nil {
+			answer.ErrorCode = apierr.Code(refusal)
+		}
+		answers = append(answers, answer)
+	}
+	return answers
+}
+
+// describeTopicsByID, like Kafka, passes over names that come along with ids.
+func (s *Server) describeTopicsByID(call call, req *kmsg.MetadataRequest) []kmsg.MetadataResponseTopic {
+	var answers []kmsg.MetadataResponseTopic
+	seen, snapshot := map[topic.ID]bool{{}: true}, s.metadata.Snapshot()
+	for _, asked := range req.Topics {
+		answer := kmsg.NewMetadataResponseTopic()
+		answer.TopicID, answer.ErrorCode = asked.TopicID, kerr.UnknownTopicID.Code
+		switch t, exists := snapshot.TopicByID(asked.TopicID); {
+		case req.Version < metadataWithTopicIDs:
+			answer.Topic, answer.ErrorCode = cmp.Or(asked.Topic, new("")), kerr.InvalidRequest.Code
+		case seen[asked.TopicID]:
+			continue
+		case exists:
+			answer = snapshot.DescribeTopic(t, call.conn.Listener, req.Version)
+		}
+		seen[asked.TopicID], answers = true, append(answers, answer)
+	}
+	return answers
+}

@@ -1,0 +1,147 @@
+// Package server puts a broker together and runs it. Start embeds one in any
+// Go program.
+//
+// It owns the listeners, the order in which the parts start and stop, and the
+// step from each API's request to the part that serves it. It has no locks of
+// its own on the data path.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/controller"
+	"github.com/klamm-mq/klamm/internal/dynconfig"
+	"github.com/klamm-mq/klamm/internal/group"
+	"github.com/klamm-mq/klamm/internal/membership"
+	"github.com/klamm-mq/klamm/internal/metadata"
+	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/txn"
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica"
+)
+
+// Options say how to start a broker. The zero value gives a single broker on
+// 127.0.0.1:9092 that keeps everything in ./klamm-data.
+type Options struct {
+	// PropertiesFile is the path of a server.properties, if there is one.
+	PropertiesFile string
+	// Settings override the file's. They have Kafka's names.
+	Settings map[string]string
+	// Logger receives what klamm.log.level lets through. Nil means slog.Default.
+	Logger *slog.Logger
+}
+
+// Server is a running broker.
+type Server struct {
+	id         int32
+	clusterID  string
+	advertised []config.Listener
+	settings   *config.Live
+	network    network.Network
+	log        *slog.Logger
+	logLevel   slog.LevelVar
+
+	store        *logstore.Store
+	member       *membership.Member
+	configs      *dynconfig.Service
+	metadata     *metadata.Cache
+	caller       *metadata.Caller
+	replicas     *replica.Manager
+	controller   *controller.Controller
+	groups       *group.Coordinator
+	transactions *txn.Coordinator
+
+	autoCreateWarning rate.Sometimes
+	dirFailed         chan struct{}
+
+	// closers undo start-up, last first.
+	closers []func() error
+	close   func() error
+	failure chan error
+}
+
+// Start returns once the broker serves. The context bounds only the start-up.
+// A broker that cannot start leaves its data as it was.
+func Start(ctx context.Context, opts Options) (*Server, error) {
+	s := &Server{
+		network:           network.From(ctx),
+		metadata:          metadata.NewCache(),
+		autoCreateWarning: rate.Sometimes{Interval: time.Minute},
+		dirFailed:         make(chan struct{}, 1),
+		failure:           make(chan error, 1),
+	}
+	s.close = sync.OnceValue(s.runClosers)
+	if err := s.start(ctx, opts); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+// Addr is the host:port that the first listener advertises.
+func (s *Server) Addr() string { return s.advertised[0].Address() }
+
+// BrokerID is broker.id, or the id that was generated or stored.
+func (s *Server) BrokerID() int32 { return s.id }
+
+// LogDirs are the absolute paths of the directories that hold the data.
+func (s *Server) LogDirs() []string {
+	var paths []string
+	for _, dir := range s.store.Dirs() {
+		paths = append(paths, dir.Path)
+	}
+	return paths
+}
+
+// Embedded reports whether the broker stands alone, without ZooKeeper.
+func (s *Server) Embedded() bool { return s.settings.Broker().Embedded() }
+
+// Failed delivers an error if the broker can no longer serve at all, as when
+// its last disk has failed. The caller should then Close it.
+func (s *Server) Failed() <-chan error { return s.failure }
+
+// Shutdown moves this broker's leaderships to other brokers, for as long as ctx
+// and the controlled.shutdown settings allow, and then closes it.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.handOver(ctx)
+	return s.close()
+}
+
+// Close stops the broker without warning the cluster. It flushes the logs, and
+// waits for every goroutine. Calling it again does nothing.
+func (s *Server) Close() error { return s.close() }
+
+func (s *Server) runClosers() error {
+	var errs []error
+	for _, closer := range slices.Backward(s.closers) {
+		errs = append(errs, closer())
+	}
+	return errors.Join(errs...)
+}
+
+func (s *Server) onClose(closer func() error) { s.closers = append(s.closers, closer) }
+
+func (s *Server) onStop(stop func()) {
+	s.onClose(func() error {
+		stop()
+		return nil
+	})
+}
+
+// background runs task until the broker closes.
+func (s *Server) background(task func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { task(ctx) })
+	s.onStop(func() {
+		cancel()
+		running.Wait()
+	})
+}

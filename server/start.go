@@ -1,0 +1,163 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/controller"
+	"github.com/klamm-mq/klamm/internal/dynconfig"
+	"github.com/klamm-mq/klamm/internal/membership"
+	"github.com/klamm-mq/klamm/internal/metadata"
+	"github.com/klamm-mq/klamm/internal/znode/zookeeper"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// start makes every check that can refuse the broker before it touches a log.
+func (s *Server) start(ctx context.Context, opts Options) error {
+	if err := s.readSettings(opts); err != nil {
+		return err
+	}
+	if err := s.probePorts(ctx); err != nil {
+		return err
+	}
+	if err := s.lockLogDirs(ctx); err != nil {
+		return err
+	}
+	if err := s.join(ctx); err != nil {
+		return err
+	}
+	if err := s.store.Load(ctx, logstore.Identity{ClusterID: s.clusterID, BrokerID: s.id}); err != nil {
+		return err
+	}
+	s.assemble()
+	if err := s.serve(ctx); err != nil {
+		return err
+	}
+	s.background(func(ctx context.Context) { s.member.Run(ctx, s.configs.Run, s.controller.Run) })
+	s.background(s.reportDirFailures)
+	if !s.awaitWelcome(ctx) && ctx.Err() == nil {
+		s.log.Warn("the controller has not reached this broker yet; check that it can connect to advertised.listeners", "advertised", s.advertised)
+	}
+	return ctx.Err()
+}
+
+func (s *Server) readSettings(opts Options) error {
+	s.log = slog.New(levelFilter{cmp.Or(opts.Logger, slog.Default()).Handler(), &s.logLevel})
+	static, warnings, err := config.Load(config.Sources{File: opts.PropertiesFile, Overrides: opts.Settings})
+	if err == nil {
+		s.settings = config.NewLive(static)
+		s.logLevel.Set(s.settings.Broker().LogLevel)
+	}
+	for _, warning := range warnings {
+		s.log.Warn(string(warning))
+	}
+	return err
+}
+
+func (s *Server) lockLogDirs(ctx context.Context) (err error) {
+	s.store, err = logstore.Open(ctx, logstore.Options{
+		Dirs:      s.settings.Broker().LogDirs,
+		Logger:    s.log,
+		ConfigFor: func(name string) logstore.Config { return logConfig(s.settings.Topic(name)) },
+		Tuning:    func() logstore.Tuning { return logTuning(s.settings.Broker()) },
+	})
+	if err == nil {
+		s.onClose(s.store.Close)
+	}
+	return err
+}
+
+// join learns who this broker is, and the settings that the cluster keeps.
+func (s *Server) join(ctx context.Context) error {
+	static := s.settings.Broker()
+	var stored *membership.Identity
+	if identity, ok := s.store.Identity(); ok {
+		stored = new(membership.Identity(identity))
+	}
+	tree, err := membership.OpenStore(ctx, membership.StoreOptions{
+		LogDirs: s.LogDirs(),
+		Stored:  stored,
+		ZooKeeper: zookeeper.Options{
+			Connect:        static.ZooKeeperConnect,
+			SessionTimeout: static.ZooKeeperSessionTimeout,
+			ConnectTimeout: static.ZooKeeperConnectionTimeout,
+			Logger:         s.log,
+		},
+	})
+	if err != nil {
+		return err
+	}
+	s.onClose(tree.Close)
+
+	s.member, err = membership.Join(ctx, membership.Options{
+		Store:               tree,
+		Stored:              stored,
+		BrokerID:            static.ID,
+		GenerateBrokerID:    static.GenerateID,
+		MaxReservedBrokerID: static.MaxReservedID,
+		SessionTimeout:      static.ZooKeeperSessionTimeout,
+		Logger:              s.log,
+	})
+	if err != nil {
+		return err
+	}
+	s.onClose(s.member.Close)
+	s.id, s.clusterID = s.member.BrokerID(), s.member.ClusterID()
+
+	s.configs = dynconfig.New(dynconfig.Options{
+		BrokerID: s.id,
+		Live:     s.settings,
+		Session:  s.member.Session,
+		TopicExists: func(name string) bool {
+			_, exists := s.metadata.Snapshot().Topic(name)
+			return exists
+		},
+		Logger:   s.log,
+		LogLevel: &s.logLevel,
+	})
+	if err := s.configs.LoadAll(ctx, s.member.Session()); err != nil {
+		return fmt.Errorf("reading the cluster's settings: %w", err)
+	}
+	return nil
+}
+
+// assemble makes the parts that serve requests.
+func (s *Server) assemble() {
+	static := s.settings.Broker()
+	s.caller = metadata.NewCaller(metadata.CallerOptions{
+		Cache:    s.metadata,
+		Listener: static.InterBrokerListener,
+		Dial:     s.dial,
+		ClientID: fmt.Sprintf("broker-%d", s.id),
+		Timeout:  static.RequestTimeout,
+	})
+	s.onStop(s.caller.Close)
+	s.controller = controller.New(controller.Options{BrokerID: s.id, Settings: s.settings, Dial: s.dial, Logger: s.log})
+	s.startReplicas()
+	s.startCoordinators()
+	s.settings.OnChange(func() {
+		s.store.Reconfigure()
+		s.replicas.Reconfigure()
+	})
+}
+
+// levelFilter lets klamm.log.level, which can change, govern any handler.
+type levelFilter struct {
+	slog.Handler
+	level slog.Leveler
+}
+
+func (f levelFilter) Enabled(ctx context.Context, level slog.Level) bool {
+	return level >= f.level.Level() && f.Handler.Enabled(ctx, level)
+}
+
+func (f levelFilter) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return levelFilter{f.Handler.WithAttrs(attrs), f.level}
+}
+
+func (f levelFilter) WithGroup(name string) slog.Handler {
+	return levelFilter{f.Handler.WithGroup(name), f.level}
+}

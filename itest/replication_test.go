@@ -69,7 +69,7 @@ func TestLeaderAndIsrCreatesReplicasAndTurnsFollowersToTheNewLeader(t *testing.T
 func TestFollowersFetchWithinTheirLimitsButTakeNewDataAtOnce(t *testing.T) {
 	t.Parallel()
 	interval := "replica.fetch.interval.ms"
-	if harness.DefaultKind() == harness.Kafka {
+	if harness.WithKafka() {
 		interval = "replica.fetch.wait.max.ms"
 	}
 	// No write below could be acknowledged in time if it waited for the interval.

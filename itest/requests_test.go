@@ -19,7 +19,7 @@ func wantCause(t *testing.T, what string, err error, code *kerr.Error, cause str
 		return
 	}
 	refusal, _ := errors.AsType[*harness.Refusal](err)
-	if harness.DefaultKind() == harness.Klamm && !strings.Contains(refusal.Message, cause) {
+	if !harness.WithKafka() && !strings.Contains(refusal.Message, cause) {
 		t.Errorf("%s: the message %q does not mention %q", what, refusal.Message, cause)
 	}
 }

@@ -53,11 +53,14 @@ func (b *Broker) Command(overrides ...string) *exec.Cmd {
 		args = append(args, "--override", setting)
 	}
 	var cmd *exec.Cmd
-	if b.Kind == Kafka {
+	switch b.Kind {
+	case Kafka:
 		// The cleaner's buffer alone would take a quarter of the heap.
 		cmd = KafkaCommand(b.t, "kafka.Kafka", append(args[1:], "--override", "log.cleaner.dedupe.buffer.size=4194304")...)
-	} else {
+	case Klamm:
 		cmd = exec.Command(Binary(b.t), args...)
+	default:
+		b.t.Fatalf("%v is of kind %q, which is neither %s nor %s", b, b.Kind, Klamm, Kafka)
 	}
 	cmd.Dir = b.home
 	return cmd

@@ -59,7 +59,7 @@ func New(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t}
 	switch {
-	case options.Embedded && DefaultKind() == Klamm:
+	case options.Embedded && !WithKafka():
 	case options.OwnZooKeeper:
 		c.ZooKeeper, c.Chroot = zktest.Start(t), "/kafka"
 	default:
@@ -78,7 +78,7 @@ func New(t testing.TB, options Options) *Cluster {
 }
 
 func (c *Cluster) newBroker(id int32, options Options) *Broker {
-	b := &Broker{ID: id, Addr: FreeAddr(c.t), Kind: DefaultKind(), t: c.t, cluster: c, home: c.t.TempDir()}
+	b := &Broker{ID: id, Addr: FreeAddr(c.t), Kind: kinds()[int(id)%len(kinds())], t: c.t, cluster: c, home: c.t.TempDir()}
 	b.Dir = filepath.Join(b.home, "klamm-data") // the embedded broker's default
 	b.Set("listeners=PLAINTEXT://" + b.Addr)
 	if c.ZooKeeper != nil {

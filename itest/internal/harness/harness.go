@@ -11,6 +11,7 @@
 package harness
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -36,20 +38,25 @@ const (
 	Kafka Kind = "kafka"
 )
 
-// DefaultKind is Klamm, unless KLAMM_TEST_BROKER=kafka asks to check the tests
-// themselves against Apache Kafka.
-func DefaultKind() Kind {
-	if os.Getenv("KLAMM_TEST_BROKER") == string(Kafka) {
-		return Kafka
+// kinds are dealt to a cluster's brokers in turn. They are all Klamm, unless
+// KLAMM_TEST_BROKER says otherwise: "kafka" checks the tests themselves against
+// Apache Kafka, and "klamm,kafka" or "kafka,klamm" mixes every cluster.
+func kinds() []Kind {
+	var kinds []Kind
+	for name := range strings.SplitSeq(cmp.Or(os.Getenv("KLAMM_TEST_BROKER"), string(Klamm)), ",") {
+		kinds = append(kinds, Kind(name))
 	}
-	return Klamm
+	return kinds
 }
 
+// WithKafka reports whether KLAMM_TEST_BROKER puts Apache Kafka into clusters.
+func WithKafka() bool { return slices.Contains(kinds(), Kafka) }
+
 // OnlyKlamm skips a test of something that Apache Kafka does differently, when
-// the tests are being checked against Kafka.
+// Kafka takes part.
 func OnlyKlamm(t testing.TB, difference string) {
 	t.Helper()
-	if DefaultKind() == Kafka {
+	if WithKafka() {
 		t.Skip("not for Apache Kafka: " + difference)
 	}
 }
@@ -64,7 +71,7 @@ var (
 func Main(m *testing.M) {
 	// These tests mostly wait, so more of them fit than there are cores.
 	// A -parallel flag is parsed later and wins.
-	if DefaultKind() == Klamm {
+	if !WithKafka() {
 		_ = flag.Set("test.parallel", "4") // package testing defines it
 	}
 	m.Run()

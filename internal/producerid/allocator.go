@@ -59,6 +59,8 @@ type Allocator struct {
 	close   context.CancelFunc
 	fetcher sync.WaitGroup
 
+	claimedEnd int64 // of the controller's last block; only the fetcher uses it
+
 	mu             sync.Mutex
 	current, spare block
 	fetched        chan struct{} // closed by the fetch under way; nil if there is none

@@ -39,15 +39,12 @@ func (a *Allocator) fromController(ctx context.Context, version int16) (block, e
 	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
 		return block{}, fmt.Errorf("the controller refused: %w", err)
 	}
-
-	a.mu.Lock()
-	used := a.current.end
-	a.mu.Unlock()
 	first, size := resp.ProducerIDStart, int64(resp.ProducerIDLen)
-	if first < used || size <= 0 || first > math.MaxInt64-size {
+	if first < a.claimedEnd || size <= 0 || first > math.MaxInt64-size {
 		return block{}, fmt.Errorf("the controller offered %d ids from %d, which is not a block of unused ids", size, first)
 	}
-	return block{next: first, end: first + size}, nil
+	a.claimedEnd = first + size
+	return block{next: first, end: a.claimedEnd}, nil
 }
 
 // fromZnode competes with the other brokers by the znode's version.

@@ -80,28 +80,29 @@ func appendCheckpointHeader(dst []byte, count int) []byte {
 // parseCheckpoint hands each entry's fields to add. An empty file, which Kafka
 // creates before it has anything to say, has no entries.
 func parseCheckpoint(data []byte, expected string, add func(fields []string) bool) error {
-	number, count := 0, 0
+	number, count, position := 0, 0, int64(0)
 	for line := range strings.Lines(string(data)) {
 		number++
 		text := strings.TrimSpace(line)
 		switch number {
 		case 1:
 			if text != "0" {
-				return fmt.Errorf("line 1: expected version 0, found %.80q", text)
+				return damageAt(position, "line 1: expected version 0, found %.80q", text)
 			}
 		case 2:
 			var err error
 			if count, err = strconv.Atoi(text); err != nil {
-				return fmt.Errorf("line 2: expected the number of entries, found %.80q", text)
+				return damageAt(position, "line 2: expected the number of entries, found %.80q", text)
 			}
 		default:
 			if !add(strings.Fields(text)) {
-				return fmt.Errorf("line %d: expected %s, found %.80q", number, expected, text)
+				return damageAt(position, "line %d: expected %s, found %.80q", number, expected, text)
 			}
 		}
+		position += int64(len(line))
 	}
 	if found := max(number-2, 0); found != count {
-		return fmt.Errorf("line 2 announces %d entries, but %d follow", count, found)
+		return damageAt(position, "line 2 announces %d entries, but %d follow", count, found)
 	}
 	return nil
 }

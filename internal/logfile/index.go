@@ -96,7 +96,7 @@ func ParseTxnIndex(data []byte) ([]AbortedTxn, error) {
 	for at := 0; at < len(data); at += TxnIndexEntrySize {
 		txn, err := ParseAbortedTxn(data[at:])
 		if err != nil {
-			return txns, fmt.Errorf("at byte %d: %w", at, err)
+			return txns, damageAt(int64(at), "%v", err)
 		}
 		txns = append(txns, txn)
 	}

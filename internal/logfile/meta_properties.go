@@ -32,8 +32,8 @@ func (m MetaProperties) brokerIDKey() string {
 	return "node.id"
 }
 
-// Append encodes a meta.properties file.
-func (m MetaProperties) Append(dst []byte) []byte {
+// All returns every key and value of the file.
+func (m MetaProperties) All() map[string]string {
 	all := map[string]string{}
 	maps.Copy(all, m.Other)
 	all["version"] = strconv.Itoa(m.Version)
@@ -43,6 +43,12 @@ func (m MetaProperties) Append(dst []byte) []byte {
 	if m.BrokerID != NoBrokerID {
 		all[m.brokerIDKey()] = strconv.Itoa(int(m.BrokerID))
 	}
+	return all
+}
+
+// Append encodes a meta.properties file.
+func (m MetaProperties) Append(dst []byte) []byte {
+	all := m.All()
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		dst = append(appendEscaped(dst, key), '=')
 		dst = append(appendEscaped(dst, all[key]), '\n')

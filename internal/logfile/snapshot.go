@@ -68,14 +68,6 @@ func ParseSnapshot(data []byte) ([]ProducerEntry, error) {
 	return producers, nil
 }
 
-// SnapshotError is damage to a snapshot.
-type SnapshotError struct {
-	Position int64 // the byte at which it shows
-	Cause    string
-}
-
-func (e *SnapshotError) Error() string { return fmt.Sprintf("at byte %d: %s", e.Position, e.Cause) }
-
 // ReadSnapshot streams a .snapshot file. The checksum covers all entries, so
 // none can be trusted until the sequence has ended without an error.
 func ReadSnapshot(r io.Reader) iter.Seq2[ProducerEntry, error] {
@@ -92,7 +84,7 @@ func readSnapshot(r io.Reader, yield func(ProducerEntry) bool) error {
 		return shortSnapshot(err, 0, "its header")
 	}
 	if version := int16At(header[:], 0); version != snapshotVersion {
-		return &SnapshotError{Cause: fmt.Sprintf("the snapshot has version %d, and only %d exists", version, snapshotVersion)}
+		return damageAt(0, "the snapshot has version %d, and only %d exists", version, snapshotVersion)
 	}
 	count := int64(be.Uint32(header[snapshotCountAt:]))
 	sum := crc32.New(castagnoli)
@@ -112,14 +104,14 @@ func readSnapshot(r io.Reader, yield func(ProducerEntry) bool) error {
 		return err
 	}
 	if stored := be.Uint32(header[snapshotCRCAt:]); stored != sum.Sum32() {
-		return &SnapshotError{Position: snapshotCRCAt, Cause: fmt.Sprintf("the snapshot stores CRC %d, but its bytes give %d", stored, sum.Sum32())}
+		return damageAt(snapshotCRCAt, "the snapshot stores CRC %d, but its bytes give %d", stored, sum.Sum32())
 	}
 	return nil
 }
 
 func shortSnapshot(err error, position int64, part string) error {
 	if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // io.ReadFull returns these bare
-		return &SnapshotError{Position: position, Cause: "the snapshot ends within " + part}
+		return damageAt(position, "the snapshot ends within %s", part)
 	}
 	return err
 }

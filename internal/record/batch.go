@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"io"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -129,64 +130,6 @@ func smallestBatch(magic int8) int {
 		return HeaderSize
 	}
 	return legacyKeyAt(magic) + 8
-}
-
-// Header is what can be known of a batch from its first bytes. The fields are
-// as the methods of Batch describe them, with one exception: a compressed
-// message of magic 0 or 1 hides its first offset and its count, so there
-// BaseOffset equals LastOffset and Count is -1.
-type Header struct {
-	BaseOffset, LastOffset int64
-	MaxTimestamp           int64
-	ProducerID             int64
-	Size                   int
-	LeaderEpoch            int32
-	BaseSequence           int32
-	Count                  int32
-	ProducerEpoch          int16
-	Magic                  int8
-	Codec                  Codec
-	IsTransactional        bool
-	IsControl              bool
-}
-
-// ParseHeader reads the header of the batch that starts with prefix, which
-// needs HeaderSize bytes or the whole batch. Its errors are those of Next.
-func ParseHeader(prefix []byte) (Header, error) {
-	size, err := checkFraming(prefix)
-	if err != nil {
-		return Header{}, err
-	}
-	b := Batch(prefix)
-	if len(prefix) < smallestBatch(b.Magic()) {
-		return Header{}, ErrTruncated
-	}
-	h := b.Header()
-	h.Size = size
-	return h, nil
-}
-
-// Header returns the batch's header.
-func (b Batch) Header() Header {
-	h := Header{
-		BaseOffset:      b.int64At(offsetAt),
-		LastOffset:      b.LastOffset(),
-		MaxTimestamp:    b.MaxTimestamp(),
-		ProducerID:      b.ProducerID(),
-		Size:            len(b),
-		LeaderEpoch:     b.LeaderEpoch(),
-		BaseSequence:    b.BaseSequence(),
-		Count:           -1,
-		ProducerEpoch:   b.ProducerEpoch(),
-		Magic:           b.Magic(),
-		Codec:           b.Codec(),
-		IsTransactional: b.IsTransactional(),
-		IsControl:       b.IsControl(),
-	}
-	if !b.isWrapper() {
-		h.Count = b.Count()
-	}
-	return h
 }
 
 // Magic returns the format's version: 0, 1 or 2.
@@ -334,18 +277,37 @@ func (b Batch) CRC() uint32 {
 }
 
 // CheckCRC returns CORRUPT_MESSAGE unless the bytes match the stored checksum.
-func (b Batch) CheckCRC() error {
-	if stored, computed := b.CRC(), b.computeCRC(); stored != computed {
-		return corrupt("the batch stores CRC %d, but its bytes give %d", stored, computed)
+func (b Batch) CheckCRC() error { return b.compareCRC(b.computeCRC()) }
+
+// CheckCRCWith is CheckCRC for a batch too large to hold: b is only its first
+// HeaderSize bytes or more, and rest reads the others.
+func (b Batch) CheckCRCWith(rest io.Reader) error {
+	table, from := b.crcCoverage()
+	sum := crc32.New(table)
+	sum.Write(b[from:])
+	if _, err := io.Copy(sum, rest); err != nil {
+		return err
+	}
+	return b.compareCRC(sum.Sum32())
+}
+
+func (b Batch) compareCRC(computed uint32) error {
+	if computed != b.CRC() {
+		return corrupt("the batch stores CRC %d, but its bytes give %d", b.CRC(), computed)
 	}
 	return nil
 }
 
 func (b Batch) computeCRC() uint32 {
+	table, from := b.crcCoverage()
+	return crc32.Checksum(b[from:], table)
+}
+
+func (b Batch) crcCoverage() (table *crc32.Table, from int) {
 	if b.isLegacy() {
-		return crc32.ChecksumIEEE(b[magicAt:])
+		return crc32.IEEETable, magicAt
 	}
-	return crc32.Checksum(b[attributesAt:], castagnoli)
+	return castagnoli, attributesAt
 }
 
 // seal sets the length and the CRC of a batch whose other bytes are final.

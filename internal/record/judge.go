@@ -37,7 +37,7 @@ func (e *InvalidRecords) Error() string {
 
 // judge applies a topic's rules to each record of a new batch.
 type judge struct {
-	rules            *Rules
+	rules            Rules
 	earliest, latest int64 // the timestamps allowed
 	claimsAppendTime bool  // the producer set a flag that is the broker's
 
@@ -50,7 +50,7 @@ type judge struct {
 
 func newJudge(rules *Rules, first Batch) judge {
 	j := judge{
-		rules: rules, earliest: math.MinInt64, latest: math.MaxInt64,
+		rules: *rules, earliest: math.MinInt64, latest: math.MaxInt64,
 		claimsAppendTime: first.IsLogAppendTime(), maxTimestamp: NoTimestamp,
 	}
 	const unlimited = NoTimeLimit - time.Second

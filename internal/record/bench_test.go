@@ -1,0 +1,102 @@
+package record
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"testing"
+)
+
+// events returns a batch of JSON-like records, and its size uncompressed.
+func events(compression Codec, count, size int, headers ...HeaderField) (Batch, int64) {
+	random := rand.New(rand.NewPCG(1, 2))
+	b := NewBuilder(BuilderOptions{Codec: compression})
+	for i := range count {
+		var value []byte
+		for len(value) < size {
+			value = fmt.Appendf(value, `{"user":%d,"page":"/items/%x","ok":true}`, random.IntN(1e6), random.Uint32())
+		}
+		b.Add(1_700_000_000_000+int64(i/10), fmt.Appendf(nil, "key-%d", i), value[:size], headers...)
+	}
+	plainBytes := int64(b.Size())
+	return b.Finish(), plainBytes
+}
+
+func admitAndStamp(t testing.TB, b Batch, rules Rules) {
+	a, err := Admit(b, rules)
+	if err != nil {
+		t.Fatal(err)
+	}
+	a.Stamp(0, 1)
+	a.Release()
+}
+
+func TestTheSteadyStateAllocatesNothing(t *testing.T) {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("under the race detector, sync.Pool drops items on purpose")
+	}
+	for _, compression := range allCodecs {
+		b, _ := events(compression, 1000, 100, HeaderField{"trace", []byte("id")})
+		recompress := DefaultRules()
+		recompress.Recompress, recompress.Codec = true, (compression+1)%5
+		for name, step := range map[string]func(){
+			"Admit":      func() { admitAndStamp(t, b, DefaultRules()) },
+			"recompress": func() { admitAndStamp(t, b, recompress) },
+			"Records": func() {
+				for r := range b.Records() {
+					for range r.Headers() { //nolint:revive // only the walk is wanted
+					}
+				}
+			},
+		} {
+			if n := testing.AllocsPerRun(20, step); n > 0 {
+				t.Errorf("%s of %s allocates %v times", name, compression, n)
+			}
+		}
+	}
+}
+
+func BenchmarkAdmit(b *testing.B) {
+	for _, compression := range allCodecs {
+		for _, shape := range []struct{ count, size int }{{1, 100}, {150, 100}, {1000, 10}, {1000, 900}} {
+			b.Run(fmt.Sprintf("%s/%dx%dB", compression, shape.count, shape.size), func(b *testing.B) {
+				batch, plainBytes := events(compression, shape.count, shape.size)
+				b.SetBytes(plainBytes)
+				b.ReportAllocs()
+				for b.Loop() {
+					admitAndStamp(b, batch, DefaultRules())
+				}
+				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*shape.count), "ns/record")
+			})
+		}
+	}
+}
+
+func BenchmarkRecompress(b *testing.B) {
+	batch, plainBytes := events(None, 150, 100)
+	for _, compression := range allCodecs[1:] {
+		b.Run(compression.String(), func(b *testing.B) {
+			rules := DefaultRules()
+			rules.Recompress, rules.Codec = true, compression
+			b.SetBytes(plainBytes)
+			b.ReportAllocs()
+			for b.Loop() {
+				admitAndStamp(b, batch, rules)
+			}
+		})
+	}
+}
+
+func BenchmarkRetain(b *testing.B) {
+	batch, plainBytes := events(None, 150, 100)
+	b.SetBytes(plainBytes)
+	b.ReportAllocs()
+	var out []byte
+	for b.Loop() {
+		var err error
+		if out, err = Retain(out[:0], batch, func(r Record) bool { return r.Offset%2 == 0 }, RetainOptions{}); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

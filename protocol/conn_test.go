@@ -53,7 +53,7 @@ func answerFetch(h RequestHeader, req kmsg.Request) []byte {
 	if !ok {
 		return nil
 	}
-	records := strings.Repeat(string(rune(h.CorrelationID)), int(fetch.MaxBytes))
+	records := strings.Repeat(string([]byte{byte(h.CorrelationID)}), int(fetch.MaxBytes))
 	return AppendResponse(nil, h.CorrelationID, fetchResponse(h.Version, 1, []byte(records)))
 }
 

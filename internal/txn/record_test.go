@@ -2,6 +2,7 @@ package txn
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -62,10 +63,10 @@ func TestRecordsAreWrittenAndPlacedAsKafkaDoes(t *testing.T) {
 	compared := make(map[kmsg.TransactionState]bool)
 	for index := range int32(kafkaPartitions) {
 		for _, batch := range w.log.Batches(topic.Partition{Topic: topic.TransactionState, Index: index}) {
-			for r := range batch.Records() {
-				id, _ := decodeKey(r.Key)
-				state, err := decodeValue(r.Value)
-				if err != nil || !bytes.Equal(encodeKey(id), r.Key) || w.here.PartitionFor(id) != index {
+			for r, readErr := range batch.Records() {
+				id, keyErr := decodeKey(r.Key)
+				state, valueErr := decodeValue(r.Value)
+				if err := errors.Join(readErr, keyErr, valueErr); err != nil || !bytes.Equal(encodeKey(id), r.Key) || w.here.PartitionFor(id) != index {
 					t.Fatalf("partition %d, offset %d, id %q: %v", index, r.Offset, id, err)
 				}
 				got := encodeValue(state)

@@ -61,7 +61,7 @@ type step struct {
 
 func parseStep(command string) step {
 	s := step{producer: noProducer, options: make(map[string]string)}
-	for _, word := range strings.Fields(command) {
+	for word := range strings.FieldsSeq(command) {
 		if key, value, ok := strings.Cut(word, "="); ok {
 			s.options[key] = value
 			continue

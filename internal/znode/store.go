@@ -56,6 +56,8 @@ type Stat struct {
 	// CreatedZxid is the transaction that created the node. That of a
 	// broker's registration is its broker epoch.
 	CreatedZxid int64
+	// ModifiedZxid is the transaction that last set the data, or else CreatedZxid.
+	ModifiedZxid int64
 	// CreatedMillis is when the node was created, in Unix time.
 	CreatedMillis int64
 	// Owner is the session of an ephemeral node, and otherwise 0.

@@ -19,6 +19,7 @@ import (
 //	       "zxid-limit" int64  no zxid above this has been handed out
 //	nodes: path         uint32 CRC-32 (IEEE) of the path and of all that follows
 //	                    int64  created zxid
+//	                    int64  modified zxid
 //	                    int64  created, in Unix milliseconds
 //	                    int32  data version
 //	                    int32  children created
@@ -34,7 +35,7 @@ const (
 	formatKey    = "format"
 	zxidLimitKey = "zxid-limit"
 
-	nodeHeaderSize = 29
+	nodeHeaderSize = 37
 )
 
 var errDamaged = errors.New("the file is damaged")
@@ -105,11 +106,12 @@ func getNumber(meta *bbolt.Bucket, key string) (int64, error) {
 func encodeNode(path []byte, node *tree.Node) []byte {
 	value := make([]byte, nodeHeaderSize, nodeHeaderSize+len(node.Data))
 	binary.BigEndian.PutUint64(value[4:], uint64(node.Stat.CreatedZxid))
-	binary.BigEndian.PutUint64(value[12:], uint64(node.Stat.CreatedMillis))
-	binary.BigEndian.PutUint32(value[20:], uint32(node.Stat.Version))
-	binary.BigEndian.PutUint32(value[24:], uint32(node.ChildrenCreated))
+	binary.BigEndian.PutUint64(value[12:], uint64(node.Stat.ModifiedZxid))
+	binary.BigEndian.PutUint64(value[20:], uint64(node.Stat.CreatedMillis))
+	binary.BigEndian.PutUint32(value[28:], uint32(node.Stat.Version))
+	binary.BigEndian.PutUint32(value[32:], uint32(node.ChildrenCreated))
 	if node.Data != nil {
-		value[28] = 1
+		value[36] = 1
 	}
 	value = append(value, node.Data...)
 	binary.BigEndian.PutUint32(value, checksum(path, value[4:]))
@@ -123,12 +125,13 @@ func decodeNode(path, value []byte) (*tree.Node, error) {
 	node := &tree.Node{
 		Stat: znode.Stat{
 			CreatedZxid:   int64(binary.BigEndian.Uint64(value[4:])),
-			CreatedMillis: int64(binary.BigEndian.Uint64(value[12:])),
-			Version:       int32(binary.BigEndian.Uint32(value[20:])),
+			ModifiedZxid:  int64(binary.BigEndian.Uint64(value[12:])),
+			CreatedMillis: int64(binary.BigEndian.Uint64(value[20:])),
+			Version:       int32(binary.BigEndian.Uint32(value[28:])),
 		},
-		ChildrenCreated: int32(binary.BigEndian.Uint32(value[24:])),
+		ChildrenCreated: int32(binary.BigEndian.Uint32(value[32:])),
 	}
-	if value[28] != 0 {
+	if value[36] != 0 {
 		node.Data = bytes.Clone(value[nodeHeaderSize:])
 	}
 	return node, nil

@@ -217,5 +217,11 @@ func (s *session) createWithParents(full string) error {
 }
 
 func statOf(stat *zk.Stat) znode.Stat {
-	return znode.Stat{Version: stat.Version, CreatedZxid: stat.Czxid, CreatedMillis: stat.Ctime, Owner: stat.EphemeralOwner}
+	return znode.Stat{
+		Version:       stat.Version,
+		CreatedZxid:   stat.Czxid,
+		ModifiedZxid:  stat.Mzxid,
+		CreatedMillis: stat.Ctime,
+		Owner:         stat.EphemeralOwner,
+	}
 }

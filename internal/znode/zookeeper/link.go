@@ -72,14 +72,17 @@ func (l *link) end() {
 	}
 }
 
-var errNotZooKeeper = errors.New("does not speak ZooKeeper's protocol")
+var (
+	errNotZooKeeper = errors.New("does not speak ZooKeeper's protocol")
+	errSilent       = errors.New("accepts connections but does not answer")
+)
 
 func explainHandshake(err error) error {
 	switch {
 	case errors.Is(err, errNotZooKeeper):
 		return err
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return errors.New("accepts connections but does not answer")
+		return errSilent
 	default:
 		return fmt.Errorf("hung up without granting a session: it may have no quorum, need TLS, or not be ZooKeeper (%w)", err)
 	}

@@ -18,6 +18,8 @@ import (
 // maxCallsInFlight bounds a session's goroutines, and its load on the server.
 const maxCallsInFlight = 256
 
+var errNoAnswerYet = errors.New("no server has answered")
+
 // session implements znode.Session with a zk.Conn of its own. Left alone, that
 // would open a new session after expiry and send its queued calls there; here
 // its dialer refuses once life has ended.
@@ -51,7 +53,7 @@ func newSession(st *store) (*session, error) {
 		slots:     make(chan struct{}, maxCallsInFlight),
 		connected: make(chan struct{}),
 		lostAt:    time.Now(),
-		failure:   errors.New("no server has answered"),
+		failure:   errNoAnswerYet,
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.watches = newWatches(s)
@@ -77,7 +79,7 @@ func newSession(st *store) (*session, error) {
 func (s *session) shutDown(events <-chan zk.Event) {
 	s.conn.Close()
 	s.hangUp()
-	for range events { //nolint:revive // closed when the library's last goroutine ends
+	for range events { // closed when the library's last goroutine ends
 	}
 }
 
@@ -107,6 +109,9 @@ func (s *session) dial(_, address string, _ time.Duration) (net.Conn, error) {
 	defer s.mu.Unlock()
 	if err := errors.Join(s.life.Err(), conn.SetDeadline(deadline)); err != nil {
 		return nil, errors.Join(err, conn.Close())
+	}
+	if s.id == 0 && errors.Is(s.failure, errNoAnswerYet) {
+		s.failure = fmt.Errorf("%s %w", address, errSilent)
 	}
 	s.link = &link{Conn: conn, maxAnswerBytes: s.store.maxAnswerBytes, broken: func(cause error) []string {
 		s.noteFailure(cause)

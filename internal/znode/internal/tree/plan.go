@@ -106,6 +106,7 @@ func (p *plan) set(op znode.Op) (znode.Result, error) {
 	}
 	node.Data = bytes.Clone(op.Data)
 	node.Stat.Version++
+	node.Stat.ModifiedZxid = p.birth.CreatedZxid
 	p.stage(op.Path, &node, node.Stat.Owner == 0)
 	p.fired = append(p.fired, watch.Key{Path: op.Path, Kind: znode.WatchData})
 	return znode.Result{Stat: node.Stat}, nil

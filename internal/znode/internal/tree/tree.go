@@ -128,7 +128,7 @@ func (t *Tree) write(s *Session, ops []znode.Op) ([]znode.Result, []watch.Key, e
 	// A refused write uses its zxid up too: one that Persist failed on may
 	// have reached the disk all the same.
 	t.zxid++
-	p := newPlan(t, znode.Stat{CreatedZxid: t.zxid, CreatedMillis: time.Now().UnixMilli(), Owner: s.id})
+	p := newPlan(t, znode.Stat{CreatedZxid: t.zxid, ModifiedZxid: t.zxid, CreatedMillis: time.Now().UnixMilli(), Owner: s.id})
 	results := make([]znode.Result, len(ops))
 	for i, op := range ops {
 		var err error

@@ -1,6 +1,7 @@
 package memfs
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -157,13 +158,16 @@ func (f *FS) Stat(name string) (info fs.FileInfo, err error) {
 
 // Rename implements vfs.FS. Like os.Rename, it never replaces a directory.
 func (f *FS) Rename(from, to string) error {
-	return f.doOn(Rename, from, func(source slot, moved *node) error {
-		target, err := f.slotOf(to)
-		if err != nil {
+	return f.do(Rename, from, func() error {
+		source, sourceErr := f.slotOf(from)
+		target, targetErr := f.slotOf(to)
+		if err := cmp.Or(sourceErr, targetErr); err != nil {
 			return err
 		}
-		replaced := target.node()
+		moved, replaced := source.node(), target.node()
 		switch {
+		case moved == nil:
+			return syscall.ENOENT
 		case replaced != nil && replaced.isDir():
 			return syscall.EEXIST
 		case replaced == moved:

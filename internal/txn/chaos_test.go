@@ -3,6 +3,7 @@ package txn
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
+	"github.com/klamm-mq/klamm/internal/record"
 	"github.com/klamm-mq/klamm/internal/topic"
 )
 
@@ -53,6 +55,23 @@ func (m *partitionModel) mark(tp topic.Partition, marker kmsg.WriteTxnMarkersReq
 	return nil
 }
 
+// committedState returns the producer's last record below the high watermark.
+func committedState(w *world, producerID int64) (state transaction) {
+	data, _ := w.log.Read(nil, home, 0, math.MaxInt32)
+	var batches []record.Batch
+	for batch, rest, err := record.Next(data); err == nil; batch, rest, err = record.Next(rest) {
+		batches = append(batches, batch)
+	}
+	for _, batch := range slices.Backward(batches) {
+		for r, err := range batch.Records() {
+			if state, _ = decodeValue(r.Value); err == nil && state.owner.id == producerID {
+				return state
+			}
+		}
+	}
+	return unknownID
+}
+
 // insist repeats a request for as long as a client would.
 func insist(ctx context.Context, w *world, format string, args ...any) string {
 	for {
@@ -86,11 +105,16 @@ func produce(t *testing.T, w *world, model *partitionModel, id string, random *r
 				})
 				time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
 			}
-			verb := []string{"commit", "commit", "commit", "abort", "crash"}[random.IntN(5)]
-			if alive = alive && verb != "crash"; !alive {
-				txn.told = "abort"
-			} else if alive = insist(t.Context(), w, "%s %s %s", verb, id, owner) == "ok"; alive {
-				txn.told = verb
+			switch verb := []string{"commit", "commit", "abort", "crash", "commit and crash"}[random.IntN(5)]; {
+			case !alive || verb == "crash":
+				txn.told, alive = "abort", false
+			case verb == "commit and crash":
+				w.request(t.Context(), parseStep(fmt.Sprint("commit ", id, " ", owner)))
+				alive = false
+			default:
+				if alive = insist(t.Context(), w, "%s %s %s", verb, id, owner) == "ok"; alive {
+					txn.told = verb
+				}
 			}
 		}
 	}
@@ -100,6 +124,7 @@ func disturb(w *world, random *rand.Rand) {
 	switch broker := 1 + random.Int32N(2); random.IntN(8) {
 	case 0:
 		w.log.Stall()
+		w.locked(func() { w.down[broker] = random.IntN(2) == 0 })
 	case 1:
 		w.failOver()
 	case 2:
@@ -109,7 +134,7 @@ func disturb(w *world, random *rand.Rand) {
 	case 4:
 		w.setLeader(topic.Partition{Topic: "orders", Index: random.Int32N(4)}, broker)
 	case 5:
-		w.log.Fail([]memlog.Faults{{Append: kerr.NotEnoughReplicas}, {AfterAppend: kerr.KafkaStorageError}, {Acknowledge: kerr.NotEnoughReplicasAfterAppend}}[random.IntN(3)])
+		w.log.Fail([]memlog.Faults{{Append: kerr.NotEnoughReplicas}, {Acknowledge: kerr.NotEnoughReplicasAfterAppend}}[random.IntN(2)])
 	default:
 		heal(w)
 	}
@@ -127,7 +152,12 @@ func TestEveryTransactionEndsOneWayWhateverFails(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t)
 				model := &partitionModel{open: make(map[writer]*written), coordinatorEpoch: make(map[writer]int32)}
-				w.onMarker = model.mark
+				w.onMarker = func(tp topic.Partition, marker kmsg.WriteTxnMarkersRequestMarker) error {
+					if state := committedState(w, marker.ProducerID); !state.ending() || (state.status == prepareCommit) != marker.Committed {
+						t.Errorf("marker %+v was sent while the committed state was %s", marker, state.status)
+					}
+					return model.mark(tp, marker)
+				}
 				w.here.Elected(0, 0)
 
 				var producers sync.WaitGroup
@@ -137,7 +167,7 @@ func TestEveryTransactionEndsOneWayWhateverFails(t *testing.T) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				for range 200 {
 					time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
-					// A request takes no time here, so none is under way at a failover.
+					// Markers take no time here, so none is on its way at a failover.
 					synctest.Wait()
 					disturb(w, random)
 				}

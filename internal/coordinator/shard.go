@@ -167,7 +167,10 @@ func (s *Shard) Go(task func(context.Context)) {
 // AwaitCommitted waits for position however long that takes, and returns
 // false if the tenure ends first. It is for tasks, not for operations.
 func (s *Shard) AwaitCommitted(position Position) bool {
-	for s.awaitHighWatermark(s.ctx, int64(position)) != nil && s.pause() {
+	for s.awaitHighWatermark(s.ctx, int64(position)) != nil {
+		if !s.pause() {
+			return false
+		}
 	}
 	return s.ctx.Err() == nil
 }

@@ -63,7 +63,9 @@ func (s *Shard) disarm() {
 // ring runs the timers that are due, letting requests in between them.
 func (s *Shard) ring() {
 	defer s.tasks.Done()
-	for more := true; more && s.run(func() { more = s.fireNext() }); {
+	for fired := true; fired; {
+		fired = false
+		s.run(func() { fired = s.fireNext() })
 	}
 }
 

@@ -101,12 +101,10 @@ func (p *partition) doom(deleted []topic.Partition) {
 // same name does not inherit the offsets. What is committed meanwhile stays.
 func (p *partition) eraseDoomed() {
 	for _, g := range p.groups {
-		var stale []topic.Partition
-		for _, tp := range g.offsets.partitions() {
-			if g.offsets.lastWritten(tp) <= p.doomed[tp] {
-				stale = append(stale, tp)
-			}
-		}
+		stale := g.offsets.partitionsWhere(func(tp topic.Partition) bool {
+			deletedAt, ok := p.doomed[tp]
+			return ok && g.offsets.lastWritten(tp) <= deletedAt
+		})
 		if _, err := p.erase(g, stale); err != nil {
 			p.shard.Schedule(doomedTimer, time.Now().Add(eraseRetryDelay), p.eraseDoomed)
 			return

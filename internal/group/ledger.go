@@ -1,7 +1,6 @@
 package group
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
@@ -109,12 +108,23 @@ func (l *ledger) lastWritten(tp topic.Partition) coordinator.Position {
 
 // partitions returns, in order, those that have an offset, staged or not.
 func (l *ledger) partitions() []topic.Partition {
-	all := slices.Collect(maps.Keys(l.current))
-	for _, offsets := range l.staged {
-		all = slices.AppendSeq(all, maps.Keys(offsets))
+	return l.partitionsWhere(func(topic.Partition) bool { return true })
+}
+
+func (l *ledger) partitionsWhere(keep func(topic.Partition) bool) (kept []topic.Partition) {
+	collect := func(offsets map[topic.Partition]offset) {
+		for tp := range offsets {
+			if keep(tp) {
+				kept = append(kept, tp)
+			}
+		}
 	}
-	slices.SortFunc(all, topic.Partition.Compare)
-	return slices.Compact(all)
+	collect(l.current)
+	for _, offsets := range l.staged {
+		collect(offsets)
+	}
+	slices.SortFunc(kept, topic.Partition.Compare)
+	return slices.Compact(kept)
 }
 
 // view is a ledger as of some committed position. It lasts for one operation.

@@ -1,0 +1,34 @@
+package group
+
+import (
+	"context"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
+)
+
+func BenchmarkHeartbeat(b *testing.B) {
+	w := newWorld(b, testSettings(b), &memlog.Log{})
+	defer w.Close()
+	c := w.static("a")
+	joined := c.send(c.joinRequest())
+	req := kmsg.NewPtrHeartbeatRequest()
+	req.Group, req.MemberID, req.Generation = "g", joined.MemberID, joined.Generation
+	b.ReportAllocs()
+	for b.Loop() {
+		w.expect(w.Heartbeat(context.Background(), req).ErrorCode, "ok")
+	}
+}
+
+func BenchmarkOffsetCommit(b *testing.B) {
+	w := newWorld(b, testSettings(b), &memlog.Log{})
+	defer w.Close()
+	req := w.tool().commitRequest("orders-0=1", "orders-1=1", "orders-2=1")
+	req.Version = 9
+	b.ReportAllocs()
+	for b.Loop() {
+		w.expect(w.OffsetCommit(context.Background(), req).Topics[0].Partitions[0].ErrorCode, "ok")
+	}
+}

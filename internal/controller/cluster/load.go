@@ -181,10 +181,30 @@ func (s *State) adoptPartition(p *partition, node znode.Node, fresh bool) bool {
 			s.moveReplica(p, r, OnlineReplica)
 		}
 	}
+	s.fenceRestarts(p, node.Stat.ModifiedZxid)
 	if p.stored.Moving() {
 		s.resumeMove(p)
 	}
 	return true
+}
+
+// fenceRestarts notices the bounces that fell between two controllers, such as
+// that of the last controller's own broker. A member of the ISR that registered
+// after the state was written earned its place in a former life.
+func (s *State) fenceRestarts(p *partition, writtenAt int64) {
+	restarted := func(id int32) bool { return s.alive(p, id) && s.brokers[id].Epoch > writtenAt }
+	leader, isr := p.leadership.Leader, p.leadership.ISR
+	if leader == znode.NoLeader || len(p.assignment.Replicas) == 1 || !slices.ContainsFunc(isr, restarted) {
+		return
+	}
+	if trusted := keep(isr, func(id int32) bool { return s.eligible(p, id) && !restarted(id) }); len(trusted) > 0 {
+		if isr = trusted; !slices.Contains(isr, leader) {
+			leader = first(p.assignment.Replicas, func(id int32) bool { return slices.Contains(isr, id) })
+		}
+	} else {
+		s.pending.notices.LastReplica = append(s.pending.notices.LastReplica, p.name())
+	}
+	s.lead(p, leader, isr)
 }
 
 func (s *State) forget(t *topicState) {

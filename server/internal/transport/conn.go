@@ -8,12 +8,17 @@ import (
 	"sync/atomic"
 )
 
+// Anonymous is the principal of a client that has proved nothing.
+const Anonymous = "User:ANONYMOUS"
+
 // Conn is one client's connection. Only its handler may call its methods.
 type Conn struct {
 	// Listener names the listener that accepted the connection.
 	Listener string
 	// From is the client's address.
 	From netip.Addr
+	// Principal is who the client has proved to be, as "User:name".
+	Principal string
 
 	server *Server
 	socket net.Conn
@@ -39,7 +44,7 @@ type Pending interface {
 }
 
 func newConn(s *Server, listener string, from netip.Addr, socket net.Conn) *Conn {
-	c := &Conn{Listener: listener, From: from, server: s, socket: socket}
+	c := &Conn{Listener: listener, From: from, Principal: Anonymous, server: s, socket: socket}
 	c.out = Output{socket: socket, timeout: s.opts.IdleTimeout}
 	c.ctx, c.abort = context.WithCancelCause(s.ctx)
 	return c

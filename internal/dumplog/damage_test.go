@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-mq/klamm/internal/logfile"
 	"github.com/klamm-mq/klamm/internal/record"
 )
@@ -141,6 +143,18 @@ func TestOutputThatCannotBeWrittenIsAFailure(t *testing.T) {
 	var stderr bytes.Buffer
 	if exit := Main([]string{kafkaData, "--print-data-log"}, fullDisk{}, &stderr); exit != exitFailure || !strings.Contains(stderr.String(), "no space left") {
 		t.Errorf("exit code %d and %q", exit, &stderr)
+	}
+}
+
+func TestPartitionsAreListedInKafkasOrder(t *testing.T) {
+	var topics []kmsg.TxnMetadataValueTopic
+	for _, name := range []string{"topic0 5", "topic1 5", "topic2 5"} {
+		topics = append(topics, kmsg.TxnMetadataValueTopic{Topic: name, Partitions: []int32{0, 7, 14, 21, 28}})
+	}
+	const printedByKafka = "topic0 5-7,topic1 5-7,topic0 5-21,topic2 5-7,topic1 5-21,topic2 5-21,topic0 5-0,topic1 5-0," +
+		"topic0 5-14,topic2 5-0,topic1 5-14,topic0 5-28,topic2 5-14,topic1 5-28,topic2 5-28"
+	if got := strings.Join(inKafkasOrder(topics), ","); got != printedByKafka {
+		t.Errorf("got %s", got)
 	}
 }
 

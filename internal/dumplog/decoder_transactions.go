@@ -59,14 +59,8 @@ func decodeTransactionState(data []byte) (datum, error) {
 	if v.ReadFrom(data) != nil || v.State < 0 || int(v.State) >= len(transactionStates) {
 		return datum{}, errors.New("its value is not one of __transaction_state")
 	}
-	var partitions []topic.Partition
-	for _, t := range v.Topics {
-		for _, index := range t.Partitions {
-			partitions = append(partitions, topic.Partition{Topic: t.Topic, Index: index})
-		}
-	}
 	s := transactionState{
-		ProducerID: v.ProducerID, ProducerEpoch: v.ProducerEpoch, State: transactionStates[v.State], Partitions: inKafkasOrder(partitions),
+		ProducerID: v.ProducerID, ProducerEpoch: v.ProducerEpoch, State: transactionStates[v.State], Partitions: inKafkasOrder(v.Topics),
 		StartTimestamp: v.StartTimestamp, LastUpdateTimestamp: v.LastUpdateTimestamp, TimeoutMs: v.TimeoutMillis,
 	}
 	text := fmt.Appendf(nil, "producerId:%d,producerEpoch:%d,state=%s,partitions=[%s],txnLastUpdateTimestamp=%d,txnTimeoutMs=%d",
@@ -76,10 +70,21 @@ func decodeTransactionState(data []byte) (datum, error) {
 
 // inKafkasOrder names the partitions in the order of the Scala 2.13 hash set
 // that Kafka prints them from, so that the two tools' output can be compared.
-func inKafkasOrder(partitions []topic.Partition) []string {
+func inKafkasOrder(topics []kmsg.TxnMetadataValueTopic) []string {
+	var partitions []topic.Partition
 	buckets := 16
-	for len(partitions) >= buckets*3/4 {
-		buckets *= 2
+	for _, t := range topics {
+		// The set makes room for each topic as if it were the only one, and
+		// looks at its own size only while it adds a handful.
+		for len(t.Partitions) >= buckets*3/4 {
+			buckets *= 2
+		}
+		for _, index := range t.Partitions {
+			partitions = append(partitions, topic.Partition{Topic: t.Topic, Index: index})
+			if len(t.Partitions) <= 4 && len(partitions) >= buckets*3/4 {
+				buckets *= 2
+			}
+		}
 	}
 	slices.SortStableFunc(partitions, func(a, b topic.Partition) int {
 		x, y := scalaHash(a), scalaHash(b)

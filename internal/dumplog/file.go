@@ -53,7 +53,7 @@ func (f *file) read(position int64, n int) ([]byte, error) {
 		f.window, f.windowAt = slices.Grow(f.window[:0], size)[:size], position
 		if _, err := f.handle.ReadAt(f.window, position); err != nil {
 			f.window = nil
-			if err == io.EOF {
+			if errors.Is(err, io.EOF) {
 				err = errors.New("the file shrank while it was read")
 			}
 			return nil, fmt.Errorf("at byte %d: %w", position, err)

@@ -166,7 +166,13 @@ func checkBatch(b Batch, rules *Rules) error {
 	if len(b) > rules.MaxBatchBytes {
 		return apierr.New(kerr.MessageTooLarge, "the batch has %d bytes, and max.message.bytes is %d", len(b), rules.MaxBatchBytes)
 	}
-	return b.CheckCRC()
+	if err := b.CheckCRC(); err != nil {
+		return err
+	}
+	if b.Codec() > Zstd {
+		return corrupt("%w: it names codec %d, and the last is %d", errUndecodable, b.Codec(), Zstd)
+	}
+	return nil
 }
 
 func checkHeader(b Batch, rules *Rules) error {

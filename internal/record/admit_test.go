@@ -57,7 +57,8 @@ func TestAdmitRefusesABadBatch(t *testing.T) {
 		"a wrong span":          {with(good, lastOffsetDeltaAt, int32(7)), kerr.InvalidRecord, "covers 8 offsets"},
 		"a marker":              {AppendMarker(nil, 1, 0, Marker{}, 1), kerr.InvalidRecord, "control"},
 		"no sequence":           {with(good, producerIDAt, int64(0)), kerr.InvalidRecord, "sequence"},
-		"codec 5":               {with(good, attributesAt, int16(5)), kerr.UnknownServerError, "unknown(5)"},
+		"codec 5":               {with(good, attributesAt, int16(5)), kerr.UnknownServerError, "names codec 5"},
+		"codec 7 in magic 1":    {with(wrapper, legacyAttributesAt, int8(7)), kerr.UnknownServerError, "names codec 7"},
 		"a false codec":         {with(good, attributesAt, int16(LZ4)), kerr.UnknownServerError, "not an LZ4 frame"},
 		"too many bytes":        {build(BuilderOptions{}, plain{Value: make([]byte, 1<<20)}), kerr.MessageTooLarge, "1048588"},
 		"two wrappers":          {slices.Concat(wrapper, wrapper), kerr.InvalidRecord, "alone"},
@@ -67,7 +68,7 @@ func TestAdmitRefusesABadBatch(t *testing.T) {
 		"another magic inside":  {wrap(1, downConverted(t, 0, good)), kerr.InvalidRecord, "holds one of magic 0"},
 		"a flipped bit inside":  {wrap(1, badInner), kerr.CorruptMessage, "CRC"},
 		"a low wrapper offset":  {with(wrapper, offsetAt, int64(1)), kerr.InvalidRecord, "relative offset 2"},
-		"a key beyond its size": {with(wrapper, legacyKeyAt(1), int32(math.MaxInt32)), kerr.InvalidRecord, "overruns"},
+		"a key beyond its size": {with(wrapper, legacyKeyAt(1), int32(math.MaxInt32)), kerr.CorruptMessage, "overruns"},
 	} {
 		_, err := Admit(c.data, DefaultRules())
 		wantRefusal(t, name, err, c.code, c.cause)
@@ -153,16 +154,20 @@ func TestAdmitCorrectsWhatClientsGetWrong(t *testing.T) {
 				t.Errorf("%s, %s: %v", name, compression, err)
 			}
 		}
-
-		twice := slices.Concat(rawRecord(0, 0, -1, -1, 0), rawRecord(0, 0, -1, -1, 0))
-		a, err := Admit(around(compression, 2, twice), DefaultRules())
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := recordsOf(t, a.Stamp(10, 0)); got[0].Offset != 10 || got[1].Offset != 11 {
-			t.Errorf("%s: records with one offset became %+v", compression, got)
-		}
 	}
+}
+
+func TestNoOffsetIsStoredTwice(t *testing.T) {
+	twice := bytes.Repeat(rawRecord(0, 0, -1, -1, 0), 2)
+	a, err := Admit(around(None, 2, twice), DefaultRules())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := recordsOf(t, a.Stamp(10, 0)); got[0].Offset != 10 || got[1].Offset != 11 {
+		t.Errorf("records with one offset became %+v", got)
+	}
+	_, err = Admit(around(LZ4, 2, twice), DefaultRules())
+	wantRefusal(t, "compressed", err, kerr.InvalidRecord, "record 1 has the offset delta 0")
 }
 
 func TestRecompressionKeepsRecordsAndProducer(t *testing.T) {

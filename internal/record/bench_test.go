@@ -44,8 +44,11 @@ func TestTheSteadyStateAllocatesNothing(t *testing.T) {
 			"Admit":      func() { admitAndStamp(t, b, DefaultRules()) },
 			"recompress": func() { admitAndStamp(t, b, recompress) },
 			"Records": func() {
-				for r := range b.Records() {
-					for range r.Headers() { //nolint:revive // only the walk is wanted
+				for r, err := range b.Records() {
+					for key := range r.Headers() {
+						if err != nil || string(key) != "trace" {
+							t.Fatalf("header %q, %v", key, err)
+						}
 					}
 				}
 			},

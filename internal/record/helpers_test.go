@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
+	"reflect"
 	"testing"
 )
 
@@ -22,6 +23,9 @@ type plain struct {
 	Key, Value        []byte
 	Headers           []HeaderField
 }
+
+// Equal spares cmp a walk by reflection over every byte.
+func (p plain) Equal(q plain) bool { return reflect.DeepEqual(p, q) }
 
 func split(t testing.TB, data []byte) (batches []Batch) {
 	t.Helper()

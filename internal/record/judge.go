@@ -79,7 +79,12 @@ func (j *judge) walk(b Batch, slot *codec.Slot) error {
 		if err != nil {
 			return err
 		}
-		if r.Offset != b.BaseOffset()+int64(j.count) {
+		if delta := r.Offset - b.BaseOffset(); delta != int64(j.count) {
+			// Kafka refuses this if compressed, and otherwise stores it as it
+			// is. We would rather not show consumers an offset twice.
+			if b.Codec() != None {
+				return invalid("record %d has the offset delta %d", j.count, delta)
+			}
 			j.mustRewrite = true
 		}
 		j.check(r)

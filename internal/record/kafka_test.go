@@ -116,7 +116,7 @@ func TestAHeaderIsReadFromAPrefix(t *testing.T) {
 		if h, err := ParseHeader(b[:min(len(b), HeaderSize)]); err != nil || h != b.Header() || h.Size != b.Size() {
 			t.Errorf("got %+v, %v, want %+v", h, err, b.Header())
 		}
-		for n := range len(b) {
+		for n := range b {
 			if _, _, err := Next(b[:n]); err != ErrTruncated { //nolint:errorlint // callers may compare it directly
 				t.Fatalf("%d of %d bytes gave %v", n, len(b), err)
 			}

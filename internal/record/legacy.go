@@ -27,7 +27,7 @@ func (b Batch) legacyRecord() (Record, error) {
 	f := fields{rest: b[legacyKeyAt(b.Magic()):]}
 	r := Record{Offset: b.LastOffset(), Timestamp: b.MaxTimestamp(), message: b}
 	if r.Key, r.Value = f.legacyBytes(), f.legacyBytes(); f.broken {
-		return Record{}, invalid("the key or value of a message overruns its %d bytes", len(b))
+		return Record{}, corrupt("the key or value of a message overruns its %d bytes", len(b))
 	}
 	return r, nil
 }

@@ -46,10 +46,10 @@ func (r Record) Headers() iter.Seq2[[]byte, []byte] {
 // CRC of its own, or nil in magic 2.
 func (r Record) Message() Batch { return r.message }
 
-// Records yields the batch's records, or ends with an error: INVALID_RECORD if
-// they are malformed, CORRUPT_MESSAGE if they cannot be decompressed. It does
-// not check CRCs. It holds one record at a time, of at most
-// codec.MaxRecordBytes if compressed, and the caller may take its time.
+// Records yields the batch's records, or ends with INVALID_RECORD or
+// CORRUPT_MESSAGE. It does not check CRCs. It decompresses one record at a
+// time, and ends with MESSAGE_TOO_LARGE at one beyond codec.MaxRecordBytes. It
+// holds no lock, so the caller may take its time.
 func (b Batch) Records() iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		if err := b.each(nil, func(r Record) bool { return yield(r, nil) }); err != nil {
@@ -132,7 +132,7 @@ func (c *cursor) want(n int) error {
 	if errors.Is(err, codec.ErrTooLarge) {
 		return apierr.New(kerr.MessageTooLarge, "the %s batch is %w", c.batch.Codec(), err)
 	}
-	return corrupt("%w as %s: %v", errUndecodable, c.batch.Codec(), err) //nolint:errorlint // a library's io.EOF must not pass for ours
+	return corrupt("%w as %s: %v", errUndecodable, c.batch.Codec(), err)
 }
 
 var errUndecodable = errors.New("the batch cannot be decompressed")

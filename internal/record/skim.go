@@ -56,10 +56,13 @@ func skimHeaders(body []byte, p int) bool {
 // form: twice the value, or odd if that is negative. If there is none at p,
 // next lies beyond data, and stays so through all later reads.
 func shortVarint(data []byte, p int) (zigzag, next int) {
-	for shift := 0; shift < 21 && uint(p) < uint(len(data)); shift += 7 {
+	if uint(p) < uint(len(data)) && data[p] < 0x80 {
+		return int(data[p]), p + 1
+	}
+	for shift := uint(0); shift < 21 && uint(p) < uint(len(data)); shift += 7 {
 		b := int(data[p])
 		p++
-		if zigzag |= b & 0x7f << shift; b < 0x80 {
+		if zigzag |= b & 0x7f << (shift & 63); b < 0x80 {
 			return zigzag, p
 		}
 	}

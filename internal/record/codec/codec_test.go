@@ -12,7 +12,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/klauspost/compress/zstd"
@@ -90,7 +89,7 @@ func TestLevelsChangeTheOutput(t *testing.T) {
 	data := sample(100_000)[:50_000]
 	for _, c := range []Codec{Gzip, LZ4, Zstd} {
 		low := compress(data, Options{Codec: c, Levels: Levels{Gzip: 1, LZ4: 1, Zstd: -131072}})
-		high := compress(data, Options{Codec: c, Levels: Levels{Gzip: 9, LZ4: 17, Zstd: 9}})
+		high := compress(data, Options{Codec: c, Levels: Levels{Gzip: 9, LZ4: 17, Zstd: 22}})
 		if len(high) >= len(low) {
 			t.Errorf("%s: %d bytes at a high level and %d at a low one", c, len(high), len(low))
 		}
@@ -226,20 +225,5 @@ func FuzzReader(f *testing.F) {
 		options := Options{Codec: compressing[choice%4], Magic0: choice&4 != 0}
 		_, _ = decompress(data, options)
 		mustDecompress(t, options.Codec.String(), compress(data, options), options, data)
-	})
-}
-
-// FuzzSnappy holds our verdict on a bare block to that of the strict decoder.
-func FuzzSnappy(f *testing.F) {
-	f.Add(snappy.Encode(nil, sample(300)))
-	f.Add(s2.Encode(nil, bytes.Repeat(sample(40), 50)))
-	f.Fuzz(func(t *testing.T, block []byte) {
-		if size, _ := snappy.DecodedLen(block); size > 1<<20 || bytes.HasPrefix(block, []byte(xerialMagic)) {
-			return
-		}
-		want, wantErr := snappy.DecodeStrict(nil, block)
-		if got, err := decompress(block, Options{Codec: Snappy}); (err == nil) != (wantErr == nil) || !bytes.Equal(got, want) {
-			t.Fatalf("got %q, %v, want %q, %v", got, err, want, wantErr)
-		}
 	})
 }

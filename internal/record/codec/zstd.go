@@ -125,7 +125,7 @@ var zstdEncoders [zstd.SpeedBestCompression + 1]sync.Pool // by speed
 func zstdEncoder(level int) (encoder, *sync.Pool) {
 	speed := zstd.SpeedDefault
 	if level != 0 {
-		speed = zstd.EncoderLevelFromZstd(level)
+		speed = min(zstd.EncoderLevelFromZstd(level), zstd.SpeedBestCompression)
 	}
 	home := &zstdEncoders[speed]
 	if idle, ok := home.Get().(encoder); ok {

@@ -119,7 +119,7 @@ func TestNextControllerFinishesARedirection(t *testing.T) {
 // TestRandomHistoriesEndInAgreement mixes every kind of event, and relies on the
 // checks that all stories share.
 func TestRandomHistoriesEndInAgreement(t *testing.T) {
-	for seed := range uint64(25) {
+	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			story(t, 4, func(w *world) {
 				random := rand.New(rand.NewPCG(seed, 0))

@@ -163,6 +163,20 @@ func TestControllerPausedPastItsSessionResigns(t *testing.T) {
 	})
 }
 
+func TestControllerLearnsFromABrokerThatItWasReplaced(t *testing.T) {
+	story(t, 2, func(w *world) {
+		b := w.brokers[1]
+		b.with(func() { b.controllerEpoch = 2 })
+		// The epoch moves on just after the controller's last write, so only broker 1 can tell it.
+		resume := b.stall()
+		w.create(counted("u", 1, 1))
+		w.write(znode.Set(znode.ControllerEpochPath, []byte("2"), znode.AnyVersion))
+		resume()
+		w.wait(time.Second)
+		w.expectOneController(3)
+	})
+}
+
 func TestEveryWriteIsFencedAndBatched(t *testing.T) {
 	story(t, 3, func(w *world) {
 		var multis atomic.Int32

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -66,10 +67,7 @@ func TestWalkthroughLeavesKafkasZnodesAndSendsItsRoles(t *testing.T) {
 			"13-preferred-election": func() { w.elect(preferredElection) },
 		}
 		for _, step := range steps {
-			before := map[int32]*scriptedBroker{}
-			for id, b := range w.brokers {
-				before[id] = b
-			}
+			before := maps.Clone(w.brokers)
 			for at, data := range step.Znodes {
 				if path.Dir(at) == znode.TopicsPath {
 					w.put(at, data)
@@ -366,6 +364,15 @@ func TestFailedLogDirectoryTakesOnlyItsReplicasOffline(t *testing.T) {
 		w.setBadDisk(1, "")
 		w.catchUp()
 		w.expect("hit", "2:2,1 2:2,1 0:0,1")
+	})
+}
+
+func TestStorageErrorOnCreationMovesLeadership(t *testing.T) {
+	story(t, 3, func(w *world) {
+		w.setBadDisk(1, "t")
+		w.create(assigned("t", "1,2"))
+		w.expect("t", "2:2")
+		w.expectLogged("WARN", "KAFKA_STORAGE_ERROR", "to_broker=1")
 	})
 }
 

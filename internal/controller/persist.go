@@ -88,8 +88,9 @@ func (t *term) write(ctx context.Context, ops ...znode.Op) error {
 	}
 }
 
-// mend rewrites an operation that was refused because of what an interrupted
-// controller or tool left behind. Any other refusal is a true conflict.
+// mend rewrites an operation that was refused because of what a tool or an
+// interrupted controller left behind, or left out. Any other refusal is a true
+// conflict.
 func (t *term) mend(ctx context.Context, ops []znode.Op, refusal *znode.OpError) ([]znode.Op, error) {
 	at, op := refusal.Index, ops[refusal.Index]
 	exists := op.Kind == znode.OpCreate && errors.Is(refusal, znode.ErrNodeExists)
@@ -98,9 +99,9 @@ func (t *term) mend(ctx context.Context, ops []znode.Op, refusal *znode.OpError)
 		return slices.Delete(ops, at, at+1), nil
 	case exists && isTopicConfig(op):
 		return slices.Replace(ops, at, at+1, znode.Set(op.Path, op.Data, znode.AnyVersion)), nil
-	case op.Kind == znode.OpCreate && op.Data == nil && errors.Is(refusal, znode.ErrNoNode):
-		// A missing parent is made only if it, too, holds no data.
-		if parent := path.Dir(op.Path); path.Base(parent) == "partitions" && path.Dir(parent) != znode.TopicsPath {
+	case op.Kind == znode.OpCreate && errors.Is(refusal, znode.ErrNoNode):
+		// Of all parents, only a topic's own znode holds data.
+		if parent := path.Dir(op.Path); path.Dir(parent) != znode.TopicsPath {
 			return ops, t.write(ctx, znode.Create(parent, nil))
 		}
 	case op.Kind == znode.OpDelete && errors.Is(refusal, znode.ErrNotEmpty):

@@ -57,7 +57,8 @@ func (b *scriptedBroker) serve(ctx context.Context, listener net.Listener) {
 		context.AfterFunc(ctx, func() { conn.Close() })
 		b.running.Go(func() {
 			defer conn.Close()
-			for b.serveOne(ctx, conn) == nil && ctx.Err() == nil {
+			for err := ctx.Err(); err == nil; {
+				err = b.serveOne(ctx, conn)
 			}
 		})
 	}

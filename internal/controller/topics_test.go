@@ -89,6 +89,7 @@ func TestBadCreationsChangeNothing(t *testing.T) {
 			{assigned("t", ","), "INVALID_REPLICA_ASSIGNMENT", "empty"},
 			{assigned("t", "0,1 2"), "INVALID_REPLICA_ASSIGNMENT", "partition 1 has 1 replicas"},
 			{assigned("t", "0,-1"), "INVALID_REPLICA_ASSIGNMENT", "not a broker id"},
+			{assigned("t", strings.Repeat("0,", 1001)), "INVALID_REPLICA_ASSIGNMENT", "the limit is 1000"},
 			{assigned("t", "0 99"), "INVALID_REPLICA_ASSIGNMENT", "[99]"},
 		} {
 			if result := w.tryCreate(c.topic); outcome(result.ErrorCode) != c.code || !strings.Contains(*result.ErrorMessage, c.cause) {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -18,6 +19,8 @@ const (
 	maxTopicBytes = znode.MaxMultiBytes - 4<<10
 	// maxReplicasPerRequest bounds the memory that one request can claim.
 	maxReplicasPerRequest = 1_000_000
+	// maxFactor bounds the lists of replicas, which decisions search in turn.
+	maxFactor = 1000
 )
 
 // TopicSpec describes a topic to create.
@@ -57,14 +60,14 @@ func (s *State) BeginCreation(validateOnly bool) *Creation {
 }
 
 // CreateTopic creates a topic. Doing so again with the same id is no error.
-func (c *Creation) CreateTopic(spec TopicSpec) error {
+func (c *Creation) CreateTopic(spec TopicSpec) (err error) {
 	if t := c.topics[spec.Name]; t != nil && t.id == spec.ID {
 		return nil
 	}
 	if err := c.CheckName(spec.Name); err != nil {
 		return err
 	}
-	replicas, err := spec.Replicas, error(nil)
+	replicas := spec.Replicas
 	if replicas == nil {
 		replicas, err = c.place(spec.Partitions, spec.Factor, c.load)
 	} else {
@@ -131,8 +134,15 @@ func (c *Creation) checkChosen(replicas [][]int32) error {
 	return nil
 }
 
+func validateReplicas(brokers []int32) error {
+	if len(brokers) > maxFactor {
+		return fmt.Errorf("%d replicas are listed, and the limit is %d", len(brokers), maxFactor)
+	}
+	return znode.ValidateReplicas(brokers)
+}
+
 func checkReplicas(index int, brokers []int32, factor int) error {
-	if err := znode.ValidateReplicas(brokers); err != nil {
+	if err := validateReplicas(brokers); err != nil {
 		return apierr.New(kerr.InvalidReplicaAssignment, "partition %d: %w", index, err)
 	}
 	if len(brokers) != factor {

@@ -15,7 +15,7 @@ func (s *State) DeleteTopic(name string) error {
 	case len(t.partitions) == 0:
 		return t.unusable()
 	case !t.marked:
-		s.pending.early = append(s.pending.early, Write{znode.Create(znode.DeleteTopicPath(name), nil)})
+		s.pending.marks = append(s.pending.marks, Write{znode.Create(znode.DeleteTopicPath(name), nil)})
 		s.mark(t)
 	}
 	return nil

@@ -90,8 +90,8 @@ type pending struct {
 	touched []*partition
 	// topics holds, for each topic to write, the operations that go with it.
 	topics map[*topicState]Write
-	// early is written beside the topics.
-	early []Write
+	// marks queue topics for deletion, and are written beside the topics.
+	marks []Write
 	// pruning and last run after the partitions' states have been written.
 	pruning, last []Write
 	rosterChanged bool
@@ -159,7 +159,7 @@ func (s *State) Effects() Effects {
 func (s *State) Persisted() { clear(s.bounced) }
 
 func (s *State) topicWrites() []Write {
-	writes := s.pending.early
+	writes := s.pending.marks
 	for _, t := range slices.SortedFunc(maps.Keys(s.pending.topics), (*topicState).compare) {
 		write, path, data := s.pending.topics[t], znode.TopicPath(t.name), t.stored().Encode()
 		if t.version == unwritten {

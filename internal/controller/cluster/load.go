@@ -113,7 +113,6 @@ func (s *State) adoptTopic(stored StoredTopic, fresh bool) (adopted []*partition
 			adopted = append(adopted, p)
 		}
 	}
-	s.prepareParent(t, adopted)
 	return adopted
 }
 
@@ -137,13 +136,6 @@ func (s *State) adoptID(t *topicState, stored topic.ID) {
 	}
 	if stored.IsZero() && !t.deleting {
 		s.rewriteTopic(t)
-	}
-}
-
-// prepareParent creates the node above the partitions, which a tool leaves out.
-func (s *State) prepareParent(t *topicState, adopted []*partition) {
-	if len(adopted) > 0 && !slices.ContainsFunc(t.partitions, (*partition).established) {
-		s.pending.early = append(s.pending.early, Write{znode.Create(znode.PartitionsPath(t.name), nil)})
 	}
 }
 

@@ -70,7 +70,7 @@ func (s *State) reassign(moves []znode.Move, onlyToLiveBrokers bool) map[topic.P
 
 // plan returns the assignment that takes a partition to target.
 func (s *State) plan(tp topic.Partition, target []int32, onlyToLiveBrokers bool) (next znode.Assignment, err error) {
-	if err := znode.ValidateReplicas(target); target != nil && err != nil {
+	if err := validateReplicas(target); target != nil && err != nil {
 		return next, apierr.New(kerr.InvalidReplicaAssignment, "%s: %w", tp, err)
 	}
 	p := s.lookup(tp)

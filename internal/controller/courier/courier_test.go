@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -94,18 +93,14 @@ func frameOf(t *testing.T, l *link, req kmsg.Request) []byte {
 		defer close(sent)
 		l.send(ctx, req)
 	}()
-	frame := make([]byte, 4)
-	_, err := io.ReadFull(theirs, frame)
-	if err == nil {
-		frame = append(frame, make([]byte, binary.BigEndian.Uint32(frame))...)
-		_, err = io.ReadFull(theirs, frame[4:])
-	}
+	frame := make([]byte, 64<<10)
+	n, err := theirs.Read(frame) // a pipe hands over one whole write
 	cancel()
 	<-sent
 	if err != nil {
 		t.Fatal(err)
 	}
-	return frame
+	return frame[:n]
 }
 
 func testLink(t *testing.T, settings ...string) *link {

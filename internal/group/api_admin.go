@@ -124,7 +124,6 @@ func (c *Coordinator) deleteGroup(ctx context.Context, id string) error {
 		case g.phase != empty:
 			return 0, kerr.NonEmptyGroup
 		}
-		g.invited = nil
 		return p.erase(g, g.offsets.partitions())
 	})
 }

@@ -38,7 +38,7 @@ func (p *partition) erase(g *group, partitions []topic.Partition) (coordinator.P
 		}
 		partitions = partitions[len(tombstones):]
 	}
-	if g.phase != empty || !g.offsets.isEmpty() || len(g.invited) > 0 {
+	if g.phase != empty || !g.offsets.isEmpty() {
 		return g.offsets.erased, nil
 	}
 

@@ -106,6 +106,8 @@ type Tuning struct {
 	CleanerIOBufferBytes  int           // log.cleaner.io.buffer.size
 	CleanerBytesPerSecond float64       // log.cleaner.io.max.bytes.per.second
 
+	// MoveBytesPerSecond is replica.alter.log.dirs.io.max.bytes.per.second.
+	MoveBytesPerSecond int64
 	// RecoveryThreads is num.recovery.threads.per.data.dir. One for each
 	// processor is used if that is more.
 	RecoveryThreads int
@@ -136,8 +138,9 @@ func DefaultTuning() Tuning {
 		CleanerLoadFactor:               0.9,
 		CleanerIOBufferBytes:            512 << 10,
 		CleanerBytesPerSecond:           math.MaxFloat64,
+		MoveBytesPerSecond:              math.MaxInt64,
 		RecoveryThreads:                 1,
-		ReserveBytes:                    128 << 20,
+		ReserveBytes:                    64 << 20,
 	}
 }
 

@@ -1,0 +1,273 @@
+package logstore
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/producer"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+var notAppended = Appended{BaseOffset: -1, LastOffset: -1, AppendTime: record.NoTimestamp, Start: -1}
+
+// Append validates what a producer sent, gives it offsets and writes it. It
+// changes batches in place and does not keep them. It never waits for an
+// fsync: the records may be acknowledged once Offsets().Settled has passed them.
+func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
+	config := l.config.Load()
+	admitted, err := record.Admit(batches, config.rules(options.Origin))
+	if err != nil {
+		return notAppended, err
+	}
+	defer admitted.Release()
+	if size := admitted.Batch().Size(); size > config.SegmentBytes {
+		return notAppended, apierr.New(kerr.RecordListTooLarge, "a batch of %d bytes cannot fit a segment of %s, whose segment.bytes is %d", size, l.partition, config.SegmentBytes)
+	}
+
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if err := l.usable(); err != nil {
+		return notAppended, err
+	}
+	batch := record.Batch(admitted.Stamp(l.offsets.End, options.LeaderEpoch))
+	h := batch.Header()
+	appended := Appended{BaseOffset: h.BaseOffset, LastOffset: h.LastOffset, AppendTime: admitted.AppendTime(), Start: l.offsets.Start}
+	if options.Origin == FromClient {
+		if earlier, ok := l.findDuplicate(&h); ok {
+			appended.BaseOffset, appended.LastOffset, appended.Duplicate = earlier.BaseOffset(), earlier.LastOffset, true
+			if config.LogAppendTime {
+				appended.AppendTime = earlier.Timestamp
+			}
+			return appended, nil
+		}
+	}
+	if err := l.checkProducer(&h, batch, options); err != nil {
+		return notAppended, err
+	}
+	if _, err := l.write(batch, config); err != nil {
+		return notAppended, l.fault(err)
+	}
+	return appended, nil
+}
+
+func (c *Config) rules(origin Origin) record.Rules {
+	rules := record.Rules{
+		MaxBatchBytes:      c.MaxMessageBytes,
+		FromCoordinator:    origin == FromCoordinator,
+		RequireKeys:        c.Compact,
+		LogAppendTime:      c.LogAppendTime,
+		MaxTimestampBefore: c.TimestampBeforeMax,
+		MaxTimestampAfter:  c.TimestampAfterMax,
+		Recompress:         c.Compression != AsProduced,
+		Levels:             record.Levels{Gzip: c.GzipLevel, LZ4: c.LZ4Level, Zstd: c.ZstdLevel},
+	}
+	switch c.Compression {
+	case Gzip:
+		rules.Codec = record.Gzip
+	case Snappy:
+		rules.Codec = record.Snappy
+	case LZ4:
+		rules.Codec = record.LZ4
+	case Zstd:
+		rules.Codec = record.Zstd
+	default:
+		rules.Codec = record.None
+	}
+	return rules
+}
+
+// Replicate appends a leader's batches as they are. It ignores a partial batch
+// at the end, and stops at the first batch of an epoch after leaderEpoch, which
+// the leader can only have written after a truncation. If the log is empty and
+// the first batch straddles its start, the log starts again at that batch.
+func (l *Log) Replicate(batches []byte, leaderEpoch int32) error {
+	batches, err := soundPrefix(batches, leaderEpoch)
+	if err != nil || len(batches) == 0 {
+		return err
+	}
+	first, _, _ := record.Next(batches)
+	base := first.BaseOffset()
+	if o := l.Offsets(); o.Start == o.End && base < o.End && first.LastOffset() >= o.End {
+		if err := l.RestartAt(base); err != nil {
+			return err
+		}
+	}
+
+	config := l.config.Load()
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if err := l.usable(); err != nil {
+		return err
+	}
+	if base < l.offsets.End {
+		return apierr.New(kerr.InvalidRecord, "the leader sent %s a batch at offset %d, but the log already ends at %d", l.partition, base, l.offsets.End)
+	}
+	for len(batches) > 0 && err == nil {
+		batches, err = l.write(batches, config)
+	}
+	return l.fault(err)
+}
+
+// soundPrefix checks a leader's batches, and returns those to append.
+func soundPrefix(batches []byte, leaderEpoch int32) ([]byte, error) {
+	var next int64
+	for rest := batches; ; {
+		batch, after, err := record.Next(rest)
+		if errors.Is(err, record.ErrTruncated) || err == nil && batch.LeaderEpoch() > leaderEpoch {
+			return batches[:len(batches)-len(rest)], nil
+		}
+		if err == nil {
+			err = batch.CheckCRC()
+		}
+		if err != nil {
+			return nil, err
+		}
+		h := batch.Header()
+		if h.BaseOffset < next || h.LastOffset < h.BaseOffset {
+			return nil, apierr.New(kerr.CorruptMessage, "the leader sent a batch with offsets %d to %d, where %d or more is due", h.BaseOffset, h.LastOffset, next)
+		}
+		if _, err := producer.EventOf(&h, batch); err != nil {
+			return nil, err
+		}
+		next, rest = h.LastOffset+1, after
+	}
+}
+
+// write appends those of the checked batches that belong in one segment, with
+// one system call, and returns the rest. It needs writeMu.
+func (l *Log) write(batches []byte, config *Config) (rest []byte, err error) {
+	now := time.Now().UnixMilli()
+	if err := l.home.Load().claim(int64(len(batches))); err != nil {
+		return nil, err
+	}
+	size := l.fit(batches, config, now)
+	if size == 0 {
+		first, _, _ := record.Next(batches)
+		if err := l.rollFor(first); err != nil {
+			return nil, err
+		}
+		size = max(l.fit(batches, config, now), first.Size())
+	}
+	active := l.segments.Active()
+	if err := active.Append(batches[:size], config.indexing()); err != nil {
+		return nil, err
+	}
+	l.absorb(active, batches[:size], config, now)
+	return batches[size:], nil
+}
+
+// fit returns how many bytes of whole batches the active segment should take.
+func (l *Log) fit(batches []byte, config *Config, now int64) (size int) {
+	active := l.segments.Active()
+	used := active.Size()
+	if used > 0 && active.IndexFull(config.indexing()) {
+		return 0
+	}
+	maxAge := config.rollAfter() - int64(l.jitter*float64(min(config.SegmentJitter, config.SegmentTime).Milliseconds()))
+	for size < len(batches) {
+		batch, _, _ := record.Next(batches[size:])
+		if used+int64(size+batch.Size()) > int64(config.SegmentBytes) || !active.CanHold(batch.LastOffset()) {
+			break
+		}
+		if used == 0 {
+			return batch.Size() // Its timestamp is the one that the others are measured against.
+		}
+		// A segment whose first batch cannot be read is best closed.
+		if age, err := active.Age(batch.MaxTimestamp(), now); err != nil || age > maxAge {
+			break
+		}
+		size += batch.Size()
+	}
+	return size
+}
+
+// rollAfter returns the age in milliseconds at which a segment is closed. Only
+// closed segments are compacted, so the compaction lag bounds it too.
+func (c *Config) rollAfter() int64 {
+	if c.Compact && c.MaxCompactionLag > 0 {
+		return min(c.SegmentTime, c.MaxCompactionLag).Milliseconds()
+	}
+	return c.SegmentTime.Milliseconds()
+}
+
+// absorb brings all that derives from batches up to date, then shows them to readers.
+func (l *Log) absorb(active *segment.Segment, batches []byte, config *Config, now int64) {
+	producersBefore, epochsChanged := l.producers.Len(), false
+	l.mu.Lock()
+	for len(batches) > 0 {
+		var batch record.Batch
+		batch, batches, _ = record.Next(batches)
+		h := batch.Header()
+		event, _ := producer.EventOf(&h, batch)
+		outcome := l.producers.Apply(event)
+		if outcome.Aborted {
+			active.AddAborted(outcome.Txn)
+		}
+		l.unstable.Note(outcome)
+		epochsChanged = l.epochs.Observe(&h) || epochsChanged
+		l.advanceEnd(h.LastOffset+1, config, now)
+	}
+	l.mu.Unlock()
+
+	if epochsChanged {
+		_ = l.saveEpochs() // The batches are in the log whatever happens, and they carry their epochs.
+	}
+	if l.producers.Len() > producersBefore {
+		l.limitProducers()
+	}
+	l.owe(choreSpill)
+}
+
+// rollFor starts a segment that can hold the batch.
+func (l *Log) rollFor(batch record.Batch) error {
+	base := l.offsets.End
+	if !segment.Spans(base, batch.LastOffset()) {
+		base = batch.BaseOffset() // The leader has compacted a vast range away.
+	}
+	if base == l.segments.Active().Base() {
+		return nil // The segment is empty, and the leader allowed a larger batch than we would.
+	}
+	return l.roll(base)
+}
+
+// roll closes the active segment and has it flushed. It needs writeMu.
+//
+// The snapshot keeps its temporary name until that flush. Recovery therefore
+// knows that a gap before the new segment is a loss, not compaction's work.
+func (l *Log) roll(base int64) error {
+	if err := l.segments.Active().Seal(); err != nil && !files.OutOfSpace(err) {
+		return err
+	}
+	if err := l.writeSnapshot(); err != nil {
+		return err
+	}
+	if err := l.addSegment(base); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.want(flushClosed)
+	return nil
+}
+
+// addSegment needs writeMu.
+func (l *Log) addSegment(base int64) error {
+	fresh, err := segment.Create(l.dir, base, logfile.Live)
+	if err != nil {
+		return err
+	}
+	l.unsynced |= partNames
+	l.jitter = rand.Float64()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.segments = append(slices.Clip(l.segments), fresh)
+	return nil
+}

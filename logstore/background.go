@@ -1,0 +1,220 @@
+package logstore
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// sweepInterval is how long index entries and small files may wait, so that
+	// many changes share one write.
+	sweepInterval = time.Second
+	// examineInterval is how often the directories' health is checked.
+	examineInterval = 2 * time.Second
+)
+
+// signal wakes one goroutine. Raising it never blocks.
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// background is a Store's goroutines and what wakes them.
+type background struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	spawnMu sync.RWMutex
+	running sync.WaitGroup
+	timers  []signal // of the periodic jobs; guarded by spawnMu
+
+	dirsChanged, spaceNeeded, spillDue, persistDue, trashChanged signal
+}
+
+func (b *background) init(ctx context.Context) {
+	b.ctx, b.cancel = context.WithCancel(ctx)
+	for _, s := range []*signal{&b.dirsChanged, &b.spaceNeeded, &b.spillDue, &b.persistDue, &b.trashChanged} {
+		*s = make(signal, 1)
+	}
+}
+
+// spawn runs a job that stop will wait for, unless stop has been called.
+func (b *background) spawn(job func()) bool {
+	b.spawnMu.RLock()
+	defer b.spawnMu.RUnlock()
+	if b.ctx.Err() != nil {
+		return false
+	}
+	b.running.Go(job)
+	return true
+}
+
+func (b *background) stop() {
+	b.spawnMu.Lock()
+	b.cancel()
+	b.spawnMu.Unlock()
+	b.running.Wait()
+}
+
+// await waits for a signal, which may be nil, or a time. It returns false once
+// ctx has ended.
+func await(ctx context.Context, wake signal, limit time.Duration) bool {
+	var expired <-chan time.Time
+	if limit != Forever {
+		timer := time.NewTimer(limit)
+		defer timer.Stop()
+		expired = timer.C
+	}
+	select {
+	case <-ctx.Done():
+	case <-wake:
+	case <-expired:
+	}
+	return ctx.Err() == nil
+}
+
+// every runs a job with pauses whose length may change meanwhile.
+func (b *background) every(pause func() time.Duration, job func()) {
+	wake := make(signal, 1)
+	b.spawnMu.Lock()
+	b.timers = append(b.timers, wake)
+	b.spawnMu.Unlock()
+	b.spawn(func() {
+		for last := time.Now(); ; {
+			if left := max(pause(), time.Millisecond) - time.Since(last); left <= 0 {
+				job()
+				last = time.Now()
+			} else if !await(b.ctx, wake, left) {
+				return
+			}
+		}
+	})
+}
+
+// retune makes the periodic jobs ask for their pauses again.
+func (b *background) retune() {
+	b.spawnMu.RLock()
+	defer b.spawnMu.RUnlock()
+	for _, wake := range b.timers {
+		wake.raise()
+	}
+}
+
+func (s *Store) startBackground() {
+	s.spawn(s.spillLoop)
+	s.spawn(s.trashLoop)
+	s.spawn(s.reportLoop)
+	s.spawn(func() {
+		for await(s.ctx, s.spaceNeeded, Forever) {
+			s.trashChanged.raise()
+			s.applyRetention()
+		}
+	})
+	s.every(func() time.Duration { return examineInterval }, func() {
+		for _, d := range s.dirs {
+			d.examine()
+		}
+	})
+	s.every(func() time.Duration { return s.tuning().HighWatermarkCheckpointInterval }, func() { s.checkpoint(highWatermarks) })
+	s.every(func() time.Duration { return s.tuning().StartOffsetCheckpointInterval }, func() { s.checkpoint(startOffsets) })
+	s.every(func() time.Duration { return s.tuning().RecoveryPointCheckpointInterval }, func() {
+		s.eachLog((*Log).catchUpRecoveryPoint)
+		s.checkpoint(recoveryPoints)
+	})
+	s.every(func() time.Duration { return s.tuning().ProducerExpirationCheckInterval }, func() {
+		s.eachLog(func(l *Log) {
+			l.writeMu.Lock()
+			defer l.writeMu.Unlock()
+			l.expireProducers()
+		})
+	})
+	s.every(func() time.Duration { return s.tuning().CleanerBackoff }, s.compact)
+
+	first := true
+	s.every(func() time.Duration {
+		tuning := s.tuning()
+		if first {
+			return min(tuning.InitialTaskDelay, tuning.RetentionCheckInterval)
+		}
+		return tuning.RetentionCheckInterval
+	}, func() {
+		first = false
+		s.applyRetention()
+	})
+}
+
+// eachLog visits the logs that serve, until the Store closes.
+func (s *Store) eachLog(visit func(*Log)) {
+	for _, l := range s.allLogs() {
+		if s.ctx.Err() == nil && l.usable() == nil {
+			visit(l)
+		}
+	}
+}
+
+func (s *Store) checkpoint(kind checkpointKind) {
+	for _, d := range s.liveDirs() {
+		_ = d.checkpoint(kind) // The directory has reported it, and the next round tries again.
+	}
+}
+
+// OnDirChange sets the one function to call when a directory changes state. It
+// also hears of those that are already full or failed. Calls come one at a
+// time, from Load on, and must not wait for Close.
+func (s *Store) OnDirChange(callback func(DirEvent)) {
+	s.mu.Lock()
+	s.onDirChange = callback
+	s.mu.Unlock()
+	s.dirsChanged.raise()
+}
+
+func (s *Store) reportLoop() {
+	reported := make([]DirState, len(s.dirs))
+	released := make([]bool, len(s.dirs))
+	for await(s.ctx, s.dirsChanged, Forever) {
+		s.mu.RLock()
+		callback := s.onDirChange
+		s.mu.RUnlock()
+		for i, d := range s.dirs {
+			state := d.state()
+			if callback != nil && state != reported[i] {
+				reported[i] = state
+				callback(DirEvent{Dir: d.path, State: state, Partitions: d.partitions()})
+			}
+			if state == DirFailed && !released[i] {
+				released[i] = true
+				s.spawn(d.releaseLogs) // A dying disk may take its time.
+			}
+		}
+	}
+}
+
+func (d *logDir) partitions() (partitions []TopicPartition) {
+	for _, l := range d.store.allLogs() {
+		if l.home.Load() == d {
+			partitions = append(partitions, l.partition)
+		}
+	}
+	slices.SortFunc(partitions, TopicPartition.Compare)
+	return partitions
+}
+
+// releaseLogs closes the files of a failed directory, so that it can be unmounted.
+func (d *logDir) releaseLogs() {
+	for _, l := range d.store.allLogs() {
+		if l.home.Load() == d {
+			l.lockAll()
+			if l.home.Load() == d {
+				l.refuse(d.failure())
+				l.release()
+			}
+			l.unlockAll()
+		}
+	}
+}

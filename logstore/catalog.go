@@ -1,0 +1,284 @@
+package logstore
+
+import (
+	"cmp"
+	"errors"
+	"hash/maphash"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// lockPartition takes a partition's stripe, if the Store serves.
+func (s *Store) lockPartition(partition TopicPartition) (*sync.Mutex, error) {
+	stripe := &s.stripes[maphash.Comparable(s.seed, partition)%uint64(len(s.stripes))]
+	stripe.Lock()
+	if !s.loaded.Load() {
+		stripe.Unlock()
+		return nil, apierr.New(kerr.KafkaStorageError, "the log store is not loaded, or is closed")
+	}
+	return stripe, nil
+}
+
+func (s *Store) find(partition TopicPartition) (*Log, offline) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.logs[partition], s.offline[partition]
+}
+
+func validate(partition TopicPartition) error {
+	if err := topic.ValidateName(partition.Topic); err != nil {
+		return apierr.New(kerr.InvalidTopicException, "%w", err)
+	}
+	if partition.Index < 0 {
+		return apierr.New(kerr.UnknownTopicOrPartition, "topic %s cannot have a partition %d", partition.Topic, partition.Index)
+	}
+	return checkNameLength(partition, logfile.DirCurrent)
+}
+
+// checkNameLength keeps a name that no file system takes from failing the disk.
+func checkNameLength(partition TopicPartition, state logfile.DirState) error {
+	const maxFileName = 255
+	if n := len(logfile.DirName(partition, state)); n > maxFileName {
+		return apierr.New(kerr.InvalidTopicException, "the directory for %s would have a name of %d bytes, and the limit is %d", partition, n, maxFileName)
+	}
+	return nil
+}
+
+// Create returns a partition's log, making it if need be. It waits for no
+// fsync, unless a log of this name has just been deleted. A log without a topic
+// id adopts the given one. One with another id keeps its data, and the error
+// is INCONSISTENT_TOPIC_ID. A log that is damaged, or that is or may be in a
+// failed directory, gives KAFKA_STORAGE_ERROR.
+func (s *Store) Create(partition TopicPartition, options CreateOptions) (*Log, error) {
+	if err := validate(partition); err != nil {
+		return nil, err
+	}
+	stripe, err := s.lockPartition(partition)
+	if err != nil {
+		return nil, err
+	}
+	defer stripe.Unlock()
+	l, off := s.find(partition)
+	if off.cause != nil {
+		return nil, off.cause
+	}
+	if l == nil {
+		if l, err = s.createLog(partition, options.IsNew); err != nil {
+			return nil, err
+		}
+	}
+	if err := l.adopt(options.TopicID); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
+	for _, d := range s.dirs {
+		if err := d.failure(); err != nil && !isNew {
+			return nil, apierr.New(kerr.KafkaStorageError, "%s is not created again, since it may be in a failed directory: %w", partition, err)
+		}
+	}
+	var errs error
+	for range s.dirs {
+		d := s.place(partition)
+		if d == nil {
+			break
+		}
+		l, err := d.createLog(partition)
+		if err == nil {
+			s.register(l)
+			// A Reconfigure that ran meanwhile did not see it.
+			s.reconfigureMu.Lock()
+			l.config.Store(new(s.configFor(partition.Topic)))
+			s.reconfigureMu.Unlock()
+			return l, nil
+		}
+		s.countLog(d, -1)
+		errs = errors.Join(errs, err)
+	}
+	return nil, cmp.Or(errs, s.allFailed())
+}
+
+// place counts a new log in the directory that Move asked for, or else in the
+// one with the fewest, sparing those that are full.
+func (s *Store) place(partition TopicPartition) *logDir {
+	live := s.liveDirs()
+	if len(live) == 0 {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d := s.wishes[partition]
+	delete(s.wishes, partition)
+	if !slices.Contains(live, d) {
+		d = slices.MinFunc(live, func(a, b *logDir) int {
+			return cmp.Or(cmp.Compare(a.state(), b.state()), cmp.Compare(a.logCount, b.logCount))
+		})
+	}
+	d.logCount++
+	return d
+}
+
+func (s *Store) countLog(d *logDir, change int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d.logCount += change
+}
+
+func (d *logDir) createLog(partition TopicPartition) (*Log, error) {
+	// The offsets of an earlier log of this name must not be taken for this one's.
+	if err := d.lowerCheckpoints(partition, 0); err != nil {
+		return nil, err
+	}
+	if err := d.store.fs.MkdirAll(d.files.Path(partition.String())); err != nil {
+		return nil, d.fault(err)
+	}
+	l, err := d.loadLog(d.store.ctx, partition, history{})
+	if err != nil {
+		return nil, d.loadFault(partition, err)
+	}
+	return l, nil
+}
+
+func (s *Store) register(l *Log) {
+	s.mu.Lock()
+	s.logs[l.partition], s.list = l, nil
+	s.mu.Unlock()
+	// The sweeps may have passed while they could not see it.
+	s.spillDue.raise()
+	s.persistDue.raise()
+}
+
+func (l *Log) adopt(id TopicID) error {
+	if current := l.TopicID(); current == id || id.IsZero() {
+		return l.usable()
+	}
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if err := l.usable(); err != nil {
+		return err
+	}
+	if !l.topicID.IsZero() {
+		return apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", l.dir.Path(""), l.topicID, id)
+	}
+	if err := l.dir.Write(logfile.PartitionMetadataFile, logfile.AppendPartitionMetadata(nil, id)); err != nil {
+		return l.fault(errors.Join(err, l.dir.Remove(logfile.PartitionMetadataFile)))
+	}
+	l.unsynced |= partTopicID | partNames
+	l.owe(choreFiles)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.topicID = id
+	return nil
+}
+
+// Delete renames a partition's directory, which is removed after
+// file.delete.delay.ms, or sooner if the disk is full. It also deletes a damaged
+// log, and does nothing if there is none.
+func (s *Store) Delete(partition TopicPartition) error {
+	stripe, err := s.lockPartition(partition)
+	if err != nil {
+		return err
+	}
+	defer stripe.Unlock()
+	l, off := s.find(partition)
+	for _, d := range off.dirs {
+		if err := d.discard(partition, partition.String(), s.configFor(partition.Topic)); err != nil {
+			return err
+		}
+		d.setAbsent(partition, nil)
+	}
+	if l != nil {
+		if err := l.delete(); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if l != nil {
+		l.home.Load().logCount--
+		s.list = nil
+	}
+	delete(s.logs, partition)
+	delete(s.offline, partition)
+	delete(s.wishes, partition)
+	return nil
+}
+
+func (l *Log) delete() error {
+	l.cancelMove()
+	l.lockAll()
+	defer l.unlockAll()
+	if err := l.home.Load().discard(l.partition, l.partition.String(), l.Config()); err != nil {
+		return err
+	}
+	l.refuse(apierr.New(kerr.NotLeaderForPartition, "this broker's replica of %s has been deleted", l.partition))
+	l.release()
+	return nil
+}
+
+// discard renames a partition's directory and puts it in the trash.
+func (d *logDir) discard(partition TopicPartition, name string, config Config) error {
+	if err := d.failure(); err != nil {
+		return err
+	}
+	doomed := logfile.DirName(partition, logfile.DirDelete)
+	if err := d.files.Rename(name, doomed); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return d.fault(err)
+	}
+	d.renamed.Store(true)
+	d.store.discard(d, filepath.Join(d.path, doomed), config.FileDeleteDelay)
+	return nil
+}
+
+// Dirs describes the directories in the order of Options.Dirs, and their logs
+// in the order of partitions.
+func (s *Store) Dirs() []DirInfo {
+	logs := s.Logs()
+	infos := make([]DirInfo, len(s.dirs))
+	for i, d := range s.dirs {
+		info := DirInfo{Path: d.path, Err: d.failure(), TotalBytes: -1, UsableBytes: -1}
+		if info.Err == nil {
+			space, err := s.fs.Space(d.path)
+			if info.Err = d.fault(err); info.Err == nil {
+				info.TotalBytes, info.UsableBytes, info.Replicas = space.Total, space.Free, d.replicas(logs)
+			}
+		}
+		infos[i] = info
+	}
+	return infos
+}
+
+func (d *logDir) replicas(logs []*Log) (replicas []ReplicaInfo) {
+	for _, l := range logs {
+		m := l.move.Load()
+		if l.home.Load() == d {
+			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: l.Size()})
+		} else if m != nil && m.to == d {
+			lag := max(l.Offsets().End-m.reached.Load(), 0)
+			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: m.size.Load(), OffsetLag: lag, Future: true})
+		}
+	}
+	return replicas
+}
+
+// Offline returns the partitions that are on disk but that Load found damaged
+// or in two directories, with the cause for each.
+func (s *Store) Offline() map[TopicPartition]error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	causes := make(map[TopicPartition]error, len(s.offline))
+	for partition, off := range s.offline {
+		causes[partition] = off.cause
+	}
+	return causes
+}

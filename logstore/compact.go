@@ -1,0 +1,252 @@
+package logstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/logstore/internal/cleaner"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// errPostponed ends a compaction that may well succeed another time.
+var errPostponed = errors.New("the compaction is postponed")
+
+// dirt is the part of a log that compaction may take on.
+type dirt struct {
+	log         *Log
+	from, limit int64
+	share       float64 // of the bytes below limit
+	due         bool
+}
+
+// compact cleans the logs that are due, the dirtiest first, until none is.
+func (s *Store) compact() {
+	for progress := true; progress && s.tuning().CleanerEnabled; {
+		var due []dirt
+		s.eachLog(func(l *Log) {
+			if !l.config.Load().Compact || l.uncleanable.Load() || l.move.Load() != nil {
+				return
+			}
+			// Kafka's cleaner also sees to the retention of the logs that it compacts.
+			_ = l.applyRetention() // The retention sweep reports it.
+			if d, err := l.measureDirt(); err != nil {
+				l.giveUpCleaning(err)
+			} else if d.due {
+				due = append(due, d)
+			}
+		})
+		slices.SortFunc(due, func(a, b dirt) int { return cmp.Compare(b.share, a.share) })
+
+		tuning := s.tuning()
+		var group errgroup.Group
+		var cleaned atomic.Bool
+		group.SetLimit(max(tuning.CleanerThreads, 1))
+		for _, d := range due {
+			group.Go(func() error {
+				if d.log.compact(tuning) {
+					cleaned.Store(true)
+				}
+				return nil
+			})
+		}
+		_ = group.Wait() // Each log has reported its own trouble.
+		if progress = cleaned.Load(); progress {
+			s.checkpoint(cleanedOffsets)
+		}
+	}
+}
+
+func (l *Log) measureDirt() (d dirt, err error) {
+	err = l.lookUp(func(v view) (err error) {
+		d, err = l.dirtIn(v)
+		return err
+	})
+	return d, err
+}
+
+func (l *Log) dirtIn(v view) (dirt, error) {
+	config, now := l.config.Load(), time.Now().UnixMilli()
+	l.mu.Lock()
+	// A record that a power cut could still take must not replace one that it could not.
+	d := dirt{log: l, from: max(l.cleanedTo, v.offsets.Start), limit: min(v.offsets.LastStable, l.recoveryPoint)}
+	l.mu.Unlock()
+
+	first, end := v.segments.Index(d.from), v.segments.Index(d.limit)
+	overdue := false
+	for i := first; i < end; i++ {
+		if config.MinCompactionLag > 0 {
+			if last, err := v.segments[i].LastActivity(); err != nil {
+				return d, err
+			} else if last > now-config.MinCompactionLag.Milliseconds() {
+				end = i
+				break
+			}
+		}
+		if config.MaxCompactionLag != Forever && !overdue {
+			oldest, err := v.segments[i].FirstTimestamp()
+			if err != nil {
+				return d, err
+			}
+			overdue = oldest >= 0 && oldest < now-config.MaxCompactionLag.Milliseconds()
+		}
+	}
+	d.limit = v.segments[end].Base()
+	if dirty := v.segments[min(first, end):end].Size(); dirty > 0 && d.from < d.limit {
+		d.share = float64(dirty) / float64(v.segments[:end].Size())
+		d.due = overdue || d.share > config.MinCleanableRatio
+	}
+	return d, nil
+}
+
+// compact makes one pass over the log, and reports whether that got further.
+func (l *Log) compact(tuning Tuning) bool {
+	l.writeMu.Lock()
+	v, dir, producers := l.view(), l.dir, l.producers.Entries()
+	l.writeMu.Unlock()
+	d, err := l.dirtIn(v)
+	if err != nil || !d.due || l.store.ctx.Err() != nil || !l.config.Load().Compact {
+		return false // The next round measures it again.
+	}
+	config, threads, began := l.config.Load(), max(tuning.CleanerThreads, 1), time.Now()
+	throttle := throttle{rate: tuning.CleanerBytesPerSecond / float64(threads)}
+	cleanedTo, err := cleaner.Run(cleaner.Job{
+		Segments: v.segments, DirtyFrom: d.from, Limit: d.limit, LogEnd: v.offsets.End, Producers: producers,
+		Now: began.UnixMilli(), DeleteRetention: config.DeleteRetention.Milliseconds(),
+		SegmentBytes: config.SegmentBytes, Indexing: config.indexing(),
+		MapBytes: tuning.CleanerDedupeBytes / int64(threads), LoadFactor: tuning.CleanerLoadFactor,
+		BufferBytes: tuning.CleanerIOBufferBytes / threads,
+		Create:      func(base int64) (*segment.Segment, error) { return segment.Create(dir, base, logfile.Cleaned) },
+		Swap:        func(old segment.Chain, cleaned *segment.Segment) error { return l.swap(v, old, cleaned) },
+		Pace: func(bytes int, writing bool) error {
+			if err := l.mayCompact(bytes, writing); err != nil {
+				return err
+			}
+			return throttle.pass(l.store.ctx, bytes)
+		},
+	})
+	if err != nil {
+		l.failCleaning(v, err)
+		return false
+	}
+	l.logger().Info("compacted the log", "up_to", cleanedTo, "size_bytes", l.Size(), "took", time.Since(began).Round(time.Millisecond))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.truncations == v.truncations {
+		l.cleanedTo = cleanedTo
+	}
+	return true
+}
+
+// mayCompact lets the cleaner use half of the reserve, since it frees space.
+func (l *Log) mayCompact(bytes int, writing bool) error {
+	if l.usable() != nil || !l.config.Load().Compact {
+		return errPostponed
+	}
+	if !writing {
+		return nil
+	}
+	room, reserve, err := l.home.Load().room()
+	if err == nil && room+reserve/2 < int64(bytes) {
+		return errPostponed
+	}
+	return err
+}
+
+func (l *Log) failCleaning(seen view, err error) {
+	l.lockAll()
+	damage := segment.AsDamage(err)
+	passing := errors.Is(err, errPostponed) || errors.Is(err, files.ErrRetired) || errors.Is(err, context.Canceled) ||
+		l.usable() != nil || l.truncations != seen.truncations ||
+		damage != nil && slices.Contains(l.segments, damage.Segment) && l.reindex(damage)
+	l.unlockAll()
+	if !passing && !files.OutOfSpace(err) && !files.OutOfDescriptors(err) {
+		l.giveUpCleaning(l.readFault(err))
+	}
+}
+
+func (l *Log) giveUpCleaning(err error) {
+	if l.usable() == nil {
+		l.uncleanable.Store(true)
+		l.logger().Error("a partition cannot be compacted, and is left alone until its settings change or the broker restarts", "cause", err)
+	}
+}
+
+// swap puts a compacted segment in the place of those that it was made from.
+func (l *Log) swap(seen view, old segment.Chain, cleaned *segment.Segment) error {
+	l.layoutMu.Lock()
+	defer l.layoutMu.Unlock()
+	now := l.view()
+	first := slices.Index(now.segments, old[0])
+	if l.usable() != nil || now.truncations != seen.truncations || first < 0 {
+		return errors.Join(errPostponed, cleaned.Remove())
+	}
+	// Each step must be durable before the next, since List judges by the names that it finds.
+	err := l.dir.Sync()
+	if err == nil {
+		err = cleaned.Promote(logfile.Swap)
+	}
+	if err != nil {
+		return errors.Join(err, cleaned.Remove())
+	}
+	// The next start would finish the swap, so it must not be left half done while we serve.
+	if err := l.finishSwap(first, old, cleaned); err != nil {
+		cleaned.Close()
+		return l.home.Load().fault(files.Fatal(fmt.Errorf("replacing compacted segments of %s: %w", l.partition, err)))
+	}
+	return nil
+}
+
+func (l *Log) finishSwap(first int, old segment.Chain, cleaned *segment.Segment) error {
+	if err := l.dir.Sync(); err != nil {
+		return err
+	}
+	l.writeMu.Lock()
+	l.mu.Lock()
+	next := l.segments[first+len(old)].Base()
+	l.segments = slices.Concat(l.segments[:first], segment.Chain{cleaned}, l.segments[first+len(old):])
+	l.generation.Add(1)
+	l.mu.Unlock()
+	var err error
+	if len(old) > 1 {
+		err = l.removeSnapshots(func(offset int64) bool { return cleaned.Base() < offset && offset < next })
+	}
+	l.writeMu.Unlock()
+
+	for _, s := range old {
+		err = errors.Join(err, l.discardSegment(s))
+	}
+	if err == nil {
+		err = l.dir.Sync()
+	}
+	if err == nil {
+		err = cleaned.Promote(logfile.Live)
+	}
+	if err != nil {
+		return err
+	}
+	return l.dir.Sync()
+}
+
+// throttle holds one goroutine to a rate in bytes per second.
+type throttle struct {
+	rate float64
+	debt float64 // seconds
+}
+
+func (t *throttle) pass(ctx context.Context, bytes int) error {
+	const shortestPause, longestPause = 0.01, 3600
+	if t.debt += float64(bytes) / max(t.rate, 1); t.debt >= shortestPause {
+		await(ctx, nil, time.Duration(min(t.debt, longestPause)*float64(time.Second)))
+		t.debt = 0
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,152 @@
+package logstore
+
+import (
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+)
+
+const (
+	// concurrentFlushes bounds the threads that wait for one disk.
+	concurrentFlushes = 32
+	// maxAllowance is the most that is appended between two looks at the free space.
+	maxAllowance = 256 << 20
+)
+
+// logDir is one of log.dirs.
+type logDir struct {
+	store *Store
+	path  string
+	files *files.Dir
+	lock  io.Closer
+	meta  *logfile.MetaProperties // nil if the directory has none
+
+	cause      atomic.Pointer[error] // of its failure
+	full       atomic.Bool
+	renamed    atomic.Bool  // a partition was deleted, and that is not durable yet
+	unclean    atomic.Bool  // a log could not be closed in good order
+	allowance  atomic.Int64 // bytes that may be appended before the next look
+	refused    atomic.Int64 // the size of the append that did not fit
+	flushTurns chan struct{}
+
+	logCount int // guarded by Store.mu
+
+	checkpointMu sync.Mutex
+	// written is what each checkpoint file holds, or nil if it needs writing.
+	written [checkpointKinds]map[TopicPartition]int64
+	// absent holds the checkpoints of partitions that are here but have no Log:
+	// those that are being recovered, and the damaged.
+	absent map[TopicPartition]marks
+}
+
+func (d *logDir) state() DirState {
+	switch {
+	case d.cause.Load() != nil:
+		return DirFailed
+	case d.full.Load():
+		return DirFull
+	default:
+		return DirOnline
+	}
+}
+
+func (d *logDir) failure() error {
+	if err := d.cause.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// fault judges the error of a file operation, and returns the one for a client.
+// It takes no lock.
+func (d *logDir) fault(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case files.OutOfDescriptors(err):
+		return apierr.New(kerr.KafkaStorageError, "the broker has no file descriptor to spare: %w", err)
+	case files.OutOfSpace(err):
+		d.setFull(true, "cause", err)
+		return apierr.New(kerr.KafkaStorageError, "log directory %s is full: %w", d.path, err)
+	}
+	failure := apierr.New(kerr.KafkaStorageError, "log directory %s has failed: %w", d.path, err)
+	if d.cause.CompareAndSwap(nil, &failure) {
+		d.store.logger.Error("a log directory has failed: its partitions are offline until the broker restarts", "dir", d.path, "cause", err)
+		d.store.dirsChanged.raise()
+	}
+	return d.failure()
+}
+
+func (d *logDir) setFull(full bool, details ...any) {
+	if !d.full.CompareAndSwap(!full, full) {
+		return
+	}
+	logger := d.store.logger.With("dir", d.path)
+	if full {
+		logger.Error("a log directory is full: appends are refused until there is room", details...)
+		d.store.spaceNeeded.raise()
+	} else {
+		logger.Info("a log directory has room again", details...)
+	}
+	d.store.dirsChanged.raise()
+}
+
+// claim asks for room to append. It makes a system call only when the
+// allowance has run out.
+func (d *logDir) claim(size int64) error {
+	if !d.full.Load() && d.allowance.Add(-size) >= 0 {
+		return nil
+	}
+	if !d.full.Load() {
+		room, reserve, err := d.room()
+		if err != nil {
+			return d.fault(err)
+		}
+		if room >= size {
+			d.allow(room - size)
+			return nil
+		}
+		d.refused.Store(size)
+		d.setFull(true, "free_bytes", room+reserve, "reserve_bytes", reserve)
+	}
+	return apierr.New(kerr.KafkaStorageError, "log directory %s is full", d.path)
+}
+
+// allow grants only a part of the room, since others may share the volume.
+func (d *logDir) allow(room int64) { d.allowance.Store(min(room/4, maxAllowance)) }
+
+// room returns the free bytes beyond the reserve, and the reserve.
+func (d *logDir) room() (room, reserve int64, err error) {
+	space, err := d.store.fs.Space(d.path)
+	reserve = min(max(d.store.tuning().ReserveBytes, 0), space.Total/10)
+	return space.Free - reserve, reserve, err
+}
+
+// examine notices what no append may show: that the directory has gone or
+// turned read-only, that others have filled it, or that there is room again.
+func (d *logDir) examine() {
+	if d.failure() != nil {
+		return
+	}
+	room, reserve, err := d.room()
+	if err == nil {
+		err = d.files.Probe(logfile.MetaPropertiesFile)
+	}
+	if d.fault(err) != nil {
+		return
+	}
+	d.allow(room)
+	switch {
+	case room <= 0:
+		d.setFull(true, "free_bytes", room+reserve, "reserve_bytes", reserve)
+	case room >= max(reserve/4, d.refused.Load()): // The margin keeps the state from flapping.
+		d.refused.Store(0)
+		d.setFull(false, "free_bytes", room+reserve)
+	}
+}

@@ -1,0 +1,304 @@
+package logstore
+
+import (
+	"context"
+	"slices"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// parts is a set of the things beside segments that a log must make durable.
+type parts uint8
+
+const (
+	partTopicID   parts = 1 << iota // partition.metadata
+	partEpochs                      // leader-epoch-checkpoint
+	partNames                       // the entries of the log's directory
+	partDirectory                   // the directory's own entry
+
+	allParts = partTopicID | partEpochs | partNames | partDirectory
+)
+
+// flushes is a set of kinds of flush.
+type flushes uint8
+
+const (
+	// flushBatches makes every batch durable, and nothing that recovery can rebuild.
+	flushBatches flushes = 1 << iota
+	// flushClosed moves the recovery point to the active segment.
+	flushClosed
+	// flushEverything moves the recovery point to the end.
+	flushEverything
+)
+
+// AwaitSettled waits until all that was appended before the call may be
+// acknowledged. It returns at once unless flush.messages owes an fsync.
+func (l *Log) AwaitSettled(ctx context.Context) error {
+	target := l.Offsets().End
+	for {
+		l.mu.Lock()
+		if l.offsets.Settled >= min(target, l.offsets.End) {
+			l.mu.Unlock()
+			return nil
+		}
+		if l.settledMoved == nil {
+			l.settledMoved = make(chan struct{})
+		}
+		moved := l.settledMoved
+		l.mu.Unlock()
+		if err := l.usable(); err != nil {
+			return err
+		}
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// wakeSettled needs mu.
+func (l *Log) wakeSettled() {
+	if l.settledMoved != nil {
+		close(l.settledMoved)
+		l.settledMoved = nil
+	}
+}
+
+// advanceEnd needs writeMu and mu.
+func (l *Log) advanceEnd(end int64, config *Config, now int64) {
+	o := &l.offsets
+	if o.Settled == o.End && end-l.synced < config.FlushMessages {
+		o.Settled = end
+	} else {
+		l.want(flushBatches)
+	}
+	o.End = end
+	if l.unsyncedSince == 0 {
+		l.unsyncedSince = now
+	}
+}
+
+// markSynced records that the batches below offset are durable. It needs mu.
+func (l *Log) markSynced(offset int64) {
+	o := &l.offsets
+	l.synced = max(l.synced, offset)
+	if l.synced == o.End {
+		l.unsyncedSince = 0
+	}
+	if l.synced == o.End || o.End-l.synced < l.config.Load().FlushMessages {
+		o.Settled = o.End
+	}
+	o.Settled = max(o.Settled, l.synced)
+	l.wakeSettled()
+}
+
+// want has a flush done in the background. All that is wanted while one is
+// under way shares the next. It needs mu.
+func (l *Log) want(kind flushes) {
+	l.wanted |= kind
+	if !l.flushing {
+		l.flushing = l.store.spawn(l.flushWanted)
+	}
+}
+
+func (l *Log) flushWanted() {
+	for {
+		l.mu.Lock()
+		l.flushing = l.wanted != 0
+		more := l.flushing
+		l.mu.Unlock()
+		if !more {
+			return
+		}
+		turns := l.home.Load().flushTurns
+		turns <- struct{}{}
+		l.flush(0)
+		<-turns
+	}
+}
+
+// flush does the given flushes and those that are wanted. It reports a failure
+// to the directory, and has the flush tried again unless that has failed too.
+func (l *Log) flush(kinds flushes) {
+	l.layoutMu.Lock()
+	l.mu.Lock()
+	kinds, l.wanted = kinds|l.wanted, 0
+	settled := l.offsets.Settled
+	l.mu.Unlock()
+	var err error
+	if l.usable() == nil {
+		err = l.fault(l.flushLocked(kinds))
+	}
+	l.layoutMu.Unlock()
+
+	if err != nil {
+		l.owe(choreRetry)
+	}
+	if l.Offsets().Settled != settled {
+		l.announce()
+	}
+}
+
+// flushLocked needs layoutMu.
+func (l *Log) flushLocked(kinds flushes) error {
+	// Batches go first: producers wait for them, and they need no free space.
+	if kinds&flushBatches != 0 {
+		if err := l.syncBatches(); err != nil {
+			return err
+		}
+	}
+	if kinds&(flushClosed|flushEverything) == 0 {
+		return nil
+	}
+	return l.advanceRecoveryPoint(kinds&flushEverything != 0)
+}
+
+func (l *Log) syncBatches() error {
+	l.mu.Lock()
+	segments, end, synced := l.segments.From(l.synced), l.offsets.End, l.synced
+	l.mu.Unlock()
+	if synced == end {
+		return nil
+	}
+	for _, s := range segments {
+		if err := s.SyncBatches(); err != nil {
+			return err
+		}
+	}
+	if err := l.syncParts(partNames | partDirectory); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.markSynced(end)
+	return nil
+}
+
+// advanceRecoveryPoint makes the closed segments durable, or all of them, with
+// everything that recovery would otherwise rebuild.
+func (l *Log) advanceRecoveryPoint(toEnd bool) error {
+	point, segments, snapshots, err := l.prepareRecoveryPoint(toEnd)
+	if err != nil || len(segments)+len(snapshots) == 0 {
+		return err
+	}
+	for _, s := range segments {
+		if err := s.Sync(); err != nil {
+			return err
+		}
+	}
+	if err := l.syncParts(partTopicID | partEpochs); err != nil {
+		return err
+	}
+	for _, offset := range snapshots {
+		if err := l.commitSnapshot(offset); err != nil {
+			return err
+		}
+	}
+	if err := l.syncParts(allParts); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.recoveryPoint = max(l.recoveryPoint, point)
+	l.markSynced(point)
+	return nil
+}
+
+// prepareRecoveryPoint writes what is only in memory, and says what to sync.
+func (l *Log) prepareRecoveryPoint(toEnd bool) (point int64, segments segment.Chain, snapshots []int64, err error) {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	l.mu.Lock()
+	from := l.recoveryPoint
+	l.mu.Unlock()
+
+	segments = l.segments.From(from)
+	point = min(segments.Active().Base(), l.offsets.End)
+	// A snapshot at the end lets the next start skip the batches before it.
+	snapshotDue := l.lastSnapshot != l.offsets.End && l.segments[0].Base() < l.offsets.End
+	if toEnd && (from < l.offsets.End || snapshotDue) {
+		point = l.offsets.End
+		if snapshotDue {
+			err = l.writeSnapshot()
+		}
+	} else {
+		segments = segments[:len(segments)-1]
+	}
+	for _, s := range segments {
+		if err == nil {
+			err = s.Seal()
+		}
+	}
+	snapshots = slices.DeleteFunc(slices.Clone(l.pendingSnapshots), func(offset int64) bool { return offset > point })
+	return point, segments, snapshots, err
+}
+
+// commitSnapshot needs layoutMu. Snapshots stay at the segments' bases, and at
+// one later offset at most.
+func (l *Log) commitSnapshot(offset int64) error {
+	if err := l.dir.SyncFile(segment.PendingName(offset)); err != nil {
+		return err
+	}
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if err := l.dir.Rename(segment.PendingName(offset), segment.SnapshotName(offset)); err != nil {
+		return err
+	}
+	l.pendingSnapshots = slices.DeleteFunc(l.pendingSnapshots, func(pending int64) bool { return pending == offset })
+	l.unsynced |= partNames
+	previous := l.lastSnapshot
+	l.lastSnapshot = offset
+	if previous < 0 || previous == offset || l.segments[l.segments.Index(previous)].Base() == previous {
+		return nil
+	}
+	return l.dir.Remove(segment.SnapshotName(previous))
+}
+
+// syncParts makes those of the given parts durable that have changed. It needs
+// layoutMu, and holds writeMu only to see which they are.
+func (l *Log) syncParts(which parts) error {
+	l.writeMu.Lock()
+	due, err := l.takeUnsynced(which)
+	l.writeMu.Unlock()
+	if err == nil {
+		err = l.syncNow(due)
+	}
+	if err != nil {
+		l.writeMu.Lock()
+		l.unsynced |= due
+		l.writeMu.Unlock()
+	}
+	return err
+}
+
+// takeUnsynced needs writeMu.
+func (l *Log) takeUnsynced(which parts) (due parts, err error) {
+	if which&partEpochs != 0 && l.epochFile == epochFileStale {
+		err = l.writeEpochs()
+	}
+	due = l.unsynced & which
+	l.unsynced &^= which
+	return due, err
+}
+
+func (l *Log) syncNow(due parts) (err error) {
+	if due&partTopicID != 0 {
+		err = l.dir.SyncFile(logfile.PartitionMetadataFile)
+	}
+	if due&partEpochs != 0 && err == nil {
+		err = l.dir.SyncFile(logfile.LeaderEpochCheckpoint)
+	}
+	if due&partNames != 0 && err == nil {
+		err = l.dir.Sync()
+	}
+	if due&partDirectory != 0 && err == nil {
+		err = l.home.Load().files.Sync()
+	}
+	if files.OutOfDescriptors(err) {
+		return err
+	}
+	return files.Fatal(err)
+}

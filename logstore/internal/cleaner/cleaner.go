@@ -1,0 +1,282 @@
+// Package cleaner compacts a log: it notes the newest offset of each key in the
+// dirty part, then copies the closed segments without what those replace. It
+// reads beside the log's writer and takes no locks; its caller swaps the
+// segments in.
+package cleaner
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sort"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// Job is one pass over a log. Times are in Unix milliseconds.
+type Job struct {
+	Segments segment.Chain
+	// The keys from DirtyFrom up to Limit, a segment's base, are new to the
+	// cleaner. Every transaction below Limit has ended.
+	DirtyFrom, Limit int64
+	LogEnd           int64
+	// Producers are those that the log remembers, by id.
+	Producers []logfile.ProducerEntry
+
+	Now, DeleteRetention int64
+	SegmentBytes         int
+	Indexing             segment.Indexing
+
+	MapBytes    int64
+	LoadFactor  float64
+	BufferBytes int
+
+	// Create makes an empty segment for the copy.
+	Create func(base int64) (*segment.Segment, error)
+	// Swap puts a durable copy in the place of old, and owns it from then on.
+	Swap func(old segment.Chain, cleaned *segment.Segment) error
+	// Pace hears of all bytes read or about to be written. It may sleep, or end
+	// the job with an error.
+	Pace func(bytes int, writing bool) error
+}
+
+// pass is the state of a Job.
+type pass struct {
+	Job
+	keys *keyMap
+	// mappedTo is the offset below which keys is complete. Nothing at or above
+	// it is removed.
+	mappedTo int64
+	// legacyHorizon is the age at which a segment loses its tombstones in the
+	// old formats, which have no delete horizon.
+	legacyHorizon int64
+	// aborted holds, by producer, the aborted transactions that overlap the segment in hand.
+	aborted map[int64][]logfile.AbortedTxn
+	// live holds the producers whose current transaction has kept a batch.
+	live    map[int64]bool
+	in, out []byte
+}
+
+// Run compacts the log, and returns the offset below which it is now clean.
+// That is Limit unless the keys did not all fit in memory.
+func Run(job Job) (cleanedTo int64, err error) {
+	p := &pass{
+		Job: job, keys: newKeyMap(job.MapBytes, job.LoadFactor),
+		live: make(map[int64]bool), in: make([]byte, max(job.BufferBytes/2, 0)),
+	}
+	if err := p.mapKeys(); err != nil {
+		return 0, err
+	}
+	if first := p.Segments[0]; p.DirtyFrom > first.Base() {
+		modified, err := p.Segments[p.Segments.Index(p.DirtyFrom-1)].ModTime()
+		if err != nil {
+			return 0, err
+		}
+		p.legacyHorizon = modified - p.DeleteRetention
+	}
+	for i := 0; p.Segments[i].Base() < p.mappedTo; {
+		n := p.groupSize(i)
+		if err := p.cleanGroup(i, n); err != nil {
+			return 0, err
+		}
+		i += n
+	}
+	return p.mappedTo, nil
+}
+
+// walk visits the batches of the i-th segment that end at or after from.
+func (p *pass) walk(i int, from int64, visit func(*record.Header, record.Batch) error) error {
+	s, next := p.Segments[i], p.Segments[i+1].Base()
+	p.aborted = make(map[int64][]logfile.AbortedTxn)
+	// Those that end in later segments count too.
+	err := p.Segments[i:].Aborted(s.Base(), next, func(txn logfile.AbortedTxn) {
+		p.aborted[txn.ProducerID] = append(p.aborted[txn.ProducerID], txn)
+	})
+	if err != nil {
+		return err
+	}
+	return p.Segments[i:i+1].Walk(from, next, p.in, func(c *segment.Cursor) error {
+		if err := p.Pace(c.Header.Size, false); err != nil {
+			return err
+		}
+		batch, err := c.Batch()
+		if err != nil {
+			return err
+		}
+		return visit(&c.Header, batch)
+	})
+}
+
+// abortedAt returns the aborted transaction that a batch or a marker is part of.
+func (p *pass) abortedAt(h *record.Header) (logfile.AbortedTxn, bool) {
+	if !h.IsTransactional {
+		return logfile.AbortedTxn{}, false
+	}
+	txns := p.aborted[h.ProducerID]
+	i := sort.Search(len(txns), func(i int) bool { return txns[i].LastOffset >= h.LastOffset })
+	if i == len(txns) || txns[i].FirstOffset > h.LastOffset {
+		return logfile.AbortedTxn{}, false
+	}
+	return txns[i], true
+}
+
+var errMapFull = errors.New("the key map is full")
+
+func (p *pass) mapKeys() error {
+	p.mappedTo = p.Limit
+	for i := p.Segments.Index(p.DirtyFrom); p.Segments[i].Base() < p.Limit; i++ {
+		if err := p.walk(i, p.DirtyFrom, p.mapBatch); errors.Is(err, errMapFull) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pass) mapBatch(h *record.Header, batch record.Batch) error {
+	if _, aborted := p.abortedAt(h); aborted || h.IsControl {
+		return nil
+	}
+	for r, err := range batch.Records() {
+		if err != nil {
+			return err
+		}
+		if r.Key != nil && r.Offset >= p.DirtyFrom && !p.keys.put(r.Key, r.Offset) {
+			p.mappedTo = r.Offset
+			return errMapFull
+		}
+	}
+	return nil
+}
+
+// groupSize returns how many segments from the i-th on fit one, even if
+// nothing is removed from them.
+func (p *pass) groupSize(i int) (n int) {
+	var size int64
+	var offsetBytes, timeBytes int
+	for j := i; p.Segments[j].Base() < p.mappedTo; j++ {
+		s := p.Segments[j]
+		offsets, times := s.IndexSizes()
+		size, offsetBytes, timeBytes = size+s.Size(), offsetBytes+offsets, timeBytes+times
+		fits := size <= int64(p.SegmentBytes) && max(offsetBytes, timeBytes) <= p.Indexing.MaxBytes &&
+			(s.Size() == 0 || p.Segments[i].CanHold(p.Segments[j+1].Base()-1))
+		if n > 0 && !fits {
+			break
+		}
+		n++
+	}
+	return n
+}
+
+func (p *pass) cleanGroup(first, n int) error {
+	group := p.Segments[first : first+n]
+	cleaned, err := p.Create(group[0].Base())
+	if err != nil {
+		return err
+	}
+	if err := p.copyGroup(first, n, cleaned); err != nil {
+		return errors.Join(err, cleaned.Remove())
+	}
+	return p.Swap(group, cleaned)
+}
+
+func (p *pass) copyGroup(first, n int, cleaned *segment.Segment) (err error) {
+	var modified int64
+	for i := first; i < first+n; i++ {
+		if modified, err = p.Segments[i].ModTime(); err != nil {
+			return err
+		}
+		err = p.walk(i, 0, func(h *record.Header, batch record.Batch) error {
+			if err := p.filter(h, batch, modified > p.legacyHorizon, cleaned); err != nil || len(p.out) < len(p.in) {
+				return err
+			}
+			return p.write(cleaned)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := p.write(cleaned); err != nil {
+		return err
+	}
+	cleaned.Shrink()
+	// Retention and the old formats' tombstones go by the age of the file.
+	if err := cleaned.SetModTime(modified); err != nil {
+		return err
+	}
+	return cleaned.Finish()
+}
+
+func (p *pass) write(cleaned *segment.Segment) error {
+	if len(p.out) == 0 {
+		return nil
+	}
+	batches := p.out
+	p.out = p.out[:0]
+	if err := p.Pace(len(batches), true); err != nil {
+		return err
+	}
+	return cleaned.Append(batches, p.Indexing)
+}
+
+// filter appends what remains of a batch to the output.
+func (p *pass) filter(h *record.Header, batch record.Batch, keepLegacyTombstones bool, cleaned *segment.Segment) (err error) {
+	txn, aborted := p.abortedAt(h)
+	horizon, hasHorizon := batch.DeleteHorizon()
+	expired := hasHorizon && horizon <= p.Now || h.Magic < 2 && !keepLegacyTombstones
+	options := record.RetainOptions{KeepEmpty: p.mustLeaveTrace(h)}
+	if h.LastOffset < p.mappedTo {
+		options.DeleteHorizon = p.Now + p.DeleteRetention
+	}
+
+	if h.IsControl {
+		// A marker outlives the last batch of its transaction by the delete retention.
+		live := p.live[h.ProducerID]
+		delete(p.live, h.ProducerID)
+		if live && aborted {
+			cleaned.AddAborted(txn)
+		}
+		if live || h.LastOffset >= p.mappedTo {
+			p.out = append(p.out, batch...)
+			return nil
+		}
+		p.out, err = record.Retain(p.out, batch, func(record.Record) bool { return !expired }, options)
+		return err
+	}
+
+	before := len(p.out)
+	if h.BaseOffset >= p.mappedTo && h.Magic >= 2 {
+		p.out = append(p.out, batch...)
+	} else {
+		p.out, err = record.Retain(p.out, batch, func(r record.Record) bool {
+			return r.Offset >= p.mappedTo ||
+				!aborted && r.Key != nil && r.Offset >= p.keys.newest(r.Key) && (r.Value != nil || !expired)
+		}, options)
+	}
+	if h.IsTransactional && len(p.out) > before {
+		p.live[h.ProducerID] = true
+	}
+	return err
+}
+
+// mustLeaveTrace reports whether a batch stays even without records. A new
+// replica learns each producer's sequence and epoch from its last batch, and
+// readers reach the log's end only through the last batch of all.
+func (p *pass) mustLeaveTrace(h *record.Header) bool {
+	if h.LastOffset+1 == p.LogEnd {
+		return true
+	}
+	i, known := slices.BinarySearchFunc(p.Producers, h.ProducerID, func(e logfile.ProducerEntry, id int64) int {
+		return cmp.Compare(e.ProducerID, id)
+	})
+	if !known {
+		return false
+	}
+	if last := p.Producers[i]; last.LastOffset < 0 {
+		return h.IsControl && h.ProducerEpoch == last.Epoch
+	}
+	return h.LastOffset == p.Producers[i].LastOffset
+}

@@ -1,0 +1,92 @@
+// Package files owns the log store's descriptors. A file is opened when it is
+// first used and closed when others need its place, so that the number of
+// partitions is not bounded by the number of descriptors.
+//
+// Lock order: Handle.mu, then Dir.mu or Cache.mu. Using a file that is already
+// open takes only its own Handle.mu.
+package files
+
+import (
+	"container/list"
+	"errors"
+	"sync"
+	"syscall"
+
+	"github.com/klamm-mq/klamm/internal/vfs"
+)
+
+// ErrRetired reports a file or directory that its owner has given up.
+var ErrRetired = errors.New("the file is no longer part of a log")
+
+// Cache bounds the open files that no one has pinned.
+type Cache struct {
+	fs    vfs.FS
+	limit func() int
+
+	mu   sync.Mutex
+	open list.List // of *Handle, in the order of their next chance to be closed
+}
+
+// NewCache returns a cache of limit() descriptors.
+func NewCache(fsys vfs.FS, limit func() int) *Cache {
+	return &Cache{fs: fsys, limit: limit}
+}
+
+// DefaultLimit leaves half of the process's descriptors for connections.
+func DefaultLimit() int {
+	const fewest, most = 16, 1 << 17
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return fewest
+	}
+	return int(min(max(limit.Cur/2, fewest), most))
+}
+
+// Len returns the number of open files.
+func (c *Cache) Len() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.open.Len()
+}
+
+func (c *Cache) add(h *Handle) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	h.place = c.open.PushBack(h)
+}
+
+func (c *Cache) remove(h *Handle) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.open.Remove(h.place)
+}
+
+// shrink closes idle files until at most keep are open. A file that was used
+// since its last turn gets a second chance.
+func (c *Cache) shrink(keep int) {
+	var victims []vfs.File
+	c.mu.Lock()
+	for turns := 2 * c.open.Len(); turns > 0 && c.open.Len() > keep; turns-- {
+		place := c.open.Front()
+		if file := place.Value.(*Handle).surrender(); file != nil {
+			victims = append(victims, file)
+			c.open.Remove(place)
+		} else {
+			c.open.MoveToBack(place)
+		}
+	}
+	c.mu.Unlock()
+	for _, file := range victims {
+		_ = file.Close() // A failed write-back surfaces in the next Sync.
+	}
+}
+
+// OutOfDescriptors reports whether err blames the process rather than the disk.
+func OutOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+// OutOfSpace reports whether err says that the disk is full.
+func OutOfSpace(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}

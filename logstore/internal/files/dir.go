@@ -1,0 +1,185 @@
+package files
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/vfs"
+)
+
+// Dir is a directory through which all of its files are reached. Once it is
+// retired no name in it can be touched, so a straggler cannot harm a new
+// directory that has taken its path.
+type Dir struct {
+	cache *Cache
+
+	mu      sync.RWMutex
+	path    string
+	retired bool
+}
+
+// Dir returns the directory at path, which it does not create.
+func (c *Cache) Dir(path string) *Dir { return &Dir{cache: c, path: path} }
+
+// Path returns the path of a file in the directory, or with "" its own.
+func (d *Dir) Path(name string) string {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return filepath.Join(d.path, name)
+}
+
+// Retire makes all further use of names fail with ErrRetired.
+func (d *Dir) Retire() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.retired = true
+}
+
+// Become renames the directory itself.
+func (d *Dir) Become(name string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	path := filepath.Join(filepath.Dir(d.path), name)
+	if err := d.cache.fs.Rename(d.path, path); err != nil {
+		return err
+	}
+	d.path = path
+	return nil
+}
+
+// at runs an operation on a name, and once more if it found no free descriptor.
+func (d *Dir) at(name string, operation func(fsys vfs.FS, path string) error) error {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if d.retired {
+		return ErrRetired
+	}
+	path := filepath.Join(d.path, name)
+	err := operation(d.cache.fs, path)
+	if OutOfDescriptors(err) {
+		d.cache.shrink(d.cache.Len() / 2)
+		err = operation(d.cache.fs, path)
+	}
+	return err
+}
+
+func (d *Dir) open(name string, flag int) (file vfs.File, err error) {
+	err = d.at(name, func(fsys vfs.FS, path string) error {
+		file, err = fsys.OpenFile(path, flag)
+		return err
+	})
+	return file, err
+}
+
+func (d *Dir) use(name string, flag int, operation func(vfs.File) error) error {
+	file, err := d.open(name, flag)
+	if err != nil {
+		return err
+	}
+	return errors.Join(operation(file), file.Close())
+}
+
+// List returns the directory's entries, sorted by name.
+func (d *Dir) List() (entries []fs.DirEntry, err error) {
+	err = d.at("", func(fsys vfs.FS, path string) error {
+		entries, err = fsys.ReadDir(path)
+		return err
+	})
+	return entries, err
+}
+
+// Stat describes a file, following a symbolic link.
+func (d *Dir) Stat(name string) (info fs.FileInfo, err error) {
+	err = d.at(name, func(fsys vfs.FS, path string) error {
+		info, err = fsys.Stat(path)
+		return err
+	})
+	return info, err
+}
+
+// SetModTime sets a file's age.
+func (d *Dir) SetModTime(name string, unixMilli int64) error {
+	return d.at(name, func(fsys vfs.FS, path string) error { return fsys.SetModTime(path, unixMilli) })
+}
+
+// Rename renames a file within the directory.
+func (d *Dir) Rename(from, to string) error {
+	return d.at(from, func(fsys vfs.FS, path string) error {
+		return fsys.Rename(path, filepath.Join(filepath.Dir(path), to))
+	})
+}
+
+// Remove removes a file if it exists.
+func (d *Dir) Remove(name string) error {
+	if err := d.at(name, vfs.FS.Remove); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Sync makes the directory's entries survive a power cut.
+func (d *Dir) Sync() error { return d.at("", vfs.FS.SyncDir) }
+
+// SyncFile makes a file's content survive a power cut.
+func (d *Dir) SyncFile(name string) error { return d.use(name, os.O_RDWR, vfs.File.Sync) }
+
+// Probe fails unless an existing file could be written.
+func (d *Dir) Probe(name string) error {
+	return d.use(name, os.O_RDWR, func(vfs.File) error { return nil })
+}
+
+// Read returns all of a small file.
+func (d *Dir) Read(name string) (data []byte, err error) {
+	err = d.use(name, os.O_RDONLY, func(file vfs.File) error {
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		data = make([]byte, info.Size())
+		return readFull(file, data, 0)
+	})
+	return data, err
+}
+
+// Write creates or overwrites a file in place, and does not sync it.
+func (d *Dir) Write(name string, data []byte) error {
+	return d.use(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, func(file vfs.File) error {
+		if len(data) == 0 {
+			return nil
+		}
+		_, err := file.WriteAt(data, 0)
+		return err
+	})
+}
+
+// Replace gives a file new content in one step. Unless it is synced
+// afterwards, a power cut may leave it with the old content or with none.
+func (d *Dir) Replace(name string, data []byte) error { return d.replace(name, data, false) }
+
+// Commit is Replace, but a power cut leaves the old content or the new, and
+// the new once Commit has returned.
+func (d *Dir) Commit(name string, data []byte) error {
+	if err := d.replace(name, data, true); err != nil {
+		return err
+	}
+	return d.Sync()
+}
+
+func (d *Dir) replace(name string, data []byte, sync bool) error {
+	temporary := name + logfile.TempSuffix
+	err := d.Write(temporary, data)
+	if err == nil && sync {
+		err = d.SyncFile(temporary)
+	}
+	if err == nil {
+		err = d.Rename(temporary, name)
+	}
+	if err != nil {
+		return errors.Join(err, d.Remove(temporary))
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+package files
+
+import (
+	"container/list"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/klamm-mq/klamm/internal/vfs"
+)
+
+// Handle is a file that is open only while it is in demand. It must not be
+// copied after Init.
+type Handle struct {
+	dir *Dir
+
+	mu      sync.Mutex
+	name    string
+	file    vfs.File // nil while closed
+	place   *list.Element
+	fd      int32 // -1 unless the file is the operating system's
+	pins    int32
+	create  bool
+	used    bool
+	retired bool
+}
+
+// Init names the file. With create, it is made on first use if it is absent.
+func (h *Handle) Init(dir *Dir, name string, create bool) {
+	h.dir, h.name, h.create = dir, name, create
+}
+
+// Name returns the file's name in its directory.
+func (h *Handle) Name() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.name
+}
+
+// Pin opens the file if need be, and keeps it open until Unpin, even if it is
+// retired and removed meanwhile.
+func (h *Handle) Pin() (vfs.File, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.retired {
+		return nil, ErrRetired
+	}
+	if h.file == nil {
+		if err := h.open(); err != nil {
+			return nil, err
+		}
+	}
+	h.pins++
+	h.used = true
+	return h.file, nil
+}
+
+func (h *Handle) open() error {
+	flag := os.O_RDWR
+	if h.create {
+		flag |= os.O_CREATE
+	}
+	cache := h.dir.cache
+	cache.shrink(cache.limit() - 1)
+	file, err := h.dir.open(h.name, flag)
+	if err != nil {
+		return err
+	}
+	h.file, h.fd = file, descriptor(file)
+	cache.add(h)
+	return nil
+}
+
+func descriptor(file vfs.File) int32 {
+	fd := int32(-1)
+	if conn, ok := file.(syscall.Conn); ok {
+		if raw, err := conn.SyscallConn(); err == nil {
+			_ = raw.Control(func(d uintptr) { fd = int32(d) }) // Without it we copy instead of sending.
+		}
+	}
+	return fd
+}
+
+// Unpin undoes one Pin.
+func (h *Handle) Unpin() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.pins--
+	h.closeIfDone()
+}
+
+// Retire refuses all further pins. The file is closed when the last one ends.
+func (h *Handle) Retire() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.retired = true
+	h.closeIfDone()
+}
+
+func (h *Handle) closeIfDone() {
+	if h.retired && h.pins == 0 && h.file != nil {
+		h.dir.cache.remove(h)
+		_ = h.file.Close() // Whatever had to last has been synced.
+		h.file = nil
+	}
+}
+
+// surrender hands the file to the cache for closing, unless it is in demand.
+func (h *Handle) surrender() vfs.File {
+	if !h.mu.TryLock() { // The cache's lock is held, which is the wrong order for waiting.
+		return nil
+	}
+	defer h.mu.Unlock()
+	if h.pins > 0 || h.used {
+		h.used = false
+		return nil
+	}
+	file := h.file
+	h.file = nil
+	return file
+}
+
+// Rename renames the file without disturbing its users. If the file has not
+// been created yet, it changes the name that it will get.
+func (h *Handle) Rename(name string) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err := h.dir.Rename(h.name, name); err != nil && (!h.create || !errors.Is(err, os.ErrNotExist)) {
+		return err
+	}
+	h.name = name
+	return nil
+}
+
+// ReadAt fills p, or fails.
+func (h *Handle) ReadAt(p []byte, position int64) error {
+	file, err := h.Pin()
+	if err != nil {
+		return err
+	}
+	defer h.Unpin()
+	return readFull(file, p, position)
+}
+
+func readFull(file vfs.File, p []byte, position int64) error {
+	if n, err := file.ReadAt(p, position); n < len(p) {
+		return err
+	}
+	return nil
+}
+
+// Extend writes p at the end of a file of the given size. If that fails, the
+// file is as it was, or else the error does not say that the disk is full.
+func (h *Handle) Extend(p []byte, size int64) error {
+	file, err := h.Pin()
+	if err != nil {
+		return err
+	}
+	defer h.Unpin()
+	if _, err = file.WriteAt(p, size); err == nil {
+		return nil
+	}
+	if undoErr := file.Truncate(size); undoErr != nil {
+		return Fatal(fmt.Errorf("%w, and the partial write cannot be removed: %w", err, undoErr))
+	}
+	return err
+}
+
+// Truncate cuts the file.
+func (h *Handle) Truncate(size int64) error {
+	file, err := h.Pin()
+	if err != nil {
+		return err
+	}
+	defer h.Unpin()
+	return file.Truncate(size)
+}
+
+// Sync makes the file's content survive a power cut. Its failure is Fatal: the
+// kernel may have dropped the pages, so that a second try would lie.
+func (h *Handle) Sync() error {
+	file, err := h.Pin()
+	if err != nil {
+		return err
+	}
+	defer h.Unpin()
+	return Fatal(file.Sync())
+}
+
+// Fatal hides the cause of err from errors.Is, so that it counts as a failure
+// of the disk even if it began as a passing lack of space or descriptors.
+func Fatal(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(err.Error())
+}

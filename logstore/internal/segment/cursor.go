@@ -1,0 +1,127 @@
+package segment
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/klamm-mq/klamm/internal/record"
+)
+
+// Cursor steps through a segment's batches, and reads their bodies only on
+// request. It checks their framing and the order of their offsets.
+type Cursor struct {
+	// Header and Position describe the current batch.
+	Header   record.Header
+	Position int64
+
+	segment   *Segment
+	end       int64
+	minOffset int64
+	page      *[pageSize]byte
+	buffer    []byte
+	window    []byte // the file's bytes from windowAt on
+	windowAt  int64
+	err       error
+}
+
+// Scan returns a cursor before the batch at position. The size of buffer is
+// how far it reads ahead; nil suits a walk over headers.
+func (s *Segment) Scan(position int64, buffer []byte) Cursor {
+	return s.scan(Boundary{Offset: s.base, Position: position}, s.Size(), buffer)
+}
+
+// ScanFrom returns a cursor before the first batch that ends at or after offset.
+func (s *Segment) ScanFrom(offset int64, buffer []byte) Cursor {
+	from, err := s.Locate(offset)
+	c := s.Scan(from.Position, buffer)
+	c.err = err
+	return c
+}
+
+func (s *Segment) scan(from Boundary, end int64, buffer []byte) Cursor {
+	c := Cursor{segment: s, Position: from.Position, minOffset: from.Offset, end: end, buffer: buffer}
+	if len(buffer) < pageSize {
+		c.page = pages.Get().(*[pageSize]byte)
+		c.buffer = c.page[:]
+	}
+	return c
+}
+
+// Close ends the use of the cursor and of what Batch returned.
+func (c *Cursor) Close() {
+	if c.page != nil {
+		pages.Put(c.page)
+		c.page = nil
+	}
+}
+
+// Err returns what stopped Next, or nil for the end of the segment.
+func (c *Cursor) Err() error { return c.err }
+
+// Next moves to the next batch.
+func (c *Cursor) Next() bool {
+	c.Position += int64(c.Header.Size)
+	c.Header.Size = 0
+	if c.err != nil || c.Position >= c.end {
+		return false
+	}
+	prefix, err := c.peek(int(min(record.HeaderSize, c.end-c.Position)))
+	if err != nil {
+		c.err = err
+		return false
+	}
+	h, err := record.ParseHeader(prefix)
+	switch {
+	case err != nil:
+		c.err = c.damage(err.Error())
+	case int64(h.Size) > c.end-c.Position:
+		c.err = c.damage(fmt.Sprintf("the file ends %d bytes into a batch of %d", c.end-c.Position, h.Size))
+	case h.BaseOffset < c.minOffset || h.LastOffset < h.BaseOffset || !c.segment.CanHold(h.LastOffset):
+		c.err = c.damage(fmt.Sprintf("a batch has offsets %d to %d, where %d or a little more is due", h.BaseOffset, h.LastOffset, c.minOffset))
+	default:
+		c.Header, c.minOffset = h, h.LastOffset+1
+	}
+	return c.err == nil
+}
+
+// Batch returns the current batch, valid until Next, if its CRC is right.
+func (c *Cursor) Batch() (record.Batch, error) {
+	data, err := c.peek(c.Header.Size)
+	if err != nil {
+		return nil, err
+	}
+	if err := record.Batch(data).CheckCRC(); err != nil {
+		return nil, c.damage(err.Error())
+	}
+	return data, nil
+}
+
+// peek returns n bytes at the cursor.
+func (c *Cursor) peek(n int) ([]byte, error) {
+	var kept []byte
+	if skip := c.Position - c.windowAt; skip >= 0 && skip < int64(len(c.window)) {
+		kept = c.window[skip:]
+	}
+	if len(kept) >= n {
+		return kept[:n], nil
+	}
+	if n > len(c.buffer) {
+		c.buffer = make([]byte, n+pageSize)
+	}
+	c.window, c.windowAt = c.buffer[:min(int64(len(c.buffer)), c.end-c.Position)], c.Position
+	have := copy(c.window, kept)
+	err := c.segment.log.ReadAt(c.window[have:], c.Position+int64(have))
+	if err == nil {
+		return c.window[:n], nil
+	}
+	c.window = nil
+	if errors.Is(err, io.EOF) {
+		return nil, c.damage("the file is shorter than it was")
+	}
+	return nil, err
+}
+
+func (c *Cursor) damage(cause string) error {
+	return &Damage{File: c.segment.log.Name(), Position: c.Position, Cause: cause, Segment: c.segment}
+}

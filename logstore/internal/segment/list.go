@@ -1,0 +1,224 @@
+package segment
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+)
+
+// Missing is the size of a file that does not exist.
+const Missing = -1
+
+// Files holds the sizes of one segment's files.
+type Files struct {
+	Base                                            int64
+	LogSize, IndexSize, TimeIndexSize, TxnIndexSize int64
+}
+
+// Indexed reports whether the indexes look whole, judging by their sizes.
+func (f Files) Indexed() bool {
+	return f.IndexSize != Missing && f.IndexSize%logfile.IndexEntrySize == 0 &&
+		f.TimeIndexSize != Missing && f.TimeIndexSize%logfile.TimeIndexEntrySize == 0 &&
+		(f.TxnIndexSize == Missing || f.TxnIndexSize%logfile.TxnIndexEntrySize == 0)
+}
+
+// Listing is the content of a partition's directory, in the order of offsets.
+type Listing struct {
+	Segments []Files
+	// Snapshots are the offsets of producer snapshots. Pending ones still have
+	// their temporary name.
+	Snapshots, Pending []int64
+}
+
+type entry struct {
+	logfile.SegmentFile
+	name string
+}
+
+// SnapshotName returns the name of a producer snapshot.
+func SnapshotName(offset int64) string { return logfile.SegmentName(offset, logfile.Snapshot) }
+
+// PendingName returns the name that a snapshot has until all before it is durable.
+func PendingName(offset int64) string { return SnapshotName(offset) + logfile.TempSuffix }
+
+// Snapshots returns the offsets of the producer snapshots in dir.
+func Snapshots(dir *files.Dir) ([]int64, error) {
+	_, listing, err := read(dir)
+	return listing.Snapshots, err
+}
+
+func read(dir *files.Dir) (entries []entry, listing Listing, err error) {
+	all, err := dir.List()
+	for _, e := range all {
+		name, temporary := strings.CutSuffix(e.Name(), logfile.TempSuffix)
+		file, ok := logfile.ParseSegmentFile(name)
+		switch snapshot := file.Kind == logfile.Snapshot && file.Stage == logfile.Live; {
+		case !ok || e.IsDir():
+		case snapshot && temporary:
+			listing.Pending = append(listing.Pending, file.BaseOffset)
+		case snapshot:
+			listing.Snapshots = append(listing.Snapshots, file.BaseOffset)
+		case !temporary:
+			entries = append(entries, entry{file, name})
+		}
+	}
+	return entries, listing, err
+}
+
+// List finishes or undoes an interrupted compaction or deletion, Kafka's or
+// ours, and then says what dir holds. It reads no live segment.
+func List(dir *files.Dir) (Listing, error) {
+	entries, listing, err := read(dir)
+	if err == nil && slices.ContainsFunc(entries, func(e entry) bool { return e.Stage != logfile.Live }) {
+		if err = tidy(dir, entries); err == nil {
+			entries, listing, err = read(dir)
+		}
+	}
+	if err != nil {
+		return Listing{}, err
+	}
+	found := make(map[int64]*Files)
+	for _, e := range entries {
+		if e.name != e.String() {
+			return Listing{}, &Damage{File: e.name, Cause: "the file should be named " + e.String()}
+		}
+		if e.Kind == logfile.Log {
+			found[e.BaseOffset] = &Files{e.BaseOffset, Missing, Missing, Missing, Missing}
+		}
+	}
+	for _, e := range entries {
+		if err := measure(dir, e, found[e.BaseOffset]); err != nil {
+			return Listing{}, err
+		}
+	}
+	for _, base := range slices.Sorted(maps.Keys(found)) {
+		listing.Segments = append(listing.Segments, *found[base])
+	}
+	return listing, nil
+}
+
+func measure(dir *files.Dir, e entry, into *Files) error {
+	if into == nil {
+		return dir.Remove(e.name) // An index that has outlived its batches.
+	}
+	info, err := dir.Stat(e.name)
+	if err != nil {
+		return err
+	}
+	switch e.Kind {
+	case logfile.Index:
+		into.IndexSize = info.Size()
+	case logfile.TimeIndex:
+		into.TimeIndexSize = info.Size()
+	case logfile.TxnIndex:
+		into.TxnIndexSize = info.Size()
+	default:
+		into.LogSize = info.Size()
+		if into.LogSize > MaxSize {
+			return &Damage{File: e.name, Position: MaxSize, Cause: fmt.Sprintf("no segment can have %d bytes", into.LogSize)}
+		}
+	}
+	return nil
+}
+
+// tidy follows the rule that Kafka's files were written under: a Swap segment
+// is complete, and replaces the segments in its range, unless a file at or
+// below its offset is still Cleaned.
+func tidy(dir *files.Dir, entries []entry) error {
+	unfinished := int64(math.MaxInt64)
+	for _, e := range entries {
+		if e.Stage == logfile.Cleaned {
+			unfinished = min(unfinished, e.BaseOffset)
+		}
+	}
+	var swaps, abandoned, rubbish []entry
+	for _, e := range entries {
+		switch {
+		case e.Stage == logfile.Swap && e.BaseOffset < unfinished:
+			swaps = append(swaps, e)
+		case e.Stage == logfile.Swap:
+			abandoned = append(abandoned, e)
+		case e.Stage != logfile.Live:
+			rubbish = append(rubbish, e)
+		}
+	}
+	replaced, err := replacedBy(dir, swaps, entries)
+	if err != nil {
+		return err
+	}
+	// Each step removes the evidence for the one before, which must be durable by then.
+	for _, step := range [][]entry{append(abandoned, replaced...), rubbish} {
+		if err := removeAll(dir, step); err != nil {
+			return err
+		}
+	}
+	// As in Promote, the batches go live first.
+	slices.SortStableFunc(swaps, func(a, b entry) int { return cmp.Compare(len(a.Kind), len(b.Kind)) })
+	for _, e := range swaps {
+		if err := dir.Rename(e.name, logfile.SegmentName(e.BaseOffset, e.Kind)); err != nil {
+			return err
+		}
+	}
+	if len(swaps) == 0 {
+		return nil
+	}
+	return dir.Sync()
+}
+
+func removeAll(dir *files.Dir, entries []entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	for _, e := range entries {
+		if err := dir.Remove(e.name); err != nil {
+			return err
+		}
+	}
+	return dir.Sync()
+}
+
+// replacedBy returns the live files within the range of the swap segments.
+func replacedBy(dir *files.Dir, swaps, entries []entry) ([]entry, error) {
+	from, below := int64(math.MaxInt64), int64(0)
+	for _, e := range swaps {
+		if e.Kind != logfile.Log {
+			continue
+		}
+		next, err := swapEnd(dir, e)
+		if err != nil {
+			return nil, err
+		}
+		from, below = min(from, e.BaseOffset), max(below, next, e.BaseOffset+1)
+	}
+	return slices.DeleteFunc(slices.Clone(entries), func(e entry) bool {
+		return e.Stage != logfile.Live || e.BaseOffset < from || e.BaseOffset >= below
+	}), nil
+}
+
+func swapEnd(dir *files.Dir, e entry) (int64, error) {
+	info, err := dir.Stat(e.name)
+	if err != nil {
+		return 0, err
+	}
+	s := newSegment(dir, e.BaseOffset, logfile.Swap)
+	defer s.Close()
+	s.end.Position = info.Size()
+	t, err := s.readTail(math.MaxInt64)
+	return t.end.Offset, err
+}
+
+// AsDamage returns the Damage in err, or nil.
+func AsDamage(err error) *Damage {
+	if err == nil {
+		return nil
+	}
+	damage, _ := errors.AsType[*Damage](err)
+	return damage
+}

@@ -1,0 +1,187 @@
+package segment
+
+import (
+	"math"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+)
+
+// tail is what the last index entries and the few batches after them tell.
+type tail struct {
+	end              Boundary
+	newest           logfile.TimeIndexEntry
+	indexedPosition  int64
+	indexedTimestamp int64
+	leaderEpoch      int32
+}
+
+// readTail reads as if the segment ended before the first batch that reaches
+// limit. The indexes must hold nothing beyond that.
+func (s *Segment) readTail(limit int64) (tail, error) {
+	t := tail{end: Boundary{Offset: s.base}, leaderEpoch: record.NoLeaderEpoch}
+	t.newest = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: s.base}
+	var rawTime [logfile.TimeIndexEntrySize]byte
+	timed, err := s.times.last(rawTime[:])
+	if timed && err == nil {
+		t.newest = logfile.ParseTimeIndexEntry(rawTime[:], s.base)
+		err = s.checkTimeEntry(t.newest)
+	}
+	if err != nil {
+		return t, s.blame(err)
+	}
+	t.indexedTimestamp = t.newest.Timestamp
+
+	raw := make([]byte, logfile.IndexEntrySize)
+	indexed, err := s.offsets.last(raw)
+	if err != nil {
+		return t, s.blame(err)
+	}
+	if !indexed {
+		raw = nil
+	}
+	if limit <= s.base {
+		return t, nil
+	}
+	c, more := s.scanFromEntry(raw)
+	defer c.Close()
+	if indexed && more && c.Header.MaxTimestamp > t.indexedTimestamp {
+		return t, c.damage("the time index ends before the offset index does")
+	}
+	t.indexedPosition = c.Position
+	for ; more && c.Header.LastOffset < limit; more = c.Next() {
+		t.end, t.leaderEpoch = c.after(), c.Header.LeaderEpoch
+		if c.Header.MaxTimestamp > t.newest.Timestamp {
+			t.newest = logfile.TimeIndexEntry{Timestamp: c.Header.MaxTimestamp, Offset: c.Header.LastOffset}
+		}
+		if t.end.Offset == limit {
+			break // What follows may be torn.
+		}
+	}
+	return t, c.Err()
+}
+
+// Activate prepares a cleanly closed segment for appends, reading only its
+// last few batches. It returns the leader epoch of the last one, or -1.
+func (s *Segment) Activate() (leaderEpoch int32, err error) { return s.endAt(math.MaxInt64) }
+
+func (s *Segment) endAt(limit int64) (leaderEpoch int32, err error) {
+	t, err := s.readTail(limit)
+	if err != nil {
+		return 0, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.end, s.newest, s.recent = t.end, t.newest, []relativeBoundary{s.relative(t.end)}
+	s.indexedPosition, s.indexedTimestamp = t.indexedPosition, t.indexedTimestamp
+	if t.end.Position == 0 {
+		s.firstTimestamp, s.startedAt = unread, time.Now().UnixMilli()
+	}
+	return t.leaderEpoch, nil
+}
+
+// Rewind makes the segment end before the first batch that reaches limit, and
+// returns the leader epoch before that, or -1. It cuts the indexes there, or
+// where they stop making sense, as those that Kafka preallocates do. The
+// batches' file stays as it is, for Replay or Cut.
+func (s *Segment) Rewind(limit int64) (leaderEpoch int32, err error) {
+	size := s.Size()
+	lastOffset := logfile.IndexEntry{Offset: s.base - 1}
+	err = s.offsets.keepWhile(func(raw []byte) bool {
+		previous := lastOffset
+		lastOffset = logfile.ParseIndexEntry(raw, s.base)
+		return previous.Offset < lastOffset.Offset && lastOffset.Offset < limit &&
+			previous.Position < lastOffset.Position && int64(lastOffset.Position) < size
+	})
+	if err != nil {
+		return 0, s.blame(err)
+	}
+	lastTime := logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: s.base}
+	err = s.times.keepWhile(func(raw []byte) bool {
+		previous := lastTime
+		lastTime = logfile.ParseTimeIndexEntry(raw, s.base)
+		return previous.Timestamp < lastTime.Timestamp && previous.Offset <= lastTime.Offset && lastTime.Offset < limit
+	})
+	if err != nil {
+		return 0, s.blame(err)
+	}
+	lastMarker := s.base - 1
+	err = s.aborts.keepWhile(func(raw []byte) bool {
+		txn, err := logfile.ParseAbortedTxn(raw)
+		previous := lastMarker
+		lastMarker = txn.LastOffset
+		return err == nil && previous < lastMarker && txn.FirstOffset < lastMarker && lastMarker < limit
+	})
+	if err != nil {
+		return 0, s.blame(err)
+	}
+	return s.endAt(limit)
+}
+
+// Reset removes a segment's indexes and returns it as if it were empty, for
+// Replay. Until it is sealed it has no index files, so that an interrupted
+// Replay is never taken for a finished one.
+func Reset(dir *files.Dir, found Files) (*Segment, error) {
+	s := newSegment(dir, found.Base, logfile.Live)
+	s.recent = []relativeBoundary{{}}
+	if found == (Files{Base: found.Base, TxnIndexSize: Missing}) {
+		return s, nil // It is empty indeed.
+	}
+	s.offsets.missing, s.times.missing = true, true
+	return s, s.removeIndexes()
+}
+
+// Replay takes in the batches between the segment's end and fileSize, checking
+// their CRCs, and shows each to visit. It stops at the first Damage.
+func (s *Segment) Replay(fileSize int64, indexing Indexing, buffer []byte, visit func(*record.Header, record.Batch) error) error {
+	c := s.scan(s.end, fileSize, buffer)
+	defer c.Close()
+	for c.Next() {
+		batch, err := c.Batch()
+		if err == nil {
+			err = visit(&c.Header, batch)
+		}
+		if err != nil {
+			return err
+		}
+		s.note(&c.Header, indexing)
+	}
+	return c.Err()
+}
+
+// Cut removes what follows the segment's end from its file.
+func (s *Segment) Cut() error { return s.log.Truncate(s.end.Position) }
+
+// BeyondRepair reports whether Reindex has had its one try.
+func (s *Segment) BeyondRepair() bool { return s.reindexed.Load() }
+
+// Reindex rebuilds the offset and time indexes from the batches' headers. It
+// tries once in a segment's life, and reports whether this was the time. If the
+// batches are damaged it keeps the indexes, which reach past the damage.
+func (s *Segment) Reindex(indexing Indexing) (tried bool, err error) {
+	if s.reindexed.Swap(true) {
+		return false, nil
+	}
+	fresh := newSegment(s.dir, s.base, logfile.Live)
+	c := s.Scan(0, nil)
+	defer c.Close()
+	for c.Next() {
+		fresh.note(&c.Header, indexing)
+	}
+	if c.Err() != nil {
+		return true, c.Err()
+	}
+	for _, pair := range [][2]*table{{&s.offsets, &fresh.offsets}, {&s.times, &fresh.times}} {
+		if err := pair[0].cut(0); err != nil {
+			return true, err
+		}
+		pair[0].add(pair[1].buffer)
+	}
+	s.mu.Lock()
+	s.newest = fresh.newest
+	s.mu.Unlock()
+	s.indexedPosition, s.indexedTimestamp = fresh.indexedPosition, fresh.indexedTimestamp
+	return true, s.Finish()
+}

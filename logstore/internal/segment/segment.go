@@ -1,0 +1,220 @@
+// Package segment owns one segment of a log: its batches and its three
+// indexes. It opens and reads nothing until it is asked something.
+//
+// A segment has one writer at a time, which its log arranges, and any number
+// of readers. Its locks guard memory only, are never held during I/O, and do
+// not nest.
+package segment
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+)
+
+// Damage is a place at which a file does not hold what it should.
+type Damage struct {
+	File     string
+	Position int64
+	Cause    string
+	// Segment is the segment whose indexes, or whose batches, are to blame.
+	Segment *Segment
+}
+
+func (d *Damage) Error() string {
+	return fmt.Sprintf("%s is damaged at byte %d: %s", d.File, d.Position, d.Cause)
+}
+
+// unread stands for a timestamp that has not been looked up yet.
+const unread = -2
+
+// Segment is the batches of a log from one base offset on.
+type Segment struct {
+	base    int64
+	dir     *files.Dir
+	log     files.Handle
+	offsets table
+	times   table
+	aborts  table
+
+	mu sync.Mutex
+	// end follows the last batch. In a closed segment that has not been read,
+	// its offset is the next segment's base.
+	end            Boundary
+	recent         []relativeBoundary // the last few, ending with end; may be empty
+	newest         logfile.TimeIndexEntry
+	firstTimestamp int64
+	abortsBelow    int64 // no transaction was aborted at or after this offset; 0 if unknown
+
+	// The writer's own.
+	indexedPosition  int64 // of the last entry in the offset index
+	indexedTimestamp int64 // of the last entry in the time index
+	startedAt        int64 // for rolling a segment that has no timestamps
+
+	reindexed atomic.Bool
+}
+
+func newSegment(dir *files.Dir, base int64, stage logfile.Stage) *Segment {
+	s := &Segment{base: base, dir: dir}
+	s.log.Init(dir, s.name(logfile.Log, stage), false)
+	s.offsets.width, s.times.width, s.aborts.width = logfile.IndexEntrySize, logfile.TimeIndexEntrySize, logfile.TxnIndexEntrySize
+	for _, index := range s.indexes() {
+		index.table.file.Init(dir, s.name(index.kind, stage), true)
+	}
+	s.end = Boundary{Offset: base}
+	s.newest = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: base}
+	s.firstTimestamp, s.indexedTimestamp = unread, record.NoTimestamp
+	s.startedAt = time.Now().UnixMilli()
+	return s
+}
+
+type index struct {
+	kind  logfile.Kind
+	table *table
+}
+
+// indexes lists the offset index last: its presence vouches for the others.
+func (s *Segment) indexes() [3]index {
+	return [3]index{{logfile.TxnIndex, &s.aborts}, {logfile.TimeIndex, &s.times}, {logfile.Index, &s.offsets}}
+}
+
+func (s *Segment) name(kind logfile.Kind, stage logfile.Stage) string {
+	return logfile.SegmentFile{BaseOffset: s.base, Kind: kind, Stage: stage}.String()
+}
+
+// Create makes an empty segment. Its names are not durable yet.
+func Create(dir *files.Dir, base int64, stage logfile.Stage) (*Segment, error) {
+	s := newSegment(dir, base, stage)
+	for _, kind := range []logfile.Kind{logfile.Index, logfile.TimeIndex, logfile.Log} {
+		if err := dir.Write(s.name(kind, stage), nil); err != nil {
+			return nil, errors.Join(err, s.Remove())
+		}
+	}
+	s.recent = []relativeBoundary{{}}
+	return s, nil
+}
+
+// Open returns a closed segment whose offsets lie below next. It trusts the
+// indexes until a lookup proves them wrong.
+func Open(dir *files.Dir, found Files, next int64) *Segment {
+	s := newSegment(dir, found.Base, logfile.Live)
+	s.end = Boundary{Offset: next, Position: found.LogSize}
+	s.offsets.stored = int(max(found.IndexSize, 0)) / s.offsets.width
+	s.times.stored = int(max(found.TimeIndexSize, 0)) / s.times.width
+	s.aborts.stored = int(max(found.TxnIndexSize, 0)) / s.aborts.width
+	if found.LogSize > 0 {
+		s.newest.Timestamp = unread
+	}
+	return s
+}
+
+// Base returns the offset that names the segment.
+func (s *Segment) Base() int64 { return s.base }
+
+// End returns the boundary after the last batch.
+func (s *Segment) End() Boundary {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.end
+}
+
+// Size returns the number of bytes of batches.
+func (s *Segment) Size() int64 { return s.End().Position }
+
+// IndexSizes returns the sizes in bytes of the offset and the time index.
+func (s *Segment) IndexSizes() (offsets, times int) {
+	return s.offsets.len() * s.offsets.width, s.times.len() * s.times.width
+}
+
+// ModTime returns when the batches were last written, in Unix milliseconds.
+func (s *Segment) ModTime() (int64, error) {
+	// The pin proves that the name is still this segment's.
+	file, err := s.log.Pin()
+	if err != nil {
+		return 0, err
+	}
+	defer s.log.Unpin()
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.ModTime().UnixMilli(), nil
+}
+
+// SetModTime lets a copy keep the age of its source.
+func (s *Segment) SetModTime(unixMilli int64) error {
+	return s.dir.SetModTime(s.log.Name(), unixMilli)
+}
+
+// Close gives up the segment's descriptors for good. Spans stay readable.
+func (s *Segment) Close() {
+	s.log.Retire()
+	for _, index := range s.indexes() {
+		index.table.file.Retire()
+	}
+}
+
+// Remove closes the segment and removes its files.
+func (s *Segment) Remove() error {
+	s.Close()
+	if err := s.dir.Remove(s.log.Name()); err != nil {
+		return err
+	}
+	return s.removeIndexes()
+}
+
+// Discard is Remove, but it only renames the batches' file, which may take
+// long to remove, and returns its path.
+func (s *Segment) Discard() (string, error) {
+	s.Close()
+	name := s.name(logfile.Log, logfile.Deleted)
+	if err := s.dir.Rename(s.log.Name(), name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	return s.dir.Path(name), s.removeIndexes()
+}
+
+func (s *Segment) removeIndexes() error {
+	// The offset index goes first; see indexes.
+	for _, t := range []*table{&s.offsets, &s.times, &s.aborts} {
+		if err := s.dir.Remove(t.file.Name()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Promote renames a compacted segment to its next stage while it is being
+// read. List takes the stage of the batches' file for that of the whole, so
+// that file is the last to become Swap and the first to cease.
+func (s *Segment) Promote(stage logfile.Stage) error {
+	if stage == logfile.Live {
+		if err := s.log.Rename(s.name(logfile.Log, stage)); err != nil {
+			return err
+		}
+	}
+	for _, index := range s.indexes() {
+		if err := index.table.file.Rename(s.name(index.kind, stage)); err != nil {
+			return err
+		}
+	}
+	if stage == logfile.Live {
+		return nil
+	}
+	return s.log.Rename(s.name(logfile.Log, stage))
+}
+
+// blame attributes damage that a lookup met to this segment.
+func (s *Segment) blame(err error) error {
+	if damage, ok := errors.AsType[*Damage](err); ok {
+		damage.Segment = s
+	}
+	return err
+}

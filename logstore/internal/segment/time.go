@@ -1,0 +1,146 @@
+package segment
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+)
+
+// FirstTimestamp returns the largest timestamp of the first batch, or -1.
+func (s *Segment) FirstTimestamp() (int64, error) {
+	s.mu.Lock()
+	timestamp := s.firstTimestamp
+	s.mu.Unlock()
+	if timestamp != unread {
+		return timestamp, nil
+	}
+	c := s.Scan(0, nil)
+	defer c.Close()
+	if !c.Next() {
+		return record.NoTimestamp, c.Err()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.firstTimestamp == unread && s.end.Position > 0 {
+		s.firstTimestamp = max(c.Header.MaxTimestamp, record.NoTimestamp)
+	}
+	return c.Header.MaxTimestamp, nil
+}
+
+// Newest returns the segment's largest timestamp, or -1, with an offset in the
+// first batch that has it.
+func (s *Segment) Newest() (logfile.TimeIndexEntry, error) {
+	s.mu.Lock()
+	newest := s.newest
+	s.mu.Unlock()
+	if newest.Timestamp != unread {
+		return newest, nil
+	}
+	found, err := s.readTail(math.MaxInt64)
+	if err != nil {
+		return newest, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.newest.Timestamp == unread {
+		s.newest = found.newest
+	}
+	return s.newest, nil
+}
+
+// LastActivity returns the largest timestamp or, if the records have none, the
+// time of the last write.
+func (s *Segment) LastActivity() (int64, error) {
+	newest, err := s.Newest()
+	if err != nil || newest.Timestamp >= 0 {
+		return newest.Timestamp, err
+	}
+	return s.ModTime()
+}
+
+// Timed is a record that was found by its timestamp.
+type Timed struct {
+	Offset, Timestamp int64
+	LeaderEpoch       int32
+}
+
+// FindTime returns the first record from fromOffset on whose timestamp is at
+// least ms.
+func (s *Segment) FindTime(ms, fromOffset int64) (Timed, bool, error) {
+	var raw [logfile.TimeIndexEntrySize]byte
+	n, err := s.times.search(0.5, raw[:], func(raw []byte) bool {
+		return logfile.ParseTimeIndexEntry(raw, s.base).Timestamp <= ms
+	})
+	start := fromOffset
+	if n > 0 && err == nil {
+		entry := logfile.ParseTimeIndexEntry(raw[:], s.base)
+		start, err = max(start, entry.Offset), s.checkTimeEntry(entry)
+	}
+	if err != nil {
+		return Timed{}, false, s.blame(err)
+	}
+	c := s.ScanFrom(start, nil)
+	defer c.Close()
+	for c.Next() {
+		if c.Header.MaxTimestamp < ms {
+			continue
+		}
+		batch, err := c.Batch()
+		if err != nil {
+			return Timed{}, false, err
+		}
+		offset, timestamp, found, err := batch.FirstAtOrAfter(ms, fromOffset)
+		if found || err != nil {
+			return Timed{offset, timestamp, c.Header.LeaderEpoch}, found, err
+		}
+	}
+	return Timed{}, false, c.Err()
+}
+
+// checkTimeEntry compares an entry of the time index with the batch it names.
+func (s *Segment) checkTimeEntry(entry logfile.TimeIndexEntry) error {
+	c := s.ScanFrom(entry.Offset, nil)
+	defer c.Close()
+	if c.Next() && c.Header.MaxTimestamp == entry.Timestamp && entry.Offset >= s.base {
+		return nil
+	}
+	if c.Err() != nil {
+		return c.Err()
+	}
+	return c.damage(fmt.Sprintf("the time index puts timestamp %d here", entry.Timestamp))
+}
+
+// NewestFrom returns the largest timestamp of the records from an offset on, or -1.
+func (s *Segment) NewestFrom(offset int64) (int64, error) {
+	newest, err := s.Newest()
+	if err != nil || offset <= s.base {
+		return newest.Timestamp, err
+	}
+	// The index cannot tell whether its record is one of the deleted.
+	if _, found, err := s.FindTime(newest.Timestamp, offset); found || err != nil {
+		return newest.Timestamp, err
+	}
+	largest := int64(record.NoTimestamp)
+	err = s.walk(offset, math.MaxInt64, nil, func(c *Cursor) error {
+		if c.Header.BaseOffset >= offset {
+			largest = max(largest, c.Header.MaxTimestamp)
+			return nil
+		}
+		batch, err := c.Batch()
+		if err != nil {
+			return err
+		}
+		for r, err := range batch.Records() {
+			if err != nil {
+				return err
+			}
+			if r.Offset >= offset {
+				largest = max(largest, r.Timestamp)
+			}
+		}
+		return nil
+	})
+	return largest, err
+}

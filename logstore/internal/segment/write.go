@@ -1,0 +1,160 @@
+package segment
+
+import (
+	"math"
+	"slices"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+)
+
+// maxRecent bounds the boundaries kept in memory for readers at the tail.
+const maxRecent = 512
+
+// Indexing says how dense and how large the indexes may be.
+type Indexing struct {
+	IntervalBytes int
+	MaxBytes      int
+}
+
+// Append writes whole, sound batches with one system call. If it fails, the
+// segment is unchanged.
+func (s *Segment) Append(batches []byte, indexing Indexing) error {
+	if err := s.log.Extend(batches, s.end.Position); err != nil {
+		return err
+	}
+	for len(batches) > 0 {
+		h, err := record.ParseHeader(batches)
+		if err != nil {
+			return err
+		}
+		s.note(&h, indexing)
+		batches = batches[h.Size:]
+	}
+	if s.offsets.due() {
+		// The entries stay in memory if this fails, and the next Spill reports why.
+		_ = s.spill(true)
+	}
+	return nil
+}
+
+// note takes the batch at the end of the file into the segment.
+func (s *Segment) note(h *record.Header, indexing Indexing) {
+	position := s.end.Position
+	s.mu.Lock()
+	if position == 0 {
+		s.firstTimestamp = max(h.MaxTimestamp, record.NoTimestamp)
+	}
+	if h.MaxTimestamp > s.newest.Timestamp {
+		s.newest = logfile.TimeIndexEntry{Timestamp: h.MaxTimestamp, Offset: h.LastOffset}
+	}
+	s.end = Boundary{Offset: h.LastOffset + 1, Position: position + int64(h.Size)}
+	if len(s.recent) == maxRecent {
+		s.recent = slices.Delete(s.recent, 0, maxRecent/2)
+	}
+	s.recent = append(s.recent, s.relative(s.end))
+	s.mu.Unlock()
+
+	if position-s.indexedPosition > int64(indexing.IntervalBytes) && !s.IndexFull(indexing) {
+		var entry [logfile.IndexEntrySize]byte
+		s.indexNewest()
+		s.offsets.add(logfile.IndexEntry{Offset: h.LastOffset, Position: int32(position)}.Append(entry[:0], s.base))
+		s.indexedPosition = position
+	}
+}
+
+func (s *Segment) indexNewest() {
+	s.mu.Lock()
+	newest := s.newest
+	s.mu.Unlock()
+	if newest.Timestamp > s.indexedTimestamp {
+		var entry [logfile.TimeIndexEntrySize]byte
+		s.times.add(newest.Append(entry[:0], s.base))
+		s.indexedTimestamp = newest.Timestamp
+	}
+}
+
+// IndexFull reports whether an index has no room for another entry, beyond the
+// one that Seal needs.
+func (s *Segment) IndexFull(indexing Indexing) bool {
+	return s.offsets.len() >= indexing.MaxBytes/logfile.IndexEntrySize ||
+		s.times.len() >= indexing.MaxBytes/logfile.TimeIndexEntrySize-1
+}
+
+// MaxSize is the largest position that an index entry can express.
+const MaxSize = math.MaxInt32
+
+// Spans reports whether an index entry can express offset in a segment at base.
+func Spans(base, offset int64) bool { return offset-base <= math.MaxInt32 }
+
+// CanHold reports whether the segment Spans the offset.
+func (s *Segment) CanHold(offset int64) bool { return Spans(s.base, offset) }
+
+// Age returns how long the segment will have been active once it takes a batch
+// of the given timestamp: by the records' clock, or by ours if they have none.
+func (s *Segment) Age(timestamp, now int64) (int64, error) {
+	first, err := s.FirstTimestamp()
+	if first < 0 {
+		return now - s.startedAt, err
+	}
+	return timestamp - first, err
+}
+
+// AddAborted records a transaction whose abort marker is in this segment.
+func (s *Segment) AddAborted(txn logfile.AbortedTxn) {
+	var entry [logfile.TxnIndexEntrySize]byte
+	s.aborts.add(txn.Append(entry[:0]))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.abortsBelow = txn.LastOffset + 1
+}
+
+// Seal ends the time index with the largest timestamp, where Kafka looks for
+// it, and spills. The segment may still be appended to.
+func (s *Segment) Seal() error {
+	s.indexNewest()
+	return s.Spill()
+}
+
+// Spill writes the index entries that wait in memory.
+func (s *Segment) Spill() error { return s.spill(false) }
+
+func (s *Segment) spill(keepBuffers bool) error {
+	for _, index := range s.indexes() {
+		if err := index.table.spill(keepBuffers); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SyncBatches makes the batches durable. It may run beside the writer.
+func (s *Segment) SyncBatches() error { return s.log.Sync() }
+
+// Sync makes the batches and the spilled index entries durable. It may run
+// beside the writer.
+func (s *Segment) Sync() error {
+	for _, index := range s.indexes() {
+		if err := index.table.sync(); err != nil {
+			return err
+		}
+	}
+	return s.SyncBatches()
+}
+
+// Finish seals and syncs the segment.
+func (s *Segment) Finish() error {
+	if err := s.Seal(); err != nil {
+		return err
+	}
+	return s.Sync()
+}
+
+// Shrink frees the memory that speeds up reads at the tail, but for the end.
+func (s *Segment) Shrink() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if cap(s.recent) > 1 {
+		s.recent = []relativeBoundary{s.relative(s.end)}
+	}
+}

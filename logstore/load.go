@@ -1,0 +1,287 @@
+package logstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// progressInterval is how often a long recovery reports and saves its progress.
+const progressInterval = 2 * time.Second
+
+// survey is what a directory held when Load began.
+type survey struct {
+	dir        *logDir
+	partitions []TopicPartition
+	futures    map[TopicPartition]string // directory names
+	clean      bool
+	// pointsKnown is false if the recovery points have been lost.
+	pointsKnown bool
+}
+
+// Load refuses directories that belong to another broker or cluster, claims the
+// others, recovers their logs and starts the background work. A damaged log
+// stays offline while the others serve. If ctx ends first, the recovery's
+// progress is kept. After an error the Store can only be closed.
+func (s *Store) Load(ctx context.Context, identity Identity) error {
+	for _, d := range s.dirs {
+		if err := d.checkIdentity(identity, "this broker"); err != nil {
+			return err
+		}
+	}
+	if !s.loadBegun.CompareAndSwap(false, true) || s.ctx.Err() != nil {
+		return errors.New("a log store can be loaded only once, before it is closed")
+	}
+	var surveys []*survey
+	for _, d := range s.liveDirs() {
+		found, err := d.survey(identity)
+		if err != nil {
+			_ = d.fault(files.Fatal(err))
+			continue
+		}
+		surveys = append(surveys, found)
+	}
+	moves := s.reconcile(surveys)
+	s.spawn(s.persistLoop)
+	if err := s.loadAll(ctx, surveys); err != nil {
+		return err
+	}
+	for _, d := range s.liveDirs() {
+		d.examine()
+		_ = d.checkpointAll() // A full disk must not prevent a start.
+	}
+	if err := s.allFailed(); err != nil {
+		return err
+	}
+	s.loaded.Store(true)
+	s.Reconfigure()
+	s.startBackground()
+	for partition, to := range moves {
+		if err := s.Move(partition, to.path); err != nil {
+			s.logger.Warn("an interrupted move is abandoned", "partition", partition.String(), "dir", to.path, "cause", err)
+		}
+	}
+	return nil
+}
+
+// survey claims the directory and sorts out its entries.
+func (d *logDir) survey(identity Identity) (*survey, error) {
+	if err := d.claimFor(identity); err != nil {
+		return nil, err
+	}
+	if err := d.readCheckpoints(); err != nil {
+		return nil, err
+	}
+	entries, err := d.files.List()
+	if err != nil {
+		return nil, err
+	}
+	found := &survey{dir: d, futures: make(map[TopicPartition]string), pointsKnown: d.written[recoveryPoints] != nil}
+	for _, entry := range entries {
+		found.clean = found.clean || entry.Name() == logfile.CleanShutdownFile
+		if d.isDirectory(entry) {
+			found.add(entry.Name())
+		}
+	}
+	if !found.clean {
+		return found, nil
+	}
+	if err := d.files.Remove(logfile.CleanShutdownFile); err != nil {
+		return nil, err
+	}
+	return found, d.files.Sync()
+}
+
+func (d *logDir) isDirectory(entry fs.DirEntry) bool {
+	if entry.Type()&fs.ModeSymlink == 0 {
+		return entry.IsDir()
+	}
+	info, err := d.files.Stat(entry.Name())
+	return err == nil && info.IsDir()
+}
+
+func (d *logDir) claimFor(identity Identity) error {
+	var meta logfile.MetaProperties
+	if d.meta != nil {
+		if meta = *d.meta; meta.ClusterID == identity.ClusterID && meta.BrokerID == identity.BrokerID {
+			return nil
+		}
+	}
+	meta.ClusterID, meta.BrokerID = identity.ClusterID, identity.BrokerID
+	if err := d.files.Commit(logfile.MetaPropertiesFile, meta.Append(nil)); err != nil {
+		return err
+	}
+	// The directory may be as new as the file, and so may its ancestors.
+	for path := d.path; d.meta == nil && path != filepath.Dir(path); path = filepath.Dir(path) {
+		_ = d.store.fs.SyncDir(filepath.Dir(path)) // One that we may not read is not one that we made.
+	}
+	return nil
+}
+
+func (found *survey) add(name string) {
+	d := found.dir
+	partition, state, err := logfile.ParseDirName(name)
+	if err == nil && state == logfile.DirCurrent && name != partition.String() {
+		err = fmt.Errorf("it should be named %s", partition)
+	}
+	switch {
+	case name == "lost+found" || name == "remote-log-index-cache" || state == logfile.DirStray:
+	case err != nil:
+		d.store.logger.Warn("ignoring a directory that is not a partition's", "dir", d.files.Path(name), "cause", err)
+	case state == logfile.DirDelete:
+		d.store.discard(d, d.files.Path(name), 0)
+	case state == logfile.DirFuture:
+		if older, ok := found.futures[partition]; ok {
+			_ = d.discard(partition, older, Config{})
+		}
+		found.futures[partition] = name
+	default:
+		found.partitions = append(found.partitions, partition)
+	}
+}
+
+// reconcile settles what only all directories together can tell, and returns
+// the moves to begin again.
+func (s *Store) reconcile(surveys []*survey) map[TopicPartition]*logDir {
+	homes := make(map[TopicPartition][]*logDir)
+	for _, found := range surveys {
+		for _, partition := range found.partitions {
+			homes[partition] = append(homes[partition], found.dir)
+		}
+	}
+	moves := make(map[TopicPartition]*logDir)
+	for _, found := range surveys {
+		d := found.dir
+		for partition, name := range found.futures {
+			switch {
+			case len(homes[partition]) > 0:
+				moves[partition] = d
+				_ = d.discard(partition, name, Config{})
+			case len(surveys) < len(s.dirs):
+				// The original may be on the failed disk, and the copy may be all that is left.
+			case d.fault(d.files.Rename(name, partition.String())) == nil:
+				s.logger.Info("finishing an interrupted move", "partition", partition.String(), "dir", d.path)
+				found.partitions, found.clean = append(found.partitions, partition), false
+				homes[partition] = []*logDir{d}
+			}
+		}
+	}
+	for _, found := range surveys {
+		d := found.dir
+		for _, partition := range found.partitions {
+			var m marks
+			for kind := range m {
+				m[kind] = d.written[kind][partition]
+			}
+			d.absent[partition] = m
+			if dirs := homes[partition]; len(dirs) > 1 && dirs[0] == d {
+				s.takeOffline(partition, dirs, fmt.Errorf("it is in both %s and %s; remove the copy that is out of date", dirs[0].path, dirs[1].path))
+			}
+		}
+		found.partitions = slices.DeleteFunc(found.partitions, func(p TopicPartition) bool { return len(homes[p]) > 1 })
+	}
+	return moves
+}
+
+func (s *Store) takeOffline(partition TopicPartition, dirs []*logDir, cause error) {
+	s.logger.Error("a partition is offline, and its batches are left as they are", "partition", partition.String(), "dir", dirs[0].path, "cause", cause)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.offline[partition] = offline{dirs, apierr.New(kerr.KafkaStorageError, "partition %s is offline: %s", partition, cause.Error())}
+}
+
+func (s *Store) loadAll(ctx context.Context, surveys []*survey) error {
+	var workers sync.WaitGroup
+	var done atomic.Int64
+	total, began := 0, time.Now()
+	for _, found := range surveys {
+		total += len(found.partitions)
+		if !found.clean && len(found.partitions) > 0 {
+			s.logger.Info("recovering a log directory that was not closed", "dir", found.dir.path, "partitions", len(found.partitions))
+		}
+		workers.Go(func() { found.load(ctx, &done) })
+	}
+	finished := make(chan struct{})
+	go func() {
+		workers.Wait()
+		close(finished)
+	}()
+	ticker := time.NewTicker(progressInterval)
+	defer ticker.Stop()
+	for running := true; running; {
+		select {
+		case <-finished:
+			running = false
+		case <-ticker.C:
+			s.logger.Info("loading logs", "done", done.Load(), "of", total, "checked_bytes", s.checkedBytes.Load())
+		}
+		if running || ctx.Err() != nil {
+			for _, found := range surveys {
+				_ = found.dir.checkpoint(recoveryPoints)
+			}
+		}
+	}
+	if checked := s.checkedBytes.Load(); checked > 0 && ctx.Err() == nil {
+		s.logger.Info("recovered the logs", "partitions", total, "checked_bytes", checked, "took", time.Since(began).Round(time.Millisecond))
+	}
+	return ctx.Err()
+}
+
+func (found *survey) load(ctx context.Context, done *atomic.Int64) {
+	var group errgroup.Group
+	group.SetLimit(max(found.dir.store.tuning().RecoveryThreads, runtime.GOMAXPROCS(0)))
+	for _, partition := range found.partitions {
+		group.Go(func() error {
+			if ctx.Err() == nil && found.dir.failure() == nil {
+				found.loadLog(ctx, partition)
+				done.Add(1)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // Each log's fate is recorded where it belongs.
+}
+
+func (found *survey) loadLog(ctx context.Context, partition TopicPartition) {
+	d := found.dir
+	d.checkpointMu.Lock()
+	past := history{marks: d.absent[partition], clean: found.clean, pointLost: !found.pointsKnown}
+	d.checkpointMu.Unlock()
+	l, err := d.loadLog(ctx, partition, past)
+	switch {
+	case err == nil:
+		d.store.countLog(d, 1)
+		d.store.register(l)
+		d.setAbsent(partition, nil)
+		// Kafka may have been killed between a truncation and its checkpoint.
+		_ = d.lowerCheckpoints(partition, l.Offsets().End)
+	case ctx.Err() == nil:
+		if cause := d.loadFault(partition, err); d.failure() == nil {
+			d.store.takeOffline(partition, []*logDir{d}, cause)
+		}
+	}
+}
+
+// loadFault keeps what is wrong with one log from condemning its directory.
+func (d *logDir) loadFault(partition TopicPartition, err error) error {
+	_, coded := errors.AsType[*kerr.Error](err)
+	if coded || segment.AsDamage(err) != nil || errors.Is(err, fs.ErrPermission) {
+		return apierr.New(kerr.KafkaStorageError, "%s: %s", d.files.Path(partition.String()), err.Error())
+	}
+	return d.fault(err)
+}

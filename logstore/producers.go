@@ -1,0 +1,220 @@
+package logstore
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore/internal/producer"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// recallBytes is how far back to look for the batches that a snapshot left out.
+const recallBytes = 16 << 20
+
+// Producers returns the producers that the log remembers, by id.
+func (l *Log) Producers() []ProducerState {
+	l.writeMu.Lock()
+	entries := l.producers.Entries()
+	l.writeMu.Unlock()
+	states := make([]ProducerState, len(entries))
+	for i, e := range entries {
+		states[i] = ProducerState{
+			ProducerID: e.ProducerID, ProducerEpoch: e.Epoch, LastSequence: e.LastSequence,
+			LastTimestamp: e.Timestamp, CoordinatorEpoch: e.CoordinatorEpoch, TxnStartOffset: e.TxnFirstOffset,
+		}
+	}
+	return states
+}
+
+// BeginVerification says whether the coordinator must be asked before the
+// producer's next transactional batch, which is so unless its transaction is
+// open here. The Guard goes with that append, and fails it if a marker has
+// arrived since the question.
+func (l *Log) BeginVerification(producerID int64, epoch int16, sequence int32) (g Guard, needed bool, err error) {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if err := l.usable(); err != nil {
+		return Guard{}, false, err
+	}
+	if l.producers.InTransaction(producerID) {
+		return Guard{}, false, nil
+	}
+	token, err := l.producers.BeginVerification(producerID, epoch, sequence, time.Now().UnixMilli(), l.store.maxProducers())
+	return Guard{token}, err == nil, err
+}
+
+func (l *Log) checkProducer(h *record.Header, batch record.Batch, options AppendOptions) error {
+	if h.ProducerID < 0 {
+		return nil
+	}
+	if options.RequireGuard && h.IsTransactional && !h.IsControl && !l.producers.Verified(h.ProducerID, options.Guard.token) {
+		return apierr.New(kerr.InvalidTxnState, "producer %d has no transaction that includes %s", h.ProducerID, l.partition)
+	}
+	event, err := producer.EventOf(h, batch)
+	if err != nil {
+		return err
+	}
+	return l.producers.Check(event, options.Origin == FromClient)
+}
+
+func (l *Log) findDuplicate(h *record.Header) (producer.Written, bool) {
+	if h.ProducerID < 0 {
+		return producer.Written{}, false
+	}
+	if earlier, ok := l.producers.Duplicate(h); ok {
+		return earlier, true
+	}
+	before, ok := l.producers.Forgotten(h)
+	if !ok {
+		return producer.Written{}, false
+	}
+	budget := int64(recallBytes)
+	for i := l.segments.Index(before); i >= 0 && budget > 0; i-- {
+		earlier, searched, err := batchesOf(h.ProducerID, l.segments[i], before, budget)
+		// Where the log cannot be read, the answer is the one that Kafka always gives.
+		if !l.producers.Recall(h.ProducerID, earlier) || err != nil {
+			break
+		}
+		budget -= searched
+	}
+	return l.producers.Duplicate(h)
+}
+
+// batchesOf returns the headers of a producer's last few batches before an
+// offset, and the number of bytes that it searched.
+func batchesOf(producerID int64, s *segment.Segment, before, budget int64) (found []record.Header, searched int64, err error) {
+	end, err := s.Locate(before)
+	if err != nil {
+		return nil, 0, err
+	}
+	from, err := s.Floor(segment.Boundary{Offset: before, Position: max(end.Position-budget, 0)})
+	if err != nil {
+		return nil, 0, err
+	}
+	c := s.Scan(from.Position, nil)
+	defer c.Close()
+	for c.Next() && c.Position < end.Position {
+		if c.Header.ProducerID == producerID && !c.Header.IsControl {
+			found = append(found[max(len(found)-producer.Remembered, 0):], c.Header)
+		}
+	}
+	if c.Err() != nil {
+		return nil, 0, c.Err()
+	}
+	return found, end.Position - from.Position, nil
+}
+
+// limitProducers needs writeMu.
+func (l *Log) limitProducers() {
+	limit := l.store.maxProducers()
+	if forgotten := l.producers.Limit(limit); forgotten > 0 {
+		l.logger().Warn("too many producers: the longest silent ones expire early", "limit", limit, "expired", forgotten)
+	}
+}
+
+// expireProducers needs writeMu.
+func (l *Log) expireProducers() {
+	l.producers.Expire(time.Now().UnixMilli() - l.store.tuning().ProducerExpiration.Milliseconds())
+	l.limitProducers()
+}
+
+// writeSnapshot saves the producers under a temporary name, which the next
+// flush that reaches the present end takes away. It needs writeMu.
+func (l *Log) writeSnapshot() error {
+	end := l.offsets.End
+	if slices.Contains(l.pendingSnapshots, end) {
+		return nil
+	}
+	name := segment.PendingName(end)
+	if err := l.dir.Write(name, logfile.AppendSnapshot(nil, l.producers.Entries())); err != nil {
+		return errors.Join(err, l.dir.Remove(name))
+	}
+	l.pendingSnapshots = append(l.pendingSnapshots, end)
+	return nil
+}
+
+// removeSnapshots removes the snapshots whose offsets are doomed. It needs
+// layoutMu and writeMu.
+func (l *Log) removeSnapshots(doomed func(offset int64) bool) error {
+	snapshots, err := segment.Snapshots(l.dir)
+	if err != nil {
+		return err
+	}
+	if doomed(l.lastSnapshot) {
+		l.lastSnapshot = -1
+	}
+	for _, offset := range snapshots {
+		if doomed(offset) {
+			err = errors.Join(err, l.dir.Remove(segment.SnapshotName(offset)))
+		}
+	}
+	l.pendingSnapshots = slices.DeleteFunc(l.pendingSnapshots, func(offset int64) bool {
+		if doomed(offset) {
+			err = errors.Join(err, l.dir.Remove(segment.PendingName(offset)))
+		}
+		return doomed(offset)
+	})
+	return err
+}
+
+// readSnapshot returns the newest sound snapshot between two offsets. It
+// removes the damaged ones that it meets.
+func (l *Log) readSnapshot(snapshots []int64, from, to int64) (table producer.Table, at int64, found bool, err error) {
+	for _, offset := range slices.Backward(snapshots) {
+		if offset < from || offset > to {
+			continue
+		}
+		name := segment.SnapshotName(offset)
+		data, err := l.dir.Read(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return table, 0, false, err
+		}
+		entries, damage := logfile.ParseSnapshot(data)
+		if damage == nil {
+			return producer.Restore(entries), offset, true, nil
+		}
+		l.logger().Warn("a producer snapshot is damaged, and will be rebuilt from the log", "file", name, "cause", damage)
+		if err := l.dir.Remove(name); err != nil {
+			return table, 0, false, err
+		}
+	}
+	return table, from, false, nil
+}
+
+// producersAt rebuilds the producers' state as it was at an offset. It also
+// returns the offset of the snapshot that it began with, or -1.
+func (l *Log) producersAt(segments segment.Chain, snapshots []int64, offset int64) (producer.Table, int64, error) {
+	if len(segments) == 0 {
+		return producer.Table{}, -1, nil
+	}
+	table, from, found, err := l.readSnapshot(snapshots, segments[0].Base(), offset)
+	if err != nil {
+		return table, -1, err
+	}
+	limit := l.store.maxProducers()
+	err = segments.Walk(from, offset, nil, func(c *segment.Cursor) (err error) {
+		var batch record.Batch
+		if c.Header.IsControl {
+			if batch, err = c.Batch(); err != nil {
+				return err
+			}
+		}
+		event, err := producer.EventOf(&c.Header, batch)
+		table.Apply(event)
+		table.Limit(limit)
+		return err
+	})
+	if !found {
+		from = -1
+	}
+	return table, from, err
+}

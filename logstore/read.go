@@ -1,0 +1,201 @@
+package logstore
+
+import (
+	"errors"
+	"io"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// maxLookupAttempts bounds how often a reader starts again because the log's
+// files changed under it.
+const maxLookupAttempts = 8
+
+// Slice is a run of whole batches in one segment. The zero Slice is empty. It
+// keeps its bytes readable through deletion and compaction, though not through
+// truncation, until Release is called on it or on one copy of it.
+type Slice struct {
+	log     *Log
+	span    files.Span
+	offsets Offsets
+	aborted []AbortedTxn
+	more    bool
+}
+
+// Len returns the number of bytes.
+func (s Slice) Len() int { return s.span.Len() }
+
+// Offsets returns the log's positions as the read saw them.
+func (s Slice) Offsets() Offsets { return s.offsets }
+
+// Aborted returns, for a read ToLastStable, the aborted transactions that
+// overlap the slice.
+func (s Slice) Aborted() []AbortedTxn { return s.aborted }
+
+// More reports whether the read left out batches that its Limit allowed.
+func (s Slice) More() bool { return s.more }
+
+// Release ends the use of the bytes.
+func (s Slice) Release() { s.span.Release() }
+
+// WriteTo sends the bytes, by sendfile if w is a syscall.Conn. If it sends
+// fewer than Len, it returns an error.
+func (s Slice) WriteTo(w io.Writer) (int64, error) {
+	n, err := s.span.WriteTo(w)
+	if errors.Is(err, syscall.EIO) { // The one error that a connection never causes.
+		err = s.log.fault(err)
+	}
+	return n, err
+}
+
+// AppendTo copies the bytes to dst. With an error, dst is as it was.
+func (s Slice) AppendTo(dst []byte) ([]byte, error) {
+	dst, err := s.span.AppendTo(dst)
+	switch {
+	case err == nil:
+		return dst, nil
+	case errors.Is(err, io.EOF):
+		return dst, apierr.New(kerr.NotLeaderForPartition, "%s was truncated while it was being read", s.log.partition)
+	default:
+		return dst, s.log.fault(err)
+	}
+}
+
+// Read finds the batches from the one that holds options.Offset on, or from the
+// next if compaction has removed it. An offset between the limit and End gives
+// an empty Slice. One outside the log gives OFFSET_OUT_OF_RANGE, with a Slice
+// that has only its Offsets.
+func (l *Log) Read(options ReadOptions) (Slice, error) {
+	var slice Slice
+	err := l.lookUp(func(v view) (err error) {
+		slice.Release()
+		slice = Slice{log: l, offsets: v.offsets}
+		if options.Offset < v.offsets.Start || options.Offset > v.offsets.End {
+			return apierr.New(kerr.OffsetOutOfRange, "offset %d is outside %s, which starts at %d and ends at %d", options.Offset, l.partition, v.offsets.Start, v.offsets.End)
+		}
+		return slice.find(v.segments, options)
+	})
+	if err != nil {
+		slice.Release()
+		return Slice{offsets: slice.offsets}, err
+	}
+	return slice, nil
+}
+
+func (o Offsets) at(limit Limit) int64 {
+	switch limit {
+	case ToHighWatermark:
+		return o.HighWatermark
+	case ToLastStable:
+		return o.LastStable
+	default:
+		return o.Settled
+	}
+}
+
+func (s *Slice) find(segments segment.Chain, options ReadOptions) error {
+	limit := s.offsets.at(options.Limit)
+	if options.Offset >= limit {
+		return nil
+	}
+	for _, candidate := range segments.From(options.Offset) {
+		if candidate.Base() >= limit {
+			break
+		}
+		from, err := candidate.Locate(options.Offset)
+		if err != nil {
+			return err
+		}
+		if from.Position < candidate.Size() {
+			return s.take(segments, candidate, from, limit, options)
+		}
+	}
+	return nil
+}
+
+// take fills the slice with batches of one segment.
+func (s *Slice) take(segments segment.Chain, source *segment.Segment, from segment.Boundary, limit int64, options ReadOptions) error {
+	maxBytes := min(max(int64(options.MaxBytes), 0), segment.MaxSize)
+	to, err := source.Floor(segment.Boundary{Offset: limit, Position: from.Position + maxBytes})
+	if err != nil {
+		return err
+	}
+	if to.Position <= from.Position {
+		if to, err = source.After(from); err != nil || to.Offset > limit {
+			return err
+		}
+		switch {
+		case options.AtLeastOne:
+		case options.CutOversized && maxBytes > 0:
+			to = segment.Boundary{Offset: options.Offset, Position: from.Position + maxBytes}
+		default:
+			s.more = true
+			return nil
+		}
+	}
+	s.more = to.Offset < limit
+	if options.Limit == ToLastStable {
+		err = segments.Aborted(options.Offset, to.Offset, func(txn logfile.AbortedTxn) {
+			s.aborted = append(s.aborted, AbortedTxn{ProducerID: txn.ProducerID, FirstOffset: txn.FirstOffset})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	s.span, err = source.Span(from.Position, int(to.Position-from.Position))
+	return err
+}
+
+// lookUp runs a search without locks, and again if the log's files changed
+// meanwhile or an index had to be rebuilt.
+func (l *Log) lookUp(search func(view) error) error {
+	for range maxLookupAttempts {
+		if err := l.usable(); err != nil {
+			return err
+		}
+		v := l.view()
+		err := search(v)
+		if l.generation.Load() != v.generation {
+			continue
+		}
+		if damage := segment.AsDamage(err); damage != nil {
+			l.lockAll()
+			again := l.generation.Load() != v.generation || l.usable() != nil || l.reindex(damage)
+			l.unlockAll()
+			if again {
+				continue
+			}
+		}
+		if errors.Is(err, files.ErrRetired) {
+			continue
+		}
+		return l.readFault(err)
+	}
+	return l.fault(files.ErrRetired)
+}
+
+// reindex answers damage by rebuilding the segment's indexes, and reports
+// whether a second try may end differently. It needs layoutMu and writeMu.
+func (l *Log) reindex(damage *segment.Damage) bool {
+	if damage.Segment == nil {
+		return false
+	}
+	tried, err := damage.Segment.Reindex(l.config.Load().indexing())
+	if !tried {
+		return false
+	}
+	l.generation.Add(1)
+	if inBatches := segment.AsDamage(err); inBatches != nil {
+		l.logger().Error("a segment is damaged: reads of that place fail, and nothing has been cut", "dir", l.dir.Path(""), "cause", inBatches)
+		return true
+	}
+	l.logger().Warn("rebuilt a segment's indexes", "segment", damage.Segment.Base(), "cause", damage)
+	_ = l.readFault(err) // Without room on the disk, the new entries serve from memory.
+	return true
+}

@@ -1,0 +1,459 @@
+package logstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore/internal/epoch"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/producer"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// history is what a directory knows of a log before it is opened.
+type history struct {
+	marks     marks
+	clean     bool // the directory was closed in good order
+	pointLost bool // the file of recovery points is missing or damaged
+}
+
+// loader opens one log, which no one else can see yet.
+type loader struct {
+	*Log
+	ctx context.Context
+	history
+	segment.Listing
+	// lastEpoch is that of the last batch before the part that was replayed.
+	lastEpoch  int32
+	epochsLost bool
+}
+
+// loadLog opens a partition's directory, which may be empty.
+func (d *logDir) loadLog(ctx context.Context, partition TopicPartition, past history) (*Log, error) {
+	l := &Log{
+		store: d.store, partition: partition, dir: d.store.cache.Dir(d.files.Path(partition.String())),
+		lastSnapshot: -1, ceiling: noCeiling, jitter: rand.Float64(),
+	}
+	l.home.Store(d)
+	l.config.Store(new(d.store.configFor(partition.Topic)))
+	r := loader{Log: l, ctx: ctx, history: past, lastEpoch: record.NoLeaderEpoch}
+	if err := r.load(); err != nil {
+		l.release()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (r *loader) load() (err error) {
+	if r.Listing, err = segment.List(r.dir); err != nil {
+		return err
+	}
+	if err := errors.Join(r.readTopicID(), r.readEpochs()); err != nil {
+		return err
+	}
+	if !r.clean {
+		// After kill -9 the files may exist in the page cache alone.
+		r.unsynced |= partEpochs | partNames | partDirectory
+	}
+	if len(r.Segments) > 0 {
+		if err := r.openSegments(); err != nil {
+			return err
+		}
+	}
+	start := r.marks[startOffsets]
+	if len(r.segments) == 0 || r.segments.Active().End().Offset < start {
+		if err := r.startAfresh(start); err != nil {
+			return err
+		}
+	}
+	return r.finish()
+}
+
+// readTopicID does without a file that a power cut has torn: the controller
+// supplies the id again.
+func (r *loader) readTopicID() error {
+	data, err := r.dir.Read(logfile.PartitionMetadataFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	id, damage := logfile.ParsePartitionMetadata(data)
+	if damage != nil {
+		r.logger().Warn("partition.metadata is damaged: the log will take the topic id that the controller sends", "cause", damage)
+		return r.dir.Remove(logfile.PartitionMetadataFile)
+	}
+	if r.topicID = id; !r.clean {
+		r.unsynced |= partTopicID
+	}
+	return nil
+}
+
+func (r *loader) readEpochs() error {
+	data, err := r.dir.Read(logfile.LeaderEpochCheckpoint)
+	if errors.Is(err, fs.ErrNotExist) {
+		r.unsynced |= partNames
+		err = r.dir.Write(logfile.LeaderEpochCheckpoint, nil)
+	}
+	if err != nil {
+		return err
+	}
+	if len(data) == 0 {
+		r.epochFile = epochFileBlank
+	}
+	var damage error
+	r.epochs, damage = epoch.Parse(data)
+	r.epochsLost = damage != nil
+	return nil
+}
+
+// openSegments trusts the segments below the recovery point, and replays the rest.
+func (r *loader) openSegments() error {
+	last := len(r.Segments) - 1
+	point := r.marks[recoveryPoints]
+	if r.pointLost {
+		point = r.Segments[last].Base // Damage to a closed segment is then too likely to be real.
+	}
+	firstDoubtful := last
+	if !r.clean {
+		firstDoubtful = r.segmentAt(r.marks[recoveryPoints])
+	}
+	for i, found := range r.Segments[:firstDoubtful] {
+		if found.Indexed() {
+			r.segments = append(r.segments, segment.Open(r.dir, found, r.Segments[i+1].Base))
+		} else if err := r.rebuildClosed(found); err != nil {
+			return err
+		}
+	}
+	if r.clean {
+		if ok, err := r.openClean(r.Segments[last]); ok || err != nil {
+			return err
+		}
+		r.logger().Warn("the log is not as it was closed, and is being recovered")
+		r.clean = false
+		r.unsynced |= partEpochs | partNames
+		r.closeFrom(0)
+		return r.openSegments()
+	}
+	return r.replayFrom(firstDoubtful, point)
+}
+
+func (r *loader) segmentAt(offset int64) int {
+	after := slices.IndexFunc(r.Segments, func(found segment.Files) bool { return found.Base > offset })
+	if after < 0 {
+		after = len(r.Segments)
+	}
+	return max(after-1, 0)
+}
+
+func (r *loader) closeFrom(i int) {
+	for _, s := range r.segments[i:] {
+		s.Close()
+	}
+	r.segments = r.segments[:i]
+}
+
+// openClean opens the active segment by its last few batches, if they are as a
+// clean shutdown leaves them.
+func (r *loader) openClean(found segment.Files) (ok bool, err error) {
+	if !found.Indexed() {
+		return false, nil
+	}
+	active := segment.Open(r.dir, found, math.MaxInt64)
+	r.segments = append(r.segments, active)
+	if r.lastEpoch, err = active.Activate(); segment.AsDamage(err) != nil {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	end := active.End().Offset
+	if end != r.marks[recoveryPoints] && !r.pointLost {
+		return false, nil
+	}
+	r.recoveryPoint = end
+	if len(r.Snapshots) == 0 {
+		return true, nil // As in Kafka: there was nothing to remember.
+	}
+	return true, r.restoreProducers(end)
+}
+
+func (r *loader) restoreProducers(offset int64) error {
+	return r.repairing(func() (err error) {
+		r.producers, r.lastSnapshot, err = r.producersAt(r.segments, r.Snapshots, offset)
+		return err
+	})
+}
+
+// repairing runs a walk over trusted segments, rebuilding the indexes that fail it.
+func (r *loader) repairing(walk func() error) error {
+	for {
+		err := walk()
+		if damage := segment.AsDamage(err); damage == nil || !r.reindex(damage) {
+			return err
+		}
+	}
+}
+
+// rebuildClosed gives a segment below the recovery point new indexes.
+func (r *loader) rebuildClosed(found segment.Files) error {
+	r.logger().Warn("rebuilding a segment's missing or damaged indexes", "segment", found.Base)
+	if err := r.restoreProducers(found.Base); err != nil {
+		return err
+	}
+	s, err := r.reset(found)
+	if err != nil {
+		return err
+	}
+	if err := r.replay(s, found, false); err != nil {
+		return r.belowRecoveryPoint(err)
+	}
+	s.Shrink()
+	r.unsynced |= partNames
+	return s.Finish()
+}
+
+func (r *loader) reset(found segment.Files) (*segment.Segment, error) {
+	s, err := segment.Reset(r.dir, found)
+	r.segments = append(r.segments, s)
+	return s, err
+}
+
+func (r *loader) belowRecoveryPoint(err error) error {
+	if segment.AsDamage(err) == nil {
+		return err
+	}
+	return fmt.Errorf("%w. That is in data known to have reached the disk, so it is not cut away. "+
+		"Remove the partition's directory to copy it from another replica or, to drop all from the damage on, "+
+		"set its offset in %s to 0", err, logfile.RecoveryPointCheckpoint)
+}
+
+// replayFrom checks the segments from the i-th on, and ends the log at the first
+// damage, unless that lies below the trusted offset.
+func (r *loader) replayFrom(i int, trusted int64) error {
+	r.recoveryPoint = r.marks[recoveryPoints]
+	s, err := r.resume(r.Segments[i])
+	for ; err == nil; i++ {
+		err = r.replay(s, r.Segments[i], true)
+		if damage := segment.AsDamage(err); damage != nil {
+			if s.End().Offset < trusted {
+				return r.belowRecoveryPoint(err)
+			}
+			return r.cutTail(i, damage.Error())
+		}
+		if err != nil || i == len(r.Segments)-1 {
+			break
+		}
+		next := r.Segments[i+1]
+		if end := s.End().Offset; end > next.Base {
+			return &segment.Damage{File: logfile.SegmentName(next.Base, logfile.Log), Cause: fmt.Sprintf("the segment before it reaches offset %d", end)}
+		} else if end < next.Base && end >= trusted && slices.Contains(r.Pending, next.Base) {
+			return r.cutTail(i, fmt.Sprintf("offsets %d to %d never reached the disk", end, next.Base-1))
+		}
+		if err = r.keepProgress(s, next.Base); err == nil {
+			s, err = r.reset(next)
+		}
+	}
+	return err
+}
+
+// resume opens the first segment to replay: after the newest snapshot below the
+// recovery point, whose indexes were synced with it, or else from its start.
+func (r *loader) resume(found segment.Files) (*segment.Segment, error) {
+	if found.Indexed() {
+		producers, offset, ok, err := r.readSnapshot(r.Snapshots, found.Base+1, r.recoveryPoint)
+		if err != nil {
+			return nil, err
+		}
+		if ok {
+			s := segment.Open(r.dir, found, math.MaxInt64)
+			r.segments = append(r.segments, s)
+			r.lastEpoch, err = s.Rewind(offset)
+			if err == nil && s.End().Offset == offset {
+				r.producers, r.lastSnapshot = producers, offset
+				return s, nil
+			}
+			if err != nil && segment.AsDamage(err) == nil {
+				return nil, err
+			}
+			r.lastEpoch = record.NoLeaderEpoch
+			r.closeFrom(len(r.segments) - 1)
+		}
+	}
+	if err := r.restoreProducers(found.Base); err != nil {
+		return nil, err
+	}
+	return r.reset(found)
+}
+
+const replayBufferSize = 256 << 10
+
+var replayBuffers = sync.Pool{New: func() any { return new([replayBufferSize]byte) }}
+
+// replay takes in the rest of a segment's file.
+func (r *loader) replay(s *segment.Segment, found segment.Files, observeEpochs bool) error {
+	buffer := replayBuffers.Get().(*[replayBufferSize]byte)
+	defer replayBuffers.Put(buffer)
+	limit, unreported := r.store.maxProducers(), 0
+	defer func() { r.store.checkedBytes.Add(int64(unreported)) }()
+	return s.Replay(found.LogSize, r.config.Load().indexing(), buffer[:], func(h *record.Header, batch record.Batch) error {
+		event, err := producer.EventOf(h, batch)
+		if err != nil {
+			return err
+		}
+		if outcome := r.producers.Apply(event); outcome.Aborted {
+			s.AddAborted(outcome.Txn)
+		}
+		r.producers.Limit(limit)
+		if observeEpochs {
+			r.observeEpoch(h)
+		}
+		if unreported += h.Size; unreported < replayBufferSize {
+			return nil
+		}
+		r.store.checkedBytes.Add(int64(unreported))
+		unreported = 0
+		return r.ctx.Err()
+	})
+}
+
+// keepProgress makes a replayed segment durable, so that a recovery that is
+// interrupted goes on after it.
+func (r *loader) keepProgress(s *segment.Segment, next int64) error {
+	s.Shrink()
+	r.offsets.End = next
+	r.segments = append(r.segments, segment.Open(r.dir, segment.Files{Base: next}, next))
+	defer r.closeFrom(len(r.segments) - 1)
+	if err := r.ctx.Err(); err != nil {
+		return err
+	}
+	err := r.checkEpochs(next)
+	if err == nil {
+		err = r.writeSnapshot()
+	}
+	if err == nil {
+		err = r.advanceRecoveryPoint(false)
+	}
+	if files.OutOfSpace(err) {
+		return nil
+	}
+	r.marks[recoveryPoints] = r.recoveryPoint
+	r.home.Load().noteProgress(r.partition, r.recoveryPoint)
+	return err
+}
+
+// cutTail ends the log after the last sound batch of the i-th segment.
+func (r *loader) cutTail(i int, cause string) error {
+	s := r.segments.Active()
+	lost := r.Segments[i].LogSize - s.Size()
+	var later segment.Chain
+	for _, found := range r.Segments[i+1:] {
+		lost += found.LogSize
+		later = append(later, segment.Open(r.dir, found, found.Base))
+	}
+	r.logger().Warn("cutting the log's tail, which was not completely written",
+		"file", r.dir.Path(logfile.SegmentName(s.Base(), logfile.Log)), "position", s.Size(), "end_offset", s.End().Offset,
+		"removed_bytes", lost, "removed_segments", len(later), "cause", cause)
+	if err := r.removeNewestFirst(later); err != nil {
+		return err
+	}
+	if err := s.Cut(); err != nil {
+		return err
+	}
+	return s.SyncBatches()
+}
+
+// startAfresh gives the log one empty segment: it is new, or all that survived
+// of it had been deleted.
+func (r *loader) startAfresh(start int64) error {
+	if len(r.segments) > 0 {
+		r.logger().Warn("the log ends before its start offset, and starts again there", "end", r.segments.Active().End().Offset, "start", start)
+		if err := r.removeNewestFirst(r.segments); err != nil {
+			return err
+		}
+	}
+	r.segments, r.producers, r.lastEpoch, r.recoveryPoint = nil, producer.Table{}, record.NoLeaderEpoch, start
+	r.changeEpochs(r.epochs.DropFrom(0))
+	if len(r.Snapshots) > 0 {
+		if err := r.removeSnapshots(func(int64) bool { return true }); err != nil {
+			return err
+		}
+	}
+	return r.addSegment(start)
+}
+
+// finish derives the log's offsets from its segments, and tidies up.
+func (r *loader) finish() error {
+	active := r.segments.Active()
+	end := active.End().Offset
+	if point := r.marks[recoveryPoints]; point > end {
+		r.logger().Error("the log ends before its recovery point: records that had reached the disk are gone", "end", end, "recovery_point", point)
+	}
+	r.offsets = Offsets{Start: max(r.marks[startOffsets], r.segments[0].Base()), Settled: end, End: end}
+	r.recoveryPoint = min(r.recoveryPoint, end)
+	r.synced = r.recoveryPoint
+	if r.marks[cleanedOffsets] <= end {
+		r.cleanedTo = r.marks[cleanedOffsets]
+	}
+	r.expireProducers()
+	r.unstable = r.producers.Unstable()
+	r.placeHighWatermark(r.marks[highWatermarks])
+	r.changeEpochs(r.epochs.DropFrom(end))
+	if err := r.checkEpochs(end); err != nil {
+		return err
+	}
+	r.changeEpochs(r.epochs.DropBefore(r.offsets.Start))
+	if err := r.removeStaleSnapshots(end); err != nil {
+		return err
+	}
+	if r.clean {
+		return nil
+	}
+	return r.settle(active)
+}
+
+func (r *loader) removeStaleSnapshots(end int64) error {
+	// What keepProgress could not commit is written again by the next flush.
+	for _, offset := range slices.Concat(r.Pending, r.pendingSnapshots) {
+		if err := r.dir.Remove(segment.PendingName(offset)); err != nil {
+			return err
+		}
+	}
+	r.pendingSnapshots = nil
+	if !slices.ContainsFunc(r.Snapshots, func(offset int64) bool { return offset > end }) {
+		return nil
+	}
+	if err := r.removeSnapshots(func(offset int64) bool { return offset > end }); err != nil {
+		return err
+	}
+	return r.dir.Sync()
+}
+
+// settle writes what recovery has rebuilt, and has it flushed: at once if
+// something relies on that, and otherwise in the background.
+func (r *loader) settle(active *segment.Segment) error {
+	end := r.offsets.End
+	err := active.Spill()
+	if err == nil && active.Base() < r.recoveryPoint && r.lastSnapshot < r.recoveryPoint {
+		err = active.Finish() // The next recovery may trust these indexes.
+	}
+	if err != nil && !files.OutOfSpace(err) {
+		return err
+	}
+	if end-r.synced >= r.config.Load().FlushMessages {
+		if err := r.syncBatches(); err != nil {
+			return err
+		}
+	}
+	if end > r.segments[0].Base() {
+		r.owe(choreRecovered)
+	}
+	return nil
+}

@@ -1,0 +1,328 @@
+package logstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+)
+
+// Store is the logs of one broker, in one or more directories. Its methods are
+// safe for concurrent use, but Load must have returned before Close is called.
+type Store struct {
+	fs        vfs.FS
+	logger    *slog.Logger
+	configFor func(topic string) Config
+	tuning    func() Tuning
+	cache     *files.Cache
+	dirs      []*logDir
+	identity  Identity // of the directories, as Open found them
+
+	// stripes serialise the creation, deletion and moving of a partition.
+	stripes [64]sync.Mutex
+	seed    maphash.Seed
+
+	mu          sync.RWMutex
+	logs        map[TopicPartition]*Log
+	list        []*Log // the values of logs, or nil until asked for; never changed in place
+	offline     map[TopicPartition]offline
+	wishes      map[TopicPartition]*logDir // where Move wants logs that do not exist yet
+	onDirChange func(DirEvent)
+
+	reconfigureMu     sync.Mutex
+	loadBegun, loaded atomic.Bool
+	checkedBytes      atomic.Int64 // by recovery
+
+	background
+	trash     trash
+	moveTurns chan struct{}
+	closeOnce func() error
+}
+
+// offline is a partition that is on disk but cannot be served.
+type offline struct {
+	dirs  []*logDir
+	cause error
+}
+
+// Open creates and locks the directories and reads whose they are. It touches
+// no data: that is for Load. A directory that cannot be used counts as failed,
+// unless none can. The Store outlives ctx.
+func Open(ctx context.Context, options Options) (*Store, error) {
+	if len(options.Dirs) == 0 {
+		return nil, errors.New("no log directory is given")
+	}
+	s := newStore(ctx, options)
+	for _, path := range options.Dirs {
+		if err := s.openDir(path); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+	}
+	if err := s.allFailed(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func newStore(ctx context.Context, options Options) *Store {
+	const concurrentMoves = 2
+	s := &Store{
+		fs: vfs.From(ctx), logger: options.Logger, configFor: options.ConfigFor, tuning: options.Tuning,
+		identity:  Identity{BrokerID: logfile.NoBrokerID},
+		seed:      maphash.MakeSeed(),
+		logs:      make(map[TopicPartition]*Log),
+		offline:   make(map[TopicPartition]offline),
+		wishes:    make(map[TopicPartition]*logDir),
+		moveTurns: make(chan struct{}, concurrentMoves),
+	}
+	if s.logger == nil {
+		s.logger = slog.New(slog.DiscardHandler)
+	}
+	if s.configFor == nil {
+		s.configFor = func(string) Config { return DefaultConfig() }
+	}
+	if s.tuning == nil {
+		s.tuning = DefaultTuning
+	}
+	defaultLimit := files.DefaultLimit()
+	s.cache = files.NewCache(s.fs, func() int {
+		if limit := s.tuning().MaxOpenFiles; limit > 0 {
+			return limit
+		}
+		return defaultLimit
+	})
+	s.background.init(context.WithoutCancel(ctx))
+	s.closeOnce = sync.OnceValue(s.shutDown)
+	return s
+}
+
+func (s *Store) openDir(path string) error {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	if s.dirAt(path) != nil {
+		return fmt.Errorf("log directory %s is listed twice", path)
+	}
+	d := &logDir{
+		store: s, path: path, files: s.cache.Dir(path),
+		flushTurns: make(chan struct{}, concurrentFlushes), absent: make(map[TopicPartition]marks),
+	}
+	s.dirs = append(s.dirs, d)
+
+	var data []byte
+	if err = s.fs.MkdirAll(path); err == nil {
+		d.lock, err = s.fs.Lock(filepath.Join(path, logfile.LockFile))
+	}
+	if errors.Is(err, vfs.ErrLocked) {
+		return fmt.Errorf("log directory %s is %w", path, vfs.ErrLocked)
+	}
+	if err == nil {
+		if data, err = d.files.Read(logfile.MetaPropertiesFile); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+	}
+	if err != nil {
+		_ = d.fault(files.Fatal(err))
+		return nil
+	}
+	return s.readIdentity(d, data)
+}
+
+func (s *Store) readIdentity(d *logDir, data []byte) error {
+	file := d.files.Path(logfile.MetaPropertiesFile)
+	meta, err := logfile.ParseMetaProperties(data)
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	if meta.Version != 0 {
+		return fmt.Errorf("%s has version %d: the directory belongs to a KRaft cluster", file, meta.Version)
+	}
+	d.meta = &meta
+	if err := d.checkIdentity(s.identity, "another log directory"); err != nil {
+		return err
+	}
+	if meta.ClusterID != "" {
+		s.identity.ClusterID = meta.ClusterID
+	}
+	if meta.BrokerID != logfile.NoBrokerID {
+		s.identity.BrokerID = meta.BrokerID
+	}
+	return nil
+}
+
+func (d *logDir) checkIdentity(id Identity, whose string) error {
+	switch {
+	case d.meta == nil:
+	case d.meta.ClusterID != "" && id.ClusterID != "" && d.meta.ClusterID != id.ClusterID:
+		return apierr.New(kerr.InconsistentClusterID, "log directory %s belongs to cluster %s, but %s to cluster %s", d.path, d.meta.ClusterID, whose, id.ClusterID)
+	case d.meta.BrokerID != logfile.NoBrokerID && id.BrokerID != logfile.NoBrokerID && d.meta.BrokerID != id.BrokerID:
+		return fmt.Errorf("log directory %s has broker id %d, but %s has id %d", d.path, d.meta.BrokerID, whose, id.BrokerID)
+	}
+	return nil
+}
+
+// Identity returns whose the directories were when Open read them, and false if
+// they were new.
+func (s *Store) Identity() (Identity, bool) {
+	return s.identity, s.identity != Identity{BrokerID: logfile.NoBrokerID}
+}
+
+func (s *Store) dirAt(path string) *logDir {
+	for _, d := range s.dirs {
+		if d.path == filepath.Clean(path) {
+			return d
+		}
+	}
+	return nil
+}
+
+func (s *Store) liveDirs() []*logDir {
+	return slices.DeleteFunc(slices.Clone(s.dirs), func(d *logDir) bool { return d.failure() != nil })
+}
+
+// allFailed returns the failures if no directory is left.
+func (s *Store) allFailed() (err error) {
+	for _, d := range s.dirs {
+		if d.failure() == nil {
+			return nil
+		}
+		err = errors.Join(err, d.failure())
+	}
+	return err
+}
+
+func (s *Store) maxProducers() int { return max(s.tuning().MaxProducers, 1) }
+
+// Log returns a partition's log, unless it has none or that is offline.
+func (s *Store) Log(partition TopicPartition) (*Log, bool) {
+	s.mu.RLock()
+	l := s.logs[partition]
+	s.mu.RUnlock()
+	if l == nil || l.DirState() == DirFailed {
+		return nil, false
+	}
+	return l, true
+}
+
+// Logs returns the logs that are online, sorted by partition.
+func (s *Store) Logs() []*Log {
+	logs := slices.DeleteFunc(slices.Clone(s.allLogs()), func(l *Log) bool { return l.DirState() == DirFailed })
+	slices.SortFunc(logs, func(a, b *Log) int { return a.partition.Compare(b.partition) })
+	return logs
+}
+
+func (s *Store) allLogs() []*Log {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.list == nil {
+		s.list = slices.Collect(maps.Values(s.logs))
+	}
+	return s.list
+}
+
+// Reconfigure asks for every topic's Config again, and lets the background
+// work see a changed Tuning at once.
+func (s *Store) Reconfigure() {
+	s.reconfigureMu.Lock()
+	defer s.reconfigureMu.Unlock()
+	configs := make(map[string]*Config)
+	for _, l := range s.allLogs() {
+		config := configs[l.partition.Topic]
+		if config == nil {
+			config = new(s.configFor(l.partition.Topic))
+			configs[l.partition.Topic] = config
+		}
+		if old := l.config.Swap(config); *old != *config {
+			l.uncleanable.Store(false)
+			l.owe(choreSpill) // It also sees to flush.ms.
+		}
+	}
+	s.retune()
+}
+
+// Close stops the background work, makes every log durable, and marks the
+// directories so that the next start can skip recovery. It returns the errors
+// that it met, not those of directories that had failed before.
+func (s *Store) Close() error { return s.closeOnce() }
+
+func (s *Store) shutDown() (err error) {
+	loaded := s.loaded.Swap(false)
+	for i := range s.stripes { // Wait out the calls that saw the Store open.
+		s.stripes[i].Lock()
+		defer s.stripes[i].Unlock()
+	}
+	s.stop()
+
+	live := s.liveDirs()
+	var group errgroup.Group
+	group.SetLimit(concurrentFlushes)
+	for _, l := range s.allLogs() {
+		group.Go(func() error { return l.shutDown(loaded) })
+	}
+	err = group.Wait()
+	for _, d := range live {
+		if loaded {
+			err = errors.Join(err, d.shutDown())
+		}
+	}
+	for _, d := range s.dirs {
+		d.files.Retire()
+		if d.lock != nil {
+			err = errors.Join(err, d.lock.Close())
+		}
+	}
+	return err
+}
+
+func (l *Log) shutDown(flush bool) (err error) {
+	l.lockAll()
+	flush = flush && l.usable() == nil
+	l.refuse(apierr.New(kerr.KafkaStorageError, "the log of %s is closed", l.partition))
+	l.writeMu.Unlock()
+	if flush {
+		// Whatever else fails on a full disk, the batches are safe.
+		if err = l.flushLocked(flushEverything); err != nil {
+			err = errors.Join(err, l.syncBatches())
+		} else {
+			err = l.syncParts(partTopicID | partEpochs)
+		}
+	}
+	l.writeMu.Lock()
+	defer l.unlockAll()
+	l.release()
+	if err != nil {
+		l.home.Load().unclean.Store(true)
+	}
+	return l.fault(err)
+}
+
+func (d *logDir) shutDown() error {
+	if err := d.checkpointAll(); err != nil {
+		return err
+	}
+	// A clean start would not look at a damaged partition again.
+	if d.unclean.Load() || len(d.absent) > 0 {
+		return nil
+	}
+	err := d.files.Write(logfile.CleanShutdownFile, logfile.AppendCleanShutdown(nil, -1))
+	if err == nil {
+		err = d.files.Sync()
+	}
+	return d.fault(err)
+}

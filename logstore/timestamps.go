@@ -1,0 +1,105 @@
+package logstore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// The special timestamps of ListOffsets.
+const (
+	latestTimestamp   = -1
+	earliestTimestamp = -2
+)
+
+// OffsetForTime returns the first record from Start on whose timestamp is at
+// least ms. It may lie at or above the high watermark.
+func (l *Log) OffsetForTime(ms int64) (TimedOffset, bool, error) {
+	return l.findTimed(func(v view) (segment.Timed, bool, error) {
+		for _, s := range v.segments.From(v.offsets.Start) {
+			newest, err := s.Newest()
+			if err != nil {
+				return segment.Timed{}, false, err
+			}
+			if newest.Timestamp < ms {
+				continue
+			}
+			if timed, found, err := s.FindTime(ms, v.offsets.Start); found || err != nil {
+				return timed, found, err
+			}
+		}
+		return segment.Timed{}, false, nil
+	})
+}
+
+// OffsetOfMaxTime returns the first record from Start on that has the largest
+// timestamp. It may lie at or above the high watermark.
+func (l *Log) OffsetOfMaxTime() (TimedOffset, bool, error) {
+	return l.findTimed(func(v view) (segment.Timed, bool, error) {
+		var holder *segment.Segment
+		largest := int64(record.NoTimestamp)
+		for _, s := range v.segments.From(v.offsets.Start) {
+			timestamp, err := s.NewestFrom(v.offsets.Start)
+			if err != nil {
+				return segment.Timed{}, false, err
+			}
+			if timestamp > largest {
+				holder, largest = s, timestamp
+			}
+		}
+		if holder == nil {
+			return segment.Timed{}, false, nil
+		}
+		return holder.FindTime(largest, v.offsets.Start)
+	})
+}
+
+func (l *Log) findTimed(search func(view) (segment.Timed, bool, error)) (TimedOffset, bool, error) {
+	var timed segment.Timed
+	var found bool
+	err := l.lookUp(func(v view) (err error) {
+		timed, found, err = search(v)
+		return err
+	})
+	if err != nil || !found {
+		return TimedOffset{Offset: -1, Timestamp: record.NoTimestamp, LeaderEpoch: record.NoLeaderEpoch}, false, err
+	}
+	return TimedOffset(timed), true, nil
+}
+
+// SegmentOffsetsBefore answers ListOffsets v0: the first offsets of at most
+// limit segments that were last written by the time ms, newest first. The log's
+// end counts as a segment written now. -1 means now, and -2 the oldest segment.
+func (l *Log) SegmentOffsetsBefore(ms int64, limit int) ([]int64, error) {
+	var offsets []int64
+	err := l.lookUp(func(v view) error {
+		offsets = nil
+		if ms == earliestTimestamp {
+			offsets = append(offsets, v.offsets.Start)
+			return nil
+		}
+		reached := ms == latestTimestamp
+		if v.segments.Active().Size() > 0 && (reached || time.Now().UnixMilli() <= ms) {
+			offsets, reached = append(offsets, v.offsets.End), true
+		}
+		for _, s := range slices.Backward(v.segments) {
+			if !reached {
+				modified, err := s.ModTime()
+				if err != nil {
+					return err
+				}
+				reached = modified <= ms
+			}
+			if reached {
+				offsets = append(offsets, max(s.Base(), v.offsets.Start))
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return offsets[:min(max(limit, 0), len(offsets))], nil
+}

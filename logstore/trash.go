@@ -1,0 +1,67 @@
+package logstore
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// trash is the renamed files and directories that wait to be removed. What is
+// left of it at Close, the next Load finds by its name.
+type trash struct {
+	mu    sync.Mutex
+	items []rubbish
+}
+
+type rubbish struct {
+	dir  *logDir
+	path string
+	due  time.Time
+}
+
+func (s *Store) discard(d *logDir, path string, delay time.Duration) {
+	s.trash.mu.Lock()
+	s.trash.items = append(s.trash.items, rubbish{d, path, time.Now().Add(delay)})
+	s.trash.mu.Unlock()
+	s.trashChanged.raise()
+}
+
+// takeDue returns what may go now, and how long until more may.
+func (t *trash) takeDue() (due []rubbish, wait time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now, wait := time.Now(), Forever
+	t.items = slices.DeleteFunc(t.items, func(item rubbish) bool {
+		if item.due.After(now) && item.dir.state() == DirOnline {
+			wait = min(wait, item.due.Sub(now))
+			return false
+		}
+		due = append(due, item)
+		return true
+	})
+	return due, wait
+}
+
+func (s *Store) trashLoop() {
+	for wait := time.Duration(0); await(s.ctx, s.trashChanged, wait); {
+		var due []rubbish
+		due, wait = s.trash.takeDue()
+		// Until its rename is durable, a half-removed log could come back.
+		for _, d := range s.liveDirs() {
+			if d.renamed.Swap(false) && d.fault(d.files.Sync()) != nil {
+				d.renamed.Store(true)
+			}
+		}
+		for _, item := range due {
+			if s.ctx.Err() != nil || item.dir.failure() != nil {
+				continue
+			}
+			if err := s.fs.RemoveAll(item.path); err != nil {
+				s.logger.Warn("cannot remove deleted data; the next start tries again", "path", item.path, "cause", err)
+			}
+		}
+		if len(due) > 0 {
+			wait = 0 // Time has passed.
+		}
+	}
+}

@@ -101,7 +101,7 @@ func TestStopReplicaStopsFetchingAndDeletesOnlyIfAsked(t *testing.T) {
 			want(c, "the error", stopReplica(b, topicBeingDeleted, true), 0)
 			want(c, "logs", len(b.store.Logs()), 0)
 		}
-		c.wantError(parked.Wait(t.Context()), kerr.NotLeaderForPartition)
+		c.wantError(parked.Wait(c.t.Context()), kerr.NotLeaderForPartition)
 
 		c.leaderEpoch = -1 // the topic is made again
 		c.elect(2, 1).commit("fresh")

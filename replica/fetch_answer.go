@@ -138,10 +138,34 @@ func (f *fetch) suitOldClient(entry *sessionEntry, r *read) ([]byte, error) {
 	if !settings.DownConvert {
 		return nil, apierr.New(kerr.UnsupportedVersion, "message.downconversion.enable is off for %s", p.id)
 	}
-	batches, err := r.slice.AppendTo(nil)
-	r.drop()
-	if err != nil {
-		return nil, err
+	return convert(p.log, r, entry.want, magic)
+}
+
+// convert reads on past batches that an old format has no room for, such as
+// transaction markers. Its client could not get past them by itself.
+func convert(log *logstore.Log, r *read, want position, magic int8) ([]byte, error) {
+	for r.slice.Len() > 0 {
+		more := r.slice.More()
+		batches, err := r.slice.AppendTo(nil)
+		r.drop()
+		if err != nil {
+			return nil, err
+		}
+		messages, err := record.DownConvert(nil, batches, magic, want.offset)
+		if err != nil || len(messages) > 0 || !more {
+			return messages, err
+		}
+		before := want.offset
+		for batch, rest, err := record.Next(batches); err == nil; batch, rest, err = record.Next(rest) {
+			want.offset = batch.LastOffset() + 1
+		}
+		if want.offset <= before {
+			break
+		}
+		next := logstore.ReadOptions{Offset: want.offset, MaxBytes: len(batches), AtLeastOne: true, Limit: logstore.ToHighWatermark}
+		if r.slice, err = log.Read(next); err != nil {
+			return nil, err
+		}
 	}
-	return record.DownConvert(nil, batches, magic, entry.want.offset)
+	return nil, nil
 }

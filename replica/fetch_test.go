@@ -315,3 +315,17 @@ func TestOffsetForLeaderEpochFindsWhereEachEnds(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOldClientGetsPastTransactionMarkers(t *testing.T) {
+	story(t, 1, func(c *cluster) {
+		leader := c.elect(1)
+		for producer := range int64(3) {
+			_, err := leader.Append(orders, record.AppendMarker(nil, producer, 0, record.Marker{}, 1), AppendOptions{Origin: logstore.FromCoordinator})
+			c.must(err)
+		}
+		leader.commit("a")
+		req := ask(0)
+		req.Version, req.MaxBytes = 3, 1
+		want(c, "records", c.words(leader.fetch(req).RecordBatches), "a@-1")
+	})
+}

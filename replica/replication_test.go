@@ -47,7 +47,7 @@ func TestALaggardLeavesTheISRAndRejoinsAtItsEnd(t *testing.T) {
 
 		pass(time.Second + maxPatrolInterval)
 		c.wantISR(1, 3)
-		c.must(write.Wait(t.Context()))
+		c.must(write.Wait(c.t.Context()))
 		want(c, "what a consumer sees", c.words(leader.fetch(ask(0)).RecordBatches), "a@0")
 
 		heal()
@@ -67,18 +67,18 @@ func TestMinISRIsCheckedBeforeAndAfterTheAppend(t *testing.T) {
 		pass(maxLag + maxPatrolInterval)
 		c.wantISR(1, 2)
 
-		c.wantError(committed.Wait(t.Context()), kerr.NotEnoughReplicasAfterAppend)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		c.wantError(committed.Wait(c.t.Context()), kerr.NotEnoughReplicasAfterAppend)
+		ctx, cancel := context.WithTimeout(c.t.Context(), time.Minute)
 		defer cancel()
 		c.wantError(stranded.Wait(ctx), kerr.RequestTimedOut)
 		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "refused"), AppendOptions{AllReplicas: true})
 		c.wantError(err, kerr.NotEnoughReplicas)
 		leaderOnly, err := leader.Append(orders, batch(record.BuilderOptions{}, "c"), AppendOptions{})
 		c.must(err)
-		c.must(leaderOnly.Wait(t.Context()))
+		c.must(leaderOnly.Wait(c.t.Context()))
 
 		c.change(func() { c.partition.MinISR = 2 })
-		c.must(stranded.Wait(t.Context()))
+		c.must(stranded.Wait(c.t.Context()))
 		settle()
 		c.wantLogs("a@0 b@0 c@0", 1, 2)
 	}, func(c *cluster) { c.partition.MinISR = 3 })
@@ -132,8 +132,8 @@ func TestAWriteFailsWhenLeadershipEndsEvenIfItsOffsetIsLaterCommitted(t *testing
 		heal()
 		settle()
 		c.wantLogs("a@0 b@1 c@1", 1, 2, 3)
-		c.must(safe.Wait(t.Context()))
-		c.wantError(lost.Wait(t.Context()), kerr.NotLeaderForPartition)
+		c.must(safe.Wait(c.t.Context()))
+		c.wantError(lost.Wait(c.t.Context()), kerr.NotLeaderForPartition)
 		want(c, "events", strings.Join(old.leadership, ", "), "elected 0, resigned")
 	})
 }
@@ -144,11 +144,11 @@ func TestAWriteOutlivesANewEpochUnderTheSameLeader(t *testing.T) {
 		c.crash(3, memfs.LoseNothing)
 		write := leader.write("a")
 		c.elect(1, 2)
-		c.must(write.Wait(t.Context()))
+		c.must(write.Wait(c.t.Context()))
 
 		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "b"), AppendOptions{LeaderEpoch: new(int32(0))})
 		c.wantError(err, kerr.NotLeaderForPartition)
-		c.must(leader.AwaitCommitted(t.Context(), orders, 1, 1))
+		c.must(leader.AwaitCommitted(c.t.Context(), orders, 1, 1))
 		want(c, "events", strings.Join(leader.leadership, ", "), "elected 0, elected 1")
 	})
 }
@@ -167,10 +167,10 @@ func TestADuplicateWaitsForTheBatchThatItRepeats(t *testing.T) {
 		want(c, "a duplicate", again.Duplicate, true)
 		want(c, "done", again.Done(), false)
 		heal()
-		c.must(again.Wait(t.Context()))
+		c.must(again.Wait(c.t.Context()))
 
 		afterFailover := send(c.elect(2, 1))
-		c.must(afterFailover.Wait(t.Context()))
+		c.must(afterFailover.Wait(c.t.Context()))
 		want(c, "its offset", afterFailover.BaseOffset, 0)
 		c.wantLogs("once@0", 1, 2)
 	})
@@ -201,7 +201,7 @@ func TestNothingIsAcknowledgedBehindTheBackOfAnUnconfirmedJoiner(t *testing.T) {
 
 		// KIP-903: the controller has seen broker 2 register again.
 		verdict <- kerr.IneligibleReplica.Code
-		c.must(write.Wait(t.Context()))
+		c.must(write.Wait(c.t.Context()))
 		c.wantISR(1)
 	})
 }
@@ -332,7 +332,7 @@ func TestIdlePartitionsAreLeftOutOfFetches(t *testing.T) {
 				sizes = append(sizes, size)
 			}
 			if want := map[int][]int{1000: {1, 0, 0}, 0: {4, 4, 4}}[slots]; !slices.Equal(sizes, want) {
-				t.Errorf("with %d session slots, fetches named %v partitions, want %v", slots, sizes, want)
+				c.t.Errorf("with %d session slots, fetches named %v partitions, want %v", slots, sizes, want)
 			}
 		}, func(c *cluster) { c.settings.MaxFetchSessions = slots })
 	}
@@ -407,7 +407,7 @@ func TestNoAcknowledgementPassesUnsyncedData(t *testing.T) {
 		want(c, "acks=all before the follower's fsync", all.Done(), false)
 
 		close(gates[2])
-		c.must(all.Wait(t.Context()))
+		c.must(all.Wait(c.t.Context()))
 		c.start(2, c.crash(2, memfs.LoseAll))
 		c.wantLogs("warm-up@0 a@0 b@0", 2)
 	}, func(c *cluster) { c.logConfig.FlushMessages = 1 })
@@ -444,7 +444,7 @@ func TestAFailedDiskTakesItsPartitionsOffline(t *testing.T) {
 		leader.disk.Intercept(func(memfs.Op) error { return syscall.EIO })
 		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "b"), AppendOptions{})
 		c.wantError(err, kerr.KafkaStorageError)
-		c.wantError(parked.Wait(t.Context()), kerr.NotLeaderForPartition)
+		c.wantError(parked.Wait(c.t.Context()), kerr.NotLeaderForPartition)
 		synctest.Wait()
 		want(c, "events", strings.Join(leader.leadership, ", "), "elected 0, resigned, disk failed")
 

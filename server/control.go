@@ -16,6 +16,7 @@ func (s *Server) obey(call call, request kmsg.Request) (kmsg.Response, error) {
 	if _, err := s.member.AwaitEpoch(call.ctx); err != nil {
 		return nil, err
 	}
+	defer s.welcome.heard(call.Key == kmsg.LeaderAndISR)
 	switch req := request.(type) {
 	case *kmsg.LeaderAndISRRequest:
 		// A log must never run on settings that its topic overrides, not even

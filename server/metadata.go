@@ -2,15 +2,12 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/apierr"
-	"github.com/klamm-mq/klamm/internal/metadata"
 	"github.com/klamm-mq/klamm/internal/topic"
 )
 
@@ -27,7 +24,7 @@ const (
 )
 
 func (s *Server) describeMetadata(call call, req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
-	s.awaitWelcome(call.ctx)
+	s.welcome.wait(call.ctx)
 	resp := kmsg.NewPtrMetadataResponse()
 	if req.Topics == nil {
 		snapshot := s.metadata.Snapshot()
@@ -51,21 +48,6 @@ func (s *Server) describeMetadata(call call, req *kmsg.MetadataRequest) *kmsg.Me
 	}
 	resp.ClusterID, resp.ControllerID = &s.clusterID, s.metadata.Snapshot().ControllerID()
 	return resp
-}
-
-// welcomeWait bounds the wait for the controller's first word to this broker.
-const welcomeWait = 5 * time.Second
-
-// awaitWelcome keeps a broker that has only just started from telling clients
-// that the cluster is empty.
-func (s *Server) awaitWelcome(ctx context.Context) bool {
-	welcomed := func(snapshot *metadata.Snapshot) bool { return len(snapshot.Brokers()) > 0 }
-	if welcomed(s.metadata.Snapshot()) {
-		return true
-	}
-	ctx, cancel := context.WithTimeout(ctx, welcomeWait)
-	defer cancel()
-	return s.metadata.Await(ctx, welcomed) == nil
 }
 
 // describeTopics answers a request that lists topics, by name or by id.

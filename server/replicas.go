@@ -33,12 +33,7 @@ func (s *Server) startReplicas() {
 				c.Resigned(id.Index)
 			}
 		},
-		OnDirFailed: func() {
-			select {
-			case s.dirFailed <- struct{}{}:
-			default:
-			}
-		},
+		OnDirFailed: func() { signal(s.dirFailed) },
 	})
 	s.onStop(s.replicas.Close)
 }

@@ -59,6 +59,7 @@ type Server struct {
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 
+	welcome           welcome
 	autoCreateWarning rate.Sometimes
 	dirFailed         chan struct{}
 
@@ -74,6 +75,7 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 	s := &Server{
 		network:           network.From(ctx),
 		metadata:          metadata.NewCache(),
+		welcome:           welcome{news: make(chan struct{}, 1), over: make(chan struct{})},
 		autoCreateWarning: rate.Sometimes{Interval: time.Minute},
 		dirFailed:         make(chan struct{}, 1),
 		failure:           make(chan error, 1),

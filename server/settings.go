@@ -64,6 +64,7 @@ func logTuning(b *config.Broker) logstore.Tuning {
 	t.CleanerLoadFactor = b.CleanerLoadFactor
 	t.CleanerIOBufferBytes = b.CleanerIOBufferBytes
 	t.CleanerBytesPerSecond = b.CleanerMaxBytesPerSecond
+	t.MoveBytesPerSecond = b.AlterLogDirsRate
 	t.RecoveryThreads = b.RecoveryThreadsPerDir
 	t.ReserveBytes = b.LogDirReserveBytes
 	t.MaxOpenFiles = b.LogMaxOpenFiles

@@ -38,10 +38,7 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	}
 	s.background(func(ctx context.Context) { s.member.Run(ctx, s.configs.Run, s.controller.Run) })
 	s.background(s.reportDirFailures)
-	if !s.awaitWelcome(ctx) && ctx.Err() == nil {
-		s.log.Warn("the controller has not reached this broker yet; check that it can connect to advertised.listeners", "advertised", s.advertised)
-	}
-	return ctx.Err()
+	return s.awaitWelcome(ctx)
 }
 
 func (s *Server) readSettings(opts Options) error {

@@ -1,0 +1,178 @@
+package server
+
+import (
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/record"
+)
+
+// producer is one epoch of the transactional id "tx".
+type producer struct {
+	*wire
+	id       int64
+	epoch    int16
+	sequence int32
+}
+
+// retriable are the answers that mean "not yet" on a broker that just started.
+func retriable(code int16) bool {
+	return code == kerr.CoordinatorLoadInProgress.Code || code == kerr.ConcurrentTransactions.Code
+}
+
+func initProducer(w *wire) *producer {
+	w.t.Helper()
+	w.findCoordinator(transactionKey, "tx")
+	req := kmsg.NewPtrInitProducerIDRequest()
+	req.Version, req.TransactionalID, req.TransactionTimeoutMillis = 4, new("tx"), 600_000
+	for {
+		if resp := ask[*kmsg.InitProducerIDResponse](w, req); !retriable(resp.ErrorCode) {
+			wantCode(w.t, resp.ErrorCode, nil)
+			return &producer{wire: w, id: resp.ProducerID, epoch: resp.ProducerEpoch}
+		}
+	}
+}
+
+func (p *producer) add(topic string) {
+	p.t.Helper()
+	req := kmsg.NewPtrAddPartitionsToTxnRequest()
+	req.Version, req.TransactionalID, req.ProducerID, req.ProducerEpoch = 3, "tx", p.id, p.epoch
+	req.Topics = []kmsg.AddPartitionsToTxnRequestTopic{{Topic: topic, Partitions: []int32{0}}}
+	for {
+		if code := ask[*kmsg.AddPartitionsToTxnResponse](p.wire, req).Topics[0].Partitions[0].ErrorCode; !retriable(code) {
+			wantCode(p.t, code, nil)
+			return
+		}
+	}
+}
+
+func (p *producer) request(topic, value string) *kmsg.ProduceRequest {
+	opts := record.BuilderOptions{ProducerID: p.id, ProducerEpoch: p.epoch, BaseSequence: p.sequence, Transactional: true}
+	req := produceRequest(topic, batchOf(opts, value))
+	req.TransactionID = new("tx")
+	return req
+}
+
+func (p *producer) write(topic, value string) {
+	p.t.Helper()
+	wantCode(p.t, p.produce(p.request(topic, value)).ErrorCode, nil)
+	p.sequence++
+}
+
+func (p *producer) end(commit bool) {
+	p.t.Helper()
+	req := kmsg.NewPtrEndTxnRequest()
+	req.Version, req.TransactionalID, req.ProducerID, req.ProducerEpoch, req.Commit = 3, "tx", p.id, p.epoch, commit
+	wantCode(p.t, ask[*kmsg.EndTxnResponse](p.wire, req).ErrorCode, nil)
+}
+
+// readCommitted waits until the last stable offset has passed offset, and then
+// reads from the start.
+func (w *wire) readCommitted(topic string, offset int64) kmsg.FetchResponseTopicPartition {
+	w.t.Helper()
+	req := fetchRequest(topic, offset)
+	req.IsolationLevel, req.MaxWaitMillis = 1, int32(patience.Milliseconds())
+	wantCode(w.t, w.fetch(req).ErrorCode, nil)
+	req.Topics[0].Partitions[0].FetchOffset = 0
+	return w.fetch(req)
+}
+
+func TestInitialisingAgainAbortsBeforeTheNewEpochWrites(t *testing.T) {
+	w := connect(t, startBroker(t, testOptions(t)))
+	w.createTopic("orders", 1)
+	zombie := initProducer(w)
+	zombie.add("orders")
+	zombie.write("orders", "old")
+
+	successor := initProducer(w)
+	successor.add("orders")
+	successor.write("orders", "new")
+	wantCode(t, w.produce(zombie.request("orders", "late")).ErrorCode, kerr.InvalidProducerEpoch)
+	equal(t, "the last stable offset", w.fetch(fetchRequest("orders", 0)).LastStableOffset, 2)
+
+	describe := kmsg.NewPtrDescribeProducersRequest()
+	describe.Topics = []kmsg.DescribeProducersRequestTopic{{Topic: "orders", Partitions: []int32{0}}}
+	active := ask[*kmsg.DescribeProducersResponse](w, describe).Topics[0].Partitions[0].ActiveProducers
+	equal(t, "where the open transaction starts", active[0].CurrentTxnStartOffset, 2)
+
+	successor.end(true)
+	read := w.readCommitted("orders", 2)
+	equal(t, "records", values(t, read.RecordBatches), "old ABORT new COMMIT")
+	equal(t, "aborted transactions", len(read.AbortedTransactions), 1)
+	equal(t, "where it starts", read.AbortedTransactions[0].FirstOffset, 0)
+}
+
+func TestAPartitionOutsideTheTransactionRefusesItsRecords(t *testing.T) {
+	w := connect(t, startBroker(t, testOptions(t)))
+	w.createTopic("orders", 1)
+	w.createTopic("other", 1)
+	p := initProducer(w)
+	p.add("other")
+
+	req := p.request("orders", "stray")
+	wantCode(t, w.produce(req).ErrorCode, kerr.TransactionAbortable)
+	req.Version = 10
+	wantCode(t, w.produce(req).ErrorCode, kerr.InvalidTxnState)
+
+	// Nor may a delayed batch reopen a transaction that has ended.
+	p.add("orders")
+	p.write("orders", "a")
+	p.end(false)
+	w.readCommitted("orders", 0)
+	if answer := w.produce(p.request("orders", "delayed")); answer.ErrorCode == 0 {
+		t.Fatal("a batch was accepted after its transaction ended")
+	}
+	w.append("orders", plain("b"))
+	equal(t, "records", values(t, w.readCommitted("orders", 2).RecordBatches), "a ABORT b")
+}
+
+// The protocol gives a transaction no number, so this limit cannot be lifted
+// without Kafka 4's clients.
+func TestADelayedEndTxnEndsTheNextTransaction(t *testing.T) {
+	w := connect(t, startBroker(t, testOptions(t)))
+	w.createTopic("orders", 1)
+	p := initProducer(w)
+	p.add("orders")
+	p.write("orders", "first")
+	p.end(true)
+	p.add("orders")
+	p.write("orders", "second")
+
+	delayed := *p
+	delayed.end(true)
+	equal(t, "records", values(t, w.readCommitted("orders", 2).RecordBatches), "first COMMIT second COMMIT")
+}
+
+func TestTheLastFiveBatchesAreRecognisedAfterARestartAndAfterDeleteRecords(t *testing.T) {
+	opts := testOptions(t)
+	s := startBroker(t, opts)
+	w := connect(t, s)
+	w.createTopic("orders", 1)
+	numbered := func(sequence int32) []byte {
+		return batchOf(record.BuilderOptions{ProducerID: 7, BaseSequence: sequence}, "x")
+	}
+	repeatLastFive := func() {
+		t.Helper()
+		for sequence := int32(1); sequence <= 5; sequence++ {
+			equal(t, "the offset of a repeated batch", w.append("orders", numbered(sequence)), int64(sequence))
+		}
+		wantCode(t, w.produce(produceRequest("orders", numbered(0))).ErrorCode, kerr.OutOfOrderSequenceNumber)
+		wantCode(t, w.produce(produceRequest("orders", numbered(7))).ErrorCode, kerr.OutOfOrderSequenceNumber)
+	}
+	for sequence := range int32(6) {
+		w.append("orders", numbered(sequence))
+	}
+	repeatLastFive()
+
+	must(t, s.Close())
+	w = connect(t, startBroker(t, opts))
+	repeatLastFive()
+
+	trim := kmsg.NewPtrDeleteRecordsRequest()
+	trim.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: "orders", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 6}}}}
+	equal(t, "the new start", ask[*kmsg.DeleteRecordsResponse](w, trim).Topics[0].Partitions[0].LowWatermark, 6)
+	repeatLastFive()
+	equal(t, "the next offset", w.append("orders", numbered(6)), 6)
+}

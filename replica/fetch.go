@@ -149,7 +149,7 @@ func (f *fetch) park(ctx context.Context, deadline time.Time) {
 		if f.retryIn > 0 {
 			timer.Reset(min(f.retryIn, time.Until(deadline)))
 		}
-		last := false
+		var last bool
 		select {
 		case <-f.session.wake:
 			last = f.session.hasEnded()

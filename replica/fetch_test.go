@@ -148,7 +148,7 @@ func (s *consumer) send(req *kmsg.FetchRequest) string {
 	var parts []string
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			parts = append(parts, string(rune('0'+p.Partition))+":"+c.words(p.RecordBatches))
+			parts = append(parts, string('0'+p.Partition)+":"+c.words(p.RecordBatches))
 		}
 	}
 	return strings.Join(parts, " ")

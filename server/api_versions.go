@@ -17,8 +17,8 @@ var softwarePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9]
 
 func apiVersions(req *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
 	resp := kmsg.NewPtrApiVersionsResponse()
-	if req.Version >= apiVersionsWithSoftware &&
-		!(softwarePattern.MatchString(req.ClientSoftwareName) && softwarePattern.MatchString(req.ClientSoftwareVersion)) {
+	wellNamed := softwarePattern.MatchString(req.ClientSoftwareName) && softwarePattern.MatchString(req.ClientSoftwareVersion)
+	if req.Version >= apiVersionsWithSoftware && !wellNamed {
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return resp
 	}

@@ -48,16 +48,16 @@ func (p *producer) add(topic string) {
 	}
 }
 
-func (p *producer) request(topic, value string) *kmsg.ProduceRequest {
+func (p *producer) request(value string) *kmsg.ProduceRequest {
 	opts := record.BuilderOptions{ProducerID: p.id, ProducerEpoch: p.epoch, BaseSequence: p.sequence, Transactional: true}
-	req := produceRequest(topic, batchOf(opts, value))
+	req := produceRequest("orders", batchOf(opts, value))
 	req.TransactionID = new("tx")
 	return req
 }
 
-func (p *producer) write(topic, value string) {
+func (p *producer) write(value string) {
 	p.t.Helper()
-	wantCode(p.t, p.produce(p.request(topic, value)).ErrorCode, nil)
+	wantCode(p.t, p.produce(p.request(value)).ErrorCode, nil)
 	p.sequence++
 }
 
@@ -69,10 +69,10 @@ func (p *producer) end(commit bool) {
 }
 
 // readCommitted waits until the last stable offset has passed offset, and then
-// reads from the start.
-func (w *wire) readCommitted(topic string, offset int64) kmsg.FetchResponseTopicPartition {
+// reads orders from the start.
+func (w *wire) readCommitted(offset int64) kmsg.FetchResponseTopicPartition {
 	w.t.Helper()
-	req := fetchRequest(topic, offset)
+	req := fetchRequest("orders", offset)
 	req.IsolationLevel, req.MaxWaitMillis = 1, int32(patience.Milliseconds())
 	wantCode(w.t, w.fetch(req).ErrorCode, nil)
 	req.Topics[0].Partitions[0].FetchOffset = 0
@@ -84,12 +84,12 @@ func TestInitialisingAgainAbortsBeforeTheNewEpochWrites(t *testing.T) {
 	w.createTopic("orders", 1)
 	zombie := initProducer(w)
 	zombie.add("orders")
-	zombie.write("orders", "old")
+	zombie.write("old")
 
 	successor := initProducer(w)
 	successor.add("orders")
-	successor.write("orders", "new")
-	wantCode(t, w.produce(zombie.request("orders", "late")).ErrorCode, kerr.InvalidProducerEpoch)
+	successor.write("new")
+	wantCode(t, w.produce(zombie.request("late")).ErrorCode, kerr.InvalidProducerEpoch)
 	equal(t, "the last stable offset", w.fetch(fetchRequest("orders", 0)).LastStableOffset, 2)
 
 	describe := kmsg.NewPtrDescribeProducersRequest()
@@ -98,7 +98,7 @@ func TestInitialisingAgainAbortsBeforeTheNewEpochWrites(t *testing.T) {
 	equal(t, "where the open transaction starts", active[0].CurrentTxnStartOffset, 2)
 
 	successor.end(true)
-	read := w.readCommitted("orders", 2)
+	read := w.readCommitted(2)
 	equal(t, "records", values(t, read.RecordBatches), "old ABORT new COMMIT")
 	equal(t, "aborted transactions", len(read.AbortedTransactions), 1)
 	equal(t, "where it starts", read.AbortedTransactions[0].FirstOffset, 0)
@@ -107,25 +107,25 @@ func TestInitialisingAgainAbortsBeforeTheNewEpochWrites(t *testing.T) {
 func TestAPartitionOutsideTheTransactionRefusesItsRecords(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
 	w.createTopic("orders", 1)
-	w.createTopic("other", 1)
+	w.createTopic("other", 2)
 	p := initProducer(w)
 	p.add("other")
 
-	req := p.request("orders", "stray")
+	req := p.request("stray")
 	wantCode(t, w.produce(req).ErrorCode, kerr.TransactionAbortable)
 	req.Version = 10
 	wantCode(t, w.produce(req).ErrorCode, kerr.InvalidTxnState)
 
 	// Nor may a delayed batch reopen a transaction that has ended.
 	p.add("orders")
-	p.write("orders", "a")
+	p.write("a")
 	p.end(false)
-	w.readCommitted("orders", 0)
-	if answer := w.produce(p.request("orders", "delayed")); answer.ErrorCode == 0 {
+	w.readCommitted(0)
+	if answer := w.produce(p.request("delayed")); answer.ErrorCode == 0 {
 		t.Fatal("a batch was accepted after its transaction ended")
 	}
 	w.append("orders", plain("b"))
-	equal(t, "records", values(t, w.readCommitted("orders", 2).RecordBatches), "a ABORT b")
+	equal(t, "records", values(t, w.readCommitted(2).RecordBatches), "a ABORT b")
 }
 
 // The protocol gives a transaction no number, so this limit cannot be lifted
@@ -135,14 +135,14 @@ func TestADelayedEndTxnEndsTheNextTransaction(t *testing.T) {
 	w.createTopic("orders", 1)
 	p := initProducer(w)
 	p.add("orders")
-	p.write("orders", "first")
+	p.write("first")
 	p.end(true)
 	p.add("orders")
-	p.write("orders", "second")
+	p.write("second")
 
 	delayed := *p
 	delayed.end(true)
-	equal(t, "records", values(t, w.readCommitted("orders", 2).RecordBatches), "first COMMIT second COMMIT")
+	equal(t, "records", values(t, w.readCommitted(2).RecordBatches), "first COMMIT second COMMIT")
 }
 
 func TestTheLastFiveBatchesAreRecognisedAfterARestartAndAfterDeleteRecords(t *testing.T) {

@@ -2,10 +2,8 @@ package server
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
@@ -56,13 +54,8 @@ func (s *Server) writeMarker(ctx context.Context, id topic.Partition, producer c
 	}
 	batch := record.AppendMarker(nil, producer.ID, producer.Epoch, marker, time.Now().UnixMilli())
 	write, err := s.replicas.Append(id, batch, replica.AppendOptions{AllReplicas: true, Origin: logstore.FromCoordinator})
-	if err == nil {
-		return write.Wait(ctx)
+	if err != nil {
+		return err
 	}
-	// A coordinator takes an unknown partition for a deleted one and gives up,
-	// but a broker that has just started knows of none.
-	if _, stored := s.store.Log(id); stored && errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return kerr.NotLeaderForPartition
-	}
-	return err
+	return write.Wait(ctx)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"syscall"
 	"testing"
 
@@ -20,7 +19,10 @@ func framed(body ...byte) []byte {
 
 func TestABadFrameClosesOnlyItsOwnConnection(t *testing.T) {
 	t.Parallel()
-	c := harness.Start(t, harness.Options{Embedded: true, Settings: []string{"socket.request.max.bytes=1000000"}})
+	c := harness.Start(t, harness.Options{Embedded: true, Settings: []string{
+		"socket.request.max.bytes=1000000",
+		"request.timeout.ms=600000", // a refusal must not pass for one by timing out
+	}})
 	broker := c.Brokers[0]
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 1, Replicas: 1})
 	load := c.StartLoad("orders")
@@ -37,7 +39,7 @@ func TestABadFrameClosesOnlyItsOwnConnection(t *testing.T) {
 	}{
 		"a negative length":            {bytes: []byte{0xff, 0xff, 0xff, 0xfe}},
 		"a length of zero":             {bytes: framed()},
-		"one byte over the limit":      {bytes: slices.Concat(binary.BigEndian.AppendUint32(nil, 1000001), header)},
+		"one byte over the limit":      {bytes: binary.BigEndian.AppendUint32(nil, 1000001)},
 		"an HTTP request":              {bytes: []byte("GET / HTTP/1.1\r\n\r\n")},
 		"half a header":                {bytes: framed(header[:5]...)},
 		"an unknown API":               {bytes: framed(0x27, 0x0f, 0, 0, 0, 0, 0, 1, 0xff, 0xff)},

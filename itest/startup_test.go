@@ -110,7 +110,7 @@ func TestBadSettingsAreRefusedByFileLineAndKey(t *testing.T) {
 	broker := c.Brokers[0]
 	for content, words := range map[string][]string{
 		"num.partitions=many":                          {"num.partitions", "many"},
-		"num.partitions=0":                             {"num.partitions", "at least 1"},
+		"num.partitions=0":                             {"num.partitions", "from 1"},
 		"compression.type=zip":                         {"compression.type", "zip", "zstd", "producer"},
 		"process.roles=broker":                         {"process.roles", "KRaft"},
 		"authorizer.class.name=com.example.Authorizer": {"authorizer.class.name"},

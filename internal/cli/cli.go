@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm-mq/klamm/internal/cli/kit"
 	"github.com/klamm-mq/klamm/internal/dumplog"
 )
 
@@ -27,13 +29,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) 
 // Main runs the command line args, whose first is the program's name, and
 // returns the exit code.
 func Main(args []string, streams Streams) int {
-	root := rootCommand()
-	root.SetArgs(args[1:])
-	root.SetIn(streams.In)
-	root.SetOut(streams.Out)
-	root.SetErr(streams.Err)
-
-	err := root.Execute()
+	err := run(context.Background(), args, streams)
 	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
 		return int(code)
 	}
@@ -41,6 +37,22 @@ func Main(args []string, streams Streams) int {
 		fmt.Fprintln(streams.Err, "klamm:", strings.TrimSuffix(line, "\n"))
 	}
 	return 1
+}
+
+func run(ctx context.Context, commandLine []string, streams Streams) error {
+	root := rootCommand()
+	args, err := resolveLink(commandLine)
+	if err != nil {
+		return err
+	}
+	if args, err = kit.Normalize(root, args); err != nil {
+		return err
+	}
+	root.SetArgs(args)
+	root.SetIn(streams.In)
+	root.SetOut(streams.Out)
+	root.SetErr(streams.Err)
+	return root.ExecuteContext(ctx)
 }
 
 func rootCommand() *cobra.Command {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/klamm-mq/klamm/internal/spelling"
 )
 
 // suggestBrokerSetting returns a clause that names what was probably meant, or
@@ -31,47 +33,10 @@ func suggestTopicSetting(name string) string {
 	return topicTable.suggest(name)
 }
 
-// longestName bounds the work that one unknown name can cause.
-const longestName = 80
-
 func (t *table) suggest(name string) string {
-	if len(name) > longestName {
-		return ""
+	names := make([]string, len(t.rows))
+	for i, s := range t.rows {
+		names[i] = s.name
 	}
-	name = strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name))
-	best, limit := "", len(name)/3+1
-	for _, s := range t.rows {
-		if gap := len(s.name) - len(name); gap > limit || -gap > limit {
-			continue
-		}
-		// Among equals, the same length points to swapped letters.
-		if d := editDistance(name, s.name); d < limit || d == limit && (best == "" || len(s.name) == len(name)) {
-			best, limit = s.name, d
-		}
-	}
-	if best == "" {
-		return ""
-	}
-	return fmt.Sprintf("; did you mean %s?", best)
-}
-
-// editDistance counts the bytes to insert, delete or replace.
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			replace := diagonal
-			if a[i] != b[j] {
-				replace++
-			}
-			diagonal = row[j+1]
-			row[j+1] = min(replace, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
+	return spelling.Suggest(strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name)), names)
 }

@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// A kafkaTool is one of Kafka's scripts, and the command that stands in for it.
+type kafkaTool struct {
+	script  string   // without ".sh"
+	command []string // what follows "klamm"
+	classes []string // for kafka-run-class.sh, today's and those of older runbooks
+}
+
+var kafkaTools = []kafkaTool{
+	{"kafka-dump-log", []string{"dump-log"}, []string{"kafka.tools.DumpLogSegments"}},
+	{"kafka-topics", []string{"topics"}, []string{"org.apache.kafka.tools.TopicCommand", "kafka.admin.TopicCommand"}},
+	{"kafka-console-producer", []string{"console-producer"}, []string{"kafka.tools.ConsoleProducer"}},
+	{"kafka-console-consumer", []string{"console-consumer"}, []string{"org.apache.kafka.tools.consumer.ConsoleConsumer", "kafka.tools.ConsoleConsumer"}},
+	{"kafka-consumer-groups", []string{"consumer-groups"}, []string{"org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", "kafka.admin.ConsumerGroupCommand"}},
+	{"kafka-configs", []string{"configs"}, []string{"kafka.admin.ConfigCommand"}},
+	{"kafka-reassign-partitions", []string{"reassign-partitions"}, []string{"org.apache.kafka.tools.reassign.ReassignPartitionsCommand", "kafka.admin.ReassignPartitionsCommand"}},
+	{"kafka-leader-election", []string{"leader-election"}, []string{"org.apache.kafka.tools.LeaderElectionCommand", "kafka.admin.LeaderElectionCommand"}},
+	{"kafka-get-offsets", []string{"get-offsets"}, []string{"org.apache.kafka.tools.GetOffsetShell", "kafka.tools.GetOffsetShell"}},
+	{"kafka-delete-records", []string{"delete-records"}, []string{"org.apache.kafka.tools.DeleteRecordsCommand", "kafka.admin.DeleteRecordsCommand"}},
+	{"kafka-log-dirs", []string{"log-dirs"}, []string{"org.apache.kafka.tools.LogDirsCommand", "kafka.admin.LogDirsCommand"}},
+	{"kafka-acls", []string{"acls"}, []string{"kafka.admin.AclCommand"}},
+}
+
+// runClass is the script that takes a Java class instead of standing for one.
+const runClass = "kafka-run-class"
+
+// resolveLink returns the arguments for klamm of a command line that may have
+// come through a link with the name of one of Kafka's scripts.
+func resolveLink(commandLine []string) ([]string, error) {
+	program, args := filepath.Base(commandLine[0]), commandLine[1:]
+	script := strings.TrimSuffix(program, ".sh")
+	if !strings.HasPrefix(script, "kafka-") {
+		return args, nil
+	}
+	if script == runClass && len(args) == 0 {
+		return nil, errors.New("name a class, as in 'kafka-run-class.sh kafka.tools.DumpLogSegments --files FILE'")
+	}
+	for _, tool := range kafkaTools {
+		if tool.script == script {
+			return slices.Concat(tool.command, args), nil
+		}
+		if script == runClass && slices.Contains(tool.classes, args[0]) {
+			return slices.Concat(tool.command, args[1:]), nil
+		}
+	}
+	if script == runClass {
+		program = args[0]
+	}
+	// Falling through to plain klamm would start a broker that nobody asked for.
+	return nil, fmt.Errorf("there is no command in place of %q; see 'klamm --help', or use Kafka's own tool", program)
+}

@@ -1,0 +1,51 @@
+// Package spelling finds the name that a misspelt one was meant to be. It holds
+// only values, and takes no locks.
+package spelling
+
+import "fmt"
+
+// longestName bounds the work that one unknown name can cause.
+const longestName = 80
+
+// Suggest returns "; did you mean X?" for the known name that is closest to
+// name, or nothing if none is close.
+func Suggest(name string, known []string) string {
+	if len(name) > longestName {
+		return ""
+	}
+	best, limit := "", len(name)/3+1
+	for _, candidate := range known {
+		if gap := len(candidate) - len(name); gap > limit || -gap > limit {
+			continue
+		}
+		// Among equals, the same length points to swapped letters.
+		if d := editDistance(name, candidate); d < limit || d == limit && (best == "" || len(candidate) == len(name)) {
+			best, limit = candidate, d
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %s?", best)
+}
+
+// editDistance counts the bytes to insert, delete or replace.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			replace := diagonal
+			if a[i] != b[j] {
+				replace++
+			}
+			diagonal = row[j+1]
+			row[j+1] = min(replace, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

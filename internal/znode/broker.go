@@ -50,6 +50,12 @@ func (p SecurityProtocol) String() string {
 	return securityProtocolNames[p]
 }
 
+// UsesTLS reports whether connections are encrypted.
+func (p SecurityProtocol) UsesTLS() bool { return p == SSL || p == SASLSSL }
+
+// UsesSASL reports whether clients must log in.
+func (p SecurityProtocol) UsesSASL() bool { return p == SASLPlaintext || p == SASLSSL }
+
 // Endpoint is one advertised listener.
 type Endpoint struct {
 	// Listener is the listener's name, in upper case.

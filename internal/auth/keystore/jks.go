@@ -1,0 +1,95 @@
+package keystore
+
+import (
+	"bytes"
+	"crypto/sha1"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"slices"
+
+	jks "github.com/pavlo-v-chernykh/keystore-go/v4"
+)
+
+func openJKS(data []byte, password string) (jks.KeyStore, error) {
+	if password == "" && len(data) > sha1.Size {
+		// Without a password, Java skips the integrity check. The library
+		// cannot, so it gets the digest that it expects.
+		body := data[:len(data)-sha1.Size]
+		digest := sha1.Sum(slices.Concat([]byte("Mighty Aphrodite"), body))
+		data = slices.Concat(body, digest[:])
+	}
+	store := jks.New(jks.WithOrderedAliases(), jks.WithCaseExactAliases())
+	if err := store.Load(bytes.NewReader(data), latin1(password)); err != nil {
+		return store, fmt.Errorf("the password is wrong, or the JKS store is damaged: %w", err)
+	}
+	return store, nil
+}
+
+// latin1 suits the library, which widens each byte to one of Java's characters.
+func latin1(password string) []byte {
+	var narrow []byte
+	for _, r := range password {
+		narrow = append(narrow, byte(r))
+	}
+	return narrow
+}
+
+func jksIdentities(data []byte, password, keyPassword string) ([]tls.Certificate, error) {
+	store, err := openJKS(data, password)
+	if err != nil {
+		return nil, err
+	}
+	var identities []tls.Certificate
+	for _, alias := range store.Aliases() {
+		if !store.IsPrivateKeyEntry(alias) {
+			continue
+		}
+		id, err := jksIdentity(store, alias, keyPassword)
+		if err != nil {
+			return nil, fmt.Errorf("entry %q: %w", alias, err)
+		}
+		identities = append(identities, id)
+	}
+	if identities == nil {
+		return nil, errNoKey
+	}
+	return identities, nil
+}
+
+func jksIdentity(store jks.KeyStore, alias, keyPassword string) (tls.Certificate, error) {
+	entry, err := store.GetPrivateKeyEntry(alias, latin1(keyPassword))
+	if err != nil {
+		return tls.Certificate{}, errKeyPassword
+	}
+	key, err := x509.ParsePKCS8PrivateKey(entry.PrivateKey)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	var ders [][]byte
+	for _, certificate := range entry.CertificateChain {
+		ders = append(ders, certificate.Content)
+	}
+	chain, err := parseCertificates(ders)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	id, _, err := identity(key, chain)
+	return id, err
+}
+
+func jksAnchors(data []byte, password string) ([]*x509.Certificate, error) {
+	store, err := openJKS(data, password)
+	if err != nil {
+		return nil, err
+	}
+	var ders [][]byte
+	for _, alias := range store.Aliases() {
+		if entry, err := store.GetTrustedCertificateEntry(alias); err == nil {
+			ders = append(ders, entry.Certificate.Content)
+		} else if chain, _ := store.GetPrivateKeyEntryCertificateChain(alias); len(chain) > 0 {
+			ders = append(ders, chain[0].Content)
+		}
+	}
+	return parseCertificates(ders)
+}

@@ -1,0 +1,89 @@
+package keystore
+
+import (
+	"crypto"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// pemBlock does without line breaks, which PEM loses in a properties file.
+var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END [A-Z0-9 ]+-----`)
+
+type block struct {
+	label string
+	der   []byte
+}
+
+func pemBlocks(data []byte, wanted func(label string) bool) ([]block, error) {
+	var blocks []block
+	for _, match := range pemBlock.FindAllStringSubmatch(string(data), -1) {
+		label, body := match[1], match[2]
+		if !wanted(label) {
+			continue
+		}
+		if strings.Contains(body, "Proc-Type:") {
+			return nil, errors.New("the key has OpenSSL's old encryption; convert it with openssl pkcs8 -topk8")
+		}
+		der, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(body), ""))
+		if err != nil {
+			return nil, fmt.Errorf("its %s is damaged: %w", label, err)
+		}
+		blocks = append(blocks, block{label, der})
+	}
+	return blocks, nil
+}
+
+func pemAnchors(data []byte, _ string) ([]*x509.Certificate, error) {
+	blocks, err := pemBlocks(data, func(label string) bool { return label == "CERTIFICATE" })
+	if err != nil {
+		return nil, err
+	}
+	var ders [][]byte
+	for _, b := range blocks {
+		ders = append(ders, b.der)
+	}
+	return parseCertificates(ders)
+}
+
+func pemIdentities(data []byte, _, keyPassword string) ([]tls.Certificate, error) {
+	keys, err := pemBlocks(data, func(label string) bool { return strings.HasSuffix(label, "PRIVATE KEY") })
+	switch {
+	case err != nil:
+		return nil, err
+	case len(keys) == 0:
+		return nil, errNoKey
+	case len(keys) > 1:
+		return nil, fmt.Errorf("holds %d private keys, and must hold one", len(keys))
+	}
+	key, err := parseKey(keys[0], keyPassword)
+	if err != nil {
+		return nil, err
+	}
+	certificates, err := pemAnchors(data, "")
+	if err != nil {
+		return nil, err
+	}
+	id, _, err := identity(key, certificates)
+	if err != nil {
+		return nil, err
+	}
+	return []tls.Certificate{id}, nil
+}
+
+func parseKey(b block, password string) (crypto.PrivateKey, error) {
+	switch b.label {
+	case "RSA PRIVATE KEY":
+		return x509.ParsePKCS1PrivateKey(b.der)
+	case "EC PRIVATE KEY":
+		return x509.ParseECPrivateKey(b.der)
+	case "ENCRYPTED PRIVATE KEY":
+		return decryptKey(b.der, password)
+	default:
+		return x509.ParsePKCS8PrivateKey(b.der)
+	}
+}

@@ -1,0 +1,48 @@
+package keystore
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+
+	"software.sslmate.com/src/go-pkcs12"
+)
+
+// pkcs12Identities has no use for a key password: keytool and OpenSSL give the
+// key the store's own.
+func pkcs12Identities(data []byte, password, _ string) ([]tls.Certificate, error) {
+	id, _, err := openPKCS12(data, password)
+	if err != nil {
+		return nil, err
+	}
+	return []tls.Certificate{id}, nil
+}
+
+func pkcs12Anchors(data []byte, password string) ([]*x509.Certificate, error) {
+	anchors, err := pkcs12.DecodeTrustStore(data, password)
+	if err == nil {
+		return anchors, nil
+	}
+	// One file often serves as both key store and trust store.
+	id, trusted, errAsKeyStore := openPKCS12(data, password)
+	if errAsKeyStore != nil {
+		return nil, explainPKCS12(err)
+	}
+	return append(trusted, id.Leaf), nil
+}
+
+func openPKCS12(data []byte, password string) (tls.Certificate, []*x509.Certificate, error) {
+	key, first, others, err := pkcs12.DecodeChain(data, password)
+	if err != nil {
+		return tls.Certificate{}, nil, explainPKCS12(err)
+	}
+	return identity(key, append([]*x509.Certificate{first}, others...))
+}
+
+func explainPKCS12(err error) error {
+	if errors.Is(err, pkcs12.ErrIncorrectPassword) {
+		return errors.New("the password is wrong")
+	}
+	return fmt.Errorf("cannot be used: %w", err)
+}

@@ -1,0 +1,114 @@
+package auth
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/klamm-mq/klamm/internal/auth/jaas"
+)
+
+// The SASL mechanisms, and the login modules that go with them.
+const (
+	mechanismPlain  = "PLAIN"
+	mechanismSHA256 = "SCRAM-SHA-256"
+	mechanismSHA512 = "SCRAM-SHA-512"
+
+	plainModule = "org.apache.kafka.common.security.plain.PlainLoginModule"
+	scramModule = "org.apache.kafka.common.security.scram.ScramLoginModule"
+)
+
+func checkMechanism(setting, mechanism string) error {
+	if !slices.Contains([]string{mechanismPlain, mechanismSHA256, mechanismSHA512}, mechanism) {
+		return fmt.Errorf("%s: Klamm does not support the SASL mechanism %q; use %s, %s or %s",
+			setting, mechanism, mechanismPlain, mechanismSHA256, mechanismSHA512)
+	}
+	return nil
+}
+
+// loginFile is the JAAS file, which is read only if something needs it.
+type loginFile func() (jaas.File, error)
+
+// newLoginFile prefers path to the file that properties name.
+func newLoginFile(path string, properties jaas.Properties) loginFile {
+	path = cmp.Or(path, properties.FilePath())
+	return sync.OnceValues(func() (jaas.File, error) {
+		if path == "" {
+			return nil, nil
+		}
+		data, err := readFile(path)
+		if err != nil {
+			return nil, fmt.Errorf("the JAAS file: %w", err)
+		}
+		file, err := jaas.ParseFile(string(data), properties)
+		if err != nil {
+			return nil, fmt.Errorf("the JAAS file %q: %w", path, err)
+		}
+		return file, nil
+	})
+}
+
+// section returns the modules of the first of these sections that has any.
+func (read loginFile) section(names ...string) ([]jaas.Module, error) {
+	file, err := read()
+	for _, name := range names {
+		if modules := file[name]; modules != nil {
+			return modules, nil
+		}
+	}
+	return nil, err
+}
+
+func inlineModules(text string) ([]jaas.Module, error) {
+	if text == "" {
+		return nil, nil
+	}
+	module, err := jaas.ParseModule(text)
+	if err != nil {
+		return nil, fmt.Errorf("sasl.jaas.config: %w", err)
+	}
+	return []jaas.Module{module}, nil
+}
+
+func checkModules(modules []jaas.Module) error {
+	for _, module := range modules {
+		if module.Class != plainModule && module.Class != scramModule {
+			return fmt.Errorf("the login module %q is not supported; use %s or %s", module.Class, plainModule, scramModule)
+		}
+		if strings.EqualFold(module.Options["tokenauth"], "true") {
+			return errors.New("tokenauth=true: Klamm does not support delegation tokens")
+		}
+	}
+	return nil
+}
+
+// newLogin returns the client's side of a mechanism. It takes the name and
+// password from that mechanism's own module, or failing that from another.
+func newLogin(mechanism string, modules []jaas.Module) (sasl.Mechanism, error) {
+	if err := checkModules(modules); err != nil {
+		return nil, err
+	}
+	var user, password string
+	for _, module := range modules {
+		if module.Options["username"] != "" && (user == "" || (module.Class == plainModule) == (mechanism == mechanismPlain)) {
+			user, password = module.Options["username"], module.Options["password"]
+		}
+	}
+	switch {
+	case user == "" || password == "":
+		return nil, fmt.Errorf("logging in with %s needs a username and a password, in sasl.jaas.config or in the JAAS file that KAFKA_OPTS names", mechanism)
+	case mechanism == mechanismPlain:
+		return plain.Auth{User: user, Pass: password}.AsMechanism(), nil
+	case mechanism == mechanismSHA256:
+		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism(), nil
+	default:
+		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism(), nil
+	}
+}

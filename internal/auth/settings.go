@@ -1,0 +1,62 @@
+// Package auth turns Kafka's security settings into TLS and SASL, for a
+// broker's listeners, for its connections to other brokers and to ZooKeeper,
+// and for the command-line tools. It decides who a peer is; what the peer may
+// do is package acl's business.
+//
+// What it builds is immutable, so it takes no locks. No error quotes a secret.
+package auth
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+)
+
+// Settings looks up a setting by Kafka's name. Defaults are not its job.
+type Settings func(name string) (value string, ok bool)
+
+func (s Settings) text(name string) string { return s.textOr(name, "") }
+
+func (s Settings) textOr(name, fallback string) string {
+	if value, ok := s(name); ok {
+		return strings.TrimSpace(value)
+	}
+	return fallback
+}
+
+func (s Settings) list(name string) []string {
+	var items []string
+	for item := range strings.SplitSeq(s.text(name), ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// refusePlugIns fails if a Java class is asked to take part.
+func (s Settings) refusePlugIns(names ...string) error {
+	for _, name := range names {
+		if class := s.text(name); class != "" {
+			return fmt.Errorf("%s=%q: Klamm cannot load Java plug-ins", name, class)
+		}
+	}
+	return nil
+}
+
+// maxFileBytes is far above any real store or JAAS file.
+const maxFileBytes = 16 << 20
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%q is larger than %d MiB", path, maxFileBytes>>20)
+	}
+	return data, err
+}

@@ -1,0 +1,137 @@
+package auth
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+)
+
+// TLS is one party's keys, whom it trusts, and the ciphers that it allows.
+type TLS struct {
+	identities []tls.Certificate
+	anchors    *x509.CertPool
+	checkHost  bool
+	// versions are in rising order.
+	versions []uint16
+	// suites is nil for Go's own choice.
+	suites []uint16
+	// dialUpTo is the newest version for connections that this party opens.
+	dialUpTo uint16
+}
+
+func loadTLS(settings Settings) (*TLS, error) {
+	t := &TLS{dialUpTo: tls.VersionTLS13}
+	var errs [5]error
+	errs[0] = settings.refusePlugIns("ssl.engine.factory.class", "ssl.provider", "security.providers")
+	t.identities, errs[1] = loadIdentities(settings)
+	t.anchors, errs[2] = loadAnchors(settings)
+	errs[3] = t.chooseCiphers(settings)
+	if settings.text("ssl.protocol") == "TLSv1.2" {
+		t.dialUpTo = tls.VersionTLS12
+	}
+	const identification = "ssl.endpoint.identification.algorithm"
+	algorithm := settings.textOr(identification, "https")
+	if t.checkHost = algorithm != ""; t.checkHost && !strings.EqualFold(algorithm, "https") {
+		errs[4] = fmt.Errorf("%s=%q: must be https, or empty to skip the check of host names", identification, algorithm)
+	}
+	return t, errors.Join(errs[:]...)
+}
+
+// chooseCiphers keeps what Go has of the versions and suites that are allowed.
+func (t *TLS) chooseCiphers(settings Settings) error {
+	protocols, names := settings.list("ssl.enabled.protocols"), settings.list("ssl.cipher.suites")
+	possible := map[uint16]bool{}
+	for _, suite := range tls.CipherSuites() {
+		if !slices.Contains(names, suite.Name) {
+			continue
+		}
+		t.suites = append(t.suites, suite.ID)
+		possible[tls.VersionTLS12] = possible[tls.VersionTLS12] || slices.Contains(suite.SupportedVersions, tls.VersionTLS12)
+	}
+	// Go picks the suite of TLS 1.3 by itself, and this one when it can.
+	possible[tls.VersionTLS13] = slices.Contains(t.suites, tls.TLS_AES_128_GCM_SHA256)
+
+	for version, name := range map[uint16]string{tls.VersionTLS12: "TLSv1.2", tls.VersionTLS13: "TLSv1.3"} {
+		if (protocols == nil || slices.Contains(protocols, name)) && (names == nil || possible[version]) {
+			t.versions = append(t.versions, version)
+		}
+	}
+	slices.Sort(t.versions)
+	switch {
+	case t.versions != nil:
+		return nil
+	case names == nil:
+		return fmt.Errorf("ssl.enabled.protocols=%q: must include TLSv1.2 or TLSv1.3", strings.Join(protocols, ","))
+	default:
+		return errors.New("ssl.cipher.suites: must include TLS_AES_128_GCM_SHA256 for TLSv1.3, or an ECDHE suite for TLSv1.2, and ssl.enabled.protocols must allow that version")
+	}
+}
+
+func (t *TLS) config() *tls.Config {
+	return &tls.Config{
+		Certificates: t.identities,
+		MinVersion:   t.versions[0],
+		MaxVersion:   t.versions[len(t.versions)-1],
+		CipherSuites: t.suites,
+		// Small first records help a browser to draw early, and only cost us.
+		DynamicRecordSizingDisabled: true,
+		VerifyConnection:            t.checkSuite,
+	}
+}
+
+func (t *TLS) checkSuite(state tls.ConnectionState) error {
+	if t.suites != nil && !slices.Contains(t.suites, state.CipherSuite) {
+		return fmt.Errorf("%s is not in ssl.cipher.suites", tls.CipherSuiteName(state.CipherSuite))
+	}
+	return nil
+}
+
+// ClientConfig returns the configuration for connections to one host.
+func (t *TLS) ClientConfig(host string) *tls.Config {
+	config := t.config()
+	config.ServerName = host
+	config.MaxVersion = max(min(config.MaxVersion, t.dialUpTo), config.MinVersion)
+	// Go cannot check the chain without the name, nor the name as Java does,
+	// so both checks are made here instead.
+	config.InsecureSkipVerify = true
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		err := verifyChain(state.PeerCertificates, t.anchors, x509.ExtKeyUsageServerAuth)
+		if err == nil && t.checkHost {
+			err = verifyHost(state.PeerCertificates[0], host)
+		}
+		if err != nil {
+			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+		}
+		return t.checkSuite(state)
+	}
+	return config
+}
+
+// verifyHost falls back on the common name of a certificate without DNS names.
+func verifyHost(certificate *x509.Certificate, host string) error {
+	named := *certificate
+	if len(named.DNSNames) == 0 && named.Subject.CommonName != "" {
+		named.DNSNames = []string{named.Subject.CommonName}
+	}
+	return named.VerifyHostname(host)
+}
+
+// Encrypt makes the client's handshake on a new connection to address, which
+// has the form host:port. It closes conn on failure. A nil TLS does nothing.
+func (t *TLS) Encrypt(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
+	if t == nil {
+		return conn, nil
+	}
+	host, _, _ := net.SplitHostPort(address) // it has been dialled
+	encrypted := tls.Client(conn, t.ClientConfig(host))
+	if err := encrypted.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("TLS handshake with %s: %w", address, err)
+	}
+	return encrypted, nil
+}

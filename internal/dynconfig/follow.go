@@ -85,6 +85,11 @@ func (s *Service) catchUp(ctx context.Context, session znode.Session) error {
 		}
 		paths = append(paths, news.paths...)
 		if everything {
+			subscribed, err := s.subscribedPaths(ctx, session)
+			if err != nil {
+				return err
+			}
+			paths = append(paths, subscribed...)
 			paths = append(paths, znode.DefaultBrokerConfigPath, znode.BrokerConfigPath(s.opts.BrokerID))
 		}
 		slices.Sort(paths)

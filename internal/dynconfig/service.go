@@ -32,6 +32,8 @@ type Options struct {
 	// LogLevel is the level that clients see and change as the logger "root".
 	// If it is nil, they cannot change it.
 	LogLevel *slog.LevelVar
+	// Subscribers hear of a change after Live does.
+	Subscribers []Subscriber
 }
 
 // Service is one broker's dynamic settings. It is safe for concurrent use.
@@ -117,7 +119,7 @@ func topicOf(path string) (name string, ok bool) {
 // concerns reports whether path holds settings that this broker uses.
 func (s *Service) concerns(path string) bool {
 	_, isTopic := topicOf(path)
-	return isTopic || path == znode.DefaultBrokerConfigPath || path == znode.BrokerConfigPath(s.opts.BrokerID)
+	return isTopic || path == znode.DefaultBrokerConfigPath || path == znode.BrokerConfigPath(s.opts.BrokerID) || s.subscribed(path)
 }
 
 // load reads the nodes at paths, which all concern us, and applies those that
@@ -146,9 +148,10 @@ func (s *Service) load(ctx context.Context, session znode.Session, paths []strin
 			topics[name] = stored
 		} else if node.Path == znode.DefaultBrokerConfigPath {
 			s.report(node.Path, s.opts.Live.SetBroker(config.ScopeCluster, stored))
-		} else {
+		} else if node.Path == znode.BrokerConfigPath(s.opts.BrokerID) {
 			s.report(node.Path, s.opts.Live.SetBroker(config.ScopeBroker, stored))
 		}
+		s.publish(node.Path, values)
 	}
 	for name, warnings := range s.opts.Live.SetTopics(topics) {
 		s.report(znode.TopicConfigPath(name), warnings)

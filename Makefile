@@ -6,7 +6,7 @@ GOLANGCI_LINT_VERSION := 2.15.0
 RACE ?= -race
 TESTFLAGS ?=
 
-.PHONY: build test test-deps lint bench-controller test-on-kafka clean
+.PHONY: build test test-deps lint bench-controller test-on-kafka interop clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/klamm ./cmd/klamm
@@ -27,6 +27,11 @@ bench-controller: test-deps
 test-on-kafka: test-deps
 	@test -d "$$KAFKA_HOME/libs" || { echo "Set KAFKA_HOME to an Apache Kafka 3.9 distribution." >&2; exit 1; }
 	KLAMM_TEST_STRICT=1 KLAMM_TEST_BROKER=kafka go test -count=1 -timeout=40m $(TESTFLAGS) ./itest
+
+# Runs Klamm beside Apache Kafka: in one cluster, on its files, under its tools.
+interop: test-deps
+	@test -d "$$KAFKA_HOME/libs" || { echo "Set KAFKA_HOME to an Apache Kafka 3.9 distribution." >&2; exit 1; }
+	KLAMM_TEST_STRICT=1 go test -tags=interop -count=1 -timeout=40m $(TESTFLAGS) ./itest/interop
 
 clean:
 	rm -rf bin

@@ -1,0 +1,57 @@
+//go:build interop
+
+package interop
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+// complaint matches an error of either kind of broker, and any warning of
+// Kafka's. Kafka reports a damaged file, which it then repairs, as a warning.
+var complaint = regexp.MustCompile(`^\[[^]]+\] (WARN|ERROR|FATAL) | level=ERROR `)
+
+// harmless lists what Kafka also logs among brokers of its own kind.
+var harmless = []*regexp.Regexp{
+	// A peer has stopped.
+	regexp.MustCompile(`WARN .*Connection to node \d+ .* could not be established`),
+	regexp.MustCompile(`(?s)WARN .*java\.io\.IOException: (Connection to .* (failed|was disconnected)|Client was shutdown)`),
+}
+
+// audit fails the test for each complaint of the broker's latest process.
+func (c *cluster) audit(b *harness.Broker) {
+	c.t.Helper()
+	const most = 12
+	found := complaints(b.Output())
+	for _, entry := range found[:min(len(found), most)] {
+		c.t.Errorf("%v (%s) logged:\n%s", b, b.Kind, entry)
+	}
+}
+
+// complaints returns the entries of a log that are not harmless, each with the
+// start of its stack trace, and without those that differ only in numbers.
+func complaints(log string) (found []string) {
+	const traceLines = 3
+	numbers := regexp.MustCompile(`\d+`)
+	seen := map[string]bool{}
+	lines := strings.SplitAfter(log, "\n")
+	for i, entry := range lines {
+		if !complaint.MatchString(entry) {
+			continue
+		}
+		for _, line := range lines[i+1 : min(i+1+traceLines, len(lines))] {
+			if strings.HasPrefix(line, "[") || strings.HasPrefix(line, "time=") {
+				break
+			}
+			entry += line
+		}
+		shape := numbers.ReplaceAllString(entry, "")
+		if !seen[shape] && !slices.ContainsFunc(harmless, func(r *regexp.Regexp) bool { return r.MatchString(entry) }) {
+			seen[shape], found = true, append(found, entry)
+		}
+	}
+	return found
+}

@@ -1,0 +1,173 @@
+//go:build interop
+
+package interop
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+const (
+	offsetsTopic      = "__consumer_offsets"
+	transactionsTopic = "__transaction_state"
+)
+
+// busySettings make segments roll, indexes grow and the cleaner run within
+// seconds, so that each kind of broker inherits every kind of file.
+var busySettings = []string{
+	"log.index.interval.bytes=512",
+	"log.index.size.max.bytes=65536",
+	"offsets.topic.segment.bytes=4096",
+	"transaction.state.log.segment.bytes=4096",
+	"log.initial.task.delay.ms=1000",
+	"log.cleaner.backoff.ms=2000",
+	"log.cleaner.delete.retention.ms=600000",
+	"log.flush.offset.checkpoint.interval.ms=5000",
+	"replica.lag.time.max.ms=8000",
+	"replica.fetch.backoff.ms=200",
+	"replica.fetch.max.bytes=100000",
+	"controlled.shutdown.retry.backoff.ms=500",
+}
+
+// A cluster has brokers of chosen kinds, and reads the log of each process
+// that it ends.
+type cluster struct {
+	*harness.Cluster
+	t     *testing.T
+	began time.Time
+}
+
+// newCluster returns brokers of these kinds, not yet started.
+func newCluster(t *testing.T, kinds []harness.Kind, settings ...string) *cluster {
+	t.Helper()
+	options := harness.Options{Brokers: len(kinds), Settings: slices.Concat(busySettings, settings)}
+	c := &cluster{Cluster: harness.New(t, options), t: t, began: time.Now()}
+	for id, kind := range kinds {
+		c.Brokers[id].Kind = kind
+	}
+	return c
+}
+
+func other(kind harness.Kind) harness.Kind {
+	if kind == harness.Kafka {
+		return harness.Klamm
+	}
+	return harness.Kafka
+}
+
+// step says how far a long test has come.
+func (c *cluster) step(format string, args ...any) {
+	c.t.Helper()
+	c.t.Logf("%4.0fs %s", time.Since(c.began).Seconds(), fmt.Sprintf(format, args...))
+}
+
+// stop is a controlled shutdown.
+func (c *cluster) stop(b *harness.Broker) {
+	c.t.Helper()
+	b.Stop()
+	c.audit(b)
+	if b.Kind == harness.Kafka && !harness.HasLine(b.Output(), "Controlled shutdown request returned successfully") {
+		c.t.Errorf("the controlled shutdown of Kafka's %v did not succeed", b)
+	}
+}
+
+// crash is "kill -9". It then removes the broker's ephemeral znodes, as the end
+// of its session would: sessions are long, so that a slow JVM keeps its own.
+func (c *cluster) crash(b *harness.Broker) {
+	c.t.Helper()
+	b.Kill()
+	c.audit(b)
+	path := fmt.Sprint("/brokers/ids/", b.ID)
+	_, registration := c.Tree.Get(path)
+	c.Tree.Delete(path)
+	if _, controller := c.Tree.Get("/controller"); controller.EphemeralOwner == registration.EphemeralOwner {
+		c.Tree.Delete("/controller")
+	}
+}
+
+// rejoin starts a broker and waits until all its replicas are in sync.
+func (c *cluster) rejoin(b *harness.Broker) {
+	c.t.Helper()
+	b.Start()
+	c.AwaitMembers()
+	c.awaitAllInSync()
+}
+
+func (c *cluster) awaitAllInSync() {
+	c.t.Helper()
+	view, err := c.Controller().View()
+	harness.Must(c.t, err)
+	for name := range view.Topics {
+		c.AwaitInSync(name)
+	}
+}
+
+// crown makes b the controller, by freezing its rivals for the election.
+func (c *cluster) crown(b *harness.Broker) {
+	c.t.Helper()
+	if c.Controller() == b {
+		return
+	}
+	rivals := slices.DeleteFunc(c.Up(), func(up *harness.Broker) bool { return up == b })
+	for _, rival := range rivals {
+		rival.Pause()
+	}
+	c.Tree.Delete("/controller")
+	c.Tree.Get("/controller")
+	for _, rival := range rivals {
+		rival.Resume()
+	}
+	c.AwaitViews(b.String()+" to be the controller", func(v harness.View) error { return harness.Same(v.Controller, b.ID) })
+}
+
+// lead makes b the preferred and actual leader of every partition of a topic.
+func (c *cluster) lead(b *harness.Broker, topic string) {
+	c.t.Helper()
+	var layout []string
+	for _, p := range c.Topic(topic).Partitions {
+		followers := slices.DeleteFunc(p.Replicas, func(id int32) bool { return id == b.ID })
+		layout = append(layout, harness.List(append([]int32{b.ID}, followers...)))
+	}
+	c.reassign(topic, layout...)
+	c.electPreferred(topic)
+}
+
+// reassign gives each partition its replicas, written as in "2,0".
+func (c *cluster) reassign(topic string, layout ...string) {
+	c.t.Helper()
+	harness.Must(c.t, c.Controller().Reassign(topic, harness.Layout(strings.Join(layout, " "))))
+	c.AwaitReplicas(topic, layout...)
+}
+
+func (c *cluster) electPreferred(topic string) {
+	c.t.Helper()
+	harness.Await(c.t, "the preferred leaders of "+topic, func() (pending error) {
+		for index, p := range c.Topic(topic).Partitions {
+			if p.Leader == p.Replicas[0] {
+				continue
+			}
+			pending = fmt.Errorf("partition %d is at %q", index, p)
+			err := c.Controller().Elect(harness.Preferred, topic, int32(index))
+			if !errors.Is(err, kerr.ElectionNotNeeded) && !errors.Is(err, kerr.PreferredLeaderNotAvailable) {
+				harness.Must(c.t, err)
+			}
+		}
+		return pending
+	})
+}
+
+// auditAll reads the logs of the brokers that are up.
+func (c *cluster) auditAll() {
+	c.t.Helper()
+	for _, b := range c.Up() {
+		c.audit(b)
+	}
+}

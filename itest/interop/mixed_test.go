@@ -1,0 +1,234 @@
+//go:build interop
+
+package interop
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+// A mixed cluster begins with the host as its controller. The guest is of the
+// other kind, and a third broker is Klamm.
+type mixed struct {
+	*cluster
+	host, guest *harness.Broker
+	traffic     *traffic
+	producerIDs map[int64]bool
+}
+
+func TestBothKindsShareACluster(t *testing.T) {
+	t.Parallel()
+	for _, version := range []string{"3.9", "3.2", "2.8"} {
+		for _, kind := range []harness.Kind{harness.Kafka, harness.Klamm} {
+			t.Run(fmt.Sprintf("protocol %s under %s", version, kind), func(t *testing.T) {
+				needJVMs(t, 1)
+				c := newCluster(t, []harness.Kind{kind, other(kind), harness.Klamm}, "inter.broker.protocol.version="+version)
+				c.Start()
+				m := &mixed{c, c.Brokers[0], c.Brokers[1], c.startTraffic(), map[int64]bool{}}
+
+				m.takeProducerIDs()
+				m.moveCoordinators()
+				m.changeConfigs()
+				m.moveAndDelete()
+				m.lagBehind(m.guest, m.host)
+				m.lagBehind(m.Brokers[2], m.guest)
+				m.shutDownGuest()
+				m.diverge(m.guest, m.host)
+				m.diverge(m.host, m.guest)
+				m.takeProducerIDs()
+
+				m.traffic.verify()
+				c.auditAll()
+			})
+		}
+	}
+}
+
+// takeProducerIDs draws more than a block of ids from each broker.
+func (m *mixed) takeProducerIDs() {
+	const count = 1100
+	m.step("producer ids under %s", m.Controller().Kind)
+	for _, b := range m.Brokers {
+		for _, id := range m.initProducers(b, count) {
+			if m.producerIDs[id] {
+				m.t.Fatalf("%v gave out producer id %d, which was taken", b, id)
+			}
+			m.producerIDs[id] = true
+		}
+	}
+}
+
+func (c *cluster) initProducers(b *harness.Broker, count int) (ids []int64) {
+	c.t.Helper()
+	conn, err := harness.Dial(b.Addr)
+	harness.Must(c.t, err)
+	defer conn.Close()
+	for range count {
+		harness.Await(c.t, "a producer id from "+b.String(), func() error {
+			answer, err := harness.Exchange(conn, kmsg.NewPtrInitProducerIDRequest())
+			harness.Must(c.t, err)
+			resp := answer.(*kmsg.InitProducerIDResponse)
+			if resp.ErrorCode == 0 {
+				ids = append(ids, resp.ProducerID)
+			}
+			return harness.Refused(resp.ErrorCode, nil)
+		})
+	}
+	return ids
+}
+
+// moveCoordinators goes through every pairing of the two kinds as group and
+// transaction coordinator. Members and open transactions must carry over.
+func (m *mixed) moveCoordinators() {
+	m.CreateTopic(harness.NewTopic{Name: "spanning", Layout: "1,0,2"})
+	m.lead(m.host, offsetsTopic)
+	m.lead(m.host, transactionsTopic)
+	member, generation := m.traffic.reader.GroupMetadata()
+	var want []string
+	for i, next := range []*harness.Broker{m.guest, m.host} {
+		m.step("coordinators move to %s", next.Kind)
+		kept, dropped := fmt.Sprint("kept ", i), fmt.Sprint("dropped ", i)
+		committing, aborting := m.begin(kept, "spanning"), m.begin(dropped, "spanning")
+		for _, topic := range []string{offsetsTopic, transactionsTopic} {
+			m.lead(next, topic)
+			m.traffic.awaitProgress()
+		}
+		m.lead(m.Brokers[i], "spanning")
+		aborting.end(kgo.TryAbort, dropped+" too")
+		committing.end(kgo.TryCommit, kept+" too")
+		want = append(want, kept, kept+" too")
+		m.wantValues("spanning", want...)
+	}
+	memberNow, generationNow := m.traffic.reader.GroupMetadata()
+	harness.Equal(m.t, "the reader's membership", fmt.Sprint(memberNow, generationNow), fmt.Sprint(member, generation))
+}
+
+// changeConfigs has each kind store settings that the other must then obey.
+func (m *mixed) changeConfigs() {
+	m.step("config changes")
+	m.CreateTopic(harness.NewTopic{Name: "tuned", Layout: "0,1 1,0"})
+	tuned, large := harness.OfTopic("tuned"), strings.Repeat("x", 5000)
+	for _, pair := range [][2]*harness.Broker{{m.host, m.guest}, {m.guest, m.host}} {
+		writer, reader := pair[0], pair[1]
+		harness.Must(m.t, writer.AlterConfigs(tuned, "max.message.bytes=2000"))
+		harness.Await(m.t, "the topic's limit to bind", func() error {
+			_, err := reader.Produce("tuned", reader.ID, harness.AcksLeader, large)
+			return harness.Is(err, kerr.MessageTooLarge)
+		})
+		harness.Must(m.t, reader.AlterConfigs(tuned, "max.message.bytes"))
+		for _, b := range pair {
+			harness.Await(m.t, "the topic's limit to go", func() error {
+				_, err := b.Produce("tuned", b.ID, harness.AcksLeader, large)
+				return err
+			})
+		}
+
+		retention := fmt.Sprint(900_000_000 + writer.ID)
+		harness.Must(m.t, writer.AlterConfigs(harness.AllBrokers, "log.retention.ms="+retention))
+		reader.AwaitConfig(tuned, "retention.ms", retention)
+		writer.AwaitConfig(tuned, "retention.ms", retention)
+		harness.Equal(m.t, "the topic's settings on the two kinds", reader.Configs(tuned), writer.Configs(tuned))
+	}
+}
+
+// moveAndDelete moves a partition under load from one kind to the other and
+// back, adds a partition, and deletes the topic.
+func (m *mixed) moveAndDelete() {
+	m.step("reassignment and deletion")
+	m.CreateTopic(harness.NewTopic{Name: "moving", Layout: "0", Configs: []string{"segment.bytes=4096"}})
+	load := m.StartLoad("moving")
+	for _, replicas := range [][]int32{{1}, {2, 0}, {1, 0}} {
+		m.reassign("moving", harness.List(replicas))
+		m.AwaitHolders("moving", 0, replicas...)
+		load.AwaitProgress()
+	}
+	load.Verify()
+	m.AwaitIdentical("moving")
+
+	harness.Must(m.t, m.host.GrowTopic("moving", 2, "1,2"))
+	m.AwaitHolders("moving", 1, 1, 2)
+	harness.Must(m.t, m.host.DeleteTopic("moving"))
+	m.awaitDeleted("moving", 2)
+}
+
+func (c *cluster) awaitDeleted(topic string, partitions int) {
+	c.t.Helper()
+	c.Tree.AwaitGone("/brokers/topics/"+topic, "/config/topics/"+topic, "/admin/delete_topics/"+topic)
+	for partition := range partitions {
+		c.AwaitHolders(topic, partition)
+	}
+	c.AwaitViews(topic+" to be forgotten", func(v harness.View) error { return harness.Same(len(v.Topics[topic].Partitions), 0) })
+}
+
+// lagBehind freezes a follower. It stays registered, so it is the leader that
+// asks the controller to take it out of the ISR, and later to put it back.
+func (m *mixed) lagBehind(follower, leader *harness.Broker) {
+	m.step("%s lags behind %s", follower.Kind, leader.Kind)
+	topic := fmt.Sprint("lagging-", follower.ID)
+	m.CreateTopic(harness.NewTopic{Name: topic, Layout: harness.Layout(harness.List([]int32{leader.ID, follower.ID}))})
+	leader.Write(topic, harness.AcksAll, "before")
+	follower.Pause()
+	leader.Write(topic, harness.AcksLeader, "meanwhile")
+	m.AwaitStates(topic, fmt.Sprintf("%d: %[1]d", leader.ID))
+	follower.Resume()
+	m.awaitAllInSync()
+	m.AwaitIdentical(topic)
+	m.traffic.awaitProgress()
+}
+
+// shutDownGuest stops a broker that leads and coordinates. A topic deleted while
+// it is away goes when it returns.
+func (m *mixed) shutDownGuest() {
+	m.step("controlled shutdown of %s", m.guest.Kind)
+	m.CreateTopic(harness.NewTopic{Name: "doomed", Layout: "1,0"})
+	m.lead(m.guest, offsetsTopic)
+	m.lead(m.guest, transactionsTopic)
+	m.stop(m.guest)
+	m.AwaitMembers()
+	m.Tree.Put("/admin/delete_topics/doomed", "")
+	m.traffic.awaitProgress()
+	m.guest.Start()
+	m.awaitDeleted("doomed", 1)
+	m.awaitAllInSync()
+}
+
+// diverge kills a leader that holds records its follower never got. The follower
+// leads and takes others at those offsets, so the old leader must truncate.
+func (m *mixed) diverge(victim, heir *harness.Broker) {
+	m.step("kill -9 of %s, which has diverged from %s", victim.Kind, heir.Kind)
+	topic := fmt.Sprint("diverged-", victim.ID)
+	m.CreateTopic(harness.NewTopic{Name: topic, Layout: harness.Layout(harness.List([]int32{victim.ID, heir.ID})),
+		Configs: []string{"unclean.leader.election.enable=true"}})
+	for _, led := range []string{offsetsTopic, transactionsTopic, relayedTopic} {
+		m.lead(victim, led)
+	}
+	victim.Write(topic, harness.AcksAll, "agreed")
+
+	heir.Pause()
+	// A fetch that is already waiting has room for the first of these only.
+	victim.Write(topic, harness.AcksLeader, strings.Repeat("in doubt ", 20_000))
+	victim.Write(topic, harness.AcksLeader, "lost", "lost", "lost")
+	victim.Kill()
+	heir.Resume()
+	m.crash(victim)
+
+	heir.Write(topic, harness.AcksAll, "instead")
+	m.traffic.awaitProgress()
+	m.rejoin(victim)
+	m.AwaitIdentical(topic)
+	m.electPreferred(topic)
+	var values []string
+	for _, r := range m.readCommitted(topic) {
+		values = append(values, string(r.Value))
+	}
+	values = slices.DeleteFunc(values, func(value string) bool { return strings.HasPrefix(value, "in doubt") })
+	harness.Equal(m.t, "the values after truncation", values, []string{"agreed", "instead"})
+}

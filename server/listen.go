@@ -71,9 +71,10 @@ func (s *Server) serve(ctx context.Context) error {
 		budget = defaultBudgetBytes
 	}
 	connections := transport.NewServer(transport.Options{
-		Handle: s.handle,
+		Handle:           s.handle,
+		MaxAnyFrameBytes: static.SocketRequestMaxBytes,
 		MaxFrameBytes: func(key int16) int {
-			return min(protocol.MaxRequestBytes(kmsg.Key(key)), static.SocketRequestMaxBytes)
+			return protocol.MaxRequestBytes(kmsg.Key(key))
 		},
 		BudgetBytes:   budget,
 		PipelineDepth: static.ProducePipelineDepth,

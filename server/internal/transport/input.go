@@ -78,14 +78,20 @@ func (f frame) release(s *Server) {
 }
 
 func (c *Conn) nextFrame() (frame, error) {
+	if err := c.fill(lengthBytes); err != nil {
+		return frame{}, err
+	}
+	size := int(int32(binary.BigEndian.Uint32(c.in.unread())))
+	if size < minFrameBytes || size > c.server.opts.MaxAnyFrameBytes {
+		return frame{}, fmt.Errorf("a frame begins %q, which claims %d bytes; socket.request.max.bytes is %d",
+			c.in.unread()[:lengthBytes], size, c.server.opts.MaxAnyFrameBytes)
+	}
 	if err := c.fill(prefixBytes); err != nil {
 		return frame{}, err
 	}
 	prefix := c.in.unread()
-	size, key := int(int32(binary.BigEndian.Uint32(prefix))), int16(binary.BigEndian.Uint16(prefix[lengthBytes:]))
+	key := int16(binary.BigEndian.Uint16(prefix[lengthBytes:]))
 	switch limit := c.server.opts.MaxFrameBytes(key); {
-	case size < minFrameBytes:
-		return frame{}, fmt.Errorf("a frame claims %d bytes, too few for a request", size)
 	case limit == 0:
 		return frame{}, fmt.Errorf("this broker serves no API %d; the frame begins %q", key, prefix[:prefixBytes])
 	case size > limit:

@@ -28,6 +28,8 @@ type Handler func(ctx context.Context, conn *Conn, frame []byte) error
 // Options are what NewServer needs.
 type Options struct {
 	Handle Handler
+	// MaxAnyFrameBytes refuses a frame by its length alone.
+	MaxAnyFrameBytes int
 	// MaxFrameBytes bounds a request of the given API. Zero refuses the API.
 	MaxFrameBytes func(key int16) int
 	// BudgetBytes is shared by all the frames too large for their connection's

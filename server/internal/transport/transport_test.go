@@ -53,7 +53,8 @@ func (p pipes) dial() net.Conn {
 
 func serve(t *testing.T, handle Handler, adjust ...func(*Options)) pipes {
 	opts := Options{
-		Handle: handle,
+		Handle:           handle,
+		MaxAnyFrameBytes: 2 * testMaxFrame,
 		MaxFrameBytes: func(key int16) int {
 			if key == testKey {
 				return testMaxFrame
@@ -137,10 +138,11 @@ func TestFramesSurviveAnyChunking(t *testing.T) {
 
 func TestABadFrameClosesOnlyItsConnection(t *testing.T) {
 	for name, bad := range map[string][]byte{
-		"negative length": {0xff, 0xff, 0xff, 0xff, 0, testKey},
+		"negative length": {0xff, 0xff, 0xff, 0xff},
+		"absurd length":   {0x7f, 0xff, 0xff, 0xff},
 		"too short":       request(minFrameBytes-1, 0),
 		"too long":        request(testMaxFrame+1, 0)[:prefixBytes],
-		"unknown API":     []byte("GET / HTTP/1.1\r\n"),
+		"unknown API":     {0, 0, 0, 20, 0, testKey + 1},
 		"stalled":         request(100, 0)[:50],
 		"stalled, large":  request(testMaxFrame, 0)[:allowanceBytes+1],
 	} {

@@ -156,6 +156,9 @@ func (b *Broker) Resume() {
 // killed or paused it since.
 func (b *Broker) Up() bool { return b.process != nil && !b.stopping && !b.paused }
 
+// Pid returns the id of the broker's latest process.
+func (b *Broker) Pid() int { return b.process.Pid() }
+
 // Output returns what the broker's latest process has printed.
 func (b *Broker) Output() string { return b.process.Output() }
 

@@ -1,0 +1,49 @@
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+var (
+	contenders = flag.String("contenders", "klamm,kafka,bare", "who is measured")
+	rounds     = flag.Int("rounds", 3, "measurements of each row")
+	roundTime  = flag.Duration("round", 2*time.Second, "the length of a round, unless it writes 1.5 GB sooner")
+)
+
+func TestMain(m *testing.M) {
+	if addr := os.Getenv(bareAddrVariable); addr != "" {
+		fmt.Fprintln(os.Stderr, serveBare(addr))
+		os.Exit(1)
+	}
+	harness.Main(m)
+}
+
+// BenchmarkBesideKafka measures one contender at a time, so that none pays for
+// another's idling, and then prints the table.
+func BenchmarkBesideKafka(b *testing.B) {
+	results := new(table)
+	for _, scene := range []struct {
+		name string
+		run  func(*testing.B, harness.Kind, recorder)
+	}{
+		{"one-broker", oneBroker},
+		{"three-brokers", threeBrokers},
+		{"many-partitions", manyPartitions},
+	} {
+		for name := range strings.SplitSeq(*contenders, ",") {
+			who := harness.Kind(name)
+			if who == bare && scene.name != "one-broker" {
+				continue
+			}
+			b.Run(scene.name+"/"+name, func(b *testing.B) { scene.run(b, who, results.recorder(scene.name, who)) })
+		}
+	}
+	results.print(os.Stdout)
+}

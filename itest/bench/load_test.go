@@ -1,0 +1,204 @@
+package bench
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+const (
+	partitions = 6
+	inFlight   = 5
+	// More than this in a round, and write-back decides the result.
+	roundBytes = 1500e6
+	// The last version of Produce whose layout is fixed, and so cheap to check.
+	produceVersion = 7
+)
+
+// work is one kind of Produce request.
+type work struct {
+	name                 string
+	records, recordBytes int
+	codec                record.Codec
+	connections          int
+	topicSettings        []string
+}
+
+var (
+	smallRequests = work{name: "One 100-byte record per request", records: 1, recordBytes: 100, connections: 4}
+	mediumBatches = work{name: "16 KB batches", records: 16, recordBytes: 1000, connections: 4}
+	largeBatches  = work{name: "256 KB batches", records: 256, recordBytes: 1000, connections: 4}
+	lz4Batches    = work{name: "16 KB lz4 batches", records: 16, recordBytes: 1000, connections: 4, codec: record.LZ4}
+	syncedWrites  = work{name: "Small requests, `flush.messages=1`, 16 connections", records: 1, recordBytes: 100, connections: 16, topicSettings: []string{"flush.messages=1"}}
+)
+
+func (w work) bytes() int { return w.records * w.recordBytes }
+
+// batch holds text of a thousand different words, which lz4 about halves.
+func (w work) batch() []byte {
+	random := rand.New(rand.NewPCG(1, 2))
+	builder := record.NewBuilder(record.BuilderOptions{Codec: w.codec})
+	for range w.records {
+		var value []byte
+		for len(value) < w.recordBytes {
+			value = fmt.Appendf(value, "%x ", (random.Uint32N(1000)+1)*2654435761)
+		}
+		builder.Add(time.Now().UnixMilli(), nil, value[:w.recordBytes])
+	}
+	return builder.Finish()
+}
+
+// load sends prepared requests as fast as they are answered. Partition p is led
+// by leaders[p % len(leaders)].
+type load struct {
+	work
+	topic   string
+	acks    harness.Acks
+	leaders []string
+}
+
+// run returns how many requests were acknowledged, and in what time.
+func (l load) run(length time.Duration, maxBytes int) (requests float64, elapsed time.Duration, err error) {
+	var left, done atomic.Int64
+	left.Store(int64(maxBytes / l.bytes()))
+	batch, began := l.batch(), time.Now()
+	var senders errgroup.Group
+	for i := range l.connections {
+		leader := i % len(l.leaders)
+		var frames [][]byte
+		for p := leader; p < partitions; p += len(l.leaders) {
+			frames = append(frames, produceFrame(l.topic, int32(p), l.acks, batch))
+		}
+		senders.Go(func() error {
+			count, err := send(l.leaders[leader], frames, i, func(n int) bool { return left.Add(int64(-n)) >= 0 && time.Since(began) < length })
+			done.Add(count)
+			return err
+		})
+	}
+	err = senders.Wait()
+	return float64(done.Load()), time.Since(began), err
+}
+
+func produceFrame(topic string, partition int32, acks harness.Acks, batch []byte) []byte {
+	req := kmsg.NewPtrProduceRequest()
+	req.Version, req.Acks, req.TimeoutMillis = produceVersion, int16(acks), 30_000
+	req.Topics = []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}}}}
+	return harness.Frame(req)
+}
+
+// send keeps inFlight requests under way for as long as more allows.
+func send(addr string, frames [][]byte, next int, more func(requests int) bool) (acknowledged int64, err error) {
+	conn, err := harness.Dial(addr)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	in, burst := bufio.NewReader(conn), make(net.Buffers, 0, inFlight)
+	for waiting := 0; ; {
+		if more(inFlight - waiting) {
+			out := burst
+			for ; waiting < inFlight; waiting, next = waiting+1, next+1 {
+				out = append(out, frames[next%len(frames)])
+			}
+			if _, err := out.WriteTo(conn); err != nil {
+				return acknowledged, err
+			}
+		}
+		if waiting == 0 {
+			return acknowledged, nil
+		}
+		for first := true; waiting > 0 && (first || in.Buffered() > 0); first = false {
+			if err := readAcknowledgement(in); err != nil {
+				return acknowledged, err
+			}
+			waiting, acknowledged = waiting-1, acknowledged+1
+		}
+	}
+}
+
+func readAcknowledgement(in *bufio.Reader) error {
+	prefix, err := in.Peek(4)
+	if err != nil {
+		return err
+	}
+	frame, err := in.Peek(4 + int(binary.BigEndian.Uint32(prefix)))
+	if err != nil {
+		return err
+	}
+	// The error code is followed by three offsets or times, and the throttle.
+	code := int16(binary.BigEndian.Uint16(frame[len(frame)-2-3*8-4:]))
+	if _, err := in.Discard(len(frame)); err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(code)
+}
+
+// consume reads each partition from its start to its end, and returns the bytes.
+func consume(addr, topic string, ends []int64) (float64, error) {
+	var total atomic.Int64
+	var readers errgroup.Group
+	for partition, end := range ends {
+		readers.Go(func() error {
+			conn, err := harness.Dial(addr)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			room := make([]byte, 2<<20)
+			for offset := int64(0); offset < end; {
+				batches, err := fetch(conn, topic, int32(partition), offset, room)
+				if err != nil {
+					return err
+				}
+				for batch, rest, err := record.Next(batches); err == nil; batch, rest, err = record.Next(rest) {
+					offset = batch.LastOffset() + 1
+					total.Add(int64(len(batch)))
+				}
+			}
+			return nil
+		})
+	}
+	err := readers.Wait()
+	return float64(total.Load()), err
+}
+
+func fetch(conn net.Conn, topic string, partition int32, offset int64, room []byte) ([]byte, error) {
+	p := kmsg.NewFetchRequestTopicPartition()
+	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, offset, 1<<20
+	req := kmsg.NewPtrFetchRequest()
+	req.Version, req.Topics = 11, []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	if _, err := conn.Write(harness.Frame(req)); err != nil {
+		return nil, err
+	}
+	frame, err := readFrame(conn, room)
+	if err != nil {
+		return nil, err
+	}
+	resp := req.ResponseKind().(*kmsg.FetchResponse)
+	if err := resp.ReadFrom(frame[4:]); err != nil {
+		return nil, err
+	}
+	answer := resp.Topics[0].Partitions[0]
+	return answer.RecordBatches, kerr.ErrorForCode(answer.ErrorCode)
+}
+
+func readFrame(in io.Reader, room []byte) ([]byte, error) {
+	if _, err := io.ReadFull(in, room[:4]); err != nil {
+		return nil, err
+	}
+	frame := room[:binary.BigEndian.Uint32(room)]
+	_, err := io.ReadFull(in, frame)
+	return frame, err
+}

@@ -1,0 +1,77 @@
+package bench
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+// newCluster returns brokers of one kind that have not been started.
+func newCluster(b *testing.B, who harness.Kind, brokers int) *harness.Cluster {
+	// Each round's files go before the next round, and never reach the disk.
+	c := harness.New(b, harness.Options{Brokers: brokers, Settings: []string{"log.segment.delete.delay.ms=100"}})
+	for _, broker := range c.Brokers {
+		broker.Kind = who
+	}
+	return c
+}
+
+// launch starts Kafka as its own script does, with the stock heap, collector
+// and logging.
+func launch(b *testing.B, broker *harness.Broker) {
+	cmd := broker.Command()
+	if broker.Kind == harness.Kafka {
+		cmd = exec.Command(filepath.Join(os.Getenv("KAFKA_HOME"), "bin", "kafka-server-start.sh"), broker.File())
+		cmd.Env = append(cmd.Environ(), "LOG_DIR="+b.TempDir(), "KAFKA_HEAP_OPTS=", "KAFKA_JVM_PERFORMANCE_OPTS=",
+			"KAFKA_JMX_OPTS=-Djmx=off") // the default opens a port to the network
+	}
+	broker.Launch(cmd)
+}
+
+func startAll(b *testing.B, c *harness.Cluster) {
+	for _, broker := range c.Brokers {
+		launch(b, broker)
+		broker.AwaitReady()
+	}
+	c.AwaitMembers()
+}
+
+// processes are the servers whose costs are added up.
+type processes []int
+
+func processesOf(c *harness.Cluster) processes {
+	var pids processes
+	for _, broker := range c.Up() {
+		pids = append(pids, broker.Pid())
+	}
+	return pids
+}
+
+// sum adds up one field of a file under /proc.
+func (pids processes) sum(b *testing.B, file string, field int) float64 {
+	var total float64
+	for _, pid := range pids {
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+		harness.Must(b, err)
+		value, err := strconv.ParseFloat(strings.Fields(string(text))[field], 64)
+		harness.Must(b, err)
+		total += value
+	}
+	return total
+}
+
+func (pids processes) cpuSeconds(b *testing.B) float64 {
+	const userTicks, systemTicks, ticksPerSecond = 13, 14, 100
+	return (pids.sum(b, "stat", userTicks) + pids.sum(b, "stat", systemTicks)) / ticksPerSecond
+}
+
+func (pids processes) residentMB(b *testing.B) float64 {
+	const residentPages = 1
+	return pids.sum(b, "statm", residentPages) * float64(os.Getpagesize()) / 1e6
+}

@@ -1,0 +1,112 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+// unit is what a row counts, and says which way is better.
+type unit string
+
+const (
+	perSecond     unit = "/s"
+	megabytesPerS unit = "MB/s"
+	cpuPerGB      unit = "CPU-s/GB"
+	cores         unit = "cores"
+	megabytes     unit = "MB"
+	seconds       unit = "s"
+	milliseconds  unit = "ms"
+)
+
+type row struct {
+	scene, work string
+	unit        unit
+}
+
+type table struct {
+	rows    []row
+	samples map[row]map[harness.Kind][]float64
+}
+
+type recorder func(work string, u unit, value float64)
+
+func (t *table) recorder(scene string, who harness.Kind) recorder {
+	return func(work string, u unit, value float64) {
+		r := row{scene, work, u}
+		if t.samples == nil {
+			t.samples = make(map[row]map[harness.Kind][]float64)
+		}
+		if t.samples[r] == nil {
+			t.rows, t.samples[r] = append(t.rows, r), make(map[harness.Kind][]float64)
+		}
+		t.samples[r][who] = append(t.samples[r][who], value)
+	}
+}
+
+func (t *table) print(out io.Writer) {
+	var scene string
+	for _, r := range t.rows {
+		if r.scene != scene {
+			scene = r.scene
+			fmt.Fprintf(out, "\n| %s | Unit | Klamm | Kafka | Bare server | Times better |\n|---|---|---|---|---|---|\n", scene)
+		}
+		of := t.samples[r]
+		var ratio string
+		if len(of[harness.Klamm]) > 0 && len(of[harness.Kafka]) > 0 {
+			times := median(of[harness.Kafka]) / median(of[harness.Klamm])
+			if r.unit == perSecond || r.unit == megabytesPerS {
+				times = 1 / times
+			}
+			ratio = strconv.FormatFloat(times, 'f', 1, 64)
+		}
+		fmt.Fprintf(out, "| %s | %s | %s | %s | %s | %s |\n", r.work, r.unit, cell(of[harness.Klamm]), cell(of[harness.Kafka]), cell(of[bare]), ratio)
+	}
+}
+
+// cell gives the median, and the range if there is more than one sample.
+func cell(samples []float64) string {
+	switch len(samples) {
+	case 0:
+		return ""
+	case 1:
+		return figure(samples[0])
+	}
+	return fmt.Sprintf("%s (%s–%s)", figure(median(samples)), figure(slices.Min(samples)), figure(slices.Max(samples)))
+}
+
+// figure rounds to three significant digits.
+func figure(value float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64)
+	return strconv.FormatFloat(rounded, 'f', -1, 64)
+}
+
+func median(samples []float64) float64 { return quantile(samples, 0.5) }
+
+func quantile(samples []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(samples))[int(q*float64(len(samples)))]
+}
+
+func TestTheRatioIsAboveOneWhenKlammIsBetter(t *testing.T) {
+	var results table
+	klamm, kafka := results.recorder("scene", harness.Klamm), results.recorder("scene", harness.Kafka)
+	for _, rate := range []float64{31234, 10000, 20000} {
+		klamm("produce", perSecond, rate)
+	}
+	kafka("produce", perSecond, 5000)
+	klamm("start", seconds, 2)
+	kafka("start", seconds, 1)
+
+	var out strings.Builder
+	results.print(&out)
+	for _, want := range []string{"| produce | /s | 20000 (10000–31200) | 5000 |  | 4.0 |", "| start | s | 2 | 1 |  | 0.5 |"} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("the table lacks %q:\n%s", want, &out)
+		}
+	}
+}

@@ -1,0 +1,199 @@
+package bench
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+// measure runs one round, and records its figures.
+func measure(b *testing.B, l load, servers processes, note recorder) {
+	cpuBefore := servers.cpuSeconds(b)
+	requests, elapsed, err := l.run(*roundTime, roundBytes/len(l.leaders))
+	harness.Must(b, err)
+	if l.records == 1 {
+		note(l.name, perSecond, requests/elapsed.Seconds())
+		return
+	}
+	bytes := requests * float64(l.bytes())
+	note(l.name, megabytesPerS, bytes/1e6/elapsed.Seconds())
+	note(l.name, cpuPerGB, (servers.cpuSeconds(b)-cpuBefore)/(bytes/1e9))
+}
+
+// stage gives each round a fresh topic, replicated on every broker.
+type stage struct {
+	b      *testing.B
+	c      *harness.Cluster
+	acks   harness.Acks
+	topics int
+}
+
+func (s *stage) with(w work, use func(load)) {
+	s.topics++
+	l := load{work: w, topic: fmt.Sprint("round", s.topics), acks: s.acks}
+	var ids []int32
+	for _, broker := range s.c.Brokers {
+		ids, l.leaders = append(ids, broker.ID), append(l.leaders, broker.Addr)
+	}
+	var layout []string
+	for p := range partitions {
+		layout = append(layout, harness.List(slices.Concat(ids[p%len(ids):], ids[:p%len(ids)])))
+	}
+	s.c.CreateTopic(harness.NewTopic{Name: l.topic, Layout: harness.Layout(strings.Join(layout, " ")), Configs: w.topicSettings})
+	// Kafka's followers take up to a second to start on a new partition.
+	_, _, err := l.run(time.Minute, w.connections*inFlight*w.bytes())
+	harness.Must(s.b, err)
+
+	use(l)
+
+	harness.Must(s.b, s.c.Controller().DeleteTopic(l.topic))
+	for _, broker := range s.c.Brokers {
+		harness.Await(s.b, "the round's files to go", func() error {
+			left, err := filepath.Glob(filepath.Join(broker.Dir, l.topic+"-*"))
+			return errors.Join(err, harness.Same(len(left), 0))
+		})
+	}
+	syscall.Sync()
+}
+
+// run warms the brokers up, and then measures each kind of work.
+func (s *stage) run(who harness.Kind, works []work, note recorder) {
+	// A JVM takes this long to compile its hot paths on two cores.
+	warmUp := map[harness.Kind]time.Duration{harness.Kafka: 40 * time.Second}[who] * time.Duration(len(s.c.Brokers))
+	for began := time.Now(); time.Since(began) < warmUp; {
+		for _, w := range works {
+			s.with(w, func(l load) {
+				_, _, err := l.run(warmUp/10, roundBytes/len(l.leaders))
+				harness.Must(s.b, err)
+			})
+		}
+	}
+	for range *rounds {
+		for _, w := range works {
+			s.with(w, func(l load) { measure(s.b, l, processesOf(s.c), note) })
+		}
+	}
+}
+
+func oneBroker(b *testing.B, who harness.Kind, note recorder) {
+	if who == bare {
+		for _, w := range slices.Repeat([]work{smallRequests, mediumBatches, largeBatches}, *rounds) {
+			addr, server, stop := startBare(b)
+			measure(b, load{work: w, topic: "bare", acks: harness.AcksLeader, leaders: []string{addr}}, server, note)
+			stop()
+		}
+		return
+	}
+	c := newCluster(b, who, 1)
+	timeLaunches(b, c, note)
+	note("Resident memory, idle", megabytes, processesOf(c).residentMB(b))
+
+	s := &stage{b: b, c: c, acks: harness.AcksLeader}
+	s.run(who, []work{smallRequests, mediumBatches, largeBatches, lz4Batches, syncedWrites}, note)
+	s.with(largeBatches, func(l load) {
+		_, _, err := l.run(time.Minute, roundBytes)
+		harness.Must(b, err)
+		note("Resident memory, loaded", megabytes, processesOf(c).residentMB(b))
+		ends := c.AwaitServing(l.topic)
+		for round := -*rounds; round < *rounds; round++ { // the first half warms up
+			began := time.Now()
+			bytes, err := consume(l.leaders[0], l.topic, ends)
+			harness.Must(b, err)
+			if round >= 0 {
+				note("Consume from the page cache", megabytesPerS, bytes/1e6/time.Since(began).Seconds())
+			}
+		}
+	})
+}
+
+// timeLaunches restarts a broker that has one topic, and leaves it running.
+func timeLaunches(b *testing.B, c *harness.Cluster, note recorder) {
+	broker := c.Brokers[0]
+	startAll(b, c)
+	c.CreateTopic(harness.NewTopic{Name: "first", Layout: "0"})
+	for range *rounds {
+		broker.Stop()
+		began := time.Now()
+		launch(b, broker)
+		for {
+			_, err := broker.Produce("first", 0, harness.AcksAll, "hello")
+			if err == nil {
+				break
+			}
+			if time.Since(began) > harness.Patience {
+				b.Fatal(err)
+			}
+			time.Sleep(2 * time.Millisecond)
+		}
+		note("Launch to first acknowledged produce", seconds, time.Since(began).Seconds())
+	}
+}
+
+func threeBrokers(b *testing.B, who harness.Kind, note recorder) {
+	c := newCluster(b, who, 3)
+	startAll(b, c)
+	s := &stage{b: b, c: c, acks: harness.AcksAll}
+	s.run(who, []work{smallRequests, mediumBatches, largeBatches}, note)
+	s.with(smallRequests, func(l load) {
+		for round := -1; round < *rounds; round++ { // the first warms up
+			if delays := latencies(b, c, l.topic); round >= 0 {
+				note("Produce to consume at 2,000 records/s, p50", milliseconds, median(delays))
+				note("Produce to consume at 2,000 records/s, p99", milliseconds, quantile(delays, 0.99))
+			}
+		}
+	})
+}
+
+// latencies is open-loop: a record's delay counts from when it was due, however
+// late it was sent.
+func latencies(b *testing.B, c *harness.Cluster, topic string) []float64 {
+	const interval, settling = time.Second / 2000, 1000
+	count := settling + int(*roundTime/interval)
+	from := make(map[int32]kgo.Offset)
+	for partition, end := range c.AwaitServing(topic) {
+		from[int32(partition)] = kgo.NewOffset().At(end)
+	}
+	client := c.Client(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: from}),
+		kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(b.Context(), harness.Patience)
+	defer cancel()
+
+	began := time.Now()
+	go func() {
+		for i := range count {
+			time.Sleep(time.Until(began.Add(time.Duration(i) * interval)))
+			value := make([]byte, 1000)
+			binary.BigEndian.PutUint32(value, uint32(i))
+			client.Produce(ctx, &kgo.Record{Topic: topic, Partition: int32(i % partitions), Value: value}, func(_ *kgo.Record, err error) {
+				if err != nil && ctx.Err() == nil {
+					fmt.Fprintln(os.Stderr, err)
+					cancel()
+				}
+			})
+		}
+	}()
+	var delays []float64
+	for len(delays) < count-settling {
+		fetches := client.PollFetches(ctx)
+		harness.Must(b, fetches.Err())
+		for r := range fetches.RecordsAll() {
+			if i := binary.BigEndian.Uint32(r.Value); i >= settling {
+				delays = append(delays, (time.Since(began)-time.Duration(i)*interval).Seconds()*1000)
+			}
+		}
+	}
+	return delays
+}

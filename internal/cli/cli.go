@@ -70,7 +70,7 @@ With no command it runs one broker on 127.0.0.1:9092, with its data in ./klamm-d
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(serverCommand(), dumpLogCommand())
+	root.AddCommand(serverCommand(), checkCommand(), dumpLogCommand())
 	return root
 }
 

@@ -34,25 +34,38 @@ A second signal cuts the handover short.`,
 
 // runsBroker makes cmd run a broker, on the properties file that is its argument.
 func runsBroker(cmd *cobra.Command) {
-	overrides := cmd.Flags().StringArray("override", nil, "a setting, as `key=value`, that takes precedence over the file's (repeatable)")
+	overrides := overrideFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		settings, err := overrides()
+		if err != nil {
+			return err
+		}
 		opts := server.Options{
-			Settings: make(map[string]string),
+			Settings: settings,
 			// The broker applies klamm.log.level.
 			Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelDebug})),
 		}
 		if len(args) > 0 {
 			opts.PropertiesFile = args[0]
 		}
+		return runBroker(cmd.Context(), opts, cmd.OutOrStdout())
+	}
+}
+
+// overrideFlag gives cmd the flag --override, and returns the function that reads it.
+func overrideFlag(cmd *cobra.Command) func() (map[string]string, error) {
+	overrides := cmd.Flags().StringArray("override", nil, "a setting, as `key=value`, that takes precedence over the file's (repeatable)")
+	return func() (map[string]string, error) {
+		settings := make(map[string]string)
 		for i, override := range *overrides {
 			key, value, ok := strings.Cut(override, "=")
 			if !ok {
 				// Its text is left out, as it may be a password.
-				return fmt.Errorf("--override number %d must have the form key=value", i+1)
+				return nil, fmt.Errorf("--override number %d must have the form key=value", i+1)
 			}
-			opts.Settings[strings.TrimSpace(key)] = value
+			settings[strings.TrimSpace(key)] = value
 		}
-		return runBroker(cmd.Context(), opts, cmd.OutOrStdout())
+		return settings, nil
 	}
 }
 

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/swapcheck"
+)
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check server.properties",
+		Short: "Tell whether Klamm can take a Kafka broker's place",
+		Long: `Tell whether Klamm can take the place of the Apache Kafka broker that this file
+describes. It reads the settings, the log directories and ZooKeeper, and asks the
+brokers for their versions. It changes nothing, and the broker may be running.
+
+Run it on the broker's machine, as its user. The exit status is 1 if there is a blocker.`,
+		Example: `  klamm check /etc/kafka/server.properties
+  klamm check server.properties --override inter.broker.protocol.version=3.4`,
+		Args: cobra.ExactArgs(1),
+	}
+	overrides := overrideFlag(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print the findings as JSON")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		settings, err := overrides()
+		if err != nil {
+			return err
+		}
+		report := swapcheck.Run(cmd.Context(), config.Sources{File: args[0], Overrides: settings})
+		if *asJSON {
+			err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
+		} else {
+			printFindings(cmd.OutOrStdout(), report)
+		}
+		if err == nil && report.Count(swapcheck.Blocker) > 0 {
+			return exitCode(1)
+		}
+		return err
+	}
+	return cmd
+}
+
+func printFindings(out io.Writer, report swapcheck.Report) {
+	var area swapcheck.Area
+	for _, finding := range report {
+		if finding.Area != area {
+			area = finding.Area
+			fmt.Fprintln(out, area)
+		}
+		fmt.Fprintf(out, "  %-8s %s\n", finding.Severity, kit.Text(finding.Text))
+	}
+	blockers, warnings := report.Count(swapcheck.Blocker), report.Count(swapcheck.Warning)
+	verdict := "can"
+	if blockers > 0 {
+		verdict = "cannot"
+	}
+	fmt.Fprintf(out, "\nKlamm %s take this broker's place. Blockers: %d. Warnings: %d.\n", verdict, blockers, warnings)
+}

@@ -1,0 +1,102 @@
+package swapcheck
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+const (
+	askTimeout    = 10 * time.Second
+	concurrentAsk = 16
+	// maxAnswerBytes is far above any list of versions.
+	maxAnswerBytes = 1 << 20
+)
+
+// governed are the requests whose version inter.broker.protocol.version fixes.
+var governed = []kmsg.Key{
+	kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.LeaderAndISR, kmsg.StopReplica, kmsg.UpdateMetadata,
+	kmsg.ControlledShutdown, kmsg.AlterPartition, kmsg.WriteTxnMarkers,
+}
+
+// readBrokers asks each live broker whether it knows what Klamm would send. A
+// file that does not set the protocol version means an older one to an older
+// Kafka than it does to Klamm, and ZooKeeper does not record which.
+func (c *check) readBrokers(ctx context.Context, session znode.Session) error {
+	c.area = Brokers
+	ids, nodes, err := readChildren(ctx, session, znode.BrokerIDsPath)
+	if err != nil {
+		return err
+	}
+	if len(ids) == 0 {
+		c.add(Warning, "none is running, so their protocol version is unchecked")
+	}
+	findings := make([]Finding, len(ids))
+	var asking errgroup.Group
+	asking.SetLimit(concurrentAsk)
+	for i, id := range ids {
+		asking.Go(func() error {
+			severity, text := c.judgeBroker(ctx, nodes[i])
+			findings[i] = Finding{Brokers, severity, "broker " + id + " " + text}
+			return nil
+		})
+	}
+	err = asking.Wait()
+	c.report = append(c.report, findings...)
+	return err
+}
+
+func (c *check) judgeBroker(ctx context.Context, node znode.Node) (Severity, string) {
+	settings := c.settings.Broker()
+	if !node.Exists {
+		return Warning, "has just stopped"
+	}
+	registration, err := znode.DecodeRegistration(node.Data)
+	if err != nil {
+		return Blocker, fmt.Sprintf("has a registration that Klamm cannot read: %v", err)
+	}
+	endpoint, ok := registration.Endpoint(settings.InterBrokerListener)
+	if !ok {
+		return Blocker, "does not advertise the inter-broker listener " + settings.InterBrokerListener
+	}
+	served, err := c.askVersions(ctx, endpoint.Address())
+	if err != nil {
+		return Warning, fmt.Sprintf("did not answer at %s, so its protocol version is unchecked: %v", endpoint.Address(), err)
+	}
+	version := settings.InterBrokerProtocol
+	for _, key := range governed {
+		knows := func(api kmsg.ApiVersionsResponseApiKey) bool {
+			return api.ApiKey == key.Int16() && api.MaxVersion >= version.Request(key)
+		}
+		if !slices.ContainsFunc(served, knows) {
+			return Blocker, fmt.Sprintf("does not know %s v%d, which protocol %s sends; set inter.broker.protocol.version to the one that the cluster runs",
+				key.Name(), version.Request(key), version)
+		}
+	}
+	return OK, fmt.Sprintf("at %s understands protocol %s", endpoint.Address(), version)
+}
+
+func (c *check) askVersions(ctx context.Context, address string) ([]kmsg.ApiVersionsResponseApiKey, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	conn, err := protocol.Dial(ctx, address, protocol.DialOptions{Dial: network.From(ctx).Dial, ClientID: "klamm-check", MaxResponseBytes: maxAnswerBytes})
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	answer, err := conn.Request(ctx, kmsg.NewPtrApiVersionsRequest())
+	if err != nil {
+		return nil, err
+	}
+	resp := answer.(*kmsg.ApiVersionsResponse)
+	return resp.ApiKeys, kerr.ErrorForCode(resp.ErrorCode)
+}

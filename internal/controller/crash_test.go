@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/topic"
 	"github.com/klamm-mq/klamm/internal/znode"
 )
 
@@ -126,6 +128,7 @@ func TestRandomHistoriesEndInAgreement(t *testing.T) {
 				for step := 0; step < 60 && !w.Failed(); step++ {
 					w.act(random)
 					w.checkAgreement()
+					w.sweepStrays()
 				}
 				for id := range int32(4) {
 					if w.brokers[id] == nil {
@@ -139,6 +142,15 @@ func TestRandomHistoriesEndInAgreement(t *testing.T) {
 				w.equal("offline partitions", w.controller().Stats().OfflinePartitions, 0)
 			})
 		})
+	}
+}
+
+// sweepStrays plays the operator. As in Kafka, a replica that was moved off a
+// dead broker can outlive its topic, and would block a namesake.
+func (w *world) sweepStrays() {
+	topics := w.children(znode.TopicsPath)
+	for _, disk := range w.disks {
+		maps.DeleteFunc(disk, func(tp topic.Partition, _ topic.ID) bool { return !slices.Contains(topics, tp.Topic) })
 	}
 }
 

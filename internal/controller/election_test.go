@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -297,5 +298,23 @@ func TestChangedRegistrationIsPassedOn(t *testing.T) {
 		w.expectLogged("ERROR", "path=/brokers/ids/2")
 		w.expectLogged("ERROR", "path=/brokers/ids/two")
 		w.expect("t", "2:2,1")
+	})
+}
+
+func TestControllerThatCannotWriteMakesWay(t *testing.T) {
+	story(t, 3, func(w *world) {
+		w.create(assigned("t", "2,1"))
+		failing := w.brokers[0].session.ID()
+		w.faults.Intercept(func(session int64, ops []znode.Op) memstore.Fault {
+			if session == failing && ops[0].Kind == znode.OpCheck {
+				return memstore.Fault{Err: errors.New("not authorized")}
+			}
+			return memstore.Fault{}
+		})
+		w.kill(2)
+		w.wait(5 * time.Second)
+		w.expectLogged("ERROR", "broker=0", "not authorized")
+		w.equal("the controller", w.controller().id, 1)
+		w.expect("t", "1:1")
 	})
 }

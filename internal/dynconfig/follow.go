@@ -4,63 +4,27 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/klamm-mq/klamm/internal/znode"
-)
-
-const (
-	// notificationLife is how long Kafka, too, leaves a notification for slow
-	// brokers to see.
-	notificationLife = 15 * time.Minute
-	purgesPerMulti   = 100
-	retryDelay       = time.Second
 )
 
 // Run applies changes to the stored settings until ctx or the session ends. It
 // follows the notifications, and also the coming and going of topics' nodes,
 // for which nobody writes one.
 func (s *Service) Run(ctx context.Context, session znode.Session) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-
-	changed := make(chan struct{}, 1)
-	notify := func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
-	unwatched := []string{znode.ConfigChangesPath, znode.TopicConfigsPath}
-	step := func() error {
-		for ; len(unwatched) > 0; unwatched = unwatched[1:] {
-			if err := session.Watch(ctx, unwatched[0], znode.WatchChildren, notify); err != nil {
-				return err
-			}
-		}
+	step := func(ctx context.Context) error {
 		if err := s.catchUp(ctx, session); err != nil {
 			return err
 		}
-		return s.purge(ctx, session)
-	}
-
-	for {
-		var retry <-chan time.Time
-		if err := step(); ctx.Err() != nil || errors.Is(err, znode.ErrSessionEnded) {
-			return
-		} else if err != nil {
-			s.opts.Logger.Warn("cannot follow changes to settings; trying again", "error", err)
-			retry = time.After(retryDelay)
+		var seen map[string]int64
+		if err := s.inTurn(ctx, func() error { seen = s.notifications; return nil }); err != nil {
+			return err
 		}
-		select {
-		case <-changed:
-		case <-retry:
-		case <-ctx.Done():
-			return
-		case <-session.Done():
-			return
-		}
+		return znode.PurgeNotifications(ctx, session, seen)
 	}
+	znode.Follow(ctx, session, []string{znode.ConfigChangesPath, znode.TopicConfigsPath}, step, func(err error) {
+		s.opts.Logger.Warn("cannot follow changes to settings; trying again", "error", err)
+	})
 }
 
 // catchUp reads what has changed since its last success. In a new session that
@@ -112,27 +76,13 @@ type news struct {
 }
 
 func (s *Service) readNotifications(ctx context.Context, session znode.Session) (news, error) {
-	names, err := children(ctx, session, znode.ConfigChangesPath)
-	if err != nil {
-		return news{}, err
-	}
-	n := news{created: make(map[string]int64, len(names))}
-	var unseen []string
-	for _, name := range names {
-		path := znode.ConfigChangesPath + "/" + name
-		if created, ok := s.notifications[path]; ok {
-			n.created[path] = created
-		} else {
-			unseen = append(unseen, path)
-		}
-	}
-	nodes, err := znode.GetAll(ctx, session, unseen)
+	nodes, created, err := znode.ReadNotifications(ctx, session, s.notifications, znode.ConfigChangesPath)
+	n := news{created: created}
 	for _, node := range nodes {
 		if !node.Exists {
 			n.incomplete = true
 			continue
 		}
-		n.created[node.Path] = node.Stat.CreatedMillis
 		if path, err := znode.DecodeConfigChange(node.Data); err != nil {
 			s.opts.Logger.Warn("cannot read a change notification; reading all settings again", "path", node.Path, "error", err)
 			n.incomplete = true
@@ -165,27 +115,6 @@ func (s *Service) topicsToRead(ctx context.Context, session znode.Session, all b
 		}
 	}
 	return paths, nil
-}
-
-// purge deletes old notifications. Every broker does so, and one that loses
-// the race is woken again by the winner's write.
-func (s *Service) purge(ctx context.Context, session znode.Session) error {
-	var deletes []znode.Op
-	cutoff := time.Now().Add(-notificationLife).UnixMilli()
-	err := s.inTurn(ctx, func() error {
-		for path, created := range s.notifications {
-			if created < cutoff {
-				deletes = append(deletes, znode.Delete(path, znode.AnyVersion))
-			}
-		}
-		return nil
-	})
-	for batch := range slices.Chunk(deletes, purgesPerMulti) {
-		if _, err := session.Multi(ctx, batch...); err != nil && !znode.Overtaken(err) {
-			return err
-		}
-	}
-	return err
 }
 
 // children treats an absent node as empty.

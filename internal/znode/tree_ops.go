@@ -74,12 +74,7 @@ func readEach[T any](ctx context.Context, paths []string, read func(context.Cont
 // prompt to read, so changes in quick succession merge.
 func Changes(ctx context.Context, s Session, path string, kind WatchKind) (<-chan struct{}, error) {
 	changed := make(chan struct{}, 1)
-	return changed, s.Watch(ctx, path, kind, func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	})
+	return changed, s.Watch(ctx, path, kind, prompter(changed))
 }
 
 // EnsurePath creates whichever of paths and their ancestors are missing, with

@@ -1,0 +1,167 @@
+package acl
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// table is every ACL at one moment. It is immutable.
+type table struct {
+	revision uint64
+	lists    map[pattern]*list
+	// prefixLengths are the lengths, rising, that prefixes of each resource
+	// type have. A name is looked up once for each, however many ACLs there are.
+	prefixLengths map[kmsg.ACLResourceType][]int
+}
+
+// list is the entries of one pattern, of which there is at least one unless
+// they are unreadable.
+type list struct {
+	entries     []entry
+	byPrincipal map[string][]rule
+	// unreadable entries may deny anything, so they deny everything.
+	unreadable bool
+}
+
+// rule is an entry as decisions need it.
+type rule struct {
+	from            netip.Addr // the zero value matches all
+	allowed, denied Operations
+}
+
+func newList(entries []entry) *list {
+	l := &list{entries: entries, byPrincipal: make(map[string][]rule)}
+	for _, e := range entries {
+		from, possible := parseHost(e.host)
+		if !possible {
+			continue
+		}
+		r, ops := rule{from: from}, setOf(e.operation)
+		if e.operation == kmsg.ACLOperationAll {
+			ops = allOperations
+		}
+		if e.permission == kmsg.ACLPermissionTypeDeny {
+			r.denied = ops
+		} else {
+			r.allowed = ops | impliedBy(e.operation)
+		}
+		l.byPrincipal[e.principal] = append(l.byPrincipal[e.principal], r)
+	}
+	return l
+}
+
+// impliedBy returns what else an entry allows. A denial implies nothing.
+func impliedBy(op kmsg.ACLOperation) Operations {
+	switch op {
+	case kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationDelete, kmsg.ACLOperationAlter:
+		return setOf(kmsg.ACLOperationDescribe)
+	case kmsg.ACLOperationAlterConfigs:
+		return setOf(kmsg.ACLOperationDescribeConfigs)
+	default:
+		return 0
+	}
+}
+
+// parseHost reports whether any client can match host. Kafka compares it with
+// the address as Java prints it, and brokers of both kinds must decide alike.
+func parseHost(host string) (netip.Addr, bool) {
+	addr, err := netip.ParseAddr(host)
+	if err != nil || addr.Is4() {
+		return addr, err == nil || host == wildcard
+	}
+	groups, raw := make([]string, 8), addr.As16()
+	for i := range groups {
+		groups[i] = fmt.Sprintf("%x", int(raw[2*i])<<8|int(raw[2*i+1]))
+	}
+	text, _, _ := strings.Cut(host, "%")
+	return addr.WithZone(""), text == strings.Join(groups, ":")
+}
+
+// findings is what some lists say of one client.
+type findings struct {
+	allowed, denied Operations
+	listed          bool // whether there was a list, for anyone
+}
+
+func (f *findings) consult(l *list, who Client) {
+	if l == nil {
+		return
+	}
+	f.listed = true
+	if l.unreadable {
+		f.denied = allOperations
+	}
+	for _, principal := range [...]string{who.Principal, everyone} {
+		for _, r := range l.byPrincipal[principal] {
+			if !r.from.IsValid() || r.from == who.From.WithZone("") {
+				f.allowed, f.denied = f.allowed|r.allowed, f.denied|r.denied
+			}
+		}
+	}
+}
+
+// about consults every list that applies to all the resources of p.
+func (t *table) about(who Client, p pattern) (f findings) {
+	f.consult(t.lists[pattern{p.resource, literal, wildcard}], who)
+	if p.kind == literal {
+		f.consult(t.lists[p], who)
+	}
+	for _, n := range t.prefixLengths[p.resource] {
+		if n > len(p.name) {
+			break
+		}
+		f.consult(t.lists[pattern{p.resource, prefixed, p.name[:n]}], who)
+	}
+	return f
+}
+
+// allowsSome reports whether op is allowed on any resource of a type.
+func (t *table) allowsSome(who Client, op kmsg.ACLOperation, resource kmsg.ACLResourceType) bool {
+	for p, l := range t.lists {
+		var own findings
+		if p.resource == resource {
+			own.consult(l, who)
+		}
+		if own.allowed.Has(op) && !t.about(who, p).denied.Has(op) {
+			return true
+		}
+	}
+	return false
+}
+
+// with returns the table after changes, in which nil removes a list.
+func (t *table) with(changes map[pattern]*list) *table {
+	next := &table{revision: t.revision + 1, lists: maps.Clone(t.lists), prefixLengths: make(map[kmsg.ACLResourceType][]int)}
+	for p, l := range changes {
+		if next.lists[p] = l; l == nil {
+			delete(next.lists, p)
+		}
+	}
+	for p := range next.lists {
+		if p.kind != prefixed {
+			continue
+		}
+		lengths := next.prefixLengths[p.resource]
+		if at, known := slices.BinarySearch(lengths, len(p.name)); !known {
+			next.prefixLengths[p.resource] = slices.Insert(lengths, at, len(p.name))
+		}
+	}
+	return next
+}
+
+// matching returns, in order, the patterns that any of filters is about.
+func (t *table) matching(filters ...filter) []pattern {
+	var found []pattern
+	for p := range t.lists {
+		if slices.ContainsFunc(filters, func(f filter) bool { return f.matchesPattern(p) }) {
+			found = append(found, p)
+		}
+	}
+	slices.SortFunc(found, pattern.compare)
+	return found
+}

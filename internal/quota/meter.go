@@ -1,0 +1,121 @@
+package quota
+
+import (
+	"hash/maphash"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// maxThrottle is the most that a response can state.
+	maxThrottle = math.MaxInt32 * time.Millisecond
+	// maxMeters bounds memory, since clients choose their own ids. Past it,
+	// newcomers under one limit share a meter.
+	maxMeters = 100_000
+)
+
+// Meter is the use of one quota. Use is paid for with time, and up to a burst
+// of idle time can be saved. A nil Meter allows everything.
+type Meter struct {
+	all       *meters
+	kind      Kind
+	perSecond float64
+	// paidAt is when all use so far will have been paid for, on all's clock.
+	paidAt atomic.Int64
+}
+
+// Charge records use, and returns how long the client should now be held back.
+func (m *Meter) Charge(amount float64) time.Duration {
+	if m == nil {
+		return 0
+	}
+	cost := time.Duration(0)
+	if amount > 0 {
+		cost = time.Duration(min(amount/m.perSecond*float64(time.Second), float64(maxThrottle)))
+	}
+	mostOwed, mostHeld := maxThrottle, maxThrottle
+	if m.kind == Request {
+		// As in Kafka, one slow request does not shut its client out for long.
+		mostOwed, mostHeld = m.all.burst, m.all.window
+	}
+	now := m.all.now()
+	for {
+		before := m.paidAt.Load()
+		after := min(max(time.Duration(before), now-m.all.burst)+cost, now+mostOwed)
+		if m.paidAt.CompareAndSwap(before, int64(after)) {
+			return min(max(after-now, 0), mostHeld)
+		}
+	}
+}
+
+// Owed returns how long the client should be held back for its earlier use.
+func (m *Meter) Owed() time.Duration { return m.Charge(0) }
+
+// Burst returns the most that a client can save up.
+func (m *Meter) Burst() float64 {
+	if m == nil {
+		return math.Inf(1)
+	}
+	return m.perSecond * m.all.burst.Seconds()
+}
+
+// account says who shares a meter. It includes the limit, so that a debt does
+// not outlive the quota under which it was run up.
+type account struct {
+	kind           Kind
+	limit          float64
+	shape          shape
+	user, clientID string
+}
+
+// meters are keyed by the hash of an account, as a client id can take 32 KiB.
+type meters struct {
+	burst, window time.Duration
+	began         time.Time
+	seed          maphash.Seed
+
+	byHash  sync.Map
+	count   atomic.Int32
+	sweptAt atomic.Int64
+}
+
+func (all *meters) init(burst, window time.Duration) {
+	all.burst, all.window, all.began, all.seed = burst, window, time.Now(), maphash.MakeSeed()
+}
+
+func (all *meters) now() time.Duration { return time.Since(all.began) }
+
+func (all *meters) find(a account) *Meter {
+	if m, ok := all.byHash.Load(maphash.Comparable(all.seed, a)); ok {
+		return m.(*Meter)
+	}
+	all.sweep()
+	if all.count.Load() >= maxMeters {
+		a = account{kind: a.kind, limit: a.limit}
+	}
+	fresh := &Meter{all: all, kind: a.kind, perSecond: a.limit}
+	if a.kind == Request {
+		fresh.perSecond /= 100
+	}
+	fresh.paidAt.Store(int64(all.now() - all.burst))
+	m, raced := all.byHash.LoadOrStore(maphash.Comparable(all.seed, a), fresh)
+	if !raced {
+		all.count.Add(1)
+	}
+	return m.(*Meter)
+}
+
+// sweep forgets, now and then, the meters that are as good as new.
+func (all *meters) sweep() {
+	now, last := all.now(), all.sweptAt.Load()
+	if now-time.Duration(last) < all.burst || !all.sweptAt.CompareAndSwap(last, int64(now)) {
+		return
+	}
+	for hash, m := range all.byHash.Range {
+		if time.Duration(m.(*Meter).paidAt.Load()) < now-2*all.burst && all.byHash.CompareAndDelete(hash, m) {
+			all.count.Add(-1)
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package znode
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// Kafka announces a change to settings or ACLs with a sequential node, which
+// every broker reads and any broker deletes later.
+const (
+	// NotificationLife is how long Kafka, too, leaves one for slow brokers to see.
+	NotificationLife = 15 * time.Minute
+	purgesPerMulti   = 100
+	followRetryDelay = time.Second
+)
+
+// Follow calls step at once, and again whenever the children of one of parents
+// change, until ctx or the session ends. A step that fails is reported and
+// tried again.
+func Follow(ctx context.Context, s Session, parents []string, step func(context.Context) error, report func(error)) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	changed := make(chan struct{}, 1)
+	watchAndStep := func() error {
+		for ; len(parents) > 0; parents = parents[1:] {
+			if err := s.Watch(ctx, parents[0], WatchChildren, prompter(changed)); err != nil {
+				return err
+			}
+		}
+		return step(ctx)
+	}
+	for {
+		var retry <-chan time.Time
+		if err := watchAndStep(); ctx.Err() != nil || errors.Is(err, ErrSessionEnded) {
+			return
+		} else if err != nil {
+			report(err)
+			retry = time.After(followRetryDelay)
+		}
+		select {
+		case <-changed:
+		case <-retry:
+		case <-ctx.Done():
+			return
+		case <-s.Done():
+			return
+		}
+	}
+}
+
+func prompter(changed chan<- struct{}) func() {
+	return func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// ReadNotifications returns the children of parents that are not in seen, and
+// what to pass as seen next time: the creation time of each, by path. A fresh
+// node that does not exist was purged before it could be read.
+func ReadNotifications(ctx context.Context, s Session, seen map[string]int64, parents ...string) (fresh []Node, present map[string]int64, err error) {
+	names, err := ChildrenOfAll(ctx, s, parents)
+	if err != nil {
+		return nil, nil, err
+	}
+	present = make(map[string]int64, len(seen))
+	var unseen []string
+	for i, parent := range parents {
+		for _, name := range names[i] {
+			path := parent + "/" + name
+			if created, ok := seen[path]; ok {
+				present[path] = created
+			} else {
+				unseen = append(unseen, path)
+			}
+		}
+	}
+	fresh, err = GetAll(ctx, s, unseen)
+	for _, node := range fresh {
+		if node.Exists {
+			present[node.Path] = node.Stat.CreatedMillis
+		}
+	}
+	return fresh, present, err
+}
+
+// PurgeNotifications deletes the old ones among those seen. Every broker does
+// so, and one that loses the race is woken again by the winner's write.
+func PurgeNotifications(ctx context.Context, s Session, seen map[string]int64) error {
+	var deletes []Op
+	cutoff := time.Now().Add(-NotificationLife).UnixMilli()
+	for path, created := range seen {
+		if created < cutoff {
+			deletes = append(deletes, Delete(path, AnyVersion))
+		}
+	}
+	for batch := range slices.Chunk(deletes, purgesPerMulti) {
+		if _, err := s.Multi(ctx, batch...); err != nil && !Overtaken(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// maxRewrites bounds the attempts of one Rewrite among other writers.
+const maxRewrites = 20
+
+// Rewrite reads path and applies the operations that plan makes of it, starting
+// over if another writer came first or the answer was lost. So plan may be
+// shown the outcome of its own operations.
+func Rewrite(ctx context.Context, s Session, path string, plan func(Node) ([]Op, error)) error {
+	for attempt := 1; ; attempt++ {
+		if err := s.Sync(ctx); err != nil {
+			return err
+		}
+		node, err := Lookup(ctx, s, path)
+		if err != nil {
+			return err
+		}
+		ops, err := plan(node)
+		if err != nil || len(ops) == 0 {
+			return err
+		}
+		_, err = s.Multi(ctx, ops...)
+		if attempt == maxRewrites || !Overtaken(err) && !errors.Is(err, ErrBadVersion) {
+			return err
+		}
+	}
+}
+
+// Put returns the operation that gives the node new data, unless it has
+// changed since it was read.
+func (n Node) Put(data []byte) Op {
+	if n.Exists {
+		return Set(n.Path, data, n.Stat.Version)
+	}
+	return Create(n.Path, data)
+}

@@ -71,6 +71,7 @@ With no command it runs one broker on 127.0.0.1:9092, with its data in ./klamm-d
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(serverCommand(), checkCommand(), dumpLogCommand())
+	root.AddCommand(clientCommands()...)
 	return root
 }
 

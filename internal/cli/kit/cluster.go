@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -248,4 +250,33 @@ func Some[T any](items []T) string {
 		return JoinWith(items, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", JoinWith(items[:few], ", "), len(items)-few)
+}
+
+// Sorted returns a map's partitions in order.
+func Sorted[Map ~map[topic.Partition]V, V any](m Map) []topic.Partition {
+	return slices.SortedFunc(maps.Keys(m), topic.Partition.Compare)
+}
+
+// Set returns partitions as kadm takes them.
+func Set(partitions []topic.Partition) kadm.TopicsSet {
+	set := make(kadm.TopicsSet)
+	for _, tp := range partitions {
+		set.Add(tp.Topic, tp.Index)
+	}
+	return set
+}
+
+// Partition names a partition in JSON.
+type Partition struct {
+	Topic string `json:"topic"`
+	Index int32  `json:"partition"`
+}
+
+// Named returns partitions for JSON.
+func Named(partitions []topic.Partition) []Partition {
+	named := make([]Partition, len(partitions))
+	for i, tp := range partitions {
+		named[i] = Partition(tp)
+	}
+	return named
 }

@@ -63,7 +63,28 @@ func (s *Session) AlterConfigs(ctx context.Context, kind kmsg.ConfigResourceType
 	if err != nil {
 		return fmt.Errorf("cannot change the settings of %s: %w", resourceName(kind, name), err)
 	}
+	// A broker takes its own settings up a moment after it has stored them.
+	if kind == kmsg.ConfigResourceTypeBroker {
+		Await(ctx, SettleTime, func(ctx context.Context) bool {
+			described, err := s.Configs(ctx, kind, name)
+			return err != nil || shows(described[name], name == "", changes)
+		})
+	}
 	return nil
+}
+
+func shows(configs []Config, isDefault bool, changes map[string]*string) bool {
+	source := kmsg.ConfigSourceDynamicBrokerConfig
+	if isDefault {
+		source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
+	}
+	for key, value := range changes {
+		i := slices.IndexFunc(configs, func(c Config) bool { return c.Name == key && c.Source == source })
+		if (i >= 0) != (value != nil) || i >= 0 && configs[i].Value != nil && *configs[i].Value != *value {
+			return false
+		}
+	}
+	return true
 }
 
 func resourceName(kind kmsg.ConfigResourceType, name string) string {

@@ -202,3 +202,11 @@ func (p Places) Add(place Place, entry PartitionEntry) (topic.Partition, error) 
 	p[tp] = place
 	return tp, nil
 }
+
+// Locate puts the line that names a partition, if there is one, before an error.
+func (p Places) Locate(tp topic.Partition, err error) error {
+	if place, ok := p[tp]; ok && err != nil {
+		return place.Errorf("%w", err)
+	}
+	return err
+}

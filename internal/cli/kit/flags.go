@@ -24,9 +24,9 @@ const (
 // Refuse makes one of Kafka's flags an error that gives the reason.
 func (t *Tool) Refuse(flag, reason string) { t.Annotations[refusedAnnotation+flag] = reason }
 
-// Alias adds an older name for a flag.
+// Alias adds another name for a flag.
 func (t *Tool) Alias(old, current string) {
-	t.Flags().Var(t.Flags().Lookup(current).Value, old, "an older name for --"+current)
+	t.Flags().Var(t.Flags().Lookup(current).Value, old, "another name for --"+current)
 }
 
 // Normalize rewrites the arguments of a Tool from the forms that Kafka's tools

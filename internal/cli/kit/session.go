@@ -3,10 +3,10 @@ package kit
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 	"syscall"
@@ -15,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/auth"
 )
 
 const (
@@ -106,10 +108,15 @@ func parseSeeds(list string) ([]string, error) {
 func clientOptions(settings *Settings, clientID string, timeout time.Duration) []kgo.Opt {
 	first := settings.Millis("retry.backoff.ms", 100*time.Millisecond)
 	longest := max(first, settings.Millis("retry.backoff.max.ms", time.Second))
-	tlsConfig, options := security(settings)
+	security, err := auth.NewClient(settings.Lookup, os.Getenv("KAFKA_OPTS"))
+	settings.Fail(err)
+	var options []kgo.Opt
+	if security.SASL != nil {
+		options = append(options, kgo.SASL(security.SASL))
+	}
 	d := dialer{
 		Dialer:  net.Dialer{Timeout: settings.Millis("socket.connection.setup.timeout.ms", 5*time.Second)},
-		tls:     tlsConfig,
+		tls:     security.TLS,
 		send:    int(settings.Int("send.buffer.bytes", -1, -1)),
 		receive: int(settings.Int("receive.buffer.bytes", -1, -1)),
 	}
@@ -127,8 +134,8 @@ func clientOptions(settings *Settings, clientID string, timeout time.Duration) [
 
 type dialer struct {
 	net.Dialer
-	tls           *tls.Config // nil for plain text
-	send, receive int         // socket buffers; the system's unless positive
+	tls           *auth.TLS // nil for plain text
+	send, receive int       // socket buffers; the system's unless positive
 }
 
 func (d dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
@@ -145,24 +152,17 @@ func (d dialer) dial(ctx context.Context, network, address string) (net.Conn, er
 			_ = tcp.SetReadBuffer(d.receive)
 		}
 	}
-	if d.tls == nil {
-		return conn, nil
-	}
-	config := d.tls.Clone()
-	config.ServerName, _, _ = net.SplitHostPort(address)
-	secured := tls.Client(conn, config)
 	ctx, cancel := context.WithTimeout(ctx, answerPatience)
 	defer cancel()
-	if err := secured.HandshakeContext(ctx); err != nil {
-		conn.Close()
+	if conn, err = d.tls.Encrypt(ctx, conn, address); err != nil {
 		return nil, &handshakeError{err}
 	}
-	return secured, nil
+	return conn, nil
 }
 
 type handshakeError struct{ cause error }
 
-func (e *handshakeError) Error() string { return "the TLS handshake failed: " + e.cause.Error() }
+func (e *handshakeError) Error() string { return e.cause.Error() }
 
 // reach makes the first contact, so that a wrong address or password is
 // reported as such, and soon.

@@ -23,9 +23,12 @@ type Settings struct {
 	err    error
 }
 
+// NewSettings returns empty settings.
+func NewSettings() *Settings { return &Settings{values: make(map[string]string)} }
+
 // LoadSettings reads a .properties file. An empty path gives empty settings.
 func LoadSettings(path string) (*Settings, error) {
-	s := &Settings{values: make(map[string]string)}
+	s := NewSettings()
 	if path == "" {
 		return s, nil
 	}

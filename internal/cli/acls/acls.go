@@ -1,0 +1,162 @@
+// Package acls is "klamm acls", which stands in for kafka-acls.sh. It takes no locks.
+package acls
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+)
+
+type tool struct {
+	*kit.Tool
+	patternType        string
+	operations         []string
+	principals         []string
+	producer, consumer bool
+	idempotent, force  bool
+
+	resources []resource
+	rules     map[resource][]rule
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	t := &tool{Tool: kit.NewTool(&cobra.Command{
+		Use:   "acls",
+		Short: "List, add and remove access rules",
+		Example: `  klamm acls --bootstrap-server 127.0.0.1:9092 --add --allow-principal User:alice --producer --topic orders
+  klamm acls --bootstrap-server 127.0.0.1:9092 --add --allow-principal User:bob --consumer --topic orders --group readers
+  klamm acls --bootstrap-server 127.0.0.1:9092 --list --topic orders --resource-pattern-type match`,
+	}, "command-config")}
+	flags := t.Flags()
+	for _, kind := range resourceKinds {
+		if kind.flag == "cluster" {
+			flags.Bool(kind.flag, false, "the cluster itself")
+		} else {
+			flags.StringArray(kind.flag, nil, "a "+strings.ReplaceAll(kind.flag, "-", " ")+"'s `name`, or * for all (repeatable)")
+		}
+	}
+	flags.StringVar(&t.patternType, "resource-pattern-type", "literal", "the `type` of the names: literal or prefixed; to list or remove, also any or match")
+	for _, verb := range []string{"allow", "deny"} {
+		flags.StringArray(verb+"-principal", nil, "a `principal` to "+verb+", as in User:alice (repeatable)")
+		flags.StringArray(verb+"-host", nil, "the IP `address` to "+verb+" it from (default: all; repeatable)")
+	}
+	flags.StringArrayVar(&t.operations, "operation", nil, "an `operation`, such as Read, Write or Describe (default: All; repeatable)")
+	flags.StringArrayVar(&t.principals, "principal", nil, "list only the rules of this `principal` (repeatable)")
+	flags.BoolVar(&t.producer, "producer", false, "what a producer needs of a --topic and a --transactional-id")
+	flags.BoolVar(&t.consumer, "consumer", false, "what a consumer needs of a --topic and a --group")
+	flags.BoolVar(&t.idempotent, "idempotent", false, "with --producer, also IdempotentWrite on the cluster")
+	flags.BoolVar(&t.force, "force", false, "remove without asking")
+	for _, flag := range []string{"authorizer", "authorizer-properties", "zk-tls-config-file"} {
+		t.Refuse(flag, "rules are changed through a broker; use --bootstrap-server")
+	}
+	t.Offer("resource-pattern-type", "literal", "prefixed", "any", "match")
+	t.Complete("topic", kit.TopicNames)
+	t.Complete("group", kit.GroupNames)
+
+	ruleFlags := []string{
+		"allow-principal", "allow-host", "deny-principal", "deny-host", "idempotent", "force",
+		"producer|operation", "consumer|operation", "producer|deny-principal", "consumer|deny-principal",
+	}
+	return t.Does(
+		kit.Action{Flag: "list", Help: "list rules", Takes: []string{"principal"}, Prepare: t.readResources, Run: t.list},
+		kit.Action{Flag: "add", Help: "add rules", Takes: ruleFlags, Prepare: t.readRules, Run: t.add},
+		kit.Action{Flag: "remove", Help: "remove rules; without a principal, all of a resource's", Takes: ruleFlags, Prepare: t.readRules, Run: t.remove},
+	)
+}
+
+func (t *tool) list(ctx context.Context, s *kit.Session) error {
+	filters := t.resources
+	if len(filters) == 0 {
+		filters = []resource{everyResource}
+		if t.Given("resource-pattern-type") {
+			filters[0].pattern, _ = t.pattern()
+		}
+	}
+	var found []binding
+	for _, filter := range filters {
+		some, err := describe(ctx, s, binding{filter, everyRule})
+		if err != nil {
+			return err
+		}
+		found = append(found, some...)
+	}
+	only := func(principals ...string) []binding {
+		return slices.DeleteFunc(slices.Clone(found), func(b binding) bool { return !slices.Contains(principals, b.principal) })
+	}
+	if len(t.principals) == 0 {
+		printBindings(s.Output, "Current ACLs", found)
+		s.Report(report("acls", found))
+		return nil
+	}
+	for _, principal := range t.principals {
+		s.Printf("ACLs for principal `%s`\n", kit.Text(principal))
+		printBindings(s.Output, "Current ACLs", only(principal))
+	}
+	s.Report(report("acls", only(t.principals...)))
+	return nil
+}
+
+func (t *tool) add(ctx context.Context, s *kit.Session) error {
+	var wanted []binding
+	for on, rules := range t.rules {
+		for _, r := range rules {
+			wanted = append(wanted, binding{on, r})
+		}
+	}
+	wanted = sorted(wanted)
+	if err := create(ctx, s, wanted); err != nil {
+		return err
+	}
+	printBindings(s.Output, "Adding ACLs", wanted)
+	s.Report(report("added", wanted))
+	return nil
+}
+
+// remove asks about every resource before it removes from any.
+func (t *tool) remove(ctx context.Context, s *kit.Session) error {
+	answers := bufio.NewScanner(t.InOrStdin())
+	var filters []binding
+	for _, on := range t.resources {
+		rules := t.rules[on]
+		question := fmt.Sprintf("Are you sure you want to remove ACLs: \n %s \n from resource filter `%s`? (y/n)", ruleLines(rules), on)
+		if len(rules) == 0 {
+			rules = []rule{everyRule}
+			question = fmt.Sprintf("Are you sure you want to delete all ACLs for resource filter `%s`? (y/n)", on)
+		}
+		if !t.force && !confirm(ctx, s.Output, answers, question) {
+			return errors.New("nothing was removed; answer y, or add --force")
+		}
+		for _, r := range rules {
+			filters = append(filters, binding{on, r})
+		}
+	}
+	removed, err := destroy(ctx, s, filters)
+	if err == nil && len(removed) == 0 {
+		s.Warn("no rule matches, so none was removed; see --list")
+	}
+	s.Report(report("removed", removed))
+	return err
+}
+
+func confirm(ctx context.Context, out *kit.Output, answers *bufio.Scanner, question string) bool {
+	if out.Printf("%s\n", question); out.JSON {
+		fmt.Fprintln(out.Err, question)
+	}
+	// A read of standard input cannot be interrupted; it ends with the process.
+	answer := make(chan bool, 1)
+	go func() { answer <- answers.Scan() && strings.EqualFold(strings.TrimSpace(answers.Text()), "y") }()
+	select {
+	case yes := <-answer:
+		return yes
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,257 @@
+// Package configs is "klamm configs", which stands in for kafka-configs.sh. It
+// takes no locks.
+package configs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/spelling"
+)
+
+// A kind is an entity type. Its flag is its name, and --entity-type its plural.
+type kind string
+
+const (
+	topicKind  kind = "topic"
+	clientKind kind = "client"
+	userKind   kind = "user"
+	brokerKind kind = "broker"
+	loggerKind kind = "broker-logger"
+	ipKind     kind = "ip"
+)
+
+var kinds = []kind{topicKind, clientKind, userKind, brokerKind, loggerKind, ipKind}
+
+func (k kind) hasQuotas() bool   { return k == clientKind || k == userKind || k == ipKind }
+func (k kind) hasDefaults() bool { return k != topicKind && k != loggerKind }
+
+// An entity is what has settings. Its name is nil for every one of the kind, and
+// empty for their default.
+type entity struct {
+	kind kind
+	name *string
+}
+
+func (e entity) isDefault() bool { return e.name != nil && *e.name == "" }
+
+type tool struct {
+	*kit.Tool
+	types, names     []string
+	addText, addFile string
+	deleteLists      []string
+	all, force       bool
+
+	entities []entity           // one, or a user and a client
+	changes  map[string]*string // nil deletes
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	t := &tool{Tool: kit.NewTool(&cobra.Command{
+		Use:   "configs",
+		Short: "Show and change settings of topics and brokers, quotas, and SCRAM users",
+		Example: `  klamm configs --bootstrap-server 127.0.0.1:9092 --describe --topic orders
+  klamm configs --bootstrap-server 127.0.0.1:9092 --alter --topic orders --add-config 'retention.ms=86400000,cleanup.policy=[compact,delete]'
+  klamm configs --bootstrap-server 127.0.0.1:9092 --alter --broker-defaults --delete-config log.retention.ms
+  klamm configs --bootstrap-server 127.0.0.1:9092 --alter --user alice --add-config 'SCRAM-SHA-256=[password=secret]'
+  klamm configs --bootstrap-server 127.0.0.1:9092 --alter --client reports --add-config consumer_byte_rate=1048576`,
+	}, "command-config")}
+	flags := t.Flags()
+	flags.StringArrayVar(&t.types, "entity-type", nil, "the `type`: "+strings.Join(typeNames(), ", ")+"; users and clients combine")
+	flags.Func("entity-name", "the `name` that goes with an --entity-type", func(name string) error {
+		t.names = append(t.names, name)
+		return checkName(name)
+	})
+	flags.BoolFunc("entity-default", "the default for an --entity-type, instead of a name", func(string) error {
+		t.names = append(t.names, "")
+		return nil
+	})
+	for _, k := range kinds {
+		flags.String(string(k), "", fmt.Sprintf("short for --entity-type %ss --entity-name `name`", k))
+		if k.hasDefaults() {
+			flags.Bool(string(k)+"-defaults", false, fmt.Sprintf("short for --entity-type %ss --entity-default", k))
+		}
+	}
+	flags.StringVar(&t.addText, "add-config", "", "`settings` to make, as in a=1,b=[x,y]")
+	flags.StringVar(&t.addFile, "add-config-file", "", "a .properties `file` of settings to make")
+	flags.StringArrayVar(&t.deleteLists, "delete-config", nil, "`keys` to remove, as in a,b")
+	flags.BoolVar(&t.all, "all", false, "also describe settings that were not changed")
+	flags.BoolVar(&t.force, "force", false, "store a broker setting although the broker does not know its name")
+	for _, flag := range []string{"zookeeper", "zk-tls-config-file", "bootstrap-controller"} {
+		t.Refuse(flag, "settings are changed through a broker; use --bootstrap-server")
+	}
+	t.Offer("entity-type", typeNames()...)
+	t.Complete("topic", kit.TopicNames)
+
+	return t.Does(
+		kit.Action{Flag: "describe", Help: "show settings", Takes: []string{"all"}, Prepare: t.readEntities, Run: t.describe},
+		kit.Action{
+			Flag: "alter", Help: "change settings", Prepare: t.prepareAlter, Run: t.alter,
+			Takes: []string{"add-config|add-config-file", "delete-config", "force"},
+		},
+	)
+}
+
+func typeNames() []string {
+	var names []string
+	for _, k := range kinds {
+		names = append(names, string(k)+"s")
+	}
+	return names
+}
+
+// checkName keeps a script's unset variable from meaning everyone's default.
+func checkName(name string) error {
+	if name == "" {
+		return errors.New("a name cannot be empty; the default has its own flag, --entity-default")
+	}
+	return nil
+}
+
+func (t *tool) readEntities(*kit.Output) error {
+	if len(t.names) > len(t.types) {
+		return t.Misuse("each --entity-name and --entity-default needs an --entity-type")
+	}
+	for i, text := range t.types {
+		at := slices.Index(typeNames(), text)
+		if at < 0 {
+			return t.Misuse("--entity-type %q must be one of %s%s", text, strings.Join(typeNames(), ", "), spelling.Suggest(text, typeNames()))
+		}
+		e := entity{kind: kinds[at]}
+		if i < len(t.names) {
+			e.name = &t.names[i]
+		}
+		t.entities = append(t.entities, e)
+	}
+	for _, k := range kinds {
+		if name, _ := t.Flags().GetString(string(k)); t.Given(string(k)) {
+			if err := checkName(name); err != nil {
+				return t.Misuse("--%s: %v", k, err)
+			}
+			t.entities = append(t.entities, entity{k, &name})
+		}
+		if t.Given(string(k) + "-defaults") {
+			t.entities = append(t.entities, entity{k, new("")})
+		}
+	}
+	return t.checkEntities()
+}
+
+func (t *tool) checkEntities() error {
+	var given []kind
+	for _, e := range t.entities {
+		if e.isDefault() && !e.kind.hasDefaults() {
+			return t.Misuse("%ss have no default entity; see --broker-defaults", e.kind)
+		}
+		if e.name == nil && e.kind == loggerKind {
+			return t.Misuse("add --entity-name with the broker's id")
+		}
+		given = append(given, e.kind)
+	}
+	slices.Sort(given)
+	switch {
+	case len(given) == 0:
+		return t.Misuse("say whose settings, as with --topic NAME, --broker ID or --entity-type TYPE")
+	case len(given) > 1 && !slices.Equal(given, []kind{clientKind, userKind}):
+		return t.Misuse("name one entity; only a user and a client combine")
+	case t.all && given[0].hasQuotas():
+		return t.Misuse("--all is for topics and brokers")
+	}
+	return nil
+}
+
+func (t *tool) prepareAlter(out *kit.Output) error {
+	if err := t.readEntities(out); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(t.entities, func(e entity) bool { return e.name == nil }) {
+		return t.Misuse("add --entity-name or --entity-default for each --entity-type")
+	}
+	added, err := kit.LoadSettings(t.addFile)
+	if err != nil {
+		return err
+	}
+	if added.SetPairs("add-config item", splitOutsideBrackets(t.addText)); added.Err() != nil {
+		return fmt.Errorf("%w; put a list in brackets, as in cleanup.policy=[compact,delete]", added.Err())
+	}
+	t.changes = make(map[string]*string)
+	for key, value := range added.All() {
+		value = strings.TrimSpace(value)
+		if t.addFile == "" && strings.HasPrefix(value, "[") && strings.HasSuffix(value, "]") {
+			value = strings.TrimSpace(value[1 : len(value)-1])
+		}
+		t.changes[key] = &value
+	}
+	for _, key := range kit.Split(strings.Join(t.deleteLists, ",")) {
+		if t.changes[key] != nil {
+			return t.Misuse("%s is both added and deleted", key)
+		}
+		t.changes[key] = nil
+	}
+	if len(t.changes) == 0 {
+		return t.Misuse("add --add-config, --add-config-file or --delete-config")
+	}
+	return nil
+}
+
+func splitOutsideBrackets(text string) []string {
+	var items []string
+	start, inside := 0, false
+	for i, c := range text {
+		switch {
+		case c == '[' || c == ']':
+			inside = c == '['
+		case c == ',' && !inside:
+			items, start = append(items, text[start:i]), i+1
+		}
+	}
+	return slices.DeleteFunc(append(items, text[start:]), func(item string) bool { return strings.TrimSpace(item) == "" })
+}
+
+func (t *tool) describe(ctx context.Context, s *kit.Session) error {
+	if t.entities[0].kind.hasQuotas() {
+		return t.describeClients(ctx, s)
+	}
+	return t.describeResources(ctx, s)
+}
+
+func (t *tool) alter(ctx context.Context, s *kit.Session) error {
+	first, change := t.entities[0], t.alterResource
+	if first.kind.hasQuotas() {
+		change = t.alterClient
+	}
+	if err := change(ctx, s); err != nil {
+		return err
+	}
+	if first.isDefault() {
+		s.Printf("Completed updating default config for %ss in the cluster.\n", first.kind)
+	} else {
+		s.Printf("Completed updating config for %s %s.\n", first.kind, kit.Text(*first.name))
+	}
+	s.Report(map[string][]string{"updated": t.keys()})
+	return nil
+}
+
+func (t *tool) keys() []string { return slices.Sorted(maps.Keys(t.changes)) }
+
+// checkDeletions questions the removal of a key that is not set.
+func (t *tool) checkDeletions(set []string) error {
+	for _, key := range t.keys() {
+		if t.changes[key] == nil && !slices.Contains(set, key) {
+			hint := spelling.Suggest(key, set)
+			if hint == "" {
+				hint = "; see --describe"
+			}
+			return fmt.Errorf("%s is not set here, so it cannot be deleted%s", kit.Text(key), hint)
+		}
+	}
+	return nil
+}

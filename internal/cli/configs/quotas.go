@@ -1,0 +1,175 @@
+package configs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/spelling"
+)
+
+// quotaType is the kind's name in the quota APIs.
+func (k kind) quotaType() string {
+	if k == clientKind {
+		return "client-id"
+	}
+	return string(k)
+}
+
+func (k kind) quotaKeys() []string {
+	if k == ipKind {
+		return []string{"connection_creation_rate"}
+	}
+	return []string{"producer_byte_rate", "consumer_byte_rate", "request_percentage", "controller_mutation_rate"}
+}
+
+// hasCredentials reports whether the entity is one or all users, with no client.
+func (t *tool) hasCredentials() bool {
+	return len(t.entities) == 1 && t.entities[0].kind == userKind && !t.entities[0].isDefault()
+}
+
+type quota struct {
+	// Entity maps types to names, of which null is the default.
+	Entity map[string]*string `json:"entity"`
+	Values map[string]float64 `json:"values"`
+}
+
+func (q quota) owner() string {
+	var parts []string
+	for _, part := range [][2]string{{"user", "user-principal"}, {"client-id", "client-id"}, {"ip", "ip"}} {
+		if name, ok := q.Entity[part[0]]; ok && name == nil {
+			parts = append(parts, "the default "+part[1])
+		} else if ok {
+			parts = append(parts, fmt.Sprintf("%s '%s'", part[1], kit.Text(*name)))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (t *tool) quotas(ctx context.Context, s *kit.Session) ([]quota, error) {
+	var filter []kadm.DescribeClientQuotaComponent
+	for _, e := range t.entities {
+		component := kadm.DescribeClientQuotaComponent{Type: e.kind.quotaType(), MatchType: kmsg.QuotasMatchTypeAny}
+		if e.isDefault() {
+			component.MatchType = kmsg.QuotasMatchTypeDefault
+		} else if e.name != nil {
+			component.MatchType, component.MatchName = kmsg.QuotasMatchTypeExact, e.name
+		}
+		filter = append(filter, component)
+	}
+	described, err := s.Admin.DescribeClientQuotas(ctx, true, filter)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the quotas: %w", err)
+	}
+	quotas := []quota{}
+	for _, d := range described {
+		q := quota{map[string]*string{}, map[string]float64{}}
+		for _, part := range d.Entity {
+			q.Entity[part.Type] = part.Name
+		}
+		for _, v := range d.Values {
+			q.Values[v.Key] = v.Value
+		}
+		quotas = append(quotas, q)
+	}
+	slices.SortFunc(quotas, func(a, b quota) int { return cmp.Compare(a.owner(), b.owner()) })
+	return quotas, nil
+}
+
+func (t *tool) describeClients(ctx context.Context, s *kit.Session) (err error) {
+	var report struct {
+		Quotas      []quota       `json:"quotas"`
+		Credentials []credentials `json:"scram_credentials,omitzero"`
+	}
+	if report.Quotas, err = t.quotas(ctx, s); err != nil {
+		return err
+	}
+	for _, q := range report.Quotas {
+		var pairs []string
+		for _, key := range slices.Sorted(maps.Keys(q.Values)) {
+			pairs = append(pairs, key+"="+kit.JavaFloat(q.Values[key], 64))
+		}
+		s.Printf("Quota configs for %s are %s\n", q.owner(), strings.Join(pairs, ", "))
+	}
+	if t.hasCredentials() {
+		if report.Credentials, err = readCredentials(ctx, s, t.entities[0].name); err != nil {
+			return err
+		}
+	}
+	for _, c := range report.Credentials {
+		s.Printf("SCRAM credential configs for user-principal '%s' are %s\n", kit.Text(c.User), c)
+	}
+	s.Report(report)
+	return nil
+}
+
+func (t *tool) alterClient(ctx context.Context, s *kit.Session) error {
+	quotaKeys, scramKeys := t.entities[0].kind.quotaKeys(), []string(nil)
+	if t.hasCredentials() {
+		scramKeys = slices.Sorted(maps.Keys(mechanisms))
+	}
+	known, scram := slices.Concat(quotaKeys, scramKeys), 0
+	for _, key := range t.keys() {
+		if !slices.Contains(known, key) {
+			return fmt.Errorf("%s cannot be set here%s", kit.Text(key), cmp.Or(spelling.Suggest(key, known), "; choose among "+strings.Join(known, ", ")))
+		}
+		if slices.Contains(scramKeys, key) {
+			scram++
+		}
+	}
+	switch scram {
+	case 0:
+		return t.alterQuotas(ctx, s)
+	case len(t.changes):
+		return t.alterCredentials(ctx, s)
+	}
+	return t.Misuse("change quotas and SCRAM credentials in separate commands")
+}
+
+func (t *tool) alterQuotas(ctx context.Context, s *kit.Session) error {
+	current, err := t.quotas(ctx, s)
+	if err != nil {
+		return err
+	}
+	var set []string
+	for _, q := range current {
+		set = slices.AppendSeq(set, maps.Keys(q.Values))
+	}
+	if err := t.checkDeletions(set); err != nil {
+		return err
+	}
+	var entry kadm.AlterClientQuotaEntry
+	for _, e := range t.entities {
+		part := kadm.ClientQuotaEntityComponent{Type: e.kind.quotaType()}
+		if !e.isDefault() {
+			part.Name = e.name
+		}
+		entry.Entity = append(entry.Entity, part)
+	}
+	for _, key := range t.keys() {
+		op := kadm.AlterClientQuotaOp{Key: key, Remove: t.changes[key] == nil}
+		if !op.Remove {
+			if op.Value, err = strconv.ParseFloat(*t.changes[key], 64); err != nil || math.IsNaN(op.Value) || math.IsInf(op.Value, 0) {
+				return fmt.Errorf("%s is %q, but must be a plain number, without a unit", key, *t.changes[key])
+			}
+		}
+		entry.Ops = append(entry.Ops, op)
+	}
+	answers, err := s.Admin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{entry})
+	for _, r := range answers {
+		err = cmp.Or(err, kit.WithMessage(r.Err, r.ErrMessage))
+	}
+	if err != nil {
+		return fmt.Errorf("cannot change the quota: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+package configs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/spelling"
+)
+
+// unlisted are broker settings that a broker describes only while they are set.
+var unlisted = []string{"leader.replication.throttled.rate", "follower.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second"}
+
+func (k kind) resourceType() kmsg.ConfigResourceType {
+	switch k {
+	case topicKind:
+		return kmsg.ConfigResourceTypeTopic
+	case loggerKind:
+		return kmsg.ConfigResourceTypeBrokerLogger
+	default:
+		return kmsg.ConfigResourceTypeBroker
+	}
+}
+
+// own returns the settings that were made for this very topic or broker.
+func (k kind) own(name string, configs []kit.Config) []kit.Config {
+	source := kmsg.ConfigSourceDynamicBrokerConfig
+	switch {
+	case k == loggerKind:
+		return configs
+	case k == topicKind:
+		source = kmsg.ConfigSourceDynamicTopicConfig
+	case name == "":
+		source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
+	}
+	return slices.DeleteFunc(slices.Clone(configs), func(c kit.Config) bool { return c.Source != source })
+}
+
+// resources returns the names of the topics or brokers that an entity stands for.
+func (e entity) resources(cluster *kit.Cluster) ([]string, error) {
+	switch {
+	case e.kind == topicKind && e.name == nil:
+		return cluster.TopicNames(), nil
+	case e.kind == topicKind:
+		_, err := cluster.Topic(*e.name)
+		return []string{*e.name}, err
+	case e.name == nil:
+		return append(kit.Split(kit.Join(cluster.BrokerIDs())), ""), nil
+	case e.isDefault():
+		return []string{""}, nil
+	}
+	id, err := strconv.ParseUint(*e.name, 10, 31)
+	if err != nil {
+		return nil, fmt.Errorf("a broker's name is its id, not %q; choose among %s", *e.name, kit.Join(cluster.BrokerIDs()))
+	}
+	return []string{strconv.Itoa(int(id))}, cluster.CheckBrokers(int32(id))
+}
+
+type (
+	resource struct {
+		Type    kind      `json:"type"`
+		Name    string    `json:"name"`
+		Configs []setting `json:"configs"`
+	}
+	setting struct {
+		synonym
+		Sensitive bool      `json:"sensitive"`
+		Synonyms  []synonym `json:"synonyms"`
+	}
+	synonym struct {
+		Name   string  `json:"name"`
+		Value  *string `json:"value"`
+		Source string  `json:"source"`
+	}
+)
+
+func (s synonym) pair() string {
+	return kit.Text(s.Name) + "=" + kit.Text(*cmp.Or(s.Value, new("null")))
+}
+
+func (t *tool) describeResources(ctx context.Context, s *kit.Session) error {
+	e := t.entities[0]
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	names, err := e.resources(cluster)
+	if err != nil {
+		return err
+	}
+	described, err := s.Configs(ctx, e.kind.resourceType(), names...)
+	if err != nil {
+		return err
+	}
+	report := []resource{}
+	for _, name := range names {
+		configs, which := described[name], "All"
+		if !t.all {
+			configs, which = e.kind.own(name, configs), "Dynamic"
+		}
+		if name == "" {
+			s.Printf("Default configs for %ss in the cluster are:\n", e.kind)
+		} else {
+			s.Printf("%s configs for %s %s are:\n", which, e.kind, name)
+		}
+		r := resource{e.kind, name, []setting{}}
+		for _, c := range configs {
+			one := setting{synonym{c.Name, c.Value, c.Source.String()}, c.IsSensitive, []synonym{}}
+			var texts []string
+			for _, other := range c.ConfigSynonyms {
+				syn := synonym{other.Name, other.Value, other.Source.String()}
+				one.Synonyms, texts = append(one.Synonyms, syn), append(texts, syn.Source+":"+syn.pair())
+			}
+			s.Printf("  %s sensitive=%t synonyms={%s}\n", one.pair(), one.Sensitive, strings.Join(texts, ", "))
+			r.Configs = append(r.Configs, one)
+		}
+		report = append(report, r)
+	}
+	s.Report(map[string][]resource{"resources": report})
+	return nil
+}
+
+func (t *tool) alterResource(ctx context.Context, s *kit.Session) error {
+	e := t.entities[0]
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	names, err := e.resources(cluster)
+	if err != nil {
+		return err
+	}
+	name := names[0]
+	described, err := s.Configs(ctx, e.kind.resourceType(), name)
+	if err != nil {
+		return err
+	}
+	if err := t.checkDeletions(configNames(e.kind.own(name, described[name]))); err != nil {
+		return err
+	}
+	if e.kind == brokerKind && !t.force && len(cluster.Brokers) > 0 {
+		if err := t.checkBrokerKeys(ctx, s, cmp.Or(name, fmt.Sprint(cluster.Brokers[0].NodeID))); err != nil {
+			return err
+		}
+	}
+	return s.AlterConfigs(ctx, e.kind.resourceType(), name, t.changes)
+}
+
+// checkBrokerKeys questions names that the broker does not know. Kafka would
+// store them without a word, in case a plug-in reads them.
+func (t *tool) checkBrokerKeys(ctx context.Context, s *kit.Session, broker string) error {
+	described, err := s.Configs(ctx, kmsg.ConfigResourceTypeBroker, broker)
+	if err != nil {
+		return err
+	}
+	known := append(configNames(described[broker]), unlisted...)
+	for _, key := range t.keys() {
+		if t.changes[key] != nil && !slices.Contains(known, key) && !strings.HasPrefix(key, "listener.name.") {
+			return fmt.Errorf("brokers have no setting %s%s To store it all the same, add --force", kit.Text(key), cmp.Or(spelling.Suggest(key, known), "."))
+		}
+	}
+	return nil
+}
+
+func configNames(configs []kit.Config) []string {
+	names := make([]string, len(configs))
+	for i, c := range configs {
+		names[i] = c.Name
+	}
+	return names
+}

@@ -1,0 +1,234 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// farewell bounds the last commit and the leaving of the group.
+const farewell = 10 * time.Second
+
+type consumer struct {
+	*kit.Tool
+	topic, include, group      string
+	partition                  int32
+	offsetText, isolation      string
+	fromBeginning, skipErrors  bool
+	maxMessages, idleMillis    int64
+	formatFile, formatClass    string
+	formatPairs, consumerPairs []string
+
+	format  formatter
+	silent  bool
+	reading readingSettings
+	printed int64
+}
+
+// Consumer returns the command that prints records.
+func Consumer() *cobra.Command {
+	c := &consumer{Tool: kit.NewTool(&cobra.Command{
+		Use:   "console-consumer",
+		Short: "Print a topic's records",
+		Long: `Print records as they arrive, until Ctrl-C, --max-messages or --timeout-ms.
+With --group, it commits the offsets of the records that it has printed.
+
+Properties: print.timestamp, print.partition, print.offset, print.headers,
+print.key, print.value, key.separator, line.separator, headers.separator,
+null.literal, key.deserializer, value.deserializer, headers.deserializer.`,
+		Example: `  klamm console-consumer --bootstrap-server 127.0.0.1:9092 --topic greetings --from-beginning
+  klamm console-consumer --bootstrap-server 127.0.0.1:9092 --topic orders --partition 0 --offset 42 --max-messages 1 --json
+  klamm console-consumer --bootstrap-server 127.0.0.1:9092 --include 'logs-.*' --group readers --property print.key=true`,
+	}, "consumer.config")}
+	flags := c.Flags()
+	flags.StringVar(&c.topic, "topic", "", "the topic's `name`")
+	flags.StringVar(&c.include, "include", "", "a regular `expression` for several topics")
+	flags.StringVar(&c.include, "whitelist", "", "another name for --include")
+	flags.StringVar(&c.group, "group", "", "join the group of this `name`")
+	flags.Int32Var(&c.partition, "partition", 0, "read only the partition of this `number`")
+	flags.StringVar(&c.offsetText, "offset", "latest", "with --partition, the first `offset`, or earliest or latest")
+	flags.BoolVar(&c.fromBeginning, "from-beginning", false, "start at the first record, unless the group has an offset")
+	flags.StringVar(&c.isolation, "isolation-level", "", "the `level`: read_committed hides aborted and open transactions")
+	flags.Int64Var(&c.maxMessages, "max-messages", -1, "stop after this many `records`")
+	flags.Int64Var(&c.idleMillis, "timeout-ms", -1, "stop when no record has come for this many `milliseconds`")
+	flags.StringArrayVar(&c.formatPairs, "property", nil, "how to print a record, as `key=value` (repeatable)")
+	flags.StringVar(&c.formatFile, "formatter-config", "", "a `file` of such properties")
+	flags.StringVar(&c.formatClass, "formatter", "", "the `class` DefaultMessageFormatter, or NoOpMessageFormatter to print nothing")
+	flags.String("key-deserializer", "", "one of Kafka's deserializer `classes`, such as LongDeserializer")
+	flags.String("value-deserializer", "", "one of Kafka's deserializer `classes`, such as LongDeserializer")
+	flags.BoolVar(&c.skipErrors, "skip-message-on-error", false, "go on after a record that does not deserialize")
+	flags.StringArrayVar(&c.consumerPairs, "consumer-property", nil, "a client setting, as `key=value` (repeatable)")
+	c.Alias("command-config", "consumer.config")
+	c.Refuse("enable-systest-events", "it serves Kafka's own tests; leave it out")
+	c.Offer("isolation-level", "read_committed", "read_uncommitted")
+	c.Complete("topic", kit.TopicNames)
+	c.Complete("group", kit.GroupNames)
+	c.Configure = c.configure
+	return c.Does(kit.Action{
+		Needs:   []string{"topic|include|whitelist"},
+		Takes:   []string{"group|partition", "from-beginning|offset", "include|partition", "whitelist|partition"},
+		Prepare: c.prepare, Run: c.run,
+	})
+}
+
+func (c *consumer) prepare(*kit.Output) error {
+	if c.Given("offset") && !c.Given("partition") {
+		return c.Misuse("--offset needs --partition")
+	}
+	if _, err := c.firstOffset(); err != nil {
+		return err
+	}
+	switch className(c.formatClass) {
+	case "", "DefaultMessageFormatter":
+	case "NoOpMessageFormatter":
+		c.silent = true
+	default:
+		return fmt.Errorf("--formatter %q is not supported, as Java classes cannot be loaded; use --json, or 'klamm dump-log' for the internal topics", c.formatClass)
+	}
+	for _, part := range []string{"key", "value"} {
+		if class, _ := c.Flags().GetString(part + "-deserializer"); class != "" {
+			c.formatPairs = append(c.formatPairs, part+".deserializer="+class)
+		}
+	}
+	return loadProperties(c.formatFile, c.formatPairs, c.format.configure)
+}
+
+// firstOffset returns --offset as a number, kit.Earliest or kit.Latest.
+func (c *consumer) firstOffset() (int64, error) {
+	switch {
+	case c.fromBeginning || strings.EqualFold(c.offsetText, "earliest"):
+		return kit.Earliest, nil
+	case strings.EqualFold(c.offsetText, "latest"):
+		return kit.Latest, nil
+	}
+	offset, err := strconv.ParseUint(c.offsetText, 10, 63)
+	if err != nil {
+		return 0, c.Misuse("--offset %q must be a number from 0, earliest or latest", c.offsetText)
+	}
+	return int64(offset), nil
+}
+
+func (c *consumer) run(ctx context.Context, s *kit.Session) error {
+	options, err := c.subscription(ctx, s)
+	if err != nil {
+		return err
+	}
+	client, err := s.NewClient(options...)
+	if err != nil {
+		return fmt.Errorf("the client settings do not fit together: %w", err)
+	}
+	defer client.CloseAllowingRebalance()
+
+	err = c.consume(ctx, s, client)
+	if c.group != "" {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+		defer cancel()
+		if c.reading.commits {
+			if failure := client.CommitMarkedOffsets(ctx); failure != nil {
+				err = cmp.Or(err, fmt.Errorf("cannot commit, so the group will see the last records again: %w", failure))
+			}
+		}
+		client.AllowRebalance()
+		// A member that cannot say goodbye is dropped when its session ends.
+		_ = client.LeaveGroupContext(ctx)
+	}
+	if err == nil || c.printed > 0 {
+		fmt.Fprintf(s.Err, "Processed a total of %d messages\n", c.printed)
+	}
+	return err
+}
+
+func (c *consumer) wantsMore() bool { return c.maxMessages < 0 || c.printed < c.maxMessages }
+
+func (c *consumer) consume(ctx context.Context, s *kit.Session, client *kgo.Client) error {
+	var text []byte
+	for c.wantsMore() {
+		fetches, idle := c.poll(ctx, client)
+		if idle || ctx.Err() != nil {
+			return nil //nolint:nilerr // Ctrl-C is the ordinary way to stop
+		}
+		var err error
+		var handled []*kgo.Record
+		text = text[:0]
+		for records := fetches.RecordIter(); !records.Done(); {
+			r := records.Next()
+			// Transaction markers are not shown, but are committed, or the lag would never be 0.
+			if !r.Attrs.IsControl() {
+				if !c.wantsMore() {
+					break
+				}
+				if text, err = c.appendRecord(text, s.Output, r); err != nil {
+					break
+				}
+			}
+			handled = append(handled, r)
+		}
+		if _, err := s.Out.Write(text); err != nil {
+			return fmt.Errorf("cannot print: %w", err)
+		}
+		if c.group != "" && c.reading.commits {
+			client.MarkCommitRecords(handled...)
+		}
+		client.AllowRebalance()
+		if err := cmp.Or(err, fetchFailure(s.Output, fetches)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *consumer) poll(ctx context.Context, client *kgo.Client) (fetches kgo.Fetches, idle bool) {
+	if c.idleMillis >= 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(min(c.idleMillis, 1<<40))*time.Millisecond)
+		defer cancel()
+	}
+	fetches = client.PollRecords(ctx, c.reading.pollRecords)
+	return fetches, ctx.Err() != nil && fetches.NumRecords() == 0
+}
+
+func (c *consumer) appendRecord(text []byte, out *kit.Output, r *kgo.Record) ([]byte, error) {
+	switch err := c.format.decode(r, out.JSON); {
+	case err != nil && !c.skipErrors:
+		return text, fmt.Errorf("cannot print offset %d of %s-%d: %w; add --skip-message-on-error to go on", r.Offset, r.Topic, r.Partition, err)
+	case err != nil:
+		out.Warn("skipped offset %d of %s-%d: %v", r.Offset, r.Topic, r.Partition, err)
+	case c.silent:
+	case out.JSON:
+		text = appendJSON(text, r)
+	default:
+		text = c.format.appendText(text, r)
+	}
+	c.printed++
+	return text, nil
+}
+
+// fetchFailure warns about what the client recovers from, and returns the rest.
+func fetchFailure(out *kit.Output, fetches kgo.Fetches) error {
+	for _, f := range fetches.Errors() {
+		err := f.Err
+		if f.Topic != "" {
+			err = fmt.Errorf("cannot read %s: %w", topic.Partition{Topic: f.Topic, Index: f.Partition}, err)
+		}
+		code, isRefusal := errors.AsType[*kerr.Error](err)
+		_, isDataLoss := errors.AsType[*kgo.ErrDataLoss](err)
+		_, isSession := errors.AsType[*kgo.ErrGroupSession](err)
+		rejoins := isSession && (!isRefusal || code == kerr.UnknownMemberID || code == kerr.IllegalGeneration)
+		if !isDataLoss && !rejoins && (!isRefusal || !code.Retriable) {
+			return err
+		}
+		out.Warn("%v", err)
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package console
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+)
+
+// className returns a Java class's name without its package or outer class.
+func className(class string) string { return class[strings.LastIndexAny(class, ".$")+1:] }
+
+// A deserializer prints bytes of a fixed size. The zero value prints any as they are.
+type deserializer struct {
+	size int
+	text func([]byte) string
+}
+
+var deserializers = map[string]deserializer{
+	"StringDeserializer":    {},
+	"UUIDDeserializer":      {},
+	"ByteArrayDeserializer": {},
+	"BytesDeserializer":     {},
+	"BooleanDeserializer":   {1, func(b []byte) string { return strconv.FormatBool(b[0] != 0) }},
+	"ShortDeserializer":     {2, func(b []byte) string { return fmt.Sprint(int16(binary.BigEndian.Uint16(b))) }},
+	"IntegerDeserializer":   {4, func(b []byte) string { return fmt.Sprint(int32(binary.BigEndian.Uint32(b))) }},
+	"LongDeserializer":      {8, func(b []byte) string { return fmt.Sprint(int64(binary.BigEndian.Uint64(b))) }},
+	"FloatDeserializer": {4, func(b []byte) string {
+		return kit.JavaFloat(float64(math.Float32frombits(binary.BigEndian.Uint32(b))), 32)
+	}},
+	"DoubleDeserializer": {8, func(b []byte) string {
+		return kit.JavaFloat(math.Float64frombits(binary.BigEndian.Uint64(b)), 64)
+	}},
+}
+
+func readDeserializer(settings *kit.Settings, key string) deserializer {
+	class := settings.String(key, "StringDeserializer")
+	d, ok := deserializers[className(class)]
+	if !ok {
+		settings.Fail(fmt.Errorf("%s %q is not supported, as Java classes cannot be loaded; choose among Kafka's %s",
+			key, class, strings.Join(slices.Sorted(maps.Keys(deserializers)), ", ")))
+	}
+	return d
+}
+
+// decode keeps nil as nil.
+func (d deserializer) decode(data []byte) ([]byte, error) {
+	switch {
+	case d.text == nil || data == nil:
+		return data, nil
+	case len(data) != d.size:
+		return nil, fmt.Errorf("the deserializer needs %d bytes, not %d", d.size, len(data))
+	}
+	return []byte(d.text(data)), nil
+}
+
+// A formatter prints a record as Kafka's default one does, or as JSON.
+type formatter struct {
+	timestamp, partition, offset, headers, key, value bool
+	betweenFields, betweenHeaders, lineEnd, null      []byte
+	forKey, forValue, forHeaders                      deserializer
+}
+
+func (f *formatter) configure(settings *kit.Settings) {
+	f.timestamp, f.partition = settings.Bool("print.timestamp", false), settings.Bool("print.partition", false)
+	f.offset, f.headers = settings.Bool("print.offset", false), settings.Bool("print.headers", false)
+	f.key, f.value = settings.Bool("print.key", false), settings.Bool("print.value", true)
+	f.betweenFields, f.betweenHeaders = verbatim(settings, "key.separator", "\t"), verbatim(settings, "headers.separator", ",")
+	f.lineEnd, f.null = verbatim(settings, "line.separator", "\n"), verbatim(settings, "null.literal", "null")
+	f.forKey, f.forValue = readDeserializer(settings, "key.deserializer"), readDeserializer(settings, "value.deserializer")
+	f.forHeaders = readDeserializer(settings, "headers.deserializer")
+}
+
+// decode replaces the parts of r that will be printed with their text.
+func (f *formatter) decode(r *kgo.Record, all bool) (err error) {
+	if f.key || all {
+		if r.Key, err = f.forKey.decode(r.Key); err != nil {
+			return fmt.Errorf("its key: %w", err)
+		}
+	}
+	if f.value || all {
+		if r.Value, err = f.forValue.decode(r.Value); err != nil {
+			return fmt.Errorf("its value: %w", err)
+		}
+	}
+	for i := 0; (f.headers || all) && i < len(r.Headers); i++ {
+		if r.Headers[i].Value, err = f.forHeaders.decode(r.Headers[i].Value); err != nil {
+			return fmt.Errorf("its header %q: %w", r.Headers[i].Key, err)
+		}
+	}
+	return nil
+}
+
+func timestampType(r *kgo.Record) string {
+	switch r.Attrs.TimestampType() {
+	case 0:
+		return "CreateTime"
+	case 1:
+		return "LogAppendTime"
+	}
+	return ""
+}
+
+func (f *formatter) appendText(line []byte, r *kgo.Record) []byte {
+	if kind := timestampType(r); f.timestamp && kind == "" {
+		line = append(append(line, "NO_TIMESTAMP"...), f.betweenFields...)
+	} else if f.timestamp {
+		line = fmt.Appendf(line, "%s:%d%s", kind, r.Timestamp.UnixMilli(), f.betweenFields)
+	}
+	if f.partition {
+		line = fmt.Appendf(line, "Partition:%d%s", r.Partition, f.betweenFields)
+	}
+	if f.offset {
+		line = fmt.Appendf(line, "Offset:%d%s", r.Offset, f.betweenFields)
+	}
+	if f.headers {
+		line = append(f.appendHeaders(line, r.Headers), f.betweenFields...)
+	}
+	if f.key {
+		line = append(f.appendNullable(line, r.Key), f.betweenFields...)
+	}
+	switch {
+	case f.value:
+		line = f.appendNullable(line, r.Value)
+	case f.timestamp || f.partition || f.offset || f.headers || f.key:
+		line = line[:len(line)-len(f.betweenFields)]
+	default:
+		return line
+	}
+	return append(line, f.lineEnd...)
+}
+
+func (f *formatter) appendHeaders(line []byte, headers []kgo.RecordHeader) []byte {
+	if len(headers) == 0 {
+		return append(line, "NO_HEADERS"...)
+	}
+	for i, header := range headers {
+		if i > 0 {
+			line = append(line, f.betweenHeaders...)
+		}
+		line = f.appendNullable(append(append(line, header.Key...), ':'), header.Value)
+	}
+	return line
+}
+
+func (f *formatter) appendNullable(line, data []byte) []byte {
+	if data == nil {
+		data = f.null
+	}
+	return append(line, data...)
+}
+
+// payload is bytes in JSON: null, a string, or {"base64":"..."} if they are not text.
+type payload []byte
+
+func (p payload) MarshalJSON() ([]byte, error) {
+	switch {
+	case p == nil:
+		return []byte("null"), nil
+	case utf8.Valid(p):
+		return []byte(kit.Marshal(string(p))), nil
+	}
+	return []byte(kit.Marshal(map[string]string{"base64": base64.StdEncoding.EncodeToString(p)})), nil
+}
+
+func appendJSON(line []byte, r *kgo.Record) []byte {
+	type header struct {
+		Key   string  `json:"key"`
+		Value payload `json:"value"`
+	}
+	headers := make([]header, len(r.Headers))
+	for i, h := range r.Headers {
+		headers[i] = header{h.Key, h.Value}
+	}
+	text := kit.Marshal(struct {
+		Topic         string   `json:"topic"`
+		Partition     int32    `json:"partition"`
+		Offset        int64    `json:"offset"`
+		Timestamp     int64    `json:"timestamp"`
+		TimestampType string   `json:"timestamp_type"`
+		Headers       []header `json:"headers"`
+		Key           payload  `json:"key"`
+		Value         payload  `json:"value"`
+	}{r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), timestampType(r), headers, r.Key, r.Value})
+	return append(append(line, text...), '\n')
+}

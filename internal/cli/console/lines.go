@@ -1,0 +1,154 @@
+package console
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"regexp"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+)
+
+// readLines yields lines without their ends, until the input or ctx ends. A read
+// of standard input cannot be interrupted, so the goroutine that makes it may last
+// until the process ends.
+func readLines(ctx context.Context, in io.Reader, longest int) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		lines := make(chan []byte, 32)
+		scanner := bufio.NewScanner(in)
+		scanner.Buffer(make([]byte, min(64<<10, longest)), longest)
+		go func() {
+			defer close(lines)
+			for scanner.Scan() {
+				select {
+				case lines <- append([]byte{}, scanner.Bytes()...):
+				case <-ctx.Done():
+					return
+				}
+			}
+		}()
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case line, more := <-lines:
+				if more && yield(line, nil) {
+					continue
+				}
+				if !more && errors.Is(scanner.Err(), bufio.ErrTooLong) {
+					yield(nil, fmt.Errorf("it is longer than %d bytes; raise that with --producer-property max.request.size=BYTES", longest))
+				} else if !more && scanner.Err() != nil {
+					yield(nil, scanner.Err())
+				}
+				return
+			}
+		}
+	}
+}
+
+// A lineParser reads "h1:v1,h2:v2<tab>key<tab>value", of which the value alone
+// is the default.
+type lineParser struct {
+	hasKey, hasHeaders, lenient      bool
+	keyEnd, headersEnd, headerKeyEnd []byte
+	betweenHeaders                   *regexp.Regexp
+	null                             []byte // nil if nothing stands for null
+}
+
+func verbatim(settings *kit.Settings, key, fallback string) []byte {
+	value, ok := settings.Lookup(key)
+	if !ok {
+		value = fallback
+	}
+	return append([]byte{}, value...)
+}
+
+func (p *lineParser) configure(settings *kit.Settings) {
+	p.hasKey, p.hasHeaders = settings.Bool("parse.key", false), settings.Bool("parse.headers", false)
+	p.lenient = settings.Bool("ignore.error", false)
+	p.keyEnd = verbatim(settings, "key.separator", "\t")
+	p.headersEnd = verbatim(settings, "headers.delimiter", "\t")
+	p.headerKeyEnd = verbatim(settings, "headers.key.separator", ":")
+	between := verbatim(settings, "headers.separator", ",")
+	if marker, ok := settings.Lookup("null.marker"); ok {
+		p.null = append([]byte{}, marker...)
+	}
+	var err error
+	if p.betweenHeaders, err = regexp.Compile(string(between)); err != nil {
+		settings.Fail(fmt.Errorf("headers.separator must be a regular expression: %w", err))
+	}
+	if bytes.Equal(p.headersEnd, between) || bytes.Equal(p.headersEnd, p.headerKeyEnd) || bytes.Equal(between, p.headerKeyEnd) {
+		settings.Fail(errors.New("headers.delimiter, headers.separator and headers.key.separator must all differ"))
+	}
+	for _, separator := range [][]byte{p.keyEnd, p.headersEnd, p.headerKeyEnd, between} {
+		if len(separator) == 0 || p.nullable(separator) == nil {
+			settings.Fail(errors.New("a separator can be neither empty nor the same as null.marker"))
+		}
+	}
+}
+
+func (p *lineParser) nullable(text []byte) []byte {
+	if p.null != nil && bytes.Equal(text, p.null) {
+		return nil
+	}
+	return text
+}
+
+// cut splits off what comes before a separator, which is nil if a lenient parser finds none.
+func (p *lineParser) cut(text, separator []byte, property string) (before, after []byte, err error) {
+	before, after, found := bytes.Cut(text, separator)
+	switch {
+	case found:
+		return p.nullable(before), after, nil
+	case p.lenient:
+		return nil, text, nil
+	}
+	return nil, nil, fmt.Errorf("it lacks the %s %q; correct the line, or add --property ignore.error=true", property, separator)
+}
+
+func (p *lineParser) parse(line []byte) (record *kgo.Record, err error) {
+	record = new(kgo.Record)
+	if p.hasHeaders {
+		var headers []byte
+		if headers, line, err = p.cut(line, p.headersEnd, "headers.delimiter"); err != nil {
+			return nil, err
+		}
+		if record.Headers, err = p.parseHeaders(headers); err != nil {
+			return nil, err
+		}
+	}
+	if p.hasKey {
+		if record.Key, line, err = p.cut(line, p.keyEnd, "key.separator"); err != nil {
+			return nil, err
+		}
+	}
+	record.Value = p.nullable(line)
+	return record, nil
+}
+
+func (p *lineParser) parseHeaders(text []byte) ([]kgo.RecordHeader, error) {
+	var headers []kgo.RecordHeader
+	for _, pair := range p.betweenHeaders.Split(string(text), -1) {
+		if pair == "" {
+			continue
+		}
+		key, value, err := p.cut([]byte(pair), p.headerKeyEnd, "headers.key.separator")
+		switch {
+		case err != nil:
+			return nil, err
+		case len(value) == len(pair):
+			key, value = value, nil
+		case key == nil:
+			return nil, errors.New("a header's key cannot be null.marker")
+		}
+		headers = append(headers, kgo.RecordHeader{Key: string(key), Value: p.nullable(value)})
+	}
+	return headers, nil
+}

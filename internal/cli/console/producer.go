@@ -1,0 +1,240 @@
+// Package console is "klamm console-producer" and "klamm console-consumer", which
+// stand in for Kafka's scripts of those names. Its only lock is a delivery's, which
+// is never held across a call.
+package console
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// settingFlags are the producer's flags that only stand for a setting.
+var settingFlags = []struct{ flag, setting string }{
+	{"compression-codec", "compression.type"},
+	{"request-required-acks", "acks"},
+	{"timeout", "linger.ms"},
+	{"batch-size", "batch.size"},
+	{"max-partition-memory-bytes", "batch.size"},
+	{"max-memory-bytes", "buffer.memory"},
+	{"max-block-ms", "max.block.ms"},
+	{"message-send-max-retries", "retries"},
+	{"retry-backoff-ms", "retry.backoff.ms"},
+	{"request-timeout-ms", "request.timeout.ms"},
+	{"metadata-expiry-ms", "metadata.max.age.ms"},
+	{"socket-buffer-size", "send.buffer.bytes"},
+}
+
+// A batch's header and a record's framing take less than this.
+const (
+	batchOverhead  = 128
+	recordOverhead = 32
+)
+
+type producer struct {
+	*kit.Tool
+	topic, readerFile, readerClass string
+	readerPairs, producerPairs     []string
+	sync                           bool
+
+	parser     lineParser
+	maxRequest int
+	batchBytes int           // 0 for as much as a request holds
+	topicWait  time.Duration // for the topic to appear
+}
+
+// Producer returns the command that writes lines as records.
+func Producer() *cobra.Command {
+	p := &producer{Tool: kit.NewTool(&cobra.Command{
+		Use:   "console-producer",
+		Short: "Write each line of standard input as a record",
+		Long: `Write each line of standard input as a record. The command stops at the first
+line that cannot be written, and succeeds only if every line was acknowledged.
+
+Properties: parse.key, key.separator, parse.headers, headers.delimiter,
+headers.separator, headers.key.separator, null.marker, ignore.error.`,
+		Example: `  echo hello | klamm console-producer --bootstrap-server 127.0.0.1:9092 --topic greetings
+  klamm console-producer --bootstrap-server 127.0.0.1:9092 --topic orders --property parse.key=true --property key.separator=: < orders.txt`,
+	}, "producer.config")}
+	flags := p.Flags()
+	flags.StringVar(&p.topic, "topic", "", "the topic's `name`")
+	flags.StringArrayVar(&p.readerPairs, "property", nil, "how to read a line, as `key=value` (repeatable)")
+	flags.StringVar(&p.readerFile, "reader-config", "", "a `file` of such properties")
+	flags.StringVar(&p.readerClass, "line-reader", "", "Kafka's default reader `class`, the only one")
+	flags.StringArrayVar(&p.producerPairs, "producer-property", nil, "a client setting, as `key=value` (repeatable)")
+	flags.BoolVar(&p.sync, "sync", false, "wait for each record before sending the next")
+	for _, f := range settingFlags {
+		flags.String(f.flag, "", "the `value` of the setting "+f.setting)
+	}
+	flags.Lookup("compression-codec").NoOptDefVal = "gzip"
+	p.Alias("broker-list", "bootstrap-server")
+	p.Alias("command-config", "producer.config")
+	p.Complete("topic", kit.TopicNames)
+	p.Configure = p.configure
+	return p.Does(kit.Action{Needs: []string{"topic"}, Prepare: p.prepare, Run: p.run})
+}
+
+// loadProperties reads a reader's or a formatter's properties with read. One that
+// it does not know is an error, as the records would silently come out wrong.
+func loadProperties(file string, pairs []string, read func(*kit.Settings)) error {
+	settings, err := kit.LoadSettings(file)
+	if err != nil {
+		return err
+	}
+	settings.SetPairs("property", pairs)
+	read(settings)
+	if unused := settings.Unused(); len(unused) > 0 {
+		settings.Fail(unused[0])
+	}
+	return settings.Err()
+}
+
+func (p *producer) prepare(*kit.Output) error {
+	if name := className(p.readerClass); name != "" && name != "LineMessageReader" {
+		return errors.New("--line-reader is not supported: Java classes cannot be loaded; use --property to split lines")
+	}
+	if err := topic.ValidateName(p.topic); err != nil {
+		return err
+	}
+	return loadProperties(p.readerFile, p.readerPairs, p.parser.configure)
+}
+
+func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
+	settings.SetPairs("producer-property", p.producerPairs)
+	for _, f := range settingFlags {
+		if value, _ := p.Flags().GetString(f.flag); p.Given(f.flag) {
+			settings.Set(f.setting, value)
+		}
+	}
+	settings.Refuse("transactional.id", "lines are not written in transactions")
+	settings.Refuse("partitioner.class", "Java classes cannot be loaded")
+	settings.Refuse("interceptor.classes", "Java classes cannot be loaded")
+	p.maxRequest = int(min(settings.Int("max.request.size", 1<<20, 512), 100<<20-4096))
+	p.batchBytes = int(settings.Int("batch.size", 0, 0))
+	p.topicWait = settings.Millis("max.block.ms", 10*time.Second)
+
+	codecs := map[string]kgo.CompressionCodec{
+		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+	}
+	acks := map[string]kgo.Acks{"all": kgo.AllISRAcks(), "-1": kgo.AllISRAcks(), "0": kgo.NoAck(), "1": kgo.LeaderAck()}[settings.Choice("acks", "all", "all", "-1", "0", "1")]
+	retries := int(settings.Int("retries", 10, 0))
+	options := []kgo.Opt{
+		kgo.ClientID(settings.String("client.id", "console-producer")),
+		kgo.DefaultProduceTopic(p.topic),
+		kgo.RequiredAcks(acks),
+		kgo.ProducerBatchCompression(codecs[settings.Choice("compression.type", "none", "none", "gzip", "snappy", "lz4", "zstd")]),
+		kgo.ProducerLinger(min(settings.Millis("linger.ms", 10*time.Millisecond), time.Minute)),
+		kgo.ProducerBatchMaxBytes(int32(p.maxRequest)),
+		kgo.MaxBufferedBytes(max(int(settings.Int("buffer.memory", 32<<20, 0)), p.maxRequest)),
+		kgo.ProduceRequestTimeout(max(settings.Millis("request.timeout.ms", 10*time.Second), 100*time.Millisecond)),
+		kgo.RecordDeliveryTimeout(max(settings.Millis("delivery.timeout.ms", 2*time.Minute), time.Second)),
+		kgo.RecordRetries(retries),
+		kgo.UnknownTopicRetries(retries),
+	}
+	if settings.Bool("enable.idempotence", true) && acks == kgo.AllISRAcks() {
+		// Otherwise a record whose fate is unknown would be tried for ever.
+		return append(options, kgo.AllowIdempotentProduceCancellation()), nil
+	}
+	return append(options, kgo.DisableIdempotentWrite()), nil
+}
+
+// delivery counts acknowledgements and keeps the earliest line's failure.
+type delivery struct {
+	mu         sync.Mutex
+	written    int
+	failedLine int
+	failure    error
+	stop       context.CancelFunc
+}
+
+func (d *delivery) done(line int, err error) {
+	d.mu.Lock()
+	if err == nil {
+		d.written++
+	} else if d.failure == nil || line < d.failedLine {
+		d.failedLine, d.failure = line, err
+	}
+	d.mu.Unlock()
+	if err != nil {
+		d.stop()
+	}
+}
+
+func (p *producer) run(ctx context.Context, s *kit.Session) error {
+	reading, stop := context.WithCancel(ctx)
+	defer stop()
+	d := &delivery{stop: stop}
+	// Lines that were read are written even after a signal; the client's limits bound that.
+	sending := context.WithoutCancel(ctx)
+	prompt := func() {}
+	if kit.IsTerminal(p.InOrStdin()) && kit.IsTerminal(s.Out) {
+		prompt = func() { s.Printf(">") }
+	}
+
+	prompt()
+	number, unflushed := 0, 0
+	for text, err := range readLines(reading, p.InOrStdin(), p.maxRequest) {
+		number++
+		var record *kgo.Record
+		if err == nil {
+			record, err = p.parser.parse(text)
+		}
+		if err == nil && number == 1 {
+			err = p.awaitTopic(reading, s)
+		}
+		if err != nil {
+			d.done(number, err)
+			break
+		}
+		// To the client, a batch's limit is also a record's, so smaller batches are cut here.
+		size := len(text) + recordOverhead
+		if unflushed += size; p.sync || p.batchBytes > 0 && unflushed+batchOverhead > p.batchBytes {
+			if unflushed = size; s.Flush(sending) != nil || reading.Err() != nil {
+				break
+			}
+		}
+		line := number
+		s.Produce(sending, record, func(_ *kgo.Record, err error) { d.done(line, err) })
+		prompt()
+	}
+	if err := s.Flush(sending); err != nil {
+		return err
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s.Report(map[string]int{"written": d.written})
+	switch {
+	case d.failure != nil:
+		return fmt.Errorf("line %d failed, with %d written in all: %w", d.failedLine, d.written, d.failure)
+	case ctx.Err() != nil && !kit.IsTerminal(p.InOrStdin()):
+		return fmt.Errorf("interrupted before the end of the input, with %d written", d.written)
+	}
+	return nil
+}
+
+// awaitTopic lets the broker create the topic if it is set up to, and keeps
+// batches below the topic's limit.
+func (p *producer) awaitTopic(ctx context.Context, s *kit.Session) error {
+	if err := awaitTopic(ctx, s, p.topic, true, p.topicWait); err != nil {
+		return err
+	}
+	limit := 16 << 10 // Kafka's batch.size, for a user who may not read the settings
+	if configs, err := s.Configs(ctx, kmsg.ConfigResourceTypeTopic, p.topic); err == nil {
+		limit, _ = strconv.Atoi(kit.ConfigValue(configs[p.topic], "max.message.bytes"))
+	}
+	if limit > 0 && limit < p.maxRequest && (p.batchBytes == 0 || limit < p.batchBytes) {
+		p.batchBytes = limit
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+package groups
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+func (t *tool) delete(ctx context.Context, s *kit.Session) error {
+	names, err := t.chosen(ctx, s)
+	if err != nil {
+		return err
+	}
+	answers, err := s.Admin.DeleteGroups(ctx, names...)
+	faults, deleted := []error{err}, []string{}
+	var quoted []string
+	for _, r := range answers.Sorted() {
+		switch {
+		case r.Err == nil:
+			deleted, quoted = append(deleted, r.Group), append(quoted, "'"+kit.Text(r.Group)+"'")
+		case errors.Is(r.Err, kerr.GroupIDNotFound):
+			faults = append(faults, noSuchGroup(ctx, s, r.Group))
+		default:
+			faults = append(faults, fmt.Errorf("cannot delete group %q: %w", r.Group, kit.WithMessage(r.Err, r.ErrMessage)))
+		}
+	}
+	if len(deleted) > 0 {
+		s.Printf("Deletion of requested consumer groups (%s) was successful.\n", strings.Join(quoted, ", "))
+	}
+	s.Report(map[string][]string{"deleted": deleted})
+	return errors.Join(faults...)
+}
+
+func (t *tool) deleteOffsets(ctx context.Context, s *kit.Session) error {
+	if len(t.groups) > 1 {
+		return t.Misuse("--delete-offsets takes one --group")
+	}
+	group := t.groups[0]
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	partitions, err := t.namedPartitions(cluster)
+	if err != nil {
+		return err
+	}
+	answers, err := s.Admin.DeleteOffsets(ctx, group, kit.Set(partitions))
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return noSuchGroup(ctx, s, group)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot delete the offsets of group %q: %w", group, err)
+	}
+	var deleted, kept []topic.Partition
+	var rows [][]string
+	for _, tp := range partitions {
+		if refusal := answers[tp.Topic][tp.Index]; refusal != nil {
+			kept, err = append(kept, tp), refusal
+			continue
+		}
+		deleted, rows = append(deleted, tp), append(rows, []string{tp.Topic, fmt.Sprint(tp.Index), "Successful"})
+	}
+	if err == nil {
+		s.Printf("Request succeed for deleting offsets with topic %s group %s\n\n", strings.Join(t.topics, ", "), kit.Text(group))
+	}
+	if len(rows) > 0 {
+		s.Table([]kit.Column{{Title: "TOPIC", Width: 30}, {Title: "PARTITION", Width: 15}, {Title: "STATUS", Width: 15}}, rows)
+	}
+	s.Report(map[string][]kit.Partition{"deleted": kit.Named(deleted)})
+	if err != nil {
+		return fmt.Errorf("cannot delete the offsets of group %q for %s: %w", group, kit.Some(kept), err)
+	}
+	return nil
+}

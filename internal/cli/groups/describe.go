@@ -1,0 +1,221 @@
+package groups
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// missing fills a cell that has no value.
+const missing = "-"
+
+type description struct {
+	Group       string      `json:"group"`
+	State       string      `json:"state"`
+	Coordinator int32       `json:"coordinator"`
+	Strategy    string      `json:"assignment_strategy"`
+	Members     []member    `json:"members"`
+	Offsets     []offsetRow `json:"offsets,omitzero"`
+}
+
+type member struct {
+	ID         string          `json:"consumer_id"`
+	InstanceID *string         `json:"group_instance_id"`
+	Host       string          `json:"host"`
+	ClientID   string          `json:"client_id"`
+	Assignment []kit.Partition `json:"assignment"`
+}
+
+type offsetRow struct {
+	kit.Partition
+	Current    *int64 `json:"current_offset"`
+	End        *int64 `json:"log_end_offset"`
+	Lag        *int64 `json:"lag"`
+	ConsumerID string `json:"consumer_id,omitempty"`
+}
+
+func (t *tool) describe(ctx context.Context, s *kit.Session) error {
+	if t.states != "" && t.states != everyValue {
+		return t.Misuse("--state takes a value only with --list")
+	}
+	groups, err := t.describeChosen(ctx, s)
+	if err != nil {
+		return err
+	}
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	shown := []description{}
+	var faults []error
+	for _, g := range groups {
+		if g.State == stateDead {
+			faults = append(faults, noSuchGroup(ctx, s, g.Group))
+			continue
+		}
+		d := newDescription(g)
+		d.remark(s.Output)
+		switch {
+		case t.members:
+			d.printMembers(s.Output, t.verbose)
+		case t.Given("state"):
+			d.printState(s.Output, g.Coordinator)
+		default:
+			faults = append(faults, d.addOffsets(ctx, s, cluster))
+			d.printOffsets(s.Output)
+		}
+		shown = append(shown, d)
+	}
+	s.Report(map[string][]description{"groups": shown})
+	return errors.Join(faults...)
+}
+
+func newDescription(g kadm.DescribedGroup) description {
+	d := description{Group: g.Group, State: g.State, Coordinator: g.Coordinator.NodeID, Strategy: g.Protocol, Members: []member{}}
+	for _, m := range g.Members {
+		var assigned []topic.Partition
+		if assignment, ok := m.Assigned.AsConsumer(); ok {
+			for _, t := range assignment.Topics {
+				for _, index := range t.Partitions {
+					assigned = append(assigned, topic.Partition{Topic: t.Topic, Index: index})
+				}
+			}
+		}
+		slices.SortFunc(assigned, topic.Partition.Compare)
+		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientHost, m.ClientID, kit.Named(assigned)})
+	}
+	slices.SortFunc(d.Members, func(a, b member) int { return cmp.Compare(a.ID, b.ID) })
+	return d
+}
+
+func (d *description) remark(out *kit.Output) {
+	switch {
+	case out.JSON || d.State == "Stable":
+	case d.State == stateEmpty:
+		fmt.Fprintf(out.Err, "\nConsumer group '%s' has no active members.\n", kit.Text(d.Group))
+	default:
+		fmt.Fprintf(out.Err, "\nWarning: Consumer group '%s' is rebalancing.\n", kit.Text(d.Group))
+	}
+}
+
+// addOffsets leaves the end and the lag of a partition without a leader unknown.
+func (d *description) addOffsets(ctx context.Context, s *kit.Session, cluster *kit.Cluster) error {
+	committed, err := committedOffsets(ctx, s, d.Group)
+	if err != nil {
+		return err
+	}
+	owners := make(map[topic.Partition]string)
+	for tp := range committed {
+		owners[tp] = ""
+	}
+	for _, m := range d.Members {
+		for _, tp := range m.Assignment {
+			owners[topic.Partition(tp)] = m.ID
+		}
+	}
+	led := slices.DeleteFunc(kit.Sorted(owners), func(tp topic.Partition) bool { return cluster.CheckLeader(tp) != nil })
+	ends, err := s.ListOffsets(ctx, led, kit.Latest)
+	d.Offsets = []offsetRow{}
+	for _, tp := range kit.Sorted(owners) {
+		row := offsetRow{Partition: kit.Partition(tp), ConsumerID: owners[tp]}
+		if offset, ok := committed[tp]; ok {
+			row.Current = &offset
+		}
+		if end, ok := ends[tp]; ok {
+			row.End = &end
+		}
+		if row.Current != nil && row.End != nil {
+			row.Lag = new(*row.End - *row.Current)
+		}
+		d.Offsets = append(d.Offsets, row)
+	}
+	return err
+}
+
+func cell(n *int64) string {
+	if n == nil {
+		return missing
+	}
+	return strconv.FormatInt(*n, 10)
+}
+
+func (d *description) printOffsets(out *kit.Output) {
+	members := map[string]member{"": {ID: missing, Host: missing, ClientID: missing}}
+	for _, m := range d.Members {
+		members[m.ID] = m
+	}
+	var rows [][]string
+	for _, o := range d.Offsets {
+		m := members[o.ConsumerID]
+		rows = append(rows, []string{d.Group, o.Topic, fmt.Sprint(o.Index), cell(o.Current), cell(o.End), cell(o.Lag), m.ID, m.Host, m.ClientID})
+	}
+	for _, m := range d.Members {
+		if len(m.Assignment) == 0 {
+			rows = append(rows, []string{d.Group, missing, missing, missing, missing, missing, m.ID, m.Host, m.ClientID})
+		}
+	}
+	if len(rows) > 0 {
+		out.Printf("\n")
+		out.Table([]kit.Column{
+			{Title: "GROUP", Width: 15}, {Title: "TOPIC", Width: 15}, {Title: "PARTITION", Width: 10},
+			{Title: "CURRENT-OFFSET", Width: 15}, {Title: "LOG-END-OFFSET", Width: 15}, {Title: "LAG", Width: 15},
+			{Title: "CONSUMER-ID", Width: 15}, {Title: "HOST", Width: 15}, {Title: "CLIENT-ID"},
+		}, rows)
+	}
+}
+
+func (d *description) printMembers(out *kit.Output, verbose bool) {
+	static := slices.ContainsFunc(d.Members, func(m member) bool { return m.InstanceID != nil })
+	columns := []kit.Column{{Title: "GROUP", Width: 15}, {Title: "CONSUMER-ID", Width: 15}}
+	if static {
+		columns = append(columns, kit.Column{Title: "GROUP-INSTANCE-ID", Width: 17})
+	}
+	columns = append(columns, kit.Column{Title: "HOST", Width: 15}, kit.Column{Title: "CLIENT-ID", Width: 15}, kit.Column{Title: "#PARTITIONS", Width: 15}, kit.Column{})
+	if verbose {
+		columns[len(columns)-1].Title = "ASSIGNMENT"
+	}
+	var rows [][]string
+	for _, m := range d.Members {
+		row := []string{d.Group, m.ID}
+		if static {
+			row = append(row, *cmp.Or(m.InstanceID, new("")))
+		}
+		assignment := ""
+		if verbose {
+			assignment = cmp.Or(m.assignmentText(), missing)
+		}
+		rows = append(rows, append(row, m.Host, m.ClientID, strconv.Itoa(len(m.Assignment)), assignment))
+	}
+	out.Printf("\n")
+	out.Table(columns, rows)
+}
+
+// assignmentText gives each topic's partitions, as in "(0,1), (2)".
+func (m member) assignmentText() string {
+	var topics []string
+	var indexes []int32
+	for i, tp := range m.Assignment {
+		indexes = append(indexes, tp.Index)
+		if i+1 == len(m.Assignment) || m.Assignment[i+1].Topic != tp.Topic {
+			topics, indexes = append(topics, "("+kit.Join(indexes)+")"), nil
+		}
+	}
+	return kit.JoinWith(topics, ", ")
+}
+
+func (d *description) printState(out *kit.Output, coordinator kadm.BrokerDetail) {
+	address := fmt.Sprintf("%s:%d  (%d)", coordinator.Host, coordinator.Port, coordinator.NodeID)
+	out.Printf("\n")
+	out.Table([]kit.Column{
+		{Title: "GROUP", Width: 25}, {Title: "COORDINATOR (ID)", Width: 25}, {Title: "ASSIGNMENT-STRATEGY", Width: 20},
+		{Title: "STATE", Width: 15}, {Title: "#MEMBERS"},
+	}, [][]string{{d.Group, address, d.Strategy, d.State, strconv.Itoa(len(d.Members))}})
+}

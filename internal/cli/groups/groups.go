@@ -1,0 +1,254 @@
+// Package groups is "klamm consumer-groups", which stands in for
+// kafka-consumer-groups.sh. It takes no locks.
+package groups
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/spelling"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+const (
+	stateEmpty = "Empty"
+	stateDead  = "Dead" // also that of a group that never was
+	// everyValue stands for --state or --type without a value.
+	everyValue = "all"
+)
+
+var (
+	groupStates = []string{"PreparingRebalance", "CompletingRebalance", "Stable", stateDead, stateEmpty, "Assigning", "Reconciling"}
+	groupTypes  = []string{"Classic", "Consumer"}
+)
+
+type tool struct {
+	*kit.Tool
+	groups, topics   []string
+	states, types    string
+	members, verbose bool
+	reset            resetFlags
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	t := &tool{Tool: kit.NewTool(&cobra.Command{
+		Use:   "consumer-groups",
+		Short: "Show consumer groups and their lag, and reset or delete their offsets",
+		Example: `  klamm consumer-groups --bootstrap-server 127.0.0.1:9092 --list --state
+  klamm consumer-groups --bootstrap-server 127.0.0.1:9092 --describe --group readers
+  klamm consumer-groups --bootstrap-server 127.0.0.1:9092 --reset-offsets --group readers --topic orders --to-earliest --execute`,
+	}, "command-config")}
+	flags := t.Flags()
+	flags.StringArrayVar(&t.groups, "group", nil, "a group's `name` (repeatable)")
+	flags.Bool("all-groups", false, "every group")
+	flags.StringArrayVar(&t.topics, "topic", nil, "a topic's `name`, or some of its partitions, as in orders:0,2 (repeatable)")
+	flags.Bool("all-topics", false, "every partition for which the group has an offset")
+	flags.Bool("offsets", false, "describe offsets and lag (the default)")
+	flags.BoolVar(&t.members, "members", false, "describe the members")
+	flags.BoolVar(&t.verbose, "verbose", false, "with --members, show their partitions")
+	flags.StringVar(&t.states, "state", "", "show the state; with --list, perhaps only of groups in these `states`")
+	flags.StringVar(&t.types, "type", "", "with --list, show the type, perhaps only of groups of these `types`")
+	flags.Lookup("state").NoOptDefVal, flags.Lookup("type").NoOptDefVal = everyValue, everyValue
+	timeout := flags.String("timeout", "", "how many `milliseconds` to keep trying a request")
+	t.reset.register(flags)
+	t.Complete("group", kit.GroupNames)
+	t.Complete("topic", kit.TopicNames)
+	t.Configure = func(settings *kit.Settings) ([]kgo.Opt, error) {
+		if t.Given("timeout") {
+			settings.Set("default.api.timeout.ms", *timeout)
+		}
+		return nil, nil
+	}
+
+	const whichGroups = "group|all-groups"
+	return t.Does(
+		kit.Action{Flag: "list", Help: "list groups", Takes: []string{"state", "type"}, Run: t.list},
+		kit.Action{
+			Flag: "describe", Help: "show offsets and lag, members or state", Run: t.describe,
+			Needs: []string{whichGroups}, Takes: []string{"offsets|members|state", "verbose"},
+		},
+		kit.Action{Flag: "delete", Help: "delete groups that have no members", Needs: []string{whichGroups}, Run: t.delete},
+		kit.Action{
+			Flag: "reset-offsets", Help: "move the offsets of groups that have no members", Prepare: t.prepareReset, Run: t.resetOffsets,
+			Needs: []string{whichGroups, "to-offset|to-earliest|to-latest|to-current|to-datetime|by-duration|shift-by|from-file"},
+			Takes: []string{"topic|all-topics", "dry-run|execute", "export", "force"},
+		},
+		kit.Action{Flag: "delete-offsets", Help: "delete a group's offsets for some topics", Needs: []string{"group", "topic"}, Run: t.deleteOffsets},
+	)
+}
+
+// consumerGroups leaves out other users of groups, such as Kafka Connect's workers.
+func consumerGroups(ctx context.Context, s *kit.Session) ([]kadm.ListedGroup, error) {
+	listed, err := s.Admin.ListGroups(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the groups: %w", err)
+	}
+	return slices.DeleteFunc(listed.Sorted(), func(g kadm.ListedGroup) bool { return !isConsumer(g.ProtocolType) }), nil
+}
+
+func isConsumer(protocolType string) bool { return protocolType == "" || protocolType == "consumer" }
+
+// chosen returns the names that --group or --all-groups give.
+func (t *tool) chosen(ctx context.Context, s *kit.Session) ([]string, error) {
+	if t.Given("group") {
+		return slices.Compact(slices.Sorted(slices.Values(t.groups))), nil
+	}
+	listed, err := consumerGroups(ctx, s)
+	names := make([]string, len(listed))
+	for i, g := range listed {
+		names[i] = g.Group
+	}
+	return names, err
+}
+
+func (t *tool) describeChosen(ctx context.Context, s *kit.Session) ([]kadm.DescribedGroup, error) {
+	names, err := t.chosen(ctx, s)
+	if err != nil || len(names) == 0 {
+		return nil, err
+	}
+	described, err := s.Admin.DescribeGroups(ctx, names...)
+	if err != nil {
+		return nil, fmt.Errorf("cannot describe the groups: %w", err)
+	}
+	groups := described.Sorted()
+	for _, g := range groups {
+		if g.Err != nil && g.State != stateDead {
+			return nil, fmt.Errorf("cannot describe group %q: %w", g.Group, kit.WithMessage(g.Err, g.ErrMessage))
+		}
+		if !isConsumer(g.ProtocolType) {
+			return nil, fmt.Errorf("group %q is of the kind %q, not one of consumers; see --list", g.Group, g.ProtocolType)
+		}
+	}
+	return groups, nil
+}
+
+// suggest returns "; did you mean X?", or nothing.
+func suggest(ctx context.Context, s *kit.Session, group string) string {
+	names, _ := kit.GroupNames(ctx, s)
+	return kit.Text(spelling.Suggest(group, names))
+}
+
+func noSuchGroup(ctx context.Context, s *kit.Session, group string) error {
+	return fmt.Errorf("consumer group %q does not exist%s", group, cmp.Or(suggest(ctx, s, group), "; see 'klamm consumer-groups --list'"))
+}
+
+func committedOffsets(ctx context.Context, s *kit.Session, group string) (map[topic.Partition]int64, error) {
+	fetched, err := s.Admin.FetchOffsets(ctx, group)
+	if err = cmp.Or(err, fetched.Error()); err != nil {
+		return nil, fmt.Errorf("cannot read the offsets of group %q: %w", group, err)
+	}
+	offsets := make(map[topic.Partition]int64)
+	fetched.Each(func(r kadm.OffsetResponse) {
+		if r.At >= 0 {
+			offsets[topic.Partition{Topic: r.Topic, Index: r.Partition}] = r.At
+		}
+	})
+	return offsets, nil
+}
+
+// namedPartitions returns those of --topic.
+func (t *tool) namedPartitions(cluster *kit.Cluster) ([]topic.Partition, error) {
+	var named []topic.Partition
+	for _, text := range t.topics {
+		name, list, hasList := strings.Cut(text, ":")
+		found, err := cluster.Topic(name)
+		if err != nil {
+			return nil, err
+		}
+		if !hasList {
+			named = append(named, found.All()...)
+			continue
+		}
+		indexes, err := kit.ParseIDs(list, ",")
+		if err != nil {
+			return nil, t.Misuse("--topic %s: the partitions %v", name, err)
+		}
+		for _, index := range indexes {
+			tp := topic.Partition{Topic: name, Index: index}
+			if _, err := cluster.Partition(tp); err != nil {
+				return nil, err
+			}
+			named = append(named, tp)
+		}
+	}
+	slices.SortFunc(named, topic.Partition.Compare)
+	return slices.Compact(named), nil
+}
+
+// among returns a test for the values that a flag lists, in any case. Without a
+// list, all pass.
+func (t *tool) among(flag, list string, known []string) (func(string) bool, error) {
+	if list == "" || list == everyValue {
+		return func(string) bool { return true }, nil
+	}
+	in := func(values []string, value string) bool {
+		return slices.ContainsFunc(values, func(v string) bool { return strings.EqualFold(v, value) })
+	}
+	wanted := kit.Split(list)
+	for _, value := range wanted {
+		if !in(known, value) {
+			return nil, t.Misuse("--%s %q must be one of %s", flag, value, strings.Join(known, ", "))
+		}
+	}
+	return func(value string) bool { return in(wanted, value) }, nil
+}
+
+func (t *tool) list(ctx context.Context, s *kit.Session) error {
+	wantState, err := t.among("state", t.states, groupStates)
+	if err != nil {
+		return err
+	}
+	wantType, err := t.among("type", t.types, groupTypes)
+	if err != nil {
+		return err
+	}
+	listed, err := consumerGroups(ctx, s)
+	if err != nil {
+		return err
+	}
+	type row struct {
+		Group string `json:"group"`
+		Type  string `json:"type"`
+		State string `json:"state"`
+	}
+	rows, longest := []row{}, 15
+	for _, g := range listed {
+		r := row{g.Group, "Classic", g.State}
+		if strings.EqualFold(g.GroupType, "consumer") {
+			r.Type = "Consumer"
+		}
+		if wantState(r.State) && wantType(r.Type) {
+			rows, longest = append(rows, r), max(longest, len(r.Group))
+		}
+	}
+	s.Report(map[string][]row{"groups": rows})
+
+	line := func(r row) {
+		s.Printf("%-*s", longest+10, kit.Text(r.Group))
+		if t.Given("type") {
+			s.Printf(" %-20s", r.Type)
+		}
+		if t.Given("state") {
+			s.Printf(" %-20s", r.State)
+		}
+		s.Printf("\n")
+	}
+	if t.Given("type") || t.Given("state") {
+		line(row{"GROUP", "TYPE", "STATE"})
+	} else {
+		line = func(r row) { s.Printf("%s\n", kit.Text(r.Group)) }
+	}
+	for _, r := range rows {
+		line(r)
+	}
+	return nil
+}

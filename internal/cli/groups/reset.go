@@ -1,0 +1,250 @@
+package groups
+
+import (
+	"cmp"
+	"context"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+type offsets = map[topic.Partition]int64
+
+type resetFlags struct {
+	offset, shift            int64
+	datetime, duration, file string
+	execute, export, force   bool
+
+	at     time.Time // from datetime or duration
+	listed []listedOffset
+}
+
+func (r *resetFlags) register(flags *pflag.FlagSet) {
+	flags.Int64Var(&r.offset, "to-offset", 0, "reset to this `offset`")
+	flags.Bool("to-earliest", false, "reset to the start")
+	flags.Bool("to-latest", false, "reset to the end")
+	flags.Bool("to-current", false, "keep the offsets; with --export, save them")
+	flags.StringVar(&r.datetime, "to-datetime", "", "reset to a `time` such as 2025-01-31T08:00:00.000, in UTC unless it has a zone")
+	flags.StringVar(&r.duration, "by-duration", "", "reset to a `duration` ago, such as PT1H30M")
+	flags.Int64Var(&r.shift, "shift-by", 0, "move forward, or back if negative, by this many `offsets`")
+	flags.StringVar(&r.file, "from-file", "", "reset to the offsets in a CSV `file`, as --export writes it")
+	flags.Bool("dry-run", false, "only show the new offsets (the default)")
+	flags.BoolVar(&r.execute, "execute", false, "commit the new offsets")
+	flags.BoolVar(&r.export, "export", false, "print the new offsets as CSV")
+	flags.BoolVar(&r.force, "force", false, "create a group although its name is close to another's")
+}
+
+func (t *tool) prepareReset(out *kit.Output) (err error) {
+	r := &t.reset
+	switch {
+	case r.export && out.JSON:
+		return t.Misuse("--export and --json cannot be given together")
+	case t.Given("from-file"):
+		r.listed, err = readOffsets(r.file, len(t.groups) == 1)
+	case !t.Given("topic") && !t.Given("all-topics"):
+		return t.Misuse("add --topic or --all-topics")
+	case t.Given("to-datetime"):
+		r.at, err = parseDateTime(r.datetime)
+	case t.Given("by-duration"):
+		var ago time.Duration
+		ago, err = parseDuration(r.duration)
+		r.at = time.Now().Add(-ago)
+	}
+	return err
+}
+
+type resetRow struct {
+	Group string `json:"group"`
+	kit.Partition
+	Offset int64 `json:"new_offset"`
+}
+
+// resetOffsets plans for every group before it commits for any.
+func (t *tool) resetOffsets(ctx context.Context, s *kit.Session) error {
+	groups, err := t.describeChosen(ctx, s)
+	if err != nil {
+		return err
+	}
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	plans := make(map[string]offsets)
+	for _, g := range groups {
+		if err := t.checkResettable(ctx, s, g); err != nil {
+			return err
+		}
+		if plans[g.Group], err = t.planReset(ctx, s, cluster, g.Group); err != nil {
+			return err
+		}
+	}
+	if !slices.ContainsFunc(groups, func(g kadm.DescribedGroup) bool { return len(plans[g.Group]) > 0 }) {
+		return errors.New("there are no offsets to reset; check the group's name, or name a topic with --topic")
+	}
+
+	rows := []resetRow{}
+	var faults []error
+	for _, g := range groups {
+		if t.reset.execute {
+			if err := commit(ctx, s, g.Group, plans[g.Group]); err != nil {
+				faults = append(faults, err)
+				continue
+			}
+		}
+		for _, tp := range kit.Sorted(plans[g.Group]) {
+			rows = append(rows, resetRow{g.Group, kit.Partition(tp), plans[g.Group][tp]})
+		}
+	}
+	t.printReset(s.Output, rows)
+	if !t.reset.execute && !t.Given("dry-run") {
+		s.Warn("nothing was changed; add --execute to commit these offsets")
+	}
+	return errors.Join(faults...)
+}
+
+func (t *tool) checkResettable(ctx context.Context, s *kit.Session, g kadm.DescribedGroup) error {
+	switch {
+	case g.State == stateEmpty:
+		return nil
+	case g.State != stateDead:
+		return fmt.Errorf("group %q is in use (%s); stop its consumers first", g.Group, g.State)
+	}
+	// Offsets may be set for a group that has yet to start, but this is also
+	// what a slip of the finger looks like.
+	if hint := suggest(ctx, s, g.Group); hint != "" && !t.reset.force {
+		return fmt.Errorf("consumer group %q does not exist%s To create it, add --force", g.Group, hint)
+	}
+	s.Warn("consumer group %q does not exist yet", g.Group)
+	return nil
+}
+
+func (t *tool) planReset(ctx context.Context, s *kit.Session, cluster *kit.Cluster, group string) (offsets, error) {
+	committed, err := committedOffsets(ctx, s, group)
+	if err != nil {
+		return nil, err
+	}
+	partitions, err := t.namedPartitions(cluster)
+	if err != nil {
+		return nil, err
+	}
+	if t.Given("all-topics") {
+		partitions = kit.Sorted(committed)
+	}
+	var fromFile offsets
+	if t.Given("from-file") {
+		if fromFile, err = listedFor(group, t.reset.listed, cluster); err != nil {
+			return nil, err
+		}
+		if t.Given("topic") {
+			maps.DeleteFunc(fromFile, func(tp topic.Partition, _ int64) bool { return !slices.Contains(partitions, tp) })
+		}
+		partitions = kit.Sorted(fromFile)
+	}
+	for _, tp := range partitions {
+		if err := cluster.CheckLeader(tp); err != nil {
+			return nil, err
+		}
+	}
+	starts, startErr := s.ListOffsets(ctx, partitions, kit.Earliest)
+	ends, endErr := s.ListOffsets(ctx, partitions, kit.Latest)
+	if err := cmp.Or(startErr, endErr); err != nil {
+		return nil, err
+	}
+
+	// A partition without a wish goes to its end.
+	wishes := offsets{}
+	switch {
+	case t.Given("to-earliest"):
+		wishes = starts
+	case t.Given("from-file"):
+		wishes = fromFile
+	case t.Given("to-current"):
+		wishes = committed
+	case t.Given("to-datetime") || t.Given("by-duration"):
+		wishes, err = s.ListOffsets(ctx, partitions, max(t.reset.at.UnixMilli(), 0))
+		maps.DeleteFunc(wishes, func(_ topic.Partition, offset int64) bool { return offset < 0 })
+	case t.Given("shift-by"):
+		wishes, err = shifted(committed, partitions, t.reset.shift)
+	case t.Given("to-offset"):
+		for _, tp := range partitions {
+			wishes[tp] = t.reset.offset
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	plan := offsets{}
+	for _, tp := range partitions {
+		wish, ok := wishes[tp]
+		if !ok {
+			wish = ends[tp]
+		}
+		if plan[tp] = wish; !t.Given("to-current") {
+			plan[tp] = min(max(wish, starts[tp]), ends[tp])
+		}
+		if plan[tp] != wish {
+			s.Warn("%s holds the offsets %d to %d, so %d becomes %d", tp, starts[tp], ends[tp], wish, plan[tp])
+		}
+	}
+	return plan, nil
+}
+
+func shifted(committed offsets, partitions []topic.Partition, by int64) (offsets, error) {
+	moved := offsets{}
+	for _, tp := range partitions {
+		offset, ok := committed[tp]
+		if !ok {
+			return nil, fmt.Errorf("the group has no offset for %s to shift; set one with --to-offset, or name partitions with --topic NAME:0,1", tp)
+		}
+		moved[tp] = offset + min(by, math.MaxInt64-offset)
+	}
+	return moved, nil
+}
+
+func commit(ctx context.Context, s *kit.Session, group string, plan offsets) error {
+	if len(plan) == 0 {
+		return nil
+	}
+	var wanted kadm.Offsets
+	for tp, offset := range plan {
+		wanted.AddOffset(tp.Topic, tp.Index, offset, -1)
+	}
+	if err := s.Admin.CommitAllOffsets(ctx, group, wanted); err != nil {
+		return fmt.Errorf("cannot commit the offsets of group %q: %w", group, err)
+	}
+	return nil
+}
+
+func (t *tool) printReset(out *kit.Output, rows []resetRow) {
+	out.Report(struct {
+		Executed bool       `json:"executed"`
+		Offsets  []resetRow `json:"offsets"`
+	}{t.reset.execute, rows})
+	var cells [][]string
+	for _, r := range rows {
+		row := []string{r.Group, r.Topic, fmt.Sprint(r.Index), fmt.Sprint(r.Offset)}
+		if t.reset.export && len(t.groups) == 1 {
+			row = row[1:]
+		}
+		cells = append(cells, row)
+	}
+	if t.reset.export {
+		var text strings.Builder
+		_ = csv.NewWriter(&text).WriteAll(cells) // a Builder takes everything
+		out.Printf("%s\n", &text)
+	} else if len(cells) > 0 {
+		out.Printf("\n")
+		out.Table([]kit.Column{{Title: "GROUP", Width: 30}, {Title: "TOPIC", Width: 30}, {Title: "PARTITION", Width: 10}, {Title: "NEW-OFFSET", Width: 15}}, cells)
+	}
+}

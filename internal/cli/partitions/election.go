@@ -1,0 +1,142 @@
+// Package partitions has the small commands that work on partitions:
+// leader-election, get-offsets, delete-records and log-dirs. It takes no locks.
+package partitions
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+type election struct {
+	*kit.Tool
+	kind, file string
+	one        topic.Partition
+	chosen     []topic.Partition // nil for all
+	places     kit.Places
+}
+
+// LeaderElection returns the command that stands in for kafka-leader-election.sh.
+func LeaderElection() *cobra.Command {
+	e := &election{places: kit.Places{}, Tool: kit.NewTool(&cobra.Command{
+		Use:   "leader-election",
+		Short: "Give partitions back to their preferred leaders, or elect out-of-sync ones",
+		Long: `Elect leaders. A preferred election gives a partition to its first replica, if
+that is in sync. An unclean election revives a partition that has no leader with a
+replica that is out of sync, and loses the records that this replica lacks.`,
+		Example: `  klamm leader-election --bootstrap-server 127.0.0.1:9092 --election-type preferred --all-topic-partitions
+  klamm leader-election --bootstrap-server 127.0.0.1:9092 --election-type unclean --topic orders --partition 0`,
+	}, "admin.config")}
+	flags := e.Flags()
+	flags.StringVar(&e.kind, "election-type", "", "the `kind` of election: preferred or unclean")
+	flags.StringVar(&e.one.Topic, "topic", "", "the `name` of one partition's topic")
+	flags.Int32Var(&e.one.Index, "partition", 0, "that partition's `number`")
+	flags.StringVar(&e.file, "path-to-json-file", "", "a `file` such as {\"partitions\":[{\"topic\":\"orders\",\"partition\":0}]}")
+	flags.Bool("all-topic-partitions", false, "every partition that needs it")
+	e.Alias("command-config", "admin.config")
+	e.Offer("election-type", "preferred", "unclean")
+	e.Complete("topic", kit.TopicNames)
+	return e.Does(kit.Action{
+		Needs:   []string{"election-type", "topic|path-to-json-file|all-topic-partitions"},
+		Prepare: e.prepare, Run: e.run,
+	})
+}
+
+func (e *election) prepare(out *kit.Output) error {
+	if e.kind = strings.ToUpper(e.kind); e.kind != "PREFERRED" && e.kind != "UNCLEAN" {
+		return e.Misuse("--election-type must be preferred or unclean")
+	}
+	if e.Given("topic") != e.Given("partition") {
+		return e.Misuse("give --topic and --partition together")
+	}
+	if e.Given("topic") {
+		e.chosen = []topic.Partition{e.one}
+	}
+	if !e.Given("path-to-json-file") {
+		return nil
+	}
+	return kit.ReadJSONList(out, e.file, "partitions", func(place kit.Place, entry kit.PartitionEntry) error {
+		tp, err := e.places.Add(place, entry)
+		e.chosen = append(e.chosen, tp)
+		return err
+	})
+}
+
+func (e *election) run(ctx context.Context, s *kit.Session) error {
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	for _, tp := range e.chosen {
+		if _, err := cluster.Partition(tp); err != nil {
+			return e.places.Locate(tp, err)
+		}
+	}
+	how := kadm.ElectPreferredReplica
+	if e.kind == "UNCLEAN" {
+		how = kadm.ElectLiveReplica
+	}
+	var set kadm.TopicsSet
+	if e.chosen != nil {
+		set = kit.Set(e.chosen)
+	}
+	answers, err := s.Admin.ElectLeaders(ctx, how, set)
+	if err != nil {
+		return fmt.Errorf("cannot hold the election: %w", err)
+	}
+	results := make(map[topic.Partition]error)
+	for name, partitions := range answers {
+		for index, r := range partitions {
+			results[topic.Partition{Topic: name, Index: index}] = kit.WithMessage(r.Err, r.ErrMessage)
+		}
+	}
+
+	var elected, unchanged []topic.Partition
+	var faults []error
+	for _, tp := range kit.Sorted(results) {
+		switch err := results[tp]; {
+		case err == nil:
+			elected = append(elected, tp)
+		case errors.Is(err, kerr.ElectionNotNeeded):
+			unchanged = append(unchanged, tp)
+		default:
+			faults = append(faults, explainElection(cluster, tp, err))
+		}
+	}
+	if len(elected) > 0 {
+		s.Settle(ctx, kit.Set(elected).Topics(), func(now *kit.Cluster) bool {
+			return !slices.ContainsFunc(elected, func(tp topic.Partition) bool {
+				before, _ := cluster.Partition(tp)
+				after, _ := now.Partition(tp)
+				return after.Leader == before.Leader
+			})
+		})
+		s.Printf("Successfully completed leader election (%s) for partitions %s\n", e.kind, kit.JoinWith(elected, ", "))
+	}
+	if len(unchanged) > 0 {
+		s.Printf("Valid replica already elected for partitions %s\n", kit.JoinWith(unchanged, ", "))
+	}
+	s.Report(map[string][]kit.Partition{"elected": kit.Named(elected), "unchanged": kit.Named(unchanged)})
+	return errors.Join(faults...)
+}
+
+func explainElection(cluster *kit.Cluster, tp topic.Partition, err error) error {
+	p, _ := cluster.Partition(tp)
+	switch {
+	case len(p.Replicas) == 0:
+	case errors.Is(err, kerr.PreferredLeaderNotAvailable):
+		err = fmt.Errorf("its preferred replica, on broker %d, is down or out of sync; try again when it is in the ISR", p.Replicas[0])
+	case errors.Is(err, kerr.EligibleLeadersNotAvailable):
+		err = fmt.Errorf("none of its replicas is running; start one of the brokers %s", kit.Join(p.Replicas))
+	}
+	return fmt.Errorf("cannot elect a leader for %s: %w", tp, err)
+}

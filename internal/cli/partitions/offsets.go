@@ -1,0 +1,156 @@
+package partitions
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// namedTimes are the times -1, -2 and so on of ListOffsets.
+var namedTimes = []string{"latest", "earliest", "max-timestamp", "earliest-local", "latest-tiered"}
+
+type offsets struct {
+	*kit.Tool
+	topic, partitions, ruleText, timeText string
+	excludeInternal                       bool
+
+	rules []rule
+	time  int64
+}
+
+// A rule selects the partitions from first up to, but without, end.
+type rule struct {
+	topics     *regexp.Regexp
+	first, end int32
+}
+
+type offsetRow struct {
+	kit.Partition
+	Offset int64 `json:"offset"`
+}
+
+// GetOffsets returns the command that stands in for kafka-get-offsets.sh.
+func GetOffsets() *cobra.Command {
+	o := &offsets{Tool: kit.NewTool(&cobra.Command{
+		Use:   "get-offsets",
+		Short: "Print the offsets at which partitions start, end or reach a time",
+		Example: `  klamm get-offsets --bootstrap-server 127.0.0.1:9092 --topic orders
+  klamm get-offsets --bootstrap-server 127.0.0.1:9092 --topic-partitions 'orders:0-3,logs-.*' --time earliest`,
+	}, "command-config")}
+	flags := o.Flags()
+	flags.StringVar(&o.topic, "topic", "", "a topic's `name`, or a regular expression (default: all topics)")
+	flags.StringVar(&o.partitions, "partitions", "", "partition `numbers`, as in 0,2 (default: all)")
+	flags.StringVar(&o.ruleText, "topic-partitions", "", "a `list` of TOPIC, TOPIC:N or TOPIC:FROM-BELOW; any part may be left out")
+	flags.StringVar(&o.timeText, "time", "latest", "a `time` in milliseconds since 1970, or one of "+strings.Join(namedTimes, ", "))
+	flags.BoolVar(&o.excludeInternal, "exclude-internal-topics", false, "leave out the coordinators' topics")
+	o.Alias("broker-list", "bootstrap-server")
+	o.Offer("time", namedTimes...)
+	o.Complete("topic", kit.TopicNames)
+	return o.Does(kit.Action{Takes: []string{"topic|topic-partitions", "partitions|topic-partitions"}, Prepare: o.prepare, Run: o.run})
+}
+
+func (o *offsets) prepare(*kit.Output) (err error) {
+	if i := slices.Index(namedTimes, o.timeText); i >= 0 {
+		o.time = int64(-1 - i)
+	} else if o.time, err = strconv.ParseInt(o.timeText, 10, 64); err != nil || o.time < -int64(len(namedTimes)) {
+		return o.Misuse("--time %q must be milliseconds since 1970, or one of %s", o.timeText, strings.Join(namedTimes, ", "))
+	}
+	if o.Given("topic-partitions") {
+		for _, text := range kit.Split(o.ruleText) {
+			topics, span, _ := strings.Cut(text, ":")
+			if err := o.addRule(topics, span); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	for span := range strings.SplitSeq(o.partitions, ",") {
+		if span = strings.TrimSpace(span); span != "" || o.partitions == "" {
+			if err := o.addRule(o.topic, span); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (o *offsets) addRule(topics, span string) (err error) {
+	r := rule{end: math.MaxInt32}
+	if topics == "" {
+		topics = ".*"
+	}
+	if r.topics, err = kit.TopicPattern(topics); err != nil {
+		return err
+	}
+	first, end, isRange := strings.Cut(span, "-")
+	for bound, text := range map[*int32]string{&r.first: first, &r.end: end} {
+		if text == "" {
+			continue
+		}
+		n, err := strconv.ParseUint(text, 10, 30)
+		if err != nil {
+			return o.Misuse("%q is neither a partition's number nor a range such as 0-3", span)
+		}
+		*bound = int32(n)
+	}
+	if !isRange && first != "" {
+		r.end = r.first + 1
+	}
+	o.rules = append(o.rules, r)
+	return nil
+}
+
+func (o *offsets) run(ctx context.Context, s *kit.Session) error {
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	var led, leaderless []topic.Partition
+	for _, t := range cluster.Topics {
+		for _, tp := range t.All() {
+			switch {
+			case o.excludeInternal && t.Internal || !o.selects(tp):
+			case cluster.CheckLeader(tp) != nil:
+				leaderless = append(leaderless, tp)
+			default:
+				led = append(led, tp)
+			}
+		}
+	}
+	if len(led)+len(leaderless) == 0 {
+		if _, err := cluster.Topic(o.topic); err != nil && o.topic != "" {
+			return err
+		}
+		return errors.New("no partition matches; see 'klamm topics --describe'")
+	}
+
+	found, err := s.ListOffsets(ctx, led, o.time)
+	rows := []offsetRow{}
+	for _, tp := range kit.Sorted(found) {
+		if found[tp] >= 0 {
+			s.Printf("%s:%d:%d\n", tp.Topic, tp.Index, found[tp])
+			rows = append(rows, offsetRow{kit.Partition(tp), found[tp]})
+		}
+	}
+	s.Report(map[string][]offsetRow{"offsets": rows})
+	if len(leaderless) > 0 {
+		return errors.Join(err, fmt.Errorf("left out %s: %w", kit.Some(leaderless), cluster.CheckLeader(leaderless[0])))
+	}
+	return err
+}
+
+func (o *offsets) selects(tp topic.Partition) bool {
+	return slices.ContainsFunc(o.rules, func(r rule) bool {
+		return r.first <= tp.Index && tp.Index < r.end && r.topics.MatchString(tp.Topic)
+	})
+}

@@ -1,0 +1,83 @@
+package reassign
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// moveDirs starts moves between directories. A broker refuses one until the
+// controller has told it of the replica, so that is tried again until --timeout.
+func (t *tool) moveDirs(ctx context.Context, s *kit.Session, pending []dirMove) error {
+	var faults []error
+	started := kit.Await(ctx, time.Duration(t.timeoutMillis)*time.Millisecond, func(context.Context) bool {
+		var later []dirMove
+		for _, move := range pending {
+			switch err := moveDir(ctx, s, move); {
+			case err == nil:
+				s.Printf("Successfully started moving log directory to %s for replica %s with broker %d \n", move.dir, move.Partition, move.broker)
+			case errors.Is(err, kerr.ReplicaNotAvailable):
+				later = append(later, move)
+			default:
+				faults = append(faults, fmt.Errorf("cannot move %s to %s on broker %d: %w", move.Partition, move.dir, move.broker, err))
+			}
+		}
+		pending = later
+		return len(pending) == 0
+	})
+	if !started {
+		for _, move := range pending {
+			faults = append(faults, fmt.Errorf("broker %d does not hold %s yet; repeat the command with --additional and a longer --timeout", move.broker, move.Partition))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func moveDir(ctx context.Context, s *kit.Session, move dirMove) error {
+	req := kadm.AlterReplicaLogDirsReq{move.dir: kit.Set([]topic.Partition{move.Partition})}
+	answers, err := s.Admin.AlterBrokerReplicaLogDirs(ctx, move.broker, req)
+	if err != nil {
+		return err
+	}
+	return answers[move.Topic][move.Index].Err
+}
+
+// A location is where a broker keeps a replica, and where it is copying it to.
+// A directory is empty if there is no such copy.
+type location struct {
+	dir, futureDir   string
+	size, futureSize int64
+}
+
+func (v *view) locate(broker int32, tp topic.Partition) location {
+	var at location
+	for _, dir := range v.dirs[broker] {
+		switch stored, ok := dir.Replicas[tp]; {
+		case ok && stored.IsFuture:
+			at.futureDir, at.futureSize = dir.Path, stored.Size
+		case ok:
+			at.dir, at.size = dir.Path, stored.Size
+		}
+	}
+	return at
+}
+
+// readDirs adds the directories of those of the brokers that are live.
+func (v *view) readDirs(ctx context.Context, s *kit.Session, brokers ...int32) (err error) {
+	for _, id := range brokers {
+		if _, known := v.dirs[id]; known || v.cluster.CheckBrokers(id) != nil {
+			continue
+		}
+		if v.dirs[id], err = s.LogDirs(ctx, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}

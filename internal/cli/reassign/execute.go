@@ -1,0 +1,171 @@
+package reassign
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+type executed struct {
+	Rollback planFile        `json:"rollback"`
+	Started  []kit.Partition `json:"started"`
+	// Status is how the moves ended, with --wait.
+	Status *status `json:"status,omitempty"`
+}
+
+func (t *tool) execute(ctx context.Context, s *kit.Session) error {
+	before, err := t.look(ctx, s)
+	if err != nil {
+		return err
+	}
+	if err := t.check(before); err != nil {
+		return err
+	}
+	report := executed{Rollback: before.replicas.file(), Started: []kit.Partition{}}
+	// The way back matters most when something goes wrong.
+	defer func() { s.Report(report) }()
+	s.Printf("Current partition replica assignment\n\n%s\n\n", kit.Marshal(report.Rollback))
+	s.Printf("Save this to use as the --reassignment-json-file option during rollback\n")
+
+	throttled, err := t.setThrottles(ctx, s, before)
+	if err == nil {
+		err = t.start(ctx, s, &report)
+	}
+	if err != nil && !throttled.empty() {
+		return errors.Join(err, errors.New("the throttle is still set; --verify or --cancel removes it"))
+	}
+	if err != nil || !t.wait {
+		return err
+	}
+
+	after, err := t.await(ctx, s, before)
+	if err != nil {
+		return err
+	}
+	report.Status = t.judge(after)
+	report.Status.print(s.Output)
+	if !throttled.empty() {
+		err = throttled.clear(ctx, s, after)
+	}
+	return errors.Join(err, report.Status.failure())
+}
+
+// check finds what the cluster would refuse only after part of the plan had begun.
+func (t *tool) check(now *view) error {
+	for _, tp := range kit.Sorted(t.plan.replicas) {
+		// A replica may stay on a broker that is down, but none can be added there.
+		if err := now.cluster.CheckBrokers(without(t.plan.replicas[tp], now.replicas[tp])...); err != nil {
+			return t.plan.places.Locate(tp, err)
+		}
+	}
+	for _, move := range t.plan.dirs {
+		if err := now.cluster.CheckBrokers(move.broker); err != nil {
+			return t.plan.places.Locate(move.Partition, err)
+		}
+		var usable []string
+		for _, dir := range now.dirs[move.broker] {
+			if dir.Err == nil {
+				usable = append(usable, dir.Path)
+			}
+		}
+		if !slices.Contains(usable, move.dir) {
+			return t.plan.places[move.Partition].Errorf("broker %d has no working log directory %q; choose among %q", move.broker, move.dir, usable)
+		}
+	}
+	if len(now.moves) > 0 && !t.additional {
+		return fmt.Errorf("a reassignment of %s is under way; wait for it, or add --additional", kit.Some(kit.Sorted(now.moves)))
+	}
+	return nil
+}
+
+func (t *tool) start(ctx context.Context, s *kit.Session, report *executed) error {
+	started, err := alter(ctx, s, t.plan.replicas)
+	report.Started = kit.Named(started)
+	if len(started) > 0 {
+		s.Printf("Successfully started partition reassignment%s for %s\n", kit.Plural(started), kit.Join(started))
+	}
+	if err != nil {
+		return err
+	}
+	return t.moveDirs(ctx, s, t.plan.dirs)
+}
+
+// alter starts moves, or cancels those with nil replicas, and returns the
+// partitions for which it did.
+func alter(ctx context.Context, s *kit.Session, wanted assignment) ([]topic.Partition, error) {
+	var req kadm.AlterPartitionAssignmentsReq
+	for tp, replicas := range wanted {
+		req.Assign(tp.Topic, tp.Index, replicas)
+	}
+	answers, err := s.Admin.AlterPartitionAssignments(ctx, req)
+	if err != nil {
+		return nil, fmt.Errorf("cannot change the reassignments: %w", err)
+	}
+	var done []topic.Partition
+	var faults []error
+	for _, r := range answers.Sorted() {
+		tp := topic.Partition{Topic: r.Topic, Index: r.Partition}
+		switch {
+		case r.Err == nil:
+			done = append(done, tp)
+		case !errors.Is(r.Err, kerr.NoReassignmentInProgress):
+			faults = append(faults, fmt.Errorf("cannot change the replicas of %s: %w", tp, kit.WithMessage(r.Err, r.ErrMessage)))
+		}
+	}
+	return done, errors.Join(faults...)
+}
+
+func (t *tool) cancel(ctx context.Context, s *kit.Session) error {
+	before, err := t.look(ctx, s)
+	if err != nil {
+		return err
+	}
+	active := assignment{}
+	for tp := range t.plan.replicas {
+		if _, moving := before.moves[tp]; moving {
+			active[tp] = nil
+		}
+	}
+	cancelled, err := alter(ctx, s, active)
+	defer s.Report(map[string][]kit.Partition{"cancelled": kit.Named(cancelled)})
+	if len(cancelled) > 0 {
+		s.Settle(ctx, active.topics(), func(c *kit.Cluster) bool {
+			return !slices.ContainsFunc(cancelled, func(tp topic.Partition) bool {
+				p, _ := c.Partition(tp)
+				return len(without(p.Replicas, before.moves[tp].AddingReplicas)) < len(p.Replicas)
+			})
+		})
+		s.Printf("Successfully cancelled partition reassignment%s for: %s\n", kit.Plural(cancelled), kit.Join(cancelled))
+	} else if err == nil {
+		s.Printf("None of the specified partition reassignments are active.\n")
+	}
+	if err != nil {
+		return err
+	}
+
+	// A move between directories is undone by asking for the one it started from.
+	var back []dirMove
+	for _, move := range t.plan.dirs {
+		if at := before.locate(move.broker, move.Partition); at.futureDir != "" {
+			back = append(back, dirMove{move.Partition, move.broker, at.dir})
+		}
+	}
+	if len(back) == 0 {
+		s.Printf("None of the specified partition moves are active.\n")
+	}
+	if err := t.moveDirs(ctx, s, back); err != nil || t.preserveThrottles {
+		return err
+	}
+	after, err := t.look(ctx, s)
+	if err != nil {
+		return err
+	}
+	return t.allThrottles(after).clear(ctx, s, after)
+}

@@ -1,0 +1,95 @@
+package reassign
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/controller/placement"
+)
+
+func (t *tool) generate(ctx context.Context, s *kit.Session) error {
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	brokers, err := t.candidates(cluster)
+	if err != nil {
+		return err
+	}
+	type entry struct {
+		Topic *string `json:"topic"`
+	}
+	current, proposed := assignment{}, assignment{}
+	err = kit.ReadJSONList(s.Output, t.topicsFile, "topics", func(_ kit.Place, e entry) error {
+		if e.Topic == nil {
+			return errors.New(`each entry needs a "topic"`)
+		}
+		found, err := cluster.Topic(*e.Topic)
+		if err != nil {
+			return err
+		}
+		for i, tp := range found.All() {
+			if current[tp] != nil {
+				return fmt.Errorf("topic %s is listed twice; remove one of the two", found.Name)
+			}
+			current[tp] = found.Partitions[i].Replicas
+		}
+		return propose(proposed, found, brokers)
+	})
+	if err != nil {
+		return err
+	}
+	s.Printf("Current partition replica assignment\n%s\n\n", kit.Marshal(current.file()))
+	s.Printf("Proposed partition reassignment configuration\n%s\n", kit.Marshal(proposed.file()))
+	s.Report(proposed.file())
+	return nil
+}
+
+func (t *tool) candidates(cluster *kit.Cluster) ([]placement.Broker, error) {
+	ids, err := kit.ParseIDs(t.brokerList, ",")
+	if err != nil {
+		return nil, t.Misuse("--broker-list %v", err)
+	}
+	if err := cluster.CheckBrokers(ids...); err != nil {
+		return nil, err
+	}
+	var brokers []placement.Broker
+	var rackless []int32
+	for _, broker := range cluster.Brokers {
+		if !slices.Contains(ids, broker.NodeID) {
+			continue
+		}
+		candidate := placement.Broker{ID: broker.NodeID}
+		if broker.Rack != nil && !t.ignoreRacks {
+			candidate.Rack = *broker.Rack
+		} else {
+			rackless = append(rackless, broker.NodeID)
+		}
+		brokers = append(brokers, candidate)
+	}
+	if len(rackless) > 0 && len(rackless) < len(brokers) {
+		return nil, fmt.Errorf("some brokers have a rack, but not %s; set their broker.rack, or add --disable-rack-aware", kit.Join(rackless))
+	}
+	return brokers, nil
+}
+
+// propose places a topic as the controller would place a new one, and counts its
+// leaders into the brokers' load, so that many small topics spread too.
+func propose(proposed assignment, found kit.Topic, brokers []placement.Broker) error {
+	if len(found.Partitions) == 0 {
+		return nil
+	}
+	factor := len(found.Partitions[0].Replicas)
+	if factor < 1 || factor > len(brokers) {
+		return fmt.Errorf("topic %s has %d replicas, so --broker-list needs as many brokers", found.Name, factor)
+	}
+	layout := placement.Place(brokers, len(found.Partitions), factor)
+	for i, tp := range found.All() {
+		proposed[tp] = layout[i]
+		brokers[slices.IndexFunc(brokers, func(b placement.Broker) bool { return b.ID == layout[i][0] })].Load++
+	}
+	return nil
+}

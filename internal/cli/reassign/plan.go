@@ -1,0 +1,126 @@
+package reassign
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// anyDir leaves the choice of a log directory to the broker.
+const anyDir = "any"
+
+// An assignment gives partitions their replicas.
+type assignment map[topic.Partition][]int32
+
+// A plan is a reassignment file.
+type plan struct {
+	replicas assignment
+	dirs     []dirMove // sorted
+	places   kit.Places
+}
+
+// A dirMove puts one broker's replica into a directory.
+type dirMove struct {
+	topic.Partition
+	broker int32
+	dir    string
+}
+
+// replica returns Kafka's name for it, as in "orders-0-2".
+func (m dirMove) replica() string { return fmt.Sprintf("%s-%d", m.Partition, m.broker) }
+
+type planEntry struct {
+	kit.PartitionEntry
+	// A null must not pass for broker 0.
+	Replicas []*int32 `json:"replicas"`
+	LogDirs  []string `json:"log_dirs"`
+}
+
+func readPlan(out *kit.Output, file string) (plan, error) {
+	p := plan{replicas: assignment{}, places: kit.Places{}}
+	err := kit.ReadJSONList(out, file, "partitions", p.add)
+	slices.SortFunc(p.dirs, func(a, b dirMove) int { return cmp.Or(a.Compare(b.Partition), cmp.Compare(a.broker, b.broker)) })
+	return p, err
+}
+
+func (p *plan) add(place kit.Place, entry planEntry) error {
+	tp, err := p.places.Add(place, entry.PartitionEntry)
+	if err != nil {
+		return err
+	}
+	if len(entry.Replicas) == 0 {
+		return fmt.Errorf(`%s needs "replicas", with at least one broker's id`, tp)
+	}
+	if entry.LogDirs != nil && len(entry.LogDirs) != len(entry.Replicas) {
+		return fmt.Errorf(`%s has %d "replicas" but %d "log_dirs"; give one for each, or none`, tp, len(entry.Replicas), len(entry.LogDirs))
+	}
+	for _, id := range entry.Replicas {
+		if id == nil || *id < 0 {
+			return fmt.Errorf(`the "replicas" of %s must be broker ids, from 0`, tp)
+		}
+		if slices.Contains(p.replicas[tp], *id) {
+			return fmt.Errorf("%s has broker %d twice; a broker holds one replica at most", tp, *id)
+		}
+		p.replicas[tp] = append(p.replicas[tp], *id)
+	}
+	for i, dir := range entry.LogDirs {
+		if dir == anyDir {
+			continue
+		}
+		if !path.IsAbs(dir) {
+			return fmt.Errorf("the log directory %q of %s must be an absolute path, or %q", dir, tp, anyDir)
+		}
+		p.dirs = append(p.dirs, dirMove{tp, *entry.Replicas[i], path.Clean(dir)})
+	}
+	return nil
+}
+
+// current returns the replicas that the plan's partitions have now.
+func (p *plan) current(cluster *kit.Cluster) (assignment, error) {
+	now := assignment{}
+	for _, tp := range kit.Sorted(p.replicas) {
+		found, err := cluster.Partition(tp)
+		if err != nil {
+			return nil, p.places.Locate(tp, err)
+		}
+		now[tp] = found.Replicas
+	}
+	return now, nil
+}
+
+func (a assignment) topics() []string {
+	var names []string
+	for _, tp := range kit.Sorted(a) {
+		names = append(names, tp.Topic)
+	}
+	return slices.Compact(names)
+}
+
+// planFile is an assignment in the form that readPlan reads.
+type planFile struct {
+	Version    int      `json:"version"`
+	Partitions []placed `json:"partitions"`
+}
+
+type placed struct {
+	kit.Partition
+	Replicas []int32  `json:"replicas"`
+	LogDirs  []string `json:"log_dirs"`
+}
+
+func (a assignment) file() planFile {
+	file := planFile{Version: 1}
+	for _, tp := range kit.Sorted(a) {
+		file.Partitions = append(file.Partitions, placed{kit.Partition(tp), a[tp], slices.Repeat([]string{anyDir}, len(a[tp]))})
+	}
+	return file
+}
+
+// without returns the ids that are not among the others.
+func without(ids, others []int32) []int32 {
+	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return slices.Contains(others, id) })
+}

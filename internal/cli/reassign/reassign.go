@@ -1,0 +1,118 @@
+// Package reassign is "klamm reassign-partitions", which stands in for
+// kafka-reassign-partitions.sh. It takes no locks.
+package reassign
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+)
+
+// noThrottle is the value of a throttle flag that was not given.
+const noThrottle = -1
+
+type tool struct {
+	*kit.Tool
+	planFile, topicsFile, brokerList string
+	throttle, dirThrottle            int64
+	timeoutMillis                    uint32
+	additional, preserveThrottles    bool
+	ignoreRacks, wait                bool
+
+	plan plan
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	t := &tool{Tool: kit.NewTool(&cobra.Command{
+		Use:   "reassign-partitions",
+		Short: "Move replicas between brokers and log directories",
+		Long: `Move replicas, or change their number, as a file says:
+
+  {"version":1,"partitions":[
+  {"topic":"orders","partition":0,"replicas":[0,1]},
+  {"topic":"orders","partition":1,"replicas":[1,2],"log_dirs":["any","/disk2"]}]}
+
+The first replica is the preferred leader. A file with any fault changes nothing.`,
+		Example: `  klamm reassign-partitions --bootstrap-server 127.0.0.1:9092 --generate --topics-to-move-json-file topics.json --broker-list 2,3 --json > plan.json
+  klamm reassign-partitions --bootstrap-server 127.0.0.1:9092 --reassignment-json-file plan.json --execute --throttle 50000000 --wait
+  klamm reassign-partitions --bootstrap-server 127.0.0.1:9092 --reassignment-json-file plan.json --verify`,
+	}, "command-config")}
+	const planFlag = "reassignment-json-file"
+	flags := t.Flags()
+	flags.StringVar(&t.planFile, planFlag, "", "the `file` of partitions and their replicas")
+	flags.StringVar(&t.topicsFile, "topics-to-move-json-file", "", "a `file` such as {\"version\":1,\"topics\":[{\"topic\":\"orders\"}]}")
+	flags.StringVar(&t.brokerList, "broker-list", "", "the `ids` of the brokers to propose, as in 2,3")
+	flags.BoolVar(&t.ignoreRacks, "disable-rack-aware", false, "propose without regard to racks")
+	flags.Int64Var(&t.throttle, "throttle", noThrottle, "limit each broker's copying to this many `bytes` a second")
+	flags.Int64Var(&t.dirThrottle, "replica-alter-log-dirs-throttle", noThrottle, "limit copying between directories to this many `bytes` a second")
+	flags.Uint32Var(&t.timeoutMillis, "timeout", 10000, "how many `milliseconds` to wait for moves between directories to start")
+	flags.BoolVar(&t.additional, "additional", false, "start although other moves are under way, or change the throttle")
+	flags.BoolVar(&t.preserveThrottles, "preserve-throttles", false, "leave the throttles in place")
+	flags.BoolVar(&t.wait, "wait", false, "show progress until the moves end, then remove the throttle")
+
+	return t.Does(
+		kit.Action{
+			Flag: "generate", Help: "propose a plan", Run: t.generate,
+			Needs: []string{"topics-to-move-json-file", "broker-list"}, Takes: []string{"disable-rack-aware"},
+		},
+		kit.Action{
+			Flag: "execute", Help: "start the moves", Prepare: t.readPlan, Run: t.execute,
+			Needs: []string{planFlag}, Takes: []string{"throttle", "replica-alter-log-dirs-throttle", "timeout", "additional", "wait"},
+		},
+		kit.Action{
+			Flag: "verify", Help: "check the moves, and remove the throttles once they have ended", Prepare: t.readPlan, Run: t.verify,
+			Needs: []string{planFlag}, Takes: []string{"preserve-throttles", "wait"},
+		},
+		kit.Action{
+			Flag: "cancel", Help: "undo the moves that are still under way", Prepare: t.readPlan, Run: t.cancel,
+			Needs: []string{planFlag}, Takes: []string{"preserve-throttles", "timeout"},
+		},
+		kit.Action{Flag: "list", Help: "list the moves under way", Run: list},
+	)
+}
+
+func (t *tool) readPlan(out *kit.Output) (err error) {
+	for _, rate := range []int64{t.throttle, t.dirThrottle} {
+		if rate < 1 && rate != noThrottle {
+			return t.Misuse("a throttle must be at least 1 byte a second")
+		}
+	}
+	t.plan, err = readPlan(out, t.planFile)
+	return err
+}
+
+func list(ctx context.Context, s *kit.Session) error {
+	moves, err := s.Reassignments(ctx)
+	if err != nil {
+		return err
+	}
+	if len(moves) == 0 {
+		s.Printf("No partition reassignments found.\n")
+	} else {
+		s.Printf("Current partition reassignments:\n")
+	}
+	type row struct {
+		kit.Partition
+		Replicas []int32 `json:"replicas"`
+		Adding   []int32 `json:"adding_replicas"`
+		Removing []int32 `json:"removing_replicas"`
+	}
+	rows := []row{}
+	for _, tp := range kit.Sorted(moves) {
+		move := moves[tp]
+		s.Printf("%s: replicas: %s.", tp, kit.Join(move.Replicas))
+		if len(move.AddingReplicas) > 0 {
+			s.Printf(" adding: %s.", kit.Join(move.AddingReplicas))
+		}
+		if len(move.RemovingReplicas) > 0 {
+			s.Printf(" removing: %s.", kit.Join(move.RemovingReplicas))
+		}
+		s.Printf("\n")
+		rows = append(rows, row{kit.Partition(tp), move.Replicas, kit.List(move.AddingReplicas), kit.List(move.RemovingReplicas)})
+	}
+	s.Report(map[string][]row{"reassignments": rows})
+	return nil
+}

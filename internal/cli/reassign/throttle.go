@@ -1,0 +1,170 @@
+package reassign
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+const (
+	leaderReplicas   = "leader.replication.throttled.replicas"
+	followerReplicas = "follower.replication.throttled.replicas"
+	leaderRate       = "leader.replication.throttled.rate"
+	followerRate     = "follower.replication.throttled.rate"
+	dirRate          = "replica.alter.log.dirs.io.max.bytes.per.second"
+)
+
+// throttles say which settings were made where.
+type throttles struct {
+	brokers map[int32]map[string]*string
+	topics  map[string]map[string]*string
+}
+
+func newThrottles() throttles {
+	return throttles{make(map[int32]map[string]*string), make(map[string]map[string]*string)}
+}
+
+func (th throttles) empty() bool { return len(th.brokers)+len(th.topics) == 0 }
+
+func (th throttles) limit(broker int32, rate int64, keys ...string) {
+	if th.brokers[broker] == nil {
+		th.brokers[broker] = make(map[string]*string)
+	}
+	for _, key := range keys {
+		th.brokers[broker][key] = new(strconv.FormatInt(rate, 10))
+	}
+}
+
+// copying throttles the plan's moves together with those under way, whose lists
+// of replicas it would otherwise overwrite.
+func (th throttles) copying(wanted assignment, now *view, rate int64) {
+	type flow struct{ from, to []int32 }
+	flows := make(map[topic.Partition]flow)
+	for tp, move := range now.moves {
+		flows[tp] = flow{without(move.Replicas, move.AddingReplicas), move.AddingReplicas}
+	}
+	for tp, replicas := range wanted {
+		from := now.replicas[tp]
+		if underWay, ok := flows[tp]; ok {
+			from = underWay.from
+		}
+		flows[tp] = flow{from, without(replicas, from)}
+	}
+	for _, run := range kit.ByTopic(kit.Sorted(flows)) {
+		var leaders, followers []string
+		for _, tp := range run {
+			leaders = append(leaders, replicaList(tp, flows[tp].from)...)
+			followers = append(followers, replicaList(tp, flows[tp].to)...)
+			for _, broker := range slices.Concat(flows[tp].from, flows[tp].to) {
+				if now.cluster.CheckBrokers(broker) == nil {
+					th.limit(broker, rate, leaderRate, followerRate)
+				}
+			}
+		}
+		th.topics[run[0].Topic] = map[string]*string{leaderReplicas: new(kit.Join(leaders)), followerReplicas: new(kit.Join(followers))}
+	}
+}
+
+func replicaList(tp topic.Partition, brokers []int32) []string {
+	var list []string
+	for _, broker := range slices.Sorted(slices.Values(brokers)) {
+		list = append(list, fmt.Sprintf("%d:%d", tp.Index, broker))
+	}
+	return list
+}
+
+func (t *tool) setThrottles(ctx context.Context, s *kit.Session, now *view) (throttles, error) {
+	th := newThrottles()
+	if t.throttle != noThrottle {
+		th.copying(t.plan.replicas, now, t.throttle)
+	}
+	if t.dirThrottle != noThrottle {
+		for _, move := range t.plan.dirs {
+			th.limit(move.broker, t.dirThrottle, dirRate)
+		}
+		if len(t.plan.dirs) == 0 {
+			s.Warn("--replica-alter-log-dirs-throttle has no effect, as the file names no log directory")
+		}
+	}
+	if th.empty() {
+		return th, nil
+	}
+	if !t.wait {
+		s.Printf("Warning: You must run --verify periodically, until the reassignment completes, to ensure the throttle is removed.\n")
+	}
+	if err := th.apply(ctx, s); err != nil {
+		return th, err
+	}
+	if t.throttle != noThrottle {
+		s.Printf("The inter-broker throttle limit was set to %d B/s\n", t.throttle)
+	}
+	if t.dirThrottle != noThrottle && len(t.plan.dirs) > 0 {
+		s.Printf("The replica-alter-dir throttle limit was set to %d B/s\n", t.dirThrottle)
+	}
+	return th, nil
+}
+
+// apply sets the topics first. Brokers learn of changes in order and AlterConfigs
+// waits for one to show its rate, so it then knows the topics' lists too.
+func (th throttles) apply(ctx context.Context, s *kit.Session) error {
+	var faults []error
+	for _, name := range slices.Sorted(maps.Keys(th.topics)) {
+		faults = append(faults, s.AlterConfigs(ctx, kmsg.ConfigResourceTypeTopic, name, th.topics[name]))
+	}
+	for _, id := range slices.Sorted(maps.Keys(th.brokers)) {
+		faults = append(faults, s.AlterConfigs(ctx, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(id)), th.brokers[id]))
+	}
+	return errors.Join(faults...)
+}
+
+// allThrottles returns every throttle that an earlier command may have set for the plan.
+func (t *tool) allThrottles(now *view) throttles {
+	th := newThrottles()
+	for _, id := range now.cluster.BrokerIDs() {
+		th.limit(id, 0, leaderRate, followerRate, dirRate)
+	}
+	for _, name := range t.plan.replicas.topics() {
+		th.topics[name] = map[string]*string{leaderReplicas: nil, followerReplicas: nil}
+	}
+	return th
+}
+
+// clear removes the throttles, but for those that other moves still rely on.
+func (th throttles) clear(ctx context.Context, s *kit.Session, now *view) error {
+	all := len(th.topics) + len(th.brokers)
+	for tp, move := range now.moves {
+		delete(th.topics, tp.Topic)
+		for _, id := range move.Replicas {
+			delete(th.brokers, id)
+		}
+	}
+	if len(th.topics)+len(th.brokers) < all {
+		s.Warn("throttles that the moves of %s may use stay in place; --verify with their file removes them", kit.Some(kit.Sorted(now.moves)))
+	}
+	for _, id := range slices.Sorted(maps.Keys(th.brokers)) {
+		if now.cluster.CheckBrokers(id) != nil {
+			s.Warn("broker %d is down and keeps its throttle; run --verify when it is back", id)
+			delete(th.brokers, id)
+		}
+	}
+	for _, settings := range slices.Concat(slices.Collect(maps.Values(th.brokers)), slices.Collect(maps.Values(th.topics))) {
+		for key := range settings {
+			settings[key] = nil
+		}
+	}
+	if brokers := slices.Sorted(maps.Keys(th.brokers)); len(brokers) > 0 {
+		s.Printf("Clearing broker-level throttles on broker%s %s\n", kit.Plural(brokers), kit.Join(brokers))
+	}
+	if topics := slices.Sorted(maps.Keys(th.topics)); len(topics) > 0 {
+		s.Printf("Clearing topic-level throttles on topic%s %s\n", kit.Plural(topics), kit.Join(topics))
+	}
+	return th.apply(ctx, s)
+}

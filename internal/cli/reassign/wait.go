@@ -1,0 +1,144 @@
+package reassign
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+)
+
+const (
+	slowestPoll = time.Second
+	// outagePatience is how long the cluster may fail to answer, as while its
+	// controller changes, before the wait gives up.
+	outagePatience = time.Minute
+	// logEvery spaces the lines of progress that go to a file or a pipe.
+	logEvery = 10 * time.Second
+	barWidth = 20
+)
+
+// progress is how much of a plan's copying is done.
+type progress struct {
+	copied, total   int64
+	pending, inPlan int     // partitions
+	down            []int32 // brokers that a move waits for
+}
+
+// await shows progress until none of the plan's moves is under way. The bytes
+// are those of the replicas that were missing in before.
+func (t *tool) await(ctx context.Context, s *kit.Session, before *view) (*view, error) {
+	bar := progressBar{out: s.Err, terminal: kit.IsTerminal(s.Err)}
+	defer bar.end()
+	answered := time.Now()
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, slowestPoll) {
+		p, err := t.measure(ctx, s, before)
+		if err == nil {
+			answered = time.Now()
+			bar.draw(p, answered)
+			if p.pending == 0 {
+				return t.lookSettled(ctx, s)
+			}
+		}
+		if time.Since(answered) < outagePatience {
+			select {
+			case <-time.After(pause):
+				continue
+			case <-ctx.Done():
+				err = context.Cause(ctx)
+			}
+		}
+		return nil, fmt.Errorf("stopped waiting (%s); the moves go on, with any throttle, and --verify --wait follows them again", err.Error())
+	}
+}
+
+func (t *tool) measure(ctx context.Context, s *kit.Session, before *view) (progress, error) {
+	now, err := t.look(ctx, s)
+	if err != nil {
+		return progress{}, err
+	}
+	p := progress{pending: len(t.judge(now).in(inProgress)), inPlan: len(t.plan.replicas)}
+	down := make(map[int32]bool)
+	for _, tp := range kit.Sorted(t.plan.replicas) {
+		added := without(t.plan.replicas[tp], without(before.replicas[tp], before.moves[tp].AddingReplicas))
+		found, _ := now.cluster.Partition(tp)
+		if err := now.readDirs(ctx, s, append(added, found.Leader)...); err != nil {
+			return progress{}, err
+		}
+		size := now.locate(found.Leader, tp).size
+		for _, broker := range added {
+			p.total += size
+			p.copied += min(now.locate(broker, tp).size, size)
+		}
+		for _, broker := range without(t.plan.replicas[tp], now.cluster.BrokerIDs()) {
+			if _, moving := now.moves[tp]; moving && !down[broker] {
+				down[broker], p.down = true, append(p.down, broker)
+			}
+		}
+	}
+	for _, move := range t.plan.dirs {
+		if was := before.locate(move.broker, move.Partition).dir; was == "" || was == move.dir {
+			continue
+		}
+		at := now.locate(move.broker, move.Partition)
+		p.total += at.size
+		if at.dir == move.dir {
+			at.futureSize = at.size
+		}
+		p.copied += min(at.futureSize, at.size)
+	}
+	return p, nil
+}
+
+// A progressBar redraws one line on a terminal, and otherwise adds one now and then.
+type progressBar struct {
+	out      io.Writer
+	terminal bool
+
+	start, drawn time.Time
+	startBytes   int64
+}
+
+func (b *progressBar) draw(p progress, now time.Time) {
+	if b.start.IsZero() {
+		b.start, b.startBytes = now, p.copied
+	}
+	switch {
+	case b.terminal:
+		fmt.Fprintf(b.out, "\r%s\x1b[K", b.line(p, now))
+	case p.pending == 0 || now.Sub(b.drawn) >= logEvery:
+		fmt.Fprintln(b.out, b.line(p, now))
+	default:
+		return
+	}
+	b.drawn = now
+}
+
+func (b *progressBar) line(p progress, now time.Time) string {
+	share := 0.0
+	if p.total > 0 {
+		share = float64(p.copied) / float64(p.total)
+	} else if p.pending == 0 {
+		share = 1
+	}
+	filled := int(share * barWidth)
+	line := fmt.Sprintf("[%s%s] %3d%%  %s of %s  %d/%d partitions", strings.Repeat("#", filled), strings.Repeat("-", barWidth-filled),
+		int(share*100), kit.Bytes(p.copied), kit.Bytes(p.total), p.inPlan-p.pending, p.inPlan)
+	elapsed, gained := now.Sub(b.start), p.copied-b.startBytes
+	switch {
+	case len(p.down) > 0:
+		line += fmt.Sprintf("  waiting for broker%s %s", kit.Plural(p.down), kit.Join(p.down))
+	case p.pending > 0 && elapsed >= time.Second && gained > 0:
+		left := time.Duration(float64(elapsed) * float64(p.total-p.copied) / float64(gained))
+		line += fmt.Sprintf("  %s left", left.Round(time.Second))
+	}
+	return line
+}
+
+func (b *progressBar) end() {
+	if b.terminal && !b.drawn.IsZero() {
+		fmt.Fprintln(b.out)
+	}
+}

@@ -1,0 +1,157 @@
+package topics
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+type description struct {
+	Name              string            `json:"name"`
+	ID                string            `json:"id,omitempty"`
+	Internal          bool              `json:"internal"`
+	PartitionCount    int               `json:"partition_count"`
+	ReplicationFactor int               `json:"replication_factor"`
+	Configs           map[string]string `json:"configs"`
+	Partitions        []partition       `json:"partitions"`
+}
+
+type partition struct {
+	Index    int32   `json:"partition"`
+	Leader   *int32  `json:"leader"`
+	Replicas []int32 `json:"replicas"`
+	ISR      []int32 `json:"isr"`
+	Adding   []int32 `json:"adding_replicas,omitempty"`
+	Removing []int32 `json:"removing_replicas,omitempty"`
+}
+
+// factor leaves out replicas that a reassignment is still filling.
+func (p partition) factor() int { return len(p.Replicas) - len(p.Adding) }
+
+// filters are the --*-partitions flags. A partition that any of them wants is shown.
+type filters struct{ underReplicated, unavailable, underMinISR, atMinISR bool }
+
+func (f filters) none() bool { return f == filters{} }
+
+func (f filters) want(p partition, minISR int) bool {
+	return f.none() ||
+		f.underReplicated && len(p.ISR) < p.factor() ||
+		f.unavailable && p.Leader == nil ||
+		f.underMinISR && (p.Leader == nil || len(p.ISR) < minISR) ||
+		f.atMinISR && len(p.ISR) == minISR
+}
+
+func (t *tool) describe(ctx context.Context, s *kit.Session) error {
+	cluster, chosen, err := t.choose(ctx, s, !t.ifExists)
+	if err != nil {
+		return err
+	}
+	var configs map[string][]kit.Config
+	if t.only.none() || t.only.underMinISR || t.only.atMinISR {
+		if configs, err = s.Configs(ctx, kmsg.ConfigResourceTypeTopic, names(chosen)...); err != nil {
+			return err
+		}
+	}
+	// Only the controller knows of moves. The rest is worth seeing without it, and
+	// to users who may not ask it.
+	asking, cancel := context.WithTimeout(ctx, 2*kit.SettleTime)
+	defer cancel()
+	moves, err := s.Reassignments(asking)
+	if err != nil && !errors.Is(err, kerr.ClusterAuthorizationFailed) {
+		s.Warn("%v", err)
+	}
+
+	shown := []description{}
+	for _, found := range chosen {
+		d := newDescription(cluster, found, configs[found.Name], moves)
+		minISR, _ := strconv.Atoi(kit.ConfigValue(configs[found.Name], "min.insync.replicas"))
+		d.Partitions = slices.DeleteFunc(d.Partitions, func(p partition) bool { return t.overridesOnly || !t.only.want(p, minISR) })
+		if len(d.Partitions) == 0 && (!t.overridesOnly || len(d.Configs) == 0) {
+			continue
+		}
+		shown = append(shown, d)
+		if t.only.none() {
+			d.printHeading(s.Output)
+		}
+		d.printPartitions(s.Output)
+	}
+	s.Report(map[string][]description{"topics": shown})
+	return nil
+}
+
+func newDescription(cluster *kit.Cluster, found kit.Topic, configs []kit.Config, moves map[topic.Partition]kit.Reassignment) description {
+	d := description{Name: found.Name, Internal: found.Internal, PartitionCount: len(found.Partitions), Configs: map[string]string{}}
+	if !found.ID.IsZero() {
+		d.ID = found.ID.String()
+	}
+	for _, config := range configs {
+		if config.Source != kmsg.ConfigSourceDefaultConfig && config.Value != nil {
+			d.Configs[config.Name] = *config.Value
+		}
+	}
+	live := cluster.BrokerIDs()
+	for i, p := range found.Partitions {
+		described := partition{Index: p.Partition, Replicas: kit.List(p.Replicas), ISR: kit.List(p.ISR)}
+		if slices.Contains(live, p.Leader) {
+			described.Leader = new(p.Leader)
+		}
+		// The two answers are from different moments; a move counts if both show it.
+		if move := moves[topic.Partition{Topic: found.Name, Index: p.Partition}]; len(move.Replicas) == len(p.Replicas) {
+			described.Adding, described.Removing = move.AddingReplicas, move.RemovingReplicas
+		}
+		if i == 0 {
+			d.ReplicationFactor = described.factor()
+		}
+		d.Partitions = append(d.Partitions, described)
+	}
+	return d
+}
+
+func (d description) printHeading(out *kit.Output) {
+	out.Printf("Topic: %s", d.Name)
+	if d.ID != "" {
+		out.Printf("\tTopicId: %s", d.ID)
+	}
+	var pairs []string
+	for _, name := range slices.SortedFunc(maps.Keys(d.Configs), inKafkasOrder) {
+		pairs = append(pairs, name+"="+kit.Text(d.Configs[name]))
+	}
+	out.Printf("\tPartitionCount: %d\tReplicationFactor: %d\tConfigs: %s\n", d.PartitionCount, d.ReplicationFactor, kit.Join(pairs))
+}
+
+// inKafkasOrder sorts settings as Kafka's tool happens to, for the scripts that
+// match its whole line: by their place in a Java HashMap of 64 buckets.
+func inKafkasOrder(a, b string) int {
+	bucket := func(name string) uint32 {
+		var hash uint32
+		for _, c := range []byte(name) {
+			hash = 31*hash + uint32(c)
+		}
+		return (hash ^ hash>>16) % 64
+	}
+	return cmp.Or(cmp.Compare(bucket(a), bucket(b)), strings.Compare(a, b))
+}
+
+func (d description) printPartitions(out *kit.Output) {
+	for _, p := range d.Partitions {
+		leader, move := "none", ""
+		if p.Leader != nil {
+			leader = strconv.Itoa(int(*p.Leader))
+		}
+		if len(p.Adding)+len(p.Removing) > 0 {
+			move = "\tAdding Replicas: " + kit.Join(p.Adding) + "\tRemoving Replicas: " + kit.Join(p.Removing)
+		}
+		out.Printf("\tTopic: %s\tPartition: %d\tLeader: %s\tReplicas: %s\tIsr: %s%s\tElr: N/A\tLastKnownElr: N/A\n",
+			d.Name, p.Index, leader, kit.Join(p.Replicas), kit.Join(p.ISR), move)
+	}
+}

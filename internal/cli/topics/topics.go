@@ -1,0 +1,127 @@
+// Package topics is "klamm topics", which stands in for kafka-topics.sh. It takes
+// no locks.
+package topics
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+type tool struct {
+	*kit.Tool
+	topic, topicID  string
+	partitions      int32
+	factor          int16
+	assignmentText  string
+	assignment      [][]int32
+	configs         []string
+	ifExists        bool
+	ifNotExists     bool
+	excludeInternal bool
+	overridesOnly   bool
+	only            filters
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	t := &tool{Tool: kit.NewTool(&cobra.Command{
+		Use:   "topics",
+		Short: "Create, list, describe, grow and delete topics",
+		Example: `  klamm topics --bootstrap-server 127.0.0.1:9092 --create --topic orders --partitions 6 --replication-factor 3
+  klamm topics --bootstrap-server 127.0.0.1:9092 --describe --topic orders
+  klamm topics --bootstrap-server 127.0.0.1:9092 --describe --under-replicated-partitions`,
+	}, "command-config")}
+	flags := t.Flags()
+	flags.StringVar(&t.topic, "topic", "", "the topic's `name`; except with --create, a regular expression will do")
+	flags.StringVar(&t.topicID, "topic-id", "", "describe the topic with this `id`")
+	flags.Int32Var(&t.partitions, "partitions", 0, "the `number` of partitions (default: the broker's num.partitions)")
+	flags.Int16Var(&t.factor, "replication-factor", 0, "the `number` of replicas (default: the broker's default.replication.factor)")
+	flags.StringVar(&t.assignmentText, "replica-assignment", "", "each partition's brokers, as in `0:1,1:2`")
+	flags.StringArrayVar(&t.configs, "config", nil, "a setting of the new topic, as `key=value` (repeatable)")
+	flags.BoolVar(&t.ifExists, "if-exists", false, "succeed if there is no such topic")
+	flags.BoolVar(&t.ifNotExists, "if-not-exists", false, "succeed if the topic is already there")
+	flags.BoolVar(&t.excludeInternal, "exclude-internal", false, "leave out the coordinators' topics")
+	flags.BoolVar(&t.overridesOnly, "topics-with-overrides", false, "describe only topics with settings that are not the defaults")
+	flags.BoolVar(&t.only.underReplicated, "under-replicated-partitions", false, "describe only partitions with a replica out of sync")
+	flags.BoolVar(&t.only.unavailable, "unavailable-partitions", false, "describe only partitions without a leader")
+	flags.BoolVar(&t.only.underMinISR, "under-min-isr-partitions", false, "describe only partitions below min.insync.replicas")
+	flags.BoolVar(&t.only.atMinISR, "at-min-isr-partitions", false, "describe only partitions exactly at min.insync.replicas")
+	t.Refuse("delete-config", "use 'klamm configs --alter --topic NAME --delete-config KEY'")
+	t.Refuse("partition-size-limit-per-response", "brokers in ZooKeeper mode answer in one response; leave it out")
+	t.Complete("topic", kit.TopicNames)
+
+	return t.Does(
+		kit.Action{Flag: "list", Help: "list topics", Takes: []string{"topic", "exclude-internal"}, Run: t.list},
+		kit.Action{Flag: "describe", Help: "show settings, leaders and replicas", Run: t.describe, Takes: []string{
+			"topic|topic-id", "if-exists", "exclude-internal",
+			"topics-with-overrides|under-replicated-partitions", "topics-with-overrides|unavailable-partitions",
+			"topics-with-overrides|under-min-isr-partitions", "topics-with-overrides|at-min-isr-partitions",
+		}},
+		kit.Action{
+			Flag: "create", Help: "create a topic", Prepare: t.readLayout, Run: t.create,
+			Needs: []string{"topic"},
+			Takes: []string{"partitions|replica-assignment", "replication-factor|replica-assignment", "config", "if-not-exists"},
+		},
+		kit.Action{
+			Flag: "alter", Help: "add partitions", Prepare: t.prepareAlter, Run: t.alter,
+			Needs: []string{"topic"}, Takes: []string{"partitions", "replica-assignment", "if-exists", "config"},
+		},
+		kit.Action{Flag: "delete", Help: "delete topics", Needs: []string{"topic"}, Takes: []string{"if-exists", "exclude-internal"}, Run: t.delete},
+	)
+}
+
+// choose returns the topics that the flags select. If required, --topic and
+// --topic-id must find one.
+func (t *tool) choose(ctx context.Context, s *kit.Session, required bool) (*kit.Cluster, []kit.Topic, error) {
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	wanted := func(kit.Topic) bool { return true }
+	var missing error
+	switch {
+	case t.Given("topic-id"):
+		id, err := topic.ParseID(t.topicID)
+		if err != nil {
+			return nil, nil, t.Misuse("--topic-id: %v", err)
+		}
+		wanted = func(found kit.Topic) bool { return found.ID == id }
+		missing = fmt.Errorf("no topic has the id %s; see 'klamm topics --describe'", id)
+	case t.Given("topic"):
+		pattern, err := kit.TopicPattern(t.topic)
+		if err != nil {
+			return nil, nil, err
+		}
+		wanted = func(found kit.Topic) bool { return pattern.MatchString(found.Name) }
+		// As a pattern, the name "a.b" would also select, and delete, the topic "a-b".
+		if topic.ValidateName(t.topic) == nil {
+			wanted = func(found kit.Topic) bool { return found.Name == t.topic }
+		}
+		missing = cluster.NoSuchTopic(t.topic)
+	}
+	chosen := slices.DeleteFunc(slices.Clone(cluster.Topics), func(found kit.Topic) bool {
+		return !wanted(found) || t.excludeInternal && found.Internal
+	})
+	if len(chosen) == 0 && required {
+		return cluster, nil, missing
+	}
+	return cluster, chosen, nil
+}
+
+func names(topics []kit.Topic) []string { return (&kit.Cluster{Topics: topics}).TopicNames() }
+
+func (t *tool) list(ctx context.Context, s *kit.Session) error {
+	_, chosen, err := t.choose(ctx, s, false)
+	if err != nil {
+		return err
+	}
+	s.Printf("%s\n", kit.JoinWith(names(chosen), "\n"))
+	s.Report(map[string][]string{"topics": names(chosen)})
+	return nil
+}

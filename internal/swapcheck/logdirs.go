@@ -38,11 +38,8 @@ func (c *check) readLogDirs() {
 			c.readEntries(dir, entries)
 			c.readCheckpoints(dir)
 			c.readSpace(dir)
-			c.add(OK, "%s holds %d partitions, and %s", dir, len(c.replicas)-before, condition(dir))
+			c.add(OK, "%s holds %s, and %s", dir, partitions(len(c.replicas)-before), condition(dir))
 		}
-	}
-	if c.brokerID < 0 && !c.settings.Broker().GenerateID {
-		c.add(Blocker, "broker.id is not set, no meta.properties has one, and broker.id.generation.enable is false")
 	}
 }
 

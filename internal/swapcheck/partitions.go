@@ -2,6 +2,7 @@ package swapcheck
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -46,7 +47,7 @@ func (c *check) readPartitions(ctx context.Context, session znode.Session) error
 		found.strays = append(found.strays, p.String())
 	}
 
-	c.add(OK, "%d are assigned to this broker", len(ours))
+	c.add(OK, "this broker has replicas of %s", partitions(len(ours)))
 	c.addList(Blocker, "the topic id on disk is not the one in ZooKeeper, so Klamm would not serve", found.foreign)
 	c.addList(Blocker, "this broker is the only one in sync, but has no directory for", found.lost)
 	c.addList(Warning, "not on disk, and to be fetched from their leaders", found.missing)
@@ -55,6 +56,13 @@ func (c *check) readPartitions(ctx context.Context, session znode.Session) error
 	c.addList(Warning, "offline while this broker is down, as no other replica is in sync", found.offline)
 	c.addList(Warning, "below min.insync.replicas while this broker is down", found.readOnly)
 	return nil
+}
+
+func partitions(count int) string {
+	if count == 1 {
+		return "1 partition"
+	}
+	return fmt.Sprint(count, " partitions")
 }
 
 // tally has the names of partitions, by what is to be said of them.

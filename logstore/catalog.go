@@ -5,15 +5,16 @@ import (
 	"errors"
 	"hash/maphash"
 	"io/fs"
-	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/apierr"
 	"github.com/klamm-mq/klamm/internal/logfile"
 	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
 )
 
 // lockPartition takes a partition's stripe, if the Store serves.
@@ -192,7 +193,7 @@ func (s *Store) Delete(partition TopicPartition) error {
 	defer stripe.Unlock()
 	l, off := s.find(partition)
 	for _, d := range off.dirs {
-		if err := d.discard(partition, partition.String(), s.configFor(partition.Topic)); err != nil {
+		if err := d.discard(partition, partition.String(), s.configFor(partition.Topic).FileDeleteDelay); err != nil {
 			return err
 		}
 		d.setAbsent(partition, nil)
@@ -218,25 +219,34 @@ func (l *Log) delete() error {
 	l.cancelMove()
 	l.lockAll()
 	defer l.unlockAll()
-	if err := l.home.Load().discard(l.partition, l.partition.String(), l.Config()); err != nil {
+	if err := l.home.Load().setAside(l.partition, l.dir); err != nil {
 		return err
 	}
 	l.refuse(apierr.New(kerr.NotLeaderForPartition, "this broker's replica of %s has been deleted", l.partition))
 	l.release()
+	l.store.discard(l.home.Load(), l.dir.Path(""), l.Config().FileDeleteDelay)
 	return nil
 }
 
-// discard renames a partition's directory and puts it in the trash.
-func (d *logDir) discard(partition TopicPartition, name string, config Config) error {
+// setAside renames a partition's directory for deletion. Readers follow it there.
+func (d *logDir) setAside(partition TopicPartition, dir *files.Dir) error {
 	if err := d.failure(); err != nil {
 		return err
 	}
-	doomed := logfile.DirName(partition, logfile.DirDelete)
-	if err := d.files.Rename(name, doomed); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := dir.Become(logfile.DirName(partition, logfile.DirDelete)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return d.fault(err)
 	}
 	d.renamed.Store(true)
-	d.store.discard(d, filepath.Join(d.path, doomed), config.FileDeleteDelay)
+	return nil
+}
+
+// discard puts a partition's directory in the trash, if it belongs to no Log.
+func (d *logDir) discard(partition TopicPartition, name string, delay time.Duration) error {
+	dir := d.store.cache.Dir(d.files.Path(name))
+	if err := d.setAside(partition, dir); err != nil {
+		return err
+	}
+	d.store.discard(d, dir.Path(""), delay)
 	return nil
 }
 

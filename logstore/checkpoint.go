@@ -104,7 +104,7 @@ func (d *logDir) upToDate(kind checkpointKind) bool {
 }
 
 func (d *logDir) writeCheckpoint(kind checkpointKind) error {
-	if err := d.failure(); err != nil {
+	if err := d.failure(); err != nil || kind == recoveryPoints && d.withholdPoints {
 		return err
 	}
 	entries := maps.Collect(d.entries(kind))

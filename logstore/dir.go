@@ -43,6 +43,9 @@ type logDir struct {
 	// absent holds the checkpoints of partitions that are here but have no Log:
 	// those that are being recovered, and the damaged.
 	absent map[TopicPartition]marks
+	// withholdPoints keeps lost recovery points from being written as zeros
+	// while the logs are loaded: zero allows any damage to be cut.
+	withholdPoints bool
 }
 
 func (d *logDir) state() DirState {

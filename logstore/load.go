@@ -62,6 +62,9 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 		return err
 	}
 	for _, d := range s.liveDirs() {
+		d.checkpointMu.Lock()
+		d.withholdPoints = false
+		d.checkpointMu.Unlock()
 		d.examine()
 		_ = d.checkpointAll() // A full disk must not prevent a start.
 	}
@@ -98,6 +101,7 @@ func (d *logDir) survey(identity Identity) (*survey, error) {
 			found.add(entry.Name())
 		}
 	}
+	d.withholdPoints = !found.pointsKnown
 	if !found.clean {
 		return found, nil
 	}
@@ -147,7 +151,7 @@ func (found *survey) add(name string) {
 		d.store.discard(d, d.files.Path(name), 0)
 	case state == logfile.DirFuture:
 		if older, ok := found.futures[partition]; ok {
-			_ = d.discard(partition, older, Config{})
+			_ = d.discard(partition, older, 0)
 		}
 		found.futures[partition] = name
 	default:
@@ -171,7 +175,7 @@ func (s *Store) reconcile(surveys []*survey) map[TopicPartition]*logDir {
 			switch {
 			case len(homes[partition]) > 0:
 				moves[partition] = d
-				_ = d.discard(partition, name, Config{})
+				_ = d.discard(partition, name, 0)
 			case len(surveys) < len(s.dirs):
 				// The original may be on the failed disk, and the copy may be all that is left.
 			case d.fault(d.files.Rename(name, partition.String())) == nil:

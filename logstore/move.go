@@ -22,6 +22,8 @@ const (
 	lastStretchBytes = 4 << 20
 	// maxWishes bounds the partitions for which Move remembers a directory.
 	maxWishes = 100_000
+	// stale, as move.truncations, has a copy that lacks something made again.
+	stale = -1
 )
 
 // move is the copying of a log to another directory.
@@ -37,7 +39,7 @@ type move struct {
 
 	// The rest belongs to the goroutine that copies.
 	name            string
-	dir             *files.Dir
+	origin, dir     *files.Dir
 	sources, copies segment.Chain
 	truncations     int
 	in, out         []byte
@@ -116,6 +118,9 @@ func (l *Log) beginMove(to *logDir) error {
 		return err
 	}
 	m := &move{log: l, to: to, done: make(chan struct{}), name: logfile.DirName(l.partition, logfile.DirFuture)}
+	l.writeMu.Lock()
+	m.origin = l.dir
+	l.writeMu.Unlock()
 	m.dir = s.cache.Dir(to.files.Path(m.name))
 	if err := s.fs.MkdirAll(m.dir.Path("")); err != nil {
 		return to.fault(err)
@@ -123,7 +128,10 @@ func (l *Log) beginMove(to *logDir) error {
 	var ctx context.Context
 	ctx, m.cancel = context.WithCancel(s.ctx)
 	l.move.Store(m)
-	s.spawn(func() { m.run(ctx) }) // It cannot refuse while the stripe is held.
+	s.spawn(func() { // It cannot refuse while the stripe is held.
+		m.run(ctx)
+		l.announce() // The move has synced everything.
+	})
 	return nil
 }
 
@@ -142,7 +150,6 @@ func (m *move) run(ctx context.Context) {
 	}
 	if err == nil {
 		l.logger().Info("moved the log", "dir", m.to.path)
-		l.announce()
 		return
 	}
 	if ctx.Err() == nil {
@@ -158,7 +165,7 @@ func (m *move) run(ctx context.Context) {
 		s.Close()
 	}
 	if l.DirState() != DirFailed { // Or else the copy may be the best that is left.
-		_ = m.to.discard(l.partition, m.name, Config{})
+		_ = m.to.discard(l.partition, m.name, 0)
 	}
 }
 
@@ -211,6 +218,10 @@ func (m *move) catchUp(ctx context.Context, v view) error {
 				return m.to.fault(err)
 			}
 			m.sources, m.copies = append(m.sources, v.segments[i]), append(m.copies, created)
+			if err := m.copySnapshot(created.Base()); err != nil {
+				m.truncations = stale
+				return err
+			}
 		}
 		if err := m.extend(ctx, m.copies[i], v.segments[i], v.offsets.End); err != nil {
 			return err
@@ -220,11 +231,25 @@ func (m *move) catchUp(ctx context.Context, v view) error {
 	return nil
 }
 
+// copySnapshot brings along the producers as they were at a segment's base.
+func (m *move) copySnapshot(base int64) error {
+	for _, name := range []string{segment.PendingName(base), segment.SnapshotName(base)} {
+		if data, err := m.origin.Read(name); err == nil {
+			return m.to.fault(m.commit(segment.SnapshotName(base), data))
+		}
+	}
+	return nil // It can be rebuilt from the log.
+}
+
+func (m *move) commit(name string, data []byte) error {
+	return errors.Join(m.dir.Write(name, data), m.dir.SyncFile(name))
+}
+
 func (m *move) dropCopies(doomed func(i int) bool) (err error) {
 	var sources, copies segment.Chain
 	for i, s := range m.copies {
 		if doomed(i) {
-			err = errors.Join(err, s.Remove())
+			err = errors.Join(err, m.dir.Remove(segment.SnapshotName(s.Base())), s.Remove())
 		} else {
 			sources, copies = append(sources, m.sources[i]), append(copies, s)
 		}
@@ -289,7 +314,7 @@ func (m *move) write(ctx context.Context, copied, source *segment.Segment) error
 		}
 	})
 	if err != nil {
-		m.truncations = -1 // The copy lacks entries now, and must be made again.
+		m.truncations = stale
 	}
 	return err
 }
@@ -316,7 +341,7 @@ func (m *move) switchOver(ctx context.Context) error {
 	}
 	// Kafka refuses to start with a partition in two directories, so the original goes first.
 	from := l.home.Load()
-	if err := from.discard(l.partition, l.partition.String(), l.Config()); err != nil {
+	if err := from.setAside(l.partition, m.origin); err != nil {
 		return err
 	}
 	_ = from.fault(from.files.Sync()) // If that disk has just failed, the copy is needed all the more.
@@ -326,7 +351,7 @@ func (m *move) switchOver(ctx context.Context) error {
 	}
 	_ = m.to.fault(files.Fatal(err)) // The log is offline with it, and the next start finishes the move.
 
-	old, oldDir := l.segments, l.dir
+	old := l.segments
 	l.store.countLog(from, -1)
 	l.store.countLog(m.to, 1)
 	l.home.Store(m.to)
@@ -336,9 +361,12 @@ func (m *move) switchOver(ctx context.Context) error {
 	l.generation.Add(1)
 	l.markSynced(l.offsets.End)
 	l.mu.Unlock()
-	oldDir.Retire()
+	m.origin.Retire()
 	for _, s := range old {
 		s.Close()
+	}
+	if err == nil {
+		l.store.discard(from, m.origin.Path(""), l.Config().FileDeleteDelay)
 	}
 	return nil
 }
@@ -353,16 +381,10 @@ func (m *move) copySmallFiles() error {
 	if !l.topicID.IsZero() {
 		contents[logfile.PartitionMetadataFile] = logfile.AppendPartitionMetadata(nil, l.topicID)
 	}
-	// These two spare a truncation, and a recovery, the walk from the log's start.
-	for _, s := range []*segment.Segment{l.segments[0], l.segments.Active()} {
-		if data, err := l.dir.Read(segment.SnapshotName(s.Base())); err == nil {
-			contents[segment.SnapshotName(s.Base())] = data
-		}
-	}
 	for name, data := range contents {
-		if err := m.dir.Commit(name, data); err != nil {
+		if err := m.commit(name, data); err != nil {
 			return m.to.fault(err)
 		}
 	}
-	return nil
+	return m.sync()
 }

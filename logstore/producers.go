@@ -140,6 +140,16 @@ func (l *Log) writeSnapshot() error {
 	return nil
 }
 
+// saveSnapshot is writeSnapshot for a log whose batches are all durable. It
+// avoids the temporary name, which would make a gap before offset look like a loss.
+func (l *Log) saveSnapshot(offset int64) error {
+	name := segment.SnapshotName(offset)
+	if err := l.dir.Write(name, logfile.AppendSnapshot(nil, l.producers.Entries())); err != nil {
+		return err
+	}
+	return errors.Join(l.dir.SyncFile(name), l.dir.Sync())
+}
+
 // removeSnapshots removes the snapshots whose offsets are doomed. It needs
 // layoutMu and writeMu.
 func (l *Log) removeSnapshots(doomed func(offset int64) bool) error {
@@ -193,15 +203,25 @@ func (l *Log) readSnapshot(snapshots []int64, from, to int64) (table producer.Ta
 // producersAt rebuilds the producers' state as it was at an offset. It also
 // returns the offset of the snapshot that it began with, or -1.
 func (l *Log) producersAt(segments segment.Chain, snapshots []int64, offset int64) (producer.Table, int64, error) {
-	if len(segments) == 0 {
-		return producer.Table{}, -1, nil
+	oldest := offset
+	if len(segments) > 0 {
+		oldest = min(segments[0].Base(), offset)
 	}
-	table, from, found, err := l.readSnapshot(snapshots, segments[0].Base(), offset)
+	table, from, found, err := l.readSnapshot(snapshots, oldest, offset)
 	if err != nil {
 		return table, -1, err
 	}
+	err = l.follow(&table, segments, from, offset, func(producer.Outcome) {})
+	if !found {
+		from = -1
+	}
+	return table, from, err
+}
+
+// follow applies the batches between two offsets to a table.
+func (l *Log) follow(table *producer.Table, segments segment.Chain, from, below int64, visit func(producer.Outcome)) error {
 	limit := l.store.maxProducers()
-	err = segments.Walk(from, offset, nil, func(c *segment.Cursor) (err error) {
+	return segments.Walk(from, below, nil, func(c *segment.Cursor) (err error) {
 		var batch record.Batch
 		if c.Header.IsControl {
 			if batch, err = c.Batch(); err != nil {
@@ -209,12 +229,8 @@ func (l *Log) producersAt(segments segment.Chain, snapshots []int64, offset int6
 			}
 		}
 		event, err := producer.EventOf(&c.Header, batch)
-		table.Apply(event)
+		visit(table.Apply(event))
 		table.Limit(limit)
 		return err
 	})
-	if !found {
-		from = -1
-	}
-	return table, from, err
 }

@@ -13,10 +13,6 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-// maxLookupAttempts bounds how often a reader starts again because the log's
-// files changed under it.
-const maxLookupAttempts = 8
-
 // Slice is a run of whole batches in one segment. The zero Slice is empty. It
 // keeps its bytes readable through deletion and compaction, though not through
 // truncation, until Release is called on it or on one copy of it.
@@ -150,52 +146,4 @@ func (s *Slice) take(segments segment.Chain, source *segment.Segment, from segme
 	}
 	s.span, err = source.Span(from.Position, int(to.Position-from.Position))
 	return err
-}
-
-// lookUp runs a search without locks, and again if the log's files changed
-// meanwhile or an index had to be rebuilt.
-func (l *Log) lookUp(search func(view) error) error {
-	for range maxLookupAttempts {
-		if err := l.usable(); err != nil {
-			return err
-		}
-		v := l.view()
-		err := search(v)
-		if l.generation.Load() != v.generation {
-			continue
-		}
-		if damage := segment.AsDamage(err); damage != nil {
-			l.lockAll()
-			again := l.generation.Load() != v.generation || l.usable() != nil || l.reindex(damage)
-			l.unlockAll()
-			if again {
-				continue
-			}
-		}
-		if errors.Is(err, files.ErrRetired) {
-			continue
-		}
-		return l.readFault(err)
-	}
-	return l.fault(files.ErrRetired)
-}
-
-// reindex answers damage by rebuilding the segment's indexes, and reports
-// whether a second try may end differently. It needs layoutMu and writeMu.
-func (l *Log) reindex(damage *segment.Damage) bool {
-	if damage.Segment == nil {
-		return false
-	}
-	tried, err := damage.Segment.Reindex(l.config.Load().indexing())
-	if !tried {
-		return false
-	}
-	l.generation.Add(1)
-	if inBatches := segment.AsDamage(err); inBatches != nil {
-		l.logger().Error("a segment is damaged: reads of that place fail, and nothing has been cut", "dir", l.dir.Path(""), "cause", inBatches)
-		return true
-	}
-	l.logger().Warn("rebuilt a segment's indexes", "segment", damage.Segment.Base(), "cause", damage)
-	_ = l.readFault(err) // Without room on the disk, the new entries serve from memory.
-	return true
 }

@@ -8,7 +8,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"sync"
 
 	"github.com/klamm-mq/klamm/internal/logfile"
 	"github.com/klamm-mq/klamm/internal/record"
@@ -34,6 +33,10 @@ type loader struct {
 	// lastEpoch is that of the last batch before the part that was replayed.
 	lastEpoch  int32
 	epochsLost bool
+	// replayedTo is the offset up to which rebuildClosed has brought the producers.
+	replayedTo int64
+	// stalled keeps the recovery point below a segment whose indexes found no room.
+	stalled bool
 }
 
 // loadLog opens a partition's directory, which may be empty.
@@ -129,7 +132,7 @@ func (r *loader) openSegments() error {
 	for i, found := range r.Segments[:firstDoubtful] {
 		if found.Indexed() {
 			r.segments = append(r.segments, segment.Open(r.dir, found, r.Segments[i+1].Base))
-		} else if err := r.rebuildClosed(found); err != nil {
+		} else if err := r.rebuildClosed(found, r.Segments[i+1].Base); err != nil {
 			return err
 		}
 	}
@@ -141,6 +144,7 @@ func (r *loader) openSegments() error {
 		r.clean = false
 		r.unsynced |= partEpochs | partNames
 		r.closeFrom(0)
+		r.producers, r.replayedTo = producer.Table{}, 0
 		return r.openSegments()
 	}
 	return r.replayFrom(firstDoubtful, point)
@@ -179,13 +183,16 @@ func (r *loader) openClean(found segment.Files) (ok bool, err error) {
 		return false, nil
 	}
 	r.recoveryPoint = end
-	if len(r.Snapshots) == 0 {
+	if len(r.Snapshots) == 0 && r.replayedTo == 0 {
 		return true, nil // As in Kafka: there was nothing to remember.
 	}
 	return true, r.restoreProducers(end)
 }
 
 func (r *loader) restoreProducers(offset int64) error {
+	if offset == r.replayedTo && !slices.Contains(r.Snapshots, offset) {
+		return nil
+	}
 	return r.repairing(func() (err error) {
 		r.producers, r.lastSnapshot, err = r.producersAt(r.segments, r.Snapshots, offset)
 		return err
@@ -203,7 +210,7 @@ func (r *loader) repairing(walk func() error) error {
 }
 
 // rebuildClosed gives a segment below the recovery point new indexes.
-func (r *loader) rebuildClosed(found segment.Files) error {
+func (r *loader) rebuildClosed(found segment.Files, next int64) error {
 	r.logger().Warn("rebuilding a segment's missing or damaged indexes", "segment", found.Base)
 	if err := r.restoreProducers(found.Base); err != nil {
 		return err
@@ -216,13 +223,26 @@ func (r *loader) rebuildClosed(found segment.Files) error {
 		return r.belowRecoveryPoint(err)
 	}
 	s.Shrink()
+	r.replayedTo = next
+	if err := r.persist(s); !files.OutOfSpace(err) {
+		return err
+	}
+	return nil // The indexes serve from memory.
+}
+
+// persist makes a replayed segment durable.
+func (r *loader) persist(s *segment.Segment) error {
+	if err := s.Finish(); err != nil {
+		return err
+	}
 	r.unsynced |= partNames
-	return s.Finish()
+	return r.syncParts(allParts)
 }
 
 func (r *loader) reset(found segment.Files) (*segment.Segment, error) {
 	s, err := segment.Reset(r.dir, found)
 	r.segments = append(r.segments, s)
+	r.unsynced |= partNames
 	return s, err
 }
 
@@ -233,141 +253,6 @@ func (r *loader) belowRecoveryPoint(err error) error {
 	return fmt.Errorf("%w. That is in data known to have reached the disk, so it is not cut away. "+
 		"Remove the partition's directory to copy it from another replica or, to drop all from the damage on, "+
 		"set its offset in %s to 0", err, logfile.RecoveryPointCheckpoint)
-}
-
-// replayFrom checks the segments from the i-th on, and ends the log at the first
-// damage, unless that lies below the trusted offset.
-func (r *loader) replayFrom(i int, trusted int64) error {
-	r.recoveryPoint = r.marks[recoveryPoints]
-	s, err := r.resume(r.Segments[i])
-	for ; err == nil; i++ {
-		err = r.replay(s, r.Segments[i], true)
-		if damage := segment.AsDamage(err); damage != nil {
-			if s.End().Offset < trusted {
-				return r.belowRecoveryPoint(err)
-			}
-			return r.cutTail(i, damage.Error())
-		}
-		if err != nil || i == len(r.Segments)-1 {
-			break
-		}
-		next := r.Segments[i+1]
-		if end := s.End().Offset; end > next.Base {
-			return &segment.Damage{File: logfile.SegmentName(next.Base, logfile.Log), Cause: fmt.Sprintf("the segment before it reaches offset %d", end)}
-		} else if end < next.Base && end >= trusted && slices.Contains(r.Pending, next.Base) {
-			return r.cutTail(i, fmt.Sprintf("offsets %d to %d never reached the disk", end, next.Base-1))
-		}
-		if err = r.keepProgress(s, next.Base); err == nil {
-			s, err = r.reset(next)
-		}
-	}
-	return err
-}
-
-// resume opens the first segment to replay: after the newest snapshot below the
-// recovery point, whose indexes were synced with it, or else from its start.
-func (r *loader) resume(found segment.Files) (*segment.Segment, error) {
-	if found.Indexed() {
-		producers, offset, ok, err := r.readSnapshot(r.Snapshots, found.Base+1, r.recoveryPoint)
-		if err != nil {
-			return nil, err
-		}
-		if ok {
-			s := segment.Open(r.dir, found, math.MaxInt64)
-			r.segments = append(r.segments, s)
-			r.lastEpoch, err = s.Rewind(offset)
-			if err == nil && s.End().Offset == offset {
-				r.producers, r.lastSnapshot = producers, offset
-				return s, nil
-			}
-			if err != nil && segment.AsDamage(err) == nil {
-				return nil, err
-			}
-			r.lastEpoch = record.NoLeaderEpoch
-			r.closeFrom(len(r.segments) - 1)
-		}
-	}
-	if err := r.restoreProducers(found.Base); err != nil {
-		return nil, err
-	}
-	return r.reset(found)
-}
-
-const replayBufferSize = 256 << 10
-
-var replayBuffers = sync.Pool{New: func() any { return new([replayBufferSize]byte) }}
-
-// replay takes in the rest of a segment's file.
-func (r *loader) replay(s *segment.Segment, found segment.Files, observeEpochs bool) error {
-	buffer := replayBuffers.Get().(*[replayBufferSize]byte)
-	defer replayBuffers.Put(buffer)
-	limit, unreported := r.store.maxProducers(), 0
-	defer func() { r.store.checkedBytes.Add(int64(unreported)) }()
-	return s.Replay(found.LogSize, r.config.Load().indexing(), buffer[:], func(h *record.Header, batch record.Batch) error {
-		event, err := producer.EventOf(h, batch)
-		if err != nil {
-			return err
-		}
-		if outcome := r.producers.Apply(event); outcome.Aborted {
-			s.AddAborted(outcome.Txn)
-		}
-		r.producers.Limit(limit)
-		if observeEpochs {
-			r.observeEpoch(h)
-		}
-		if unreported += h.Size; unreported < replayBufferSize {
-			return nil
-		}
-		r.store.checkedBytes.Add(int64(unreported))
-		unreported = 0
-		return r.ctx.Err()
-	})
-}
-
-// keepProgress makes a replayed segment durable, so that a recovery that is
-// interrupted goes on after it.
-func (r *loader) keepProgress(s *segment.Segment, next int64) error {
-	s.Shrink()
-	r.offsets.End = next
-	r.segments = append(r.segments, segment.Open(r.dir, segment.Files{Base: next}, next))
-	defer r.closeFrom(len(r.segments) - 1)
-	if err := r.ctx.Err(); err != nil {
-		return err
-	}
-	err := r.checkEpochs(next)
-	if err == nil {
-		err = r.writeSnapshot()
-	}
-	if err == nil {
-		err = r.advanceRecoveryPoint(false)
-	}
-	if files.OutOfSpace(err) {
-		return nil
-	}
-	r.marks[recoveryPoints] = r.recoveryPoint
-	r.home.Load().noteProgress(r.partition, r.recoveryPoint)
-	return err
-}
-
-// cutTail ends the log after the last sound batch of the i-th segment.
-func (r *loader) cutTail(i int, cause string) error {
-	s := r.segments.Active()
-	lost := r.Segments[i].LogSize - s.Size()
-	var later segment.Chain
-	for _, found := range r.Segments[i+1:] {
-		lost += found.LogSize
-		later = append(later, segment.Open(r.dir, found, found.Base))
-	}
-	r.logger().Warn("cutting the log's tail, which was not completely written",
-		"file", r.dir.Path(logfile.SegmentName(s.Base(), logfile.Log)), "position", s.Size(), "end_offset", s.End().Offset,
-		"removed_bytes", lost, "removed_segments", len(later), "cause", cause)
-	if err := r.removeNewestFirst(later); err != nil {
-		return err
-	}
-	if err := s.Cut(); err != nil {
-		return err
-	}
-	return s.SyncBatches()
 }
 
 // startAfresh gives the log one empty segment: it is new, or all that survived
@@ -420,13 +305,14 @@ func (r *loader) finish() error {
 }
 
 func (r *loader) removeStaleSnapshots(end int64) error {
-	// What keepProgress could not commit is written again by the next flush.
-	for _, offset := range slices.Concat(r.Pending, r.pendingSnapshots) {
+	for _, offset := range r.Pending {
+		if offset > r.recoveryPoint && offset <= end && r.segments[r.segments.Index(offset)].Base() == offset {
+			continue // The segment before it is still not durable.
+		}
 		if err := r.dir.Remove(segment.PendingName(offset)); err != nil {
 			return err
 		}
 	}
-	r.pendingSnapshots = nil
 	if !slices.ContainsFunc(r.Snapshots, func(offset int64) bool { return offset > end }) {
 		return nil
 	}
@@ -442,7 +328,7 @@ func (r *loader) settle(active *segment.Segment) error {
 	end := r.offsets.End
 	err := active.Spill()
 	if err == nil && active.Base() < r.recoveryPoint && r.lastSnapshot < r.recoveryPoint {
-		err = active.Finish() // The next recovery may trust these indexes.
+		err = r.persist(active) // The next recovery may trust these indexes.
 	}
 	if err != nil && !files.OutOfSpace(err) {
 		return err

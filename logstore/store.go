@@ -254,6 +254,9 @@ func (s *Store) Reconfigure() {
 		}
 	}
 	s.retune()
+	if slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.state() == DirFull }) {
+		s.spaceNeeded.raise() // Someone may have shortened a retention to make room.
+	}
 }
 
 // Close stops the background work, makes every log durable, and marks the
@@ -263,9 +266,9 @@ func (s *Store) Close() error { return s.closeOnce() }
 
 func (s *Store) shutDown() (err error) {
 	loaded := s.loaded.Swap(false)
-	for i := range s.stripes { // Wait out the calls that saw the Store open.
+	for i := range s.stripes {
 		s.stripes[i].Lock()
-		defer s.stripes[i].Unlock()
+		s.stripes[i].Unlock() //nolint:staticcheck,gocritic // It waits out the calls that saw the Store open.
 	}
 	s.stop()
 

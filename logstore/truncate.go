@@ -1,6 +1,7 @@
 package logstore
 
 import (
+	"errors"
 	"math"
 	"slices"
 
@@ -125,10 +126,10 @@ func (l *Log) publishTruncation(kept int, start, end int64, producers producer.T
 
 func (l *Log) cutAt(end int64, producers producer.Table) error {
 	dropped := l.publishTruncation(l.segments.Index(end)+1, min(l.offsets.Start, end), end, producers)
-	if err := l.removeSnapshots(func(offset int64) bool { return offset > end }); err != nil {
+	if err := l.removeNewestFirst(dropped); err != nil {
 		return err
 	}
-	if err := l.removeNewestFirst(dropped); err != nil {
+	if err := l.removeSnapshots(func(offset int64) bool { return offset > end }); err != nil {
 		return err
 	}
 	active := l.segments.Active()
@@ -144,14 +145,23 @@ func (l *Log) cutAt(end int64, producers producer.Table) error {
 	}
 	// Compaction may have left a gap before the end, which only a segment's name can mark.
 	if err == nil && active.End().Offset < end {
-		if err = active.Seal(); err == nil {
-			err = l.addSegment(end)
-		}
+		err = l.markEnd(active)
 	}
 	if err != nil {
 		return err
 	}
 	return l.commitTruncation()
+}
+
+func (l *Log) markEnd(active *segment.Segment) error {
+	if err := active.Seal(); err != nil {
+		return err
+	}
+	// The snapshot tells recovery that the gap is no loss.
+	if err := l.saveSnapshot(l.offsets.End); err != nil {
+		return err
+	}
+	return l.addSegment(l.offsets.End)
 }
 
 // removeNewestFirst leaves a whole prefix of the log wherever the power fails.
@@ -201,10 +211,10 @@ func (l *Log) restartAt(offset int64) error {
 		// Until the new segment exists, readers see an empty log beside the first old one.
 		start := l.offsets.Start
 		old := slices.Concat(l.segments[:1], l.publishTruncation(1, start, start, producer.Table{}))
-		if err := l.removeSnapshots(func(int64) bool { return true }); err != nil {
+		if err := l.removeNewestFirst(old); err != nil {
 			return err
 		}
-		if err := l.removeNewestFirst(old); err != nil {
+		if err := errors.Join(l.removeSnapshots(func(int64) bool { return true }), l.dir.Sync()); err != nil {
 			return err
 		}
 		fresh, err := segment.Create(l.dir, offset, logfile.Live)

@@ -109,10 +109,10 @@ func (s *Segment) Rewind(limit int64) (leaderEpoch int32, err error) {
 	}
 	lastMarker := s.base - 1
 	err = s.aborts.keepWhile(func(raw []byte) bool {
-		txn, err := logfile.ParseAbortedTxn(raw)
+		txn, err := s.parseAborted(raw)
 		previous := lastMarker
 		lastMarker = txn.LastOffset
-		return err == nil && previous < lastMarker && txn.FirstOffset < lastMarker && lastMarker < limit
+		return err == nil && previous < lastMarker && lastMarker < limit
 	})
 	if err != nil {
 		return 0, s.blame(err)
@@ -184,4 +184,20 @@ func (s *Segment) Reindex(indexing Indexing) (tried bool, err error) {
 	s.mu.Unlock()
 	s.indexedPosition, s.indexedTimestamp = fresh.indexedPosition, fresh.indexedTimestamp
 	return true, s.Finish()
+}
+
+// HasAborts reports whether the transaction index has entries.
+func (s *Segment) HasAborts() bool { return s.aborts.len() > 0 }
+
+// ReplaceAborted gives the transaction index new content. Unlike the others it
+// is wrong when it is short, so it is overwritten before it is cut.
+func (s *Segment) ReplaceAborted(txns []logfile.AbortedTxn) error {
+	var entries []byte
+	for _, txn := range txns {
+		entries = txn.Append(entries)
+	}
+	if err := s.aborts.overwrite(entries); err != nil {
+		return err
+	}
+	return s.aborts.sync()
 }

@@ -184,3 +184,19 @@ func (t *table) cut(n int) error {
 	t.mu.Unlock()
 	return t.file.Truncate(int64(n * t.width))
 }
+
+// overwrite replaces all entries in place.
+func (t *table) overwrite(entries []byte) error {
+	file, err := t.file.Pin()
+	if err != nil {
+		return err
+	}
+	defer t.file.Unpin()
+	if _, err := file.WriteAt(entries, 0); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	t.stored, t.buffer, t.unsynced = len(entries)/t.width, nil, true
+	t.mu.Unlock()
+	return file.Truncate(int64(len(entries)))
+}

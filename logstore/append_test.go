@@ -1,0 +1,302 @@
+package logstore
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+// at places a batch as a leader would have.
+func at(offset int64, epoch int32, batch record.Batch) []byte {
+	batch.SetBaseOffset(offset)
+	batch.SetLeaderEpoch(epoch)
+	return batch
+}
+
+func TestRefusedAppendLeavesNoTrace(t *testing.T) {
+	keyless := record.NewBuilder(record.BuilderOptions{})
+	keyless.Add(0, nil, []byte("v"))
+	big := fmt.Sprintf("k=%0200d", 0)
+	tests := map[string]struct {
+		configure func(*Config)
+		batch     []byte
+		want      error
+	}{
+		"above max.message.bytes": {func(c *Config) { c.MaxMessageBytes = 100 }, plain(big), kerr.MessageTooLarge},
+		"above segment.bytes":     {func(c *Config) { c.SegmentBytes = 100 }, plain(big), kerr.RecordListTooLarge},
+		"no key, but compacted":   {func(c *Config) { c.Compact = true }, keyless.Finish(), kerr.InvalidRecord},
+		"too old":                 {func(c *Config) { c.TimestampBeforeMax = time.Hour }, batchOf(record.BuilderOptions{}, 5, "k=v"), kerr.InvalidTimestamp},
+		"too new":                 {func(c *Config) { c.TimestampAfterMax = time.Hour }, batchOf(record.BuilderOptions{}, 1<<50, "k=v"), kerr.InvalidTimestamp},
+		"wrong CRC":               {nil, flip(65)(plain("k=v")), kerr.CorruptMessage},
+		"a client's marker":       {nil, marker(1, true), kerr.InvalidRecord},
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, test.configure, func(r *rig, l *Log) {
+				appended, err := l.Append(test.batch, AppendOptions{})
+				r.fails(err, test.want)
+				r.equal("offset", appended.BaseOffset, -1)
+				r.equal("size", l.Size(), 0)
+			})
+		})
+	}
+}
+
+func TestTopicDecidesCodecAndTimestamp(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		codecs := map[Compression]record.Codec{
+			AsProduced: record.Gzip, Uncompressed: record.None, Gzip: record.Gzip, Snappy: record.Snappy, LZ4: record.LZ4, Zstd: record.Zstd,
+		}
+		for compression, want := range codecs {
+			r.configure(func(c *Config) { c.Compression, c.LogAppendTime = compression, true })
+			appended, err := try(l, batchOf(record.BuilderOptions{Codec: record.Gzip}, 5, "k=v"))
+			r.must(err)
+			r.equal("append time", appended.AppendTime, time.Now().UnixMilli())
+			r.eachBatch(l, appended.BaseOffset, ToSettled, func(batch record.Batch, _ []AbortedTxn) {
+				r.equal("stored", []any{batch.Codec(), batch.MaxTimestamp()}, []any{want, appended.AppendTime})
+			})
+		}
+		r.equal("records", len(r.records(l, ToSettled)), len(codecs))
+	})
+}
+
+func TestSegmentRolls(t *testing.T) {
+	tests := map[string]struct {
+		configure func(*Config)
+		want      []int64
+	}{
+		"by size":           {func(c *Config) { c.SegmentBytes = 400 }, []int64{0, 4, 8}},
+		"by time":           {func(c *Config) { c.SegmentTime = 4 * time.Second }, []int64{0, 5}},
+		"by compaction lag": {func(c *Config) { c.Compact, c.MaxCompactionLag = true, 5*time.Second }, []int64{0, 6}},
+		"by a full index":   {func(c *Config) { c.SegmentIndexBytes, c.IndexIntervalBytes = 36, 0 }, []int64{0, 3, 6, 9}},
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, test.configure, func(r *rig, l *Log) {
+				for range 10 {
+					r.fill(l, 1)
+					pass(time.Second)
+				}
+				r.equal("segments", bases(l), test.want)
+				r.equal("snapshots", len(r.names(ordersDir, ".snapshot")), len(test.want)-1)
+			})
+		})
+	}
+}
+
+func TestJitterSpreadsRollsWithinItsBound(t *testing.T) {
+	simulate(t, func(c *Config) { c.SegmentTime, c.SegmentJitter = 20*time.Second, 10*time.Second }, func(r *rig, l *Log) {
+		for i := range int64(400) {
+			r.commit(l, batchOf(record.BuilderOptions{}, i*1000, "k=v"))
+		}
+		var lengths []int64
+		for all := bases(l); len(all) > 1; all = all[1:] {
+			lengths = append(lengths, all[1]-all[0])
+		}
+		if shortest, longest := slices.Min(lengths), slices.Max(lengths); shortest < 10 || longest > 21 || shortest == longest {
+			t.Errorf("the segments lasted %v seconds", lengths)
+		}
+	})
+}
+
+func TestReplicateChecksWhatTheLeaderSends(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.fails(l.Replicate(slices.Concat(at(0, 1, plain("a=1")), flip(65)(at(1, 1, plain("b=1")))), 1), kerr.CorruptMessage)
+		r.fails(l.Replicate(slices.Concat(at(5, 1, plain("a=1")), at(5, 1, plain("b=1"))), 1), kerr.CorruptMessage)
+		r.must(l.Replicate(slices.Concat(at(0, 1, plain("a=1")), at(1, 2, plain("newer=1")), at(2, 1, plain("c=1"))), 1))
+		r.fails(l.Replicate(at(0, 1, plain("again=1")), 1), kerr.InvalidRecord)
+		r.must(l.Replicate(nil, 1))
+		r.equal("records", r.records(l, ToSettled), []string{"0:a=1"})
+	})
+}
+
+func TestEmptyFollowerTakesABatchThatStraddlesItsStart(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.must(l.RestartAt(11))
+		r.must(l.Replicate(at(10, 0, plain("a=1", "b=1")), 0))
+		r.equal("records", r.records(l, ToSettled), []string{"10:a=1", "11:b=1"})
+	})
+}
+
+func TestGapsOfACompactedLeaderSurviveTruncationAndCrashes(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		const far = 1 << 40
+		r.must(l.Replicate(slices.Concat(at(3, 0, plain("a=1")), at(50, 0, plain("b=1")), at(far, 0, plain("c=1"))), 0))
+		r.equal("segments", bases(l), []int64{0, far})
+		r.crash(memfs.LoseNothing)
+		l = r.log(orders)
+		r.equal("records", r.records(l, ToSettled), []string{"3:a=1", "50:b=1", fmt.Sprint(far, ":c=1")})
+
+		r.must(l.TruncateTo(20))
+		r.crash(memfs.LoseAll)
+		l = r.log(orders)
+		r.commit(l, plain("d=1"))
+		r.equal("records", r.records(l, ToSettled), []string{"3:a=1", "20:d=1"})
+	})
+}
+
+func TestLeaderEpochs(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		lead := func(epoch int32, batches int) {
+			start, err := l.BeginEpoch(epoch)
+			r.must(err)
+			r.equal("start of the epoch", start, l.Offsets().End)
+			r.fill(l, batches)
+		}
+		lead(2, 3)
+		lead(3, 0)
+		lead(5, 2)
+		lead(7, 0)
+		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n3\n2 0\n5 3\n7 5\n")
+		ends := map[int32]EpochEnd{-1: {-1, -1}, 1: {1, 0}, 2: {2, 3}, 4: {2, 3}, 5: {5, 5}, 6: {5, 5}, 7: {7, 5}, 8: {-1, -1}}
+		for epoch, want := range ends {
+			got, ok := l.EndOfEpoch(epoch)
+			r.equal(fmt.Sprint("end of epoch ", epoch), []any{got, ok}, []any{want, want.Epoch >= 0})
+		}
+
+		r.must(l.TruncateTo(100))
+		latest, _ := l.LatestEpoch()
+		r.equal("after a truncation beyond the end", latest, 5)
+		r.fails(l.AdvanceStart(6), kerr.OffsetOutOfRange)
+		r.must(l.AdvanceStart(4))
+		pass(sweepInterval)
+		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n1\n5 4\n")
+	})
+}
+
+func TestAppendIsOneWriteAndATailReadIsNone(t *testing.T) {
+	simulate(t, func(c *Config) { c.IndexIntervalBytes = 200 }, func(r *rig, l *Log) {
+		r.fill(l, 100)
+		before := r.mem().Count()
+		for range 300 {
+			r.fill(l, 1)
+			slice, err := l.Read(ReadOptions{Offset: l.Offsets().End - 3, MaxBytes: 250, Limit: ToLastStable})
+			r.must(err)
+			r.equal("slice", []any{slice.Len(), slice.More()}, []any{200, true})
+			slice.Release()
+		}
+		r.equal("file operations", r.mem().Count()-before, 300)
+
+		pass(sweepInterval)
+		r.equal("index entries a moment later", len(r.read(fileOf(0, logfile.Index)))/logfile.IndexEntrySize, 133)
+	})
+}
+
+// stall holds back operations of one kind on one file until it is called off.
+func stall(disk *memfs.FS, kind memfs.Kind, file string) (count *atomic.Int32, resume func()) {
+	gate, count := make(chan struct{}), new(atomic.Int32)
+	disk.Intercept(func(op memfs.Op) error {
+		if op.Kind == kind && op.Path == file {
+			count.Add(1)
+			<-gate
+		}
+		return nil
+	})
+	return count, func() { close(gate) }
+}
+
+func TestReadersDoNotWaitForAnAppend(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.fill(l, 2)
+		_, resume := stall(r.mem(), memfs.Write, fileOf(0, logfile.Log))
+		go func() { _, _ = try(l, plain("k=v")) }()
+		pass(0)
+		l.SetHighWatermark(1)
+		end, _ := l.EndOfEpoch(0)
+		r.equal("during the write", []any{len(r.records(l, ToHighWatermark)), end.EndOffset}, []any{1, 2})
+		resume()
+		pass(0)
+		r.equal("end", l.Offsets().End, 3)
+	})
+}
+
+func TestAppendsShareAnFsyncAndAreNotSettledBeforeIt(t *testing.T) {
+	simulate(t, func(c *Config) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
+		var announced atomic.Int64
+		l.OnChange(func() { announced.Store(l.Offsets().Settled) })
+		syncs, resume := stall(r.mem(), memfs.Sync, fileOf(0, logfile.Log))
+		for range 50 {
+			_, err := try(l, plain("k=v"))
+			r.must(err)
+			pass(0)
+		}
+		l.SetHighWatermark(math.MaxInt64)
+		r.equal("offsets", l.Offsets(), Offsets{End: 50})
+		r.equal("records for a follower", len(r.records(l, ToSettled)), 0)
+		ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
+		defer cancel()
+		r.fails(l.AwaitSettled(ctx), context.DeadlineExceeded)
+
+		resume()
+		r.must(l.AwaitSettled(context.Background()))
+		pass(0)
+		r.equal("fsyncs, and what was announced", []any{syncs.Load(), announced.Load()}, []any{2, 50})
+		r.crash(memfs.LoseAll)
+		r.equal("end after a power cut", r.log(orders).Offsets().End, 50)
+	})
+}
+
+func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
+	tests := map[string]struct {
+		configure func(*Config)
+		want      int64
+	}{
+		"none":           {nil, 0},
+		"flush.messages": {func(c *Config) { c.FlushMessages = 3 }, 6},
+		"flush.ms":       {func(c *Config) { c.FlushTime = 5 * time.Second }, 7},
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, test.configure, func(r *rig, l *Log) {
+				r.fill(l, 7)
+				pass(5*time.Second + sweepInterval)
+				r.crash(memfs.LoseAll)
+				r.equal("end", r.log(orders).Offsets().End, test.want)
+			})
+		})
+	}
+}
+
+func TestOversizedFirstBatch(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.fill(l, 3)
+		for want, options := range map[int]ReadOptions{0: {}, 100: {AtLeastOne: true}, 30: {CutOversized: true}} {
+			options.MaxBytes = 30
+			slice, err := l.Read(options)
+			r.must(err)
+			r.equal(fmt.Sprintf("%+v", options), []any{slice.Len(), slice.More()}, []any{want, true})
+			slice.Release()
+		}
+	})
+}
+
+func TestSegmentOffsetsBefore(t *testing.T) {
+	simulate(t, smallSegments, func(r *rig, l *Log) {
+		began := time.Now().UnixMilli()
+		for range 10 {
+			r.fill(l, 1)
+			pass(time.Second)
+		}
+		r.must(l.AdvanceStart(1))
+		tests := []struct {
+			ms    int64
+			limit int
+			want  []int64
+		}{{-1, 9, []int64{10, 8, 4, 1}}, {-1, 2, []int64{10, 8}}, {-2, 9, []int64{1}}, {began + 7500, 9, []int64{4, 1}}, {began, 9, nil}, {-1, -1, nil}}
+		for _, test := range tests {
+			got, err := l.SegmentOffsetsBefore(test.ms, test.limit)
+			r.must(err)
+			r.equal(fmt.Sprint(test), got, test.want)
+		}
+	})
+}

@@ -1,0 +1,272 @@
+package logstore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+func diskRig(t testing.TB) *rig { return newRig(t, vfs.OS{}, t.TempDir()) }
+
+// socket is one end of a pair that accepts bytes only through its descriptor.
+type socket struct{ *os.File }
+
+func (socket) Write([]byte) (int, error) { return 0, errors.New("the bytes were copied") }
+
+func socketPair(r *rig) (socket, *os.File) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	r.must(err)
+	r.must(unix.SetNonblock(fds[0], true))
+	near, far := os.NewFile(uintptr(fds[0]), "near"), os.NewFile(uintptr(fds[1]), "far")
+	r.t.Cleanup(func() { _, _ = near.Close(), far.Close() })
+	return socket{near}, far
+}
+
+func TestSliceIsSentWithoutCopyingAndAShortSendFails(t *testing.T) {
+	r := diskRig(t).open()
+	l := r.log(orders)
+	for i := range 20 {
+		r.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
+	}
+	slice, err := l.Read(ReadOptions{Offset: 3, MaxBytes: math.MaxInt})
+	r.must(err)
+	defer slice.Release()
+	want, err := slice.AppendTo(nil)
+	r.must(err)
+
+	near, far := socketPair(r)
+	var sender errgroup.Group
+	sender.Go(func() error {
+		defer near.Close()
+		_, err := slice.WriteTo(near)
+		return err
+	})
+	got, err := io.ReadAll(far)
+	r.must(errors.Join(err, sender.Wait()))
+	var copied bytes.Buffer
+	_, err = slice.WriteTo(&copied)
+	r.must(err)
+	r.equal("sent, and copied", []bool{bytes.Equal(got, want), bytes.Equal(copied.Bytes(), want)}, []bool{true, true})
+
+	r.must(l.TruncateTo(3))
+	near, _ = socketPair(r)
+	for _, w := range []io.Writer{near, io.Discard} {
+		_, err = slice.WriteTo(w)
+		r.fails(err, io.ErrUnexpectedEOF)
+	}
+	_, err = slice.AppendTo(nil)
+	r.fails(err, kerr.NotLeaderForPartition)
+	r.equal("state", l.DirState(), DirOnline)
+}
+
+func TestSecondStoreInOneProcessIsLockedOut(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux has locks that belong to a descriptor")
+	}
+	r := diskRig(t).open()
+	_, err := r.openOnly()
+	r.fails(err, vfs.ErrLocked)
+	r.restart()
+}
+
+// wide returns a batch of many small records.
+func wide(records int) []byte {
+	builder := record.NewBuilder(record.BuilderOptions{})
+	for range records {
+		builder.Add(time.Now().UnixMilli(), []byte("key"), make([]byte, 100))
+	}
+	return builder.Finish()
+}
+
+func appendAndRead(r *rig, l *Log, batch []byte) {
+	record.Batch(batch).SetBaseOffset(0)
+	appended, err := l.Append(batch, AppendOptions{})
+	r.must(err)
+	l.SetHighWatermark(appended.LastOffset + 1)
+	slice, err := l.Read(ReadOptions{Offset: appended.BaseOffset, MaxBytes: 1 << 20, Limit: ToLastStable})
+	r.must(err)
+	slice.Release()
+}
+
+func TestAppendAndReadAllocateNothing(t *testing.T) {
+	r := diskRig(t).open()
+	l, batch := r.log(orders), wide(50)
+	r.equal("allocations", testing.AllocsPerRun(200, func() { appendAndRead(r, l, batch) }), 0)
+}
+
+// TestEverythingAtOnce is for the race detector. Each record names its key in
+// its value, so that a reader can tell that it got what was written.
+func TestEverythingAtOnce(t *testing.T) {
+	r := newRig(t, memfs.New(), "/a", "/b").configure(func(c *Config) {
+		c.SegmentBytes, c.IndexIntervalBytes, c.FlushMessages, c.FileDeleteDelay = 2000, 200, 20, 0
+		c.Compact, c.MinCleanableRatio, c.RetentionBytes = true, 0, 6000
+	}).tune(func(tuning *Tuning) {
+		tuning.MaxOpenFiles, tuning.CleanerIOBufferBytes = 4, 16<<10
+		tuning.CleanerBackoff, tuning.RetentionCheckInterval, tuning.HighWatermarkCheckpointInterval = 0, 0, 0
+	}).open()
+	l := r.log(orders)
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	var readers errgroup.Group
+	for range 2 {
+		readers.Go(func() error { return readUntil(ctx, l) })
+	}
+	var writers sync.WaitGroup
+	var failures [2]error
+	for w := range failures {
+		writers.Go(func() {
+			for i := 0; i < 700 && failures[w] == nil; i++ {
+				_, err := try(l, plain(fmt.Sprintf("%d=%[1]d", i%150)))
+				l.SetHighWatermark(l.Offsets().End - 5)
+				if i%100 == 0 {
+					err = errors.Join(err, r.Move(orders, r.paths[i/100%2]), l.TruncateTo(max(l.Offsets().End-2, 0)))
+				}
+				failures[w] = err
+				runtime.Gosched()
+			}
+		})
+	}
+	writers.Wait()
+	stop()
+	r.must(errors.Join(failures[0], failures[1], readers.Wait()))
+	end := l.Offsets().End
+	r.restart()
+	r.equal("end, and complaints", []any{r.log(orders).Offsets().End, bytes.Contains([]byte(r.said.String()), []byte("level=ERROR"))}, []any{end, false})
+}
+
+func readUntil(ctx context.Context, l *Log) error {
+	for offset := int64(0); ctx.Err() == nil; runtime.Gosched() {
+		slice, err := l.Read(ReadOptions{Offset: offset, MaxBytes: 500, AtLeastOne: true, Limit: ToHighWatermark})
+		data, copyErr := slice.AppendTo(nil)
+		slice.Release()
+		if _, _, timeErr := l.OffsetOfMaxTime(); timeErr != nil {
+			return timeErr
+		}
+		if errors.Is(err, kerr.OffsetOutOfRange) || errors.Is(copyErr, kerr.NotLeaderForPartition) || err == nil && len(data) == 0 {
+			offset = slice.Offsets().Start
+			continue
+		}
+		batch, _, nextErr := record.Next(data)
+		if err := errors.Join(err, copyErr, nextErr); err != nil {
+			return err
+		}
+		for rec, err := range batch.Records() {
+			if err != nil || !bytes.Equal(rec.Key, rec.Value) {
+				return errors.Join(err, fmt.Errorf("read %s at offset %d", describe(rec), offset))
+			}
+		}
+		offset = batch.LastOffset() + 1
+	}
+	return nil
+}
+
+func BenchmarkAppend(b *testing.B) {
+	for _, records := range []int{1, 150} {
+		b.Run(fmt.Sprint("records=", records), func(b *testing.B) {
+			r := diskRig(b).open()
+			l, batch := r.log(orders), wide(records)
+			b.SetBytes(int64(len(batch)))
+			b.ReportAllocs()
+			for b.Loop() {
+				record.Batch(batch).SetBaseOffset(0)
+				if _, err := l.Append(batch, AppendOptions{}); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
+
+func BenchmarkAppendWithGroupCommit(b *testing.B) {
+	r := diskRig(b).configure(func(c *Config) { c.FlushMessages = 1 }).open()
+	l := r.log(orders)
+	b.SetParallelism(8)
+	b.RunParallel(func(pb *testing.PB) {
+		for batch := wide(1); pb.Next(); {
+			record.Batch(batch).SetBaseOffset(0)
+			_, err := l.Append(batch, AppendOptions{})
+			if err = errors.Join(err, l.AwaitSettled(b.Context())); err != nil {
+				b.Error(err)
+			}
+		}
+	})
+}
+
+func BenchmarkRead(b *testing.B) {
+	r := diskRig(b).open()
+	l, batch := r.log(orders), wide(150)
+	for range 4000 {
+		appendAndRead(r, l, batch)
+	}
+	end := l.Offsets().End
+	for name, next := range map[string]func(int64) int64{
+		"tail": func(int64) int64 { return end - 1 },
+		"old":  func(offset int64) int64 { return (offset + 7919) % (end / 2) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for offset := next(0); b.Loop(); offset = next(offset) {
+				slice, err := l.Read(ReadOptions{Offset: offset, MaxBytes: 1 << 20, Limit: ToLastStable})
+				if err != nil || slice.Len() == 0 {
+					b.Fatal(slice.Len(), err)
+				}
+				slice.Release()
+			}
+		})
+	}
+}
+
+func BenchmarkCreateAndLead(b *testing.B) {
+	r := diskRig(b).open()
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc)
+	}
+	before, index := heap(), int32(0)
+	for ; b.Loop(); index++ {
+		_, err := r.log(TopicPartition{Topic: "many", Index: index}).BeginEpoch(0)
+		r.must(err)
+	}
+	b.ReportMetric((heap()-before)/float64(index), "heap-B/log")
+}
+
+// BenchmarkCleanStart makes the closed segments sparse files of the given size.
+func BenchmarkCleanStart(b *testing.B) {
+	for _, gigabytes := range []int64{1, 100} {
+		b.Run(fmt.Sprint(gigabytes, "GB"), func(b *testing.B) {
+			r := diskRig(b).configure(func(c *Config) { c.SegmentBytes = 100 }).open()
+			r.fill(r.log(orders), 101)
+			r.must(r.Close())
+			segments, err := filepath.Glob(filepath.Join(r.paths[0], "orders-0", "*.log"))
+			r.must(err)
+			for _, file := range segments[:100] {
+				r.must(os.Truncate(file, gigabytes<<30/100))
+			}
+			for b.Loop() {
+				r.open()
+				b.StopTimer()
+				r.must(r.Close())
+				b.StartTimer()
+			}
+		})
+	}
+}

@@ -1,0 +1,406 @@
+package logstore
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"pgregory.net/rapid"
+
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+// model is a log as a list of every batch that was appended and not truncated.
+type model struct {
+	batches    []record.Batch
+	start, end int64
+}
+
+func (m model) upTo(end int64) model {
+	m.batches = slices.DeleteFunc(slices.Clone(m.batches), func(b record.Batch) bool { return b.LastOffset() >= end })
+	m.end = end
+	return m
+}
+
+type modelTxn struct {
+	producer, first, marker int64
+	aborted                 bool
+}
+
+func (m model) transactions() (txns []modelTxn) {
+	open := make(map[int64]int)
+	for _, b := range m.batches {
+		i, isOpen := open[b.ProducerID()]
+		switch {
+		case b.IsControl() && isOpen:
+			marker, _ := b.Marker()
+			txns[i].marker, txns[i].aborted = b.LastOffset(), !marker.Commit
+			delete(open, b.ProducerID())
+		case b.IsTransactional() && !b.IsControl() && !isOpen:
+			open[b.ProducerID()] = len(txns)
+			txns = append(txns, modelTxn{producer: b.ProducerID(), first: b.BaseOffset(), marker: math.MaxInt64})
+		}
+	}
+	return txns
+}
+
+func (m model) lastStable() int64 {
+	for _, txn := range m.transactions() {
+		if txn.marker == math.MaxInt64 {
+			return max(txn.first, m.start)
+		}
+	}
+	return m.end
+}
+
+// lastBatches returns each producer's last batch of data.
+func (m model) lastBatches() map[int64]record.Batch {
+	last := make(map[int64]record.Batch)
+	for _, b := range m.batches {
+		if b.ProducerID() >= 0 && !b.IsControl() {
+			last[b.ProducerID()] = b
+		}
+	}
+	return last
+}
+
+// committed visits the records that a read_committed consumer gets.
+func (m model) committed(visit func(record.Record)) {
+	txns, limit := m.transactions(), m.lastStable()
+	for _, b := range m.batches {
+		if b.IsControl() || b.LastOffset() >= limit || slices.ContainsFunc(txns, func(txn modelTxn) bool {
+			return txn.aborted && txn.producer == b.ProducerID() && txn.first <= b.BaseOffset() && b.BaseOffset() < txn.marker
+		}) {
+			continue
+		}
+		for rec := range b.Records() {
+			if rec.Offset >= m.start {
+				visit(rec)
+			}
+		}
+	}
+}
+
+// actor does random things to a log and to its model.
+type actor struct {
+	*rig
+	model
+	l     *Log
+	draw  func(n int) int
+	epoch int32
+	// floor is the offset below which a real follower would never truncate.
+	floor int64
+}
+
+func newActor(t tester, draw func(n int) int, compact bool, paths ...string) *actor {
+	pick := func(values ...int) int { return values[draw(len(values))] }
+	r := newRig(t, memfs.New(), paths...).configure(func(c *Config) {
+		c.SegmentBytes, c.SegmentIndexBytes = pick(250, 600, 2000, 1<<20), pick(1<<20, 1<<20, 48)
+		c.IndexIntervalBytes, c.FlushMessages = pick(0, 150, 4096), int64(pick(math.MaxInt64, math.MaxInt64, 1, 4))
+		c.Compact, c.MinCleanableRatio, c.DeleteRetention = compact, 0, time.Duration(pick(0, 1))*time.Hour
+		c.FileDeleteDelay = 0
+	}).tune(func(tuning *Tuning) {
+		tuning.MaxOpenFiles, tuning.CleanerDedupeBytes = pick(1, 4, 0), int64(pick(100, 1<<20))
+		tuning.CleanerBackoff, tuning.InitialTaskDelay, tuning.RetentionCheckInterval = Forever, Forever, Forever
+		tuning.CleanerIOBufferBytes = 16 << 10
+	}).open()
+	return &actor{rig: r, l: r.log(orders), draw: draw}
+}
+
+func (a *actor) newBatch() record.Batch {
+	options := record.BuilderOptions{ProducerID: int64(a.draw(4))}
+	if a.draw(8) == 0 {
+		options.Codec = record.Snappy
+	}
+	if options.Transactional = options.ProducerID >= 2; options.Transactional && a.draw(3) == 0 {
+		return marker(options.ProducerID, a.draw(2) == 0)
+	}
+	if last, ok := a.lastBatches()[options.ProducerID]; ok {
+		options.BaseSequence = last.LastSequence() + 1
+	}
+	builder := record.NewBuilder(options)
+	for range 1 + a.draw(3) {
+		var value []byte
+		if a.draw(6) > 0 {
+			value = fmt.Appendf(nil, "%0*d", a.draw(30), a.draw(1000))
+		}
+		builder.Add(time.Now().UnixMilli()+a.end+int64(a.draw(20)), fmt.Appendf(nil, "k%d", a.draw(6)), value)
+	}
+	return builder.Finish()
+}
+
+func (a *actor) took(batch record.Batch) {
+	a.batches, a.end = append(slices.Clip(a.batches), batch), batch.LastOffset()+1
+}
+
+func (a *actor) produce() {
+	batch := a.newBatch()
+	options := AppendOptions{LeaderEpoch: a.epoch}
+	if batch.IsControl() {
+		options.Origin = FromCoordinator
+	}
+	appended, err := a.l.Append(batch, options)
+	a.must(err)
+	a.equal("appended", appended, Appended{BaseOffset: a.end, LastOffset: batch.LastOffset(), AppendTime: -1, Start: a.start})
+	a.took(batch)
+}
+
+func (a *actor) replicate() {
+	var data []byte
+	for range 1 + a.draw(4) {
+		batch := a.newBatch()
+		batch.SetBaseOffset(a.end)
+		batch.SetLeaderEpoch(a.epoch)
+		data = append(data, batch...)
+		a.took(batch)
+	}
+	a.must(a.l.Replicate(append(data, data[:a.draw(60)]...), a.epoch))
+}
+
+func (a *actor) between(low, high int64) int64 { return low + int64(a.draw(int(high-low)+1)) }
+
+func (a *actor) truncate() {
+	offset := a.between(max(a.floor, a.start, a.end-12), a.end)
+	a.must(a.l.TruncateTo(offset))
+	for _, b := range a.batches {
+		if b.BaseOffset() < offset && offset <= b.LastOffset() {
+			offset = b.BaseOffset()
+		}
+	}
+	a.model = a.upTo(offset)
+	a.start = min(a.start, offset)
+	a.epoch++
+}
+
+func (a *actor) restartAt() {
+	offset := a.between(max(a.start-3, 0), a.end+10)
+	a.must(a.l.RestartAt(offset))
+	a.model, a.floor = model{start: offset, end: offset}, 0
+}
+
+func (a *actor) deleteRecords() {
+	a.l.SetHighWatermark(a.end)
+	a.start = a.between(a.start, min(a.start+8, a.end))
+	a.must(a.l.AdvanceStart(a.start))
+	a.must(a.l.PersistStart())
+	a.must(a.l.applyRetention())
+}
+
+func (a *actor) retain() {
+	limit := int64(a.draw(1500))
+	a.l.SetHighWatermark(a.end)
+	before := a.l.Size()
+	a.configure(func(c *Config) { c.RetentionBytes = limit })
+	a.must(a.l.applyRetention())
+	a.configure(func(c *Config) { c.RetentionBytes = -1 })
+	if start := a.l.Offsets().Start; start > a.start && a.l.Size() < min(before, limit) {
+		a.t.Fatalf("retention to %d bytes left %d of %d", limit, a.l.Size(), before)
+	}
+	a.start = max(a.start, bases(a.l)[0])
+}
+
+func (a *actor) clean() {
+	a.l.SetHighWatermark(a.end)
+	a.compact()
+	a.floor = a.end
+	a.equal("uncleanable", a.l.uncleanable.Load(), false)
+}
+
+func (a *actor) reopened() {
+	a.l = a.log(orders)
+	a.equal("end after a restart", a.l.Offsets().End, a.end)
+	a.start = a.l.Offsets().Start
+}
+
+// step does one thing, waits for the flushes that it caused, and names it.
+func (a *actor) step(restarts bool) (name string) {
+	type action struct {
+		name   string
+		weight int
+		do     func()
+	}
+	actions := []action{
+		{"produce", 10, a.produce},
+		{"replicate", 6, a.replicate},
+		{"truncate", 2, a.truncate},
+		{"delete records", 1, a.deleteRecords},
+		{"retain", 1, a.retain},
+		{"flush", 1, func() { a.l.flush(flushEverything); a.checkpoint(recoveryPoints) }},
+		{"checkpoint", 2, func() { a.l.SetHighWatermark(a.end); a.must(a.l.home.Load().checkpointAll()) }},
+		{"wait", 1, func() { pass(3 * time.Second) }},
+		{"lead", 1, func() { a.epoch++; _, err := a.l.BeginEpoch(a.epoch); a.must(err) }},
+	}
+	if a.draw(4) == 0 {
+		actions = append(actions, action{"restart at", 1, a.restartAt})
+	}
+	if a.config.Load().Compact {
+		actions = append(actions, action{"compact", 3, a.clean})
+	}
+	if len(a.paths) > 1 {
+		actions = append(actions, action{"move", 2, func() { a.must(a.Move(orders, a.paths[a.draw(2)])) }})
+	}
+	if restarts {
+		actions = append(actions,
+			action{"restart", 1, func() { a.restart(); a.reopened() }},
+			action{"kill", 1, func() { a.crash(memfs.LoseNothing); a.reopened() }})
+	}
+	var urn []action
+	for _, candidate := range actions {
+		urn = append(urn, slices.Repeat([]action{candidate}, candidate.weight)...)
+	}
+	chosen := urn[a.draw(len(urn))]
+	chosen.do()
+	synctest.Wait()
+	return chosen.name
+}
+
+// verify compares everything that a log tells with a model.
+func (r *rig) verify(l *Log, m model, draw func(n int) int) {
+	r.t.Helper()
+	l.SetHighWatermark(math.MaxInt64)
+	r.equal("offsets", l.Offsets(), Offsets{m.start, m.lastStable(), m.end, m.end, m.end})
+	r.verifyProducers(l, m)
+	for _, b := range m.batches {
+		if b.BaseOffset() >= m.start {
+			epoch, _ := l.EpochAt(b.BaseOffset())
+			if epoch != b.LeaderEpoch() && !r.config.Load().Compact {
+				r.t.Fatalf("offset %d is in epoch %d, want %d\n%s", b.BaseOffset(), epoch, b.LeaderEpoch(), r.said.String())
+			}
+		}
+	}
+	if r.config.Load().Compact {
+		r.verifyCompacted(l, m)
+		return
+	}
+	var want []string
+	m.committed(func(rec record.Record) { want = append(want, describe(rec)) })
+	r.equal("committed records", r.records(l, ToLastStable), want)
+	r.verifyRead(l, m, draw)
+	r.verifyTimes(l, m, draw)
+}
+
+func (r *rig) verifyProducers(l *Log, m model) {
+	got, want := make(map[int64]int32), make(map[int64]int32)
+	for _, state := range l.Producers() {
+		if state.LastSequence >= 0 {
+			got[state.ProducerID] = state.LastSequence
+		}
+	}
+	for id, batch := range m.lastBatches() {
+		want[id] = batch.LastSequence()
+	}
+	r.equal("last sequences", got, want)
+}
+
+// verifyCompacted checks that nothing was invented, and that replaying the log
+// gives every key its last committed value.
+func (r *rig) verifyCompacted(l *Log, m model) {
+	written, got, want := make(map[string]bool), make(map[string]string), make(map[string]string)
+	apply := func(table map[string]string, rec record.Record) {
+		if table[string(rec.Key)] = describe(rec); rec.Value == nil {
+			delete(table, string(rec.Key))
+		}
+	}
+	m.committed(func(rec record.Record) {
+		written[describe(rec)] = true
+		apply(want, rec)
+	})
+	r.consume(l, ToLastStable, func(rec record.Record) {
+		if !written[describe(rec)] {
+			r.t.Fatalf("read %s, which is not among %v", describe(rec), slices.Sorted(maps.Keys(written)))
+		}
+		apply(got, rec)
+	})
+	r.equal("values", got, want)
+}
+
+func (r *rig) verifyRead(l *Log, m model, draw func(n int) int) {
+	highWatermark := m.start + int64(draw(int(m.end-m.start)+1))
+	l.SetHighWatermark(highWatermark)
+	options := ReadOptions{Offset: m.start - 1 + int64(draw(int(m.end-m.start)+3)), MaxBytes: draw(700), AtLeastOne: draw(2) == 0, Limit: ToHighWatermark}
+	slice, err := l.Read(options)
+	defer slice.Release()
+	if options.Offset < m.start || options.Offset > m.end {
+		r.fails(err, kerr.OffsetOutOfRange)
+		return
+	}
+	r.must(err)
+	segmentEnd := m.end
+	for _, base := range slices.Backward(bases(l)) {
+		if base > options.Offset {
+			segmentEnd = base
+		}
+	}
+	var want []byte
+	for _, b := range m.batches {
+		if b.LastOffset() < options.Offset {
+			continue
+		}
+		if b.LastOffset() >= min(highWatermark, segmentEnd) || len(want)+len(b) > options.MaxBytes && (len(want) > 0 || !options.AtLeastOne) {
+			if b.LastOffset() < highWatermark {
+				r.equal("more", slice.More(), true)
+			}
+			break
+		}
+		want = append(want, b...)
+	}
+	got, err := slice.AppendTo(nil)
+	r.must(err)
+	if !bytes.Equal(got, want) {
+		r.t.Fatalf("%+v below %d gave %d bytes, want %d", options, highWatermark, len(got), len(want))
+	}
+}
+
+func (r *rig) verifyTimes(l *Log, m model, draw func(n int) int) {
+	var all []TimedOffset
+	for _, b := range m.batches {
+		for rec := range b.Records() {
+			if rec.Offset >= m.start {
+				all = append(all, TimedOffset{rec.Offset, rec.Timestamp, b.LeaderEpoch()})
+			}
+		}
+	}
+	none := TimedOffset{-1, -1, -1}
+	target, first, newest := int64(0), none, none
+	if len(all) > 0 {
+		target = all[draw(len(all))].Timestamp + int64(draw(3))
+	}
+	for _, timed := range all {
+		if timed.Timestamp >= target && first == none {
+			first = timed
+		}
+		if timed.Timestamp > newest.Timestamp {
+			newest = timed
+		}
+	}
+	got, _, err := l.OffsetForTime(target)
+	r.must(err)
+	r.equal("offset for a time", got, first)
+	got, _, err = l.OffsetOfMaxTime()
+	r.must(err)
+	r.equal("offset of the largest time", got, newest)
+}
+
+func TestLogAgreesWithModel(t *testing.T) {
+	for _, compact := range []bool{false, true} {
+		t.Run(fmt.Sprint("compact=", compact), rapid.MakeCheck(func(t *rapid.T) {
+			rapid.SyncTest(t, func(t *rapid.T) {
+				draw := func(n int) int { return rapid.IntRange(0, 1<<16).Draw(t, "") * 7919 % 65537 % n }
+				a := newActor(t, draw, compact, "/a", "/b")
+				for range 40 {
+					t.Log(a.step(true), a.l.Offsets(), bases(a.l))
+					a.verify(a.l, a.model, draw)
+				}
+				a.must(a.Close())
+				a.equal("open files", a.mem().OpenFiles(), 0)
+			})
+		}))
+	}
+}

@@ -1,0 +1,173 @@
+package logstore
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+var powerCutSeeds = flag.Int("powercut.seeds", 3, "the number of random histories whose every file operation gets a power cut")
+
+// wreck is a disk as a crash before one operation would have left it.
+type wreck struct {
+	disk *memfs.FS
+	op   memfs.Op
+	loss memfs.Loss
+}
+
+// wrecks returns a crash at every operation of an action that changes the disk,
+// and one after the last.
+func wrecks(disk *memfs.FS, random *rand.Rand, action func()) (all []wreck) {
+	var mu sync.Mutex
+	losses := append(memfs.PowerCuts(), memfs.LoseNothing)
+	crash := func(op memfs.Op) {
+		mu.Lock()
+		defer mu.Unlock()
+		loss := losses[random.IntN(len(losses))]
+		all = append(all, wreck{disk.Crash(loss, random.Uint64()), op, loss})
+	}
+	disk.Intercept(func(op memfs.Op) error {
+		if op.Kind.Mutates() {
+			crash(op)
+		}
+		return nil
+	})
+	action()
+	disk.Intercept(nil)
+	crash(memfs.Op{Kind: "end"})
+	return all
+}
+
+// blamed puts the story of a crash before every complaint.
+type blamed struct {
+	tester
+	story string
+}
+
+func (b blamed) Fatalf(format string, args ...any) {
+	b.Helper()
+	b.tester.Fatalf("%s: %s", b.story, fmt.Sprintf(format, args...))
+}
+
+// outlook is what may be found after a crash during one step.
+type outlook struct {
+	before, after model
+	durable       int64
+	restarted     bool
+}
+
+// survive opens a wreck, which must hold a whole prefix of the log with all that
+// was durable. With again, the power also fails throughout that recovery.
+func (r *rig) survive(w wreck, o outlook, random *rand.Rand, again bool) {
+	twin := r.on(w.disk)
+	twin.t = blamed{r.t, fmt.Sprintf("%v before %s %s", w.loss, w.op.Kind, w.op.Path)}
+	defer twin.abandon()
+	if again {
+		for _, later := range wrecks(w.disk, random, func() { twin.open() }) {
+			twin.survive(later, o, random, false)
+		}
+	} else {
+		twin.open()
+	}
+	l := twin.log(orders)
+	offsets := l.Offsets()
+	want := o.after
+	if o.before.end > o.after.end || o.restarted {
+		want = o.before
+	}
+	if empty := bases(l)[0] == offsets.End; empty && (o.restarted || len(l.Producers()) == 0 && offsets.End >= o.durable) {
+		want = model{} // All that it held had been deleted.
+	} else if offsets.End < o.durable && !o.restarted || offsets.End > want.end || offsets.Start > max(o.before.start, o.after.start) {
+		twin.t.Fatalf("recovered %+v, but it held %d to %d, and %d was durable\n%s", offsets, want.start, want.end, o.durable, twin.said.String())
+	}
+	want = want.upTo(offsets.End)
+	want.start = offsets.Start
+	// A prefix of a compacted log lacks the values that its lost part replaced.
+	if !o.restarted || !r.config.Load().Compact {
+		twin.verify(l, want, random.IntN)
+	}
+	twin.commit(l, plain("k=v"))
+}
+
+func TestPowerCutAtEveryFileOperation(t *testing.T) {
+	for seed := range uint64(*powerCutSeeds) {
+		for _, compact := range []bool{false, true} {
+			t.Run(fmt.Sprintf("seed=%d,compact=%t", seed, compact), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) { cutPowerThroughout(t, seed, compact) })
+			})
+		}
+	}
+}
+
+func cutPowerThroughout(t *testing.T, seed uint64, compact bool) {
+	script, random := rand.New(rand.NewPCG(seed, 1)), rand.New(rand.NewPCG(seed, 2))
+	a := newActor(t, script.IntN, compact, "/a", "/b")
+	a.configure(func(c *Config) { c.SegmentBytes = min(c.SegmentBytes, 1000) })
+	for i := range 40 {
+		a.l.mu.Lock()
+		o := outlook{before: a.model, durable: a.l.synced}
+		a.l.mu.Unlock()
+		name, first := "close", bases(a.l)[0]
+		all := wrecks(a.mem(), random, func() {
+			if i < 39 {
+				name = a.step(false)
+			} else {
+				a.must(a.Close())
+			}
+		})
+		t.Log(name, a.l.Offsets(), bases(a.l))
+		o.after, o.durable, o.restarted = a.model, min(o.durable, a.end), name == "restart at"
+		for _, w := range all {
+			if w.loss == memfs.LoseRandom && (name == "produce" || name == "replicate") && (compact || o.durable <= first) {
+				continue // There a roll relies on a directory keeping the order of its changes.
+			}
+			if w.loss == memfs.LoseNothing {
+				killed := o
+				killed.durable = min(o.before.end, o.after.end)
+				a.survive(w, killed, random, false)
+			} else {
+				a.survive(w, o, random, random.IntN(40) == 0)
+			}
+		}
+	}
+}
+
+func TestPowerCutWhileAPartitionIsDeletedAndCreatedAgain(t *testing.T) {
+	simulate(t, smallSegments, func(r *rig, l *Log) {
+		r.fill(l, 10)
+		r.must(l.AdvanceStart(7))
+		r.restart()
+		old, newID := r.records(r.log(orders), ToSettled), TopicID{2}
+		all := wrecks(r.mem(), rand.New(rand.NewPCG(1, 1)), func() {
+			r.must(r.Delete(orders))
+			l, err := r.Create(orders, CreateOptions{TopicID: newID, IsNew: true})
+			r.must(err)
+			r.commit(l, plain("new=1"))
+			l.flush(flushEverything)
+			pass(2 * l.Config().FileDeleteDelay)
+		})
+		for i, w := range all {
+			twin := r.on(w.disk).open()
+			twin.equal("offline", len(twin.Offline()), 0)
+			var got []string
+			l, exists := twin.Log(orders)
+			if exists {
+				got = twin.records(l, ToSettled)
+			}
+			switch {
+			case exists && l.TopicID() == ordersID:
+				twin.equal("the old log", got[len(got)-len(old):], old)
+			case len(got) > 0 || i == len(all)-1:
+				twin.equal("the new log", got, []string{"0:new=1"})
+			}
+			pass(0)
+			twin.equal("left-overs", twin.names("/a", "-delete"), []string{})
+			twin.must(twin.Close())
+		}
+	})
+}

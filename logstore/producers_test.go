@@ -1,0 +1,157 @@
+package logstore
+
+import (
+	"math"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+func (r *rig) refuses(l *Log, batch []byte, want error) {
+	r.t.Helper()
+	_, err := try(l, batch)
+	r.fails(err, want)
+}
+
+func TestLastFiveBatchesAreRecognised(t *testing.T) {
+	histories := map[string]func(r *rig, l *Log) *Log{
+		"at once":         func(_ *rig, l *Log) *Log { return l },
+		"after a restart": func(r *rig, _ *Log) *Log { r.restart(); return r.log(orders) },
+		"after kill -9":   func(r *rig, _ *Log) *Log { r.crash(memfs.LoseNothing); return r.log(orders) },
+		"after DeleteRecords": func(r *rig, l *Log) *Log {
+			r.must(l.AdvanceStart(l.Offsets().End))
+			r.must(l.applyRetention())
+			return l
+		},
+		"after failover": func(r *rig, l *Log) *Log {
+			follower := r.log(other)
+			r.eachBatch(l, 0, ToSettled, func(batch record.Batch, _ []AbortedTxn) { r.must(follower.Replicate(batch, 0)) })
+			return follower
+		},
+	}
+	for name, history := range histories {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, smallSegments, func(r *rig, l *Log) {
+				for i := range int32(7) {
+					r.commit(l, idempotent(1, 0, 2*i, "a=1", "b=1"), idempotent(2, 0, i, "c=1"))
+				}
+				l = history(r, l)
+				for i := int32(2); i < 7; i++ {
+					got, err := try(l, idempotent(1, 0, 2*i, "a=1", "b=1"))
+					r.must(err)
+					r.equal("the answer", got, Appended{int64(3 * i), int64(3*i + 1), -1, l.Offsets().Start, true})
+				}
+				r.refuses(l, idempotent(1, 0, 2, "a=1", "b=1"), kerr.OutOfOrderSequenceNumber)
+				r.equal("end", l.Offsets().End, 21)
+			})
+		})
+	}
+}
+
+func TestSequencesAndEpochs(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.commit(l, idempotent(1, 3, math.MaxInt32-1, "unknown=may start anywhere"), idempotent(1, 3, math.MaxInt32, "a=1", "wraps=1"))
+		r.refuses(l, idempotent(1, 3, 2, "gap=1"), kerr.OutOfOrderSequenceNumber)
+		r.refuses(l, idempotent(1, 2, 1, "zombie=1"), kerr.InvalidProducerEpoch)
+		r.refuses(l, idempotent(1, 4, 1, "new epoch=must start at 0"), kerr.OutOfOrderSequenceNumber)
+		r.commit(l, idempotent(1, 3, 1, "b=1"), idempotent(1, 4, 0, "c=1"))
+		r.equal("producers", l.Producers(), []ProducerState{{1, 4, 0, time.Now().UnixMilli(), -1, -1}})
+	})
+}
+
+func TestMarkersFenceProducersAndCoordinators(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		abort := func(epoch int16, coordinator int32) []byte {
+			return record.AppendMarker(nil, 1, epoch, record.Marker{CoordinatorEpoch: coordinator}, time.Now().UnixMilli())
+		}
+		r.commit(l, transactional(1, 0, "a=1"))
+		r.refuses(l, idempotent(1, 0, 1, "outside=1"), kerr.InvalidTxnState)
+		r.commit(l, abort(1, 5))
+		r.restart()
+		l = r.log(orders)
+		r.refuses(l, transactional(1, 1, "zombie=1"), kerr.InvalidProducerEpoch)
+		r.refuses(l, abort(0, 5), kerr.InvalidProducerEpoch)
+		r.refuses(l, abort(1, 4), kerr.TransactionCoordinatorFenced)
+		r.refuses(l, idempotent(1, 1, 1, "late=1"), kerr.OutOfOrderSequenceNumber)
+		r.commit(l, idempotent(1, 1, 0, "b=1"))
+		r.equal("committed", r.records(l, ToLastStable), []string{"2:b=1"})
+	})
+}
+
+func TestLastStableOffsetWaitsForTheMarkerToBeCommitted(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		for _, batch := range [][]byte{plain("a=1"), transactional(1, 0, "b=1"), transactional(2, 0, "c=1"), marker(1, true), marker(2, false)} {
+			_, err := try(l, batch)
+			r.must(err)
+		}
+		for highWatermark, want := range []int64{0, 1, 1, 1, 2, 5} {
+			l.SetHighWatermark(int64(highWatermark))
+			r.equal("last stable offset", l.Offsets().LastStable, want)
+		}
+		slice, err := l.Read(ReadOptions{MaxBytes: 1000, Limit: ToLastStable})
+		r.must(err)
+		defer slice.Release()
+		r.equal("aborted", slice.Aborted(), []AbortedTxn{{ProducerID: 2, FirstOffset: 2}})
+	})
+}
+
+func TestTransactionBeginsOnlyWithAFreshGuard(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		produce := func(sequence int32, guard Guard) error {
+			_, err := l.Append(transactional(1, sequence, "k=v"), AppendOptions{Guard: guard, RequireGuard: true})
+			return err
+		}
+		verify := func(sequence int32, want bool) Guard {
+			guard, needed, err := l.BeginVerification(1, 0, sequence)
+			r.must(err)
+			r.equal("needed", needed, want)
+			return guard
+		}
+		r.fails(produce(0, Guard{}), kerr.InvalidTxnState)
+		stale := verify(0, true)
+		r.commit(l, marker(1, false))
+		first, second := verify(0, true), verify(1, true)
+		r.fails(produce(0, stale), kerr.InvalidTxnState)
+		r.equal("last stable offset", l.Offsets().LastStable, 1)
+
+		r.fails(produce(1, second), kerr.OutOfOrderSequenceNumber)
+		r.must(produce(0, first))
+		r.must(produce(1, second))
+		r.must(produce(2, verify(2, false)))
+	})
+}
+
+func TestProducersExpireAndAreBounded(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.tune(func(tuning *Tuning) {
+			tuning.MaxProducers, tuning.ProducerExpiration, tuning.ProducerExpirationCheckInterval = 8, time.Minute, time.Second
+		})
+		ids := func() (all []int64) {
+			for _, state := range l.Producers() {
+				all = append(all, state.ProducerID)
+			}
+			return all
+		}
+		r.commit(l, transactional(1, 0, "open=1"))
+		for id := int64(2); id <= 10; id++ {
+			r.commit(l, idempotent(id, 0, 0, "k=v"))
+		}
+		r.equal("at the limit", ids(), []int64{1, 4, 5, 6, 7, 8, 9, 10})
+		r.says("too many producers")
+		for id := range int64(9) {
+			_, _, err := l.BeginVerification(100+id, 0, 0)
+			r.equal("a verification is refused", err != nil, id == 8)
+		}
+
+		pass(30 * time.Second)
+		r.commit(l, idempotent(5, 0, 1, "k=v"))
+		pass(31 * time.Second)
+		r.equal("after a minute", ids(), []int64{1, 5})
+		_, _, err := l.BeginVerification(200, 0, 0)
+		r.must(err)
+	})
+}

@@ -1,0 +1,172 @@
+package logstore
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/producer"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// replayFrom checks the segments from the i-th on, and ends the log at the first
+// damage, unless that lies below the trusted offset.
+func (r *loader) replayFrom(i int, trusted int64) error {
+	r.recoveryPoint = r.marks[recoveryPoints]
+	s, err := r.resume(r.Segments[i])
+	for ; err == nil; i++ {
+		err = r.replay(s, r.Segments[i], true)
+		if damage := segment.AsDamage(err); damage != nil {
+			if s.End().Offset < trusted {
+				r.home.Load().noteProgress(r.partition, trusted) // So that the next start judges alike.
+				return r.belowRecoveryPoint(err)
+			}
+			return r.cutTail(i, damage.Error())
+		}
+		if err != nil || i == len(r.Segments)-1 {
+			break
+		}
+		next := r.Segments[i+1]
+		if end := s.End().Offset; end > next.Base {
+			return &segment.Damage{File: logfile.SegmentName(next.Base, logfile.Log), Cause: fmt.Sprintf("the segment before it reaches offset %d", end)}
+		} else if end >= trusted && r.isLoss(end, next.Base) {
+			return r.cutTail(i, fmt.Sprintf("offsets %d to %d never reached the disk", end, next.Base-1))
+		}
+		if err = r.keepProgress(s, next.Base); err == nil {
+			s, err = r.reset(next)
+		}
+	}
+	return err
+}
+
+// isLoss tells offsets that a power cut took from the end of a segment, while
+// the next one survived, from a gap that compaction made.
+func (r *loader) isLoss(end, next int64) bool {
+	const vast = 1 << 30 // Such a gap starts a segment of its own; see rollFor.
+	if end == next || slices.Contains(r.Snapshots, next) {
+		return false
+	}
+	compacted := r.config.Load().Compact || next <= r.marks[cleanedOffsets] || next-end > vast
+	return slices.Contains(r.Pending, next) || !compacted
+}
+
+// resume opens the first segment to replay: after the newest snapshot below the
+// recovery point, whose indexes were synced with it, or else from its start.
+func (r *loader) resume(found segment.Files) (*segment.Segment, error) {
+	if found.Indexed() {
+		producers, offset, ok, err := r.readSnapshot(r.Snapshots, found.Base+1, r.recoveryPoint)
+		if err != nil {
+			return nil, err
+		}
+		if ok {
+			s := segment.Open(r.dir, found, math.MaxInt64)
+			r.segments = append(r.segments, s)
+			r.lastEpoch, err = s.Rewind(offset)
+			if err == nil && s.End().Offset == offset {
+				r.producers, r.lastSnapshot = producers, offset
+				return s, nil
+			}
+			if err != nil && segment.AsDamage(err) == nil {
+				return nil, err
+			}
+			r.lastEpoch = record.NoLeaderEpoch
+			r.closeFrom(len(r.segments) - 1)
+		}
+	}
+	if err := r.restoreProducers(found.Base); err != nil {
+		return nil, err
+	}
+	return r.reset(found)
+}
+
+const replayBufferSize = 256 << 10
+
+var replayBuffers = sync.Pool{New: func() any { return new([replayBufferSize]byte) }}
+
+// replay takes in the rest of a segment's file.
+func (r *loader) replay(s *segment.Segment, found segment.Files, observeEpochs bool) error {
+	buffer := replayBuffers.Get().(*[replayBufferSize]byte)
+	defer replayBuffers.Put(buffer)
+	limit, unreported := r.store.maxProducers(), 0
+	defer func() { r.store.checkedBytes.Add(int64(unreported)) }()
+	return s.Replay(found.LogSize, r.config.Load().indexing(), buffer[:], func(h *record.Header, batch record.Batch) error {
+		event, err := producer.EventOf(h, batch)
+		if err != nil {
+			return err
+		}
+		if outcome := r.producers.Apply(event); outcome.Aborted {
+			s.AddAborted(outcome.Txn)
+		}
+		r.producers.Limit(limit)
+		if observeEpochs {
+			r.observeEpoch(h)
+		}
+		if unreported += h.Size; unreported < replayBufferSize {
+			return nil
+		}
+		r.store.checkedBytes.Add(int64(unreported))
+		unreported = 0
+		return r.ctx.Err()
+	})
+}
+
+// keepProgress makes a replayed segment durable, so that a recovery that is
+// interrupted goes on after it.
+func (r *loader) keepProgress(s *segment.Segment, next int64) error {
+	s.Shrink()
+	if err := errors.Join(r.ctx.Err(), r.checkEpochs(next)); err != nil {
+		return err
+	}
+	err := r.persist(s)
+	if err == nil {
+		err = r.keepSnapshot(next)
+	}
+	if r.stalled = r.stalled || files.OutOfSpace(err); err != nil && !files.OutOfSpace(err) {
+		return err
+	}
+	if !r.stalled {
+		r.recoveryPoint, r.lastSnapshot = max(r.recoveryPoint, next), next
+		r.home.Load().noteProgress(r.partition, r.recoveryPoint)
+	}
+	return nil
+}
+
+// keepSnapshot prefers a sound snapshot that is there already, since it may know
+// more than a compacted segment can tell.
+func (r *loader) keepSnapshot(offset int64) error {
+	producers, _, found, err := r.readSnapshot(r.Snapshots, offset, offset)
+	if err != nil {
+		return err
+	}
+	if !found {
+		return r.saveSnapshot(offset)
+	}
+	r.producers = producers
+	return r.dir.SyncFile(segment.SnapshotName(offset))
+}
+
+// cutTail ends the log after the last sound batch of the i-th segment.
+func (r *loader) cutTail(i int, cause string) error {
+	s := r.segments.Active()
+	lost := r.Segments[i].LogSize - s.Size()
+	var later segment.Chain
+	for _, found := range r.Segments[i+1:] {
+		lost += found.LogSize
+		later = append(later, segment.Open(r.dir, found, found.Base))
+	}
+	r.logger().Warn("cutting the log's tail, which was not completely written",
+		"file", r.dir.Path(logfile.SegmentName(s.Base(), logfile.Log)), "position", s.Size(), "end_offset", s.End().Offset,
+		"removed_bytes", lost, "removed_segments", len(later), "cause", cause)
+	if err := r.removeNewestFirst(later); err != nil {
+		return err
+	}
+	if err := s.Cut(); err != nil {
+		return err
+	}
+	return s.SyncBatches()
+}

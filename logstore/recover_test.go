@@ -1,0 +1,274 @@
+package logstore
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+const (
+	cleanMarker       = "/a/" + logfile.CleanShutdownFile
+	recoveryPointFile = "/a/" + logfile.RecoveryPointCheckpoint
+)
+
+func shorten(by int) func([]byte) []byte {
+	return func(data []byte) []byte { return data[:len(data)-by] }
+}
+
+func zeros(data []byte) []byte { return make([]byte, len(data)) }
+
+func TestTornTailIsCutAndReported(t *testing.T) {
+	tests := map[string]struct {
+		tear func([]byte) []byte
+		end  int64
+		said string
+	}{
+		"in a batch":  {shorten(10), 10, "position=200 end_offset=10 removed_bytes=90"},
+		"in a header": {shorten(95), 10, "position=200 end_offset=10 removed_bytes=5"},
+		"zero-filled": {func(data []byte) []byte { return append(data, make([]byte, 5000)...) }, 11, "position=300 end_offset=11 removed_bytes=5000"},
+		"wrong CRC":   {flip(190), 9, "position=100 end_offset=9 removed_bytes=200"},
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, smallSegments, func(r *rig, l *Log) {
+				r.fill(l, 11)
+				r.crash(memfs.LoseNothing, r.edit(fileOf(8, logfile.Log), test.tear))
+				r.says(test.said)
+				l = r.log(orders)
+				r.fill(l, 1)
+				r.equal("records", len(r.records(l, ToSettled)), test.end+1)
+			})
+		})
+	}
+}
+
+func TestDamageBelowTheRecoveryPointTakesOnlyItsPartitionOffline(t *testing.T) {
+	tests := map[string]struct {
+		base   int64
+		damage func([]byte) []byte
+		lost   []string
+		end    int64
+	}{
+		"after a clean stop":      {8, shorten(10), nil, 10},
+		"after a crash":           {8, shorten(10), []string{cleanMarker}, 10},
+		"in a closed segment":     {4, flip(190), []string{fileOf(4, logfile.Index)}, 5},
+		"with no recovery points": {4, flip(190), []string{cleanMarker, recoveryPointFile}, 5},
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, smallSegments, func(r *rig, l *Log) {
+				r.fill(l, 11)
+				r.fill(r.log(other), 1)
+				file := fileOf(test.base, logfile.Log)
+				r.restart(r.edit(file, test.damage), r.remove(test.lost...))
+				damaged := r.read(file)
+				for range 2 {
+					_, err := r.Create(orders, CreateOptions{TopicID: ordersID})
+					r.fails(err, kerr.KafkaStorageError)
+					r.says(path.Base(file) + " is damaged at byte")
+					r.equal("offline, and online", []any{len(r.Offline()), len(r.Logs())}, []any{1, 1})
+					r.fill(r.log(other), 1)
+					pass(2 * time.Minute)
+					r.restart()
+					r.equal("the damaged file", r.read(file), damaged)
+				}
+
+				r.restart(func() { r.write(recoveryPointFile, []byte("0\n1\norders 0 0\n")) })
+				r.equal("once the operator accepts the loss", len(r.records(r.log(orders), ToSettled)), test.end)
+			})
+		})
+	}
+}
+
+func TestOfflinePartitionCanBeDeletedAndCopiedAgain(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.fill(l, 3)
+		r.restart(r.edit(fileOf(0, logfile.Log), shorten(10)))
+		r.must(r.Delete(orders))
+		r.fill(r.log(orders), 1)
+		r.restart()
+		r.equal("end", r.log(orders).Offsets().End, 1)
+	})
+}
+
+func TestLostRecordsAreReported(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.fill(l, 3)
+		r.restart(r.edit(fileOf(0, logfile.Log), shorten(100)))
+		r.says("records that had reached the disk are gone")
+		r.equal("checkpoint", string(r.read(recoveryPointFile)), "0\n1\norders 0 2\n")
+	})
+}
+
+func TestDamagedClosedSegmentFailsOnlyItsOwnReads(t *testing.T) {
+	simulate(t, smallSegments, func(r *rig, l *Log) {
+		r.fill(l, 11)
+		r.restart(r.edit(fileOf(4, logfile.Log), zeros))
+		l = r.log(orders)
+		_, err := l.Read(ReadOptions{Offset: 5, MaxBytes: 1000})
+		r.fails(err, kerr.CorruptMessage)
+		r.says("a segment is damaged")
+		slice, err := l.Read(ReadOptions{Offset: 8, MaxBytes: 1000})
+		r.must(err)
+		r.equal("the next segment", slice.Len(), 300)
+		slice.Release()
+
+		r.configure(func(c *Config) { c.RetentionTime = time.Second })
+		pass(time.Minute)
+		r.equal("retention gets past it", l.Offsets().Start, 11)
+	})
+}
+
+func TestDerivedFilesAreRebuilt(t *testing.T) {
+	damages := map[string]func([]byte) []byte{
+		"missing": nil, "zeroed": zeros, "cut": shorten(1),
+		"garbled": func(data []byte) []byte { return []byte(strings.Repeat("\x01\x7f", len(data))[:len(data)]) },
+	}
+	groups := map[string][]string{
+		"offset indexes":      {".index"},
+		"time indexes":        {".timeindex"},
+		"transaction indexes": {".txnindex"},
+		"snapshots":           {".snapshot"},
+		"small files":         {"-checkpoint", ".metadata"},
+	}
+	for how, damage := range damages {
+		for what, suffixes := range groups {
+			if how == "missing" && (what == "transaction indexes" || what == "snapshots") {
+				suffixes = []string{suffixes[0], ".index"} // Alone, their absence means that there is nothing to tell.
+			}
+			t.Run(how+" "+what, func(t *testing.T) {
+				simulate(t, func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes = 900, 100 }, func(r *rig, l *Log) {
+					turn := 0
+					a := &actor{rig: r, l: l, draw: func(n int) int { turn++; return turn * turn / 7 % n }}
+					for i := range int32(60) {
+						a.epoch = i / 20
+						a.produce()
+					}
+					r.restart(func() { r.spoil(suffixes, damage) })
+					for range 30 {
+						r.verify(r.log(orders), a.model, a.draw)
+					}
+					r.says("level=WARN")
+				})
+			})
+		}
+	}
+}
+
+func (r *rig) spoil(suffixes []string, damage func([]byte) []byte) {
+	spoiled := 0
+	for _, suffix := range suffixes {
+		for _, dir := range []string{"/a", ordersDir} {
+			for _, name := range r.names(dir, suffix) {
+				if file := path.Join(dir, name); damage == nil {
+					r.remove(file)()
+				} else if len(r.read(file)) > 0 {
+					r.edit(file, damage)()
+				}
+				spoiled++
+			}
+		}
+	}
+	r.equal("some file was spoiled", spoiled > 0, true)
+}
+
+// opened returns the segments of which an action opens any file but a snapshot.
+func (r *rig) opened(action func()) (segments map[int64]bool) {
+	var mu sync.Mutex
+	segments = make(map[int64]bool)
+	r.mem().Intercept(func(op memfs.Op) error {
+		file, ok := logfile.ParseSegmentFile(path.Base(op.Path))
+		if ok && file.Kind != logfile.Snapshot && (op.Kind == memfs.Open || op.Kind == memfs.Create) {
+			mu.Lock()
+			defer mu.Unlock()
+			segments[file.BaseOffset] = true
+		}
+		return nil
+	})
+	defer r.mem().Intercept(nil)
+	action()
+	pass(0)
+	return segments
+}
+
+func TestCleanStartReadsNoClosedSegmentAndLittleOfTheActive(t *testing.T) {
+	simulate(t, func(c *Config) { c.SegmentBytes = 100_000 }, func(r *rig, l *Log) {
+		r.fill(l, 2900)
+		r.must(r.Close())
+		reads := r.mem().Count(memfs.Read)
+		r.equal("segments opened", r.opened(func() { r.open() }), map[int64]bool{2000: true})
+		if reads = r.mem().Count(memfs.Read) - reads; reads > 16 {
+			t.Errorf("the start made %d reads", reads)
+		}
+		r.equal("offsets", r.log(orders).Offsets(), Offsets{0, 2900, 2900, 2900, 2900})
+	})
+}
+
+func TestRecoveryChecksOnlyWhatLiesAboveTheRecoveryPoint(t *testing.T) {
+	simulate(t, func(c *Config) { c.SegmentBytes = 2000 }, func(r *rig, l *Log) {
+		r.fill(l, 30)
+		r.restart()
+		r.fill(r.log(orders), 3)
+		r.crash(memfs.LoseNothing)
+		r.equal("bytes checked", r.checkedBytes.Load(), 300)
+		pass(sweepInterval)
+		r.crash(memfs.LoseAll)
+		r.equal("the second time", []any{r.checkedBytes.Load(), r.log(orders).Offsets().End}, []any{0, 33})
+	})
+}
+
+func TestRecoveryShowsAndKeepsItsProgress(t *testing.T) {
+	simulate(t, smallSegments, func(r *rig, l *Log) {
+		r.fill(l, 20)
+		r.must(r.Close())
+		r.remove(cleanMarker)()
+		r.write(recoveryPointFile, []byte("0\n0\n"))
+
+		_, resume := stall(r.mem(), memfs.Read, fileOf(12, logfile.Log))
+		store, err := r.openOnly()
+		r.must(err)
+		ctx, cancel := context.WithCancel(context.Background())
+		loaded := make(chan error)
+		go func() { loaded <- store.Load(ctx, identity) }()
+		pass(progressInterval)
+		r.says(`msg="loading logs" done=0 of=1 checked_bytes=1200`)
+		killed := r.mem().Crash(memfs.LoseAll, 0)
+		cancel()
+		resume()
+		r.fails(<-loaded, context.Canceled)
+		r.must(store.Close())
+
+		r.disk = killed
+		r.equal("segments checked again", r.opened(func() { r.open() }), map[int64]bool{12: true, 16: true})
+		r.equal("records", len(r.records(r.log(orders), ToSettled)), 20)
+	})
+}
+
+func TestLogsAreRecoveredInParallel(t *testing.T) {
+	simulate(t, nil, func(r *rig, _ *Log) {
+		const logs = 40
+		for i := range int32(logs) {
+			r.fill(r.log(TopicPartition{Topic: "many", Index: i}), 1)
+		}
+		r.tune(func(tuning *Tuning) { tuning.RecoveryThreads = logs + 1 })
+		began := time.Now()
+		r.crash(memfs.LoseNothing, func() {
+			r.mem().Intercept(func(op memfs.Op) error {
+				if op.Kind == memfs.ReadDir && strings.Contains(op.Path, "many") {
+					time.Sleep(100 * time.Millisecond)
+				}
+				return nil
+			})
+		})
+		r.equal(fmt.Sprint("time for ", logs, " slow logs"), time.Since(began), 100*time.Millisecond)
+	})
+}

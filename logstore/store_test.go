@@ -1,0 +1,339 @@
+package logstore
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+func TestForeignOrLockedDirectoryIsRefusedUntouched(t *testing.T) {
+	r := kafkaRig(t)
+	store, err := r.openOnly()
+	r.must(err)
+	_, err = r.openOnly()
+	r.fails(err, vfs.ErrLocked)
+	changes := func() int {
+		return r.mem().Count(memfs.Create, memfs.Write, memfs.Remove, memfs.Rename, memfs.Truncate)
+	}
+	before := changes()
+	r.fails(store.Load(t.Context(), Identity{ClusterID: "another"}), kerr.InconsistentClusterID)
+	r.equal("broker id", store.Load(t.Context(), Identity{ClusterID: identity.ClusterID, BrokerID: 7}),
+		"log directory /a has broker id 0, but this broker has id 7")
+	_, err = store.Create(orders, CreateOptions{})
+	r.fails(err, kerr.KafkaStorageError)
+	r.must(store.Close())
+	r.equal("changes", changes(), before)
+
+	for meta, want := range map[string]string{
+		"version=0\nbroker.id=1\n":                 "has broker id 1, but another log directory has id 0",
+		"version=1\nnode.id=0\ncluster.id=other\n": "KRaft",
+		"version=zero\n":                           "/b/meta.properties",
+	} {
+		r.paths = []string{"/a", "/b"}
+		r.write("/b/meta.properties", []byte(meta))
+		if _, err := r.openOnly(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("with %q got %v, want %q", meta, err, want)
+		}
+	}
+	r.equal("open files", r.mem().OpenFiles(), 0)
+}
+
+func TestCreateChecksNamesAndTopicIDs(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.fill(l, 1)
+		_, err := r.Create(orders, CreateOptions{TopicID: TopicID{9}})
+		r.fails(err, kerr.InconsistentTopicID)
+		r.equal("the data stays", r.log(orders).Size(), 100)
+		for _, name := range []string{"../up", "", strings.Repeat("x", 249)} {
+			_, err = r.Create(TopicPartition{Topic: name, Index: 1 << 30}, CreateOptions{})
+			r.fails(err, kerr.InvalidTopicException)
+		}
+
+		old, err := r.Create(other, CreateOptions{})
+		r.must(err)
+		r.equal("without an id", []any{old.TopicID().IsZero(), r.names("/a/other-0", ".metadata")}, []any{true, []string{}})
+		r.equal("adopted by the same log", r.log(other) == old, true)
+		pass(sweepInterval)
+		r.must(r.disk.SyncDir("/a/other-0"))
+		r.must(r.disk.SyncDir("/a"))
+		r.crash(memfs.LoseAll)
+		old, _ = r.Log(other)
+		r.equal("id after a power cut", old.TopicID(), ordersID)
+	})
+}
+
+func TestManyLogsNeedNoFsyncsFewDescriptorsAndNoWorkWhenIdle(t *testing.T) {
+	simulate(t, nil, func(r *rig, _ *Log) {
+		r.tune(func(tuning *Tuning) { tuning.MaxOpenFiles = 10 })
+		syncs := r.mem().Count(memfs.Sync, memfs.SyncDir)
+		for i := range int32(200) {
+			l := r.log(TopicPartition{Topic: "many", Index: i})
+			_, err := l.BeginEpoch(0)
+			r.must(err)
+			r.fill(l, 1)
+		}
+		r.equal("fsyncs", r.mem().Count(memfs.Sync, memfs.SyncDir)-syncs, 0)
+		r.equal("open files beside the lock", r.mem().OpenFiles()-1, 10)
+
+		pass(2 * time.Minute)
+		writes := r.mem().Count(memfs.Write, memfs.Sync, memfs.SyncDir)
+		pass(10 * time.Minute)
+		r.equal("writes while idle", r.mem().Count(memfs.Write, memfs.Sync, memfs.SyncDir)-writes, 0)
+		r.crash(memfs.LoseNothing)
+		r.equal("high watermark", r.log(TopicPartition{Topic: "many", Index: 199}).Offsets().HighWatermark, 1)
+	})
+}
+
+// watch returns a function that lists the events since its last call.
+func (r *rig) watch() func() []DirEvent {
+	var mu sync.Mutex
+	var events []DirEvent
+	r.OnDirChange(func(event DirEvent) {
+		mu.Lock()
+		defer mu.Unlock()
+		events = append(events, event)
+	})
+	return func() (seen []DirEvent) {
+		synctest.Wait()
+		mu.Lock()
+		defer mu.Unlock()
+		seen, events = events, nil
+		return seen
+	}
+}
+
+func (r *rig) breakDir(dir string, cause error) {
+	r.mem().Intercept(func(op memfs.Op) error {
+		if strings.HasPrefix(op.Path, dir) {
+			return cause
+		}
+		return nil
+	})
+}
+
+func twoDirs(t *testing.T, test func(r *rig, l *Log)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, memfs.New(), "/a", "/b").configure(smallSegments).open()
+		test(r, r.log(orders))
+	})
+}
+
+func TestFailedDirectoryTakesOnlyItsOwnLogsOffline(t *testing.T) {
+	twoDirs(t, func(r *rig, l *Log) {
+		events, survivor := r.watch(), r.log(other)
+		r.fill(l, 1)
+		r.breakDir("/a", syscall.EIO)
+		r.refuses(l, plain("k=v"), kerr.KafkaStorageError)
+		r.equal("events", events(), []DirEvent{{"/a", DirFailed, []TopicPartition{orders}}})
+		_, err := l.Read(ReadOptions{})
+		r.fails(err, kerr.KafkaStorageError)
+		r.fails(r.Dirs()[0].Err, kerr.KafkaStorageError)
+		r.fails(r.Delete(orders), kerr.KafkaStorageError)
+		r.equal("open files beside the locks", r.mem().OpenFiles()-2, 0)
+
+		for range 2 {
+			r.fill(survivor, 1)
+			_, err = r.Create(orders, CreateOptions{})
+			r.fails(err, kerr.KafkaStorageError)
+			r.log(TopicPartition{Topic: "new"})
+			r.equal("logs", len(r.Logs()), 2)
+			r.restart()
+			survivor = r.log(other)
+		}
+		r.equal("a late listener", r.watch()(), []DirEvent{{Dir: "/a", State: DirFailed}})
+
+		r.restart(func() { r.mem().Intercept(nil) })
+		r.equal("after the repair", r.log(orders).Offsets().End, 1)
+	})
+}
+
+func TestIdleDirectoryIsNoticedFailing(t *testing.T) {
+	twoDirs(t, func(r *rig, l *Log) {
+		r.remove("/a")()
+		pass(examineInterval)
+		r.equal("state", l.DirState(), DirFailed)
+	})
+}
+
+func TestFailedFsyncIsNeverAcknowledged(t *testing.T) {
+	simulate(t, func(c *Config) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
+		r.mem().Intercept(func(op memfs.Op) error {
+			if op.Kind == memfs.Sync {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		_, err := try(l, plain("k=v"))
+		r.must(err)
+		r.fails(l.AwaitSettled(context.Background()), kerr.KafkaStorageError)
+		r.equal("state", []any{l.DirState(), l.Offsets().Settled}, []any{DirFailed, 0})
+	})
+}
+
+func TestLackOfDescriptorsIsNoFailureOfTheDisk(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.breakDir(ordersDir, syscall.EMFILE)
+		r.refuses(l, plain("k=v"), kerr.KafkaStorageError)
+		r.mem().Intercept(nil)
+		r.fill(l, 1)
+	})
+}
+
+func fillUp(l *Log) (err error) {
+	for err == nil {
+		_, err = try(l, plain(fmt.Sprintf("k=%03000d", 0)))
+	}
+	l.SetHighWatermark(l.Offsets().End)
+	return err
+}
+
+func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
+	simulate(t, func(c *Config) { c.SegmentBytes = 200_000 }, func(r *rig, l *Log) {
+		const capacity = 2 << 20
+		events := r.watch()
+		r.mem().SetCapacity(capacity)
+		pass(examineInterval)
+		err := fillUp(l)
+		r.fails(err, kerr.KafkaStorageError)
+		r.equal("retriable", kerr.IsRetriable(err), true)
+		r.equal("events", events(), []DirEvent{{"/a", DirFull, []TopicPartition{orders}}})
+		if free := capacity - r.mem().Used(); free < capacity/15 || free > capacity/8 {
+			t.Errorf("%d bytes are free, want about a tenth of %d", free, capacity)
+		}
+
+		end := l.Offsets().End
+		r.restart()
+		l, events = r.log(orders), r.watch()
+		r.equal("after a restart", []any{events()[0].State, len(r.records(l, ToHighWatermark))}, []any{DirFull, end})
+		r.refuses(l, plain("k=v"), kerr.KafkaStorageError)
+		_, err = l.BeginEpoch(1)
+		r.must(err)
+
+		r.configure(func(c *Config) { c.RetentionBytes = capacity / 4 })
+		pass(examineInterval)
+		r.equal("events", events(), []DirEvent{{"/a", DirOnline, []TopicPartition{orders}}})
+		r.fill(l, 1)
+	})
+}
+
+func TestSuddenLackOfSpaceLeavesTheLogIntact(t *testing.T) {
+	for _, segmentBytes := range []int{1 << 20, 4000} {
+		simulate(t, func(c *Config) { c.SegmentBytes = segmentBytes }, func(r *rig, l *Log) {
+			r.fill(l, 10)
+			r.log(other)
+			r.mem().SetCapacity(r.mem().Used() + 8192)
+			r.fails(fillUp(l), kerr.KafkaStorageError)
+			pass(time.Minute)
+			r.equal("state", l.DirState(), DirFull)
+			want := r.records(l, ToSettled)
+			r.equal("records", len(want), l.Offsets().End)
+
+			r.mem().SetCapacity(r.mem().Used())
+			_ = r.Close() // There is no room for a clean shutdown.
+			l = r.open().log(orders)
+			r.equal("after a restart", r.records(l, ToSettled), want)
+			r.must(r.Delete(other))
+			r.mem().SetCapacity(1 << 30)
+			pass(examineInterval)
+			r.fill(l, 1)
+			r.restart()
+			r.equal("nothing was cut", strings.Contains(r.said.String(), "cutting"), false)
+		})
+	}
+}
+
+func TestMoveKeepsTheLogServing(t *testing.T) {
+	twoDirs(t, func(r *rig, l *Log) {
+		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.commit(l, transactional(1, 0, "a=aborted"), marker(1, false), transactional(2, 0, "b=open"))
+		r.fill(l, 10)
+		r.must(r.Move(orders, "/b/"))
+		pass(5 * time.Second)
+		dirs := r.Dirs()
+		r.equal("source", dirs[0].Replicas, []ReplicaInfo{{Partition: orders, Size: l.Size()}})
+		if copied := dirs[1].Replicas[0]; !copied.Future || copied.Size == 0 || copied.OffsetLag == 0 || copied.OffsetLag == 13 {
+			t.Errorf("the copy is %+v", copied)
+		}
+		r.fill(l, 5)
+		want := r.records(l, ToSettled)
+
+		pass(2 * time.Minute)
+		r.equal("directories", []any{r.names("/a", "-0"), r.names("/a", "-delete"), r.names("/b", "-0")}, "[[] [] [orders-0]]")
+		r.equal("the same log", r.log(orders) == l, true)
+		r.crash(memfs.LoseAll)
+		l = r.log(orders)
+		r.equal("records", r.records(l, ToSettled), want)
+		r.equal("offsets", l.Offsets(), Offsets{0, 2, 18, 18, 18})
+		r.equal("committed", r.records(l, ToLastStable), []string{})
+	})
+}
+
+func TestMoveIsRefusedRememberedCancelledAndResumed(t *testing.T) {
+	twoDirs(t, func(r *rig, l *Log) {
+		r.fails(r.Move(orders, "/elsewhere"), kerr.LogDirNotFound)
+		r.fails(r.Move(TopicPartition{Topic: strings.Repeat("x", 240)}, "/b"), kerr.InvalidTopicException)
+		r.fails(r.Move(other, "/a"), kerr.ReplicaNotAvailable)
+		r.log(other)
+		r.equal("as wished", r.names("/a", "-0"), []string{"orders-0", "other-0"})
+
+		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.fill(l, 10)
+		r.must(r.Move(orders, "/b"))
+		pass(5 * time.Second)
+		r.must(r.Move(orders, "/a"))
+		pass(0)
+		r.equal("cancelled", []any{r.names("/b", "-future"), r.Dirs()[1].Replicas}, "[[] []]")
+
+		r.must(r.Move(orders, "/b"))
+		pass(5 * time.Second)
+		r.restart()
+		pass(time.Minute)
+		r.equal("resumed", r.Dirs()[1].Replicas, []ReplicaInfo{{Partition: orders, Size: 1000}})
+
+		r.must(r.Move(orders, "/a"))
+		pass(5 * time.Second)
+		r.must(r.Delete(orders))
+		r.restart()
+		r.equal("deleted with its copy", len(r.Logs()), 1)
+	})
+}
+
+func TestMoveToAFailingDiskLeavesTheLogWhereItIs(t *testing.T) {
+	twoDirs(t, func(r *rig, l *Log) {
+		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.fill(l, 10)
+		r.must(r.Move(orders, "/b"))
+		pass(5 * time.Second)
+		r.breakDir("/b", syscall.EIO)
+		pass(time.Minute)
+		r.says("a move is abandoned")
+		r.fill(l, 1)
+		r.fails(r.Move(orders, "/b"), kerr.KafkaStorageError)
+	})
+}
+
+func TestPartitionInTwoDirectoriesIsOffline(t *testing.T) {
+	twoDirs(t, func(r *rig, l *Log) {
+		r.fill(l, 1)
+		r.restart(func() {
+			r.write("/b/orders-0/"+logfile.SegmentName(0, logfile.Log), nil)
+			r.write("/b/notes/readme", nil)
+		})
+		r.fails(r.Offline()[orders], kerr.KafkaStorageError)
+		r.says("in both /a and /b")
+		r.says("ignoring a directory")
+		r.restart(r.remove("/b/orders-0"))
+		r.equal("offsets", r.log(orders).Offsets().HighWatermark, 1)
+	})
+}

@@ -6,7 +6,7 @@ GOLANGCI_LINT_VERSION := 2.15.0
 RACE ?= -race
 TESTFLAGS ?=
 
-.PHONY: build test test-deps lint bench-controller test-on-kafka interop clean
+.PHONY: build test test-deps lint bench bench-controller soak test-on-kafka interop clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/klamm ./cmd/klamm
@@ -20,8 +20,17 @@ test-deps:
 lint:
 	@scripts/lint $(GOLANGCI_LINT_VERSION)
 
+# Measures Klamm beside Apache Kafka. Run it on an otherwise idle machine.
+bench: test-deps
+	@test -d "$$KAFKA_HOME/libs" || { echo "Set KAFKA_HOME to an Apache Kafka 3.9 distribution." >&2; exit 1; }
+	KLAMM_TEST_STRICT=1 go test ./itest/bench -run='^$$' -bench=. -benchtime=1x -timeout=60m $(TESTFLAGS)
+
 bench-controller: test-deps
 	KLAMM_TEST_STRICT=1 go test -run='^$$' -bench=BenchmarkController -benchtime=3x -timeout=30m $(TESTFLAGS) ./itest
+
+SOAK_RUNS ?= 20
+soak: test-deps
+	KLAMM_TEST_STRICT=1 go test $(RACE) -run=TestRandomFaults -timeout=0 $(TESTFLAGS) ./itest -faults.runs=$(SOAK_RUNS)
 
 # Checks the integration tests themselves, by running them on Apache Kafka.
 test-on-kafka: test-deps

@@ -12,7 +12,7 @@ import (
 
 func awaitNoReassignments(t *testing.T, c *harness.Cluster) {
 	t.Helper()
-	harness.Await(t, "the reassignments to end", func() error { return harness.Same(c.Controller().Reassignments(), nil) })
+	harness.Await(t, "the reassignments to end", func() error { return harness.Same(c.Reassignments(), nil) })
 }
 
 func TestReassignmentMovesATopicAndChangesItsReplicationFactor(t *testing.T) {
@@ -94,7 +94,7 @@ func TestAThrottledReassignmentCanBeListedCancelledAndFinishedByTheNextControlle
 			if copied, _ := target.Batches("moving", 0); len(copied) > batches/2 {
 				return fmt.Errorf("%d of %d batches have arrived", len(copied), batches)
 			}
-			return harness.Same(c.Controller().Reassignments(), []string{"moving-0: 2,1 adding 2 removing 1"})
+			return harness.Same(c.Reassignments(), []string{"moving-0: 2,1 adding 2 removing 1"})
 		})
 	}
 
@@ -111,7 +111,7 @@ func TestAThrottledReassignmentCanBeListedCancelledAndFinishedByTheNextControlle
 	throttle(target, "follower.replication.throttled.rate")
 	startSlowMove()
 	c.Brokers[0].Stop()
-	harness.Equal(t, "what the next controller lists", c.Controller().Reassignments(), []string{"moving-0: 2,1 adding 2 removing 1"})
+	harness.Equal(t, "what the next controller lists", c.Reassignments(), []string{"moving-0: 2,1 adding 2 removing 1"})
 
 	harness.Must(t, target.AlterConfigs(harness.OfBroker(target), "follower.replication.throttled.rate"))
 	c.AwaitStates("moving", "2: 2")

@@ -90,7 +90,7 @@ func TestABrokerThatRestartsAtOnceWaitsForItsOldRegistration(t *testing.T) {
 	broker.Kill()
 	broker.Launch(broker.Command())
 	broker.AwaitOutput("waiting", "registration")
-	c.Tree.Delete("/brokers/ids/1") // as the end of the old session would
+	c.Tree.ExpireKilled(broker.ID)
 	broker.AwaitReady()
 
 	load.AwaitProgress()

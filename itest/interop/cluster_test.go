@@ -32,6 +32,7 @@ var busySettings = []string{
 	"log.cleaner.delete.retention.ms=600000",
 	"log.flush.offset.checkpoint.interval.ms=5000",
 	"replica.lag.time.max.ms=8000",
+	"offsets.commit.timeout.ms=60000", // outlasts a frozen follower
 	"replica.fetch.backoff.ms=200",
 	"replica.fetch.max.bytes=100000",
 	"controlled.shutdown.retry.backoff.ms=500",
@@ -103,7 +104,7 @@ func (c *cluster) rejoin(b *harness.Broker) {
 
 func (c *cluster) awaitAllInSync() {
 	c.t.Helper()
-	view, err := c.Controller().View()
+	view, err := c.Up()[0].View()
 	harness.Must(c.t, err)
 	for name := range view.Topics {
 		c.AwaitInSync(name)

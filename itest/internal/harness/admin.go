@@ -41,18 +41,23 @@ type NewTopic struct {
 	Configs    []string // "key=value"
 }
 
+// AskController calls ask with the controller, and again while the answer is
+// NOT_CONTROLLER, as an admin client does.
+func (c *Cluster) AskController(ask func(controller *Broker) error) (answer error) {
+	c.t.Helper()
+	Await(c.t, "a controller to take a request", func() error {
+		if answer = ask(c.Controller()); errors.Is(answer, kerr.NotController) {
+			return answer
+		}
+		return nil
+	})
+	return answer
+}
+
 // CreateTopic creates a topic and waits until its leaders serve it.
 func (c *Cluster) CreateTopic(topic NewTopic) {
 	c.t.Helper()
-	Await(c.t, "the controller to take a request", func() error {
-		c.t.Helper()
-		err := c.Controller().CreateTopic(topic)
-		if errors.Is(err, kerr.NotController) {
-			return err
-		}
-		Must(c.t, err)
-		return nil
-	})
+	Must(c.t, c.AskController(func(controller *Broker) error { return controller.CreateTopic(topic) }))
 	c.AwaitServing(topic.Name)
 }
 
@@ -141,10 +146,13 @@ func (b *Broker) alterAssignments(topic string, targets [][]int32) error {
 }
 
 // Reassignments lists the moves under way, each as in "moving-0: 2,0,1 adding 2 removing 1".
-func (b *Broker) Reassignments() []string {
-	b.t.Helper()
-	resp := Ask[*kmsg.ListPartitionReassignmentsResponse](b, kmsg.NewPtrListPartitionReassignmentsRequest())
-	Must(b.t, Refused(resp.ErrorCode, resp.ErrorMessage))
+func (c *Cluster) Reassignments() []string {
+	c.t.Helper()
+	var resp *kmsg.ListPartitionReassignmentsResponse
+	Must(c.t, c.AskController(func(controller *Broker) error {
+		resp = Ask[*kmsg.ListPartitionReassignmentsResponse](controller, kmsg.NewPtrListPartitionReassignmentsRequest())
+		return Refused(resp.ErrorCode, resp.ErrorMessage)
+	}))
 	var moves []string
 	for _, topic := range resp.Topics {
 		for _, p := range topic.Partitions {

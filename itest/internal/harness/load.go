@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -202,12 +203,14 @@ func (l *Load) Verify() {
 	}
 }
 
-// lossIn returns the first error in fetches that tells of lost or damaged
-// records. A consumer also reports brokers that it cannot reach, and carries on.
+// lossIn returns the first error in fetches that may tell of lost or damaged
+// records. A consumer also reports, and then retries, a broker that it cannot
+// reach and one that has restarted and not yet heard from a controller.
 func lossIn(fetches kgo.Fetches) error {
 	for _, failed := range fetches.Errors() {
-		var unreachable *net.OpError
-		if !errors.As(failed.Err, &unreachable) && !errors.Is(failed.Err, context.Canceled) {
+		_, unreachable := errors.AsType[*net.OpError](failed.Err)
+		_, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](failed.Err)
+		if !unreachable && !hungUp && !errors.Is(failed.Err, kerr.UnknownTopicID) && !errors.Is(failed.Err, context.Canceled) {
 			return fmt.Errorf("partition %d: %w", failed.Partition, failed.Err)
 		}
 	}

@@ -71,17 +71,22 @@ func (z *Tree) Dump(roots ...string) map[string]string {
 // Put creates a znode or replaces its data.
 func (z *Tree) Put(path, data string) {
 	z.t.Helper()
-	_, err := z.conn.Create(z.chroot+path, []byte(data), zk.FlagPersistent, zk.WorldACL(zk.PermAll))
-	if errors.Is(err, zk.ErrNodeExists) {
-		_, err = z.conn.Set(z.chroot+path, []byte(data), -1)
-	}
-	Must(z.t, err)
+	// A controller may remove the node between the two calls.
+	Await(z.t, "a write to "+path, func() error {
+		_, err := z.conn.Create(z.chroot+path, []byte(data), zk.FlagPersistent, zk.WorldACL(zk.PermAll))
+		if errors.Is(err, zk.ErrNodeExists) {
+			_, err = z.conn.Set(z.chroot+path, []byte(data), -1)
+		}
+		return err
+	})
 }
 
-// Delete removes a znode that has no children.
+// Delete removes a znode that has no children, if it is there.
 func (z *Tree) Delete(path string) {
 	z.t.Helper()
-	Must(z.t, z.conn.Delete(z.chroot+path, -1))
+	if err := z.conn.Delete(z.chroot+path, -1); !errors.Is(err, zk.ErrNoNode) {
+		Must(z.t, err)
+	}
 }
 
 // AwaitGone waits until none of the znodes exists.
@@ -129,4 +134,20 @@ func (z *Tree) Append(prefix, data string) {
 	z.t.Helper()
 	_, err := z.conn.Create(z.chroot+prefix, []byte(data), zk.FlagSequence, zk.WorldACL(zk.PermAll))
 	Must(z.t, err)
+}
+
+// ExpireKilled removes the ephemeral znodes of a broker that was killed, as the
+// end of its session would, so that the test need not wait for that.
+func (z *Tree) ExpireKilled(id int32) {
+	z.t.Helper()
+	registration := fmt.Sprint("/brokers/ids/", id)
+	_, own, err := z.TryGet(registration)
+	if errors.Is(err, zk.ErrNoNode) {
+		return
+	}
+	Must(z.t, err)
+	z.Delete(registration)
+	if _, stat, err := z.TryGet("/controller"); err == nil && stat.EphemeralOwner == own.EphemeralOwner {
+		z.Delete("/controller")
+	}
 }

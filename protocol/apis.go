@@ -126,6 +126,11 @@ var apis = [...]api{
 	kmsg.DescribeTransactions: {0, clientLimits, layout{list(text)}},
 	kmsg.ListTransactions:     {1, clientLimits, layout{list(text), list(i64), i64.from(1)}},
 	kmsg.AllocateProducerIDs:  {0, smallLimits, layout{i32, i64}},
+
+	kmsg.SASLHandshake:                {1, smallLimits, layout{text}},
+	kmsg.SASLAuthenticate:             {2, smallLimits, layout{blob}},
+	kmsg.DescribeUserSCRAMCredentials: {0, clientLimits, layout{structs(text)}},
+	kmsg.AlterUserSCRAMCredentials:    {0, clientLimits, layout{structs(text, i8), structs(text, i8, i32, blob, blob)}},
 }
 
 func lookUp(key kmsg.Key) (*api, bool) {

@@ -69,6 +69,15 @@ func (s *Server) answer(call call, request kmsg.Request) (kmsg.Response, error) 
 	case *kmsg.FindCoordinatorRequest:
 		return s.findCoordinator(call, req), nil
 
+	case *kmsg.SASLHandshakeRequest:
+		return handshakeOutOfTurn(), nil
+	case *kmsg.SASLAuthenticateRequest:
+		return authenticateOutOfTurn(), nil
+	case *kmsg.DescribeUserSCRAMCredentialsRequest:
+		return s.users.Describe(ctx, req), nil
+	case *kmsg.AlterUserSCRAMCredentialsRequest:
+		return s.alterUserSCRAMCredentials(ctx, req), nil
+
 	case *kmsg.ListOffsetsRequest:
 		return s.replicas.ListOffsets(req), nil
 	case *kmsg.OffsetForLeaderEpochRequest:

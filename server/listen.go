@@ -72,6 +72,7 @@ func (s *Server) serve(ctx context.Context) error {
 	}
 	connections := transport.NewServer(transport.Options{
 		Handle:           s.handle,
+		Secure:           s.secure,
 		MaxAnyFrameBytes: static.SocketRequestMaxBytes,
 		MaxFrameBytes: func(key int16) int {
 			return protocol.MaxRequestBytes(kmsg.Key(key))
@@ -101,21 +102,17 @@ func (s *Server) register(ctx context.Context, ports map[string]int32) error {
 	s.advertised = static.Advertise(hostname, ports)
 	registration := znode.Registration{Rack: static.Rack}
 	for _, l := range s.advertised {
-		registration.Endpoints = append(registration.Endpoints, znode.Endpoint{Listener: l.Name, Protocol: znode.Plaintext, Host: l.Host, Port: l.Port})
+		registration.Endpoints = append(registration.Endpoints, znode.Endpoint{Listener: l.Name, Protocol: l.Protocol, Host: l.Host, Port: l.Port})
 	}
 	return s.member.Register(ctx, registration)
-}
-
-// dial connects to another broker.
-func (s *Server) dial(ctx context.Context, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.settings.Broker().ConnectionSetupTimeout)
-	defer cancel()
-	return s.network.Dial(ctx, address)
 }
 
 // sizeBuffers leaves a size that is not positive to the kernel's own tuning.
 // The kernel takes the others as hints, and so do we: errors are ignored.
 func sizeBuffers(conn net.Conn, send, receive int) {
+	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		sizeBuffers(wrapper.NetConn(), send, receive)
+	}
 	tcp, ok := conn.(*net.TCPConn)
 	if ok && send > 0 {
 		_ = tcp.SetWriteBuffer(send)

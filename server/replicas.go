@@ -92,7 +92,7 @@ func (v clusterView) Dial(ctx context.Context, id int32) (*protocol.Conn, error)
 	return protocol.Dial(ctx, leader.Address(), protocol.DialOptions{
 		ClientID: fmt.Sprintf("broker-%d-fetcher", v.id),
 		Dial: func(ctx context.Context, address string) (net.Conn, error) {
-			conn, err := v.dial(ctx, address)
+			conn, err := v.dialer(static.InterBrokerListener)(ctx, address)
 			sizeBuffers(conn, 0, static.ReplicaSocketReceiveBufferBytes)
 			return conn, err
 		},

@@ -12,10 +12,13 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/klamm-mq/klamm/internal/auth"
+	"github.com/klamm-mq/klamm/internal/auth/users"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/controller"
 	"github.com/klamm-mq/klamm/internal/dynconfig"
@@ -52,6 +55,8 @@ type Server struct {
 	store        *logstore.Store
 	member       *membership.Member
 	configs      *dynconfig.Service
+	security     atomic.Pointer[auth.Listeners]
+	users        *users.Directory
 	metadata     *metadata.Cache
 	caller       *metadata.Caller
 	replicas     *replica.Manager

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/klamm-mq/klamm/internal/auth"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/controller"
 	"github.com/klamm-mq/klamm/internal/dynconfig"
@@ -27,6 +28,9 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 		return err
 	}
 	if err := s.join(ctx); err != nil {
+		return err
+	}
+	if err := s.startSecurity(ctx); err != nil {
 		return err
 	}
 	if err := s.store.Load(ctx, logstore.Identity{ClusterID: s.clusterID, BrokerID: s.id}); err != nil {
@@ -74,6 +78,10 @@ func (s *Server) join(ctx context.Context) error {
 	if identity, ok := s.store.Identity(); ok {
 		stored = new(membership.Identity(identity))
 	}
+	security, err := auth.NewZooKeeper(static, javaOptions())
+	if err != nil {
+		return err
+	}
 	tree, err := membership.OpenStore(ctx, membership.StoreOptions{
 		LogDirs: s.LogDirs(),
 		Stored:  stored,
@@ -81,6 +89,7 @@ func (s *Server) join(ctx context.Context) error {
 			Connect:        static.ZooKeeperConnect,
 			SessionTimeout: static.ZooKeeperSessionTimeout,
 			ConnectTimeout: static.ZooKeeperConnectionTimeout,
+			Security:       security,
 			Logger:         s.log,
 		},
 	})
@@ -112,8 +121,9 @@ func (s *Server) join(ctx context.Context) error {
 			_, exists := s.metadata.Snapshot().Topic(name)
 			return exists
 		},
-		Logger:   s.log,
-		LogLevel: &s.logLevel,
+		Logger:      s.log,
+		LogLevel:    &s.logLevel,
+		Subscribers: s.followSecurity(),
 	})
 	if err := s.configs.LoadAll(ctx, s.member.Session()); err != nil {
 		return fmt.Errorf("reading the cluster's settings: %w", err)
@@ -127,12 +137,13 @@ func (s *Server) assemble() {
 	s.caller = metadata.NewCaller(metadata.CallerOptions{
 		Cache:    s.metadata,
 		Listener: static.InterBrokerListener,
-		Dial:     s.dial,
+		Dial:     s.dialer(static.InterBrokerListener),
 		ClientID: fmt.Sprintf("broker-%d", s.id),
 		Timeout:  static.RequestTimeout,
 	})
 	s.onStop(s.caller.Close)
-	s.controller = controller.New(controller.Options{BrokerID: s.id, Settings: s.settings, Dial: s.dial, Logger: s.log})
+	controlPlane := s.dialer(cmp.Or(static.ControlPlaneListener, static.InterBrokerListener))
+	s.controller = controller.New(controller.Options{BrokerID: s.id, Settings: s.settings, Dial: controlPlane, Logger: s.log})
 	s.startReplicas()
 	s.startCoordinators()
 	s.settings.OnChange(func() {

@@ -17,6 +17,8 @@ type Client struct {
 	TLS *TLS
 	// SASL is nil without a login.
 	SASL sasl.Mechanism
+
+	account Account
 }
 
 // NewClient reads the settings of a Java client: security.protocol, ssl.* and
@@ -33,25 +35,29 @@ func NewClient(settings Settings, javaOptions string) (Client, error) {
 		client.TLS, errTLS = loadTLS(settings)
 	}
 	if protocol.UsesSASL() {
-		client.SASL, errSASL = clientLogin(settings, newLoginFile("", jaas.ParseProperties(javaOptions)))
+		client.account, errSASL = clientAccount(settings, newLoginFile("", jaas.ParseProperties(javaOptions)))
+		client.SASL = client.account.login()
 	}
 	return client, errors.Join(errTLS, errSASL)
 }
 
-func clientLogin(settings Settings, file loginFile) (sasl.Mechanism, error) {
-	mechanism := settings.textOr("sasl.mechanism", "GSSAPI")
+// Account is who the client logs in as. It is zero without SASL.
+func (c Client) Account() Account { return c.account }
+
+func clientAccount(settings Settings, file loginFile) (Account, error) {
+	mechanism := settings.textOr("sasl.mechanism", kafkaDefaultMechanism)
 	if err := checkMechanism("sasl.mechanism", mechanism); err != nil {
-		return nil, err
+		return Account{}, err
 	}
 	if err := settings.refusePlugIns("sasl.client.callback.handler.class", "sasl.login.callback.handler.class", "sasl.login.class"); err != nil {
-		return nil, err
+		return Account{}, err
 	}
 	modules, err := inlineModules(settings.text("sasl.jaas.config"))
 	if err == nil && modules == nil {
 		modules, err = file.section("KafkaClient")
 	}
 	if err != nil {
-		return nil, err
+		return Account{}, err
 	}
-	return newLogin(mechanism, modules)
+	return findAccount(mechanism, modules)
 }

@@ -20,6 +20,8 @@ const (
 	mechanismPlain  = "PLAIN"
 	mechanismSHA256 = "SCRAM-SHA-256"
 	mechanismSHA512 = "SCRAM-SHA-512"
+	// kafkaDefaultMechanism is one that we lack, and so must refuse.
+	kafkaDefaultMechanism = "GSSAPI"
 
 	plainModule = "org.apache.kafka.common.security.plain.PlainLoginModule"
 	scramModule = "org.apache.kafka.common.security.scram.ScramLoginModule"
@@ -89,26 +91,41 @@ func checkModules(modules []jaas.Module) error {
 	return nil
 }
 
-// newLogin returns the client's side of a mechanism. It takes the name and
-// password from that mechanism's own module, or failing that from another.
-func newLogin(mechanism string, modules []jaas.Module) (sasl.Mechanism, error) {
+// Account is what a client logs in with.
+type Account struct{ Mechanism, User, Password string }
+
+// String leaves out the password.
+func (a Account) String() string { return a.User + " with " + a.Mechanism }
+
+// findAccount takes the name and password from the mechanism's own module, or
+// failing that from another.
+func findAccount(mechanism string, modules []jaas.Module) (Account, error) {
 	if err := checkModules(modules); err != nil {
-		return nil, err
+		return Account{}, err
 	}
-	var user, password string
-	for _, module := range modules {
-		if module.Options["username"] != "" && (user == "" || (module.Class == plainModule) == (mechanism == mechanismPlain)) {
-			user, password = module.Options["username"], module.Options["password"]
+	var a Account
+	for _, module := range slices.Backward(modules) {
+		isOwn := (module.Class == plainModule) == (mechanism == mechanismPlain)
+		if user := module.Options["username"]; user != "" && (isOwn || a.User == "") {
+			a = Account{mechanism, user, module.Options["password"]}
 		}
 	}
-	switch {
-	case user == "" || password == "":
-		return nil, fmt.Errorf("logging in with %s needs a username and a password, in sasl.jaas.config or in the JAAS file that KAFKA_OPTS names", mechanism)
-	case mechanism == mechanismPlain:
-		return plain.Auth{User: user, Pass: password}.AsMechanism(), nil
-	case mechanism == mechanismSHA256:
-		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism(), nil
+	if a.Password == "" {
+		return Account{}, fmt.Errorf("logging in with %s needs a username and a password, in sasl.jaas.config or in the JAAS file that KAFKA_OPTS names", mechanism)
+	}
+	return a, nil
+}
+
+// login returns the client's side of the mechanism, or nil for the zero Account.
+func (a Account) login() sasl.Mechanism {
+	switch a.Mechanism {
+	case mechanismPlain:
+		return plain.Auth{User: a.User, Pass: a.Password}.AsMechanism()
+	case mechanismSHA256:
+		return scram.Auth{User: a.User, Pass: a.Password}.AsSha256Mechanism()
+	case mechanismSHA512:
+		return scram.Auth{User: a.User, Pass: a.Password}.AsSha512Mechanism()
 	default:
-		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism(), nil
+		return nil
 	}
 }

@@ -54,6 +54,13 @@ type Broker struct {
 	ProducePipelineDepth         int           `setting:"klamm.produce.pipeline.depth"`
 	LogLevel                     slog.Level
 
+	Security                  Security
+	AuthenticationTimeout     time.Duration `setting:"klamm.authentication.timeout.ms"`
+	FailedAuthenticationDelay time.Duration `setting:"connection.failed.authentication.delay.ms"`
+	// JAASFile is empty for the one that KAFKA_OPTS names.
+	JAASFile        string `setting:"klamm.jaas.file"`
+	ZooKeeperSetACL bool   `setting:"zookeeper.set.acl"`
+
 	// ZooKeeperConnect includes the chroot. It is empty for an embedded broker.
 	ZooKeeperConnect        string        `setting:"zookeeper.connect"`
 	ZooKeeperSessionTimeout time.Duration `setting:"zookeeper.session.timeout.ms"`

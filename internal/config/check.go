@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/znode"
 )
 
 // Scope is what a set of dynamic settings applies to.
@@ -131,16 +132,20 @@ func (l *Live) CheckChange(scope Scope, before, after map[string]string) error {
 		_, err := l.ResolveTopic(usable.values)
 		return err
 	}
-	if f := l.checkBrokerChange(scope, changed, usable); f != nil {
-		if errors.Is(f.cause, errPassword) {
-			return apierr.New(kerr.InvalidConfig, "%w", f)
-		}
+	next, f := l.checkBrokerChange(scope, changed, usable)
+	switch {
+	case f != nil && errors.Is(f.cause, errPassword):
+		return apierr.New(kerr.InvalidConfig, "%w", f)
+	case f != nil:
 		return apierr.New(kerr.InvalidRequest, "%w", f)
+	}
+	if err := l.checkSecurity(l.current.Load().stored[scope], usable, next.broker); err != nil {
+		return apierr.New(kerr.InvalidRequest, "%w", err)
 	}
 	return nil
 }
 
-func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after dynamic) *fault {
+func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after dynamic) (*resolved, *fault) {
 	for _, name := range slices.Sorted(maps.Keys(changed)) {
 		s := scope.find(name)
 		if s == nil {
@@ -151,10 +156,10 @@ func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after d
 			err = l.checkValue(s, changed[name])
 		}
 		if err == nil {
-			err = checkStorable(s, changed[name])
+			err = l.checkStorable(s, changed[name])
 		}
 		if err != nil {
-			return newFault("", name, s, changed[name], err)
+			return nil, newFault("", name, s, changed[name], err)
 		}
 	}
 
@@ -164,20 +169,18 @@ func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after d
 	next, f := resolve(l.layers(stored)...)
 	if f != nil {
 		f.origin = "" // clients have no business with our file names
-		return f
+		return nil, f
 	}
-	return cmp.Or(checkThreadCounts(current.view, next.view), checkLocalRetention(next))
+	return next, cmp.Or(checkThreadCounts(current.view, next.view), checkLocalRetention(next))
 }
-
-var errPassword = errors.New("cannot be stored, because Klamm does not encrypt passwords")
 
 // checkStorable keeps out of the store what means nothing to us, but could
 // stop a Kafka broker that reads it.
-func checkStorable(s *setting, value string) error {
+func (l *Live) checkStorable(s *setting, value string) error {
 	const jmxReporter = "org.apache.kafka.common.metrics.JmxReporter"
 	value, _ = s.kind.canonical(value)
 	switch {
-	case s.kind == passwordKind:
+	case s.kind == passwordKind && !l.static.view.isSet(sealingSecret):
 		return errPassword
 	case s.kind == classKind && value == "":
 		return errors.New("must name a class; delete the setting instead")
@@ -204,13 +207,18 @@ func checkLocalRetention(r *resolved) *fault {
 
 // CheckStoredListeners refuses the dynamic settings of a broker whose
 // listeners they secure. Kafka would obey them; we would bind the file's
-// PLAINTEXT listeners instead.
+// listeners instead.
 func (l *Live) CheckStoredListeners(stored map[string]string) error {
 	listeners := maps.Clone(stored)
 	maps.DeleteFunc(listeners, func(name, _ string) bool { return !slices.Contains(listenerSettings, name) })
-	_, f := resolve(l.layers(brokerLayers{ScopeBroker: {values: listeners}})...)
-	if f != nil && errors.Is(f.cause, errNotPlaintext) {
-		return f
+	v := &view{table: brokerTable, layers: l.layers(brokerLayers{ScopeBroker: {values: listeners}})}
+	// Stored settings that cannot be parsed secure nothing.
+	protocols, _ := parseProtocolMap(v.text("listener.security.protocol.map"))
+	wanted, _ := parseListeners(v.text("listeners"), protocols)
+	for _, listener := range wanted {
+		if listener.Protocol != znode.Plaintext && !slices.Contains(l.static.broker.Listeners, listener) {
+			return v.faultf("listeners", "%s uses %s, but listeners take effect only from the broker's file; set it there too", listener, listener.Protocol)
+		}
 	}
 	return nil
 }

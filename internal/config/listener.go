@@ -9,17 +9,19 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/klamm-mq/klamm/internal/znode"
 )
 
-// Listener is one entry of listeners or advertised.listeners. Its protocol is
-// always PLAINTEXT.
+// Listener is one entry of listeners or advertised.listeners.
 type Listener struct {
 	// Name is in upper case.
 	Name string
 	// Host is empty for every interface. An IPv6 address has no brackets.
 	Host string
 	// Port is 0 to let the kernel choose.
-	Port int32
+	Port     int32
+	Protocol znode.SecurityProtocol
 }
 
 // Address returns host:port, for package net.
@@ -46,17 +48,13 @@ func (b *Broker) Advertise(hostname string, boundPorts map[string]int32) []Liste
 	return listeners
 }
 
-const plaintext = "PLAINTEXT"
-
 var (
-	errNotPlaintext   = errors.New("only PLAINTEXT is supported")
-	securityProtocols = []string{plaintext, "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+	securityProtocols = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
 	hostPattern       = regexp.MustCompile(`^[0-9a-zA-Z\-%._:]*$`)
 	listenerPattern   = regexp.MustCompile(`^([^:/]+)://\[?([0-9a-zA-Z\-%._:]*)\]?:([0-9]+)$`)
 )
 
-// parseListeners reads NAME://host:port entries, and refuses any whose name
-// does not stand for PLAINTEXT.
+// parseListeners reads NAME://host:port entries.
 func parseListeners(text string, protocols map[string]string) ([]Listener, error) {
 	var listeners []Listener
 	for _, item := range nonEmpty(splitList(text)) {
@@ -69,11 +67,9 @@ func parseListeners(text string, protocols map[string]string) ([]Listener, error
 			return nil, fmt.Errorf("the port of %q must be from 0 to 65535", item)
 		}
 		l := Listener{Name: strings.ToUpper(match[1]), Host: match[2], Port: int32(port)}
-		switch protocol := protocols[l.Name]; {
-		case protocol == "":
+		switch l.Protocol, err = znode.ParseSecurityProtocol(protocols[l.Name]); {
+		case err != nil:
 			return nil, fmt.Errorf("listener %q is missing from listener.security.protocol.map", l.Name)
-		case protocol != plaintext:
-			return nil, fmt.Errorf("listener %q uses %s, and %w", l.Name, protocol, errNotPlaintext)
 		case hasListener(listeners, l.Name):
 			return nil, fmt.Errorf("two listeners are named %q", l.Name)
 		}
@@ -192,11 +188,11 @@ func readListenerRoles(v *view, b *Broker, advertised string) *fault {
 	const interBroker, controlPlane = "inter.broker.listener.name", "control.plane.listener.name"
 	choices := listenerNames(b.AdvertisedListeners)
 
-	b.InterBrokerListener = plaintext
+	b.InterBrokerListener = v.text("security.inter.broker.protocol")
 	switch {
 	case !v.isSet(interBroker):
-		if !hasListener(b.AdvertisedListeners, plaintext) {
-			return v.faultf(advertised, "no listener is named PLAINTEXT, so %s must choose among: %s", interBroker, choices)
+		if !hasListener(b.AdvertisedListeners, b.InterBrokerListener) {
+			return v.faultf(advertised, "no listener is named %s, so %s must choose among: %s", b.InterBrokerListener, interBroker, choices).involving(v, "security.inter.broker.protocol")
 		}
 	case v.isSet("security.inter.broker.protocol"):
 		return v.faultf(interBroker, "cannot be set together with security.inter.broker.protocol")

@@ -18,6 +18,8 @@ type Live struct {
 	// topics maps a name to a *topicState. It holds only the topics that have
 	// settings of their own.
 	topics sync.Map
+	// securityCheck may be nil.
+	securityCheck func(next *Broker) error
 
 	mu        sync.Mutex // serialises changes, and guards callbacks
 	callbacks []func()

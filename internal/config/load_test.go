@@ -70,7 +70,7 @@ func TestOrdinaryFile(t *testing.T) {
 	expect(t, "id", b.ID, 4)
 	expect(t, "embedded", b.Embedded(), false)
 	expect(t, "directories", b.LogDirs, []string{"/data/a", "/data/b"})
-	expect(t, "listeners", b.Listeners, []Listener{{"PLAINTEXT", "", 9092}})
+	expect(t, "listeners", b.Listeners, []Listener{{Name: "PLAINTEXT", Port: 9092}})
 	expect(t, "auto-creation", b.AutoCreateTopics, false)
 	expect(t, "socket buffers", []int{b.SocketSendBufferBytes, b.SocketReceiveBufferBytes}, []int{102400, 0})
 	expect(t, "connection timeout", b.ZooKeeperConnectionTimeout, 18*time.Second)
@@ -108,7 +108,7 @@ func TestEmbeddedDefaults(t *testing.T) {
 	b := mustLoad(t).Broker()
 	expect(t, "embedded", b.Embedded(), true)
 	expect(t, "id", b.ID, 0)
-	expect(t, "advertised", b.AdvertisedListeners, []Listener{{"PLAINTEXT", "127.0.0.1", 9092}})
+	expect(t, "advertised", b.AdvertisedListeners, []Listener{{Name: "PLAINTEXT", Host: "127.0.0.1", Port: 9092}})
 	expect(t, "directories", b.LogDirs, []string{"./klamm-data"})
 	expect(t, "replicas", []int{int(b.OffsetsTopicReplicationFactor), int(b.TransactionTopicReplicationFactor), b.TransactionTopicMinISR}, []int{1, 1, 1})
 
@@ -162,28 +162,25 @@ func TestRefusals(t *testing.T) {
 		"config.providers=file":                                                "does not support Java plug-ins",
 		"listener.name.a.principal.builder.class=x":                            "does not support Java plug-ins",
 		"replica.selector.class=x.Mine":                                        "RackAwareReplicaSelector",
-		"zookeeper.set.acl=true":                                               "does not support ZooKeeper ACLs",
-		"zookeeper.ssl.client.enable=true":                                     "does not support ZooKeeper ACLs and TLS",
+		"zookeeper.ssl.crl.enable=true":                                        "does not support checks for revoked",
 		"remote.log.storage.system.enable=true":                                "does not support tiered storage",
-		"security.inter.broker.protocol=SSL":                                   "does not support TLS",
+		"security.inter.broker.protocol=SSL":                                   "no listener is named SSL",
 		"delegation.token.secret.key=hunter2":                                  ":1: delegation.token.secret.key: ",
 		"inter.broker.protocol.version=2.7":                                    "must be a Kafka version from 2.8 to 3.9",
 		"inter.broker.protocol.version=2.8\nlog.message.format.version=0.10.2": `:2: log.message.format.version="0.10.2": must be 0.11.0 or later`,
 
-		"listeners=PLAINTEXT://:1,SSL://:2":                                      `listener "SSL" uses SSL, and only PLAINTEXT`,
-		"listener.security.protocol.map=PLAINTEXT:SASL_SSL":                      `s.properties:1: `,
-		"listener.security.protocol.map=A:TLS":                                   "must be a list of NAME:PROTOCOL",
-		"listeners=localhost:9092":                                               "must have the form NAME://host:port",
-		"listeners=PLAINTEXT://:70000":                                           "from 0 to 65535",
-		"listeners=":                                                             "must name a listener",
-		"listeners=A://:1":                                                       `"A" is missing from listener.security.protocol.map`,
-		"listeners=PLAINTEXT://:1,plaintext://:2":                                "two listeners are named",
-		"listeners=PLAINTEXT://0.0.0.0:1":                                        "cannot connect to 0.0.0.0",
-		twoNames + "listeners=A://:1,B://:1":                                     "share port 1",
-		twoNames:                                                                 "inter.broker.listener.name must choose among: A, B",
-		twoNames + "inter.broker.listener.name=C":                                "must be one of the advertised listeners: A, B",
-		twoNames + "listeners=A://:1\nadvertised.listeners=B://h:1":              `"B" must be one of the listeners: A`,
-		twoNames + "inter.broker.listener.name=A\ncontrol.plane.listener.name=A": "must differ",
+		"listener.security.protocol.map=A:TLS":                      "must be a list of NAME:PROTOCOL",
+		"listeners=localhost:9092":                                  "must have the form NAME://host:port",
+		"listeners=PLAINTEXT://:70000":                              "from 0 to 65535",
+		"listeners=":                                                "must name a listener",
+		"listeners=A://:1":                                          `"A" is missing from listener.security.protocol.map`,
+		"listeners=PLAINTEXT://:1,plaintext://:2":                   "two listeners are named",
+		"listeners=PLAINTEXT://0.0.0.0:1":                           "cannot connect to 0.0.0.0",
+		twoNames + "listeners=A://:1,B://:1":                        "share port 1",
+		twoNames:                                                    "inter.broker.listener.name must choose among: A, B",
+		twoNames + "inter.broker.listener.name=C":                   "must be one of the advertised listeners: A, B",
+		twoNames + "listeners=A://:1\nadvertised.listeners=B://h:1": `"B" must be one of the listeners: A`,
+		twoNames + "inter.broker.listener.name=A\ncontrol.plane.listener.name=A":            "must differ",
 		twoNames + "inter.broker.listener.name=A\nsecurity.inter.broker.protocol=PLAINTEXT": "cannot be set together",
 
 		"broker.id=1001":         "must not exceed reserved.broker.max.id (1000)",
@@ -218,10 +215,10 @@ func TestWarnings(t *testing.T) {
 		"broker.id=1\nbroker.id=2": ":2: broker.id: replaces the value at s.properties:1",
 		"log.dirs=/données":        `write other characters as \uXXXX`,
 
-		"ssl.key.password=hunter2":                       "no effect in Klamm: ssl.key.password",
-		"log.message.format.version=0.10.2":              "no effect in Klamm: log.message.format.version",
-		"listener.name.a.max.connections=5":              "no effect in Klamm: listener.name.a.max.connections",
-		"listener.name.a.plain.sasl.jaas.config=hunter2": "no effect in Klamm: listener.name.a.plain.sasl.jaas.config",
+		"listener.name.PLAINTEXT.ssl.key.password=hunter2": "name in lower case",
+		"log.message.format.version=0.10.2":                "no effect in Klamm: log.message.format.version",
+		"listener.name.a.max.connections=5":                "no effect in Klamm: listener.name.a.max.connections",
+		"listener.name.a.plain.sasl.jaas.config=hunter2":   "no effect in Klamm: listener.name.a.plain.sasl.jaas.config; a listener's prefix has its name in lower case",
 	} {
 		_, warnings, err := loadFile(t, text)
 		if err != nil || len(warnings) != 1 || !strings.HasSuffix(string(warnings[0]), want) {

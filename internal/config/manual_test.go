@@ -48,6 +48,9 @@ func manualTables() string {
 			fmt.Fprintf(&out, "\n### %s\n\n| Setting | Default | Allowed | Dynamic |\n|---|---|---|---|\n", feature)
 		}
 		dynamic := map[bool]string{true: "yes"}[s.update == updateClusterWide]
+		if s.update == updatePerBroker && isSecuritySetting(s.name) {
+			dynamic = "for one broker"
+		}
 		fmt.Fprintf(&out, "| `%s` | %s | %s | %s |\n", s.name, manualDefault(s), s.allowed(), dynamic)
 	}
 

@@ -21,6 +21,8 @@ type setting struct {
 	inherits []string
 	// governsCleanup marks a setting that decides which records are removed.
 	governsCleanup bool
+	// perListener marks a setting that one listener can override.
+	perListener bool
 
 	support support
 	// feature is what the setting belongs to, for messages and the manual.
@@ -57,6 +59,7 @@ type trait func(*setting)
 
 func perBroker(s *setting)      { s.update = updatePerBroker }
 func clusterWide(s *setting)    { s.update = updateClusterWide }
+func perListener(s *setting)    { s.perListener = true }
 func hidden(s *setting)         { s.hidden = true }
 func governsCleanup(s *setting) { s.governsCleanup = true }
 
@@ -137,7 +140,9 @@ func findBrokerSetting(name string) *setting {
 	scoped.name, scoped.fallback, scoped.governsCleanup = name, unset, false
 	switch base.support {
 	case supportImplemented:
-		scoped.support, scoped.feature = supportIgnored, "settings for one listener"
+		if !base.perListener {
+			scoped.support, scoped.feature = supportIgnored, "settings for one listener"
+		}
 	case supportRefused:
 		scoped.fallback = base.fallback
 	case supportIgnored:

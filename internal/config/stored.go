@@ -29,7 +29,11 @@ func (l *Live) sift(scope Scope, stored map[string]string, previous dynamic) (dy
 			warnings = append(warnings, ignoring(newFault("", name, s, stored[name], err)))
 			continue
 		}
-		if err := l.checkValue(s, stored[name]); err != nil {
+		value, _, err := l.unseal(name, stored[name])
+		if err == nil {
+			err = l.checkValue(s, value)
+		}
+		if err != nil {
 			warnings = append(warnings, ignoring(newFault("", name, s, stored[name], err)))
 			kept.doubtful = kept.doubtful || s.governsCleanup
 			if old, ok := previous.values[name]; ok {
@@ -37,7 +41,7 @@ func (l *Live) sift(scope Scope, stored map[string]string, previous dynamic) (dy
 			}
 			continue
 		}
-		kept.values[name] = stored[name]
+		kept.values[name] = value
 		if s.support == supportIgnored {
 			idle = append(idle, name)
 		}

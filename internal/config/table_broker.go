@@ -158,4 +158,5 @@ var implementedSettings = slices.Concat(
 		define("transaction.state.log.segment.bytes", intKind, "104857600", atLeast(1)),
 		define("transactional.id.expiration.ms", intKind, "604800000", atLeast(1)),
 	),
+	securitySettings,
 )

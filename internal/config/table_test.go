@@ -110,7 +110,8 @@ func TestEveryDefaultIsAcceptedAsItIs(t *testing.T) {
 func TestImplementedSettingsReachAField(t *testing.T) {
 	samples := map[string]string{
 		"inter.broker.protocol.version": "3.0", "klamm.log.level": "debug", "replica.selector.class": rackAwareSelector,
-		"listeners":                      "PLAINTEXT://:1",
+		"listeners":       "PLAINTEXT://:1",
+		"ssl.client.auth": "required", "security.inter.broker.protocol": "SSL", "password.encoder.iterations": "2000", "password.encoder.key.length": "256",
 		"listener.security.protocol.map": "PLAINTEXT:SSL", "advertised.listeners": "PLAINTEXT://h:1",
 		"max.connections.per.ip.overrides": "h:1", "log.cleanup.policy": "compact", "compression.type": "lz4",
 		"log.message.timestamp.type": "LogAppendTime", "log.cleaner.io.buffer.load.factor": "0.7", "log.cleaner.min.cleanable.ratio": "0.7",

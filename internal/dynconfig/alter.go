@@ -107,6 +107,9 @@ func (s *Service) alter(ctx context.Context, a alteration, validateOnly bool) (w
 		return "", apierr.New(kerr.InvalidRequest, "the topic's name is empty; the defaults for topics are broker settings")
 	}
 	t, err := s.locate(a.resource)
+	if err == nil && t.scope == config.ScopeBroker {
+		a, err = a.sealed(s.opts.Live)
+	}
 	if err != nil {
 		return "", err
 	}

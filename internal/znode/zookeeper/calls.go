@@ -171,7 +171,7 @@ func isClosed(done <-chan struct{}) bool {
 // request copies the data, since a write may outlive its caller's wait.
 func (s *session) request(op znode.Op) any {
 	path, data := s.store.chroot.add(op.Path), slices.Clone(op.Data)
-	create := &zk.CreateRequest{Path: path, Data: data, Acl: zk.WorldACL(zk.PermAll)}
+	create := &zk.CreateRequest{Path: path, Data: data, Acl: s.store.options.Security.acl(op.Path)}
 	switch op.Kind {
 	case znode.OpCreate:
 		return create
@@ -210,7 +210,7 @@ func (s *session) createWithParents(full string) error {
 	if err := s.createWithParents(path.Dir(full)); err != nil {
 		return err
 	}
-	if _, err := s.conn.Create(full, nil, zk.FlagPersistent, zk.WorldACL(zk.PermAll)); !errors.Is(err, zk.ErrNodeExists) {
+	if _, err := s.conn.Create(full, nil, zk.FlagPersistent, s.store.options.Security.acl("/")); !errors.Is(err, zk.ErrNodeExists) {
 		return err
 	}
 	return nil

@@ -33,6 +33,7 @@ const keptBufferBytes = 64 << 10
 type link struct {
 	net.Conn
 	maxAnswerBytes int
+	security       Security
 	// broken is told why the link ended, and returns the paths with watches.
 	broken func(cause error) (watched []string)
 
@@ -79,7 +80,7 @@ var (
 
 func explainHandshake(err error) error {
 	switch {
-	case errors.Is(err, errNotZooKeeper):
+	case errors.Is(err, errNotZooKeeper), errors.Is(err, errLogin):
 		return err
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return errSilent
@@ -117,6 +118,11 @@ func (l *link) readHandshake(size int) error {
 	frame := l.frames.Bytes()
 	if int32(binary.BigEndian.Uint32(frame[8:])) <= 0 && binary.BigEndian.Uint64(frame[12:]) != 0 {
 		return errNotZooKeeper
+	}
+	if hasSession := binary.BigEndian.Uint64(frame[12:]) != 0; hasSession {
+		if err := l.security.logIn(l.Conn); err != nil {
+			return err
+		}
 	}
 	l.established = true
 	return l.SetDeadline(time.Time{})

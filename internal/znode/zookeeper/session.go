@@ -101,6 +101,10 @@ func (s *session) dial(_, address string, _ time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithDeadline(s.life, deadline)
 	defer cancel()
 	conn, err := s.store.options.Dial(ctx, address)
+	security := s.store.options.Security
+	if err == nil && security.Encrypt != nil {
+		conn, err = security.Encrypt(ctx, conn, address)
+	}
 	if err != nil {
 		s.noteFailure(err)
 		return nil, err
@@ -113,7 +117,7 @@ func (s *session) dial(_, address string, _ time.Duration) (net.Conn, error) {
 	if s.id == 0 && errors.Is(s.failure, errNoAnswerYet) {
 		s.failure = fmt.Errorf("%s %w", address, errSilent)
 	}
-	s.link = &link{Conn: conn, maxAnswerBytes: s.store.maxAnswerBytes, broken: func(cause error) []string {
+	s.link = &link{Conn: conn, maxAnswerBytes: s.store.maxAnswerBytes, security: security, broken: func(cause error) []string {
 		s.noteFailure(cause)
 		return s.watches.setPaths()
 	}}
@@ -285,7 +289,7 @@ func (s *session) translate(err error) error {
 	case errors.Is(err, zk.ErrNoChildrenForEphemerals):
 		return znode.ErrEphemeralParent
 	case errors.Is(err, zk.ErrNoAuth):
-		return errors.New("ZooKeeper's ACL denies access, and Klamm does not authenticate to ZooKeeper")
+		return errors.New("ZooKeeper's ACL denies access to this broker's identity: its JAAS Client login, its certificate or klamm.zookeeper.digest")
 	case errors.Is(err, zk.ErrNothing):
 		return fmt.Errorf("ZooKeeper's answer is above the limit of %d bytes", s.store.maxAnswerBytes)
 	default:

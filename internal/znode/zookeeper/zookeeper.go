@@ -1,6 +1,6 @@
 // Package zookeeper is the znode store of a cluster. It wraps go-zookeeper/zk
 // and makes up for what that leaves out: sessions that stay expired, deadlines,
-// watches that last, a chroot, and names that are resolved on every dial.
+// watches that last, a chroot, logins, and names that are resolved on every dial.
 //
 // Every mutex here is a leaf lock. A session starts all goroutines, and closing
 // it, or its store, joins them.
@@ -39,6 +39,7 @@ type Options struct {
 	// ConnectTimeout bounds each Connect, and defaults to SessionTimeout.
 	ConnectTimeout time.Duration
 	Dial           func(ctx context.Context, address string) (net.Conn, error)
+	Security       Security
 	Logger         *slog.Logger
 }
 

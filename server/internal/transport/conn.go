@@ -22,6 +22,7 @@ type Conn struct {
 
 	server *Server
 	socket net.Conn
+	handle Handler
 	ctx    context.Context
 	abort  context.CancelCauseFunc
 	in     input
@@ -44,7 +45,7 @@ type Pending interface {
 }
 
 func newConn(s *Server, listener string, from netip.Addr, socket net.Conn) *Conn {
-	c := &Conn{Listener: listener, From: from, Principal: Anonymous, server: s, socket: socket}
+	c := &Conn{Listener: listener, From: from, Principal: Anonymous, server: s, socket: socket, handle: s.opts.Handle}
 	c.out = Output{socket: socket, timeout: s.opts.IdleTimeout}
 	c.ctx, c.abort = context.WithCancelCause(s.ctx)
 	return c
@@ -52,19 +53,34 @@ func newConn(s *Server, listener string, from netip.Addr, socket net.Conn) *Conn
 
 // serve returns the reason why the connection ended.
 func (c *Conn) serve() error {
-	context.AfterFunc(c.ctx, func() { c.socket.Close() })
-	err := c.handleFrames()
+	raw := c.socket
+	context.AfterFunc(c.ctx, func() { raw.Close() })
+	err := c.secure()
+	if err == nil {
+		err = c.handleFrames()
+	}
 	// What came before a bad frame, or before a half-close, is still answered.
 	c.drained.Wait()
 	_ = c.out.Flush() // err is the one to report
+	c.socket.Close()  // TLS says goodbye
 	c.abort(err)
 	if c.queue != nil {
 		close(c.queue)
 		c.responder.Wait()
 	}
-	c.socket.Close()
 	c.in.release()
 	return context.Cause(c.ctx)
+}
+
+func (c *Conn) secure() error {
+	if c.server.opts.Secure == nil {
+		return nil
+	}
+	socket, handle, err := c.server.opts.Secure(c.ctx, c, c.socket)
+	if err == nil {
+		c.socket, c.out.socket, c.handle = socket, socket, handle
+	}
+	return err
 }
 
 func (c *Conn) handleFrames() error {
@@ -73,7 +89,7 @@ func (c *Conn) handleFrames() error {
 		if err != nil {
 			return err
 		}
-		err = c.server.opts.Handle(c.ctx, c, frame.bytes)
+		err = c.handle(c.ctx, c, frame.bytes)
 		frame.release(c.server)
 		if err != nil {
 			return err

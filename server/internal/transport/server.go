@@ -4,7 +4,8 @@
 //
 // A connection has one goroutine, which reads and handles. A second one starts
 // when a response first has to wait, and then sends while the first reads on.
-// Server.mu, the only lock, is taken when a connection opens or closes.
+// Server.mu is taken when a connection opens or closes, and batcher.mu for
+// each TLS record. Both are leaf locks.
 package transport
 
 import (
@@ -28,6 +29,9 @@ type Handler func(ctx context.Context, conn *Conn, frame []byte) error
 // Options are what NewServer needs.
 type Options struct {
 	Handle Handler
+	// Secure, if set, has each new connection to itself before any frame is
+	// read. It returns the socket and the handler to use from then on.
+	Secure func(ctx context.Context, conn *Conn, socket net.Conn) (net.Conn, Handler, error)
 	// MaxAnyFrameBytes refuses a frame by its length alone.
 	MaxAnyFrameBytes int
 	// MaxFrameBytes bounds a request of the given API. Zero refuses the API.

@@ -1,0 +1,101 @@
+package principal
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Rules are ssl.principal.mapping.rules: the first that matches a
+// distinguished name rewrites it.
+type Rules []rule
+
+// rule is DEFAULT, which keeps the name, if it has no pattern.
+type rule struct {
+	pattern, whole *regexp.Regexp
+	template       string
+	letterCase     string
+}
+
+const delimited = `((?:\\.|[^\\/])*)/`
+
+var (
+	oneRule = regexp.MustCompile(`^\s*(?:(DEFAULT)|(RULE):` + delimited + delimited + `([LU]?))?\s*(?:,|$)`)
+	// special finds what means more than itself in one of Java's replacements.
+	special = regexp.MustCompile(`\\.|\$\{\w+\}|\$\d*`)
+)
+
+// ParseRules reads a list of DEFAULT and RULE:pattern/replacement/[LU].
+func ParseRules(text string) (Rules, error) {
+	var rules Rules
+	for text != "" {
+		match := oneRule.FindStringSubmatch(text)
+		if match == nil {
+			return nil, fmt.Errorf("expected DEFAULT or RULE:pattern/replacement/[LU] at %.80q", text)
+		}
+		text = text[len(match[0]):]
+		if match[1] != "" {
+			rules = append(rules, rule{})
+		} else if match[2] != "" {
+			r, err := newRule(match[3], match[4], match[5])
+			if err != nil {
+				return nil, err
+			}
+			rules = append(rules, r)
+		}
+	}
+	return rules, nil
+}
+
+func newRule(pattern, replacement, letterCase string) (r rule, err error) {
+	if r.pattern, err = regexp.Compile(pattern); err == nil {
+		r.whole, err = regexp.Compile(`\A(?:` + pattern + `)\z`)
+	}
+	if err != nil {
+		return rule{}, fmt.Errorf("patterns have RE2's syntax, without look-around and back-references: %w", err)
+	}
+	r.letterCase = letterCase
+	r.template = special.ReplaceAllStringFunc(replacement, func(text string) string {
+		return translate(text, r.pattern.NumSubexp())
+	})
+	return r, nil
+}
+
+// translate turns a special part of Java's replacement into Go's. A number
+// names the group of its longest beginning that is one, or else stays as text.
+func translate(text string, groups int) string {
+	switch {
+	case strings.HasPrefix(text, "${"):
+		return text
+	case text[0] == '\\':
+		return strings.ReplaceAll(text[1:], "$", "$$")
+	}
+	for end := len(text); end > 1; end-- {
+		if group, err := strconv.Atoi(text[1:end]); err == nil && group <= groups {
+			return "${" + strconv.Itoa(group) + "}" + text[end:]
+		}
+	}
+	return "$" + text
+}
+
+// Apply returns the user that a distinguished name stands for.
+func (rules Rules) Apply(name string) (string, error) {
+	for _, r := range rules {
+		if r.pattern == nil {
+			return name, nil
+		}
+		if !r.whole.MatchString(name) {
+			continue
+		}
+		switch user := r.pattern.ReplaceAllString(name, r.template); r.letterCase {
+		case "L":
+			return strings.ToLower(user), nil
+		case "U":
+			return strings.ToUpper(user), nil
+		default:
+			return user, nil
+		}
+	}
+	return "", fmt.Errorf("none of ssl.principal.mapping.rules matches %q", name)
+}

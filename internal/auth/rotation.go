@@ -1,0 +1,99 @@
+package auth
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// CheckSuccessor says why next, made from altered settings, may not replace
+// these listeners: its certificates would cut off clients or other brokers.
+func (listeners Listeners) CheckSuccessor(next Listeners) error {
+	for _, name := range slices.Sorted(maps.Keys(listeners)) {
+		if old := listeners[name]; old.keys != nil {
+			if err := old.checkSuccessor(next[name]); err != nil {
+				return fmt.Errorf("listener %s: %w", name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (l *Listener) checkSuccessor(next *Listener) error {
+	for _, old := range l.keys.identities {
+		var err error
+		for _, id := range next.keys.identities {
+			if err = l.checkNames(old.Leaf, id.Leaf); err == nil {
+				break
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !l.betweenBrokers {
+		return nil
+	}
+	// Brokers change one at a time, so the old and the new will meet.
+	if err := next.checkTrustedBy(l); err != nil {
+		return fmt.Errorf("the trust store in use must accept the new certificate; extend it first, on every broker: %w", err)
+	}
+	if err := l.checkTrustedBy(next); err != nil && !isExpiry(err) {
+		return fmt.Errorf("the new trust store must accept the certificate in use: %w", err)
+	}
+	return nil
+}
+
+// isExpiry lets an operator replace a certificate that has already run out.
+func isExpiry(err error) bool {
+	invalid, ok := errors.AsType[x509.CertificateInvalidError](err)
+	return ok && invalid.Reason == x509.Expired
+}
+
+func (l *Listener) checkNames(old, next *x509.Certificate) error {
+	if !l.allowNewSubject && !strings.EqualFold(old.Subject.String(), next.Subject.String()) {
+		return fmt.Errorf("the new certificate is for %q instead of %q, and ssl.allow.dn.changes is false", next.Subject, old.Subject)
+	}
+	for _, name := range alternativeNames(old) {
+		if !l.allowFewerNames && !slices.Contains(alternativeNames(next), name) {
+			return fmt.Errorf("the new certificate lacks the name %q, and ssl.allow.san.changes is false", name)
+		}
+	}
+	return nil
+}
+
+func alternativeNames(c *x509.Certificate) []string {
+	names := slices.Concat(c.DNSNames, c.EmailAddresses)
+	for _, ip := range c.IPAddresses {
+		names = append(names, ip.String())
+	}
+	for _, uri := range c.URIs {
+		names = append(names, uri.String())
+	}
+	return names
+}
+
+// checkTrustedBy says why a broker with peer's settings could not connect to
+// one with l's, or take a connection from it.
+func (l *Listener) checkTrustedBy(peer *Listener) error {
+	err := l.keys.checkTrusted(peer.keys.anchors, x509.ExtKeyUsageServerAuth)
+	if err == nil && peer.TLS.ClientAuth == tls.RequireAndVerifyClientCert {
+		err = l.keys.checkTrusted(peer.keys.anchors, x509.ExtKeyUsageClientAuth)
+	}
+	return err
+}
+
+// checkTrusted needs only one of the identities to serve.
+func (t *TLS) checkTrusted(anchors *x509.CertPool, usage x509.ExtKeyUsage) (err error) {
+	for _, id := range t.identities {
+		chain, _ := x509.ParseCertificates(slices.Concat(id.Certificate...)) // package keystore has parsed them
+		if err = verifyChain(chain, anchors, usage); err == nil {
+			break
+		}
+	}
+	return err
+}

@@ -6,13 +6,14 @@ GOLANGCI_LINT_VERSION := 2.15.0
 RACE ?= -race
 TESTFLAGS ?=
 
-.PHONY: build test test-deps lint bench bench-controller soak test-on-kafka interop clean
+.PHONY: build test test-deps lint bench bench-controller soak test-franz-go test-on-kafka interop clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/klamm ./cmd/klamm
 
 test: test-deps
 	KLAMM_TEST_STRICT=1 go test $(RACE) -count=1 -timeout=12m $(TESTFLAGS) ./...
+	KLAMM_TEST_STRICT=1 go -C itest/clients test $(RACE) -count=1 -timeout=5m $(TESTFLAGS) ./...
 
 test-deps:
 	@scripts/install-test-deps
@@ -32,10 +33,15 @@ SOAK_RUNS ?= 20
 soak: test-deps
 	KLAMM_TEST_STRICT=1 go test $(RACE) -run=TestRandomFaults -timeout=0 $(TESTFLAGS) ./itest -faults.runs=$(SOAK_RUNS)
 
+# Runs the integration tests of franz-go itself on three brokers.
+test-franz-go: test-deps
+	KLAMM_TEST_STRICT=1 go -C itest/clients test -tags=suites -run=TestFranzGosOwn -v -count=1 -timeout=25m $(TESTFLAGS)
+
 # Checks the integration tests themselves, by running them on Apache Kafka.
 test-on-kafka: test-deps
 	@test -d "$$KAFKA_HOME/libs" || { echo "Set KAFKA_HOME to an Apache Kafka 3.9 distribution." >&2; exit 1; }
 	KLAMM_TEST_STRICT=1 KLAMM_TEST_BROKER=kafka go test -count=1 -timeout=40m $(TESTFLAGS) ./itest
+	KLAMM_TEST_STRICT=1 KLAMM_TEST_BROKER=kafka go -C itest/clients test -count=1 $(TESTFLAGS) ./...
 
 # Runs Klamm beside Apache Kafka: in one cluster, on its files, under its tools.
 interop: test-deps

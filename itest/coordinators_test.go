@@ -50,6 +50,7 @@ func awaitOffsets(t *testing.T, admin *kadm.Client, group string, want ...kadm.O
 		}
 		var got []kadm.Offset
 		for _, offset := range fetched.Sorted() {
+			offset.TopicID = kadm.TopicID{} // kadm adds it from the metadata
 			got = append(got, offset.Offset)
 		}
 		return harness.Same(got, want)
@@ -96,7 +97,7 @@ func TestAGroupOutlivesItsCoordinatorWithoutARebalance(t *testing.T) {
 	c := harness.Start(t, harness.Options{Brokers: 3, Session: harness.ShortSession, Settings: []string{"offsets.topic.num.partitions=1"}})
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 1, Replicas: 3})
 	client := c.Client(quickToRetry()...)
-	admin := kadm.NewClient(client)
+
 	first := coordinatorOf(t, c, groupCoordinator, "readers")
 	c.AwaitInSync("__consumer_offsets")
 
@@ -104,7 +105,7 @@ func TestAGroupOutlivesItsCoordinatorWithoutARebalance(t *testing.T) {
 	offset := kadm.Offset{Topic: "orders", At: 7, LeaderEpoch: 3, Metadata: "note"}
 	harness.Must(t, commitAs(member, first, offset))
 	harness.Must(t, commitAs(&kmsg.HeartbeatRequest{Group: "deleted", Generation: -1}, first, offset))
-	deleted, err := admin.DeleteGroup(t.Context(), "deleted")
+	deleted, err := kadm.NewClient(client).DeleteGroup(t.Context(), "deleted")
 	harness.Must(t, cmp.Or(err, deleted.Err))
 	// A later write to the partition, as Kafka does not wait for a deletion to be replicated.
 	harness.Must(t, commitAs(member, first, offset))
@@ -124,6 +125,7 @@ func TestAGroupOutlivesItsCoordinatorWithoutARebalance(t *testing.T) {
 		want := "0 Stable custom by-hand " + member.MemberID + " instance /127.0.0.1 wishes everything"
 		harness.Await(t, "the group to load", func() error { return harness.Same(described(coordinator), want) })
 		harness.Must(t, harness.Refused(harness.Ask[*kmsg.HeartbeatResponse](coordinator, member).ErrorCode, nil))
+		admin := kadm.NewClient(c.Client(quickToRetry()...)) // an old one would keep asking the dead broker
 		awaitOffsets(t, admin, "readers", offset)
 		awaitOffsets(t, admin, "deleted")
 		offset.At++

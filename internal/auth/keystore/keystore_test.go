@@ -1,0 +1,104 @@
+package keystore
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const storePassword, keyPassword = "store-secret", "key-secret"
+
+func fixture(t testing.TB, name string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join("testdata", name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func TestEveryFormatGivesTheSameKeyAndChain(t *testing.T) {
+	stores := map[string][]byte{"PEM on one line": bytes.ReplaceAll(fixture(t, "3des.pem"), []byte("\n"), []byte(" "))}
+	for _, name := range []string{"3des.pem", "aes.pem", "pkcs1.pem", "openssl.p12", "java.p12", "java.jks"} {
+		stores[name] = fixture(t, name)
+	}
+	var first [][]byte
+	for name, data := range stores {
+		identities, err := Identities(data, storePassword, keyPassword)
+		if err != nil || len(identities) != 1 {
+			t.Fatalf("%s: %d identities, %v", name, len(identities), err)
+		}
+		id := identities[0]
+		if first == nil {
+			first = id.Certificate
+		}
+		if len(id.Certificate) != 2 || id.Leaf.IsCA || !slices.EqualFunc(id.Certificate, first, bytes.Equal) {
+			t.Errorf("%s: a chain of %d that begins with %s", name, len(id.Certificate), id.Leaf.Subject)
+		}
+	}
+}
+
+func TestAStoreTrustsWhatJavaWouldTrust(t *testing.T) {
+	for _, c := range []struct{ name, password, want string }{
+		{"trust.jks", storePassword, "Test CA"},
+		{"trust.jks", "", "Test CA"},
+		{"trust.p12", storePassword, "Test CA"},
+		{"java.jks", storePassword, "Test CA,Zoë #1 "},
+		{"java.p12", storePassword, "Test CA,Zoë #1 "},
+		{"openssl.p12", storePassword, "Zoë #1 "},
+		{"aes.pem", "", "Test CA,Zoë #1 "},
+	} {
+		anchors, err := Anchors(fixture(t, c.name), c.password)
+		var names []string
+		for _, anchor := range anchors {
+			names = append(names, anchor.Subject.CommonName)
+		}
+		if slices.Sort(names); err != nil || strings.Join(names, ",") != c.want {
+			t.Errorf("%s trusts %q, %v; want %q", c.name, names, err, c.want)
+		}
+	}
+}
+
+func TestAStoreThatCannotBeUsedSaysWhy(t *testing.T) {
+	keyAlone, _, _ := bytes.Cut(fixture(t, "pkcs1.pem"), []byte("-----BEGIN CERTIFICATE"))
+	for _, c := range []struct {
+		data                        []byte
+		password, keyPassword, want string
+	}{
+		{fixture(t, "java.jks"), "hunter2", keyPassword, "password is wrong"},
+		{fixture(t, "java.jks"), storePassword, "", "key password is wrong"},
+		{fixture(t, "java.jks")[:900], storePassword, keyPassword, "damaged"},
+		{fixture(t, "java.p12"), "hunter2", "", "password is wrong"},
+		{fixture(t, "trust.jks"), storePassword, "", "no private key"},
+		{fixture(t, "trust.p12"), storePassword, "", "private key missing"},
+		{fixture(t, "3des.pem"), "", "hunter2", "key password is wrong"},
+		{fixture(t, "aes.pem"), "", "hunter2", "incorrect password"},
+		{fixture(t, "aes.pem"), "", "", "no key password is set"},
+		{keyAlone, "", "", "no certificate for its private key"},
+		{bytes.Repeat(keyAlone, 2), "", "", "2 private keys"},
+		{[]byte("\xce\xce\xce\xce"), "", "", "JCEKS"},
+		{nil, "", "", "not in PEM, PKCS#12 or JKS"},
+	} {
+		_, err := Identities(c.data, c.password, c.keyPassword)
+		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
+}
+
+func FuzzStores(f *testing.F) {
+	for _, name := range []string{"3des.pem", "aes.pem", "pkcs1.pem", "java.p12", "java.jks", "trust.jks"} {
+		f.Add(fixture(f, name))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if identities, err := Identities(data, "", keyPassword); err == nil && identities[0].Leaf == nil {
+			t.Error("an identity has no certificate")
+		}
+		if anchors, err := Anchors(data, ""); err == nil && len(anchors) == 0 {
+			t.Error("a trust store trusts nothing")
+		}
+	})
+}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -34,6 +35,7 @@ const (
 type Server struct {
 	Addr string // host:port
 
+	options Options
 	dir     string
 	process *testenv.Process
 	fatalf  func(format string, args ...any)
@@ -43,8 +45,22 @@ type Server struct {
 // test, or fails it in strict mode.
 func Start(t testing.TB) *Server {
 	t.Helper()
+	return StartWith(t, Options{})
+}
+
+// Options add to a server's usual set-up.
+type Options struct {
+	// Settings are lines of zoo.cfg.
+	Settings []string
+	// JavaOptions are arguments of its JVM.
+	JavaOptions []string
+}
+
+// StartWith is Start for a server with more settings.
+func StartWith(t testing.TB, options Options) *Server {
+	t.Helper()
 	testenv.Need(t, Missing())
-	s, err := Launch()
+	s, err := launch(options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -54,7 +70,9 @@ func Start(t testing.TB) *Server {
 }
 
 // Launch runs a ZooKeeper until Close, for callers that have no testing.TB.
-func Launch() (*Server, error) {
+func Launch() (*Server, error) { return launch(Options{}) }
+
+func launch(options Options) (*Server, error) {
 	if err := Missing(); err != nil {
 		return nil, err
 	}
@@ -66,7 +84,7 @@ func Launch() (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{Addr: addr, dir: dir}
+	s := &Server{Addr: addr, options: options, dir: dir}
 	s.fatalf = func(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
 	if err := s.run(); err != nil {
 		s.Close()
@@ -157,11 +175,14 @@ func (s *Server) run() error {
 		"admin.enableServer=false",
 		"forceSync=no", // tests kill the process, never the machine
 		"preAllocSize=1024",
+		strings.Join(s.options.Settings, "\n"),
 	}, "\n")
 	if err := os.WriteFile(configFile, []byte(config), 0o600); err != nil {
 		return err
 	}
-	if s.process, err = testenv.Start(java("org.apache.zookeeper.server.ZooKeeperServerMain", configFile)); err != nil {
+	cmd := java("org.apache.zookeeper.server.ZooKeeperServerMain", configFile)
+	cmd.Args = slices.Insert(cmd.Args, 1, s.options.JavaOptions...)
+	if s.process, err = testenv.Start(cmd); err != nil {
 		return err
 	}
 	for deadline := time.Now().Add(jvmLimit); !s.serving(); {

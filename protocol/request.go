@@ -39,6 +39,13 @@ func (h RequestHeader) hasClientID() bool {
 // [kerr.UnsupportedVersion] and the header is still valid. After any other
 // error the connection should be closed.
 func DecodeRequest(frame []byte) (RequestHeader, kmsg.Request, error) {
+	return DecodeRequestIf(frame, func(RequestHeader, int) error { return nil })
+}
+
+// DecodeRequestIf is DecodeRequest for a caller who budgets memory. Before the
+// body is decoded, admit learns how many elements its arrays have, each of which
+// takes up to 200 bytes. It may wait, and its error ends the decoding.
+func DecodeRequestIf(frame []byte, admit func(h RequestHeader, elements int) error) (RequestHeader, kmsg.Request, error) {
 	in := kbin.Reader{Src: frame}
 	h := RequestHeader{Key: kmsg.Key(in.Int16()), Version: in.Int16(), CorrelationID: in.Int32()}
 	if h.hasClientID() {
@@ -62,8 +69,11 @@ func DecodeRequest(frame []byte) (RequestHeader, kmsg.Request, error) {
 	if req.IsFlexible() {
 		body = afterTags(body)
 	}
-	_, err := api.scan(body, h.Version, req.IsFlexible())
+	_, elements, err := api.scan(body, h.Version, req.IsFlexible())
 	if err == nil {
+		if err := admit(h, elements); err != nil {
+			return h, nil, fmt.Errorf("%s request of %d elements: %w", h.Key.Name(), elements, err)
+		}
 		err = req.ReadFrom(body)
 	}
 	if err != nil {

@@ -69,7 +69,7 @@ func nameOf(req kmsg.Request) string {
 func TestLayoutsAgreeWithKmsgAtEveryVersion(t *testing.T) {
 	for req := range everyRequest {
 		body := append(appendRequestBody(nil, req), "rest"...)
-		rest, err := apis[req.Key()].scan(body, req.GetVersion(), req.IsFlexible())
+		rest, _, err := apis[req.Key()].scan(body, req.GetVersion(), req.IsFlexible())
 		if err != nil || string(rest) != "rest" {
 			t.Errorf("%s: the scan left %q, with error %v", nameOf(req), rest, err)
 		}
@@ -224,7 +224,7 @@ func TestLargeClustersFitTheLimits(t *testing.T) {
 		share := apis[req.Key()]
 		share.limits.elements /= partitions / sample
 		body := appendRequestBody(nil, req)
-		if _, err := share.scan(body, req.GetVersion(), true); err != nil || len(body)*(partitions/sample) > share.limits.bytes {
+		if _, _, err := share.scan(body, req.GetVersion(), true); err != nil || len(body)*(partitions/sample) > share.limits.bytes {
 			t.Errorf("%s for %d partitions does not fit: %d bytes for %d of them, %v", nameOf(req), partitions, len(body), sample, err)
 		}
 	}

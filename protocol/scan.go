@@ -71,14 +71,14 @@ type scanner struct {
 }
 
 // scan returns what follows the body. Like Kafka, callers ignore it.
-func (a *api) scan(body []byte, version int16, flexible bool) (rest []byte, err error) {
+func (a *api) scan(body []byte, version int16, flexible bool) (rest []byte, elements int, err error) {
 	s := scanner{in: kbin.Reader{Src: body}, version: version, flexible: flexible, limit: a.limits.elements}
 	s.skipFields(a.layout)
 	s.skipTags()
 	if s.err == nil && !s.in.Ok() {
-		return nil, errTruncated
+		return nil, 0, errTruncated
 	}
-	return s.in.Src, s.err
+	return s.in.Src, s.elements, s.err
 }
 
 func (s *scanner) ok() bool { return s.err == nil && s.in.Ok() }

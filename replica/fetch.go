@@ -15,6 +15,18 @@ import (
 type FetchOptions struct {
 	// MaxWait caps the wait that the request asks for. Zero means no cap.
 	MaxWait time.Duration
+	// MaxBytes caps the records that the request asks for. Zero means no cap.
+	MaxBytes int
+	// Withhold answers at once and with no partitions, as to a throttled client.
+	// What its session owes it is sent later.
+	Withhold bool
+	// MayRead, if set, is asked before every read of a topic. When
+	// AccessRevision changes, a session also asks about its idle partitions.
+	MayRead        func(topic string) bool
+	AccessRevision uint64
+	// MayConvert, if set, is asked before so many bytes of records are turned
+	// into an old format, in memory. It may wait. If it refuses, none are sent.
+	MayConvert func(bytes int) bool
 }
 
 // Fetched is the answer to a Fetch, with its records still in their files.
@@ -44,6 +56,7 @@ type fetch struct {
 	m        *Manager
 	settings *Settings
 	req      *kmsg.FetchRequest
+	mayRead  func(topic string) bool
 	session  *session
 	arrived  time.Time
 	maxBytes int
@@ -65,16 +78,26 @@ type fetch struct {
 // protocol.DecodeRequest puts it.
 func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchOptions) *Fetched {
 	settings := m.settings.Load()
+	if opts.Withhold && isFullFetch(req) {
+		return noPartitions(req, 0, 0)
+	}
 	s, refusal := m.sessions.open(req, settings)
 	if refusal != nil {
-		resp := kmsg.NewPtrFetchResponse()
-		resp.Version, resp.ErrorCode = req.Version, refusal.Code
-		return &Fetched{Response: resp}
+		return noPartitions(req, 0, refusal.Code)
 	}
+	if opts.Withhold {
+		defer s.release(time.Now())
+		return noPartitions(req, s.idIfAlive(), 0)
+	}
+	s.noteAccess(opts.AccessRevision)
 
-	f := fetch{m: m, settings: settings, req: req, session: s, arrived: time.Now()}
+	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, session: s, arrived: time.Now()}
 	f.maxBytes = min(int(req.MaxBytes), settings.MaxFetchBytes)
-	if _, converts := magicFor(req.Version); converts {
+	if opts.MaxBytes > 0 {
+		f.maxBytes = min(f.maxBytes, opts.MaxBytes)
+	}
+	_, converts := magicFor(req.Version)
+	if converts {
 		f.maxBytes = min(f.maxBytes, maxConvertedBytes)
 	}
 	wait := time.Duration(req.MaxWaitMillis) * time.Millisecond
@@ -87,9 +110,20 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	if wait > 0 && !f.satisfied() {
 		f.park(ctx, f.arrived.Add(wait))
 	}
+	if converts && f.bytes > 0 && opts.MayConvert != nil && !opts.MayConvert(f.bytes) {
+		for i := range f.reads {
+			f.reads[i].drop()
+		}
+	}
 	answer := f.answer()
 	s.release(time.Now())
 	return answer
+}
+
+func noPartitions(req *kmsg.FetchRequest, sessionID int32, code int16) *Fetched {
+	resp := kmsg.NewPtrFetchResponse()
+	resp.Version, resp.SessionID, resp.ErrorCode = req.Version, sessionID, code
+	return &Fetched{Response: resp}
 }
 
 // pass reads every partition that is due.
@@ -108,8 +142,8 @@ func (f *fetch) pass() {
 		f.bytes += r.slice.Len()
 		switch {
 		case s.replica < 0 && isUnknown(r.err):
-			// As in Kafka, a consumer of a deleted topic does not spin while
-			// it has other partitions to wait for.
+			// As in Kafka, a consumer of a deleted or forbidden topic does not
+			// spin while it has other partitions to wait for.
 			unknown++
 		case r.err != nil, r.diverged, r.preferred >= 0:
 			f.urgent = true
@@ -123,7 +157,8 @@ func (f *fetch) pass() {
 }
 
 func isUnknown(err error) bool {
-	return err != nil && (errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition))
+	return err != nil && (errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition) ||
+		errors.Is(err, kerr.TopicAuthorizationFailed))
 }
 
 // followerShouldHear reports news that others are waiting on: DeleteRecords on

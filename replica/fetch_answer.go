@@ -24,10 +24,7 @@ const (
 // entries that the next request must visit.
 func (f *fetch) answer() *Fetched {
 	s, resp := f.session, kmsg.NewPtrFetchResponse()
-	resp.Version = f.req.Version
-	if !s.hasEnded() {
-		resp.SessionID = s.id
-	}
+	resp.Version, resp.SessionID = f.req.Version, s.idIfAlive()
 	out := &Fetched{Response: resp, slices: make([]logstore.Slice, 0, len(s.due))}
 	// Every topic's partitions are a window on this one array.
 	partitions := make([]kmsg.FetchResponseTopicPartition, 0, len(s.due))

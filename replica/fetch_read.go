@@ -63,11 +63,14 @@ func (f *fetch) read(entry *sessionEntry, r *read) error {
 // watches the partition from before the read, so no later change is missed.
 func (f *fetch) acquire(entry *sessionEntry) (*partition, error) {
 	if entry.partition == nil {
-		p, err := f.m.resolve(entry.key, f.session.byID)
+		p, err := f.resolve(entry.key)
 		if err != nil {
 			return nil, err
 		}
 		entry.watch(p)
+	} else if f.mayRead != nil && !f.mayRead(entry.partition.id.Topic) {
+		entry.unwatch()
+		return nil, kerr.TopicAuthorizationFailed
 	}
 	p := entry.partition
 	p.role.RLock()
@@ -84,9 +87,10 @@ func (f *fetch) acquire(entry *sessionEntry) (*partition, error) {
 	return p, nil
 }
 
-func (m *Manager) resolve(key entryKey, byID bool) (*partition, error) {
-	name := key.topic
-	if byID {
+// resolve does not let on whether a forbidden topic exists.
+func (f *fetch) resolve(key entryKey) (*partition, error) {
+	m, name := f.m, key.topic
+	if f.session.byID {
 		var known bool
 		if name, known = m.topicNames.get(key.topicID); !known {
 			name, known = m.opts.Cluster.TopicName(key.topicID)
@@ -94,6 +98,9 @@ func (m *Manager) resolve(key entryKey, byID bool) (*partition, error) {
 		if !known {
 			return nil, apierr.New(kerr.UnknownTopicID, "no topic has the id %s", key.topicID)
 		}
+	}
+	if f.mayRead != nil && !f.mayRead(name) {
+		return nil, kerr.TopicAuthorizationFailed
 	}
 	return m.hosted(logstore.TopicPartition{Topic: name, Index: key.index})
 }

@@ -64,6 +64,7 @@ type Settings struct {
 	FollowerBytesPerSecond  int64         // follower.replication.throttled.rate
 	MaxFetchBytes           int           // fetch.max.bytes
 	MaxFetchSessions        int           // max.incremental.fetch.session.cache.slots
+	MaxFetchSessionBytes    int64         // of memory for all sessions together, or 0 for no limit
 	ConsumersFetchFromRacks bool          // replica.selector.class is the rack-aware selector
 }
 

@@ -28,8 +28,13 @@ type session struct {
 	pulse   isr.Pulse
 
 	// These belong to the request that has the session open.
-	entries map[entryKey]*sessionEntry
-	due     []*sessionEntry // to visit, in order
+	entries        map[entryKey]*sessionEntry
+	due            []*sessionEntry // to visit, in order
+	bytes          int64           // that the entries take
+	accessRevision uint64
+
+	// counted is its part of sessionCache.bytes, under that cache's mu.
+	counted int64
 
 	mu        sync.Mutex
 	signalled []*sessionEntry
@@ -45,6 +50,9 @@ type entryKey struct {
 	topicID logstore.TopicID
 	index   int32
 }
+
+// bytes is the memory that the key's entry takes, roughly.
+func (k entryKey) bytes() int64 { return 256 + int64(len(k.topic)) }
 
 type sessionEntry struct {
 	key     entryKey
@@ -97,6 +105,7 @@ func (s *session) update(req *kmsg.FetchRequest) {
 			if entry == nil {
 				entry = &sessionEntry{key: key, session: s}
 				s.entries[key] = entry
+				s.bytes += key.bytes()
 			}
 			if entry.partition == nil || entry.want.leaderEpoch != p.CurrentLeaderEpoch {
 				entry.told.highWatermark = -1
@@ -109,6 +118,7 @@ func (s *session) update(req *kmsg.FetchRequest) {
 		for _, index := range t.Partitions {
 			if entry := s.entries[entryKey{t.Topic, t.TopicID, index}]; entry != nil {
 				delete(s.entries, entry.key)
+				s.bytes -= entry.key.bytes()
 				entry.forgotten = true
 				entry.unwatch()
 			}
@@ -120,6 +130,16 @@ func (s *session) markDue(entry *sessionEntry) {
 	if !entry.due {
 		entry.due = true
 		s.due = append(s.due, entry)
+	}
+}
+
+// noteAccess makes every entry due if its reader's rights may have changed.
+func (s *session) noteAccess(revision uint64) {
+	if s.accessRevision != revision {
+		s.accessRevision = revision
+		for _, entry := range s.entries {
+			s.markDue(entry)
+		}
 	}
 }
 
@@ -207,6 +227,14 @@ func (s *session) hasEnded() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.ended
+}
+
+// idIfAlive is the session id for a response.
+func (s *session) idIfAlive() int32 {
+	if s.hasEnded() {
+		return 0
+	}
+	return s.id
 }
 
 func (s *session) unwatchAll() {

@@ -25,19 +25,21 @@ const (
 	maxSessionEntries = 200_000
 )
 
-// sessionCache finds sessions without a lock. Only adding and removing take mu.
+// sessionCache finds sessions without a lock. Only adding, resizing and removing
+// one take mu.
 type sessionCache struct {
 	sessions table[int32, *session]
 
 	mu    sync.Mutex
 	count int
+	bytes int64
 }
 
 // open returns the session of req, updated by it, for the caller's sole use
 // until release.
 func (c *sessionCache) open(req *kmsg.FetchRequest, settings *Settings) (*session, *kerr.Error) {
 	if !isFullFetch(req) {
-		return c.resume(req)
+		return c.resume(req, settings)
 	}
 	if old, ok := c.sessions.get(req.SessionID); ok {
 		c.drop(old)
@@ -45,7 +47,7 @@ func (c *sessionCache) open(req *kmsg.FetchRequest, settings *Settings) (*sessio
 	s := newSession(req, settings)
 	s.update(req)
 	if req.SessionEpoch == newSessionEpoch && len(s.entries) > 0 && len(s.entries) <= maxSessionEntries {
-		c.admit(s, settings.MaxFetchSessions)
+		c.admit(s, settings)
 	}
 	return s, nil
 }
@@ -54,7 +56,7 @@ func isFullFetch(req *kmsg.FetchRequest) bool {
 	return req.SessionEpoch == newSessionEpoch || req.SessionEpoch == noSessionEpoch
 }
 
-func (c *sessionCache) resume(req *kmsg.FetchRequest) (*session, *kerr.Error) {
+func (c *sessionCache) resume(req *kmsg.FetchRequest, settings *Settings) (*session, *kerr.Error) {
 	s, ok := c.sessions.get(req.SessionID)
 	if !ok {
 		return nil, kerr.FetchSessionIDNotFound
@@ -62,11 +64,34 @@ func (c *sessionCache) resume(req *kmsg.FetchRequest) (*session, *kerr.Error) {
 	if refusal := s.claim(req); refusal != nil {
 		return nil, refusal
 	}
+	before := s.bytes
 	s.update(req)
-	if len(s.entries) == 0 || len(s.entries) > maxSessionEntries {
+	if len(s.entries) == 0 || len(s.entries) > maxSessionEntries || s.bytes != before && !c.resize(s, settings) {
 		c.drop(s)
 	}
 	return s, nil
+}
+
+// resize reports whether the cache still has room for s.
+func (c *sessionCache) resize(s *session, settings *Settings) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	held, _ := c.sessions.get(s.id)
+	return held == s && c.recount(s, settings)
+}
+
+// recount takes in the size of s, if it fits. Followers may go on to twice the
+// limit, so consumers cannot crowd them out.
+func (c *sessionCache) recount(s *session, settings *Settings) bool {
+	limit, total := settings.MaxFetchSessionBytes, c.bytes+s.bytes-s.counted
+	if s.replica >= 0 {
+		limit *= 2
+	}
+	if limit > 0 && total > limit && s.bytes > s.counted {
+		return false
+	}
+	c.bytes, s.counted = total, s.bytes
+	return true
 }
 
 func (s *session) claim(req *kmsg.FetchRequest) *kerr.Error {
@@ -92,20 +117,20 @@ func nextSessionEpoch(epoch int32) int32 {
 }
 
 // admit gives s an id, if there is room or room can be made.
-func (c *sessionCache) admit(s *session, slots int) {
-	if c.tryAdd(s, slots) {
+func (c *sessionCache) admit(s *session, settings *Settings) {
+	if c.tryAdd(s, settings) {
 		return
 	}
 	if victim := c.victimFor(s); victim != nil {
 		c.drop(victim)
-		c.tryAdd(s, slots)
+		c.tryAdd(s, settings)
 	}
 }
 
-func (c *sessionCache) tryAdd(s *session, slots int) bool {
+func (c *sessionCache) tryAdd(s *session, settings *Settings) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.count >= slots {
+	if c.count >= settings.MaxFetchSessions || !c.recount(s, settings) {
 		return false
 	}
 	for taken := true; taken; _, taken = c.sessions.get(s.id) {
@@ -156,6 +181,7 @@ func (c *sessionCache) drop(s *session) {
 	if held == s {
 		c.sessions.remove(s.id)
 		c.count--
+		c.bytes -= s.counted
 	}
 	c.mu.Unlock()
 	if held == s {

@@ -107,9 +107,16 @@ func admit(data []byte, rules *Rules) (Admitted, error) {
 	if rules.Recompress && !first.IsControl() {
 		target = rules.Codec
 	}
-	slot := slotIf(first.Codec() != None || target != None)
-	defer slot.Release()
+	var a Admitted
+	err = inSlot(first.Codec() != None || target != None, func(slot *codec.Slot) (err error) {
+		a, err = admitRecords(first, whole, target, rules, slot)
+		return err
+	})
+	return a, err
+}
 
+// admitRecords changes nothing unless it succeeds.
+func admitRecords(first Batch, whole []byte, target Codec, rules *Rules, slot *codec.Slot) (Admitted, error) {
 	if !first.isLegacy() {
 		if err := checkHeader(first, rules); err != nil {
 			return Admitted{}, err

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/record/codec"
 )
 
 // DownConvert appends batches to dst in magic 0 or 1, for a consumer that reads
@@ -51,14 +52,17 @@ func downConvert(dst []byte, b Batch, toMagic int8, fromOffset int64) ([]byte, e
 	if err := b.CheckCRC(); err != nil {
 		return dst, err
 	}
-	slot := slotIf(b.Codec() != None)
-	defer slot.Release()
-	e := newLegacyEncoder(dst, toMagic, b)
-	err := b.each(slot, func(r Record) bool {
-		if r.Offset >= fromOffset {
-			e.add(r)
-		}
-		return true
+	out := dst
+	err := inSlot(b.Codec() != None, func(slot *codec.Slot) (err error) {
+		e := newLegacyEncoder(dst, toMagic, b)
+		err = b.each(slot, func(r Record) bool {
+			if r.Offset >= fromOffset {
+				e.add(r)
+			}
+			return true
+		})
+		out, err = finished(dst, e.finish(), err)
+		return err
 	})
-	return finished(dst, e.finish(), err)
+	return out, err
 }

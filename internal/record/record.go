@@ -62,13 +62,13 @@ func (b Batch) Records() iter.Seq2[Record, error] {
 // and whose timestamp is at least ms. Unlike Records it shares the bound on
 // decompression, so any number of clients may cause it at once.
 func (b Batch) FirstAtOrAfter(ms, fromOffset int64) (offset, timestamp int64, found bool, err error) {
-	slot := slotIf(b.Codec() != None)
-	defer slot.Release()
-	err = b.each(slot, func(r Record) bool {
-		if r.Offset >= fromOffset && r.Timestamp >= ms {
-			offset, timestamp, found = r.Offset, r.Timestamp, true
-		}
-		return !found
+	err = inSlot(b.Codec() != None, func(slot *codec.Slot) error {
+		return b.each(slot, func(r Record) bool {
+			if r.Offset >= fromOffset && r.Timestamp >= ms {
+				offset, timestamp, found = r.Offset, r.Timestamp, true
+			}
+			return !found
+		})
 	})
 	return offset, timestamp, found, err
 }
@@ -253,10 +253,15 @@ func (f *fields) take(length int32) []byte {
 	return taken
 }
 
-// slotIf returns nil if no codec is needed.
-func slotIf(needed bool) *codec.Slot {
+// inSlot runs work under the bounds on what clients may have decompressed, or
+// with a nil slot if no codec is needed. It may run work a second time.
+func inSlot(needed bool, work func(*codec.Slot) error) error {
 	if !needed {
-		return nil
+		return work(nil)
 	}
-	return codec.Acquire()
+	err := codec.Run(work)
+	if errors.Is(err, codec.ErrBusy) {
+		return apierr.New(kerr.RequestTimedOut, "%w", err)
+	}
+	return err
 }

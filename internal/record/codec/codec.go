@@ -5,15 +5,14 @@
 // never the whole batch. Work that a client can cause runs in a Slot, which
 // bounds how much of it there is at once.
 //
-// Lock order: a Slot, then the right to be large, then the list of idle zstd
-// decoders. They are mutexes, not channels, because the package outlives any
-// one testing/synctest bubble; their holders only compute.
+// Lock order: a Slot, then the list of idle zstd decoders. They are mutexes,
+// not channels, because the package outlives any one testing/synctest bubble;
+// their holders only compute.
 package codec
 
 import (
 	"errors"
 	"fmt"
-	"math"
 )
 
 // Codec is a compression format.
@@ -56,14 +55,9 @@ type Options struct {
 	Levels Levels
 }
 
-const (
-	// MaxRecordBytes is the most that a Reader holds at once: one record, or
-	// one unframed snappy block.
-	MaxRecordBytes = 256 << 20
-	// maxStreamBytes ends a bomb. Kafka's own producer counts the uncompressed
-	// bytes of a batch in an int32.
-	maxStreamBytes = math.MaxInt32
-)
+// MaxRecordBytes is the most that a Reader holds at once: one record, or one
+// unframed snappy block. Confine lowers it for work in a Slot.
+const MaxRecordBytes = 256 << 20
 
 // ErrTooLarge means that sound data would take too much memory or time.
 var ErrTooLarge = errors.New("too large to decompress")

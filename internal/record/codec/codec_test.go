@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -42,9 +43,15 @@ func compress(data []byte, options Options) []byte {
 }
 
 // decompress leaves a tail unread at each step, as a walk over records does.
-func decompress(src []byte, options Options) ([]byte, error) {
-	slot := Acquire()
-	defer slot.Release()
+func decompress(src []byte, options Options) (out []byte, err error) {
+	err = Run(func(slot *Slot) (err error) {
+		out, err = decompressIn(slot, src, options)
+		return err
+	})
+	return out, err
+}
+
+func decompressIn(slot *Slot, src []byte, options Options) ([]byte, error) {
 	r := NewReader(src, options, slot)
 	defer r.Close()
 	var out, unread []byte
@@ -150,7 +157,7 @@ func TestZstdWindowsUpToLevel22AreRead(t *testing.T) {
 func TestALongStreamNeedsOnlyASmallBuffer(t *testing.T) {
 	r := NewReader(runs(21, 200), Options{Codec: Zstd}, nil)
 	defer r.Close()
-	r.buf, r.total = nil, maxStreamBytes-20<<20
+	r.buf, r.total = nil, math.MaxInt32-20<<20
 	var err error
 	for data := []byte{0}; err == nil && len(data) > 0; {
 		data, err = r.More(nil, 1)
@@ -158,20 +165,6 @@ func TestALongStreamNeedsOnlyASmallBuffer(t *testing.T) {
 	if !errors.Is(err, ErrTooLarge) || cap(r.buf) > wholeZstdBytes {
 		t.Errorf("got %v with a buffer of %d bytes", err, cap(r.buf))
 	}
-}
-
-func TestOneSlotAtATimeIsLarge(t *testing.T) {
-	slot := Acquire()
-	r := NewReader(runs(21, 70), Options{Codec: Zstd}, slot)
-	if _, err := r.More(nil, largeBytes+1); err != nil || large.TryLock() {
-		t.Fatalf("a large record was read without the right to: %v", err)
-	}
-	r.Close()
-	slot.Release()
-	if !large.TryLock() {
-		t.Fatal("the right to be large was not given back")
-	}
-	large.Unlock()
 }
 
 func TestMoreCallersThanSlotsAllFinish(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
@@ -19,13 +20,14 @@ const (
 
 // Reader decompresses one stream, a block at a time.
 type Reader struct {
-	options Options
-	slot    *Slot
-	src     []byte // not yet decompressed
-	buf     []byte // decompressed; the caller has yet to read its tail
-	total   int64
-	started bool
-	ended   bool
+	options  Options
+	slot     *Slot
+	src      []byte // not yet decompressed
+	buf      []byte // decompressed; the caller has yet to read its tail
+	total    int64
+	maxBytes int // held at once
+	started  bool
+	ended    bool
 
 	lz4    lz4Frame
 	source bytes.Reader // src, for gzip and zstd
@@ -41,6 +43,8 @@ func NewReader(src []byte, options Options, slot *Slot) *Reader {
 	r := readers.Get().(*Reader)
 	r.options, r.slot, r.src = options, slot, src
 	r.buf, r.total, r.started, r.ended = r.buf[:0], 0, false, false
+	r.maxBytes = slot.maxRecordBytes()
+	slot.earn(len(src))
 	return r
 }
 
@@ -54,20 +58,31 @@ func (r *Reader) More(unread []byte, n int) ([]byte, error) {
 	}
 	r.buf = r.buf[:copy(r.buf, unread)]
 	for len(r.buf) < n && !r.ended {
-		if len(r.buf) >= MaxRecordBytes {
-			return nil, fmt.Errorf("%w: a record has %d bytes, and the limit is %d", ErrTooLarge, n, MaxRecordBytes)
+		if len(r.buf) >= r.maxBytes {
+			return nil, fmt.Errorf("%w: a record has %d bytes, and the limit is %d", ErrTooLarge, n, r.maxBytes)
+		}
+		if err := r.slot.hold(len(r.buf)); err != nil {
+			return nil, err
 		}
 		before := len(r.buf)
 		if err := r.readBlock(); err != nil {
 			return nil, err
 		}
 		r.started = true
-		if r.total += int64(len(r.buf) - before); r.total > maxStreamBytes {
-			return nil, fmt.Errorf("%w: the records have more than %d bytes", ErrTooLarge, maxStreamBytes)
+		r.total += int64(len(r.buf) - before)
+		if limit := r.maxStreamBytes(); r.total > limit {
+			return nil, fmt.Errorf("%w: the records have more than %d bytes", ErrTooLarge, limit)
+		}
+		if err := r.slot.spend(len(r.buf) - before); err != nil {
+			return nil, err
 		}
 	}
 	return r.buf, nil
 }
+
+// maxStreamBytes ends a bomb. Kafka's own producer counts the uncompressed
+// bytes of a batch in an int32.
+func (r *Reader) maxStreamBytes() int64 { return min(16*int64(r.maxBytes), math.MaxInt32) }
 
 // Close ends the use of the Reader and of all that it returned.
 func (r *Reader) Close() {
@@ -100,10 +115,7 @@ func (r *Reader) readBlock() error {
 func (r *Reader) room(n int) []byte {
 	needed := len(r.buf) + n
 	if needed > cap(r.buf) {
-		size := max(needed, min(2*cap(r.buf), MaxRecordBytes+largeBytes), minBufferBytes)
-		if size > largeBytes {
-			r.slot.enlarge()
-		}
+		size := max(needed, min(2*cap(r.buf), r.maxBytes+minBufferBytes), minBufferBytes)
 		r.buf = append(make([]byte, 0, size), r.buf...)
 	}
 	return r.buf[len(r.buf):needed:needed]

@@ -1,60 +1,122 @@
 package codec
 
 import (
+	"errors"
 	"math/rand/v2"
 	"runtime"
 	"sync"
+	"sync/atomic"
 )
 
-// largeBytes is the buffer, or the zstd window, that every Slot may have. Only
-// one Slot at a time may have more.
-const largeBytes = 8 << 20
+const (
+	// largeBytes is the buffer, or the zstd window, that any Slot may have.
+	largeBytes = 8 << 20
+
+	// Work is heavy once it has put out freeBytes more than ordinaryRatio times
+	// its input, or holds more than largeBytes.
+	freeBytes     = 2 << 20
+	ordinaryRatio = 32
+	// maxHeavyQueue bounds the wait for the heavy Slot.
+	maxHeavyQueue = 32
+)
 
 var (
 	// The work is all CPU, so more slots would not finish it sooner. Twice the
 	// processors lets small batches pass a long one.
 	slots = make([]Slot, 2*max(runtime.GOMAXPROCS(0), 2))
-	large sync.Mutex
+	// Heavy work takes turns in a Slot of its own, so that it holds up no other.
+	heavySlot  Slot
+	heavyQueue atomic.Int32
+	// confinement is the argument of Confine.
+	confinement atomic.Int64
 )
 
+// ErrBusy means that the work may succeed later.
+var ErrBusy = errors.New("too many batches that expand greatly are waiting to be decompressed")
+
+var errHeavy = errors.New("the work needs the heavy slot")
+
+// Confine keeps the work in Slots, throughout the process, to about a third of
+// the given memory. Zero lifts the limit.
+func Confine(memoryBytes int64) { confinement.Store(memoryBytes) }
+
 // Slot is the right to compress and decompress for a client. Its holder must
-// not block, nor acquire another.
+// not block. A nil Slot sets no bounds beyond MaxRecordBytes.
 type Slot struct {
-	mu      sync.Mutex
-	isLarge bool
-	_       [52]byte // keeps neighbours off one cache line
+	mu       sync.Mutex
+	credit   int64 // the bytes that the work may yet put out
+	outgrown bool
+	_        [47]byte // keeps neighbours off one cache line
 }
 
-// Acquire waits for a Slot.
-func Acquire() *Slot {
-	first := rand.IntN(len(slots))
-	for i := range slots {
-		if s := &slots[(first+i)%len(slots)]; s.mu.TryLock() {
+// Run waits for a Slot, and calls work, which must close its Readers. If the
+// work proves heavy, its Readers fail, and it is called again in the heavy Slot.
+func Run(work func(*Slot) error) error {
+	slot := acquire()
+	slot.credit, slot.outgrown = freeBytes, false
+	err := work(slot)
+	outgrown := slot.outgrown
+	slot.mu.Unlock()
+	if !outgrown {
+		return err
+	}
+
+	defer heavyQueue.Add(-1)
+	if heavyQueue.Add(1) > maxHeavyQueue {
+		return ErrBusy
+	}
+	heavySlot.mu.Lock()
+	defer heavySlot.mu.Unlock()
+	return work(&heavySlot)
+}
+
+func acquire() *Slot {
+	usable := slots
+	if memory := confinement.Load(); memory > 0 {
+		usable = slots[:min(max(memory/(16*largeBytes), 2), int64(len(slots)))]
+	}
+	first := rand.IntN(len(usable))
+	for i := range usable {
+		if s := &usable[(first+i)%len(usable)]; s.mu.TryLock() {
 			return s
 		}
 	}
-	s := &slots[first]
+	s := &usable[first]
 	s.mu.Lock()
 	return s
 }
 
-// Release gives the Slot back, after its Readers are closed. A nil Slot is
-// allowed.
-func (s *Slot) Release() {
-	if s == nil {
-		return
+func (s *Slot) maxRecordBytes() int {
+	if memory := confinement.Load(); s != nil && memory > 0 {
+		return int(min(max(memory/16, largeBytes), MaxRecordBytes))
 	}
-	if s.isLarge {
-		s.isLarge = false
-		large.Unlock()
-	}
-	s.mu.Unlock()
+	return MaxRecordBytes
 }
 
-// enlarge waits for the right to exceed largeBytes.
-func (s *Slot) enlarge() {
-	if s != nil && !s.isLarge {
-		large.Lock()
-		s.isLarge = true
+func (s *Slot) isOrdinary() bool { return s != nil && s != &heavySlot }
+
+// earn and spend count the bytes that go into Readers, and that come out.
+func (s *Slot) earn(compressed int) {
+	if s.isOrdinary() {
+		s.credit += ordinaryRatio * int64(compressed)
 	}
+}
+
+func (s *Slot) spend(decompressed int) error {
+	if !s.isOrdinary() {
+		return nil
+	}
+	s.credit -= int64(decompressed)
+	return s.failIf(s.credit < 0)
+}
+
+// hold asks to keep so many bytes at once.
+func (s *Slot) hold(bytes int) error { return s.failIf(s.isOrdinary() && bytes > largeBytes) }
+
+func (s *Slot) failIf(heavy bool) error {
+	if heavy {
+		s.outgrown = true
+		return errHeavy
+	}
+	return nil
 }

@@ -54,8 +54,11 @@ func (r *Reader) decodeSnappy(block []byte) error {
 		return err
 	case size/maxSnappyRatio > len(block):
 		return fmt.Errorf("a block of %d bytes claims to hold %d", len(block), size)
-	case len(r.buf)+size > MaxRecordBytes+xerialBlockBytes:
-		return fmt.Errorf("%w: a block holds %d bytes, and the limit is %d", ErrTooLarge, size, MaxRecordBytes)
+	case len(r.buf)+size > r.maxBytes+xerialBlockBytes:
+		return fmt.Errorf("%w: a block holds %d bytes, and the limit is %d", ErrTooLarge, size, r.maxBytes)
+	}
+	if err := r.slot.hold(len(r.buf) + size); err != nil {
+		return err
 	}
 	// The lenient decoder would admit S2's extensions, which no consumer reads.
 	if _, err := snappy.DecodeStrict(r.room(size), block); err != nil {

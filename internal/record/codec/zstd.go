@@ -28,7 +28,7 @@ type zstdStream struct {
 // are made up front, and not kept in a sync.Pool, because a decoder holds a
 // channel: one made inside a synctest bubble is fatal to use in the next.
 var idleZstd = func() *zstdDecoders {
-	d := &zstdDecoders{idle: make([]*zstd.Decoder, len(slots))}
+	d := &zstdDecoders{idle: make([]*zstd.Decoder, len(slots)+1)}
 	for i := range d.idle {
 		d.idle[i] = newZstdDecoder()
 	}
@@ -88,7 +88,7 @@ func (r *Reader) readZstd() error {
 		window = header.FrameContentSize
 	}
 	if window > maxZstdWindow {
-		return fmt.Errorf("%w: the frame needs a window of %d bytes, and the limit is %d", ErrTooLarge, window, maxZstdWindow)
+		return errWindow(window, maxZstdWindow)
 	}
 
 	r.zstd = idleZstd.get()
@@ -107,14 +107,24 @@ func (r *Reader) readZstd() error {
 	return r.startZstdStream(window)
 }
 
+func errWindow(window, limit uint64) error {
+	return fmt.Errorf("%w: the frame needs a window of %d bytes, and the limit is %d", ErrTooLarge, window, limit)
+}
+
 func (r *Reader) startZstdStream(window uint64) error {
 	r.source.Reset(r.src)
 	if window > largeBytes {
+		limit := uint64(min(r.maxBytes, maxZstdWindow))
+		if window > limit {
+			return errWindow(window, limit)
+		}
+		if err := r.slot.hold(int(window)); err != nil {
+			return err
+		}
 		// A shared decoder would keep the window for ever.
 		r.zstd.release()
-		r.slot.enlarge()
 		r.zstd = zstdStream{decoder: newZstdDecoder()}
-		return r.zstd.decoder.Reset(&r.source)
+		return r.zstd.decoder.ResetWithOptions(&r.source, zstd.WithDecoderMaxWindow(limit))
 	}
 	r.zstd.streaming = true
 	return r.zstd.decoder.ResetWithOptions(&r.source, zstd.WithDecoderMaxWindow(largeBytes))

@@ -1,0 +1,64 @@
+// Package memlimit finds out how much memory this process may use, and holds
+// the garbage collector to it. It takes no locks.
+package memlimit
+
+import (
+	"io/fs"
+	"math"
+	"os"
+	"path"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Detect returns the lower of the cgroup's limit and GOMEMLIMIT, or 0 if there
+// is neither.
+func Detect() int64 {
+	if limit := min(ofCgroup(os.DirFS("/")), debug.SetMemoryLimit(-1)); limit < unlimited {
+		return limit
+	}
+	return 0
+}
+
+// Version 1 of cgroups writes "no limit" as a number near 2^63.
+const unlimited = 1 << 60
+
+// ofCgroup returns the lowest limit on the way from the process's cgroup up to
+// the root. A container may see only the top of that path, which is its own.
+func ofCgroup(root fs.FS) int64 {
+	lowest := int64(math.MaxInt64)
+	memberships, _ := fs.ReadFile(root, "proc/self/cgroup") // only Linux has it
+	for line := range strings.Lines(string(memberships)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) < 3 {
+			continue
+		}
+		mount, file := "sys/fs/cgroup", "memory.max"
+		if slices.Contains(strings.Split(fields[1], ","), "memory") {
+			mount, file = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+		} else if fields[1] != "" {
+			continue
+		}
+		for group := path.Clean("/" + fields[2]); ; group = path.Dir(group) {
+			text, _ := fs.ReadFile(root, path.Join(mount, group, file)) // absent, like "max", is no number
+			if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil && limit > 0 {
+				lowest = min(lowest, limit)
+			}
+			if group == "/" {
+				break
+			}
+		}
+	}
+	return lowest
+}
+
+// Enforce makes the collector keep the process below limit. It leaves a quarter
+// for the program's code, for sockets and for garbage that it has yet to find,
+// unless the operator has chosen a GOMEMLIMIT.
+func Enforce(limit int64) {
+	if limit > 0 && debug.SetMemoryLimit(-1) == math.MaxInt64 {
+		debug.SetMemoryLimit(limit / 4 * 3)
+	}
+}

@@ -37,7 +37,7 @@ type background struct {
 	dirsChanged, spaceNeeded, spillDue, persistDue, trashChanged signal
 }
 
-func (b *background) init(ctx context.Context) {
+func (b *background) initBackground(ctx context.Context) {
 	b.ctx, b.cancel = context.WithCancel(ctx)
 	for _, s := range []*signal{&b.dirsChanged, &b.spaceNeeded, &b.spillDue, &b.persistDue, &b.trashChanged} {
 		*s = make(signal, 1)

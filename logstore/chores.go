@@ -80,7 +80,7 @@ func (s *Store) persistLoop() {
 		s.eachLog(func(l *Log) {
 			if l.take(choreRecovered) {
 				recovered = true
-				l.flush(flushEverything)
+				_ = l.flush(flushEverything)
 			}
 			if l.take(choreFiles) {
 				l.syncSmallFiles()
@@ -109,6 +109,6 @@ func (l *Log) catchUpRecoveryPoint() {
 	behind := l.recoveryPoint < l.synced
 	l.mu.Unlock()
 	if behind {
-		l.flush(flushEverything)
+		_ = l.flush(flushEverything)
 	}
 }

@@ -116,8 +116,9 @@ func (l *Log) compact(tuning Tuning) bool {
 	if err != nil || !d.due || l.store.ctx.Err() != nil || !l.config.Load().Compact {
 		return false // The next round measures it again.
 	}
-	// A recovery must not replay what has been compacted: it would miss producers and epochs.
-	if l.home.Load().checkpoint(recoveryPoints) != nil {
+	// No power cut may reopen a transaction whose records have replaced others. Nor
+	// may a recovery replay what has been compacted: it would miss producers and epochs.
+	if l.flush(flushBatches) != nil || l.home.Load().checkpoint(recoveryPoints) != nil {
 		return false
 	}
 	config, threads, began := l.config.Load(), max(tuning.CleanerThreads, 1), time.Now()

@@ -115,21 +115,21 @@ func (l *Log) flushWanted() {
 		}
 		turns := l.home.Load().flushTurns
 		turns <- struct{}{}
-		l.flush(0)
+		_ = l.flush(0)
 		<-turns
 	}
 }
 
 // flush does the given flushes and those that are wanted. It reports a failure
 // to the directory, and has the flush tried again unless that has failed too.
-func (l *Log) flush(kinds flushes) {
+func (l *Log) flush(kinds flushes) error {
 	l.layoutMu.Lock()
 	l.mu.Lock()
 	kinds, l.wanted = kinds|l.wanted, 0
 	settled := l.offsets.Settled
 	l.mu.Unlock()
-	var err error
-	if l.usable() == nil {
+	err := l.usable()
+	if err == nil {
 		err = l.fault(l.flushLocked(kinds))
 	}
 	l.layoutMu.Unlock()
@@ -140,6 +140,7 @@ func (l *Log) flush(kinds flushes) {
 	if l.Offsets().Settled != settled {
 		l.announce()
 	}
+	return err
 }
 
 // flushLocked needs layoutMu.
@@ -189,15 +190,16 @@ func (l *Log) advanceRecoveryPoint(toEnd bool) error {
 			return err
 		}
 	}
-	if err := l.syncParts(partTopicID | partEpochs); err != nil {
+	if err := l.syncParts(allParts); err != nil {
 		return err
 	}
+	// A snapshot's name says that all before it is durable.
 	for _, offset := range snapshots {
 		if err := l.commitSnapshot(offset); err != nil {
 			return err
 		}
 	}
-	if err := l.syncParts(allParts); err != nil {
+	if err := l.syncParts(partNames); err != nil {
 		return err
 	}
 	l.mu.Lock()

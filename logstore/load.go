@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -211,14 +210,14 @@ func (s *Store) takeOffline(partition TopicPartition, dirs []*logDir, cause erro
 
 func (s *Store) loadAll(ctx context.Context, surveys []*survey) error {
 	var workers sync.WaitGroup
-	var done atomic.Int64
 	total, began := 0, time.Now()
 	for _, found := range surveys {
 		total += len(found.partitions)
+		s.logsFound.Store(int64(total))
 		if !found.clean && len(found.partitions) > 0 {
 			s.logger.Info("recovering a log directory that was not closed", "dir", found.dir.path, "partitions", len(found.partitions))
 		}
-		workers.Go(func() { found.load(ctx, &done) })
+		workers.Go(func() { found.load(ctx) })
 	}
 	finished := make(chan struct{})
 	go func() {
@@ -232,7 +231,7 @@ func (s *Store) loadAll(ctx context.Context, surveys []*survey) error {
 		case <-finished:
 			running = false
 		case <-ticker.C:
-			s.logger.Info("loading logs", "done", done.Load(), "of", total, "checked_bytes", s.checkedBytes.Load())
+			s.logger.Info("loading logs", "done", s.logsLoaded.Load(), "of", total, "checked_bytes", s.checkedBytes.Load())
 		}
 		if running || ctx.Err() != nil {
 			for _, found := range surveys {
@@ -246,14 +245,14 @@ func (s *Store) loadAll(ctx context.Context, surveys []*survey) error {
 	return ctx.Err()
 }
 
-func (found *survey) load(ctx context.Context, done *atomic.Int64) {
+func (found *survey) load(ctx context.Context) {
 	var group errgroup.Group
 	group.SetLimit(max(found.dir.store.tuning().RecoveryThreads, runtime.GOMAXPROCS(0)))
 	for _, partition := range found.partitions {
 		group.Go(func() error {
 			if ctx.Err() == nil && found.dir.failure() == nil {
 				found.loadLog(ctx, partition)
-				done.Add(1)
+				found.dir.store.logsLoaded.Add(1)
 			}
 			return nil
 		})

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -80,8 +81,8 @@ func (m model) committed(visit func(record.Record)) {
 		}) {
 			continue
 		}
-		for rec := range b.Records() {
-			if rec.Offset >= m.start {
+		for rec, err := range b.Records() {
+			if err == nil && rec.Offset >= m.start {
 				visit(rec)
 			}
 		}
@@ -99,9 +100,9 @@ type actor struct {
 	floor int64
 }
 
-func newActor(t tester, draw func(n int) int, compact bool, paths ...string) *actor {
+func newActor(t tester, draw func(n int) int, compact bool) *actor {
 	pick := func(values ...int) int { return values[draw(len(values))] }
-	r := newRig(t, memfs.New(), paths...).configure(func(c *Config) {
+	r := newRig(t, memfs.New(), "/a", "/b").configure(func(c *Config) {
 		c.SegmentBytes, c.SegmentIndexBytes = pick(250, 600, 2000, 1<<20), pick(1<<20, 1<<20, 48)
 		c.IndexIntervalBytes, c.FlushMessages = pick(0, 150, 4096), int64(pick(math.MaxInt64, math.MaxInt64, 1, 4))
 		c.Compact, c.MinCleanableRatio, c.DeleteRetention = compact, 0, time.Duration(pick(0, 1))*time.Hour
@@ -140,8 +141,14 @@ func (a *actor) took(batch record.Batch) {
 	a.batches, a.end = append(slices.Clip(a.batches), batch), batch.LastOffset()+1
 }
 
-func (a *actor) produce() {
-	batch := a.newBatch()
+func (a *actor) produce() { a.append(a.newBatch()) }
+
+func (a *actor) endTransactions() {
+	a.append(marker(2, false))
+	a.append(marker(3, true))
+}
+
+func (a *actor) append(batch record.Batch) {
 	options := AppendOptions{LeaderEpoch: a.epoch}
 	if batch.IsControl() {
 		options.Origin = FromCoordinator
@@ -208,8 +215,9 @@ func (a *actor) retain() {
 
 func (a *actor) clean() {
 	a.l.SetHighWatermark(a.end)
-	a.compact()
-	a.floor = a.end
+	if a.compact(); a.config.Load().Compact {
+		a.floor = a.end
+	}
 	a.equal("uncleanable", a.l.uncleanable.Load(), false)
 }
 
@@ -219,46 +227,31 @@ func (a *actor) reopened() {
 	a.start = a.l.Offsets().Start
 }
 
-// step does one thing, waits for the flushes that it caused, and names it.
-func (a *actor) step(restarts bool) (name string) {
-	type action struct {
-		name   string
-		weight int
-		do     func()
-	}
-	actions := []action{
-		{"produce", 10, a.produce},
-		{"replicate", 6, a.replicate},
-		{"truncate", 2, a.truncate},
-		{"delete records", 1, a.deleteRecords},
-		{"retain", 1, a.retain},
-		{"flush", 1, func() { a.l.flush(flushEverything); a.checkpoint(recoveryPoints) }},
-		{"checkpoint", 2, func() { a.l.SetHighWatermark(a.end); a.must(a.l.home.Load().checkpointAll()) }},
-		{"wait", 1, func() { pass(3 * time.Second) }},
-		{"lead", 1, func() { a.epoch++; _, err := a.l.BeginEpoch(a.epoch); a.must(err) }},
-	}
-	if a.draw(4) == 0 {
-		actions = append(actions, action{"restart at", 1, a.restartAt})
-	}
-	if a.config.Load().Compact {
-		actions = append(actions, action{"compact", 3, a.clean})
-	}
-	if len(a.paths) > 1 {
-		actions = append(actions, action{"move", 2, func() { a.must(a.Move(orders, a.paths[a.draw(2)])) }})
-	}
-	if restarts {
-		actions = append(actions,
-			action{"restart", 1, func() { a.restart(); a.reopened() }},
-			action{"kill", 1, func() { a.crash(memfs.LoseNothing); a.reopened() }})
-	}
-	var urn []action
-	for _, candidate := range actions {
-		urn = append(urn, slices.Repeat([]action{candidate}, candidate.weight)...)
-	}
-	chosen := urn[a.draw(len(urn))]
-	chosen.do()
+// do does one thing, and waits for the flushes that it caused.
+func (a *actor) do(name string) {
+	map[string]func(){
+		"produce": a.produce, "replicate": a.replicate, "truncate": a.truncate, "restart-at": a.restartAt,
+		"delete-records": a.deleteRecords, "retain": a.retain, "compact": a.clean, "end-transactions": a.endTransactions,
+		"flush":      func() { a.must(a.l.flush(flushEverything)); a.checkpoint(recoveryPoints) },
+		"checkpoint": func() { a.l.SetHighWatermark(a.end); a.must(a.l.home.Load().checkpointAll()) },
+		"wait":       func() { pass(3 * time.Second) },
+		"lead":       func() { a.epoch++; _, err := a.l.BeginEpoch(a.epoch); a.must(err) },
+		"move":       func() { a.must(a.Move(orders, a.paths[1-slices.Index(a.paths, a.l.home.Load().path)])) },
+		"restart":    func() { a.restart(); a.reopened() },
+		"kill":       func() { a.crash(memfs.LoseNothing); a.reopened() },
+		"close":      func() { a.must(a.Close()) },
+	}[name]()
 	synctest.Wait()
-	return chosen.name
+}
+
+// choose names a random thing to do, which may be one of the extras.
+func (a *actor) choose(extras string) string {
+	urn := strings.Fields(strings.Repeat("produce produce replicate ", 5) + extras +
+		" truncate truncate delete-records retain flush checkpoint checkpoint wait lead move end-transactions compact compact")
+	if a.draw(100) == 1 {
+		return "restart-at"
+	}
+	return urn[a.draw(len(urn))]
 }
 
 // verify compares everything that a log tells with a model.
@@ -361,8 +354,8 @@ func (r *rig) verifyRead(l *Log, m model, draw func(n int) int) {
 func (r *rig) verifyTimes(l *Log, m model, draw func(n int) int) {
 	var all []TimedOffset
 	for _, b := range m.batches {
-		for rec := range b.Records() {
-			if rec.Offset >= m.start {
+		for rec, err := range b.Records() {
+			if err == nil && rec.Offset >= m.start {
 				all = append(all, TimedOffset{rec.Offset, rec.Timestamp, b.LeaderEpoch()})
 			}
 		}
@@ -393,9 +386,11 @@ func TestLogAgreesWithModel(t *testing.T) {
 		t.Run(fmt.Sprint("compact=", compact), rapid.MakeCheck(func(t *rapid.T) {
 			rapid.SyncTest(t, func(t *rapid.T) {
 				draw := func(n int) int { return rapid.IntRange(0, 1<<16).Draw(t, "") * 7919 % 65537 % n }
-				a := newActor(t, draw, compact, "/a", "/b")
+				a := newActor(t, draw, compact)
 				for range 40 {
-					t.Log(a.step(true), a.l.Offsets(), bases(a.l))
+					name := a.choose("restart kill")
+					a.do(name)
+					t.Log(name, a.l.Offsets(), bases(a.l))
 					a.verify(a.l, a.model, draw)
 				}
 				a.must(a.Close())

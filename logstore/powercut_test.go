@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -11,7 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/vfs/memfs"
 )
 
-var powerCutSeeds = flag.Int("powercut.seeds", 3, "the number of random histories whose every file operation gets a power cut")
+var powerCutSeeds = flag.Int("powercut.seeds", 2, "the number of random histories to try beside the fixed ones")
 
 // wreck is a disk as a crash before one operation would have left it.
 type wreck struct {
@@ -95,35 +96,48 @@ func (r *rig) survive(w wreck, o outlook, random *rand.Rand, again bool) {
 }
 
 func TestPowerCutAtEveryFileOperation(t *testing.T) {
-	for seed := range uint64(*powerCutSeeds) {
-		for _, compact := range []bool{false, true} {
-			t.Run(fmt.Sprintf("seed=%d,compact=%t", seed, compact), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { cutPowerThroughout(t, seed, compact) })
+	const grow = " produce replicate replicate replicate replicate "
+	scripts := map[bool]string{
+		false: "lead" + grow + "flush checkpoint truncate" + grow + "delete-records move" + grow + "truncate retain retain restart-at produce close",
+		true:  grow + "end-transactions" + grow + "compact" + grow + "truncate end-transactions wait compact close",
+	}
+	for compact, script := range scripts {
+		t.Run(fmt.Sprint("compact=", compact), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				a := newActor(t, rand.New(rand.NewPCG(1, 1)).IntN, compact)
+				a.configure(func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
+				a.cutPowerThroughout(t, 0, strings.Fields(script))
+				a.says(map[bool]string{false: "retention removes", true: "compacted the log"}[compact])
+				a.says("truncating the log")
 			})
-		}
+		})
+	}
+	for seed := range uint64(*powerCutSeeds) {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				a := newActor(t, rand.New(rand.NewPCG(seed, 1)).IntN, seed%2 == 1)
+				var script []string
+				for range 35 {
+					script = append(script, a.choose(""))
+				}
+				a.cutPowerThroughout(t, seed, append(script, "close"))
+			})
+		})
 	}
 }
 
-func cutPowerThroughout(t *testing.T, seed uint64, compact bool) {
-	script, random := rand.New(rand.NewPCG(seed, 1)), rand.New(rand.NewPCG(seed, 2))
-	a := newActor(t, script.IntN, compact, "/a", "/b")
-	a.configure(func(c *Config) { c.SegmentBytes = min(c.SegmentBytes, 1000) })
-	for i := range 40 {
+func (a *actor) cutPowerThroughout(t *testing.T, seed uint64, script []string) {
+	random, compact := rand.New(rand.NewPCG(seed, 2)), a.config.Load().Compact
+	for _, name := range script {
 		a.l.mu.Lock()
 		o := outlook{before: a.model, durable: a.l.synced}
 		a.l.mu.Unlock()
-		name, first := "close", bases(a.l)[0]
-		all := wrecks(a.mem(), random, func() {
-			if i < 39 {
-				name = a.step(false)
-			} else {
-				a.must(a.Close())
-			}
-		})
-		t.Log(name, a.l.Offsets(), bases(a.l))
-		o.after, o.durable, o.restarted = a.model, min(o.durable, a.end), name == "restart at"
+		first := bases(a.l)[0]
+		all := wrecks(a.mem(), random, func() { a.do(name) })
+		t.Log(name, a.l.Offsets(), bases(a.l), len(all))
+		o.after, o.durable, o.restarted = a.model, min(o.durable, a.end), name == "restart-at"
 		for _, w := range all {
-			if w.loss == memfs.LoseRandom && (name == "produce" || name == "replicate") && (compact || o.durable <= first) {
+			if w.loss == memfs.LoseRandom && o.after.end > o.before.end && (compact || o.durable <= first) {
 				continue // There a roll relies on a directory keeping the order of its changes.
 			}
 			if w.loss == memfs.LoseNothing {
@@ -131,7 +145,7 @@ func cutPowerThroughout(t *testing.T, seed uint64, compact bool) {
 				killed.durable = min(o.before.end, o.after.end)
 				a.survive(w, killed, random, false)
 			} else {
-				a.survive(w, o, random, random.IntN(40) == 0)
+				a.survive(w, o, random, random.IntN(80) == 0)
 			}
 		}
 	}
@@ -148,7 +162,7 @@ func TestPowerCutWhileAPartitionIsDeletedAndCreatedAgain(t *testing.T) {
 			l, err := r.Create(orders, CreateOptions{TopicID: newID, IsNew: true})
 			r.must(err)
 			r.commit(l, plain("new=1"))
-			l.flush(flushEverything)
+			r.must(l.flush(flushEverything))
 			pass(2 * l.Config().FileDeleteDelay)
 		})
 		for i, w := range all {

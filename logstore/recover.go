@@ -173,10 +173,8 @@ func (r *loader) openClean(found segment.Files) (ok bool, err error) {
 	}
 	active := segment.Open(r.dir, found, math.MaxInt64)
 	r.segments = append(r.segments, active)
-	if r.lastEpoch, err = active.Activate(); segment.AsDamage(err) != nil {
-		return false, nil
-	} else if err != nil {
-		return false, err
+	if r.lastEpoch, err = active.Activate(); err != nil {
+		return false, unlessDamage(err)
 	}
 	end := active.End().Offset
 	if end != r.marks[recoveryPoints] && !r.pointLost {
@@ -187,6 +185,13 @@ func (r *loader) openClean(found segment.Files) (ok bool, err error) {
 		return true, nil // As in Kafka: there was nothing to remember.
 	}
 	return true, r.restoreProducers(end)
+}
+
+func unlessDamage(err error) error {
+	if segment.AsDamage(err) != nil {
+		return nil //nolint:nilerr // The caller has a slower way, which will meet the damage again.
+	}
+	return err
 }
 
 func (r *loader) restoreProducers(offset int64) error {

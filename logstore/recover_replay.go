@@ -71,7 +71,7 @@ func (r *loader) resume(found segment.Files) (*segment.Segment, error) {
 				r.producers, r.lastSnapshot = producers, offset
 				return s, nil
 			}
-			if err != nil && segment.AsDamage(err) == nil {
+			if unlessDamage(err) != nil {
 				return nil, err
 			}
 			r.lastEpoch = record.NoLeaderEpoch

@@ -72,8 +72,8 @@ func (v view) expired(config *Config, now int64) (int, error) {
 // dropOldest removes the first n segments of a view, unless it is out of date.
 // It needs layoutMu.
 func (l *Log) dropOldest(seen view, n int) error {
-	if l.usable() != nil || l.generation.Load() != seen.generation {
-		return nil
+	if err := l.usable(); err != nil || l.generation.Load() != seen.generation {
+		return err
 	}
 	if n == len(seen.segments) {
 		rolled, err := l.rollIfAt(seen)

@@ -44,9 +44,10 @@ type Store struct {
 	wishes      map[TopicPartition]*logDir // where Move wants logs that do not exist yet
 	onDirChange func(DirEvent)
 
-	reconfigureMu     sync.Mutex
-	loadBegun, loaded atomic.Bool
-	checkedBytes      atomic.Int64 // by recovery
+	reconfigureMu         sync.Mutex
+	loadBegun, loaded     atomic.Bool
+	checkedBytes          atomic.Int64 // by recovery
+	logsFound, logsLoaded atomic.Int64
 
 	background
 	trash     trash
@@ -106,7 +107,7 @@ func newStore(ctx context.Context, options Options) *Store {
 		}
 		return defaultLimit
 	})
-	s.background.init(context.WithoutCancel(ctx))
+	s.initBackground(context.WithoutCancel(ctx))
 	s.closeOnce = sync.OnceValue(s.shutDown)
 	return s
 }
@@ -268,7 +269,7 @@ func (s *Store) shutDown() (err error) {
 	loaded := s.loaded.Swap(false)
 	for i := range s.stripes {
 		s.stripes[i].Lock()
-		s.stripes[i].Unlock() //nolint:staticcheck,gocritic // It waits out the calls that saw the Store open.
+		s.stripes[i].Unlock() //nolint:staticcheck // It waits out the calls that saw the Store open.
 	}
 	s.stop()
 

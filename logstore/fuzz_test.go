@@ -1,0 +1,44 @@
+package logstore
+
+import (
+	"path"
+	"testing"
+
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+// FuzzLoad overwrites and cuts one file of a log. Whatever that does to the
+// log, the Store must open, keep its directory, and answer without a panic.
+func FuzzLoad(f *testing.F) {
+	r := newRig(f, memfs.New()).configure(func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes = 600, 50 }).open()
+	for i := range int32(5) {
+		r.commit(r.log(orders), transactional(1, 2*i, "a=1", "b=2"), plain("c=3"), marker(1, i%2 == 0))
+	}
+	r.must(r.Close())
+	names := r.names(ordersDir, "")
+	for i := range uint8(len(names)) {
+		f.Add(i, uint16(i), uint16(0), []byte{0xff, 0xff, 0xff}, i%2 == 0)
+	}
+	f.Fuzz(func(t *testing.T, file uint8, position, cut uint16, patch []byte, clean bool) {
+		twin := r.on(r.mem().Crash(memfs.LoseNothing, 0))
+		twin.t = t
+		twin.edit(path.Join(ordersDir, names[int(file)%len(names)]), func(data []byte) []byte {
+			copy(data[min(int(position), len(data)):], patch)
+			return data[:len(data)-min(int(cut), len(data))]
+		})()
+		if !clean {
+			twin.remove(cleanMarker, recoveryPointFile)()
+		}
+		defer twin.open().Close()
+		if l, ok := twin.Log(orders); ok {
+			for offset := range int64(21) {
+				slice, _ := l.Read(ReadOptions{Offset: offset, MaxBytes: 200, AtLeastOne: true, Limit: ToLastStable})
+				_, _ = slice.AppendTo(nil)
+				slice.Release()
+			}
+			_, _, _ = l.OffsetOfMaxTime()
+			_ = l.TruncateTo(7)
+		}
+		twin.must(twin.Dirs()[0].Err)
+	})
+}

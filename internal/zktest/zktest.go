@@ -27,6 +27,8 @@ const Tick = 100 * time.Millisecond
 
 const (
 	debianJar = "/usr/share/java/zookeeper.jar"
+	// debianTLSJars are needed for TLS, and missing from debianJar's manifest.
+	debianTLSJars = "/usr/share/java/netty-codec.jar:/usr/share/java/netty-resolver.jar:/usr/share/java/netty-transport-native-unix-common.jar"
 	// jvmLimit is generous because a JVM starts slowly on a busy machine.
 	jvmLimit = 2 * time.Minute
 )
@@ -247,7 +249,7 @@ func java(mainClass string, args ...string) *exec.Cmd {
 	return exec.Command("java", append([]string{
 		"-Xms16m", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Dzookeeper.jmx.log4j.disable=true",
-		"-cp", classPath(), mainClass,
+		"-cp", classPath() + ":" + debianTLSJars, mainClass,
 	}, args...)...)
 }
 

@@ -23,7 +23,7 @@ func (s *Store) Stats() Stats {
 	}
 	stats.DirStates = make(map[string]DirState)
 	for _, d := range s.dirs {
-		stats.DirStates[d.path] = DirState(d.state.Load())
+		stats.DirStates[d.path] = d.state()
 	}
 	for _, l := range s.Logs() {
 		if l.uncleanable.Load() {

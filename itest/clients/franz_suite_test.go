@@ -18,6 +18,7 @@ import (
 //	TestShareGroup, TestShareGroupETL, TestShareGroupAckOnClose,
 //	TestShareGroupOffsetsAdmin, TestConsumeRegexShareSkipsInternal: share groups came with Kafka 4.2
 //	Test848RegexBrokerResolves: ConsumerGroupHeartbeat v1 came with Kafka 4.0
+//	TestIssueProduceBrokerTooOldFailsRecords: it needs a broker that has dropped Produce v2, as Kafka 4.0 did
 //
 // The package's other tests need no broker, or a SASL listener in other variables.
 var franzTests = strings.Fields(`
@@ -25,7 +26,7 @@ var franzTests = strings.Fields(`
 	TestConsumeMaxDecompressBatchBytes TestConsumeRegex TestConsumeTopicRetrieval TestConsumeTopicRetrieval_Many
 	TestDirectPartitionPurge TestGroupETL TestGroupSimple TestHookPollStart
 	TestIssue325 TestIssue337 TestIssue434 TestIssue523 TestIssue648 TestIssue769 TestIssue810 TestIssue831 TestIssue865 TestIssue1034
-	TestIssueFetchLargerThanBrokerMaxReadBytes TestIssueProduceBrokerTooOldFailsRecords
+	TestIssueFetchLargerThanBrokerMaxReadBytes
 	TestIssueProduceSyncManualPartitionNegativeDoesNotPanic TestPauseIssue489 TestPauseIssueOct2023
 	TestPing TestPooling TestTxnEtl TestUnknownGroupOffsetFetchPinned
 `)

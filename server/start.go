@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/klamm-mq/klamm/internal/auth"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/controller"
 	"github.com/klamm-mq/klamm/internal/dynconfig"
 	"github.com/klamm-mq/klamm/internal/membership"
 	"github.com/klamm-mq/klamm/internal/metadata"
-	"github.com/klamm-mq/klamm/internal/znode/zookeeper"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -78,21 +76,11 @@ func (s *Server) join(ctx context.Context) error {
 	if identity, ok := s.store.Identity(); ok {
 		stored = new(membership.Identity(identity))
 	}
-	security, err := auth.NewZooKeeper(static, javaOptions())
+	zooKeeper, err := membership.ZooKeeperOptions(ctx, static, s.log)
 	if err != nil {
 		return err
 	}
-	tree, err := membership.OpenStore(ctx, membership.StoreOptions{
-		LogDirs: s.LogDirs(),
-		Stored:  stored,
-		ZooKeeper: zookeeper.Options{
-			Connect:        static.ZooKeeperConnect,
-			SessionTimeout: static.ZooKeeperSessionTimeout,
-			ConnectTimeout: static.ZooKeeperConnectionTimeout,
-			Security:       security,
-			Logger:         s.log,
-		},
-	})
+	tree, err := membership.OpenStore(ctx, membership.StoreOptions{LogDirs: s.LogDirs(), Stored: stored, ZooKeeper: zooKeeper})
 	if err != nil {
 		return err
 	}

@@ -40,7 +40,7 @@ func Main(args []string, streams Streams) int {
 }
 
 func run(ctx context.Context, commandLine []string, streams Streams) error {
-	root := rootCommand()
+	root := rootCommand(commandLine)
 	args, err := resolveLink(commandLine)
 	if err != nil {
 		return err
@@ -48,14 +48,14 @@ func run(ctx context.Context, commandLine []string, streams Streams) error {
 	if args, err = kit.Normalize(root, args); err != nil {
 		return err
 	}
-	root.SetArgs(args)
+	root.SetArgs(spellDaemonFlag(args))
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)
 	root.SetErr(streams.Err)
 	return root.ExecuteContext(ctx)
 }
 
-func rootCommand() *cobra.Command {
+func rootCommand(commandLine []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "klamm",
 		Short: "A message broker that speaks Apache Kafka's protocol",
@@ -63,14 +63,15 @@ func rootCommand() *cobra.Command {
 ZooKeeper mode stands.
 
 With no command it runs one broker on 127.0.0.1:9092, with its data in ./klamm-data.`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	runsBroker(root)
+	runsBroker(root, commandLine)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(serverCommand(), checkCommand(), dumpLogCommand())
+	root.AddCommand(serverCommand(commandLine), metadataCommand(), versionCommand(), scriptsCommand(), checkCommand(), dumpLogCommand())
 	root.AddCommand(clientCommands()...)
 	return root
 }

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/spf13/cobra"
 )
 
 // A kafkaTool is one of Kafka's scripts, and the command that stands in for it.
@@ -16,6 +18,8 @@ type kafkaTool struct {
 }
 
 var kafkaTools = []kafkaTool{
+	{serverStart, []string{"server"}, []string{"kafka.Kafka"}},
+	{"kafka-server-stop", []string{"server", "stop"}, nil},
 	{"kafka-dump-log", []string{"dump-log"}, []string{"kafka.tools.DumpLogSegments"}},
 	{"kafka-topics", []string{"topics"}, []string{"org.apache.kafka.tools.TopicCommand", "kafka.admin.TopicCommand"}},
 	{"kafka-console-producer", []string{"console-producer"}, []string{"kafka.tools.ConsoleProducer"}},
@@ -33,6 +37,9 @@ var kafkaTools = []kafkaTool{
 // runClass is the script that takes a Java class instead of standing for one.
 const runClass = "kafka-run-class"
 
+// serverStart, unlike "klamm server", never runs without a properties file.
+const serverStart = "kafka-server-start"
+
 // resolveLink returns the arguments for klamm of a command line that may have
 // come through a link with the name of one of Kafka's scripts.
 func resolveLink(commandLine []string) ([]string, error) {
@@ -43,6 +50,9 @@ func resolveLink(commandLine []string) ([]string, error) {
 	}
 	if script == runClass && len(args) == 0 {
 		return nil, errors.New("name a class, as in 'kafka-run-class.sh kafka.tools.DumpLogSegments --files FILE'")
+	}
+	if script == serverStart && !slices.ContainsFunc(args, func(arg string) bool { return arg != "-daemon" }) {
+		return nil, fmt.Errorf("usage: %s [-daemon] server.properties [--override key=value]...", program)
 	}
 	for _, tool := range kafkaTools {
 		if tool.script == script {
@@ -57,4 +67,19 @@ func resolveLink(commandLine []string) ([]string, error) {
 	}
 	// Falling through to plain klamm would start a broker that nobody asked for.
 	return nil, fmt.Errorf("there is no command in place of %q; see 'klamm --help', or use Kafka's own tool", program)
+}
+
+func scriptsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "scripts",
+		Short:   "List the scripts of Kafka that a link to klamm can stand in for",
+		Example: `  for script in $(klamm scripts); do ln -s klamm "$script"; done`,
+		Args:    cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			for _, tool := range kafkaTools {
+				fmt.Fprintln(cmd.OutOrStdout(), tool.script+".sh")
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), runClass+".sh")
+		},
+	}
 }

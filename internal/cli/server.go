@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"os"
 	"os/signal"
 	"strings"
@@ -13,27 +14,40 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm-mq/klamm/internal/cli/daemon"
 	"github.com/klamm-mq/klamm/server"
 )
 
-func serverCommand() *cobra.Command {
+func serverCommand(commandLine []string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "server [server.properties]",
 		Short: "Run a broker",
-		Long: `Run a broker in the foreground, with Kafka's settings.
+		Long: `Run a broker with Kafka's settings. Without a file, they come from KAFKA_ variables,
+as in Kafka's Docker image: KAFKA_LOG_DIRS is log.dirs.
 
 SIGTERM or Ctrl-C moves its leaderships to other brokers and then stops it.
 A second signal cuts the handover short.`,
 		Example: `  klamm server config/server.properties
+  klamm server -daemon config/server.properties
   klamm server --override log.dirs=/var/lib/klamm --override listeners=PLAINTEXT://127.0.0.1:19092`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	runsBroker(cmd)
+	runsBroker(cmd, commandLine)
+	inBackground := cmd.Flags().Bool("daemon", false, "run in the background, with the log in $LOG_DIR, and return once the broker serves")
+	cmd.Flags().Bool("env", false, "let KAFKA_ variables override the file (default true without a file)")
+	inForeground := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *inBackground && !daemon.IsChild() {
+			return startDaemon(commandLine, cmd.OutOrStdout())
+		}
+		return inForeground(cmd, args)
+	}
+	cmd.AddCommand(stopCommand(commandLine))
 	return cmd
 }
 
 // runsBroker makes cmd run a broker, on the properties file that is its argument.
-func runsBroker(cmd *cobra.Command) {
+func runsBroker(cmd *cobra.Command, commandLine []string) {
 	overrides := overrideFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		settings, err := overrides()
@@ -41,14 +55,22 @@ func runsBroker(cmd *cobra.Command) {
 			return err
 		}
 		opts := server.Options{
-			Settings: settings,
+			Settings: make(map[string]string),
 			// The broker applies klamm.log.level.
 			Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelDebug})),
 		}
 		if len(args) > 0 {
 			opts.PropertiesFile = args[0]
 		}
-		return runBroker(cmd.Context(), opts, cmd.OutOrStdout())
+		// Kafka's own script ignores the environment, so a file that it ran
+		// with must mean the same here.
+		if env := cmd.Flags().Lookup("env"); env != nil && (env.Value.String() == "true" || !env.Changed && len(args) == 0) {
+			opts.Settings = settingsFrom(os.Environ())
+		}
+		maps.Copy(opts.Settings, settings)
+		listing := enlist(commandLine, opts.PropertiesFile)
+		defer listing.leave()
+		return runBroker(cmd.Context(), opts, cmd.OutOrStdout(), listing.started)
 	}
 }
 
@@ -69,7 +91,7 @@ func overrideFlag(cmd *cobra.Command) func() (map[string]string, error) {
 	}
 }
 
-func runBroker(ctx context.Context, opts server.Options, out io.Writer) error {
+func runBroker(ctx context.Context, opts server.Options, out io.Writer, started func(brokerID int32)) error {
 	stopSignals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	running, stop := signal.NotifyContext(ctx, stopSignals...)
 	defer stop()
@@ -81,6 +103,7 @@ func runBroker(ctx context.Context, opts server.Options, out io.Writer) error {
 		return err
 	}
 	greet(out, broker)
+	started(broker.BrokerID())
 
 	select {
 	case err := <-broker.Failed():
@@ -106,7 +129,7 @@ Try it with any Kafka client, such as kcat:
   echo hello | kcat -b %[1]s -P -t greetings
   kcat -b %[1]s -C -t greetings -e
 
-Ctrl-C stops it.
+Klamm has Kafka's own tools too; --help lists them.
 `, broker.Addr())
 	}
 }

@@ -38,7 +38,7 @@ func OpenStore(ctx context.Context, options StoreOptions) (znode.Store, error) {
 	found, unreadable := findEmbedded(options.LogDirs)
 	switch {
 	case options.ZooKeeper.Connect != "" && len(found) > 0:
-		return nil, fmt.Errorf("zookeeper.connect is set, but %s shows that this log directory belongs to a standalone broker's own cluster; remove zookeeper.connect, or choose other log.dirs", found[0])
+		return nil, fmt.Errorf("zookeeper.connect is set, but %s shows that this log directory belongs to a standalone broker's own cluster; move it to ZooKeeper with 'klamm metadata export' and 'import', or remove zookeeper.connect", found[0])
 	case options.ZooKeeper.Connect != "":
 		// An unreadable directory is only a failed disk, which a cluster outlives.
 		if options.ZooKeeper.Dial == nil {

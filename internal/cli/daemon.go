@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/internal/cli/daemon"
+)
+
+// spellDaemonFlag accepts -daemon as Kafka's script does, with one dash.
+func spellDaemonFlag(args []string) []string {
+	if at := slices.Index(args, "-daemon"); at > 0 && args[0] == "server" {
+		args = slices.Clone(args)
+		args[at] = "--daemon"
+	}
+	return args
+}
+
+func startDaemon(commandLine []string, out io.Writer) error {
+	installation, err := daemon.Installation(commandLine[0])
+	if err != nil {
+		return err
+	}
+	logPath, err := filepath.Abs(filepath.Join(logDir(installation), "server.log"))
+	if err != nil {
+		return err
+	}
+	pid, err := daemon.Spawn(commandLine, logPath, out)
+	if err == nil {
+		fmt.Fprintf(out, "It runs as process %d, and logs to %s. 'klamm server stop' stops it.\n", pid, logPath)
+	}
+	return err
+}
+
+// logDir is where Kafka's scripts would log, unless Klamm is installed among
+// the system's programs.
+func logDir(installation string) string {
+	if dir := os.Getenv("LOG_DIR"); dir != "" {
+		return dir
+	}
+	if base := filepath.Dir(installation); filepath.Base(installation) == "bin" && !slices.Contains([]string{"/", "/usr", "/usr/local"}, base) {
+		return filepath.Join(base, "logs")
+	}
+	return "logs"
+}
+
+// listing is how "server stop" finds a broker. One that cannot be listed, as in
+// a container with no writable /tmp, still runs and still obeys SIGTERM.
+type listing struct {
+	self  daemon.Broker
+	entry *daemon.Entry
+}
+
+func enlist(commandLine []string, properties string) *listing {
+	l := &listing{self: daemon.Broker{Pid: os.Getpid(), ID: -1}}
+	var err error
+	if l.self.Installation, err = daemon.Installation(commandLine[0]); err == nil && properties != "" {
+		l.self.Properties, err = filepath.Abs(properties)
+	}
+	if err == nil {
+		l.entry, _ = daemon.Enter(l.self)
+	}
+	return l
+}
+
+func (l *listing) started(brokerID int32) {
+	if l.self.ID = brokerID; l.entry != nil {
+		_ = l.entry.Update(l.self) // it can still be found by its file
+	}
+	daemon.Ready()
+}
+
+func (l *listing) leave() {
+	if l.entry != nil {
+		_ = l.entry.Leave() // the next search removes what is left
+	}
+}
+
+func stopCommand(commandLine []string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "stop [server.properties]",
+		Short: "Stop the brokers of this installation, and wait for them",
+		Long: `Stop the brokers that this user started through a program or link in the same
+directory as this one, and wait until they have. A file or an id picks out one.`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	id := cmd.Flags().Int32("node-id", -1, "stop only the broker with this `id`")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		installation, err := daemon.Installation(commandLine[0])
+		if err != nil {
+			return err
+		}
+		brokers, err := daemon.Running(installation)
+		if err != nil {
+			return err
+		}
+		brokers = slices.DeleteFunc(brokers, func(b daemon.Broker) bool {
+			return *id >= 0 && b.ID != *id || len(args) > 0 && !sameFile(args[0], b.Properties)
+		})
+		if len(brokers) == 0 {
+			return errors.New("there is no broker to stop among those that this user started from " + installation)
+		}
+		if err := daemon.Stop(brokers); err != nil {
+			return err
+		}
+		for _, b := range brokers {
+			fmt.Fprintf(cmd.OutOrStdout(), "Stopped broker %d (process %d).\n", b.ID, b.Pid)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}

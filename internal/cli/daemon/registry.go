@@ -1,0 +1,153 @@
+// Package daemon starts a broker in the background, and finds the brokers of an
+// installation again in order to stop them. It has no locks but those on files.
+package daemon
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+)
+
+// Installation is the directory of the program or link that this process was
+// started by. Two directories of links to one binary are two installations.
+func Installation(program string) (string, error) {
+	path, err := exec.LookPath(program)
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		if path, err = os.Executable(); err != nil {
+			return "", err
+		}
+	}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// Broker is a running broker, as its entry in the registry describes it.
+type Broker struct {
+	Pid          int    `json:"pid"`
+	Installation string `json:"installation"`
+	// Properties is an absolute path, or empty.
+	Properties string `json:"properties"`
+	// ID is -1 while the broker starts.
+	ID int32 `json:"id"`
+
+	entry string
+}
+
+// Entry is a broker's file in the registry. The broker keeps it locked, so
+// that a process which inherits the pid of a crashed one is never signalled.
+type Entry struct{ file *os.File }
+
+// registry returns a directory that only this user can write to.
+func registry() (string, error) {
+	dir := filepath.Join(os.TempDir(), fmt.Sprint("klamm-", os.Getuid()))
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	info, err := os.Lstat(dir)
+	if err != nil {
+		return "", err
+	}
+	if owner := info.Sys().(*syscall.Stat_t).Uid; !info.IsDir() || int(owner) != os.Getuid() || info.Mode().Perm()&0o077 != 0 {
+		return "", fmt.Errorf("%s must be a directory that only this user can use", dir)
+	}
+	return dir, nil
+}
+
+// Enter adds this process to the registry.
+func Enter(self Broker) (*Entry, error) {
+	dir, err := registry()
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.CreateTemp(dir, "broker-")
+	if err != nil {
+		return nil, err
+	}
+	entry := &Entry{file}
+	// It gets its name only once it is locked, or it could be taken for stale.
+	err = errors.Join(syscall.Flock(int(file.Fd()), syscall.LOCK_EX), entry.Update(self))
+	if err == nil {
+		err = os.Rename(file.Name(), entry.path())
+	}
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(file.Name()), file.Close())
+	}
+	return entry, nil
+}
+
+func (e *Entry) path() string { return e.file.Name() + ".json" }
+
+// Update appends a newer description.
+func (e *Entry) Update(self Broker) error { return json.NewEncoder(e.file).Encode(self) }
+
+// Leave removes the entry. It is the last thing that a broker does.
+func (e *Entry) Leave() error { return errors.Join(os.Remove(e.path()), e.file.Close()) }
+
+// Running returns this user's brokers of one installation.
+func Running(installation string) ([]Broker, error) {
+	dir, err := registry()
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	var brokers []Broker
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) != ".json" {
+			continue
+		}
+		if b, alive := readEntry(filepath.Join(dir, entry.Name())); alive && b.Installation == installation {
+			brokers = append(brokers, b)
+		}
+	}
+	return brokers, err
+}
+
+func readEntry(path string) (b Broker, alive bool) {
+	file, err := os.Open(path)
+	if err != nil {
+		return b, false
+	}
+	defer file.Close()
+	if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil {
+		os.Remove(path) // left by a crash
+		return b, false
+	}
+	for lines := json.NewDecoder(file); lines.Decode(&b) == nil; {
+		b.entry = path
+	}
+	return b, b.Pid > 0
+}
+
+// Stop asks brokers to shut down, and waits until they have.
+func Stop(brokers []Broker) error {
+	var errs []error
+	for _, b := range brokers {
+		errs = append(errs, b.stop())
+	}
+	return errors.Join(errs...)
+}
+
+func (b Broker) stop() error {
+	file, err := os.Open(b.entry)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil {
+		return nil // it has ended since it was listed
+	}
+	if err := syscall.Kill(b.Pid, syscall.SIGTERM); err != nil {
+		return fmt.Errorf("signalling process %d: %w", b.Pid, err)
+	}
+	return syscall.Flock(int(file.Fd()), syscall.LOCK_SH)
+}

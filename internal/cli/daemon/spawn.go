@@ -1,0 +1,72 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+)
+
+const (
+	// childVariable marks the process that Spawn started.
+	childVariable = "KLAMM_DAEMON_CHILD"
+	// readyDescriptor is the first after standard input, output and error.
+	readyDescriptor = 3
+)
+
+// Spawn runs this program again, detached, with its output appended to logPath.
+// It waits until the child calls Ready or exits, copies to out what it has
+// printed by then, and returns its pid.
+func Spawn(commandLine []string, logPath string, out io.Writer) (int, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return 0, err
+	}
+	if err := os.MkdirAll(filepath.Dir(logPath), 0o777); err != nil {
+		return 0, err
+	}
+	log, err := os.OpenFile(logPath, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o666)
+	if err != nil {
+		return 0, err
+	}
+	defer log.Close()
+	before, err := log.Stat()
+	if err != nil {
+		return 0, err
+	}
+	readyOut, readyIn, err := os.Pipe()
+	if err != nil {
+		return 0, err
+	}
+	defer readyOut.Close()
+
+	child := &exec.Cmd{
+		Path: self, Args: commandLine, Env: append(os.Environ(), childVariable+"=1"),
+		Stdout: log, Stderr: log, ExtraFiles: []*os.File{readyIn},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := errors.Join(child.Start(), readyIn.Close()); err != nil {
+		return 0, err
+	}
+	if signs, _ := readyOut.Read(make([]byte, 1)); signs == 0 {
+		err = fmt.Errorf("the broker did not start (%w); its log is %s", child.Wait(), logPath)
+	}
+	const maxShown = 1 << 20
+	_, copyErr := io.Copy(out, io.NewSectionReader(log, before.Size(), maxShown))
+	return child.Process.Pid, errors.Join(err, copyErr)
+}
+
+// IsChild reports whether Spawn started this process.
+func IsChild() bool { return os.Getenv(childVariable) != "" }
+
+// Ready lets the Spawn that started this process return.
+func Ready() {
+	if IsChild() {
+		pipe := os.NewFile(readyDescriptor, "ready")
+		_, _ = pipe.Write([]byte{1}) // the parent may have been interrupted
+		pipe.Close()
+	}
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/treecopy"
+)
+
+// copyTimeout ends a copy whose ZooKeeper goes away in the middle.
+const copyTimeout = 10 * time.Minute
+
+func metadataCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "metadata",
+		Short: "Copy the cluster's znodes out of and into either store",
+		Long: `Copy the cluster's znodes out of and into the store that a broker's settings name:
+ZooKeeper if zookeeper.connect is set, and otherwise the embedded store in log.dirs.
+Neither command overwrites anything. Stop the brokers first.`,
+		Example: `  klamm metadata export --file metadata.json
+  klamm metadata import server.properties --file metadata.json`,
+	}
+	export := copyCommand("export", "Write the znodes to a new file, or to standard output", exportMetadata)
+	load := copyCommand("import", "Create the znodes of a file in an empty store", importMetadata)
+	cmd.AddCommand(export, load)
+	return cmd
+}
+
+func copyCommand(name, short string, run func(context.Context, *cobra.Command, *config.Broker, string) error) *cobra.Command {
+	cmd := &cobra.Command{Use: name + " [server.properties]", Short: short, Args: cobra.MaximumNArgs(1)}
+	overrides := overrideFlag(cmd)
+	file := cmd.Flags().String("file", "", "the JSON `file` of znodes")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		settings, err := overrides()
+		if err != nil {
+			return err
+		}
+		sources := config.Sources{Overrides: settings}
+		if len(args) > 0 {
+			sources.File = args[0]
+		}
+		static, warnings, err := config.Load(sources)
+		for _, warning := range warnings {
+			fmt.Fprintln(cmd.ErrOrStderr(), "klamm: warning:", warning)
+		}
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), copyTimeout)
+		defer cancel()
+		return run(ctx, cmd, static.Broker(), *file)
+	}
+	return cmd
+}
+
+func exportMetadata(ctx context.Context, cmd *cobra.Command, broker *config.Broker, path string) error {
+	tree, err := treecopy.Export(ctx, broker)
+	if err != nil {
+		return err
+	}
+	if path == "" {
+		return tree.Encode(cmd.OutOrStdout())
+	}
+	// The tree holds credentials.
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s exists, and export never overwrites; name another file", path)
+	} else if err != nil {
+		return err
+	}
+	if err := errors.Join(tree.Encode(file), file.Sync(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(path))
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "Exported %d znodes to %s.\n", len(tree), path)
+	return nil
+}
+
+func importMetadata(ctx context.Context, cmd *cobra.Command, broker *config.Broker, path string) error {
+	if path == "" {
+		return errors.New("name the exported file with --file")
+	}
+	text, err := kit.ReadText(path)
+	if err != nil {
+		return err
+	}
+	tree, err := treecopy.Decode(text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	imported, err := treecopy.Import(ctx, broker, tree)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "Imported %d znodes into %s.\n", len(tree.Lasting()), imported.Store)
+	if imported.Retired != "" {
+		fmt.Fprintf(cmd.OutOrStdout(), "The embedded store is no longer used, and is kept as %s.\n", imported.Retired)
+	}
+	return nil
+}

@@ -1,0 +1,26 @@
+package membership
+
+import (
+	"context"
+	"log/slog"
+	"os"
+
+	"github.com/klamm-mq/klamm/internal/auth"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/znode/zookeeper"
+)
+
+// ZooKeeperOptions say how a broker with these settings reaches ZooKeeper. Its
+// login may be in a JAAS file that KAFKA_OPTS names.
+func ZooKeeperOptions(ctx context.Context, b *config.Broker, logger *slog.Logger) (zookeeper.Options, error) {
+	security, err := auth.NewZooKeeper(b, os.Getenv("KAFKA_OPTS"))
+	return zookeeper.Options{
+		Connect:        b.ZooKeeperConnect,
+		SessionTimeout: b.ZooKeeperSessionTimeout,
+		ConnectTimeout: b.ZooKeeperConnectionTimeout,
+		Dial:           network.From(ctx).Dial,
+		Security:       security,
+		Logger:         logger,
+	}, err
+}

@@ -1,0 +1,170 @@
+package treecopy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/membership"
+	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/znode/embedded"
+	"github.com/klamm-mq/klamm/internal/znode/zookeeper"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// retiredSuffix is added to an embedded store whose tree has moved to ZooKeeper.
+const retiredSuffix = ".imported"
+
+// Export reads the store that a broker with these settings uses.
+func Export(ctx context.Context, broker *config.Broker) (tree Tree, err error) {
+	read := func(session znode.Session) error {
+		tree, err = Read(ctx, session)
+		return err
+	}
+	if !broker.Embedded() {
+		err = withZooKeeper(ctx, broker, read)
+	} else if file := findEmbedded(broker); file == "" {
+		err = fmt.Errorf("there is no %s in %q, and zookeeper.connect is not set", embedded.FileName, broker.LogDirs)
+	} else {
+		err = withLogDirs(ctx, broker, func(*logstore.Store) error { return withEmbedded(ctx, file, read) })
+	}
+	if err == nil {
+		_, err = tree.ClusterID()
+	}
+	return tree, err
+}
+
+// Imported says what Import did.
+type Imported struct {
+	// Store is ZooKeeper's address, or the embedded store's file.
+	Store string
+	// Retired is the new name of the embedded store that ZooKeeper replaces, if any.
+	Retired string
+}
+
+// Import writes a tree to the store that a broker with these settings uses.
+func Import(ctx context.Context, broker *config.Broker, tree Tree) (Imported, error) {
+	result := Imported{Store: broker.ZooKeeperConnect}
+	write := func(session znode.Session) error {
+		if err := tree.Write(ctx, session, broker.MaxReservedID); err != nil {
+			return fmt.Errorf("%s: %w", result.Store, err)
+		}
+		return nil
+	}
+	var err error
+	switch file := findEmbedded(broker); {
+	case broker.Embedded():
+		result.Store = cmp.Or(file, filepath.Join(broker.LogDirs[0], embedded.FileName))
+		err = withLogDirs(ctx, broker, func(logs *logstore.Store) error {
+			if err := checkOwner(logs, broker, tree); err != nil {
+				return err
+			}
+			return withEmbedded(ctx, result.Store, write)
+		})
+	case file == "":
+		err = withZooKeeper(ctx, broker, write)
+	default:
+		result.Retired = file + retiredSuffix
+		err = withLogDirs(ctx, broker, func(*logstore.Store) error { return grow(ctx, broker, tree, file, write) })
+	}
+	return result, err
+}
+
+// checkOwner refuses a tree that a lone broker on these directories could not serve.
+func checkOwner(logs *logstore.Store, broker *config.Broker, tree Tree) error {
+	self := logstore.Identity{BrokerID: max(broker.ID, 0)}
+	if stored, ok := logs.Identity(); ok {
+		self = stored
+	}
+	if id, _ := tree.ClusterID(); self.ClusterID != "" && self.ClusterID != id {
+		return fmt.Errorf("the log directories belong to cluster %s, and the file to cluster %s", self.ClusterID, id)
+	}
+	if others := slices.DeleteFunc(tree.Brokers(), func(id int32) bool { return id == self.BrokerID }); len(others) > 0 {
+		return fmt.Errorf("the embedded store is for one broker, here %d, but brokers %v have replicas; reassign those first", self.BrokerID, others)
+	}
+	return nil
+}
+
+// grow moves a broker from its embedded store to ZooKeeper. The store is set
+// aside only once ZooKeeper has all that it holds.
+func grow(ctx context.Context, broker *config.Broker, tree Tree, file string, write func(znode.Session) error) error {
+	holdsTree := func(session znode.Session) error {
+		held, err := Read(ctx, session)
+		if path, differ := held.Difference(tree); err == nil && differ {
+			return fmt.Errorf("%s differs from the export at %q; export it again, with the broker stopped", file, path)
+		}
+		return err
+	}
+	if err := withEmbedded(ctx, file, holdsTree); err != nil {
+		return err
+	}
+	err := withZooKeeper(ctx, broker, func(session znode.Session) error {
+		err := write(session)
+		if errors.Is(err, ErrOccupied) && holdsTree(session) == nil {
+			return nil // an earlier import got this far
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := os.Rename(file, file+retiredSuffix); err != nil {
+		return err
+	}
+	return vfs.OS{}.SyncDir(filepath.Dir(file))
+}
+
+func findEmbedded(broker *config.Broker) string {
+	for _, dir := range broker.LogDirs {
+		file := filepath.Join(dir, embedded.FileName)
+		if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
+			return file
+		}
+	}
+	return ""
+}
+
+// withLogDirs keeps a broker from running on the directories meanwhile.
+func withLogDirs(ctx context.Context, broker *config.Broker, use func(*logstore.Store) error) error {
+	logs, err := logstore.Open(ctx, logstore.Options{Dirs: broker.LogDirs})
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(logs), logs.Close())
+}
+
+func withEmbedded(ctx context.Context, file string, use func(znode.Session) error) error {
+	store, err := embedded.Open(file)
+	if err != nil {
+		return err
+	}
+	return withSession(ctx, store, use)
+}
+
+func withZooKeeper(ctx context.Context, broker *config.Broker, use func(znode.Session) error) error {
+	options, err := membership.ZooKeeperOptions(ctx, broker, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	store, err := zookeeper.New(options)
+	if err != nil {
+		return err
+	}
+	return withSession(ctx, store, use)
+}
+
+func withSession(ctx context.Context, store znode.Store, use func(znode.Session) error) error {
+	session, err := store.Connect(ctx)
+	if err == nil {
+		err = errors.Join(use(session), session.Close())
+	}
+	return errors.Join(err, store.Close())
+}

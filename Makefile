@@ -6,10 +6,14 @@ GOLANGCI_LINT_VERSION := 2.15.0
 RACE ?= -race
 TESTFLAGS ?=
 
-.PHONY: build test test-deps lint bench bench-controller soak test-franz-go test-on-kafka interop clean
+.PHONY: build dist test test-deps lint bench bench-controller soak test-franz-go test-on-kafka interop clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/klamm ./cmd/klamm
+
+# Static archives for Linux and macOS, and .deb packages, in dist/.
+dist:
+	@scripts/dist
 
 test: test-deps
 	KLAMM_TEST_STRICT=1 go test $(RACE) -count=1 -timeout=12m $(TESTFLAGS) ./...
@@ -49,4 +53,4 @@ interop: test-deps
 	KLAMM_TEST_STRICT=1 go test -tags=interop -count=1 -timeout=40m $(TESTFLAGS) ./itest/interop
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

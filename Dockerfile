@@ -1,0 +1,18 @@
+FROM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+RUN CGO_ENABLED=0 go build -trimpath -ldflags="-s -w" -o /klamm ./cmd/klamm && mkdir /data
+
+FROM scratch
+COPY --from=build /klamm /usr/bin/klamm
+COPY --from=build --chown=10001:10001 /data /var/lib/klamm
+USER 10001:10001
+ENV KAFKA_LOG_DIRS=/var/lib/klamm \
+    KAFKA_LISTENERS=PLAINTEXT://:9092 \
+    KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://localhost:9092
+VOLUME /var/lib/klamm
+EXPOSE 9092
+ENTRYPOINT ["/usr/bin/klamm"]
+CMD ["server"]

@@ -178,7 +178,8 @@ func (f *fetch) throttle(r *read, inISR bool) {
 		f.retryIn = delay
 		return
 	}
-	f.m.leaderThrottle.Charge(r.slice.Len(), f.settings.LeaderBytesPerSecond, now)
+	// The rate may have been raised while this fetch was parked.
+	f.m.leaderThrottle.Charge(r.slice.Len(), f.m.settings.Load().LeaderBytesPerSecond, now)
 	f.urgent = true // it is paid for
 }
 

@@ -175,7 +175,7 @@ func (m *Manager) lead(p *partition, want *kmsg.LeaderAndISRRequestTopicPartitio
 		}
 		assignment := isr.Assignment{Leader: want.Leader, Replicas: want.Replicas, ISR: want.ISR, Version: want.ZKVersion}
 		p.state, p.leader, p.leaderEpoch = leading, want.Leader, want.LeaderEpoch
-		p.tracker = isr.NewTracker(assignment, start, time.Now())
+		p.tracker, p.adding = isr.NewTracker(assignment, start, time.Now()), len(want.AddingReplicas)
 		if p.term == nil {
 			p.term = new(term)
 		}

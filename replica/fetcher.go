@@ -5,6 +5,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -32,6 +33,8 @@ type fetcher struct {
 	leader int32
 	stop   context.CancelFunc
 	wake   chan struct{}
+	// lastError is that of the latest round, which concerns every partition.
+	lastError atomic.Pointer[error]
 
 	mu sync.Mutex
 	// incoming holds the assignments that the goroutine has yet to see. Nil
@@ -113,6 +116,7 @@ func (f *fetcher) run(ctx context.Context) {
 		err := f.round(ctx)
 		if err == nil {
 			failures, failingSince = 0, time.Time{}
+			f.lastError.Store(nil)
 			continue
 		}
 		f.disconnect()
@@ -120,6 +124,7 @@ func (f *fetcher) run(ctx context.Context) {
 		if errors.Is(err, errInterrupted) {
 			continue
 		}
+		f.lastError.Store(new(err))
 		limit := f.m.settings.Load().FetcherBackoff
 		// A leader that stops cleanly is replaced before this comes to pass.
 		if failures == 0 {

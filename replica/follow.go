@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,6 +19,7 @@ type follow struct {
 	leaderEpoch int32
 	topicID     logstore.TopicID
 	inISR       bool // when the epoch began
+	lastError   atomic.Pointer[error]
 
 	// The rest belongs to the fetcher's goroutine.
 	prepared     bool
@@ -116,6 +118,7 @@ func (f *fetcher) fail(w *follow, err error) {
 	}
 	f.rest(w, backoff(w.failures, settings.FetcherBackoff))
 	w.failures++
+	w.lastError.Store(new(err))
 }
 
 // stored is a partition whose records have been written, but may await an fsync.
@@ -156,6 +159,7 @@ func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings 
 			continue
 		}
 		s.failures, s.reported = 0, false
+		s.lastError.Store(nil)
 		if s.moved {
 			f.begin(s.follow)
 		}

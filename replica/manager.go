@@ -29,7 +29,8 @@ type Manager struct {
 
 	leaderThrottle, followerThrottle throttle.Throttle
 	// lostCommitted counts the records cut from below a high watermark.
-	lostCommitted atomic.Int64
+	lostCommitted          atomic.Int64
+	isrShrinks, isrExpands atomic.Int64
 
 	// control orders role changes, and guards the fields below it.
 	control         sync.Mutex

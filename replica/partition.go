@@ -30,6 +30,7 @@ type partition struct {
 	topicID     logstore.TopicID // as the controller named it; may be zero
 	term        *term            // while leading
 	tracker     *isr.Tracker     // while leading; its contents are under mu
+	adding      int              // while leading: the replicas that a reassignment adds
 	following   *follow          // while fetching
 
 	mu       sync.Mutex

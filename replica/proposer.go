@@ -191,6 +191,7 @@ func (c proposal) settle(answer kmsg.AlterPartitionResponseTopicPartition, tally
 			}
 			if before := p.tracker.Members(); !slices.Equal(before, answer.ISR) {
 				*tally = isrTally{changed: tally.changed + 1, example: p.id, from: before, to: answer.ISR}
+				p.m.countISRChange(before, answer.ISR)
 			}
 			p.tracker.Confirm(answer.ISR, answer.PartitionEpoch)
 			p.publish(roleChanged)

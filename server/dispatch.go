@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -37,6 +38,7 @@ func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte)
 	if err != nil {
 		return err
 	}
+	began := time.Now()
 	var resp kmsg.Response
 	switch req := request.(type) {
 	case *kmsg.FetchRequest:
@@ -51,6 +53,7 @@ func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte)
 	if err != nil {
 		return err
 	}
+	s.traffic.Answered(header.Key, began)
 	resp.SetVersion(header.Version)
 	out.Buffer = protocol.AppendResponse(out.Begin(), header.CorrelationID, resp)
 	return out.Flush()

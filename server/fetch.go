@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -21,9 +22,11 @@ const (
 )
 
 func (s *Server) fetch(call call, req *kmsg.FetchRequest, out *transport.Output) error {
+	began := time.Now()
 	// Nothing notices a client that leaves while its fetch is parked.
 	fetched := s.replicas.Fetch(call.ctx, req, replica.FetchOptions{MaxWait: s.settings.Broker().ConnectionsMaxIdle})
 	defer fetched.Release()
+	defer s.countFetch(began, req, fetchRecords{fetched: fetched})
 	if req.Version >= fetchWithLeaderHint {
 		s.hintLeaders(fetched.Response, call.conn.Listener)
 	}

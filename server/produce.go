@@ -33,6 +33,7 @@ type produce struct {
 	server        *Server
 	listener      string
 	correlationID int32
+	began         time.Time
 	deadline      time.Time
 	response      kmsg.ProduceResponse
 	// parts has an entry for each partition of the request, in order.
@@ -44,6 +45,7 @@ type produce struct {
 type producePart struct {
 	id      topic.Partition
 	batches []byte
+	size    int
 	options replica.AppendOptions
 	write   replica.Write
 	err     error
@@ -53,7 +55,8 @@ type producePart struct {
 // requests await replication. Only the responses take turns.
 func (s *Server) produce(call call, req *kmsg.ProduceRequest) error {
 	p := &produce{server: s, listener: call.conn.Listener, correlationID: call.CorrelationID}
-	p.deadline = time.Now().Add(time.Duration(req.TimeoutMillis) * time.Millisecond)
+	p.began = time.Now()
+	p.deadline = p.began.Add(time.Duration(req.TimeoutMillis) * time.Millisecond)
 	p.read(req, call.ClientID)
 	s.verifyTransaction(call.ctx, req, p.parts)
 	for i := range p.parts {
@@ -61,11 +64,13 @@ func (s *Server) produce(call call, req *kmsg.ProduceRequest) error {
 		if part.err == nil {
 			part.write, part.err = s.replicas.Append(part.id, part.batches, part.options)
 		}
-		part.batches = nil
+		part.batches, part.size = nil, len(part.batches)
 	}
+	p.countAppends()
 	if req.Acks != acksNone {
 		return call.conn.Pipeline(p)
 	}
+	p.countOutcome()
 	// Closing is the only way to tell such a client to refresh its metadata.
 	for _, part := range p.parts {
 		if part.err != nil {
@@ -143,6 +148,7 @@ func (p *produce) Finish(ctx context.Context, dst []byte) []byte {
 		}
 		parts = parts[len(t.Partitions):]
 	}
+	p.countOutcome()
 	return protocol.AppendResponse(dst, p.correlationID, &p.response)
 }
 

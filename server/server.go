@@ -25,6 +25,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/group"
 	"github.com/klamm-mq/klamm/internal/membership"
 	"github.com/klamm-mq/klamm/internal/metadata"
+	"github.com/klamm-mq/klamm/internal/metrics"
 	"github.com/klamm-mq/klamm/internal/network"
 	"github.com/klamm-mq/klamm/internal/txn"
 	"github.com/klamm-mq/klamm/logstore"
@@ -63,6 +64,8 @@ type Server struct {
 	controller   *controller.Controller
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
+
+	traffic metrics.Traffic
 
 	welcome           welcome
 	autoCreateWarning rate.Sometimes

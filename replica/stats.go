@@ -1,0 +1,84 @@
+package replica
+
+import (
+	"slices"
+
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// Stats is what a Manager has to tell an operator. Its counts run from New.
+type Stats struct {
+	// ISRShrinks and ISRExpands count the changes that this broker proposed as
+	// leader, and the controller made.
+	ISRShrinks, ISRExpands int64
+	// LostRecords counts the records cut from below a high watermark.
+	LostRecords int64
+
+	// Leaders and Followers count the replicas in each role.
+	Leaders, Followers int
+	// Of the partitions led here, UnderReplicated lack a replica in their ISR,
+	// not counting those that a reassignment adds, AtMinISR can spare no more,
+	// and UnderMinISR refuse acks=all.
+	UnderReplicated, AtMinISR, UnderMinISR int
+	// FollowerLag is, by broker, the most offsets by which one of its replicas
+	// trails a log led here. One that has not fetched from this leader is left out.
+	FollowerLag map[int32]int64
+	// FetchErrors says why the latest attempt to copy a partition failed.
+	FetchErrors map[logstore.TopicPartition]error
+}
+
+// Stats visits every partition, and waits for no I/O.
+func (m *Manager) Stats() Stats {
+	stats := Stats{
+		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(), LostRecords: m.lostCommitted.Load(),
+		FollowerLag: make(map[int32]int64), FetchErrors: make(map[logstore.TopicPartition]error),
+	}
+	for p := range m.partitions.values() {
+		p.addTo(&stats)
+	}
+	return stats
+}
+
+func (p *partition) addTo(stats *Stats) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.state == following {
+		stats.Followers++
+	}
+	if w := p.following; w != nil {
+		if err := w.fetcher.lastError.Load(); err != nil {
+			stats.FetchErrors[p.id] = *err
+		} else if err := w.lastError.Load(); err != nil {
+			stats.FetchErrors[p.id] = *err
+		}
+	}
+	if p.state != leading {
+		return
+	}
+
+	stats.Leaders++
+	inSync, followers := len(p.tracker.Members()), p.tracker.Followers()
+	if inSync < len(followers)+1-p.adding {
+		stats.UnderReplicated++
+	}
+	switch required := p.tracker.Required(p.settings.Load().MinISR); {
+	case inSync < required:
+		stats.UnderMinISR++
+	case inSync == required:
+		stats.AtMinISR++
+	}
+	end := p.log.Offsets().Settled
+	for i := range followers {
+		if f := &followers[i]; f.End >= 0 {
+			stats.FollowerLag[f.ID] = max(stats.FollowerLag[f.ID], end-f.End)
+		}
+	}
+}
+
+func (m *Manager) countISRChange(before, after []int32) {
+	if slices.ContainsFunc(before, func(id int32) bool { return !slices.Contains(after, id) }) {
+		m.isrShrinks.Add(1)
+	} else {
+		m.isrExpands.Add(1)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"sync"
 	"time"
@@ -40,6 +41,9 @@ const (
 	batchOverhead  = 128
 	recordOverhead = 32
 )
+
+// deliveryTimeout outlasts the failover from a broker that has crashed.
+const deliveryTimeout = 30 * time.Second
 
 type producer struct {
 	*kit.Tool
@@ -127,7 +131,6 @@ func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
 	}
 	acks := map[string]kgo.Acks{"all": kgo.AllISRAcks(), "-1": kgo.AllISRAcks(), "0": kgo.NoAck(), "1": kgo.LeaderAck()}[settings.Choice("acks", "all", "all", "-1", "0", "1")]
-	retries := int(settings.Int("retries", 10, 0))
 	options := []kgo.Opt{
 		kgo.ClientID(settings.String("client.id", "console-producer")),
 		kgo.DefaultProduceTopic(p.topic),
@@ -137,9 +140,9 @@ func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 		kgo.ProducerBatchMaxBytes(int32(p.maxRequest)),
 		kgo.MaxBufferedBytes(max(int(settings.Int("buffer.memory", 32<<20, 0)), p.maxRequest)),
 		kgo.ProduceRequestTimeout(max(settings.Millis("request.timeout.ms", 10*time.Second), 100*time.Millisecond)),
-		kgo.RecordDeliveryTimeout(max(settings.Millis("delivery.timeout.ms", 2*time.Minute), time.Second)),
-		kgo.RecordRetries(retries),
-		kgo.UnknownTopicRetries(retries),
+		kgo.RecordDeliveryTimeout(max(settings.Millis("delivery.timeout.ms", deliveryTimeout), time.Second)),
+		kgo.RecordRetries(int(settings.Int("retries", math.MaxInt32, 0))),
+		kgo.UnknownTopicRetries(-1),
 	}
 	if settings.Bool("enable.idempotence", true) && acks == kgo.AllISRAcks() {
 		// Otherwise a record whose fate is unknown would be tried for ever.

@@ -17,6 +17,9 @@ func (t *tool) delete(ctx context.Context, s *kit.Session) error {
 	if err != nil {
 		return err
 	}
+	if err := s.Retry(ctx, func() error { return s.Admin.FindGroupCoordinators(ctx, names...).Error() }); err != nil {
+		return fmt.Errorf("cannot find the groups' coordinators: %w", err)
+	}
 	answers, err := s.Admin.DeleteGroups(ctx, names...)
 	faults, deleted := []error{err}, []string{}
 	var quoted []string

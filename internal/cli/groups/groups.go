@@ -88,7 +88,11 @@ func Command() *cobra.Command {
 
 // consumerGroups leaves out other users of groups, such as Kafka Connect's workers.
 func consumerGroups(ctx context.Context, s *kit.Session) ([]kadm.ListedGroup, error) {
-	listed, err := s.Admin.ListGroups(ctx)
+	var listed kadm.ListedGroups
+	err := s.Retry(ctx, func() (err error) {
+		listed, err = s.Admin.ListGroups(ctx)
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the groups: %w", err)
 	}
@@ -115,7 +119,11 @@ func (t *tool) describeChosen(ctx context.Context, s *kit.Session) ([]kadm.Descr
 	if err != nil || len(names) == 0 {
 		return nil, err
 	}
-	described, err := s.Admin.DescribeGroups(ctx, names...)
+	var described kadm.DescribedGroups
+	err = s.Retry(ctx, func() (err error) {
+		described, err = s.Admin.DescribeGroups(ctx, names...)
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot describe the groups: %w", err)
 	}

@@ -36,7 +36,16 @@ type Topic struct {
 }
 
 // Cluster describes the cluster as it is now.
-func (s *Session) Cluster(ctx context.Context) (*Cluster, error) { return describe(ctx, s.Client, nil) }
+func (s *Session) Cluster(ctx context.Context) (c *Cluster, err error) {
+	// A broker that has not heard from the controller would deny every topic.
+	if !Await(ctx, s.patience, func(context.Context) bool {
+		c, err = describe(ctx, s.Client, nil)
+		return err != nil || len(c.Brokers) > 0
+	}) {
+		return nil, cmp.Or(ctx.Err(), errors.New("the broker knows of no cluster yet; see its log, or try another --bootstrap-server"))
+	}
+	return c, err
+}
 
 // describe asks about some topics, or about all if topics is nil.
 func describe(ctx context.Context, broker kmsg.Requestor, topics []string) (*Cluster, error) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // refusal is an error code in a response, in the broker's words if it had any.
@@ -50,10 +51,10 @@ var advice = map[*kerr.Error]string{
 	kerr.SecurityDisabled:             "set authorizer.class.name on the brokers to use ACLs",
 	kerr.RequestTimedOut:              "the change may still take effect, so look before you repeat it",
 	kerr.NotController:                "the cluster is choosing a controller, so try again in a moment",
-	kerr.CoordinatorNotAvailable:      "see which brokers are missing with 'klamm topics --describe --unavailable-partitions'",
-	kerr.LeaderNotAvailable:           "see which brokers are missing with 'klamm topics --describe --unavailable-partitions'",
-	kerr.NotEnoughReplicas:            "see which replicas are missing with 'klamm topics --describe --under-min-isr-partitions'",
-	kerr.NotEnoughReplicasAfterAppend: "see which replicas are missing with 'klamm topics --describe --under-min-isr-partitions'",
+	kerr.CoordinatorNotAvailable:      lookForLeaders,
+	kerr.LeaderNotAvailable:           lookForLeaders,
+	kerr.NotEnoughReplicas:            lookForReplicas,
+	kerr.NotEnoughReplicasAfterAppend: lookForReplicas,
 	kerr.InvalidReplicationFactor:     "ask for fewer replicas, or start more brokers",
 	kerr.TopicDeletionDisabled:        "set delete.topic.enable=true on the brokers",
 	kerr.MessageTooLarge:              "raise the topic's max.message.bytes and the producer's max.request.size",
@@ -61,7 +62,11 @@ var advice = map[*kerr.Error]string{
 	kerr.GroupSubscribedToTopic:       "stop the group's consumers first",
 }
 
-const askForAccess = "log in as a user who may, or grant access with 'klamm acls --add'"
+const (
+	askForAccess    = "log in as a user who may, or grant access with 'klamm acls --add'"
+	lookForLeaders  = "see which brokers are missing with 'klamm topics --describe --unavailable-partitions'"
+	lookForReplicas = "see which replicas are missing with 'klamm topics --describe --under-min-isr-partitions'"
+)
 
 // Explain adds what to do next to an error, if that is known. Errors that were
 // joined are explained one by one.
@@ -78,6 +83,8 @@ func Explain(err error) error {
 		next = advice[code]
 	} else if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
 		next = "check that this broker is running, and that its advertised.listeners can be reached from here"
+	} else if errors.Is(err, kgo.ErrRecordTimeout) || errors.Is(err, kgo.ErrRecordRetries) {
+		next = lookForLeaders
 	} else if errors.Is(err, context.Canceled) {
 		return errors.New("interrupted")
 	}

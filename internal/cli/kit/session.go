@@ -38,7 +38,8 @@ type Session struct {
 	// Timeout is how long a broker may work on one request.
 	Timeout time.Duration
 
-	options []kgo.Opt
+	options  []kgo.Opt
+	patience time.Duration // for trying a request again
 }
 
 // NewClient returns another client of the same cluster, with more options.
@@ -67,7 +68,8 @@ func (t *Tool) connect(ctx context.Context, out *Output) (*Session, error) {
 	}
 	s := &Session{Output: out, Timeout: settings.Millis("request.timeout.ms", requestTimeout)}
 	patience := settings.Millis("default.api.timeout.ms", 0)
-	s.options = append(clientOptions(settings, "klamm-"+t.Name(), s.Timeout), kgo.SeedBrokers(seeds...), kgo.RetryTimeout(cmp.Or(patience, retryPatience)))
+	s.patience = cmp.Or(patience, retryPatience)
+	s.options = append(clientOptions(settings, "klamm-"+t.Name(), s.Timeout), kgo.SeedBrokers(seeds...), kgo.RetryTimeout(s.patience))
 	s.options = append(s.options, extra...)
 	if err := settings.Err(); err != nil {
 		return nil, err
@@ -196,6 +198,19 @@ func explainUnreachable(bootstrap string, err error) error {
 		err = errors.New("it does not answer")
 	}
 	return fmt.Errorf("cannot reach a broker at %s: %w; %s", bootstrap, err, advice)
+}
+
+// Retry repeats a call while it fails for a passing reason. The client does that
+// for one broker's answer, but not while it looks for the coordinators to ask.
+func (s *Session) Retry(ctx context.Context, call func() error) (err error) {
+	Await(ctx, s.patience, func(context.Context) bool {
+		err = call()
+		if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
+			err = shards.Errs[0].Err
+		}
+		return !kerr.IsRetriable(err)
+	})
+	return err
 }
 
 // Await polls until done, for limit at most, and reports whether it was. The

@@ -129,17 +129,20 @@ func (d description) printHeading(out *kit.Output) {
 	out.Printf("\tPartitionCount: %d\tReplicationFactor: %d\tConfigs: %s\n", d.PartitionCount, d.ReplicationFactor, kit.Join(pairs))
 }
 
-// inKafkasOrder sorts settings as Kafka's tool happens to, for the scripts that
-// match its whole line: by their place in a Java HashMap of 64 buckets.
+// kafkasOrder is the order in which Kafka's tool happens to print settings. It is
+// kept for the scripts that match the whole line.
+var kafkasOrder = strings.Fields(`
+	compression.type remote.log.delete.on.disable leader.replication.throttled.replicas remote.storage.enable
+	message.downconversion.enable min.insync.replicas segment.jitter.ms remote.log.copy.disable local.retention.ms
+	cleanup.policy flush.ms follower.replication.throttled.replicas compression.lz4.level segment.bytes
+	retention.ms compression.gzip.level flush.messages compression.zstd.level message.format.version
+	max.compaction.lag.ms file.delete.delay.ms max.message.bytes min.compaction.lag.ms message.timestamp.type
+	local.retention.bytes preallocate min.cleanable.dirty.ratio index.interval.bytes
+	unclean.leader.election.enable retention.bytes delete.retention.ms message.timestamp.after.max.ms
+	message.timestamp.before.max.ms segment.ms message.timestamp.difference.max.ms segment.index.bytes`)
+
 func inKafkasOrder(a, b string) int {
-	bucket := func(name string) uint32 {
-		var hash uint32
-		for _, c := range []byte(name) {
-			hash = 31*hash + uint32(c)
-		}
-		return (hash ^ hash>>16) % 64
-	}
-	return cmp.Or(cmp.Compare(bucket(a), bucket(b)), strings.Compare(a, b))
+	return cmp.Or(cmp.Compare(slices.Index(kafkasOrder, a), slices.Index(kafkasOrder, b)), cmp.Compare(a, b))
 }
 
 func (d description) printPartitions(out *kit.Output) {

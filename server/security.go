@@ -101,10 +101,13 @@ func (s *Server) secure(ctx context.Context, conn *transport.Conn, socket net.Co
 		login := &login{server: s, conn: conn}
 		handle, err = login.handle, login.await(ctx, socket, listener.MaxLoginFrameBytes)
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = errors.New("the client did not authenticate within klamm.authentication.timeout.ms")
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, nil, errors.New("the client did not authenticate within klamm.authentication.timeout.ms")
+	case err != nil:
+		return nil, nil, err
 	}
-	return socket, handle, err
+	return socket, handle, socket.SetDeadline(time.Time{})
 }
 
 func (s *Server) acceptTLS(ctx context.Context, conn *transport.Conn, socket net.Conn, listener *auth.Listener) (net.Conn, error) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -20,7 +21,8 @@ func checkCommand() *cobra.Command {
 describes. It reads the settings, the log directories and ZooKeeper, and asks the
 brokers for their versions. It changes nothing, and the broker may be running.
 
-Run it on the broker's machine, as its user. The exit status is 1 if there is a blocker.`,
+Run it on the broker's machine, as its user and with its KAFKA_OPTS. The exit
+status is 1 if there is a blocker.`,
 		Example: `  klamm check /etc/kafka/server.properties
   klamm check server.properties --override inter.broker.protocol.version=3.4`,
 		Args: cobra.ExactArgs(1),
@@ -32,7 +34,7 @@ Run it on the broker's machine, as its user. The exit status is 1 if there is a 
 		if err != nil {
 			return err
 		}
-		report := swapcheck.Run(cmd.Context(), config.Sources{File: args[0], Overrides: settings})
+		report := swapcheck.Run(cmd.Context(), config.Sources{File: args[0], Overrides: settings}, os.Getenv("KAFKA_OPTS"))
 		if *asJSON {
 			err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
 		} else {

@@ -3,13 +3,17 @@ package swapcheck
 import (
 	"context"
 	"fmt"
+	"maps"
+	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/klamm-mq/klamm/internal/auth"
 	"github.com/klamm-mq/klamm/internal/network"
 	"github.com/klamm-mq/klamm/internal/znode"
 	"github.com/klamm-mq/klamm/protocol"
@@ -28,10 +32,19 @@ var governed = []kmsg.Key{
 	kmsg.ControlledShutdown, kmsg.AlterPartition, kmsg.WriteTxnMarkers,
 }
 
-// readBrokers asks each live broker whether it knows what Klamm would send. A
-// file that does not set the protocol version means an older one to an older
-// Kafka than it does to Klamm, and ZooKeeper does not record which.
+// readBrokers loads the keys and logins, which stored settings may name, and with
+// them asks each live broker whether it knows what Klamm would send. A file
+// that does not set the protocol version means an older one to an older Kafka
+// than it does to Klamm, and ZooKeeper does not record which.
 func (c *check) readBrokers(ctx context.Context, session znode.Session) error {
+	c.area = Security
+	listeners, err := auth.NewListeners(c.settings.Broker(), c.javaOptions)
+	if err != nil {
+		return err
+	}
+	c.add(OK, "Klamm can serve the listeners %s", strings.Join(slices.Sorted(maps.Keys(listeners)), ", "))
+	client := listeners[c.settings.Broker().InterBrokerListener].Client
+
 	c.area = Brokers
 	ids, nodes, err := readChildren(ctx, session, znode.BrokerIDsPath)
 	if err != nil {
@@ -45,7 +58,7 @@ func (c *check) readBrokers(ctx context.Context, session znode.Session) error {
 	asking.SetLimit(concurrentAsk)
 	for i, id := range ids {
 		asking.Go(func() error {
-			severity, text := c.judgeBroker(ctx, nodes[i])
+			severity, text := c.judgeBroker(ctx, client, nodes[i])
 			findings[i] = Finding{Brokers, severity, "broker " + id + " " + text}
 			return nil
 		})
@@ -55,7 +68,7 @@ func (c *check) readBrokers(ctx context.Context, session znode.Session) error {
 	return err
 }
 
-func (c *check) judgeBroker(ctx context.Context, node znode.Node) (Severity, string) {
+func (c *check) judgeBroker(ctx context.Context, client auth.Client, node znode.Node) (Severity, string) {
 	settings := c.settings.Broker()
 	if !node.Exists {
 		return Warning, "has just stopped"
@@ -68,9 +81,16 @@ func (c *check) judgeBroker(ctx context.Context, node znode.Node) (Severity, str
 	if !ok {
 		return Blocker, "does not advertise the inter-broker listener " + settings.InterBrokerListener
 	}
-	served, err := c.askVersions(ctx, endpoint.Address())
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	socket, err := network.From(ctx).Dial(ctx, endpoint.Address())
 	if err != nil {
 		return Warning, fmt.Sprintf("did not answer at %s, so its protocol version is unchecked: %v", endpoint.Address(), err)
+	}
+	defer socket.Close()
+	served, err := askVersions(ctx, client, socket, endpoint.Address())
+	if err != nil {
+		return Blocker, fmt.Sprintf("at %s took a connection but would not talk to Klamm: %v", endpoint.Address(), err)
 	}
 	version := settings.InterBrokerProtocol
 	for _, key := range governed {
@@ -85,10 +105,14 @@ func (c *check) judgeBroker(ctx context.Context, node znode.Node) (Severity, str
 	return OK, fmt.Sprintf("at %s understands protocol %s", endpoint.Address(), version)
 }
 
-func (c *check) askVersions(ctx context.Context, address string) ([]kmsg.ApiVersionsResponseApiKey, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	conn, err := protocol.Dial(ctx, address, protocol.DialOptions{Dial: network.From(ctx).Dial, ClientID: "klamm-check", MaxResponseBytes: maxAnswerBytes})
+func askVersions(ctx context.Context, client auth.Client, socket net.Conn, address string) ([]kmsg.ApiVersionsResponseApiKey, error) {
+	conn, err := protocol.Dial(ctx, address, protocol.DialOptions{
+		Dial: func(ctx context.Context, address string) (net.Conn, error) {
+			return client.Secure(ctx, socket, address)
+		},
+		ClientID:         "klamm-check",
+		MaxResponseBytes: maxAnswerBytes,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/auth"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/network"
 	"github.com/klamm-mq/klamm/internal/znode"
@@ -40,7 +41,12 @@ func (c *check) readCluster(ctx context.Context) {
 
 func (c *check) openZooKeeper(ctx context.Context) (znode.Store, error) {
 	broker := c.settings.Broker()
+	security, err := auth.NewZooKeeper(broker, c.javaOptions)
+	if err != nil {
+		return nil, err
+	}
 	return zookeeper.New(zookeeper.Options{
+		Security:       security,
 		Connect:        broker.ZooKeeperConnect,
 		SessionTimeout: broker.ZooKeeperSessionTimeout,
 		ConnectTimeout: broker.ZooKeeperConnectionTimeout,

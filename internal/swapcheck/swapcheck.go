@@ -34,6 +34,7 @@ const (
 	LogDirs    Area = "log directories"
 	ZooKeeper  Area = "ZooKeeper"
 	Partitions Area = "partitions"
+	Security   Area = "security"
 	Brokers    Area = "brokers"
 )
 
@@ -63,16 +64,17 @@ type check struct {
 	report Report
 	area   Area
 
-	settings  *config.Live
-	brokerID  int32  // negative if it has none yet
-	clusterID string // of the log directories; empty if they are new
-	replicas  map[topic.Partition]replica
+	javaOptions string
+	settings    *config.Live
+	brokerID    int32  // negative if it has none yet
+	clusterID   string // of the log directories; empty if they are new
+	replicas    map[topic.Partition]replica
 }
 
-// Run checks the broker that these sources describe. It honours the network and
-// the znode store in ctx.
-func Run(ctx context.Context, sources config.Sources) Report {
-	c := &check{replicas: map[topic.Partition]replica{}}
+// Run checks the broker that these sources describe. javaOptions is the value of
+// KAFKA_OPTS. Run honours the network and the znode store in ctx.
+func Run(ctx context.Context, sources config.Sources, javaOptions string) Report {
+	c := &check{javaOptions: javaOptions, replicas: map[topic.Partition]replica{}}
 	if c.readSettings(sources) {
 		c.readLogDirs()
 		c.readCluster(ctx)

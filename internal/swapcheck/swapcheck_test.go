@@ -35,11 +35,13 @@ const ordersID = "UFdzTbD_R6C3F4HbaxEt7A"
 // A site is a stopped broker 0 and its cluster, in which broker 1 runs. An empty
 // value in one of its maps leaves that entry out.
 type site struct {
-	settings map[string]string
-	files    map[string]string // below the root; "a" is the log directory
-	znodes   map[string]string
-	peer     *kversion.Versions // nil if broker 1 does not answer
-	locked   bool
+	settings    map[string]string
+	files       map[string]string // below the root; "a" is the log directory
+	znodes      map[string]string
+	peer        *kversion.Versions // nil if broker 1 does not answer
+	rude        bool               // broker 1 hangs up
+	locked      bool
+	javaOptions string
 	// realClient has the check dial ZooKeeper, on a network where there is none.
 	realClient bool
 }
@@ -97,7 +99,7 @@ func (s *site) check(t *testing.T) []string {
 	}
 
 	before := snapshot(t, root)
-	report := swapcheck.Run(ctx, config.Sources{File: filepath.Join(root, "server.properties")})
+	report := swapcheck.Run(ctx, config.Sources{File: filepath.Join(root, "server.properties")}, s.javaOptions)
 	if diff := cmp.Diff(before, snapshot(t, root)); diff != "" {
 		t.Errorf("the check changed files:\n%s", diff)
 	}
@@ -180,7 +182,9 @@ func (s *site) startPeer(t *testing.T) network.Network {
 		serving.Go(func() {
 			if conn, err := listener.Accept(); err == nil {
 				defer conn.Close()
-				s.answerVersions(t, conn)
+				if !s.rude {
+					s.answerVersions(t, conn)
+				}
 			}
 		})
 		t.Cleanup(func() {
@@ -215,6 +219,7 @@ func TestAHealthyBrokerCanBeSwapped(t *testing.T) {
 		"ok: zookeeper:2181/kafka holds cluster ours",
 		"ok: the controller is broker 1",
 		"ok: this broker has replicas of 1 partition",
+		"ok: Klamm can serve the listeners PLAINTEXT",
 		"ok: broker 1 at peer:9092 understands protocol 3.9-IV0",
 	}
 	if diff := cmp.Diff(want, healthy().check(t)); diff != "" {
@@ -300,6 +305,11 @@ func TestEachObstacleIsNamed(t *testing.T) {
 		"warning: below min.insync.replicas":             {node("/config/brokers/<default>", stored(`"min.insync.replicas":"2"`))},
 		"warning: being reassigned: orders-0":            {node("/brokers/topics/orders", `{"partitions":{"0":[0,1]},"adding_replicas":{"0":[1]},"version":2}`)},
 
+		"blocker: absent.p12": {setting("listeners", "PLAINTEXT://:9092,SSL://:9093"), setting("ssl.keystore.location", "ROOT/absent.p12"), setting("ssl.keystore.password", "secret")},
+		"blocker: absent.jaas": {func(s *site) {
+			s.realClient, s.javaOptions = true, "-Djava.security.auth.login.config="+filepath.Join(t.TempDir(), "absent.jaas")
+		}},
+		"blocker: would not talk to Klamm":            {func(s *site) { s.rude = true }},
 		"blocker: broker 1 does not know Fetch v17":   {peer(kversion.V3_4_0())},
 		"ok: understands protocol 3.4-IV0":            {peer(kversion.V3_4_0()), setting("inter.broker.protocol.version", "3.4")},
 		"ok: understands protocol 2.8-IV1":            {peer(kversion.V2_8_0()), setting("inter.broker.protocol.version", "2.8")},

@@ -19,10 +19,13 @@ var harmless = []*regexp.Regexp{
 	// A peer has stopped.
 	regexp.MustCompile(`WARN .*Connection to node \d+ .* could not be established`),
 	regexp.MustCompile(`(?s)WARN .*java\.io\.IOException: (Connection to .* (failed|was disconnected)|Client was shutdown)`),
+	regexp.MustCompile(`WARN .*AddPartitionsToTxnRequest failed for node \d+ with a network exception`),
 	// Kafka closes a session of its own, after it has made the chroot.
 	regexp.MustCompile(`WARN An exception was thrown while closing send thread`),
 	// Kafka's controller resigns while it waits to send a request again.
 	regexp.MustCompile(`(?s)\[RequestSendThread .*java\.lang\.InterruptedException`),
+	// A follower heard of a new topic before its leader.
+	regexp.MustCompile(`WARN .*Received UNKNOWN_TOPIC_(ID|OR_PARTITION) from the leader`),
 	// A leader heard of a new epoch before its follower. Any other cause is logged as an error.
 	regexp.MustCompile(`WARN \[ReplicaFetcher .* marked as failed`),
 }

@@ -120,7 +120,7 @@ func segmentFiles(t *testing.T, dir string) []string {
 }
 
 // soundDump matches each line that DumpLogSegments prints about a sound file.
-var soundDump = regexp.MustCompile(`^(Dumping |Log starting offset: |baseOffset: .* isvalid: true$|\| offset: |` +
+var soundDump = regexp.MustCompile(`^(\[.*\] INFO |Dumping |Log starting offset: |baseOffset: .* isvalid: true$|\| offset: |` +
 	`offset: \d+ position: \d+$|timestamp: \d+ offset: \d+$|version: 0 producerId: |producerId: |.*\.index is empty\.$)`)
 
 // dump has Kafka's DumpLogSegments read the files of a stopped Klamm broker. It

@@ -6,12 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -105,6 +107,7 @@ const transactionTimeout = 15 * time.Minute
 func patient(options ...kgo.Opt) []kgo.Opt {
 	return append(options,
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.Dialer(dialPatiently),
 		kgo.ProducerLinger(0),
 		kgo.UnknownTopicRetries(-1),
 		kgo.MetadataMinAge(200*time.Millisecond),
@@ -116,6 +119,16 @@ func patient(options ...kgo.Opt) []kgo.Opt {
 		kgo.FetchMaxWait(500*time.Millisecond),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
 	)
+}
+
+// dialPatiently reports a refused connection as a broken one, which franz-go
+// retries for every kind of request.
+func dialPatiently(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: io.EOF}
+	}
+	return conn, err
 }
 
 func member(group, topic string, options ...kgo.Opt) []kgo.Opt {

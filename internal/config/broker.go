@@ -53,6 +53,11 @@ type Broker struct {
 	ConnectionSetupTimeout       time.Duration `setting:"socket.connection.setup.timeout.ms"`
 	ProducePipelineDepth         int           `setting:"klamm.produce.pipeline.depth"`
 	LogLevel                     slog.Level
+	LogAsJSON                    bool
+	// HTTPListener is the host:port of the metrics and the status page, or empty
+	// for none. HTTPListenerIsDefault says that the operator did not choose it.
+	HTTPListener          string `setting:"klamm.http.listener"`
+	HTTPListenerIsDefault bool
 
 	Security                  Security
 	AuthenticationTimeout     time.Duration `setting:"klamm.authentication.timeout.ms"`

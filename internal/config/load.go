@@ -41,15 +41,38 @@ func (s *Static) Broker() *Broker { return s.broker }
 // Load reads and checks a broker's settings. The error has a line for each bad
 // value. Warnings are returned with it too, as a mistyped name may explain it.
 func Load(sources Sources) (*Static, []Warning, error) {
+	draft, err := Read(sources)
+	if err != nil {
+		return nil, nil, err
+	}
+	return draft.Check()
+}
+
+// Draft is a broker's settings as they were written.
+type Draft struct{ given *given }
+
+// Read is the first half of Load. It fails only on a file that it cannot read.
+func Read(sources Sources) (Draft, error) {
 	given := newGiven()
 	if sources.File != "" {
 		if err := given.readFile(sources.File); err != nil {
-			return nil, nil, err
+			return Draft{}, err
 		}
 	}
 	for name, value := range sources.Overrides {
 		given.set("--override", name, value)
 	}
+	return Draft{given}, nil
+}
+
+// LogAsJSON tells how to print the warnings about settings that may yet be refused.
+func (d Draft) LogAsJSON() bool { return isJSON(d.given.values["klamm.log.format"]) }
+
+func isJSON(format string) bool { return strings.EqualFold(trim(format), "json") }
+
+// Check is the second half of Load.
+func (d Draft) Check() (*Static, []Warning, error) {
+	given := d.given
 	if err := given.check(); err != nil {
 		return nil, given.warnings, err
 	}
@@ -200,6 +223,7 @@ func (g *given) embeddedDefaults() layer {
 			"broker.id":                        "0",
 			"node.id":                          "0",
 			"listeners":                        "PLAINTEXT://127.0.0.1:9092",
+			"klamm.http.listener":              "127.0.0.1:9480",
 			"log.dir":                          "./klamm-data",
 			"offsets.topic.replication.factor": "1",
 			"transaction.state.log.replication.factor": "1",

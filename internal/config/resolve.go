@@ -38,6 +38,7 @@ func readSpecialValues(v *view, b *Broker) *fault {
 	b.InterBrokerProtocol, _ = ibp.Parse(v.text("inter.broker.protocol.version"))
 	_ = b.LogLevel.UnmarshalText([]byte(v.text("klamm.log.level")))
 
+	b.LogAsJSON, b.HTTPListenerIsDefault = isJSON(v.text("klamm.log.format")), !v.isSet("klamm.http.listener")
 	b.RackAwareSelector = v.text("replica.selector.class") == rackAwareSelector
 	if !v.isSet("zookeeper.connection.timeout.ms") {
 		b.ZooKeeperConnectionTimeout = b.ZooKeeperSessionTimeout

@@ -26,6 +26,8 @@ var implementedSettings = slices.Concat(
 		define("zookeeper.connect", stringKind, unset),
 		define("zookeeper.connection.timeout.ms", intKind, unset, atLeast(1)),
 		define("zookeeper.session.timeout.ms", intKind, "18000", atLeast(1)),
+		define("klamm.http.listener", stringKind, unset, hostAndPort),
+		define("klamm.log.format", stringKind, "text", oneOfAnyCase("text", "json")),
 		define("klamm.log.level", stringKind, "info", oneOfAnyCase("debug", "info", "warn", "error")),
 	),
 	implemented("Network",

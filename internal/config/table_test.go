@@ -117,6 +117,7 @@ func TestImplementedSettingsReachAField(t *testing.T) {
 		"log.message.timestamp.type": "LogAppendTime", "log.cleaner.io.buffer.load.factor": "0.7", "log.cleaner.min.cleanable.ratio": "0.7",
 		"leader.replication.throttled.replicas": "*", "follower.replication.throttled.replicas": "*",
 		"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime", "min.cleanable.dirty.ratio": "0.7",
+		"klamm.http.listener": "h:1", "klamm.log.format": "json",
 		"fetch.max.bytes": "2000", "log.segment.bytes": "100", "segment.bytes": "100",
 	}
 	sample := func(s *setting) string {

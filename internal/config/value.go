@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -214,6 +215,14 @@ func replicaList(s *setting) {
 	s.rule = textRule("* or a list of partition:broker pairs", func(value string) bool {
 		_, ok := parseThrottledReplicas(value)
 		return ok
+	})
+}
+
+func hostAndPort(s *setting) {
+	s.rule = textRule("host:port, or empty for none", func(value string) bool {
+		_, port, err := net.SplitHostPort(value)
+		_, badPort := strconv.ParseUint(port, 10, 16)
+		return value == "" || err == nil && badPort == nil
 	})
 }
 

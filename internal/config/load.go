@@ -18,6 +18,8 @@ import (
 // maxFileBytes is far above any real file, and stops a wrong one early.
 const maxFileBytes = 4 << 20
 
+const overrideOrigin = "--override"
+
 // Sources are the settings that a broker is started with.
 type Sources struct {
 	// File is the path of a server.properties, or empty.
@@ -60,7 +62,7 @@ func Read(sources Sources) (Draft, error) {
 		}
 	}
 	for name, value := range sources.Overrides {
-		given.set("--override", name, value)
+		given.set(overrideOrigin, name, value)
 	}
 	return Draft{given}, nil
 }
@@ -172,8 +174,18 @@ func (g *given) names() []string {
 func (g *given) check() error {
 	var faults []error
 	var idle []string
+	var password string // the last setting, if it is one
 	for _, name := range g.names() {
 		s := findBrokerSetting(name)
+		if s == nil && password != "" && !strings.Contains(name, ".") && g.origins[name] != overrideOrigin {
+			// It may be a line of a private key, and must not be shown.
+			g.warnings = append(g.warnings, Warning(g.origins[name]+": is not a setting; if it continues "+printable(password)+`, end the line before with \`))
+			delete(g.values, name)
+			continue
+		}
+		if password = ""; isPassword(name) {
+			password = name
+		}
 		if s == nil {
 			g.warn(name, "is not a broker setting, and is ignored%s", suggestBrokerSetting(name))
 			continue

@@ -127,6 +127,12 @@ var apis = [...]api{
 	kmsg.ListTransactions:     {1, clientLimits, layout{list(text), list(i64), i64.from(1)}},
 	kmsg.AllocateProducerIDs:  {0, smallLimits, layout{i32, i64}},
 
+	kmsg.DescribeACLs:         {3, smallLimits, layout{i8, text, i8.from(1), text, text, i8, i8}},
+	kmsg.CreateACLs:           {3, clientLimits, layout{structs(i8, text, i8.from(1), text, text, i8, i8)}},
+	kmsg.DeleteACLs:           {3, clientLimits, layout{structs(i8, text, i8.from(1), text, text, i8, i8)}},
+	kmsg.DescribeClientQuotas: {1, smallLimits, layout{structs(text, i8, text), i8}},
+	kmsg.AlterClientQuotas:    {1, clientLimits, layout{structs(structs(text, text), structs(text, i64, i8)), i8}},
+
 	kmsg.SASLHandshake:                {1, smallLimits, layout{text}},
 	kmsg.SASLAuthenticate:             {2, smallLimits, layout{blob}},
 	kmsg.DescribeUserSCRAMCredentials: {0, clientLimits, layout{structs(text)}},

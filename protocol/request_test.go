@@ -40,6 +40,8 @@ func fill(v reflect.Value) {
 		v.SetBool(true)
 	case reflect.Uint8:
 		v.SetUint(0x55)
+	case reflect.Float64:
+		v.SetFloat(0.5)
 	default:
 		v.SetInt(0x33)
 	}

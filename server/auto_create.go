@@ -28,6 +28,7 @@ func (s *Server) autoCreate(ctx context.Context, names []string) map[string]erro
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.Version = s.settings.Broker().InterBrokerProtocol.Request(kmsg.CreateTopics)
 	req.TimeoutMillis = int32(autoCreateWait.Milliseconds())
+	req.UnknownTags.Set(autoCreateTag, nil)
 	refusals := make(map[string]error, len(names))
 	for _, name := range names {
 		req.Topics = append(req.Topics, s.defaultTopic(name))

@@ -29,7 +29,7 @@ func (s *Server) describeCluster(call call, req *kmsg.DescribeClusterRequest) *k
 		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = clusterOperations
+		resp.ClusterAuthorizedOperations = s.access(call).clusterOperations()
 	}
 	return resp
 }

@@ -20,17 +20,25 @@ type call struct {
 	// ctx ends when the connection fails or the broker closes.
 	ctx  context.Context
 	conn *transport.Conn
+	// frameBytes and began are for quotas. While there are none, began is zero.
+	frameBytes int
+	began      time.Time
+	verdict    verdict
 }
 
 // handle serves one frame. An error closes its connection, and no other.
 func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte) error {
-	header, request, err := protocol.DecodeRequest(frame)
+	call := call{ctx: ctx, conn: conn, frameBytes: len(frame)}
+	header, request, err := protocol.DecodeRequestIf(frame, func(h protocol.RequestHeader, elements int) error {
+		return s.reserveToDecode(conn, h.Key, len(frame), elements)
+	})
 	newerClient := header.Key == kmsg.ApiVersions && errors.Is(err, kerr.UnsupportedVersion)
 	if err != nil && !newerClient {
 		return err
 	}
-	call := call{header, ctx, conn}
+	call.RequestHeader = header
 	if req, ok := request.(*kmsg.ProduceRequest); ok {
+		s.begin(&call, req)
 		return s.produce(call, req)
 	}
 
@@ -38,20 +46,18 @@ func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte)
 	if err != nil {
 		return err
 	}
+	s.begin(&call, request)
 	began := time.Now()
 	var resp kmsg.Response
 	switch req := request.(type) {
 	case *kmsg.FetchRequest:
 		return s.fetch(call, req, out)
-	case *kmsg.LeaderAndISRRequest, *kmsg.StopReplicaRequest, *kmsg.UpdateMetadataRequest:
-		resp, err = s.obey(call, req)
 	case nil:
 		resp, header.Version = apiVersionsTooNew(), 0
 	default:
-		resp, err = s.answer(call, req)
-	}
-	if err != nil {
-		return err
+		if resp, err = s.answerWithinLimits(call, req); err != nil {
+			return err
+		}
 	}
 	s.traffic.Answered(header.Key, began)
 	resp.SetVersion(header.Version)
@@ -59,10 +65,47 @@ func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte)
 	return out.Flush()
 }
 
+// begin takes out of a request what its sender may not ask.
+func (s *Server) begin(call *call, req kmsg.Request) {
+	if s.quotas.Any() {
+		call.began = time.Now()
+	}
+	if s.acls != nil && req != nil {
+		call.verdict = rules[call.Key](s.access(*call), req)
+	}
+}
+
+// answerWithinLimits applies ACLs, the memory budget and the request quota.
+func (s *Server) answerWithinLimits(call call, req kmsg.Request) (kmsg.Response, error) {
+	if refusal := call.verdict.refusal; refusal != nil {
+		throttle(call, refusal, s.chargeTime(call))
+		return refusal, nil
+	}
+	if err := s.reserveToAnswer(call, req); err != nil {
+		return nil, err
+	}
+	if waitsForOthers(call.Key) {
+		call.conn.Park()
+		defer call.conn.Unpark()
+	}
+	resp, err := s.answer(call, req)
+	if err != nil {
+		return nil, err
+	}
+	call.verdict.applyTo(resp)
+	if !isBetweenBrokers(req) {
+		throttle(call, resp, s.chargeTime(call))
+	}
+	return resp, nil
+}
+
 // answer finds the part of the broker that serves a request.
 func (s *Server) answer(call call, request kmsg.Request) (kmsg.Response, error) {
 	ctx := call.ctx
 	switch req := request.(type) {
+	case *kmsg.LeaderAndISRRequest, *kmsg.StopReplicaRequest, *kmsg.UpdateMetadataRequest:
+		return s.obey(call, req)
+
 	case *kmsg.ApiVersionsRequest:
 		return apiVersions(req), nil
 	case *kmsg.MetadataRequest:
@@ -92,7 +135,7 @@ func (s *Server) answer(call call, request kmsg.Request) (kmsg.Response, error) 
 	case *kmsg.WriteTxnMarkersRequest:
 		return s.writeTxnMarkers(ctx, req), nil
 	case *kmsg.DescribeLogDirsRequest:
-		return s.describeLogDirs(req), nil
+		return s.annotateLogDirs(ctx, req, s.describeLogDirs(req)), nil
 	case *kmsg.AlterReplicaLogDirsRequest:
 		return s.alterReplicaLogDirs(req), nil
 
@@ -102,6 +145,17 @@ func (s *Server) answer(call call, request kmsg.Request) (kmsg.Response, error) 
 		return s.configs.AlterConfigs(ctx, req), nil
 	case *kmsg.IncrementalAlterConfigsRequest:
 		return s.configs.IncrementalAlterConfigs(ctx, req), nil
+
+	case *kmsg.DescribeACLsRequest:
+		return s.acls.DescribeACLs(req), nil
+	case *kmsg.CreateACLsRequest:
+		return s.acls.CreateACLs(ctx, req), nil
+	case *kmsg.DeleteACLsRequest:
+		return s.acls.DeleteACLs(ctx, req), nil
+	case *kmsg.DescribeClientQuotasRequest:
+		return s.quotas.DescribeClientQuotas(req), nil
+	case *kmsg.AlterClientQuotasRequest:
+		return s.quotas.AlterClientQuotas(ctx, req), nil
 
 	case *kmsg.CreateTopicsRequest:
 		return s.controller.CreateTopics(ctx, req), nil

@@ -13,12 +13,14 @@ import (
 
 // gate applies the limits on connections, which can change while the broker runs.
 type gate struct {
-	settings  *config.Live
+	settings *config.Live
+	// most is how many connections there are descriptors and memory for.
+	most      int
 	overrides atomic.Pointer[map[netip.Addr]int]
 }
 
 func (s *Server) newGate(ctx context.Context) *gate {
-	g := &gate{settings: s.settings}
+	g := &gate{settings: s.settings, most: s.limits.connections}
 	byHost := s.settings.Broker().MaxConnectionsPerIPOverrides
 	g.overrides.Store(new(s.resolveOverrides(ctx, byHost)))
 	s.settings.OnChange(func() {
@@ -59,6 +61,9 @@ func (g *gate) admit(listener string, from netip.Addr, open, openFromAddr int) e
 	reserved := listener == now.ControlPlaneListener || listener == now.InterBrokerListener && len(now.Listeners) > 1
 	if open >= now.MaxConnections && !reserved {
 		return fmt.Errorf("the broker has reached max.connections, %d", now.MaxConnections)
+	}
+	if open >= g.most && !reserved {
+		return fmt.Errorf("the broker has file descriptors and memory for %d connections", g.most)
 	}
 	return nil
 }

@@ -17,10 +17,6 @@ import (
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
-// defaultBudgetBytes stands in for queued.max.request.bytes, which Kafka leaves
-// unlimited.
-const defaultBudgetBytes = 128 << 20
-
 // probePorts fails early on a port in use. The ports stay closed during
 // recovery, so that a client tries another broker at once.
 func (s *Server) probePorts(ctx context.Context) error {
@@ -66,23 +62,22 @@ func (s *Server) serve(ctx context.Context) error {
 		return err
 	}
 
-	budget := static.QueuedMaxRequestBytes
-	if budget <= 0 {
-		budget = defaultBudgetBytes
-	}
 	connections := transport.NewServer(transport.Options{
 		Handle:           s.handle,
 		Secure:           s.secure,
-		MaxAnyFrameBytes: static.SocketRequestMaxBytes,
+		MaxAnyFrameBytes: s.limits.largestFrame,
 		MaxFrameBytes: func(key int16) int {
 			return protocol.MaxRequestBytes(kmsg.Key(key))
 		},
-		BudgetBytes:   budget,
-		PipelineDepth: static.ProducePipelineDepth,
-		IdleTimeout:   static.ConnectionsMaxIdle,
-		StallTimeout:  static.RequestTimeout,
-		Admit:         s.newGate(ctx).admit,
-		Logger:        s.log,
+		AllowanceBytes: s.limits.allowance,
+		BudgetBytes:    s.limits.frames,
+		WorkBytes:      s.limits.work,
+		UnsentBytes:    s.limits.unsentPerSocket,
+		PipelineDepth:  static.ProducePipelineDepth,
+		IdleTimeout:    static.ConnectionsMaxIdle,
+		StallTimeout:   static.RequestTimeout,
+		Admit:          s.newGate(ctx).admit,
+		Logger:         s.log,
 	})
 	s.onStop(connections.Close)
 	for name, socket := range sockets {

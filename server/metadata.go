@@ -13,16 +13,6 @@ import (
 
 const metadataWithTopicIDs = 12
 
-// With no authorizer, a client may do everything that a resource supports.
-const (
-	topicOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate |
-		1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-	clusterOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs |
-		1<<kmsg.ACLOperationIdempotentWrite
-)
-
 func (s *Server) describeMetadata(call call, req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	s.welcome.wait(call.ctx)
 	resp := kmsg.NewPtrMetadataResponse()
@@ -35,12 +25,14 @@ func (s *Server) describeMetadata(call call, req *kmsg.MetadataRequest) *kmsg.Me
 		resp.Topics = s.describeTopics(call, req)
 	}
 	if req.IncludeTopicAuthorizedOperations {
-		for i := range resp.Topics {
-			resp.Topics[i].AuthorizedOperations = topicOperations
+		for i, t := range resp.Topics {
+			if t.Topic != nil {
+				resp.Topics[i].AuthorizedOperations = int32(s.access(call).operations(aTopic(*t.Topic)))
+			}
 		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = clusterOperations
+		resp.AuthorizedOperations = s.access(call).clusterOperations()
 	}
 	// After the topics, so that every leader they name is listed.
 	for _, n := range s.nodes(call.conn.Listener) {
@@ -50,10 +42,13 @@ func (s *Server) describeMetadata(call call, req *kmsg.MetadataRequest) *kmsg.Me
 	return resp
 }
 
+func namesTopicByID(t kmsg.MetadataRequestTopic) bool {
+	return t.Topic == nil || !topic.ID(t.TopicID).IsZero()
+}
+
 // describeTopics answers a request that lists topics, by name or by id.
 func (s *Server) describeTopics(call call, req *kmsg.MetadataRequest) []kmsg.MetadataResponseTopic {
-	hasID := func(t kmsg.MetadataRequestTopic) bool { return t.Topic == nil || !topic.ID(t.TopicID).IsZero() }
-	if slices.ContainsFunc(req.Topics, hasID) {
+	if slices.ContainsFunc(req.Topics, namesTopicByID) {
 		return s.describeTopicsByID(call, req)
 	}
 
@@ -68,7 +63,12 @@ func (s *Server) describeTopics(call call, req *kmsg.MetadataRequest) []kmsg.Met
 		}
 	}
 	var refusals map[string]error
-	if len(missing) > 0 && req.AllowAutoTopicCreation && s.settings.Broker().AutoCreateTopics {
+	if !req.AllowAutoTopicCreation || !s.settings.Broker().AutoCreateTopics {
+		missing = nil
+	} else if permits := call.verdict.permits; permits != nil {
+		missing = slices.DeleteFunc(missing, func(name string) bool { return !permits(name) })
+	}
+	if len(missing) > 0 {
 		refusals = s.autoCreate(call.ctx, missing)
 		snapshot = s.metadata.Snapshot()
 	}

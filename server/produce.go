@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/quota"
 	"github.com/klamm-mq/klamm/internal/record"
 	"github.com/klamm-mq/klamm/internal/topic"
 	"github.com/klamm-mq/klamm/protocol"
@@ -36,6 +37,8 @@ type produce struct {
 	began         time.Time
 	deadline      time.Time
 	response      kmsg.ProduceResponse
+	// amend adds the topics that the client may not write to.
+	amend func(kmsg.Response)
 	// parts has an entry for each partition of the request, in order.
 	parts []producePart
 	// firstOpen is the first of parts that was last seen waiting.
@@ -54,7 +57,7 @@ type producePart struct {
 // produce appends at once, even while the connection's earlier Produce
 // requests await replication. Only the responses take turns.
 func (s *Server) produce(call call, req *kmsg.ProduceRequest) error {
-	p := &produce{server: s, listener: call.conn.Listener, correlationID: call.CorrelationID}
+	p := &produce{server: s, listener: call.conn.Listener, correlationID: call.CorrelationID, amend: call.verdict.amend}
 	p.began = time.Now()
 	p.deadline = p.began.Add(time.Duration(req.TimeoutMillis) * time.Millisecond)
 	p.read(req, call.ClientID)
@@ -67,11 +70,17 @@ func (s *Server) produce(call call, req *kmsg.ProduceRequest) error {
 		part.batches, part.size = nil, len(part.batches)
 	}
 	p.countAppends()
+	span := s.meter(call, quota.Produce).Charge(float64(call.frameBytes))
 	if req.Acks != acksNone {
+		throttle(call, &p.response, max(span, s.chargeTime(call)))
 		return call.conn.Pipeline(p)
 	}
+	call.conn.Mute(span)
 	p.countOutcome()
 	// Closing is the only way to tell such a client to refresh its metadata.
+	if call.verdict.amend != nil {
+		return errors.New("a Produce with acks=0 was not authorised")
+	}
 	for _, part := range p.parts {
 		if part.err != nil {
 			return fmt.Errorf("a Produce with acks=0 failed: %w", part.err)
@@ -149,6 +158,9 @@ func (p *produce) Finish(ctx context.Context, dst []byte) []byte {
 		parts = parts[len(t.Partitions):]
 	}
 	p.countOutcome()
+	if p.amend != nil {
+		p.amend(&p.response)
+	}
 	return protocol.AppendResponse(dst, p.correlationID, &p.response)
 }
 

@@ -99,7 +99,7 @@ func (s *Server) secure(ctx context.Context, conn *transport.Conn, socket net.Co
 	handle := s.handle
 	if err == nil && listener.Protocol.UsesSASL() {
 		login := &login{server: s, conn: conn}
-		handle, err = login.handle, login.await(ctx, socket, listener.MaxLoginFrameBytes)
+		handle, err = login.handle, login.await(ctx, socket, min(listener.MaxLoginFrameBytes, s.limits.largestLogin))
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):

@@ -9,6 +9,7 @@ package server
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"slices"
 	"sync"
@@ -17,6 +18,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/klamm-mq/klamm/internal/acl"
 	"github.com/klamm-mq/klamm/internal/auth"
 	"github.com/klamm-mq/klamm/internal/auth/users"
 	"github.com/klamm-mq/klamm/internal/config"
@@ -27,6 +29,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/metadata"
 	"github.com/klamm-mq/klamm/internal/metrics"
 	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/quota"
+	"github.com/klamm-mq/klamm/internal/status"
 	"github.com/klamm-mq/klamm/internal/txn"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica"
@@ -39,8 +43,14 @@ type Options struct {
 	PropertiesFile string
 	// Settings override the file's. They have Kafka's names.
 	Settings map[string]string
-	// Logger receives what klamm.log.level lets through. Nil means slog.Default.
+	// Logger receives what klamm.log.level lets through, in a format of its own.
 	Logger *slog.Logger
+	// LogOutput receives the log in klamm.log.format, if there is no Logger.
+	// With neither, text goes to slog.Default and JSON to standard error.
+	LogOutput io.Writer
+	// Dedicated says that the process runs nothing but this broker, which then
+	// holds the garbage collector and decompression to its memory limit.
+	Dedicated bool
 }
 
 // Server is a running broker.
@@ -49,6 +59,7 @@ type Server struct {
 	clusterID  string
 	advertised []config.Listener
 	settings   *config.Live
+	limits     limits
 	network    network.Network
 	log        *slog.Logger
 	logLevel   slog.LevelVar
@@ -58,6 +69,8 @@ type Server struct {
 	configs      *dynconfig.Service
 	security     atomic.Pointer[auth.Listeners]
 	users        *users.Directory
+	acls         *acl.Authorizer // nil unless the settings ask for one
+	quotas       *quota.Quotas
 	metadata     *metadata.Cache
 	caller       *metadata.Caller
 	replicas     *replica.Manager
@@ -65,7 +78,10 @@ type Server struct {
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 
-	traffic metrics.Traffic
+	traffic   metrics.Traffic
+	vitals    vitals
+	journal   status.Journal
+	statusURL string
 
 	welcome           welcome
 	autoCreateWarning rate.Sometimes
@@ -120,6 +136,7 @@ func (s *Server) Failed() <-chan error { return s.failure }
 // Shutdown moves this broker's leaderships to other brokers, for as long as ctx
 // and the controlled.shutdown settings allow, and then closes it.
 func (s *Server) Shutdown(ctx context.Context) error {
+	s.vitals.stopping.Store(true)
 	s.handOver(ctx)
 	return s.close()
 }
@@ -129,6 +146,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 func (s *Server) Close() error { return s.close() }
 
 func (s *Server) runClosers() error {
+	s.vitals.stopping.Store(true)
 	var errs []error
 	for _, closer := range slices.Backward(s.closers) {
 		errs = append(errs, closer())

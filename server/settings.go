@@ -86,6 +86,7 @@ func (s *Server) replicaSettings() replica.Settings {
 		FollowerBytesPerSecond:  b.FollowerThrottledRate,
 		MaxFetchBytes:           int(b.FetchMaxBytes),
 		MaxFetchSessions:        b.FetchSessionSlots,
+		MaxFetchSessionBytes:    s.limits.sessions,
 		ConsumersFetchFromRacks: b.RackAwareSelector,
 	}
 }

@@ -19,7 +19,13 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	if err := s.readSettings(opts); err != nil {
 		return err
 	}
+	if s.limits = newLimits(s.settings.Broker()); opts.Dedicated {
+		s.limits.confineProcess()
+	}
 	if err := s.probePorts(ctx); err != nil {
+		return err
+	}
+	if err := s.serveHTTP(ctx); err != nil {
 		return err
 	}
 	if err := s.lockLogDirs(ctx); err != nil {
@@ -31,21 +37,30 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	if err := s.startSecurity(ctx); err != nil {
 		return err
 	}
+	if err := s.loadACLs(ctx); err != nil {
+		return err
+	}
+	s.vitals.stage.Store(loading)
 	if err := s.store.Load(ctx, logstore.Identity{ClusterID: s.clusterID, BrokerID: s.id}); err != nil {
 		return err
 	}
+	s.vitals.stage.Store(registering)
 	s.assemble()
 	if err := s.serve(ctx); err != nil {
 		return err
 	}
-	s.background(func(ctx context.Context) { s.member.Run(ctx, s.configs.Run, s.controller.Run) })
+	s.background(func(ctx context.Context) { s.member.Run(ctx, s.configs.Run, s.followACLs, s.controller.Run) })
 	s.background(s.reportDirFailures)
 	return s.awaitWelcome(ctx)
 }
 
 func (s *Server) readSettings(opts Options) error {
-	s.log = slog.New(levelFilter{cmp.Or(opts.Logger, slog.Default()).Handler(), &s.logLevel})
-	static, warnings, err := config.Load(config.Sources{File: opts.PropertiesFile, Overrides: opts.Settings})
+	draft, err := config.Read(config.Sources{File: opts.PropertiesFile, Overrides: opts.Settings})
+	if err != nil {
+		return err
+	}
+	s.log = slog.New(levelFilter{logHandler(opts, draft.LogAsJSON()), &s.logLevel})
+	static, warnings, err := draft.Check()
 	if err == nil {
 		s.settings = config.NewLive(static)
 		s.logLevel.Set(s.settings.Broker().LogLevel)
@@ -61,7 +76,7 @@ func (s *Server) lockLogDirs(ctx context.Context) (err error) {
 		Dirs:      s.settings.Broker().LogDirs,
 		Logger:    s.log,
 		ConfigFor: func(name string) logstore.Config { return logConfig(s.settings.Topic(name)) },
-		Tuning:    func() logstore.Tuning { return logTuning(s.settings.Broker()) },
+		Tuning:    func() logstore.Tuning { return s.limits.restrain(logTuning(s.settings.Broker())) },
 	})
 	if err == nil {
 		s.onClose(s.store.Close)
@@ -111,7 +126,7 @@ func (s *Server) join(ctx context.Context) error {
 		},
 		Logger:      s.log,
 		LogLevel:    &s.logLevel,
-		Subscribers: s.followSecurity(),
+		Subscribers: append(s.followSecurity(), s.followQuotas()...),
 	})
 	if err := s.configs.LoadAll(ctx, s.member.Session()); err != nil {
 		return fmt.Errorf("reading the cluster's settings: %w", err)

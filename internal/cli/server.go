@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"maps"
 	"os"
 	"os/signal"
@@ -55,9 +54,9 @@ func runsBroker(cmd *cobra.Command, commandLine []string) {
 			return err
 		}
 		opts := server.Options{
-			Settings: make(map[string]string),
-			// The broker applies klamm.log.level.
-			Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelDebug})),
+			Settings:  make(map[string]string),
+			Dedicated: true,
+			LogOutput: cmd.ErrOrStderr(),
 		}
 		if len(args) > 0 {
 			opts.PropertiesFile = args[0]
@@ -122,6 +121,9 @@ func runBroker(ctx context.Context, opts server.Options, out io.Writer, started 
 func greet(out io.Writer, broker *server.Server) {
 	fmt.Fprintf(out, "Klamm broker %d is listening on %s\n", broker.BrokerID(), broker.Addr())
 	fmt.Fprintf(out, "Its data is in %s\n", strings.Join(broker.LogDirs(), ", "))
+	if url := broker.StatusURL(); url != "" {
+		fmt.Fprintf(out, "Its status page is at %s\n", url)
+	}
 	if broker.Embedded() {
 		fmt.Fprintf(out, `
 Try it with any Kafka client, such as kcat:

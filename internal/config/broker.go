@@ -66,6 +66,15 @@ type Broker struct {
 	JAASFile        string `setting:"klamm.jaas.file"`
 	ZooKeeperSetACL bool   `setting:"zookeeper.set.acl"`
 
+	// Authorizes means that ACLs are enforced.
+	Authorizes   bool
+	SuperUsers   []string
+	AllowIfNoACL bool          `setting:"allow.everyone.if.no.acl.found"`
+	QuotaWindow  time.Duration `setting:"quota.window.size.seconds"`
+	QuotaWindows int           `setting:"quota.window.num"`
+	// MemoryLimitBytes is 0 to take the limit from the process's surroundings.
+	MemoryLimitBytes int64 `setting:"klamm.memory.limit.bytes"`
+
 	// ZooKeeperConnect includes the chroot. It is empty for an embedded broker.
 	ZooKeeperConnect        string        `setting:"zookeeper.connect"`
 	ZooKeeperSessionTimeout time.Duration `setting:"zookeeper.session.timeout.ms"`

@@ -157,7 +157,7 @@ func TestRefusals(t *testing.T) {
 
 		"process.roles=broker":                                                 "does not support KRaft",
 		"zookeeper.metadata.migration.enable=true":                             "does not support KRaft",
-		"authorizer.class.name=x.Acl":                                          "does not support authorization",
+		"authorizer.class.name=x.Acl":                                          "kafka.security.authorizer.AclAuthorizer",
 		"create.topic.policy.class.name=x.P":                                   "does not support Java plug-ins",
 		"config.providers=file":                                                "does not support Java plug-ins",
 		"listener.name.a.principal.builder.class=x":                            "does not support Java plug-ins",

@@ -11,7 +11,7 @@ const (
 )
 
 // brokerTable knows every broker setting of Kafka 3.9, and our own.
-var brokerTable = newTable(slices.Concat(implementedSettings, refusedSettings, ignoredSettings))
+var brokerTable = newTable(slices.Concat(implementedSettings, accessSettings, refusedSettings, ignoredSettings))
 
 // Where Kafka sets no bound, the ones here keep out only values with which no
 // broker can run, such as a timeout of zero.

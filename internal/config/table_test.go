@@ -118,6 +118,7 @@ func TestImplementedSettingsReachAField(t *testing.T) {
 		"leader.replication.throttled.replicas": "*", "follower.replication.throttled.replicas": "*",
 		"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime", "min.cleanable.dirty.ratio": "0.7",
 		"klamm.http.listener": "h:1", "klamm.log.format": "json",
+		"authorizer.class.name": aclAuthorizer, "super.users": "User:a",
 		"fetch.max.bytes": "2000", "log.segment.bytes": "100", "segment.bytes": "100",
 	}
 	sample := func(s *setting) string {

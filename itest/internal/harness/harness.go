@@ -63,8 +63,9 @@ func OnlyKlamm(t testing.TB, difference string) {
 
 var (
 	sharedZooKeeper zktest.Shared
-	binaryDir       string
-	buildOnce       = sync.OnceValues(build)
+	binaryDirs      sync.Map
+	buildOnce       = sync.OnceValues(func() (string, error) { return build(raceEnabled) })
+	buildPlainOnce  = sync.OnceValues(func() (string, error) { return build(false) })
 )
 
 // Main runs the tests and then removes what they shared. TestMain must call it.
@@ -76,12 +77,28 @@ func Main(m *testing.M) {
 	}
 	m.Run()
 	sharedZooKeeper.Close()
-	os.RemoveAll(binaryDir)
+	for dir := range binaryDirs.Range {
+		os.RemoveAll(dir.(string))
+	}
 }
 
 // Binary returns the path of the klamm program: KLAMM_TEST_BINARY if that is
 // set, or else a build of this tree, with the race detector if the tests have it.
 func Binary(t testing.TB) string {
+	t.Helper()
+	return binaryFrom(t, buildOnce)
+}
+
+// PlainBinary is Binary without the race detector, for tests of memory.
+func PlainBinary(t testing.TB) string {
+	t.Helper()
+	if !raceEnabled {
+		return Binary(t)
+	}
+	return binaryFrom(t, buildPlainOnce)
+}
+
+func binaryFrom(t testing.TB, buildOnce func() (string, error)) string {
 	t.Helper()
 	if path := os.Getenv("KLAMM_TEST_BINARY"); path != "" {
 		return path
@@ -93,17 +110,19 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-func build() (string, error) {
+func build(race bool) (string, error) {
 	listed, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).Output()
 	if err != nil {
 		return "", fmt.Errorf("finding module %s: %w", module, err)
 	}
 	root := strings.TrimSpace(string(listed))
-	if binaryDir, err = os.MkdirTemp("", "klamm-itest"); err != nil {
+	binaryDir, err := os.MkdirTemp("", "klamm-itest")
+	if err != nil {
 		return "", err
 	}
+	binaryDirs.Store(binaryDir, nil)
 	path := filepath.Join(binaryDir, "klamm")
-	cmd := exec.Command("go", "build", fmt.Sprint("-race=", raceEnabled), "-buildvcs=false", "-o", path, "./cmd/klamm")
+	cmd := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-o", path, "./cmd/klamm")
 	cmd.Dir = root
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building klamm: %w\n%s", err, output)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Anonymous is the principal of a client that has proved nothing.
@@ -21,19 +22,33 @@ type Conn struct {
 	Principal string
 
 	server *Server
+	raw    net.Conn // beneath TLS
 	socket net.Conn
 	handle Handler
 	ctx    context.Context
 	abort  context.CancelCauseFunc
 	in     input
+	claim  claim
+	mute   time.Duration
+
+	// These are read by other goroutines, to decide who gets memory.
+	served          atomic.Int64
+	pipelinedBytes  atomic.Int64
+	reading, parked stopwatch
 
 	// out belongs to the responder while waiting is above zero, and otherwise
 	// to the reader.
 	out       Output
-	queue     chan Pending
+	queue     chan queued
 	waiting   atomic.Int32
 	drained   sync.WaitGroup
 	responder sync.WaitGroup
+}
+
+// queued is a response in the pipeline, with the memory that it keeps.
+type queued struct {
+	Pending
+	claim claim
 }
 
 // Pending is a response that may not be ready yet.
@@ -45,16 +60,15 @@ type Pending interface {
 }
 
 func newConn(s *Server, listener string, from netip.Addr, socket net.Conn) *Conn {
-	c := &Conn{Listener: listener, From: from, Principal: Anonymous, server: s, socket: socket, handle: s.opts.Handle}
-	c.out = Output{socket: socket, timeout: s.opts.IdleTimeout}
+	c := &Conn{Listener: listener, From: from, Principal: Anonymous, server: s, raw: socket, socket: socket, handle: s.opts.Handle}
+	c.out.conn = c
 	c.ctx, c.abort = context.WithCancelCause(s.ctx)
 	return c
 }
 
 // serve returns the reason why the connection ended.
 func (c *Conn) serve() error {
-	raw := c.socket
-	context.AfterFunc(c.ctx, func() { raw.Close() })
+	context.AfterFunc(c.ctx, func() { c.raw.Close() })
 	err := c.secure()
 	if err == nil {
 		err = c.handleFrames()
@@ -78,7 +92,7 @@ func (c *Conn) secure() error {
 	}
 	socket, handle, err := c.server.opts.Secure(c.ctx, c, c.socket)
 	if err == nil {
-		c.socket, c.out.socket, c.handle = socket, socket, handle
+		c.socket, c.handle = socket, handle
 	}
 	return err
 }
@@ -90,7 +104,12 @@ func (c *Conn) handleFrames() error {
 			return err
 		}
 		err = c.handle(c.ctx, c, frame.bytes)
-		frame.release(c.server)
+		c.server.work.release(c, c.takeClaim().charged)
+		frame.release(c)
+		c.served.Add(1)
+		if err == nil && c.mute > 0 {
+			err = c.sitOutMute()
+		}
 		if err != nil {
 			return err
 		}
@@ -105,12 +124,14 @@ func (c *Conn) Pipeline(response Pending) error {
 		return c.out.flushIfFull()
 	}
 	if c.queue == nil {
-		c.queue = make(chan Pending, max(c.server.opts.PipelineDepth-1, 0))
+		c.queue = make(chan queued, max(c.server.opts.PipelineDepth-1, 0))
 		c.responder.Go(c.respond)
 	}
 	c.drained.Add(1)
 	c.waiting.Add(1)
-	c.queue <- response
+	next := queued{response, c.takeClaim()}
+	c.pipelinedBytes.Add(next.claim.bytes)
+	c.queue <- next
 	if c.server.opts.PipelineDepth <= 1 {
 		c.drained.Wait()
 	}
@@ -134,6 +155,8 @@ func (c *Conn) respond() {
 		} else {
 			flush(c.out.flushIfFull)
 		}
+		c.server.work.release(c, response.claim.charged)
+		c.pipelinedBytes.Add(-response.claim.bytes)
 		c.waiting.Add(-1)
 		c.drained.Done()
 	}

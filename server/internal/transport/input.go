@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// A connection's buffer starts small, and grows to allowanceBytes if its
-	// traffic fills it. Frames that fit never wait for the budget, so
-	// replication, heartbeats and most control traffic always flow.
+	// A connection's buffer starts small, and grows to its allowance if its
+	// traffic fills it.
 	firstBufferBytes = 4 << 10
-	allowanceBytes   = 64 << 10
+	// A large frame gets somewhere with each of so many parts that arrives.
+	frameParts = 8
 
 	lengthBytes = 4
 	// A frame's length and API key are enough to refuse it.
@@ -41,7 +41,7 @@ func (in *input) unread() []byte {
 }
 
 // makeRoom moves the unread bytes to the front of a buffer that can hold need.
-func (in *input) makeRoom(need int) {
+func (in *input) makeRoom(need, allowanceBytes int) {
 	target := in.buffer
 	switch {
 	case target == nil:
@@ -67,13 +67,14 @@ func (in *input) release() {
 type frame struct {
 	bytes  []byte
 	buffer *buffer
+	budget *budget
 	charge int64
 }
 
-func (f frame) release(s *Server) {
+func (f frame) release(c *Conn) {
 	if f.buffer != nil {
 		f.buffer.release()
-		s.budget.Release(f.charge)
+		f.budget.release(c, f.charge)
 	}
 }
 
@@ -83,7 +84,7 @@ func (c *Conn) nextFrame() (frame, error) {
 	}
 	size := int(int32(binary.BigEndian.Uint32(c.in.unread())))
 	if size < minFrameBytes || size > c.server.opts.MaxAnyFrameBytes {
-		return frame{}, fmt.Errorf("a frame begins %q, which claims %d bytes; socket.request.max.bytes is %d",
+		return frame{}, fmt.Errorf("a frame begins %q, which claims %d bytes; the limit, from socket.request.max.bytes or memory, is %d",
 			c.in.unread()[:lengthBytes], size, c.server.opts.MaxAnyFrameBytes)
 	}
 	if err := c.fill(prefixBytes); err != nil {
@@ -96,7 +97,7 @@ func (c *Conn) nextFrame() (frame, error) {
 		return frame{}, fmt.Errorf("this broker serves no API %d; the frame begins %q", key, prefix[:prefixBytes])
 	case size > limit:
 		return frame{}, fmt.Errorf("a request of API %d has %d bytes, and the limit is %d", key, size, limit)
-	case lengthBytes+size > allowanceBytes:
+	case lengthBytes+size > c.server.opts.AllowanceBytes:
 		return c.readLargeFrame(size)
 	}
 	if err := c.fill(lengthBytes + size); err != nil {
@@ -113,7 +114,7 @@ func (c *Conn) fill(need int) error {
 		if err := c.flushBeforeWaiting(); err != nil {
 			return err
 		}
-		c.in.makeRoom(need)
+		c.in.makeRoom(need, c.server.opts.AllowanceBytes)
 		room := c.in.buffer.bytes[c.in.end:]
 		n, err := c.read(room, c.in.end > 0)
 		if err != nil {
@@ -126,15 +127,18 @@ func (c *Conn) fill(need int) error {
 
 func (c *Conn) readLargeFrame(size int) (frame, error) {
 	// A length alone reserves nothing: the sender must first fill its allowance.
-	if err := c.fill(allowanceBytes); err != nil {
+	if err := c.fill(c.server.opts.AllowanceBytes); err != nil {
 		return frame{}, err
 	}
 	if err := c.flushBeforeWaiting(); err != nil {
 		return frame{}, err
 	}
-	// A frame above the whole budget gets it to itself.
-	f := frame{charge: min(int64(size), c.server.opts.BudgetBytes)}
-	if err := c.server.budget.Acquire(c.ctx, f.charge); err != nil {
+	f := frame{budget: c.server.frames}
+	if int64(size) > f.budget.capacity/8 {
+		f.budget = c.server.hugeFrames
+	}
+	var err error
+	if f.charge, err = f.budget.acquire(c, int64(bufferBytes(size))); err != nil {
 		return frame{}, err
 	}
 	f.buffer = getBuffer(size)
@@ -142,18 +146,32 @@ func (c *Conn) readLargeFrame(size int) (frame, error) {
 	have := copy(f.bytes, c.in.unread()[lengthBytes:])
 	c.in.start = c.in.end
 
-	// The deadline covers the whole frame, so that a trickle cannot hold the
-	// budget for long.
-	deadline := deadlineAfter(c.server.opts.StallTimeout)
-	err := c.socket.SetReadDeadline(deadline)
-	if err == nil {
-		_, err = io.ReadFull(c.socket, f.bytes[have:])
-	}
-	if err != nil {
-		f.release(c.server)
+	if err := c.readRest(f.bytes[have:]); err != nil {
+		f.release(c)
 		return frame{}, brokenFrame(err)
 	}
 	return f, nil
+}
+
+// readRest has one deadline for the whole frame, so that a trickle cannot hold
+// the budget for long.
+func (c *Conn) readRest(rest []byte) error {
+	if err := c.socket.SetReadDeadline(deadlineAfter(time.Now(), c.server.opts.StallTimeout)); err != nil {
+		return err
+	}
+	defer c.reading.stop()
+	stride, sinceProgress := len(rest)/frameParts, len(rest)
+	for len(rest) > 0 {
+		if sinceProgress >= stride {
+			c.reading.start(c.server, time.Now())
+			sinceProgress = 0
+		}
+		n, err := c.socket.Read(rest)
+		if rest, sinceProgress = rest[n:], sinceProgress+n; err != nil && len(rest) > 0 {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *Conn) read(room []byte, midFrame bool) (int, error) {
@@ -161,7 +179,7 @@ func (c *Conn) read(room []byte, midFrame bool) (int, error) {
 	if midFrame {
 		timeout = c.server.opts.StallTimeout
 	}
-	if err := c.socket.SetReadDeadline(deadlineAfter(timeout)); err != nil {
+	if err := c.socket.SetReadDeadline(deadlineAfter(time.Now(), timeout)); err != nil {
 		return 0, err
 	}
 	n, err := c.socket.Read(room)
@@ -189,9 +207,9 @@ func brokenFrame(err error) error {
 }
 
 // deadlineAfter treats a timeout that is not positive as none.
-func deadlineAfter(timeout time.Duration) time.Time {
+func deadlineAfter(now time.Time, timeout time.Duration) time.Time {
 	if timeout <= 0 {
 		return time.Time{}
 	}
-	return time.Now().Add(timeout)
+	return now.Add(timeout)
 }

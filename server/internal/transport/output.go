@@ -2,20 +2,24 @@ package transport
 
 import (
 	"io"
-	"net"
+	"slices"
 	"time"
 )
 
-// gatherBytes is the room for responses that are sent in one write.
-const gatherBytes = 64 << 10
+const (
+	// A large response gets somewhere with each writeBytes that the client takes.
+	writeBytes = 256 << 10
+	// tlsBytes is the memory that a long write takes on its way through TLS.
+	tlsBytes = batchBytes + 64<<10
+)
 
 // Output gathers responses on their way to a socket.
 type Output struct {
 	// Buffer is what has yet to be sent. Start from Begin, and store the result.
 	Buffer []byte
 
-	socket  net.Conn
-	timeout time.Duration
+	conn    *Conn
+	writing stopwatch
 	pooled  *buffer
 	splices []splice
 }
@@ -29,10 +33,21 @@ type splice struct {
 // Begin returns Buffer, with room to append to.
 func (o *Output) Begin() []byte {
 	if o.Buffer == nil {
-		o.pooled = getBuffer(gatherBytes)
+		o.pooled = getBuffer(o.allowance())
 		o.Buffer = o.pooled.bytes[:0]
 	}
 	return o.Buffer
+}
+
+func (o *Output) allowance() int { return o.conn.server.opts.AllowanceBytes }
+
+// Room returns how long Buffer may grow where its size is a matter of choice:
+// as long as is wanted, unless memory is short.
+func (o *Output) Room(wanted int) int {
+	if work := o.conn.server.work; work.used.Load() > work.capacity/2 {
+		return min(wanted, o.allowance()/4)
+	}
+	return wanted
 }
 
 // Splice has data write itself to the socket once the first at bytes of Buffer
@@ -48,24 +63,53 @@ func (o *Output) Flush() error {
 		return nil
 	}
 	defer o.Discard()
-	if err := o.socket.SetWriteDeadline(deadlineAfter(o.timeout)); err != nil {
+	c, now := o.conn, time.Now()
+	if err := c.socket.SetWriteDeadline(deadlineAfter(now, c.server.opts.IdleTimeout)); err != nil {
 		return err
 	}
+	// The client may never read this.
+	o.writing.start(c.server, now)
+	defer o.writing.stop()
+	if held := o.heldBytes(); held > 0 {
+		c.server.work.overdraw(c, held)
+		defer c.server.work.release(c, held)
+	}
+
 	sent := 0
 	for _, s := range o.splices {
-		if _, err := o.socket.Write(o.Buffer[sent:s.at]); err != nil {
+		if err := o.write(o.Buffer[sent:s.at]); err != nil {
 			return err
 		}
-		if _, err := s.data.WriteTo(o.socket); err != nil {
+		if _, err := s.data.WriteTo(c.socket); err != nil {
 			return err
 		}
+		o.writing.start(c.server, time.Now())
 		sent = s.at
 	}
-	if sent == len(o.Buffer) {
-		return nil
+	return o.write(o.Buffer[sent:])
+}
+
+// heldBytes is the memory that sending takes beyond the allowance.
+func (o *Output) heldBytes() (held int64) {
+	if cap(o.Buffer) > o.allowance() {
+		held = int64(cap(o.Buffer))
 	}
-	_, err := o.socket.Write(o.Buffer[sent:])
-	return err
+	if o.conn.socket != o.conn.raw && (len(o.splices) > 0 || len(o.Buffer) > recordBytes) {
+		held += tlsBytes
+	}
+	return held
+}
+
+func (o *Output) write(data []byte) error {
+	for part := range slices.Chunk(data, writeBytes) {
+		if _, err := o.conn.socket.Write(part); err != nil {
+			return err
+		}
+		if len(part) == writeBytes {
+			o.writing.start(o.conn.server, time.Now())
+		}
+	}
+	return nil
 }
 
 // Discard drops what has not been sent. An idle connection keeps no buffer.
@@ -78,7 +122,7 @@ func (o *Output) Discard() {
 }
 
 func (o *Output) flushIfFull() error {
-	if len(o.Buffer) < gatherBytes/2 {
+	if len(o.Buffer) < o.allowance()/2 {
 		return nil
 	}
 	return o.Flush()

@@ -15,6 +15,14 @@ type buffer struct{ bytes []byte }
 
 func classOf(size int) int { return bits.Len(uint(size - 1)) }
 
+// bufferBytes is the memory that getBuffer takes.
+func bufferBytes(size int) int {
+	if class := classOf(size); class <= maxPooledClass {
+		return 1 << class
+	}
+	return size
+}
+
 // getBuffer returns at least size bytes, with whatever they last held.
 func getBuffer(size int) *buffer {
 	class := classOf(size)

@@ -4,8 +4,9 @@
 //
 // A connection has one goroutine, which reads and handles. A second one starts
 // when a response first has to wait, and then sends while the first reads on.
-// Server.mu is taken when a connection opens or closes, and batcher.mu for
-// each TLS record. Both are leaf locks.
+// Server.mu is taken when a connection opens or closes, budget.mu for memory
+// beyond a connection's allowance, and batcher.mu for each TLS record. All are
+// leaf locks. A request waits for a frame's budget first, then for that of work.
 package transport
 
 import (
@@ -19,7 +20,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/klamm-mq/klamm/internal/lograte"
 )
 
 // Handler serves one frame, given without its length prefix and valid only
@@ -36,9 +37,16 @@ type Options struct {
 	MaxAnyFrameBytes int
 	// MaxFrameBytes bounds a request of the given API. Zero refuses the API.
 	MaxFrameBytes func(key int16) int
-	// BudgetBytes is shared by all the frames too large for their connection's
-	// own buffer.
+	// AllowanceBytes, a power of two, is the size of a connection's own buffers.
+	// Requests that fit never wait for memory, so replication, heartbeats and
+	// most control traffic always flow.
+	AllowanceBytes int
+	// BudgetBytes is shared by all the frames that do not fit.
 	BudgetBytes int64
+	// WorkBytes is shared by what Reserve is asked for, and by large responses.
+	WorkBytes int64
+	// UnsentBytes, unless zero, bounds what the kernel keeps for each client.
+	UnsentBytes int
 	// PipelineDepth bounds the responses that one connection may have waiting.
 	PipelineDepth int
 	// A connection is closed when it makes no progress for IdleTimeout, or for
@@ -51,22 +59,27 @@ type Options struct {
 
 // Server serves any number of listeners.
 type Server struct {
-	opts   Options
-	budget *semaphore.Weighted
+	opts  Options
+	began time.Time
+	// Huge frames have a budget of their own, so they hold up no ordinary one.
+	frames, hugeFrames, work *budget
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
 	mu       sync.Mutex
-	open     int
+	conns    map[*Conn]struct{}
 	openFrom map[netip.Addr]int
 }
 
 // NewServer returns a Server with no listener yet.
 func NewServer(opts Options) *Server {
-	s := &Server{opts: opts, budget: semaphore.NewWeighted(opts.BudgetBytes), openFrom: make(map[netip.Addr]int)}
+	opts.Logger = lograte.Limit(opts.Logger)
+	s := &Server{opts: opts, began: time.Now(), conns: make(map[*Conn]struct{}), openFrom: make(map[netip.Addr]int)}
+	s.frames, s.hugeFrames, s.work = newBudget(opts.BudgetBytes/2), newBudget(opts.BudgetBytes/2), newBudget(opts.WorkBytes)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.workers.Go(s.noticeDepartures)
 	return s
 }
 
@@ -114,44 +127,48 @@ func (s *Server) Close() {
 
 func (s *Server) start(listener string, socket net.Conn) {
 	peer, _ := netip.ParseAddrPort(socket.RemoteAddr().String())
-	from := peer.Addr().Unmap()
-	if err := s.admit(listener, from); err != nil {
+	c := newConn(s, listener, peer.Addr().Unmap(), socket)
+	if err := s.admit(c); err != nil {
+		c.abort(err)
 		s.opts.Logger.Warn("refused a connection", "client", peer, "error", err)
 		socket.Close()
 		return
 	}
+	if s.opts.UnsentBytes > 0 {
+		limitUnsent(socket, s.opts.UnsentBytes)
+	}
 	s.workers.Go(func() {
-		defer s.leave(from)
-		if err := newConn(s, listener, from, socket).serve(); !isDeparture(err) && s.ctx.Err() == nil {
+		defer s.leave(c)
+		if err := c.serve(); !isDeparture(err) && s.ctx.Err() == nil {
 			s.opts.Logger.Warn("closed a connection", "client", peer, "error", err)
 		}
 	})
 }
 
-func (s *Server) admit(listener string, from netip.Addr) error {
+func (s *Server) admit(c *Conn) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.opts.Admit(listener, from, s.open, s.openFrom[from]); err != nil {
+	if err := s.opts.Admit(c.Listener, c.From, len(s.conns), s.openFrom[c.From]); err != nil {
 		return err
 	}
-	s.open++
-	s.openFrom[from]++
+	s.conns[c] = struct{}{}
+	s.openFrom[c.From]++
 	return nil
 }
 
-func (s *Server) leave(from netip.Addr) {
+func (s *Server) leave(c *Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.open--
-	if s.openFrom[from]--; s.openFrom[from] == 0 {
-		delete(s.openFrom, from)
+	delete(s.conns, c)
+	if s.openFrom[c.From]--; s.openFrom[c.From] == 0 {
+		delete(s.openFrom, c.From)
 	}
 }
 
 // isDeparture tells the ordinary ends of a connection from those worth a line
 // in the log.
 func isDeparture(err error) bool {
-	for _, ordinary := range []error{io.EOF, errIdle, net.ErrClosed, io.ErrClosedPipe, syscall.ECONNRESET, syscall.EPIPE} {
+	for _, ordinary := range []error{io.EOF, errIdle, errLeft, net.ErrClosed, io.ErrClosedPipe, syscall.ECONNRESET, syscall.EPIPE} {
 		if errors.Is(err, ordinary) {
 			return true
 		}

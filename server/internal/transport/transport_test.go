@@ -20,10 +20,11 @@ import (
 )
 
 const (
-	testKey      = 7
-	testMaxFrame = 1 << 20
-	idleTimeout  = 10 * time.Minute
-	stallTimeout = 30 * time.Second
+	testKey        = 7
+	allowanceBytes = 64 << 10
+	testMaxFrame   = 1 << 20
+	idleTimeout    = 10 * time.Minute
+	stallTimeout   = 30 * time.Second
 )
 
 // pipes is a listener whose connections have no buffers, so that a test sees
@@ -61,12 +62,14 @@ func serve(t *testing.T, handle Handler, adjust ...func(*Options)) pipes {
 			}
 			return 0
 		},
-		BudgetBytes:   testMaxFrame,
-		PipelineDepth: 4,
-		IdleTimeout:   idleTimeout,
-		StallTimeout:  stallTimeout,
-		Admit:         func(string, netip.Addr, int, int) error { return nil },
-		Logger:        slog.New(slog.DiscardHandler),
+		AllowanceBytes: allowanceBytes,
+		WorkBytes:      testMaxFrame,
+		BudgetBytes:    testMaxFrame,
+		PipelineDepth:  4,
+		IdleTimeout:    idleTimeout,
+		StallTimeout:   stallTimeout,
+		Admit:          func(string, netip.Addr, int, int) error { return nil },
+		Logger:         slog.New(slog.DiscardHandler),
 	}
 	for _, change := range adjust {
 		change(&opts)
@@ -185,7 +188,7 @@ func TestAFullBudgetHoldsUpOnlyLargeFrames(t *testing.T) {
 		send(hog, request(testMaxFrame, 0)[:allowanceBytes+1])
 		synctest.Wait()
 		began := time.Now()
-		largeFrame, smallFrame := request(2*allowanceBytes, 'l'), request(allowanceBytes-lengthBytes, 's')
+		largeFrame, smallFrame := request(testMaxFrame/2, 'l'), request(allowanceBytes-lengthBytes, 's')
 		send(large, largeFrame)
 		send(small, smallFrame)
 
@@ -194,8 +197,8 @@ func TestAFullBudgetHoldsUpOnlyLargeFrames(t *testing.T) {
 			t.Errorf("a frame within the allowance waited %v", waited)
 		}
 		expect(t, large, largeFrame[lengthBytes:])
-		if waited := time.Since(began); waited != stallTimeout {
-			t.Errorf("a large frame waited %v, want until the hog timed out", waited)
+		if waited := time.Since(began); waited != longGrace {
+			t.Errorf("a large frame waited %v, want until the hog was evicted", waited)
 		}
 	})
 }

@@ -1,0 +1,158 @@
+package server
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// demands lists, for each API, the rights that its request of sampleRequest
+// needs, in the order in which their lack is reported.
+var demands = map[kmsg.Key]string{
+	kmsg.ApiVersions: "", kmsg.SASLHandshake: "", kmsg.SASLAuthenticate: "", kmsg.DescribeCluster: "",
+	kmsg.ListGroups: "", kmsg.ListTransactions: "",
+
+	kmsg.Produce: "Write Topic", kmsg.Fetch: "Read Topic", kmsg.DescribeProducers: "Read Topic", kmsg.DeleteRecords: "Delete Topic",
+	kmsg.Metadata: "Describe Topic", kmsg.ListOffsets: "Describe Topic", kmsg.OffsetForLeaderEpoch: "Describe Topic",
+	kmsg.CreateTopics: "Create Topic", kmsg.DeleteTopics: "Delete Topic", kmsg.CreatePartitions: "Alter Topic",
+	kmsg.DescribeConfigs: "DescribeConfigs Topic", kmsg.AlterConfigs: "AlterConfigs Topic", kmsg.IncrementalAlterConfigs: "AlterConfigs Topic",
+
+	kmsg.FindCoordinator: "Describe Group", kmsg.DescribeGroups: "Describe Group", kmsg.DeleteGroups: "Delete Group",
+	kmsg.JoinGroup: "Read Group", kmsg.SyncGroup: "Read Group", kmsg.Heartbeat: "Read Group", kmsg.LeaveGroup: "Read Group",
+	kmsg.OffsetCommit: "Read Group, Read Topic", kmsg.OffsetFetch: "Describe Group, Describe Topic", kmsg.OffsetDelete: "Delete Group, Read Topic",
+
+	kmsg.InitProducerID: "Write TransactionalId", kmsg.EndTxn: "Write TransactionalId", kmsg.DescribeTransactions: "Describe TransactionalId",
+	kmsg.AddPartitionsToTxn: "Write TransactionalId, Write Topic", kmsg.AddOffsetsToTxn: "Write TransactionalId, Read Group",
+	kmsg.TxnOffsetCommit: "Write TransactionalId, Read Group, Read Topic",
+
+	kmsg.LeaderAndISR: "ClusterAction Cluster", kmsg.StopReplica: "ClusterAction Cluster", kmsg.UpdateMetadata: "ClusterAction Cluster",
+	kmsg.ControlledShutdown: "ClusterAction Cluster", kmsg.AlterPartition: "ClusterAction Cluster",
+	kmsg.AllocateProducerIDs: "ClusterAction Cluster", kmsg.WriteTxnMarkers: "ClusterAction Cluster",
+
+	kmsg.DescribeLogDirs: "Describe Cluster", kmsg.ListPartitionReassignments: "Describe Cluster",
+	kmsg.DescribeACLs: "Describe Cluster", kmsg.DescribeUserSCRAMCredentials: "Describe Cluster",
+	kmsg.AlterReplicaLogDirs: "Alter Cluster", kmsg.ElectLeaders: "Alter Cluster", kmsg.AlterPartitionAssignments: "Alter Cluster",
+	kmsg.CreateACLs: "Alter Cluster", kmsg.DeleteACLs: "Alter Cluster", kmsg.AlterUserSCRAMCredentials: "Alter Cluster",
+	kmsg.DescribeClientQuotas: "DescribeConfigs Cluster", kmsg.AlterClientQuotas: "AlterConfigs Cluster",
+}
+
+var denialOf = map[string]*kerr.Error{
+	"Topic": kerr.TopicAuthorizationFailed, "Group": kerr.GroupAuthorizationFailed,
+	"Cluster": kerr.ClusterAuthorizationFailed, "TransactionalId": kerr.TransactionalIDAuthorizationFailed,
+}
+
+// nameEverything gives every list one item, and calls everything "x".
+func nameEverything(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Struct:
+		for _, field := range v.Fields() {
+			if field.CanSet() {
+				nameEverything(field)
+			}
+		}
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		nameEverything(v.Elem())
+	case reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+		if item, ok := v.Index(0).Addr().Interface().(interface{ Default() }); ok {
+			item.Default()
+		}
+		nameEverything(v.Index(0))
+	case reflect.String:
+		v.SetString("x")
+	default:
+		if v.Type() == reflect.TypeFor[kmsg.ConfigResourceType]() {
+			v.SetInt(int64(kmsg.ConfigResourceTypeTopic))
+		}
+	}
+}
+
+// sampleRequest changes nothing even if it is allowed.
+func sampleRequest(key kmsg.Key, version int16, topicID [16]byte) kmsg.Request {
+	request := key.Request()
+	nameEverything(reflect.ValueOf(request).Elem())
+	request.SetVersion(version)
+	switch req := request.(type) {
+	case *kmsg.ProduceRequest:
+		req.Acks = acksLeader
+	case *kmsg.FetchRequest:
+		req.Topics[0].TopicID, req.ForgottenTopics, req.ClusterID = topicID, nil, nil
+	case *kmsg.DeleteTopicsRequest:
+		req.TopicNames[0], req.Topics[0].Topic = "xx", new("xx")
+	case *kmsg.ControlledShutdownRequest:
+		req.BrokerID = 404
+	}
+	return request
+}
+
+// denialsIn returns the authorization failures anywhere in a response.
+func denialsIn(v reflect.Value) (codes []int16) {
+	switch v.Kind() {
+	case reflect.Pointer:
+		return denialsIn(v.Elem())
+	case reflect.Slice:
+		for i := range v.Len() {
+			codes = append(codes, denialsIn(v.Index(i))...)
+		}
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.Name == "ErrorCode" && value.Int() != 0 && strings.HasSuffix(kerr.TypedErrorForCode(int16(value.Int())).Message, "AUTHORIZATION_FAILED") {
+				codes = append(codes, int16(value.Int()))
+			}
+			codes = append(codes, denialsIn(value)...)
+		}
+	default:
+	}
+	return slices.Compact(codes)
+}
+
+func TestEveryAPIDemandsItsRights(t *testing.T) {
+	c := startAuthorizing(t)
+	c.admin.createTopic("x", 1)
+	id := c.admin.describe("x").TopicID
+	c.admin.awaitCoordinators()
+	// OffsetDelete speaks of topics only if the group exists.
+	commit := sampleRequest(kmsg.OffsetCommit, 2, id)
+
+	for _, api := range protocol.Versions() {
+		key := kmsg.Key(api.ApiKey)
+		demand, listed := demands[key]
+		if rules[key] == nil || !listed {
+			t.Errorf("%s is served, so it needs a row in rules and in demands", key.Name())
+			continue
+		}
+		for version := range api.MaxVersion + 1 {
+			rights := strings.Split(demand, ", ")
+			if key == kmsg.AddPartitionsToTxn && version >= addPartitionsFromBrokers {
+				rights = []string{"ClusterAction Cluster"}
+			}
+			if key == kmsg.DescribeLogDirs && version < 3 {
+				continue // it has no error code: see TestListsShowOnlyWhatMayBeDescribed
+			}
+			denials := func() []int16 {
+				return denialsIn(reflect.ValueOf(ask[kmsg.Response](c.bob, sampleRequest(key, version, id))))
+			}
+			if key == kmsg.OffsetDelete {
+				ask[kmsg.Response](c.admin, commit)
+			}
+			c.revokeAll()
+			for _, right := range slices.DeleteFunc(rights, func(right string) bool { return right == "" }) {
+				if got, want := denials(), denialOf[strings.Fields(right)[1]]; !slices.Equal(got, []int16{want.Code}) {
+					t.Errorf("%s v%d without %s gave the denials %v, want %s", key.Name(), version, right, got, want.Message)
+				}
+				c.allow(right + " x…")
+			}
+			if got := denials(); got != nil {
+				t.Errorf("%s v%d with %v gave the denials %v", key.Name(), version, rights, got)
+			}
+		}
+	}
+	equal(t, "rules", len(rules), len(protocol.Versions()))
+}

@@ -1,0 +1,34 @@
+package transport
+
+import (
+	"net"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// hungUp reports whether the peer has ended its stream, without reading from it.
+func hungUp(socket net.Conn) (ended bool) {
+	control(socket, func(fd uintptr) {
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+		ended = err == nil && n > 0
+	})
+	return ended
+}
+
+// limitUnsent bounds what the kernel keeps for a client that does not read.
+// Unlike a small send buffer, it does not slow down one that does.
+func limitUnsent(socket net.Conn, bytes int) {
+	control(socket, func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) // the socket works without
+	})
+}
+
+// control does nothing with a socket that has no descriptor, or is closed.
+func control(socket net.Conn, use func(fd uintptr)) {
+	if conn, ok := socket.(syscall.Conn); ok {
+		if raw, err := conn.SyscallConn(); err == nil {
+			_ = raw.Control(use)
+		}
+	}
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package transport
+
+import "net"
+
+// Elsewhere, a parked request runs its course, and the kernel sizes its buffers.
+
+func hungUp(net.Conn) bool { return false }
+
+func limitUnsent(net.Conn, int) {}

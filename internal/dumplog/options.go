@@ -76,6 +76,13 @@ func parseOptions(args []string, stdout io.Writer) (options, error) {
 	version := flags.Bool("version", false, "print the version")
 	help := flags.BoolP("help", "h", false, "print this text")
 
+	// Kafka's tools also take a long option with one dash.
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if name, _, _ := strings.Cut(arg, "="); strings.HasPrefix(name, "-") && flags.Lookup(name[1:]) != nil {
+			args[i] = "-" + arg
+		}
+	}
 	for _, name := range []string{"--cluster-metadata-decoder", "--remote-log-metadata-decoder"} {
 		if slices.Contains(args, name) {
 			return o, fmt.Errorf("%s is not supported: Klamm has neither KRaft nor tiered storage", name)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm-mq/klamm/internal/cli/health"
 	"github.com/klamm-mq/klamm/internal/cli/kit"
 	"github.com/klamm-mq/klamm/internal/dumplog"
 )
@@ -71,7 +72,7 @@ With no command it runs one broker on 127.0.0.1:9092, with its data in ./klamm-d
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(serverCommand(commandLine), metadataCommand(), versionCommand(), scriptsCommand(), checkCommand(), dumpLogCommand())
+	root.AddCommand(serverCommand(commandLine), metadataCommand(), versionCommand(), scriptsCommand(), checkCommand(), health.Command(), dumpLogCommand())
 	root.AddCommand(clientCommands()...)
 	return root
 }

@@ -1,0 +1,164 @@
+package metrics
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// maxScrapes is how many may run at once. Any more get 503.
+const maxScrapes = 4
+
+// Reading is a broker's state at the time of one scrape.
+type Reading struct {
+	Ready   bool
+	Storage logstore.Stats
+	// Running is nil until the logs are loaded, and once the broker is stopping.
+	Running *Running
+}
+
+// Options say where the metrics come from.
+type Options struct {
+	Traffic *Traffic
+	Read    func(context.Context) Reading
+	Logger  *slog.Logger
+}
+
+// Handler serves the metrics of one broker, and of its process. Ending ctx cuts
+// short any scrape.
+func Handler(ctx context.Context, options Options) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		collector(func(s samples) {
+			s.traffic(options.Traffic)
+			s.reading(options.Read(ctx))
+		}),
+	)
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorLog:            slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
+		ErrorHandling:       promhttp.ContinueOnError,
+		MaxRequestsInFlight: maxScrapes,
+		OfferedCompressions: []promhttp.Compression{promhttp.Identity, promhttp.Gzip},
+	})
+}
+
+// collector describes nothing in advance: its series come and go.
+type collector func(samples)
+
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
+
+// samples receives one scrape.
+type samples chan<- prometheus.Metric
+
+// family sends the series of one metric.
+type family func(value float64, labelValues ...string)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("klamm_"+name, help, labels, nil)
+}
+
+func (s samples) family(kind prometheus.ValueType, desc *prometheus.Desc) family {
+	return func(value float64, labelValues ...string) {
+		s.send(desc)(prometheus.NewConstMetric(desc, kind, value, labelValues...))
+	}
+}
+
+// send has the registry log a series that could not be made.
+func (s samples) send(desc *prometheus.Desc) func(prometheus.Metric, error) {
+	return func(metric prometheus.Metric, err error) {
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(desc, err)
+		}
+		s <- metric
+	}
+}
+
+func (s samples) gauge(name, help string, labels ...string) family {
+	return s.family(prometheus.GaugeValue, describe(name, help, labels...))
+}
+
+func (s samples) counter(name, help string, labels ...string) family {
+	return s.family(prometheus.CounterValue, describe(name, help, labels...))
+}
+
+func flag(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func (s samples) reading(r Reading) {
+	s.gauge("ready", "Whether the readiness check passes.")(flag(r.Ready))
+	s.gauge("recovery_logs_remaining", "Logs that start-up has yet to load.")(float64(r.Storage.LogsFound - r.Storage.LogsLoaded))
+	s.counter("recovery_checked_bytes_total", "Bytes that start-up has checked after an unclean stop.")(float64(r.Storage.RecoveredBytes))
+	if r.Running != nil {
+		s.cluster(r.Running)
+		s.replication(r.Running)
+		s.storage(r.Running, r.Storage)
+		s.groups(r.Running.Groups)
+	}
+}
+
+func (s samples) traffic(t *Traffic) {
+	desc := describe("request_duration_seconds", "Time from reading a request to having its response, waits included.", "api")
+	for key := range t.byKey {
+		name, always := kmsg.NameForKey(int16(key)), key == int(kmsg.Produce)
+		if key == int(kmsg.Fetch) {
+			name, always = "FetchConsumer", true
+		}
+		s.histogram(desc, &t.byKey[key], name, always)
+	}
+	s.histogram(desc, &t.followerFetches, "FetchFollower", true)
+
+	s.counter("produced_bytes_total", "Bytes of records appended for producers.")(float64(t.producedBytes.Load()))
+	s.counter("produced_records_total", "Records appended for producers.")(float64(t.producedRecords.Load()))
+	fetched := s.counter("fetched_bytes_total", "Bytes of records in Fetch responses.", "by")
+	fetched(float64(t.consumedBytes.Load()), "consumer")
+	fetched(float64(t.replicatedBytes.Load()), "follower")
+
+	failed := s.counter("partition_errors_total", "Partitions of Produce and Fetch requests that were answered with an error.", "api", "error")
+	for api, counts := range map[string]*errorCounts{"Produce": &t.produceErrors, "Fetch": &t.fetchErrors} {
+		byName := make(map[string]int64)
+		for code := range counts {
+			name := kerr.UnknownServerError.Message
+			if code != unknownError {
+				name = kerr.TypedErrorForCode(int16(code)).Message
+			}
+			byName[name] += counts[code].Load()
+		}
+		for name, n := range byName {
+			if n > 0 {
+				failed(float64(n), api, name)
+			}
+		}
+	}
+}
+
+// histogram leaves out an API that nobody has used, unless always.
+func (s samples) histogram(desc *prometheus.Desc, l *latencies, api string, always bool) {
+	var count uint64
+	buckets := make(map[float64]uint64, len(latencyBounds))
+	for i := range l.buckets {
+		if count += l.buckets[i].Load(); i < len(latencyBounds) {
+			buckets[latencyBounds[i].Seconds()] = count
+		}
+	}
+	if count > 0 || always {
+		sum := float64(l.micros.Load()) * time.Microsecond.Seconds()
+		s.send(desc)(prometheus.NewConstHistogram(desc, count, sum, buckets, api))
+	}
+}

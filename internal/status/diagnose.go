@@ -1,0 +1,210 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Severity says how soon somebody should look.
+type Severity string
+
+// From the worst: data cannot be reached or written; a safety margin is gone, or
+// work is stuck; work is under way.
+const (
+	Critical Severity = "critical"
+	Warning  Severity = "warning"
+	Notice   Severity = "notice"
+)
+
+var severities = []Severity{Critical, Warning, Notice}
+
+// Kind is what a Finding is about. Scripts may depend on these.
+type Kind string
+
+// The kinds of Finding.
+const (
+	NoController     Kind = "no-controller"
+	SilentBroker     Kind = "silent-broker"
+	NoZooKeeper      Kind = "no-zookeeper"
+	FailedDir        Kind = "failed-dir"
+	FullDir          Kind = "full-dir"
+	OfflinePartition Kind = "offline-partition"
+	UnderMinISR      Kind = "under-min-isr"
+	OutOfSync        Kind = "out-of-sync"
+	Reassignment     Kind = "reassignment"
+	PendingDeletion  Kind = "deletion"
+	OpenTransaction  Kind = "open-transaction"
+	HangingTxn       Kind = "hanging-transaction"
+)
+
+// maxExamples bounds a Finding, which may cover every partition.
+const maxExamples = 10
+
+// Finding is one cause of trouble, with everything that it affects.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	Kind     Kind     `json:"kind"`
+	Summary  string   `json:"summary"`
+	Why      string   `json:"why"`
+	WaitsFor string   `json:"waitsFor"`
+	// Count is the number of partitions, or else 1. Examples are the first few.
+	Count    int      `json:"count"`
+	Examples []string `json:"examples,omitempty"`
+}
+
+// Report is Facts with their diagnosis.
+type Report struct {
+	*Facts
+	Findings []Finding `json:"findings"`
+}
+
+// cause explains a state of affairs. It is stuck unless time alone will mend it.
+type cause struct {
+	why, waitsFor string
+	stuck         bool
+}
+
+// symptom is what partitions must share to be reported together.
+type symptom struct {
+	severity Severity
+	kind     Kind
+	// state completes "3 partitions are".
+	state string
+	cause
+}
+
+type diagnosis struct {
+	*Facts
+	findings []Finding
+	shared   map[symptom]int // indexes findings
+}
+
+// Diagnose says what is stuck or degraded, why, and what it waits for. The
+// worst comes first.
+func Diagnose(facts *Facts) Report {
+	d := diagnosis{Facts: facts, findings: []Finding{}, shared: make(map[symptom]int)}
+	d.examineBrokers()
+	for t, p := range facts.Partitions() {
+		d.examinePartition(t, p)
+	}
+	for _, deletion := range facts.Deletions {
+		d.examineDeletion(deletion)
+	}
+	for _, t := range facts.Transactions {
+		d.examineTransaction(t)
+	}
+	for s, i := range d.shared {
+		verb := "are"
+		if d.findings[i].Count == 1 {
+			verb = "is"
+		}
+		d.findings[i].Summary = fmt.Sprintf("%s %s %s", count(d.findings[i].Count, "partition"), verb, s.state)
+	}
+	slices.SortStableFunc(d.findings, func(a, b Finding) int {
+		return cmp.Compare(slices.Index(severities, a.Severity), slices.Index(severities, b.Severity))
+	})
+	return Report{facts, d.findings}
+}
+
+func (d *diagnosis) report(severity Severity, kind Kind, summary string, c cause) {
+	d.findings = append(d.findings, Finding{Severity: severity, Kind: kind, Summary: summary, Why: c.why, WaitsFor: c.waitsFor, Count: 1})
+}
+
+// reportPartition adds a partition to the finding for its symptom.
+func (d *diagnosis) reportPartition(s symptom, example string) {
+	i, seen := d.shared[s]
+	if seen {
+		d.findings[i].Count++
+	} else {
+		i, d.shared[s] = len(d.findings), len(d.findings)
+		d.report(s.severity, s.kind, "", s.cause)
+	}
+	if f := &d.findings[i]; len(f.Examples) < maxExamples {
+		f.Examples = append(f.Examples, example)
+	}
+}
+
+func (d *diagnosis) examineBrokers() {
+	if !d.broker(d.Controller).Registered {
+		d.report(Critical, NoController, "There is no controller", cause{
+			why:      "no broker has announced that it holds the office, so no leader is elected and no topic changes",
+			waitsFor: "a broker to reach ZooKeeper, win the election and reach the others at their advertised.listeners",
+		})
+	}
+	for _, b := range d.Brokers {
+		if b.Silence != "" {
+			d.report(Critical, SilentBroker, fmt.Sprintf("Broker %d does not answer", b.ID), cause{
+				why:      fmt.Sprintf("it is still registered at %s, but asking it failed: %s", b.Address, b.Silence),
+				waitsFor: "it to answer, or for its ZooKeeper session to expire, which moves its leaderships to other brokers",
+			})
+		}
+		if b.ZooKeeperError != "" {
+			d.report(Warning, NoZooKeeper, fmt.Sprintf("Broker %d cannot reach ZooKeeper", b.ID), cause{
+				why:      b.ZooKeeperError + "; it goes on serving, but its picture of the cluster may be out of date",
+				waitsFor: "a ZooKeeper server to answer it; it keeps trying",
+			})
+		}
+		for _, dir := range b.Dirs {
+			switch {
+			case dir.Failure != "":
+				d.report(Critical, FailedDir, fmt.Sprintf("The log directory %s of broker %d has failed", dir.Path, b.ID), cause{
+					why: dir.Failure, waitsFor: fmt.Sprintf("the disk to be repaired or replaced, and broker %d to be restarted", b.ID),
+				})
+			case dir.Full:
+				d.report(Critical, FullDir, fmt.Sprintf("The log directory %s of broker %d is full", dir.Path, b.ID), cause{
+					why:      "its free space has fallen to klamm.log.dir.reserve.bytes, so it refuses appends",
+					waitsFor: "room: lower a topic's retention, delete records or topics, or move replicas away",
+				})
+			}
+		}
+	}
+}
+
+func (d *diagnosis) examineDeletion(deletion Deletion) {
+	where := func(holds func(*Broker) bool) []int32 {
+		return slices.DeleteFunc(slices.Clone(deletion.Brokers), func(id int32) bool { return !holds(d.broker(id)) })
+	}
+	absent := where(func(b *Broker) bool { return !b.answers() })
+	broken := where(func(b *Broker) bool {
+		return slices.ContainsFunc(b.Dirs, func(dir Dir) bool { return dir.Failure != "" })
+	})
+	c := cause{why: "its replicas are being removed", waitsFor: "each broker to confirm that to the controller"}
+	switch {
+	case deletion.Moving:
+		c = cause{"some of its partitions are being reassigned", "the reassignment to finish or to be cancelled", true}
+	case len(absent) > 0:
+		c = cause{
+			fmt.Sprintf("it has replicas on %s, which cannot be reached; its name stays taken until they are gone", brokers(absent)),
+			brokers(absent) + " to come back; an empty log directory will do", true,
+		}
+	case len(broken) > 0:
+		c = cause{
+			"it may have replicas in a failed log directory of " + brokers(broken),
+			brokers(broken) + " to be restarted with working disks", true,
+		}
+	case !d.broker(d.Controller).answers():
+		c = cause{"only the controller can finish it", "a controller that answers", true}
+	}
+	d.report(c.severity(), PendingDeletion, fmt.Sprintf("The deletion of topic %s has been under way for %s", deletion.Topic, span(d.At.Sub(deletion.Since))), c)
+}
+
+// severity is that of work that was asked for, and endangers nothing.
+func (c cause) severity() Severity {
+	if c.stuck {
+		return Warning
+	}
+	return Notice
+}
+
+// together is the cause of something that needs each of causes to be mended,
+// with the separator "; and for ", or any one of them, with "; or for ".
+func together(causes []cause, separator string) (all cause) {
+	var whys, waits []string
+	for _, c := range causes {
+		whys, waits, all.stuck = append(whys, c.why), append(waits, c.waitsFor), all.stuck || c.stuck
+	}
+	all.why, all.waitsFor = strings.Join(slices.Compact(whys), "; "), strings.Join(slices.Compact(waits), separator)
+	return all
+}

@@ -1,0 +1,176 @@
+package status
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const (
+	eachOf = "; and for "
+	oneOf  = "; or for "
+)
+
+func (d *diagnosis) examinePartition(t *Topic, p *Partition) {
+	name, isr := idOf(t, p).String(), p.brokersWhere(inSync)
+	switch required := t.required(p); {
+	case p.Leader == Unknown:
+		d.reportPartition(symptom{Critical, OfflinePartition, "offline", d.whyOffline(t, p)}, name)
+	case len(isr) < required:
+		joiner := eachOf
+		if required < len(p.Replicas) {
+			joiner = oneOf
+		}
+		c := together(d.whyEach(t, p, p.brokersWhere(outOfSync)), joiner)
+		d.reportPartition(symptom{Critical, UnderMinISR, "below min.insync.replicas, so acks=all is refused", c},
+			fmt.Sprintf("%s (%d of %d in sync)", name, len(isr), required))
+	default:
+		for _, r := range p.Replicas {
+			if !r.InSync && !r.Adding && !r.Removing {
+				state := fmt.Sprintf("out of sync on broker %d", r.Broker)
+				d.reportPartition(symptom{Warning, OutOfSync, state, d.whyOut(t, p, r)}, name+distance(r))
+			}
+		}
+	}
+	if p.moving() {
+		c := d.whyMoving(t, p)
+		d.reportPartition(symptom{c.severity(), Reassignment, "being reassigned", c}, name+progress(p))
+	}
+}
+
+func distance(r Replica) string {
+	if r.Behind <= 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (%s behind)", count(r.Behind, "offset"))
+}
+
+// progress compares the new replicas' bytes with the leader's.
+func progress(p *Partition) string {
+	var copied, total int64
+	if leader := p.replica(p.Leader); leader != nil && leader.Bytes > 0 {
+		for _, r := range p.Replicas {
+			if r.Adding {
+				copied, total = copied+min(max(r.Bytes, 0), leader.Bytes), total+leader.Bytes
+			}
+		}
+	}
+	if total == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (%d%% copied)", 100*copied/total)
+}
+
+func (d *diagnosis) whyEach(t *Topic, p *Partition, ids []int32) (causes []cause) {
+	for _, id := range ids {
+		causes = append(causes, d.whyOut(t, p, *p.replica(id)))
+	}
+	return causes
+}
+
+// whyUnusable explains a replica that can neither lead nor follow.
+func (d *diagnosis) whyUnusable(r Replica) (c cause, unusable bool) {
+	b := d.broker(r.Broker)
+	say := func(why, waitsFor string) (cause, bool) {
+		name := fmt.Sprintf("broker %d", b.ID)
+		return cause{strings.Replace(why, "BROKER", name, 1), strings.Replace(waitsFor, "BROKER", name, 1), true}, true
+	}
+	switch {
+	case !b.Registered:
+		return say("BROKER is down, or cut off from ZooKeeper", "BROKER to come back")
+	case b.Silence != "":
+		return say("BROKER is registered but does not answer", "BROKER to answer")
+	case r.Damage != "":
+		return say("BROKER cannot load its copy: "+r.Damage, "that copy to be repaired or moved away, and BROKER to be restarted")
+	case r.Offline:
+		return say("the copy on BROKER is in a failed log directory, or is damaged", "the disk to be repaired, and BROKER to be restarted")
+	}
+	return cause{}, false
+}
+
+// whyOut explains a replica outside the ISR of a partition that has a leader.
+func (d *diagnosis) whyOut(t *Topic, p *Partition, r Replica) cause {
+	if c, unusable := d.whyUnusable(r); unusable {
+		return c
+	}
+	follower, leader := d.broker(r.Broker), d.broker(p.Leader)
+	stuck := func(why, waitsFor string) cause { return cause{why, waitsFor, true} }
+	name := fmt.Sprintf("broker %d", follower.ID)
+	switch {
+	case r.DiskFull:
+		return stuck("the log directory on "+name+" is full", "room on the disk of "+name)
+	case r.FetchError != "":
+		return stuck(fmt.Sprintf("%s cannot copy from broker %d: %s", name, leader.ID, r.FetchError), "a fetch by "+name+" to succeed; it keeps trying")
+	case !leader.answers():
+		return stuck(fmt.Sprintf("the leader, broker %d, does not answer", leader.ID), "the leader to answer, or to be replaced")
+	case r.Behind == Unknown && r.Bytes == Unknown:
+		return cause{why: name + " has no copy yet", waitsFor: "the controller to reach " + name + " and tell it to follow"}
+	case r.Behind == 0 && !d.controllerWorks():
+		return stuck(name+" has caught up, but the ISR changes only through the controller", "a controller that answers and can reach ZooKeeper")
+	case r.Behind == 0:
+		return cause{
+			why:      name + " has caught up, but is not in the ISR yet",
+			waitsFor: "its next fetch, and the controller to record the change; a broker that is shutting down is not let back in",
+		}
+	case t.Throttled:
+		return cause{why: name + " is still copying, " + throttle(leader, follower), waitsFor: name + " to catch up; a higher throttle would speed that up"}
+	}
+	return cause{why: name + " is still copying from the leader", waitsFor: name + " to catch up"}
+}
+
+func (d *diagnosis) controllerWorks() bool {
+	controller := d.broker(d.Controller)
+	return controller.answers() && controller.ZooKeeperError == ""
+}
+
+func throttle(leader, follower *Broker) string {
+	rates := slices.DeleteFunc([]int64{leader.LeaderRate, follower.FollowerRate}, func(rate int64) bool { return rate <= 0 })
+	if len(rates) == 0 {
+		return "and the topic has throttled replicas"
+	}
+	return fmt.Sprintf("under a replication throttle of %s a second", count(slices.Min(rates), "byte"))
+}
+
+func (d *diagnosis) whyOffline(t *Topic, p *Partition) cause {
+	isr := p.brokersWhere(inSync)
+	if len(isr) == 0 {
+		isr = p.brokersWhere(outOfSync) // It has never had a leader, so any replica will do.
+	}
+	var causes []cause
+	for _, id := range isr {
+		c, unusable := d.whyUnusable(*p.replica(id))
+		if !unusable {
+			return cause{fmt.Sprintf("broker %d can lead, but has not been elected", id), "the controller to elect it", true}
+		}
+		causes = append(causes, c)
+	}
+	c := together(causes, oneOf)
+	c.why = "no replica that is known to hold every acknowledged record can serve: " + c.why
+	stale := p.brokersWhere(func(r Replica) bool {
+		_, unusable := d.whyUnusable(r)
+		return !unusable
+	})
+	switch {
+	case len(stale) > 0 && t.UncleanElection:
+		c.waitsFor = "the controller to elect from " + brokers(stale) + ", as unclean.leader.election.enable allows"
+	case len(stale) > 0:
+		c.waitsFor += ". An unclean election (klamm leader-election --election-type unclean) would let " + brokers(stale) + " lead, and lose the records missing there"
+	}
+	return c
+}
+
+func (d *diagnosis) whyMoving(t *Topic, p *Partition) cause {
+	// The move ends when every replica that stays is in sync.
+	awaited := p.brokersWhere(func(r Replica) bool { return !r.InSync && !r.Removing })
+	switch {
+	case p.Leader == Unknown:
+		return cause{"there is no leader to copy from", "the partition to come back online, or the reassignment to be cancelled", true}
+	case len(awaited) == 0:
+		return cause{"every new replica is in sync", "the controller to drop the old ones", !d.controllerWorks()}
+	}
+	c := together(d.whyEach(t, p, awaited), eachOf)
+	if c.stuck {
+		c.waitsFor += ". klamm reassign-partitions --cancel would undo the move"
+	}
+	return c
+}

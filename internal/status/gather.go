@@ -1,0 +1,261 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// AnyBroker lets a Source choose whom to ask.
+const AnyBroker = -1
+
+// Source is a way to reach a cluster's brokers.
+type Source struct {
+	// Ask may send a request at a later version than the one set in it. Only
+	// Metadata goes to AnyBroker.
+	Ask func(ctx context.Context, broker int32, req kmsg.Request) (kmsg.Response, error)
+	// Patience is how long a broker may take over an answer. One that has failed
+	// to give one is not asked again.
+	Patience time.Duration
+}
+
+// namesPerRequest keeps requests and responses far below any limit on size.
+const namesPerRequest = 500
+
+// gathering belongs to one goroutine, which fans out only inside askEach.
+type gathering struct {
+	*Facts
+	Source
+}
+
+// Gather fails only if no broker describes the cluster. Whatever else goes
+// wrong is itself a fact.
+func Gather(ctx context.Context, source Source) (*Facts, error) {
+	g, err := begin(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+	g.countHidden(ctx, g.readLogDirs(ctx))
+	g.readSettings(ctx)
+	g.readReassignments(ctx)
+	// Commits come before offsets, so that no lag is negative.
+	commits := g.readCommits(ctx, g.answering())
+	g.readOffsets(ctx)
+	g.measureLag(commits)
+	g.readTransactions(ctx)
+	return g.Facts, ctx.Err()
+}
+
+func begin(ctx context.Context, source Source) (*gathering, error) {
+	g := &gathering{Source: source, Facts: &Facts{
+		At: time.Now(), Brokers: []Broker{}, Topics: []Topic{}, Groups: []Group{},
+		Deletions: []Deletion{}, Transactions: []Transaction{}, Gaps: []string{},
+	}}
+	answer, err := g.Ask(ctx, AnyBroker, metadataRequest())
+	if err != nil {
+		return nil, fmt.Errorf("no broker describes the cluster: %w", err)
+	}
+	g.readMetadata(answer.(*kmsg.MetadataResponse))
+	return g, nil
+}
+
+func metadataRequest(names ...string) *kmsg.MetadataRequest {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Version, req.AllowAutoTopicCreation = 9, false
+	for _, name := range names {
+		asked := kmsg.NewMetadataRequestTopic()
+		asked.Topic = &name
+		req.Topics = append(req.Topics, asked)
+	}
+	return req
+}
+
+func (g *gathering) readMetadata(resp *kmsg.MetadataResponse) {
+	g.ClusterID, g.Controller = text(resp.ClusterID), resp.ControllerID
+	brokers := make(map[int32]Broker)
+	for _, b := range resp.Brokers {
+		brokers[b.NodeID] = Broker{ID: b.NodeID, Registered: true, Address: net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))), Rack: text(b.Rack)}
+	}
+	for _, described := range resp.Topics {
+		t := Topic{Name: text(described.Topic), Partitions: make([]Partition, 0, len(described.Partitions))}
+		for _, p := range described.Partitions {
+			partition := Partition{Index: p.Partition, Leader: max(p.Leader, Unknown), Start: Unknown, End: Unknown}
+			for _, id := range p.Replicas {
+				if _, known := brokers[id]; !known {
+					brokers[id] = Broker{ID: id}
+				}
+				partition.Replicas = append(partition.Replicas, Replica{
+					Broker: id, InSync: slices.Contains(p.ISR, id), Bytes: Unknown,
+					Offline: !brokers[id].Registered || slices.Contains(p.OfflineReplicas, id),
+				})
+			}
+			t.Partitions = append(t.Partitions, partition)
+		}
+		slices.SortFunc(t.Partitions, func(a, b Partition) int { return cmp.Compare(a.Index, b.Index) })
+		g.Topics = append(g.Topics, t)
+	}
+	slices.SortFunc(g.Topics, func(a, b Topic) int { return cmp.Compare(a.Name, b.Name) })
+	for _, id := range slices.Sorted(maps.Keys(brokers)) {
+		g.Brokers = append(g.Brokers, brokers[id])
+	}
+}
+
+func text(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+func (g *gathering) answering() (ids []int32) {
+	for _, b := range g.Brokers {
+		if b.answers() {
+			ids = append(ids, b.ID)
+		}
+	}
+	return ids
+}
+
+// answer is one broker's response.
+type answer[R kmsg.Response] struct {
+	from *Broker
+	resp R
+}
+
+// askEach asks some brokers at once, and returns the answers in their order.
+// The request may be nil, for a broker that has nothing to be asked.
+func askEach[R kmsg.Response](ctx context.Context, g *gathering, ids []int32, request func(broker int32) kmsg.Request) []answer[R] {
+	ctx, cancel := context.WithTimeout(ctx, g.Patience)
+	defer cancel()
+	answers := make([]answer[R], len(ids))
+	var asking sync.WaitGroup
+	for i, id := range ids {
+		b := g.broker(id)
+		if !b.answers() {
+			continue
+		}
+		req := request(id)
+		if req == nil {
+			continue
+		}
+		asking.Go(func() {
+			switch resp, err := g.Ask(ctx, id, req); {
+			case err == nil:
+				answers[i] = answer[R]{b, resp.(R)}
+			case errors.Is(ctx.Err(), context.DeadlineExceeded):
+				b.Silence = fmt.Sprintf("no answer within %s", g.Patience)
+			default:
+				b.Silence = err.Error()
+			}
+		})
+	}
+	asking.Wait()
+	return slices.DeleteFunc(answers, func(a answer[R]) bool { return a.from == nil })
+}
+
+// askOne asks the brokers in turn, until one answers.
+func askOne[R kmsg.Response](ctx context.Context, g *gathering, ids []int32, req kmsg.Request) (answer[R], bool) {
+	for _, id := range ids {
+		if answers := askEach[R](ctx, g, []int32{id}, func(int32) kmsg.Request { return req }); len(answers) > 0 {
+			return answers[0], true
+		}
+	}
+	return answer[R]{}, false
+}
+
+// refused notes a gap if code is an error, and reports whether it is.
+func (g *gathering) refused(by *Broker, what string, code int16) bool {
+	if code != 0 {
+		g.noteGap(fmt.Sprintf("broker %d did not tell %s: %s", by.ID, what, kerr.TypedErrorForCode(code).Message))
+	}
+	return code != 0
+}
+
+func (g *gathering) noteGap(gap string) {
+	if !slices.Contains(g.Gaps, gap) {
+		g.Gaps = append(g.Gaps, gap)
+	}
+}
+
+// readLogDirs returns the topics that are on some disk, but not in the metadata.
+func (g *gathering) readLogDirs(ctx context.Context) (unlisted []string) {
+	for _, a := range askEach[*kmsg.DescribeLogDirsResponse](ctx, g, g.answering(), func(int32) kmsg.Request {
+		req := kmsg.NewPtrDescribeLogDirsRequest()
+		req.Version = 4
+		req.UnknownTags.Set(notesTag, nil)
+		return req
+	}) {
+		if g.refused(a.from, "its log directories", a.resp.ErrorCode) {
+			continue
+		}
+		notes := notesIn(a.resp)
+		g.applyNotes(a.from, notes)
+		for _, d := range a.resp.Dirs {
+			dir := Dir{Path: d.Dir, TotalBytes: d.TotalBytes, UsableBytes: d.UsableBytes, Full: slices.Contains(notes.FullDirs, d.Dir)}
+			if d.ErrorCode != 0 {
+				dir.Failure = cmp.Or(notes.FailedDirs[d.Dir], kerr.TypedErrorForCode(d.ErrorCode).Message)
+			}
+			a.from.Dirs = append(a.from.Dirs, dir)
+			for _, t := range d.Topics {
+				if g.topic(t.Topic) == nil {
+					unlisted = append(unlisted, t.Topic)
+				}
+				for _, p := range t.Partitions {
+					if r := g.replica(t.Topic, p.Partition, a.from.ID); r != nil && !p.IsFuture {
+						r.Bytes, r.DiskFull = p.Size, dir.Full
+					}
+				}
+			}
+		}
+	}
+	slices.Sort(unlisted)
+	return slices.Compact(unlisted)
+}
+
+// countHidden tells strays from the topics that Metadata leaves out in silence,
+// for lack of an ACL.
+func (g *gathering) countHidden(ctx context.Context, unlisted []string) {
+	for names := range slices.Chunk(unlisted, namesPerRequest) {
+		a, ok := askOne[*kmsg.MetadataResponse](ctx, g, g.answering(), metadataRequest(names...))
+		if !ok {
+			return
+		}
+		for _, t := range a.resp.Topics {
+			if t.ErrorCode == kerr.TopicAuthorizationFailed.Code {
+				g.HiddenTopics++
+			}
+		}
+	}
+	if g.HiddenTopics > 0 {
+		g.noteGap(fmt.Sprintf("this user may not describe %s", count(g.HiddenTopics, "topic")))
+	}
+}
+
+func (g *gathering) readReassignments(ctx context.Context) {
+	req := kmsg.NewPtrListPartitionReassignmentsRequest()
+	req.TimeoutMillis = 250
+	a, ok := askOne[*kmsg.ListPartitionReassignmentsResponse](ctx, g, []int32{g.Controller}, req)
+	if !ok || g.refused(a.from, "the reassignments", a.resp.ErrorCode) {
+		return
+	}
+	for _, t := range a.resp.Topics {
+		for _, moving := range t.Partitions {
+			if p := g.partition(t.Topic, moving.Partition); p != nil {
+				for i := range p.Replicas {
+					r := &p.Replicas[i]
+					r.Adding, r.Removing = slices.Contains(moving.AddingReplicas, r.Broker), slices.Contains(moving.RemovingReplicas, r.Broker)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package status
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The only settings that are ever asked for, so that no secret can come back.
+const (
+	minISRSetting            = "min.insync.replicas"
+	uncleanSetting           = "unclean.leader.election.enable"
+	leaderThrottledSetting   = "leader.replication.throttled.replicas"
+	followerThrottledSetting = "follower.replication.throttled.replicas"
+	leaderRateSetting        = "leader.replication.throttled.rate"
+	followerRateSetting      = "follower.replication.throttled.rate"
+)
+
+func configsRequest(kind kmsg.ConfigResourceType, names []string, settings ...string) *kmsg.DescribeConfigsRequest {
+	req := kmsg.NewPtrDescribeConfigsRequest()
+	req.Version = 4
+	for _, name := range names {
+		resource := kmsg.NewDescribeConfigsRequestResource()
+		resource.ResourceType, resource.ResourceName, resource.ConfigNames = kind, name, settings
+		req.Resources = append(req.Resources, resource)
+	}
+	return req
+}
+
+func setting(r kmsg.DescribeConfigsResponseResource, name string) string {
+	for _, config := range r.Configs {
+		if config.Name == name {
+			return text(config.Value)
+		}
+	}
+	return ""
+}
+
+func (g *gathering) readSettings(ctx context.Context) {
+	var names []string
+	for _, t := range g.Topics {
+		names = append(names, t.Name)
+	}
+	for some := range slices.Chunk(names, namesPerRequest) {
+		req := configsRequest(kmsg.ConfigResourceTypeTopic, some, minISRSetting, uncleanSetting, leaderThrottledSetting, followerThrottledSetting)
+		a, ok := askOne[*kmsg.DescribeConfigsResponse](ctx, g, g.answering(), req)
+		if !ok {
+			return
+		}
+		for _, r := range a.resp.Resources {
+			t := g.topic(r.ResourceName)
+			if t == nil || r.ErrorCode == kerr.UnknownTopicOrPartition.Code || g.refused(a.from, "the settings of some topics", r.ErrorCode) {
+				continue
+			}
+			t.MinISR, _ = strconv.Atoi(setting(r, minISRSetting))
+			t.UncleanElection = setting(r, uncleanSetting) == "true"
+			t.Throttled = setting(r, leaderThrottledSetting) != "" || setting(r, followerThrottledSetting) != ""
+		}
+	}
+	if slices.ContainsFunc(g.Topics, func(t Topic) bool { return t.Throttled }) {
+		g.readThrottles(ctx)
+	}
+}
+
+func (g *gathering) readThrottles(ctx context.Context) {
+	rate := func(value string) int64 {
+		if n, err := strconv.ParseInt(value, 10, 64); err == nil && n < math.MaxInt64 {
+			return n
+		}
+		return 0
+	}
+	for _, a := range askEach[*kmsg.DescribeConfigsResponse](ctx, g, g.answering(), func(broker int32) kmsg.Request {
+		return configsRequest(kmsg.ConfigResourceTypeBroker, []string{strconv.Itoa(int(broker))}, leaderRateSetting, followerRateSetting)
+	}) {
+		for _, r := range a.resp.Resources {
+			if !g.refused(a.from, "its throttles", r.ErrorCode) {
+				a.from.LeaderRate, a.from.FollowerRate = rate(setting(r, leaderRateSetting)), rate(setting(r, followerRateSetting))
+			}
+		}
+	}
+}

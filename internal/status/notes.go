@@ -1,0 +1,78 @@
+package status
+
+import (
+	"encoding/json"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// notesTag is a tagged field of DescribeLogDirs. Empty in a request, it asks for
+// Notes, which the response then has as JSON. Apache Kafka ignores it.
+const notesTag = 10000
+
+// Notes are what a broker knows that Kafka's responses have no field for.
+type Notes struct {
+	FullDirs []string `json:"fullDirs,omitempty"`
+	// FailedDirs has each one's cause, by path.
+	FailedDirs     map[string]string `json:"failedDirs,omitempty"`
+	Damaged        []Note            `json:"damaged,omitempty"`
+	FetchErrors    []Note            `json:"fetchErrors,omitempty"`
+	ZooKeeperError string            `json:"zooKeeperError,omitempty"`
+	Deletions      []Deletion        `json:"deletions,omitempty"`
+}
+
+// Note is what is wrong with one replica.
+type Note struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Cause     string `json:"cause"`
+}
+
+// WantsNotes reports whether the response to req should have Notes.
+func WantsNotes(req *kmsg.DescribeLogDirsRequest) bool {
+	_, wanted := tagged(&req.UnknownTags)
+	return wanted
+}
+
+// AddTo puts the notes into a response.
+func (n Notes) AddTo(resp *kmsg.DescribeLogDirsResponse) {
+	if encoded, err := json.Marshal(n); err == nil {
+		resp.UnknownTags.Set(notesTag, encoded)
+	}
+}
+
+// notesIn returns none if the broker sent none that can be read.
+func notesIn(resp *kmsg.DescribeLogDirsResponse) Notes {
+	var notes Notes
+	if encoded, _ := tagged(&resp.UnknownTags); json.Unmarshal(encoded, &notes) != nil {
+		return Notes{}
+	}
+	return notes
+}
+
+func tagged(tags *kmsg.Tags) (value []byte, found bool) {
+	tags.Each(func(tag uint32, data []byte) {
+		if tag == notesTag {
+			value, found = data, true
+		}
+	})
+	return value, found
+}
+
+func (f *Facts) applyNotes(b *Broker, notes Notes) {
+	b.ZooKeeperError = notes.ZooKeeperError
+	for _, note := range notes.Damaged {
+		if r := f.replica(note.Topic, note.Partition, b.ID); r != nil {
+			r.Damage = note.Cause
+		}
+	}
+	for _, note := range notes.FetchErrors {
+		if r := f.replica(note.Topic, note.Partition, b.ID); r != nil {
+			r.FetchError = note.Cause
+		}
+	}
+	// Every broker reads the same list from ZooKeeper.
+	if len(f.Deletions) == 0 {
+		f.Deletions = append(f.Deletions, notes.Deletions...)
+	}
+}

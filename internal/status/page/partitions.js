@@ -1,0 +1,84 @@
+// The picture of partitions by brokers: a map of them all, and a table of some.
+
+import { byId, bytes, element, name, number, pages, plural, table } from "./dom.js";
+
+const pageSize = 12;
+const rowHeight = 22;
+const narrowestColumn = 4;
+
+// From the best to the worst. A column of the map that stands for several
+// partitions must not hide the one in trouble.
+const states = ["isr", "leader", "adding", "osr", "offline"];
+const labels = { leader: "Leader", isr: "In sync", adding: "Adding", osr: "Out of sync", offline: "Offline" };
+
+export function stateOf(partition, replica) {
+  if (replica.offline) return "offline";
+  if (replica.broker === partition.leader) return "leader";
+  if (replica.inSync) return "isr";
+  return replica.adding ? "adding" : "osr";
+}
+
+function chip(partition, broker) {
+  const replica = partition.replicas.find((r) => r.broker === broker);
+  if (!replica) return "";
+  const state = stateOf(partition, replica);
+  const node = element("span", `chip ${state}`, labels[state]);
+  node.title = [bytes(replica.bytes), replica.behind > 0 && `${plural(replica.behind, "offset")} behind`, replica.removing && "being removed"]
+    .filter(Boolean).join(", ");
+  return node;
+}
+
+function drawMap(partitions, brokers, goTo) {
+  byId("map").hidden = partitions.length === 0;
+  byId("map-brokers").replaceChildren(...brokers.map((b) => element("div", "", `Broker ${b.id}`)));
+  const canvas = byId("map").querySelector("canvas");
+  canvas.style.height = `${brokers.length * rowHeight}px`;
+  const scale = devicePixelRatio;
+  const width = canvas.clientWidth;
+  canvas.width = width * scale;
+  canvas.height = brokers.length * rowHeight * scale;
+
+  const perColumn = Math.max(Math.ceil(partitions.length / Math.max(width / narrowestColumn, 1)), 1);
+  const columns = Math.ceil(partitions.length / perColumn);
+  const step = Math.min(width / columns, 40);
+  const rowOf = new Map(brokers.map((b, row) => [b.id, row]));
+  const style = getComputedStyle(canvas);
+  const [none, ...colours] = ["page", ...states].map((state) => style.getPropertyValue(`--${state}`));
+  const pen = canvas.getContext("2d");
+  for (let column = 0; column < columns; column++) {
+    const worst = brokers.map(() => -1);
+    for (const partition of partitions.slice(column * perColumn, (column + 1) * perColumn)) {
+      for (const replica of partition.replicas) {
+        const row = rowOf.get(replica.broker);
+        worst[row] = Math.max(worst[row], states.indexOf(stateOf(partition, replica)));
+      }
+    }
+    const left = Math.round(column * step * scale);
+    const right = Math.round((column + 1) * step * scale) - (step > 12 ? 2 : step > 6 ? 1 : 0) * scale;
+    worst.forEach((state, row) => {
+      pen.fillStyle = colours[state] ?? none;
+      pen.fillRect(left, row * rowHeight * scale, right - left, (rowHeight - 3) * scale);
+    });
+  }
+
+  const at = (event) => Math.min(Math.floor(event.offsetX / step) * perColumn, partitions.length - 1);
+  canvas.onmousemove = (event) => (canvas.title = partitions[at(event)].name);
+  canvas.onclick = (event) => goTo(at(event));
+  byId("map-note").textContent = perColumn > 1 ? `A column shows the worst of ${number(perColumn)} partitions. Click to go there.` : "";
+}
+
+export function showPartitions(partitions, brokers) {
+  const list = () =>
+    table("partitions", partitions, pageSize, "No partitions to show.", [
+      ["Partition", "", (p) => name(p.name)],
+      ...brokers.map((b) => [`Broker ${b.id}`, "centre", (p) => chip(p, b.id)]),
+      ["Start", "number", (p) => number(p.start)],
+      ["End", "number", (p) => number(p.end)],
+      ["Size", "number", (p) => bytes(p.bytes)],
+    ]);
+  list();
+  drawMap(partitions, brokers, (index) => {
+    pages.set("partitions", Math.floor(index / pageSize));
+    list();
+  });
+}

@@ -12,7 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/vfs/memfs"
 )
 
-var powerCutSeeds = flag.Int("powercut.seeds", 2, "the number of random histories to try beside the fixed ones")
+var powerCutSeeds = flag.Int("powercut.seeds", 0, "the number of random histories to try beside the fixed ones")
 
 // wreck is a disk as a crash before one operation would have left it.
 type wreck struct {

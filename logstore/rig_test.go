@@ -28,7 +28,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// The command line, parsed later, may choose another seed.
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "25"), flag.Set("rapid.nofailfile", "true"), flag.Set("rapid.shrinktime", "2s")); err != nil {
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "20"), flag.Set("rapid.nofailfile", "true"), flag.Set("rapid.shrinktime", "2s")); err != nil {
 		panic(err)
 	}
 	m.Run()

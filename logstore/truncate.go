@@ -154,7 +154,7 @@ func (l *Log) cutAt(end int64, producers producer.Table) error {
 }
 
 func (l *Log) markEnd(active *segment.Segment) error {
-	if err := active.Seal(); err != nil {
+	if err := active.Finish(); err != nil {
 		return err
 	}
 	// The snapshot tells recovery that the gap is no loss.

@@ -1,0 +1,50 @@
+package sim
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 1, "the first seed")
+	seeds     = flag.Uint64("seeds", 12, "how many seeds to run")
+)
+
+// stormLength is simulated time. It covers several session timeouts.
+const stormLength = 40 * time.Second
+
+func TestNothingIsLostAndTheClusterRecovers(t *testing.T) {
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { simulate(t, seed) })
+		})
+	}
+}
+
+func simulate(t *testing.T, seed uint64) {
+	w := newWorld(t, seed)
+	defer w.end()
+	admin := w.newClient("admin")
+	w.createTopics(admin)
+
+	ctx, calm := context.WithTimeout(t.Context(), stormLength)
+	defer calm()
+	book := newLedger(w)
+	var actors sync.WaitGroup
+	for i, act := range []func(context.Context, *client, *ledger){
+		producePlainly, produceIdempotently, produceIdempotently, transact, consume, consume, commitOffsets, administer,
+	} {
+		actors.Go(func() { act(ctx, w.newClient(fmt.Sprint("client", i)), book) })
+	}
+	w.storm(ctx)
+	actors.Wait()
+
+	w.heal()
+	w.demandProgress(admin, book)
+	book.audit(admin)
+}

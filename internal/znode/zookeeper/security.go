@@ -61,7 +61,11 @@ const (
 	maxLoginAnswerBytes = 8 << 10
 )
 
-var errLogin = errors.New("did not accept the login")
+var (
+	errLogin = errors.New("did not accept the login")
+	// errRejected is a failure that trying again would not mend.
+	errRejected = errors.New("check the user name and the password")
+)
 
 // logIn runs on each connection once it has a session, and before the library
 // hears so. No call is therefore ever made without the identity.
@@ -92,7 +96,7 @@ func call(conn net.Conn, id, op int32, body string) ([]byte, error) {
 	}
 	var size uint32
 	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
-		return nil, fmt.Errorf("the user name or the password may be wrong (%w)", err)
+		return nil, err
 	}
 	if size < answerHeaderBytes || size > maxLoginAnswerBytes {
 		return nil, errNotZooKeeper
@@ -102,7 +106,7 @@ func call(conn net.Conn, id, op int32, body string) ([]byte, error) {
 		return nil, err
 	}
 	if code := int32(binary.BigEndian.Uint32(answer[answerHeaderBytes-4:])); code != 0 {
-		return nil, fmt.Errorf("the user name or the password is wrong (ZooKeeper's error %d)", code)
+		return nil, fmt.Errorf("it answered with error %d; %w", code, errRejected)
 	}
 	return answer[answerHeaderBytes:], nil
 }
@@ -114,7 +118,7 @@ func exchangeToken(conn net.Conn, token string) (string, error) {
 	}
 	const lengthBytes = 4
 	if len(answer) <= lengthBytes {
-		return "", errors.New("it has no SASL, or the password is wrong; see the Client section of the JAAS file")
+		return "", fmt.Errorf("it may have no SASL; if it has, %w in the JAAS file's Client section", errRejected)
 	}
 	return string(answer[lengthBytes:]), nil
 }

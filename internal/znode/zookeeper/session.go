@@ -131,7 +131,12 @@ func (s *session) dial(_, address string, _ time.Duration) (net.Conn, error) {
 func (s *session) noteFailure(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.failure = cause
+	if s.id == 0 && errors.Is(s.failure, errRejected) {
+		return
+	}
+	if s.failure = cause; s.id == 0 && errors.Is(cause, errRejected) {
+		s.end()
+	}
 	if s.id == 0 || s.overdue || s.lostAt.IsZero() || s.life.Err() != nil {
 		return
 	}

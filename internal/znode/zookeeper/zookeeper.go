@@ -90,9 +90,11 @@ func (st *store) Connect(ctx context.Context) (znode.Session, error) {
 	if err = s.awaitConnection(attempt); err == nil {
 		return s, nil
 	}
-	if ctx.Err() == nil && attempt.Err() != nil {
+	if failure := s.lastFailure(); errors.Is(failure, errRejected) {
+		err = fmt.Errorf("ZooKeeper at %w", failure)
+	} else if ctx.Err() == nil && attempt.Err() != nil {
 		err = fmt.Errorf("cannot reach ZooKeeper at %s within %v (zookeeper.connection.timeout.ms): %w",
-			st.options.Connect, st.options.ConnectTimeout, s.lastFailure())
+			st.options.Connect, st.options.ConnectTimeout, failure)
 	}
 	return nil, errors.Join(err, s.Close())
 }

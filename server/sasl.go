@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -30,7 +29,7 @@ type login struct {
 }
 
 // await returns once the client has logged in. It reads no byte beyond that.
-func (l *login) await(ctx context.Context, socket net.Conn, maxFrameBytes int) error {
+func (l *login) await(ctx context.Context, socket io.ReadWriter, maxFrameBytes int) error {
 	for l.session.Principal() == "" {
 		frame, err := readLoginFrame(socket, maxFrameBytes)
 		if err != nil {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -8,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"slices"
@@ -32,6 +34,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/znode"
 	"github.com/klamm-mq/klamm/internal/znode/memstore"
+	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
 func saslOptions(t testing.TB, protocol string, settings ...string) Options {
@@ -51,13 +54,13 @@ func clientAs(t *testing.T, s *Server, login sasl.Mechanism, options ...kgo.Opt)
 	return client
 }
 
-func (w *wire) handshake(version int16, mechanism string) *kmsg.SASLHandshakeResponse {
-	return ask[*kmsg.SASLHandshakeResponse](w, &kmsg.SASLHandshakeRequest{Version: version, Mechanism: mechanism})
+func (w *wire) handshake(mechanism string) *kmsg.SASLHandshakeResponse {
+	return ask[*kmsg.SASLHandshakeResponse](w, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism})
 }
 
 func (w *wire) logIn(user, password string) *kmsg.SASLAuthenticateResponse {
 	w.t.Helper()
-	wantCode(w.t, w.handshake(1, "PLAIN").ErrorCode, nil)
+	wantCode(w.t, w.handshake("PLAIN").ErrorCode, nil)
 	return ask[*kmsg.SASLAuthenticateResponse](w, &kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: []byte("\x00" + user + "\x00" + password)})
 }
 
@@ -116,18 +119,18 @@ func TestNothingIsServedBeforeALogin(t *testing.T) {
 	s := startBroker(t, saslOptions(t, "SASL_PLAINTEXT"))
 	for name, misstep := range map[string]func(*wire){
 		"a request":                 func(w *wire) { w.send(metadataRequest()) },
-		"a request after handshake": func(w *wire) { w.handshake(1, "PLAIN"); w.send(metadataRequest()) },
+		"a request after handshake": func(w *wire) { w.handshake("PLAIN"); w.send(metadataRequest()) },
 		"no handshake":              func(w *wire) { w.send(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00bob\x00bob-secret")}) },
 		"a large frame":             func(w *wire) { must(t, binary.Write(w, binary.BigEndian, int32(1<<20))) },
 		"an empty frame":            func(w *wire) { must(t, binary.Write(w, binary.BigEndian, int32(0))) },
 		"an unknown user":           func(w *wire) { wantCode(t, w.logIn("eve", "bob-secret").ErrorCode, kerr.SaslAuthenticationFailed) },
 		"no password":               func(w *wire) { wantCode(t, w.logIn("bob", "").ErrorCode, kerr.SaslAuthenticationFailed) },
 		"two handshakes": func(w *wire) {
-			w.handshake(1, "PLAIN")
-			wantCode(t, w.handshake(1, "PLAIN").ErrorCode, kerr.IllegalSaslState)
+			w.handshake("PLAIN")
+			wantCode(t, w.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
 		},
 		"an unknown mechanism": func(w *wire) {
-			resp := w.handshake(1, "GSSAPI")
+			resp := w.handshake("GSSAPI")
 			wantCode(t, resp.ErrorCode, kerr.UnsupportedSaslMechanism)
 			equal(t, "mechanisms", strings.Join(resp.SupportedMechanisms, ","), "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512")
 		},
@@ -143,7 +146,7 @@ func TestNothingIsServedBeforeALogin(t *testing.T) {
 	wantCode(t, int16(binary.BigEndian.Uint16(w.body(tooNew))), kerr.UnsupportedVersion)
 	wantCode(t, ask[*kmsg.ApiVersionsResponse](w, kmsg.NewPtrApiVersionsRequest()).ErrorCode, nil)
 	equal(t, "lifetime", w.logIn("bob", "bob-secret").SessionLifetimeMillis, 0)
-	wantCode(t, w.handshake(1, "PLAIN").ErrorCode, kerr.IllegalSaslState)
+	wantCode(t, w.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
 	w.createTopic("orders", 1)
 }
 
@@ -172,7 +175,7 @@ func TestAFailureIsDelayedAndALoginHasADeadline(t *testing.T) {
 		slow, prompt := dial(), dial()
 		prompt.logIn("bob", "bob-secret")
 		time.Sleep(20 * time.Second)
-		slow.handshake(1, "PLAIN")
+		slow.handshake("PLAIN")
 		slow.wantClosed()
 		equal(t, "patience", time.Since(began), 30*time.Second)
 		time.Sleep(time.Second)
@@ -192,8 +195,8 @@ func TestALoginLastsOnlyIfItIsRenewed(t *testing.T) {
 
 		time.Sleep(11 * time.Second)
 		equal(t, "lifetime", renewing.logIn("bob", "bob-secret").SessionLifetimeMillis, 10000)
-		renewing.createTopic("orders", 1)
-		wantCode(t, (&wire{Conn: peer, t: t}).describe("orders").ErrorCode, nil)
+		renewing.createTopic("renewed", 1)
+		wantCode(t, (&wire{Conn: peer, t: t}).describe("renewed").ErrorCode, nil)
 		lapsing.send(metadataRequest())
 		lapsing.wantClosed()
 		wantCode(t, switching.logIn("admin", "admin-secret").ErrorCode, kerr.SaslAuthenticationFailed)
@@ -260,4 +263,23 @@ func TestSecurityThatCannotWorkIsRefusedAtStart(t *testing.T) {
 			t.Errorf("got %v, want a mention of %s", err, cause)
 		}
 	}
+}
+
+func FuzzNoFramesLogInWithoutThePassword(f *testing.F) {
+	s := startBroker(f, saslOptions(f, "SASL_PLAINTEXT"))
+	for version := range int16(2) {
+		handshake := frameOf(&kmsg.SASLHandshakeRequest{Version: version, Mechanism: "PLAIN"}, 1)
+		f.Add(slices.Concat(frameOf(kmsg.NewPtrApiVersionsRequest(), 0), handshake, []byte("\x00\x00\x00\x06\x00bob\x00x")))
+		f.Add(slices.Concat(handshake, frameOf(&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: []byte("\x00bob\x00x")}, 2)))
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		l := &login{server: s, conn: &transport.Conn{Listener: "SASL_PLAINTEXT"}}
+		socket := struct {
+			io.Reader
+			io.Writer
+		}{bytes.NewReader(input), io.Discard}
+		if err := l.await(t.Context(), socket, 1<<10); err == nil && !bytes.Contains(input, []byte("-secret")) {
+			t.Errorf("logged in as %s", l.conn.Principal)
+		}
+	})
 }

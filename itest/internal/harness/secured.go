@@ -1,0 +1,168 @@
+package harness
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+
+	"github.com/klamm-mq/klamm/internal/auth/authtest"
+	"github.com/klamm-mq/klamm/internal/zktest"
+)
+
+// Secured is a cluster in which everything is encrypted and authenticated:
+//
+//   - Clients and brokers use the listener SECURE, with SASL_SSL. Brokers log in
+//     with PLAIN as "broker", and must do so again every two seconds.
+//   - The controller uses the listener CONTROL, with mutual TLS.
+//   - ZooKeeper is reached over mutual TLS, with a DIGEST-MD5 login as "kafka",
+//     and the nodes get ACLs.
+//
+// Each broker's Addr stays PLAINTEXT, for the harness alone. Tree is nil.
+type Secured struct {
+	*Cluster
+	Authority *authtest.Identity
+	// SecureAddrs has the address of each broker's listener SECURE.
+	SecureAddrs []string
+
+	jaasFile string
+}
+
+// NewSecured returns a cluster whose brokers have not been started.
+func NewSecured(t testing.TB, options Options) *Secured {
+	t.Helper()
+	s := &Secured{Cluster: &Cluster{t: t, Chroot: "/kafka"}, Authority: authtest.NewAuthority(t)}
+	secureZooKeeper := s.startZooKeeper()
+	s.jaasFile = authtest.File(t, fmt.Sprintf("KafkaServer {\n%s\n%s\n};\n%s", authtest.PlainModule("broker", "admin"),
+		"org.apache.kafka.common.security.scram.ScramLoginModule required;", ZooKeeperLogin(authtest.Password("kafka"))))
+
+	options.Session = 2 * Patience
+	for id := range options.Brokers {
+		b := s.newBroker(int32(id), options)
+		s.Brokers, s.SecureAddrs = append(s.Brokers, b), append(s.SecureAddrs, FreeAddr(t))
+		format := []string{"JKS", "PKCS12", "PEM"}[id%3]
+		own := s.Authority.Issue("broker", "127.0.0.1")
+		b.Set(slices.Concat(
+			own.KeyStore("", format), s.Authority.TrustStore("", format),
+			own.KeyStore("zookeeper.", format), s.Authority.TrustStore("zookeeper.", format),
+		)...)
+		b.Set(
+			fmt.Sprintf("listeners=PLAINTEXT://%s,SECURE://%s,CONTROL://%s", b.Addr, s.SecureAddrs[id], FreeAddr(t)),
+			"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROL:SSL",
+			"inter.broker.listener.name=SECURE",
+			"control.plane.listener.name=CONTROL",
+			"listener.name.control.ssl.client.auth=required",
+			"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+			"sasl.mechanism.inter.broker.protocol=PLAIN",
+			"listener.name.secure.plain.connections.max.reauth.ms=2000",
+			"password.encoder.secret=encoder-secret",
+			"zookeeper.connect="+secureZooKeeper+s.Chroot,
+			"zookeeper.ssl.client.enable=true",
+			"zookeeper.clientCnxnSocket=org.apache.zookeeper.ClientCnxnSocketNetty",
+			"zookeeper.set.acl=true",
+		)
+	}
+	return s
+}
+
+const digestModule = "org.apache.zookeeper.server.auth.DigestLoginModule required"
+
+// ZooKeeperLogin returns the section of a JAAS file that logs in as "kafka".
+func ZooKeeperLogin(password string) string {
+	return fmt.Sprintf(`Client { %s username="kafka" password=%q; };`, digestModule, password)
+}
+
+// startZooKeeper returns its TLS address. Its Addr stays open, and has no TLS.
+func (s *Secured) startZooKeeper() string {
+	addr := FreeAddr(s.t)
+	host, port, _ := net.SplitHostPort(addr)
+	stores := slices.Concat(s.Authority.Issue("zookeeper", host).KeyStore("", "PKCS12"), s.Authority.TrustStore("", "PKCS12"))
+	logins := fmt.Sprintf(`Server { %s user_kafka=%q; };`, digestModule, authtest.Password("kafka"))
+	s.ZooKeeper = zktest.StartWith(s.t, zktest.Options{
+		JavaOptions: []string{jaasOption(authtest.File(s.t, logins))},
+		Settings: []string{
+			"secureClientPortAddress=" + host, "secureClientPort=" + port,
+			"serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory",
+			"authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
+			strings.NewReplacer("ssl.keystore.", "ssl.keyStore.", "ssl.truststore.", "ssl.trustStore.").Replace(strings.Join(stores, "\n")),
+		},
+	})
+	return addr
+}
+
+func jaasOption(file string) string { return "-Djava.security.auth.login.config=" + file }
+
+// Launch runs a broker with the JAAS file, and does not wait for it.
+func (s *Secured) Launch(b *Broker) {
+	s.t.Helper()
+	cmd := b.Command()
+	if b.Kind == Kafka {
+		cmd.Args = slices.Insert(cmd.Args, 1, jaasOption(s.jaasFile))
+	}
+	cmd.Env = append(cmd.Environ(), "KAFKA_OPTS="+jaasOption(s.jaasFile))
+	b.Launch(cmd)
+}
+
+// Start starts broker 0, so that it becomes the controller, then the others.
+func (s *Secured) Start() {
+	s.t.Helper()
+	for _, group := range [][]*Broker{s.Brokers[:1], s.Brokers[1:]} {
+		for _, b := range group {
+			s.Launch(b)
+		}
+		for _, b := range group {
+			b.AwaitReady()
+		}
+	}
+	s.AwaitMembers()
+}
+
+// ClientAs returns a franz-go client of the listener SECURE, by way of one
+// broker. It is closed when the test ends.
+func (s *Secured) ClientAs(login sasl.Mechanism, seed *Broker, options ...kgo.Opt) *kgo.Client {
+	s.t.Helper()
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(s.SecureAddrs[seed.ID]), kgo.DialTLSConfig(s.Authority.ClientConfig()), kgo.SASL(login))...)
+	Must(s.t, err)
+	s.t.Cleanup(client.Close)
+	return client
+}
+
+// Admin returns a client that has logged in with PLAIN.
+func (s *Secured) Admin() *kadm.Client {
+	return kadm.NewClient(s.ClientAs(plain.Auth{User: "admin", Pass: authtest.Password("admin")}.AsMechanism(), s.Up()[0]))
+}
+
+// AddUser stores a SCRAM credential, and waits until every broker accepts login.
+func (s *Secured) AddUser(user string, mechanism kadm.ScramMechanism, login sasl.Mechanism) {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(s.t.Context(), Patience)
+	defer cancel()
+	altered, err := s.Admin().AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: user, Mechanism: mechanism, Iterations: 4096, Password: authtest.Password(user)}})
+	Must(s.t, err)
+	Must(s.t, altered.Error())
+	for _, b := range s.Up() {
+		client := s.ClientAs(login, b)
+		Await(s.t, fmt.Sprint(b, " to know ", user), func() error { return client.Ping(ctx) })
+	}
+}
+
+// AwaitCertificate waits until a broker's listener SECURE presents an identity.
+func (s *Secured) AwaitCertificate(b *Broker, want *authtest.Identity) {
+	s.t.Helper()
+	Await(s.t, b.String()+" to present its new certificate", func() error {
+		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: Patience}, "tcp", s.SecureAddrs[b.ID], s.Authority.ClientConfig())
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return Same(conn.ConnectionState().PeerCertificates[0].SerialNumber.String(), want.Certificate.SerialNumber.String())
+	})
+}

@@ -37,6 +37,9 @@ func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte)
 		return err
 	}
 	call.RequestHeader = header
+	if asksALeader(header.Key) {
+		s.welcome.wait(ctx)
+	}
 	if req, ok := request.(*kmsg.ProduceRequest); ok {
 		s.begin(&call, req)
 		return s.produce(call, req)

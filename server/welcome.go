@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-mq/klamm/internal/metadata"
 )
 
@@ -30,7 +32,19 @@ func (w *welcome) heard(gaveRoles bool) {
 	signal(w.news)
 }
 
+// asksALeader reports whether a request would be told that its topic does not
+// exist, were it answered before the welcome. A broker restarts so fast that
+// clients still take it for the leader, and some give up after a few such answers.
+func asksALeader(key kmsg.Key) bool {
+	return key == kmsg.Produce || key == kmsg.Fetch || key == kmsg.ListOffsets || key == kmsg.OffsetForLeaderEpoch
+}
+
 func (w *welcome) wait(ctx context.Context) {
+	select {
+	case <-w.over: // Alone in its select, this takes no lock on the data path.
+		return
+	default:
+	}
 	select {
 	case <-w.over:
 	case <-ctx.Done():

@@ -1,0 +1,70 @@
+package server
+
+import (
+	"testing"
+	"testing/synctest"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/network/memnet"
+	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/znode/memstore"
+)
+
+// A broker can be back before its clients know that it was gone. Some of them
+// give up on a topic after a few answers that it is unknown.
+func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing.T) {
+	opts := testOptions(t, "listeners=PLAINTEXT://broker:9092", "zookeeper.connect=unused:2181", "broker.id=0")
+	synctest.Test(t, func(t *testing.T) {
+		hosts, tree := memnet.New(), memstore.New()
+		defer tree.Close()
+		ctx := znode.With(network.With(t.Context(), hosts.Host("broker")), tree)
+		dial := func() *wire {
+			conn, err := hosts.Host("client").Dial(ctx, "broker:9092")
+			must(t, err)
+			t.Cleanup(func() { conn.Close() })
+			return &wire{Conn: conn, t: t}
+		}
+		first, err := Start(ctx, opts)
+		must(t, err)
+		dial().createTopic("orders", 1)
+		must(t, first.Close())
+
+		slowController, err := tree.Connect(ctx)
+		must(t, err)
+		_, err = slowController.Multi(ctx, znode.CreateEphemeral(znode.ControllerPath, znode.EncodeController(1, 0)))
+		must(t, err)
+		stopped := make(chan error)
+		answered := make(chan struct{})
+		go func() {
+			second, err := Start(ctx, opts)
+			if <-answered; err == nil {
+				err = second.Close()
+			}
+			stopped <- err
+		}()
+		defer func() {
+			close(answered)
+			must(t, <-stopped)
+		}()
+		synctest.Wait()
+
+		producer, consumer := dial(), dial()
+		produce, fetch := produceRequest("orders", plain("a")), fetchRequest("orders", 0)
+		producer.send(produce)
+		consumer.send(fetch)
+		synctest.Wait()
+		must(t, slowController.Close())
+
+		for _, code := range []int16{
+			receive[*kmsg.ProduceResponse](producer, produce).Topics[0].Partitions[0].ErrorCode,
+			receive[*kmsg.FetchResponse](consumer, fetch).Topics[0].Partitions[0].ErrorCode,
+		} {
+			if code != 0 {
+				wantCode(t, code, kerr.NotLeaderForPartition)
+			}
+		}
+	})
+}

@@ -23,7 +23,7 @@ type replica struct {
 	id   topic.ID // zero if it has none
 }
 
-func (c *check) readLogDirs() {
+func (c *check) readLogDirs(disk vfs.FS) {
 	c.area = LogDirs
 	for _, dir := range c.settings.Broker().LogDirs {
 		entries, err := os.ReadDir(dir)
@@ -37,7 +37,7 @@ func (c *check) readLogDirs() {
 			c.readIdentity(dir)
 			c.readEntries(dir, entries)
 			c.readCheckpoints(dir)
-			c.readSpace(dir)
+			c.readSpace(disk, dir)
 			c.add(OK, "%s holds %s, and %s", dir, partitions(len(c.replicas)-before), condition(dir))
 		}
 	}
@@ -140,12 +140,12 @@ func (c *check) readCheckpoints(dir string) {
 	}
 }
 
-func (c *check) readSpace(dir string) {
-	reserve := c.settings.Broker().LogDirReserveBytes
-	if space, err := (vfs.OS{}).Space(dir); err != nil {
+func (c *check) readSpace(disk vfs.FS, dir string) {
+	space, err := disk.Space(dir)
+	if err != nil {
 		c.add(Warning, "%v", err)
-	} else if space.Free <= reserve {
-		c.add(Blocker, "%s has %d bytes free, and Klamm appends nothing below klamm.log.dir.reserve.bytes=%d", dir, space.Free, reserve)
+	} else if reserve := min(c.settings.Broker().LogDirReserveBytes, space.Total/10); space.Free <= reserve {
+		c.add(Blocker, "%s has %d bytes free, and Klamm appends nothing into the last %d (klamm.log.dir.reserve.bytes)", dir, space.Free, reserve)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/vfs"
 )
 
 // Severity says what a finding means for the swap.
@@ -76,7 +77,7 @@ type check struct {
 func Run(ctx context.Context, sources config.Sources, javaOptions string) Report {
 	c := &check{javaOptions: javaOptions, replicas: map[topic.Partition]replica{}}
 	if c.readSettings(sources) {
-		c.readLogDirs()
+		c.readLogDirs(vfs.From(ctx))
 		c.readCluster(ctx)
 	}
 	return c.report

@@ -35,6 +35,7 @@ const ordersID = "UFdzTbD_R6C3F4HbaxEt7A"
 // A site is a stopped broker 0 and its cluster, in which broker 1 runs. An empty
 // value in one of its maps leaves that entry out.
 type site struct {
+	disk        disk
 	settings    map[string]string
 	files       map[string]string // below the root; "a" is the log directory
 	znodes      map[string]string
@@ -46,9 +47,16 @@ type site struct {
 	realClient bool
 }
 
+type disk struct {
+	vfs.OS
+	free int64
+}
+
+func (d disk) Space(string) (vfs.Space, error) { return vfs.Space{Total: 1 << 40, Free: d.free}, nil }
+
 func healthy() *site {
 	return &site{
-		settings: map[string]string{"broker.id": "0", "zookeeper.connect": "zookeeper:2181/kafka", "log.dirs": "ROOT/a", "klamm.log.dir.reserve.bytes": "0"},
+		settings: map[string]string{"broker.id": "0", "zookeeper.connect": "zookeeper:2181/kafka", "log.dirs": "ROOT/a"},
 		files: map[string]string{
 			"a/meta.properties":                  "broker.id=0\nversion=0\ncluster.id=ours\n",
 			"a/.kafka_cleanshutdown":             `{"version":0,"brokerEpoch":-1}`,
@@ -64,6 +72,7 @@ func healthy() *site {
 			"/config/topics/orders":                     stored(`"retention.ms":"-1"`),
 		},
 		peer: kversion.V3_9_0(),
+		disk: disk{free: 1 << 39},
 	}
 }
 
@@ -93,7 +102,7 @@ func (s *site) check(t *testing.T) []string {
 		must(t, err)
 		defer lock.Close()
 	}
-	ctx := network.With(t.Context(), s.startPeer(t))
+	ctx := network.With(vfs.With(t.Context(), s.disk), s.startPeer(t))
 	if !s.realClient {
 		ctx = znode.With(ctx, s.fillTree(t))
 	}
@@ -266,7 +275,7 @@ func TestEachObstacleIsNamed(t *testing.T) {
 		"blocker: does not support KRaft":             {setting("zookeeper.metadata.migration.enable", "true")},
 		"blocker: 2.8":                                {setting("inter.broker.protocol.version", "2.7")},
 		"blocker: zookeeper.connect is not set":       {setting("zookeeper.connect", "")},
-		"blocker: Klamm appends nothing":              {setting("klamm.log.dir.reserve.bytes", "9000000000000000000")},
+		"blocker: Klamm appends nothing":              {func(s *site) { s.disk.free = 1000 }},
 		"warning: no effect in Klamm: metric.report":  {setting("metric.reporters", "com.example.Reporter")},
 		"ok: this broker has replicas of 1 partition": {setting("broker.id", "")},
 

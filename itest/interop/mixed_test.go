@@ -3,11 +3,13 @@
 package interop
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -40,6 +42,8 @@ func TestBothKindsShareACluster(t *testing.T) {
 				m.moveAndDelete()
 				m.lagBehind(m.guest, m.host)
 				m.lagBehind(m.Brokers[2], m.guest)
+				m.inheritWork()
+				m.electUncleanly()
 				m.shutDownGuest()
 				m.diverge(m.guest, m.host)
 				m.diverge(m.host, m.guest)
@@ -184,20 +188,76 @@ func (m *mixed) lagBehind(follower, leader *harness.Broker) {
 	m.traffic.awaitProgress()
 }
 
-// shutDownGuest stops a broker that leads and coordinates. A topic deleted while
-// it is away goes when it returns.
+// inheritWork has the guest become the controller in the middle of a
+// reassignment and a deletion, which a frozen broker holds up.
+func (m *mixed) inheritWork() {
+	m.step("%s finishes what %s began as controller", m.guest.Kind, m.host.Kind)
+	m.CreateTopic(harness.NewTopic{Name: "half-moved", Layout: "0,1"})
+	m.CreateTopic(harness.NewTopic{Name: "half-deleted", Layout: "0,1,2"})
+	m.host.Write("half-moved", harness.AcksAll, "a")
+	slow := m.Brokers[2]
+	slow.Pause()
+	harness.Must(m.t, m.host.Reassign("half-moved", "2,1"))
+	m.Tree.Put("/admin/delete_topics/half-deleted", "")
+	m.AwaitHolders("half-deleted", 0, slow.ID)
+	m.crown(m.guest)
+	harness.Equal(m.t, "the inherited moves", m.Reassignments(), []string{"half-moved-0: 2,1,0 adding 2 removing 0"})
+
+	slow.Resume()
+	m.awaitDeleted("half-deleted", 1)
+	m.AwaitHolders("half-moved", 0, 1, 2)
+	m.wantValues("half-moved", "a")
+	m.crown(m.host)
+	m.awaitAllInSync()
+	m.traffic.awaitProgress()
+}
+
+// electUncleanly makes the guest lead from outside the ISR. From protocol 3.2 it
+// must then tell the controller that it has recovered, before any replica may join.
+func (m *mixed) electUncleanly() {
+	m.step("%s elects %s uncleanly", m.host.Kind, m.guest.Kind)
+	m.CreateTopic(harness.NewTopic{Name: "unclean", Layout: "2,1"})
+	leader := m.Brokers[2]
+	leader.Write("unclean", harness.AcksAll, "agreed")
+	m.outrun(leader, m.guest, "unclean")
+	m.AwaitStates("unclean", "2: 2")
+	leader.Kill()
+	m.guest.Resume()
+	m.crash(leader)
+
+	m.AwaitStates("unclean", "-1: 2")
+	harness.Must(m.t, m.host.Elect(harness.Unclean, "unclean", 0))
+	m.guest.Write("unclean", harness.AcksAll, "instead")
+	m.rejoin(leader)
+	m.wantTruncated("unclean")
+}
+
+// shutDownGuest stops a broker that leads and coordinates. While it is away, one
+// topic is deleted and another is trimmed beyond the end of its replica.
 func (m *mixed) shutDownGuest() {
 	m.step("controlled shutdown of %s", m.guest.Kind)
 	m.CreateTopic(harness.NewTopic{Name: "doomed", Layout: "1,0"})
+	m.CreateTopic(harness.NewTopic{Name: "trimmed", Layout: "1,0"})
+	m.guest.Write("trimmed", harness.AcksAll, "0")
 	m.lead(m.guest, offsetsTopic)
 	m.lead(m.guest, transactionsTopic)
 	m.stop(m.guest)
 	m.AwaitMembers()
+
 	m.Tree.Put("/admin/delete_topics/doomed", "")
+	m.host.Write("trimmed", harness.AcksAll, "1", "2")
+	m.host.Write("trimmed", harness.AcksAll, "3", "4") // the log will start inside this batch
+	var before kadm.Offsets
+	before.AddOffset("trimmed", 0, 4, -1)
+	deleted, err := kadm.NewClient(m.Client(patient()...)).DeleteRecords(m.t.Context(), before)
+	harness.Must(m.t, errors.Join(err, deleted.Error()))
 	m.traffic.awaitProgress()
+
 	m.guest.Start()
 	m.awaitDeleted("doomed", 1)
 	m.awaitAllInSync()
+	m.electPreferred("trimmed")
+	m.wantValues("trimmed", "4")
 }
 
 // diverge kills a leader that holds records its follower never got. The follower
@@ -212,10 +272,7 @@ func (m *mixed) diverge(victim, heir *harness.Broker) {
 	}
 	victim.Write(topic, harness.AcksAll, "agreed")
 
-	heir.Pause()
-	// A fetch that is already waiting has room for the first of these only.
-	victim.Write(topic, harness.AcksLeader, strings.Repeat("in doubt ", 20_000))
-	victim.Write(topic, harness.AcksLeader, "lost", "lost", "lost")
+	m.outrun(victim, heir, topic)
 	victim.Kill()
 	heir.Resume()
 	m.crash(victim)
@@ -223,6 +280,20 @@ func (m *mixed) diverge(victim, heir *harness.Broker) {
 	heir.Write(topic, harness.AcksAll, "instead")
 	m.traffic.awaitProgress()
 	m.rejoin(victim)
+	m.wantTruncated(topic)
+}
+
+// outrun freezes a follower, and writes records that it will never get.
+func (m *mixed) outrun(leader, follower *harness.Broker, topic string) {
+	follower.Pause()
+	// A fetch that is already waiting has room for the first of these only.
+	leader.Write(topic, harness.AcksLeader, strings.Repeat("in doubt ", 20_000))
+	leader.Write(topic, harness.AcksLeader, "lost", "lost", "lost")
+}
+
+// wantTruncated reads from the replica that had outrun the other.
+func (m *mixed) wantTruncated(topic string) {
+	m.t.Helper()
 	m.AwaitIdentical(topic)
 	m.electPreferred(topic)
 	var values []string

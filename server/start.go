@@ -49,7 +49,9 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	if err := s.serve(ctx); err != nil {
 		return err
 	}
-	s.background(func(ctx context.Context) { s.member.Run(ctx, s.configs.Run, s.followACLs, s.controller.Run) })
+	s.vitals.stage.Store(registered)
+	defer s.vitals.stage.Store(started)
+	s.background(func(ctx context.Context) { s.member.Run(ctx, s.configs.Run, s.followACLs, s.controller.Run, s.countExpiry) })
 	s.background(s.reportDirFailures)
 	return s.awaitWelcome(ctx)
 }

@@ -95,7 +95,7 @@ func (a access) deleteRecords(req *kmsg.DeleteRecordsRequest) verdict {
 
 func (a access) describeProducers(req *kmsg.DescribeProducersRequest) verdict {
 	refusals := sift(&req.Topics, func(t kmsg.DescribeProducersRequestTopic) error {
-		if topic.ValidateName(t.Topic) != nil {
+		if valid := topic.ValidateName(t.Topic) == nil; !valid {
 			return nil // the handler says what is wrong with it
 		}
 		return a.require(opRead, aTopic(t.Topic))

@@ -61,7 +61,7 @@ func nameEverything(v reflect.Value) {
 		nameEverything(v.Elem())
 	case reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
-		if item, ok := v.Index(0).Addr().Interface().(interface{ Default() }); ok {
+		if item, ok := reflect.TypeAssert[interface{ Default() }](v.Index(0).Addr()); ok {
 			item.Default()
 		}
 		nameEverything(v.Index(0))

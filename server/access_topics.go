@@ -67,6 +67,9 @@ func (a access) createTopics(req *kmsg.CreateTopicsRequest) verdict {
 	}, func(t kmsg.CreateTopicsRequestTopic, err error) kmsg.CreateTopicsResponseTopic {
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		answer.Topic, answer.ErrorCode, answer.ErrorMessage = t.Topic, apierr.Code(err), apierr.Message(err)
+		if !a.has(opDescribeConfigs, aTopic(t.Topic)) {
+			answer.ConfigErrorCode = answer.ErrorCode
+		}
 		return answer
 	})
 	return amending(func(resp *kmsg.CreateTopicsResponse) {

@@ -38,7 +38,8 @@ func Command() *cobra.Command {
 	flags := t.Flags()
 	for _, kind := range resourceKinds {
 		if kind.flag == "cluster" {
-			flags.Bool(kind.flag, false, "the cluster itself")
+			flags.String(kind.flag, "", "the cluster itself, whose `name` may be left out")
+			flags.Lookup(kind.flag).NoOptDefVal = theCluster.name
 		} else {
 			flags.StringArray(kind.flag, nil, "a "+strings.ReplaceAll(kind.flag, "-", " ")+"'s `name`, or * for all (repeatable)")
 		}

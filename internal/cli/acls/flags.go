@@ -71,6 +71,9 @@ func (t *tool) readResources(*kit.Output) error {
 	}
 	for _, k := range resourceKinds {
 		if k.kind == theCluster.kind {
+			if name, _ := t.Flags().GetString(k.flag); t.Given(k.flag) && name != theCluster.name {
+				return t.Misuse("--cluster needs no name; in rules, every cluster is called %s", theCluster.name)
+			}
 			if t.Given(k.flag) || t.idempotent {
 				t.resources = append(t.resources, theCluster)
 			}

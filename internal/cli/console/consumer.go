@@ -82,7 +82,7 @@ null.literal, key.deserializer, value.deserializer, headers.deserializer.`,
 	})
 }
 
-func (c *consumer) prepare(*kit.Output) error {
+func (c *consumer) prepare(out *kit.Output) error {
 	if c.Given("offset") && !c.Given("partition") {
 		return c.Misuse("--offset needs --partition")
 	}
@@ -101,7 +101,7 @@ func (c *consumer) prepare(*kit.Output) error {
 			c.formatPairs = append(c.formatPairs, part+".deserializer="+class)
 		}
 	}
-	return loadProperties(c.formatFile, c.formatPairs, c.format.configure)
+	return loadProperties(out, c.formatFile, c.formatPairs, c.format.configure)
 }
 
 // firstOffset returns --offset as a number, kit.Earliest or kit.Latest.

@@ -88,29 +88,32 @@ headers.separator, headers.key.separator, null.marker, ignore.error.`,
 	return p.Does(kit.Action{Needs: []string{"topic"}, Prepare: p.prepare, Run: p.run})
 }
 
-// loadProperties reads a reader's or a formatter's properties with read. One that
-// it does not know is an error, as the records would silently come out wrong.
-func loadProperties(file string, pairs []string, read func(*kit.Settings)) error {
+// loadProperties reads a reader's or a formatter's properties with read. A
+// misspelt one is an error, as the records would come out wrong.
+func loadProperties(out *kit.Output, file string, pairs []string, read func(*kit.Settings)) error {
 	settings, err := kit.LoadSettings(file)
 	if err != nil {
 		return err
 	}
 	settings.SetPairs("property", pairs)
 	read(settings)
-	if unused := settings.Unused(); len(unused) > 0 {
-		settings.Fail(unused[0])
+	for _, unused := range settings.Unused() {
+		if unused.Hint != "" {
+			return unused
+		}
+		out.Warn("%v", unused)
 	}
 	return settings.Err()
 }
 
-func (p *producer) prepare(*kit.Output) error {
+func (p *producer) prepare(out *kit.Output) error {
 	if name := className(p.readerClass); name != "" && name != "LineMessageReader" {
 		return errors.New("--line-reader is not supported: Java classes cannot be loaded; use --property to split lines")
 	}
 	if err := topic.ValidateName(p.topic); err != nil {
 		return err
 	}
-	return loadProperties(p.readerFile, p.readerPairs, p.parser.configure)
+	return loadProperties(out, p.readerFile, p.readerPairs, p.parser.configure)
 }
 
 func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {

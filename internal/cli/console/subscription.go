@@ -109,7 +109,7 @@ func (r *readingSettings) resetOffset() kgo.Offset {
 // subscription returns the options that say what to read, and from where.
 func (c *consumer) subscription(ctx context.Context, s *kit.Session) ([]kgo.Opt, error) {
 	reset := c.reading.resetOffset()
-	options := append(c.reading.options, kgo.ConsumeStartOffset(reset), kgo.ConsumeResetOffset(reset))
+	options := append(slices.Clip(c.reading.options), kgo.ConsumeStartOffset(reset), kgo.ConsumeResetOffset(reset))
 	if c.group != "" {
 		options = append(options, c.pinning(s)...)
 	}

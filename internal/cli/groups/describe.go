@@ -46,6 +46,9 @@ func (t *tool) describe(ctx context.Context, s *kit.Session) error {
 	if t.states != "" && t.states != everyValue {
 		return t.Misuse("--state takes a value only with --list")
 	}
+	if t.verbose && !t.members {
+		s.Warn("--verbose has no effect without --members")
+	}
 	groups, err := t.describeChosen(ctx, s)
 	if err != nil {
 		return err

@@ -71,10 +71,10 @@ func Command() *cobra.Command {
 
 	const whichGroups = "group|all-groups"
 	return t.Does(
-		kit.Action{Flag: "list", Help: "list groups", Takes: []string{"state", "type"}, Run: t.list},
+		kit.Action{Flag: "list", Help: "list groups", Takes: []string{"state", "type", "all-groups"}, Run: t.list},
 		kit.Action{
 			Flag: "describe", Help: "show offsets and lag, members or state", Run: t.describe,
-			Needs: []string{whichGroups}, Takes: []string{"offsets|members|state", "verbose"},
+			Needs: []string{whichGroups}, Takes: []string{"offsets|members|state", "verbose", "all-topics"},
 		},
 		kit.Action{Flag: "delete", Help: "delete groups that have no members", Needs: []string{whichGroups}, Run: t.delete},
 		kit.Action{

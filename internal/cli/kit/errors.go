@@ -71,7 +71,7 @@ const (
 // Explain adds what to do next to an error, if that is known. Errors that were
 // joined are explained one by one.
 func Explain(err error) error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") { //nolint:errorlint // only the outermost error can be split into lines
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") {
 		var each []error
 		for _, one := range joined.Unwrap() {
 			each = append(each, Explain(one))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -44,7 +45,7 @@ type Session struct {
 
 // NewClient returns another client of the same cluster, with more options.
 func (s *Session) NewClient(options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(s.options[:len(s.options):len(s.options)], options...)...)
+	return kgo.NewClient(append(slices.Clip(s.options), options...)...)
 }
 
 // TimeoutMillis is Timeout for a request's field.

@@ -1,7 +1,6 @@
 package kit
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -132,13 +131,25 @@ func (s *Settings) Fail(err error) {
 // Err returns the first fault.
 func (s *Settings) Err() error { return s.err }
 
-// Unused returns an error for each setting that nobody asked for.
-func (s *Settings) Unused() []error {
-	var faults []error
+// An UnusedSetting is one that nobody asked for.
+type UnusedSetting struct {
+	Key string
+	// Hint names a setting that was probably meant, if there is one.
+	Hint string
+}
+
+func (u UnusedSetting) Error() string {
+	return "the setting " + Text(u.Key) + " has no effect on this command" + u.Hint
+}
+
+// Unused returns the settings that nobody asked for.
+func (s *Settings) Unused() []UnusedSetting {
+	absent := slices.DeleteFunc(slices.Clone(s.asked), func(key string) bool { _, set := s.values[key]; return set })
+	var unused []UnusedSetting
 	for _, key := range slices.Sorted(maps.Keys(s.values)) {
 		if !slices.Contains(s.asked, key) {
-			faults = append(faults, errors.New("the setting "+Text(key)+" has no effect on this command"+spelling.Suggest(key, s.asked)))
+			unused = append(unused, UnusedSetting{key, spelling.Suggest(key, absent)})
 		}
 	}
-	return faults
+	return unused
 }

@@ -1,6 +1,7 @@
 package logstore
 
 import (
+	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -11,6 +12,10 @@ import (
 	"github.com/klamm-mq/klamm/internal/logfile"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 )
+
+// ErrShortage matches a KAFKA_STORAGE_ERROR that can pass: a lack of disk space
+// or of file descriptors.
+var ErrShortage = errors.New("for now")
 
 const (
 	// concurrentFlushes bounds the threads that wait for one disk.
@@ -73,10 +78,10 @@ func (d *logDir) fault(err error) error {
 	case err == nil:
 		return nil
 	case files.OutOfDescriptors(err):
-		return apierr.New(kerr.KafkaStorageError, "the broker has no file descriptor to spare: %w", err)
+		return apierr.New(kerr.KafkaStorageError, "the broker has no file descriptor to spare %w: %w", ErrShortage, err)
 	case files.OutOfSpace(err):
 		d.setFull(true, "cause", err)
-		return apierr.New(kerr.KafkaStorageError, "log directory %s is full: %w", d.path, err)
+		return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w: %w", d.path, ErrShortage, err)
 	}
 	failure := apierr.New(kerr.KafkaStorageError, "log directory %s has failed: %w", d.path, err)
 	if d.cause.CompareAndSwap(nil, &failure) {
@@ -118,7 +123,7 @@ func (d *logDir) claim(size int64) error {
 		d.refused.Store(size)
 		d.setFull(true, "free_bytes", room+reserve, "reserve_bytes", reserve)
 	}
-	return apierr.New(kerr.KafkaStorageError, "log directory %s is full", d.path)
+	return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w", d.path, ErrShortage)
 }
 
 // allow grants only a part of the room, since others may share the volume.

@@ -62,7 +62,7 @@ func (m *Manager) LeaderAndISR(req *kmsg.LeaderAndISRRequest) *kmsg.LeaderAndISR
 			}
 		}
 	}
-	if err := m.Obey(req.ControllerEpoch, req.BrokerEpoch, func() { answer(m.assign) }); err != nil {
+	if err := m.Obey(req.ControllerEpoch, req.BrokerEpoch, func() { answer(m.assignOrPostpone) }); err != nil {
 		resp.ErrorCode = apierr.Code(err)
 		answer(func(kmsg.LeaderAndISRRequestTopicState, *kmsg.LeaderAndISRRequestTopicPartition) error { return err })
 	}
@@ -98,7 +98,7 @@ func (m *Manager) assign(t kmsg.LeaderAndISRRequestTopicState, want *kmsg.Leader
 	resumes := !isLeader && (p.state == stopped || p.topicID != t.TopicID)
 	if want.LeaderEpoch < p.leaderEpoch || want.LeaderEpoch == p.leaderEpoch && !resumes {
 		p.adopt(want)
-		return apierr.New(kerr.StaleControllerEpoch, "%s is already at leader epoch %d", id, p.leaderEpoch)
+		return errStaleRole(id, p.leaderEpoch)
 	}
 
 	m.log.Debug("new role", "partition", id, "leader", want.Leader, "leader_epoch", want.LeaderEpoch, "isr", want.ISR)
@@ -110,6 +110,10 @@ func (m *Manager) assign(t kmsg.LeaderAndISRRequestTopicState, want *kmsg.Leader
 	}
 	m.follow(p, want.LeaderEpoch, want.Leader, slices.Contains(want.ISR, m.opts.BrokerID))
 	return nil
+}
+
+func errStaleRole(id logstore.TopicPartition, leaderEpoch int32) error {
+	return apierr.New(kerr.StaleControllerEpoch, "%s is already at leader epoch %d", id, leaderEpoch)
 }
 
 // validate keeps a name from the wire inside the log directory.
@@ -128,7 +132,9 @@ func (m *Manager) host(id logstore.TopicPartition, opts logstore.CreateOptions) 
 	p, known := m.partitions.get(id)
 	log, err := m.opts.Store.Create(id, opts)
 	if err != nil {
-		m.log.Error("cannot host a replica; its data is left as it is", "partition", id, "error", err)
+		if !errors.Is(err, logstore.ErrShortage) {
+			m.log.Error("cannot host a replica; its data is left as it is", "partition", id, "error", err)
+		}
 		if known {
 			// Producers name topics, not ids, so serving on could put a new
 			// topic's records into its predecessor's log.
@@ -149,7 +155,7 @@ func (m *Manager) host(id logstore.TopicPartition, opts logstore.CreateOptions) 
 }
 
 func stateAfter(failure error) state {
-	if errors.Is(failure, kerr.KafkaStorageError) {
+	if errors.Is(failure, kerr.KafkaStorageError) && !errors.Is(failure, logstore.ErrShortage) {
 		return offline
 	}
 	return stopped

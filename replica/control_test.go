@@ -1,12 +1,14 @@
 package replica
 
 import (
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -115,5 +117,24 @@ func TestABrokerThatIsShuttingDownDoesNotRejoin(t *testing.T) {
 		c.elect(2).commit("a")
 		settle()
 		c.wantISR(2)
+	})
+}
+
+func TestAReplicaThatFindsNoRoomIsCreatedOnceThereIs(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.brokers[2].disk.Intercept(func(op memfs.Op) error {
+			if op.Kind.Mutates() {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		c.elect(1).commit("a")
+		settle()
+		c.wantISR(1)
+
+		c.brokers[2].disk.Intercept(nil)
+		pass(maxLag)
+		c.wantISR(1, 2)
+		c.wantLogs("a@0", 2)
 	})
 }

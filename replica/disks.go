@@ -1,7 +1,10 @@
 package replica
 
 import (
+	"errors"
 	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/logstore"
 )
@@ -46,3 +49,45 @@ func (m *Manager) applyDirEvents() {
 }
 
 func (p *partition) diskFull() bool { return p.log.DirState() == logstore.DirFull }
+
+// role is one partition of a LeaderAndIsr request.
+type role struct {
+	topic kmsg.LeaderAndISRRequestTopicState
+	want  kmsg.LeaderAndISRRequestTopicPartition
+}
+
+// assignOrPostpone accepts a role that it lacks the room to take, and takes it
+// when there is room. The controller would hold a refusal against the replica
+// until this broker restarts.
+func (m *Manager) assignOrPostpone(t kmsg.LeaderAndISRRequestTopicState, want *kmsg.LeaderAndISRRequestTopicPartition) error {
+	id := logstore.TopicPartition{Topic: t.Topic, Index: want.Partition}
+	earlier, waiting := m.postponed[id]
+	if waiting && earlier.want.LeaderEpoch > want.LeaderEpoch {
+		return errStaleRole(id, earlier.want.LeaderEpoch)
+	}
+	err := m.assign(t, want)
+	if !errors.Is(err, logstore.ErrShortage) {
+		delete(m.postponed, id)
+		return err
+	}
+	if len(m.postponed) == 0 {
+		m.log.Error("a replica must wait to be created", "partition", id, "error", err)
+	}
+	t.PartitionStates = nil
+	m.postponed[id] = role{t, *want}
+	return nil
+}
+
+func (m *Manager) retryPostponed() {
+	m.control.Lock()
+	defer m.control.Unlock()
+	for id, r := range m.postponed {
+		if m.ctx.Err() != nil {
+			return
+		}
+		err := m.assignOrPostpone(r.topic, &r.want)
+		if _, waiting := m.postponed[id]; waiting || err != nil {
+			return // the rest would fare no better
+		}
+	}
+}

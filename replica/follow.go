@@ -77,7 +77,7 @@ func (w *follow) prepare(log *logstore.Log) error {
 	if _, hasEpochs := log.LatestEpoch(); hasEpochs || offsets.HighWatermark == offsets.End {
 		return nil
 	}
-	return w.truncate(log, offsets.HighWatermark)
+	return w.truncate(log, offsets.HighWatermark, offsets.End)
 }
 
 // delay is how long the partition must stay out of requests.

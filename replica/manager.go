@@ -36,6 +36,7 @@ type Manager struct {
 	control         sync.Mutex
 	controllerEpoch int32
 	fetchers        map[fetcherKey]*fetcher
+	postponed       map[logstore.TopicPartition]role
 	leaving         bool
 
 	ctx     context.Context // ends at Close
@@ -47,10 +48,11 @@ type Manager struct {
 // New returns a Manager that hosts no partition until LeaderAndISR says so.
 func New(opts Options) *Manager {
 	m := &Manager{
-		opts:     opts,
-		log:      opts.Logger,
-		fetchers: make(map[fetcherKey]*fetcher),
-		recheck:  make(chan struct{}, 1),
+		opts:      opts,
+		log:       opts.Logger,
+		fetchers:  make(map[fetcherKey]*fetcher),
+		postponed: make(map[logstore.TopicPartition]role),
+		recheck:   make(chan struct{}, 1),
 	}
 	m.alive = func(id int32) bool {
 		_, alive := opts.Cluster.Broker(id)
@@ -184,6 +186,7 @@ func (m *Manager) patrol() {
 		case <-m.recheck:
 		}
 		m.applyDirEvents()
+		m.retryPostponed()
 		for p := range m.partitions.values() {
 			p.review()
 		}

@@ -63,6 +63,7 @@ func (m *Manager) carryOut(order stopOrder) error {
 		}
 		m.stop(p, stopped)
 	}
+	delete(m.postponed, order.id)
 	if !order.delete {
 		return nil
 	}

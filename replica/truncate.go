@@ -18,16 +18,23 @@ func (w *follow) reconcile(log *logstore.Log, leaders logstore.EpochEnd) error {
 	if ours, known := log.EndOfEpoch(leaders.Epoch); known {
 		cut = min(cut, ours.EndOffset)
 	}
-	return w.truncate(log, cut)
+	return w.truncate(log, cut, leaders.EndOffset)
 }
 
-func (w *follow) truncate(log *logstore.Log, offset int64) error {
+// truncate cuts the log at offset. The leader has said that its log, as far as
+// it resembles ours, ends at leaderEnd.
+func (w *follow) truncate(log *logstore.Log, offset, leaderEnd int64) error {
 	p, before := w.partition, log.Offsets()
 	if err := log.TruncateTo(offset); err != nil {
 		return err
 	}
 	end := log.Offsets().End
 	switch lost := before.HighWatermark - max(offset, before.Start); {
+	case lost > 0 && log.Config().Compact && leaderEnd >= before.HighWatermark:
+		// A leader that copied a compacted log never saw the epochs that
+		// compaction had emptied. From here, that looks the same as a loss.
+		p.m.log.Warn("dropped records of epochs that the leader has either compacted away or lost",
+			"partition", p.id, "leader", p.leader, "from_offset", end, "records", lost)
 	case lost > 0:
 		// Only an unclean election does this, or a leader that lost unflushed
 		// records (KIP-966).
@@ -73,7 +80,7 @@ func (f *fetcher) resync(ctx context.Context, follows []*follow, settings *Setti
 func (w *follow) moveInto(log *logstore.Log, leaderStart, leaderEnd int64) error {
 	switch end := log.Offsets().End; {
 	case end > leaderEnd:
-		return w.truncate(log, leaderEnd)
+		return w.truncate(log, leaderEnd, leaderEnd)
 	case end < leaderStart:
 		p := w.partition
 		p.m.log.Info("the leader's log starts past the end of ours, so ours starts anew", "partition", p.id, "end", end, "leader_start", leaderStart)

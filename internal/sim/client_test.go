@@ -24,6 +24,7 @@ type client struct {
 	random *rand.Rand
 	conns  map[int32]*protocol.Conn
 	routes map[route]int32
+	epochs map[topic.Partition]int32 // the newest leader epoch heard of
 }
 
 // route names a broker by its duty.
@@ -42,7 +43,7 @@ var toController route
 func (w *world) newClient(name string) *client {
 	c := &client{
 		w: w, name: name, random: rand.New(rand.NewPCG(w.seed, uint64(crc32.ChecksumIEEE([]byte(name))))),
-		conns: make(map[int32]*protocol.Conn), routes: make(map[route]int32),
+		conns: make(map[int32]*protocol.Conn), routes: make(map[route]int32), epochs: make(map[topic.Partition]int32),
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -121,7 +122,11 @@ func (c *client) find(to route) (int32, error) {
 	}
 	id := view.ControllerID
 	if to != toController {
-		id = partitionsOf(view)[to.leads].Leader
+		// Real clients, too, never go back to an older leader (KIP-320).
+		id = -1
+		if p, known := partitionsOf(view)[to.leads]; known && p.LeaderEpoch >= c.epochs[to.leads] {
+			id, c.epochs[to.leads] = p.Leader, p.LeaderEpoch
+		}
 	}
 	if id < 0 {
 		return id, fmt.Errorf("nobody is known for %v", to)

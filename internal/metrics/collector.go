@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -132,17 +133,9 @@ func (s samples) traffic(t *Traffic) {
 
 	failed := s.counter("partition_errors_total", "Partitions of Produce and Fetch requests that were answered with an error.", "api", "error")
 	for api, counts := range map[string]*errorCounts{"Produce": &t.produceErrors, "Fetch": &t.fetchErrors} {
-		byName := make(map[string]int64)
 		for code := range counts {
-			name := kerr.UnknownServerError.Message
-			if code != unknownError {
-				name = kerr.TypedErrorForCode(int16(code)).Message
-			}
-			byName[name] += counts[code].Load()
-		}
-		for name, n := range byName {
-			if n > 0 {
-				failed(float64(n), api, name)
+			if n := counts[code].Load(); n > 0 {
+				failed(float64(n), api, cmp.Or(kerr.TypedErrorForCode(int16(code)), kerr.UnknownServerError).Message)
 			}
 		}
 	}

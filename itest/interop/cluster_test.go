@@ -3,8 +3,10 @@
 package interop
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -28,7 +30,7 @@ var busySettings = []string{
 	"offsets.topic.segment.bytes=4096",
 	"transaction.state.log.segment.bytes=4096",
 	"log.initial.task.delay.ms=1000",
-	"log.cleaner.backoff.ms=2000",
+	"log.cleaner.backoff.ms=5000",
 	"log.cleaner.delete.retention.ms=600000",
 	"log.flush.offset.checkpoint.interval.ms=5000",
 	"replica.lag.time.max.ms=8000",
@@ -94,10 +96,36 @@ func (c *cluster) crash(b *harness.Broker) {
 	}
 }
 
+// Start is the harness's, with more time for JVMs.
+func (c *cluster) Start() {
+	c.t.Helper()
+	c.start(c.Brokers[0]) // the controller
+	c.start(c.Brokers[1:]...)
+	c.AwaitMembers()
+}
+
+// start waits longer than the harness does, which a JVM on a busy machine needs.
+func (c *cluster) start(brokers ...*harness.Broker) {
+	c.t.Helper()
+	for _, b := range brokers {
+		b.Launch(b.Command())
+	}
+	ctx, cancel := context.WithTimeout(c.t.Context(), 3*harness.Patience)
+	defer cancel()
+	for _, b := range brokers {
+		for b.Kind == harness.Kafka && !startOutcome.MatchString(b.Output()) && pause(ctx, 200*time.Millisecond) {
+			continue
+		}
+		b.AwaitReady()
+	}
+}
+
+var startOutcome = regexp.MustCompile(`\] started \(kafka\.server\.KafkaServer\)|Exiting Kafka`)
+
 // rejoin starts a broker and waits until all its replicas are in sync.
 func (c *cluster) rejoin(b *harness.Broker) {
 	c.t.Helper()
-	b.Start()
+	c.start(b)
 	c.AwaitMembers()
 	c.awaitAllInSync()
 }

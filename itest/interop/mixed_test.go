@@ -253,7 +253,7 @@ func (m *mixed) shutDownGuest() {
 	harness.Must(m.t, errors.Join(err, deleted.Error()))
 	m.traffic.awaitProgress()
 
-	m.guest.Start()
+	m.start(m.guest)
 	m.awaitDeleted("doomed", 1)
 	m.awaitAllInSync()
 	m.electPreferred("trimmed")

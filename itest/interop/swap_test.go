@@ -21,6 +21,7 @@ import (
 // A swap changes the kind of each broker of a cluster, on its own files.
 type swap struct {
 	*cluster
+	clean   bool // or else brokers are killed
 	traffic *traffic
 	// inherited has the files that each broker had when it became Klamm.
 	inherited map[*harness.Broker][]string
@@ -28,31 +29,34 @@ type swap struct {
 }
 
 func TestAKafkaClusterBecomesKlammAndThenKafkaAgain(t *testing.T) {
-	needJVMs(t, 3)
-	c := newCluster(t, []harness.Kind{harness.Kafka, harness.Kafka, harness.Kafka})
-	c.Start()
-	c.CreateTopic(harness.NewTopic{Name: "spanning", Layout: "0,1,2"})
-	s := &swap{cluster: c, traffic: c.startTraffic(), inherited: map[*harness.Broker][]string{}}
-
-	for _, clean := range []bool{true, false} {
-		s.all(harness.Klamm, clean)
-		s.all(harness.Kafka, clean)
+	t.Parallel()
+	for name, clean := range map[string]bool{"by clean stops": true, "by kill -9": false} {
+		t.Run(name, func(t *testing.T) {
+			needJVMs(t, 3)
+			c := newCluster(t, []harness.Kind{harness.Kafka, harness.Kafka, harness.Kafka})
+			c.Start()
+			c.CreateTopic(harness.NewTopic{Name: "spanning", Layout: "0,1,2"})
+			s := &swap{cluster: c, clean: clean, traffic: c.startTraffic(), inherited: map[*harness.Broker][]string{}}
+			s.awaitCompaction()
+			s.all(harness.Klamm)
+			s.all(harness.Kafka)
+			s.traffic.verify()
+			c.auditAll()
+		})
 	}
-	s.traffic.verify()
-	c.auditAll()
 }
 
 // all swaps the brokers one at a time, while two transactions stay open.
-func (s *swap) all(to harness.Kind, clean bool) {
+func (s *swap) all(to harness.Kind) {
 	s.t.Helper()
-	name := fmt.Sprint(to, " ", clean)
+	name := string(to)
 	committing, aborting := s.begin("kept by "+name, "spanning"), s.begin("dropped by "+name, "spanning")
 	for _, b := range s.Brokers {
-		s.step("%v becomes %s; clean stop: %v", b, to, clean)
+		s.step("%v becomes %s", b, to)
 		if to == harness.Klamm {
-			s.toKlamm(b, clean)
+			s.toKlamm(b)
 		} else {
-			s.toKafka(b, clean)
+			s.toKafka(b)
 		}
 		s.electPreferred(sourceTopic)
 		s.electPreferred(relayedTopic)
@@ -65,31 +69,31 @@ func (s *swap) all(to harness.Kind, clean bool) {
 	s.awaitCompaction()
 }
 
-func (s *swap) end(b *harness.Broker, clean bool) {
+func (s *swap) end(b *harness.Broker) {
 	s.t.Helper()
-	if clean {
+	if s.clean {
 		s.stop(b)
 	} else {
 		s.crash(b)
 	}
 }
 
-func (s *swap) toKlamm(b *harness.Broker, clean bool) {
+func (s *swap) toKlamm(b *harness.Broker) {
 	s.t.Helper()
 	harness.Output(s.t, "", exec.Command(harness.Binary(s.t), "check", b.File()))
-	s.end(b, clean)
+	s.end(b)
 	s.inherited[b] = segmentFiles(s.t, b.Dir)
 	b.Kind = harness.Klamm
 	s.rejoin(b)
 }
 
-func (s *swap) toKafka(b *harness.Broker, clean bool) {
+func (s *swap) toKafka(b *harness.Broker) {
 	s.t.Helper()
-	s.end(b, clean)
-	s.dump(b, clean)
+	s.end(b)
+	s.dump(b)
 	b.Kind = harness.Kafka
 	s.rejoin(b)
-	harness.Equal(s.t, "whether Kafka skipped recovery", harness.HasLine(b.Output(), "Skipping recovery of"), clean)
+	harness.Equal(s.t, "whether Kafka skipped recovery", harness.HasLine(b.Output(), "Skipping recovery of"), s.clean)
 }
 
 // awaitCompaction waits until each broker's cleaner has passed the present end of
@@ -126,7 +130,7 @@ var soundDump = regexp.MustCompile(`^(\[.*\] INFO |Dumping |Log starting offset:
 // dump has Kafka's DumpLogSegments read the files of a stopped Klamm broker. It
 // leaves out indexes that Kafka began, as the tool finds fault with those of
 // Kafka's own followers.
-func (s *swap) dump(b *harness.Broker, clean bool) {
+func (s *swap) dump(b *harness.Broker) {
 	s.t.Helper()
 	byDecoder := map[string][]string{}
 	indexes := 0
@@ -138,9 +142,9 @@ func (s *swap) dump(b *harness.Broker, clean bool) {
 			indexes++
 		}
 		decoder := "--deep-iteration"
-		if b.ID == 0 && clean && strings.HasPrefix(name, offsetsTopic) {
+		if b.ID == 0 && strings.HasPrefix(name, offsetsTopic) {
 			decoder = "--offsets-decoder"
-		} else if b.ID == 0 && clean && strings.HasPrefix(name, transactionsTopic) {
+		} else if b.ID == 0 && strings.HasPrefix(name, transactionsTopic) {
 			decoder = "--transaction-log-decoder"
 		}
 		byDecoder[decoder] = append(byDecoder[decoder], name)

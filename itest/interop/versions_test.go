@@ -100,7 +100,7 @@ func TestGeneratedBrokerIDsCarryOver(t *testing.T) {
 		b.ID = int32(1001 + i)
 	}
 	first, second, third := c.Brokers[0], c.Brokers[1], c.Brokers[2]
-	first.Start()
+	c.start(first)
 	second.Start()
 	harness.Must(t, first.CreateTopic(harness.NewTopic{Name: "kept", Layout: "1001,1002"}))
 	first.Write("kept", harness.AcksAll, "a")

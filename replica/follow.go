@@ -142,7 +142,7 @@ func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings 
 			if w == nil {
 				continue
 			}
-			moved, err := w.write(answer, settings)
+			moved, err := w.write(answer)
 			switch {
 			case answer.ErrorCode == kerr.OffsetOutOfRange.Code:
 				outOfRange = append(outOfRange, w)
@@ -169,7 +169,7 @@ func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings 
 
 // write appends or truncates as the leader says, and reports whether the
 // partition's position may have moved.
-func (w *follow) write(answer *kmsg.FetchResponseTopicPartition, settings *Settings) (moved bool, err error) {
+func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, err error) {
 	if answer.ErrorCode != 0 {
 		return false, kerr.ErrorForCode(answer.ErrorCode)
 	}
@@ -184,7 +184,8 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition, settings *Setti
 		return answer.LogStartOffset > before.Start, nil
 	}
 	if p.settings.Load().FollowerThrottled {
-		p.m.followerThrottle.Charge(len(batches), settings.FollowerBytesPerSecond, time.Now())
+		// The rate may have been raised while the fetch was under way.
+		p.m.followerThrottle.Charge(len(batches), p.m.settings.Load().FollowerBytesPerSecond, time.Now())
 	}
 	return true, w.act(func(log *logstore.Log) error {
 		if err := log.Replicate(batches, w.leaderEpoch); err != nil {

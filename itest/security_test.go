@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
@@ -29,6 +30,9 @@ func TestASecuredCluster(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 2*harness.Patience)
 	defer cancel()
+	denied := c.ClientAs(alice, c.Brokers[1]).ProduceSync(ctx, &kgo.Record{Topic: "orders"}).FirstErr()
+	wantRefusal(t, "a user without ACLs", denied, kerr.TopicAuthorizationFailed)
+	c.Allow("alice", alice)
 	values := numbered(6, 100_000)
 	producer := c.ClientAs(alice, c.Brokers[1], kgo.DefaultProduceTopic("orders"), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	for _, value := range values[:3] {

@@ -40,6 +40,7 @@ func TestTheJavaClientOverSASLSSL(t *testing.T) {
 	admin, addr := settings("PLAIN", authtest.PlainModule("admin")), c.SecureAddrs[0]
 	configs := []string{"--bootstrap-server", addr, "--command-config", admin, "--entity-type", "users", "--entity-name", "alice"}
 	run("kafka.admin.ConfigCommand", append(configs, "--alter", "--add-config", "SCRAM-SHA-256=[iterations=8192,password=alice-secret]")...)
+	c.Allow("alice", scram.Auth{User: "alice", Pass: authtest.Password("alice")}.AsSha256Mechanism())
 
 	// The producer outlives its login, so it must authenticate again.
 	produced := run("org.apache.kafka.tools.ProducerPerformance", "--topic", "orders", "--num-records", "50", "--throughput", "10",
@@ -69,6 +70,7 @@ func TestASecuredMixedCluster(t *testing.T) {
 			c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1 1,0"})
 			alice := scram.Auth{User: "alice", Pass: authtest.Password("alice")}.AsSha512Mechanism()
 			c.AddUser("alice", kadm.ScramSha512, alice)
+			c.Allow("alice", alice)
 
 			ctx, cancel := context.WithTimeout(t.Context(), 4*harness.Patience)
 			defer cancel()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
@@ -25,6 +26,7 @@ import (
 //   - The controller uses the listener CONTROL, with mutual TLS.
 //   - ZooKeeper is reached over mutual TLS, with a DIGEST-MD5 login as "kafka",
 //     and the nodes get ACLs.
+//   - Brokers and "admin" are super users, and other users need Allow.
 //
 // Each broker's Addr stays PLAINTEXT, for the harness alone. Tree is nil.
 type Secured struct {
@@ -63,6 +65,8 @@ func NewSecured(t testing.TB, options Options) *Secured {
 			"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
 			"sasl.mechanism.inter.broker.protocol=PLAIN",
 			"listener.name.secure.plain.connections.max.reauth.ms=2000",
+			"authorizer.class.name=kafka.security.authorizer.AclAuthorizer",
+			"super.users=User:broker;User:CN=broker,O=Test;User:admin;User:ANONYMOUS",
 			"password.encoder.secret=encoder-secret",
 			"zookeeper.connect="+secureZooKeeper+s.Chroot,
 			"zookeeper.ssl.client.enable=true",
@@ -151,6 +155,29 @@ func (s *Secured) AddUser(user string, mechanism kadm.ScramMechanism, login sasl
 	for _, b := range s.Up() {
 		client := s.ClientAs(login, b)
 		Await(s.t, fmt.Sprint(b, " to know ", user), func() error { return client.Ping(ctx) })
+	}
+}
+
+// Allow lets a user use every topic and group, and waits until all brokers agree.
+func (s *Secured) Allow(user string, login sasl.Mechanism) {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(s.t.Context(), Patience)
+	defer cancel()
+	// Groups come first, so that a broker that shows the topics knows of both.
+	for _, acls := range []*kadm.ACLBuilder{kadm.NewACLs().Groups("*"), kadm.NewACLs().Topics("*")} {
+		created, err := s.Admin().CreateACLs(ctx, acls.ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:"+user).Operations(kadm.OpAll))
+		Must(s.t, err)
+		Must(s.t, created[0].Err)
+	}
+	for _, b := range s.Up() {
+		seed := s.ClientAs(login, b).SeedBrokers()[0]
+		Await(s.t, fmt.Sprint(b, " to show topics to ", user), func() error {
+			resp, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, seed)
+			if err != nil {
+				return err
+			}
+			return Same(len(resp.Topics) > 0, true)
+		})
 	}
 }
 

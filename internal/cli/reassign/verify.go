@@ -47,13 +47,18 @@ func (t *tool) lookSettled(ctx context.Context, s *kit.Session) (*view, error) {
 	s.Settle(ctx, t.plan.replicas.topics(), func(c *kit.Cluster) bool {
 		for tp, wanted := range t.plan.replicas {
 			p, _ := c.Partition(tp)
-			if _, moving := v.moves[tp]; !moving && len(without(wanted, p.Replicas)) == 0 && !slices.Equal(p.Replicas, wanted) {
+			if _, moving := v.moves[tp]; !moving && !slices.Equal(p.Replicas, wanted) {
 				return false
 			}
 		}
 		return true
 	})
-	return t.look(ctx, s)
+	// The moves are not read again, or one that has ended since would raise the same doubt.
+	if v.cluster, err = s.Cluster(ctx); err != nil {
+		return nil, err
+	}
+	v.replicas, err = t.plan.current(v.cluster)
+	return v, err
 }
 
 type state string

@@ -27,6 +27,7 @@ import (
 	saslplain "github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/klamm-mq/klamm/internal/auth"
 	"github.com/klamm-mq/klamm/internal/auth/authtest"
 	"github.com/klamm-mq/klamm/internal/network"
 	"github.com/klamm-mq/klamm/internal/network/memnet"
@@ -148,6 +149,18 @@ func TestNothingIsServedBeforeALogin(t *testing.T) {
 	equal(t, "lifetime", w.logIn("bob", "bob-secret").SessionLifetimeMillis, 0)
 	wantCode(t, w.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
 	w.createTopic("orders", 1)
+}
+
+func TestABrokerIsToldWhyAnotherRefusesIt(t *testing.T) {
+	s := startBroker(t, saslOptions(t, "SASL_PLAINTEXT", "sasl.enabled.mechanisms=PLAIN"))
+	for mechanism, want := range map[string]string{"PLAIN": "Check the username and password", "SCRAM-SHA-256": `offers the mechanisms ["PLAIN"]`} {
+		settings := map[string]string{"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": mechanism, "sasl.jaas.config": authtest.PlainModule("stranger")}
+		peer, err := auth.NewClient(func(name string) (string, bool) { return settings[name], settings[name] != "" }, "")
+		must(t, err)
+		if _, err := peer.Secure(t.Context(), connect(t, s).Conn, s.Addr()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", mechanism, err, want)
+		}
+	}
 }
 
 // inBubble runs a broker on a fake clock.

@@ -159,7 +159,9 @@ func transactionalRefusal(err error, version int16) *kerr.Error {
 			return kerr.CoordinatorNotAvailable
 		}
 		return kerr.CoordinatorLoadInProgress
-	case kerr.NotEnoughReplicas:
+	case kerr.NotEnoughReplicas, kerr.UnknownTopicOrPartition:
+		// The unknown topic is a new __consumer_offsets, which the producer's
+		// coordinator has yet to hear of. The producer would blame its own topic.
 		return kerr.CoordinatorNotAvailable
 	case kerr.ProducerFenced:
 		return kerr.InvalidProducerEpoch

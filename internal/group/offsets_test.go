@@ -180,6 +180,7 @@ func TestATransactionIsVerifiedOnceBeforeItsFirstWrite(t *testing.T) {
 			{kerr.NetworkException, 2, "COORDINATOR_LOAD_IN_PROGRESS"},
 			{kerr.NetworkException, 1, "COORDINATOR_NOT_AVAILABLE"},
 			{kerr.NotEnoughReplicas, 4, "COORDINATOR_NOT_AVAILABLE"},
+			{kerr.UnknownTopicOrPartition, 4, "COORDINATOR_NOT_AVAILABLE"},
 		} {
 			w.verify = func() error { return apierr.New(c.verdict, "no") }
 			w.expect(w.tool().sendTransactional(1, c.version, "orders-0=1"), c.want)

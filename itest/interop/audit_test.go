@@ -24,6 +24,8 @@ var harmless = []*regexp.Regexp{
 	regexp.MustCompile(`WARN An exception was thrown while closing send thread`),
 	// Kafka's controller resigns while it waits to send a request again.
 	regexp.MustCompile(`(?s)\[RequestSendThread .*java\.lang\.InterruptedException`),
+	// A partition has no leader for now. Kafka's controller says so at each takeover from a dead leader.
+	regexp.MustCompile(`ERROR .* cannot become follower since the new leader -1 is unavailable`),
 	// A follower heard of a new topic before its leader.
 	regexp.MustCompile(`WARN .*Received UNKNOWN_TOPIC_(ID|OR_PARTITION) from the leader`),
 	// A leader heard of a new epoch before its follower. Any other cause is logged as an error.
@@ -33,7 +35,7 @@ var harmless = []*regexp.Regexp{
 	// Kafka's controller repeats the first step of each reassignment that it inherits.
 	regexp.MustCompile(`ERROR .* partition half-moved-0 from OnlineReplica to NewReplica failed`),
 	// A partition has no live in-sync replica.
-	regexp.MustCompile(`ERROR .* partition unclean-0 (from OfflinePartition to OnlinePartition|.* the new leader -1 is unavailable)`),
+	regexp.MustCompile(`ERROR .* partition unclean-0 from OfflinePartition to OnlinePartition`),
 	// A follower starts afresh, at a log start that lies inside a batch.
 	regexp.MustCompile(`WARN .*(Truncate fully .* partition trimmed-0 |Failed atomic move of \S+/trimmed-0/|partition=trimmed-0, .* Non-monotonic update)`),
 }

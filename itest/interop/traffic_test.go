@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net"
 	"slices"
@@ -108,6 +107,7 @@ func patient(options ...kgo.Opt) []kgo.Opt {
 	return append(options,
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.Dialer(dialPatiently),
+		kgo.AlwaysRetryEOF(),
 		kgo.ProducerLinger(0),
 		kgo.UnknownTopicRetries(-1),
 		kgo.MetadataMinAge(200*time.Millisecond),
@@ -126,7 +126,7 @@ func patient(options ...kgo.Opt) []kgo.Opt {
 func dialPatiently(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) {
-		return nil, &net.OpError{Op: "dial", Net: network, Err: io.EOF}
+		return nil, &net.OpError{Op: "dial", Net: network, Err: net.ErrClosed}
 	}
 	return conn, err
 }

@@ -100,7 +100,7 @@ func (in *parser) value(into reflect.Value) {
 }
 
 func setDefaults(v reflect.Value) {
-	if defaulted, ok := v.Addr().Interface().(interface{ Default() }); ok {
+	if defaulted, ok := reflect.TypeAssert[interface{ Default() }](v.Addr()); ok {
 		defaulted.Default()
 	}
 }

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -48,6 +50,8 @@ type cluster struct {
 	// The state of orders as the controller has it.
 	replicas    []int32
 	leaderEpoch int32
+	// successor, once set, is the id that the metadata gives the name orders.
+	successor atomic.Pointer[logstore.TopicID]
 
 	mu        sync.Mutex
 	settings  Settings
@@ -271,7 +275,9 @@ func (v view) Broker(id int32) (string, bool) {
 	return []string{"even", "odd"}[id%2], !v.c.dead[id]
 }
 
-func (v view) TopicName(id logstore.TopicID) (string, bool) { return orders.Topic, id == ordersID }
+func (v view) TopicName(id logstore.TopicID) (string, bool) {
+	return orders.Topic, id == *cmp.Or(v.c.successor.Load(), &ordersID)
+}
 
 func (v view) HasPartition(id logstore.TopicPartition) bool { return id.Topic == orders.Topic }
 

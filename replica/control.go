@@ -37,6 +37,7 @@ func (m *Manager) Obey(controllerEpoch int32, brokerEpoch int64, apply func()) e
 	}
 	m.controllerEpoch = controllerEpoch
 	apply()
+	m.settleDisputes()
 	m.retireIdleFetchers()
 	return nil
 }
@@ -135,9 +136,9 @@ func (m *Manager) host(id logstore.TopicPartition, opts logstore.CreateOptions) 
 		if !errors.Is(err, logstore.ErrShortage) {
 			m.log.Error("cannot host a replica; its data is left as it is", "partition", id, "error", err)
 		}
-		if known {
-			// Producers name topics, not ids, so serving on could put a new
-			// topic's records into its predecessor's log.
+		if known && errors.Is(err, kerr.InconsistentTopicID) {
+			m.disputed[id] = opts.TopicID
+		} else if known {
 			m.stop(p, stateAfter(err))
 		}
 		return nil, err
@@ -152,6 +153,20 @@ func (m *Manager) host(id logstore.TopicPartition, opts logstore.CreateOptions) 
 		m.partitions.put(id, p)
 	}
 	return p, nil
+}
+
+// settleDisputes stops a replica once the cluster's metadata confirms that its
+// name has passed to another topic: producers name topics, not ids, so the new
+// topic's records would land in its log. A stray request alone stops nothing.
+func (m *Manager) settleDisputes() {
+	for id, claimant := range m.disputed {
+		if name, exists := m.opts.Cluster.TopicName(claimant); exists && name == id.Topic {
+			delete(m.disputed, id)
+			if p, ok := m.partitions.get(id); ok && p.state != offline {
+				m.stop(p, stopped)
+			}
+		}
+	}
 }
 
 func stateAfter(failure error) state {

@@ -68,10 +68,13 @@ func TestAnotherTopicOfTheSameNameIsRefusedAndTheDataKept(t *testing.T) {
 		req := c.announcement(1)
 		req.TopicStates[0].TopicID = logstore.TopicID{2}
 		c.wantCode(b.LeaderAndISR(req).Topics[0].Partitions[0].ErrorCode, kerr.InconsistentTopicID)
+		b.commit("more")
+		want(c, "what the replica still serves", c.words(b.fetch(ask(0)).RecordBatches), "precious@0 more@0")
 
+		c.must(b.Obey(1, b.epoch, func() { c.successor.Store(&logstore.TopicID{2}) }))
 		_, err := b.Append(orders, batch(record.BuilderOptions{}, "stray"), AppendOptions{})
 		c.wantError(err, kerr.NotLeaderForPartition)
-		c.wantLogs("precious@0", 1)
+		c.wantLogs("precious@0 more@0", 1)
 	})
 }
 

@@ -48,6 +48,9 @@ type fetcher struct {
 	follows map[logstore.TopicPartition]*follow
 	resting map[*follow]time.Time // left out of requests until then
 	session leaderSession
+	// interrupted says that the last round was. The next one then runs to its
+	// end, or a stream of new partitions would starve the old ones.
+	interrupted bool
 }
 
 // fetcherFor needs Manager.control.
@@ -114,6 +117,7 @@ func (f *fetcher) run(ctx context.Context) {
 	var failingSince time.Time
 	for ctx.Err() == nil {
 		err := f.round(ctx)
+		f.interrupted = errors.Is(err, errInterrupted)
 		if err == nil {
 			failures, failingSince = 0, time.Time{}
 			f.lastError.Store(nil)
@@ -121,7 +125,7 @@ func (f *fetcher) run(ctx context.Context) {
 		}
 		f.disconnect()
 		f.session.restart(f.active())
-		if errors.Is(err, errInterrupted) {
+		if f.interrupted {
 			continue
 		}
 		f.lastError.Store(new(err))
@@ -143,8 +147,12 @@ func (f *fetcher) round(ctx context.Context) error {
 	settings := f.m.settings.Load()
 	exchange, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	f.absorb(cancel)
-	wait := f.endRests(settings.FetcherWait)
+	wait, interrupt := settings.FetcherWait, cancel
+	if f.interrupted {
+		wait, interrupt = min(wait, interruptAfter), nil
+	}
+	f.absorb(interrupt)
+	wait = f.endRests(wait)
 	if len(f.resting) == len(f.follows) {
 		f.idle(ctx, max(wait, time.Millisecond))
 		return nil
@@ -205,7 +213,7 @@ func (f *fetcher) idle(ctx context.Context, d time.Duration) {
 	}
 }
 
-// absorb takes over the new assignments, and lets later ones interrupt.
+// absorb takes over the new assignments, and lets later ones call interrupt, unless it is nil.
 func (f *fetcher) absorb(interrupt context.CancelCauseFunc) {
 	f.mu.Lock()
 	incoming := f.incoming

@@ -37,7 +37,9 @@ type Manager struct {
 	controllerEpoch int32
 	fetchers        map[fetcherKey]*fetcher
 	postponed       map[logstore.TopicPartition]role
-	leaving         bool
+	// disputed has the other topic id under which a replica was given a role.
+	disputed map[logstore.TopicPartition]logstore.TopicID
+	leaving  bool
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -52,6 +54,7 @@ func New(opts Options) *Manager {
 		log:       opts.Logger,
 		fetchers:  make(map[fetcherKey]*fetcher),
 		postponed: make(map[logstore.TopicPartition]role),
+		disputed:  make(map[logstore.TopicPartition]logstore.TopicID),
 		recheck:   make(chan struct{}, 1),
 	}
 	m.alive = func(id int32) bool {

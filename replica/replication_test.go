@@ -473,3 +473,22 @@ func TestAFollowerWithNoEpochsFallsBackOnItsHighWatermark(t *testing.T) {
 		c.wantLogs("old@-1 new@0", 1, 2)
 	})
 }
+
+func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		first := c.announcement(1, 2)
+		c.announce(first, 1, 2)
+		settle()
+		// No answer can arrive before the next partition would interrupt it.
+		defer c.net.Delay(host(1), host(2), 5*interruptAfter)()
+		var w Write
+		for index := int32(1); index <= 100; index++ {
+			first.TopicStates[0].PartitionStates[0].Partition = index
+			c.announce(first, 1, 2)
+			if pass(interruptAfter); index == 10 {
+				w = c.brokers[1].write("a")
+			}
+		}
+		want(c, "committed", w.Done(), true)
+	})
+}

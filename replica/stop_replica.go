@@ -69,6 +69,7 @@ func (m *Manager) carryOut(order stopOrder) error {
 	}
 	if hosted {
 		m.partitions.remove(order.id)
+		delete(m.disputed, order.id)
 		// The topic's other partitions are then found through the cluster.
 		m.topicNames.remove(p.topicID)
 	}

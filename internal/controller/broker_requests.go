@@ -58,6 +58,9 @@ func (c *Controller) ControlledShutdown(ctx context.Context, req *kmsg.Controlle
 	})
 	if err != nil {
 		resp = req.ResponseKind().(*kmsg.ControlledShutdownResponse)
+		if errors.Is(err, kerr.NotController) {
+			err = kerr.StaleControllerEpoch // as Kafka says it, for this request alone
+		}
 		resp.ErrorCode = apierr.Code(err)
 		return resp
 	}

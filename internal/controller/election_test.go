@@ -100,11 +100,11 @@ func TestAnotherControllerIsLeftAloneUntilItGoes(t *testing.T) {
 			c.AlterPartitionAssignments(ctx, &kmsg.AlterPartitionAssignmentsRequest{}).ErrorCode,
 			c.ListPartitionReassignments(ctx, &kmsg.ListPartitionReassignmentsRequest{}).ErrorCode,
 			c.AlterPartition(ctx, &kmsg.AlterPartitionRequest{}).ErrorCode,
-			c.ControlledShutdown(ctx, &kmsg.ControlledShutdownRequest{}).ErrorCode,
 			c.AllocateProducerIDs(ctx, &kmsg.AllocateProducerIDsRequest{}).ErrorCode,
 		} {
 			w.equal(fmt.Sprint("request ", i), outcome(code), "NOT_CONTROLLER")
 		}
+		w.equal("a shutdown", outcome(c.ControlledShutdown(ctx, &kmsg.ControlledShutdownRequest{}).ErrorCode), "STALE_CONTROLLER_EPOCH")
 		java.Close()
 		w.settle()
 		w.expectOneController(25)

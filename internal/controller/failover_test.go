@@ -302,6 +302,11 @@ func TestRefusedProposalsChangeNothing(t *testing.T) {
 			{"INVALID_REQUEST", func(_ *kmsg.AlterPartitionRequest, p *proposed) { p.LeaderRecoveryState = 1 }},
 			{"INVALID_REQUEST", func(_ *kmsg.AlterPartitionRequest, p *proposed) { p.LeaderRecoveryState = 9 }},
 			{"INVALID_REQUEST", func(r *kmsg.AlterPartitionRequest, _ *proposed) { r.BrokerID, r.BrokerEpoch = 1, w.brokers[1].epoch }},
+			{"INVALID_UPDATE_VERSION", func(r *kmsg.AlterPartitionRequest, p *proposed) {
+				r.BrokerID, r.BrokerEpoch = 1, w.brokers[1].epoch
+				p.PartitionEpoch--
+			}},
+			{"INELIGIBLE_REPLICA", func(_ *kmsg.AlterPartitionRequest, p *proposed) { p.NewISR = []int32{9} }},
 			{"UNKNOWN_TOPIC_ID", func(r *kmsg.AlterPartitionRequest, _ *proposed) { r.Topics[0].TopicID = topic.NewID() }},
 			{"STALE_BROKER_EPOCH", func(r *kmsg.AlterPartitionRequest, _ *proposed) { r.BrokerEpoch++ }},
 			{"STALE_BROKER_EPOCH", func(r *kmsg.AlterPartitionRequest, _ *proposed) { r.BrokerID = 2 }},

@@ -29,11 +29,11 @@ func (s *State) AlterISR(proposal Proposal) (*View, error) {
 	if p == nil || !p.established() || p.topic.deleting {
 		return nil, errNoPartition(proposal.Partition)
 	}
-	if err := p.checkLeadership(proposal); err != nil {
+	if err := p.checkEpochs(proposal); err != nil {
 		return nil, err
 	}
 	// A retry of a proposal that was accepted has a stale partition epoch.
-	if !slices.Equal(proposal.ISR, p.leadership.ISR) || proposal.Recovering != p.leadership.Recovering {
+	if now := p.leadership; proposal.Leader != now.Leader || !slices.Equal(proposal.ISR, now.ISR) || proposal.Recovering != now.Recovering {
 		if err := s.checkChange(p, proposal); err != nil {
 			return nil, err
 		}
@@ -52,14 +52,12 @@ func (s *State) AlterISR(proposal Proposal) (*View, error) {
 	return s.view(p), nil
 }
 
-func (p *partition) checkLeadership(proposal Proposal) error {
+func (p *partition) checkEpochs(proposal Proposal) error {
 	switch now := p.leadership; {
 	case proposal.LeaderEpoch > now.LeaderEpoch || proposal.PartitionEpoch > p.version:
 		return apierr.New(kerr.NotController, "the leader of %s has heard from a later controller", p.name())
 	case proposal.LeaderEpoch < now.LeaderEpoch:
 		return apierr.New(kerr.FencedLeaderEpoch, "%s is in leader epoch %d, not %d", p.name(), now.LeaderEpoch, proposal.LeaderEpoch)
-	case proposal.Leader != now.Leader:
-		return apierr.New(kerr.InvalidRequest, "broker %d does not lead %s", proposal.Leader, p.name())
 	}
 	return nil
 }
@@ -70,8 +68,6 @@ func (s *State) checkChange(p *partition, proposal Proposal) error {
 		return apierr.New(kerr.InvalidUpdateVersion, "%s is in partition epoch %d, not %d", p.name(), p.version, proposal.PartitionEpoch)
 	case proposal.Recovering && (len(proposal.ISR) > 1 || !p.leadership.Recovering):
 		return apierr.New(kerr.InvalidRequest, "a leader recovers only after an unclean election, and alone in the ISR")
-	case znode.ValidateReplicas(proposal.ISR) != nil || !slices.Contains(proposal.ISR, proposal.Leader):
-		return apierr.New(kerr.InvalidRequest, "an ISR lists its leader, and no broker twice")
 	}
 	for i, id := range proposal.ISR {
 		switch {
@@ -82,6 +78,13 @@ func (s *State) checkChange(p *partition, proposal Proposal) error {
 			// It caught up in another life, and may have come back with less.
 			return apierr.New(kerr.IneligibleReplica, "broker %d has epoch %d, not %d", id, s.brokers[id].Epoch, proposal.BrokerEpochs[i])
 		}
+	}
+	// Kafka makes neither of these checks, so they must not hide its codes.
+	switch {
+	case proposal.Leader != p.leadership.Leader:
+		return apierr.New(kerr.InvalidRequest, "broker %d does not lead %s", proposal.Leader, p.name())
+	case znode.ValidateReplicas(proposal.ISR) != nil || !slices.Contains(proposal.ISR, proposal.Leader):
+		return apierr.New(kerr.InvalidRequest, "an ISR lists its leader, and no broker twice")
 	}
 	return nil
 }

@@ -4,12 +4,22 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/metadata"
 	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/znode"
+)
+
+// Without ZooKeeper the attempts at a handover take minutes, and a service
+// manager would kill the broker before it had flushed its logs.
+const (
+	zooKeeperPatience      = 5 * time.Second
+	zooKeeperProbeInterval = 500 * time.Millisecond
 )
 
 // handOver is the controlled part of a shutdown. Whatever comes of it, the
@@ -20,6 +30,13 @@ func (s *Server) handOver(ctx context.Context) {
 		return
 	}
 	s.replicas.BeginShutdown()
+
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	watcher.Go(func() { giveUp(s.awaitZooKeeperLoss(ctx)) })
+
 	for attempt := 1; ; attempt++ {
 		stuck, err := s.askToLeave(ctx)
 		switch {
@@ -27,6 +44,8 @@ func (s *Server) handOver(ctx context.Context) {
 			return
 		case err == nil:
 			err = fmt.Errorf("%d partitions, such as %s, have no other replica in sync", len(stuck), stuck[0])
+		case ctx.Err() != nil:
+			err = context.Cause(ctx)
 		}
 		// Waiting helps only if a live replica can still catch up.
 		hopeless := len(stuck) > 0 && !slices.ContainsFunc(stuck, s.hasLiveFollower)
@@ -36,6 +55,25 @@ func (s *Server) handOver(ctx context.Context) {
 		}
 		s.log.Info("cannot hand over every partition yet; trying again", "error", err)
 		s.awaitSuccessors(ctx, stuck)
+	}
+}
+
+// awaitZooKeeperLoss returns why ZooKeeper is of no more use, once it is.
+func (s *Server) awaitZooKeeperLoss(ctx context.Context) error {
+	ticker := time.NewTicker(zooKeeperProbeInterval)
+	defer ticker.Stop()
+	for {
+		probe, cancel := context.WithTimeout(ctx, zooKeeperPatience)
+		_, err := s.member.Session().Children(probe, znode.BrokerIDsPath)
+		cancel()
+		if err != nil {
+			return fmt.Errorf("no leadership can move without ZooKeeper: %w", err)
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 }
 

@@ -1,0 +1,87 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/network/memnet"
+	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/znode/memstore"
+)
+
+// ensemble starts the brokers of one cluster, all in memory.
+type ensemble struct {
+	t     *testing.T
+	tree  *memstore.Store
+	net   *memnet.Net
+	disks [2]*memfs.FS
+}
+
+func inEnsemble(t *testing.T, test func(*ensemble)) {
+	synctest.Test(t, func(t *testing.T) {
+		test(&ensemble{t: t, tree: memstore.New(), net: memnet.New(), disks: [2]*memfs.FS{memfs.New(), memfs.New()}})
+	})
+}
+
+func (e *ensemble) start(ctx context.Context, id int) (*Server, error) {
+	host := fmt.Sprint("broker", id)
+	ctx = vfs.With(network.With(znode.With(ctx, e.tree), e.net.Host(host)), e.disks[id])
+	return Start(ctx, testOptions(e.t, "zookeeper.connect=in-memory", "log.dirs=/data", fmt.Sprint("broker.id=", id), "listeners=PLAINTEXT://"+host+":9092"))
+}
+
+func (e *ensemble) mustStart(id int) *Server {
+	s, err := e.start(e.t.Context(), id)
+	must(e.t, err)
+	e.t.Cleanup(func() { must(e.t, s.Close()) })
+	return s
+}
+
+func TestAShutdownDoesNotWaitForAZooKeeperThatIsAway(t *testing.T) {
+	inEnsemble(t, func(e *ensemble) {
+		controller, other := e.mustStart(0), e.mustStart(1)
+		defer e.tree.Outage()()
+		for _, s := range []*Server{other, controller} {
+			began := time.Now()
+			must(e.t, s.Shutdown(e.t.Context()))
+			// Docker kills a container 10 seconds after asking it to stop.
+			if took := time.Since(began); took >= 10*time.Second {
+				e.t.Errorf("broker %d took %v to stop", s.id, took)
+			}
+			_, err := e.disks[s.id].Stat("/data/.kafka_cleanshutdown")
+			must(e.t, err)
+		}
+	})
+}
+
+func TestAStartThatIsInterruptedAtAnyDiskOperationLeavesNothingBehind(t *testing.T) {
+	for step, interrupted := int64(0), true; interrupted; step++ {
+		inEnsemble(t, func(e *ensemble) {
+			ctx, cancel := context.WithCancel(e.t.Context())
+			defer cancel()
+			var operations atomic.Int64
+			e.disks[0].Intercept(func(memfs.Op) error {
+				if operations.Add(1) > step {
+					cancel()
+				}
+				return nil
+			})
+			s, err := e.start(ctx, 0)
+			if interrupted = ctx.Err() != nil; err == nil {
+				must(e.t, s.Close())
+			} else if !errors.Is(err, context.Canceled) {
+				e.t.Fatalf("at operation %d: %v", step, err)
+			}
+			equal(e.t, "sessions", len(e.tree.Sessions()), 0)
+			equal(e.t, "open files", e.disks[0].OpenFiles(), 0)
+			e.mustStart(0)
+		})
+	}
+}

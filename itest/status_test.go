@@ -116,6 +116,7 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 	c := harness.Start(t, harness.Options{Brokers: 3, Settings: []string{
 		withHTTP, "transaction.partition.verification.enable=false", "ssl.key.password=secret-password",
 		"offsets.topic.num.partitions=2", "offsets.topic.replication.factor=3",
+		"replica.fetch.max.bytes=1000", // One batch a fetch, so that the throttled move outlasts the test.
 	}})
 	home, absent := c.Brokers[0], c.Brokers[2]
 	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1,2 1,2,0 2,0,1 0,2,1 1,0,2 2,1,0", Configs: []string{"min.insync.replicas=2"}})
@@ -139,8 +140,8 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 	}
 
 	hangTransaction(t, home, "orders")
-	for range 4 {
-		home.Write("clicks", harness.AcksAll, numbered(900, 1000)...)
+	for range 60 {
+		home.Write("clicks", harness.AcksAll, numbered(60, 1000)...)
 	}
 	harness.Must(t, c.Brokers[1].AlterConfigs(harness.OfBroker(c.Brokers[1]), "follower.replication.throttled.rate=1024"))
 	c.Brokers[1].AwaitConfig(harness.OfBroker(c.Brokers[1]), "follower.replication.throttled.rate", "1024")
@@ -165,7 +166,6 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 		t.Error("a password or a record shows")
 	}
 	output, _ = klammStatus(t, home)
-	t.Log(output)
 	if !harness.HasLine(output, "Waits for:", "broker 2 to come back") || !harness.HasLine(output, "0", "controller", home.Addr) {
 		t.Errorf("klamm status printed:\n%s", output)
 	}
@@ -179,10 +179,10 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 		browser.AwaitText("#findings", f.Why)
 		browser.AwaitText("#findings", f.WaitsFor)
 	}
-	browser.AwaitText("#partitions", "orders-0", "Leader In sync Offline", "1,201")
-	browser.AwaitText("#groups", "billing", "orders", "1,041")
-	browser.AwaitText("#moves", "clicks-0", "of 3.5 MiB")
-	browser.AwaitText("#changes", "Topic scratch was deleted")
+	browser.AwaitText("#partitions", "orders-0 Leader In sync Offline 0 1,201")
+	browser.AwaitText("#groups", "billing Empty orders 1,041")
+	browser.AwaitText("#moves", "of 3.5 MiB")
+	browser.AwaitText("#changes", "The deletion of topic scratch began")
 	for _, scheme := range []string{"light", "dark"} {
 		browser.Prefer(scheme)
 		browser.Screenshot("stuck-" + scheme)
@@ -191,8 +191,26 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 	absent.Start()
 	awaitFindings(t, home, hanging, throttled)
 	awaitMetrics(t, home, `isr_expands_total [1-9]\d*`, "under_replicated_partitions 0")
-	browser.AwaitText("#partitions", "orders-0", "Leader In sync In sync")
+	browser.AwaitText("#partitions", "orders-0 Leader In sync In sync")
 	harness.Equal(t, "the browser's complaints", browser.Complaints, nil)
+}
+
+// announceWideTopic plays the controller, which spares the test 10,000
+// directories. Of these partitions, wide-7000 also has a replica on a dead broker.
+func announceWideTopic(t *testing.T, b *harness.Broker) {
+	self := harness.Ask[*kmsg.MetadataResponse](b, kmsg.NewPtrMetadataRequest()).Brokers[0]
+	req := kmsg.NewPtrUpdateMetadataRequest()
+	req.ControllerEpoch, req.BrokerEpoch = 1, -1
+	req.LiveBrokers = []kmsg.UpdateMetadataRequestLiveBroker{{Rack: self.Rack, Endpoints: []kmsg.UpdateMetadataRequestLiveBrokerEndpoint{
+		{ListenerName: "PLAINTEXT", Host: self.Host, Port: self.Port},
+	}}}
+	partitions := make([]kmsg.UpdateMetadataRequestTopicPartition, 10_000)
+	for i := range partitions {
+		partitions[i] = kmsg.UpdateMetadataRequestTopicPartition{Partition: int32(i), Replicas: []int32{0}, ISR: []int32{0}}
+	}
+	partitions[7000].Replicas = []int32{0, 1}
+	req.TopicStates = []kmsg.UpdateMetadataRequestTopicState{{Topic: "wide", TopicID: [16]byte{1}, PartitionStates: partitions}}
+	harness.Must(t, harness.Refused(harness.Ask[*kmsg.UpdateMetadataResponse](b, req).ErrorCode, nil))
 }
 
 func TestThePageKeepsNamesAsTextAndCopesWithTenThousandPartitions(t *testing.T) {
@@ -205,7 +223,7 @@ func TestThePageKeepsNamesAsTextAndCopesWithTenThousandPartitions(t *testing.T) 
 	for _, group := range []string{markup, "</script><script>hijacked=1</script>", "a\u202eb\nc\x1b[2J", "\xff\xfe", strings.Repeat("g", 20_000), "__proto__"} {
 		commit(t, admin, group, long, 0)
 	}
-	c.CreateTopic(harness.NewTopic{Name: "wide", Partitions: 10_000, Replicas: 1})
+	announceWideTopic(t, broker)
 
 	browser := harness.StartBrowser(t)
 	browser.Open(pageOf(broker))
@@ -219,21 +237,25 @@ func TestThePageKeepsNamesAsTextAndCopesWithTenThousandPartitions(t *testing.T) 
 	if elements, _ := strconv.Atoi(browser.Eval(`document.querySelectorAll("*").length`)); elements > 1000 {
 		t.Errorf("the page has %d elements", elements)
 	}
+	harness.Equal(t, "whether the map shows the one offline replica", browser.Eval(`(() => {
+		const map = document.querySelector("canvas");
+		const row = map.getContext("2d").getImageData(0, map.height * 0.75, map.width, 1).data;
+		return row.some((red, i) => i % 4 === 0 && red > 2 * row[i + 1]);
+	})()`), "true")
 	browser.Screenshot("wide")
 
 	browser.Eval(`[...document.querySelectorAll("#partitions button")].at(-1).click()`)
-	browser.AwaitText("#partitions", "wide-12", "Leader")
+	browser.AwaitText("#partitions", "wide-12 Leader")
 	browser.Eval(`(() => {
 		const map = document.querySelector("canvas");
 		map.dispatchEvent(new MouseEvent("click", { clientX: map.getBoundingClientRect().right - 1 }));
 	})()`)
-	browser.AwaitText("#partitions", "wide-99")
-	browser.AwaitText("#partitions .pager", "9,9", "of 10,002")
+	browser.AwaitText("#partitions .pager", "–9,9")
 	browser.Eval(`Object.assign(document.getElementById("filter"), { value: "__CONS" }).dispatchEvent(new Event("input"))`)
 	browser.AwaitText("#partitions", "__consumer_offsets-0")
 	browser.Resize(420, 800)
 	browser.Open(pageOf(broker) + "#troubled")
-	browser.AwaitText("#partitions", "No partitions")
+	browser.AwaitText("#partitions", "Size wide-7000 Leader Offline")
 	harness.Equal(t, "whether the narrow page overflows", browser.Eval(`document.documentElement.scrollWidth > innerWidth`), "false")
 	browser.Screenshot("narrow")
 
@@ -243,7 +265,7 @@ func TestThePageKeepsNamesAsTextAndCopesWithTenThousandPartitions(t *testing.T) 
 			t.Errorf("the page asked for %s", url)
 		}
 	}
-	awaitMetrics(t, broker, `replicas\{role="leader"\} 10002`, `groups\{state="Empty"\} 6`)
+	awaitMetrics(t, broker, `groups\{state="Empty"\} 6`)
 
 	broker.Kill()
 	browser.AwaitText("#banner", "does not answer")

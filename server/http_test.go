@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm-mq/klamm/internal/record"
 	"github.com/klamm-mq/klamm/internal/status"
 	"github.com/klamm-mq/klamm/internal/testenv"
 	"github.com/klamm-mq/klamm/internal/vfs"
@@ -91,6 +92,19 @@ func TestMetricsFollowTheTraffic(t *testing.T) {
 		want = append(want, "\nklamm_"+sample+"\n")
 	}
 	awaitBody(t, s.StatusURL()+"metrics", http.StatusOK, want...)
+}
+
+func TestTheCleanersBacklogIsItsClosedSegments(t *testing.T) {
+	s := startBroker(t, testOptions(t, anyHTTPPort, "log.cleaner.enable=false"))
+	w := connect(t, s)
+	w.createTopic("orders", 1, "cleanup.policy=compact", "segment.bytes=100")
+	builder := record.NewBuilder(record.BuilderOptions{})
+	builder.Add(time.Now().UnixMilli(), []byte("key"), nil)
+	batch := builder.Finish()
+	for range 3 {
+		w.append("orders", batch)
+	}
+	awaitBody(t, s.StatusURL()+"metrics", http.StatusOK, fmt.Sprintf("\nklamm_cleaner_backlog_bytes %d\n", 2*len(batch)))
 }
 
 func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing.T) {

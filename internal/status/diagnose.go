@@ -177,7 +177,7 @@ func (d *diagnosis) examineDeletion(deletion Deletion) {
 	case len(absent) > 0:
 		c = cause{
 			fmt.Sprintf("it has replicas on %s, which cannot be reached; its name stays taken until they are gone", brokers(absent)),
-			brokers(absent) + " to come back; an empty log directory will do", true,
+			brokers(absent) + " to come back", true,
 		}
 	case len(broken) > 0:
 		c = cause{

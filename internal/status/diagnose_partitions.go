@@ -145,7 +145,7 @@ func (d *diagnosis) whyOffline(t *Topic, p *Partition) cause {
 		causes = append(causes, c)
 	}
 	c := together(causes, oneOf)
-	c.why = "no replica that is known to hold every acknowledged record can serve: " + c.why
+	c.why = "no in-sync replica can serve: " + c.why
 	stale := p.brokersWhere(func(r Replica) bool {
 		_, unusable := d.whyUnusable(r)
 		return !unusable

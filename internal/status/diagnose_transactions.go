@@ -20,16 +20,18 @@ func (d *diagnosis) examineTransaction(t Transaction) {
 	hangs := func(why string) {
 		d.reportPartition(symptom{Critical, HangingTxn, heldBack + "a hanging transaction", cause{
 			why:      why + ", so it will never time out",
-			waitsFor: "an abort by hand: Kafka's kafka-transactions.sh abort, with the --topic, --partition and --start-offset shown",
+			waitsFor: "an abort by hand, as with Kafka's kafka-transactions.sh abort, which takes the partition and the offset shown",
 		}}, example)
 	}
 
 	c := t.Coordinated
 	if c == nil && t.Unasked {
-		open(cause{
-			fmt.Sprintf("producer %d began it, and a coordinator that may know of it does not answer", t.ProducerID),
-			"every partition of " + topic.TransactionState + " to have a leader that has loaded it", true,
-		})
+		if d.At.Sub(t.LastWrite) >= routineTransaction {
+			open(cause{
+				fmt.Sprintf("producer %d began it, and a coordinator that may know of it does not answer, or refuses to", t.ProducerID),
+				"its coordinator to end it, which takes a leader for its partition of " + topic.TransactionState, true,
+			})
+		}
 		return
 	}
 	if c == nil {

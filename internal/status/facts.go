@@ -166,7 +166,7 @@ type Transaction struct {
 	LastWrite   time.Time `json:"lastWrite"`
 	// Coordinated is nil if no coordinator that answered knows the producer.
 	Coordinated *Coordinated `json:"coordinated,omitempty"`
-	// Unasked says that some coordinator did not answer.
+	// Unasked says that some coordinator did not answer, or may have held it back.
 	Unasked bool `json:"unasked,omitempty"`
 }
 

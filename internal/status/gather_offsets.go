@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/topic"
@@ -52,7 +53,7 @@ func (g *gathering) leadersWhere(wanted func(*Topic, *Partition) bool) holdings 
 	return leaders
 }
 
-// listOffsets passes over errors, which are routine while leadership moves.
+// listOffsets passes over most errors, which are routine while leadership moves.
 func (g *gathering) listOffsets(ctx context.Context, whom holdings, at position, found func(broker int32, id topic.Partition, p *Partition, offset int64)) {
 	for _, a := range askEach[*kmsg.ListOffsetsResponse](ctx, g, whom.brokers(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrListOffsetsRequest()
@@ -71,6 +72,9 @@ func (g *gathering) listOffsets(ctx context.Context, whom holdings, at position,
 	}) {
 		for _, t := range a.resp.Topics {
 			for _, listed := range t.Partitions {
+				if listed.ErrorCode == kerr.TopicAuthorizationFailed.Code {
+					g.refused(a.from, "the offsets of some topics", listed.ErrorCode)
+				}
 				if p := g.partition(t.Topic, listed.Partition); p != nil && listed.ErrorCode == 0 {
 					found(a.from.ID, topic.Partition{Topic: t.Topic, Index: p.Index}, p, listed.Offset)
 				}

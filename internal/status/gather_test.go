@@ -16,6 +16,8 @@ type script struct {
 	hung int
 	// openFrom is where producer 7's transaction starts, each time that is asked.
 	openFrom []int64
+	// idsCode answers for every transactional id.
+	idsCode int16
 }
 
 func (s *script) ask(ctx context.Context, broker int32, request kmsg.Request) (kmsg.Response, error) {
@@ -44,6 +46,9 @@ func (s *script) ask(ctx context.Context, broker int32, request kmsg.Request) (k
 		p := kmsg.DescribeProducersResponseTopicPartition{ActiveProducers: []kmsg.DescribeProducersResponseTopicPartitionActiveProducer{{ProducerID: 7, CurrentTxnStartOffset: s.openFrom[0]}}}
 		s.openFrom = s.openFrom[1:]
 		return &kmsg.DescribeProducersResponse{Topics: []kmsg.DescribeProducersResponseTopic{{Topic: "orders", Partitions: []kmsg.DescribeProducersResponseTopicPartition{p}}}}, nil
+	case *kmsg.DescribeTransactionsRequest:
+		state := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: req.TransactionalIDs[0], ErrorCode: s.idsCode}
+		return &kmsg.DescribeTransactionsResponse{TransactionStates: []kmsg.DescribeTransactionsResponseTransactionState{state}}, nil
 	case *kmsg.ListPartitionReassignmentsRequest:
 		return &kmsg.ListPartitionReassignmentsResponse{ErrorCode: kerr.ClusterAuthorizationFailed.Code}, nil
 	}
@@ -74,5 +79,11 @@ func TestATransactionThatEndsWhileCoordinatorsAreAskedDoesNotHang(t *testing.T) 
 		if got := gatherFrom(t, &script{openFrom: []int64{50, after}}).Transactions; len(got) != want {
 			t.Errorf("open from 50 and then from %d: got %+v", after, got)
 		}
+	}
+}
+
+func TestATransactionThatACLsMayHideDoesNotHang(t *testing.T) {
+	for code, want := range map[*kerr.Error]string{kerr.NotCoordinator: "hanging-transaction", kerr.TransactionalIDAuthorizationFailed: "open-transaction"} {
+		wantFindings(t, Diagnose(gatherFrom(t, &script{openFrom: []int64{50, 50}, idsCode: code.Code})).Findings, "silent-broker", want)
 	}
 }

@@ -95,6 +95,10 @@ func (v coordinatorView) in(id topic.Partition) *Coordinated {
 	}
 }
 
+// probeID is asked about only to see whether that is allowed. ListTransactions
+// leaves forbidden ids out in silence, and their transactions would seem to hang.
+const probeID = "klamm-status-probe"
+
 // askCoordinators returns their views by producer id, and whether all answered.
 func (g *gathering) askCoordinators(ctx context.Context, open []Transaction) (views map[int64]coordinatorView, complete bool) {
 	var producers []int64
@@ -120,12 +124,13 @@ func (g *gathering) askCoordinators(ctx context.Context, open []Transaction) (vi
 	views = make(map[int64]coordinatorView)
 	for _, a := range askEach[*kmsg.DescribeTransactionsResponse](ctx, g, g.answering(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrDescribeTransactionsRequest()
-		req.TransactionalIDs = names[broker]
+		req.TransactionalIDs = append(names[broker], probeID)
 		return req
 	}) {
 		for _, state := range a.resp.TransactionStates {
 			switch {
 			case state.ErrorCode == kerr.TransactionalIDNotFound.Code:
+			case state.TransactionalID == probeID && state.ErrorCode != kerr.TransactionalIDAuthorizationFailed.Code:
 			case g.refused(a.from, "the state of some transactions", state.ErrorCode):
 				complete = false
 			default:

@@ -104,7 +104,7 @@ func describeChanges(before, after *metadata.Snapshot) (texts []string) {
 	var partitions partitionChanges
 	for _, t := range before.Topics() {
 		if now, stays := after.Topic(t.Name); !stays || now.ID != t.ID {
-			gone.note("Topic %s was deleted", t.Name)
+			gone.note("The deletion of topic %s began", t.Name)
 		}
 	}
 	for _, t := range after.Topics() {

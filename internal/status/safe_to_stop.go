@@ -1,6 +1,7 @@
 package status
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 )
@@ -19,6 +20,9 @@ const Undecided Kind = "undecided"
 // SafeToStop errs on the side of no. An in-sync replica counts as a successor
 // only if its broker answers and has room.
 func SafeToStop(facts *Facts, id int32) (Verdict, error) {
+	if len(facts.Brokers) == 0 {
+		return Verdict{}, errors.New("the broker that was asked has not heard from a controller; ask another")
+	}
 	if _, known := facts.findBroker(id); !known {
 		var ids []int32
 		for _, b := range facts.Brokers {

@@ -31,6 +31,9 @@ export function name(text, tag = "bdi") {
   return node;
 }
 
+// Only the topic's part is cut short.
+export const partitionName = (p) => element("span", "partition", name(p.topic), `-${p.partition}`);
+
 export function bar(share, tone) {
   const fill = element("i", tone);
   fill.style.width = `${Math.round(100 * Math.min(Math.max(share, 0), 1))}%`;

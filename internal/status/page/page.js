@@ -1,6 +1,6 @@
 // Fetches status.json and shows it. The diagnosis is the broker's, not ours.
 
-import { bar, byId, bytes, element, name, number, paged, pages, table, visible } from "./dom.js";
+import { bar, byId, bytes, element, name, number, paged, pages, partitionName, table, visible } from "./dom.js";
 import { showPartitions, stateOf } from "./partitions.js";
 
 const sum = (items, of) => items.reduce((total, item) => total + Math.max(of(item), 0), 0);
@@ -14,7 +14,7 @@ function digest({ report }) {
   for (const topic of report.topics) {
     for (const p of topic.partitions) {
       p.replicas ??= [];
-      p.name = `${topic.name}-${p.partition}`;
+      p.topic = topic.name;
       p.bytes = p.replicas.find((r) => r.broker === p.leader)?.bytes ?? -1;
       p.troubled = p.leader < 0 || p.replicas.some((r) => ["osr", "offline"].includes(stateOf(p, r)));
       for (const replica of p.replicas) {
@@ -24,7 +24,9 @@ function digest({ report }) {
         broker.bytes += Math.max(replica.bytes, 0);
       }
     }
-    topic.bytes = sum(topic.partitions, (p) => p.bytes);
+    const measured = topic.partitions.filter((p) => p.start >= 0 && p.end >= 0);
+    topic.offsets = measured.length > 0 ? sum(measured, (p) => p.end - p.start) : -1;
+    topic.bytes = topic.partitions.some((p) => p.bytes >= 0) ? sum(topic.partitions, (p) => p.bytes) : -1;
     topic.troubled = sum(topic.partitions, (p) => p.troubled);
   }
   // The brokers' own topics come last.
@@ -97,11 +99,11 @@ function showMoves(report) {
   const progress = (p) => {
     const added = p.replicas.filter((r) => r.adding);
     const [copied, total] = [sum(added, (r) => Math.min(r.bytes, p.bytes)), sum(added, () => p.bytes)];
-    return element("span", "", `${bytes(copied)} of ${bytes(total)}\u2003`, bar(total && copied / total, "notice"));
+    return element("span", "", `${bytes(copied)} of ${bytes(total)}`, bar(total && copied / total, "notice"));
   };
   byId("moves-section").hidden = moving.length === 0;
   table("moves", moving, 8, "", [
-    ["Partition", "", (p) => name(p.name)],
+    ["Partition", "", partitionName],
     ["From brokers", "", (p) => ids(p, (r) => !r.adding)],
     ["To brokers", "", (p) => ids(p, (r) => !r.removing)],
     ["Copied", "number", progress],
@@ -118,7 +120,7 @@ function showTopics(topics) {
     ["Topic", "", link],
     ["Partitions", "number", (t) => number(t.partitions.length)],
     ["In trouble", "number", (t) => element("span", t.troubled ? "warning toned" : "quiet", number(t.troubled))],
-    ["Offsets held", "number", (t) => number(sum(t.partitions, (p) => (p.start < 0 ? 0 : p.end - p.start)))],
+    ["Offsets held", "number", (t) => number(t.offsets)],
     ["Size", "number", (t) => bytes(t.bytes)],
   ]);
 }

@@ -1,6 +1,6 @@
 // The picture of partitions by brokers: a map of them all, and a table of some.
 
-import { byId, bytes, element, name, number, pages, plural, table } from "./dom.js";
+import { byId, bytes, element, number, pages, partitionName, plural, table } from "./dom.js";
 
 const pageSize = 12;
 const rowHeight = 22;
@@ -43,26 +43,36 @@ function drawMap(partitions, brokers, goTo) {
   const step = Math.min(width / columns, 40);
   const rowOf = new Map(brokers.map((b, row) => [b.id, row]));
   const style = getComputedStyle(canvas);
-  const [none, ...colours] = ["page", ...states].map((state) => style.getPropertyValue(`--${state}`));
   const pen = canvas.getContext("2d");
   for (let column = 0; column < columns; column++) {
-    const worst = brokers.map(() => -1);
+    const cells = brokers.map(() => ({ worst: -1, replicas: 0, leaders: 0 }));
     for (const partition of partitions.slice(column * perColumn, (column + 1) * perColumn)) {
       for (const replica of partition.replicas) {
-        const row = rowOf.get(replica.broker);
-        worst[row] = Math.max(worst[row], states.indexOf(stateOf(partition, replica)));
+        const cell = cells[rowOf.get(replica.broker)];
+        const state = stateOf(partition, replica);
+        cell.worst = Math.max(cell.worst, states.indexOf(state));
+        cell.replicas++;
+        cell.leaders += state === "leader";
       }
     }
     const left = Math.round(column * step * scale);
     const right = Math.round((column + 1) * step * scale) - (step > 12 ? 2 : step > 6 ? 1 : 0) * scale;
-    worst.forEach((state, row) => {
-      pen.fillStyle = colours[state] ?? none;
-      pen.fillRect(left, row * rowHeight * scale, right - left, (rowHeight - 3) * scale);
+    cells.forEach(({ worst, replicas, leaders }, row) => {
+      const height = (rowHeight - 3) * scale;
+      const fill = (state, share) => {
+        pen.fillStyle = style.getPropertyValue(`--${state}`);
+        pen.fillRect(left, row * rowHeight * scale + height, right - left, -Math.round(height * share));
+      };
+      // A healthy cell fills up with its share of leaders.
+      const healthy = states[worst] === "leader";
+      fill(healthy ? "isr" : (states[worst] ?? "page"), 1);
+      if (healthy) fill("leader", leaders / replicas);
     });
   }
 
-  const at = (event) => Math.min(Math.floor(event.offsetX / step) * perColumn, partitions.length - 1);
-  canvas.onmousemove = (event) => (canvas.title = partitions[at(event)].name);
+  // A scroll bar that comes or goes stretches what was drawn.
+  const at = (event) => Math.min(Math.floor((event.offsetX * width) / canvas.clientWidth / step) * perColumn, partitions.length - 1);
+  canvas.onmousemove = (event) => (canvas.title = partitionName(partitions[at(event)]).textContent);
   canvas.onclick = (event) => goTo(at(event));
   byId("map-note").textContent = perColumn > 1 ? `A column shows the worst of ${number(perColumn)} partitions. Click to go there.` : "";
 }
@@ -70,7 +80,7 @@ function drawMap(partitions, brokers, goTo) {
 export function showPartitions(partitions, brokers) {
   const list = () =>
     table("partitions", partitions, pageSize, "No partitions to show.", [
-      ["Partition", "", (p) => name(p.name)],
+      ["Partition", "", partitionName],
       ...brokers.map((b) => [`Broker ${b.id}`, "centre", (p) => chip(p, b.id)]),
       ["Start", "number", (p) => number(p.start)],
       ["End", "number", (p) => number(p.end)],

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -42,7 +43,7 @@ func StartBrowser(t testing.TB) *Browser {
 	t.Cleanup(func() { os.RemoveAll(profile) })
 	cmd := exec.Command(program, "--headless", "--remote-debugging-pipe", "--user-data-dir="+profile,
 		"--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
-		"--disable-sync", "--disable-dev-shm-usage", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+		"--disable-sync", "--hide-scrollbars", "--disable-dev-shm-usage", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // It does not start as root otherwise.
 	}
@@ -150,11 +151,12 @@ func (b *Browser) Eval(expression string) string {
 	return outcome.Result.Value
 }
 
-// AwaitText waits until one line that an element shows holds all the words.
-func (b *Browser) AwaitText(selector string, words ...string) {
+// AwaitText waits until an element shows a phrase, taking cells and lines as
+// separated by one space.
+func (b *Browser) AwaitText(selector, phrase string) {
 	b.t.Helper()
-	Await(b.t, fmt.Sprintf("%q in %s", words, selector), func() error {
-		if text := b.Eval(fmt.Sprintf("document.querySelector(%q)?.innerText.replace(/\\n?\\t\\n?/g, ' ')", selector)); !HasLine(text, words...) {
+	Await(b.t, fmt.Sprintf("%q in %s", phrase, selector), func() error {
+		if text := b.Eval(fmt.Sprintf("document.querySelector(%q)?.innerText.replace(/\\n-/g, '-').replace(/\\s+/g, ' ')", selector)); !strings.Contains(text, phrase) {
 			return fmt.Errorf("it shows %q; the browser says %q", text, b.Complaints)
 		}
 		return nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"regexp"
@@ -142,10 +143,10 @@ func TestABrokerWith256MiBServesItsClientsAmidACrowdOfBadOnes(t *testing.T) {
 
 	kinds := misbehaviours(t)
 	kinds["all at once"] = slices.Concat(kinds["oversized"], kinds["half-finished"], kinds["highly compressed"], kinds["never read"])
-	for kind, scripts := range kinds {
-		disperse, began := crowd(t, broker.Addr, scripts), time.Now()
+	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
+		disperse, began := crowd(t, broker.Addr, kinds[kind]), time.Now()
 		// The crowd needs time to take all that it can.
-		harness.Holds(t, "the broker to stay within its memory amid requests that are "+kind, 2*time.Second, func() error {
+		harness.Holds(t, "the broker stays within its memory amid requests that are "+kind, 2*time.Second, func() error {
 			load.AwaitProgress()
 			if peak := peakResidentBytes(t, broker.Pid()); peak > memoryCap {
 				return fmt.Errorf("its peak is %d MiB", peak>>20)

@@ -7,10 +7,13 @@ import (
 	"math"
 	"os"
 	"path"
+	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 )
 
 // Detect returns the lower of the cgroup's limit and GOMEMLIMIT, or 0 if there
@@ -54,11 +57,30 @@ func ofCgroup(root fs.FS) int64 {
 	return lowest
 }
 
-// Enforce makes the collector keep the process below limit. It leaves a quarter
-// for the program's code, for sockets and for garbage that it has yet to find,
-// unless the operator has chosen a GOMEMLIMIT.
+// enforced is the collector's limit, once Enforce has set one.
+var enforced atomic.Int64
+
+// Enforce makes the collector keep the process below limit. It leaves a third
+// for the program's code, for sockets and for garbage that it has yet to find.
 func Enforce(limit int64) {
-	if limit > 0 && debug.SetMemoryLimit(-1) == math.MaxInt64 {
-		debug.SetMemoryLimit(limit / 4 * 3)
+	if limit > 0 {
+		enforced.Store(min(limit/3*2, debug.SetMemoryLimit(-1)))
+		debug.SetMemoryLimit(enforced.Load())
+	}
+}
+
+// MakeRoom waits for a collection if so many more bytes would pass the enforced
+// limit. That limit is soft: large buffers that are dropped as fast as they are
+// made would outrun the collector.
+func MakeRoom(bytes int64) {
+	const worthAsking = 512 << 10
+	limit := enforced.Load()
+	if limit == 0 || bytes < worthAsking {
+		return
+	}
+	used := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	metrics.Read(used)
+	if int64(used[0].Value.Uint64()+used[1].Value.Uint64())+bytes > limit {
+		runtime.GC()
 	}
 }

@@ -2,6 +2,7 @@ package memlimit
 
 import (
 	"math"
+	"runtime"
 	"runtime/debug"
 	"testing"
 	"testing/fstest"
@@ -33,14 +34,23 @@ func TestTheLowestLimitAboveTheProcessCounts(t *testing.T) {
 	}
 }
 
-func TestTheCollectorIsHeldBelowTheLimitUnlessTheOperatorChose(t *testing.T) {
+func TestTheCollectorIsHeldBelowTheLowestLimit(t *testing.T) {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(math.MaxInt64))
-	Enforce(4 << 30)
+	defer enforced.Store(0)
+	Enforce(3 << 30)
 	Enforce(8 << 30)
-	if got := debug.SetMemoryLimit(-1); got != 3<<30 {
+	if got := debug.SetMemoryLimit(-1); got != 2<<30 {
 		t.Errorf("the collector's limit is %d", got)
 	}
-	if got := Detect(); got == 0 || got > 3<<30 {
+	if got := Detect(); got == 0 || got > 2<<30 {
 		t.Errorf("detected a limit of %d", got)
+	}
+
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	MakeRoom(1 << 20)
+	MakeRoom(2 << 30)
+	if runtime.ReadMemStats(&after); after.NumForcedGC != before.NumForcedGC+1 {
+		t.Errorf("%d collections were awaited, want 1", after.NumForcedGC-before.NumForcedGC)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/klamm-mq/klamm/internal/memlimit"
 )
 
 const (
@@ -89,7 +91,8 @@ func (r *Reader) Close() {
 	r.zstd.release()
 	r.slot, r.src = nil, nil
 	r.source.Reset(nil)
-	if cap(r.buf) > largeBytes {
+	// The pool keeps a Reader for each processor, however few Slots there are.
+	if cap(r.buf) > largeBytes || cap(r.buf) > freeBytes && confinement.Load() > 0 {
 		r.buf = nil
 	}
 	readers.Put(r)
@@ -116,6 +119,7 @@ func (r *Reader) room(n int) []byte {
 	needed := len(r.buf) + n
 	if needed > cap(r.buf) {
 		size := max(needed, min(2*cap(r.buf), r.maxBytes+minBufferBytes), minBufferBytes)
+		memlimit.MakeRoom(int64(size))
 		r.buf = append(make([]byte, 0, size), r.buf...)
 	}
 	return r.buf[len(r.buf):needed:needed]

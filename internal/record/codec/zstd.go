@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/klamm-mq/klamm/internal/memlimit"
 )
 
 const (
@@ -121,6 +123,7 @@ func (r *Reader) startZstdStream(window uint64) error {
 		if err := r.slot.hold(int(window)); err != nil {
 			return err
 		}
+		memlimit.MakeRoom(int64(window))
 		// A shared decoder would keep the window for ever.
 		r.zstd.release()
 		r.zstd = zstdStream{decoder: newZstdDecoder()}

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/memlimit"
 )
 
 const (
@@ -50,23 +52,32 @@ func newBudget(capacity int64) *budget {
 func (b *budget) acquire(c *Conn, bytes int64) (charge int64, err error) {
 	charge = min(bytes, b.capacity/4*3)
 	w := b.takeOrQueue(c, charge)
-	if w == nil {
-		return charge, nil
+	if w != nil {
+		if err := b.await(w); err != nil {
+			return 0, err
+		}
 	}
+	// What the last holder gave back may not have been collected yet.
+	memlimit.MakeRoom(bytes)
+	return charge, nil
+}
+
+func (b *budget) await(w *waiter) (err error) {
+	c := w.conn
 	timeout := time.NewTimer(c.server.opts.StallTimeout)
 	defer timeout.Stop()
 	select {
 	case <-w.granted:
-		return charge, nil
+		return nil
 	case <-timeout.C:
 		err = errNoMemory
 	case <-c.ctx.Done():
 		err = c.ctx.Err()
 	}
 	if !b.withdraw(w) {
-		b.release(c, charge)
+		b.release(c, w.bytes)
 	}
-	return 0, err
+	return err
 }
 
 func (b *budget) takeOrQueue(c *Conn, charge int64) *waiter {

@@ -72,10 +72,14 @@ type frame struct {
 }
 
 func (f frame) release(c *Conn) {
-	if f.buffer != nil {
-		f.buffer.release()
-		f.budget.release(c, f.charge)
+	if f.buffer == nil {
+		return
 	}
+	// The pool keeps a buffer for each processor, outside any budget.
+	if f.charge <= f.budget.capacity/8 {
+		f.buffer.release()
+	}
+	f.budget.release(c, f.charge)
 }
 
 func (c *Conn) nextFrame() (frame, error) {

@@ -29,10 +29,10 @@ func (m *Manager) Obey(controllerEpoch int32, brokerEpoch int64, apply func()) e
 	case m.ctx.Err() != nil:
 		return apierr.New(kerr.BrokerNotAvailable, "broker %d has stopped", m.opts.BrokerID)
 	case brokerEpoch != -1 && brokerEpoch < current:
-		m.log.Info("refused a request meant for an earlier registration of this broker", "broker_epoch", brokerEpoch, "current", current)
+		m.changes.Info("refused a request meant for an earlier registration of this broker", "broker_epoch", brokerEpoch, "current", current)
 		return apierr.New(kerr.StaleBrokerEpoch, "broker epoch %d precedes %d", brokerEpoch, current)
 	case controllerEpoch < m.controllerEpoch:
-		m.log.Warn("refused a request from a deposed controller", "controller_epoch", controllerEpoch, "current", m.controllerEpoch)
+		m.changes.Warn("refused a request from a deposed controller", "controller_epoch", controllerEpoch, "current", m.controllerEpoch)
 		return apierr.New(kerr.StaleControllerEpoch, "controller epoch %d precedes %d", controllerEpoch, m.controllerEpoch)
 	}
 	m.controllerEpoch = controllerEpoch
@@ -102,7 +102,7 @@ func (m *Manager) assign(t kmsg.LeaderAndISRRequestTopicState, want *kmsg.Leader
 		return errStaleRole(id, p.leaderEpoch)
 	}
 
-	m.log.Debug("new role", "partition", id, "leader", want.Leader, "leader_epoch", want.LeaderEpoch, "isr", want.ISR)
+	m.changes.Debug("new role", "partition", id, "leader", want.Leader, "leader_epoch", want.LeaderEpoch, "isr", want.ISR)
 	if p.topicID != t.TopicID {
 		p.changeRole(func() { p.topicID = t.TopicID })
 	}
@@ -163,6 +163,7 @@ func (m *Manager) settleDisputes() {
 		if name, exists := m.opts.Cluster.TopicName(claimant); exists && name == id.Topic {
 			delete(m.disputed, id)
 			if p, ok := m.partitions.get(id); ok && p.state != offline {
+				m.changes.Warn("stopped a replica whose name now belongs to another topic", "partition", id, "topic_id", claimant)
 				m.stop(p, stopped)
 			}
 		}

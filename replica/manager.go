@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/internal/statelog"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/throttle"
 )
@@ -18,6 +19,7 @@ import (
 type Manager struct {
 	opts     Options
 	log      *slog.Logger
+	changes  *slog.Logger // the state-change log
 	settings atomic.Pointer[Settings]
 	alive    func(id int32) bool
 
@@ -52,6 +54,7 @@ func New(opts Options) *Manager {
 	m := &Manager{
 		opts:      opts,
 		log:       opts.Logger,
+		changes:   statelog.Of(opts.Logger),
 		fetchers:  make(map[fetcherKey]*fetcher),
 		postponed: make(map[logstore.TopicPartition]role),
 		disputed:  make(map[logstore.TopicPartition]logstore.TopicID),

@@ -206,7 +206,7 @@ func (c proposal) settle(answer kmsg.AlterPartitionResponseTopicPartition, tally
 		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.NewLeaderElected.Code:
 		// Our view is stale. The proposal stays pending, which is the safe
 		// side, until the controller's next word on the partition.
-		c.partition.m.log.Debug("the controller refused an ISR change", "partition", c.partition.id, "error", kerr.ErrorForCode(answer.ErrorCode))
+		c.partition.m.changes.Debug("the controller refused an ISR change", "partition", c.partition.id, "error", kerr.ErrorForCode(answer.ErrorCode))
 	default:
 		return false
 	}

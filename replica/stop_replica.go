@@ -63,6 +63,7 @@ func (m *Manager) carryOut(order stopOrder) error {
 		}
 		m.stop(p, stopped)
 	}
+	m.changes.Debug("stopped a replica", "partition", order.id, "delete", order.delete)
 	delete(m.postponed, order.id)
 	if !order.delete {
 		return nil

@@ -4,6 +4,8 @@ import (
 	"io"
 	"log/slog"
 	"os"
+
+	"github.com/klamm-mq/klamm/internal/statelog"
 )
 
 // logHandler leaves the level to levelFilter.
@@ -23,6 +25,20 @@ func logHandler(opts Options, asJSON bool) slog.Handler {
 		return slog.NewTextHandler(out, everything)
 	}
 	return slog.Default().Handler()
+}
+
+func (s *Server) openStateChangeLog() error {
+	static := s.settings.Broker()
+	if static.StateChangeLog == "" {
+		return nil
+	}
+	file, err := statelog.Open(static.StateChangeLog, s.log)
+	if err != nil {
+		return err
+	}
+	s.onClose(file.Close)
+	s.log = slog.New(statelog.Tee(s.log.Handler(), logHandler(Options{LogOutput: file}, static.LogAsJSON)))
+	return nil
 }
 
 // spellOut gives partitions, topic ids and durations the spelling that they have

@@ -54,6 +54,7 @@ type Broker struct {
 	ProducePipelineDepth         int           `setting:"klamm.produce.pipeline.depth"`
 	LogLevel                     slog.Level
 	LogAsJSON                    bool
+	StateChangeLog               string `setting:"klamm.state.change.log"`
 	// HTTPListener is the host:port of the metrics and the status page, or empty
 	// for none. HTTPListenerIsDefault says that the operator did not choose it.
 	HTTPListener          string `setting:"klamm.http.listener"`

@@ -29,6 +29,7 @@ var implementedSettings = slices.Concat(
 		define("klamm.http.listener", stringKind, unset, hostAndPort),
 		define("klamm.log.format", stringKind, "text", oneOfAnyCase("text", "json")),
 		define("klamm.log.level", stringKind, "info", oneOfAnyCase("debug", "info", "warn", "error")),
+		define("klamm.state.change.log", stringKind, unset),
 	),
 	implemented("Network",
 		define("advertised.listeners", stringKind, unset, perBroker),

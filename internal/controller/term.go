@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/controller/cluster"
 	"github.com/klamm-mq/klamm/internal/controller/courier"
+	"github.com/klamm-mq/klamm/internal/statelog"
 	"github.com/klamm-mq/klamm/internal/topic"
 	"github.com/klamm-mq/klamm/internal/znode"
 )
@@ -66,7 +67,7 @@ func newTerm(c *Controller, session znode.Session, won seat, ended <-chan struct
 		session:    session,
 		seat:       won,
 		log:        log,
-		changes:    log.With("log", "state-change"),
+		changes:    statelog.Of(log),
 		watches:    watches{},
 		calls:      make(chan call),
 		progress:   make(chan struct{}),

@@ -270,7 +270,7 @@ func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
 func TestOversizedFirstBatch(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		r.fill(l, 3)
-		for want, options := range map[int]ReadOptions{0: {}, 100: {AtLeastOne: true}, 30: {CutOversized: true}} {
+		for want, options := range map[int]ReadOptions{0: {}, 100: {AtLeastOne: true}} {
 			options.MaxBytes = 30
 			slice, err := l.Read(options)
 			r.must(err)

@@ -97,7 +97,7 @@ func (s *Store) persistLoop() {
 func (l *Log) syncSmallFiles() {
 	l.layoutMu.Lock()
 	defer l.layoutMu.Unlock()
-	if l.usable() == nil && l.fault(l.syncParts(partTopicID|partEpochs)) != nil {
+	if l.usable() == nil && l.fault(l.syncParts(partTopicID|partEpochs|partNames)) != nil {
 		l.owe(choreFiles)
 	}
 }

@@ -3,6 +3,7 @@ package logstore
 import (
 	"fmt"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -198,5 +199,18 @@ func TestCleanerCanBeSwitchedOffAndSlowed(t *testing.T) {
 		r.equal("early", len(r.records(l, ToSettled)), 3)
 		pass(3 * time.Minute)
 		r.equal("late", len(r.records(l, ToSettled)), 2)
+	})
+}
+
+func TestLackOfDescriptorsOnlyDelaysTheCleaner(t *testing.T) {
+	simulate(t, compacted, func(r *rig, l *Log) {
+		r.configure(func(c *Config) { c.MinCompactionLag = time.Millisecond })
+		r.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
+		r.restart()
+		r.breakDir(ordersDir, syscall.EMFILE)
+		pass(2 * cleanerRound)
+		r.mem().Intercept(nil)
+		pass(2 * cleanerRound)
+		r.equal("records", r.records(r.log(orders), ToSettled), []string{"1:a=2", "2:a=3"})
 	})
 }

@@ -122,7 +122,6 @@ func (l *Log) compact(tuning Tuning) bool {
 		return false
 	}
 	config, threads, began := l.config.Load(), max(tuning.CleanerThreads, 1), time.Now()
-	throttle := throttle{rate: tuning.CleanerBytesPerSecond / float64(threads)}
 	cleanedTo, err := cleaner.Run(cleaner.Job{
 		Segments: v.segments, DirtyFrom: d.from, Limit: d.limit, LogEnd: v.offsets.End, Producers: producers,
 		Now: began.UnixMilli(), DeleteRetention: config.DeleteRetention.Milliseconds(),
@@ -135,7 +134,7 @@ func (l *Log) compact(tuning Tuning) bool {
 			if err := l.mayCompact(bytes, writing); err != nil {
 				return err
 			}
-			return throttle.pass(l.store.ctx, bytes)
+			return l.store.cleanerThrottle.pass(l.store.ctx, bytes)
 		},
 	})
 	if err != nil {
@@ -173,13 +172,13 @@ func (l *Log) failCleaning(seen view, err error) {
 		l.usable() != nil || l.truncations != seen.truncations ||
 		damage != nil && slices.Contains(l.segments, damage.Segment) && l.reindex(damage)
 	l.unlockAll()
-	if !passing && !files.OutOfSpace(err) && !files.OutOfDescriptors(err) {
+	if !passing && !files.OutOfSpace(err) {
 		l.giveUpCleaning(l.readFault(err))
 	}
 }
 
 func (l *Log) giveUpCleaning(err error) {
-	if l.usable() == nil {
+	if l.usable() == nil && !files.OutOfDescriptors(err) {
 		l.uncleanable.Store(true)
 		l.logger().Error("a partition cannot be compacted, and is left alone until its settings change or the broker restarts", "cause", err)
 	}
@@ -239,19 +238,4 @@ func (l *Log) finishSwap(first int, old segment.Chain, cleaned *segment.Segment)
 		return err
 	}
 	return l.dir.Sync()
-}
-
-// throttle holds one goroutine to a rate in bytes per second.
-type throttle struct {
-	rate float64
-	debt float64 // seconds
-}
-
-func (t *throttle) pass(ctx context.Context, bytes int) error {
-	const shortestPause, longestPause = 0.01, 3600
-	if t.debt += float64(bytes) / max(t.rate, 1); t.debt >= shortestPause {
-		await(ctx, nil, time.Duration(min(t.debt, longestPause)*float64(time.Second)))
-		t.debt = 0
-	}
-	return ctx.Err()
 }

@@ -4,6 +4,8 @@ import (
 	"log/slog"
 	"math"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/vfs"
 )
 
 // Forever is the duration of a limit that is never reached.
@@ -111,8 +113,8 @@ type Tuning struct {
 	// RecoveryThreads is num.recovery.threads.per.data.dir. One for each
 	// processor is used if that is more.
 	RecoveryThreads int
-	// ReserveBytes is the free space at which a directory refuses appends. At
-	// most a tenth of the volume is reserved.
+	// ReserveBytes is the free space at which a directory refuses appends. The
+	// default shrinks to a tenth of a small volume.
 	ReserveBytes int64
 	// MaxOpenFiles bounds the descriptors kept open while no one uses them.
 	// Zero means half of the process's limit.
@@ -140,7 +142,7 @@ func DefaultTuning() Tuning {
 		CleanerBytesPerSecond:           math.MaxFloat64,
 		MoveBytesPerSecond:              math.MaxInt64,
 		RecoveryThreads:                 1,
-		ReserveBytes:                    64 << 20,
+		ReserveBytes:                    vfs.DefaultReserve,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -126,13 +127,23 @@ func (d *logDir) claim(size int64) error {
 	return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w", d.path, ErrShortage)
 }
 
+// require refuses work that must not stop halfway, unless the bytes are free. They
+// may come from the reserve.
+func (d *logDir) require(size int64) error {
+	room, reserve, err := d.room()
+	if err == nil && room+reserve < size {
+		err = syscall.ENOSPC
+	}
+	return d.fault(err)
+}
+
 // allow grants only a part of the room, since others may share the volume.
 func (d *logDir) allow(room int64) { d.allowance.Store(min(room/4, maxAllowance)) }
 
 // room returns the free bytes beyond the reserve, and the reserve.
 func (d *logDir) room() (room, reserve int64, err error) {
 	space, err := d.store.fs.Space(d.path)
-	reserve = min(max(d.store.tuning().ReserveBytes, 0), space.Total/10)
+	reserve = space.Reserve(d.store.tuning().ReserveBytes)
 	return space.Free - reserve, reserve, err
 }
 

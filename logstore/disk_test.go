@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/klamm-mq/klamm/internal/logfile"
 	"github.com/klamm-mq/klamm/internal/record"
 	"github.com/klamm-mq/klamm/internal/vfs"
 	"github.com/klamm-mq/klamm/internal/vfs/memfs"
@@ -149,6 +151,42 @@ func TestEverythingAtOnce(t *testing.T) {
 	end := l.Offsets().End
 	r.restart()
 	r.equal("end, and complaints", []any{r.log(orders).Offsets().End, bytes.Contains([]byte(r.said.String()), []byte("level=ERROR"))}, []any{end, false})
+}
+
+func TestMoveOutlastsATruncationThatIsUnderWay(t *testing.T) {
+	r := newRig(t, memfs.New(), "/a", "/b").open()
+	l := r.log(orders)
+	r.fill(l, 3)
+	copying, removing := make(chan struct{}), make(chan struct{})
+	beginCopying, beginRemoving := sync.OnceFunc(func() { close(copying) }), sync.OnceFunc(func() { close(removing) })
+	r.mem().Intercept(func(op memfs.Op) error {
+		if op.Kind == memfs.Create && strings.Contains(op.Path, "-future/") {
+			beginCopying()
+			<-removing
+		} else if op.Kind == memfs.Remove && op.Path == fileOf(0, logfile.Log) {
+			beginRemoving()
+			time.Sleep(50 * time.Millisecond) // Time for the move to find its source closed.
+		}
+		return nil
+	})
+	r.must(r.Move(orders, "/b"))
+	m := l.move.Load()
+	<-copying
+	r.must(l.RestartAt(7))
+	<-m.done
+	r.equal("directory and end", []any{l.home.Load().path, l.Offsets().End}, []any{"/b", 7})
+}
+
+func TestReaderThatIsAlwaysOvertakenStillFinishes(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.must(l.lookUp(func(view) error {
+			if l.layoutMu.TryLock() {
+				l.generation.Add(1)
+				l.layoutMu.Unlock()
+			}
+			return nil
+		}))
+	})
 }
 
 func readUntil(ctx context.Context, l *Log) error {

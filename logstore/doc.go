@@ -6,8 +6,8 @@
 //
 // Lock order: a partition's stripe in Store.stripes, Log.layoutMu, Log.writeMu,
 // logDir.checkpointMu, Store.mu, Log.mu. The last two are never held during
-// I/O, and a read takes only Log.mu unless it meets damage. Callbacks run with
-// no lock held.
+// I/O, and a read takes only Log.mu unless it meets damage or is overtaken
+// time and again. Callbacks run with no lock held.
 //
 // An idle log has no goroutine, no timer and no descriptor of its own. Load
 // starts a fixed number of goroutines, a log borrows one while it owes an

@@ -29,8 +29,7 @@ type survey struct {
 	partitions []TopicPartition
 	futures    map[TopicPartition]string // directory names
 	clean      bool
-	// pointsKnown is false if the recovery points have been lost.
-	pointsKnown bool
+	points     map[TopicPartition]int64 // the recovery points; nil if they have been lost
 }
 
 // Load refuses directories that belong to another broker or cluster, claims the
@@ -93,14 +92,14 @@ func (d *logDir) survey(identity Identity) (*survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := &survey{dir: d, futures: make(map[TopicPartition]string), pointsKnown: d.written[recoveryPoints] != nil}
+	found := &survey{dir: d, futures: make(map[TopicPartition]string), points: d.written[recoveryPoints]}
 	for _, entry := range entries {
 		found.clean = found.clean || entry.Name() == logfile.CleanShutdownFile
 		if d.isDirectory(entry) {
 			found.add(entry.Name())
 		}
 	}
-	d.withholdPoints = !found.pointsKnown
+	d.withholdPoints = found.points == nil
 	if !found.clean {
 		return found, nil
 	}
@@ -262,8 +261,10 @@ func (found *survey) load(ctx context.Context) {
 
 func (found *survey) loadLog(ctx context.Context, partition TopicPartition) {
 	d := found.dir
+	// A clean shutdown lists every log, so one that it left out was brought in by hand.
+	_, listed := found.points[partition]
 	d.checkpointMu.Lock()
-	past := history{marks: d.absent[partition], clean: found.clean, pointLost: !found.pointsKnown}
+	past := history{marks: d.absent[partition], clean: found.clean, pointLost: found.points == nil || found.clean && !listed}
 	d.checkpointMu.Unlock()
 	l, err := d.loadLog(ctx, partition, past)
 	switch {

@@ -10,7 +10,7 @@ import (
 )
 
 // maxLookupAttempts bounds how often a reader starts again because the log's
-// files changed under it.
+// files changed under it, before it makes them stand still.
 const maxLookupAttempts = 16
 
 // lookUp runs a search without locks, and again if the log's files changed
@@ -32,7 +32,12 @@ func (l *Log) lookUp(search func(view) error) error {
 			return l.readFault(err)
 		}
 	}
-	return l.fault(files.ErrRetired)
+	l.layoutMu.Lock()
+	defer l.layoutMu.Unlock()
+	if err := l.usable(); err != nil {
+		return err
+	}
+	return l.readFault(search(l.view()))
 }
 
 // mend waits for a change that may explain an error, or else repairs what it

@@ -3,7 +3,6 @@ package logstore
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"sync/atomic"
 
@@ -43,7 +42,7 @@ type move struct {
 	sources, copies segment.Chain
 	truncations     int
 	in, out         []byte
-	throttle        throttle
+	switching       bool // appends are waiting, so the throttle does not apply
 }
 
 // Move copies a log to another of the Store's directories in the background,
@@ -174,22 +173,20 @@ func (m *move) complete(ctx context.Context) error {
 	l := m.log
 	m.in = make([]byte, copyBufferBytes)
 	for {
-		m.throttle.rate = float64(l.store.tuning().MoveBytesPerSecond)
-		before := m.size.Load()
 		seen := l.view()
 		err := m.catchUp(ctx, seen)
 		if err == nil {
 			err = m.sync()
 		}
-		if err == nil && m.size.Load()-before <= lastStretchBytes {
-			m.throttle.rate = math.MaxFloat64
+		if now := l.view(); err == nil && now.generation == seen.generation && now.segments.Size()-m.size.Load() <= lastStretchBytes {
+			m.switching = true
 			return m.switchOver(ctx)
 		}
 		if reason := errors.Join(ctx.Err(), l.usable(), m.to.failure()); reason != nil {
 			return reason
 		}
 		switch {
-		case err == nil || l.generation.Load() != seen.generation:
+		case err == nil || l.generation.Load() != seen.generation || l.mend(seen, err):
 		case m.to.state() == DirFull || files.OutOfDescriptors(err):
 			await(ctx, nil, examineInterval)
 		default:
@@ -298,7 +295,12 @@ func (m *move) write(ctx context.Context, copied, source *segment.Segment) error
 	if len(batches) == 0 {
 		return nil
 	}
-	if err := errors.Join(m.throttle.pass(ctx, len(batches)), m.to.claim(int64(len(batches)))); err != nil {
+	if !m.switching {
+		if err := m.log.store.moveThrottle.pass(ctx, len(batches)); err != nil {
+			return err
+		}
+	}
+	if err := m.to.claim(int64(len(batches))); err != nil {
 		return err
 	}
 	from := copied.End().Offset

@@ -126,11 +126,7 @@ func (s *Slice) take(segments segment.Chain, source *segment.Segment, from segme
 		if to, err = source.After(from); err != nil || to.Offset > limit {
 			return err
 		}
-		switch {
-		case options.AtLeastOne:
-		case options.CutOversized && maxBytes > 0:
-			to = segment.Boundary{Offset: options.Offset, Position: from.Position + maxBytes}
-		default:
+		if !options.AtLeastOne {
 			s.more = true
 			return nil
 		}

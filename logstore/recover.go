@@ -21,7 +21,7 @@ import (
 type history struct {
 	marks     marks
 	clean     bool // the directory was closed in good order
-	pointLost bool // the file of recovery points is missing or damaged
+	pointLost bool // the log's recovery point is unknown, rather than zero
 }
 
 // loader opens one log, which no one else can see yet.
@@ -173,7 +173,10 @@ func (r *loader) openClean(found segment.Files) (ok bool, err error) {
 	}
 	active := segment.Open(r.dir, found, math.MaxInt64)
 	r.segments = append(r.segments, active)
-	if r.lastEpoch, err = active.Activate(); err != nil {
+	if r.lastEpoch, err = active.Activate(); err == nil {
+		err = active.CheckLastBatch()
+	}
+	if err != nil {
 		return false, unlessDamage(err)
 	}
 	end := active.End().Offset

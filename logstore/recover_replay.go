@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/klamm-mq/klamm/internal/logfile"
 	"github.com/klamm-mq/klamm/internal/record"
@@ -15,7 +16,7 @@ import (
 )
 
 // replayFrom checks the segments from the i-th on, and ends the log at the first
-// damage, unless that lies below the trusted offset.
+// damage. Below the trusted offset, only a torn tail may be cut.
 func (r *loader) replayFrom(i int, trusted int64) error {
 	r.recoveryPoint = r.marks[recoveryPoints]
 	s, err := r.resume(r.Segments[i])
@@ -24,7 +25,9 @@ func (r *loader) replayFrom(i int, trusted int64) error {
 		if damage := segment.AsDamage(err); damage != nil {
 			if s.End().Offset < trusted {
 				r.home.Load().noteProgress(r.partition, trusted) // So that the next start judges alike.
-				return r.belowRecoveryPoint(err)
+				if err := r.saveTornTail(i, damage); err != nil {
+					return err
+				}
 			}
 			return r.cutTail(i, damage.Error())
 		}
@@ -67,6 +70,9 @@ func (r *loader) resume(found segment.Files) (*segment.Segment, error) {
 			s := segment.Open(r.dir, found, math.MaxInt64)
 			r.segments = append(r.segments, s)
 			r.lastEpoch, err = s.Rewind(offset)
+			if err == nil && s.Size() == found.LogSize {
+				err = s.CheckLastBatch()
+			}
 			if err == nil && s.End().Offset == offset {
 				r.producers, r.lastSnapshot = producers, offset
 				return s, nil
@@ -148,6 +154,28 @@ func (r *loader) keepSnapshot(offset int64) error {
 	}
 	r.producers = producers
 	return r.dir.SyncFile(segment.SnapshotName(offset))
+}
+
+// saveTornTail allows damage in trusted data to be cut if no sound batch would go
+// with it. It first copies the bytes to a file that no broker reads.
+func (r *loader) saveTornTail(i int, damage *segment.Damage) error {
+	if i < len(r.Segments)-1 {
+		return r.belowRecoveryPoint(damage)
+	}
+	s := r.segments.Active()
+	tail, torn, err := s.TornTail(r.Segments[i].LogSize)
+	if err != nil {
+		return err
+	}
+	if !torn {
+		return r.belowRecoveryPoint(damage)
+	}
+	name := fmt.Sprintf("%s.cut-%d", damage.File, time.Now().UnixMilli())
+	if err := r.dir.Commit(name, tail); err != nil {
+		return err
+	}
+	r.logger().Error("the log's tail is torn although it had reached the disk: its bytes are kept in a file", "file", r.dir.Path(name), "cause", damage)
+	return nil
 }
 
 // cutTail ends the log after the last sound batch of the i-th segment.

@@ -3,7 +3,9 @@ package logstore
 import (
 	"context"
 	"fmt"
+	"os"
 	"path"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -25,6 +27,13 @@ func shorten(by int) func([]byte) []byte {
 }
 
 func zeros(data []byte) []byte { return make([]byte, len(data)) }
+
+func blank(from, to int) func([]byte) []byte {
+	return func(data []byte) []byte {
+		clear(data[from:to])
+		return data
+	}
+}
 
 func TestTornTailIsCutAndReported(t *testing.T) {
 	tests := map[string]struct {
@@ -51,6 +60,67 @@ func TestTornTailIsCutAndReported(t *testing.T) {
 	}
 }
 
+func TestTornTailBelowTheRecoveryPointIsCutLoudlyAndKept(t *testing.T) {
+	tests := map[string]struct {
+		tear func([]byte) []byte
+		end  int
+	}{
+		"in a batch":       {shorten(10), 10},
+		"two batches back": {shorten(195), 9},
+		"zeros in a batch": {blank(280, 300), 10},
+		"zeros over two":   {blank(180, 300), 9},
+		"wrong CRC":        {flip(290), 10},
+		"junk after it":    {func(data []byte) []byte { return append(data, "junk"...) }, 11},
+	}
+	for name, test := range tests {
+		for stop, lost := range map[string][]string{"clean stop": nil, "crash": {cleanMarker}} {
+			t.Run(name+" after a "+stop, func(t *testing.T) {
+				simulate(t, smallSegments, func(r *rig, l *Log) {
+					r.fill(l, 11)
+					file := fileOf(8, logfile.Log)
+					torn := test.tear(r.read(file))
+					r.restart(r.edit(file, test.tear), r.remove(lost...))
+					r.says(fmt.Sprintf("end_offset=%d removed_bytes=%d", test.end, len(torn)-(test.end-8)*100))
+					if test.end < 11 {
+						r.says("level=ERROR msg=\"the log's tail is torn")
+						kept := fmt.Sprint(file, ".cut-", time.Now().UnixMilli())
+						r.equal("what stayed and what was kept", append(r.read(file), r.read(kept)...), torn)
+					}
+					r.crash(memfs.LoseAll)
+					r.fill(r.log(orders), 2)
+					r.crash(memfs.LoseNothing)
+					r.equal("records", len(r.records(r.log(orders), ToSettled)), test.end+2)
+				})
+			})
+		}
+	}
+}
+
+func TestPartitionBroughtInByHandIsNotTakenForUnflushed(t *testing.T) {
+	simulate(t, smallSegments, func(r *rig, l *Log) {
+		r.fill(l, 11)
+		r.restart(r.edit(fileOf(0, logfile.Log), flip(190)), func() { r.write(recoveryPointFile, []byte("0\n0\n")) })
+		r.equal("segments", bases(r.log(orders)), []int64{0, 4, 8})
+	})
+}
+
+func TestDamagedLengthIsNotAllocated(t *testing.T) {
+	const claimed = 64 << 20
+	r := diskRig(t).open()
+	r.fill(r.log(orders), 2)
+	file := path.Join(r.paths[0], orders.String(), logfile.SegmentName(0, logfile.Log))
+	r.must(r.Close())
+	r.write(file, append(r.read(file), at(2, 0, plain("k=v"))...))
+	r.edit(file, func(data []byte) []byte { data[208] = claimed >> 24; return data })()
+	r.must(os.Truncate(file, 2*claimed))
+
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	r.open()
+	runtime.ReadMemStats(&after)
+	r.equal("end, and whether the length was believed", []any{r.log(orders).Offsets().End, after.TotalAlloc-before.TotalAlloc > claimed}, []any{2, false})
+}
+
 func TestDamageBelowTheRecoveryPointTakesOnlyItsPartitionOffline(t *testing.T) {
 	tests := map[string]struct {
 		base   int64
@@ -58,8 +128,11 @@ func TestDamageBelowTheRecoveryPointTakesOnlyItsPartitionOffline(t *testing.T) {
 		lost   []string
 		end    int64
 	}{
-		"after a clean stop":      {8, shorten(10), nil, 10},
-		"after a crash":           {8, shorten(10), []string{cleanMarker}, 10},
+		"after a clean stop":      {8, blank(100, 200), []string{fileOf(8, logfile.Index)}, 9},
+		"after a crash":           {8, blank(100, 200), []string{cleanMarker, fileOf(8, logfile.Index)}, 9},
+		"in a length":             {8, flip(109), []string{fileOf(8, logfile.Index)}, 9},
+		"before a torn tail":      {8, func(data []byte) []byte { return flip(90)(data)[:290] }, nil, 8},
+		"at a closed one's end":   {4, shorten(10), []string{fileOf(4, logfile.Index)}, 7},
 		"in a closed segment":     {4, flip(190), []string{fileOf(4, logfile.Index)}, 5},
 		"with no recovery points": {4, flip(190), []string{cleanMarker, recoveryPointFile}, 5},
 	}
@@ -92,7 +165,8 @@ func TestDamageBelowTheRecoveryPointTakesOnlyItsPartitionOffline(t *testing.T) {
 func TestOfflinePartitionCanBeDeletedAndCopiedAgain(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		r.fill(l, 3)
-		r.restart(r.edit(fileOf(0, logfile.Log), shorten(10)))
+		r.restart(r.edit(fileOf(0, logfile.Log), blank(100, 200)))
+		r.equal("offline", len(r.Offline()), 1)
 		r.must(r.Delete(orders))
 		r.fill(r.log(orders), 1)
 		r.restart()

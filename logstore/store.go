@@ -50,6 +50,8 @@ type Store struct {
 	logsFound, logsLoaded atomic.Int64
 
 	background
+	cleanerThrottle, moveThrottle throttle
+
 	trash     trash
 	moveTurns chan struct{}
 	closeOnce func() error
@@ -100,6 +102,8 @@ func newStore(ctx context.Context, options Options) *Store {
 	if s.tuning == nil {
 		s.tuning = DefaultTuning
 	}
+	s.cleanerThrottle.rate = func() float64 { return s.tuning().CleanerBytesPerSecond }
+	s.moveThrottle.rate = func() float64 { return float64(s.tuning().MoveBytesPerSecond) }
 	defaultLimit := files.DefaultLimit()
 	s.cache = files.NewCache(s.fs, func() int {
 		if limit := s.tuning().MaxOpenFiles; limit > 0 {

@@ -2,7 +2,10 @@ package logstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -65,7 +68,6 @@ func TestCreateChecksNamesAndTopicIDs(t *testing.T) {
 		r.equal("without an id", []any{old.TopicID().IsZero(), r.names("/a/other-0", ".metadata")}, []any{true, []string{}})
 		r.equal("adopted by the same log", r.log(other) == old, true)
 		pass(sweepInterval)
-		r.must(r.disk.SyncDir("/a/other-0"))
 		r.must(r.disk.SyncDir("/a"))
 		r.crash(memfs.LoseAll)
 		old, _ = r.Log(other)
@@ -251,6 +253,65 @@ func TestSuddenLackOfSpaceLeavesTheLogIntact(t *testing.T) {
 			r.equal("nothing was cut", strings.Contains(r.said.String(), "cutting"), false)
 		})
 	}
+}
+
+func TestDeletedRecordsMakeRoomAtOnce(t *testing.T) {
+	simulate(t, func(c *Config) { c.SegmentBytes = 200_000 }, func(r *rig, l *Log) {
+		r.mem().SetCapacity(2 << 20)
+		r.tune(func(tuning *Tuning) { tuning.ReserveBytes = 1 << 20 })
+		pass(time.Minute)
+		r.fails(fillUp(l), kerr.KafkaStorageError)
+		r.equal("within the chosen reserve", l.Size() <= 1<<20, true)
+		pass(time.Second)
+		r.must(l.AdvanceStart(l.Offsets().End))
+		pass(examineInterval)
+		r.fill(l, 1)
+	})
+}
+
+func TestTruncationAndCompactionWaitForRoom(t *testing.T) {
+	simulate(t, compacted, func(r *rig, l *Log) {
+		r.must(l.Replicate(slices.Concat(at(0, 0, plain("a=1")), at(1, 0, plain("a=2")), at(50, 0, plain("b=1"))), 0))
+		l.SetHighWatermark(math.MaxInt64)
+		pass(sweepInterval)
+		r.mem().SetCapacity(r.mem().Used())
+		r.fails(l.TruncateTo(20), kerr.KafkaStorageError)
+		pass(2 * cleanerRound)
+		r.equal("without room", []any{l.DirState(), r.records(l, ToSettled)}, []any{DirFull, "[0:a=1 1:a=2 50:b=1]"})
+
+		r.mem().SetCapacity(1 << 30)
+		r.must(l.TruncateTo(20))
+		pass(time.Minute)
+		r.equal("with room", []any{l.Offsets().End, r.records(l, ToSettled)}, []any{20, "[1:a=2]"})
+	})
+}
+
+func TestMovesShareOneRateThatMayChange(t *testing.T) {
+	twoDirs(t, func(r *rig, l *Log) {
+		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.fill(l, 40)
+		r.fill(r.log(other), 40)
+		r.must(errors.Join(r.Move(orders, "/b"), r.Move(other, "/a")))
+		pass(17 * time.Second)
+		r.equal("copied", []int64{r.Dirs()[1].Replicas[0].Size, r.Dirs()[0].Replicas[1].Size}, []int64{800, 800})
+		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = math.MaxInt64 })
+		pass(time.Second)
+		r.equal("directories", []any{r.names("/a", "-0"), r.names("/b", "-0")}, "[[other-0] [orders-0]]")
+	})
+}
+
+func TestMoveDoesNotHoldUpAppendsWhileMuchIsLeft(t *testing.T) {
+	twoDirs(t, func(r *rig, l *Log) {
+		r.configure(func(c *Config) { c.SegmentBytes = 1 << 30 }).tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.fill(l, 2)
+		r.must(r.Move(orders, "/b"))
+		pass(time.Second)
+		for l.Size() < 2*lastStretchBytes {
+			r.commit(l, wide(5000))
+		}
+		pass(time.Minute)
+		r.equal("still a copy", r.Dirs()[1].Replicas[0].Future, true)
+	})
 }
 
 func TestMoveKeepsTheLogServing(t *testing.T) {

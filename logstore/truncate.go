@@ -90,6 +90,11 @@ func (l *Log) stateBefore(offset int64) (end int64, producers producer.Table, er
 // checkpoints must stop vouching for them, or a recovery would trust whatever
 // takes their place. It needs layoutMu and writeMu.
 func (l *Log) rewrite(offset int64, change func() error) error {
+	// The change may have to write a snapshot and start a segment.
+	const snapshotEntryBytes, spareBytes = 46, 64 << 10
+	if err := l.home.Load().require(int64(l.producers.Len())*snapshotEntryBytes + spareBytes); err != nil {
+		return err
+	}
 	setCeiling := func(ceiling int64) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -248,6 +253,9 @@ func (l *Log) AdvanceStart(offset int64) error {
 		return apierr.New(kerr.OffsetOutOfRange, "%s cannot start at offset %d, above its high watermark of %d", l.partition, offset, l.offsets.HighWatermark)
 	}
 	l.raiseStart(offset)
+	if l.DirState() == DirFull {
+		l.store.spaceNeeded.raise()
+	}
 	return nil
 }
 

@@ -84,10 +84,7 @@ type ReadOptions struct {
 	MaxBytes int
 	// AtLeastOne returns the first batch even if it exceeds MaxBytes.
 	AtLeastOne bool
-	// CutOversized returns the first MaxBytes of such a batch instead of
-	// nothing, which is how Fetch v0 to v2 tells a client to ask for more.
-	CutOversized bool
-	Limit        Limit
+	Limit      Limit
 }
 
 // AbortedTxn is a transaction whose records a read_committed consumer must skip.

@@ -144,7 +144,7 @@ func (c *check) readSpace(disk vfs.FS, dir string) {
 	space, err := disk.Space(dir)
 	if err != nil {
 		c.add(Warning, "%v", err)
-	} else if reserve := min(c.settings.Broker().LogDirReserveBytes, space.Total/10); space.Free <= reserve {
+	} else if reserve := space.Reserve(c.settings.Broker().LogDirReserveBytes); space.Free <= reserve {
 		c.add(Blocker, "%s has %d bytes free, and Klamm appends nothing into the last %d (klamm.log.dir.reserve.bytes)", dir, space.Free, reserve)
 	}
 }

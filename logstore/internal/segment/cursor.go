@@ -5,8 +5,14 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm-mq/klamm/internal/record"
 )
+
+// maxUncheckedBytes is the most that is allocated on the word of a length field,
+// which may be the very thing that is damaged.
+const maxUncheckedBytes = 4 << 20
 
 // Cursor steps through a segment's batches, and reads their bodies only on
 // request. It checks their framing and the order of their offsets.
@@ -87,6 +93,11 @@ func (c *Cursor) Next() bool {
 
 // Batch returns the current batch, valid until Next, if its CRC is right.
 func (c *Cursor) Batch() (record.Batch, error) {
+	if c.Header.Size > max(maxUncheckedBytes, len(c.buffer)) {
+		if err := c.checkInPlace(); err != nil {
+			return nil, err
+		}
+	}
 	data, err := c.peek(c.Header.Size)
 	if err != nil {
 		return nil, err
@@ -95,6 +106,24 @@ func (c *Cursor) Batch() (record.Batch, error) {
 		return nil, c.damage(err.Error())
 	}
 	return data, nil
+}
+
+// checkInPlace checks the current batch's CRC without holding the batch.
+func (c *Cursor) checkInPlace() error {
+	prefix, err := c.peek(record.HeaderSize)
+	if err != nil {
+		return err
+	}
+	file, err := c.segment.log.Pin()
+	if err != nil {
+		return err
+	}
+	defer c.segment.log.Unpin()
+	err = record.Batch(prefix).CheckCRCWith(io.NewSectionReader(file, c.Position+record.HeaderSize, int64(c.Header.Size-record.HeaderSize)))
+	if errors.Is(err, kerr.CorruptMessage) {
+		return c.damage(err.Error())
+	}
+	return err
 }
 
 // peek returns n bytes at the cursor.

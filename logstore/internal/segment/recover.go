@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"encoding/binary"
 	"math"
 	"time"
 
@@ -149,6 +150,50 @@ func (s *Segment) Replay(fileSize int64, indexing Indexing, buffer []byte, visit
 		s.note(&c.Header, indexing)
 	}
 	return c.Err()
+}
+
+// CheckLastBatch checks the CRC of the batch that a tear would reach first. It
+// passes over one so large that reading it would slow a start.
+func (s *Segment) CheckLastBatch() error {
+	const maxBytes = 2 << 20
+	end := s.End()
+	if end.Position == 0 {
+		return nil
+	}
+	last, err := s.Floor(Boundary{Offset: end.Offset, Position: end.Position - 1})
+	if err != nil || end.Position-last.Position > maxBytes {
+		return err
+	}
+	c := s.Scan(last.Position, nil)
+	defer c.Close()
+	if !c.Next() {
+		return c.Err()
+	}
+	_, err = c.Batch()
+	return err
+}
+
+// TornTail returns the bytes between the segment's end and fileSize, if they are
+// what a tear leaves: few, and with no sound later batch anywhere among them.
+func (s *Segment) TornTail(fileSize int64) (tail []byte, torn bool, err error) {
+	const maxBytes = 16 << 20
+	if fileSize-s.end.Position > maxBytes {
+		return nil, false, nil
+	}
+	tail = make([]byte, fileSize-s.end.Position)
+	if err := s.log.ReadAt(tail, s.end.Position); err != nil {
+		return nil, false, err
+	}
+	for rest := tail; len(rest) >= 8; rest = rest[1:] {
+		// Every format begins with an offset, which rules out nearly every position.
+		if offset := int64(binary.BigEndian.Uint64(rest)); offset <= s.end.Offset || !s.CanHold(offset) {
+			continue
+		}
+		if batch, _, err := record.Next(rest); err == nil && batch.CheckCRC() == nil {
+			return nil, false, nil
+		}
+	}
+	return tail, true, nil
 }
 
 // Cut removes what follows the segment's end from its file.

@@ -56,11 +56,12 @@ func (s *Server) topicsNewHere(req *kmsg.LeaderAndISRRequest) []string {
 func (s *Server) updateMetadata(req *kmsg.UpdateMetadataRequest) *kmsg.UpdateMetadataResponse {
 	resp := kmsg.NewPtrUpdateMetadataResponse()
 	resp.ErrorCode = apierr.Code(s.replicas.Obey(req.ControllerEpoch, req.BrokerEpoch, func() {
-		before := s.metadata.Snapshot().Brokers()
+		before := s.metadata.Snapshot()
+		s.missed.note(controllerLink{req.ControllerEpoch, req.BrokerEpoch}, before)
 		if deleted := s.metadata.Apply(req); len(deleted) > 0 {
 			s.groups.PartitionsDeleted(deleted)
 		}
-		for _, broker := range before {
+		for _, broker := range before.Brokers() {
 			if _, alive := s.metadata.Snapshot().Broker(broker.ID); !alive {
 				s.replicas.BrokerLost()
 			}

@@ -84,6 +84,7 @@ type Server struct {
 	statusURL string
 
 	welcome           welcome
+	missed            missedDeletions
 	autoCreateWarning rate.Sometimes
 	dirFailed         chan struct{}
 
@@ -100,6 +101,7 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 		network:           network.From(ctx),
 		metadata:          metadata.NewCache(),
 		welcome:           welcome{news: make(chan struct{}, 1), over: make(chan struct{})},
+		missed:            missedDeletions{due: make(chan struct{}, 1)},
 		autoCreateWarning: rate.Sometimes{Interval: time.Minute},
 		dirFailed:         make(chan struct{}, 1),
 		failure:           make(chan error, 1),

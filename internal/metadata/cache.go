@@ -65,3 +65,26 @@ func (c *Cache) Apply(req *kmsg.UpdateMetadataRequest) (deleted []topic.Partitio
 	close(old.superseded)
 	return deleted
 }
+
+// Forget drops topics of an earlier snapshot, except those that an update has
+// mentioned since.
+func (c *Cache) Forget(topics []*Topic) {
+	if len(topics) == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.latest.Load()
+	next := *old
+	next.sorted, next.superseded = new(sortedTopics), make(chan struct{})
+	byName := mapEditor[string, *Topic]{m: &next.byName}
+	byID := mapEditor[topic.ID, *Topic]{m: &next.byID}
+	for _, t := range topics {
+		if current, _ := old.Topic(t.Name); current == t {
+			delete(byName.shard(t.Name), t.Name)
+			delete(byID.shard(t.ID), t.ID)
+		}
+	}
+	c.latest.Store(&next)
+	close(old.superseded)
+}

@@ -51,9 +51,14 @@ func TestSnapshotsFollowUpdatesAndNeverChange(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	cache, model := NewCache(), make(map[topic.Partition]int32)
 	history := make(map[*Snapshot]map[topic.Partition]int32)
+	ids := make(map[string]topic.ID)
 	for range 300 {
 		name := fmt.Sprint("topic-", random.IntN(5))
 		state := topicState{Topic: name, TopicID: [16]byte{name[6], byte(random.IntN(2))}}
+		if ids[name] != state.TopicID {
+			ids[name] = state.TopicID
+			maps.DeleteFunc(model, func(tp topic.Partition, _ int32) bool { return tp.Topic == name })
+		}
 		gone := make(map[topic.Partition]bool)
 		for range random.IntN(6) {
 			p := partitionState{Partition: random.Int32N(4) * random.Int32N(3), Leader: max(leaderDuringDelete, random.Int32N(9)-6)}

@@ -33,7 +33,10 @@ func (s *Snapshot) updated(req *kmsg.UpdateMetadataRequest) (next *Snapshot, del
 		t := &Topic{Name: state.Topic, ID: state.TopicID}
 		var known []*Partition
 		if old, ok := next.Topic(t.Name); ok {
-			known = old.Partitions
+			// Under another id, the old topic's deletion never reached us.
+			if old.ID == t.ID || old.ID.IsZero() || t.ID.IsZero() {
+				known = old.Partitions
+			}
 			delete(byID.shard(old.ID), old.ID)
 		}
 		var gone []int32

@@ -51,8 +51,11 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	}
 	s.vitals.stage.Store(registered)
 	defer s.vitals.stage.Store(started)
-	s.background(func(ctx context.Context) { s.member.Run(ctx, s.configs.Run, s.followACLs, s.controller.Run, s.countExpiry) })
+	s.background(func(ctx context.Context) {
+		s.member.Run(ctx, s.configs.Run, s.followACLs, s.controller.Run, s.countExpiry)
+	})
 	s.background(s.reportDirFailures)
+	s.background(s.sweepMissedDeletions)
 	return s.awaitWelcome(ctx)
 }
 
@@ -70,7 +73,10 @@ func (s *Server) readSettings(opts Options) error {
 	for _, warning := range warnings {
 		s.log.Warn(string(warning))
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return s.openStateChangeLog()
 }
 
 func (s *Server) lockLogDirs(ctx context.Context) (err error) {

@@ -1,0 +1,26 @@
+package replica
+
+import "testing"
+
+func TestStatsFollowALaggardOutOfTheISRAndBack(t *testing.T) {
+	story(t, 3, func(c *cluster) {
+		leader := c.elect(1, 2, 3)
+		settle()
+		heal := c.isolate(2)
+		leader.write("a b")
+		pass(10 * maxLag)
+		stats := leader.Stats()
+		want(c, "shrinks", stats.ISRShrinks, 1)
+		want(c, "under-replicated partitions", stats.UnderReplicated, 1)
+		want(c, "the laggard's lag", stats.FollowerLag[2], leader.offsets().End)
+		want(c, "the other's lag", stats.FollowerLag[3], 0)
+		want(c, "whether the laggard knows why", c.brokers[2].Stats().FetchErrors[orders] != nil, true)
+
+		heal()
+		pass(10 * maxLag)
+		stats = leader.Stats()
+		want(c, "expansions", stats.ISRExpands, 1)
+		want(c, "under-replicated partitions", stats.UnderReplicated, 0)
+		want(c, "the laggard's errors", len(c.brokers[2].Stats().FetchErrors), 0)
+	})
+}

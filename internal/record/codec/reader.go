@@ -44,6 +44,9 @@ var readers = sync.Pool{New: func() any { return new(Reader) }}
 func NewReader(src []byte, options Options, slot *Slot) *Reader {
 	r := readers.Get().(*Reader)
 	r.options, r.slot, r.src = options, slot, src
+	if slot != nil && slot.spare != nil {
+		r.buf, slot.spare = slot.spare, nil
+	}
 	r.buf, r.total, r.started, r.ended = r.buf[:0], 0, false, false
 	r.maxBytes = slot.maxRecordBytes()
 	slot.earn(len(src))
@@ -89,12 +92,15 @@ func (r *Reader) maxStreamBytes() int64 { return min(16*int64(r.maxBytes), math.
 // Close ends the use of the Reader and of all that it returned.
 func (r *Reader) Close() {
 	r.zstd.release()
-	r.slot, r.src = nil, nil
-	r.source.Reset(nil)
-	// The pool keeps a Reader for each processor, however few Slots there are.
-	if cap(r.buf) > largeBytes || cap(r.buf) > freeBytes && confinement.Load() > 0 {
+	if cap(r.buf) > largeBytes {
 		r.buf = nil
 	}
+	// The pool keeps a Reader for each processor, however few Slots are in use.
+	if r.slot != nil && cap(r.buf) > minBufferBytes && confinement.Load() > 0 {
+		r.slot.spare, r.buf = r.buf, nil
+	}
+	r.slot, r.src = nil, nil
+	r.source.Reset(nil)
 	readers.Put(r)
 }
 

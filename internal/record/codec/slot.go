@@ -44,9 +44,10 @@ func Confine(memoryBytes int64) { confinement.Store(memoryBytes) }
 // not block. A nil Slot sets no bounds beyond MaxRecordBytes.
 type Slot struct {
 	mu       sync.Mutex
-	credit   int64 // the bytes that the work may yet put out
+	credit   int64  // the bytes that the work may yet put out
+	spare    []byte // a Reader's buffer, kept here under confinement
 	outgrown bool
-	_        [47]byte // keeps neighbours off one cache line
+	_        [23]byte // keeps neighbours off one cache line
 }
 
 // Run waits for a Slot, and calls work, which must close its Readers. If the

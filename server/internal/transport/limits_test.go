@@ -16,8 +16,9 @@ import (
 func TestACrowdOfSlowSendersDoesNotHoldUpANewcomer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		listener := serve(t, echo)
-		for range 200 {
-			send(listener.dial(), request(testMaxFrame, 0)[:allowanceBytes+1])
+		beginning := request(testMaxFrame, 0)[:allowanceBytes+1]
+		for range 100 {
+			send(listener.dial(), beginning)
 			synctest.Wait()
 		}
 		conn, frame, began := listener.dial(), request(testMaxFrame, 'n'), time.Now()

@@ -124,7 +124,7 @@ func (g *gathering) askCoordinators(ctx context.Context, open []Transaction) (vi
 	views = make(map[int64]coordinatorView)
 	for _, a := range askEach[*kmsg.DescribeTransactionsResponse](ctx, g, g.answering(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrDescribeTransactionsRequest()
-		req.TransactionalIDs = append(names[broker], probeID)
+		req.TransactionalIDs = append([]string{probeID}, names[broker]...)
 		return req
 	}) {
 		for _, state := range a.resp.TransactionStates {

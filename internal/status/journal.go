@@ -137,9 +137,9 @@ func (c *partitionChanges) compare(name string, was, now *metadata.Partition) {
 	case len(now.ISR) > len(was.ISR):
 		c.expanded.note("The ISR of %s-%d grew from %v to %v", name, now.Index, was.ISR, now.ISR)
 	}
-	switch {
-	case now.Leader == was.Leader:
-	case now.Leader == metadata.NoBroker:
+	switch now.Leader {
+	case was.Leader:
+	case metadata.NoBroker:
 		c.offline.note("%s-%d went offline", name, now.Index)
 	default:
 		c.led.note("Broker %d became the leader of %s-%d", now.Leader, name, now.Index)

@@ -126,3 +126,15 @@ func TestBrokersCompeteAgainWheneverTheControllerGoes(t *testing.T) {
 	last := wantController("4")
 	c.AwaitStates("orders", fmt.Sprintf("%d: %[1]d", last.ID))
 }
+
+func TestABrokerStopsCleanlyWhileZooKeeperIsSilent(t *testing.T) {
+	t.Parallel()
+	harness.OnlyKlamm(t, "Kafka waits for ZooKeeper")
+	c := harness.Start(t, harness.Options{Brokers: 2, OwnZooKeeper: true})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1"})
+
+	c.ZooKeeper.Pause()
+	defer c.ZooKeeper.Resume()
+	c.Brokers[0].Stop()
+	c.Brokers[0].AwaitOutput("no leadership can move without ZooKeeper")
+}

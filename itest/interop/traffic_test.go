@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/itest/internal/harness"
@@ -48,8 +49,8 @@ func countsOf(n int) counts { return counts{n, n, n} }
 // relayedTopic and latestTopic, and aborts some attempts. An ordinary group
 // member reads the copies and commits its offsets.
 //
-// Whatever happens to the brokers, no client may get an error, and the
-// committed copies must be the numbers in order, each once.
+// Whatever happens to the brokers, no client may get an error that it cannot
+// retry, and the committed copies must be the numbers in order, each once.
 type traffic struct {
 	c *cluster
 
@@ -75,25 +76,17 @@ func (c *cluster) startTraffic() *traffic {
 
 	tr := &traffic{c: c}
 	producer := c.Client(patient(kgo.ProducerBatchCompression(kgo.Lz4Compression()), kgo.StopProducerOnDataLossDetected())...)
-	tr.reader = c.Client(member(readerGroup, relayedTopic, kgo.DisableAutoCommit())...)
-	var seeds []string
-	for _, b := range c.Brokers {
-		seeds = append(seeds, b.Addr)
-	}
-	relay, err := kgo.NewGroupTransactSession(member("relays", sourceTopic, kgo.SeedBrokers(seeds...),
-		kgo.TransactionalID("relay"), kgo.TransactionTimeout(transactionTimeout), kgo.ProducerBatchCompression(kgo.ZstdCompression()))...)
-	harness.Must(c.t, err)
+	tr.reader = c.Client(member(readerGroup, relayedTopic, kgo.DisableAutoCommit(), kgo.WithContext(c.t.Context()))...)
 
 	var sourceCtx, restCtx context.Context
 	sourceCtx, tr.stopSource = context.WithCancel(c.t.Context())
 	restCtx, tr.stopRest = context.WithCancel(c.t.Context())
 	tr.source.Go(func() { tr.produce(sourceCtx, producer) })
-	tr.rest.Go(func() { tr.fail("the relay", tr.relay(restCtx, relay)) })
+	tr.rest.Go(func() { tr.fail("the relay", tr.relay(restCtx)) })
 	tr.rest.Go(func() { tr.fail("the reader", tr.follow(restCtx)) })
 	c.t.Cleanup(func() {
 		tr.source.Wait()
 		tr.rest.Wait()
-		relay.Close()
 	})
 	tr.awaitProgress()
 	return tr
@@ -188,7 +181,39 @@ func pause(ctx context.Context, span time.Duration) bool {
 	}
 }
 
-func (tr *traffic) relay(ctx context.Context, session *kgo.GroupTransactSession) error {
+// relay starts over when franz-go gives up on a coordinator that is moving, as
+// an application would. The new session fences the old one's transaction.
+func (tr *traffic) relay(ctx context.Context) error {
+	var seeds []string
+	for _, b := range tr.c.Brokers {
+		seeds = append(seeds, b.Addr)
+	}
+	for {
+		session, err := kgo.NewGroupTransactSession(member("relays", sourceTopic,
+			kgo.SeedBrokers(seeds...), kgo.WithContext(tr.c.t.Context()), kgo.InstanceID("relay"), kgo.TransactionalID("relay"),
+			kgo.TransactionTimeout(transactionTimeout), kgo.ProducerBatchCompression(kgo.ZstdCompression()))...)
+		if err != nil {
+			return err
+		}
+		// Initialising the producer ends the old transaction, and so settles the offsets.
+		if _, _, err = session.Client().ProducerID(ctx); err == nil {
+			err = tr.relayIn(ctx, session)
+		}
+		session.Close()
+		if !lostCoordinator(err) {
+			return err
+		}
+		tr.c.step("the relay starts over after %v", err)
+	}
+}
+
+// lostCoordinator goes by text where franz-go does not export its error.
+func lostCoordinator(err error) bool {
+	return errors.Is(err, kerr.CoordinatorNotAvailable) || errors.Is(err, kerr.CoordinatorLoadInProgress) || errors.Is(err, kerr.NotCoordinator) ||
+		err != nil && strings.Contains(err.Error(), "unknown broker")
+}
+
+func (tr *traffic) relayIn(ctx context.Context, session *kgo.GroupTransactSession) error {
 	for attempt := 1; pause(ctx, 2*sourceInterval); attempt++ {
 		fetches := session.PollFetches(ctx)
 		if err := errors.Join(errorIn(fetches), session.Begin()); err != nil {

@@ -176,3 +176,13 @@ func TestTheLastFiveBatchesAreRecognisedAfterARestartAndAfterDeleteRecords(t *te
 	repeatLastFive()
 	equal(t, "the next offset", w.append("orders", numbered(6)), 6)
 }
+
+func TestTheCoordinatorsTopicsCannotGrow(t *testing.T) {
+	w := connect(t, startBroker(t, testOptions(t)))
+	w.awaitCoordinators()
+	for _, name := range []string{"__consumer_offsets", "__transaction_state"} {
+		req := &kmsg.CreatePartitionsRequest{Version: 3, TimeoutMillis: 60_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: 3}}}
+		wantCode(t, ask[*kmsg.CreatePartitionsResponse](w, req).Topics[0].ErrorCode, kerr.InvalidRequest)
+		equal(t, "the partitions of "+name, len(w.describe(name).Partitions), 2)
+	}
+}

@@ -3,7 +3,22 @@ package coordinator
 import (
 	"math"
 	"unicode/utf16"
+
+	"github.com/klamm-mq/klamm/internal/metadata"
 )
+
+// Locate returns the partition of an internal topic that holds a key's state.
+// If the topic is unknown, that is a guess from the configured count.
+func Locate(cluster *metadata.Snapshot, name, key string, configured int32) (partition int32, topicKnown bool) {
+	t, known := cluster.Topic(name)
+	if !known {
+		return PartitionFor(key, configured), false
+	}
+	// The controller leaves out a partition that has never had a leader. Counting
+	// only the others would move nearly every key away from its state.
+	last := t.Partitions[len(t.Partitions)-1].Index
+	return PartitionFor(key, max(last+1, 1)), true
+}
 
 // PartitionFor returns the partition in which Kafka keeps the state of a group
 // or a transactional id: the magnitude of Java's String.hashCode, modulo count.

@@ -172,10 +172,7 @@ func (r *Runtime[S]) PartitionFor(key string) int32 {
 }
 
 func (r *Runtime[S]) locate(key string) (partition int32, topicKnown bool) {
-	if t, ok := r.opts.Metadata.Snapshot().Topic(r.opts.Topic); ok && len(t.Partitions) > 0 {
-		return PartitionFor(key, int32(len(t.Partitions))), true
-	}
-	return PartitionFor(key, r.opts.Partitions), false
+	return Locate(r.opts.Metadata.Snapshot(), r.opts.Topic, key, r.opts.Partitions)
 }
 
 // Do runs op on the state that holds key, alone, and then waits until the

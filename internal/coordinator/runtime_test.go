@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/apierr"
 	"github.com/klamm-mq/klamm/internal/coordinator"
@@ -377,6 +378,20 @@ func TestNothingIsServedWithoutTheTopicsMetadataOrAfterClose(t *testing.T) {
 	r.Elected(1, 0)
 	if err := r.DoPartition(t.Context(), 1, nil); !errors.Is(err, kerr.NotCoordinator) {
 		t.Errorf("after Close: %v", err)
+	}
+}
+
+func TestAPartitionThatWasNotAnnouncedMovesNoKey(t *testing.T) {
+	state := kmsg.UpdateMetadataRequestTopicState{Topic: home.Topic}
+	for _, index := range []int32{0, 1, 3, 4} {
+		state.PartitionStates = append(state.PartitionStates, kmsg.UpdateMetadataRequestTopicPartition{Partition: index})
+	}
+	cache := memlog.Metadata(nil)
+	cache.Apply(&kmsg.UpdateMetadataRequest{Version: 8, TopicStates: []kmsg.UpdateMetadataRequestTopicState{state}})
+	for _, key := range []string{"a", "b", "c", "d", "e"} {
+		if got, known := coordinator.Locate(cache.Snapshot(), home.Topic, key, 50); !known || got != coordinator.PartitionFor(key, 5) {
+			t.Errorf("%q is in partition %d, and the topic is known: %v", key, got, known)
+		}
 	}
 }
 

@@ -128,11 +128,8 @@ func (c *Coordinator) add(ctx context.Context, id string, p producer, partitions
 
 // AddOffsetsToTxn adds the partition that holds a group's offsets.
 func (c *Coordinator) AddOffsetsToTxn(ctx context.Context, req *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
-	count := c.options.Settings.Broker().OffsetsTopicPartitions
-	if t, ok := c.options.Metadata.Snapshot().Topic(topic.ConsumerOffsets); ok {
-		count = int32(len(t.Partitions))
-	}
-	offsets := topic.Partition{Topic: topic.ConsumerOffsets, Index: coordinator.PartitionFor(req.Group, count)}
+	offsets := topic.Partition{Topic: topic.ConsumerOffsets}
+	offsets.Index, _ = coordinator.Locate(c.options.Metadata.Snapshot(), offsets.Topic, req.Group, c.options.Settings.Broker().OffsetsTopicPartitions)
 	err := c.add(ctx, req.TransactionalID, producer{req.ProducerID, req.ProducerEpoch}, []topic.Partition{offsets})
 
 	resp := kmsg.NewPtrAddOffsetsToTxnResponse()

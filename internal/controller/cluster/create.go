@@ -162,6 +162,8 @@ func (c *Creation) AddPartitions(name string, count int, chosen [][]int32) (err 
 		return apierr.New(kerr.InvalidTopicException, "topic %q is being deleted", name)
 	case t.damage != nil:
 		return t.unusable()
+	case topic.IsInternal(name):
+		return apierr.New(kerr.InvalidRequest, "%s cannot grow: its partition count decides where each key's state is, so that state would be lost", name)
 	case slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.assignment.Moving() }):
 		return apierr.New(kerr.ReassignmentInProgress, "a partition of topic %q is being reassigned", name)
 	case count <= len(t.partitions):

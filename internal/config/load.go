@@ -80,6 +80,11 @@ func (d Draft) Check() (*Static, []Warning, error) {
 	}
 	layers := []layer{given.layer, given.embeddedDefaults()}
 	r, f := resolve(layers...)
+	if f == nil && r.broker.isSecured() {
+		// The status page asks for no login and heeds no ACL, so it must be asked for.
+		delete(layers[1].values, "klamm.http.listener")
+		r, f = resolve(layers...)
+	}
 	if f != nil {
 		return nil, given.warnings, f
 	}

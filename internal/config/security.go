@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/klamm-mq/klamm/internal/auth/sealing"
+	"github.com/klamm-mq/klamm/internal/znode"
 )
 
 // Security is the security settings that have been given a value, those for
@@ -22,6 +23,11 @@ func (s Security) Lookup(name string) (string, bool) {
 }
 
 func (s Security) String() string { return strings.Join(slices.Sorted(maps.Keys(s.values)), ",") }
+
+// isSecured reports whether some clients are kept from seeing the cluster.
+func (b *Broker) isSecured() bool {
+	return b.Authorizes || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.Protocol != znode.Plaintext })
+}
 
 func isSecuritySetting(name string) bool {
 	s := cmp.Or(brokerTable.byName[name], listenerBase(name))

@@ -1,0 +1,58 @@
+package server
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/auth/authtest"
+)
+
+// The log is checked by saslOptions.
+func TestNoSecretIsShownAnywhere(t *testing.T) {
+	const jaas = "listener.name.sasl_ssl.plain.sasl.jaas.config="
+	authority := authtest.NewAuthority(t)
+	s := startBroker(t, saslOptions(t, "SASL_SSL", slices.Concat(storesOf(authority, "JKS"), []string{
+		anyHTTPPort, "password.encoder.secret=encoder-secret", "zookeeper.ssl.keystore.password=unused-secret",
+		"plugin.api.token=unknown-secret", "listener.name.other.ssl.key.password=stray-secret",
+	})...))
+	wantCode(t, connectTLS(t, s, authority.ClientConfig()).logIn("bob", "mistyped-secret").ErrorCode, kerr.SaslAuthenticationFailed)
+	w := connectTLS(t, s, authority.ClientConfig())
+	w.logIn("bob", "bob-secret")
+
+	shown := map[string]string{}
+	code, _ := w.alterBroker(jaas+authtest.PlainModule("admin", "carol"), "plugin.other.token=stored-secret")
+	wantCode(t, code, nil)
+	code, shown["a refused login module"] = w.alterBroker(jaas + `M required password="unclosed-secret;`)
+	wantCode(t, code, kerr.InvalidRequest)
+	code, shown["a refused password"] = w.alterBroker("listener.name.sasl_ssl.ssl.keystore.password=wrong-secret")
+	wantCode(t, code, kerr.InvalidRequest)
+
+	describe := &kmsg.DescribeConfigsRequest{Version: 4, IncludeSynonyms: true, IncludeDocumentation: true}
+	describe.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "0"}}
+	w.send(describe)
+	shown["DescribeConfigs"] = string(w.body(describe))
+	equal(t, "the stored setting is listed", strings.Contains(shown["DescribeConfigs"], "plugin.other.token"), true)
+	for _, page := range []string{"", "status.json", "metrics", "readyz"} {
+		awaitBody(t, s.StatusURL()+page, http.StatusOK)
+		_, _, shown["/"+page] = request(t, http.MethodGet, s.StatusURL()+page, "")
+	}
+	for where, text := range shown {
+		if strings.Contains(text, "-secret") {
+			t.Errorf("%s shows a secret: %q", where, text)
+		}
+	}
+}
+
+func TestASecuredBrokerHasNoStatusPageUnlessAsked(t *testing.T) {
+	for name, opts := range map[string]Options{
+		"SASL": saslOptions(t, "SASL_PLAINTEXT"),
+		"ACLs": testOptions(t, withACLs, "super.users=User:ANONYMOUS"),
+	} {
+		equal(t, "the page under "+name, startBroker(t, opts).StatusURL(), "")
+	}
+}

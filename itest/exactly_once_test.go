@@ -56,7 +56,10 @@ func TestAPipelineWritesEachRecordOnceWhileLeadersAndCoordinatorsAreKilled(t *te
 	c.AwaitIdentical("output")
 }
 
-const pipelineGroup = "copiers"
+const (
+	pipelineGroup  = "copiers"
+	restartBackoff = 500 * time.Millisecond
+)
 
 // A pipeline has workers that write the offset of each record of "input" to the
 // same partition of "output". So a read_committed consumer of a partition must
@@ -99,6 +102,7 @@ func startPipeline(t *testing.T, c *harness.Cluster, transactionalIDs ...string)
 			for working.Err() == nil {
 				if err := p.work(working, seeds, id); err != nil {
 					t.Logf("%s starts again: %v", id, err)
+					time.Sleep(restartBackoff)
 				}
 			}
 		})
@@ -127,11 +131,16 @@ func (p *pipeline) work(ctx context.Context, seeds []string, transactionalID str
 	session, err := kgo.NewGroupTransactSession(quickToRetry(
 		kgo.SeedBrokers(seeds...), kgo.TransactionalID(transactionalID), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ConsumerGroup(pipelineGroup), kgo.ConsumeTopics("input"), kgo.HeartbeatInterval(200*time.Millisecond),
+		kgo.SessionTimeout(6*time.Second), // a worker cannot leave a dead coordinator, so the next one waits this out
 	)...)
 	if err != nil {
 		return err
 	}
 	defer session.Close()
+	// This aborts what the last instance left open, whose offsets would hold up the group.
+	if _, _, err := session.Client().ProducerID(ctx); err != nil {
+		return err
+	}
 	for n := 1; ctx.Err() == nil; n++ {
 		var copies []*kgo.Record
 		for record := range session.PollFetches(ctx).RecordsAll() {

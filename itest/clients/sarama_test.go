@@ -133,10 +133,11 @@ func (s *saramaDriver) setConfig(topic, key, value string) {
 }
 
 func (s *saramaDriver) config(topic, key string) string {
-	entries, err := s.admin.DescribeConfig(sarama.ConfigResource{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{key}})
+	wanted := []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{key}}}
+	results, err := s.admin.DescribeConfigs(wanted, sarama.DescribeConfigsOptions{})
 	harness.Must(s.t, err)
-	harness.Equal(s.t, "the number of settings", len(entries), 1)
-	return entries[0].Value
+	harness.Equal(s.t, "the number of settings", len(results[0].Configs), 1)
+	return results[0].Configs[0].Value
 }
 
 func (s *saramaDriver) groups() []string {

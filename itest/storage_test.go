@@ -26,9 +26,9 @@ func addLogDir(t *testing.T, b *harness.Broker) string {
 	return second
 }
 
-// awaitLogDirs waits until DescribeLogDirs shows these partitions of a topic, or
+// awaitLogDirs waits until DescribeLogDirs shows these partitions of "orders", or
 // this error, in each directory. A copy under way is marked with a plus.
-func awaitLogDirs(t *testing.T, admin *kadm.Client, b *harness.Broker, topic string, want map[string]string) {
+func awaitLogDirs(t *testing.T, admin *kadm.Client, b *harness.Broker, want map[string]string) {
 	t.Helper()
 	harness.Await(t, "the log directories of "+b.String(), func() error {
 		dirs, err := admin.DescribeBrokerLogDirs(t.Context(), b.ID, nil)
@@ -38,7 +38,7 @@ func awaitLogDirs(t *testing.T, admin *kadm.Client, b *harness.Broker, topic str
 			if code, failed := errors.AsType[*kerr.Error](dir.Err); failed {
 				words = append(words, code.Message)
 			}
-			for index, p := range dir.Topics[topic] {
+			for index, p := range dir.Topics["orders"] {
 				words = append(words, fmt.Sprint(index)+map[bool]string{true: "+"}[p.IsFuture])
 			}
 			slices.Sort(words)
@@ -48,11 +48,11 @@ func awaitLogDirs(t *testing.T, admin *kadm.Client, b *harness.Broker, topic str
 	})
 }
 
-func moveReplica(t *testing.T, admin *kadm.Client, b *harness.Broker, topic string, partition int32, dir string) error {
+func moveReplica(t *testing.T, admin *kadm.Client, b *harness.Broker, partition int32, dir string) error {
 	t.Helper()
-	answers, err := admin.AlterBrokerReplicaLogDirs(t.Context(), b.ID, kadm.AlterReplicaLogDirsReq{dir: {topic: {partition: {}}}})
+	answers, err := admin.AlterBrokerReplicaLogDirs(t.Context(), b.ID, kadm.AlterReplicaLogDirsReq{dir: {"orders": {partition: {}}}})
 	harness.Must(t, err)
-	return answers[topic][partition].Err
+	return answers["orders"][partition].Err
 }
 
 func TestReplicasMoveBetweenDisksAndAFailedDiskTakesOnlyItsOwn(t *testing.T) {
@@ -65,33 +65,33 @@ func TestReplicasMoveBetweenDisksAndAFailedDiskTakesOnlyItsOwn(t *testing.T) {
 	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,0 1,0", Configs: []string{"segment.bytes=20000"}})
 	admin, load := kadm.NewClient(c.Client()), c.StartLoad("orders")
 
-	wantRefusal(t, "a move to no log directory", moveReplica(t, admin, b, "orders", 0, t.TempDir()), kerr.LogDirNotFound)
+	wantRefusal(t, "a move to no log directory", moveReplica(t, admin, b, 0, t.TempDir()), kerr.LogDirNotFound)
 	for partition := range int32(2) {
-		harness.Must(t, moveReplica(t, admin, b, "orders", partition, b.Dir))
+		harness.Must(t, moveReplica(t, admin, b, partition, b.Dir))
 	}
-	awaitLogDirs(t, admin, b, "orders", map[string]string{b.Dir: "0 1", second: ""})
+	awaitLogDirs(t, admin, b, map[string]string{b.Dir: "0 1", second: ""})
 
 	harness.Must(t, b.AlterConfigs(harness.OfBroker(b), rate+"=1"))
 	b.AwaitConfig(harness.OfBroker(b), rate, "1")
-	harness.Must(t, moveReplica(t, admin, b, "orders", 1, second))
+	harness.Must(t, moveReplica(t, admin, b, 1, second))
 	load.AwaitProgress()
-	awaitLogDirs(t, admin, b, "orders", map[string]string{b.Dir: "0 1", second: "1+"})
+	awaitLogDirs(t, admin, b, map[string]string{b.Dir: "0 1", second: "1+"})
 	harness.Must(t, b.AlterConfigs(harness.OfBroker(b), rate))
-	awaitLogDirs(t, admin, b, "orders", map[string]string{b.Dir: "0", second: "1"})
+	awaitLogDirs(t, admin, b, map[string]string{b.Dir: "0", second: "1"})
 	load.AwaitProgress()
 
 	harness.Must(t, os.Rename(second, second+".away"))
 	c.AwaitStates("orders", "1: 1,0", "0: 0")
-	awaitLogDirs(t, admin, b, "orders", map[string]string{b.Dir: "0", second: kerr.KafkaStorageError.Message})
-	wantRefusal(t, "a move to the failed disk", moveReplica(t, admin, b, "orders", 0, second), kerr.KafkaStorageError)
+	awaitLogDirs(t, admin, b, map[string]string{b.Dir: "0", second: kerr.KafkaStorageError.Message})
+	wantRefusal(t, "a move to the failed disk", moveReplica(t, admin, b, 0, second), kerr.KafkaStorageError)
 	load.AwaitProgress()
 
 	b.Stop()
 	harness.Must(t, os.Rename(second+".away", second))
 	b.Start()
 	c.AwaitInSync("orders")
-	harness.Must(t, moveReplica(t, admin, b, "orders", 1, b.Dir))
-	awaitLogDirs(t, admin, b, "orders", map[string]string{b.Dir: "0 1", second: ""})
+	harness.Must(t, moveReplica(t, admin, b, 1, b.Dir))
+	awaitLogDirs(t, admin, b, map[string]string{b.Dir: "0 1", second: ""})
 	load.Verify()
 	c.AwaitIdentical("orders")
 }
@@ -276,4 +276,42 @@ func TestCompactionAndRetentionFollowSettingsChangedLive(t *testing.T) {
 	b.Start()
 	c.AwaitServing("table")
 	awaitRecords(8, "")
+}
+
+func TestATopicChoosesItsCodecAndItsClock(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Embedded: true})
+	b, topic := c.Brokers[0], harness.OfTopic("events")
+	c.CreateTopic(harness.NewTopic{Name: "events", Layout: "0"})
+	client, now := c.Client(kgo.ProducerBatchCompression(kgo.GzipCompression())), time.Now().Truncate(time.Second)
+	value := strings.Repeat("squeeze ", 100)
+	write := func(at time.Time, key, setting string) (*kgo.Record, error) {
+		harness.Must(t, b.AlterConfigs(topic, key+"="+setting))
+		b.AwaitConfig(topic, key, setting)
+		r, err := client.ProduceSync(t.Context(), &kgo.Record{Topic: "events", Value: []byte(value), Timestamp: at}).First()
+		if err != nil {
+			return nil, err
+		}
+		stored, _ := readPartition(t, b, "events", 0, r.Offset, false)
+		harness.Equal(t, "the value", string(stored[0].Value), value)
+		return stored[0], nil
+	}
+
+	for codec, name := range []string{"uncompressed", "gzip", "snappy", "lz4", "zstd"} {
+		at := now.Add(time.Duration(codec%3) * time.Minute)
+		stored, err := write(at, "compression.type", name)
+		harness.Must(t, err)
+		harness.Equal(t, "the codec and the time", []int64{int64(stored.Attrs.CompressionType()), stored.Timestamp.UnixMilli()}, []int64{int64(codec), at.UnixMilli()})
+	}
+	newest, err := kadm.NewClient(client).ListMaxTimestampOffsets(t.Context(), "events")
+	harness.Must(t, err)
+	harness.Equal(t, "the offset of the largest timestamp", newest["events"][0].Offset, 2)
+
+	_, err = write(now.Add(2*time.Hour), "message.timestamp.after.max.ms", "3600000")
+	wantRefusal(t, "a record from the future", err, kerr.InvalidTimestamp)
+	_, err = write(now.Add(-2*time.Hour), "message.timestamp.before.max.ms", "3600000")
+	wantRefusal(t, "a record from the past", err, kerr.InvalidTimestamp)
+	stored, err := write(now.Add(-2*time.Hour), "message.timestamp.type", "LogAppendTime")
+	harness.Must(t, err)
+	harness.Equal(t, "stamped by the broker", stored.Attrs.TimestampType() == 1 && !stored.Timestamp.Before(now), true)
 }

@@ -1,0 +1,24 @@
+package txn
+
+import (
+	"bytes"
+	"testing"
+)
+
+func FuzzRecords(f *testing.F) {
+	f.Add(encodeKey("payments"))
+	f.Add(encodeValue(transaction{status: ongoing, partitions: appendPartitions(nil, "orders", []int32{0, 1})}))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if id, err := decodeKey(data); err == nil {
+			if again, err := decodeKey(encodeKey(id)); err != nil || again != id {
+				t.Errorf("%q came back as %q, %v", id, again, err)
+			}
+		}
+		if state, err := decodeValue(data); err == nil {
+			once := encodeValue(state)
+			if again, err := decodeValue(once); err != nil || !bytes.Equal(encodeValue(again), once) {
+				t.Errorf("%+v came back as %+v, %v", state, again, err)
+			}
+		}
+	})
+}

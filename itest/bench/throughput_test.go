@@ -122,13 +122,14 @@ func oneBroker(b *testing.B, who harness.Kind, note recorder) {
 func timeLaunches(b *testing.B, c *harness.Cluster, note recorder) {
 	broker := c.Brokers[0]
 	startAll(b, c)
-	c.CreateTopic(harness.NewTopic{Name: "first", Layout: "0"})
+	c.CreateTopic(harness.NewTopic{Name: "first", Partitions: partitions, Replicas: 1})
+	first := load{work: work{records: 1, recordBytes: 100, connections: 1}, topic: "first", acks: harness.AcksAll, leaders: []string{broker.Addr}}
 	for range *rounds {
 		broker.Stop()
 		began := time.Now()
 		launch(b, broker)
 		for {
-			_, err := broker.Produce("first", 0, harness.AcksAll, "hello")
+			_, _, err := first.run(time.Minute, inFlight*first.bytes())
 			if err == nil {
 				break
 			}

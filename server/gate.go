@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
 // gate applies the limits on connections, which can change while the broker runs.
@@ -48,21 +49,24 @@ func (s *Server) resolveOverrides(ctx context.Context, byHost map[string]int) ma
 	return limits
 }
 
-func (g *gate) admit(listener string, from netip.Addr, open, openFromAddr int) error {
+func (g *gate) admit(listener string, from netip.Addr, open transport.Open) error {
 	now := g.settings.Broker()
 	limit, overridden := (*g.overrides.Load())[from]
 	if !overridden {
 		limit = now.MaxConnectionsPerIP
 	}
-	if openFromAddr >= limit {
+	if open.FromAddr >= limit {
 		return fmt.Errorf("its address has reached max.connections.per.ip, %d", limit)
+	}
+	if limit, limited := now.MaxConnectionsByListener[listener]; limited && open.OnListener >= limit {
+		return fmt.Errorf("listener %s has reached its own max.connections, %d", listener, limit)
 	}
 	// Where brokers have a listener to themselves, clients cannot lock them out.
 	reserved := listener == now.ControlPlaneListener || listener == now.InterBrokerListener && len(now.Listeners) > 1
-	if open >= now.MaxConnections && !reserved {
+	if open.InAll >= now.MaxConnections && !reserved {
 		return fmt.Errorf("the broker has reached max.connections, %d", now.MaxConnections)
 	}
-	if open >= g.most && !reserved {
+	if open.InAll >= g.most && !reserved {
 		return fmt.Errorf("the broker has file descriptors and memory for %d connections", g.most)
 	}
 	return nil

@@ -280,3 +280,17 @@ func TestConnectionsAreLimitedByAddress(t *testing.T) {
 	connect(t, s).createTopic("orders", 1)
 	connect(t, s).wantClosed()
 }
+
+func TestAListenerHasALimitOfItsOwnThatCanChange(t *testing.T) {
+	const limit = "listener.name.clients.max.connections="
+	s := startBroker(t, testOptions(t, limit+"1", "listeners=CLIENTS://127.0.0.1:0,BROKERS://127.0.0.1:0",
+		"listener.security.protocol.map=CLIENTS:PLAINTEXT,BROKERS:PLAINTEXT", "inter.broker.listener.name=BROKERS"))
+	first := connect(t, s)
+	first.createTopic("orders", 1)
+	connect(t, s).wantClosed()
+
+	code, _ := first.alterBroker(limit + "2")
+	wantCode(t, code, nil)
+	wantCode(t, connect(t, s).describe("orders").ErrorCode, nil)
+	connect(t, s).wantClosed()
+}

@@ -47,6 +47,8 @@ type Broker struct {
 	ConnectionsMaxIdle  time.Duration `setting:"connections.max.idle.ms"`
 	MaxConnections      int           `setting:"max.connections"`
 	MaxConnectionsPerIP int           `setting:"max.connections.per.ip"`
+	// MaxConnectionsByListener has the listeners with a limit of their own.
+	MaxConnectionsByListener map[string]int
 	// MaxConnectionsPerIPOverrides is keyed by host name or IP address.
 	MaxConnectionsPerIPOverrides map[string]int
 	RequestTimeout               time.Duration `setting:"request.timeout.ms"`

@@ -88,10 +88,7 @@ func (d Draft) Check() (*Static, []Warning, error) {
 	if f != nil {
 		return nil, given.warnings, f
 	}
-	if stray := strayListenerSettings(r.broker); len(stray) > 0 {
-		given.warnings = append(given.warnings, noEffect(stray)+"; a listener's prefix has its name in lower case")
-	}
-	return &Static{layers: layers, resolved: r}, given.warnings, nil
+	return &Static{layers: layers, resolved: r}, append(given.warnings, r.idleProtections()...), nil
 }
 
 // given collects what the operator wrote.

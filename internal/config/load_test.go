@@ -215,9 +215,15 @@ func TestWarnings(t *testing.T) {
 		"broker.id=1\nbroker.id=2": ":2: broker.id: replaces the value at s.properties:1",
 		"log.dirs=/données":        `write other characters as \uXXXX`,
 
+		"super.users=User:admin": "super.users; without authorizer.class.name, every client may do everything",
+		"listeners=SASL_SSL://:1\nsecurity.inter.broker.protocol=SASL_SSL\nssl.client.auth=required": "set listener.name.sasl_ssl.ssl.client.auth",
+
+		"listener.name.plaintext.scram.connections.max.reauth.ms=1": "name in lower case",
+		"listener.name.plaintext.plain.ssl.client.auth=required":    "name in lower case",
+
 		"listener.name.PLAINTEXT.ssl.key.password=hunter2": "name in lower case",
 		"log.message.format.version=0.10.2":                "no effect in Klamm: log.message.format.version",
-		"listener.name.a.max.connections=5":                "no effect in Klamm: listener.name.a.max.connections",
+		"listener.name.a.max.connections=5":                "no effect in Klamm: listener.name.a.max.connections; a listener's prefix has its name in lower case",
 		"listener.name.a.plain.sasl.jaas.config=hunter2":   "no effect in Klamm: listener.name.a.plain.sasl.jaas.config; a listener's prefix has its name in lower case",
 	} {
 		_, warnings, err := loadFile(t, text)

@@ -24,7 +24,7 @@ type resolved struct {
 func resolve(layers ...layer) (*resolved, *fault) {
 	v := &view{table: brokerTable, layers: layers}
 	b := fill[Broker](v)
-	for _, step := range []func(*view, *Broker) *fault{readSpecialValues, readListeners, readSecurity, readAccess, readLogDirs, crossCheck} {
+	for _, step := range []func(*view, *Broker) *fault{readSpecialValues, readListeners, readListenerLimits, readSecurity, readAccess, readLogDirs, crossCheck} {
 		if f := step(v, b); f != nil {
 			return nil, f
 		}

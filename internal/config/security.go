@@ -49,16 +49,6 @@ func readSecurity(v *view, b *Broker) *fault {
 	return nil
 }
 
-// strayListenerSettings are security settings for a listener that there is not.
-// One in the wrong case could leave its listener more open than was meant.
-func strayListenerSettings(b *Broker) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(b.Security.values)), func(name string) bool {
-		return listenerBase(name) == nil || slices.ContainsFunc(b.Listeners, func(l Listener) bool {
-			return strings.HasPrefix(name, "listener.name."+strings.ToLower(l.Name)+".")
-		})
-	})
-}
-
 // CheckSecurityWith has check judge the settings that a client's change to the
 // security settings would give. Call it before serving clients.
 func (l *Live) CheckSecurityWith(check func(next *Broker) error) { l.securityCheck = check }

@@ -38,7 +38,7 @@ var implementedSettings = slices.Concat(
 		define("inter.broker.listener.name", stringKind, unset),
 		define("listener.security.protocol.map", stringKind, "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT", perBroker),
 		define("listeners", stringKind, "PLAINTEXT://:9092", perBroker),
-		define("max.connections", intKind, maxInt, atLeast(0), clusterWide),
+		define("max.connections", intKind, maxInt, atLeast(0), clusterWide, perListener),
 		define("max.connections.per.ip", intKind, maxInt, atLeast(0), clusterWide),
 		define("max.connections.per.ip.overrides", stringKind, "", clusterWide),
 		define("queued.max.request.bytes", longKind, "-1"),

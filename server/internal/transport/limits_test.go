@@ -127,7 +127,7 @@ func TestAParkedRequestEndsWhenItsClientLeaves(t *testing.T) {
 			return io.EOF
 		},
 		MaxAnyFrameBytes: testMaxFrame, MaxFrameBytes: func(int16) int { return testMaxFrame }, AllowanceBytes: allowanceBytes,
-		Admit: func(string, netip.Addr, int, int) error { return nil }, Logger: slog.New(slog.DiscardHandler),
+		Admit: func(string, netip.Addr, Open) error { return nil }, Logger: slog.New(slog.DiscardHandler),
 	})
 	defer s.Close()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

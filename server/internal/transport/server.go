@@ -52,10 +52,13 @@ type Options struct {
 	// A connection is closed when it makes no progress for IdleTimeout, or for
 	// StallTimeout in the middle of a frame.
 	IdleTimeout, StallTimeout time.Duration
-	// Admit is asked about each new connection, with the numbers already open.
-	Admit  func(listener string, from netip.Addr, open, openFromAddr int) error
+	// Admit is asked about each new connection.
+	Admit  func(listener string, from netip.Addr, open Open) error
 	Logger *slog.Logger
 }
+
+// Open counts the connections that a new one would join.
+type Open struct{ InAll, OnListener, FromAddr int }
 
 // Server serves any number of listeners.
 type Server struct {
@@ -70,13 +73,14 @@ type Server struct {
 
 	mu       sync.Mutex
 	conns    map[*Conn]struct{}
+	openOn   map[string]int
 	openFrom map[netip.Addr]int
 }
 
 // NewServer returns a Server with no listener yet.
 func NewServer(opts Options) *Server {
 	opts.Logger = lograte.Limit(opts.Logger)
-	s := &Server{opts: opts, began: time.Now(), conns: make(map[*Conn]struct{}), openFrom: make(map[netip.Addr]int)}
+	s := &Server{opts: opts, began: time.Now(), conns: make(map[*Conn]struct{}), openOn: make(map[string]int), openFrom: make(map[netip.Addr]int)}
 	s.frames, s.hugeFrames, s.work = newBudget(opts.BudgetBytes/2), newBudget(opts.BudgetBytes/2), newBudget(opts.WorkBytes)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.workers.Go(s.noticeDepartures)
@@ -148,10 +152,11 @@ func (s *Server) start(listener string, socket net.Conn) {
 func (s *Server) admit(c *Conn) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.opts.Admit(c.Listener, c.From, len(s.conns), s.openFrom[c.From]); err != nil {
+	if err := s.opts.Admit(c.Listener, c.From, Open{len(s.conns), s.openOn[c.Listener], s.openFrom[c.From]}); err != nil {
 		return err
 	}
 	s.conns[c] = struct{}{}
+	s.openOn[c.Listener]++
 	s.openFrom[c.From]++
 	return nil
 }
@@ -160,6 +165,7 @@ func (s *Server) leave(c *Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c)
+	s.openOn[c.Listener]--
 	if s.openFrom[c.From]--; s.openFrom[c.From] == 0 {
 		delete(s.openFrom, c.From)
 	}

@@ -68,7 +68,7 @@ func serve(t *testing.T, handle Handler, adjust ...func(*Options)) pipes {
 		PipelineDepth:  4,
 		IdleTimeout:    idleTimeout,
 		StallTimeout:   stallTimeout,
-		Admit:          func(string, netip.Addr, int, int) error { return nil },
+		Admit:          func(string, netip.Addr, Open) error { return nil },
 		Logger:         slog.New(slog.DiscardHandler),
 	}
 	for _, change := range adjust {
@@ -282,8 +282,8 @@ func TestSplicedDataGoesInItsPlace(t *testing.T) {
 func TestAClosedConnectionFreesItsPlace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		listener := serve(t, echo, func(o *Options) {
-			o.Admit = func(_ string, _ netip.Addr, open, openFromAddr int) error {
-				if open > 0 || openFromAddr > 0 {
+			o.Admit = func(_ string, _ netip.Addr, open Open) error {
+				if open != (Open{}) {
 					return errors.New("full")
 				}
 				return nil

@@ -1,0 +1,65 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/klamm-mq/klamm/internal/znode"
+)
+
+// prefix begins the names of a listener's own settings.
+func (l Listener) prefix() string { return "listener.name." + strings.ToLower(l.Name) + "." }
+
+// heeds reports whether name is the listener's own value of base.
+func (l Listener) heeds(name string, base *setting) bool {
+	switch rest, own := strings.CutPrefix(name, l.prefix()); {
+	case !own:
+		return false
+	case rest == base.name:
+		return true
+	default:
+		mechanism := strings.TrimSuffix(rest, "."+base.name)
+		return slices.Contains([]string{"sasl.jaas.config", "connections.max.reauth.ms"}, base.name) &&
+			slices.Contains([]string{"plain", "scram-sha-256", "scram-sha-512"}, mechanism)
+	}
+}
+
+func readListenerLimits(v *view, b *Broker) *fault {
+	b.MaxConnectionsByListener = map[string]int{}
+	for _, l := range b.Listeners {
+		name := l.prefix() + "max.connections"
+		if layer := v.layerOf(name); layer != nil {
+			b.MaxConnectionsByListener[l.Name], _ = strconv.Atoi(trim(layer.values[name])) // its layer is valid
+		}
+	}
+	return nil
+}
+
+// idleProtections warns of start-up settings that leave the broker more open
+// than they seem to.
+func (r *resolved) idleProtections() (warnings []Warning) {
+	v, b := r.view, r.broker
+	stray := slices.DeleteFunc(slices.Sorted(maps.Keys(v.layers[0].values)), func(name string) bool {
+		base := listenerBase(name)
+		return base == nil || !base.perListener || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.heeds(name, base) })
+	})
+	if len(stray) > 0 {
+		warnings = append(warnings, noEffect(stray)+"; a listener's prefix has its name in lower case")
+	}
+
+	const clientAuth = "ssl.client.auth"
+	for _, l := range b.Listeners {
+		if l.Protocol == znode.SASLSSL && v.text(clientAuth) != "none" && !v.isSet(l.prefix()+clientAuth) {
+			warnings = append(warnings, Warning(fmt.Sprintf("%s does not apply to SASL_SSL listeners; to ask for certificates on %s, set %s%[1]s",
+				clientAuth, l.Name, l.prefix())))
+		}
+	}
+
+	if v.isSet("super.users") && !b.Authorizes {
+		warnings = append(warnings, noEffect([]string{"super.users"})+"; without authorizer.class.name, every client may do everything")
+	}
+	return warnings
+}

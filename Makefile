@@ -33,8 +33,10 @@ bench: test-deps
 bench-controller: test-deps
 	KLAMM_TEST_STRICT=1 go test -run='^$$' -bench=BenchmarkController -benchtime=3x -timeout=30m $(TESTFLAGS) ./itest
 
+SOAK_SEEDS ?= 2000
 SOAK_RUNS ?= 20
 soak: test-deps
+	go test -timeout=0 $(TESTFLAGS) ./internal/sim -seeds=$(SOAK_SEEDS)
 	KLAMM_TEST_STRICT=1 go test $(RACE) -run=TestRandomFaults -timeout=0 $(TESTFLAGS) ./itest -faults.runs=$(SOAK_RUNS)
 
 # Runs the integration tests of franz-go itself on three brokers.

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/logfile"
 	"github.com/klamm-mq/klamm/internal/membership"
 	"github.com/klamm-mq/klamm/internal/vfs"
 	"github.com/klamm-mq/klamm/internal/znode"
@@ -36,10 +37,13 @@ func Export(ctx context.Context, broker *config.Broker) (tree Tree, err error) {
 	} else {
 		err = withLogDirs(ctx, broker, func(*logstore.Store) error { return withEmbedded(ctx, file, read) })
 	}
-	if err == nil {
-		_, err = tree.ClusterID()
+	if err != nil {
+		return nil, err
 	}
-	return tree, err
+	if _, err := tree.ClusterID(); err != nil {
+		return nil, fmt.Errorf("%s: %w", cmp.Or(broker.ZooKeeperConnect, findEmbedded(broker)), err)
+	}
+	return tree, nil
 }
 
 // Imported says what Import did.
@@ -67,13 +71,20 @@ func Import(ctx context.Context, broker *config.Broker, tree Tree) (Imported, er
 			if err := checkOwner(logs, broker, tree); err != nil {
 				return err
 			}
+			if err := checkCovered(broker.LogDirs, tree); err != nil {
+				return err
+			}
 			return withEmbedded(ctx, result.Store, write)
 		})
 	case file == "":
 		err = withZooKeeper(ctx, broker, write)
 	default:
-		result.Retired = file + retiredSuffix
-		err = withLogDirs(ctx, broker, func(*logstore.Store) error { return grow(ctx, broker, tree, file, write) })
+		err = withLogDirs(ctx, broker, func(*logstore.Store) (err error) {
+			if err = grow(ctx, broker, tree, file, write); err == nil {
+				result.Retired, err = retire(file)
+			}
+			return err
+		})
 	}
 	return result, err
 }
@@ -93,8 +104,29 @@ func checkOwner(logs *logstore.Store, broker *config.Broker, tree Tree) error {
 	return nil
 }
 
-// grow moves a broker from its embedded store to ZooKeeper. The store is set
-// aside only once ZooKeeper has all that it holds.
+// checkCovered refuses a tree that is older than the data, such as the export
+// with which this broker once moved to ZooKeeper. It would hide the newer topics.
+func checkCovered(logDirs []string, tree Tree) error {
+	nodes := tree.byPath()
+	for _, dir := range logDirs {
+		entries, err := os.ReadDir(dir)
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			p, state, err := logfile.ParseDirName(entry.Name())
+			if err != nil || state != logfile.DirCurrent || !entry.IsDir() {
+				continue
+			}
+			if _, known := nodes[znode.TopicPath(p.Topic)]; !known {
+				return fmt.Errorf("the file has no topic for %q; export again, or move that directory away if its topic was deleted", filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return nil
+}
+
+// grow succeeds only once ZooKeeper has all that the embedded store holds.
 func grow(ctx context.Context, broker *config.Broker, tree Tree, file string, write func(znode.Session) error) error {
 	holdsTree := func(session znode.Session) error {
 		held, err := Read(ctx, session)
@@ -106,20 +138,30 @@ func grow(ctx context.Context, broker *config.Broker, tree Tree, file string, wr
 	if err := withEmbedded(ctx, file, holdsTree); err != nil {
 		return err
 	}
-	err := withZooKeeper(ctx, broker, func(session znode.Session) error {
+	return withZooKeeper(ctx, broker, func(session znode.Session) error {
 		err := write(session)
 		if errors.Is(err, ErrOccupied) && holdsTree(session) == nil {
 			return nil // an earlier import got this far
 		}
 		return err
 	})
-	if err != nil {
-		return err
+}
+
+// retire renames an embedded store, and spares those that earlier imports left.
+func retire(file string) (string, error) {
+	name := file + retiredSuffix
+	for n := 2; ; n++ {
+		if _, err := os.Lstat(name); errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return "", err
+		}
+		name = fmt.Sprintf("%s%s-%d", file, retiredSuffix, n)
 	}
-	if err := os.Rename(file, file+retiredSuffix); err != nil {
-		return err
+	if err := os.Rename(file, name); err != nil {
+		return "", err
 	}
-	return vfs.OS{}.SyncDir(filepath.Dir(file))
+	return name, vfs.OS{}.SyncDir(filepath.Dir(file))
 }
 
 func findEmbedded(broker *config.Broker) string {

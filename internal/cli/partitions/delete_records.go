@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cli/kit"
 	"github.com/klamm-mq/klamm/internal/topic"
@@ -74,6 +77,26 @@ func (d *deletion) check(ctx context.Context, s *kit.Session) error {
 	for _, tp := range partitions {
 		if d.before[tp] > ends[tp] {
 			return d.places[tp].Errorf("%s ends at offset %d, before %d; give -1 to delete all its records", tp, ends[tp], d.before[tp])
+		}
+	}
+	return d.checkPolicies(ctx, s, partitions)
+}
+
+// checkPolicies finds a compacted topic, which the brokers would refuse only
+// after they had trimmed the others.
+func (d *deletion) checkPolicies(ctx context.Context, s *kit.Session, partitions []topic.Partition) error {
+	for _, run := range kit.ByTopic(partitions) {
+		first := run[0]
+		described, err := s.Configs(ctx, kmsg.ConfigResourceTypeTopic, first.Topic)
+		if errors.Is(err, kerr.TopicAuthorizationFailed) {
+			continue // deleting does not need the right to read settings
+		} else if err != nil {
+			return err
+		}
+		for _, c := range described[first.Topic] {
+			if c.Name == "cleanup.policy" && c.Value != nil && !slices.Contains(kit.Split(*c.Value), "delete") {
+				return d.places[first].Errorf("the cleanup.policy of %s does not include delete; take it out of the file, or change that with 'klamm configs'", first.Topic)
+			}
 		}
 	}
 	return nil

@@ -1,6 +1,8 @@
 package itest
 
 import (
+	"bytes"
+	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -50,9 +52,9 @@ func (in installation) daemon(program string, args ...string) string {
 	in.t.Helper()
 	addr := harness.FreeAddr(in.t)
 	output := in.run("", program, append(args, "--override", "listeners=PLAINTEXT://"+addr)...)
-	match := regexp.MustCompile(`process (\d+)`).FindStringSubmatch(output)
+	match := regexp.MustCompile(`(?s)is listening on.*process (\d+)`).FindStringSubmatch(output)
 	if match == nil {
-		in.t.Fatalf("it printed no process id:\n%s", output)
+		in.t.Fatalf("it printed no greeting or process id:\n%s", output)
 	}
 	pid, _ := strconv.Atoi(match[1])
 	process, err := os.FindProcess(pid) // a handle, so that no successor to the pid is hit
@@ -118,6 +120,24 @@ func linkScripts(t *testing.T) installation {
 	}
 	harness.Must(t, os.WriteFile(filepath.Join(in.work, "server.properties"), []byte("log.dirs=data\n"), 0o600))
 	return in
+}
+
+func TestADaemonGreetsItsStarterAndKeepsItsLogJSON(t *testing.T) {
+	t.Parallel()
+	harness.OnlyKlamm(t, "it has no JSON log")
+	in := linkScripts(t)
+	addr := in.daemon("klamm", "server", "-daemon", "server.properties", "--override", "klamm.log.format=json")
+	in.run("", "klamm", "server", "stop", "--node-id", "0")
+	log, err := os.ReadFile(filepath.Join(in.work, "logs", "server.log"))
+	harness.Must(t, err)
+	for line := range bytes.Lines(log) {
+		if !json.Valid(line) {
+			t.Errorf("the log has the line %q", line)
+		}
+	}
+	if !harness.HasLine(string(log), "started", addr, "http://127.0.0.1:") || !harness.HasLine(string(log), "stopped") {
+		t.Errorf("the log lacks the start or the stop:\n%s", log)
+	}
 }
 
 func TestTheStopScriptEndsOnlyItsOwnInstallationsBroker(t *testing.T) {

@@ -110,6 +110,7 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 	if err := s.start(ctx, opts); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
+	s.log.Info("started", "id", s.id, "address", s.Addr(), "status_url", s.StatusURL())
 	return s, nil
 }
 
@@ -140,7 +141,11 @@ func (s *Server) Failed() <-chan error { return s.failure }
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.vitals.stopping.Store(true)
 	s.handOver(ctx)
-	return s.close()
+	err := s.close()
+	if err == nil {
+		s.log.Info("stopped", "id", s.id)
+	}
+	return err
 }
 
 // Close stops the broker without warning the cluster. It flushes the logs, and

@@ -25,7 +25,7 @@ Run it on the broker's machine, as its user and with its KAFKA_OPTS. The exit
 status is 1 if there is a blocker.`,
 		Example: `  klamm check /etc/kafka/server.properties
   klamm check server.properties --override inter.broker.protocol.version=3.4`,
-		Args: cobra.ExactArgs(1),
+		Args: oneFile,
 	}
 	overrides := overrideFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print the findings as JSON")

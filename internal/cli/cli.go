@@ -53,6 +53,7 @@ func run(ctx context.Context, commandLine []string, streams Streams) error {
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)
 	root.SetErr(streams.Err)
+	addBuiltIns(root)
 	return root.ExecuteContext(ctx)
 }
 
@@ -64,14 +65,13 @@ func rootCommand(commandLine []string) *cobra.Command {
 ZooKeeper mode stands.
 
 With no command it runs one broker on 127.0.0.1:9092, with its data in ./klamm-data.`,
+		Args:          onlyCommands,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	runsBroker(root, commandLine)
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(serverCommand(commandLine), metadataCommand(), versionCommand(), scriptsCommand(), checkCommand(), health.Command(), dumpLogCommand())
 	root.AddCommand(clientCommands()...)
 	return root

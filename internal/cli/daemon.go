@@ -7,10 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/klamm-mq/klamm/internal/cli/daemon"
+	"github.com/klamm-mq/klamm/internal/cli/kit"
 )
 
 // spellDaemonFlag accepts -daemon as Kafka's script does, with one dash.
@@ -22,7 +24,7 @@ func spellDaemonFlag(args []string) []string {
 	return args
 }
 
-func startDaemon(commandLine []string, out io.Writer) error {
+func startDaemon(commandLine []string, out, errs io.Writer) error {
 	installation, err := daemon.Installation(commandLine[0])
 	if err != nil {
 		return err
@@ -31,7 +33,7 @@ func startDaemon(commandLine []string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	pid, err := daemon.Spawn(commandLine, logPath, out)
+	pid, err := daemon.Spawn(commandLine, logPath, out, errs)
 	if err == nil {
 		fmt.Fprintf(out, "It runs as process %d, and logs to %s. 'klamm server stop' stops it.\n", pid, logPath)
 	}
@@ -73,7 +75,6 @@ func (l *listing) started(brokerID int32) {
 	if l.self.ID = brokerID; l.entry != nil {
 		_ = l.entry.Update(l.self) // it can still be found by its file
 	}
-	daemon.Ready()
 }
 
 func (l *listing) leave() {
@@ -88,10 +89,14 @@ func stopCommand(commandLine []string) *cobra.Command {
 		Short: "Stop the brokers of this installation, and wait for them",
 		Long: `Stop the brokers that this user started through a program or link in the same
 directory as this one, and wait until they have. A file or an id picks out one.`,
-		Args: cobra.MaximumNArgs(1),
+		Args: optionalFile,
 	}
-	id := cmd.Flags().Int32("node-id", -1, "stop only the broker with this `id`")
+	id := cmd.Flags().Int32("node-id", 0, "stop only the broker with this `id`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		byID := cmd.Flags().Changed("node-id")
+		if byID && *id < 0 {
+			return kit.Misuse(cmd, "--node-id must be a broker's id, from 0")
+		}
 		installation, err := daemon.Installation(commandLine[0])
 		if err != nil {
 			return err
@@ -100,21 +105,33 @@ directory as this one, and wait until they have. A file or an id picks out one.`
 		if err != nil {
 			return err
 		}
-		brokers = slices.DeleteFunc(brokers, func(b daemon.Broker) bool {
-			return *id >= 0 && b.ID != *id || len(args) > 0 && !sameFile(args[0], b.Properties)
-		})
 		if len(brokers) == 0 {
-			return errors.New("there is no broker to stop among those that this user started from " + installation)
+			return errors.New("there is no broker to stop among those that this user started from " + kit.Text(installation))
 		}
-		if err := daemon.Stop(brokers); err != nil {
-			return err
+		chosen := slices.DeleteFunc(slices.Clone(brokers), func(b daemon.Broker) bool {
+			return byID && b.ID != *id || len(args) > 0 && !sameFile(args[0], b.Properties)
+		})
+		if len(chosen) == 0 {
+			return fmt.Errorf("there is no such broker to stop; this installation runs %s", kit.JoinWith(brokers, ", "))
 		}
-		for _, b := range brokers {
-			fmt.Fprintf(cmd.OutOrStdout(), "Stopped broker %d (process %d).\n", b.ID, b.Pid)
-		}
-		return nil
+		return stopInTurn(chosen, cmd.OutOrStdout())
 	}
 	return cmd
+}
+
+// stopPatience is what the systemd unit allows, too.
+const stopPatience = 5 * time.Minute
+
+func stopInTurn(brokers []daemon.Broker, out io.Writer) error {
+	var faults []error
+	for _, b := range brokers {
+		if err := b.Stop(stopPatience); err != nil {
+			faults = append(faults, err)
+			continue
+		}
+		fmt.Fprintf(out, "Stopped %v.\n", b)
+	}
+	return errors.Join(faults...)
 }
 
 func sameFile(a, b string) bool {

@@ -51,15 +51,12 @@ func resolveLink(commandLine []string) ([]string, error) {
 	if script == runClass && len(args) == 0 {
 		return nil, errors.New("name a class, as in 'kafka-run-class.sh kafka.tools.DumpLogSegments --files FILE'")
 	}
-	if script == serverStart && !slices.ContainsFunc(args, func(arg string) bool { return arg != "-daemon" }) {
-		return nil, fmt.Errorf("usage: %s [-daemon] server.properties [--override key=value]...", program)
-	}
 	for _, tool := range kafkaTools {
 		if tool.script == script {
-			return slices.Concat(tool.command, args), nil
+			return tool.commandWith(args)
 		}
 		if script == runClass && slices.Contains(tool.classes, args[0]) {
-			return slices.Concat(tool.command, args[1:]), nil
+			return tool.commandWith(args[1:])
 		}
 	}
 	if script == runClass {
@@ -67,6 +64,23 @@ func resolveLink(commandLine []string) ([]string, error) {
 	}
 	// Falling through to plain klamm would start a broker that nobody asked for.
 	return nil, fmt.Errorf("there is no command in place of %q; see 'klamm --help', or use Kafka's own tool", program)
+}
+
+func (t kafkaTool) commandWith(args []string) ([]string, error) {
+	if t.script == serverStart && !namesFile(args) && !slices.Contains(args, "--help") {
+		return nil, fmt.Errorf("usage: %s.sh [-daemon] server.properties [--override key=value]...", serverStart)
+	}
+	return slices.Concat(t.command, args), nil
+}
+
+// namesFile reports whether a broker's arguments hold more than flags.
+func namesFile(args []string) bool {
+	for i, arg := range args {
+		if !strings.HasPrefix(arg, "-") && (i == 0 || args[i-1] != "--override") {
+			return true
+		}
+	}
+	return false
 }
 
 func scriptsCommand() *cobra.Command {

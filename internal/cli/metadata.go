@@ -31,11 +31,12 @@ Neither command overwrites anything. Stop the brokers first.`,
 	export := copyCommand("export", "Write the znodes to a new file, or to standard output", exportMetadata)
 	load := copyCommand("import", "Create the znodes of a file in an empty store", importMetadata)
 	cmd.AddCommand(export, load)
+	needsCommand(cmd)
 	return cmd
 }
 
 func copyCommand(name, short string, run func(context.Context, *cobra.Command, *config.Broker, string) error) *cobra.Command {
-	cmd := &cobra.Command{Use: name + " [server.properties]", Short: short, Args: cobra.MaximumNArgs(1)}
+	cmd := &cobra.Command{Use: name + " [server.properties]", Short: short, Args: optionalFile}
 	overrides := overrideFlag(cmd)
 	file := cmd.Flags().String("file", "", "the JSON `file` of znodes")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -29,7 +29,7 @@ A second signal cuts the handover short.`,
 		Example: `  klamm server config/server.properties
   klamm server -daemon config/server.properties
   klamm server --override log.dirs=/var/lib/klamm --override listeners=PLAINTEXT://127.0.0.1:19092`,
-		Args: cobra.MaximumNArgs(1),
+		Args: optionalFile,
 	}
 	runsBroker(cmd, commandLine)
 	inBackground := cmd.Flags().Bool("daemon", false, "run in the background, with the log in $LOG_DIR, and return once the broker serves")
@@ -37,7 +37,7 @@ A second signal cuts the handover short.`,
 	inForeground := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *inBackground && !daemon.IsChild() {
-			return startDaemon(commandLine, cmd.OutOrStdout())
+			return startDaemon(commandLine, cmd.OutOrStdout(), cmd.ErrOrStderr())
 		}
 		return inForeground(cmd, args)
 	}
@@ -69,7 +69,7 @@ func runsBroker(cmd *cobra.Command, commandLine []string) {
 		maps.Copy(opts.Settings, settings)
 		listing := enlist(commandLine, opts.PropertiesFile)
 		defer listing.leave()
-		return runBroker(cmd.Context(), opts, cmd.OutOrStdout(), listing.started)
+		return runBroker(cmd.Context(), opts, cmd.OutOrStdout(), listing)
 	}
 }
 
@@ -90,7 +90,7 @@ func overrideFlag(cmd *cobra.Command) func() (map[string]string, error) {
 	}
 }
 
-func runBroker(ctx context.Context, opts server.Options, out io.Writer, started func(brokerID int32)) error {
+func runBroker(ctx context.Context, opts server.Options, out io.Writer, listing *listing) error {
 	stopSignals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	running, stop := signal.NotifyContext(ctx, stopSignals...)
 	defer stop()
@@ -101,8 +101,9 @@ func runBroker(ctx context.Context, opts server.Options, out io.Writer, started 
 		}
 		return err
 	}
+	listing.started(broker.BrokerID())
 	greet(out, broker)
-	started(broker.BrokerID())
+	daemon.Ready(func(starter io.Writer) { greet(starter, broker) })
 
 	select {
 	case err := <-broker.Failed():

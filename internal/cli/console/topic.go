@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/spelling"
 )
 
 // errNoTopic is for a topic that the broker will not create.
@@ -33,7 +34,7 @@ func awaitTopic(ctx context.Context, s *kit.Session, name string, create bool, p
 		if listErr != nil {
 			return listErr
 		}
-		s.Warn("%v", cluster.NoSuchTopic(name))
+		s.Warn("topic %q does not exist yet%s", name, spelling.Suggest(name, cluster.TopicNames()))
 		req.AllowAutoTopicCreation = create
 		asked := time.Now()
 		kit.Await(ctx, patience, func(context.Context) bool {

@@ -11,7 +11,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
+	"time"
 )
+
+// stopPoll spaces the looks at a stopping broker, since a lock has no timeout.
+const stopPoll = 20 * time.Millisecond
 
 // Installation is the directory of the program or link that this process was
 // started by. Two directories of links to one binary are two installations.
@@ -37,8 +41,17 @@ type Broker struct {
 	Properties string `json:"properties"`
 	// ID is -1 while the broker starts.
 	ID int32 `json:"id"`
+	// Namespace is where Pid has its meaning. Update fills it in.
+	Namespace string `json:"namespace"`
 
 	entry string
+}
+
+func (b Broker) String() string {
+	if b.ID < 0 {
+		return fmt.Sprintf("a starting broker (process %d)", b.Pid)
+	}
+	return fmt.Sprintf("broker %d (process %d)", b.ID, b.Pid)
 }
 
 // Entry is a broker's file in the registry. The broker keeps it locked, so
@@ -86,7 +99,10 @@ func Enter(self Broker) (*Entry, error) {
 func (e *Entry) path() string { return e.file.Name() + ".json" }
 
 // Update appends a newer description.
-func (e *Entry) Update(self Broker) error { return json.NewEncoder(e.file).Encode(self) }
+func (e *Entry) Update(self Broker) error {
+	self.Namespace = pidNamespace()
+	return json.NewEncoder(e.file).Encode(self)
+}
 
 // Leave removes the entry. It is the last thing that a broker does.
 func (e *Entry) Leave() error { return errors.Join(os.Remove(e.path()), e.file.Close()) }
@@ -103,7 +119,7 @@ func Running(installation string) ([]Broker, error) {
 		if filepath.Ext(entry.Name()) != ".json" {
 			continue
 		}
-		if b, alive := readEntry(filepath.Join(dir, entry.Name())); alive && b.Installation == installation {
+		if b, alive := readEntry(filepath.Join(dir, entry.Name())); alive && b.Installation == installation && b.Namespace == pidNamespace() {
 			brokers = append(brokers, b)
 		}
 	}
@@ -116,7 +132,7 @@ func readEntry(path string) (b Broker, alive bool) {
 		return b, false
 	}
 	defer file.Close()
-	if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil {
+	if abandoned(file) {
 		os.Remove(path) // left by a crash
 		return b, false
 	}
@@ -126,16 +142,8 @@ func readEntry(path string) (b Broker, alive bool) {
 	return b, b.Pid > 0
 }
 
-// Stop asks brokers to shut down, and waits until they have.
-func Stop(brokers []Broker) error {
-	var errs []error
-	for _, b := range brokers {
-		errs = append(errs, b.stop())
-	}
-	return errors.Join(errs...)
-}
-
-func (b Broker) stop() error {
+// Stop asks the broker to shut down, and waits until it has.
+func (b Broker) Stop(patience time.Duration) error {
 	file, err := os.Open(b.entry)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -143,11 +151,28 @@ func (b Broker) stop() error {
 		return err
 	}
 	defer file.Close()
-	if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil {
+	if abandoned(file) {
 		return nil // it has ended since it was listed
 	}
 	if err := syscall.Kill(b.Pid, syscall.SIGTERM); err != nil {
-		return fmt.Errorf("signalling process %d: %w", b.Pid, err)
+		return fmt.Errorf("cannot signal %v: %w", b, err)
 	}
-	return syscall.Flock(int(file.Fd()), syscall.LOCK_SH)
+	for deadline := time.Now().Add(patience); !abandoned(file); time.Sleep(stopPoll) {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("%v is still running %v after SIGTERM; see its log, or end it with kill -9", b, patience)
+		}
+	}
+	return nil
+}
+
+// abandoned reports whether an entry's broker has let go of it.
+func abandoned(entry *os.File) bool {
+	return syscall.Flock(int(entry.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil
+}
+
+// pidNamespace tells apart containers that share the registry's directory, and
+// in which the same pid means different processes. It is empty without /proc.
+func pidNamespace() string {
+	name, _ := os.Readlink("/proc/self/ns/pid")
+	return name
 }

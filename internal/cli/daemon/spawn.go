@@ -17,10 +17,10 @@ const (
 	readyDescriptor = 3
 )
 
-// Spawn runs this program again, detached, with its output appended to logPath.
-// It waits until the child calls Ready or exits, copies to out what it has
-// printed by then, and returns its pid.
-func Spawn(commandLine []string, logPath string, out io.Writer) (int, error) {
+// Spawn runs this program again, detached, with its standard error appended to
+// logPath. It waits until the child calls Ready or exits, copies its log so far
+// to errs and its greeting to out, and returns its pid.
+func Spawn(commandLine []string, logPath string, out, errs io.Writer) (int, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return 0, err
@@ -45,28 +45,31 @@ func Spawn(commandLine []string, logPath string, out io.Writer) (int, error) {
 
 	child := &exec.Cmd{
 		Path: self, Args: commandLine, Env: append(os.Environ(), childVariable+"=1"),
-		Stdout: log, Stderr: log, ExtraFiles: []*os.File{readyIn},
+		Stderr: log, ExtraFiles: []*os.File{readyIn},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := errors.Join(child.Start(), readyIn.Close()); err != nil {
 		return 0, err
 	}
-	if signs, _ := readyOut.Read(make([]byte, 1)); signs == 0 {
+	const maxShown = 1 << 20
+	greeting, _ := io.ReadAll(io.LimitReader(readyOut, maxShown))
+	if len(greeting) == 0 {
 		err = fmt.Errorf("the broker did not start (%w); its log is %s", child.Wait(), logPath)
 	}
-	const maxShown = 1 << 20
-	_, copyErr := io.Copy(out, io.NewSectionReader(log, before.Size(), maxShown))
-	return child.Process.Pid, errors.Join(err, copyErr)
+	_, copyErr := io.Copy(errs, io.NewSectionReader(log, before.Size(), maxShown))
+	_, greetErr := out.Write(greeting)
+	return child.Process.Pid, errors.Join(err, copyErr, greetErr)
 }
 
 // IsChild reports whether Spawn started this process.
 func IsChild() bool { return os.Getenv(childVariable) != "" }
 
-// Ready lets the Spawn that started this process return.
-func Ready() {
+// Ready greets whoever started this process through Spawn, and lets that return.
+// The greeting is plain text, so it stays out of a log that may be JSON.
+func Ready(greet func(io.Writer)) {
 	if IsChild() {
 		pipe := os.NewFile(readyDescriptor, "ready")
-		_, _ = pipe.Write([]byte{1}) // the parent may have been interrupted
+		greet(pipe)
 		pipe.Close()
 	}
 }

@@ -57,13 +57,13 @@ func Normalize(root *cobra.Command, args []string) ([]string, error) {
 		repeats := isSwitch || flag.Value.Type() == "stringArray" || flag.Value.Type() == "func"
 		switch {
 		case seen[flag.Name] && !repeats:
-			return nil, misuse(cmd, "--"+flag.Name+" is given twice")
+			return nil, Misuse(cmd, "--"+flag.Name+" is given twice")
 		case isSwitch && hasValue:
-			return nil, misuse(cmd, "--"+flag.Name+" takes no value")
+			return nil, Misuse(cmd, "--"+flag.Name+" takes no value")
 		case isSwitch || hasValue:
 		case flag.NoOptDefVal != "" && (len(rest) == 0 || isFlag(rest[0])):
 		case len(rest) == 0 || strings.HasPrefix(rest[0], "--") && cmd.Flags().Lookup(rest[0][2:]) != nil:
-			return nil, misuse(cmd, "--"+flag.Name+" needs a value")
+			return nil, Misuse(cmd, "--"+flag.Name+" needs a value")
 		default:
 			value, hasValue, rest = rest[0], true, rest[1:]
 		}
@@ -88,7 +88,7 @@ func lookUp(cmd *cobra.Command, name string) (*pflag.Flag, error) {
 		return flag, nil
 	}
 	if name == "zookeeper" {
-		return nil, misuse(cmd, "--zookeeper is not supported: give a broker's address with --bootstrap-server")
+		return nil, Misuse(cmd, "--zookeeper is not supported: give a broker's address with --bootstrap-server")
 	}
 	var all, longer []string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -99,11 +99,11 @@ func lookUp(cmd *cobra.Command, name string) (*pflag.Flag, error) {
 	})
 	switch len(longer) {
 	case 0:
-		return nil, misuse(cmd, "unknown flag --"+name+spelling.Suggest("--"+name, all))
+		return nil, Misuse(cmd, "unknown flag --"+name+spelling.Suggest("--"+name, all))
 	case 1:
 		return cmd.Flags().Lookup(longer[0]), nil
 	}
-	return nil, misuse(cmd, "--"+name+" could be --"+strings.Join(longer, " or --"))
+	return nil, Misuse(cmd, "--"+name+" could be --"+strings.Join(longer, " or --"))
 }
 
 // Split returns the items of a comma-separated list, without spaces or empty ones.

@@ -160,10 +160,11 @@ func (t *Tool) Given(flag string) bool { return t.Flags().Changed(flag) }
 
 // Misuse returns an error about the command line, which points to the help.
 func (t *Tool) Misuse(format string, args ...any) error {
-	return misuse(t.Command, fmt.Sprintf(format, args...))
+	return Misuse(t.Command, fmt.Sprintf(format, args...))
 }
 
-func misuse(cmd *cobra.Command, fault string) error {
+// Misuse is Tool.Misuse for any command. A fault that ends in a suggestion needs no help.
+func Misuse(cmd *cobra.Command, fault string) error {
 	if strings.HasSuffix(fault, "?") {
 		return errors.New(fault)
 	}

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/spelling"
+)
+
+// oneFile wants a properties file as the only argument.
+func oneFile(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return kit.Misuse(cmd, "name a broker's properties file")
+	}
+	return optionalFile(cmd, args)
+}
+
+// optionalFile takes a properties file, or no argument. An empty name, as from
+// an unset shell variable, must not pass for none: that would mean another broker.
+func optionalFile(cmd *cobra.Command, args []string) error {
+	switch {
+	case len(args) > 1:
+		return kit.Misuse(cmd, fmt.Sprintf("give one properties file, not %q and %q", args[0], args[1]))
+	case slices.Contains(args, ""):
+		return kit.Misuse(cmd, "the name of the properties file is empty")
+	}
+	return nil
+}
+
+// onlyCommands refuses a word that cobra did not find among the subcommands.
+func onlyCommands(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if !cmd.HasParent() && strings.HasSuffix(args[0], ".properties") {
+		return fmt.Errorf("to run a broker on %q, put 'klamm server' before it", args[0])
+	}
+	return kit.Misuse(cmd, fmt.Sprintf("unknown command %q%s", args[0], spelling.Suggest(args[0], subcommands(cmd))))
+}
+
+func subcommands(cmd *cobra.Command) []string {
+	var names []string
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
+	}
+	return names
+}
+
+// needsCommand makes a group of commands fail by itself, where cobra would print
+// its help and succeed.
+func needsCommand(group *cobra.Command) {
+	group.Args = onlyCommands
+	group.RunE = func(cmd *cobra.Command, _ []string) error {
+		return kit.Misuse(cmd, "add one of the commands "+strings.Join(subcommands(cmd), ", "))
+	}
+}
+
+// addBuiltIns adds cobra's own commands, and holds them to the same rules.
+// The root must have its output by now.
+func addBuiltIns(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "completion":
+			needsCommand(cmd)
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				found, rest, err := root.Find(args)
+				return cmp.Or(err, onlyCommands(found, rest))
+			}
+		}
+	}
+}
+
+func explainFlagError(cmd *cobra.Command, err error) error {
+	// After a misspelt command, its flags are unknown too.
+	if before := cmd.Flags().Args(); len(before) > 0 {
+		if err := cmd.ValidateArgs(before); err != nil {
+			return err
+		}
+	}
+	var hint string
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		var known []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, "--"+flag.Name) })
+		hint = spelling.Suggest("--"+cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), known)
+	}
+	return kit.Misuse(cmd, err.Error()+hint)
+}

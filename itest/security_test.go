@@ -2,6 +2,7 @@ package itest
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,12 +18,13 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/klamm-mq/klamm/internal/auth/authtest"
+	"github.com/klamm-mq/klamm/internal/status"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
 func TestASecuredCluster(t *testing.T) {
 	t.Parallel()
-	c := harness.NewSecured(t, harness.Options{Brokers: 3, Settings: []string{"min.insync.replicas=2"}})
+	c := harness.NewSecured(t, harness.Options{Brokers: 3, Settings: []string{"min.insync.replicas=2", withHTTP}})
 	c.Start()
 	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1,2"})
 	alice := scram.Auth{User: "alice", Pass: authtest.Password("alice")}.AsSha512Mechanism()
@@ -63,7 +65,43 @@ func TestASecuredCluster(t *testing.T) {
 
 	wantKafkasACLs(t, c)
 	if !harness.WithKafka() {
+		wantOperatorsToSeeInside(t, c)
 		wantOtherZooKeeperLogins(t, c)
+	}
+}
+
+// wantOperatorsToSeeInside uses what logs in with a broker's own credentials.
+func wantOperatorsToSeeInside(t *testing.T, c *harness.Secured) {
+	b := c.Brokers[1]
+	var page string
+	harness.Await(t, "the page to show every broker's replica", func() error {
+		page = httpGet(t, pageOf(b)+"status.json")
+		var view status.View
+		if err := json.Unmarshal([]byte(page), &view); err != nil {
+			return err
+		}
+		sized := 0
+		for _, p := range view.Report.Partitions() {
+			for _, r := range p.Replicas {
+				if r.Bytes > 0 {
+					sized++
+				}
+			}
+		}
+		if sized != len(c.Brokers) || len(view.Report.Gaps)+len(view.Report.Findings) > 0 {
+			return errors.New(page)
+		}
+		return nil
+	})
+	checked := harness.Output(t, "", c.Tool("check", b.File()))
+	if !harness.HasLine(checked, "ok", "broker 2 at "+c.SecureAddrs[2]) {
+		t.Errorf("klamm check printed:\n%s", checked)
+	}
+	if strings.Contains(page+checked+httpGet(t, pageOf(b)+"metrics"), "-secret") {
+		t.Error("a password shows")
+	}
+	if exported := harness.Output(t, "", c.Tool("metadata", "export", b.File())); !strings.Contains(exported, "/config/users/alice") {
+		t.Error("the export lacks the nodes that only brokers may read")
 	}
 }
 
@@ -106,8 +144,8 @@ func wantOtherZooKeeperLogins(t *testing.T, c *harness.Secured) {
 		"ACL denies access":                    nil,
 		"check the user name and the password": {"klamm.jaas.file=" + authtest.File(t, harness.ZooKeeperLogin("mistyped"))},
 	} {
-		if output, status := harness.Run(t, b.Command(overrides...)); status == 0 || !strings.Contains(output, cause) {
-			t.Errorf("exit status %d, and no mention of %q in:\n%s", status, cause, output)
+		if output, exit := harness.Run(t, b.Command(overrides...)); exit == 0 || !strings.Contains(output, cause) {
+			t.Errorf("exit status %d, and no mention of %q in:\n%s", exit, cause, output)
 		}
 	}
 

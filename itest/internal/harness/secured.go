@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -113,6 +114,13 @@ func (s *Secured) Launch(b *Broker) {
 	}
 	cmd.Env = append(cmd.Environ(), "KAFKA_OPTS="+jaasOption(s.jaasFile))
 	b.Launch(cmd)
+}
+
+// Tool returns a klamm command that has the brokers' JAAS file.
+func (s *Secured) Tool(args ...string) *exec.Cmd {
+	cmd := exec.Command(Binary(s.t), args...)
+	cmd.Env = append(cmd.Environ(), "KAFKA_OPTS="+jaasOption(s.jaasFile))
+	return cmd
 }
 
 // Start starts broker 0, so that it becomes the controller, then the others.

@@ -1,4 +1,5 @@
-# ZooKeeper and four brokers. From this machine they are 127.0.0.1:9092 to 9095.
+# ZooKeeper and four brokers. From this machine they are 127.0.0.1:9092 to 9095,
+# and their status pages and metrics are on 127.0.0.1:9480 to 9483.
 name: klamm
 
 x-broker: &broker
@@ -7,6 +8,7 @@ x-broker: &broker
     zookeeper:
       condition: service_healthy
   stop_grace_period: 1m
+  # The image has no HTTP client for /readyz. This too passes only once the broker serves.
   healthcheck:
     test: [CMD, /usr/bin/klamm, topics, --bootstrap-server, "127.0.0.1:19092", --list]
     interval: 5s
@@ -20,6 +22,7 @@ x-settings: &settings
   KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: OUTSIDE:PLAINTEXT,INSIDE:PLAINTEXT
   KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
   KAFKA_DEFAULT_REPLICATION_FACTOR: "3"
+  KAFKA_KLAMM_HTTP_LISTENER: ":9480"
 
 services:
   zookeeper:
@@ -40,7 +43,7 @@ services:
       <<: *settings
       KAFKA_BROKER_ID: "0"
       KAFKA_ADVERTISED_LISTENERS: OUTSIDE://127.0.0.1:9092,INSIDE://broker-0:19092
-    ports: ["127.0.0.1:9092:9092"]
+    ports: ["127.0.0.1:9092:9092", "127.0.0.1:9480:9480"]
     volumes: ["broker-0:/var/lib/klamm"]
 
   broker-1:
@@ -49,7 +52,7 @@ services:
       <<: *settings
       KAFKA_BROKER_ID: "1"
       KAFKA_ADVERTISED_LISTENERS: OUTSIDE://127.0.0.1:9093,INSIDE://broker-1:19092
-    ports: ["127.0.0.1:9093:9092"]
+    ports: ["127.0.0.1:9093:9092", "127.0.0.1:9481:9480"]
     volumes: ["broker-1:/var/lib/klamm"]
 
   broker-2:
@@ -58,7 +61,7 @@ services:
       <<: *settings
       KAFKA_BROKER_ID: "2"
       KAFKA_ADVERTISED_LISTENERS: OUTSIDE://127.0.0.1:9094,INSIDE://broker-2:19092
-    ports: ["127.0.0.1:9094:9092"]
+    ports: ["127.0.0.1:9094:9092", "127.0.0.1:9482:9480"]
     volumes: ["broker-2:/var/lib/klamm"]
 
   broker-3:
@@ -67,7 +70,7 @@ services:
       <<: *settings
       KAFKA_BROKER_ID: "3"
       KAFKA_ADVERTISED_LISTENERS: OUTSIDE://127.0.0.1:9095,INSIDE://broker-3:19092
-    ports: ["127.0.0.1:9095:9092"]
+    ports: ["127.0.0.1:9095:9092", "127.0.0.1:9483:9480"]
     volumes: ["broker-3:/var/lib/klamm"]
 
 volumes:

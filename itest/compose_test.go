@@ -27,8 +27,10 @@ func TestTheComposeFilesSettingsFormACluster(t *testing.T) {
 	var compose struct{ Services map[string]composeService }
 	harness.Must(t, yaml.Unmarshal(text, &compose))
 	for name, service := range compose.Services {
-		if !strings.HasPrefix(service.Ports[0], "127.0.0.1:") {
-			t.Errorf("%s publishes %s beyond loopback", name, service.Ports[0])
+		for _, port := range service.Ports {
+			if !strings.HasPrefix(port, "127.0.0.1:") {
+				t.Errorf("%s publishes %s beyond loopback", name, port)
+			}
 		}
 	}
 
@@ -41,7 +43,7 @@ func TestTheComposeFilesSettingsFormACluster(t *testing.T) {
 		private := strings.NewReplacer(
 			"zookeeper:2181/kafka", c.ZooKeeper.Addr+c.Chroot, "/var/lib/klamm", b.Dir,
 			"://:9092", "://"+b.Addr, published, b.Addr,
-			"://:19092", "://"+inside, name+":19092", inside, "127.0.0.1:19092", inside,
+			"://:19092", "://"+inside, name+":19092", inside, "127.0.0.1:19092", inside, ":9480", "127.0.0.1:0",
 		)
 		cmd := exec.Command(harness.Binary(t), "server")
 		for variable, value := range service.Environment {
@@ -54,6 +56,7 @@ func TestTheComposeFilesSettingsFormACluster(t *testing.T) {
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 4, Replicas: -1})
 	harness.Equal(t, "replicas", len(c.Topic("orders").Partitions[0].Replicas), 3)
 	c.StartLoad("orders").Verify()
+	awaitFindings(t, c.Brokers[3])
 	for _, check := range healthChecks {
 		harness.Equal(t, "the health check's output", harness.Output(t, "", exec.Command(harness.Binary(t), check...)), "orders\n")
 	}

@@ -68,7 +68,7 @@ func resolveLink(commandLine []string) ([]string, error) {
 
 func (t kafkaTool) commandWith(args []string) ([]string, error) {
 	if t.script == serverStart && !namesFile(args) && !slices.Contains(args, "--help") {
-		return nil, fmt.Errorf("usage: %s.sh [-daemon] server.properties [--override key=value]...", serverStart)
+		return nil, fmt.Errorf("usage: %s.sh [-daemon] server.properties [--override key=value ...]", serverStart)
 	}
 	return slices.Concat(t.command, args), nil
 }

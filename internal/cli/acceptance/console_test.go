@@ -112,3 +112,26 @@ func TestAllGroupsMayBeNone(t *testing.T) {
 		w.prints("consumer-groups "+line, "")
 	}
 }
+
+func TestExportedGroupNamesStayTextAndCanBeReadBack(t *testing.T) {
+	t.Parallel()
+	w := startWorld(t, 1)
+	w.produce("--topic orders", "a\n")
+	for _, group := range []string{"=1+1", "a\x1b[2J\r\nb", `"q"`, "plain"} {
+		w.ok("consumer-groups --reset-offsets --topic orders --to-earliest --execute --force --group '" + group + "'")
+	}
+	const (
+		reset = "consumer-groups --reset-offsets --all-groups "
+		save  = reset + "--all-topics --to-current --export"
+		saved = `"""\""q\""""",orders,0,0
+"""=1+1""",orders,0,0
+"""a\x1b[2J\r\nb""",orders,0,0
+plain,orders,0,0
+
+`
+	)
+	w.prints(save, saved)
+	w.ok(reset + "--all-topics --to-latest --execute")
+	w.ok(reset + "--execute --from-file " + w.file("saved.csv", saved))
+	w.prints(save, saved)
+}

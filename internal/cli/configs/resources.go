@@ -62,6 +62,15 @@ func (e entity) resources(cluster *kit.Cluster) ([]string, error) {
 	return []string{strconv.Itoa(int(id))}, cluster.CheckBrokers(int32(id))
 }
 
+func (e entity) lookUp(ctx context.Context, s *kit.Session) (*kit.Cluster, []string, error) {
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	names, err := e.resources(cluster)
+	return cluster, names, err
+}
+
 type (
 	resource struct {
 		Type    kind      `json:"type"`
@@ -86,11 +95,7 @@ func (s synonym) pair() string {
 
 func (t *tool) describeResources(ctx context.Context, s *kit.Session) error {
 	e := t.entities[0]
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return err
-	}
-	names, err := e.resources(cluster)
+	_, names, err := e.lookUp(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -128,11 +133,7 @@ func (t *tool) describeResources(ctx context.Context, s *kit.Session) error {
 
 func (t *tool) alterResource(ctx context.Context, s *kit.Session) error {
 	e := t.entities[0]
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return err
-	}
-	names, err := e.resources(cluster)
+	cluster, names, err := e.lookUp(ctx, s)
 	if err != nil {
 		return err
 	}

@@ -236,6 +236,8 @@ func (t *tool) printReset(out *kit.Output, rows []resetRow) {
 		row := []string{r.Group, r.Topic, fmt.Sprint(r.Index), fmt.Sprint(r.Offset)}
 		if t.reset.export && len(t.groups) == 1 {
 			row = row[1:]
+		} else if t.reset.export {
+			row[0] = groupCell(r.Group)
 		}
 		cells = append(cells, row)
 	}

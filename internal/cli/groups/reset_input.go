@@ -70,7 +70,7 @@ func parseRow(place kit.Place, fields []string, oneGroup bool) (listedOffset, er
 	row := listedOffset{place: place}
 	switch {
 	case len(fields) == 4:
-		row.group, fields = fields[0], fields[1:]
+		row.group, fields = groupIn(fields[0]), fields[1:]
 	case !oneGroup:
 		return row, place.Errorf("for several groups, each row must be group,topic,partition,offset")
 	case len(fields) != 3:
@@ -83,6 +83,23 @@ func parseRow(place kit.Place, fields []string, oneGroup bool) (listedOffset, er
 	}
 	row.partition, row.offset = topic.Partition{Topic: strings.TrimSpace(fields[0]), Index: int32(index)}, int64(offset)
 	return row, nil
+}
+
+// groupCell puts quotes around a name that a terminal would obey, or that a
+// spreadsheet would take for a formula. Any client can name a group.
+func groupCell(group string) string {
+	if kit.Text(group) != group || strings.IndexAny(strings.TrimSpace(group), `=+-@"`) == 0 {
+		return strconv.Quote(group)
+	}
+	return group
+}
+
+// groupIn undoes groupCell.
+func groupIn(cell string) string {
+	if group, err := strconv.Unquote(cell); err == nil && cell[0] == '"' {
+		return group
+	}
+	return cell
 }
 
 func listedFor(group string, rows []listedOffset, cluster *kit.Cluster) (offsets, error) {

@@ -26,6 +26,8 @@ var harmless = []*regexp.Regexp{
 	regexp.MustCompile(`(?s)\[RequestSendThread .*java\.lang\.InterruptedException`),
 	// A partition has no leader for now. Kafka's controller says so at each takeover from a dead leader.
 	regexp.MustCompile(`ERROR .* cannot become follower since the new leader -1 is unavailable`),
+	// A test has frozen one broker of three and killed another.
+	regexp.MustCompile(`ERROR .*Error processing append operation .*\n\S+NotEnoughReplicasException`),
 	// A follower heard of a new topic before its leader.
 	regexp.MustCompile(`WARN .*Received UNKNOWN_TOPIC_(ID|OR_PARTITION) from the leader`),
 	// A leader heard of a new epoch before its follower. Any other cause is logged as an error.

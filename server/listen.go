@@ -79,6 +79,7 @@ func (s *Server) serve(ctx context.Context) error {
 		Admit:          s.newGate(ctx).admit,
 		Logger:         s.log,
 	})
+	s.connections = connections
 	s.onStop(connections.Close)
 	for name, socket := range sockets {
 		connections.Serve(name, socket, func(conn net.Conn) {

@@ -34,6 +34,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/txn"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica"
+	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
 // Options say how to start a broker. The zero value gives a single broker on
@@ -64,6 +65,7 @@ type Server struct {
 	log        *slog.Logger
 	logLevel   slog.LevelVar
 
+	connections  *transport.Server
 	store        *logstore.Store
 	member       *membership.Member
 	configs      *dynconfig.Service
@@ -141,6 +143,9 @@ func (s *Server) Failed() <-chan error { return s.failure }
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.vitals.stopping.Store(true)
 	s.handOver(ctx)
+	if !s.Embedded() {
+		s.connections.Retire(ctx)
+	}
 	err := s.close()
 	if err == nil {
 		s.log.Info("stopped", "id", s.id)

@@ -70,11 +70,15 @@ type Server struct {
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	// accepting ends at Retire or Close.
+	accepting     context.Context
+	stopAccepting context.CancelFunc
 
-	mu       sync.Mutex
-	conns    map[*Conn]struct{}
-	openOn   map[string]int
-	openFrom map[netip.Addr]int
+	mu         sync.Mutex
+	conns      map[*Conn]struct{}
+	openOn     map[string]int
+	openFrom   map[netip.Addr]int
+	lastOpened time.Time
 }
 
 // NewServer returns a Server with no listener yet.
@@ -83,6 +87,7 @@ func NewServer(opts Options) *Server {
 	s := &Server{opts: opts, began: time.Now(), conns: make(map[*Conn]struct{}), openOn: make(map[string]int), openFrom: make(map[netip.Addr]int)}
 	s.frames, s.hugeFrames, s.work = newBudget(opts.BudgetBytes/2), newBudget(opts.BudgetBytes/2), newBudget(opts.WorkBytes)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.accepting, s.stopAccepting = context.WithCancel(s.ctx)
 	s.workers.Go(s.noticeDepartures)
 	return s
 }
@@ -91,7 +96,7 @@ func NewServer(opts Options) *Server {
 // Each socket passes through prepare first.
 func (s *Server) Serve(name string, listener net.Listener, prepare func(net.Conn)) {
 	s.workers.Go(func() {
-		<-s.ctx.Done()
+		<-s.accepting.Done()
 		listener.Close()
 	})
 	s.workers.Go(func() {
@@ -120,6 +125,28 @@ func (s *Server) recoverFrom(listener string, err error) bool {
 		return false
 	case <-time.After(acceptPause):
 		return true
+	}
+}
+
+// firstRequestGrace is the time that a new connection gets for its first request.
+const firstRequestGrace = 500 * time.Millisecond
+
+// Retire stops accepting, and lets the newest connections be answered once.
+// Clients retry when a connection that has served them closes, but some give
+// up when a new one does, taking it for a fault in their security settings.
+func (s *Server) Retire(ctx context.Context) {
+	s.stopAccepting()
+	for ctx.Err() == nil {
+		s.mu.Lock()
+		left := firstRequestGrace - time.Since(s.lastOpened)
+		s.mu.Unlock()
+		if left <= 0 {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(left):
+		}
 	}
 }
 
@@ -155,7 +182,7 @@ func (s *Server) admit(c *Conn) error {
 	if err := s.opts.Admit(c.Listener, c.From, Open{len(s.conns), s.openOn[c.Listener], s.openFrom[c.From]}); err != nil {
 		return err
 	}
-	s.conns[c] = struct{}{}
+	s.conns[c], s.lastOpened = struct{}{}, time.Now()
 	s.openOn[c.Listener]++
 	s.openFrom[c.From]++
 	return nil

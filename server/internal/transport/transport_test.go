@@ -32,6 +32,7 @@ const (
 type pipes struct {
 	net.Listener
 	accepted chan net.Conn
+	server   *Server
 }
 
 func (p pipes) Accept() (net.Conn, error) {
@@ -76,7 +77,7 @@ func serve(t *testing.T, handle Handler, adjust ...func(*Options)) pipes {
 	}
 	s := NewServer(opts)
 	t.Cleanup(s.Close)
-	listener := pipes{accepted: make(chan net.Conn)}
+	listener := pipes{accepted: make(chan net.Conn), server: s}
 	s.Serve("TEST", listener, func(net.Conn) {})
 	return listener
 }
@@ -297,5 +298,25 @@ func TestAClosedConnectionFreesItsPlace(t *testing.T) {
 		third, frame := listener.dial(), request(8, 'x')
 		send(third, frame)
 		expect(t, third, frame[lengthBytes:])
+	})
+}
+
+func TestRetiringLeavesANewConnectionTimeForItsFirstRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		listener := serve(t, echo)
+		conn := listener.dial()
+		synctest.Wait()
+		go func() {
+			listener.server.Retire(t.Context())
+			listener.server.Close()
+		}()
+		time.Sleep(firstRequestGrace - time.Millisecond)
+		if _, accepting := <-listener.accepted; accepting {
+			t.Error("the listener is still open")
+		}
+		frame := request(8, 'x')
+		send(conn, frame)
+		expect(t, conn, frame[lengthBytes:])
+		expectClosed(t, conn)
 	})
 }

@@ -162,7 +162,10 @@ func readRecords(w *world, batches []byte) []stored {
 		if err := batch.CheckCRC(); err != nil {
 			w.failf("a consumer was sent damage: %v", err)
 		}
-		for r := range batch.Records() {
+		for r, err := range batch.Records() {
+			if err != nil {
+				w.failf("a consumer was sent damage: %v", err)
+			}
 			found := stored{r.Offset, batch.ProducerID(), string(r.Value), batch.IsTransactional()}
 			if marker, err := batch.Marker(); err == nil {
 				found.value = map[bool]string{true: commitMarker, false: abortMarker}[marker.Commit]

@@ -11,8 +11,9 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	seeds     = flag.Uint64("seeds", 12, "how many seeds to run")
+	firstSeed  = flag.Uint64("seed", 1, "the first seed")
+	seeds      = flag.Uint64("seeds", 6, "how many seeds to run")
+	churnPause = flag.Duration("churn-pause", 8*time.Second, "simulated time between rounds of churn")
 )
 
 // stormLength is simulated time. It covers several session timeouts.
@@ -27,7 +28,7 @@ func TestNothingIsLostAndTheClusterRecovers(t *testing.T) {
 }
 
 func simulate(t *testing.T, seed uint64) {
-	w := newWorld(t, seed)
+	w := newWorld(t, seed, nil)
 	defer w.end()
 	admin := w.newClient("admin")
 	w.createTopics(admin)

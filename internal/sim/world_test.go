@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"strings"
@@ -42,7 +43,7 @@ type world struct {
 	clients []*client
 }
 
-func newWorld(t *testing.T, seed uint64) *world {
+func newWorld(t *testing.T, seed uint64, overrides map[string]string) *world {
 	w := &world{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), net: memnet.New(), tree: memstore.New()}
 	w.synced = w.random.IntN(2) == 0
 	w.settings = map[string]string{
@@ -59,6 +60,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	if w.synced {
 		w.settings["log.flush.interval.messages"] = "1"
 	}
+	maps.Copy(w.settings, overrides)
 	w.note("settings %v", w.settings)
 	for id := range 3 + w.random.Int32N(3) {
 		m := &machine{w: w, id: id, name: brokerHost(id), disk: memfs.New()}
@@ -129,9 +131,7 @@ func (m *machine) boot() {
 	p.life, p.die = context.WithCancel(context.Background())
 	m.process = p
 	settings := map[string]string{"broker.id": fmt.Sprint(m.id), "listeners": "PLAINTEXT://" + m.name + ":9092"}
-	for key, value := range m.w.settings {
-		settings[key] = value
-	}
+	maps.Copy(settings, m.w.settings)
 	ctx := znode.With(network.With(vfs.With(p.life, m.disk), p), p)
 	logger := slog.New(slog.NewTextHandler(p, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
 	m.w.lingering.Go(func() {
@@ -256,10 +256,12 @@ type mortalSession struct {
 }
 
 func (s mortalSession) Close() error {
-	if s.life.Err() != nil {
+	select {
+	case <-s.life.Done():
 		return nil
+	default:
+		return s.Session.Close()
 	}
-	return s.Session.Close()
 }
 
 // sleep reports whether ctx outlasted d.

@@ -1,0 +1,119 @@
+package sim
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+// holdings is what a cluster at rest keeps.
+type holdings struct {
+	goroutines, files, connections int
+	heapBytes                      int64
+}
+
+func TestTenMinutesOfChurnLeaveNothingBehind(t *testing.T) {
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+	runtime.MemProfileRate = profileRate
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 1, map[string]string{"offsets.topic.segment.bytes": "100000000", "group.initial.rebalance.delay.ms": "0"})
+		defer w.end()
+		rounds := 0
+		churnFor := func(span time.Duration) holdings {
+			for began := time.Now(); time.Since(began) < span; rounds++ {
+				w.churn(fmt.Sprint("churn", rounds))
+				time.Sleep(*churnPause)
+			}
+			return w.holdings()
+		}
+		before, after := churnFor(time.Minute), churnFor(10*time.Minute)
+
+		// Which brokers keep a connection to each other, and which segments are
+		// open, varies by a few. A leak adds at least one each round.
+		const few, heapSlack = 12, 1 << 20
+		if after.goroutines > before.goroutines+few || after.files > before.files+few ||
+			after.connections > before.connections+few || after.heapBytes > before.heapBytes+heapSlack {
+			t.Errorf("after %d rounds the cluster holds %+v, and it began with %+v", rounds, after, before)
+		}
+		t.Logf("%d rounds: from %+v to %+v", rounds, before, after)
+	})
+}
+
+// churn makes, uses and removes a topic, a group and a client.
+func (w *world) churn(name string) {
+	c, partition := w.newClient("churner"), topic.Partition{Topic: name}
+	defer c.hangUp()
+	coordinator := route{coordinates: coordinated{0, name}}
+
+	join := kmsg.NewPtrJoinGroupRequest()
+	join.Version, join.Group, join.ProtocolType, join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = 3, name, "consumer", 6000, 1000
+	join.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "range"}}
+	read := fetchRequest(partition, 0, 0)
+	read.SessionEpoch = 0 // opens a session, which is then abandoned
+	remove := kmsg.NewPtrDeleteTopicsRequest()
+	remove.Version, remove.TimeoutMillis, remove.TopicNames = 5, 2500, []string{name}
+
+	w.eventually("a topic", func() error { return c.createTopic(name, 2) })
+	w.eventually("a write, a read and a member", func() error {
+		_, err := c.produce(partition, batchOf(record.BuilderOptions{}, name), nil)
+		if err == nil {
+			_, err = c.fetch(partition, read)
+		}
+		if err == nil {
+			// The member vanishes without leaving.
+			_, err = ask(c, coordinator, join, func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode })
+		}
+		return err
+	})
+	w.eventually("the topic to go", func() error {
+		_, err := ask(c, toController, remove, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
+		return err
+	})
+}
+
+// holdings waits until abandoned sessions and empty groups have expired.
+func (w *world) holdings() holdings {
+	time.Sleep(21 * time.Minute)
+	synctest.Wait()
+	w.mu.Lock()
+	w.story, w.clients = nil, nil
+	w.mu.Unlock()
+
+	h := holdings{goroutines: runtime.NumGoroutine(), connections: w.net.OpenConns(), heapBytes: brokersHeap()}
+	for _, m := range w.machines {
+		h.files += m.disk.OpenFiles()
+	}
+	return h
+}
+
+const profileRate = 4096
+
+// brokersHeap estimates the live heap from its samples, leaving out what the
+// simulated disks and network hold.
+func brokersHeap() (bytes int64) {
+	for range 3 { // pools and the profile each lag a collection
+		runtime.GC()
+	}
+	count, _ := runtime.MemProfile(nil, false)
+	samples := make([]runtime.MemProfileRecord, count+100)
+	count, _ = runtime.MemProfile(samples, false)
+	simulated := func(pc uintptr) bool {
+		name := runtime.FuncForPC(pc - 1).Name()
+		return strings.Contains(name, "/memfs.") || strings.Contains(name, "/memnet.")
+	}
+	for _, sample := range samples[:count] {
+		if !slices.ContainsFunc(sample.Stack(), simulated) {
+			bytes += max(sample.InUseBytes(), sample.InUseObjects()*profileRate)
+		}
+	}
+	return bytes
+}

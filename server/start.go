@@ -99,7 +99,7 @@ func (s *Server) join(ctx context.Context) error {
 	if identity, ok := s.store.Identity(); ok {
 		stored = new(membership.Identity(identity))
 	}
-	zooKeeper, err := membership.ZooKeeperOptions(ctx, static, s.log)
+	zooKeeper, err := membership.ZooKeeperOptions(ctx, static, javaOptions(), s.log)
 	if err != nil {
 		return err
 	}

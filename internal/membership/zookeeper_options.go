@@ -3,7 +3,6 @@ package membership
 import (
 	"context"
 	"log/slog"
-	"os"
 
 	"github.com/klamm-mq/klamm/internal/auth"
 	"github.com/klamm-mq/klamm/internal/config"
@@ -12,9 +11,9 @@ import (
 )
 
 // ZooKeeperOptions say how a broker with these settings reaches ZooKeeper. Its
-// login may be in a JAAS file that KAFKA_OPTS names.
-func ZooKeeperOptions(ctx context.Context, b *config.Broker, logger *slog.Logger) (zookeeper.Options, error) {
-	security, err := auth.NewZooKeeper(b, os.Getenv("KAFKA_OPTS"))
+// login may be in a JAAS file that javaOptions, the value of KAFKA_OPTS, names.
+func ZooKeeperOptions(ctx context.Context, b *config.Broker, javaOptions string, logger *slog.Logger) (zookeeper.Options, error) {
+	security, err := auth.NewZooKeeper(b, javaOptions)
 	return zookeeper.Options{
 		Connect:        b.ZooKeeperConnect,
 		SessionTimeout: b.ZooKeeperSessionTimeout,

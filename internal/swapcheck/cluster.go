@@ -3,14 +3,14 @@ package swapcheck
 import (
 	"context"
 	"encoding/json"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/auth"
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/membership"
 	"github.com/klamm-mq/klamm/internal/znode"
 	"github.com/klamm-mq/klamm/internal/znode/zookeeper"
 )
@@ -40,18 +40,11 @@ func (c *check) readCluster(ctx context.Context) {
 }
 
 func (c *check) openZooKeeper(ctx context.Context) (znode.Store, error) {
-	broker := c.settings.Broker()
-	security, err := auth.NewZooKeeper(broker, c.javaOptions)
+	options, err := membership.ZooKeeperOptions(ctx, c.settings.Broker(), c.javaOptions, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}
-	return zookeeper.New(zookeeper.Options{
-		Security:       security,
-		Connect:        broker.ZooKeeperConnect,
-		SessionTimeout: broker.ZooKeeperSessionTimeout,
-		ConnectTimeout: broker.ZooKeeperConnectionTimeout,
-		Dial:           network.From(ctx).Dial,
-	})
+	return zookeeper.New(options)
 }
 
 func (c *check) readTree(ctx context.Context, store znode.Store) error {

@@ -192,7 +192,7 @@ func withEmbedded(ctx context.Context, file string, use func(znode.Session) erro
 }
 
 func withZooKeeper(ctx context.Context, broker *config.Broker, use func(znode.Session) error) error {
-	options, err := membership.ZooKeeperOptions(ctx, broker, slog.New(slog.DiscardHandler))
+	options, err := membership.ZooKeeperOptions(ctx, broker, os.Getenv("KAFKA_OPTS"), slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err
 	}

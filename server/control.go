@@ -1,8 +1,10 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -17,21 +19,40 @@ func (s *Server) obey(call call, request kmsg.Request) (kmsg.Response, error) {
 		return nil, err
 	}
 	defer s.welcome.heard(call.Key == kmsg.LeaderAndISR)
-	switch req := request.(type) {
-	case *kmsg.LeaderAndISRRequest:
-		// A log must never run on settings that its topic overrides, not even
-		// for the moment that a watch takes.
+	// A log must never run on settings that its topic overrides, not even for
+	// the moment that a watch takes.
+	if req, ok := request.(*kmsg.LeaderAndISRRequest); ok {
 		if fresh := s.topicsNewHere(req); len(fresh) > 0 {
 			if err := s.configs.Refresh(call.ctx, fresh); err != nil {
 				return nil, fmt.Errorf("reading the settings of new topics: %w", err)
 			}
 		}
+	}
+
+	line := &s.controllerLine
+	line.mu.Lock()
+	defer line.mu.Unlock()
+	if call.ClientID == line.clientID && call.conn.Number < line.connection {
+		return nil, errors.New("the controller has opened a newer connection")
+	}
+	line.clientID, line.connection = call.ClientID, call.conn.Number
+	switch req := request.(type) {
+	case *kmsg.LeaderAndISRRequest:
 		return s.replicas.LeaderAndISR(req), nil
 	case *kmsg.StopReplicaRequest:
 		return s.replicas.StopReplica(req), nil
 	default:
 		return s.updateMetadata(request.(*kmsg.UpdateMetadataRequest)), nil
 	}
+}
+
+// controllerLine is the connection on which the controller last spoke. One that
+// times out sends its request again on a new connection, and goes on. The first
+// copy may still arrive, under the same epochs, and would undo what came since.
+type controllerLine struct {
+	mu         sync.Mutex
+	clientID   string
+	connection uint64
 }
 
 func (s *Server) topicsNewHere(req *kmsg.LeaderAndISRRequest) []string {

@@ -3,7 +3,7 @@
 //
 // It owns the listeners, the order in which the parts start and stop, and the
 // step from each API's request to the part that serves it. It has no locks of
-// its own on the data path.
+// its own on the data path. controllerLine.mu comes before those of package replica.
 package server
 
 import (
@@ -86,6 +86,7 @@ type Server struct {
 	statusURL string
 
 	welcome           welcome
+	controllerLine    controllerLine
 	missed            missedDeletions
 	autoCreateWarning rate.Sometimes
 	dirFailed         chan struct{}

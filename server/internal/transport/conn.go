@@ -20,6 +20,8 @@ type Conn struct {
 	From netip.Addr
 	// Principal is who the client has proved to be, as "User:name".
 	Principal string
+	// Number is higher for a connection that was accepted later.
+	Number uint64
 
 	server *Server
 	raw    net.Conn // beneath TLS

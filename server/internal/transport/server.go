@@ -78,6 +78,7 @@ type Server struct {
 	conns      map[*Conn]struct{}
 	openOn     map[string]int
 	openFrom   map[netip.Addr]int
+	opened     uint64
 	lastOpened time.Time
 }
 
@@ -182,7 +183,8 @@ func (s *Server) admit(c *Conn) error {
 	if err := s.opts.Admit(c.Listener, c.From, Open{len(s.conns), s.openOn[c.Listener], s.openFrom[c.From]}); err != nil {
 		return err
 	}
-	s.conns[c], s.lastOpened = struct{}{}, time.Now()
+	s.opened, s.lastOpened = s.opened+1, time.Now()
+	s.conns[c], c.Number = struct{}{}, s.opened
 	s.openOn[c.Listener]++
 	s.openFrom[c.From]++
 	return nil

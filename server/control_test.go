@@ -1,0 +1,24 @@
+package server
+
+import (
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func TestALateCopyOnTheControllersFormerConnectionUndoesNothing(t *testing.T) {
+	s := startBroker(t, testOptions(t))
+	announce := func(isr ...int32) *kmsg.UpdateMetadataRequest {
+		req := kmsg.NewPtrUpdateMetadataRequest()
+		req.Version, req.ControllerEpoch = 8, 1
+		req.TopicStates = []kmsg.UpdateMetadataRequestTopicState{{
+			Topic: "orders", PartitionStates: []kmsg.UpdateMetadataRequestTopicPartition{{Replicas: []int32{0, 1}, ISR: isr}},
+		}}
+		return req
+	}
+	former, current := connect(t, s), connect(t, s)
+	wantCode(t, ask[*kmsg.UpdateMetadataResponse](current, announce(0, 1)).ErrorCode, nil)
+	former.send(announce(0))
+	former.wantClosed()
+	equal(t, "in-sync replicas", len(current.describe("orders").Partitions[0].ISR), 2)
+}

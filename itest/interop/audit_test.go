@@ -32,6 +32,8 @@ var harmless = []*regexp.Regexp{
 	regexp.MustCompile(`WARN .*Received UNKNOWN_TOPIC_(ID|OR_PARTITION) from the leader`),
 	// A leader heard of a new epoch before its follower. Any other cause is logged as an error.
 	regexp.MustCompile(`WARN \[ReplicaFetcher .* marked as failed`),
+	// A follower takes over the high watermark of a new leader, which may trail the old leader's (KIP-207).
+	regexp.MustCompile(`WARN .* Non-monotonic update of high watermark`),
 
 	// The rest are allowed only for the topic on which a test brings them about.
 	// Kafka's controller repeats the first step of each reassignment that it inherits.
@@ -39,7 +41,7 @@ var harmless = []*regexp.Regexp{
 	// A partition has no live in-sync replica.
 	regexp.MustCompile(`ERROR .* partition unclean-0 from OfflinePartition to OnlinePartition`),
 	// A follower starts afresh, at a log start that lies inside a batch.
-	regexp.MustCompile(`WARN .*(Truncate fully .* partition trimmed-0 |Failed atomic move of \S+/trimmed-0/|partition=trimmed-0, .* Non-monotonic update)`),
+	regexp.MustCompile(`WARN .*(Truncate fully .* partition trimmed-0 |Failed atomic move of \S+/trimmed-0/)`),
 }
 
 // audit fails the test for each complaint of the broker's latest process.

@@ -15,8 +15,15 @@ build:
 dist:
 	@scripts/dist
 
+# Go 1.26's race detector can crash when two processors run timers of one
+# synctest bubble at once, so the packages that use synctest get one processor.
+TEST_IMPORTS = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./...
+WITH_SYNCTEST = $$($(TEST_IMPORTS) | grep testing/synctest | cut -d' ' -f1)
+WITHOUT_SYNCTEST = $$($(TEST_IMPORTS) | grep -v testing/synctest | cut -d' ' -f1)
+
 test: test-deps
-	KLAMM_TEST_STRICT=1 go test $(RACE) -count=1 -timeout=12m $(TESTFLAGS) ./...
+	KLAMM_TEST_STRICT=1 go test $(RACE) -count=1 -timeout=12m -cpu=1 $(TESTFLAGS) $(WITH_SYNCTEST)
+	KLAMM_TEST_STRICT=1 go test $(RACE) -count=1 -timeout=12m $(TESTFLAGS) $(WITHOUT_SYNCTEST)
 	KLAMM_TEST_STRICT=1 go -C itest/clients test $(RACE) -count=1 -timeout=5m $(TESTFLAGS) ./...
 
 test-deps:

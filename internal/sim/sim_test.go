@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -15,6 +16,13 @@ var (
 	seeds      = flag.Uint64("seeds", 6, "how many seeds to run")
 	churnPause = flag.Duration("churn-pause", 8*time.Second, "simulated time between rounds of churn")
 )
+
+// One processor makes a seed more repeatable. It also keeps two timers of a
+// bubble from running at once, which can crash Go 1.26's race detector.
+func TestMain(m *testing.M) {
+	runtime.GOMAXPROCS(1)
+	m.Run()
+}
 
 // stormLength is simulated time. It covers several session timeouts.
 const stormLength = 40 * time.Second

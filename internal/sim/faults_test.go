@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/judge"
 	"github.com/klamm-mq/klamm/internal/network/memnet"
 	"github.com/klamm-mq/klamm/internal/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/znode"
@@ -28,7 +29,7 @@ func (w *world) storm(ctx context.Context) {
 		kinds = append(kinds, all[w.random.IntN(len(all))])
 	}
 	var passing sync.WaitGroup
-	for pace := pick(w.random, time.Second, 3*time.Second, 8*time.Second); sleep(ctx, within(w.random, pace)); {
+	for pace := pick(w.random, time.Second, 3*time.Second, 8*time.Second); judge.Sleep(ctx, within(w.random, pace)); {
 		bring, random := kinds[w.random.IntN(len(kinds))], rand.New(rand.NewPCG(w.seed, w.random.Uint64()))
 		order := w.random.Perm(len(w.machines))
 		span := within(w.random, pick(w.random, 50*time.Millisecond, 2*time.Second, 10*time.Second))
@@ -43,12 +44,12 @@ func within(random *rand.Rand, limit time.Duration) time.Duration {
 
 // heal waits for the last restarts.
 func (w *world) heal() {
-	w.note("every fault has passed")
+	w.Note("every fault has passed")
 	for _, m := range w.machines {
 		select {
 		case <-m.process.started:
-		case <-time.After(patience):
-			w.failf("%s does not start", m.name)
+		case <-time.After(90 * time.Second):
+			w.Failf("%s does not start", m.name)
 			w.t.FailNow()
 		}
 	}
@@ -64,10 +65,10 @@ func (m *machine) alone(what string, span time.Duration, begin func() (end func(
 }
 
 func (w *world) lasting(what string, span time.Duration, begin func() (end func())) {
-	w.note("FAULT: %s, for %v", what, span.Round(time.Millisecond))
+	w.Note("FAULT: %s, for %v", what, span.Round(time.Millisecond))
 	end := begin()
 	time.Sleep(span)
-	w.note("OVER: %s", what)
+	w.Note("OVER: %s", what)
 	end()
 }
 
@@ -165,5 +166,5 @@ func deposeController(m, _ *machine, _ time.Duration, _ *rand.Rand) {
 		defer session.Close()
 		_, err = session.Multi(ctx, znode.Delete(znode.ControllerPath, znode.AnyVersion))
 	}
-	m.w.note("FAULT: /controller is deleted: %v", err)
+	m.w.Note("FAULT: /controller is deleted: %v", err)
 }

@@ -8,11 +8,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/klamm-mq/klamm/internal/record"
-	"github.com/klamm-mq/klamm/internal/topic"
 )
 
 // holdings is what a cluster at rest keeps.
@@ -30,7 +25,7 @@ func TestTenMinutesOfChurnLeaveNothingBehind(t *testing.T) {
 		rounds := 0
 		churnFor := func(span time.Duration) holdings {
 			for began := time.Now(); time.Since(began) < span; rounds++ {
-				w.churn(fmt.Sprint("churn", rounds))
+				w.Churn(fmt.Sprint("churn", rounds))
 				time.Sleep(*churnPause)
 			}
 			return w.holdings()
@@ -48,45 +43,11 @@ func TestTenMinutesOfChurnLeaveNothingBehind(t *testing.T) {
 	})
 }
 
-// churn makes, uses and removes a topic, a group and a client.
-func (w *world) churn(name string) {
-	c, partition := w.newClient("churner"), topic.Partition{Topic: name}
-	defer c.hangUp()
-	coordinator := route{coordinates: coordinated{0, name}}
-
-	join := kmsg.NewPtrJoinGroupRequest()
-	join.Version, join.Group, join.ProtocolType, join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = 3, name, "consumer", 6000, 1000
-	join.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "range"}}
-	read := fetchRequest(partition, 0, 0)
-	read.SessionEpoch = 0 // opens a session, which is then abandoned
-	remove := kmsg.NewPtrDeleteTopicsRequest()
-	remove.Version, remove.TimeoutMillis, remove.TopicNames = 5, 2500, []string{name}
-
-	w.eventually("a topic", func() error { return c.createTopic(name, 2) })
-	w.eventually("a write, a read and a member", func() error {
-		_, err := c.produce(partition, batchOf(record.BuilderOptions{}, name), nil)
-		if err == nil {
-			_, err = c.fetch(partition, read)
-		}
-		if err == nil {
-			// The member vanishes without leaving.
-			_, err = ask(c, coordinator, join, func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode })
-		}
-		return err
-	})
-	w.eventually("the topic to go", func() error {
-		_, err := ask(c, toController, remove, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
-		return err
-	})
-}
-
 // holdings waits until abandoned sessions and empty groups have expired.
 func (w *world) holdings() holdings {
 	time.Sleep(21 * time.Minute)
 	synctest.Wait()
-	w.mu.Lock()
-	w.story, w.clients = nil, nil
-	w.mu.Unlock()
+	w.Forget()
 
 	h := holdings{goroutines: runtime.NumGoroutine(), connections: w.net.OpenConns(), heapBytes: brokersHeap()}
 	for _, m := range w.machines {

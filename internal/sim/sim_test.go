@@ -38,22 +38,15 @@ func TestNothingIsLostAndTheClusterRecovers(t *testing.T) {
 func simulate(t *testing.T, seed uint64) {
 	w := newWorld(t, seed, nil)
 	defer w.end()
-	admin := w.newClient("admin")
-	w.createTopics(admin)
+	w.Prepare()
 
 	ctx, calm := context.WithTimeout(t.Context(), stormLength)
 	defer calm()
-	book := newLedger(w)
-	var actors sync.WaitGroup
-	for i, act := range []func(context.Context, *client, *ledger){
-		producePlainly, produceIdempotently, produceIdempotently, transact, consume, consume, commitOffsets, administer,
-	} {
-		actors.Go(func() { act(ctx, w.newClient(fmt.Sprint("client", i)), book) })
-	}
+	var work sync.WaitGroup
+	work.Go(func() { w.Work(ctx) })
 	w.storm(ctx)
-	actors.Wait()
+	work.Wait()
 
 	w.heal()
-	w.demandProgress(admin, book)
-	book.audit(admin)
+	w.Audit()
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/judge"
 	"github.com/klamm-mq/klamm/internal/network"
 	"github.com/klamm-mq/klamm/internal/network/memnet"
 	"github.com/klamm-mq/klamm/internal/vfs"
@@ -25,6 +26,7 @@ const sessionTimeout = 4 * time.Second
 
 // world is the machines, and the story of what has happened to them.
 type world struct {
+	*judge.Judge
 	t        *testing.T
 	seed     uint64
 	random   *rand.Rand // of the goroutine that brings the faults
@@ -37,10 +39,6 @@ type world struct {
 	settings map[string]string
 	// lingering are faults that have yet to end, and processes that are dying.
 	lingering sync.WaitGroup
-
-	mu      sync.Mutex
-	story   []string
-	clients []*client
 }
 
 func newWorld(t *testing.T, seed uint64, overrides map[string]string) *world {
@@ -61,8 +59,15 @@ func newWorld(t *testing.T, seed uint64, overrides map[string]string) *world {
 		w.settings["log.flush.interval.messages"] = "1"
 	}
 	maps.Copy(w.settings, overrides)
-	w.note("settings %v", w.settings)
+	var brokers []judge.Broker
 	for id := range 3 + w.random.Int32N(3) {
+		brokers = append(brokers, judge.Broker{ID: id, Address: brokerHost(id) + ":9092"})
+	}
+	w.Judge = judge.New(judge.Options{T: t, Seed: seed, Brokers: brokers, Store: w.tree, Dial: func(ctx context.Context, client, address string) (net.Conn, error) {
+		return w.net.Host(client).Dial(ctx, address)
+	}})
+	w.Note("settings %v", w.settings)
+	for id := range int32(len(brokers)) {
 		m := &machine{w: w, id: id, name: brokerHost(id), disk: memfs.New()}
 		w.machines = append(w.machines, m)
 		m.boot()
@@ -74,27 +79,10 @@ func pick[T comparable](random *rand.Rand, choices ...T) T { return choices[rand
 
 func brokerHost(id int32) string { return fmt.Sprint("broker", id) }
 
-func (w *world) note(format string, args ...any) {
-	line := fmt.Sprintf("%7.3fs %s", time.Since(w.began).Seconds(), fmt.Sprintf(format, args...))
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.story = append(w.story, strings.TrimSpace(line))
-}
-
-func (w *world) failf(format string, args ...any) {
-	w.t.Helper()
-	w.note("FAILURE: "+format, args...)
-	w.t.Errorf(format, args...)
-}
-
 func (w *world) end() {
-	for _, c := range w.clients {
-		c.hangUp()
-	}
+	w.Close()
 	if w.t.Failed() || testing.Verbose() && *seeds == 1 {
-		w.mu.Lock()
-		w.t.Logf("run it again with -seed=%d -seeds=1; its story:\n%s", w.seed, strings.Join(w.story, "\n"))
-		w.mu.Unlock()
+		w.t.Logf("run it again with -seed=%d -seeds=1; its story:\n%s", w.seed, w.Story())
 	}
 	for _, m := range w.machines {
 		m.crash(memfs.LoseNothing)
@@ -143,7 +131,7 @@ func (m *machine) boot() {
 				return
 			}
 			fmt.Fprintln(p, "cannot start:", err)
-			sleep(p.life, time.Second)
+			judge.Sleep(p.life, time.Second)
 		}
 	})
 }
@@ -189,7 +177,7 @@ func (m *machine) stop() {
 		return
 	}
 	if err := p.server.Shutdown(p.life); err != nil {
-		m.w.note("%s stopped with: %v", m.name, err)
+		m.w.Note("%s stopped with: %v", m.name, err)
 	}
 	m.crash(memfs.LoseNothing)
 }
@@ -197,10 +185,10 @@ func (m *machine) stop() {
 // Write takes the broker's log.
 func (p *process) Write(line []byte) (int, error) {
 	if p.life.Err() == nil {
-		p.w.note("%s: %s", p.name, line)
+		p.w.Note("%s: %s", p.name, line)
 		// Neither an unclean election nor an unsynced power cut is simulated.
 		if strings.Contains(string(line), "lacks committed records") {
-			p.w.failf("%s dropped committed records", p.name)
+			p.w.Failf("%s dropped committed records", p.name)
 		}
 	}
 	return len(line), nil
@@ -261,17 +249,5 @@ func (s mortalSession) Close() error {
 		return nil
 	default:
 		return s.Session.Close()
-	}
-}
-
-// sleep reports whether ctx outlasted d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
 	}
 }

@@ -1,4 +1,4 @@
-package sim
+package judge
 
 import (
 	"context"
@@ -16,10 +16,8 @@ import (
 // data are the partitions that the clients write and the ledger audits.
 var data = []topic.Partition{{Topic: "data", Index: 0}, {Topic: "data", Index: 1}}
 
-const pace = 400 * time.Millisecond
-
-func (w *world) createTopics(admin *client) {
-	w.eventually("the topic to exist", func() error {
+func (j *Judge) createTopics(admin *client) {
+	j.Eventually("the topic to exist", func() error {
 		if err := admin.createTopic(data[0].Topic, int32(len(data))); !errors.Is(err, kerr.TopicAlreadyExists) {
 			return err
 		}
@@ -35,7 +33,7 @@ func batchOf(opts record.BuilderOptions, value string) []byte {
 
 // producePlainly never repeats a record, so none may appear twice.
 func producePlainly(ctx context.Context, c *client, l *ledger) {
-	for n := 0; c.think(ctx, pace); n++ {
+	for n := 0; c.think(ctx, c.j.opts.Pace); n++ {
 		to, value := pick(c.random, data...), fmt.Sprint(c.name, "-", n)
 		if offset, err := c.produce(to, batchOf(record.BuilderOptions{}, value), nil); err == nil {
 			l.saw(c, to, offset, value)
@@ -47,17 +45,17 @@ func producePlainly(ctx context.Context, c *client, l *ledger) {
 func produceIdempotently(ctx context.Context, c *client, l *ledger) {
 	producer, err := c.initProducer(nil)
 	for ; err != nil; producer, err = c.initProducer(nil) {
-		if !c.think(ctx, pace) {
+		if !c.think(ctx, c.j.opts.Pace) {
 			return
 		}
 	}
 	l.claimProducerID(c, producer.ProducerID)
 	to := pick(c.random, data...)
-	for sequence := int32(0); c.think(ctx, pace); {
+	for sequence := int32(0); c.think(ctx, c.j.opts.Pace); {
 		value := fmt.Sprint(c.name, "-", sequence)
 		offset, err := c.produce(to, batchOf(record.BuilderOptions{ProducerID: producer.ProducerID, BaseSequence: sequence, Idempotent: true}, value), nil)
 		if errors.Is(err, kerr.OutOfOrderSequenceNumber) {
-			c.w.failf("%s was told that %s is out of order, so an acknowledged record is gone", c.name, value)
+			c.j.Failf("%s was told that %s is out of order, so an acknowledged record is gone", c.name, value)
 			return
 		}
 		if err == nil {
@@ -70,9 +68,9 @@ func produceIdempotently(ctx context.Context, c *client, l *ledger) {
 // transact writes to every partition in each transaction. After any error it
 // starts a new epoch, which aborts what is open and fences its late requests.
 func transact(ctx context.Context, c *client, l *ledger) {
-	for n := 0; c.think(ctx, pace); {
+	for n := 0; c.think(ctx, c.j.opts.Pace); {
 		producer, err := c.initProducer(&c.name)
-		for sequence := int32(0); err == nil && c.think(ctx, pace); sequence, n = sequence+1, n+1 {
+		for sequence := int32(0); err == nil && c.think(ctx, c.j.opts.Pace); sequence, n = sequence+1, n+1 {
 			err = runTransaction(c, l, producer, sequence, fmt.Sprint(c.name, "-", n))
 		}
 	}
@@ -112,17 +110,17 @@ func runTransaction(c *client, l *ledger, producer *kmsg.InitProducerIDResponse,
 // consume waits at the end of a partition, where a wrong answer is likeliest.
 func consume(ctx context.Context, c *client, l *ledger) {
 	from := pick(c.random, data...)
-	for next := int64(0); c.think(ctx, pace/2); {
+	for next := int64(0); c.think(ctx, c.j.opts.Pace/2); {
 		req := fetchRequest(from, next, 0)
 		req.MinBytes, req.MaxWaitMillis = 1, 1000
 		answer, err := c.fetch(from, req)
 		if errors.Is(err, kerr.OffsetOutOfRange) {
 			// A deposed leader that has yet to hear of it can say so.
-			c.w.note("%s: offset %d of %s is out of range", c.name, next, from)
+			c.j.Note("%s: offset %d of %s is out of range", c.name, next, from)
 		}
-		for _, r := range readRecords(c.w, answer.RecordBatches) {
+		for _, r := range readRecords(c.j, answer.RecordBatches) {
 			if r.offset >= answer.HighWatermark {
-				c.w.failf("%s read offset %d of %s, whose high watermark was %d", c.name, r.offset, from, answer.HighWatermark)
+				c.j.Failf("%s read offset %d of %s, whose high watermark was %d", c.name, r.offset, from, answer.HighWatermark)
 			}
 			l.saw(c, from, r.offset, r.value)
 			next = r.offset + 1
@@ -132,7 +130,7 @@ func consume(ctx context.Context, c *client, l *ledger) {
 
 // commitOffsets gives each commit a partition's next number, and never two at once.
 func commitOffsets(ctx context.Context, c *client, l *ledger) {
-	for offset := int64(1); c.think(ctx, pace); {
+	for offset := int64(1); c.think(ctx, c.j.opts.Pace); {
 		p := kmsg.NewOffsetCommitRequestTopicPartition()
 		p.Partition, p.Offset = data[0].Index, offset
 		req := kmsg.NewPtrOffsetCommitRequest()
@@ -159,7 +157,7 @@ func administer(ctx context.Context, c *client, l *ledger) {
 		default:
 			what, err = reassign(c)
 		}
-		c.w.note("ADMIN: %s %s: %v", c.name, what, err)
+		c.j.Note("ADMIN: %s %s: %v", c.name, what, err)
 	}
 }
 
@@ -181,8 +179,8 @@ func reassign(c *client) (string, error) {
 	target := pick(c.random, data[0], data[1], topic.Partition{Topic: topic.ConsumerOffsets}, topic.Partition{Topic: topic.TransactionState})
 	var replicas []int32
 	if c.random.IntN(5) > 0 {
-		for _, id := range c.random.Perm(len(c.w.machines))[:2+c.random.IntN(2)] {
-			replicas = append(replicas, int32(id))
+		for _, id := range c.random.Perm(len(c.j.opts.Brokers))[:2+c.random.IntN(2)] {
+			replicas = append(replicas, c.j.opts.Brokers[id].ID)
 		}
 	}
 	req := kmsg.NewPtrAlterPartitionAssignmentsRequest()

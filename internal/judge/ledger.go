@@ -1,4 +1,4 @@
-package sim
+package judge
 
 import (
 	"bytes"
@@ -16,13 +16,10 @@ import (
 	"github.com/klamm-mq/klamm/internal/topic"
 )
 
-// patience is how long a healed cluster has to show progress, in simulated time.
-const patience = 90 * time.Second
-
 // ledger is what the clients were told, to be held against what the cluster has
 // in the end.
 type ledger struct {
-	w *world
+	j *Judge
 
 	mu           sync.Mutex
 	told         map[place]string
@@ -47,8 +44,8 @@ const (
 	uncertain outcome = "uncertain"
 )
 
-func newLedger(w *world) *ledger {
-	return &ledger{w: w, told: make(map[place]string), transactions: make(map[string]outcome), producerIDs: make(map[int64]string), lastCommit: -1}
+func newLedger(j *Judge) *ledger {
+	return &ledger{j: j, told: make(map[place]string), transactions: make(map[string]outcome), producerIDs: make(map[int64]string), lastCommit: -1}
 }
 
 // saw notes a record that was acknowledged or consumed.
@@ -56,7 +53,7 @@ func (l *ledger) saw(c *client, partition topic.Partition, offset int64, value s
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if before, ok := l.told[place{partition, offset}]; ok && before != value {
-		l.w.failf("%s has %q at offset %d of %s, where %q was", c.name, value, offset, partition, before)
+		l.j.Failf("%s has %q at offset %d of %s, where %q was", c.name, value, offset, partition, before)
 	}
 	l.told[place{partition, offset}] = value
 }
@@ -71,7 +68,7 @@ func (l *ledger) claimProducerID(c *client, id int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if other, taken := l.producerIDs[id]; taken {
-		l.w.failf("%s and %s both got producer id %d", other, c.name, id)
+		l.j.Failf("%s and %s both got producer id %d", other, c.name, id)
 	}
 	l.producerIDs[id] = c.name
 }
@@ -92,23 +89,24 @@ func (l *ledger) deleted(name string) {
 	l.gone = append(l.gone, name)
 }
 
-func (w *world) eventually(what string, check func() error) {
-	w.t.Helper()
+// Eventually waits for check to pass.
+func (j *Judge) Eventually(what string, check func() error) {
+	j.opts.T.Helper()
 	for began := time.Now(); ; time.Sleep(500 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		}
-		if time.Since(began) > patience {
-			w.failf("waited %v for %s: %v", patience, what, err)
-			w.t.FailNow()
+		if time.Since(began) > j.opts.Patience {
+			j.Failf("waited %v for %s: %v", j.opts.Patience, what, err)
+			j.opts.T.FailNow()
 		}
 	}
 }
 
 // demandProgress waits for all that a healed cluster owes.
-func (w *world) demandProgress(c *client, l *ledger) {
-	w.eventually("reassignments to finish", func() error {
+func (j *Judge) demandProgress(c *client, l *ledger) {
+	j.Eventually("reassignments to finish", func() error {
 		req := kmsg.NewPtrListPartitionReassignmentsRequest()
 		resp, err := ask(c, toController, req, func(r *kmsg.ListPartitionReassignmentsResponse) int16 { return r.ErrorCode })
 		if err == nil && len(resp.Topics) > 0 {
@@ -116,12 +114,12 @@ func (w *world) demandProgress(c *client, l *ledger) {
 		}
 		return err
 	})
-	for _, m := range w.machines {
-		w.eventually(m.name+" to see full ISRs and no deleted topic", func() error { return l.checkView(c, m.id) })
+	for _, m := range j.opts.Brokers {
+		j.Eventually(fmt.Sprint("broker ", m.ID)+" to see full ISRs and no deleted topic", func() error { return l.checkView(c, m.ID) })
 	}
 	for _, to := range data {
-		w.eventually("a write to "+to.String(), func() error {
-			value := fmt.Sprint("last-", time.Since(w.began))
+		j.Eventually("a write to "+to.String(), func() error {
+			value := fmt.Sprint("last-", time.Since(j.began))
 			offset, err := c.produce(to, batchOf(record.BuilderOptions{}, value), nil)
 			if err == nil {
 				l.saw(c, to, offset, value)
@@ -136,7 +134,7 @@ func (l *ledger) checkView(c *client, of int32) error {
 	if err != nil {
 		return err
 	}
-	if len(view.Brokers) != len(l.w.machines) {
+	if len(view.Brokers) != len(l.j.opts.Brokers) {
 		return fmt.Errorf("it knows %d brokers", len(view.Brokers))
 	}
 	for id, p := range partitionsOf(view) {
@@ -156,15 +154,15 @@ type stored struct {
 
 const commitMarker, abortMarker = "COMMIT", "ABORT"
 
-func readRecords(w *world, batches []byte) []stored {
+func readRecords(j *Judge, batches []byte) []stored {
 	var records []stored
 	for batch, rest, err := record.Next(batches); err == nil; batch, rest, err = record.Next(rest) {
 		if err := batch.CheckCRC(); err != nil {
-			w.failf("a consumer was sent damage: %v", err)
+			j.Failf("a consumer was sent damage: %v", err)
 		}
 		for r, err := range batch.Records() {
 			if err != nil {
-				w.failf("a consumer was sent damage: %v", err)
+				j.Failf("a consumer was sent damage: %v", err)
 			}
 			found := stored{r.Offset, batch.ProducerID(), string(r.Value), batch.IsTransactional()}
 			if marker, err := batch.Marker(); err == nil {
@@ -209,7 +207,7 @@ func readReplica(c *client, broker int32, partition topic.Partition) (wholeLog, 
 
 // agreedLog waits until no transaction is open and every replica is the same.
 func (l *ledger) agreedLog(c *client, partition topic.Partition) (agreed wholeLog) {
-	l.w.eventually("the replicas of "+partition.String()+" to agree", func() error {
+	l.j.Eventually("the replicas of "+partition.String()+" to agree", func() error {
 		view, err := c.metadata(c.anyBroker())
 		if err != nil {
 			return err
@@ -220,7 +218,7 @@ func (l *ledger) agreedLog(c *client, partition topic.Partition) (agreed wholeLo
 				return err
 			}
 			if i > 0 && (!bytes.Equal(log.batches, agreed.batches) || !maps.Equal(log.aborted, agreed.aborted)) {
-				return fmt.Errorf("broker %d has %v, and another %v", broker, readRecords(l.w, log.batches), readRecords(l.w, agreed.batches))
+				return fmt.Errorf("broker %d has %v, and another %v", broker, readRecords(l.j, log.batches), readRecords(l.j, agreed.batches))
 			}
 			agreed = log
 		}
@@ -233,13 +231,13 @@ func (l *ledger) audit(c *client) {
 	final, visible := make(map[place]string), make(map[string]int)
 	for _, partition := range data {
 		log, first := l.agreedLog(c, partition), make(map[string]int64)
-		for _, r := range readRecords(l.w, log.batches) {
+		for _, r := range readRecords(l.j, log.batches) {
 			final[place{partition, r.offset}] = r.value
 			if r.value == commitMarker || r.value == abortMarker {
 				continue
 			}
 			if before, twice := first[r.value]; twice {
-				l.w.failf("%s has %q at offsets %d and %d", partition, r.value, before, r.offset)
+				l.j.Failf("%s has %q at offsets %d and %d", partition, r.value, before, r.offset)
 			}
 			first[r.value] = r.offset
 			// Each transaction has one record in a partition.
@@ -250,21 +248,21 @@ func (l *ledger) audit(c *client) {
 	}
 	for at, value := range l.told {
 		if final[at] != value {
-			l.w.failf("offset %d of %s held %q, and now holds %q", at.offset, at.partition, value, final[at])
+			l.j.Failf("offset %d of %s held %q, and now holds %q", at.offset, at.partition, value, final[at])
 		}
 	}
 	for name, how := range l.transactions {
 		all, none := visible[name] == len(data), visible[name] == 0
 		if how == committed && !all || how == aborted && !none || !all && !none {
-			l.w.failf("transaction %s is %s, and %d of its %d records are visible", name, how, visible[name], len(data))
+			l.j.Failf("transaction %s is %s, and %d of its %d records are visible", name, how, visible[name], len(data))
 		}
 	}
-	l.w.eventually("the group's offset", func() error {
+	l.j.Eventually("the group's offset", func() error {
 		offset, err := c.committedOffset(data[0])
 		if err == nil && offset != l.lastCommit && !slices.Contains(l.unanswered, offset) {
-			l.w.failf("the group's offset is %d, but %d was committed", offset, l.lastCommit)
+			l.j.Failf("the group's offset is %d, but %d was committed", offset, l.lastCommit)
 		}
 		return err
 	})
-	l.w.note("audited %d records and %d transactions", len(l.told), len(l.transactions))
+	l.j.Note("audited %d records and %d transactions", len(l.told), len(l.transactions))
 }

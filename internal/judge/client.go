@@ -1,10 +1,11 @@
-package sim
+package judge
 
 import (
 	"context"
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
+	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,7 +20,7 @@ const requestTimeout = 3 * time.Second
 // client sends single requests, so that the ledger knows each one's fate. Like a
 // real one, it stays with a broker until that fails it.
 type client struct {
-	w      *world
+	j      *Judge
 	name   string
 	random *rand.Rand
 	conns  map[int32]*protocol.Conn
@@ -40,14 +41,14 @@ type coordinated struct {
 
 var toController route
 
-func (w *world) newClient(name string) *client {
+func (j *Judge) newClient(name string) *client {
 	c := &client{
-		w: w, name: name, random: rand.New(rand.NewPCG(w.seed, uint64(crc32.ChecksumIEEE([]byte(name))))),
+		j: j, name: name, random: rand.New(rand.NewPCG(j.opts.Seed, uint64(crc32.ChecksumIEEE([]byte(name))))),
 		conns: make(map[int32]*protocol.Conn), routes: make(map[route]int32), epochs: make(map[topic.Partition]int32),
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.clients = append(w.clients, c)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.clients = append(j.clients, c)
 	return c
 }
 
@@ -59,14 +60,14 @@ func (c *client) hangUp() {
 
 // think spaces requests out, and reports whether to go on.
 func (c *client) think(ctx context.Context, limit time.Duration) bool {
-	return sleep(ctx, time.Millisecond+within(c.random, limit))
+	return Sleep(ctx, time.Millisecond+within(c.random, limit))
 }
 
 func askBroker[R kmsg.Response](c *client, id int32, req kmsg.Request) (resp R, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
 	if c.conns[id] == nil {
-		conn, err := protocol.Dial(ctx, brokerHost(id)+":9092", protocol.DialOptions{Dial: c.w.net.Host(c.name).Dial, CopyResponses: true})
+		conn, err := protocol.Dial(ctx, c.j.addressOf(id), protocol.DialOptions{Dial: c.dial, CopyResponses: true})
 		if err != nil {
 			return resp, err
 		}
@@ -98,7 +99,7 @@ func ask[R kmsg.Response](c *client, to route, req kmsg.Request, code func(R) in
 	return resp, err
 }
 
-func (c *client) anyBroker() int32 { return c.random.Int32N(int32(len(c.w.machines))) }
+func (c *client) anyBroker() int32 { return pick(c.random, c.j.opts.Brokers...).ID }
 
 func (c *client) metadata(from int32) (*kmsg.MetadataResponse, error) {
 	req := kmsg.NewPtrMetadataRequest()
@@ -208,4 +209,17 @@ func (c *client) committedOffset(of topic.Partition) (int64, error) {
 		return -1, err
 	}
 	return resp.Topics[0].Partitions[0].Offset, nil
+}
+
+func (c *client) dial(ctx context.Context, address string) (net.Conn, error) {
+	return c.j.opts.Dial(ctx, c.name, address)
+}
+
+func (j *Judge) addressOf(id int32) string {
+	for _, b := range j.opts.Brokers {
+		if b.ID == id {
+			return b.Address
+		}
+	}
+	return ""
 }

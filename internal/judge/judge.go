@@ -1,0 +1,185 @@
+// Package judge puts work on a cluster, remembers what its clients were told,
+// and holds the cluster to that. It reaches brokers only by the wire protocol and
+// the znodes only through a session, so one checker serves the simulation and real
+// processes alike.
+//
+// Judge.mu and ledger.mu are never held across a request. Lock order: ledger.mu,
+// then Judge.mu.
+package judge
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/znode"
+)
+
+// Broker is where clients reach one broker.
+type Broker struct {
+	ID      int32
+	Address string
+}
+
+// Options describe the cluster to be judged.
+type Options struct {
+	T testing.TB
+	// Seed chooses the work.
+	Seed uint64
+	// Brokers are three or more, and run with Settings.
+	Brokers []Broker
+	// Dial connects the named client. The default is plain TCP.
+	Dial func(ctx context.Context, client, address string) (net.Conn, error)
+	// Store holds the cluster's znodes. The judge opens its own sessions, and only reads.
+	Store znode.Store
+	// Patience is how long a healed cluster has for each step of progress. The default is 90 s.
+	Patience time.Duration
+	// Pace is a client's longest pause between two requests. The default is 400 ms.
+	Pace time.Duration
+	// AllWork runs every kind of work, where the seed would choose some.
+	AllWork bool
+}
+
+// Settings returns the broker settings on which the work and its checks rely.
+func Settings() map[string]string {
+	return map[string]string{
+		"auto.create.topics.enable":            "false",
+		"offsets.topic.num.partitions":         "1",
+		"transaction.state.log.num.partitions": "1",
+		"group.min.session.timeout.ms":         "1000",
+		"group.initial.rebalance.delay.ms":     "100",
+		"log.cleaner.backoff.ms":               "3000",
+
+		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
+	}
+}
+
+// Judge is one run's checker. Call Prepare, then Work while faults are brought,
+// then Audit once they have passed, and Close. Prepare, Audit and Eventually end
+// the test if the cluster makes no progress, so they belong on its goroutine.
+type Judge struct {
+	opts  Options
+	began time.Time
+	book  *ledger
+	admin *client
+
+	mu      sync.Mutex
+	story   []string
+	tally   Tally
+	clients []*client
+}
+
+// Tally counts what a run has exercised, by kind.
+type Tally map[string]int
+
+// New returns a judge that has not yet touched the cluster.
+func New(opts Options) *Judge {
+	if opts.Patience == 0 {
+		opts.Patience = 90 * time.Second
+	}
+	if opts.Pace == 0 {
+		opts.Pace = 400 * time.Millisecond
+	}
+	if opts.Dial == nil {
+		opts.Dial = func(ctx context.Context, _, address string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "tcp", address)
+		}
+	}
+	j := &Judge{opts: opts, began: time.Now(), tally: make(Tally)}
+	j.book, j.admin = newLedger(j), j.newClient("admin")
+	return j
+}
+
+// Prepare creates the topics.
+func (j *Judge) Prepare() { j.createTopics(j.admin) }
+
+// Work runs the clients until ctx ends and their last requests are over.
+func (j *Judge) Work(ctx context.Context) {
+	var actors sync.WaitGroup
+	for i, act := range []func(context.Context, *client, *ledger){
+		producePlainly, produceIdempotently, produceIdempotently, transact, consume, consume, commitOffsets, administer,
+	} {
+		actors.Go(func() { act(ctx, j.newClient(fmt.Sprint("client", i)), j.book) })
+	}
+	actors.Wait()
+}
+
+// Audit demands progress of the healed cluster, and compares it with all that the clients were told.
+func (j *Judge) Audit() {
+	j.demandProgress(j.admin, j.book)
+	j.book.audit(j.admin)
+}
+
+// Close hangs up.
+func (j *Judge) Close() {
+	for _, c := range j.clients {
+		c.hangUp()
+	}
+}
+
+// Note adds a line to the story.
+func (j *Judge) Note(format string, args ...any) {
+	line := fmt.Sprintf("%7.3fs %s", time.Since(j.began).Seconds(), fmt.Sprintf(format, args...))
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.story = append(j.story, strings.TrimSpace(line))
+}
+
+// Failf fails the test, and tells why in the story.
+func (j *Judge) Failf(format string, args ...any) {
+	j.opts.T.Helper()
+	j.Note("FAILURE: "+format, args...)
+	j.opts.T.Errorf(format, args...)
+}
+
+// Story returns all that was noted, a line each.
+func (j *Judge) Story() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return strings.Join(j.story, "\n")
+}
+
+// Forget drops the story so far.
+func (j *Judge) Forget() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.story, j.clients = nil, nil
+}
+
+// Count adds n to the tally of a kind.
+func (j *Judge) Count(kind string, n int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.tally[kind] += n
+}
+
+// Tally returns the counts so far.
+func (j *Judge) Tally() Tally {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return maps.Clone(j.tally)
+}
+
+func pick[T comparable](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func within(random *rand.Rand, limit time.Duration) time.Duration {
+	return time.Duration(random.Int64N(int64(limit)))
+}
+
+// Sleep reports whether ctx outlasted d.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
+}

@@ -1,4 +1,5 @@
-// Package zktest runs a real ZooKeeper for tests, on a free loopback port.
+// Package zktest runs a real ZooKeeper for tests, alone or as an ensemble, on
+// free loopback ports.
 //
 // It uses Debian's zookeeper package, or the distribution in ZOOKEEPER_HOME.
 // A Server's Stop, Restart, Pause and Resume are for one goroutine at a time.
@@ -33,7 +34,7 @@ const (
 	jvmLimit = 2 * time.Minute
 )
 
-// A Server is one standalone ZooKeeper.
+// A Server is one ZooKeeper process.
 type Server struct {
 	Addr string // host:port
 
@@ -75,6 +76,18 @@ func StartWith(t testing.TB, options Options) *Server {
 func Launch() (*Server, error) { return launch(Options{}) }
 
 func launch(options Options) (*Server, error) {
+	s, err := newServer(options)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.run(); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func newServer(options Options) (*Server, error) {
 	if err := Missing(); err != nil {
 		return nil, err
 	}
@@ -88,10 +101,6 @@ func launch(options Options) (*Server, error) {
 	}
 	s := &Server{Addr: addr, options: options, dir: dir}
 	s.fatalf = func(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
-	if err := s.run(); err != nil {
-		s.Close()
-		return nil, err
-	}
 	return s, nil
 }
 
@@ -162,6 +171,18 @@ func (s *Server) Close() {
 }
 
 func (s *Server) run() error {
+	if err := s.spawn("org.apache.zookeeper.server.ZooKeeperServerMain"); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(jvmLimit); !s.serving(); {
+		if s.process.Wait(20*time.Millisecond) || time.Now().After(deadline) {
+			return fmt.Errorf("ZooKeeper did not start on %s:\n%s", s.Addr, s.process.Output())
+		}
+	}
+	return nil
+}
+
+func (s *Server) spawn(mainClass string) error {
 	host, port, err := net.SplitHostPort(s.Addr)
 	if err != nil {
 		return err
@@ -182,34 +203,32 @@ func (s *Server) run() error {
 	if err := os.WriteFile(configFile, []byte(config), 0o600); err != nil {
 		return err
 	}
-	cmd := java("org.apache.zookeeper.server.ZooKeeperServerMain", configFile)
+	cmd := java(mainClass, configFile)
 	cmd.Args = slices.Insert(cmd.Args, 1, s.options.JavaOptions...)
-	if s.process, err = testenv.Start(cmd); err != nil {
-		return err
-	}
-	for deadline := time.Now().Add(jvmLimit); !s.serving(); {
-		if s.process.Wait(20*time.Millisecond) || time.Now().After(deadline) {
-			return fmt.Errorf("ZooKeeper did not start on %s:\n%s", s.Addr, s.process.Output())
-		}
-	}
-	return nil
+	s.process, err = testenv.Start(cmd)
+	return err
 }
 
-// serving asks with "srvr", because the port opens before sessions are granted.
-func (s *Server) serving() bool {
+func (s *Server) serving() bool { return s.mode() == "standalone" }
+
+// mode asks with "srvr", because the port opens before sessions are granted.
+// It is empty unless the server serves.
+func (s *Server) mode() string {
 	conn, err := net.DialTimeout("tcp", s.Addr, time.Second)
 	if err != nil {
-		return false
+		return ""
 	}
 	defer conn.Close()
 	if err := conn.SetDeadline(time.Now().Add(time.Second)); err != nil {
-		return false
+		return ""
 	}
 	if _, err := io.WriteString(conn, "srvr"); err != nil {
-		return false
+		return ""
 	}
 	answer, _ := io.ReadAll(conn) // a partial answer is judged like any other
-	return strings.Contains(string(answer), "Mode: standalone")
+	_, mode, _ := strings.Cut(string(answer), "Mode: ")
+	mode, _, _ = strings.Cut(mode, "\n")
+	return mode
 }
 
 // CLI runs one command of ZooKeeper's own zkCli, such as "ls", "/brokers", and

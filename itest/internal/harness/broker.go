@@ -43,7 +43,7 @@ func (b *Broker) File() string { return filepath.Join(b.home, "server.properties
 func (b *Broker) Command(overrides ...string) *exec.Cmd {
 	b.t.Helper()
 	var args []string
-	if b.cluster.ZooKeeper == nil {
+	if b.cluster.servers == nil {
 		overrides = slices.Concat(b.Settings, overrides)
 	} else {
 		Must(b.t, os.WriteFile(b.File(), []byte(strings.Join(lastOfEachKey(b.Settings), "\n")+"\n"), 0o600))
@@ -89,7 +89,7 @@ func (b *Broker) Launch(cmd *exec.Cmd) {
 	if b.process != nil && !b.process.Exited() {
 		b.t.Fatalf("%v is already running", b)
 	}
-	process := Spawn(b.t, b.String(), cmd)
+	process := spawn(b.t, b.String(), cmd, !b.cluster.ownReport)
 	b.process, b.stopping, b.paused = process, false, false
 	b.t.Cleanup(func() {
 		if b.process == process && process.Exited() && !b.stopping {
@@ -133,6 +133,15 @@ func (b *Broker) Stop() {
 		b.t.Fatalf("%v exited with status %d after SIGTERM", b, status)
 	}
 }
+
+// Terminate sends SIGTERM and does not wait.
+func (b *Broker) Terminate() {
+	b.stopping = true
+	b.process.Terminate()
+}
+
+// Process returns the broker's latest process.
+func (b *Broker) Process() *testenv.Process { return b.process }
 
 // Kill ends the process as "kill -9" does.
 func (b *Broker) Kill() {

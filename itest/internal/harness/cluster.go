@@ -3,6 +3,7 @@ package harness
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -32,16 +33,22 @@ type Options struct {
 	// Embedded makes one broker that runs with no ZooKeeper and no file.
 	// Apache Kafka cannot, and gets both.
 	Embedded bool
+	// Ensemble takes the place of the shared ZooKeeper.
+	Ensemble *zktest.Ensemble
+	// OwnReport is for a test that prints its brokers' logs itself if it fails.
+	OwnReport bool
 }
 
 // A Cluster is a set of brokers that lives as long as one test.
 type Cluster struct {
 	Brokers   []*Broker      // by id
-	ZooKeeper *zktest.Server // nil if embedded
+	ZooKeeper *zktest.Server // nil if embedded or on an ensemble
 	Chroot    string
 	Tree      *Tree // the znodes below Chroot; nil if embedded
 
-	t testing.TB
+	t         testing.TB
+	servers   []string // ZooKeeper's addresses
+	ownReport bool
 }
 
 var chroots atomic.Int32
@@ -57,16 +64,21 @@ func Start(t testing.TB, options Options) *Cluster {
 // New returns a cluster whose brokers have not been started.
 func New(t testing.TB, options Options) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t}
+	c := &Cluster{t: t, ownReport: options.OwnReport}
 	switch {
 	case options.Embedded && !WithKafka():
+	case options.Ensemble != nil:
+		c.servers, c.Chroot = options.Ensemble.Addrs(), fmt.Sprint("/kafka-", chroots.Add(1))
 	case options.OwnZooKeeper:
 		c.ZooKeeper, c.Chroot = zktest.Start(t), "/kafka"
 	default:
 		c.ZooKeeper, c.Chroot = sharedZooKeeper.Get(t), fmt.Sprint("/kafka-", chroots.Add(1))
 	}
 	if c.ZooKeeper != nil {
-		c.Tree = openTree(t, c.ZooKeeper.Addr, c.Chroot)
+		c.servers = []string{c.ZooKeeper.Addr}
+	}
+	if c.servers != nil {
+		c.Tree = openTree(t, c.servers, c.Chroot)
 	}
 	if options.Session == 0 {
 		options.Session = 2 * Patience
@@ -81,12 +93,12 @@ func (c *Cluster) newBroker(id int32, options Options) *Broker {
 	b := &Broker{ID: id, Addr: FreeAddr(c.t), Kind: kinds()[int(id)%len(kinds())], t: c.t, cluster: c, home: c.t.TempDir()}
 	b.Dir = filepath.Join(b.home, "klamm-data") // the embedded broker's default
 	b.Set("listeners=PLAINTEXT://" + b.Addr)
-	if c.ZooKeeper != nil {
+	if c.servers != nil {
 		replicas := min(max(options.Brokers, 1), 3)
 		b.Set(
 			fmt.Sprint("broker.id=", id),
 			"log.dirs="+b.Dir,
-			"zookeeper.connect="+c.ZooKeeper.Addr+c.Chroot,
+			"zookeeper.connect="+strings.Join(c.servers, ",")+c.Chroot,
 			fmt.Sprint("zookeeper.session.timeout.ms=", options.Session.Milliseconds()),
 			fmt.Sprint("zookeeper.connection.timeout.ms=", Patience.Milliseconds()),
 			"auto.leader.rebalance.enable=false",

@@ -39,6 +39,12 @@ type Load struct {
 // StartLoad starts a Load and waits for its first acknowledgements.
 func (c *Cluster) StartLoad(topic string) *Load {
 	c.t.Helper()
+	return c.StartLoadEvery(topic, loadInterval)
+}
+
+// StartLoadEvery is StartLoad with a given time between two records of a partition.
+func (c *Cluster) StartLoadEvery(topic string, interval time.Duration) *Load {
+	c.t.Helper()
 	partitions := len(c.Topic(topic).Partitions)
 	l := &Load{cluster: c, topic: topic, acked: make([]int64, partitions), seen: make([]int64, partitions)}
 	l.producer = c.Client(impatient(
@@ -53,7 +59,7 @@ func (c *Cluster) StartLoad(topic string) *Load {
 	var producing, following context.Context
 	producing, l.stopProducing = context.WithCancel(c.t.Context())
 	following, l.stopFollowing = context.WithCancel(c.t.Context())
-	l.producing.Go(func() { l.produce(producing) })
+	l.producing.Go(func() { l.produce(producing, interval) })
 	l.following.Go(func() { l.follow(following, consumer) })
 	c.t.Cleanup(func() {
 		l.producing.Wait()
@@ -85,8 +91,8 @@ func loadValue(partition int32, n int64) string {
 	return fmt.Sprintf("record %d of partition %d", n, partition)
 }
 
-func (l *Load) produce(ctx context.Context) {
-	ticker := time.NewTicker(loadInterval)
+func (l *Load) produce(ctx context.Context, interval time.Duration) {
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for n := range int64(loadLimit) {
 		select {
@@ -146,6 +152,9 @@ func (l *Load) AwaitProgress() {
 	l.cluster.t.Helper()
 	l.awaitCount(l.sentSoFar() + 1)
 }
+
+// Records returns how many records have been sent, to all partitions together.
+func (l *Load) Records() int64 { return l.sentSoFar() * int64(len(l.acked)) }
 
 func (l *Load) sentSoFar() int64 {
 	l.mu.Lock()

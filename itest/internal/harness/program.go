@@ -22,6 +22,11 @@ var crashReport = regexp.MustCompile(`(?m)^(WARNING: DATA RACE|panic: |fatal err
 // all of it is kept under "go test -artifacts".
 func Spawn(t testing.TB, name string, cmd *exec.Cmd) *testenv.Process {
 	t.Helper()
+	return spawn(t, name, cmd, true)
+}
+
+func spawn(t testing.TB, name string, cmd *exec.Cmd, printTail bool) *testenv.Process {
+	t.Helper()
 	// The race detector would otherwise delay every exit by a second.
 	cmd.Env = append(cmd.Environ(), "GORACE=atexit_sleep_ms=0")
 	artifacts := t.ArtifactDir()
@@ -33,8 +38,10 @@ func Spawn(t testing.TB, name string, cmd *exec.Cmd) *testenv.Process {
 		if at := crashReport.FindStringIndex(output); at != nil {
 			t.Errorf("%s raced or crashed:\n%s", name, head(output[at[0]:], 2*logTail))
 		}
-		if t.Failed() {
+		if t.Failed() && printTail {
 			t.Logf("the end of the output of %s:\n%s", name, tail(output, logTail))
+		}
+		if t.Failed() {
 			file := fmt.Sprintf("%s-%d.log", strings.ReplaceAll(name, " ", "-"), process.Pid())
 			Must(t, os.WriteFile(filepath.Join(artifacts, file), []byte(output), 0o600))
 		}

@@ -19,8 +19,8 @@ type Tree struct {
 	chroot string
 }
 
-func openTree(t testing.TB, addr, chroot string) *Tree {
-	conn, _, err := zk.Connect([]string{addr}, Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
+func openTree(t testing.TB, addrs []string, chroot string) *Tree {
+	conn, _, err := zk.Connect(addrs, Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
 	Must(t, err)
 	t.Cleanup(conn.Close)
 	return &Tree{t: t, conn: conn, chroot: chroot}

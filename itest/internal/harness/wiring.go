@@ -1,0 +1,95 @@
+package harness
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/klamm-mq/klamm/internal/zktest"
+)
+
+// Clients is the host of every caller that is not a broker. Brokers and
+// ZooKeeper's nodes are named by their String methods.
+const Clients = "clients"
+
+// StartEnsemble runs three ZooKeeper nodes that call each other through the network.
+func (n *Network) StartEnsemble(t testing.TB) *zktest.Ensemble {
+	t.Helper()
+	e := zktest.NewEnsemble(t)
+	for i, caller := range e.Nodes {
+		for j, callee := range e.Nodes {
+			if i != j {
+				caller.Peers[j] = zktest.PeerAddrs{Quorum: n.Route(t, caller.String(), callee.String(), callee.Peers[j].Quorum), Election: FreeAddr(t)}
+			}
+		}
+	}
+	for i, caller := range e.Nodes {
+		for j, callee := range e.Nodes {
+			if i != j {
+				greet := greetVoter(caller.String(), caller.Peers[i].Election, callee.Peers[i].Election)
+				n.serve(t, route{caller.Peers[j].Election, callee.Peers[j].Election, callee.String(), greet})
+			}
+		}
+	}
+	Must(t, e.Start())
+	return e
+}
+
+// greetVoter keeps elections on the network. A node opens with a version, its id
+// and an address to call it back at, which must be the proxy's and not its own.
+// All ports have five digits, so the length stays right.
+func greetVoter(caller, own, proxy string) func(io.Reader) (string, []byte, error) {
+	port := func(addr string) []byte { return []byte(addr[strings.LastIndexByte(addr, ':'):]) }
+	return func(conn io.Reader) (string, []byte, error) {
+		versionAndID := make([]byte, 16)
+		if _, err := io.ReadFull(conn, versionAndID); err != nil {
+			return "", nil, err
+		}
+		addr, err := readFrame(conn)
+		return caller, appendFrame(versionAndID, bytes.ReplaceAll(addr, port(own), port(proxy))), err
+	}
+}
+
+// Wire makes a cluster that is not yet started use the network, for all calls to
+// an advertised address and to the ensemble. It returns those addresses, by
+// broker id. Broker.Addr stays a way in that no fault touches.
+func (n *Network) Wire(c *Cluster, e *zktest.Ensemble) (advertised []string) {
+	c.t.Helper()
+	for _, b := range c.Brokers {
+		var servers []string
+		for _, node := range e.Nodes {
+			servers = append(servers, n.Route(c.t, b.String(), node.String(), node.Addr))
+		}
+		addr := FreeAddr(c.t)
+		n.serve(c.t, route{addr, b.Addr, b.String(), greetKafkaCaller})
+		b.Set("advertised.listeners=PLAINTEXT://"+addr, "zookeeper.connect="+strings.Join(servers, ",")+c.Chroot)
+		advertised = append(advertised, addr)
+	}
+	return advertised
+}
+
+// brokersClientID matches the client ids of a controller, a fetcher and a
+// broker's other calls.
+var brokersClientID = regexp.MustCompile(`^(?:broker-)?(\d+)(?:-fetcher.*)?$`)
+
+// greetKafkaCaller tells callers apart by the client id of their first request,
+// since a broker advertises one address to them all.
+func greetKafkaCaller(conn io.Reader) (string, []byte, error) {
+	frame, err := readFrame(conn)
+	reader := kbin.Reader{Src: frame}
+	reader.Span(8) // key, version and correlation id
+	caller := Clients
+	if id := brokersClientID.FindStringSubmatch(orEmpty(reader.NullableString())); id != nil {
+		caller = "broker " + id[1]
+	}
+	return caller, appendFrame(nil, frame), err
+}
+
+func appendFrame(to, frame []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(to, uint32(len(frame))), frame...)
+}

@@ -22,14 +22,29 @@ var (
 	errNoMemory = errors.New("no memory came free for its request within request.timeout.ms")
 )
 
+// budgetKind names one of a Server's budgets.
+type budgetKind int
+
+const (
+	forFrames budgetKind = iota
+	forHugeFrames
+	forWork
+	budgetKinds
+)
+
 // budget shares out bytes of memory among connections. A client can hold some
-// for as long as it likes only while nobody else needs it.
+// for as long as it likes only while nobody else needs it. While there is enough
+// for all, it takes no lock.
 type budget struct {
+	server   *Server
+	kind     budgetKind
 	capacity int64
-	used     atomic.Int64 // changes under mu
+	used     atomic.Int64
+	// short is set while anyone waits. A waiter sets it before it reads used, and
+	// a holder reads it after it lowers used, so one of them sees the other.
+	short atomic.Bool
 
 	mu      sync.Mutex
-	holders map[*Conn]int64
 	waiters []*waiter // in order of arrival
 	// next is the waiter whose turn it is. Smaller ones do not pass it.
 	next      *waiter
@@ -43,17 +58,12 @@ type waiter struct {
 	granted chan struct{}
 }
 
-func newBudget(capacity int64) *budget {
-	return &budget{capacity: capacity, holders: make(map[*Conn]int64)}
-}
-
 // acquire waits for bytes, and returns the charge to release later. A need
 // beyond the budget is met by taking most of it, so only one is met at a time.
 func (b *budget) acquire(c *Conn, bytes int64) (charge int64, err error) {
 	charge = min(bytes, b.capacity/4*3)
-	w := b.takeOrQueue(c, charge)
-	if w != nil {
-		if err := b.await(w); err != nil {
+	if b.short.Load() || !b.take(c, charge) {
+		if err := b.await(b.enqueue(c, charge)); err != nil {
 			return 0, err
 		}
 	}
@@ -80,15 +90,26 @@ func (b *budget) await(w *waiter) (err error) {
 	return err
 }
 
-func (b *budget) takeOrQueue(c *Conn, charge int64) *waiter {
+// take charges bytes to c, if so many are free.
+func (b *budget) take(c *Conn, bytes int64) bool {
+	for {
+		used := b.used.Load()
+		if used+bytes > b.capacity {
+			return false
+		}
+		if b.used.CompareAndSwap(used, used+bytes) {
+			c.held[b.kind].Add(bytes)
+			return true
+		}
+	}
+}
+
+func (b *budget) enqueue(c *Conn, charge int64) *waiter {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.waiters) == 0 && b.used.Load()+charge <= b.capacity {
-		b.charge(c, charge)
-		return nil
-	}
 	w := &waiter{c, charge, make(chan struct{})}
 	b.waiters = append(b.waiters, w)
+	b.short.Store(true)
 	b.grant()
 	if !b.patrolled {
 		b.patrolled = true
@@ -114,21 +135,23 @@ func (b *budget) dequeue(w *waiter) bool {
 	if i >= 0 {
 		b.waiters = slices.Delete(b.waiters, i, i+1)
 	}
+	b.short.Store(len(b.waiters) > 0)
 	return i >= 0
 }
 
 // overdraw accounts for memory that is already in use. Past twice the budget,
 // the holders that have kept the broker waiting longest get no grace.
 func (b *budget) overdraw(c *Conn, bytes int64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.charge(c, bytes)
-	if b.used.Load() <= 2*b.capacity {
+	c.held[b.kind].Add(bytes)
+	if b.used.Add(bytes) <= 2*b.capacity {
 		return
 	}
+	// One at a time, so that two do not choose the same holder.
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	var slowest *Conn
 	var longest time.Duration
-	for holder := range b.holders {
+	for _, holder := range b.holders() {
 		if stalled := holder.stalledFor(); holder != c && stalled > longest && holder.ctx.Err() == nil {
 			slowest, longest = holder, stalled
 		}
@@ -142,17 +165,17 @@ func (b *budget) release(c *Conn, charge int64) {
 	if charge == 0 {
 		return
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.charge(c, -charge)
-	b.grant()
+	c.held[b.kind].Add(-charge)
+	b.used.Add(-charge)
+	if b.short.Load() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.grant()
+	}
 }
 
-func (b *budget) charge(c *Conn, bytes int64) {
-	b.used.Add(bytes)
-	if b.holders[c] += bytes; b.holders[c] == 0 {
-		delete(b.holders, c)
-	}
+func (b *budget) holders() []*Conn {
+	return b.server.connsWhere(func(c *Conn) bool { return c.held[b.kind].Load() > 0 })
 }
 
 func (b *budget) grant() {
@@ -161,11 +184,10 @@ func (b *budget) grant() {
 			b.next = b.choose()
 		}
 		w := b.next
-		if b.used.Load()+w.bytes > b.capacity {
+		if !b.take(w.conn, w.bytes) {
 			return
 		}
 		b.dequeue(w)
-		b.charge(w.conn, w.bytes)
 		close(w.granted)
 	}
 }
@@ -193,7 +215,7 @@ func (b *budget) patrol() {
 		return
 	}
 	grace := max(longGrace/time.Duration(1+len(b.waiters)/16), shortGrace)
-	for holder := range b.holders {
+	for _, holder := range b.holders() {
 		if holder.stalledFor() >= grace {
 			holder.abort(errEvicted)
 		}

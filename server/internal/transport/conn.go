@@ -36,6 +36,7 @@ type Conn struct {
 	// These are read by other goroutines, to decide who gets memory.
 	served          atomic.Int64
 	pipelinedBytes  atomic.Int64
+	held            [budgetKinds]atomic.Int64
 	reading, parked stopwatch
 
 	// out belongs to the responder while waiting is above zero, and otherwise

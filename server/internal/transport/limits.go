@@ -3,8 +3,6 @@ package transport
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -75,8 +73,8 @@ type claim struct {
 }
 
 // Reserve is called before serving the request takes so many more bytes. They
-// are given back when its response is sent. Within the connection's allowance
-// it takes no lock; beyond that, it may wait.
+// are given back when its response is sent. Beyond the connection's allowance,
+// it may wait.
 func (c *Conn) Reserve(bytes int64) (err error) {
 	s := c.server
 	c.claim.bytes += bytes
@@ -111,11 +109,8 @@ func (s *Server) noticeDepartures() {
 			return
 		case <-ticker.C:
 		}
-		s.mu.Lock()
-		conns := slices.Collect(maps.Keys(s.conns))
-		s.mu.Unlock()
-		for _, c := range conns {
-			if c.parked.elapsed(s) >= departureInterval && hungUp(c.raw) {
+		for _, c := range s.connsWhere(func(c *Conn) bool { return c.parked.elapsed(s) >= departureInterval }) {
+			if hungUp(c.raw) {
 				c.abort(errLeft)
 			}
 		}

@@ -4,9 +4,11 @@
 //
 // A connection has one goroutine, which reads and handles. A second one starts
 // when a response first has to wait, and then sends while the first reads on.
-// Server.mu is taken when a connection opens or closes, budget.mu for memory
-// beyond a connection's allowance, and batcher.mu for each TLS record. All are
-// leaf locks. A request waits for a frame's budget first, then for that of work.
+//
+// Lock order: budget.mu, taken only while memory is short, then Server.mu, taken
+// when a connection opens or closes. A connection's batcher.mu, taken for each
+// TLS record, is a leaf. A request waits for a frame's budget first, then for
+// that of work.
 package transport
 
 import (
@@ -86,7 +88,9 @@ type Server struct {
 func NewServer(opts Options) *Server {
 	opts.Logger = lograte.Limit(opts.Logger)
 	s := &Server{opts: opts, began: time.Now(), conns: make(map[*Conn]struct{}), openOn: make(map[string]int), openFrom: make(map[netip.Addr]int)}
-	s.frames, s.hugeFrames, s.work = newBudget(opts.BudgetBytes/2), newBudget(opts.BudgetBytes/2), newBudget(opts.WorkBytes)
+	s.frames = &budget{server: s, kind: forFrames, capacity: opts.BudgetBytes / 2}
+	s.hugeFrames = &budget{server: s, kind: forHugeFrames, capacity: opts.BudgetBytes / 2}
+	s.work = &budget{server: s, kind: forWork, capacity: opts.WorkBytes}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.accepting, s.stopAccepting = context.WithCancel(s.ctx)
 	s.workers.Go(s.noticeDepartures)
@@ -198,6 +202,17 @@ func (s *Server) leave(c *Conn) {
 	if s.openFrom[c.From]--; s.openFrom[c.From] == 0 {
 		delete(s.openFrom, c.From)
 	}
+}
+
+func (s *Server) connsWhere(wanted func(*Conn) bool) (conns []*Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.conns {
+		if wanted(c) {
+			conns = append(conns, c)
+		}
+	}
+	return conns
 }
 
 // isDeparture tells the ordinary ends of a connection from those worth a line

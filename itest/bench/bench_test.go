@@ -12,9 +12,11 @@ import (
 )
 
 var (
-	contenders = flag.String("contenders", "klamm,kafka,bare", "who is measured")
-	rounds     = flag.Int("rounds", 3, "measurements of each row")
-	roundTime  = flag.Duration("round", 2*time.Second, "the length of a round, unless it writes 1.5 GB sooner")
+	contenders  = flag.String("contenders", "klamm,kafka,bare", "who is measured")
+	rounds      = flag.Int("rounds", 3, "measurements of each row")
+	roundTime   = flag.Duration("round", 2*time.Second, "the length of a round, unless it writes 1.5 GB sooner")
+	warmUpTime  = flag.Duration("warm-up", 40*time.Second, "how long each of Kafka's brokers gets to compile its hot paths")
+	reservedGiB = flag.Int("reserve", 6, "GiB of free memory that a hypervisor is kept from taking back")
 )
 
 func TestMain(m *testing.M) {
@@ -28,6 +30,7 @@ func TestMain(m *testing.M) {
 // BenchmarkBesideKafka measures one contender at a time, so that none pays for
 // another's idling, and then prints the table.
 func BenchmarkBesideKafka(b *testing.B) {
+	reserveMemory(b)
 	results := new(table)
 	for _, scene := range []struct {
 		name string
@@ -36,6 +39,7 @@ func BenchmarkBesideKafka(b *testing.B) {
 		{"one-broker", oneBroker},
 		{"three-brokers", threeBrokers},
 		{"many-partitions", manyPartitions},
+		{"clients", realClients},
 	} {
 		for name := range strings.SplitSeq(*contenders, ",") {
 			who := harness.Kind(name)

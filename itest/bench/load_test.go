@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -25,6 +26,7 @@ const (
 	roundBytes = 1500e6
 	// The last version of Produce whose layout is fixed, and so cheap to check.
 	produceVersion = 7
+	fetchVersion   = 11
 )
 
 // work is one kind of Produce request.
@@ -67,6 +69,8 @@ type load struct {
 	topic   string
 	acks    harness.Acks
 	leaders []string
+	// spread is how many partitions are written to, unless it is all.
+	spread int
 }
 
 // run returns how many requests were acknowledged, and in what time.
@@ -76,9 +80,9 @@ func (l load) run(length time.Duration, maxBytes int) (requests float64, elapsed
 	batch, began := l.batch(), time.Now()
 	var senders errgroup.Group
 	for i := range l.connections {
-		leader := i % len(l.leaders)
+		leader := i % min(len(l.leaders), cmp.Or(l.spread, partitions))
 		var frames [][]byte
-		for p := leader; p < partitions; p += len(l.leaders) {
+		for p := leader; p < cmp.Or(l.spread, partitions); p += len(l.leaders) {
 			frames = append(frames, produceFrame(l.topic, int32(p), l.acks, batch))
 		}
 		senders.Go(func() error {
@@ -137,12 +141,17 @@ func readAcknowledgement(in *bufio.Reader) error {
 	if err != nil {
 		return err
 	}
-	// The error code is followed by three offsets or times, and the throttle.
-	code := int16(binary.BigEndian.Uint16(frame[len(frame)-2-3*8-4:]))
-	if _, err := in.Discard(len(frame)); err != nil {
+	if err := outcomeOf(frame); err != nil {
 		return err
 	}
-	return kerr.ErrorForCode(code)
+	_, err = in.Discard(len(frame))
+	return err
+}
+
+// outcomeOf reads the answer to a produceFrame, whose error code is followed by
+// three offsets or times, and the throttle.
+func outcomeOf(frame []byte) error {
+	return kerr.ErrorForCode(int16(binary.BigEndian.Uint16(frame[len(frame)-2-3*8-4:])))
 }
 
 // consume reads each partition from its start to its end, and returns the bytes.
@@ -158,7 +167,10 @@ func consume(addr, topic string, ends []int64) (float64, error) {
 			defer conn.Close()
 			room := make([]byte, 2<<20)
 			for offset := int64(0); offset < end; {
-				batches, err := fetch(conn, topic, int32(partition), offset, room)
+				if _, err := conn.Write(harness.Frame(fetchRequest(topic, int32(partition), offset, 0))); err != nil {
+					return err
+				}
+				batches, err := readFetched(conn, room)
 				if err != nil {
 					return err
 				}
@@ -174,19 +186,22 @@ func consume(addr, topic string, ends []int64) (float64, error) {
 	return float64(total.Load()), err
 }
 
-func fetch(conn net.Conn, topic string, partition int32, offset int64, room []byte) ([]byte, error) {
+func fetchRequest(topic string, partition int32, offset int64, wait time.Duration) *kmsg.FetchRequest {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, offset, 1<<20
 	req := kmsg.NewPtrFetchRequest()
-	req.Version, req.Topics = 11, []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
-	if _, err := conn.Write(harness.Frame(req)); err != nil {
-		return nil, err
-	}
+	req.Version, req.MinBytes, req.MaxWaitMillis = fetchVersion, 1, int32(wait.Milliseconds())
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	return req
+}
+
+// readFetched returns the batches in the answer to a fetchRequest.
+func readFetched(conn net.Conn, room []byte) ([]byte, error) {
 	frame, err := readFrame(conn, room)
 	if err != nil {
 		return nil, err
 	}
-	resp := req.ResponseKind().(*kmsg.FetchResponse)
+	resp := kmsg.FetchResponse{Version: fetchVersion}
 	if err := resp.ReadFrom(frame[4:]); err != nil {
 		return nil, err
 	}

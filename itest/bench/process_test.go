@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
@@ -22,6 +23,9 @@ func newCluster(b *testing.B, who harness.Kind, brokers int) *harness.Cluster {
 	return c
 }
 
+// descriptorLimit is less than one descriptor for each replica of the largest cluster.
+const descriptorLimit = 16384
+
 // launch starts Kafka as its own script does, with the stock heap, collector
 // and logging.
 func launch(b *testing.B, broker *harness.Broker) {
@@ -31,7 +35,9 @@ func launch(b *testing.B, broker *harness.Broker) {
 		cmd.Env = append(cmd.Environ(), "LOG_DIR="+b.TempDir(), "KAFKA_HEAP_OPTS=", "KAFKA_JVM_PERFORMANCE_OPTS=",
 			"KAFKA_JMX_OPTS=-Djmx=off") // the default opens a port to the network
 	}
-	broker.Launch(cmd)
+	limited := exec.Command("sh", append([]string{"-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, descriptorLimit), "sh"}, cmd.Args...)...)
+	limited.Dir, limited.Env = cmd.Dir, cmd.Env
+	broker.Launch(limited)
 }
 
 func startAll(b *testing.B, c *harness.Cluster) {
@@ -69,6 +75,27 @@ func (pids processes) sum(b *testing.B, file string, field int) float64 {
 func (pids processes) cpuSeconds(b *testing.B) float64 {
 	const userTicks, systemTicks, ticksPerSecond = 13, 14, 100
 	return (pids.sum(b, "stat", userTicks) + pids.sum(b, "stat", systemTicks)) / ticksPerSecond
+}
+
+// awaitRest waits for a second in which the servers do little.
+func (pids processes) awaitRest(b *testing.B) {
+	harness.Await(b, "the servers to come to rest", func() error {
+		before := pids.cpuSeconds(b)
+		time.Sleep(time.Second)
+		if used := pids.cpuSeconds(b) - before; used > 0.5 {
+			return fmt.Errorf("they take %.2f cores", used)
+		}
+		return nil
+	})
+}
+
+func (pids processes) descriptors(b *testing.B) (open float64) {
+	for _, pid := range pids {
+		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+		harness.Must(b, err)
+		open += float64(len(entries))
+	}
+	return open
 }
 
 func (pids processes) residentMB(b *testing.B) float64 {

@@ -20,6 +20,7 @@ const (
 	cpuPerGB      unit = "CPU-s/GB"
 	cores         unit = "cores"
 	megabytes     unit = "MB"
+	count         unit = ""
 	seconds       unit = "s"
 	milliseconds  unit = "ms"
 )
@@ -66,6 +67,23 @@ func (t *table) print(out io.Writer) {
 			ratio = strconv.FormatFloat(times, 'f', 1, 64)
 		}
 		fmt.Fprintf(out, "| %s | %s | %s | %s | %s | %s |\n", r.work, r.unit, cell(of[harness.Klamm]), cell(of[harness.Kafka]), cell(of[bare]), ratio)
+	}
+}
+
+// printPair compares two columns of a table that has only Klamm in it.
+func (t *table) printPair(out io.Writer, first, second harness.Kind) {
+	var scene string
+	for _, r := range t.rows {
+		if r.scene != scene {
+			scene = r.scene
+			fmt.Fprintf(out, "\n| %s | Unit | %s | %s | Ratio |\n|---|---|---|---|---|\n", scene, first, second)
+		}
+		of := t.samples[r]
+		var ratio string
+		if len(of[first]) > 0 && len(of[second]) > 0 {
+			ratio = figure(median(of[second]) / median(of[first]))
+		}
+		fmt.Fprintf(out, "| %s | %s | %s | %s | %s |\n", r.work, r.unit, cell(of[first]), cell(of[second]), ratio)
 	}
 }
 

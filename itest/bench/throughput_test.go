@@ -70,8 +70,7 @@ func (s *stage) with(w work, use func(load)) {
 
 // run warms the brokers up, and then measures each kind of work.
 func (s *stage) run(who harness.Kind, works []work, note recorder) {
-	// A JVM takes this long to compile its hot paths on two cores.
-	warmUp := map[harness.Kind]time.Duration{harness.Kafka: 40 * time.Second}[who] * time.Duration(len(s.c.Brokers))
+	warmUp := map[harness.Kind]time.Duration{harness.Kafka: *warmUpTime}[who] * time.Duration(len(s.c.Brokers))
 	for began := time.Now(); time.Since(began) < warmUp; {
 		for _, w := range works {
 			s.with(w, func(l load) {
@@ -150,11 +149,15 @@ func threeBrokers(b *testing.B, who harness.Kind, note recorder) {
 	s.with(smallRequests, func(l load) {
 		for round := -1; round < *rounds; round++ { // the first warms up
 			if delays := latencies(b, c, l.topic); round >= 0 {
-				note("Produce to consume at 2,000 records/s, p50", milliseconds, median(delays))
-				note("Produce to consume at 2,000 records/s, p99", milliseconds, quantile(delays, 0.99))
+				noteLatencies(delays, note)
 			}
 		}
 	})
+}
+
+func noteLatencies(delays []float64, note recorder) {
+	note("Produce to consume at 2,000 records/s, p50", milliseconds, median(delays))
+	note("Produce to consume at 2,000 records/s, p99", milliseconds, quantile(delays, 0.99))
 }
 
 // latencies is open-loop: a record's delay counts from when it was due, however

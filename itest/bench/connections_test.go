@@ -1,0 +1,110 @@
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+// crowd is many connections to one broker.
+type crowd struct {
+	b     *testing.B
+	conns []net.Conn
+}
+
+func gather(b *testing.B, broker *harness.Broker, size int) *crowd {
+	c := &crowd{b: b, conns: make([]net.Conn, size)}
+	for i := range c.conns {
+		conn, err := harness.Dial(broker.Addr)
+		harness.Must(b, err)
+		b.Cleanup(func() { conn.Close() })
+		c.conns[i] = conn
+	}
+	return c
+}
+
+// each has every connection act at once.
+func (c *crowd) each(act func(i int, conn net.Conn) error) {
+	var actors errgroup.Group
+	for i, conn := range c.conns {
+		actors.Go(func() error { return act(i, conn) })
+	}
+	harness.Must(c.b, actors.Wait())
+}
+
+func exchange[Response kmsg.Response](conn net.Conn, req kmsg.Request, code func(Response) int16) (resp Response, err error) {
+	answer, err := harness.Exchange(conn, req)
+	if err != nil {
+		return resp, err
+	}
+	resp = answer.(Response)
+	return resp, kerr.ErrorForCode(code(resp))
+}
+
+// lone starts one broker with a topic, and returns its memory at rest.
+func lone(b *testing.B) (c *harness.Cluster, topic string, restingMB float64) {
+	c = newCluster(b, harness.Klamm, 1)
+	c.Brokers[0].Set("offsets.topic.num.partitions=50")
+	startAll(b, c)
+	c.CreateTopic(harness.NewTopic{Name: "busy", Partitions: partitions, Replicas: 1})
+	return c, "busy", processesOf(c).residentMB(b)
+}
+
+const requestsEach = 20
+
+func growConnections(b *testing.B, size int, note recorder) {
+	c, topic, restingMB := lone(b)
+	broker, batch := c.Brokers[0], smallRequests.batch()
+	var clients *crowd
+	produce := func(times int) {
+		clients.each(func(i int, conn net.Conn) error {
+			frame, room := produceFrame(topic, int32(i%(partitions-1))+1, harness.AcksAll, batch), make([]byte, 128)
+			for range times {
+				if _, err := conn.Write(frame); err != nil {
+					return err
+				}
+				answer, err := readFrame(conn, room)
+				if err == nil {
+					err = outcomeOf(answer)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	note("Connect, and produce once on each", seconds, timed(func() {
+		clients = gather(b, broker, size)
+		produce(1)
+	}))
+	for round := range int64(*rounds) {
+		note(fmt.Sprint("Produce ", requestsEach, " times on each"), seconds, timed(func() { produce(requestsEach) }))
+
+		waiting := harness.Frame(fetchRequest(topic, 0, round, time.Minute))
+		clients.each(func(_ int, conn net.Conn) error {
+			_, err := conn.Write(waiting)
+			return err
+		})
+		processesOf(c).awaitRest(b)
+		note("Hand one record to a waiting fetch on each", seconds, timed(func() {
+			broker.Write(topic, harness.AcksAll, "news")
+			clients.each(func(_ int, conn net.Conn) error {
+				batches, err := readFetched(conn, make([]byte, 256))
+				if err == nil && len(batches) == 0 {
+					return errors.New("a fetch came back empty")
+				}
+				return err
+			})
+		}))
+	}
+	note("Memory that they add", megabytes, processesOf(c).residentMB(b)-restingMB)
+}

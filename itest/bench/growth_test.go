@@ -1,0 +1,56 @@
+package bench
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+// The columns of the growth table.
+const (
+	tenth harness.Kind = "A tenth"
+	whole harness.Kind = "Whole"
+)
+
+// BenchmarkGrowth gives Klamm a tenth of a large load, and then all of it. No
+// cost should grow more than tenfold.
+func BenchmarkGrowth(b *testing.B) {
+	reserveMemory(b)
+	results := new(table)
+	for _, scene := range []struct {
+		name string
+		size int
+		run  func(*testing.B, int, recorder)
+	}{
+		{"partitions", 30_000, growPartitions},
+		{"connections", 5000, growConnections},
+		{"groups", 1000, growGroups},
+	} {
+		title := fmt.Sprint(scene.size, " ", scene.name)
+		b.Run(scene.name+"/tenth", func(b *testing.B) { scene.run(b, scene.size/10, results.recorder(title, tenth)) })
+		b.Run(scene.name+"/whole", func(b *testing.B) { scene.run(b, scene.size, results.recorder(title, whole)) })
+	}
+	results.printPair(os.Stdout, tenth, whole)
+}
+
+func growPartitions(b *testing.B, partitions int, note recorder) {
+	w := &wide{Cluster: newCluster(b, harness.Klamm, 3), b: b}
+	startAll(b, w.Cluster)
+	note("Create, until all are led", seconds, timed(func() { w.create(partitions) }))
+	led := w.awaitLed(len(w.Brokers))
+	note("Write a record to each, acks=all", seconds, timed(func() { w.writeToEach(led) }))
+	cpu, memory := w.idleCosts()
+	note("Idle CPU, whole cluster", cores, cpu)
+	note("Idle memory, whole cluster", megabytes, memory)
+	note("Descriptors of one broker", count, processes{w.Brokers[0].Pid()}.descriptors(b))
+
+	leaving := w.Brokers[1]
+	note("Controlled shutdown", seconds, timed(leaving.Stop))
+	note("Restart, until every ISR is full", seconds, timed(func() { w.rejoin(leaving) }))
+	w.balance()
+	gone, elapsed := w.loseController()
+	note("Controller gone, until all are led", seconds, elapsed)
+	note("Restart after `kill -9`", seconds, timed(func() { w.rejoin(gone) }))
+}

@@ -1,0 +1,193 @@
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+// wide is a cluster of three brokers with very many partitions of 3 replicas.
+// It waits for them with checks that cost far less than the harness's, which
+// would take a good part of the time that is measured.
+type wide struct {
+	*harness.Cluster
+	b          *testing.B
+	partitions int
+}
+
+// holdings are partition indexes by topic.
+type holdings map[string][]int32
+
+const partitionsPerTopic = 100
+
+// create returns once all the partitions are led.
+func (w *wide) create(partitions int) {
+	req := kmsg.NewPtrCreateTopicsRequest()
+	req.TimeoutMillis = int32(harness.Patience.Milliseconds())
+	for until := w.partitions + partitions; w.partitions < until; w.partitions += partitionsPerTopic {
+		t := kmsg.NewCreateTopicsRequestTopic()
+		t.Topic, t.NumPartitions, t.ReplicationFactor = fmt.Sprint("wide", w.partitions), partitionsPerTopic, 3
+		req.Topics = append(req.Topics, t)
+	}
+	for _, t := range harness.Ask[*kmsg.CreateTopicsResponse](w.Controller(), req).Topics {
+		harness.Must(w.b, harness.Refused(t.ErrorCode, t.ErrorMessage))
+	}
+	w.awaitLed(1)
+}
+
+// awaitLed waits until the brokers that are up agree on a leader among them for
+// every partition, with an ISR of at least that size, and it serves.
+func (w *wide) awaitLed(isr int) (led map[*harness.Broker]holdings) {
+	harness.Await(w.b, "every partition to be led", func() (err error) {
+		led = nil
+		err = w.CheckViews(func(view harness.View) error {
+			leaders, err := w.leadersIn(view, isr)
+			if err == nil && led != nil && !maps.EqualFunc(led, leaders, sameHoldings) {
+				return errors.New("it names other leaders than the rest")
+			}
+			led = leaders
+			return err
+		})
+		for leader, partitions := range led {
+			if err == nil {
+				err = serves(leader, partitions)
+			}
+		}
+		return err
+	})
+	return led
+}
+
+func sameHoldings(a, b holdings) bool { return maps.EqualFunc(a, b, slices.Equal) }
+
+func (w *wide) leadersIn(view harness.View, isr int) (map[*harness.Broker]holdings, error) {
+	led, count := make(map[*harness.Broker]holdings), 0
+	for name, t := range view.Topics {
+		for index, p := range t.Partitions {
+			if p.Leader < 0 || !w.Brokers[p.Leader].Up() || len(p.ISR) < isr {
+				return nil, fmt.Errorf("%s-%d is at %q", name, index, p)
+			}
+			leader := w.Brokers[p.Leader]
+			if led[leader] == nil {
+				led[leader] = make(holdings)
+			}
+			led[leader][name], count = append(led[leader][name], int32(index)), count+1
+		}
+	}
+	if count < w.partitions {
+		return nil, fmt.Errorf("it knows %d partitions of %d", count, w.partitions)
+	}
+	return led, nil
+}
+
+func serves(leader *harness.Broker, partitions holdings) error {
+	req := kmsg.NewPtrListOffsetsRequest()
+	for name, indexes := range partitions {
+		t := kmsg.NewListOffsetsRequestTopic()
+		t.Topic = name
+		for _, index := range indexes {
+			p := kmsg.NewListOffsetsRequestTopicPartition()
+			p.Partition, p.Timestamp = index, -1
+			t.Partitions = append(t.Partitions, p)
+		}
+		req.Topics = append(req.Topics, t)
+	}
+	resp, err := harness.TryAsk[*kmsg.ListOffsetsResponse](leader, req)
+	if err != nil {
+		return err
+	}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			if err := harness.Refused(p.ErrorCode, nil); err != nil {
+				return fmt.Errorf("%s-%d on %v: %w", t.Topic, p.Partition, leader, err)
+			}
+		}
+	}
+	return nil
+}
+
+// writeToEach has a record replicated in every partition, a topic at a time.
+func (w *wide) writeToEach(led map[*harness.Broker]holdings) {
+	batch := smallRequests.batch()
+	var writers errgroup.Group
+	for leader, partitions := range led {
+		writers.Go(func() error {
+			for name, indexes := range partitions {
+				req := kmsg.NewPtrProduceRequest()
+				req.Acks, req.TimeoutMillis, req.Topics = int16(harness.AcksAll), 30_000, []kmsg.ProduceRequestTopic{{Topic: name}}
+				for _, index := range indexes {
+					req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: index, Records: batch})
+				}
+				resp, err := harness.TryAsk[*kmsg.ProduceResponse](leader, req)
+				if err != nil {
+					return err
+				}
+				for _, p := range resp.Topics[0].Partitions {
+					if err := harness.Refused(p.ErrorCode, p.ErrorMessage); err != nil {
+						return err
+					}
+				}
+			}
+			return nil
+		})
+	}
+	harness.Must(w.b, writers.Wait())
+}
+
+// idleCosts returns the cores and the megabytes that the brokers take at rest.
+func (w *wide) idleCosts() (cpu, memory float64) {
+	const quiet = 10 * time.Second
+	servers := processesOf(w.Cluster)
+	time.Sleep(quiet)
+	servers.awaitRest(w.b)
+	before := servers.cpuSeconds(w.b)
+	time.Sleep(quiet)
+	return (servers.cpuSeconds(w.b) - before) / quiet.Seconds(), servers.residentMB(w.b)
+}
+
+// rejoin starts a broker, and returns once every ISR is full.
+func (w *wide) rejoin(broker *harness.Broker) {
+	launch(w.b, broker)
+	w.awaitLed(len(w.Brokers))
+}
+
+// loseController kills it, and times the election from the end of its session.
+func (w *wide) loseController() (gone *harness.Broker, elapsed float64) {
+	gone = w.Controller()
+	gone.Kill()
+	return gone, timed(func() {
+		w.Tree.ExpireKilled(gone.ID)
+		w.awaitLed(1)
+	})
+}
+
+// balance gives every partition back to its preferred leader.
+func (w *wide) balance() {
+	req := kmsg.NewPtrElectLeadersRequest()
+	req.TimeoutMillis = int32(harness.Patience.Milliseconds())
+	w.AwaitViews("preferred leaders", func(view harness.View) error {
+		for name, t := range view.Topics {
+			if slices.ContainsFunc(t.Partitions, func(p harness.Partition) bool { return p.Leader != p.Replicas[0] }) {
+				harness.Ask[*kmsg.ElectLeadersResponse](w.Brokers[view.Controller], req)
+				return fmt.Errorf("%s has another leader", name)
+			}
+		}
+		return nil
+	})
+	w.awaitLed(len(w.Brokers))
+	processesOf(w.Cluster).awaitRest(w.b)
+}
+
+func timed(run func()) (seconds float64) {
+	began := time.Now()
+	run()
+	return time.Since(began).Seconds()
+}

@@ -30,7 +30,7 @@ func (s *Server) loadACLs(ctx context.Context) error {
 		return nil
 	}
 	s.acls = acl.New(acl.Options{SuperUsers: static.SuperUsers, AllowUnlisted: static.AllowIfNoACL, Session: s.member.Session, Logger: s.log})
-	if err := s.acls.Load(ctx, s.member.Session()); err != nil {
+	if err := s.member.WhileAnswering(ctx, s.acls.Load); err != nil {
 		return fmt.Errorf("reading the cluster's ACLs: %w", err)
 	}
 	return nil

@@ -50,16 +50,18 @@ func (s *Server) startSecurity(ctx context.Context) error {
 		_, err := s.nextSecurity(next)
 		return err
 	})
-	if err := s.configs.Reseal(ctx); err != nil {
-		return err
-	}
 	account := listeners[s.settings.Broker().InterBrokerListener].Client.Account()
-	if mechanism, ok := scram.ParseMechanism(account.Mechanism); ok {
-		if err := s.users.AddFirst(ctx, account.User, mechanism, account.Password); err != nil {
-			return fmt.Errorf("storing the brokers' own SCRAM credential: %w", err)
+	return s.member.WhileAnswering(ctx, func(ctx context.Context, _ znode.Session) error {
+		if err := s.configs.Reseal(ctx); err != nil {
+			return err
 		}
-	}
-	return nil
+		if mechanism, ok := scram.ParseMechanism(account.Mechanism); ok {
+			if err := s.users.AddFirst(ctx, account.User, mechanism, account.Password); err != nil {
+				return fmt.Errorf("storing the brokers' own SCRAM credential: %w", err)
+			}
+		}
+		return nil
+	})
 }
 
 func (s *Server) nextSecurity(settings *config.Broker) (auth.Listeners, error) {

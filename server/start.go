@@ -136,7 +136,7 @@ func (s *Server) join(ctx context.Context) error {
 		LogLevel:    &s.logLevel,
 		Subscribers: append(s.followSecurity(), s.followQuotas()...),
 	})
-	if err := s.configs.LoadAll(ctx, s.member.Session()); err != nil {
+	if err := s.member.WhileAnswering(ctx, s.configs.LoadAll); err != nil {
 		return fmt.Errorf("reading the cluster's settings: %w", err)
 	}
 	return nil

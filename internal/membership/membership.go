@@ -3,7 +3,7 @@
 // a new session whenever one expires. A broker starts in this order:
 //
 //	OpenStore, Join   connect, and learn the cluster id and the broker id
-//	                  (then load the dynamic settings and the logs, and listen)
+//	WhileAnswering    read the dynamic settings (then load the logs, and listen)
 //	Register          appear in /brokers/ids; the controller may call at once
 //	Run               until shutdown, then Close
 //
@@ -29,6 +29,8 @@ const (
 	// expirySlack is how long after its timeout a session may linger. ZooKeeper
 	// raises a timeout to two ticks and expires on a tick, commonly of 2 or 3 s.
 	expirySlack = 8 * time.Second
+
+	probeInterval = time.Second
 
 	minBackoff = 100 * time.Millisecond
 	maxBackoff = 5 * time.Second
@@ -207,9 +209,61 @@ func (m *Member) withSession(ctx context.Context, limit time.Duration, step func
 		cancel()
 		switch {
 		case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded):
-			return fmt.Errorf("ZooKeeper stopped answering, and was not back within %v", limit)
+			return silentFor(limit)
 		case !errors.Is(err, znode.ErrSessionEnded):
 			return err
+		}
+	}
+}
+
+func silentFor(limit time.Duration) error {
+	return fmt.Errorf("ZooKeeper stopped answering, and was not back within %v", limit)
+}
+
+// WhileAnswering runs a step of start-up between Join and Register, and again
+// under a new session if that expires. The step may take as long as a large tree
+// needs, but ends once ZooKeeper has been silent for longer than Join would wait.
+func (m *Member) WhileAnswering(ctx context.Context, step func(context.Context, znode.Session) error) error {
+	for {
+		session, err := m.liveSession(ctx)
+		if err != nil {
+			return err
+		}
+		attended, giveUp := context.WithCancel(ctx)
+		silent := make(chan bool)
+		go func() {
+			fellSilent := m.fallsSilent(attended, session)
+			if fellSilent {
+				giveUp()
+			}
+			silent <- fellSilent
+		}()
+		err = step(attended, session)
+		giveUp()
+		switch fellSilent := <-silent; {
+		case err == nil || ctx.Err() != nil:
+			return err
+		case fellSilent:
+			return silentFor(m.patience())
+		case !ended(session):
+			return err
+		}
+	}
+}
+
+// fallsSilent probes the session until ctx ends or a probe goes unanswered.
+func (m *Member) fallsSilent(ctx context.Context, session znode.Session) bool {
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(probeInterval):
+		}
+		bounded, cancel := context.WithTimeout(ctx, m.patience())
+		err := session.Sync(bounded)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
+			return true
 		}
 	}
 }

@@ -359,3 +359,12 @@ func TestALogDirFailureIsReportedAcrossAnExpiry(t *testing.T) {
 		}
 	})
 }
+
+func TestAStepOfStartUpMayBeSlowWhileZooKeeperAnswers(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *cluster) {
+		storetest.Must(t, c.join(1, nil).WhileAnswering(t.Context(), func(ctx context.Context, _ znode.Session) error {
+			time.Sleep(10 * sessionTimeout)
+			return ctx.Err()
+		}))
+	})
+}

@@ -1,0 +1,92 @@
+package server
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/network/memnet"
+	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/znode/memstore"
+)
+
+// trippingStore calls trip before each read, with its number.
+type trippingStore struct {
+	*memstore.Store
+	reads atomic.Int32
+	trip  func(read int32, session int64)
+}
+
+func (s *trippingStore) Connect(ctx context.Context) (znode.Session, error) {
+	session, err := s.Store.Connect(ctx)
+	return trippingSession{session, s}, err
+}
+
+type trippingSession struct {
+	znode.Session
+	store *trippingStore
+}
+
+func (s trippingSession) Get(ctx context.Context, path string) ([]byte, znode.Stat, error) {
+	s.store.trip(s.store.reads.Add(1), s.ID())
+	return s.Session.Get(ctx, path)
+}
+
+func (s trippingSession) Children(ctx context.Context, path string) ([]string, error) {
+	s.store.trip(s.store.reads.Add(1), s.ID())
+	return s.Session.Children(ctx, path)
+}
+
+// startTripping starts and closes a broker that reads settings and ACLs.
+func startTripping(t *testing.T, trip func(tree *memstore.Store, read int32, session int64)) (err error) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &trippingStore{Store: memstore.New()}
+		store.trip = func(read int32, session int64) { trip(store.Store, read, session) }
+		ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
+		defer cancel()
+		ctx = znode.With(network.With(vfs.With(ctx, memfs.New()), memnet.New().Host("broker")), store)
+		var s *Server
+		s, err = Start(ctx, testOptions(t, "listeners=PLAINTEXT://broker:9092", "zookeeper.connect=simulated:2181",
+			"authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "allow.everyone.if.no.acl.found=true"))
+		if err == nil {
+			must(t, s.Close())
+		}
+	})
+	return err
+}
+
+// atEveryRead starts one broker for each read that a start makes, and brings the
+// fault at that read.
+func atEveryRead(t *testing.T, fault func(tree *memstore.Store, session int64), check func(read int32, err error)) {
+	var reads atomic.Int32
+	must(t, startTripping(t, func(*memstore.Store, int32, int64) { reads.Add(1) }))
+	for at := int32(1); at <= reads.Load(); at++ {
+		check(at, startTripping(t, func(tree *memstore.Store, read int32, session int64) {
+			if read == at {
+				fault(tree, session)
+			}
+		}))
+	}
+}
+
+func TestAStartEndsAndSaysWhyWheneverZooKeeperVanishes(t *testing.T) {
+	atEveryRead(t, func(tree *memstore.Store, _ int64) { tree.Outage() }, func(read int32, err error) {
+		if err != nil && !strings.Contains(err.Error(), "ZooKeeper stopped answering") {
+			t.Errorf("with an outage at read %d: %v", read, err)
+		}
+	})
+}
+
+func TestAStartOutlivesItsSessionWheneverThatExpires(t *testing.T) {
+	atEveryRead(t, (*memstore.Store).Expire, func(read int32, err error) {
+		if err != nil {
+			t.Errorf("with an expiry at read %d: %v", read, err)
+		}
+	})
+}

@@ -20,6 +20,14 @@ import (
 // write after every election by up to replica.fetch.wait.max.ms.
 const interruptAfter = 10 * time.Millisecond
 
+// pacePerPartition spaces out the steps that visit all of a fetcher's partitions,
+// so that they take a fixed share of its time however many it has.
+const pacePerPartition = 25 * time.Microsecond
+
+func paceFor(partitions int) time.Duration {
+	return (time.Duration(partitions) * pacePerPartition).Truncate(time.Millisecond)
+}
+
 var errInterrupted = errors.New("interrupted to add a partition")
 
 type fetcherKey struct {
@@ -47,7 +55,9 @@ type fetcher struct {
 	conn    *protocol.Conn
 	follows map[logstore.TopicPartition]*follow
 	resting map[*follow]time.Time // left out of requests until then
-	session leaderSession
+	// nextReview is when resting is next looked through.
+	nextReview time.Time
+	session    leaderSession
 	// interrupted says that the last round was. The next one then runs to its
 	// end, or a stream of new partitions would starve the old ones.
 	interrupted bool
@@ -97,7 +107,8 @@ func (f *fetcher) add(p *partition, inISR bool) *follow {
 	signal(f.wake)
 	if interrupt := f.interrupt; interrupt != nil {
 		f.interrupt = nil
-		time.AfterFunc(interruptAfter, func() { interrupt(errInterrupted) })
+		// The session is lost with the connection, and the next one names every partition.
+		time.AfterFunc(interruptAfter+paceFor(f.assigned), func() { interrupt(errInterrupted) })
 	}
 	return w
 }
@@ -239,7 +250,11 @@ func (f *fetcher) absorb(interrupt context.CancelCauseFunc) {
 // rest leaves a partition out of requests for d, so that its trouble or its
 // throttle holds up no other.
 func (f *fetcher) rest(w *follow, d time.Duration) {
-	f.resting[w] = time.Now().Add(d)
+	until := time.Now().Add(d)
+	if soonest := until.Add(paceFor(len(f.resting))); len(f.resting) == 0 || soonest.Before(f.nextReview) {
+		f.nextReview = soonest
+	}
+	f.resting[w] = until
 	f.session.forget(w.partition.id)
 }
 
@@ -249,17 +264,19 @@ func (f *fetcher) endRests(limit time.Duration) time.Duration {
 		return limit
 	}
 	now := time.Now()
+	if now.Before(f.nextReview) {
+		return min(limit, f.nextReview.Sub(now))
+	}
 	for w, until := range f.resting {
-		if left := until.Sub(now); left > 0 {
-			limit = min(limit, left)
-			continue
-		}
-		delete(f.resting, w)
-		f.begin(w)
-		if until, again := f.resting[w]; again {
-			limit = min(limit, until.Sub(now))
+		if !until.After(now) {
+			delete(f.resting, w)
+			f.begin(w)
 		}
 	}
+	for _, until := range f.resting {
+		limit = min(limit, max(until.Sub(now), paceFor(len(f.resting))))
+	}
+	f.nextReview = now.Add(limit)
 	return limit
 }
 

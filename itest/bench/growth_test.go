@@ -40,6 +40,7 @@ func growPartitions(b *testing.B, partitions int, note recorder) {
 	startAll(b, w.Cluster)
 	note("Create, until all are led", seconds, timed(func() { w.create(partitions) }))
 	led := w.awaitLed(len(w.Brokers))
+	processesOf(w.Cluster).awaitRest(b)
 	note("Write a record to each, acks=all", seconds, timed(func() { w.writeToEach(led) }))
 	cpu, memory := w.idleCosts()
 	note("Idle CPU, whole cluster", cores, cpu)
@@ -48,9 +49,11 @@ func growPartitions(b *testing.B, partitions int, note recorder) {
 
 	leaving := w.Brokers[1]
 	note("Controlled shutdown", seconds, timed(leaving.Stop))
+	processesOf(w.Cluster).awaitRest(b)
 	note("Restart, until every ISR is full", seconds, timed(func() { w.rejoin(leaving) }))
 	w.balance()
 	gone, elapsed := w.loseController()
 	note("Controller gone, until all are led", seconds, elapsed)
+	processesOf(w.Cluster).awaitRest(b)
 	note("Restart after `kill -9`", seconds, timed(func() { w.rejoin(gone) }))
 }

@@ -153,6 +153,23 @@ func (l *Load) AwaitProgress() {
 	l.awaitCount(l.sentSoFar() + 1)
 }
 
+// Progress returns a function that tells the share of partitions that have
+// acknowledged a record sent after this call.
+func (l *Load) Progress() func() float64 {
+	mark := l.sentSoFar()
+	return func() float64 {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		served := 0
+		for _, count := range l.acked {
+			if count > mark {
+				served++
+			}
+		}
+		return float64(served) / float64(len(l.acked))
+	}
+}
+
 // Records returns how many records have been sent, to all partitions together.
 func (l *Load) Records() int64 { return l.sentSoFar() * int64(len(l.acked)) }
 

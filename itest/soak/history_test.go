@@ -1,0 +1,104 @@
+package soak
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/judge"
+)
+
+// An event is a line of a round's history.
+type event struct {
+	at   time.Duration
+	text string
+}
+
+// logs returns what all the brokers' processes have printed.
+func (r *round) logs() []event {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var events []event
+	for _, m := range r.machines {
+		var at time.Duration // a line without a time follows the one before
+		for _, life := range m.lives {
+			for line := range strings.Lines(life.Output()) {
+				if when, text, ok := parseLog(line); ok {
+					at, line = when.Sub(r.began), text
+				}
+				events = append(events, event{at, fmt.Sprintf("    %v: %s", m, strings.TrimSpace(line))})
+			}
+		}
+	}
+	return events
+}
+
+func parseLog(line string) (when time.Time, text string, ok bool) {
+	var head struct {
+		Time       time.Time
+		Level, Msg string
+	}
+	var fields map[string]json.RawMessage
+	if json.Unmarshal([]byte(line), &head) != nil || json.Unmarshal([]byte(line), &fields) != nil {
+		return when, "", false
+	}
+	words := []string{head.Level, head.Msg}
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		if key != "time" && key != "level" && key != "msg" {
+			words = append(words, key+"="+string(fields[key]))
+		}
+	}
+	return head.Time, strings.Join(words, " "), true
+}
+
+// readLogs counts what the faults caused, and fails if a broker admits a loss.
+func (r *round) readLogs() judge.Tally {
+	effects := judge.Tally{}
+	for _, e := range r.logs() {
+		if strings.Contains(e.text, "lacks committed records") {
+			r.judge.Failf("committed records were dropped:%s", e.text)
+		}
+		for words, effect := range map[string]string{
+			"INFO started":                      "starts of a broker",
+			"klamm: ":                           "starts that were given up",
+			"the ZooKeeper session has expired": "sessions that expired under a live broker",
+			"reconnected to ZooKeeper":          "sessions that outlived their connection",
+			"elected controller":                "elections of a controller",
+			"dropped uncommitted records":       "replicas that dropped uncommitted records",
+			"in-sync replicas changed":          "changes of in-sync replicas by a leader",
+		} {
+			if strings.Contains(e.text, words) {
+				effects[effect]++
+			}
+		}
+	}
+	return effects
+}
+
+// report prints the judge's story and the brokers' logs as one history.
+func (r *round) report() {
+	if !r.t.Failed() && !*tellAlways {
+		return
+	}
+	var events []event
+	var at time.Duration
+	for line := range strings.Lines(r.judge.Story()) {
+		stamp, text, _ := strings.Cut(line, "s ")
+		if seconds, err := strconv.ParseFloat(strings.TrimSpace(stamp), 64); err == nil {
+			at, line = time.Duration(seconds*float64(time.Second)), text
+		}
+		events = append(events, event{at, strings.TrimSpace(line)})
+	}
+	events = append(events, r.logs()...)
+	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
+	var history strings.Builder
+	for _, e := range events {
+		fmt.Fprintf(&history, "\n%8.3fs %s", e.at.Seconds(), e.text)
+	}
+	r.t.Logf("run it again with -faults.seed=%d; its history:%s", r.seed, &history)
+}

@@ -1,0 +1,217 @@
+package soak
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/judge"
+	"github.com/klamm-mq/klamm/internal/zktest"
+	"github.com/klamm-mq/klamm/internal/znode/zookeeper"
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+var (
+	faultTime  = flag.Duration("faults.time", 0, "run rounds until faults have been in force for this long; 0 runs one round")
+	firstSeed  = flag.Uint64("faults.seed", 0, "the first round's seed")
+	tellAlways = flag.Bool("faults.history", false, "print the history of a round that passes, too")
+)
+
+const (
+	session = 3 * time.Second
+	// stockTopic is written and read by franz-go, beside the judge's own clients.
+	stockTopic = "stock"
+)
+
+func TestStormsOfFaultsLoseNothingAndTheClusterHeals(t *testing.T) {
+	t.Parallel()
+	harness.OnlyKlamm(t, "the test reads Klamm's log, and Kafka exits if its former session still lives")
+	harness.Binary(t)
+	network := harness.NewNetwork()
+	ensemble := network.StartEnsemble(t)
+
+	total := summary{faults: judge.Tally{}, effects: judge.Tally{}, work: judge.Tally{}}
+	began := time.Now()
+	for seed := *firstSeed; !t.Failed() && (seed == *firstSeed || total.underFaults < *faultTime); seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newRound(t, seed, network, ensemble).run(&total) })
+	}
+	t.Logf("%d rounds passed in %v, with faults in force for %v\nfaults:%s\nwhat they caused:%s\nwork that was audited:%s",
+		total.rounds, time.Since(began).Round(time.Second), total.underFaults.Round(time.Second),
+		table(total.faults), table(total.effects), table(total.work))
+}
+
+// summary adds up the rounds that passed.
+type summary struct {
+	rounds                int
+	underFaults           time.Duration
+	faults, effects, work judge.Tally
+}
+
+func add(total, more judge.Tally) {
+	for kind, count := range more {
+		total[kind] += count
+	}
+}
+
+func table(tally judge.Tally) string {
+	var text strings.Builder
+	for _, kind := range slices.Sorted(maps.Keys(tally)) {
+		fmt.Fprintf(&text, "\n%9d  %s", tally[kind], kind)
+	}
+	return text.String()
+}
+
+// A round is one fresh cluster, one storm and one audit. Its seed fixes the
+// cluster, the work and the order of faults, but not their timing.
+type round struct {
+	t        *testing.T
+	seed     uint64
+	network  *harness.Network
+	ensemble *zktest.Ensemble
+	cluster  *harness.Cluster
+	machines []*machine
+	judge    *judge.Judge
+	began    time.Time
+	// widths are how many greater faults a wave may have.
+	widths []int
+
+	mu          sync.Mutex
+	faults      judge.Tally
+	inForce     int
+	since       time.Time // of the present stretch with a fault in force
+	underFaults time.Duration
+}
+
+// newRound gives any nine seeds in a row every size of cluster with every width of wave.
+func newRound(t *testing.T, seed uint64, network *harness.Network, ensemble *zktest.Ensemble) *round {
+	r := &round{t: t, seed: seed, network: network, ensemble: ensemble, faults: judge.Tally{}}
+	r.widths = [][]int{{4}, {1, 2}, {2, 3}}[seed%3]
+	settings := settingsFor(rand.New(rand.NewPCG(seed, 0)))
+	r.cluster = harness.New(t, harness.Options{
+		Brokers: int(3 + (seed+seed/3)%3), Session: session, Settings: settings, Ensemble: ensemble, OwnReport: true,
+	})
+	var brokers []judge.Broker
+	for id, addr := range network.Wire(r.cluster, ensemble) {
+		brokers = append(brokers, judge.Broker{ID: int32(id), Address: addr})
+		r.machines = append(r.machines, &machine{Broker: r.cluster.Brokers[id], round: r})
+	}
+	store, err := zookeeper.New(zookeeper.Options{Connect: strings.Join(ensemble.Addrs(), ",") + r.cluster.Chroot, SessionTimeout: 2 * session})
+	harness.Must(t, err)
+	t.Cleanup(func() { store.Close() })
+
+	r.began = time.Now()
+	r.judge = judge.New(judge.Options{
+		T: t, Seed: seed, Brokers: brokers, Store: store, Patience: harness.Patience, Pace: 2 * glance, AllWork: true,
+	})
+	t.Cleanup(r.judge.Close)
+	r.judge.Note("%d brokers with %s", len(brokers), strings.Join(settings, " "))
+	return r
+}
+
+func settingsFor(random *rand.Rand) []string {
+	settings := []string{
+		"klamm.log.format=json", // for its exact times
+		"replica.lag.time.max.ms=2000", "replica.fetch.backoff.ms=200", "replica.socket.timeout.ms=3000",
+		"request.timeout.ms=3000", "controller.socket.timeout.ms=2000",
+		"controlled.shutdown.retry.backoff.ms=200", "controlled.shutdown.max.retries=2",
+		"replica.high.watermark.checkpoint.interval.ms=1000", "log.segment.delete.delay.ms=1000",
+		"offsets.topic.segment.bytes=20000", "transaction.state.log.segment.bytes=20000",
+		"log.segment.bytes=" + pick(random, "5000", "1000000"),
+		"num.replica.fetchers=" + pick(random, "1", "2"),
+		"min.insync.replicas=" + pick(random, "1", "2"),
+		"inter.broker.protocol.version=" + pick(random, "2.8", "3.9", "3.9", "3.9"),
+		"auto.leader.rebalance.enable=true", "leader.imbalance.check.interval.seconds=" + pick(random, "5", "300"),
+	}
+	needed := judge.Settings()
+	for _, key := range slices.Sorted(maps.Keys(needed)) {
+		settings = append(settings, key+"="+needed[key])
+	}
+	return settings
+}
+
+func (r *round) run(total *summary) {
+	defer r.report()
+	for _, m := range r.machines {
+		m.boot()
+	}
+	defer inBackground(r.t.Context(), r.supervise)()
+	r.awaitMembers()
+	r.judge.Prepare()
+	load := r.startStockClients()
+
+	stopWork := inBackground(r.t.Context(), r.judge.Work)
+	defer stopWork()
+	r.storm(load)
+	stopWork()
+
+	r.judge.Note("every fault has passed")
+	calm := time.Now()
+	harness.Must(r.t, r.ensemble.AwaitWhole())
+	r.awaitMembers()
+	r.judge.Audit()
+	load.AwaitProgress()
+	load.Verify()
+	r.cluster.AwaitInSync(stockTopic)
+	r.cluster.AwaitIdentical(stockTopic)
+	effects := r.readLogs()
+	if r.t.Failed() {
+		return
+	}
+
+	total.rounds++
+	total.underFaults += r.underFaults
+	add(total.faults, r.faults)
+	add(total.effects, effects)
+	add(total.work, r.judge.Tally())
+	total.work["records of the stock client"] += int(load.Records())
+	r.t.Logf("%d brokers, %v under faults, healed and audited in %v",
+		len(r.machines), r.underFaults.Round(time.Second), time.Since(calm).Round(time.Second))
+}
+
+// inBackground runs task until the returned function stops it and waits for it.
+func inBackground(ctx context.Context, task func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { task(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// awaitMembers leaves every broker in service, so that the supervisor has no more to do.
+func (r *round) awaitMembers() {
+	for _, m := range r.machines {
+		r.judge.Eventually(m.String()+" to know every broker", func() error {
+			view, err := m.View()
+			if err == nil && (len(view.Brokers) != len(r.machines) || view.Controller < 0) {
+				return fmt.Errorf("it knows controller %d and brokers %v", view.Controller, view.Brokers)
+			}
+			return err
+		})
+	}
+}
+
+func (r *round) startStockClients() *harness.Load {
+	r.cluster.CreateTopic(harness.NewTopic{Name: stockTopic, Partitions: int32(len(r.machines)), Replicas: 3, Configs: []string{"segment.bytes=100000"}})
+	load := r.cluster.StartLoadEvery(stockTopic, 100*time.Millisecond)
+	// Were brokers taken for clients, no partition between them would hold.
+	r.judge.Eventually("the network to tell the callers apart", func() error {
+		controller := r.cluster.Controller()
+		for _, m := range r.machines {
+			callers := r.network.Callers(m.String())
+			if !slices.Contains(callers, harness.Clients) || m.Broker != controller && !slices.Contains(callers, controller.String()) {
+				return fmt.Errorf("%v is called by %q", m, callers)
+			}
+		}
+		return nil
+	})
+	return load
+}

@@ -32,6 +32,8 @@ var kafkaTools = []kafkaTool{
 	{"kafka-delete-records", []string{"delete-records"}, []string{"org.apache.kafka.tools.DeleteRecordsCommand", "kafka.admin.DeleteRecordsCommand"}},
 	{"kafka-log-dirs", []string{"log-dirs"}, []string{"org.apache.kafka.tools.LogDirsCommand", "kafka.admin.LogDirsCommand"}},
 	{"kafka-acls", []string{"acls"}, []string{"kafka.admin.AclCommand"}},
+	{"kafka-producer-perf-test", []string{"producer-perf-test"}, []string{"org.apache.kafka.tools.ProducerPerformance"}},
+	{"kafka-consumer-perf-test", []string{"consumer-perf-test"}, []string{"org.apache.kafka.tools.ConsumerPerformance", "kafka.tools.ConsumerPerformance"}},
 }
 
 // runClass is the script that takes a Java class instead of standing for one.

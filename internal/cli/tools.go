@@ -8,6 +8,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/console"
 	"github.com/klamm-mq/klamm/internal/cli/groups"
 	"github.com/klamm-mq/klamm/internal/cli/partitions"
+	"github.com/klamm-mq/klamm/internal/cli/perf"
 	"github.com/klamm-mq/klamm/internal/cli/reassign"
 	"github.com/klamm-mq/klamm/internal/cli/topics"
 )
@@ -17,5 +18,6 @@ func clientCommands() []*cobra.Command {
 	return []*cobra.Command{
 		topics.Command(), console.Producer(), console.Consumer(), groups.Command(), configs.Command(), reassign.Command(),
 		partitions.LeaderElection(), partitions.GetOffsets(), partitions.DeleteRecords(), partitions.LogDirs(), acls.Command(),
+		perf.Producer(), perf.Consumer(),
 	}
 }

@@ -42,6 +42,8 @@ func TestCommandsLogInOverTLSAndSayWhySettingsDoNotFit(t *testing.T) {
 	must(t, run("", "topics --create --topic orders --command-config", login+trust).expect(0, "Created topic orders."))
 	must(t, run("hello\n", "console-producer --topic orders --producer.config", login+trust).expect(0))
 	must(t, run("", readAll+"--topic orders --max-messages 1 --consumer.config", login+trust).expect(0, "hello\n"))
+	must(t, run("", "producer-perf-test --topic orders --num-records 9 --record-size 1 --throughput -1 --producer.config", login+trust).expect(0, "9 records sent"))
+	must(t, run("", "consumer-perf-test --topic orders --messages 10 --json --consumer.config", login+trust).expect(0, `"records":10,`))
 
 	const list = "topics --list --command-config"
 	must(t, run("", list, login).expectRefusal("the ssl.* settings"))

@@ -3,22 +3,16 @@ package console
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
 )
-
-// farewell bounds the last commit and the leaving of the group.
-const farewell = 10 * time.Second
 
 type consumer struct {
 	*kit.Tool
@@ -32,7 +26,7 @@ type consumer struct {
 
 	format  formatter
 	silent  bool
-	reading readingSettings
+	reading kit.Reading
 	printed int64
 }
 
@@ -89,7 +83,7 @@ func (c *consumer) prepare(out *kit.Output) error {
 	if _, err := c.firstOffset(); err != nil {
 		return err
 	}
-	switch className(c.formatClass) {
+	switch kit.ClassName(c.formatClass) {
 	case "", "DefaultMessageFormatter":
 	case "NoOpMessageFormatter":
 		c.silent = true
@@ -132,16 +126,7 @@ func (c *consumer) run(ctx context.Context, s *kit.Session) error {
 
 	err = c.consume(ctx, s, client)
 	if c.group != "" {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
-		defer cancel()
-		if c.reading.commits {
-			if failure := client.CommitMarkedOffsets(ctx); failure != nil {
-				err = cmp.Or(err, fmt.Errorf("cannot commit, so the group will see the last records again: %w", failure))
-			}
-		}
-		client.AllowRebalance()
-		// A member that cannot say goodbye is dropped when its session ends.
-		_ = client.LeaveGroupContext(ctx)
+		err = cmp.Or(err, c.reading.Leave(ctx, client))
 	}
 	if err == nil || c.printed > 0 {
 		fmt.Fprintf(s.Err, "Processed a total of %d messages\n", c.printed)
@@ -177,11 +162,11 @@ func (c *consumer) consume(ctx context.Context, s *kit.Session, client *kgo.Clie
 		if _, err := s.Out.Write(text); err != nil {
 			return fmt.Errorf("cannot print: %w", err)
 		}
-		if c.group != "" && c.reading.commits {
+		if c.group != "" && c.reading.Commits {
 			client.MarkCommitRecords(handled...)
 		}
 		client.AllowRebalance()
-		if err := cmp.Or(err, fetchFailure(s.Output, fetches)); err != nil {
+		if err := cmp.Or(err, kit.FetchFailure(s.Output, fetches)); err != nil {
 			return err
 		}
 	}
@@ -194,7 +179,7 @@ func (c *consumer) poll(ctx context.Context, client *kgo.Client) (fetches kgo.Fe
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(min(c.idleMillis, 1<<40))*time.Millisecond)
 		defer cancel()
 	}
-	fetches = client.PollRecords(ctx, c.reading.pollRecords)
+	fetches = client.PollRecords(ctx, c.reading.PollRecords)
 	return fetches, ctx.Err() != nil && fetches.NumRecords() == 0
 }
 
@@ -212,23 +197,4 @@ func (c *consumer) appendRecord(text []byte, out *kit.Output, r *kgo.Record) ([]
 	}
 	c.printed++
 	return text, nil
-}
-
-// fetchFailure warns about what the client recovers from, and returns the rest.
-func fetchFailure(out *kit.Output, fetches kgo.Fetches) error {
-	for _, f := range fetches.Errors() {
-		err := f.Err
-		if f.Topic != "" {
-			err = fmt.Errorf("cannot read %s: %w", topic.Partition{Topic: f.Topic, Index: f.Partition}, err)
-		}
-		code, isRefusal := errors.AsType[*kerr.Error](err)
-		_, isDataLoss := errors.AsType[*kgo.ErrDataLoss](err)
-		_, isSession := errors.AsType[*kgo.ErrGroupSession](err)
-		rejoins := isSession && (!isRefusal || code == kerr.UnknownMemberID || code == kerr.IllegalGeneration)
-		if !isDataLoss && !rejoins && (!isRefusal || !code.Retriable) {
-			return err
-		}
-		out.Warn("%v", err)
-	}
-	return nil
 }

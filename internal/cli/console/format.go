@@ -16,9 +16,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/kit"
 )
 
-// className returns a Java class's name without its package or outer class.
-func className(class string) string { return class[strings.LastIndexAny(class, ".$")+1:] }
-
 // A deserializer prints bytes of a fixed size. The zero value prints any as they are.
 type deserializer struct {
 	size int
@@ -44,7 +41,7 @@ var deserializers = map[string]deserializer{
 
 func readDeserializer(settings *kit.Settings, key string) deserializer {
 	class := settings.String(key, "StringDeserializer")
-	d, ok := deserializers[className(class)]
+	d, ok := deserializers[kit.ClassName(class)]
 	if !ok {
 		settings.Fail(fmt.Errorf("%s %q is not supported, as Java classes cannot be loaded; choose among Kafka's %s",
 			key, class, strings.Join(slices.Sorted(maps.Keys(deserializers)), ", ")))

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"strconv"
 	"sync"
 	"time"
@@ -107,7 +106,7 @@ func loadProperties(out *kit.Output, file string, pairs []string, read func(*kit
 }
 
 func (p *producer) prepare(out *kit.Output) error {
-	if name := className(p.readerClass); name != "" && name != "LineMessageReader" {
+	if name := kit.ClassName(p.readerClass); name != "" && name != "LineMessageReader" {
 		return errors.New("--line-reader is not supported: Java classes cannot be loaded; use --property to split lines")
 	}
 	if err := topic.ValidateName(p.topic); err != nil {
@@ -125,33 +124,9 @@ func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 	}
 	settings.Refuse("transactional.id", "lines are not written in transactions")
 	settings.Refuse("partitioner.class", "Java classes cannot be loaded")
-	settings.Refuse("interceptor.classes", "Java classes cannot be loaded")
-	p.maxRequest = int(min(settings.Int("max.request.size", 1<<20, 512), 100<<20-4096))
-	p.batchBytes = int(settings.Int("batch.size", 0, 0))
-	p.topicWait = settings.Millis("max.block.ms", 10*time.Second)
-
-	codecs := map[string]kgo.CompressionCodec{
-		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
-	}
-	acks := map[string]kgo.Acks{"all": kgo.AllISRAcks(), "-1": kgo.AllISRAcks(), "0": kgo.NoAck(), "1": kgo.LeaderAck()}[settings.Choice("acks", "all", "all", "-1", "0", "1")]
-	options := []kgo.Opt{
-		kgo.ClientID(settings.String("client.id", "console-producer")),
-		kgo.DefaultProduceTopic(p.topic),
-		kgo.RequiredAcks(acks),
-		kgo.ProducerBatchCompression(codecs[settings.Choice("compression.type", "none", "none", "gzip", "snappy", "lz4", "zstd")]),
-		kgo.ProducerLinger(min(settings.Millis("linger.ms", 10*time.Millisecond), time.Minute)),
-		kgo.ProducerBatchMaxBytes(int32(p.maxRequest)),
-		kgo.MaxBufferedBytes(max(int(settings.Int("buffer.memory", 32<<20, 0)), p.maxRequest)),
-		kgo.ProduceRequestTimeout(max(settings.Millis("request.timeout.ms", 10*time.Second), 100*time.Millisecond)),
-		kgo.RecordDeliveryTimeout(max(settings.Millis("delivery.timeout.ms", deliveryTimeout), time.Second)),
-		kgo.RecordRetries(int(settings.Int("retries", math.MaxInt32, 0))),
-		kgo.UnknownTopicRetries(-1),
-	}
-	if settings.Bool("enable.idempotence", true) && acks == kgo.AllISRAcks() {
-		// Otherwise a record whose fate is unknown would be tried for ever.
-		return append(options, kgo.AllowIdempotentProduceCancellation()), nil
-	}
-	return append(options, kgo.DisableIdempotentWrite()), nil
+	w := kit.NewWriting(settings, kit.Writing{Linger: 10 * time.Millisecond, Request: 10 * time.Second, Delivery: deliveryTimeout, MaxBlock: 10 * time.Second})
+	p.maxRequest, p.batchBytes, p.topicWait = w.MaxRequest, w.BatchBytes, w.MaxBlock
+	return append(w.Options, kgo.ClientID(settings.String("client.id", "console-producer")), kgo.DefaultProduceTopic(p.topic)), nil
 }
 
 // delivery counts acknowledgements and keeps the earliest line's failure.
@@ -232,7 +207,7 @@ func (p *producer) run(ctx context.Context, s *kit.Session) error {
 // awaitTopic lets the broker create the topic if it is set up to, and keeps
 // batches below the topic's limit.
 func (p *producer) awaitTopic(ctx context.Context, s *kit.Session) error {
-	if err := awaitTopic(ctx, s, p.topic, true, p.topicWait); err != nil {
+	if err := s.AwaitTopic(ctx, p.topic, true, p.topicWait); err != nil {
 		return err
 	}
 	limit := 16 << 10 // Kafka's batch.size, for a user who may not read the settings

@@ -16,25 +16,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/topic"
 )
 
-// readingSettings are the consumer's client settings.
-type readingSettings struct {
-	options       []kgo.Opt
-	reset         string // auto.offset.reset
-	committedOnly bool
-	commits       bool
-	createTopic   bool
-	pollRecords   int
-}
-
-var balancers = map[string]func() kgo.GroupBalancer{
-	"RangeAssignor": kgo.RangeBalancer, "RoundRobinAssignor": kgo.RoundRobinBalancer,
-	"StickyAssignor": kgo.StickyBalancer, "CooperativeStickyAssignor": kgo.CooperativeStickyBalancer,
-}
-
 func (c *consumer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 	settings.SetPairs("consumer-property", c.consumerPairs)
-	settings.Refuse("interceptor.classes", "Java classes cannot be loaded")
-	settings.Choice("group.protocol", "classic", "classic")
 	if group := settings.String("group.id", c.group); c.Given("group") && group != c.group {
 		return nil, fmt.Errorf("--group is %q, but the setting group.id is %q; remove one of the two", c.group, group)
 	} else if c.group = group; group != "" && c.Given("partition") {
@@ -43,73 +26,19 @@ func (c *consumer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 	if c.Given("isolation-level") {
 		settings.Set("isolation.level", c.isolation)
 	}
-	r := &c.reading
-	r.reset = "latest"
+	reset := "latest"
 	if c.fromBeginning {
-		r.reset = "earliest"
+		reset = "earliest"
 	}
-	if r.reset = settings.Choice("auto.offset.reset", r.reset, "earliest", "latest", "none"); c.fromBeginning && r.reset != "earliest" {
-		return nil, fmt.Errorf("--from-beginning contradicts auto.offset.reset=%s; remove one of the two", r.reset)
-	}
-	r.committedOnly = settings.Choice("isolation.level", "read_uncommitted", "read_uncommitted", "read_committed") == "read_committed"
-	r.createTopic = settings.Bool("allow.auto.create.topics", true)
-	r.pollRecords = int(settings.Int("max.poll.records", 500, 1))
-	r.options = []kgo.Opt{
-		kgo.KeepControlRecords(),
-		kgo.FetchMinBytes(settings.Int("fetch.min.bytes", 1, 0)),
-		kgo.FetchMaxBytes(min(settings.Int("fetch.max.bytes", 50<<20, 1), 100<<20)),
-		kgo.FetchMaxPartitionBytes(settings.Int("max.partition.fetch.bytes", 1<<20, 1)),
-		kgo.FetchMaxWait(max(settings.Millis("fetch.max.wait.ms", 500*time.Millisecond), 10*time.Millisecond)),
-		kgo.Rack(settings.String("client.rack", "")),
-	}
-	if r.committedOnly {
-		r.options = append(r.options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
-	}
-	r.commits = settings.Bool("enable.auto.commit", true)
-	if c.group != "" {
-		r.options = append(r.options, c.groupOptions(settings)...)
+	if c.reading = kit.NewReading(settings, c.group, reset); c.fromBeginning && c.reading.Reset != "earliest" {
+		return nil, fmt.Errorf("--from-beginning contradicts auto.offset.reset=%s; remove one of the two", c.reading.Reset)
 	}
 	return []kgo.Opt{kgo.ClientID(settings.String("client.id", "console-consumer"))}, nil
 }
 
-func (c *consumer) groupOptions(settings *kit.Settings) []kgo.Opt {
-	var strategies []kgo.GroupBalancer
-	for _, class := range kit.Split(settings.String("partition.assignment.strategy", "RangeAssignor,CooperativeStickyAssignor")) {
-		if balancer, ok := balancers[className(class)]; ok {
-			strategies = append(strategies, balancer())
-		} else {
-			settings.Fail(fmt.Errorf("partition.assignment.strategy %q is not supported; use one of Kafka's own assignors", class))
-		}
-	}
-	options := []kgo.Opt{
-		kgo.ConsumerGroup(c.group), kgo.Balancers(strategies...), kgo.BlockRebalanceOnPoll(),
-		kgo.SessionTimeout(settings.Millis("session.timeout.ms", 45*time.Second)),
-		kgo.HeartbeatInterval(settings.Millis("heartbeat.interval.ms", 3*time.Second)),
-		kgo.RebalanceTimeout(settings.Millis("max.poll.interval.ms", 5*time.Minute)),
-	}
-	if id := settings.String("group.instance.id", ""); id != "" {
-		options = append(options, kgo.InstanceID(id))
-	}
-	if !c.reading.commits {
-		return append(options, kgo.DisableAutoCommit())
-	}
-	return append(options, kgo.AutoCommitMarks(), kgo.AutoCommitInterval(settings.Millis("auto.commit.interval.ms", 5*time.Second)))
-}
-
-func (r *readingSettings) resetOffset() kgo.Offset {
-	switch r.reset {
-	case "earliest":
-		return kgo.NewOffset().AtStart()
-	case "latest":
-		return kgo.NewOffset().AtEnd()
-	}
-	return kgo.NoResetOffset()
-}
-
 // subscription returns the options that say what to read, and from where.
 func (c *consumer) subscription(ctx context.Context, s *kit.Session) ([]kgo.Opt, error) {
-	reset := c.reading.resetOffset()
-	options := append(slices.Clip(c.reading.options), kgo.ConsumeStartOffset(reset), kgo.ConsumeResetOffset(reset))
+	options := slices.Clip(c.reading.Options)
 	if c.group != "" {
 		options = append(options, c.pinning(s)...)
 	}
@@ -120,8 +49,8 @@ func (c *consumer) subscription(ctx context.Context, s *kit.Session) ([]kgo.Opt,
 		return nil, fmt.Errorf("%w; for a regular expression, use --include", err)
 	}
 	// A consumer may be started before its topic, and waits for it.
-	err := awaitTopic(ctx, s, c.topic, c.reading.createTopic, 10*time.Second)
-	if err != nil && (c.Given("partition") || !errors.Is(err, errNoTopic)) {
+	err := s.AwaitTopic(ctx, c.topic, c.reading.CreateTopic, 10*time.Second)
+	if err != nil && (c.Given("partition") || !errors.Is(err, kit.ErrNoTopic)) {
 		return nil, err
 	}
 	if !c.Given("partition") {
@@ -168,11 +97,11 @@ func (c *consumer) startOfPartition(ctx context.Context, s *kit.Session) (kgo.Of
 		return kgo.NewOffset().At(offset), err
 	}
 	outside := fmt.Sprintf("%s holds the offsets %d to %d, not %d", tp, starts[tp], ends[tp], offset)
-	if c.reading.reset == "none" {
+	if c.reading.Reset == "none" {
 		return kgo.Offset{}, errors.New(outside + "; choose another --offset")
 	}
-	s.Warn("%s, so reading starts at the %s", outside, c.reading.reset)
-	return c.reading.resetOffset(), nil
+	s.Warn("%s, so reading starts at the %s", outside, c.reading.Reset)
+	return c.reading.ResetOffset(), nil
 }
 
 type groupOffsets = map[string]map[int32]kgo.Offset
@@ -181,7 +110,7 @@ type groupOffsets = map[string]map[int32]kgo.Offset
 // A consumer that stopped before its first record would otherwise start at the
 // end again, and skip what was written in between.
 func (c *consumer) pinning(s *kit.Session) []kgo.Opt {
-	if !c.reading.commits || c.reading.reset != "latest" {
+	if !c.reading.Commits || c.reading.Reset != "latest" {
 		return nil
 	}
 	// Both callbacks run on the group's one goroutine, in this order.
@@ -200,7 +129,7 @@ func (c *consumer) pinning(s *kit.Session) []kgo.Opt {
 			}
 		}
 		// A partition without a leader is left to the client, which waits for one.
-		ends, _ := s.ListOffsetsIsolated(ctx, fresh, kit.Latest, c.reading.committedOnly)
+		ends, _ := s.ListOffsetsIsolated(ctx, fresh, kit.Latest, c.reading.CommittedOnly)
 		for tp, end := range ends {
 			assigned[tp.Topic][tp.Index] = kgo.NewOffset().At(end)
 		}

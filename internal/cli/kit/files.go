@@ -19,7 +19,8 @@ import (
 // maxFileBytes is room for about a million partitions.
 const maxFileBytes = 128 << 20
 
-func readFile(path string) ([]byte, error) {
+// ReadFile returns a file as it is, unless it is absurdly large.
+func ReadFile(path string) ([]byte, error) {
 	var data []byte
 	file, err := os.Open(path)
 	if err == nil {
@@ -41,7 +42,7 @@ func readFile(path string) ([]byte, error) {
 // ReadText returns a file as UTF-8 with plain line ends, however an editor or a
 // shell's redirection saved it.
 func ReadText(path string) ([]byte, error) {
-	data, err := readFile(path)
+	data, err := ReadFile(path)
 	if err != nil {
 		return nil, err
 	}

@@ -19,10 +19,18 @@ const (
 	toolAnnotation = "kit.tool"
 	// refusedAnnotation, followed by a flag's name, holds the reason.
 	refusedAnnotation = "kit.refused."
+	// severalAnnotation, followed by a flag's name, marks one that takes several values.
+	severalAnnotation = "kit.several."
 )
 
 // Refuse makes one of Kafka's flags an error that gives the reason.
 func (t *Tool) Refuse(flag, reason string) { t.Annotations[refusedAnnotation+flag] = reason }
+
+// Several adds a flag that takes every argument up to the next flag.
+func (t *Tool) Several(values *[]string, flag, usage string) {
+	t.Flags().StringArrayVar(values, flag, nil, usage)
+	t.Annotations[severalAnnotation+flag] = ""
+}
 
 // Alias adds another name for a flag.
 func (t *Tool) Alias(old, current string) {
@@ -72,8 +80,19 @@ func Normalize(root *cobra.Command, args []string) ([]string, error) {
 			value = "=" + value
 		}
 		out = append(out, "--"+flag.Name+value)
+		if _, several := cmd.Annotations[severalAnnotation+flag.Name]; several {
+			out, rest = takeValues(out, rest, flag.Name)
+		}
 	}
 	return out, nil
+}
+
+// takeValues repeats a flag for each argument up to the next flag.
+func takeValues(out, rest []string, flag string) (longer, left []string) {
+	for ; len(rest) > 0 && !isFlag(rest[0]); rest = rest[1:] {
+		out = append(out, "--"+flag+"="+rest[0])
+	}
+	return out, rest
 }
 
 func isFlag(arg string) bool {

@@ -31,7 +31,7 @@ func LoadSettings(path string) (*Settings, error) {
 	if path == "" {
 		return s, nil
 	}
-	data, err := readFile(path)
+	data, err := ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -113,6 +113,9 @@ func (s *Settings) Int(key string, fallback, least int32) int32 {
 func (s *Settings) Millis(key string, fallback time.Duration) time.Duration {
 	return time.Duration(s.Int(key, int32(fallback.Milliseconds()), 0)) * time.Millisecond
 }
+
+// ClassName returns a Java class's name without its package or outer class.
+func ClassName(class string) string { return class[strings.LastIndexAny(class, ".$")+1:] }
 
 // Refuse fails if a setting that would change what the command does is present.
 func (s *Settings) Refuse(key, reason string) {

@@ -1,4 +1,4 @@
-package console
+package kit
 
 import (
 	"context"
@@ -9,15 +9,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
 	"github.com/klamm-mq/klamm/internal/spelling"
 )
 
-// errNoTopic is for a topic that the broker will not create.
-var errNoTopic = errors.New("create it with 'klamm topics --create'")
+// ErrNoTopic is for a topic that the broker will not create.
+var ErrNoTopic = errors.New("create it with 'klamm topics --create'")
 
-// awaitTopic waits for a topic to exist, and warns if it did not at first.
-func awaitTopic(ctx context.Context, s *kit.Session, name string, create bool, patience time.Duration) error {
+// AwaitTopic waits for a topic to exist, and warns if it did not at first.
+func (s *Session) AwaitTopic(ctx context.Context, name string, create bool, patience time.Duration) error {
 	req, wanted := kmsg.NewPtrMetadataRequest(), kmsg.NewMetadataRequestTopic()
 	wanted.Topic = &name
 	req.Topics = append(req.Topics, wanted)
@@ -37,15 +36,15 @@ func awaitTopic(ctx context.Context, s *kit.Session, name string, create bool, p
 		s.Warn("topic %q does not exist yet%s", name, spelling.Suggest(name, cluster.TopicNames()))
 		req.AllowAutoTopicCreation = create
 		asked := time.Now()
-		kit.Await(ctx, patience, func(context.Context) bool {
+		Await(ctx, patience, func(context.Context) bool {
 			err = ask()
 			// A broker that is creating the topic says so at once.
-			return !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) && time.Since(asked) > kit.SettleTime
+			return !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) && time.Since(asked) > SettleTime
 		})
 	}
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
-		return fmt.Errorf("topic %s is not created automatically; %w", name, errNoTopic)
+		return fmt.Errorf("topic %s is not created automatically; %w", name, ErrNoTopic)
 	case err != nil:
 		return fmt.Errorf("cannot use topic %s: %w", name, err)
 	}

@@ -1,0 +1,198 @@
+package perf
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+type consumer struct {
+	*kit.Tool
+	topic, group, brokerList, datePattern          string
+	messages, idleMillis, reportMillis             int64
+	fetchSize, socketBuffer                        int32
+	fromLatest, detailed, hideHeader, printMetrics bool
+
+	out      *kit.Output
+	dates    dateFormat
+	reading  kit.Reading
+	clientID string
+}
+
+// Consumer returns the command that measures reading.
+func Consumer() *cobra.Command {
+	c := &consumer{Tool: kit.NewTool(&cobra.Command{
+		Use:   "consumer-perf-test",
+		Short: "Measure how fast a cluster gives records",
+		Long: `Read a topic in a group, until --messages records have come or none has for
+--timeout, and print the throughput with and without the time spent joining.`,
+		Example: `  klamm consumer-perf-test --bootstrap-server 127.0.0.1:9092 --topic load --messages 1000000
+  klamm consumer-perf-test --bootstrap-server 127.0.0.1:9092 --topic load --messages 60000 --from-latest --show-detailed-stats`,
+	}, "consumer.config")}
+	flags := c.Flags()
+	flags.StringVar(&c.brokerList, "broker-list", "", "the `brokers`, if there is no --bootstrap-server")
+	flags.StringVar(&c.topic, "topic", "", "the topic's `name`")
+	flags.Int64Var(&c.messages, "messages", 0, "stop after the poll that reaches this many `records`")
+	flags.StringVar(&c.group, "group", "", "the group's `name` (default perf-consumer- and a random number)")
+	flags.BoolVar(&c.fromLatest, "from-latest", false, "start at the end, unless the group has an offset")
+	flags.Int32Var(&c.fetchSize, "fetch-size", 1<<20, "the `bytes` to fetch from a partition in one request")
+	flags.Int32Var(&c.socketBuffer, "socket-buffer-size", 2<<20, "the `bytes` of a socket's receive buffer, or -1 for the system's")
+	flags.Int64Var(&c.idleMillis, "timeout", 10000, "stop when no record has come for this many `milliseconds`")
+	flags.Lookup("timeout").NoOptDefVal = "10000"
+	flags.BoolVar(&c.detailed, "show-detailed-stats", false, "print a line for each interval instead of one at the end")
+	flags.Int64Var(&c.reportMillis, "reporting-interval", 5000, "that interval, in `milliseconds`")
+	flags.StringVar(&c.datePattern, "date-format", "yyyy-MM-dd HH:mm:ss:SSS", "how to print times, as a `pattern` of Java's SimpleDateFormat")
+	flags.BoolVar(&c.hideHeader, "hide-header", false, "leave out the columns' titles")
+	flags.BoolVar(&c.printMetrics, "print-metrics", false, "print the client's metrics at the end")
+	flags.Int32("threads", 0, "a `count` that is ignored, as by Kafka")
+	flags.Int32("num-fetch-threads", 0, "a `count` that is ignored, as by Kafka")
+	c.Alias("command-config", "consumer.config")
+	c.Complete("topic", kit.TopicNames)
+	c.Complete("group", kit.GroupNames)
+	c.Configure = c.configure
+	return c.Does(kit.Action{Needs: []string{"topic", "messages"}, Prepare: c.prepare, Run: c.run})
+}
+
+func (c *consumer) prepare(out *kit.Output) (err error) {
+	c.out, c.Bootstrap = out, cmp.Or(c.Bootstrap, c.brokerList)
+	switch {
+	case c.messages < 0:
+		return c.Misuse("--messages cannot be negative")
+	case c.idleMillis < 0:
+		return c.Misuse("--timeout cannot be negative")
+	case c.reportMillis <= 0:
+		return c.Misuse("--reporting-interval must be at least 1")
+	case c.fetchSize <= 0:
+		return c.Misuse("--fetch-size must be at least 1")
+	case c.socketBuffer < -1:
+		return c.Misuse("--socket-buffer-size must be at least -1")
+	case c.Given("group") && c.group == "":
+		return c.Misuse("--group cannot be empty")
+	}
+	if err := topic.ValidateName(c.topic); err != nil {
+		return err
+	}
+	if c.dates, err = parseDateFormat(c.datePattern); err != nil {
+		return c.Misuse("--date-format %q %v", c.datePattern, err)
+	}
+	c.group = cmp.Or(c.group, fmt.Sprint("perf-consumer-", rand.Int32()))
+	if c.Given("broker-list") && c.Given("bootstrap-server") {
+		out.Warn("--broker-list has no effect beside --bootstrap-server")
+	}
+	if c.Given("reporting-interval") && !c.detailed {
+		out.Warn("--reporting-interval has no effect without --show-detailed-stats")
+	}
+	if c.Given("threads") || c.Given("num-fetch-threads") {
+		c.notice("option [threads] and [num-fetch-threads] have been deprecated and will be ignored by the test")
+	}
+	return nil
+}
+
+// notice is a warning that Kafka's tool prints among its results, where scripts look for it.
+func (c *consumer) notice(text string) {
+	if c.out.Printf("WARNING: %s\n", text); c.out.JSON {
+		c.out.Warn("%s", text)
+	}
+}
+
+func (c *consumer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
+	reset, by := "earliest", "leaving out --from-latest"
+	if c.fromLatest {
+		reset, by = "latest", "--from-latest"
+	}
+	override(c.out, settings, "auto.offset.reset", reset, by)
+	override(c.out, settings, "group.id", c.group, "--group")
+	override(c.out, settings, "max.partition.fetch.bytes", strconv.Itoa(int(c.fetchSize)), "--fetch-size")
+	override(c.out, settings, "receive.buffer.bytes", strconv.Itoa(int(c.socketBuffer)), "--socket-buffer-size")
+	override(c.out, settings, "check.crcs", "false", "this test")
+	c.reading, c.clientID = kit.NewReading(settings, c.group, reset), settings.String("client.id", "perf-consumer-client")
+	return []kgo.Opt{kgo.ClientID(c.clientID)}, nil
+}
+
+func (c *consumer) run(ctx context.Context, s *kit.Session) error {
+	// A consumer may be started before its topic, and waits for it.
+	if err := s.AwaitTopic(ctx, c.topic, c.reading.CreateTopic, 10*time.Second); err != nil && !errors.Is(err, kit.ErrNoTopic) {
+		return err
+	}
+	metrics, progress := new(metrics), newProgress(time.Now())
+	client, err := s.NewClient(append(c.reading.Options,
+		kgo.ConsumeTopics(c.topic), kgo.DisableFetchCRCValidation(), kgo.WithHooks(metrics),
+		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { progress.joined(time.Now()) }),
+		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) { progress.rejoining(time.Now()) }),
+		kgo.OnPartitionsRevoked(func(ctx context.Context, member *kgo.Client, _ map[string][]int32) {
+			if progress.rejoining(time.Now()); c.reading.Commits {
+				_ = member.CommitMarkedOffsets(ctx) // at worst, the next owner reads some records again
+			}
+		}),
+	)...)
+	if err != nil {
+		return fmt.Errorf("the client settings do not fit together: %w", err)
+	}
+	defer client.CloseAllowingRebalance()
+
+	if !c.hideHeader {
+		first := "start.time, end.time"
+		if c.detailed {
+			first = "time, threadId"
+		}
+		s.Printf("%s, data.consumed.in.MB, MB.sec, data.consumed.in.nMsg, nMsg.sec, rebalance.time.ms, fetch.time.ms, fetch.MB.sec, fetch.nMsg.sec\n", first)
+	}
+	err = c.consume(ctx, client, progress)
+	result := progress.at(time.Now()).since(progress.start)
+	if !c.detailed {
+		result.print(s.Output, c.dates.format(result.Start), c.dates.format(result.End))
+	}
+	if c.printMetrics {
+		result.Metrics = metrics.ofConsumer(c.clientID, result)
+		result.Metrics.print(s.Output)
+	}
+	s.Report(result)
+	return cmp.Or(err, c.reading.Leave(ctx, client))
+}
+
+func (c *consumer) consume(ctx context.Context, client *kgo.Client, progress *progress) error {
+	reported, lastRecord := progress.start, progress.start.time
+	for progress.records < c.messages {
+		polling, cancel := context.WithDeadline(ctx, lastRecord.Add(millis(c.idleMillis)))
+		fetches := client.PollRecords(polling, c.reading.PollRecords)
+		idle := polling.Err() != nil && fetches.NumRecords() == 0
+		cancel()
+		before := progress.records
+		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+			if progress.count(p.Records); len(p.Records) > 0 && c.reading.Commits {
+				client.MarkCommitRecords(p.Records[len(p.Records)-1])
+			}
+		})
+		client.AllowRebalance()
+		switch {
+		case ctx.Err() != nil:
+			return fmt.Errorf("interrupted after %d of %d records", progress.records, c.messages)
+		case idle:
+			c.notice(fmt.Sprintf("Exiting before consuming the expected number of messages: timeout (%d ms) exceeded. "+
+				"You can use the --timeout option to increase the timeout.", c.idleMillis))
+			return nil
+		}
+		if err := kit.FetchFailure(c.out, fetches); err != nil {
+			return err
+		}
+		if progress.records == before {
+			continue
+		}
+		if lastRecord = time.Now(); c.detailed && lastRecord.Sub(reported.time) >= millis(c.reportMillis) {
+			now := progress.at(lastRecord)
+			now.since(reported).print(c.out, c.dates.format(now.time), "0")
+			reported = now
+		}
+	}
+	return nil
+}

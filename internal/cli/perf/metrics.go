@@ -1,0 +1,109 @@
+package perf
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+)
+
+type samples struct{ count, sum, greatest float64 }
+
+func (s *samples) add(value float64) {
+	s.count, s.sum, s.greatest = s.count+1, s.sum+value, max(s.greatest, value)
+}
+
+func (s *samples) mean() float64 { return s.sum / max(s.count, 1) }
+
+// metrics are the client's hooks. Unlike Java's, they cover the whole run.
+type metrics struct {
+	mu                                sync.Mutex
+	sent, received                    samples // bytes of any request
+	latency, throttle                 samples // of Produce and Fetch
+	batchBytes, batchRecords, shrinks samples
+}
+
+func (m *metrics) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.sent.add(float64(e2e.BytesWritten))
+	m.received.add(float64(e2e.BytesRead))
+	if e2e.Err() == nil && (key == kmsg.Produce.Int16() || key == kmsg.Fetch.Int16()) {
+		m.latency.add(inMillis(e2e.DurationE2E()))
+	}
+}
+
+func (m *metrics) OnBrokerThrottle(_ kgo.BrokerMetadata, pause time.Duration, _ bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.throttle.add(inMillis(pause))
+}
+
+func (m *metrics) OnProduceBatchWritten(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.ProduceBatchMetrics) {
+	const header = 61
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.batchBytes.add(float64(header + batch.CompressedBytes))
+	m.batchRecords.add(float64(batch.NumRecords))
+	m.shrinks.add(float64(batch.CompressedBytes) / float64(max(batch.UncompressedBytes, 1)))
+}
+
+// readings have the names of the Java client's metrics.
+type readings map[string]float64
+
+func (r readings) add(group, clientID string, values readings) {
+	for name, value := range values {
+		r[fmt.Sprintf("%s:%s:{client-id=%s}", group, name, kit.Text(clientID))] = value
+	}
+}
+
+func (r readings) print(out *kit.Output) {
+	width := 0
+	for name := range r {
+		width = max(width, len(name))
+	}
+	out.Printf("\n%-*s   Value\n", width, "Metric Name")
+	for _, name := range slices.Sorted(maps.Keys(r)) {
+		out.Printf("%-*s : %.3f\n", width, name, r[name])
+	}
+}
+
+func (m *metrics) traffic(group, clientID string) readings {
+	r := make(readings)
+	r.add(group, clientID, readings{"request-total": m.sent.count, "outgoing-byte-total": m.sent.sum, "incoming-byte-total": m.received.sum})
+	return r
+}
+
+func (m *metrics) ofProducer(clientID string, result produced) readings {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	requests := max(m.latency.count, 1)
+	r := m.traffic("producer-metrics", clientID)
+	r.add("producer-metrics", clientID, readings{
+		"record-send-total": float64(result.Records), "record-send-rate": result.RecordsPerSecond, "record-error-total": float64(result.Failed),
+		"batch-size-avg": m.batchBytes.mean(), "batch-size-max": m.batchBytes.greatest, "compression-rate-avg": m.shrinks.mean(),
+		"records-per-request-avg": m.batchRecords.sum / requests,
+		"request-latency-avg":     m.latency.mean(), "request-latency-max": m.latency.greatest,
+		"produce-throttle-time-avg": m.throttle.sum / requests, "produce-throttle-time-max": m.throttle.greatest,
+	})
+	return r
+}
+
+func (m *metrics) ofConsumer(clientID string, result consumed) readings {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r := m.traffic("consumer-metrics", clientID)
+	r.add("consumer-fetch-manager-metrics", clientID, readings{
+		"records-consumed-total": float64(result.Records), "records-consumed-rate": result.RecordsPerSecond,
+		"bytes-consumed-total": result.MB * mebibyte, "bytes-consumed-rate": result.MBPerSecond * mebibyte,
+		"fetch-total": m.latency.count, "fetch-latency-avg": m.latency.mean(), "fetch-latency-max": m.latency.greatest,
+		"fetch-throttle-time-avg": m.throttle.sum / max(m.latency.count, 1), "fetch-throttle-time-max": m.throttle.greatest,
+	})
+	return r
+}

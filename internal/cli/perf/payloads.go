@@ -1,0 +1,69 @@
+package perf
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"sync"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+)
+
+// payloads are the records' values. Nothing writes to one after it is returned.
+type payloads struct {
+	longest int
+	of      func(record int64) []byte
+}
+
+func counting(records int64) payloads {
+	return payloads{len(strconv.FormatInt(records-1, 10)), func(record int64) []byte { return strconv.AppendInt(nil, record, 10) }}
+}
+
+// letterStock is far more than a compressor looks back, so values that are cut
+// from it compress like freshly drawn ones, at no cost for each record.
+const letterStock = 16 << 20
+
+func letters(size int, records int64) payloads {
+	distinct := max(min(records, int64(letterStock/max(size, 1))), 1)
+	// Not yet, as the size may still be refused.
+	stock := sync.OnceValue(func() []byte {
+		stock := make([]byte, int(distinct)*size)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(stock) // it cannot fail
+		for i, random := range stock {
+			stock[i] = 'A' + random%26
+		}
+		return stock
+	})
+	return payloads{size, func(record int64) []byte { return stock()[int(record%distinct)*size:][:size] }}
+}
+
+func readPayloads(out *kit.Output, path, delimiter string) (payloads, error) {
+	between, err := regexp.Compile(delimiter)
+	if err != nil {
+		return payloads{}, fmt.Errorf("--payload-delimiter must be a regular expression: %w", err)
+	}
+	text, err := kit.ReadFile(path)
+	if err != nil {
+		return payloads{}, err
+	}
+	var values [][]byte
+	var longest, kept int
+	for i, value := range between.Split(string(text), -1) {
+		values, longest = append(values, []byte(value)), max(longest, len(value))
+		if value != "" {
+			kept = i + 1
+		}
+	}
+	// As in Java, empty values count unless they are at the end.
+	if values = values[:kept]; kept == 0 {
+		return payloads{}, fmt.Errorf("%s holds no payload; put one on each line", kit.Text(path))
+	}
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	out.Printf("Reading payloads from: %s\nNumber of messages read: %d\n", kit.Text(path), len(values))
+	random := rand.New(rand.NewPCG(0, 0))
+	return payloads{longest, func(int64) []byte { return values[random.IntN(len(values))] }}, nil
+}

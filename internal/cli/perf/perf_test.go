@@ -1,0 +1,114 @@
+package perf
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+)
+
+func TestTheTallyPrintsWindowsAndExactPercentiles(t *testing.T) {
+	var text strings.Builder
+	out, began := &kit.Output{Out: &text, Err: &text}, time.Now()
+	tally := newTally(out, began)
+	for i := range 1000 {
+		now := began.Add(time.Duration(i+1) * 8 * time.Millisecond)
+		tally.offered.Add(1)
+		tally.settle(mebibyte, now.Add(-time.Duration(i)*time.Millisecond), now, nil)
+	}
+	result, failures := tally.finish(began.Add(8 * time.Second))
+	result.print(out)
+	const want = "625 records sent, 125.0 records/sec (125.00 MB/sec), 312.0 ms avg latency, 624.0 ms max latency.\n" +
+		"1000 records sent, 125.000000 records/sec (125.00 MB/sec), 499.50 ms avg latency, 999.00 ms max latency, 500 ms 50th, 950 ms 95th, 990 ms 99th, 999 ms 99.9th.\n"
+	if text.String() != want || failures != nil {
+		t.Errorf("got %v and\n%s\nwant\n%s", failures, &text, want)
+	}
+}
+
+func TestTheTallyAccountsForEveryFailureInFewLines(t *testing.T) {
+	var text strings.Builder
+	now := time.Now()
+	tally := newTally(&kit.Output{Out: &text, Err: &text}, now)
+	tally.offered.Add(203)
+	for i := range 100 {
+		tally.settle(1, now, now, fmt.Errorf("%w (batch %d)", kerr.MessageTooLarge, i))
+		tally.settle(1, now, now, fmt.Errorf("cause %d", i))
+	}
+	result, failures := tally.finish(now)
+	if result.Failed != 203 || len(failures) != maxCauses+2 {
+		t.Fatalf("got %+v and %v", result, failures)
+	}
+	for _, want := range []string{"100 of 203 records failed: MESSAGE_TOO_LARGE", "85 of 203 records failed: various", "3 of 203 records failed: no answer"} {
+		if !strings.Contains(fmt.Sprint(failures), want) {
+			t.Errorf("%v lacks %q", failures, want)
+		}
+	}
+}
+
+func TestOnlyARecordThatWaitsMakesTheProducerGiveUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tally := newTally(&kit.Output{JSON: true}, time.Now())
+		ctx, giveUp := context.WithCancelCause(t.Context())
+		go tally.watch(ctx, time.Minute, giveUp)
+		for range 3 {
+			tally.offered.Add(1)
+			time.Sleep(time.Minute)
+			tally.settle(1, time.Now(), time.Now(), nil)
+			time.Sleep(time.Hour)
+		}
+		if ctx.Err() != nil {
+			t.Fatal("it gave up on a slow test")
+		}
+		tally.offered.Add(1)
+		if time.Sleep(2 * time.Minute); ctx.Err() == nil {
+			t.Error("it still waits")
+		}
+	})
+}
+
+func TestFetchTimeLeavesOutEveryRebalance(t *testing.T) {
+	began := time.Now()
+	second := func(n int) time.Time { return began.Add(time.Duration(n) * time.Second) }
+	p := newProgress(began)
+	p.joined(second(3))
+	p.records, p.bytes = 10, mebibyte
+	first := p.at(second(5))
+	p.rejoining(second(6))
+	p.joined(second(7))
+	p.joined(second(8))
+	p.records, p.bytes = 50, 5*mebibyte
+	var text strings.Builder
+	first.since(p.start).print(&kit.Output{Out: &text}, "a", "0")
+	p.at(second(10)).since(first).print(&kit.Output{Out: &text}, "b", "0")
+	const want = "a, 0, 1.0000, 0.2000, 10, 2.0000, 3000, 2000, 0.5000, 5.0000\nb, 0, 5.0000, 0.8000, 50, 8.0000, 1000, 4000, 1.0000, 10.0000\n"
+	if text.String() != want {
+		t.Errorf("got\n%s\nwant\n%s", &text, want)
+	}
+}
+
+func TestDatesArePrintedAsByJava(t *testing.T) {
+	at := time.Date(2024, 12, 29, 0, 5, 9, 42e6, time.FixedZone("IST", 19800))
+	for pattern, want := range map[string]string{
+		"yyyy-MM-dd HH:mm:ss:SSS":    "2024-12-29 00:05:09:042",
+		"yy/M/d'T'k K h a S":         "24/12/29T24 0 12 AM 42",
+		"EEE EEEE MMM MMMM G":        "Sun Sunday Dec December AD",
+		"YYYY w W F u D":             "2025 1 5 5 7 364",
+		"z Z X XX XXX":               "IST +0530 +05 +0530 +05:30",
+		"'o''clock' '' 2006 ü 'Jan'": "o'clock ' 2006 ü Jan",
+	} {
+		if format, err := parseDateFormat(pattern); err != nil || format.format(at) != want {
+			t.Errorf("%s gave %q and %v, want %q", pattern, format.format(at), err, want)
+		}
+	}
+	for _, pattern := range []string{"q", "'open", "XXXX", "zzzz"} {
+		if _, err := parseDateFormat(pattern); err == nil {
+			t.Errorf("%s was accepted", pattern)
+		}
+	}
+}

@@ -1,0 +1,202 @@
+// Package perf is "klamm producer-perf-test" and "klamm consumer-perf-test", which
+// stand in for Kafka's scripts of those names. Its locks each guard some counters,
+// and are never nested.
+package perf
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/topic"
+)
+
+const (
+	// A batch of one record is at most this much longer than its value.
+	batchOverhead = 88
+	// The client's least limit for a batch.
+	smallestBatch = 512
+	// A request's header, without the transactional id, takes less than this.
+	requestOverhead = 1024
+	// buffer.memory counts only values, so it does not bound small records.
+	maxBufferedRecords = 1 << 16
+	// An idempotent client always allows this many requests in flight.
+	idempotentInFlight = 5
+)
+
+// At its default levels the client hardly shrinks random letters, so brokers would
+// get half as many bytes again as from Kafka's tool.
+var thoroughCodecs = map[string]kgo.CompressionCodec{"gzip": kgo.GzipCompression().WithLevel(7), "zstd": kgo.ZstdCompression().WithLevel(3)}
+
+// Kafka's defaults, so that the two tools measure the same thing.
+var writingDefaults = kit.Writing{Request: 30 * time.Second, Delivery: 2 * time.Minute, MaxBlock: time.Minute, BatchBytes: 16 << 10}
+
+type producer struct {
+	*kit.Tool
+	topic, transactionalID  string
+	records                 int64
+	recordSize              int32
+	payloadFile, delimiter  string
+	monotonic, printMetrics bool
+	throughput              float64
+	transactionMillis       int64
+	pairs                   []string
+
+	out      *kit.Output
+	payloads payloads
+	writing  kit.Writing
+	clientID string
+}
+
+// Producer returns the command that measures writing.
+func Producer() *cobra.Command {
+	p := &producer{Tool: kit.NewTool(&cobra.Command{
+		Use:   "producer-perf-test",
+		Short: "Measure how fast a cluster takes records",
+		Long: `Write records to a topic, and print the throughput and latency every five seconds
+and at the end. The command succeeds only if every record was acknowledged.`,
+		Example: `  klamm producer-perf-test --bootstrap-server 127.0.0.1:9092 --topic load --num-records 1000000 --record-size 1000 --throughput -1
+  klamm producer-perf-test --topic load --num-records 60000 --payload-file events.txt --throughput 2000 \
+      --producer-props bootstrap.servers=127.0.0.1:9092 linger.ms=5 compression.type=lz4`,
+	}, "producer.config")}
+	flags := p.Flags()
+	flags.StringVar(&p.topic, "topic", "", "the topic's `name`")
+	flags.Int64Var(&p.records, "num-records", 0, "how many `records` to write")
+	flags.Float64Var(&p.throughput, "throughput", 0, "at most this many `records` a second, or -1 for no limit")
+	flags.Int32Var(&p.recordSize, "record-size", 0, "make each value this many `bytes` of random letters")
+	flags.StringVar(&p.payloadFile, "payload-file", "", "draw each value at random from this `file`")
+	flags.StringVar(&p.delimiter, "payload-delimiter", `\n`, "the regular `expression` between that file's values")
+	flags.BoolVar(&p.monotonic, "payload-monotonic", false, "make the values 0, 1, 2 and so on")
+	p.Several(&p.pairs, "producer-props", "client settings, as `key=value ...`; they override the file's")
+	flags.Int64Var(&p.transactionMillis, "transaction-duration-ms", 0, "write in transactions, and commit each after this many `milliseconds`")
+	flags.StringVar(&p.transactionalID, "transactional-id", "performance-producer-default-transactional-id", "the `id` of those transactions")
+	flags.BoolVar(&p.printMetrics, "print-metrics", false, "print the client's metrics at the end")
+	p.Alias("command-config", "producer.config")
+	p.Complete("topic", kit.TopicNames)
+	p.Configure = p.configure
+	return p.Does(kit.Action{
+		Needs:   []string{"topic", "num-records", "throughput", "record-size|payload-file|payload-monotonic"},
+		Prepare: p.prepare, Run: p.run,
+	})
+}
+
+func (p *producer) transactional() bool { return p.transactionMillis > 0 }
+
+func (p *producer) prepare(out *kit.Output) (err error) {
+	p.out = out
+	switch {
+	case p.records <= 0:
+		return p.Misuse("--num-records must be at least 1")
+	case p.recordSize < 0:
+		return p.Misuse("--record-size cannot be negative")
+	case p.throughput == 0 || math.IsNaN(p.throughput):
+		return p.Misuse("--throughput must be above 0, or -1 for no limit")
+	case p.transactional() && p.transactionalID == "":
+		return p.Misuse("--transactional-id cannot be empty")
+	}
+	if err := topic.ValidateName(p.topic); err != nil {
+		return err
+	}
+	if p.Given("transactional-id") && !p.transactional() {
+		out.Warn("--transactional-id has no effect without a --transaction-duration-ms above 0")
+	}
+	if p.Given("payload-delimiter") && !p.Given("payload-file") {
+		out.Warn("--payload-delimiter has no effect without --payload-file")
+	}
+	switch {
+	case p.monotonic:
+		p.payloads = counting(p.records)
+	case p.Given("record-size"):
+		p.payloads = letters(int(p.recordSize), p.records)
+	default:
+		p.payloads, err = readPayloads(out, p.payloadFile, p.delimiter)
+	}
+	return err
+}
+
+func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
+	settings.SetPairs("producer-props", p.pairs)
+	defaults := writingDefaults
+	if p.transactional() {
+		defaults.TransactionalID = p.transactionalID
+		override(p.out, settings, "transactional.id", p.transactionalID, "--transactional-id")
+	} else {
+		settings.Refuse("transactional.id", "use --transaction-duration-ms and --transactional-id")
+	}
+	inFlight := p.settleIdempotence(settings)
+	w := kit.NewWriting(settings, defaults)
+	if p.transactional() && !w.Idempotent {
+		settings.Fail(errors.New("transactions need enable.idempotence=true, and so acks=all"))
+	}
+	if !w.Idempotent {
+		w.Options = append(w.Options, kgo.MaxProduceRequestsInflightPerBroker(inFlight))
+	} else if inFlight != idempotentInFlight {
+		p.out.Warn("max.in.flight.requests.per.connection stays %d unless enable.idempotence=false", idempotentInFlight)
+	}
+	if p.payloads.longest+batchOverhead > w.MaxRequest {
+		settings.Fail(fmt.Errorf("a record of %d bytes does not fit in max.request.size=%d; raise that setting", p.payloads.longest, w.MaxRequest))
+	}
+	// To the client, a batch's limit is also a record's.
+	batch := min(max(w.BatchBytes, p.payloads.longest+batchOverhead, smallestBatch), w.MaxRequest)
+	w.Options = append(w.Options,
+		kgo.DefaultProduceTopic(p.topic),
+		kgo.ProducerBatchMaxBytes(int32(batch)),
+		kgo.BrokerMaxWriteBytes(int32(w.MaxRequest+requestOverhead+len(w.TransactionalID))),
+		kgo.MaxBufferedRecords(maxBufferedRecords),
+		kgo.RecordPartitioner(partitioner(settings, batch)),
+	)
+	if codec, ok := thoroughCodecs[strings.ToLower(settings.String("compression.type", ""))]; ok {
+		w.Options = append(w.Options, kgo.ProducerBatchCompression(codec))
+	}
+	p.writing, p.clientID = w, settings.String("client.id", "perf-producer-client")
+	return []kgo.Opt{kgo.ClientID(p.clientID)}, nil
+}
+
+// settleIdempotence follows Kafka: a setting that rules idempotence out turns it
+// off, unless it was asked for. It returns the limit of requests in flight.
+func (p *producer) settleIdempotence(settings *kit.Settings) int {
+	inFlight := settings.Int("max.in.flight.requests.per.connection", idempotentInFlight, 1)
+	var need string
+	switch acks := settings.String("acks", ""); {
+	case acks == "0" || acks == "1":
+		need = "acks=all"
+	case settings.Int("retries", 1, 0) == 0:
+		need = "retries above 0"
+	case inFlight > idempotentInFlight:
+		need = "a max.in.flight.requests.per.connection of at most " + strconv.Itoa(idempotentInFlight)
+	default:
+		return int(inFlight)
+	}
+	if p.transactional() || settings.Bool("enable.idempotence", false) {
+		settings.Fail(fmt.Errorf("idempotence and transactions need %s", need))
+	}
+	settings.Set("enable.idempotence", "false")
+	return int(inFlight)
+}
+
+func partitioner(settings *kit.Settings, batchBytes int) kgo.Partitioner {
+	if kit.ClassName(settings.String("partitioner.class", "")) == "RoundRobinPartitioner" {
+		return kgo.RoundRobinPartitioner()
+	}
+	settings.Refuse("partitioner.class", "Java classes cannot be loaded; leave it out, or use Kafka's RoundRobinPartitioner")
+	return kgo.UniformBytesPartitioner(batchBytes, settings.Bool("partitioner.adaptive.partitioning.enable", true), false, nil)
+}
+
+// override gives a setting the value that a flag decides, even when the flag is
+// left at its default, as Kafka's tools do.
+func override(out *kit.Output, settings *kit.Settings, key, value, by string) {
+	if settings.String(key, value) != value {
+		out.Warn("the setting %s has no effect: %s makes it %s", key, by, kit.Text(value))
+	}
+	settings.Set(key, value)
+}
+
+// millis is a flag's time, cut off where it could overflow.
+func millis(n int64) time.Duration { return time.Duration(min(n, 1<<40)) * time.Millisecond }

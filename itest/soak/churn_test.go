@@ -1,0 +1,304 @@
+package soak
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/judge"
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+const (
+	// standingTopic outlives the rounds, so what they leave in it must expire.
+	standingTopic = "standing"
+	memberSession = 2 * time.Second
+	// abandonEvery fills a broker's slots for fetch sessions in a little over the
+	// two minutes after which a session gives way, so that long runs evict.
+	abandonEvery = 5 * time.Second
+	sessionSlots = 40
+)
+
+// churn makes, uses and removes all that a broker keeps for its clients.
+type churn struct {
+	cluster *harness.Cluster
+	// stalling are connections that wait for the broker to hang up.
+	stalling sync.WaitGroup
+
+	mu          sync.Mutex
+	abandoned   map[*harness.Broker][]int32 // fetch sessions
+	abandonedAt map[*harness.Broker]time.Time
+	stallErr    error
+}
+
+// A visit is one round of churn. Its name is that of its topic, its group, its
+// transactional id and its client. Its number chooses how each of them ends.
+type visit struct {
+	*churn
+	ctx    context.Context
+	number int
+	name   string
+	client *kgo.Client
+}
+
+func (c *churn) round(ctx context.Context, number int) error {
+	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
+	defer cancel()
+	v := &visit{churn: c, ctx: ctx, number: number, name: fmt.Sprint("churn-", number)}
+	var err error
+	v.client, err = kgo.NewClient(
+		kgo.SeedBrokers(c.cluster.Brokers[number%len(c.cluster.Brokers)].Addr), kgo.ClientID(v.name),
+		kgo.TransactionalID(v.name), kgo.TransactionTimeout(3*time.Second),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
+		kgo.MetadataMinAge(10*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }),
+	)
+	if err != nil {
+		return err
+	}
+	defer v.client.Close()
+	for _, step := range []struct {
+		name string
+		run  func() error
+	}{
+		{"creating the topic", v.createTopic}, {"in a transaction", v.transact}, {"in a group", v.joinGroup},
+		{"in fetch sessions", v.fetch}, {"on connections", v.connect}, {"deleting the topic", v.deleteTopic},
+	} {
+		if err := step.run(); err != nil {
+			return fmt.Errorf("round %d, %s: %w", number, step.name, err)
+		}
+	}
+	return nil
+}
+
+// retry repeats a request whose error code says to.
+func (v *visit) retry(send func() (code int16, err error)) error {
+	for {
+		code, err := send()
+		if err == nil {
+			err = kerr.ErrorForCode(code)
+		}
+		if !kerr.IsRetriable(err) || !judge.Sleep(v.ctx, 10*time.Millisecond) {
+			return err
+		}
+	}
+}
+
+// ask sends a request where it belongs, until code finds no retriable error in the answer.
+func ask[R kmsg.Response](v *visit, req kmsg.Request, code func(R) int16) (resp R, err error) {
+	err = v.retry(func() (int16, error) {
+		answer, err := v.client.Request(v.ctx, req)
+		if err != nil {
+			return 0, err
+		}
+		resp = answer.(R)
+		return code(resp), nil
+	})
+	return resp, err
+}
+
+func (v *visit) createTopic() error {
+	topic := kmsg.NewCreateTopicsRequestTopic()
+	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = v.name, 1, int16(len(v.cluster.Brokers))
+	topic.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "retention.ms", Value: new("60000")}}
+	req := kmsg.NewPtrCreateTopicsRequest()
+	req.Topics = append(req.Topics, topic)
+	_, err := ask(v, req, func(r *kmsg.CreateTopicsResponse) int16 { return r.Topics[0].ErrorCode })
+	return err
+}
+
+func (v *visit) deleteTopic() error {
+	req := kmsg.NewPtrDeleteTopicsRequest()
+	req.TimeoutMillis = int32(harness.Patience.Milliseconds())
+	req.TopicNames, req.Topics = []string{v.name}, []kmsg.DeleteTopicsRequestTopic{{Topic: &v.name}}
+	_, err := ask(v, req, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
+	return err
+}
+
+// transact commits, aborts, or leaves the transaction to time out.
+func (v *visit) transact() error {
+	if err := v.client.BeginTransaction(); err != nil {
+		return err
+	}
+	records := []*kgo.Record{{Topic: v.name, Value: []byte(v.name)}}
+	for partition := range int32(len(v.cluster.Brokers)) {
+		records = append(records, &kgo.Record{Topic: standingTopic, Partition: partition, Value: []byte(v.name)})
+	}
+	if err := v.client.ProduceSync(v.ctx, records...).FirstErr(); err != nil || v.number%3 == 0 {
+		return err
+	}
+	return v.client.EndTransaction(v.ctx, v.number%3 == 1)
+}
+
+// joinGroup has a member commit an offset, and then vanish, leave, or leave and
+// delete the group. Otherwise the group goes with the topic, and its last offset.
+func (v *visit) joinGroup() error {
+	join := kmsg.NewPtrJoinGroupRequest()
+	join.Group, join.ProtocolType, join.Protocols = v.name, "churn", []kmsg.JoinGroupRequestProtocol{{Name: "any"}}
+	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = int32(memberSession.Milliseconds()), int32(memberSession.Milliseconds())
+	if v.number%5 == 0 {
+		join.InstanceID = &v.name
+	}
+	joinCode := func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode }
+	member, err := ask(v, join, joinCode)
+	if errors.Is(err, kerr.MemberIDRequired) {
+		if v.number%7 == 0 {
+			return nil // it never comes back with its id
+		}
+		join.MemberID = member.MemberID
+		member, err = ask(v, join, joinCode)
+	}
+	if err == nil {
+		err = v.commitAs(member, join.InstanceID)
+	}
+	if errors.Is(err, kerr.UnknownMemberID) {
+		return nil // on a busy machine it may vanish without meaning to
+	}
+	if err != nil || v.number%4 < 2 {
+		return err
+	}
+
+	leave := kmsg.NewPtrLeaveGroupRequest()
+	leave.Group, leave.Members = v.name, []kmsg.LeaveGroupRequestMember{{MemberID: member.MemberID}}
+	if _, err := ask(v, leave, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode }); err != nil || v.number%4 == 2 {
+		return err
+	}
+	remove := kmsg.NewPtrDeleteGroupsRequest()
+	remove.Groups = []string{v.name}
+	_, err = ask(v, remove, func(r *kmsg.DeleteGroupsResponse) int16 { return r.Groups[0].ErrorCode })
+	return err
+}
+
+func (v *visit) commitAs(member *kmsg.JoinGroupResponse, instanceID *string) error {
+	settle := kmsg.NewPtrSyncGroupRequest()
+	settle.Group, settle.Generation, settle.MemberID, settle.InstanceID = v.name, member.Generation, member.MemberID, instanceID
+	settle.ProtocolType, settle.Protocol = member.ProtocolType, member.Protocol
+	if _, err := ask(v, settle, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode }); err != nil {
+		return err
+	}
+	commit := kmsg.NewPtrOffsetCommitRequest()
+	commit.Group, commit.Generation, commit.MemberID, commit.InstanceID = v.name, member.Generation, member.MemberID, instanceID
+	commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: v.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{kmsg.NewOffsetCommitRequestTopicPartition()}}}
+	_, err := ask(v, commit, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
+	return err
+}
+
+// fetchRequest opens, continues or closes a session.
+func fetchRequest(sessionID, epoch int32, topics ...string) *kmsg.FetchRequest {
+	req := kmsg.NewPtrFetchRequest()
+	req.Version, req.SessionID, req.SessionEpoch = 12, sessionID, epoch
+	for _, topic := range topics {
+		partition := kmsg.NewFetchRequestTopicPartition()
+		partition.PartitionMaxBytes = 1 << 10
+		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{partition}})
+	}
+	return req
+}
+
+const closeSession = -1
+
+// fetch opens a session on every broker, and closes it or now and then abandons it.
+func (v *visit) fetch() error {
+	for _, b := range v.cluster.Brokers {
+		opened, err := harness.TryAsk[*kmsg.FetchResponse](b, fetchRequest(0, 0, v.name, standingTopic))
+		if err != nil {
+			return err
+		}
+		if opened.SessionID == 0 || v.abandons(b, opened.SessionID) {
+			continue
+		}
+		for _, epoch := range []int32{1, closeSession} {
+			if _, err := harness.TryAsk[*kmsg.FetchResponse](b, fetchRequest(opened.SessionID, epoch)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *churn) abandons(b *harness.Broker, session int32) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.abandonedAt[b]) < abandonEvery {
+		return false
+	}
+	c.abandonedAt[b], c.abandoned[b] = time.Now(), append(c.abandoned[b], session)
+	return true
+}
+
+// connect ends a connection to every broker in every way.
+func (v *visit) connect() error {
+	// It waits for more bytes than the topic will ever have.
+	parked := fetchRequest(0, closeSession, v.name)
+	parked.MinBytes, parked.MaxWaitMillis = 1<<20, 2000
+	whole := harness.Frame(kmsg.NewPtrApiVersionsRequest())
+	// The start of a Produce that is too large for a connection's own buffer.
+	large := append(binary.BigEndian.AppendUint32(nil, 200<<10), harness.Frame(kmsg.NewPtrProduceRequest())[4:]...)
+
+	for _, b := range v.cluster.Brokers {
+		for _, sent := range [][]byte{nil, whole, whole[:len(whole)/2], large, harness.Frame(parked)} {
+			for _, end := range []func(*net.TCPConn){hangUp, reset} {
+				if err := sendAndEnd(b.Addr, sent, end); err != nil {
+					return err
+				}
+			}
+		}
+		if err := sendAndEnd(b.Addr, [][]byte{nil, whole[:2], large}[v.number%3], v.stall); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func sendAndEnd(addr string, sent []byte, end func(*net.TCPConn)) error {
+	conn, err := harness.Dial(addr)
+	if err != nil {
+		return err
+	}
+	defer end(conn.(*net.TCPConn))
+	_, err = conn.Write(sent)
+	return err
+}
+
+func hangUp(conn *net.TCPConn) { conn.Close() }
+
+func reset(conn *net.TCPConn) {
+	_ = conn.SetLinger(0) // fails only if it is closed
+	conn.Close()
+}
+
+// stall keeps a connection open and silent until the broker gives it up.
+func (c *churn) stall(conn *net.TCPConn) {
+	c.stalling.Go(func() {
+		defer conn.Close()
+		if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.stallErr = fmt.Errorf("a silent connection was kept: %w", err)
+		}
+	})
+}
+
+// finish closes the abandoned sessions that have not been evicted, as the ten
+// minutes that they may stay cannot be configured.
+func (c *churn) finish() error {
+	c.stalling.Wait()
+	err := c.stallErr
+	for b, sessions := range c.abandoned {
+		for _, id := range sessions {
+			_, closeErr := harness.TryAsk[*kmsg.FetchResponse](b, fetchRequest(id, closeSession))
+			err = errors.Join(err, closeErr)
+		}
+	}
+	clear(c.abandoned)
+	return err
+}

@@ -1,0 +1,116 @@
+package soak
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+// holdings are what a broker's process keeps.
+type holdings struct{ goroutines, descriptors, heapBytes int }
+
+func (h holdings) String() string {
+	return fmt.Sprintf("%d goroutines, %d descriptors and %d KiB of heap", h.goroutines, h.descriptors, h.heapBytes>>10)
+}
+
+// exceed names what has grown by more than the slack.
+func (h holdings) exceed(before holdings) error {
+	check := func(what string, grown, slack int) error {
+		if grown > slack {
+			return fmt.Errorf("it has %d more %s", grown, what)
+		}
+		return nil
+	}
+	return errors.Join(
+		check("goroutines", h.goroutines-before.goroutines, slack.goroutines),
+		check("descriptors", h.descriptors-before.descriptors, slack.descriptors),
+		check("bytes of heap", h.heapBytes-before.heapBytes, slack.heapBytes))
+}
+
+const (
+	// gcPercent keeps the collector's goal above its floor of 4 MiB × GOGC/100,
+	// where the goal tells the live heap.
+	gcPercent = 25
+	// collections let pools empty, and give several readings to take the least of.
+	collections = 8
+)
+
+// A gauge reads one broker's metrics, where the descriptors come from /proc.
+type gauge struct {
+	url    string
+	client *http.Client
+}
+
+// launchGauged starts a broker without the race detector, whose pools drop at random.
+func launchGauged(t *testing.T, b *harness.Broker) gauge {
+	addr := harness.FreeAddr(t)
+	b.Set("klamm.http.listener=" + addr)
+	cmd := b.Command()
+	cmd.Path = harness.PlainBinary(t)
+	cmd.Env = append(cmd.Environ(), fmt.Sprint("GOGC=", gcPercent))
+	b.Launch(cmd)
+	client := &http.Client{Timeout: harness.Patience, Transport: &http.Transport{DisableCompression: true}}
+	t.Cleanup(client.CloseIdleConnections)
+	return gauge{"http://" + addr, client}
+}
+
+// read returns the least that the broker holds over several collections. The
+// garbage of its own requests brings those about.
+func (g gauge) read() (holdings, error) {
+	least := holdings{math.MaxInt, math.MaxInt, math.MaxInt}
+	first := -1
+	for began := time.Now(); time.Since(began) < harness.Patience; {
+		values, err := g.scrape()
+		if err != nil {
+			return least, err
+		}
+		least.goroutines = min(least.goroutines, values["go_goroutines"])
+		least.descriptors = min(least.descriptors, values["process_open_fds"])
+		least.heapBytes = min(least.heapBytes, values["go_memstats_next_gc_bytes"]*100/(100+gcPercent))
+		if least.goroutines == 0 || least.descriptors == 0 || values["go_memstats_next_gc_bytes"] <= 4<<20*gcPercent/100 {
+			return least, fmt.Errorf("the metrics tell nothing: %v", least)
+		}
+		if done := values["go_gc_duration_seconds_count"]; first < 0 {
+			first = done
+		} else if done >= first+collections {
+			return least, nil
+		}
+		// A collection that a scrape brings about finds the scrape alive.
+		for range 100 {
+			if _, err := g.get("/livez"); err != nil {
+				return least, err
+			}
+		}
+	}
+	return least, errors.New("the broker does not collect its garbage")
+}
+
+func (g gauge) scrape() (map[string]int, error) {
+	text, err := g.get("/metrics")
+	values := map[string]int{}
+	for line := range strings.Lines(text) {
+		name, number, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if value, err := strconv.ParseFloat(number, 64); err == nil {
+			values[name] = int(value)
+		}
+	}
+	return values, err
+}
+
+func (g gauge) get(path string) (string, error) {
+	resp, err := g.client.Get(g.url + path)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return string(body), err
+}

@@ -1,0 +1,123 @@
+package soak
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+var churnTime = flag.Duration("leaks.time", 0, "churn for this long; 0 runs the fewest rounds that can show a leak")
+
+const (
+	churners = 3
+	// leastRounds fill what a broker keeps by design, such as the status page's
+	// last changes, and outnumber the slack many times.
+	leastRounds = 100
+)
+
+// slack is what may differ without a leak. It does not grow with the rounds.
+var slack = holdings{goroutines: 2, descriptors: 8, heapBytes: 128 << 10}
+
+func TestChurnLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
+	harness.OnlyKlamm(t, "the test reads Go's runtime metrics")
+	c := harness.New(t, harness.Options{Brokers: 3, Settings: shortMemory()})
+	var gauges []gauge
+	for _, b := range c.Brokers {
+		gauges = append(gauges, launchGauged(t, b))
+	}
+	for _, b := range c.Brokers {
+		b.AwaitReady()
+	}
+	c.AwaitMembers()
+	c.CreateTopic(harness.NewTopic{Name: standingTopic, Layout: "0,1,2 1,2,0 2,0,1", Configs: []string{"retention.ms=1000", "segment.bytes=100000"}})
+	work := &churn{cluster: c, abandoned: map[*harness.Broker][]int32{}, abandonedAt: map[*harness.Broker]time.Time{}}
+
+	warmUp := churnFor(t, work, 0, *churnTime/20)
+	var before []holdings
+	for _, g := range gauges {
+		held, err := g.read()
+		harness.Must(t, err)
+		before = append(before, held)
+	}
+
+	rounds := churnFor(t, work, warmUp, *churnTime)
+	t.Logf("%d rounds after %d to warm up; the slack is %v, or %d bytes of heap a round", rounds, warmUp, slack, slack.heapBytes/rounds)
+	for i, g := range gauges {
+		var after holdings
+		harness.Await(t, fmt.Sprintf("%v to hold no more than it began with, %v", c.Brokers[i], before[i]), func() (err error) {
+			if after, err = g.read(); err == nil {
+				err = after.exceed(before[i])
+			}
+			return err
+		})
+		t.Logf("%v began with %v, and ends with %v", c.Brokers[i], before[i], after)
+	}
+}
+
+// shortMemory lets whatever can expire do so within seconds.
+func shortMemory() []string {
+	return []string{
+		"connections.max.idle.ms=2000", "request.timeout.ms=3000",
+		fmt.Sprint("max.incremental.fetch.session.cache.slots=", sessionSlots),
+		"group.min.session.timeout.ms=1000", "offsets.retention.minutes=1", "offsets.retention.check.interval.ms=200",
+		"transaction.abort.timed.out.transaction.cleanup.interval.ms=200",
+		"transactional.id.expiration.ms=2000", "transaction.remove.expired.transaction.cleanup.interval.ms=200",
+		"producer.id.expiration.ms=2000", "producer.id.expiration.check.interval.ms=200",
+		"log.initial.task.delay.ms=0", "log.retention.check.interval.ms=500", "log.segment.delete.delay.ms=200",
+		"log.cleaner.backoff.ms=500", "log.cleaner.delete.retention.ms=500",
+		"offsets.topic.segment.bytes=100000", "transaction.state.log.segment.bytes=100000",
+		"auto.create.topics.enable=false", "replica.fetch.backoff.ms=20",
+	}
+}
+
+// churnFor runs rounds for a time, and waits until the cluster says that all
+// they made is gone. It returns their number.
+func churnFor(t *testing.T, work *churn, first int, span time.Duration) int {
+	t.Helper()
+	var rounds atomic.Int64
+	var running sync.WaitGroup
+	began := time.Now()
+	for range churners {
+		running.Go(func() {
+			for !t.Failed() && (rounds.Load() < leastRounds || time.Since(began) < span) {
+				if err := work.round(t.Context(), first+int(rounds.Add(1))); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	running.Wait()
+	if harness.Must(t, work.finish()); t.Failed() {
+		t.FailNow()
+	}
+	for _, b := range work.cluster.Brokers {
+		harness.Await(t, b.String()+" to forget the churn", func() error { return checkForgotten(b) })
+	}
+	return int(rounds.Load())
+}
+
+func checkForgotten(b *harness.Broker) error {
+	const standing = 3 // with the two internal topics
+	view, err := b.View()
+	groups := harness.Ask[*kmsg.ListGroupsResponse](b, kmsg.NewPtrListGroupsRequest()).Groups
+	transactions := harness.Ask[*kmsg.ListTransactionsResponse](b, kmsg.NewPtrListTransactionsRequest()).TransactionStates
+	describe := kmsg.NewPtrDescribeProducersRequest()
+	describe.Topics = []kmsg.DescribeProducersRequestTopic{{Topic: standingTopic, Partitions: []int32{0, 1, 2}}}
+	producers := 0
+	for _, p := range harness.Ask[*kmsg.DescribeProducersResponse](b, describe).Topics[0].Partitions {
+		producers += len(p.ActiveProducers)
+	}
+	if len(view.Topics) != standing || len(groups)+len(transactions)+producers > 0 {
+		err = errors.Join(err, fmt.Errorf("it has %d topics, %d groups, %d transactional ids and %d producers", len(view.Topics), len(groups), len(transactions), producers))
+	}
+	return err
+}

@@ -2,6 +2,7 @@ package logstore
 
 import (
 	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -34,7 +35,7 @@ func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
 
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.writable(); err != nil {
 		return notAppended, err
 	}
 	batch := record.Batch(admitted.Stamp(l.offsets.End, options.LeaderEpoch))
@@ -49,6 +50,9 @@ func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
 			return appended, nil
 		}
 	}
+	if !hasRoom(&h) {
+		return notAppended, apierr.New(kerr.InvalidRecord, "%s ends at offset %d, and has no offsets left", l.partition, h.BaseOffset)
+	}
 	if err := l.checkProducer(&h, batch, options); err != nil {
 		return notAppended, err
 	}
@@ -56,6 +60,11 @@ func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
 		return notAppended, l.fault(err)
 	}
 	return appended, nil
+}
+
+// hasRoom reports whether a batch's offsets, and the one after them, are free of overflow.
+func hasRoom(h *record.Header) bool {
+	return h.BaseOffset <= h.LastOffset && h.LastOffset < math.MaxInt64
 }
 
 func (c *Config) rules(origin Origin) record.Rules {
@@ -104,7 +113,7 @@ func (l *Log) Replicate(batches []byte, leaderEpoch int32) error {
 	config := l.config.Load()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.writable(); err != nil {
 		return err
 	}
 	if base < l.offsets.End {
@@ -131,7 +140,7 @@ func soundPrefix(batches []byte, leaderEpoch int32) ([]byte, error) {
 			return nil, err
 		}
 		h := batch.Header()
-		if h.BaseOffset < next || h.LastOffset < h.BaseOffset {
+		if h.BaseOffset < next || !hasRoom(&h) {
 			return nil, apierr.New(kerr.CorruptMessage, "the leader sent a batch with offsets %d to %d, where %d or more is due", h.BaseOffset, h.LastOffset, next)
 		}
 		if _, err := producer.EventOf(&h, batch); err != nil {
@@ -218,7 +227,7 @@ func (l *Log) absorb(active *segment.Segment, batches []byte, config *Config, no
 	l.mu.Unlock()
 
 	if epochsChanged {
-		_ = l.saveEpochs() // The batches are in the log whatever happens, and they carry their epochs.
+		l.saveSmallFile(partEpochs)
 	}
 	if l.producers.Len() > producersBefore {
 		l.limitProducers()

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -145,6 +146,19 @@ func TestGapsOfACompactedLeaderSurviveTruncationAndCrashes(t *testing.T) {
 	})
 }
 
+func TestOffsetsNeverOverflow(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.fails(l.Replicate(at(math.MaxInt64, 0, plain("a=1")), 0), kerr.CorruptMessage)
+		r.fails(l.Replicate(at(math.MaxInt64-1, 0, plain("a=1", "b=1")), 0), kerr.CorruptMessage)
+		r.must(l.RestartAt(math.MaxInt64 - 1))
+		r.refuses(l, plain("a=1", "b=1", "c=1"), kerr.InvalidRecord)
+		r.commit(l, plain("a=1"))
+		r.refuses(l, plain("a=1"), kerr.InvalidRecord)
+		r.restart()
+		r.equal("records", r.records(r.log(orders), ToSettled), []string{"9223372036854775806:a=1"})
+	})
+}
+
 func TestLeaderEpochs(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		lead := func(epoch int32, batches int) {
@@ -157,6 +171,7 @@ func TestLeaderEpochs(t *testing.T) {
 		lead(3, 0)
 		lead(5, 2)
 		lead(7, 0)
+		pass(sweepInterval)
 		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n3\n2 0\n5 3\n7 5\n")
 		ends := map[int32]EpochEnd{-1: {-1, -1}, 1: {1, 0}, 2: {2, 3}, 4: {2, 3}, 5: {5, 5}, 6: {5, 5}, 7: {7, 5}, 8: {-1, -1}}
 		for epoch, want := range ends {
@@ -177,6 +192,7 @@ func TestLeaderEpochs(t *testing.T) {
 func TestAppendIsOneWriteAndATailReadIsNone(t *testing.T) {
 	simulate(t, func(c *Config) { c.IndexIntervalBytes = 200 }, func(r *rig, l *Log) {
 		r.fill(l, 100)
+		pass(0)
 		before := r.mem().Count()
 		for range 300 {
 			r.fill(l, 1)
@@ -194,6 +210,7 @@ func TestAppendIsOneWriteAndATailReadIsNone(t *testing.T) {
 
 // stall holds back operations of one kind on one file until it is called off.
 func stall(disk *memfs.FS, kind memfs.Kind, file string) (count *atomic.Int32, resume func()) {
+	synctest.Wait() // A goroutine that waits for a lock would stop the clock.
 	gate, count := make(chan struct{}), new(atomic.Int32)
 	disk.Intercept(func(op memfs.Op) error {
 		if op.Kind == kind && op.Path == file {

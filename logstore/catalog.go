@@ -171,11 +171,10 @@ func (l *Log) adopt(id TopicID) error {
 	if !l.topicID.IsZero() {
 		return apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", l.dir.Path(""), l.topicID, id)
 	}
-	if err := l.dir.Write(logfile.PartitionMetadataFile, logfile.AppendPartitionMetadata(nil, id)); err != nil {
-		return l.fault(errors.Join(err, l.dir.Remove(logfile.PartitionMetadataFile)))
+	if err := l.dir.Write(pendingTopicIDFile, logfile.AppendPartitionMetadata(nil, id)); err != nil {
+		return l.fault(errors.Join(err, l.dir.Remove(pendingTopicIDFile)))
 	}
-	l.unsynced |= partTopicID | partNames
-	l.owe(choreFiles)
+	l.saveSmallFile(partTopicID)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.topicID = id

@@ -6,7 +6,7 @@ import "time"
 // while some log has any.
 const (
 	choreSpill     uint32 = 1 << iota // write buffered index entries, and see to flush.ms
-	choreRetry                        // a flush found no space or no descriptor
+	choreRetry                        // a flush or a step found no space or no descriptor
 	choreFiles                        // sync partition.metadata and leader-epoch-checkpoint
 	choreRecovered                    // flush what recovery has checked
 )
@@ -89,16 +89,6 @@ func (s *Store) persistLoop() {
 		if recovered {
 			s.checkpoint(recoveryPoints)
 		}
-	}
-}
-
-// syncSmallFiles shortens the time in which a power cut can leave them torn,
-// which we survive but Kafka does not.
-func (l *Log) syncSmallFiles() {
-	l.layoutMu.Lock()
-	defer l.layoutMu.Unlock()
-	if l.usable() == nil && l.fault(l.syncParts(partTopicID|partEpochs|partNames)) != nil {
-		l.owe(choreFiles)
 	}
 }
 

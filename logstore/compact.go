@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -190,7 +189,7 @@ func (l *Log) swap(seen view, old segment.Chain, cleaned *segment.Segment) error
 	defer l.layoutMu.Unlock()
 	now := l.view()
 	first := slices.Index(now.segments, old[0])
-	if l.usable() != nil || now.truncations != seen.truncations || first < 0 {
+	if l.usable() != nil || l.finishChange() != nil || now.truncations != seen.truncations || first < 0 {
 		return errors.Join(errPostponed, cleaned.Remove())
 	}
 	// Each step must be durable before the next, since List judges by the names that it finds.
@@ -199,43 +198,37 @@ func (l *Log) swap(seen view, old segment.Chain, cleaned *segment.Segment) error
 		err = cleaned.Promote(logfile.Swap)
 	}
 	if err != nil {
-		return errors.Join(err, cleaned.Remove())
+		return errors.Join(err, cleaned.Abandon())
 	}
-	// The next start would finish the swap, so it must not be left half done while we serve.
-	if err := l.finishSwap(first, old, cleaned); err != nil {
-		cleaned.Close()
-		return l.home.Load().fault(files.Fatal(fmt.Errorf("replacing compacted segments of %s: %w", l.partition, err)))
+	// From here on the next start would finish the swap, so there is no way back.
+	l.unfinished = l.publishSwap(first, old, cleaned)
+	if err := l.runSteps(); err != nil {
+		return errors.Join(errPostponed, err)
 	}
 	return nil
 }
 
-func (l *Log) finishSwap(first int, old segment.Chain, cleaned *segment.Segment) error {
-	if err := l.dir.Sync(); err != nil {
-		return err
-	}
+// publishSwap shows readers the compacted segment, and returns what is left to do.
+func (l *Log) publishSwap(first int, old segment.Chain, cleaned *segment.Segment) []step {
 	l.writeMu.Lock()
 	l.mu.Lock()
 	next := l.segments[first+len(old)].Base()
 	l.segments = slices.Concat(l.segments[:first], segment.Chain{cleaned}, l.segments[first+len(old):])
 	l.generation.Add(1)
 	l.mu.Unlock()
-	var err error
-	if len(old) > 1 {
-		err = l.removeSnapshots(func(offset int64) bool { return cleaned.Base() < offset && offset < next })
-	}
 	l.writeMu.Unlock()
 
+	steps := []step{l.dir.Sync}
+	if len(old) > 1 {
+		steps = append(steps, func() error {
+			l.writeMu.Lock()
+			defer l.writeMu.Unlock()
+			return l.removeSnapshots(func(offset int64) bool { return cleaned.Base() < offset && offset < next })
+		})
+	}
 	for _, s := range old {
-		err = errors.Join(err, l.discardSegment(s))
+		s.Close()
+		steps = append(steps, func() error { return l.discardSegment(s) })
 	}
-	if err == nil {
-		err = l.dir.Sync()
-	}
-	if err == nil {
-		err = cleaned.Promote(logfile.Live)
-	}
-	if err != nil {
-		return err
-	}
-	return l.dir.Sync()
+	return append(steps, l.dir.Sync, func() error { return cleaned.Promote(logfile.Live) }, l.dir.Sync)
 }

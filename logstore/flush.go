@@ -2,23 +2,10 @@ package logstore
 
 import (
 	"context"
+	"errors"
 	"slices"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
-)
-
-// parts is a set of the things beside segments that a log must make durable.
-type parts uint8
-
-const (
-	partTopicID   parts = 1 << iota // partition.metadata
-	partEpochs                      // leader-epoch-checkpoint
-	partNames                       // the entries of the log's directory
-	partDirectory                   // the directory's own entry
-
-	allParts = partTopicID | partEpochs | partNames | partDirectory
 )
 
 // flushes is a set of kinds of flush.
@@ -31,6 +18,8 @@ const (
 	flushClosed
 	// flushEverything moves the recovery point to the end.
 	flushEverything
+	// flushSmallFiles writes the topic id and the epochs.
+	flushSmallFiles
 )
 
 // AwaitSettled waits until all that was appended before the call may be
@@ -145,16 +134,24 @@ func (l *Log) flush(kinds flushes) error {
 
 // flushLocked needs layoutMu.
 func (l *Log) flushLocked(kinds flushes) error {
+	if err := l.finishChange(); err != nil && (l.truncating || !errors.Is(err, ErrShortage)) {
+		return err
+	}
 	// Batches go first: producers wait for them, and they need no free space.
 	if kinds&flushBatches != 0 {
 		if err := l.syncBatches(); err != nil {
 			return err
 		}
 	}
-	if kinds&(flushClosed|flushEverything) == 0 {
+	if kinds&(flushClosed|flushEverything) != 0 {
+		if err := l.advanceRecoveryPoint(kinds&flushEverything != 0); err != nil {
+			return err
+		}
+	}
+	if kinds&flushSmallFiles == 0 {
 		return nil
 	}
-	return l.advanceRecoveryPoint(kinds&flushEverything != 0)
+	return l.syncParts(smallFiles)
 }
 
 func (l *Log) syncBatches() error {
@@ -257,50 +254,4 @@ func (l *Log) commitSnapshot(offset int64) error {
 		return nil
 	}
 	return l.dir.Remove(segment.SnapshotName(previous))
-}
-
-// syncParts makes those of the given parts durable that have changed. It needs
-// layoutMu, and holds writeMu only to see which they are.
-func (l *Log) syncParts(which parts) error {
-	l.writeMu.Lock()
-	due, err := l.takeUnsynced(which)
-	l.writeMu.Unlock()
-	if err == nil {
-		err = l.syncNow(due)
-	}
-	if err != nil {
-		l.writeMu.Lock()
-		l.unsynced |= due
-		l.writeMu.Unlock()
-	}
-	return err
-}
-
-// takeUnsynced needs writeMu.
-func (l *Log) takeUnsynced(which parts) (due parts, err error) {
-	if which&partEpochs != 0 && l.epochFile == epochFileStale {
-		err = l.writeEpochs()
-	}
-	due = l.unsynced & which
-	l.unsynced &^= which
-	return due, err
-}
-
-func (l *Log) syncNow(due parts) (err error) {
-	if due&partTopicID != 0 {
-		err = l.dir.SyncFile(logfile.PartitionMetadataFile)
-	}
-	if due&partEpochs != 0 && err == nil {
-		err = l.dir.SyncFile(logfile.LeaderEpochCheckpoint)
-	}
-	if due&partNames != 0 && err == nil {
-		err = l.dir.Sync()
-	}
-	if due&partDirectory != 0 && err == nil {
-		err = l.home.Load().files.Sync()
-	}
-	if files.OutOfDescriptors(err) {
-		return err
-	}
-	return files.Fatal(err)
 }

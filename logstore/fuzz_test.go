@@ -7,8 +7,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/vfs/memfs"
 )
 
-// FuzzLoad overwrites and cuts one file of a log. Whatever that does to the
-// log, the Store must open, keep its directory, and answer without a panic.
+// FuzzLoad overwrites and cuts one file of a log, or one of the directory's
+// checkpoints. Whatever that does to the log,
+// the Store must open, keep its directory, and answer without a panic.
 func FuzzLoad(f *testing.F) {
 	r := newRig(f, memfs.New()).configure(func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes = 600, 50 }).open()
 	for i := range int32(5) {
@@ -16,9 +17,13 @@ func FuzzLoad(f *testing.F) {
 	}
 	r.must(r.Close())
 	names := r.names(ordersDir, "")
+	for _, name := range r.names("/a", "-checkpoint") {
+		names = append(names, "../"+name)
+	}
 	for i := range uint8(len(names)) {
 		f.Add(i, uint16(i), uint16(0), []byte{0xff, 0xff, 0xff}, i%2 == 0)
 	}
+	f.Add(uint8(200), uint16(13), uint16(0), []byte("9223372036854775807\n"), false)
 	f.Fuzz(func(t *testing.T, file uint8, position, cut uint16, patch []byte, clean bool) {
 		twin := r.on(r.mem().Crash(memfs.LoseNothing, 0))
 		twin.t = t
@@ -27,7 +32,10 @@ func FuzzLoad(f *testing.F) {
 			return data[:len(data)-min(int(cut), len(data))]
 		})()
 		if !clean {
-			twin.remove(cleanMarker, recoveryPointFile)()
+			twin.remove(cleanMarker)()
+		}
+		if !clean && file < 128 {
+			twin.remove(recoveryPointFile)()
 		}
 		defer twin.open().Close()
 		if l, ok := twin.Log(orders); ok {

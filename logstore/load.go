@@ -28,6 +28,7 @@ type survey struct {
 	dir        *logDir
 	partitions []TopicPartition
 	futures    map[TopicPartition]string // directory names
+	copies     []TopicPartition          // the futures that took the place of their originals
 	clean      bool
 	points     map[TopicPartition]int64 // the recovery points; nil if they have been lost
 }
@@ -179,7 +180,7 @@ func (s *Store) reconcile(surveys []*survey) map[TopicPartition]*logDir {
 			case d.fault(d.files.Rename(name, partition.String())) == nil:
 				s.logger.Info("finishing an interrupted move", "partition", partition.String(), "dir", d.path)
 				found.partitions, found.clean = append(found.partitions, partition), false
-				homes[partition] = []*logDir{d}
+				found.copies, homes[partition] = append(found.copies, partition), []*logDir{d}
 			}
 		}
 	}
@@ -266,6 +267,7 @@ func (found *survey) loadLog(ctx context.Context, partition TopicPartition) {
 	d.checkpointMu.Lock()
 	past := history{marks: d.absent[partition], clean: found.clean, pointLost: found.points == nil || found.clean && !listed}
 	d.checkpointMu.Unlock()
+	past.copied = slices.Contains(found.copies, partition)
 	l, err := d.loadLog(ctx, partition, past)
 	switch {
 	case err == nil:

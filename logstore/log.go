@@ -35,6 +35,10 @@ type Log struct {
 	// layoutMu is held to sync, rename or remove files. Appends do not need it.
 	layoutMu     sync.Mutex
 	lastSnapshot int64 // the offset of the newest durable snapshot, or -1
+	unfinished   []step
+	// newborn means that neither small file has been written. Each is named only
+	// after the first segment's name is durable.
+	newborn bool
 
 	// writeMu is held to change the log's content.
 	writeMu          sync.Mutex
@@ -42,7 +46,7 @@ type Log struct {
 	producers        producer.Table
 	pendingSnapshots []int64
 	unsynced         parts
-	epochFile        epochFileState
+	truncating       bool    // a truncation is unfinished; changing it takes layoutMu too
 	jitter           float64 // the share of segment.jitter.ms by which the active segment rolls early
 
 	// mu guards what readers see. Those fields that change only under writeMu

@@ -232,14 +232,10 @@ func (m *move) catchUp(ctx context.Context, v view) error {
 func (m *move) copySnapshot(base int64) error {
 	for _, name := range []string{segment.PendingName(base), segment.SnapshotName(base)} {
 		if data, err := m.origin.Read(name); err == nil {
-			return m.to.fault(m.commit(segment.SnapshotName(base), data))
+			return m.to.fault(m.dir.Install(segment.SnapshotName(base), data))
 		}
 	}
 	return nil // It can be rebuilt from the log.
-}
-
-func (m *move) commit(name string, data []byte) error {
-	return errors.Join(m.dir.Write(name, data), m.dir.SyncFile(name))
 }
 
 func (m *move) dropCopies(doomed func(i int) bool) (err error) {
@@ -326,9 +322,8 @@ func (m *move) sync() error { return m.to.fault(errors.Join(m.dir.Sync(), m.to.f
 // switchOver copies the rest while the log stands still, and swaps the directories.
 func (m *move) switchOver(ctx context.Context) error {
 	l := m.log
-	l.lockAll()
 	defer l.unlockAll()
-	if err := l.usable(); err != nil {
+	if err := l.lockToChange(); err != nil {
 		return err
 	}
 	if err := m.catchUp(ctx, l.view()); err != nil {
@@ -357,7 +352,7 @@ func (m *move) switchOver(ctx context.Context) error {
 	l.store.countLog(from, -1)
 	l.store.countLog(m.to, 1)
 	l.home.Store(m.to)
-	l.dir, l.unsynced, l.epochFile, l.pendingSnapshots, l.lastSnapshot = m.dir, 0, epochFileCurrent, nil, l.offsets.End
+	l.dir, l.unsynced, l.newborn, l.pendingSnapshots, l.lastSnapshot = m.dir, 0, false, nil, l.offsets.End
 	l.mu.Lock()
 	l.segments, l.recoveryPoint = m.copies, l.offsets.End
 	l.generation.Add(1)
@@ -384,7 +379,7 @@ func (m *move) copySmallFiles() error {
 		contents[logfile.PartitionMetadataFile] = logfile.AppendPartitionMetadata(nil, l.topicID)
 	}
 	for name, data := range contents {
-		if err := m.commit(name, data); err != nil {
+		if err := m.dir.Install(name, data); err != nil {
 			return m.to.fault(err)
 		}
 	}

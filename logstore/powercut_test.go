@@ -67,6 +67,7 @@ type outlook struct {
 func (r *rig) survive(w wreck, o outlook, random *rand.Rand, again bool) {
 	twin := r.on(w.disk)
 	twin.t = blamed{r.t, fmt.Sprintf("%v before %s %s", w.loss, w.op.Kind, w.op.Path)}
+	twin.kafkaCanReadSmallFiles()
 	defer twin.abandon()
 	if again {
 		for _, later := range wrecks(w.disk, random, func() { twin.open() }) {
@@ -127,19 +128,15 @@ func TestPowerCutAtEveryFileOperation(t *testing.T) {
 }
 
 func (a *actor) cutPowerThroughout(t *testing.T, seed uint64, script []string) {
-	random, compact := rand.New(rand.NewPCG(seed, 2)), a.config.Load().Compact
+	random := rand.New(rand.NewPCG(seed, 2))
 	for _, name := range script {
 		a.l.mu.Lock()
 		o := outlook{before: a.model, durable: a.l.synced}
 		a.l.mu.Unlock()
-		first := bases(a.l)[0]
 		all := wrecks(a.mem(), random, func() { a.do(name) })
 		t.Log(name, a.l.Offsets(), bases(a.l), len(all))
 		o.after, o.durable, o.restarted = a.model, min(o.durable, a.end), name == "restart-at"
 		for _, w := range all {
-			if w.loss == memfs.LoseRandom && o.after.end > o.before.end && (compact || o.durable <= first) {
-				continue // There a roll relies on a directory keeping the order of its changes.
-			}
 			if w.loss == memfs.LoseNothing {
 				killed := o
 				killed.durable = min(o.before.end, o.after.end)

@@ -166,10 +166,12 @@ func (l *Log) removeSnapshots(doomed func(offset int64) bool) error {
 		}
 	}
 	l.pendingSnapshots = slices.DeleteFunc(l.pendingSnapshots, func(offset int64) bool {
-		if doomed(offset) {
-			err = errors.Join(err, l.dir.Remove(segment.PendingName(offset)))
+		if !doomed(offset) {
+			return false
 		}
-		return doomed(offset)
+		failure := l.dir.Remove(segment.PendingName(offset))
+		err = errors.Join(err, failure)
+		return failure == nil
 	})
 	return err
 }

@@ -22,6 +22,7 @@ type history struct {
 	marks     marks
 	clean     bool // the directory was closed in good order
 	pointLost bool // the log's recovery point is unknown, rather than zero
+	copied    bool // it is what a move had copied when the original went
 }
 
 // loader opens one log, which no one else can see yet.
@@ -33,6 +34,8 @@ type loader struct {
 	// lastEpoch is that of the last batch before the part that was replayed.
 	lastEpoch  int32
 	epochsLost bool
+	// epochsBlank means that leader-epoch-checkpoint has no bytes.
+	epochsBlank bool
 	// replayedTo is the offset up to which rebuildClosed has brought the producers.
 	replayedTo int64
 	// stalled keeps the recovery point below a segment whose indexes found no room.
@@ -64,7 +67,13 @@ func (r *loader) load() (err error) {
 	}
 	if !r.clean {
 		// After kill -9 the files may exist in the page cache alone.
-		r.unsynced |= partEpochs | partNames | partDirectory
+		r.unsynced |= partNames | partDirectory
+	}
+	r.newborn = r.epochsBlank && (r.topicID.IsZero() || r.unsynced&partTopicID != 0)
+	if r.lostItsBeginning() {
+		if err := r.setAsideFrom(0, r.marks[startOffsets]); err != nil {
+			return err
+		}
 	}
 	if len(r.Segments) > 0 {
 		if err := r.openSegments(); err != nil {
@@ -80,22 +89,26 @@ func (r *loader) load() (err error) {
 	return r.finish()
 }
 
-// readTopicID does without a file that a power cut has torn: the controller
-// supplies the id again.
+// readTopicID does without a file that is damaged, or that a power cut has torn
+// before it had its name: the controller supplies the id again.
 func (r *loader) readTopicID() error {
-	data, err := r.dir.Read(logfile.PartitionMetadataFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	id, damage := logfile.ParsePartitionMetadata(data)
-	if damage != nil {
-		r.logger().Warn("partition.metadata is damaged: the log will take the topic id that the controller sends", "cause", damage)
-		return r.dir.Remove(logfile.PartitionMetadataFile)
-	}
-	if r.topicID = id; !r.clean {
-		r.unsynced |= partTopicID
+	for _, name := range []string{logfile.PartitionMetadataFile, pendingTopicIDFile} {
+		data, err := r.dir.Read(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		id, damage := logfile.ParsePartitionMetadata(data)
+		if damage != nil {
+			r.logger().Warn(name+" is damaged: the log will take the topic id that the controller sends", "cause", damage)
+			return r.dir.Remove(name)
+		}
+		if r.topicID = id; name == pendingTopicIDFile {
+			r.unsynced |= partTopicID
+			r.owe(choreFiles)
+		}
+		break
 	}
 	return nil
 }
@@ -109,9 +122,7 @@ func (r *loader) readEpochs() error {
 	if err != nil {
 		return err
 	}
-	if len(data) == 0 {
-		r.epochFile = epochFileBlank
-	}
+	r.epochsBlank = len(data) == 0
 	var damage error
 	r.epochs, damage = epoch.Parse(data)
 	r.epochsLost = damage != nil
@@ -142,7 +153,7 @@ func (r *loader) openSegments() error {
 		}
 		r.logger().Warn("the log is not as it was closed, and is being recovered")
 		r.clean = false
-		r.unsynced |= partEpochs | partNames
+		r.unsynced |= partNames
 		r.closeFrom(0)
 		r.producers, r.replayedTo = producer.Table{}, 0
 		return r.openSegments()

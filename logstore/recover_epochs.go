@@ -8,7 +8,7 @@ import (
 
 func (r *loader) changeEpochs(changed bool) {
 	if changed {
-		r.epochFile = epochFileStale
+		r.unsynced |= partEpochs
 		r.owe(choreFiles)
 	}
 }
@@ -29,7 +29,7 @@ func (r *loader) checkEpochs(end int64) error {
 	lost := r.epochsLost || hasRecords && latest < r.lastEpoch
 	r.epochsLost, r.lastEpoch = false, record.NoLeaderEpoch
 	if !lost || end == r.segments[0].Base() {
-		r.changeEpochs(lost && r.epochFile != epochFileBlank)
+		r.changeEpochs(lost && !r.epochsBlank)
 		return nil
 	}
 	r.logger().Warn("leader-epoch-checkpoint is missing or damaged, and is being rebuilt from the log")

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
-	"time"
 
 	"github.com/klamm-mq/klamm/internal/logfile"
 	"github.com/klamm-mq/klamm/internal/record"
@@ -38,24 +36,13 @@ func (r *loader) replayFrom(i int, trusted int64) error {
 		if end := s.End().Offset; end > next.Base {
 			return &segment.Damage{File: logfile.SegmentName(next.Base, logfile.Log), Cause: fmt.Sprintf("the segment before it reaches offset %d", end)}
 		} else if end >= trusted && r.isLoss(end, next.Base) {
-			return r.cutTail(i, fmt.Sprintf("offsets %d to %d never reached the disk", end, next.Base-1))
+			return r.endAtGap(i, end, next.Base)
 		}
 		if err = r.keepProgress(s, next.Base); err == nil {
 			s, err = r.reset(next)
 		}
 	}
 	return err
-}
-
-// isLoss tells offsets that a power cut took from the end of a segment, while
-// the next one survived, from a gap that compaction made.
-func (r *loader) isLoss(end, next int64) bool {
-	const vast = 1 << 30 // Such a gap starts a segment of its own; see rollFor.
-	if end == next || slices.Contains(r.Snapshots, next) {
-		return false
-	}
-	compacted := r.config.Load().Compact || next <= r.marks[cleanedOffsets] || next-end > vast
-	return slices.Contains(r.Pending, next) || !compacted
 }
 
 // resume opens the first segment to replay: after the newest snapshot below the
@@ -170,7 +157,7 @@ func (r *loader) saveTornTail(i int, damage *segment.Damage) error {
 	if !torn {
 		return r.belowRecoveryPoint(damage)
 	}
-	name := fmt.Sprintf("%s.cut-%d", damage.File, time.Now().UnixMilli())
+	name := cutName(damage.File)
 	if err := r.dir.Commit(name, tail); err != nil {
 		return err
 	}

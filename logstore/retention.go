@@ -72,7 +72,10 @@ func (v view) expired(config *Config, now int64) (int, error) {
 // dropOldest removes the first n segments of a view, unless it is out of date.
 // It needs layoutMu.
 func (l *Log) dropOldest(seen view, n int) error {
-	if err := l.usable(); err != nil || l.generation.Load() != seen.generation {
+	if err := l.usable(); err != nil {
+		return err
+	}
+	if err := l.finishChange(); err != nil || l.generation.Load() != seen.generation {
 		return err
 	}
 	if n == len(seen.segments) {
@@ -96,6 +99,10 @@ func (l *Log) dropOldest(seen view, n int) error {
 	}
 
 	l.writeMu.Lock()
+	if err := l.comeOfAge(); err != nil {
+		l.writeMu.Unlock()
+		return err
+	}
 	l.mu.Lock()
 	dropped, start := l.segments[:n], l.segments[n].Base()
 	if start > l.offsets.HighWatermark { // It was lowered meanwhile.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/klamm-mq/klamm/internal/apierr"
 	"github.com/klamm-mq/klamm/internal/logfile"
@@ -52,6 +53,7 @@ type Store struct {
 	background
 	cleanerThrottle, moveThrottle throttle
 
+	prompt    *rate.Limiter // of logs whose small files do not wait for the sweep
 	trash     trash
 	moveTurns chan struct{}
 	closeOnce func() error
@@ -92,6 +94,7 @@ func newStore(ctx context.Context, options Options) *Store {
 		offline:   make(map[TopicPartition]offline),
 		wishes:    make(map[TopicPartition]*logDir),
 		moveTurns: make(chan struct{}, concurrentMoves),
+		prompt:    rate.NewLimiter(promptLogsPerSecond, promptLogs),
 	}
 	if s.logger == nil {
 		s.logger = slog.New(slog.DiscardHandler)
@@ -308,7 +311,7 @@ func (l *Log) shutDown(flush bool) (err error) {
 		if err = l.flushLocked(flushEverything); err != nil {
 			err = errors.Join(err, l.syncBatches())
 		} else {
-			err = l.syncParts(partTopicID | partEpochs)
+			err = l.syncParts(smallFiles)
 		}
 	}
 	l.writeMu.Lock()

@@ -78,6 +78,10 @@ func TestCreateChecksNamesAndTopicIDs(t *testing.T) {
 func TestManyLogsNeedNoFsyncsFewDescriptorsAndNoWorkWhenIdle(t *testing.T) {
 	simulate(t, nil, func(r *rig, _ *Log) {
 		r.tune(func(tuning *Tuning) { tuning.MaxOpenFiles = 10 })
+		for i := range int32(promptLogs) {
+			r.log(TopicPartition{Topic: "few", Index: i})
+		}
+		synctest.Wait()
 		syncs := r.mem().Count(memfs.Sync, memfs.SyncDir)
 		for i := range int32(200) {
 			l := r.log(TopicPartition{Topic: "many", Index: i})

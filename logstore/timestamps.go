@@ -60,7 +60,11 @@ func (l *Log) findTimed(search func(view) (segment.Timed, bool, error)) (TimedOf
 	var timed segment.Timed
 	var found bool
 	err := l.lookUp(func(v view) (err error) {
-		timed, found, err = search(v)
+		// While a truncation is unfinished, the files hold more than the log does.
+		if found = false; v.offsets.Start < v.offsets.End {
+			timed, found, err = search(v)
+			found = found && timed.Offset < v.offsets.End
+		}
 		return err
 	})
 	if err != nil || !found {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/apierr"
 	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
@@ -27,9 +26,8 @@ func (l *Log) TruncateTo(offset int64) error {
 	if done, err := l.truncateEpochsOnly(offset); done {
 		return err
 	}
-	l.lockAll()
 	defer l.unlockAll()
-	if err := l.usable(); err != nil || offset >= l.offsets.End {
+	if err := l.lockToChange(); err != nil || offset >= l.offsets.End {
 		return err
 	}
 	end, producers, err := l.stateBefore(offset)
@@ -43,23 +41,23 @@ func (l *Log) TruncateTo(offset int64) error {
 	if end < l.segments[0].Base() {
 		return l.restartAt(end)
 	}
-	return l.rewrite(end, func() error { return l.cutAt(end, producers) })
+	return l.rewrite(end, func() []step { return l.cutAt(end, producers) })
 }
 
 // truncateEpochsOnly is the usual case, which must not wait for a flush.
 func (l *Log) truncateEpochsOnly(offset int64) (done bool, err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.usable(); err != nil || offset < l.offsets.End {
+	if err := l.usable(); err != nil || offset < l.offsets.End || l.truncating {
 		return err != nil, err
 	}
 	l.mu.Lock()
 	changed := l.epochs.DropFrom(l.offsets.End)
 	l.mu.Unlock()
 	if changed {
-		err = l.saveEpochs()
+		l.saveSmallFile(partEpochs)
 	}
-	return true, err
+	return true, nil
 }
 
 // stateBefore returns where a truncation at offset ends the log, and the
@@ -89,25 +87,28 @@ func (l *Log) stateBefore(offset int64) (end int64, producers producer.Table, er
 // rewrite runs a change that removes the records from offset on. First the
 // checkpoints must stop vouching for them, or a recovery would trust whatever
 // takes their place. It needs layoutMu and writeMu.
-func (l *Log) rewrite(offset int64, change func() error) error {
+func (l *Log) rewrite(offset int64, publish func() []step) error {
 	// The change may have to write a snapshot and start a segment.
 	const snapshotEntryBytes, spareBytes = 46, 64 << 10
 	if err := l.home.Load().require(int64(l.producers.Len())*snapshotEntryBytes + spareBytes); err != nil {
 		return err
 	}
-	setCeiling := func(ceiling int64) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.ceiling = ceiling
+	if err := l.comeOfAge(); err != nil {
+		return l.fault(err)
 	}
-	setCeiling(offset)
-	defer setCeiling(noCeiling)
+	l.setCeiling(offset)
 	if err := l.home.Load().lowerCheckpoints(l.partition, offset); err != nil {
+		l.setCeiling(noCeiling)
 		return err
 	}
-	defer l.generation.Add(1)
-	// Memory is ahead of the files from here on, so there is no way back.
-	return l.fault(files.Fatal(change()))
+	l.unfinished, l.truncating = append(publish(), l.commitTruncation), true
+	return l.runSteps()
+}
+
+func (l *Log) setCeiling(ceiling int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ceiling = ceiling
 }
 
 // publishTruncation shows readers the log as it will be, and returns the
@@ -129,14 +130,16 @@ func (l *Log) publishTruncation(kept int, start, end int64, producers producer.T
 	return dropped
 }
 
-func (l *Log) cutAt(end int64, producers producer.Table) error {
+func (l *Log) cutAt(end int64, producers producer.Table) []step {
 	dropped := l.publishTruncation(l.segments.Index(end)+1, min(l.offsets.Start, end), end, producers)
-	if err := l.removeNewestFirst(dropped); err != nil {
-		return err
+	return []step{
+		func() error { return l.removeNewestFirst(dropped) },
+		func() error { return l.removeSnapshots(func(offset int64) bool { return offset > end }) },
+		func() error { return l.cutActive(end) },
 	}
-	if err := l.removeSnapshots(func(offset int64) bool { return offset > end }); err != nil {
-		return err
-	}
+}
+
+func (l *Log) cutActive(end int64) error {
 	active := l.segments.Active()
 	_, err := active.Rewind(end)
 	if damage := segment.AsDamage(err); damage != nil && l.reindex(damage) {
@@ -152,10 +155,7 @@ func (l *Log) cutAt(end int64, producers producer.Table) error {
 	if err == nil && active.End().Offset < end {
 		err = l.markEnd(active)
 	}
-	if err != nil {
-		return err
-	}
-	return l.commitTruncation()
+	return err
 }
 
 func (l *Log) markEnd(active *segment.Segment) error {
@@ -171,6 +171,9 @@ func (l *Log) markEnd(active *segment.Segment) error {
 
 // removeNewestFirst leaves a whole prefix of the log wherever the power fails.
 func (l *Log) removeNewestFirst(segments segment.Chain) error {
+	for _, s := range segments {
+		s.Close()
+	}
 	for _, s := range slices.Backward(segments) {
 		if err := s.Remove(); err != nil {
 			return err
@@ -185,16 +188,13 @@ func (l *Log) removeNewestFirst(segments segment.Chain) error {
 // commitTruncation makes the names and the epochs durable before new batches
 // can take the old offsets.
 func (l *Log) commitTruncation() error {
-	l.epochFile = epochFileStale
-	l.owe(choreFiles)
-	due, err := l.takeUnsynced(allParts)
-	if files.OutOfSpace(err) || files.OutOfDescriptors(err) {
-		err = nil // The recovery point waits for the file.
+	l.unsynced |= partEpochs
+	err := l.syncPartsLocked(allParts)
+	if l.unsynced == partEpochs && isShortage(err) {
+		l.owe(choreFiles)
+		return nil // The recovery point waits for the file.
 	}
-	if err != nil {
-		return err
-	}
-	return l.syncNow(due)
+	return err
 }
 
 // RestartAt removes everything. The log then starts and ends at offset.
@@ -202,9 +202,8 @@ func (l *Log) RestartAt(offset int64) error {
 	if offset < 0 {
 		return apierr.New(kerr.OffsetOutOfRange, "%s cannot start at offset %d", l.partition, offset)
 	}
-	l.lockAll()
 	defer l.unlockAll()
-	if err := l.usable(); err != nil {
+	if err := l.lockToChange(); err != nil {
 		return err
 	}
 	l.logger().Info("emptying the log", "start", l.offsets.Start, "end", l.offsets.End, "new_start", offset)
@@ -212,28 +211,30 @@ func (l *Log) RestartAt(offset int64) error {
 }
 
 func (l *Log) restartAt(offset int64) error {
-	return l.rewrite(min(offset, l.offsets.Start), func() error {
+	return l.rewrite(min(offset, l.offsets.Start), func() []step {
 		// Until the new segment exists, readers see an empty log beside the first old one.
 		start := l.offsets.Start
 		old := slices.Concat(l.segments[:1], l.publishTruncation(1, start, start, producer.Table{}))
-		if err := l.removeNewestFirst(old); err != nil {
-			return err
+		return []step{
+			func() error { return l.removeNewestFirst(old) },
+			func() error { return errors.Join(l.removeSnapshots(func(int64) bool { return true }), l.dir.Sync()) },
+			func() error { return l.beginEmptyAt(offset) },
 		}
-		if err := errors.Join(l.removeSnapshots(func(int64) bool { return true }), l.dir.Sync()); err != nil {
-			return err
-		}
-		fresh, err := segment.Create(l.dir, offset, logfile.Live)
-		if err != nil {
-			return err
-		}
-		l.mu.Lock()
-		l.segments = segment.Chain{fresh}
-		l.epochs.DropFrom(0)
-		l.offsets = Offsets{offset, offset, offset, offset, offset}
-		l.synced, l.recoveryPoint, l.cleanedTo, l.unsyncedSince = offset, offset, 0, 0
-		l.mu.Unlock()
-		return l.commitTruncation()
 	})
+}
+
+func (l *Log) beginEmptyAt(offset int64) error {
+	fresh, err := segment.Create(l.dir, offset, logfile.Live)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.segments = segment.Chain{fresh}
+	l.epochs.DropFrom(0)
+	l.offsets = Offsets{offset, offset, offset, offset, offset}
+	l.synced, l.recoveryPoint, l.cleanedTo, l.unsyncedSince = offset, offset, 0, 0
+	return nil
 }
 
 // AdvanceStart hides the records below offset, and lets retention remove their
@@ -264,7 +265,7 @@ func (l *Log) raiseStart(offset int64) {
 	l.offsets.Start = max(l.offsets.Start, offset)
 	l.placeHighWatermark(l.offsets.HighWatermark)
 	if l.epochs.DropBefore(l.offsets.Start) {
-		l.epochFile = epochFileStale
+		l.unsynced |= partEpochs
 		l.owe(choreFiles)
 	}
 }

@@ -156,23 +156,20 @@ func (d *Dir) Write(name string, data []byte) error {
 	})
 }
 
-// Replace gives a file new content in one step. Unless it is synced
-// afterwards, a power cut may leave it with the old content or with none.
-func (d *Dir) Replace(name string, data []byte) error { return d.replace(name, data, false) }
-
-// Commit is Replace, but a power cut leaves the old content or the new, and
-// the new once Commit has returned.
+// Commit is Install, and the new content survives once it has returned.
 func (d *Dir) Commit(name string, data []byte) error {
-	if err := d.replace(name, data, true); err != nil {
+	if err := d.Install(name, data); err != nil {
 		return err
 	}
 	return d.Sync()
 }
 
-func (d *Dir) replace(name string, data []byte, sync bool) error {
+// Install gives a file new content in one step. Until the directory is synced,
+// a power cut leaves the old content or the new.
+func (d *Dir) Install(name string, data []byte) error {
 	temporary := name + logfile.TempSuffix
 	err := d.Write(temporary, data)
-	if err == nil && sync {
+	if err == nil {
 		err = d.SyncFile(temporary)
 	}
 	if err == nil {

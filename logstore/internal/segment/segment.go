@@ -170,6 +170,16 @@ func (s *Segment) Remove() error {
 	return s.removeIndexes()
 }
 
+// Abandon is Remove for a compacted segment that may be partly promoted. List
+// would let an index go live that had outlasted the batches' file.
+func (s *Segment) Abandon() error {
+	s.Close()
+	if err := errors.Join(s.removeIndexes(), s.dir.Sync()); err != nil {
+		return err
+	}
+	return s.dir.Remove(s.log.Name())
+}
+
 // Discard is Remove, but it only renames the batches' file, which may take
 // long to remove, and returns its path.
 func (s *Segment) Discard() (string, error) {

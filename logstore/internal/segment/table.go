@@ -23,6 +23,7 @@ type table struct {
 	stored   int    // entries in the file
 	buffer   []byte // the entries after those
 	missing  bool   // the file must be created even if it stays empty
+	overlong bool   // a cut has yet to reach the file
 	unsynced bool
 }
 
@@ -177,12 +178,16 @@ func (t *table) cut(n int) error {
 	t.mu.Lock()
 	if n >= t.stored {
 		t.buffer = t.buffer[:(n-t.stored)*t.width]
-		t.mu.Unlock()
+	} else {
+		t.stored, t.buffer, t.unsynced, t.overlong = n, nil, true, true
+	}
+	t.mu.Unlock()
+	if !t.overlong {
 		return nil
 	}
-	t.stored, t.buffer, t.unsynced = n, nil, true
-	t.mu.Unlock()
-	return t.file.Truncate(int64(n * t.width))
+	err := t.file.Truncate(int64(t.stored * t.width))
+	t.overlong = err != nil
+	return err
 }
 
 // overwrite replaces all entries in place.

@@ -1,0 +1,144 @@
+package logstore
+
+import (
+	"math/rand/v2"
+	"path"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore/internal/epoch"
+)
+
+// kafkaCanReadSmallFiles checks the files that Kafka does not repair. It can do
+// without either, and takes an empty list of epochs.
+func (r *rig) kafkaCanReadSmallFiles() {
+	r.t.Helper()
+	for _, root := range r.paths {
+		entries, _ := r.disk.ReadDir(root)
+		for _, entry := range entries {
+			dir := r.dirOf(path.Join(root, entry.Name(), "any"))
+			if data, err := dir.Read(logfile.PartitionMetadataFile); err == nil {
+				_, err = logfile.ParsePartitionMetadata(data)
+				r.must(err)
+			}
+			if data, _ := dir.Read(logfile.LeaderEpochCheckpoint); len(data) > 0 {
+				_, err := epoch.Parse(data)
+				r.must(err)
+			}
+		}
+	}
+}
+
+func TestNoPowerCutLeavesASmallFileThatKafkaRefuses(t *testing.T) {
+	for seed := range uint64(20) {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, memfs.New()).open()
+			all := wrecks(r.mem(), rand.New(rand.NewPCG(seed, 1)), func() {
+				for leaderEpoch := range int32(2) {
+					l := r.log(orders)
+					_, err := l.BeginEpoch(leaderEpoch)
+					r.must(err)
+					r.fill(l, 1)
+					pass(sweepInterval)
+				}
+			})
+			for _, w := range all {
+				r.on(w.disk).kafkaCanReadSmallFiles()
+			}
+		})
+	}
+}
+
+// stallSyncs holds up every fsync until the returned function is called.
+func (r *rig) stallSyncs() func() {
+	released := make(chan struct{})
+	r.mem().Intercept(func(op memfs.Op) error {
+		if op.Kind == memfs.Sync || op.Kind == memfs.SyncDir {
+			<-released
+		}
+		return nil
+	})
+	release := sync.OnceFunc(func() { close(released) })
+	r.t.Cleanup(release)
+	return release
+}
+
+func TestNewLogWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, memfs.New()).configure(smallSegments).open()
+		release := r.stallSyncs()
+		l := r.log(orders)
+		_, err := l.BeginEpoch(3)
+		r.must(err)
+		r.fill(l, 10)
+		twin := r.on(r.mem().Crash(memfs.LoseNothing, 0)).open()
+		defer twin.Close()
+		killed, _ := twin.Log(orders)
+		leaderEpoch, _ := killed.EpochAt(0)
+		r.equal("after the kill", []any{killed.TopicID(), leaderEpoch, killed.Offsets().End}, []any{ordersID, 3, 10})
+
+		release()
+		synctest.Wait()
+		r.equal("at once", r.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
+		pass(2 * sweepInterval)
+		r.equal("once recovered", twin.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
+	})
+}
+
+func TestUnsyncedRollsLeaveAPrefixInWhateverOrderNamesSurvive(t *testing.T) {
+	for _, compact := range []bool{false, true} {
+		for _, flushed := range []int{0, 5} {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, memfs.New()).configure(func(c *Config) { smallSegments(c); c.Compact = compact }).open()
+				if flushed > 0 {
+					r.fill(r.log(orders), flushed)
+					r.must(r.log(orders).flush(flushEverything))
+					pass(2 * time.Minute)
+				}
+				r.stallSyncs()
+				l := r.log(orders)
+				r.fill(l, 12)
+				want := r.records(l, ToSettled)
+				for seed := range uint64(150) {
+					twin := r.on(r.mem().Crash(memfs.LoseRandom, seed)).open()
+					t.Cleanup(twin.abandon)
+					got := twin.records(twin.log(orders), ToSettled)
+					twin.equal("records", got, want[:max(twin.log(orders).Offsets().End, int64(flushed))])
+				}
+			})
+		}
+	}
+}
+
+func TestGapThatNothingVouchesForKeepsTheBatchesAfterIt(t *testing.T) {
+	simulate(t, func(c *Config) { smallSegments(c); c.Compact = true }, func(r *rig, l *Log) {
+		r.fill(l, 14)
+		synctest.Wait()
+		r.crash(memfs.LoseNothing, r.remove(fileOf(4, logfile.Log), fileOf(8, logfile.Snapshot)))
+		r.equal("with a later snapshot", bases(r.log(orders)), []int64{0, 8, 12})
+	})
+	simulate(t, func(c *Config) { smallSegments(c); c.Compact = true }, func(r *rig, l *Log) {
+		r.fill(l, 10)
+		last := r.read(fileOf(8, logfile.Log))
+		r.crash(memfs.LoseNothing, r.remove(fileOf(4, logfile.Log), fileOf(8, logfile.Snapshot)))
+		kept := r.read(path.Join(ordersDir, cutName(logfile.SegmentName(8, logfile.Log))))
+		r.equal("without one", []any{bases(r.log(orders)), slices.Equal(kept, last)}, []any{[]int64{0}, true})
+	})
+}
+
+func TestNewLogThatWasMadeToStartLaterHasLostNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, memfs.New()).open()
+		r.prompt.SetBurst(0)
+		l := r.log(orders)
+		r.must(l.RestartAt(70))
+		r.commit(l, plain("k=v"))
+		r.crash(memfs.LoseNothing)
+		r.equal("records", r.records(r.log(orders), ToSettled), []string{"70:k=v"})
+	})
+}

@@ -1,0 +1,64 @@
+package logstore
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/apierr"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+)
+
+// step brings the files nearer to what readers already see, after a truncation
+// or a compaction. One that has failed can be run again.
+type step func() error
+
+// runSteps does what is unfinished. If space or descriptors run out, the rest
+// waits, as it would for the next start after a crash, and is tried every
+// second. It needs layoutMu, and writeMu too if the log is truncating.
+func (l *Log) runSteps() error {
+	if l.truncating {
+		defer l.generation.Add(1)
+	}
+	for ; len(l.unfinished) > 0; l.unfinished = l.unfinished[1:] {
+		if err := l.unfinished[0](); isShortage(err) {
+			l.owe(choreRetry)
+			return l.fault(err)
+		} else if err != nil {
+			return l.fault(files.Fatal(err)) // Memory is ahead of the files, so there is no way back.
+		}
+	}
+	l.unfinished = nil
+	if l.truncating {
+		l.truncating = false
+		l.setCeiling(noCeiling)
+	}
+	return nil
+}
+
+// finishChange comes before any change to the log's layout. It needs layoutMu.
+func (l *Log) finishChange() error {
+	if l.truncating {
+		l.writeMu.Lock()
+		defer l.writeMu.Unlock()
+	}
+	return l.runSteps()
+}
+
+// lockToChange is lockAll for a log that serves and has nothing unfinished. It
+// takes the locks even if it fails.
+func (l *Log) lockToChange() error {
+	l.layoutMu.Lock()
+	err := l.usable()
+	if err == nil {
+		err = l.finishChange()
+	}
+	l.writeMu.Lock()
+	return err
+}
+
+// writable says why the log cannot take batches or epochs. It needs writeMu.
+func (l *Log) writable() error {
+	if err := l.usable(); err != nil || !l.truncating {
+		return err
+	}
+	return apierr.New(kerr.KafkaStorageError, "the truncation of %s cannot be finished %w", l.partition, ErrShortage)
+}

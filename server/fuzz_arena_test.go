@@ -1,0 +1,236 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"log/slog"
+	"math"
+	"net"
+	"os"
+	"runtime/metrics"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/network/memnet"
+	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/znode/memstore"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+const (
+	// witness is a topic that no input names, so nothing may touch its records.
+	witness       = "witness-5f0c93e1"
+	txnProducerID = 1
+	// maxAllocation is far more than any input here entitles the broker to.
+	maxAllocation = 512 << 20
+)
+
+// TestMain keeps the host names in max.connections.per.ip.overrides, which a
+// fuzzer may invent, from reaching a name server.
+func TestMain(m *testing.M) {
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		return nil, errors.New("the tests have no name server")
+	}}
+	m.Run()
+}
+
+// arena is a broker whose disk, network, znodes and clock are in memory, so no
+// name or address in an input reaches anything real. It holds the topic orders,
+// the group readers with one member, and the open transaction tx.
+type arena struct {
+	*Server
+	t     *testing.T
+	opts  Options
+	tree  *memstore.Store
+	net   *memnet.Net
+	disk  *memfs.FS
+	said  transcript
+	swaps *strings.Replacer
+	// The records that must stay, by topic.
+	records map[string]string
+	// disturbed means that the broker may rightly refuse service until it is
+	// restarted, and reconfigured that it may even then.
+	disturbed, reconfigured bool
+}
+
+type transcript struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (s *transcript) Write(line []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.text) < 1<<20 {
+		s.text = append(s.text, line[:min(len(line)-1, 400)]...)
+		s.text = append(s.text, '\n')
+	}
+	return len(line), nil
+}
+
+func allocated() uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
+// inArena plays an input, and then checks what must hold after any. A panic ends
+// the process, and so does a goroutine that outlives the broker.
+func inArena(t *testing.T, play func(*arena), settings ...string) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &arena{t: t, tree: memstore.New(), net: memnet.New(), disk: memfs.New()}
+		s.opts = with(testOptions(t, settings...), "zookeeper.connect=in-memory", "broker.id=0", "log.dirs=/a,/b", "listeners=PLAINTEXT://broker:9092",
+			"offsets.topic.replication.factor=1", "transaction.state.log.replication.factor=1", "transaction.state.log.min.isr=1")
+		s.opts.Logger = slog.New(slog.NewTextHandler(&s.said, nil))
+		must(t, s.start())
+		defer func() {
+			err := s.Close()
+			if t.Failed() || err != nil {
+				t.Errorf("closing: %v. The broker said:\n%s", err, s.said.text[max(len(s.said.text)-6000, 0):])
+			}
+		}()
+		s.furnish()
+
+		before := allocated()
+		play(s)
+		time.Sleep(3 * time.Second)
+		if used := allocated() - before; used > maxAllocation {
+			t.Errorf("%d MiB were allocated", used>>20)
+		}
+		s.check()
+		must(t, s.Close())
+		if bytes.Contains(s.said.text, []byte("panic")) {
+			t.Error("a panic was recovered")
+		}
+		s.disturbed = false
+		must(t, s.start())
+		s.check()
+	})
+}
+
+func (s *arena) start() error {
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	defer cancel()
+	started, err := Start(vfs.With(network.With(znode.With(ctx, s.tree), s.net.Host("broker")), s.disk), s.opts)
+	if err == nil {
+		s.Server = started
+	}
+	return err
+}
+
+func (s *arena) dial() (net.Conn, error) {
+	conn, err := s.net.Host("client").Dial(s.t.Context(), "broker:9092")
+	if err == nil {
+		s.t.Cleanup(func() { conn.Close() })
+	}
+	return conn, err
+}
+
+func (s *arena) client() *wire {
+	conn, err := s.dial()
+	must(s.t, err)
+	return &wire{Conn: conn, t: s.t}
+}
+
+func (s *arena) furnish() {
+	w := s.client()
+	w.createTopic(witness, 1, "retention.ms=-1", "retention.bytes=-1", "cleanup.policy=delete")
+	w.createTopic("orders", 2)
+	w.findCoordinator(groupKey, "readers")
+	w.findCoordinator(transactionKey, "tx")
+	synctest.Wait()
+	s.records = map[string]string{witness: "a b c", "orders": "a b c open"}
+	for name := range s.records {
+		w.append(name, plain("a", "b"))
+		w.append(name, plain("c"))
+	}
+
+	ask[kmsg.Response](w, kmsg.NewPtrInitProducerIDRequest())
+	p := initProducer(w)
+	equal(s.t, "producer id", p.id, txnProducerID)
+	p.add("orders")
+	p.write("open")
+
+	join := &kmsg.JoinGroupRequest{
+		Version: 3, Group: "readers", SessionTimeoutMillis: 300_000, RebalanceTimeoutMillis: 5000, ProtocolType: "consumer",
+		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: new(dice).bytes(".Metadata")}},
+	}
+	member := ask[*kmsg.JoinGroupResponse](w, join).MemberID
+	equal(s.t, "length of the member id", len(member), len(someMemberID))
+	wantCode(s.t, ask[*kmsg.SyncGroupResponse](w, &kmsg.SyncGroupRequest{Group: "readers", Generation: 1, MemberID: member}).ErrorCode, nil)
+	s.standIn("orders", member)
+}
+
+// standIn says what the stand-ins in messages stand for.
+func (s *arena) standIn(topicName, member string) {
+	id := s.client().describe(topicName).TopicID
+	number := func(n int64) string { return string(binary.BigEndian.AppendUint64(nil, uint64(n))) }
+	s.swaps = strings.NewReplacer(someTopicID, string(id[:]), someMemberID, member, number(someBrokerEpoch), number(s.member.Epoch()))
+}
+
+// stored returns the values in a topic's first partition, whoever leads it.
+func (s *arena) stored(name string) string {
+	l, ok := s.store.Log(logstore.TopicPartition{Topic: name})
+	if !ok {
+		s.t.Fatalf("the log of %s is gone", name)
+	}
+	slice, err := l.Read(logstore.ReadOptions{MaxBytes: math.MaxInt32, Limit: logstore.ToSettled})
+	must(s.t, err)
+	defer slice.Release()
+	batches, err := slice.AppendTo(nil)
+	must(s.t, err)
+	return values(s.t, batches)
+}
+
+func (s *arena) check() {
+	s.t.Helper()
+	for _, dir := range s.store.Dirs() {
+		must(s.t, dir.Err)
+	}
+	for _, cause := range s.store.Offline() {
+		s.t.Error(cause)
+	}
+	for name, want := range s.records {
+		if got := s.stored(name); !strings.HasPrefix(got, want) {
+			s.t.Errorf("%s holds %q, and held %q", name, got, want)
+		}
+	}
+	if s.reconfigured {
+		return
+	}
+	w := s.client()
+	ask[kmsg.Response](w, metadataRequest(witness))
+	if !s.disturbed {
+		synctest.Wait()
+		equal(s.t, "read back", values(s.t, w.fetch(fetchRequest(witness, w.append(witness, plain("more")))).RecordBatches), "more")
+	}
+}
+
+// readFrame returns a frame without its length, or nil if the connection has ended.
+func readFrame(conn net.Conn) ([]byte, error) {
+	var size uint32
+	err := binary.Read(conn, binary.BigEndian, &size)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, err
+	} else if err != nil {
+		return nil, nil //nolint:nilnil,nilerr // Closing is an answer.
+	}
+	frame := make([]byte, size)
+	_, err = io.ReadFull(conn, frame)
+	return frame, err
+}
+
+func withLength(frame []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...)
+}

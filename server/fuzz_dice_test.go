@@ -1,0 +1,269 @@
+package server
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"math"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// dice makes well-formed messages from a fuzzer's bytes. A low byte, or the lack
+// of one, chooses a value that means something in the arena; a high one, an odd value.
+type dice struct{ rolls []byte }
+
+// Stand-ins for what differs from run to run. The arena puts in the real values.
+const (
+	someTopicID     = "the-topic-id-16b"
+	someMemberID    = "test-00000000-0000-0000-0000-000000000000"
+	someBrokerEpoch = 0x7e90c47e90c47e90
+)
+
+func (d *dice) roll() int {
+	if len(d.rolls) == 0 {
+		return 0
+	}
+	first := d.rolls[0]
+	d.rolls = d.rolls[1:]
+	return int(first)
+}
+
+func (d *dice) odd() bool { return d.roll() >= 216 }
+
+// pick prefers the first choice.
+func pick[T any](d *dice, choices []T) T {
+	if n := d.roll(); n >= 128 || len(choices) > 8 {
+		return choices[n%len(choices)]
+	}
+	return choices[0]
+}
+
+var (
+	oddNumbers = []int64{
+		-1, 0, 1, 2, 3, 7, -2, -3, -4, 100, math.MinInt64, math.MaxInt64, math.MaxInt64 - 1, math.MinInt32, math.MaxInt32, math.MaxInt32 - 1, 1 << 30, 1 << 62,
+	}
+	oddTexts = []string{
+		"", " ", ".", "..", "../a", "a/b", "/", "orders", "ORDERS", "orders-0", "or.ders", "or_ders", "readers", "tx", "*", "<default>", "%", "\x00", "a\nb", "\xff\xfe",
+		"\U0001F600", `"`, "0", "-1", "9223372036854775807", "__cluster_metadata", "zookeeper",
+		strings.Repeat("n", 249), strings.Repeat("n", 250), strings.Repeat("\x01", math.MaxInt16), strings.Repeat("n", math.MaxInt16),
+	}
+	settingNames = strings.Fields(`retention.ms retention.bytes cleanup.policy segment.bytes segment.ms segment.jitter.ms segment.index.bytes
+		index.interval.bytes flush.messages flush.ms max.message.bytes min.insync.replicas compression.type compression.gzip.level delete.retention.ms
+		file.delete.delay.ms min.cleanable.dirty.ratio min.compaction.lag.ms max.compaction.lag.ms message.timestamp.type message.timestamp.after.max.ms
+		message.timestamp.before.max.ms leader.replication.throttled.replicas follower.replication.throttled.replicas unclean.leader.election.enable
+		log.retention.ms log.segment.bytes log.roll.ms log.cleanup.policy log.cleaner.threads log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size
+		log.cleaner.io.buffer.size log.cleaner.io.buffer.load.factor log.cleaner.io.max.bytes.per.second num.replica.fetchers max.connections
+		max.connections.per.ip max.connection.creation.rate leader.replication.throttled.rate replica.alter.log.dirs.io.max.bytes.per.second
+		num.recovery.threads.per.data.dir producer.id.expiration.ms message.max.bytes listeners advertised.listeners klamm.log.level`)
+)
+
+// sensibleTexts are by the end of "Struct.Field". The first that fits applies.
+var sensibleTexts = []struct {
+	fields string
+	values []string
+}{
+	{".Topic .Topics .TopicNames", []string{"orders", "fresh", "orders", "__consumer_offsets", "__transaction_state"}},
+	{".Group .Groups", []string{"readers", "others"}},
+	{".MemberID", []string{someMemberID, ""}},
+	{".TransactionalID .TransactionID .TransactionalIDs .CoordinatorKey .CoordinatorKeys", []string{"tx", "other-tx"}},
+	{".ProtocolType", []string{"consumer", "connect"}},
+	{".Protocol Protocol.Name", []string{"range", "sticky"}},
+	{"Config.Name .ConfigNames", settingNames},
+	{"Config.Value", strings.Fields("1000 0 1 -1 14 0.5 1e308 NaN 2147483647 9223372036854775807 compact compact,delete true gzip zstd LogAppendTime * 0:0 PLAINTEXT://broker:9093")},
+	{".ResourceName", []string{"orders", "0", "", "__consumer_offsets"}},
+	{".Dir", []string{"/b", "/a"}},
+	{".Principal", []string{"User:bob", "User:*", "User:ANONYMOUS"}},
+	{"Creation.Host Filter.Host Request.Host", []string{"*"}},
+	{".Host", []string{"broker", "peer"}},
+	{".ListenerName", []string{"PLAINTEXT"}},
+	{".Type .EntityType", []string{"client-id", "user", "ip"}},
+	{"Op.Key", []string{"producer_byte_rate", "consumer_byte_rate", "request_percentage", "controller_mutation_rate", "connection_creation_rate"}},
+	{".Mechanism", []string{"PLAIN", "SCRAM-SHA-256"}},
+	{".StatesFilter .StateFilters .TypesFilter", []string{"Stable", "Ongoing", "classic"}},
+	{".InstanceID", []string{"", "static"}},
+}
+
+var sensibleNumbers = []struct {
+	fields string
+	values []int64
+}{
+	{".ErrorCode", []int64{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 3, 6, 56, 70, 71, 74, 75, 100}},
+	{".ProducerID", []int64{txnProducerID, -1}},
+	{".BrokerEpoch State.Epoch", []int64{someBrokerEpoch, -1}},
+	{".ControllerEpoch .Generation .NumPartitions .ReplicationFactor", []int64{1, -1, 2}},
+	{".ReplicaID State.ID .CurrentLeaderEpoch .LastFetchedEpoch .SessionEpoch .Timestamp Epoch.Epoch .EndOffset", []int64{-1, 0, 1, -2}},
+	{".Acks", []int64{-1, 1, 0}},
+	{".SessionTimeoutMillis .TransactionTimeoutMillis", []int64{10_000}},
+	{"Millis MaxBytes", []int64{1000, 0}},
+	{".Port", []int64{9092}},
+	{".Count .HighWatermark .Offset", []int64{3, 1, 4}},
+	{".Iterations", []int64{4096}},
+	{".ResourceType", []int64{2, 4, 3, 8}},
+	{"PatternType .Operation .PermissionType", []int64{3, 2, 1, 4}},
+	{".Mechanism", []int64{1, 2}},
+	{"", []int64{0, 1, 2, 3}},
+}
+
+func fits(field, endings string) bool {
+	return endings == "" || slices.ContainsFunc(strings.Fields(endings), func(ending string) bool { return strings.HasSuffix(field, ending) })
+}
+
+func (d *dice) text(field string) string {
+	if d.odd() {
+		return pick(d, oddTexts)
+	}
+	for _, sensible := range sensibleTexts {
+		if fits(field, sensible.fields) {
+			return pick(d, sensible.values)
+		}
+	}
+	return "test"
+}
+
+func (d *dice) number(field string, bits int) int64 {
+	if !d.odd() {
+		for _, sensible := range sensibleNumbers {
+			if fits(field, sensible.fields) {
+				return pick(d, sensible.values)
+			}
+		}
+	}
+	most := int64(math.MaxInt64) >> (64 - bits)
+	return min(max(pick(d, oddNumbers), -most-1), most)
+}
+
+// batches are sound by their CRC, whatever their headers say.
+func (d *dice) batches() (all []byte) {
+	for offset := range pick(d, []int64{1, 1, 1, 2, 3, 0}) {
+		opts := pick(d, []record.BuilderOptions{{}, {ProducerID: txnProducerID, BaseSequence: 1, Transactional: true}, {ProducerID: 9}})
+		opts.Codec = pick(d, []record.Codec{record.None, record.Snappy})
+		batch := []byte(batchOf(opts, "new"))
+		if d.odd() {
+			batch = record.AppendMarker(nil, txnProducerID, 0, record.Marker{Commit: d.odd()}, 0)
+		}
+		record.Batch(batch).SetBaseOffset(offset)
+		record.Batch(batch).SetLeaderEpoch(0)
+		for d.roll() >= 160 {
+			// Base offset, epoch, attributes, last delta, two timestamps, producer id, its epoch, sequence and count.
+			field := [][2]int{{0, 8}, {12, 4}, {21, 2}, {23, 4}, {27, 8}, {35, 8}, {43, 8}, {51, 2}, {53, 4}, {57, 4}}[d.roll()%10]
+			value := binary.BigEndian.AppendUint64(nil, uint64(pick(d, oddNumbers)))
+			copy(batch[field[0]:], value[8-field[1]:])
+		}
+		binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], crc32.MakeTable(crc32.Castagnoli)))
+		all = append(all, batch...)
+	}
+	return all
+}
+
+func (d *dice) bytes(field string) []byte {
+	switch {
+	case d.odd():
+		return pick(d, [][]byte{nil, {}, {0xff}, []byte("\x00\x01\x7f\xff\xff\xff"), make([]byte, 70_000)})
+	case fits(field, ".Records .RecordBatches"):
+		return d.batches()
+	case fits(field, ".Metadata"):
+		return (&kmsg.ConsumerMemberMetadata{Topics: []string{"orders"}}).AppendTo(nil)
+	}
+	return make([]byte, 32)
+}
+
+// fill gives every field of a message a value.
+func (d *dice) fill(v reflect.Value, field string) {
+	switch v.Kind() {
+	case reflect.Struct:
+		for i := range v.NumField() {
+			if name := v.Type().Field(i).Name; name != "Version" && name != "UnknownTags" && v.Field(i).CanSet() {
+				d.fill(v.Field(i), v.Type().Name()+"."+name)
+			}
+		}
+	case reflect.Pointer:
+		// Most requests have no instance id.
+		if d.odd() == fits(field, ".InstanceID") {
+			v.Set(reflect.New(v.Type().Elem()))
+			d.fill(v.Elem(), field)
+		}
+	case reflect.Slice:
+		d.fillSlice(v, field)
+	case reflect.Array:
+		reflect.Copy(v, reflect.ValueOf([]byte(pick(d, []string{someTopicID, someTopicID, "", "an unknown topic"}))))
+	case reflect.String:
+		v.SetString(d.text(field))
+	case reflect.Bool:
+		v.SetBool(d.roll() >= 160)
+	case reflect.Float64:
+		v.SetFloat(pick(d, []float64{1e6, 0, -1, 1, 1e-300, math.MaxFloat64, math.Inf(1), math.NaN()}))
+	default:
+		v.SetInt(d.number(field, v.Type().Bits()))
+	}
+}
+
+func (d *dice) fillSlice(v reflect.Value, field string) {
+	if v.Type().Elem().Kind() == reflect.Uint8 {
+		v.SetBytes(d.bytes(field))
+		return
+	}
+	const null, repeated = -1, 300
+	lengths := []int{1, 2, 2, 3, 0, null, repeated}
+	if fits(field, ".ReplicaAssignment .Assignment .ForgottenTopics .AddingReplicas .RemovingReplicas .OfflineReplicas") {
+		lengths[0], lengths[5] = null, 1
+	}
+	n := pick(d, lengths)
+	if n == null {
+		return
+	}
+	v.Set(reflect.MakeSlice(v.Type(), n, n))
+	for i := range n {
+		if n == repeated && i > 0 {
+			v.Index(i).Set(v.Index(0))
+		} else if d.fill(v.Index(i), field); n == repeated && weight(v.Index(0)) > 200 {
+			v.SetLen(2) // Repeats within repeats would only try the test's own memory.
+			v.Index(1).Set(v.Index(0))
+			return
+		}
+	}
+}
+
+// weight counts the elements and bytes in a value.
+func weight(v reflect.Value) (n int) {
+	switch v.Kind() {
+	case reflect.Struct:
+		for _, field := range v.Fields() {
+			n += weight(field)
+		}
+	case reflect.Pointer:
+		return weight(v.Elem())
+	case reflect.String:
+		return v.Len()
+	case reflect.Slice:
+		if n = v.Len(); n > 0 {
+			n *= 1 + weight(v.Index(0))
+		}
+	}
+	return n
+}
+
+// request is of any API and version that the broker advertises.
+func (d *dice) request() kmsg.Request {
+	apis := protocol.Versions()
+	api := apis[d.roll()%len(apis)]
+	req := kmsg.RequestForKey(api.ApiKey)
+	req.SetVersion(api.MaxVersion - int16(d.roll())%(api.MaxVersion+1))
+	d.fill(reflect.ValueOf(req).Elem(), "")
+	return req
+}
+
+// everyVersion returns, for each API and version, the rolls that make a sensible request of it.
+func everyVersion() (all [][]byte) {
+	for i, api := range protocol.Versions() {
+		for age := range api.MaxVersion - api.MinVersion + 1 {
+			all = append(all, []byte{byte(i), byte(age)})
+		}
+	}
+	return all
+}

@@ -1,0 +1,206 @@
+package server
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+var (
+	firstScript = flag.Uint64("scripts.first", 0, "the seed of the first random script")
+	scripts     = flag.Uint64("scripts", 12, "the number of random scripts of each kind")
+)
+
+// withRandomRolls plays inputs that need no fuzzer.
+func withRandomRolls(t *testing.T, play func(*testing.T, []byte)) {
+	for seed := *firstScript; seed < *firstScript+*scripts; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { play(t, randomRolls(seed)) })
+	}
+}
+
+func randomRolls(seed uint64) []byte {
+	random, rolls := rand.New(rand.NewPCG(seed, 0)), make([]byte, 1500)
+	for i := range rolls {
+		// Some scripts are tamer than others, and so get further.
+		if rolls[i] = byte(random.Uint32()); random.Uint64N(4) < seed%4 {
+			rolls[i] %= 128
+		}
+	}
+	return rolls
+}
+
+// FuzzFrames sends any bytes as one frame.
+func FuzzFrames(f *testing.F) {
+	for _, rolls := range fuzzSeeds() {
+		f.Add(frameOf((&dice{rolls}).request(), 1)[4:])
+	}
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		inArena(t, func(s *arena) { s.exchange(nil, frame) })
+	})
+}
+
+// FuzzRequests sends a few well-formed requests, which get past the decoder.
+func FuzzRequests(f *testing.F) {
+	for _, rolls := range fuzzSeeds() {
+		f.Add(rolls)
+	}
+	f.Add(randomRolls(1))
+	f.Fuzz(playRequests)
+}
+
+// fuzzSeeds spares a plain test run a broker for each version, since
+// TestSeedsReachTheHandlerOfEveryVersion plays them all.
+func fuzzSeeds() [][]byte {
+	if flag.Lookup("test.fuzz").Value.String() == "" {
+		return everyVersion()[:1]
+	}
+	return everyVersion()
+}
+
+func TestRandomRequests(t *testing.T) { withRandomRolls(t, playRequests) }
+
+func playRequests(t *testing.T, rolls []byte) {
+	var settings []string
+	if len(rolls)%2 == 0 {
+		settings = []string{"authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "allow.everyone.if.no.acl.found=true"}
+	}
+	inArena(t, func(s *arena) {
+		var conn net.Conn
+		for d, n := (&dice{rolls}), 0; len(d.rolls) > 0 && n < 24; n++ {
+			conn, _ = s.exchange(conn, frameOf(d.request(), int32(n))[4:])
+		}
+	}, settings...)
+}
+
+func TestSeedsReachTheHandlerOfEveryVersion(t *testing.T) {
+	answered := make(map[[2]int16]bool)
+	for seeds := range slices.Chunk(everyVersion(), 40) {
+		inArena(t, func(s *arena) {
+			for _, rolls := range seeds {
+				req := (&dice{rolls}).request()
+				_, resp := s.exchange(nil, frameOf(req, 1)[4:])
+				answered[[2]int16{req.Key(), req.GetVersion()}] = resp != nil
+			}
+		})
+	}
+	for _, api := range protocol.Versions() {
+		for version := api.MinVersion; version <= api.MaxVersion; version++ {
+			if !answered[[2]int16{api.ApiKey, version}] {
+				t.Errorf("no seed of %s v%d was answered", kmsg.NameForKey(api.ApiKey), version)
+			}
+		}
+	}
+}
+
+// exchange sends a frame, on a new connection if need be. The broker must answer
+// in the request's version or hang up, unless it was asked to wait. The
+// connection is returned if it can take another frame.
+func (s *arena) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Response) {
+	frame = []byte(s.swaps.Replace(string(frame)))
+	header, req, malformed := protocol.DecodeRequest(frame)
+	if createsMuch(req) {
+		return conn, nil
+	}
+	s.t.Logf("%s v%d %.700s", header.Key.Name(), header.Version, fmt.Sprintf("%+v", req))
+	s.concede(req, frame)
+	if conn == nil {
+		var err error
+		if conn, err = s.dial(); err != nil && s.reconfigured {
+			return nil, nil
+		}
+		must(s.t, err)
+	}
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	if _, err := conn.Write(withLength(frame)); err != nil {
+		return nil, nil
+	}
+	if produce, ok := req.(*kmsg.ProduceRequest); ok && produce.Acks == acksNone {
+		return conn, nil
+	}
+	answer, err := readFrame(conn)
+	if errors.Is(err, os.ErrDeadlineExceeded) && (s.reconfigured || req != nil && mayWait(req)) {
+		return nil, nil
+	}
+	if must(s.t, err); answer == nil {
+		return nil, nil
+	}
+
+	if malformed != nil {
+		equal(s.t, "the API of a malformed request that was answered", header.Key, kmsg.ApiVersions)
+		req = kmsg.NewPtrApiVersionsRequest()
+	}
+	equal(s.t, "correlation id", int32(binary.BigEndian.Uint32(answer)), header.CorrelationID)
+	if answer = answer[4:]; req.IsFlexible() && header.Key != kmsg.ApiVersions {
+		answer = answer[1:] // no tags
+	}
+	resp := req.ResponseKind()
+	must(s.t, resp.ReadFrom(answer))
+	if header.Key != kmsg.Fetch {
+		equal(s.t, "bytes in the response", len(answer), len(resp.AppendTo(nil)))
+	}
+	return conn, resp
+}
+
+// createsMuch picks out requests that are within their rights, but too slow to fuzz.
+func createsMuch(request kmsg.Request) bool {
+	much := func(partitions int32) bool { return 200 < partitions && partitions <= 1_000_000 }
+	switch req := request.(type) {
+	case *kmsg.CreateTopicsRequest:
+		return slices.ContainsFunc(req.Topics, func(t kmsg.CreateTopicsRequestTopic) bool { return much(t.NumPartitions) })
+	case *kmsg.CreatePartitionsRequest:
+		return slices.ContainsFunc(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) bool { return much(t.Count) })
+	}
+	return false
+}
+
+// mayWait reports whether a request has leave to outlast our patience.
+func mayWait(req kmsg.Request) bool {
+	for _, name := range []string{"TimeoutMillis", "MaxWaitMillis"} {
+		if field := reflect.ValueOf(req).Elem().FieldByName(name); field.IsValid() && field.Int() >= patience.Milliseconds() {
+			return true
+		}
+	}
+	return req.Key() == kmsg.JoinGroup.Int16() || req.Key() == kmsg.SyncGroup.Int16()
+}
+
+// concede gives up those expectations that a request has the right to defeat.
+func (s *arena) concede(req kmsg.Request, frame []byte) {
+	if req == nil {
+		return
+	}
+	names := func(text string) bool { return bytes.Contains(frame, []byte(text)) }
+	namesOrders := names("orders") || names(s.swaps.Replace(someTopicID))
+	switch kmsg.Key(req.Key()) {
+	case kmsg.DeleteTopics, kmsg.DeleteRecords:
+	case kmsg.LeaderAndISR, kmsg.StopReplica:
+		s.disturbed = true
+	case kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
+		broker := strings.Contains(fmt.Sprintf("%+v", req), "ResourceType:BROKER ")
+		s.reconfigured, namesOrders = s.reconfigured || broker, namesOrders || broker
+	case kmsg.UpdateMetadata, kmsg.ControlledShutdown:
+		s.disturbed = true
+		return
+	case kmsg.AlterClientQuotas, kmsg.CreateACLs:
+		s.reconfigured = true
+		return
+	default:
+		return
+	}
+	if namesOrders {
+		delete(s.records, "orders")
+	}
+}

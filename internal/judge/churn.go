@@ -11,7 +11,7 @@ import (
 func (j *Judge) Churn(name string) {
 	c, partition := j.newClient("churner"), topic.Partition{Topic: name}
 	defer c.hangUp()
-	coordinator := route{coordinates: coordinated{0, name}}
+	coordinator := toGroup(name)
 
 	join := kmsg.NewPtrJoinGroupRequest()
 	join.Version, join.Group, join.ProtocolType, join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = 3, name, "consumer", 6000, 1000
@@ -19,11 +19,11 @@ func (j *Judge) Churn(name string) {
 	read := fetchRequest(partition, 0, 0)
 	read.SessionEpoch = 0 // opens a session, which is then abandoned
 	remove := kmsg.NewPtrDeleteTopicsRequest()
-	remove.Version, remove.TimeoutMillis, remove.TopicNames = 5, 2500, []string{name}
+	remove.Version, remove.TimeoutMillis, remove.TopicNames = 5, brokerTimeoutMillis, []string{name}
 
 	j.Eventually("a topic", func() error { return c.createTopic(name, 2) })
 	j.Eventually("a write, a read and a member", func() error {
-		_, err := c.produce(partition, batchOf(record.BuilderOptions{}, name), nil)
+		_, err := c.produce(partition, produceRequest(partition, c.newBatch(partition, record.BuilderOptions{}, "").bytes, allReplicas))
 		if err == nil {
 			_, err = c.fetch(partition, read)
 		}

@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -15,17 +16,23 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-const requestTimeout = 3 * time.Second
+const (
+	requestTimeout = 3 * time.Second
+	// brokerTimeoutMillis lets a broker give up before its client does.
+	brokerTimeoutMillis = 2500
+)
 
 // client sends single requests, so that the ledger knows each one's fate. Like a
 // real one, it stays with a broker until that fails it.
 type client struct {
-	j      *Judge
-	name   string
-	random *rand.Rand
-	conns  map[int32]*protocol.Conn
-	routes map[route]int32
-	epochs map[topic.Partition]int32 // the newest leader epoch heard of
+	j       *Judge
+	book    *ledger
+	written int // numbers this client's records
+	name    string
+	random  *rand.Rand
+	conns   map[int32]*protocol.Conn
+	routes  map[route]int32
+	epochs  map[topic.Partition]int32 // the newest leader epoch heard of
 }
 
 // route names a broker by its duty.
@@ -41,9 +48,13 @@ type coordinated struct {
 
 var toController route
 
+func toGroup(id string) route { return route{coordinates: coordinated{0, id}} }
+
+func toTransaction(id string) route { return route{coordinates: coordinated{1, id}} }
+
 func (j *Judge) newClient(name string) *client {
 	c := &client{
-		j: j, name: name, random: rand.New(rand.NewPCG(j.opts.Seed, uint64(crc32.ChecksumIEEE([]byte(name))))),
+		j: j, book: j.book, name: name, random: rand.New(rand.NewPCG(j.opts.Seed, uint64(crc32.ChecksumIEEE([]byte(name))))),
 		conns: make(map[int32]*protocol.Conn), routes: make(map[route]int32), epochs: make(map[topic.Partition]int32),
 	}
 	j.mu.Lock()
@@ -56,11 +67,12 @@ func (c *client) hangUp() {
 	for _, conn := range c.conns {
 		conn.Close()
 	}
+	clear(c.conns)
 }
 
-// think spaces requests out, and reports whether to go on.
-func (c *client) think(ctx context.Context, limit time.Duration) bool {
-	return Sleep(ctx, time.Millisecond+within(c.random, limit))
+// think pauses for up to so many paces, and reports whether to go on.
+func (c *client) think(ctx context.Context, paces time.Duration) bool {
+	return Sleep(ctx, time.Millisecond+within(c.random, paces*c.j.opts.Pace))
 }
 
 func askBroker[R kmsg.Response](c *client, id int32, req kmsg.Request) (resp R, err error) {
@@ -83,13 +95,10 @@ func askBroker[R kmsg.Response](c *client, id int32, req kmsg.Request) (resp R, 
 
 // ask sends req once, and returns the error that code finds in the response.
 func ask[R kmsg.Response](c *client, to route, req kmsg.Request, code func(R) int16) (resp R, err error) {
-	id, known := c.routes[to]
-	if !known {
-		if id, err = c.find(to); err != nil {
-			return resp, err
-		}
+	id, err := c.take(to)
+	if err != nil {
+		return resp, err
 	}
-	delete(c.routes, to)
 	if resp, err = askBroker[R](c, id, req); err == nil {
 		err = kerr.ErrorForCode(code(resp))
 	}
@@ -99,11 +108,27 @@ func ask[R kmsg.Response](c *client, to route, req kmsg.Request, code func(R) in
 	return resp, err
 }
 
+// take returns the broker for a duty, and forgets it unless the caller puts it back.
+func (c *client) take(to route) (int32, error) {
+	id, known := c.routes[to]
+	if !known {
+		return c.find(to)
+	}
+	delete(c.routes, to)
+	return id, nil
+}
+
 func (c *client) anyBroker() int32 { return pick(c.random, c.j.opts.Brokers...).ID }
 
-func (c *client) metadata(from int32) (*kmsg.MetadataResponse, error) {
+// metadata asks about the named topics, or about all if there are none.
+func (c *client) metadata(from int32, topics ...string) (*kmsg.MetadataResponse, error) {
 	req := kmsg.NewPtrMetadataRequest()
 	req.Version = 12
+	for _, name := range topics {
+		t := kmsg.NewMetadataRequestTopic()
+		t.Topic = &name
+		req.Topics = append(req.Topics, t)
+	}
 	return askBroker[*kmsg.MetadataResponse](c, from, req)
 }
 
@@ -117,7 +142,7 @@ func (c *client) find(to route) (int32, error) {
 		}
 		return resp.NodeID, kerr.ErrorForCode(resp.ErrorCode)
 	}
-	view, err := c.metadata(c.anyBroker())
+	view, err := c.metadata(c.anyBroker(), cmp.Or(to.leads.Topic, dataTopic))
 	if err != nil {
 		return -1, err
 	}
@@ -145,16 +170,24 @@ func partitionsOf(view *kmsg.MetadataResponse) map[topic.Partition]kmsg.Metadata
 	return partitions
 }
 
-func (c *client) produce(to topic.Partition, batch []byte, transactionalID *string) (offset int64, err error) {
+const allReplicas = -1
+
+func produceRequest(to topic.Partition, batch []byte, acks int16) *kmsg.ProduceRequest {
 	req := kmsg.NewPtrProduceRequest()
-	req.Version, req.Acks, req.TimeoutMillis, req.TransactionID = 11, -1, 2500, transactionalID
+	req.Version, req.Acks, req.TimeoutMillis = 11, acks, brokerTimeoutMillis
 	req.Topics = []kmsg.ProduceRequestTopic{{Topic: to.Topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: to.Index, Records: batch}}}}
+	return req
+}
+
+func (c *client) produce(to topic.Partition, req *kmsg.ProduceRequest) (offset int64, err error) {
 	resp, err := ask(c, route{leads: to}, req, func(r *kmsg.ProduceResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
 	if err != nil {
 		return -1, err
 	}
 	return resp.Topics[0].Partitions[0].BaseOffset, nil
 }
+
+const readUncommitted, readCommitted = 0, 1
 
 func fetchRequest(from topic.Partition, offset int64, isolation int8) *kmsg.FetchRequest {
 	p := kmsg.NewFetchRequestTopicPartition()
@@ -179,36 +212,9 @@ func (c *client) initProducer(transactionalID *string) (*kmsg.InitProducerIDResp
 	req.Version, req.TransactionalID, req.TransactionTimeoutMillis = 4, transactionalID, 8000
 	to := toController
 	if transactionalID != nil {
-		to = route{coordinates: coordinated{1, *transactionalID}}
+		to = toTransaction(*transactionalID)
 	}
 	return ask(c, to, req, func(r *kmsg.InitProducerIDResponse) int16 { return r.ErrorCode })
-}
-
-func (c *client) createTopic(name string, partitions int32) error {
-	t := kmsg.NewCreateTopicsRequestTopic()
-	t.Topic, t.NumPartitions, t.ReplicationFactor = name, partitions, 3
-	req := kmsg.NewPtrCreateTopicsRequest()
-	req.Version, req.TimeoutMillis, req.Topics = 7, 2500, append(req.Topics, t)
-	_, err := ask(c, toController, req, func(r *kmsg.CreateTopicsResponse) int16 { return r.Topics[0].ErrorCode })
-	return err
-}
-
-var toGroupCoordinator = route{coordinates: coordinated{0, "readers"}}
-
-func (c *client) committedOffset(of topic.Partition) (int64, error) {
-	req := kmsg.NewPtrOffsetFetchRequest()
-	req.Version, req.Group = 7, toGroupCoordinator.coordinates.key
-	req.Topics = []kmsg.OffsetFetchRequestTopic{{Topic: of.Topic, Partitions: []int32{of.Index}}}
-	resp, err := ask(c, toGroupCoordinator, req, func(r *kmsg.OffsetFetchResponse) int16 {
-		if r.ErrorCode != 0 {
-			return r.ErrorCode
-		}
-		return r.Topics[0].Partitions[0].ErrorCode
-	})
-	if err != nil {
-		return -1, err
-	}
-	return resp.Topics[0].Partitions[0].Offset, nil
 }
 
 func (c *client) dial(ctx context.Context, address string) (net.Conn, error) {

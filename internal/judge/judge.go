@@ -13,11 +13,13 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/vfs"
 	"github.com/klamm-mq/klamm/internal/znode"
 )
 
@@ -38,6 +40,8 @@ type Options struct {
 	Dial func(ctx context.Context, client, address string) (net.Conn, error)
 	// Store holds the cluster's znodes. The judge opens its own sessions, and only reads.
 	Store znode.Store
+	// Disks returns a broker's file system and log directories. Without it, files are not checked.
+	Disks func(id int32) (vfs.FS, []string)
 	// Patience is how long a healed cluster has for each step of progress. The default is 90 s.
 	Patience time.Duration
 	// Pace is a client's longest pause between two requests. The default is 400 ms.
@@ -56,6 +60,7 @@ func Settings() map[string]string {
 		"group.initial.rebalance.delay.ms":     "100",
 		"log.cleaner.backoff.ms":               "3000",
 
+		"replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
 		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
 	}
 }
@@ -64,19 +69,35 @@ func Settings() map[string]string {
 // then Audit once they have passed, and Close. Prepare, Audit and Eventually end
 // the test if the cluster makes no progress, so they belong on its goroutine.
 type Judge struct {
-	opts  Options
-	began time.Time
-	book  *ledger
-	admin *client
+	opts   Options
+	began  time.Time
+	book   *ledger
+	admin  *client
+	chosen []workload
 
-	mu      sync.Mutex
-	story   []string
-	tally   Tally
-	clients []*client
+	mu       sync.Mutex
+	story    []string
+	tally    Tally
+	failures int
+	session  znode.Session
+	clients  []*client
 }
 
 // Tally counts what a run has exercised, by kind.
 type Tally map[string]int
+
+// Add counts other in too.
+func (t Tally) Add(other Tally) {
+	for kind, n := range other {
+		t[kind] += n
+	}
+}
+
+// Missing returns the kinds of work that never succeeded. Runs in which one is
+// missing prove nothing about it.
+func (t Tally) Missing() []string {
+	return slices.DeleteFunc(kindsOfWork(), func(kind string) bool { return t[kind] > 0 })
+}
 
 // New returns a judge that has not yet touched the cluster.
 func New(opts Options) *Judge {
@@ -92,34 +113,22 @@ func New(opts Options) *Judge {
 		}
 	}
 	j := &Judge{opts: opts, began: time.Now(), tally: make(Tally)}
-	j.book, j.admin = newLedger(j), j.newClient("admin")
+	j.book = newLedger(j)
+	j.admin = j.newClient("admin")
+	j.chosen = j.choose()
 	return j
-}
-
-// Prepare creates the topics.
-func (j *Judge) Prepare() { j.createTopics(j.admin) }
-
-// Work runs the clients until ctx ends and their last requests are over.
-func (j *Judge) Work(ctx context.Context) {
-	var actors sync.WaitGroup
-	for i, act := range []func(context.Context, *client, *ledger){
-		producePlainly, produceIdempotently, produceIdempotently, transact, consume, consume, commitOffsets, administer,
-	} {
-		actors.Go(func() { act(ctx, j.newClient(fmt.Sprint("client", i)), j.book) })
-	}
-	actors.Wait()
-}
-
-// Audit demands progress of the healed cluster, and compares it with all that the clients were told.
-func (j *Judge) Audit() {
-	j.demandProgress(j.admin, j.book)
-	j.book.audit(j.admin)
 }
 
 // Close hangs up.
 func (j *Judge) Close() {
-	for _, c := range j.clients {
+	j.mu.Lock()
+	clients, session := j.clients, j.session
+	j.mu.Unlock()
+	for _, c := range clients {
 		c.hangUp()
+	}
+	if session != nil {
+		session.Close()
 	}
 }
 
@@ -134,8 +143,32 @@ func (j *Judge) Note(format string, args ...any) {
 // Failf fails the test, and tells why in the story.
 func (j *Judge) Failf(format string, args ...any) {
 	j.opts.T.Helper()
-	j.Note("FAILURE: "+format, args...)
-	j.opts.T.Errorf(format, args...)
+	j.mu.Lock()
+	j.failures++
+	told := j.failures <= maxFailures
+	j.mu.Unlock()
+	if told {
+		j.Note("FAILURE: "+format, args...)
+		j.opts.T.Errorf("VIOLATION: "+format, args...)
+	}
+}
+
+// maxFailures keeps the echoes of one fault from burying it.
+const maxFailures = 8
+
+// Eventually waits for check to pass.
+func (j *Judge) Eventually(what string, check func() error) {
+	j.opts.T.Helper()
+	for began := time.Now(); ; time.Sleep(500 * time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Since(began) > j.opts.Patience {
+			j.Failf("waited %v for %s: %v", j.opts.Patience, what, err)
+			j.opts.T.FailNow()
+		}
+	}
 }
 
 // Story returns all that was noted, a line each.

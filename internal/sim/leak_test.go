@@ -20,7 +20,7 @@ func TestTenMinutesOfChurnLeaveNothingBehind(t *testing.T) {
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
 	runtime.MemProfileRate = profileRate
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 1, map[string]string{"offsets.topic.segment.bytes": "100000000", "group.initial.rebalance.delay.ms": "0"})
+		w := newWorld(t, 1, false, map[string]string{"offsets.topic.segment.bytes": "100000000", "group.initial.rebalance.delay.ms": "0"})
 		defer w.end()
 		rounds := 0
 		churnFor := func(span time.Duration) holdings {
@@ -51,7 +51,7 @@ func (w *world) holdings() holdings {
 
 	h := holdings{goroutines: runtime.NumGoroutine(), connections: w.net.OpenConns(), heapBytes: brokersHeap()}
 	for _, m := range w.machines {
-		h.files += m.disk.OpenFiles()
+		h.files += m.current().disk.OpenFiles()
 	}
 	return h
 }

@@ -3,251 +3,170 @@ package sim
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"net"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/judge"
-	"github.com/klamm-mq/klamm/internal/network"
 	"github.com/klamm-mq/klamm/internal/network/memnet"
 	"github.com/klamm-mq/klamm/internal/vfs"
 	"github.com/klamm-mq/klamm/internal/vfs/memfs"
-	"github.com/klamm-mq/klamm/internal/znode"
 	"github.com/klamm-mq/klamm/internal/znode/memstore"
-	"github.com/klamm-mq/klamm/server"
 )
 
-const sessionTimeout = 4 * time.Second
+const (
+	sessionTimeout = 4 * time.Second
+	// patience is how long a healed cluster has for each step of progress.
+	patience = 90 * time.Second
+)
 
-// world is the machines, and the story of what has happened to them.
+// world is the machines, and the judge of what happens to them.
 type world struct {
 	*judge.Judge
 	t        *testing.T
 	seed     uint64
 	random   *rand.Rand // of the goroutine that brings the faults
-	began    time.Time
 	net      *memnet.Net
 	tree     *memstore.Store
+	watch    *watch
+	ambushes ambushes
 	machines []*machine
-	// synced means flush.messages=1. Only then may the power fail.
+	// synced means flush.messages=1.
 	synced   bool
 	settings map[string]string
-	// lingering are faults that have yet to end, and processes that are dying.
+	// storeLatency is that of each write to the znodes, and syncLatency that of an fsync.
+	storeLatency, syncLatency time.Duration
+	// lingering are processes, also those that are dying.
 	lingering sync.WaitGroup
 }
 
-func newWorld(t *testing.T, seed uint64, overrides map[string]string) *world {
-	w := &world{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), net: memnet.New(), tree: memstore.New()}
-	w.synced = w.random.IntN(2) == 0
-	w.settings = map[string]string{
-		"zookeeper.connect": "simulated:2181", "zookeeper.session.timeout.ms": fmt.Sprint(sessionTimeout.Milliseconds()),
-		"log.dirs": "/data", "log.segment.bytes": pick(w.random, "2000", "100000"), "log.segment.delete.delay.ms": "1000",
-		"replica.lag.time.max.ms": "3000", "replica.socket.timeout.ms": "5000", "request.timeout.ms": "5000", "controller.socket.timeout.ms": "5000",
-		"replica.fetch.max.bytes": pick(w.random, "200", "1048576"), "num.replica.fetchers": pick(w.random, "1", "2"),
-		"min.insync.replicas": pick(w.random, "1", "2"), "inter.broker.protocol.version": pick(w.random, "2.8", "3.9", "3.9", "3.9"),
-		"leader.imbalance.check.interval.seconds": pick(w.random, "5", "300"), "auto.create.topics.enable": "false",
-		"offsets.topic.num.partitions": "1", "offsets.topic.segment.bytes": "2000", "log.cleaner.backoff.ms": "3000",
-		"transaction.state.log.num.partitions": "1", "transaction.state.log.segment.bytes": "2000",
-		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
-	}
-	if w.synced {
-		w.settings["log.flush.interval.messages"] = "1"
-	}
+func newWorld(t *testing.T, seed uint64, allWork bool, overrides map[string]string) *world {
+	w := &world{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), net: memnet.New(), tree: memstore.New()}
+	w.chooseSettings()
 	maps.Copy(w.settings, overrides)
 	var brokers []judge.Broker
-	for id := range 3 + w.random.Int32N(3) {
-		brokers = append(brokers, judge.Broker{ID: id, Address: brokerHost(id) + ":9092"})
+	for id := range pick[int32](w.random, 3, 3, 4, 5) {
+		m := &machine{w: w, id: id, name: fmt.Sprint("broker", id), dirs: []string{"/a", "/b"}[:pick(w.random, 1, 1, 2)], disk: memfs.New()}
+		w.machines, brokers = append(w.machines, m), append(brokers, judge.Broker{ID: id, Address: m.name + ":9092"})
 	}
-	w.Judge = judge.New(judge.Options{T: t, Seed: seed, Brokers: brokers, Store: w.tree, Dial: func(ctx context.Context, client, address string) (net.Conn, error) {
-		return w.net.Host(client).Dial(ctx, address)
-	}})
-	w.Note("settings %v", w.settings)
-	for id := range int32(len(brokers)) {
-		m := &machine{w: w, id: id, name: brokerHost(id), disk: memfs.New()}
-		w.machines = append(w.machines, m)
-		m.boot()
+	w.Judge = judge.New(judge.Options{
+		T: t, Seed: seed, Brokers: brokers, Store: w.tree, Patience: patience, AllWork: allWork,
+		Dial: func(ctx context.Context, client, address string) (net.Conn, error) {
+			return w.net.Host(client).Dial(ctx, address)
+		},
+		Disks: func(id int32) (vfs.FS, []string) { return w.machines[id].inspect(), w.machines[id].dirs },
+	})
+	w.watch = newWatch(w)
+
+	latency := pick(w.random, 0, time.Millisecond, 30*time.Millisecond)
+	w.storeLatency, w.syncLatency = within(w.random, latency), within(w.random, pick(w.random, 0, 10*time.Millisecond))
+	w.Note("%d brokers, whose links take up to %v, have the settings %v", len(brokers), latency, w.settings)
+	for _, m := range w.machines {
+		w.net.Delay(m.name, memnet.Any, within(w.random, latency))
+		m.boot(nil)
 	}
 	return w
 }
 
-func pick[T comparable](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+func (w *world) chooseSettings() {
+	w.synced = w.random.IntN(2) == 0
+	w.settings = map[string]string{
+		"zookeeper.connect": "simulated:2181", "zookeeper.session.timeout.ms": fmt.Sprint(sessionTimeout.Milliseconds()),
+		"log.segment.bytes": pick(w.random, "2000", "100000"), "log.index.interval.bytes": pick(w.random, "300", "4096"),
+		"log.segment.delete.delay.ms": "1000", "log.retention.check.interval.ms": "5000", "log.initial.task.delay.ms": "1000",
+		"log.cleaner.io.buffer.size": "8192", "log.cleaner.dedupe.buffer.size": "1100000",
+		"replica.lag.time.max.ms": "3000", "replica.socket.timeout.ms": "5000", "request.timeout.ms": "5000", "controller.socket.timeout.ms": "5000",
+		"replica.fetch.max.bytes": pick(w.random, "400", "1048576"), "num.replica.fetchers": pick(w.random, "1", "1", "2"),
+		"replica.fetch.wait.max.ms": pick(w.random, "500", "1500"), "min.insync.replicas": pick(w.random, "1", "2"),
+		"inter.broker.protocol.version":           pick(w.random, "2.8", "3.9", "3.9", "3.9"),
+		"leader.imbalance.check.interval.seconds": pick(w.random, "5", "300"),
+		"offsets.topic.segment.bytes":             "3000", "transaction.state.log.segment.bytes": "6000",
+	}
+	if w.synced {
+		w.settings["log.flush.interval.messages"] = "1"
+	}
+	maps.Copy(w.settings, judge.Settings())
+}
 
-func brokerHost(id int32) string { return fmt.Sprint("broker", id) }
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func within(random *rand.Rand, limit time.Duration) time.Duration {
+	return time.Duration(random.Int64N(int64(limit) + 1))
+}
+
+// awaitBrokers waits for the last restarts.
+func (w *world) awaitBrokers() {
+	for _, m := range w.machines {
+		select {
+		case <-m.current().started:
+		case <-time.After(patience):
+			w.Failf("%s does not start", m.name)
+			w.t.FailNow()
+		}
+	}
+}
 
 func (w *world) end() {
 	w.Close()
-	if w.t.Failed() || testing.Verbose() && *seeds == 1 {
-		w.t.Logf("run it again with -seed=%d -seeds=1; its story:\n%s", w.seed, w.Story())
-	}
 	for _, m := range w.machines {
-		m.crash(memfs.LoseNothing)
+		m.current().crash(memfs.LoseNothing)
 	}
 	w.lingering.Wait()
 }
 
-// machine is a disk and an address, and at times a broker process on them.
-type machine struct {
-	w       *world
-	id      int32
-	name    string
-	disk    *memfs.FS
-	process *process
-	// busy is held by the fault that restarts the machine or fills its disk.
-	busy sync.Mutex
+// gate holds callers up while anyone has it shut. The zero gate is open.
+type gate struct {
+	mu     sync.Mutex
+	holds  int
+	opened chan struct{}
+	later  []func()
 }
 
-// process is one run of a broker. Once it is dead, nothing that its goroutines
-// still do reaches the disk, the network, the znodes or the story.
-type process struct {
-	*machine
-	life    context.Context
-	die     context.CancelFunc
-	started chan struct{}
-	server  *server.Server // nil if it failed to start
-
-	mu      sync.Mutex
-	session znode.Session
-}
-
-func (m *machine) boot() {
-	p := &process{machine: m, started: make(chan struct{})}
-	p.life, p.die = context.WithCancel(context.Background())
-	m.process = p
-	settings := map[string]string{"broker.id": fmt.Sprint(m.id), "listeners": "PLAINTEXT://" + m.name + ":9092"}
-	maps.Copy(settings, m.w.settings)
-	ctx := znode.With(network.With(vfs.With(p.life, m.disk), p), p)
-	logger := slog.New(slog.NewTextHandler(p, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
-	m.w.lingering.Go(func() {
-		defer close(p.started)
-		// As a supervisor would, since a start can meet a fault.
-		for p.life.Err() == nil {
-			var err error
-			if p.server, err = server.Start(ctx, server.Options{Settings: settings, Logger: logger}); err == nil {
-				return
-			}
-			fmt.Fprintln(p, "cannot start:", err)
-			judge.Sleep(p.life, time.Second)
+func (g *gate) shut() (open func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.holds++; g.holds == 1 {
+		g.opened = make(chan struct{})
+	}
+	return func() {
+		var due []func()
+		g.mu.Lock()
+		if g.holds--; g.holds == 0 {
+			close(g.opened)
+			due, g.later, g.opened = g.later, nil, nil
 		}
-	})
-}
-
-func withoutTime(_ []string, attr slog.Attr) slog.Attr {
-	if attr.Key == slog.TimeKey {
-		return slog.Attr{}
-	}
-	return attr
-}
-
-// crash ends the process at once. ZooKeeper notices when its session expires.
-func (m *machine) crash(loss memfs.Loss) {
-	p, disk := m.process, m.disk
-	if p.life.Err() != nil {
-		return
-	}
-	sessionID := p.sessionID()
-	reconnect := m.w.tree.Disconnect(sessionID)
-	p.die()
-	m.w.net.Cut(m.name, memnet.Any)
-	disk.Halt()
-	m.disk = disk.Crash(loss, m.w.seed)
-	m.w.lingering.Go(func() {
-		time.Sleep(sessionTimeout)
-		m.w.tree.Expire(sessionID)
-		reconnect()
-	})
-	m.w.lingering.Go(func() {
-		if <-p.started; p.server != nil {
-			p.server.Close()
-		}
-	})
-}
-
-// stop is a controlled shutdown.
-func (m *machine) stop() {
-	p := m.process
-	select {
-	case <-p.started:
-	default:
-		m.crash(memfs.LoseNothing)
-		return
-	}
-	if err := p.server.Shutdown(p.life); err != nil {
-		m.w.Note("%s stopped with: %v", m.name, err)
-	}
-	m.crash(memfs.LoseNothing)
-}
-
-// Write takes the broker's log.
-func (p *process) Write(line []byte) (int, error) {
-	if p.life.Err() == nil {
-		p.w.Note("%s: %s", p.name, line)
-		// Neither an unclean election nor an unsynced power cut is simulated.
-		if strings.Contains(string(line), "lacks committed records") {
-			p.w.Failf("%s dropped committed records", p.name)
+		g.mu.Unlock()
+		for _, run := range due {
+			run()
 		}
 	}
-	return len(line), nil
 }
 
-func (p *process) Listen(ctx context.Context, address string) (net.Listener, error) {
-	listener, err := p.w.net.Host(p.name).Listen(ctx, address)
-	if err == nil {
-		context.AfterFunc(p.life, func() { listener.Close() })
+func (g *gate) pass(ctx context.Context) error {
+	g.mu.Lock()
+	opened := g.opened
+	g.mu.Unlock()
+	if opened != nil {
+		select {
+		case <-opened:
+		case <-ctx.Done():
+		}
 	}
-	return listener, err
+	return ctx.Err()
 }
 
-func (p *process) Dial(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := p.w.net.Host(p.name).Dial(ctx, address)
-	if err == nil && p.life.Err() != nil {
-		conn.Close()
-		return nil, net.ErrClosed
+// whenOpen never blocks.
+func (g *gate) whenOpen(run func()) {
+	g.mu.Lock()
+	shut := g.holds > 0
+	if shut {
+		g.later = append(g.later, run)
 	}
-	return conn, err
-}
-
-func (p *process) Connect(ctx context.Context) (znode.Session, error) {
-	session, err := p.w.tree.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.life.Err() != nil {
-		session.Close()
-		return nil, znode.ErrSessionEnded
-	}
-	p.session = session
-	return mortalSession{session, p.life}, nil
-}
-
-func (p *process) Close() error { return nil }
-
-func (p *process) sessionID() int64 {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.session == nil {
-		return 0
-	}
-	return p.session.ID()
-}
-
-// mortalSession cannot be closed by a dead process.
-type mortalSession struct {
-	znode.Session
-	life context.Context
-}
-
-func (s mortalSession) Close() error {
-	select {
-	case <-s.life.Done():
-		return nil
-	default:
-		return s.Session.Close()
+	g.mu.Unlock()
+	if !shut {
+		run()
 	}
 }

@@ -1,17 +1,35 @@
 package memfs
 
-import "maps"
+import (
+	"maps"
+	"slices"
+)
 
 const pageSize = 4096
 
-// content is a sparse file. A page may be short, the rest being zeros, and it
-// is never changed in place, so copies of a file share their pages.
+// content is a sparse file. A page may be short, the rest being zeros, and its
+// bytes never change in place, so copies of a file share their pages. Only the
+// original may grow into a page's spare capacity.
 type content struct {
 	size  int64
 	pages map[int64][]byte
 }
 
-func (c content) clone() content { return content{size: c.size, pages: maps.Clone(c.pages)} }
+func (c content) clone() content {
+	var twin content
+	twin.copyFrom(c)
+	return twin
+}
+
+func (c *content) copyFrom(original content) {
+	if c.size = original.size; c.pages == nil {
+		c.pages = make(map[int64][]byte, len(original.pages))
+	}
+	clear(c.pages)
+	for index, page := range original.pages {
+		c.pages[index] = slices.Clip(page)
+	}
+}
 
 func (c content) allocated() int64 { return int64(len(c.pages)) * pageSize }
 
@@ -49,10 +67,14 @@ func (c *content) writeAt(p []byte, offset int64) {
 	for len(p) > 0 {
 		index, within := locate(offset)
 		old, n := c.pages[index], min(len(p), pageSize-within)
-		page := make([]byte, max(len(old), within+n))
-		copy(page, old)
-		copy(page[within:], p[:n])
-		c.pages[index] = page
+		if within == len(old) {
+			c.pages[index] = append(old, p[:n]...)
+		} else {
+			page := make([]byte, max(len(old), within+n))
+			copy(page, old)
+			copy(page[within:], p[:n])
+			c.pages[index] = page
+		}
 		p, offset = p[n:], offset+int64(n)
 		c.size = max(c.size, offset)
 	}
@@ -62,7 +84,7 @@ func (c *content) truncate(size int64) {
 	c.size = size
 	maps.DeleteFunc(c.pages, func(index int64, _ []byte) bool { return index*pageSize >= size })
 	if index, within := locate(size); len(c.pages[index]) > within {
-		c.pages[index] = c.pages[index][:within]
+		c.pages[index] = c.pages[index][:within:within]
 	}
 }
 

@@ -73,7 +73,12 @@ func (f *FS) splitJournal(choose func(i int) bool) (chosen, rest []entryChange) 
 	return chosen, rest
 }
 
-func clean(name string) string { return path.Clean("/" + name) }
+func clean(name string) string {
+	if !path.IsAbs(name) {
+		name = "/" + name
+	}
+	return path.Clean(name)
+}
 
 // slotOf finds the slot for name in a directory that must exist.
 func (f *FS) slotOf(name string) (slot, error) {

@@ -142,7 +142,8 @@ func (h *file) Truncate(size int64) error {
 func (h *file) Sync() error {
 	return h.do(Sync, true, 0, func() error {
 		if n := h.node; len(n.unsynced) > 0 {
-			n.syncedData, n.unsynced = n.data.clone(), nil
+			n.syncedData.copyFrom(n.data)
+			n.unsynced = nil
 		}
 		return nil
 	})

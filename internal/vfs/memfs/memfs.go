@@ -59,6 +59,12 @@ type Interceptor func(Op) error
 
 // FS implements vfs.FS.
 type FS struct {
+	*disk
+	// unseen keeps operations from the counts and the interceptor.
+	unseen bool
+}
+
+type disk struct {
 	mu   sync.Mutex
 	root *node
 	// journal has the changes to directories that are not yet synced, in order.
@@ -75,8 +81,12 @@ var _ vfs.FS = (*FS)(nil)
 
 // New returns an empty disk of 1 TiB.
 func New() *FS {
-	return &FS{root: newDirectory(), capacity: defaultCapacity, counts: make(map[Kind]int)}
+	return &FS{disk: &disk{root: newDirectory(), capacity: defaultCapacity, counts: make(map[Kind]int)}}
 }
+
+// Inspect returns the same disk for a checker, whose operations are neither
+// counted nor intercepted.
+func (f *FS) Inspect() *FS { return &FS{disk: f.disk, unseen: true} }
 
 // Intercept replaces the interceptor; nil removes it.
 func (f *FS) Intercept(intercept Interceptor) {
@@ -128,16 +138,7 @@ func (f *FS) OpenFiles() int {
 
 // do counts and intercepts an operation, then runs it under the lock.
 func (f *FS) do(kind Kind, path string, operation func() error) error {
-	f.mu.Lock()
-	f.counts[kind]++
-	f.total++
-	op, intercept := Op{Kind: kind, Path: path, Number: f.total}, f.intercept
-	f.mu.Unlock()
-
-	var err error
-	if intercept != nil {
-		err = intercept(op)
-	}
+	err := f.announce(kind, path)
 	if err == nil {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -147,6 +148,21 @@ func (f *FS) do(kind Kind, path string, operation func() error) error {
 		return &fs.PathError{Op: string(kind), Path: path, Err: err}
 	}
 	return nil
+}
+
+func (f *FS) announce(kind Kind, path string) error {
+	if f.unseen {
+		return nil
+	}
+	f.mu.Lock()
+	f.counts[kind]++
+	f.total++
+	op, intercept := Op{Kind: kind, Path: path, Number: f.total}, f.intercept
+	f.mu.Unlock()
+	if intercept == nil {
+		return nil
+	}
+	return intercept(op)
 }
 
 // node is a file or, if it has entries, a directory.

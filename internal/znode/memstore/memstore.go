@@ -2,7 +2,7 @@
 // tree with many sessions, and with ZooKeeper's faults on demand. It starts no
 // goroutines, and waits only on channels and timers, so it suits testing/synctest.
 //
-// Store.mu is a leaf lock.
+// Store.mu is a leaf lock. Store.applying is held around a write and its Observer.
 package memstore
 
 import (
@@ -29,12 +29,19 @@ type Fault struct {
 // goroutine with no lock held, so it may block, or call the Store.
 type Interceptor func(sessionID int64, ops []znode.Op) Fault
 
+// Observer is shown each write that was applied, before the next one is. It must
+// neither block nor write.
+type Observer func(sessionID int64, ops []znode.Op)
+
 // everyone stands for all sessions, present and future, in Store.cuts.
 const everyone = 0
 
 // Store implements znode.Store.
 type Store struct {
 	tree *tree.Tree
+
+	applying sync.Mutex
+	observe  Observer
 
 	mu        sync.Mutex
 	intercept Interceptor
@@ -84,6 +91,13 @@ func (s *Store) Intercept(intercept Interceptor) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.intercept = intercept
+}
+
+// Observe replaces the observer; nil removes it.
+func (s *Store) Observe(observe Observer) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	s.observe = observe
 }
 
 // Disconnect puts the store out of one session's reach until heal is called:

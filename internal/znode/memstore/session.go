@@ -64,9 +64,19 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 	if fault.Err != nil {
 		return nil, fault.Err
 	}
-	results, err := s.Session.Multi(ctx, ops...)
+	results, err := s.apply(ctx, ops)
 	if fault.LoseAnswer {
 		return nil, znode.ErrUnknownOutcome
+	}
+	return results, err
+}
+
+func (s *session) apply(ctx context.Context, ops []znode.Op) ([]znode.Result, error) {
+	s.store.applying.Lock()
+	defer s.store.applying.Unlock()
+	results, err := s.Session.Multi(ctx, ops...)
+	if err == nil && s.store.observe != nil {
+		s.store.observe(s.ID(), ops)
 	}
 	return results, err
 }

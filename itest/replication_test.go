@@ -54,11 +54,8 @@ func TestLeaderAndIsrCreatesReplicasAndTurnsFollowersToTheNewLeader(t *testing.T
 	c.Brokers[1].Write("orders", harness.AcksAll, "a", "b")
 	harness.AwaitRequest(taps[1], "broker 3 to fetch from broker 1", fetchBy(3, 2))
 	for _, broker := range c.Brokers[1:] {
-		var metadata []byte
-		harness.Await(t, "partition.metadata", func() (err error) {
-			metadata, err = os.ReadFile(filepath.Join(broker.PartitionDir("orders", 0), "partition.metadata"))
-			return err
-		})
+		metadata, err := os.ReadFile(filepath.Join(broker.PartitionDir("orders", 0), "partition.metadata"))
+		harness.Must(t, err)
 		harness.Equal(t, "partition.metadata", string(metadata), "version: 0\ntopic_id: "+c.Topic("orders").IDText())
 	}
 

@@ -20,7 +20,7 @@ import (
 var notAppended = Appended{BaseOffset: -1, LastOffset: -1, AppendTime: record.NoTimestamp, Start: -1}
 
 // Append validates what a producer sent, gives it offsets and writes it. It
-// changes batches in place and does not keep them. It never waits for an
+// changes batches in place and does not keep them. It never waits for their
 // fsync: the records may be acknowledged once Offsets().Settled has passed them.
 func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
 	config := l.config.Load()
@@ -33,6 +33,7 @@ func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
 		return notAppended, apierr.New(kerr.RecordListTooLarge, "a batch of %d bytes cannot fit a segment of %s, whose segment.bytes is %d", size, l.partition, config.SegmentBytes)
 	}
 
+	l.finishDebut()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if err := l.writable(); err != nil {
@@ -111,6 +112,7 @@ func (l *Log) Replicate(batches []byte, leaderEpoch int32) error {
 	}
 
 	config := l.config.Load()
+	defer l.finishDebut() // A follower learns its first epoch from the batches.
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if err := l.writable(); err != nil {

@@ -31,6 +31,7 @@ type Log struct {
 	// tell whether what it found without a lock still holds.
 	generation  atomic.Uint64
 	uncleanable atomic.Bool
+	debuting    atomic.Bool // the first append is to wait for the small files
 
 	// layoutMu is held to sync, rename or remove files. Appends do not need it.
 	layoutMu     sync.Mutex

@@ -27,7 +27,7 @@ const pendingTopicIDFile = logfile.PartitionMetadataFile + logfile.TempSuffix
 
 // A few logs have their small files written at once. The rest of a crowd wait
 // for the sweep, which takes one at a time.
-const promptLogs, promptLogsPerSecond = 16, 4
+const promptLogs, promptLogsPerSecond = 256, 32
 
 // saveSmallFile has a changed file written. Recovery can do without it until
 // the recovery point moves. It needs writeMu.
@@ -38,6 +38,18 @@ func (l *Log) saveSmallFile(file parts) {
 	defer l.mu.Unlock()
 	if l.wanted&flushSmallFiles == 0 && l.store.prompt.Allow() {
 		l.want(flushSmallFiles)
+		if l.offsets.End == 0 {
+			l.debuting.Store(true)
+		}
+	}
+}
+
+// finishDebut lets whoever has written a log's first record find its small
+// files, as with Kafka. A log in a crowd does not wait. It needs no lock held.
+func (l *Log) finishDebut() {
+	if l.debuting.Load() {
+		l.syncSmallFiles()
+		l.debuting.Store(false)
 	}
 }
 

@@ -54,6 +54,37 @@ func TestNoPowerCutLeavesASmallFileThatKafkaRefuses(t *testing.T) {
 	}
 }
 
+func TestSmallFilesAreThereOnceTheFirstRecordIs(t *testing.T) {
+	for _, leads := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, memfs.New()).open()
+			for range concurrentFlushes { // Nothing happens in the background.
+				r.dirs[0].flushTurns <- struct{}{}
+				defer func() { <-r.dirs[0].flushTurns }()
+			}
+			if l := r.log(orders); leads {
+				_, err := l.BeginEpoch(3)
+				r.must(err)
+				r.fill(l, 1)
+			} else {
+				r.must(l.Replicate(at(0, 3, plain("k=v")), 3))
+			}
+			r.equal("topic id", r.read(path.Join(ordersDir, logfile.PartitionMetadataFile)), logfile.AppendPartitionMetadata(nil, ordersID))
+			r.equal("epochs", string(r.read(path.Join(ordersDir, logfile.LeaderEpochCheckpoint))), "0\n1\n3 0\n")
+		})
+	}
+}
+
+// Kafka, and earlier releases, leave a blank file until the first epoch.
+func TestLogWithATopicIDAndBlankEpochsMayStartAnywhere(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.must(l.RestartAt(70))
+		r.commit(l, plain("k=v"))
+		r.crash(memfs.LoseNothing, r.edit(path.Join(ordersDir, logfile.LeaderEpochCheckpoint), func([]byte) []byte { return nil }))
+		r.equal("records", r.records(r.log(orders), ToSettled), []string{"70:k=v"})
+	})
+}
+
 // stallSyncs holds up every fsync until the returned function is called.
 func (r *rig) stallSyncs() func() {
 	released := make(chan struct{})
@@ -68,9 +99,10 @@ func (r *rig) stallSyncs() func() {
 	return release
 }
 
-func TestNewLogWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) {
+func TestNewLogInACrowdWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, memfs.New()).configure(smallSegments).open()
+		r.prompt.SetBurst(0)
 		release := r.stallSyncs()
 		l := r.log(orders)
 		_, err := l.BeginEpoch(3)
@@ -83,9 +115,8 @@ func TestNewLogWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) {
 		r.equal("after the kill", []any{killed.TopicID(), leaderEpoch, killed.Offsets().End}, []any{ordersID, 3, 10})
 
 		release()
-		synctest.Wait()
-		r.equal("at once", r.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
 		pass(2 * sweepInterval)
+		r.equal("after the sweep", r.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
 		r.equal("once recovered", twin.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
 	})
 }
@@ -100,6 +131,7 @@ func TestUnsyncedRollsLeaveAPrefixInWhateverOrderNamesSurvive(t *testing.T) {
 					r.must(r.log(orders).flush(flushEverything))
 					pass(2 * time.Minute)
 				}
+				r.prompt.SetBurst(0)
 				r.stallSyncs()
 				l := r.log(orders)
 				r.fill(l, 12)

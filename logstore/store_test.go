@@ -174,6 +174,7 @@ func TestIdleDirectoryIsNoticedFailing(t *testing.T) {
 
 func TestFailedFsyncIsNeverAcknowledged(t *testing.T) {
 	simulate(t, func(c *Config) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
+		pass(0)
 		r.mem().Intercept(func(op memfs.Op) error {
 			if op.Kind == memfs.Sync {
 				return syscall.ENOSPC

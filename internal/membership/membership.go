@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/znode"
@@ -73,7 +74,7 @@ type Member struct {
 
 	mu         sync.Mutex
 	session    znode.Session
-	epoch      int64
+	epoch      atomic.Int64  // every fetch reads it, without mu
 	registered bool          // under session
 	changed    chan struct{} // closed and replaced when the above change
 }
@@ -92,11 +93,7 @@ func (m *Member) Session() znode.Session {
 }
 
 // Epoch returns the epoch of the newest registration, or NoEpoch.
-func (m *Member) Epoch() int64 {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.epoch
-}
+func (m *Member) Epoch() int64 { return m.epoch.Load() }
 
 // AwaitEpoch is Epoch, but waits while the broker has yet to register under a
 // live session. The controller can see a registration before we see its answer,
@@ -109,7 +106,7 @@ func (m *Member) AwaitEpoch(ctx context.Context) (int64, error) {
 func (m *Member) awaitRegistration(ctx context.Context) (znode.Session, int64, error) {
 	for {
 		m.mu.Lock()
-		session, epoch, registered, changed := m.session, m.epoch, m.registered, m.changed
+		session, epoch, registered, changed := m.session, m.Epoch(), m.registered, m.changed
 		m.mu.Unlock()
 		if registered && !ended(session) {
 			return session, epoch, nil
@@ -125,7 +122,8 @@ func (m *Member) awaitRegistration(ctx context.Context) (znode.Session, int64, e
 func (m *Member) publish(session znode.Session, epoch int64, registered bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.session, m.epoch, m.registered = session, epoch, registered
+	m.session, m.registered = session, registered
+	m.epoch.Store(epoch)
 	close(m.changed)
 	m.changed = make(chan struct{})
 }
@@ -295,11 +293,12 @@ func ended(session znode.Session) bool {
 }
 
 func newMember(options Options) *Member {
-	return &Member{
+	m := &Member{
 		options:  options,
 		log:      cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		brokerID: options.BrokerID,
-		epoch:    NoEpoch,
 		changed:  make(chan struct{}),
 	}
+	m.epoch.Store(NoEpoch)
+	return m
 }

@@ -192,7 +192,7 @@ func TestAWatcherKeepsUpWhileConnectionsKeepBreaking(t *testing.T) {
 
 func TestWatchersOfAPathShareOneWatch(t *testing.T) {
 	r := newRig(t, 0)
-	before := r.count(opExists)
+	before := r.count(opExists) + r.count(opGetData)
 	ctx, cancel := context.WithCancel(t.Context())
 	var watchers sync.WaitGroup
 	for range 20 {
@@ -207,8 +207,56 @@ func TestWatchersOfAPathShareOneWatch(t *testing.T) {
 	changed := storetest.Watch(t, r.s, "/a", znode.WatchData)
 	storetest.Write(t, r.direct, znode.Set("/a", nil, 0))
 	storetest.Await(t, changed, "the change")
-	if n := r.count(opExists) - before; n != 2 {
+	if n := r.count(opExists) + r.count(opGetData) - before; n != 2 {
 		t.Errorf("%d watches were set, want one and its renewal", n)
+	}
+}
+
+func TestNodesThatAreGoneLeaveNoWatchesBehind(t *testing.T) {
+	r := newRig(t, 0)
+	for i := range 20 {
+		path := fmt.Sprint("/a/topic", i)
+		storetest.Write(t, r.direct, znode.Create(path, nil))
+		ctx, cancel := context.WithCancel(t.Context())
+		changed, err := znode.Changes(ctx, r.s, path, znode.WatchData)
+		storetest.Must(t, err)
+		storetest.Write(t, r.direct, znode.Delete(path, znode.AnyVersion))
+		storetest.Await(t, changed, "the deletion")
+		cancel()
+	}
+	if paths := r.s.(*session).watches.setPaths(); len(paths) > 2 {
+		t.Errorf("the server still watches %q, where the parent would do", paths)
+	}
+}
+
+func TestADeletedNodesWatcherHearsOfItsReturn(t *testing.T) {
+	r := newRig(t, 0)
+	storetest.Write(t, r.direct, znode.Create("/a/b", nil))
+	changed := storetest.Watch(t, r.s, "/a/b", znode.WatchData)
+	for _, between := range []func(){
+		func() {},
+		func() { storetest.Write(t, r.direct, znode.Create("/a/sibling", nil), znode.Delete("/a/sibling", 0)) },
+		func() {
+			storetest.Write(t, r.direct, znode.Delete("/a", 0))
+			storetest.Await(t, changed, "the parent's deletion")
+			storetest.Write(t, r.direct, znode.Create("/a", nil))
+		},
+		r.s.(*session).hangUp,
+	} {
+		storetest.Write(t, r.direct, znode.Delete("/a/b", znode.AnyVersion))
+		awaitExistence(t, r.s, changed, false)
+		between()
+		storetest.Write(t, r.direct, znode.Create("/a/b", nil))
+		awaitExistence(t, r.s, changed, true)
+	}
+}
+
+func awaitExistence(t *testing.T, s znode.Session, changed <-chan struct{}, want bool) {
+	t.Helper()
+	for {
+		if storetest.Await(t, changed, "a change"); storetest.Read(t, s, "/a/b").Exists == want {
+			return
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +21,8 @@ const (
 	concurrentRenewals = 64
 	// renewalBackoff follows the server's refusal to set a watch again.
 	renewalBackoff = 5 * time.Second
+	// watchIfPresent is a data watch that the server sets only if the node exists.
+	watchIfPresent znode.WatchKind = -1
 )
 
 // watches makes lasting watches out of ZooKeeper's, which fire once and cannot
@@ -35,6 +38,8 @@ type watches struct {
 	// set has the server's watches, shared by all watchers of a path.
 	set   map[watch.Key]*serverWatch
 	stale map[watch.Key]struct{}
+	// absent has, by parent, the data watches that wait for a change to its children.
+	absent map[string]map[watch.Key]struct{}
 }
 
 // serverWatch is a request for a watch, and once done its answer.
@@ -50,6 +55,7 @@ func newWatches(s *session) *watches {
 		wake:    make(chan struct{}, 1),
 		set:     make(map[watch.Key]*serverWatch),
 		stale:   make(map[watch.Key]struct{}),
+		absent:  make(map[string]map[watch.Key]struct{}),
 	}
 }
 
@@ -82,6 +88,36 @@ func (w *watches) arm(ctx context.Context, key watch.Key) error {
 	}
 }
 
+// rearm is arm for a watch that has fired, perhaps because its node was deleted.
+// A watch on that node's return would stay, here and in the server, for as long
+// as the session: one for each topic that ever was. So it watches the parent.
+func (w *watches) rearm(ctx context.Context, key watch.Key) error {
+	if key.Kind != znode.WatchData {
+		return w.arm(ctx, key)
+	}
+	ifPresent, parent := watch.Key{Path: key.Path, Kind: watchIfPresent}, path.Dir(key.Path)
+	armed, err := w.ask(ctx, ifPresent)
+	if err == nil && !armed {
+		w.noteAbsent(parent, key)
+		if armed, err = w.ask(ctx, watch.Key{Path: parent, Kind: znode.WatchChildren}); armed {
+			_, err = w.ask(ctx, ifPresent) // it may have come back meanwhile
+		}
+	}
+	if err != nil || !armed {
+		return w.arm(ctx, key) // which needs neither a parent nor the right to read
+	}
+	return nil
+}
+
+func (w *watches) noteAbsent(parent string, key watch.Key) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.absent[parent] == nil {
+		w.absent[parent] = make(map[watch.Key]struct{})
+	}
+	w.absent[parent][key] = struct{}{}
+}
+
 // ask sets one watch on the server, unless it is there or on its way.
 func (w *watches) ask(ctx context.Context, key watch.Key) (bool, error) {
 	var answer *serverWatch
@@ -109,9 +145,13 @@ func (w *watches) claim(key watch.Key) (request *serverWatch, mine bool) {
 func (w *watches) send(key watch.Key, request *serverWatch) {
 	defer close(request.done)
 	var err error
-	if key.Kind == znode.WatchData {
+	switch key.Kind {
+	case znode.WatchData:
 		request.exists, _, _, err = w.session.conn.ExistsW(key.Path)
-	} else {
+	case watchIfPresent:
+		_, _, _, err = w.session.conn.GetW(key.Path)
+		request.exists = err == nil
+	default:
 		_, _, _, err = w.session.conn.ChildrenW(key.Path)
 		request.exists = err == nil
 	}
@@ -139,16 +179,17 @@ func (w *watches) setPaths() []string {
 // fired notes that the server has used a watch up.
 func (w *watches) fired(event zk.Event) {
 	data := watch.Key{Path: event.Path, Kind: znode.WatchData}
+	ifPresent := watch.Key{Path: event.Path, Kind: watchIfPresent}
 	children := watch.Key{Path: event.Path, Kind: znode.WatchChildren}
 	switch event.Type {
 	case zk.EventNodeDataChanged:
-		w.markStale([]watch.Key{data}, data)
+		w.markStale([]watch.Key{data, ifPresent}, data)
 	case zk.EventNodeChildrenChanged:
 		w.markStale([]watch.Key{children}, children)
 	case zk.EventNodeCreated:
 		w.markStale([]watch.Key{data}, data, children)
 	default:
-		w.markStale([]watch.Key{data, children}, data, children)
+		w.markStale([]watch.Key{data, ifPresent, children}, data, children)
 	}
 }
 
@@ -157,6 +198,10 @@ func (w *watches) markStale(spent []watch.Key, keys ...watch.Key) {
 	defer w.mu.Unlock()
 	for _, key := range spent {
 		delete(w.set, key)
+		if key.Kind == znode.WatchChildren {
+			keys = slices.AppendSeq(keys, maps.Keys(w.absent[key.Path]))
+			delete(w.absent, key.Path)
+		}
 	}
 	for _, key := range keys {
 		w.stale[key] = struct{}{}
@@ -204,7 +249,7 @@ func (w *watches) renew(keys []watch.Key) (refused []watch.Key) {
 	group.SetLimit(concurrentRenewals)
 	for i, key := range keys {
 		group.Go(func() error {
-			errs[i] = w.arm(s.life, key)
+			errs[i] = w.rearm(s.life, key)
 			return nil
 		})
 	}

@@ -81,8 +81,8 @@ func (c *Cache) Forget(topics []*Topic) {
 	byID := mapEditor[topic.ID, *Topic]{m: &next.byID}
 	for _, t := range topics {
 		if current, _ := old.Topic(t.Name); current == t {
-			delete(byName.shard(t.Name), t.Name)
-			delete(byID.shard(t.ID), t.ID)
+			byName.remove(t.Name)
+			byID.remove(t.ID)
 		}
 	}
 	c.latest.Store(&next)

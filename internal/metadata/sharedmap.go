@@ -48,3 +48,12 @@ func (e *mapEditor[K, V]) shard(key K) map[K]V {
 	}
 	return e.m[i]
 }
+
+// remove lets go of a shard that it empties, since a map never shrinks.
+func (e *mapEditor[K, V]) remove(key K) {
+	shard := e.shard(key)
+	if delete(shard, key); len(shard) == 0 {
+		i := shardOf(key)
+		e.m[i], e.owned[i] = nil, false
+	}
+}

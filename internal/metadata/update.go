@@ -37,7 +37,7 @@ func (s *Snapshot) updated(req *kmsg.UpdateMetadataRequest) (next *Snapshot, del
 			if old.ID == t.ID || old.ID.IsZero() || t.ID.IsZero() {
 				known = old.Partitions
 			}
-			delete(byID.shard(old.ID), old.ID)
+			byID.remove(old.ID)
 		}
 		var gone []int32
 		t.Partitions, gone = mergePartitions(known, state.PartitionStates)
@@ -46,7 +46,7 @@ func (s *Snapshot) updated(req *kmsg.UpdateMetadataRequest) (next *Snapshot, del
 		}
 
 		if len(t.Partitions) == 0 {
-			delete(byName.shard(t.Name), t.Name)
+			byName.remove(t.Name)
 			continue
 		}
 		byName.shard(t.Name)[t.Name] = t

@@ -30,7 +30,6 @@ func TestMain(m *testing.M) {
 // BenchmarkBesideKafka measures one contender at a time, so that none pays for
 // another's idling, and then prints the table.
 func BenchmarkBesideKafka(b *testing.B) {
-	reserveMemory(b)
 	results := new(table)
 	for _, scene := range []struct {
 		name string
@@ -46,7 +45,10 @@ func BenchmarkBesideKafka(b *testing.B) {
 			if who == bare && scene.name != "one-broker" {
 				continue
 			}
-			b.Run(scene.name+"/"+name, func(b *testing.B) { scene.run(b, who, results.recorder(scene.name, who)) })
+			b.Run(scene.name+"/"+name, func(b *testing.B) {
+				reserveMemory(b)
+				scene.run(b, who, results.recorder(scene.name, who))
+			})
 		}
 	}
 	results.print(os.Stdout)

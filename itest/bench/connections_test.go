@@ -94,7 +94,7 @@ func growConnections(b *testing.B, size int, note recorder) {
 			_, err := conn.Write(waiting)
 			return err
 		})
-		processesOf(c).awaitRest(b)
+		awaitRest(b, c)
 		note("Hand one record to a waiting fetch on each", seconds, timed(func() {
 			broker.Write(topic, harness.AcksAll, "news")
 			clients.each(func(_ int, conn net.Conn) error {

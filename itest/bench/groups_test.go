@@ -73,7 +73,7 @@ func growGroups(b *testing.B, groups int, note recorder) {
 		req.CoordinatorKeys = []string{"first"}
 		return kerr.ErrorForCode(harness.Ask[*kmsg.FindCoordinatorResponse](broker, req).Coordinators[0].ErrorCode)
 	})
-	processesOf(c).awaitRest(b)
+	awaitRest(b, c)
 
 	clients := gather(b, broker, groups)
 	note("Join, until all are stable", seconds, timed(func() {

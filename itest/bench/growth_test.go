@@ -17,7 +17,6 @@ const (
 // BenchmarkGrowth gives Klamm a tenth of a large load, and then all of it. No
 // cost should grow more than tenfold.
 func BenchmarkGrowth(b *testing.B) {
-	reserveMemory(b)
 	results := new(table)
 	for _, scene := range []struct {
 		name string
@@ -29,8 +28,11 @@ func BenchmarkGrowth(b *testing.B) {
 		{"groups", 1000, growGroups},
 	} {
 		title := fmt.Sprint(scene.size, " ", scene.name)
-		b.Run(scene.name+"/tenth", func(b *testing.B) { scene.run(b, scene.size/10, results.recorder(title, tenth)) })
-		b.Run(scene.name+"/whole", func(b *testing.B) { scene.run(b, scene.size, results.recorder(title, whole)) })
+		b.Run(scene.name, func(b *testing.B) {
+			reserveMemory(b)
+			b.Run("tenth", func(b *testing.B) { scene.run(b, scene.size/10, results.recorder(title, tenth)) })
+			b.Run("whole", func(b *testing.B) { scene.run(b, scene.size, results.recorder(title, whole)) })
+		})
 	}
 	results.printPair(os.Stdout, tenth, whole)
 }
@@ -40,7 +42,7 @@ func growPartitions(b *testing.B, partitions int, note recorder) {
 	startAll(b, w.Cluster)
 	note("Create, until all are led", seconds, timed(func() { w.create(partitions) }))
 	led := w.awaitLed(len(w.Brokers))
-	processesOf(w.Cluster).awaitRest(b)
+	awaitRest(b, w.Cluster)
 	note("Write a record to each, acks=all", seconds, timed(func() { w.writeToEach(led) }))
 	cpu, memory := w.idleCosts()
 	note("Idle CPU, whole cluster", cores, cpu)
@@ -49,11 +51,11 @@ func growPartitions(b *testing.B, partitions int, note recorder) {
 
 	leaving := w.Brokers[1]
 	note("Controlled shutdown", seconds, timed(leaving.Stop))
-	processesOf(w.Cluster).awaitRest(b)
+	awaitRest(b, w.Cluster)
 	note("Restart, until every ISR is full", seconds, timed(func() { w.rejoin(leaving) }))
 	w.balance()
 	gone, elapsed := w.loseController()
 	note("Controller gone, until all are led", seconds, elapsed)
-	processesOf(w.Cluster).awaitRest(b)
+	awaitRest(b, w.Cluster)
 	note("Restart after `kill -9`", seconds, timed(func() { w.rejoin(gone) }))
 }

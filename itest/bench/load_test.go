@@ -167,23 +167,31 @@ func consume(addr, topic string, ends []int64) (float64, error) {
 			defer conn.Close()
 			room := make([]byte, 2<<20)
 			for offset := int64(0); offset < end; {
-				if _, err := conn.Write(harness.Frame(fetchRequest(topic, int32(partition), offset, 0))); err != nil {
-					return err
-				}
-				batches, err := readFetched(conn, room)
+				bytes, next, err := fetch(conn, fetchRequest(topic, int32(partition), offset, 0), room)
 				if err != nil {
 					return err
 				}
-				for batch, rest, err := record.Next(batches); err == nil; batch, rest, err = record.Next(rest) {
-					offset = batch.LastOffset() + 1
-					total.Add(int64(len(batch)))
-				}
+				offset = next
+				total.Add(bytes)
 			}
 			return nil
 		})
 	}
 	err := readers.Wait()
 	return float64(total.Load()), err
+}
+
+// fetch returns the size of the whole batches that req brings, and the offset after them.
+func fetch(conn net.Conn, req *kmsg.FetchRequest, room []byte) (bytes, next int64, err error) {
+	if _, err := conn.Write(harness.Frame(req)); err != nil {
+		return 0, 0, err
+	}
+	batches, err := readFetched(conn, room)
+	next = req.Topics[0].Partitions[0].FetchOffset
+	for batch, rest, err := record.Next(batches); err == nil; batch, rest, err = record.Next(rest) {
+		bytes, next = bytes+int64(len(batch)), batch.LastOffset()+1
+	}
+	return bytes, next, err
 }
 
 func fetchRequest(topic string, partition int32, offset int64, wait time.Duration) *kmsg.FetchRequest {

@@ -16,7 +16,6 @@ const (
 
 // BenchmarkNeighbours shows what a producer pays for work that is not its own.
 func BenchmarkNeighbours(b *testing.B) {
-	reserveMemory(b)
 	results := new(table)
 	b.Run("idle-partitions", func(b *testing.B) { besideIdlePartitions(b, results) })
 	b.Run("old-data", func(b *testing.B) { besideReadersOfOldData(b, results) })
@@ -24,6 +23,7 @@ func BenchmarkNeighbours(b *testing.B) {
 }
 
 func besideIdlePartitions(b *testing.B, results *table) {
+	reserveMemory(b)
 	w := &wide{Cluster: newCluster(b, harness.Klamm, 3), b: b}
 	startAll(b, w.Cluster)
 	s := &stage{b: b, c: w.Cluster, acks: harness.AcksAll}
@@ -40,11 +40,12 @@ func besideIdlePartitions(b *testing.B, results *table) {
 	run(alone)
 	w.create(10_000)
 	w.writeToEach(w.awaitLed(len(w.Brokers)))
-	processesOf(s.c).awaitRest(b)
+	awaitRest(b, s.c)
 	run(beside)
 }
 
 func besideReadersOfOldData(b *testing.B, results *table) {
+	reserveMemory(b)
 	c := newCluster(b, harness.Klamm, 1)
 	startAll(b, c)
 	s := &stage{b: b, c: c, acks: harness.AcksAll}

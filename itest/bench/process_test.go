@@ -48,6 +48,21 @@ func startAll(b *testing.B, c *harness.Cluster) {
 	c.AwaitMembers()
 }
 
+// awaitRest waits for two seconds in which the brokers do next to nothing, so that
+// no step pays for the background work of the one before.
+func awaitRest(b *testing.B, c *harness.Cluster) {
+	const window, patience = 2 * time.Second, 10 * time.Minute
+	idleCores := map[harness.Kind]float64{harness.Klamm: 0.1, harness.Kafka: 0.5}[c.Brokers[0].Kind]
+	for servers, began := processesOf(c), time.Now(); time.Since(began) < patience; {
+		before := servers.cpuSeconds(b)
+		time.Sleep(window)
+		if servers.cpuSeconds(b)-before <= idleCores*window.Seconds() {
+			return
+		}
+	}
+	b.Fatalf("the brokers are still busy after %v", patience)
+}
+
 // processes are the servers whose costs are added up.
 type processes []int
 
@@ -75,18 +90,6 @@ func (pids processes) sum(b *testing.B, file string, field int) float64 {
 func (pids processes) cpuSeconds(b *testing.B) float64 {
 	const userTicks, systemTicks, ticksPerSecond = 13, 14, 100
 	return (pids.sum(b, "stat", userTicks) + pids.sum(b, "stat", systemTicks)) / ticksPerSecond
-}
-
-// awaitRest waits for a second in which the servers do little.
-func (pids processes) awaitRest(b *testing.B) {
-	harness.Await(b, "the servers to come to rest", func() error {
-		before := pids.cpuSeconds(b)
-		time.Sleep(time.Second)
-		if used := pids.cpuSeconds(b) - before; used > 0.5 {
-			return fmt.Errorf("they take %.2f cores", used)
-		}
-		return nil
-	})
 }
 
 func (pids processes) descriptors(b *testing.B) (open float64) {

@@ -55,7 +55,7 @@ func (t *table) print(out io.Writer) {
 	for _, r := range t.rows {
 		if r.scene != scene {
 			scene = r.scene
-			fmt.Fprintf(out, "\n| %s | Unit | Klamm | Kafka | Bare server | Times better |\n|---|---|---|---|---|---|\n", scene)
+			fmt.Fprintf(out, "\n| %s | Unit | Klamm | Kafka | Bare server | Target | Times better |\n|---|---|---|---|---|---|---|\n", scene)
 		}
 		of := t.samples[r]
 		var ratio string
@@ -66,7 +66,7 @@ func (t *table) print(out io.Writer) {
 			}
 			ratio = strconv.FormatFloat(times, 'f', 1, 64)
 		}
-		fmt.Fprintf(out, "| %s | %s | %s | %s | %s | %s |\n", r.work, r.unit, cell(of[harness.Klamm]), cell(of[harness.Kafka]), cell(of[bare]), ratio)
+		fmt.Fprintf(out, "| %s | %s | %s | %s | %s | %s | %s |\n", r.work, r.unit, cell(of[harness.Klamm]), cell(of[harness.Kafka]), cell(of[bare]), targets[r], ratio)
 	}
 }
 
@@ -122,7 +122,7 @@ func TestTheRatioIsAboveOneWhenKlammIsBetter(t *testing.T) {
 
 	var out strings.Builder
 	results.print(&out)
-	for _, want := range []string{"| produce | /s | 20000 (10000–31200) | 5000 |  | 4.0 |", "| start | s | 2 | 1 |  | 0.5 |"} {
+	for _, want := range []string{"| produce | /s | 20000 (10000–31200) | 5000 |  |  | 4.0 |", "| start | s | 2 | 1 |  |  | 0.5 |"} {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("the table lacks %q:\n%s", want, &out)
 		}

@@ -40,18 +40,26 @@ type stage struct {
 	topics int
 }
 
-func (s *stage) with(w work, use func(load)) {
-	s.topics++
-	l := load{work: w, topic: fmt.Sprint("round", s.topics), acks: s.acks}
+// rotation puts each partition on every broker, and leaders on them in turn.
+func rotation(c *harness.Cluster) harness.Layout {
 	var ids []int32
-	for _, broker := range s.c.Brokers {
-		ids, l.leaders = append(ids, broker.ID), append(l.leaders, broker.Addr)
+	for _, broker := range c.Brokers {
+		ids = append(ids, broker.ID)
 	}
 	var layout []string
 	for p := range partitions {
 		layout = append(layout, harness.List(slices.Concat(ids[p%len(ids):], ids[:p%len(ids)])))
 	}
-	s.c.CreateTopic(harness.NewTopic{Name: l.topic, Layout: harness.Layout(strings.Join(layout, " ")), Configs: w.topicSettings})
+	return harness.Layout(strings.Join(layout, " "))
+}
+
+func (s *stage) with(w work, use func(load)) {
+	s.topics++
+	l := load{work: w, topic: fmt.Sprint("round", s.topics), acks: s.acks}
+	for _, broker := range s.c.Brokers {
+		l.leaders = append(l.leaders, broker.Addr)
+	}
+	s.c.CreateTopic(harness.NewTopic{Name: l.topic, Layout: rotation(s.c), Configs: w.topicSettings})
 	// Kafka's followers take up to a second to start on a new partition.
 	_, _, err := l.run(time.Minute, w.connections*inFlight*w.bytes())
 	harness.Must(s.b, err)
@@ -147,10 +155,13 @@ func threeBrokers(b *testing.B, who harness.Kind, note recorder) {
 	s := &stage{b: b, c: c, acks: harness.AcksAll}
 	s.run(who, []work{smallRequests, mediumBatches, largeBatches}, note)
 	s.with(smallRequests, func(l load) {
-		for round := -1; round < *rounds; round++ { // the first warms up
-			if delays := latencies(b, c, l.topic); round >= 0 {
-				noteLatencies(delays, note)
-			}
+		// This client takes other paths than the prepared requests do.
+		latencies(b, c, l.topic)
+		for began := time.Now(); who == harness.Kafka && time.Since(began) < *warmUpTime; {
+			latencies(b, c, l.topic)
+		}
+		for range *rounds {
+			noteLatencies(latencies(b, c, l.topic), note)
 		}
 	})
 }

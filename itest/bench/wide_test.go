@@ -147,7 +147,7 @@ func (w *wide) idleCosts() (cpu, memory float64) {
 	const quiet = 10 * time.Second
 	servers := processesOf(w.Cluster)
 	time.Sleep(quiet)
-	servers.awaitRest(w.b)
+	awaitRest(w.b, w.Cluster)
 	before := servers.cpuSeconds(w.b)
 	time.Sleep(quiet)
 	return (servers.cpuSeconds(w.b) - before) / quiet.Seconds(), servers.residentMB(w.b)
@@ -183,7 +183,7 @@ func (w *wide) balance() {
 		return nil
 	})
 	w.awaitLed(len(w.Brokers))
-	processesOf(w.Cluster).awaitRest(w.b)
+	awaitRest(w.b, w.Cluster)
 }
 
 func timed(run func()) (seconds float64) {

@@ -146,11 +146,12 @@ func (s *Server) join(ctx context.Context) error {
 func (s *Server) assemble() {
 	static := s.settings.Broker()
 	s.caller = metadata.NewCaller(metadata.CallerOptions{
-		Cache:    s.metadata,
-		Listener: static.InterBrokerListener,
-		Dial:     s.dialer(static.InterBrokerListener),
-		ClientID: fmt.Sprintf("broker-%d", s.id),
-		Timeout:  static.RequestTimeout,
+		Cache:       s.metadata,
+		Listener:    static.InterBrokerListener,
+		Dial:        s.dialer(static.InterBrokerListener),
+		ClientID:    fmt.Sprintf("broker-%d", s.id),
+		Timeout:     static.RequestTimeout,
+		IdleTimeout: static.ConnectionsMaxIdle,
 	})
 	s.onStop(s.caller.Close)
 	controlPlane := s.dialer(cmp.Or(static.ControlPlaneListener, static.InterBrokerListener))

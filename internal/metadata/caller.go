@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,6 +37,8 @@ type CallerOptions struct {
 	Dial     func(ctx context.Context, address string) (net.Conn, error)
 	ClientID string
 	Timeout  time.Duration // of one try, connecting included; 30 s by default
+	// IdleTimeout, if positive, is how long an unused connection is kept.
+	IdleTimeout time.Duration
 }
 
 // Caller sends requests to the brokers in a Cache, this one included, and keeps
@@ -53,7 +56,14 @@ type Caller struct {
 type peer struct {
 	turns   chan struct{} // holds a token for each call in flight
 	address string        // where the idle connections lead
-	idle    []*protocol.Conn
+	idle    []idleConn    // oldest first
+	// expiry is nil, or due no later than the oldest idle connection.
+	expiry *time.Timer
+}
+
+type idleConn struct {
+	*protocol.Conn
+	since time.Time
 }
 
 // NewCaller returns a Caller with no connections yet.
@@ -71,6 +81,9 @@ func (c *Caller) Close() {
 	defer c.mu.Unlock()
 	for _, p := range c.peers {
 		p.closeIdle()
+		if p.expiry != nil {
+			p.expiry.Stop()
+		}
 	}
 }
 
@@ -200,8 +213,8 @@ func (c *Caller) takeIdle(p *peer, address string) *protocol.Conn {
 		return nil
 	}
 	last := len(p.idle) - 1
-	conn := p.idle[last]
-	p.idle[last], p.idle = nil, p.idle[:last]
+	conn := p.idle[last].Conn
+	p.idle[last], p.idle = idleConn{}, p.idle[:last]
 	return conn
 }
 
@@ -212,7 +225,26 @@ func (c *Caller) keep(p *peer, address string, conn *protocol.Conn) {
 		conn.Close()
 		return
 	}
-	p.idle = append(p.idle, conn)
+	p.idle = append(p.idle, idleConn{conn, time.Now()})
+	if p.expiry == nil && c.options.IdleTimeout > 0 {
+		p.expiry = time.AfterFunc(c.options.IdleTimeout, func() { c.expire(p) })
+	}
+}
+
+// expire closes what a burst of calls left behind. The other side hangs up
+// too, but nobody reads an idle connection to notice.
+func (c *Caller) expire(p *peer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(p.idle) > 0 && time.Since(p.idle[0].since) >= c.options.IdleTimeout {
+		p.idle[0].Close()
+		p.idle = slices.Delete(p.idle, 0, 1)
+	}
+	if len(p.idle) == 0 {
+		p.expiry = nil
+		return
+	}
+	p.expiry.Reset(c.options.IdleTimeout - time.Since(p.idle[0].since))
 }
 
 func (p *peer) closeIdle() {

@@ -31,7 +31,7 @@ func withCluster(t *testing.T, controller int32, test func(*testing.T, *fakeClus
 	synctest.Test(t, func(t *testing.T) {
 		c := &fakeCluster{cache: NewCache()}
 		c.cache.Apply(update(controller, []int32{1, 2, 3}))
-		c.caller = NewCaller(CallerOptions{Cache: c.cache, Listener: "INNER", Dial: c.dial, Timeout: time.Minute})
+		c.caller = NewCaller(CallerOptions{Cache: c.cache, Listener: "INNER", Dial: c.dial, Timeout: time.Minute, IdleTimeout: time.Hour})
 		defer c.caller.Close()
 		test(t, c)
 	})
@@ -74,6 +74,21 @@ func TestCallerKeepsAConnectionAndReplacesADeadOne(t *testing.T) {
 		}
 		if err := c.call(t, 9); !errors.Is(err, kerr.BrokerNotAvailable) {
 			t.Errorf("an unknown broker: %v", err)
+		}
+	})
+}
+
+func TestAConnectionIsKeptOnlyWhileItIsUsed(t *testing.T) {
+	withCluster(t, 2, func(t *testing.T, c *fakeCluster) {
+		for range 3 {
+			if err := c.call(t, 2); err != nil || c.dials.Load() != 1 {
+				t.Fatalf("%v, with %d dials", err, c.dials.Load())
+			}
+			time.Sleep(time.Hour - time.Second)
+		}
+		time.Sleep(2 * time.Second)
+		if err := (*c.latest.Load()).SetDeadline(time.Time{}); !errors.Is(err, io.ErrClosedPipe) {
+			t.Errorf("the idle connection is still open: %v", err)
 		}
 	})
 }

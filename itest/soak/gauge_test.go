@@ -6,6 +6,8 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -43,8 +45,9 @@ const (
 	collections = 8
 )
 
-// A gauge reads one broker's metrics, where the descriptors come from /proc.
+// A gauge reads one broker's metrics, and its descriptors in /proc.
 type gauge struct {
+	broker *harness.Broker
 	url    string
 	client *http.Client
 }
@@ -59,7 +62,7 @@ func launchGauged(t *testing.T, b *harness.Broker) gauge {
 	b.Launch(cmd)
 	client := &http.Client{Timeout: harness.Patience, Transport: &http.Transport{DisableCompression: true}}
 	t.Cleanup(client.CloseIdleConnections)
-	return gauge{"http://" + addr, client}
+	return gauge{b, "http://" + addr, client}
 }
 
 // read returns the least that the broker holds over several collections. The
@@ -69,13 +72,14 @@ func (g gauge) read() (holdings, error) {
 	first := -1
 	for began := time.Now(); time.Since(began) < harness.Patience; {
 		values, err := g.scrape()
-		if err != nil {
+		open, openErr := g.descriptors()
+		if err := errors.Join(err, openErr); err != nil {
 			return least, err
 		}
 		least.goroutines = min(least.goroutines, values["go_goroutines"])
-		least.descriptors = min(least.descriptors, values["process_open_fds"])
+		least.descriptors = min(least.descriptors, len(open))
 		least.heapBytes = min(least.heapBytes, values["go_memstats_next_gc_bytes"]*100/(100+gcPercent))
-		if least.goroutines == 0 || least.descriptors == 0 || values["go_memstats_next_gc_bytes"] <= 4<<20*gcPercent/100 {
+		if least.goroutines == 0 || values["go_memstats_next_gc_bytes"] <= 4<<20*gcPercent/100 {
 			return least, fmt.Errorf("the metrics tell nothing: %v", least)
 		}
 		if done := values["go_gc_duration_seconds_count"]; first < 0 {
@@ -91,6 +95,25 @@ func (g gauge) read() (holdings, error) {
 		}
 	}
 	return least, errors.New("the broker does not collect its garbage")
+}
+
+// standingFile matches the path of a file that exists in a log that outlives the churn.
+var standingFile = regexp.MustCompile(`/(standing|__\w+)-\d+/\d+\.[a-z]+$`)
+
+// descriptors lists what the broker has open. It leaves out one for each standing
+// file, since segments roll, and are opened when they are first needed.
+func (g gauge) descriptors() (open []string, err error) {
+	dir := fmt.Sprintf("/proc/%d/fd/", g.broker.Pid())
+	entries, err := os.ReadDir(dir)
+	seen := map[string]bool{}
+	for _, entry := range entries {
+		target, err := os.Readlink(dir + entry.Name())
+		if err == nil && (seen[target] || !standingFile.MatchString(target)) {
+			open = append(open, strings.TrimPrefix(target, g.broker.Dir))
+		}
+		seen[target] = true
+	}
+	return open, err
 }
 
 func (g gauge) scrape() (map[string]int, error) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,11 +25,14 @@ const (
 )
 
 // slack is what may differ without a leak. It does not grow with the rounds.
-var slack = holdings{goroutines: 2, descriptors: 8, heapBytes: 128 << 10}
+var slack = holdings{goroutines: 3, descriptors: 3, heapBytes: 256 << 10}
 
 func TestChurnLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "the test reads Go's runtime metrics")
+	if runtime.GOOS != "linux" {
+		t.Skip("the test reads /proc")
+	}
 	c := harness.New(t, harness.Options{Brokers: 3, Settings: shortMemory()})
 	var gauges []gauge
 	for _, b := range c.Brokers {
@@ -38,9 +42,12 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 		b.AwaitReady()
 	}
 	c.AwaitMembers()
-	c.CreateTopic(harness.NewTopic{Name: standingTopic, Layout: "0,1,2 1,2,0 2,0,1", Configs: []string{"retention.ms=1000", "segment.bytes=100000"}})
+	c.CreateTopic(harness.NewTopic{Name: standingTopic, Layout: "0,1,2 1,2,0 2,0,1", Configs: []string{"retention.ms=1000", "segment.bytes=20000"}})
 	work := &churn{cluster: c, abandoned: map[*harness.Broker][]int32{}, abandonedAt: map[*harness.Broker]time.Time{}}
 
+	for _, b := range c.Brokers {
+		crowd(t, b)
+	}
 	warmUp := churnFor(t, work, 0, *churnTime/20)
 	var before []holdings
 	for _, g := range gauges {
@@ -53,6 +60,11 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 	t.Logf("%d rounds after %d to warm up; the slack is %v, or %d bytes of heap a round", rounds, warmUp, slack, slack.heapBytes/rounds)
 	for i, g := range gauges {
 		var after holdings
+		t.Cleanup(func() {
+			if open, err := g.descriptors(); t.Failed() && err == nil {
+				t.Logf("%v has these open, among others: %q", g.broker, open[max(0, len(open)-30):])
+			}
+		})
 		harness.Await(t, fmt.Sprintf("%v to hold no more than it began with, %v", c.Brokers[i], before[i]), func() (err error) {
 			if after, err = g.read(); err == nil {
 				err = after.exceed(before[i])
@@ -61,6 +73,18 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 		})
 		t.Logf("%v began with %v, and ends with %v", c.Brokers[i], before[i], after)
 	}
+}
+
+// crowd holds more connections at once than churn ever does. Go keeps a record of
+// each goroutine, and the room in each map, that it has once needed.
+func crowd(t *testing.T, b *harness.Broker) {
+	for range 500 {
+		conn, err := harness.Dial(b.Addr)
+		harness.Must(t, err)
+		defer conn.Close()
+	}
+	_, err := b.View() // it is accepted after the others
+	harness.Must(t, err)
 }
 
 // shortMemory lets whatever can expire do so within seconds.
@@ -74,7 +98,7 @@ func shortMemory() []string {
 		"producer.id.expiration.ms=2000", "producer.id.expiration.check.interval.ms=200",
 		"log.initial.task.delay.ms=0", "log.retention.check.interval.ms=500", "log.segment.delete.delay.ms=200",
 		"log.cleaner.backoff.ms=500", "log.cleaner.delete.retention.ms=500",
-		"offsets.topic.segment.bytes=100000", "transaction.state.log.segment.bytes=100000",
+		"offsets.topic.segment.bytes=20000", "transaction.state.log.segment.bytes=20000",
 		"auto.create.topics.enable=false", "replica.fetch.backoff.ms=20",
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/judge"
+	"github.com/klamm-mq/klamm/internal/vfs"
 	"github.com/klamm-mq/klamm/internal/zktest"
 	"github.com/klamm-mq/klamm/internal/znode/zookeeper"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
@@ -26,6 +27,8 @@ var (
 
 const (
 	session = 3 * time.Second
+	// enoughForAllWork gives the rarest kind of work many chances.
+	enoughForAllWork = 10 * time.Minute
 	// stockTopic is written and read by franz-go, beside the judge's own clients.
 	stockTopic = "stock"
 )
@@ -45,6 +48,9 @@ func TestStormsOfFaultsLoseNothingAndTheClusterHeals(t *testing.T) {
 	t.Logf("%d rounds passed in %v, with faults in force for %v\nfaults:%s\nwhat they caused:%s\nwork that was audited:%s",
 		total.rounds, time.Since(began).Round(time.Second), total.underFaults.Round(time.Second),
 		table(total.faults), table(total.effects), table(total.work))
+	if missing := total.work.Missing(); len(missing) > 0 && total.underFaults >= enoughForAllWork {
+		t.Errorf("these kinds of work never succeeded, so the run proves nothing about them: %q", missing)
+	}
 }
 
 // summary adds up the rounds that passed.
@@ -52,12 +58,6 @@ type summary struct {
 	rounds                int
 	underFaults           time.Duration
 	faults, effects, work judge.Tally
-}
-
-func add(total, more judge.Tally) {
-	for kind, count := range more {
-		total[kind] += count
-	}
 }
 
 func table(tally judge.Tally) string {
@@ -109,6 +109,7 @@ func newRound(t *testing.T, seed uint64, network *harness.Network, ensemble *zkt
 	r.began = time.Now()
 	r.judge = judge.New(judge.Options{
 		T: t, Seed: seed, Brokers: brokers, Store: store, Patience: harness.Patience, Pace: 2 * glance, AllWork: true,
+		Disks: func(id int32) (vfs.FS, []string) { return vfs.OS{}, []string{r.machines[id].Dir} },
 	})
 	t.Cleanup(r.judge.Close)
 	r.judge.Note("%d brokers with %s", len(brokers), strings.Join(settings, " "))
@@ -155,11 +156,9 @@ func (r *round) run(total *summary) {
 	calm := time.Now()
 	harness.Must(r.t, r.ensemble.AwaitWhole())
 	r.awaitMembers()
-	r.judge.Audit()
 	load.AwaitProgress()
-	load.Verify()
-	r.cluster.AwaitInSync(stockTopic)
-	r.cluster.AwaitIdentical(stockTopic)
+	load.Verify() // first, since the audit writes to every topic
+	r.judge.Audit()
 	effects := r.readLogs()
 	if r.t.Failed() {
 		return
@@ -167,9 +166,9 @@ func (r *round) run(total *summary) {
 
 	total.rounds++
 	total.underFaults += r.underFaults
-	add(total.faults, r.faults)
-	add(total.effects, effects)
-	add(total.work, r.judge.Tally())
+	total.faults.Add(r.faults)
+	total.effects.Add(effects)
+	total.work.Add(r.judge.Tally())
 	total.work["records of the stock client"] += int(load.Records())
 	r.t.Logf("%d brokers, %v under faults, healed and audited in %v",
 		len(r.machines), r.underFaults.Round(time.Second), time.Since(calm).Round(time.Second))

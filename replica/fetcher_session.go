@@ -20,6 +20,9 @@ type leaderSession struct {
 	names   map[logstore.TopicID]string
 }
 
+// fewChanges is the size up to which leaderSession.changes is used again.
+const fewChanges = 64
+
 // restart makes the next request a full one. It keeps the id, which tells the
 // leader which session to discard.
 func (s *leaderSession) restart(active []*follow) {
@@ -97,6 +100,10 @@ func (s *leaderSession) request(f *fetcher, settings *Settings, wait time.Durati
 		}
 		req.Topics[at].Partitions = append(req.Topics[at].Partitions, w.position(settings))
 		s.held[id] = w.topicID
+	}
+	// A map never shrinks, and every later round would walk its empty slots.
+	if len(s.changes) > fewChanges {
+		s.changes = make(map[logstore.TopicPartition]*follow)
 	}
 	clear(s.changes)
 	return req

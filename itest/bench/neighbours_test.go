@@ -1,9 +1,16 @@
 package bench
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
 	"os"
+	"slices"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
@@ -50,27 +57,51 @@ func besideReadersOfOldData(b *testing.B, results *table) {
 	startAll(b, c)
 	s := &stage{b: b, c: c, acks: harness.AcksAll}
 	s.with(largeBatches, func(l load) {
-		_, _, err := l.run(time.Minute, 4*roundBytes)
+		_, _, err := l.run(time.Minute, 3*roundBytes)
 		harness.Must(b, err)
-		ends := c.AwaitServing(l.topic)
-		const scene = "2,000 records/s, and a consumer that reads the same partitions from disk"
-		for range *rounds {
+		for _, reader := range slices.Repeat([]struct {
+			scene          string
+			bytesPerSecond float64
+		}{
+			{"A consumer reads 100 MB/s from disk", 100e6},
+			{"A consumer reads from disk as fast as it can", math.Inf(1)},
+		}, *rounds) {
 			uncache(b, c.Brokers[0], l.topic)
-			noteLatencies(latencies(b, c, l.topic), results.recorder(scene, alone))
+			noteLatencies(latencies(b, c, l.topic), results.recorder(reader.scene, alone))
 
-			done := make(chan error, 1)
-			go func() {
-				began := time.Now()
-				bytes, err := consume(l.leaders[0], l.topic, ends)
-				b.Logf("the consumer read %.0f MB in %v", bytes/1e6, time.Since(began))
-				done <- err
-			}()
-			delays := latencies(b, c, l.topic)
-			if len(done) > 0 {
-				b.Fatal("the consumer had read everything before the round was over")
-			}
-			harness.Must(b, <-done)
-			noteLatencies(delays, results.recorder(scene, beside))
+			ctx, stop := context.WithCancel(b.Context())
+			var reading errgroup.Group
+			var speed float64
+			reading.Go(func() (err error) {
+				speed, err = readOldData(ctx, l, reader.bytesPerSecond)
+				return err
+			})
+			noteLatencies(latencies(b, c, l.topic), results.recorder(reader.scene, beside))
+			stop()
+			harness.Must(b, reading.Wait())
+			results.recorder(reader.scene, beside)("The consumer", megabytesPerS, speed/1e6)
 		}
 	})
+}
+
+// readOldData reads the partitions in turn, from their start until ctx ends, and
+// returns its bytes a second.
+func readOldData(ctx context.Context, l load, limit float64) (float64, error) {
+	conn, err := harness.Dial(l.leaders[0])
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	var offsets [partitions]int64
+	var total float64
+	room, began := make([]byte, 2<<20), time.Now()
+	for p := int32(0); ctx.Err() == nil; p = (p + 1) % partitions {
+		bytes, next, err := fetch(conn, fetchRequest(l.topic, p, offsets[p], 0), room)
+		if err != nil || bytes == 0 {
+			return 0, cmp.Or(err, errors.New("the old data ran out before the round was over"))
+		}
+		offsets[p], total = next, total+float64(bytes)
+		time.Sleep(time.Duration(total/limit*float64(time.Second)) - time.Since(began))
+	}
+	return total / time.Since(began).Seconds(), nil
 }

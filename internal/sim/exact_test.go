@@ -47,6 +47,14 @@ type synctestBubble struct {
 	draws uint64`},
 		// This has no state, since caches that only the first seed fills would advance it.
 		{runtime + "rand.go", "func rand() uint64 {", "func rand() uint64 {\nif b := getg().bubble; b != nil {\nreturn bubbleMix(uint64(b.now))\n}"},
+		{"$GOROOT/src/math/rand/v2/rand.go", "func (runtimeSource) Uint64() uint64 {\n\treturn runtime_rand()", `var instant, draws uint64
+
+func (runtimeSource) Uint64() uint64 {
+	if x := runtime_rand(); x != instant {
+		instant, draws = x, 0
+	}
+	draws++
+	return instant + draws*0x9e3779b97f4a7c15`},
 		{runtime + "select.go", "cheaprandn(uint32(norder + 1))", "bubbleDraw() % uint32(norder+1)"},
 		{runtime + "time.go", "t.rand = cheaprand()", "t.rand = bubbleDraw()"},
 		{runtime + "alg.go", "\tkey[i] = bootstrapRand()", "\tkey[i] = bubbleMix(uint64(i + 1))"},

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -75,32 +76,42 @@ func (s *session) reach(ctx context.Context) error {
 	}
 }
 
+// heard closes Done before a call says that the session has ended, as every store does.
+func (s *session) heard(err error) error {
+	if errors.Is(err, znode.ErrSessionEnded) {
+		s.end()
+	}
+	return err
+}
+
 func (s *session) Get(ctx context.Context, path string) ([]byte, znode.Stat, error) {
 	if err := s.reach(ctx); err != nil {
 		return nil, znode.Stat{}, err
 	}
-	return s.Session.Get(ctx, path)
+	data, stat, err := s.Session.Get(ctx, path)
+	return data, stat, s.heard(err)
 }
 
 func (s *session) Children(ctx context.Context, path string) ([]string, error) {
 	if err := s.reach(ctx); err != nil {
 		return nil, err
 	}
-	return s.Session.Children(ctx, path)
+	names, err := s.Session.Children(ctx, path)
+	return names, s.heard(err)
 }
 
 func (s *session) Sync(ctx context.Context) error {
 	if err := s.reach(ctx); err != nil {
 		return err
 	}
-	return s.Session.Sync(ctx)
+	return s.heard(s.Session.Sync(ctx))
 }
 
 func (s *session) Watch(ctx context.Context, path string, kind znode.WatchKind, notify func()) error {
 	if err := s.reach(ctx); err != nil {
 		return err
 	}
-	return s.Session.Watch(ctx, path, kind, func() { s.p.toStore.whenOpen(notify) })
+	return s.heard(s.Session.Watch(ctx, path, kind, func() { s.p.toStore.whenOpen(notify) }))
 }
 
 // Multi cannot be called back once it is on its way, even by the death of its sender.
@@ -117,5 +128,5 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 	if s.p.toStore.pass(ctx) != nil {
 		return nil, znode.ErrUnknownOutcome
 	}
-	return results, err
+	return results, s.heard(err)
 }

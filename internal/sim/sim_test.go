@@ -27,14 +27,13 @@ var (
 	churnPause = flag.Duration("churn-pause", 8*time.Second, "simulated time between rounds of churn")
 	believeLog = flag.Bool("believe-log", true, "also fail when a broker logs that it has lost records")
 	stories    = flag.Bool("stories", true, "print the story of a seed that fails")
+	hangLimit  = flag.Duration("hang-limit", 2*time.Minute, "how much real time one seed may take")
 	replay     = flag.Bool("replay", false, "measure how exactly the seeds replay")
 )
 
 const (
 	// stormLength is simulated time. It covers several session timeouts.
 	stormLength = 30 * time.Second
-	// hangLimit is real time, for one seed.
-	hangLimit = 2 * time.Minute
 	// enoughSeeds are so many that every kind of work and fault must have happened.
 	enoughSeeds = 200
 )
@@ -53,11 +52,15 @@ func TestMain(m *testing.M) {
 func TestNothingIsLostAndTheClusterRecovers(t *testing.T) {
 	total, failed, began := make(judge.Tally), []uint64{}, time.Now()
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		tally, _, passed := runSeed(t, seed, true)
+		tally, story, passed := runSeed(t, seed, true)
 		if tally == nil {
 			break // -failfast
 		}
 		if total.Add(tally); !passed {
+			// At once, since a long run may be cut short.
+			_, why, _ := strings.Cut(story, "FAILURE: ")
+			why, _, _ = strings.Cut(why, "\n")
+			fmt.Printf("seed %d fails: %s\n", seed, why)
 			failed = append(failed, seed)
 		}
 		total["seeds"]++
@@ -121,7 +124,10 @@ func runSeed(t *testing.T, seed uint64, storm bool) (tally judge.Tally, story st
 	runtime.GC()
 
 	var running atomic.Pointer[world]
-	watchdog := time.AfterFunc(hangLimit, func() {
+	watchdog := time.AfterFunc(*hangLimit, func() {
+		if w := running.Load(); w != nil {
+			fmt.Println(w.Story())
+		}
 		debug.SetTraceback("all")
 		panic(fmt.Sprintf("seed %d hangs", seed))
 	})

@@ -23,10 +23,11 @@ type packet struct {
 
 // conn is one end of a connection.
 type conn struct {
-	net   *Net
-	route route // of what this end sends
-	local netip.AddrPort
-	peer  *conn
+	net    *Net
+	route  route // of what this end sends
+	local  netip.AddrPort
+	peer   *conn
+	serial int
 
 	inbox      []packet
 	inboxBytes int
@@ -185,7 +186,7 @@ func (c *conn) Close() error {
 	return c.update("close", func() {
 		c.finish()
 		c.closed, c.inbox = true, nil
-		delete(c.net.conns, c)
+		delete(c.net.conns, c.serial)
 		c.peer.changed.wake()
 	})
 }

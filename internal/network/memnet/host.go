@@ -114,7 +114,10 @@ func (h *host) Dial(ctx context.Context, address string) (net.Conn, error) {
 	}
 	client := &conn{net: h.net, route: out, local: local}
 	client.peer = &conn{net: h.net, route: out.reverse(), local: remote, peer: client}
-	h.net.conns[client], h.net.conns[client.peer] = struct{}{}, struct{}{}
+	for _, end := range []*conn{client, client.peer} {
+		h.net.lastSerial++
+		end.serial, h.net.conns[h.net.lastSerial] = h.net.lastSerial, end
+	}
 	l.waiting = append(l.waiting, client.peer)
 	l.changed.wake()
 	return client, nil
@@ -179,7 +182,7 @@ func (l *listener) Close() error {
 	}
 	for _, c := range l.waiting {
 		c.sever()
-		delete(n.conns, c)
+		delete(n.conns, c.serial)
 	}
 	l.closed, l.waiting = true, nil
 	delete(l.host.listeners, l.addr.Port())

@@ -24,8 +24,10 @@ type Net struct {
 	hosts  map[string]*host // by name, and by address
 	lastIP netip.Addr
 	faults []*fault
-	conns  map[*conn]struct{} // the ends not yet closed
-	healed signal
+	// conns are the ends not yet closed. Keyed by address, their order could not be replayed.
+	conns      map[int]*conn
+	lastSerial int
+	healed     signal
 }
 
 // New returns a network with no hosts.
@@ -33,7 +35,7 @@ func New() *Net {
 	return &Net{
 		hosts:  make(map[string]*host),
 		lastIP: netip.AddrFrom4([4]byte{10, 0, 0, 0}),
-		conns:  make(map[*conn]struct{}),
+		conns:  make(map[int]*conn),
 	}
 }
 
@@ -107,7 +109,7 @@ func (n *Net) Cut(a, b string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	between := route{a, b}
-	for c := range n.conns {
+	for _, c := range n.conns {
 		if between.covers(c.route) || between.covers(c.route.reverse()) {
 			c.sever()
 		}
@@ -122,7 +124,7 @@ func (n *Net) inflict(f *fault) (heal func()) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		n.faults = slices.DeleteFunc(n.faults, func(other *fault) bool { return other == f })
-		for c := range n.conns {
+		for _, c := range n.conns {
 			c.releaseHeld()
 		}
 		n.healed.wake()

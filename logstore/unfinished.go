@@ -5,6 +5,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/apierr"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
 // step brings the files nearer to what readers already see, after a truncation
@@ -19,11 +20,8 @@ func (l *Log) runSteps() error {
 		defer l.generation.Add(1)
 	}
 	for ; len(l.unfinished) > 0; l.unfinished = l.unfinished[1:] {
-		if err := l.unfinished[0](); isShortage(err) {
-			l.owe(choreRetry)
-			return l.fault(err)
-		} else if err != nil {
-			return l.fault(files.Fatal(err)) // Memory is ahead of the files, so there is no way back.
+		if err := l.unfinished[0](); err != nil {
+			return l.failStep(err)
 		}
 	}
 	l.unfinished = nil
@@ -32,6 +30,22 @@ func (l *Log) runSteps() error {
 		l.setCeiling(noCeiling)
 	}
 	return nil
+}
+
+// failStep has no way back, since memory is ahead of the files.
+func (l *Log) failStep(err error) error {
+	switch {
+	case isShortage(err):
+		l.owe(choreRetry)
+		return l.fault(err)
+	case segment.AsDamage(err) != nil: // Only a truncation reads.
+		l.logger().Error("a partition is offline until the broker restarts: it was being truncated at a damaged place", "dir", l.dir.Path(""), "cause", err)
+		l.home.Load().unclean.Store(true)
+		l.refuse(apierr.New(kerr.KafkaStorageError, "partition %s is offline: %s", l.partition, err.Error()))
+		return l.usable()
+	default:
+		return l.fault(files.Fatal(err))
+	}
 }
 
 // finishChange comes before any change to the log's layout. It needs layoutMu.

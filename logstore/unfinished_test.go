@@ -51,7 +51,7 @@ func runOutInMidChange(t *testing.T, n int64, name string, change func(*actor, m
 	random := rand.New(rand.NewPCG(1, 1))
 	a := newActor(blamed{t, fmt.Sprint("no space from change ", n)}, random.IntN, name == "compact" || name == "truncate in a gap")
 	a.configure(func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
-	for _, step := range strings.Fields("lead replicate replicate replicate replicate end-transactions") {
+	for step := range strings.FieldsSeq("lead replicate replicate replicate replicate end-transactions") {
 		a.do(step)
 	}
 	a.took(at(a.end+50, a.epoch, plain("k0=last")))

@@ -161,6 +161,8 @@ func (s *arena) furnish() {
 	equal(s.t, "producer id", p.id, txnProducerID)
 	p.add("orders")
 	p.write("open")
+	offsets := &kmsg.AddOffsetsToTxnRequest{TransactionalID: "tx", ProducerID: p.id, Group: "readers"}
+	wantCode(s.t, ask[*kmsg.AddOffsetsToTxnResponse](w, offsets).ErrorCode, nil)
 
 	join := &kmsg.JoinGroupRequest{
 		Version: 3, Group: "readers", SessionTimeoutMillis: 300_000, RebalanceTimeoutMillis: 5000, ProtocolType: "consumer",

@@ -244,6 +244,7 @@ func weight(v reflect.Value) (n int) {
 		if n = v.Len(); n > 0 {
 			n *= 1 + weight(v.Index(0))
 		}
+	default:
 	}
 	return n
 }

@@ -55,10 +55,9 @@ func FuzzFrames(f *testing.F) {
 
 // FuzzRequests sends a few well-formed requests, which get past the decoder.
 func FuzzRequests(f *testing.F) {
-	for _, rolls := range fuzzSeeds() {
-		f.Add(rolls)
+	for i, rolls := range fuzzSeeds() {
+		f.Add(append(rolls, randomRolls(uint64(i))[:300]...))
 	}
-	f.Add(randomRolls(1))
 	f.Fuzz(playRequests)
 }
 

@@ -183,7 +183,8 @@ func (l *Log) adopt(id TopicID) error {
 
 // Delete renames a partition's directory, which is removed after
 // file.delete.delay.ms, or sooner if the disk is full. It also deletes a damaged
-// log, and does nothing if there is none.
+// log, and does nothing if there is none. A log that is or may be in a failed
+// directory gives KAFKA_STORAGE_ERROR.
 func (s *Store) Delete(partition TopicPartition) error {
 	stripe, err := s.lockPartition(partition)
 	if err != nil {
@@ -191,6 +192,14 @@ func (s *Store) Delete(partition TopicPartition) error {
 	}
 	defer stripe.Unlock()
 	l, off := s.find(partition)
+	if l == nil {
+		// Success would let the topic's name pass on while this log may yet come back.
+		for _, d := range s.dirs {
+			if err := d.failure(); err != nil {
+				return apierr.New(kerr.KafkaStorageError, "%s cannot be deleted, since it may be in a failed directory: %w", partition, err)
+			}
+		}
+	}
 	for _, d := range off.dirs {
 		if err := d.discard(partition, partition.String(), s.configFor(partition.Topic).FileDeleteDelay); err != nil {
 			return err

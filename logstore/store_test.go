@@ -152,6 +152,7 @@ func TestFailedDirectoryTakesOnlyItsOwnLogsOffline(t *testing.T) {
 			r.fill(survivor, 1)
 			_, err = r.Create(orders, CreateOptions{})
 			r.fails(err, kerr.KafkaStorageError)
+			r.fails(r.Delete(orders), kerr.KafkaStorageError)
 			r.log(TopicPartition{Topic: "new"})
 			r.equal("logs", len(r.Logs()), 2)
 			r.restart()

@@ -1,6 +1,7 @@
 package logstore
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -40,6 +41,20 @@ func (t *trash) takeDue() (due []rubbish, wait time.Duration) {
 		return true
 	})
 	return due, wait
+}
+
+// SyncDeletions returns once no power cut can bring back a log that Delete has
+// removed. One call covers any number of them.
+func (s *Store) SyncDeletions() error {
+	var errs error
+	for _, d := range s.dirs {
+		if err := d.failure(); err == nil {
+			errs = errors.Join(errs, d.fault(d.files.Sync()))
+		} else if d.renamed.Load() {
+			errs = errors.Join(errs, err)
+		}
+	}
+	return errs
 }
 
 func (s *Store) trashLoop() {

@@ -1,8 +1,11 @@
 package replica
 
 import (
+	"errors"
+	"io/fs"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -86,6 +89,28 @@ func stopReplica(b *broker, leaderEpoch int32, deleteLog bool) int16 {
 		PartitionStates: []kmsg.StopReplicaRequestTopicPartitionState{{LeaderEpoch: leaderEpoch, Delete: deleteLog}},
 	}}
 	return b.StopReplica(req).Partitions[0].ErrorCode
+}
+
+func TestAConfirmedDeletionSurvivesAPowerCut(t *testing.T) {
+	story(t, 1, func(c *cluster) {
+		b := c.elect(1)
+		b.commit("a")
+		settle()
+		dir := b.store.Dirs()[0].Path
+		c.must(b.disk.SyncDir(dir))
+		// No sync in the background can then come before the answer.
+		b.disk.Intercept(func(op memfs.Op) error {
+			if op.Kind == memfs.SyncDir && op.Path == dir {
+				time.Sleep(time.Millisecond)
+			}
+			return nil
+		})
+		want(c, "the error", stopReplica(b, anyEpoch, true), 0)
+		_, err := b.disk.Crash(memfs.LoseAll, 0).Stat(dir + "/" + orders.String())
+		want(c, "the directory is gone", errors.Is(err, fs.ErrNotExist), true)
+		b.disk.Intercept(nil)
+		settle()
+	})
 }
 
 func TestStopReplicaStopsFetchingAndDeletesOnlyIfAsked(t *testing.T) {

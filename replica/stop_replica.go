@@ -23,11 +23,24 @@ func (m *Manager) StopReplica(req *kmsg.StopReplicaRequest) *kmsg.StopReplicaRes
 	resp := kmsg.NewPtrStopReplicaResponse()
 	resp.Version = req.Version
 	resp.ErrorCode = apierr.Code(m.Obey(req.ControllerEpoch, req.BrokerEpoch, func() {
-		for _, order := range stopOrders(req) {
+		var deleted []int
+		for i, order := range stopOrders(req) {
 			answer := kmsg.NewStopReplicaResponsePartition()
 			answer.Topic, answer.Partition = order.id.Topic, order.id.Index
 			answer.ErrorCode = apierr.Code(m.carryOut(order))
 			resp.Partitions = append(resp.Partitions, answer)
+			if order.delete && answer.ErrorCode == 0 {
+				deleted = append(deleted, i)
+			}
+		}
+		if len(deleted) == 0 {
+			return
+		}
+		// The controller never asks twice, so a log that came back would stay,
+		// and keep a later topic of its name from this broker.
+		code := apierr.Code(m.opts.Store.SyncDeletions())
+		for _, i := range deleted {
+			resp.Partitions[i].ErrorCode = code
 		}
 	}))
 	return resp

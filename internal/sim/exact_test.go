@@ -13,15 +13,16 @@ import (
 )
 
 var (
-	exact       = flag.Bool("exact", false, "run on a copy of Go's runtime that replays a seed exactly, and lets disks take time")
+	exact       = flag.Bool("exact", false, "run on a copy of Go's runtime that replays a seed closely, and lets disks take time")
 	exactBinary = flag.String("exact-binary", "", "write the test binary for -exact to this path, and run nothing")
 )
 
 // edit replaces a text that occurs once. Its file is relative to the module, or starts with $GOROOT.
 type edit struct{ file, old, replacement string }
 
-// exactEdits take from a bubble all that its seed does not fix: the order of maps,
-// of select's cases and of equal timers, and preemption by the real clock. They also
+// exactEdits take from a bubble most of what its seed does not fix: the order of maps,
+// of select's cases and of equal timers, and preemption by the real clock. Maps keyed
+// by address, such as a context's children, still vary. The edits also
 // let the fake clock run while a goroutine waits for a mutex, so that a disk operation
 // can take time under one. They go into one test binary by overlay, and touch no broker code.
 func exactEdits() []edit {

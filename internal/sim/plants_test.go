@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"os/exec"
@@ -70,13 +71,23 @@ func TestTheCheckerCatchesPlantedFaults(t *testing.T) {
 				t.Fatal(err)
 			}
 			// What a broker says of itself does not count.
-			out, err := exec.Command(binary, "-test.run=TestNothingIsLost", "-test.failfast", "-believe-log=false", "-stories=false",
-				fmt.Sprint("-seed=", *firstSeed), fmt.Sprint("-seeds=", *plantSeeds)).CombinedOutput()
+			run := func(seed string, count uint64) ([]byte, error) {
+				return exec.Command(binary, "-test.run=TestNothingIsLost", "-test.failfast", "-believe-log=false", "-stories=false",
+					"-seed="+seed, fmt.Sprint("-seeds=", count)).CombinedOutput()
+			}
+			out, err := run(fmt.Sprint(*firstSeed), *plantSeeds)
 			caught := verdict.FindSubmatch(out)
 			if caught == nil {
 				t.Fatalf("%d seeds did not catch it (%v):\n%s", *plantSeeds, err, out)
 			}
-			fmt.Printf("%s: caught by seed %s: %s\n", p.name, caught[1], caught[2])
+			const replays = 3
+			again := 0
+			for range replays {
+				if out, _ := run(string(caught[1]), 1); bytes.Contains(out, caught[2]) {
+					again++
+				}
+			}
+			fmt.Printf("%s: caught by seed %s, and alike in %d of %d replays: %s\n", p.name, caught[1], again, replays, caught[2])
 		})
 	}
 }

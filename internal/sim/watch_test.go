@@ -134,11 +134,15 @@ func (v *watch) diskOperation(m *machine, op memfs.Op) {
 	if op.Kind == memfs.Truncate && strings.HasSuffix(op.Path, string(logfile.Log)) {
 		v.lookSoon()
 	}
-	if op.Kind != memfs.Rename && op.Kind != memfs.Remove || !slices.Contains(m.dirs, path.Dir(op.Path)) {
+	if op.Kind != memfs.Mkdir && op.Kind != memfs.Rename && op.Kind != memfs.Remove || !slices.Contains(m.dirs, path.Dir(op.Path)) {
 		return
 	}
 	partition, state, err := logfile.ParseDirName(path.Base(op.Path))
-	if err != nil || state != logfile.DirCurrent || !m.hasOnlyCopy(op.Path) {
+	if err != nil {
+		return
+	}
+	v.w.Note("DISK: %s does %s %s", m.name, op.Kind, op.Path)
+	if op.Kind == memfs.Mkdir || state != logfile.DirCurrent || !m.hasOnlyCopy(op.Path) {
 		return
 	}
 	v.mu.Lock()

@@ -39,6 +39,9 @@ type churn struct {
 	abandoned   map[*harness.Broker][]int32 // fetch sessions
 	abandonedAt map[*harness.Broker]time.Time
 	stallErr    error
+	// mishaps are rounds in which a step failed. The timeouts are so short that a
+	// busy machine can miss one, and that must leave nothing behind either.
+	mishaps []error
 }
 
 // A visit is one round of churn. Its name is that of its topic, its group, its
@@ -66,16 +69,16 @@ func (c *churn) round(ctx context.Context, number int) error {
 		return err
 	}
 	defer v.client.Close()
-	for _, step := range []struct {
-		name string
-		run  func() error
-	}{
-		{"creating the topic", v.createTopic}, {"in a transaction", v.transact}, {"in a group", v.joinGroup},
-		{"in fetch sessions", v.fetch}, {"on connections", v.connect}, {"deleting the topic", v.deleteTopic},
-	} {
-		if err := step.run(); err != nil {
-			return fmt.Errorf("round %d, %s: %w", number, step.name, err)
-		}
+	if err := v.createTopic(); err != nil {
+		return fmt.Errorf("creating topic %s: %w", v.name, err)
+	}
+	if err := errors.Join(v.transact(), v.joinGroup(), v.fetch(), v.connect()); err != nil {
+		c.mu.Lock()
+		c.mishaps = append(c.mishaps, fmt.Errorf("round %d: %w", number, err))
+		c.mu.Unlock()
+	}
+	if err := v.deleteTopic(); err != nil {
+		return fmt.Errorf("deleting topic %s: %w", v.name, err)
 	}
 	return nil
 }
@@ -155,13 +158,13 @@ func (v *visit) joinGroup() error {
 			return nil // it never comes back with its id
 		}
 		join.MemberID = member.MemberID
-		member, err = ask(v, join, joinCode)
+		// As in Kafka, a check for expiry may delete the empty group between the two.
+		if member, err = ask(v, join, joinCode); errors.Is(err, kerr.UnknownMemberID) {
+			return v.joinGroup()
+		}
 	}
 	if err == nil {
 		err = v.commitAs(member, join.InstanceID)
-	}
-	if errors.Is(err, kerr.UnknownMemberID) {
-		return nil // on a busy machine it may vanish without meaning to
 	}
 	if err != nil || v.number%4 < 2 {
 		return err

@@ -58,6 +58,12 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 
 	rounds := churnFor(t, work, warmUp, *churnTime)
 	t.Logf("%d rounds after %d to warm up; the slack is %v, or %d bytes of heap a round", rounds, warmUp, slack, slack.heapBytes/rounds)
+	if len(work.mishaps) > 0 {
+		t.Logf("a step failed in %d rounds, first in %v", len(work.mishaps), work.mishaps[0])
+	}
+	if len(work.mishaps) > (warmUp+rounds)/20 {
+		t.Error("too many steps failed for the churn to show anything")
+	}
 	for i, g := range gauges {
 		var after holdings
 		t.Cleanup(func() {

@@ -105,7 +105,8 @@ func (r *round) planWaves(random *rand.Rand) (waves [][]fault) {
 func awaitWrites(ctx context.Context, load *harness.Load) {
 	ctx, cancel := context.WithTimeout(ctx, recoveryLimit)
 	defer cancel()
-	for served := load.Progress(); served() <= 0.5 && judge.Sleep(ctx, glance); {
+	for served := load.Progress(); served() <= 0.5 && ctx.Err() == nil; {
+		time.Sleep(glance)
 	}
 }
 

@@ -71,8 +71,8 @@ func (c *client) hangUp() {
 }
 
 // think pauses for up to so many paces, and reports whether to go on.
-func (c *client) think(ctx context.Context, paces time.Duration) bool {
-	return Sleep(ctx, time.Millisecond+within(c.random, paces*c.j.opts.Pace))
+func (c *client) think(ctx context.Context, paces int) bool {
+	return Sleep(ctx, time.Millisecond+within(c.random, time.Duration(paces)*c.j.opts.Pace))
 }
 
 func askBroker[R kmsg.Response](c *client, id int32, req kmsg.Request) (resp R, err error) {

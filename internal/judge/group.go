@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,7 +15,7 @@ import (
 const (
 	team = "team"
 	// longPause is in paces. At the default pace it can outlast a session or a transaction.
-	longPause time.Duration = 30
+	longPause = 30
 )
 
 // member is one consumer of the group. It alone commits offsets for its partition, if it has one.

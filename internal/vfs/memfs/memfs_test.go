@@ -250,3 +250,14 @@ func TestDescriptorsAndLocks(t *testing.T) {
 		t.Errorf("a read after closing: %v", err)
 	}
 }
+
+func TestInspectionIsNeitherCountedNorIntercepted(t *testing.T) {
+	disk := New()
+	if err := disk.MkdirAll("/a"); err != nil {
+		t.Fatal(err)
+	}
+	disk.Halt()
+	if _, err := disk.Inspect().Stat("/a"); err != nil || disk.Count() != 1 {
+		t.Errorf("got %v after %d operations, want no error after 1", err, disk.Count())
+	}
+}

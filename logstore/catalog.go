@@ -94,7 +94,7 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 		if d == nil {
 			break
 		}
-		l, err := d.createLog(partition)
+		l, begun, err := d.createLog(partition)
 		if err == nil {
 			s.register(l)
 			// A Reconfigure that ran meanwhile did not see it.
@@ -105,6 +105,10 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 		}
 		s.countLog(d, -1)
 		errs = errors.Join(errs, err)
+		// What stayed here would outlive the deletion of a log in the next directory.
+		if begun && !d.clearAway(partition) {
+			break
+		}
 	}
 	return nil, cmp.Or(errs, s.allFailed())
 }
@@ -135,19 +139,24 @@ func (s *Store) countLog(d *logDir, change int) {
 	d.logCount += change
 }
 
-func (d *logDir) createLog(partition TopicPartition) (*Log, error) {
+// createLog also reports whether it came as far as making the directory.
+func (d *logDir) createLog(partition TopicPartition) (l *Log, begun bool, err error) {
 	// The offsets of an earlier log of this name must not be taken for this one's.
 	if err := d.lowerCheckpoints(partition, 0); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if err := d.store.fs.MkdirAll(d.files.Path(partition.String())); err != nil {
-		return nil, d.fault(err)
+		return nil, false, d.fault(err)
 	}
-	l, err := d.loadLog(d.store.ctx, partition, history{})
-	if err != nil {
-		return nil, d.loadFault(partition, err)
+	if l, err = d.loadLog(d.store.ctx, partition, history{}); err != nil {
+		return nil, true, d.loadFault(partition, err)
 	}
-	return l, nil
+	return l, true, nil
+}
+
+// clearAway removes what a failed creation has left, and reports whether it could.
+func (d *logDir) clearAway(partition TopicPartition) bool {
+	return d.neverHeldRecords(partition) && d.store.fs.RemoveAll(d.files.Path(partition.String())) == nil
 }
 
 func (s *Store) register(l *Log) {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -170,6 +171,15 @@ func (s *Store) reconcile(surveys []*survey) map[TopicPartition]*logDir {
 	moves := make(map[TopicPartition]*logDir)
 	for _, found := range surveys {
 		d := found.dir
+		// A creation that fails in one directory is tried in the next, and may leave its beginnings behind.
+		found.partitions = slices.DeleteFunc(found.partitions, func(p TopicPartition) bool {
+			if len(homes[p]) < 2 || !d.neverHeldRecords(p) || d.discard(p, p.String(), 0) != nil {
+				return false
+			}
+			s.logger.Info("removing an empty second copy of a partition", "partition", p.String(), "dir", d.path)
+			homes[p] = slices.DeleteFunc(homes[p], func(home *logDir) bool { return home == d })
+			return true
+		})
 		for partition, name := range found.futures {
 			switch {
 			case len(homes[partition]) > 0:
@@ -199,6 +209,22 @@ func (s *Store) reconcile(surveys []*survey) map[TopicPartition]*logDir {
 		found.partitions = slices.DeleteFunc(found.partitions, func(p TopicPartition) bool { return len(homes[p]) > 1 })
 	}
 	return moves
+}
+
+// neverHeldRecords errs on the side of keeping a partition's directory.
+func (d *logDir) neverHeldRecords(partition TopicPartition) bool {
+	entries, err := d.store.fs.ReadDir(d.files.Path(partition.String()))
+	for _, entry := range entries {
+		switch strings.TrimSuffix(entry.Name(), logfile.TempSuffix) {
+		case logfile.LeaderEpochCheckpoint, logfile.PartitionMetadataFile:
+			continue
+		}
+		file, ofSegment := logfile.ParseSegmentFile(entry.Name())
+		if info, err := entry.Info(); err != nil || !ofSegment || file.BaseOffset > 0 || info.Size() > 0 {
+			return false
+		}
+	}
+	return err == nil
 }
 
 func (s *Store) takeOffline(partition TopicPartition, dirs []*logDir, cause error) {

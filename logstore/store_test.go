@@ -165,6 +165,35 @@ func TestFailedDirectoryTakesOnlyItsOwnLogsOffline(t *testing.T) {
 	})
 }
 
+func TestAFailedCreationMovesOnOnlyIfItLeavesNothing(t *testing.T) {
+	for _, removable := range []bool{true, false} {
+		twoDirs(t, func(r *rig, _ *Log) {
+			r.mem().Intercept(func(op memfs.Op) error {
+				if strings.HasPrefix(op.Path, "/b/other-0") && (op.Kind == memfs.Create || op.Kind == memfs.Remove && !removable) {
+					return syscall.EIO
+				}
+				return nil
+			})
+			_, err := r.Create(other, CreateOptions{IsNew: true})
+			r.equal("created", err == nil, removable)
+			r.equal("copies", len(r.names("/a", "other-0"))+len(r.names("/b", "other-0")), 1)
+			r.restart(func() { r.mem().Intercept(nil) })
+			r.fill(r.log(other), 1)
+		})
+	}
+}
+
+func TestACopyThatNeverHeldARecordGivesWay(t *testing.T) {
+	for _, records := range []int{0, 1} {
+		twoDirs(t, func(r *rig, l *Log) {
+			r.fill(l, records)
+			r.restart(func() { r.write("/b/orders-0/"+logfile.SegmentName(0, logfile.Log), nil) })
+			r.equal("the end", r.log(orders).Offsets().End, records)
+			r.equal("copies", len(r.names("/a", "orders-0"))+len(r.names("/b", "orders-0")), 1)
+		})
+	}
+}
+
 func TestIdleDirectoryIsNoticedFailing(t *testing.T) {
 	twoDirs(t, func(r *rig, l *Log) {
 		r.remove("/a")()
@@ -394,7 +423,7 @@ func TestPartitionInTwoDirectoriesIsOffline(t *testing.T) {
 	twoDirs(t, func(r *rig, l *Log) {
 		r.fill(l, 1)
 		r.restart(func() {
-			r.write("/b/orders-0/"+logfile.SegmentName(0, logfile.Log), nil)
+			r.write("/b/orders-0/"+logfile.SegmentName(0, logfile.Log), plain("k=v"))
 			r.write("/b/notes/readme", nil)
 		})
 		r.fails(r.Offline()[orders], kerr.KafkaStorageError)

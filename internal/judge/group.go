@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	team = "team"
+	team, firstMember = "team", "member0"
 	// longPause is in paces. At the default pace it can outlast a session or a transaction.
 	longPause = 30
 )
@@ -29,7 +29,7 @@ type member struct {
 
 func memberFor(partition topic.Partition) func(*client, context.Context) {
 	return func(c *client, ctx context.Context) {
-		m := &member{client: c, partition: partition}
+		m := &member{client: c, partition: partition, offset: 1}
 		for c.think(ctx, 1) {
 			err := m.join()
 			for err == nil && c.think(ctx, 2) {

@@ -77,7 +77,7 @@ func (j *Judge) choose() []workload {
 		{15, "", []actor{{"txn2", (*client).transact}}},
 		{30, "", []actor{{"roamer", (*client).consumeInSessions}}},
 		{30, "", []actor{{"committer", (*client).commitOffsets}}},
-		{40, "", []actor{{"member0", memberFor(data[0])}, {"member1", memberFor(data[1])}, {"member2", memberFor(topic.Partition{})}}},
+		{40, "", []actor{{firstMember, memberFor(data[0])}, {"member1", memberFor(data[1])}, {"member2", memberFor(topic.Partition{})}}},
 		{35, compactedTopic, []actor{{"keyed", (*client).overwriteKeys}}},
 		{30, trimmedTopic, []actor{{"trimmer", (*client).trim}}},
 		{40, "", []actor{{"recreator", (*client).recreate}}},
@@ -95,7 +95,7 @@ func (j *Judge) topics() (names []string) {
 	return names
 }
 
-// Prepare creates the topics.
+// Prepare creates the topics and the group.
 func (j *Judge) Prepare() {
 	for _, name := range j.topics() {
 		j.Eventually("topic "+name, func() error {
@@ -108,6 +108,10 @@ func (j *Judge) Prepare() {
 			}
 			return nil
 		})
+	}
+	if slices.ContainsFunc(j.chosen, func(w workload) bool { return w.clients[0].name == firstMember }) {
+		// A group with neither members nor offsets is forgotten, and its generations start again.
+		j.Eventually("the group's first offset", func() error { return j.admin.commitOffset(offsetKey{team, data[0]}, 1, "", -1) })
 	}
 }
 

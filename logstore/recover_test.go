@@ -8,7 +8,9 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -199,6 +201,38 @@ func TestDamagedClosedSegmentFailsOnlyItsOwnReads(t *testing.T) {
 		r.configure(func(c *Config) { c.RetentionTime = time.Second })
 		pass(time.Minute)
 		r.equal("retention gets past it", l.Offsets().Start, 11)
+	})
+}
+
+func TestPowerCutWhileIndexesAreRebuiltKeepsAbortedRecordsHidden(t *testing.T) {
+	simulate(t, func(c *Config) { c.SegmentBytes = 300 }, func(r *rig, l *Log) {
+		r.commit(l, transactional(1, 0, "k=aborted"), marker(1, false))
+		r.fill(l, 6)
+		want := r.records(l, ToLastStable)
+		var images []*memfs.FS
+		var rebuilding atomic.Bool
+		r.restart(r.remove("/a/orders-0/"+logfile.SegmentName(0, logfile.TimeIndex)), func() {
+			disk := r.mem()
+			r.must(disk.SyncDir("/a/orders-0"))
+			rebuilding.Store(true)
+			disk.Intercept(func(op memfs.Op) error {
+				if op.Kind.Mutates() && strings.HasPrefix(op.Path, "/a/orders-0") && rebuilding.Load() {
+					for seed := range uint64(12) {
+						images = append(images, disk.Crash(memfs.LoseRandom, seed))
+					}
+				}
+				return nil
+			})
+		})
+		synctest.Wait()
+		rebuilding.Store(false)
+		r.equal("there are power cuts", len(images) > 0, true)
+		for _, image := range images {
+			r.abandon()
+			r.disk = image
+			r.reopen(nil)
+			r.equal("committed records", r.records(r.log(orders), ToLastStable), want)
+		}
 	})
 }
 

@@ -131,6 +131,15 @@ func Reset(dir *files.Dir, found Files) (*Segment, error) {
 		return s, nil // It is empty indeed.
 	}
 	s.offsets.missing, s.times.missing = true, true
+	if found.TxnIndexSize != Missing {
+		// An offset index that outlived the transaction index would say that nothing was aborted.
+		if err := dir.Remove(s.offsets.file.Name()); err != nil {
+			return s, err
+		}
+		if err := dir.Sync(); err != nil {
+			return s, err
+		}
+	}
 	return s, s.removeIndexes()
 }
 

@@ -120,12 +120,29 @@ func (s *Segment) Seal() error {
 func (s *Segment) Spill() error { return s.spill(false) }
 
 func (s *Segment) spill(keepBuffers bool) error {
+	if s.offsets.missing && s.HasAborts() {
+		if err := s.secureAborts(); err != nil {
+			return err
+		}
+	}
 	for _, index := range s.indexes() {
 		if err := index.table.spill(keepBuffers); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// secureAborts makes a rebuilt transaction index durable before the offset index
+// exists, since that vouches for it and nothing else can tell that it is short.
+func (s *Segment) secureAborts() error {
+	if err := s.aborts.spill(false); err != nil {
+		return err
+	}
+	if err := s.aborts.sync(); err != nil {
+		return err
+	}
+	return s.dir.Sync()
 }
 
 // SyncBatches makes the batches durable. It may run beside the writer.

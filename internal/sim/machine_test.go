@@ -46,6 +46,8 @@ type process struct {
 	die     context.CancelFunc
 	started chan struct{}
 	server  *server.Server // nil if it died first
+	// closing lets only one caller close the server: a second would wait on a mutex, and stop the clock.
+	closing atomic.Bool
 	// The gates stand before the disk and the store.
 	toDisk, toStore gate
 	trouble         atomic.Pointer[memfs.Interceptor]
@@ -109,7 +111,9 @@ func (p *process) run() {
 	case err := <-p.server.Failed():
 		fmt.Fprintln(p, "exits:", err)
 	}
-	p.server.Close()
+	if !p.closing.Swap(true) {
+		p.server.Close()
+	}
 }
 
 func withoutTime(_ []string, attr slog.Attr) slog.Attr {
@@ -166,6 +170,9 @@ func (p *process) stop() (clean bool) {
 	select {
 	case <-p.started:
 	default:
+		return false
+	}
+	if p.closing.Swap(true) {
 		return false
 	}
 	err := p.server.Shutdown(p.life)

@@ -43,7 +43,11 @@ func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
 	h := batch.Header()
 	appended := Appended{BaseOffset: h.BaseOffset, LastOffset: h.LastOffset, AppendTime: admitted.AppendTime(), Start: l.offsets.Start}
 	if options.Origin == FromClient {
-		if earlier, ok := l.findDuplicate(&h); ok {
+		earlier, repeated, err := l.findDuplicate(&h)
+		if err != nil {
+			return notAppended, err
+		}
+		if repeated {
 			appended.BaseOffset, appended.LastOffset, appended.Duplicate = earlier.BaseOffset(), earlier.LastOffset, true
 			if config.LogAppendTime {
 				appended.AppendTime = earlier.Timestamp
@@ -256,6 +260,13 @@ func (l *Log) rollFor(batch record.Batch) error {
 func (l *Log) roll(base int64) error {
 	if err := l.segments.Active().Seal(); err != nil && !files.OutOfSpace(err) {
 		return err
+	}
+	// If only the second segment survived, nothing would show that the first was lost.
+	if !l.rooted.Load() {
+		if err := l.dir.Sync(); err != nil {
+			return failedSync(err)
+		}
+		l.rooted.Store(true)
 	}
 	if err := l.writeSnapshot(); err != nil {
 		return err

@@ -64,27 +64,33 @@ func (l *Log) checkProducer(h *record.Header, batch record.Batch, options Append
 	return l.producers.Check(event, options.Origin == FromClient)
 }
 
-func (l *Log) findDuplicate(h *record.Header) (producer.Written, bool) {
+func (l *Log) findDuplicate(h *record.Header) (earlier producer.Written, found bool, err error) {
 	if h.ProducerID < 0 {
-		return producer.Written{}, false
+		return earlier, false, nil
 	}
-	if earlier, ok := l.producers.Duplicate(h); ok {
-		return earlier, true
+	if earlier, found = l.producers.Duplicate(h); found {
+		return earlier, true, nil
 	}
 	before, ok := l.producers.Forgotten(h)
 	if !ok {
-		return producer.Written{}, false
+		return earlier, false, nil
 	}
+	var recalled []record.Header
 	budget := int64(recallBytes)
-	for i := l.segments.Index(before); i >= 0 && budget > 0; i-- {
-		earlier, searched, err := batchesOf(h.ProducerID, l.segments[i], before, budget)
-		// Where the log cannot be read, the answer is the one that Kafka always gives.
-		if !l.producers.Recall(h.ProducerID, earlier) || err != nil {
-			break
+	for i := l.segments.Index(before); i >= 0 && budget > 0 && len(recalled) < producer.Remembered-1; i-- {
+		headers, searched, err := batchesOf(h.ProducerID, l.segments[i], before, budget)
+		if segment.AsDamage(err) != nil {
+			break // The answer is then the one that Kafka always gives.
 		}
-		budget -= searched
+		if err != nil {
+			// A producer tries again after this. Told that it is out of order, it might send the batch as a new one.
+			return earlier, false, l.fault(err)
+		}
+		recalled, budget = append(headers, recalled...), budget-searched
 	}
-	return l.producers.Duplicate(h)
+	l.producers.Recall(h.ProducerID, recalled)
+	earlier, found = l.producers.Duplicate(h)
+	return earlier, found, nil
 }
 
 // batchesOf returns the headers of a producer's last few batches before an

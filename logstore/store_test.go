@@ -433,3 +433,22 @@ func TestPartitionInTwoDirectoriesIsOffline(t *testing.T) {
 		r.equal("offsets", r.log(orders).Offsets().HighWatermark, 1)
 	})
 }
+
+func TestARepeatThatCannotBeLookedUpIsNotOutOfOrder(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.commit(l, idempotent(1, 0, 0, "k=a"), idempotent(1, 0, 1, "k=b"))
+		r.restart()
+		l = r.log(orders)
+		r.mem().Intercept(func(op memfs.Op) error {
+			if op.Kind == memfs.Read && strings.HasSuffix(op.Path, ".log") {
+				return syscall.EMFILE
+			}
+			return nil
+		})
+		r.refuses(l, idempotent(1, 0, 0, "k=a"), kerr.KafkaStorageError)
+		r.mem().Intercept(nil)
+		appended, err := try(l, idempotent(1, 0, 0, "k=a"))
+		r.must(err)
+		r.equal("a duplicate", appended.Duplicate, true)
+	})
+}

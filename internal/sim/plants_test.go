@@ -21,7 +21,7 @@ type plant struct {
 
 func plants() []plant {
 	const fence = "znode.Check(znode.ControllerEpochPath, t.seat.fence)"
-	skipDuplicates := edit{"logstore/append.go", "l.findDuplicate(&h); ok {", "l.findDuplicate(&h); ok && false {"}
+	skipDuplicates := edit{"logstore/append.go", "if repeated {", "if repeated && false {"}
 	return []plant{
 		{"truncating to the high watermark", []edit{{
 			"replica/follow.go", "hasEpochs || offsets.HighWatermark == offsets.End", "hasEpochs && false || offsets.HighWatermark == offsets.End",

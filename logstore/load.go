@@ -29,7 +29,6 @@ type survey struct {
 	dir        *logDir
 	partitions []TopicPartition
 	futures    map[TopicPartition]string // directory names
-	copies     []TopicPartition          // the futures that took the place of their originals
 	clean      bool
 	points     map[TopicPartition]int64 // the recovery points; nil if they have been lost
 }
@@ -190,7 +189,7 @@ func (s *Store) reconcile(surveys []*survey) map[TopicPartition]*logDir {
 			case d.fault(d.files.Rename(name, partition.String())) == nil:
 				s.logger.Info("finishing an interrupted move", "partition", partition.String(), "dir", d.path)
 				found.partitions, found.clean = append(found.partitions, partition), false
-				found.copies, homes[partition] = append(found.copies, partition), []*logDir{d}
+				homes[partition] = []*logDir{d}
 			}
 		}
 	}
@@ -293,7 +292,6 @@ func (found *survey) loadLog(ctx context.Context, partition TopicPartition) {
 	d.checkpointMu.Lock()
 	past := history{marks: d.absent[partition], clean: found.clean, pointLost: found.points == nil || found.clean && !listed}
 	d.checkpointMu.Unlock()
-	past.copied = slices.Contains(found.copies, partition)
 	l, err := d.loadLog(ctx, partition, past)
 	switch {
 	case err == nil:

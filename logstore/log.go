@@ -37,9 +37,8 @@ type Log struct {
 	layoutMu     sync.Mutex
 	lastSnapshot int64 // the offset of the newest durable snapshot, or -1
 	unfinished   []step
-	// newborn means that neither small file has been written. Each is named only
-	// after the first segment's name is durable.
-	newborn bool
+	// rooted means that the name of the first segment is durable.
+	rooted atomic.Bool
 
 	// writeMu is held to change the log's content.
 	writeMu          sync.Mutex

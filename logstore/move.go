@@ -352,7 +352,7 @@ func (m *move) switchOver(ctx context.Context) error {
 	l.store.countLog(from, -1)
 	l.store.countLog(m.to, 1)
 	l.home.Store(m.to)
-	l.dir, l.unsynced, l.newborn, l.pendingSnapshots, l.lastSnapshot = m.dir, 0, false, nil, l.offsets.End
+	l.dir, l.unsynced, l.pendingSnapshots, l.lastSnapshot = m.dir, 0, nil, l.offsets.End
 	l.mu.Lock()
 	l.segments, l.recoveryPoint = m.copies, l.offsets.End
 	l.generation.Add(1)

@@ -22,7 +22,6 @@ type history struct {
 	marks     marks
 	clean     bool // the directory was closed in good order
 	pointLost bool // the log's recovery point is unknown, rather than zero
-	copied    bool // it is what a move had copied when the original went
 }
 
 // loader opens one log, which no one else can see yet.
@@ -36,6 +35,8 @@ type loader struct {
 	epochsLost bool
 	// epochsBlank means that leader-epoch-checkpoint has no bytes.
 	epochsBlank bool
+	// altered means that the log was changed after a clean shutdown.
+	altered bool
 	// replayedTo is the offset up to which rebuildClosed has brought the producers.
 	replayedTo int64
 	// stalled keeps the recovery point below a segment whose indexes found no room.
@@ -65,15 +66,10 @@ func (r *loader) load() (err error) {
 	if err := errors.Join(r.readTopicID(), r.readEpochs()); err != nil {
 		return err
 	}
+	r.rooted.Store(r.clean && len(r.Segments) > 0)
 	if !r.clean {
 		// After kill -9 the files may exist in the page cache alone.
 		r.unsynced |= partNames | partDirectory
-	}
-	r.newborn = r.epochsBlank && (r.topicID.IsZero() || r.unsynced&partTopicID != 0)
-	if r.lostItsBeginning() {
-		if err := r.setAsideFrom(0, r.marks[startOffsets]); err != nil {
-			return err
-		}
 	}
 	if len(r.Segments) > 0 {
 		if err := r.openSegments(); err != nil {
@@ -152,7 +148,7 @@ func (r *loader) openSegments() error {
 			return err
 		}
 		r.logger().Warn("the log is not as it was closed, and is being recovered")
-		r.clean = false
+		r.clean, r.altered = false, true
 		r.unsynced |= partNames
 		r.closeFrom(0)
 		r.producers, r.replayedTo = producer.Table{}, 0

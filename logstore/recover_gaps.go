@@ -19,7 +19,7 @@ import (
 func (r *loader) isLoss(end, next int64) bool {
 	const vast = 1 << 30 // Such a gap starts a segment of its own; see rollFor.
 	switch {
-	case end == next || slices.Contains(r.Snapshots, next):
+	case end == next || r.altered || slices.Contains(r.Snapshots, next):
 		return false
 	case r.rolledWithin(end, next):
 		return true
@@ -36,17 +36,10 @@ func (r *loader) rolledWithin(end, next int64) bool {
 
 // endAtGap ends the log with its i-th segment.
 func (r *loader) endAtGap(i int, end, next int64) error {
-	if r.config.Load().Compact && !r.rolledWithin(end, next) {
+	if !r.rolledWithin(end, next) {
 		return r.setAsideFrom(i+1, end)
 	}
 	return r.cutTail(i, fmt.Sprintf("offsets %d to %d never reached the disk", end, next-1))
-}
-
-// lostItsBeginning recognises a new log whose first segment never reached the
-// disk, while a later one did.
-func (r *loader) lostItsBeginning() bool {
-	return r.newborn && !r.clean && !r.pointLost && !r.copied && r.marks[recoveryPoints] == 0 &&
-		len(r.Snapshots) == 0 && len(r.Segments) > 0 && r.Segments[0].Base > r.marks[startOffsets]
 }
 
 // setAsideFrom takes the segments from the i-th on out of the log. It keeps

@@ -99,10 +99,6 @@ func (l *Log) dropOldest(seen view, n int) error {
 	}
 
 	l.writeMu.Lock()
-	if err := l.comeOfAge(); err != nil {
-		l.writeMu.Unlock()
-		return err
-	}
 	l.mu.Lock()
 	dropped, start := l.segments[:n], l.segments[n].Base()
 	if start > l.offsets.HighWatermark { // It was lowered meanwhile.

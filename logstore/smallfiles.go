@@ -98,11 +98,6 @@ func (l *Log) takeUnsynced(which parts) (due parts, epochs []byte) {
 // syncNow returns the parts that are still not durable. The epochs need room on
 // the disk, and the lack of it holds up no other part.
 func (l *Log) syncNow(due parts, epochs []byte) (left parts, err error) {
-	if l.newborn && due&smallFiles != 0 {
-		if err := l.dir.Sync(); err != nil {
-			return due, failedSync(err)
-		}
-	}
 	var shortage error
 	if due&partEpochs != 0 {
 		if shortage = l.dir.Install(logfile.LeaderEpochCheckpoint, epochs); shortage != nil {
@@ -129,7 +124,9 @@ func (l *Log) syncNow(due parts, epochs []byte) (left parts, err error) {
 	if err != nil {
 		return due &^ partTopicID, failedSync(err)
 	}
-	l.newborn = l.newborn && due&smallFiles == left
+	if due&partNames != 0 {
+		l.rooted.Store(true)
+	}
 	return left, shortage
 }
 
@@ -141,16 +138,3 @@ func failedSync(err error) error {
 }
 
 func isShortage(err error) bool { return files.OutOfSpace(err) || files.OutOfDescriptors(err) }
-
-// comeOfAge comes before a log's first segment is removed, which recovery would
-// take for a loss in a newborn. It needs layoutMu and writeMu.
-func (l *Log) comeOfAge() error {
-	if !l.newborn {
-		return nil
-	}
-	l.unsynced |= partEpochs
-	if err := l.syncPartsLocked(smallFiles); l.newborn || !isShortage(err) {
-		return err
-	}
-	return nil
-}

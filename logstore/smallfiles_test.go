@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -85,11 +86,12 @@ func TestLogWithATopicIDAndBlankEpochsMayStartAnywhere(t *testing.T) {
 	})
 }
 
-// stallSyncs holds up every fsync until the returned function is called.
-func (r *rig) stallSyncs() func() {
+// stallSyncs holds up every fsync but the first few, until the returned function is called.
+func (r *rig) stallSyncs(spared int32) func() {
 	released := make(chan struct{})
+	var syncs atomic.Int32
 	r.mem().Intercept(func(op memfs.Op) error {
-		if op.Kind == memfs.Sync || op.Kind == memfs.SyncDir {
+		if (op.Kind == memfs.Sync || op.Kind == memfs.SyncDir) && syncs.Add(1) > spared {
 			<-released
 		}
 		return nil
@@ -103,16 +105,16 @@ func TestNewLogInACrowdWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, memfs.New()).configure(smallSegments).open()
 		r.prompt.SetBurst(0)
-		release := r.stallSyncs()
+		release := r.stallSyncs(0)
 		l := r.log(orders)
 		_, err := l.BeginEpoch(3)
 		r.must(err)
-		r.fill(l, 10)
+		r.fill(l, 4) // One more would roll, for which the directory is synced first.
 		twin := r.on(r.mem().Crash(memfs.LoseNothing, 0)).open()
 		defer twin.Close()
 		killed, _ := twin.Log(orders)
 		leaderEpoch, _ := killed.EpochAt(0)
-		r.equal("after the kill", []any{killed.TopicID(), leaderEpoch, killed.Offsets().End}, []any{ordersID, 3, 10})
+		r.equal("after the kill", []any{killed.TopicID(), leaderEpoch, killed.Offsets().End}, []any{ordersID, 3, 4})
 
 		release()
 		pass(2 * sweepInterval)
@@ -132,7 +134,7 @@ func TestUnsyncedRollsLeaveAPrefixInWhateverOrderNamesSurvive(t *testing.T) {
 					pass(2 * time.Minute)
 				}
 				r.prompt.SetBurst(0)
-				r.stallSyncs()
+				r.stallSyncs(1) // The first roll needs one.
 				l := r.log(orders)
 				r.fill(l, 12)
 				want := r.records(l, ToSettled)

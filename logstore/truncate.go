@@ -93,9 +93,6 @@ func (l *Log) rewrite(offset int64, publish func() []step) error {
 	if err := l.home.Load().require(int64(l.producers.Len())*snapshotEntryBytes + spareBytes); err != nil {
 		return err
 	}
-	if err := l.comeOfAge(); err != nil {
-		return l.fault(err)
-	}
 	l.setCeiling(offset)
 	if err := l.home.Load().lowerCheckpoints(l.partition, offset); err != nil {
 		l.setCeiling(noCeiling)

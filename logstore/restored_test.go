@@ -1,0 +1,41 @@
+package logstore
+
+import (
+	"path"
+	"testing"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+// restore leaves a partition with nothing but segments' batches, as from a backup.
+func (r *rig) restore(offsets ...int64) func() {
+	return func() {
+		r.remove(ordersDir)()
+		for _, offset := range offsets {
+			r.write(path.Join(ordersDir, logfile.SegmentName(offset, logfile.Log)), at(offset, 0, plain("k=v")))
+		}
+	}
+}
+
+func TestNoGapIsALossAfterACleanShutdown(t *testing.T) {
+	for _, compact := range []bool{true, false} {
+		t.Run(map[bool]string{true: "compact", false: "delete"}[compact], func(t *testing.T) {
+			simulate(t, func(c *Config) { c.Compact = compact }, func(r *rig, _ *Log) {
+				r.fill(r.log(orders), 1) // The recovery point is then not zero.
+				r.restart(r.restore(0, 50, 90))
+				want := []string{"0:k=v", "50:k=v", "90:k=v"}
+				r.equal("records", r.records(r.log(orders), ToSettled), want)
+				r.crash(memfs.LoseNothing)
+				r.equal("after a kill", r.records(r.log(orders), ToSettled), want)
+			})
+		})
+	}
+}
+
+func TestALogRestoredIntoAKilledBrokerMayBeginAnywhere(t *testing.T) {
+	simulate(t, nil, func(r *rig, _ *Log) {
+		r.crash(memfs.LoseNothing, r.restore(70, 71))
+		r.equal("records", r.records(r.log(orders), ToSettled), []string{"70:k=v", "71:k=v"})
+	})
+}

@@ -35,14 +35,26 @@ func (s *Server) obey(call call, request kmsg.Request) (kmsg.Response, error) {
 	if call.ClientID == line.clientID && call.conn.Number < line.connection {
 		return nil, errors.New("the controller has opened a newer connection")
 	}
-	line.clientID, line.connection = call.ClientID, call.conn.Number
+	resp, refusal := s.applyControl(request)
+	// A deposed controller must not make the line forget the present one.
+	if refusal == 0 {
+		line.clientID, line.connection = call.ClientID, call.conn.Number
+	}
+	return resp, nil
+}
+
+// applyControl also returns the error code of the request as a whole.
+func (s *Server) applyControl(request kmsg.Request) (kmsg.Response, int16) {
 	switch req := request.(type) {
 	case *kmsg.LeaderAndISRRequest:
-		return s.replicas.LeaderAndISR(req), nil
+		resp := s.replicas.LeaderAndISR(req)
+		return resp, resp.ErrorCode
 	case *kmsg.StopReplicaRequest:
-		return s.replicas.StopReplica(req), nil
+		resp := s.replicas.StopReplica(req)
+		return resp, resp.ErrorCode
 	default:
-		return s.updateMetadata(request.(*kmsg.UpdateMetadataRequest)), nil
+		resp := s.updateMetadata(request.(*kmsg.UpdateMetadataRequest))
+		return resp, resp.ErrorCode
 	}
 }
 

@@ -3,7 +3,10 @@ package server
 import (
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol"
 )
 
 func TestALateCopyOnTheControllersFormerConnectionUndoesNothing(t *testing.T) {
@@ -18,6 +21,19 @@ func TestALateCopyOnTheControllersFormerConnectionUndoesNothing(t *testing.T) {
 	}
 	former, current := connect(t, s), connect(t, s)
 	wantCode(t, ask[*kmsg.UpdateMetadataResponse](current, announce(0, 1)).ErrorCode, nil)
+	deposed := announce(0)
+	deposed.ControllerEpoch = 0
+	stranger, err := protocol.Dial(t.Context(), s.Addr(), protocol.DialOptions{ClientID: "a deposed controller"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stranger.Close()
+	refusal, err := stranger.Request(t.Context(), deposed)
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantCode(t, refusal.(*kmsg.UpdateMetadataResponse).ErrorCode, kerr.StaleControllerEpoch)
+
 	former.send(announce(0))
 	former.wantClosed()
 	equal(t, "in-sync replicas", len(current.describe("orders").Partitions[0].ISR), 2)

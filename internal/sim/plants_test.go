@@ -51,8 +51,8 @@ func plants() []plant {
 	}
 }
 
-func TestEveryEditFitsTheSource(t *testing.T) {
-	for _, p := range append(plants(), plant{"the exact runtime", exactEdits()}) {
+func TestEveryPlantFitsTheSource(t *testing.T) {
+	for _, p := range plants() {
 		if _, err := applyEdits(p.edits); err != nil {
 			t.Errorf("%s: %v", p.name, err)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/record"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -188,6 +189,9 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, er
 		p.m.followerThrottle.Charge(len(batches), p.m.settings.Load().FollowerBytesPerSecond, time.Now())
 	}
 	return true, w.act(func(log *logstore.Log) error {
+		if err := dropUnverifiable(log, answer); err != nil {
+			return err
+		}
 		if err := log.Replicate(batches, w.leaderEpoch); err != nil {
 			// A full disk must still learn which records it may drop.
 			return errors.Join(err, w.followStart(log, answer.LogStartOffset))
@@ -197,6 +201,20 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, er
 		}
 		return nil
 	})
+}
+
+// dropUnverifiable empties a log that ends where the leader's starts, in the middle
+// of one of the leader's batches. The two have diverged below that start, where the
+// leader has no epochs left to tell by.
+func dropUnverifiable(log *logstore.Log, answer *kmsg.FetchResponseTopicPartition) error {
+	offsets := log.Offsets()
+	if offsets.End > answer.LogStartOffset || offsets.Start == offsets.End {
+		return nil
+	}
+	if first, _, err := record.Next(answer.RecordBatches); err == nil && first.BaseOffset() < offsets.End {
+		return log.RestartAt(offsets.End)
+	}
+	return nil
 }
 
 func diverges(answer *kmsg.FetchResponseTopicPartition) bool {

@@ -278,6 +278,28 @@ func TestAFollowerBehindTheLeadersStartBeginsAnew(t *testing.T) {
 	})
 }
 
+func TestAFollowerThatDivergedBelowTheLeadersStartBeginsAnew(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		former := c.elect(2, 1)
+		former.commit("a")
+		heal := c.isolate(2)
+		former.write("lost")
+		image := c.crash(2, memfs.LoseNothing)
+		heal()
+		leader := c.elect(1)
+		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "b", "c"), AppendOptions{})
+		c.must(err)
+		want(c, "the low watermark", deleteRecords(leader, 2).LowWatermark, 2) // where the other log ends
+
+		follower := c.start(2, image)
+		c.elect(1)
+		settle()
+		c.wantISR(1, 2)
+		want(c, "the follower's offsets", follower.offsets(), leader.offsets())
+		c.wantLogs("b@1 c@1", 2)
+	})
+}
+
 // alongside adds partitions to an announcement, in the same state as orders.
 func alongside(req *kmsg.LeaderAndISRRequest, indexes ...int32) *kmsg.LeaderAndISRRequest {
 	t := &req.TopicStates[0]

@@ -6,7 +6,8 @@ GOLANGCI_LINT_VERSION := 2.15.0
 RACE ?= -race
 TESTFLAGS ?=
 
-.PHONY: build dist test test-deps lint bench bench-controller soak test-franz-go test-on-kafka interop clean
+.PHONY: build dist test test-deps lint bench bench-controller fuzz test-franz-go test-on-kafka interop clean
+.PHONY: soak soak-sim soak-plants soak-storms soak-leaks soak-elections
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/klamm ./cmd/klamm
@@ -33,18 +34,39 @@ lint:
 	@scripts/lint $(GOLANGCI_LINT_VERSION)
 
 # Measures Klamm beside Apache Kafka. Run it on an otherwise idle machine.
+BENCH ?= .
 bench: test-deps
 	@test -d "$$KAFKA_HOME/libs" || { echo "Set KAFKA_HOME to an Apache Kafka 3.9 distribution." >&2; exit 1; }
-	KLAMM_TEST_STRICT=1 go test ./itest/bench -run='^$$' -bench=. -benchtime=1x -timeout=60m $(TESTFLAGS)
+	KLAMM_TEST_STRICT=1 go test ./itest/bench -run='^$$' -bench='$(BENCH)' -benchtime=1x -timeout=120m $(TESTFLAGS)
 
 bench-controller: test-deps
 	KLAMM_TEST_STRICT=1 go test -run='^$$' -bench=BenchmarkController -benchtime=3x -timeout=30m $(TESTFLAGS) ./itest
 
-SOAK_SEEDS ?= 2000
+# The long runs behind docs/guarantees.md. They do not disturb each other, so -j works.
+SOAK_SEEDS ?= 10000
+SOAK_FAULT_TIME ?= 30m
+SOAK_CHURN_TIME ?= 10m
 SOAK_RUNS ?= 20
-soak: test-deps
-	go test -timeout=0 $(TESTFLAGS) ./internal/sim -seeds=$(SOAK_SEEDS)
+soak: soak-sim soak-plants soak-storms soak-leaks soak-elections
+
+soak-sim:
+	@scripts/simulate $(SOAK_SEEDS)
+
+soak-plants:
+	go test -v -timeout=0 -run=Planted $(TESTFLAGS) ./internal/sim -plants=1000
+
+soak-storms: test-deps
+	KLAMM_TEST_STRICT=1 go test -v -timeout=0 -run=Storms $(TESTFLAGS) ./itest/soak -faults.time=$(SOAK_FAULT_TIME)
+
+soak-leaks: test-deps
+	KLAMM_TEST_STRICT=1 go test -v -timeout=0 -run=Churn $(TESTFLAGS) ./itest/soak -leaks.time=$(SOAK_CHURN_TIME)
+
+soak-elections: test-deps
 	KLAMM_TEST_STRICT=1 go test $(RACE) -run=TestRandomFaults -timeout=0 $(TESTFLAGS) ./itest -faults.runs=$(SOAK_RUNS)
+
+# Fuzzes every target for FUZZTIME.
+fuzz:
+	@scripts/fuzz
 
 # Runs the integration tests of franz-go itself on three brokers.
 test-franz-go: test-deps

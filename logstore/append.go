@@ -172,6 +172,7 @@ func (l *Log) write(batches []byte, config *Config) (rest []byte, err error) {
 		size = max(l.fit(batches, config, now), first.Size())
 	}
 	active := l.segments.Active()
+	active.MakeHeadroom(size, config.SegmentBytes, l.home.Load().spare)
 	if err := active.Append(batches[:size], config.indexing()); err != nil {
 		return nil, err
 	}
@@ -258,8 +259,10 @@ func (l *Log) rollFor(batch record.Batch) error {
 // The snapshot keeps its temporary name until that flush. Recovery therefore
 // knows that a gap before the new segment is a loss, not compaction's work.
 func (l *Log) roll(base int64) error {
-	if err := l.segments.Active().Seal(); err != nil && !files.OutOfSpace(err) {
-		return err
+	for _, finish := range []func() error{l.segments.Active().Seal, l.segments.Active().DropHeadroom} {
+		if err := finish(); err != nil && !files.OutOfSpace(err) {
+			return err
+		}
 	}
 	// If only the second segment survived, nothing would show that the first was lost.
 	if !l.rooted.Load() {

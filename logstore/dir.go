@@ -127,6 +127,15 @@ func (d *logDir) claim(size int64) error {
 	return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w", d.path, ErrShortage)
 }
 
+// spare grants bytes that would be nice to have, only while there is plenty of room.
+func (d *logDir) spare(size int64) bool {
+	if d.full.Load() || d.allowance.Load() < 2*size {
+		return false
+	}
+	d.allowance.Add(-size)
+	return true
+}
+
 // require refuses work that must not stop halfway, unless the bytes are free. They
 // may come from the reserve.
 func (d *logDir) require(size int64) error {

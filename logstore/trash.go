@@ -57,15 +57,23 @@ func (s *Store) SyncDeletions() error {
 	return errs
 }
 
+func (d *logDir) syncRenames() {
+	if !d.renamed.Swap(false) {
+		return
+	}
+	if err := d.files.Sync(); err != nil {
+		d.renamed.Store(true) // before SyncDeletions can see the failure
+		_ = d.fault(err)
+	}
+}
+
 func (s *Store) trashLoop() {
 	for wait := time.Duration(0); await(s.ctx, s.trashChanged, wait); {
 		var due []rubbish
 		due, wait = s.trash.takeDue()
 		// Until its rename is durable, a half-removed log could come back.
 		for _, d := range s.liveDirs() {
-			if d.renamed.Swap(false) && d.fault(d.files.Sync()) != nil {
-				d.renamed.Store(true)
-			}
+			d.syncRenames()
 		}
 		for _, item := range due {
 			if s.ctx.Err() != nil || item.dir.failure() != nil {

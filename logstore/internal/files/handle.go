@@ -168,6 +168,16 @@ func (h *Handle) Extend(p []byte, size int64) error {
 	return err
 }
 
+// Allocate gives a range of the file its blocks ahead of time, without changing
+// its size, where that makes writes cheaper. It reports whether it tried.
+func (h *Handle) Allocate(position, length int64) bool {
+	if _, err := h.Pin(); err != nil {
+		return false // The write will meet the error.
+	}
+	defer h.Unpin()
+	return h.fd >= 0 && allocate(int(h.fd), position, length)
+}
+
 // Truncate cuts the file.
 func (h *Handle) Truncate(size int64) error {
 	file, err := h.Pin()

@@ -13,11 +13,13 @@ import (
 
 var (
 	contenders  = flag.String("contenders", "klamm,kafka,bare", "who is measured")
-	rounds      = flag.Int("rounds", 3, "measurements of each row")
+	rounds      = flag.Int("rounds", 7, "measurements of each row; slow rows get at most 3")
 	roundTime   = flag.Duration("round", 2*time.Second, "the length of a round, unless it writes 1.5 GB sooner")
 	warmUpTime  = flag.Duration("warm-up", 40*time.Second, "how long each of Kafka's brokers gets to compile its hot paths")
 	reservedGiB = flag.Int("reserve", 6, "GiB of free memory that a hypervisor is kept from taking back")
 )
+
+func slowRounds() int { return min(*rounds, 3) }
 
 func TestMain(m *testing.M) {
 	if addr := os.Getenv(bareAddrVariable); addr != "" {

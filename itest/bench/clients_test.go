@@ -72,7 +72,7 @@ func realClients(b *testing.B, who harness.Kind, note recorder) {
 	for began := time.Now(); who == harness.Kafka && time.Since(began) < *warmUpTime; {
 		pass(discard)
 	}
-	for range *rounds {
+	for range slowRounds() {
 		pass(note)
 	}
 }

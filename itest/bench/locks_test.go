@@ -46,7 +46,7 @@ func BenchmarkLocks(b *testing.B) {
 	var clients errgroup.Group
 	for _, l := range loads {
 		clients.Go(func() error {
-			_, _, err := l.run(time.Duration(*rounds)**roundTime, roundBytes/topics)
+			_, _, err := l.run(3**roundTime, roundBytes/topics)
 			return err
 		})
 		for partition := range int32(partitions) {

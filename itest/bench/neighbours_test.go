@@ -35,7 +35,7 @@ func besideIdlePartitions(b *testing.B, results *table) {
 	startAll(b, w.Cluster)
 	s := &stage{b: b, c: w.Cluster, acks: harness.AcksAll}
 	run := func(column harness.Kind) {
-		for range *rounds {
+		for range slowRounds() {
 			for _, work := range []work{smallRequests, mediumBatches} {
 				s.with(work, func(l load) {
 					l.spread = 1
@@ -65,7 +65,7 @@ func besideReadersOfOldData(b *testing.B, results *table) {
 		}{
 			{"A consumer reads 100 MB/s from disk", 100e6},
 			{"A consumer reads from disk as fast as it can", math.Inf(1)},
-		}, *rounds) {
+		}, slowRounds()) {
 			uncache(b, c.Brokers[0], l.topic)
 			noteLatencies(latencies(b, c, l.topic), results.recorder(reader.scene, alone))
 

@@ -17,7 +17,7 @@ func manyPartitions(b *testing.B, who harness.Kind, note recorder) {
 	note("Idle memory, whole cluster", megabytes, memory)
 
 	s := &stage{b: b, c: w.Cluster, acks: harness.AcksAll}
-	for range *rounds {
+	for range slowRounds() {
 		leaving := w.Brokers[(w.Controller().ID+1)%3]
 		note("Controlled shutdown", seconds, timed(leaving.Stop))
 		awaitRest(b, w.Cluster)

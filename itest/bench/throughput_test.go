@@ -114,13 +114,18 @@ func oneBroker(b *testing.B, who harness.Kind, note recorder) {
 		harness.Must(b, err)
 		note("Resident memory, loaded", megabytes, processesOf(c).residentMB(b))
 		ends := c.AwaitServing(l.topic)
-		for round := -*rounds; round < *rounds; round++ { // the first half warms up
+		read := func() float64 {
 			began := time.Now()
 			bytes, err := consume(l.leaders[0], l.topic, ends)
 			harness.Must(b, err)
-			if round >= 0 {
-				note("Consume from the page cache", megabytesPerS, bytes/1e6/time.Since(began).Seconds())
-			}
+			return bytes / 1e6 / time.Since(began).Seconds()
+		}
+		read()
+		for began := time.Now(); who == harness.Kafka && time.Since(began) < *warmUpTime/2; {
+			read()
+		}
+		for range *rounds {
+			note("Consume from the page cache", megabytesPerS, read())
 		}
 	})
 }

@@ -38,6 +38,7 @@ func BenchmarkBesideKafka(b *testing.B) {
 		run  func(*testing.B, harness.Kind, recorder)
 	}{
 		{"one-broker", oneBroker},
+		{"reading", reading},
 		{"three-brokers", threeBrokers},
 		{"many-partitions", manyPartitions},
 		{"clients", realClients},

@@ -9,7 +9,7 @@ var targets = map[row]string{
 	{"one-broker", largeBatches.name, cpuPerGB}:                     "1.8",
 	{"one-broker", lz4Batches.name, megabytesPerS}:                  "2",
 	{"one-broker", syncedWrites.name, perSecond}:                    "3",
-	{"one-broker", "Consume from the page cache", megabytesPerS}:    "1",
+	{"reading", "Consume from the page cache", megabytesPerS}:       "1",
 	{"one-broker", "Launch to first acknowledged produce", seconds}: "20",
 	{"one-broker", "Resident memory, idle", megabytes}:              "12",
 	{"one-broker", "Resident memory, loaded", megabytes}:            "10",

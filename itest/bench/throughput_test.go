@@ -113,19 +113,32 @@ func oneBroker(b *testing.B, who harness.Kind, note recorder) {
 		_, _, err := l.run(time.Minute, roundBytes)
 		harness.Must(b, err)
 		note("Resident memory, loaded", megabytes, processesOf(c).residentMB(b))
+	})
+}
+
+// reading gives every contender the same long warm-up, as the kernel too needs time
+// to finish with pages that were just written.
+func reading(b *testing.B, who harness.Kind, note recorder) {
+	c := newCluster(b, who, 1)
+	startAll(b, c)
+	s := &stage{b: b, c: c, acks: harness.AcksLeader}
+	s.with(largeBatches, func(l load) {
+		_, _, err := l.run(time.Minute, roundBytes)
+		harness.Must(b, err)
+		syscall.Sync()
 		ends := c.AwaitServing(l.topic)
-		read := func() float64 {
-			began := time.Now()
+		read := func() (megabytes float64) {
 			bytes, err := consume(l.leaders[0], l.topic, ends)
 			harness.Must(b, err)
-			return bytes / 1e6 / time.Since(began).Seconds()
+			return bytes / 1e6
 		}
-		read()
-		for began := time.Now(); who == harness.Kafka && time.Since(began) < *warmUpTime/2; {
+		for began := time.Now(); time.Since(began) < *warmUpTime/2; {
 			read()
 		}
 		for range *rounds {
-			note("Consume from the page cache", megabytesPerS, read())
+			var total float64
+			elapsed := timed(func() { total = read() + read() })
+			note("Consume from the page cache", megabytesPerS, total/elapsed)
 		}
 	})
 }

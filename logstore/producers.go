@@ -79,7 +79,7 @@ func (l *Log) findDuplicate(h *record.Header) (earlier producer.Written, found b
 	budget := int64(recallBytes)
 	for i := l.segments.Index(before); i >= 0 && budget > 0 && len(recalled) < producer.Remembered-1; i-- {
 		headers, searched, err := batchesOf(h.ProducerID, l.segments[i], before, budget)
-		if segment.AsDamage(err) != nil {
+		if damaged := segment.AsDamage(err) != nil; damaged {
 			break // The answer is then the one that Kafka always gives.
 		}
 		if err != nil {

@@ -40,6 +40,7 @@ type work struct {
 
 var (
 	smallRequests = work{name: "One 100-byte record per request", records: 1, recordBytes: 100, connections: 4}
+	singleRecords = work{records: 1, recordBytes: 1000, connections: partitions}
 	mediumBatches = work{name: "16 KB batches", records: 16, recordBytes: 1000, connections: 4}
 	largeBatches  = work{name: "256 KB batches", records: 256, recordBytes: 1000, connections: 4}
 	lz4Batches    = work{name: "16 KB lz4 batches", records: 16, recordBytes: 1000, connections: 4, codec: record.LZ4}

@@ -50,7 +50,7 @@ func BenchmarkLocks(b *testing.B) {
 			return err
 		})
 		for partition := range int32(partitions) {
-			clients.Go(func() error { return tail(leaders[int(partition)%len(leaders)], l.topic, partition) })
+			clients.Go(func() error { return readToEnd(leaders[int(partition)%len(leaders)], l.topic, partition) })
 		}
 	}
 	harness.Must(b, clients.Wait())
@@ -68,8 +68,8 @@ func embed(b *testing.B, broker *harness.Broker) {
 	b.Cleanup(func() { running.Close() })
 }
 
-// tail reads a partition until nothing has come for a second.
-func tail(addr, topic string, partition int32) error {
+// readToEnd reads a partition until nothing has come for a second.
+func readToEnd(addr, topic string, partition int32) error {
 	conn, err := harness.Dial(addr)
 	if err != nil {
 		return err

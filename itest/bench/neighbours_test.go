@@ -67,7 +67,7 @@ func besideReadersOfOldData(b *testing.B, results *table) {
 			{"A consumer reads from disk as fast as it can", math.Inf(1)},
 		}, slowRounds()) {
 			uncache(b, c.Brokers[0], l.topic)
-			noteLatencies(latencies(b, c, l.topic), results.recorder(reader.scene, alone))
+			prepared.measure(s, l, results.recorder(reader.scene, alone))
 
 			ctx, stop := context.WithCancel(b.Context())
 			var reading errgroup.Group
@@ -76,7 +76,7 @@ func besideReadersOfOldData(b *testing.B, results *table) {
 				speed, err = readOldData(ctx, l, reader.bytesPerSecond)
 				return err
 			})
-			noteLatencies(latencies(b, c, l.topic), results.recorder(reader.scene, beside))
+			prepared.measure(s, l, results.recorder(reader.scene, beside))
 			stop()
 			harness.Must(b, reading.Wait())
 			results.recorder(reader.scene, beside)("The consumer", megabytesPerS, speed/1e6)

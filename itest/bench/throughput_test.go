@@ -1,19 +1,14 @@
 package bench
 
 import (
-	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
@@ -172,61 +167,16 @@ func threeBrokers(b *testing.B, who harness.Kind, note recorder) {
 	startAll(b, c)
 	s := &stage{b: b, c: c, acks: harness.AcksAll}
 	s.run(who, []work{smallRequests, mediumBatches, largeBatches}, note)
-	s.with(smallRequests, func(l load) {
-		// This client takes other paths than the prepared requests do.
-		latencies(b, c, l.topic)
-		for began := time.Now(); who == harness.Kafka && time.Since(began) < *warmUpTime; {
-			latencies(b, c, l.topic)
-		}
-		for range *rounds {
-			noteLatencies(latencies(b, c, l.topic), note)
-		}
-	})
-}
-
-func noteLatencies(delays []float64, note recorder) {
-	note("Produce to consume at 2,000 records/s, p50", milliseconds, median(delays))
-	note("Produce to consume at 2,000 records/s, p99", milliseconds, quantile(delays, 0.99))
-}
-
-// latencies is open-loop: a record's delay counts from when it was due, however
-// late it was sent.
-func latencies(b *testing.B, c *harness.Cluster, topic string) []float64 {
-	const interval, settling = time.Second / 2000, 1000
-	count := settling + int(*roundTime/interval)
-	from := make(map[int32]kgo.Offset)
-	for partition, end := range c.AwaitServing(topic) {
-		from[int32(partition)] = kgo.NewOffset().At(end)
-	}
-	client := c.Client(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: from}),
-		kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(b.Context(), harness.Patience)
-	defer cancel()
-
-	began := time.Now()
-	go func() {
-		for i := range count {
-			time.Sleep(time.Until(began.Add(time.Duration(i) * interval)))
-			value := make([]byte, 1000)
-			binary.BigEndian.PutUint32(value, uint32(i))
-			client.Produce(ctx, &kgo.Record{Topic: topic, Partition: int32(i % partitions), Value: value}, func(_ *kgo.Record, err error) {
-				if err != nil && ctx.Err() == nil {
-					fmt.Fprintln(os.Stderr, err)
-					cancel()
-				}
-			})
-		}
-	}()
-	var delays []float64
-	for len(delays) < count-settling {
-		fetches := client.PollFetches(ctx)
-		harness.Must(b, fetches.Err())
-		for r := range fetches.RecordsAll() {
-			if i := binary.BigEndian.Uint32(r.Value); i >= settling {
-				delays = append(delays, (time.Since(began)-time.Duration(i)*interval).Seconds()*1000)
+	for _, client := range []latencyClient{prepared, franzGo} {
+		s.with(singleRecords, func(l load) {
+			// Each client takes other paths than the throughput rounds did.
+			client.run(s, l)
+			for began := time.Now(); who == harness.Kafka && time.Since(began) < *warmUpTime; {
+				client.run(s, l)
 			}
-		}
+			for range *rounds {
+				client.measure(s, l, note)
+			}
+		})
 	}
-	return delays
 }

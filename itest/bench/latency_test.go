@@ -1,0 +1,200 @@
+package bench
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+const (
+	recordInterval = time.Second / 2000
+	// The first records of a round meet new connections, and do not count.
+	settlingRecords = 1000
+)
+
+// A timetable says when each record is due. Record i goes to partition i % partitions.
+// The loop is open: a delay counts from that time, however late the record was sent.
+type timetable struct {
+	began  time.Time
+	delays []float64 // in milliseconds, by record
+}
+
+func (t *timetable) lateness(record int) time.Duration {
+	return time.Since(t.began) - time.Duration(record)*recordInterval
+}
+
+func (t *timetable) arrived(record int) { t.delays[record] = t.lateness(record).Seconds() * 1000 }
+
+// follow calls send as each record falls due. Go's own timers would be up to a
+// millisecond late, which is more than the delay that is measured.
+func (t *timetable) follow(send func(record int) error) error {
+	for record := range t.delays {
+		for early := -t.lateness(record); early > 0; early = -t.lateness(record) {
+			_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(int64(early)))) // a signal only ends it early
+		}
+		if err := send(record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A latencyClient produces a timetable's records, and consumes them from the offsets given.
+type latencyClient struct {
+	name     string
+	exchange func(s *stage, l load, from []int64, t *timetable) error
+}
+
+var (
+	prepared = latencyClient{"Produce to consume at 2,000 records/s", exchangePrepared}
+	franzGo  = latencyClient{"The same through franz-go", exchangeThroughFranzGo}
+)
+
+func (c latencyClient) run(s *stage, l load) (delays []float64) {
+	from := s.c.AwaitServing(l.topic)
+	records := (settlingRecords + int(*roundTime/recordInterval)) / partitions * partitions
+	t := &timetable{time.Now(), make([]float64, records)}
+	harness.Must(s.b, c.exchange(s, l, from, t))
+	delays = t.delays[settlingRecords:]
+	if slices.Min(delays) <= 0 {
+		s.b.Fatal("a record did not arrive, or did before it was due")
+	}
+	return delays
+}
+
+func (c latencyClient) measure(s *stage, l load, note recorder) {
+	delays := c.run(s, l)
+	note(c.name+", p50", milliseconds, median(delays))
+	note(c.name+", p99", milliseconds, quantile(delays, 0.99))
+}
+
+// exchangePrepared gives each partition a connection to write on and one to read on.
+func exchangePrepared(_ *stage, l load, from []int64, t *timetable) error {
+	var lanes [partitions]lane
+	var clients errgroup.Group
+	each := len(t.delays) / partitions
+	for p := range lanes {
+		leader := l.leaders[p%len(l.leaders)]
+		conn, err := harness.Dial(leader)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		lanes[p].conn, lanes[p].frame = conn, produceFrame(l.topic, int32(p), l.acks, singleRecords.batch())
+		clients.Go(func() error { return lanes[p].readAcknowledgements(each) })
+		clients.Go(func() error {
+			return tail(leader, l.topic, int32(p), from[p], each, func(n int) { t.arrived(n*partitions + p) })
+		})
+	}
+	clients.Go(func() error {
+		return t.follow(func(record int) error { return lanes[record%partitions].advance(1, 0) })
+	})
+	return clients.Wait()
+}
+
+// A lane sends one request for each record that is due, as far as inFlight allows.
+type lane struct {
+	conn  net.Conn
+	frame []byte
+
+	mu              sync.Mutex
+	unsent, waiting int
+}
+
+func (l *lane) advance(due, answered int) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unsent, l.waiting = l.unsent+due, l.waiting-answered
+	for ; l.unsent > 0 && l.waiting < inFlight; l.unsent, l.waiting = l.unsent-1, l.waiting+1 {
+		if _, err := l.conn.Write(l.frame); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *lane) readAcknowledgements(count int) error {
+	in := bufio.NewReader(l.conn)
+	for range count {
+		if err := readAcknowledgement(in); err != nil {
+			return err
+		}
+		if err := l.advance(0, 1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tail reports the arrival of each of a partition's next records, numbered from zero.
+func tail(addr, topic string, partition int32, from int64, count int, arrived func(n int)) error {
+	conn, err := harness.Dial(addr)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	room := make([]byte, 2<<20)
+	for n := 0; n < count; {
+		_, next, err := fetch(conn, fetchRequest(topic, partition, from+int64(n), 500*time.Millisecond), room)
+		if err != nil {
+			return err
+		}
+		for ; n < int(next-from); n++ {
+			arrived(n)
+		}
+	}
+	return nil
+}
+
+// exchangeThroughFranzGo has no linger, so it batches only when its requests queue.
+func exchangeThroughFranzGo(s *stage, l load, from []int64, t *timetable) error {
+	offsets := make(map[int32]kgo.Offset)
+	for partition, end := range from {
+		offsets[int32(partition)] = kgo.NewOffset().At(end)
+	}
+	client := s.c.Client(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{l.topic: offsets}),
+		kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	defer client.Close()
+	patient, cancel := context.WithTimeout(s.b.Context(), harness.Patience)
+	defer cancel()
+	ctx, fail := context.WithCancelCause(patient)
+	defer fail(nil)
+
+	var producer errgroup.Group
+	producer.Go(func() error {
+		return t.follow(func(record int) error {
+			value := make([]byte, singleRecords.recordBytes)
+			binary.BigEndian.PutUint32(value, uint32(record))
+			client.Produce(ctx, &kgo.Record{Topic: l.topic, Partition: int32(record % partitions), Value: value}, func(_ *kgo.Record, err error) {
+				if err != nil {
+					fail(err)
+				}
+			})
+			return context.Cause(ctx)
+		})
+	})
+	for left := len(t.delays); left > 0 && ctx.Err() == nil; {
+		fetches := client.PollFetches(ctx)
+		if err := fetches.Err(); err != nil {
+			fail(err)
+		}
+		for r := range fetches.RecordsAll() {
+			t.arrived(int(binary.BigEndian.Uint32(r.Value)))
+			left--
+		}
+	}
+	if err := producer.Wait(); err != nil {
+		return err
+	}
+	return context.Cause(ctx)
+}

@@ -180,6 +180,15 @@ func (l *Log) write(batches []byte, config *Config) (rest []byte, err error) {
 	return batches[size:], nil
 }
 
+// yieldHeadroom gives a full directory the blocks that were allocated ahead.
+func (l *Log) yieldHeadroom() {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if l.usable() == nil && l.home.Load().full.Load() {
+		_ = l.fault(l.segments.Active().DropHeadroom()) // The directory reports it.
+	}
+}
+
 // fit returns how many bytes of whole batches the active segment should take.
 func (l *Log) fit(batches []byte, config *Config, now int64) (size int) {
 	active := l.segments.Active()

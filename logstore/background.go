@@ -113,6 +113,7 @@ func (s *Store) startBackground() {
 	s.spawn(func() {
 		for await(s.ctx, s.spaceNeeded, Forever) {
 			s.trashChanged.raise()
+			s.eachLog((*Log).yieldHeadroom)
 			s.applyRetention()
 		}
 	})

@@ -35,6 +35,7 @@ type logDir struct {
 
 	cause      atomic.Pointer[error] // of its failure
 	full       atomic.Bool
+	roomy      atomic.Bool  // the last look found room for several allowances
 	renamed    atomic.Bool  // a partition was deleted, and that is not durable yet
 	unclean    atomic.Bool  // a log could not be closed in good order
 	allowance  atomic.Int64 // bytes that may be appended before the next look
@@ -129,7 +130,7 @@ func (d *logDir) claim(size int64) error {
 
 // spare grants bytes that would be nice to have, only while there is plenty of room.
 func (d *logDir) spare(size int64) bool {
-	if d.full.Load() || d.allowance.Load() < 2*size {
+	if d.full.Load() || !d.roomy.Load() {
 		return false
 	}
 	d.allowance.Add(-size)
@@ -147,7 +148,10 @@ func (d *logDir) require(size int64) error {
 }
 
 // allow grants only a part of the room, since others may share the volume.
-func (d *logDir) allow(room int64) { d.allowance.Store(min(room/4, maxAllowance)) }
+func (d *logDir) allow(room int64) {
+	d.allowance.Store(min(room/4, maxAllowance))
+	d.roomy.Store(room/4 >= maxAllowance)
+}
 
 // room returns the free bytes beyond the reserve, and the reserve.
 func (d *logDir) room() (room, reserve int64, err error) {

@@ -2,37 +2,62 @@ package logstore
 
 import (
 	"fmt"
+	"math"
+	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/klamm-mq/klamm/internal/logfile"
 )
 
-func TestHeadroomChangesNoSizeAndGoesBackAtTheRoll(t *testing.T) {
-	r := diskRig(t).open()
-	l := r.log(orders)
-	for i := range 40 {
-		r.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
+func TestHeadroomGoesBackAndLeavesSizeAndAgeAlone(t *testing.T) {
+	roll := func(r *rig) {
+		l := r.log(orders)
+		l.writeMu.Lock()
+		defer l.writeMu.Unlock()
+		r.must(l.roll(l.offsets.End))
 	}
-	path, size := filepath.Join(l.dir.Path(""), logfile.SegmentName(0, logfile.Log)), l.Size()
-	var volume unix.Statfs_t
-	r.must(unix.Statfs(path, &volume))
-	hasHeadroom := func() bool {
-		var file unix.Stat_t
-		r.must(unix.Stat(path, &file))
-		r.equal("the size", file.Size, size)
-		return file.Blocks*512 > size+64<<10
+	fillDisk := func(r *rig) {
+		r.tune(func(t *Tuning) { t.ReserveBytes = math.MaxInt64 / 2 })
+		r.log(orders).home.Load().examine()
 	}
-	if volume.Type != unix.EXT4_SUPER_MAGIC {
-		hasHeadroom() // Others allocate as they please.
-		return
+	for name, occasion := range map[string]func(*rig){
+		"at the roll":                  roll,
+		"at a roll after a restart":    func(r *rig) { r.restart(); roll(r) },
+		"on a full disk":               fillDisk,
+		"on a full disk after restart": func(r *rig) { r.restart(); fillDisk(r) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := diskRig(t).open()
+			l := r.log(orders)
+			for i := range 40 {
+				r.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
+			}
+			path, size := filepath.Join(l.dir.Path(""), logfile.SegmentName(0, logfile.Log)), l.Size()
+			var volume unix.Statfs_t
+			r.must(unix.Statfs(path, &volume))
+			if volume.Type != unix.EXT4_SUPER_MAGIC || !l.home.Load().roomy.Load() {
+				t.Skip("only a roomy ext4 gives headroom")
+			}
+			written := time.Now().Add(-time.Hour)
+			r.must(os.Chtimes(path, written, written))
+			var file unix.Stat_t
+			hasHeadroom := func() bool {
+				r.must(unix.Stat(path, &file))
+				r.equal("the size", file.Size, size)
+				return file.Blocks*512 > size+64<<10
+			}
+			r.equal("headroom while active", hasHeadroom(), true)
+
+			occasion(r)
+			for deadline := time.Now().Add(time.Minute); hasHeadroom() || file.Mtim.Sec != written.Unix(); time.Sleep(time.Millisecond) {
+				if time.Now().After(deadline) {
+					t.Fatalf("%d bytes take %d blocks, and were written at %d instead of %d", size, file.Blocks, file.Mtim.Sec, written.Unix())
+				}
+			}
+		})
 	}
-	r.equal("headroom while active", hasHeadroom(), true)
-	l.writeMu.Lock()
-	err := l.roll(l.offsets.End)
-	l.writeMu.Unlock()
-	r.must(err)
-	r.equal("headroom once closed", hasHeadroom(), false)
 }

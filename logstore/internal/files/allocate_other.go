@@ -2,4 +2,6 @@
 
 package files
 
-func allocate(int, int64, int64) bool { return false }
+func allocate(int, int64, int64) {}
+
+func trim(int) error { return nil }

@@ -169,13 +169,27 @@ func (h *Handle) Extend(p []byte, size int64) error {
 }
 
 // Allocate gives a range of the file its blocks ahead of time, without changing
-// its size, where that makes writes cheaper. It reports whether it tried.
-func (h *Handle) Allocate(position, length int64) bool {
+// its size, where that makes writes cheaper.
+func (h *Handle) Allocate(position, length int64) {
 	if _, err := h.Pin(); err != nil {
-		return false // The write will meet the error.
+		return // The write will meet the error.
 	}
 	defer h.Unpin()
-	return h.fd >= 0 && allocate(int(h.fd), position, length)
+	if h.fd >= 0 {
+		allocate(int(h.fd), position, length)
+	}
+}
+
+// Trim frees what Allocate left unused. No write may be under way.
+func (h *Handle) Trim() error {
+	if _, err := h.Pin(); err != nil {
+		return err
+	}
+	defer h.Unpin()
+	if h.fd < 0 {
+		return nil
+	}
+	return trim(int(h.fd))
 }
 
 // Truncate cuts the file.

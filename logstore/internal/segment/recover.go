@@ -206,7 +206,10 @@ func (s *Segment) TornTail(fileSize int64) (tail []byte, torn bool, err error) {
 }
 
 // Cut removes what follows the segment's end from its file.
-func (s *Segment) Cut() error { return s.log.Truncate(s.end.Position) }
+func (s *Segment) Cut() error {
+	s.headroomUntil = 0
+	return s.log.Truncate(s.end.Position)
+}
 
 // BeyondRepair reports whether Reindex has had its one try.
 func (s *Segment) BeyondRepair() bool { return s.reindexed.Load() }

@@ -57,7 +57,7 @@ type Segment struct {
 	indexedPosition  int64 // of the last entry in the offset index
 	indexedTimestamp int64 // of the last entry in the time index
 	startedAt        int64 // for rolling a segment that has no timestamps
-	headroom         headroom
+	headroomUntil    int64 // the position up to which blocks were asked for
 
 	reindexed atomic.Bool
 }

@@ -4,18 +4,21 @@ import (
 	"bufio"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
 	"sync/atomic"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-mq/klamm/internal/record"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// bare is a server that only checks the CRC, appends and answers: the practical
-// limit for a broker on this machine.
+// bare is a server that only checks the CRC, appends and answers, or sends from its
+// files: the practical limit for a broker on this machine.
 const bare harness.Kind = "bare"
 
 const bareAddrVariable = "KLAMM_BENCH_BARE_ADDR"
@@ -42,7 +45,47 @@ func startBare(b *testing.B) (addr string, server processes, stop func()) {
 
 type bareLog struct {
 	file *os.File
-	size atomic.Int64
+	// All batches are alike, so these two lead from an offset to its position.
+	size, batchBytes atomic.Int64
+}
+
+func (l *bareLog) append(batch record.Batch) error {
+	if err := batch.CheckCRC(); err != nil {
+		return err
+	}
+	bytes := int64(len(batch))
+	position := l.size.Add(bytes) - bytes
+	l.batchBytes.Store(bytes)
+	binary.BigEndian.PutUint64(batch, uint64(position/bytes*(batch.LastOffset()-batch.BaseOffset()+1)))
+	_, err := l.file.WriteAt(batch, position)
+	return err
+}
+
+// sendBatches answers a fetchRequest, if largeBatches filled the logs.
+func sendBatches(conn net.Conn, body []byte, logs []bareLog) error {
+	req := kmsg.FetchRequest{Version: fetchVersion}
+	if err := req.ReadFrom(body); err != nil {
+		return err
+	}
+	asked := req.Topics[0].Partitions[0]
+	log := &logs[asked.Partition]
+	batchBytes := log.batchBytes.Load()
+	position := asked.FetchOffset / int64(largeBatches.records) * batchBytes
+	bytes := min(int64(asked.PartitionMaxBytes)/batchBytes*batchBytes, log.size.Load()-position)
+
+	// The frame's length comes first, and that of the records last.
+	resp := kmsg.FetchResponse{Version: fetchVersion, Topics: []kmsg.FetchResponseTopic{{Partitions: make([]kmsg.FetchResponseTopicPartition, 1)}}}
+	head := resp.AppendTo(make([]byte, 8))
+	binary.BigEndian.PutUint32(head, uint32(len(head)-4+int(bytes)))
+	binary.BigEndian.PutUint32(head[len(head)-4:], uint32(bytes))
+	if _, err := conn.Write(head); err != nil {
+		return err
+	}
+	if _, err := log.file.Seek(position, io.SeekStart); err != nil {
+		return err
+	}
+	_, err := io.CopyN(conn, log.file, bytes) // by sendfile
+	return err
 }
 
 func serveBare(addr string) (err error) {
@@ -65,7 +108,7 @@ func serveBare(addr string) (err error) {
 	return err
 }
 
-// appendAndAnswer understands only the frames of produceFrame.
+// appendAndAnswer understands only the frames of produceFrame and fetchRequest.
 func appendAndAnswer(conn net.Conn, logs []bareLog) error {
 	in, out, room := bufio.NewReaderSize(conn, 64<<10), bufio.NewWriter(conn), make([]byte, 1<<20)
 	// The answer has no error, and is as long as a real one.
@@ -78,12 +121,14 @@ func appendAndAnswer(conn net.Conn, logs []bareLog) error {
 		}
 		afterString := func(b []byte) []byte { return b[2+max(int16(binary.BigEndian.Uint16(b)), 0):] }
 		afterClientID := afterString(frame[8:])
-		afterTopic := afterString(afterString(afterClientID)[2+4+4:])
-		log, batch := &logs[binary.BigEndian.Uint32(afterTopic[4:])], record.Batch(afterTopic[12:])
-		if err := batch.CheckCRC(); err != nil {
-			return err
+		if kmsg.Key(binary.BigEndian.Uint16(frame)) == kmsg.Fetch {
+			if err := sendBatches(conn, afterClientID, logs); err != nil {
+				return err
+			}
+			continue
 		}
-		if _, err := log.file.WriteAt(batch, log.size.Add(int64(len(batch)))-int64(len(batch))); err != nil {
+		afterTopic := afterString(afterString(afterClientID)[2+4+4:])
+		if err := logs[binary.BigEndian.Uint32(afterTopic[4:])].append(afterTopic[12:]); err != nil {
 			return err
 		}
 		if _, err := out.Write(success); err != nil {

@@ -15,7 +15,7 @@ var (
 	contenders  = flag.String("contenders", "klamm,kafka,bare", "who is measured")
 	rounds      = flag.Int("rounds", 7, "measurements of each row; slow rows get at most 3")
 	roundTime   = flag.Duration("round", 2*time.Second, "the length of a round, unless it writes 1.5 GB sooner")
-	warmUpTime  = flag.Duration("warm-up", 40*time.Second, "how long each of Kafka's brokers gets to compile its hot paths")
+	warmUpTime  = flag.Duration("warm-up", 40*time.Second, "the least time that each of Kafka's brokers gets to compile its hot paths")
 	reservedGiB = flag.Int("reserve", 6, "GiB of free memory that a hypervisor is kept from taking back")
 )
 
@@ -45,7 +45,7 @@ func BenchmarkBesideKafka(b *testing.B) {
 	} {
 		for name := range strings.SplitSeq(*contenders, ",") {
 			who := harness.Kind(name)
-			if who == bare && scene.name != "one-broker" {
+			if who == bare && scene.name != "one-broker" && scene.name != "reading" {
 				continue
 			}
 			b.Run(scene.name+"/"+name, func(b *testing.B) {

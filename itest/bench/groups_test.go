@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -53,7 +54,12 @@ func (m *membership) commit(conn net.Conn, topic string, offset int64) error {
 		p.Partition, p.Offset = index, offset
 		req.Topics[0].Partitions = append(req.Topics[0].Partitions, p)
 	}
-	_, err := exchange(conn, req, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
+	_, err := exchange(conn, req, func(r *kmsg.OffsetCommitResponse) (code int16) {
+		for _, p := range r.Topics[0].Partitions {
+			code = cmp.Or(code, p.ErrorCode)
+		}
+		return code
+	})
 	return err
 }
 

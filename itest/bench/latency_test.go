@@ -20,6 +20,8 @@ const (
 	recordInterval = time.Second / 2000
 	// The first records of a round meet new connections, and do not count.
 	settlingRecords = 1000
+	// So many records that wait for a turn go in one batch, as 16 KB do in Kafka's client.
+	largestBacklog = 16
 )
 
 // A timetable says when each record is due. Record i goes to partition i % partitions.
@@ -83,6 +85,10 @@ func exchangePrepared(_ *stage, l load, from []int64, t *timetable) error {
 	var lanes [partitions]lane
 	var clients errgroup.Group
 	each := len(t.delays) / partitions
+	var batches [largestBacklog][]byte
+	for i := range batches {
+		batches[i] = work{records: i + 1, recordBytes: singleRecords.recordBytes}.batch()
+	}
 	for p := range lanes {
 		leader := l.leaders[p%len(l.leaders)]
 		conn, err := harness.Dial(leader)
@@ -90,8 +96,11 @@ func exchangePrepared(_ *stage, l load, from []int64, t *timetable) error {
 			return err
 		}
 		defer conn.Close()
-		lanes[p].conn, lanes[p].frame = conn, produceFrame(l.topic, int32(p), l.acks, singleRecords.batch())
-		clients.Go(func() error { return lanes[p].readAcknowledgements(each) })
+		lanes[p].conn, lanes[p].left = conn, each
+		for _, batch := range batches {
+			lanes[p].frames = append(lanes[p].frames, produceFrame(l.topic, int32(p), l.acks, batch))
+		}
+		clients.Go(lanes[p].readAcknowledgements)
 		clients.Go(func() error {
 			return tail(leader, l.topic, int32(p), from[p], each, func(n int) { t.arrived(n*partitions + p) })
 		})
@@ -102,30 +111,40 @@ func exchangePrepared(_ *stage, l load, from []int64, t *timetable) error {
 	return clients.Wait()
 }
 
-// A lane sends one request for each record that is due, as far as inFlight allows.
+// A lane sends each record as it falls due. While inFlight requests are unanswered,
+// records gather into a batch, so that a slow broker does not fall ever further behind.
 type lane struct {
-	conn  net.Conn
-	frame []byte
+	conn   net.Conn
+	frames [][]byte // with one record, with two, and so on
 
-	mu              sync.Mutex
-	unsent, waiting int
+	mu sync.Mutex
+	// Of the records that are left, some are due.
+	left, due int
+	waiting   int
 }
 
-func (l *lane) advance(due, answered int) error {
+func (l *lane) advance(fallenDue, answered int) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unsent, l.waiting = l.unsent+due, l.waiting-answered
-	for ; l.unsent > 0 && l.waiting < inFlight; l.unsent, l.waiting = l.unsent-1, l.waiting+1 {
-		if _, err := l.conn.Write(l.frame); err != nil {
+	l.due, l.waiting = l.due+fallenDue, l.waiting-answered
+	for l.due > 0 && l.waiting < inFlight {
+		records := min(l.due, len(l.frames))
+		if _, err := l.conn.Write(l.frames[records-1]); err != nil {
 			return err
 		}
+		l.left, l.due, l.waiting = l.left-records, l.due-records, l.waiting+1
 	}
 	return nil
 }
 
-func (l *lane) readAcknowledgements(count int) error {
-	in := bufio.NewReader(l.conn)
-	for range count {
+func (l *lane) finished() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.left == 0 && l.waiting == 0
+}
+
+func (l *lane) readAcknowledgements() error {
+	for in := bufio.NewReader(l.conn); !l.finished(); {
 		if err := readAcknowledgement(in); err != nil {
 			return err
 		}

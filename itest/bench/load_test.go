@@ -155,11 +155,11 @@ func outcomeOf(frame []byte) error {
 	return kerr.ErrorForCode(int16(binary.BigEndian.Uint16(frame[len(frame)-2-3*8-4:])))
 }
 
-// consume reads each partition from its start to its end, and returns the bytes.
-func consume(addr, topic string, ends []int64) (float64, error) {
+// consume reads each partition from its start to an offset, and returns the bytes.
+func consume(addr, topic string, end int64) (float64, error) {
 	var total atomic.Int64
 	var readers errgroup.Group
-	for partition, end := range ends {
+	for partition := range partitions {
 		readers.Go(func() error {
 			conn, err := harness.Dial(addr)
 			if err != nil {
@@ -169,8 +169,8 @@ func consume(addr, topic string, ends []int64) (float64, error) {
 			room := make([]byte, 2<<20)
 			for offset := int64(0); offset < end; {
 				bytes, next, err := fetch(conn, fetchRequest(topic, int32(partition), offset, 0), room)
-				if err != nil {
-					return err
+				if err != nil || bytes == 0 {
+					return cmp.Or(err, io.ErrUnexpectedEOF)
 				}
 				offset = next
 				total.Add(bytes)
@@ -189,8 +189,16 @@ func fetch(conn net.Conn, req *kmsg.FetchRequest, room []byte) (bytes, next int6
 	}
 	batches, err := readFetched(conn, room)
 	next = req.Topics[0].Partitions[0].FetchOffset
-	for batch, rest, err := record.Next(batches); err == nil; batch, rest, err = record.Next(rest) {
-		bytes, next = bytes+int64(len(batch)), batch.LastOffset()+1
+	for rest := batches; err == nil && len(rest) > 0; {
+		var batch record.Batch
+		switch batch, rest, err = record.Next(rest); {
+		case err != nil && bytes > 0:
+			return bytes, next, nil // Kafka ends a response in the middle of a batch.
+		case err == nil && batch.BaseOffset() != next:
+			err = fmt.Errorf("a batch begins at offset %d, where %d is due", batch.BaseOffset(), next)
+		case err == nil:
+			bytes, next = bytes+int64(len(batch)), batch.LastOffset()+1
+		}
 	}
 	return bytes, next, err
 }
@@ -212,6 +220,9 @@ func readFetched(conn net.Conn, room []byte) ([]byte, error) {
 	}
 	resp := kmsg.FetchResponse{Version: fetchVersion}
 	if err := resp.ReadFrom(frame[4:]); err != nil {
+		return nil, err
+	}
+	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
 		return nil, err
 	}
 	answer := resp.Topics[0].Partitions[0]

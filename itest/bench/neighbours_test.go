@@ -39,7 +39,7 @@ func besideIdlePartitions(b *testing.B, results *table) {
 			for _, work := range []work{smallRequests, mediumBatches} {
 				s.with(work, func(l load) {
 					l.spread = 1
-					measure(b, l, processesOf(s.c), results.recorder("One partition of 3 replicas, and 10,000 idle ones", column))
+					s.measure(l, results.recorder("One partition of 3 replicas, and 10,000 idle ones", column))
 				})
 			}
 		}
@@ -66,20 +66,27 @@ func besideReadersOfOldData(b *testing.B, results *table) {
 			{"A consumer reads 100 MB/s from disk", 100e6},
 			{"A consumer reads from disk as fast as it can", math.Inf(1)},
 		}, slowRounds()) {
-			uncache(b, c.Brokers[0], l.topic)
-			prepared.measure(s, l, results.recorder(reader.scene, alone))
+			for _, produce := range []func(recorder){
+				func(note recorder) { prepared.measure(s, l, note) },
+				func(note recorder) {
+					s.measure(load{work: smallRequests, topic: l.topic, acks: l.acks, leaders: l.leaders}, note)
+				},
+			} {
+				uncache(b, c.Brokers[0], l.topic)
+				produce(results.recorder(reader.scene, alone))
 
-			ctx, stop := context.WithCancel(b.Context())
-			var reading errgroup.Group
-			var speed float64
-			reading.Go(func() (err error) {
-				speed, err = readOldData(ctx, l, reader.bytesPerSecond)
-				return err
-			})
-			prepared.measure(s, l, results.recorder(reader.scene, beside))
-			stop()
-			harness.Must(b, reading.Wait())
-			results.recorder(reader.scene, beside)("The consumer", megabytesPerS, speed/1e6)
+				ctx, stop := context.WithCancel(b.Context())
+				var reading errgroup.Group
+				var speed float64
+				reading.Go(func() (err error) {
+					speed, err = readOldData(ctx, l, reader.bytesPerSecond)
+					return err
+				})
+				produce(results.recorder(reader.scene, beside))
+				stop()
+				harness.Must(b, reading.Wait())
+				results.recorder(reader.scene, beside)("The consumer", megabytesPerS, speed/1e6)
+			}
 		}
 	})
 }

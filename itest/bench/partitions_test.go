@@ -24,11 +24,16 @@ func manyPartitions(b *testing.B, who harness.Kind, note recorder) {
 		note("Restart, until every ISR is full", seconds, timed(func() { w.rejoin(leaving) }))
 		w.balance()
 
+		gone, elapsed := w.loseController()
+		note("Controller gone, until all are led", seconds, elapsed)
+		awaitRest(b, w.Cluster)
+		w.rejoin(gone)
+		w.balance()
+
 		s.with(largeBatches, func(l load) {
 			_, _, err := l.run(harness.Patience, 2e9)
 			harness.Must(b, err)
-			gone, elapsed := w.loseController()
-			note("Controller gone, until all are led", seconds, elapsed)
+			gone, _ := w.loseController()
 			note("Restart after `kill -9`, with 2 GB to recover", seconds, timed(func() { w.rejoin(gone) }))
 		})
 		w.balance()

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,8 +16,12 @@ import (
 
 // newCluster returns brokers of one kind that have not been started.
 func newCluster(b *testing.B, who harness.Kind, brokers int) *harness.Cluster {
-	// Each round's files go before the next round, and never reach the disk.
-	c := harness.New(b, harness.Options{Brokers: brokers, Settings: []string{"log.segment.delete.delay.ms=100"}})
+	c := harness.New(b, harness.Options{Brokers: brokers, Settings: []string{
+		// Each round's files go before the next round, and never reach the disk.
+		"log.segment.delete.delay.ms=100",
+		// Klamm uses every core anyway.
+		fmt.Sprint("num.recovery.threads.per.data.dir=", runtime.NumCPU()),
+	}})
 	for _, broker := range c.Brokers {
 		broker.Kind = who
 	}
@@ -47,6 +52,9 @@ func startAll(b *testing.B, c *harness.Cluster) {
 	}
 	c.AwaitMembers()
 }
+
+// quietTime is how long brokers are left alone before they count as idle.
+const quietTime = 10 * time.Second
 
 // awaitRest waits for two seconds in which the brokers do next to nothing, so that
 // no step pays for the background work of the one before.
@@ -104,4 +112,13 @@ func (pids processes) descriptors(b *testing.B) (open float64) {
 func (pids processes) residentMB(b *testing.B) float64 {
 	const residentPages = 1
 	return pids.sum(b, "statm", residentPages) * float64(os.Getpagesize()) / 1e6
+}
+
+func (pids processes) peakMB(b *testing.B) (total float64) {
+	for _, pid := range pids {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		harness.Must(b, err)
+		total += figuresIn(b, string(status), `VmHWM:\s+(\d+) kB`)[0] * 1024 / 1e6
+	}
+	return total
 }

@@ -2,17 +2,17 @@ package bench
 
 // targets are how many times better than Kafka Klamm means to be.
 var targets = map[row]string{
-	{"one-broker", smallRequests.name, perSecond}:                   "3",
-	{"one-broker", mediumBatches.name, megabytesPerS}:               "2.5",
-	{"one-broker", mediumBatches.name, cpuPerGB}:                    "3",
-	{"one-broker", largeBatches.name, megabytesPerS}:                "1.5",
-	{"one-broker", largeBatches.name, cpuPerGB}:                     "1.8",
-	{"one-broker", lz4Batches.name, megabytesPerS}:                  "2",
-	{"one-broker", syncedWrites.name, perSecond}:                    "3",
-	{"reading", "Consume from the page cache", megabytesPerS}:       "1",
-	{"one-broker", "Launch to first acknowledged produce", seconds}: "20",
-	{"one-broker", "Resident memory, idle", megabytes}:              "12",
-	{"one-broker", "Resident memory, loaded", megabytes}:            "10",
+	{"one-broker", smallRequests.name, perSecond}:                        "3",
+	{"one-broker", mediumBatches.name, megabytesPerS}:                    "2.5",
+	{"one-broker", mediumBatches.name, cpuPerGB}:                         "3",
+	{"one-broker", largeBatches.name, megabytesPerS}:                     "1.5",
+	{"one-broker", largeBatches.name, cpuPerGB}:                          "1.8",
+	{"one-broker", lz4Batches.name, megabytesPerS}:                       "2",
+	{"one-broker", syncedWrites.name, perSecond}:                         "3",
+	{"reading", "Consume from the page cache", megabytesPerS}:            "1",
+	{"one-broker", "Launch to first acknowledged produce", seconds}:      "20",
+	{"one-broker", "Resident memory, idle", megabytes}:                   "12",
+	{"one-broker", "Resident memory, at its peak under load", megabytes}: "10",
 
 	{"three-brokers", smallRequests.name, perSecond}:                              "5",
 	{"three-brokers", mediumBatches.name, megabytesPerS}:                          "3.5",

@@ -13,18 +13,18 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// measure runs one round, and records its figures.
-func measure(b *testing.B, l load, servers processes, note recorder) {
+// measure runs one round, records its figures, and returns the records acknowledged.
+func measure(b *testing.B, l load, servers processes, note recorder) (records int64) {
 	cpuBefore := servers.cpuSeconds(b)
 	requests, elapsed, err := l.run(*roundTime, roundBytes/len(l.leaders))
 	harness.Must(b, err)
-	if l.records == 1 {
+	if bytes := requests * float64(l.bytes()); l.records == 1 {
 		note(l.name, perSecond, requests/elapsed.Seconds())
-		return
+	} else {
+		note(l.name, megabytesPerS, bytes/1e6/elapsed.Seconds())
+		note(l.name, cpuPerGB, (servers.cpuSeconds(b)-cpuBefore)/(bytes/1e9))
 	}
-	bytes := requests * float64(l.bytes())
-	note(l.name, megabytesPerS, bytes/1e6/elapsed.Seconds())
-	note(l.name, cpuPerGB, (servers.cpuSeconds(b)-cpuBefore)/(bytes/1e9))
+	return int64(requests) * int64(l.records)
 }
 
 // stage gives each round a fresh topic, replicated on every broker.
@@ -71,20 +71,46 @@ func (s *stage) with(w work, use func(load)) {
 	syscall.Sync()
 }
 
-// run warms the brokers up, and then measures each kind of work.
-func (s *stage) run(who harness.Kind, works []work, note recorder) {
-	warmUp := map[harness.Kind]time.Duration{harness.Kafka: *warmUpTime}[who] * time.Duration(len(s.c.Brokers))
-	for began := time.Now(); time.Since(began) < warmUp; {
+// measure also checks that every replica took part, and that the log has it all.
+func (s *stage) measure(l load, note recorder) {
+	stored := func() (records int64) {
+		for _, end := range s.c.AwaitServing(l.topic) {
+			records += end
+		}
+		return records
+	}
+	before := stored()
+	acknowledged := measure(s.b, l, processesOf(s.c), note)
+	for _, p := range s.c.Topic(l.topic).Partitions {
+		harness.Equal(s.b, "the size of an ISR", len(p.ISR), len(s.c.Brokers))
+	}
+	harness.Await(s.b, "the log to hold what was acknowledged", func() error { return harness.Same(stored()-before, acknowledged) })
+}
+
+// warmUp lasts for its least time, and then until a pass beats no earlier one by 5%.
+func (s *stage) warmUp(works []work) {
+	least, best := *warmUpTime*time.Duration(len(s.c.Brokers)), make(map[string]float64)
+	for began, gaining := time.Now(), true; gaining || time.Since(began) < least; {
+		gaining = false
 		for _, w := range works {
 			s.with(w, func(l load) {
-				_, _, err := l.run(warmUp/10, roundBytes/len(l.leaders))
+				requests, elapsed, err := l.run(least/10, roundBytes/len(l.leaders))
 				harness.Must(s.b, err)
+				rate := requests / elapsed.Seconds()
+				gaining, best[w.name] = gaining || rate > 1.05*best[w.name], max(best[w.name], rate)
 			})
 		}
 	}
+}
+
+// run warms Kafka up, and then measures each kind of work.
+func (s *stage) run(who harness.Kind, works []work, note recorder) {
+	if who == harness.Kafka {
+		s.warmUp(works)
+	}
 	for range *rounds {
 		for _, w := range works {
-			s.with(w, func(l load) { measure(s.b, l, processesOf(s.c), note) })
+			s.with(w, func(l load) { s.measure(l, note) })
 		}
 	}
 }
@@ -100,30 +126,25 @@ func oneBroker(b *testing.B, who harness.Kind, note recorder) {
 	}
 	c := newCluster(b, who, 1)
 	timeLaunches(b, c, note)
+	time.Sleep(quietTime)
 	note("Resident memory, idle", megabytes, processesOf(c).residentMB(b))
 
 	s := &stage{b: b, c: c, acks: harness.AcksLeader}
 	s.run(who, []work{smallRequests, mediumBatches, largeBatches, lz4Batches, syncedWrites}, note)
-	s.with(largeBatches, func(l load) {
-		_, _, err := l.run(time.Minute, roundBytes)
-		harness.Must(b, err)
-		note("Resident memory, loaded", megabytes, processesOf(c).residentMB(b))
-	})
+	note("Resident memory, at its peak under load", megabytes, processesOf(c).peakMB(b))
 }
 
 // reading gives every contender the same long warm-up, as the kernel too needs time
 // to finish with pages that were just written.
 func reading(b *testing.B, who harness.Kind, note recorder) {
-	c := newCluster(b, who, 1)
-	startAll(b, c)
-	s := &stage{b: b, c: c, acks: harness.AcksLeader}
-	s.with(largeBatches, func(l load) {
+	fillAndRead := func(l load) {
+		// Every partition gets at least so many records.
+		const end = roundBytes / partitions / 1000 * 9 / 10
 		_, _, err := l.run(time.Minute, roundBytes)
 		harness.Must(b, err)
 		syscall.Sync()
-		ends := c.AwaitServing(l.topic)
 		read := func() (megabytes float64) {
-			bytes, err := consume(l.leaders[0], l.topic, ends)
+			bytes, err := consume(l.leaders[0], l.topic, end)
 			harness.Must(b, err)
 			return bytes / 1e6
 		}
@@ -135,7 +156,16 @@ func reading(b *testing.B, who harness.Kind, note recorder) {
 			elapsed := timed(func() { total = read() + read() })
 			note("Consume from the page cache", megabytesPerS, total/elapsed)
 		}
-	})
+	}
+	if who == bare {
+		addr, _, stop := startBare(b)
+		defer stop()
+		fillAndRead(load{work: largeBatches, topic: "bare", acks: harness.AcksLeader, leaders: []string{addr}})
+		return
+	}
+	c := newCluster(b, who, 1)
+	startAll(b, c)
+	(&stage{b: b, c: c, acks: harness.AcksLeader}).with(largeBatches, fillAndRead)
 }
 
 // timeLaunches restarts a broker that has one topic, and leaves it running.

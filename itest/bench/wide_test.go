@@ -46,7 +46,9 @@ func (w *wide) create(partitions int) {
 // awaitLed waits until the brokers that are up agree on a leader among them for
 // every partition, with an ISR of at least that size, and it serves.
 func (w *wide) awaitLed(isr int) (led map[*harness.Broker]holdings) {
+	began := time.Now()
 	harness.Await(w.b, "every partition to be led", func() (err error) {
+		time.Sleep(time.Since(began) / 30) // or the slower contender would pay for more checks
 		led = nil
 		err = w.CheckViews(func(view harness.View) error {
 			leaders, err := w.leadersIn(view, isr)
@@ -144,13 +146,12 @@ func (w *wide) writeToEach(led map[*harness.Broker]holdings) {
 
 // idleCosts returns the cores and the megabytes that the brokers take at rest.
 func (w *wide) idleCosts() (cpu, memory float64) {
-	const quiet = 10 * time.Second
 	servers := processesOf(w.Cluster)
-	time.Sleep(quiet)
+	time.Sleep(quietTime)
 	awaitRest(w.b, w.Cluster)
 	before := servers.cpuSeconds(w.b)
-	time.Sleep(quiet)
-	return (servers.cpuSeconds(w.b) - before) / quiet.Seconds(), servers.residentMB(w.b)
+	time.Sleep(quietTime)
+	return (servers.cpuSeconds(w.b) - before) / quietTime.Seconds(), servers.residentMB(w.b)
 }
 
 // rejoin starts a broker, and returns once every ISR is full.

@@ -44,6 +44,7 @@ var (
 // cluster is real Managers on disks and a network in memory, under a fake
 // clock. The test plays the controller.
 type cluster struct {
+	dials   atomic.Int32
 	t       *testing.T
 	net     *memnet.Net
 	brokers map[int32]*broker
@@ -284,6 +285,7 @@ func (v view) HasPartition(id logstore.TopicPartition) bool { return id.Topic ==
 func (v view) RequestVersion(key kmsg.Key) int16 { return v.c.protocol.Request(key) }
 
 func (v view) Dial(ctx context.Context, id int32) (*protocol.Conn, error) {
+	v.c.dials.Add(1)
 	return protocol.Dial(ctx, host(id)+":9092", protocol.DialOptions{Dial: v.c.net.Host(host(v.b.id)).Dial})
 }
 

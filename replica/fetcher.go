@@ -50,6 +50,7 @@ type fetcher struct {
 	incoming  map[logstore.TopicPartition]*follow
 	assigned  int
 	interrupt context.CancelCauseFunc // of the fetch under way, if any
+	countdown *time.Timer             // to that interrupt, once a partition waits
 
 	// The rest belongs to the goroutine.
 	conn    *protocol.Conn
@@ -105,10 +106,13 @@ func (f *fetcher) add(p *partition, inISR bool) *follow {
 	f.incoming[p.id] = w
 	f.assigned++
 	signal(f.wake)
-	if interrupt := f.interrupt; interrupt != nil {
-		f.interrupt = nil
-		// The session is lost with the connection, and the next one names every partition.
-		time.AfterFunc(interruptAfter+paceFor(f.assigned), func() { interrupt(errInterrupted) })
+	// The session is lost with the connection, and the next one names every partition.
+	// So wait for the last of the partitions that come together.
+	switch delay, interrupt := interruptAfter+paceFor(f.assigned), f.interrupt; {
+	case f.countdown != nil:
+		f.countdown.Reset(delay)
+	case interrupt != nil:
+		f.countdown = time.AfterFunc(delay, func() { interrupt(errInterrupted) })
 	}
 	return w
 }
@@ -233,7 +237,7 @@ func (f *fetcher) absorb(interrupt context.CancelCauseFunc) {
 	} else {
 		incoming = nil
 	}
-	f.interrupt = interrupt
+	f.interrupt, f.countdown = interrupt, nil
 	f.mu.Unlock()
 
 	for id, w := range incoming {

@@ -514,3 +514,19 @@ func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
 		want(c, "committed", w.Done(), true)
 	})
 }
+
+func TestPartitionsThatComeTogetherCostOneNewSession(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		next := c.announcement(1, 2)
+		c.announce(next, 1, 2)
+		settle()
+		before := c.dials.Load()
+		for index := int32(1); index <= 20; index++ {
+			next.TopicStates[0].PartitionStates[0].Partition = index
+			c.announce(next, 1, 2)
+			pass(interruptAfter / 2)
+		}
+		pass(interruptAfter)
+		want(c, "new connections", c.dials.Load()-before, 1)
+	})
+}

@@ -40,10 +40,17 @@ func BenchmarkGrowth(b *testing.B) {
 func growPartitions(b *testing.B, partitions int, note recorder) {
 	w := &wide{Cluster: newCluster(b, harness.Klamm, 3), b: b}
 	startAll(b, w.Cluster)
-	note("Create, until all are led", seconds, timed(func() { w.create(partitions) }))
+	// Only the larger cluster is slow enough for background work to overlap a step.
+	step := func(name string, run func()) {
+		servers := processesOf(w.Cluster)
+		before := servers.cpuSeconds(b)
+		note(name, seconds, timed(run))
+		awaitRest(b, w.Cluster)
+		note(name, cpuSeconds, servers.cpuSeconds(b)-before)
+	}
+	step("Create, until all are led", func() { w.create(partitions) })
 	led := w.awaitLed(len(w.Brokers))
-	awaitRest(b, w.Cluster)
-	note("Write a record to each, acks=all", seconds, timed(func() { w.writeToEach(led) }))
+	step("Write a record to each, acks=all", func() { w.writeToEach(led) })
 	cpu, memory := w.idleCosts()
 	note("Idle CPU, whole cluster", cores, cpu)
 	note("Idle memory, whole cluster", megabytes, memory)

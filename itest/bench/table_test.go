@@ -18,6 +18,7 @@ const (
 	perSecond     unit = "/s"
 	megabytesPerS unit = "MB/s"
 	cpuPerGB      unit = "CPU-s/GB"
+	cpuSeconds    unit = "CPU-s, until at rest"
 	cores         unit = "cores"
 	megabytes     unit = "MB"
 	count         unit = ""

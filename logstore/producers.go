@@ -75,22 +75,32 @@ func (l *Log) findDuplicate(h *record.Header) (earlier producer.Written, found b
 	if !ok {
 		return earlier, false, nil
 	}
-	var recalled []record.Header
-	budget := int64(recallBytes)
-	for i := l.segments.Index(before); i >= 0 && budget > 0 && len(recalled) < producer.Remembered-1; i-- {
-		headers, searched, err := batchesOf(h.ProducerID, l.segments[i], before, budget)
-		if damaged := segment.AsDamage(err) != nil; damaged {
-			break // The answer is then the one that Kafka always gives.
-		}
-		if err != nil {
-			// A producer tries again after this. Told that it is out of order, it might send the batch as a new one.
-			return earlier, false, l.fault(err)
-		}
-		recalled, budget = append(headers, recalled...), budget-searched
+	recalled, err := l.recall(h.ProducerID, before)
+	// Past damage, the answer is the one that Kafka always gives.
+	if segment.AsDamage(err) != nil {
+		err = nil
+	}
+	if err != nil {
+		// A producer tries again after this. Told that it is out of order, it might send the batch as a new one.
+		return earlier, false, l.fault(err)
 	}
 	l.producers.Recall(h.ProducerID, recalled)
 	earlier, found = l.producers.Duplicate(h)
 	return earlier, found, nil
+}
+
+// recall searches the segments backwards for a producer's last few batches before an
+// offset. With an error, it returns those that it had found by then.
+func (l *Log) recall(producerID, before int64) (recalled []record.Header, err error) {
+	budget := int64(recallBytes)
+	for i := l.segments.Index(before); i >= 0 && budget > 0 && len(recalled) < producer.Remembered-1; i-- {
+		headers, searched, err := batchesOf(producerID, l.segments[i], before, budget)
+		if err != nil {
+			return recalled, err
+		}
+		recalled, budget = append(headers, recalled...), budget-searched
+	}
+	return recalled, nil
 }
 
 // batchesOf returns the headers of a producer's last few batches before an

@@ -43,7 +43,7 @@ type Secured struct {
 func NewSecured(t testing.TB, options Options) *Secured {
 	t.Helper()
 	s := &Secured{Cluster: &Cluster{t: t, Chroot: "/kafka"}, Authority: authtest.NewAuthority(t)}
-	secureZooKeeper := s.startZooKeeper()
+	s.servers = []string{s.startZooKeeper()}
 	s.jaasFile = authtest.File(t, fmt.Sprintf("KafkaServer {\n%s\n%s\n};\n%s", authtest.PlainModule("broker", "admin"),
 		"org.apache.kafka.common.security.scram.ScramLoginModule required;", ZooKeeperLogin(authtest.Password("kafka"))))
 
@@ -69,7 +69,6 @@ func NewSecured(t testing.TB, options Options) *Secured {
 			"authorizer.class.name=kafka.security.authorizer.AclAuthorizer",
 			"super.users=User:broker;User:CN=broker,O=Test;User:admin;User:ANONYMOUS",
 			"password.encoder.secret=encoder-secret",
-			"zookeeper.connect="+secureZooKeeper+s.Chroot,
 			"zookeeper.ssl.client.enable=true",
 			"zookeeper.clientCnxnSocket=org.apache.zookeeper.ClientCnxnSocketNetty",
 			"zookeeper.set.acl=true",

@@ -19,7 +19,6 @@ func (s *Server) describeCluster(call call, req *kmsg.DescribeClusterRequest) *k
 		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
 	}
-	s.welcome.wait(call.ctx)
 	resp.ClusterID = s.clusterID
 	controller := s.metadata.Snapshot().ControllerID()
 	for _, n := range s.nodes(call.conn.Listener) {

@@ -37,7 +37,7 @@ func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte)
 		return err
 	}
 	call.RequestHeader = header
-	if asksALeader(header.Key) {
+	if awaitsWelcome(header.Key) {
 		s.welcome.wait(ctx)
 	}
 	if req, ok := request.(*kmsg.ProduceRequest); ok {

@@ -54,7 +54,6 @@ func (s *Server) coordinatorTopic(call call, req *kmsg.FindCoordinatorRequest) (
 		return nil, apierr.New(kerr.InvalidRequest, "there is no coordinator of type %d", req.CoordinatorType)
 	}
 
-	s.welcome.wait(call.ctx)
 	if _, exists := s.metadata.Snapshot().Topic(name); !exists {
 		refusal := s.autoCreate(call.ctx, []string{name})[name]
 		if _, exists := s.metadata.Snapshot().Topic(name); !exists {

@@ -14,7 +14,6 @@ import (
 const metadataWithTopicIDs = 12
 
 func (s *Server) describeMetadata(call call, req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
-	s.welcome.wait(call.ctx)
 	resp := kmsg.NewPtrMetadataResponse()
 	if req.Topics == nil {
 		snapshot := s.metadata.Snapshot()

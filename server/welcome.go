@@ -32,11 +32,18 @@ func (w *welcome) heard(gaveRoles bool) {
 	signal(w.news)
 }
 
-// asksALeader reports whether a request would be told that its topic does not
-// exist, were it answered before the welcome. A broker restarts so fast that
-// clients still take it for the leader, and some give up after a few such answers.
-func asksALeader(key kmsg.Key) bool {
-	return key == kmsg.Produce || key == kmsg.Fetch || key == kmsg.ListOffsets || key == kmsg.OffsetForLeaderEpoch
+// awaitsWelcome holds for all but logins and the controller's business. The rest
+// could be told that their topic does not exist. A broker restarts so fast that clients
+// still take it for their leader or coordinator, and some give up at that answer.
+func awaitsWelcome(key kmsg.Key) bool {
+	switch key {
+	case kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate,
+		kmsg.LeaderAndISR, kmsg.StopReplica, kmsg.UpdateMetadata,
+		kmsg.ControlledShutdown, kmsg.AlterPartition, kmsg.AllocateProducerIDs:
+		return false
+	default:
+		return true
+	}
 }
 
 func (w *welcome) wait(ctx context.Context) {

@@ -51,10 +51,14 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 		}()
 		synctest.Wait()
 
-		producer, consumer := dial(), dial()
+		producer, consumer, member := dial(), dial(), dial()
 		produce, fetch := produceRequest("orders", plain("a")), fetchRequest("orders", 0)
 		producer.send(produce)
 		consumer.send(fetch)
+		commit := kmsg.NewPtrOffsetCommitRequest()
+		commit.Version, commit.Group = 8, "readers"
+		commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)}}
+		member.send(commit)
 		synctest.Wait()
 		must(t, slowController.Close())
 
@@ -66,5 +70,6 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 				wantCode(t, code, kerr.NotLeaderForPartition)
 			}
 		}
+		wantCode(t, receive[*kmsg.OffsetCommitResponse](member, commit).Topics[0].Partitions[0].ErrorCode, kerr.NotCoordinator)
 	})
 }

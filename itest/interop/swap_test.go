@@ -164,6 +164,10 @@ func (s *swap) dump(b *harness.Broker) {
 
 var offsetGap = regexp.MustCompile(`^(Non-consecutive offsets in .*/(` + latestTopic + `|__\w+)-\d/|  \d+ is followed by \d+$)`)
 
+// Kafka's cleaner, too, indexes a batch that it has emptied by the time in its header.
+// The tool looks for that time in the records.
+var emptiedBatch = regexp.MustCompile(`^(Found timestamp mismatch in :.*/(` + latestTopic + `|__\w+)-\d/|  Index timestamp: \d+, log timestamp: -1$)`)
+
 func (s *swap) judgeDump(b *harness.Broker, dump string) {
 	s.t.Helper()
 	var file string
@@ -173,7 +177,7 @@ func (s *swap) judgeDump(b *harness.Broker, dump string) {
 		if name, ok := strings.CutPrefix(line, "Dumping "); ok {
 			file = name
 		}
-		if !soundDump.MatchString(line) && !offsetGap.MatchString(line) {
+		if !soundDump.MatchString(line) && !offsetGap.MatchString(line) && !emptiedBatch.MatchString(line) {
 			faults = append(faults, fmt.Sprintf("after %s: %s", file, line))
 		}
 	}

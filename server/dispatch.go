@@ -38,7 +38,9 @@ func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte)
 	}
 	call.RequestHeader = header
 	if awaitsWelcome(header.Key) {
-		s.welcome.wait(ctx)
+		if err := s.welcome.wait(ctx, conn); err != nil {
+			return err
+		}
 	}
 	if req, ok := request.(*kmsg.ProduceRequest); ok {
 		s.begin(&call, req)

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/metadata"
+	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
 // welcomeWait bounds the wait for the controller's first words to this broker.
@@ -46,15 +47,20 @@ func awaitsWelcome(key kmsg.Key) bool {
 	}
 }
 
-func (w *welcome) wait(ctx context.Context) {
+func (w *welcome) wait(ctx context.Context, conn *transport.Conn) error {
 	select {
 	case <-w.over: // Alone in its select, this takes no lock on the data path.
-		return
+		return nil
 	default:
 	}
+	// The controller's request may need the memory that this one holds.
+	conn.Park()
+	defer conn.Unpark()
 	select {
 	case <-w.over:
+		return nil
 	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
 }
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -13,10 +14,11 @@ import (
 	"github.com/klamm-mq/klamm/internal/znode/memstore"
 )
 
-// A broker can be back before its clients know that it was gone. Some of them
-// give up on a topic after a few answers that it is unknown.
-func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing.T) {
-	opts := testOptions(t, "listeners=PLAINTEXT://broker:9092", "zookeeper.connect=unused:2181", "broker.id=0")
+// restartUnwelcomed restarts a broker that has the topic "orders", and runs
+// clients while no controller speaks to it. welcome lets one speak.
+func restartUnwelcomed(t *testing.T, partitions int32, clients func(t *testing.T, dial func() *wire, welcome func())) {
+	t.Helper()
+	opts := testOptions(t, "listeners=PLAINTEXT://broker:9092", "zookeeper.connect=unused:2181", "broker.id=0", "klamm.memory.limit.bytes=67108864")
 	synctest.Test(t, func(t *testing.T) {
 		hosts, tree := memnet.New(), memstore.New()
 		defer tree.Close()
@@ -29,7 +31,7 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 		}
 		first, err := Start(ctx, opts)
 		must(t, err)
-		dial().createTopic("orders", 1)
+		dial().createTopic("orders", partitions)
 		must(t, first.Close())
 
 		slowController, err := tree.Connect(ctx)
@@ -50,7 +52,17 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 			must(t, <-stopped)
 		}()
 		synctest.Wait()
+		clients(t, dial, func() {
+			synctest.Wait()
+			must(t, slowController.Close())
+		})
+	})
+}
 
+// A broker can be back before its clients know that it was gone. Some of them
+// give up on a topic after a few answers that it is unknown.
+func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing.T) {
+	restartUnwelcomed(t, 1, func(t *testing.T, dial func() *wire, welcome func()) {
 		producer, consumer, member := dial(), dial(), dial()
 		produce, fetch := produceRequest("orders", plain("a")), fetchRequest("orders", 0)
 		producer.send(produce)
@@ -59,8 +71,7 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 		commit.Version, commit.Group = 8, "readers"
 		commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)}}
 		member.send(commit)
-		synctest.Wait()
-		must(t, slowController.Close())
+		welcome()
 
 		for _, code := range []int16{
 			receive[*kmsg.ProduceResponse](producer, produce).Topics[0].Partitions[0].ErrorCode,
@@ -71,5 +82,19 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 			}
 		}
 		wantCode(t, receive[*kmsg.OffsetCommitResponse](member, commit).Topics[0].Partitions[0].ErrorCode, kerr.NotCoordinator)
+	})
+}
+
+func TestWaitingClientsDoNotKeepMemoryFromTheController(t *testing.T) {
+	const partitions = 200
+	restartUnwelcomed(t, partitions, func(t *testing.T, dial func() *wire, welcome func()) {
+		// Together, these ask for more than the broker has for serving requests.
+		for range 10 {
+			dial().send(metadataRequest(slices.Repeat([]string{""}, 1000)...))
+		}
+		modest, req := dial(), metadataRequest("orders")
+		modest.send(req)
+		welcome()
+		equal(t, "partitions", len(receive[*kmsg.MetadataResponse](modest, req).Topics[0].Partitions), partitions)
 	})
 }

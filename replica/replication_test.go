@@ -507,7 +507,7 @@ func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
 		for index := int32(1); index <= 100; index++ {
 			first.TopicStates[0].PartitionStates[0].Partition = index
 			c.announce(first, 1, 2)
-			if pass(interruptAfter); index == 10 {
+			if pass(2 * interruptAfter); index == 10 {
 				w = c.brokers[1].write("a")
 			}
 		}

@@ -76,6 +76,8 @@ type pipeline struct {
 	conn   net.Conn
 	broker int32
 	window []*flight
+	// retired is the offset of the last batch to leave the window, or -1.
+	retired int64
 }
 
 type flight struct {
@@ -91,7 +93,7 @@ func (c *client) producePipelined(ctx context.Context) {
 		}
 	}
 	c.book.claimProducerID(c, producer.ProducerID)
-	p := &pipeline{client: c, to: pick(c.random, data...)}
+	p := &pipeline{client: c, to: pick(c.random, data...), retired: -1}
 	defer p.disconnect()
 	// A broker takes any sequence from a producer that it does not know, so the first batch goes alone.
 	depth, opts := 1, record.BuilderOptions{ProducerID: producer.ProducerID, Idempotent: true}
@@ -106,9 +108,21 @@ func (c *client) producePipelined(ctx context.Context) {
 			c.j.Failf("the leader of %s tells %s that %q is out of order, though every batch before it was acknowledged", p.to, c.name, p.window[0].entries[0].value)
 			return
 		}
+		p.checkOrder()
 		for len(p.window) > 0 && p.window[0].offset >= 0 && c.random.IntN(10) > 0 {
-			p.window, depth = p.window[1:], maxInFlight
+			p.retired, p.window, depth = p.window[0].offset, p.window[1:], maxInFlight
 		}
+	}
+}
+
+// checkOrder holds the acknowledged batches to the order of their sequences.
+func (p *pipeline) checkOrder() {
+	last := p.retired
+	for _, f := range p.window {
+		if f.offset >= 0 && f.offset <= last {
+			p.j.Failf("%s had %q acknowledged at offset %d of %s, and an earlier batch at %d", p.name, f.entries[0].value, f.offset, p.to, last)
+		}
+		last = max(last, f.offset)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,9 +30,13 @@ func TestMain(m *testing.M) {
 	harness.Main(m)
 }
 
-// BenchmarkBesideKafka measures one contender at a time, so that none pays for
-// another's idling, and then prints the table.
+// BenchmarkBesideKafka prints the table. Except under real clients, one contender
+// runs at a time, so that none pays for another's idling.
 func BenchmarkBesideKafka(b *testing.B) {
+	var chosen []harness.Kind
+	for name := range strings.SplitSeq(*contenders, ",") {
+		chosen = append(chosen, harness.Kind(name))
+	}
 	results := new(table)
 	for _, scene := range []struct {
 		name string
@@ -41,18 +46,20 @@ func BenchmarkBesideKafka(b *testing.B) {
 		{"reading", reading},
 		{"three-brokers", threeBrokers},
 		{"many-partitions", manyPartitions},
-		{"clients", realClients},
 	} {
-		for name := range strings.SplitSeq(*contenders, ",") {
-			who := harness.Kind(name)
+		for _, who := range chosen {
 			if who == bare && scene.name != "one-broker" && scene.name != "reading" {
 				continue
 			}
-			b.Run(scene.name+"/"+name, func(b *testing.B) {
+			b.Run(scene.name+"/"+string(who), func(b *testing.B) {
 				reserveMemory(b)
 				scene.run(b, who, results.recorder(scene.name, who))
 			})
 		}
 	}
+	b.Run("clients", func(b *testing.B) {
+		reserveMemory(b)
+		realClients(b, slices.DeleteFunc(chosen, func(who harness.Kind) bool { return who == bare }), results)
+	})
 	results.print(os.Stdout)
 }

@@ -30,6 +30,7 @@ const (
 
 // A route is a listener, and what each client needs to use it.
 type route struct {
+	c                *harness.Cluster
 	name, addr       string
 	java, librdkafka []string
 }
@@ -41,69 +42,70 @@ type realClient struct {
 	produce, consume func(over route, topic string) float64
 }
 
-// clientStage is one broker, and the amount that a client moves in a round.
+// clientStage is the amount that a client moves in a round.
 type clientStage struct {
 	b       *testing.B
-	c       *harness.Cluster
+	results *table
 	records int
 	topics  int
 }
 
 // realClients measures Kafka's Java tools and librdkafka, with idempotence on,
-// in plain text and over TLS.
-func realClients(b *testing.B, who harness.Kind, note recorder) {
-	c := newCluster(b, who, 1)
-	routes := listenWithTLS(b, c.Brokers[0])
-	startAll(b, c)
-	s := &clientStage{b: b, c: c, records: int(min(roundTime.Seconds()*clientBytesPerSecond, roundBytes)) / clientRecordBytes}
+// in plain text and over TLS. The clients do most of the work, so the contenders
+// take turns: each meets the same JVM, equally warm, and the same moods of the machine.
+func realClients(b *testing.B, contenders []harness.Kind, results *table) {
+	var routes []route
+	for _, who := range contenders {
+		c := newCluster(b, who, 1)
+		routes = append(routes, listenWithTLS(b, c)...)
+		startAll(b, c)
+	}
+	slices.SortStableFunc(routes, func(a, b route) int { return strings.Compare(b.name, a.name) })
+	s := &clientStage{b: b, results: new(table), records: int(min(roundTime.Seconds()*clientBytesPerSecond, roundBytes)) / clientRecordBytes}
 	clients := []realClient{s.java(), s.librdkafka()}
-	pass := func(note recorder) {
+	pass := func() {
 		for _, client := range clients {
 			for _, over := range routes {
-				s.round(client, over, note)
+				s.round(client, over)
 			}
 		}
 	}
-
-	// Every contender gets the first passes, as the Java client needs them too.
-	discard := func(string, unit, float64) {}
-	pass(discard)
-	pass(discard)
-	for began := time.Now(); who == harness.Kafka && time.Since(began) < *warmUpTime; {
-		pass(discard)
+	for began := time.Now(); time.Since(began) < *warmUpTime*time.Duration(len(contenders)); {
+		pass()
 	}
-	for range slowRounds() {
-		pass(note)
+	s.results = results
+	for range *rounds {
+		pass()
 	}
 }
 
-func listenWithTLS(b *testing.B, broker *harness.Broker) []route {
-	authority, addr := authtest.NewAuthority(b), harness.FreeAddr(b)
+func listenWithTLS(b *testing.B, c *harness.Cluster) []route {
+	broker, authority, addr := c.Brokers[0], authtest.NewAuthority(b), harness.FreeAddr(b)
 	broker.Set(authority.Issue("broker", "127.0.0.1").KeyStore("", "PKCS12")...)
 	broker.Set(fmt.Sprintf("listeners=PLAINTEXT://%s,SSL://%s", broker.Addr, addr))
-	return []route{{name: "plain text", addr: broker.Addr}, {
-		name: "TLS", addr: addr,
+	return []route{{c: c, name: "plain text", addr: broker.Addr}, {
+		c: c, name: "TLS", addr: addr,
 		java:       append(authority.TrustStore("", "PEM"), "security.protocol=SSL"),
 		librdkafka: []string{"security.protocol=SSL", "ssl.ca.location=" + authtest.File(b, authority.CertificatePEM())},
 	}}
 }
 
 // round fills a fresh topic, and reads it back.
-func (s *clientStage) round(client realClient, over route, note recorder) {
+func (s *clientStage) round(client realClient, over route) {
 	s.topics++
-	topic, servers := fmt.Sprint("clients", s.topics), processesOf(s.c)
+	topic, broker, servers := fmt.Sprint("clients", s.topics), over.c.Brokers[0], processesOf(over.c)
+	note := s.results.recorder("clients", broker.Kind)
 	measure := func(role string, move func(route, string) float64) {
 		work := fmt.Sprintf("%s %s, %s", client.name, role, over.name)
 		before := servers.cpuSeconds(s.b)
 		note(work, megabytesPerS, move(over, topic)*clientRecordBytes/1e6)
 		note(work, cpuPerGB, (servers.cpuSeconds(s.b)-before)/(float64(s.records)*clientRecordBytes/1e9))
 	}
-	s.c.CreateTopic(harness.NewTopic{Name: topic, Partitions: partitions, Replicas: 1})
+	over.c.CreateTopic(harness.NewTopic{Name: topic, Partitions: partitions, Replicas: 1})
 	measure("producer", client.produce)
-	harness.Equal(s.b, "the records in the log", s.stored(topic), s.records)
+	harness.Equal(s.b, "the records in the log", s.stored(over, topic), s.records)
 	measure("consumer", client.consume)
 
-	broker := s.c.Brokers[0]
 	harness.Must(s.b, broker.DeleteTopic(topic))
 	harness.Await(s.b, "the round's files to go", func() error {
 		left, _ := filepath.Glob(filepath.Join(broker.Dir, topic+"-*"))
@@ -112,12 +114,12 @@ func (s *clientStage) round(client realClient, over route, note recorder) {
 	syscall.Sync()
 }
 
-func (s *clientStage) stored(topic string) (records int) {
+func (s *clientStage) stored(over route, topic string) (records int) {
 	indexes := make([]int32, partitions)
 	for i := range indexes {
 		indexes[i] = int32(i)
 	}
-	ends, err := s.c.Brokers[0].EndOffsets(topic, indexes...)
+	ends, err := over.c.Brokers[0].EndOffsets(topic, indexes...)
 	harness.Must(s.b, err)
 	for _, end := range ends {
 		records += int(end)
@@ -247,7 +249,7 @@ func (s *clientStage) librdkafka() realClient {
 		finish := s.kcat(over, io.Discard, "-P", "-t", topic, "-X", "enable.idempotence=true", "-l", payloads)
 		// It idles for up to a second before it asks for a producer id.
 		early := 0
-		for began := time.Now(); early == 0 && time.Since(began) < harness.Patience; early = s.stored(topic) {
+		for began := time.Now(); early == 0 && time.Since(began) < harness.Patience; early = s.stored(over, topic) {
 			time.Sleep(20 * time.Millisecond)
 		}
 		began := time.Now()

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"syscall"
 	"testing"
 
 	"github.com/klamm-mq/klamm/itest/internal/harness"
@@ -31,8 +32,13 @@ func manyPartitions(b *testing.B, who harness.Kind, note recorder) {
 		w.balance()
 
 		s.with(largeBatches, func(l load) {
-			_, _, err := l.run(harness.Patience, 2e9)
-			harness.Must(b, err)
+			// In parts, as Kafka can take longer for the whole than a connection may last.
+			for range 4 {
+				_, _, err := l.run(harness.Patience, 2e9/4)
+				harness.Must(b, err)
+			}
+			// Three replicas' write-back to one disk would decide the result. No recovery point moves.
+			syscall.Sync()
 			gone, _ := w.loseController()
 			note("Restart after `kill -9`, with 2 GB to recover", seconds, timed(func() { w.rejoin(gone) }))
 		})

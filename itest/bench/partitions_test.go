@@ -10,9 +10,19 @@ import (
 // manyPartitions times what operators wait for, with 3,000 partitions of 3
 // replicas.
 func manyPartitions(b *testing.B, who harness.Kind, note recorder) {
-	w := &wide{Cluster: newCluster(b, who, 3), b: b}
-	startAll(b, w.Cluster)
-	note("Create, until all are led", seconds, timed(func() { w.create(3000) }))
+	create := func() *wide {
+		w := &wide{Cluster: newCluster(b, who, 3), b: b}
+		startAll(b, w.Cluster)
+		syscall.Sync()
+		note("Create, until all are led", seconds, timed(func() { w.create(3000) }))
+		return w
+	}
+	for range slowRounds() - 1 {
+		for _, broker := range create().Brokers {
+			broker.Kill()
+		}
+	}
+	w := create()
 	cpu, memory := w.idleCosts()
 	note("Idle CPU, whole cluster", cores, cpu)
 	note("Idle memory, whole cluster", megabytes, memory)

@@ -88,7 +88,9 @@ func ZooKeeperLogin(password string) string {
 func (s *Secured) startZooKeeper() string {
 	addr := FreeAddr(s.t)
 	host, port, _ := net.SplitHostPort(addr)
-	stores := slices.Concat(s.Authority.Issue("zookeeper", host).KeyStore("", "PKCS12"), s.Authority.TrustStore("", "PKCS12"))
+	// Java's client can verify the name that it looks up for the address.
+	identity := s.Authority.Issue("zookeeper", host, "localhost")
+	stores := slices.Concat(identity.KeyStore("", "PKCS12"), s.Authority.TrustStore("", "PKCS12"))
 	logins := fmt.Sprintf(`Server { %s user_kafka=%q; };`, digestModule, authtest.Password("kafka"))
 	s.ZooKeeper = zktest.StartWith(s.t, zktest.Options{
 		JavaOptions: []string{jaasOption(authtest.File(s.t, logins))},

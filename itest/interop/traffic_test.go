@@ -100,7 +100,6 @@ func patient(options ...kgo.Opt) []kgo.Opt {
 	return append(options,
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.Dialer(dialPatiently),
-		kgo.AlwaysRetryEOF(),
 		kgo.ProducerLinger(0),
 		kgo.UnknownTopicRetries(-1),
 		kgo.MetadataMinAge(200*time.Millisecond),

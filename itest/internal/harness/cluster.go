@@ -155,7 +155,9 @@ func (c *Cluster) Client(options ...kgo.Opt) *kgo.Client {
 	for _, b := range c.Brokers {
 		seeds = append(seeds, b.Addr)
 	}
-	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(seeds...)}, options...)...)
+	// A broker that stops, or a proxy before one that is down, hangs up without
+	// a word. By default franz-go takes that for a demand for TLS or SASL.
+	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(seeds...), kgo.AlwaysRetryEOF()}, options...)...)
 	Must(c.t, err)
 	c.t.Cleanup(client.Close)
 	return client

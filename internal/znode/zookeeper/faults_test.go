@@ -188,6 +188,9 @@ func TestAWatcherKeepsUpWhileConnectionsKeepBreaking(t *testing.T) {
 			storetest.Await(t, changed, fmt.Sprint("version ", version+1))
 		}
 	}
+	if n := r.count(opSetWatches); n != 0 {
+		t.Errorf("the library restored watches %d times", n)
+	}
 }
 
 func TestWatchersOfAPathShareOneWatch(t *testing.T) {
@@ -368,7 +371,7 @@ func FuzzLinkPassesOnOnlyWholeFramesOfASaneSize(f *testing.F) {
 	frame := func(size byte) []byte { return append([]byte{0, 0, 0, size}, bytes.Repeat([]byte{1}, int(size))...) }
 	f.Add(bytes.Join([][]byte{frame(37), frame(16), frame(250), frame(20)[:9]}, nil))
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		l := &link{Conn: scripted{Reader: bytes.NewReader(sent)}, maxAnswerBytes: 200, broken: func(error) []string { return []string{"/a"} }}
+		l := &link{Conn: scripted{Reader: bytes.NewReader(sent)}, maxAnswerBytes: 200, broken: func(error) {}}
 		for passed, _ := io.ReadAll(l); len(passed) > 0; {
 			size := int(binary.BigEndian.Uint32(passed))
 			if size < answerHeaderBytes || size > maxHandshakeBytes || 4+size > len(passed) {

@@ -2,6 +2,7 @@ package zookeeper
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -19,7 +20,9 @@ const (
 	maxHandshakeBytes = 256
 	// An answer begins with an int32 request id, an int64 zxid and an int32 error.
 	answerHeaderBytes = 16
-	watchEventID      = -1
+	// A read begins with an int32 request id, an int32 operation and the int32
+	// length of its path. After the path comes a byte: whether to set a watch.
+	readHeaderBytes = 12
 	// codeNothing is an error that no server sends. The library calls it zk.ErrNothing.
 	codeNothing = -117
 )
@@ -34,8 +37,7 @@ type link struct {
 	net.Conn
 	maxAnswerBytes int
 	security       Security
-	// broken is told why the link ended, and returns the paths with watches.
-	broken func(cause error) (watched []string)
+	broken         func(cause error) // is told why the link ended
 
 	established bool
 	frames      bytes.Buffer // read, and not yet passed on
@@ -58,18 +60,11 @@ func (l *link) Read(p []byte) (int, error) {
 	return 0, l.err
 }
 
-// end fires every watch, as the last thing that the library reads. So it has
-// none to restore after reconnecting, which it does with a data race and in a
-// way that can lose changes. The session sets them again itself.
 func (l *link) end() {
-	if !l.established {
+	if l.established {
+		l.broken(l.err)
+	} else {
 		l.broken(fmt.Errorf("%s %w", l.RemoteAddr(), explainHandshake(l.err)))
-		return
-	}
-	for _, path := range l.broken(l.err) {
-		l.putInt32s(int32(answerHeaderBytes+12+len(path)), watchEventID, -1, -1, 0)
-		l.putInt32s(int32(zk.EventNodeDeleted), int32(zk.StateDisconnected), int32(len(path)))
-		l.frames.WriteString(path)
 	}
 }
 
@@ -132,12 +127,12 @@ func (l *link) readHandshake(size int) error {
 // alone. Dropping the connection would fail the others, and invite a retry.
 func (l *link) skipAnswer(size int) error {
 	l.frames.Reset()
-	l.putInt32s(answerHeaderBytes)
+	l.putInt32(answerHeaderBytes)
 	const idAndZxid = 12
 	if err := l.take(idAndZxid); err != nil {
 		return err
 	}
-	l.putInt32s(codeNothing)
+	l.putInt32(codeNothing)
 	_, err := io.CopyN(io.Discard, l.Conn, int64(size-idAndZxid))
 	return err
 }
@@ -150,20 +145,35 @@ func (l *link) take(n int) error {
 	return err
 }
 
-func (l *link) putInt32s(values ...int32) {
-	for _, v := range values {
-		l.frames.Write(binary.BigEndian.AppendUint32(l.frames.AvailableBuffer(), uint32(v)))
-	}
+func (l *link) putInt32(v int32) {
+	l.frames.Write(binary.BigEndian.AppendUint32(l.frames.AvailableBuffer(), uint32(v)))
 }
 
 // Write hides the network's own errors, which the library would hand to the
 // caller as if they were ZooKeeper's answer.
 func (l *link) Write(p []byte) (int, error) {
-	n, err := l.Conn.Write(p)
-	if err != nil {
-		return n, zk.ErrConnectionClosed
+	if _, err := l.Conn.Write(unmark(p)); err != nil {
+		return 0, zk.ErrConnectionClosed
 	}
-	return n, nil
+	return len(p), nil
+}
+
+// watchMark, at the end of a read's path, has the link ask for a watch. The
+// library must not know of watches: it restores them on each connection with a
+// data race, and in a way that can lose changes. No real path can end in the
+// mark, which is random and never leaves the process.
+var watchMark = rand.Text()
+
+// unmark turns a marked read into one that sets a watch, and leaves other frames alone.
+func unmark(frame []byte) []byte {
+	head, marked := bytes.CutSuffix(frame, []byte(watchMark+"\x00"))
+	if !marked {
+		return frame
+	}
+	read := append(bytes.Clone(head), 1)
+	binary.BigEndian.PutUint32(read, uint32(len(read)-4))
+	binary.BigEndian.PutUint32(read[readHeaderBytes:], uint32(len(head)-4-readHeaderBytes))
+	return read
 }
 
 func (l *link) SetReadDeadline(t time.Time) error {

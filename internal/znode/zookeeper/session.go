@@ -117,10 +117,7 @@ func (s *session) dial(_, address string, _ time.Duration) (net.Conn, error) {
 	if s.id == 0 && errors.Is(s.failure, errNoAnswerYet) {
 		s.failure = fmt.Errorf("%s %w", address, errSilent)
 	}
-	s.link = &link{Conn: conn, maxAnswerBytes: s.store.maxAnswerBytes, security: security, broken: func(cause error) []string {
-		s.noteFailure(cause)
-		return s.watches.setPaths()
-	}}
+	s.link = &link{Conn: conn, maxAnswerBytes: s.store.maxAnswerBytes, security: security, broken: s.noteFailure}
 	return s.link, nil
 }
 
@@ -173,6 +170,7 @@ func (s *session) onEvent(event zk.Event) {
 	case event.State == zk.StateDisconnected && s.lostAt.IsZero():
 		s.log.Warn("lost the connection to ZooKeeper", "server", event.Server, "error", s.failure)
 		s.lostAt, s.connected = time.Now(), make(chan struct{})
+		s.watches.lost()
 	}
 }
 

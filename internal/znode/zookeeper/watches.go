@@ -28,7 +28,7 @@ const (
 // watches makes lasting watches out of ZooKeeper's, which fire once and cannot
 // be removed. One that has fired is first set again and then reported, so the
 // watcher's read sees whatever changed in between. A lost connection fires all
-// of them (see link.end). Paths here include the chroot.
+// of them. Paths here include the chroot.
 type watches struct {
 	session  *session
 	watchers watch.Table
@@ -145,14 +145,15 @@ func (w *watches) claim(key watch.Key) (request *serverWatch, mine bool) {
 func (w *watches) send(key watch.Key, request *serverWatch) {
 	defer close(request.done)
 	var err error
+	conn, marked := w.session.conn, key.Path+watchMark
 	switch key.Kind {
 	case znode.WatchData:
-		request.exists, _, _, err = w.session.conn.ExistsW(key.Path)
+		request.exists, _, err = conn.Exists(marked)
 	case watchIfPresent:
-		_, _, _, err = w.session.conn.GetW(key.Path)
+		_, _, err = conn.Get(marked)
 		request.exists = err == nil
 	default:
-		_, _, _, err = w.session.conn.ChildrenW(key.Path)
+		_, _, err = conn.Children(marked)
 		request.exists = err == nil
 	}
 	if !errors.Is(err, zk.ErrNoNode) {
@@ -165,7 +166,14 @@ func (w *watches) send(key watch.Key, request *serverWatch) {
 	}
 }
 
-// setPaths returns the paths on which the library may hold a watch.
+// lost notes that the server's watches went with the connection.
+func (w *watches) lost() {
+	for _, path := range w.setPaths() {
+		w.fired(zk.Event{Type: zk.EventNodeDeleted, Path: path})
+	}
+}
+
+// setPaths returns the paths on which the server may hold a watch.
 func (w *watches) setPaths() []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()

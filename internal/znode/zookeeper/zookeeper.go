@@ -2,8 +2,8 @@
 // and makes up for what that leaves out: sessions that stay expired, deadlines,
 // watches that last, a chroot, logins, and names that are resolved on every dial.
 //
-// Every mutex here is a leaf lock. A session starts all goroutines, and closing
-// it, or its store, joins them.
+// A session's mutex comes before that of its watches; the rest are leaf locks.
+// A session starts all goroutines, and closing it, or its store, joins them.
 package zookeeper
 
 import (

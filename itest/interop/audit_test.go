@@ -24,6 +24,8 @@ var harmless = []*regexp.Regexp{
 	regexp.MustCompile(`WARN An exception was thrown while closing send thread`),
 	// Kafka's controller resigns while it waits to send a request again.
 	regexp.MustCompile(`(?s)\[RequestSendThread .*java\.lang\.InterruptedException`),
+	// It resigns, and so closes its own client, while it connects.
+	regexp.MustCompile(`\[RequestSendThread .*\n\S+DisconnectException: NetworkClient is no longer active, state is CLOSING`),
 	// A partition has no leader for now. Kafka's controller says so at each takeover from a dead leader.
 	regexp.MustCompile(`ERROR .* cannot become follower since the new leader -1 is unavailable`),
 	// A test has frozen one broker of three and killed another.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
@@ -57,6 +58,7 @@ func (l *Log) OffsetOfMaxTime() (TimedOffset, bool, error) {
 }
 
 func (l *Log) findTimed(search func(view) (segment.Timed, bool, error)) (TimedOffset, bool, error) {
+	files.Yield()
 	var timed segment.Timed
 	var found bool
 	err := l.lookUp(func(v view) (err error) {

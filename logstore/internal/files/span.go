@@ -77,6 +77,9 @@ func (s Span) copyTo(w io.Writer) (sent int64, err error) {
 	buffer := copyBuffers.Get().(*[64 << 10]byte)
 	defer copyBuffers.Put(buffer)
 	for sent < int64(s.length) {
+		if s.length >= longTransfer && sent%longTransfer == 0 {
+			Yield()
+		}
 		chunk := buffer[:min(len(buffer), s.length-int(sent))]
 		if err := readFull(s.file, chunk, s.position+sent); errors.Is(err, io.EOF) {
 			return sent, io.ErrUnexpectedEOF
@@ -91,6 +94,9 @@ func (s Span) copyTo(w io.Writer) (sent int64, err error) {
 	}
 	return sent, nil
 }
+
+// longTransfer is where the time of a sendfile dwarfs that of waking a thread.
+const longTransfer = 256 << 10
 
 // transfer is the state of one sendfile loop. It is pooled with its callback
 // because both escape through syscall.RawConn.
@@ -122,6 +128,9 @@ func (s Span) send(conn syscall.Conn) (int64, error) {
 }
 
 func (t *transfer) sendTo(fd uintptr) (done bool) {
+	if t.end-t.position >= longTransfer {
+		Yield()
+	}
 	for t.position < t.end {
 		position := t.position // Only some systems advance it.
 		n, err := unix.Sendfile(int(fd), t.source, &position, int(t.end-t.position))

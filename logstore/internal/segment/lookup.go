@@ -58,6 +58,7 @@ func (s *Segment) Floor(limit Boundary) (Boundary, error) {
 }
 
 func (s *Segment) searchFloor(limit, end Boundary) (Boundary, error) {
+	files.Yield()
 	var raw [logfile.IndexEntrySize]byte
 	guess := min(float64(limit.Offset-s.base)/float64(end.Offset-s.base+1), float64(limit.Position)/float64(end.Position+1))
 	n, err := s.offsets.search(guess, raw[:], func(raw []byte) bool {

@@ -21,11 +21,25 @@ type OS struct{}
 
 // OpenFile implements FS.
 func (OS) OpenFile(name string, flag int) (File, error) {
-	file, err := os.OpenFile(name, flag, fileMode)
+	file, err := open(name, flag)
 	if err != nil {
 		return nil, err
 	}
 	return file, nil
+}
+
+// open spares the system calls with which os.OpenFile finds out that a
+// file cannot be polled.
+func open(name string, flag int) (*os.File, error) {
+	for {
+		fd, err := unix.Open(name, flag|unix.O_CLOEXEC, fileMode)
+		if err == nil {
+			return os.NewFile(uintptr(fd), name), nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+		}
+	}
 }
 
 // MkdirAll implements FS.
@@ -53,7 +67,7 @@ func (OS) SetModTime(name string, unixMilli int64) error {
 
 // SyncDir implements FS.
 func (OS) SyncDir(name string) error {
-	dir, err := os.Open(name)
+	dir, err := open(name, os.O_RDONLY)
 	if err != nil {
 		return err
 	}

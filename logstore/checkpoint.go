@@ -28,6 +28,9 @@ var checkpointFiles = [checkpointKinds]string{
 	cleanedOffsets: logfile.CleanerCheckpoint,
 }
 
+// unsure is an entry that no log has. It marks a file whose content is not known.
+var unsure = TopicPartition{}
+
 // marks are one partition's entries in the checkpoints.
 type marks [checkpointKinds]int64
 
@@ -35,6 +38,11 @@ func (l *Log) mark(kind checkpointKind) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	all := marks{recoveryPoints: l.recoveryPoint, highWatermarks: l.offsets.HighWatermark, startOffsets: l.offsets.Start, cleanedOffsets: l.cleanedTo}
+	if l.expectedCut != nil {
+		// The cut may never come, and a recovery must not replay what compaction may have touched.
+		uncompacted := max(*l.expectedCut, l.offsets.HighWatermark, l.cleanedTo)
+		all[recoveryPoints], all[highWatermarks] = min(l.recoveryPoint, uncompacted), min(l.offsets.HighWatermark, *l.expectedCut)
+	}
 	return min(all[kind], l.ceiling)
 }
 
@@ -103,6 +111,14 @@ func (d *logDir) upToDate(kind checkpointKind) bool {
 	return written != nil && count == len(written)
 }
 
+// vouches reports whether a file surely has a log's present entry.
+func (d *logDir) vouches(kind checkpointKind, l *Log) bool {
+	d.checkpointMu.Lock()
+	defer d.checkpointMu.Unlock()
+	_, doubtful := d.written[kind][unsure]
+	return !doubtful && d.written[kind] != nil && d.written[kind][l.partition] == l.mark(kind)
+}
+
 func (d *logDir) writeCheckpoint(kind checkpointKind) error {
 	if err := d.failure(); err != nil || kind == recoveryPoints && d.withholdPoints {
 		return err
@@ -113,7 +129,7 @@ func (d *logDir) writeCheckpoint(kind checkpointKind) error {
 		for partition, offset := range d.written[kind] {
 			entries[partition] = max(entries[partition], offset)
 		}
-		entries[TopicPartition{}] = 0 // No log has this name, so the file is not up to date.
+		entries[unsure] = 0
 		d.written[kind] = entries
 		return d.fault(err)
 	}

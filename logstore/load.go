@@ -65,7 +65,9 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 		d.withholdPoints = false
 		d.checkpointMu.Unlock()
 		d.examine()
-		_ = d.checkpointAll() // A full disk must not prevent a start.
+		// A crash may have left logs shorter than their checkpoints say. But a
+		// full disk must not prevent a start.
+		_ = d.checkpointAll()
 	}
 	if err := s.allFailed(); err != nil {
 		return err
@@ -298,8 +300,6 @@ func (found *survey) loadLog(ctx context.Context, partition TopicPartition) {
 		d.store.countLog(d, 1)
 		d.store.register(l)
 		d.setAbsent(partition, nil)
-		// Kafka may have been killed between a truncation and its checkpoint.
-		_ = d.lowerCheckpoints(partition, l.Offsets().End)
 	case ctx.Err() == nil:
 		if cause := d.loadFault(partition, err); d.failure() == nil {
 			d.store.takeOffline(partition, []*logDir{d}, cause)

@@ -64,7 +64,8 @@ type Log struct {
 	synced, recoveryPoint, cleanedTo int64
 	// ceiling bounds what checkpoints say while a truncation is being prepared.
 	ceiling       int64
-	unsyncedSince int64 // Unix milliseconds; 0 if nothing is owed under flush.ms
+	expectedCut   *int64 // see ExpectTruncation
+	unsyncedSince int64  // Unix milliseconds; 0 if nothing is owed under flush.ms
 	wanted        flushes
 	flushing      bool
 	settledMoved  chan struct{} // nil unless someone waits

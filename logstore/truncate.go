@@ -44,6 +44,23 @@ func (l *Log) TruncateTo(offset int64) error {
 	return l.rewrite(end, func() []step { return l.cutAt(end, producers) })
 }
 
+// ExpectTruncation says that TruncateTo(offset) is likely to come before done is
+// called. A truncation may have to rewrite its directory's checkpoints, and one
+// rewrite then serves for all the logs that expect to lose uncommitted records.
+func (l *Log) ExpectTruncation(offset int64) (done func()) {
+	cut := new(max(offset, 0))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.expectedCut = cut
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.expectedCut == cut {
+			l.expectedCut = nil
+		}
+	}
+}
+
 // truncateEpochsOnly is the usual case, which must not wait for a flush.
 func (l *Log) truncateEpochsOnly(offset int64) (done bool, err error) {
 	l.writeMu.Lock()
@@ -268,10 +285,14 @@ func (l *Log) raiseStart(offset int64) {
 }
 
 // PersistStart makes Start survive a crash. It writes one file for all the logs
-// of a directory, and nothing if that is up to date.
+// of a directory, and nothing if that has this log's Start already.
 func (l *Log) PersistStart() error {
 	if err := l.usable(); err != nil {
 		return err
 	}
-	return l.home.Load().checkpoint(startOffsets)
+	d := l.home.Load()
+	if d.vouches(startOffsets, l) {
+		return nil
+	}
+	return d.checkpoint(startOffsets)
 }

@@ -91,7 +91,7 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	}
 	s.noteAccess(opts.AccessRevision)
 
-	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, session: s, arrived: time.Now()}
+	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, session: s, arrived: time.Now(), reads: s.spareReads}
 	f.maxBytes = min(int(req.MaxBytes), settings.MaxFetchBytes)
 	if opts.MaxBytes > 0 {
 		f.maxBytes = min(f.maxBytes, opts.MaxBytes)
@@ -116,6 +116,7 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 		}
 	}
 	answer := f.answer()
+	s.keep(f.reads)
 	s.release(time.Now())
 	return answer
 }
@@ -130,7 +131,8 @@ func noPartitions(req *kmsg.FetchRequest, sessionID int32, code int16) *Fetched 
 func (f *fetch) pass() {
 	s := f.session
 	s.collect()
-	f.reads, f.bytes, f.urgent, f.retryIn = make([]read, len(s.due)), 0, false, 0
+	f.reads = append(f.reads[:0], make([]read, len(s.due))...)
+	f.bytes, f.urgent, f.retryIn = 0, false, 0
 	unknown := 0
 	for i, entry := range s.due {
 		if entry.forgotten {

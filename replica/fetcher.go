@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/logstore"
-	"github.com/klamm-mq/klamm/protocol"
 )
 
 // interruptAfter is how long a new partition waits behind a fetch that is
@@ -27,8 +26,6 @@ const pacePerPartition = 25 * time.Microsecond
 func paceFor(partitions int) time.Duration {
 	return (time.Duration(partitions) * pacePerPartition).Truncate(time.Millisecond)
 }
-
-var errInterrupted = errors.New("interrupted to add a partition")
 
 type fetcherKey struct {
 	leader int32
@@ -53,7 +50,7 @@ type fetcher struct {
 	countdown *time.Timer             // to that interrupt, once a partition waits
 
 	// The rest belongs to the goroutine.
-	conn    *protocol.Conn
+	line    *line
 	follows map[logstore.TopicPartition]*follow
 	resting map[*follow]time.Time // left out of requests until then
 	// nextReview is when resting is next looked through.
@@ -160,21 +157,24 @@ func (f *fetcher) run(ctx context.Context) {
 // round sends one Fetch and stores what it brings.
 func (f *fetcher) round(ctx context.Context) error {
 	settings := f.m.settings.Load()
-	exchange, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	wait, interrupt := settings.FetcherWait, cancel
+	if f.line == nil {
+		f.line = newLine(ctx)
+	}
+	wait, interrupt := settings.FetcherWait, f.line.cut
 	if f.interrupted {
 		wait, interrupt = min(wait, interruptAfter), nil
 	}
 	f.absorb(interrupt)
 	wait = f.endRests(wait)
 	if len(f.resting) == len(f.follows) {
+		f.forbidInterrupt()
 		f.idle(ctx, max(wait, time.Millisecond))
 		return nil
 	}
 
 	req := f.session.request(f, settings, wait)
-	answer, err := f.send(exchange, req, wait+settings.FetcherTimeout)
+	answer, err := f.send(req, wait+settings.FetcherTimeout)
+	f.forbidInterrupt()
 	if err != nil {
 		return err
 	}
@@ -191,30 +191,6 @@ func (f *fetcher) round(ctx context.Context) error {
 		f.session.restart(f.active())
 	}
 	return f.store(ctx, resp, settings)
-}
-
-func (f *fetcher) send(ctx context.Context, req kmsg.Request, timeout time.Duration) (kmsg.Response, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	var resp kmsg.Response
-	var err error
-	if f.conn == nil {
-		f.conn, err = f.m.opts.Cluster.Dial(ctx, f.leader)
-	}
-	if err == nil {
-		resp, err = f.conn.Request(ctx, req)
-	}
-	if err != nil && errors.Is(context.Cause(ctx), errInterrupted) {
-		return nil, errInterrupted
-	}
-	return resp, err
-}
-
-func (f *fetcher) disconnect() {
-	if f.conn != nil {
-		f.conn.Close()
-		f.conn = nil
-	}
 }
 
 // idle waits for d, or for a new assignment.
@@ -237,7 +213,7 @@ func (f *fetcher) absorb(interrupt context.CancelCauseFunc) {
 	} else {
 		incoming = nil
 	}
-	f.interrupt, f.countdown = interrupt, nil
+	f.interrupt = interrupt
 	f.mu.Unlock()
 
 	for id, w := range incoming {
@@ -249,6 +225,16 @@ func (f *fetcher) absorb(interrupt context.CancelCauseFunc) {
 			f.begin(w)
 		}
 	}
+}
+
+// forbidInterrupt spares a line on which no fetch is parked.
+func (f *fetcher) forbidInterrupt() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.countdown != nil {
+		f.countdown.Stop()
+	}
+	f.interrupt, f.countdown = nil, nil
 }
 
 // rest leaves a partition out of requests for d, so that its trouble or its

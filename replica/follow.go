@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"iter"
 	"sync/atomic"
 	"time"
 
@@ -134,25 +135,25 @@ type stored struct {
 func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings *Settings) error {
 	var written []stored
 	var outOfRange []*follow
-	for t := range resp.Topics {
-		topic := &resp.Topics[t]
-		name := f.session.topicOf(topic)
-		for i := range topic.Partitions {
-			answer := &topic.Partitions[i]
-			w := f.follows[logstore.TopicPartition{Topic: name, Index: answer.Partition}]
-			if w == nil {
-				continue
-			}
-			moved, err := w.write(answer)
-			switch {
-			case answer.ErrorCode == kerr.OffsetOutOfRange.Code:
-				outOfRange = append(outOfRange, w)
-			case err != nil:
-				f.fail(w, err)
-			default:
-				written = append(written, stored{w, answer, moved})
-			}
+	var expected []func()
+	for w, answer := range f.answers(resp) {
+		if log := w.partition.log; answer.ErrorCode == 0 && diverges(answer) {
+			expected = append(expected, log.ExpectTruncation(divergence(log, answer)))
 		}
+	}
+	for w, answer := range f.answers(resp) {
+		moved, err := w.write(answer)
+		switch {
+		case answer.ErrorCode == kerr.OffsetOutOfRange.Code:
+			outOfRange = append(outOfRange, w)
+		case err != nil:
+			f.fail(w, err)
+		default:
+			written = append(written, stored{w, answer, moved})
+		}
+	}
+	for _, done := range expected {
+		done()
 	}
 	for _, s := range written {
 		if err := s.commit(ctx); err != nil {
@@ -165,7 +166,23 @@ func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings 
 			f.begin(s.follow)
 		}
 	}
-	return f.resync(ctx, outOfRange, settings)
+	return f.resync(outOfRange, settings)
+}
+
+// answers leaves out the partitions that the fetcher no longer follows.
+func (f *fetcher) answers(resp *kmsg.FetchResponse) iter.Seq2[*follow, *kmsg.FetchResponseTopicPartition] {
+	return func(yield func(*follow, *kmsg.FetchResponseTopicPartition) bool) {
+		for t := range resp.Topics {
+			topic := &resp.Topics[t]
+			name := f.session.topicOf(topic)
+			for i := range topic.Partitions {
+				answer := &topic.Partitions[i]
+				if w := f.follows[logstore.TopicPartition{Topic: name, Index: answer.Partition}]; w != nil && !yield(w, answer) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // write appends or truncates as the leader says, and reports whether the
@@ -176,7 +193,7 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, er
 	}
 	if diverges(answer) {
 		return true, w.act(func(log *logstore.Log) error {
-			return w.reconcile(log, logstore.EpochEnd{Epoch: answer.DivergingEpoch.Epoch, EndOffset: answer.DivergingEpoch.EndOffset})
+			return w.truncate(log, divergence(log, answer), answer.DivergingEpoch.EndOffset)
 		})
 	}
 	p, batches := w.partition, answer.RecordBatches

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -13,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/ibp"
+	"github.com/klamm-mq/klamm/internal/logfile"
 	"github.com/klamm-mq/klamm/internal/record"
 	"github.com/klamm-mq/klamm/internal/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore"
@@ -297,6 +299,49 @@ func TestAFollowerThatDivergedBelowTheLeadersStartBeginsAnew(t *testing.T) {
 		c.wantISR(1, 2)
 		want(c, "the follower's offsets", follower.offsets(), leader.offsets())
 		c.wantLogs("b@1 c@1", 2)
+	})
+}
+
+func TestPartitionsThatDivergeTogetherShareOneCheckpoint(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		others := []int32{1, 2, 3, 4, 5}
+		c.announce(alongside(c.announcement(2, 1), others...), 1, 2)
+		settle()
+		c.brokers[2].commit("a")
+		heal := c.isolate(2)
+		for _, log := range c.brokers[2].store.Logs() {
+			_, err := c.brokers[2].Append(log.Partition(), batch(record.BuilderOptions{}, "lost"), AppendOptions{})
+			c.must(err)
+		}
+		c.brokers[2].stop() // which moves every recovery point to the end
+		heal()
+		follower := c.start(2, c.brokers[2].disk)
+		var rewrites atomic.Int32
+		follower.disk.Intercept(func(op memfs.Op) error {
+			if op.Kind == memfs.Rename && strings.Contains(op.Path, logfile.RecoveryPointCheckpoint) {
+				rewrites.Add(1)
+			}
+			return nil
+		})
+		c.announce(alongside(c.announcement(1), others...), 1, 2)
+		settle()
+		c.wantLogs("a@0", 1, 2)
+		for _, log := range follower.store.Logs()[1:] {
+			want(c, "the end of a log", log.Offsets().End, 0)
+		}
+		want(c, "rewrites", rewrites.Load(), 1)
+	})
+}
+
+func TestAFollowerGivesUpOnALeaderThatDoesNotAnswer(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.elect(1, 2).commit("a")
+		timeout, before := locked(c, &c.settings).FetcherTimeout, c.dials.Load()
+		pass(3 * timeout)
+		want(c, "new connections while it answers", c.dials.Load()-before, 0)
+		defer c.net.Delay(host(1), host(2), 10*timeout)()
+		pass(timeout + 3*fetcherWait)
+		want(c, "new connections once it is silent", c.dials.Load()-before, 1)
 	})
 }
 

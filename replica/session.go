@@ -32,6 +32,7 @@ type session struct {
 	due            []*sessionEntry // to visit, in order
 	bytes          int64           // that the entries take
 	accessRevision uint64
+	spareReads     []read
 
 	// counted is its part of sessionCache.bytes, under that cache's mu.
 	counted int64
@@ -196,6 +197,15 @@ func (e *sessionEntry) unwatch() {
 		if f := p.tracker.Follower(e.session.replica); f != nil {
 			f.Leave(&e.session.pulse)
 		}
+	}
+}
+
+// keep leaves the memory of a small request to the next.
+func (s *session) keep(reads []read) {
+	const few = 16
+	if s.spareReads = nil; cap(reads) <= few {
+		clear(reads)
+		s.spareReads = reads[:0]
 	}
 }
 

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,15 +9,15 @@ import (
 	"github.com/klamm-mq/klamm/logstore"
 )
 
-// reconcile cuts the log where the leader says that it diverges. If we never
+// divergence is where to cut a log that the leader says diverges. If we never
 // saw the epoch that the leader names, the next fetch quotes an earlier one,
 // and so on until the two agree (KIP-279).
-func (w *follow) reconcile(log *logstore.Log, leaders logstore.EpochEnd) error {
-	cut := min(leaders.EndOffset, log.Offsets().End)
-	if ours, known := log.EndOfEpoch(leaders.Epoch); known {
+func divergence(log *logstore.Log, answer *kmsg.FetchResponseTopicPartition) int64 {
+	cut := min(answer.DivergingEpoch.EndOffset, log.Offsets().End)
+	if ours, known := log.EndOfEpoch(answer.DivergingEpoch.Epoch); known {
 		cut = min(cut, ours.EndOffset)
 	}
-	return w.truncate(log, cut, leaders.EndOffset)
+	return cut
 }
 
 // truncate cuts the log at offset. The leader has said that its log, as far as
@@ -49,15 +48,15 @@ func (w *follow) truncate(log *logstore.Log, offset, leaderEnd int64) error {
 }
 
 // resync moves logs whose end lies outside the leader's log back into it.
-func (f *fetcher) resync(ctx context.Context, follows []*follow, settings *Settings) error {
+func (f *fetcher) resync(follows []*follow, settings *Settings) error {
 	if len(follows) == 0 {
 		return nil
 	}
-	ends, err := f.listOffsets(ctx, follows, latestOffset, settings)
+	ends, err := f.listOffsets(follows, latestOffset, settings)
 	if err != nil {
 		return err
 	}
-	starts, err := f.listOffsets(ctx, follows, earliestOffset, settings)
+	starts, err := f.listOffsets(follows, earliestOffset, settings)
 	if err != nil {
 		return err
 	}
@@ -92,7 +91,7 @@ func (w *follow) moveInto(log *logstore.Log, leaderStart, leaderEnd int64) error
 }
 
 // listOffsets leaves out the partitions for which the leader gave an error.
-func (f *fetcher) listOffsets(ctx context.Context, follows []*follow, which int64, settings *Settings) (map[logstore.TopicPartition]int64, error) {
+func (f *fetcher) listOffsets(follows []*follow, which int64, settings *Settings) (map[logstore.TopicPartition]int64, error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Version, req.ReplicaID = f.m.opts.Cluster.RequestVersion(kmsg.ListOffsets), f.m.opts.BrokerID
 	for _, w := range follows {
@@ -102,7 +101,7 @@ func (f *fetcher) listOffsets(ctx context.Context, follows []*follow, which int6
 		t.Topic, t.Partitions = w.partition.id.Topic, append(t.Partitions, ask)
 		req.Topics = append(req.Topics, t)
 	}
-	resp, err := f.send(ctx, req, settings.FetcherTimeout)
+	resp, err := f.send(req, settings.FetcherTimeout)
 	if err != nil {
 		return nil, err
 	}

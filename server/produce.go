@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -41,6 +43,8 @@ type produce struct {
 	amend func(kmsg.Response)
 	// parts has an entry for each partition of the request, in order.
 	parts []producePart
+	// answers holds the response's partitions, in the same order.
+	answers []kmsg.ProduceResponseTopicPartition
 	// firstOpen is the first of parts that was last seen waiting.
 	firstOpen int
 }
@@ -54,10 +58,29 @@ type producePart struct {
 	err     error
 }
 
+// spareProduces keeps small requests from making garbage, which costs a broker
+// more the more partitions it has.
+var spareProduces = sync.Pool{New: func() any { return new(produce) }}
+
+// recycle is the last use of p.
+func (p *produce) recycle() {
+	const few = 4
+	topics := p.response.Topics
+	if cap(p.parts) > few || cap(topics) > few {
+		return
+	}
+	clear(p.parts)
+	clear(p.answers)
+	clear(topics)
+	*p = produce{parts: p.parts[:0], answers: p.answers[:0], response: kmsg.ProduceResponse{Topics: topics[:0]}}
+	spareProduces.Put(p)
+}
+
 // produce appends at once, even while the connection's earlier Produce
 // requests await replication. Only the responses take turns.
 func (s *Server) produce(call call, req *kmsg.ProduceRequest) error {
-	p := &produce{server: s, listener: call.conn.Listener, correlationID: call.CorrelationID, amend: call.verdict.amend}
+	p := spareProduces.Get().(*produce)
+	p.server, p.listener, p.correlationID, p.amend = s, call.conn.Listener, call.CorrelationID, call.verdict.amend
 	p.began = time.Now()
 	p.deadline = p.began.Add(time.Duration(req.TimeoutMillis) * time.Millisecond)
 	p.read(req, call.ClientID)
@@ -75,6 +98,7 @@ func (s *Server) produce(call call, req *kmsg.ProduceRequest) error {
 		throttle(call, &p.response, max(span, s.chargeTime(call)))
 		return call.conn.Pipeline(p)
 	}
+	defer p.recycle()
 	call.conn.Mute(span)
 	p.countOutcome()
 	// Closing is the only way to tell such a client to refresh its metadata.
@@ -95,11 +119,10 @@ func (p *produce) read(req *kmsg.ProduceRequest, clientID string) {
 	for _, t := range req.Topics {
 		count += len(t.Partitions)
 	}
-	p.parts = make([]producePart, 0, count)
-	p.response.Version, p.response.Topics = req.Version, make([]kmsg.ProduceResponseTopic, len(req.Topics))
-	answers := make([]kmsg.ProduceResponseTopicPartition, count)
+	p.parts, p.answers = slices.Grow(p.parts, count), slices.Grow(p.answers, count)[:count]
+	p.response.Version, p.response.Topics = req.Version, slices.Grow(p.response.Topics, len(req.Topics))[:len(req.Topics)]
 	for i, t := range req.Topics {
-		p.response.Topics[i].Topic, p.response.Topics[i].Partitions = t.Topic, answers[len(p.parts):][:len(t.Partitions)]
+		p.response.Topics[i].Topic, p.response.Topics[i].Partitions = t.Topic, p.answers[len(p.parts):][:len(t.Partitions)]
 		for _, data := range t.Partitions {
 			part := producePart{id: topic.Partition{Topic: t.Topic, Index: data.Partition}, batches: data.Records}
 			part.options.AllReplicas = req.Acks == acksAll
@@ -142,6 +165,7 @@ func (p *produce) Ready() bool {
 
 // Finish implements transport.Pending.
 func (p *produce) Finish(ctx context.Context, dst []byte) []byte {
+	defer p.recycle()
 	if !p.Ready() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, p.deadline)

@@ -58,7 +58,7 @@ type queued struct {
 type Pending interface {
 	// Ready reports whether Finish would return at once.
 	Ready() bool
-	// Finish waits for the response, and appends its frame to dst.
+	// Finish waits for the response, and appends its frame to dst. It is the last call.
 	Finish(ctx context.Context, dst []byte) []byte
 }
 

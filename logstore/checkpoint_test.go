@@ -1,0 +1,104 @@
+package logstore
+
+import (
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+)
+
+// crowd returns logs of two committed records each.
+func (r *rig) crowd() (logs []*Log) {
+	for index := range int32(20) {
+		l := r.log(TopicPartition{Topic: "crowd", Index: index})
+		r.commit(l, plain("a"), plain("b"))
+		logs = append(logs, l)
+	}
+	return logs
+}
+
+func countRewrites(disk *memfs.FS, checkpoint string) *atomic.Int32 {
+	rewrites := new(atomic.Int32)
+	disk.Intercept(func(op memfs.Op) error {
+		if op.Kind == memfs.Rename && strings.Contains(op.Path, checkpoint) {
+			rewrites.Add(1)
+		}
+		return nil
+	})
+	return rewrites
+}
+
+func (r *rig) checkpointed(name string, l *Log) int64 {
+	entries, err := logfile.ParseOffsetCheckpoint(r.read("/a/" + name))
+	r.must(err)
+	return entries[l.Partition()]
+}
+
+func TestExpectedTruncationsShareOneRewrite(t *testing.T) {
+	simulate(t, nil, func(r *rig, _ *Log) {
+		r.crowd()
+		r.restart()
+		logs := r.Logs()[:20]
+		rewrites := countRewrites(r.mem(), logfile.RecoveryPointCheckpoint)
+		for _, l := range logs {
+			l.SetHighWatermark(1)
+			defer l.ExpectTruncation(1)()
+		}
+		for _, l := range logs {
+			r.must(l.TruncateTo(1))
+			r.equal("the recovery point on disk", r.checkpointed(logfile.RecoveryPointCheckpoint, l), 1)
+		}
+		r.equal("rewrites", rewrites.Load(), 1)
+	})
+}
+
+func TestATruncationThatNeverComesExposesNothingCommitted(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.commit(l, plain("a"), plain("b"), plain("c"))
+		r.must(l.AdvanceStart(2))
+		r.must(l.flush(flushEverything))
+		done := l.ExpectTruncation(1)
+		r.must(l.home.Load().checkpointAll())
+		r.equal("the start on disk", r.checkpointed(logfile.LogStartCheckpoint, l), 2)
+		r.equal("the recovery point on disk", r.checkpointed(logfile.RecoveryPointCheckpoint, l), 3)
+		done()
+		r.restart()
+		r.equal("the offsets", r.log(orders).Offsets(), Offsets{2, 3, 3, 3, 3})
+	})
+}
+
+func TestLogsThatAPowerCutShortenedShareOneRewrite(t *testing.T) {
+	simulate(t, nil, func(r *rig, _ *Log) {
+		logs := r.crowd()
+		pass(2 * r.tuning().HighWatermarkCheckpointInterval)
+		r.equal("the high watermark before", r.checkpointed(logfile.HighWatermarkCheckpoint, logs[0]), 2)
+		var rewrites *atomic.Int32
+		r.crash(memfs.LoseAll, func() { rewrites = countRewrites(r.mem(), logfile.HighWatermarkCheckpoint) })
+		for _, l := range logs {
+			r.equal("the high watermark after", r.checkpointed(logfile.HighWatermarkCheckpoint, l), 0)
+		}
+		r.equal("rewrites", rewrites.Load(), 1)
+	})
+}
+
+func TestPersistStartDoesNotTrustAWriteThatFailed(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.commit(l, plain("a"), plain("b"))
+		r.must(l.AdvanceStart(1))
+		r.mem().Intercept(func(op memfs.Op) error {
+			if op.Kind == memfs.Create {
+				return syscall.EMFILE
+			}
+			return nil
+		})
+		r.fails(l.PersistStart(), ErrShortage)
+		rewrites := countRewrites(r.mem(), logfile.LogStartCheckpoint)
+		r.must(l.PersistStart())
+		r.must(l.PersistStart())
+		r.equal("rewrites", rewrites.Load(), 1)
+		r.equal("the start on disk", r.checkpointed(logfile.LogStartCheckpoint, l), 1)
+	})
+}

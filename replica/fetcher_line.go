@@ -1,0 +1,68 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+var (
+	errInterrupted = errors.New("interrupted to add a partition")
+	errNoAnswer    = fmt.Errorf("the leader did not answer in time: %w", context.DeadlineExceeded)
+)
+
+// line is one connection of a fetcher to its leader. Its requests share a context
+// and a timer, because garbage costs a broker more the more partitions it has.
+type line struct {
+	ctx      context.Context
+	cut      context.CancelCauseFunc
+	patience *time.Timer
+	conn     *protocol.Conn // from the first request on
+}
+
+func newLine(ctx context.Context) *line {
+	l := new(line)
+	l.ctx, l.cut = context.WithCancelCause(ctx)
+	l.patience = time.AfterFunc(time.Hour, func() { l.cut(errNoAnswer) })
+	l.patience.Stop()
+	return l
+}
+
+// send returns an error only if the line is of no more use.
+func (f *fetcher) send(req kmsg.Request, timeout time.Duration) (resp kmsg.Response, err error) {
+	l := f.line
+	l.patience.Reset(timeout)
+	defer l.patience.Stop()
+	if l.conn == nil {
+		l.conn, err = f.dial(timeout)
+	}
+	if err == nil {
+		resp, err = l.conn.Request(l.ctx, req)
+	}
+	if err != nil && l.ctx.Err() != nil {
+		return nil, context.Cause(l.ctx)
+	}
+	return resp, err
+}
+
+func (f *fetcher) dial(timeout time.Duration) (*protocol.Conn, error) {
+	ctx, cancel := context.WithTimeout(f.line.ctx, timeout)
+	defer cancel()
+	return f.m.opts.Cluster.Dial(ctx, f.leader)
+}
+
+func (f *fetcher) disconnect() {
+	if f.line == nil {
+		return
+	}
+	f.line.cut(nil)
+	if f.line.conn != nil {
+		f.line.conn.Close()
+	}
+	f.line = nil
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -23,8 +24,13 @@ const bare harness.Kind = "bare"
 
 const bareAddrVariable = "KLAMM_BENCH_BARE_ADDR"
 
-// startBare runs the bare server as a process of its own.
-func startBare(b *testing.B) (addr string, server processes, stop func()) {
+// bareServer is a process of its own, with a file in dir for each partition.
+type bareServer struct {
+	addr, dir string
+	process   *testenv.Process
+}
+
+func startBare(b *testing.B) bareServer {
 	self, err := os.Executable()
 	harness.Must(b, err)
 	addr, cmd := harness.FreeAddr(b), exec.Command(self)
@@ -37,10 +43,16 @@ func startBare(b *testing.B) (addr string, server processes, stop func()) {
 		}
 		return err
 	})
-	return addr, processes{process.Pid()}, func() {
-		process.Kill()
-		harness.Must(b, os.RemoveAll(cmd.Dir))
-	}
+	return bareServer{addr, cmd.Dir, process}
+}
+
+func (s bareServer) stop(b *testing.B) {
+	s.process.Kill()
+	harness.Must(b, os.RemoveAll(s.dir))
+}
+
+func (s bareServer) load(w work) load {
+	return load{work: w, topic: "bare", acks: harness.AcksLeader, leaders: []string{s.addr}}
 }
 
 type bareLog struct {

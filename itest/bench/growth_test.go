@@ -15,7 +15,7 @@ const (
 )
 
 // BenchmarkGrowth gives Klamm a tenth of a large load, and then all of it. No
-// cost should grow more than tenfold.
+// cost should grow more than tenfold. The two take turns, each on new brokers.
 func BenchmarkGrowth(b *testing.B) {
 	results := new(table)
 	for _, scene := range []struct {
@@ -30,11 +30,13 @@ func BenchmarkGrowth(b *testing.B) {
 		title := fmt.Sprint(scene.size, " ", scene.name)
 		b.Run(scene.name, func(b *testing.B) {
 			reserveMemory(b)
-			b.Run("tenth", func(b *testing.B) { scene.run(b, scene.size/10, results.recorder(title, tenth)) })
-			b.Run("whole", func(b *testing.B) { scene.run(b, scene.size, results.recorder(title, whole)) })
+			for range slowRounds() {
+				b.Run("tenth", func(b *testing.B) { scene.run(b, scene.size/10, results.recorder(title, tenth)) })
+				b.Run("whole", func(b *testing.B) { scene.run(b, scene.size, results.recorder(title, whole)) })
+			}
 		})
 	}
-	results.printPair(os.Stdout, tenth, whole)
+	results.printColumns(os.Stdout, tenth, whole)
 }
 
 func growPartitions(b *testing.B, partitions int, note recorder) {

@@ -32,12 +32,15 @@ func reserveMemory(b *testing.B) {
 	}
 }
 
-// uncache drops a broker's segments of a topic from the page cache.
-func uncache(b *testing.B, broker *harness.Broker, topic string) {
+// uncache drops the files that match a pattern from the page cache.
+func uncache(b *testing.B, pattern string) {
 	unix.Sync()
-	segments, err := filepath.Glob(filepath.Join(broker.Dir, topic+"-*", "*.log"))
+	files, err := filepath.Glob(pattern)
 	harness.Must(b, err)
-	for _, segment := range segments {
-		harness.Must(b, exec.Command("dd", "if="+segment, "iflag=nocache", "count=0").Run())
+	if len(files) == 0 {
+		b.Fatal("no file matches ", pattern)
+	}
+	for _, file := range files {
+		harness.Must(b, exec.Command("dd", "if="+file, "iflag=nocache", "count=0").Run())
 	}
 }

@@ -6,89 +6,118 @@ import (
 	"errors"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// The columns of the neighbours' table.
+// The columns of the neighbours' tables.
 const (
-	alone  harness.Kind = "Alone"
-	beside harness.Kind = "Beside them"
+	alone      harness.Kind = "Alone"
+	beside     harness.Kind = "Beside them"
+	fromBare   harness.Kind = "From the bare server"
+	fromBroker harness.Kind = "From the same broker"
 )
 
 // BenchmarkNeighbours shows what a producer pays for work that is not its own.
+// The columns take turns, so that the machine's drift falls on all alike.
 func BenchmarkNeighbours(b *testing.B) {
-	results := new(table)
-	b.Run("idle-partitions", func(b *testing.B) { besideIdlePartitions(b, results) })
-	b.Run("old-data", func(b *testing.B) { besideReadersOfOldData(b, results) })
-	results.printPair(os.Stdout, alone, beside)
+	b.Run("idle-partitions", besideIdlePartitions)
+	b.Run("old-data", besideReadersOfOldData)
 }
 
-func besideIdlePartitions(b *testing.B, results *table) {
+func besideIdlePartitions(b *testing.B) {
 	reserveMemory(b)
-	w := &wide{Cluster: newCluster(b, harness.Klamm, 3), b: b}
-	startAll(b, w.Cluster)
-	s := &stage{b: b, c: w.Cluster, acks: harness.AcksAll}
-	run := func(column harness.Kind) {
-		for range slowRounds() {
-			for _, work := range []work{smallRequests, mediumBatches} {
-				s.with(work, func(l load) {
-					l.spread = 1
-					s.measure(l, results.recorder("One partition of 3 replicas, and 10,000 idle ones", column))
-				})
-			}
-		}
+	stages := make(map[harness.Kind]*stage)
+	for _, column := range []harness.Kind{alone, beside} {
+		stages[column] = &stage{b: b, c: newCluster(b, harness.Klamm, 3), acks: harness.AcksAll}
+		startAll(b, stages[column].c)
 	}
-	run(alone)
+	w := &wide{Cluster: stages[beside].c, b: b}
 	w.create(10_000)
 	w.writeToEach(w.awaitLed(len(w.Brokers)))
-	awaitRest(b, s.c)
-	run(beside)
+	awaitRest(b, w.Cluster)
+
+	results := new(table)
+	for _, work := range slices.Repeat([]work{smallRequests, mediumBatches}, *rounds) {
+		for column, s := range stages {
+			s.with(work, func(l load) {
+				l.spread = 1
+				s.measure(l, results.recorder("One partition of 3 replicas, and 10,000 idle ones", column))
+			})
+		}
+	}
+	results.printColumns(os.Stdout, alone, beside)
 }
 
-func besideReadersOfOldData(b *testing.B, results *table) {
+// archive is old data for a consumer to read.
+type archive struct {
+	load
+	files string // a pattern
+}
+
+// besideReadersOfOldData also has the bare server supply the consumer. That takes
+// the same cores and disk, so only what the broker adds to it is the broker's doing.
+func besideReadersOfOldData(b *testing.B) {
 	reserveMemory(b)
-	c := newCluster(b, harness.Klamm, 1)
+	c, other := newCluster(b, harness.Klamm, 1), startBare(b)
+	defer other.stop(b)
 	startAll(b, c)
-	s := &stage{b: b, c: c, acks: harness.AcksAll}
+	s, results := &stage{b: b, c: c, acks: harness.AcksAll}, new(table)
 	s.with(largeBatches, func(l load) {
-		_, _, err := l.run(time.Minute, 3*roundBytes)
-		harness.Must(b, err)
+		archives := map[harness.Kind]archive{
+			fromBroker: {l, filepath.Join(c.Brokers[0].Dir, l.topic+"-*", "*.log")},
+			fromBare:   {other.load(largeBatches), filepath.Join(other.dir, "*")},
+		}
+		for _, old := range archives {
+			_, _, err := old.run(time.Minute, 4*roundBytes)
+			harness.Must(b, err)
+		}
 		for _, reader := range slices.Repeat([]struct {
 			scene          string
 			bytesPerSecond float64
 		}{
 			{"A consumer reads 100 MB/s from disk", 100e6},
 			{"A consumer reads from disk as fast as it can", math.Inf(1)},
-		}, slowRounds()) {
+		}, *rounds) {
 			for _, produce := range []func(recorder){
 				func(note recorder) { prepared.measure(s, l, note) },
 				func(note recorder) {
 					s.measure(load{work: smallRequests, topic: l.topic, acks: l.acks, leaders: l.leaders}, note)
 				},
 			} {
-				uncache(b, c.Brokers[0], l.topic)
+				unix.Sync()
 				produce(results.recorder(reader.scene, alone))
-
-				ctx, stop := context.WithCancel(b.Context())
-				var reading errgroup.Group
-				var speed float64
-				reading.Go(func() (err error) {
-					speed, err = readOldData(ctx, l, reader.bytesPerSecond)
-					return err
-				})
-				produce(results.recorder(reader.scene, beside))
-				stop()
-				harness.Must(b, reading.Wait())
-				results.recorder(reader.scene, beside)("The consumer", megabytesPerS, speed/1e6)
+				for column, old := range archives {
+					old.readDuring(b, produce, reader.bytesPerSecond, results.recorder(reader.scene, column))
+				}
 			}
 		}
 	})
+	results.printColumns(os.Stdout, alone, fromBare, fromBroker)
+}
+
+func (a archive) readDuring(b *testing.B, produce func(recorder), bytesPerSecond float64, note recorder) {
+	uncache(b, a.files)
+	defer uncache(b, a.files)
+	ctx, stop := context.WithCancel(b.Context())
+	defer stop()
+	var reading errgroup.Group
+	var speed float64
+	reading.Go(func() (err error) {
+		speed, err = readOldData(ctx, a.load, bytesPerSecond)
+		return err
+	})
+	produce(note)
+	stop()
+	harness.Must(b, reading.Wait())
+	note("The consumer", megabytesPerS, speed/1e6)
 }
 
 // readOldData reads the partitions in turn, from their start until ctx ends, and

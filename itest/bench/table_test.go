@@ -71,20 +71,29 @@ func (t *table) print(out io.Writer) {
 	}
 }
 
-// printPair compares two columns of a table that has only Klamm in it.
-func (t *table) printPair(out io.Writer, first, second harness.Kind) {
+// printColumns prints a table that has only Klamm in it. The ratio is that of the
+// last column to the one before.
+func (t *table) printColumns(out io.Writer, columns ...harness.Kind) {
 	var scene string
 	for _, r := range t.rows {
 		if r.scene != scene {
 			scene = r.scene
-			fmt.Fprintf(out, "\n| %s | Unit | %s | %s | Ratio |\n|---|---|---|---|---|\n", scene, first, second)
+			fmt.Fprintf(out, "\n| %s | Unit |", scene)
+			for _, column := range columns {
+				fmt.Fprintf(out, " %s |", column)
+			}
+			fmt.Fprintf(out, " Ratio |\n|%s\n", strings.Repeat("---|", len(columns)+3))
 		}
 		of := t.samples[r]
-		var ratio string
-		if len(of[first]) > 0 && len(of[second]) > 0 {
-			ratio = figure(median(of[second]) / median(of[first]))
+		fmt.Fprintf(out, "| %s | %s |", r.work, r.unit)
+		for _, column := range columns {
+			fmt.Fprintf(out, " %s |", cell(of[column]))
 		}
-		fmt.Fprintf(out, "| %s | %s | %s | %s | %s |\n", r.work, r.unit, cell(of[first]), cell(of[second]), ratio)
+		var ratio string
+		if before, last := of[columns[len(columns)-2]], of[columns[len(columns)-1]]; len(before) > 0 && len(last) > 0 {
+			ratio = figure(median(last) / median(before))
+		}
+		fmt.Fprintf(out, " %s |\n", ratio)
 	}
 }
 

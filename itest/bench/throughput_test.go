@@ -118,9 +118,9 @@ func (s *stage) run(who harness.Kind, works []work, note recorder) {
 func oneBroker(b *testing.B, who harness.Kind, note recorder) {
 	if who == bare {
 		for _, w := range slices.Repeat([]work{smallRequests, mediumBatches, largeBatches}, *rounds) {
-			addr, server, stop := startBare(b)
-			measure(b, load{work: w, topic: "bare", acks: harness.AcksLeader, leaders: []string{addr}}, server, note)
-			stop()
+			server := startBare(b)
+			measure(b, server.load(w), processes{server.process.Pid()}, note)
+			server.stop(b)
 		}
 		return
 	}
@@ -158,9 +158,9 @@ func reading(b *testing.B, who harness.Kind, note recorder) {
 		}
 	}
 	if who == bare {
-		addr, _, stop := startBare(b)
-		defer stop()
-		fillAndRead(load{work: largeBatches, topic: "bare", acks: harness.AcksLeader, leaders: []string{addr}})
+		server := startBare(b)
+		defer server.stop(b)
+		fillAndRead(server.load(largeBatches))
 		return
 	}
 	c := newCluster(b, who, 1)

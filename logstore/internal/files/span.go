@@ -18,15 +18,19 @@ type Span struct {
 	file     vfs.File
 	position int64
 	length   int
+	slow     bool
 }
 
-// Span pins the file for the sake of a range.
-func (h *Handle) Span(position int64, length int) (Span, error) {
+// longTransfer is where the time to send from disk dwarfs that of a Yield.
+const longTransfer = 256 << 10
+
+// Span pins the file for the sake of a range. An old one may have left the page cache.
+func (h *Handle) Span(position int64, length int, old bool) (Span, error) {
 	file, err := h.Pin()
 	if err != nil {
 		return Span{}, err
 	}
-	return Span{handle: h, file: file, position: position, length: length}, nil
+	return Span{handle: h, file: file, position: position, length: length, slow: old && length >= longTransfer}, nil
 }
 
 // Len returns the number of bytes.
@@ -77,7 +81,7 @@ func (s Span) copyTo(w io.Writer) (sent int64, err error) {
 	buffer := copyBuffers.Get().(*[64 << 10]byte)
 	defer copyBuffers.Put(buffer)
 	for sent < int64(s.length) {
-		if s.length >= longTransfer && sent%longTransfer == 0 {
+		if s.slow && sent%longTransfer == 0 {
 			Yield()
 		}
 		chunk := buffer[:min(len(buffer), s.length-int(sent))]
@@ -95,14 +99,12 @@ func (s Span) copyTo(w io.Writer) (sent int64, err error) {
 	return sent, nil
 }
 
-// longTransfer is where the time of a sendfile dwarfs that of waking a thread.
-const longTransfer = 256 << 10
-
 // transfer is the state of one sendfile loop. It is pooled with its callback
 // because both escape through syscall.RawConn.
 type transfer struct {
 	source        int
 	position, end int64
+	slow          bool
 	err           error
 	step          func(fd uintptr) (done bool)
 }
@@ -120,7 +122,8 @@ func (s Span) send(conn syscall.Conn) (int64, error) {
 	}
 	t := transfers.Get().(*transfer)
 	defer transfers.Put(t)
-	t.source, t.position, t.end, t.err = int(s.handle.fd), s.position, s.position+int64(s.length), nil
+	t.source, t.position, t.end = int(s.handle.fd), s.position, s.position+int64(s.length)
+	t.slow, t.err = s.slow, nil
 	if err = raw.Write(t.step); err == nil {
 		err = t.err
 	}
@@ -128,7 +131,7 @@ func (s Span) send(conn syscall.Conn) (int64, error) {
 }
 
 func (t *transfer) sendTo(fd uintptr) (done bool) {
-	if t.end-t.position >= longTransfer {
+	if t.slow {
 		Yield()
 	}
 	for t.position < t.end {

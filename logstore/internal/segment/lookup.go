@@ -126,7 +126,10 @@ func (s *Segment) After(b Boundary) (Boundary, error) {
 
 // Span pins a range of the batches' file.
 func (s *Segment) Span(position int64, length int) (files.Span, error) {
-	return s.log.Span(position, length)
+	s.mu.Lock()
+	old := len(s.recent) == 0 || position < int64(s.recent[0].position)
+	s.mu.Unlock()
+	return s.log.Span(position, length, old)
 }
 
 // Aborted visits this segment's aborted transactions that overlap the offsets

@@ -118,7 +118,7 @@ func (s *Slice) find(segments segment.Chain, options ReadOptions) error {
 // take fills the slice with batches of one segment.
 func (s *Slice) take(segments segment.Chain, source *segment.Segment, from segment.Boundary, limit int64, options ReadOptions) error {
 	maxBytes := min(max(int64(options.MaxBytes), 0), segment.MaxSize)
-	to, err := source.Floor(segment.Boundary{Offset: limit, Position: from.Position + maxBytes})
+	to, err := source.EndOfRead(from.Position, segment.Boundary{Offset: limit, Position: from.Position + maxBytes})
 	if err != nil {
 		return err
 	}

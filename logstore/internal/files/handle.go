@@ -180,6 +180,24 @@ func (h *Handle) Allocate(position, length int64) {
 	}
 }
 
+// Approach brings a file into the page cache up to target, in order, unless target
+// is there already. A read that jumps ahead of a stream breaks the kernel's
+// read-ahead, which then goes page by page.
+func (h *Handle) Approach(from, target int64) {
+	// A short jump lands in what was read ahead. A long one is rare for its bytes, and would be a long wait.
+	const shortest, longest = 64 << 10, 4 << 20
+	if target-from < shortest || target-from > longest {
+		return
+	}
+	if _, err := h.Pin(); err != nil {
+		return // The read will meet the error.
+	}
+	defer h.Unpin()
+	if h.fd >= 0 {
+		approach(int(h.fd), from, target)
+	}
+}
+
 // Trim frees what Allocate left unused. No write may be under way.
 func (h *Handle) Trim() error {
 	if _, err := h.Pin(); err != nil {

@@ -39,7 +39,10 @@ func (s *Segment) Locate(offset int64) (Boundary, error) {
 
 // Floor returns the last boundary that exceeds neither part of limit. Near the
 // end of an active segment it answers from memory.
-func (s *Segment) Floor(limit Boundary) (Boundary, error) {
+func (s *Segment) Floor(limit Boundary) (Boundary, error) { return s.EndOfRead(math.MaxInt64, limit) }
+
+// EndOfRead is Floor for a caller that will read all from readFrom to that boundary.
+func (s *Segment) EndOfRead(readFrom int64, limit Boundary) (Boundary, error) {
 	if limit.Offset <= s.base {
 		return Boundary{Offset: s.base}, nil
 	}
@@ -54,10 +57,10 @@ func (s *Segment) Floor(limit Boundary) (Boundary, error) {
 	if ok {
 		return found, nil
 	}
-	return s.searchFloor(limit, end)
+	return s.searchFloor(limit, end, readFrom)
 }
 
-func (s *Segment) searchFloor(limit, end Boundary) (Boundary, error) {
+func (s *Segment) searchFloor(limit, end Boundary, readFrom int64) (Boundary, error) {
 	files.Yield()
 	var raw [logfile.IndexEntrySize]byte
 	guess := min(float64(limit.Offset-s.base)/float64(end.Offset-s.base+1), float64(limit.Position)/float64(end.Position+1))
@@ -67,6 +70,9 @@ func (s *Segment) searchFloor(limit, end Boundary) (Boundary, error) {
 	})
 	if err != nil {
 		return Boundary{}, s.blame(err)
+	}
+	if n > 0 {
+		s.log.Approach(readFrom, int64(logfile.ParseIndexEntry(raw[:], s.base).Position))
 	}
 	c, more := s.scanFromEntry(raw[:min(n, 1)*len(raw)])
 	defer c.Close()

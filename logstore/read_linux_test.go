@@ -1,0 +1,43 @@
+package logstore
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/klamm-mq/klamm/internal/logfile"
+)
+
+func TestAReadOfOldDataLeavesNoGapBeforeItsEnd(t *testing.T) {
+	r := diskRig(t).open()
+	l := r.log(orders)
+	for i := range 60 {
+		r.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
+	}
+	r.restart()
+	l = r.log(orders)
+	path := filepath.Join(l.dir.Path(""), logfile.SegmentName(0, logfile.Log))
+	written, err := os.ReadFile(path)
+	r.must(err)
+	file, err := os.Open(path)
+	r.must(err)
+	defer file.Close()
+	r.must(unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+	var pages unix.Cachestat_t
+	if unix.Cachestat(uint(file.Fd()), new(unix.CachestatRange), &pages, 0) != nil || pages.Cache > 0 {
+		t.Skip("this system does not show an empty page cache")
+	}
+
+	slice, err := l.Read(ReadOptions{MaxBytes: 3 << 20})
+	r.must(err)
+	defer slice.Release()
+	r.must(unix.Cachestat(uint(file.Fd()), &unix.CachestatRange{Len: uint64(slice.Len())}, &pages, 0))
+	r.equal("all its pages have been read", int(pages.Cache+pages.Evicted) >= slice.Len()/os.Getpagesize(), true)
+	read, err := slice.AppendTo(nil)
+	r.must(err)
+	r.equal("it has 31 batches, as they were written", bytes.Equal(read, written[:len(written)/60*31]), true)
+}

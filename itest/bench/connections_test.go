@@ -86,9 +86,12 @@ func growConnections(b *testing.B, size int, note recorder) {
 		clients = gather(b, broker, size)
 		produce(1)
 	}))
+	measured, finish := processesOf(c).meter(b, fmt.Sprint("Produce ", requestsEach, " times on each"), note)
+	for range *rounds {
+		measured(func() { produce(requestsEach) })
+	}
+	finish()
 	for round := range int64(*rounds) {
-		note(fmt.Sprint("Produce ", requestsEach, " times on each"), seconds, timed(func() { produce(requestsEach) }))
-
 		waiting := harness.Frame(fetchRequest(topic, 0, round, time.Minute))
 		clients.each(func(_ int, conn net.Conn) error {
 			_, err := conn.Write(waiting)

@@ -88,16 +88,18 @@ func growGroups(b *testing.B, groups int, note recorder) {
 			return members[i].enter(conn)
 		})
 	}))
+	measured, finish := processesOf(c).meter(b, fmt.Sprint("Commit and heartbeat ", requestsEach, " times in each"), note)
 	for range *rounds {
-		note(fmt.Sprint("Commit and heartbeat ", requestsEach, " times in each"), seconds, timed(func() {
+		measured(func() {
 			clients.each(func(i int, conn net.Conn) (err error) {
 				for offset := int64(0); offset < requestsEach && err == nil; offset++ {
 					err = errors.Join(members[i].commit(conn, topic, offset), members[i].heartbeat(conn))
 				}
 				return err
 			})
-		}))
+		})
 	}
+	finish()
 	note("Memory that they add", megabytes, processesOf(c).residentMB(b)-restingMB)
 
 	broker.Stop()

@@ -100,6 +100,18 @@ func (pids processes) cpuSeconds(b *testing.B) float64 {
 	return (pids.sum(b, "stat", userTicks) + pids.sum(b, "stat", systemTicks)) / ticksPerSecond
 }
 
+// meter times the rounds of some work. One round can be shorter than the kernel's
+// ticks, so their CPU is given as a mean.
+func (pids processes) meter(b *testing.B, work string, note recorder) (round func(run func()), finish func()) {
+	var cpu, count float64
+	round = func(run func()) {
+		before := pids.cpuSeconds(b)
+		note(work, seconds, timed(run))
+		cpu, count = cpu+pids.cpuSeconds(b)-before, count+1
+	}
+	return round, func() { note(work, cpuPerRound, cpu/count) }
+}
+
 func (pids processes) descriptors(b *testing.B) (open float64) {
 	for _, pid := range pids {
 		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))

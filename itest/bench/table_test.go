@@ -19,6 +19,7 @@ const (
 	megabytesPerS unit = "MB/s"
 	cpuPerGB      unit = "CPU-s/GB"
 	cpuSeconds    unit = "CPU-s, until at rest"
+	cpuPerRound   unit = "CPU-s"
 	cores         unit = "cores"
 	megabytes     unit = "MB"
 	count         unit = ""

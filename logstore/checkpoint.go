@@ -40,8 +40,7 @@ func (l *Log) mark(kind checkpointKind) int64 {
 	all := marks{recoveryPoints: l.recoveryPoint, highWatermarks: l.offsets.HighWatermark, startOffsets: l.offsets.Start, cleanedOffsets: l.cleanedTo}
 	if l.expectedCut != nil {
 		// The cut may never come, and a recovery must not replay what compaction may have touched.
-		uncompacted := max(*l.expectedCut, l.offsets.HighWatermark, l.cleanedTo)
-		all[recoveryPoints], all[highWatermarks] = min(l.recoveryPoint, uncompacted), min(l.offsets.HighWatermark, *l.expectedCut)
+		all[recoveryPoints] = min(l.recoveryPoint, max(*l.expectedCut, l.offsets.HighWatermark, l.cleanedTo))
 	}
 	return min(all[kind], l.ceiling)
 }
@@ -111,12 +110,13 @@ func (d *logDir) upToDate(kind checkpointKind) bool {
 	return written != nil && count == len(written)
 }
 
-// vouches reports whether a file surely has a log's present entry.
-func (d *logDir) vouches(kind checkpointKind, l *Log) bool {
+// hasStartOf reports whether the file of start offsets surely has a log's present one.
+func (d *logDir) hasStartOf(l *Log) bool {
 	d.checkpointMu.Lock()
 	defer d.checkpointMu.Unlock()
-	_, doubtful := d.written[kind][unsure]
-	return !doubtful && d.written[kind] != nil && d.written[kind][l.partition] == l.mark(kind)
+	written := d.written[startOffsets]
+	_, doubtful := written[unsure]
+	return !doubtful && written != nil && written[l.partition] == l.mark(startOffsets)
 }
 
 func (d *logDir) writeCheckpoint(kind checkpointKind) error {
@@ -149,6 +149,17 @@ func (d *logDir) lowerCheckpoints(partition TopicPartition, offset int64) error 
 		}
 	}
 	return nil
+}
+
+// lowerAllCheckpoints sees to the logs that a crash left shorter than their
+// checkpoints say. One rewrite of a file serves for them all.
+func (d *logDir) lowerAllCheckpoints() (err error) {
+	for _, l := range d.store.allLogs() {
+		if err == nil && l.belongsTo(d) {
+			err = d.lowerCheckpoints(l.partition, l.Offsets().End)
+		}
+	}
+	return err
 }
 
 // setAbsent keeps a partition's checkpoints while it has no Log, or with nil

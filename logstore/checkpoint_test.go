@@ -65,7 +65,7 @@ func TestATruncationThatNeverComesExposesNothingCommitted(t *testing.T) {
 		r.equal("the start on disk", r.checkpointed(logfile.LogStartCheckpoint, l), 2)
 		r.equal("the recovery point on disk", r.checkpointed(logfile.RecoveryPointCheckpoint, l), 3)
 		done()
-		r.restart()
+		r.crash(memfs.LoseAll)
 		r.equal("the offsets", r.log(orders).Offsets(), Offsets{2, 3, 3, 3, 3})
 	})
 }
@@ -81,6 +81,30 @@ func TestLogsThatAPowerCutShortenedShareOneRewrite(t *testing.T) {
 			r.equal("the high watermark after", r.checkpointed(logfile.HighWatermarkCheckpoint, l), 0)
 		}
 		r.equal("rewrites", rewrites.Load(), 1)
+	})
+}
+
+func TestAFullDiskTakesNoAppendUntilItsCheckpointsAreLowered(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.commit(l, plain("a"), plain("b"))
+		pass(2 * r.tuning().HighWatermarkCheckpointInterval)
+		r.crash(memfs.LoseAll, func() {
+			r.mem().Intercept(func(op memfs.Op) error {
+				if op.Kind == memfs.Write && strings.Contains(op.Path, logfile.HighWatermarkCheckpoint) {
+					return syscall.ENOSPC
+				}
+				return nil
+			})
+		})
+		l = r.log(orders)
+		pass(examineInterval)
+		_, err := try(l, plain("c"))
+		r.fails(err, ErrShortage)
+
+		r.mem().Intercept(func(memfs.Op) error { return nil })
+		pass(examineInterval)
+		r.equal("the high watermark on disk", r.checkpointed(logfile.HighWatermarkCheckpoint, l), 0)
+		r.commit(l, plain("c"))
 	})
 }
 

@@ -178,6 +178,9 @@ func (d *logDir) examine() {
 	case room <= 0:
 		d.setFull(true, "free_bytes", room+reserve, "reserve_bytes", reserve)
 	case room >= max(reserve/4, d.refused.Load()): // The margin keeps the state from flapping.
+		if d.full.Load() && d.lowerAllCheckpoints() != nil {
+			return
+		}
 		d.refused.Store(0)
 		d.setFull(false, "free_bytes", room+reserve)
 	}

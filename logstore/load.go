@@ -65,8 +65,8 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 		d.withholdPoints = false
 		d.checkpointMu.Unlock()
 		d.examine()
-		// A crash may have left logs shorter than their checkpoints say. But a
-		// full disk must not prevent a start.
+		// A full disk must not prevent a start. It takes no appends until examine has lowered them.
+		_ = d.lowerAllCheckpoints()
 		_ = d.checkpointAll()
 	}
 	if err := s.allFailed(); err != nil {

@@ -32,12 +32,12 @@ func TestAReadOfOldDataLeavesNoGapBeforeItsEnd(t *testing.T) {
 		t.Skip("this system does not show an empty page cache")
 	}
 
-	slice, err := l.Read(ReadOptions{MaxBytes: 3 << 20})
+	slice, err := l.Read(ReadOptions{MaxBytes: 2 << 20})
 	r.must(err)
 	defer slice.Release()
 	r.must(unix.Cachestat(uint(file.Fd()), &unix.CachestatRange{Len: uint64(slice.Len())}, &pages, 0))
 	r.equal("all its pages have been read", int(pages.Cache+pages.Evicted) >= slice.Len()/os.Getpagesize(), true)
 	read, err := slice.AppendTo(nil)
 	r.must(err)
-	r.equal("it has 31 batches, as they were written", bytes.Equal(read, written[:len(written)/60*31]), true)
+	r.equal("it has 20 batches, as they were written", bytes.Equal(read, written[:len(written)/60*20]), true)
 }

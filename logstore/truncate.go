@@ -47,6 +47,7 @@ func (l *Log) TruncateTo(offset int64) error {
 // ExpectTruncation says that TruncateTo(offset) is likely to come before done is
 // called. A truncation may have to rewrite its directory's checkpoints, and one
 // rewrite then serves for all the logs that expect to lose uncommitted records.
+// A later call replaces an earlier one.
 func (l *Log) ExpectTruncation(offset int64) (done func()) {
 	cut := new(max(offset, 0))
 	l.mu.Lock()
@@ -291,7 +292,7 @@ func (l *Log) PersistStart() error {
 		return err
 	}
 	d := l.home.Load()
-	if d.vouches(startOffsets, l) {
+	if d.hasStartOf(l) {
 		return nil
 	}
 	return d.checkpoint(startOffsets)

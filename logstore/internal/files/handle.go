@@ -180,12 +180,12 @@ func (h *Handle) Allocate(position, length int64) {
 	}
 }
 
-// Approach brings a file into the page cache up to target, in order, unless target
+// ReadAheadTo brings a file into the page cache up to target, in order, unless target
 // is there already. A read that jumps ahead of a stream breaks the kernel's
 // read-ahead, which then goes page by page.
-func (h *Handle) Approach(from, target int64) {
+func (h *Handle) ReadAheadTo(from, target int64) {
 	// A short jump lands in what was read ahead. A long one is rare for its bytes, and would be a long wait.
-	const shortest, longest = 64 << 10, 4 << 20
+	const shortest, longest = 64 << 10, 2 << 20
 	if target-from < shortest || target-from > longest {
 		return
 	}
@@ -194,7 +194,7 @@ func (h *Handle) Approach(from, target int64) {
 	}
 	defer h.Unpin()
 	if h.fd >= 0 {
-		approach(int(h.fd), from, target)
+		readAheadTo(int(h.fd), from, target)
 	}
 }
 

@@ -18,7 +18,7 @@ type Span struct {
 	file     vfs.File
 	position int64
 	length   int
-	slow     bool
+	slow     bool // long, and perhaps on disk
 }
 
 // longTransfer is where the time to send from disk dwarfs that of a Yield.

@@ -72,7 +72,7 @@ func (s *Segment) searchFloor(limit, end Boundary, readFrom int64) (Boundary, er
 		return Boundary{}, s.blame(err)
 	}
 	if n > 0 {
-		s.log.Approach(readFrom, int64(logfile.ParseIndexEntry(raw[:], s.base).Position))
+		s.log.ReadAheadTo(readFrom, int64(logfile.ParseIndexEntry(raw[:], s.base).Position))
 	}
 	c, more := s.scanFromEntry(raw[:min(n, 1)*len(raw)])
 	defer c.Close()

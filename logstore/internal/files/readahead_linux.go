@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// approach sends the pages to the null device, which reads them without a copy.
+// readAheadTo sends the pages to the null device, which reads them without a copy.
 // Before Linux 6.5 it cannot tell that they are missing, and does nothing.
-func approach(fd int, from, target int64) {
+func readAheadTo(fd int, from, target int64) {
 	var pages unix.Cachestat_t
 	if unix.Cachestat(uint(fd), &unix.CachestatRange{Off: uint64(target), Len: 1}, &pages, 0) != nil || pages.Cache > 0 {
 		return

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package files
+
+func readAheadTo(int, int64, int64) {}

@@ -116,7 +116,7 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 		}
 	}
 	answer := f.answer()
-	s.keep(f.reads)
+	s.keepSpareReads(f.reads)
 	s.release(time.Now())
 	return answer
 }

@@ -154,7 +154,15 @@ func (f *fetch) readForFollower(p *partition, want position, r *read) error {
 	leaderEnd := r.offsets.Settled
 	// Joining may have to be proposed more than once.
 	r.revisit = !inISR
-	if err := f.readLog(p, want, logstore.ToSettled, r); err != nil {
+	// A throttle never holds back a replica in the ISR, which would slow producers.
+	// It comes before the read, which may go to the disk.
+	throttled, delay := p.settings.Load().LeaderThrottled, time.Duration(0)
+	if throttled && !inISR && r.offsets.Start <= want.offset && want.offset < leaderEnd {
+		delay = f.m.leaderThrottle.Delay(time.Now())
+	}
+	if delay > 0 {
+		f.retryIn = delay
+	} else if err := f.readLog(p, want, logstore.ToSettled, r); err != nil {
 		return err
 	}
 	if !f.parked {
@@ -164,23 +172,12 @@ func (f *fetch) readForFollower(p *partition, want position, r *read) error {
 		// This very fetch may have moved the high watermark.
 		r.offsets = p.log.Offsets()
 	}
-	if r.slice.Len() > 0 && p.settings.Load().LeaderThrottled {
-		f.throttle(r, inISR)
+	if throttled && r.slice.Len() > 0 {
+		// The rate may have been raised while this fetch was parked.
+		f.m.leaderThrottle.Charge(r.slice.Len(), f.m.settings.Load().LeaderBytesPerSecond, time.Now())
+		f.urgent = true // it is paid for
 	}
 	return nil
-}
-
-// throttle never holds back a replica in the ISR, which would slow producers.
-func (f *fetch) throttle(r *read, inISR bool) {
-	now := time.Now()
-	if delay := f.m.leaderThrottle.Delay(now); delay > 0 && !inISR {
-		r.drop()
-		f.retryIn = delay
-		return
-	}
-	// The rate may have been raised while this fetch was parked.
-	f.m.leaderThrottle.Charge(r.slice.Len(), f.m.settings.Load().LeaderBytesPerSecond, now)
-	f.urgent = true // it is paid for
 }
 
 // admit refuses a broker that is not an assigned follower.

@@ -227,7 +227,7 @@ func (f *fetcher) absorb(interrupt context.CancelCauseFunc) {
 	}
 }
 
-// forbidInterrupt spares a line on which no fetch is parked.
+// forbidInterrupt follows a fetch. One that slips through only costs a new session.
 func (f *fetcher) forbidInterrupt() {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -11,10 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-var (
-	errInterrupted = errors.New("interrupted to add a partition")
-	errNoAnswer    = fmt.Errorf("the leader did not answer in time: %w", context.DeadlineExceeded)
-)
+var errInterrupted = errors.New("interrupted to add a partition")
 
 // line is one connection of a fetcher to its leader. Its requests share a context
 // and a timer, because garbage costs a broker more the more partitions it has.
@@ -28,7 +25,7 @@ type line struct {
 func newLine(ctx context.Context) *line {
 	l := new(line)
 	l.ctx, l.cut = context.WithCancelCause(ctx)
-	l.patience = time.AfterFunc(time.Hour, func() { l.cut(errNoAnswer) })
+	l.patience = time.AfterFunc(time.Hour, func() { l.cut(context.DeadlineExceeded) })
 	l.patience.Stop()
 	return l
 }
@@ -36,16 +33,19 @@ func newLine(ctx context.Context) *line {
 // send returns an error only if the line is of no more use.
 func (f *fetcher) send(req kmsg.Request, timeout time.Duration) (resp kmsg.Response, err error) {
 	l := f.line
-	l.patience.Reset(timeout)
-	defer l.patience.Stop()
 	if l.conn == nil {
 		l.conn, err = f.dial(timeout)
 	}
 	if err == nil {
+		l.patience.Reset(timeout)
 		resp, err = l.conn.Request(l.ctx, req)
+		l.patience.Stop()
 	}
-	if err != nil && l.ctx.Err() != nil {
-		return nil, context.Cause(l.ctx)
+	switch cause := context.Cause(l.ctx); {
+	case err != nil && errors.Is(cause, errInterrupted):
+		return nil, errInterrupted
+	case err != nil && errors.Is(cause, context.DeadlineExceeded):
+		return nil, fmt.Errorf("no answer within %v: %w", timeout, err)
 	}
 	return resp, err
 }

@@ -137,8 +137,11 @@ func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings 
 	var outOfRange []*follow
 	var expected []func()
 	for w, answer := range f.answers(resp) {
-		if log := w.partition.log; answer.ErrorCode == 0 && diverges(answer) {
-			expected = append(expected, log.ExpectTruncation(divergence(log, answer)))
+		if answer.ErrorCode == 0 && diverges(answer) {
+			_ = w.act(func(log *logstore.Log) error {
+				expected = append(expected, log.ExpectTruncation(divergence(log, answer)))
+				return nil
+			})
 		}
 	}
 	for w, answer := range f.answers(resp) {

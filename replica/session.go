@@ -200,8 +200,8 @@ func (e *sessionEntry) unwatch() {
 	}
 }
 
-// keep leaves the memory of a small request to the next.
-func (s *session) keep(reads []read) {
+// keepSpareReads leaves the memory of a small request to the next.
+func (s *session) keepSpareReads(reads []read) {
 	const few = 16
 	if s.spareReads = nil; cap(reads) <= few {
 		clear(reads)

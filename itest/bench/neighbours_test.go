@@ -45,15 +45,24 @@ func besideIdlePartitions(b *testing.B) {
 	awaitRest(b, w.Cluster)
 
 	results := new(table)
-	for _, work := range slices.Repeat([]work{smallRequests, mediumBatches}, *rounds) {
-		for column, s := range stages {
-			s.with(work, func(l load) {
-				l.spread = 1
-				s.measure(l, results.recorder("One partition of 3 replicas, and 10,000 idle ones", column))
-			})
+	for round := range *rounds {
+		for _, work := range []work{smallRequests, mediumBatches} {
+			for _, column := range inTurn(round, alone, beside) {
+				s := stages[column]
+				s.with(work, func(l load) {
+					l.spread = 1
+					s.measure(l, results.recorder("One partition of 3 replicas, and 10,000 idle ones", column))
+				})
+			}
 		}
 	}
 	results.printColumns(os.Stdout, alone, beside)
+}
+
+// inTurn lets another column go first in each round.
+func inTurn(round int, columns ...harness.Kind) []harness.Kind {
+	first := round % len(columns)
+	return slices.Concat(columns[first:], columns[:first])
 }
 
 // archive is old data for a consumer to read.
@@ -62,45 +71,52 @@ type archive struct {
 	files string // a pattern
 }
 
-// besideReadersOfOldData also has the bare server supply the consumer. That takes
-// the same cores and disk, so only what the broker adds to it is the broker's doing.
+// besideReadersOfOldData also has the bare server supply the consumer. That shows
+// what it costs to share no more than the machine.
 func besideReadersOfOldData(b *testing.B) {
 	reserveMemory(b)
 	c, other := newCluster(b, harness.Klamm, 1), startBare(b)
 	defer other.stop(b)
 	startAll(b, c)
 	s, results := &stage{b: b, c: c, acks: harness.AcksAll}, new(table)
-	s.with(largeBatches, func(l load) {
+	s.with(largeBatches, func(old load) {
 		archives := map[harness.Kind]archive{
-			fromBroker: {l, filepath.Join(c.Brokers[0].Dir, l.topic+"-*", "*.log")},
+			fromBroker: {old, filepath.Join(c.Brokers[0].Dir, old.topic+"-*", "*.log")},
 			fromBare:   {other.load(largeBatches), filepath.Join(other.dir, "*")},
 		}
-		for _, old := range archives {
-			_, _, err := old.run(time.Minute, 4*roundBytes)
+		for _, a := range archives {
+			_, _, err := a.run(time.Minute, 4*roundBytes)
 			harness.Must(b, err)
 		}
-		for _, reader := range slices.Repeat([]struct {
-			scene          string
-			bytesPerSecond float64
-		}{
-			{"A consumer reads 100 MB/s from disk", 100e6},
-			{"A consumer reads from disk as fast as it can", math.Inf(1)},
-		}, *rounds) {
-			for _, produce := range []func(recorder){
-				func(note recorder) { prepared.measure(s, l, note) },
-				func(note recorder) {
-					s.measure(load{work: smallRequests, topic: l.topic, acks: l.acks, leaders: l.leaders}, note)
-				},
-			} {
-				unix.Sync()
-				produce(results.recorder(reader.scene, alone))
-				for column, old := range archives {
-					old.readDuring(b, produce, reader.bytesPerSecond, results.recorder(reader.scene, column))
-				}
-			}
+		for round := range *rounds {
+			s.with(smallRequests, func(l load) { s.produceBesideReaders(l, archives, round, results) })
 		}
 	})
 	results.printColumns(os.Stdout, alone, fromBare, fromBroker)
+}
+
+func (s *stage) produceBesideReaders(l load, archives map[harness.Kind]archive, round int, results *table) {
+	for _, reader := range []struct {
+		scene          string
+		bytesPerSecond float64
+	}{
+		{"A consumer reads 100 MB/s from disk", 100e6},
+		{"A consumer reads from disk as fast as it can", math.Inf(1)},
+	} {
+		for _, produce := range []func(recorder){
+			func(note recorder) { prepared.measure(s, l, note) },
+			func(note recorder) { s.measure(l, note) },
+		} {
+			for _, column := range inTurn(round, alone, fromBare, fromBroker) {
+				unix.Sync()
+				if note := results.recorder(reader.scene, column); column == alone {
+					produce(note)
+				} else {
+					archives[column].readDuring(s.b, produce, reader.bytesPerSecond, note)
+				}
+			}
+		}
+	}
 }
 
 func (a archive) readDuring(b *testing.B, produce func(recorder), bytesPerSecond float64, note recorder) {

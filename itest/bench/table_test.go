@@ -72,29 +72,29 @@ func (t *table) print(out io.Writer) {
 	}
 }
 
-// printColumns prints a table that has only Klamm in it. The ratio is that of the
-// last column to the one before.
-func (t *table) printColumns(out io.Writer, columns ...harness.Kind) {
+// printColumns prints a table that has only Klamm in it. Each column after the
+// first is followed by its ratio to the first.
+func (t *table) printColumns(out io.Writer, first harness.Kind, others ...harness.Kind) {
 	var scene string
 	for _, r := range t.rows {
 		if r.scene != scene {
 			scene = r.scene
-			fmt.Fprintf(out, "\n| %s | Unit |", scene)
-			for _, column := range columns {
-				fmt.Fprintf(out, " %s |", column)
+			fmt.Fprintf(out, "\n| %s | Unit | %s |", scene, first)
+			for _, column := range others {
+				fmt.Fprintf(out, " %s | Ratio |", column)
 			}
-			fmt.Fprintf(out, " Ratio |\n|%s\n", strings.Repeat("---|", len(columns)+3))
+			fmt.Fprintf(out, "\n|%s\n", strings.Repeat("---|", 3+2*len(others)))
 		}
 		of := t.samples[r]
-		fmt.Fprintf(out, "| %s | %s |", r.work, r.unit)
-		for _, column := range columns {
-			fmt.Fprintf(out, " %s |", cell(of[column]))
+		fmt.Fprintf(out, "| %s | %s | %s |", r.work, r.unit, cell(of[first]))
+		for _, column := range others {
+			var ratio string
+			if len(of[first]) > 0 && len(of[column]) > 0 {
+				ratio = figure(median(of[column]) / median(of[first]))
+			}
+			fmt.Fprintf(out, " %s | %s |", cell(of[column]), ratio)
 		}
-		var ratio string
-		if before, last := of[columns[len(columns)-2]], of[columns[len(columns)-1]]; len(before) > 0 && len(last) > 0 {
-			ratio = figure(median(last) / median(before))
-		}
-		fmt.Fprintf(out, " %s |\n", ratio)
+		fmt.Fprintln(out)
 	}
 }
 

@@ -11,11 +11,13 @@ import (
 // The columns of the growth table.
 const (
 	tenth harness.Kind = "A tenth"
+	half  harness.Kind = "Half"
 	whole harness.Kind = "Whole"
 )
 
-// BenchmarkGrowth gives Klamm a tenth of a large load, and then all of it. No
-// cost should grow more than tenfold. The two take turns, each on new brokers.
+// BenchmarkGrowth gives Klamm a tenth of a large load, half, and all of it, each
+// on new brokers. A cost that steps up once, as when a cache is outgrown, shows
+// between the first two. One that outgrows the work shows between the last two as well.
 func BenchmarkGrowth(b *testing.B) {
 	results := new(table)
 	for _, scene := range []struct {
@@ -32,11 +34,12 @@ func BenchmarkGrowth(b *testing.B) {
 			reserveMemory(b)
 			for range slowRounds() {
 				b.Run("tenth", func(b *testing.B) { scene.run(b, scene.size/10, results.recorder(title, tenth)) })
+				b.Run("half", func(b *testing.B) { scene.run(b, scene.size/2, results.recorder(title, half)) })
 				b.Run("whole", func(b *testing.B) { scene.run(b, scene.size, results.recorder(title, whole)) })
 			}
 		})
 	}
-	results.printColumns(os.Stdout, tenth, whole)
+	results.printColumns(os.Stdout, tenth, half, whole)
 }
 
 func growPartitions(b *testing.B, partitions int, note recorder) {

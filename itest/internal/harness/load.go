@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -25,6 +26,7 @@ type Load struct {
 	cluster  *Cluster
 	topic    string
 	producer *kgo.Client
+	rewinds  rewinds // of the following consumer
 
 	stopProducing, stopFollowing context.CancelFunc
 	producing, following         sync.WaitGroup
@@ -54,7 +56,8 @@ func (c *Cluster) StartLoadEvery(topic string, interval time.Duration) *Load {
 		kgo.UnknownTopicRetries(-1), // as Java's producer does: a replica that moved away answers so
 		kgo.StopProducerOnDataLossDetected(),
 	)...)
-	consumer := c.consumer(topic)
+	l.rewinds.rewound = make([]atomic.Bool, partitions)
+	consumer := c.consumer(topic, kgo.WithLogger(&l.rewinds))
 
 	var producing, following context.Context
 	producing, l.stopProducing = context.WithCancel(c.t.Context())
@@ -79,12 +82,12 @@ func impatient(options ...kgo.Opt) []kgo.Opt {
 	)
 }
 
-func (c *Cluster) consumer(topic string) *kgo.Client {
-	return c.Client(impatient(
+func (c *Cluster) consumer(topic string, options ...kgo.Opt) *kgo.Client {
+	return c.Client(impatient(append(options,
 		kgo.ConsumeTopics(topic),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
 		kgo.FetchMaxWait(200*time.Millisecond),
-	)...)
+	)...)...)
 }
 
 func loadValue(partition int32, n int64) string {
@@ -115,7 +118,7 @@ func (l *Load) produce(ctx context.Context, interval time.Duration) {
 func (l *Load) follow(ctx context.Context, consumer *kgo.Client) {
 	for ctx.Err() == nil {
 		fetches := consumer.PollFetches(ctx)
-		if err := lossIn(fetches); err != nil {
+		if err := lossIn(slices.DeleteFunc(fetches.Errors(), l.rewinds.excuses)); err != nil {
 			l.note("the consumer", l.seen, nil, err)
 		}
 		fetches.EachRecord(func(record *kgo.Record) { l.note("the consumer", l.seen, record, nil) })
@@ -170,6 +173,9 @@ func (l *Load) Progress() func() float64 {
 	}
 }
 
+// Misled reports whether the consumer has gone back to a deposed leader, and found its log too short.
+func (l *Load) Misled() bool { return l.rewinds.excused.Load() > 0 }
+
 // Records returns how many records have been sent, to all partitions together.
 func (l *Load) Records() int64 { return l.sentSoFar() * int64(len(l.acked)) }
 
@@ -220,7 +226,7 @@ func (l *Load) Verify() {
 	defer consumer.Close()
 	for read := make([]int64, len(want)); !slices.Equal(read, want); {
 		fetches := consumer.PollFetches(ctx)
-		if err := errors.Join(ctx.Err(), lossIn(fetches)); err != nil {
+		if err := errors.Join(ctx.Err(), lossIn(fetches.Errors())); err != nil {
 			t.Fatalf("read %v of %v records of %s: %v", read, want, l.topic, err)
 		}
 		for record := range fetches.RecordsAll() {
@@ -229,11 +235,11 @@ func (l *Load) Verify() {
 	}
 }
 
-// lossIn returns the first error in fetches that may tell of lost or damaged
+// lossIn returns the first of a consumer's errors that may tell of lost or damaged
 // records. A consumer also reports, and then retries, a broker that it cannot
 // reach and one that has restarted and not yet heard from a controller.
-func lossIn(fetches kgo.Fetches) error {
-	for _, failed := range fetches.Errors() {
+func lossIn(failures []kgo.FetchError) error {
+	for _, failed := range failures {
 		_, unreachable := errors.AsType[*net.OpError](failed.Err)
 		_, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](failed.Err)
 		if !unreachable && !hungUp && !errors.Is(failed.Err, kerr.UnknownTopicID) && !errors.Is(failed.Err, context.Canceled) {

@@ -25,6 +25,7 @@ func TestAConsumerThatReturnsToADeposedLeaderMissesNothing(t *testing.T) {
 	clients, old := harness.Hosts{harness.Clients}, harness.Hosts{deposed.String()}
 	rejoin, reconnect, readmit := network.Reject(rest, old), network.Reject(old, rest), network.Reject(clients, old)
 	load.AwaitProgress()
+	load.StopProducing() // The deposed leader would refuse its sequence numbers.
 
 	readmit()
 	heal := network.Reject(clients, harness.Hosts{successor.String()})

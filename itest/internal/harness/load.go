@@ -204,11 +204,17 @@ func (l *Load) awaitCount(count int64) {
 // and consumed, with no error to the application.
 func (l *Load) Stop() {
 	l.cluster.t.Helper()
+	l.StopProducing()
+	l.stopFollowing()
+	l.following.Wait()
+}
+
+// StopProducing is Stop, except that the consumer goes on waiting for more.
+func (l *Load) StopProducing() {
+	l.cluster.t.Helper()
 	l.stopProducing()
 	l.producing.Wait()
 	l.awaitCount(l.sentSoFar())
-	l.stopFollowing()
-	l.following.Wait()
 }
 
 // Verify stops the load and reads the topic afresh. It must hold each record

@@ -25,6 +25,7 @@ type follow struct {
 
 	// The rest belongs to the fetcher's goroutine.
 	prepared     bool
+	tailTrusted  bool
 	fullSince    time.Time
 	caughtUp     bool
 	failures     int
@@ -137,9 +138,13 @@ func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings 
 	var outOfRange []*follow
 	var expected []func()
 	for w, answer := range f.answers(resp) {
-		if answer.ErrorCode == 0 && diverges(answer) {
+		if answer.ErrorCode == 0 && (diverges(answer) || !w.tailTrusted) {
 			_ = w.act(func(log *logstore.Log) error {
-				expected = append(expected, log.ExpectTruncation(divergence(log, answer)))
+				if diverges(answer) {
+					expected = append(expected, log.ExpectTruncation(divergence(log, answer)))
+				} else if w.doubtsTail(log, answer) {
+					expected = append(expected, log.ExpectTruncation(log.Offsets().HighWatermark))
+				}
 				return nil
 			})
 		}
@@ -200,6 +205,10 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, er
 		})
 	}
 	p, batches := w.partition, answer.RecordBatches
+	if !w.tailTrusted && w.doubtsTail(p.log, answer) {
+		return true, w.act(w.dropTail)
+	}
+	w.tailTrusted = true
 	before := p.log.Offsets()
 	if len(batches) == 0 {
 		return answer.LogStartOffset > before.Start, nil

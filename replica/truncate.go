@@ -20,6 +20,28 @@ func divergence(log *logstore.Log, answer *kmsg.FetchResponseTopicPartition) int
 	return cut
 }
 
+// doubtsTail reports whether the leader may have missed a divergence. One that
+// copied a compacted log takes an epoch to begin at its first surviving record, and
+// so vouches for whatever we hold just below that. It takes two elections: one for
+// who wrote that epoch, and one for the copier.
+//
+// Only a replica that is behind the high watermark can be affected. It is outside
+// the ISR, so no one counts on its records.
+func (w *follow) doubtsTail(log *logstore.Log, answer *kmsg.FetchResponseTopicPartition) bool {
+	offsets := log.Offsets()
+	if offsets.HighWatermark == offsets.End || answer.HighWatermark <= offsets.End || !log.Config().Compact {
+		return false
+	}
+	latest, known := log.LatestEpoch()
+	return known && w.leaderEpoch-latest >= 2
+}
+
+// dropTail has all that is not known to be committed fetched again.
+func (w *follow) dropTail(log *logstore.Log) error {
+	defer w.partition.announce(roleChanged)
+	return log.TruncateTo(log.Offsets().HighWatermark)
+}
+
 // truncate cuts the log at offset. The leader has said that its log, as far as
 // it resembles ours, ends at leaderEnd.
 func (w *follow) truncate(log *logstore.Log, offset, leaderEnd int64) error {

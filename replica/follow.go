@@ -138,13 +138,9 @@ func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings 
 	var outOfRange []*follow
 	var expected []func()
 	for w, answer := range f.answers(resp) {
-		if answer.ErrorCode == 0 && (diverges(answer) || !w.tailTrusted) {
+		if cut, due := w.cutFor(answer); due {
 			_ = w.act(func(log *logstore.Log) error {
-				if diverges(answer) {
-					expected = append(expected, log.ExpectTruncation(divergence(log, answer)))
-				} else if w.doubtsTail(log, answer) {
-					expected = append(expected, log.ExpectTruncation(log.Offsets().HighWatermark))
-				}
+				expected = append(expected, log.ExpectTruncation(cut))
 				return nil
 			})
 		}
@@ -199,16 +195,18 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, er
 	if answer.ErrorCode != 0 {
 		return false, kerr.ErrorForCode(answer.ErrorCode)
 	}
-	if diverges(answer) {
+	if cut, due := w.cutFor(answer); due {
 		return true, w.act(func(log *logstore.Log) error {
-			return w.truncate(log, divergence(log, answer), answer.DivergingEpoch.EndOffset)
+			if diverges(answer) {
+				return w.truncate(log, cut, answer.DivergingEpoch.EndOffset)
+			}
+			// The leader may well have these records, so no loss is reported.
+			defer w.partition.announce(roleChanged)
+			return log.TruncateTo(cut)
 		})
 	}
-	p, batches := w.partition, answer.RecordBatches
-	if !w.tailTrusted && w.doubtsTail(p.log, answer) {
-		return true, w.act(w.dropTail)
-	}
 	w.tailTrusted = true
+	p, batches := w.partition, answer.RecordBatches
 	before := p.log.Offsets()
 	if len(batches) == 0 {
 		return answer.LogStartOffset > before.Start, nil

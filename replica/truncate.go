@@ -9,6 +9,18 @@ import (
 	"github.com/klamm-mq/klamm/logstore"
 )
 
+// cutFor says where an answer calls for the log to be cut, if it does.
+func (w *follow) cutFor(answer *kmsg.FetchResponseTopicPartition) (offset int64, due bool) {
+	switch log := w.partition.log; {
+	case answer.ErrorCode != 0:
+	case diverges(answer):
+		return divergence(log, answer), true
+	case !w.tailTrusted && w.doubtsTail(log, answer):
+		return log.Offsets().HighWatermark, true
+	}
+	return 0, false
+}
+
 // divergence is where to cut a log that the leader says diverges. If we never
 // saw the epoch that the leader names, the next fetch quotes an earlier one,
 // and so on until the two agree (KIP-279).
@@ -34,12 +46,6 @@ func (w *follow) doubtsTail(log *logstore.Log, answer *kmsg.FetchResponseTopicPa
 	}
 	latest, known := log.LatestEpoch()
 	return known && w.leaderEpoch-latest >= 2
-}
-
-// dropTail has all that is not known to be committed fetched again.
-func (w *follow) dropTail(log *logstore.Log) error {
-	defer w.partition.announce(roleChanged)
-	return log.TruncateTo(log.Offsets().HighWatermark)
 }
 
 // truncate cuts the log at offset. The leader has said that its log, as far as

@@ -25,7 +25,7 @@ type follow struct {
 
 	// The rest belongs to the fetcher's goroutine.
 	prepared     bool
-	tailTrusted  bool
+	tail         tailCheck
 	fullSince    time.Time
 	caughtUp     bool
 	failures     int
@@ -51,6 +51,9 @@ func (w *follow) position(settings *Settings) kmsg.FetchRequestTopicPartition {
 	ask := kmsg.NewFetchRequestTopicPartition()
 	ask.Partition, ask.CurrentLeaderEpoch = w.partition.id.Index, w.leaderEpoch
 	ask.FetchOffset, ask.LogStartOffset, ask.PartitionMaxBytes = offsets.End, offsets.Start, settings.FetcherPartitionBytes
+	if w.tail.stage == tailComparing {
+		ask.FetchOffset = w.tail.sharedTo
+	}
 	if epoch, ok := log.LatestEpoch(); ok {
 		ask.LastFetchedEpoch = epoch
 	}
@@ -138,9 +141,9 @@ func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings 
 	var outOfRange []*follow
 	var expected []func()
 	for w, answer := range f.answers(resp) {
-		if cut, due := w.cutFor(answer); due {
+		if answer.ErrorCode == 0 && diverges(answer) {
 			_ = w.act(func(log *logstore.Log) error {
-				expected = append(expected, log.ExpectTruncation(cut))
+				expected = append(expected, log.ExpectTruncation(divergence(log, answer)))
 				return nil
 			})
 		}
@@ -193,27 +196,32 @@ func (f *fetcher) answers(resp *kmsg.FetchResponse) iter.Seq2[*follow, *kmsg.Fet
 // partition's position may have moved.
 func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, err error) {
 	if answer.ErrorCode != 0 {
+		w.tail.interrupt()
 		return false, kerr.ErrorForCode(answer.ErrorCode)
 	}
-	if cut, due := w.cutFor(answer); due {
+	if diverges(answer) {
+		w.tail.interrupt()
 		return true, w.act(func(log *logstore.Log) error {
-			if diverges(answer) {
-				return w.truncate(log, cut, answer.DivergingEpoch.EndOffset)
-			}
-			// The leader may well have these records, so no loss is reported.
-			defer w.partition.announce(roleChanged)
-			return log.TruncateTo(cut)
+			return w.truncate(log, divergence(log, answer), answer.DivergingEpoch.EndOffset)
 		})
 	}
-	w.tailTrusted = true
 	p, batches := w.partition, answer.RecordBatches
+	if len(batches) > 0 && p.settings.Load().FollowerThrottled {
+		// The rate may have been raised while the fetch was under way.
+		p.m.followerThrottle.Charge(len(batches), p.m.settings.Load().FollowerBytesPerSecond, time.Now())
+	}
+	switch w.tail.stage {
+	case tailUnchecked:
+		if w.tail = w.judgeTail(answer); w.tail.stage == tailComparing {
+			return true, nil
+		}
+	case tailComparing:
+		return len(batches) > 0, w.act(func(log *logstore.Log) error { return w.compareTail(log, batches) })
+	case tailTrusted:
+	}
 	before := p.log.Offsets()
 	if len(batches) == 0 {
 		return answer.LogStartOffset > before.Start, nil
-	}
-	if p.settings.Load().FollowerThrottled {
-		// The rate may have been raised while the fetch was under way.
-		p.m.followerThrottle.Charge(len(batches), p.m.settings.Load().FollowerBytesPerSecond, time.Now())
 	}
 	return true, w.act(func(log *logstore.Log) error {
 		if err := dropUnverifiable(log, answer); err != nil {
@@ -255,7 +263,7 @@ func (s stored) commit(ctx context.Context) error {
 		return err
 	}
 	// Until the logs agree, the leader's offsets say nothing about ours.
-	if diverges(s.answer) {
+	if diverges(s.answer) || s.tail.stage == tailComparing {
 		return nil
 	}
 	return s.act(func(log *logstore.Log) error {

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"encoding/binary"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -344,30 +343,6 @@ func TestAFollowerGivesUpOnALeaderThatDoesNotAnswer(t *testing.T) {
 		pass(timeout + 3*fetcherWait)
 		want(c, "new connections once it is silent", c.dials.Load()-before, 1)
 	})
-}
-
-func TestALeaderThatCopiedACompactedLogLeavesNoStrayRecord(t *testing.T) {
-	at := func(offset uint64, epoch uint32, word string) []byte {
-		const epochPosition = 12
-		b := batch(record.BuilderOptions{}, word)
-		binary.BigEndian.PutUint64(b, offset)
-		binary.BigEndian.PutUint32(b[epochPosition:], epoch)
-		return b
-	}
-	story(t, 2, func(c *cluster) {
-		// Epoch 1 began at offset 1, with a record that was compacted away before broker 1 came for it.
-		for id, second := range map[int32][]byte{1: at(2, 1, "b"), 2: at(1, 0, "stray")} {
-			log, err := c.brokers[id].store.Create(orders, logstore.CreateOptions{TopicID: ordersID, IsNew: true})
-			c.must(err)
-			c.must(log.Replicate(append(at(0, 0, "a"), second...), 1))
-			log.SetHighWatermark(1)
-		}
-		c.leaderEpoch = 1
-		c.elect(1)
-		settle()
-		c.wantISR(1, 2)
-		c.wantLogs("a@0 b@1", 1, 2)
-	}, func(c *cluster) { c.logConfig.Compact = true })
 }
 
 // alongside adds partitions to an announcement, in the same state as orders.

@@ -9,18 +9,6 @@ import (
 	"github.com/klamm-mq/klamm/logstore"
 )
 
-// cutFor says where an answer calls for the log to be cut, if it does.
-func (w *follow) cutFor(answer *kmsg.FetchResponseTopicPartition) (offset int64, due bool) {
-	switch log := w.partition.log; {
-	case answer.ErrorCode != 0:
-	case diverges(answer):
-		return divergence(log, answer), true
-	case !w.tailTrusted && w.doubtsTail(log, answer):
-		return log.Offsets().HighWatermark, true
-	}
-	return 0, false
-}
-
 // divergence is where to cut a log that the leader says diverges. If we never
 // saw the epoch that the leader names, the next fetch quotes an earlier one,
 // and so on until the two agree (KIP-279).
@@ -30,22 +18,6 @@ func divergence(log *logstore.Log, answer *kmsg.FetchResponseTopicPartition) int
 		cut = min(cut, ours.EndOffset)
 	}
 	return cut
-}
-
-// doubtsTail reports whether the leader may have missed a divergence. One that
-// copied a compacted log takes an epoch to begin at its first surviving record, and
-// so vouches for whatever we hold just below that. It takes two elections: one for
-// who wrote that epoch, and one for the copier.
-//
-// Only a replica that is behind the high watermark can be affected. It is outside
-// the ISR, so no one counts on its records.
-func (w *follow) doubtsTail(log *logstore.Log, answer *kmsg.FetchResponseTopicPartition) bool {
-	offsets := log.Offsets()
-	if offsets.HighWatermark == offsets.End || answer.HighWatermark <= offsets.End || !log.Config().Compact {
-		return false
-	}
-	latest, known := log.LatestEpoch()
-	return known && w.leaderEpoch-latest >= 2
 }
 
 // truncate cuts the log at offset. The leader has said that its log, as far as

@@ -1,0 +1,128 @@
+package replica
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+func placed(b record.Batch, offset int64, epoch int32) []byte {
+	b.SetBaseOffset(offset)
+	b.SetLeaderEpoch(epoch)
+	return b
+}
+
+func valueAt(offset int64, epoch int32, word string) []byte {
+	return placed(batch(record.BuilderOptions{}, word), offset, epoch)
+}
+
+func tombstoneAt(offset int64) []byte {
+	builder := record.NewBuilder(record.BuilderOptions{})
+	builder.Add(0, []byte("key"), nil)
+	return placed(builder.Finish(), offset, 0)
+}
+
+// seed gives a broker a log from epochs 0 and 1, so that the next election begins epoch 2.
+func (c *cluster) seed(id int32, highWatermark int64, batches ...[]byte) *logstore.Log {
+	log, err := c.brokers[id].store.Create(orders, logstore.CreateOptions{TopicID: ordersID, IsNew: true})
+	c.must(err)
+	c.must(log.Replicate(slices.Concat(batches...), 1))
+	log.SetHighWatermark(highWatermark)
+	c.leaderEpoch = 1
+	return log
+}
+
+func compacted(c *cluster) { c.logConfig.Compact = true }
+
+func oneBatchAFetch(c *cluster) { c.settings.FetcherPartitionBytes = 1 }
+
+func TestAReturningReplicaOfACompactedLogDropsOnlyWhatTheLeaderLacks(t *testing.T) {
+	a, b, stray := valueAt(0, 0, "a"), valueAt(1, 0, "b"), valueAt(2, 0, "stray")
+	for name, test := range map[string]struct {
+		leader, follower [][]byte
+		want             string
+	}{
+		// Epoch 1 began at offset 2, with a record that was compacted away before the leader came for it.
+		"a stray":              {[][]byte{a, b, valueAt(3, 1, "c")}, [][]byte{a, b, stray}, "a@0 b@0 c@1"},
+		"a stray before a gap": {[][]byte{a, b, valueAt(9, 1, "c")}, [][]byte{a, b, stray}, "a@0 b@0 c@1"},
+		"a stray after a tombstone": {
+			[][]byte{a, valueAt(3, 1, "c")}, [][]byte{a, tombstoneAt(1), stray}, "a@0 @0 c@1",
+		},
+		"an expired tombstone": {[][]byte{valueAt(2, 1, "c")}, [][]byte{a, tombstoneAt(1)}, "a@0 @0 c@1"},
+		"the same writer":      {[][]byte{a, valueAt(2, 0, "c")}, [][]byte{a, b}, "a@0 b@0 c@0"},
+	} {
+		for size, fetches := range map[string]func(*cluster){"large": func(*cluster) {}, "small": oneBatchAFetch} {
+			t.Run(name+"/"+size, func(t *testing.T) {
+				story(t, 2, func(c *cluster) {
+					c.seed(1, 0, test.leader...)
+					c.seed(2, 0, test.follower...)
+					c.elect(1)
+					settle()
+					c.wantISR(1, 2)
+					c.wantLogs(test.want, 2)
+				}, compacted, fetches)
+			})
+		}
+	}
+}
+
+func TestAReturningReplicaKeepsAMarkerThatHasExpiredAtTheLeader(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.seed(1, 3, valueAt(2, 1, "later"))
+		c.seed(2, 1,
+			placed(batch(record.BuilderOptions{ProducerID: 7, Transactional: true}, "aborted"), 0, 0),
+			placed(record.AppendMarker(nil, 7, 0, record.Marker{}, 0), 1, 0))
+		c.elect(1)
+		settle()
+		c.wantISR(1, 2)
+		want(c, "the last stable offset", c.brokers[2].offsets().LastStable, 3)
+	}, compacted)
+}
+
+// The leader may be lost at any moment, and leave this replica as the only copy.
+func TestComparingATailNeverShortensALogThatTheLeaderHas(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		shared := [][]byte{valueAt(0, 0, "a"), valueAt(1, 0, "b"), valueAt(2, 0, "c")}
+		c.seed(1, 4, append(shared, valueAt(3, 1, "d"))...)
+		log := c.seed(2, 0, shared...)
+		defer c.net.Delay(host(1), host(2), fetcherWait/5)()
+		c.elect(1)
+		for range 300 {
+			want(c, "whether the log is whole", log.Offsets().End >= 3, true)
+			pass(fetcherWait / 20)
+		}
+		c.wantLogs("a@0 b@0 c@0 d@1", 2)
+	}, compacted, oneBatchAFetch)
+}
+
+func TestComparingATailSurvivesTheLeadersStartMovingPastIt(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		shared := [][]byte{valueAt(0, 0, "a"), valueAt(1, 0, "b"), valueAt(2, 0, "c")}
+		leader := c.seed(1, 6, append(shared, valueAt(5, 1, "d"))...)
+		c.seed(2, 0, append(shared, valueAt(3, 0, "stray"))...)
+		defer c.net.Delay(host(1), host(2), fetcherWait/5)()
+		c.elect(1)
+		for range 100 {
+			if pass(fetcherWait / 20); c.lastFetchOffset() == 0 {
+				break
+			}
+		}
+		want(c, "where the comparison began", c.lastFetchOffset(), 0)
+		c.must(leader.AdvanceStart(2))
+		settle()
+		c.wantISR(1, 2)
+		c.wantLogs("c@0 d@1", 2)
+	}, compacted, oneBatchAFetch)
+}
+
+// lastFetchOffset is -1 if the latest fetch named no partition.
+func (c *cluster) lastFetchOffset() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n := len(c.fetches); n > 0 && len(c.fetches[n-1].Topics) > 0 {
+		return c.fetches[n-1].Topics[0].Partitions[0].FetchOffset
+	}
+	return -1
+}

@@ -108,6 +108,26 @@ func TestAFullDiskTakesNoAppendUntilItsCheckpointsAreLowered(t *testing.T) {
 	})
 }
 
+func TestAStoreThatLacksADescriptorToLowerItsCheckpointsDoesNotLoad(t *testing.T) {
+	simulate(t, nil, func(r *rig, l *Log) {
+		r.commit(l, plain("a"), plain("b"))
+		pass(2 * r.tuning().HighWatermarkCheckpointInterval)
+		image := r.mem().Crash(memfs.LoseAll, 1)
+		r.abandon()
+		r.disk = image
+		image.Intercept(func(op memfs.Op) error {
+			if strings.HasSuffix(op.Path, logfile.HighWatermarkCheckpoint+logfile.TempSuffix) {
+				return syscall.EMFILE
+			}
+			return nil
+		})
+		store, err := r.openOnly()
+		r.must(err)
+		r.Store = store
+		r.fails(r.Load(t.Context(), identity), syscall.EMFILE)
+	})
+}
+
 func TestPersistStartDoesNotTrustAWriteThatFailed(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		r.commit(l, plain("a"), plain("b"))

@@ -66,7 +66,9 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 		d.checkpointMu.Unlock()
 		d.examine()
 		// A full disk must not prevent a start. It takes no appends until examine has lowered them.
-		_ = d.lowerAllCheckpoints()
+		if err := d.lowerAllCheckpoints(); files.OutOfDescriptors(err) {
+			return err
+		}
 		_ = d.checkpointAll()
 	}
 	if err := s.allFailed(); err != nil {

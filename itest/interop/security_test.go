@@ -42,10 +42,10 @@ func TestTheJavaClientOverSASLSSL(t *testing.T) {
 	run("kafka.admin.ConfigCommand", append(configs, "--alter", "--add-config", "SCRAM-SHA-256=[iterations=8192,password=alice-secret]")...)
 	c.Allow("alice", scram.Auth{User: "alice", Pass: authtest.Password("alice")}.AsSha256Mechanism())
 
-	// The producer outlives its login, so it must authenticate again.
-	produced := run("org.apache.kafka.tools.ProducerPerformance", "--topic", "orders", "--num-records", "50", "--throughput", "10",
+	// The producer outlives its login, even if it is slow to connect, so it must authenticate again.
+	produced := run("org.apache.kafka.tools.ProducerPerformance", "--topic", "orders", "--num-records", "150", "--throughput", "10",
 		"--record-size", "50000", "--print-metrics", "--producer.config", admin, "--producer-props", "bootstrap.servers="+addr)
-	wantLine(produced, "50 records sent")
+	wantLine(produced, "150 records sent")
 	wantLine(produced, "producer-metrics:failed-reauthentication-total", ": 0.000")
 	if harness.HasLine(produced, "producer-metrics:successful-reauthentication-total", ": 0.000") {
 		t.Errorf("the producer never authenticated again:\n%s", produced)

@@ -56,7 +56,7 @@ func (c *Cluster) StartLoadEvery(topic string, interval time.Duration) *Load {
 		kgo.UnknownTopicRetries(-1), // as Java's producer does: a replica that moved away answers so
 		kgo.StopProducerOnDataLossDetected(),
 	)...)
-	l.rewinds.rewound = make([]atomic.Bool, partitions)
+	l.rewinds.load, l.rewinds.pastAt = l, make([]atomic.Int64, partitions)
 	consumer := c.consumer(topic, kgo.WithLogger(&l.rewinds))
 
 	var producing, following context.Context

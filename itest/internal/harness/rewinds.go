@@ -14,7 +14,10 @@ import (
 // running. It then asks a deposed leader for an offset that only the successor has,
 // and OFFSET_OUT_OF_RANGE is the right answer.
 type rewinds struct {
-	rewound []atomic.Bool // by partition
+	load *Load
+	// pastAt is, by partition, the number of records that the consumer has seen
+	// once it is with the true leader again: one more than were sent at the rewind.
+	pastAt  []atomic.Int64
 	excused atomic.Int64
 }
 
@@ -26,13 +29,15 @@ func (r *rewinds) Log(_ kgo.LogLevel, message string, keysAndValues ...any) {
 	}
 	for i := 0; i+1 < len(keysAndValues); i += 2 {
 		if partition, ok := keysAndValues[i+1].(int); ok && keysAndValues[i] == "partition" {
-			r.rewound[partition].Store(true)
+			r.pastAt[partition].Store(r.load.sentSoFar() + 1)
 		}
 	}
 }
 
 func (r *rewinds) excuses(failed kgo.FetchError) bool {
-	if !errors.Is(failed.Err, kerr.OffsetOutOfRange) || !r.rewound[failed.Partition].Load() {
+	r.load.mu.Lock()
+	defer r.load.mu.Unlock()
+	if !errors.Is(failed.Err, kerr.OffsetOutOfRange) || r.load.seen[failed.Partition] >= r.pastAt[failed.Partition].Load() {
 		return false
 	}
 	r.excused.Add(1)

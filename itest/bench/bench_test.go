@@ -17,6 +17,7 @@ var (
 	rounds      = flag.Int("rounds", 7, "measurements of each row; slow rows get at most 3")
 	roundTime   = flag.Duration("round", 2*time.Second, "the length of a round, unless it writes 1.5 GB sooner")
 	warmUpTime  = flag.Duration("warm-up", 40*time.Second, "the least time that each of Kafka's brokers gets to compile its hot paths")
+	javaWait    = flag.Duration("fetch-wait", 500*time.Millisecond, "the Java consumer's fetch.max.wait.ms")
 	reservedGiB = flag.Int("reserve", 6, "GiB of free memory that a hypervisor is kept from taking back")
 )
 

@@ -166,8 +166,9 @@ func (s *clientStage) java() realClient {
 		return total[1]
 	}
 	consume := func(over route, topic string) float64 {
+		settings := fmt.Sprintf("fetch.max.wait.ms=%d\n%s", javaWait.Milliseconds(), strings.Join(over.java, "\n"))
 		printed := tools.run("ConsumerPerformance", "--bootstrap-server", over.addr, "--topic", topic, "--group", topic, "--messages", count,
-			"--date-format", "'t'", "--consumer.config", authtest.File(s.b, strings.Join(over.java, "\n")))
+			"--date-format", "'t'", "--consumer.config", authtest.File(s.b, settings))
 		// The last column leaves out the joining of the group.
 		total := figuresIn(s.b, printed, `(?m)^t, t, \S+, \S+, (\d+), .*, (\S+)$`)
 		harness.Equal(s.b, "the records consumed", int(total[0]), s.records)

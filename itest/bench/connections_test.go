@@ -20,10 +20,10 @@ type crowd struct {
 	conns []net.Conn
 }
 
-func gather(b *testing.B, broker *harness.Broker, size int) *crowd {
+func gather(b *testing.B, addr string, size int) *crowd {
 	c := &crowd{b: b, conns: make([]net.Conn, size)}
 	for i := range c.conns {
-		conn, err := harness.Dial(broker.Addr)
+		conn, err := harness.Dial(addr)
 		harness.Must(b, err)
 		b.Cleanup(func() { conn.Close() })
 		c.conns[i] = conn
@@ -38,6 +38,35 @@ func (c *crowd) each(act func(i int, conn net.Conn) error) {
 		actors.Go(func() error { return act(i, conn) })
 	}
 	harness.Must(c.b, actors.Wait())
+}
+
+// produce leaves partition 0 alone.
+func (c *crowd) produce(topic string, times int) {
+	batch := smallRequests.batch()
+	c.each(func(i int, conn net.Conn) error {
+		frame, room := produceFrame(topic, int32(i%(partitions-1))+1, harness.AcksAll, batch), make([]byte, 128)
+		for range times {
+			if _, err := conn.Write(frame); err != nil {
+				return err
+			}
+			answer, err := readFrame(conn, room)
+			if err == nil {
+				err = outcomeOf(answer)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (c *crowd) measureProducing(topic string, servers processes, work string, note recorder) {
+	measured, finish := servers.meter(c.b, work, note)
+	for range *rounds {
+		measured(func() { c.produce(topic, requestsEach) })
+	}
+	finish()
 }
 
 func exchange[Response kmsg.Response](conn net.Conn, req kmsg.Request, code func(Response) int16) (resp Response, err error) {
@@ -62,35 +91,13 @@ const requestsEach = 20
 
 func growConnections(b *testing.B, size int, note recorder) {
 	c, topic, restingMB := lone(b)
-	broker, batch := c.Brokers[0], smallRequests.batch()
+	broker := c.Brokers[0]
 	var clients *crowd
-	produce := func(times int) {
-		clients.each(func(i int, conn net.Conn) error {
-			frame, room := produceFrame(topic, int32(i%(partitions-1))+1, harness.AcksAll, batch), make([]byte, 128)
-			for range times {
-				if _, err := conn.Write(frame); err != nil {
-					return err
-				}
-				answer, err := readFrame(conn, room)
-				if err == nil {
-					err = outcomeOf(answer)
-				}
-				if err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
 	note("Connect, and produce once on each", seconds, timed(func() {
-		clients = gather(b, broker, size)
-		produce(1)
+		clients = gather(b, broker.Addr, size)
+		clients.produce(topic, 1)
 	}))
-	measured, finish := processesOf(c).meter(b, fmt.Sprint("Produce ", requestsEach, " times on each"), note)
-	for range *rounds {
-		measured(func() { produce(requestsEach) })
-	}
-	finish()
+	clients.measureProducing(topic, processesOf(c), fmt.Sprint("Produce ", requestsEach, " times on each"), note)
 	for round := range int64(*rounds) {
 		waiting := harness.Frame(fetchRequest(topic, 0, round, time.Minute))
 		clients.each(func(_ int, conn net.Conn) error {
@@ -110,4 +117,12 @@ func growConnections(b *testing.B, size int, note recorder) {
 		}))
 	}
 	note("Memory that they add", megabytes, processesOf(c).residentMB(b)-restingMB)
+
+	// The bare server shows how much of the growth is the kernel's and the runtime's.
+	clients.each(func(_ int, conn net.Conn) error { return conn.Close() })
+	awaitRest(b, c)
+	control := startBare(b)
+	clients = gather(b, control.addr, size)
+	clients.produce("bare", 1)
+	clients.measureProducing("bare", processes{control.process.Pid()}, fmt.Sprint("The bare server, ", requestsEach, " times on each"), note)
 }

@@ -81,7 +81,7 @@ func growGroups(b *testing.B, groups int, note recorder) {
 	})
 	awaitRest(b, c)
 
-	clients := gather(b, broker, groups)
+	clients := gather(b, broker.Addr, groups)
 	note("Join, until all are stable", seconds, timed(func() {
 		clients.each(func(i int, conn net.Conn) error {
 			members[i].group = fmt.Sprint("group", i)
@@ -106,7 +106,7 @@ func growGroups(b *testing.B, groups int, note recorder) {
 	note("Restart, until every member is known", seconds, timed(func() {
 		launch(b, broker)
 		broker.AwaitReady()
-		gather(b, broker, groups).each(func(i int, conn net.Conn) error {
+		gather(b, broker.Addr, groups).each(func(i int, conn net.Conn) error {
 			for ; ; time.Sleep(10 * time.Millisecond) { // until the connection's deadline
 				if err := members[i].heartbeat(conn); !errors.Is(err, kerr.CoordinatorLoadInProgress) && !errors.Is(err, kerr.NotCoordinator) {
 					return err

@@ -67,7 +67,7 @@ func (f *fetcher) begin(w *follow) {
 			f.fail(w, err)
 			return
 		}
-		w.prepared = true
+		w.prepared, w.tail.sharedTo = true, w.partition.log.Offsets().HighWatermark
 	}
 	if delay := w.delay(); delay > 0 {
 		f.rest(w, delay)
@@ -212,7 +212,8 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, er
 	}
 	switch w.tail.stage {
 	case tailUnchecked:
-		if w.tail = w.judgeTail(answer); w.tail.stage == tailComparing {
+		w.tail.sharedTo = max(w.tail.sharedTo, answer.LogStartOffset)
+		if w.tail.stage = w.judgeTail(answer); w.tail.stage == tailComparing {
 			return true, nil
 		}
 	case tailComparing:

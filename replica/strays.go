@@ -2,6 +2,7 @@ package replica
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -15,7 +16,7 @@ import (
 // again, only to see how much of it the leader has.
 type tailCheck struct {
 	stage tailStage
-	// sharedTo is the end of what the two logs are known to share, while comparing.
+	// sharedTo is the end of what the two logs are known to share.
 	sharedTo int64
 }
 
@@ -34,43 +35,53 @@ func (c *tailCheck) interrupt() {
 	}
 }
 
-// judgeTail decides, by the first answer that names no divergence, whether the
-// tail needs comparing. A stray record takes two elections: one for who wrote
-// the next epoch, and one for the copier. That epoch lies beyond our end.
-func (w *follow) judgeTail(answer *kmsg.FetchResponseTopicPartition) tailCheck {
+// judgeTail decides, by an answer that names no divergence, whether the tail needs
+// comparing. A stray record takes two elections: one for who wrote the next
+// epoch, and one for the copier. A replica that compares is never in the ISR.
+func (w *follow) judgeTail(answer *kmsg.FetchResponseTopicPartition) tailStage {
 	log := w.partition.log
-	offsets := log.Offsets()
-	from := max(offsets.HighWatermark, answer.LogStartOffset)
+	end := log.Offsets().End
 	latest, known := log.LatestEpoch()
-	missedElections := !w.inISR && known && w.leaderEpoch-latest >= 2
-	behind := len(answer.RecordBatches) > 0 || answer.HighWatermark > offsets.End
-	if log.Config().Compact && missedElections && behind && from < offsets.End {
-		return tailCheck{stage: tailComparing, sharedTo: from}
+	if w.inISR || !known || w.leaderEpoch-latest < 2 || w.tail.sharedTo >= end || !log.Config().Compact {
+		return tailTrusted
 	}
-	return tailCheck{stage: tailTrusted}
+	switch next, _, err := record.Next(answer.RecordBatches); {
+	case err != nil && answer.HighWatermark <= end:
+		return tailUnchecked // We may be level, or a limit may have emptied the answer.
+	case err == nil && next.LeaderEpoch() <= latest:
+		return tailTrusted // The writer of our tail went on from it.
+	case err == nil && next.LeaderEpoch() == w.leaderEpoch && next.BaseOffset() == end:
+		return tailTrusted // We were level when the leader was elected.
+	}
+	return tailComparing
 }
 
-// compareTail takes the leader's batches from sharedTo on. One of our latest epoch
-// has the same writer as our tail, which proves all that lies before it.
+// compareTail takes the leader's batches from sharedTo on. Those that are not of
+// a later epoch than ours prove all that lies before them.
 func (w *follow) compareTail(log *logstore.Log, batches []byte) error {
-	end, began := log.Offsets().End, w.tail.sharedTo
+	end := log.Offsets().End
 	latest, _ := log.LatestEpoch()
 	for rest := batches; len(rest) > 0; {
 		batch, after, err := record.Next(rest)
-		if err != nil || batch.CheckCRC() != nil || batch.LeaderEpoch() > w.leaderEpoch {
-			break
+		if errors.Is(err, record.ErrTruncated) && len(rest) < len(batches) {
+			break // Kafka ends an answer at the byte limit.
 		}
-		if batch.LeaderEpoch() > latest {
+		if err == nil {
+			err = batch.CheckCRC()
+		}
+		switch {
+		case err != nil:
+			return err
+		case batch.LeaderEpoch() > w.leaderEpoch || batch.LastOffset() < w.tail.sharedTo:
+			return fmt.Errorf("the leader sent offset %d of epoch %d, where %d or more is due, of epoch %d at most",
+				batch.LastOffset(), batch.LeaderEpoch(), w.tail.sharedTo, w.leaderEpoch)
+		case batch.LeaderEpoch() > latest:
 			return w.dropStrays(log)
-		}
-		if w.tail.sharedTo = max(w.tail.sharedTo, batch.LastOffset()+1); w.tail.sharedTo >= end {
+		case batch.LastOffset()+1 >= end:
 			w.tail.stage = tailTrusted
 			return nil
 		}
-		rest = after
-	}
-	if len(batches) > 0 && w.tail.sharedTo == began {
-		return errors.New("the leader sent no sound batch to compare our log with")
+		w.tail.sharedTo, rest = batch.LastOffset()+1, after
 	}
 	return nil
 }
@@ -79,7 +90,7 @@ func (w *follow) compareTail(log *logstore.Log, batches []byte) error {
 // committed, or has been compacted away in favour of a later one. Tombstones and
 // markers are the exception, as they expire without a successor, so they stay.
 func (w *follow) dropStrays(log *logstore.Log) error {
-	cut, err := pastLastVerdict(log, w.tail.sharedTo)
+	cut, err := pastTombstonesAndMarkers(log, max(w.tail.sharedTo, log.Offsets().Start))
 	if err != nil {
 		return err
 	}
@@ -95,9 +106,9 @@ func (w *follow) dropStrays(log *logstore.Log) error {
 	return nil
 }
 
-// pastLastVerdict returns the end of the last batch that holds a tombstone or a
-// transaction's marker, or from if there is none after it.
-func pastLastVerdict(log *logstore.Log, from int64) (int64, error) {
+// pastTombstonesAndMarkers returns the end of the last batch that holds one, or
+// from if there is none after it.
+func pastTombstonesAndMarkers(log *logstore.Log, from int64) (int64, error) {
 	const readBytes = 1 << 20
 	var batches []byte
 	for past, next := from, from; ; {
@@ -115,15 +126,15 @@ func pastLastVerdict(log *logstore.Log, from int64) (int64, error) {
 			if batch, rest, err = record.Next(rest); err != nil {
 				return 0, err
 			}
-			if next = batch.LastOffset() + 1; holdsVerdict(batch) {
+			if next = batch.LastOffset() + 1; holdsTombstoneOrMarker(batch) {
 				past = next
 			}
 		}
 	}
 }
 
-// holdsVerdict errs on the side of keeping a batch that cannot be read.
-func holdsVerdict(batch record.Batch) bool {
+// holdsTombstoneOrMarker errs on the side of keeping a batch that cannot be read.
+func holdsTombstoneOrMarker(batch record.Batch) bool {
 	if batch.IsControl() {
 		return true
 	}

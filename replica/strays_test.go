@@ -3,6 +3,7 @@ package replica
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/klamm-mq/klamm/internal/record"
 	"github.com/klamm-mq/klamm/logstore"
@@ -105,11 +106,11 @@ func TestComparingATailSurvivesTheLeadersStartMovingPastIt(t *testing.T) {
 		defer c.net.Delay(host(1), host(2), fetcherWait/5)()
 		c.elect(1)
 		for range 100 {
-			if pass(fetcherWait / 20); c.lastFetchOffset() == 0 {
+			if pass(fetcherWait / 20); slices.Contains(c.fetchOffsets(), 0) {
 				break
 			}
 		}
-		want(c, "where the comparison began", c.lastFetchOffset(), 0)
+		want(c, "whether the comparison has begun", slices.Contains(c.fetchOffsets(), 0), true)
 		c.must(leader.AdvanceStart(2))
 		settle()
 		c.wantISR(1, 2)
@@ -117,12 +118,49 @@ func TestComparingATailSurvivesTheLeadersStartMovingPastIt(t *testing.T) {
 	}, compacted, oneBatchAFetch)
 }
 
-// lastFetchOffset is -1 if the latest fetch named no partition.
-func (c *cluster) lastFetchOffset() int64 {
+func TestAnAnswerThatAThrottleEmptiedDoesNotVouchForATail(t *testing.T) {
+	for _, highWatermark := range []int64{0, 3, 4} {
+		story(t, 2, func(c *cluster) {
+			a, b := valueAt(0, 0, "a"), valueAt(1, 0, "b")
+			c.seed(1, highWatermark, a, b, valueAt(3, 1, "c"))
+			c.seed(2, 0, a, b, valueAt(2, 0, "stray"))
+			c.brokers[1].leaderThrottle.Charge(2000, 1000, time.Now())
+			c.elect(1)
+			pass(10 * time.Second)
+			c.wantISR(1, 2)
+			c.wantLogs("a@0 b@0 c@1", 2)
+		}, compacted, func(c *cluster) {
+			c.partition.MinISR, c.partition.LeaderThrottled, c.settings.LeaderBytesPerSecond = 2, true, 1000
+		})
+	}
+}
+
+// Comparing from within the ISR would hold up every write.
+func TestAReplicaThatReturnsLevelComparesNothing(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		a, b := valueAt(0, 0, "a"), valueAt(1, 0, "b")
+		c.seed(1, 2, a, b)
+		c.seed(2, 0, a, b)
+		leader := c.elect(1)
+		c.wantISR(1, 2)
+		builder := record.NewBuilder(record.BuilderOptions{})
+		builder.Add(time.Now().UnixMilli(), []byte("key"), []byte("c"))
+		_, err := leader.Append(orders, builder.Finish(), AppendOptions{})
+		c.must(err)
+		settle()
+		c.wantLogs("a@0 b@0 c@2", 2)
+		want(c, "whether it fetched its tail again", slices.Contains(c.fetchOffsets(), 0), false)
+	}, compacted)
+}
+
+// fetchOffsets lists where the fetches so far have asked from.
+func (c *cluster) fetchOffsets() (offsets []int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if n := len(c.fetches); n > 0 && len(c.fetches[n-1].Topics) > 0 {
-		return c.fetches[n-1].Topics[0].Partitions[0].FetchOffset
+	for _, req := range c.fetches {
+		for _, topic := range req.Topics {
+			offsets = append(offsets, topic.Partitions[0].FetchOffset)
+		}
 	}
-	return -1
+	return offsets
 }

@@ -1,0 +1,57 @@
+//go:build interop
+
+package interop
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/itest/internal/harness"
+)
+
+func TestAReturningReplicaComparesItsCompactedLogWithKafkas(t *testing.T) {
+	needJVMs(t, 1)
+	c := newCluster(t, []harness.Kind{harness.Kafka, harness.Klamm, harness.Klamm})
+	leader, follower, third := c.Brokers[0], c.Brokers[1], c.Brokers[2]
+	c.Start()
+	// Each record fills a segment, so all but the last can be compacted.
+	c.CreateTopic(harness.NewTopic{Name: latestTopic, Layout: "0,1,2",
+		Configs: []string{"cleanup.policy=compact", "min.cleanable.dirty.ratio=0.01", "segment.bytes=1000"}})
+	write := func(keys ...string) {
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		defer cancel()
+		producer := c.Client(kgo.DisableIdempotentWrite(), kgo.ProducerBatchCompression(kgo.NoCompression()))
+		for _, key := range keys {
+			record := &kgo.Record{Topic: latestTopic, Key: []byte(key), Value: []byte(strings.Repeat("x", 600))}
+			harness.Must(t, producer.ProduceSync(ctx, record).FirstErr())
+		}
+	}
+	write("kept", "replaced")
+	c.stop(follower)
+	harness.Must(t, os.Remove(filepath.Join(follower.Dir, "replication-offset-checkpoint")))
+	write("replaced", "last")
+	c.stop(third) // for a second missed epoch
+	harness.Await(t, "Kafka to compact", func() error {
+		batches, err := leader.Batches(latestTopic, 0)
+		if err != nil {
+			return err
+		}
+		return harness.Same(len(batches), 3)
+	})
+
+	c.start(follower, third)
+	c.AwaitInSync(latestTopic)
+	harness.Equal(t, "whether only the replaced record was dropped",
+		harness.HasLine(follower.Output(), "the leader has compacted away or never had", "from_offset=1 to_offset=2"), true)
+	ours, err := follower.Batches(latestTopic, 0)
+	harness.Must(t, err)
+	theirs, err := leader.Batches(latestTopic, 0)
+	harness.Must(t, err)
+	harness.Equal(t, "the batches", ours, theirs)
+	c.auditAll()
+}

@@ -53,7 +53,7 @@ soak-sim:
 	@scripts/simulate $(SOAK_SEEDS)
 
 soak-plants:
-	go test -v -timeout=0 -run=Planted $(TESTFLAGS) ./internal/sim -plants=1000
+	go test -v -timeout=0 -run=Planted $(TESTFLAGS) ./internal/testing/sim -plants=1000
 
 soak-storms: test-deps
 	KLAMM_TEST_STRICT=1 go test -v -timeout=0 -run=Storms $(TESTFLAGS) ./itest/soak -faults.time=$(SOAK_FAULT_TIME)

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/testenv"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 

@@ -17,8 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/klamm-mq/klamm/internal/auth/authtest"
-	"github.com/klamm-mq/klamm/internal/status"
+	"github.com/klamm-mq/klamm/internal/observe/status"
+	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 

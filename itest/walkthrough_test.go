@@ -184,7 +184,7 @@ func (o operator) writesReadsAndDumps() {
 	}
 	harness.Equal(t, "the last record", harness.HasLine(dump(filepath.Join(dir, "00000000000000000092.log")), "baseOffset: 99 ", "isvalid: true"), true)
 
-	harness.Must(t, os.CopyFS(o.dir, os.DirFS("../internal/dumplog/testdata/documented-segment")))
+	harness.Must(t, os.CopyFS(o.dir, os.DirFS("../internal/cli/dumplog/testdata/documented-segment")))
 	want, err := os.ReadFile(filepath.Join(o.dir, "expected.txt"))
 	harness.Must(t, err)
 	harness.Equal(t, "the documented dump", dump("00000000000000000000.log"), string(want))

@@ -12,9 +12,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/internal/record"
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
 // at places a batch as a leader would have.

@@ -6,7 +6,7 @@ import (
 	"iter"
 	"maps"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 )
 
 // checkpointKind is one of the four files in which a directory keeps an offset

@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
 // crowd returns logs of two committed records each.

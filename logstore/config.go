@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
 
 // Forever is the duration of a limit that is never reached.

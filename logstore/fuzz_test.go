@@ -4,7 +4,7 @@ import (
 	"path"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
 // FuzzLoad overwrites and cuts one file of a log, or one of the directory's

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
 var powerCutSeeds = flag.Int("powercut.seeds", 0, "the number of random histories to try beside the fixed ones")

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 )
 
 func TestAReadOfOldDataLeavesNoGapBeforeItsEnd(t *testing.T) {

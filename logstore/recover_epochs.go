@@ -1,7 +1,7 @@
 package logstore
 
 import (
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )

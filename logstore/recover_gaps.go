@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 

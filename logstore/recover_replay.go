@@ -6,8 +6,8 @@ import (
 	"math"
 	"sync"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"

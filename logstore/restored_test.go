@@ -4,8 +4,8 @@ import (
 	"path"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
 // restore leaves a partition with nothing but segments' batches, as from a backup.

@@ -1,6 +1,6 @@
 package logstore
 
-import "github.com/klamm-mq/klamm/internal/topic"
+import "github.com/klamm-mq/klamm/internal/kafka/topic"
 
 // TopicPartition names a log.
 type TopicPartition = topic.Partition

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
 // runOutAt has every change to the disk from the n-th on fail for lack of space,

@@ -11,7 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/network"
+	"github.com/klamm-mq/klamm/internal/sys/network"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore"
 )
 

@@ -5,9 +5,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/apierr"
-	"github.com/klamm-mq/klamm/internal/record"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // This file has the rules of the APIs that reach a partition's log.

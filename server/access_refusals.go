@@ -6,9 +6,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/apierr"
-	"github.com/klamm-mq/klamm/internal/auth/users"
-	"github.com/klamm-mq/klamm/internal/quota"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/security/auth/users"
+	"github.com/klamm-mq/klamm/internal/security/quota"
 )
 
 // This file has the responses to requests that are refused altogether.

@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/klamm-mq/klamm/internal/acl"
-	"github.com/klamm-mq/klamm/internal/dynconfig"
-	"github.com/klamm-mq/klamm/internal/quota"
-	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/config/dynconfig"
+	"github.com/klamm-mq/klamm/internal/security/acl"
+	"github.com/klamm-mq/klamm/internal/security/quota"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // followQuotas keeps the quotas up to date.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
 // exchange repeats one request over loopback. It allocates nothing itself, so

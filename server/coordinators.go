@@ -3,11 +3,11 @@ package server
 import (
 	"context"
 
+	"github.com/klamm-mq/klamm/internal/cluster/producerid"
+	"github.com/klamm-mq/klamm/internal/coordinator/group"
 	"github.com/klamm-mq/klamm/internal/coordinator/replicalog"
-	"github.com/klamm-mq/klamm/internal/group"
-	"github.com/klamm-mq/klamm/internal/producerid"
-	"github.com/klamm-mq/klamm/internal/topic"
-	"github.com/klamm-mq/klamm/internal/txn"
+	"github.com/klamm-mq/klamm/internal/coordinator/txn"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 func (s *Server) startCoordinators() {

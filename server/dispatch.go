@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/group"
+	"github.com/klamm-mq/klamm/internal/coordinator/group"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )

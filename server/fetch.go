@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/quota"
+	"github.com/klamm-mq/klamm/internal/security/quota"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica"
 	"github.com/klamm-mq/klamm/server/internal/transport"

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/metrics"
-	"github.com/klamm-mq/klamm/internal/status"
-	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/observe/metrics"
+	"github.com/klamm-mq/klamm/internal/observe/status"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // scrapePatience bounds each of a scrape's questions to ZooKeeper and to other

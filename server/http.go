@@ -17,8 +17,8 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/metrics"
-	"github.com/klamm-mq/klamm/internal/status"
+	"github.com/klamm-mq/klamm/internal/observe/metrics"
+	"github.com/klamm-mq/klamm/internal/observe/status"
 )
 
 const (

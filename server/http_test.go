@@ -16,13 +16,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/record"
-	"github.com/klamm-mq/klamm/internal/status"
-	"github.com/klamm-mq/klamm/internal/testenv"
-	"github.com/klamm-mq/klamm/internal/vfs"
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
-	"github.com/klamm-mq/klamm/internal/znode"
-	"github.com/klamm-mq/klamm/internal/znode/memstore"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/observe/status"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 const anyHTTPPort = "klamm.http.listener=127.0.0.1:0"

@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/memlimit"
-	"github.com/klamm-mq/klamm/internal/record/codec"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/kafka/record/codec"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/memlimit"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )

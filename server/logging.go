@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"os"
 
-	"github.com/klamm-mq/klamm/internal/statelog"
+	"github.com/klamm-mq/klamm/internal/cluster/statelog"
 )
 
 // logHandler leaves the level to levelFilter.

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/metadata"
-	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // missedDeletions finds the topics that were deleted while the controller could

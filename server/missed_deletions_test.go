@@ -6,9 +6,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/metadata"
-	"github.com/klamm-mq/klamm/internal/znode"
-	"github.com/klamm-mq/klamm/internal/znode/memstore"
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 func TestATopicDeletedWhileTheSessionWasLostIsForgotten(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/apierr"
-	"github.com/klamm-mq/klamm/internal/auth"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/security/auth"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )

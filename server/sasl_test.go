@@ -27,14 +27,14 @@ import (
 	saslplain "github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/klamm-mq/klamm/internal/auth"
-	"github.com/klamm-mq/klamm/internal/auth/authtest"
-	"github.com/klamm-mq/klamm/internal/network"
-	"github.com/klamm-mq/klamm/internal/network/memnet"
-	"github.com/klamm-mq/klamm/internal/vfs"
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
-	"github.com/klamm-mq/klamm/internal/znode"
-	"github.com/klamm-mq/klamm/internal/znode/memstore"
+	"github.com/klamm-mq/klamm/internal/security/auth"
+	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
+	"github.com/klamm-mq/klamm/internal/sys/network"
+	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 

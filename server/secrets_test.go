@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/auth/authtest"
+	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
 )
 
 // The log is checked by saslOptions.

@@ -11,13 +11,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/apierr"
-	"github.com/klamm-mq/klamm/internal/auth"
-	"github.com/klamm-mq/klamm/internal/auth/scram"
-	"github.com/klamm-mq/klamm/internal/auth/users"
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/dynconfig"
-	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/config/dynconfig"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/security/auth"
+	"github.com/klamm-mq/klamm/internal/security/auth/scram"
+	"github.com/klamm-mq/klamm/internal/security/auth/users"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 

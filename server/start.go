@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/klamm-mq/klamm/internal/cluster/controller"
+	"github.com/klamm-mq/klamm/internal/cluster/membership"
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/controller"
-	"github.com/klamm-mq/klamm/internal/dynconfig"
-	"github.com/klamm-mq/klamm/internal/membership"
-	"github.com/klamm-mq/klamm/internal/metadata"
+	"github.com/klamm-mq/klamm/internal/config/dynconfig"
 	"github.com/klamm-mq/klamm/logstore"
 )
 

@@ -8,12 +8,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/network"
-	"github.com/klamm-mq/klamm/internal/network/memnet"
-	"github.com/klamm-mq/klamm/internal/vfs"
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
-	"github.com/klamm-mq/klamm/internal/znode"
-	"github.com/klamm-mq/klamm/internal/znode/memstore"
+	"github.com/klamm-mq/klamm/internal/sys/network"
+	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // trippingStore calls trip before each read, with its number.

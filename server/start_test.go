@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/vfs"
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
-	"github.com/klamm-mq/klamm/internal/znode"
-	"github.com/klamm-mq/klamm/internal/znode/memstore"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 func contents(t *testing.T, dir string) map[string]string {

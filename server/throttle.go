@@ -5,7 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/quota"
+	"github.com/klamm-mq/klamm/internal/security/quota"
 )
 
 // mostForWaiting caps the charge for a request that spends its time waiting,

@@ -8,11 +8,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/network"
-	"github.com/klamm-mq/klamm/internal/network/memnet"
-	"github.com/klamm-mq/klamm/internal/quota"
-	"github.com/klamm-mq/klamm/internal/vfs"
-	"github.com/klamm-mq/klamm/internal/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/security/quota"
+	"github.com/klamm-mq/klamm/internal/sys/network"
+	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
 // withQuotas runs test on a fake clock, on a broker with Kafka's quotas.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/check"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/swapcheck"
 )
 
 func checkCommand() *cobra.Command {
@@ -34,13 +34,13 @@ status is 1 if there is a blocker.`,
 		if err != nil {
 			return err
 		}
-		report := swapcheck.Run(cmd.Context(), config.Sources{File: args[0], Overrides: settings}, os.Getenv("KAFKA_OPTS"))
+		report := check.Run(cmd.Context(), config.Sources{File: args[0], Overrides: settings}, os.Getenv("KAFKA_OPTS"))
 		if *asJSON {
 			err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
 		} else {
 			printFindings(cmd.OutOrStdout(), report)
 		}
-		if err == nil && report.Count(swapcheck.Blocker) > 0 {
+		if err == nil && report.Count(check.Blocker) > 0 {
 			return exitCode(1)
 		}
 		return err
@@ -48,16 +48,16 @@ status is 1 if there is a blocker.`,
 	return cmd
 }
 
-func printFindings(out io.Writer, report swapcheck.Report) {
-	var area swapcheck.Area
+func printFindings(out io.Writer, report check.Report) {
+	var area check.Area
 	for _, finding := range report {
 		if finding.Area != area {
 			area = finding.Area
 			fmt.Fprintln(out, area)
 		}
-		fmt.Fprintf(out, "  %-8s %s\n", finding.Severity, kit.Text(finding.Text))
+		fmt.Fprintf(out, "  %-8s %s\n", finding.Severity, clientcmd.Text(finding.Text))
 	}
-	blockers, warnings := report.Count(swapcheck.Blocker), report.Count(swapcheck.Warning)
+	blockers, warnings := report.Count(check.Blocker), report.Count(check.Warning)
 	verdict := "can"
 	if blockers > 0 {
 		verdict = "cannot"

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/swapcheck"
+	"github.com/klamm-mq/klamm/internal/cli/check"
 )
 
 func TestCheckExitsWithOneOnABlockerAndKeepsNamesFromForgingLines(t *testing.T) {
@@ -15,7 +15,7 @@ func TestCheckExitsWithOneOnABlockerAndKeepsNamesFromForgingLines(t *testing.T) 
 	if err := os.WriteFile(path, []byte("process.roles=broker\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	check := func(args ...string) string {
+	run := func(args ...string) string {
 		var out, errs strings.Builder
 		if status := Main(append([]string{"klamm", "check", path}, args...), Streams{Out: &out, Err: &errs}); status != 1 || errs.Len() > 0 {
 			t.Fatalf("status %d, with errors %q", status, errs.String())
@@ -23,12 +23,12 @@ func TestCheckExitsWithOneOnABlockerAndKeepsNamesFromForgingLines(t *testing.T) 
 		return out.String()
 	}
 
-	text := check()
+	text := run()
 	if !strings.Contains(text, "does not support KRaft") || !strings.Contains(text, "Klamm cannot take") || strings.Contains(text, "\nok") {
 		t.Errorf("it printed:\n%s", text)
 	}
-	var report swapcheck.Report
-	if err := json.Unmarshal([]byte(check("--json", "--override", "process.roles=")), &report); err != nil {
+	var report check.Report
+	if err := json.Unmarshal([]byte(run("--json", "--override", "process.roles=")), &report); err != nil {
 		t.Fatal(err)
 	}
 	if len(report) != 1 || !strings.Contains(report[0].Text, "zookeeper.connect is not set") {

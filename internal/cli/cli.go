@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/internal/cli/health"
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/dumplog"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/cli/dumplog"
+	"github.com/klamm-mq/klamm/internal/cli/status"
 )
 
 // Streams are a command's standard input, output and error.
@@ -46,7 +46,7 @@ func run(ctx context.Context, commandLine []string, streams Streams) error {
 	if err != nil {
 		return err
 	}
-	if args, err = kit.Normalize(root, args); err != nil {
+	if args, err = clientcmd.Normalize(root, args); err != nil {
 		return err
 	}
 	root.SetArgs(spellDaemonFlag(args))
@@ -72,7 +72,7 @@ With no command it runs one broker on 127.0.0.1:9092, with its data in ./klamm-d
 	}
 	runsBroker(root, commandLine)
 	root.SetFlagErrorFunc(explainFlagError)
-	root.AddCommand(serverCommand(commandLine), metadataCommand(), versionCommand(), scriptsCommand(), checkCommand(), health.Command(), dumpLogCommand())
+	root.AddCommand(serverCommand(commandLine), metadataCommand(), versionCommand(), scriptsCommand(), checkCommand(), status.Command(), dumpLogCommand())
 	root.AddCommand(clientCommands()...)
 	return root
 }

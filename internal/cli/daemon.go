@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/cli/daemon"
-	"github.com/klamm-mq/klamm/internal/cli/kit"
 )
 
 // spellDaemonFlag accepts -daemon as Kafka's script does, with one dash.
@@ -95,7 +95,7 @@ directory as this one, and wait until they have. A file or an id picks out one.`
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		byID := cmd.Flags().Changed("node-id")
 		if byID && *id < 0 {
-			return kit.Misuse(cmd, "--node-id must be a broker's id, from 0")
+			return clientcmd.Misuse(cmd, "--node-id must be a broker's id, from 0")
 		}
 		installation, err := daemon.Installation(commandLine[0])
 		if err != nil {
@@ -106,13 +106,13 @@ directory as this one, and wait until they have. A file or an id picks out one.`
 			return err
 		}
 		if len(brokers) == 0 {
-			return errors.New("there is no broker to stop among those that this user started from " + kit.Text(installation))
+			return errors.New("there is no broker to stop among those that this user started from " + clientcmd.Text(installation))
 		}
 		chosen := slices.DeleteFunc(slices.Clone(brokers), func(b daemon.Broker) bool {
 			return byID && b.ID != *id || len(args) > 0 && !sameFile(args[0], b.Properties)
 		})
 		if len(chosen) == 0 {
-			return fmt.Errorf("there is no such broker to stop; this installation runs %s", kit.JoinWith(brokers, ", "))
+			return fmt.Errorf("there is no such broker to stop; this installation runs %s", clientcmd.JoinWith(brokers, ", "))
 		}
 		return stopInTurn(chosen, cmd.OutOrStdout())
 	}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/cli/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/treecopy"
 )
 
 // copyTimeout ends a copy whose ZooKeeper goes away in the middle.
@@ -63,7 +63,7 @@ func copyCommand(name, short string, run func(context.Context, *cobra.Command, *
 }
 
 func exportMetadata(ctx context.Context, cmd *cobra.Command, broker *config.Broker, path string) error {
-	tree, err := treecopy.Export(ctx, broker)
+	tree, err := metadata.Export(ctx, broker)
 	if err != nil {
 		return err
 	}
@@ -88,15 +88,15 @@ func importMetadata(ctx context.Context, cmd *cobra.Command, broker *config.Brok
 	if path == "" {
 		return errors.New("name the exported file with --file")
 	}
-	text, err := kit.ReadText(path)
+	text, err := clientcmd.ReadText(path)
 	if err != nil {
 		return err
 	}
-	tree, err := treecopy.Decode(text)
+	tree, err := metadata.Decode(text)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	imported, err := treecopy.Import(ctx, broker, tree)
+	imported, err := metadata.Import(ctx, broker, tree)
 	if err != nil {
 		return err
 	}

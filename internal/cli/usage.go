@@ -10,14 +10,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/spelling"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
 // oneFile wants a properties file as the only argument.
 func oneFile(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return kit.Misuse(cmd, "name a broker's properties file")
+		return clientcmd.Misuse(cmd, "name a broker's properties file")
 	}
 	return optionalFile(cmd, args)
 }
@@ -27,9 +27,9 @@ func oneFile(cmd *cobra.Command, args []string) error {
 func optionalFile(cmd *cobra.Command, args []string) error {
 	switch {
 	case len(args) > 1:
-		return kit.Misuse(cmd, fmt.Sprintf("give one properties file, not %q and %q", args[0], args[1]))
+		return clientcmd.Misuse(cmd, fmt.Sprintf("give one properties file, not %q and %q", args[0], args[1]))
 	case slices.Contains(args, ""):
-		return kit.Misuse(cmd, "the name of the properties file is empty")
+		return clientcmd.Misuse(cmd, "the name of the properties file is empty")
 	}
 	return nil
 }
@@ -42,7 +42,7 @@ func onlyCommands(cmd *cobra.Command, args []string) error {
 	if !cmd.HasParent() && strings.HasSuffix(args[0], ".properties") {
 		return fmt.Errorf("to run a broker on %q, put 'klamm server' before it", args[0])
 	}
-	return kit.Misuse(cmd, fmt.Sprintf("unknown command %q%s", args[0], spelling.Suggest(args[0], subcommands(cmd))))
+	return clientcmd.Misuse(cmd, fmt.Sprintf("unknown command %q%s", args[0], spelling.Suggest(args[0], subcommands(cmd))))
 }
 
 func subcommands(cmd *cobra.Command) []string {
@@ -58,7 +58,7 @@ func subcommands(cmd *cobra.Command) []string {
 func needsCommand(group *cobra.Command) {
 	group.Args = onlyCommands
 	group.RunE = func(cmd *cobra.Command, _ []string) error {
-		return kit.Misuse(cmd, "add one of the commands "+strings.Join(subcommands(cmd), ", "))
+		return clientcmd.Misuse(cmd, "add one of the commands "+strings.Join(subcommands(cmd), ", "))
 	}
 }
 
@@ -93,5 +93,5 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, "--"+flag.Name) })
 		hint = spelling.Suggest("--"+cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), known)
 	}
-	return kit.Misuse(cmd, err.Error()+hint)
+	return clientcmd.Misuse(cmd, err.Error()+hint)
 }

@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/ibp"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 )
 
 // Forever is the duration of a setting too large for time.Duration, such as

@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/apierr"
-	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // Scope is what a set of dynamic settings applies to.

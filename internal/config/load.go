@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/properties"
+	"github.com/klamm-mq/klamm/internal/kafka/properties"
 )
 
 // maxFileBytes is far above any real file, and stops a wrong one early.

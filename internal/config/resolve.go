@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/ibp"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 )
 
 // resolved is everything that follows from a broker's layers.

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/klamm-mq/klamm/internal/auth/sealing"
-	"github.com/klamm-mq/klamm/internal/znode"
+	"github.com/klamm-mq/klamm/internal/config/passwordenc"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // Security is the security settings that have been given a value, those for
@@ -67,9 +67,9 @@ const sealingSecret, oldSealingSecret = "password.encoder.secret", "password.enc
 
 var errPassword = errors.New("cannot be stored, because " + sealingSecret + " is not set in the broker's file")
 
-func sealingScheme(v *view) sealing.Scheme {
-	return sealing.Scheme{
-		KeyFactory: cmp.Or(v.text("password.encoder.keyfactory.algorithm"), sealing.DefaultKeyFactory),
+func sealingScheme(v *view) passwordenc.Scheme {
+	return passwordenc.Scheme{
+		KeyFactory: cmp.Or(v.text("password.encoder.keyfactory.algorithm"), passwordenc.DefaultKeyFactory),
 		Cipher:     v.text("password.encoder.cipher.algorithm"),
 		KeyBits:    int(v.number("password.encoder.key.length")),
 		Iterations: int(v.number("password.encoder.iterations")),
@@ -99,7 +99,7 @@ func (l *Live) unseal(name, stored string) (value string, stale bool, err error)
 	err = errors.New(sealingSecret + " is not set")
 	for _, secret := range []string{sealingSecret, oldSealingSecret} {
 		if v := l.static.view; v.isSet(secret) && v.isSet(sealingSecret) {
-			if value, err = sealing.Open(v.text(secret), stored); err == nil {
+			if value, err = passwordenc.Open(v.text(secret), stored); err == nil {
 				return value, secret == oldSealingSecret, nil
 			}
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/klamm-mq/klamm/internal/spelling"
+	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
 // suggestBrokerSetting returns a clause that names what was probably meant, or

@@ -3,7 +3,7 @@ package config
 import (
 	"slices"
 
-	"github.com/klamm-mq/klamm/internal/auth/sealing"
+	"github.com/klamm-mq/klamm/internal/config/passwordenc"
 )
 
 // securitySettings reach package auth as text, through Broker.Security.
@@ -40,7 +40,7 @@ var securitySettings = slices.Concat(
 		define("klamm.jaas.file", stringKind, unset),
 	),
 	implemented("Stored passwords",
-		define("password.encoder.cipher.algorithm", stringKind, sealing.CBC),
+		define("password.encoder.cipher.algorithm", stringKind, passwordenc.CBC),
 		define("password.encoder.iterations", intKind, "4096", atLeast(1024)),
 		define("password.encoder.key.length", intKind, "128", atLeast(8)),
 		define("password.encoder.keyfactory.algorithm", stringKind, unset),

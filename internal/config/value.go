@@ -11,7 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/ibp"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 )
 
 // kind is a setting's type, numbered as on the wire.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
 // maxReadBytes keeps a load's buffer small, whatever the settings allow.

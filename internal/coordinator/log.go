@@ -3,7 +3,7 @@ package coordinator
 import (
 	"context"
 
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // Log is what a Runtime needs of the partitions that this broker leads. Its

@@ -4,7 +4,7 @@ import (
 	"math"
 	"unicode/utf16"
 
-	"github.com/klamm-mq/klamm/internal/metadata"
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
 
 // Locate returns the partition of an internal topic that holds a key's state.

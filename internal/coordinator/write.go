@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
 // Record is one change to the state. A nil Value deletes the key.

@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/auth/authtest"
+	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/testenv"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 

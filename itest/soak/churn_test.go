@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/judge"
+	"github.com/klamm-mq/klamm/internal/testing/checker"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -90,7 +90,7 @@ func (v *visit) retry(send func() (code int16, err error)) error {
 		if err == nil {
 			err = kerr.ErrorForCode(code)
 		}
-		if !kerr.IsRetriable(err) || !judge.Sleep(v.ctx, 10*time.Millisecond) {
+		if !kerr.IsRetriable(err) || !checker.Sleep(v.ctx, 10*time.Millisecond) {
 			return err
 		}
 	}

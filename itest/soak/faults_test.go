@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/zktest"
+	"github.com/klamm-mq/klamm/internal/testing/zktest"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 

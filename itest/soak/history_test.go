@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/judge"
+	"github.com/klamm-mq/klamm/internal/testing/checker"
 )
 
 // An event is a line of a round's history.
@@ -57,8 +57,8 @@ func parseLog(line string) (when time.Time, text string, ok bool) {
 }
 
 // readLogs counts what the faults caused, and fails if a broker admits a loss.
-func (r *round) readLogs() judge.Tally {
-	effects := judge.Tally{}
+func (r *round) readLogs() checker.Tally {
+	effects := checker.Tally{}
 	for _, e := range r.logs() {
 		if strings.Contains(e.text, "lacks committed records") {
 			r.judge.Failf("committed records were dropped:%s", e.text)

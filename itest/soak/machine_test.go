@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/judge"
-	"github.com/klamm-mq/klamm/internal/testenv"
+	"github.com/klamm-mq/klamm/internal/testing/checker"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -39,7 +39,7 @@ func (m *machine) boot() {
 
 // supervise starts brokers again that gave up on starting.
 func (r *round) supervise(ctx context.Context) {
-	for judge.Sleep(ctx, 5*glance) {
+	for checker.Sleep(ctx, 5*glance) {
 		for _, m := range r.machines {
 			if m.busy.TryLock() {
 				m.revive()

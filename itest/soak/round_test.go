@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/judge"
-	"github.com/klamm-mq/klamm/internal/vfs"
-	"github.com/klamm-mq/klamm/internal/zktest"
-	"github.com/klamm-mq/klamm/internal/znode/zookeeper"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/testing/checker"
+	"github.com/klamm-mq/klamm/internal/testing/zktest"
+	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -40,7 +40,7 @@ func TestStormsOfFaultsLoseNothingAndTheClusterHeals(t *testing.T) {
 	network := harness.NewNetwork()
 	ensemble := network.StartEnsemble(t)
 
-	total := summary{faults: judge.Tally{}, effects: judge.Tally{}, work: judge.Tally{}}
+	total := summary{faults: checker.Tally{}, effects: checker.Tally{}, work: checker.Tally{}}
 	began := time.Now()
 	for seed := *firstSeed; !t.Failed() && (seed == *firstSeed || total.underFaults < *faultTime); seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newRound(t, seed, network, ensemble).run(&total) })
@@ -57,10 +57,10 @@ func TestStormsOfFaultsLoseNothingAndTheClusterHeals(t *testing.T) {
 type summary struct {
 	rounds                int
 	underFaults           time.Duration
-	faults, effects, work judge.Tally
+	faults, effects, work checker.Tally
 }
 
-func table(tally judge.Tally) string {
+func table(tally checker.Tally) string {
 	var text strings.Builder
 	for _, kind := range slices.Sorted(maps.Keys(tally)) {
 		fmt.Fprintf(&text, "\n%9d  %s", tally[kind], kind)
@@ -77,13 +77,13 @@ type round struct {
 	ensemble *zktest.Ensemble
 	cluster  *harness.Cluster
 	machines []*machine
-	judge    *judge.Judge
+	judge    *checker.Judge
 	began    time.Time
 	// widths are how many greater faults a wave may have.
 	widths []int
 
 	mu          sync.Mutex
-	faults      judge.Tally
+	faults      checker.Tally
 	inForce     int
 	since       time.Time // of the present stretch with a fault in force
 	underFaults time.Duration
@@ -91,15 +91,15 @@ type round struct {
 
 // newRound gives any nine seeds in a row every size of cluster with every width of wave.
 func newRound(t *testing.T, seed uint64, network *harness.Network, ensemble *zktest.Ensemble) *round {
-	r := &round{t: t, seed: seed, network: network, ensemble: ensemble, faults: judge.Tally{}}
+	r := &round{t: t, seed: seed, network: network, ensemble: ensemble, faults: checker.Tally{}}
 	r.widths = [][]int{{4}, {1, 2}, {2, 3}}[seed%3]
 	settings := settingsFor(rand.New(rand.NewPCG(seed, 0)))
 	r.cluster = harness.New(t, harness.Options{
 		Brokers: int(3 + (seed+seed/3)%3), Session: session, Settings: settings, Ensemble: ensemble, OwnReport: true,
 	})
-	var brokers []judge.Broker
+	var brokers []checker.Broker
 	for id, addr := range network.Wire(r.cluster, ensemble) {
-		brokers = append(brokers, judge.Broker{ID: int32(id), Address: addr})
+		brokers = append(brokers, checker.Broker{ID: int32(id), Address: addr})
 		r.machines = append(r.machines, &machine{Broker: r.cluster.Brokers[id], round: r})
 	}
 	store, err := zookeeper.New(zookeeper.Options{Connect: strings.Join(ensemble.Addrs(), ",") + r.cluster.Chroot, SessionTimeout: 2 * session})
@@ -107,7 +107,7 @@ func newRound(t *testing.T, seed uint64, network *harness.Network, ensemble *zkt
 	t.Cleanup(func() { store.Close() })
 
 	r.began = time.Now()
-	r.judge = judge.New(judge.Options{
+	r.judge = checker.New(checker.Options{
 		T: t, Seed: seed, Brokers: brokers, Store: store, Patience: harness.Patience, Pace: 2 * glance, AllWork: true,
 		Disks: func(id int32) (vfs.FS, []string) { return vfs.OS{}, []string{r.machines[id].Dir} },
 	})
@@ -130,7 +130,7 @@ func settingsFor(random *rand.Rand) []string {
 		"inter.broker.protocol.version=" + pick(random, "2.8", "3.9", "3.9", "3.9"),
 		"auto.leader.rebalance.enable=true", "leader.imbalance.check.interval.seconds=" + pick(random, "5", "300"),
 	}
-	needed := judge.Settings()
+	needed := checker.Settings()
 	for _, key := range slices.Sorted(maps.Keys(needed)) {
 		settings = append(settings, key+"="+needed[key])
 	}

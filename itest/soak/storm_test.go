@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/judge"
+	"github.com/klamm-mq/klamm/internal/testing/checker"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -60,7 +60,7 @@ func (r *round) storm(load *harness.Load) {
 		if i > 0 {
 			awaitWrites(ctx, load)
 		}
-		judge.Sleep(ctx, between(random, 2*glance, time.Second))
+		checker.Sleep(ctx, between(random, 2*glance, time.Second))
 		var passing sync.WaitGroup
 		for _, f := range wave {
 			delay, seed := between(random, 0, time.Second), random.Uint64()
@@ -153,12 +153,12 @@ func pastTheSession(random *rand.Rand) time.Duration {
 func anySpan(random *rand.Rand) time.Duration { return pick(random, briefly, pastTheSession)(random) }
 
 // hold lets a fault last, but not beyond the storm's end.
-func (b *blow) hold(length span) { judge.Sleep(b.ctx, length(b.random)) }
+func (b *blow) hold(length span) { checker.Sleep(b.ctx, length(b.random)) }
 
 // await polls until found reports true, and reports false if the storm ends first.
 func (b *blow) await(found func() bool) bool {
 	for !found() {
-		if !judge.Sleep(b.ctx, glance) {
+		if !checker.Sleep(b.ctx, glance) {
 			return false
 		}
 	}

@@ -5,7 +5,7 @@ package main
 import (
 	"os"
 
-	"github.com/klamm-mq/klamm/internal/dumplog"
+	"github.com/klamm-mq/klamm/internal/cli/dumplog"
 )
 
 func main() {

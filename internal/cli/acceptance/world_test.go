@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/cli"
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/testenv"
-	"github.com/klamm-mq/klamm/internal/znode"
-	"github.com/klamm-mq/klamm/internal/znode/memstore"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/server"
 )
 
@@ -98,7 +98,7 @@ func (w *world) stop(id int) {
 func (w *world) await(check func() error) {
 	w.t.Helper()
 	var err error
-	kit.Await(w.t.Context(), patience, func(context.Context) bool { err = check(); return err == nil })
+	clientcmd.Await(w.t.Context(), patience, func(context.Context) bool { err = check(); return err == nil })
 	must(w.t, err)
 }
 

@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 type tool struct {
-	*kit.Tool
+	*clientcmd.Tool
 	patternType        string
 	operations         []string
 	principals         []string
@@ -28,7 +28,7 @@ type tool struct {
 
 // Command returns the command.
 func Command() *cobra.Command {
-	t := &tool{Tool: kit.NewTool(&cobra.Command{
+	t := &tool{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "acls",
 		Short: "List, add and remove access rules",
 		Example: `  klamm acls --bootstrap-server 127.0.0.1:9092 --add --allow-principal User:alice --producer --topic orders
@@ -59,21 +59,21 @@ func Command() *cobra.Command {
 		t.Refuse(flag, "rules are changed through a broker; use --bootstrap-server")
 	}
 	t.Offer("resource-pattern-type", "literal", "prefixed", "any", "match")
-	t.Complete("topic", kit.TopicNames)
-	t.Complete("group", kit.GroupNames)
+	t.Complete("topic", clientcmd.TopicNames)
+	t.Complete("group", clientcmd.GroupNames)
 
 	ruleFlags := []string{
 		"allow-principal", "allow-host", "deny-principal", "deny-host", "idempotent", "force",
 		"producer|operation", "consumer|operation", "producer|deny-principal", "consumer|deny-principal",
 	}
 	return t.Does(
-		kit.Action{Flag: "list", Help: "list rules", Takes: []string{"principal"}, Prepare: t.readResources, Run: t.list},
-		kit.Action{Flag: "add", Help: "add rules", Takes: ruleFlags, Prepare: t.readRules, Run: t.add},
-		kit.Action{Flag: "remove", Help: "remove rules; without a principal, all of a resource's", Takes: ruleFlags, Prepare: t.readRules, Run: t.remove},
+		clientcmd.Action{Flag: "list", Help: "list rules", Takes: []string{"principal"}, Prepare: t.readResources, Run: t.list},
+		clientcmd.Action{Flag: "add", Help: "add rules", Takes: ruleFlags, Prepare: t.readRules, Run: t.add},
+		clientcmd.Action{Flag: "remove", Help: "remove rules; without a principal, all of a resource's", Takes: ruleFlags, Prepare: t.readRules, Run: t.remove},
 	)
 }
 
-func (t *tool) list(ctx context.Context, s *kit.Session) error {
+func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 	filters := t.resources
 	if len(filters) == 0 {
 		filters = []resource{everyResource}
@@ -98,14 +98,14 @@ func (t *tool) list(ctx context.Context, s *kit.Session) error {
 		return nil
 	}
 	for _, principal := range t.principals {
-		s.Printf("ACLs for principal `%s`\n", kit.Text(principal))
+		s.Printf("ACLs for principal `%s`\n", clientcmd.Text(principal))
 		printBindings(s.Output, "Current ACLs", only(principal))
 	}
 	s.Report(report("acls", only(t.principals...)))
 	return nil
 }
 
-func (t *tool) add(ctx context.Context, s *kit.Session) error {
+func (t *tool) add(ctx context.Context, s *clientcmd.Session) error {
 	var wanted []binding
 	for on, rules := range t.rules {
 		for _, r := range rules {
@@ -122,7 +122,7 @@ func (t *tool) add(ctx context.Context, s *kit.Session) error {
 }
 
 // remove asks about every resource before it removes from any.
-func (t *tool) remove(ctx context.Context, s *kit.Session) error {
+func (t *tool) remove(ctx context.Context, s *clientcmd.Session) error {
 	answers := bufio.NewScanner(t.InOrStdin())
 	var filters []binding
 	for _, on := range t.resources {
@@ -147,7 +147,7 @@ func (t *tool) remove(ctx context.Context, s *kit.Session) error {
 	return err
 }
 
-func confirm(ctx context.Context, out *kit.Output, answers *bufio.Scanner, question string) bool {
+func confirm(ctx context.Context, out *clientcmd.Output, answers *bufio.Scanner, question string) bool {
 	if out.Printf("%s\n", question); out.JSON {
 		fmt.Fprintln(out.Err, question)
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 type resource struct {
@@ -37,13 +37,13 @@ var (
 )
 
 func (r resource) String() string {
-	return fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", r.kind, kit.Text(r.name), r.pattern)
+	return fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", r.kind, clientcmd.Text(r.name), r.pattern)
 }
 
 func ruleLines(rules []rule) string {
 	lines := make([]string, len(rules))
 	for i, r := range rules {
-		lines[i] = fmt.Sprintf("\t(principal=%s, host=%s, operation=%s, permissionType=%s)", kit.Text(r.principal), kit.Text(r.host), r.operation, r.permission)
+		lines[i] = fmt.Sprintf("\t(principal=%s, host=%s, operation=%s, permissionType=%s)", clientcmd.Text(r.principal), clientcmd.Text(r.host), r.operation, r.permission)
 	}
 	return strings.Join(lines, "\n")
 }
@@ -55,7 +55,7 @@ func sorted(bindings []binding) []binding {
 	}))
 }
 
-func printBindings(out *kit.Output, heading string, bindings []binding) {
+func printBindings(out *clientcmd.Output, heading string, bindings []binding) {
 	bindings = sorted(bindings)
 	var rules []rule
 	for i, b := range bindings {
@@ -98,7 +98,7 @@ func describe(ctx context.Context, broker kmsg.Requestor, filter binding) ([]bin
 	req.Principal, req.Host, req.Operation, req.PermissionType = orAny(filter.principal), orAny(filter.host), filter.operation, filter.permission
 	resp, err := req.RequestWith(ctx, broker)
 	if err == nil {
-		err = kit.Refusal(resp.ErrorCode, resp.ErrorMessage)
+		err = clientcmd.Refusal(resp.ErrorCode, resp.ErrorMessage)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the rules: %w", err)
@@ -127,11 +127,11 @@ func create(ctx context.Context, broker kmsg.Requestor, bindings []binding) erro
 	failed := 0
 	for _, r := range resp.Results {
 		if r.ErrorCode != 0 {
-			failed, err = failed+1, cmp.Or(err, kit.Refusal(r.ErrorCode, r.ErrorMessage))
+			failed, err = failed+1, cmp.Or(err, clientcmd.Refusal(r.ErrorCode, r.ErrorMessage))
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("cannot add %d of %d rule%s: %w", failed, len(bindings), kit.Plural(bindings), err)
+		return fmt.Errorf("cannot add %d of %d rule%s: %w", failed, len(bindings), clientcmd.Plural(bindings), err)
 	}
 	return nil
 }
@@ -150,9 +150,9 @@ func destroy(ctx context.Context, broker kmsg.Requestor, filters []binding) ([]b
 	}
 	var removed []binding
 	for _, r := range resp.Results {
-		err = cmp.Or(err, kit.Refusal(r.ErrorCode, r.ErrorMessage))
+		err = cmp.Or(err, clientcmd.Refusal(r.ErrorCode, r.ErrorMessage))
 		for _, m := range r.MatchingACLs {
-			if err = cmp.Or(err, kit.Refusal(m.ErrorCode, m.ErrorMessage)); m.ErrorCode == 0 {
+			if err = cmp.Or(err, clientcmd.Refusal(m.ErrorCode, m.ErrorMessage)); m.ErrorCode == 0 {
 				removed = append(removed, binding{resource{m.ResourceType, m.ResourceName, m.ResourcePatternType}, rule{m.Principal, m.Host, m.Operation, m.PermissionType}})
 			}
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 type operations = []kmsg.ACLOperation
@@ -64,7 +64,7 @@ func (t *tool) pattern() (kmsg.ACLResourcePatternType, error) {
 	return pattern, nil
 }
 
-func (t *tool) readResources(*kit.Output) error {
+func (t *tool) readResources(*clientcmd.Output) error {
 	pattern, err := t.pattern()
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func checkPrincipals(principals []string) error {
 	return nil
 }
 
-func (t *tool) readRules(out *kit.Output) error {
+func (t *tool) readRules(out *clientcmd.Output) error {
 	if err := t.readResources(out); err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (t *tool) readRules(out *kit.Output) error {
 }
 
 // subjects returns a rule, still without its operation, for each principal and host.
-func (t *tool) subjects(out *kit.Output) ([]rule, error) {
+func (t *tool) subjects(out *clientcmd.Output) ([]rule, error) {
 	var who []rule
 	for _, permission := range []kmsg.ACLPermissionType{kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny} {
 		verb := strings.ToLower(permission.String())
@@ -178,7 +178,7 @@ func (t *tool) operationsOn(k resourceKind) (operations, error) {
 	for _, text := range t.operations {
 		op, _ := kmsg.ParseACLOperation(strings.TrimSpace(text))
 		if op != kmsg.ACLOperationAll && !slices.Contains(k.all, op) {
-			return nil, t.Misuse("--operation %q does not apply to --%s, which has %s and ALL", text, k.flag, kit.JoinWith(k.all, ", "))
+			return nil, t.Misuse("--operation %q does not apply to --%s, which has %s and ALL", text, k.flag, clientcmd.JoinWith(k.all, ", "))
 		}
 		ops = append(ops, op)
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/spelling"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
 // A kind is an entity type. Its flag is its name, and --entity-type its plural.
@@ -43,7 +43,7 @@ type entity struct {
 func (e entity) isDefault() bool { return e.name != nil && *e.name == "" }
 
 type tool struct {
-	*kit.Tool
+	*clientcmd.Tool
 	types, names     []string
 	addText, addFile string
 	deleteLists      []string
@@ -55,7 +55,7 @@ type tool struct {
 
 // Command returns the command.
 func Command() *cobra.Command {
-	t := &tool{Tool: kit.NewTool(&cobra.Command{
+	t := &tool{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "configs",
 		Short: "Show and change settings of topics and brokers, quotas, and SCRAM users",
 		Example: `  klamm configs --bootstrap-server 127.0.0.1:9092 --describe --topic orders
@@ -89,11 +89,11 @@ func Command() *cobra.Command {
 		t.Refuse(flag, "settings are changed through a broker; use --bootstrap-server")
 	}
 	t.Offer("entity-type", typeNames()...)
-	t.Complete("topic", kit.TopicNames)
+	t.Complete("topic", clientcmd.TopicNames)
 
 	return t.Does(
-		kit.Action{Flag: "describe", Help: "show settings", Takes: []string{"all"}, Prepare: t.readEntities, Run: t.describe},
-		kit.Action{
+		clientcmd.Action{Flag: "describe", Help: "show settings", Takes: []string{"all"}, Prepare: t.readEntities, Run: t.describe},
+		clientcmd.Action{
 			Flag: "alter", Help: "change settings", Prepare: t.prepareAlter, Run: t.alter,
 			Takes: []string{"add-config|add-config-file", "delete-config", "force"},
 		},
@@ -116,7 +116,7 @@ func checkName(name string) error {
 	return nil
 }
 
-func (t *tool) readEntities(*kit.Output) error {
+func (t *tool) readEntities(*clientcmd.Output) error {
 	if len(t.names) > len(t.types) {
 		return t.Misuse("each --entity-name and --entity-default needs an --entity-type")
 	}
@@ -168,14 +168,14 @@ func (t *tool) checkEntities() error {
 	return nil
 }
 
-func (t *tool) prepareAlter(out *kit.Output) error {
+func (t *tool) prepareAlter(out *clientcmd.Output) error {
 	if err := t.readEntities(out); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(t.entities, func(e entity) bool { return e.name == nil }) {
 		return t.Misuse("add --entity-name or --entity-default for each --entity-type")
 	}
-	added, err := kit.LoadSettings(t.addFile)
+	added, err := clientcmd.LoadSettings(t.addFile)
 	if err != nil {
 		return err
 	}
@@ -190,7 +190,7 @@ func (t *tool) prepareAlter(out *kit.Output) error {
 		}
 		t.changes[key] = &value
 	}
-	for _, key := range kit.Split(strings.Join(t.deleteLists, ",")) {
+	for _, key := range clientcmd.Split(strings.Join(t.deleteLists, ",")) {
 		if t.changes[key] != nil {
 			return t.Misuse("%s is both added and deleted", key)
 		}
@@ -216,14 +216,14 @@ func splitOutsideBrackets(text string) []string {
 	return slices.DeleteFunc(append(items, text[start:]), func(item string) bool { return strings.TrimSpace(item) == "" })
 }
 
-func (t *tool) describe(ctx context.Context, s *kit.Session) error {
+func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
 	if t.entities[0].kind.hasQuotas() {
 		return t.describeClients(ctx, s)
 	}
 	return t.describeResources(ctx, s)
 }
 
-func (t *tool) alter(ctx context.Context, s *kit.Session) error {
+func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
 	first, change := t.entities[0], t.alterResource
 	if first.kind.hasQuotas() {
 		change = t.alterClient
@@ -234,7 +234,7 @@ func (t *tool) alter(ctx context.Context, s *kit.Session) error {
 	if first.isDefault() {
 		s.Printf("Completed updating default config for %ss in the cluster.\n", first.kind)
 	} else {
-		s.Printf("Completed updating config for %s %s.\n", first.kind, kit.Text(*first.name))
+		s.Printf("Completed updating config for %s %s.\n", first.kind, clientcmd.Text(*first.name))
 	}
 	s.Report(map[string][]string{"updated": t.keys()})
 	return nil
@@ -250,7 +250,7 @@ func (t *tool) checkDeletions(set []string) error {
 			if hint == "" {
 				hint = "; see --describe"
 			}
-			return fmt.Errorf("%s is not set here, so it cannot be deleted%s", kit.Text(key), hint)
+			return fmt.Errorf("%s is not set here, so it cannot be deleted%s", clientcmd.Text(key), hint)
 		}
 	}
 	return nil

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/spelling"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
 // quotaType is the kind's name in the quota APIs.
@@ -49,13 +49,13 @@ func (q quota) owner() string {
 		if name, ok := q.Entity[part[0]]; ok && name == nil {
 			parts = append(parts, "the default "+part[1])
 		} else if ok {
-			parts = append(parts, fmt.Sprintf("%s '%s'", part[1], kit.Text(*name)))
+			parts = append(parts, fmt.Sprintf("%s '%s'", part[1], clientcmd.Text(*name)))
 		}
 	}
 	return strings.Join(parts, ", ")
 }
 
-func (t *tool) quotas(ctx context.Context, s *kit.Session) ([]quota, error) {
+func (t *tool) quotas(ctx context.Context, s *clientcmd.Session) ([]quota, error) {
 	var filter []kadm.DescribeClientQuotaComponent
 	for _, e := range t.entities {
 		component := kadm.DescribeClientQuotaComponent{Type: e.kind.quotaType(), MatchType: kmsg.QuotasMatchTypeAny}
@@ -85,7 +85,7 @@ func (t *tool) quotas(ctx context.Context, s *kit.Session) ([]quota, error) {
 	return quotas, nil
 }
 
-func (t *tool) describeClients(ctx context.Context, s *kit.Session) (err error) {
+func (t *tool) describeClients(ctx context.Context, s *clientcmd.Session) (err error) {
 	var report struct {
 		Quotas      []quota       `json:"quotas"`
 		Credentials []credentials `json:"scram_credentials,omitzero"`
@@ -96,7 +96,7 @@ func (t *tool) describeClients(ctx context.Context, s *kit.Session) (err error) 
 	for _, q := range report.Quotas {
 		var pairs []string
 		for _, key := range slices.Sorted(maps.Keys(q.Values)) {
-			pairs = append(pairs, key+"="+kit.JavaFloat(q.Values[key], 64))
+			pairs = append(pairs, key+"="+clientcmd.JavaFloat(q.Values[key], 64))
 		}
 		s.Printf("Quota configs for %s are %s\n", q.owner(), strings.Join(pairs, ", "))
 	}
@@ -106,13 +106,13 @@ func (t *tool) describeClients(ctx context.Context, s *kit.Session) (err error) 
 		}
 	}
 	for _, c := range report.Credentials {
-		s.Printf("SCRAM credential configs for user-principal '%s' are %s\n", kit.Text(c.User), c)
+		s.Printf("SCRAM credential configs for user-principal '%s' are %s\n", clientcmd.Text(c.User), c)
 	}
 	s.Report(report)
 	return nil
 }
 
-func (t *tool) alterClient(ctx context.Context, s *kit.Session) error {
+func (t *tool) alterClient(ctx context.Context, s *clientcmd.Session) error {
 	quotaKeys, scramKeys := t.entities[0].kind.quotaKeys(), []string(nil)
 	if t.hasCredentials() {
 		scramKeys = slices.Sorted(maps.Keys(mechanisms))
@@ -120,7 +120,7 @@ func (t *tool) alterClient(ctx context.Context, s *kit.Session) error {
 	known, scram := slices.Concat(quotaKeys, scramKeys), 0
 	for _, key := range t.keys() {
 		if !slices.Contains(known, key) {
-			return fmt.Errorf("%s cannot be set here%s", kit.Text(key), cmp.Or(spelling.Suggest(key, known), "; choose among "+strings.Join(known, ", ")))
+			return fmt.Errorf("%s cannot be set here%s", clientcmd.Text(key), cmp.Or(spelling.Suggest(key, known), "; choose among "+strings.Join(known, ", ")))
 		}
 		if slices.Contains(scramKeys, key) {
 			scram++
@@ -135,7 +135,7 @@ func (t *tool) alterClient(ctx context.Context, s *kit.Session) error {
 	return t.Misuse("change quotas and SCRAM credentials in separate commands")
 }
 
-func (t *tool) alterQuotas(ctx context.Context, s *kit.Session) error {
+func (t *tool) alterQuotas(ctx context.Context, s *clientcmd.Session) error {
 	current, err := t.quotas(ctx, s)
 	if err != nil {
 		return err
@@ -166,7 +166,7 @@ func (t *tool) alterQuotas(ctx context.Context, s *kit.Session) error {
 	}
 	answers, err := s.Admin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{entry})
 	for _, r := range answers {
-		err = cmp.Or(err, kit.WithMessage(r.Err, r.ErrMessage))
+		err = cmp.Or(err, clientcmd.WithMessage(r.Err, r.ErrMessage))
 	}
 	if err != nil {
 		return fmt.Errorf("cannot change the quota: %w", err)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/spelling"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
 // unlisted are broker settings that a broker describes only while they are set.
@@ -29,7 +29,7 @@ func (k kind) resourceType() kmsg.ConfigResourceType {
 }
 
 // own returns the settings that were made for this very topic or broker.
-func (k kind) own(name string, configs []kit.Config) []kit.Config {
+func (k kind) own(name string, configs []clientcmd.Config) []clientcmd.Config {
 	source := kmsg.ConfigSourceDynamicBrokerConfig
 	switch {
 	case k == loggerKind:
@@ -39,11 +39,11 @@ func (k kind) own(name string, configs []kit.Config) []kit.Config {
 	case name == "":
 		source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
 	}
-	return slices.DeleteFunc(slices.Clone(configs), func(c kit.Config) bool { return c.Source != source })
+	return slices.DeleteFunc(slices.Clone(configs), func(c clientcmd.Config) bool { return c.Source != source })
 }
 
 // resources returns the names of the topics or brokers that an entity stands for.
-func (e entity) resources(cluster *kit.Cluster) ([]string, error) {
+func (e entity) resources(cluster *clientcmd.Cluster) ([]string, error) {
 	switch {
 	case e.kind == topicKind && e.name == nil:
 		return cluster.TopicNames(), nil
@@ -51,18 +51,18 @@ func (e entity) resources(cluster *kit.Cluster) ([]string, error) {
 		_, err := cluster.Topic(*e.name)
 		return []string{*e.name}, err
 	case e.name == nil:
-		return append(kit.Split(kit.Join(cluster.BrokerIDs())), ""), nil
+		return append(clientcmd.Split(clientcmd.Join(cluster.BrokerIDs())), ""), nil
 	case e.isDefault():
 		return []string{""}, nil
 	}
 	id, err := strconv.ParseUint(*e.name, 10, 31)
 	if err != nil {
-		return nil, fmt.Errorf("a broker's name is its id, not %q; choose among %s", *e.name, kit.Join(cluster.BrokerIDs()))
+		return nil, fmt.Errorf("a broker's name is its id, not %q; choose among %s", *e.name, clientcmd.Join(cluster.BrokerIDs()))
 	}
 	return []string{strconv.Itoa(int(id))}, cluster.CheckBrokers(int32(id))
 }
 
-func (e entity) lookUp(ctx context.Context, s *kit.Session) (*kit.Cluster, []string, error) {
+func (e entity) lookUp(ctx context.Context, s *clientcmd.Session) (*clientcmd.Cluster, []string, error) {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -90,10 +90,10 @@ type (
 )
 
 func (s synonym) pair() string {
-	return kit.Text(s.Name) + "=" + kit.Text(*cmp.Or(s.Value, new("null")))
+	return clientcmd.Text(s.Name) + "=" + clientcmd.Text(*cmp.Or(s.Value, new("null")))
 }
 
-func (t *tool) describeResources(ctx context.Context, s *kit.Session) error {
+func (t *tool) describeResources(ctx context.Context, s *clientcmd.Session) error {
 	e := t.entities[0]
 	_, names, err := e.lookUp(ctx, s)
 	if err != nil {
@@ -131,7 +131,7 @@ func (t *tool) describeResources(ctx context.Context, s *kit.Session) error {
 	return nil
 }
 
-func (t *tool) alterResource(ctx context.Context, s *kit.Session) error {
+func (t *tool) alterResource(ctx context.Context, s *clientcmd.Session) error {
 	e := t.entities[0]
 	cluster, names, err := e.lookUp(ctx, s)
 	if err != nil {
@@ -155,7 +155,7 @@ func (t *tool) alterResource(ctx context.Context, s *kit.Session) error {
 
 // checkBrokerKeys questions names that the broker does not know. Kafka would
 // store them without a word, in case a plug-in reads them.
-func (t *tool) checkBrokerKeys(ctx context.Context, s *kit.Session, broker string) error {
+func (t *tool) checkBrokerKeys(ctx context.Context, s *clientcmd.Session, broker string) error {
 	described, err := s.Configs(ctx, kmsg.ConfigResourceTypeBroker, broker)
 	if err != nil {
 		return err
@@ -163,13 +163,13 @@ func (t *tool) checkBrokerKeys(ctx context.Context, s *kit.Session, broker strin
 	known := append(configNames(described[broker]), unlisted...)
 	for _, key := range t.keys() {
 		if t.changes[key] != nil && !slices.Contains(known, key) && !strings.HasPrefix(key, "listener.name.") {
-			return fmt.Errorf("brokers have no setting %s%s To store it all the same, add --force", kit.Text(key), cmp.Or(spelling.Suggest(key, known), "."))
+			return fmt.Errorf("brokers have no setting %s%s To store it all the same, add --force", clientcmd.Text(key), cmp.Or(spelling.Suggest(key, known), "."))
 		}
 	}
 	return nil
 }
 
-func configNames(configs []kit.Config) []string {
+func configNames(configs []clientcmd.Config) []string {
 	names := make([]string, len(configs))
 	for i, c := range configs {
 		names[i] = c.Name

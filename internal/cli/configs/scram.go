@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 var mechanisms = map[string]kadm.ScramMechanism{"SCRAM-SHA-256": kadm.ScramSha256, "SCRAM-SHA-512": kadm.ScramSha512}
@@ -40,7 +40,7 @@ func (c credentials) String() string {
 }
 
 // readCredentials describes one user, or all if user is nil.
-func readCredentials(ctx context.Context, s *kit.Session, user *string) ([]credentials, error) {
+func readCredentials(ctx context.Context, s *clientcmd.Session, user *string) ([]credentials, error) {
 	var users []string
 	if user != nil {
 		users = []string{*user}
@@ -51,7 +51,7 @@ func readCredentials(ctx context.Context, s *kit.Session, user *string) ([]crede
 		if errors.Is(d.Err, kerr.ResourceNotFound) {
 			continue
 		}
-		err = cmp.Or(err, kit.WithMessage(d.Err, d.ErrMessage))
+		err = cmp.Or(err, clientcmd.WithMessage(d.Err, d.ErrMessage))
 		c := credentials{d.User, map[string]int32{}}
 		for _, info := range d.CredInfos {
 			c.Iterations[info.Mechanism.String()] = info.Iterations
@@ -86,7 +86,7 @@ func parseCredential(user, mechanism, text string) (kadm.UpsertSCRAM, error) {
 
 // alterCredentials sends a request for each mechanism, as brokers refuse one that
 // names a user twice.
-func (t *tool) alterCredentials(ctx context.Context, s *kit.Session) error {
+func (t *tool) alterCredentials(ctx context.Context, s *clientcmd.Session) error {
 	user := *t.entities[0].name
 	upserts := make(map[string][]kadm.UpsertSCRAM)
 	for mechanism, text := range t.changes {
@@ -104,7 +104,7 @@ func (t *tool) alterCredentials(ctx context.Context, s *kit.Session) error {
 			deletions = []kadm.DeleteSCRAM{{User: user, Mechanism: mechanisms[mechanism]}}
 		}
 		answers, err := s.Admin.AlterUserSCRAMs(ctx, deletions, upserts[mechanism])
-		if err = cmp.Or(err, kit.WithMessage(answers[user].Err, answers[user].ErrMessage)); err != nil {
+		if err = cmp.Or(err, clientcmd.WithMessage(answers[user].Err, answers[user].ErrMessage)); err != nil {
 			return fmt.Errorf("cannot change the %s credential of user %q: %w", mechanism, user, err)
 		}
 	}

@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 type consumer struct {
-	*kit.Tool
+	*clientcmd.Tool
 	topic, include, group      string
 	partition                  int32
 	offsetText, isolation      string
@@ -26,13 +26,13 @@ type consumer struct {
 
 	format  formatter
 	silent  bool
-	reading kit.Reading
+	reading clientcmd.Reading
 	printed int64
 }
 
 // Consumer returns the command that prints records.
 func Consumer() *cobra.Command {
-	c := &consumer{Tool: kit.NewTool(&cobra.Command{
+	c := &consumer{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "console-consumer",
 		Short: "Print a topic's records",
 		Long: `Print records as they arrive, until Ctrl-C, --max-messages or --timeout-ms.
@@ -66,24 +66,24 @@ null.literal, key.deserializer, value.deserializer, headers.deserializer.`,
 	c.Alias("command-config", "consumer.config")
 	c.Refuse("enable-systest-events", "it serves Kafka's own tests; leave it out")
 	c.Offer("isolation-level", "read_committed", "read_uncommitted")
-	c.Complete("topic", kit.TopicNames)
-	c.Complete("group", kit.GroupNames)
+	c.Complete("topic", clientcmd.TopicNames)
+	c.Complete("group", clientcmd.GroupNames)
 	c.Configure = c.configure
-	return c.Does(kit.Action{
+	return c.Does(clientcmd.Action{
 		Needs:   []string{"topic|include|whitelist"},
 		Takes:   []string{"group|partition", "from-beginning|offset", "include|partition", "whitelist|partition"},
 		Prepare: c.prepare, Run: c.run,
 	})
 }
 
-func (c *consumer) prepare(out *kit.Output) error {
+func (c *consumer) prepare(out *clientcmd.Output) error {
 	if c.Given("offset") && !c.Given("partition") {
 		return c.Misuse("--offset needs --partition")
 	}
 	if _, err := c.firstOffset(); err != nil {
 		return err
 	}
-	switch kit.ClassName(c.formatClass) {
+	switch clientcmd.ClassName(c.formatClass) {
 	case "", "DefaultMessageFormatter":
 	case "NoOpMessageFormatter":
 		c.silent = true
@@ -98,13 +98,13 @@ func (c *consumer) prepare(out *kit.Output) error {
 	return loadProperties(out, c.formatFile, c.formatPairs, c.format.configure)
 }
 
-// firstOffset returns --offset as a number, kit.Earliest or kit.Latest.
+// firstOffset returns --offset as a number, clientcmd.Earliest or clientcmd.Latest.
 func (c *consumer) firstOffset() (int64, error) {
 	switch {
 	case c.fromBeginning || strings.EqualFold(c.offsetText, "earliest"):
-		return kit.Earliest, nil
+		return clientcmd.Earliest, nil
 	case strings.EqualFold(c.offsetText, "latest"):
-		return kit.Latest, nil
+		return clientcmd.Latest, nil
 	}
 	offset, err := strconv.ParseUint(c.offsetText, 10, 63)
 	if err != nil {
@@ -113,7 +113,7 @@ func (c *consumer) firstOffset() (int64, error) {
 	return int64(offset), nil
 }
 
-func (c *consumer) run(ctx context.Context, s *kit.Session) error {
+func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 	options, err := c.subscription(ctx, s)
 	if err != nil {
 		return err
@@ -136,7 +136,7 @@ func (c *consumer) run(ctx context.Context, s *kit.Session) error {
 
 func (c *consumer) wantsMore() bool { return c.maxMessages < 0 || c.printed < c.maxMessages }
 
-func (c *consumer) consume(ctx context.Context, s *kit.Session, client *kgo.Client) error {
+func (c *consumer) consume(ctx context.Context, s *clientcmd.Session, client *kgo.Client) error {
 	var text []byte
 	for c.wantsMore() {
 		fetches, idle := c.poll(ctx, client)
@@ -166,7 +166,7 @@ func (c *consumer) consume(ctx context.Context, s *kit.Session, client *kgo.Clie
 			client.MarkCommitRecords(handled...)
 		}
 		client.AllowRebalance()
-		if err := cmp.Or(err, kit.FetchFailure(s.Output, fetches)); err != nil {
+		if err := cmp.Or(err, clientcmd.FetchFailure(s.Output, fetches)); err != nil {
 			return err
 		}
 	}
@@ -183,7 +183,7 @@ func (c *consumer) poll(ctx context.Context, client *kgo.Client) (fetches kgo.Fe
 	return fetches, ctx.Err() != nil && fetches.NumRecords() == 0
 }
 
-func (c *consumer) appendRecord(text []byte, out *kit.Output, r *kgo.Record) ([]byte, error) {
+func (c *consumer) appendRecord(text []byte, out *clientcmd.Output, r *kgo.Record) ([]byte, error) {
 	switch err := c.format.decode(r, out.JSON); {
 	case err != nil && !c.skipErrors:
 		return text, fmt.Errorf("cannot print offset %d of %s-%d: %w; add --skip-message-on-error to go on", r.Offset, r.Topic, r.Partition, err)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 // A deserializer prints bytes of a fixed size. The zero value prints any as they are.
@@ -32,16 +32,16 @@ var deserializers = map[string]deserializer{
 	"IntegerDeserializer":   {4, func(b []byte) string { return fmt.Sprint(int32(binary.BigEndian.Uint32(b))) }},
 	"LongDeserializer":      {8, func(b []byte) string { return fmt.Sprint(int64(binary.BigEndian.Uint64(b))) }},
 	"FloatDeserializer": {4, func(b []byte) string {
-		return kit.JavaFloat(float64(math.Float32frombits(binary.BigEndian.Uint32(b))), 32)
+		return clientcmd.JavaFloat(float64(math.Float32frombits(binary.BigEndian.Uint32(b))), 32)
 	}},
 	"DoubleDeserializer": {8, func(b []byte) string {
-		return kit.JavaFloat(math.Float64frombits(binary.BigEndian.Uint64(b)), 64)
+		return clientcmd.JavaFloat(math.Float64frombits(binary.BigEndian.Uint64(b)), 64)
 	}},
 }
 
-func readDeserializer(settings *kit.Settings, key string) deserializer {
+func readDeserializer(settings *clientcmd.Settings, key string) deserializer {
 	class := settings.String(key, "StringDeserializer")
-	d, ok := deserializers[kit.ClassName(class)]
+	d, ok := deserializers[clientcmd.ClassName(class)]
 	if !ok {
 		settings.Fail(fmt.Errorf("%s %q is not supported, as Java classes cannot be loaded; choose among Kafka's %s",
 			key, class, strings.Join(slices.Sorted(maps.Keys(deserializers)), ", ")))
@@ -67,7 +67,7 @@ type formatter struct {
 	forKey, forValue, forHeaders                      deserializer
 }
 
-func (f *formatter) configure(settings *kit.Settings) {
+func (f *formatter) configure(settings *clientcmd.Settings) {
 	f.timestamp, f.partition = settings.Bool("print.timestamp", false), settings.Bool("print.partition", false)
 	f.offset, f.headers = settings.Bool("print.offset", false), settings.Bool("print.headers", false)
 	f.key, f.value = settings.Bool("print.key", false), settings.Bool("print.value", true)
@@ -164,9 +164,9 @@ func (p payload) MarshalJSON() ([]byte, error) {
 	case p == nil:
 		return []byte("null"), nil
 	case utf8.Valid(p):
-		return []byte(kit.Marshal(string(p))), nil
+		return []byte(clientcmd.Marshal(string(p))), nil
 	}
-	return []byte(kit.Marshal(map[string]string{"base64": base64.StdEncoding.EncodeToString(p)})), nil
+	return []byte(clientcmd.Marshal(map[string]string{"base64": base64.StdEncoding.EncodeToString(p)})), nil
 }
 
 func appendJSON(line []byte, r *kgo.Record) []byte {
@@ -178,7 +178,7 @@ func appendJSON(line []byte, r *kgo.Record) []byte {
 	for i, h := range r.Headers {
 		headers[i] = header{h.Key, h.Value}
 	}
-	text := kit.Marshal(struct {
+	text := clientcmd.Marshal(struct {
 		Topic         string   `json:"topic"`
 		Partition     int32    `json:"partition"`
 		Offset        int64    `json:"offset"`

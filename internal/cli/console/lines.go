@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 // readLines yields lines without their ends, until the input or ctx ends. A read
@@ -62,7 +62,7 @@ type lineParser struct {
 	null                             []byte // nil if nothing stands for null
 }
 
-func verbatim(settings *kit.Settings, key, fallback string) []byte {
+func verbatim(settings *clientcmd.Settings, key, fallback string) []byte {
 	value, ok := settings.Lookup(key)
 	if !ok {
 		value = fallback
@@ -70,7 +70,7 @@ func verbatim(settings *kit.Settings, key, fallback string) []byte {
 	return append([]byte{}, value...)
 }
 
-func (p *lineParser) configure(settings *kit.Settings) {
+func (p *lineParser) configure(settings *clientcmd.Settings) {
 	p.hasKey, p.hasHeaders = settings.Bool("parse.key", false), settings.Bool("parse.headers", false)
 	p.lenient = settings.Bool("ignore.error", false)
 	p.keyEnd = verbatim(settings, "key.separator", "\t")

@@ -15,8 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // settingFlags are the producer's flags that only stand for a setting.
@@ -45,7 +45,7 @@ const (
 const deliveryTimeout = 30 * time.Second
 
 type producer struct {
-	*kit.Tool
+	*clientcmd.Tool
 	topic, readerFile, readerClass string
 	readerPairs, producerPairs     []string
 	sync                           bool
@@ -58,7 +58,7 @@ type producer struct {
 
 // Producer returns the command that writes lines as records.
 func Producer() *cobra.Command {
-	p := &producer{Tool: kit.NewTool(&cobra.Command{
+	p := &producer{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "console-producer",
 		Short: "Write each line of standard input as a record",
 		Long: `Write each line of standard input as a record. The command stops at the first
@@ -82,15 +82,15 @@ headers.separator, headers.key.separator, null.marker, ignore.error.`,
 	flags.Lookup("compression-codec").NoOptDefVal = "gzip"
 	p.Alias("broker-list", "bootstrap-server")
 	p.Alias("command-config", "producer.config")
-	p.Complete("topic", kit.TopicNames)
+	p.Complete("topic", clientcmd.TopicNames)
 	p.Configure = p.configure
-	return p.Does(kit.Action{Needs: []string{"topic"}, Prepare: p.prepare, Run: p.run})
+	return p.Does(clientcmd.Action{Needs: []string{"topic"}, Prepare: p.prepare, Run: p.run})
 }
 
 // loadProperties reads a reader's or a formatter's properties with read. A
 // misspelt one is an error, as the records would come out wrong.
-func loadProperties(out *kit.Output, file string, pairs []string, read func(*kit.Settings)) error {
-	settings, err := kit.LoadSettings(file)
+func loadProperties(out *clientcmd.Output, file string, pairs []string, read func(*clientcmd.Settings)) error {
+	settings, err := clientcmd.LoadSettings(file)
 	if err != nil {
 		return err
 	}
@@ -105,8 +105,8 @@ func loadProperties(out *kit.Output, file string, pairs []string, read func(*kit
 	return settings.Err()
 }
 
-func (p *producer) prepare(out *kit.Output) error {
-	if name := kit.ClassName(p.readerClass); name != "" && name != "LineMessageReader" {
+func (p *producer) prepare(out *clientcmd.Output) error {
+	if name := clientcmd.ClassName(p.readerClass); name != "" && name != "LineMessageReader" {
 		return errors.New("--line-reader is not supported: Java classes cannot be loaded; use --property to split lines")
 	}
 	if err := topic.ValidateName(p.topic); err != nil {
@@ -115,7 +115,7 @@ func (p *producer) prepare(out *kit.Output) error {
 	return loadProperties(out, p.readerFile, p.readerPairs, p.parser.configure)
 }
 
-func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
+func (p *producer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	settings.SetPairs("producer-property", p.producerPairs)
 	for _, f := range settingFlags {
 		if value, _ := p.Flags().GetString(f.flag); p.Given(f.flag) {
@@ -124,7 +124,7 @@ func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 	}
 	settings.Refuse("transactional.id", "lines are not written in transactions")
 	settings.Refuse("partitioner.class", "Java classes cannot be loaded")
-	w := kit.NewWriting(settings, kit.Writing{Linger: 10 * time.Millisecond, Request: 10 * time.Second, Delivery: deliveryTimeout, MaxBlock: 10 * time.Second})
+	w := clientcmd.NewWriting(settings, clientcmd.Writing{Linger: 10 * time.Millisecond, Request: 10 * time.Second, Delivery: deliveryTimeout, MaxBlock: 10 * time.Second})
 	p.maxRequest, p.batchBytes, p.topicWait = w.MaxRequest, w.BatchBytes, w.MaxBlock
 	return append(w.Options, kgo.ClientID(settings.String("client.id", "console-producer")), kgo.DefaultProduceTopic(p.topic)), nil
 }
@@ -151,14 +151,14 @@ func (d *delivery) done(line int, err error) {
 	}
 }
 
-func (p *producer) run(ctx context.Context, s *kit.Session) error {
+func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
 	reading, stop := context.WithCancel(ctx)
 	defer stop()
 	d := &delivery{stop: stop}
 	// Lines that were read are written even after a signal; the client's limits bound that.
 	sending := context.WithoutCancel(ctx)
 	prompt := func() {}
-	if kit.IsTerminal(p.InOrStdin()) && kit.IsTerminal(s.Out) {
+	if clientcmd.IsTerminal(p.InOrStdin()) && clientcmd.IsTerminal(s.Out) {
 		prompt = func() { s.Printf(">") }
 	}
 
@@ -198,7 +198,7 @@ func (p *producer) run(ctx context.Context, s *kit.Session) error {
 	switch {
 	case d.failure != nil:
 		return fmt.Errorf("line %d failed, with %d written in all: %w", d.failedLine, d.written, d.failure)
-	case ctx.Err() != nil && !kit.IsTerminal(p.InOrStdin()):
+	case ctx.Err() != nil && !clientcmd.IsTerminal(p.InOrStdin()):
 		return fmt.Errorf("interrupted before the end of the input, with %d written", d.written)
 	}
 	return nil
@@ -206,13 +206,13 @@ func (p *producer) run(ctx context.Context, s *kit.Session) error {
 
 // awaitTopic lets the broker create the topic if it is set up to, and keeps
 // batches below the topic's limit.
-func (p *producer) awaitTopic(ctx context.Context, s *kit.Session) error {
+func (p *producer) awaitTopic(ctx context.Context, s *clientcmd.Session) error {
 	if err := s.AwaitTopic(ctx, p.topic, true, p.topicWait); err != nil {
 		return err
 	}
 	limit := 16 << 10 // Kafka's batch.size, for a user who may not read the settings
 	if configs, err := s.Configs(ctx, kmsg.ConfigResourceTypeTopic, p.topic); err == nil {
-		limit, _ = strconv.Atoi(kit.ConfigValue(configs[p.topic], "max.message.bytes"))
+		limit, _ = strconv.Atoi(clientcmd.ConfigValue(configs[p.topic], "max.message.bytes"))
 	}
 	if limit > 0 && limit < p.maxRequest && (p.batchBytes == 0 || limit < p.batchBytes) {
 		p.batchBytes = limit

@@ -12,11 +12,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-func (c *consumer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
+func (c *consumer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	settings.SetPairs("consumer-property", c.consumerPairs)
 	if group := settings.String("group.id", c.group); c.Given("group") && group != c.group {
 		return nil, fmt.Errorf("--group is %q, but the setting group.id is %q; remove one of the two", c.group, group)
@@ -30,14 +30,14 @@ func (c *consumer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 	if c.fromBeginning {
 		reset = "earliest"
 	}
-	if c.reading = kit.NewReading(settings, c.group, reset); c.fromBeginning && c.reading.Reset != "earliest" {
+	if c.reading = clientcmd.NewReading(settings, c.group, reset); c.fromBeginning && c.reading.Reset != "earliest" {
 		return nil, fmt.Errorf("--from-beginning contradicts auto.offset.reset=%s; remove one of the two", c.reading.Reset)
 	}
 	return []kgo.Opt{kgo.ClientID(settings.String("client.id", "console-consumer"))}, nil
 }
 
 // subscription returns the options that say what to read, and from where.
-func (c *consumer) subscription(ctx context.Context, s *kit.Session) ([]kgo.Opt, error) {
+func (c *consumer) subscription(ctx context.Context, s *clientcmd.Session) ([]kgo.Opt, error) {
 	options := slices.Clip(c.reading.Options)
 	if c.group != "" {
 		options = append(options, c.pinning(s)...)
@@ -50,7 +50,7 @@ func (c *consumer) subscription(ctx context.Context, s *kit.Session) ([]kgo.Opt,
 	}
 	// A consumer may be started before its topic, and waits for it.
 	err := s.AwaitTopic(ctx, c.topic, c.reading.CreateTopic, 10*time.Second)
-	if err != nil && (c.Given("partition") || !errors.Is(err, kit.ErrNoTopic)) {
+	if err != nil && (c.Given("partition") || !errors.Is(err, clientcmd.ErrNoTopic)) {
 		return nil, err
 	}
 	if !c.Given("partition") {
@@ -60,8 +60,8 @@ func (c *consumer) subscription(ctx context.Context, s *kit.Session) ([]kgo.Opt,
 	return append(options, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{c.topic: {c.partition: start}})), err
 }
 
-func (c *consumer) matchingTopics(ctx context.Context, s *kit.Session, options []kgo.Opt) ([]kgo.Opt, error) {
-	pattern, err := kit.TopicPattern(c.include)
+func (c *consumer) matchingTopics(ctx context.Context, s *clientcmd.Session, options []kgo.Opt) ([]kgo.Opt, error) {
+	pattern, err := clientcmd.TopicPattern(c.include)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (c *consumer) matchingTopics(ctx context.Context, s *kit.Session, options [
 	return append(options, kgo.ConsumeRegex(), kgo.ConsumeTopics(pattern.String())), nil
 }
 
-func (c *consumer) startOfPartition(ctx context.Context, s *kit.Session) (kgo.Offset, error) {
+func (c *consumer) startOfPartition(ctx context.Context, s *clientcmd.Session) (kgo.Offset, error) {
 	tp := topic.Partition{Topic: c.topic, Index: c.partition}
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
@@ -86,13 +86,13 @@ func (c *consumer) startOfPartition(ctx context.Context, s *kit.Session) (kgo.Of
 	}
 	offset, _ := c.firstOffset()
 	switch offset {
-	case kit.Earliest:
+	case clientcmd.Earliest:
 		return kgo.NewOffset().AtStart(), nil
-	case kit.Latest:
+	case clientcmd.Latest:
 		return kgo.NewOffset().AtEnd(), nil
 	}
-	starts, startErr := s.ListOffsets(ctx, []topic.Partition{tp}, kit.Earliest)
-	ends, endErr := s.ListOffsets(ctx, []topic.Partition{tp}, kit.Latest)
+	starts, startErr := s.ListOffsets(ctx, []topic.Partition{tp}, clientcmd.Earliest)
+	ends, endErr := s.ListOffsets(ctx, []topic.Partition{tp}, clientcmd.Latest)
 	if err := cmp.Or(startErr, endErr); err != nil || starts[tp] <= offset && offset <= ends[tp] {
 		return kgo.NewOffset().At(offset), err
 	}
@@ -109,7 +109,7 @@ type groupOffsets = map[string]map[int32]kgo.Offset
 // pinning commits where a group starts on partitions for which it has no offset.
 // A consumer that stopped before its first record would otherwise start at the
 // end again, and skip what was written in between.
-func (c *consumer) pinning(s *kit.Session) []kgo.Opt {
+func (c *consumer) pinning(s *clientcmd.Session) []kgo.Opt {
 	if !c.reading.Commits || c.reading.Reset != "latest" {
 		return nil
 	}
@@ -129,7 +129,7 @@ func (c *consumer) pinning(s *kit.Session) []kgo.Opt {
 			}
 		}
 		// A partition without a leader is left to the client, which waits for one.
-		ends, _ := s.ListOffsetsIsolated(ctx, fresh, kit.Latest, c.reading.CommittedOnly)
+		ends, _ := s.ListOffsetsIsolated(ctx, fresh, clientcmd.Latest, c.reading.CommittedOnly)
 		for tp, end := range ends {
 			assigned[tp.Topic][tp.Index] = kgo.NewOffset().At(end)
 		}
@@ -145,7 +145,7 @@ func commitAs(ctx context.Context, member *kgo.Client, group string, offsets map
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group = group
 	req.MemberID, req.Generation = member.GroupMetadata()
-	for _, run := range kit.ByTopic(kit.Sorted(offsets)) {
+	for _, run := range clientcmd.ByTopic(clientcmd.Sorted(offsets)) {
 		t := kmsg.NewOffsetCommitRequestTopic()
 		t.Topic = run[0].Topic
 		for _, tp := range run {

@@ -8,11 +8,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-func (t *tool) delete(ctx context.Context, s *kit.Session) error {
+func (t *tool) delete(ctx context.Context, s *clientcmd.Session) error {
 	names, err := t.chosen(ctx, s)
 	if err != nil {
 		return err
@@ -26,11 +26,11 @@ func (t *tool) delete(ctx context.Context, s *kit.Session) error {
 	for _, r := range answers.Sorted() {
 		switch {
 		case r.Err == nil:
-			deleted, quoted = append(deleted, r.Group), append(quoted, "'"+kit.Text(r.Group)+"'")
+			deleted, quoted = append(deleted, r.Group), append(quoted, "'"+clientcmd.Text(r.Group)+"'")
 		case errors.Is(r.Err, kerr.GroupIDNotFound):
 			faults = append(faults, noSuchGroup(ctx, s, r.Group))
 		default:
-			faults = append(faults, fmt.Errorf("cannot delete group %q: %w", r.Group, kit.WithMessage(r.Err, r.ErrMessage)))
+			faults = append(faults, fmt.Errorf("cannot delete group %q: %w", r.Group, clientcmd.WithMessage(r.Err, r.ErrMessage)))
 		}
 	}
 	if len(deleted) > 0 {
@@ -40,7 +40,7 @@ func (t *tool) delete(ctx context.Context, s *kit.Session) error {
 	return errors.Join(faults...)
 }
 
-func (t *tool) deleteOffsets(ctx context.Context, s *kit.Session) error {
+func (t *tool) deleteOffsets(ctx context.Context, s *clientcmd.Session) error {
 	if len(t.groups) > 1 {
 		return t.Misuse("--delete-offsets takes one --group")
 	}
@@ -53,7 +53,7 @@ func (t *tool) deleteOffsets(ctx context.Context, s *kit.Session) error {
 	if err != nil {
 		return err
 	}
-	answers, err := s.Admin.DeleteOffsets(ctx, group, kit.Set(partitions))
+	answers, err := s.Admin.DeleteOffsets(ctx, group, clientcmd.Set(partitions))
 	if errors.Is(err, kerr.GroupIDNotFound) {
 		return noSuchGroup(ctx, s, group)
 	}
@@ -70,14 +70,14 @@ func (t *tool) deleteOffsets(ctx context.Context, s *kit.Session) error {
 		deleted, rows = append(deleted, tp), append(rows, []string{tp.Topic, fmt.Sprint(tp.Index), "Successful"})
 	}
 	if err == nil {
-		s.Printf("Request succeed for deleting offsets with topic %s group %s\n\n", strings.Join(t.topics, ", "), kit.Text(group))
+		s.Printf("Request succeed for deleting offsets with topic %s group %s\n\n", strings.Join(t.topics, ", "), clientcmd.Text(group))
 	}
 	if len(rows) > 0 {
-		s.Table([]kit.Column{{Title: "TOPIC", Width: 30}, {Title: "PARTITION", Width: 15}, {Title: "STATUS", Width: 15}}, rows)
+		s.Table([]clientcmd.Column{{Title: "TOPIC", Width: 30}, {Title: "PARTITION", Width: 15}, {Title: "STATUS", Width: 15}}, rows)
 	}
-	s.Report(map[string][]kit.Partition{"deleted": kit.Named(deleted)})
+	s.Report(map[string][]clientcmd.Partition{"deleted": clientcmd.Named(deleted)})
 	if err != nil {
-		return fmt.Errorf("cannot delete the offsets of group %q for %s: %w", group, kit.Some(kept), err)
+		return fmt.Errorf("cannot delete the offsets of group %q for %s: %w", group, clientcmd.Some(kept), err)
 	}
 	return nil
 }

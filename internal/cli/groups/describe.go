@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // missing fills a cell that has no value.
@@ -27,22 +27,22 @@ type description struct {
 }
 
 type member struct {
-	ID         string          `json:"consumer_id"`
-	InstanceID *string         `json:"group_instance_id"`
-	Host       string          `json:"host"`
-	ClientID   string          `json:"client_id"`
-	Assignment []kit.Partition `json:"assignment"`
+	ID         string                `json:"consumer_id"`
+	InstanceID *string               `json:"group_instance_id"`
+	Host       string                `json:"host"`
+	ClientID   string                `json:"client_id"`
+	Assignment []clientcmd.Partition `json:"assignment"`
 }
 
 type offsetRow struct {
-	kit.Partition
+	clientcmd.Partition
 	Current    *int64 `json:"current_offset"`
 	End        *int64 `json:"log_end_offset"`
 	Lag        *int64 `json:"lag"`
 	ConsumerID string `json:"consumer_id,omitempty"`
 }
 
-func (t *tool) describe(ctx context.Context, s *kit.Session) error {
+func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
 	if t.states != "" && t.states != everyValue {
 		return t.Misuse("--state takes a value only with --list")
 	}
@@ -93,24 +93,24 @@ func newDescription(g kadm.DescribedGroup) description {
 			}
 		}
 		slices.SortFunc(assigned, topic.Partition.Compare)
-		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientHost, m.ClientID, kit.Named(assigned)})
+		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientHost, m.ClientID, clientcmd.Named(assigned)})
 	}
 	slices.SortFunc(d.Members, func(a, b member) int { return cmp.Compare(a.ID, b.ID) })
 	return d
 }
 
-func (d *description) remark(out *kit.Output) {
+func (d *description) remark(out *clientcmd.Output) {
 	switch {
 	case out.JSON || d.State == "Stable":
 	case d.State == stateEmpty:
-		fmt.Fprintf(out.Err, "\nConsumer group '%s' has no active members.\n", kit.Text(d.Group))
+		fmt.Fprintf(out.Err, "\nConsumer group '%s' has no active members.\n", clientcmd.Text(d.Group))
 	default:
-		fmt.Fprintf(out.Err, "\nWarning: Consumer group '%s' is rebalancing.\n", kit.Text(d.Group))
+		fmt.Fprintf(out.Err, "\nWarning: Consumer group '%s' is rebalancing.\n", clientcmd.Text(d.Group))
 	}
 }
 
 // addOffsets leaves the end and the lag of a partition without a leader unknown.
-func (d *description) addOffsets(ctx context.Context, s *kit.Session, cluster *kit.Cluster) error {
+func (d *description) addOffsets(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	committed, err := committedOffsets(ctx, s, d.Group)
 	if err != nil {
 		return err
@@ -124,11 +124,11 @@ func (d *description) addOffsets(ctx context.Context, s *kit.Session, cluster *k
 			owners[topic.Partition(tp)] = m.ID
 		}
 	}
-	led := slices.DeleteFunc(kit.Sorted(owners), func(tp topic.Partition) bool { return cluster.CheckLeader(tp) != nil })
-	ends, err := s.ListOffsets(ctx, led, kit.Latest)
+	led := slices.DeleteFunc(clientcmd.Sorted(owners), func(tp topic.Partition) bool { return cluster.CheckLeader(tp) != nil })
+	ends, err := s.ListOffsets(ctx, led, clientcmd.Latest)
 	d.Offsets = []offsetRow{}
-	for _, tp := range kit.Sorted(owners) {
-		row := offsetRow{Partition: kit.Partition(tp), ConsumerID: owners[tp]}
+	for _, tp := range clientcmd.Sorted(owners) {
+		row := offsetRow{Partition: clientcmd.Partition(tp), ConsumerID: owners[tp]}
 		if offset, ok := committed[tp]; ok {
 			row.Current = &offset
 		}
@@ -150,7 +150,7 @@ func cell(n *int64) string {
 	return strconv.FormatInt(*n, 10)
 }
 
-func (d *description) printOffsets(out *kit.Output) {
+func (d *description) printOffsets(out *clientcmd.Output) {
 	members := map[string]member{"": {ID: missing, Host: missing, ClientID: missing}}
 	for _, m := range d.Members {
 		members[m.ID] = m
@@ -167,7 +167,7 @@ func (d *description) printOffsets(out *kit.Output) {
 	}
 	if len(rows) > 0 {
 		out.Printf("\n")
-		out.Table([]kit.Column{
+		out.Table([]clientcmd.Column{
 			{Title: "GROUP", Width: 15}, {Title: "TOPIC", Width: 15}, {Title: "PARTITION", Width: 10},
 			{Title: "CURRENT-OFFSET", Width: 15}, {Title: "LOG-END-OFFSET", Width: 15}, {Title: "LAG", Width: 15},
 			{Title: "CONSUMER-ID", Width: 15}, {Title: "HOST", Width: 15}, {Title: "CLIENT-ID"},
@@ -175,13 +175,13 @@ func (d *description) printOffsets(out *kit.Output) {
 	}
 }
 
-func (d *description) printMembers(out *kit.Output, verbose bool) {
+func (d *description) printMembers(out *clientcmd.Output, verbose bool) {
 	static := slices.ContainsFunc(d.Members, func(m member) bool { return m.InstanceID != nil })
-	columns := []kit.Column{{Title: "GROUP", Width: 15}, {Title: "CONSUMER-ID", Width: 15}}
+	columns := []clientcmd.Column{{Title: "GROUP", Width: 15}, {Title: "CONSUMER-ID", Width: 15}}
 	if static {
-		columns = append(columns, kit.Column{Title: "GROUP-INSTANCE-ID", Width: 17})
+		columns = append(columns, clientcmd.Column{Title: "GROUP-INSTANCE-ID", Width: 17})
 	}
-	columns = append(columns, kit.Column{Title: "HOST", Width: 15}, kit.Column{Title: "CLIENT-ID", Width: 15}, kit.Column{Title: "#PARTITIONS", Width: 15}, kit.Column{})
+	columns = append(columns, clientcmd.Column{Title: "HOST", Width: 15}, clientcmd.Column{Title: "CLIENT-ID", Width: 15}, clientcmd.Column{Title: "#PARTITIONS", Width: 15}, clientcmd.Column{})
 	if verbose {
 		columns[len(columns)-1].Title = "ASSIGNMENT"
 	}
@@ -208,16 +208,16 @@ func (m member) assignmentText() string {
 	for i, tp := range m.Assignment {
 		indexes = append(indexes, tp.Index)
 		if i+1 == len(m.Assignment) || m.Assignment[i+1].Topic != tp.Topic {
-			topics, indexes = append(topics, "("+kit.Join(indexes)+")"), nil
+			topics, indexes = append(topics, "("+clientcmd.Join(indexes)+")"), nil
 		}
 	}
-	return kit.JoinWith(topics, ", ")
+	return clientcmd.JoinWith(topics, ", ")
 }
 
-func (d *description) printState(out *kit.Output, coordinator kadm.BrokerDetail) {
+func (d *description) printState(out *clientcmd.Output, coordinator kadm.BrokerDetail) {
 	address := fmt.Sprintf("%s:%d  (%d)", coordinator.Host, coordinator.Port, coordinator.NodeID)
 	out.Printf("\n")
-	out.Table([]kit.Column{
+	out.Table([]clientcmd.Column{
 		{Title: "GROUP", Width: 25}, {Title: "COORDINATOR (ID)", Width: 25}, {Title: "ASSIGNMENT-STRATEGY", Width: 20},
 		{Title: "STATE", Width: 15}, {Title: "#MEMBERS"},
 	}, [][]string{{d.Group, address, d.Strategy, d.State, strconv.Itoa(len(d.Members))}})

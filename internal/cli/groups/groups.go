@@ -13,9 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/spelling"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
 const (
@@ -31,7 +31,7 @@ var (
 )
 
 type tool struct {
-	*kit.Tool
+	*clientcmd.Tool
 	groups, topics   []string
 	states, types    string
 	members, verbose bool
@@ -40,7 +40,7 @@ type tool struct {
 
 // Command returns the command.
 func Command() *cobra.Command {
-	t := &tool{Tool: kit.NewTool(&cobra.Command{
+	t := &tool{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "consumer-groups",
 		Short: "Show consumer groups and their lag, and reset or delete their offsets",
 		Example: `  klamm consumer-groups --bootstrap-server 127.0.0.1:9092 --list --state
@@ -60,9 +60,9 @@ func Command() *cobra.Command {
 	flags.Lookup("state").NoOptDefVal, flags.Lookup("type").NoOptDefVal = everyValue, everyValue
 	timeout := flags.String("timeout", "", "how many `milliseconds` to keep trying a request")
 	t.reset.register(flags)
-	t.Complete("group", kit.GroupNames)
-	t.Complete("topic", kit.TopicNames)
-	t.Configure = func(settings *kit.Settings) ([]kgo.Opt, error) {
+	t.Complete("group", clientcmd.GroupNames)
+	t.Complete("topic", clientcmd.TopicNames)
+	t.Configure = func(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 		if t.Given("timeout") {
 			settings.Set("default.api.timeout.ms", *timeout)
 		}
@@ -71,23 +71,23 @@ func Command() *cobra.Command {
 
 	const whichGroups = "group|all-groups"
 	return t.Does(
-		kit.Action{Flag: "list", Help: "list groups", Takes: []string{"state", "type", "all-groups"}, Run: t.list},
-		kit.Action{
+		clientcmd.Action{Flag: "list", Help: "list groups", Takes: []string{"state", "type", "all-groups"}, Run: t.list},
+		clientcmd.Action{
 			Flag: "describe", Help: "show offsets and lag, members or state", Run: t.describe,
 			Needs: []string{whichGroups}, Takes: []string{"offsets|members|state", "verbose", "all-topics"},
 		},
-		kit.Action{Flag: "delete", Help: "delete groups that have no members", Needs: []string{whichGroups}, Run: t.delete},
-		kit.Action{
+		clientcmd.Action{Flag: "delete", Help: "delete groups that have no members", Needs: []string{whichGroups}, Run: t.delete},
+		clientcmd.Action{
 			Flag: "reset-offsets", Help: "move the offsets of groups that have no members", Prepare: t.prepareReset, Run: t.resetOffsets,
 			Needs: []string{whichGroups, "to-offset|to-earliest|to-latest|to-current|to-datetime|by-duration|shift-by|from-file"},
 			Takes: []string{"topic|all-topics", "dry-run|execute", "export", "force"},
 		},
-		kit.Action{Flag: "delete-offsets", Help: "delete a group's offsets for some topics", Needs: []string{"group", "topic"}, Run: t.deleteOffsets},
+		clientcmd.Action{Flag: "delete-offsets", Help: "delete a group's offsets for some topics", Needs: []string{"group", "topic"}, Run: t.deleteOffsets},
 	)
 }
 
 // consumerGroups leaves out other users of groups, such as Kafka Connect's workers.
-func consumerGroups(ctx context.Context, s *kit.Session) ([]kadm.ListedGroup, error) {
+func consumerGroups(ctx context.Context, s *clientcmd.Session) ([]kadm.ListedGroup, error) {
 	var listed kadm.ListedGroups
 	err := s.Retry(ctx, func() (err error) {
 		listed, err = s.Admin.ListGroups(ctx)
@@ -102,7 +102,7 @@ func consumerGroups(ctx context.Context, s *kit.Session) ([]kadm.ListedGroup, er
 func isConsumer(protocolType string) bool { return protocolType == "" || protocolType == "consumer" }
 
 // chosen returns the names that --group or --all-groups give.
-func (t *tool) chosen(ctx context.Context, s *kit.Session) ([]string, error) {
+func (t *tool) chosen(ctx context.Context, s *clientcmd.Session) ([]string, error) {
 	if t.Given("group") {
 		return slices.Compact(slices.Sorted(slices.Values(t.groups))), nil
 	}
@@ -114,7 +114,7 @@ func (t *tool) chosen(ctx context.Context, s *kit.Session) ([]string, error) {
 	return names, err
 }
 
-func (t *tool) describeChosen(ctx context.Context, s *kit.Session) ([]kadm.DescribedGroup, error) {
+func (t *tool) describeChosen(ctx context.Context, s *clientcmd.Session) ([]kadm.DescribedGroup, error) {
 	names, err := t.chosen(ctx, s)
 	if err != nil || len(names) == 0 {
 		return nil, err
@@ -130,7 +130,7 @@ func (t *tool) describeChosen(ctx context.Context, s *kit.Session) ([]kadm.Descr
 	groups := described.Sorted()
 	for _, g := range groups {
 		if g.Err != nil && g.State != stateDead {
-			return nil, fmt.Errorf("cannot describe group %q: %w", g.Group, kit.WithMessage(g.Err, g.ErrMessage))
+			return nil, fmt.Errorf("cannot describe group %q: %w", g.Group, clientcmd.WithMessage(g.Err, g.ErrMessage))
 		}
 		if !isConsumer(g.ProtocolType) {
 			return nil, fmt.Errorf("group %q is of the kind %q, not one of consumers; see --list", g.Group, g.ProtocolType)
@@ -140,16 +140,16 @@ func (t *tool) describeChosen(ctx context.Context, s *kit.Session) ([]kadm.Descr
 }
 
 // suggest returns "; did you mean X?", or nothing.
-func suggest(ctx context.Context, s *kit.Session, group string) string {
-	names, _ := kit.GroupNames(ctx, s)
-	return kit.Text(spelling.Suggest(group, names))
+func suggest(ctx context.Context, s *clientcmd.Session, group string) string {
+	names, _ := clientcmd.GroupNames(ctx, s)
+	return clientcmd.Text(spelling.Suggest(group, names))
 }
 
-func noSuchGroup(ctx context.Context, s *kit.Session, group string) error {
+func noSuchGroup(ctx context.Context, s *clientcmd.Session, group string) error {
 	return fmt.Errorf("consumer group %q does not exist%s", group, cmp.Or(suggest(ctx, s, group), "; see 'klamm consumer-groups --list'"))
 }
 
-func committedOffsets(ctx context.Context, s *kit.Session, group string) (map[topic.Partition]int64, error) {
+func committedOffsets(ctx context.Context, s *clientcmd.Session, group string) (map[topic.Partition]int64, error) {
 	fetched, err := s.Admin.FetchOffsets(ctx, group)
 	if err = cmp.Or(err, fetched.Error()); err != nil {
 		return nil, fmt.Errorf("cannot read the offsets of group %q: %w", group, err)
@@ -164,7 +164,7 @@ func committedOffsets(ctx context.Context, s *kit.Session, group string) (map[to
 }
 
 // namedPartitions returns those of --topic.
-func (t *tool) namedPartitions(cluster *kit.Cluster) ([]topic.Partition, error) {
+func (t *tool) namedPartitions(cluster *clientcmd.Cluster) ([]topic.Partition, error) {
 	var named []topic.Partition
 	for _, text := range t.topics {
 		name, list, hasList := strings.Cut(text, ":")
@@ -176,7 +176,7 @@ func (t *tool) namedPartitions(cluster *kit.Cluster) ([]topic.Partition, error) 
 			named = append(named, found.All()...)
 			continue
 		}
-		indexes, err := kit.ParseIDs(list, ",")
+		indexes, err := clientcmd.ParseIDs(list, ",")
 		if err != nil {
 			return nil, t.Misuse("--topic %s: the partitions %v", name, err)
 		}
@@ -201,7 +201,7 @@ func (t *tool) among(flag, list string, known []string) (func(string) bool, erro
 	in := func(values []string, value string) bool {
 		return slices.ContainsFunc(values, func(v string) bool { return strings.EqualFold(v, value) })
 	}
-	wanted := kit.Split(list)
+	wanted := clientcmd.Split(list)
 	for _, value := range wanted {
 		if !in(known, value) {
 			return nil, t.Misuse("--%s %q must be one of %s", flag, value, strings.Join(known, ", "))
@@ -210,7 +210,7 @@ func (t *tool) among(flag, list string, known []string) (func(string) bool, erro
 	return func(value string) bool { return in(wanted, value) }, nil
 }
 
-func (t *tool) list(ctx context.Context, s *kit.Session) error {
+func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 	wantState, err := t.among("state", t.states, groupStates)
 	if err != nil {
 		return err
@@ -241,7 +241,7 @@ func (t *tool) list(ctx context.Context, s *kit.Session) error {
 	s.Report(map[string][]row{"groups": rows})
 
 	line := func(r row) {
-		s.Printf("%-*s", longest+10, kit.Text(r.Group))
+		s.Printf("%-*s", longest+10, clientcmd.Text(r.Group))
 		if t.Given("type") {
 			s.Printf(" %-20s", r.Type)
 		}
@@ -253,7 +253,7 @@ func (t *tool) list(ctx context.Context, s *kit.Session) error {
 	if t.Given("type") || t.Given("state") {
 		line(row{"GROUP", "TYPE", "STATE"})
 	} else {
-		line = func(r row) { s.Printf("%s\n", kit.Text(r.Group)) }
+		line = func(r row) { s.Printf("%s\n", clientcmd.Text(r.Group)) }
 	}
 	for _, r := range rows {
 		line(r)

@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 type offsets = map[topic.Partition]int64
@@ -45,7 +45,7 @@ func (r *resetFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&r.force, "force", false, "create a group although its name is close to another's")
 }
 
-func (t *tool) prepareReset(out *kit.Output) (err error) {
+func (t *tool) prepareReset(out *clientcmd.Output) (err error) {
 	r := &t.reset
 	switch {
 	case r.export && out.JSON:
@@ -66,12 +66,12 @@ func (t *tool) prepareReset(out *kit.Output) (err error) {
 
 type resetRow struct {
 	Group string `json:"group"`
-	kit.Partition
+	clientcmd.Partition
 	Offset int64 `json:"new_offset"`
 }
 
 // resetOffsets plans for every group before it commits for any.
-func (t *tool) resetOffsets(ctx context.Context, s *kit.Session) error {
+func (t *tool) resetOffsets(ctx context.Context, s *clientcmd.Session) error {
 	groups, err := t.describeChosen(ctx, s)
 	if err != nil {
 		return err
@@ -102,8 +102,8 @@ func (t *tool) resetOffsets(ctx context.Context, s *kit.Session) error {
 				continue
 			}
 		}
-		for _, tp := range kit.Sorted(plans[g.Group]) {
-			rows = append(rows, resetRow{g.Group, kit.Partition(tp), plans[g.Group][tp]})
+		for _, tp := range clientcmd.Sorted(plans[g.Group]) {
+			rows = append(rows, resetRow{g.Group, clientcmd.Partition(tp), plans[g.Group][tp]})
 		}
 	}
 	t.printReset(s.Output, rows)
@@ -113,7 +113,7 @@ func (t *tool) resetOffsets(ctx context.Context, s *kit.Session) error {
 	return errors.Join(faults...)
 }
 
-func (t *tool) checkResettable(ctx context.Context, s *kit.Session, g kadm.DescribedGroup) error {
+func (t *tool) checkResettable(ctx context.Context, s *clientcmd.Session, g kadm.DescribedGroup) error {
 	switch {
 	case g.State == stateEmpty:
 		return nil
@@ -129,7 +129,7 @@ func (t *tool) checkResettable(ctx context.Context, s *kit.Session, g kadm.Descr
 	return nil
 }
 
-func (t *tool) planReset(ctx context.Context, s *kit.Session, cluster *kit.Cluster, group string) (offsets, error) {
+func (t *tool) planReset(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster, group string) (offsets, error) {
 	committed, err := committedOffsets(ctx, s, group)
 	if err != nil {
 		return nil, err
@@ -139,7 +139,7 @@ func (t *tool) planReset(ctx context.Context, s *kit.Session, cluster *kit.Clust
 		return nil, err
 	}
 	if t.Given("all-topics") {
-		partitions = kit.Sorted(committed)
+		partitions = clientcmd.Sorted(committed)
 	}
 	var fromFile offsets
 	if t.Given("from-file") {
@@ -149,15 +149,15 @@ func (t *tool) planReset(ctx context.Context, s *kit.Session, cluster *kit.Clust
 		if t.Given("topic") {
 			maps.DeleteFunc(fromFile, func(tp topic.Partition, _ int64) bool { return !slices.Contains(partitions, tp) })
 		}
-		partitions = kit.Sorted(fromFile)
+		partitions = clientcmd.Sorted(fromFile)
 	}
 	for _, tp := range partitions {
 		if err := cluster.CheckLeader(tp); err != nil {
 			return nil, err
 		}
 	}
-	starts, startErr := s.ListOffsets(ctx, partitions, kit.Earliest)
-	ends, endErr := s.ListOffsets(ctx, partitions, kit.Latest)
+	starts, startErr := s.ListOffsets(ctx, partitions, clientcmd.Earliest)
+	ends, endErr := s.ListOffsets(ctx, partitions, clientcmd.Latest)
 	if err := cmp.Or(startErr, endErr); err != nil {
 		return nil, err
 	}
@@ -212,7 +212,7 @@ func shifted(committed offsets, partitions []topic.Partition, by int64) (offsets
 	return moved, nil
 }
 
-func commit(ctx context.Context, s *kit.Session, group string, plan offsets) error {
+func commit(ctx context.Context, s *clientcmd.Session, group string, plan offsets) error {
 	if len(plan) == 0 {
 		return nil
 	}
@@ -226,7 +226,7 @@ func commit(ctx context.Context, s *kit.Session, group string, plan offsets) err
 	return nil
 }
 
-func (t *tool) printReset(out *kit.Output, rows []resetRow) {
+func (t *tool) printReset(out *clientcmd.Output, rows []resetRow) {
 	out.Report(struct {
 		Executed bool       `json:"executed"`
 		Offsets  []resetRow `json:"offsets"`
@@ -247,6 +247,6 @@ func (t *tool) printReset(out *kit.Output, rows []resetRow) {
 		out.Printf("%s\n", &text)
 	} else if len(cells) > 0 {
 		out.Printf("\n")
-		out.Table([]kit.Column{{Title: "GROUP", Width: 30}, {Title: "TOPIC", Width: 30}, {Title: "PARTITION", Width: 10}, {Title: "NEW-OFFSET", Width: 15}}, cells)
+		out.Table([]clientcmd.Column{{Title: "GROUP", Width: 30}, {Title: "TOPIC", Width: 30}, {Title: "PARTITION", Width: 10}, {Title: "NEW-OFFSET", Width: 15}}, cells)
 	}
 }

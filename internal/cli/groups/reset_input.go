@@ -11,13 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // A listedOffset is a row of a --from-file.
 type listedOffset struct {
-	place     kit.Place
+	place     clientcmd.Place
 	group     string // empty for the one group that was named
 	partition topic.Partition
 	offset    int64
@@ -26,7 +26,7 @@ type listedOffset struct {
 // readOffsets reads rows of group,topic,partition,offset. For one group, the
 // first column may be left out.
 func readOffsets(path string, oneGroup bool) ([]listedOffset, error) {
-	data, err := kit.ReadText(path)
+	data, err := clientcmd.ReadText(path)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func readOffsets(path string, oneGroup bool) ([]listedOffset, error) {
 			return rows, nil
 		}
 		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
-			return nil, kit.Place{Path: path, Line: syntax.Line}.Errorf("this is not valid CSV: %w", syntax.Err)
+			return nil, clientcmd.Place{Path: path, Line: syntax.Line}.Errorf("this is not valid CSV: %w", syntax.Err)
 		}
 		if err != nil {
 			return nil, err
@@ -58,7 +58,7 @@ func readOffsets(path string, oneGroup bool) ([]listedOffset, error) {
 			continue
 		}
 		line, _ := reader.FieldPos(0)
-		row, err := parseRow(kit.Place{Path: path, Line: line}, fields, oneGroup)
+		row, err := parseRow(clientcmd.Place{Path: path, Line: line}, fields, oneGroup)
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +66,7 @@ func readOffsets(path string, oneGroup bool) ([]listedOffset, error) {
 	}
 }
 
-func parseRow(place kit.Place, fields []string, oneGroup bool) (listedOffset, error) {
+func parseRow(place clientcmd.Place, fields []string, oneGroup bool) (listedOffset, error) {
 	row := listedOffset{place: place}
 	switch {
 	case len(fields) == 4:
@@ -88,7 +88,7 @@ func parseRow(place kit.Place, fields []string, oneGroup bool) (listedOffset, er
 // groupCell puts quotes around a name that a terminal would obey, or that a
 // spreadsheet would take for a formula. Any client can name a group.
 func groupCell(group string) string {
-	if kit.Text(group) != group || strings.IndexAny(strings.TrimSpace(group), `=+-@"`) == 0 {
+	if clientcmd.Text(group) != group || strings.IndexAny(strings.TrimSpace(group), `=+-@"`) == 0 {
 		return strconv.Quote(group)
 	}
 	return group
@@ -102,7 +102,7 @@ func groupIn(cell string) string {
 	return cell
 }
 
-func listedFor(group string, rows []listedOffset, cluster *kit.Cluster) (offsets, error) {
+func listedFor(group string, rows []listedOffset, cluster *clientcmd.Cluster) (offsets, error) {
 	listed := offsets{}
 	for _, row := range rows {
 		if row.group != "" && row.group != group {

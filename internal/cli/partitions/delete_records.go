@@ -11,24 +11,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 type deletion struct {
 	file   string
-	places kit.Places
+	places clientcmd.Places
 	before map[topic.Partition]int64
 }
 
 type trimmedRow struct {
-	kit.Partition
+	clientcmd.Partition
 	LowWatermark int64 `json:"low_watermark"`
 }
 
 // DeleteRecords returns the command that stands in for kafka-delete-records.sh.
 func DeleteRecords() *cobra.Command {
-	t := kit.NewTool(&cobra.Command{
+	t := clientcmd.NewTool(&cobra.Command{
 		Use:   "delete-records",
 		Short: "Delete the records before an offset",
 		Long: `Delete each partition's records before an offset, for good. The offset -1
@@ -36,17 +36,17 @@ deletes them all. A file with any fault deletes nothing.`,
 		Example: `  echo '{"version":1,"partitions":[{"topic":"orders","partition":0,"offset":100}]}' > trim.json
   klamm delete-records --bootstrap-server 127.0.0.1:9092 --offset-json-file trim.json`,
 	}, "command-config")
-	d := &deletion{places: kit.Places{}, before: map[topic.Partition]int64{}}
+	d := &deletion{places: clientcmd.Places{}, before: map[topic.Partition]int64{}}
 	t.Flags().StringVar(&d.file, "offset-json-file", "", "the `file` of partitions and offsets")
-	return t.Does(kit.Action{Needs: []string{"offset-json-file"}, Prepare: d.read, Run: d.run})
+	return t.Does(clientcmd.Action{Needs: []string{"offset-json-file"}, Prepare: d.read, Run: d.run})
 }
 
-func (d *deletion) read(out *kit.Output) error {
+func (d *deletion) read(out *clientcmd.Output) error {
 	type entry struct {
-		kit.PartitionEntry
+		clientcmd.PartitionEntry
 		Offset *int64 `json:"offset"`
 	}
-	return kit.ReadJSONList(out, d.file, "partitions", func(place kit.Place, e entry) error {
+	return clientcmd.ReadJSONList(out, d.file, "partitions", func(place clientcmd.Place, e entry) error {
 		tp, err := d.places.Add(place, e.PartitionEntry)
 		if err != nil {
 			return err
@@ -59,18 +59,18 @@ func (d *deletion) read(out *kit.Output) error {
 	})
 }
 
-func (d *deletion) check(ctx context.Context, s *kit.Session) error {
+func (d *deletion) check(ctx context.Context, s *clientcmd.Session) error {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return err
 	}
-	partitions := kit.Sorted(d.before)
+	partitions := clientcmd.Sorted(d.before)
 	for _, tp := range partitions {
 		if err := cluster.CheckLeader(tp); err != nil {
 			return d.places.Locate(tp, err)
 		}
 	}
-	ends, err := s.ListOffsets(ctx, partitions, kit.Latest)
+	ends, err := s.ListOffsets(ctx, partitions, clientcmd.Latest)
 	if err != nil {
 		return err
 	}
@@ -84,8 +84,8 @@ func (d *deletion) check(ctx context.Context, s *kit.Session) error {
 
 // checkPolicies finds a compacted topic, which the brokers would refuse only
 // after they had trimmed the others.
-func (d *deletion) checkPolicies(ctx context.Context, s *kit.Session, partitions []topic.Partition) error {
-	for _, run := range kit.ByTopic(partitions) {
+func (d *deletion) checkPolicies(ctx context.Context, s *clientcmd.Session, partitions []topic.Partition) error {
+	for _, run := range clientcmd.ByTopic(partitions) {
 		first := run[0]
 		described, err := s.Configs(ctx, kmsg.ConfigResourceTypeTopic, first.Topic)
 		if errors.Is(err, kerr.TopicAuthorizationFailed) {
@@ -94,7 +94,7 @@ func (d *deletion) checkPolicies(ctx context.Context, s *kit.Session, partitions
 			return err
 		}
 		for _, c := range described[first.Topic] {
-			if c.Name == "cleanup.policy" && c.Value != nil && !slices.Contains(kit.Split(*c.Value), "delete") {
+			if c.Name == "cleanup.policy" && c.Value != nil && !slices.Contains(clientcmd.Split(*c.Value), "delete") {
 				return d.places[first].Errorf("the cleanup.policy of %s does not include delete; take it out of the file, or change that with 'klamm configs'", first.Topic)
 			}
 		}
@@ -102,7 +102,7 @@ func (d *deletion) checkPolicies(ctx context.Context, s *kit.Session, partitions
 	return nil
 }
 
-func (d *deletion) run(ctx context.Context, s *kit.Session) error {
+func (d *deletion) run(ctx context.Context, s *clientcmd.Session) error {
 	if err := d.check(ctx, s); err != nil {
 		return err
 	}
@@ -123,7 +123,7 @@ func (d *deletion) run(ctx context.Context, s *kit.Session) error {
 			s.Printf("Records delete operation completed:\n")
 		}
 		s.Printf("partition: %s\tlow_watermark: %d\n", tp, r.LowWatermark)
-		rows = append(rows, trimmedRow{kit.Partition(tp), r.LowWatermark})
+		rows = append(rows, trimmedRow{clientcmd.Partition(tp), r.LowWatermark})
 	}
 	s.Report(map[string][]trimmedRow{"partitions": rows})
 	return errors.Join(faults...)

@@ -13,21 +13,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 type election struct {
-	*kit.Tool
+	*clientcmd.Tool
 	kind, file string
 	one        topic.Partition
 	chosen     []topic.Partition // nil for all
-	places     kit.Places
+	places     clientcmd.Places
 }
 
 // LeaderElection returns the command that stands in for kafka-leader-election.sh.
 func LeaderElection() *cobra.Command {
-	e := &election{places: kit.Places{}, Tool: kit.NewTool(&cobra.Command{
+	e := &election{places: clientcmd.Places{}, Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "leader-election",
 		Short: "Give partitions back to their preferred leaders, or elect out-of-sync ones",
 		Long: `Elect leaders. A preferred election gives a partition to its first replica, if
@@ -44,14 +44,14 @@ replica that is out of sync, and loses the records that this replica lacks.`,
 	flags.Bool("all-topic-partitions", false, "every partition that needs it")
 	e.Alias("command-config", "admin.config")
 	e.Offer("election-type", "preferred", "unclean")
-	e.Complete("topic", kit.TopicNames)
-	return e.Does(kit.Action{
+	e.Complete("topic", clientcmd.TopicNames)
+	return e.Does(clientcmd.Action{
 		Needs:   []string{"election-type", "topic|path-to-json-file|all-topic-partitions"},
 		Prepare: e.prepare, Run: e.run,
 	})
 }
 
-func (e *election) prepare(out *kit.Output) error {
+func (e *election) prepare(out *clientcmd.Output) error {
 	if e.kind = strings.ToUpper(e.kind); e.kind != "PREFERRED" && e.kind != "UNCLEAN" {
 		return e.Misuse("--election-type must be preferred or unclean")
 	}
@@ -64,14 +64,14 @@ func (e *election) prepare(out *kit.Output) error {
 	if !e.Given("path-to-json-file") {
 		return nil
 	}
-	return kit.ReadJSONList(out, e.file, "partitions", func(place kit.Place, entry kit.PartitionEntry) error {
+	return clientcmd.ReadJSONList(out, e.file, "partitions", func(place clientcmd.Place, entry clientcmd.PartitionEntry) error {
 		tp, err := e.places.Add(place, entry)
 		e.chosen = append(e.chosen, tp)
 		return err
 	})
 }
 
-func (e *election) run(ctx context.Context, s *kit.Session) error {
+func (e *election) run(ctx context.Context, s *clientcmd.Session) error {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (e *election) run(ctx context.Context, s *kit.Session) error {
 	}
 	var set kadm.TopicsSet
 	if e.chosen != nil {
-		set = kit.Set(e.chosen)
+		set = clientcmd.Set(e.chosen)
 	}
 	answers, err := s.Admin.ElectLeaders(ctx, how, set)
 	if err != nil {
@@ -96,13 +96,13 @@ func (e *election) run(ctx context.Context, s *kit.Session) error {
 	results := make(map[topic.Partition]error)
 	for name, partitions := range answers {
 		for index, r := range partitions {
-			results[topic.Partition{Topic: name, Index: index}] = kit.WithMessage(r.Err, r.ErrMessage)
+			results[topic.Partition{Topic: name, Index: index}] = clientcmd.WithMessage(r.Err, r.ErrMessage)
 		}
 	}
 
 	var elected, unchanged []topic.Partition
 	var faults []error
-	for _, tp := range kit.Sorted(results) {
+	for _, tp := range clientcmd.Sorted(results) {
 		switch err := results[tp]; {
 		case err == nil:
 			elected = append(elected, tp)
@@ -113,30 +113,30 @@ func (e *election) run(ctx context.Context, s *kit.Session) error {
 		}
 	}
 	if len(elected) > 0 {
-		s.Settle(ctx, kit.Set(elected).Topics(), func(now *kit.Cluster) bool {
+		s.Settle(ctx, clientcmd.Set(elected).Topics(), func(now *clientcmd.Cluster) bool {
 			return !slices.ContainsFunc(elected, func(tp topic.Partition) bool {
 				before, _ := cluster.Partition(tp)
 				after, _ := now.Partition(tp)
 				return after.Leader == before.Leader
 			})
 		})
-		s.Printf("Successfully completed leader election (%s) for partitions %s\n", e.kind, kit.JoinWith(elected, ", "))
+		s.Printf("Successfully completed leader election (%s) for partitions %s\n", e.kind, clientcmd.JoinWith(elected, ", "))
 	}
 	if len(unchanged) > 0 {
-		s.Printf("Valid replica already elected for partitions %s\n", kit.JoinWith(unchanged, ", "))
+		s.Printf("Valid replica already elected for partitions %s\n", clientcmd.JoinWith(unchanged, ", "))
 	}
-	s.Report(map[string][]kit.Partition{"elected": kit.Named(elected), "unchanged": kit.Named(unchanged)})
+	s.Report(map[string][]clientcmd.Partition{"elected": clientcmd.Named(elected), "unchanged": clientcmd.Named(unchanged)})
 	return errors.Join(faults...)
 }
 
-func explainElection(cluster *kit.Cluster, tp topic.Partition, err error) error {
+func explainElection(cluster *clientcmd.Cluster, tp topic.Partition, err error) error {
 	p, _ := cluster.Partition(tp)
 	switch {
 	case len(p.Replicas) == 0:
 	case errors.Is(err, kerr.PreferredLeaderNotAvailable):
 		err = fmt.Errorf("its preferred replica, on broker %d, is down or out of sync; try again when it is in the ISR", p.Replicas[0])
 	case errors.Is(err, kerr.EligibleLeadersNotAvailable):
-		err = fmt.Errorf("none of its replicas is running; start one of the brokers %s", kit.Join(p.Replicas))
+		err = fmt.Errorf("none of its replicas is running; start one of the brokers %s", clientcmd.Join(p.Replicas))
 	}
 	return fmt.Errorf("cannot elect a leader for %s: %w", tp, err)
 }

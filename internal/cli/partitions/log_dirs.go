@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 // The fields are in the order of Kafka's output.
@@ -35,13 +35,13 @@ type (
 )
 
 type logDirs struct {
-	*kit.Tool
+	*clientcmd.Tool
 	brokers, topics string
 }
 
 // LogDirs returns the command that stands in for kafka-log-dirs.sh.
 func LogDirs() *cobra.Command {
-	l := &logDirs{Tool: kit.NewTool(&cobra.Command{
+	l := &logDirs{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "log-dirs",
 		Short: "Show which directory holds each replica, and its size",
 		Example: `  klamm log-dirs --bootstrap-server 127.0.0.1:9092 --describe --topic-list orders
@@ -49,18 +49,18 @@ func LogDirs() *cobra.Command {
 	}, "command-config")}
 	l.Flags().StringVar(&l.brokers, "broker-list", "", "broker `ids`, as in 0,1 (default: all)")
 	l.Flags().StringVar(&l.topics, "topic-list", "", "topic `names`, as in orders,logs (default: all)")
-	l.Complete("topic-list", kit.TopicNames)
-	return l.Does(kit.Action{Flag: "describe", Help: "describe the log directories", Run: l.run})
+	l.Complete("topic-list", clientcmd.TopicNames)
+	return l.Does(clientcmd.Action{Flag: "describe", Help: "describe the log directories", Run: l.run})
 }
 
-func (l *logDirs) run(ctx context.Context, s *kit.Session) error {
+func (l *logDirs) run(ctx context.Context, s *clientcmd.Session) error {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return err
 	}
-	brokers, topics := cluster.BrokerIDs(), kit.Split(l.topics)
+	brokers, topics := cluster.BrokerIDs(), clientcmd.Split(l.topics)
 	if l.brokers != "" {
-		if brokers, err = kit.ParseIDs(l.brokers, ","); err != nil {
+		if brokers, err = clientcmd.ParseIDs(l.brokers, ","); err != nil {
 			return l.Misuse("--broker-list %v", err)
 		}
 		if err := cluster.CheckBrokers(brokers...); err != nil {
@@ -88,19 +88,19 @@ func (l *logDirs) run(ctx context.Context, s *kit.Session) error {
 		}
 		report.Brokers = append(report.Brokers, described)
 	}
-	s.Printf("Received log directory information from brokers %s\n%s\n", kit.Join(brokers), kit.Marshal(report))
+	s.Printf("Received log directory information from brokers %s\n%s\n", clientcmd.Join(brokers), clientcmd.Marshal(report))
 	s.Report(report)
 	return nil
 }
 
-func describeDir(dir kit.LogDir, topics []string) logDir {
+func describeDir(dir clientcmd.LogDir, topics []string) logDir {
 	described := logDir{LogDir: dir.Path, Partitions: []storedReplica{}}
 	if errors.Is(dir.Err, kerr.KafkaStorageError) {
 		described.Error = new("org.apache.kafka.common.errors.KafkaStorageException")
 	} else if dir.Err != nil {
 		described.Error = new(dir.Err.Error())
 	}
-	for _, tp := range kit.Sorted(dir.Replicas) {
+	for _, tp := range clientcmd.Sorted(dir.Replicas) {
 		if r := dir.Replicas[tp]; len(topics) == 0 || slices.Contains(topics, tp.Topic) {
 			described.Partitions = append(described.Partitions, storedReplica{tp.String(), r.Size, r.OffsetLag, r.IsFuture})
 		}

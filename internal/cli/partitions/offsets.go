@@ -12,15 +12,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // namedTimes are the times -1, -2 and so on of ListOffsets.
 var namedTimes = []string{"latest", "earliest", "max-timestamp", "earliest-local", "latest-tiered"}
 
 type offsets struct {
-	*kit.Tool
+	*clientcmd.Tool
 	topic, partitions, ruleText, timeText string
 	excludeInternal                       bool
 
@@ -35,13 +35,13 @@ type rule struct {
 }
 
 type offsetRow struct {
-	kit.Partition
+	clientcmd.Partition
 	Offset int64 `json:"offset"`
 }
 
 // GetOffsets returns the command that stands in for kafka-get-offsets.sh.
 func GetOffsets() *cobra.Command {
-	o := &offsets{Tool: kit.NewTool(&cobra.Command{
+	o := &offsets{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "get-offsets",
 		Short: "Print the offsets at which partitions start, end or reach a time",
 		Example: `  klamm get-offsets --bootstrap-server 127.0.0.1:9092 --topic orders
@@ -55,18 +55,18 @@ func GetOffsets() *cobra.Command {
 	flags.BoolVar(&o.excludeInternal, "exclude-internal-topics", false, "leave out the coordinators' topics")
 	o.Alias("broker-list", "bootstrap-server")
 	o.Offer("time", namedTimes...)
-	o.Complete("topic", kit.TopicNames)
-	return o.Does(kit.Action{Takes: []string{"topic|topic-partitions", "partitions|topic-partitions"}, Prepare: o.prepare, Run: o.run})
+	o.Complete("topic", clientcmd.TopicNames)
+	return o.Does(clientcmd.Action{Takes: []string{"topic|topic-partitions", "partitions|topic-partitions"}, Prepare: o.prepare, Run: o.run})
 }
 
-func (o *offsets) prepare(*kit.Output) (err error) {
+func (o *offsets) prepare(*clientcmd.Output) (err error) {
 	if i := slices.Index(namedTimes, o.timeText); i >= 0 {
 		o.time = int64(-1 - i)
 	} else if o.time, err = strconv.ParseInt(o.timeText, 10, 64); err != nil || o.time < -int64(len(namedTimes)) {
 		return o.Misuse("--time %q must be milliseconds since 1970, or one of %s", o.timeText, strings.Join(namedTimes, ", "))
 	}
 	if o.Given("topic-partitions") {
-		for _, text := range kit.Split(o.ruleText) {
+		for _, text := range clientcmd.Split(o.ruleText) {
 			topics, span, _ := strings.Cut(text, ":")
 			if err := o.addRule(topics, span); err != nil {
 				return err
@@ -89,7 +89,7 @@ func (o *offsets) addRule(topics, span string) (err error) {
 	if topics == "" {
 		topics = ".*"
 	}
-	if r.topics, err = kit.TopicPattern(topics); err != nil {
+	if r.topics, err = clientcmd.TopicPattern(topics); err != nil {
 		return err
 	}
 	first, end, isRange := strings.Cut(span, "-")
@@ -110,7 +110,7 @@ func (o *offsets) addRule(topics, span string) (err error) {
 	return nil
 }
 
-func (o *offsets) run(ctx context.Context, s *kit.Session) error {
+func (o *offsets) run(ctx context.Context, s *clientcmd.Session) error {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return err
@@ -136,15 +136,15 @@ func (o *offsets) run(ctx context.Context, s *kit.Session) error {
 
 	found, err := s.ListOffsets(ctx, led, o.time)
 	rows := []offsetRow{}
-	for _, tp := range kit.Sorted(found) {
+	for _, tp := range clientcmd.Sorted(found) {
 		if found[tp] >= 0 {
 			s.Printf("%s:%d:%d\n", tp.Topic, tp.Index, found[tp])
-			rows = append(rows, offsetRow{kit.Partition(tp), found[tp]})
+			rows = append(rows, offsetRow{clientcmd.Partition(tp), found[tp]})
 		}
 	}
 	s.Report(map[string][]offsetRow{"offsets": rows})
 	if len(leaderless) > 0 {
-		return errors.Join(err, fmt.Errorf("left out %s: %w", kit.Some(leaderless), cluster.CheckLeader(leaderless[0])))
+		return errors.Join(err, fmt.Errorf("left out %s: %w", clientcmd.Some(leaderless), cluster.CheckLeader(leaderless[0])))
 	}
 	return err
 }

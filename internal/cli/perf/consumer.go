@@ -12,26 +12,26 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 type consumer struct {
-	*kit.Tool
+	*clientcmd.Tool
 	topic, group, brokerList, datePattern          string
 	messages, idleMillis, reportMillis             int64
 	fetchSize, socketBuffer                        int32
 	fromLatest, detailed, hideHeader, printMetrics bool
 
-	out      *kit.Output
+	out      *clientcmd.Output
 	dates    dateFormat
-	reading  kit.Reading
+	reading  clientcmd.Reading
 	clientID string
 }
 
 // Consumer returns the command that measures reading.
 func Consumer() *cobra.Command {
-	c := &consumer{Tool: kit.NewTool(&cobra.Command{
+	c := &consumer{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "consumer-perf-test",
 		Short: "Measure how fast a cluster gives records",
 		Long: `Read a topic in a group, until --messages records have come or none has for
@@ -57,13 +57,13 @@ func Consumer() *cobra.Command {
 	flags.Int32("threads", 0, "a `count` that is ignored, as by Kafka")
 	flags.Int32("num-fetch-threads", 0, "a `count` that is ignored, as by Kafka")
 	c.Alias("command-config", "consumer.config")
-	c.Complete("topic", kit.TopicNames)
-	c.Complete("group", kit.GroupNames)
+	c.Complete("topic", clientcmd.TopicNames)
+	c.Complete("group", clientcmd.GroupNames)
 	c.Configure = c.configure
-	return c.Does(kit.Action{Needs: []string{"topic", "messages"}, Prepare: c.prepare, Run: c.run})
+	return c.Does(clientcmd.Action{Needs: []string{"topic", "messages"}, Prepare: c.prepare, Run: c.run})
 }
 
-func (c *consumer) prepare(out *kit.Output) (err error) {
+func (c *consumer) prepare(out *clientcmd.Output) (err error) {
 	c.out, c.Bootstrap = out, cmp.Or(c.Bootstrap, c.brokerList)
 	switch {
 	case c.messages < 0:
@@ -105,7 +105,7 @@ func (c *consumer) notice(text string) {
 	}
 }
 
-func (c *consumer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
+func (c *consumer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	reset, by := "earliest", "leaving out --from-latest"
 	if c.fromLatest {
 		reset, by = "latest", "--from-latest"
@@ -115,13 +115,13 @@ func (c *consumer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 	override(c.out, settings, "max.partition.fetch.bytes", strconv.Itoa(int(c.fetchSize)), "--fetch-size")
 	override(c.out, settings, "receive.buffer.bytes", strconv.Itoa(int(c.socketBuffer)), "--socket-buffer-size")
 	override(c.out, settings, "check.crcs", "false", "this test")
-	c.reading, c.clientID = kit.NewReading(settings, c.group, reset), settings.String("client.id", "perf-consumer-client")
+	c.reading, c.clientID = clientcmd.NewReading(settings, c.group, reset), settings.String("client.id", "perf-consumer-client")
 	return []kgo.Opt{kgo.ClientID(c.clientID)}, nil
 }
 
-func (c *consumer) run(ctx context.Context, s *kit.Session) error {
+func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 	// A consumer may be started before its topic, and waits for it.
-	if err := s.AwaitTopic(ctx, c.topic, c.reading.CreateTopic, 10*time.Second); err != nil && !errors.Is(err, kit.ErrNoTopic) {
+	if err := s.AwaitTopic(ctx, c.topic, c.reading.CreateTopic, 10*time.Second); err != nil && !errors.Is(err, clientcmd.ErrNoTopic) {
 		return err
 	}
 	metrics, progress := new(metrics), newProgress(time.Now())
@@ -182,7 +182,7 @@ func (c *consumer) consume(ctx context.Context, client *kgo.Client, progress *pr
 				"You can use the --timeout option to increase the timeout.", c.idleMillis))
 			return nil
 		}
-		if err := kit.FetchFailure(c.out, fetches); err != nil {
+		if err := clientcmd.FetchFailure(c.out, fetches); err != nil {
 			return err
 		}
 		if progress.records == before {

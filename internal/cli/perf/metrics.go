@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 type samples struct{ count, sum, greatest float64 }
@@ -59,11 +59,11 @@ type readings map[string]float64
 
 func (r readings) add(group, clientID string, values readings) {
 	for name, value := range values {
-		r[fmt.Sprintf("%s:%s:{client-id=%s}", group, name, kit.Text(clientID))] = value
+		r[fmt.Sprintf("%s:%s:{client-id=%s}", group, name, clientcmd.Text(clientID))] = value
 	}
 }
 
-func (r readings) print(out *kit.Output) {
+func (r readings) print(out *clientcmd.Output) {
 	width := 0
 	for name := range r {
 		width = max(width, len(name))

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 // payloads are the records' values. Nothing writes to one after it is returned.
@@ -39,12 +39,12 @@ func letters(size int, records int64) payloads {
 	return payloads{size, func(record int64) []byte { return stock()[int(record%distinct)*size:][:size] }}
 }
 
-func readPayloads(out *kit.Output, path, delimiter string) (payloads, error) {
+func readPayloads(out *clientcmd.Output, path, delimiter string) (payloads, error) {
 	between, err := regexp.Compile(delimiter)
 	if err != nil {
 		return payloads{}, fmt.Errorf("--payload-delimiter must be a regular expression: %w", err)
 	}
-	text, err := kit.ReadFile(path)
+	text, err := clientcmd.ReadFile(path)
 	if err != nil {
 		return payloads{}, err
 	}
@@ -58,12 +58,12 @@ func readPayloads(out *kit.Output, path, delimiter string) (payloads, error) {
 	}
 	// As in Java, empty values count unless they are at the end.
 	if values = values[:kept]; kept == 0 {
-		return payloads{}, fmt.Errorf("%s holds no payload; put one on each line", kit.Text(path))
+		return payloads{}, fmt.Errorf("%s holds no payload; put one on each line", clientcmd.Text(path))
 	}
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
 	}
-	out.Printf("Reading payloads from: %s\nNumber of messages read: %d\n", kit.Text(path), len(values))
+	out.Printf("Reading payloads from: %s\nNumber of messages read: %d\n", clientcmd.Text(path), len(values))
 	random := rand.New(rand.NewPCG(0, 0))
 	return payloads{longest, func(int64) []byte { return values[random.IntN(len(values))] }}, nil
 }

@@ -10,12 +10,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 func TestTheTallyPrintsWindowsAndExactPercentiles(t *testing.T) {
 	var text strings.Builder
-	out, began := &kit.Output{Out: &text, Err: &text}, time.Now()
+	out, began := &clientcmd.Output{Out: &text, Err: &text}, time.Now()
 	tally := newTally(out, began)
 	for i := range 1000 {
 		now := began.Add(time.Duration(i+1) * 8 * time.Millisecond)
@@ -34,7 +34,7 @@ func TestTheTallyPrintsWindowsAndExactPercentiles(t *testing.T) {
 func TestTheTallyAccountsForEveryFailureInFewLines(t *testing.T) {
 	var text strings.Builder
 	now := time.Now()
-	tally := newTally(&kit.Output{Out: &text, Err: &text}, now)
+	tally := newTally(&clientcmd.Output{Out: &text, Err: &text}, now)
 	tally.offered.Add(203)
 	for i := range 100 {
 		tally.settle(1, now, now, fmt.Errorf("%w (batch %d)", kerr.MessageTooLarge, i))
@@ -53,7 +53,7 @@ func TestTheTallyAccountsForEveryFailureInFewLines(t *testing.T) {
 
 func TestOnlyARecordThatWaitsMakesTheProducerGiveUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tally := newTally(&kit.Output{JSON: true}, time.Now())
+		tally := newTally(&clientcmd.Output{JSON: true}, time.Now())
 		ctx, giveUp := context.WithCancelCause(t.Context())
 		go tally.watch(ctx, time.Minute, giveUp)
 		for range 3 {
@@ -84,8 +84,8 @@ func TestFetchTimeLeavesOutEveryRebalance(t *testing.T) {
 	p.joined(second(8))
 	p.records, p.bytes = 50, 5*mebibyte
 	var text strings.Builder
-	first.since(p.start).print(&kit.Output{Out: &text}, "a", "0")
-	p.at(second(10)).since(first).print(&kit.Output{Out: &text}, "b", "0")
+	first.since(p.start).print(&clientcmd.Output{Out: &text}, "a", "0")
+	p.at(second(10)).since(first).print(&clientcmd.Output{Out: &text}, "b", "0")
 	const want = "a, 0, 1.0000, 0.2000, 10, 2.0000, 3000, 2000, 0.5000, 5.0000\nb, 0, 5.0000, 0.8000, 50, 8.0000, 1000, 4000, 1.0000, 10.0000\n"
 	if text.String() != want {
 		t.Errorf("got\n%s\nwant\n%s", &text, want)

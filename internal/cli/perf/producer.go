@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 const (
@@ -36,10 +36,10 @@ const (
 var thoroughCodecs = map[string]kgo.CompressionCodec{"gzip": kgo.GzipCompression().WithLevel(7), "zstd": kgo.ZstdCompression().WithLevel(3)}
 
 // Kafka's defaults, so that the two tools measure the same thing.
-var writingDefaults = kit.Writing{Request: 30 * time.Second, Delivery: 2 * time.Minute, MaxBlock: time.Minute, BatchBytes: 16 << 10}
+var writingDefaults = clientcmd.Writing{Request: 30 * time.Second, Delivery: 2 * time.Minute, MaxBlock: time.Minute, BatchBytes: 16 << 10}
 
 type producer struct {
-	*kit.Tool
+	*clientcmd.Tool
 	topic, transactionalID  string
 	records                 int64
 	recordSize              int32
@@ -49,15 +49,15 @@ type producer struct {
 	transactionMillis       int64
 	pairs                   []string
 
-	out      *kit.Output
+	out      *clientcmd.Output
 	payloads payloads
-	writing  kit.Writing
+	writing  clientcmd.Writing
 	clientID string
 }
 
 // Producer returns the command that measures writing.
 func Producer() *cobra.Command {
-	p := &producer{Tool: kit.NewTool(&cobra.Command{
+	p := &producer{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "producer-perf-test",
 		Short: "Measure how fast a cluster takes records",
 		Long: `Write records to a topic, and print the throughput and latency every five seconds
@@ -79,9 +79,9 @@ and at the end. The command succeeds only if every record was acknowledged.`,
 	flags.StringVar(&p.transactionalID, "transactional-id", "performance-producer-default-transactional-id", "the `id` of those transactions")
 	flags.BoolVar(&p.printMetrics, "print-metrics", false, "print the client's metrics at the end")
 	p.Alias("command-config", "producer.config")
-	p.Complete("topic", kit.TopicNames)
+	p.Complete("topic", clientcmd.TopicNames)
 	p.Configure = p.configure
-	return p.Does(kit.Action{
+	return p.Does(clientcmd.Action{
 		Needs:   []string{"topic", "num-records", "throughput", "record-size|payload-file|payload-monotonic"},
 		Prepare: p.prepare, Run: p.run,
 	})
@@ -89,7 +89,7 @@ and at the end. The command succeeds only if every record was acknowledged.`,
 
 func (p *producer) transactional() bool { return p.transactionMillis > 0 }
 
-func (p *producer) prepare(out *kit.Output) (err error) {
+func (p *producer) prepare(out *clientcmd.Output) (err error) {
 	p.out = out
 	switch {
 	case p.records <= 0:
@@ -121,7 +121,7 @@ func (p *producer) prepare(out *kit.Output) (err error) {
 	return err
 }
 
-func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
+func (p *producer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	settings.SetPairs("producer-props", p.pairs)
 	defaults := writingDefaults
 	if p.transactional() {
@@ -131,7 +131,7 @@ func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 		settings.Refuse("transactional.id", "use --transaction-duration-ms and --transactional-id")
 	}
 	inFlight := p.settleIdempotence(settings)
-	w := kit.NewWriting(settings, defaults)
+	w := clientcmd.NewWriting(settings, defaults)
 	if p.transactional() && !w.Idempotent {
 		settings.Fail(errors.New("transactions need enable.idempotence=true, and so acks=all"))
 	}
@@ -161,7 +161,7 @@ func (p *producer) configure(settings *kit.Settings) ([]kgo.Opt, error) {
 
 // settleIdempotence follows Kafka: a setting that rules idempotence out turns it
 // off, unless it was asked for. It returns the limit of requests in flight.
-func (p *producer) settleIdempotence(settings *kit.Settings) int {
+func (p *producer) settleIdempotence(settings *clientcmd.Settings) int {
 	inFlight := settings.Int("max.in.flight.requests.per.connection", idempotentInFlight, 1)
 	var need string
 	switch acks := settings.String("acks", ""); {
@@ -181,8 +181,8 @@ func (p *producer) settleIdempotence(settings *kit.Settings) int {
 	return int(inFlight)
 }
 
-func partitioner(settings *kit.Settings, batchBytes int) kgo.Partitioner {
-	if kit.ClassName(settings.String("partitioner.class", "")) == "RoundRobinPartitioner" {
+func partitioner(settings *clientcmd.Settings, batchBytes int) kgo.Partitioner {
+	if clientcmd.ClassName(settings.String("partitioner.class", "")) == "RoundRobinPartitioner" {
 		return kgo.RoundRobinPartitioner()
 	}
 	settings.Refuse("partitioner.class", "Java classes cannot be loaded; leave it out, or use Kafka's RoundRobinPartitioner")
@@ -191,9 +191,9 @@ func partitioner(settings *kit.Settings, batchBytes int) kgo.Partitioner {
 
 // override gives a setting the value that a flag decides, even when the flag is
 // left at its default, as Kafka's tools do.
-func override(out *kit.Output, settings *kit.Settings, key, value, by string) {
+func override(out *clientcmd.Output, settings *clientcmd.Settings, key, value, by string) {
 	if settings.String(key, value) != value {
-		out.Warn("the setting %s has no effect: %s makes it %s", key, by, kit.Text(value))
+		out.Warn("the setting %s has no effect: %s makes it %s", key, by, clientcmd.Text(value))
 	}
 	settings.Set(key, value)
 }

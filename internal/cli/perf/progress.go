@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 // progress is what the consumer has read, and how long its group kept it waiting.
@@ -92,7 +92,7 @@ func (m moment) since(earlier moment) consumed {
 	}
 }
 
-func (c consumed) print(out *kit.Output, first, second string) {
+func (c consumed) print(out *clientcmd.Output, first, second string) {
 	out.Printf("%s, %s, %.4f, %.4f, %d, %.4f, %d, %d, %.4f, %.4f\n", first, second,
 		c.MB, c.MBPerSecond, c.Records, c.RecordsPerSecond, c.RebalanceMillis, c.FetchMillis, c.FetchMBPerSecond, c.FetchRecordsPerSecond)
 }

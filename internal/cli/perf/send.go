@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 // A sender is one run of the producer.
@@ -28,7 +28,7 @@ type envelope struct {
 	done   func(*kgo.Record, error)
 }
 
-func (p *producer) run(ctx context.Context, s *kit.Session) error {
+func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
 	if err := s.AwaitTopic(ctx, p.topic, true, p.writing.MaxBlock); err != nil {
 		return err
 	}

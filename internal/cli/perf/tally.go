@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 const (
@@ -74,7 +74,7 @@ type produced struct {
 	Metrics          readings `json:"metrics,omitempty"`
 }
 
-func (p produced) print(out *kit.Output) {
+func (p produced) print(out *clientcmd.Output) {
 	out.Printf("%d records sent, %f records/sec (%.2f MB/sec), %.2f ms avg latency, %.2f ms max latency, %d ms 50th, %d ms 95th, %d ms 99th, %d ms 99.9th.\n",
 		p.Records, p.RecordsPerSecond, p.MBPerSecond, p.Mean, p.Max, p.P50, p.P95, p.P99, p.P999)
 }
@@ -91,7 +91,7 @@ type tally struct {
 	hasFailed atomic.Bool
 
 	mu              sync.Mutex
-	out             *kit.Output // nil once finished
+	out             *clientcmd.Output // nil once finished
 	total, window   span
 	byLatency       []int64 // records, by whole milliseconds
 	causes          []cause
@@ -99,7 +99,7 @@ type tally struct {
 	failedAtLastAck int64
 }
 
-func newTally(out *kit.Output, now time.Time) *tally {
+func newTally(out *clientcmd.Output, now time.Time) *tally {
 	return &tally{began: now, out: out, total: span{began: now}, window: span{began: now}}
 }
 

@@ -9,15 +9,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // moveDirs starts moves between directories. A broker refuses one until the
 // controller has told it of the replica, so that is tried again until --timeout.
-func (t *tool) moveDirs(ctx context.Context, s *kit.Session, pending []dirMove) error {
+func (t *tool) moveDirs(ctx context.Context, s *clientcmd.Session, pending []dirMove) error {
 	var faults []error
-	started := kit.Await(ctx, time.Duration(t.timeoutMillis)*time.Millisecond, func(context.Context) bool {
+	started := clientcmd.Await(ctx, time.Duration(t.timeoutMillis)*time.Millisecond, func(context.Context) bool {
 		var later []dirMove
 		for _, move := range pending {
 			switch err := moveDir(ctx, s, move); {
@@ -40,8 +40,8 @@ func (t *tool) moveDirs(ctx context.Context, s *kit.Session, pending []dirMove) 
 	return errors.Join(faults...)
 }
 
-func moveDir(ctx context.Context, s *kit.Session, move dirMove) error {
-	req := kadm.AlterReplicaLogDirsReq{move.dir: kit.Set([]topic.Partition{move.Partition})}
+func moveDir(ctx context.Context, s *clientcmd.Session, move dirMove) error {
+	req := kadm.AlterReplicaLogDirsReq{move.dir: clientcmd.Set([]topic.Partition{move.Partition})}
 	answers, err := s.Admin.AlterBrokerReplicaLogDirs(ctx, move.broker, req)
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func (v *view) locate(broker int32, tp topic.Partition) location {
 }
 
 // readDirs adds the directories of those of the brokers that are live.
-func (v *view) readDirs(ctx context.Context, s *kit.Session, brokers ...int32) (err error) {
+func (v *view) readDirs(ctx context.Context, s *clientcmd.Session, brokers ...int32) (err error) {
 	for _, id := range brokers {
 		if _, known := v.dirs[id]; known || v.cluster.CheckBrokers(id) != nil {
 			continue

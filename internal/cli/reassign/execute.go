@@ -9,18 +9,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 type executed struct {
-	Rollback planFile        `json:"rollback"`
-	Started  []kit.Partition `json:"started"`
+	Rollback planFile              `json:"rollback"`
+	Started  []clientcmd.Partition `json:"started"`
 	// Status is how the moves ended, with --wait.
 	Status *status `json:"status,omitempty"`
 }
 
-func (t *tool) execute(ctx context.Context, s *kit.Session) error {
+func (t *tool) execute(ctx context.Context, s *clientcmd.Session) error {
 	before, err := t.look(ctx, s)
 	if err != nil {
 		return err
@@ -28,10 +28,10 @@ func (t *tool) execute(ctx context.Context, s *kit.Session) error {
 	if err := t.check(before); err != nil {
 		return err
 	}
-	report := executed{Rollback: before.replicas.file(), Started: []kit.Partition{}}
+	report := executed{Rollback: before.replicas.file(), Started: []clientcmd.Partition{}}
 	// The way back matters most when something goes wrong.
 	defer func() { s.Report(report) }()
-	s.Printf("Current partition replica assignment\n\n%s\n\n", kit.Marshal(report.Rollback))
+	s.Printf("Current partition replica assignment\n\n%s\n\n", clientcmd.Marshal(report.Rollback))
 	s.Printf("Save this to use as the --reassignment-json-file option during rollback\n")
 
 	throttled, err := t.setThrottles(ctx, s, before)
@@ -59,7 +59,7 @@ func (t *tool) execute(ctx context.Context, s *kit.Session) error {
 
 // check finds what the cluster would refuse only after part of the plan had begun.
 func (t *tool) check(now *view) error {
-	for _, tp := range kit.Sorted(t.plan.replicas) {
+	for _, tp := range clientcmd.Sorted(t.plan.replicas) {
 		// A replica may stay on a broker that is down, but none can be added there.
 		if err := now.cluster.CheckBrokers(without(t.plan.replicas[tp], now.replicas[tp])...); err != nil {
 			return t.plan.places.Locate(tp, err)
@@ -80,16 +80,16 @@ func (t *tool) check(now *view) error {
 		}
 	}
 	if len(now.moves) > 0 && !t.additional {
-		return fmt.Errorf("a reassignment of %s is under way; wait for it, or add --additional", kit.Some(kit.Sorted(now.moves)))
+		return fmt.Errorf("a reassignment of %s is under way; wait for it, or add --additional", clientcmd.Some(clientcmd.Sorted(now.moves)))
 	}
 	return nil
 }
 
-func (t *tool) start(ctx context.Context, s *kit.Session, report *executed) error {
+func (t *tool) start(ctx context.Context, s *clientcmd.Session, report *executed) error {
 	started, err := alter(ctx, s, t.plan.replicas)
-	report.Started = kit.Named(started)
+	report.Started = clientcmd.Named(started)
 	if len(started) > 0 {
-		s.Printf("Successfully started partition reassignment%s for %s\n", kit.Plural(started), kit.Join(started))
+		s.Printf("Successfully started partition reassignment%s for %s\n", clientcmd.Plural(started), clientcmd.Join(started))
 	}
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func (t *tool) start(ctx context.Context, s *kit.Session, report *executed) erro
 
 // alter starts moves, or cancels those with nil replicas, and returns the
 // partitions for which it did.
-func alter(ctx context.Context, s *kit.Session, wanted assignment) ([]topic.Partition, error) {
+func alter(ctx context.Context, s *clientcmd.Session, wanted assignment) ([]topic.Partition, error) {
 	var req kadm.AlterPartitionAssignmentsReq
 	for tp, replicas := range wanted {
 		req.Assign(tp.Topic, tp.Index, replicas)
@@ -116,13 +116,13 @@ func alter(ctx context.Context, s *kit.Session, wanted assignment) ([]topic.Part
 		case r.Err == nil:
 			done = append(done, tp)
 		case !errors.Is(r.Err, kerr.NoReassignmentInProgress):
-			faults = append(faults, fmt.Errorf("cannot change the replicas of %s: %w", tp, kit.WithMessage(r.Err, r.ErrMessage)))
+			faults = append(faults, fmt.Errorf("cannot change the replicas of %s: %w", tp, clientcmd.WithMessage(r.Err, r.ErrMessage)))
 		}
 	}
 	return done, errors.Join(faults...)
 }
 
-func (t *tool) cancel(ctx context.Context, s *kit.Session) error {
+func (t *tool) cancel(ctx context.Context, s *clientcmd.Session) error {
 	before, err := t.look(ctx, s)
 	if err != nil {
 		return err
@@ -134,15 +134,15 @@ func (t *tool) cancel(ctx context.Context, s *kit.Session) error {
 		}
 	}
 	cancelled, err := alter(ctx, s, active)
-	defer s.Report(map[string][]kit.Partition{"cancelled": kit.Named(cancelled)})
+	defer s.Report(map[string][]clientcmd.Partition{"cancelled": clientcmd.Named(cancelled)})
 	if len(cancelled) > 0 {
-		s.Settle(ctx, active.topics(), func(c *kit.Cluster) bool {
+		s.Settle(ctx, active.topics(), func(c *clientcmd.Cluster) bool {
 			return !slices.ContainsFunc(cancelled, func(tp topic.Partition) bool {
 				p, _ := c.Partition(tp)
 				return len(without(p.Replicas, before.moves[tp].AddingReplicas)) < len(p.Replicas)
 			})
 		})
-		s.Printf("Successfully cancelled partition reassignment%s for: %s\n", kit.Plural(cancelled), kit.Join(cancelled))
+		s.Printf("Successfully cancelled partition reassignment%s for: %s\n", clientcmd.Plural(cancelled), clientcmd.Join(cancelled))
 	} else if err == nil {
 		s.Printf("None of the specified partition reassignments are active.\n")
 	}

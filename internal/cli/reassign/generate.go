@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/controller/placement"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/cluster/controller/placement"
 )
 
-func (t *tool) generate(ctx context.Context, s *kit.Session) error {
+func (t *tool) generate(ctx context.Context, s *clientcmd.Session) error {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return err
@@ -23,7 +23,7 @@ func (t *tool) generate(ctx context.Context, s *kit.Session) error {
 		Topic *string `json:"topic"`
 	}
 	current, proposed := assignment{}, assignment{}
-	err = kit.ReadJSONList(s.Output, t.topicsFile, "topics", func(_ kit.Place, e entry) error {
+	err = clientcmd.ReadJSONList(s.Output, t.topicsFile, "topics", func(_ clientcmd.Place, e entry) error {
 		if e.Topic == nil {
 			return errors.New(`each entry needs a "topic"`)
 		}
@@ -42,14 +42,14 @@ func (t *tool) generate(ctx context.Context, s *kit.Session) error {
 	if err != nil {
 		return err
 	}
-	s.Printf("Current partition replica assignment\n%s\n\n", kit.Marshal(current.file()))
-	s.Printf("Proposed partition reassignment configuration\n%s\n", kit.Marshal(proposed.file()))
+	s.Printf("Current partition replica assignment\n%s\n\n", clientcmd.Marshal(current.file()))
+	s.Printf("Proposed partition reassignment configuration\n%s\n", clientcmd.Marshal(proposed.file()))
 	s.Report(proposed.file())
 	return nil
 }
 
-func (t *tool) candidates(cluster *kit.Cluster) ([]placement.Broker, error) {
-	ids, err := kit.ParseIDs(t.brokerList, ",")
+func (t *tool) candidates(cluster *clientcmd.Cluster) ([]placement.Broker, error) {
+	ids, err := clientcmd.ParseIDs(t.brokerList, ",")
 	if err != nil {
 		return nil, t.Misuse("--broker-list %v", err)
 	}
@@ -71,14 +71,14 @@ func (t *tool) candidates(cluster *kit.Cluster) ([]placement.Broker, error) {
 		brokers = append(brokers, candidate)
 	}
 	if len(rackless) > 0 && len(rackless) < len(brokers) {
-		return nil, fmt.Errorf("some brokers have a rack, but not %s; set their broker.rack, or add --disable-rack-aware", kit.Join(rackless))
+		return nil, fmt.Errorf("some brokers have a rack, but not %s; set their broker.rack, or add --disable-rack-aware", clientcmd.Join(rackless))
 	}
 	return brokers, nil
 }
 
 // propose places a topic as the controller would place a new one, and counts its
 // leaders into the brokers' load, so that many small topics spread too.
-func propose(proposed assignment, found kit.Topic, brokers []placement.Broker) error {
+func propose(proposed assignment, found clientcmd.Topic, brokers []placement.Broker) error {
 	if len(found.Partitions) == 0 {
 		return nil
 	}

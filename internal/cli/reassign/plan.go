@@ -6,8 +6,8 @@ import (
 	"path"
 	"slices"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // anyDir leaves the choice of a log directory to the broker.
@@ -20,7 +20,7 @@ type assignment map[topic.Partition][]int32
 type plan struct {
 	replicas assignment
 	dirs     []dirMove // sorted
-	places   kit.Places
+	places   clientcmd.Places
 }
 
 // A dirMove puts one broker's replica into a directory.
@@ -34,20 +34,20 @@ type dirMove struct {
 func (m dirMove) replica() string { return fmt.Sprintf("%s-%d", m.Partition, m.broker) }
 
 type planEntry struct {
-	kit.PartitionEntry
+	clientcmd.PartitionEntry
 	// A null must not pass for broker 0.
 	Replicas []*int32 `json:"replicas"`
 	LogDirs  []string `json:"log_dirs"`
 }
 
-func readPlan(out *kit.Output, file string) (plan, error) {
-	p := plan{replicas: assignment{}, places: kit.Places{}}
-	err := kit.ReadJSONList(out, file, "partitions", p.add)
+func readPlan(out *clientcmd.Output, file string) (plan, error) {
+	p := plan{replicas: assignment{}, places: clientcmd.Places{}}
+	err := clientcmd.ReadJSONList(out, file, "partitions", p.add)
 	slices.SortFunc(p.dirs, func(a, b dirMove) int { return cmp.Or(a.Compare(b.Partition), cmp.Compare(a.broker, b.broker)) })
 	return p, err
 }
 
-func (p *plan) add(place kit.Place, entry planEntry) error {
+func (p *plan) add(place clientcmd.Place, entry planEntry) error {
 	tp, err := p.places.Add(place, entry.PartitionEntry)
 	if err != nil {
 		return err
@@ -80,9 +80,9 @@ func (p *plan) add(place kit.Place, entry planEntry) error {
 }
 
 // current returns the replicas that the plan's partitions have now.
-func (p *plan) current(cluster *kit.Cluster) (assignment, error) {
+func (p *plan) current(cluster *clientcmd.Cluster) (assignment, error) {
 	now := assignment{}
-	for _, tp := range kit.Sorted(p.replicas) {
+	for _, tp := range clientcmd.Sorted(p.replicas) {
 		found, err := cluster.Partition(tp)
 		if err != nil {
 			return nil, p.places.Locate(tp, err)
@@ -94,7 +94,7 @@ func (p *plan) current(cluster *kit.Cluster) (assignment, error) {
 
 func (a assignment) topics() []string {
 	var names []string
-	for _, tp := range kit.Sorted(a) {
+	for _, tp := range clientcmd.Sorted(a) {
 		names = append(names, tp.Topic)
 	}
 	return slices.Compact(names)
@@ -107,15 +107,15 @@ type planFile struct {
 }
 
 type placed struct {
-	kit.Partition
+	clientcmd.Partition
 	Replicas []int32  `json:"replicas"`
 	LogDirs  []string `json:"log_dirs"`
 }
 
 func (a assignment) file() planFile {
 	file := planFile{Version: 1}
-	for _, tp := range kit.Sorted(a) {
-		file.Partitions = append(file.Partitions, placed{kit.Partition(tp), a[tp], slices.Repeat([]string{anyDir}, len(a[tp]))})
+	for _, tp := range clientcmd.Sorted(a) {
+		file.Partitions = append(file.Partitions, placed{clientcmd.Partition(tp), a[tp], slices.Repeat([]string{anyDir}, len(a[tp]))})
 	}
 	return file
 }

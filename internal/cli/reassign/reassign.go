@@ -7,14 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 // noThrottle is the value of a throttle flag that was not given.
 const noThrottle = -1
 
 type tool struct {
-	*kit.Tool
+	*clientcmd.Tool
 	planFile, topicsFile, brokerList string
 	throttle, dirThrottle            int64
 	timeoutMillis                    uint32
@@ -26,7 +26,7 @@ type tool struct {
 
 // Command returns the command.
 func Command() *cobra.Command {
-	t := &tool{Tool: kit.NewTool(&cobra.Command{
+	t := &tool{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "reassign-partitions",
 		Short: "Move replicas between brokers and log directories",
 		Long: `Move replicas, or change their number, as a file says:
@@ -54,27 +54,27 @@ The first replica is the preferred leader. A file with any fault changes nothing
 	flags.BoolVar(&t.wait, "wait", false, "show progress until the moves end, then remove the throttle")
 
 	return t.Does(
-		kit.Action{
+		clientcmd.Action{
 			Flag: "generate", Help: "propose a plan", Run: t.generate,
 			Needs: []string{"topics-to-move-json-file", "broker-list"}, Takes: []string{"disable-rack-aware"},
 		},
-		kit.Action{
+		clientcmd.Action{
 			Flag: "execute", Help: "start the moves", Prepare: t.readPlan, Run: t.execute,
 			Needs: []string{planFlag}, Takes: []string{"throttle", "replica-alter-log-dirs-throttle", "timeout", "additional", "wait"},
 		},
-		kit.Action{
+		clientcmd.Action{
 			Flag: "verify", Help: "check the moves, and remove the throttles once they have ended", Prepare: t.readPlan, Run: t.verify,
 			Needs: []string{planFlag}, Takes: []string{"preserve-throttles", "wait"},
 		},
-		kit.Action{
+		clientcmd.Action{
 			Flag: "cancel", Help: "undo the moves that are still under way", Prepare: t.readPlan, Run: t.cancel,
 			Needs: []string{planFlag}, Takes: []string{"preserve-throttles", "timeout"},
 		},
-		kit.Action{Flag: "list", Help: "list the moves under way", Run: list},
+		clientcmd.Action{Flag: "list", Help: "list the moves under way", Run: list},
 	)
 }
 
-func (t *tool) readPlan(out *kit.Output) (err error) {
+func (t *tool) readPlan(out *clientcmd.Output) (err error) {
 	for _, rate := range []int64{t.throttle, t.dirThrottle} {
 		if rate < 1 && rate != noThrottle {
 			return t.Misuse("a throttle must be at least 1 byte a second")
@@ -84,7 +84,7 @@ func (t *tool) readPlan(out *kit.Output) (err error) {
 	return err
 }
 
-func list(ctx context.Context, s *kit.Session) error {
+func list(ctx context.Context, s *clientcmd.Session) error {
 	moves, err := s.Reassignments(ctx)
 	if err != nil {
 		return err
@@ -95,23 +95,23 @@ func list(ctx context.Context, s *kit.Session) error {
 		s.Printf("Current partition reassignments:\n")
 	}
 	type row struct {
-		kit.Partition
+		clientcmd.Partition
 		Replicas []int32 `json:"replicas"`
 		Adding   []int32 `json:"adding_replicas"`
 		Removing []int32 `json:"removing_replicas"`
 	}
 	rows := []row{}
-	for _, tp := range kit.Sorted(moves) {
+	for _, tp := range clientcmd.Sorted(moves) {
 		move := moves[tp]
-		s.Printf("%s: replicas: %s.", tp, kit.Join(move.Replicas))
+		s.Printf("%s: replicas: %s.", tp, clientcmd.Join(move.Replicas))
 		if len(move.AddingReplicas) > 0 {
-			s.Printf(" adding: %s.", kit.Join(move.AddingReplicas))
+			s.Printf(" adding: %s.", clientcmd.Join(move.AddingReplicas))
 		}
 		if len(move.RemovingReplicas) > 0 {
-			s.Printf(" removing: %s.", kit.Join(move.RemovingReplicas))
+			s.Printf(" removing: %s.", clientcmd.Join(move.RemovingReplicas))
 		}
 		s.Printf("\n")
-		rows = append(rows, row{kit.Partition(tp), move.Replicas, kit.List(move.AddingReplicas), kit.List(move.RemovingReplicas)})
+		rows = append(rows, row{clientcmd.Partition(tp), move.Replicas, clientcmd.List(move.AddingReplicas), clientcmd.List(move.RemovingReplicas)})
 	}
 	s.Report(map[string][]row{"reassignments": rows})
 	return nil

@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 const (
@@ -58,7 +58,7 @@ func (th throttles) copying(wanted assignment, now *view, rate int64) {
 		}
 		flows[tp] = flow{from, without(replicas, from)}
 	}
-	for _, run := range kit.ByTopic(kit.Sorted(flows)) {
+	for _, run := range clientcmd.ByTopic(clientcmd.Sorted(flows)) {
 		var leaders, followers []string
 		for _, tp := range run {
 			leaders = append(leaders, replicaList(tp, flows[tp].from)...)
@@ -69,7 +69,7 @@ func (th throttles) copying(wanted assignment, now *view, rate int64) {
 				}
 			}
 		}
-		th.topics[run[0].Topic] = map[string]*string{leaderReplicas: new(kit.Join(leaders)), followerReplicas: new(kit.Join(followers))}
+		th.topics[run[0].Topic] = map[string]*string{leaderReplicas: new(clientcmd.Join(leaders)), followerReplicas: new(clientcmd.Join(followers))}
 	}
 }
 
@@ -81,7 +81,7 @@ func replicaList(tp topic.Partition, brokers []int32) []string {
 	return list
 }
 
-func (t *tool) setThrottles(ctx context.Context, s *kit.Session, now *view) (throttles, error) {
+func (t *tool) setThrottles(ctx context.Context, s *clientcmd.Session, now *view) (throttles, error) {
 	th := newThrottles()
 	if t.throttle != noThrottle {
 		th.copying(t.plan.replicas, now, t.throttle)
@@ -114,7 +114,7 @@ func (t *tool) setThrottles(ctx context.Context, s *kit.Session, now *view) (thr
 
 // apply sets the topics first. Brokers learn of changes in order and AlterConfigs
 // waits for one to show its rate, so it then knows the topics' lists too.
-func (th throttles) apply(ctx context.Context, s *kit.Session) error {
+func (th throttles) apply(ctx context.Context, s *clientcmd.Session) error {
 	var faults []error
 	for _, name := range slices.Sorted(maps.Keys(th.topics)) {
 		faults = append(faults, s.AlterConfigs(ctx, kmsg.ConfigResourceTypeTopic, name, th.topics[name]))
@@ -138,7 +138,7 @@ func (t *tool) allThrottles(now *view) throttles {
 }
 
 // clear removes the throttles, but for those that other moves still rely on.
-func (th throttles) clear(ctx context.Context, s *kit.Session, now *view) error {
+func (th throttles) clear(ctx context.Context, s *clientcmd.Session, now *view) error {
 	all := len(th.topics) + len(th.brokers)
 	for tp, move := range now.moves {
 		delete(th.topics, tp.Topic)
@@ -147,7 +147,7 @@ func (th throttles) clear(ctx context.Context, s *kit.Session, now *view) error 
 		}
 	}
 	if len(th.topics)+len(th.brokers) < all {
-		s.Warn("throttles that the moves of %s may use stay in place; --verify with their file removes them", kit.Some(kit.Sorted(now.moves)))
+		s.Warn("throttles that the moves of %s may use stay in place; --verify with their file removes them", clientcmd.Some(clientcmd.Sorted(now.moves)))
 	}
 	for _, id := range slices.Sorted(maps.Keys(th.brokers)) {
 		if now.cluster.CheckBrokers(id) != nil {
@@ -161,10 +161,10 @@ func (th throttles) clear(ctx context.Context, s *kit.Session, now *view) error 
 		}
 	}
 	if brokers := slices.Sorted(maps.Keys(th.brokers)); len(brokers) > 0 {
-		s.Printf("Clearing broker-level throttles on broker%s %s\n", kit.Plural(brokers), kit.Join(brokers))
+		s.Printf("Clearing broker-level throttles on broker%s %s\n", clientcmd.Plural(brokers), clientcmd.Join(brokers))
 	}
 	if topics := slices.Sorted(maps.Keys(th.topics)); len(topics) > 0 {
-		s.Printf("Clearing topic-level throttles on topic%s %s\n", kit.Plural(topics), kit.Join(topics))
+		s.Printf("Clearing topic-level throttles on topic%s %s\n", clientcmd.Plural(topics), clientcmd.Join(topics))
 	}
 	return th.apply(ctx, s)
 }

@@ -6,20 +6,20 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // A view is what the cluster says about a plan at one moment.
 type view struct {
-	cluster  *kit.Cluster
-	moves    map[topic.Partition]kit.Reassignment // of the whole cluster
-	replicas assignment                           // of the plan's partitions
-	dirs     map[int32][]kit.LogDir               // at least of the brokers in the plan's log_dirs
+	cluster  *clientcmd.Cluster
+	moves    map[topic.Partition]clientcmd.Reassignment // of the whole cluster
+	replicas assignment                                 // of the plan's partitions
+	dirs     map[int32][]clientcmd.LogDir               // at least of the brokers in the plan's log_dirs
 }
 
-func (t *tool) look(ctx context.Context, s *kit.Session) (v *view, err error) {
-	v = &view{dirs: make(map[int32][]kit.LogDir)}
+func (t *tool) look(ctx context.Context, s *clientcmd.Session) (v *view, err error) {
+	v = &view{dirs: make(map[int32][]clientcmd.LogDir)}
 	if v.moves, err = s.Reassignments(ctx); err != nil {
 		return nil, err
 	}
@@ -39,12 +39,12 @@ func (t *tool) look(ctx context.Context, s *kit.Session) (v *view, err error) {
 
 // lookSettled is look for a verdict. The controller knows that a move has ended a
 // moment before the other brokers do, which must not pass for one that never happened.
-func (t *tool) lookSettled(ctx context.Context, s *kit.Session) (*view, error) {
+func (t *tool) lookSettled(ctx context.Context, s *clientcmd.Session) (*view, error) {
 	v, err := t.look(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	s.Settle(ctx, t.plan.replicas.topics(), func(c *kit.Cluster) bool {
+	s.Settle(ctx, t.plan.replicas.topics(), func(c *clientcmd.Cluster) bool {
 		for tp, wanted := range t.plan.replicas {
 			p, _ := c.Partition(tp)
 			if _, moving := v.moves[tp]; !moving && !slices.Equal(p.Replicas, wanted) {
@@ -76,14 +76,14 @@ type status struct {
 }
 
 type partitionStatus struct {
-	kit.Partition
+	clientcmd.Partition
 	State    state   `json:"state"`
 	Replicas []int32 `json:"replicas"`
 	Target   []int32 `json:"target"`
 }
 
 type dirStatus struct {
-	kit.Partition
+	clientcmd.Partition
 	Broker int32  `json:"broker"`
 	State  state  `json:"state"`
 	Dir    string `json:"dir"`
@@ -93,8 +93,8 @@ type dirStatus struct {
 
 func (t *tool) judge(v *view) *status {
 	st := &status{Dirs: []dirStatus{}}
-	for _, tp := range kit.Sorted(t.plan.replicas) {
-		p := partitionStatus{kit.Partition(tp), notMoved, v.replicas[tp], t.plan.replicas[tp]}
+	for _, tp := range clientcmd.Sorted(t.plan.replicas) {
+		p := partitionStatus{clientcmd.Partition(tp), notMoved, v.replicas[tp], t.plan.replicas[tp]}
 		if _, moving := v.moves[tp]; moving {
 			p.State = inProgress
 		} else if slices.Equal(p.Replicas, p.Target) {
@@ -110,7 +110,7 @@ func (t *tool) judge(v *view) *status {
 
 func judgeDir(v *view, move dirMove) dirStatus {
 	at := v.locate(move.broker, move.Partition)
-	d := dirStatus{Partition: kit.Partition(move.Partition), Broker: move.broker, State: notMoved, Dir: at.dir, Target: move.dir}
+	d := dirStatus{Partition: clientcmd.Partition(move.Partition), Broker: move.broker, State: notMoved, Dir: at.dir, Target: move.dir}
 	switch {
 	case at.dir == "":
 		d.text = fmt.Sprintf("Partition %s cannot be found in any live log directory on broker %d.", move.Partition, move.broker)
@@ -130,7 +130,7 @@ func judgeDir(v *view, move dirMove) dirStatus {
 	return d
 }
 
-func (st *status) print(out *kit.Output) {
+func (st *status) print(out *clientcmd.Output) {
 	out.Printf("Status of partition reassignment:\n")
 	for _, p := range st.Partitions {
 		switch tp := topic.Partition(p.Partition); p.State {
@@ -139,14 +139,14 @@ func (st *status) print(out *kit.Output) {
 		case inProgress:
 			out.Printf("Reassignment of partition %s is still in progress.\n", tp)
 		case notMoved:
-			out.Printf("There is no active reassignment of partition %s, but replica set is %s rather than %s.\n", tp, kit.Join(p.Replicas), kit.Join(p.Target))
+			out.Printf("There is no active reassignment of partition %s, but replica set is %s rather than %s.\n", tp, clientcmd.Join(p.Replicas), clientcmd.Join(p.Target))
 		}
 	}
 	var lines []string
 	for _, d := range st.Dirs {
 		lines = append(lines, d.text)
 	}
-	out.Printf("%s\n", kit.JoinWith(lines, "\n"))
+	out.Printf("%s\n", clientcmd.JoinWith(lines, "\n"))
 }
 
 // in returns the partitions of which some part is in a state.
@@ -162,17 +162,17 @@ func (st *status) in(wanted state) []topic.Partition {
 			found[topic.Partition(d.Partition)] = true
 		}
 	}
-	return kit.Sorted(found)
+	return clientcmd.Sorted(found)
 }
 
 func (st *status) failure() error {
 	if missed := st.in(notMoved); len(missed) > 0 {
-		return fmt.Errorf("the move of %s never happened, or was cancelled or replaced; start it with --execute", kit.Some(missed))
+		return fmt.Errorf("the move of %s never happened, or was cancelled or replaced; start it with --execute", clientcmd.Some(missed))
 	}
 	return nil
 }
 
-func (t *tool) verify(ctx context.Context, s *kit.Session) error {
+func (t *tool) verify(ctx context.Context, s *clientcmd.Session) error {
 	v, err := t.lookSettled(ctx, s)
 	if err == nil && t.wait {
 		v, err = t.await(ctx, s, v)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
 const (
@@ -29,8 +29,8 @@ type progress struct {
 
 // await shows progress until none of the plan's moves is under way. The bytes
 // are those of the replicas that were missing in before.
-func (t *tool) await(ctx context.Context, s *kit.Session, before *view) (*view, error) {
-	bar := progressBar{out: s.Err, terminal: kit.IsTerminal(s.Err)}
+func (t *tool) await(ctx context.Context, s *clientcmd.Session, before *view) (*view, error) {
+	bar := progressBar{out: s.Err, terminal: clientcmd.IsTerminal(s.Err)}
 	defer bar.end()
 	answered := time.Now()
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, slowestPoll) {
@@ -54,14 +54,14 @@ func (t *tool) await(ctx context.Context, s *kit.Session, before *view) (*view, 
 	}
 }
 
-func (t *tool) measure(ctx context.Context, s *kit.Session, before *view) (progress, error) {
+func (t *tool) measure(ctx context.Context, s *clientcmd.Session, before *view) (progress, error) {
 	now, err := t.look(ctx, s)
 	if err != nil {
 		return progress{}, err
 	}
 	p := progress{pending: len(t.judge(now).in(inProgress)), inPlan: len(t.plan.replicas)}
 	down := make(map[int32]bool)
-	for _, tp := range kit.Sorted(t.plan.replicas) {
+	for _, tp := range clientcmd.Sorted(t.plan.replicas) {
 		added := without(t.plan.replicas[tp], without(before.replicas[tp], before.moves[tp].AddingReplicas))
 		found, _ := now.cluster.Partition(tp)
 		if err := now.readDirs(ctx, s, append(added, found.Leader)...); err != nil {
@@ -125,11 +125,11 @@ func (b *progressBar) line(p progress, now time.Time) string {
 	}
 	filled := int(share * barWidth)
 	line := fmt.Sprintf("[%s%s] %3d%%  %s of %s  %d/%d partitions", strings.Repeat("#", filled), strings.Repeat("-", barWidth-filled),
-		int(share*100), kit.Bytes(p.copied), kit.Bytes(p.total), p.inPlan-p.pending, p.inPlan)
+		int(share*100), clientcmd.Bytes(p.copied), clientcmd.Bytes(p.total), p.inPlan-p.pending, p.inPlan)
 	elapsed, gained := now.Sub(b.start), p.copied-b.startBytes
 	switch {
 	case len(p.down) > 0:
-		line += fmt.Sprintf("  waiting for broker%s %s", kit.Plural(p.down), kit.Join(p.down))
+		line += fmt.Sprintf("  waiting for broker%s %s", clientcmd.Plural(p.down), clientcmd.Join(p.down))
 	case p.pending > 0 && elapsed >= time.Second && gained > 0:
 		left := time.Duration(float64(elapsed) * float64(p.total-p.copied) / float64(gained))
 		line += fmt.Sprintf("  %s left", left.Round(time.Second))

@@ -10,14 +10,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 const collisionWarning = "WARNING: Due to limitations in metric names, topics with a period ('.') or underscore ('_') could collide. " +
 	"To avoid issues it is best to use either, but not both."
 
-func (t *tool) readLayout(*kit.Output) error {
+func (t *tool) readLayout(*clientcmd.Output) error {
 	if t.Given("partitions") && t.partitions < 1 {
 		return t.Misuse("--partitions must be at least 1")
 	}
@@ -28,7 +28,7 @@ func (t *tool) readLayout(*kit.Output) error {
 		return nil
 	}
 	for text := range strings.SplitSeq(strings.TrimSuffix(t.assignmentText, ","), ",") {
-		replicas, err := kit.ParseIDs(text, ":")
+		replicas, err := clientcmd.ParseIDs(text, ":")
 		if err != nil {
 			return t.Misuse("--replica-assignment, partition %d: %v", len(t.assignment), err)
 		}
@@ -42,7 +42,7 @@ func (t *tool) readLayout(*kit.Output) error {
 
 // checkAssignment refuses a partition that no live broker could lead, for which
 // the controller would wait in vain. A broker that is down may hold a replica.
-func checkAssignment(s *kit.Session, cluster *kit.Cluster, assignment [][]int32) error {
+func checkAssignment(s *clientcmd.Session, cluster *clientcmd.Cluster, assignment [][]int32) error {
 	var absent []int32
 	for _, replicas := range assignment {
 		down := slices.DeleteFunc(slices.Clone(replicas), func(id int32) bool { return cluster.CheckBrokers(id) == nil })
@@ -58,7 +58,7 @@ func checkAssignment(s *kit.Session, cluster *kit.Cluster, assignment [][]int32)
 	return nil
 }
 
-func (t *tool) create(ctx context.Context, s *kit.Session) error {
+func (t *tool) create(ctx context.Context, s *clientcmd.Session) error {
 	wanted, err := t.newTopic()
 	if err != nil {
 		return err
@@ -79,7 +79,7 @@ func (t *tool) create(ctx context.Context, s *kit.Session) error {
 	req.Topics, req.TimeoutMillis = append(req.Topics, wanted), s.TimeoutMillis()
 	resp, err := req.RequestWith(ctx, s)
 	if err == nil && len(resp.Topics) > 0 {
-		err = kit.Refusal(resp.Topics[0].ErrorCode, resp.Topics[0].ErrorMessage)
+		err = clientcmd.Refusal(resp.Topics[0].ErrorCode, resp.Topics[0].ErrorMessage)
 	}
 	if t.ifNotExists && errors.Is(err, kerr.TopicAlreadyExists) {
 		s.Report(map[string][]string{"created": {}})
@@ -88,7 +88,7 @@ func (t *tool) create(ctx context.Context, s *kit.Session) error {
 	if err != nil {
 		return fmt.Errorf("cannot create topic %s: %w", t.topic, err)
 	}
-	s.Settle(ctx, []string{t.topic}, func(c *kit.Cluster) bool { return len(c.Topics) > 0 })
+	s.Settle(ctx, []string{t.topic}, func(c *clientcmd.Cluster) bool { return len(c.Topics) > 0 })
 	s.Printf("Created topic %s.\n", t.topic)
 	s.Report(map[string][]string{"created": {t.topic}})
 	return nil
@@ -108,7 +108,7 @@ func (t *tool) newTopic() (kmsg.CreateTopicsRequestTopic, error) {
 		placed.Partition, placed.Replicas = int32(i), replicas
 		wanted.ReplicaAssignment = append(wanted.ReplicaAssignment, placed)
 	}
-	settings := kit.NewSettings()
+	settings := clientcmd.NewSettings()
 	settings.SetPairs("config", t.configs)
 	for key, value := range settings.All() {
 		config := kmsg.NewCreateTopicsRequestTopicConfig()
@@ -118,7 +118,7 @@ func (t *tool) newTopic() (kmsg.CreateTopicsRequestTopic, error) {
 	return wanted, errors.Join(topic.ValidateName(t.topic), settings.Err())
 }
 
-func (t *tool) prepareAlter(out *kit.Output) error {
+func (t *tool) prepareAlter(out *clientcmd.Output) error {
 	if t.Given("config") {
 		return errors.New("--config goes with --create; to change a setting, use 'klamm configs --alter --topic NAME --add-config KEY=VALUE'")
 	}
@@ -134,7 +134,7 @@ func (t *tool) prepareAlter(out *kit.Output) error {
 	return nil
 }
 
-func (t *tool) alter(ctx context.Context, s *kit.Session) error {
+func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
 	cluster, chosen, err := t.choose(ctx, s, !t.ifExists)
 	if err != nil {
 		return err
@@ -162,15 +162,15 @@ func (t *tool) alter(ctx context.Context, s *kit.Session) error {
 			return err
 		}
 		for _, r := range resp.Topics {
-			results.add(r.Topic, kit.Refusal(r.ErrorCode, r.ErrorMessage))
+			results.add(r.Topic, clientcmd.Refusal(r.ErrorCode, r.ErrorMessage))
 		}
 	}
-	return results.finish(ctx, s, "altered", func(c *kit.Cluster) bool {
-		return !slices.ContainsFunc(c.Topics, func(found kit.Topic) bool { return len(found.Partitions) < int(t.partitions) })
+	return results.finish(ctx, s, "altered", func(c *clientcmd.Cluster) bool {
+		return !slices.ContainsFunc(c.Topics, func(found clientcmd.Topic) bool { return len(found.Partitions) < int(t.partitions) })
 	})
 }
 
-func (t *tool) delete(ctx context.Context, s *kit.Session) error {
+func (t *tool) delete(ctx context.Context, s *clientcmd.Session) error {
 	_, chosen, err := t.choose(ctx, s, !t.ifExists)
 	if err != nil {
 		return err
@@ -178,12 +178,12 @@ func (t *tool) delete(ctx context.Context, s *kit.Session) error {
 	results := outcomes{failure: "cannot delete topic"}
 	deleted, err := s.Admin.DeleteTopics(ctx, names(chosen)...)
 	if err != nil {
-		return fmt.Errorf("cannot delete %s: %w", kit.Some(names(chosen)), err)
+		return fmt.Errorf("cannot delete %s: %w", clientcmd.Some(names(chosen)), err)
 	}
 	for _, r := range deleted.Sorted() {
-		results.add(r.Topic, kit.WithMessage(r.Err, r.ErrMessage))
+		results.add(r.Topic, clientcmd.WithMessage(r.Err, r.ErrMessage))
 	}
-	return results.finish(ctx, s, "deleted", func(c *kit.Cluster) bool { return len(c.Topics) == 0 })
+	return results.finish(ctx, s, "deleted", func(c *clientcmd.Cluster) bool { return len(c.Topics) == 0 })
 }
 
 // outcomes collects the results of one request for several topics.
@@ -201,11 +201,11 @@ func (o *outcomes) add(name string, err error) {
 	o.done = append(o.done, name)
 }
 
-func (o *outcomes) finish(ctx context.Context, s *kit.Session, verb string, shows func(*kit.Cluster) bool) error {
+func (o *outcomes) finish(ctx context.Context, s *clientcmd.Session, verb string, shows func(*clientcmd.Cluster) bool) error {
 	if len(o.done) > 0 {
 		s.Settle(ctx, o.done, shows)
 	}
 	slices.Sort(o.done)
-	s.Report(map[string][]string{verb: kit.List(o.done)})
+	s.Report(map[string][]string{verb: clientcmd.List(o.done)})
 	return errors.Join(o.faults...)
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 type description struct {
@@ -51,12 +51,12 @@ func (f filters) want(p partition, minISR int) bool {
 		f.atMinISR && len(p.ISR) == minISR
 }
 
-func (t *tool) describe(ctx context.Context, s *kit.Session) error {
+func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
 	cluster, chosen, err := t.choose(ctx, s, !t.ifExists)
 	if err != nil {
 		return err
 	}
-	var configs map[string][]kit.Config
+	var configs map[string][]clientcmd.Config
 	if t.only.none() || t.only.underMinISR || t.only.atMinISR {
 		if configs, err = s.Configs(ctx, kmsg.ConfigResourceTypeTopic, names(chosen)...); err != nil {
 			return err
@@ -64,7 +64,7 @@ func (t *tool) describe(ctx context.Context, s *kit.Session) error {
 	}
 	// Only the controller knows of moves. The rest is worth seeing without it, and
 	// to users who may not ask it.
-	asking, cancel := context.WithTimeout(ctx, 2*kit.SettleTime)
+	asking, cancel := context.WithTimeout(ctx, 2*clientcmd.SettleTime)
 	defer cancel()
 	moves, err := s.Reassignments(asking)
 	if err != nil && !errors.Is(err, kerr.ClusterAuthorizationFailed) {
@@ -74,7 +74,7 @@ func (t *tool) describe(ctx context.Context, s *kit.Session) error {
 	shown := []description{}
 	for _, found := range chosen {
 		d := newDescription(cluster, found, configs[found.Name], moves)
-		minISR, _ := strconv.Atoi(kit.ConfigValue(configs[found.Name], "min.insync.replicas"))
+		minISR, _ := strconv.Atoi(clientcmd.ConfigValue(configs[found.Name], "min.insync.replicas"))
 		d.Partitions = slices.DeleteFunc(d.Partitions, func(p partition) bool { return t.overridesOnly || !t.only.want(p, minISR) })
 		if len(d.Partitions) == 0 && (!t.overridesOnly || len(d.Configs) == 0) {
 			continue
@@ -89,7 +89,7 @@ func (t *tool) describe(ctx context.Context, s *kit.Session) error {
 	return nil
 }
 
-func newDescription(cluster *kit.Cluster, found kit.Topic, configs []kit.Config, moves map[topic.Partition]kit.Reassignment) description {
+func newDescription(cluster *clientcmd.Cluster, found clientcmd.Topic, configs []clientcmd.Config, moves map[topic.Partition]clientcmd.Reassignment) description {
 	d := description{Name: found.Name, Internal: found.Internal, PartitionCount: len(found.Partitions), Configs: map[string]string{}}
 	if !found.ID.IsZero() {
 		d.ID = found.ID.String()
@@ -101,7 +101,7 @@ func newDescription(cluster *kit.Cluster, found kit.Topic, configs []kit.Config,
 	}
 	live := cluster.BrokerIDs()
 	for i, p := range found.Partitions {
-		described := partition{Index: p.Partition, Replicas: kit.List(p.Replicas), ISR: kit.List(p.ISR)}
+		described := partition{Index: p.Partition, Replicas: clientcmd.List(p.Replicas), ISR: clientcmd.List(p.ISR)}
 		if slices.Contains(live, p.Leader) {
 			described.Leader = new(p.Leader)
 		}
@@ -117,16 +117,16 @@ func newDescription(cluster *kit.Cluster, found kit.Topic, configs []kit.Config,
 	return d
 }
 
-func (d description) printHeading(out *kit.Output) {
+func (d description) printHeading(out *clientcmd.Output) {
 	out.Printf("Topic: %s", d.Name)
 	if d.ID != "" {
 		out.Printf("\tTopicId: %s", d.ID)
 	}
 	var pairs []string
 	for _, name := range slices.SortedFunc(maps.Keys(d.Configs), inKafkasOrder) {
-		pairs = append(pairs, name+"="+kit.Text(d.Configs[name]))
+		pairs = append(pairs, name+"="+clientcmd.Text(d.Configs[name]))
 	}
-	out.Printf("\tPartitionCount: %d\tReplicationFactor: %d\tConfigs: %s\n", d.PartitionCount, d.ReplicationFactor, kit.Join(pairs))
+	out.Printf("\tPartitionCount: %d\tReplicationFactor: %d\tConfigs: %s\n", d.PartitionCount, d.ReplicationFactor, clientcmd.Join(pairs))
 }
 
 // kafkasOrder is the order in which Kafka's tool happens to print settings. It is
@@ -145,16 +145,16 @@ func inKafkasOrder(a, b string) int {
 	return cmp.Or(cmp.Compare(slices.Index(kafkasOrder, a), slices.Index(kafkasOrder, b)), cmp.Compare(a, b))
 }
 
-func (d description) printPartitions(out *kit.Output) {
+func (d description) printPartitions(out *clientcmd.Output) {
 	for _, p := range d.Partitions {
 		leader, move := "none", ""
 		if p.Leader != nil {
 			leader = strconv.Itoa(int(*p.Leader))
 		}
 		if len(p.Adding)+len(p.Removing) > 0 {
-			move = "\tAdding Replicas: " + kit.Join(p.Adding) + "\tRemoving Replicas: " + kit.Join(p.Removing)
+			move = "\tAdding Replicas: " + clientcmd.Join(p.Adding) + "\tRemoving Replicas: " + clientcmd.Join(p.Removing)
 		}
 		out.Printf("\tTopic: %s\tPartition: %d\tLeader: %s\tReplicas: %s\tIsr: %s%s\tElr: N/A\tLastKnownElr: N/A\n",
-			d.Name, p.Index, leader, kit.Join(p.Replicas), kit.Join(p.ISR), move)
+			d.Name, p.Index, leader, clientcmd.Join(p.Replicas), clientcmd.Join(p.ISR), move)
 	}
 }

@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/internal/cli/kit"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 type tool struct {
-	*kit.Tool
+	*clientcmd.Tool
 	topic, topicID  string
 	partitions      int32
 	factor          int16
@@ -30,7 +30,7 @@ type tool struct {
 
 // Command returns the command.
 func Command() *cobra.Command {
-	t := &tool{Tool: kit.NewTool(&cobra.Command{
+	t := &tool{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "topics",
 		Short: "Create, list, describe, grow and delete topics",
 		Example: `  klamm topics --bootstrap-server 127.0.0.1:9092 --create --topic orders --partitions 6 --replication-factor 3
@@ -54,36 +54,36 @@ func Command() *cobra.Command {
 	flags.BoolVar(&t.only.atMinISR, "at-min-isr-partitions", false, "describe only partitions exactly at min.insync.replicas")
 	t.Refuse("delete-config", "use 'klamm configs --alter --topic NAME --delete-config KEY'")
 	t.Refuse("partition-size-limit-per-response", "brokers in ZooKeeper mode answer in one response; leave it out")
-	t.Complete("topic", kit.TopicNames)
+	t.Complete("topic", clientcmd.TopicNames)
 
 	return t.Does(
-		kit.Action{Flag: "list", Help: "list topics", Takes: []string{"topic", "exclude-internal"}, Run: t.list},
-		kit.Action{Flag: "describe", Help: "show settings, leaders and replicas", Run: t.describe, Takes: []string{
+		clientcmd.Action{Flag: "list", Help: "list topics", Takes: []string{"topic", "exclude-internal"}, Run: t.list},
+		clientcmd.Action{Flag: "describe", Help: "show settings, leaders and replicas", Run: t.describe, Takes: []string{
 			"topic|topic-id", "if-exists", "exclude-internal",
 			"topics-with-overrides|under-replicated-partitions", "topics-with-overrides|unavailable-partitions",
 			"topics-with-overrides|under-min-isr-partitions", "topics-with-overrides|at-min-isr-partitions",
 		}},
-		kit.Action{
+		clientcmd.Action{
 			Flag: "create", Help: "create a topic", Prepare: t.readLayout, Run: t.create,
 			Needs: []string{"topic"},
 			Takes: []string{"partitions|replica-assignment", "replication-factor|replica-assignment", "config", "if-not-exists"},
 		},
-		kit.Action{
+		clientcmd.Action{
 			Flag: "alter", Help: "add partitions", Prepare: t.prepareAlter, Run: t.alter,
 			Needs: []string{"topic"}, Takes: []string{"partitions", "replica-assignment", "if-exists", "config"},
 		},
-		kit.Action{Flag: "delete", Help: "delete topics", Needs: []string{"topic"}, Takes: []string{"if-exists", "exclude-internal"}, Run: t.delete},
+		clientcmd.Action{Flag: "delete", Help: "delete topics", Needs: []string{"topic"}, Takes: []string{"if-exists", "exclude-internal"}, Run: t.delete},
 	)
 }
 
 // choose returns the topics that the flags select. If required, --topic and
 // --topic-id must find one.
-func (t *tool) choose(ctx context.Context, s *kit.Session, required bool) (*kit.Cluster, []kit.Topic, error) {
+func (t *tool) choose(ctx context.Context, s *clientcmd.Session, required bool) (*clientcmd.Cluster, []clientcmd.Topic, error) {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	wanted := func(kit.Topic) bool { return true }
+	wanted := func(clientcmd.Topic) bool { return true }
 	var missing error
 	switch {
 	case t.Given("topic-id"):
@@ -91,21 +91,21 @@ func (t *tool) choose(ctx context.Context, s *kit.Session, required bool) (*kit.
 		if err != nil {
 			return nil, nil, t.Misuse("--topic-id: %v", err)
 		}
-		wanted = func(found kit.Topic) bool { return found.ID == id }
+		wanted = func(found clientcmd.Topic) bool { return found.ID == id }
 		missing = fmt.Errorf("no topic has the id %s; see 'klamm topics --describe'", id)
 	case t.Given("topic"):
-		pattern, err := kit.TopicPattern(t.topic)
+		pattern, err := clientcmd.TopicPattern(t.topic)
 		if err != nil {
 			return nil, nil, err
 		}
-		wanted = func(found kit.Topic) bool { return pattern.MatchString(found.Name) }
+		wanted = func(found clientcmd.Topic) bool { return pattern.MatchString(found.Name) }
 		// As a pattern, the name "a.b" would also select, and delete, the topic "a-b".
 		if topic.ValidateName(t.topic) == nil {
-			wanted = func(found kit.Topic) bool { return found.Name == t.topic }
+			wanted = func(found clientcmd.Topic) bool { return found.Name == t.topic }
 		}
 		missing = cluster.NoSuchTopic(t.topic)
 	}
-	chosen := slices.DeleteFunc(slices.Clone(cluster.Topics), func(found kit.Topic) bool {
+	chosen := slices.DeleteFunc(slices.Clone(cluster.Topics), func(found clientcmd.Topic) bool {
 		return !wanted(found) || t.excludeInternal && found.Internal
 	})
 	if len(chosen) == 0 && required {
@@ -114,14 +114,16 @@ func (t *tool) choose(ctx context.Context, s *kit.Session, required bool) (*kit.
 	return cluster, chosen, nil
 }
 
-func names(topics []kit.Topic) []string { return (&kit.Cluster{Topics: topics}).TopicNames() }
+func names(topics []clientcmd.Topic) []string {
+	return (&clientcmd.Cluster{Topics: topics}).TopicNames()
+}
 
-func (t *tool) list(ctx context.Context, s *kit.Session) error {
+func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 	_, chosen, err := t.choose(ctx, s, false)
 	if err != nil {
 		return err
 	}
-	s.Printf("%s\n", kit.JoinWith(names(chosen), "\n"))
+	s.Printf("%s\n", clientcmd.JoinWith(names(chosen), "\n"))
 	s.Report(map[string][]string{"topics": names(chosen)})
 	return nil
 }

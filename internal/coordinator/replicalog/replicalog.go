@@ -6,7 +6,7 @@ import (
 	"context"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
-	"github.com/klamm-mq/klamm/internal/topic"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica"
 )

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/testenv"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 )
 
 // A Broker is an id, a port and a data directory, and at times a process that

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/testenv"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 )
 
 // A Browser is a tab of headless Chromium, driven over its DevTools pipe.

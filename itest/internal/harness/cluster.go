@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-mq/klamm/internal/testenv"
-	"github.com/klamm-mq/klamm/internal/zktest"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
+	"github.com/klamm-mq/klamm/internal/testing/zktest"
 )
 
 // ShortSession is the ZooKeeper session timeout for tests that wait for a

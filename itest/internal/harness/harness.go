@@ -24,7 +24,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/zktest"
+	"github.com/klamm-mq/klamm/internal/testing/zktest"
 )
 
 const module = "github.com/klamm-mq/klamm"

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/testenv"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 )
 
 // logTail is how many lines of each process a failed test prints.

@@ -16,8 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"github.com/klamm-mq/klamm/internal/auth/authtest"
-	"github.com/klamm-mq/klamm/internal/zktest"
+	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
+	"github.com/klamm-mq/klamm/internal/testing/zktest"
 )
 
 // Secured is a cluster in which everything is encrypted and authenticated:

@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/klamm-mq/klamm/internal/zktest"
+	"github.com/klamm-mq/klamm/internal/testing/zktest"
 )
 
 // Clients is the host of every caller that is not a broker. Brokers and

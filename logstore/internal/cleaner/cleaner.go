@@ -10,8 +10,8 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 

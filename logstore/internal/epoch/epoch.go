@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
 // History holds entries whose epochs and offsets both rise. The zero value is

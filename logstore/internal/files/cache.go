@@ -12,7 +12,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
 
 // ErrRetired reports a file or directory that its owner has given up.

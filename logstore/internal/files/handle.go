@@ -8,7 +8,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
 
 // Handle is a file that is open only while it is in demand. It must not be

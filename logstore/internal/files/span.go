@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/klamm-mq/klamm/internal/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
 
 // Span is a range of bytes in a pinned file. The zero Span is empty.

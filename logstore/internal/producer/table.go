@@ -9,8 +9,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
 // Remembered is how many batches a producer may have in flight, and so resend.

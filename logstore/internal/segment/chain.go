@@ -3,7 +3,7 @@ package segment
 import (
 	"sort"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 )
 
 // Chain is a log's segments, in order and never empty.

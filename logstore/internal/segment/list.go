@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 )
 

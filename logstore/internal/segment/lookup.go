@@ -5,7 +5,7 @@ import (
 	"math"
 	"sort"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 )
 

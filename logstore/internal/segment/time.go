@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
 // FirstTimestamp returns the largest timestamp of the first batch, or -1.

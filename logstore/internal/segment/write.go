@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/klamm-mq/klamm/internal/logfile"
-	"github.com/klamm-mq/klamm/internal/record"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
 // maxRecent bounds the boundaries kept in memory for readers at the tail.

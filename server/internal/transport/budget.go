@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/memlimit"
+	"github.com/klamm-mq/klamm/internal/sys/memlimit"
 )
 
 const (

@@ -22,7 +22,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/lograte"
+	"github.com/klamm-mq/klamm/internal/sys/lograte"
 )
 
 // Handler serves one frame, given without its length prefix and valid only

@@ -6,7 +6,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/klamm-mq/klamm/internal/auth/authtest"
+	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
 )
 
 type countingConn struct {

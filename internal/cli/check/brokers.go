@@ -1,0 +1,126 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/security/auth"
+	"github.com/klamm-mq/klamm/internal/sys/network"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+const (
+	askTimeout    = 10 * time.Second
+	concurrentAsk = 16
+	// maxAnswerBytes is far above any list of versions.
+	maxAnswerBytes = 1 << 20
+)
+
+// governed are the requests whose version inter.broker.protocol.version fixes.
+var governed = []kmsg.Key{
+	kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.LeaderAndISR, kmsg.StopReplica, kmsg.UpdateMetadata,
+	kmsg.ControlledShutdown, kmsg.AlterPartition, kmsg.WriteTxnMarkers,
+}
+
+// readBrokers loads the keys and logins, which stored settings may name, and with
+// them asks each live broker whether it knows what Klamm would send. A file
+// that does not set the protocol version means an older one to an older Kafka
+// than it does to Klamm, and ZooKeeper does not record which.
+func (c *check) readBrokers(ctx context.Context, session znode.Session) error {
+	c.area = Security
+	listeners, err := auth.NewListeners(c.settings.Broker(), c.javaOptions)
+	if err != nil {
+		return err
+	}
+	c.add(OK, "Klamm can serve the listeners %s", strings.Join(slices.Sorted(maps.Keys(listeners)), ", "))
+	client := listeners[c.settings.Broker().InterBrokerListener].Client
+
+	c.area = Brokers
+	ids, nodes, err := readChildren(ctx, session, znode.BrokerIDsPath)
+	if err != nil {
+		return err
+	}
+	if len(ids) == 0 {
+		c.add(Warning, "none is running, so their protocol version is unchecked")
+	}
+	findings := make([]Finding, len(ids))
+	var asking errgroup.Group
+	asking.SetLimit(concurrentAsk)
+	for i, id := range ids {
+		asking.Go(func() error {
+			severity, text := c.judgeBroker(ctx, client, nodes[i])
+			findings[i] = Finding{Brokers, severity, "broker " + id + " " + text}
+			return nil
+		})
+	}
+	err = asking.Wait()
+	c.report = append(c.report, findings...)
+	return err
+}
+
+func (c *check) judgeBroker(ctx context.Context, client auth.Client, node znode.Node) (Severity, string) {
+	settings := c.settings.Broker()
+	if !node.Exists {
+		return Warning, "has just stopped"
+	}
+	registration, err := znode.DecodeRegistration(node.Data)
+	if err != nil {
+		return Blocker, fmt.Sprintf("has a registration that Klamm cannot read: %v", err)
+	}
+	endpoint, ok := registration.Endpoint(settings.InterBrokerListener)
+	if !ok {
+		return Blocker, "does not advertise the inter-broker listener " + settings.InterBrokerListener
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	socket, err := network.From(ctx).Dial(ctx, endpoint.Address())
+	if err != nil {
+		return Warning, fmt.Sprintf("did not answer at %s, so its protocol version is unchecked: %v", endpoint.Address(), err)
+	}
+	defer socket.Close()
+	served, err := askVersions(ctx, client, socket, endpoint.Address())
+	if err != nil {
+		return Blocker, fmt.Sprintf("at %s took a connection but would not talk to Klamm: %v", endpoint.Address(), err)
+	}
+	version := settings.InterBrokerProtocol
+	for _, key := range governed {
+		knows := func(api kmsg.ApiVersionsResponseApiKey) bool {
+			return api.ApiKey == key.Int16() && api.MaxVersion >= version.Request(key)
+		}
+		if !slices.ContainsFunc(served, knows) {
+			return Blocker, fmt.Sprintf("does not know %s v%d, which protocol %s sends; set inter.broker.protocol.version to the one that the cluster runs",
+				key.Name(), version.Request(key), version)
+		}
+	}
+	return OK, fmt.Sprintf("at %s understands protocol %s", endpoint.Address(), version)
+}
+
+func askVersions(ctx context.Context, client auth.Client, socket net.Conn, address string) ([]kmsg.ApiVersionsResponseApiKey, error) {
+	conn, err := protocol.Dial(ctx, address, protocol.DialOptions{
+		Dial: func(ctx context.Context, address string) (net.Conn, error) {
+			return client.Secure(ctx, socket, address)
+		},
+		ClientID:         "klamm-check",
+		MaxResponseBytes: maxAnswerBytes,
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	answer, err := conn.Request(ctx, kmsg.NewPtrApiVersionsRequest())
+	if err != nil {
+		return nil, err
+	}
+	resp := answer.(*kmsg.ApiVersionsResponse)
+	return resp.ApiKeys, kerr.ErrorForCode(resp.ErrorCode)
+}

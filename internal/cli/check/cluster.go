@@ -1,0 +1,184 @@
+package check
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/membership"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
+)
+
+// migrationPath is where a KRaft controller notes how far it has copied the tree.
+const migrationPath = "/migration"
+
+// readTimeout bounds all reading, should ZooKeeper go away in the middle.
+const readTimeout = 5 * time.Minute
+
+func (c *check) readCluster(ctx context.Context) {
+	c.area = ZooKeeper
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	store, borrowed := znode.From(ctx)
+	if !borrowed {
+		var err error
+		if store, err = c.openZooKeeper(ctx); err != nil {
+			c.addLines(err)
+			return
+		}
+		defer store.Close()
+	}
+	if err := c.readTree(ctx, store); err != nil {
+		c.addLines(err)
+	}
+}
+
+func (c *check) openZooKeeper(ctx context.Context) (znode.Store, error) {
+	options, err := membership.ZooKeeperOptions(ctx, c.settings.Broker(), c.javaOptions, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	return zookeeper.New(options)
+}
+
+func (c *check) readTree(ctx context.Context, store znode.Store) error {
+	session, err := store.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	if err := session.Sync(ctx); err != nil {
+		return err
+	}
+	nodes, err := znode.GetAll(ctx, session, []string{znode.ClusterIDPath, znode.ControllerPath, migrationPath})
+	if err != nil || !c.judgeClusterID(nodes[0]) {
+		return err
+	}
+	c.judgeController(nodes[1], nodes[2])
+	for _, read := range []func(context.Context, znode.Session) error{c.readBrokerConfigs, c.readTopicConfigs, c.readPartitions, c.readBrokers} {
+		if err := read(ctx, session); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// judgeClusterID reports whether the tree is that of this broker's cluster.
+func (c *check) judgeClusterID(node znode.Node) bool {
+	connect := c.settings.Broker().ZooKeeperConnect
+	id, err := znode.DecodeClusterID(node.Data)
+	switch {
+	case !node.Exists:
+		c.add(Blocker, "%s holds no cluster; check zookeeper.connect and its chroot", connect)
+	case err != nil:
+		c.add(Blocker, "znode %s: %v", node.Path, err)
+	case c.clusterID != "" && id != c.clusterID:
+		c.add(Blocker, "%s holds cluster %s, but the log directories belong to cluster %s", connect, id, c.clusterID)
+	default:
+		c.add(OK, "%s holds cluster %s", connect, id)
+		return true
+	}
+	return false
+}
+
+func (c *check) judgeController(controller, migration znode.Node) {
+	id, err := znode.DecodeController(controller.Data)
+	switch {
+	case !controller.Exists:
+		c.add(Warning, "no broker is the controller")
+	case err != nil:
+		c.add(Blocker, "znode %s: %v", controller.Path, err)
+	case heldByKRaft(controller.Data):
+		c.add(Blocker, "the controller is KRaft node %d: a migration to KRaft is under way", id)
+	default:
+		c.add(OK, "the controller is broker %d", id)
+	}
+	if migration.Exists {
+		c.add(Blocker, "znode %s shows that a migration to KRaft has begun; if it was rolled back, delete that znode", migration.Path)
+	}
+}
+
+func heldByKRaft(controller []byte) bool {
+	holder := struct{ KRaftControllerEpoch int32 }{-1}
+	return json.Unmarshal(controller, &holder) == nil && holder.KRaftControllerEpoch >= 0
+}
+
+func (c *check) readBrokerConfigs(ctx context.Context, session znode.Session) error {
+	nodes, err := znode.GetAll(ctx, session, []string{znode.DefaultBrokerConfigPath, znode.BrokerConfigPath(c.brokerID)})
+	if err != nil {
+		return err
+	}
+	c.judgeStored(nodes[0].Path, c.settings.SetBroker(config.ScopeCluster, c.decodeConfig(nodes[0])))
+	own := c.decodeConfig(nodes[1])
+	if err := c.settings.CheckStoredListeners(own.Values); err != nil {
+		c.add(Blocker, "znode %s: %v", nodes[1].Path, err)
+	}
+	c.judgeStored(nodes[1].Path, c.settings.SetBroker(config.ScopeBroker, own))
+	return nil
+}
+
+func (c *check) readTopicConfigs(ctx context.Context, session znode.Session) error {
+	names, nodes, err := readChildren(ctx, session, znode.TopicConfigsPath)
+	if err != nil {
+		return err
+	}
+	stored := make(map[string]config.Stored, len(names))
+	for i, name := range names {
+		stored[name] = c.decodeConfig(nodes[i])
+	}
+	// Thousands of topics may share one fault.
+	topicsOf := map[config.Warning][]string{}
+	warnings := c.settings.SetTopics(stored)
+	for _, name := range names {
+		for _, warning := range warnings[name] {
+			topicsOf[warning] = append(topicsOf[warning], name)
+		}
+	}
+	for _, warning := range slices.Sorted(maps.Keys(topicsOf)) {
+		c.addList(severityOf(warning), string(warning)+"; in topics", topicsOf[warning])
+	}
+	return nil
+}
+
+func (c *check) decodeConfig(node znode.Node) config.Stored {
+	values, err := znode.DecodeConfig(node.Data)
+	if err != nil {
+		c.add(Blocker, "znode %s: %v", node.Path, err)
+	}
+	return config.Stored{Values: values}
+}
+
+func (c *check) judgeStored(path string, warnings []config.Warning) {
+	for _, warning := range warnings {
+		c.add(severityOf(warning), "znode %s: %s", path, warning)
+	}
+}
+
+// severityOf judges a stored setting. A running broker can only pass over one
+// that it would refuse in its file, such as a topic's tiered storage.
+func severityOf(warning config.Warning) Severity {
+	if strings.Contains(string(warning), "refused, because") {
+		return Blocker
+	}
+	return Warning
+}
+
+// readChildren returns the names below a path, and their nodes.
+func readChildren(ctx context.Context, session znode.Session, path string) ([]string, []znode.Node, error) {
+	children, err := znode.ChildrenOfAll(ctx, session, []string{path})
+	if err != nil {
+		return nil, nil, err
+	}
+	names, paths := children[0], make([]string, len(children[0]))
+	for i, name := range names {
+		paths[i] = path + "/" + name
+	}
+	nodes, err := znode.GetAll(ctx, session, paths)
+	return names, nodes, err
+}

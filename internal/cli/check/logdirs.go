@@ -1,0 +1,172 @@
+package check
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/zk/embedded"
+)
+
+// kraftLog is the copy of the metadata log that a migrating broker keeps.
+const kraftLog = "__cluster_metadata-0"
+
+// replica is a partition's directory.
+type replica struct {
+	path string
+	id   topic.ID // zero if it has none
+}
+
+func (c *check) readLogDirs(disk vfs.FS) {
+	c.area = LogDirs
+	for _, dir := range c.settings.Broker().LogDirs {
+		entries, err := os.ReadDir(dir)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			c.add(Warning, "%s does not exist, so Klamm would start it empty", dir)
+		case err != nil:
+			c.add(Blocker, "%v", err)
+		default:
+			before := len(c.replicas)
+			c.readIdentity(dir)
+			c.readEntries(dir, entries)
+			c.readCheckpoints(dir)
+			c.readSpace(disk, dir)
+			c.add(OK, "%s holds %s, and %s", dir, partitions(len(c.replicas)-before), condition(dir))
+		}
+	}
+}
+
+func (c *check) readIdentity(dir string) {
+	path := filepath.Join(dir, logfile.MetaPropertiesFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		c.add(Warning, "%s is missing, so no broker has run on this directory", path)
+		return
+	} else if err != nil {
+		c.add(Blocker, "%v", err)
+		return
+	}
+	meta, err := logfile.ParseMetaProperties(data)
+	switch {
+	case err != nil:
+		c.add(Blocker, "%s: %v", path, err)
+	case meta.Version != 0:
+		c.add(Blocker, "%s has version %d: the directory belongs to a KRaft cluster", path, meta.Version)
+	case meta.BrokerID >= 0 && c.brokerID >= 0 && meta.BrokerID != c.brokerID:
+		c.add(Blocker, "%s names broker %d, but this is broker %d", path, meta.BrokerID, c.brokerID)
+	case meta.ClusterID != "" && c.clusterID != "" && meta.ClusterID != c.clusterID:
+		c.add(Blocker, "%s names cluster %s, but another log directory names %s", path, meta.ClusterID, c.clusterID)
+	default:
+		c.brokerID = max(c.brokerID, meta.BrokerID)
+		if meta.ClusterID != "" {
+			c.clusterID = meta.ClusterID
+		}
+	}
+}
+
+func (c *check) readEntries(dir string, entries []fs.DirEntry) {
+	var unknown, moving, forbidden []string
+	if !usable(dir) {
+		forbidden = append(forbidden, dir)
+	}
+	for _, entry := range entries {
+		name, path := entry.Name(), filepath.Join(dir, entry.Name())
+		partition, state, err := logfile.ParseDirName(name)
+		switch {
+		case name == embedded.FileName:
+			c.add(Blocker, "%s shows that the directory belongs to a standalone Klamm broker", path)
+		case name == kraftLog:
+			c.add(Blocker, "%s shows that a migration to KRaft has begun; if it was rolled back, remove that directory", path)
+		case !isDirectory(path) || name == "lost+found" || name == "remote-log-index-cache":
+		case err != nil:
+			unknown = append(unknown, path)
+		case state == logfile.DirFuture:
+			moving = append(moving, partition.String())
+		case state == logfile.DirCurrent:
+			c.readReplica(partition, path)
+			if !usable(path) {
+				forbidden = append(forbidden, path)
+			}
+		}
+	}
+	c.addList(Blocker, "this user may not read and write (run the check as the broker's user)", forbidden)
+	c.addList(Warning, "directories that are not partitions, which Klamm will leave alone", unknown)
+	c.addList(Warning, "moves into "+dir+" that Klamm will begin again", moving)
+}
+
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func usable(dir string) bool { return unix.Access(dir, unix.R_OK|unix.W_OK|unix.X_OK) == nil }
+
+func (c *check) readReplica(partition topic.Partition, path string) {
+	if twin, ok := c.replicas[partition]; ok {
+		c.add(Blocker, "%s is in both %s and %s, so it would be offline; remove the copy that is out of date", partition, twin.path, path)
+		return
+	}
+	found := replica{path: path}
+	file := filepath.Join(path, logfile.PartitionMetadataFile)
+	data, err := os.ReadFile(file)
+	if err == nil {
+		found.id, err = logfile.ParsePartitionMetadata(data)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		c.add(Warning, "cannot read the topic id in %s: %v", file, err)
+	}
+	c.replicas[partition] = found
+}
+
+func (c *check) readCheckpoints(dir string) {
+	for _, name := range []string{
+		logfile.RecoveryPointCheckpoint, logfile.HighWatermarkCheckpoint, logfile.LogStartCheckpoint, logfile.CleanerCheckpoint,
+	} {
+		path := filepath.Join(dir, name)
+		data, err := os.ReadFile(path)
+		if err == nil {
+			_, err = logfile.ParseOffsetCheckpoint(data)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			c.add(Warning, "cannot use %s: %v", path, err)
+		}
+	}
+}
+
+func (c *check) readSpace(disk vfs.FS, dir string) {
+	space, err := disk.Space(dir)
+	if err != nil {
+		c.add(Warning, "%v", err)
+	} else if reserve := space.Reserve(c.settings.Broker().LogDirReserveBytes); space.Free <= reserve {
+		c.add(Blocker, "%s has %d bytes free, and Klamm appends nothing into the last %d (klamm.log.dir.reserve.bytes)", dir, space.Free, reserve)
+	}
+}
+
+// condition completes a sentence about a log directory.
+func condition(dir string) string {
+	if locked(filepath.Join(dir, logfile.LockFile)) {
+		return "a running broker has it locked"
+	}
+	if _, err := os.Stat(filepath.Join(dir, logfile.CleanShutdownFile)); err == nil {
+		return "was closed cleanly"
+	}
+	return "was not closed cleanly, so Klamm will recover it first"
+}
+
+// locked asks about the lock without taking it, which would keep a starting broker out.
+func locked(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}

@@ -1,0 +1,128 @@
+// Package check tells whether Klamm can take the place of an Apache Kafka
+// broker, from its settings, its log directories, ZooKeeper and the other
+// brokers. It only reads, so it may run beside the broker. It takes no locks.
+package check
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+)
+
+// Severity says what a finding means for the swap.
+type Severity string
+
+// The severities.
+const (
+	// OK is a fact that stands in nobody's way.
+	OK Severity = "ok"
+	// Warning is something that will differ, or that could not be checked.
+	Warning Severity = "warning"
+	// Blocker means that Klamm would not start, or would do harm.
+	Blocker Severity = "blocker"
+)
+
+// Area is what a finding is about.
+type Area string
+
+// The areas, in the order of a Report.
+const (
+	Settings   Area = "settings"
+	LogDirs    Area = "log directories"
+	ZooKeeper  Area = "ZooKeeper"
+	Partitions Area = "partitions"
+	Security   Area = "security"
+	Brokers    Area = "brokers"
+)
+
+// A Finding is one line of a Report. Its text may quote names from the disk or
+// from ZooKeeper, but no secret.
+type Finding struct {
+	Area     Area     `json:"area"`
+	Severity Severity `json:"severity"`
+	Text     string   `json:"text"`
+}
+
+// A Report lists findings, with those of one area together.
+type Report []Finding
+
+// Count returns the number of findings of one severity.
+func (r Report) Count(severity Severity) (count int) {
+	for _, finding := range r {
+		if finding.Severity == severity {
+			count++
+		}
+	}
+	return count
+}
+
+// check is one run. Each step adds findings, and what later steps need.
+type check struct {
+	report Report
+	area   Area
+
+	javaOptions string
+	settings    *config.Live
+	brokerID    int32  // negative if it has none yet
+	clusterID   string // of the log directories; empty if they are new
+	replicas    map[topic.Partition]replica
+}
+
+// Run checks the broker that these sources describe. javaOptions is the value of
+// KAFKA_OPTS. Run honours the network and the znode store in ctx.
+func Run(ctx context.Context, sources config.Sources, javaOptions string) Report {
+	c := &check{javaOptions: javaOptions, replicas: map[topic.Partition]replica{}}
+	if c.readSettings(sources) {
+		c.readLogDirs(vfs.From(ctx))
+		c.readCluster(ctx)
+	}
+	return c.report
+}
+
+func (c *check) add(severity Severity, format string, args ...any) {
+	c.report = append(c.report, Finding{c.area, severity, fmt.Sprintf(format, args...)})
+}
+
+// addList adds one finding for many names, unless there are none.
+func (c *check) addList(severity Severity, what string, names []string) {
+	const shown = 5
+	switch {
+	case len(names) > shown:
+		c.add(severity, "%s: %s and %d more", what, strings.Join(names[:shown], ", "), len(names)-shown)
+	case len(names) > 0:
+		c.add(severity, "%s: %s", what, strings.Join(names, ", "))
+	}
+}
+
+// addLines adds a blocker for each line of an error.
+func (c *check) addLines(err error) {
+	for line := range strings.Lines(err.Error()) {
+		c.add(Blocker, "%s", strings.TrimSpace(line))
+	}
+}
+
+// readSettings reports whether the settings are sound enough to go on.
+func (c *check) readSettings(sources config.Sources) bool {
+	c.area = Settings
+	static, warnings, err := config.Load(sources)
+	for _, warning := range warnings {
+		c.add(Warning, "%s", warning)
+	}
+	if err != nil {
+		c.addLines(err)
+		c.add(Warning, "nothing else was checked; correct these, or try other values with --override")
+		return false
+	}
+	broker := static.Broker()
+	if broker.Embedded() {
+		c.add(Blocker, "zookeeper.connect is not set, so this is not a broker of a ZooKeeper-mode cluster")
+		return false
+	}
+	c.settings, c.brokerID = config.NewLive(static), broker.ID
+	c.add(OK, "Klamm accepts them, and will speak inter-broker protocol %s", broker.InterBrokerProtocol)
+	return true
+}

@@ -1,0 +1,291 @@
+package clientcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/spelling"
+)
+
+// Cluster is one broker's answer to Metadata, sorted. It holds the live brokers,
+// and the topics that the user may describe.
+type Cluster struct {
+	Brokers    []kmsg.MetadataResponseBroker
+	Controller int32
+	Topics     []Topic
+}
+
+// Topic is one topic of a Cluster.
+type Topic struct {
+	Name       string
+	ID         topic.ID
+	Internal   bool
+	Partitions []kmsg.MetadataResponseTopicPartition
+}
+
+// Cluster describes the cluster as it is now.
+func (s *Session) Cluster(ctx context.Context) (c *Cluster, err error) {
+	// A broker that has not heard from the controller would deny every topic.
+	if !Await(ctx, s.patience, func(context.Context) bool {
+		c, err = describe(ctx, s.Client, nil)
+		return err != nil || len(c.Brokers) > 0
+	}) {
+		return nil, cmp.Or(ctx.Err(), errors.New("the broker knows of no cluster yet; see its log, or try another --bootstrap-server"))
+	}
+	return c, err
+}
+
+// describe asks about some topics, or about all if topics is nil.
+func describe(ctx context.Context, broker kmsg.Requestor, topics []string) (*Cluster, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	for _, name := range topics {
+		wanted := kmsg.NewMetadataRequestTopic()
+		wanted.Topic = new(name)
+		req.Topics = append(req.Topics, wanted)
+	}
+	resp, err := req.RequestWith(ctx, broker)
+	if err != nil {
+		return nil, fmt.Errorf("cannot describe the cluster: %w", err)
+	}
+	c := &Cluster{Brokers: resp.Brokers, Controller: resp.ControllerID}
+	for _, t := range resp.Topics {
+		if t.Topic == nil || t.ErrorCode != 0 {
+			continue
+		}
+		slices.SortFunc(t.Partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return cmp.Compare(a.Partition, b.Partition) })
+		c.Topics = append(c.Topics, Topic{Name: *t.Topic, ID: t.TopicID, Internal: t.IsInternal, Partitions: t.Partitions})
+	}
+	slices.SortFunc(c.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	slices.SortFunc(c.Topics, func(a, b Topic) int { return cmp.Compare(a.Name, b.Name) })
+	return c, nil
+}
+
+// SettleTime bounds the wait for a change to reach every broker.
+const SettleTime = 2 * time.Second
+
+// Settle waits a moment for every broker to show a change to some topics. These
+// commands start so quickly that a script's next one could otherwise miss it.
+func (s *Session) Settle(ctx context.Context, topics []string, shows func(*Cluster) bool) {
+	behind := s.DiscoveredBrokers()
+	Await(ctx, SettleTime, func(ctx context.Context) bool {
+		for len(behind) > 0 {
+			if c, err := describe(ctx, behind[0], topics); err == nil && !shows(c) {
+				return false
+			}
+			behind = behind[1:]
+		}
+		return true
+	})
+}
+
+// BrokerIDs returns the live brokers' ids.
+func (c *Cluster) BrokerIDs() []int32 {
+	ids := make([]int32, len(c.Brokers))
+	for i, broker := range c.Brokers {
+		ids[i] = broker.NodeID
+	}
+	return ids
+}
+
+// CheckBrokers fails unless all these brokers are live.
+func (c *Cluster) CheckBrokers(ids ...int32) error {
+	live := c.BrokerIDs()
+	for _, id := range ids {
+		if !slices.Contains(live, id) {
+			return fmt.Errorf("broker %d is unknown or not running; start it, or choose among %s", id, Join(live))
+		}
+	}
+	return nil
+}
+
+// TopicNames returns every topic's name.
+func (c *Cluster) TopicNames() []string {
+	names := make([]string, len(c.Topics))
+	for i, t := range c.Topics {
+		names[i] = t.Name
+	}
+	return names
+}
+
+// Topic finds a topic by its name.
+func (c *Cluster) Topic(name string) (Topic, error) {
+	i, found := slices.BinarySearchFunc(c.Topics, name, func(t Topic, name string) int { return cmp.Compare(t.Name, name) })
+	if !found {
+		return Topic{}, c.NoSuchTopic(name)
+	}
+	return c.Topics[i], nil
+}
+
+// NoSuchTopic returns the error for a name or a pattern that finds nothing.
+func (c *Cluster) NoSuchTopic(name string) error {
+	return fmt.Errorf("topic %q does not exist%s", name, cmp.Or(spelling.Suggest(name, c.TopicNames()), "; see 'klamm topics --list'"))
+}
+
+// Partition finds a partition.
+func (c *Cluster) Partition(tp topic.Partition) (kmsg.MetadataResponseTopicPartition, error) {
+	t, err := c.Topic(tp.Topic)
+	if err != nil {
+		return kmsg.MetadataResponseTopicPartition{}, err
+	}
+	i, found := slices.BinarySearchFunc(t.Partitions, tp.Index, func(p kmsg.MetadataResponseTopicPartition, index int32) int {
+		return cmp.Compare(p.Partition, index)
+	})
+	if !found {
+		return kmsg.MetadataResponseTopicPartition{}, fmt.Errorf("topic %s has no partition %d; it has 0 to %d", t.Name, tp.Index, len(t.Partitions)-1)
+	}
+	return t.Partitions[i], nil
+}
+
+// CheckLeader fails unless a partition exists and has a leader.
+func (c *Cluster) CheckLeader(tp topic.Partition) error {
+	p, err := c.Partition(tp)
+	if err == nil && p.Leader < 0 {
+		return fmt.Errorf("%s has no leader; start one of its in-sync replicas (%s)", tp, Join(p.ISR))
+	}
+	return err
+}
+
+// All names a topic's partitions.
+func (t Topic) All() []topic.Partition {
+	all := make([]topic.Partition, len(t.Partitions))
+	for i, p := range t.Partitions {
+		all[i] = topic.Partition{Topic: t.Name, Index: p.Partition}
+	}
+	return all
+}
+
+// TopicPattern compiles what Kafka's tools take for topics: a regular expression
+// for whole names, in which a comma separates alternatives.
+func TopicPattern(pattern string) (*regexp.Regexp, error) {
+	expression := strings.NewReplacer(",", "|", " ", "").Replace(strings.Trim(strings.TrimSpace(pattern), `"'`))
+	if _, err := regexp.Compile(expression); err != nil {
+		return nil, fmt.Errorf("%q is neither a topic's name nor a regular expression: %w", pattern, err)
+	}
+	return regexp.Compile("^(?:" + expression + ")$")
+}
+
+// ByTopic splits partitions into one run for each topic, as requests want them.
+func ByTopic(partitions []topic.Partition) [][]topic.Partition {
+	var runs [][]topic.Partition
+	for _, tp := range slices.SortedFunc(slices.Values(partitions), topic.Partition.Compare) {
+		if len(runs) == 0 || runs[len(runs)-1][0].Topic != tp.Topic {
+			runs = append(runs, nil)
+		}
+		runs[len(runs)-1] = append(runs[len(runs)-1], tp)
+	}
+	return runs
+}
+
+// The times that ListOffsets takes for the two ends of a log.
+const (
+	Latest   int64 = -1
+	Earliest int64 = -2
+)
+
+// ListOffsets returns each partition's first offset at or after a time, or -1 if
+// there is none. Partitions that cannot be asked are left out, and named in the error.
+func (s *Session) ListOffsets(ctx context.Context, partitions []topic.Partition, at int64) (map[topic.Partition]int64, error) {
+	return s.ListOffsetsIsolated(ctx, partitions, at, false)
+}
+
+// ListOffsetsIsolated is ListOffsets for a reader that may be read_committed.
+func (s *Session) ListOffsetsIsolated(ctx context.Context, partitions []topic.Partition, at int64, committed bool) (map[topic.Partition]int64, error) {
+	offsets := make(map[topic.Partition]int64)
+	pending, faults := slices.Clone(partitions), make(map[topic.Partition]error)
+	var transport error
+	// A new leader refuses for a moment, until its high watermark has caught up.
+	Await(ctx, SettleTime, func(context.Context) bool {
+		retry := false
+		for _, shard := range s.RequestSharded(ctx, listOffsetsRequest(pending, at, committed)) {
+			resp, ok := shard.Resp.(*kmsg.ListOffsetsResponse)
+			if !ok || shard.Err != nil {
+				transport = shard.Err
+				continue
+			}
+			for _, t := range resp.Topics {
+				for _, p := range t.Partitions {
+					tp := topic.Partition{Topic: t.Topic, Index: p.Partition}
+					if faults[tp] = kerr.ErrorForCode(p.ErrorCode); faults[tp] == nil {
+						offsets[tp] = p.Offset
+					}
+					retry = retry || kerr.IsRetriable(faults[tp])
+				}
+			}
+		}
+		pending = slices.DeleteFunc(pending, func(tp topic.Partition) bool { _, done := offsets[tp]; return done })
+		return !retry
+	})
+	if len(pending) == 0 {
+		return offsets, nil
+	}
+	cause := cmp.Or(faults[pending[0]], transport, errors.New("no answer"))
+	return offsets, fmt.Errorf("cannot read the offsets of %s: %w", Some(pending), cause)
+}
+
+func listOffsetsRequest(partitions []topic.Partition, at int64, committed bool) *kmsg.ListOffsetsRequest {
+	req := kmsg.NewPtrListOffsetsRequest()
+	if committed {
+		req.IsolationLevel = 1
+	}
+	for _, run := range ByTopic(partitions) {
+		t := kmsg.NewListOffsetsRequestTopic()
+		t.Topic = run[0].Topic
+		for _, tp := range run {
+			p := kmsg.NewListOffsetsRequestTopicPartition()
+			p.Partition, p.Timestamp = tp.Index, at
+			t.Partitions = append(t.Partitions, p)
+		}
+		req.Topics = append(req.Topics, t)
+	}
+	return req
+}
+
+// Some names the first few of many items, to keep an error on one line.
+func Some[T any](items []T) string {
+	const few = 5
+	if len(items) <= few {
+		return JoinWith(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", JoinWith(items[:few], ", "), len(items)-few)
+}
+
+// Sorted returns a map's partitions in order.
+func Sorted[Map ~map[topic.Partition]V, V any](m Map) []topic.Partition {
+	return slices.SortedFunc(maps.Keys(m), topic.Partition.Compare)
+}
+
+// Set returns partitions as kadm takes them.
+func Set(partitions []topic.Partition) kadm.TopicsSet {
+	set := make(kadm.TopicsSet)
+	for _, tp := range partitions {
+		set.Add(tp.Topic, tp.Index)
+	}
+	return set
+}
+
+// Partition names a partition in JSON.
+type Partition struct {
+	Topic string `json:"topic"`
+	Index int32  `json:"partition"`
+}
+
+// Named returns partitions for JSON.
+func Named(partitions []topic.Partition) []Partition {
+	named := make([]Partition, len(partitions))
+	for i, tp := range partitions {
+		named[i] = Partition(tp)
+	}
+	return named
+}

@@ -1,0 +1,95 @@
+package clientcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// refusal is an error code in a response, in the broker's words if it had any.
+type refusal struct {
+	code    *kerr.Error
+	message string
+}
+
+func (r *refusal) Unwrap() error { return r.code }
+
+func (r *refusal) Error() string {
+	if r.message == "" {
+		return r.code.Error()
+	}
+	return Text(strings.Join(strings.Fields(r.message), " "))
+}
+
+// Refusal returns the error for a response's code and message, or nil for code 0.
+// The message may be nil.
+func Refusal(code int16, message *string) error {
+	if message == nil {
+		message = new("")
+	}
+	return WithMessage(kerr.ErrorForCode(code), *message)
+}
+
+// WithMessage is Refusal for the pairs that kadm returns.
+func WithMessage(err error, message string) error {
+	if code, ok := errors.AsType[*kerr.Error](err); ok {
+		return &refusal{code, message}
+	}
+	return err
+}
+
+// advice says what to do about the errors that any command can meet.
+var advice = map[*kerr.Error]string{
+	kerr.TopicAuthorizationFailed:     askForAccess,
+	kerr.GroupAuthorizationFailed:     askForAccess,
+	kerr.ClusterAuthorizationFailed:   askForAccess,
+	kerr.SecurityDisabled:             "set authorizer.class.name on the brokers to use ACLs",
+	kerr.RequestTimedOut:              "the change may still take effect, so look before you repeat it",
+	kerr.NotController:                "the cluster is choosing a controller, so try again in a moment",
+	kerr.CoordinatorNotAvailable:      lookForLeaders,
+	kerr.LeaderNotAvailable:           lookForLeaders,
+	kerr.NotEnoughReplicas:            lookForReplicas,
+	kerr.NotEnoughReplicasAfterAppend: lookForReplicas,
+	kerr.InvalidReplicationFactor:     "ask for fewer replicas, or start more brokers",
+	kerr.TopicDeletionDisabled:        "set delete.topic.enable=true on the brokers",
+	kerr.MessageTooLarge:              "raise the topic's max.message.bytes and the producer's max.request.size",
+	kerr.NonEmptyGroup:                "stop the group's consumers first",
+	kerr.GroupSubscribedToTopic:       "stop the group's consumers first",
+}
+
+const (
+	askForAccess    = "log in as a user who may, or grant access with 'klamm acls --add'"
+	lookForLeaders  = "see which brokers are missing with 'klamm topics --describe --unavailable-partitions'"
+	lookForReplicas = "see which replicas are missing with 'klamm topics --describe --under-min-isr-partitions'"
+)
+
+// Explain adds what to do next to an error, if that is known. Errors that were
+// joined are explained one by one.
+func Explain(err error) error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") {
+		var each []error
+		for _, one := range joined.Unwrap() {
+			each = append(each, Explain(one))
+		}
+		return errors.Join(each...)
+	}
+	var next string
+	if code, ok := errors.AsType[*kerr.Error](err); ok {
+		next = advice[code]
+	} else if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		next = "check that this broker is running, and that its advertised.listeners can be reached from here"
+	} else if errors.Is(err, kgo.ErrRecordTimeout) || errors.Is(err, kgo.ErrRecordRetries) {
+		next = lookForLeaders
+	} else if errors.Is(err, context.Canceled) {
+		return errors.New("interrupted")
+	}
+	if next == "" {
+		return err
+	}
+	return fmt.Errorf("%s; %s", strings.TrimSuffix(err.Error(), "."), next)
+}

@@ -1,0 +1,213 @@
+package clientcmd
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"reflect"
+	"strings"
+	"unicode/utf16"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// maxFileBytes is room for about a million partitions.
+const maxFileBytes = 128 << 20
+
+// ReadFile returns a file as it is, unless it is absurdly large.
+func ReadFile(path string) ([]byte, error) {
+	var data []byte
+	file, err := os.Open(path)
+	if err == nil {
+		defer file.Close()
+		data, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w; check the path", Text(path), err)
+	}
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than %s; check the path", Text(path), Bytes(maxFileBytes))
+	}
+	return data, nil
+}
+
+// ReadText returns a file as UTF-8 with plain line ends, however an editor or a
+// shell's redirection saved it.
+func ReadText(path string) ([]byte, error) {
+	data, err := ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
+		data = fromUTF16(data, binary.LittleEndian)
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 1 && data[0] == 0 && data[1] != 0:
+		data = fromUTF16(data, binary.BigEndian)
+	}
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))), nil
+}
+
+func fromUTF16(data []byte, order binary.ByteOrder) []byte {
+	units := make([]uint16, len(data)/2)
+	for i := range units {
+		units[i] = order.Uint16(data[2*i:])
+	}
+	return []byte(string(utf16.Decode(units)))
+}
+
+// A Place is a line of a user's file.
+type Place struct {
+	Path string
+	Line int
+}
+
+// Errorf returns an error that starts with the place.
+func (p Place) Errorf(format string, args ...any) error {
+	return fmt.Errorf("%s line %d: %w", Text(p.Path), p.Line, fmt.Errorf(format, args...))
+}
+
+// ReadJSONList reads a file such as {"version":1,"partitions":[...]}, and gives
+// each entry of the named list to visit. Every error names its line.
+func ReadJSONList[Entry any](out *Output, path, list string, visit func(Place, Entry) error) error {
+	data, err := ReadText(path)
+	if err != nil {
+		return err
+	}
+	f := &jsonFile{out: out, data: data, decoder: json.NewDecoder(bytes.NewReader(data)), place: Place{path, 1}}
+	shape := fmt.Sprintf(`{"version":1,%q:[...]}`, list)
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
+		return f.at(max(syntax.Offset-1, 0)).Errorf("this is not valid JSON (%v); the file must hold %s and nothing else", syntax, shape)
+	}
+	// The syntax is sound, so the decoder cannot fail to find a token or a value.
+	start := f.next()
+	if token, _ := f.decoder.Token(); token != json.Delim('{') {
+		return start.Errorf("the file must hold %s", shape)
+	}
+	entries := 0
+	for f.decoder.More() {
+		key, _ := f.decoder.Token()
+		place := f.next()
+		if key != list {
+			if value := string(f.value()); key == "version" && value != "1" {
+				return place.Errorf(`"version" is %s, but must be 1`, Text(value))
+			}
+			continue
+		}
+		if token, _ := f.decoder.Token(); token != json.Delim('[') {
+			return place.Errorf("%q must be a list, in [ and ]", list)
+		}
+		for ; f.decoder.More(); entries++ {
+			if err := visitEntry(f, visit); err != nil {
+				return err
+			}
+		}
+		_, _ = f.decoder.Token()
+	}
+	if entries == 0 {
+		return start.Errorf("there are no %s; the file must hold %s", list, shape)
+	}
+	return nil
+}
+
+// jsonFile walks valid JSON from front to back, counting lines.
+type jsonFile struct {
+	out     *Output
+	data    []byte
+	decoder *json.Decoder
+	place   Place
+	counted int64 // the offset that place stands for
+	warned  bool
+}
+
+func (f *jsonFile) at(offset int64) Place {
+	f.place.Line += bytes.Count(f.data[f.counted:offset], []byte("\n"))
+	f.counted = offset
+	return f.place
+}
+
+// next returns where the next value starts.
+func (f *jsonFile) next() Place {
+	rest := bytes.TrimLeft(f.data[f.decoder.InputOffset():], " \t\n,:")
+	return f.at(int64(len(f.data) - len(rest)))
+}
+
+func (f *jsonFile) value() json.RawMessage {
+	var raw json.RawMessage
+	_ = f.decoder.Decode(&raw)
+	return raw
+}
+
+func visitEntry[Entry any](f *jsonFile, visit func(Place, Entry) error) error {
+	place, raw := f.next(), f.value()
+	var entry Entry
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(raw, &entry)); ok {
+		field := wrong.Field[strings.LastIndex(wrong.Field, ".")+1:]
+		if field == "" {
+			return place.Errorf("each entry must be an object, in { and }")
+		}
+		return f.at(f.counted+wrong.Offset-1).Errorf("%q has a JSON %s where %s belongs", field, wrong.Value, kindName(wrong.Type.Kind()))
+	}
+	strict := json.NewDecoder(bytes.NewReader(raw))
+	strict.DisallowUnknownFields()
+	if err := strict.Decode(new(Entry)); err != nil && !f.warned {
+		f.warned = true
+		f.out.Warn("%v", place.Errorf("the %s is ignored", strings.TrimPrefix(err.Error(), "json: ")))
+	}
+	if err := visit(place, entry); err != nil {
+		return place.Errorf("%w", err)
+	}
+	return nil
+}
+
+func kindName(kind reflect.Kind) string {
+	switch kind {
+	case reflect.String:
+		return "text in quotes"
+	case reflect.Slice:
+		return "a list"
+	default:
+		return "a whole number"
+	}
+}
+
+// PartitionEntry is the part of a file's entry that names a partition.
+type PartitionEntry struct {
+	Topic     *string `json:"topic"`
+	Partition *int32  `json:"partition"`
+}
+
+// Places remembers where a file names each partition.
+type Places map[topic.Partition]Place
+
+// Add returns the entry's partition, which must not have come before.
+func (p Places) Add(place Place, entry PartitionEntry) (topic.Partition, error) {
+	if entry.Topic == nil || entry.Partition == nil {
+		return topic.Partition{}, errors.New(`each entry needs a "topic" and a "partition"`)
+	}
+	tp := topic.Partition{Topic: *entry.Topic, Index: *entry.Partition}
+	if err := topic.ValidateName(tp.Topic); err != nil {
+		return tp, err
+	}
+	if earlier, repeated := p[tp]; repeated {
+		return tp, fmt.Errorf("%s is also on line %d; remove one of the two", tp, earlier.Line)
+	}
+	p[tp] = place
+	return tp, nil
+}
+
+// Locate puts the line that names a partition, if there is one, before an error.
+func (p Places) Locate(tp topic.Partition, err error) error {
+	if place, ok := p[tp]; ok && err != nil {
+		return place.Errorf("%w", err)
+	}
+	return err
+}

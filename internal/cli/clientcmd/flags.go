@@ -1,0 +1,194 @@
+package clientcmd
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/klamm-mq/klamm/internal/sys/spelling"
+)
+
+const (
+	toolAnnotation = "kit.tool"
+	// refusedAnnotation, followed by a flag's name, holds the reason.
+	refusedAnnotation = "kit.refused."
+	// severalAnnotation, followed by a flag's name, marks one that takes several values.
+	severalAnnotation = "kit.several."
+)
+
+// Refuse makes one of Kafka's flags an error that gives the reason.
+func (t *Tool) Refuse(flag, reason string) { t.Annotations[refusedAnnotation+flag] = reason }
+
+// Several adds a flag that takes every argument up to the next flag.
+func (t *Tool) Several(values *[]string, flag, usage string) {
+	t.Flags().StringArrayVar(values, flag, nil, usage)
+	t.Annotations[severalAnnotation+flag] = ""
+}
+
+// Alias adds another name for a flag.
+func (t *Tool) Alias(old, current string) {
+	t.Flags().Var(t.Flags().Lookup(current).Value, old, "another name for --"+current)
+}
+
+// Normalize rewrites the arguments of a Tool from the forms that Kafka's tools
+// accept to those that cobra does: a flag may have one dash, may be cut short
+// while it stays unambiguous, and may stand apart from an optional value.
+// Other commands' arguments come back as they are.
+func Normalize(root *cobra.Command, args []string) ([]string, error) {
+	cmd, _, _ := root.Find(args[:min(1, len(args))])
+	if _, isTool := cmd.Annotations[toolAnnotation]; !isTool {
+		return args, nil
+	}
+	cmd.InitDefaultHelpFlag()
+	out, rest := []string{args[0]}, args[1:]
+	seen := make(map[string]bool)
+	for len(rest) > 0 {
+		arg := rest[0]
+		rest = rest[1:]
+		if !isFlag(arg) {
+			out = append(out, arg)
+			continue
+		}
+		name, value, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		flag, err := lookUp(cmd, name)
+		if err != nil {
+			return nil, err
+		}
+		isSwitch := strings.HasPrefix(flag.Value.Type(), "bool")
+		repeats := isSwitch || flag.Value.Type() == "stringArray" || flag.Value.Type() == "func"
+		switch {
+		case seen[flag.Name] && !repeats:
+			return nil, Misuse(cmd, "--"+flag.Name+" is given twice")
+		case isSwitch && hasValue:
+			return nil, Misuse(cmd, "--"+flag.Name+" takes no value")
+		case isSwitch || hasValue:
+		case flag.NoOptDefVal != "" && (len(rest) == 0 || isFlag(rest[0])):
+		case len(rest) == 0 || strings.HasPrefix(rest[0], "--") && cmd.Flags().Lookup(rest[0][2:]) != nil:
+			return nil, Misuse(cmd, "--"+flag.Name+" needs a value")
+		default:
+			value, hasValue, rest = rest[0], true, rest[1:]
+		}
+		seen[flag.Name] = true
+		if hasValue {
+			value = "=" + value
+		}
+		out = append(out, "--"+flag.Name+value)
+		if _, several := cmd.Annotations[severalAnnotation+flag.Name]; several {
+			out, rest = takeValues(out, rest, flag.Name)
+		}
+	}
+	return out, nil
+}
+
+// takeValues repeats a flag for each argument up to the next flag.
+func takeValues(out, rest []string, flag string) (longer, left []string) {
+	for ; len(rest) > 0 && !isFlag(rest[0]); rest = rest[1:] {
+		out = append(out, "--"+flag+"="+rest[0])
+	}
+	return out, rest
+}
+
+func isFlag(arg string) bool {
+	return strings.HasPrefix(arg, "-") && strings.TrimLeft(arg, "-") != ""
+}
+
+func lookUp(cmd *cobra.Command, name string) (*pflag.Flag, error) {
+	if reason, refused := cmd.Annotations[refusedAnnotation+name]; refused {
+		return nil, fmt.Errorf("--%s is not supported: %s", name, reason)
+	}
+	if flag := cmd.Flags().Lookup(name); flag != nil {
+		return flag, nil
+	}
+	if name == "zookeeper" {
+		return nil, Misuse(cmd, "--zookeeper is not supported: give a broker's address with --bootstrap-server")
+	}
+	var all, longer []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		all = append(all, "--"+flag.Name)
+		if strings.HasPrefix(flag.Name, name) {
+			longer = append(longer, flag.Name)
+		}
+	})
+	switch len(longer) {
+	case 0:
+		return nil, Misuse(cmd, "unknown flag --"+name+spelling.Suggest("--"+name, all))
+	case 1:
+		return cmd.Flags().Lookup(longer[0]), nil
+	}
+	return nil, Misuse(cmd, "--"+name+" could be --"+strings.Join(longer, " or --"))
+}
+
+// Split returns the items of a comma-separated list, without spaces or empty ones.
+func Split(list string) []string {
+	var items []string
+	for item := range strings.SplitSeq(list, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// ParseIDs reads broker ids or partition numbers, of which none may repeat.
+func ParseIDs(list, separator string) ([]int32, error) {
+	var ids []int32
+	for item := range strings.SplitSeq(list, separator) {
+		id, err := strconv.ParseUint(strings.TrimSpace(item), 10, 31)
+		if err != nil {
+			return nil, fmt.Errorf("%q must be numbers from 0, separated by %q", list, separator)
+		}
+		if slices.Contains(ids, int32(id)) {
+			return nil, fmt.Errorf("%q has %d twice", list, id)
+		}
+		ids = append(ids, int32(id))
+	}
+	return ids, nil
+}
+
+// completionPatience is how long a shell may stall on a tab.
+const completionPatience = 2 * time.Second
+
+// Complete lets the shell complete a flag's value with names from the cluster
+// that the command line so far points to.
+func (t *Tool) Complete(flag string, names func(context.Context, *Session) ([]string, error)) {
+	// Registering fails only for an unknown or repeated flag, which costs no more than the completion.
+	_ = t.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+		defer cancel()
+		t.Configure = nil
+		session, err := t.connect(ctx, &Output{Out: io.Discard, Err: io.Discard})
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		defer session.Close()
+		found, _ := names(ctx, session)
+		return slices.DeleteFunc(found, func(name string) bool { return Text(name) != name }), cobra.ShellCompDirectiveNoFileComp
+	})
+}
+
+// Offer lets the shell complete a flag's value from a fixed list.
+func (t *Tool) Offer(flag string, values ...string) {
+	_ = t.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// TopicNames is for Complete.
+func TopicNames(ctx context.Context, s *Session) ([]string, error) {
+	cluster, err := s.Cluster(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.TopicNames(), nil
+}
+
+// GroupNames is for Complete.
+func GroupNames(ctx context.Context, s *Session) ([]string, error) {
+	groups, err := s.Admin.ListGroups(ctx)
+	return groups.Groups(), err
+}

@@ -1,0 +1,48 @@
+package clientcmd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// A LogDir is one data directory of a broker.
+type LogDir struct {
+	Path string
+	// Err is set if the directory has failed.
+	Err      error
+	Replicas map[topic.Partition]StoredReplica
+}
+
+// A StoredReplica is a partition's files in one directory. A future one is the
+// copy that a move between directories is filling.
+type StoredReplica = kmsg.DescribeLogDirsResponseDirTopicPartition
+
+// LogDirs describes a broker's directories, sorted by path.
+func (s *Session) LogDirs(ctx context.Context, broker int32) ([]LogDir, error) {
+	resp, err := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, s.Broker(int(broker)))
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the log directories of broker %d: %w", broker, err)
+	}
+	var dirs []LogDir
+	for _, d := range resp.Dirs {
+		dir := LogDir{Path: d.Dir, Err: kerr.ErrorForCode(d.ErrorCode), Replicas: make(map[topic.Partition]StoredReplica)}
+		for _, t := range d.Topics {
+			for _, p := range t.Partitions {
+				dir.Replicas[topic.Partition{Topic: t.Topic, Index: p.Partition}] = p
+			}
+		}
+		dirs = append(dirs, dir)
+	}
+	slices.SortFunc(dirs, func(a, b LogDir) int { return cmp.Compare(a.Path, b.Path) })
+	return dirs, nil
+}

@@ -1,0 +1,171 @@
+package clientcmd
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Output is where a command's results and warnings go. A failed write makes the
+// command fail when it ends.
+type Output struct {
+	Out, Err io.Writer
+	// JSON is --json.
+	JSON bool
+
+	failure error
+}
+
+// Printf prints text, unless JSON was asked for.
+func (o *Output) Printf(format string, args ...any) {
+	if !o.JSON && o.failure == nil {
+		_, o.failure = fmt.Fprintf(o.Out, format, args...)
+	}
+}
+
+// Report prints a value as one line of JSON, if that was asked for.
+func (o *Output) Report(value any) {
+	if o.JSON && o.failure == nil {
+		_, o.failure = fmt.Fprintln(o.Out, Marshal(value))
+	}
+}
+
+// Warn prints a line on standard error.
+func (o *Output) Warn(format string, args ...any) {
+	fmt.Fprintf(o.Err, "klamm: warning: "+format+"\n", args...)
+}
+
+// Marshal returns compact JSON for a value that is made of plain data.
+func Marshal(value any) string {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return Marshal(map[string]string{"error": err.Error()})
+	}
+	return strings.TrimSuffix(text.String(), "\n")
+}
+
+// A Column has a title, and is at least Width wide.
+type Column struct {
+	Title string
+	Width int
+}
+
+// Table prints rows under titles, with each column as wide as its widest cell.
+// A last column of width 0 is not padded.
+func (o *Output) Table(columns []Column, rows [][]string) {
+	titles, widths := make([]string, len(columns)), make([]int, len(columns))
+	for i, column := range columns {
+		titles[i], widths[i] = column.Title, column.Width
+	}
+	rows = append([][]string{titles}, rows...)
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], utf8.RuneCountInString(Text(cell)))
+		}
+	}
+	if last := len(columns) - 1; columns[last].Width == 0 {
+		widths[last] = 0
+	}
+	cells := make([]string, len(columns))
+	for _, row := range rows {
+		for i, cell := range row {
+			cells[i] = fmt.Sprintf("%-*s", widths[i], Text(cell))
+		}
+		o.Printf("%s\n", strings.Join(cells, " "))
+	}
+}
+
+// Text returns a name that someone else chose, in quotes and escaped if it could
+// forge a line or drive the terminal.
+func Text(name string) string {
+	if !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		return strconv.Quote(name)
+	}
+	return name
+}
+
+// Join returns items as in "3,0,2".
+func Join[T any](items []T) string { return JoinWith(items, ",") }
+
+// JoinWith is Join with another separator.
+func JoinWith[T any](items []T, separator string) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = fmt.Sprint(item)
+	}
+	return strings.Join(texts, separator)
+}
+
+// Plural returns "s" unless there is exactly one item.
+func Plural[T any](items []T) string {
+	if len(items) == 1 {
+		return ""
+	}
+	return "s"
+}
+
+// List returns items, but never nil, which JSON would show as null.
+func List[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+// Bytes returns a size as in "11.7 MiB".
+func Bytes(n int64) string {
+	if n < 1024 {
+		return fmt.Sprintf("%d B", n)
+	}
+	size, unit := float64(n)/1024, 0
+	for ; size >= 1024; unit++ {
+		size /= 1024
+	}
+	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
+}
+
+// JavaFloat returns a number of 32 or 64 bits as Java prints it: "50.0", "1.0E7".
+func JavaFloat(f float64, bits int) string {
+	switch size := math.Abs(f); {
+	case math.IsNaN(f):
+		return "NaN"
+	case math.IsInf(f, 1):
+		return "Infinity"
+	case math.IsInf(f, -1):
+		return "-Infinity"
+	case size == 0 || size >= 1e-3 && size < 1e7:
+		return withPoint(strconv.FormatFloat(f, 'f', -1, bits))
+	}
+	digits, exponent, _ := strings.Cut(strconv.FormatFloat(f, 'E', -1, bits), "E")
+	power, _ := strconv.Atoi(exponent)
+	return fmt.Sprintf("%sE%d", withPoint(digits), power)
+}
+
+func withPoint(digits string) string {
+	if strings.Contains(digits, ".") {
+		return digits
+	}
+	return digits + ".0"
+}
+
+// IsTerminal reports whether a stream, in or out, leads to a person.
+func IsTerminal[Stream any](stream Stream) bool {
+	file, ok := any(stream).(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
+		return false
+	}
+	null, err := os.Stat(os.DevNull)
+	return err != nil || !os.SameFile(info, null)
+}

@@ -1,0 +1,132 @@
+package clientcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// farewell bounds the last commit and the leaving of the group.
+const farewell = 10 * time.Second
+
+// Reading is a consumer's client settings. Its client also yields transaction
+// markers. In a group, it commits the records that were marked, and rebalances
+// only when allowed to.
+type Reading struct {
+	Options       []kgo.Opt
+	Reset         string // auto.offset.reset
+	CommittedOnly bool
+	Commits       bool
+	CreateTopic   bool
+	PollRecords   int
+}
+
+var balancers = map[string]func() kgo.GroupBalancer{
+	"RangeAssignor": kgo.RangeBalancer, "RoundRobinAssignor": kgo.RoundRobinBalancer,
+	"StickyAssignor": kgo.StickyBalancer, "CooperativeStickyAssignor": kgo.CooperativeStickyBalancer,
+}
+
+// NewReading reads a consumer's settings. The group may be empty, and reset is
+// the default of auto.offset.reset.
+func NewReading(settings *Settings, group, reset string) Reading {
+	settings.Refuse("interceptor.classes", "Java classes cannot be loaded")
+	settings.Choice("group.protocol", "classic", "classic")
+	r := Reading{
+		Reset:         settings.Choice("auto.offset.reset", reset, "earliest", "latest", "none"),
+		CommittedOnly: settings.Choice("isolation.level", "read_uncommitted", "read_uncommitted", "read_committed") == "read_committed",
+		Commits:       settings.Bool("enable.auto.commit", true),
+		CreateTopic:   settings.Bool("allow.auto.create.topics", true),
+		PollRecords:   int(settings.Int("max.poll.records", 500, 1)),
+	}
+	r.Options = []kgo.Opt{
+		kgo.KeepControlRecords(),
+		kgo.ConsumeStartOffset(r.ResetOffset()), kgo.ConsumeResetOffset(r.ResetOffset()),
+		kgo.FetchMinBytes(settings.Int("fetch.min.bytes", 1, 0)),
+		kgo.FetchMaxBytes(min(settings.Int("fetch.max.bytes", 50<<20, 1), 100<<20)),
+		kgo.FetchMaxPartitionBytes(settings.Int("max.partition.fetch.bytes", 1<<20, 1)),
+		kgo.FetchMaxWait(max(settings.Millis("fetch.max.wait.ms", 500*time.Millisecond), 10*time.Millisecond)),
+		kgo.Rack(settings.String("client.rack", "")),
+	}
+	if r.CommittedOnly {
+		r.Options = append(r.Options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	}
+	if group != "" {
+		r.Options = append(r.Options, r.groupOptions(settings, group)...)
+	}
+	return r
+}
+
+func (r Reading) groupOptions(settings *Settings, group string) []kgo.Opt {
+	var strategies []kgo.GroupBalancer
+	for _, class := range Split(settings.String("partition.assignment.strategy", "RangeAssignor,CooperativeStickyAssignor")) {
+		if balancer, ok := balancers[ClassName(class)]; ok {
+			strategies = append(strategies, balancer())
+		} else {
+			settings.Fail(fmt.Errorf("partition.assignment.strategy %q is not supported; use one of Kafka's own assignors", class))
+		}
+	}
+	options := []kgo.Opt{
+		kgo.ConsumerGroup(group), kgo.Balancers(strategies...), kgo.BlockRebalanceOnPoll(),
+		kgo.SessionTimeout(settings.Millis("session.timeout.ms", 45*time.Second)),
+		kgo.HeartbeatInterval(settings.Millis("heartbeat.interval.ms", 3*time.Second)),
+		kgo.RebalanceTimeout(settings.Millis("max.poll.interval.ms", 5*time.Minute)),
+	}
+	if id := settings.String("group.instance.id", ""); id != "" {
+		options = append(options, kgo.InstanceID(id))
+	}
+	if !r.Commits {
+		return append(options, kgo.DisableAutoCommit())
+	}
+	return append(options, kgo.AutoCommitMarks(), kgo.AutoCommitInterval(settings.Millis("auto.commit.interval.ms", 5*time.Second)))
+}
+
+// ResetOffset is where to read when there is no valid offset.
+func (r Reading) ResetOffset() kgo.Offset {
+	switch r.Reset {
+	case "earliest":
+		return kgo.NewOffset().AtStart()
+	case "latest":
+		return kgo.NewOffset().AtEnd()
+	}
+	return kgo.NoResetOffset()
+}
+
+// Leave commits and leaves the group, even after a signal.
+func (r Reading) Leave(ctx context.Context, member *kgo.Client) (err error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+	defer cancel()
+	if r.Commits {
+		if err = member.CommitMarkedOffsets(ctx); err != nil {
+			err = fmt.Errorf("cannot commit, so the group will see the last records again: %w", err)
+		}
+	}
+	member.AllowRebalance()
+	// A member that cannot say goodbye is dropped when its session ends.
+	_ = member.LeaveGroupContext(ctx)
+	return err
+}
+
+// FetchFailure warns about what the client recovers from, and returns the rest.
+func FetchFailure(out *Output, fetches kgo.Fetches) error {
+	for _, f := range fetches.Errors() {
+		err := f.Err
+		if f.Topic != "" {
+			err = fmt.Errorf("cannot read %s: %w", topic.Partition{Topic: f.Topic, Index: f.Partition}, err)
+		}
+		code, isRefusal := errors.AsType[*kerr.Error](err)
+		_, isDataLoss := errors.AsType[*kgo.ErrDataLoss](err)
+		_, isSession := errors.AsType[*kgo.ErrGroupSession](err)
+		rejoins := isSession && (!isRefusal || code == kerr.UnknownMemberID || code == kerr.IllegalGeneration)
+		if !isDataLoss && !rejoins && (!isRefusal || !code.Retriable) {
+			return err
+		}
+		out.Warn("%v", err)
+	}
+	return nil
+}

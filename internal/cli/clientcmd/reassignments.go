@@ -1,0 +1,33 @@
+package clientcmd
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// A Reassignment is a move under way. Its replicas are the old and the new together.
+type Reassignment = kmsg.ListPartitionReassignmentsResponseTopicPartition
+
+// Reassignments returns every move under way.
+func (s *Session) Reassignments(ctx context.Context) (map[topic.Partition]Reassignment, error) {
+	req := kmsg.NewPtrListPartitionReassignmentsRequest()
+	req.TimeoutMillis = s.TimeoutMillis()
+	resp, err := req.RequestWith(ctx, s)
+	if err == nil {
+		err = Refusal(resp.ErrorCode, resp.ErrorMessage)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the reassignments: %w", err)
+	}
+	moves := make(map[topic.Partition]Reassignment)
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			moves[topic.Partition{Topic: t.Topic, Index: p.Partition}] = p
+		}
+	}
+	return moves, nil
+}

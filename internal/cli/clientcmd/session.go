@@ -1,0 +1,230 @@
+package clientcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/security/auth"
+)
+
+const (
+	// startPatience is how long a refused connection is tried again, for the sake
+	// of scripts that have only just started the broker.
+	startPatience = 3 * time.Second
+	// answerPatience is how long a broker may stay silent at the first contact.
+	answerPatience = 8 * time.Second
+	// retryPatience is how long a request is tried again.
+	retryPatience  = 15 * time.Second
+	requestTimeout = 30 * time.Second
+)
+
+// A Session is a connection to a cluster, and the command's output.
+type Session struct {
+	*kgo.Client
+	*Output
+	Admin *kadm.Client
+	// Timeout is how long a broker may work on one request.
+	Timeout time.Duration
+
+	options  []kgo.Opt
+	patience time.Duration // for trying a request again
+}
+
+// NewClient returns another client of the same cluster, with more options.
+func (s *Session) NewClient(options ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(slices.Clip(s.options), options...)...)
+}
+
+// TimeoutMillis is Timeout for a request's field.
+func (s *Session) TimeoutMillis() int32 { return int32(s.Timeout.Milliseconds()) }
+
+func (t *Tool) connect(ctx context.Context, out *Output) (*Session, error) {
+	settings, err := LoadSettings(t.configFile)
+	if err != nil {
+		return nil, err
+	}
+	var extra []kgo.Opt
+	if t.Configure != nil {
+		if extra, err = t.Configure(settings); err != nil {
+			return nil, err
+		}
+	}
+	bootstrap := cmp.Or(t.Bootstrap, settings.String("bootstrap.servers", ""))
+	seeds, err := parseSeeds(bootstrap)
+	if err != nil {
+		return nil, t.Misuse("%v", err)
+	}
+	s := &Session{Output: out, Timeout: settings.Millis("request.timeout.ms", requestTimeout)}
+	patience := settings.Millis("default.api.timeout.ms", 0)
+	s.patience = cmp.Or(patience, retryPatience)
+	s.options = append(clientOptions(settings, "klamm-"+t.Name(), s.Timeout), kgo.SeedBrokers(seeds...), kgo.RetryTimeout(s.patience))
+	s.options = append(s.options, extra...)
+	if err := settings.Err(); err != nil {
+		return nil, err
+	}
+	for _, unused := range settings.Unused() {
+		out.Warn("%v", unused)
+	}
+	if s.Client, err = s.NewClient(); err != nil {
+		return nil, fmt.Errorf("the client settings do not fit together: %w", err)
+	}
+	s.Admin = kadm.NewClient(s.Client)
+	s.Admin.SetTimeoutMillis(s.TimeoutMillis())
+	if err := s.reach(ctx, patience); err != nil {
+		s.Close()
+		return nil, explainUnreachable(bootstrap, err)
+	}
+	return s, nil
+}
+
+func parseSeeds(list string) ([]string, error) {
+	seeds := Split(list)
+	if len(seeds) == 0 {
+		return nil, errors.New("add --bootstrap-server with a broker's host:port")
+	}
+	for i, seed := range seeds {
+		if _, address, named := strings.Cut(seed, "://"); named {
+			seeds[i] = address
+		}
+		host, port, err := net.SplitHostPort(seeds[i])
+		if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
+			return nil, fmt.Errorf("--bootstrap-server %q must have the form host:port, as in 127.0.0.1:9092", seed)
+		}
+		seeds[i] = net.JoinHostPort(cmp.Or(host, "localhost"), port)
+	}
+	return seeds, nil
+}
+
+func clientOptions(settings *Settings, clientID string, timeout time.Duration) []kgo.Opt {
+	first := settings.Millis("retry.backoff.ms", 100*time.Millisecond)
+	longest := max(first, settings.Millis("retry.backoff.max.ms", time.Second))
+	security, err := auth.NewClient(settings.Lookup, os.Getenv("KAFKA_OPTS"))
+	settings.Fail(err)
+	var options []kgo.Opt
+	if security.SASL != nil {
+		options = append(options, kgo.SASL(security.SASL))
+	}
+	d := dialer{
+		Dialer:  net.Dialer{Timeout: settings.Millis("socket.connection.setup.timeout.ms", 5*time.Second)},
+		tls:     security.TLS,
+		send:    int(settings.Int("send.buffer.bytes", -1, -1)),
+		receive: int(settings.Int("receive.buffer.bytes", -1, -1)),
+	}
+	maxAge := min(max(settings.Millis("metadata.max.age.ms", 5*time.Minute), 100*time.Millisecond), time.Hour)
+	return append(options,
+		kgo.Dialer(d.dial),
+		kgo.ClientID(settings.String("client.id", clientID)),
+		kgo.RequestTimeoutOverhead(min(max(timeout, time.Second), 10*time.Second)),
+		kgo.RetryBackoffFn(func(failures int) time.Duration { return min(first<<min(max(failures-1, 0), 10), longest) }),
+		kgo.MetadataMinAge(100*time.Millisecond),
+		kgo.MetadataMaxAge(maxAge),
+		kgo.DisableClientMetrics(),
+	)
+}
+
+type dialer struct {
+	net.Dialer
+	tls           *auth.TLS // nil for plain text
+	send, receive int       // socket buffers; the system's unless positive
+}
+
+func (d dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := d.DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		// The sizes are hints, which the system is free to ignore.
+		if d.send > 0 {
+			_ = tcp.SetWriteBuffer(d.send)
+		}
+		if d.receive > 0 {
+			_ = tcp.SetReadBuffer(d.receive)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerPatience)
+	defer cancel()
+	if conn, err = d.tls.Encrypt(ctx, conn, address); err != nil {
+		return nil, &handshakeError{err}
+	}
+	return conn, nil
+}
+
+type handshakeError struct{ cause error }
+
+func (e *handshakeError) Error() string { return e.cause.Error() }
+
+// reach makes the first contact, so that a wrong address or password is
+// reported as such, and soon.
+func (s *Session) reach(ctx context.Context, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(patience, answerPatience*time.Duration(len(s.SeedBrokers()))))
+	defer cancel()
+	var last error
+	Await(ctx, cmp.Or(patience, startPatience), func(context.Context) bool {
+		if err := s.Ping(ctx); last == nil || err == nil || ctx.Err() == nil {
+			last = err
+		}
+		return !errors.Is(last, syscall.ECONNREFUSED)
+	})
+	return last
+}
+
+func explainUnreachable(bootstrap string, err error) error {
+	advice := "check that this is a broker's port, and that security.protocol matches its listener"
+	_, isHandshake := errors.AsType[*handshakeError](err)
+	op, isNetwork := errors.AsType[*net.OpError](err)
+	switch {
+	case errors.Is(err, kerr.SaslAuthenticationFailed):
+		return fmt.Errorf("%s refused the login; check the user name and password in sasl.jaas.config", bootstrap)
+	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
+		return fmt.Errorf("%s does not offer this login; check security.protocol and sasl.mechanism", bootstrap)
+	case isHandshake:
+		advice = "check security.protocol and the ssl.* settings"
+	case isNetwork && op.Op == "dial":
+		err, advice = op.Err, "check the address, and that the broker is running"
+	case errors.Is(err, context.DeadlineExceeded):
+		err = errors.New("it does not answer")
+	}
+	return fmt.Errorf("cannot reach a broker at %s: %w; %s", bootstrap, err, advice)
+}
+
+// Retry repeats a call while it fails for a passing reason. The client does that
+// for one broker's answer, but not while it looks for the coordinators to ask.
+func (s *Session) Retry(ctx context.Context, call func() error) (err error) {
+	Await(ctx, s.patience, func(context.Context) bool {
+		err = call()
+		if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
+			err = shards.Errs[0].Err
+		}
+		return !kerr.IsRetriable(err)
+	})
+	return err
+}
+
+// Await polls until done, for limit at most, and reports whether it was. The
+// context that done gets ends with the limit.
+func Await(ctx context.Context, limit time.Duration, done func(context.Context) bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for pause := 2 * time.Millisecond; !done(ctx); pause = min(2*pause, 250*time.Millisecond) {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(pause):
+		}
+	}
+	return true
+}

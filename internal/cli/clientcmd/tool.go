@@ -1,0 +1,172 @@
+// Package clientcmd is what the commands that talk to a cluster share: Kafka's flag
+// conventions, client settings, the connection, users' files, tables and JSON.
+//
+// A command is a Tool. It runs with a Session, prints text with Printf and gives
+// the same facts to Report; --json decides which of the two is heard. The package
+// takes no locks.
+package clientcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// kafkaRelease is the release whose tools these commands stand in for. Scripts
+// choose their flags by it.
+const kafkaRelease = "3.9.0"
+
+// A Tool is a command that connects to a cluster.
+type Tool struct {
+	*cobra.Command
+	// Bootstrap is --bootstrap-server. If it is set before the command runs, that
+	// is the default.
+	Bootstrap string
+	// Configure may adjust the settings from the tool's file, and add options to
+	// the client. Settings that nobody reads are warned about.
+	Configure func(*Settings) ([]kgo.Opt, error)
+
+	configFile string
+	json       bool
+}
+
+// NewTool gives cmd --bootstrap-server, --json, --version and a flag, such as
+// "command-config", that names a file of client settings.
+func NewTool(cmd *cobra.Command, configFlag string) *Tool {
+	t := &Tool{Command: cmd}
+	cmd.Annotations = map[string]string{toolAnnotation: ""}
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return t.Misuse("%q belongs to no flag", args[0])
+		}
+		return nil
+	}
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	cmd.Version = kafkaRelease
+	cmd.SetVersionTemplate("{{.Version}}\n")
+
+	flags := cmd.Flags()
+	flags.StringVar(&t.Bootstrap, "bootstrap-server", "", "brokers to connect to, as `host:port,...`")
+	flags.StringVar(&t.configFile, configFlag, "", "a `file` of client settings, such as those for TLS and SASL")
+	flags.BoolVar(&t.json, "json", false, "print JSON instead of text")
+	flags.Bool("version", false, "print the Kafka release whose tool this stands in for")
+	return t
+}
+
+// An Action is one thing that a Tool can be told to do.
+type Action struct {
+	// Flag chooses the action. A tool with a single action may leave it empty.
+	Flag, Help string
+	// Needs are the flags that must be given, each a name or a choice such as
+	// "group|all-groups". Takes are those that may be; of a choice, one at most.
+	// A flag that only other actions list is refused.
+	Needs, Takes []string
+	// Prepare, if set, checks flags and reads files before any connection is made.
+	Prepare func(*Output) error
+	Run     func(context.Context, *Session) error
+}
+
+// Does makes the tool run the one action that its flags choose, and returns the
+// finished command.
+func (t *Tool) Does(actions ...Action) *cobra.Command {
+	for _, action := range actions {
+		if action.Flag != "" {
+			t.Flags().Bool(action.Flag, false, action.Help)
+		}
+	}
+	t.RunE = func(cmd *cobra.Command, _ []string) error {
+		action, err := t.choose(actions)
+		if err != nil {
+			return err
+		}
+		out := &Output{Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr(), JSON: t.json}
+		if action.Prepare != nil {
+			if err := action.Prepare(out); err != nil {
+				return err
+			}
+		}
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		// A second signal ends the process at once.
+		defer context.AfterFunc(ctx, stop)()
+
+		session, err := t.connect(ctx, out)
+		if err != nil {
+			return err
+		}
+		defer session.Close()
+		return errors.Join(Explain(action.Run(ctx, session)), out.failure)
+	}
+	return t.Command
+}
+
+func (t *Tool) choose(actions []Action) (Action, error) {
+	var names []string
+	var chosen []Action
+	for _, action := range actions {
+		names = append(names, action.Flag)
+		if action.Flag == "" || t.Given(action.Flag) {
+			chosen = append(chosen, action)
+		}
+	}
+	if len(chosen) != 1 {
+		return Action{}, t.Misuse("give %s", oneOf(names))
+	}
+	action := chosen[0]
+
+	allowed := action.flags()
+	for _, other := range actions {
+		for _, name := range other.flags() {
+			if t.Given(name) && !slices.Contains(allowed, name) {
+				return Action{}, t.Misuse("--%s goes with --%s, not with --%s", name, other.Flag, action.Flag)
+			}
+		}
+	}
+	for _, choice := range slices.Concat(action.Needs, action.Takes) {
+		names := strings.Split(choice, "|")
+		given := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !t.Given(name) })
+		if len(given) > 1 {
+			return Action{}, t.Misuse("--%s and --%s cannot be given together", given[0], given[1])
+		}
+		if len(given) == 0 && slices.Contains(action.Needs, choice) {
+			return Action{}, t.Misuse("add %s", oneOf(names))
+		}
+	}
+	return action, nil
+}
+
+func (a Action) flags() []string {
+	return strings.Split(strings.Join(slices.Concat(a.Needs, a.Takes), "|"), "|")
+}
+
+func oneOf(flags []string) string {
+	last := len(flags) - 1
+	if last == 0 {
+		return "--" + flags[0]
+	}
+	return "exactly one of --" + strings.Join(flags[:last], ", --") + " and --" + flags[last]
+}
+
+// Given reports whether a flag is on the command line.
+func (t *Tool) Given(flag string) bool { return t.Flags().Changed(flag) }
+
+// Misuse returns an error about the command line, which points to the help.
+func (t *Tool) Misuse(format string, args ...any) error {
+	return Misuse(t.Command, fmt.Sprintf(format, args...))
+}
+
+// Misuse is Tool.Misuse for any command. A fault that ends in a suggestion needs no help.
+func Misuse(cmd *cobra.Command, fault string) error {
+	if strings.HasSuffix(fault, "?") {
+		return errors.New(fault)
+	}
+	return fmt.Errorf("%s; see '%s --help'", fault, cmd.CommandPath())
+}

@@ -1,0 +1,52 @@
+package clientcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/sys/spelling"
+)
+
+// ErrNoTopic is for a topic that the broker will not create.
+var ErrNoTopic = errors.New("create it with 'klamm topics --create'")
+
+// AwaitTopic waits for a topic to exist, and warns if it did not at first.
+func (s *Session) AwaitTopic(ctx context.Context, name string, create bool, patience time.Duration) error {
+	req, wanted := kmsg.NewPtrMetadataRequest(), kmsg.NewMetadataRequestTopic()
+	wanted.Topic = &name
+	req.Topics = append(req.Topics, wanted)
+	ask := func() error {
+		resp, err := req.RequestWith(ctx, s)
+		if err != nil || len(resp.Topics) == 0 {
+			return err
+		}
+		return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+	}
+	err := ask()
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		cluster, listErr := s.Cluster(ctx)
+		if listErr != nil {
+			return listErr
+		}
+		s.Warn("topic %q does not exist yet%s", name, spelling.Suggest(name, cluster.TopicNames()))
+		req.AllowAutoTopicCreation = create
+		asked := time.Now()
+		Await(ctx, patience, func(context.Context) bool {
+			err = ask()
+			// A broker that is creating the topic says so at once.
+			return !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) && time.Since(asked) > SettleTime
+		})
+	}
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return fmt.Errorf("topic %s is not created automatically; %w", name, ErrNoTopic)
+	case err != nil:
+		return fmt.Errorf("cannot use topic %s: %w", name, err)
+	}
+	return nil
+}

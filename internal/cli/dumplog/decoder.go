@@ -1,0 +1,132 @@
+package dumplog
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+)
+
+// decoder turns a record's key and value into what is printed.
+type decoder func(record.Record) (content, error)
+
+type content struct {
+	Key   datum `json:"key"`
+	Value datum `json:"value"`
+}
+
+// datum is a key or a value. The zero datum is null.
+type datum struct {
+	text       []byte          // for the text layouts
+	structured json.RawMessage // for JSON Lines, if that can do better than text
+}
+
+// MarshalJSON loses no byte: what is not UTF-8 becomes {"base64": "..."}.
+func (d datum) MarshalJSON() ([]byte, error) {
+	switch {
+	case d.structured != nil:
+		return d.structured, nil
+	case d.text == nil:
+		return jsonNull, nil
+	case utf8.Valid(d.text):
+		return toJSON(string(d.text)), nil
+	}
+	return toJSON(map[string][]byte{"base64": d.text}), nil
+}
+
+var (
+	jsonNull  = json.RawMessage("null")
+	tombstone = datum{text: []byte("<DELETE>"), structured: jsonNull}
+)
+
+// toJSON encodes one of this package's own types, which cannot fail.
+func toJSON[T any](value T) json.RawMessage {
+	var out bytes.Buffer
+	_ = newJSONEncoder(&out).Encode(value)
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
+}
+
+func jsonDatum(encoded json.RawMessage) datum { return datum{text: encoded, structured: encoded} }
+
+const classNames = "StringDecoder, IntegerDecoder, LongDecoder or DefaultDecoder (hex)"
+
+// classDecoder stands in for the decoder classes that come with Kafka.
+func classDecoder(keyClass, valueClass string) (decoder, error) {
+	decodeKey, err := fieldDecoder(keyClass)
+	if err != nil {
+		return nil, err
+	}
+	decodeValue, err := fieldDecoder(valueClass)
+	if err != nil {
+		return nil, err
+	}
+	return func(r record.Record) (c content, err error) {
+		if r.Key != nil {
+			c.Key, err = decodeKey(r.Key)
+		}
+		if r.Value != nil && err == nil {
+			c.Value, err = decodeValue(r.Value)
+		}
+		return c, err
+	}, nil
+}
+
+func fieldDecoder(class string) (func([]byte) (datum, error), error) {
+	switch strings.TrimPrefix(strings.TrimPrefix(class, "org.apache.kafka.tools.api."), "kafka.serializer.") {
+	case "", "StringDecoder":
+		return func(data []byte) (datum, error) { return datum{text: data}, nil }, nil
+	case "DefaultDecoder":
+		return func(data []byte) (datum, error) { return datum{text: hex.AppendEncode([]byte{}, data)}, nil }, nil
+	case "IntegerDecoder":
+		return decodeNumber[int32], nil
+	case "LongDecoder":
+		return decodeNumber[int64], nil
+	}
+	return nil, fmt.Errorf("cannot load the Java class %q: the decoders are %s", class, classNames)
+}
+
+func decodeNumber[T int32 | int64](data []byte) (datum, error) {
+	var number T
+	if _, err := binary.Decode(data, binary.BigEndian, &number); err != nil {
+		return datum{}, fmt.Errorf("%d bytes are too few for an %T", len(data), number)
+	}
+	return jsonDatum(strconv.AppendInt(nil, int64(number), 10)), nil
+}
+
+// appendUTF8 replaces what is not UTF-8 as Java does: one U+FFFD for each
+// sequence that starts well and then goes wrong, where Go has one for each byte.
+func appendUTF8(dst, text []byte) []byte {
+	if utf8.Valid(text) {
+		return append(dst, text...)
+	}
+	for len(text) > 0 {
+		r, size := utf8.DecodeRune(text)
+		if r == utf8.RuneError && size == 1 {
+			size = brokenSequenceSize(text)
+		}
+		dst, text = utf8.AppendRune(dst, r), text[size:]
+	}
+	return dst
+}
+
+func brokenSequenceSize(text []byte) int {
+	var prefix [utf8.UTFMax - 1]byte
+	n := copy(prefix[:], text)
+	if prefix[0] == 0xed { // an encoded surrogate counts as one sequence too
+		prefix[0] = 0xee
+		if _, size := utf8.DecodeRune(prefix[:n]); size > 1 {
+			return size
+		}
+	}
+	size := 1
+	for size < n && !utf8.FullRune(prefix[:size+1]) {
+		size++
+	}
+	return size
+}

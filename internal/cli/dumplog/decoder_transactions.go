@@ -1,0 +1,107 @@
+package dumplog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+const lastTransactionValueVersion = 1
+
+var transactionStates = [...]string{
+	"Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort", "Dead", "PrepareEpochFence",
+}
+
+type transactionState struct {
+	ProducerID          int64    `json:"producerId"`
+	ProducerEpoch       int16    `json:"producerEpoch"`
+	State               string   `json:"state"`
+	Partitions          []string `json:"partitions"`
+	StartTimestamp      int64    `json:"txnStartTimestamp"`
+	LastUpdateTimestamp int64    `json:"txnLastUpdateTimestamp"`
+	TimeoutMs           int32    `json:"txnTimeoutMs"`
+}
+
+func decodeTransactionRecord(r record.Record) (content, error) {
+	version, err := keyVersion(r.Key)
+	if err != nil {
+		return content{}, err
+	}
+	if version != 0 {
+		return content{Key: datum{text: fmt.Appendf(nil, "unknown::version=%d", version)}}, nil
+	}
+	key := kmsg.NewTxnMetadataKey()
+	if key.ReadFrom(r.Key) != nil {
+		return content{}, errors.New("its key is not one of __transaction_state")
+	}
+	c := content{Value: tombstone, Key: datum{
+		text:       []byte("transaction_metadata::transactionalId=" + key.TransactionalID),
+		structured: toJSON(map[string]string{"transactionalId": key.TransactionalID}),
+	}}
+	if r.Value != nil {
+		c.Value, err = decodeTransactionState(r.Value)
+	}
+	return c, err
+}
+
+func decodeTransactionState(data []byte) (datum, error) {
+	if _, err := valueVersion(data, lastTransactionValueVersion); err != nil {
+		return datum{}, err
+	}
+	v := kmsg.NewTxnMetadataValue()
+	if v.ReadFrom(data) != nil || v.State < 0 || int(v.State) >= len(transactionStates) {
+		return datum{}, errors.New("its value is not one of __transaction_state")
+	}
+	s := transactionState{
+		ProducerID: v.ProducerID, ProducerEpoch: v.ProducerEpoch, State: transactionStates[v.State], Partitions: inKafkasOrder(v.Topics),
+		StartTimestamp: v.StartTimestamp, LastUpdateTimestamp: v.LastUpdateTimestamp, TimeoutMs: v.TimeoutMillis,
+	}
+	text := fmt.Appendf(nil, "producerId:%d,producerEpoch:%d,state=%s,partitions=[%s],txnLastUpdateTimestamp=%d,txnTimeoutMs=%d",
+		s.ProducerID, s.ProducerEpoch, s.State, strings.Join(s.Partitions, ","), s.LastUpdateTimestamp, s.TimeoutMs)
+	return datum{text: text, structured: toJSON(s)}, nil
+}
+
+// inKafkasOrder names the partitions in the order of the Scala 2.13 hash set
+// that Kafka prints them from, so that the two tools' output can be compared.
+func inKafkasOrder(topics []kmsg.TxnMetadataValueTopic) []string {
+	var partitions []topic.Partition
+	buckets := 16
+	for _, t := range topics {
+		// The set makes room for each topic as if it were the only one, and
+		// looks at its own size only while it adds a handful.
+		for len(t.Partitions) >= buckets*3/4 {
+			buckets *= 2
+		}
+		for _, index := range t.Partitions {
+			partitions = append(partitions, topic.Partition{Topic: t.Topic, Index: index})
+			if len(t.Partitions) <= 4 && len(partitions) >= buckets*3/4 {
+				buckets *= 2
+			}
+		}
+	}
+	slices.SortStableFunc(partitions, func(a, b topic.Partition) int {
+		x, y := scalaHash(a), scalaHash(b)
+		return cmp.Or(cmp.Compare(int(x)&(buckets-1), int(y)&(buckets-1)), cmp.Compare(x, y))
+	})
+	names := make([]string, len(partitions))
+	for i, p := range partitions {
+		names[i] = p.String()
+	}
+	return names
+}
+
+func scalaHash(p topic.Partition) int32 {
+	var name uint32
+	for _, c := range []byte(p.Topic) { // ASCII
+		name = 31*name + uint32(c)
+	}
+	h := 31*(31+uint32(p.Index)) + name
+	return int32(h ^ h>>16)
+}

@@ -1,0 +1,212 @@
+package metadata
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/klamm-mq/klamm/internal/cluster/membership"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/zk/embedded"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// retiredSuffix is added to an embedded store whose tree has moved to ZooKeeper.
+const retiredSuffix = ".imported"
+
+// Export reads the store that a broker with these settings uses.
+func Export(ctx context.Context, broker *config.Broker) (tree Tree, err error) {
+	read := func(session znode.Session) error {
+		tree, err = Read(ctx, session)
+		return err
+	}
+	if !broker.Embedded() {
+		err = withZooKeeper(ctx, broker, read)
+	} else if file := findEmbedded(broker); file == "" {
+		err = fmt.Errorf("there is no %s in %q, and zookeeper.connect is not set", embedded.FileName, broker.LogDirs)
+	} else {
+		err = withLogDirs(ctx, broker, func(*logstore.Store) error { return withEmbedded(ctx, file, read) })
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, err := tree.ClusterID(); err != nil {
+		return nil, fmt.Errorf("%s: %w", cmp.Or(broker.ZooKeeperConnect, findEmbedded(broker)), err)
+	}
+	return tree, nil
+}
+
+// Imported says what Import did.
+type Imported struct {
+	// Store is ZooKeeper's address, or the embedded store's file.
+	Store string
+	// Retired is the new name of the embedded store that ZooKeeper replaces, if any.
+	Retired string
+}
+
+// Import writes a tree to the store that a broker with these settings uses.
+func Import(ctx context.Context, broker *config.Broker, tree Tree) (Imported, error) {
+	result := Imported{Store: broker.ZooKeeperConnect}
+	write := func(session znode.Session) error {
+		if err := tree.Write(ctx, session, broker.MaxReservedID); err != nil {
+			return fmt.Errorf("%s: %w", result.Store, err)
+		}
+		return nil
+	}
+	var err error
+	switch file := findEmbedded(broker); {
+	case broker.Embedded():
+		result.Store = cmp.Or(file, filepath.Join(broker.LogDirs[0], embedded.FileName))
+		err = withLogDirs(ctx, broker, func(logs *logstore.Store) error {
+			if err := checkOwner(logs, broker, tree); err != nil {
+				return err
+			}
+			if err := checkCovered(broker.LogDirs, tree); err != nil {
+				return err
+			}
+			return withEmbedded(ctx, result.Store, write)
+		})
+	case file == "":
+		err = withZooKeeper(ctx, broker, write)
+	default:
+		err = withLogDirs(ctx, broker, func(*logstore.Store) (err error) {
+			if err = grow(ctx, broker, tree, file, write); err == nil {
+				result.Retired, err = retire(file)
+			}
+			return err
+		})
+	}
+	return result, err
+}
+
+// checkOwner refuses a tree that a lone broker on these directories could not serve.
+func checkOwner(logs *logstore.Store, broker *config.Broker, tree Tree) error {
+	self := logstore.Identity{BrokerID: max(broker.ID, 0)}
+	if stored, ok := logs.Identity(); ok {
+		self = stored
+	}
+	if id, _ := tree.ClusterID(); self.ClusterID != "" && self.ClusterID != id {
+		return fmt.Errorf("the log directories belong to cluster %s, and the file to cluster %s", self.ClusterID, id)
+	}
+	if others := slices.DeleteFunc(tree.Brokers(), func(id int32) bool { return id == self.BrokerID }); len(others) > 0 {
+		return fmt.Errorf("the embedded store is for one broker, here %d, but brokers %v have replicas; reassign those first", self.BrokerID, others)
+	}
+	return nil
+}
+
+// checkCovered refuses a tree that is older than the data, such as the export
+// with which this broker once moved to ZooKeeper. It would hide the newer topics.
+func checkCovered(logDirs []string, tree Tree) error {
+	nodes := tree.byPath()
+	for _, dir := range logDirs {
+		entries, err := os.ReadDir(dir)
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			p, state, err := logfile.ParseDirName(entry.Name())
+			if err != nil || state != logfile.DirCurrent || !entry.IsDir() {
+				continue
+			}
+			if _, known := nodes[znode.TopicPath(p.Topic)]; !known {
+				return fmt.Errorf("the file has no topic for %q; export again, or move that directory away if its topic was deleted", filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return nil
+}
+
+// grow succeeds only once ZooKeeper has all that the embedded store holds.
+func grow(ctx context.Context, broker *config.Broker, tree Tree, file string, write func(znode.Session) error) error {
+	holdsTree := func(session znode.Session) error {
+		held, err := Read(ctx, session)
+		if path, differ := held.Difference(tree); err == nil && differ {
+			return fmt.Errorf("%s differs from the export at %q; export it again, with the broker stopped", file, path)
+		}
+		return err
+	}
+	if err := withEmbedded(ctx, file, holdsTree); err != nil {
+		return err
+	}
+	return withZooKeeper(ctx, broker, func(session znode.Session) error {
+		err := write(session)
+		if errors.Is(err, ErrOccupied) && holdsTree(session) == nil {
+			return nil // an earlier import got this far
+		}
+		return err
+	})
+}
+
+// retire renames an embedded store, and spares those that earlier imports left.
+func retire(file string) (string, error) {
+	name := file + retiredSuffix
+	for n := 2; ; n++ {
+		if _, err := os.Lstat(name); errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return "", err
+		}
+		name = fmt.Sprintf("%s%s-%d", file, retiredSuffix, n)
+	}
+	if err := os.Rename(file, name); err != nil {
+		return "", err
+	}
+	return name, vfs.OS{}.SyncDir(filepath.Dir(file))
+}
+
+func findEmbedded(broker *config.Broker) string {
+	for _, dir := range broker.LogDirs {
+		file := filepath.Join(dir, embedded.FileName)
+		if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
+			return file
+		}
+	}
+	return ""
+}
+
+// withLogDirs keeps a broker from running on the directories meanwhile.
+func withLogDirs(ctx context.Context, broker *config.Broker, use func(*logstore.Store) error) error {
+	logs, err := logstore.Open(ctx, logstore.Options{Dirs: broker.LogDirs})
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(logs), logs.Close())
+}
+
+func withEmbedded(ctx context.Context, file string, use func(znode.Session) error) error {
+	store, err := embedded.Open(file)
+	if err != nil {
+		return err
+	}
+	return withSession(ctx, store, use)
+}
+
+func withZooKeeper(ctx context.Context, broker *config.Broker, use func(znode.Session) error) error {
+	options, err := membership.ZooKeeperOptions(ctx, broker, os.Getenv("KAFKA_OPTS"), slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	store, err := zookeeper.New(options)
+	if err != nil {
+		return err
+	}
+	return withSession(ctx, store, use)
+}
+
+func withSession(ctx context.Context, store znode.Store, use func(znode.Session) error) error {
+	session, err := store.Connect(ctx)
+	if err == nil {
+		err = errors.Join(use(session), session.Close())
+	}
+	return errors.Join(err, store.Close())
+}

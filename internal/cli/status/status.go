@@ -1,0 +1,165 @@
+// Package status is "klamm status". Package status gathers and diagnoses; this
+// one connects and prints. It takes no locks.
+package status
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/observe/status"
+)
+
+// maxPatience is how long a broker may stay silent before that is the finding.
+const maxPatience = 8 * time.Second
+
+// Command returns "klamm status".
+func Command() *cobra.Command {
+	t := clientcmd.NewTool(&cobra.Command{
+		Use:   "status",
+		Short: "Say what is stuck or degraded, and why",
+		Long: `Describe the brokers, and for everything that is stuck or degraded say why, and what
+it waits for. The exit status is 0 whatever is found, except with --safe-to-stop.`,
+		Example: `  klamm status --bootstrap-server 127.0.0.1:9092
+  klamm status --bootstrap-server 127.0.0.1:9092 --safe-to-stop 2 && systemctl stop klamm`,
+	}, "command-config")
+	leaving := t.Flags().Int32("safe-to-stop", 0, "fail if stopping the broker with this `id` would take a partition offline or below its minimum ISR")
+	return t.Does(clientcmd.Action{Run: func(ctx context.Context, s *clientcmd.Session) error {
+		facts, err := status.Gather(ctx, source(s))
+		if err != nil {
+			return err
+		}
+		for _, gap := range facts.Gaps {
+			s.Warn("%s", clientcmd.Text(gap))
+		}
+		if t.Given("safe-to-stop") {
+			return judge(s.Output, facts, *leaving)
+		}
+		report := status.Diagnose(facts)
+		s.Report(report)
+		printReport(s.Output, report)
+		return nil
+	}})
+}
+
+func source(s *clientcmd.Session) status.Source {
+	patience := min(s.Timeout, maxPatience)
+	return status.Source{Patience: patience, Ask: func(ctx context.Context, id int32, req kmsg.Request) (resp kmsg.Response, err error) {
+		if id != status.AnyBroker {
+			return s.Broker(int(id)).Request(ctx, req)
+		}
+		// Left to itself, the client might choose the very broker that hangs.
+		for _, seed := range s.SeedBrokers() {
+			ctx, cancel := context.WithTimeout(ctx, patience)
+			resp, err = seed.Request(ctx, req)
+			if cancel(); err == nil {
+				break
+			}
+		}
+		return resp, err
+	}}
+}
+
+func judge(out *clientcmd.Output, facts *status.Facts, id int32) error {
+	verdict, err := status.SafeToStop(facts, id)
+	if err != nil {
+		return err
+	}
+	out.Report(verdict)
+	if verdict.Safe {
+		out.Printf("It is safe to stop broker %d: no partition would go offline or below its minimum ISR.\n", id)
+		return nil
+	}
+	out.Printf("If broker %d stopped now:\n", id)
+	printFindings(out, verdict.Risks)
+	return fmt.Errorf("it is not safe to stop broker %d", id)
+}
+
+// load is what one broker holds.
+type load struct {
+	leaders, replicas, outOfSync int
+	bytes                        int64
+}
+
+func printReport(out *clientcmd.Output, report status.Report) {
+	loads, partitions := make(map[int32]load), 0
+	for _, p := range report.Partitions() {
+		partitions++
+		for _, r := range p.Replicas {
+			l := loads[r.Broker]
+			l.replicas, l.bytes = l.replicas+1, l.bytes+max(r.Bytes, 0)
+			if r.Broker == p.Leader {
+				l.leaders++
+			} else if !r.InSync || r.Offline {
+				l.outOfSync++
+			}
+			loads[r.Broker] = l
+		}
+	}
+	out.Printf("Cluster %s    Topics: %d    Partitions: %d    Groups: %d\n\n", clientcmd.Text(report.ClusterID), len(report.Topics), partitions, len(report.Groups))
+
+	var rows [][]string
+	for _, b := range report.Brokers {
+		l, size, free := loads[b.ID], "-", "-"
+		if dirs := slices.DeleteFunc(slices.Clone(b.Dirs), func(d status.Dir) bool { return d.UsableBytes < 0 }); len(dirs) > 0 {
+			tightest := dirs[0].UsableBytes
+			for _, dir := range dirs {
+				tightest = min(tightest, dir.UsableBytes)
+			}
+			size, free = clientcmd.Bytes(l.bytes), clientcmd.Bytes(tightest)
+		}
+		address := "-"
+		if b.Registered {
+			address = clientcmd.Text(b.Address)
+		}
+		rows = append(rows, []string{
+			strconv.Itoa(int(b.ID)), stateOf(b, report.Controller), address,
+			strconv.Itoa(l.leaders), strconv.Itoa(l.replicas), strconv.Itoa(l.outOfSync), size, free,
+		})
+	}
+	out.Table([]clientcmd.Column{
+		{Title: "BROKER", Width: 7}, {Title: "STATE", Width: 11}, {Title: "ADDRESS", Width: 17}, {Title: "LEADERS", Width: 8},
+		{Title: "REPLICAS", Width: 9}, {Title: "OUT-OF-SYNC", Width: 12}, {Title: "DATA", Width: 10}, {Title: "FREE"},
+	}, rows)
+
+	switch {
+	case len(report.Findings) > 0:
+		printFindings(out, report.Findings)
+	case len(report.Gaps) > 0:
+		out.Printf("\nNothing is stuck or degraded, as far as the brokers would tell.\n")
+	default:
+		out.Printf("\nNothing is stuck or degraded.\n")
+	}
+}
+
+func stateOf(b status.Broker, controller int32) string {
+	switch {
+	case !b.Registered:
+		return "down"
+	case b.Silence != "":
+		return "silent"
+	case b.ID == controller:
+		return "controller"
+	}
+	return "up"
+}
+
+func printFindings(out *clientcmd.Output, findings []status.Finding) {
+	for _, f := range findings {
+		out.Printf("\n%s: %s\n  Why:        %s\n  Waits for:  %s\n", f.Severity, clientcmd.Text(f.Summary), clientcmd.Text(f.Why), clientcmd.Text(f.WaitsFor))
+		if len(f.Examples) == 0 {
+			continue
+		}
+		more := ""
+		if f.Count > len(f.Examples) {
+			more = fmt.Sprintf(" and %d more", f.Count-len(f.Examples))
+		}
+		out.Printf("  Partitions: %s%s\n", clientcmd.Text(clientcmd.JoinWith(f.Examples, ", ")), more)
+	}
+}

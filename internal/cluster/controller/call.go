@@ -1,0 +1,126 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+)
+
+// minDecisionTime lets a request with a short timeout still take effect, as it
+// does in Kafka, and ends the wait of one without any while ZooKeeper is away.
+const minDecisionTime = 15 * time.Second
+
+func (c *Controller) errNotController() error {
+	return apierr.New(kerr.NotController, "broker %d is not the controller", c.options.BrokerID)
+}
+
+func errTimedOut(what string) error {
+	return apierr.New(kerr.RequestTimedOut, "the request timed out before %s; the controller carries on with it", what)
+}
+
+// call has the term's goroutine handle e. After an error e may still run.
+func (t *term) call(ctx context.Context, e event) (settled, error) {
+	c := call{event: e, done: make(chan settled, 1)}
+	for calls := t.calls; ; {
+		select {
+		case calls <- c:
+			calls = nil
+		case result := <-c.done:
+			return result, nil
+		case <-t.ended:
+			if len(c.done) == 0 {
+				return settled{}, t.errNotController()
+			}
+		case <-ctx.Done():
+			return settled{}, apierr.New(kerr.RequestTimedOut, "the controller is busy, or cannot reach ZooKeeper")
+		}
+	}
+}
+
+// request is a client's or a broker's business with the controller.
+type request struct {
+	*Controller
+	deadline time.Time
+	term     *term
+	settled  settled
+}
+
+func (c *Controller) newRequest(timeoutMillis int32) *request {
+	return &request{Controller: c, term: c.term.Load(), deadline: time.Now().Add(time.Duration(timeoutMillis) * time.Millisecond)}
+}
+
+// consult returns the result of an event once its effects are stored. The
+// event may run more than once, and after consult has given up, so it must
+// share nothing with the caller but its result.
+func consult[T any](ctx context.Context, r *request, e func(context.Context, *term) (T, error)) (T, error) {
+	var result, none T
+	if r.term == nil {
+		return none, r.errNotController()
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(time.Until(r.deadline), minDecisionTime))
+	defer cancel()
+	t := r.term
+	done, err := t.call(ctx, func(ctx context.Context) (err error) {
+		result, err = e(ctx, t)
+		return err
+	})
+	if err != nil {
+		return none, err
+	}
+	r.settled = done
+	return result, nil
+}
+
+// ask is consult for a decision that needs no reading.
+func ask[T any](ctx context.Context, r *request, decision func(*core.State) T) (T, error) {
+	return consult(ctx, r, func(_ context.Context, t *term) (T, error) { return decision(t.state), nil })
+}
+
+// awaitBrokers reports whether the brokers heard of the decision in time.
+func (r *request) awaitBrokers(ctx context.Context) bool {
+	if !time.Now().Before(r.deadline) {
+		return false
+	}
+	ctx, cancel := context.WithDeadline(ctx, r.deadline)
+	defer cancel()
+	return r.settled.receipt.Wait(ctx)
+}
+
+// awaitTopics waits until finished holds for each topic and the brokers know
+// so. It returns the topics for which time ran out.
+func (r *request) awaitTopics(ctx context.Context, names []string, finished func(*core.State, string) bool) map[string]bool {
+	ctx, cancel := context.WithDeadline(ctx, r.deadline)
+	defer cancel()
+	late := map[string]bool{}
+	for _, name := range names {
+		late[name] = true
+	}
+	for len(late) > 0 && ctx.Err() == nil {
+		done, err := ask(ctx, r, func(s *core.State) (done []string) {
+			for _, name := range names {
+				if finished(s, name) {
+					done = append(done, name)
+				}
+			}
+			return done
+		})
+		if err != nil || !r.awaitBrokers(ctx) {
+			break
+		}
+		for _, name := range done {
+			delete(late, name)
+		}
+		if len(late) > 0 {
+			select {
+			case <-r.settled.progress:
+			case <-r.term.ended:
+			case <-ctx.Done():
+			}
+		}
+	}
+	return late
+}

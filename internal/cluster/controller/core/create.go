@@ -1,0 +1,279 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller/placement"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+const (
+	// maxTopicBytes leaves room in a write for paths and the epoch check.
+	maxTopicBytes = znode.MaxMultiBytes - 4<<10
+	// maxReplicasPerRequest bounds the memory that one request can claim.
+	maxReplicasPerRequest = 1_000_000
+	// maxFactor bounds the lists of replicas, which decisions search in turn.
+	maxFactor = 1000
+)
+
+// TopicSpec describes a topic to create.
+type TopicSpec struct {
+	Name string
+	ID   topic.ID
+	// Replicas is indexed by partition. If nil, Partitions and Factor apply.
+	Replicas           [][]int32
+	Partitions, Factor int
+	// Config is the data of the topic's config znode.
+	Config []byte
+}
+
+// Creation adds the topics or partitions of one request, which share a survey
+// of the cluster and a bound. It ends with the event.
+type Creation struct {
+	*State
+	validateOnly bool
+	replicas     int
+	// load counts the partitions that prefer each broker. It has an entry for
+	// every broker that is assigned a replica.
+	load map[int32]int
+	// lookalikes finds a topic by its name with dots turned to underscores.
+	lookalikes map[string]string
+}
+
+// BeginCreation returns a Creation, which changes nothing if validateOnly is set.
+func (s *State) BeginCreation(validateOnly bool) *Creation {
+	c := &Creation{State: s, validateOnly: validateOnly, load: map[int32]int{}}
+	for p := range s.allPartitions {
+		c.load[p.assignment.Replicas[0]]++
+		for _, id := range p.assignment.Replicas[1:] {
+			c.load[id] += 0
+		}
+	}
+	return c
+}
+
+// CreateTopic creates a topic. Doing so again with the same id is no error.
+func (c *Creation) CreateTopic(spec TopicSpec) (err error) {
+	if t := c.topics[spec.Name]; t != nil && t.id == spec.ID {
+		return nil
+	}
+	if err := c.CheckName(spec.Name); err != nil {
+		return err
+	}
+	replicas := spec.Replicas
+	if replicas == nil {
+		replicas, err = c.place(spec.Partitions, spec.Factor, c.load)
+	} else {
+		err = c.checkChosen(replicas)
+	}
+	if err != nil {
+		return err
+	}
+	t := &topicState{name: spec.Name, id: spec.ID, version: unwritten}
+	if err := c.grow(t, replicas, len(spec.Config)); err != nil || c.validateOnly {
+		return err
+	}
+	c.topics[t.name], c.topicsByID[t.id] = t, t
+	if c.lookalikes != nil {
+		c.lookalikes[metricName(t.name)] = t.name
+	}
+	c.rewriteTopic(t, znode.Create(znode.TopicConfigPath(t.name), spec.Config))
+	c.Log.Info("creating a topic", "topic", t.name, "id", t.id, "partitions", len(replicas), "replicas", len(replicas[0]))
+	return nil
+}
+
+// CheckName says why no topic of this name can be created.
+func (c *Creation) CheckName(name string) error {
+	if t := c.topics[name]; t != nil && t.marked {
+		return apierr.New(kerr.TopicAlreadyExists, "topic %q is still being deleted", name)
+	} else if t != nil {
+		return apierr.New(kerr.TopicAlreadyExists, "topic %q already exists", name)
+	}
+	if err := topic.ValidateName(name); err != nil {
+		return apierr.New(kerr.InvalidTopicException, "%w", err)
+	}
+	if !strings.ContainsAny(name, "._") {
+		return nil
+	}
+	if c.lookalikes == nil {
+		c.lookalikes = make(map[string]string, len(c.topics))
+		for existing := range c.topics {
+			c.lookalikes[metricName(existing)] = existing
+		}
+	}
+	if other, collides := c.lookalikes[metricName(name)]; collides {
+		return apierr.New(kerr.InvalidTopicException, "topic %q collides with %q, since metrics cannot tell '.' from '_'", name, other)
+	}
+	return nil
+}
+
+func metricName(name string) string { return strings.ReplaceAll(name, ".", "_") }
+
+// checkChosen lets a new topic name brokers that are down or yet to come, as
+// Kafka does, but not so that a partition is on unheard-of brokers alone.
+func (c *Creation) checkChosen(replicas [][]int32) error {
+	known := func(id int32) bool {
+		_, assigned := c.load[id]
+		return assigned || c.everSeen[id]
+	}
+	for i, brokers := range replicas {
+		if err := checkReplicas(i, brokers, len(replicas[0])); err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(brokers, known) {
+			return apierr.New(kerr.InvalidReplicaAssignment, "partition %d: none of the brokers %v is known to this cluster", i, brokers)
+		}
+	}
+	return nil
+}
+
+func validateReplicas(brokers []int32) error {
+	if len(brokers) > maxFactor {
+		return fmt.Errorf("%d replicas are listed, and the limit is %d", len(brokers), maxFactor)
+	}
+	return znode.ValidateReplicas(brokers)
+}
+
+func checkReplicas(index int, brokers []int32, factor int) error {
+	if err := validateReplicas(brokers); err != nil {
+		return apierr.New(kerr.InvalidReplicaAssignment, "partition %d: %w", index, err)
+	}
+	if len(brokers) != factor {
+		return apierr.New(kerr.InvalidReplicaAssignment, "partition %d has %d replicas, but partition 0 has %d", index, len(brokers), factor)
+	}
+	return nil
+}
+
+// AddPartitions raises a topic's partition count. Chosen is nil, or holds the
+// replicas of each new partition.
+func (c *Creation) AddPartitions(name string, count int, chosen [][]int32) (err error) {
+	t := c.topics[name]
+	switch {
+	case t == nil:
+		return errNoTopic(name)
+	case t.marked:
+		return apierr.New(kerr.InvalidTopicException, "topic %q is being deleted", name)
+	case t.damage != nil:
+		return t.unusable()
+	case topic.IsInternal(name):
+		return apierr.New(kerr.InvalidRequest, "%s cannot grow: its partition count decides where each key's state is, so that state would be lost", name)
+	case slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.assignment.Moving() }):
+		return apierr.New(kerr.ReassignmentInProgress, "a partition of topic %q is being reassigned", name)
+	case count <= len(t.partitions):
+		return apierr.New(kerr.InvalidPartitions, "topic %q has %d partitions, so %d would be no increase", name, len(t.partitions), count)
+	}
+	if chosen == nil {
+		// The topic's own load carries its round of the brokers on.
+		load := map[int32]int{}
+		for _, p := range t.partitions {
+			load[p.assignment.Replicas[0]]++
+		}
+		chosen, err = c.place(count-len(t.partitions), len(t.partitions[0].assignment.Replicas), load)
+	} else {
+		err = c.checkAdded(t, count, chosen)
+	}
+	if err != nil {
+		return err
+	}
+	if err := c.grow(t, chosen, 0); err != nil || c.validateOnly {
+		return err
+	}
+	c.rewriteTopic(t)
+	c.Log.Info("adding partitions", "topic", name, "partitions", count)
+	return nil
+}
+
+func (c *Creation) checkAdded(t *topicState, count int, chosen [][]int32) error {
+	if added := count - len(t.partitions); len(chosen) != added {
+		return apierr.New(kerr.InvalidReplicaAssignment, "%d partitions are to be added, but %d were assigned", added, len(chosen))
+	}
+	for i, brokers := range chosen {
+		index := len(t.partitions) + i
+		if err := checkReplicas(index, brokers, len(t.partitions[0].assignment.Replicas)); err != nil {
+			return err
+		}
+		if id := first(brokers, func(id int32) bool { return c.brokers[id] == nil }); id != znode.NoLeader {
+			return apierr.New(kerr.InvalidReplicaAssignment, "partition %d: broker %d is unknown or down", index, id)
+		}
+	}
+	return nil
+}
+
+func (c *Creation) place(partitions, factor int, load map[int32]int) ([][]int32, error) {
+	switch {
+	case partitions < 1:
+		return nil, apierr.New(kerr.InvalidPartitions, "a topic needs at least 1 partition, not %d", partitions)
+	case factor < 1:
+		return nil, apierr.New(kerr.InvalidReplicationFactor, "the replication factor must be at least 1, not %d", factor)
+	case factor > len(c.brokers):
+		return nil, apierr.New(kerr.InvalidReplicationFactor, "replication factor %d is larger than the number of live brokers, %d", factor, len(c.brokers))
+	case partitions > maxTopicBytes/len(`"0":[0],`):
+		return nil, apierr.New(kerr.InvalidPartitions, "%d partitions do not fit into a topic's znode", partitions)
+	}
+	if err := c.claim(partitions * factor); err != nil {
+		return nil, err
+	}
+	var all, staying []placement.Broker
+	racked := 0
+	for id, b := range c.brokers {
+		all = append(all, placement.Broker{ID: id, Rack: b.Rack, Load: load[id]})
+		if !b.stopping {
+			staying = append(staying, all[len(all)-1])
+		}
+		if b.Rack != "" {
+			racked++
+		}
+	}
+	if 0 < racked && racked < len(all) {
+		return nil, errors.New("only some brokers have a broker.rack: give one to all or none, or assign the replicas yourself")
+	}
+	if len(staying) >= factor {
+		all = staying
+	}
+	return placement.Place(all, partitions, factor), nil
+}
+
+func (c *Creation) claim(replicas int) error {
+	if replicas > maxReplicasPerRequest-c.replicas {
+		return apierr.New(kerr.PolicyViolation, "one request may place at most %d replicas", maxReplicasPerRequest)
+	}
+	c.replicas += replicas
+	return nil
+}
+
+// grow adds partitions to t, if its znode and otherBytes still fit into a write.
+func (c *Creation) grow(t *topicState, replicas [][]int32, otherBytes int) error {
+	grown := t.stored()
+	for _, brokers := range replicas {
+		grown.Partitions = append(grown.Partitions, znode.Assignment{Replicas: brokers})
+	}
+	if size := len(grown.Encode()) + otherBytes; size > maxTopicBytes {
+		return apierr.New(kerr.InvalidPartitions, "with %d partitions, the topic's znodes need %d bytes, and ZooKeeper takes %d",
+			len(grown.Partitions), size, maxTopicBytes)
+	}
+	if c.validateOnly {
+		return nil
+	}
+	for _, brokers := range replicas {
+		c.load[brokers[0]]++
+		c.reconcile(t.addPartition(znode.Assignment{Replicas: brokers}))
+	}
+	return nil
+}
+
+// Established reports whether every partition of the topic has had a leader.
+func (s *State) Established(name string) bool {
+	t := s.topics[name]
+	return t != nil && !slices.ContainsFunc(t.partitions, func(p *partition) bool { return !p.established() })
+}
+
+func errNoTopic(name string) error {
+	return apierr.New(kerr.UnknownTopicOrPartition, "there is no topic %q", name)
+}

@@ -1,0 +1,134 @@
+package core
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// Partitions lists those that clients can see, in order.
+func (s *State) Partitions() (all []topic.Partition) {
+	for p := range s.allPartitions {
+		if p.established() && !p.topic.deleting {
+			all = append(all, p.name())
+		}
+	}
+	slices.SortFunc(all, topic.Partition.Compare)
+	return all
+}
+
+// ElectPreferred makes the partition's first replica its leader.
+func (s *State) ElectPreferred(tp topic.Partition) error {
+	p, err := s.electable(tp)
+	if err != nil {
+		return err
+	}
+	switch preferred := p.assignment.Replicas[0]; {
+	case preferred == p.leadership.Leader:
+		return apierr.New(kerr.ElectionNotNeeded, "the preferred replica of %s already leads it", tp)
+	case !s.eligible(p, preferred):
+		return apierr.New(kerr.PreferredLeaderNotAvailable, "the preferred replica of %s, on broker %d, is offline", tp, preferred)
+	case !p.inSync(preferred):
+		return apierr.New(kerr.PreferredLeaderNotAvailable, "the preferred replica of %s, on broker %d, is not in sync", tp, preferred)
+	default:
+		s.lead(p, preferred, p.leadership.ISR)
+		s.reconcile(p)
+		return nil
+	}
+}
+
+// ElectUnclean gives a partition without a leader its first live replica,
+// giving up the records that this replica lacks.
+func (s *State) ElectUnclean(tp topic.Partition, recovering bool) error {
+	p, err := s.electable(tp)
+	if err != nil {
+		return err
+	}
+	if p.leadership.Leader != znode.NoLeader {
+		return apierr.New(kerr.ElectionNotNeeded, "%s has a leader", tp)
+	}
+	leader := s.lastResort(p)
+	if leader == znode.NoLeader {
+		return apierr.New(kerr.EligibleLeadersNotAvailable, "every replica of %s is offline", tp)
+	}
+	p.leadership.Recovering = p.leadership.Recovering || recovering
+	s.lead(p, leader, []int32{leader})
+	s.pending.notices.Unclean = append(s.pending.notices.Unclean, tp)
+	return nil
+}
+
+func (s *State) lastResort(p *partition) int32 {
+	return first(p.assignment.Replicas, func(id int32) bool { return s.eligible(p, id) })
+}
+
+// Stranded lists, in order, the partitions that only ElectUnclean can help.
+func (s *State) Stranded() (stranded []topic.Partition) {
+	for _, p := range slices.SortedFunc(maps.Keys(s.offline), (*partition).compare) {
+		if s.lastResort(p) != znode.NoLeader {
+			stranded = append(stranded, p.name())
+		}
+	}
+	return stranded
+}
+
+func (s *State) electable(tp topic.Partition) (*partition, error) {
+	switch p := s.lookup(tp); {
+	case p == nil:
+		return nil, errNoPartition(tp)
+	case p.topic.marked:
+		return nil, apierr.New(kerr.InvalidTopicException, "topic %q is being deleted", tp.Topic)
+	case p.damage != nil:
+		return nil, p.unusable()
+	default:
+		return p, nil
+	}
+}
+
+func errNoPartition(tp topic.Partition) error {
+	return apierr.New(kerr.UnknownTopicOrPartition, "there is no partition %d of topic %q", tp.Index, tp.Topic)
+}
+
+// Rebalance gives their partitions back to the brokers that lack more than
+// percent of those they should lead.
+func (s *State) Rebalance(percent int) {
+	preferring, displaced := map[int32]int{}, map[int32][]topic.Partition{}
+	for p := range s.allPartitions {
+		if p.topic.marked {
+			continue
+		}
+		preferred := p.assignment.Replicas[0]
+		preferring[preferred]++
+		if p.established() && p.leadership.Leader != preferred {
+			displaced[preferred] = append(displaced[preferred], p.name())
+		}
+	}
+	for id, partitions := range displaced {
+		if len(partitions)*100 > preferring[id]*percent {
+			for _, tp := range partitions {
+				_ = s.ElectPreferred(tp) // one that is not ready waits for the next round
+			}
+		}
+	}
+}
+
+// ElectRequested carries out and removes the request at PreferredElectionPath.
+func (s *State) ElectRequested(node znode.Node) {
+	if !node.Exists {
+		return
+	}
+	partitions, err := znode.DecodePartitionList(node.Data)
+	if err != nil {
+		s.Log.Error("dropping a request for elections", "path", node.Path, "error", err)
+	}
+	for _, tp := range partitions {
+		if err := s.ElectPreferred(tp); err != nil && apierr.Code(err) != kerr.ElectionNotNeeded.Code {
+			s.Log.Warn("skipping a requested election", "path", node.Path, "error", err)
+		}
+	}
+	s.pending.last = append(s.pending.last, Write{znode.Delete(node.Path, node.Stat.Version)})
+}

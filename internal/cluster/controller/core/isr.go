@@ -1,0 +1,113 @@
+package core
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// Proposal is a leader's request to change its ISR.
+type Proposal struct {
+	Partition                   topic.Partition
+	Leader                      int32
+	LeaderEpoch, PartitionEpoch int32
+	ISR                         []int32
+	// BrokerEpochs is empty, or says which life of each member the leader means.
+	BrokerEpochs []int64
+	Recovering   bool
+	// HandOver asks for another in-sync replica to lead, if there is one.
+	HandOver bool
+}
+
+// AlterISR decides on a proposal, and returns the partition as it then is.
+func (s *State) AlterISR(proposal Proposal) (*View, error) {
+	p := s.lookup(proposal.Partition)
+	if p == nil || !p.established() || p.topic.deleting {
+		return nil, errNoPartition(proposal.Partition)
+	}
+	if err := p.checkEpochs(proposal); err != nil {
+		return nil, err
+	}
+	// A retry of a proposal that was accepted has a stale partition epoch.
+	if now := p.leadership; proposal.Leader != now.Leader || !slices.Equal(proposal.ISR, now.ISR) || proposal.Recovering != now.Recovering {
+		if err := s.checkChange(p, proposal); err != nil {
+			return nil, err
+		}
+		p.leadership.ISR, p.leadership.Recovering = proposal.ISR, proposal.Recovering
+		s.rewrite(p)
+		if s.tracing() {
+			s.Log.Debug("ISR changed", "partition", p.name(), "isr", proposal.ISR, "partition_epoch", p.version)
+		}
+		return s.view(p), nil
+	}
+	if next := s.successor(p); proposal.HandOver && next != znode.NoLeader {
+		s.lead(p, next, without(p.leadership.ISR, []int32{proposal.Leader}))
+		s.reconcile(p)
+		return nil, apierr.New(kerr.NewLeaderElected, "broker %d now leads %s", next, p.name())
+	}
+	return s.view(p), nil
+}
+
+func (p *partition) checkEpochs(proposal Proposal) error {
+	switch now := p.leadership; {
+	case proposal.LeaderEpoch > now.LeaderEpoch || proposal.PartitionEpoch > p.version:
+		return apierr.New(kerr.NotController, "the leader of %s has heard from a later controller", p.name())
+	case proposal.LeaderEpoch < now.LeaderEpoch:
+		return apierr.New(kerr.FencedLeaderEpoch, "%s is in leader epoch %d, not %d", p.name(), now.LeaderEpoch, proposal.LeaderEpoch)
+	}
+	return nil
+}
+
+func (s *State) checkChange(p *partition, proposal Proposal) error {
+	switch {
+	case proposal.PartitionEpoch < p.version:
+		return apierr.New(kerr.InvalidUpdateVersion, "%s is in partition epoch %d, not %d", p.name(), p.version, proposal.PartitionEpoch)
+	case proposal.Recovering && (len(proposal.ISR) > 1 || !p.leadership.Recovering):
+		return apierr.New(kerr.InvalidRequest, "a leader recovers only after an unclean election, and alone in the ISR")
+	}
+	for i, id := range proposal.ISR {
+		switch {
+		case p.inSync(id):
+		case !s.eligible(p, id):
+			return apierr.New(kerr.IneligibleReplica, "broker %d has no live replica of %s", id, p.name())
+		case i < len(proposal.BrokerEpochs) && proposal.BrokerEpochs[i] != UnknownEpoch && proposal.BrokerEpochs[i] != s.brokers[id].Epoch:
+			// It caught up in another life, and may have come back with less.
+			return apierr.New(kerr.IneligibleReplica, "broker %d has epoch %d, not %d", id, s.brokers[id].Epoch, proposal.BrokerEpochs[i])
+		}
+	}
+	// Kafka makes neither of these checks, so they must not hide its codes.
+	switch {
+	case proposal.Leader != p.leadership.Leader:
+		return apierr.New(kerr.InvalidRequest, "broker %d does not lead %s", proposal.Leader, p.name())
+	case znode.ValidateReplicas(proposal.ISR) != nil || !slices.Contains(proposal.ISR, proposal.Leader):
+		return apierr.New(kerr.InvalidRequest, "an ISR lists its leader, and no broker twice")
+	}
+	return nil
+}
+
+// SetLeadership takes in a state znode that a leader wrote itself.
+func (s *State) SetLeadership(tp topic.Partition, node znode.Node) {
+	p := s.lookup(tp)
+	if p == nil || !p.established() || p.topic.deleting || !node.Exists || node.Stat.Version <= p.version {
+		return
+	}
+	leadership, err := znode.DecodePartitionState(node.Data)
+	if err != nil {
+		s.Log.Error("cannot use a partition's znode", "path", node.Path, "error", err)
+		return
+	}
+	p.leadership, p.version = leadership, node.Stat.Version
+	s.announce(p)
+	s.reconcile(p)
+}
+
+// Dismiss removes notifications, once what they led to has been written.
+func (s *State) Dismiss(notifications []znode.Node) {
+	for _, node := range notifications {
+		s.pending.last = append(s.pending.last, Write{znode.Delete(node.Path, znode.AnyVersion)})
+	}
+}

@@ -1,0 +1,111 @@
+package core
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+)
+
+// PartitionState is a state of the partition state machine.
+type PartitionState int8
+
+// The states of a partition.
+const (
+	NonExistentPartition PartitionState = iota
+	// NewPartition has replicas, and has never had a leader.
+	NewPartition
+	OnlinePartition
+	OfflinePartition
+)
+
+var partitionTransitions = [...]struct {
+	name string
+	to   []PartitionState
+}{
+	NonExistentPartition: {"NonExistentPartition", []PartitionState{NewPartition}},
+	NewPartition:         {"NewPartition", []PartitionState{OnlinePartition, OfflinePartition}},
+	OnlinePartition:      {"OnlinePartition", []PartitionState{OnlinePartition, OfflinePartition}},
+	OfflinePartition:     {"OfflinePartition", []PartitionState{OnlinePartition, OfflinePartition, NonExistentPartition}},
+}
+
+func (s PartitionState) String() string { return partitionTransitions[s].name }
+
+// ReplicaState is a state of the replica state machine.
+type ReplicaState int8
+
+// The states of a replica.
+const (
+	NonExistentReplica ReplicaState = iota
+	NewReplica
+	OnlineReplica
+	OfflineReplica
+	ReplicaDeletionStarted
+	ReplicaDeletionSuccessful
+	// ReplicaDeletionIneligible waits for a broker that is down or refused.
+	ReplicaDeletionIneligible
+)
+
+var replicaTransitions = [...]struct {
+	name string
+	to   []ReplicaState
+}{
+	NonExistentReplica:        {"NonExistentReplica", []ReplicaState{NewReplica}},
+	NewReplica:                {"NewReplica", []ReplicaState{OnlineReplica, OfflineReplica}},
+	OnlineReplica:             {"OnlineReplica", []ReplicaState{OnlineReplica, OfflineReplica}},
+	OfflineReplica:            {"OfflineReplica", []ReplicaState{OnlineReplica, OfflineReplica, ReplicaDeletionStarted, ReplicaDeletionIneligible}},
+	ReplicaDeletionStarted:    {"ReplicaDeletionStarted", []ReplicaState{ReplicaDeletionSuccessful, ReplicaDeletionIneligible}},
+	ReplicaDeletionSuccessful: {"ReplicaDeletionSuccessful", []ReplicaState{NonExistentReplica}},
+	ReplicaDeletionIneligible: {"ReplicaDeletionIneligible", []ReplicaState{OnlineReplica, OfflineReplica}},
+}
+
+func (s ReplicaState) String() string { return replicaTransitions[s].name }
+
+// movePartition makes a transition, or logs and ignores an illegal one.
+func (s *State) movePartition(p *partition, to PartitionState) {
+	if !slices.Contains(partitionTransitions[p.state].to, to) {
+		s.Log.Error("ignored an illegal transition", "partition", p.name(), "from", p.state, "to", to)
+		return
+	}
+	if s.tracing() {
+		s.Log.Debug("partition changed state", "partition", p.name(), "from", p.state, "to", to,
+			"leader", p.leadership.Leader, "leader_epoch", p.leadership.LeaderEpoch, "isr", p.leadership.ISR)
+	}
+	p.state = to
+	if to == OfflinePartition && !p.topic.deleting {
+		s.offline[p] = true
+	} else {
+		delete(s.offline, p)
+	}
+}
+
+// moveReplica makes a transition and notes what its broker must be told, or
+// logs and ignores an illegal one.
+func (s *State) moveReplica(p *partition, r *replica, to ReplicaState) {
+	from := r.state
+	if !slices.Contains(replicaTransitions[from].to, to) {
+		s.Log.Error("ignored an illegal transition", "partition", p.name(), "replica", r.broker, "from", from, "to", to)
+		return
+	}
+	if s.tracing() {
+		s.Log.Debug("replica changed state", "partition", p.name(), "replica", r.broker, "from", from, "to", to)
+	}
+	r.state = to
+	switch to {
+	case NewReplica:
+		s.owe(p, r, takeRole|asNew)
+	case OnlineReplica:
+		r.owed &^= stop
+		s.owe(p, r, takeRole)
+	case OfflineReplica:
+		s.owe(p, r, stop)
+	case ReplicaDeletionStarted:
+		s.owe(p, r, stop|andDelete)
+	case NonExistentReplica:
+		p.replicas = slices.DeleteFunc(p.replicas, func(other *replica) bool { return other == r })
+	case ReplicaDeletionSuccessful, ReplicaDeletionIneligible:
+		// The broker has either answered or cannot be told.
+	}
+}
+
+// tracing spares thousands of quiet transitions the cost of their log lines.
+func (s *State) tracing() bool { return s.Log.Enabled(context.Background(), slog.LevelDebug) }

@@ -1,0 +1,90 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// The election types of ElectLeaders.
+const (
+	preferredElection int8 = 0
+	uncleanElection   int8 = 1
+)
+
+// ElectLeaders holds elections for the named partitions, or for all that need
+// one. An unclean election asked for here needs no setting to allow it.
+func (c *Controller) ElectLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
+	named := map[topic.Partition]bool{}
+	for _, t := range req.Topics {
+		for _, index := range t.Partitions {
+			named[topic.Partition{Topic: t.Topic, Index: index}] = true
+		}
+	}
+	resp := req.ResponseKind().(*kmsg.ElectLeadersResponse)
+	r := c.newRequest(req.TimeoutMillis)
+	results, err := r.holdElections(ctx, req.ElectionType, named, req.Topics == nil)
+	if err != nil {
+		results = map[topic.Partition]error{}
+		for tp := range named {
+			results[tp] = err
+		}
+		// As in Kafka, a broker that is not the controller says so by partition.
+		if !errors.Is(err, kerr.NotController) || len(named) == 0 {
+			resp.ErrorCode = apierr.Code(err)
+		}
+	}
+	var late error
+	if slices.Contains(slices.Collect(maps.Values(results)), nil) && !r.awaitBrokers(ctx) {
+		late = errTimedOut("the brokers knew the new leader")
+	}
+	for _, tp := range slices.SortedFunc(maps.Keys(results), topic.Partition.Compare) {
+		if len(resp.Topics) == 0 || resp.Topics[len(resp.Topics)-1].Topic != tp.Topic {
+			t := kmsg.NewElectLeadersResponseTopic()
+			t.Topic = tp.Topic
+			resp.Topics = append(resp.Topics, t)
+		}
+		err := results[tp]
+		if err == nil {
+			err = late
+		}
+		p := kmsg.NewElectLeadersResponseTopicPartition()
+		p.Partition, p.ErrorCode, p.ErrorMessage = tp.Index, apierr.Code(err), apierr.Message(err)
+		t := &resp.Topics[len(resp.Topics)-1]
+		t.Partitions = append(t.Partitions, p)
+	}
+	return resp
+}
+
+func (r *request) holdElections(ctx context.Context, kind int8, named map[topic.Partition]bool, all bool) (map[topic.Partition]error, error) {
+	if kind != preferredElection && kind != uncleanElection {
+		return nil, apierr.New(kerr.InvalidRequest, "election type %d is neither 0 (preferred) nor 1 (unclean)", kind)
+	}
+	return ask(ctx, r, func(s *core.State) map[topic.Partition]error {
+		partitions := slices.Collect(maps.Keys(named))
+		if all {
+			partitions = s.Partitions()
+		}
+		results := map[topic.Partition]error{}
+		for _, tp := range partitions {
+			var err error
+			if kind == preferredElection {
+				err = s.ElectPreferred(tp)
+			} else {
+				err = s.ElectUnclean(tp, r.tracksRecovery())
+			}
+			if !all || !errors.Is(err, kerr.ElectionNotNeeded) {
+				results[tp] = err
+			}
+		}
+		return results
+	})
+}

@@ -1,0 +1,136 @@
+package controller
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+const (
+	opsPerMulti    = 100
+	bytesPerMulti  = 256 << 10
+	multisInFlight = 8
+	// maxLostAnswers bounds the tries of a write that keeps breaking the connection.
+	maxLostAnswers = 10
+)
+
+var errDeposed = errors.New("this broker is no longer the controller")
+
+// persist writes stages one after another. If it fails, any of the writes of
+// the stage that it had reached may have been applied.
+func (t *term) persist(ctx context.Context, stages [][]core.Write) error {
+	if len(stages) > 1 {
+		// Within one multi, order alone keeps the stages apart.
+		if all := slices.Concat(stages...); len(pack(all)) == 1 {
+			stages = [][]core.Write{all}
+		}
+	}
+	for _, stage := range stages {
+		// A failure cancels nothing: the load that follows must not overtake a write.
+		var writers errgroup.Group
+		writers.SetLimit(multisInFlight)
+		for _, ops := range pack(stage) {
+			writers.Go(func() error { return t.write(ctx, ops...) })
+		}
+		if err := writers.Wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pack groups writes into multis, without splitting any.
+func pack(writes []core.Write) (multis [][]znode.Op) {
+	size := 0
+	for _, write := range writes {
+		more := 0
+		for _, op := range write {
+			more += op.Size()
+		}
+		last := len(multis) - 1
+		if last < 0 || len(multis[last])+len(write) > opsPerMulti || size+more > bytesPerMulti {
+			multis, last, size = append(multis, nil), last+1, 0
+		}
+		multis[last], size = append(multis[last], write...), size+more
+	}
+	return multis
+}
+
+// write applies ops together, and only if no other controller has been elected.
+func (t *term) write(ctx context.Context, ops ...znode.Op) error {
+	ops = slices.Insert(ops, 0, znode.Check(znode.ControllerEpochPath, t.seat.fence))
+	for lost := 0; ; {
+		_, err := t.session.Multi(ctx, ops...)
+		refusal, refused := errors.AsType[*znode.OpError](err)
+		switch {
+		case refused && refusal.Index == 0:
+			return fmt.Errorf("%w: %w", errDeposed, err)
+		case refused:
+			if ops, err = t.mend(ctx, ops, refusal); err != nil {
+				return err
+			}
+		case errors.Is(err, znode.ErrUnknownOutcome) && lost < maxLostAnswers:
+			lost++
+			if applied, err := t.wasApplied(ctx, ops); applied || err != nil {
+				return err
+			}
+		default:
+			return err
+		}
+	}
+}
+
+// mend rewrites an operation that was refused because of what a tool or an
+// interrupted controller left behind, or left out. Any other refusal is a true
+// conflict.
+func (t *term) mend(ctx context.Context, ops []znode.Op, refusal *znode.OpError) ([]znode.Op, error) {
+	at, op := refusal.Index, ops[refusal.Index]
+	exists := op.Kind == znode.OpCreate && errors.Is(refusal, znode.ErrNodeExists)
+	switch {
+	case exists && op.Data == nil, op.Kind == znode.OpDelete && errors.Is(refusal, znode.ErrNoNode):
+		return slices.Delete(ops, at, at+1), nil
+	case exists && isTopicConfig(op):
+		return slices.Replace(ops, at, at+1, znode.Set(op.Path, op.Data, znode.AnyVersion)), nil
+	case op.Kind == znode.OpCreate && errors.Is(refusal, znode.ErrNoNode):
+		// Of all parents, only a topic's own znode holds data.
+		if parent := path.Dir(op.Path); path.Dir(parent) != znode.TopicsPath {
+			return ops, t.write(ctx, znode.Create(parent, nil))
+		}
+	case op.Kind == znode.OpDelete && errors.Is(refusal, znode.ErrNotEmpty):
+		children, err := t.session.Children(ctx, op.Path)
+		for i := 0; err == nil && i < len(children); i++ {
+			err = t.write(ctx, znode.Delete(op.Path+"/"+children[i], znode.AnyVersion))
+		}
+		return ops, err
+	}
+	return nil, refusal
+}
+
+func isTopicConfig(op znode.Op) bool { return path.Dir(op.Path) == znode.TopicConfigsPath }
+
+// wasApplied reads back one node of a multi whose answer was lost. A multi
+// without a telling node only creates parents and deletes, and can be repeated.
+func (t *term) wasApplied(ctx context.Context, ops []znode.Op) (bool, error) {
+	if err := t.session.Sync(ctx); err != nil {
+		return false, err
+	}
+	at := slices.IndexFunc(ops, func(op znode.Op) bool { return op.Data != nil && !isTopicConfig(op) })
+	if at < 0 {
+		return false, nil
+	}
+	op := ops[at]
+	node, err := znode.Lookup(ctx, t.session, op.Path)
+	version := int32(0)
+	if op.Kind == znode.OpSet {
+		version = op.Version + 1
+	}
+	return node.Exists && node.Stat.Version == version && bytes.Equal(node.Data, op.Data), err
+}

@@ -1,0 +1,79 @@
+package controller
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// AlterPartitionAssignments starts, redirects and cancels reassignments. It
+// does not wait for data to move.
+func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
+	var moves []znode.Move
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			moves = append(moves, znode.Move{Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, Replicas: p.Replicas})
+		}
+	}
+	resp := req.ResponseKind().(*kmsg.AlterPartitionAssignmentsResponse)
+	r := c.newRequest(req.TimeoutMillis)
+	refusals, err := ask(ctx, r, func(s *core.State) map[topic.Partition]error { return s.Reassign(moves) })
+	if err != nil {
+		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
+		return resp
+	}
+	// The moves are stored, which is all that Kafka promises, even if this is cut short.
+	r.awaitBrokers(ctx)
+	for _, t := range req.Topics {
+		results := kmsg.NewAlterPartitionAssignmentsResponseTopic()
+		results.Topic = t.Topic
+		for _, p := range t.Partitions {
+			err := refusals[topic.Partition{Topic: t.Topic, Index: p.Partition}]
+			result := kmsg.NewAlterPartitionAssignmentsResponseTopicPartition()
+			result.Partition, result.ErrorCode, result.ErrorMessage = p.Partition, apierr.Code(err), apierr.Message(err)
+			results.Partitions = append(results.Partitions, result)
+		}
+		resp.Topics = append(resp.Topics, results)
+	}
+	return resp
+}
+
+// ListPartitionReassignments lists the moves under way, among the named
+// partitions or all. Brokers already know the end of one that is not listed.
+func (c *Controller) ListPartitionReassignments(ctx context.Context, req *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+	resp := req.ResponseKind().(*kmsg.ListPartitionReassignmentsResponse)
+	r := c.newRequest(req.TimeoutMillis)
+	moving, err := ask(ctx, r, (*core.State).Reassignments)
+	if err != nil {
+		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
+		return resp
+	}
+	r.awaitBrokers(ctx)
+	if req.Topics != nil {
+		named := map[topic.Partition]bool{}
+		for _, t := range req.Topics {
+			for _, index := range t.Partitions {
+				named[topic.Partition{Topic: t.Topic, Index: index}] = true
+			}
+		}
+		moving = slices.DeleteFunc(moving, func(m core.Reassignment) bool { return !named[m.Partition] })
+	}
+	for i, m := range moving {
+		if i == 0 || m.Topic != moving[i-1].Topic {
+			t := kmsg.NewListPartitionReassignmentsResponseTopic()
+			t.Topic = m.Topic
+			resp.Topics = append(resp.Topics, t)
+		}
+		p := kmsg.NewListPartitionReassignmentsResponseTopicPartition()
+		p.Partition, p.Replicas, p.AddingReplicas, p.RemovingReplicas = m.Index, m.Replicas, m.Adding, m.Removing
+		t := &resp.Topics[len(resp.Topics)-1]
+		t.Partitions = append(t.Partitions, p)
+	}
+	return resp
+}

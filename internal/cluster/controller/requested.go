@@ -1,0 +1,137 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// The events in this file act on what tools and brokers leave in znodes.
+
+func (t *term) refreshDeletions(ctx context.Context) error {
+	marked, err := t.children(ctx, znode.DeleteTopicsPath)
+	if err != nil {
+		return err
+	}
+	// A tool may create a topic and mark it before we hear of the first.
+	if err := t.discoverTopics(ctx); err != nil {
+		return err
+	}
+	t.state.SetMarked(marked)
+	return nil
+}
+
+// readRequest returns an admin node, having learned the topics it may name.
+func (t *term) readRequest(ctx context.Context, path string) (znode.Node, error) {
+	node, err := znode.Lookup(ctx, t.session, path)
+	if err != nil || !node.Exists {
+		return node, err
+	}
+	return node, t.discoverTopics(ctx)
+}
+
+func (t *term) refreshMoveRequests(ctx context.Context) error {
+	node, err := t.readRequest(ctx, znode.ReassignPartitionsPath)
+	if err == nil {
+		t.state.SetMoveRequests(node)
+	}
+	return err
+}
+
+func (t *term) holdRequestedElections(ctx context.Context) error {
+	node, err := t.readRequest(ctx, znode.PreferredElectionPath)
+	if err == nil {
+		t.state.ElectRequested(node)
+	}
+	return err
+}
+
+// readNotifications returns the children of parent, and has them removed.
+func (t *term) readNotifications(ctx context.Context, parent string) ([]znode.Node, error) {
+	names, err := t.children(ctx, parent)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := t.readChildren(ctx, parent, names)
+	nodes = slices.DeleteFunc(nodes, func(node znode.Node) bool { return !node.Exists })
+	t.state.Dismiss(nodes)
+	return nodes, err
+}
+
+func (t *term) readISRNotifications(ctx context.Context) error {
+	notifications, err := t.readNotifications(ctx, znode.ISRChangesPath)
+	if err != nil {
+		return err
+	}
+	var partitions []topic.Partition
+	var paths []string
+	for _, node := range notifications {
+		listed, err := znode.DecodePartitionList(node.Data)
+		if err != nil {
+			t.log.Error("dropping a notification", "path", node.Path, "error", err)
+		}
+		for _, tp := range listed {
+			if t.state.Knows(tp, topic.ID{}) {
+				partitions, paths = append(partitions, tp), append(paths, znode.PartitionStatePath(tp))
+			}
+		}
+	}
+	states, err := znode.GetAll(ctx, t.session, paths)
+	for i, node := range states {
+		t.state.SetLeadership(partitions[i], node)
+	}
+	return err
+}
+
+func (t *term) readLogDirNotifications(ctx context.Context) error {
+	notifications, err := t.readNotifications(ctx, znode.LogDirEventsPath)
+	for _, node := range notifications {
+		if id, err := znode.DecodeLogDirEvent(node.Data); err != nil {
+			t.log.Error("dropping a notification", "path", node.Path, "error", err)
+		} else {
+			t.state.LogDirsChanged(id)
+		}
+	}
+	return err
+}
+
+// holdUncleanElections reads each topic's setting from its znode at the moment
+// of the decision: this broker's copy may lag, or lack a topic it does not host.
+func (t *term) holdUncleanElections(ctx context.Context) error {
+	stranded := t.state.Stranded()
+	var names []string
+	for _, tp := range stranded {
+		names = append(names, tp.Topic)
+	}
+	names = slices.Compact(names)
+	nodes, err := t.readChildren(ctx, znode.TopicConfigsPath, names)
+	allowed := map[string]bool{}
+	for i, node := range nodes {
+		allowed[names[i]] = t.allowsUncleanElection(node)
+	}
+	for _, tp := range stranded {
+		if allowed[tp.Topic] {
+			_ = t.state.ElectUnclean(tp, t.tracksRecovery()) // refused only for a topic marked for deletion
+		}
+	}
+	return err
+}
+
+func (t *term) allowsUncleanElection(config znode.Node) bool {
+	own, err := znode.DecodeConfig(config.Data)
+	if err != nil {
+		t.log.Error("holding no unclean election for a topic whose settings cannot be read", "path", config.Path, "error", err)
+		return false
+	}
+	if value, set := own["unclean.leader.election.enable"]; set {
+		return strings.EqualFold(strings.TrimSpace(value), "true")
+	}
+	defaults, err := t.options.Settings.ResolveTopic(nil)
+	return err == nil && defaults.UncleanLeaderElection
+}
+
+// tracksRecovery reports whether every broker knows the leader recovery state.
+func (c *Controller) tracksRecovery() bool { return c.settings().InterBrokerProtocol.AtLeast(3, 2) }

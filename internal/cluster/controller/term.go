@@ -1,0 +1,211 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller/channel"
+	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
+	"github.com/klamm-mq/klamm/internal/cluster/statelog"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+const (
+	tickInterval = 5 * time.Second
+	// maxAttempts is how often an event is tried before the term gives up.
+	maxAttempts = 5
+	// maxNamed bounds the partitions that one log line names.
+	maxNamed = 10
+)
+
+// term is one stay in office. Its fields belong to the goroutine in run, except
+// for the channels, prompts and offlinePartitions.
+type term struct {
+	*Controller
+	session znode.Session
+	seat    seat
+	log     *slog.Logger
+	changes *slog.Logger
+
+	state   *core.State
+	fleet   *channel.Fleet
+	watches watches
+	prompts prompts
+	calls   chan call
+	// progress is closed and replaced whenever something has changed.
+	progress chan struct{}
+	ended    <-chan struct{}
+
+	offlinePartitions atomic.Int64
+}
+
+// event reads what it needs and applies it to the state. It runs again, on a
+// freshly loaded state, if what it led to could not be written.
+type event func(ctx context.Context) error
+
+// call is an event from another goroutine.
+type call struct {
+	event event
+	// done has room for the one result.
+	done chan settled
+}
+
+// settled says that an event's effects are stored and posted.
+type settled struct {
+	receipt  channel.Receipt
+	progress <-chan struct{}
+}
+
+func newTerm(c *Controller, session znode.Session, won seat, ended <-chan struct{}) *term {
+	log := c.options.Logger.With("controller_epoch", won.epoch)
+	t := &term{
+		Controller: c,
+		session:    session,
+		seat:       won,
+		log:        log,
+		changes:    statelog.Of(log),
+		watches:    watches{},
+		calls:      make(chan call),
+		progress:   make(chan struct{}),
+		ended:      ended,
+	}
+	t.prompts.wake = make(chan struct{}, 1)
+	t.state = core.New(core.Options{
+		Epoch:           won.epoch,
+		DeletionEnabled: c.settings().DeleteTopicEnable,
+		NewTopicID:      topic.NewID,
+		Log:             t.changes,
+	})
+	t.fleet = channel.New(channel.Options{
+		ControllerID:    c.options.BrokerID,
+		ControllerEpoch: won.epoch,
+		Settings:        c.settings(),
+		Dial:            c.options.Dial,
+		Logger:          t.changes,
+		Doubt:           func() { t.prompts.raise(officeDoubted) },
+		Report: func(ctx context.Context, report core.Report) {
+			// This fails only when the link or the term is over.
+			_, _ = t.call(ctx, t.decide(func(s *core.State) { s.Hear(report) }))
+		},
+	})
+	return t
+}
+
+// run handles one event at a time, and returns why it can go on no longer.
+func (t *term) run(ctx context.Context) error {
+	tick := time.NewTicker(tickInterval)
+	defer tick.Stop()
+	rebalance := time.NewTicker(t.settings().LeaderImbalanceCheckInterval)
+	defer rebalance.Stop()
+	if !t.settings().AutoLeaderRebalance {
+		rebalance.Stop()
+	}
+	err := t.handle(ctx, t.takeOver)
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-t.prompts.wake:
+			err = t.catchUp(ctx)
+		case c := <-t.calls:
+			err = t.answer(ctx, c)
+		case <-rebalance.C:
+			err = t.handle(ctx, t.decide(func(s *core.State) { s.Rebalance(t.settings().LeaderImbalancePercentage) }))
+		case <-tick.C:
+			t.prompts.raiseTopics(t.state.DamagedTopics()...)
+			err = t.handle(ctx, t.decide((*core.State).Tick))
+		}
+	}
+	return err
+}
+
+// decide makes an event of a decision that needs no reading.
+func (t *term) decide(decision func(*core.State)) event {
+	return func(context.Context) error {
+		decision(t.state)
+		return nil
+	}
+}
+
+// answer lets a call see every change that the watches have reported.
+func (t *term) answer(ctx context.Context, c call) error {
+	if err := t.catchUp(ctx); err != nil {
+		return err
+	}
+	if err := t.handle(ctx, c.event); err != nil {
+		return err
+	}
+	c.done <- settled{receipt: t.fleet.Receipt(), progress: t.progress}
+	return nil
+}
+
+// handle carries an event through. After a failure, such as a znode that
+// someone else has changed, the state is ahead of the store. The one remedy is
+// to load everything, as a new controller would, and to decide again.
+func (t *term) handle(ctx context.Context, e event) error {
+	err := t.apply(ctx, e)
+	for attempt := 1; err != nil && attempt < maxAttempts; attempt++ {
+		if ctx.Err() != nil || errors.Is(err, errDeposed) || errors.Is(err, znode.ErrSessionEnded) {
+			break
+		}
+		t.log.Warn("reading the cluster's state again", "reason", err)
+		pause(ctx, time.Duration(attempt-1)*retryDelay/4)
+		if err = t.apply(ctx, t.load); err == nil {
+			err = t.apply(ctx, e)
+		}
+	}
+	return err
+}
+
+// apply is the only place where decisions take effect: persist, then tell.
+func (t *term) apply(ctx context.Context, e event) error {
+	if err := e(ctx); err != nil {
+		return err
+	}
+	for advanced := false; ; advanced = true {
+		effects := t.state.Effects()
+		if effects.Empty() && advanced {
+			return nil
+		}
+		if err := t.persist(ctx, effects.Stages); err != nil {
+			return err
+		}
+		t.state.Persisted()
+		if !effects.Empty() {
+			t.fleet.Post(ctx, effects)
+			t.publish(effects)
+		}
+		t.state.Advance()
+	}
+}
+
+func (t *term) publish(effects core.Effects) {
+	close(t.progress)
+	t.progress = make(chan struct{})
+
+	notices := effects.Notices
+	t.offlinePartitions.Store(int64(t.state.OfflinePartitions()))
+	t.uncleanElections.Add(int64(len(notices.Unclean)))
+	t.lastReplicaElections.Add(int64(len(notices.LastReplica)))
+	t.warn("partitions have no leader, because no in-sync replica is alive", notices.Leaderless)
+	t.warn("unclean election: records that the new leader lacks are lost", notices.Unclean)
+	t.warn("the last in-sync replica leads again; if it lost unflushed records, the other replicas will drop them too", notices.LastReplica)
+	if t.state.OfflinePartitions() > 0 {
+		t.prompts.raise(settingsChanged)
+	}
+}
+
+func (t *term) warn(message string, partitions []topic.Partition) {
+	if len(partitions) == 0 {
+		return
+	}
+	var names []string
+	for _, tp := range partitions[:min(len(partitions), maxNamed)] {
+		names = append(names, tp.String())
+	}
+	t.changes.Warn(message, "count", len(partitions), "partitions", names)
+}

@@ -1,0 +1,96 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// Join connects, and settles the cluster's id and the broker's. It founds the
+// cluster if there is none. Log directories of another cluster or broker are
+// refused before anything is written.
+func Join(ctx context.Context, options Options) (*Member, error) {
+	m := newMember(options)
+	if stored := options.Stored; stored != nil {
+		m.clusterID = stored.ClusterID
+		if m.brokerID < 0 {
+			m.brokerID = stored.BrokerID
+		} else if stored.BrokerID >= 0 && stored.BrokerID != m.brokerID {
+			return nil, fmt.Errorf("broker.id is %d, but the log directories belong to broker %d (see their meta.properties)", m.brokerID, stored.BrokerID)
+		}
+	}
+	if m.brokerID < 0 && !options.GenerateBrokerID {
+		return nil, errors.New("broker.id is not set, and broker.id.generation.enable is false")
+	}
+	if err := m.withSession(ctx, m.patience(), m.settleIDs); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// settleIDs makes at most one write that succeeds, since each costs the
+// embedded store's first start an fsync or two.
+func (m *Member) settleIDs(ctx context.Context, session znode.Session) error {
+	for {
+		clusterID, err := m.readClusterID(ctx, session)
+		if err != nil {
+			return err
+		}
+		ops, err := znode.CreateMissing(ctx, session, znode.StandingPaths()...)
+		if err != nil {
+			return err
+		}
+		if clusterID == "" {
+			clusterID = topic.NewID().String()
+			ops = append(ops, znode.Create(znode.ClusterIDPath, znode.EncodeClusterID(clusterID)))
+		}
+		if m.brokerID < 0 {
+			ops = append(ops, znode.Set(znode.BrokerSequencePath, []byte{}, znode.AnyVersion))
+		}
+		var results []znode.Result
+		if len(ops) > 0 {
+			results, err = session.Multi(ctx, ops...)
+		}
+		switch {
+		case znode.Overtaken(err):
+			continue
+		case err != nil:
+			return err
+		case m.brokerID < 0:
+			id := int64(m.options.MaxReservedBrokerID) + int64(results[len(results)-1].Stat.Version)
+			if id > math.MaxInt32 {
+				return fmt.Errorf("reserved.broker.max.id=%d leaves no broker id to generate", m.options.MaxReservedBrokerID)
+			}
+			m.brokerID = int32(id)
+		}
+		m.clusterID = clusterID
+		return nil
+	}
+}
+
+// readClusterID returns the tree's cluster id, or "" if it has none. If we know
+// our cluster, it refuses any other.
+func (m *Member) readClusterID(ctx context.Context, session znode.Session) (string, error) {
+	if err := session.Sync(ctx); err != nil {
+		return "", err
+	}
+	node, err := znode.Lookup(ctx, session, znode.ClusterIDPath)
+	if err != nil {
+		return "", err
+	}
+	id, found := "", "no cluster"
+	if node.Exists {
+		if id, err = znode.DecodeClusterID(node.Data); err != nil {
+			return "", fmt.Errorf("znode %s: %w", node.Path, err)
+		}
+		found = fmt.Sprintf("cluster id %q", id)
+	}
+	if m.clusterID != "" && id != m.clusterID {
+		return "", fmt.Errorf("the log directories belong to cluster id %q, but the metadata store holds %s; check zookeeper.connect, its chroot and log.dirs", m.clusterID, found)
+	}
+	return id, nil
+}

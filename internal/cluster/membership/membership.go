@@ -1,0 +1,304 @@
+// Package membership does what a broker must do in the znode tree for itself:
+// it learns the cluster's id and its own, registers, and registers again under
+// a new session whenever one expires. A broker starts in this order:
+//
+//	OpenStore, Join   connect, and learn the cluster id and the broker id
+//	WhileAnswering    read the dynamic settings (then load the logs, and listen)
+//	Register          appear in /brokers/ids; the controller may call at once
+//	Run               until shutdown, then Close
+//
+// Member.mu is a leaf lock. Run joins the goroutines that it starts.
+package membership
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// NoEpoch is a broker's epoch before it first registers.
+const NoEpoch int64 = -1
+
+const (
+	// expirySlack is how long after its timeout a session may linger. ZooKeeper
+	// raises a timeout to two ticks and expires on a tick, commonly of 2 or 3 s.
+	expirySlack = 8 * time.Second
+
+	probeInterval = time.Second
+
+	minBackoff = 100 * time.Millisecond
+	maxBackoff = 5 * time.Second
+)
+
+// Identity is what the log directories remember. ClusterID is empty in those
+// of the oldest brokers.
+type Identity struct {
+	ClusterID string
+	BrokerID  int32
+}
+
+// Options configures Join.
+type Options struct {
+	Store znode.Store
+	// Stored is nil if the log directories are new.
+	Stored *Identity
+	// BrokerID is broker.id, or negative if that is not set.
+	BrokerID int32
+	// GenerateBrokerID is broker.id.generation.enable.
+	GenerateBrokerID bool
+	// MaxReservedBrokerID is reserved.broker.max.id. Generated ids lie above it.
+	MaxReservedBrokerID int32
+	// SessionTimeout is zookeeper.session.timeout.ms.
+	SessionTimeout time.Duration
+	Logger         *slog.Logger
+}
+
+// Member is one broker's place in the cluster. Register, Run and Close are
+// called in that order; the other methods are safe at any time.
+type Member struct {
+	options   Options
+	log       *slog.Logger
+	clusterID string
+	brokerID  int32
+
+	registration znode.Registration
+	// formerSession is the last session under which we tried to register.
+	formerSession int64
+
+	mu         sync.Mutex
+	session    znode.Session
+	epoch      atomic.Int64  // every fetch reads it, without mu
+	registered bool          // under session
+	changed    chan struct{} // closed and replaced when the above change
+}
+
+// ClusterID returns the cluster's id.
+func (m *Member) ClusterID() string { return m.clusterID }
+
+// BrokerID returns this broker's id.
+func (m *Member) BrokerID() int32 { return m.brokerID }
+
+// Session returns the newest session, which may have ended.
+func (m *Member) Session() znode.Session {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.session
+}
+
+// Epoch returns the epoch of the newest registration, or NoEpoch.
+func (m *Member) Epoch() int64 { return m.epoch.Load() }
+
+// AwaitEpoch is Epoch, but waits while the broker has yet to register under a
+// live session. The controller can see a registration before we see its answer,
+// so judge the controller's requests by this.
+func (m *Member) AwaitEpoch(ctx context.Context) (int64, error) {
+	_, epoch, err := m.awaitRegistration(ctx)
+	return epoch, err
+}
+
+func (m *Member) awaitRegistration(ctx context.Context) (znode.Session, int64, error) {
+	for {
+		m.mu.Lock()
+		session, epoch, registered, changed := m.session, m.Epoch(), m.registered, m.changed
+		m.mu.Unlock()
+		if registered && !ended(session) {
+			return session, epoch, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, NoEpoch, ctx.Err()
+		}
+	}
+}
+
+func (m *Member) publish(session znode.Session, epoch int64, registered bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.session, m.registered = session, registered
+	m.epoch.Store(epoch)
+	close(m.changed)
+	m.changed = make(chan struct{})
+}
+
+// Run keeps the broker registered until ctx ends. For each session it calls all
+// of perSession concurrently, with a context that ends with that session, and
+// waits for them before it opens the next.
+func (m *Member) Run(ctx context.Context, perSession ...func(context.Context, znode.Session)) {
+	for ctx.Err() == nil {
+		session := m.Session()
+		sessionCtx, cancel := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		for _, run := range perSession {
+			running.Go(func() { run(sessionCtx, session) })
+		}
+		select {
+		case <-ctx.Done():
+		case <-session.Done():
+			m.log.Warn("the ZooKeeper session has expired; registering again", "broker", m.brokerID, "epoch", m.Epoch())
+		}
+		cancel()
+		running.Wait()
+		m.registerAgain(ctx)
+	}
+}
+
+// registerAgain never gives up: the broker's leaders keep serving meanwhile,
+// and whatever is in the way may yet be mended.
+func (m *Member) registerAgain(ctx context.Context) {
+	var reported string
+	for backoff := minBackoff; ctx.Err() == nil; backoff = min(2*backoff, maxBackoff) {
+		err := m.Register(ctx, m.registration)
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		if err.Error() != reported {
+			reported = err.Error()
+			m.log.Error("cannot register; still trying", "broker", m.brokerID, "error", err)
+		}
+		select {
+		case <-time.After(backoff):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// ReportLogDirFailure tells the controller that a log directory has failed, so
+// that it moves leadership off its partitions. It outwaits expiry until ctx ends.
+func (m *Member) ReportLogDirFailure(ctx context.Context) error {
+	for {
+		session, _, err := m.awaitRegistration(ctx)
+		if err != nil {
+			return err
+		}
+		// A second event does no harm, so an unanswered one is sent again.
+		_, err = session.Multi(ctx, znode.CreateSequential(znode.LogDirEventPrefix, znode.EncodeLogDirEvent(m.brokerID)))
+		if ctx.Err() != nil || !errors.Is(err, znode.ErrUnknownOutcome) && !errors.Is(err, znode.ErrSessionEnded) {
+			return err
+		}
+	}
+}
+
+// Close ends the session, and with it the registration. It leaves the store open.
+func (m *Member) Close() error {
+	if session := m.Session(); session != nil {
+		return session.Close()
+	}
+	return nil
+}
+
+// withSession runs step under a live session, and again under a new one if
+// that expires. The step's context ends after limit.
+func (m *Member) withSession(ctx context.Context, limit time.Duration, step func(context.Context, znode.Session) error) error {
+	for {
+		session, err := m.liveSession(ctx)
+		if err != nil {
+			return err
+		}
+		bounded, cancel := context.WithTimeout(ctx, limit)
+		err = step(bounded, session)
+		cancel()
+		switch {
+		case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded):
+			return silentFor(limit)
+		case !errors.Is(err, znode.ErrSessionEnded):
+			return err
+		}
+	}
+}
+
+func silentFor(limit time.Duration) error {
+	return fmt.Errorf("ZooKeeper stopped answering, and was not back within %v", limit)
+}
+
+// WhileAnswering runs a step of start-up between Join and Register, and again
+// under a new session if that expires. The step may take as long as a large tree
+// needs, but ends once ZooKeeper has been silent for longer than Join would wait.
+func (m *Member) WhileAnswering(ctx context.Context, step func(context.Context, znode.Session) error) error {
+	for {
+		session, err := m.liveSession(ctx)
+		if err != nil {
+			return err
+		}
+		attended, giveUp := context.WithCancel(ctx)
+		silent := make(chan bool)
+		go func() {
+			fellSilent := m.fallsSilent(attended, session)
+			if fellSilent {
+				giveUp()
+			}
+			silent <- fellSilent
+		}()
+		err = step(attended, session)
+		giveUp()
+		switch fellSilent := <-silent; {
+		case err == nil || ctx.Err() != nil:
+			return err
+		case fellSilent:
+			return silentFor(m.patience())
+		case !ended(session):
+			return err
+		}
+	}
+}
+
+// fallsSilent probes the session until ctx ends or a probe goes unanswered.
+func (m *Member) fallsSilent(ctx context.Context, session znode.Session) bool {
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(probeInterval):
+		}
+		bounded, cancel := context.WithTimeout(ctx, m.patience())
+		err := session.Sync(bounded)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
+			return true
+		}
+	}
+}
+
+func (m *Member) liveSession(ctx context.Context) (znode.Session, error) {
+	if session := m.Session(); session != nil && !ended(session) {
+		return session, nil
+	}
+	if err := m.Close(); err != nil {
+		return nil, err
+	}
+	session, err := m.options.Store.Connect(ctx)
+	if err == nil {
+		m.publish(session, m.Epoch(), false)
+	}
+	return session, err
+}
+
+// patience is how long a dead broker's session can last.
+func (m *Member) patience() time.Duration { return m.options.SessionTimeout + expirySlack }
+
+func ended(session znode.Session) bool {
+	select {
+	case <-session.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+func newMember(options Options) *Member {
+	m := &Member{
+		options:  options,
+		log:      cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		brokerID: options.BrokerID,
+		changed:  make(chan struct{}),
+	}
+	m.epoch.Store(NoEpoch)
+	return m
+}

@@ -1,0 +1,158 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// Register makes the broker live, with a new epoch, and sets the registration's
+// timestamp. If the broker's id or one of its addresses is registered already,
+// that may be its own former life, so it waits as long as a dead session can last.
+func (m *Member) Register(ctx context.Context, registration znode.Registration) error {
+	m.registration = registration
+	return m.withSession(ctx, 2*m.patience(), m.register)
+}
+
+func (m *Member) register(ctx context.Context, session znode.Session) error {
+	ctx, cancel := context.WithCancel(ctx) // ends the watch
+	defer cancel()
+	// A new session may have found another ZooKeeper at the same address.
+	if _, err := m.readClusterID(ctx, session); err != nil {
+		return err
+	}
+	changed, err := znode.Changes(ctx, session, znode.BrokerIDsPath, znode.WatchChildren)
+	if err != nil {
+		return err
+	}
+	var giveUp <-chan time.Time
+	for lastTry := false; ; {
+		err := m.tryToRegister(ctx, session)
+		conflict, taken := errors.AsType[*conflictError](err)
+		switch {
+		case !taken:
+			return err
+		case lastTry:
+			return fmt.Errorf("%w, and it has stayed alive for %v; %s", conflict, m.patience(), conflict.remedy)
+		case giveUp == nil:
+			giveUp = time.After(m.patience())
+			m.log.Warn("waiting for an earlier registration to expire, as it does after a crash", "reason", conflict, "limit", m.patience())
+		}
+		select {
+		case <-changed:
+		case <-giveUp:
+			lastTry = true
+		case <-session.Done():
+			return znode.ErrSessionEnded
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// conflictError says that another registration is in the way.
+type conflictError struct{ what, remedy string }
+
+func (e *conflictError) Error() string { return e.what }
+
+func (m *Member) tryToRegister(ctx context.Context, session znode.Session) error {
+	// A broker that has served keeps its addresses, whoever else claims them.
+	if m.Epoch() == NoEpoch {
+		if err := m.checkAddresses(ctx, session); err != nil {
+			return err
+		}
+	}
+	path := znode.BrokerPath(m.brokerID)
+	for {
+		node, err := znode.Lookup(ctx, session, path)
+		switch {
+		case err != nil:
+			return err
+		case !node.Exists:
+			if node.Stat, err = m.create(ctx, session, path); err == nil {
+				m.adopt(session, node.Stat)
+			}
+			if !errors.Is(err, znode.ErrNodeExists) && !errors.Is(err, znode.ErrUnknownOutcome) {
+				return err
+			}
+		case node.Stat.Owner == session.ID(): // a write whose answer was lost
+			m.adopt(session, node.Stat)
+			return nil
+		case node.Stat.Owner != 0 && node.Stat.Owner == m.formerSession:
+			// ZooKeeper can leave an expired session's nodes behind (ZOOKEEPER-2985).
+			if _, err := session.Multi(ctx, znode.Delete(path, node.Stat.Version)); err != nil && !znode.Overtaken(err) {
+				return err
+			}
+		default:
+			return &conflictError{
+				what:   fmt.Sprintf("broker id %d is registered by %s", m.brokerID, describe(node)),
+				remedy: "give each broker its own broker.id",
+			}
+		}
+		if err := session.Sync(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// create writes the registration as Kafka does: only a Set answers with a Stat.
+func (m *Member) create(ctx context.Context, session znode.Session, path string) (znode.Stat, error) {
+	m.formerSession = session.ID()
+	m.registration.Timestamp = time.Now().UnixMilli()
+	results, err := session.Multi(ctx, znode.CreateEphemeral(path, nil), znode.Set(path, m.registration.Encode(), 0))
+	if err != nil {
+		return znode.Stat{}, err
+	}
+	return results[1].Stat, nil
+}
+
+func (m *Member) adopt(session znode.Session, registration znode.Stat) {
+	first := m.Epoch() == NoEpoch
+	m.publish(session, registration.CreatedZxid, true)
+	if first {
+		m.log.Debug("registered", "broker", m.brokerID, "epoch", registration.CreatedZxid)
+	} else {
+		m.log.Info("registered again", "broker", m.brokerID, "epoch", registration.CreatedZxid)
+	}
+}
+
+// checkAddresses refuses an address that another broker advertises: requests
+// for that one would reach us.
+func (m *Member) checkAddresses(ctx context.Context, session znode.Session) error {
+	names, err := session.Children(ctx, znode.BrokerIDsPath)
+	if err != nil {
+		return err
+	}
+	var paths []string
+	for _, name := range names {
+		if path := znode.BrokerIDsPath + "/" + name; path != znode.BrokerPath(m.brokerID) {
+			paths = append(paths, path)
+		}
+	}
+	nodes, err := znode.GetAll(ctx, session, paths)
+	for _, node := range nodes {
+		other, _ := znode.DecodeRegistration(node.Data) // one that is gone or unreadable has no addresses
+		for _, theirs := range other.Endpoints {
+			for _, ours := range m.registration.Endpoints {
+				if ours.Address() == theirs.Address() {
+					return &conflictError{
+						what:   fmt.Sprintf("the address %s is advertised by the broker at %s", ours.Address(), node.Path),
+						remedy: "give each broker its own advertised.listeners",
+					}
+				}
+			}
+		}
+	}
+	return err
+}
+
+func describe(node znode.Node) string {
+	owner := fmt.Sprintf("ZooKeeper session %#x", node.Stat.Owner)
+	if other, err := znode.DecodeRegistration(node.Data); err == nil && len(other.Endpoints) > 0 {
+		return fmt.Sprintf("another broker at %s (%s)", other.Endpoints[0].Address(), owner)
+	}
+	return owner
+}

@@ -1,0 +1,102 @@
+package membership
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/testing/zktest"
+	"github.com/klamm-mq/klamm/internal/zk/embedded"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
+	"github.com/klamm-mq/klamm/internal/zk/storetest"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
+)
+
+// startOnce takes a broker as far as its registration, and stops it.
+func startOnce(t *testing.T, options StoreOptions) (*Member, error) {
+	store, err := OpenStore(t.Context(), options)
+	if err != nil {
+		return nil, err
+	}
+	m, err := Join(t.Context(), Options{Store: store, Stored: options.Stored, SessionTimeout: time.Minute})
+	if err == nil {
+		err = errors.Join(m.Register(t.Context(), at(1)), m.Close())
+	}
+	return m, errors.Join(err, store.Close())
+}
+
+func TestAStandaloneBrokerFindsItsStoreAgain(t *testing.T) {
+	a, b := t.TempDir(), t.TempDir()
+	last, err := startOnce(t, StoreOptions{LogDirs: []string{a, b}})
+	storetest.Must(t, err)
+	identity := &Identity{ClusterID: last.ClusterID()}
+	for name, options := range map[string]StoreOptions{
+		"after a crash before the identity was written": {LogDirs: []string{a, b}},
+		"as usual":                       {LogDirs: []string{a, b}, Stored: identity},
+		"with its directories reordered": {LogDirs: []string{b, a}, Stored: identity},
+	} {
+		m, err := startOnce(t, options)
+		storetest.Must(t, err)
+		if m.ClusterID() != identity.ClusterID || m.Epoch() <= last.Epoch() {
+			t.Errorf("%s: epoch %d of %s follows %d of %s", name, m.Epoch(), m.ClusterID(), last.Epoch(), identity.ClusterID)
+		}
+		last = m
+	}
+}
+
+func TestDirectoriesOfTheOtherKindAreRefused(t *testing.T) {
+	standalone, another, clustered := t.TempDir(), t.TempDir(), t.TempDir()
+	for _, dir := range []string{standalone, another} {
+		_, err := startOnce(t, StoreOptions{LogDirs: []string{dir}})
+		storetest.Must(t, err)
+	}
+	foreign := &Identity{ClusterID: "theirs"}
+
+	_, err := startOnce(t, StoreOptions{LogDirs: []string{clustered}, Stored: foreign})
+	wantError(t, err, clustered, "zookeeper.connect is not set")
+	_, err = OpenStore(t.Context(), StoreOptions{LogDirs: []string{clustered, standalone}, ZooKeeper: zookeeper.Options{Connect: "unused.invalid"}})
+	wantError(t, err, filepath.Join(standalone, embedded.FileName), "zookeeper.connect is set")
+	_, err = startOnce(t, StoreOptions{LogDirs: []string{standalone, another}})
+	wantError(t, err, standalone, another)
+	_, err = startOnce(t, StoreOptions{LogDirs: []string{standalone}, Stored: foreign})
+	wantError(t, err, `"theirs"`)
+	if entries, _ := os.ReadDir(clustered); len(entries) > 0 {
+		t.Errorf("a refused directory gained %v", entries)
+	}
+}
+
+func TestAStoreFromTheContextOutlivesTheBroker(t *testing.T) {
+	shared := memstore.New()
+	store, err := OpenStore(znode.With(t.Context(), shared), StoreOptions{})
+	storetest.Must(t, err)
+	s := storetest.Connect(t, store)
+	storetest.Must(t, store.Close())
+	if live := shared.Sessions(); len(live) != 1 || live[0] != s.ID() {
+		t.Errorf("the shared store has sessions %v", live)
+	}
+}
+
+func TestOnRealZooKeeper(t *testing.T) {
+	addr := zktest.Start(t).Addr
+	options := StoreOptions{ZooKeeper: zookeeper.Options{Connect: addr + "/kafka"}, Stored: &Identity{ClusterID: "theirs"}}
+	_, err := startOnce(t, options)
+	wantError(t, err, `"theirs"`, "no cluster")
+	outside, err := zookeeper.New(zookeeper.Options{Connect: addr})
+	storetest.Must(t, err)
+	if storetest.Read(t, storetest.Connect(t, outside), "/kafka").Exists {
+		t.Error("a refused broker created its chroot")
+	}
+
+	options.Stored = nil
+	first, err := startOnce(t, options)
+	storetest.Must(t, err)
+	options.Stored = &Identity{ClusterID: first.ClusterID()}
+	second, err := startOnce(t, options)
+	storetest.Must(t, err)
+	if second.Epoch() <= first.Epoch() {
+		t.Errorf("epoch %d follows %d", second.Epoch(), first.Epoch())
+	}
+}

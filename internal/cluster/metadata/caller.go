@@ -1,0 +1,255 @@
+package metadata
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+const (
+	defaultCallTimeout = 30 * time.Second
+
+	// connectionsPerBroker bounds the calls in flight to one broker. More wait.
+	connectionsPerBroker = 16
+
+	firstBackoff = 10 * time.Millisecond
+	maxBackoff   = time.Second
+)
+
+// ErrClosed is the error of calls that end because their Caller was closed.
+var ErrClosed = errors.New("the broker is shutting down")
+
+// CallerOptions are the settings of a Caller.
+type CallerOptions struct {
+	Cache    *Cache
+	Listener string // the inter-broker listener's name
+	Dial     func(ctx context.Context, address string) (net.Conn, error)
+	ClientID string
+	Timeout  time.Duration // of one try, connecting included; 30 s by default
+	// IdleTimeout, if positive, is how long an unused connection is kept.
+	IdleTimeout time.Duration
+}
+
+// Caller sends requests to the brokers in a Cache, this one included, and keeps
+// connections for the next call. It is safe for concurrent use. Requests go at
+// the version set in them, and responses belong to the caller.
+type Caller struct {
+	options CallerOptions
+	open    context.Context
+	close   context.CancelFunc
+
+	mu    sync.Mutex
+	peers map[int32]*peer
+}
+
+type peer struct {
+	turns   chan struct{} // holds a token for each call in flight
+	address string        // where the idle connections lead
+	idle    []idleConn    // oldest first
+	// expiry is nil, or due no later than the oldest idle connection.
+	expiry *time.Timer
+}
+
+type idleConn struct {
+	*protocol.Conn
+	since time.Time
+}
+
+// NewCaller returns a Caller with no connections yet.
+func NewCaller(options CallerOptions) *Caller {
+	options.Timeout = cmp.Or(options.Timeout, defaultCallTimeout)
+	c := &Caller{options: options, peers: make(map[int32]*peer)}
+	c.open, c.close = context.WithCancel(context.Background())
+	return c
+}
+
+// Close closes every connection, and makes calls under way fail.
+func (c *Caller) Close() {
+	c.close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range c.peers {
+		p.closeIdle()
+		if p.expiry != nil {
+			p.expiry.Stop()
+		}
+	}
+}
+
+// Broker tries once to have a broker answer req, and gives up early if the
+// broker leaves the cluster. A kept connection that turns out to be dead does
+// not count as the try, so req must be safe to repeat.
+func (c *Caller) Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Response, error) {
+	return c.try(ctx, id, req, func(*Snapshot) bool { return true })
+}
+
+// Controller sends req to the controller until one answers it as such, or ctx
+// ends. A request whose answer was lost is sent again.
+func (c *Caller) Controller(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
+		changed := c.options.Cache.Changed()
+		resp, err := c.tryController(ctx, req)
+		if err == nil {
+			return resp, nil
+		}
+		select {
+		case <-changed:
+		case <-time.After(backoff):
+		case <-c.open.Done():
+			return nil, ErrClosed
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w while calling the controller: %w", ctx.Err(), err)
+		}
+	}
+}
+
+func (c *Caller) tryController(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	id := c.options.Cache.Snapshot().ControllerID()
+	if id == NoBroker {
+		return nil, apierr.New(kerr.NotController, "no controller is known")
+	}
+	resp, err := c.try(ctx, id, req, func(s *Snapshot) bool { return s.ControllerID() == id })
+	if err == nil && deniesBeingController(resp) {
+		return nil, apierr.New(kerr.NotController, "broker %d is not the controller", id)
+	}
+	return resp, err
+}
+
+// try makes one call, which lasts only while the broker stays where it is and
+// is still wanted. Without that, a hung broker would cost the whole timeout.
+func (c *Caller) try(ctx context.Context, id int32, req kmsg.Request, wanted func(*Snapshot) bool) (kmsg.Response, error) {
+	if c.open.Err() != nil {
+		return nil, ErrClosed
+	}
+	endpoint, ok := c.options.Cache.Snapshot().Endpoint(id, c.options.Listener)
+	if !ok {
+		return nil, apierr.New(kerr.BrokerNotAvailable, "broker %d is not live with a listener named %s", id, c.options.Listener)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, c.options.Timeout)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer cancel()
+	defer context.AfterFunc(c.open, cancel)()
+	var moved error
+	watcher.Go(func() {
+		if c.options.Cache.Await(ctx, func(s *Snapshot) bool {
+			now, _ := s.Endpoint(id, c.options.Listener)
+			return now != endpoint || !wanted(s)
+		}) == nil {
+			moved = apierr.New(kerr.BrokerNotAvailable, "broker %d left, or lost its role, before it answered", id)
+			cancel()
+		}
+	})
+
+	resp, err := c.exchange(ctx, c.peer(id), endpoint.Address(), req)
+	if err == nil {
+		return resp, nil
+	}
+	cancel()
+	watcher.Wait()
+	if c.open.Err() != nil {
+		return nil, ErrClosed
+	}
+	return nil, cmp.Or(moved, err)
+}
+
+func (c *Caller) exchange(ctx context.Context, p *peer, address string, req kmsg.Request) (kmsg.Response, error) {
+	select {
+	case p.turns <- struct{}{}:
+		defer func() { <-p.turns }()
+	case <-ctx.Done():
+		return nil, fmt.Errorf("waiting for a connection to %s: %w", address, ctx.Err())
+	}
+	for conn := c.takeIdle(p, address); ; conn = nil {
+		fresh := conn == nil
+		if fresh {
+			var err error
+			conn, err = protocol.Dial(ctx, address, protocol.DialOptions{Dial: c.options.Dial, ClientID: c.options.ClientID, CopyResponses: true})
+			if err != nil {
+				return nil, err
+			}
+		}
+		resp, err := conn.Request(ctx, req)
+		if err == nil {
+			c.keep(p, address, conn)
+		}
+		if err == nil || fresh || ctx.Err() != nil {
+			return resp, err
+		}
+	}
+}
+
+func (c *Caller) peer(id int32) *peer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p, ok := c.peers[id]
+	if !ok {
+		p = &peer{turns: make(chan struct{}, connectionsPerBroker)}
+		c.peers[id] = p
+	}
+	return p
+}
+
+func (c *Caller) takeIdle(p *peer, address string) *protocol.Conn {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p.address != address {
+		p.closeIdle()
+		p.address = address
+	}
+	if len(p.idle) == 0 {
+		return nil
+	}
+	last := len(p.idle) - 1
+	conn := p.idle[last].Conn
+	p.idle[last], p.idle = idleConn{}, p.idle[:last]
+	return conn
+}
+
+func (c *Caller) keep(p *peer, address string, conn *protocol.Conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.open.Err() != nil || p.address != address {
+		conn.Close()
+		return
+	}
+	p.idle = append(p.idle, idleConn{conn, time.Now()})
+	if p.expiry == nil && c.options.IdleTimeout > 0 {
+		p.expiry = time.AfterFunc(c.options.IdleTimeout, func() { c.expire(p) })
+	}
+}
+
+// expire closes what a burst of calls left behind. The other side hangs up
+// too, but nobody reads an idle connection to notice.
+func (c *Caller) expire(p *peer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(p.idle) > 0 && time.Since(p.idle[0].since) >= c.options.IdleTimeout {
+		p.idle[0].Close()
+		p.idle = slices.Delete(p.idle, 0, 1)
+	}
+	if len(p.idle) == 0 {
+		p.expiry = nil
+		return
+	}
+	p.expiry.Reset(c.options.IdleTimeout - time.Since(p.idle[0].since))
+}
+
+func (p *peer) closeIdle() {
+	for _, conn := range p.idle {
+		conn.Close()
+	}
+	p.idle = nil
+}

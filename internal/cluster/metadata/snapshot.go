@@ -1,0 +1,136 @@
+package metadata
+
+import (
+	"cmp"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// NoBroker stands for a missing controller or leader.
+const NoBroker = -1
+
+// Snapshot is the cluster as of one UpdateMetadata request. Neither it nor
+// anything that it returns may be modified.
+type Snapshot struct {
+	controllerID int32
+	brokers      []Broker // by id
+	byName       sharedMap[string, *Topic]
+	byID         sharedMap[topic.ID, *Topic]
+	sorted       *sortedTopics
+	superseded   chan struct{}
+}
+
+// sortedTopics is filled on first use, since most snapshots are never listed.
+type sortedTopics struct {
+	once   sync.Once
+	topics []*Topic
+}
+
+// Broker is a live broker.
+type Broker struct {
+	ID        int32
+	Rack      string // empty if it has none
+	Endpoints []Endpoint
+}
+
+// Endpoint is the address that a broker advertises for one listener.
+type Endpoint struct {
+	Listener string
+	Host     string
+	Port     int32
+}
+
+// Topic is a topic with at least one partition.
+type Topic struct {
+	Name       string
+	ID         topic.ID     // zero if the controller sent none
+	Partitions []*Partition // by index
+}
+
+// Partition is what the controller last said of a partition.
+type Partition struct {
+	Index       int32
+	Leader      int32 // or NoBroker
+	LeaderEpoch int32
+	Replicas    []int32
+	ISR         []int32
+	Offline     []int32
+}
+
+// ControllerID returns the controller's broker id, or NoBroker.
+func (s *Snapshot) ControllerID() int32 { return s.controllerID }
+
+// Brokers returns the live brokers, ordered by id.
+func (s *Snapshot) Brokers() []Broker { return s.brokers }
+
+// Broker finds a live broker.
+func (s *Snapshot) Broker(id int32) (Broker, bool) {
+	i, ok := slices.BinarySearchFunc(s.brokers, id, func(b Broker, id int32) int { return cmp.Compare(b.ID, id) })
+	if !ok {
+		return Broker{}, false
+	}
+	return s.brokers[i], true
+}
+
+// Endpoint finds a live broker's endpoint for a listener.
+func (s *Snapshot) Endpoint(brokerID int32, listener string) (Endpoint, bool) {
+	b, _ := s.Broker(brokerID)
+	return b.Endpoint(listener)
+}
+
+// Topic finds a topic by name.
+func (s *Snapshot) Topic(name string) (*Topic, bool) { return s.byName.get(name) }
+
+// TopicByID finds a topic by id.
+func (s *Snapshot) TopicByID(id topic.ID) (*Topic, bool) { return s.byID.get(id) }
+
+// Topics returns every topic, ordered by name.
+func (s *Snapshot) Topics() []*Topic {
+	s.sorted.once.Do(func() {
+		s.sorted.topics = slices.SortedFunc(s.byName.values, func(a, b *Topic) int { return strings.Compare(a.Name, b.Name) })
+	})
+	return s.sorted.topics
+}
+
+// Partition finds a partition.
+func (s *Snapshot) Partition(tp topic.Partition) (Partition, bool) {
+	if t, ok := s.Topic(tp.Topic); ok {
+		return t.Partition(tp.Index)
+	}
+	return Partition{}, false
+}
+
+// Partition finds one of the topic's partitions.
+func (t *Topic) Partition(index int32) (Partition, bool) {
+	if i, ok := position(t.Partitions, index); ok {
+		return *t.Partitions[i], true
+	}
+	return Partition{}, false
+}
+
+// position needs to search only while the controller has told of some
+// partitions and not of others.
+func position(partitions []*Partition, index int32) (int, bool) {
+	if index >= 0 && int(index) < len(partitions) && partitions[index].Index == index {
+		return int(index), true
+	}
+	return slices.BinarySearchFunc(partitions, index, func(p *Partition, index int32) int { return cmp.Compare(p.Index, index) })
+}
+
+// Endpoint finds the broker's endpoint for a listener.
+func (b Broker) Endpoint(listener string) (Endpoint, bool) {
+	for _, e := range b.Endpoints {
+		if e.Listener == listener {
+			return e, true
+		}
+	}
+	return Endpoint{}, false
+}
+
+// Address returns host:port.
+func (e Endpoint) Address() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }

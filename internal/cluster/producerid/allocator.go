@@ -1,0 +1,147 @@
+// Package producerid hands out producer ids that are unique in the cluster. It
+// takes them in blocks, and fetches the next block before one runs out. What is
+// left of a block when the broker stops is never used.
+//
+// It has one lock, never held while waiting. At most one goroutine fetches, and
+// Close joins it.
+package producerid
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+const (
+	// lowWater is how few ids must be left for the next block to be fetched.
+	lowWater = 100
+
+	// maxWait is how long a client waits for a block before it is told to retry.
+	maxWait = 5 * time.Second
+
+	firstBackoff = 10 * time.Millisecond
+	maxBackoff   = time.Second
+)
+
+// Caller reaches the controller. *metadata.Caller is one.
+type Caller interface {
+	Controller(context.Context, kmsg.Request) (kmsg.Response, error)
+}
+
+// Options are the settings of an Allocator.
+type Options struct {
+	BrokerID    int32
+	BrokerEpoch func() int64
+	Caller      Caller
+	// Session is used in place of Caller below inter.broker.protocol.version 3.0.
+	Session  func() znode.Session
+	Settings *config.Live
+	Logger   *slog.Logger
+}
+
+// block is the ids from next up to, but not including, end.
+type block struct{ next, end int64 }
+
+func (b block) size() int64 { return b.end - b.next }
+
+// Allocator is safe for concurrent use.
+type Allocator struct {
+	options Options
+	open    context.Context
+	close   context.CancelFunc
+	fetcher sync.WaitGroup
+
+	claimedEnd int64 // of the controller's last block; only the fetcher uses it
+
+	mu             sync.Mutex
+	current, spare block
+	fetched        chan struct{} // closed by the fetch under way; nil if there is none
+}
+
+// New returns an Allocator that fetches nothing until the first id is needed.
+func New(options Options) *Allocator {
+	a := &Allocator{options: options}
+	a.open, a.close = context.WithCancel(context.Background())
+	return a
+}
+
+// Close stops fetching.
+func (a *Allocator) Close() {
+	a.mu.Lock()
+	a.close()
+	a.mu.Unlock()
+	a.fetcher.Wait()
+}
+
+// Next returns an id that was never returned before, here or on another broker.
+// If no block arrives in time, the error is COORDINATOR_LOAD_IN_PROGRESS, which
+// every client retries.
+func (a *Allocator) Next(ctx context.Context) (int64, error) {
+	id, ok, fetched := a.take()
+	if ok {
+		return id, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	for !ok {
+		select {
+		case <-fetched:
+			id, ok, fetched = a.take()
+		case <-a.open.Done():
+			return 0, apierr.New(kerr.CoordinatorLoadInProgress, "the broker is shutting down")
+		case <-ctx.Done():
+			return 0, apierr.New(kerr.CoordinatorLoadInProgress, "this broker is waiting for a block of producer ids")
+		}
+	}
+	return id, nil
+}
+
+// take returns an id if there is one, and otherwise what to wait for.
+func (a *Allocator) take() (id int64, ok bool, fetched <-chan struct{}) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.current.size() == 0 {
+		a.current, a.spare = a.spare, block{}
+	}
+	if ok = a.current.size() > 0; ok {
+		id = a.current.next
+		a.current.next++
+	}
+	if a.current.size() < lowWater && a.spare.size() == 0 && a.fetched == nil && a.open.Err() == nil {
+		a.fetched = make(chan struct{})
+		a.fetcher.Go(a.refill)
+	}
+	return id, ok, a.fetched
+}
+
+// refill keeps trying until it has a block, and reports when that takes long.
+func (a *Allocator) refill() {
+	began, reported := time.Now(), false
+	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
+		b, err := a.fetch()
+		if err == nil {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			close(a.fetched)
+			a.spare, a.fetched = b, nil
+			return
+		}
+		if !reported && time.Since(began) >= maxWait && a.open.Err() == nil {
+			a.options.Logger.Warn("cannot get a block of producer ids; retrying", "error", err)
+			reported = true
+		}
+		select {
+		case <-time.After(backoff):
+		case <-a.open.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package producerid
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// fetch tries once to claim a block. A claim whose answer is lost only wastes
+// ids.
+func (a *Allocator) fetch() (block, error) {
+	settings := a.options.Settings.Broker()
+	ctx, cancel := context.WithTimeout(a.open, settings.RequestTimeout)
+	defer cancel()
+	if settings.InterBrokerProtocol.AtLeast(3, 0) {
+		return a.fromController(ctx, settings.InterBrokerProtocol.Request(kmsg.AllocateProducerIDs))
+	}
+	b, err := a.fromZnode(ctx)
+	if err != nil {
+		return block{}, fmt.Errorf("%s: %w", znode.ProducerIDBlockPath, err)
+	}
+	return b, nil
+}
+
+func (a *Allocator) fromController(ctx context.Context, version int16) (block, error) {
+	req := kmsg.NewPtrAllocateProducerIDsRequest()
+	req.Version, req.BrokerID, req.BrokerEpoch = version, a.options.BrokerID, a.options.BrokerEpoch()
+	answer, err := a.options.Caller.Controller(ctx, req)
+	if err != nil {
+		return block{}, err
+	}
+	resp := answer.(*kmsg.AllocateProducerIDsResponse)
+	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
+		return block{}, fmt.Errorf("the controller refused: %w", err)
+	}
+	first, size := resp.ProducerIDStart, int64(resp.ProducerIDLen)
+	if first < a.claimedEnd || size <= 0 || first > math.MaxInt64-size {
+		return block{}, fmt.Errorf("the controller offered %d ids from %d, which is not a block of unused ids", size, first)
+	}
+	a.claimedEnd = first + size
+	return block{next: first, end: a.claimedEnd}, nil
+}
+
+// fromZnode competes with the other brokers by the znode's version.
+func (a *Allocator) fromZnode(ctx context.Context) (block, error) {
+	session := a.options.Session()
+	data, stat, err := session.Get(ctx, znode.ProducerIDBlockPath)
+	missing := errors.Is(err, znode.ErrNoNode)
+	if err != nil && !missing {
+		return block{}, err
+	}
+	next, err := znode.NextProducerIDBlock(data, a.options.BrokerID)
+	if err != nil {
+		return block{}, err
+	}
+	claim := znode.Set(znode.ProducerIDBlockPath, next.Encode(), stat.Version)
+	if missing {
+		claim = znode.Create(znode.ProducerIDBlockPath, next.Encode())
+	}
+	if _, err := session.Multi(ctx, claim); err != nil {
+		return block{}, err
+	}
+	return block{next: next.First, end: next.Last + 1}, nil
+}

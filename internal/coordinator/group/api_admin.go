@@ -1,0 +1,184 @@
+package group
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+const (
+	// classic is the type of every group here.
+	classic = "classic"
+	// everyOperation is what a client may do to a group when nothing forbids it.
+	everyOperation = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe
+	// concurrentDeletions is how many of a request's groups await replicas at once.
+	concurrentDeletions = 32
+)
+
+// ListGroups lists the groups coordinated here. While a partition loads, it
+// lists the others' and reports COORDINATOR_LOAD_IN_PROGRESS.
+func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
+	wanted := map[phase]bool{}
+	for _, candidate := range []phase{empty, joining, syncing, stable} {
+		wanted[candidate] = passes(req.StatesFilter, string(candidate)) && passes(req.TypesFilter, classic)
+	}
+	resp := kmsg.NewPtrListGroupsResponse()
+	resp.Version = req.Version
+	resp.ErrorCode = apierr.Code(c.runtime.DoAll(ctx, func(p *partition) (coordinator.Position, error) {
+		for _, g := range p.groups {
+			if wanted[g.phase] {
+				listed := kmsg.NewListGroupsResponseGroup()
+				listed.Group, listed.ProtocolType, listed.GroupState, listed.GroupType = g.id, g.protocolType, string(g.phase), classic
+				resp.Groups = append(resp.Groups, listed)
+			}
+		}
+		return 0, nil
+	}))
+	slices.SortFunc(resp.Groups, func(a, b kmsg.ListGroupsResponseGroup) int { return strings.Compare(a.Group, b.Group) })
+	return resp
+}
+
+func passes(filter []string, name string) bool {
+	return len(filter) == 0 || slices.ContainsFunc(filter, func(entry string) bool { return strings.EqualFold(entry, name) })
+}
+
+// DescribeGroups shows groups and their members. An unknown group is Dead.
+func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
+	ctx, cancel := c.inTime(ctx)
+	defer cancel()
+	resp := kmsg.NewPtrDescribeGroupsResponse()
+	resp.Version = req.Version
+	for _, id := range req.Groups {
+		described := kmsg.NewDescribeGroupsResponseGroup()
+		described.Group = id
+		described.ErrorCode = apierr.Code(c.runtime.Do(ctx, id, func(p *partition) (coordinator.Position, error) {
+			described.State = string(dead)
+			if g := p.groups[id]; g != nil {
+				g.describe(&described)
+			}
+			if req.IncludeAuthorizedOperations {
+				described.AuthorizedOperations = everyOperation
+			}
+			return 0, nil
+		}))
+		resp.Groups = append(resp.Groups, described)
+	}
+	return resp
+}
+
+// describe shows the protocol and assignments only once they are committed.
+func (g *group) describe(described *kmsg.DescribeGroupsResponseGroup) {
+	described.State, described.ProtocolType = string(g.phase), g.protocolType
+	if g.phase == stable {
+		described.Protocol = g.protocol
+	}
+	for _, m := range g.roster() {
+		entry := kmsg.NewDescribeGroupsResponseGroupMember()
+		entry.MemberID, entry.InstanceID, entry.ClientID, entry.ClientHost = m.id, m.instance, m.client.ID, m.client.Host
+		if g.phase == stable {
+			entry.ProtocolMetadata, entry.MemberAssignment = m.metadata(g.protocol), m.assignment
+		}
+		described.Members = append(described.Members, entry)
+	}
+}
+
+// DeleteGroups deletes empty groups and their offsets, and waits for the replicas.
+func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
+	resp := kmsg.NewPtrDeleteGroupsResponse()
+	resp.Version = req.Version
+	named := map[string]bool{}
+	for _, id := range req.Groups {
+		if !named[id] {
+			named[id] = true
+			result := kmsg.NewDeleteGroupsResponseGroup()
+			result.Group = id
+			resp.Groups = append(resp.Groups, result)
+		}
+	}
+	var deletions errgroup.Group
+	deletions.SetLimit(concurrentDeletions)
+	for i := range resp.Groups {
+		deletions.Go(func() error {
+			resp.Groups[i].ErrorCode = apierr.Code(c.deleteGroup(ctx, resp.Groups[i].Group))
+			return nil
+		})
+	}
+	_ = deletions.Wait() // each group has its own code
+	return resp
+}
+
+func (c *Coordinator) deleteGroup(ctx context.Context, id string) error {
+	return c.runtime.Do(ctx, id, func(p *partition) (coordinator.Position, error) {
+		g := p.groups[id]
+		switch {
+		case g == nil:
+			return p.groupErased, kerr.GroupIDNotFound
+		case g.phase != empty:
+			return 0, kerr.NonEmptyGroup
+		}
+		return p.erase(g, g.offsets.partitions())
+	})
+}
+
+// OffsetDelete deletes offsets of topics that the group is not consuming, and
+// waits for the replicas.
+func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+	var all rows
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			all = append(all, row{partition: topic.Partition{Topic: t.Topic, Index: p.Partition}})
+		}
+	}
+	all = c.screen(all)
+	resp := kmsg.NewPtrOffsetDeleteResponse()
+	resp.Version = req.Version
+	if resp.ErrorCode = apierr.Code(c.deleteOffsets(ctx, req.Group, all)); resp.ErrorCode != 0 {
+		return resp
+	}
+	for _, topicRows := range all.byTopic() {
+		t := kmsg.NewOffsetDeleteResponseTopic()
+		t.Topic = topicRows[0].partition.Topic
+		for _, r := range topicRows {
+			p := kmsg.NewOffsetDeleteResponseTopicPartition()
+			p.Partition, p.ErrorCode = r.partition.Index, codeOf(r.refusal)
+			t.Partitions = append(t.Partitions, p)
+		}
+		resp.Topics = append(resp.Topics, t)
+	}
+	return resp
+}
+
+func (c *Coordinator) deleteOffsets(ctx context.Context, groupID string, all rows) error {
+	if groupID == "" {
+		return kerr.InvalidGroupID
+	}
+	return c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
+		g := p.groups[groupID]
+		switch {
+		case g == nil:
+			return p.groupErased, kerr.GroupIDNotFound
+		case g.phase != empty && g.protocolType != consumerProtocol:
+			return 0, kerr.NonEmptyGroup
+		}
+		var held []topic.Partition
+		for r := range all.accepted {
+			if g.mayBeReading(r.partition.Topic) {
+				r.refusal = kerr.GroupSubscribedToTopic
+			} else if g.offsets.lastWritten(r.partition) != 0 {
+				held = append(held, r.partition)
+			}
+		}
+		if !all.anyAccepted() {
+			return 0, nil
+		}
+		return p.erase(g, held)
+	})
+}

@@ -1,0 +1,204 @@
+package group
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// Client is the sender of a JoinGroup request, as DescribeGroups shows it.
+type Client struct {
+	ID string
+	// Host is its address in Java's form, such as "/127.0.0.1".
+	Host string
+}
+
+// drive gives an event to a group that members must have joined already.
+// Membership is not in the log until it is saved, so the answer waits for nothing.
+func (c *Coordinator) drive(ctx context.Context, groupID string, event func(*partition, *group, time.Time) *kerr.Error) *kerr.Error {
+	if groupID == "" {
+		return kerr.InvalidGroupID
+	}
+	return refusalOf(c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
+		refusal := kerr.UnknownMemberID
+		if g := p.groups[groupID]; g != nil {
+			p.drive(g, func(now time.Time) { refusal = event(p, g, now) })
+		}
+		return 0, errorOf(refusal)
+	}))
+}
+
+// JoinGroup returns when the member is in a generation, or has been refused.
+func (c *Coordinator) JoinGroup(ctx context.Context, req *kmsg.JoinGroupRequest, client Client) *kmsg.JoinGroupResponse {
+	resp, err := c.join(ctx, req, client)
+	if err != nil {
+		resp = refuseJoin(req.MemberID, refusalOf(err))
+	}
+	resp.Version = req.Version
+	if req.Version < 7 && resp.Protocol == nil {
+		resp.Protocol = new("")
+	}
+	return resp
+}
+
+func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, client Client) (*kmsg.JoinGroupResponse, error) {
+	if req.Group == "" {
+		return nil, kerr.InvalidGroupID
+	}
+	reply := make(chan *kmsg.JoinGroupResponse, 1)
+	e := newJoinEvent(req, client, reply)
+	var shard *coordinator.Shard
+	err := c.runtime.Do(ctx, req.Group, func(p *partition) (coordinator.Position, error) {
+		if s := p.settings.Broker(); e.sessionTimeout < s.GroupMinSessionTimeout || e.sessionTimeout > s.GroupMaxSessionTimeout {
+			return 0, kerr.InvalidSessionTimeout
+		}
+		if e.id != "" && p.groups[req.Group] == nil {
+			return 0, kerr.UnknownMemberID
+		}
+		g := p.open(req.Group)
+		p.drive(g, func(now time.Time) { g.join(e, now) })
+		shard = p.shard
+		return 0, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return coordinator.Await(ctx, shard, reply)
+}
+
+func newJoinEvent(req *kmsg.JoinGroupRequest, client Client, reply chan<- *kmsg.JoinGroupResponse) joinEvent {
+	e := joinEvent{
+		identity:          identity{req.MemberID, req.InstanceID},
+		terms:             terms{sessionTimeout: millis(req.SessionTimeoutMillis), rebalanceTimeout: millis(req.RebalanceTimeoutMillis)},
+		client:            client,
+		protocolType:      req.ProtocolType,
+		confirmsID:        req.Version >= 4,
+		canSkipAssignment: req.Version >= 9,
+		reason:            orEmpty(req.Reason),
+		reply:             reply,
+	}
+	if req.Version == 0 {
+		e.rebalanceTimeout = e.sessionTimeout
+	}
+	switch {
+	case e.id != "":
+	case e.instance != nil:
+		e.freshID = newMemberID(*e.instance)
+	default:
+		e.freshID = newMemberID(client.ID)
+	}
+	named := map[string]bool{}
+	for _, p := range req.Protocols {
+		if !named[p.Name] {
+			named[p.Name] = true
+			e.protocols = append(e.protocols, protocol{p.Name, bytes.Clone(p.Metadata)})
+		}
+	}
+	return e
+}
+
+// newMemberID appends a UUID to as much of prefix as a string on the wire allows.
+func newMemberID(prefix string) string {
+	id := topic.NewID()
+	suffix := fmt.Sprintf("-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+	if room := math.MaxInt16 - len(suffix); len(prefix) > room {
+		prefix = strings.ToValidUTF8(prefix[:room], "")
+	}
+	return prefix + suffix
+}
+
+// SyncGroup returns the member's assignment once the leader's is committed.
+func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+	resp, refusal := c.sync(ctx, req)
+	if refusal == kerr.CoordinatorLoadInProgress {
+		// Old clients do not expect that code, and an unfinished rebalance is lost anyway.
+		refusal = kerr.RebalanceInProgress
+	}
+	if refusal != nil {
+		resp = refuseSync(refusal)
+	}
+	resp.Version = req.Version
+	return resp
+}
+
+func (c *Coordinator) sync(ctx context.Context, req *kmsg.SyncGroupRequest) (*kmsg.SyncGroupResponse, *kerr.Error) {
+	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
+		return nil, kerr.InconsistentGroupProtocol
+	}
+	reply := make(chan *kmsg.SyncGroupResponse, 1)
+	e := syncEvent{
+		identity:     identity{req.MemberID, req.InstanceID},
+		generation:   req.Generation,
+		protocolType: req.ProtocolType,
+		protocol:     req.Protocol,
+		reply:        reply,
+	}
+	for _, a := range req.GroupAssignment {
+		put(&e.assignments, a.MemberID, bytes.Clone(a.MemberAssignment))
+	}
+	var shard *coordinator.Shard
+	if refusal := c.drive(ctx, req.Group, func(p *partition, g *group, now time.Time) *kerr.Error {
+		shard = p.shard
+		g.sync(e, now)
+		return nil
+	}); refusal != nil {
+		return nil, refusal
+	}
+	resp, err := coordinator.Await(ctx, shard, reply)
+	return resp, refusalOf(err)
+}
+
+// Heartbeat keeps a member's session alive. It never waits for replicas.
+func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
+	resp := kmsg.NewPtrHeartbeatResponse()
+	resp.Version = req.Version
+	refusal := c.drive(ctx, req.Group, func(_ *partition, g *group, now time.Time) *kerr.Error {
+		return g.heartbeat(identity{req.MemberID, req.InstanceID}, req.Generation, now)
+	})
+	// No session runs during a load, so the member may as well carry on.
+	if refusal != kerr.CoordinatorLoadInProgress {
+		resp.ErrorCode = codeOf(refusal)
+	}
+	return resp
+}
+
+// LeaveGroup removes members.
+func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
+	leaving := req.Members
+	if req.Version < 3 {
+		leaving = []kmsg.LeaveGroupRequestMember{kmsg.NewLeaveGroupRequestMember()}
+		leaving[0].MemberID = req.MemberID
+	}
+	outcomes := make([]kmsg.LeaveGroupResponseMember, len(leaving))
+	for i, m := range leaving {
+		outcomes[i] = kmsg.NewLeaveGroupResponseMember()
+		outcomes[i].MemberID, outcomes[i].InstanceID, outcomes[i].ErrorCode = m.MemberID, m.InstanceID, kerr.UnknownMemberID.Code
+	}
+	refusal := c.drive(ctx, req.Group, func(_ *partition, g *group, now time.Time) *kerr.Error {
+		for i, m := range leaving {
+			outcomes[i].ErrorCode = codeOf(g.leave(identity{m.MemberID, m.InstanceID}, orEmpty(m.Reason), now))
+		}
+		return nil
+	})
+
+	resp := kmsg.NewPtrLeaveGroupResponse()
+	resp.Version = req.Version
+	switch {
+	case refusal != nil && refusal != kerr.UnknownMemberID:
+		resp.ErrorCode = refusal.Code
+	case req.Version < 3:
+		resp.ErrorCode = outcomes[0].ErrorCode
+	default:
+		resp.Members = outcomes
+	}
+	return resp
+}

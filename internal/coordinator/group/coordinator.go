@@ -1,0 +1,112 @@
+// Package group is the group coordinator: the classic rebalance protocol and
+// consumers' offsets, kept in __consumer_offsets as Kafka keeps them.
+//
+// A group (group.go, join.go, rebalance.go, liveness.go, policy.go) decides,
+// given an event and the time. Its partition carries the decisions out, and
+// the api files translate requests of every version.
+//
+// It has no locks of its own: package coordinator runs one operation at a
+// time on each partition. Parked requests end with an answer, with the
+// partition's leadership, or with their context.
+package group
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// Options configures a Coordinator. Every field is required.
+type Options struct {
+	Log      coordinator.Log
+	Settings *config.Live
+	Metadata *metadata.Cache
+	// Session returns the broker's session, or nil between two. Version 0 of
+	// OffsetCommit and OffsetFetch keeps its offsets in znodes.
+	Session func() znode.Session
+	// Verify asks a producer's coordinator whether tp is in its open transaction.
+	Verify func(ctx context.Context, transactionalID string, producerID int64, epoch int16, tp topic.Partition) error
+	Logger *slog.Logger
+}
+
+// Coordinator serves the groups whose partitions this broker leads. Its API
+// methods may block, keep nothing of a request, and always return a response.
+type Coordinator struct {
+	opts    Options
+	runtime *coordinator.Runtime[*partition]
+}
+
+// New returns a Coordinator that leads no partition yet.
+func New(opts Options) *Coordinator {
+	settings := opts.Settings.Broker()
+	if settings.OffsetsCommitRequiredAcks != -1 {
+		opts.Logger.Warn("offsets.commit.required.acks has no effect: a commit always waits for every in-sync replica")
+	}
+	return &Coordinator{opts: opts, runtime: coordinator.New(coordinator.Options[*partition]{
+		Topic:         topic.ConsumerOffsets,
+		Partitions:    settings.OffsetsTopicPartitions,
+		Metadata:      opts.Metadata,
+		Log:           opts.Log,
+		Codec:         record.Codec(settings.OffsetsTopicCodec),
+		ReadBytes:     settings.OffsetsLoadBufferBytes,
+		CommitTimeout: settings.OffsetsCommitTimeout,
+		Logger:        opts.Logger,
+		NewState: func(shard *coordinator.Shard) *partition {
+			return &partition{shard: shard, settings: opts.Settings}
+		},
+	})}
+}
+
+// Close fails what is parked with NOT_COORDINATOR, and ends all background work.
+func (c *Coordinator) Close() { c.runtime.Close() }
+
+// Elected takes over a partition of __consumer_offsets in the background. Call
+// it for every new leader epoch.
+func (c *Coordinator) Elected(partition, leaderEpoch int32) {
+	c.runtime.Elected(partition, leaderEpoch)
+}
+
+// Resigned gives a partition up.
+func (c *Coordinator) Resigned(partition int32) { c.runtime.Resigned(partition) }
+
+// PartitionFor returns the partition whose leader coordinates a group.
+func (c *Coordinator) PartitionFor(groupID string) int32 { return c.runtime.PartitionFor(groupID) }
+
+// PartitionsDeleted erases every group's offsets in partitions that are gone.
+// It appends to the log, but waits for neither loads nor replicas.
+func (c *Coordinator) PartitionsDeleted(deleted []topic.Partition) {
+	if len(deleted) > 0 {
+		c.runtime.Broadcast(func(p *partition) { p.doom(deleted) })
+	}
+}
+
+// TopicRequest says how to create __consumer_offsets.
+func (c *Coordinator) TopicRequest() kmsg.CreateTopicsRequestTopic {
+	settings := c.opts.Settings.Broker()
+	t := kmsg.NewCreateTopicsRequestTopic()
+	t.Topic, t.NumPartitions, t.ReplicationFactor = topic.ConsumerOffsets, settings.OffsetsTopicPartitions, settings.OffsetsTopicReplicationFactor
+	for _, pair := range [][2]string{
+		{"compression.type", "producer"},
+		{"cleanup.policy", "compact"},
+		{"segment.bytes", strconv.Itoa(int(settings.OffsetsTopicSegmentBytes))},
+	} {
+		setting := kmsg.NewCreateTopicsRequestTopicConfig()
+		setting.Name, setting.Value = pair[0], new(pair[1])
+		t.Configs = append(t.Configs, setting)
+	}
+	return t
+}
+
+// inTime bounds a request that may wait once for each group that it names.
+func (c *Coordinator) inTime(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, c.opts.Settings.Broker().OffsetsCommitTimeout)
+}

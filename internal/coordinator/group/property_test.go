@@ -1,0 +1,229 @@
+package group
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"pgregory.net/rapid"
+
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// TestMain fixes the seed, unless the command line gives another.
+func TestMain(m *testing.M) {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.steps": "80"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+	os.Exit(m.Run())
+}
+
+// chaos sends requests in any order, on behalf of clients that remember their
+// answers but otherwise follow no rules.
+type chaos struct {
+	*world
+	clients []*consumer
+	joins   map[*consumer]call[*kmsg.JoinGroupResponse]
+}
+
+func TestReplayingTheLogGivesTheLiveState(t *testing.T) {
+	settings := testSettings(t, "group.max.size=3", "offsets.retention.minutes=2", "offsets.retention.check.interval.ms=20000")
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			w := newWorld(t, settings, &memlog.Log{})
+			defer func() { w.Close() }()
+			c := &chaos{world: w, joins: map[*consumer]call[*kmsg.JoinGroupResponse]{}}
+			c.clients = []*consumer{w.consumer("a"), w.consumer("b"), w.static("s"), w.static("s"), w.static("t")}
+			c.clients[1].version = 2
+			t.Repeat(c.actions())
+		})
+	})
+}
+
+func (c *chaos) actions() map[string]func(*rapid.T) {
+	client := func(t *rapid.T) *consumer { return c.clients[rapid.IntRange(0, len(c.clients)-1).Draw(t, "client")] }
+	offset := func(t *rapid.T) at {
+		return at(rapid.StringMatching(`(orders|bills)-[01]=[1-9]{2}`).Draw(t, "offset"))
+	}
+	producer := rapid.Int64Range(0, 2)
+	// send starts a request that the log may refuse, and that may stay parked.
+	send := func(t *rapid.T, request func()) {
+		if rapid.IntRange(0, 7).Draw(t, "luck") == 7 {
+			c.log.Fail(memlog.Faults{Append: kerr.NotEnoughReplicas})
+			defer c.log.Fail(memlog.Faults{})
+		}
+		go request()
+		synctest.Wait()
+	}
+	return map[string]func(*rapid.T){
+		"": c.check,
+		"join": func(t *rapid.T) {
+			m := client(t)
+			m.topics = rapid.SampledFrom([][]string{{"orders"}, {"bills"}}).Draw(t, "topics")
+			m.protocols = rapid.SampledFrom([][]string{{"range"}, {"range", "sticky"}, {"sticky", "range"}, {"sticky"}}).Draw(t, "protocols")
+			c.joins[m] = m.join()
+		},
+		"restart":   func(t *rapid.T) { m := client(t); m.id = ""; c.joins[m] = m.join() },
+		"sync":      func(t *rapid.T) { client(t).sync(c.clients...) },
+		"heartbeat": func(t *rapid.T) { client(t).heartbeat() },
+		"leave":     func(t *rapid.T) { client(t).leave() },
+		"behave":    func(*rapid.T) { c.behave() },
+		"commit": func(t *rapid.T) {
+			req := client(t).commitRequest(offset(t), offset(t))
+			req.RetentionTimeMillis = 30_000
+			version := rapid.SampledFrom([]int16{9, 2}).Draw(t, "version")
+			send(t, func() { c.sendCommit(req, version) })
+		},
+		"stage": func(t *rapid.T) {
+			id, o := producer.Draw(t, "producer"), offset(t)
+			send(t, func() { c.tool().sendTransactional(id, 4, o) })
+		},
+		"mark": func(t *rapid.T) {
+			id, commit := producer.Draw(t, "producer"), rapid.Bool().Draw(t, "commit")
+			send(t, func() { _ = c.mark(id, commit) })
+		},
+		"delete offset": func(t *rapid.T) { o := offset(t); send(t, func() { c.deleteOffsets(o) }) },
+		"delete group":  func(t *rapid.T) { send(t, func() { c.deleteGroup() }) },
+		"delete topic": func(t *rapid.T) {
+			send(t, func() { c.PartitionsDeleted([]topic.Partition{{Topic: "bills"}, {Topic: "bills", Index: 1}}) })
+		},
+		"stall":  func(*rapid.T) { c.log.Stall() },
+		"resume": func(*rapid.T) { c.log.Resume() },
+		"wait": func(t *rapid.T) {
+			c.pass(rapid.SampledFrom([]time.Duration{time.Second, 6 * time.Second, 70 * time.Second}).Draw(t, "time"))
+		},
+		"fail over": func(*rapid.T) {
+			c.log.LoseUncommitted(home)
+			c.failOver()
+		},
+	}
+}
+
+// behave has every client do what it should, so that groups become stable.
+func (c *chaos) behave() {
+	c.log.Resume()
+	for _, m := range c.clients {
+		if m.heartbeat() == kerr.RebalanceInProgress.Code {
+			c.joins[m] = m.join()
+		}
+	}
+	c.collect()
+	for _, m := range c.clients {
+		m.sync(c.clients...)
+	}
+}
+
+func (c *chaos) collect() {
+	synctest.Wait()
+	for m, pending := range c.joins {
+		if len(pending.answer) == 0 {
+			continue
+		}
+		delete(c.joins, m)
+		if resp := <-pending.answer; resp.ErrorCode == 0 {
+			m.id, m.generation, m.protocol = resp.MemberID, resp.Generation, *resp.Protocol
+		} else {
+			m.id, m.generation = "", -1
+		}
+	}
+}
+
+// check loads a copy of the log into another coordinator, and compares.
+func (c *chaos) check(t *rapid.T) {
+	c.collect()
+	copied := &memlog.Log{}
+	for _, batch := range c.log.Batches(home) {
+		equal(t, "copying the log", copied.Restore(home, batch), nil)
+	}
+	replayed := newWorld(t, c.settings, copied)
+	defer replayed.Close()
+
+	live, loaded := c.snapshot(), replayed.snapshot()
+	if live.IsRebalancing {
+		// Only the outcome of a rebalance is in the log.
+		live.Membership, live.IsRebalancing = loaded.Membership, false
+	}
+	if diff := cmp.Diff(live, loaded); diff != "" {
+		t.Fatalf("the state differs (-live +replayed):\n%s", diff)
+	}
+}
+
+type snapshot struct {
+	Offsets       []string
+	Membership    string
+	IsRebalancing bool
+}
+
+func (w *world) snapshot() (s snapshot) {
+	var fault string
+	err := w.runtime.DoPartition(context.Background(), 0, func(p *partition) (coordinator.Position, error) {
+		g := p.groups["g"]
+		if g == nil {
+			return 0, nil
+		}
+		list := func(owner string, offsets map[topic.Partition]offset) {
+			for tp, o := range offsets {
+				o.written = 0 // a replay orders records, and live writes order batches
+				s.Offsets = append(s.Offsets, fmt.Sprintf("%s %s %+v", owner, tp, o))
+			}
+		}
+		list("current", g.offsets.current)
+		for id, offsets := range g.offsets.staged {
+			list(fmt.Sprint("producer ", id), offsets)
+		}
+		slices.Sort(s.Offsets)
+		s.IsRebalancing = g.phase == joining || g.phase == syncing
+		if g.generation > 0 {
+			s.Membership = fmt.Sprintln(g.phase, g.generation, g.protocolType, g.protocol, g.leaderID(), g.subscribed)
+			for _, m := range g.roster() {
+				s.Membership += fmt.Sprintln(m.id, orEmpty(m.instance), m.client, m.sessionTimeout, m.rebalanceTimeout, string(m.metadata(g.protocol)), string(m.assignment))
+			}
+		}
+		fault = g.inconsistency()
+		return 0, nil
+	})
+	equal(w, "reading the state", err, nil)
+	equal(w, "the group's fault", fault, "")
+	return s
+}
+
+// inconsistency names a broken invariant, if there is one.
+func (g *group) inconsistency() string {
+	joined := 0
+	for _, m := range g.members {
+		if m.join != nil {
+			joined++
+		}
+		switch {
+		case !slices.ContainsFunc(m.protocols, g.everyoneOffers):
+			return "no protocol is common to all"
+		case m.sync != nil && g.phase != syncing:
+			return "a SyncGroup is parked for nothing"
+		case m.join == nil && m.sync == nil && (g.effects.wakeAt.IsZero() || g.effects.wakeAt.After(m.deadline.Add(tickSpacing))):
+			return "no timer watches a session"
+		}
+	}
+	switch {
+	case joined != g.joined:
+		return "the joins are miscounted"
+	case g.phase == empty && len(g.members) > 0:
+		return "an empty group has members"
+	case (g.phase == syncing || g.phase == stable) && g.members[g.leaderID()] == nil:
+		return "a generation has no leader"
+	case g.phase == joining && (g.effects.wakeAt.IsZero() || g.deadline.IsZero()):
+		return "a rebalance could wait for ever"
+	}
+	return ""
+}

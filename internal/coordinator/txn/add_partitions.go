@@ -1,0 +1,138 @@
+package txn
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+const (
+	// firstBrokerVersion of AddPartitionsToTxn carries many transactions, and is
+	// sent by brokers. Clients send the versions before it.
+	firstBrokerVersion = 4
+
+	// maxConcurrentTransactions of one request wait for replication together.
+	maxConcurrentTransactions = 32
+)
+
+// AddPartitionsToTxn adds partitions to transactions, or verifies that they
+// were added.
+func (c *Coordinator) AddPartitionsToTxn(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
+	resp := kmsg.NewPtrAddPartitionsToTxnResponse()
+	resp.Version = req.Version
+	if req.Version < firstBrokerVersion {
+		resp.Topics = c.addForClient(ctx, req)
+		return resp
+	}
+	resp.Transactions = make([]kmsg.AddPartitionsToTxnResponseTransaction, len(req.Transactions))
+	var group errgroup.Group
+	group.SetLimit(maxConcurrentTransactions)
+	for i, t := range req.Transactions {
+		group.Go(func() error {
+			resp.Transactions[i] = c.addForBroker(ctx, t)
+			return nil
+		})
+	}
+	_ = group.Wait() // errors are in the response
+	return resp
+}
+
+func (c *Coordinator) addForClient(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) (topics []kmsg.AddPartitionsToTxnResponseTopic) {
+	var partitions []topic.Partition
+	for _, t := range req.Topics {
+		partitions = appendPartitions(partitions, t.Topic, t.Partitions)
+	}
+	partitions = sortedSet(partitions)
+	refused := c.checkPartitions(partitions, false)
+	if refused == nil {
+		refused = refuseAll(partitions, c.add(ctx, req.TransactionalID, producer{req.ProducerID, req.ProducerEpoch}, partitions))
+	}
+
+	for name, indexes := range byTopic(partitions) {
+		t := kmsg.NewAddPartitionsToTxnResponseTopic()
+		t.Topic = name
+		for _, index := range indexes {
+			p := kmsg.NewAddPartitionsToTxnResponseTopicPartition()
+			p.Partition = index
+			p.ErrorCode = errorCode(refused[topic.Partition{Topic: name, Index: index}], req.Version >= fencedSinceOthers)
+			t.Partitions = append(t.Partitions, p)
+		}
+		topics = append(topics, t)
+	}
+	return topics
+}
+
+func (c *Coordinator) addForBroker(ctx context.Context, req kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
+	var partitions []topic.Partition
+	for _, t := range req.Topics {
+		partitions = appendPartitions(partitions, t.Topic, t.Partitions)
+	}
+	partitions = sortedSet(partitions)
+	sender := producer{req.ProducerID, req.ProducerEpoch}
+	var refused refusals
+	if req.VerifyOnly {
+		refused = c.verifyHere(ctx, req.TransactionalID, sender, partitions)
+	} else if refused = c.checkPartitions(partitions, true); refused == nil {
+		refused = refuseAll(partitions, c.add(ctx, req.TransactionalID, sender, partitions))
+	}
+
+	resp := kmsg.NewAddPartitionsToTxnResponseTransaction()
+	resp.TransactionalID = req.TransactionalID
+	for name, indexes := range byTopic(partitions) {
+		t := kmsg.NewAddPartitionsToTxnResponseTransactionTopic()
+		t.Topic = name
+		for _, index := range indexes {
+			p := kmsg.NewAddPartitionsToTxnResponseTransactionTopicPartition()
+			p.Partition, p.ErrorCode = index, apierr.Code(refused[topic.Partition{Topic: name, Index: index}])
+			t.Partitions = append(t.Partitions, p)
+		}
+		resp.Topics = append(resp.Topics, t)
+	}
+	return resp
+}
+
+// checkPartitions refuses all of the partitions if one cannot be in a
+// transaction. It uses kerr's shared values, as a request may name very many.
+func (c *Coordinator) checkPartitions(partitions []topic.Partition, allowInternal bool) (refused refusals) {
+	cluster := c.options.Metadata.Snapshot()
+	for _, tp := range partitions {
+		var err error
+		if topic.IsInternal(tp.Topic) && !allowInternal {
+			err = kerr.TopicAuthorizationFailed
+		} else if _, known := cluster.Partition(tp); !known {
+			err = kerr.UnknownTopicOrPartition
+		} else {
+			continue
+		}
+		if refused == nil {
+			refused = refuseAll(partitions, kerr.OperationNotAttempted)
+		}
+		refused[tp] = err
+	}
+	return refused
+}
+
+func (c *Coordinator) add(ctx context.Context, id string, p producer, partitions []topic.Partition) error {
+	_, err := c.applyAfterMarkers(ctx, id, func(t transaction, now time.Time) (*transaction, error) {
+		return t.add(p, partitions, now)
+	})
+	return err
+}
+
+// AddOffsetsToTxn adds the partition that holds a group's offsets.
+func (c *Coordinator) AddOffsetsToTxn(ctx context.Context, req *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
+	offsets := topic.Partition{Topic: topic.ConsumerOffsets}
+	offsets.Index, _ = coordinator.Locate(c.options.Metadata.Snapshot(), offsets.Topic, req.Group, c.options.Settings.Broker().OffsetsTopicPartitions)
+	err := c.add(ctx, req.TransactionalID, producer{req.ProducerID, req.ProducerEpoch}, []topic.Partition{offsets})
+
+	resp := kmsg.NewPtrAddOffsetsToTxnResponse()
+	resp.Version, resp.ErrorCode = req.Version, errorCode(err, req.Version >= fencedSinceOthers)
+	return resp
+}

@@ -1,0 +1,192 @@
+// Package txn is the transaction coordinator. It owns the state of every
+// transactional id whose partition of __transaction_state this broker leads,
+// and the markers that end their transactions. It also holds the partition
+// leader's side of verification.
+//
+// The rules in transaction.go are functions of state, event and time. A ledger
+// stores what they decide, and only a committed decision is answered or acted on.
+//
+// Lock order: a shard's lock, then the log's. A batcher's lock is taken alone.
+// Close joins every goroutine.
+package txn
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// markerGrace is how long a request waits for the previous transaction's
+// markers. They usually take a few milliseconds, and a refusal would cost the
+// client a longer back-off.
+const markerGrace = 500 * time.Millisecond
+
+var errEmptyID = apierr.New(kerr.InvalidRequest, "a transactional id cannot be empty")
+
+// Caller reaches a broker, this one included. *metadata.Caller is one.
+type Caller interface {
+	Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Response, error)
+}
+
+// ProducerIDs hands out unused producer ids. *producerid.Allocator is one.
+type ProducerIDs interface {
+	Next(context.Context) (int64, error)
+}
+
+// Options are the settings of a Coordinator. All are required.
+type Options struct {
+	BrokerID    int32
+	Log         coordinator.Log
+	Metadata    *metadata.Cache
+	Caller      Caller
+	ProducerIDs ProducerIDs
+	Settings    *config.Live
+	Logger      *slog.Logger
+}
+
+// Coordinator is safe for concurrent use. Its handlers take every version of
+// their request, and block until the answer is committed or ctx ends.
+type Coordinator struct {
+	options       Options
+	runtime       *coordinator.Runtime[*ledger]
+	markers       *markerSender
+	verifications *batcher
+}
+
+// New returns a Coordinator that leads nothing yet.
+func New(options Options) *Coordinator {
+	c := &Coordinator{options: options}
+	c.markers = &markerSender{metadata: options.Metadata, caller: options.Caller, settings: options.Settings, logger: options.Logger}
+	c.markers.batcher = newBatcher(c.markers.write)
+	c.verifications = newBatcher(c.askCoordinator)
+
+	settings := options.Settings.Broker()
+	c.runtime = coordinator.New(coordinator.Options[*ledger]{
+		Topic:      topic.TransactionState,
+		Partitions: settings.TransactionTopicPartitions,
+		Metadata:   options.Metadata,
+		Log:        options.Log,
+		NewState: func(shard *coordinator.Shard) *ledger {
+			return &ledger{shard: shard, settings: options.Settings, markers: c.markers, entries: make(map[string]*entry)}
+		},
+		ReadBytes:     settings.TransactionLoadBufferBytes,
+		CommitTimeout: settings.RequestTimeout,
+		Logger:        options.Logger,
+	})
+	return c
+}
+
+// Close resigns from every partition. The next coordinator sends the markers
+// that are still owed.
+func (c *Coordinator) Close() {
+	c.runtime.Close()
+	c.markers.batcher.close()
+	c.verifications.close()
+}
+
+// Elected loads a partition of __transaction_state in the background.
+func (c *Coordinator) Elected(partition, leaderEpoch int32) {
+	c.runtime.Elected(partition, leaderEpoch)
+}
+
+// Resigned drops a partition of __transaction_state.
+func (c *Coordinator) Resigned(partition int32) { c.runtime.Resigned(partition) }
+
+// PartitionFor returns the partition whose leader coordinates a transactional id.
+func (c *Coordinator) PartitionFor(transactionalID string) int32 {
+	return c.runtime.PartitionFor(transactionalID)
+}
+
+// TopicRequest says how to create __transaction_state.
+func (c *Coordinator) TopicRequest() kmsg.CreateTopicsRequestTopic {
+	settings := c.options.Settings.Broker()
+	t := kmsg.NewCreateTopicsRequestTopic()
+	t.Topic = topic.TransactionState
+	t.NumPartitions, t.ReplicationFactor = settings.TransactionTopicPartitions, settings.TransactionTopicReplicationFactor
+	for _, setting := range [][2]string{
+		{"compression.type", "uncompressed"},
+		{"cleanup.policy", "compact"},
+		{"min.insync.replicas", strconv.Itoa(settings.TransactionTopicMinISR)},
+		{"segment.bytes", strconv.Itoa(int(settings.TransactionTopicSegmentBytes))},
+		{"unclean.leader.election.enable", "false"},
+	} {
+		entry := kmsg.NewCreateTopicsRequestTopicConfig()
+		entry.Name, entry.Value = setting[0], new(setting[1])
+		t.Configs = append(t.Configs, entry)
+	}
+	return t
+}
+
+// rule is one of the state machine's, applied to an event.
+type rule func(t transaction, now time.Time) (*transaction, error)
+
+// apply stores what a rule decides, and returns the resulting state once it is
+// committed. A refusal waits too, since it may rest on an uncommitted change.
+func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (result entry, _ error) {
+	if id == "" {
+		return result, errEmptyID
+	}
+	err := c.runtime.Do(ctx, id, func(l *ledger) (coordinator.Position, error) {
+		next, refusal := decide(l.find(id).transaction, time.Now())
+		if next != nil {
+			if err := l.store(id, next); err != nil {
+				return 0, err
+			}
+		}
+		result = l.find(id)
+		return result.position, refusal
+	})
+	return result, explain(err)
+}
+
+// applyAfterMarkers is apply, repeated on the client's behalf if the previous
+// transaction ends soon enough.
+func (c *Coordinator) applyAfterMarkers(ctx context.Context, id string, decide rule) (entry, error) {
+	result, err := c.apply(ctx, id, decide)
+	if !errors.Is(err, errEnding) {
+		return result, err
+	}
+	select {
+	case <-result.ended:
+		return c.apply(ctx, id, decide)
+	case <-time.After(markerGrace):
+	case <-ctx.Done():
+	}
+	return result, err
+}
+
+// explain turns the log's refusals into those that producers know how to treat.
+func explain(err error) error {
+	switch {
+	case errors.Is(err, kerr.RequestTimedOut):
+		return apierr.New(kerr.CoordinatorNotAvailable, "replicating the transaction's state: %w", err)
+	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
+		return apierr.New(kerr.UnknownServerError, "storing the transaction's state: %w", err)
+	}
+	return err
+}
+
+// The first versions whose clients know PRODUCER_FENCED.
+const (
+	fencedSinceInit   = 4
+	fencedSinceOthers = 2
+)
+
+func errorCode(err error, knowsFenced bool) int16 {
+	code := apierr.Code(err)
+	if code == kerr.ProducerFenced.Code && !knowsFenced {
+		return kerr.InvalidProducerEpoch.Code
+	}
+	return code
+}

@@ -1,0 +1,133 @@
+package txn
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+)
+
+// Neither API in this file waits for replication: operators need them most when
+// it has stalled, and no producer acts on their answers.
+
+// DescribeTransactions lists, for a transaction that is ending, only the
+// partitions that still lack their marker.
+func (c *Coordinator) DescribeTransactions(ctx context.Context, req *kmsg.DescribeTransactionsRequest) *kmsg.DescribeTransactionsResponse {
+	resp := kmsg.NewPtrDescribeTransactionsResponse()
+	resp.Version = req.Version
+	// An id that is repeated would multiply its partitions in the response.
+	described := make(map[string]bool)
+	for _, id := range req.TransactionalIDs {
+		if !described[id] {
+			described[id] = true
+			resp.TransactionStates = append(resp.TransactionStates, c.describe(ctx, id))
+		}
+	}
+	return resp
+}
+
+func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeTransactionsResponseTransactionState {
+	out := kmsg.NewDescribeTransactionsResponseTransactionState()
+	out.TransactionalID = id
+	var e entry
+	err := errEmptyID
+	if id != "" {
+		err = c.runtime.Do(ctx, id, func(l *ledger) (coordinator.Position, error) {
+			if e = l.find(id); !e.exists() {
+				return 0, kerr.TransactionalIDNotFound
+			}
+			return 0, nil
+		})
+	}
+	if out.ErrorCode = apierr.Code(err); err != nil {
+		return out
+	}
+
+	out.State, out.ProducerID, out.ProducerEpoch = e.status.String(), e.owner.id, e.owner.epoch
+	out.TimeoutMillis, out.StartTimestamp = e.timeoutMillis, e.startMillis
+	partitions := e.partitions
+	if e.ending() {
+		partitions = e.unmarked
+	}
+	for name, indexes := range byTopic(partitions) {
+		t := kmsg.NewDescribeTransactionsResponseTransactionStateTopic()
+		t.Topic, t.Partitions = name, indexes
+		out.Topics = append(out.Topics, t)
+	}
+	return out
+}
+
+// ListTransactions lists the ids that this broker coordinates, in order.
+func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransactionsRequest) *kmsg.ListTransactionsResponse {
+	resp := kmsg.NewPtrListTransactionsResponse()
+	resp.Version = req.Version
+	f, unknown := newFilter(req, time.Now())
+	var listed []kmsg.ListTransactionsResponseTransactionState
+	err := c.runtime.DoAll(ctx, func(l *ledger) (coordinator.Position, error) {
+		for id, e := range l.entries {
+			if f.admits(e.transaction) {
+				out := kmsg.NewListTransactionsResponseTransactionState()
+				out.TransactionalID, out.ProducerID, out.TransactionState = id, e.owner.id, e.status.String()
+				listed = append(listed, out)
+			}
+		}
+		return 0, nil
+	})
+	if resp.ErrorCode = apierr.Code(err); err != nil {
+		return resp
+	}
+	slices.SortFunc(listed, func(a, b kmsg.ListTransactionsResponseTransactionState) int {
+		return strings.Compare(a.TransactionalID, b.TransactionalID)
+	})
+	resp.TransactionStates, resp.UnknownStateFilters = listed, unknown
+	return resp
+}
+
+// filter is what ListTransactions asks for. An empty set admits everything.
+type filter struct {
+	statuses      map[string]bool
+	producerIDs   map[int64]bool
+	minAgeMillis  int64 // negative for any age
+	currentMillis int64
+}
+
+func newFilter(req *kmsg.ListTransactionsRequest, now time.Time) (f filter, unknownStatuses []string) {
+	f = filter{
+		statuses:      make(map[string]bool),
+		producerIDs:   make(map[int64]bool),
+		minAgeMillis:  req.DurationFilterMillis,
+		currentMillis: now.UnixMilli(),
+	}
+	for _, name := range req.StateFilters {
+		if !f.statuses[name] && !isStatusName(name) {
+			unknownStatuses = append(unknownStatuses, name)
+		}
+		f.statuses[name] = true
+	}
+	for _, id := range req.ProducerIDFilters {
+		f.producerIDs[id] = true
+	}
+	return f, unknownStatuses
+}
+
+// isStatusName also knows the two statuses that Kafka passes through in memory.
+func isStatusName(name string) bool {
+	for status := range kmsg.TransactionStatePrepareEpochFence + 1 {
+		if status.String() == name {
+			return true
+		}
+	}
+	return false
+}
+
+func (f filter) admits(t transaction) bool {
+	return (len(f.statuses) == 0 || f.statuses[t.status.String()]) &&
+		(len(f.producerIDs) == 0 || f.producerIDs[t.owner.id]) &&
+		(f.minAgeMillis < 0 || f.currentMillis-t.startMillis > f.minAgeMillis)
+}

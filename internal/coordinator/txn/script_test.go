@@ -1,0 +1,316 @@
+package txn
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// tell plays a story in a new world. Each line is an event, or has the form
+// "request -> answer". Producers are written id/epoch, and options key=value.
+// Time passes only on "sleep": a request that is not answered at once "waits",
+// and "answer" collects the oldest such one. "log" and "sent" show the records
+// and the requests to brokers that are new since they were last shown.
+func tell(t *testing.T, story string, settings ...string) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		p := &player{world: newWorld(t, settings...), t: t}
+		p.here.Elected(0, 0)
+		for line := range strings.Lines(story) {
+			command, want, _ := strings.Cut(line, "->")
+			if command = strings.TrimSpace(command); command == "" || command[0] == '#' {
+				continue
+			}
+			synctest.Wait()
+			if got, want := p.play(parseStep(command)), strings.TrimSpace(want); got != want {
+				t.Fatalf("%s\n got: %s\nwant: %s", command, got, want)
+			}
+		}
+	})
+}
+
+type player struct {
+	*world
+	t       *testing.T
+	waiting []chan string
+	shown   int // batches of the log
+}
+
+type step struct {
+	verb, subject string // the first two words
+	producer      producer
+	partitions    []topic.Partition
+	words         []string
+	options       map[string]string
+}
+
+func parseStep(command string) step {
+	s := step{producer: noProducer, options: make(map[string]string)}
+	for word := range strings.FieldsSeq(command) {
+		if key, value, ok := strings.Cut(word, "="); ok {
+			s.options[key] = value
+			continue
+		}
+		s.words = append(s.words, word)
+		if id, epoch, ok := strings.Cut(word, "/"); ok {
+			s.producer = producer{int64(number(id)), int16(number(epoch))}
+		} else if name, index, ok := strings.Cut(word, "-"); ok && strings.Trim(index, "0123456789") == "" {
+			s.partitions = append(s.partitions, topic.Partition{Topic: name, Index: number(index)})
+		}
+	}
+	s.verb = s.words[0]
+	if len(s.words) > 1 {
+		s.subject = strings.Trim(s.words[1], `"`)
+	}
+	return s
+}
+
+func number(text string) int32 {
+	n, _ := strconv.Atoi(text)
+	return int32(n)
+}
+
+func (s step) option(key string, otherwise int32) int32 {
+	if value, ok := s.options[key]; ok {
+		return number(value)
+	}
+	return otherwise
+}
+
+func (s step) version(otherwise int32) int16 { return int16(s.option("v", otherwise)) }
+
+// fault returns the error named by the last word.
+func (s step) fault() error {
+	name := s.words[len(s.words)-1]
+	for code := range int16(128) {
+		if codeName(code) == name {
+			return kerr.ErrorForCode(code)
+		}
+	}
+	return errLeftOut
+}
+
+func codeName(code int16) string {
+	if code == 0 {
+		return "ok"
+	}
+	return kerr.TypedErrorForCode(code).Message
+}
+
+func (p *player) play(s step) string {
+	switch s.verb {
+	case "log":
+		return p.newRecords()
+	case "sent":
+		var sent []string
+		p.locked(func() { sent, p.requests = p.requests, nil })
+		slices.Sort(sent)
+		return cmp.Or(strings.Join(slices.Compact(sent), "; "), "nothing")
+	case "answer":
+	default:
+		if p.happen(s) {
+			return ""
+		}
+		answer := make(chan string, 1)
+		go func() { answer <- p.request(p.t.Context(), s) }()
+		synctest.Wait()
+		if len(answer) > 0 {
+			return <-answer
+		}
+		p.waiting = append(p.waiting, answer)
+		return "waits"
+	}
+	answer := p.waiting[0]
+	if len(answer) == 0 {
+		return "waits"
+	}
+	p.waiting = p.waiting[1:]
+	return <-answer
+}
+
+// happen plays s if it is an event.
+func (p *player) happen(s step) bool {
+	broker := number(s.subject)
+	switch s.verb {
+	case "sleep":
+		d, _ := time.ParseDuration(s.subject)
+		time.Sleep(d)
+	case "stall": // the replication of __transaction_state
+		p.log.Stall()
+	case "resume":
+		p.log.Resume()
+	case "appends": // to __transaction_state, with the given result
+		p.log.Fail(memlog.Faults{Append: s.fault()})
+	case "failover":
+		p.failOver()
+	case "reelect":
+		p.raiseEpoch(func() {})
+	case "resign":
+		p.here.Resigned(0)
+	case "leader":
+		p.setLeader(s.partitions[0], s.option("is", metadata.NoBroker))
+	case "delete":
+		p.delete(s.partitions[0])
+	case "markers": // for a partition, with the given result
+		p.locked(func() { p.refusing[s.partitions[0]] = s.fault() })
+	case "down", "up":
+		p.locked(func() { p.down[broker] = s.verb == "down" })
+	case "hold":
+		p.locked(func() { p.held[broker] = make(chan struct{}) })
+	case "release":
+		p.locked(func() { close(p.held[broker]) })
+	case "ids":
+		p.locked(func() { p.noIDs = s.subject == "unavailable" })
+	case "downgrade":
+		p.locked(func() { p.tooOld = true })
+	case "given": // an idle id with an owner, as a former coordinator left it
+		idle := transaction{owner: s.producer, startMillis: neverStarted, updateMillis: time.Now().UnixMilli()}
+		if err := p.here.runtime.Do(p.t.Context(), s.subject, func(l *ledger) (coordinator.Position, error) {
+			return 0, l.store(s.subject, &idle)
+		}); err != nil {
+			p.t.Fatal(err)
+		}
+		p.failOver()
+		p.newRecords()
+	default:
+		return false
+	}
+	return true
+}
+
+func (w *world) request(ctx context.Context, s step) string {
+	switch s.verb {
+	case "init":
+		req := &kmsg.InitProducerIDRequest{
+			Version: s.version(5), TransactionTimeoutMillis: s.option("timeout", 60_000),
+			ProducerID: s.producer.id, ProducerEpoch: s.producer.epoch,
+		}
+		if s.subject != "null" {
+			req.TransactionalID = &s.subject
+		}
+		resp := w.here.InitProducerID(ctx, req)
+		if given := (producer{resp.ProducerID, resp.ProducerEpoch}); resp.ErrorCode == 0 || given != noProducer {
+			return fmt.Sprintf("%d/%d", given.id, given.epoch)
+		}
+		return codeName(resp.ErrorCode)
+	case "add":
+		return w.add(ctx, s)
+	case "offsets":
+		return codeName(w.here.AddOffsetsToTxn(ctx, &kmsg.AddOffsetsToTxnRequest{
+			Version: s.version(4), TransactionalID: s.subject, ProducerID: s.producer.id, ProducerEpoch: s.producer.epoch, Group: s.options["group"],
+		}).ErrorCode)
+	case "commit", "abort":
+		return codeName(w.here.EndTxn(ctx, &kmsg.EndTxnRequest{
+			Version: s.version(4), TransactionalID: s.subject, ProducerID: s.producer.id, ProducerEpoch: s.producer.epoch, Commit: s.verb == "commit",
+		}).ErrorCode)
+	case "produce": // as far as verification, on the broker given by "on"
+		leader := []*Coordinator{w.here, w.remote}[s.option("on", 1)]
+		refused := leader.Verify(ctx, s.subject, s.producer.id, s.producer.epoch, s.partitions)
+		var codes []string
+		for _, tp := range s.partitions {
+			codes = append(codes, codeName(apierr.Code(ProduceError(refused[tp], s.version(11)))))
+		}
+		return strings.Join(codes, " ")
+	case "describe":
+		return w.describe(ctx, s.subject)
+	case "list":
+		return w.list(ctx, s)
+	}
+	return "unknown command"
+}
+
+// add returns each partition's code, in sorted order.
+func (w *world) add(ctx context.Context, s step) string {
+	req := &kmsg.AddPartitionsToTxnRequest{Version: s.version(3), TransactionalID: s.subject, ProducerID: s.producer.id, ProducerEpoch: s.producer.epoch}
+	for _, tp := range s.partitions {
+		req.Topics = append(req.Topics, kmsg.AddPartitionsToTxnRequestTopic{Topic: tp.Topic, Partitions: []int32{tp.Index}})
+	}
+	req.Transactions = append(req.Transactions, verification(errand{transactionalID: s.subject, producer: s.producer, partitions: s.partitions}))
+	req.Transactions[0].VerifyOnly = false
+
+	var codes []string
+	resp := w.here.AddPartitionsToTxn(ctx, req)
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			codes = append(codes, codeName(p.ErrorCode))
+		}
+	}
+	for _, result := range resp.Transactions {
+		for _, t := range result.Topics {
+			for _, p := range t.Partitions {
+				codes = append(codes, codeName(p.ErrorCode))
+			}
+		}
+	}
+	return strings.Join(codes, " ")
+}
+
+func (w *world) describe(ctx context.Context, id string) string {
+	d := w.here.DescribeTransactions(ctx, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}}).TransactionStates[0]
+	if d.ErrorCode != 0 {
+		return codeName(d.ErrorCode)
+	}
+	var partitions []topic.Partition
+	for _, t := range d.Topics {
+		partitions = appendPartitions(partitions, t.Topic, t.Partitions)
+	}
+	return fmt.Sprintf("%s %d/%d %v", d.State, d.ProducerID, d.ProducerEpoch, partitions)
+}
+
+func (w *world) list(ctx context.Context, s step) string {
+	req := &kmsg.ListTransactionsRequest{StateFilters: s.words[1:], DurationFilterMillis: int64(s.option("older", -1))}
+	if id := s.option("producer", noProducerID); id != noProducerID {
+		req.ProducerIDFilters = []int64{int64(id)}
+	}
+	resp := w.here.ListTransactions(ctx, req)
+	if resp.ErrorCode != 0 {
+		return codeName(resp.ErrorCode)
+	}
+	var lines []string
+	for _, l := range resp.TransactionStates {
+		lines = append(lines, fmt.Sprintf("%s %d %s", l.TransactionalID, l.ProducerID, l.TransactionState))
+	}
+	for _, name := range resp.UnknownStateFilters {
+		lines = append(lines, "unknown "+name)
+	}
+	return cmp.Or(strings.Join(lines, "; "), "nothing")
+}
+
+func (p *player) newRecords() string {
+	var lines []string
+	batches := p.log.Batches(home)
+	for _, batch := range batches[min(p.shown, len(batches)):] {
+		for r, err := range batch.Records() {
+			id, keyErr := decodeKey(r.Key)
+			if err := cmp.Or(err, keyErr); err != nil {
+				p.t.Fatal(err)
+			}
+			if r.Value == nil {
+				lines = append(lines, id+" forgotten")
+				continue
+			}
+			t, err := decodeValue(r.Value)
+			if err != nil {
+				p.t.Fatal(err)
+			}
+			lines = append(lines, fmt.Sprintf("%s %s %d/%d", id, t.status, t.owner.id, t.owner.epoch))
+		}
+	}
+	p.shown = len(batches)
+	return cmp.Or(strings.Join(lines, "; "), "nothing")
+}

@@ -1,0 +1,166 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// abortableSinceProduce is the first version of Produce whose clients know
+// TRANSACTION_ABORTABLE.
+const abortableSinceProduce = 11
+
+// Verify asks the coordinator of a transactional id, here or on another broker,
+// whether its open transaction has the given partitions. Without that, no marker
+// would ever end what the producer writes to them (KIP-890).
+//
+// The result has an error for each partition that must not be written, and is
+// nil if there is none or if transaction.partition.verification.enable is off:
+//
+//   - TRANSACTION_ABORTABLE: the partition was not added.
+//   - INVALID_PRODUCER_EPOCH, INVALID_PRODUCER_ID_MAPPING: the id has another owner.
+//   - Others, such as NOT_COORDINATOR and NETWORK_EXCEPTION: no verdict yet.
+//
+// ProduceError puts them in the terms of a Produce response.
+func (c *Coordinator) Verify(ctx context.Context, transactionalID string, producerID int64, epoch int16, partitions []topic.Partition) map[topic.Partition]error {
+	settings := c.options.Settings.Broker()
+	if !settings.TransactionPartitionVerification || len(partitions) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, settings.RequestTimeout)
+	defer cancel()
+	e := errand{transactionalID: transactionalID, producer: producer{producerID, epoch}, partitions: sortedSet(slices.Clone(partitions))}
+
+	var refused refusals
+	home := topic.Partition{Topic: topic.TransactionState, Index: c.PartitionFor(transactionalID)}
+	switch p, known := c.options.Metadata.Snapshot().Partition(home); {
+	case !known || p.Leader == metadata.NoBroker:
+		return refuseAll(partitions, apierr.New(kerr.CoordinatorNotAvailable, "%s has no leader", home))
+	case p.Leader == c.options.BrokerID:
+		refused = c.verifyHere(ctx, transactionalID, e.producer, e.partitions)
+	default:
+		refused = c.verifications.submit(ctx, p.Leader, e)()
+	}
+	for tp, err := range refused {
+		refused[tp] = explainVerdict(tp, err)
+	}
+	return refused
+}
+
+// explainVerdict turns a coordinator's answer into one for a partition's client.
+func explainVerdict(tp topic.Partition, err error) error {
+	switch {
+	case errors.Is(err, kerr.TransactionAbortable):
+		return apierr.New(kerr.TransactionAbortable, "%s was not added to the transaction", tp)
+	case errors.Is(err, kerr.ProducerFenced):
+		return apierr.New(kerr.InvalidProducerEpoch, "the producer has been fenced by a later epoch")
+	case errors.Is(err, kerr.OperationNotAttempted):
+		return apierr.New(kerr.CoordinatorNotAvailable, "the coordinator does not know another partition of the request yet")
+	case errors.Is(err, kerr.ClusterAuthorizationFailed):
+		return apierr.New(kerr.InvalidTxnState, "this broker is not authorised to verify transactions with their coordinator")
+	}
+	return err
+}
+
+// ProduceError returns what a Produce of the given version reports for one of
+// Verify's errors. Not every producer retries a coordinator's errors, but all
+// retry NOT_ENOUGH_REPLICAS.
+func ProduceError(err error, version int16) error {
+	switch apierr.Code(err) {
+	case kerr.TransactionAbortable.Code:
+		if version < abortableSinceProduce {
+			return apierr.New(kerr.InvalidTxnState, "%w", err)
+		}
+	case kerr.ConcurrentTransactions.Code, kerr.NetworkException.Code,
+		kerr.NotCoordinator.Code, kerr.CoordinatorLoadInProgress.Code, kerr.CoordinatorNotAvailable.Code:
+		return apierr.New(kerr.NotEnoughReplicas, "cannot verify the transaction yet: %w", err)
+	}
+	return err
+}
+
+// verifyHere is the coordinator's side. It does not wait for markers: a write
+// that meets an ending transaction is late, and must not join the next one.
+func (c *Coordinator) verifyHere(ctx context.Context, id string, p producer, partitions []topic.Partition) refusals {
+	refused := c.checkPartitions(partitions, true)
+	if refused != nil {
+		return refused
+	}
+	result, err := c.apply(ctx, id, func(t transaction, _ time.Time) (*transaction, error) { return nil, t.checkWriter(p) })
+	if err != nil {
+		return refuseAll(partitions, err)
+	}
+	for _, tp := range partitions {
+		if !result.has(tp) {
+			refused = refuse(refused, tp, kerr.TransactionAbortable)
+		}
+	}
+	return refused
+}
+
+// askCoordinator is the exchange that verifies with another broker.
+func (c *Coordinator) askCoordinator(ctx context.Context, broker int32, errands []errand) ([]refusals, error) {
+	outcomes := make([]refusals, len(errands))
+	if able, err := c.canVerify(ctx, broker); err != nil || !able {
+		return outcomes, err
+	}
+	req := kmsg.NewPtrAddPartitionsToTxnRequest()
+	req.Version = c.options.Settings.Broker().InterBrokerProtocol.Request(kmsg.AddPartitionsToTxn)
+	for _, e := range errands {
+		req.Transactions = append(req.Transactions, verification(e))
+	}
+	answer, err := c.options.Caller.Broker(ctx, broker, req)
+	if err != nil {
+		return nil, err
+	}
+
+	resp, codes := answer.(*kmsg.AddPartitionsToTxnResponse), make(answers[string])
+	for _, result := range resp.Transactions {
+		for _, t := range result.Topics {
+			for _, p := range t.Partitions {
+				codes.note(result.TransactionalID, topic.Partition{Topic: t.Topic, Index: p.Partition}, p.ErrorCode)
+			}
+		}
+	}
+	for i, e := range errands {
+		if outcomes[i] = refuseAll(e.partitions, kerr.ErrorForCode(resp.ErrorCode)); outcomes[i] == nil {
+			outcomes[i] = codes.outcome(e.transactionalID, e.partitions)
+		}
+	}
+	return outcomes, nil
+}
+
+func verification(e errand) kmsg.AddPartitionsToTxnRequestTransaction {
+	out := kmsg.NewAddPartitionsToTxnRequestTransaction()
+	out.TransactionalID, out.ProducerID, out.ProducerEpoch, out.VerifyOnly = e.transactionalID, e.producer.id, e.producer.epoch, true
+	for name, indexes := range byTopic(e.partitions) {
+		t := kmsg.NewAddPartitionsToTxnRequestTransactionTopic()
+		t.Topic, t.Partitions = name, indexes
+		out.Topics = append(out.Topics, t)
+	}
+	return out
+}
+
+// canVerify finds out whether a broker is older than verification, which came
+// with Kafka 3.6. The transactions of such a coordinator go unverified, as they
+// would on its own partitions.
+func (c *Coordinator) canVerify(ctx context.Context, broker int32) (bool, error) {
+	if c.options.Settings.Broker().InterBrokerProtocol.AtLeast(3, 6) {
+		return true, nil
+	}
+	answer, err := c.options.Caller.Broker(ctx, broker, kmsg.NewPtrApiVersionsRequest())
+	if err != nil {
+		return false, err
+	}
+	resp := answer.(*kmsg.ApiVersionsResponse)
+	return slices.ContainsFunc(resp.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
+		return api.ApiKey == kmsg.AddPartitionsToTxn.Int16() && api.MaxVersion >= firstBrokerVersion
+	}), kerr.ErrorForCode(resp.ErrorCode)
+}

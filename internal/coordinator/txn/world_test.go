@@ -1,0 +1,194 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/config/configtest"
+	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+var home = topic.Partition{Topic: topic.TransactionState}
+
+// world is a cluster in memory. Broker 0 coordinates every transactional id,
+// and broker 1 asks it to verify. Broker 1 leads the even partitions of orders
+// and of __consumer_offsets, and broker 2 the odd ones. Producer ids start at 100.
+type world struct {
+	log      memlog.Log
+	metadata *metadata.Cache
+	settings *config.Live
+	here     *Coordinator
+	remote   *Coordinator
+	epoch    int32 // of __transaction_state-0
+	nextID   atomic.Int64
+
+	mu       sync.Mutex
+	noIDs    bool
+	tooOld   bool // broker 0 claims to know no verification
+	down     map[int32]bool
+	held     map[int32]chan struct{}
+	refusing map[topic.Partition]error
+	requests []string // one line for each that was sent
+	onMarker func(topic.Partition, kmsg.WriteTxnMarkersRequestMarker) error
+}
+
+// errLeftOut has a broker answer without mentioning a partition.
+var errLeftOut = errors.New("left out")
+
+func newWorld(t *testing.T, settings ...string) *world {
+	w := &world{
+		metadata: metadata.NewCache(),
+		settings: configtest.New(t, settings...),
+		down:     make(map[int32]bool),
+		held:     make(map[int32]chan struct{}),
+		refusing: make(map[topic.Partition]error),
+	}
+	w.nextID.Store(100)
+	w.setLeader(home, 0)
+	for index := range int32(4) {
+		w.setLeader(topic.Partition{Topic: "orders", Index: index}, 1+index%2)
+		w.setLeader(topic.Partition{Topic: topic.ConsumerOffsets, Index: index}, 1+index%2)
+	}
+	for id, c := range []**Coordinator{&w.here, &w.remote} {
+		*c = New(Options{
+			BrokerID: int32(id), Log: &w.log, Metadata: w.metadata, Caller: w, ProducerIDs: w,
+			Settings: w.settings, Logger: slog.New(slog.DiscardHandler),
+		})
+		t.Cleanup((*c).Close)
+	}
+	return w
+}
+
+func (w *world) setLeader(tp topic.Partition, leader int32) {
+	w.metadata.Apply(&kmsg.UpdateMetadataRequest{TopicStates: []kmsg.UpdateMetadataRequestTopicState{{
+		Topic:           tp.Topic,
+		PartitionStates: []kmsg.UpdateMetadataRequestTopicPartition{{Partition: tp.Index, Leader: leader}},
+	}}})
+}
+
+func (w *world) delete(tp topic.Partition) { w.setLeader(tp, -2) }
+
+// failOver stands for another broker's taking over with only what is committed.
+func (w *world) failOver() {
+	w.here.Resigned(0)
+	w.raiseEpoch(func() { w.log.LoseUncommitted(home) })
+}
+
+func (w *world) raiseEpoch(meanwhile func()) {
+	w.epoch++
+	w.log.SetEpoch(home, w.epoch)
+	meanwhile()
+	w.here.Elected(0, w.epoch)
+}
+
+func (w *world) locked(f func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	f()
+}
+
+func (w *world) Next(context.Context) (int64, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.noIDs {
+		return 0, kerr.CoordinatorLoadInProgress
+	}
+	return w.nextID.Add(1) - 1, nil
+}
+
+func (w *world) Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Response, error) {
+	var (
+		down, tooOld bool
+		held         chan struct{}
+	)
+	w.locked(func() {
+		down, tooOld, held = w.down[id], w.tooOld, w.held[id]
+		if !down {
+			w.requests = append(w.requests, fmt.Sprintf("%d: %s", id, summarize(req)))
+		}
+	})
+	if down {
+		return nil, errors.New("connection refused")
+	}
+	if held != nil {
+		select {
+		case <-held:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	switch req := req.(type) {
+	case *kmsg.WriteTxnMarkersRequest:
+		return w.writeMarkers(req), nil
+	case *kmsg.AddPartitionsToTxnRequest:
+		return w.here.AddPartitionsToTxn(ctx, req), nil
+	}
+	api := kmsg.ApiVersionsResponseApiKey{ApiKey: kmsg.AddPartitionsToTxn.Int16(), MaxVersion: 5}
+	if tooOld {
+		api.MaxVersion = 3
+	}
+	return &kmsg.ApiVersionsResponse{ApiKeys: []kmsg.ApiVersionsResponseApiKey{api}}, nil
+}
+
+// writeMarkers answers in reverse, since Kafka keeps no order either.
+func (w *world) writeMarkers(req *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	resp := new(kmsg.WriteTxnMarkersResponse)
+	for _, marker := range slices.Backward(req.Markers) {
+		out := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}
+		for _, tp := range markerPartitions(marker) {
+			err := w.refusing[tp]
+			if err == nil && w.onMarker != nil {
+				err = w.onMarker(tp, marker)
+			}
+			if !errors.Is(err, errLeftOut) {
+				out.Topics = append(out.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{
+					Topic:      tp.Topic,
+					Partitions: []kmsg.WriteTxnMarkersResponseMarkerTopicPartition{{Partition: tp.Index, ErrorCode: apierr.Code(err)}},
+				})
+			}
+		}
+		resp.Markers = append(resp.Markers, out)
+	}
+	return resp
+}
+
+func markerPartitions(marker kmsg.WriteTxnMarkersRequestMarker) (partitions []topic.Partition) {
+	for _, t := range marker.Topics {
+		partitions = appendPartitions(partitions, t.Topic, t.Partitions)
+	}
+	return partitions
+}
+
+func summarize(req kmsg.Request) string {
+	var parts []string
+	switch req := req.(type) {
+	case *kmsg.WriteTxnMarkersRequest:
+		for _, m := range req.Markers {
+			verb := map[bool]string{true: "commit", false: "abort"}[m.Committed]
+			parts = append(parts, fmt.Sprintf("%s %d/%d @%d %v", verb, m.ProducerID, m.ProducerEpoch, m.CoordinatorEpoch, markerPartitions(m)))
+		}
+	case *kmsg.AddPartitionsToTxnRequest:
+		for _, t := range req.Transactions {
+			parts = append(parts, fmt.Sprintf("verify %s v%d", t.TransactionalID, req.Version))
+		}
+	default:
+		return kmsg.NameForKey(req.Key())
+	}
+	return strings.Join(parts, " + ")
+}

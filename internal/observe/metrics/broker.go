@@ -1,0 +1,140 @@
+package metrics
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller"
+	"github.com/klamm-mq/klamm/internal/observe/status"
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica"
+)
+
+// Clients choose the names of topics and groups, so their series are bounded.
+const (
+	maxNamedSeries = 1000
+	maxLabelBytes  = 255
+	// others labels the sum of the series beyond the bound. No topic has this name.
+	others = "(others)"
+)
+
+// Running is the state of a broker whose parts all exist.
+type Running struct {
+	Brokers    int
+	Controller controller.Stats
+	Replicas   replica.Stats
+	Dirs       []logstore.DirInfo
+	// DamagedLogs could not be loaded from a directory that works.
+	DamagedLogs int
+	// Groups are those coordinated here.
+	Groups []status.Group
+	// ZooKeeper is nil for the embedded broker.
+	ZooKeeper *ZooKeeper
+}
+
+// ZooKeeper is the outcome of one read, and the history of the session.
+type ZooKeeper struct {
+	Connected bool
+	ReadTime  time.Duration
+	Expiries  int64
+}
+
+func (s samples) cluster(r *Running) {
+	c := r.Controller
+	s.gauge("brokers", "Live brokers that this one knows of.")(float64(r.Brokers))
+	s.gauge("controller_active", "Whether this broker is the controller.")(flag(c.Active))
+	s.gauge("controller_offline_partitions", "Partitions without a leader. Only the controller counts them.")(float64(c.OfflinePartitions))
+	s.counter("controller_unclean_elections_total", "Leaders elected from outside the ISR.")(float64(c.UncleanElections))
+	s.counter("controller_last_replica_elections_total", "Times that the last member of an ISR led again after a restart.")(float64(c.LastReplicaElections))
+	if z := r.ZooKeeper; z != nil {
+		s.gauge("zookeeper_connected", "Whether ZooKeeper answered a read during this scrape.")(flag(z.Connected))
+		s.gauge("zookeeper_read_seconds", "How long that read took.")(z.ReadTime.Seconds())
+		s.counter("zookeeper_session_expiries_total", "ZooKeeper sessions that have expired.")(float64(z.Expiries))
+	}
+}
+
+func (s samples) replication(r *Running) {
+	stats := r.Replicas
+	replicas := s.gauge("replicas", "Replicas on this broker.", "role")
+	replicas(float64(stats.Leaders), "leader")
+	replicas(float64(stats.Followers), "follower")
+	s.gauge("under_replicated_partitions", "Partitions led here whose ISR lacks a replica.")(float64(stats.UnderReplicated))
+	s.gauge("at_min_isr_partitions", "Partitions led here whose ISR is exactly min.insync.replicas.")(float64(stats.AtMinISR))
+	s.gauge("under_min_isr_partitions", "Partitions led here whose ISR is below min.insync.replicas.")(float64(stats.UnderMinISR))
+	s.counter("isr_shrinks_total", "Times that an ISR led here lost members.")(float64(stats.ISRShrinks))
+	s.counter("isr_expands_total", "Times that an ISR led here gained a member.")(float64(stats.ISRExpands))
+	s.gauge("failing_replicas", "Replicas here whose latest fetch from the leader failed.")(float64(len(stats.FetchErrors)))
+	s.counter("lost_committed_records_total", "Records truncated here from below the high watermark.")(float64(stats.LostRecords))
+	lag := s.gauge("follower_max_lag_offsets", "The most that one of a broker's replicas trails a log led here.", "follower")
+	for follower, offsets := range stats.FollowerLag {
+		lag(float64(offsets), strconv.Itoa(int(follower)))
+	}
+}
+
+func (s samples) storage(r *Running, stats logstore.Stats) {
+	failed := s.gauge("log_dir_failed", "Whether a log directory is out of service.", "dir")
+	full := s.gauge("log_dir_full", "Whether a log directory refuses appends for lack of room.", "dir")
+	capacity := s.gauge("log_dir_capacity_bytes", "The size of a log directory's volume.", "dir")
+	usable := s.gauge("log_dir_usable_bytes", "The free space on a log directory's volume.", "dir")
+	sizes := make(map[named]int64)
+	for _, dir := range r.Dirs {
+		path := strings.ToValidUTF8(dir.Path, "\uFFFD")
+		failed(flag(dir.Err != nil), path)
+		full(flag(stats.DirStates[dir.Path] == logstore.DirFull), path)
+		if dir.Err == nil {
+			capacity(float64(dir.TotalBytes), path)
+			usable(float64(dir.UsableBytes), path)
+		}
+		for _, log := range dir.Replicas {
+			sizes[named{topic: log.Partition.Topic}] += log.Size
+		}
+	}
+	size := s.gauge("topic_size_bytes", "Bytes of a topic's replicas on this broker.", "topic")
+	for name, bytes := range largest(sizes) {
+		size(float64(bytes), name.topic)
+	}
+	s.gauge("damaged_logs", "Logs that are offline because they could not be loaded.")(float64(r.DamagedLogs))
+	s.gauge("cleaner_uncleanable_partitions", "Logs that the cleaner has given up on.")(float64(len(stats.Uncleanable)))
+	s.gauge("cleaner_backlog_bytes", "Bytes in closed segments of compacted topics that the cleaner has not passed over.")(float64(stats.UncompactedBytes))
+}
+
+func (s samples) groups(groups []status.Group) {
+	byState, lags := make(map[string]int), make(map[named]int64)
+	for _, g := range groups {
+		byState[g.State]++
+		// Groups whose labels come out the same are summed.
+		label := strings.ToValidUTF8(g.Name[:min(len(g.Name), maxLabelBytes)], "\uFFFD")
+		for _, t := range g.Topics {
+			lags[named{label, t.Topic}] += t.Lag
+		}
+	}
+	count := s.gauge("groups", "Groups coordinated here.", "state")
+	for state, n := range byState {
+		count(float64(n), state)
+	}
+	lag := s.gauge("group_lag_offsets", "How far the commits of a group coordinated here trail a topic's high watermarks.", "group", "topic")
+	for name, offsets := range largest(lags) {
+		lag(float64(offsets), name.group, name.topic)
+	}
+}
+
+type named struct{ group, topic string }
+
+// largest folds all but the maxNamedSeries largest values into one.
+func largest(values map[named]int64) map[named]int64 {
+	if len(values) <= maxNamedSeries {
+		return values
+	}
+	names := slices.SortedFunc(maps.Keys(values), func(a, b named) int {
+		return cmp.Or(cmp.Compare(values[b], values[a]), cmp.Compare(a.group, b.group), cmp.Compare(a.topic, b.topic))
+	})
+	for _, name := range names[maxNamedSeries:] {
+		values[named{others, others}] += values[name]
+		delete(values, name)
+	}
+	return values
+}

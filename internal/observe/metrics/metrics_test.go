@@ -1,0 +1,122 @@
+package metrics
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/observe/status"
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica"
+)
+
+func scrape(t *testing.T, traffic *Traffic, running *Running) string {
+	var complaints strings.Builder
+	response := httptest.NewRecorder()
+	Handler(t.Context(), Options{
+		Traffic: traffic,
+		Read:    func(context.Context) Reading { return Reading{Running: running} },
+		Logger:  slog.New(slog.NewTextHandler(&complaints, nil)),
+	}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	if strings.Contains(complaints.String(), "klamm_") {
+		t.Error(complaints.String())
+	}
+	return response.Body.String()
+}
+
+func wantSamples(t *testing.T, scrape string, samples ...string) {
+	t.Helper()
+	for _, sample := range samples {
+		if !strings.Contains(scrape, "\nklamm_"+sample+"\n") {
+			t.Errorf("there is no %s", sample)
+		}
+	}
+}
+
+func TestLatenciesFallIntoCumulativeBuckets(t *testing.T) {
+	var traffic Traffic
+	synctest.Test(t, func(*testing.T) {
+		for _, took := range []time.Duration{time.Millisecond, 2 * time.Millisecond, time.Minute} {
+			traffic.Answered(kmsg.Metadata, time.Now().Add(-took))
+		}
+	})
+	for _, code := range []int16{-1, -7, 30000, kerr.NotEnoughReplicas.Code} {
+		traffic.ProduceFailed(code)
+	}
+	wantSamples(t, scrape(t, &traffic, nil),
+		`request_duration_seconds_bucket{api="Metadata",le="0.001"} 1`,
+		`request_duration_seconds_bucket{api="Metadata",le="30"} 2`,
+		`request_duration_seconds_count{api="Metadata"} 3`,
+		`request_duration_seconds_sum{api="Metadata"} 60.003`,
+		`request_duration_seconds_count{api="FetchFollower"} 0`,
+		`partition_errors_total{api="Produce",error="UNKNOWN_SERVER_ERROR"} 3`,
+		`partition_errors_total{api="Produce",error="NOT_ENOUGH_REPLICAS"} 1`)
+}
+
+func TestCountingAllocatesNothing(t *testing.T) {
+	var traffic Traffic
+	began := time.Now()
+	if allocations := testing.AllocsPerRun(10, func() {
+		traffic.Appended(1, 1)
+		traffic.Produced(began)
+		traffic.Fetched(began, true, 1)
+		traffic.FetchFailed(1)
+	}); allocations != 0 {
+		t.Errorf("%v allocations", allocations)
+	}
+}
+
+func TestClientsCannotMultiplyOrBreakSeries(t *testing.T) {
+	group := func(name string, lag int64) status.Group {
+		return status.Group{Name: name, State: "Empty", Topics: []status.GroupLag{{Topic: "t", Lag: lag}}}
+	}
+	groups := []status.Group{group("\xff", 5), group("\xfe", 6), group("a\"}\n", 7), group(strings.Repeat("g", 30_000), 8)}
+	for i := range 2 * maxNamedSeries {
+		groups = append(groups, group(fmt.Sprint(i), 1))
+	}
+	got := scrape(t, new(Traffic), &Running{Groups: groups})
+	wantSamples(t, got,
+		"group_lag_offsets{group=\"\uFFFD\",topic=\"t\"} 11",
+		`group_lag_offsets{group="a\"}\n",topic="t"} 7`,
+		`group_lag_offsets{group="`+strings.Repeat("g", maxLabelBytes)+`",topic="t"} 8`,
+		`group_lag_offsets{group="(others)",topic="(others)"} 1003`)
+	if n := strings.Count(got, "\nklamm_group_lag_offsets"); n != maxNamedSeries+1 {
+		t.Errorf("%d series", n)
+	}
+}
+
+func TestTheManualListsExactlyTheMetrics(t *testing.T) {
+	manual, err := os.ReadFile("../../../docs/monitoring.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var traffic Traffic
+	traffic.FetchFailed(1)
+	got := scrape(t, &traffic, &Running{
+		ZooKeeper: new(ZooKeeper),
+		Replicas:  replica.Stats{FollowerLag: map[int32]int64{1: 0}},
+		Dirs:      []logstore.DirInfo{{Replicas: make([]logstore.ReplicaInfo, 1)}},
+		Groups:    []status.Group{{Topics: make([]status.GroupLag, 1)}},
+	})
+	for _, match := range regexp.MustCompile(`# TYPE (klamm_\w+)`).FindAllStringSubmatch(got, -1) {
+		if !regexp.MustCompile("`" + match[1] + "[`{]").Match(manual) {
+			t.Errorf("the manual lacks %s", match[1])
+		}
+	}
+	for _, name := range regexp.MustCompile(`klamm_\w+`).FindAllString(string(manual), -1) {
+		if !regexp.MustCompile("\n" + name + "(_count)?[ {]").MatchString(got) {
+			t.Errorf("there is no metric %s", name)
+		}
+	}
+}

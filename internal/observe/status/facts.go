@@ -1,0 +1,238 @@
+// Package status tells an operator what a cluster is doing, and why.
+//
+// Gather asks the brokers for Facts, over Kafka's protocol alone. Diagnose and
+// SafeToStop are pure functions of those. The status page and "klamm status"
+// differ only in how they reach the brokers and how they show the result.
+//
+// Its one lock, the Journal's, is a leaf.
+package status
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// Unknown stands for an offset, size or rate that no broker told, and for the
+// id of a missing leader or controller.
+const Unknown = -1
+
+// Facts are a cluster as its brokers described it, within a moment of At. Every
+// list is sorted. Nothing here comes from a record or a secret.
+type Facts struct {
+	At           time.Time     `json:"at"`
+	ClusterID    string        `json:"clusterId"`
+	Controller   int32         `json:"controller"`
+	Brokers      []Broker      `json:"brokers"`
+	Topics       []Topic       `json:"topics"`
+	Groups       []Group       `json:"groups"`
+	Deletions    []Deletion    `json:"deletions"`
+	Transactions []Transaction `json:"transactions"`
+	// HiddenTopics counts those that the asker is known not to be allowed to see.
+	HiddenTopics int `json:"hiddenTopics"`
+	// Gaps are the questions that a broker refused to answer.
+	Gaps []string `json:"gaps"`
+}
+
+// Broker is one that is registered, or that a replica is assigned to.
+type Broker struct {
+	ID         int32  `json:"id"`
+	Registered bool   `json:"registered"`
+	Address    string `json:"address,omitempty"`
+	Rack       string `json:"rack,omitempty"`
+	// Silence is why a registered broker gave no answer.
+	Silence string `json:"silence,omitempty"`
+	Dirs    []Dir  `json:"dirs,omitempty"`
+	// LeaderRate and FollowerRate are its replication throttles, in bytes a second.
+	LeaderRate   int64 `json:"leaderRate,omitempty"`
+	FollowerRate int64 `json:"followerRate,omitempty"`
+	// ZooKeeperError is why it cannot read from ZooKeeper.
+	ZooKeeperError string `json:"zooKeeperError,omitempty"`
+}
+
+func (b *Broker) answers() bool { return b.Registered && b.Silence == "" }
+
+// Dir is a log directory.
+type Dir struct {
+	Path        string `json:"path"`
+	TotalBytes  int64  `json:"totalBytes"`
+	UsableBytes int64  `json:"usableBytes"`
+	Full        bool   `json:"full,omitempty"`
+	// Failure is why it is out of service.
+	Failure string `json:"failure,omitempty"`
+}
+
+// Topic is a topic and its settings that bear on health.
+type Topic struct {
+	Name string `json:"name"`
+	// MinISR is min.insync.replicas, or 0 if it could not be read.
+	MinISR          int         `json:"minIsr"`
+	UncleanElection bool        `json:"uncleanElection,omitempty"`
+	Throttled       bool        `json:"throttled,omitempty"`
+	Partitions      []Partition `json:"partitions"`
+}
+
+// required is the smallest ISR that accepts acks=all. As in Kafka, it never
+// exceeds the number of replicas.
+func (t *Topic) required(p *Partition) int { return min(t.MinISR, len(p.Replicas)) }
+
+// Partition is a partition. End is its high watermark.
+type Partition struct {
+	Index    int32     `json:"partition"`
+	Leader   int32     `json:"leader"`
+	Start    int64     `json:"start"`
+	End      int64     `json:"end"`
+	Replicas []Replica `json:"replicas"`
+}
+
+// Replica is one broker's copy of a partition.
+type Replica struct {
+	Broker int32 `json:"broker"`
+	InSync bool  `json:"inSync,omitempty"`
+	// Offline says that its broker is gone, or has reported that it cannot serve it.
+	Offline bool `json:"offline,omitempty"`
+	// Adding and Removing mark the two sides of a reassignment.
+	Adding   bool  `json:"adding,omitempty"`
+	Removing bool  `json:"removing,omitempty"`
+	Bytes    int64 `json:"bytes"`
+	// Behind is how many offsets one outside the ISR trails its leader by.
+	Behind int64 `json:"behind,omitempty"`
+	// DiskFull, Damage and FetchError are in its own broker's words.
+	DiskFull   bool   `json:"diskFull,omitempty"`
+	Damage     string `json:"damage,omitempty"`
+	FetchError string `json:"fetchError,omitempty"`
+}
+
+func (p *Partition) replica(broker int32) *Replica {
+	if i := slices.IndexFunc(p.Replicas, func(r Replica) bool { return r.Broker == broker }); i >= 0 {
+		return &p.Replicas[i]
+	}
+	return nil
+}
+
+// brokersWhere lists the brokers of some replicas, by id.
+func (p *Partition) brokersWhere(holds func(Replica) bool) (ids []int32) {
+	for _, r := range p.Replicas {
+		if holds(r) {
+			ids = append(ids, r.Broker)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+func inSync(r Replica) bool    { return r.InSync }
+func outOfSync(r Replica) bool { return !r.InSync }
+
+func (p *Partition) moving() bool {
+	return slices.ContainsFunc(p.Replicas, func(r Replica) bool { return r.Adding || r.Removing })
+}
+
+// Group is a consumer group.
+type Group struct {
+	Name        string     `json:"name"`
+	State       string     `json:"state"`
+	Coordinator int32      `json:"coordinator"`
+	Topics      []GroupLag `json:"topics"`
+}
+
+// GroupLag is how far a group's commits trail the high watermarks of a topic.
+type GroupLag struct {
+	Topic string `json:"topic"`
+	Lag   int64  `json:"lag"`
+	// Partitions have a commit. Unmeasured of them have no leader that answered.
+	Partitions int `json:"partitions"`
+	Unmeasured int `json:"unmeasured,omitempty"`
+}
+
+// Deletion is a topic that is marked for deletion.
+type Deletion struct {
+	Topic string    `json:"topic"`
+	Since time.Time `json:"since"`
+	// Brokers are those that its replicas are assigned to.
+	Brokers []int32 `json:"brokers"`
+	Moving  bool    `json:"moving,omitempty"`
+}
+
+// Transaction is one that is open in a partition's log.
+type Transaction struct {
+	Topic       string    `json:"topic"`
+	Partition   int32     `json:"partition"`
+	ProducerID  int64     `json:"producerId"`
+	StartOffset int64     `json:"startOffset"`
+	LastWrite   time.Time `json:"lastWrite"`
+	// Coordinated is nil if no coordinator that answered knows the producer.
+	Coordinated *Coordinated `json:"coordinated,omitempty"`
+	// Unasked says that some coordinator did not answer, or may have held it back.
+	Unasked bool `json:"unasked,omitempty"`
+}
+
+func (t Transaction) id() topic.Partition { return topic.Partition{Topic: t.Topic, Index: t.Partition} }
+
+// Coordinated is a producer's present transaction, as its coordinator sees it.
+type Coordinated struct {
+	TransactionalID string    `json:"transactionalId"`
+	Coordinator     int32     `json:"coordinator"`
+	State           string    `json:"state"`
+	Began           time.Time `json:"began"`
+	Deadline        time.Time `json:"deadline"`
+	// Includes says that it has yet to end in the partition.
+	Includes bool `json:"includes"`
+}
+
+// broker returns one that is not registered for an id that Facts lack.
+func (f *Facts) broker(id int32) *Broker {
+	if i, ok := f.findBroker(id); ok {
+		return &f.Brokers[i]
+	}
+	return &Broker{ID: id}
+}
+
+func (f *Facts) findBroker(id int32) (int, bool) {
+	return slices.BinarySearchFunc(f.Brokers, id, func(b Broker, id int32) int { return cmp.Compare(b.ID, id) })
+}
+
+func (f *Facts) topic(name string) *Topic {
+	if i, ok := slices.BinarySearchFunc(f.Topics, name, func(t Topic, name string) int { return cmp.Compare(t.Name, name) }); ok {
+		return &f.Topics[i]
+	}
+	return nil
+}
+
+func (f *Facts) partition(name string, index int32) *Partition {
+	t := f.topic(name)
+	if t == nil {
+		return nil
+	}
+	if i, ok := slices.BinarySearchFunc(t.Partitions, index, func(p Partition, index int32) int { return cmp.Compare(p.Index, index) }); ok {
+		return &t.Partitions[i]
+	}
+	return nil
+}
+
+func (f *Facts) replica(name string, index, broker int32) *Replica {
+	if p := f.partition(name, index); p != nil {
+		return p.replica(broker)
+	}
+	return nil
+}
+
+// Partitions visits every partition, in order.
+func (f *Facts) Partitions() iter.Seq2[*Topic, *Partition] {
+	return func(yield func(*Topic, *Partition) bool) {
+		for i := range f.Topics {
+			for j := range f.Topics[i].Partitions {
+				if !yield(&f.Topics[i], &f.Topics[i].Partitions[j]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func idOf(t *Topic, p *Partition) topic.Partition {
+	return topic.Partition{Topic: t.Name, Index: p.Index}
+}

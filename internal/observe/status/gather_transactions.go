@@ -1,0 +1,145 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// readTransactions keeps only those that were open both before and after their
+// coordinators were asked. One that merely ended in between would seem to hang.
+func (g *gathering) readTransactions(ctx context.Context) {
+	heldBack := make(holdings)
+	leaders := g.leadersWhere(func(_ *Topic, p *Partition) bool { return p.End > 0 })
+	g.listOffsets(ctx, leaders, lastStable, func(broker int32, id topic.Partition, p *Partition, offset int64) {
+		if offset < p.End {
+			heldBack[broker] = append(heldBack[broker], id)
+		}
+	})
+	before := g.openTransactions(ctx, heldBack)
+	if len(before) == 0 {
+		return
+	}
+	views, complete := g.askCoordinators(ctx, before)
+	for _, t := range g.openTransactions(ctx, heldBack) {
+		if _, found := slices.BinarySearchFunc(before, t, compareTransactions); !found {
+			continue
+		}
+		if view, known := views[t.ProducerID]; known {
+			t.Coordinated = view.in(t.id())
+		} else {
+			t.Unasked = !complete
+		}
+		g.Transactions = append(g.Transactions, t)
+	}
+}
+
+func compareTransactions(a, b Transaction) int {
+	return cmp.Or(a.id().Compare(b.id()), cmp.Compare(a.StartOffset, b.StartOffset), cmp.Compare(a.ProducerID, b.ProducerID))
+}
+
+func (g *gathering) openTransactions(ctx context.Context, whom holdings) (open []Transaction) {
+	for _, a := range askEach[*kmsg.DescribeProducersResponse](ctx, g, whom.brokers(), func(broker int32) kmsg.Request {
+		req := kmsg.NewPtrDescribeProducersRequest()
+		whom.byTopic(broker, func(name string, indexes []int32) {
+			t := kmsg.NewDescribeProducersRequestTopic()
+			t.Topic, t.Partitions = name, indexes
+			req.Topics = append(req.Topics, t)
+		})
+		return req
+	}) {
+		for _, t := range a.resp.Topics {
+			for _, p := range t.Partitions {
+				g.refused(a.from, "the producers of some partitions", p.ErrorCode)
+				for _, producer := range p.ActiveProducers {
+					if producer.CurrentTxnStartOffset >= 0 {
+						open = append(open, Transaction{
+							Topic: t.Topic, Partition: p.Partition, ProducerID: producer.ProducerID,
+							StartOffset: producer.CurrentTxnStartOffset, LastWrite: fromMillis(producer.LastTimestamp),
+						})
+					}
+				}
+			}
+		}
+	}
+	slices.SortFunc(open, compareTransactions)
+	return open
+}
+
+// fromMillis stays within the years that JSON can hold: clients choose timestamps.
+func fromMillis(ms int64) time.Time {
+	const year9000 = 221845392000000
+	return time.UnixMilli(min(max(ms, 0), year9000))
+}
+
+// coordinatorView is what a coordinator said of one producer.
+type coordinatorView struct {
+	broker int32
+	kmsg.DescribeTransactionsResponseTransactionState
+}
+
+func (v coordinatorView) in(id topic.Partition) *Coordinated {
+	began := fromMillis(v.StartTimestamp)
+	return &Coordinated{
+		TransactionalID: v.TransactionalID, Coordinator: v.broker, State: v.State,
+		Began: began, Deadline: began.Add(time.Duration(v.TimeoutMillis) * time.Millisecond),
+		Includes: slices.ContainsFunc(v.Topics, func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool {
+			return t.Topic == id.Topic && slices.Contains(t.Partitions, id.Index)
+		}),
+	}
+}
+
+// probeID is asked about only to see whether that is allowed. ListTransactions
+// leaves forbidden ids out in silence, and their transactions would seem to hang.
+const probeID = "klamm-status-probe"
+
+// askCoordinators returns their views by producer id, and whether all answered.
+func (g *gathering) askCoordinators(ctx context.Context, open []Transaction) (views map[int64]coordinatorView, complete bool) {
+	var producers []int64
+	for _, t := range open {
+		producers = append(producers, t.ProducerID)
+	}
+	slices.Sort(producers)
+	producers = slices.Compact(producers)
+
+	complete = true
+	names := make(map[int32][]string)
+	for _, a := range askEach[*kmsg.ListTransactionsResponse](ctx, g, g.answering(), func(int32) kmsg.Request {
+		req := kmsg.NewPtrListTransactionsRequest()
+		req.ProducerIDFilters = producers
+		return req
+	}) {
+		complete = !g.refused(a.from, "its transactions", a.resp.ErrorCode) && complete
+		for _, listed := range a.resp.TransactionStates {
+			names[a.from.ID] = append(names[a.from.ID], listed.TransactionalID)
+		}
+	}
+
+	views = make(map[int64]coordinatorView)
+	for _, a := range askEach[*kmsg.DescribeTransactionsResponse](ctx, g, g.answering(), func(broker int32) kmsg.Request {
+		req := kmsg.NewPtrDescribeTransactionsRequest()
+		req.TransactionalIDs = append([]string{probeID}, names[broker]...)
+		return req
+	}) {
+		for _, state := range a.resp.TransactionStates {
+			switch {
+			case state.ErrorCode == kerr.TransactionalIDNotFound.Code:
+			case state.TransactionalID == probeID && state.ErrorCode != kerr.TransactionalIDAuthorizationFailed.Code:
+			case g.refused(a.from, "the state of some transactions", state.ErrorCode):
+				complete = false
+			default:
+				views[state.ProducerID] = coordinatorView{a.from.ID, state}
+			}
+		}
+	}
+	if t := g.topic(topic.TransactionState); t != nil {
+		complete = complete && !slices.ContainsFunc(t.Partitions, func(p Partition) bool { return !g.broker(p.Leader).answers() })
+	}
+	return views, complete
+}

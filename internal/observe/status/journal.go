@@ -1,0 +1,155 @@
+package status
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+)
+
+const (
+	journalLength = 200
+	// changesApart is how many changes of one sort an update may list one by one.
+	changesApart = 4
+)
+
+// Change is something that the controller told this broker.
+type Change struct {
+	At   time.Time `json:"at"`
+	Text string    `json:"text"`
+}
+
+// Journal remembers the latest changes to the cluster. Its zero value is ready.
+type Journal struct {
+	mu      sync.Mutex
+	changes []Change
+}
+
+// Follow writes the journal until ctx ends.
+func (j *Journal) Follow(ctx context.Context, cache *metadata.Cache) {
+	changed, before := cache.Changed(), cache.Snapshot()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		}
+		changed = cache.Changed()
+		after := cache.Snapshot()
+		j.add(time.Now(), describeChanges(before, after))
+		before = after
+	}
+}
+
+func (j *Journal) add(at time.Time, texts []string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, text := range texts {
+		j.changes = append(j.changes, Change{at, text})
+	}
+	j.changes = slices.Delete(j.changes, 0, max(len(j.changes)-journalLength, 0))
+}
+
+// Recent returns the changes, the newest first.
+func (j *Journal) Recent() []Change {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	recent := append([]Change{}, j.changes...)
+	slices.Reverse(recent)
+	return recent
+}
+
+// tally is the changes of one sort. It spells out only those that it may show.
+type tally struct {
+	noun  string
+	texts []string
+	total int
+}
+
+func (t *tally) note(format string, args ...any) {
+	if t.total++; t.total <= changesApart {
+		t.texts = append(t.texts, fmt.Sprintf(format, args...))
+	}
+}
+
+func (t *tally) lines() []string {
+	if t.total > changesApart {
+		return []string{fmt.Sprintf("%s; likewise %s", t.texts[0], count(t.total-1, "more "+t.noun))}
+	}
+	return t.texts
+}
+
+func describeChanges(before, after *metadata.Snapshot) (texts []string) {
+	if len(before.Brokers()) == 0 {
+		return []string{fmt.Sprintf("This broker heard from the controller, broker %d", after.ControllerID())}
+	}
+	for _, b := range before.Brokers() {
+		if _, stays := after.Broker(b.ID); !stays {
+			texts = append(texts, fmt.Sprintf("Broker %d left the cluster", b.ID))
+		}
+	}
+	for _, b := range after.Brokers() {
+		if _, known := before.Broker(b.ID); !known {
+			texts = append(texts, fmt.Sprintf("Broker %d joined the cluster", b.ID))
+		}
+	}
+	if id := after.ControllerID(); id != before.ControllerID() && id != metadata.NoBroker {
+		texts = append(texts, fmt.Sprintf("Broker %d became the controller", id))
+	}
+
+	gone, created, grown := tally{noun: "topic"}, tally{noun: "topic"}, tally{noun: "topic"}
+	var partitions partitionChanges
+	for _, t := range before.Topics() {
+		if now, stays := after.Topic(t.Name); !stays || now.ID != t.ID {
+			gone.note("The deletion of topic %s began", t.Name)
+		}
+	}
+	for _, t := range after.Topics() {
+		switch old, known := before.Topic(t.Name); {
+		case !known || old.ID != t.ID:
+			created.note("Topic %s appeared", t.Name)
+		case old != t:
+			if len(t.Partitions) > len(old.Partitions) {
+				grown.note("Topic %s grew", t.Name)
+			}
+			for _, p := range t.Partitions {
+				if was, existed := old.Partition(p.Index); existed {
+					partitions.compare(t.Name, &was, p)
+				}
+			}
+		}
+	}
+	return slices.Concat(texts, gone.lines(), created.lines(), grown.lines(), partitions.lines())
+}
+
+type partitionChanges struct{ reassigned, shrunk, expanded, led, offline tally }
+
+func (c *partitionChanges) compare(name string, was, now *metadata.Partition) {
+	if !slices.Equal(was.Replicas, now.Replicas) {
+		c.reassigned.note("The replicas of %s-%d changed from %v to %v", name, now.Index, was.Replicas, now.Replicas)
+	}
+	switch {
+	case slices.ContainsFunc(was.ISR, func(id int32) bool { return !slices.Contains(now.ISR, id) }):
+		c.shrunk.note("The ISR of %s-%d shrank from %v to %v", name, now.Index, was.ISR, now.ISR)
+	case len(now.ISR) > len(was.ISR):
+		c.expanded.note("The ISR of %s-%d grew from %v to %v", name, now.Index, was.ISR, now.ISR)
+	}
+	switch now.Leader {
+	case was.Leader:
+	case metadata.NoBroker:
+		c.offline.note("%s-%d went offline", name, now.Index)
+	default:
+		c.led.note("Broker %d became the leader of %s-%d", now.Leader, name, now.Index)
+	}
+}
+
+func (c *partitionChanges) lines() (texts []string) {
+	for _, t := range []tally{c.reassigned, c.shrunk, c.expanded, c.led, c.offline} {
+		t.noun = "partition"
+		texts = append(texts, t.lines()...)
+	}
+	return texts
+}

@@ -1,0 +1,189 @@
+package acl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// writeTimeout bounds the wait for ZooKeeper over one request.
+const writeTimeout = time.Minute
+
+var errDisabled = apierr.New(kerr.SecurityDisabled, "this broker has no ACLs, since authorizer.class.name is not set")
+
+// vet turns what is wrong with an item of a request into its refusal.
+func (a *Authorizer) vet(fault error) error {
+	switch {
+	case a == nil:
+		return errDisabled
+	case fault != nil:
+		return apierr.New(kerr.InvalidRequest, "%w", fault)
+	}
+	return nil
+}
+
+// DescribeACLs answers with the ACLs that are in force on this broker.
+func (a *Authorizer) DescribeACLs(req *kmsg.DescribeACLsRequest) *kmsg.DescribeACLsResponse {
+	resp := kmsg.NewPtrDescribeACLsResponse()
+	f := filter{
+		ResourceType: req.ResourceType, ResourceName: req.ResourceName, ResourcePatternType: req.ResourcePatternType,
+		Principal: req.Principal, Host: req.Host, Operation: req.Operation, PermissionType: req.PermissionType,
+	}
+	if err := a.vet(f.validate()); err != nil {
+		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
+		return resp
+	}
+	t := a.table.Load()
+	for _, p := range t.matching(f) {
+		found := kmsg.DescribeACLsResponseResource{ResourceType: p.resource, ResourceName: p.name, ResourcePatternType: p.kind}
+		for _, e := range t.lists[p].entries {
+			if f.matchesEntry(e) {
+				found.ACLs = append(found.ACLs, kmsg.DescribeACLsResponseResourceACL{Principal: e.principal, Host: e.host, Operation: e.operation, PermissionType: e.permission})
+			}
+		}
+		if len(found.ACLs) > 0 {
+			resp.Resources = append(resp.Resources, found)
+		}
+	}
+	return resp
+}
+
+// CreateACLs answers when the ACLs are stored, and in force on this broker.
+func (a *Authorizer) CreateACLs(ctx context.Context, req *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
+	errs, entries := make([]error, len(req.Creations)), make([]entry, len(req.Creations))
+	wanted := make(map[pattern][]int)
+	for i, c := range req.Creations {
+		p := pattern{c.ResourceType, c.ResourcePatternType, c.ResourceName}
+		entries[i] = entry{c.Principal, c.Host, c.Operation, c.PermissionType}
+		fault := cmp.Or(p.validate(), entries[i].validate())
+		if p.resource == kmsg.ACLResourceTypeCluster && p.name != ClusterName {
+			fault = fmt.Errorf("the cluster's resource name is %s, not %q", ClusterName, p.name)
+		}
+		if errs[i] = a.vet(fault); errs[i] == nil {
+			wanted[p] = append(wanted[p], i)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	for p, indexes := range wanted {
+		err := a.rewrite(ctx, p, func(stored []entry) []entry {
+			for _, i := range indexes {
+				stored = append(stored, entries[i])
+			}
+			return distinct(stored)
+		})
+		for _, i := range indexes {
+			errs[i] = err
+		}
+	}
+	if len(wanted) > 0 {
+		a.refresh(ctx)
+	}
+
+	resp := kmsg.NewPtrCreateACLsResponse()
+	for _, err := range errs {
+		resp.Results = append(resp.Results, kmsg.CreateACLsResponseResult{ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err)})
+	}
+	return resp
+}
+
+// DeleteACLs reports each ACL that it removes under the first filter to match it.
+func (a *Authorizer) DeleteACLs(ctx context.Context, req *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
+	resp := kmsg.NewPtrDeleteACLsResponse()
+	resp.Results = make([]kmsg.DeleteACLsResponseResult, len(req.Filters))
+	// A faulty filter stays the zero value, which matches nothing.
+	filters := make([]filter, len(req.Filters))
+	for i, f := range req.Filters {
+		err := a.vet(filter(f).validate())
+		if resp.Results[i].ErrorCode, resp.Results[i].ErrorMessage = apierr.Code(err), apierr.Message(err); err == nil {
+			filters[i] = filter(f)
+		}
+	}
+	if a == nil {
+		return resp
+	}
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	// An ACL that was created through another broker just now must be found.
+	a.refresh(ctx)
+	for _, p := range a.table.Load().matching(filters...) {
+		a.deleteIn(ctx, p, filters, resp.Results)
+	}
+	a.refresh(ctx)
+	return resp
+}
+
+func (a *Authorizer) deleteIn(ctx context.Context, p pattern, filters []filter, results []kmsg.DeleteACLsResponseResult) {
+	firstMatch := func(e entry) int {
+		return slices.IndexFunc(filters, func(f filter) bool { return f.matchesPattern(p) && f.matchesEntry(e) })
+	}
+	doomed := func(e entry) bool { return firstMatch(e) >= 0 }
+	if l := a.table.Load().lists[p]; l == nil || !slices.ContainsFunc(l.entries, doomed) {
+		return
+	}
+	var seen []entry
+	err := a.rewrite(ctx, p, func(stored []entry) []entry {
+		seen = append(seen, stored...)
+		return slices.DeleteFunc(stored, doomed)
+	})
+	if l := a.table.Load().lists[p]; err != nil && l != nil {
+		seen = append(seen, l.entries...) // to have something to pin the error on
+	}
+	for _, e := range distinct(seen) {
+		if i := firstMatch(e); i >= 0 {
+			results[i].MatchingACLs = append(results[i].MatchingACLs, kmsg.DeleteACLsResponseResultMatchingACL{
+				ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err),
+				ResourceType: p.resource, ResourceName: p.name, ResourcePatternType: p.kind,
+				Principal: e.principal, Host: e.host, Operation: e.operation, PermissionType: e.permission,
+			})
+		}
+	}
+}
+
+func distinct(entries []entry) []entry {
+	seen := make(map[entry]bool, len(entries))
+	return slices.DeleteFunc(entries, func(e entry) bool {
+		again := seen[e]
+		seen[e] = true
+		return again
+	})
+}
+
+// rewrite stores what edit makes of a pattern's entries, with a notification.
+func (a *Authorizer) rewrite(ctx context.Context, p pattern, edit func([]entry) []entry) error {
+	err := znode.Rewrite(ctx, a.opts.Session(), p.path(), func(node znode.Node) ([]znode.Op, error) {
+		stored, err := decodeEntries(node.Data)
+		if err != nil {
+			return nil, fmt.Errorf("the ACLs at %s cannot be read; repair or delete that znode: %w", node.Path, err)
+		}
+		switch entries := edit(stored); {
+		case len(entries) > 0:
+			return []znode.Op{node.Put(encodeEntries(entries)), p.notify()}, nil
+		case node.Exists:
+			return []znode.Op{znode.Delete(node.Path, node.Stat.Version), p.notify()}, nil
+		}
+		return nil, nil
+	})
+	switch {
+	case errors.Is(err, znode.ErrTooLarge):
+		return apierr.New(kerr.InvalidRequest, "too many ACLs for one resource: %w", err)
+	case err != nil && ctx.Err() != nil:
+		return apierr.New(kerr.RequestTimedOut, "ZooKeeper did not finish within %v", writeTimeout)
+	}
+	return err
+}
+
+// refresh puts in force every change made so far.
+func (a *Authorizer) refresh(ctx context.Context) {
+	// Run reports a failure, and makes up for it.
+	_ = a.inTurn(ctx, func() error { return a.catchUp(ctx, a.opts.Session()) })
+}

@@ -1,0 +1,94 @@
+package acl
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/sys/lograte"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// Options are what New needs.
+type Options struct {
+	// SuperUsers are principals to whom no ACL applies.
+	SuperUsers []string
+	// AllowUnlisted is allow.everyone.if.no.acl.found.
+	AllowUnlisted bool
+	// Session returns the broker's current session.
+	Session func() znode.Session
+	Logger  *slog.Logger
+}
+
+// Authorizer holds the cluster's ACLs. Call Load before anything else.
+//
+// A nil Authorizer stands for a broker without one: Allowed returns every
+// operation, and the APIs answer SECURITY_DISABLED.
+type Authorizer struct {
+	opts    Options
+	denials *slog.Logger
+	table   atomic.Pointer[table]
+
+	// turn is a lock that can be waited for under a context. It guards the rest.
+	turn chan struct{}
+	// synced is the session in which everything was last read.
+	synced znode.Session
+	// seen has the creation time of each notification that has taken effect.
+	seen map[string]int64
+}
+
+// New returns an Authorizer that has read nothing yet.
+func New(opts Options) *Authorizer {
+	a := &Authorizer{opts: opts, denials: lograte.Limit(opts.Logger), turn: make(chan struct{}, 1)}
+	a.table.Store(&table{lists: map[pattern]*list{}})
+	return a
+}
+
+// supported is what can be done with each type of resource that we serve.
+var supported = [...]Operations{
+	kmsg.ACLResourceTypeTopic: setOf(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
+		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs),
+	kmsg.ACLResourceTypeGroup: setOf(kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe),
+	kmsg.ACLResourceTypeCluster: setOf(kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationClusterAction,
+		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs, kmsg.ACLOperationIdempotentWrite),
+	kmsg.ACLResourceTypeTransactionalId: setOf(kmsg.ACLOperationWrite, kmsg.ACLOperationDescribe),
+}
+
+// Allowed returns what a client may do with a topic, a group, a transactional
+// id or the cluster. It does not allocate.
+func (a *Authorizer) Allowed(who Client, resource kmsg.ACLResourceType, name string) Operations {
+	if a == nil || slices.Contains(a.opts.SuperUsers, who.Principal) {
+		return supported[resource]
+	}
+	f := a.table.Load().about(who, pattern{resource, literal, name})
+	if !f.listed && a.opts.AllowUnlisted {
+		return supported[resource]
+	}
+	return supported[resource] & f.allowed &^ f.denied
+}
+
+// MayWriteSomeTopic reports whether there is, or could be, a topic that the
+// client may write to.
+func (a *Authorizer) MayWriteSomeTopic(who Client) bool {
+	const write, topic = kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTopic
+	t := a.table.Load()
+	switch {
+	case slices.Contains(a.opts.SuperUsers, who.Principal):
+		return true
+	case t.about(who, pattern{topic, prefixed, ""}).denied.Has(write):
+		return false
+	}
+	return a.opts.AllowUnlisted || t.allowsSome(who, write, topic)
+}
+
+// Revision changes whenever a decision may have.
+func (a *Authorizer) Revision() uint64 { return a.table.Load().revision }
+
+// LogDenial records that a client was refused something that it asked for.
+func (a *Authorizer) LogDenial(who Client, api kmsg.Key, op kmsg.ACLOperation, resource kmsg.ACLResourceType, name string) {
+	a.denials.Info("access denied", "principal", who.Principal, "host", who.From, "api", api.Name(),
+		"operation", operationNames[op], "resource", fmt.Sprintf("%s:%.255s", resourceNames[resource], name))
+}

@@ -1,0 +1,63 @@
+package auth
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/klamm-mq/klamm/internal/security/auth/jaas"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// Client is how one party secures the connections that it opens to brokers.
+// The zero value is PLAINTEXT.
+type Client struct {
+	// TLS is nil without encryption.
+	TLS *TLS
+	// SASL is nil without a login.
+	SASL sasl.Mechanism
+
+	account Account
+}
+
+// NewClient reads the settings of a Java client: security.protocol, ssl.* and
+// sasl.*. Without sasl.jaas.config, it logs in as the KafkaClient section of
+// the JAAS file that javaOptions, the value of KAFKA_OPTS, names.
+func NewClient(settings Settings, javaOptions string) (Client, error) {
+	protocol, err := znode.ParseSecurityProtocol(settings.textOr("security.protocol", "PLAINTEXT"))
+	if err != nil {
+		return Client{}, fmt.Errorf("security.protocol: %w", err)
+	}
+	var client Client
+	var errTLS, errSASL error
+	if protocol.UsesTLS() {
+		client.TLS, errTLS = loadTLS(settings)
+	}
+	if protocol.UsesSASL() {
+		client.account, errSASL = clientAccount(settings, newLoginFile("", jaas.ParseProperties(javaOptions)))
+		client.SASL = client.account.login()
+	}
+	return client, errors.Join(errTLS, errSASL)
+}
+
+// Account is who the client logs in as. It is zero without SASL.
+func (c Client) Account() Account { return c.account }
+
+func clientAccount(settings Settings, file loginFile) (Account, error) {
+	mechanism := settings.textOr("sasl.mechanism", kafkaDefaultMechanism)
+	if err := checkMechanism("sasl.mechanism", mechanism); err != nil {
+		return Account{}, err
+	}
+	if err := settings.refusePlugIns("sasl.client.callback.handler.class", "sasl.login.callback.handler.class", "sasl.login.class"); err != nil {
+		return Account{}, err
+	}
+	modules, err := inlineModules(settings.text("sasl.jaas.config"))
+	if err == nil && modules == nil {
+		modules, err = file.section("KafkaClient")
+	}
+	if err != nil {
+		return Account{}, err
+	}
+	return findAccount(mechanism, modules)
+}

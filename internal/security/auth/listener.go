@@ -1,0 +1,230 @@
+package auth
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/security/auth/jaas"
+	"github.com/klamm-mq/klamm/internal/security/auth/principal"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// userPrefix begins every principal.
+const userPrefix = "User:"
+
+// maxLoginFrameBytes holds any client id, name and password in real use.
+const maxLoginFrameBytes = 64 << 10
+
+// Listener is the security of one of a broker's listeners.
+type Listener struct {
+	Protocol znode.SecurityProtocol
+	// TLS is the server's configuration, or nil without encryption.
+	TLS *tls.Config
+	// MaxLoginFrameBytes bounds each frame until the client has logged in.
+	MaxLoginFrameBytes int
+	// Client connects to this listener of other brokers. It is set only for
+	// the inter-broker and control-plane listeners.
+	Client Client
+
+	keys           *TLS
+	betweenBrokers bool
+	// A new certificate may have another subject, or fewer other names.
+	allowNewSubject, allowFewerNames bool
+	rules                            principal.Rules
+
+	mechanisms []string
+	// lifetimes has connections.max.reauth.ms, by mechanism.
+	lifetimes map[string]time.Duration
+	// plainUsers has digests, which compare in the same time at any length.
+	plainUsers map[string][sha256.Size]byte
+}
+
+// Listeners are a broker's listeners, by name.
+type Listeners map[string]*Listener
+
+// NewListeners reads the stores and logins that a broker's settings name.
+// javaOptions is the value of KAFKA_OPTS.
+func NewListeners(b *config.Broker, javaOptions string) (Listeners, error) {
+	file := newLoginFile(b.JAASFile, jaas.ParseProperties(javaOptions))
+	listeners := Listeners{}
+	var faults []error
+	for _, address := range b.Listeners {
+		l := &Listener{
+			Protocol:       address.Protocol,
+			betweenBrokers: address.Name == b.InterBrokerListener || address.Name == b.ControlPlaneListener,
+		}
+		scope := listenerScope{b.Security.Lookup, strings.ToLower(address.Name)}
+		var errs [2]error
+		if l.Protocol.UsesTLS() {
+			errs[0] = l.readTLS(scope)
+		}
+		if l.Protocol.UsesSASL() {
+			errs[1] = l.readSASL(scope, file)
+		}
+		if err := errors.Join(errs[:]...); err != nil {
+			faults = append(faults, fmt.Errorf("listener %s: %w", address.Name, err))
+		}
+		listeners[address.Name] = l
+	}
+	return listeners, errors.Join(faults...)
+}
+
+// listenerScope finds the settings of one listener among the broker's.
+type listenerScope struct {
+	broker Settings
+	name   string // in lower case
+}
+
+func (s listenerScope) own(name string) (string, bool) {
+	return s.broker("listener.name." + s.name + "." + name)
+}
+
+func (s listenerScope) lookup(name string) (string, bool) {
+	if value, ok := s.own(name); ok {
+		return value, true
+	}
+	return s.broker(name)
+}
+
+// mechanism gives precedence to the listener's settings for one mechanism.
+func (s listenerScope) mechanism(mechanism string) Settings {
+	return func(name string) (string, bool) {
+		if value, ok := s.own(strings.ToLower(mechanism) + "." + name); ok {
+			return value, true
+		}
+		return s.lookup(name)
+	}
+}
+
+// modules finds a mechanism's logins. Kafka knows only the first two places.
+func (s listenerScope) modules(mechanism string, file loginFile) ([]jaas.Module, error) {
+	const setting = "sasl.jaas.config"
+	modules, err := inlineModules(Settings(s.own).text(strings.ToLower(mechanism) + "." + setting))
+	if err == nil && modules == nil {
+		modules, err = file.section(s.name+".KafkaServer", "KafkaServer")
+	}
+	if err == nil && modules == nil {
+		modules, err = inlineModules(Settings(s.lookup).text(setting))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return modules, checkModules(modules)
+}
+
+func (l *Listener) readTLS(scope listenerScope) (err error) {
+	settings := Settings(scope.lookup)
+	if l.keys, err = loadTLS(settings); err != nil {
+		return err
+	}
+	if l.keys.identities == nil {
+		return fmt.Errorf("%s needs a key and its certificate: set ssl.keystore.location", l.Protocol)
+	}
+	if l.rules, err = principal.ParseRules(settings.textOr("ssl.principal.mapping.rules", "DEFAULT")); err != nil {
+		return fmt.Errorf("ssl.principal.mapping.rules: %w", err)
+	}
+	l.allowNewSubject, l.allowFewerNames = settings.text("ssl.allow.dn.changes") == "true", settings.text("ssl.allow.san.changes") == "true"
+
+	if l.Protocol.UsesSASL() {
+		settings = scope.own // as in Kafka, the broker's own value is only for SSL listeners
+	}
+	l.TLS = l.keys.config()
+	l.TLS.ClientCAs = l.keys.anchors
+	switch settings.text("ssl.client.auth") {
+	case "required":
+		l.TLS.ClientAuth = tls.RequireAndVerifyClientCert
+	case "requested":
+		l.TLS.ClientAuth = tls.VerifyClientCertIfGiven
+	}
+	if !l.betweenBrokers {
+		return nil
+	}
+	l.Client.TLS = l.keys
+	if err := l.checkTrustedBy(l); err != nil {
+		return fmt.Errorf("brokers connect to it, so its trust store must accept its own certificate: %w", err)
+	}
+	return nil
+}
+
+func (l *Listener) readSASL(scope listenerScope, file loginFile) error {
+	settings := Settings(scope.lookup)
+	l.MaxLoginFrameBytes = maxLoginFrameBytes
+	if limit, err := strconv.Atoi(settings.text("sasl.server.max.receive.size")); err == nil && limit > 0 {
+		l.MaxLoginFrameBytes = min(limit, maxLoginFrameBytes)
+	}
+	if l.mechanisms = settings.list("sasl.enabled.mechanisms"); l.mechanisms == nil {
+		l.mechanisms = []string{kafkaDefaultMechanism}
+	}
+	l.lifetimes = map[string]time.Duration{}
+	for _, mechanism := range l.mechanisms {
+		if err := checkMechanism("sasl.enabled.mechanisms", mechanism); err != nil {
+			return err
+		}
+		modules, err := scope.modules(mechanism, file)
+		if err == nil && mechanism == mechanismPlain {
+			err = l.readPlainUsers(modules, scope)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", mechanism, err)
+		}
+		millis, _ := strconv.ParseInt(scope.mechanism(mechanism).text("connections.max.reauth.ms"), 10, 64) // config has checked it
+		l.lifetimes[mechanism] = time.Duration(min(max(millis, 0), maxLifetime.Milliseconds())) * time.Millisecond
+	}
+	if !l.betweenBrokers {
+		return nil
+	}
+
+	const setting = "sasl.mechanism.inter.broker.protocol"
+	mechanism := scope.broker.textOr(setting, kafkaDefaultMechanism)
+	if err := checkMechanism(setting, mechanism); err != nil {
+		return err
+	}
+	if !slices.Contains(l.mechanisms, mechanism) {
+		return fmt.Errorf("brokers connect to it, so sasl.enabled.mechanisms must include %s (%s)", mechanism, setting)
+	}
+	modules, err := scope.modules(mechanism, file)
+	if err == nil {
+		l.Client.account, err = findAccount(mechanism, modules)
+	}
+	l.Client.SASL = l.Client.account.login()
+	return err
+}
+
+func (l *Listener) readPlainUsers(modules []jaas.Module, scope listenerScope) error {
+	if modules == nil {
+		return fmt.Errorf("its users must be in listener.name.%s.plain.sasl.jaas.config, or in the KafkaServer section of the JAAS file that KAFKA_OPTS names", scope.name)
+	}
+	l.plainUsers = map[string][sha256.Size]byte{}
+	for _, module := range slices.Backward(modules) { // so that the first wins
+		for option, password := range module.Options {
+			if user, ok := strings.CutPrefix(option, "user_"); ok && module.Class == plainModule {
+				l.plainUsers[user] = sha256.Sum256([]byte(password))
+			}
+		}
+	}
+	return nil
+}
+
+// Principal names the client of a finished handshake. It returns "" for one
+// without a certificate.
+func (l *Listener) Principal(state tls.ConnectionState) (string, error) {
+	if len(state.VerifiedChains) == 0 {
+		return "", nil
+	}
+	name, err := principal.DistinguishedName(state.PeerCertificates[0].RawSubject)
+	if err != nil {
+		return "", err
+	}
+	user, err := l.rules.Apply(name)
+	if err != nil {
+		return "", err
+	}
+	return userPrefix + user, nil
+}

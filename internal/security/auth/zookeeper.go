@@ -1,0 +1,114 @@
+package auth
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/security/auth/jaas"
+	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
+)
+
+// javaProperties has the system property that stands in for each setting, where
+// their names differ.
+var javaProperties = map[string]string{
+	"ssl.client.enable":       "client.secure",
+	"ssl.cipher.suites":       "ssl.ciphersuites",
+	"ssl.enabled.protocols":   "ssl.enabledProtocols",
+	"ssl.keystore.location":   "ssl.keyStore.location",
+	"ssl.keystore.password":   "ssl.keyStore.password",
+	"ssl.keystore.type":       "ssl.keyStore.type",
+	"ssl.truststore.location": "ssl.trustStore.location",
+	"ssl.truststore.password": "ssl.trustStore.password",
+	"ssl.truststore.type":     "ssl.trustStore.type",
+	"ssl.crl.enable":          "ssl.crl",
+	"ssl.ocsp.enable":         "ssl.ocsp",
+}
+
+// NewZooKeeper reads how a broker secures its connections to ZooKeeper.
+// javaOptions is the value of KAFKA_OPTS.
+func NewZooKeeper(b *config.Broker, javaOptions string) (zookeeper.Security, error) {
+	if b.Embedded() {
+		return zookeeper.Security{}, nil
+	}
+	properties := jaas.ParseProperties(javaOptions)
+	security := zookeeper.Security{RestrictNodes: b.ZooKeeperSetACL}
+	keys, err := zooKeeperTLS(zooKeeperSettings(b.Security.Lookup, properties))
+	if err == nil {
+		security.SASL, err = zooKeeperLogin(newLoginFile(b.JAASFile, properties), properties)
+	}
+	if err != nil {
+		return security, fmt.Errorf("ZooKeeper: %w", err)
+	}
+	if keys != nil {
+		security.Encrypt = keys.Encrypt
+	}
+
+	const digest = "klamm.zookeeper.digest"
+	if text := Settings(b.Security.Lookup).text(digest); text != "" {
+		user, password, ok := strings.Cut(text, ":")
+		if !ok || user == "" {
+			return security, errors.New(digest + ": must have the form user:password")
+		}
+		security.Digest = &zookeeper.Account{User: user, Password: password}
+	}
+	if security.RestrictNodes && security.SASL == nil && security.Digest == nil && (keys == nil || keys.identities == nil) {
+		return security, errors.New("zookeeper.set.acl=true needs an identity for the ACLs: a Client section in the JAAS file, zookeeper.ssl.keystore.location or " + digest)
+	}
+	return security, nil
+}
+
+// zooKeeperSettings shows the zookeeper.ssl.* settings under a client's names.
+func zooKeeperSettings(broker Settings, properties jaas.Properties) Settings {
+	const prefix = "zookeeper."
+	return func(name string) (string, bool) {
+		if value, ok := broker(prefix + name); ok {
+			return value, true
+		}
+		if name == "ssl.endpoint.identification.algorithm" {
+			return "", strings.EqualFold(properties[prefix+"ssl.hostnameVerification"], "false")
+		}
+		if other, ok := javaProperties[name]; ok {
+			name = other
+		}
+		value, ok := properties[prefix+name]
+		return value, ok
+	}
+}
+
+func zooKeeperTLS(settings Settings) (*TLS, error) {
+	isTrue := func(name string) bool { return strings.EqualFold(settings.text(name), "true") }
+	switch {
+	case !isTrue("ssl.client.enable"):
+		return nil, nil
+	case isTrue("ssl.crl.enable") || isTrue("ssl.ocsp.enable"):
+		return nil, errors.New("zookeeper.ssl.crl and zookeeper.ssl.ocsp: Klamm does not check for revoked certificates")
+	}
+	return loadTLS(settings)
+}
+
+func zooKeeperLogin(file loginFile, properties jaas.Properties) (*zookeeper.Account, error) {
+	const digestModule = "org.apache.zookeeper.server.auth.DigestLoginModule"
+	if strings.EqualFold(properties["zookeeper.sasl.client"], "false") {
+		return nil, nil
+	}
+	section, ok := properties["zookeeper.sasl.clientconfig"]
+	if !ok {
+		section = "Client"
+	}
+	modules, err := file.section(section)
+	if modules == nil {
+		return nil, err
+	}
+	// PlainLoginModule only hands over a name and a password, so it serves too.
+	module := modules[0]
+	if module.Class != digestModule && module.Class != plainModule {
+		return nil, fmt.Errorf("the login module %q of the JAAS file's %s section is not supported; use %s", module.Class, section, digestModule)
+	}
+	account := &zookeeper.Account{User: module.Options["username"], Password: module.Options["password"]}
+	if account.User == "" || account.Password == "" {
+		return nil, fmt.Errorf("the JAAS file's %s section needs a username and a password", section)
+	}
+	return account, nil
+}

@@ -1,0 +1,226 @@
+package checker
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+)
+
+func batchesIn(data []byte) iter.Seq[record.Batch] {
+	return func(yield func(record.Batch) bool) {
+		for batch, rest, err := record.Next(data); err == nil && yield(batch); {
+			batch, rest, err = record.Next(rest)
+		}
+	}
+}
+
+func readFile(disk vfs.FS, name string) ([]byte, error) {
+	file, err := disk.OpenFile(name, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, info.Size())
+	n, err := file.ReadAt(data, 0)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return data[:n], err
+}
+
+// replicaDir is a directory of a partition, in any state.
+type replicaDir struct {
+	path      string
+	partition topic.Partition
+	state     logfile.DirState
+}
+
+func replicaDirs(disk vfs.FS, logDirs []string) (found []replicaDir, err error) {
+	for _, logDir := range logDirs {
+		entries, err := disk.ReadDir(logDir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for _, e := range entries {
+			if !e.IsDir() {
+				continue
+			}
+			partition, state, err := logfile.ParseDirName(e.Name())
+			if err != nil {
+				return nil, err
+			}
+			found = append(found, replicaDir{path.Join(logDir, e.Name()), partition, state})
+		}
+	}
+	return found, nil
+}
+
+// CheckHolds says so if a broker's files lack the newest record that a client was
+// told of, in a partition that keeps all its records. It needs Disks, at rest.
+func (j *Judge) CheckHolds(broker int32, partition topic.Partition) error {
+	var offset int64
+	var want testimony
+	j.book.with(func() {
+		offset = j.book.newest[partition]
+		want = j.book.told[partition][offset]
+	})
+	if partition.Topic != dataTopic || want.witness == "" {
+		return nil
+	}
+	disk, logDirs := j.opts.Disks(broker)
+	dirs, err := replicaDirs(disk, logDirs)
+	for _, dir := range dirs {
+		if dir.partition == partition && dir.state != logfile.DirDelete && entryOnDisk(disk, dir.path, offset) == want.entry {
+			return nil
+		}
+	}
+	return errors.Join(fmt.Errorf("broker %d lacks %v at offset %d of %s", broker, want, offset, partition), err)
+}
+
+// entryOnDisk returns the zero entry for one that it cannot read.
+func entryOnDisk(disk vfs.FS, dir string, offset int64) entry {
+	files, _ := disk.ReadDir(dir)
+	for _, f := range slices.Backward(files) {
+		if path.Ext(f.Name()) != string(logfile.Log) {
+			continue
+		}
+		if name, ok := logfile.ParseSegmentFile(f.Name()); !ok || name.BaseOffset > offset {
+			continue
+		}
+		segment, _ := readFile(disk, path.Join(dir, f.Name()))
+		for batch := range batchesIn(segment) {
+			if batch.LastOffset() < offset {
+				continue
+			}
+			for r, err := range batch.Records() {
+				if err == nil && r.Offset == offset {
+					return storedOf(batch, r).entry
+				}
+			}
+		}
+		break
+	}
+	return entry{}
+}
+
+// CheckFiles says which of a broker's files is not well-formed. It needs Disks, at rest.
+func (j *Judge) CheckFiles(broker int32) error {
+	disk, paths := j.opts.Disks(broker)
+	dirs, err := replicaDirs(disk, paths)
+	if err != nil {
+		return err
+	}
+	paths = slices.Clone(paths)
+	for _, dir := range dirs {
+		if dir.state == logfile.DirCurrent {
+			paths = append(paths, dir.path)
+		}
+	}
+	for _, dir := range paths {
+		files, err := disk.ReadDir(dir)
+		if err != nil {
+			return err
+		}
+		var end int64
+		for _, f := range files {
+			if f.IsDir() || f.Name() == logfile.LockFile {
+				continue
+			}
+			content, err := readFile(disk, path.Join(dir, f.Name()))
+			if err == nil {
+				err = checkFile(f.Name(), content, &end)
+			}
+			if err != nil {
+				return fmt.Errorf("%s/%s of broker %d: %w", dir, f.Name(), broker, err)
+			}
+		}
+	}
+	return nil
+}
+
+// checkFile is given a directory's files in order, and where its segments have ended so far.
+func checkFile(name string, content []byte, end *int64) (err error) {
+	switch name {
+	case logfile.MetaPropertiesFile:
+		_, err = logfile.ParseMetaProperties(content)
+	case logfile.RecoveryPointCheckpoint, logfile.HighWatermarkCheckpoint, logfile.LogStartCheckpoint, logfile.CleanerCheckpoint:
+		_, err = logfile.ParseOffsetCheckpoint(content)
+	case logfile.PartitionMetadataFile:
+		_, err = logfile.ParsePartitionMetadata(content)
+	case logfile.LeaderEpochCheckpoint:
+		_, err = logfile.ParseEpochCheckpoint(content)
+	}
+	file, ofSegment := logfile.ParseSegmentFile(name)
+	if !ofSegment || file.Stage != logfile.Live {
+		return err
+	}
+	switch file.Kind {
+	case logfile.Log:
+		*end = max(*end, file.BaseOffset)
+		err = checkSegment(content, end)
+	case logfile.Snapshot:
+		_, err = logfile.ParseSnapshot(content)
+	case logfile.TxnIndex:
+		_, err = logfile.ParseTxnIndex(content)
+	case logfile.Index, logfile.TimeIndex:
+		if size := map[logfile.Kind]int{logfile.Index: logfile.IndexEntrySize, logfile.TimeIndex: logfile.TimeIndexEntrySize}[file.Kind]; len(content)%size != 0 {
+			err = errors.New("it ends within an entry")
+		}
+	}
+	return err
+}
+
+func checkSegment(content []byte, end *int64) error {
+	for len(content) > 0 {
+		batch, rest, err := record.Next(content)
+		if err == nil {
+			err = batch.CheckCRC()
+		}
+		if err != nil {
+			return err
+		}
+		if batch.BaseOffset() < *end {
+			return fmt.Errorf("a batch starts at %d, where %d or more is due", batch.BaseOffset(), *end)
+		}
+		content, *end = rest, batch.LastOffset()+1
+	}
+	return nil
+}
+
+func (j *Judge) checkDisksAtRest() error {
+	view, err := j.admin.metadata(j.admin.anyBroker(), scratchTopic)
+	if err != nil {
+		return err
+	}
+	living := partitionsOf(view)
+	for _, b := range j.opts.Brokers {
+		dirs, err := replicaDirs(j.opts.Disks(b.ID))
+		if err != nil {
+			return err
+		}
+		for _, dir := range dirs {
+			// A replica that was moved away may stay, as in Kafka, but the scratch topic is never moved.
+			if dir.state == logfile.DirFuture || dir.state == logfile.DirCurrent && dir.partition.Topic == scratchTopic && !slices.Contains(living[dir.partition].Replicas, b.ID) {
+				return fmt.Errorf("broker %d still has %s", b.ID, dir.path)
+			}
+		}
+		if err := j.CheckFiles(b.ID); err != nil {
+			return err
+		}
+	}
+	return nil
+}

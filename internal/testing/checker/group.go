@@ -1,0 +1,179 @@
+package checker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+const (
+	team, firstMember = "team", "member0"
+	// longPause is in paces. At the default pace it can outlast a session or a transaction.
+	longPause = 30
+)
+
+// member is one consumer of the group. It alone commits offsets for its partition, if it has one.
+type member struct {
+	*client
+	partition  topic.Partition
+	id         string
+	generation int32
+	offset     int64
+}
+
+func memberFor(partition topic.Partition) func(*client, context.Context) {
+	return func(c *client, ctx context.Context) {
+		m := &member{client: c, partition: partition, offset: 1}
+		for c.think(ctx, 1) {
+			err := m.join()
+			for err == nil && c.think(ctx, 2) {
+				err = m.step(ctx)
+			}
+			if errors.Is(err, kerr.UnknownMemberID) {
+				m.id = ""
+			}
+		}
+	}
+}
+
+func (m *member) join() error {
+	req := kmsg.NewPtrJoinGroupRequest()
+	req.Version, req.Group, req.MemberID, req.ProtocolType = 7, team, m.id, "judge"
+	req.SessionTimeoutMillis, req.RebalanceTimeoutMillis = 3000, 2000
+	req.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "marked"}}
+	joined, err := ask(m.client, toGroup(team), req, func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode })
+	if errors.Is(err, kerr.MemberIDRequired) {
+		m.id = joined.MemberID
+	}
+	if err != nil {
+		return err
+	}
+	m.id, m.generation = joined.MemberID, joined.Generation
+	if leads := joined.LeaderID == m.id; leads != (len(joined.Members) > 0) {
+		m.j.Failf("%s is shown %d members of generation %d, whose leader is %s", m.id, len(joined.Members), m.generation, joined.LeaderID)
+	}
+
+	sync := kmsg.NewPtrSyncGroupRequest()
+	sync.Version, sync.Group, sync.MemberID, sync.Generation = 4, team, m.id, m.generation
+	m.written++
+	for _, other := range joined.Members {
+		share := fmt.Sprint(m.name, "#", m.written, "/", other.MemberID)
+		sync.GroupAssignment = append(sync.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: other.MemberID, MemberAssignment: []byte(share)})
+	}
+	synced, err := ask(m.client, toGroup(team), sync, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode })
+	if err == nil {
+		m.assigned(string(synced.MemberAssignment))
+	}
+	return err
+}
+
+// assigned holds a generation to one leader's one assignment. Joins cannot be held
+// to that: a generation is stored only with its assignment, so a new coordinator
+// may use the number of an unfinished one again.
+func (m *member) assigned(share string) {
+	if share == "" {
+		return // the leader's list was of such an unfinished generation
+	}
+	mark, owner, _ := strings.Cut(share, "/")
+	if owner != m.id {
+		m.j.Failf("%s was given the share of %s in generation %d", m.id, owner, m.generation)
+	}
+	l := m.book
+	l.with(func() {
+		if before, known := l.assignments[m.generation]; !known {
+			m.j.Count(Rebalances, 1)
+		} else if before != mark {
+			m.j.Failf("generation %d has the assignments %s and %s", m.generation, before, mark)
+		}
+		l.assignments[m.generation], l.generation = mark, max(l.generation, m.generation)
+	})
+}
+
+func (m *member) step(ctx context.Context) error {
+	switch n := m.random.IntN(30); {
+	case n == 0:
+		req := kmsg.NewPtrLeaveGroupRequest()
+		req.Version, req.Group, req.MemberID = 2, team, m.id
+		_, err := ask(m.client, toGroup(team), req, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode })
+		return errors.Join(err, kerr.UnknownMemberID)
+	case n == 1:
+		// It stalls, and carries on as if nothing had happened.
+		m.think(ctx, longPause)
+		return m.commit(m.generation)
+	case n == 2 && m.generation > 1:
+		_ = m.commit(m.generation - 1) // as if delayed, so its refusal is no news
+		return nil
+	case n < 15:
+		return m.commit(m.generation)
+	}
+	req := kmsg.NewPtrHeartbeatRequest()
+	req.Version, req.Group, req.MemberID, req.Generation = 4, team, m.id, m.generation
+	_, err := ask(m.client, toGroup(team), req, func(r *kmsg.HeartbeatResponse) int16 { return r.ErrorCode })
+	return err
+}
+
+func (m *member) commit(generation int32) error {
+	if m.partition.Topic == "" {
+		return nil
+	}
+	var newest int32
+	m.book.with(func() { newest = m.book.generation })
+	m.offset++
+	err := m.commitOffset(offsetKey{team, m.partition}, m.offset, m.id, generation)
+	if generation < newest && err == nil {
+		m.j.Failf("%s committed offset %d in generation %d, after generation %d had its assignment", m.name, m.offset, generation, newest)
+	} else if generation < newest && fenced(err) {
+		m.j.Count(fencedCommits, 1)
+	}
+	return err
+}
+
+func fenced(err error) bool {
+	return errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.UnknownMemberID)
+}
+
+// commitOffsets is a consumer that assigns its own partitions.
+func (c *client) commitOffsets(ctx context.Context) {
+	for offset := int64(1); c.think(ctx, 2); offset++ {
+		_ = c.commitOffset(offsetKey{fmt.Sprint("loner-", offset/commitsPerGroup), data[0]}, offset, "", -1) // the ledger has the outcome
+	}
+}
+
+func (c *client) commitOffset(key offsetKey, offset int64, memberID string, generation int32) error {
+	p := kmsg.NewOffsetCommitRequestTopicPartition()
+	p.Partition, p.Offset = key.partition.Index, offset
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Version, req.Group, req.MemberID, req.Generation = 8, key.group, memberID, generation
+	req.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: key.partition.Topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{p}}}
+	_, err := ask(c, toGroup(key.group), req, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
+	if !fenced(err) {
+		c.book.committedOffset(key, offset, err)
+	}
+	if err == nil {
+		c.j.Count(offsetCommits, 1)
+	}
+	return err
+}
+
+// fetchOffset fails while a commit is undecided.
+func (c *client) fetchOffset(key offsetKey) (int64, error) {
+	req := kmsg.NewPtrOffsetFetchRequest()
+	req.Version, req.Group, req.RequireStable = 7, key.group, true
+	req.Topics = []kmsg.OffsetFetchRequestTopic{{Topic: key.partition.Topic, Partitions: []int32{key.partition.Index}}}
+	resp, err := ask(c, toGroup(key.group), req, func(r *kmsg.OffsetFetchResponse) int16 {
+		if r.ErrorCode != 0 {
+			return r.ErrorCode
+		}
+		return r.Topics[0].Partitions[0].ErrorCode
+	})
+	if err != nil {
+		return -1, err
+	}
+	return resp.Topics[0].Partitions[0].Offset, nil
+}

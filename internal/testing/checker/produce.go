@@ -1,0 +1,238 @@
+package checker
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+type batch struct {
+	to      topic.Partition
+	bytes   []byte
+	entries []entry
+}
+
+// newBatch makes a few records. Each value is unique, and names its transaction before a slash.
+func (c *client) newBatch(to topic.Partition, opts record.BuilderOptions, transaction string) batch {
+	if c.random.IntN(8) == 0 {
+		opts.Codec = record.Snappy
+	}
+	b, builder := batch{to: to}, record.NewBuilder(opts)
+	for range pick(c.random, 1, 1, 2, 4) {
+		c.written++
+		e := entry{key: "k" + strconv.Itoa(c.random.IntN(1+c.random.IntN(40))), value: c.name + "#" + strconv.Itoa(c.written)}
+		if transaction != "" {
+			e.value = transaction + "/" + e.value
+		}
+		builder.Add(time.Now().UnixMilli(), []byte(e.key), []byte(e.value))
+		b.entries = append(b.entries, e)
+	}
+	b.bytes = builder.Finish()
+	return b
+}
+
+// write sends a new batch once, so none of its records may appear twice.
+func (c *client) write(to topic.Partition, acks int16) error {
+	b := c.newBatch(to, record.BuilderOptions{}, "")
+	offset, err := c.produce(to, produceRequest(to, b.bytes, acks))
+	if err == nil && acks == allReplicas {
+		c.book.acknowledged(c, b, offset)
+	}
+	return err
+}
+
+// producePlainly mixes in acks=1, which promises nothing and lets a cut-off leader's log diverge.
+func (c *client) producePlainly(ctx context.Context) {
+	for c.think(ctx, 1) {
+		_ = c.write(pick(c.random, data...), pick[int16](c.random, allReplicas, allReplicas, 1)) // the ledger has the outcome
+	}
+}
+
+func (c *client) overwriteKeys(ctx context.Context) {
+	for c.think(ctx, 1) {
+		_ = c.write(compacted, allReplicas) // the ledger has the outcome
+	}
+}
+
+// maxInFlight is how many batches of a producer a broker must remember.
+const maxInFlight = 5
+
+// pipeline is an idempotent producer with several requests in flight. It repeats
+// each batch until it is acknowledged, and now and then once more.
+type pipeline struct {
+	*client
+	to     topic.Partition
+	conn   net.Conn
+	broker int32
+	window []*flight
+	// retired is the offset of the last batch to leave the window, or -1.
+	retired int64
+}
+
+type flight struct {
+	batch
+	offset int64 // negative until acknowledged
+}
+
+func (c *client) producePipelined(ctx context.Context) {
+	producer, err := c.initProducer(nil)
+	for ; err != nil; producer, err = c.initProducer(nil) {
+		if !c.think(ctx, 1) {
+			return
+		}
+	}
+	c.book.claimProducerID(c, producer.ProducerID)
+	p := &pipeline{client: c, to: pick(c.random, data...), retired: -1}
+	defer p.disconnect()
+	// A broker takes any sequence from a producer that it does not know, so the first batch goes alone.
+	depth, opts := 1, record.BuilderOptions{ProducerID: producer.ProducerID, Idempotent: true}
+	for c.think(ctx, 1) {
+		for want := 1 + c.random.IntN(1+c.random.IntN(depth)); len(p.window) < want; {
+			b := c.newBatch(p.to, opts, "")
+			opts.BaseSequence += int32(len(b.entries))
+			p.window = append(p.window, &flight{b, -1})
+		}
+		err := p.round()
+		if errors.Is(err, kerr.OutOfOrderSequenceNumber) && p.refusalStands(ctx) {
+			c.j.Failf("the leader of %s tells %s that %q is out of order, though every batch before it was acknowledged", p.to, c.name, p.window[0].entries[0].value)
+			return
+		}
+		p.checkOrder()
+		for len(p.window) > 0 && p.window[0].offset >= 0 && c.random.IntN(10) > 0 {
+			p.retired, p.window, depth = p.window[0].offset, p.window[1:], maxInFlight
+		}
+	}
+}
+
+// checkOrder holds the acknowledged batches to the order of their sequences.
+func (p *pipeline) checkOrder() {
+	last := p.retired
+	for _, f := range p.window {
+		if f.offset >= 0 && f.offset <= last {
+			p.j.Failf("%s had %q acknowledged at offset %d of %s, and an earlier batch at %d", p.name, f.entries[0].value, f.offset, p.to, last)
+		}
+		last = max(last, f.offset)
+	}
+}
+
+// refusalStands tries again on the leader that the store names, since a deposed one may lack earlier batches.
+func (p *pipeline) refusalStands(ctx context.Context) bool {
+	if p.j.opts.Store == nil {
+		return true
+	}
+	state, err := p.j.storedState(ctx, p.to)
+	if err != nil || state.Leader < 0 {
+		return false
+	}
+	probe := fetchRequest(p.to, 0, readUncommitted)
+	probe.Topics[0].Partitions[0].CurrentLeaderEpoch = state.LeaderEpoch
+	p.routes[route{leads: p.to}] = state.Leader
+	_, err = p.fetch(p.to, probe)
+	return err == nil && errors.Is(p.round(), kerr.OutOfOrderSequenceNumber)
+}
+
+func (p *pipeline) disconnect() {
+	if p.conn != nil {
+		p.conn.Close()
+		p.conn = nil
+	}
+}
+
+// round sends the whole window, reads every answer, and returns the first batch's error.
+func (p *pipeline) round() (first error) {
+	to := route{leads: p.to}
+	if err := p.send(to); err != nil {
+		p.disconnect()
+		return err
+	}
+	healthy := true
+	for i, f := range p.window {
+		answer, err := p.receive(int32(i))
+		if err != nil {
+			p.disconnect()
+			return errors.Join(first, err)
+		}
+		if err = kerr.ErrorForCode(answer.ErrorCode); err == nil {
+			p.landed(f, answer.BaseOffset, i)
+		} else if healthy = false; i == 0 {
+			first = err
+		}
+	}
+	if healthy {
+		p.routes[to] = p.broker
+	}
+	return first
+}
+
+func (p *pipeline) landed(f *flight, offset int64, position int) {
+	switch {
+	case f.offset < 0:
+		p.book.acknowledged(p.client, f.batch, offset)
+		p.j.Count(pipelinedBatches, min(position, 1))
+	case f.offset == offset:
+		p.j.Count(repeatedBatches, 1)
+	default:
+		p.j.Failf("%s had %q acknowledged at offset %d of %s, and its repeat at %d", p.name, f.entries[0].value, f.offset, p.to, offset)
+	}
+	f.offset = offset
+}
+
+func (p *pipeline) send(to route) error {
+	broker, err := p.take(to)
+	if err != nil {
+		return err
+	}
+	if p.conn == nil || broker != p.broker {
+		p.disconnect()
+		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+		defer cancel()
+		conn, err := p.dial(ctx, p.j.addressOf(broker))
+		if err != nil {
+			return err
+		}
+		p.conn, p.broker = conn, broker
+	}
+	var frames []byte
+	for i, f := range p.window {
+		frames = append(frames, kmsg.NewRequestFormatter().AppendRequest(nil, produceRequest(p.to, f.bytes, allReplicas), int32(i))...)
+	}
+	if err = p.conn.SetDeadline(time.Now().Add(requestTimeout)); err == nil {
+		_, err = p.conn.Write(frames)
+	}
+	return err
+}
+
+func (p *pipeline) receive(correlationID int32) (answer kmsg.ProduceResponseTopicPartition, err error) {
+	const afterLength, maxAnswer = 5, 1 << 16 // the correlation id, and no tags
+	var head [4 + afterLength]byte
+	if _, err := io.ReadFull(p.conn, head[:]); err != nil {
+		return answer, err
+	}
+	size, got := int(binary.BigEndian.Uint32(head[:])), int32(binary.BigEndian.Uint32(head[4:]))
+	if got != correlationID || size < afterLength || size > maxAnswer {
+		err = fmt.Errorf("%s awaited answer %d from broker %d, and got answer %d of %d bytes", p.name, correlationID, p.broker, got, size)
+		p.j.Failf("%v", err)
+		return answer, err
+	}
+	body := make([]byte, size-afterLength)
+	if _, err := io.ReadFull(p.conn, body); err != nil {
+		return answer, err
+	}
+	resp := produceRequest(p.to, nil, allReplicas).ResponseKind().(*kmsg.ProduceResponse)
+	if err := resp.ReadFrom(body); err != nil {
+		p.j.Failf("%s cannot read an answer from broker %d: %v", p.name, p.broker, err)
+		return answer, err
+	}
+	return resp.Topics[0].Partitions[0], nil
+}

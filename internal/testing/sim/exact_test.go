@@ -1,0 +1,150 @@
+package sim
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+var (
+	exact       = flag.Bool("exact", false, "run on a copy of Go's runtime that replays a seed closely, and lets disks take time")
+	exactBinary = flag.String("exact-binary", "", "write the test binary for -exact to this path, and run nothing")
+)
+
+// edit replaces a text that occurs once. Its file is relative to the module, or starts with $GOROOT.
+type edit struct{ file, old, replacement string }
+
+// exactEdits take from a bubble most of what its seed does not fix: the order of maps,
+// of select's cases and of equal timers, and preemption by the real clock. Maps keyed
+// by address, such as a context's children, still vary. The edits also
+// let the fake clock run while a goroutine waits for a mutex, so that a disk operation
+// can take time under one. They go into one test binary by overlay, and touch no broker code.
+func exactEdits() []edit {
+	const runtime = "$GOROOT/src/runtime/"
+	return []edit{
+		{"internal/testing/sim/stock_test.go", "exactRuntime = false", "exactRuntime = true"},
+		{runtime + "synctest.go", "type synctestBubble struct {", `func bubbleMix(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+func bubbleDraw() uint32 {
+	b := getg().bubble
+	if b == nil {
+		return cheaprand()
+	}
+	b.draws++
+	return uint32(bubbleMix(uint64(b.now) + b.draws))
+}
+
+type synctestBubble struct {
+	draws uint64`},
+		// This has no state, since caches that only the first seed fills would advance it.
+		{runtime + "rand.go", "func rand() uint64 {", "func rand() uint64 {\nif b := getg().bubble; b != nil {\nreturn bubbleMix(uint64(b.now))\n}"},
+		{"$GOROOT/src/math/rand/v2/rand.go", "func (runtimeSource) Uint64() uint64 {\n\treturn runtime_rand()", `var instant, draws uint64
+
+func (runtimeSource) Uint64() uint64 {
+	if x := runtime_rand(); x != instant {
+		instant, draws = x, 0
+	}
+	draws++
+	return instant + draws*0x9e3779b97f4a7c15`},
+		{runtime + "select.go", "cheaprandn(uint32(norder + 1))", "bubbleDraw() % uint32(norder+1)"},
+		{runtime + "time.go", "t.rand = cheaprand()", "t.rand = bubbleDraw()"},
+		{runtime + "alg.go", "\tkey[i] = bootstrapRand()", "\tkey[i] = bubbleMix(uint64(i + 1))"},
+		{runtime + "proc.go", "const forcePreemptNS = 10 * 1000 * 1000", "const forcePreemptNS = 10 * 1000 * 1000 * 1000"},
+		{runtime + "sema.go", "func internal_sync_nanotime() int64 {", "func internal_sync_nanotime() int64 {\nif b := getg().bubble; b != nil {\nreturn b.now\n}"},
+		{
+			runtime + "runtime2.go", "var isIdleInSynctest = [len(waitReasonStrings)]bool{",
+			"var isIdleInSynctest = [len(waitReasonStrings)]bool{\nwaitReasonSyncMutexLock: true, waitReasonSyncRWMutexRLock: true, waitReasonSyncRWMutexLock: true,",
+		},
+	}
+}
+
+// applyEdits returns the new text of each file, by its path.
+func applyEdits(edits []edit) (map[string]string, error) {
+	places, err := exec.Command("go", "env", "GOROOT", "GOMOD").Output()
+	if err != nil {
+		return nil, fmt.Errorf("go env: %w", err)
+	}
+	goroot, gomod, _ := strings.Cut(strings.TrimSpace(string(places)), "\n")
+	texts := make(map[string]string)
+	for _, e := range edits {
+		name := filepath.Join(filepath.Dir(gomod), e.file)
+		if rest, ok := strings.CutPrefix(e.file, "$GOROOT"); ok {
+			name = filepath.Join(goroot, rest)
+		}
+		if texts[name] == "" {
+			text, err := os.ReadFile(name)
+			if err != nil {
+				return nil, err
+			}
+			texts[name] = string(text)
+		}
+		if n := strings.Count(texts[name], e.old); n != 1 {
+			return nil, fmt.Errorf("%s has %q %d times, and must have it once", name, e.old, n)
+		}
+		texts[name] = strings.Replace(texts[name], e.old, e.replacement, 1)
+	}
+	return texts, nil
+}
+
+// buildEdited builds these tests with edits that stay out of the tree.
+func buildEdited(binary string, edits []edit) error {
+	texts, err := applyEdits(edits)
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "klamm-overlay")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	overlay := struct{ Replace map[string]string }{make(map[string]string)}
+	for name, text := range texts {
+		overlay.Replace[name] = filepath.Join(dir, strconv.Itoa(len(overlay.Replace))+".go")
+		err = errors.Join(err, os.WriteFile(overlay.Replace[name], []byte(text), 0o600))
+	}
+	index, encodeErr := json.Marshal(overlay)
+	indexPath := filepath.Join(dir, "overlay.json")
+	if err := errors.Join(err, encodeErr, os.WriteFile(indexPath, index, 0o600)); err != nil {
+		return err
+	}
+	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", indexPath, "-o", binary, "github.com/klamm-mq/klamm/internal/testing/sim").CombinedOutput(); err != nil {
+		return fmt.Errorf("building with an overlay: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// runExact hands this run over to a binary with exactEdits, and returns its exit code.
+func runExact() int {
+	if err := buildAndRunExact(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+func buildAndRunExact() error {
+	if *exactBinary != "" {
+		return buildEdited(*exactBinary, exactEdits())
+	}
+	dir, err := os.MkdirTemp("", "klamm-exact")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	run := exec.Command(filepath.Join(dir, "sim.test"), os.Args[1:]...)
+	run.Stdout, run.Stderr = os.Stdout, os.Stderr
+	if err := buildEdited(run.Path, exactEdits()); err != nil {
+		return err
+	}
+	return run.Run()
+}

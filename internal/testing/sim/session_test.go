@@ -1,0 +1,132 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// session is the store as a process knows it. While the process's gate is shut it
+// hears nothing, not even that the session has expired.
+type session struct {
+	znode.Session
+	p     *process
+	ended chan struct{}
+	end   func()
+}
+
+func (p *process) Connect(ctx context.Context) (znode.Session, error) {
+	if err := p.toStore.pass(ctx); err != nil {
+		return nil, err
+	}
+	inner, err := p.w.tree.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil {
+		inner.Close()
+		return nil, znode.ErrSessionEnded
+	}
+	p.sessionID.Store(inner.ID())
+	s := &session{Session: inner, p: p, ended: make(chan struct{})}
+	s.end = sync.OnceFunc(func() { close(s.ended) })
+	p.w.lingering.Go(func() {
+		select {
+		case <-inner.Done():
+			_ = p.toStore.pass(p.life) // either way the session is over
+		case <-p.life.Done():
+		}
+		s.end()
+	})
+	return s, nil
+}
+
+func (p *process) Close() error { return nil }
+
+func (s *session) Done() <-chan struct{} { return s.ended }
+
+// Close does not reach the store from a dead process, nor through a shut gate.
+func (s *session) Close() error {
+	s.end()
+	s.p.toStore.whenOpen(func() {
+		if s.p.life.Err() == nil {
+			s.Session.Close()
+		}
+	})
+	return nil
+}
+
+func (s *session) reach(ctx context.Context) error {
+	if err := s.p.toStore.pass(ctx); err != nil {
+		return err
+	}
+	if s.p.life.Err() != nil {
+		s.end()
+	}
+	select {
+	case <-s.ended:
+		return znode.ErrSessionEnded
+	default:
+		return nil
+	}
+}
+
+// heard closes Done before a call says that the session has ended, as every store does.
+func (s *session) heard(err error) error {
+	if errors.Is(err, znode.ErrSessionEnded) {
+		s.end()
+	}
+	return err
+}
+
+func (s *session) Get(ctx context.Context, path string) ([]byte, znode.Stat, error) {
+	if err := s.reach(ctx); err != nil {
+		return nil, znode.Stat{}, err
+	}
+	data, stat, err := s.Session.Get(ctx, path)
+	return data, stat, s.heard(err)
+}
+
+func (s *session) Children(ctx context.Context, path string) ([]string, error) {
+	if err := s.reach(ctx); err != nil {
+		return nil, err
+	}
+	names, err := s.Session.Children(ctx, path)
+	return names, s.heard(err)
+}
+
+func (s *session) Sync(ctx context.Context) error {
+	if err := s.reach(ctx); err != nil {
+		return err
+	}
+	return s.heard(s.Session.Sync(ctx))
+}
+
+func (s *session) Watch(ctx context.Context, path string, kind znode.WatchKind, notify func()) error {
+	if err := s.reach(ctx); err != nil {
+		return err
+	}
+	return s.heard(s.Session.Watch(ctx, path, kind, func() { s.p.toStore.whenOpen(notify) }))
+}
+
+// Multi cannot be called back once it is on its way, even by the death of its sender.
+func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, error) {
+	if err := s.reach(ctx); err != nil {
+		return nil, err
+	}
+	w := s.p.w
+	time.Sleep(w.storeLatency + w.ambushes.spring(s.p, ops, beforeWrite))
+	results, err := s.Session.Multi(context.WithoutCancel(ctx), ops...)
+	if err == nil {
+		time.Sleep(w.ambushes.spring(s.p, ops, afterWrite))
+	}
+	if s.p.toStore.pass(ctx) != nil {
+		return nil, znode.ErrUnknownOutcome
+	}
+	return results, s.heard(err)
+}

@@ -1,0 +1,183 @@
+package sim
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/cryptotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/testing/checker"
+)
+
+var (
+	firstSeed  = flag.Uint64("seed", 1, "the first seed")
+	seeds      = flag.Uint64("seeds", 8, "how many seeds to run")
+	churnPause = flag.Duration("churn-pause", 8*time.Second, "simulated time between rounds of churn")
+	believeLog = flag.Bool("believe-log", true, "also fail when a broker logs that it has lost records")
+	stories    = flag.Bool("stories", true, "print the story of a seed that fails")
+	hangLimit  = flag.Duration("hang-limit", 2*time.Minute, "how much real time one seed may take")
+	replay     = flag.Bool("replay", false, "measure how exactly the seeds replay")
+)
+
+const (
+	// stormLength is simulated time. It covers several session timeouts.
+	stormLength = 30 * time.Second
+	// enoughSeeds are so many that every kind of work and fault must have happened.
+	enoughSeeds = 200
+)
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if !exactRuntime && (*exact || *exactBinary != "") {
+		os.Exit(runExact())
+	}
+	// One processor makes a seed more repeatable. It also keeps two timers of a
+	// bubble from running at once, which can crash Go 1.26's race detector.
+	runtime.GOMAXPROCS(1)
+	m.Run()
+}
+
+func TestNothingIsLostAndTheClusterRecovers(t *testing.T) {
+	total, failed, began := make(checker.Tally), []uint64{}, time.Now()
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		tally, story, passed := runSeed(t, seed, true)
+		if tally == nil {
+			break // -failfast
+		}
+		if total.Add(tally); !passed {
+			// At once, since a long run may be cut short.
+			_, why, _ := strings.Cut(story, "FAILURE: ")
+			why, _, _ = strings.Cut(why, "\n")
+			fmt.Printf("seed %d fails: %s\n", seed, why)
+			failed = append(failed, seed)
+		}
+		total["seeds"]++
+	}
+	faults := 0
+	for _, kind := range slices.Sorted(maps.Keys(total)) {
+		if strings.HasPrefix(kind, faultPrefix) {
+			faults += total[kind]
+		}
+		t.Logf("%9d %s", total[kind], kind)
+	}
+	fmt.Printf("%d seeds from %d in %.0f s: %d faults, %d records, %d transactions, %d rebalances; failed: %v\n",
+		total["seeds"], *firstSeed, time.Since(began).Seconds(), faults, total[checker.Records], total[checker.Transactions], total[checker.Rebalances], failed)
+	missing := append(total.Missing(), slices.DeleteFunc(kindsOfFault(), func(kind string) bool { return total[faultPrefix+kind] > 0 })...)
+	if total["seeds"] >= enoughSeeds && len(missing) > 0 {
+		t.Errorf("these never happened, so the seeds prove nothing about them: %q", missing)
+	}
+}
+
+func TestEveryKindOfWorkSucceedsWithoutFaults(t *testing.T) {
+	tally, _, _ := runSeed(t, 1, false)
+	if missing := tally.Missing(); len(missing) > 0 {
+		t.Errorf("these never succeeded: %q", missing)
+	}
+}
+
+func TestSeedsReplay(t *testing.T) {
+	if !*replay {
+		t.Skip("needs -replay")
+	}
+	// A seed's second run comes after all the others, as it must not depend on what ran before.
+	first, same := make(map[uint64]string), uint64(0)
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		_, first[seed], _ = runSeed(t, seed, true)
+	}
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		if _, story, _ := runSeed(t, seed, true); story == first[seed] {
+			same++
+		} else if exactRuntime {
+			t.Logf("seed %d parts from its first story at:\n%s", seed, firstDifference(first[seed], story))
+		}
+	}
+	fmt.Printf("%d of %d seeds told the same story twice\n", same, *seeds)
+}
+
+func firstDifference(a, b string) string {
+	for {
+		line, restA, _ := strings.Cut(a, "\n")
+		other, restB, _ := strings.Cut(b, "\n")
+		if a, b = restA, restB; line != other || a+b == "" {
+			return line + "\n" + other
+		}
+	}
+}
+
+// runSeed runs one cluster as a subtest. Without a storm, it has every kind of work.
+func runSeed(t *testing.T, seed uint64, storm bool) (tally checker.Tally, story string, passed bool) {
+	// Collecting only between seeds is faster, and keeps the collector from reordering goroutines.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(1 << 30))
+	runtime.GC()
+
+	var running atomic.Pointer[world]
+	watchdog := time.AfterFunc(*hangLimit, func() {
+		if w := running.Load(); w != nil {
+			fmt.Println(w.Story())
+		}
+		debug.SetTraceback("all")
+		panic(fmt.Sprintf("seed %d hangs", seed))
+	})
+	defer watchdog.Stop()
+	passed = t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+		cryptotest.SetGlobalRandom(t, seed)
+		t.Setenv("GODEBUG", os.Getenv("GODEBUG")+",tracebacklabels=1")
+		// The label puts the seed into the trace of a panic.
+		pprof.Do(t.Context(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorld(t, seed, !storm, nil)
+				running.Store(w)
+				defer w.end()
+				defer w.tell()
+				w.simulate(storm)
+			})
+		})
+	})
+	if w := running.Load(); w != nil {
+		tally, story = w.Tally(), w.Story()
+	}
+	return tally, story, passed
+}
+
+func (w *world) simulate(storm bool) {
+	var patrol, work sync.WaitGroup
+	defer patrol.Wait()
+	watching, over := context.WithCancel(w.t.Context())
+	defer over()
+	patrol.Go(func() { w.watch.patrol(watching) })
+	w.Prepare()
+
+	length := stormLength
+	if !storm {
+		length *= 3
+	}
+	ctx, calm := context.WithTimeout(w.t.Context(), length)
+	defer calm()
+	work.Go(func() { w.Work(ctx) })
+	if storm {
+		w.storm(ctx)
+	}
+	work.Wait()
+	w.awaitBrokers()
+	w.Audit()
+}
+
+func (w *world) tell() {
+	again := fmt.Sprintf("go test ./internal/testing/sim -run Lost -seed=%d -seeds=1 -exact=%v", w.seed, exactRuntime)
+	if w.t.Failed() && *stories || testing.Verbose() && *seeds == 1 {
+		w.t.Logf("the story of seed %d (%s):\n%s", w.seed, again, w.Story())
+	}
+}

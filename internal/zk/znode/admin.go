@@ -1,0 +1,82 @@
+package znode
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// The nodes through which tools and brokers leave work for the controller.
+const (
+	// DeleteTopicsPath has a child for each topic that is to be deleted.
+	DeleteTopicsPath = "/admin/delete_topics"
+	// ReassignPartitionsPath lists moves. Each is struck off when it is done.
+	ReassignPartitionsPath = "/admin/reassign_partitions"
+	// PreferredElectionPath lists partitions whose first replica should lead.
+	PreferredElectionPath = "/admin/preferred_replica_election"
+	// ISRChangesPath has children that list partitions whose state a broker
+	// wrote itself, as brokers did before AlterPartition.
+	ISRChangesPath = "/isr_change_notification"
+)
+
+// DeleteTopicPath is the node that marks a topic for deletion.
+func DeleteTopicPath(name string) string { return DeleteTopicsPath + "/" + name }
+
+// Move asks for a partition to have these replicas.
+type Move struct {
+	Partition topic.Partition
+	Replicas  []int32
+}
+
+type partitionListJSON struct {
+	Version    int                  `json:"version"`
+	Partitions []partitionEntryJSON `json:"partitions"`
+}
+
+type partitionEntryJSON struct {
+	Topic     *string `json:"topic"`
+	Partition *int32  `json:"partition"`
+	Replicas  []int32 `json:"replicas"`
+}
+
+// EncodeMoves returns the data at ReassignPartitionsPath.
+func EncodeMoves(moves []Move) []byte {
+	stored := partitionListJSON{Version: 1, Partitions: make([]partitionEntryJSON, len(moves))}
+	for i, move := range moves {
+		stored.Partitions[i] = partitionEntryJSON{&move.Partition.Topic, &move.Partition.Index, move.Replicas}
+	}
+	data, _ := json.Marshal(stored) // plain values always encode
+	return data
+}
+
+// DecodeMoves reads the data at ReassignPartitionsPath.
+func DecodeMoves(data []byte) ([]Move, error) {
+	var stored partitionListJSON
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return nil, fmt.Errorf("not a list of partitions: %w", err)
+	}
+	if stored.Partitions == nil {
+		return nil, errors.New(`not a list of partitions: it has no "partitions"`)
+	}
+	moves := make([]Move, len(stored.Partitions))
+	for i, entry := range stored.Partitions {
+		if entry.Topic == nil || entry.Partition == nil {
+			return nil, fmt.Errorf(`entry %d of the list of partitions needs "topic" and "partition"`, i)
+		}
+		moves[i] = Move{topic.Partition{Topic: *entry.Topic, Index: *entry.Partition}, entry.Replicas}
+	}
+	return moves, nil
+}
+
+// DecodePartitionList reads the data at PreferredElectionPath, or of a child
+// of ISRChangesPath.
+func DecodePartitionList(data []byte) ([]topic.Partition, error) {
+	moves, err := DecodeMoves(data)
+	var partitions []topic.Partition
+	for _, move := range moves {
+		partitions = append(partitions, move.Partition)
+	}
+	return partitions, err
+}

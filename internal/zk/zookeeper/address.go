@@ -1,0 +1,85 @@
+package zookeeper
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+const defaultPort = "2181"
+
+// parseConnect splits zookeeper.connect into host:port addresses and a chroot.
+func parseConnect(text string) (servers []string, root chroot, err error) {
+	list, below, _ := strings.Cut(strings.TrimSpace(text), "/")
+	if below != "" {
+		root = chroot("/" + below)
+		if err := znode.ValidatePath(string(root)); err != nil {
+			return nil, "", fmt.Errorf("the chroot %w; expected host:port,host:port/chroot", err)
+		}
+	}
+	for server := range strings.SplitSeq(list, ",") {
+		if server = strings.TrimSpace(server); server == "" {
+			continue
+		}
+		address := server
+		if !strings.Contains(server, ":") || strings.HasSuffix(server, "]") {
+			address += ":" + defaultPort
+		}
+		host, port, splitErr := net.SplitHostPort(address)
+		if n, err := strconv.ParseUint(port, 10, 16); splitErr != nil || err != nil || n == 0 || host == "" {
+			return nil, "", fmt.Errorf("%q is not host:port, with a port from 1 to 65535", server)
+		}
+		servers = append(servers, address)
+	}
+	if len(servers) == 0 {
+		return nil, "", errors.New("it names no server")
+	}
+	return servers, root, nil
+}
+
+// chroot is the node that stands for the root, or empty.
+type chroot string
+
+func (c chroot) add(path string) string {
+	if path == "/" && c != "" {
+		return string(c)
+	}
+	return string(c) + path
+}
+
+func (c chroot) strip(path string) string {
+	if path == string(c) {
+		return "/"
+	}
+	return strings.TrimPrefix(path, string(c))
+}
+
+// hostRing implements zk.HostProvider. It hands out names, where the library's
+// own resolves them once, and fails if any of them does not resolve.
+type hostRing struct {
+	servers []string
+	next    int
+	tried   int // since the last connection or pause
+}
+
+func (r *hostRing) Init(servers []string) error {
+	r.servers = servers
+	return nil
+}
+
+func (r *hostRing) Len() int { return len(r.servers) }
+
+func (r *hostRing) Next() (server string, pauseFirst bool) {
+	if pauseFirst = r.tried == len(r.servers); pauseFirst {
+		r.tried = 0
+	}
+	r.tried++
+	r.next = (r.next + 1) % len(r.servers)
+	return r.servers[r.next], pauseFirst
+}
+
+func (r *hostRing) Connected() { r.tried = 0 }

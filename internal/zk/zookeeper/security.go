@@ -1,0 +1,173 @@
+package zookeeper
+
+import (
+	"context"
+	"crypto/md5"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// Security says how to protect connections and nodes. The zero value does not.
+type Security struct {
+	// Encrypt starts TLS on a new connection, and closes it on failure.
+	Encrypt func(ctx context.Context, conn net.Conn, address string) (net.Conn, error)
+	// SASL logs in with DIGEST-MD5, as Kafka does. ACLs name it sasl:USER.
+	SASL *Account
+	// Digest logs in with ZooKeeper's own scheme. ACLs name it digest:USER:HASH.
+	Digest *Account
+	// RestrictNodes is zookeeper.set.acl.
+	RestrictNodes bool
+}
+
+// Account is a user and its password.
+type Account struct{ User, Password string }
+
+// String leaves out the password.
+func (a Account) String() string { return a.User }
+
+// secretRoots begin the paths of the nodes that not everyone may read.
+var secretRoots = []string{znode.UserConfigsPath, znode.BrokerConfigsPath, "/delegation_token/tokens"}
+
+// acl returns Kafka's ACL for a new node.
+func (s Security) acl(path string) []zk.ACL {
+	switch {
+	case !s.RestrictNodes || path == "/consumers": // old consumers write there
+		return zk.WorldACL(zk.PermAll)
+	case slices.ContainsFunc(secretRoots, func(root string) bool { return strings.HasPrefix(path, root) }):
+		return zk.AuthACL(zk.PermAll)
+	default:
+		return append(zk.AuthACL(zk.PermAll), zk.WorldACL(zk.PermRead)...)
+	}
+}
+
+// Requests that the library lacks, or sends too late.
+const (
+	opAuth, authID = 100, -4
+	opSASL, saslID = 102, 0
+
+	maxLoginAnswerBytes = 8 << 10
+)
+
+var (
+	errLogin = errors.New("did not accept the login")
+	// errRejected is a failure that trying again would not mend.
+	errRejected = errors.New("check the user name and the password")
+)
+
+// logIn runs on each connection once it has a session, and before the library
+// hears so. No call is therefore ever made without the identity.
+func (s Security) logIn(conn net.Conn) error {
+	var err error
+	if s.SASL != nil {
+		err = digestMD5(*s.SASL, func(token string) (string, error) { return exchangeToken(conn, token) })
+	}
+	if s.Digest != nil && err == nil {
+		const unusedType = "\x00\x00\x00\x00"
+		_, err = call(conn, authID, opAuth, unusedType+sized("digest")+sized(s.Digest.User+":"+s.Digest.Password))
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", errLogin, err)
+	}
+	return nil
+}
+
+func sized(text string) string {
+	return string(binary.BigEndian.AppendUint32(nil, uint32(len(text)))) + text
+}
+
+// call makes one request, and returns what follows the header of its answer.
+func call(conn net.Conn, id, op int32, body string) ([]byte, error) {
+	header := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(id)), uint32(op))
+	if _, err := io.WriteString(conn, sized(string(header)+body)); err != nil {
+		return nil, err
+	}
+	var size uint32
+	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
+		return nil, err
+	}
+	if size < answerHeaderBytes || size > maxLoginAnswerBytes {
+		return nil, errNotZooKeeper
+	}
+	answer := make([]byte, size)
+	if _, err := io.ReadFull(conn, answer); err != nil {
+		return nil, err
+	}
+	if code := int32(binary.BigEndian.Uint32(answer[answerHeaderBytes-4:])); code != 0 {
+		return nil, fmt.Errorf("it answered with error %d; %w", code, errRejected)
+	}
+	return answer[answerHeaderBytes:], nil
+}
+
+func exchangeToken(conn net.Conn, token string) (string, error) {
+	answer, err := call(conn, saslID, opSASL, sized(token))
+	if err != nil {
+		return "", err
+	}
+	const lengthBytes = 4
+	if len(answer) <= lengthBytes {
+		return "", fmt.Errorf("it may have no SASL; if it has, %w in the JAAS file's Client section", errRejected)
+	}
+	return string(answer[lengthBytes:]), nil
+}
+
+var directive = regexp.MustCompile(`([a-z-]+)=(?:"([^"]*)"|([^,]*))`)
+
+func directives(text string) map[string]string {
+	values := map[string]string{}
+	for _, match := range directive.FindAllStringSubmatch(text, -1) {
+		values[match[1]] = match[2] + match[3]
+	}
+	return values
+}
+
+// digestMD5 is the client's side of RFC 2831, without a security layer.
+func digestMD5(account Account, exchange func(token string) (string, error)) error {
+	const uri, count = "zookeeper/zk-sasl-md5", "00000001"
+	challenge, err := exchange("")
+	if err != nil {
+		return err
+	}
+	offered := directives(challenge)
+	realm, nonce, ownNonce := offered["realm"], offered["nonce"], rand.Text()
+	secret := md5.Sum([]byte(narrow(account.User) + ":" + narrow(realm) + ":" + narrow(account.Password)))
+	proof := func(method string) string {
+		return hexMD5(hexMD5(string(secret[:]), nonce, ownNonce), nonce, count, ownNonce, "auth", hexMD5(method, uri))
+	}
+	user := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(account.User)
+	verdict, err := exchange(fmt.Sprintf(`charset=utf-8,username="%s",realm="%s",nonce="%s",nc=%s,cnonce="%s",digest-uri="%s",response=%s,qop=auth`,
+		user, realm, nonce, count, ownNonce, uri, proof("AUTHENTICATE")))
+	if err == nil && subtle.ConstantTimeCompare([]byte(directives(verdict)["rspauth"]), []byte(proof(""))) != 1 {
+		return errors.New("it did not prove that it knows the password")
+	}
+	return err
+}
+
+func hexMD5(parts ...string) string {
+	sum := md5.Sum([]byte(strings.Join(parts, ":")))
+	return hex.EncodeToString(sum[:])
+}
+
+// narrow returns text in Latin-1 if that can hold it, as the RFC demands.
+func narrow(text string) string {
+	var latin1 []byte
+	for _, r := range text {
+		if r > 0xff {
+			return text
+		}
+		latin1 = append(latin1, byte(r))
+	}
+	return string(latin1)
+}

@@ -1,0 +1,276 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/zk/internal/watch"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+const (
+	concurrentRenewals = 64
+	// renewalBackoff follows the server's refusal to set a watch again.
+	renewalBackoff = 5 * time.Second
+	// watchIfPresent is a data watch that the server sets only if the node exists.
+	watchIfPresent znode.WatchKind = -1
+)
+
+// watches makes lasting watches out of ZooKeeper's, which fire once and cannot
+// be removed. One that has fired is first set again and then reported, so the
+// watcher's read sees whatever changed in between. A lost connection fires all
+// of them. Paths here include the chroot.
+type watches struct {
+	session  *session
+	watchers watch.Table
+	wake     chan struct{}
+
+	mu sync.Mutex
+	// set has the server's watches, shared by all watchers of a path.
+	set   map[watch.Key]*serverWatch
+	stale map[watch.Key]struct{}
+	// absent has, by parent, the data watches that wait for a change to its children.
+	absent map[string]map[watch.Key]struct{}
+}
+
+// serverWatch is a request for a watch, and once done its answer.
+type serverWatch struct {
+	done   chan struct{}
+	exists bool
+	err    error
+}
+
+func newWatches(s *session) *watches {
+	return &watches{
+		session: s,
+		wake:    make(chan struct{}, 1),
+		set:     make(map[watch.Key]*serverWatch),
+		stale:   make(map[watch.Key]struct{}),
+		absent:  make(map[string]map[watch.Key]struct{}),
+	}
+}
+
+// Watch implements znode.Session.
+func (s *session) Watch(ctx context.Context, path string, kind znode.WatchKind, notify func()) error {
+	full, err := s.locate(path)
+	if err != nil {
+		return err
+	}
+	key := watch.Key{Path: full, Kind: kind}
+	remove := s.watches.watchers.Add(ctx, key, notify)
+	if err := s.watches.arm(ctx, key); err != nil {
+		remove()
+		return fmt.Errorf("%s: %w", path, s.translate(err))
+	}
+	return nil
+}
+
+// arm returns once the server will report the next change to key.
+func (w *watches) arm(ctx context.Context, key watch.Key) error {
+	for {
+		exists, err := w.ask(ctx, key)
+		if err != nil || exists || key.Kind == znode.WatchData {
+			return err
+		}
+		// Only a data watch can wait for a node to be created.
+		if exists, err = w.ask(ctx, watch.Key{Path: key.Path, Kind: znode.WatchData}); err != nil || !exists {
+			return err
+		}
+	}
+}
+
+// rearm is arm for a watch that has fired, perhaps because its node was deleted.
+// A watch on that node's return would stay, here and in the server, for as long
+// as the session: one for each topic that ever was. So it watches the parent.
+func (w *watches) rearm(ctx context.Context, key watch.Key) error {
+	if key.Kind != znode.WatchData {
+		return w.arm(ctx, key)
+	}
+	ifPresent, parent := watch.Key{Path: key.Path, Kind: watchIfPresent}, path.Dir(key.Path)
+	armed, err := w.ask(ctx, ifPresent)
+	if err == nil && !armed {
+		w.noteAbsent(parent, key)
+		if armed, err = w.ask(ctx, watch.Key{Path: parent, Kind: znode.WatchChildren}); armed {
+			_, err = w.ask(ctx, ifPresent) // it may have come back meanwhile
+		}
+	}
+	if err != nil || !armed {
+		return w.arm(ctx, key) // which needs neither a parent nor the right to read
+	}
+	return nil
+}
+
+func (w *watches) noteAbsent(parent string, key watch.Key) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.absent[parent] == nil {
+		w.absent[parent] = make(map[watch.Key]struct{})
+	}
+	w.absent[parent][key] = struct{}{}
+}
+
+// ask sets one watch on the server, unless it is there or on its way.
+func (w *watches) ask(ctx context.Context, key watch.Key) (bool, error) {
+	var answer *serverWatch
+	err := w.session.repeat(ctx, func() error {
+		var mine bool
+		if answer, mine = w.claim(key); mine {
+			w.send(key, answer)
+		}
+		<-answer.done
+		return answer.err
+	})
+	return err == nil && answer.exists, err
+}
+
+func (w *watches) claim(key watch.Key) (request *serverWatch, mine bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if request = w.set[key]; request != nil {
+		return request, false
+	}
+	w.set[key] = &serverWatch{done: make(chan struct{})}
+	return w.set[key], true
+}
+
+func (w *watches) send(key watch.Key, request *serverWatch) {
+	defer close(request.done)
+	var err error
+	conn, marked := w.session.conn, key.Path+watchMark
+	switch key.Kind {
+	case znode.WatchData:
+		request.exists, _, err = conn.Exists(marked)
+	case watchIfPresent:
+		_, _, err = conn.Get(marked)
+		request.exists = err == nil
+	default:
+		_, _, err = conn.Children(marked)
+		request.exists = err == nil
+	}
+	if !errors.Is(err, zk.ErrNoNode) {
+		request.err = err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err != nil && w.set[key] == request {
+		delete(w.set, key)
+	}
+}
+
+// lost notes that the server's watches went with the connection.
+func (w *watches) lost() {
+	for _, path := range w.setPaths() {
+		w.fired(zk.Event{Type: zk.EventNodeDeleted, Path: path})
+	}
+}
+
+// setPaths returns the paths on which the server may hold a watch.
+func (w *watches) setPaths() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var paths []string
+	for key := range w.set {
+		paths = append(paths, key.Path)
+	}
+	return paths
+}
+
+// fired notes that the server has used a watch up.
+func (w *watches) fired(event zk.Event) {
+	data := watch.Key{Path: event.Path, Kind: znode.WatchData}
+	ifPresent := watch.Key{Path: event.Path, Kind: watchIfPresent}
+	children := watch.Key{Path: event.Path, Kind: znode.WatchChildren}
+	switch event.Type {
+	case zk.EventNodeDataChanged:
+		w.markStale([]watch.Key{data, ifPresent}, data)
+	case zk.EventNodeChildrenChanged:
+		w.markStale([]watch.Key{children}, children)
+	case zk.EventNodeCreated:
+		w.markStale([]watch.Key{data}, data, children)
+	default:
+		w.markStale([]watch.Key{data, ifPresent, children}, data, children)
+	}
+}
+
+func (w *watches) markStale(spent []watch.Key, keys ...watch.Key) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, key := range spent {
+		delete(w.set, key)
+		if key.Kind == znode.WatchChildren {
+			keys = slices.AppendSeq(keys, maps.Keys(w.absent[key.Path]))
+			delete(w.absent, key.Path)
+		}
+	}
+	for _, key := range keys {
+		w.stale[key] = struct{}{}
+	}
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watches) takeStale() []watch.Key {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	keys := slices.Collect(maps.Keys(w.stale))
+	clear(w.stale)
+	return keys
+}
+
+// run renews and reports stale watches until the session ends.
+func (w *watches) run() {
+	defer w.watchers.Close()
+	var refused []watch.Key
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-w.wake:
+			if refused = append(refused, w.renew(w.takeStale())...); len(refused) > 0 && retry == nil {
+				retry = time.After(renewalBackoff)
+			}
+		case <-retry:
+			w.markStale(nil, refused...)
+			refused, retry = nil, nil
+		case <-w.session.Done():
+			return
+		}
+	}
+}
+
+// renew sets each watch again and reports it. It returns those that the server refused.
+func (w *watches) renew(keys []watch.Key) (refused []watch.Key) {
+	s := w.session
+	keys = slices.DeleteFunc(keys, func(key watch.Key) bool { return !w.watchers.Watched(key) })
+	errs := make([]error, len(keys))
+	var group errgroup.Group
+	group.SetLimit(concurrentRenewals)
+	for i, key := range keys {
+		group.Go(func() error {
+			errs[i] = w.rearm(s.life, key)
+			return nil
+		})
+	}
+	_ = group.Wait() // each error is in errs
+	if s.life.Err() != nil {
+		return nil
+	}
+	for i, err := range errs {
+		if err != nil {
+			s.log.Error("cannot watch a znode; trying again", "path", keys[i].Path, "error", s.translate(err))
+			refused = append(refused, keys[i])
+		}
+	}
+	w.watchers.Notify(keys...)
+	return refused
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
@@ -23,14 +24,14 @@ var notAppended = Appended{BaseOffset: -1, LastOffset: -1, AppendTime: record.No
 // changes batches in place and does not keep them. It never waits for their
 // fsync: the records may be acknowledged once Offsets().Settled has passed them.
 func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
-	config := l.config.Load()
-	admitted, err := record.Admit(batches, config.rules(options.Origin))
+	settings := l.settings.Load()
+	admitted, err := record.Admit(batches, validationRules(settings, options.Origin))
 	if err != nil {
 		return notAppended, err
 	}
 	defer admitted.Release()
-	if size := admitted.Batch().Size(); size > config.SegmentBytes {
-		return notAppended, apierr.New(kerr.RecordListTooLarge, "a batch of %d bytes cannot fit a segment of %s, whose segment.bytes is %d", size, l.partition, config.SegmentBytes)
+	if size := admitted.Batch().Size(); size > settings.SegmentBytes {
+		return notAppended, apierr.New(kerr.RecordListTooLarge, "a batch of %d bytes cannot fit a segment of %s, whose segment.bytes is %d", size, l.partition, settings.SegmentBytes)
 	}
 
 	l.finishDebut()
@@ -49,7 +50,7 @@ func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
 		}
 		if repeated {
 			appended.BaseOffset, appended.LastOffset, appended.Duplicate = earlier.BaseOffset(), earlier.LastOffset, true
-			if config.LogAppendTime {
+			if settings.LogAppendTime {
 				appended.AppendTime = earlier.Timestamp
 			}
 			return appended, nil
@@ -61,7 +62,7 @@ func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
 	if err := l.checkProducer(&h, batch, options); err != nil {
 		return notAppended, err
 	}
-	if _, err := l.write(batch, config); err != nil {
+	if _, err := l.write(batch, settings); err != nil {
 		return notAppended, l.fault(err)
 	}
 	return appended, nil
@@ -72,30 +73,35 @@ func hasRoom(h *record.Header) bool {
 	return h.BaseOffset <= h.LastOffset && h.LastOffset < math.MaxInt64
 }
 
-func (c *Config) rules(origin Origin) record.Rules {
-	rules := record.Rules{
+func validationRules(c *config.Topic, origin Origin) record.Rules {
+	codec, recompress := codecOf(c.Compression)
+	return record.Rules{
 		MaxBatchBytes:      c.MaxMessageBytes,
 		FromCoordinator:    origin == FromCoordinator,
 		RequireKeys:        c.Compact,
 		LogAppendTime:      c.LogAppendTime,
 		MaxTimestampBefore: c.TimestampBeforeMax,
 		MaxTimestampAfter:  c.TimestampAfterMax,
-		Recompress:         c.Compression != AsProduced,
+		Recompress:         recompress,
+		Codec:              codec,
 		Levels:             record.Levels{Gzip: c.GzipLevel, LZ4: c.LZ4Level, Zstd: c.ZstdLevel},
 	}
-	switch c.Compression {
-	case Gzip:
-		rules.Codec = record.Gzip
-	case Snappy:
-		rules.Codec = record.Snappy
-	case LZ4:
-		rules.Codec = record.LZ4
-	case Zstd:
-		rules.Codec = record.Zstd
-	default:
-		rules.Codec = record.None
+}
+
+// codecOf reads compression.type. Every value but "producer" makes the leader
+// recompress batches that arrive in another codec.
+func codecOf(compression string) (codec record.Codec, recompress bool) {
+	switch compression {
+	case "gzip":
+		codec = record.Gzip
+	case "snappy":
+		codec = record.Snappy
+	case "lz4":
+		codec = record.LZ4
+	case "zstd":
+		codec = record.Zstd
 	}
-	return rules
+	return codec, compression != "producer"
 }
 
 // Replicate appends a leader's batches as they are. It ignores a partial batch
@@ -115,7 +121,7 @@ func (l *Log) Replicate(batches []byte, leaderEpoch int32) error {
 		}
 	}
 
-	config := l.config.Load()
+	settings := l.settings.Load()
 	defer l.finishDebut() // A follower learns its first epoch from the batches.
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
@@ -126,7 +132,7 @@ func (l *Log) Replicate(batches []byte, leaderEpoch int32) error {
 		return apierr.New(kerr.InvalidRecord, "the leader sent %s a batch at offset %d, but the log already ends at %d", l.partition, base, l.offsets.End)
 	}
 	for len(batches) > 0 && err == nil {
-		batches, err = l.write(batches, config)
+		batches, err = l.write(batches, settings)
 	}
 	return l.fault(err)
 }
@@ -158,25 +164,25 @@ func soundPrefix(batches []byte, leaderEpoch int32) ([]byte, error) {
 
 // write appends those of the checked batches that belong in one segment, with
 // one system call, and returns the rest. It needs writeMu.
-func (l *Log) write(batches []byte, config *Config) (rest []byte, err error) {
+func (l *Log) write(batches []byte, settings *config.Topic) (rest []byte, err error) {
 	now := time.Now().UnixMilli()
 	if err := l.home.Load().claim(int64(len(batches))); err != nil {
 		return nil, err
 	}
-	size := l.fit(batches, config, now)
+	size := l.fit(batches, settings, now)
 	if size == 0 {
 		first, _, _ := record.Next(batches)
 		if err := l.rollFor(first); err != nil {
 			return nil, err
 		}
-		size = max(l.fit(batches, config, now), first.Size())
+		size = max(l.fit(batches, settings, now), first.Size())
 	}
 	active := l.segments.Active()
-	active.MakeHeadroom(size, config.SegmentBytes, l.home.Load().spare)
-	if err := active.Append(batches[:size], config.indexing()); err != nil {
+	active.MakeHeadroom(size, settings.SegmentBytes, l.home.Load().spare)
+	if err := active.Append(batches[:size], indexing(settings)); err != nil {
 		return nil, err
 	}
-	l.absorb(active, batches[:size], config, now)
+	l.absorb(active, batches[:size], settings, now)
 	return batches[size:], nil
 }
 
@@ -190,16 +196,16 @@ func (l *Log) yieldHeadroom() {
 }
 
 // fit returns how many bytes of whole batches the active segment should take.
-func (l *Log) fit(batches []byte, config *Config, now int64) (size int) {
+func (l *Log) fit(batches []byte, settings *config.Topic, now int64) (size int) {
 	active := l.segments.Active()
 	used := active.Size()
-	if used > 0 && active.IndexFull(config.indexing()) {
+	if used > 0 && active.IndexFull(indexing(settings)) {
 		return 0
 	}
-	maxAge := config.rollAfter() - int64(l.jitter*float64(min(config.SegmentJitter, config.SegmentTime).Milliseconds()))
+	maxAge := rollAfter(settings) - int64(l.jitter*float64(min(settings.SegmentJitter, settings.SegmentAge).Milliseconds()))
 	for size < len(batches) {
 		batch, _, _ := record.Next(batches[size:])
-		if used+int64(size+batch.Size()) > int64(config.SegmentBytes) || !active.CanHold(batch.LastOffset()) {
+		if used+int64(size+batch.Size()) > int64(settings.SegmentBytes) || !active.CanHold(batch.LastOffset()) {
 			break
 		}
 		if used == 0 {
@@ -216,15 +222,15 @@ func (l *Log) fit(batches []byte, config *Config, now int64) (size int) {
 
 // rollAfter returns the age in milliseconds at which a segment is closed. Only
 // closed segments are compacted, so the compaction lag bounds it too.
-func (c *Config) rollAfter() int64 {
+func rollAfter(c *config.Topic) int64 {
 	if c.Compact && c.MaxCompactionLag > 0 {
-		return min(c.SegmentTime, c.MaxCompactionLag).Milliseconds()
+		return min(c.SegmentAge, c.MaxCompactionLag).Milliseconds()
 	}
-	return c.SegmentTime.Milliseconds()
+	return c.SegmentAge.Milliseconds()
 }
 
 // absorb brings all that derives from batches up to date, then shows them to readers.
-func (l *Log) absorb(active *segment.Segment, batches []byte, config *Config, now int64) {
+func (l *Log) absorb(active *segment.Segment, batches []byte, settings *config.Topic, now int64) {
 	producersBefore, epochsChanged := l.producers.Len(), false
 	l.mu.Lock()
 	for len(batches) > 0 {
@@ -238,7 +244,7 @@ func (l *Log) absorb(active *segment.Segment, batches []byte, config *Config, no
 		}
 		l.unstable.Note(outcome)
 		epochsChanged = l.epochs.Observe(&h) || epochsChanged
-		l.advanceEnd(h.LastOffset+1, config, now)
+		l.advanceEnd(h.LastOffset+1, settings, now)
 	}
 	l.mu.Unlock()
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
@@ -29,15 +30,15 @@ func TestRefusedAppendLeavesNoTrace(t *testing.T) {
 	keyless.Add(0, nil, []byte("v"))
 	big := fmt.Sprintf("k=%0200d", 0)
 	tests := map[string]struct {
-		configure func(*Config)
+		configure func(*config.Topic)
 		batch     []byte
 		want      error
 	}{
-		"above max.message.bytes": {func(c *Config) { c.MaxMessageBytes = 100 }, plain(big), kerr.MessageTooLarge},
-		"above segment.bytes":     {func(c *Config) { c.SegmentBytes = 100 }, plain(big), kerr.RecordListTooLarge},
-		"no key, but compacted":   {func(c *Config) { c.Compact = true }, keyless.Finish(), kerr.InvalidRecord},
-		"too old":                 {func(c *Config) { c.TimestampBeforeMax = time.Hour }, batchOf(record.BuilderOptions{}, 5, "k=v"), kerr.InvalidTimestamp},
-		"too new":                 {func(c *Config) { c.TimestampAfterMax = time.Hour }, batchOf(record.BuilderOptions{}, 1<<50, "k=v"), kerr.InvalidTimestamp},
+		"above max.message.bytes": {func(c *config.Topic) { c.MaxMessageBytes = 100 }, plain(big), kerr.MessageTooLarge},
+		"above segment.bytes":     {func(c *config.Topic) { c.SegmentBytes = 100 }, plain(big), kerr.RecordListTooLarge},
+		"no key, but compacted":   {func(c *config.Topic) { c.Compact = true }, keyless.Finish(), kerr.InvalidRecord},
+		"too old":                 {func(c *config.Topic) { c.TimestampBeforeMax = time.Hour }, batchOf(record.BuilderOptions{}, 5, "k=v"), kerr.InvalidTimestamp},
+		"too new":                 {func(c *config.Topic) { c.TimestampAfterMax = time.Hour }, batchOf(record.BuilderOptions{}, 1<<50, "k=v"), kerr.InvalidTimestamp},
 		"wrong CRC":               {nil, flip(65)(plain("k=v")), kerr.CorruptMessage},
 		"a client's marker":       {nil, marker(1, true), kerr.InvalidRecord},
 	}
@@ -55,11 +56,11 @@ func TestRefusedAppendLeavesNoTrace(t *testing.T) {
 
 func TestTopicDecidesCodecAndTimestamp(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
-		codecs := map[Compression]record.Codec{
-			AsProduced: record.Gzip, Uncompressed: record.None, Gzip: record.Gzip, Snappy: record.Snappy, LZ4: record.LZ4, Zstd: record.Zstd,
+		codecs := map[string]record.Codec{
+			"producer": record.Gzip, "uncompressed": record.None, "gzip": record.Gzip, "snappy": record.Snappy, "lz4": record.LZ4, "zstd": record.Zstd,
 		}
 		for compression, want := range codecs {
-			r.configure(func(c *Config) { c.Compression, c.LogAppendTime = compression, true })
+			r.configure(func(c *config.Topic) { c.Compression, c.LogAppendTime = compression, true })
 			appended, err := try(l, batchOf(record.BuilderOptions{Codec: record.Gzip}, 5, "k=v"))
 			r.must(err)
 			r.equal("append time", appended.AppendTime, time.Now().UnixMilli())
@@ -73,13 +74,13 @@ func TestTopicDecidesCodecAndTimestamp(t *testing.T) {
 
 func TestSegmentRolls(t *testing.T) {
 	tests := map[string]struct {
-		configure func(*Config)
+		configure func(*config.Topic)
 		want      []int64
 	}{
-		"by size":           {func(c *Config) { c.SegmentBytes = 400 }, []int64{0, 4, 8}},
-		"by time":           {func(c *Config) { c.SegmentTime = 4 * time.Second }, []int64{0, 5}},
-		"by compaction lag": {func(c *Config) { c.Compact, c.MaxCompactionLag = true, 5*time.Second }, []int64{0, 6}},
-		"by a full index":   {func(c *Config) { c.SegmentIndexBytes, c.IndexIntervalBytes = 36, 0 }, []int64{0, 3, 6, 9}},
+		"by size":           {func(c *config.Topic) { c.SegmentBytes = 400 }, []int64{0, 4, 8}},
+		"by time":           {func(c *config.Topic) { c.SegmentAge = 4 * time.Second }, []int64{0, 5}},
+		"by compaction lag": {func(c *config.Topic) { c.Compact, c.MaxCompactionLag = true, 5*time.Second }, []int64{0, 6}},
+		"by a full index":   {func(c *config.Topic) { c.SegmentIndexBytes, c.IndexIntervalBytes = 36, 0 }, []int64{0, 3, 6, 9}},
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
@@ -96,7 +97,7 @@ func TestSegmentRolls(t *testing.T) {
 }
 
 func TestJitterSpreadsRollsWithinItsBound(t *testing.T) {
-	simulate(t, func(c *Config) { c.SegmentTime, c.SegmentJitter = 20*time.Second, 10*time.Second }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentAge, c.SegmentJitter = 20*time.Second, 10*time.Second }, func(r *rig, l *Log) {
 		for i := range int64(400) {
 			r.commit(l, batchOf(record.BuilderOptions{}, i*1000, "k=v"))
 		}
@@ -190,7 +191,7 @@ func TestLeaderEpochs(t *testing.T) {
 }
 
 func TestAppendIsOneWriteAndATailReadIsNone(t *testing.T) {
-	simulate(t, func(c *Config) { c.IndexIntervalBytes = 200 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.IndexIntervalBytes = 200 }, func(r *rig, l *Log) {
 		r.fill(l, 100)
 		pass(0)
 		before := r.mem().Count()
@@ -238,7 +239,7 @@ func TestReadersDoNotWaitForAnAppend(t *testing.T) {
 }
 
 func TestAppendsShareAnFsyncAndAreNotSettledBeforeIt(t *testing.T) {
-	simulate(t, func(c *Config) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
 		var announced atomic.Int64
 		l.OnChange(func() { announced.Store(l.Offsets().Settled) })
 		syncs, resume := stall(r.mem(), memfs.Sync, fileOf(0, logfile.Log))
@@ -265,12 +266,12 @@ func TestAppendsShareAnFsyncAndAreNotSettledBeforeIt(t *testing.T) {
 
 func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
 	tests := map[string]struct {
-		configure func(*Config)
+		configure func(*config.Topic)
 		want      int64
 	}{
 		"none":           {nil, 0},
-		"flush.messages": {func(c *Config) { c.FlushMessages = 3 }, 6},
-		"flush.ms":       {func(c *Config) { c.FlushTime = 5 * time.Second }, 7},
+		"flush.messages": {func(c *config.Topic) { c.FlushMessages = 3 }, 6},
+		"flush.ms":       {func(c *config.Topic) { c.FlushInterval = 5 * time.Second }, 7},
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/config"
 )
 
 const (
@@ -66,7 +68,7 @@ func (b *background) stop() {
 // ctx has ended.
 func await(ctx context.Context, wake signal, limit time.Duration) bool {
 	var expired <-chan time.Time
-	if limit != Forever {
+	if limit != config.Forever {
 		timer := time.NewTimer(limit)
 		defer timer.Stop()
 		expired = timer.C
@@ -111,7 +113,7 @@ func (s *Store) startBackground() {
 	s.spawn(s.trashLoop)
 	s.spawn(s.reportLoop)
 	s.spawn(func() {
-		for await(s.ctx, s.spaceNeeded, Forever) {
+		for await(s.ctx, s.spaceNeeded, config.Forever) {
 			s.trashChanged.raise()
 			s.eachLog((*Log).yieldHeadroom)
 			s.applyRetention()
@@ -122,28 +124,28 @@ func (s *Store) startBackground() {
 			d.examine()
 		}
 	})
-	s.every(func() time.Duration { return s.tuning().HighWatermarkCheckpointInterval }, func() { s.checkpoint(highWatermarks) })
-	s.every(func() time.Duration { return s.tuning().StartOffsetCheckpointInterval }, func() { s.checkpoint(startOffsets) })
-	s.every(func() time.Duration { return s.tuning().RecoveryPointCheckpointInterval }, func() {
+	s.every(func() time.Duration { return s.settings.Broker().HighWatermarkCheckpointInterval }, func() { s.checkpoint(highWatermarks) })
+	s.every(func() time.Duration { return s.settings.Broker().LogStartOffsetCheckpointInterval }, func() { s.checkpoint(startOffsets) })
+	s.every(func() time.Duration { return s.settings.Broker().LogRecoveryCheckpointInterval }, func() {
 		s.eachLog((*Log).catchUpRecoveryPoint)
 		s.checkpoint(recoveryPoints)
 	})
-	s.every(func() time.Duration { return s.tuning().ProducerExpirationCheckInterval }, func() {
+	s.every(func() time.Duration { return s.settings.Broker().ProducerIDExpirationCheckInterval }, func() {
 		s.eachLog(func(l *Log) {
 			l.writeMu.Lock()
 			defer l.writeMu.Unlock()
 			l.expireProducers()
 		})
 	})
-	s.every(func() time.Duration { return s.tuning().CleanerBackoff }, s.compact)
+	s.every(func() time.Duration { return s.settings.Broker().CleanerBackoff }, s.compact)
 
 	first := true
 	s.every(func() time.Duration {
-		tuning := s.tuning()
+		broker := s.settings.Broker()
 		if first {
-			return min(tuning.InitialTaskDelay, tuning.RetentionCheckInterval)
+			return min(broker.LogInitialTaskDelay, broker.LogRetentionCheckInterval)
 		}
-		return tuning.RetentionCheckInterval
+		return broker.LogRetentionCheckInterval
 	}, func() {
 		first = false
 		s.applyRetention()
@@ -178,7 +180,7 @@ func (s *Store) OnDirChange(callback func(DirEvent)) {
 func (s *Store) reportLoop() {
 	reported := make([]DirState, len(s.dirs))
 	released := make([]bool, len(s.dirs))
-	for await(s.ctx, s.dirsChanged, Forever) {
+	for await(s.ctx, s.dirsChanged, config.Forever) {
 		s.mu.RLock()
 		callback := s.onDirChange
 		s.mu.RUnlock()

@@ -99,7 +99,7 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 			s.register(l)
 			// A Reconfigure that ran meanwhile did not see it.
 			s.reconfigureMu.Lock()
-			l.config.Store(new(s.configFor(partition.Topic)))
+			l.settings.Store(s.settings.Topic(partition.Topic))
 			s.reconfigureMu.Unlock()
 			return l, nil
 		}
@@ -210,7 +210,7 @@ func (s *Store) Delete(partition TopicPartition) error {
 		}
 	}
 	for _, d := range off.dirs {
-		if err := d.discard(partition, partition.String(), s.configFor(partition.Topic).FileDeleteDelay); err != nil {
+		if err := d.discard(partition, partition.String(), s.settings.Topic(partition.Topic).FileDeleteDelay); err != nil {
 			return err
 		}
 		d.setAbsent(partition, nil)

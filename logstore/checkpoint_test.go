@@ -73,7 +73,7 @@ func TestATruncationThatNeverComesExposesNothingCommitted(t *testing.T) {
 func TestLogsThatAPowerCutShortenedShareOneRewrite(t *testing.T) {
 	simulate(t, nil, func(r *rig, _ *Log) {
 		logs := r.crowd()
-		pass(2 * r.tuning().HighWatermarkCheckpointInterval)
+		pass(2 * r.Broker().HighWatermarkCheckpointInterval)
 		r.equal("the high watermark before", r.checkpointed(logfile.HighWatermarkCheckpoint, logs[0]), 2)
 		var rewrites *atomic.Int32
 		r.crash(memfs.LoseAll, func() { rewrites = countRewrites(r.mem(), logfile.HighWatermarkCheckpoint) })
@@ -87,7 +87,7 @@ func TestLogsThatAPowerCutShortenedShareOneRewrite(t *testing.T) {
 func TestAFullDiskTakesNoAppendUntilItsCheckpointsAreLowered(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		r.commit(l, plain("a"), plain("b"))
-		pass(2 * r.tuning().HighWatermarkCheckpointInterval)
+		pass(2 * r.Broker().HighWatermarkCheckpointInterval)
 		r.crash(memfs.LoseAll, func() {
 			r.mem().Intercept(func(op memfs.Op) error {
 				if op.Kind == memfs.Write && strings.Contains(op.Path, logfile.HighWatermarkCheckpoint) {
@@ -111,7 +111,7 @@ func TestAFullDiskTakesNoAppendUntilItsCheckpointsAreLowered(t *testing.T) {
 func TestAStoreThatLacksADescriptorToLowerItsCheckpointsDoesNotLoad(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		r.commit(l, plain("a"), plain("b"))
-		pass(2 * r.tuning().HighWatermarkCheckpointInterval)
+		pass(2 * r.Broker().HighWatermarkCheckpointInterval)
 		image := r.mem().Crash(memfs.LoseAll, 1)
 		r.abandon()
 		r.disk = image

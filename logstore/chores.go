@@ -1,6 +1,10 @@
 package logstore
 
-import "time"
+import (
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/config"
+)
 
 // A chore is work that a log leaves for one of two sweeps, which run only
 // while some log has any.
@@ -30,7 +34,7 @@ func (l *Log) take(chore uint32) bool {
 
 // spillLoop does the chores that wait for no fsync.
 func (s *Store) spillLoop() {
-	for await(s.ctx, s.spillDue, Forever) && await(s.ctx, nil, max(min(s.tuning().FlushCheckInterval, sweepInterval), time.Millisecond)) {
+	for await(s.ctx, s.spillDue, config.Forever) && await(s.ctx, nil, max(min(s.settings.Broker().LogFlushSchedulerInterval, sweepInterval), time.Millisecond)) {
 		s.eachLog(func(l *Log) {
 			if l.take(choreSpill) {
 				l.spill()
@@ -52,10 +56,10 @@ func (l *Log) spill() {
 }
 
 func (l *Log) flushIfOverdue() {
-	limit := l.config.Load().FlushTime
+	limit := l.settings.Load().FlushInterval
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.unsyncedSince == 0 || limit == Forever {
+	if l.unsyncedSince == 0 || limit == config.Forever {
 		return
 	}
 	if time.Now().UnixMilli()-l.unsyncedSince >= limit.Milliseconds() {
@@ -75,7 +79,7 @@ func (l *Log) retryFlush() {
 // persistLoop does the chores that wait for the disk, one log at a time, so
 // that they never crowd out an fsync on which a producer waits.
 func (s *Store) persistLoop() {
-	for await(s.ctx, s.persistDue, Forever) && await(s.ctx, nil, sweepInterval) {
+	for await(s.ctx, s.persistDue, config.Forever) && await(s.ctx, nil, sweepInterval) {
 		recovered := false
 		s.eachLog(func(l *Log) {
 			if l.take(choreRecovered) {

@@ -9,12 +9,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
 func TestRetentionByTimeRemovesEvenTheActiveSegment(t *testing.T) {
-	simulate(t, func(c *Config) { smallSegments(c); c.RetentionTime = 10 * time.Minute }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.Retention = 10 * time.Minute }, func(r *rig, l *Log) {
 		var announced atomic.Int64
 		l.OnChange(func() { announced.Store(l.Offsets().Start) })
 		r.fill(l, 4)
@@ -38,21 +39,21 @@ func TestRetentionByTimeRemovesEvenTheActiveSegment(t *testing.T) {
 }
 
 func TestRetentionBySizeStopsAtTheHighWatermark(t *testing.T) {
-	simulate(t, func(c *Config) { smallSegments(c); c.RetentionBytes = 500 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.RetentionBytes = 500 }, func(r *rig, l *Log) {
 		r.fill(l, 18)
 		l.SetHighWatermark(7)
-		pass(DefaultTuning().InitialTaskDelay)
+		pass(defaults.Broker().LogInitialTaskDelay)
 		r.equal("segments", bases(l), []int64{4, 8, 12, 16})
 		l.SetHighWatermark(18)
-		r.tune(func(tuning *Tuning) { tuning.RetentionCheckInterval = time.Second })
+		r.tune(func(broker *config.Broker) { broker.LogRetentionCheckInterval = time.Second })
 		pass(time.Second)
 		r.equal("segments", bases(l), []int64{12, 16})
 	})
 }
 
 func TestSliceOutlivesItsSegment(t *testing.T) {
-	simulate(t, func(c *Config) { smallSegments(c); c.FileDeleteDelay = 0 }, func(r *rig, l *Log) {
-		r.tune(func(tuning *Tuning) { tuning.MaxOpenFiles = 1 })
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.FileDeleteDelay = 0 }, func(r *rig, l *Log) {
+		r.tune(func(broker *config.Broker) { broker.LogMaxOpenFiles = 1 })
 		r.fill(l, 6)
 		want := r.read(fileOf(0, logfile.Log))
 		slice, err := l.Read(ReadOptions{MaxBytes: 1000})
@@ -71,12 +72,12 @@ func TestSliceOutlivesItsSegment(t *testing.T) {
 }
 
 // compacted gives every batch a segment of its own until segment.bytes is raised.
-func compacted(c *Config) {
-	c.Compact, c.Delete, c.MinCleanableRatio, c.DeleteRetention = true, false, 0, time.Minute
+func compacted(c *config.Topic) {
+	c.Compact, c.Delete, c.MinCleanableDirtyRatio, c.DeleteRetention = true, false, 0, time.Minute
 	c.SegmentIndexBytes = 12
 }
 
-var cleanerRound = DefaultTuning().CleanerBackoff
+var cleanerRound = defaults.Broker().CleanerBackoff
 
 func TestCompactionKeepsNewestValuesAndTombstonesForAWhile(t *testing.T) {
 	simulate(t, compacted, func(r *rig, l *Log) {
@@ -100,21 +101,21 @@ func TestCompactionKeepsNewestValuesAndTombstonesForAWhile(t *testing.T) {
 
 func TestCompactionWaitsForItsRatioAndLags(t *testing.T) {
 	tests := map[string]struct {
-		configure func(*Config)
+		configure func(*config.Topic)
 		after     time.Duration
 	}{
-		"minimum lag":             {func(c *Config) { c.MinCompactionLag = 2 * time.Minute }, 2 * time.Minute},
-		"maximum lag":             {func(c *Config) { c.MinCleanableRatio, c.MaxCompactionLag = 1, 3*time.Minute }, 3 * time.Minute},
-		"ratio":                   {func(c *Config) { c.MinCleanableRatio = 1 }, Forever},
-		"a lag that never passes": {func(c *Config) { c.MinCompactionLag = Forever }, Forever},
+		"minimum lag":             {func(c *config.Topic) { c.MinCompactionLag = 2 * time.Minute }, 2 * time.Minute},
+		"maximum lag":             {func(c *config.Topic) { c.MinCleanableDirtyRatio, c.MaxCompactionLag = 1, 3*time.Minute }, 3 * time.Minute},
+		"ratio":                   {func(c *config.Topic) { c.MinCleanableDirtyRatio = 1 }, config.Forever},
+		"a lag that never passes": {func(c *config.Topic) { c.MinCompactionLag = config.Forever }, config.Forever},
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, func(c *Config) { compacted(c); test.configure(c) }, func(r *rig, l *Log) {
+			simulate(t, func(c *config.Topic) { compacted(c); test.configure(c) }, func(r *rig, l *Log) {
 				r.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
 				pass(min(test.after, 10*time.Minute) - time.Second)
 				r.equal("before", len(r.records(l, ToSettled)), 3)
-				if test.after != Forever {
+				if test.after != config.Forever {
 					pass(cleanerRound + time.Second)
 					r.equal("after", r.records(l, ToSettled), []string{"1:a=2", "2:a=3"})
 				}
@@ -124,7 +125,7 @@ func TestCompactionWaitsForItsRatioAndLags(t *testing.T) {
 }
 
 func TestCompactAndDeleteBothApply(t *testing.T) {
-	simulate(t, func(c *Config) { compacted(c); c.Delete, c.RetentionTime = true, time.Minute }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { compacted(c); c.Delete, c.Retention = true, time.Minute }, func(r *rig, l *Log) {
 		r.commit(l, plain("old=1"))
 		pass(2 * time.Minute)
 		r.commit(l, plain("a=1"), plain("a=2"), plain("b=1"))
@@ -156,16 +157,16 @@ func TestCompactionOfTransactions(t *testing.T) {
 }
 
 func TestCompactionThatStopsInMidSegmentKeepsLaterAborts(t *testing.T) {
-	simulate(t, func(c *Config) { compacted(c); c.SegmentIndexBytes, c.SegmentBytes = 1000, 480 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { compacted(c); c.SegmentIndexBytes, c.SegmentBytes = 1000, 480 }, func(r *rig, l *Log) {
 		r.commit(l, plain("a=1", "a=2", "b=1"), plain("c=1"), transactional(1, 0, "x=aborted"), marker(1, false), transactional(2, 0, "y=aborted"))
 		r.fill(l, 2)
 		r.commit(l, marker(2, false))
 		pass(0)
 		r.equal("segments", bases(l), []int64{0, 7})
 		want := r.records(l, ToLastStable)[1:]
-		tuning := DefaultTuning()
-		tuning.CleanerDedupeBytes = 72 // Room for two keys.
-		r.equal("progress", l.compact(tuning), true)
+		broker := new(*defaults.Broker())
+		broker.CleanerDedupeBufferBytes = 72 // Room for two keys.
+		r.equal("progress", l.compact(broker), true)
 		r.equal("cleaned up to", l.mark(cleanedOffsets), 3)
 		r.equal("aborted records are still there", len(r.records(l, ToSettled)), len(want)+2)
 		r.restart()
@@ -191,10 +192,10 @@ func TestDamagedPartitionDoesNotStopTheCleaner(t *testing.T) {
 
 func TestCleanerCanBeSwitchedOffAndSlowed(t *testing.T) {
 	simulate(t, compacted, func(r *rig, l *Log) {
-		r.tune(func(tuning *Tuning) { tuning.CleanerEnabled = false })
+		r.tune(func(broker *config.Broker) { broker.CleanerEnable = false })
 		r.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
 		pass(2*cleanerRound + time.Second)
-		r.tune(func(tuning *Tuning) { tuning.CleanerEnabled, tuning.CleanerBytesPerSecond = true, 2 })
+		r.tune(func(broker *config.Broker) { broker.CleanerEnable, broker.CleanerMaxBytesPerSecond = true, 2 })
 		pass(time.Minute)
 		r.equal("early", len(r.records(l, ToSettled)), 3)
 		pass(3 * time.Minute)
@@ -204,7 +205,7 @@ func TestCleanerCanBeSwitchedOffAndSlowed(t *testing.T) {
 
 func TestLackOfDescriptorsOnlyDelaysTheCleaner(t *testing.T) {
 	simulate(t, compacted, func(r *rig, l *Log) {
-		r.configure(func(c *Config) { c.MinCompactionLag = time.Millisecond })
+		r.configure(func(c *config.Topic) { c.MinCompactionLag = time.Millisecond })
 		r.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
 		r.restart()
 		r.breakDir(ordersDir, syscall.EMFILE)

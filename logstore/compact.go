@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/logstore/internal/cleaner"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
@@ -29,10 +30,10 @@ type dirt struct {
 
 // compact cleans the logs that are due, the dirtiest first, until none is.
 func (s *Store) compact() {
-	for progress := true; progress && s.tuning().CleanerEnabled; {
+	for progress := true; progress && s.settings.Broker().CleanerEnable; {
 		var due []dirt
 		s.eachLog(func(l *Log) {
-			if !l.config.Load().Compact || l.uncleanable.Load() || l.move.Load() != nil {
+			if !l.settings.Load().Compact || l.uncleanable.Load() || l.move.Load() != nil {
 				return
 			}
 			// Kafka's cleaner also sees to the retention of the logs that it compacts.
@@ -45,13 +46,13 @@ func (s *Store) compact() {
 		})
 		slices.SortFunc(due, func(a, b dirt) int { return cmp.Compare(b.share, a.share) })
 
-		tuning := s.tuning()
+		broker := s.settings.Broker()
 		var group errgroup.Group
 		var cleaned atomic.Bool
-		group.SetLimit(max(tuning.CleanerThreads, 1))
+		group.SetLimit(max(broker.CleanerThreads, 1))
 		for _, d := range due {
 			group.Go(func() error {
-				if d.log.compact(tuning) {
+				if d.log.compact(broker) {
 					cleaned.Store(true)
 				}
 				return nil
@@ -73,7 +74,7 @@ func (l *Log) measureDirt() (d dirt, err error) {
 }
 
 func (l *Log) dirtIn(v view) (dirt, error) {
-	config, now := l.config.Load(), time.Now().UnixMilli()
+	settings, now := l.settings.Load(), time.Now().UnixMilli()
 	l.mu.Lock()
 	// A record that a power cut could still take must not replace one that it could not.
 	d := dirt{log: l, from: max(l.cleanedTo, v.offsets.Start), limit: min(v.offsets.LastStable, l.recoveryPoint)}
@@ -82,37 +83,37 @@ func (l *Log) dirtIn(v view) (dirt, error) {
 	first, end := v.segments.Index(d.from), v.segments.Index(d.limit)
 	overdue := false
 	for i := first; i < end; i++ {
-		if config.MinCompactionLag > 0 {
+		if settings.MinCompactionLag > 0 {
 			if last, err := v.segments[i].LastActivity(); err != nil {
 				return d, err
-			} else if last > now-config.MinCompactionLag.Milliseconds() {
+			} else if last > now-settings.MinCompactionLag.Milliseconds() {
 				end = i
 				break
 			}
 		}
-		if config.MaxCompactionLag != Forever && !overdue {
+		if settings.MaxCompactionLag != config.Forever && !overdue {
 			oldest, err := v.segments[i].FirstTimestamp()
 			if err != nil {
 				return d, err
 			}
-			overdue = oldest >= 0 && oldest < now-config.MaxCompactionLag.Milliseconds()
+			overdue = oldest >= 0 && oldest < now-settings.MaxCompactionLag.Milliseconds()
 		}
 	}
 	d.limit = v.segments[end].Base()
 	if dirty := v.segments[min(first, end):end].Size(); dirty > 0 && d.from < d.limit {
 		d.share = float64(dirty) / float64(v.segments[:end].Size())
-		d.due = overdue || d.share > config.MinCleanableRatio
+		d.due = overdue || d.share > settings.MinCleanableDirtyRatio
 	}
 	return d, nil
 }
 
 // compact makes one pass over the log, and reports whether that got further.
-func (l *Log) compact(tuning Tuning) bool {
+func (l *Log) compact(broker *config.Broker) bool {
 	l.writeMu.Lock()
 	v, dir, producers := l.view(), l.dir, l.producers.Entries()
 	l.writeMu.Unlock()
 	d, err := l.dirtIn(v)
-	if err != nil || !d.due || l.store.ctx.Err() != nil || !l.config.Load().Compact {
+	if err != nil || !d.due || l.store.ctx.Err() != nil || !l.settings.Load().Compact {
 		return false // The next round measures it again.
 	}
 	// No power cut may reopen a transaction whose records have replaced others. Nor
@@ -120,13 +121,13 @@ func (l *Log) compact(tuning Tuning) bool {
 	if l.flush(flushBatches) != nil || l.home.Load().checkpoint(recoveryPoints) != nil {
 		return false
 	}
-	config, threads, began := l.config.Load(), max(tuning.CleanerThreads, 1), time.Now()
+	settings, threads, began := l.settings.Load(), max(broker.CleanerThreads, 1), time.Now()
 	cleanedTo, err := cleaner.Run(cleaner.Job{
 		Segments: v.segments, DirtyFrom: d.from, Limit: d.limit, LogEnd: v.offsets.End, Producers: producers,
-		Now: began.UnixMilli(), DeleteRetention: config.DeleteRetention.Milliseconds(),
-		SegmentBytes: config.SegmentBytes, Indexing: config.indexing(),
-		MapBytes: tuning.CleanerDedupeBytes / int64(threads), LoadFactor: tuning.CleanerLoadFactor,
-		BufferBytes: tuning.CleanerIOBufferBytes / threads,
+		Now: began.UnixMilli(), DeleteRetention: settings.DeleteRetention.Milliseconds(),
+		SegmentBytes: settings.SegmentBytes, Indexing: indexing(settings),
+		MapBytes: min(broker.CleanerDedupeBufferBytes, l.store.maxCleanerBytes) / int64(threads), LoadFactor: broker.CleanerLoadFactor,
+		BufferBytes: broker.CleanerIOBufferBytes / threads,
 		Create:      func(base int64) (*segment.Segment, error) { return segment.Create(dir, base, logfile.Cleaned) },
 		Swap:        func(old segment.Chain, cleaned *segment.Segment) error { return l.swap(v, old, cleaned) },
 		Pace: func(bytes int, writing bool) error {
@@ -151,7 +152,7 @@ func (l *Log) compact(tuning Tuning) bool {
 
 // mayCompact lets the cleaner use half of the reserve, since it frees space.
 func (l *Log) mayCompact(bytes int, writing bool) error {
-	if l.usable() != nil || !l.config.Load().Compact {
+	if l.usable() != nil || !l.settings.Load().Compact {
 		return errPostponed
 	}
 	if !writing {

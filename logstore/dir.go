@@ -156,7 +156,7 @@ func (d *logDir) allow(room int64) {
 // room returns the free bytes beyond the reserve, and the reserve.
 func (d *logDir) room() (room, reserve int64, err error) {
 	space, err := d.store.fs.Space(d.path)
-	reserve = space.Reserve(d.store.tuning().ReserveBytes)
+	reserve = space.Reserve(d.store.settings.Broker().LogDirReserveBytes)
 	return space.Free - reserve, reserve, err
 }
 

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
@@ -116,12 +117,12 @@ func TestAppendAndReadAllocateNothing(t *testing.T) {
 // TestEverythingAtOnce is for the race detector. Each record names its key in
 // its value, so that a reader can tell that it got what was written.
 func TestEverythingAtOnce(t *testing.T) {
-	r := newRig(t, memfs.New(), "/a", "/b").configure(func(c *Config) {
+	r := newRig(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
 		c.SegmentBytes, c.IndexIntervalBytes, c.FlushMessages, c.FileDeleteDelay = 2000, 200, 20, 0
-		c.Compact, c.MinCleanableRatio, c.RetentionBytes = true, 0, 6000
-	}).tune(func(tuning *Tuning) {
-		tuning.MaxOpenFiles, tuning.CleanerIOBufferBytes = 4, 16<<10
-		tuning.CleanerBackoff, tuning.RetentionCheckInterval, tuning.HighWatermarkCheckpointInterval = 0, 0, 0
+		c.Compact, c.MinCleanableDirtyRatio, c.RetentionBytes = true, 0, 6000
+	}).tune(func(broker *config.Broker) {
+		broker.LogMaxOpenFiles, broker.CleanerIOBufferBytes = 4, 16<<10
+		broker.CleanerBackoff, broker.LogRetentionCheckInterval, broker.HighWatermarkCheckpointInterval = 0, 0, 0
 	}).open()
 	l := r.log(orders)
 	ctx, stop := context.WithCancel(t.Context())
@@ -233,7 +234,7 @@ func BenchmarkAppend(b *testing.B) {
 }
 
 func BenchmarkAppendWithGroupCommit(b *testing.B) {
-	r := diskRig(b).configure(func(c *Config) { c.FlushMessages = 1 }).open()
+	r := diskRig(b).configure(func(c *config.Topic) { c.FlushMessages = 1 }).open()
 	l := r.log(orders)
 	b.SetParallelism(8)
 	b.RunParallel(func(pb *testing.PB) {
@@ -291,7 +292,7 @@ func BenchmarkCreateAndLead(b *testing.B) {
 func BenchmarkCleanStart(b *testing.B) {
 	for _, gigabytes := range []int64{1, 100} {
 		b.Run(fmt.Sprint(gigabytes, "GB"), func(b *testing.B) {
-			r := diskRig(b).configure(func(c *Config) { c.SegmentBytes = 100 }).open()
+			r := diskRig(b).configure(func(c *config.Topic) { c.SegmentBytes = 100 }).open()
 			r.fill(r.log(orders), 101)
 			r.must(r.Close())
 			segments, err := filepath.Glob(filepath.Join(r.paths[0], "orders-0", "*.log"))

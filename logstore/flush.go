@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
@@ -57,9 +58,9 @@ func (l *Log) wakeSettled() {
 }
 
 // advanceEnd needs writeMu and mu.
-func (l *Log) advanceEnd(end int64, config *Config, now int64) {
+func (l *Log) advanceEnd(end int64, settings *config.Topic, now int64) {
 	o := &l.offsets
-	if o.Settled == o.End && end-l.synced < config.FlushMessages {
+	if o.Settled == o.End && end-l.synced < settings.FlushMessages {
 		o.Settled = end
 	} else {
 		l.want(flushBatches)
@@ -77,7 +78,7 @@ func (l *Log) markSynced(offset int64) {
 	if l.synced == o.End {
 		l.unsyncedSince = 0
 	}
-	if l.synced == o.End || o.End-l.synced < l.config.Load().FlushMessages {
+	if l.synced == o.End || o.End-l.synced < l.settings.Load().FlushMessages {
 		o.Settled = o.End
 	}
 	o.Settled = max(o.Settled, l.synced)

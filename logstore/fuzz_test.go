@@ -4,6 +4,7 @@ import (
 	"path"
 	"testing"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
@@ -11,7 +12,7 @@ import (
 // checkpoints. Whatever that does to the log,
 // the Store must open, keep its directory, and answer without a panic.
 func FuzzLoad(f *testing.F) {
-	r := newRig(f, memfs.New()).configure(func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes = 600, 50 }).open()
+	r := newRig(f, memfs.New()).configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 600, 50 }).open()
 	for i := range int32(5) {
 		r.commit(r.log(orders), transactional(1, 2*i, "a=1", "b=2"), plain("c=3"), marker(1, i%2 == 0))
 	}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 )
 
@@ -21,7 +22,7 @@ func TestHeadroomGoesBackAndLeavesSizeAndAgeAlone(t *testing.T) {
 		r.must(l.roll(l.offsets.End))
 	}
 	fillDisk := func(r *rig) {
-		r.tune(func(t *Tuning) { t.ReserveBytes = math.MaxInt64 / 2 })
+		r.tune(func(t *config.Broker) { t.LogDirReserveBytes = math.MaxInt64 / 2 })
 		r.log(orders).home.Load().examine()
 	}
 	for name, occasion := range map[string]func(*rig){

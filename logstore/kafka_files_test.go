@@ -13,6 +13,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
@@ -96,7 +97,7 @@ func (r *rig) partitionFiles(suffix string) map[string]string {
 }
 
 func kafkaRig(t *testing.T) *rig {
-	return newRig(t, memfs.New()).install(kafkaData).tune(func(tuning *Tuning) { tuning.ProducerExpiration = Forever })
+	return newRig(t, memfs.New()).install(kafkaData).tune(func(broker *config.Broker) { broker.ProducerIDExpiration = config.Forever })
 }
 
 func TestKafkasDirectoryServesItsRecordsAndIsLeftAsItWas(t *testing.T) {
@@ -118,7 +119,7 @@ func TestKafkasDirectoryServesItsRecordsAndIsLeftAsItWas(t *testing.T) {
 }
 
 func TestKafkasDirectoryIsRebuiltFromItsBatchesAlone(t *testing.T) {
-	r := kafkaRig(t).configure(func(c *Config) { c.IndexIntervalBytes = 200 })
+	r := kafkaRig(t).configure(func(c *config.Topic) { c.IndexIntervalBytes = 200 })
 	txnIndexes, epochs := r.partitionFiles(".txnindex"), r.read("/a/first-0/leader-epoch-checkpoint")
 	for _, suffix := range []string{"index", ".snapshot", "-checkpoint"} {
 		for file := range r.partitionFiles(suffix) {
@@ -136,7 +137,7 @@ func TestKafkasDirectoryIsRebuiltFromItsBatchesAlone(t *testing.T) {
 func TestReplicaOfKafkasLogHasTheSameFiles(t *testing.T) {
 	kafka := kafkaRig(t).open()
 	source, _ := kafka.Log(TopicPartition{Topic: "first"})
-	r := newRig(t, memfs.New()).configure(func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes = 2048, 256 }).open()
+	r := newRig(t, memfs.New()).configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 2048, 256 }).open()
 	l, err := r.Create(source.Partition(), CreateOptions{TopicID: source.TopicID()})
 	r.must(err)
 	kafka.eachBatch(source, 0, ToSettled, func(batch record.Batch, _ []AbortedTxn) { r.must(l.Replicate(batch, 4)) })
@@ -175,7 +176,7 @@ func TestOldFormatsAreReadReplicatedTruncatedAndCompacted(t *testing.T) {
 			r.must(r.Delete(follower.Partition()))
 		}
 
-		r.configure(func(c *Config) { c.Compact, c.SegmentBytes = true, 100 })
+		r.configure(func(c *config.Topic) { c.Compact, c.SegmentBytes = true, 100 })
 		for _, l := range r.Logs() {
 			newest := make(map[string]string)
 			r.commit(l, plain("new=1"))
@@ -184,7 +185,7 @@ func TestOldFormatsAreReadReplicatedTruncatedAndCompacted(t *testing.T) {
 					newest[string(rec.Key)] = describe(rec)
 				}
 			})
-			pass(DefaultTuning().CleanerBackoff)
+			pass(defaults.Broker().CleanerBackoff)
 			left := r.records(l, ToSettled)
 			r.equal("records left", len(left), len(newest))
 			for _, text := range newest {

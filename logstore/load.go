@@ -276,7 +276,7 @@ func (s *Store) loadAll(ctx context.Context, surveys []*survey) error {
 
 func (found *survey) load(ctx context.Context) {
 	var group errgroup.Group
-	group.SetLimit(max(found.dir.store.tuning().RecoveryThreads, runtime.GOMAXPROCS(0)))
+	group.SetLimit(max(found.dir.store.settings.Broker().RecoveryThreadsPerDir, runtime.GOMAXPROCS(0)))
 	for _, partition := range found.partitions {
 		group.Go(func() error {
 			if ctx.Err() == nil && found.dir.failure() == nil {

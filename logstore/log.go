@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
@@ -22,7 +23,7 @@ import (
 type Log struct {
 	store     *Store
 	partition TopicPartition
-	config    atomic.Pointer[Config]
+	settings  atomic.Pointer[config.Topic]
 	home      atomic.Pointer[logDir]
 	move      atomic.Pointer[move]
 	closed    atomic.Pointer[error]
@@ -83,7 +84,7 @@ func (l *Log) TopicID() TopicID {
 }
 
 // Config returns the settings in force.
-func (l *Log) Config() Config { return *l.config.Load() }
+func (l *Log) Config() *config.Topic { return l.settings.Load() }
 
 // DirState returns the health of the directory that holds the log. It takes no lock.
 func (l *Log) DirState() DirState { return l.home.Load().state() }
@@ -216,6 +217,6 @@ func (l *Log) logger() *slog.Logger {
 	return l.store.logger.With("partition", l.partition.String())
 }
 
-func (c *Config) indexing() segment.Indexing {
+func indexing(c *config.Topic) segment.Indexing {
 	return segment.Indexing{IntervalBytes: c.IndexIntervalBytes, MaxBytes: c.SegmentIndexBytes}
 }

@@ -58,7 +58,7 @@ func (l *Log) reindex(damage *segment.Damage) bool {
 	if damage.Segment == nil {
 		return false
 	}
-	tried, err := damage.Segment.Reindex(l.config.Load().indexing())
+	tried, err := damage.Segment.Reindex(indexing(l.settings.Load()))
 	if !tried {
 		return false
 	}

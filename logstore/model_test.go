@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"pgregory.net/rapid"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
@@ -102,15 +103,15 @@ type actor struct {
 
 func newActor(t tester, draw func(n int) int, compact bool) *actor {
 	pick := func(values ...int) int { return values[draw(len(values))] }
-	r := newRig(t, memfs.New(), "/a", "/b").configure(func(c *Config) {
+	r := newRig(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
 		c.SegmentBytes, c.SegmentIndexBytes = pick(250, 600, 2000, 1<<20), pick(1<<20, 1<<20, 48)
 		c.IndexIntervalBytes, c.FlushMessages = pick(0, 150, 4096), int64(pick(math.MaxInt64, math.MaxInt64, 1, 4))
-		c.Compact, c.MinCleanableRatio, c.DeleteRetention = compact, 0, time.Duration(pick(0, 1))*time.Hour
+		c.Compact, c.MinCleanableDirtyRatio, c.DeleteRetention = compact, 0, time.Duration(pick(0, 1))*time.Hour
 		c.FileDeleteDelay = 0
-	}).tune(func(tuning *Tuning) {
-		tuning.MaxOpenFiles, tuning.CleanerDedupeBytes = pick(1, 4, 0), int64(pick(100, 1<<20))
-		tuning.CleanerBackoff, tuning.InitialTaskDelay, tuning.RetentionCheckInterval = Forever, Forever, Forever
-		tuning.CleanerIOBufferBytes = 16 << 10
+	}).tune(func(broker *config.Broker) {
+		broker.LogMaxOpenFiles, broker.CleanerDedupeBufferBytes = pick(1, 4, 0), int64(pick(100, 1<<20))
+		broker.CleanerBackoff, broker.LogInitialTaskDelay, broker.LogRetentionCheckInterval = config.Forever, config.Forever, config.Forever
+		broker.CleanerIOBufferBytes = 16 << 10
 	}).open()
 	return &actor{rig: r, l: r.log(orders), draw: draw}
 }
@@ -204,9 +205,9 @@ func (a *actor) retain() {
 	limit := int64(a.draw(1500))
 	a.l.SetHighWatermark(a.end)
 	before := a.l.Size()
-	a.configure(func(c *Config) { c.RetentionBytes = limit })
+	a.configure(func(c *config.Topic) { c.RetentionBytes = limit })
 	a.must(a.l.applyRetention())
-	a.configure(func(c *Config) { c.RetentionBytes = -1 })
+	a.configure(func(c *config.Topic) { c.RetentionBytes = -1 })
 	if start := a.l.Offsets().Start; start > a.start && a.l.Size() < min(before, limit) {
 		a.t.Fatalf("retention to %d bytes left %d of %d", limit, a.l.Size(), before)
 	}
@@ -215,7 +216,7 @@ func (a *actor) retain() {
 
 func (a *actor) clean() {
 	a.l.SetHighWatermark(a.end)
-	if a.compact(); a.config.Load().Compact {
+	if a.compact(); a.settings.Load().Compact {
 		a.floor = a.end
 	}
 	a.equal("uncleanable", a.l.uncleanable.Load(), false)
@@ -263,12 +264,12 @@ func (r *rig) verify(l *Log, m model, draw func(n int) int) {
 	for _, b := range m.batches {
 		if b.BaseOffset() >= m.start {
 			epoch, _ := l.EpochAt(b.BaseOffset())
-			if epoch != b.LeaderEpoch() && !r.config.Load().Compact {
+			if epoch != b.LeaderEpoch() && !r.settings.Load().Compact {
 				r.t.Fatalf("offset %d is in epoch %d, want %d\n%s", b.BaseOffset(), epoch, b.LeaderEpoch(), r.said.String())
 			}
 		}
 	}
-	if r.config.Load().Compact {
+	if r.settings.Load().Compact {
 		r.verifyCompacted(l, m)
 		return
 	}

@@ -300,7 +300,7 @@ func (m *move) write(ctx context.Context, copied, source *segment.Segment) error
 		return err
 	}
 	from := copied.End().Offset
-	if err := copied.Append(batches, m.log.config.Load().indexing()); err != nil {
+	if err := copied.Append(batches, indexing(m.log.settings.Load())); err != nil {
 		return m.to.fault(err)
 	}
 	to := copied.End().Offset

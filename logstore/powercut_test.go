@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
@@ -90,7 +91,7 @@ func (r *rig) survive(w wreck, o outlook, random *rand.Rand, again bool) {
 	want = want.upTo(offsets.End)
 	want.start = offsets.Start
 	// A prefix of a compacted log lacks the values that its lost part replaced.
-	if !o.restarted || !r.config.Load().Compact {
+	if !o.restarted || !r.settings.Load().Compact {
 		twin.verify(l, want, random.IntN)
 	}
 	twin.commit(l, plain("k=v"))
@@ -106,7 +107,7 @@ func TestPowerCutAtEveryFileOperation(t *testing.T) {
 		t.Run(fmt.Sprint("compact=", compact), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				a := newActor(t, rand.New(rand.NewPCG(1, 1)).IntN, compact)
-				a.configure(func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
+				a.configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
 				a.cutPowerThroughout(t, 0, strings.Fields(script))
 				a.says(map[bool]string{false: "retention removes", true: "compacted the log"}[compact])
 				a.says("truncating the log")

@@ -46,7 +46,7 @@ func (l *Log) BeginVerification(producerID int64, epoch int16, sequence int32) (
 	if l.producers.InTransaction(producerID) {
 		return Guard{}, false, nil
 	}
-	token, err := l.producers.BeginVerification(producerID, epoch, sequence, time.Now().UnixMilli(), l.store.maxProducers())
+	token, err := l.producers.BeginVerification(producerID, epoch, sequence, time.Now().UnixMilli(), l.store.maxProducers)
 	return Guard{token}, err == nil, err
 }
 
@@ -129,7 +129,7 @@ func batchesOf(producerID int64, s *segment.Segment, before, budget int64) (foun
 
 // limitProducers needs writeMu.
 func (l *Log) limitProducers() {
-	limit := l.store.maxProducers()
+	limit := l.store.maxProducers
 	if forgotten := l.producers.Limit(limit); forgotten > 0 {
 		l.logger().Warn("too many producers: the longest silent ones expire early", "limit", limit, "expired", forgotten)
 	}
@@ -137,7 +137,7 @@ func (l *Log) limitProducers() {
 
 // expireProducers needs writeMu.
 func (l *Log) expireProducers() {
-	l.producers.Expire(time.Now().UnixMilli() - l.store.tuning().ProducerExpiration.Milliseconds())
+	l.producers.Expire(time.Now().UnixMilli() - l.store.settings.Broker().ProducerIDExpiration.Milliseconds())
 	l.limitProducers()
 }
 
@@ -238,7 +238,7 @@ func (l *Log) producersAt(segments segment.Chain, snapshots []int64, offset int6
 
 // follow applies the batches between two offsets to a table.
 func (l *Log) follow(table *producer.Table, segments segment.Chain, from, below int64, visit func(producer.Outcome)) error {
-	limit := l.store.maxProducers()
+	limit := l.store.maxProducers
 	return segments.Walk(from, below, nil, func(c *segment.Cursor) (err error) {
 		var batch record.Batch
 		if c.Header.IsControl {

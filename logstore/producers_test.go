@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
@@ -126,9 +127,12 @@ func TestTransactionBeginsOnlyWithAFreshGuard(t *testing.T) {
 }
 
 func TestProducersExpireAndAreBounded(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
-		r.tune(func(tuning *Tuning) {
-			tuning.MaxProducers, tuning.ProducerExpiration, tuning.ProducerExpirationCheckInterval = 8, time.Minute, time.Second
+	simulate(t, nil, func(r *rig, _ *Log) {
+		r.producerLimit = 8
+		r.restart()
+		l := r.log(orders)
+		r.tune(func(broker *config.Broker) {
+			broker.ProducerIDExpiration, broker.ProducerIDExpirationCheckInterval = time.Minute, time.Second
 		})
 		ids := func() (all []int64) {
 			for _, state := range l.Producers() {

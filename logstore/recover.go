@@ -50,7 +50,7 @@ func (d *logDir) loadLog(ctx context.Context, partition TopicPartition, past his
 		lastSnapshot: -1, ceiling: noCeiling, jitter: rand.Float64(),
 	}
 	l.home.Store(d)
-	l.config.Store(new(d.store.configFor(partition.Topic)))
+	l.settings.Store(d.store.settings.Topic(partition.Topic))
 	r := loader{Log: l, ctx: ctx, history: past, lastEpoch: record.NoLeaderEpoch}
 	if err := r.load(); err != nil {
 		l.release()
@@ -348,7 +348,7 @@ func (r *loader) settle(active *segment.Segment) error {
 	if err != nil && !files.OutOfSpace(err) {
 		return err
 	}
-	if end-r.synced >= r.config.Load().FlushMessages {
+	if end-r.synced >= r.settings.Load().FlushMessages {
 		if err := r.syncBatches(); err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ func (r *loader) isLoss(end, next int64) bool {
 	case next <= r.marks[cleanedOffsets] || next-end > vast:
 		return false
 	}
-	return !r.config.Load().Compact || !slices.ContainsFunc(r.Snapshots, func(offset int64) bool { return offset > next })
+	return !r.settings.Load().Compact || !slices.ContainsFunc(r.Snapshots, func(offset int64) bool { return offset > next })
 }
 
 // rolledWithin reports whether the log is known to have reached into a gap.

@@ -85,9 +85,9 @@ var replayBuffers = sync.Pool{New: func() any { return new([replayBufferSize]byt
 func (r *loader) replay(s *segment.Segment, found segment.Files, observeEpochs bool) error {
 	buffer := replayBuffers.Get().(*[replayBufferSize]byte)
 	defer replayBuffers.Put(buffer)
-	limit, unreported := r.store.maxProducers(), 0
+	limit, unreported := r.store.maxProducers, 0
 	defer func() { r.store.checkedBytes.Add(int64(unreported)) }()
-	return s.Replay(found.LogSize, r.config.Load().indexing(), buffer[:], func(h *record.Header, batch record.Batch) error {
+	return s.Replay(found.LogSize, indexing(r.settings.Load()), buffer[:], func(h *record.Header, batch record.Batch) error {
 		event, err := producer.EventOf(h, batch)
 		if err != nil {
 			return err

@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
@@ -198,14 +199,14 @@ func TestDamagedClosedSegmentFailsOnlyItsOwnReads(t *testing.T) {
 		r.equal("the next segment", slice.Len(), 300)
 		slice.Release()
 
-		r.configure(func(c *Config) { c.RetentionTime = time.Second })
+		r.configure(func(c *config.Topic) { c.Retention = time.Second })
 		pass(time.Minute)
 		r.equal("retention gets past it", l.Offsets().Start, 11)
 	})
 }
 
 func TestPowerCutWhileIndexesAreRebuiltKeepsAbortedRecordsHidden(t *testing.T) {
-	simulate(t, func(c *Config) { c.SegmentBytes = 300 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 300 }, func(r *rig, l *Log) {
 		r.commit(l, transactional(1, 0, "k=aborted"), marker(1, false))
 		r.fill(l, 6)
 		want := r.records(l, ToLastStable)
@@ -254,7 +255,7 @@ func TestDerivedFilesAreRebuilt(t *testing.T) {
 				suffixes = []string{suffixes[0], ".index"} // Alone, their absence means that there is nothing to tell.
 			}
 			t.Run(how+" "+what, func(t *testing.T) {
-				simulate(t, func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes = 900, 100 }, func(r *rig, l *Log) {
+				simulate(t, func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 900, 100 }, func(r *rig, l *Log) {
 					turn := 0
 					a := &actor{rig: r, l: l, draw: func(n int) int { turn++; return turn * turn / 7 % n }}
 					for i := range int32(60) {
@@ -309,7 +310,7 @@ func (r *rig) opened(action func()) (segments map[int64]bool) {
 }
 
 func TestCleanStartReadsNoClosedSegmentAndLittleOfTheActive(t *testing.T) {
-	simulate(t, func(c *Config) { c.SegmentBytes = 100_000 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 100_000 }, func(r *rig, l *Log) {
 		r.fill(l, 2900)
 		r.must(r.Close())
 		reads := r.mem().Count(memfs.Read)
@@ -322,7 +323,7 @@ func TestCleanStartReadsNoClosedSegmentAndLittleOfTheActive(t *testing.T) {
 }
 
 func TestRecoveryChecksOnlyWhatLiesAboveTheRecoveryPoint(t *testing.T) {
-	simulate(t, func(c *Config) { c.SegmentBytes = 2000 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 2000 }, func(r *rig, l *Log) {
 		r.fill(l, 30)
 		r.restart()
 		r.fill(r.log(orders), 3)
@@ -367,7 +368,7 @@ func TestLogsAreRecoveredInParallel(t *testing.T) {
 		for i := range int32(logs) {
 			r.fill(r.log(TopicPartition{Topic: "many", Index: i}), 1)
 		}
-		r.tune(func(tuning *Tuning) { tuning.RecoveryThreads = logs + 1 })
+		r.tune(func(broker *config.Broker) { broker.RecoveryThreadsPerDir = logs + 1 })
 		began := time.Now()
 		r.crash(memfs.LoseNothing, func() {
 			r.mem().Intercept(func(op memfs.Op) error {

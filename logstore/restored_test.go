@@ -4,6 +4,7 @@ import (
 	"path"
 	"testing"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
@@ -21,7 +22,7 @@ func (r *rig) restore(offsets ...int64) func() {
 func TestNoGapIsALossAfterACleanShutdown(t *testing.T) {
 	for _, compact := range []bool{true, false} {
 		t.Run(map[bool]string{true: "compact", false: "delete"}[compact], func(t *testing.T) {
-			simulate(t, func(c *Config) { c.Compact = compact }, func(r *rig, _ *Log) {
+			simulate(t, func(c *config.Topic) { c.Compact = compact }, func(r *rig, _ *Log) {
 				r.fill(r.log(orders), 1) // The recovery point is then not zero.
 				r.restart(r.restore(0, 50, 90))
 				want := []string{"0:k=v", "50:k=v", "90:k=v"}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
@@ -24,7 +25,7 @@ func (l *Log) applyRetention() error {
 	var expired int
 	err := l.lookUp(func(v view) (err error) {
 		seen = v
-		expired, err = v.expired(l.config.Load(), time.Now().UnixMilli())
+		expired, err = v.expired(l.settings.Load(), time.Now().UnixMilli())
 		return err
 	})
 	if err != nil || expired == 0 {
@@ -39,10 +40,10 @@ func (l *Log) applyRetention() error {
 
 // expired counts the oldest segments that may go. None may reach beyond the
 // high watermark, which the log's start must never pass.
-func (v view) expired(config *Config, now int64) (int, error) {
+func (v view) expired(settings *config.Topic, now int64) (int, error) {
 	excess := int64(-1)
-	if config.Delete && config.RetentionBytes >= 0 {
-		excess = v.segments.Size() - config.RetentionBytes
+	if settings.Delete && settings.RetentionBytes >= 0 {
+		excess = v.segments.Size() - settings.RetentionBytes
 	}
 	for i, s := range v.segments {
 		next, size, active := v.offsets.End, s.Size(), i == len(v.segments)-1
@@ -55,14 +56,14 @@ func (v view) expired(config *Config, now int64) (int, error) {
 		if excess -= size; excess >= 0 || !active && next <= v.offsets.Start {
 			continue
 		}
-		if !config.Delete || config.RetentionTime < 0 {
+		if !settings.Delete || settings.Retention < 0 {
 			return i, nil
 		}
 		last, err := s.LastActivity()
 		if segment.AsDamage(err) != nil && s.BeyondRepair() {
 			last, err = s.ModTime() // Or it would keep all later segments for ever.
 		}
-		if err != nil || now-last <= config.RetentionTime.Milliseconds() {
+		if err != nil || now-last <= settings.Retention.Milliseconds() {
 			return i, err
 		}
 	}
@@ -145,7 +146,7 @@ func (l *Log) discardSegment(s *segment.Segment) error {
 		return s.Remove() // Even a rename may need a block.
 	}
 	if path != "" {
-		l.store.discard(l.home.Load(), path, l.config.Load().FileDeleteDelay)
+		l.store.discard(l.home.Load(), path, l.settings.Load().FileDeleteDelay)
 	}
 	return err
 }

@@ -19,6 +19,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
@@ -54,11 +56,13 @@ type tester interface {
 type rig struct {
 	t tester
 	*Store
-	disk   vfs.FS
-	paths  []string
-	config atomic.Pointer[Config]
-	tuned  atomic.Pointer[Tuning]
-	said   transcript
+	disk     vfs.FS
+	paths    []string
+	settings atomic.Pointer[config.Topic]
+	tuned    atomic.Pointer[config.Broker]
+	said     transcript
+	// producerLimit takes effect when the Store is opened.
+	producerLimit int
 }
 
 type transcript struct {
@@ -84,10 +88,10 @@ func newRig(t tester, disk vfs.FS, paths ...string) *rig {
 		paths = []string{"/a"}
 	}
 	r := &rig{t: t, disk: disk, paths: paths}
-	config := DefaultConfig()
-	config.RetentionTime = -1
-	r.config.Store(&config)
-	r.tuned.Store(new(DefaultTuning()))
+	settings := *defaults.Topic("")
+	settings.Retention = -1
+	r.settings.Store(&settings)
+	r.tuned.Store(defaults.Broker())
 	t.Cleanup(func() {
 		if r.Store != nil {
 			_ = r.Close()
@@ -97,39 +101,43 @@ func newRig(t tester, disk vfs.FS, paths ...string) *rig {
 }
 
 // simulate runs a test on a fake clock, with an open Store on a disk in memory.
-func simulate(t *testing.T, configure func(*Config), test func(r *rig, l *Log)) {
+func simulate(t *testing.T, configure func(*config.Topic), test func(r *rig, l *Log)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, memfs.New()).configure(configure).open()
 		test(r, r.log(orders))
 	})
 }
 
-func smallSegments(c *Config) { c.SegmentBytes, c.IndexIntervalBytes = 400, 100 }
+func smallSegments(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 400, 100 }
 
-func (r *rig) configure(change func(*Config)) *rig {
-	config := *r.config.Load()
+func (r *rig) configure(change func(*config.Topic)) *rig {
+	settings := *r.settings.Load()
 	if change != nil {
-		change(&config)
+		change(&settings)
 	}
-	r.config.Store(&config)
+	r.settings.Store(&settings)
 	if r.Store != nil {
 		r.Reconfigure()
 	}
 	return r
 }
 
-func (r *rig) tune(change func(*Tuning)) *rig {
-	tuning := *r.tuned.Load()
-	change(&tuning)
-	r.tuned.Store(&tuning)
+func (r *rig) tune(change func(*config.Broker)) *rig {
+	broker := *r.tuned.Load()
+	change(&broker)
+	r.tuned.Store(&broker)
 	return r.configure(nil)
 }
 
+func (r *rig) Broker() *config.Broker     { return r.tuned.Load() }
+func (r *rig) Topic(string) *config.Topic { return r.settings.Load() }
+
+var defaults = configtest.Defaults()
+
 func (r *rig) openOnly() (*Store, error) {
-	return Open(vfs.With(context.Background(), r.disk), Options{
+	return Open(context.Background(), Options{
 		Dirs: r.paths, Logger: slog.New(slog.NewTextHandler(&r.said, nil)),
-		ConfigFor: func(string) Config { return *r.config.Load() },
-		Tuning:    func() Tuning { return *r.tuned.Load() },
+		FS: r.disk, Settings: r, MaxProducers: r.producerLimit,
 	})
 }
 
@@ -180,7 +188,7 @@ func (r *rig) reopen(meddle []func()) {
 // on returns a rig with the same settings on another disk.
 func (r *rig) on(disk vfs.FS) *rig {
 	twin := &rig{t: r.t, disk: disk, paths: r.paths}
-	twin.config.Store(r.config.Load())
+	twin.settings.Store(r.settings.Load())
 	twin.tuned.Store(r.tuned.Load())
 	return twin
 }

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
@@ -127,7 +128,7 @@ func TestUnsyncedRollsLeaveAPrefixInWhateverOrderNamesSurvive(t *testing.T) {
 	for _, compact := range []bool{false, true} {
 		for _, flushed := range []int{0, 5} {
 			synctest.Test(t, func(t *testing.T) {
-				r := newRig(t, memfs.New()).configure(func(c *Config) { smallSegments(c); c.Compact = compact }).open()
+				r := newRig(t, memfs.New()).configure(func(c *config.Topic) { smallSegments(c); c.Compact = compact }).open()
 				if flushed > 0 {
 					r.fill(r.log(orders), flushed)
 					r.must(r.log(orders).flush(flushEverything))
@@ -150,13 +151,13 @@ func TestUnsyncedRollsLeaveAPrefixInWhateverOrderNamesSurvive(t *testing.T) {
 }
 
 func TestGapThatNothingVouchesForKeepsTheBatchesAfterIt(t *testing.T) {
-	simulate(t, func(c *Config) { smallSegments(c); c.Compact = true }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.Compact = true }, func(r *rig, l *Log) {
 		r.fill(l, 14)
 		synctest.Wait()
 		r.crash(memfs.LoseNothing, r.remove(fileOf(4, logfile.Log), fileOf(8, logfile.Snapshot)))
 		r.equal("with a later snapshot", bases(r.log(orders)), []int64{0, 8, 12})
 	})
-	simulate(t, func(c *Config) { smallSegments(c); c.Compact = true }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.Compact = true }, func(r *rig, l *Log) {
 		r.fill(l, 10)
 		last := r.read(fileOf(8, logfile.Log))
 		r.crash(memfs.LoseNothing, r.remove(fileOf(4, logfile.Log), fileOf(8, logfile.Snapshot)))

@@ -29,7 +29,7 @@ func (s *Store) Stats() Stats {
 		if l.uncleanable.Load() {
 			stats.Uncleanable = append(stats.Uncleanable, l.partition)
 		}
-		if l.config.Load().Compact {
+		if l.settings.Load().Compact {
 			stats.UncompactedBytes += l.uncompactedBytes()
 		}
 	}

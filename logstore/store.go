@@ -1,6 +1,7 @@
 package logstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
@@ -26,13 +28,15 @@ import (
 // Store is the logs of one broker, in one or more directories. Its methods are
 // safe for concurrent use, but Load must have returned before Close is called.
 type Store struct {
-	fs        vfs.FS
-	logger    *slog.Logger
-	configFor func(topic string) Config
-	tuning    func() Tuning
-	cache     *files.Cache
-	dirs      []*logDir
-	identity  Identity // of the directories, as Open found them
+	fs       vfs.FS
+	logger   *slog.Logger
+	settings config.View
+	cache    *files.Cache
+	dirs     []*logDir
+	identity Identity // of the directories, as Open found them
+
+	maxCleanerBytes int64
+	maxProducers    int
 
 	// stripes serialise the creation, deletion and moving of a partition.
 	stripes [64]sync.Mutex
@@ -87,29 +91,25 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 func newStore(ctx context.Context, options Options) *Store {
 	const concurrentMoves = 2
 	s := &Store{
-		fs: vfs.From(ctx), logger: options.Logger, configFor: options.ConfigFor, tuning: options.Tuning,
-		identity:  Identity{BrokerID: logfile.NoBrokerID},
-		seed:      maphash.MakeSeed(),
-		logs:      make(map[TopicPartition]*Log),
-		offline:   make(map[TopicPartition]offline),
-		wishes:    make(map[TopicPartition]*logDir),
-		moveTurns: make(chan struct{}, concurrentMoves),
-		prompt:    rate.NewLimiter(promptLogsPerSecond, promptLogs),
+		fs: cmp.Or[vfs.FS](options.FS, vfs.OS{}), logger: options.Logger, settings: options.Settings,
+		maxCleanerBytes: cmp.Or(options.MaxCleanerBytes, config.Unlimited),
+		maxProducers:    cmp.Or(options.MaxProducers, defaultMaxProducers),
+		identity:        Identity{BrokerID: logfile.NoBrokerID},
+		seed:            maphash.MakeSeed(),
+		logs:            make(map[TopicPartition]*Log),
+		offline:         make(map[TopicPartition]offline),
+		wishes:          make(map[TopicPartition]*logDir),
+		moveTurns:       make(chan struct{}, concurrentMoves),
+		prompt:          rate.NewLimiter(promptLogsPerSecond, promptLogs),
 	}
 	if s.logger == nil {
 		s.logger = slog.New(slog.DiscardHandler)
 	}
-	if s.configFor == nil {
-		s.configFor = func(string) Config { return DefaultConfig() }
-	}
-	if s.tuning == nil {
-		s.tuning = DefaultTuning
-	}
-	s.cleanerThrottle.rate = func() float64 { return s.tuning().CleanerBytesPerSecond }
-	s.moveThrottle.rate = func() float64 { return float64(s.tuning().MoveBytesPerSecond) }
+	s.cleanerThrottle.rate = func() float64 { return s.settings.Broker().CleanerMaxBytesPerSecond }
+	s.moveThrottle.rate = func() float64 { return float64(s.settings.Broker().AlterLogDirsRate) }
 	defaultLimit := files.DefaultLimit()
 	s.cache = files.NewCache(s.fs, func() int {
-		if limit := s.tuning().MaxOpenFiles; limit > 0 {
+		if limit := s.settings.Broker().LogMaxOpenFiles; limit > 0 {
 			return limit
 		}
 		return defaultLimit
@@ -215,8 +215,6 @@ func (s *Store) allFailed() (err error) {
 	return err
 }
 
-func (s *Store) maxProducers() int { return max(s.tuning().MaxProducers, 1) }
-
 // Log returns a partition's log, unless it has none or that is offline.
 func (s *Store) Log(partition TopicPartition) (*Log, bool) {
 	s.mu.RLock()
@@ -244,19 +242,13 @@ func (s *Store) allLogs() []*Log {
 	return s.list
 }
 
-// Reconfigure asks for every topic's Config again, and lets the background
-// work see a changed Tuning at once.
+// Reconfigure applies the current settings to every log, and to the background
+// work.
 func (s *Store) Reconfigure() {
 	s.reconfigureMu.Lock()
 	defer s.reconfigureMu.Unlock()
-	configs := make(map[string]*Config)
 	for _, l := range s.allLogs() {
-		config := configs[l.partition.Topic]
-		if config == nil {
-			config = new(s.configFor(l.partition.Topic))
-			configs[l.partition.Topic] = config
-		}
-		if old := l.config.Swap(config); *old != *config {
+		if now := s.settings.Topic(l.partition.Topic); l.settings.Swap(now) != now {
 			l.uncleanable.Store(false)
 			l.owe(choreSpill) // It also sees to flush.ms.
 		}

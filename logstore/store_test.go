@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
@@ -77,7 +78,7 @@ func TestCreateChecksNamesAndTopicIDs(t *testing.T) {
 
 func TestManyLogsNeedNoFsyncsFewDescriptorsAndNoWorkWhenIdle(t *testing.T) {
 	simulate(t, nil, func(r *rig, _ *Log) {
-		r.tune(func(tuning *Tuning) { tuning.MaxOpenFiles = 10 })
+		r.tune(func(broker *config.Broker) { broker.LogMaxOpenFiles = 10 })
 		for i := range int32(promptLogs) {
 			r.log(TopicPartition{Topic: "few", Index: i})
 		}
@@ -203,7 +204,7 @@ func TestIdleDirectoryIsNoticedFailing(t *testing.T) {
 }
 
 func TestFailedFsyncIsNeverAcknowledged(t *testing.T) {
-	simulate(t, func(c *Config) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
 		pass(0)
 		r.mem().Intercept(func(op memfs.Op) error {
 			if op.Kind == memfs.Sync {
@@ -236,7 +237,7 @@ func fillUp(l *Log) (err error) {
 }
 
 func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
-	simulate(t, func(c *Config) { c.SegmentBytes = 200_000 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 200_000 }, func(r *rig, l *Log) {
 		const capacity = 2 << 20
 		events := r.watch()
 		r.mem().SetCapacity(capacity)
@@ -257,7 +258,7 @@ func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
 		_, err = l.BeginEpoch(1)
 		r.must(err)
 
-		r.configure(func(c *Config) { c.RetentionBytes = capacity / 4 })
+		r.configure(func(c *config.Topic) { c.RetentionBytes = capacity / 4 })
 		pass(examineInterval)
 		r.equal("events", events(), []DirEvent{{"/a", DirOnline, []TopicPartition{orders}}})
 		r.fill(l, 1)
@@ -266,7 +267,7 @@ func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
 
 func TestSuddenLackOfSpaceLeavesTheLogIntact(t *testing.T) {
 	for _, segmentBytes := range []int{1 << 20, 4000} {
-		simulate(t, func(c *Config) { c.SegmentBytes = segmentBytes }, func(r *rig, l *Log) {
+		simulate(t, func(c *config.Topic) { c.SegmentBytes = segmentBytes }, func(r *rig, l *Log) {
 			r.fill(l, 10)
 			r.log(other)
 			r.mem().SetCapacity(r.mem().Used() + 8192)
@@ -291,9 +292,9 @@ func TestSuddenLackOfSpaceLeavesTheLogIntact(t *testing.T) {
 }
 
 func TestDeletedRecordsMakeRoomAtOnce(t *testing.T) {
-	simulate(t, func(c *Config) { c.SegmentBytes = 200_000 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 200_000 }, func(r *rig, l *Log) {
 		r.mem().SetCapacity(2 << 20)
-		r.tune(func(tuning *Tuning) { tuning.ReserveBytes = 1 << 20 })
+		r.tune(func(broker *config.Broker) { broker.LogDirReserveBytes = 1 << 20 })
 		pass(time.Minute)
 		r.fails(fillUp(l), kerr.KafkaStorageError)
 		r.equal("within the chosen reserve", l.Size() <= 1<<20, true)
@@ -323,13 +324,13 @@ func TestTruncationAndCompactionWaitForRoom(t *testing.T) {
 
 func TestMovesShareOneRateThatMayChange(t *testing.T) {
 	twoDirs(t, func(r *rig, l *Log) {
-		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 40)
 		r.fill(r.log(other), 40)
 		r.must(errors.Join(r.Move(orders, "/b"), r.Move(other, "/a")))
 		pass(17 * time.Second)
 		r.equal("copied", []int64{r.Dirs()[1].Replicas[0].Size, r.Dirs()[0].Replicas[1].Size}, []int64{800, 800})
-		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = math.MaxInt64 })
+		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = math.MaxInt64 })
 		pass(time.Second)
 		r.equal("directories", []any{r.names("/a", "-0"), r.names("/b", "-0")}, "[[other-0] [orders-0]]")
 	})
@@ -337,7 +338,7 @@ func TestMovesShareOneRateThatMayChange(t *testing.T) {
 
 func TestMoveDoesNotHoldUpAppendsWhileMuchIsLeft(t *testing.T) {
 	twoDirs(t, func(r *rig, l *Log) {
-		r.configure(func(c *Config) { c.SegmentBytes = 1 << 30 }).tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.configure(func(c *config.Topic) { c.SegmentBytes = 1 << 30 }).tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 2)
 		r.must(r.Move(orders, "/b"))
 		pass(time.Second)
@@ -351,7 +352,7 @@ func TestMoveDoesNotHoldUpAppendsWhileMuchIsLeft(t *testing.T) {
 
 func TestMoveKeepsTheLogServing(t *testing.T) {
 	twoDirs(t, func(r *rig, l *Log) {
-		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.commit(l, transactional(1, 0, "a=aborted"), marker(1, false), transactional(2, 0, "b=open"))
 		r.fill(l, 10)
 		r.must(r.Move(orders, "/b/"))
@@ -383,7 +384,7 @@ func TestMoveIsRefusedRememberedCancelledAndResumed(t *testing.T) {
 		r.log(other)
 		r.equal("as wished", r.names("/a", "-0"), []string{"orders-0", "other-0"})
 
-		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 10)
 		r.must(r.Move(orders, "/b"))
 		pass(5 * time.Second)
@@ -407,7 +408,7 @@ func TestMoveIsRefusedRememberedCancelledAndResumed(t *testing.T) {
 
 func TestMoveToAFailingDiskLeavesTheLogWhereItIs(t *testing.T) {
 	twoDirs(t, func(r *rig, l *Log) {
-		r.tune(func(tuning *Tuning) { tuning.MoveBytesPerSecond = 100 })
+		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 10)
 		r.must(r.Move(orders, "/b"))
 		pass(5 * time.Second)

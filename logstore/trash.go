@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/config"
 )
 
 // trash is the renamed files and directories that wait to be removed. What is
@@ -31,7 +33,7 @@ func (s *Store) discard(d *logDir, path string, delay time.Duration) {
 func (t *trash) takeDue() (due []rubbish, wait time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now, wait := time.Now(), Forever
+	now, wait := time.Now(), config.Forever
 	t.items = slices.DeleteFunc(t.items, func(item rubbish) bool {
 		if item.due.After(now) && item.dir.state() == DirOnline {
 			wait = min(wait, item.due.Sub(now))

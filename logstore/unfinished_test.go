@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
@@ -50,14 +51,14 @@ func TestLackOfSpaceInMidChangeOnlyDelaysIt(t *testing.T) {
 func runOutInMidChange(t *testing.T, n int64, name string, change func(*actor, model) (model, error)) bool {
 	random := rand.New(rand.NewPCG(1, 1))
 	a := newActor(blamed{t, fmt.Sprint("no space from change ", n)}, random.IntN, name == "compact" || name == "truncate in a gap")
-	a.configure(func(c *Config) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
+	a.configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
 	for step := range strings.FieldsSeq("lead replicate replicate replicate replicate end-transactions") {
 		a.do(step)
 	}
 	a.took(at(a.end+50, a.epoch, plain("k0=last")))
 	a.must(a.l.Replicate(a.batches[len(a.batches)-1], a.epoch))
 	a.do("flush")
-	a.configure(func(c *Config) { c.SegmentBytes = 2000 })
+	a.configure(func(c *config.Topic) { c.SegmentBytes = 2000 })
 
 	before, reached := a.model, a.runOutAt(n)
 	after, err := change(a, before)

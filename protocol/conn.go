@@ -63,7 +63,7 @@ func Dial(ctx context.Context, address string, options DialOptions) (*Conn, erro
 	}
 	options.MaxResponseBytes = cmp.Or(options.MaxResponseBytes, defaultMaxResponseBytes)
 	if options.Dial == nil {
-		options.Dial = network.From(ctx).Dial
+		options.Dial = network.TCP{}.Dial
 	}
 	conn, err := options.Dial(ctx, address)
 	if err != nil {

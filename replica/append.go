@@ -69,7 +69,7 @@ func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts Append
 }
 
 func (p *partition) checkMinISR(code *kerr.Error) error {
-	minISR := p.settings.Load().MinISR
+	minISR := p.settings.Load().MinInSyncReplicas
 	if p.tracker.Enough(minISR) {
 		return nil
 	}

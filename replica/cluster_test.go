@@ -22,10 +22,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/protocol"
@@ -55,9 +56,8 @@ type cluster struct {
 	successor atomic.Pointer[logstore.TopicID]
 
 	mu        sync.Mutex
-	settings  Settings
-	partition PartitionSettings
-	logConfig logstore.Config
+	settings  config.Broker
+	topic     config.Topic
 	protocol  ibp.Version
 	dead      map[int32]bool
 	isr       []int32
@@ -88,12 +88,7 @@ func story(t *testing.T, n int32, tell func(*cluster), prepare ...func(*cluster)
 	synctest.Test(t, func(t *testing.T) {
 		c := &cluster{
 			t: t, net: memnet.New(), brokers: make(map[int32]*broker), dead: make(map[int32]bool), leaderEpoch: -1,
-			protocol: ibp.Latest, logConfig: logstore.DefaultConfig(), partition: PartitionSettings{MinISR: 1, DownConvert: true},
-			settings: Settings{
-				MaxLag: maxLag, Fetchers: 1, FetcherWait: fetcherWait, FetcherBackoff: time.Second, FetcherTimeout: 30 * time.Second,
-				FetcherMinBytes: 1, FetcherPartitionBytes: 1 << 20, FetcherResponseBytes: 10 << 20,
-				LeaderBytesPerSecond: math.MaxInt64, FollowerBytesPerSecond: math.MaxInt64, MaxFetchBytes: 55 << 20, MaxFetchSessions: 1000,
-			},
+			protocol: ibp.Latest, settings: *defaults.Broker(), topic: *defaults.Topic(""),
 		}
 		for _, step := range prepare {
 			step(c)
@@ -114,7 +109,22 @@ func story(t *testing.T, n int32, tell func(*cluster), prepare ...func(*cluster)
 	})
 }
 
-func locked[T comparable](c *cluster, value *T) T {
+var defaults = configtest.Defaults()
+
+// settingsView returns copies, so that a test can change the settings in place.
+type settingsView struct{ c *cluster }
+
+func (v settingsView) Broker() *config.Broker     { return new(locked(v.c, &v.c.settings)) }
+func (v settingsView) Topic(string) *config.Topic { return new(locked(v.c, &v.c.topic)) }
+
+// allReplicas is the value "*" of a list of throttled replicas.
+func allReplicas(c *cluster) config.ThrottledReplicas {
+	live := configtest.New(c.t)
+	configtest.SetTopic(c.t, live, "t", "leader.replication.throttled.replicas=*")
+	return live.Topic("t").LeaderThrottled
+}
+
+func locked[T any](c *cluster, value *T) T {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return *value
@@ -143,8 +153,8 @@ func (c *cluster) start(id int32, disk *memfs.FS) *broker {
 	}
 	logger := slog.New(slog.NewTextHandler(c, nil)).With("broker", id)
 	var err error
-	b.store, err = logstore.Open(vfs.With(c.t.Context(), disk), logstore.Options{
-		Dirs: []string{"/data"}, Logger: logger, ConfigFor: func(string) logstore.Config { return locked(c, &c.logConfig) },
+	b.store, err = logstore.Open(c.t.Context(), logstore.Options{
+		Dirs: []string{"/data"}, Logger: logger, FS: disk, Settings: settingsView{c},
 	})
 	c.must(err)
 	c.must(b.store.Load(c.t.Context(), logstore.Identity{ClusterID: "test", BrokerID: id}))
@@ -154,12 +164,10 @@ func (c *cluster) start(id int32, disk *memfs.FS) *broker {
 		b.leadership = append(b.leadership, event)
 	}
 	b.Manager = New(Options{
-		BrokerID: id, Store: b.store, Cluster: view{c, b}, Logger: logger,
-		Settings:          func() Settings { return locked(c, &c.settings) },
-		PartitionSettings: func(logstore.TopicPartition) PartitionSettings { return locked(c, &c.partition) },
-		OnElected:         func(_ logstore.TopicPartition, epoch int32) { note(fmt.Sprint("elected ", epoch)) },
-		OnResigned:        func(logstore.TopicPartition) { note("resigned") },
-		OnDirFailed:       func() { note("disk failed") },
+		BrokerID: id, Store: b.store, Cluster: view{c, b}, Logger: logger, Settings: settingsView{c},
+		OnElected:   func(_ logstore.TopicPartition, epoch int32) { note(fmt.Sprint("elected ", epoch)) },
+		OnResigned:  func(logstore.TopicPartition) { note("resigned") },
+		OnDirFailed: func() { note("disk failed") },
 	})
 
 	listener, err := c.net.Host(host(id)).Listen(c.t.Context(), ":9092")

@@ -148,7 +148,7 @@ func (m *Manager) host(id logstore.TopicPartition, opts logstore.CreateOptions) 
 	}
 	if !known {
 		p = &partition{m: m, id: id, log: log, leader: -1, leaderEpoch: -1, topicID: opts.TopicID}
-		p.configure(m.opts.PartitionSettings(id))
+		p.configure(m.opts.Settings.Topic(id.Topic))
 		log.OnChange(func() { p.announce(logSynced | startMoved) })
 		m.partitions.put(id, p)
 	}

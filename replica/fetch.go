@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -54,7 +55,7 @@ func (f *Fetched) Release() {
 // fetch is one request while it is being served.
 type fetch struct {
 	m        *Manager
-	settings *Settings
+	settings *config.Broker
 	req      *kmsg.FetchRequest
 	mayRead  func(topic string) bool
 	session  *session
@@ -92,7 +93,7 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	s.noteAccess(opts.AccessRevision)
 
 	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, session: s, arrived: time.Now(), reads: s.spareReads}
-	f.maxBytes = min(int(req.MaxBytes), settings.MaxFetchBytes)
+	f.maxBytes = min(int(req.MaxBytes), int(settings.FetchMaxBytes))
 	if opts.MaxBytes > 0 {
 		f.maxBytes = min(f.maxBytes, opts.MaxBytes)
 	}
@@ -167,7 +168,7 @@ func isUnknown(err error) bool {
 // a new start offset, and the follower's own consumers on a high watermark.
 func (f *fetch) followerShouldHear(entry *sessionEntry, now logstore.Offsets) bool {
 	return now.Start > entry.told.start ||
-		f.settings.ConsumersFetchFromRacks && now.HighWatermark > entry.told.highWatermark
+		f.settings.RackAwareSelector && now.HighWatermark > entry.told.highWatermark
 }
 
 func (f *fetch) satisfied() bool {

@@ -125,14 +125,14 @@ func magicFor(fetchVersion int16) (magic int8, converts bool) {
 func (f *fetch) suitOldClient(entry *sessionEntry, r *read) ([]byte, error) {
 	p := entry.partition
 	settings := p.settings.Load()
-	if settings.Zstd {
+	if settings.Compression == "zstd" {
 		return nil, apierr.New(kerr.UnsupportedCompressionType, "%s is compressed with zstd, which needs Fetch version %d", p.id, fetchWithZstd)
 	}
 	magic, converts := magicFor(f.req.Version)
 	if !converts {
 		return nil, nil
 	}
-	if !settings.DownConvert {
+	if !settings.DownConversion {
 		return nil, apierr.New(kerr.UnsupportedVersion, "message.downconversion.enable is off for %s", p.id)
 	}
 	return convert(p.log, r, entry.want, magic)

@@ -44,7 +44,7 @@ func (f *fetch) read(entry *sessionEntry, r *read) error {
 	if f.session.replica >= 0 {
 		return f.readForFollower(p, entry.want, r)
 	}
-	if f.settings.ConsumersFetchFromRacks && p.state == leading {
+	if f.settings.RackAwareSelector && p.state == leading {
 		if r.preferred = p.nearestReplica(f.req.Rack, entry.want.offset); r.preferred >= 0 {
 			return nil
 		}
@@ -106,7 +106,7 @@ func (f *fetch) resolve(key entryKey) (*partition, error) {
 }
 
 func (f *fetch) audience() audience {
-	consumerNearby := f.session.replica < 0 && f.settings.ConsumersFetchFromRacks && f.req.Version >= fetchWithRack
+	consumerNearby := f.session.replica < 0 && f.settings.RackAwareSelector && f.req.Version >= fetchWithRack
 	if consumerNearby || f.session.replica == debugReplica {
 		return anyReplica
 	}
@@ -156,7 +156,7 @@ func (f *fetch) readForFollower(p *partition, want position, r *read) error {
 	r.revisit = !inISR
 	// A throttle never holds back a replica in the ISR, which would slow producers.
 	// It comes before the read, which may go to the disk.
-	throttled, delay := p.settings.Load().LeaderThrottled, time.Duration(0)
+	throttled, delay := p.settings.Load().LeaderThrottled.Contains(p.id.Index, p.m.opts.BrokerID), time.Duration(0)
 	if throttled && !inISR && r.offsets.Start <= want.offset && want.offset < leaderEnd {
 		delay = f.m.leaderThrottle.Delay(time.Now())
 	}
@@ -174,7 +174,7 @@ func (f *fetch) readForFollower(p *partition, want position, r *read) error {
 	}
 	if throttled && r.slice.Len() > 0 {
 		// The rate may have been raised while this fetch was parked.
-		f.m.leaderThrottle.Charge(r.slice.Len(), f.m.settings.Load().LeaderBytesPerSecond, time.Now())
+		f.m.leaderThrottle.Charge(r.slice.Len(), f.m.settings.Load().LeaderThrottledRate, time.Now())
 		f.urgent = true // it is paid for
 	}
 	return nil

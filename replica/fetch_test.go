@@ -86,7 +86,7 @@ func TestAConsumerIsSentToTheReplicaInItsRack(t *testing.T) {
 		later(time.Millisecond, func() { leader.write("a") })
 		want(c, "what the follower serves", c.words(c.brokers[2].fetch(req).RecordBatches), "a@0")
 		want(c, "the wait", time.Since(began), time.Millisecond)
-	}, func(c *cluster) { c.settings.ConsumersFetchFromRacks = true })
+	}, func(c *cluster) { c.settings.RackAwareSelector = true })
 }
 
 func TestAParkedFetchEndsWithEnoughRecordsOrItsTimeOrTheLeadership(t *testing.T) {
@@ -237,7 +237,7 @@ func TestAFullSessionCacheMakesRoomForFollowersAndAtTheCostOfTheAbsent(t *testin
 		c.elect(1, 2)
 		synctest.Wait()
 		want(c, "the second, once a follower came", second.send(second.request()), kerr.FetchSessionIDNotFound.Message)
-	}, func(c *cluster) { c.settings.MaxFetchSessions = 1 })
+	}, func(c *cluster) { c.settings.FetchSessionSlots = 1 })
 }
 
 func TestOldClientsGetAFormatThatTheyKnow(t *testing.T) {
@@ -251,9 +251,9 @@ func TestOldClientsGetAFormatThatTheyKnow(t *testing.T) {
 			want(c, "magic", record.Batch(messages).Magic(), magic)
 			want(c, "records", c.words(messages), "b@-1")
 		}
-		c.change(func() { c.partition.DownConvert = false })
+		c.change(func() { c.topic.DownConversion = false })
 		c.wantCode(leader.fetch(req).ErrorCode, kerr.UnsupportedVersion)
-		c.change(func() { c.partition.Zstd = true })
+		c.change(func() { c.topic.Compression = "zstd" })
 		req.Version = fetchWithZstd - 1
 		c.wantCode(leader.fetch(req).ErrorCode, kerr.UnsupportedCompressionType)
 	})

@@ -64,7 +64,7 @@ type fetcher struct {
 // fetcherFor needs Manager.control.
 func (m *Manager) fetcherFor(leader int32, id logstore.TopicPartition) *fetcher {
 	spread := int(crc32.ChecksumIEEE([]byte(id.Topic))>>1) + int(id.Index)
-	key := fetcherKey{leader, spread % max(m.settings.Load().Fetchers, 1)}
+	key := fetcherKey{leader, spread % max(m.settings.Load().NumReplicaFetchers, 1)}
 	if f, ok := m.fetchers[key]; ok {
 		return f
 	}
@@ -141,7 +141,7 @@ func (f *fetcher) run(ctx context.Context) {
 			continue
 		}
 		f.lastError.Store(new(err))
-		limit := f.m.settings.Load().FetcherBackoff
+		limit := f.m.settings.Load().ReplicaFetchBackoff
 		// A leader that stops cleanly is replaced before this comes to pass.
 		if failures == 0 {
 			failingSince = time.Now()
@@ -160,7 +160,7 @@ func (f *fetcher) round(ctx context.Context) error {
 	if f.line == nil {
 		f.line = newLine(ctx)
 	}
-	wait, interrupt := settings.FetcherWait, f.line.cut
+	wait, interrupt := settings.ReplicaFetchWaitMax, f.line.cut
 	if f.interrupted {
 		wait, interrupt = min(wait, interruptAfter), nil
 	}
@@ -173,7 +173,7 @@ func (f *fetcher) round(ctx context.Context) error {
 	}
 
 	req := f.session.request(f, settings, wait)
-	answer, err := f.send(req, wait+settings.FetcherTimeout)
+	answer, err := f.send(req, wait+settings.ReplicaSocketTimeout)
 	f.forbidInterrupt()
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -68,7 +69,7 @@ func (s *leaderSession) begin(newest int16) {
 	}
 }
 
-func (s *leaderSession) request(f *fetcher, settings *Settings, wait time.Duration) *kmsg.FetchRequest {
+func (s *leaderSession) request(f *fetcher, settings *config.Broker, wait time.Duration) *kmsg.FetchRequest {
 	if s.epoch != newSessionEpoch && !s.fits() {
 		s.restart(f.active())
 	}
@@ -80,7 +81,7 @@ func (s *leaderSession) request(f *fetcher, settings *Settings, wait time.Durati
 	req.ReplicaID = f.m.opts.BrokerID
 	req.ReplicaState.ID, req.ReplicaState.Epoch = f.m.opts.BrokerID, f.m.opts.Cluster.BrokerEpoch()
 	req.MaxWaitMillis = int32((wait + time.Millisecond - 1).Milliseconds())
-	req.MinBytes, req.MaxBytes = settings.FetcherMinBytes, settings.FetcherResponseBytes
+	req.MinBytes, req.MaxBytes = settings.ReplicaFetchMinBytes, settings.ReplicaFetchResponseMaxBytes
 
 	// The map's random order keeps the byte limit from starving a partition
 	// at a leader that grants no session.

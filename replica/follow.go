@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore"
 )
@@ -45,12 +46,12 @@ func (w *follow) act(change func(*logstore.Log) error) error {
 	return change(p.log)
 }
 
-func (w *follow) position(settings *Settings) kmsg.FetchRequestTopicPartition {
+func (w *follow) position(settings *config.Broker) kmsg.FetchRequestTopicPartition {
 	log := w.partition.log
 	offsets := log.Offsets()
 	ask := kmsg.NewFetchRequestTopicPartition()
 	ask.Partition, ask.CurrentLeaderEpoch = w.partition.id.Index, w.leaderEpoch
-	ask.FetchOffset, ask.LogStartOffset, ask.PartitionMaxBytes = offsets.End, offsets.Start, settings.FetcherPartitionBytes
+	ask.FetchOffset, ask.LogStartOffset, ask.PartitionMaxBytes = offsets.End, offsets.Start, settings.ReplicaFetchMaxBytes
 	if w.tail.stage == tailComparing {
 		ask.FetchOffset = w.tail.sharedTo
 	}
@@ -100,11 +101,11 @@ func (w *follow) delay() time.Duration {
 		if w.fullSince.IsZero() {
 			w.fullSince = time.Now()
 		}
-		if time.Since(w.fullSince) < settings.MaxLag {
-			return max(settings.FetcherBackoff, firstBackoff)
+		if time.Since(w.fullSince) < settings.ReplicaLagTimeMax {
+			return max(settings.ReplicaFetchBackoff, firstBackoff)
 		}
 	}
-	if p.settings.Load().FollowerThrottled && !w.caughtUp {
+	if p.settings.Load().FollowerThrottled.Contains(p.id.Index, p.m.opts.BrokerID) && !w.caughtUp {
 		// Come back soon, in case the throttle is lifted.
 		return min(p.m.followerThrottle.Delay(time.Now()), time.Second)
 	}
@@ -118,11 +119,11 @@ func (f *fetcher) fail(w *follow, err error) {
 	if w.failures == 0 {
 		w.failingSince = time.Now()
 	}
-	if !w.reported && time.Since(w.failingSince) > settings.MaxLag/4 {
+	if !w.reported && time.Since(w.failingSince) > settings.ReplicaLagTimeMax/4 {
 		w.reported = true
 		f.m.log.Warn("cannot replicate a partition; trying again", "partition", w.partition.id, "leader", f.leader, "error", err)
 	}
-	f.rest(w, backoff(w.failures, settings.FetcherBackoff))
+	f.rest(w, backoff(w.failures, settings.ReplicaFetchBackoff))
 	w.failures++
 	w.lastError.Store(new(err))
 }
@@ -136,7 +137,7 @@ type stored struct {
 
 // store applies a response. It writes every partition before it waits for any
 // fsync, so that those overlap.
-func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings *Settings) error {
+func (f *fetcher) store(ctx context.Context, resp *kmsg.FetchResponse, settings *config.Broker) error {
 	var written []stored
 	var outOfRange []*follow
 	var expected []func()
@@ -206,9 +207,9 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, er
 		})
 	}
 	p, batches := w.partition, answer.RecordBatches
-	if len(batches) > 0 && p.settings.Load().FollowerThrottled {
+	if len(batches) > 0 && p.settings.Load().FollowerThrottled.Contains(p.id.Index, p.m.opts.BrokerID) {
 		// The rate may have been raised while the fetch was under way.
-		p.m.followerThrottle.Charge(len(batches), p.m.settings.Load().FollowerBytesPerSecond, time.Now())
+		p.m.followerThrottle.Charge(len(batches), p.m.settings.Load().FollowerThrottledRate, time.Now())
 	}
 	switch w.tail.stage {
 	case tailUnchecked:

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/cluster/statelog"
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/throttle"
@@ -20,7 +21,7 @@ type Manager struct {
 	opts     Options
 	log      *slog.Logger
 	changes  *slog.Logger // the state-change log
-	settings atomic.Pointer[Settings]
+	settings atomic.Pointer[config.Broker]
 	alive    func(id int32) bool
 
 	partitions table[logstore.TopicPartition, *partition]
@@ -65,7 +66,8 @@ func New(opts Options) *Manager {
 		return alive
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.settings.Store(new(opts.Settings()))
+	m.settings.Store(opts.Settings.Broker())
+	m.sessions.maxBytes = opts.MaxFetchSessionBytes
 	m.proposer.ready = make(chan struct{}, 1)
 	opts.Store.OnDirChange(m.noteDirEvent)
 	m.workers.Go(m.sendProposals)
@@ -98,17 +100,17 @@ func (m *Manager) Reconfigure() {
 	m.control.Lock()
 	defer m.control.Unlock()
 
-	now := m.opts.Settings()
-	before := m.settings.Swap(&now)
-	if now.LeaderBytesPerSecond != before.LeaderBytesPerSecond {
+	now := m.opts.Settings.Broker()
+	before := m.settings.Swap(now)
+	if now.LeaderThrottledRate != before.LeaderThrottledRate {
 		m.leaderThrottle.Forgive()
 	}
-	if now.FollowerBytesPerSecond != before.FollowerBytesPerSecond {
+	if now.FollowerThrottledRate != before.FollowerThrottledRate {
 		m.followerThrottle.Forgive()
 	}
 	for p := range m.partitions.values() {
-		p.configure(m.opts.PartitionSettings(p.id))
-		if f := p.following; f != nil && now.Fetchers != before.Fetchers {
+		p.configure(m.opts.Settings.Topic(p.id.Topic))
+		if f := p.following; f != nil && now.NumReplicaFetchers != before.NumReplicaFetchers {
 			m.follow(p, p.leaderEpoch, p.leader, f.inISR)
 		}
 	}
@@ -181,7 +183,7 @@ const maxPatrolInterval = 2 * time.Second
 // patrol does what no request prompts: it notices the followers that have gone
 // quiet, and the disks that have failed or filled.
 func (m *Manager) patrol() {
-	interval := min(max(m.settings.Load().MaxLag/4, time.Millisecond), maxPatrolInterval)
+	interval := min(max(m.settings.Load().ReplicaLagTimeMax/4, time.Millisecond), maxPatrolInterval)
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
@@ -18,7 +19,7 @@ type partition struct {
 	m        *Manager
 	id       logstore.TopicPartition
 	log      *logstore.Log
-	settings atomic.Pointer[PartitionSettings]
+	settings atomic.Pointer[config.Topic]
 
 	// role is read-locked around each use of the log, so that no write lands
 	// under a role that has ended. The fields below change under
@@ -102,8 +103,8 @@ func (p *partition) changeRole(change func()) {
 	p.publish(roleChanged)
 }
 
-func (p *partition) configure(settings PartitionSettings) {
-	if before := p.settings.Swap(&settings); before != nil && *before != settings {
+func (p *partition) configure(settings *config.Topic) {
+	if before := p.settings.Swap(settings); before != nil && before != settings {
 		p.announce(roleChanged)
 	}
 }
@@ -160,8 +161,8 @@ func (p *partition) view() isr.View {
 		End:           offsets.Settled,
 		HighWatermark: offsets.HighWatermark,
 		Now:           time.Now(),
-		MaxLag:        p.m.settings.Load().MaxLag,
-		MinISR:        p.settings.Load().MinISR,
+		MaxLag:        p.m.settings.Load().ReplicaLagTimeMax,
+		MinISR:        p.settings.Load().MinInSyncReplicas,
 		Alive:         p.m.alive,
 	}
 }

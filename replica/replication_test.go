@@ -79,11 +79,11 @@ func TestMinISRIsCheckedBeforeAndAfterTheAppend(t *testing.T) {
 		c.must(err)
 		c.must(leaderOnly.Wait(c.t.Context()))
 
-		c.change(func() { c.partition.MinISR = 2 })
+		c.change(func() { c.topic.MinInSyncReplicas = 2 })
 		c.must(stranded.Wait(c.t.Context()))
 		settle()
 		c.wantLogs("a@0 b@0 c@0", 1, 2)
-	}, func(c *cluster) { c.partition.MinISR = 3 })
+	}, func(c *cluster) { c.topic.MinInSyncReplicas = 3 })
 }
 
 // KIP-101.
@@ -336,7 +336,7 @@ func TestPartitionsThatDivergeTogetherShareOneCheckpoint(t *testing.T) {
 func TestAFollowerGivesUpOnALeaderThatDoesNotAnswer(t *testing.T) {
 	story(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit("a")
-		timeout, before := locked(c, &c.settings).FetcherTimeout, c.dials.Load()
+		timeout, before := locked(c, &c.settings).ReplicaSocketTimeout, c.dials.Load()
 		pass(3 * timeout)
 		want(c, "new connections while it answers", c.dials.Load()-before, 0)
 		defer c.net.Delay(host(1), host(2), 10*timeout)()
@@ -401,7 +401,7 @@ func TestIdlePartitionsAreLeftOutOfFetches(t *testing.T) {
 			if want := map[int][]int{1000: {1, 0, 0}, 0: {4, 4, 4}}[slots]; !slices.Equal(sizes, want) {
 				c.t.Errorf("with %d session slots, fetches named %v partitions, want %v", slots, sizes, want)
 			}
-		}, func(c *cluster) { c.settings.MaxFetchSessions = slots })
+		}, func(c *cluster) { c.settings.FetchSessionSlots = slots })
 	}
 }
 
@@ -409,7 +409,7 @@ func TestTheNumberOfFetchersChangesLive(t *testing.T) {
 	story(t, 2, func(c *cluster) {
 		c.announce(alongside(c.announcement(1, 2), 1, 2, 3), 1, 2)
 		for _, fetchers := range []int{4, 2} {
-			c.change(func() { c.settings.Fetchers = fetchers })
+			c.change(func() { c.settings.NumReplicaFetchers = fetchers })
 			settle()
 			want(c, "ends of connections", c.net.OpenConns(), 2*fetchers)
 			c.brokers[1].commit("a")
@@ -421,14 +421,14 @@ func TestABatchLargerThanTheFetchLimitIsStillCopied(t *testing.T) {
 	story(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit(strings.Repeat("x", 5000) + " y")
 		c.wantLogs("xxxxxxxx@0 y@0", 2)
-	}, func(c *cluster) { c.settings.FetcherPartitionBytes, c.settings.FetcherResponseBytes = 100, 100 })
+	}, func(c *cluster) { c.settings.ReplicaFetchMaxBytes, c.settings.ReplicaFetchResponseMaxBytes = 100, 100 })
 }
 
 func TestThrottlesSlowOnlyAReplicaThatIsCatchingUp(t *testing.T) {
 	const batchBytes, rate = 10_000, 10_000
 	for side, throttle := range map[string]func(*cluster){
-		"leader":   func(c *cluster) { c.partition.LeaderThrottled, c.settings.LeaderBytesPerSecond = true, rate },
-		"follower": func(c *cluster) { c.partition.FollowerThrottled, c.settings.FollowerBytesPerSecond = true, rate },
+		"leader":   func(c *cluster) { c.topic.LeaderThrottled, c.settings.LeaderThrottledRate = allReplicas(c), rate },
+		"follower": func(c *cluster) { c.topic.FollowerThrottled, c.settings.FollowerThrottledRate = allReplicas(c), rate },
 	} {
 		t.Run(side, func(t *testing.T) {
 			story(t, 2, func(c *cluster) {
@@ -444,7 +444,7 @@ func TestThrottlesSlowOnlyAReplicaThatIsCatchingUp(t *testing.T) {
 				began := time.Now()
 				leader.commit(tenBatches)
 				want(c, "the time to commit", time.Since(began), 0)
-			}, throttle, func(c *cluster) { c.settings.FetcherPartitionBytes = batchBytes })
+			}, throttle, func(c *cluster) { c.settings.ReplicaFetchMaxBytes = batchBytes })
 		})
 	}
 }
@@ -477,7 +477,7 @@ func TestNoAcknowledgementPassesUnsyncedData(t *testing.T) {
 		c.must(all.Wait(c.t.Context()))
 		c.start(2, c.crash(2, memfs.LoseAll))
 		c.wantLogs("warm-up@0 a@0 b@0", 2)
-	}, func(c *cluster) { c.logConfig.FlushMessages = 1 })
+	}, func(c *cluster) { c.topic.FlushMessages = 1 })
 }
 
 func TestAFullLeaderAsksToHandOverAndDoesNotRejoinAtOnce(t *testing.T) {

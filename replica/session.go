@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
@@ -77,7 +78,7 @@ type position struct {
 	maxBytes               int32
 }
 
-func newSession(req *kmsg.FetchRequest, settings *Settings) *session {
+func newSession(req *kmsg.FetchRequest, settings *config.Broker) *session {
 	s := &session{
 		replica: req.ReplicaID,
 		byID:    req.Version >= fetchByID,
@@ -89,7 +90,7 @@ func newSession(req *kmsg.FetchRequest, settings *Settings) *session {
 	if s.replica >= 0 {
 		s.wakesOn |= logGrew | logSynced
 		// A follower needs the high watermark promptly only to serve consumers.
-		if !settings.ConsumersFetchFromRacks {
+		if !settings.RackAwareSelector {
 			s.wakesOn &^= committedGrew
 		}
 	}

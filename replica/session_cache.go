@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/config"
 )
 
 const (
@@ -28,6 +30,8 @@ const (
 // sessionCache finds sessions without a lock. Only adding, resizing and removing
 // one take mu.
 type sessionCache struct {
+	maxBytes int64 // or 0 for no limit
+
 	sessions table[int32, *session]
 
 	mu    sync.Mutex
@@ -37,9 +41,9 @@ type sessionCache struct {
 
 // open returns the session of req, updated by it, for the caller's sole use
 // until release.
-func (c *sessionCache) open(req *kmsg.FetchRequest, settings *Settings) (*session, *kerr.Error) {
+func (c *sessionCache) open(req *kmsg.FetchRequest, settings *config.Broker) (*session, *kerr.Error) {
 	if !isFullFetch(req) {
-		return c.resume(req, settings)
+		return c.resume(req)
 	}
 	if old, ok := c.sessions.get(req.SessionID); ok {
 		c.drop(old)
@@ -56,7 +60,7 @@ func isFullFetch(req *kmsg.FetchRequest) bool {
 	return req.SessionEpoch == newSessionEpoch || req.SessionEpoch == noSessionEpoch
 }
 
-func (c *sessionCache) resume(req *kmsg.FetchRequest, settings *Settings) (*session, *kerr.Error) {
+func (c *sessionCache) resume(req *kmsg.FetchRequest) (*session, *kerr.Error) {
 	s, ok := c.sessions.get(req.SessionID)
 	if !ok {
 		return nil, kerr.FetchSessionIDNotFound
@@ -66,24 +70,24 @@ func (c *sessionCache) resume(req *kmsg.FetchRequest, settings *Settings) (*sess
 	}
 	before := s.bytes
 	s.update(req)
-	if len(s.entries) == 0 || len(s.entries) > maxSessionEntries || s.bytes != before && !c.resize(s, settings) {
+	if len(s.entries) == 0 || len(s.entries) > maxSessionEntries || s.bytes != before && !c.resize(s) {
 		c.drop(s)
 	}
 	return s, nil
 }
 
 // resize reports whether the cache still has room for s.
-func (c *sessionCache) resize(s *session, settings *Settings) bool {
+func (c *sessionCache) resize(s *session) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	held, _ := c.sessions.get(s.id)
-	return held == s && c.recount(s, settings)
+	return held == s && c.recount(s)
 }
 
 // recount takes in the size of s, if it fits. Followers may go on to twice the
 // limit, so consumers cannot crowd them out.
-func (c *sessionCache) recount(s *session, settings *Settings) bool {
-	limit, total := settings.MaxFetchSessionBytes, c.bytes+s.bytes-s.counted
+func (c *sessionCache) recount(s *session) bool {
+	limit, total := c.maxBytes, c.bytes+s.bytes-s.counted
 	if s.replica >= 0 {
 		limit *= 2
 	}
@@ -117,7 +121,7 @@ func nextSessionEpoch(epoch int32) int32 {
 }
 
 // admit gives s an id, if there is room or room can be made.
-func (c *sessionCache) admit(s *session, settings *Settings) {
+func (c *sessionCache) admit(s *session, settings *config.Broker) {
 	if c.tryAdd(s, settings) {
 		return
 	}
@@ -127,10 +131,10 @@ func (c *sessionCache) admit(s *session, settings *Settings) {
 	}
 }
 
-func (c *sessionCache) tryAdd(s *session, settings *Settings) bool {
+func (c *sessionCache) tryAdd(s *session, settings *config.Broker) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.count >= settings.MaxFetchSessions || !c.recount(s, settings) {
+	if c.count >= settings.FetchSessionSlots || !c.recount(s) {
 		return false
 	}
 	for taken := true; taken; _, taken = c.sessions.get(s.id) {

@@ -61,7 +61,7 @@ func (p *partition) addTo(stats *Stats) {
 	if inSync < len(followers)+1-p.adding {
 		stats.UnderReplicated++
 	}
-	switch required := p.tracker.Required(p.settings.Load().MinISR); {
+	switch required := p.tracker.Required(p.settings.Load().MinInSyncReplicas); {
 	case inSync < required:
 		stats.UnderMinISR++
 	case inSync == required:

@@ -35,9 +35,9 @@ func (c *cluster) seed(id int32, highWatermark int64, batches ...[]byte) *logsto
 	return log
 }
 
-func compacted(c *cluster) { c.logConfig.Compact = true }
+func compacted(c *cluster) { c.topic.Compact = true }
 
-func oneBatchAFetch(c *cluster) { c.settings.FetcherPartitionBytes = 1 }
+func oneBatchAFetch(c *cluster) { c.settings.ReplicaFetchMaxBytes = 1 }
 
 func TestAReturningReplicaOfACompactedLogDropsOnlyWhatTheLeaderLacks(t *testing.T) {
 	a, b, stray := valueAt(0, 0, "a"), valueAt(1, 0, "b"), valueAt(2, 0, "stray")
@@ -130,7 +130,7 @@ func TestAnAnswerThatAThrottleEmptiedDoesNotVouchForATail(t *testing.T) {
 			c.wantISR(1, 2)
 			c.wantLogs("a@0 b@0 c@1", 2)
 		}, compacted, func(c *cluster) {
-			c.partition.MinISR, c.partition.LeaderThrottled, c.settings.LeaderBytesPerSecond = 2, true, 1000
+			c.topic.MinInSyncReplicas, c.topic.LeaderThrottled, c.settings.LeaderThrottledRate = 2, allReplicas(c), 1000
 		})
 	}
 }

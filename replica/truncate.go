@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -48,7 +49,7 @@ func (w *follow) truncate(log *logstore.Log, offset, leaderEnd int64) error {
 }
 
 // resync moves logs whose end lies outside the leader's log back into it.
-func (f *fetcher) resync(follows []*follow, settings *Settings) error {
+func (f *fetcher) resync(follows []*follow, settings *config.Broker) error {
 	if len(follows) == 0 {
 		return nil
 	}
@@ -91,7 +92,7 @@ func (w *follow) moveInto(log *logstore.Log, leaderStart, leaderEnd int64) error
 }
 
 // listOffsets leaves out the partitions for which the leader gave an error.
-func (f *fetcher) listOffsets(follows []*follow, which int64, settings *Settings) (map[logstore.TopicPartition]int64, error) {
+func (f *fetcher) listOffsets(follows []*follow, which int64, settings *config.Broker) (map[logstore.TopicPartition]int64, error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Version, req.ReplicaID = f.m.opts.Cluster.RequestVersion(kmsg.ListOffsets), f.m.opts.BrokerID
 	for _, w := range follows {
@@ -101,7 +102,7 @@ func (f *fetcher) listOffsets(follows []*follow, which int64, settings *Settings
 		t.Topic, t.Partitions = w.partition.id.Topic, append(t.Partitions, ask)
 		req.Topics = append(req.Topics, t)
 	}
-	resp, err := f.send(req, settings.FetcherTimeout)
+	resp, err := f.send(req, settings.ReplicaSocketTimeout)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ type authorizing struct {
 }
 
 // kafkasTree returns a store with the ACLs and quotas that Apache Kafka wrote.
-func kafkasTree(t *testing.T, more ...znode.Op) context.Context {
+func kafkasTree(t *testing.T, more ...znode.Op) znode.Store {
 	data, err := os.ReadFile("../logstore/testdata/cluster/znodes.json")
 	must(t, err)
 	var nodes []struct{ Path, Data string }
@@ -53,17 +53,17 @@ func kafkasTree(t *testing.T, more ...znode.Op) context.Context {
 	must(t, znode.EnsurePath(t.Context(), session, znode.ConfigPath))
 	_, err = session.Multi(t.Context(), append(ops, more...)...)
 	must(t, err)
-	return znode.With(t.Context(), store)
+	return store
 }
 
 func startAuthorizing(t *testing.T) *authorizing {
 	const clusterACLs = `{"version":1,"acls":[{"principal":"User:admin","permissionType":"Allow","host":"*","operation":"ClusterAction"}]}`
-	ctx := kafkasTree(t, znode.Create("/kafka-acl/Cluster/*", []byte(clusterACLs)))
+	tree := kafkasTree(t, znode.Create("/kafka-acl/Cluster/*", []byte(clusterACLs)))
 	c := &authorizing{t: t, log: new(secretLog)}
 	opts := saslOptions(t, "SASL_PLAINTEXT", withACLs, "super.users=User:nobody; User:root",
 		"listener.name.sasl_plaintext.plain.sasl.jaas.config="+authtest.PlainModule("admin", "root", "alice", "bob"))
 	opts.Logger = slog.New(slog.NewTextHandler(c.log, nil))
-	c.Server = startBrokerIn(ctx, t, opts)
+	c.Server = startBrokerIn(t, Environment{Store: tree}, opts)
 	c.admin, c.bob = c.as("root"), c.as("bob")
 	return c
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -45,12 +44,12 @@ func with(opts Options, settings ...string) Options {
 
 func startBroker(t testing.TB, opts Options) *Server {
 	t.Helper()
-	return startBrokerIn(t.Context(), t, opts)
+	return startBrokerIn(t, Environment{}, opts)
 }
 
-func startBrokerIn(ctx context.Context, t testing.TB, opts Options) *Server {
+func startBrokerIn(t testing.TB, env Environment, opts Options) *Server {
 	t.Helper()
-	s, err := Start(ctx, opts)
+	s, err := env.Start(t.Context(), opts)
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	return s

@@ -19,12 +19,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -122,7 +119,7 @@ func inArena(t *testing.T, play func(*arena), settings ...string) {
 func (s *arena) start() error {
 	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
 	defer cancel()
-	started, err := Start(vfs.With(network.With(znode.With(ctx, s.tree), s.net.Host("broker")), s.disk), s.opts)
+	started, err := Environment{FS: s.disk, Network: s.net.Host("broker"), Store: s.tree}.Start(ctx, s.opts)
 	if err == nil {
 		s.Server = started
 	}

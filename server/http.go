@@ -79,13 +79,13 @@ func (s *Server) listenHTTP(ctx context.Context) (net.Listener, error) {
 	if port != "0" && slices.ContainsFunc(static.Listeners, func(l config.Listener) bool { return strconv.Itoa(int(l.Port)) == port }) {
 		err = errors.New("its port is also in listeners")
 	} else {
-		socket, err = s.network.Listen(ctx, address)
+		socket, err = s.env.Network.Listen(ctx, address)
 	}
 	switch {
 	case err == nil:
 		return socket, nil
 	case static.HTTPListenerIsDefault:
-		if socket, err = s.network.Listen(ctx, net.JoinHostPort(host, "0")); err == nil {
+		if socket, err = s.env.Network.Listen(ctx, net.JoinHostPort(host, "0")); err == nil {
 			return socket, nil
 		}
 		s.log.Warn("running without metrics and the status page", "error", err)

@@ -18,11 +18,9 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/observe/status"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 const anyHTTPPort = "klamm.http.listener=127.0.0.1:0"
@@ -113,7 +111,7 @@ func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing
 	must(t, err)
 	site := "http://" + address + "/"
 	opts := testOptions(t, "klamm.http.listener="+address, "zookeeper.connect=in-memory", "broker.id=0", "log.dirs=/data", "num.recovery.threads.per.data.dir=4")
-	first := startBrokerIn(znode.With(vfs.With(t.Context(), disk), tree), t, opts)
+	first := startBrokerIn(t, Environment{FS: disk, Store: tree}, opts)
 	w := connect(t, first)
 	w.createTopic("orders", 3)
 	w.append("orders", plain("a"))
@@ -130,7 +128,7 @@ func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing
 	})
 	var second *Server
 	var starting sync.WaitGroup
-	starting.Go(func() { second, err = Start(znode.With(vfs.With(t.Context(), disk), tree), opts) })
+	starting.Go(func() { second, err = Environment{FS: disk, Store: tree}.Start(t.Context(), opts) })
 	t.Cleanup(func() {
 		release()
 		if starting.Wait(); second != nil {

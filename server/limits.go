@@ -12,7 +12,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record/codec"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/memlimit"
-	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
@@ -77,11 +76,6 @@ func connectionsByDescriptors() int {
 func (l limits) confineProcess() {
 	memlimit.Enforce(l.memory)
 	codec.Confine(l.memory)
-}
-
-func (l limits) restrain(t logstore.Tuning) logstore.Tuning {
-	t.CleanerDedupeBytes = min(t.CleanerDedupeBytes, l.cleanerMap)
-	return t
 }
 
 // What serving a request takes, with room to spare.

@@ -31,7 +31,7 @@ func (s *Server) probePorts(ctx context.Context) error {
 }
 
 func (s *Server) listen(ctx context.Context, l config.Listener) (net.Listener, error) {
-	socket, err := s.network.Listen(ctx, l.Address())
+	socket, err := s.env.Network.Listen(ctx, l.Address())
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return nil, fmt.Errorf("cannot listen on %s: the address is already in use; stop what uses port %d, or set listeners to another", l, l.Port)

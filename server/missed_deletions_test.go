@@ -8,12 +8,11 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 func TestATopicDeletedWhileTheSessionWasLostIsForgotten(t *testing.T) {
 	tree := memstore.New()
-	s := startBrokerIn(znode.With(t.Context(), tree), t, testOptions(t))
+	s := startBrokerIn(t, Environment{Store: tree}, testOptions(t))
 	connect(t, s).createTopic("kept", 1)
 	s.metadata.Apply(&kmsg.UpdateMetadataRequest{Version: 8, TopicStates: []kmsg.UpdateMetadataRequestTopicState{
 		{Topic: "deleted", PartitionStates: make([]kmsg.UpdateMetadataRequestTopicPartition, 1)},

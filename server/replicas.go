@@ -17,12 +17,12 @@ import (
 
 func (s *Server) startReplicas() {
 	s.replicas = replica.New(replica.Options{
-		BrokerID:          s.id,
-		Store:             s.store,
-		Cluster:           clusterView{s},
-		Logger:            s.log,
-		Settings:          s.replicaSettings,
-		PartitionSettings: s.partitionSettings,
+		BrokerID:             s.id,
+		Store:                s.store,
+		Cluster:              clusterView{s},
+		Logger:               s.log,
+		Settings:             s.settings,
+		MaxFetchSessionBytes: s.limits.sessions,
 		OnElected: func(id topic.Partition, leaderEpoch int32) {
 			if c, ok := s.coordinatorOf(id.Topic); ok {
 				c.Elected(id.Index, leaderEpoch)

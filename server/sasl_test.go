@@ -3,7 +3,6 @@ package server
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"encoding/json"
@@ -29,9 +28,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/security/auth"
 	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
-	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
@@ -88,7 +85,7 @@ func TestEveryMechanismLogsInWithEitherHandshake(t *testing.T) {
 	authority := authtest.NewAuthority(t)
 	// The broker's own value of ssl.client.auth is not for SASL listeners.
 	opts := saslOptions(t, "SASL_SSL", append(storesOf(authority, "PKCS12"), "ssl.client.auth=required")...)
-	s := startBrokerIn(znode.With(t.Context(), kafkasUsers(t)), t, opts)
+	s := startBrokerIn(t, Environment{Store: kafkasUsers(t)}, opts)
 	logins := func(suffix string) []sasl.Mechanism {
 		alice := scram.Auth{User: "alice", Pass: "alice" + suffix}
 		return []sasl.Mechanism{plainLogin("bob", "bob"+suffix), alice.AsSha256Mechanism(), alice.AsSha512Mechanism()}
@@ -167,10 +164,10 @@ func TestABrokerIsToldWhyAnotherRefusesIt(t *testing.T) {
 func inBubble(t *testing.T, settings []string, test func(t *testing.T, s *Server, dial func() *wire)) {
 	synctest.Test(t, func(t *testing.T) {
 		host := memnet.New().Host("broker")
-		ctx := vfs.With(network.With(znode.With(context.Background(), memstore.New()), host), memfs.New())
-		s := startBrokerIn(ctx, t, saslOptions(t, "SASL_PLAINTEXT", append(settings, "listeners=SASL_PLAINTEXT://broker:9092")...))
+		env := Environment{FS: memfs.New(), Network: host, Store: memstore.New()}
+		s := startBrokerIn(t, env, saslOptions(t, "SASL_PLAINTEXT", append(settings, "listeners=SASL_PLAINTEXT://broker:9092")...))
 		test(t, s, func() *wire {
-			conn, err := host.Dial(ctx, s.Addr())
+			conn, err := host.Dial(t.Context(), s.Addr())
 			must(t, err)
 			t.Cleanup(func() { conn.Close() })
 			return &wire{Conn: conn, t: t}

@@ -142,7 +142,7 @@ func (s *Server) dialer(listener string) func(ctx context.Context, address strin
 	return func(ctx context.Context, address string) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(ctx, s.settings.Broker().ConnectionSetupTimeout)
 		defer cancel()
-		conn, err := s.network.Dial(ctx, address)
+		conn, err := s.env.Network.Dial(ctx, address)
 		if err != nil {
 			return nil, err
 		}

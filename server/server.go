@@ -7,6 +7,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -32,6 +33,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/security/auth/users"
 	"github.com/klamm-mq/klamm/internal/security/quota"
 	"github.com/klamm-mq/klamm/internal/sys/network"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica"
 	"github.com/klamm-mq/klamm/server/internal/transport"
@@ -61,7 +63,7 @@ type Server struct {
 	advertised []config.Listener
 	settings   *config.Live
 	limits     limits
-	network    network.Network
+	env        Environment
 	log        *slog.Logger
 	logLevel   slog.LevelVar
 
@@ -100,8 +102,23 @@ type Server struct {
 // Start returns once the broker serves. The context bounds only the start-up.
 // A broker that cannot start leaves its data as it was.
 func Start(ctx context.Context, opts Options) (*Server, error) {
+	return Environment{}.Start(ctx, opts)
+}
+
+// Environment replaces what a broker runs on, so that Klamm's own tests can
+// simulate it. It is not a stable API. A nil field means the real thing.
+type Environment struct {
+	FS      vfs.FS
+	Network network.Network
+	// Store is used whatever zookeeper.connect says, and is left open.
+	Store membership.Store
+}
+
+// Start is the package's Start, in this environment.
+func (env Environment) Start(ctx context.Context, opts Options) (*Server, error) {
+	env.Network = cmp.Or[network.Network](env.Network, network.TCP{})
 	s := &Server{
-		network:           network.From(ctx),
+		env:               env,
 		metadata:          metadata.NewCache(),
 		welcome:           welcome{news: make(chan struct{}, 1), over: make(chan struct{})},
 		missed:            missedDeletions{due: make(chan struct{}, 1)},

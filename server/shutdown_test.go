@@ -9,12 +9,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // ensemble starts the brokers of one cluster, all in memory.
@@ -33,8 +30,8 @@ func inEnsemble(t *testing.T, test func(*ensemble)) {
 
 func (e *ensemble) start(ctx context.Context, id int) (*Server, error) {
 	host := fmt.Sprint("broker", id)
-	ctx = vfs.With(network.With(znode.With(ctx, e.tree), e.net.Host(host)), e.disks[id])
-	return Start(ctx, testOptions(e.t, "zookeeper.connect=in-memory", "log.dirs=/data", fmt.Sprint("broker.id=", id), "listeners=PLAINTEXT://"+host+":9092"))
+	env := Environment{FS: e.disks[id], Network: e.net.Host(host), Store: e.tree}
+	return env.Start(ctx, testOptions(e.t, "zookeeper.connect=in-memory", "log.dirs=/data", fmt.Sprint("broker.id=", id), "listeners=PLAINTEXT://"+host+":9092"))
 }
 
 func (e *ensemble) mustStart(id int) *Server {

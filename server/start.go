@@ -81,10 +81,11 @@ func (s *Server) readSettings(opts Options) error {
 
 func (s *Server) lockLogDirs(ctx context.Context) (err error) {
 	s.store, err = logstore.Open(ctx, logstore.Options{
-		Dirs:      s.settings.Broker().LogDirs,
-		Logger:    s.log,
-		ConfigFor: func(name string) logstore.Config { return logConfig(s.settings.Topic(name)) },
-		Tuning:    func() logstore.Tuning { return s.limits.restrain(logTuning(s.settings.Broker())) },
+		Dirs:            s.settings.Broker().LogDirs,
+		Logger:          s.log,
+		FS:              s.env.FS,
+		Settings:        s.settings,
+		MaxCleanerBytes: s.limits.cleanerMap,
 	})
 	if err == nil {
 		s.onClose(s.store.Close)
@@ -99,16 +100,10 @@ func (s *Server) join(ctx context.Context) error {
 	if identity, ok := s.store.Identity(); ok {
 		stored = new(membership.Identity(identity))
 	}
-	zooKeeper, err := membership.ZooKeeperOptions(ctx, static, javaOptions(), s.log)
+	tree, err := s.openMetadataStore(stored)
 	if err != nil {
 		return err
 	}
-	tree, err := membership.OpenStore(ctx, membership.StoreOptions{LogDirs: s.LogDirs(), Stored: stored, ZooKeeper: zooKeeper})
-	if err != nil {
-		return err
-	}
-	s.onClose(tree.Close)
-
 	s.member, err = membership.Join(ctx, membership.Options{
 		Store:               tree,
 		Stored:              stored,
@@ -140,6 +135,21 @@ func (s *Server) join(ctx context.Context) error {
 		return fmt.Errorf("reading the cluster's settings: %w", err)
 	}
 	return nil
+}
+
+func (s *Server) openMetadataStore(stored *membership.Identity) (membership.Store, error) {
+	if s.env.Store != nil {
+		return s.env.Store, nil
+	}
+	zooKeeper, err := membership.ZooKeeperOptions(s.settings.Broker(), s.env.Network, javaOptions(), s.log)
+	if err != nil {
+		return nil, err
+	}
+	store, err := membership.OpenStore(membership.StoreOptions{LogDirs: s.LogDirs(), Stored: stored, ZooKeeper: zooKeeper})
+	if err == nil {
+		s.onClose(store.Close)
+	}
+	return store, err
 }
 
 // assemble makes the parts that serve requests.

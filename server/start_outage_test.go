@@ -8,9 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
@@ -50,9 +48,9 @@ func startTripping(t *testing.T, trip func(tree *memstore.Store, read int32, ses
 		store.trip = func(read int32, session int64) { trip(store.Store, read, session) }
 		ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
 		defer cancel()
-		ctx = znode.With(network.With(vfs.With(ctx, memfs.New()), memnet.New().Host("broker")), store)
+		env := Environment{FS: memfs.New(), Network: memnet.New().Host("broker"), Store: store}
 		var s *Server
-		s, err = Start(ctx, testOptions(t, "listeners=PLAINTEXT://broker:9092", "zookeeper.connect=simulated:2181",
+		s, err = env.Start(ctx, testOptions(t, "listeners=PLAINTEXT://broker:9092", "zookeeper.connect=simulated:2181",
 			"authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "allow.everyone.if.no.acl.found=true"))
 		if err == nil {
 			must(t, s.Close())

@@ -12,10 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 func contents(t *testing.T, dir string) map[string]string {
@@ -61,7 +59,7 @@ func TestARefusedStartSaysWhyInOneLineAndTouchesNoData(t *testing.T) {
 		_, err := Start(t.Context(), with(opts, setting))
 		refused(err, cause)
 	}
-	_, err = Start(znode.With(t.Context(), memstore.New()), opts)
+	_, err = Environment{Store: memstore.New()}.Start(t.Context(), opts)
 	refused(err, "cluster")
 	if !maps.Equal(contents(t, dir), before) {
 		t.Fatal("the data directory has changed")
@@ -71,7 +69,7 @@ func TestARefusedStartSaysWhyInOneLineAndTouchesNoData(t *testing.T) {
 
 func TestABrokerThatLosesItsLastDiskSaysSo(t *testing.T) {
 	disk := memfs.New()
-	s, err := Start(znode.With(vfs.With(t.Context(), disk), memstore.New()), testOptions(t))
+	s, err := Environment{FS: disk, Store: memstore.New()}.Start(t.Context(), testOptions(t))
 	must(t, err)
 	defer s.Close()
 	w := connect(t, s)

@@ -9,9 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/security/quota"
-	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
@@ -19,10 +17,10 @@ import (
 func withQuotas(t *testing.T, test func(t *testing.T, s *Server, dial func() *wire)) {
 	synctest.Test(t, func(t *testing.T) {
 		host := memnet.New().Host("broker")
-		ctx := vfs.With(network.With(kafkasTree(t), host), memfs.New())
-		s := startBrokerIn(ctx, t, testOptions(t, "listeners=PLAINTEXT://broker:9092"))
+		env := Environment{FS: memfs.New(), Network: host, Store: kafkasTree(t)}
+		s := startBrokerIn(t, env, testOptions(t, "listeners=PLAINTEXT://broker:9092"))
 		dial := func() *wire {
-			conn, err := host.Dial(ctx, s.Addr())
+			conn, err := host.Dial(t.Context(), s.Addr())
 			must(t, err)
 			t.Cleanup(func() { conn.Close() })
 			return &wire{Conn: conn, t: t}

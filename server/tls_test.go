@@ -2,7 +2,6 @@ package server
 
 import (
 	"bytes"
-	"context"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
@@ -200,10 +199,10 @@ func TestACertificateIsReplacedWithoutARestart(t *testing.T) {
 func TestStoredPasswordsAreEncryptedAndOutliveAChangeOfSecret(t *testing.T) {
 	const prefix = "listener.name.ssl.ssl.keystore."
 	authority, tree := authtest.NewAuthority(t), memstore.New()
-	ctx, stored := znode.With(context.Background(), tree), authority.Issue("broker", loopback)
+	env, stored := Environment{Store: tree}, authority.Issue("broker", loopback)
 	opts := securedOptions(t, "SSL", slices.Concat(authority.TrustStore("", "PEM"), []string{"ssl.keystore.type=PEM", "password.encoder.secret=first-secret"})...)
 	first := authority.Issue("broker", loopback)
-	s := startBrokerIn(ctx, t, with(opts, "ssl.keystore.key="+first.KeyPEM(), "ssl.keystore.certificate.chain="+first.CertificatePEM()))
+	s := startBrokerIn(t, env, with(opts, "ssl.keystore.key="+first.KeyPEM(), "ssl.keystore.certificate.chain="+first.CertificatePEM()))
 	w := connectTLS(t, s, authority.ClientConfig())
 	code, _ := w.alterBroker(prefix+"key="+stored.KeyPEM(), prefix+"certificate.chain="+stored.CertificatePEM())
 	wantCode(t, code, nil)
@@ -212,7 +211,7 @@ func TestStoredPasswordsAreEncryptedAndOutliveAChangeOfSecret(t *testing.T) {
 	describe.Version, describe.IncludeSynonyms = 3, true
 	describe.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "0"}}
 	w.send(describe)
-	node, _, err := s.member.Session().Get(ctx, znode.BrokerConfigPath(0))
+	node, _, err := s.member.Session().Get(t.Context(), znode.BrokerConfigPath(0))
 	must(t, err)
 	for what, text := range map[string]string{"the description": string(w.body(describe)), "the znode": string(node), "the settings": fmt.Sprintf("%+v", s.settings.Broker())} {
 		if !strings.Contains(text, prefix+"key") || strings.Contains(text, "BEGIN") || strings.Contains(text, "-secret") {
@@ -226,7 +225,7 @@ func TestStoredPasswordsAreEncryptedAndOutliveAChangeOfSecret(t *testing.T) {
 		{"password.encoder.secret=second-secret"},
 	} {
 		must(t, s.Close())
-		s = startBrokerIn(ctx, t, with(opts, secrets...))
+		s = startBrokerIn(t, env, with(opts, secrets...))
 		wantCertificate(t, s, authority, stored)
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
@@ -22,14 +21,14 @@ func restartUnwelcomed(t *testing.T, partitions int32, clients func(t *testing.T
 	synctest.Test(t, func(t *testing.T) {
 		hosts, tree := memnet.New(), memstore.New()
 		defer tree.Close()
-		ctx := znode.With(network.With(t.Context(), hosts.Host("broker")), tree)
+		ctx, env := t.Context(), Environment{Network: hosts.Host("broker"), Store: tree}
 		dial := func() *wire {
 			conn, err := hosts.Host("client").Dial(ctx, "broker:9092")
 			must(t, err)
 			t.Cleanup(func() { conn.Close() })
 			return &wire{Conn: conn, t: t}
 		}
-		first, err := Start(ctx, opts)
+		first, err := env.Start(ctx, opts)
 		must(t, err)
 		dial().createTopic("orders", partitions)
 		must(t, first.Close())
@@ -41,7 +40,7 @@ func restartUnwelcomed(t *testing.T, partitions int32, clients func(t *testing.T
 		stopped := make(chan error)
 		answered := make(chan struct{})
 		go func() {
-			second, err := Start(ctx, opts)
+			second, err := env.Start(ctx, opts)
 			if <-answered; err == nil {
 				err = second.Close()
 			}

@@ -11,6 +11,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/check"
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/sys/network"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
 
 func checkCommand() *cobra.Command {
@@ -34,7 +36,9 @@ status is 1 if there is a blocker.`,
 		if err != nil {
 			return err
 		}
-		report := check.Run(cmd.Context(), config.Sources{File: args[0], Overrides: settings}, os.Getenv("KAFKA_OPTS"))
+		report := check.Run(cmd.Context(), check.Options{
+			Sources: config.Sources{File: args[0], Overrides: settings}, JavaOptions: os.Getenv("KAFKA_OPTS"), FS: vfs.OS{}, Network: network.TCP{},
+		})
 		if *asJSON {
 			err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
 		} else {

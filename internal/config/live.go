@@ -10,6 +10,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// View is what the users of settings need of Live.
+type View interface {
+	Broker() *Broker
+	Topic(name string) *Topic
+}
+
 // Live is a running broker's settings: the static ones under the dynamic ones
 // of the cluster, the broker and each topic. It is safe for concurrent use.
 type Live struct {

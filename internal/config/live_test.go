@@ -201,7 +201,7 @@ func TestReadingAllocatesNothing(t *testing.T) {
 	setTopic(l, name, stored("segment.bytes=100"))
 	var sum int64
 	allocations := testing.AllocsPerRun(100, func() {
-		sum += l.Topic(name).SegmentBytes + l.Topic(name[1:]).SegmentBytes + int64(l.Broker().ID)
+		sum += int64(l.Topic(name).SegmentBytes+l.Topic(name[1:]).SegmentBytes) + int64(l.Broker().ID)
 	})
 	expect(t, "allocations", allocations, 0)
 }

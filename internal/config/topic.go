@@ -15,7 +15,7 @@ type Topic struct {
 	RetentionBytes  int64         `setting:"retention.bytes"`
 	FileDeleteDelay time.Duration `setting:"file.delete.delay.ms"`
 
-	SegmentBytes       int64         `setting:"segment.bytes"`
+	SegmentBytes       int           `setting:"segment.bytes"`
 	SegmentAge         time.Duration `setting:"segment.ms"`
 	SegmentJitter      time.Duration `setting:"segment.jitter.ms"`
 	SegmentIndexBytes  int           `setting:"segment.index.bytes"`

@@ -79,7 +79,7 @@ func (w *world) start(id int, more ...string) {
 		key, value, _ := strings.Cut(pair, "=")
 		settings[key] = value
 	}
-	broker, err := server.Start(znode.With(w.t.Context(), w.tree), server.Options{Settings: settings, Logger: slog.New(slog.DiscardHandler)})
+	broker, err := server.Environment{Store: w.tree}.Start(w.t.Context(), server.Options{Settings: settings, Logger: slog.New(slog.DiscardHandler)})
 	must(w.t, err)
 	w.t.Cleanup(func() { broker.Close() })
 	w.brokers[id] = broker

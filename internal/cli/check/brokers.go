@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm-mq/klamm/internal/security/auth"
-	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/protocol"
 )
@@ -38,7 +37,7 @@ var governed = []kmsg.Key{
 // than it does to Klamm, and ZooKeeper does not record which.
 func (c *check) readBrokers(ctx context.Context, session znode.Session) error {
 	c.area = Security
-	listeners, err := auth.NewListeners(c.settings.Broker(), c.javaOptions)
+	listeners, err := auth.NewListeners(c.settings.Broker(), c.JavaOptions)
 	if err != nil {
 		return err
 	}
@@ -83,7 +82,7 @@ func (c *check) judgeBroker(ctx context.Context, client auth.Client, node znode.
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	socket, err := network.From(ctx).Dial(ctx, endpoint.Address())
+	socket, err := c.Network.Dial(ctx, endpoint.Address())
 	if err != nil {
 		return Warning, fmt.Sprintf("did not answer at %s, so its protocol version is unchecked: %v", endpoint.Address(), err)
 	}

@@ -25,10 +25,10 @@ func (c *check) readCluster(ctx context.Context) {
 	c.area = ZooKeeper
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	store, borrowed := znode.From(ctx)
-	if !borrowed {
+	store := c.Store
+	if store == nil {
 		var err error
-		if store, err = c.openZooKeeper(ctx); err != nil {
+		if store, err = c.openZooKeeper(); err != nil {
 			c.addLines(err)
 			return
 		}
@@ -39,8 +39,8 @@ func (c *check) readCluster(ctx context.Context) {
 	}
 }
 
-func (c *check) openZooKeeper(ctx context.Context) (znode.Store, error) {
-	options, err := membership.ZooKeeperOptions(ctx, c.settings.Broker(), c.javaOptions, slog.New(slog.DiscardHandler))
+func (c *check) openZooKeeper() (znode.Store, error) {
+	options, err := membership.ZooKeeperOptions(c.settings.Broker(), c.Network, c.JavaOptions, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}

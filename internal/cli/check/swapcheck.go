@@ -10,7 +10,9 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // Severity says what a finding means for the swap.
@@ -62,22 +64,32 @@ func (r Report) Count(severity Severity) (count int) {
 
 // check is one run. Each step adds findings, and what later steps need.
 type check struct {
+	Options
 	report Report
 	area   Area
 
-	javaOptions string
-	settings    *config.Live
-	brokerID    int32  // negative if it has none yet
-	clusterID   string // of the log directories; empty if they are new
-	replicas    map[topic.Partition]replica
+	settings  *config.Live
+	brokerID  int32  // negative if it has none yet
+	clusterID string // of the log directories; empty if they are new
+	replicas  map[topic.Partition]replica
 }
 
-// Run checks the broker that these sources describe. javaOptions is the value of
-// KAFKA_OPTS. Run honours the network and the znode store in ctx.
-func Run(ctx context.Context, sources config.Sources, javaOptions string) Report {
-	c := &check{javaOptions: javaOptions, replicas: map[topic.Partition]replica{}}
-	if c.readSettings(sources) {
-		c.readLogDirs(vfs.From(ctx))
+// Options say which broker to check, and where to look.
+type Options struct {
+	Sources config.Sources
+	// JavaOptions is the value of KAFKA_OPTS.
+	JavaOptions string
+	FS          vfs.FS
+	Network     network.Network
+	// Store, if set, is read in place of the ZooKeeper that the settings name.
+	Store znode.Store
+}
+
+// Run checks a broker.
+func Run(ctx context.Context, options Options) Report {
+	c := &check{Options: options, replicas: map[topic.Partition]replica{}}
+	if c.readSettings(c.Sources) {
+		c.readLogDirs(c.FS)
 		c.readCluster(ctx)
 	}
 	return c.report

@@ -102,13 +102,13 @@ func (s *site) check(t *testing.T) []string {
 		must(t, err)
 		defer lock.Close()
 	}
-	ctx := network.With(vfs.With(t.Context(), s.disk), s.startPeer(t))
+	options := check.Options{Sources: config.Sources{File: filepath.Join(root, "server.properties")}, JavaOptions: s.javaOptions, FS: s.disk, Network: s.startPeer(t)}
 	if !s.realClient {
-		ctx = znode.With(ctx, s.fillTree(t))
+		options.Store = s.fillTree(t)
 	}
 
 	before := snapshot(t, root)
-	report := check.Run(ctx, config.Sources{File: filepath.Join(root, "server.properties")}, s.javaOptions)
+	report := check.Run(t.Context(), options)
 	if diff := cmp.Diff(before, snapshot(t, root)); diff != "" {
 		t.Errorf("the check changed files:\n%s", diff)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/membership"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
@@ -192,7 +193,7 @@ func withEmbedded(ctx context.Context, file string, use func(znode.Session) erro
 }
 
 func withZooKeeper(ctx context.Context, broker *config.Broker, use func(znode.Session) error) error {
-	options, err := membership.ZooKeeperOptions(ctx, broker, os.Getenv("KAFKA_OPTS"), slog.New(slog.DiscardHandler))
+	options, err := membership.ZooKeeperOptions(broker, network.TCP{}, os.Getenv("KAFKA_OPTS"), slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err
 	}

@@ -1,18 +1,19 @@
 package membership
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
 )
+
+// Store is where a cluster keeps its metadata.
+type Store = znode.Store
 
 // StoreOptions configures OpenStore.
 type StoreOptions struct {
@@ -20,30 +21,23 @@ type StoreOptions struct {
 	LogDirs []string
 	// Stored is nil if they are new.
 	Stored *Identity
-	// ZooKeeper is used if its Connect is set. Its Dial defaults to the
-	// context's network.
+	// ZooKeeper is used if its Connect is set.
 	ZooKeeper zookeeper.Options
 }
 
-// OpenStore picks the broker's store, and writes nothing: the one in ctx, or
-// ZooKeeper, or else the embedded store. It refuses log directories that were
+// OpenStore picks the broker's store, and writes nothing: ZooKeeper,
+// or else the embedded store. It refuses log directories that were
 // made with the other kind, so that a mistyped key cannot orphan their data.
 //
 // Write the directories' identity only after Join. The embedded store is then
 // on disk first, so a crash never leaves an identity without its store.
-func OpenStore(ctx context.Context, options StoreOptions) (znode.Store, error) {
-	if store, ok := znode.From(ctx); ok {
-		return borrowed{store}, nil
-	}
+func OpenStore(options StoreOptions) (znode.Store, error) {
 	found, unreadable := findEmbedded(options.LogDirs)
 	switch {
 	case options.ZooKeeper.Connect != "" && len(found) > 0:
 		return nil, fmt.Errorf("zookeeper.connect is set, but %s shows that this log directory belongs to a standalone broker's own cluster; move it to ZooKeeper with 'klamm metadata export' and 'import', or remove zookeeper.connect", found[0])
 	case options.ZooKeeper.Connect != "":
 		// An unreadable directory is only a failed disk, which a cluster outlives.
-		if options.ZooKeeper.Dial == nil {
-			options.ZooKeeper.Dial = network.From(ctx).Dial
-		}
 		return zookeeper.New(options.ZooKeeper)
 	case len(found) > 1:
 		return nil, fmt.Errorf("%s and %s are the metadata of different standalone brokers; list only one broker's directories in log.dirs", found[0], found[1])
@@ -73,8 +67,3 @@ func findEmbedded(dirs []string) (found []string, unreadable error) {
 	}
 	return found, unreadable
 }
-
-// borrowed is a store that other brokers share.
-type borrowed struct{ znode.Store }
-
-func (borrowed) Close() error { return nil }

@@ -9,15 +9,13 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/testing/zktest"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
-	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/storetest"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
 )
 
 // startOnce takes a broker as far as its registration, and stops it.
 func startOnce(t *testing.T, options StoreOptions) (*Member, error) {
-	store, err := OpenStore(t.Context(), options)
+	store, err := OpenStore(options)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +55,7 @@ func TestDirectoriesOfTheOtherKindAreRefused(t *testing.T) {
 
 	_, err := startOnce(t, StoreOptions{LogDirs: []string{clustered}, Stored: foreign})
 	wantError(t, err, clustered, "zookeeper.connect is not set")
-	_, err = OpenStore(t.Context(), StoreOptions{LogDirs: []string{clustered, standalone}, ZooKeeper: zookeeper.Options{Connect: "unused.invalid"}})
+	_, err = OpenStore(StoreOptions{LogDirs: []string{clustered, standalone}, ZooKeeper: zookeeper.Options{Connect: "unused.invalid"}})
 	wantError(t, err, filepath.Join(standalone, embedded.FileName), "zookeeper.connect is set")
 	_, err = startOnce(t, StoreOptions{LogDirs: []string{standalone, another}})
 	wantError(t, err, standalone, another)
@@ -65,17 +63,6 @@ func TestDirectoriesOfTheOtherKindAreRefused(t *testing.T) {
 	wantError(t, err, `"theirs"`)
 	if entries, _ := os.ReadDir(clustered); len(entries) > 0 {
 		t.Errorf("a refused directory gained %v", entries)
-	}
-}
-
-func TestAStoreFromTheContextOutlivesTheBroker(t *testing.T) {
-	shared := memstore.New()
-	store, err := OpenStore(znode.With(t.Context(), shared), StoreOptions{})
-	storetest.Must(t, err)
-	s := storetest.Connect(t, store)
-	storetest.Must(t, store.Close())
-	if live := shared.Sessions(); len(live) != 1 || live[0] != s.ID() {
-		t.Errorf("the shared store has sessions %v", live)
 	}
 }
 

@@ -1,7 +1,6 @@
 package membership
 
 import (
-	"context"
 	"log/slog"
 
 	"github.com/klamm-mq/klamm/internal/config"
@@ -12,13 +11,13 @@ import (
 
 // ZooKeeperOptions say how a broker with these settings reaches ZooKeeper. Its
 // login may be in a JAAS file that javaOptions, the value of KAFKA_OPTS, names.
-func ZooKeeperOptions(ctx context.Context, b *config.Broker, javaOptions string, logger *slog.Logger) (zookeeper.Options, error) {
+func ZooKeeperOptions(b *config.Broker, net network.Network, javaOptions string, logger *slog.Logger) (zookeeper.Options, error) {
 	security, err := auth.NewZooKeeper(b, javaOptions)
 	return zookeeper.Options{
 		Connect:        b.ZooKeeperConnect,
 		SessionTimeout: b.ZooKeeperSessionTimeout,
 		ConnectTimeout: b.ZooKeeperConnectionTimeout,
-		Dial:           network.From(ctx).Dial,
+		Dial:           net.Dial,
 		Security:       security,
 		Logger:         logger,
 	}, err

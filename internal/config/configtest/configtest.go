@@ -53,3 +53,12 @@ func failOn(t testing.TB, warnings []config.Warning) {
 		t.Fatalf("settings: %q", warnings)
 	}
 }
+
+// Defaults returns the settings of a broker that is given none.
+func Defaults() *config.Live {
+	static, _, err := config.Load(config.Sources{})
+	if err != nil {
+		panic(err)
+	}
+	return config.NewLive(static)
+}

@@ -11,12 +11,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/coordinator"
 	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
 	"github.com/klamm-mq/klamm/internal/coordinator/replicalog"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica"
@@ -55,8 +55,9 @@ func check(t *testing.T, err, want error) {
 // leader of the runtime's one partition.
 func startBroker(t *testing.T) (*coordinator.Runtime[*replayed], func(epoch int32, isr ...int32)) {
 	logger := slog.New(slog.DiscardHandler)
-	store, err := logstore.Open(vfs.With(t.Context(), memfs.New()), logstore.Options{
-		Dirs: []string{"/data"}, Logger: logger, ConfigFor: func(string) logstore.Config { return logstore.DefaultConfig() },
+	settings := configtest.New(t, "replica.lag.time.max.ms=3600000")
+	store, err := logstore.Open(t.Context(), logstore.Options{
+		Dirs: []string{"/data"}, Logger: logger, FS: memfs.New(), Settings: settings,
 	})
 	check(t, err, nil)
 	t.Cleanup(func() { check(t, store.Close(), nil) })
@@ -64,12 +65,10 @@ func startBroker(t *testing.T) (*coordinator.Runtime[*replayed], func(epoch int3
 
 	var runtime *coordinator.Runtime[*replayed]
 	replicas := replica.New(replica.Options{
-		BrokerID: 1, Store: store, Cluster: alone{}, Logger: logger,
-		Settings:          func() replica.Settings { return replica.Settings{MaxLag: time.Hour, Fetchers: 1} },
-		PartitionSettings: func(topic.Partition) replica.PartitionSettings { return replica.PartitionSettings{MinISR: 1} },
-		OnElected:         func(tp topic.Partition, epoch int32) { runtime.Elected(tp.Index, epoch) },
-		OnResigned:        func(tp topic.Partition) { runtime.Resigned(tp.Index) },
-		OnDirFailed:       func() { t.Error("the disk failed") },
+		BrokerID: 1, Store: store, Cluster: alone{}, Logger: logger, Settings: settings,
+		OnElected:   func(tp topic.Partition, epoch int32) { runtime.Elected(tp.Index, epoch) },
+		OnResigned:  func(tp topic.Partition) { runtime.Resigned(tp.Index) },
+		OnDirFailed: func() { t.Error("the disk failed") },
 	})
 	t.Cleanup(replicas.Close)
 	runtime = coordinator.New(coordinator.Options[*replayed]{

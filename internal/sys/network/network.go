@@ -26,19 +26,3 @@ func (TCP) Listen(ctx context.Context, address string) (net.Listener, error) {
 func (TCP) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
-
-type contextKey struct{}
-
-// With makes a broker started under the returned context use n. Seams travel
-// in the context so that they stay out of the exported options.
-func With(ctx context.Context, n Network) context.Context {
-	return context.WithValue(ctx, contextKey{}, n)
-}
-
-// From returns the network given to With, or TCP.
-func From(ctx context.Context) Network {
-	if n, ok := ctx.Value(contextKey{}).(Network); ok {
-		return n
-	}
-	return TCP{}
-}

@@ -3,7 +3,6 @@
 package vfs
 
 import (
-	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -51,19 +50,3 @@ type Space struct {
 
 // ErrLocked reports that someone else holds a lock.
 var ErrLocked = errors.New("locked by another broker")
-
-type contextKey struct{}
-
-// With makes a log store opened under the returned context use fsys. Seams
-// travel in the context so that they stay out of the exported options.
-func With(ctx context.Context, fsys FS) context.Context {
-	return context.WithValue(ctx, contextKey{}, fsys)
-}
-
-// From returns the file system given to With, or the operating system's.
-func From(ctx context.Context) FS {
-	if fsys, ok := ctx.Value(contextKey{}).(FS); ok {
-		return fsys
-	}
-	return OS{}
-}

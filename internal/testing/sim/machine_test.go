@@ -13,12 +13,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/testing/checker"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/server"
 )
 
@@ -92,12 +89,12 @@ func (m *machine) boot(prepare func(*process)) {
 func (p *process) run() {
 	settings := map[string]string{"broker.id": fmt.Sprint(p.m.id), "listeners": "PLAINTEXT://" + p.m.name + ":9092", "log.dirs": strings.Join(p.m.dirs, ",")}
 	maps.Copy(settings, p.w.settings)
-	ctx := znode.With(network.With(vfs.With(p.life, p.disk), p), p)
+	env := server.Environment{FS: p.disk, Network: p, Store: p}
 	logger := slog.New(slog.NewTextHandler(p, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
 	// As a supervisor would, since a start can meet a fault.
 	for p.server == nil && p.life.Err() == nil {
 		var err error
-		if p.server, err = server.Start(ctx, server.Options{Settings: settings, Logger: logger}); err != nil {
+		if p.server, err = env.Start(p.life, server.Options{Settings: settings, Logger: logger}); err != nil {
 			fmt.Fprintln(p, "cannot start:", err)
 			checker.Sleep(p.life, time.Second)
 		}

@@ -152,18 +152,3 @@ type OpError struct {
 
 func (e *OpError) Error() string { return e.Path + ": " + e.Err.Error() }
 func (e *OpError) Unwrap() error { return e.Err }
-
-type contextKey struct{}
-
-// With makes a broker started under the returned context use store, whatever
-// its settings say. Seams travel in the context so that they stay out of the
-// exported options.
-func With(ctx context.Context, store Store) context.Context {
-	return context.WithValue(ctx, contextKey{}, store)
-}
-
-// From returns the store given to With.
-func From(ctx context.Context) (Store, bool) {
-	store, ok := ctx.Value(contextKey{}).(Store)
-	return store, ok
-}

@@ -149,7 +149,7 @@ func (f *fetcher) run(ctx context.Context) {
 			f.m.log.Warn("cannot fetch from a leader; trying again", "leader", f.leader, "partitions", len(f.follows), "error", err)
 			failingSince = time.Time{}
 		}
-		f.idle(ctx, backoff(failures, limit))
+		f.idle(ctx, retryDelay(failures, limit))
 		failures++
 	}
 }

@@ -123,7 +123,7 @@ func (f *fetcher) fail(w *follow, err error) {
 		w.reported = true
 		f.m.log.Warn("cannot replicate a partition; trying again", "partition", w.partition.id, "leader", f.leader, "error", err)
 	}
-	f.rest(w, backoff(w.failures, settings.ReplicaFetchBackoff))
+	f.rest(w, retryDelay(w.failures, settings.ReplicaFetchBackoff))
 	w.failures++
 	w.lastError.Store(new(err))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/statelog"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/throttle"
 )
@@ -226,7 +227,7 @@ func pause(ctx context.Context, d time.Duration) bool {
 // the controller's requests, which are over in milliseconds.
 const firstBackoff = 5 * time.Millisecond
 
-// backoff doubles with each failure, up to limit.
-func backoff(failures int, limit time.Duration) time.Duration {
-	return max(min(firstBackoff<<min(failures, 20), limit), time.Millisecond)
+// retryDelay never returns 0, which would spin.
+func retryDelay(failures int, limit time.Duration) time.Duration {
+	return backoff.Exponential{First: firstBackoff, Max: max(limit, time.Millisecond)}.Delay(failures)
 }

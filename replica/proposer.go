@@ -79,7 +79,7 @@ func (m *Manager) sendProposals() {
 		}
 		// The controller may have applied these, so they stay pending, and
 		// are repeated until an answer or a new leader epoch settles them.
-		pause(m.ctx, backoff(failures, maxProposalBackoff))
+		pause(m.ctx, retryDelay(failures, maxProposalBackoff))
 		failures++
 		for _, again := range unanswered {
 			again.ifPending(func(p *partition) { p.submit(again.Proposal) })

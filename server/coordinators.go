@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/klamm-mq/klamm/internal/cluster/producerid"
+	"github.com/klamm-mq/klamm/internal/cluster/zksource"
 	"github.com/klamm-mq/klamm/internal/coordinator/group"
 	"github.com/klamm-mq/klamm/internal/coordinator/replicalog"
 	"github.com/klamm-mq/klamm/internal/coordinator/txn"
@@ -34,10 +35,10 @@ func (s *Server) startCoordinators() {
 	s.onStop(s.transactions.Close)
 
 	s.groups = group.New(group.Options{
-		Log:      logs,
-		Settings: s.settings,
-		Metadata: s.metadata,
-		Session:  s.member.Session,
+		Log:       logs,
+		Settings:  s.settings,
+		Metadata:  s.metadata,
+		V0Offsets: zksource.ConsumerOffsets{Session: s.member.Session, Logger: s.log},
 		Verify: func(ctx context.Context, transactionalID string, producerID int64, epoch int16, id topic.Partition) error {
 			return s.transactions.Verify(ctx, transactionalID, producerID, epoch, []topic.Partition{id})[id]
 		},

@@ -13,6 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/logstore"
@@ -42,7 +43,7 @@ func playPeer(t *testing.T, rolls []byte) {
 
 		session := s.session()
 		defer session.Close()
-		registration := znode.Registration{Endpoints: []znode.Endpoint{{Listener: "PLAINTEXT", Host: "peer", Port: 9092}}}
+		registration := znode.Registration{Endpoints: []endpoint.Endpoint{{Listener: "PLAINTEXT", Host: "peer", Port: 9092}}}
 		_, err = session.Multi(s.t.Context(), znode.CreateEphemeral(znode.BrokerPath(1), registration.Encode()))
 		must(s.t, err)
 		time.Sleep(time.Second)

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/server/internal/transport"
@@ -98,7 +99,7 @@ func (s *Server) register(ctx context.Context, ports map[string]int32) error {
 	s.advertised = static.Advertise(hostname, ports)
 	registration := znode.Registration{Rack: static.Rack}
 	for _, l := range s.advertised {
-		registration.Endpoints = append(registration.Endpoints, znode.Endpoint{Listener: l.Name, Protocol: l.Protocol, Host: l.Host, Port: l.Port})
+		registration.Endpoints = append(registration.Endpoints, endpoint.Endpoint{Listener: l.Name, Protocol: l.Protocol, Host: l.Host, Port: l.Port})
 	}
 	return s.member.Register(ctx, registration)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/config/dynconfig"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/security/auth"
 	"github.com/klamm-mq/klamm/internal/security/auth/scram"
 	"github.com/klamm-mq/klamm/internal/security/auth/users"
@@ -91,7 +92,7 @@ func (s *Server) securityOf(listener string) *auth.Listener { return (*s.securit
 // Until it succeeds, nothing that the client sends reaches the broker's APIs.
 func (s *Server) secure(ctx context.Context, conn *transport.Conn, socket net.Conn) (net.Conn, transport.Handler, error) {
 	listener := s.securityOf(conn.Listener)
-	if listener.Protocol == znode.Plaintext {
+	if listener.Protocol == endpoint.Plaintext {
 		return socket, s.handle, nil
 	}
 	err := socket.SetDeadline(time.Now().Add(s.settings.Broker().AuthenticationTimeout))

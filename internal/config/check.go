@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
 // Scope is what a set of dynamic settings applies to.
@@ -216,7 +216,7 @@ func (l *Live) CheckStoredListeners(stored map[string]string) error {
 	protocols, _ := parseProtocolMap(v.text("listener.security.protocol.map"))
 	wanted, _ := parseListeners(v.text("listeners"), protocols)
 	for _, listener := range wanted {
-		if listener.Protocol != znode.Plaintext && !slices.Contains(l.static.broker.Listeners, listener) {
+		if listener.Protocol != endpoint.Plaintext && !slices.Contains(l.static.broker.Listeners, listener) {
 			return v.faultf("listeners", "%s uses %s, but listeners take effect only from the broker's file; set it there too", listener, listener.Protocol)
 		}
 	}

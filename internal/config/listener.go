@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
 // Listener is one entry of listeners or advertised.listeners.
@@ -21,7 +21,7 @@ type Listener struct {
 	Host string
 	// Port is 0 to let the kernel choose.
 	Port     int32
-	Protocol znode.SecurityProtocol
+	Protocol endpoint.SecurityProtocol
 }
 
 // Address returns host:port, for package net.
@@ -67,7 +67,7 @@ func parseListeners(text string, protocols map[string]string) ([]Listener, error
 			return nil, fmt.Errorf("the port of %q must be from 0 to 65535", item)
 		}
 		l := Listener{Name: strings.ToUpper(match[1]), Host: match[2], Port: int32(port)}
-		switch l.Protocol, err = znode.ParseSecurityProtocol(protocols[l.Name]); {
+		switch l.Protocol, err = endpoint.ParseSecurityProtocol(protocols[l.Name]); {
 		case err != nil:
 			return nil, fmt.Errorf("listener %q is missing from listener.security.protocol.map", l.Name)
 		case hasListener(listeners, l.Name):

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
 // prefix begins the names of a listener's own settings.
@@ -52,7 +52,7 @@ func (r *resolved) idleProtections() (warnings []Warning) {
 
 	const clientAuth = "ssl.client.auth"
 	for _, l := range b.Listeners {
-		if l.Protocol == znode.SASLSSL && v.text(clientAuth) != "none" && !v.isSet(l.prefix()+clientAuth) {
+		if l.Protocol == endpoint.SASLSSL && v.text(clientAuth) != "none" && !v.isSet(l.prefix()+clientAuth) {
 			warnings = append(warnings, Warning(fmt.Sprintf("%s does not apply to SASL_SSL listeners; to ask for certificates on %s, set %s%[1]s",
 				clientAuth, l.Name, l.prefix())))
 		}

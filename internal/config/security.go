@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/klamm-mq/klamm/internal/config/passwordenc"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
 // Security is the security settings that have been given a value, those for
@@ -26,7 +26,7 @@ func (s Security) String() string { return strings.Join(slices.Sorted(maps.Keys(
 
 // isSecured reports whether some clients are kept from seeing the cluster.
 func (b *Broker) isSecured() bool {
-	return b.Authorizes || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.Protocol != znode.Plaintext })
+	return b.Authorizes || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.Protocol != endpoint.Plaintext })
 }
 
 func isSecuritySetting(name string) bool {

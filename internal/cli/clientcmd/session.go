@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/internal/security/auth"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 )
 
 const (
@@ -128,7 +129,9 @@ func clientOptions(settings *Settings, clientID string, timeout time.Duration) [
 		kgo.Dialer(d.dial),
 		kgo.ClientID(settings.String("client.id", clientID)),
 		kgo.RequestTimeoutOverhead(min(max(timeout, time.Second), 10*time.Second)),
-		kgo.RetryBackoffFn(func(failures int) time.Duration { return min(first<<min(max(failures-1, 0), 10), longest) }),
+		kgo.RetryBackoffFn(func(failures int) time.Duration {
+			return backoff.Exponential{First: first, Max: longest}.Delay(max(failures-1, 0))
+		}),
 		kgo.MetadataMinAge(100*time.Millisecond),
 		kgo.MetadataMaxAge(maxAge),
 		kgo.DisableClientMetrics(),
@@ -219,11 +222,10 @@ func (s *Session) Retry(ctx context.Context, call func() error) (err error) {
 func Await(ctx context.Context, limit time.Duration, done func(context.Context) bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for pause := 2 * time.Millisecond; !done(ctx); pause = min(2*pause, 250*time.Millisecond) {
-		select {
-		case <-ctx.Done():
+	poll := backoff.Exponential{First: 2 * time.Millisecond, Max: 250 * time.Millisecond}
+	for polls := 0; !done(ctx); polls++ {
+		if !poll.Wait(ctx, polls, nil) {
 			return false
-		case <-time.After(pause):
 		}
 	}
 	return true

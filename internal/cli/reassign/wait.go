@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 )
 
 const (
@@ -33,7 +34,8 @@ func (t *tool) await(ctx context.Context, s *clientcmd.Session, before *view) (*
 	bar := progressBar{out: s.Err, terminal: clientcmd.IsTerminal(s.Err)}
 	defer bar.end()
 	answered := time.Now()
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, slowestPoll) {
+	poll := backoff.Exponential{First: 20 * time.Millisecond, Max: slowestPoll}
+	for polls := 0; ; polls++ {
 		p, err := t.measure(ctx, s, before)
 		if err == nil {
 			answered = time.Now()
@@ -43,12 +45,10 @@ func (t *tool) await(ctx context.Context, s *clientcmd.Session, before *view) (*
 			}
 		}
 		if time.Since(answered) < outagePatience {
-			select {
-			case <-time.After(pause):
+			if poll.Wait(ctx, polls, nil) {
 				continue
-			case <-ctx.Done():
-				err = context.Cause(ctx)
 			}
+			err = context.Cause(ctx)
 		}
 		return nil, fmt.Errorf("stopped waiting (%s); the moves go on, with any throttle, and --verify --wait follows them again", err.Error())
 	}

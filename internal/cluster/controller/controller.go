@@ -18,6 +18,8 @@ import (
 	"net"
 	"sync/atomic"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
@@ -25,7 +27,9 @@ import (
 type Options struct {
 	BrokerID int32
 	Settings *config.Live
-	// Dial connects to a broker, this one included. The default is plain TCP.
+	// Local serves the requests for this broker. If it is nil, they are dialled.
+	Local func(context.Context, kmsg.Request) (kmsg.Response, error)
+	// Dial connects to a broker. The default is plain TCP.
 	Dial   func(ctx context.Context, address string) (net.Conn, error)
 	Logger *slog.Logger
 }

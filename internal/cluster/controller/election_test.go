@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
@@ -291,7 +292,7 @@ func TestChangedRegistrationIsPassedOn(t *testing.T) {
 	story(t, 3, func(w *world) {
 		w.create(assigned("t", "2,1"))
 		before := w.brokers[1].requests
-		w.put(znode.BrokerPath(2), string(znode.Registration{Rack: "b", Endpoints: []znode.Endpoint{{Listener: "PLAINTEXT", Host: "broker2", Port: 9092}}}.Encode()))
+		w.put(znode.BrokerPath(2), string(znode.Registration{Rack: "b", Endpoints: []endpoint.Endpoint{{Listener: "PLAINTEXT", Host: "broker2", Port: 9092}}}.Encode()))
 		w.equal("requests", w.brokers[1].requests-before, 1)
 		w.put(znode.BrokerPath(2), "junk")
 		w.put(znode.BrokerIDsPath+"/two", "junk")

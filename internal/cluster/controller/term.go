@@ -85,6 +85,7 @@ func newTerm(c *Controller, session znode.Session, won seat, ended <-chan struct
 		ControllerEpoch: won.epoch,
 		Settings:        c.settings(),
 		Dial:            c.options.Dial,
+		Local:           c.options.Local,
 		Logger:          t.changes,
 		Doubt:           func() { t.prompts.raise(officeDoubted) },
 		Report: func(ctx context.Context, report core.Report) {

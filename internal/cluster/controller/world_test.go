@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config/configtest"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
@@ -147,10 +148,10 @@ func (w *world) launch(id int32, first []znode.Op) {
 	if w.wrap != nil {
 		b.session, w.wrap = w.wrap(b.session), nil
 	}
-	endpoint := znode.Endpoint{Listener: "PLAINTEXT", Host: fmt.Sprint("broker", id), Port: 9092}
-	host := w.net.Host(endpoint.Host)
+	address := endpoint.Endpoint{Listener: "PLAINTEXT", Host: fmt.Sprint("broker", id), Port: 9092}
+	host := w.net.Host(address.Host)
 	listener := must(host.Listen(ctx, ":9092"))
-	registration := znode.Registration{Endpoints: []znode.Endpoint{endpoint}, Rack: w.racks[id]}
+	registration := znode.Registration{Endpoints: []endpoint.Endpoint{address}, Rack: w.racks[id]}
 	must(b.session.Multi(ctx, append(first, znode.CreateEphemeral(znode.BrokerPath(id), registration.Encode()))...))
 	b.epoch = w.node(znode.BrokerPath(id)).Stat.CreatedZxid
 	b.Controller = New(Options{BrokerID: id, Settings: b.settings, Dial: host.Dial, Logger: slog.New(slog.NewTextHandler(&w.log, nil)).With("broker", id)})

@@ -20,6 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -32,10 +33,9 @@ const (
 	expirySlack = 8 * time.Second
 
 	probeInterval = time.Second
-
-	minBackoff = 100 * time.Millisecond
-	maxBackoff = 5 * time.Second
 )
+
+var registerRetry = backoff.Exponential{First: 100 * time.Millisecond, Max: 5 * time.Second}
 
 // Identity is what the log directories remember. ClusterID is empty in those
 // of the oldest brokers.
@@ -154,7 +154,7 @@ func (m *Member) Run(ctx context.Context, perSession ...func(context.Context, zn
 // and whatever is in the way may yet be mended.
 func (m *Member) registerAgain(ctx context.Context) {
 	var reported string
-	for backoff := minBackoff; ctx.Err() == nil; backoff = min(2*backoff, maxBackoff) {
+	for failures := 0; ctx.Err() == nil; failures++ {
 		err := m.Register(ctx, m.registration)
 		if err == nil || ctx.Err() != nil {
 			return
@@ -163,10 +163,7 @@ func (m *Member) registerAgain(ctx context.Context) {
 			reported = err.Error()
 			m.log.Error("cannot register; still trying", "broker", m.brokerID, "error", err)
 		}
-		select {
-		case <-time.After(backoff):
-		case <-ctx.Done():
-		}
+		registerRetry.Wait(ctx, failures, nil)
 	}
 }
 

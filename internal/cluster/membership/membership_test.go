@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/storetest"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
@@ -89,7 +90,7 @@ func (c *cluster) wantRegistration(m *Member) {
 }
 
 func at(port int32) znode.Registration {
-	return znode.Registration{Endpoints: []znode.Endpoint{{Listener: "PLAINTEXT", Host: "h", Port: port}}}
+	return znode.Registration{Endpoints: []endpoint.Endpoint{{Listener: "PLAINTEXT", Host: "h", Port: port}}}
 }
 
 func wantError(t *testing.T, err error, parts ...string) {

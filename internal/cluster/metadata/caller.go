@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -22,10 +23,9 @@ const (
 
 	// connectionsPerBroker bounds the calls in flight to one broker. More wait.
 	connectionsPerBroker = 16
-
-	firstBackoff = 10 * time.Millisecond
-	maxBackoff   = time.Second
 )
+
+var retry = backoff.Exponential{First: 10 * time.Millisecond, Max: time.Second}
 
 // ErrClosed is the error of calls that end because their Caller was closed.
 var ErrClosed = errors.New("the broker is shutting down")
@@ -97,7 +97,7 @@ func (c *Caller) Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.R
 // Controller sends req to the controller until one answers it as such, or ctx
 // ends. A request whose answer was lost is sent again.
 func (c *Caller) Controller(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
+	for failures := 0; ; failures++ {
 		changed := c.options.Cache.Changed()
 		resp, err := c.tryController(ctx, req)
 		if err == nil {
@@ -105,7 +105,7 @@ func (c *Caller) Controller(ctx context.Context, req kmsg.Request) (kmsg.Respons
 		}
 		select {
 		case <-changed:
-		case <-time.After(backoff):
+		case <-time.After(retry.Delay(failures)):
 		case <-c.open.Done():
 			return nil, ErrClosed
 		case <-ctx.Done():

@@ -17,6 +17,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -26,10 +27,9 @@ const (
 
 	// maxWait is how long a client waits for a block before it is told to retry.
 	maxWait = 5 * time.Second
-
-	firstBackoff = 10 * time.Millisecond
-	maxBackoff   = time.Second
 )
+
+var retry = backoff.Exponential{First: 10 * time.Millisecond, Max: time.Second}
 
 // Caller reaches the controller. *metadata.Caller is one.
 type Caller interface {
@@ -125,7 +125,7 @@ func (a *Allocator) take() (id int64, ok bool, fetched <-chan struct{}) {
 // refill keeps trying until it has a block, and reports when that takes long.
 func (a *Allocator) refill() {
 	began, reported := time.Now(), false
-	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
+	for failures := 0; ; failures++ {
 		b, err := a.fetch()
 		if err == nil {
 			a.mu.Lock()
@@ -138,9 +138,7 @@ func (a *Allocator) refill() {
 			a.options.Logger.Warn("cannot get a block of producer ids; retrying", "error", err)
 			reported = true
 		}
-		select {
-		case <-time.After(backoff):
-		case <-a.open.Done():
+		if !retry.Wait(a.open, failures, nil) {
 			return
 		}
 	}

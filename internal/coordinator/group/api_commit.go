@@ -20,7 +20,7 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 	case !all.anyAccepted():
 	case req.Version == 0:
 		c.refuseLongMetadata(all)
-		c.commitToZnodes(ctx, req.Group, all)
+		c.commitV0(ctx, req.Group, all)
 	default:
 		all.conclude(commitRefusal(c.runtime.Do(ctx, req.Group, func(p *partition) (coordinator.Position, error) {
 			if req.Generation >= 0 && p.groups[req.Group] == nil {

@@ -34,7 +34,7 @@ func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequ
 	)
 	if req.Version == 0 {
 		found = c.screen(asked)
-		c.fetchFromZnodes(ctx, req.Group, found)
+		c.fetchV0(ctx, req.Group, found)
 	} else {
 		found, refusal = c.fetch(ctx, req.Group, asked, req.Version >= 2 && req.Topics == nil, req.RequireStable)
 	}

@@ -22,17 +22,14 @@ import (
 	"github.com/klamm-mq/klamm/internal/coordinator"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // Options configures a Coordinator. Every field is required.
 type Options struct {
-	Log      coordinator.Log
-	Settings *config.Live
-	Metadata *metadata.Cache
-	// Session returns the broker's session, or nil between two. Version 0 of
-	// OffsetCommit and OffsetFetch keeps its offsets in znodes.
-	Session func() znode.Session
+	Log       coordinator.Log
+	Settings  *config.Live
+	Metadata  *metadata.Cache
+	V0Offsets V0Offsets
 	// Verify asks a producer's coordinator whether tp is in its open transaction.
 	Verify func(ctx context.Context, transactionalID string, producerID int64, epoch int16, tp topic.Partition) error
 	Logger *slog.Logger

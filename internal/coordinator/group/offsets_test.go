@@ -2,7 +2,6 @@ package group
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -13,8 +12,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
-	"github.com/klamm-mq/klamm/internal/zk/memstore"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 func TestEveryVersionReadsWhatEveryVersionCommits(t *testing.T) {
@@ -225,32 +223,39 @@ func TestMarkersFailWithCodesThatTheirSenderRetries(t *testing.T) {
 	})
 }
 
-func TestVersion0KeepsOffsetsInZnodes(t *testing.T) {
+// v0Offsets holds the offsets of one group.
+type v0Offsets struct {
+	stored map[topic.Partition]int64
+	down   bool
+}
+
+func (v *v0Offsets) Commit(_ context.Context, _ string, tp topic.Partition, offset int64) *kerr.Error {
+	v.stored[tp] = offset
+	return nil
+}
+
+func (v *v0Offsets) Fetch(ctx context.Context, _ string, tp topic.Partition) (int64, *kerr.Error) {
+	if v.down {
+		<-ctx.Done()
+		return 0, kerr.CoordinatorNotAvailable
+	}
+	if offset, ok := v.stored[tp]; ok {
+		return offset, nil
+	}
+	return 0, kerr.UnknownTopicOrPartition
+}
+
+func TestVersion0KeepsOffsetsOutsideTheLog(t *testing.T) {
 	story(t, func(w *world) {
-		ctx, store := context.Background(), memstore.New()
-		defer store.Close()
-		equal(w, "with no session", w.sendCommit(w.tool().commitRequest("orders-0=1"), 0), "COORDINATOR_NOT_AVAILABLE")
-		var err error
-		w.session, err = store.Connect(ctx)
-		equal(w, "connecting", err, nil)
+		w.v0.stored = map[topic.Partition]int64{}
 		w.Resigned(0) // any broker serves it
 
-		equal(w, "creating", w.sendCommit(w.tool().commitRequest("orders-0=1", "missing-0=1"), 0), "ok UNKNOWN_TOPIC_OR_PARTITION")
-		equal(w, "updating", w.sendCommit(w.tool().commitRequest("orders-0=42"), 0), "ok")
-		data, _, _ := w.session.Get(ctx, "/consumers/g/offsets/orders/0")
-		equal(w, "the znode", string(data), "42")
+		equal(w, "committing", w.sendCommit(w.tool().commitRequest("orders-0=42", "missing-0=1"), 0), "ok UNKNOWN_TOPIC_OR_PARTITION")
 		equal(w, "fetching", w.fetched(0, false, "orders-0", "orders-1"), "orders-0=42 orders-1=UNKNOWN_TOPIC_OR_PARTITION")
 		equal(w, "batches written", len(w.log.Batches(home)), 0)
 
-		escape := w.tool().commitRequest("orders-0=1")
-		escape.Group = "../brokers"
-		equal(w, "a path out of /consumers", w.sendCommit(escape, 0), "INVALID_GROUP_ID")
-		if _, _, err := w.session.Get(ctx, "/brokers"); !errors.Is(err, znode.ErrNoNode) {
-			w.Fatalf("/brokers: %v", err)
-		}
-
 		began := time.Now()
-		defer store.Outage()()
+		w.v0.down = true
 		equal(w, "in an outage", w.fetched(0, false, "orders-0"), "orders-0=COORDINATOR_NOT_AVAILABLE")
 		equal(w, "the wait", time.Since(began), 5*time.Second)
 	})

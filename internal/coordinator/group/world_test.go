@@ -18,7 +18,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 const (
@@ -43,7 +42,7 @@ type world struct {
 	log      *memlog.Log
 	settings *config.Live
 	epoch    int32
-	session  znode.Session
+	v0       v0Offsets
 	verify   func() error
 }
 
@@ -69,9 +68,9 @@ func newWorld(t tester, settings *config.Live, log *memlog.Log) *world {
 func (w *world) start() {
 	w.Coordinator = New(Options{
 		Log: w.log, Settings: w.settings, Logger: slog.New(slog.DiscardHandler),
-		Metadata: memlog.Metadata(map[string]int32{topic.ConsumerOffsets: 1, "orders": 3, "bills": 3}),
-		Session:  func() znode.Session { return w.session },
-		Verify:   func(context.Context, string, int64, int16, topic.Partition) error { return w.verify() },
+		Metadata:  memlog.Metadata(map[string]int32{topic.ConsumerOffsets: 1, "orders": 3, "bills": 3}),
+		V0Offsets: &w.v0,
+		Verify:    func(context.Context, string, int64, int16, topic.Partition) error { return w.verify() },
 	})
 	w.Elected(0, w.epoch)
 }

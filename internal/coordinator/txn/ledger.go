@@ -136,8 +136,8 @@ func (l *ledger) finish(ctx context.Context, id string, decided entry) {
 	if !delivered {
 		return
 	}
-	for retry := new(backoff); do(func() error { return l.store(id, decided.complete(time.Now())) }) != nil; {
-		if !retry.wait(ctx, nil) {
+	for failures := 0; do(func() error { return l.store(id, decided.complete(time.Now())) }) != nil; failures++ {
+		if !retry.Wait(ctx, failures, nil) {
 			return
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 )
 
 const (
@@ -25,9 +26,6 @@ const (
 
 	// slowDelivery is how long markers may fail before the operator is told.
 	slowDelivery = 30 * time.Second
-
-	firstBackoff = 10 * time.Millisecond
-	maxBackoff   = time.Second
 )
 
 // markerSender gets markers written by the leaders of their partitions.
@@ -57,15 +55,16 @@ func (m *markerSender) knowsAll(partitions []topic.Partition) bool {
 	})
 }
 
+var retry = backoff.Exponential{First: 10 * time.Millisecond, Max: time.Second}
+
 // deliver returns true once every partition has its marker or no longer exists,
 // however long that takes. It returns false if ctx ends first.
 func (m *markerSender) deliver(ctx context.Context, d delivery) bool {
 	var (
-		retry    backoff
 		reported bool
 		began    = time.Now()
 	)
-	for unmarked := d.partitions; ; {
+	for unmarked, failures := d.partitions, 0; ; failures++ {
 		changed, cluster := m.metadata.Changed(), m.metadata.Snapshot()
 		_, informed := cluster.Topic(topic.TransactionState)
 		absenceIsDeletion := informed && (!d.unconfirmed || time.Since(began) >= deletionGrace)
@@ -75,7 +74,7 @@ func (m *markerSender) deliver(ctx context.Context, d delivery) bool {
 		}
 		unmarked = slices.SortedFunc(maps.Keys(failed), topic.Partition.Compare)
 		d.progress(unmarked)
-		if !retry.wait(ctx, changed) {
+		if !retry.Wait(ctx, failures, changed) {
 			return false
 		}
 		if !reported && time.Since(began) >= slowDelivery {
@@ -161,18 +160,4 @@ func (m *markerSender) write(ctx context.Context, broker int32, errands []errand
 		outcomes[i] = codes.outcome(e.producer.id, e.partitions)
 	}
 	return outcomes, nil
-}
-
-// backoff spaces out retries. The zero value is ready for the first.
-type backoff struct{ delay time.Duration }
-
-// wait returns early if wake is closed, and false if ctx has ended.
-func (b *backoff) wait(ctx context.Context, wake <-chan struct{}) bool {
-	b.delay = min(max(2*b.delay, firstBackoff), maxBackoff)
-	select {
-	case <-time.After(b.delay):
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

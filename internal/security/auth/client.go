@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/sasl"
 
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/security/auth/jaas"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // Client is how one party secures the connections that it opens to brokers.
@@ -25,7 +25,7 @@ type Client struct {
 // sasl.*. Without sasl.jaas.config, it logs in as the KafkaClient section of
 // the JAAS file that javaOptions, the value of KAFKA_OPTS, names.
 func NewClient(settings Settings, javaOptions string) (Client, error) {
-	protocol, err := znode.ParseSecurityProtocol(settings.textOr("security.protocol", "PLAINTEXT"))
+	protocol, err := endpoint.ParseSecurityProtocol(settings.textOr("security.protocol", "PLAINTEXT"))
 	if err != nil {
 		return Client{}, fmt.Errorf("security.protocol: %w", err)
 	}

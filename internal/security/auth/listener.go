@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/security/auth/jaas"
 	"github.com/klamm-mq/klamm/internal/security/auth/principal"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // userPrefix begins every principal.
@@ -24,7 +24,7 @@ const maxLoginFrameBytes = 64 << 10
 
 // Listener is the security of one of a broker's listeners.
 type Listener struct {
-	Protocol znode.SecurityProtocol
+	Protocol endpoint.SecurityProtocol
 	// TLS is the server's configuration, or nil without encryption.
 	TLS *tls.Config
 	// MaxLoginFrameBytes bounds each frame until the client has logged in.

@@ -5,10 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
 const (
@@ -21,58 +22,9 @@ const (
 // BrokerPath is where a broker registers. The node's CreatedZxid is the broker's epoch.
 func BrokerPath(id int32) string { return BrokerIDsPath + "/" + strconv.Itoa(int(id)) }
 
-// SecurityProtocol is numbered as in UpdateMetadata.
-type SecurityProtocol int16
-
-// Kafka's security protocols.
-const (
-	Plaintext SecurityProtocol = iota
-	SSL
-	SASLPlaintext
-	SASLSSL
-)
-
-var securityProtocolNames = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
-
-// ParseSecurityProtocol reads a protocol's name, in any case.
-func ParseSecurityProtocol(name string) (SecurityProtocol, error) {
-	i := slices.Index(securityProtocolNames, strings.ToUpper(name))
-	if i < 0 {
-		return 0, fmt.Errorf("%q is not one of the security protocols %s", name, strings.Join(securityProtocolNames, ", "))
-	}
-	return SecurityProtocol(i), nil
-}
-
-func (p SecurityProtocol) String() string {
-	if p < Plaintext || p > SASLSSL {
-		return strconv.Itoa(int(p))
-	}
-	return securityProtocolNames[p]
-}
-
-// UsesTLS reports whether connections are encrypted.
-func (p SecurityProtocol) UsesTLS() bool { return p == SSL || p == SASLSSL }
-
-// UsesSASL reports whether clients must log in.
-func (p SecurityProtocol) UsesSASL() bool { return p == SASLPlaintext || p == SASLSSL }
-
-// Endpoint is one advertised listener.
-type Endpoint struct {
-	// Listener is the listener's name, in upper case.
-	Listener string
-	Host     string
-	Port     int32
-	Protocol SecurityProtocol
-}
-
-// Address returns host:port.
-func (e Endpoint) Address() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
-
-func (e Endpoint) String() string { return e.Listener + "://" + e.Address() }
-
 // Registration is the data at BrokerPath.
 type Registration struct {
-	Endpoints []Endpoint
+	Endpoints []endpoint.Endpoint
 	// Rack is empty if the broker has none.
 	Rack string
 	// Timestamp is when the broker started, in Unix milliseconds.
@@ -80,13 +32,13 @@ type Registration struct {
 }
 
 // Endpoint returns the endpoint of the named listener.
-func (r Registration) Endpoint(listener string) (Endpoint, bool) {
+func (r Registration) Endpoint(listener string) (endpoint.Endpoint, bool) {
 	for _, e := range r.Endpoints {
 		if e.Listener == listener {
 			return e, true
 		}
 	}
-	return Endpoint{}, false
+	return endpoint.Endpoint{}, false
 }
 
 // Encode returns version 5, with its keys in Kafka's order.
@@ -98,7 +50,7 @@ func (r Registration) Encode() []byte {
 	}
 	// The oldest clients know only one plain-text host and port.
 	host, port := "null", int32(-1)
-	if i := slices.IndexFunc(r.Endpoints, func(e Endpoint) bool { return e.Protocol == Plaintext }); i >= 0 {
+	if i := slices.IndexFunc(r.Endpoints, func(e endpoint.Endpoint) bool { return e.Protocol == endpoint.Plaintext }); i >= 0 {
 		host, port = jsonString(r.Endpoints[i].Host), r.Endpoints[i].Port
 	}
 	rack := ""
@@ -140,7 +92,7 @@ func DecodeRegistration(data []byte) (Registration, error) {
 	case stored.Version == 1 && stored.Host == "":
 		return Registration{}, errors.New("the broker registration has no host")
 	case stored.Version == 1:
-		stored.Endpoints = []string{Endpoint{Listener: Plaintext.String(), Host: stored.Host, Port: stored.Port}.String()}
+		stored.Endpoints = []string{endpoint.Endpoint{Listener: endpoint.Plaintext.String(), Host: stored.Host, Port: stored.Port}.String()}
 		stored.Protocols = nil
 	case stored.Endpoints == nil:
 		return Registration{}, errors.New("the broker registration has no endpoints")
@@ -160,20 +112,20 @@ func DecodeRegistration(data []byte) (Registration, error) {
 
 // parseEndpoint reads LISTENER://host:port. Without a map of protocols, a
 // listener is named after its own.
-func parseEndpoint(text string, protocols map[string]string) (Endpoint, error) {
+func parseEndpoint(text string, protocols map[string]string) (endpoint.Endpoint, error) {
 	listener, address, _ := strings.Cut(strings.TrimSpace(text), "://")
 	colon := strings.LastIndexByte(address, ':')
 	port, err := strconv.ParseInt(address[colon+1:], 10, 32)
 	if colon < 0 || err != nil {
-		return Endpoint{}, errors.New("expected LISTENER://host:port")
+		return endpoint.Endpoint{}, errors.New("expected LISTENER://host:port")
 	}
-	e := Endpoint{Listener: strings.ToUpper(listener), Host: strings.Trim(address[:colon], "[]"), Port: int32(port)}
+	e := endpoint.Endpoint{Listener: strings.ToUpper(listener), Host: strings.Trim(address[:colon], "[]"), Port: int32(port)}
 	name, mapped := protocols[e.Listener]
 	if protocols == nil {
 		name = e.Listener
 	} else if !mapped {
-		return Endpoint{}, errors.New("its listener is not in listener_security_protocol_map")
+		return endpoint.Endpoint{}, errors.New("its listener is not in listener_security_protocol_map")
 	}
-	e.Protocol, err = ParseSecurityProtocol(name)
+	e.Protocol, err = endpoint.ParseSecurityProtocol(name)
 	return e, err
 }

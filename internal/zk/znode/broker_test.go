@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
 // As Apache Kafka 3.9 wrote them.
@@ -15,9 +17,9 @@ const (
 
 func TestRegistrationBytes(t *testing.T) {
 	for want, r := range map[string]Registration{
-		kafkaRegistration: {Endpoints: []Endpoint{{"PLAINTEXT", "127.0.0.1", 23290, Plaintext}}, Timestamp: 1798173250630},
+		kafkaRegistration: {Endpoints: []endpoint.Endpoint{{Listener: "PLAINTEXT", Host: "127.0.0.1", Port: 23290, Protocol: endpoint.Plaintext}}, Timestamp: 1798173250630},
 		`{"features":{},"listener_security_protocol_map":{"OUT":"SASL_SSL","IN":"SSL"},"endpoints":["OUT://[::1]:1","IN://b:2"],"rack":"<\"ü\">","jmx_port":-1,"port":-1,"host":null,"version":5,"timestamp":"7"}`: {
-			Endpoints: []Endpoint{{"OUT", "::1", 1, SASLSSL}, {"IN", "b", 2, SSL}}, Rack: `<"ü">`, Timestamp: 7,
+			Endpoints: []endpoint.Endpoint{{Listener: "OUT", Host: "::1", Port: 1, Protocol: endpoint.SASLSSL}, {Listener: "IN", Host: "b", Port: 2, Protocol: endpoint.SSL}}, Rack: `<"ü">`, Timestamp: 7,
 		},
 	} {
 		if got := string(r.Encode()); got != want {
@@ -30,13 +32,13 @@ func TestRegistrationBytes(t *testing.T) {
 }
 
 func TestEveryRegistrationVersionIsRead(t *testing.T) {
-	plain, ssl := Endpoint{"PLAINTEXT", "h", 1, Plaintext}, Endpoint{"SSL", "h", 2, SSL}
+	plain, ssl := endpoint.Endpoint{Listener: "PLAINTEXT", Host: "h", Port: 1, Protocol: endpoint.Plaintext}, endpoint.Endpoint{Listener: "SSL", Host: "h", Port: 2, Protocol: endpoint.SSL}
 	for data, want := range map[string]Registration{
-		`{"version":1,"host":"h","port":1,"jmx_port":9,"timestamp":"5"}`:                                                  {Endpoints: []Endpoint{plain}, Timestamp: 5},
-		`{"version":2,"host":"x","port":9,"endpoints":["PLAINTEXT://h:1","SSL://h:2"],"timestamp":5}`:                     {Endpoints: []Endpoint{plain, ssl}, Timestamp: 5},
-		`{"version":3,"host":null,"port":-1,"endpoints":["ssl://h:2"],"rack":"r","timestamp":"?"}`:                        {Endpoints: []Endpoint{ssl}, Rack: "r"},
-		`{"version":4,"endpoints":["SSL://h:1"],"listener_security_protocol_map":{"SSL":"PLAINTEXT"},"rack":null}`:        {Endpoints: []Endpoint{{"SSL", "h", 1, Plaintext}}},
-		`{"version":6,"endpoints":["PLAINTEXT://h:1"],"features":{"f":{"min_version":1,"max_version":3}},"later":[true]}`: {Endpoints: []Endpoint{plain}},
+		`{"version":1,"host":"h","port":1,"jmx_port":9,"timestamp":"5"}`:                                                  {Endpoints: []endpoint.Endpoint{plain}, Timestamp: 5},
+		`{"version":2,"host":"x","port":9,"endpoints":["PLAINTEXT://h:1","SSL://h:2"],"timestamp":5}`:                     {Endpoints: []endpoint.Endpoint{plain, ssl}, Timestamp: 5},
+		`{"version":3,"host":null,"port":-1,"endpoints":["ssl://h:2"],"rack":"r","timestamp":"?"}`:                        {Endpoints: []endpoint.Endpoint{ssl}, Rack: "r"},
+		`{"version":4,"endpoints":["SSL://h:1"],"listener_security_protocol_map":{"SSL":"PLAINTEXT"},"rack":null}`:        {Endpoints: []endpoint.Endpoint{{Listener: "SSL", Host: "h", Port: 1, Protocol: endpoint.Plaintext}}},
+		`{"version":6,"endpoints":["PLAINTEXT://h:1"],"features":{"f":{"min_version":1,"max_version":3}},"later":[true]}`: {Endpoints: []endpoint.Endpoint{plain}},
 	} {
 		if got, err := DecodeRegistration([]byte(data)); err != nil || !cmp.Equal(got, want) {
 			t.Errorf("%s read as %+v, %v", data, got, err)

@@ -16,13 +16,14 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
 	"github.com/klamm-mq/klamm/internal/config/configtest"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
 func loopback(id int32, host string, port int32) core.Broker {
-	return core.Broker{ID: id, Registration: znode.Registration{Endpoints: []znode.Endpoint{{Listener: "PLAINTEXT", Host: host, Port: port}}}}
+	return core.Broker{ID: id, Registration: znode.Registration{Endpoints: []endpoint.Endpoint{{Listener: "PLAINTEXT", Host: host, Port: port}}}}
 }
 
 // rebuild has l make the request that says what one of Kafka's does.

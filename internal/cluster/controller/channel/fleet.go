@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
 	"github.com/klamm-mq/klamm/internal/config"
 )
@@ -23,6 +25,8 @@ type Options struct {
 	Settings                      *config.Broker
 	Dial                          func(ctx context.Context, address string) (net.Conn, error)
 	Logger                        *slog.Logger
+	// Local, if set, serves the requests for the controller's own broker.
+	Local func(context.Context, kmsg.Request) (kmsg.Response, error)
 	// Report receives what a broker's answers said. The delivery counts as
 	// done when it returns, which it must once ctx ends.
 	Report func(ctx context.Context, report core.Report)

@@ -15,17 +15,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-const (
-	firstBackoff = 10 * time.Millisecond
-	maxBackoff   = 500 * time.Millisecond
-	// quietFailures pass unreported: a broker that stops closes its port just
-	// before its registration goes.
-	quietFailures = 6
-)
+var retry = backoff.Exponential{First: 10 * time.Millisecond, Max: 500 * time.Millisecond}
+
+// quietFailures pass unreported: a broker that stops closes its port just
+// before its registration goes.
+const quietFailures = 6
 
 // link delivers mailboxes, in order, to one life of one broker.
 type link struct {
@@ -39,7 +39,7 @@ type link struct {
 	conn *protocol.Conn
 
 	mu               sync.Mutex
-	endpoints        []znode.Endpoint
+	endpoints        []endpoint.Endpoint
 	sending, waiting *mailbox
 	// failing is closed while attempts fail, and replaced when one succeeds.
 	failing chan struct{}
@@ -62,7 +62,7 @@ func newLink(options *Options, b core.Broker) *link {
 	}
 }
 
-func (l *link) setEndpoints(endpoints []znode.Endpoint) (changed bool) {
+func (l *link) setEndpoints(endpoints []endpoint.Endpoint) (changed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	changed = !slices.Equal(l.endpoints, endpoints)
@@ -148,17 +148,14 @@ func (l *link) send(ctx context.Context, req kmsg.Request) kmsg.Response {
 			return resp
 		}
 	}
-	for failures, backoff := 0, firstBackoff; ctx.Err() == nil; failures, backoff = failures+1, min(2*backoff, maxBackoff) {
+	for failures := 0; ctx.Err() == nil; failures++ {
 		resp, err := l.attempt(ctx, req)
 		if err == nil {
 			l.recovered(failures)
 			return resp
 		}
 		l.failed(failures, req, err)
-		select {
-		case <-time.After(backoff):
-		case <-ctx.Done():
-		}
+		retry.Wait(ctx, failures, nil)
 	}
 	return nil
 }
@@ -189,6 +186,12 @@ func (l *link) recovered(failures int) {
 func (l *link) attempt(ctx context.Context, req kmsg.Request) (resp kmsg.Response, err error) {
 	ctx, cancel := context.WithTimeout(ctx, l.Settings.ControllerSocketTimeout)
 	defer cancel()
+	if l.brokerID == l.ControllerID && l.Local != nil {
+		if resp, err = l.Local(ctx, req); err != nil {
+			return nil, err
+		}
+		return resp, refusal(resp)
+	}
 	if l.conn == nil {
 		if l.conn, err = l.dial(ctx); err != nil {
 			return nil, err

@@ -1,0 +1,29 @@
+package metadata
+
+import "github.com/klamm-mq/klamm/internal/kafka/topic"
+
+// Role is a partition's state, as the controller gives it to one of its
+// replicas. The replica becomes the leader if it is Leader, and else a follower.
+type Role struct {
+	Partition topic.Partition
+	TopicID   topic.ID // zero below inter.broker.protocol.version 2.8
+	// Leader is negative if the partition is offline.
+	Leader, LeaderEpoch int32
+	// PartitionEpoch rises with every change to the state, the ISR included.
+	PartitionEpoch int32
+	Replicas, ISR  []int32
+	// Adding are the replicas that a reassignment under way adds.
+	Adding []int32
+	// IsNew means that the controller expects the replica to have no log yet.
+	IsNew bool
+}
+
+// Stop takes a replica out of service.
+type Stop struct {
+	Partition topic.Partition
+	// LeaderEpoch is negative if the replica must stop whatever its own epoch,
+	// as when its topic is being deleted.
+	LeaderEpoch int32
+	// Delete also removes the replica's log.
+	Delete bool
+}

@@ -1,0 +1,33 @@
+package group
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// V0Offsets stores the offsets of OffsetCommit and OffsetFetch version 0, which
+// predate the coordinator: any broker keeps them with the cluster's metadata.
+type V0Offsets interface {
+	Commit(ctx context.Context, groupID string, tp topic.Partition, offset int64) *kerr.Error
+	Fetch(ctx context.Context, groupID string, tp topic.Partition) (int64, *kerr.Error)
+}
+
+func (c *Coordinator) commitV0(ctx context.Context, groupID string, all rows) {
+	ctx, cancel := c.inTime(ctx)
+	defer cancel()
+	for r := range all.accepted {
+		r.refusal = c.opts.V0Offsets.Commit(ctx, groupID, r.partition, r.offset.value)
+	}
+}
+
+func (c *Coordinator) fetchV0(ctx context.Context, groupID string, all rows) {
+	for r := range all.accepted {
+		value, err := c.opts.V0Offsets.Fetch(ctx, groupID, r.partition)
+		if r.refusal = err; err == nil {
+			r.offset.value = value
+		}
+	}
+}

@@ -18,12 +18,12 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-var notAppended = Appended{BaseOffset: -1, LastOffset: -1, AppendTime: record.NoTimestamp, Start: -1}
+var notAppended = AppendInfo{BaseOffset: -1, LastOffset: -1, AppendTime: record.NoTimestamp, Start: -1}
 
-// Append validates what a producer sent, gives it offsets and writes it. It
+// AppendAsLeader validates what a producer sent, gives it offsets and writes it. It
 // changes batches in place and does not keep them. It never waits for their
 // fsync: the records may be acknowledged once Offsets().Settled has passed them.
-func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
+func (l *Log) AppendAsLeader(batches []byte, options AppendOptions) (AppendInfo, error) {
 	settings := l.settings.Load()
 	admitted, err := record.Admit(batches, validationRules(settings, options.Origin))
 	if err != nil {
@@ -42,7 +42,7 @@ func (l *Log) Append(batches []byte, options AppendOptions) (Appended, error) {
 	}
 	batch := record.Batch(admitted.Stamp(l.offsets.End, options.LeaderEpoch))
 	h := batch.Header()
-	appended := Appended{BaseOffset: h.BaseOffset, LastOffset: h.LastOffset, AppendTime: admitted.AppendTime(), Start: l.offsets.Start}
+	appended := AppendInfo{BaseOffset: h.BaseOffset, LastOffset: h.LastOffset, AppendTime: admitted.AppendTime(), Start: l.offsets.Start}
 	if options.Origin == FromClient {
 		earlier, repeated, err := l.findDuplicate(&h)
 		if err != nil {
@@ -73,7 +73,7 @@ func hasRoom(h *record.Header) bool {
 	return h.BaseOffset <= h.LastOffset && h.LastOffset < math.MaxInt64
 }
 
-func validationRules(c *config.Topic, origin Origin) record.Rules {
+func validationRules(c *config.Topic, origin AppendOrigin) record.Rules {
 	codec, recompress := codecOf(c.Compression)
 	return record.Rules{
 		MaxBatchBytes:      c.MaxMessageBytes,
@@ -104,11 +104,11 @@ func codecOf(compression string) (codec record.Codec, recompress bool) {
 	return codec, compression != "producer"
 }
 
-// Replicate appends a leader's batches as they are. It ignores a partial batch
+// AppendAsFollower appends a leader's batches as they are. It ignores a partial batch
 // at the end, and stops at the first batch of an epoch after leaderEpoch, which
 // the leader can only have written after a truncation. If the log is empty and
 // the first batch straddles its start, the log starts again at that batch.
-func (l *Log) Replicate(batches []byte, leaderEpoch int32) error {
+func (l *Log) AppendAsFollower(batches []byte, leaderEpoch int32) error {
 	batches, err := soundPrefix(batches, leaderEpoch)
 	if err != nil || len(batches) == 0 {
 		return err
@@ -116,7 +116,7 @@ func (l *Log) Replicate(batches []byte, leaderEpoch int32) error {
 	first, _, _ := record.Next(batches)
 	base := first.BaseOffset()
 	if o := l.Offsets(); o.Start == o.End && base < o.End && first.LastOffset() >= o.End {
-		if err := l.RestartAt(base); err != nil {
+		if err := l.TruncateFullyAndStartAt(base); err != nil {
 			return err
 		}
 	}

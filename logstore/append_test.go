@@ -45,7 +45,7 @@ func TestRefusedAppendLeavesNoTrace(t *testing.T) {
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, test.configure, func(r *rig, l *Log) {
-				appended, err := l.Append(test.batch, AppendOptions{})
+				appended, err := l.AppendAsLeader(test.batch, AppendOptions{})
 				r.fails(err, test.want)
 				r.equal("offset", appended.BaseOffset, -1)
 				r.equal("size", l.Size(), 0)
@@ -64,11 +64,11 @@ func TestTopicDecidesCodecAndTimestamp(t *testing.T) {
 			appended, err := try(l, batchOf(record.BuilderOptions{Codec: record.Gzip}, 5, "k=v"))
 			r.must(err)
 			r.equal("append time", appended.AppendTime, time.Now().UnixMilli())
-			r.eachBatch(l, appended.BaseOffset, ToSettled, func(batch record.Batch, _ []AbortedTxn) {
+			r.eachBatch(l, appended.BaseOffset, ToAckable, func(batch record.Batch, _ []AbortedTxn) {
 				r.equal("stored", []any{batch.Codec(), batch.MaxTimestamp()}, []any{want, appended.AppendTime})
 			})
 		}
-		r.equal("records", len(r.records(l, ToSettled)), len(codecs))
+		r.equal("records", len(r.records(l, ToAckable)), len(codecs))
 	})
 }
 
@@ -113,57 +113,57 @@ func TestJitterSpreadsRollsWithinItsBound(t *testing.T) {
 
 func TestReplicateChecksWhatTheLeaderSends(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
-		r.fails(l.Replicate(slices.Concat(at(0, 1, plain("a=1")), flip(65)(at(1, 1, plain("b=1")))), 1), kerr.CorruptMessage)
-		r.fails(l.Replicate(slices.Concat(at(5, 1, plain("a=1")), at(5, 1, plain("b=1"))), 1), kerr.CorruptMessage)
-		r.must(l.Replicate(slices.Concat(at(0, 1, plain("a=1")), at(1, 2, plain("newer=1")), at(2, 1, plain("c=1"))), 1))
-		r.fails(l.Replicate(at(0, 1, plain("again=1")), 1), kerr.InvalidRecord)
-		r.must(l.Replicate(nil, 1))
-		r.equal("records", r.records(l, ToSettled), []string{"0:a=1"})
+		r.fails(l.AppendAsFollower(slices.Concat(at(0, 1, plain("a=1")), flip(65)(at(1, 1, plain("b=1")))), 1), kerr.CorruptMessage)
+		r.fails(l.AppendAsFollower(slices.Concat(at(5, 1, plain("a=1")), at(5, 1, plain("b=1"))), 1), kerr.CorruptMessage)
+		r.must(l.AppendAsFollower(slices.Concat(at(0, 1, plain("a=1")), at(1, 2, plain("newer=1")), at(2, 1, plain("c=1"))), 1))
+		r.fails(l.AppendAsFollower(at(0, 1, plain("again=1")), 1), kerr.InvalidRecord)
+		r.must(l.AppendAsFollower(nil, 1))
+		r.equal("records", r.records(l, ToAckable), []string{"0:a=1"})
 	})
 }
 
 func TestEmptyFollowerTakesABatchThatStraddlesItsStart(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
-		r.must(l.RestartAt(11))
-		r.must(l.Replicate(at(10, 0, plain("a=1", "b=1")), 0))
-		r.equal("records", r.records(l, ToSettled), []string{"10:a=1", "11:b=1"})
+		r.must(l.TruncateFullyAndStartAt(11))
+		r.must(l.AppendAsFollower(at(10, 0, plain("a=1", "b=1")), 0))
+		r.equal("records", r.records(l, ToAckable), []string{"10:a=1", "11:b=1"})
 	})
 }
 
 func TestGapsOfACompactedLeaderSurviveTruncationAndCrashes(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		const far = 1 << 40
-		r.must(l.Replicate(slices.Concat(at(3, 0, plain("a=1")), at(50, 0, plain("b=1")), at(far, 0, plain("c=1"))), 0))
+		r.must(l.AppendAsFollower(slices.Concat(at(3, 0, plain("a=1")), at(50, 0, plain("b=1")), at(far, 0, plain("c=1"))), 0))
 		r.equal("segments", bases(l), []int64{0, far})
 		r.crash(memfs.LoseNothing)
 		l = r.log(orders)
-		r.equal("records", r.records(l, ToSettled), []string{"3:a=1", "50:b=1", fmt.Sprint(far, ":c=1")})
+		r.equal("records", r.records(l, ToAckable), []string{"3:a=1", "50:b=1", fmt.Sprint(far, ":c=1")})
 
 		r.must(l.TruncateTo(20))
 		r.crash(memfs.LoseAll)
 		l = r.log(orders)
 		r.commit(l, plain("d=1"))
-		r.equal("records", r.records(l, ToSettled), []string{"3:a=1", "20:d=1"})
+		r.equal("records", r.records(l, ToAckable), []string{"3:a=1", "20:d=1"})
 	})
 }
 
 func TestOffsetsNeverOverflow(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
-		r.fails(l.Replicate(at(math.MaxInt64, 0, plain("a=1")), 0), kerr.CorruptMessage)
-		r.fails(l.Replicate(at(math.MaxInt64-1, 0, plain("a=1", "b=1")), 0), kerr.CorruptMessage)
-		r.must(l.RestartAt(math.MaxInt64 - 1))
+		r.fails(l.AppendAsFollower(at(math.MaxInt64, 0, plain("a=1")), 0), kerr.CorruptMessage)
+		r.fails(l.AppendAsFollower(at(math.MaxInt64-1, 0, plain("a=1", "b=1")), 0), kerr.CorruptMessage)
+		r.must(l.TruncateFullyAndStartAt(math.MaxInt64 - 1))
 		r.refuses(l, plain("a=1", "b=1", "c=1"), kerr.InvalidRecord)
 		r.commit(l, plain("a=1"))
 		r.refuses(l, plain("a=1"), kerr.InvalidRecord)
 		r.restart()
-		r.equal("records", r.records(r.log(orders), ToSettled), []string{"9223372036854775806:a=1"})
+		r.equal("records", r.records(r.log(orders), ToAckable), []string{"9223372036854775806:a=1"})
 	})
 }
 
 func TestLeaderEpochs(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		lead := func(epoch int32, batches int) {
-			start, err := l.BeginEpoch(epoch)
+			start, err := l.AssignEpochStartOffset(epoch)
 			r.must(err)
 			r.equal("start of the epoch", start, l.Offsets().End)
 			r.fill(l, batches)
@@ -174,17 +174,17 @@ func TestLeaderEpochs(t *testing.T) {
 		lead(7, 0)
 		pass(sweepInterval)
 		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n3\n2 0\n5 3\n7 5\n")
-		ends := map[int32]EpochEnd{-1: {-1, -1}, 1: {1, 0}, 2: {2, 3}, 4: {2, 3}, 5: {5, 5}, 6: {5, 5}, 7: {7, 5}, 8: {-1, -1}}
+		ends := map[int32]EpochEndOffset{-1: {-1, -1}, 1: {1, 0}, 2: {2, 3}, 4: {2, 3}, 5: {5, 5}, 6: {5, 5}, 7: {7, 5}, 8: {-1, -1}}
 		for epoch, want := range ends {
-			got, ok := l.EndOfEpoch(epoch)
+			got, ok := l.EndOffsetForEpoch(epoch)
 			r.equal(fmt.Sprint("end of epoch ", epoch), []any{got, ok}, []any{want, want.Epoch >= 0})
 		}
 
 		r.must(l.TruncateTo(100))
 		latest, _ := l.LatestEpoch()
 		r.equal("after a truncation beyond the end", latest, 5)
-		r.fails(l.AdvanceStart(6), kerr.OffsetOutOfRange)
-		r.must(l.AdvanceStart(4))
+		r.fails(l.AdvanceLogStartOffset(6), kerr.OffsetOutOfRange)
+		r.must(l.AdvanceLogStartOffset(4))
 		pass(sweepInterval)
 		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n1\n5 4\n")
 	})
@@ -197,7 +197,7 @@ func TestAppendIsOneWriteAndATailReadIsNone(t *testing.T) {
 		before := r.mem().Count()
 		for range 300 {
 			r.fill(l, 1)
-			slice, err := l.Read(ReadOptions{Offset: l.Offsets().End - 3, MaxBytes: 250, Limit: ToLastStable})
+			slice, err := l.Read(ReadOptions{Offset: l.Offsets().End - 3, MaxBytes: 250, Isolation: ToLastStable})
 			r.must(err)
 			r.equal("slice", []any{slice.Len(), slice.More()}, []any{200, true})
 			slice.Release()
@@ -230,7 +230,7 @@ func TestReadersDoNotWaitForAnAppend(t *testing.T) {
 		go func() { _, _ = try(l, plain("k=v")) }()
 		pass(0)
 		l.SetHighWatermark(1)
-		end, _ := l.EndOfEpoch(0)
+		end, _ := l.EndOffsetForEpoch(0)
 		r.equal("during the write", []any{len(r.records(l, ToHighWatermark)), end.EndOffset}, []any{1, 2})
 		resume()
 		pass(0)
@@ -241,7 +241,7 @@ func TestReadersDoNotWaitForAnAppend(t *testing.T) {
 func TestAppendsShareAnFsyncAndAreNotSettledBeforeIt(t *testing.T) {
 	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
 		var announced atomic.Int64
-		l.OnChange(func() { announced.Store(l.Offsets().Settled) })
+		l.OnChange(func() { announced.Store(l.Offsets().Ackable) })
 		syncs, resume := stall(r.mem(), memfs.Sync, fileOf(0, logfile.Log))
 		for range 50 {
 			_, err := try(l, plain("k=v"))
@@ -250,13 +250,13 @@ func TestAppendsShareAnFsyncAndAreNotSettledBeforeIt(t *testing.T) {
 		}
 		l.SetHighWatermark(math.MaxInt64)
 		r.equal("offsets", l.Offsets(), Offsets{End: 50})
-		r.equal("records for a follower", len(r.records(l, ToSettled)), 0)
+		r.equal("records for a follower", len(r.records(l, ToAckable)), 0)
 		ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
 		defer cancel()
-		r.fails(l.AwaitSettled(ctx), context.DeadlineExceeded)
+		r.fails(l.AwaitAckable(ctx), context.DeadlineExceeded)
 
 		resume()
-		r.must(l.AwaitSettled(context.Background()))
+		r.must(l.AwaitAckable(context.Background()))
 		pass(0)
 		r.equal("fsyncs, and what was announced", []any{syncs.Load(), announced.Load()}, []any{2, 50})
 		r.crash(memfs.LoseAll)
@@ -305,7 +305,7 @@ func TestSegmentOffsetsBefore(t *testing.T) {
 			r.fill(l, 1)
 			pass(time.Second)
 		}
-		r.must(l.AdvanceStart(1))
+		r.must(l.AdvanceLogStartOffset(1))
 		tests := []struct {
 			ms    int64
 			limit int

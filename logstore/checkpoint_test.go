@@ -58,7 +58,7 @@ func TestExpectedTruncationsShareOneRewrite(t *testing.T) {
 func TestATruncationThatNeverComesExposesNothingCommitted(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		r.commit(l, plain("a"), plain("b"), plain("c"))
-		r.must(l.AdvanceStart(2))
+		r.must(l.AdvanceLogStartOffset(2))
 		r.must(l.flush(flushEverything))
 		done := l.ExpectTruncation(1)
 		r.must(l.home.Load().checkpointAll())
@@ -99,7 +99,7 @@ func TestAFullDiskTakesNoAppendUntilItsCheckpointsAreLowered(t *testing.T) {
 		l = r.log(orders)
 		pass(examineInterval)
 		_, err := try(l, plain("c"))
-		r.fails(err, ErrShortage)
+		r.fails(err, ErrResourceExhausted)
 
 		r.mem().Intercept(func(memfs.Op) error { return nil })
 		pass(examineInterval)
@@ -131,17 +131,17 @@ func TestAStoreThatLacksADescriptorToLowerItsCheckpointsDoesNotLoad(t *testing.T
 func TestPersistStartDoesNotTrustAWriteThatFailed(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
 		r.commit(l, plain("a"), plain("b"))
-		r.must(l.AdvanceStart(1))
+		r.must(l.AdvanceLogStartOffset(1))
 		r.mem().Intercept(func(op memfs.Op) error {
 			if op.Kind == memfs.Create {
 				return syscall.EMFILE
 			}
 			return nil
 		})
-		r.fails(l.PersistStart(), ErrShortage)
+		r.fails(l.CheckpointLogStartOffset(), ErrResourceExhausted)
 		rewrites := countRewrites(r.mem(), logfile.LogStartCheckpoint)
-		r.must(l.PersistStart())
-		r.must(l.PersistStart())
+		r.must(l.CheckpointLogStartOffset())
+		r.must(l.CheckpointLogStartOffset())
 		r.equal("rewrites", rewrites.Load(), 1)
 		r.equal("the start on disk", r.checkpointed(logfile.LogStartCheckpoint, l), 1)
 	})

@@ -58,7 +58,7 @@ func TestSliceOutlivesItsSegment(t *testing.T) {
 		want := r.read(fileOf(0, logfile.Log))
 		slice, err := l.Read(ReadOptions{MaxBytes: 1000})
 		r.must(err)
-		r.must(l.AdvanceStart(5))
+		r.must(l.AdvanceLogStartOffset(5))
 		r.must(l.applyRetention())
 		r.must(r.Delete(orders))
 		pass(0)
@@ -83,18 +83,18 @@ func TestCompactionKeepsNewestValuesAndTombstonesForAWhile(t *testing.T) {
 	simulate(t, compacted, func(r *rig, l *Log) {
 		r.commit(l, plain("a=1", "b=1"), plain("a=2", "c=1"), plain("b"), plain("c=2"))
 		pass(cleanerRound)
-		r.equal("the active segment is spared", r.records(l, ToSettled), []string{"2:a=2", "3:c=1", "4:b", "5:c=2"})
+		r.equal("the active segment is spared", r.records(l, ToAckable), []string{"2:a=2", "3:c=1", "4:b", "5:c=2"})
 		r.equal("checkpoint", string(r.read("/a/"+logfile.CleanerCheckpoint)), "0\n1\norders 0 5\n")
 
 		r.commit(l, plain("d=1"))
 		pass(cleanerRound)
-		r.equal("within delete.retention.ms", r.records(l, ToSettled), []string{"2:a=2", "4:b", "5:c=2", "6:d=1"})
+		r.equal("within delete.retention.ms", r.records(l, ToAckable), []string{"2:a=2", "4:b", "5:c=2", "6:d=1"})
 		pass(time.Minute)
 		r.restart()
 		l = r.log(orders)
 		r.commit(l, plain("e=1"))
 		pass(cleanerRound)
-		r.equal("after it", r.records(l, ToSettled), []string{"2:a=2", "5:c=2", "6:d=1", "7:e=1"})
+		r.equal("after it", r.records(l, ToAckable), []string{"2:a=2", "5:c=2", "6:d=1", "7:e=1"})
 		r.equal("start", l.Offsets().Start, 0)
 	})
 }
@@ -114,10 +114,10 @@ func TestCompactionWaitsForItsRatioAndLags(t *testing.T) {
 			simulate(t, func(c *config.Topic) { compacted(c); test.configure(c) }, func(r *rig, l *Log) {
 				r.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
 				pass(min(test.after, 10*time.Minute) - time.Second)
-				r.equal("before", len(r.records(l, ToSettled)), 3)
+				r.equal("before", len(r.records(l, ToAckable)), 3)
 				if test.after != config.Forever {
 					pass(cleanerRound + time.Second)
-					r.equal("after", r.records(l, ToSettled), []string{"1:a=2", "2:a=3"})
+					r.equal("after", r.records(l, ToAckable), []string{"1:a=2", "2:a=3"})
 				}
 			})
 		})
@@ -130,14 +130,14 @@ func TestCompactAndDeleteBothApply(t *testing.T) {
 		pass(2 * time.Minute)
 		r.commit(l, plain("a=1"), plain("a=2"), plain("b=1"))
 		pass(cleanerRound)
-		r.equal("records", r.records(l, ToSettled), []string{"2:a=2", "3:b=1"})
+		r.equal("records", r.records(l, ToAckable), []string{"2:a=2", "3:b=1"})
 	})
 }
 
 func TestCompactionOfTransactions(t *testing.T) {
 	simulate(t, compacted, func(r *rig, l *Log) {
 		kinds := func() (all []string) {
-			r.eachBatch(l, 0, ToSettled, func(b record.Batch, _ []AbortedTxn) {
+			r.eachBatch(l, 0, ToAckable, func(b record.Batch, _ []AbortedTxn) {
 				all = append(all, fmt.Sprint(b.BaseOffset(), map[bool]string{false: "D", true: "M"}[b.IsControl()], b.Count()))
 			})
 			return all
@@ -145,7 +145,7 @@ func TestCompactionOfTransactions(t *testing.T) {
 		r.commit(l, plain("a=1"), transactional(1, 0, "a=aborted"), marker(1, false), transactional(1, 1, "b=1"), marker(1, true))
 		r.commit(l, transactional(2, 0, "a=open"), plain("b=2"), plain("c=1"))
 		pass(cleanerRound)
-		r.equal("up to the open transaction", r.records(l, ToSettled), []string{"0:a=1", "3:b=1", "5:a=open", "6:b=2", "7:c=1"})
+		r.equal("up to the open transaction", r.records(l, ToAckable), []string{"0:a=1", "3:b=1", "5:a=open", "6:b=2", "7:c=1"})
 		r.equal("the marker stays a while", kinds()[:2], []string{"0D1", "2M1"})
 
 		pass(time.Minute)
@@ -168,7 +168,7 @@ func TestCompactionThatStopsInMidSegmentKeepsLaterAborts(t *testing.T) {
 		broker.CleanerDedupeBufferBytes = 72 // Room for two keys.
 		r.equal("progress", l.compact(broker), true)
 		r.equal("cleaned up to", l.mark(cleanedOffsets), 3)
-		r.equal("aborted records are still there", len(r.records(l, ToSettled)), len(want)+2)
+		r.equal("aborted records are still there", len(r.records(l, ToAckable)), len(want)+2)
 		r.restart()
 		r.equal("committed", r.records(r.log(orders), ToLastStable), want)
 	})
@@ -183,7 +183,7 @@ func TestDamagedPartitionDoesNotStopTheCleaner(t *testing.T) {
 		damaged := r.read(fileOf(0, logfile.Log))
 		pass(3 * cleanerRound)
 		r.says(`cannot be compacted`)
-		r.equal("the other partition", r.records(r.log(other), ToSettled), []string{"1:a=2", "2:a=3"})
+		r.equal("the other partition", r.records(r.log(other), ToAckable), []string{"1:a=2", "2:a=3"})
 		r.equal("the damaged segment", r.read(fileOf(0, logfile.Log)), damaged)
 		r.equal("left-overs", r.names(ordersDir, ".cleaned"), []string{})
 		r.commit(r.log(orders), plain("still=serves"))
@@ -197,9 +197,9 @@ func TestCleanerCanBeSwitchedOffAndSlowed(t *testing.T) {
 		pass(2*cleanerRound + time.Second)
 		r.tune(func(broker *config.Broker) { broker.CleanerEnable, broker.CleanerMaxBytesPerSecond = true, 2 })
 		pass(time.Minute)
-		r.equal("early", len(r.records(l, ToSettled)), 3)
+		r.equal("early", len(r.records(l, ToAckable)), 3)
 		pass(3 * time.Minute)
-		r.equal("late", len(r.records(l, ToSettled)), 2)
+		r.equal("late", len(r.records(l, ToAckable)), 2)
 	})
 }
 
@@ -212,6 +212,6 @@ func TestLackOfDescriptorsOnlyDelaysTheCleaner(t *testing.T) {
 		pass(2 * cleanerRound)
 		r.mem().Intercept(nil)
 		pass(2 * cleanerRound)
-		r.equal("records", r.records(r.log(orders), ToSettled), []string{"1:a=2", "2:a=3"})
+		r.equal("records", r.records(r.log(orders), ToAckable), []string{"1:a=2", "2:a=3"})
 	})
 }

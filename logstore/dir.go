@@ -14,9 +14,9 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 )
 
-// ErrShortage matches a KAFKA_STORAGE_ERROR that can pass: a lack of disk space
+// ErrResourceExhausted matches a KAFKA_STORAGE_ERROR that can pass: a lack of disk space
 // or of file descriptors.
-var ErrShortage = errors.New("for now")
+var ErrResourceExhausted = errors.New("for now")
 
 const (
 	// concurrentFlushes bounds the threads that wait for one disk.
@@ -80,10 +80,10 @@ func (d *logDir) fault(err error) error {
 	case err == nil:
 		return nil
 	case files.OutOfDescriptors(err):
-		return apierr.New(kerr.KafkaStorageError, "the broker has no file descriptor to spare %w: %w", ErrShortage, err)
+		return apierr.New(kerr.KafkaStorageError, "the broker has no file descriptor to spare %w: %w", ErrResourceExhausted, err)
 	case files.OutOfSpace(err):
 		d.setFull(true, "cause", err)
-		return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w: %w", d.path, ErrShortage, err)
+		return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w: %w", d.path, ErrResourceExhausted, err)
 	}
 	failure := apierr.New(kerr.KafkaStorageError, "log directory %s has failed: %w", d.path, err)
 	if d.cause.CompareAndSwap(nil, &failure) {
@@ -125,7 +125,7 @@ func (d *logDir) claim(size int64) error {
 		d.refused.Store(size)
 		d.setFull(true, "free_bytes", room+reserve, "reserve_bytes", reserve)
 	}
-	return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w", d.path, ErrShortage)
+	return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w", d.path, ErrResourceExhausted)
 }
 
 // spare grants bytes that would be nice to have, only while there is plenty of room.

@@ -100,10 +100,10 @@ func wide(records int) []byte {
 
 func appendAndRead(r *rig, l *Log, batch []byte) {
 	record.Batch(batch).SetBaseOffset(0)
-	appended, err := l.Append(batch, AppendOptions{})
+	appended, err := l.AppendAsLeader(batch, AppendOptions{})
 	r.must(err)
 	l.SetHighWatermark(appended.LastOffset + 1)
-	slice, err := l.Read(ReadOptions{Offset: appended.BaseOffset, MaxBytes: 1 << 20, Limit: ToLastStable})
+	slice, err := l.Read(ReadOptions{Offset: appended.BaseOffset, MaxBytes: 1 << 20, Isolation: ToLastStable})
 	r.must(err)
 	slice.Release()
 }
@@ -139,7 +139,7 @@ func TestEverythingAtOnce(t *testing.T) {
 				_, err := try(l, plain(fmt.Sprintf("%d=%[1]d", i%150)))
 				l.SetHighWatermark(l.Offsets().End - 5)
 				if i%100 == 0 {
-					err = errors.Join(err, r.Move(orders, r.paths[i/100%2]), l.TruncateTo(max(l.Offsets().End-2, 0)))
+					err = errors.Join(err, r.AlterReplicaLogDir(orders, r.paths[i/100%2]), l.TruncateTo(max(l.Offsets().End-2, 0)))
 				}
 				failures[w] = err
 				runtime.Gosched()
@@ -170,10 +170,10 @@ func TestMoveOutlastsATruncationThatIsUnderWay(t *testing.T) {
 		}
 		return nil
 	})
-	r.must(r.Move(orders, "/b"))
+	r.must(r.AlterReplicaLogDir(orders, "/b"))
 	m := l.move.Load()
 	<-copying
-	r.must(l.RestartAt(7))
+	r.must(l.TruncateFullyAndStartAt(7))
 	<-m.done
 	r.equal("directory and end", []any{l.home.Load().path, l.Offsets().End}, []any{"/b", 7})
 }
@@ -192,10 +192,10 @@ func TestReaderThatIsAlwaysOvertakenStillFinishes(t *testing.T) {
 
 func readUntil(ctx context.Context, l *Log) error {
 	for offset := int64(0); ctx.Err() == nil; runtime.Gosched() {
-		slice, err := l.Read(ReadOptions{Offset: offset, MaxBytes: 500, AtLeastOne: true, Limit: ToHighWatermark})
+		slice, err := l.Read(ReadOptions{Offset: offset, MaxBytes: 500, AtLeastOne: true, Isolation: ToHighWatermark})
 		data, copyErr := slice.AppendTo(nil)
 		slice.Release()
-		if _, _, timeErr := l.OffsetOfMaxTime(); timeErr != nil {
+		if _, _, timeErr := l.OffsetOfMaxTimestamp(); timeErr != nil {
 			return timeErr
 		}
 		if errors.Is(err, kerr.OffsetOutOfRange) || errors.Is(copyErr, kerr.NotLeaderForPartition) || err == nil && len(data) == 0 {
@@ -225,7 +225,7 @@ func BenchmarkAppend(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				record.Batch(batch).SetBaseOffset(0)
-				if _, err := l.Append(batch, AppendOptions{}); err != nil {
+				if _, err := l.AppendAsLeader(batch, AppendOptions{}); err != nil {
 					b.Fatal(err)
 				}
 			}
@@ -240,8 +240,8 @@ func BenchmarkAppendWithGroupCommit(b *testing.B) {
 	b.RunParallel(func(pb *testing.PB) {
 		for batch := wide(1); pb.Next(); {
 			record.Batch(batch).SetBaseOffset(0)
-			_, err := l.Append(batch, AppendOptions{})
-			if err = errors.Join(err, l.AwaitSettled(b.Context())); err != nil {
+			_, err := l.AppendAsLeader(batch, AppendOptions{})
+			if err = errors.Join(err, l.AwaitAckable(b.Context())); err != nil {
 				b.Error(err)
 			}
 		}
@@ -262,7 +262,7 @@ func BenchmarkRead(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for offset := next(0); b.Loop(); offset = next(offset) {
-				slice, err := l.Read(ReadOptions{Offset: offset, MaxBytes: 1 << 20, Limit: ToLastStable})
+				slice, err := l.Read(ReadOptions{Offset: offset, MaxBytes: 1 << 20, Isolation: ToLastStable})
 				if err != nil || slice.Len() == 0 {
 					b.Fatal(slice.Len(), err)
 				}
@@ -282,7 +282,7 @@ func BenchmarkCreateAndLead(b *testing.B) {
 	}
 	before, index := heap(), int32(0)
 	for ; b.Loop(); index++ {
-		_, err := r.log(TopicPartition{Topic: "many", Index: index}).BeginEpoch(0)
+		_, err := r.log(TopicPartition{Topic: "many", Index: index}).AssignEpochStartOffset(0)
 		r.must(err)
 	}
 	b.ReportMetric((heap()-before)/float64(index), "heap-B/log")

@@ -1,8 +1,8 @@
 package logstore
 
-// BeginEpoch records that this replica leads from the log's end on, and returns
+// AssignEpochStartOffset records that this replica leads from the log's end on, and returns
 // that offset. It waits for no fsync, and works on a full disk.
-func (l *Log) BeginEpoch(leaderEpoch int32) (startOffset int64, err error) {
+func (l *Log) AssignEpochStartOffset(leaderEpoch int32) (startOffset int64, err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if err := l.writable(); err != nil {
@@ -31,14 +31,14 @@ func (l *Log) EpochAt(offset int64) (int32, bool) {
 	return l.epochs.At(offset)
 }
 
-// EndOfEpoch answers OffsetForLeaderEpoch: the newest epoch that is not above
+// EndOffsetForEpoch answers OffsetForLeaderEpoch: the newest epoch that is not above
 // the given one, and where it ended. It has no answer for an epoch above all.
-func (l *Log) EndOfEpoch(epoch int32) (EpochEnd, bool) {
+func (l *Log) EndOffsetForEpoch(epoch int32) (EpochEndOffset, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	found, end, ok := l.epochs.End(epoch, l.offsets.End)
 	if !ok {
-		return EpochEnd{Epoch: -1, EndOffset: -1}, false
+		return EpochEndOffset{Epoch: -1, EndOffset: -1}, false
 	}
-	return EpochEnd{Epoch: found, EndOffset: end}, true
+	return EpochEndOffset{Epoch: found, EndOffset: end}, true
 }

@@ -23,13 +23,13 @@ const (
 	flushSmallFiles
 )
 
-// AwaitSettled waits until all that was appended before the call may be
+// AwaitAckable waits until all that was appended before the call may be
 // acknowledged. It returns at once unless flush.messages owes an fsync.
-func (l *Log) AwaitSettled(ctx context.Context) error {
+func (l *Log) AwaitAckable(ctx context.Context) error {
 	target := l.Offsets().End
 	for {
 		l.mu.Lock()
-		if l.offsets.Settled >= min(target, l.offsets.End) {
+		if l.offsets.Ackable >= min(target, l.offsets.End) {
 			l.mu.Unlock()
 			return nil
 		}
@@ -60,8 +60,8 @@ func (l *Log) wakeSettled() {
 // advanceEnd needs writeMu and mu.
 func (l *Log) advanceEnd(end int64, settings *config.Topic, now int64) {
 	o := &l.offsets
-	if o.Settled == o.End && end-l.synced < settings.FlushMessages {
-		o.Settled = end
+	if o.Ackable == o.End && end-l.synced < settings.FlushMessages {
+		o.Ackable = end
 	} else {
 		l.want(flushBatches)
 	}
@@ -79,9 +79,9 @@ func (l *Log) markSynced(offset int64) {
 		l.unsyncedSince = 0
 	}
 	if l.synced == o.End || o.End-l.synced < l.settings.Load().FlushMessages {
-		o.Settled = o.End
+		o.Ackable = o.End
 	}
-	o.Settled = max(o.Settled, l.synced)
+	o.Ackable = max(o.Ackable, l.synced)
 	l.wakeSettled()
 }
 
@@ -116,7 +116,7 @@ func (l *Log) flush(kinds flushes) error {
 	l.layoutMu.Lock()
 	l.mu.Lock()
 	kinds, l.wanted = kinds|l.wanted, 0
-	settled := l.offsets.Settled
+	settled := l.offsets.Ackable
 	l.mu.Unlock()
 	err := l.usable()
 	if err == nil {
@@ -127,7 +127,7 @@ func (l *Log) flush(kinds flushes) error {
 	if err != nil {
 		l.owe(choreRetry)
 	}
-	if l.Offsets().Settled != settled {
+	if l.Offsets().Ackable != settled {
 		l.announce()
 	}
 	return err
@@ -135,7 +135,7 @@ func (l *Log) flush(kinds flushes) error {
 
 // flushLocked needs layoutMu.
 func (l *Log) flushLocked(kinds flushes) error {
-	if err := l.finishChange(); err != nil && (l.truncating || !errors.Is(err, ErrShortage)) {
+	if err := l.finishChange(); err != nil && (l.truncating || !errors.Is(err, ErrResourceExhausted)) {
 		return err
 	}
 	// Batches go first: producers wait for them, and they need no free space.

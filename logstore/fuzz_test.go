@@ -41,11 +41,11 @@ func FuzzLoad(f *testing.F) {
 		defer twin.open().Close()
 		if l, ok := twin.Log(orders); ok {
 			for offset := range int64(21) {
-				slice, _ := l.Read(ReadOptions{Offset: offset, MaxBytes: 200, AtLeastOne: true, Limit: ToLastStable})
+				slice, _ := l.Read(ReadOptions{Offset: offset, MaxBytes: 200, AtLeastOne: true, Isolation: ToLastStable})
 				_, _ = slice.AppendTo(nil)
 				slice.Release()
 			}
-			_, _, _ = l.OffsetOfMaxTime()
+			_, _, _ = l.OffsetOfMaxTimestamp()
 			_ = l.TruncateTo(7)
 		}
 		twin.must(twin.Dirs()[0].Err)

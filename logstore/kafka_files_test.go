@@ -26,7 +26,7 @@ type digest struct {
 	SHA256 string `json:"sha256"`
 }
 
-func (r *rig) digest(l *Log, limit Limit) (d digest) {
+func (r *rig) digest(l *Log, limit Isolation) (d digest) {
 	var data []byte
 	field := func(value []byte) {
 		length := len(value)
@@ -140,7 +140,7 @@ func TestReplicaOfKafkasLogHasTheSameFiles(t *testing.T) {
 	r := newRig(t, memfs.New()).configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 2048, 256 }).open()
 	l, err := r.Create(source.Partition(), CreateOptions{TopicID: source.TopicID()})
 	r.must(err)
-	kafka.eachBatch(source, 0, ToSettled, func(batch record.Batch, _ []AbortedTxn) { r.must(l.Replicate(batch, 4)) })
+	kafka.eachBatch(source, 0, ToAckable, func(batch record.Batch, _ []AbortedTxn) { r.must(l.AppendAsFollower(batch, 4)) })
 	r.must(r.Close())
 	want := kafka.partitionFiles("")
 	for file, content := range r.partitionFiles("") {
@@ -158,21 +158,21 @@ func TestOldFormatsAreReadReplicatedTruncatedAndCompacted(t *testing.T) {
 		r := newRig(t, memfs.New()).install("testdata/legacy").open()
 		r.equal("logs", len(r.Logs()), 4)
 		for i, l := range r.Logs() {
-			records := r.records(l, ToSettled)
+			records := r.records(l, ToAckable)
 			r.equal("records", len(records), l.Offsets().End)
 			follower := r.log(TopicPartition{Topic: "follower", Index: int32(i)})
-			_, err := follower.BeginEpoch(3)
+			_, err := follower.AssignEpochStartOffset(3)
 			r.must(err)
 			var last record.Batch
-			r.eachBatch(l, 0, ToSettled, func(batch record.Batch, _ []AbortedTxn) {
-				r.must(follower.Replicate(batch, 3))
+			r.eachBatch(l, 0, ToAckable, func(batch record.Batch, _ []AbortedTxn) {
+				r.must(follower.AppendAsFollower(batch, 3))
 				last = batch
 			})
-			r.equal("the follower's records", r.records(follower, ToSettled), records)
+			r.equal("the follower's records", r.records(follower, ToAckable), records)
 			_, hasEpochs := follower.LatestEpoch()
 			r.equal("epochs beside old batches", hasEpochs, false)
 			r.must(follower.TruncateTo(last.LastOffset()))
-			r.equal("after truncation", r.records(follower, ToSettled), records[:last.BaseOffset()])
+			r.equal("after truncation", r.records(follower, ToAckable), records[:last.BaseOffset()])
 			r.must(r.Delete(follower.Partition()))
 		}
 
@@ -180,13 +180,13 @@ func TestOldFormatsAreReadReplicatedTruncatedAndCompacted(t *testing.T) {
 		for _, l := range r.Logs() {
 			newest := make(map[string]string)
 			r.commit(l, plain("new=1"))
-			r.consume(l, ToSettled, func(rec record.Record) {
+			r.consume(l, ToAckable, func(rec record.Record) {
 				if rec.Key != nil {
 					newest[string(rec.Key)] = describe(rec)
 				}
 			})
 			pass(defaults.Broker().CleanerBackoff)
-			left := r.records(l, ToSettled)
+			left := r.records(l, ToAckable)
 			r.equal("records left", len(left), len(newest))
 			for _, text := range newest {
 				r.equal(text, slices.Contains(left, text), true)
@@ -230,14 +230,14 @@ func TestLeftOversOfAnInterruptedKafkaAreFinishedOrRemoved(t *testing.T) {
 			t.Run(fmt.Sprint(name, ",clean=", clean), func(t *testing.T) {
 				simulate(t, smallSegments, func(r *rig, l *Log) {
 					r.fill(l, 11)
-					want := r.records(l, ToSettled)[test.first:]
+					want := r.records(l, ToAckable)[test.first:]
 					r.restart(func() {
 						if test.leave(r); !clean {
 							r.remove("/a/" + logfile.CleanShutdownFile)()
 						}
 					})
 					l = r.log(orders)
-					r.equal("records", r.records(l, ToSettled), want)
+					r.equal("records", r.records(l, ToAckable), want)
 					r.fill(l, 1)
 					pass(0)
 					left := strings.Join(append(r.names("/a", ""), r.names(ordersDir, "")...), " ")

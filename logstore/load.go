@@ -78,7 +78,7 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 	s.Reconfigure()
 	s.startBackground()
 	for partition, to := range moves {
-		if err := s.Move(partition, to.path); err != nil {
+		if err := s.AlterReplicaLogDir(partition, to.path); err != nil {
 			s.logger.Warn("an interrupted move is abandoned", "partition", partition.String(), "dir", to.path, "cause", err)
 		}
 	}

@@ -113,7 +113,7 @@ func (l *Log) SetHighWatermark(offset int64) bool {
 // placeHighWatermark needs mu.
 func (l *Log) placeHighWatermark(offset int64) {
 	o := &l.offsets
-	o.HighWatermark = min(max(offset, o.Start), o.Settled)
+	o.HighWatermark = min(max(offset, o.Start), o.Ackable)
 	o.LastStable = max(l.unstable.LastStable(o.HighWatermark), o.Start)
 }
 

@@ -154,9 +154,9 @@ func (a *actor) append(batch record.Batch) {
 	if batch.IsControl() {
 		options.Origin = FromCoordinator
 	}
-	appended, err := a.l.Append(batch, options)
+	appended, err := a.l.AppendAsLeader(batch, options)
 	a.must(err)
-	a.equal("appended", appended, Appended{BaseOffset: a.end, LastOffset: batch.LastOffset(), AppendTime: -1, Start: a.start})
+	a.equal("appended", appended, AppendInfo{BaseOffset: a.end, LastOffset: batch.LastOffset(), AppendTime: -1, Start: a.start})
 	a.took(batch)
 }
 
@@ -169,7 +169,7 @@ func (a *actor) replicate() {
 		data = append(data, batch...)
 		a.took(batch)
 	}
-	a.must(a.l.Replicate(append(data, data[:a.draw(60)]...), a.epoch))
+	a.must(a.l.AppendAsFollower(append(data, data[:a.draw(60)]...), a.epoch))
 }
 
 func (a *actor) between(low, high int64) int64 { return low + int64(a.draw(int(high-low)+1)) }
@@ -189,15 +189,15 @@ func (a *actor) truncate() {
 
 func (a *actor) restartAt() {
 	offset := a.between(max(a.start-3, 0), a.end+10)
-	a.must(a.l.RestartAt(offset))
+	a.must(a.l.TruncateFullyAndStartAt(offset))
 	a.model, a.floor = model{start: offset, end: offset}, 0
 }
 
 func (a *actor) deleteRecords() {
 	a.l.SetHighWatermark(a.end)
 	a.start = a.between(a.start, min(a.start+8, a.end))
-	a.must(a.l.AdvanceStart(a.start))
-	a.must(a.l.PersistStart())
+	a.must(a.l.AdvanceLogStartOffset(a.start))
+	a.must(a.l.CheckpointLogStartOffset())
 	a.must(a.l.applyRetention())
 }
 
@@ -236,8 +236,8 @@ func (a *actor) do(name string) {
 		"flush":      func() { a.must(a.l.flush(flushEverything)); a.checkpoint(recoveryPoints) },
 		"checkpoint": func() { a.l.SetHighWatermark(a.end); a.must(a.l.home.Load().checkpointAll()) },
 		"wait":       func() { pass(3 * time.Second) },
-		"lead":       func() { a.epoch++; _, err := a.l.BeginEpoch(a.epoch); a.must(err) },
-		"move":       func() { a.must(a.Move(orders, a.paths[1-slices.Index(a.paths, a.l.home.Load().path)])) },
+		"lead":       func() { a.epoch++; _, err := a.l.AssignEpochStartOffset(a.epoch); a.must(err) },
+		"move":       func() { a.must(a.AlterReplicaLogDir(orders, a.paths[1-slices.Index(a.paths, a.l.home.Load().path)])) },
 		"restart":    func() { a.restart(); a.reopened() },
 		"kill":       func() { a.crash(memfs.LoseNothing); a.reopened() },
 		"close":      func() { a.must(a.Close()) },
@@ -318,7 +318,7 @@ func (r *rig) verifyCompacted(l *Log, m model) {
 func (r *rig) verifyRead(l *Log, m model, draw func(n int) int) {
 	highWatermark := m.start + int64(draw(int(m.end-m.start)+1))
 	l.SetHighWatermark(highWatermark)
-	options := ReadOptions{Offset: m.start - 1 + int64(draw(int(m.end-m.start)+3)), MaxBytes: draw(700), AtLeastOne: draw(2) == 0, Limit: ToHighWatermark}
+	options := ReadOptions{Offset: m.start - 1 + int64(draw(int(m.end-m.start)+3)), MaxBytes: draw(700), AtLeastOne: draw(2) == 0, Isolation: ToHighWatermark}
 	slice, err := l.Read(options)
 	defer slice.Release()
 	if options.Offset < m.start || options.Offset > m.end {
@@ -353,15 +353,15 @@ func (r *rig) verifyRead(l *Log, m model, draw func(n int) int) {
 }
 
 func (r *rig) verifyTimes(l *Log, m model, draw func(n int) int) {
-	var all []TimedOffset
+	var all []TimestampAndOffset
 	for _, b := range m.batches {
 		for rec, err := range b.Records() {
 			if err == nil && rec.Offset >= m.start {
-				all = append(all, TimedOffset{rec.Offset, rec.Timestamp, b.LeaderEpoch()})
+				all = append(all, TimestampAndOffset{rec.Offset, rec.Timestamp, b.LeaderEpoch()})
 			}
 		}
 	}
-	none := TimedOffset{-1, -1, -1}
+	none := TimestampAndOffset{-1, -1, -1}
 	target, first, newest := int64(0), none, none
 	if len(all) > 0 {
 		target = all[draw(len(all))].Timestamp + int64(draw(3))
@@ -374,10 +374,10 @@ func (r *rig) verifyTimes(l *Log, m model, draw func(n int) int) {
 			newest = timed
 		}
 	}
-	got, _, err := l.OffsetForTime(target)
+	got, _, err := l.OffsetForTimestamp(target)
 	r.must(err)
 	r.equal("offset for a time", got, first)
-	got, _, err = l.OffsetOfMaxTime()
+	got, _, err = l.OffsetOfMaxTimestamp()
 	r.must(err)
 	r.equal("offset of the largest time", got, newest)
 }

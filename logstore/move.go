@@ -45,11 +45,11 @@ type move struct {
 	switching       bool // appends are waiting, so the throttle does not apply
 }
 
-// Move copies a log to another of the Store's directories in the background,
+// AlterReplicaLogDir copies a log to another of the Store's directories in the background,
 // and then serves it from there. Naming its present directory cancels a move.
 // If there is no such log, the error is REPLICA_NOT_AVAILABLE, and Create will
 // put it in dir.
-func (s *Store) Move(partition TopicPartition, dir string) error {
+func (s *Store) AlterReplicaLogDir(partition TopicPartition, dir string) error {
 	if err := validate(partition); err != nil {
 		return err
 	}

@@ -152,9 +152,9 @@ func (a *actor) cutPowerThroughout(t *testing.T, seed uint64, script []string) {
 func TestPowerCutWhileAPartitionIsDeletedAndCreatedAgain(t *testing.T) {
 	simulate(t, smallSegments, func(r *rig, l *Log) {
 		r.fill(l, 10)
-		r.must(l.AdvanceStart(7))
+		r.must(l.AdvanceLogStartOffset(7))
 		r.restart()
-		old, newID := r.records(r.log(orders), ToSettled), TopicID{2}
+		old, newID := r.records(r.log(orders), ToAckable), TopicID{2}
 		all := wrecks(r.mem(), rand.New(rand.NewPCG(1, 1)), func() {
 			r.must(r.Delete(orders))
 			l, err := r.Create(orders, CreateOptions{TopicID: newID, IsNew: true})
@@ -169,7 +169,7 @@ func TestPowerCutWhileAPartitionIsDeletedAndCreatedAgain(t *testing.T) {
 			var got []string
 			l, exists := twin.Log(orders)
 			if exists {
-				got = twin.records(l, ToSettled)
+				got = twin.records(l, ToAckable)
 			}
 			switch {
 			case exists && l.TopicID() == ordersID:

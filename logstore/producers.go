@@ -37,17 +37,17 @@ func (l *Log) Producers() []ProducerState {
 // producer's next transactional batch, which is so unless its transaction is
 // open here. The Guard goes with that append, and fails it if a marker has
 // arrived since the question.
-func (l *Log) BeginVerification(producerID int64, epoch int16, sequence int32) (g Guard, needed bool, err error) {
+func (l *Log) BeginVerification(producerID int64, epoch int16, sequence int32) (g VerificationGuard, needed bool, err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if err := l.usable(); err != nil {
-		return Guard{}, false, err
+		return VerificationGuard{}, false, err
 	}
 	if l.producers.InTransaction(producerID) {
-		return Guard{}, false, nil
+		return VerificationGuard{}, false, nil
 	}
 	token, err := l.producers.BeginVerification(producerID, epoch, sequence, time.Now().UnixMilli(), l.store.maxProducers)
-	return Guard{token}, err == nil, err
+	return VerificationGuard{token}, err == nil, err
 }
 
 func (l *Log) checkProducer(h *record.Header, batch record.Batch, options AppendOptions) error {

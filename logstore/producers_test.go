@@ -24,13 +24,13 @@ func TestLastFiveBatchesAreRecognised(t *testing.T) {
 		"after a restart": func(r *rig, _ *Log) *Log { r.restart(); return r.log(orders) },
 		"after kill -9":   func(r *rig, _ *Log) *Log { r.crash(memfs.LoseNothing); return r.log(orders) },
 		"after DeleteRecords": func(r *rig, l *Log) *Log {
-			r.must(l.AdvanceStart(l.Offsets().End))
+			r.must(l.AdvanceLogStartOffset(l.Offsets().End))
 			r.must(l.applyRetention())
 			return l
 		},
 		"after failover": func(r *rig, l *Log) *Log {
 			follower := r.log(other)
-			r.eachBatch(l, 0, ToSettled, func(batch record.Batch, _ []AbortedTxn) { r.must(follower.Replicate(batch, 0)) })
+			r.eachBatch(l, 0, ToAckable, func(batch record.Batch, _ []AbortedTxn) { r.must(follower.AppendAsFollower(batch, 0)) })
 			return follower
 		},
 	}
@@ -44,7 +44,7 @@ func TestLastFiveBatchesAreRecognised(t *testing.T) {
 				for i := int32(2); i < 7; i++ {
 					got, err := try(l, idempotent(1, 0, 2*i, "a=1", "b=1"))
 					r.must(err)
-					r.equal("the answer", got, Appended{int64(3 * i), int64(3*i + 1), -1, l.Offsets().Start, true})
+					r.equal("the answer", got, AppendInfo{int64(3 * i), int64(3*i + 1), -1, l.Offsets().Start, true})
 				}
 				r.refuses(l, idempotent(1, 0, 2, "a=1", "b=1"), kerr.OutOfOrderSequenceNumber)
 				r.equal("end", l.Offsets().End, 21)
@@ -93,7 +93,7 @@ func TestLastStableOffsetWaitsForTheMarkerToBeCommitted(t *testing.T) {
 			l.SetHighWatermark(int64(highWatermark))
 			r.equal("last stable offset", l.Offsets().LastStable, want)
 		}
-		slice, err := l.Read(ReadOptions{MaxBytes: 1000, Limit: ToLastStable})
+		slice, err := l.Read(ReadOptions{MaxBytes: 1000, Isolation: ToLastStable})
 		r.must(err)
 		defer slice.Release()
 		r.equal("aborted", slice.Aborted(), []AbortedTxn{{ProducerID: 2, FirstOffset: 2}})
@@ -102,17 +102,17 @@ func TestLastStableOffsetWaitsForTheMarkerToBeCommitted(t *testing.T) {
 
 func TestTransactionBeginsOnlyWithAFreshGuard(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
-		produce := func(sequence int32, guard Guard) error {
-			_, err := l.Append(transactional(1, sequence, "k=v"), AppendOptions{Guard: guard, RequireGuard: true})
+		produce := func(sequence int32, guard VerificationGuard) error {
+			_, err := l.AppendAsLeader(transactional(1, sequence, "k=v"), AppendOptions{Guard: guard, RequireGuard: true})
 			return err
 		}
-		verify := func(sequence int32, want bool) Guard {
+		verify := func(sequence int32, want bool) VerificationGuard {
 			guard, needed, err := l.BeginVerification(1, 0, sequence)
 			r.must(err)
 			r.equal("needed", needed, want)
 			return guard
 		}
-		r.fails(produce(0, Guard{}), kerr.InvalidTxnState)
+		r.fails(produce(0, VerificationGuard{}), kerr.InvalidTxnState)
 		stale := verify(0, true)
 		r.commit(l, marker(1, false))
 		first, second := verify(0, true), verify(1, true)

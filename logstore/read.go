@@ -84,19 +84,19 @@ func (l *Log) Read(options ReadOptions) (Slice, error) {
 	return slice, nil
 }
 
-func (o Offsets) at(limit Limit) int64 {
+func (o Offsets) at(limit Isolation) int64 {
 	switch limit {
 	case ToHighWatermark:
 		return o.HighWatermark
 	case ToLastStable:
 		return o.LastStable
 	default:
-		return o.Settled
+		return o.Ackable
 	}
 }
 
 func (s *Slice) find(segments segment.Chain, options ReadOptions) error {
-	limit := s.offsets.at(options.Limit)
+	limit := s.offsets.at(options.Isolation)
 	if options.Offset >= limit {
 		return nil
 	}
@@ -132,7 +132,7 @@ func (s *Slice) take(segments segment.Chain, source *segment.Segment, from segme
 		}
 	}
 	s.more = to.Offset < limit
-	if options.Limit == ToLastStable {
+	if options.Isolation == ToLastStable {
 		err = segments.Aborted(options.Offset, to.Offset, func(txn logfile.AbortedTxn) {
 			s.aborted = append(s.aborted, AbortedTxn{ProducerID: txn.ProducerID, FirstOffset: txn.FirstOffset})
 		})

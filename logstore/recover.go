@@ -296,7 +296,7 @@ func (r *loader) finish() error {
 	if point := r.marks[recoveryPoints]; point > end {
 		r.logger().Error("the log ends before its recovery point: records that had reached the disk are gone", "end", end, "recovery_point", point)
 	}
-	r.offsets = Offsets{Start: max(r.marks[startOffsets], r.segments[0].Base()), Settled: end, End: end}
+	r.offsets = Offsets{Start: max(r.marks[startOffsets], r.segments[0].Base()), Ackable: end, End: end}
 	r.recoveryPoint = min(r.recoveryPoint, end)
 	r.synced = r.recoveryPoint
 	if r.marks[cleanedOffsets] <= end {

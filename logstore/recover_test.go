@@ -57,7 +57,7 @@ func TestTornTailIsCutAndReported(t *testing.T) {
 				r.says(test.said)
 				l = r.log(orders)
 				r.fill(l, 1)
-				r.equal("records", len(r.records(l, ToSettled)), test.end+1)
+				r.equal("records", len(r.records(l, ToAckable)), test.end+1)
 			})
 		})
 	}
@@ -92,7 +92,7 @@ func TestTornTailBelowTheRecoveryPointIsCutLoudlyAndKept(t *testing.T) {
 					r.crash(memfs.LoseAll)
 					r.fill(r.log(orders), 2)
 					r.crash(memfs.LoseNothing)
-					r.equal("records", len(r.records(r.log(orders), ToSettled)), test.end+2)
+					r.equal("records", len(r.records(r.log(orders), ToAckable)), test.end+2)
 				})
 			})
 		}
@@ -159,7 +159,7 @@ func TestDamageBelowTheRecoveryPointTakesOnlyItsPartitionOffline(t *testing.T) {
 				}
 
 				r.restart(func() { r.write(recoveryPointFile, []byte("0\n1\norders 0 0\n")) })
-				r.equal("once the operator accepts the loss", len(r.records(r.log(orders), ToSettled)), test.end)
+				r.equal("once the operator accepts the loss", len(r.records(r.log(orders), ToAckable)), test.end)
 			})
 		})
 	}
@@ -358,7 +358,7 @@ func TestRecoveryShowsAndKeepsItsProgress(t *testing.T) {
 
 		r.disk = killed
 		r.equal("segments checked again", r.opened(func() { r.open() }), map[int64]bool{12: true, 16: true})
-		r.equal("records", len(r.records(r.log(orders), ToSettled)), 20)
+		r.equal("records", len(r.records(r.log(orders), ToAckable)), 20)
 	})
 }
 

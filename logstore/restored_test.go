@@ -26,9 +26,9 @@ func TestNoGapIsALossAfterACleanShutdown(t *testing.T) {
 				r.fill(r.log(orders), 1) // The recovery point is then not zero.
 				r.restart(r.restore(0, 50, 90))
 				want := []string{"0:k=v", "50:k=v", "90:k=v"}
-				r.equal("records", r.records(r.log(orders), ToSettled), want)
+				r.equal("records", r.records(r.log(orders), ToAckable), want)
 				r.crash(memfs.LoseNothing)
-				r.equal("after a kill", r.records(r.log(orders), ToSettled), want)
+				r.equal("after a kill", r.records(r.log(orders), ToAckable), want)
 			})
 		})
 	}
@@ -37,6 +37,6 @@ func TestNoGapIsALossAfterACleanShutdown(t *testing.T) {
 func TestALogRestoredIntoAKilledBrokerMayBeginAnywhere(t *testing.T) {
 	simulate(t, nil, func(r *rig, _ *Log) {
 		r.crash(memfs.LoseNothing, r.restore(70, 71))
-		r.equal("records", r.records(r.log(orders), ToSettled), []string{"70:k=v", "71:k=v"})
+		r.equal("records", r.records(r.log(orders), ToAckable), []string{"70:k=v", "71:k=v"})
 	})
 }

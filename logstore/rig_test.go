@@ -264,14 +264,14 @@ func marker(id int64, commit bool) []byte {
 	return record.AppendMarker(nil, id, 0, record.Marker{Commit: commit}, time.Now().UnixMilli())
 }
 
-func try(l *Log, batch []byte) (Appended, error) {
+func try(l *Log, batch []byte) (AppendInfo, error) {
 	options := AppendOptions{}
 	if record.Batch(batch).IsControl() {
 		options.Origin = FromCoordinator
 	}
 	options.LeaderEpoch, _ = l.LatestEpoch()
 	options.LeaderEpoch = max(options.LeaderEpoch, 0)
-	return l.Append(batch, options)
+	return l.AppendAsLeader(batch, options)
 }
 
 // commit appends batches and moves the high watermark past them.
@@ -281,7 +281,7 @@ func (r *rig) commit(l *Log, batches ...[]byte) {
 		_, err := try(l, batch)
 		r.must(err)
 	}
-	r.must(l.AwaitSettled(context.Background()))
+	r.must(l.AwaitAckable(context.Background()))
 	l.SetHighWatermark(math.MaxInt64)
 }
 
@@ -294,10 +294,10 @@ func (r *rig) fill(l *Log, n int) {
 }
 
 // eachBatch reads the log from an offset, as a consumer with a small buffer would.
-func (r *rig) eachBatch(l *Log, from int64, limit Limit, visit func(record.Batch, []AbortedTxn)) {
+func (r *rig) eachBatch(l *Log, from int64, limit Isolation, visit func(record.Batch, []AbortedTxn)) {
 	r.t.Helper()
 	for {
-		slice, err := l.Read(ReadOptions{Offset: from, MaxBytes: 300, AtLeastOne: true, Limit: limit})
+		slice, err := l.Read(ReadOptions{Offset: from, MaxBytes: 300, AtLeastOne: true, Isolation: limit})
 		r.must(err)
 		data, err := slice.AppendTo(nil)
 		slice.Release()
@@ -317,7 +317,7 @@ func (r *rig) eachBatch(l *Log, from int64, limit Limit, visit func(record.Batch
 }
 
 // consume shows visit the records that a consumer gets from the log's start.
-func (r *rig) consume(l *Log, limit Limit, visit func(record.Record)) {
+func (r *rig) consume(l *Log, limit Isolation, visit func(record.Record)) {
 	r.t.Helper()
 	start, endedAt := l.Offsets().Start, make(map[int64]int64)
 	r.eachBatch(l, start, limit, func(batch record.Batch, aborted []AbortedTxn) {
@@ -348,7 +348,7 @@ func describe(rec record.Record) string {
 }
 
 // records returns what a consumer gets, as "offset:key=value".
-func (r *rig) records(l *Log, limit Limit) (records []string) {
+func (r *rig) records(l *Log, limit Isolation) (records []string) {
 	r.t.Helper()
 	r.consume(l, limit, func(rec record.Record) { records = append(records, describe(rec)) })
 	return records

@@ -43,7 +43,7 @@ func TestNoPowerCutLeavesASmallFileThatKafkaRefuses(t *testing.T) {
 			all := wrecks(r.mem(), rand.New(rand.NewPCG(seed, 1)), func() {
 				for leaderEpoch := range int32(2) {
 					l := r.log(orders)
-					_, err := l.BeginEpoch(leaderEpoch)
+					_, err := l.AssignEpochStartOffset(leaderEpoch)
 					r.must(err)
 					r.fill(l, 1)
 					pass(sweepInterval)
@@ -65,11 +65,11 @@ func TestSmallFilesAreThereOnceTheFirstRecordIs(t *testing.T) {
 				defer func() { <-r.dirs[0].flushTurns }()
 			}
 			if l := r.log(orders); leads {
-				_, err := l.BeginEpoch(3)
+				_, err := l.AssignEpochStartOffset(3)
 				r.must(err)
 				r.fill(l, 1)
 			} else {
-				r.must(l.Replicate(at(0, 3, plain("k=v")), 3))
+				r.must(l.AppendAsFollower(at(0, 3, plain("k=v")), 3))
 			}
 			r.equal("topic id", r.read(path.Join(ordersDir, logfile.PartitionMetadataFile)), logfile.AppendPartitionMetadata(nil, ordersID))
 			r.equal("epochs", string(r.read(path.Join(ordersDir, logfile.LeaderEpochCheckpoint))), "0\n1\n3 0\n")
@@ -80,10 +80,10 @@ func TestSmallFilesAreThereOnceTheFirstRecordIs(t *testing.T) {
 // Kafka, and earlier releases, leave a blank file until the first epoch.
 func TestLogWithATopicIDAndBlankEpochsMayStartAnywhere(t *testing.T) {
 	simulate(t, nil, func(r *rig, l *Log) {
-		r.must(l.RestartAt(70))
+		r.must(l.TruncateFullyAndStartAt(70))
 		r.commit(l, plain("k=v"))
 		r.crash(memfs.LoseNothing, r.edit(path.Join(ordersDir, logfile.LeaderEpochCheckpoint), func([]byte) []byte { return nil }))
-		r.equal("records", r.records(r.log(orders), ToSettled), []string{"70:k=v"})
+		r.equal("records", r.records(r.log(orders), ToAckable), []string{"70:k=v"})
 	})
 }
 
@@ -108,7 +108,7 @@ func TestNewLogInACrowdWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) {
 		r.prompt.SetBurst(0)
 		release := r.stallSyncs(0)
 		l := r.log(orders)
-		_, err := l.BeginEpoch(3)
+		_, err := l.AssignEpochStartOffset(3)
 		r.must(err)
 		r.fill(l, 4) // One more would roll, for which the directory is synced first.
 		twin := r.on(r.mem().Crash(memfs.LoseNothing, 0)).open()
@@ -138,11 +138,11 @@ func TestUnsyncedRollsLeaveAPrefixInWhateverOrderNamesSurvive(t *testing.T) {
 				r.stallSyncs(1) // The first roll needs one.
 				l := r.log(orders)
 				r.fill(l, 12)
-				want := r.records(l, ToSettled)
+				want := r.records(l, ToAckable)
 				for seed := range uint64(150) {
 					twin := r.on(r.mem().Crash(memfs.LoseRandom, seed)).open()
 					t.Cleanup(twin.abandon)
-					got := twin.records(twin.log(orders), ToSettled)
+					got := twin.records(twin.log(orders), ToAckable)
 					twin.equal("records", got, want[:max(twin.log(orders).Offsets().End, int64(flushed))])
 				}
 			})
@@ -171,9 +171,9 @@ func TestNewLogThatWasMadeToStartLaterHasLostNothing(t *testing.T) {
 		r := newRig(t, memfs.New()).open()
 		r.prompt.SetBurst(0)
 		l := r.log(orders)
-		r.must(l.RestartAt(70))
+		r.must(l.TruncateFullyAndStartAt(70))
 		r.commit(l, plain("k=v"))
 		r.crash(memfs.LoseNothing)
-		r.equal("records", r.records(r.log(orders), ToSettled), []string{"70:k=v"})
+		r.equal("records", r.records(r.log(orders), ToAckable), []string{"70:k=v"})
 	})
 }

@@ -7,9 +7,9 @@ type Stats struct {
 	LogsFound, LogsLoaded, RecoveredBytes int64
 	// DirStates is the health of each directory, by path.
 	DirStates map[string]DirState
-	// UncompactedBytes is the size of the closed segments that the cleaner has
+	// DirtyBytes is the size of the closed segments that the cleaner has
 	// yet to pass over.
-	UncompactedBytes int64
+	DirtyBytes int64
 	// Uncleanable are the logs on which the cleaner has given up, in order.
 	Uncleanable []TopicPartition
 }
@@ -30,7 +30,7 @@ func (s *Store) Stats() Stats {
 			stats.Uncleanable = append(stats.Uncleanable, l.partition)
 		}
 		if l.settings.Load().Compact {
-			stats.UncompactedBytes += l.uncompactedBytes()
+			stats.DirtyBytes += l.uncompactedBytes()
 		}
 	}
 	return stats

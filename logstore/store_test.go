@@ -86,7 +86,7 @@ func TestManyLogsNeedNoFsyncsFewDescriptorsAndNoWorkWhenIdle(t *testing.T) {
 		syncs := r.mem().Count(memfs.Sync, memfs.SyncDir)
 		for i := range int32(200) {
 			l := r.log(TopicPartition{Topic: "many", Index: i})
-			_, err := l.BeginEpoch(0)
+			_, err := l.AssignEpochStartOffset(0)
 			r.must(err)
 			r.fill(l, 1)
 		}
@@ -214,8 +214,8 @@ func TestFailedFsyncIsNeverAcknowledged(t *testing.T) {
 		})
 		_, err := try(l, plain("k=v"))
 		r.must(err)
-		r.fails(l.AwaitSettled(context.Background()), kerr.KafkaStorageError)
-		r.equal("state", []any{l.DirState(), l.Offsets().Settled}, []any{DirFailed, 0})
+		r.fails(l.AwaitAckable(context.Background()), kerr.KafkaStorageError)
+		r.equal("state", []any{l.DirState(), l.Offsets().Ackable}, []any{DirFailed, 0})
 	})
 }
 
@@ -255,7 +255,7 @@ func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
 		l, events = r.log(orders), r.watch()
 		r.equal("after a restart", []any{events()[0].State, len(r.records(l, ToHighWatermark))}, []any{DirFull, end})
 		r.refuses(l, plain("k=v"), kerr.KafkaStorageError)
-		_, err = l.BeginEpoch(1)
+		_, err = l.AssignEpochStartOffset(1)
 		r.must(err)
 
 		r.configure(func(c *config.Topic) { c.RetentionBytes = capacity / 4 })
@@ -274,13 +274,13 @@ func TestSuddenLackOfSpaceLeavesTheLogIntact(t *testing.T) {
 			r.fails(fillUp(l), kerr.KafkaStorageError)
 			pass(time.Minute)
 			r.equal("state", l.DirState(), DirFull)
-			want := r.records(l, ToSettled)
+			want := r.records(l, ToAckable)
 			r.equal("records", len(want), l.Offsets().End)
 
 			r.mem().SetCapacity(r.mem().Used())
 			_ = r.Close() // There is no room for a clean shutdown.
 			l = r.open().log(orders)
-			r.equal("after a restart", r.records(l, ToSettled), want)
+			r.equal("after a restart", r.records(l, ToAckable), want)
 			r.must(r.Delete(other))
 			r.mem().SetCapacity(1 << 30)
 			pass(examineInterval)
@@ -299,7 +299,7 @@ func TestDeletedRecordsMakeRoomAtOnce(t *testing.T) {
 		r.fails(fillUp(l), kerr.KafkaStorageError)
 		r.equal("within the chosen reserve", l.Size() <= 1<<20, true)
 		pass(time.Second)
-		r.must(l.AdvanceStart(l.Offsets().End))
+		r.must(l.AdvanceLogStartOffset(l.Offsets().End))
 		pass(examineInterval)
 		r.fill(l, 1)
 	})
@@ -307,18 +307,18 @@ func TestDeletedRecordsMakeRoomAtOnce(t *testing.T) {
 
 func TestTruncationAndCompactionWaitForRoom(t *testing.T) {
 	simulate(t, compacted, func(r *rig, l *Log) {
-		r.must(l.Replicate(slices.Concat(at(0, 0, plain("a=1")), at(1, 0, plain("a=2")), at(50, 0, plain("b=1"))), 0))
+		r.must(l.AppendAsFollower(slices.Concat(at(0, 0, plain("a=1")), at(1, 0, plain("a=2")), at(50, 0, plain("b=1"))), 0))
 		l.SetHighWatermark(math.MaxInt64)
 		pass(sweepInterval)
 		r.mem().SetCapacity(r.mem().Used())
 		r.fails(l.TruncateTo(20), kerr.KafkaStorageError)
 		pass(2 * cleanerRound)
-		r.equal("without room", []any{l.DirState(), r.records(l, ToSettled)}, []any{DirFull, "[0:a=1 1:a=2 50:b=1]"})
+		r.equal("without room", []any{l.DirState(), r.records(l, ToAckable)}, []any{DirFull, "[0:a=1 1:a=2 50:b=1]"})
 
 		r.mem().SetCapacity(1 << 30)
 		r.must(l.TruncateTo(20))
 		pass(time.Minute)
-		r.equal("with room", []any{l.Offsets().End, r.records(l, ToSettled)}, []any{20, "[1:a=2]"})
+		r.equal("with room", []any{l.Offsets().End, r.records(l, ToAckable)}, []any{20, "[1:a=2]"})
 	})
 }
 
@@ -327,7 +327,7 @@ func TestMovesShareOneRateThatMayChange(t *testing.T) {
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 40)
 		r.fill(r.log(other), 40)
-		r.must(errors.Join(r.Move(orders, "/b"), r.Move(other, "/a")))
+		r.must(errors.Join(r.AlterReplicaLogDir(orders, "/b"), r.AlterReplicaLogDir(other, "/a")))
 		pass(17 * time.Second)
 		r.equal("copied", []int64{r.Dirs()[1].Replicas[0].Size, r.Dirs()[0].Replicas[1].Size}, []int64{800, 800})
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = math.MaxInt64 })
@@ -340,7 +340,7 @@ func TestMoveDoesNotHoldUpAppendsWhileMuchIsLeft(t *testing.T) {
 	twoDirs(t, func(r *rig, l *Log) {
 		r.configure(func(c *config.Topic) { c.SegmentBytes = 1 << 30 }).tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 2)
-		r.must(r.Move(orders, "/b"))
+		r.must(r.AlterReplicaLogDir(orders, "/b"))
 		pass(time.Second)
 		for l.Size() < 2*lastStretchBytes {
 			r.commit(l, wide(5000))
@@ -355,7 +355,7 @@ func TestMoveKeepsTheLogServing(t *testing.T) {
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.commit(l, transactional(1, 0, "a=aborted"), marker(1, false), transactional(2, 0, "b=open"))
 		r.fill(l, 10)
-		r.must(r.Move(orders, "/b/"))
+		r.must(r.AlterReplicaLogDir(orders, "/b/"))
 		pass(5 * time.Second)
 		dirs := r.Dirs()
 		r.equal("source", dirs[0].Replicas, []ReplicaInfo{{Partition: orders, Size: l.Size()}})
@@ -363,14 +363,14 @@ func TestMoveKeepsTheLogServing(t *testing.T) {
 			t.Errorf("the copy is %+v", copied)
 		}
 		r.fill(l, 5)
-		want := r.records(l, ToSettled)
+		want := r.records(l, ToAckable)
 
 		pass(2 * time.Minute)
 		r.equal("directories", []any{r.names("/a", "-0"), r.names("/a", "-delete"), r.names("/b", "-0")}, "[[] [] [orders-0]]")
 		r.equal("the same log", r.log(orders) == l, true)
 		r.crash(memfs.LoseAll)
 		l = r.log(orders)
-		r.equal("records", r.records(l, ToSettled), want)
+		r.equal("records", r.records(l, ToAckable), want)
 		r.equal("offsets", l.Offsets(), Offsets{0, 2, 18, 18, 18})
 		r.equal("committed", r.records(l, ToLastStable), []string{})
 	})
@@ -378,27 +378,27 @@ func TestMoveKeepsTheLogServing(t *testing.T) {
 
 func TestMoveIsRefusedRememberedCancelledAndResumed(t *testing.T) {
 	twoDirs(t, func(r *rig, l *Log) {
-		r.fails(r.Move(orders, "/elsewhere"), kerr.LogDirNotFound)
-		r.fails(r.Move(TopicPartition{Topic: strings.Repeat("x", 240)}, "/b"), kerr.InvalidTopicException)
-		r.fails(r.Move(other, "/a"), kerr.ReplicaNotAvailable)
+		r.fails(r.AlterReplicaLogDir(orders, "/elsewhere"), kerr.LogDirNotFound)
+		r.fails(r.AlterReplicaLogDir(TopicPartition{Topic: strings.Repeat("x", 240)}, "/b"), kerr.InvalidTopicException)
+		r.fails(r.AlterReplicaLogDir(other, "/a"), kerr.ReplicaNotAvailable)
 		r.log(other)
 		r.equal("as wished", r.names("/a", "-0"), []string{"orders-0", "other-0"})
 
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 10)
-		r.must(r.Move(orders, "/b"))
+		r.must(r.AlterReplicaLogDir(orders, "/b"))
 		pass(5 * time.Second)
-		r.must(r.Move(orders, "/a"))
+		r.must(r.AlterReplicaLogDir(orders, "/a"))
 		pass(0)
 		r.equal("cancelled", []any{r.names("/b", "-future"), r.Dirs()[1].Replicas}, "[[] []]")
 
-		r.must(r.Move(orders, "/b"))
+		r.must(r.AlterReplicaLogDir(orders, "/b"))
 		pass(5 * time.Second)
 		r.restart()
 		pass(time.Minute)
 		r.equal("resumed", r.Dirs()[1].Replicas, []ReplicaInfo{{Partition: orders, Size: 1000}})
 
-		r.must(r.Move(orders, "/a"))
+		r.must(r.AlterReplicaLogDir(orders, "/a"))
 		pass(5 * time.Second)
 		r.must(r.Delete(orders))
 		r.restart()
@@ -410,13 +410,13 @@ func TestMoveToAFailingDiskLeavesTheLogWhereItIs(t *testing.T) {
 	twoDirs(t, func(r *rig, l *Log) {
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 10)
-		r.must(r.Move(orders, "/b"))
+		r.must(r.AlterReplicaLogDir(orders, "/b"))
 		pass(5 * time.Second)
 		r.breakDir("/b", syscall.EIO)
 		pass(time.Minute)
 		r.says("a move is abandoned")
 		r.fill(l, 1)
-		r.fails(r.Move(orders, "/b"), kerr.KafkaStorageError)
+		r.fails(r.AlterReplicaLogDir(orders, "/b"), kerr.KafkaStorageError)
 	})
 }
 

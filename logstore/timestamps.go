@@ -15,9 +15,9 @@ const (
 	earliestTimestamp = -2
 )
 
-// OffsetForTime returns the first record from Start on whose timestamp is at
+// OffsetForTimestamp returns the first record from Start on whose timestamp is at
 // least ms. It may lie at or above the high watermark.
-func (l *Log) OffsetForTime(ms int64) (TimedOffset, bool, error) {
+func (l *Log) OffsetForTimestamp(ms int64) (TimestampAndOffset, bool, error) {
 	return l.findTimed(func(v view) (segment.Timed, bool, error) {
 		for _, s := range v.segments.From(v.offsets.Start) {
 			newest, err := s.Newest()
@@ -35,9 +35,9 @@ func (l *Log) OffsetForTime(ms int64) (TimedOffset, bool, error) {
 	})
 }
 
-// OffsetOfMaxTime returns the first record from Start on that has the largest
+// OffsetOfMaxTimestamp returns the first record from Start on that has the largest
 // timestamp. It may lie at or above the high watermark.
-func (l *Log) OffsetOfMaxTime() (TimedOffset, bool, error) {
+func (l *Log) OffsetOfMaxTimestamp() (TimestampAndOffset, bool, error) {
 	return l.findTimed(func(v view) (segment.Timed, bool, error) {
 		var holder *segment.Segment
 		largest := int64(record.NoTimestamp)
@@ -57,7 +57,7 @@ func (l *Log) OffsetOfMaxTime() (TimedOffset, bool, error) {
 	})
 }
 
-func (l *Log) findTimed(search func(view) (segment.Timed, bool, error)) (TimedOffset, bool, error) {
+func (l *Log) findTimed(search func(view) (segment.Timed, bool, error)) (TimestampAndOffset, bool, error) {
 	files.Yield()
 	var timed segment.Timed
 	var found bool
@@ -70,9 +70,9 @@ func (l *Log) findTimed(search func(view) (segment.Timed, bool, error)) (TimedOf
 		return err
 	})
 	if err != nil || !found {
-		return TimedOffset{Offset: -1, Timestamp: record.NoTimestamp, LeaderEpoch: record.NoLeaderEpoch}, false, err
+		return TimestampAndOffset{Offset: -1, Timestamp: record.NoTimestamp, LeaderEpoch: record.NoLeaderEpoch}, false, err
 	}
-	return TimedOffset(timed), true, nil
+	return TimestampAndOffset(timed), true, nil
 }
 
 // SegmentOffsetsBefore answers ListOffsets v0: the first offsets of at most

@@ -139,7 +139,7 @@ func (l *Log) publishTruncation(kept int, start, end int64, producers producer.T
 	l.unstable = l.producers.Unstable()
 	l.epochs.DropFrom(end)
 	l.synced, l.recoveryPoint, l.cleanedTo = min(l.synced, end), min(l.recoveryPoint, end), min(l.cleanedTo, end)
-	l.offsets.Start, l.offsets.Settled, l.offsets.End = start, max(min(l.offsets.Settled, end), start), end
+	l.offsets.Start, l.offsets.Ackable, l.offsets.End = start, max(min(l.offsets.Ackable, end), start), end
 	l.placeHighWatermark(l.offsets.HighWatermark)
 	l.wakeSettled()
 	return dropped
@@ -212,8 +212,8 @@ func (l *Log) commitTruncation() error {
 	return err
 }
 
-// RestartAt removes everything. The log then starts and ends at offset.
-func (l *Log) RestartAt(offset int64) error {
+// TruncateFullyAndStartAt removes everything. The log then starts and ends at offset.
+func (l *Log) TruncateFullyAndStartAt(offset int64) error {
 	if offset < 0 {
 		return apierr.New(kerr.OffsetOutOfRange, "%s cannot start at offset %d", l.partition, offset)
 	}
@@ -252,9 +252,9 @@ func (l *Log) beginEmptyAt(offset int64) error {
 	return nil
 }
 
-// AdvanceStart hides the records below offset, and lets retention remove their
+// AdvanceLogStartOffset hides the records below offset, and lets retention remove their
 // segments. A lower offset than Start changes nothing.
-func (l *Log) AdvanceStart(offset int64) error {
+func (l *Log) AdvanceLogStartOffset(offset int64) error {
 	if offset <= l.Offsets().Start { // Followers call it with every fetch.
 		return l.usable()
 	}
@@ -285,9 +285,9 @@ func (l *Log) raiseStart(offset int64) {
 	}
 }
 
-// PersistStart makes Start survive a crash. It writes one file for all the logs
+// CheckpointLogStartOffset makes Start survive a crash. It writes one file for all the logs
 // of a directory, and nothing if that has this log's Start already.
-func (l *Log) PersistStart() error {
+func (l *Log) CheckpointLogStartOffset() error {
 	if err := l.usable(); err != nil {
 		return err
 	}

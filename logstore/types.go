@@ -29,36 +29,36 @@ type Offsets struct {
 	Start         int64
 	LastStable    int64
 	HighWatermark int64
-	// Settled equals End unless flush.messages owes an fsync. It is the end of
+	// Ackable equals End unless flush.messages owes an fsync. It is the end of
 	// what may be acknowledged.
-	Settled int64
+	Ackable int64
 	End     int64
 }
 
-// Origin says who wrote the batches given to Append.
-type Origin int8
+// AppendOrigin says who wrote the batches given to Append.
+type AppendOrigin int8
 
 // A coordinator may write markers, and its sequence numbers are not checked.
 const (
-	FromClient Origin = iota
+	FromClient AppendOrigin = iota
 	FromCoordinator
 )
 
-// Guard ties a transactional append to the check that preceded it; see
+// VerificationGuard ties a transactional append to the check that preceded it; see
 // Log.BeginVerification. The zero Guard matches nothing.
-type Guard struct{ token uint64 }
+type VerificationGuard struct{ token uint64 }
 
 // AppendOptions are the arguments of Log.Append.
 type AppendOptions struct {
 	LeaderEpoch int32
-	Origin      Origin
+	Origin      AppendOrigin
 	// With RequireGuard, a batch can begin a transaction only if Guard is still valid.
-	Guard        Guard
+	Guard        VerificationGuard
 	RequireGuard bool
 }
 
-// Appended says where Append put the records.
-type Appended struct {
+// AppendInfo says where Append put the records.
+type AppendInfo struct {
 	BaseOffset, LastOffset int64
 	// AppendTime is -1 unless the topic uses LogAppendTime.
 	AppendTime int64
@@ -68,12 +68,12 @@ type Appended struct {
 	Duplicate bool
 }
 
-// Limit is the offset at which a read stops.
-type Limit int8
+// Isolation is the offset at which a read stops.
+type Isolation int8
 
 // The limits for followers, for consumers, and for read_committed consumers.
 const (
-	ToSettled Limit = iota
+	ToAckable Isolation = iota
 	ToHighWatermark
 	ToLastStable
 )
@@ -84,7 +84,7 @@ type ReadOptions struct {
 	MaxBytes int
 	// AtLeastOne returns the first batch even if it exceeds MaxBytes.
 	AtLeastOne bool
-	Limit      Limit
+	Isolation  Isolation
 }
 
 // AbortedTxn is a transaction whose records a read_committed consumer must skip.
@@ -92,14 +92,14 @@ type AbortedTxn struct {
 	ProducerID, FirstOffset int64
 }
 
-// EpochEnd is the offset that follows the last record of a leader epoch.
-type EpochEnd struct {
+// EpochEndOffset is the offset that follows the last record of a leader epoch.
+type EpochEndOffset struct {
 	Epoch     int32
 	EndOffset int64
 }
 
-// TimedOffset is a record found by its timestamp. LeaderEpoch is -1 if unknown.
-type TimedOffset struct {
+// TimestampAndOffset is a record found by its timestamp. LeaderEpoch is -1 if unknown.
+type TimestampAndOffset struct {
 	Offset, Timestamp int64
 	LeaderEpoch       int32
 }

@@ -74,5 +74,5 @@ func (l *Log) writable() error {
 	if err := l.usable(); err != nil || !l.truncating {
 		return err
 	}
-	return apierr.New(kerr.KafkaStorageError, "the truncation of %s cannot be finished %w", l.partition, ErrShortage)
+	return apierr.New(kerr.KafkaStorageError, "the truncation of %s cannot be finished %w", l.partition, ErrResourceExhausted)
 }

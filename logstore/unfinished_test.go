@@ -36,8 +36,10 @@ func TestLackOfSpaceInMidChangeOnlyDelaysIt(t *testing.T) {
 			return m.upTo(end), a.l.TruncateTo(end)
 		},
 		"truncate in a gap": func(a *actor, m model) (model, error) { return m.upTo(m.end - 20), a.l.TruncateTo(m.end - 20) },
-		"restart":           func(a *actor, _ model) (model, error) { return model{start: 500, end: 500}, a.l.RestartAt(500) },
-		"compact":           func(a *actor, m model) (model, error) { a.clean(); return m, nil },
+		"restart": func(a *actor, _ model) (model, error) {
+			return model{start: 500, end: 500}, a.l.TruncateFullyAndStartAt(500)
+		},
+		"compact": func(a *actor, m model) (model, error) { a.clean(); return m, nil },
 	}
 	for name, change := range changes {
 		t.Run(name, func(t *testing.T) {
@@ -56,13 +58,13 @@ func runOutInMidChange(t *testing.T, n int64, name string, change func(*actor, m
 		a.do(step)
 	}
 	a.took(at(a.end+50, a.epoch, plain("k0=last")))
-	a.must(a.l.Replicate(a.batches[len(a.batches)-1], a.epoch))
+	a.must(a.l.AppendAsFollower(a.batches[len(a.batches)-1], a.epoch))
 	a.do("flush")
 	a.configure(func(c *config.Topic) { c.SegmentBytes = 2000 })
 
 	before, reached := a.model, a.runOutAt(n)
 	after, err := change(a, before)
-	if err != nil && !errors.Is(err, ErrShortage) {
+	if err != nil && !errors.Is(err, ErrResourceExhausted) {
 		a.must(err)
 	}
 	pass(3 * sweepInterval)
@@ -113,13 +115,13 @@ func TestUnfinishedTruncationTakesNoWritesAndHoldsUpNothingElse(t *testing.T) {
 				return nil
 			})
 			for range 2 {
-				r.fails(l.TruncateTo(2), ErrShortage)
+				r.fails(l.TruncateTo(2), ErrResourceExhausted)
 			}
 			l.home.Load().examine()
 			_, err := try(l, plain("k=v"))
-			r.fails(err, ErrShortage)
-			_, err = l.BeginEpoch(9)
-			r.fails(err, ErrShortage)
+			r.fails(err, ErrResourceExhausted)
+			_, err = l.AssignEpochStartOffset(9)
+			r.fails(err, ErrResourceExhausted)
 			r.fill(r.log(other), 1)
 
 			if then == "delete" {
@@ -127,11 +129,11 @@ func TestUnfinishedTruncationTakesNoWritesAndHoldsUpNothingElse(t *testing.T) {
 				r.must(r.Close())
 				return
 			}
-			r.fails(r.Close(), ErrShortage)
+			r.fails(r.Close(), ErrResourceExhausted)
 			r.mem().Intercept(nil)
 			l = r.open().log(orders)
 			r.must(l.TruncateTo(2))
-			r.equal("records", len(r.records(l, ToSettled)), 2)
+			r.equal("records", len(r.records(l, ToAckable)), 2)
 		})
 	}
 }

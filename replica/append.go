@@ -12,21 +12,21 @@ import (
 
 // AppendOptions say who writes, and what the write waits for.
 type AppendOptions struct {
-	// AllReplicas is acks=all.
-	AllReplicas bool
+	// AcksAll is acks=all.
+	AcksAll bool
 	// LeaderEpoch, if set, refuses the write under any other epoch.
 	LeaderEpoch *int32
 
 	// As in logstore.AppendOptions.
-	Origin       logstore.Origin
-	Guard        logstore.Guard
+	Origin       logstore.AppendOrigin
+	Guard        logstore.VerificationGuard
 	RequireGuard bool
 }
 
-// Write is an append that is in the leader's log. It may be acknowledged once
+// DelayedProduce is an append that is in the leader's log. It may be acknowledged once
 // Wait returns nil.
-type Write struct {
-	logstore.Appended
+type DelayedProduce struct {
+	logstore.AppendInfo
 
 	partition   *partition
 	term        *term
@@ -35,37 +35,37 @@ type Write struct {
 
 // Append writes batches to a partition that this broker leads. It stamps them
 // in place, does not keep them, and does not wait for replicas or for the disk.
-func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts AppendOptions) (Write, error) {
+func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts AppendOptions) (DelayedProduce, error) {
 	p, err := m.acquire(id, anyEpoch, leaderOnly)
 	if err != nil {
-		return Write{}, err
+		return DelayedProduce{}, err
 	}
 	defer p.role.RUnlock()
 
 	if opts.LeaderEpoch != nil && *opts.LeaderEpoch != p.leaderEpoch {
-		return Write{}, p.errEpochEnded(*opts.LeaderEpoch)
+		return DelayedProduce{}, p.errEpochEnded(*opts.LeaderEpoch)
 	}
-	if opts.AllReplicas {
+	if opts.AcksAll {
 		p.mu.Lock()
 		err := p.checkMinISR(kerr.NotEnoughReplicas)
 		p.mu.Unlock()
 		if err != nil {
-			return Write{}, err
+			return DelayedProduce{}, err
 		}
 	}
-	appended, err := p.log.Append(batches, logstore.AppendOptions{
+	appended, err := p.log.AppendAsLeader(batches, logstore.AppendOptions{
 		LeaderEpoch:  p.leaderEpoch,
 		Origin:       opts.Origin,
 		Guard:        opts.Guard,
 		RequireGuard: opts.RequireGuard,
 	})
 	if err != nil {
-		return Write{}, err
+		return DelayedProduce{}, err
 	}
 	if !appended.Duplicate {
 		p.announce(logGrew)
 	}
-	return Write{Appended: appended, partition: p, term: p.term, allReplicas: opts.AllReplicas}, nil
+	return DelayedProduce{AppendInfo: appended, partition: p, term: p.term, allReplicas: opts.AcksAll}, nil
 }
 
 func (p *partition) checkMinISR(code *kerr.Error) error {
@@ -78,7 +78,7 @@ func (p *partition) checkMinISR(code *kerr.Error) error {
 }
 
 // Done reports whether Wait would return at once.
-func (w Write) Done() bool {
+func (w DelayedProduce) Done() bool {
 	w.partition.mu.Lock()
 	defer w.partition.mu.Unlock()
 	return w.done()
@@ -87,7 +87,7 @@ func (w Write) Done() bool {
 // Wait returns nil once the write is as safe as its options ask. A duplicate
 // waits for the batch that it repeats. After an error the records may still
 // come to be committed.
-func (w Write) Wait(ctx context.Context) error {
+func (w DelayedProduce) Wait(ctx context.Context) error {
 	p := w.partition
 	var err error
 	if !p.await(ctx, func() bool {
@@ -102,16 +102,16 @@ func (w Write) Wait(ctx context.Context) error {
 	return err
 }
 
-func (w Write) done() bool { return w.term.over || w.reached(w.partition.log.Offsets()) }
+func (w DelayedProduce) done() bool { return w.term.over || w.reached(w.partition.log.Offsets()) }
 
-func (w Write) reached(offsets logstore.Offsets) bool {
+func (w DelayedProduce) reached(offsets logstore.Offsets) bool {
 	if w.allReplicas {
 		return offsets.HighWatermark > w.LastOffset
 	}
-	return offsets.Settled > w.LastOffset
+	return offsets.Ackable > w.LastOffset
 }
 
-func (w Write) outcome() error {
+func (w DelayedProduce) outcome() error {
 	switch {
 	// Once the term is over, the log's own high watermark proves nothing:
 	// another leader's records may stand at these offsets.
@@ -130,7 +130,7 @@ func (m *Manager) AwaitCommitted(ctx context.Context, id logstore.TopicPartition
 	if err != nil {
 		return err
 	}
-	current, w := p.leaderEpoch, Write{partition: p, term: p.term, allReplicas: true}
+	current, w := p.leaderEpoch, DelayedProduce{partition: p, term: p.term, allReplicas: true}
 	p.role.RUnlock()
 	if current != leaderEpoch {
 		return p.errEpochEnded(leaderEpoch)

@@ -290,7 +290,7 @@ func (v view) TopicName(id logstore.TopicID) (string, bool) {
 
 func (v view) HasPartition(id logstore.TopicPartition) bool { return id.Topic == orders.Topic }
 
-func (v view) RequestVersion(key kmsg.Key) int16 { return v.c.protocol.Request(key) }
+func (v view) RequestVersion(key kmsg.Key) int16 { return v.c.protocol.RequestVersion(key) }
 
 func (v view) Dial(ctx context.Context, id int32) (*protocol.Conn, error) {
 	v.c.dials.Add(1)
@@ -424,12 +424,12 @@ func batch(opts record.BuilderOptions, values ...string) []byte {
 
 // write appends each of the words as a batch under acks=all, and returns the
 // last write without waiting for it.
-func (b *broker) write(words string) Write {
+func (b *broker) write(words string) DelayedProduce {
 	b.c.t.Helper()
-	var w Write
+	var w DelayedProduce
 	for word := range strings.FieldsSeq(words) {
 		var err error
-		w, err = b.Append(orders, batch(record.BuilderOptions{}, word), AppendOptions{AllReplicas: true})
+		w, err = b.Append(orders, batch(record.BuilderOptions{}, word), AppendOptions{AcksAll: true})
 		b.c.must(err)
 	}
 	return w

@@ -133,7 +133,7 @@ func (m *Manager) host(id logstore.TopicPartition, opts logstore.CreateOptions) 
 	p, known := m.partitions.get(id)
 	log, err := m.opts.Store.Create(id, opts)
 	if err != nil {
-		if !errors.Is(err, logstore.ErrShortage) {
+		if !errors.Is(err, logstore.ErrResourceExhausted) {
 			m.log.Error("cannot host a replica; its data is left as it is", "partition", id, "error", err)
 		}
 		if known && errors.Is(err, kerr.InconsistentTopicID) {
@@ -171,7 +171,7 @@ func (m *Manager) settleDisputes() {
 }
 
 func stateAfter(failure error) state {
-	if errors.Is(failure, kerr.KafkaStorageError) && !errors.Is(failure, logstore.ErrShortage) {
+	if errors.Is(failure, kerr.KafkaStorageError) && !errors.Is(failure, logstore.ErrResourceExhausted) {
 		return offline
 	}
 	return stopped
@@ -192,7 +192,7 @@ func (m *Manager) lead(p *partition, want *kmsg.LeaderAndISRRequestTopicPartitio
 	p.changeRole(func() {
 		p.unfollow()
 		var start int64
-		if start, err = p.log.BeginEpoch(want.LeaderEpoch); err != nil {
+		if start, err = p.log.AssignEpochStartOffset(want.LeaderEpoch); err != nil {
 			return
 		}
 		assignment := isr.Assignment{Leader: want.Leader, Replicas: want.Replicas, ISR: want.ISR, Version: want.ZKVersion}

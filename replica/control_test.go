@@ -141,7 +141,7 @@ func TestStopReplicaStopsFetchingAndDeletesOnlyIfAsked(t *testing.T) {
 
 func TestABrokerThatIsShuttingDownDoesNotRejoin(t *testing.T) {
 	story(t, 2, func(c *cluster) {
-		c.elect(1, 2).BeginShutdown()
+		c.elect(1, 2).BeginControlledShutdown()
 		c.elect(2).commit("a")
 		settle()
 		c.wantISR(2)

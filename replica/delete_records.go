@@ -71,7 +71,7 @@ func (m *Manager) trim(id logstore.TopicPartition, offset int64) (trim, error) {
 	case offset < 0:
 		return trim{}, apierr.New(kerr.OffsetOutOfRange, "%s has no offset %d", id, offset)
 	}
-	if err := p.log.AdvanceStart(offset); err != nil {
+	if err := p.log.AdvanceLogStartOffset(offset); err != nil {
 		return trim{}, err
 	}
 	p.announce(startMoved)
@@ -81,7 +81,7 @@ func (m *Manager) trim(id logstore.TopicPartition, offset int64) (trim, error) {
 func (t trim) await(ctx context.Context) error {
 	p := t.partition
 	// Deleted records must not come back after a crash.
-	if err := p.log.PersistStart(); err != nil {
+	if err := p.log.CheckpointLogStartOffset(); err != nil {
 		return err
 	}
 	var deposed bool

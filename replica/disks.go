@@ -66,7 +66,7 @@ func (m *Manager) assignOrPostpone(t kmsg.LeaderAndISRRequestTopicState, want *k
 		return errStaleRole(id, earlier.want.LeaderEpoch)
 	}
 	err := m.assign(t, want)
-	if !errors.Is(err, logstore.ErrShortage) {
+	if !errors.Is(err, logstore.ErrResourceExhausted) {
 		delete(m.postponed, id)
 		return err
 	}

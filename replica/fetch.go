@@ -18,20 +18,20 @@ type FetchOptions struct {
 	MaxWait time.Duration
 	// MaxBytes caps the records that the request asks for. Zero means no cap.
 	MaxBytes int
-	// Withhold answers at once and with no partitions, as to a throttled client.
+	// Throttled answers at once and with no partitions, as to a throttled client.
 	// What its session owes it is sent later.
-	Withhold bool
+	Throttled bool
 	// MayRead, if set, is asked before every read of a topic. When
-	// AccessRevision changes, a session also asks about its idle partitions.
-	MayRead        func(topic string) bool
-	AccessRevision uint64
+	// ACLRevision changes, a session also asks about its idle partitions.
+	MayRead     func(topic string) bool
+	ACLRevision uint64
 	// MayConvert, if set, is asked before so many bytes of records are turned
 	// into an old format, in memory. It may wait. If it refuses, none are sent.
 	MayConvert func(bytes int) bool
 }
 
-// Fetched is the answer to a Fetch, with its records still in their files.
-type Fetched struct {
+// FetchResult is the answer to a Fetch, with its records still in their files.
+type FetchResult struct {
 	// Response lacks the records that Records returns.
 	Response *kmsg.FetchResponse
 
@@ -42,10 +42,10 @@ type Fetched struct {
 
 // Records returns the records of Response.Topics[t].Partitions[p]. They are
 // valid until Release. If empty, they may be in that partition's RecordBatches.
-func (f *Fetched) Records(t, p int) logstore.Slice { return f.slices[f.firstOf[t]+p] }
+func (f *FetchResult) Records(t, p int) logstore.Slice { return f.slices[f.firstOf[t]+p] }
 
 // Release lets go of the files.
-func (f *Fetched) Release() {
+func (f *FetchResult) Release() {
 	for i := range f.slices {
 		f.slices[i].Release()
 	}
@@ -77,20 +77,20 @@ type fetch struct {
 // Fetch serves a consumer or a follower, waiting for records as req allows.
 // The sender's id must be in req.ReplicaID at every version, where
 // protocol.DecodeRequest puts it.
-func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchOptions) *Fetched {
+func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchOptions) *FetchResult {
 	settings := m.settings.Load()
-	if opts.Withhold && isFullFetch(req) {
+	if opts.Throttled && isFullFetch(req) {
 		return noPartitions(req, 0, 0)
 	}
 	s, refusal := m.sessions.open(req, settings)
 	if refusal != nil {
 		return noPartitions(req, 0, refusal.Code)
 	}
-	if opts.Withhold {
+	if opts.Throttled {
 		defer s.release(time.Now())
 		return noPartitions(req, s.idIfAlive(), 0)
 	}
-	s.noteAccess(opts.AccessRevision)
+	s.noteAccess(opts.ACLRevision)
 
 	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, session: s, arrived: time.Now(), reads: s.spareReads}
 	f.maxBytes = min(int(req.MaxBytes), int(settings.FetchMaxBytes))
@@ -122,10 +122,10 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	return answer
 }
 
-func noPartitions(req *kmsg.FetchRequest, sessionID int32, code int16) *Fetched {
+func noPartitions(req *kmsg.FetchRequest, sessionID int32, code int16) *FetchResult {
 	resp := kmsg.NewPtrFetchResponse()
 	resp.Version, resp.SessionID, resp.ErrorCode = req.Version, sessionID, code
-	return &Fetched{Response: resp}
+	return &FetchResult{Response: resp}
 }
 
 // pass reads every partition that is due.

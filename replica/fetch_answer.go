@@ -22,10 +22,10 @@ const (
 
 // answer builds the response from the last pass, and leaves due only the
 // entries that the next request must visit.
-func (f *fetch) answer() *Fetched {
+func (f *fetch) answer() *FetchResult {
 	s, resp := f.session, kmsg.NewPtrFetchResponse()
 	resp.Version, resp.SessionID = f.req.Version, s.idIfAlive()
-	out := &Fetched{Response: resp, slices: make([]logstore.Slice, 0, len(s.due))}
+	out := &FetchResult{Response: resp, slices: make([]logstore.Slice, 0, len(s.due))}
 	// Every topic's partitions are a window on this one array.
 	partitions := make([]kmsg.FetchResponseTopicPartition, 0, len(s.due))
 
@@ -58,7 +58,7 @@ func (f *fetch) answer() *Fetched {
 }
 
 // add enters the last of partitions in the response.
-func (f *Fetched) add(key entryKey, partitions []kmsg.FetchResponseTopicPartition, slice logstore.Slice) {
+func (f *FetchResult) add(key entryKey, partitions []kmsg.FetchResponseTopicPartition, slice logstore.Slice) {
 	topics := f.Response.Topics
 	last := len(topics) - 1
 	if last < 0 || topics[last].Topic != key.topic || topics[last].TopicID != key.topicID {
@@ -159,7 +159,7 @@ func convert(log *logstore.Log, r *read, want position, magic int8) ([]byte, err
 		if want.offset <= before {
 			break
 		}
-		next := logstore.ReadOptions{Offset: want.offset, MaxBytes: len(batches), AtLeastOne: true, Limit: logstore.ToHighWatermark}
+		next := logstore.ReadOptions{Offset: want.offset, MaxBytes: len(batches), AtLeastOne: true, Isolation: logstore.ToHighWatermark}
 		if r.slice, err = log.Read(next); err != nil {
 			return nil, err
 		}

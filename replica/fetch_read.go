@@ -26,7 +26,7 @@ type read struct {
 	slice   logstore.Slice
 	// diverged means that the fetcher's log leaves ours at epochEnd.
 	diverged bool
-	epochEnd logstore.EpochEnd
+	epochEnd logstore.EpochEndOffset
 	// preferred is the replica that the consumer should turn to, or -1.
 	preferred int32
 	// revisit asks for a look at the next request, even if nothing changes.
@@ -113,12 +113,12 @@ func (f *fetch) audience() audience {
 	return leaderOnly
 }
 
-func (f *fetch) readLog(p *partition, want position, limit logstore.Limit, r *read) error {
+func (f *fetch) readLog(p *partition, want position, limit logstore.Isolation, r *read) error {
 	slice, err := p.log.Read(logstore.ReadOptions{
 		Offset:     want.offset,
 		MaxBytes:   max(min(int(want.maxBytes), f.maxBytes-f.bytes), 0),
 		AtLeastOne: f.bytes == 0,
-		Limit:      limit,
+		Isolation:  limit,
 	})
 	if err != nil {
 		return err
@@ -133,7 +133,7 @@ func (p *partition) findDivergence(want position, r *read) error {
 	if want.lastEpoch < 0 {
 		return nil
 	}
-	end, known := p.log.EndOfEpoch(want.lastEpoch)
+	end, known := p.log.EndOffsetForEpoch(want.lastEpoch)
 	if !known || want.offset < r.offsets.Start {
 		return apierr.New(kerr.OffsetOutOfRange, "%s has no offset %d in leader epoch %d", p.id, want.offset, want.lastEpoch)
 	}
@@ -151,7 +151,7 @@ func (f *fetch) readForFollower(p *partition, want position, r *read) error {
 	}
 	// Take the end from before the read: a later append must not make the
 	// follower look behind.
-	leaderEnd := r.offsets.Settled
+	leaderEnd := r.offsets.Ackable
 	// Joining may have to be proposed more than once.
 	r.revisit = !inISR
 	// A throttle never holds back a replica in the ISR, which would slow producers.
@@ -162,7 +162,7 @@ func (f *fetch) readForFollower(p *partition, want position, r *read) error {
 	}
 	if delay > 0 {
 		f.retryIn = delay
-	} else if err := f.readLog(p, want, logstore.ToSettled, r); err != nil {
+	} else if err := f.readLog(p, want, logstore.ToAckable, r); err != nil {
 		return err
 	}
 	if !f.parked {

@@ -92,7 +92,7 @@ func (w *follow) delay() time.Duration {
 	p := w.partition
 	settings := p.m.settings.Load()
 	// A fetch vouches for everything below its offset.
-	if offsets := p.log.Offsets(); offsets.Settled < offsets.End {
+	if offsets := p.log.Offsets(); offsets.Ackable < offsets.End {
 		return firstBackoff
 	}
 	// A replica that has just handed over for lack of room is level with the
@@ -229,7 +229,7 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, er
 		if err := dropUnverifiable(log, answer); err != nil {
 			return err
 		}
-		if err := log.Replicate(batches, w.leaderEpoch); err != nil {
+		if err := log.AppendAsFollower(batches, w.leaderEpoch); err != nil {
 			// A full disk must still learn which records it may drop.
 			return errors.Join(err, w.followStart(log, answer.LogStartOffset))
 		}
@@ -249,7 +249,7 @@ func dropUnverifiable(log *logstore.Log, answer *kmsg.FetchResponseTopicPartitio
 		return nil
 	}
 	if first, _, err := record.Next(answer.RecordBatches); err == nil && first.BaseOffset() < offsets.End {
-		return log.RestartAt(offsets.End)
+		return log.TruncateFullyAndStartAt(offsets.End)
 	}
 	return nil
 }
@@ -261,7 +261,7 @@ func diverges(answer *kmsg.FetchResponseTopicPartition) bool {
 // commit follows the leader's high watermark and start offset.
 func (s stored) commit(ctx context.Context) error {
 	p := s.partition
-	if err := p.log.AwaitSettled(ctx); err != nil {
+	if err := p.log.AwaitAckable(ctx); err != nil {
 		return err
 	}
 	// Until the logs agree, the leader's offsets say nothing about ours.
@@ -285,5 +285,5 @@ func (w *follow) followStart(log *logstore.Log, leaderStart int64) error {
 		return nil
 	}
 	defer w.partition.announce(startMoved)
-	return log.AdvanceStart(start)
+	return log.AdvanceLogStartOffset(start)
 }

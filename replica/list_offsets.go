@@ -75,7 +75,7 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 	defer p.role.RUnlock()
 
 	offsets := p.log.Offsets()
-	visible := offsets.Settled
+	visible := offsets.Ackable
 	// A new leader's high watermark may trail its predecessor's, and a client
 	// must not see the end of the log move backwards (KIP-207).
 	var tooEarly error
@@ -92,7 +92,7 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 		}
 	}
 
-	var found logstore.TimedOffset
+	var found logstore.TimestampAndOffset
 	var ok bool
 	switch {
 	case req.Version == 0:
@@ -107,9 +107,9 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 	case ask.Timestamp == latestOffset && tooEarly == nil:
 		answer.Offset, answer.LeaderEpoch = visible, p.leaderEpoch
 	case ask.Timestamp == largestTimestamp:
-		found, ok, err = p.log.OffsetOfMaxTime()
+		found, ok, err = p.log.OffsetOfMaxTimestamp()
 	case ask.Timestamp >= 0:
-		found, ok, err = p.log.OffsetForTime(ask.Timestamp)
+		found, ok, err = p.log.OffsetForTimestamp(ask.Timestamp)
 	}
 	switch {
 	case err != nil:
@@ -143,7 +143,7 @@ func (m *Manager) OffsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) *k
 			answer.Partition, answer.LeaderEpoch, answer.EndOffset = ask.Partition, -1, -1
 			p, err := m.acquire(logstore.TopicPartition{Topic: t.Topic, Index: ask.Partition}, ask.CurrentLeaderEpoch, leaderOnly)
 			if answer.ErrorCode = apierr.Code(err); err == nil {
-				if end, known := p.log.EndOfEpoch(ask.LeaderEpoch); known {
+				if end, known := p.log.EndOffsetForEpoch(ask.LeaderEpoch); known {
 					answer.LeaderEpoch, answer.EndOffset = end.Epoch, end.EndOffset
 				}
 				p.role.RUnlock()

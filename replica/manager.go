@@ -88,9 +88,9 @@ func (m *Manager) Close() {
 	m.workers.Wait()
 }
 
-// BeginShutdown keeps this broker from rejoining the ISRs that a controlled
+// BeginControlledShutdown keeps this broker from rejoining the ISRs that a controlled
 // shutdown is about to take it out of.
-func (m *Manager) BeginShutdown() {
+func (m *Manager) BeginControlledShutdown() {
 	m.control.Lock()
 	defer m.control.Unlock()
 	m.leaving = true

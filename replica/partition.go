@@ -158,7 +158,7 @@ func (p *partition) wakeWriters() {
 func (p *partition) view() isr.View {
 	offsets := p.log.Offsets()
 	return isr.View{
-		End:           offsets.Settled,
+		End:           offsets.Ackable,
 		HighWatermark: offsets.HighWatermark,
 		Now:           time.Now(),
 		MaxLag:        p.m.settings.Load().ReplicaLagTimeMax,

@@ -73,7 +73,7 @@ func TestMinISRIsCheckedBeforeAndAfterTheAppend(t *testing.T) {
 		ctx, cancel := context.WithTimeout(c.t.Context(), time.Minute)
 		defer cancel()
 		c.wantError(stranded.Wait(ctx), kerr.RequestTimedOut)
-		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "refused"), AppendOptions{AllReplicas: true})
+		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "refused"), AppendOptions{AcksAll: true})
 		c.wantError(err, kerr.NotEnoughReplicas)
 		leaderOnly, err := leader.Append(orders, batch(record.BuilderOptions{}, "c"), AppendOptions{})
 		c.must(err)
@@ -159,8 +159,8 @@ func TestADuplicateWaitsForTheBatchThatItRepeats(t *testing.T) {
 	story(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		heal := c.isolate(2)
-		send := func(to *broker) Write {
-			w, err := to.Append(orders, batch(record.BuilderOptions{ProducerID: 7}, "once"), AppendOptions{AllReplicas: true})
+		send := func(to *broker) DelayedProduce {
+			w, err := to.Append(orders, batch(record.BuilderOptions{ProducerID: 7}, "once"), AppendOptions{AcksAll: true})
 			c.must(err)
 			return w
 		}
@@ -533,7 +533,7 @@ func TestAFollowerWithNoEpochsFallsBackOnItsHighWatermark(t *testing.T) {
 		for id, messages := range map[int32][]byte{1: first, 2: legacy} {
 			log, err := c.brokers[id].store.Create(orders, logstore.CreateOptions{IsNew: true})
 			c.must(err)
-			c.must(log.Replicate(messages, 0))
+			c.must(log.AppendAsFollower(messages, 0))
 			log.SetHighWatermark(1)
 		}
 		c.elect(1, 2).commit("new")
@@ -548,7 +548,7 @@ func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
 		settle()
 		// No answer can arrive before the next partition would interrupt it.
 		defer c.net.Delay(host(1), host(2), 5*interruptAfter)()
-		var w Write
+		var w DelayedProduce
 		for index := int32(1); index <= 100; index++ {
 			first.TopicStates[0].PartitionStates[0].Partition = index
 			c.announce(first, 1, 2)

@@ -67,7 +67,7 @@ func (p *partition) addTo(stats *Stats) {
 	case inSync == required:
 		stats.AtMinISR++
 	}
-	end := p.log.Offsets().Settled
+	end := p.log.Offsets().Ackable
 	for i := range followers {
 		if f := &followers[i]; f.End >= 0 {
 			stats.FollowerLag[f.ID] = max(stats.FollowerLag[f.ID], end-f.End)

@@ -29,7 +29,7 @@ func tombstoneAt(offset int64) []byte {
 func (c *cluster) seed(id int32, highWatermark int64, batches ...[]byte) *logstore.Log {
 	log, err := c.brokers[id].store.Create(orders, logstore.CreateOptions{TopicID: ordersID, IsNew: true})
 	c.must(err)
-	c.must(log.Replicate(slices.Concat(batches...), 1))
+	c.must(log.AppendAsFollower(slices.Concat(batches...), 1))
 	log.SetHighWatermark(highWatermark)
 	c.leaderEpoch = 1
 	return log
@@ -111,7 +111,7 @@ func TestComparingATailSurvivesTheLeadersStartMovingPastIt(t *testing.T) {
 			}
 		}
 		want(c, "whether the comparison has begun", slices.Contains(c.fetchOffsets(), 0), true)
-		c.must(leader.AdvanceStart(2))
+		c.must(leader.AdvanceLogStartOffset(2))
 		settle()
 		c.wantISR(1, 2)
 		c.wantLogs("c@0 d@1", 2)

@@ -15,7 +15,7 @@ import (
 // and so on until the two agree (KIP-279).
 func divergence(log *logstore.Log, answer *kmsg.FetchResponseTopicPartition) int64 {
 	cut := min(answer.DivergingEpoch.EndOffset, log.Offsets().End)
-	if ours, known := log.EndOfEpoch(answer.DivergingEpoch.Epoch); known {
+	if ours, known := log.EndOffsetForEpoch(answer.DivergingEpoch.Epoch); known {
 		cut = min(cut, ours.EndOffset)
 	}
 	return cut
@@ -85,7 +85,7 @@ func (w *follow) moveInto(log *logstore.Log, leaderStart, leaderEnd int64) error
 		p := w.partition
 		p.m.log.Info("the leader's log starts past the end of ours, so ours starts anew", "partition", p.id, "end", end, "leader_start", leaderStart)
 		defer p.announce(roleChanged)
-		return log.RestartAt(leaderStart)
+		return log.TruncateFullyAndStartAt(leaderStart)
 	default:
 		return fmt.Errorf("the leader refuses offset %d, although its log spans %d to %d", end, leaderStart, leaderEnd)
 	}

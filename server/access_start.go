@@ -26,7 +26,7 @@ func (s *Server) followQuotas() []dynconfig.Subscriber {
 // loadACLs comes before the listeners, so that no request meets an empty table.
 func (s *Server) loadACLs(ctx context.Context) error {
 	static := s.settings.Broker()
-	if !static.Authorizes {
+	if !static.AuthorizerEnabled {
 		return nil
 	}
 	s.acls = acl.New(acl.Options{SuperUsers: static.SuperUsers, AllowUnlisted: static.AllowIfNoACL, Session: s.member.Session, Logger: s.log})

@@ -26,7 +26,7 @@ func (s *Server) autoCreate(ctx context.Context, names []string) map[string]erro
 	defer cancel()
 
 	req := kmsg.NewPtrCreateTopicsRequest()
-	req.Version = s.settings.Broker().InterBrokerProtocol.Request(kmsg.CreateTopics)
+	req.Version = s.settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.CreateTopics)
 	req.TimeoutMillis = int32(autoCreateWait.Milliseconds())
 	req.UnknownTags.Set(autoCreateTag, nil)
 	refusals := make(map[string]error, len(names))

@@ -64,7 +64,7 @@ func (s *Server) handle(ctx context.Context, conn *transport.Conn, frame []byte)
 			return err
 		}
 	}
-	s.traffic.Answered(header.Key, began)
+	s.traffic.RequestCompleted(header.Key, began)
 	resp.SetVersion(header.Version)
 	out.Buffer = protocol.AppendResponse(out.Begin(), header.CorrelationID, resp)
 	return out.Flush()

@@ -57,11 +57,11 @@ func (s *Server) fetch(call call, req *kmsg.FetchRequest, out *transport.Output)
 func (s *Server) fetchOptions(call call, req *kmsg.FetchRequest, meter *quota.Meter) replica.FetchOptions {
 	opts := replica.FetchOptions{MaxWait: s.settings.Broker().ConnectionsMaxIdle, MayRead: call.verdict.permits}
 	if s.acls != nil {
-		opts.AccessRevision = s.acls.Revision()
+		opts.ACLRevision = s.acls.Revision()
 	}
 	if meter != nil {
 		// A client in debt gains nothing by opening another connection.
-		opts.MaxBytes, opts.Withhold = int(min(max(meter.Burst(), 1), math.MaxInt32)), meter.Owed() >= time.Millisecond
+		opts.MaxBytes, opts.Throttled = int(min(max(meter.Burst(), 1), math.MaxInt32)), meter.Owed() >= time.Millisecond
 	}
 	if conn := call.conn; req.Version < fetchWithBatches {
 		opts.MayConvert = func(bytes int) bool {
@@ -74,7 +74,7 @@ func (s *Server) fetchOptions(call call, req *kmsg.FetchRequest, meter *quota.Me
 
 // fetchRecords chooses how each partition's records reach the socket.
 type fetchRecords struct {
-	fetched *replica.Fetched
+	fetched *replica.FetchResult
 	out     *transport.Output
 	// room is how long the copies may make the response.
 	room int

@@ -184,7 +184,7 @@ func (s *arena) stored(name string) string {
 	if !ok {
 		s.t.Fatalf("the log of %s is gone", name)
 	}
-	slice, err := l.Read(logstore.ReadOptions{MaxBytes: math.MaxInt32, Limit: logstore.ToSettled})
+	slice, err := l.Read(logstore.ReadOptions{MaxBytes: math.MaxInt32, Isolation: logstore.ToAckable})
 	must(s.t, err)
 	defer slice.Release()
 	batches, err := slice.AppendTo(nil)

@@ -69,7 +69,7 @@ func (s *arena) checkOffsetsRise(name string) {
 		s.t.Fatalf("the offsets are %+v", o)
 	}
 	for next := o.Start; next < o.End; {
-		slice, err := l.Read(logstore.ReadOptions{Offset: next, AtLeastOne: true, Limit: logstore.ToSettled})
+		slice, err := l.Read(logstore.ReadOptions{Offset: next, AtLeastOne: true, Isolation: logstore.ToAckable})
 		must(s.t, err)
 		batch, err := slice.AppendTo(nil)
 		slice.Release()

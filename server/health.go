@@ -67,8 +67,8 @@ func (s *Server) countExpiry(ctx context.Context, session znode.Session) {
 	}
 }
 
-func (s *Server) readMetrics(ctx context.Context) metrics.Reading {
-	reading, stage := metrics.Reading{Ready: s.health().Ready}, s.vitals.stage.Load()
+func (s *Server) readMetrics(ctx context.Context) metrics.Snapshot {
+	reading, stage := metrics.Snapshot{Ready: s.health().Ready}, s.vitals.stage.Load()
 	if stage >= loading {
 		reading.Storage = s.store.Stats()
 	}
@@ -83,7 +83,7 @@ func (s *Server) readMetrics(ctx context.Context) metrics.Reading {
 		DamagedLogs: len(s.store.Offline()),
 	}
 	// A broker always describes the cluster to itself.
-	reading.Running.Groups, _ = status.GatherGroups(ctx, status.Source{Ask: s.askBroker, Patience: scrapePatience}, s.id)
+	reading.Running.Groups, _ = status.GatherGroups(ctx, status.Source{Send: s.askBroker, Timeout: scrapePatience}, s.id)
 	if !s.Embedded() {
 		ctx, cancel := context.WithTimeout(ctx, scrapePatience)
 		defer cancel()

@@ -51,12 +51,12 @@ func (s *Server) serveHTTP(ctx context.Context) error {
 	}
 	s.statusURL = "http://" + net.JoinHostPort(host, strconv.Itoa(int(bound.Port()))) + "/"
 
-	s.background(func(ctx context.Context) { s.journal.Follow(ctx, s.metadata) })
+	s.background(func(ctx context.Context) { s.journal.Record(ctx, s.metadata) })
 	s.background(func(ctx context.Context) {
-		site := &status.Site{
+		site := &status.Endpoints{
 			Health:    s.health,
 			Metrics:   metrics.Handler(ctx, metrics.Options{Traffic: &s.traffic, Read: s.readMetrics, Logger: s.log}),
-			Look:      s.look,
+			Describe:  s.look,
 			LocalOnly: bound.Addr().IsLoopback(),
 		}
 		s.runHTTP(ctx, netutil.LimitListener(socket, maxHTTPConnections), site.Handler(ctx))

@@ -75,7 +75,7 @@ func connectionsByDescriptors() int {
 // confineProcess applies the limits that cannot be set for one broker alone.
 func (l limits) confineProcess() {
 	memlimit.Enforce(l.memory)
-	codec.Confine(l.memory)
+	codec.SetMemoryLimit(l.memory)
 }
 
 // What serving a request takes, with room to spare.

@@ -66,5 +66,5 @@ func (s *Server) moveReplica(id topic.Partition, dir string) error {
 	if _, exists := s.metadata.Snapshot().Partition(id); !exists {
 		return errUnknownPartition(id)
 	}
-	return s.store.Move(id, dir)
+	return s.store.AlterReplicaLogDir(id, dir)
 }

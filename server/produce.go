@@ -54,7 +54,7 @@ type producePart struct {
 	batches []byte
 	size    int
 	options replica.AppendOptions
-	write   replica.Write
+	write   replica.DelayedProduce
 	err     error
 }
 
@@ -125,7 +125,7 @@ func (p *produce) read(req *kmsg.ProduceRequest, clientID string) {
 		p.response.Topics[i].Topic, p.response.Topics[i].Partitions = t.Topic, p.answers[len(p.parts):][:len(t.Partitions)]
 		for _, data := range t.Partitions {
 			part := producePart{id: topic.Partition{Topic: t.Topic, Index: data.Partition}, batches: data.Records}
-			part.options.AllReplicas = req.Acks == acksAll
+			part.options.AcksAll = req.Acks == acksAll
 			part.err = p.server.vetProduce(req, clientID, &part)
 			p.parts = append(p.parts, part)
 		}

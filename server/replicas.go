@@ -80,7 +80,7 @@ func (v clusterView) HasPartition(id topic.Partition) bool {
 }
 
 func (v clusterView) RequestVersion(key kmsg.Key) int16 {
-	return v.settings.Broker().InterBrokerProtocol.Request(key)
+	return v.settings.Broker().InterBrokerProtocol.RequestVersion(key)
 }
 
 func (v clusterView) Dial(ctx context.Context, id int32) (*protocol.Conn, error) {

@@ -65,8 +65,8 @@ func readLoginFrame(socket io.Reader, limit int) ([]byte, error) {
 // handle serves a client that has logged in, and lets it renew its login.
 func (l *login) handle(ctx context.Context, conn *transport.Conn, frame []byte) error {
 	renewal := l.session.Lifetime() > 0 && apiOf(frame) == kmsg.SASLHandshake
-	if !renewal && !l.session.LoggingIn() {
-		if err := l.session.CheckAlive(); err != nil {
+	if !renewal && !l.session.Authenticating() {
+		if err := l.session.CheckExpiry(); err != nil {
 			return err
 		}
 		return l.server.handle(ctx, conn, frame)
@@ -89,9 +89,9 @@ func apiOf(frame []byte) kmsg.Key {
 // step appends the reply to one frame of a login. An error ends the
 // connection, once any reply has been sent.
 func (l *login) step(ctx context.Context, dst, frame []byte) (reply []byte, err error) {
-	if l.bare && l.session.LoggingIn() {
+	if l.bare && l.session.Authenticating() {
 		var message []byte
-		if message, err = l.session.Step(frame); err == nil {
+		if message, err = l.session.Authenticate(frame); err == nil {
 			dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(message))), message...)
 		}
 	} else {
@@ -105,7 +105,7 @@ func (l *login) step(ctx context.Context, dst, frame []byte) (reply []byte, err 
 
 func (l *login) answer(dst, frame []byte) ([]byte, error) {
 	api := apiOf(frame)
-	if expected := api == kmsg.SASLHandshake || api == kmsg.ApiVersions && !l.session.LoggingIn() || api == kmsg.SASLAuthenticate && l.session.LoggingIn(); !expected {
+	if expected := api == kmsg.SASLHandshake || api == kmsg.ApiVersions && !l.session.Authenticating() || api == kmsg.SASLAuthenticate && l.session.Authenticating(); !expected {
 		return dst, fmt.Errorf("listener %s needs a SASL login, and the client sent a request of API %s instead", l.conn.Listener, api.Name())
 	}
 	header, request, err := protocol.DecodeRequest(frame)
@@ -132,7 +132,7 @@ func (l *login) handshake(req *kmsg.SASLHandshakeRequest) (resp *kmsg.SASLHandsh
 	if l.bare = req.Version == 0; l.bare && l.session.Principal() != "" {
 		err = apierr.New(kerr.IllegalSaslState, "authenticating again needs version 1 of the SASL handshake")
 	} else {
-		err = l.session.Begin(listener, req.Mechanism, l.server.users.Lookup)
+		err = l.session.Handshake(listener, req.Mechanism, l.server.users.Lookup)
 	}
 	resp = kmsg.NewPtrSASLHandshakeResponse()
 	resp.ErrorCode, resp.SupportedMechanisms = apierr.Code(err), listener.Mechanisms()
@@ -141,9 +141,9 @@ func (l *login) handshake(req *kmsg.SASLHandshakeRequest) (resp *kmsg.SASLHandsh
 
 func (l *login) authenticate(req *kmsg.SASLAuthenticateRequest) (resp *kmsg.SASLAuthenticateResponse, err error) {
 	resp = kmsg.NewPtrSASLAuthenticateResponse()
-	resp.SASLAuthBytes, err = l.session.Step(req.SASLAuthBytes)
+	resp.SASLAuthBytes, err = l.session.Authenticate(req.SASLAuthBytes)
 	resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
-	if !l.session.LoggingIn() {
+	if !l.session.Authenticating() {
 		resp.SessionLifetimeMillis = l.session.Lifetime().Milliseconds()
 	}
 	return resp, err

@@ -47,7 +47,7 @@ func (s *Server) startSecurity(ctx context.Context) error {
 		return err
 	}
 	s.security.Store(&listeners)
-	s.settings.CheckSecurityWith(func(next *config.Broker) error {
+	s.settings.SetSecurityValidator(func(next *config.Broker) error {
 		_, err := s.nextSecurity(next)
 		return err
 	})
@@ -70,7 +70,7 @@ func (s *Server) nextSecurity(settings *config.Broker) (auth.Listeners, error) {
 	if err != nil {
 		return nil, err
 	}
-	return next, s.security.Load().CheckSuccessor(next)
+	return next, s.security.Load().ValidateReconfiguration(next)
 }
 
 // reloadSecurity leaves open connections as they are.
@@ -102,7 +102,7 @@ func (s *Server) secure(ctx context.Context, conn *transport.Conn, socket net.Co
 	handle := s.handle
 	if err == nil && listener.Protocol.UsesSASL() {
 		login := &login{server: s, conn: conn}
-		handle, err = login.handle, login.await(ctx, socket, min(listener.MaxLoginFrameBytes, s.limits.largestLogin))
+		handle, err = login.handle, login.await(ctx, socket, min(listener.MaxSASLReceiveBytes, s.limits.largestLogin))
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):

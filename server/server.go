@@ -84,7 +84,7 @@ type Server struct {
 
 	traffic   metrics.Traffic
 	vitals    vitals
-	journal   status.Journal
+	journal   status.History
 	statusURL string
 
 	welcome           welcome

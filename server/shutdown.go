@@ -29,7 +29,7 @@ func (s *Server) handOver(ctx context.Context) {
 	if !static.ControlledShutdown || static.Embedded() {
 		return
 	}
-	s.replicas.BeginShutdown()
+	s.replicas.BeginControlledShutdown()
 
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
@@ -84,7 +84,7 @@ func (s *Server) askToLeave(ctx context.Context) ([]topic.Partition, error) {
 	defer cancel()
 
 	req := kmsg.NewPtrControlledShutdownRequest()
-	req.Version, req.BrokerID, req.BrokerEpoch = static.InterBrokerProtocol.Request(kmsg.ControlledShutdown), s.id, s.member.Epoch()
+	req.Version, req.BrokerID, req.BrokerEpoch = static.InterBrokerProtocol.RequestVersion(kmsg.ControlledShutdown), s.id, s.member.Epoch()
 	answer, err := s.caller.Controller(ctx, req)
 	if err != nil {
 		return nil, fmt.Errorf("asking the controller: %w", err)

@@ -23,7 +23,7 @@ const (
 )
 
 func (s *Server) look(ctx context.Context) (status.View, error) {
-	facts, err := status.Gather(ctx, status.Source{Ask: s.askBroker, Patience: pagePatience})
+	facts, err := status.Gather(ctx, status.Source{Send: s.askBroker, Timeout: pagePatience})
 	if err != nil {
 		return status.View{}, err
 	}
@@ -82,10 +82,10 @@ func (s *Server) ownMetadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 // annotateLogDirs adds the notes that "klamm status" and other brokers' pages
 // ask for.
 func (s *Server) annotateLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsRequest, resp *kmsg.DescribeLogDirsResponse) *kmsg.DescribeLogDirsResponse {
-	if !status.WantsNotes(req) || resp.ErrorCode != 0 {
+	if !status.WantsDetails(req) || resp.ErrorCode != 0 {
 		return resp
 	}
-	notes := status.Notes{FailedDirs: make(map[string]string), Damaged: notesOf(s.store.Offline()), FetchErrors: notesOf(s.replicas.Stats().FetchErrors)}
+	notes := status.BrokerDetails{FailedDirs: make(map[string]string), Damaged: notesOf(s.store.Offline()), FetchErrors: notesOf(s.replicas.Stats().FetchErrors)}
 	states := s.store.Stats().DirStates
 	for _, dir := range s.store.Dirs() {
 		if dir.Err != nil {
@@ -108,9 +108,9 @@ func (s *Server) annotateLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsR
 	return resp
 }
 
-func notesOf(causes map[topic.Partition]error) (notes []status.Note) {
+func notesOf(causes map[topic.Partition]error) (notes []status.ReplicaError) {
 	for id, cause := range causes {
-		notes = append(notes, status.Note{Topic: id.Topic, Partition: id.Index, Cause: cause.Error()})
+		notes = append(notes, status.ReplicaError{Topic: id.Topic, Partition: id.Index, Cause: cause.Error()})
 	}
 	return notes
 }
@@ -138,7 +138,7 @@ func pendingDeletions(ctx context.Context, session znode.Session) (deletions []s
 		deletion := status.Deletion{Topic: name, Since: time.UnixMilli(mark.Stat.CreatedMillis)}
 		t, _ := znode.DecodeTopic(node.Data) // If it cannot be read, the controller has said so.
 		for _, p := range t.Partitions {
-			deletion.Brokers, deletion.Moving = append(deletion.Brokers, p.Replicas...), deletion.Moving || p.Moving()
+			deletion.Brokers, deletion.Reassigning = append(deletion.Brokers, p.Replicas...), deletion.Reassigning || p.IsBeingReassigned()
 		}
 		slices.Sort(deletion.Brokers)
 		deletion.Brokers = slices.Compact(deletion.Brokers)

@@ -53,7 +53,7 @@ func (s *Server) writeMarker(ctx context.Context, id topic.Partition, producer c
 		return s.groups.CompleteTransaction(ctx, id.Index, producer, marker)
 	}
 	batch := record.AppendMarker(nil, producer.ID, producer.Epoch, marker, time.Now().UnixMilli())
-	write, err := s.replicas.Append(id, batch, replica.AppendOptions{AllReplicas: true, Origin: logstore.FromCoordinator})
+	write, err := s.replicas.Append(id, batch, replica.AppendOptions{AcksAll: true, Origin: logstore.FromCoordinator})
 	if err != nil {
 		return err
 	}

@@ -29,11 +29,11 @@ func authorizerClass(s *setting) {
 const leastMemory = 64 << 20
 
 func readAccess(v *view, b *Broker) *fault {
-	b.Authorizes = v.text("authorizer.class.name") == aclAuthorizer
+	b.AuthorizerEnabled = v.text("authorizer.class.name") == aclAuthorizer
 	for principal := range strings.SplitSeq(v.text("super.users"), ";") {
 		if principal = trim(principal); strings.Contains(principal, ":") {
 			b.SuperUsers = append(b.SuperUsers, principal)
-		} else if principal != "" && b.Authorizes {
+		} else if principal != "" && b.AuthorizerEnabled {
 			return v.faultf("super.users", "must list principals such as User:name, with semicolons between them")
 		}
 	}

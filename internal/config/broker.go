@@ -69,12 +69,12 @@ type Broker struct {
 	JAASFile        string `setting:"klamm.jaas.file"`
 	ZooKeeperSetACL bool   `setting:"zookeeper.set.acl"`
 
-	// Authorizes means that ACLs are enforced.
-	Authorizes   bool
-	SuperUsers   []string
-	AllowIfNoACL bool          `setting:"allow.everyone.if.no.acl.found"`
-	QuotaWindow  time.Duration `setting:"quota.window.size.seconds"`
-	QuotaWindows int           `setting:"quota.window.num"`
+	// AuthorizerEnabled means that ACLs are enforced.
+	AuthorizerEnabled bool
+	SuperUsers        []string
+	AllowIfNoACL      bool          `setting:"allow.everyone.if.no.acl.found"`
+	QuotaWindow       time.Duration `setting:"quota.window.size.seconds"`
+	QuotaWindows      int           `setting:"quota.window.num"`
 	// MemoryLimitBytes is 0 to take the limit from the process's surroundings.
 	MemoryLimitBytes int64 `setting:"klamm.memory.limit.bytes"`
 

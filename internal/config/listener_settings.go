@@ -58,7 +58,7 @@ func (r *resolved) idleProtections() (warnings []Warning) {
 		}
 	}
 
-	if v.isSet("super.users") && !b.Authorizes {
+	if v.isSet("super.users") && !b.AuthorizerEnabled {
 		warnings = append(warnings, noEffect([]string{"super.users"})+"; without authorizer.class.name, every client may do everything")
 	}
 	return warnings

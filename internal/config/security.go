@@ -26,7 +26,7 @@ func (s Security) String() string { return strings.Join(slices.Sorted(maps.Keys(
 
 // isSecured reports whether some clients are kept from seeing the cluster.
 func (b *Broker) isSecured() bool {
-	return b.Authorizes || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.Protocol != endpoint.Plaintext })
+	return b.AuthorizerEnabled || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.Protocol != endpoint.Plaintext })
 }
 
 func isSecuritySetting(name string) bool {
@@ -49,9 +49,9 @@ func readSecurity(v *view, b *Broker) *fault {
 	return nil
 }
 
-// CheckSecurityWith has check judge the settings that a client's change to the
+// SetSecurityValidator has check judge the settings that a client's change to the
 // security settings would give. Call it before serving clients.
-func (l *Live) CheckSecurityWith(check func(next *Broker) error) { l.securityCheck = check }
+func (l *Live) SetSecurityValidator(check func(next *Broker) error) { l.securityCheck = check }
 
 // checkSecurity also judges settings that stay: storing a key store's path
 // again is how a client asks for its file to be read again.
@@ -81,9 +81,9 @@ func isPassword(name string) bool {
 	return s != nil && s.kind == passwordKind
 }
 
-// Seal returns a broker setting's value as it is to be stored: encrypted, if it
+// EncodePassword returns a broker setting's value as it is to be stored: encrypted, if it
 // is a password. Without a secret it does nothing, and CheckChange refuses.
-func (l *Live) Seal(name, value string) (string, error) {
+func (l *Live) EncodePassword(name, value string) (string, error) {
 	v := l.static.view
 	if !isPassword(name) || !v.isSet(sealingSecret) {
 		return value, nil
@@ -107,9 +107,9 @@ func (l *Live) unseal(name, stored string) (value string, stale bool, err error)
 	return "", false, fmt.Errorf("cannot be decrypted: %w", err)
 }
 
-// StalePasswords returns, decrypted, those of a broker's stored passwords that
+// PasswordsUnderOldSecret returns, decrypted, those of a broker's stored passwords that
 // are still under password.encoder.old.secret.
-func (l *Live) StalePasswords(stored map[string]string) map[string]string {
+func (l *Live) PasswordsUnderOldSecret(stored map[string]string) map[string]string {
 	passwords := map[string]string{}
 	for name, sealed := range stored {
 		if value, stale, _ := l.unseal(name, sealed); stale {

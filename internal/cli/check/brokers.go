@@ -94,11 +94,11 @@ func (c *check) judgeBroker(ctx context.Context, client auth.Client, node znode.
 	version := settings.InterBrokerProtocol
 	for _, key := range governed {
 		knows := func(api kmsg.ApiVersionsResponseApiKey) bool {
-			return api.ApiKey == key.Int16() && api.MaxVersion >= version.Request(key)
+			return api.ApiKey == key.Int16() && api.MaxVersion >= version.RequestVersion(key)
 		}
 		if !slices.ContainsFunc(served, knows) {
 			return Blocker, fmt.Sprintf("does not know %s v%d, which protocol %s sends; set inter.broker.protocol.version to the one that the cluster runs",
-				key.Name(), version.Request(key), version)
+				key.Name(), version.RequestVersion(key), version)
 		}
 	}
 	return OK, fmt.Sprintf("at %s understands protocol %s", endpoint.Address(), version)

@@ -105,7 +105,7 @@ func (c *check) judgePartition(found *tally, p assigned, isr []int32) {
 	case inSync && len(isr) <= c.settings.Topic(p.Topic).MinInSyncReplicas:
 		found.readOnly = append(found.readOnly, name)
 	}
-	if p.Moving() {
+	if p.IsBeingReassigned() {
 		found.moving = append(found.moving, name)
 	}
 }

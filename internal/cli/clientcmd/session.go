@@ -160,7 +160,7 @@ func (d dialer) dial(ctx context.Context, network, address string) (net.Conn, er
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerPatience)
 	defer cancel()
-	if conn, err = d.tls.Encrypt(ctx, conn, address); err != nil {
+	if conn, err = d.tls.Handshake(ctx, conn, address); err != nil {
 		return nil, &handshakeError{err}
 	}
 	return conn, nil

@@ -66,7 +66,7 @@ func Read(ctx context.Context, session znode.Session) (Tree, error) {
 			if !utf8.Valid(found.Data) {
 				return nil, fmt.Errorf("%q holds binary data, which is not Kafka's and cannot be written as JSON text", found.Path)
 			}
-			node := Node{Path: found.Path, Ephemeral: found.Stat.Owner != 0}
+			node := Node{Path: found.Path, Ephemeral: found.Stat.EphemeralOwner != 0}
 			if found.Data != nil {
 				node.Data = new(string(found.Data))
 			}

@@ -87,7 +87,7 @@ func TestAnInterruptedImportHasNoClusterIDAndCanBeFinished(t *testing.T) {
 	writes := 0
 	store.Intercept(func(int64, []znode.Op) memstore.Fault {
 		writes++
-		return memstore.Fault{LoseAnswer: writes == 2}
+		return memstore.Fault{LoseResponse: writes == 2}
 	})
 	if err := tree.Write(t.Context(), session, 1000); !errors.Is(err, znode.ErrUnknownOutcome) {
 		t.Fatalf("import gave %v", err)

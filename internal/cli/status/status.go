@@ -50,7 +50,7 @@ it waits for. The exit status is 0 whatever is found, except with --safe-to-stop
 
 func source(s *clientcmd.Session) status.Source {
 	patience := min(s.Timeout, maxPatience)
-	return status.Source{Patience: patience, Ask: func(ctx context.Context, id int32, req kmsg.Request) (resp kmsg.Response, err error) {
+	return status.Source{Timeout: patience, Send: func(ctx context.Context, id int32, req kmsg.Request) (resp kmsg.Response, err error) {
 		if id != status.AnyBroker {
 			return s.Broker(int(id)).Request(ctx, req)
 		}
@@ -142,7 +142,7 @@ func stateOf(b status.Broker, controller int32) string {
 	switch {
 	case !b.Registered:
 		return "down"
-	case b.Silence != "":
+	case b.RequestError != "":
 		return "silent"
 	case b.ID == controller:
 		return "controller"

@@ -94,13 +94,13 @@ func (w *world) expectOnlyOn(replicas string) {
 }
 
 func TestNextControllerFinishesAReassignment(t *testing.T) {
-	var moves []znode.Move
+	var moves []znode.Reassignment
 	for i := range wide {
-		moves = append(moves, znode.Move{Partition: partition("t", i), Replicas: []int32{3, 2}})
+		moves = append(moves, znode.Reassignment{Partition: partition("t", i), Replicas: []int32{3, 2}})
 	}
 	for name, request := range map[string]func(*world){
 		"API":   func(w *world) { w.reassign("t", times("3,2")) },
-		"znode": func(w *world) { w.put(znode.ReassignPartitionsPath, string(znode.EncodeMoves(moves))) },
+		"znode": func(w *world) { w.put(znode.ReassignPartitionsPath, string(znode.EncodeReassignments(moves))) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			crashAfterEachWrite(t, 8,

@@ -83,7 +83,7 @@ func pause(ctx context.Context, d time.Duration) {
 // round serves one term, or waits for another broker's to end.
 func (c *candidate) round(ctx context.Context) error {
 	if c.changed == nil {
-		changed, err := znode.Changes(ctx, c.session, znode.ControllerPath, znode.WatchData)
+		changed, err := znode.WatchChan(ctx, c.session, znode.ControllerPath, znode.WatchData)
 		if err != nil {
 			return err
 		}
@@ -93,7 +93,7 @@ func (c *candidate) round(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return err
-	case holder.Exists && holder.Stat.Owner == c.session.ID():
+	case holder.Exists && holder.Stat.EphemeralOwner == c.session.ID():
 		// We won without hearing so, or failed to vacate. An epoch is never
 		// resumed, so give the node up and compete afresh.
 		return c.vacate(ctx)
@@ -108,7 +108,7 @@ func (c *candidate) round(ctx context.Context) error {
 		return nil
 	}
 	won, err := c.compete(ctx)
-	if znode.Overtaken(err) || errors.Is(err, znode.ErrBadVersion) {
+	if znode.ShouldRetry(err) || errors.Is(err, znode.ErrBadVersion) {
 		return c.session.Sync(ctx)
 	} else if err != nil {
 		return err
@@ -180,7 +180,7 @@ func (c *candidate) awaitLoss(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if id, err := znode.DecodeController(holder.Data); err != nil || id != c.options.BrokerID || holder.Stat.Owner != c.session.ID() {
+		if id, err := znode.DecodeController(holder.Data); err != nil || id != c.options.BrokerID || holder.Stat.EphemeralOwner != c.session.ID() {
 			return fmt.Errorf("%w: %s was deleted or overwritten", errDeposed, holder.Path)
 		}
 	}
@@ -194,14 +194,14 @@ func (c *candidate) vacate(ctx context.Context) error {
 		return err
 	}
 	holder, err := znode.Lookup(ctx, c.session, znode.ControllerPath)
-	if err != nil || !holder.Exists || holder.Stat.Owner != c.session.ID() {
+	if err != nil || !holder.Exists || holder.Stat.EphemeralOwner != c.session.ID() {
 		return err
 	}
 	ops := []znode.Op{znode.Delete(holder.Path, holder.Stat.Version)}
 	if epoch.Exists {
 		ops = append(ops, znode.Check(epoch.Path, epoch.Stat.Version))
 	}
-	if _, err = c.session.Multi(ctx, ops...); znode.Overtaken(err) || errors.Is(err, znode.ErrBadVersion) {
+	if _, err = c.session.Multi(ctx, ops...); znode.ShouldRetry(err) || errors.Is(err, znode.ErrBadVersion) {
 		return c.session.Sync(ctx)
 	}
 	return err

@@ -208,7 +208,7 @@ func TestLostWritesAndLostAnswersDoNoHarm(t *testing.T) {
 			if !slices.ContainsFunc(ops, func(op znode.Op) bool { return op.Path == znode.ControllerEpochPath }) {
 				return memstore.Fault{}
 			}
-			return []memstore.Fault{{}, {LoseAnswer: true}, {}, {}, {Err: znode.ErrUnknownOutcome}, {LoseAnswer: true}, {LoseAnswer: true}}[writes.Add(1)%7]
+			return []memstore.Fault{{}, {LoseResponse: true}, {}, {}, {Err: znode.ErrUnknownOutcome}, {LoseResponse: true}, {LoseResponse: true}}[writes.Add(1)%7]
 		})
 		w.start(0, 1, 2)
 		w.create(assigned("t", "2,1 1,2"))

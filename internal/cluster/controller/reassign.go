@@ -15,10 +15,10 @@ import (
 // AlterPartitionAssignments starts, redirects and cancels reassignments. It
 // does not wait for data to move.
 func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
-	var moves []znode.Move
+	var moves []znode.Reassignment
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			moves = append(moves, znode.Move{Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, Replicas: p.Replicas})
+			moves = append(moves, znode.Reassignment{Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, Replicas: p.Replicas})
 		}
 	}
 	resp := req.ResponseKind().(*kmsg.AlterPartitionAssignmentsResponse)

@@ -81,7 +81,7 @@ func newWorld(tb testing.TB, store znode.Store, settings ...string) *world {
 		brokers: map[int32]*scriptedBroker{}, disks: map[int32]map[topic.Partition]topic.ID{},
 	}
 	w.admin = must(store.Connect(w.Context()))
-	w.check(znode.EnsurePath(w.Context(), w.admin, znode.StandingPaths()...))
+	w.check(znode.EnsurePath(w.Context(), w.admin, znode.PersistentPaths()...))
 	return w
 }
 

@@ -40,7 +40,7 @@ func (m *Member) settleIDs(ctx context.Context, session znode.Session) error {
 		if err != nil {
 			return err
 		}
-		ops, err := znode.CreateMissing(ctx, session, znode.StandingPaths()...)
+		ops, err := znode.CreateMissing(ctx, session, znode.PersistentPaths()...)
 		if err != nil {
 			return err
 		}
@@ -56,7 +56,7 @@ func (m *Member) settleIDs(ctx context.Context, session znode.Session) error {
 			results, err = session.Multi(ctx, ops...)
 		}
 		switch {
-		case znode.Overtaken(err):
+		case znode.ShouldRetry(err):
 			continue
 		case err != nil:
 			return err

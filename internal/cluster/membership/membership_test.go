@@ -84,7 +84,7 @@ func (c *cluster) forbidWrites() {
 func (c *cluster) wantRegistration(m *Member) {
 	c.t.Helper()
 	node := storetest.Read(c.t, c.onlooker, znode.BrokerPath(m.BrokerID()))
-	if node.Stat.CreatedZxid != m.Epoch() || node.Stat.Owner != m.Session().ID() || node.Stat.Version != 1 {
+	if node.Stat.CreatedZxid != m.Epoch() || node.Stat.EphemeralOwner != m.Session().ID() || node.Stat.Version != 1 {
 		c.t.Errorf("epoch %d and session %d, but the registration is %+v", m.Epoch(), m.Session().ID(), node.Stat)
 	}
 }
@@ -110,7 +110,7 @@ func TestTheFirstBrokerFoundsTheClusterInOneWriteAndOthersWriteNothing(t *testin
 		if writes != 1 || len(first.ClusterID()) != 22 || second.ClusterID() != first.ClusterID() || first.Epoch() != NoEpoch {
 			t.Errorf("%d writes, cluster ids %q and %q, epoch %d", writes, first.ClusterID(), second.ClusterID(), first.Epoch())
 		}
-		for _, path := range znode.StandingPaths() {
+		for _, path := range znode.PersistentPaths() {
 			if node := storetest.Read(t, c.onlooker, path); !node.Exists || node.Data != nil {
 				t.Errorf("want null data in %+v", node)
 			}
@@ -182,7 +182,7 @@ func TestAGeneratedIDNeverOverflows(t *testing.T) {
 
 func TestStartingOutlastsAFaultInEitherWrite(t *testing.T) {
 	for name, fault := range map[string]func(c *cluster, session int64) memstore.Fault{
-		"lost answer":  func(*cluster, int64) memstore.Fault { return memstore.Fault{LoseAnswer: true} },
+		"lost answer":  func(*cluster, int64) memstore.Fault { return memstore.Fault{LoseResponse: true} },
 		"lost request": func(*cluster, int64) memstore.Fault { return memstore.Fault{Err: znode.ErrUnknownOutcome} },
 		"expiry":       func(c *cluster, session int64) memstore.Fault { c.Expire(session); return memstore.Fault{} },
 	} {

@@ -24,7 +24,7 @@ func (m *Member) register(ctx context.Context, session znode.Session) error {
 	if _, err := m.readClusterID(ctx, session); err != nil {
 		return err
 	}
-	changed, err := znode.Changes(ctx, session, znode.BrokerIDsPath, znode.WatchChildren)
+	changed, err := znode.WatchChan(ctx, session, znode.BrokerIDsPath, znode.WatchChildren)
 	if err != nil {
 		return err
 	}
@@ -78,12 +78,12 @@ func (m *Member) tryToRegister(ctx context.Context, session znode.Session) error
 			if !errors.Is(err, znode.ErrNodeExists) && !errors.Is(err, znode.ErrUnknownOutcome) {
 				return err
 			}
-		case node.Stat.Owner == session.ID(): // a write whose answer was lost
+		case node.Stat.EphemeralOwner == session.ID(): // a write whose answer was lost
 			m.adopt(session, node.Stat)
 			return nil
-		case node.Stat.Owner != 0 && node.Stat.Owner == m.formerSession:
+		case node.Stat.EphemeralOwner != 0 && node.Stat.EphemeralOwner == m.formerSession:
 			// ZooKeeper can leave an expired session's nodes behind (ZOOKEEPER-2985).
-			if _, err := session.Multi(ctx, znode.Delete(path, node.Stat.Version)); err != nil && !znode.Overtaken(err) {
+			if _, err := session.Multi(ctx, znode.Delete(path, node.Stat.Version)); err != nil && !znode.ShouldRetry(err) {
 				return err
 			}
 		default:
@@ -150,7 +150,7 @@ func (m *Member) checkAddresses(ctx context.Context, session znode.Session) erro
 }
 
 func describe(node znode.Node) string {
-	owner := fmt.Sprintf("ZooKeeper session %#x", node.Stat.Owner)
+	owner := fmt.Sprintf("ZooKeeper session %#x", node.Stat.EphemeralOwner)
 	if other, err := znode.DecodeRegistration(node.Data); err == nil && len(other.Endpoints) > 0 {
 		return fmt.Sprintf("another broker at %s (%s)", other.Endpoints[0].Address(), owner)
 	}

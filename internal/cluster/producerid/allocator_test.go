@@ -123,7 +123,7 @@ func TestBrokersOfAnOldProtocolShareTheZnode(t *testing.T) {
 		defer store.Close()
 		var writes atomic.Int32
 		store.Intercept(func(int64, []znode.Op) memstore.Fault {
-			return memstore.Fault{Delay: time.Millisecond, LoseAnswer: writes.Add(1)%3 == 0}
+			return memstore.Fault{Delay: time.Millisecond, LoseResponse: writes.Add(1)%3 == 0}
 		})
 		session, err := store.Connect(t.Context())
 		if err != nil {

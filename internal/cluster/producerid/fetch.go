@@ -19,7 +19,7 @@ func (a *Allocator) fetch() (block, error) {
 	ctx, cancel := context.WithTimeout(a.open, settings.RequestTimeout)
 	defer cancel()
 	if settings.InterBrokerProtocol.AtLeast(3, 0) {
-		return a.fromController(ctx, settings.InterBrokerProtocol.Request(kmsg.AllocateProducerIDs))
+		return a.fromController(ctx, settings.InterBrokerProtocol.RequestVersion(kmsg.AllocateProducerIDs))
 	}
 	b, err := a.fromZnode(ctx)
 	if err != nil {

@@ -125,7 +125,7 @@ func (s *Service) alter(ctx context.Context, a alteration, validateOnly bool) (w
 			s.opts.Logger.Info("stored settings", "path", t.path, "names", a.names())
 			return t.path, nil
 		}
-		if !znode.Overtaken(err) && !errors.Is(err, znode.ErrBadVersion) {
+		if !znode.ShouldRetry(err) && !errors.Is(err, znode.ErrBadVersion) {
 			return "", storeError(t, err)
 		}
 	}

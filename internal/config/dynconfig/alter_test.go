@@ -146,7 +146,7 @@ func TestConcurrentEditsAllSurvive(t *testing.T) {
 }
 
 func TestWriteOfUnknownOutcomeIsRepeated(t *testing.T) {
-	for _, fault := range []memstore.Fault{{LoseAnswer: true}, {Err: znode.ErrUnknownOutcome}} {
+	for _, fault := range []memstore.Fault{{LoseResponse: true}, {Err: znode.ErrUnknownOutcome}} {
 		inCluster(t, func(c *cluster) {
 			b := c.newBroker(1)
 			c.store.Intercept(func(int64, []znode.Op) memstore.Fault {

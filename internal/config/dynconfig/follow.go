@@ -22,7 +22,7 @@ func (s *Service) Run(ctx context.Context, session znode.Session) {
 		}
 		return znode.PurgeNotifications(ctx, session, seen)
 	}
-	znode.Follow(ctx, session, []string{znode.ConfigChangesPath, znode.TopicConfigsPath}, step, func(err error) {
+	znode.OnChildChange(ctx, session, []string{znode.ConfigChangesPath, znode.TopicConfigsPath}, step, func(err error) {
 		s.opts.Logger.Warn("cannot follow changes to settings; trying again", "error", err)
 	})
 }

@@ -63,7 +63,7 @@ func TestOldNotificationsArePurged(t *testing.T) {
 		c.newBroker(1).follow()
 		c.newBroker(2).follow()
 		c.write(znode.NotifyConfigChange("/config/clients/a"))
-		time.Sleep(znode.NotificationLife)
+		time.Sleep(znode.NotificationExpiry)
 		c.write(znode.NotifyConfigChange("/config/clients/b"))
 		expect(c, "at the limit", len(c.notifications()), 2)
 		time.Sleep(time.Second)

@@ -40,7 +40,7 @@ func inCluster(t *testing.T, test func(c *cluster)) {
 		c := &cluster{T: t, store: memstore.New()}
 		t.Cleanup(func() { _ = c.store.Close() })
 		c.admin = c.connect()
-		c.must(znode.EnsurePath(t.Context(), c.admin, znode.StandingPaths()...))
+		c.must(znode.EnsurePath(t.Context(), c.admin, znode.PersistentPaths()...))
 		c.createTopic("t")
 		test(c)
 	})

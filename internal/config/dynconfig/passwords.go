@@ -17,7 +17,7 @@ func (a alteration) sealed(live *config.Live) (alteration, error) {
 	a.edits = slices.Clone(a.edits)
 	for i, e := range a.edits {
 		if e.op == opSet {
-			value, err := live.Seal(e.name, *e.value)
+			value, err := live.EncodePassword(e.name, *e.value)
 			if err != nil {
 				return a, err
 			}
@@ -36,7 +36,7 @@ func (s *Service) Reseal(ctx context.Context) error {
 	}
 	stored, _ := znode.DecodeConfig(node.Data) // LoadAll has reported a failure
 	a := alteration{resource: resource{kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(s.opts.BrokerID))}}
-	for name, password := range s.opts.Live.StalePasswords(stored) {
+	for name, password := range s.opts.Live.PasswordsUnderOldSecret(stored) {
 		a.edits = append(a.edits, edit{name, opSet, &password})
 	}
 	if a.edits == nil {

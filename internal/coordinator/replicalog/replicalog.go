@@ -30,7 +30,7 @@ func (l log) Read(dst []byte, tp topic.Partition, offset int64, maxBytes int) ([
 	if err != nil {
 		return dst, err
 	}
-	slice, err := local.Read(logstore.ReadOptions{Offset: offset, MaxBytes: maxBytes, AtLeastOne: true, Limit: logstore.ToHighWatermark})
+	slice, err := local.Read(logstore.ReadOptions{Offset: offset, MaxBytes: maxBytes, AtLeastOne: true, Isolation: logstore.ToHighWatermark})
 	if err != nil {
 		return dst, err
 	}
@@ -40,7 +40,7 @@ func (l log) Read(dst []byte, tp topic.Partition, offset int64, maxBytes int) ([
 
 func (l log) Append(tp topic.Partition, leaderEpoch int32, batch []byte) (coordinator.Appended, error) {
 	write, err := l.replicas.Append(tp, batch, replica.AppendOptions{
-		AllReplicas: true,
+		AcksAll:     true,
 		LeaderEpoch: &leaderEpoch,
 		Origin:      logstore.FromCoordinator,
 	})

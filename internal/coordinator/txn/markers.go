@@ -130,7 +130,7 @@ func needsNoMarker(err error) bool {
 // write is the exchange that sends WriteTxnMarkers.
 func (m *markerSender) write(ctx context.Context, broker int32, errands []errand) ([]refusals, error) {
 	req := kmsg.NewPtrWriteTxnMarkersRequest()
-	req.Version = m.settings.Broker().InterBrokerProtocol.Request(kmsg.WriteTxnMarkers)
+	req.Version = m.settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.WriteTxnMarkers)
 	for _, e := range errands {
 		marker := kmsg.NewWriteTxnMarkersRequestMarker()
 		marker.ProducerID, marker.ProducerEpoch = e.producer.id, e.producer.epoch

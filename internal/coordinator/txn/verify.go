@@ -112,7 +112,7 @@ func (c *Coordinator) askCoordinator(ctx context.Context, broker int32, errands 
 		return outcomes, err
 	}
 	req := kmsg.NewPtrAddPartitionsToTxnRequest()
-	req.Version = c.options.Settings.Broker().InterBrokerProtocol.Request(kmsg.AddPartitionsToTxn)
+	req.Version = c.options.Settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.AddPartitionsToTxn)
 	for _, e := range errands {
 		req.Transactions = append(req.Transactions, verification(e))
 	}

@@ -103,9 +103,9 @@ var steps = map[kmsg.Key][]step{
 	kmsg.CreateTopics:        {{0, 7}},
 }
 
-// Request returns the version of the request that one broker sends to another.
+// RequestVersion returns the version of the request that one broker sends to another.
 // It is 0 for a request that brokers do not exchange.
-func (v Version) Request(key kmsg.Key) int16 {
+func (v Version) RequestVersion(key kmsg.Key) int16 {
 	for _, s := range steps[key] {
 		if v >= s.since {
 			return s.request

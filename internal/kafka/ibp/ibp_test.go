@@ -53,7 +53,7 @@ func TestRequestVersionsFollowKafka(t *testing.T) {
 			t.Fatal(err)
 		}
 		for i, key := range keys {
-			if got := v.Request(key); got != want[i] {
+			if got := v.RequestVersion(key); got != want[i] {
 				t.Errorf("under %s, %s is sent at v%d; want v%d", text, key.Name(), got, want[i])
 			}
 		}

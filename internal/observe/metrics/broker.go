@@ -99,7 +99,7 @@ func (s samples) storage(r *Running, stats logstore.Stats) {
 	}
 	s.gauge("damaged_logs", "Logs that are offline because they could not be loaded.")(float64(r.DamagedLogs))
 	s.gauge("cleaner_uncleanable_partitions", "Logs that the cleaner has given up on.")(float64(len(stats.Uncleanable)))
-	s.gauge("cleaner_backlog_bytes", "Bytes in closed segments of compacted topics that the cleaner has not passed over.")(float64(stats.UncompactedBytes))
+	s.gauge("cleaner_backlog_bytes", "Bytes in closed segments of compacted topics that the cleaner has not passed over.")(float64(stats.DirtyBytes))
 }
 
 func (s samples) groups(groups []status.Group) {

@@ -19,8 +19,8 @@ import (
 // maxScrapes is how many may run at once. Any more get 503.
 const maxScrapes = 4
 
-// Reading is a broker's state at the time of one scrape.
-type Reading struct {
+// Snapshot is a broker's state at the time of one scrape.
+type Snapshot struct {
 	Ready   bool
 	Storage logstore.Stats
 	// Running is nil until the logs are loaded, and once the broker is stopping.
@@ -30,7 +30,7 @@ type Reading struct {
 // Options say where the metrics come from.
 type Options struct {
 	Traffic *Traffic
-	Read    func(context.Context) Reading
+	Read    func(context.Context) Snapshot
 	Logger  *slog.Logger
 }
 
@@ -102,7 +102,7 @@ func flag(set bool) float64 {
 	return 0
 }
 
-func (s samples) reading(r Reading) {
+func (s samples) reading(r Snapshot) {
 	s.gauge("ready", "Whether the readiness check passes.")(flag(r.Ready))
 	s.gauge("recovery_logs_remaining", "Logs that start-up has yet to load.")(float64(r.Storage.LogsFound - r.Storage.LogsLoaded))
 	s.counter("recovery_checked_bytes_total", "Bytes that start-up has checked after an unclean stop.")(float64(r.Storage.RecoveredBytes))

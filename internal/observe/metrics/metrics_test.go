@@ -26,7 +26,7 @@ func scrape(t *testing.T, traffic *Traffic, running *Running) string {
 	response := httptest.NewRecorder()
 	Handler(t.Context(), Options{
 		Traffic: traffic,
-		Read:    func(context.Context) Reading { return Reading{Running: running} },
+		Read:    func(context.Context) Snapshot { return Snapshot{Running: running} },
 		Logger:  slog.New(slog.NewTextHandler(&complaints, nil)),
 	}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	if strings.Contains(complaints.String(), "klamm_") {
@@ -48,7 +48,7 @@ func TestLatenciesFallIntoCumulativeBuckets(t *testing.T) {
 	var traffic Traffic
 	synctest.Test(t, func(*testing.T) {
 		for _, took := range []time.Duration{time.Millisecond, 2 * time.Millisecond, time.Minute} {
-			traffic.Answered(kmsg.Metadata, time.Now().Add(-took))
+			traffic.RequestCompleted(kmsg.Metadata, time.Now().Add(-took))
 		}
 	})
 	for _, code := range []int16{-1, -7, 30000, kerr.NotEnoughReplicas.Code} {

@@ -62,11 +62,13 @@ func (c *errorCounts) add(code int16) {
 	c[code].Add(1)
 }
 
-// Answered counts a request of a served API other than Produce and Fetch.
-func (t *Traffic) Answered(key kmsg.Key, began time.Time) { t.byKey[key].observe(time.Since(began)) }
+// RequestCompleted counts a request of a served API other than Produce and Fetch.
+func (t *Traffic) RequestCompleted(key kmsg.Key, began time.Time) {
+	t.byKey[key].observe(time.Since(began))
+}
 
 // Produced counts a Produce request that is over.
-func (t *Traffic) Produced(began time.Time) { t.Answered(kmsg.Produce, began) }
+func (t *Traffic) Produced(began time.Time) { t.RequestCompleted(kmsg.Produce, began) }
 
 // Appended counts what one Produce request added to the logs.
 func (t *Traffic) Appended(bytes, records int64) {

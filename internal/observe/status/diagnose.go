@@ -134,9 +134,9 @@ func (d *diagnosis) examineBrokers() {
 		})
 	}
 	for _, b := range d.Brokers {
-		if b.Silence != "" {
+		if b.RequestError != "" {
 			d.report(Critical, SilentBroker, fmt.Sprintf("Broker %d does not answer", b.ID), cause{
-				why:      fmt.Sprintf("it is still registered at %s, but asking it failed: %s", b.Address, b.Silence),
+				why:      fmt.Sprintf("it is still registered at %s, but asking it failed: %s", b.Address, b.RequestError),
 				waitsFor: "it to answer, or for its ZooKeeper session to expire, which moves its leaderships to other brokers",
 			})
 		}
@@ -172,7 +172,7 @@ func (d *diagnosis) examineDeletion(deletion Deletion) {
 	})
 	c := cause{why: "its replicas are being removed", waitsFor: "each broker to confirm that to the controller"}
 	switch {
-	case deletion.Moving:
+	case deletion.Reassigning:
 		c = cause{"some of its partitions are being reassigned", "the reassignment to finish or to be cancelled", true}
 	case len(absent) > 0:
 		c = cause{

@@ -39,10 +39,10 @@ func (d *diagnosis) examinePartition(t *Topic, p *Partition) {
 }
 
 func distance(r Replica) string {
-	if r.Behind <= 0 {
+	if r.Lag <= 0 {
 		return ""
 	}
-	return fmt.Sprintf(" (%s behind)", count(r.Behind, "offset"))
+	return fmt.Sprintf(" (%s behind)", count(r.Lag, "offset"))
 }
 
 // progress compares the new replicas' bytes with the leader's.
@@ -78,7 +78,7 @@ func (d *diagnosis) whyUnusable(r Replica) (c cause, unusable bool) {
 	switch {
 	case !b.Registered:
 		return say("BROKER is down, or cut off from ZooKeeper", "BROKER to come back")
-	case b.Silence != "":
+	case b.RequestError != "":
 		return say("BROKER is registered but does not answer", "BROKER to answer")
 	case r.Damage != "":
 		return say("BROKER cannot load its copy: "+r.Damage, "that copy to be repaired or moved away, and BROKER to be restarted")
@@ -103,11 +103,11 @@ func (d *diagnosis) whyOut(t *Topic, p *Partition, r Replica) cause {
 		return stuck(fmt.Sprintf("%s cannot copy from broker %d: %s", name, leader.ID, r.FetchError), "a fetch by "+name+" to succeed; it keeps trying")
 	case !leader.answers():
 		return stuck(fmt.Sprintf("the leader, broker %d, does not answer", leader.ID), "the leader to answer, or to be replaced")
-	case r.Behind == Unknown && r.Bytes == Unknown:
+	case r.Lag == Unknown && r.Bytes == Unknown:
 		return cause{why: name + " has no copy yet", waitsFor: "the controller to reach " + name + " and tell it to follow"}
-	case r.Behind == 0 && !d.controllerWorks():
+	case r.Lag == 0 && !d.controllerWorks():
 		return stuck(name+" has caught up, but the ISR changes only through the controller", "a controller that answers and can reach ZooKeeper")
-	case r.Behind == 0:
+	case r.Lag == 0:
 		return cause{
 			why:      name + " has caught up, but is not in the ISR yet",
 			waitsFor: "its next fetch, and the controller to record the change; a broker that is shutting down is not let back in",

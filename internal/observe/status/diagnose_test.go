@@ -12,7 +12,7 @@ var now = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 // cluster has brokers 0 to 2, with 0 as the controller, and a healthy partition
 // orders-0 that 0 leads, with min.insync.replicas=2.
 func cluster(changes ...func(*Facts)) *Facts {
-	f := &Facts{At: now, Topics: []Topic{{Name: "orders", MinISR: 2, Partitions: []Partition{{End: 100}}}}}
+	f := &Facts{At: now, Topics: []Topic{{Name: "orders", MinISR: 2, Partitions: []Partition{{HighWatermark: 100}}}}}
 	for id := range int32(3) {
 		f.Brokers = append(f.Brokers, Broker{ID: id, Registered: true, Address: fmt.Sprintf("host%d:9092", id), Dirs: []Dir{{Path: "/data"}}})
 		orders(f).Replicas = append(orders(f).Replicas, Replica{Broker: id, InSync: true, Bytes: 1000})
@@ -42,7 +42,9 @@ func down(id int32) func(*Facts) {
 	}
 }
 
-func silent(id int32) func(*Facts) { return func(f *Facts) { f.Brokers[id].Silence = "no answer" } }
+func silent(id int32) func(*Facts) {
+	return func(f *Facts) { f.Brokers[id].RequestError = "no answer" }
+}
 
 func minISR(n int) func(*Facts) { return func(f *Facts) { f.Topics[0].MinISR = n } }
 
@@ -96,11 +98,11 @@ func TestDiagnose(t *testing.T) {
 		"silent broker": {changes{silent(1)}, []string{"critical silent-broker|host1:9092|session to expire"}},
 
 		"follower down":    {changes{down(2)}, []string{"warning out-of-sync 1 partition is out of sync on broker 2|broker 2 is down|orders-0"}},
-		"follower behind":  {changes{with(Replica{Broker: 2, Behind: 1234})}, []string{"still copying|1,234 offsets behind"}},
-		"follower slowed":  {changes{with(Replica{Broker: 2, Behind: 1}), throttled}, []string{"throttle of 2,000 bytes a second|1 offset behind"}},
+		"follower behind":  {changes{with(Replica{Broker: 2, Lag: 1234})}, []string{"still copying|1,234 offsets behind"}},
+		"follower slowed":  {changes{with(Replica{Broker: 2, Lag: 1}), throttled}, []string{"throttle of 2,000 bytes a second|1 offset behind"}},
 		"follower failing": {changes{with(Replica{Broker: 2, FetchError: "bad certificate"})}, []string{"broker 2 cannot copy from broker 0: bad certificate"}},
 		"follower damaged": {changes{with(Replica{Broker: 2, Offline: true, Damage: "a bad checksum"})}, []string{"cannot load its copy: a bad checksum"}},
-		"follower untold":  {changes{with(Replica{Broker: 2, Behind: Unknown, Bytes: Unknown})}, []string{"no copy yet|controller to reach broker 2"}},
+		"follower untold":  {changes{with(Replica{Broker: 2, Lag: Unknown, Bytes: Unknown})}, []string{"no copy yet|controller to reach broker 2"}},
 		"follower level":   {changes{with(Replica{Broker: 2})}, []string{"has caught up|its next fetch"}},
 		"follower level without ZooKeeper": {changes{with(Replica{Broker: 2}), noZooKeeper},
 			[]string{"no-zookeeper|timed out", "out-of-sync|only through the controller"}},
@@ -119,13 +121,13 @@ func TestDiagnose(t *testing.T) {
 			[]string{"the controller to elect from broker 2"}},
 		"not elected yet": {changes{down(0), leaderless}, []string{"broker 1 can lead|the controller to elect it"}},
 
-		"move under way": {changes{with(Replica{Broker: 2, Adding: true, Behind: 9, Bytes: 250})}, []string{"notice reassignment|still copying|25% copied"}},
+		"move under way": {changes{with(Replica{Broker: 2, Adding: true, Lag: 9, Bytes: 250})}, []string{"notice reassignment|still copying|25% copied"}},
 		"move to a dead broker": {changes{with(Replica{Broker: 2, Adding: true}), gone(2)},
 			[]string{"warning reassignment|broker 2 is down|--cancel"}},
 		"move off a dead broker": {changes{with(Replica{Broker: 2, Removing: true}), gone(2)}, []string{"notice reassignment|drop the old ones"}},
 
 		"deletion":                {changes{deleting(Deletion{Brokers: []int32{0}})}, []string{"notice deletion|topic old|1m30s"}},
-		"deletion behind a move":  {changes{deleting(Deletion{Moving: true})}, []string{"warning deletion|reassignment to finish"}},
+		"deletion behind a move":  {changes{deleting(Deletion{Reassigning: true})}, []string{"warning deletion|reassignment to finish"}},
 		"deletion of the absent":  {changes{deleting(Deletion{Brokers: []int32{0, 7, 8}})}, []string{"warning deletion|brokers 7, 8 to come back"}},
 		"deletion on a dead disk": {changes{deleting(Deletion{Brokers: []int32{2}}), failedDir}, []string{"failed-dir", "deletion|broker 2 to be restarted"}},
 

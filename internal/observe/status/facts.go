@@ -43,9 +43,9 @@ type Broker struct {
 	Registered bool   `json:"registered"`
 	Address    string `json:"address,omitempty"`
 	Rack       string `json:"rack,omitempty"`
-	// Silence is why a registered broker gave no answer.
-	Silence string `json:"silence,omitempty"`
-	Dirs    []Dir  `json:"dirs,omitempty"`
+	// RequestError is why a registered broker gave no answer.
+	RequestError string `json:"silence,omitempty"`
+	Dirs         []Dir  `json:"dirs,omitempty"`
 	// LeaderRate and FollowerRate are its replication throttles, in bytes a second.
 	LeaderRate   int64 `json:"leaderRate,omitempty"`
 	FollowerRate int64 `json:"followerRate,omitempty"`
@@ -53,7 +53,7 @@ type Broker struct {
 	ZooKeeperError string `json:"zooKeeperError,omitempty"`
 }
 
-func (b *Broker) answers() bool { return b.Registered && b.Silence == "" }
+func (b *Broker) answers() bool { return b.Registered && b.RequestError == "" }
 
 // Dir is a log directory.
 type Dir struct {
@@ -81,11 +81,11 @@ func (t *Topic) required(p *Partition) int { return min(t.MinISR, len(p.Replicas
 
 // Partition is a partition. End is its high watermark.
 type Partition struct {
-	Index    int32     `json:"partition"`
-	Leader   int32     `json:"leader"`
-	Start    int64     `json:"start"`
-	End      int64     `json:"end"`
-	Replicas []Replica `json:"replicas"`
+	Index          int32     `json:"partition"`
+	Leader         int32     `json:"leader"`
+	LogStartOffset int64     `json:"start"`
+	HighWatermark  int64     `json:"end"`
+	Replicas       []Replica `json:"replicas"`
 }
 
 // Replica is one broker's copy of a partition.
@@ -98,8 +98,8 @@ type Replica struct {
 	Adding   bool  `json:"adding,omitempty"`
 	Removing bool  `json:"removing,omitempty"`
 	Bytes    int64 `json:"bytes"`
-	// Behind is how many offsets one outside the ISR trails its leader by.
-	Behind int64 `json:"behind,omitempty"`
+	// Lag is how many offsets one outside the ISR trails its leader by.
+	Lag int64 `json:"behind,omitempty"`
 	// DiskFull, Damage and FetchError are in its own broker's words.
 	DiskFull   bool   `json:"diskFull,omitempty"`
 	Damage     string `json:"damage,omitempty"`
@@ -153,8 +153,8 @@ type Deletion struct {
 	Topic string    `json:"topic"`
 	Since time.Time `json:"since"`
 	// Brokers are those that its replicas are assigned to.
-	Brokers []int32 `json:"brokers"`
-	Moving  bool    `json:"moving,omitempty"`
+	Brokers     []int32 `json:"brokers"`
+	Reassigning bool    `json:"moving,omitempty"`
 }
 
 // Transaction is one that is open in a partition's log.

@@ -21,12 +21,12 @@ const AnyBroker = -1
 
 // Source is a way to reach a cluster's brokers.
 type Source struct {
-	// Ask may send a request at a later version than the one set in it. Only
+	// Send may send a request at a later version than the one set in it. Only
 	// Metadata goes to AnyBroker.
-	Ask func(ctx context.Context, broker int32, req kmsg.Request) (kmsg.Response, error)
-	// Patience is how long a broker may take over an answer. One that has failed
+	Send func(ctx context.Context, broker int32, req kmsg.Request) (kmsg.Response, error)
+	// Timeout is how long a broker may take over an answer. One that has failed
 	// to give one is not asked again.
-	Patience time.Duration
+	Timeout time.Duration
 }
 
 // namesPerRequest keeps requests and responses far below any limit on size.
@@ -61,7 +61,7 @@ func begin(ctx context.Context, source Source) (*gathering, error) {
 		At: time.Now(), Brokers: []Broker{}, Topics: []Topic{}, Groups: []Group{},
 		Deletions: []Deletion{}, Transactions: []Transaction{}, Gaps: []string{},
 	}}
-	answer, err := g.Ask(ctx, AnyBroker, metadataRequest())
+	answer, err := g.Send(ctx, AnyBroker, metadataRequest())
 	if err != nil {
 		return nil, fmt.Errorf("no broker describes the cluster: %w", err)
 	}
@@ -89,7 +89,7 @@ func (g *gathering) readMetadata(resp *kmsg.MetadataResponse) {
 	for _, described := range resp.Topics {
 		t := Topic{Name: text(described.Topic), Partitions: make([]Partition, 0, len(described.Partitions))}
 		for _, p := range described.Partitions {
-			partition := Partition{Index: p.Partition, Leader: max(p.Leader, Unknown), Start: Unknown, End: Unknown}
+			partition := Partition{Index: p.Partition, Leader: max(p.Leader, Unknown), LogStartOffset: Unknown, HighWatermark: Unknown}
 			for _, id := range p.Replicas {
 				if _, known := brokers[id]; !known {
 					brokers[id] = Broker{ID: id}
@@ -135,7 +135,7 @@ type answer[R kmsg.Response] struct {
 // askEach asks some brokers at once, and returns the answers in their order.
 // The request may be nil, for a broker that has nothing to be asked.
 func askEach[R kmsg.Response](ctx context.Context, g *gathering, ids []int32, request func(broker int32) kmsg.Request) []answer[R] {
-	ctx, cancel := context.WithTimeout(ctx, g.Patience)
+	ctx, cancel := context.WithTimeout(ctx, g.Timeout)
 	defer cancel()
 	answers := make([]answer[R], len(ids))
 	var asking sync.WaitGroup
@@ -149,13 +149,13 @@ func askEach[R kmsg.Response](ctx context.Context, g *gathering, ids []int32, re
 			continue
 		}
 		asking.Go(func() {
-			switch resp, err := g.Ask(ctx, id, req); {
+			switch resp, err := g.Send(ctx, id, req); {
 			case err == nil:
 				answers[i] = answer[R]{b, resp.(R)}
 			case errors.Is(ctx.Err(), context.DeadlineExceeded):
-				b.Silence = fmt.Sprintf("no answer within %s", g.Patience)
+				b.RequestError = fmt.Sprintf("no answer within %s", g.Timeout)
 			default:
-				b.Silence = err.Error()
+				b.RequestError = err.Error()
 			}
 		})
 	}

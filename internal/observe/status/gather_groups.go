@@ -117,10 +117,10 @@ func (g *gathering) measureLag(committed commits) {
 			}
 			lag := &group.Topics[len(group.Topics)-1]
 			lag.Partitions++
-			if p.End == Unknown {
+			if p.HighWatermark == Unknown {
 				lag.Unmeasured++
 			} else {
-				lag.Lag += max(p.End-offsets[id], 0)
+				lag.Lag += max(p.HighWatermark-offsets[id], 0)
 			}
 		}
 	}

@@ -84,19 +84,19 @@ func (g *gathering) listOffsets(ctx context.Context, whom holdings, at position,
 }
 
 func (g *gathering) readEnds(ctx context.Context, leaders holdings) {
-	g.listOffsets(ctx, leaders, highWatermark, func(_ int32, _ topic.Partition, p *Partition, offset int64) { p.End = offset })
+	g.listOffsets(ctx, leaders, highWatermark, func(_ int32, _ topic.Partition, p *Partition, offset int64) { p.HighWatermark = offset })
 }
 
 func (g *gathering) readOffsets(ctx context.Context) {
 	leaders := g.leadersWhere(func(*Topic, *Partition) bool { return true })
-	g.listOffsets(ctx, leaders, logStart, func(_ int32, _ topic.Partition, p *Partition, offset int64) { p.Start = offset })
+	g.listOffsets(ctx, leaders, logStart, func(_ int32, _ topic.Partition, p *Partition, offset int64) { p.LogStartOffset = offset })
 	g.readEnds(ctx, leaders)
 
 	laggards := make(holdings)
 	for t, p := range g.Partitions() {
 		for i := range p.Replicas {
 			if r := &p.Replicas[i]; !r.InSync {
-				r.Behind, laggards[r.Broker] = Unknown, append(laggards[r.Broker], idOf(t, p))
+				r.Lag, laggards[r.Broker] = Unknown, append(laggards[r.Broker], idOf(t, p))
 			}
 		}
 	}
@@ -106,7 +106,7 @@ func (g *gathering) readOffsets(ctx context.Context) {
 	g.listOffsets(ctx, leaders, logEnd, func(_ int32, _ topic.Partition, p *Partition, offset int64) { ends[p] = offset })
 	g.listOffsets(ctx, laggards, logEnd, func(broker int32, _ topic.Partition, p *Partition, offset int64) {
 		if end, known := ends[p]; known && p.replica(broker) != nil {
-			p.replica(broker).Behind = max(end-offset, 0)
+			p.replica(broker).Lag = max(end-offset, 0)
 		}
 	})
 }

@@ -58,7 +58,7 @@ func (s *script) ask(ctx context.Context, broker int32, request kmsg.Request) (k
 func gatherFrom(t *testing.T, s *script) (facts *Facts) {
 	synctest.Test(t, func(t *testing.T) {
 		var err error
-		if facts, err = Gather(t.Context(), Source{Ask: s.ask, Patience: time.Second}); err != nil {
+		if facts, err = Gather(t.Context(), Source{Send: s.ask, Timeout: time.Second}); err != nil {
 			t.Fatal(err)
 		}
 	})

@@ -16,9 +16,9 @@ import (
 // coordinators were asked. One that merely ended in between would seem to hang.
 func (g *gathering) readTransactions(ctx context.Context) {
 	heldBack := make(holdings)
-	leaders := g.leadersWhere(func(_ *Topic, p *Partition) bool { return p.End > 0 })
+	leaders := g.leadersWhere(func(_ *Topic, p *Partition) bool { return p.HighWatermark > 0 })
 	g.listOffsets(ctx, leaders, lastStable, func(broker int32, id topic.Partition, p *Partition, offset int64) {
-		if offset < p.End {
+		if offset < p.HighWatermark {
 			heldBack[broker] = append(heldBack[broker], id)
 		}
 	})

@@ -55,13 +55,13 @@ type Recovery struct {
 	CheckedBytes int64 `json:"checkedBytes"`
 }
 
-// Site is what a broker serves over HTTP.
-type Site struct {
+// Endpoints is what a broker serves over HTTP.
+type Endpoints struct {
 	Health  func() Health
 	Metrics http.Handler
-	// Look describes the cluster. It is called only while the broker is Waiting
+	// Describe describes the cluster. It is called only while the broker is Waiting
 	// or Serving.
-	Look func(context.Context) (View, error)
+	Describe func(context.Context) (View, error)
 	// LocalOnly refuses any Host but this machine. A web site could otherwise
 	// point its own name at loopback, and read the page through a browser there.
 	LocalOnly bool
@@ -79,7 +79,7 @@ type View struct {
 }
 
 // Handler serves the site. Ending ctx cuts short any look at the cluster.
-func (s *Site) Handler(ctx context.Context) http.Handler {
+func (s *Endpoints) Handler(ctx context.Context) http.Handler {
 	routes := http.NewServeMux()
 	files, _ := fs.Sub(page, "page") // It fails only on an invalid path.
 	routes.Handle("GET /", http.FileServerFS(files))
@@ -123,7 +123,7 @@ func writeHealth(w http.ResponseWriter, health Health, ok bool) {
 	_ = json.NewEncoder(w).Encode(health) // Only a client that has left can fail it.
 }
 
-func (s *Site) writeView(ctx context.Context, w http.ResponseWriter) {
+func (s *Endpoints) writeView(ctx context.Context, w http.ResponseWriter) {
 	if health := s.Health(); health.Phase != Waiting && health.Phase != Serving {
 		writeHealth(w, health, false)
 		return
@@ -138,11 +138,11 @@ func (s *Site) writeView(ctx context.Context, w http.ResponseWriter) {
 }
 
 // encodedView runs for one request at a time.
-func (s *Site) encodedView(ctx context.Context) ([]byte, error) {
+func (s *Endpoints) encodedView(ctx context.Context) ([]byte, error) {
 	if time.Now().Before(s.expires) {
 		return s.latest, nil
 	}
-	view, err := s.Look(ctx)
+	view, err := s.Describe(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -22,14 +22,14 @@ type Change struct {
 	Text string    `json:"text"`
 }
 
-// Journal remembers the latest changes to the cluster. Its zero value is ready.
-type Journal struct {
+// History remembers the latest changes to the cluster. Its zero value is ready.
+type History struct {
 	mu      sync.Mutex
 	changes []Change
 }
 
-// Follow writes the journal until ctx ends.
-func (j *Journal) Follow(ctx context.Context, cache *metadata.Cache) {
+// Record writes the journal until ctx ends.
+func (j *History) Record(ctx context.Context, cache *metadata.Cache) {
 	changed, before := cache.Changed(), cache.Snapshot()
 	for {
 		select {
@@ -44,7 +44,7 @@ func (j *Journal) Follow(ctx context.Context, cache *metadata.Cache) {
 	}
 }
 
-func (j *Journal) add(at time.Time, texts []string) {
+func (j *History) add(at time.Time, texts []string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for _, text := range texts {
@@ -54,7 +54,7 @@ func (j *Journal) add(at time.Time, texts []string) {
 }
 
 // Recent returns the changes, the newest first.
-func (j *Journal) Recent() []Change {
+func (j *History) Recent() []Change {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	recent := append([]Change{}, j.changes...)

@@ -29,11 +29,11 @@ func update(live []int32, leader int32, isr ...int32) *kmsg.UpdateMetadataReques
 
 func TestTheJournalSumsUpEachUpdateAndStaysBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var journal Journal
+		var journal History
 		cache := metadata.NewCache()
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
-		go journal.Follow(ctx, cache)
+		go journal.Record(ctx, cache)
 		apply := func(req *kmsg.UpdateMetadataRequest) {
 			synctest.Wait()
 			cache.Apply(req)

@@ -10,42 +10,42 @@ import (
 // Notes, which the response then has as JSON. Apache Kafka ignores it.
 const notesTag = 10000
 
-// Notes are what a broker knows that Kafka's responses have no field for.
-type Notes struct {
+// BrokerDetails are what a broker knows that Kafka's responses have no field for.
+type BrokerDetails struct {
 	FullDirs []string `json:"fullDirs,omitempty"`
 	// FailedDirs has each one's cause, by path.
 	FailedDirs     map[string]string `json:"failedDirs,omitempty"`
-	Damaged        []Note            `json:"damaged,omitempty"`
-	FetchErrors    []Note            `json:"fetchErrors,omitempty"`
+	Damaged        []ReplicaError    `json:"damaged,omitempty"`
+	FetchErrors    []ReplicaError    `json:"fetchErrors,omitempty"`
 	ZooKeeperError string            `json:"zooKeeperError,omitempty"`
 	Deletions      []Deletion        `json:"deletions,omitempty"`
 }
 
-// Note is what is wrong with one replica.
-type Note struct {
+// ReplicaError is what is wrong with one replica.
+type ReplicaError struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	Cause     string `json:"cause"`
 }
 
-// WantsNotes reports whether the response to req should have Notes.
-func WantsNotes(req *kmsg.DescribeLogDirsRequest) bool {
+// WantsDetails reports whether the response to req should have Notes.
+func WantsDetails(req *kmsg.DescribeLogDirsRequest) bool {
 	_, wanted := tagged(&req.UnknownTags)
 	return wanted
 }
 
 // AddTo puts the notes into a response.
-func (n Notes) AddTo(resp *kmsg.DescribeLogDirsResponse) {
+func (n BrokerDetails) AddTo(resp *kmsg.DescribeLogDirsResponse) {
 	if encoded, err := json.Marshal(n); err == nil {
 		resp.UnknownTags.Set(notesTag, encoded)
 	}
 }
 
 // notesIn returns none if the broker sent none that can be read.
-func notesIn(resp *kmsg.DescribeLogDirsResponse) Notes {
-	var notes Notes
+func notesIn(resp *kmsg.DescribeLogDirsResponse) BrokerDetails {
+	var notes BrokerDetails
 	if encoded, _ := tagged(&resp.UnknownTags); json.Unmarshal(encoded, &notes) != nil {
-		return Notes{}
+		return BrokerDetails{}
 	}
 	return notes
 }
@@ -59,7 +59,7 @@ func tagged(tags *kmsg.Tags) (value []byte, found bool) {
 	return value, found
 }
 
-func (f *Facts) applyNotes(b *Broker, notes Notes) {
+func (f *Facts) applyNotes(b *Broker, notes BrokerDetails) {
 	b.ZooKeeperError = notes.ZooKeeperError
 	for _, note := range notes.Damaged {
 		if r := f.replica(note.Topic, note.Partition, b.ID); r != nil {

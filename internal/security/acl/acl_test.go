@@ -221,7 +221,7 @@ func TestBrokersFollowEachOtherAcrossSessions(t *testing.T) {
 		// The notification of this deletion is purged before the second broker returns.
 		store.Expire(second.session.ID())
 		first.DeleteACLs(t.Context(), &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{anyACL(literal, nil)}})
-		time.Sleep(znode.NotificationLife + time.Second)
+		time.Sleep(znode.NotificationExpiry + time.Second)
 		first.create("allow User:alice * read other…")
 		synctest.Wait()
 		if left, _ := first.session.Children(t.Context(), literalChanges); len(left) > 0 {

@@ -160,7 +160,7 @@ func distinct(entries []entry) []entry {
 
 // rewrite stores what edit makes of a pattern's entries, with a notification.
 func (a *Authorizer) rewrite(ctx context.Context, p pattern, edit func([]entry) []entry) error {
-	err := znode.Rewrite(ctx, a.opts.Session(), p.path(), func(node znode.Node) ([]znode.Op, error) {
+	err := znode.ReadModifyWrite(ctx, a.opts.Session(), p.path(), func(node znode.Node) ([]znode.Op, error) {
 		stored, err := decodeEntries(node.Data)
 		if err != nil {
 			return nil, fmt.Errorf("the ACLs at %s cannot be read; repair or delete that znode: %w", node.Path, err)

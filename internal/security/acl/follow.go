@@ -31,7 +31,7 @@ func (a *Authorizer) Run(ctx context.Context, session znode.Session) {
 			return znode.PurgeNotifications(ctx, session, a.seen)
 		})
 	}
-	znode.Follow(ctx, session, []string{literalChanges, prefixedChanges}, step, func(err error) {
+	znode.OnChildChange(ctx, session, []string{literalChanges, prefixedChanges}, step, func(err error) {
 		a.opts.Logger.Warn("cannot follow changes to ACLs; trying again", "error", err)
 	})
 }

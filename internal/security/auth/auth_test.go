@@ -50,7 +50,7 @@ func meet(t *testing.T, server, client []string, host string) string {
 	defer far.Close()
 	go func() { _ = tls.Server(far, keys.config()).Handshake() }() // the client reports any failure
 
-	conn, err := c.TLS.Encrypt(t.Context(), near, net.JoinHostPort(host, "9093"))
+	conn, err := c.TLS.Handshake(t.Context(), near, net.JoinHostPort(host, "9093"))
 	if err != nil {
 		return "error: " + err.Error()
 	}
@@ -148,7 +148,7 @@ func TestZooKeeperIsSecuredByJavaPropertiesToo(t *testing.T) {
 		"-Dzookeeper.client.secure=true -Dzookeeper.ssl.keyStore.location=/non": "open /non",
 	} {
 		security, err := NewZooKeeper(broker, options)
-		if got := fmt.Sprint(security.Encrypt != nil, security.SASL, err); !strings.Contains(got, want) {
+		if got := fmt.Sprint(security.TLSHandshake != nil, security.SASL, err); !strings.Contains(got, want) {
 			t.Errorf("%s: got %s, want %s", options, got, want)
 		}
 	}

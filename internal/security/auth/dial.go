@@ -24,7 +24,7 @@ const (
 // closes conn on failure. The result suits a protocol.Conn: a login that
 // expires is renewed before a Write, when no response is awaited.
 func (c Client) Secure(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
-	conn, err := c.TLS.Encrypt(ctx, conn, address)
+	conn, err := c.TLS.Handshake(ctx, conn, address)
 	if err != nil || c.SASL == nil {
 		return conn, err
 	}

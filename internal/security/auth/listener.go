@@ -27,8 +27,8 @@ type Listener struct {
 	Protocol endpoint.SecurityProtocol
 	// TLS is the server's configuration, or nil without encryption.
 	TLS *tls.Config
-	// MaxLoginFrameBytes bounds each frame until the client has logged in.
-	MaxLoginFrameBytes int
+	// MaxSASLReceiveBytes bounds each frame until the client has logged in.
+	MaxSASLReceiveBytes int
 	// Client connects to this listener of other brokers. It is set only for
 	// the inter-broker and control-plane listeners.
 	Client Client
@@ -155,9 +155,9 @@ func (l *Listener) readTLS(scope listenerScope) (err error) {
 
 func (l *Listener) readSASL(scope listenerScope, file loginFile) error {
 	settings := Settings(scope.lookup)
-	l.MaxLoginFrameBytes = maxLoginFrameBytes
+	l.MaxSASLReceiveBytes = maxLoginFrameBytes
 	if limit, err := strconv.Atoi(settings.text("sasl.server.max.receive.size")); err == nil && limit > 0 {
-		l.MaxLoginFrameBytes = min(limit, maxLoginFrameBytes)
+		l.MaxSASLReceiveBytes = min(limit, maxLoginFrameBytes)
 	}
 	if l.mechanisms = settings.list("sasl.enabled.mechanisms"); l.mechanisms == nil {
 		l.mechanisms = []string{kafkaDefaultMechanism}

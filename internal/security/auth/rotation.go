@@ -10,9 +10,9 @@ import (
 	"strings"
 )
 
-// CheckSuccessor says why next, made from altered settings, may not replace
+// ValidateReconfiguration says why next, made from altered settings, may not replace
 // these listeners: its certificates would cut off clients or other brokers.
-func (listeners Listeners) CheckSuccessor(next Listeners) error {
+func (listeners Listeners) ValidateReconfiguration(next Listeners) error {
 	for _, name := range slices.Sorted(maps.Keys(listeners)) {
 		if old := listeners[name]; old.keys != nil {
 			if err := old.checkSuccessor(next[name]); err != nil {

@@ -40,8 +40,8 @@ type attempt struct {
 // Mechanisms returns what the listener offers.
 func (l *Listener) Mechanisms() []string { return l.mechanisms }
 
-// Begin starts a login, or a renewal, with the mechanism that a client chose.
-func (s *Session) Begin(l *Listener, mechanism string, credentials scram.Lookup) error {
+// Handshake starts a login, or a renewal, with the mechanism that a client chose.
+func (s *Session) Handshake(l *Listener, mechanism string, credentials scram.Lookup) error {
 	if s.attempt != nil {
 		return apierr.New(kerr.IllegalSaslState, "a SASL handshake arrived in the middle of a login")
 	}
@@ -55,8 +55,8 @@ func (s *Session) Begin(l *Listener, mechanism string, credentials scram.Lookup)
 	return nil
 }
 
-// Step answers the client's next message.
-func (s *Session) Step(message []byte) ([]byte, error) {
+// Authenticate answers the client's next message.
+func (s *Session) Authenticate(message []byte) ([]byte, error) {
 	a := s.attempt
 	if a == nil {
 		return nil, apierr.New(kerr.IllegalSaslState, "a SASL handshake must come first")
@@ -74,8 +74,8 @@ func (s *Session) Step(message []byte) ([]byte, error) {
 	return reply, nil
 }
 
-// LoggingIn reports whether a login or a renewal is under way.
-func (s *Session) LoggingIn() bool { return s.attempt != nil }
+// Authenticating reports whether a login or a renewal is under way.
+func (s *Session) Authenticating() bool { return s.attempt != nil }
 
 // Principal is empty until the first login has succeeded.
 func (s *Session) Principal() string { return s.principal }
@@ -83,8 +83,8 @@ func (s *Session) Principal() string { return s.principal }
 // Lifetime is how long the last login lasts, or 0 for ever.
 func (s *Session) Lifetime() time.Duration { return s.lifetime }
 
-// CheckAlive says why the client may make no more requests.
-func (s *Session) CheckAlive() error {
+// CheckExpiry says why the client may make no more requests.
+func (s *Session) CheckExpiry() error {
 	if s.lifetime > 0 && time.Now().After(s.expires) {
 		return fmt.Errorf("%q did not authenticate again within connections.max.reauth.ms", s.principal)
 	}

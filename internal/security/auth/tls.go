@@ -121,9 +121,9 @@ func verifyHost(certificate *x509.Certificate, host string) error {
 	return named.VerifyHostname(host)
 }
 
-// Encrypt makes the client's handshake on a new connection to address, which
+// Handshake makes the client's handshake on a new connection to address, which
 // has the form host:port. It closes conn on failure. A nil TLS does nothing.
-func (t *TLS) Encrypt(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
+func (t *TLS) Handshake(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
 	if t == nil {
 		return conn, nil
 	}

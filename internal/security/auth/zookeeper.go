@@ -33,7 +33,7 @@ func NewZooKeeper(b *config.Broker, javaOptions string) (zookeeper.Security, err
 		return zookeeper.Security{}, nil
 	}
 	properties := jaas.ParseProperties(javaOptions)
-	security := zookeeper.Security{RestrictNodes: b.ZooKeeperSetACL}
+	security := zookeeper.Security{SetACL: b.ZooKeeperSetACL}
 	keys, err := zooKeeperTLS(zooKeeperSettings(b.Security.Lookup, properties))
 	if err == nil {
 		security.SASL, err = zooKeeperLogin(newLoginFile(b.JAASFile, properties), properties)
@@ -42,7 +42,7 @@ func NewZooKeeper(b *config.Broker, javaOptions string) (zookeeper.Security, err
 		return security, fmt.Errorf("ZooKeeper: %w", err)
 	}
 	if keys != nil {
-		security.Encrypt = keys.Encrypt
+		security.TLSHandshake = keys.Handshake
 	}
 
 	const digest = "klamm.zookeeper.digest"
@@ -53,7 +53,7 @@ func NewZooKeeper(b *config.Broker, javaOptions string) (zookeeper.Security, err
 		}
 		security.Digest = &zookeeper.Account{User: user, Password: password}
 	}
-	if security.RestrictNodes && security.SASL == nil && security.Digest == nil && (keys == nil || keys.identities == nil) {
+	if security.SetACL && security.SASL == nil && security.Digest == nil && (keys == nil || keys.identities == nil) {
 		return security, errors.New("zookeeper.set.acl=true needs an identity for the ACLs: a Client section in the JAAS file, zookeeper.ssl.keystore.location or " + digest)
 	}
 	return security, nil

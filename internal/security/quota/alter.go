@@ -120,7 +120,7 @@ func formatPercentage(value float64) string {
 // store keeps whatever else the node holds, such as SCRAM credentials.
 func (q *Quotas) store(ctx context.Context, at string, changes map[string]string) error {
 	session := q.opts.Session()
-	return znode.Rewrite(ctx, session, at, func(node znode.Node) ([]znode.Op, error) {
+	return znode.ReadModifyWrite(ctx, session, at, func(node znode.Node) ([]znode.Op, error) {
 		settings, err := znode.DecodeConfig(node.Data)
 		if err != nil {
 			return nil, fmt.Errorf("the settings at %s cannot be read; repair or delete that znode: %w", at, err)

@@ -36,14 +36,14 @@ func (p part) node() string {
 	if p.scope == byDefault {
 		return defaultNode
 	}
-	return znode.EscapeEntity(p.name)
+	return znode.SanitizeEntity(p.name)
 }
 
 func partOf(node string) (part, bool) {
 	if node == defaultNode {
 		return part{scope: byDefault}, true
 	}
-	name, err := znode.UnescapeEntity(node)
+	name, err := znode.DesanitizeEntity(node)
 	return part{byName, name}, err == nil && !strings.Contains(node, "/")
 }
 

@@ -223,7 +223,7 @@ func (j *Judge) checkStoreAtRest(ctx context.Context, view clusterView) error {
 		for index, assignment := range t.Partitions {
 			id := topic.Partition{Topic: name, Index: int32(index)}
 			state, p := s.States[id], view[id]
-			if assignment.Moving() || !slices.Equal(assignment.Replicas, p.Replicas) || state.Leader != p.Leader || len(state.ISR) != len(p.Replicas) {
+			if assignment.IsBeingReassigned() || !slices.Equal(assignment.Replicas, p.Replicas) || state.Leader != p.Leader || len(state.ISR) != len(p.Replicas) {
 				return fmt.Errorf("the store has %s as %+v and %+v, and the brokers as %+v", id, assignment, state, p)
 			}
 		}

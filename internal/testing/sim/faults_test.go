@@ -353,7 +353,7 @@ func (b blow) loseStoreAnswers() {
 			mu.Lock()
 			defer mu.Unlock()
 			delay := time.Millisecond + within(b.random, 200*time.Millisecond)
-			return pick(b.random, memstore.Fault{Delay: delay}, memstore.Fault{Delay: delay, LoseAnswer: true}, memstore.Fault{Delay: delay, Err: znode.ErrUnknownOutcome})
+			return pick(b.random, memstore.Fault{Delay: delay}, memstore.Fault{Delay: delay, LoseResponse: true}, memstore.Fault{Delay: delay, Err: znode.ErrUnknownOutcome})
 		})
 		return []func(){func() { b.w.tree.Intercept(nil) }}
 	})

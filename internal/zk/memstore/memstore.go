@@ -21,8 +21,8 @@ type Fault struct {
 	// Err is returned in place of applying the write. With
 	// znode.ErrUnknownOutcome, this is a request lost on its way.
 	Err error
-	// LoseAnswer applies the write, and returns znode.ErrUnknownOutcome.
-	LoseAnswer bool
+	// LoseResponse applies the write, and returns znode.ErrUnknownOutcome.
+	LoseResponse bool
 }
 
 // Interceptor chooses the fault of each Multi. It runs on the writer's

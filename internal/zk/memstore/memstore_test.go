@@ -23,7 +23,7 @@ func TestFaults(t *testing.T) {
 		applied bool
 	}{
 		"lost request":       {Fault{Err: znode.ErrUnknownOutcome}, znode.ErrUnknownOutcome, false},
-		"lost answer":        {Fault{LoseAnswer: true}, znode.ErrUnknownOutcome, true},
+		"lost answer":        {Fault{LoseResponse: true}, znode.ErrUnknownOutcome, true},
 		"delay":              {Fault{Delay: time.Second}, nil, true},
 		"delay past the end": {Fault{Delay: time.Hour}, context.DeadlineExceeded, false},
 	} {
@@ -94,7 +94,7 @@ func TestTreeOperationsOutlastLostAnswersAndOtherWriters(t *testing.T) {
 				storetest.Write(t, rival, znode.Create(path, nil))
 				return Fault{}
 			}
-			return Fault{LoseAnswer: true}
+			return Fault{LoseResponse: true}
 		})
 	}
 	interfereOnce()

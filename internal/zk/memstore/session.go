@@ -65,7 +65,7 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 		return nil, fault.Err
 	}
 	results, err := s.apply(ctx, ops)
-	if fault.LoseAnswer {
+	if fault.LoseResponse {
 		return nil, znode.ErrUnknownOutcome
 	}
 	return results, err

@@ -50,7 +50,7 @@ func Read(t testing.TB, s znode.Session, path string) znode.Node {
 // Watch watches path until the test ends.
 func Watch(t testing.TB, s znode.Session, path string, kind znode.WatchKind) <-chan struct{} {
 	t.Helper()
-	changed, err := znode.Changes(t.Context(), s, path, kind)
+	changed, err := znode.WatchChan(t.Context(), s, path, kind)
 	Must(t, err)
 	return changed
 }

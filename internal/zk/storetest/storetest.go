@@ -117,7 +117,7 @@ func stats(t *testing.T, store znode.Store) {
 	s, before := Connect(t, store), time.Now().UnixMilli()
 	results := Write(t, s, znode.Create("/a", nil), znode.Set("/a", []byte("1"), 0))
 	a := Read(t, s, "/a").Stat
-	if results[0].Path != "/a" || results[1].Stat != a || a.Version != 1 || a.Owner != 0 || a.CreatedZxid <= 0 || a.ModifiedZxid != a.CreatedZxid {
+	if results[0].Path != "/a" || results[1].Stat != a || a.Version != 1 || a.EphemeralOwner != 0 || a.CreatedZxid <= 0 || a.ModifiedZxid != a.CreatedZxid {
 		t.Errorf("results %+v, then stat %+v", results, a)
 	}
 	if a.CreatedMillis < before || a.CreatedMillis > time.Now().UnixMilli() {
@@ -211,7 +211,7 @@ func ephemerals(t *testing.T, store znode.Store) {
 	owner, other := Connect(t, store), Connect(t, store)
 	Write(t, owner, znode.Create("/ids", nil), znode.CreateEphemeral("/ids/0", nil), znode.CreateEphemeral("/ids/taken", nil))
 	Write(t, other, znode.Delete("/ids/taken", 0), znode.CreateEphemeral("/ids/taken", nil))
-	if got := Read(t, other, "/ids/0").Stat.Owner; got != owner.ID() || got == other.ID() || got == 0 {
+	if got := Read(t, other, "/ids/0").Stat.EphemeralOwner; got != owner.ID() || got == other.ID() || got == 0 {
 		t.Errorf("owner %d, with sessions %d and %d", got, owner.ID(), other.ID())
 	}
 	node, parent := Watch(t, other, "/ids/0", znode.WatchData), Watch(t, other, "/ids", znode.WatchChildren)

@@ -24,8 +24,8 @@ const (
 // DeleteTopicPath is the node that marks a topic for deletion.
 func DeleteTopicPath(name string) string { return DeleteTopicsPath + "/" + name }
 
-// Move asks for a partition to have these replicas.
-type Move struct {
+// Reassignment asks for a partition to have these replicas.
+type Reassignment struct {
 	Partition topic.Partition
 	Replicas  []int32
 }
@@ -41,8 +41,8 @@ type partitionEntryJSON struct {
 	Replicas  []int32 `json:"replicas"`
 }
 
-// EncodeMoves returns the data at ReassignPartitionsPath.
-func EncodeMoves(moves []Move) []byte {
+// EncodeReassignments returns the data at ReassignPartitionsPath.
+func EncodeReassignments(moves []Reassignment) []byte {
 	stored := partitionListJSON{Version: 1, Partitions: make([]partitionEntryJSON, len(moves))}
 	for i, move := range moves {
 		stored.Partitions[i] = partitionEntryJSON{&move.Partition.Topic, &move.Partition.Index, move.Replicas}
@@ -51,8 +51,8 @@ func EncodeMoves(moves []Move) []byte {
 	return data
 }
 
-// DecodeMoves reads the data at ReassignPartitionsPath.
-func DecodeMoves(data []byte) ([]Move, error) {
+// DecodeReassignments reads the data at ReassignPartitionsPath.
+func DecodeReassignments(data []byte) ([]Reassignment, error) {
 	var stored partitionListJSON
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return nil, fmt.Errorf("not a list of partitions: %w", err)
@@ -60,12 +60,12 @@ func DecodeMoves(data []byte) ([]Move, error) {
 	if stored.Partitions == nil {
 		return nil, errors.New(`not a list of partitions: it has no "partitions"`)
 	}
-	moves := make([]Move, len(stored.Partitions))
+	moves := make([]Reassignment, len(stored.Partitions))
 	for i, entry := range stored.Partitions {
 		if entry.Topic == nil || entry.Partition == nil {
 			return nil, fmt.Errorf(`entry %d of the list of partitions needs "topic" and "partition"`, i)
 		}
-		moves[i] = Move{topic.Partition{Topic: *entry.Topic, Index: *entry.Partition}, entry.Replicas}
+		moves[i] = Reassignment{topic.Partition{Topic: *entry.Topic, Index: *entry.Partition}, entry.Replicas}
 	}
 	return moves, nil
 }
@@ -73,7 +73,7 @@ func DecodeMoves(data []byte) ([]Move, error) {
 // DecodePartitionList reads the data at PreferredElectionPath, or of a child
 // of ISRChangesPath.
 func DecodePartitionList(data []byte) ([]topic.Partition, error) {
-	moves, err := DecodeMoves(data)
+	moves, err := DecodeReassignments(data)
 	var partitions []topic.Partition
 	for _, move := range moves {
 		partitions = append(partitions, move.Partition)

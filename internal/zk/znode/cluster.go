@@ -16,8 +16,8 @@ const (
 	LogDirEventPrefix = LogDirEventsPath + "/log_dir_event_"
 )
 
-// StandingPaths returns the nodes that every starting broker makes sure of.
-func StandingPaths() []string {
+// PersistentPaths returns the nodes that every starting broker makes sure of.
+func PersistentPaths() []string {
 	return []string{
 		"/admin/delete_topics", BrokerIDsPath, BrokerSequencePath, "/brokers/topics", "/cluster",
 		"/config/brokers", "/config/changes", "/config/clients", "/config/ips", "/config/topics", "/config/users",

@@ -9,12 +9,12 @@ import (
 const UserConfigsPath = ConfigPath + "/users"
 
 // UserConfigPath is the node that holds a user's SCRAM credentials and quotas.
-func UserConfigPath(user string) string { return UserConfigsPath + "/" + EscapeEntity(user) }
+func UserConfigPath(user string) string { return UserConfigsPath + "/" + SanitizeEntity(user) }
 
-// EscapeEntity turns a user's name or a client id into the name of a node.
-func EscapeEntity(name string) string {
+// SanitizeEntity turns a user's name or a client id into the name of a node.
+func SanitizeEntity(name string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(url.QueryEscape(name), "+", "%20"), "~", "%7E")
 }
 
-// UnescapeEntity undoes EscapeEntity.
-func UnescapeEntity(node string) (string, error) { return url.QueryUnescape(node) }
+// DesanitizeEntity undoes SanitizeEntity.
+func DesanitizeEntity(node string) (string, error) { return url.QueryUnescape(node) }

@@ -27,8 +27,8 @@ func reencode(at string, data []byte) ([]byte, error) {
 		decoded, err := znode.DecodeFeatures(data)
 		return decoded.Encode(), err
 	case at == znode.ReassignPartitionsPath:
-		decoded, err := znode.DecodeMoves(data)
-		return znode.EncodeMoves(decoded), err
+		decoded, err := znode.DecodeReassignments(data)
+		return znode.EncodeReassignments(decoded), err
 	case at == znode.ControllerPath:
 		id, err := znode.DecodeController(data)
 		_, rest, _ := strings.Cut(string(data), `,"timestamp"`)

@@ -29,7 +29,7 @@ func FuzzControllersNodes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		settles(t, data, DecodeTopic, Topic.Encode)
 		settles(t, data, DecodePartitionState, PartitionState.Encode)
-		settles(t, data, DecodeMoves, EncodeMoves)
+		settles(t, data, DecodeReassignments, EncodeReassignments)
 		settles(t, data, DecodeFeatures, Features.Encode)
 		settles(t, data, DecodeControllerEpoch, EncodeControllerEpoch)
 		settles(t, data, DecodeController, func(id int32) []byte { return EncodeController(id, 0) })

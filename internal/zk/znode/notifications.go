@@ -10,16 +10,16 @@ import (
 // Kafka announces a change to settings or ACLs with a sequential node, which
 // every broker reads and any broker deletes later.
 const (
-	// NotificationLife is how long Kafka, too, leaves one for slow brokers to see.
-	NotificationLife = 15 * time.Minute
-	purgesPerMulti   = 100
-	followRetryDelay = time.Second
+	// NotificationExpiry is how long Kafka, too, leaves one for slow brokers to see.
+	NotificationExpiry = 15 * time.Minute
+	purgesPerMulti     = 100
+	followRetryDelay   = time.Second
 )
 
-// Follow calls step at once, and again whenever the children of one of parents
+// OnChildChange calls step at once, and again whenever the children of one of parents
 // change, until ctx or the session ends. A step that fails is reported and
 // tried again.
-func Follow(ctx context.Context, s Session, parents []string, step func(context.Context) error, report func(error)) {
+func OnChildChange(ctx context.Context, s Session, parents []string, step func(context.Context) error, report func(error)) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
@@ -93,14 +93,14 @@ func ReadNotifications(ctx context.Context, s Session, seen map[string]int64, pa
 // so, and one that loses the race is woken again by the winner's write.
 func PurgeNotifications(ctx context.Context, s Session, seen map[string]int64) error {
 	var deletes []Op
-	cutoff := time.Now().Add(-NotificationLife).UnixMilli()
+	cutoff := time.Now().Add(-NotificationExpiry).UnixMilli()
 	for path, created := range seen {
 		if created < cutoff {
 			deletes = append(deletes, Delete(path, AnyVersion))
 		}
 	}
 	for batch := range slices.Chunk(deletes, purgesPerMulti) {
-		if _, err := s.Multi(ctx, batch...); err != nil && !Overtaken(err) {
+		if _, err := s.Multi(ctx, batch...); err != nil && !ShouldRetry(err) {
 			return err
 		}
 	}
@@ -110,10 +110,10 @@ func PurgeNotifications(ctx context.Context, s Session, seen map[string]int64) e
 // maxRewrites bounds the attempts of one Rewrite among other writers.
 const maxRewrites = 20
 
-// Rewrite reads path and applies the operations that plan makes of it, starting
+// ReadModifyWrite reads path and applies the operations that plan makes of it, starting
 // over if another writer came first or the answer was lost. So plan may be
 // shown the outcome of its own operations.
-func Rewrite(ctx context.Context, s Session, path string, plan func(Node) ([]Op, error)) error {
+func ReadModifyWrite(ctx context.Context, s Session, path string, plan func(Node) ([]Op, error)) error {
 	for attempt := 1; ; attempt++ {
 		if err := s.Sync(ctx); err != nil {
 			return err
@@ -127,7 +127,7 @@ func Rewrite(ctx context.Context, s Session, path string, plan func(Node) ([]Op,
 			return err
 		}
 		_, err = s.Multi(ctx, ops...)
-		if attempt == maxRewrites || !Overtaken(err) && !errors.Is(err, ErrBadVersion) {
+		if attempt == maxRewrites || !ShouldRetry(err) && !errors.Is(err, ErrBadVersion) {
 			return err
 		}
 	}

@@ -60,8 +60,8 @@ type Stat struct {
 	ModifiedZxid int64
 	// CreatedMillis is when the node was created, in Unix time.
 	CreatedMillis int64
-	// Owner is the session of an ephemeral node, and otherwise 0.
-	Owner int64
+	// EphemeralOwner is the session of an ephemeral node, and otherwise 0.
+	EphemeralOwner int64
 }
 
 // AnyVersion makes a write unconditional.

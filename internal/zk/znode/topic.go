@@ -23,8 +23,8 @@ type Assignment struct {
 	Replicas, Adding, Removing []int32
 }
 
-// Moving reports whether a reassignment is under way.
-func (a Assignment) Moving() bool { return len(a.Adding)+len(a.Removing) > 0 }
+// IsBeingReassigned reports whether a reassignment is under way.
+func (a Assignment) IsBeingReassigned() bool { return len(a.Adding)+len(a.Removing) > 0 }
 
 // Equal reports whether both name the same brokers in the same order.
 func (a Assignment) Equal(b Assignment) bool {

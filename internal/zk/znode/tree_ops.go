@@ -70,9 +70,9 @@ func readEach[T any](ctx context.Context, paths []string, read func(context.Cont
 	return results, nil
 }
 
-// Changes watches path until ctx or the session ends. The channel holds one
+// WatchChan watches path until ctx or the session ends. The channel holds one
 // prompt to read, so changes in quick succession merge.
-func Changes(ctx context.Context, s Session, path string, kind WatchKind) (<-chan struct{}, error) {
+func WatchChan(ctx context.Context, s Session, path string, kind WatchKind) (<-chan struct{}, error) {
 	changed := make(chan struct{}, 1)
 	return changed, s.Watch(ctx, path, kind, prompter(changed))
 }
@@ -85,7 +85,7 @@ func EnsurePath(ctx context.Context, s Session, paths ...string) error {
 		if err != nil || len(ops) == 0 {
 			return err
 		}
-		if _, err = s.Multi(ctx, ops...); !Overtaken(err) {
+		if _, err = s.Multi(ctx, ops...); !ShouldRetry(err) {
 			return err
 		}
 		if err := s.Sync(ctx); err != nil {
@@ -117,10 +117,10 @@ func CreateMissing(ctx context.Context, s Session, paths ...string) ([]Op, error
 	return ops, err
 }
 
-// Overtaken reports whether a Multi that creates or deletes what it has just
+// ShouldRetry reports whether a Multi that creates or deletes what it has just
 // read should Sync, read and try again: another writer came first, or the
 // answer was lost.
-func Overtaken(err error) bool {
+func ShouldRetry(err error) bool {
 	return errors.Is(err, ErrNodeExists) || errors.Is(err, ErrNoNode) ||
 		errors.Is(err, ErrNotEmpty) || errors.Is(err, ErrUnknownOutcome)
 }
@@ -137,7 +137,7 @@ func DeleteTree(ctx context.Context, s Session, root string, guards ...Op) error
 		slices.Reverse(paths)
 		err = deleteInOrder(ctx, s, paths, guards)
 		refusal, refused := errors.AsType[*OpError](err)
-		if !Overtaken(err) || refused && refusal.Index < len(guards) {
+		if !ShouldRetry(err) || refused && refusal.Index < len(guards) {
 			return err
 		}
 		if err := s.Sync(ctx); err != nil {

@@ -218,10 +218,10 @@ func (s *session) createWithParents(full string) error {
 
 func statOf(stat *zk.Stat) znode.Stat {
 	return znode.Stat{
-		Version:       stat.Version,
-		CreatedZxid:   stat.Czxid,
-		ModifiedZxid:  stat.Mzxid,
-		CreatedMillis: stat.Ctime,
-		Owner:         stat.EphemeralOwner,
+		Version:        stat.Version,
+		CreatedZxid:    stat.Czxid,
+		ModifiedZxid:   stat.Mzxid,
+		CreatedMillis:  stat.Ctime,
+		EphemeralOwner: stat.EphemeralOwner,
 	}
 }

@@ -221,7 +221,7 @@ func TestNodesThatAreGoneLeaveNoWatchesBehind(t *testing.T) {
 		path := fmt.Sprint("/a/topic", i)
 		storetest.Write(t, r.direct, znode.Create(path, nil))
 		ctx, cancel := context.WithCancel(t.Context())
-		changed, err := znode.Changes(ctx, r.s, path, znode.WatchData)
+		changed, err := znode.WatchChan(ctx, r.s, path, znode.WatchData)
 		storetest.Must(t, err)
 		storetest.Write(t, r.direct, znode.Delete(path, znode.AnyVersion))
 		storetest.Await(t, changed, "the deletion")

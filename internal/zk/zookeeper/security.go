@@ -22,14 +22,14 @@ import (
 
 // Security says how to protect connections and nodes. The zero value does not.
 type Security struct {
-	// Encrypt starts TLS on a new connection, and closes it on failure.
-	Encrypt func(ctx context.Context, conn net.Conn, address string) (net.Conn, error)
+	// TLSHandshake starts TLS on a new connection, and closes it on failure.
+	TLSHandshake func(ctx context.Context, conn net.Conn, address string) (net.Conn, error)
 	// SASL logs in with DIGEST-MD5, as Kafka does. ACLs name it sasl:USER.
 	SASL *Account
 	// Digest logs in with ZooKeeper's own scheme. ACLs name it digest:USER:HASH.
 	Digest *Account
-	// RestrictNodes is zookeeper.set.acl.
-	RestrictNodes bool
+	// SetACL is zookeeper.set.acl.
+	SetACL bool
 }
 
 // Account is a user and its password.
@@ -44,7 +44,7 @@ var secretRoots = []string{znode.UserConfigsPath, znode.BrokerConfigsPath, "/del
 // acl returns Kafka's ACL for a new node.
 func (s Security) acl(path string) []zk.ACL {
 	switch {
-	case !s.RestrictNodes || path == "/consumers": // old consumers write there
+	case !s.SetACL || path == "/consumers": // old consumers write there
 		return zk.WorldACL(zk.PermAll)
 	case slices.ContainsFunc(secretRoots, func(root string) bool { return strings.HasPrefix(path, root) }):
 		return zk.AuthACL(zk.PermAll)

@@ -102,8 +102,8 @@ func (s *session) dial(_, address string, _ time.Duration) (net.Conn, error) {
 	defer cancel()
 	conn, err := s.store.options.Dial(ctx, address)
 	security := s.store.options.Security
-	if err == nil && security.Encrypt != nil {
-		conn, err = security.Encrypt(ctx, conn, address)
+	if err == nil && security.TLSHandshake != nil {
+		conn, err = security.TLSHandshake(ctx, conn, address)
 	}
 	if err != nil {
 		s.noteFailure(err)

@@ -68,7 +68,7 @@ func TestTheTreeInMemoryAnswersRandomWritesAsZooKeeperDoes(t *testing.T) {
 		storetest.Must(t, err)
 		var text strings.Builder
 		for _, r := range results {
-			fmt.Fprintln(&text, r.Path, r.Stat.Version, r.Stat.Owner == s.ID())
+			fmt.Fprintln(&text, r.Path, r.Stat.Version, r.Stat.EphemeralOwner == s.ID())
 			if !slices.Contains(paths, r.Path) && r.Path != "" {
 				_, _ = s.Multi(t.Context(), znode.Delete(r.Path, 0)) // so that parents can go again
 			}

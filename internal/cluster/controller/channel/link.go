@@ -141,7 +141,7 @@ func (l *link) deliver(ctx context.Context, m *mailbox) {
 // send repeats a request until the broker accepts it, since what a broker has
 // missed is never sent again. It returns nil if ctx ends first.
 func (l *link) send(ctx context.Context, req kmsg.Request) kmsg.Response {
-	req.SetVersion(l.Settings.InterBrokerProtocol.Request(kmsg.Key(req.Key())))
+	req.SetVersion(l.Settings.InterBrokerProtocol.RequestVersion(kmsg.Key(req.Key())))
 	if l.conn != nil {
 		// The broker may have closed an idle connection, which is no failure.
 		if resp, err := l.attempt(ctx, req); err == nil {

@@ -164,7 +164,7 @@ func (c *Creation) AddPartitions(name string, count int, chosen [][]int32) (err 
 		return t.unusable()
 	case topic.IsInternal(name):
 		return apierr.New(kerr.InvalidRequest, "%s cannot grow: its partition count decides where each key's state is, so that state would be lost", name)
-	case slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.assignment.Moving() }):
+	case slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.assignment.IsBeingReassigned() }):
 		return apierr.New(kerr.ReassignmentInProgress, "a partition of topic %q is being reassigned", name)
 	case count <= len(t.partitions):
 		return apierr.New(kerr.InvalidPartitions, "topic %q has %d partitions, so %d would be no increase", name, len(t.partitions), count)

@@ -142,7 +142,7 @@ func (s *State) adoptID(t *topicState, stored topic.ID) {
 // adoptPartition starts both state machines from what was found, and reports
 // whether the state znode could be used.
 func (s *State) adoptPartition(p *partition, node znode.Node, fresh bool) bool {
-	if !node.Exists && fresh && p.damage == nil && !p.stored.Moving() {
+	if !node.Exists && fresh && p.damage == nil && !p.stored.IsBeingReassigned() {
 		return true
 	}
 	p.state = NewPartition
@@ -174,7 +174,7 @@ func (s *State) adoptPartition(p *partition, node znode.Node, fresh bool) bool {
 		}
 	}
 	s.fenceRestarts(p, node.Stat.ModifiedZxid)
-	if p.stored.Moving() {
+	if p.stored.IsBeingReassigned() {
 		s.resumeMove(p)
 	}
 	return true

@@ -17,7 +17,7 @@ const ticksToConfirm = 2
 
 // Reassign starts or redirects each move, or cancels it if its Replicas are
 // nil. It returns the refusals. Of two moves for a partition, the last counts.
-func (s *State) Reassign(moves []znode.Move) map[topic.Partition]error {
+func (s *State) Reassign(moves []znode.Reassignment) map[topic.Partition]error {
 	refusals := s.reassign(moves, true)
 	for _, move := range moves {
 		if refusals[move.Partition] == nil {
@@ -27,7 +27,7 @@ func (s *State) Reassign(moves []znode.Move) map[topic.Partition]error {
 	return refusals
 }
 
-func (s *State) reassign(moves []znode.Move, onlyToLiveBrokers bool) map[topic.Partition]error {
+func (s *State) reassign(moves []znode.Reassignment, onlyToLiveBrokers bool) map[topic.Partition]error {
 	targets := map[topic.Partition][]int32{}
 	for _, move := range moves {
 		targets[move.Partition] = move.Replicas
@@ -75,7 +75,7 @@ func (s *State) plan(tp topic.Partition, target []int32, onlyToLiveBrokers bool)
 	}
 	p := s.lookup(tp)
 	switch {
-	case target == nil && (p == nil || !p.assignment.Moving()):
+	case target == nil && (p == nil || !p.assignment.IsBeingReassigned()):
 		return next, apierr.New(kerr.NoReassignmentInProgress, "%s is not being reassigned", tp)
 	case p == nil:
 		return next, errNoPartition(tp)
@@ -151,7 +151,7 @@ func (s *State) assign(p *partition, next znode.Assignment) {
 }
 
 func (s *State) advanceMove(p *partition) {
-	if p.assignment.Moving() && s.arrived(p) {
+	if p.assignment.IsBeingReassigned() && s.arrived(p) {
 		s.assign(p, znode.Assignment{Replicas: without(p.assignment.Replicas, p.assignment.Removing)})
 		return
 	}
@@ -162,7 +162,7 @@ func (s *State) advanceMove(p *partition) {
 		p.stored = p.assignment
 		s.rewriteTopic(p.topic)
 	}
-	if !p.assignment.Moving() {
+	if !p.assignment.IsBeingReassigned() {
 		delete(s.moving, p)
 		s.moveRequests.strike(p.name())
 	}
@@ -184,7 +184,7 @@ type Reassignment struct {
 // Reassignments lists, in order, the moves that are neither done nor cancelled.
 func (s *State) Reassignments() (list []Reassignment) {
 	for _, p := range slices.SortedFunc(maps.Keys(s.moving), (*partition).compare) {
-		if a := withoutLeavers(p.stored); a.Moving() {
+		if a := withoutLeavers(p.stored); a.IsBeingReassigned() {
 			list = append(list, Reassignment{p.name(), a})
 		}
 	}
@@ -209,7 +209,7 @@ func (s *State) SetMoveRequests(node znode.Node) {
 	if !node.Exists {
 		return
 	}
-	moves, err := znode.DecodeMoves(node.Data)
+	moves, err := znode.DecodeReassignments(node.Data)
 	if err != nil {
 		s.Log.Error("cannot use a request for reassignments", "path", node.Path, "error", err)
 		return
@@ -232,7 +232,7 @@ func (s *State) SetMoveRequests(node znode.Node) {
 	}
 }
 
-func (s *State) movingTo(move znode.Move) bool {
+func (s *State) movingTo(move znode.Reassignment) bool {
 	p := s.lookup(move.Partition)
 	return s.moving[p] && slices.Equal(without(p.assignment.Replicas, p.assignment.Removing), move.Replicas)
 }
@@ -253,10 +253,10 @@ func (m *moveRequests) writes() []Write {
 		*m = moveRequests{}
 		return []Write{{znode.Delete(znode.ReassignPartitionsPath, version)}}
 	}
-	var moves []znode.Move
+	var moves []znode.Reassignment
 	for _, tp := range slices.SortedFunc(maps.Keys(m.targets), topic.Partition.Compare) {
-		moves = append(moves, znode.Move{Partition: tp, Replicas: m.targets[tp]})
+		moves = append(moves, znode.Reassignment{Partition: tp, Replicas: m.targets[tp]})
 	}
 	m.changed, m.stat.Version = false, version+1
-	return []Write{{znode.Set(znode.ReassignPartitionsPath, znode.EncodeMoves(moves), version)}}
+	return []Write{{znode.Set(znode.ReassignPartitionsPath, znode.EncodeReassignments(moves), version)}}
 }

@@ -36,9 +36,9 @@ var ErrBusy = errors.New("too many batches that expand greatly are waiting to be
 
 var errHeavy = errors.New("the work needs the heavy slot")
 
-// Confine keeps the work in Slots, throughout the process, to about a third of
+// SetMemoryLimit keeps the work in Slots, throughout the process, to about a third of
 // the given memory. Zero lifts the limit.
-func Confine(memoryBytes int64) { confinement.Store(memoryBytes) }
+func SetMemoryLimit(memoryBytes int64) { confinement.Store(memoryBytes) }
 
 // Slot is the right to compress and decompress for a client. Its holder must
 // not block. A nil Slot sets no bounds beyond MaxRecordBytes.

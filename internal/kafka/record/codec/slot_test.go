@@ -31,8 +31,8 @@ func TestHeavyWorkQueuesApartAndWithinABound(t *testing.T) {
 }
 
 func TestConfinementBindsOnlyWorkForClients(t *testing.T) {
-	Confine(16 * largeBytes)
-	defer Confine(0)
+	SetMemoryLimit(16 * largeBytes)
+	defer SetMemoryLimit(0)
 	readLargeRecord := func(slot *Slot) error {
 		r := NewReader(runs(21, 80), Options{Codec: Zstd}, slot)
 		defer r.Close()

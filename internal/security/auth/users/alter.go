@@ -115,7 +115,7 @@ func (d *Directory) store(ctx context.Context, user string, c change) error {
 			d.opts.Logger.Info("changed SCRAM credentials", "user", user)
 			return nil
 		}
-		if !znode.Overtaken(err) && !errors.Is(err, znode.ErrBadVersion) && !errors.Is(err, znode.ErrNotEmpty) {
+		if !znode.ShouldRetry(err) && !errors.Is(err, znode.ErrBadVersion) && !errors.Is(err, znode.ErrNotEmpty) {
 			return err
 		}
 		maybeDone = maybeDone || errors.Is(err, znode.ErrUnknownOutcome)

@@ -71,8 +71,8 @@ func (d *Directory) Apply(path string, values map[string]string) {
 // userAt leaves out the default user, and the nodes below a user's own.
 func userAt(path string) (string, bool) {
 	node, ok := strings.CutPrefix(path, znode.UserConfigsPath+"/")
-	user, err := znode.UnescapeEntity(node)
-	return user, ok && err == nil && znode.EscapeEntity(user) == node
+	user, err := znode.DesanitizeEntity(node)
+	return user, ok && err == nil && znode.SanitizeEntity(user) == node
 }
 
 // AddFirst stores a credential if the cluster has none at all. Brokers that

@@ -83,13 +83,13 @@ func (p *plan) create(op znode.Op) (znode.Result, error) {
 	switch {
 	case p.node(name) != nil:
 		return znode.Result{}, znode.ErrNodeExists
-	case parent.Stat.Owner != 0:
+	case parent.Stat.EphemeralOwner != 0:
 		return znode.Result{}, znode.ErrEphemeralParent
 	}
 	node := &Node{Data: bytes.Clone(op.Data), Stat: p.birth}
 	durable := op.Kind != znode.OpCreateEphemeral
 	if durable {
-		node.Stat.Owner = 0
+		node.Stat.EphemeralOwner = 0
 	}
 	parent.ChildrenCreated++
 	p.stage(parentName, &parent, durable)
@@ -107,7 +107,7 @@ func (p *plan) set(op znode.Op) (znode.Result, error) {
 	node.Data = bytes.Clone(op.Data)
 	node.Stat.Version++
 	node.Stat.ModifiedZxid = p.birth.CreatedZxid
-	p.stage(op.Path, &node, node.Stat.Owner == 0)
+	p.stage(op.Path, &node, node.Stat.EphemeralOwner == 0)
 	p.fired = append(p.fired, watch.Key{Path: op.Path, Kind: znode.WatchData})
 	return znode.Result{Stat: node.Stat}, nil
 }
@@ -120,7 +120,7 @@ func (p *plan) delete(op znode.Op) error {
 	if len(p.tree.children[op.Path])+p.childDelta[op.Path] > 0 {
 		return znode.ErrNotEmpty
 	}
-	p.stage(op.Path, nil, node.Stat.Owner == 0)
+	p.stage(op.Path, nil, node.Stat.EphemeralOwner == 0)
 	p.childDelta[path.Dir(op.Path)]--
 	p.fired = append(p.fired, existenceKeys(op.Path)...)
 	return nil
@@ -131,7 +131,7 @@ func (p *plan) durableChanges() []Change {
 	changes := make([]Change, 0, len(p.durable))
 	for _, name := range slices.Sorted(maps.Keys(p.durable)) {
 		node := p.staged[name]
-		if node != nil && node.Stat.Owner != 0 {
+		if node != nil && node.Stat.EphemeralOwner != 0 {
 			node = nil // deleted, then made again as an ephemeral
 		}
 		changes = append(changes, Change{Path: name, Node: node})

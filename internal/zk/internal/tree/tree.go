@@ -128,7 +128,7 @@ func (t *Tree) write(s *Session, ops []znode.Op) ([]znode.Result, []watch.Key, e
 	// A refused write uses its zxid up too: one that Persist failed on may
 	// have reached the disk all the same.
 	t.zxid++
-	p := newPlan(t, znode.Stat{CreatedZxid: t.zxid, ModifiedZxid: t.zxid, CreatedMillis: time.Now().UnixMilli(), Owner: s.id})
+	p := newPlan(t, znode.Stat{CreatedZxid: t.zxid, ModifiedZxid: t.zxid, CreatedMillis: time.Now().UnixMilli(), EphemeralOwner: s.id})
 	results := make([]znode.Result, len(ops))
 	for i, op := range ops {
 		var err error
@@ -167,7 +167,7 @@ func (t *Tree) remove(s *Session) (fired []watch.Key) {
 	t.sessions = slices.DeleteFunc(t.sessions, func(other *Session) bool { return other == s })
 	var owned []string
 	for name, node := range t.nodes {
-		if node.Stat.Owner == s.id {
+		if node.Stat.EphemeralOwner == s.id {
 			owned = append(owned, name)
 		}
 	}

@@ -25,24 +25,24 @@ var notAppended = AppendInfo{BaseOffset: -1, LastOffset: -1, AppendTime: record.
 // fsync: the records may be acknowledged once Offsets().Settled has passed them.
 func (l *Log) AppendAsLeader(batches []byte, options AppendOptions) (AppendInfo, error) {
 	settings := l.settings.Load()
-	admitted, err := record.Admit(batches, validationRules(settings, options.Origin))
+	validated, err := record.Validate(batches, validationRules(settings, options.Origin))
 	if err != nil {
 		return notAppended, err
 	}
-	defer admitted.Release()
-	if size := admitted.Batch().Size(); size > settings.SegmentBytes {
+	defer validated.Release()
+	if size := validated.Batch().Size(); size > settings.SegmentBytes {
 		return notAppended, apierr.New(kerr.RecordListTooLarge, "a batch of %d bytes cannot fit a segment of %s, whose segment.bytes is %d", size, l.partition, settings.SegmentBytes)
 	}
 
 	l.finishDebut()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.writable(); err != nil {
+	if err := l.checkWritable(); err != nil {
 		return notAppended, err
 	}
-	batch := record.Batch(admitted.Stamp(l.offsets.End, options.LeaderEpoch))
+	batch := record.Batch(validated.AssignOffsets(l.offsets.End, options.LeaderEpoch))
 	h := batch.Header()
-	appended := AppendInfo{BaseOffset: h.BaseOffset, LastOffset: h.LastOffset, AppendTime: admitted.AppendTime(), Start: l.offsets.Start}
+	appended := AppendInfo{BaseOffset: h.BaseOffset, LastOffset: h.LastOffset, AppendTime: validated.AppendTime(), Start: l.offsets.Start}
 	if options.Origin == FromClient {
 		earlier, repeated, err := l.findDuplicate(&h)
 		if err != nil {
@@ -56,20 +56,20 @@ func (l *Log) AppendAsLeader(batches []byte, options AppendOptions) (AppendInfo,
 			return appended, nil
 		}
 	}
-	if !hasRoom(&h) {
+	if !offsetsAreValid(&h) {
 		return notAppended, apierr.New(kerr.InvalidRecord, "%s ends at offset %d, and has no offsets left", l.partition, h.BaseOffset)
 	}
 	if err := l.checkProducer(&h, batch, options); err != nil {
 		return notAppended, err
 	}
 	if _, err := l.write(batch, settings); err != nil {
-		return notAppended, l.fault(err)
+		return notAppended, l.reportError(err)
 	}
 	return appended, nil
 }
 
-// hasRoom reports whether a batch's offsets, and the one after them, are free of overflow.
-func hasRoom(h *record.Header) bool {
+// offsetsAreValid reports whether a batch's offsets, and the one after them, are free of overflow.
+func offsetsAreValid(h *record.Header) bool {
 	return h.BaseOffset <= h.LastOffset && h.LastOffset < math.MaxInt64
 }
 
@@ -109,7 +109,7 @@ func codecOf(compression string) (codec record.Codec, recompress bool) {
 // the leader can only have written after a truncation. If the log is empty and
 // the first batch straddles its start, the log starts again at that batch.
 func (l *Log) AppendAsFollower(batches []byte, leaderEpoch int32) error {
-	batches, err := soundPrefix(batches, leaderEpoch)
+	batches, err := validateLeaderBatches(batches, leaderEpoch)
 	if err != nil || len(batches) == 0 {
 		return err
 	}
@@ -125,7 +125,7 @@ func (l *Log) AppendAsFollower(batches []byte, leaderEpoch int32) error {
 	defer l.finishDebut() // A follower learns its first epoch from the batches.
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.writable(); err != nil {
+	if err := l.checkWritable(); err != nil {
 		return err
 	}
 	if base < l.offsets.End {
@@ -134,11 +134,11 @@ func (l *Log) AppendAsFollower(batches []byte, leaderEpoch int32) error {
 	for len(batches) > 0 && err == nil {
 		batches, err = l.write(batches, settings)
 	}
-	return l.fault(err)
+	return l.reportError(err)
 }
 
-// soundPrefix checks a leader's batches, and returns those to append.
-func soundPrefix(batches []byte, leaderEpoch int32) ([]byte, error) {
+// validateLeaderBatches checks a leader's batches, and returns those to append.
+func validateLeaderBatches(batches []byte, leaderEpoch int32) ([]byte, error) {
 	var next int64
 	for rest := batches; ; {
 		batch, after, err := record.Next(rest)
@@ -152,10 +152,10 @@ func soundPrefix(batches []byte, leaderEpoch int32) ([]byte, error) {
 			return nil, err
 		}
 		h := batch.Header()
-		if h.BaseOffset < next || !hasRoom(&h) {
+		if h.BaseOffset < next || !offsetsAreValid(&h) {
 			return nil, apierr.New(kerr.CorruptMessage, "the leader sent a batch with offsets %d to %d, where %d or more is due", h.BaseOffset, h.LastOffset, next)
 		}
-		if _, err := producer.EventOf(&h, batch); err != nil {
+		if _, err := producer.ParseBatch(&h, batch); err != nil {
 			return nil, err
 		}
 		next, rest = h.LastOffset+1, after
@@ -166,7 +166,7 @@ func soundPrefix(batches []byte, leaderEpoch int32) ([]byte, error) {
 // one system call, and returns the rest. It needs writeMu.
 func (l *Log) write(batches []byte, settings *config.Topic) (rest []byte, err error) {
 	now := time.Now().UnixMilli()
-	if err := l.home.Load().claim(int64(len(batches))); err != nil {
+	if err := l.logDir.Load().reserveSpace(int64(len(batches))); err != nil {
 		return nil, err
 	}
 	size := l.fit(batches, settings, now)
@@ -178,11 +178,11 @@ func (l *Log) write(batches []byte, settings *config.Topic) (rest []byte, err er
 		size = max(l.fit(batches, settings, now), first.Size())
 	}
 	active := l.segments.Active()
-	active.MakeHeadroom(size, settings.SegmentBytes, l.home.Load().spare)
+	active.Preallocate(size, settings.SegmentBytes, l.logDir.Load().grantPreallocation)
 	if err := active.Append(batches[:size], indexing(settings)); err != nil {
 		return nil, err
 	}
-	l.absorb(active, batches[:size], settings, now)
+	l.publishAppend(active, batches[:size], settings, now)
 	return batches[size:], nil
 }
 
@@ -190,8 +190,8 @@ func (l *Log) write(batches []byte, settings *config.Topic) (rest []byte, err er
 func (l *Log) yieldHeadroom() {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if l.usable() == nil && l.home.Load().full.Load() {
-		_ = l.fault(l.segments.Active().DropHeadroom()) // The directory reports it.
+	if l.checkOpen() == nil && l.logDir.Load().full.Load() {
+		_ = l.reportError(l.segments.Active().FreePreallocated()) // The directory reports it.
 	}
 }
 
@@ -229,20 +229,20 @@ func rollAfter(c *config.Topic) int64 {
 	return c.SegmentAge.Milliseconds()
 }
 
-// absorb brings all that derives from batches up to date, then shows them to readers.
-func (l *Log) absorb(active *segment.Segment, batches []byte, settings *config.Topic, now int64) {
+// publishAppend brings all that derives from batches up to date, then shows them to readers.
+func (l *Log) publishAppend(active *segment.Segment, batches []byte, settings *config.Topic, now int64) {
 	producersBefore, epochsChanged := l.producers.Len(), false
 	l.mu.Lock()
 	for len(batches) > 0 {
 		var batch record.Batch
 		batch, batches, _ = record.Next(batches)
 		h := batch.Header()
-		event, _ := producer.EventOf(&h, batch)
+		event, _ := producer.ParseBatch(&h, batch)
 		outcome := l.producers.Apply(event)
 		if outcome.Aborted {
 			active.AddAborted(outcome.Txn)
 		}
-		l.unstable.Note(outcome)
+		l.unstableTxns.Apply(outcome)
 		epochsChanged = l.epochs.Observe(&h) || epochsChanged
 		l.advanceEnd(h.LastOffset+1, settings, now)
 	}
@@ -260,7 +260,7 @@ func (l *Log) absorb(active *segment.Segment, batches []byte, settings *config.T
 // rollFor starts a segment that can hold the batch.
 func (l *Log) rollFor(batch record.Batch) error {
 	base := l.offsets.End
-	if !segment.Spans(base, batch.LastOffset()) {
+	if !segment.OffsetFits(base, batch.LastOffset()) {
 		base = batch.BaseOffset() // The leader has compacted a vast range away.
 	}
 	if base == l.segments.Active().Base() {
@@ -274,7 +274,7 @@ func (l *Log) rollFor(batch record.Batch) error {
 // The snapshot keeps its temporary name until that flush. Recovery therefore
 // knows that a gap before the new segment is a loss, not compaction's work.
 func (l *Log) roll(base int64) error {
-	for _, finish := range []func() error{l.segments.Active().Seal, l.segments.Active().DropHeadroom} {
+	for _, finish := range []func() error{l.segments.Active().Seal, l.segments.Active().FreePreallocated} {
 		if err := finish(); err != nil && !files.OutOfSpace(err) {
 			return err
 		}

@@ -44,9 +44,9 @@ func TestRefusedAppendLeavesNoTrace(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, test.configure, func(r *rig, l *Log) {
+			simulate(t, test.configure, func(r *fixture, l *Log) {
 				appended, err := l.AppendAsLeader(test.batch, AppendOptions{})
-				r.fails(err, test.want)
+				r.wantError(err, test.want)
 				r.equal("offset", appended.BaseOffset, -1)
 				r.equal("size", l.Size(), 0)
 			})
@@ -55,13 +55,13 @@ func TestRefusedAppendLeavesNoTrace(t *testing.T) {
 }
 
 func TestTopicDecidesCodecAndTimestamp(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		codecs := map[string]record.Codec{
 			"producer": record.Gzip, "uncompressed": record.None, "gzip": record.Gzip, "snappy": record.Snappy, "lz4": record.LZ4, "zstd": record.Zstd,
 		}
 		for compression, want := range codecs {
 			r.configure(func(c *config.Topic) { c.Compression, c.LogAppendTime = compression, true })
-			appended, err := try(l, batchOf(record.BuilderOptions{Codec: record.Gzip}, 5, "k=v"))
+			appended, err := tryAppend(l, batchOf(record.BuilderOptions{Codec: record.Gzip}, 5, "k=v"))
 			r.must(err)
 			r.equal("append time", appended.AppendTime, time.Now().UnixMilli())
 			r.eachBatch(l, appended.BaseOffset, ToAckable, func(batch record.Batch, _ []AbortedTxn) {
@@ -84,10 +84,10 @@ func TestSegmentRolls(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, test.configure, func(r *rig, l *Log) {
+			simulate(t, test.configure, func(r *fixture, l *Log) {
 				for range 10 {
 					r.fill(l, 1)
-					pass(time.Second)
+					advance(time.Second)
 				}
 				r.equal("segments", bases(l), test.want)
 				r.equal("snapshots", len(r.names(ordersDir, ".snapshot")), len(test.want)-1)
@@ -97,7 +97,7 @@ func TestSegmentRolls(t *testing.T) {
 }
 
 func TestJitterSpreadsRollsWithinItsBound(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.SegmentAge, c.SegmentJitter = 20*time.Second, 10*time.Second }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentAge, c.SegmentJitter = 20*time.Second, 10*time.Second }, func(r *fixture, l *Log) {
 		for i := range int64(400) {
 			r.commit(l, batchOf(record.BuilderOptions{}, i*1000, "k=v"))
 		}
@@ -111,19 +111,19 @@ func TestJitterSpreadsRollsWithinItsBound(t *testing.T) {
 	})
 }
 
-func TestReplicateChecksWhatTheLeaderSends(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
-		r.fails(l.AppendAsFollower(slices.Concat(at(0, 1, plain("a=1")), flip(65)(at(1, 1, plain("b=1")))), 1), kerr.CorruptMessage)
-		r.fails(l.AppendAsFollower(slices.Concat(at(5, 1, plain("a=1")), at(5, 1, plain("b=1"))), 1), kerr.CorruptMessage)
+func TestAppendAsFollowerChecksWhatTheLeaderSends(t *testing.T) {
+	simulate(t, nil, func(r *fixture, l *Log) {
+		r.wantError(l.AppendAsFollower(slices.Concat(at(0, 1, plain("a=1")), flip(65)(at(1, 1, plain("b=1")))), 1), kerr.CorruptMessage)
+		r.wantError(l.AppendAsFollower(slices.Concat(at(5, 1, plain("a=1")), at(5, 1, plain("b=1"))), 1), kerr.CorruptMessage)
 		r.must(l.AppendAsFollower(slices.Concat(at(0, 1, plain("a=1")), at(1, 2, plain("newer=1")), at(2, 1, plain("c=1"))), 1))
-		r.fails(l.AppendAsFollower(at(0, 1, plain("again=1")), 1), kerr.InvalidRecord)
+		r.wantError(l.AppendAsFollower(at(0, 1, plain("again=1")), 1), kerr.InvalidRecord)
 		r.must(l.AppendAsFollower(nil, 1))
 		r.equal("records", r.records(l, ToAckable), []string{"0:a=1"})
 	})
 }
 
 func TestEmptyFollowerTakesABatchThatStraddlesItsStart(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.must(l.TruncateFullyAndStartAt(11))
 		r.must(l.AppendAsFollower(at(10, 0, plain("a=1", "b=1")), 0))
 		r.equal("records", r.records(l, ToAckable), []string{"10:a=1", "11:b=1"})
@@ -131,7 +131,7 @@ func TestEmptyFollowerTakesABatchThatStraddlesItsStart(t *testing.T) {
 }
 
 func TestGapsOfACompactedLeaderSurviveTruncationAndCrashes(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		const far = 1 << 40
 		r.must(l.AppendAsFollower(slices.Concat(at(3, 0, plain("a=1")), at(50, 0, plain("b=1")), at(far, 0, plain("c=1"))), 0))
 		r.equal("segments", bases(l), []int64{0, far})
@@ -148,20 +148,20 @@ func TestGapsOfACompactedLeaderSurviveTruncationAndCrashes(t *testing.T) {
 }
 
 func TestOffsetsNeverOverflow(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
-		r.fails(l.AppendAsFollower(at(math.MaxInt64, 0, plain("a=1")), 0), kerr.CorruptMessage)
-		r.fails(l.AppendAsFollower(at(math.MaxInt64-1, 0, plain("a=1", "b=1")), 0), kerr.CorruptMessage)
+	simulate(t, nil, func(r *fixture, l *Log) {
+		r.wantError(l.AppendAsFollower(at(math.MaxInt64, 0, plain("a=1")), 0), kerr.CorruptMessage)
+		r.wantError(l.AppendAsFollower(at(math.MaxInt64-1, 0, plain("a=1", "b=1")), 0), kerr.CorruptMessage)
 		r.must(l.TruncateFullyAndStartAt(math.MaxInt64 - 1))
-		r.refuses(l, plain("a=1", "b=1", "c=1"), kerr.InvalidRecord)
+		r.wantRejected(l, plain("a=1", "b=1", "c=1"), kerr.InvalidRecord)
 		r.commit(l, plain("a=1"))
-		r.refuses(l, plain("a=1"), kerr.InvalidRecord)
+		r.wantRejected(l, plain("a=1"), kerr.InvalidRecord)
 		r.restart()
 		r.equal("records", r.records(r.log(orders), ToAckable), []string{"9223372036854775806:a=1"})
 	})
 }
 
 func TestLeaderEpochs(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		lead := func(epoch int32, batches int) {
 			start, err := l.AssignEpochStartOffset(epoch)
 			r.must(err)
@@ -172,7 +172,7 @@ func TestLeaderEpochs(t *testing.T) {
 		lead(3, 0)
 		lead(5, 2)
 		lead(7, 0)
-		pass(sweepInterval)
+		advance(sweepInterval)
 		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n3\n2 0\n5 3\n7 5\n")
 		ends := map[int32]EpochEndOffset{-1: {-1, -1}, 1: {1, 0}, 2: {2, 3}, 4: {2, 3}, 5: {5, 5}, 6: {5, 5}, 7: {7, 5}, 8: {-1, -1}}
 		for epoch, want := range ends {
@@ -183,17 +183,17 @@ func TestLeaderEpochs(t *testing.T) {
 		r.must(l.TruncateTo(100))
 		latest, _ := l.LatestEpoch()
 		r.equal("after a truncation beyond the end", latest, 5)
-		r.fails(l.AdvanceLogStartOffset(6), kerr.OffsetOutOfRange)
+		r.wantError(l.AdvanceLogStartOffset(6), kerr.OffsetOutOfRange)
 		r.must(l.AdvanceLogStartOffset(4))
-		pass(sweepInterval)
+		advance(sweepInterval)
 		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n1\n5 4\n")
 	})
 }
 
 func TestAppendIsOneWriteAndATailReadIsNone(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.IndexIntervalBytes = 200 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.IndexIntervalBytes = 200 }, func(r *fixture, l *Log) {
 		r.fill(l, 100)
-		pass(0)
+		advance(0)
 		before := r.mem().Count()
 		for range 300 {
 			r.fill(l, 1)
@@ -204,7 +204,7 @@ func TestAppendIsOneWriteAndATailReadIsNone(t *testing.T) {
 		}
 		r.equal("file operations", r.mem().Count()-before, 300)
 
-		pass(sweepInterval)
+		advance(sweepInterval)
 		r.equal("index entries a moment later", len(r.read(fileOf(0, logfile.Index)))/logfile.IndexEntrySize, 133)
 	})
 }
@@ -224,40 +224,40 @@ func stall(disk *memfs.FS, kind memfs.Kind, file string) (count *atomic.Int32, r
 }
 
 func TestReadersDoNotWaitForAnAppend(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.fill(l, 2)
 		_, resume := stall(r.mem(), memfs.Write, fileOf(0, logfile.Log))
-		go func() { _, _ = try(l, plain("k=v")) }()
-		pass(0)
+		go func() { _, _ = tryAppend(l, plain("k=v")) }()
+		advance(0)
 		l.SetHighWatermark(1)
 		end, _ := l.EndOffsetForEpoch(0)
 		r.equal("during the write", []any{len(r.records(l, ToHighWatermark)), end.EndOffset}, []any{1, 2})
 		resume()
-		pass(0)
+		advance(0)
 		r.equal("end", l.Offsets().End, 3)
 	})
 }
 
-func TestAppendsShareAnFsyncAndAreNotSettledBeforeIt(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
+func TestAppendsShareAnFsyncAndAreNotAckableBeforeIt(t *testing.T) {
+	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *fixture, l *Log) {
 		var announced atomic.Int64
 		l.OnChange(func() { announced.Store(l.Offsets().Ackable) })
 		syncs, resume := stall(r.mem(), memfs.Sync, fileOf(0, logfile.Log))
 		for range 50 {
-			_, err := try(l, plain("k=v"))
+			_, err := tryAppend(l, plain("k=v"))
 			r.must(err)
-			pass(0)
+			advance(0)
 		}
 		l.SetHighWatermark(math.MaxInt64)
 		r.equal("offsets", l.Offsets(), Offsets{End: 50})
 		r.equal("records for a follower", len(r.records(l, ToAckable)), 0)
 		ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
 		defer cancel()
-		r.fails(l.AwaitAckable(ctx), context.DeadlineExceeded)
+		r.wantError(l.AwaitAckable(ctx), context.DeadlineExceeded)
 
 		resume()
 		r.must(l.AwaitAckable(context.Background()))
-		pass(0)
+		advance(0)
 		r.equal("fsyncs, and what was announced", []any{syncs.Load(), announced.Load()}, []any{2, 50})
 		r.crash(memfs.LoseAll)
 		r.equal("end after a power cut", r.log(orders).Offsets().End, 50)
@@ -275,9 +275,9 @@ func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, test.configure, func(r *rig, l *Log) {
+			simulate(t, test.configure, func(r *fixture, l *Log) {
 				r.fill(l, 7)
-				pass(5*time.Second + sweepInterval)
+				advance(5*time.Second + sweepInterval)
 				r.crash(memfs.LoseAll)
 				r.equal("end", r.log(orders).Offsets().End, test.want)
 			})
@@ -286,7 +286,7 @@ func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
 }
 
 func TestOversizedFirstBatch(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.fill(l, 3)
 		for want, options := range map[int]ReadOptions{0: {}, 100: {AtLeastOne: true}} {
 			options.MaxBytes = 30
@@ -299,11 +299,11 @@ func TestOversizedFirstBatch(t *testing.T) {
 }
 
 func TestSegmentOffsetsBefore(t *testing.T) {
-	simulate(t, smallSegments, func(r *rig, l *Log) {
+	simulate(t, smallSegments, func(r *fixture, l *Log) {
 		began := time.Now().UnixMilli()
 		for range 10 {
 			r.fill(l, 1)
-			pass(time.Second)
+			advance(time.Second)
 		}
 		r.must(l.AdvanceLogStartOffset(1))
 		tests := []struct {

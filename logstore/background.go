@@ -13,8 +13,8 @@ const (
 	// sweepInterval is how long index entries and small files may wait, so that
 	// many changes share one write.
 	sweepInterval = time.Second
-	// examineInterval is how often the directories' health is checked.
-	examineInterval = 2 * time.Second
+	// healthCheckInterval is how often the directories' health is checked.
+	healthCheckInterval = 2 * time.Second
 )
 
 // signal wakes one goroutine. Raising it never blocks.
@@ -36,12 +36,12 @@ type background struct {
 	running sync.WaitGroup
 	timers  []signal // of the periodic jobs; guarded by spawnMu
 
-	dirsChanged, spaceNeeded, spillDue, persistDue, trashChanged signal
+	dirsChanged, spaceNeeded, spillDue, persistDue, deletionsChanged signal
 }
 
 func (b *background) initBackground(ctx context.Context) {
 	b.ctx, b.cancel = context.WithCancel(ctx)
-	for _, s := range []*signal{&b.dirsChanged, &b.spaceNeeded, &b.spillDue, &b.persistDue, &b.trashChanged} {
+	for _, s := range []*signal{&b.dirsChanged, &b.spaceNeeded, &b.spillDue, &b.persistDue, &b.deletionsChanged} {
 		*s = make(signal, 1)
 	}
 }
@@ -99,8 +99,8 @@ func (b *background) every(pause func() time.Duration, job func()) {
 	})
 }
 
-// retune makes the periodic jobs ask for their pauses again.
-func (b *background) retune() {
+// reschedule makes the periodic jobs ask for their pauses again.
+func (b *background) reschedule() {
 	b.spawnMu.RLock()
 	defer b.spawnMu.RUnlock()
 	for _, wake := range b.timers {
@@ -110,18 +110,18 @@ func (b *background) retune() {
 
 func (s *Store) startBackground() {
 	s.spawn(s.spillLoop)
-	s.spawn(s.trashLoop)
+	s.spawn(s.deletionLoop)
 	s.spawn(s.reportLoop)
 	s.spawn(func() {
 		for await(s.ctx, s.spaceNeeded, config.Forever) {
-			s.trashChanged.raise()
+			s.deletionsChanged.raise()
 			s.eachLog((*Log).yieldHeadroom)
 			s.applyRetention()
 		}
 	})
-	s.every(func() time.Duration { return examineInterval }, func() {
+	s.every(func() time.Duration { return healthCheckInterval }, func() {
 		for _, d := range s.dirs {
-			d.examine()
+			d.checkHealth()
 		}
 	})
 	s.every(func() time.Duration { return s.settings.Broker().HighWatermarkCheckpointInterval }, func() { s.checkpoint(highWatermarks) })
@@ -155,7 +155,7 @@ func (s *Store) startBackground() {
 // eachLog visits the logs that serve, until the Store closes.
 func (s *Store) eachLog(visit func(*Log)) {
 	for _, l := range s.allLogs() {
-		if s.ctx.Err() == nil && l.usable() == nil {
+		if s.ctx.Err() == nil && l.checkOpen() == nil {
 			visit(l)
 		}
 	}
@@ -179,7 +179,7 @@ func (s *Store) OnDirChange(callback func(DirEvent)) {
 
 func (s *Store) reportLoop() {
 	reported := make([]DirState, len(s.dirs))
-	released := make([]bool, len(s.dirs))
+	closed := make([]bool, len(s.dirs))
 	for await(s.ctx, s.dirsChanged, config.Forever) {
 		s.mu.RLock()
 		callback := s.onDirChange
@@ -190,9 +190,9 @@ func (s *Store) reportLoop() {
 				reported[i] = state
 				callback(DirEvent{Dir: d.path, State: state, Partitions: d.partitions()})
 			}
-			if state == DirFailed && !released[i] {
-				released[i] = true
-				s.spawn(d.releaseLogs) // A dying disk may take its time.
+			if state == DirFailed && !closed[i] {
+				closed[i] = true
+				s.spawn(d.closeLogs) // A dying disk may take its time.
 			}
 		}
 	}
@@ -200,7 +200,7 @@ func (s *Store) reportLoop() {
 
 func (d *logDir) partitions() (partitions []TopicPartition) {
 	for _, l := range d.store.allLogs() {
-		if l.home.Load() == d {
+		if l.logDir.Load() == d {
 			partitions = append(partitions, l.partition)
 		}
 	}
@@ -208,14 +208,14 @@ func (d *logDir) partitions() (partitions []TopicPartition) {
 	return partitions
 }
 
-// releaseLogs closes the files of a failed directory, so that it can be unmounted.
-func (d *logDir) releaseLogs() {
+// closeLogs closes the files of a failed directory, so that it can be unmounted.
+func (d *logDir) closeLogs() {
 	for _, l := range d.store.allLogs() {
-		if l.home.Load() == d {
+		if l.logDir.Load() == d {
 			l.lockAll()
-			if l.home.Load() == d {
-				l.refuse(d.failure())
-				l.release()
+			if l.logDir.Load() == d {
+				l.markClosed(d.failure())
+				l.closeFiles()
 			}
 			l.unlockAll()
 		}

@@ -37,10 +37,10 @@ type marks [checkpointKinds]int64
 func (l *Log) mark(kind checkpointKind) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	all := marks{recoveryPoints: l.recoveryPoint, highWatermarks: l.offsets.HighWatermark, startOffsets: l.offsets.Start, cleanedOffsets: l.cleanedTo}
+	all := marks{recoveryPoints: l.recoveryPoint, highWatermarks: l.offsets.HighWatermark, startOffsets: l.offsets.Start, cleanedOffsets: l.firstDirty}
 	if l.expectedCut != nil {
 		// The cut may never come, and a recovery must not replay what compaction may have touched.
-		all[recoveryPoints] = min(l.recoveryPoint, max(*l.expectedCut, l.offsets.HighWatermark, l.cleanedTo))
+		all[recoveryPoints] = min(l.recoveryPoint, max(*l.expectedCut, l.offsets.HighWatermark, l.firstDirty))
 	}
 	return min(all[kind], l.ceiling)
 }
@@ -65,18 +65,18 @@ func (d *logDir) readCheckpoints() error {
 // entries needs checkpointMu.
 func (d *logDir) entries(kind checkpointKind) iter.Seq2[TopicPartition, int64] {
 	// As in Kafka's files, zero goes without saying in two of the four.
-	said := func(offset int64) bool { return offset > 0 || kind == recoveryPoints || kind == highWatermarks }
+	logged := func(offset int64) bool { return offset > 0 || kind == recoveryPoints || kind == highWatermarks }
 	return func(yield func(TopicPartition, int64) bool) {
 		for partition, m := range d.absent {
-			if said(m[kind]) && !yield(partition, m[kind]) {
+			if logged(m[kind]) && !yield(partition, m[kind]) {
 				return
 			}
 		}
 		for _, l := range d.store.allLogs() {
-			if _, loading := d.absent[l.partition]; loading || !l.belongsTo(d) {
+			if _, loading := d.absent[l.partition]; loading || !l.isCheckpointedIn(d) {
 				continue
 			}
-			if offset := l.mark(kind); said(offset) && !yield(l.partition, offset) {
+			if offset := l.mark(kind); logged(offset) && !yield(l.partition, offset) {
 				return
 			}
 		}
@@ -124,14 +124,14 @@ func (d *logDir) writeCheckpoint(kind checkpointKind) error {
 		return err
 	}
 	entries := maps.Collect(d.entries(kind))
-	if err := d.files.Commit(checkpointFiles[kind], logfile.AppendOffsetCheckpoint(nil, entries)); err != nil {
+	if err := d.files.ReplaceAndSync(checkpointFiles[kind], logfile.AppendOffsetCheckpoint(nil, entries)); err != nil {
 		// The file may have been replaced all the same, so the higher of the two must be assumed.
 		for partition, offset := range d.written[kind] {
 			entries[partition] = max(entries[partition], offset)
 		}
 		entries[unsure] = 0
 		d.written[kind] = entries
-		return d.fault(err)
+		return d.reportError(err)
 	}
 	d.written[kind] = entries
 	return nil
@@ -155,7 +155,7 @@ func (d *logDir) lowerCheckpoints(partition TopicPartition, offset int64) error 
 // checkpoints say. One rewrite of a file serves for them all.
 func (d *logDir) lowerAllCheckpoints() (err error) {
 	for _, l := range d.store.allLogs() {
-		if err == nil && l.belongsTo(d) {
+		if err == nil && l.isCheckpointedIn(d) {
 			err = d.lowerCheckpoints(l.partition, l.Offsets().End)
 		}
 	}

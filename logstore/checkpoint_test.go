@@ -10,8 +10,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
-// crowd returns logs of two committed records each.
-func (r *rig) crowd() (logs []*Log) {
+// manyLogs returns logs of two committed records each.
+func (r *fixture) manyLogs() (logs []*Log) {
 	for index := range int32(20) {
 		l := r.log(TopicPartition{Topic: "crowd", Index: index})
 		r.commit(l, plain("a"), plain("b"))
@@ -31,15 +31,15 @@ func countRewrites(disk *memfs.FS, checkpoint string) *atomic.Int32 {
 	return rewrites
 }
 
-func (r *rig) checkpointed(name string, l *Log) int64 {
+func (r *fixture) checkpointed(name string, l *Log) int64 {
 	entries, err := logfile.ParseOffsetCheckpoint(r.read("/a/" + name))
 	r.must(err)
 	return entries[l.Partition()]
 }
 
 func TestExpectedTruncationsShareOneRewrite(t *testing.T) {
-	simulate(t, nil, func(r *rig, _ *Log) {
-		r.crowd()
+	simulate(t, nil, func(r *fixture, _ *Log) {
+		r.manyLogs()
 		r.restart()
 		logs := r.Logs()[:20]
 		rewrites := countRewrites(r.mem(), logfile.RecoveryPointCheckpoint)
@@ -56,12 +56,12 @@ func TestExpectedTruncationsShareOneRewrite(t *testing.T) {
 }
 
 func TestATruncationThatNeverComesExposesNothingCommitted(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.commit(l, plain("a"), plain("b"), plain("c"))
 		r.must(l.AdvanceLogStartOffset(2))
 		r.must(l.flush(flushEverything))
 		done := l.ExpectTruncation(1)
-		r.must(l.home.Load().checkpointAll())
+		r.must(l.logDir.Load().checkpointAll())
 		r.equal("the start on disk", r.checkpointed(logfile.LogStartCheckpoint, l), 2)
 		r.equal("the recovery point on disk", r.checkpointed(logfile.RecoveryPointCheckpoint, l), 3)
 		done()
@@ -71,9 +71,9 @@ func TestATruncationThatNeverComesExposesNothingCommitted(t *testing.T) {
 }
 
 func TestLogsThatAPowerCutShortenedShareOneRewrite(t *testing.T) {
-	simulate(t, nil, func(r *rig, _ *Log) {
-		logs := r.crowd()
-		pass(2 * r.Broker().HighWatermarkCheckpointInterval)
+	simulate(t, nil, func(r *fixture, _ *Log) {
+		logs := r.manyLogs()
+		advance(2 * r.Broker().HighWatermarkCheckpointInterval)
 		r.equal("the high watermark before", r.checkpointed(logfile.HighWatermarkCheckpoint, logs[0]), 2)
 		var rewrites *atomic.Int32
 		r.crash(memfs.LoseAll, func() { rewrites = countRewrites(r.mem(), logfile.HighWatermarkCheckpoint) })
@@ -85,9 +85,9 @@ func TestLogsThatAPowerCutShortenedShareOneRewrite(t *testing.T) {
 }
 
 func TestAFullDiskTakesNoAppendUntilItsCheckpointsAreLowered(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.commit(l, plain("a"), plain("b"))
-		pass(2 * r.Broker().HighWatermarkCheckpointInterval)
+		advance(2 * r.Broker().HighWatermarkCheckpointInterval)
 		r.crash(memfs.LoseAll, func() {
 			r.mem().Intercept(func(op memfs.Op) error {
 				if op.Kind == memfs.Write && strings.Contains(op.Path, logfile.HighWatermarkCheckpoint) {
@@ -97,21 +97,21 @@ func TestAFullDiskTakesNoAppendUntilItsCheckpointsAreLowered(t *testing.T) {
 			})
 		})
 		l = r.log(orders)
-		pass(examineInterval)
-		_, err := try(l, plain("c"))
-		r.fails(err, ErrResourceExhausted)
+		advance(healthCheckInterval)
+		_, err := tryAppend(l, plain("c"))
+		r.wantError(err, ErrResourceExhausted)
 
 		r.mem().Intercept(func(memfs.Op) error { return nil })
-		pass(examineInterval)
+		advance(healthCheckInterval)
 		r.equal("the high watermark on disk", r.checkpointed(logfile.HighWatermarkCheckpoint, l), 0)
 		r.commit(l, plain("c"))
 	})
 }
 
 func TestAStoreThatLacksADescriptorToLowerItsCheckpointsDoesNotLoad(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.commit(l, plain("a"), plain("b"))
-		pass(2 * r.Broker().HighWatermarkCheckpointInterval)
+		advance(2 * r.Broker().HighWatermarkCheckpointInterval)
 		image := r.mem().Crash(memfs.LoseAll, 1)
 		r.abandon()
 		r.disk = image
@@ -124,12 +124,12 @@ func TestAStoreThatLacksADescriptorToLowerItsCheckpointsDoesNotLoad(t *testing.T
 		store, err := r.openOnly()
 		r.must(err)
 		r.Store = store
-		r.fails(r.Load(t.Context(), identity), syscall.EMFILE)
+		r.wantError(r.Load(t.Context(), identity), syscall.EMFILE)
 	})
 }
 
-func TestPersistStartDoesNotTrustAWriteThatFailed(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+func TestCheckpointLogStartOffsetDoesNotTrustAFailedWrite(t *testing.T) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.commit(l, plain("a"), plain("b"))
 		r.must(l.AdvanceLogStartOffset(1))
 		r.mem().Intercept(func(op memfs.Op) error {
@@ -138,7 +138,7 @@ func TestPersistStartDoesNotTrustAWriteThatFailed(t *testing.T) {
 			}
 			return nil
 		})
-		r.fails(l.CheckpointLogStartOffset(), ErrResourceExhausted)
+		r.wantError(l.CheckpointLogStartOffset(), ErrResourceExhausted)
 		rewrites := countRewrites(r.mem(), logfile.LogStartCheckpoint)
 		r.must(l.CheckpointLogStartOffset())
 		r.must(l.CheckpointLogStartOffset())

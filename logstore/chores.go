@@ -50,7 +50,7 @@ func (s *Store) spillLoop() {
 func (l *Log) spill() {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if l.usable() == nil && l.fault(l.segments.Active().Spill()) != nil {
+	if l.checkOpen() == nil && l.reportError(l.segments.Active().WriteIndexes()) != nil {
 		l.owe(choreSpill)
 	}
 }

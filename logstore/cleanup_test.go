@@ -15,20 +15,20 @@ import (
 )
 
 func TestRetentionByTimeRemovesEvenTheActiveSegment(t *testing.T) {
-	simulate(t, func(c *config.Topic) { smallSegments(c); c.Retention = 10 * time.Minute }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.Retention = 10 * time.Minute }, func(r *fixture, l *Log) {
 		var announced atomic.Int64
 		l.OnChange(func() { announced.Store(l.Offsets().Start) })
 		r.fill(l, 4)
-		pass(5 * time.Minute)
+		advance(5 * time.Minute)
 		r.fill(l, 6)
-		pass(6 * time.Minute)
+		advance(6 * time.Minute)
 		r.equal("segments", []any{bases(l), announced.Load()}, []any{[]int64{4, 8}, 4})
 		r.equal("waiting for removal", r.names(ordersDir, ".deleted"), []string{"00000000000000000000.log.deleted"})
 		slice, err := l.Read(ReadOptions{Offset: 3})
-		r.fails(err, kerr.OffsetOutOfRange)
+		r.wantError(err, kerr.OffsetOutOfRange)
 		r.equal("the start that a refused read saw", slice.Offsets().Start, 4)
 
-		pass(6 * time.Minute)
+		advance(6 * time.Minute)
 		r.restart()
 		r.equal("offsets", r.log(orders).Offsets(), Offsets{10, 10, 10, 10, 10})
 		r.equal("files", r.names(ordersDir, ""), []string{
@@ -39,20 +39,20 @@ func TestRetentionByTimeRemovesEvenTheActiveSegment(t *testing.T) {
 }
 
 func TestRetentionBySizeStopsAtTheHighWatermark(t *testing.T) {
-	simulate(t, func(c *config.Topic) { smallSegments(c); c.RetentionBytes = 500 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.RetentionBytes = 500 }, func(r *fixture, l *Log) {
 		r.fill(l, 18)
 		l.SetHighWatermark(7)
-		pass(defaults.Broker().LogInitialTaskDelay)
+		advance(defaults.Broker().LogInitialTaskDelay)
 		r.equal("segments", bases(l), []int64{4, 8, 12, 16})
 		l.SetHighWatermark(18)
 		r.tune(func(broker *config.Broker) { broker.LogRetentionCheckInterval = time.Second })
-		pass(time.Second)
+		advance(time.Second)
 		r.equal("segments", bases(l), []int64{12, 16})
 	})
 }
 
 func TestSliceOutlivesItsSegment(t *testing.T) {
-	simulate(t, func(c *config.Topic) { smallSegments(c); c.FileDeleteDelay = 0 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.FileDeleteDelay = 0 }, func(r *fixture, l *Log) {
 		r.tune(func(broker *config.Broker) { broker.LogMaxOpenFiles = 1 })
 		r.fill(l, 6)
 		want := r.read(fileOf(0, logfile.Log))
@@ -61,13 +61,13 @@ func TestSliceOutlivesItsSegment(t *testing.T) {
 		r.must(l.AdvanceLogStartOffset(5))
 		r.must(l.applyRetention())
 		r.must(r.Delete(orders))
-		pass(0)
+		advance(0)
 		got, err := slice.AppendTo(nil)
 		r.must(err)
 		r.equal("bytes", got, want)
 		slice.Release()
 		r.equal("open files beside the lock", r.mem().OpenFiles()-1, 0)
-		r.refuses(l, plain("k=v"), kerr.NotLeaderForPartition)
+		r.wantRejected(l, plain("k=v"), kerr.NotLeaderForPartition)
 	})
 }
 
@@ -77,23 +77,23 @@ func compacted(c *config.Topic) {
 	c.SegmentIndexBytes = 12
 }
 
-var cleanerRound = defaults.Broker().CleanerBackoff
+var cleanerBackoff = defaults.Broker().CleanerBackoff
 
 func TestCompactionKeepsNewestValuesAndTombstonesForAWhile(t *testing.T) {
-	simulate(t, compacted, func(r *rig, l *Log) {
+	simulate(t, compacted, func(r *fixture, l *Log) {
 		r.commit(l, plain("a=1", "b=1"), plain("a=2", "c=1"), plain("b"), plain("c=2"))
-		pass(cleanerRound)
+		advance(cleanerBackoff)
 		r.equal("the active segment is spared", r.records(l, ToAckable), []string{"2:a=2", "3:c=1", "4:b", "5:c=2"})
 		r.equal("checkpoint", string(r.read("/a/"+logfile.CleanerCheckpoint)), "0\n1\norders 0 5\n")
 
 		r.commit(l, plain("d=1"))
-		pass(cleanerRound)
+		advance(cleanerBackoff)
 		r.equal("within delete.retention.ms", r.records(l, ToAckable), []string{"2:a=2", "4:b", "5:c=2", "6:d=1"})
-		pass(time.Minute)
+		advance(time.Minute)
 		r.restart()
 		l = r.log(orders)
 		r.commit(l, plain("e=1"))
-		pass(cleanerRound)
+		advance(cleanerBackoff)
 		r.equal("after it", r.records(l, ToAckable), []string{"2:a=2", "5:c=2", "6:d=1", "7:e=1"})
 		r.equal("start", l.Offsets().Start, 0)
 	})
@@ -111,12 +111,12 @@ func TestCompactionWaitsForItsRatioAndLags(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, func(c *config.Topic) { compacted(c); test.configure(c) }, func(r *rig, l *Log) {
+			simulate(t, func(c *config.Topic) { compacted(c); test.configure(c) }, func(r *fixture, l *Log) {
 				r.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
-				pass(min(test.after, 10*time.Minute) - time.Second)
+				advance(min(test.after, 10*time.Minute) - time.Second)
 				r.equal("before", len(r.records(l, ToAckable)), 3)
 				if test.after != config.Forever {
-					pass(cleanerRound + time.Second)
+					advance(cleanerBackoff + time.Second)
 					r.equal("after", r.records(l, ToAckable), []string{"1:a=2", "2:a=3"})
 				}
 			})
@@ -125,17 +125,17 @@ func TestCompactionWaitsForItsRatioAndLags(t *testing.T) {
 }
 
 func TestCompactAndDeleteBothApply(t *testing.T) {
-	simulate(t, func(c *config.Topic) { compacted(c); c.Delete, c.Retention = true, time.Minute }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { compacted(c); c.Delete, c.Retention = true, time.Minute }, func(r *fixture, l *Log) {
 		r.commit(l, plain("old=1"))
-		pass(2 * time.Minute)
+		advance(2 * time.Minute)
 		r.commit(l, plain("a=1"), plain("a=2"), plain("b=1"))
-		pass(cleanerRound)
+		advance(cleanerBackoff)
 		r.equal("records", r.records(l, ToAckable), []string{"2:a=2", "3:b=1"})
 	})
 }
 
 func TestCompactionOfTransactions(t *testing.T) {
-	simulate(t, compacted, func(r *rig, l *Log) {
+	simulate(t, compacted, func(r *fixture, l *Log) {
 		kinds := func() (all []string) {
 			r.eachBatch(l, 0, ToAckable, func(b record.Batch, _ []AbortedTxn) {
 				all = append(all, fmt.Sprint(b.BaseOffset(), map[bool]string{false: "D", true: "M"}[b.IsControl()], b.Count()))
@@ -144,24 +144,24 @@ func TestCompactionOfTransactions(t *testing.T) {
 		}
 		r.commit(l, plain("a=1"), transactional(1, 0, "a=aborted"), marker(1, false), transactional(1, 1, "b=1"), marker(1, true))
 		r.commit(l, transactional(2, 0, "a=open"), plain("b=2"), plain("c=1"))
-		pass(cleanerRound)
+		advance(cleanerBackoff)
 		r.equal("up to the open transaction", r.records(l, ToAckable), []string{"0:a=1", "3:b=1", "5:a=open", "6:b=2", "7:c=1"})
 		r.equal("the marker stays a while", kinds()[:2], []string{"0D1", "2M1"})
 
-		pass(time.Minute)
+		advance(time.Minute)
 		r.commit(l, marker(2, true), plain("d=1"))
-		pass(cleanerRound)
+		advance(cleanerBackoff)
 		r.equal("a producer's last batch stays, though empty", kinds(), []string{"3D0", "4M1", "5D1", "6D1", "7D1", "8M1", "9D1"})
 		r.equal("transaction indexes", r.names(ordersDir, ".txnindex"), []string{})
 	})
 }
 
 func TestCompactionThatStopsInMidSegmentKeepsLaterAborts(t *testing.T) {
-	simulate(t, func(c *config.Topic) { compacted(c); c.SegmentIndexBytes, c.SegmentBytes = 1000, 480 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { compacted(c); c.SegmentIndexBytes, c.SegmentBytes = 1000, 480 }, func(r *fixture, l *Log) {
 		r.commit(l, plain("a=1", "a=2", "b=1"), plain("c=1"), transactional(1, 0, "x=aborted"), marker(1, false), transactional(2, 0, "y=aborted"))
 		r.fill(l, 2)
 		r.commit(l, marker(2, false))
-		pass(0)
+		advance(0)
 		r.equal("segments", bases(l), []int64{0, 7})
 		want := r.records(l, ToLastStable)[1:]
 		broker := new(*defaults.Broker())
@@ -175,14 +175,14 @@ func TestCompactionThatStopsInMidSegmentKeepsLaterAborts(t *testing.T) {
 }
 
 func TestDamagedPartitionDoesNotStopTheCleaner(t *testing.T) {
-	simulate(t, compacted, func(r *rig, l *Log) {
+	simulate(t, compacted, func(r *fixture, l *Log) {
 		for _, log := range []*Log{l, r.log(other)} {
 			r.commit(log, plain("a=1"), plain("a=2"), plain("a=3"))
 		}
 		r.restart(r.edit(fileOf(0, logfile.Log), flip(66)))
 		damaged := r.read(fileOf(0, logfile.Log))
-		pass(3 * cleanerRound)
-		r.says(`cannot be compacted`)
+		advance(3 * cleanerBackoff)
+		r.wantLogged(`cannot be compacted`)
 		r.equal("the other partition", r.records(r.log(other), ToAckable), []string{"1:a=2", "2:a=3"})
 		r.equal("the damaged segment", r.read(fileOf(0, logfile.Log)), damaged)
 		r.equal("left-overs", r.names(ordersDir, ".cleaned"), []string{})
@@ -191,27 +191,27 @@ func TestDamagedPartitionDoesNotStopTheCleaner(t *testing.T) {
 }
 
 func TestCleanerCanBeSwitchedOffAndSlowed(t *testing.T) {
-	simulate(t, compacted, func(r *rig, l *Log) {
+	simulate(t, compacted, func(r *fixture, l *Log) {
 		r.tune(func(broker *config.Broker) { broker.CleanerEnable = false })
 		r.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
-		pass(2*cleanerRound + time.Second)
+		advance(2*cleanerBackoff + time.Second)
 		r.tune(func(broker *config.Broker) { broker.CleanerEnable, broker.CleanerMaxBytesPerSecond = true, 2 })
-		pass(time.Minute)
+		advance(time.Minute)
 		r.equal("early", len(r.records(l, ToAckable)), 3)
-		pass(3 * time.Minute)
+		advance(3 * time.Minute)
 		r.equal("late", len(r.records(l, ToAckable)), 2)
 	})
 }
 
 func TestLackOfDescriptorsOnlyDelaysTheCleaner(t *testing.T) {
-	simulate(t, compacted, func(r *rig, l *Log) {
+	simulate(t, compacted, func(r *fixture, l *Log) {
 		r.configure(func(c *config.Topic) { c.MinCompactionLag = time.Millisecond })
 		r.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
 		r.restart()
 		r.breakDir(ordersDir, syscall.EMFILE)
-		pass(2 * cleanerRound)
+		advance(2 * cleanerBackoff)
 		r.mem().Intercept(nil)
-		pass(2 * cleanerRound)
+		advance(2 * cleanerBackoff)
 		r.equal("records", r.records(r.log(orders), ToAckable), []string{"1:a=2", "2:a=3"})
 	})
 }

@@ -26,14 +26,14 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
-func diskRig(t testing.TB) *rig { return newRig(t, vfs.OS{}, t.TempDir()) }
+func diskFixture(t testing.TB) *fixture { return newFixture(t, vfs.OS{}, t.TempDir()) }
 
 // socket is one end of a pair that accepts bytes only through its descriptor.
 type socket struct{ *os.File }
 
 func (socket) Write([]byte) (int, error) { return 0, errors.New("the bytes were copied") }
 
-func socketPair(r *rig) (socket, *os.File) {
+func socketPair(r *fixture) (socket, *os.File) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	r.must(err)
 	r.must(unix.SetNonblock(fds[0], true))
@@ -43,7 +43,7 @@ func socketPair(r *rig) (socket, *os.File) {
 }
 
 func TestSliceIsSentWithoutCopyingAndAShortSendFails(t *testing.T) {
-	r := diskRig(t).open()
+	r := diskFixture(t).open()
 	l := r.log(orders)
 	for i := range 20 {
 		r.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
@@ -72,10 +72,10 @@ func TestSliceIsSentWithoutCopyingAndAShortSendFails(t *testing.T) {
 	near, _ = socketPair(r)
 	for _, w := range []io.Writer{near, io.Discard} {
 		_, err = slice.WriteTo(w)
-		r.fails(err, io.ErrUnexpectedEOF)
+		r.wantError(err, io.ErrUnexpectedEOF)
 	}
 	_, err = slice.AppendTo(nil)
-	r.fails(err, kerr.NotLeaderForPartition)
+	r.wantError(err, kerr.NotLeaderForPartition)
 	r.equal("state", l.DirState(), DirOnline)
 }
 
@@ -83,9 +83,9 @@ func TestSecondStoreInOneProcessIsLockedOut(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux has locks that belong to a descriptor")
 	}
-	r := diskRig(t).open()
+	r := diskFixture(t).open()
 	_, err := r.openOnly()
-	r.fails(err, vfs.ErrLocked)
+	r.wantError(err, vfs.ErrLocked)
 	r.restart()
 }
 
@@ -98,7 +98,7 @@ func wide(records int) []byte {
 	return builder.Finish()
 }
 
-func appendAndRead(r *rig, l *Log, batch []byte) {
+func appendAndRead(r *fixture, l *Log, batch []byte) {
 	record.Batch(batch).SetBaseOffset(0)
 	appended, err := l.AppendAsLeader(batch, AppendOptions{})
 	r.must(err)
@@ -109,15 +109,15 @@ func appendAndRead(r *rig, l *Log, batch []byte) {
 }
 
 func TestAppendAndReadAllocateNothing(t *testing.T) {
-	r := diskRig(t).open()
+	r := diskFixture(t).open()
 	l, batch := r.log(orders), wide(50)
 	r.equal("allocations", testing.AllocsPerRun(200, func() { appendAndRead(r, l, batch) }), 0)
 }
 
-// TestEverythingAtOnce is for the race detector. Each record names its key in
+// TestConcurrentUse is for the race detector. Each record names its key in
 // its value, so that a reader can tell that it got what was written.
-func TestEverythingAtOnce(t *testing.T) {
-	r := newRig(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
+func TestConcurrentUse(t *testing.T) {
+	r := newFixture(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
 		c.SegmentBytes, c.IndexIntervalBytes, c.FlushMessages, c.FileDeleteDelay = 2000, 200, 20, 0
 		c.Compact, c.MinCleanableDirtyRatio, c.RetentionBytes = true, 0, 6000
 	}).tune(func(broker *config.Broker) {
@@ -136,7 +136,7 @@ func TestEverythingAtOnce(t *testing.T) {
 	for w := range failures {
 		writers.Go(func() {
 			for i := 0; i < 700 && failures[w] == nil; i++ {
-				_, err := try(l, plain(fmt.Sprintf("%d=%[1]d", i%150)))
+				_, err := tryAppend(l, plain(fmt.Sprintf("%d=%[1]d", i%150)))
 				l.SetHighWatermark(l.Offsets().End - 5)
 				if i%100 == 0 {
 					err = errors.Join(err, r.AlterReplicaLogDir(orders, r.paths[i/100%2]), l.TruncateTo(max(l.Offsets().End-2, 0)))
@@ -151,11 +151,11 @@ func TestEverythingAtOnce(t *testing.T) {
 	r.must(errors.Join(failures[0], failures[1], readers.Wait()))
 	end := l.Offsets().End
 	r.restart()
-	r.equal("end, and complaints", []any{r.log(orders).Offsets().End, bytes.Contains([]byte(r.said.String()), []byte("level=ERROR"))}, []any{end, false})
+	r.equal("end, and complaints", []any{r.log(orders).Offsets().End, bytes.Contains([]byte(r.logged.String()), []byte("level=ERROR"))}, []any{end, false})
 }
 
 func TestMoveOutlastsATruncationThatIsUnderWay(t *testing.T) {
-	r := newRig(t, memfs.New(), "/a", "/b").open()
+	r := newFixture(t, memfs.New(), "/a", "/b").open()
 	l := r.log(orders)
 	r.fill(l, 3)
 	copying, removing := make(chan struct{}), make(chan struct{})
@@ -171,16 +171,16 @@ func TestMoveOutlastsATruncationThatIsUnderWay(t *testing.T) {
 		return nil
 	})
 	r.must(r.AlterReplicaLogDir(orders, "/b"))
-	m := l.move.Load()
+	m := l.future.Load()
 	<-copying
 	r.must(l.TruncateFullyAndStartAt(7))
 	<-m.done
-	r.equal("directory and end", []any{l.home.Load().path, l.Offsets().End}, []any{"/b", 7})
+	r.equal("directory and end", []any{l.logDir.Load().path, l.Offsets().End}, []any{"/b", 7})
 }
 
 func TestReaderThatIsAlwaysOvertakenStillFinishes(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
-		r.must(l.lookUp(func(view) error {
+	simulate(t, nil, func(r *fixture, l *Log) {
+		r.must(l.search(func(view) error {
 			if l.layoutMu.TryLock() {
 				l.generation.Add(1)
 				l.layoutMu.Unlock()
@@ -219,7 +219,7 @@ func readUntil(ctx context.Context, l *Log) error {
 func BenchmarkAppend(b *testing.B) {
 	for _, records := range []int{1, 150} {
 		b.Run(fmt.Sprint("records=", records), func(b *testing.B) {
-			r := diskRig(b).open()
+			r := diskFixture(b).open()
 			l, batch := r.log(orders), wide(records)
 			b.SetBytes(int64(len(batch)))
 			b.ReportAllocs()
@@ -234,7 +234,7 @@ func BenchmarkAppend(b *testing.B) {
 }
 
 func BenchmarkAppendWithGroupCommit(b *testing.B) {
-	r := diskRig(b).configure(func(c *config.Topic) { c.FlushMessages = 1 }).open()
+	r := diskFixture(b).configure(func(c *config.Topic) { c.FlushMessages = 1 }).open()
 	l := r.log(orders)
 	b.SetParallelism(8)
 	b.RunParallel(func(pb *testing.PB) {
@@ -249,7 +249,7 @@ func BenchmarkAppendWithGroupCommit(b *testing.B) {
 }
 
 func BenchmarkRead(b *testing.B) {
-	r := diskRig(b).open()
+	r := diskFixture(b).open()
 	l, batch := r.log(orders), wide(150)
 	for range 4000 {
 		appendAndRead(r, l, batch)
@@ -273,7 +273,7 @@ func BenchmarkRead(b *testing.B) {
 }
 
 func BenchmarkCreateAndLead(b *testing.B) {
-	r := diskRig(b).open()
+	r := diskFixture(b).open()
 	heap := func() float64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -292,7 +292,7 @@ func BenchmarkCreateAndLead(b *testing.B) {
 func BenchmarkCleanStart(b *testing.B) {
 	for _, gigabytes := range []int64{1, 100} {
 		b.Run(fmt.Sprint(gigabytes, "GB"), func(b *testing.B) {
-			r := diskRig(b).configure(func(c *config.Topic) { c.SegmentBytes = 100 }).open()
+			r := diskFixture(b).configure(func(c *config.Topic) { c.SegmentBytes = 100 }).open()
 			r.fill(r.log(orders), 101)
 			r.must(r.Close())
 			segments, err := filepath.Glob(filepath.Join(r.paths[0], "orders-0", "*.log"))

@@ -33,12 +33,12 @@ func (l *Log) AwaitAckable(ctx context.Context) error {
 			l.mu.Unlock()
 			return nil
 		}
-		if l.settledMoved == nil {
-			l.settledMoved = make(chan struct{})
+		if l.ackableMoved == nil {
+			l.ackableMoved = make(chan struct{})
 		}
-		moved := l.settledMoved
+		moved := l.ackableMoved
 		l.mu.Unlock()
-		if err := l.usable(); err != nil {
+		if err := l.checkOpen(); err != nil {
 			return err
 		}
 		select {
@@ -49,11 +49,11 @@ func (l *Log) AwaitAckable(ctx context.Context) error {
 	}
 }
 
-// wakeSettled needs mu.
-func (l *Log) wakeSettled() {
-	if l.settledMoved != nil {
-		close(l.settledMoved)
-		l.settledMoved = nil
+// wakeAckWaiters needs mu.
+func (l *Log) wakeAckWaiters() {
+	if l.ackableMoved != nil {
+		close(l.ackableMoved)
+		l.ackableMoved = nil
 	}
 }
 
@@ -82,7 +82,7 @@ func (l *Log) markSynced(offset int64) {
 		o.Ackable = o.End
 	}
 	o.Ackable = max(o.Ackable, l.synced)
-	l.wakeSettled()
+	l.wakeAckWaiters()
 }
 
 // want has a flush done in the background. All that is wanted while one is
@@ -103,7 +103,7 @@ func (l *Log) flushWanted() {
 		if !more {
 			return
 		}
-		turns := l.home.Load().flushTurns
+		turns := l.logDir.Load().flushTurns
 		turns <- struct{}{}
 		_ = l.flush(0)
 		<-turns
@@ -118,9 +118,9 @@ func (l *Log) flush(kinds flushes) error {
 	kinds, l.wanted = kinds|l.wanted, 0
 	settled := l.offsets.Ackable
 	l.mu.Unlock()
-	err := l.usable()
+	err := l.checkOpen()
 	if err == nil {
-		err = l.fault(l.flushLocked(kinds))
+		err = l.reportError(l.flushLocked(kinds))
 	}
 	l.layoutMu.Unlock()
 
@@ -128,14 +128,14 @@ func (l *Log) flush(kinds flushes) error {
 		l.owe(choreRetry)
 	}
 	if l.Offsets().Ackable != settled {
-		l.announce()
+		l.notify()
 	}
 	return err
 }
 
 // flushLocked needs layoutMu.
 func (l *Log) flushLocked(kinds flushes) error {
-	if err := l.finishChange(); err != nil && (l.truncating || !errors.Is(err, ErrResourceExhausted)) {
+	if err := l.finishPendingSteps(); err != nil && (l.truncating || !errors.Is(err, ErrResourceExhausted)) {
 		return err
 	}
 	// Batches go first: producers wait for them, and they need no free space.
@@ -239,12 +239,12 @@ func (l *Log) prepareRecoveryPoint(toEnd bool) (point int64, segments segment.Ch
 // commitSnapshot needs layoutMu. Snapshots stay at the segments' bases, and at
 // one later offset at most.
 func (l *Log) commitSnapshot(offset int64) error {
-	if err := l.dir.SyncFile(segment.PendingName(offset)); err != nil {
+	if err := l.dir.SyncFile(segment.PendingSnapshotName(offset)); err != nil {
 		return err
 	}
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.dir.Rename(segment.PendingName(offset), segment.SnapshotName(offset)); err != nil {
+	if err := l.dir.Rename(segment.PendingSnapshotName(offset), segment.SnapshotName(offset)); err != nil {
 		return err
 	}
 	l.pendingSnapshots = slices.DeleteFunc(l.pendingSnapshots, func(pending int64) bool { return pending == offset })

@@ -12,7 +12,7 @@ import (
 // checkpoints. Whatever that does to the log,
 // the Store must open, keep its directory, and answer without a panic.
 func FuzzLoad(f *testing.F) {
-	r := newRig(f, memfs.New()).configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 600, 50 }).open()
+	r := newFixture(f, memfs.New()).configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 600, 50 }).open()
 	for i := range int32(5) {
 		r.commit(r.log(orders), transactional(1, 2*i, "a=1", "b=2"), plain("c=3"), marker(1, i%2 == 0))
 	}
@@ -26,20 +26,20 @@ func FuzzLoad(f *testing.F) {
 	}
 	f.Add(uint8(200), uint16(13), uint16(0), []byte("9223372036854775807\n"), false)
 	f.Fuzz(func(t *testing.T, file uint8, position, cut uint16, patch []byte, clean bool) {
-		twin := r.on(r.mem().Crash(memfs.LoseNothing, 0))
-		twin.t = t
-		twin.edit(path.Join(ordersDir, names[int(file)%len(names)]), func(data []byte) []byte {
+		clone := r.on(r.mem().Crash(memfs.LoseNothing, 0))
+		clone.t = t
+		clone.edit(path.Join(ordersDir, names[int(file)%len(names)]), func(data []byte) []byte {
 			copy(data[min(int(position), len(data)):], patch)
 			return data[:len(data)-min(int(cut), len(data))]
 		})()
 		if !clean {
-			twin.remove(cleanMarker)()
+			clone.remove(cleanMarker)()
 		}
 		if !clean && file < 128 {
-			twin.remove(recoveryPointFile)()
+			clone.remove(recoveryPointFile)()
 		}
-		defer twin.open().Close()
-		if l, ok := twin.Log(orders); ok {
+		defer clone.open().Close()
+		if l, ok := clone.Log(orders); ok {
 			for offset := range int64(21) {
 				slice, _ := l.Read(ReadOptions{Offset: offset, MaxBytes: 200, AtLeastOne: true, Isolation: ToLastStable})
 				_, _ = slice.AppendTo(nil)
@@ -48,6 +48,6 @@ func FuzzLoad(f *testing.F) {
 			_, _, _ = l.OffsetOfMaxTimestamp()
 			_ = l.TruncateTo(7)
 		}
-		twin.must(twin.Dirs()[0].Err)
+		clone.must(clone.Dirs()[0].Err)
 	})
 }

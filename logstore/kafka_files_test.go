@@ -26,7 +26,7 @@ type digest struct {
 	SHA256 string `json:"sha256"`
 }
 
-func (r *rig) digest(l *Log, limit Isolation) (d digest) {
+func (r *fixture) digest(l *Log, limit Isolation) (d digest) {
 	var data []byte
 	field := func(value []byte) {
 		length := len(value)
@@ -55,7 +55,7 @@ func (r *rig) digest(l *Log, limit Isolation) (d digest) {
 	return d
 }
 
-func (r *rig) servesWhatKafkaServed() {
+func (r *fixture) servesWhatKafkaServed() {
 	var expected struct {
 		Partitions []struct {
 			Topic       string `json:"topic"`
@@ -83,7 +83,7 @@ func (r *rig) servesWhatKafkaServed() {
 }
 
 // partitionFiles returns the content of the partitions' files that end in suffix.
-func (r *rig) partitionFiles(suffix string) map[string]string {
+func (r *fixture) partitionFiles(suffix string) map[string]string {
 	contents := make(map[string]string)
 	for _, dir := range r.names("/a", "") {
 		if _, _, err := logfile.ParseDirName(dir); err == nil {
@@ -96,18 +96,18 @@ func (r *rig) partitionFiles(suffix string) map[string]string {
 	return contents
 }
 
-func kafkaRig(t *testing.T) *rig {
-	return newRig(t, memfs.New()).install(kafkaData).tune(func(broker *config.Broker) { broker.ProducerIDExpiration = config.Forever })
+func kafkaFixture(t *testing.T) *fixture {
+	return newFixture(t, memfs.New()).install(kafkaData).tune(func(broker *config.Broker) { broker.ProducerIDExpiration = config.Forever })
 }
 
 func TestKafkasDirectoryServesItsRecordsAndIsLeftAsItWas(t *testing.T) {
-	r := kafkaRig(t)
+	r := kafkaFixture(t)
 	before := r.partitionFiles("")
 	r.open().servesWhatKafkaServed()
 	stored, _ := r.Identity()
 	r.equal("identity", stored, identity)
 	r.must(r.Close())
-	r.equal("the log", r.said.String(), "")
+	r.equal("the log", r.logged.String(), "")
 	after := r.partitionFiles("")
 	for file, content := range before {
 		// Like Kafka, a start forgets the epochs in which nothing was written.
@@ -119,7 +119,7 @@ func TestKafkasDirectoryServesItsRecordsAndIsLeftAsItWas(t *testing.T) {
 }
 
 func TestKafkasDirectoryIsRebuiltFromItsBatchesAlone(t *testing.T) {
-	r := kafkaRig(t).configure(func(c *config.Topic) { c.IndexIntervalBytes = 200 })
+	r := kafkaFixture(t).configure(func(c *config.Topic) { c.IndexIntervalBytes = 200 })
 	txnIndexes, epochs := r.partitionFiles(".txnindex"), r.read("/a/first-0/leader-epoch-checkpoint")
 	for _, suffix := range []string{"index", ".snapshot", "-checkpoint"} {
 		for file := range r.partitionFiles(suffix) {
@@ -135,9 +135,9 @@ func TestKafkasDirectoryIsRebuiltFromItsBatchesAlone(t *testing.T) {
 }
 
 func TestReplicaOfKafkasLogHasTheSameFiles(t *testing.T) {
-	kafka := kafkaRig(t).open()
+	kafka := kafkaFixture(t).open()
 	source, _ := kafka.Log(TopicPartition{Topic: "first"})
-	r := newRig(t, memfs.New()).configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 2048, 256 }).open()
+	r := newFixture(t, memfs.New()).configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 2048, 256 }).open()
 	l, err := r.Create(source.Partition(), CreateOptions{TopicID: source.TopicID()})
 	r.must(err)
 	kafka.eachBatch(source, 0, ToAckable, func(batch record.Batch, _ []AbortedTxn) { r.must(l.AppendAsFollower(batch, 4)) })
@@ -155,7 +155,7 @@ func TestReplicaOfKafkasLogHasTheSameFiles(t *testing.T) {
 
 func TestOldFormatsAreReadReplicatedTruncatedAndCompacted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, memfs.New()).install("testdata/legacy").open()
+		r := newFixture(t, memfs.New()).install("testdata/legacy").open()
 		r.equal("logs", len(r.Logs()), 4)
 		for i, l := range r.Logs() {
 			records := r.records(l, ToAckable)
@@ -185,7 +185,7 @@ func TestOldFormatsAreReadReplicatedTruncatedAndCompacted(t *testing.T) {
 					newest[string(rec.Key)] = describe(rec)
 				}
 			})
-			pass(defaults.Broker().CleanerBackoff)
+			advance(defaults.Broker().CleanerBackoff)
 			left := r.records(l, ToAckable)
 			r.equal("records left", len(left), len(newest))
 			for _, text := range newest {
@@ -197,28 +197,28 @@ func TestOldFormatsAreReadReplicatedTruncatedAndCompacted(t *testing.T) {
 
 func TestLeftOversOfAnInterruptedKafkaAreFinishedOrRemoved(t *testing.T) {
 	// The compacted form of the first two segments keeps only offset 7.
-	compacted := func(r *rig) []byte { return r.read(fileOf(4, logfile.Log))[300:] }
+	compacted := func(r *fixture) []byte { return r.read(fileOf(4, logfile.Log))[300:] }
 	log, index := fileOf(0, logfile.Log), fileOf(0, logfile.Index)
 	const id = ".0123456789abcdef0123456789abcdef"
 	tests := map[string]struct {
-		leave func(r *rig)
+		leave func(r *fixture)
 		first int
 	}{
-		"cleaned": {func(r *rig) { r.write(log+".cleaned", compacted(r)) }, 0},
-		"half renamed": {func(r *rig) {
+		"cleaned": {func(r *fixture) { r.write(log+".cleaned", compacted(r)) }, 0},
+		"half renamed": {func(r *fixture) {
 			r.write(log+".swap", compacted(r))
 			r.write(index+".cleaned", nil)
 		}, 0},
-		"swap": {func(r *rig) { r.write(log+".swap", compacted(r)) }, 7},
-		"swap and deleted": {func(r *rig) {
+		"swap": {func(r *fixture) { r.write(log+".swap", compacted(r)) }, 7},
+		"swap and deleted": {func(r *fixture) {
 			r.write(log+".swap", compacted(r))
 			r.write(index+".swap", nil)
 			r.must(r.disk.Rename(log, log+".deleted"))
 		}, 7},
-		"orphaned index":    {func(r *rig) { r.write(fileOf(99, logfile.Index), nil) }, 0},
-		"deleted partition": {func(r *rig) { r.write("/a/orders-0"+id+"-delete/00000000000000000000.log", compacted(r)) }, 0},
-		"future only":       {func(r *rig) { r.must(r.disk.Rename(ordersDir, ordersDir+id+"-future")) }, 0},
-		"preallocated": {func(r *rig) {
+		"orphaned index":    {func(r *fixture) { r.write(fileOf(99, logfile.Index), nil) }, 0},
+		"deleted partition": {func(r *fixture) { r.write("/a/orders-0"+id+"-delete/00000000000000000000.log", compacted(r)) }, 0},
+		"future only":       {func(r *fixture) { r.must(r.disk.Rename(ordersDir, ordersDir+id+"-future")) }, 0},
+		"preallocated": {func(r *fixture) {
 			for _, base := range []int64{4, 8} {
 				r.edit(fileOf(base, logfile.Index), func(data []byte) []byte { return append(data, make([]byte, 8000)...) })()
 				r.edit(fileOf(base, logfile.TimeIndex), func(data []byte) []byte { return append(data, make([]byte, 12000)...) })()
@@ -228,7 +228,7 @@ func TestLeftOversOfAnInterruptedKafkaAreFinishedOrRemoved(t *testing.T) {
 	for name, test := range tests {
 		for _, clean := range []bool{true, false} {
 			t.Run(fmt.Sprint(name, ",clean=", clean), func(t *testing.T) {
-				simulate(t, smallSegments, func(r *rig, l *Log) {
+				simulate(t, smallSegments, func(r *fixture, l *Log) {
 					r.fill(l, 11)
 					want := r.records(l, ToAckable)[test.first:]
 					r.restart(func() {
@@ -239,7 +239,7 @@ func TestLeftOversOfAnInterruptedKafkaAreFinishedOrRemoved(t *testing.T) {
 					l = r.log(orders)
 					r.equal("records", r.records(l, ToAckable), want)
 					r.fill(l, 1)
-					pass(0)
+					advance(0)
 					left := strings.Join(append(r.names("/a", ""), r.names(ordersDir, "")...), " ")
 					for _, suffix := range []string{".cleaned", ".swap", ".deleted", "-delete", "-future", "99.index"} {
 						r.equal(left, strings.Contains(left, suffix), false)

@@ -24,8 +24,8 @@ import (
 // progressInterval is how often a long recovery reports and saves its progress.
 const progressInterval = 2 * time.Second
 
-// survey is what a directory held when Load began.
-type survey struct {
+// dirScan is what a directory held when Load began.
+type dirScan struct {
 	dir        *logDir
 	partitions []TopicPartition
 	futures    map[TopicPartition]string // directory names
@@ -46,25 +46,25 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 	if !s.loadBegun.CompareAndSwap(false, true) || s.ctx.Err() != nil {
 		return errors.New("a log store can be loaded only once, before it is closed")
 	}
-	var surveys []*survey
+	var scans []*dirScan
 	for _, d := range s.liveDirs() {
-		found, err := d.survey(identity)
+		found, err := d.scan(identity)
 		if err != nil {
-			_ = d.fault(files.Fatal(err))
+			_ = d.reportError(files.Fatal(err))
 			continue
 		}
-		surveys = append(surveys, found)
+		scans = append(scans, found)
 	}
-	moves := s.reconcile(surveys)
+	moves := s.reconcile(scans)
 	s.spawn(s.persistLoop)
-	if err := s.loadAll(ctx, surveys); err != nil {
+	if err := s.loadAll(ctx, scans); err != nil {
 		return err
 	}
 	for _, d := range s.liveDirs() {
 		d.checkpointMu.Lock()
 		d.withholdPoints = false
 		d.checkpointMu.Unlock()
-		d.examine()
+		d.checkHealth()
 		// A full disk must not prevent a start. It takes no appends until examine has lowered them.
 		if err := d.lowerAllCheckpoints(); files.OutOfDescriptors(err) {
 			return err
@@ -85,9 +85,9 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 	return nil
 }
 
-// survey claims the directory and sorts out its entries.
-func (d *logDir) survey(identity Identity) (*survey, error) {
-	if err := d.claimFor(identity); err != nil {
+// scan claims the directory and sorts out its entries.
+func (d *logDir) scan(identity Identity) (*dirScan, error) {
+	if err := d.writeMetaProperties(identity); err != nil {
 		return nil, err
 	}
 	if err := d.readCheckpoints(); err != nil {
@@ -97,7 +97,7 @@ func (d *logDir) survey(identity Identity) (*survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := &survey{dir: d, futures: make(map[TopicPartition]string), points: d.written[recoveryPoints]}
+	found := &dirScan{dir: d, futures: make(map[TopicPartition]string), points: d.written[recoveryPoints]}
 	for _, entry := range entries {
 		found.clean = found.clean || entry.Name() == logfile.CleanShutdownFile
 		if d.isDirectory(entry) {
@@ -122,7 +122,7 @@ func (d *logDir) isDirectory(entry fs.DirEntry) bool {
 	return err == nil && info.IsDir()
 }
 
-func (d *logDir) claimFor(identity Identity) error {
+func (d *logDir) writeMetaProperties(identity Identity) error {
 	var meta logfile.MetaProperties
 	if d.meta != nil {
 		if meta = *d.meta; meta.ClusterID == identity.ClusterID && meta.BrokerID == identity.BrokerID {
@@ -130,7 +130,7 @@ func (d *logDir) claimFor(identity Identity) error {
 		}
 	}
 	meta.ClusterID, meta.BrokerID = identity.ClusterID, identity.BrokerID
-	if err := d.files.Commit(logfile.MetaPropertiesFile, meta.Append(nil)); err != nil {
+	if err := d.files.ReplaceAndSync(logfile.MetaPropertiesFile, meta.Append(nil)); err != nil {
 		return err
 	}
 	// The directory may be as new as the file, and so may its ancestors.
@@ -140,7 +140,7 @@ func (d *logDir) claimFor(identity Identity) error {
 	return nil
 }
 
-func (found *survey) add(name string) {
+func (found *dirScan) add(name string) {
 	d := found.dir
 	partition, state, err := logfile.ParseDirName(name)
 	if err == nil && state == logfile.DirCurrent && name != partition.String() {
@@ -151,10 +151,10 @@ func (found *survey) add(name string) {
 	case err != nil:
 		d.store.logger.Warn("ignoring a directory that is not a partition's", "dir", d.files.Path(name), "cause", err)
 	case state == logfile.DirDelete:
-		d.store.discard(d, d.files.Path(name), 0)
+		d.store.scheduleDeletion(d, d.files.Path(name), 0)
 	case state == logfile.DirFuture:
 		if older, ok := found.futures[partition]; ok {
-			_ = d.discard(partition, older, 0)
+			_ = d.deletePartitionDir(partition, older, 0)
 		}
 		found.futures[partition] = name
 	default:
@@ -164,40 +164,40 @@ func (found *survey) add(name string) {
 
 // reconcile settles what only all directories together can tell, and returns
 // the moves to begin again.
-func (s *Store) reconcile(surveys []*survey) map[TopicPartition]*logDir {
-	homes := make(map[TopicPartition][]*logDir)
-	for _, found := range surveys {
+func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
+	dirsOf := make(map[TopicPartition][]*logDir)
+	for _, found := range scans {
 		for _, partition := range found.partitions {
-			homes[partition] = append(homes[partition], found.dir)
+			dirsOf[partition] = append(dirsOf[partition], found.dir)
 		}
 	}
 	moves := make(map[TopicPartition]*logDir)
-	for _, found := range surveys {
+	for _, found := range scans {
 		d := found.dir
 		// A creation that fails in one directory is tried in the next, and may leave its beginnings behind.
 		found.partitions = slices.DeleteFunc(found.partitions, func(p TopicPartition) bool {
-			if len(homes[p]) < 2 || !d.neverHeldRecords(p) || d.discard(p, p.String(), 0) != nil {
+			if len(dirsOf[p]) < 2 || !d.neverHeldRecords(p) || d.deletePartitionDir(p, p.String(), 0) != nil {
 				return false
 			}
 			s.logger.Info("removing an empty second copy of a partition", "partition", p.String(), "dir", d.path)
-			homes[p] = slices.DeleteFunc(homes[p], func(home *logDir) bool { return home == d })
+			dirsOf[p] = slices.DeleteFunc(dirsOf[p], func(other *logDir) bool { return other == d })
 			return true
 		})
 		for partition, name := range found.futures {
 			switch {
-			case len(homes[partition]) > 0:
+			case len(dirsOf[partition]) > 0:
 				moves[partition] = d
-				_ = d.discard(partition, name, 0)
-			case len(surveys) < len(s.dirs):
+				_ = d.deletePartitionDir(partition, name, 0)
+			case len(scans) < len(s.dirs):
 				// The original may be on the failed disk, and the copy may be all that is left.
-			case d.fault(d.files.Rename(name, partition.String())) == nil:
+			case d.reportError(d.files.Rename(name, partition.String())) == nil:
 				s.logger.Info("finishing an interrupted move", "partition", partition.String(), "dir", d.path)
 				found.partitions, found.clean = append(found.partitions, partition), false
-				homes[partition] = []*logDir{d}
+				dirsOf[partition] = []*logDir{d}
 			}
 		}
 	}
-	for _, found := range surveys {
+	for _, found := range scans {
 		d := found.dir
 		for _, partition := range found.partitions {
 			var m marks
@@ -205,11 +205,11 @@ func (s *Store) reconcile(surveys []*survey) map[TopicPartition]*logDir {
 				m[kind] = d.written[kind][partition]
 			}
 			d.absent[partition] = m
-			if dirs := homes[partition]; len(dirs) > 1 && dirs[0] == d {
+			if dirs := dirsOf[partition]; len(dirs) > 1 && dirs[0] == d {
 				s.takeOffline(partition, dirs, fmt.Errorf("it is in both %s and %s; remove the copy that is out of date", dirs[0].path, dirs[1].path))
 			}
 		}
-		found.partitions = slices.DeleteFunc(found.partitions, func(p TopicPartition) bool { return len(homes[p]) > 1 })
+		found.partitions = slices.DeleteFunc(found.partitions, func(p TopicPartition) bool { return len(dirsOf[p]) > 1 })
 	}
 	return moves
 }
@@ -234,13 +234,13 @@ func (s *Store) takeOffline(partition TopicPartition, dirs []*logDir, cause erro
 	s.logger.Error("a partition is offline, and its batches are left as they are", "partition", partition.String(), "dir", dirs[0].path, "cause", cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.offline[partition] = offline{dirs, apierr.New(kerr.KafkaStorageError, "partition %s is offline: %s", partition, cause.Error())}
+	s.offline[partition] = offlinePartition{dirs, apierr.New(kerr.KafkaStorageError, "partition %s is offline: %s", partition, cause.Error())}
 }
 
-func (s *Store) loadAll(ctx context.Context, surveys []*survey) error {
+func (s *Store) loadAll(ctx context.Context, scans []*dirScan) error {
 	var workers sync.WaitGroup
 	total, began := 0, time.Now()
-	for _, found := range surveys {
+	for _, found := range scans {
 		total += len(found.partitions)
 		s.logsFound.Store(int64(total))
 		if !found.clean && len(found.partitions) > 0 {
@@ -260,21 +260,21 @@ func (s *Store) loadAll(ctx context.Context, surveys []*survey) error {
 		case <-finished:
 			running = false
 		case <-ticker.C:
-			s.logger.Info("loading logs", "done", s.logsLoaded.Load(), "of", total, "checked_bytes", s.checkedBytes.Load())
+			s.logger.Info("loading logs", "done", s.logsLoaded.Load(), "of", total, "checked_bytes", s.recoveredBytes.Load())
 		}
 		if running || ctx.Err() != nil {
-			for _, found := range surveys {
+			for _, found := range scans {
 				_ = found.dir.checkpoint(recoveryPoints)
 			}
 		}
 	}
-	if checked := s.checkedBytes.Load(); checked > 0 && ctx.Err() == nil {
+	if checked := s.recoveredBytes.Load(); checked > 0 && ctx.Err() == nil {
 		s.logger.Info("recovered the logs", "partitions", total, "checked_bytes", checked, "took", time.Since(began).Round(time.Millisecond))
 	}
 	return ctx.Err()
 }
 
-func (found *survey) load(ctx context.Context) {
+func (found *dirScan) load(ctx context.Context) {
 	var group errgroup.Group
 	group.SetLimit(max(found.dir.store.settings.Broker().RecoveryThreadsPerDir, runtime.GOMAXPROCS(0)))
 	for _, partition := range found.partitions {
@@ -289,7 +289,7 @@ func (found *survey) load(ctx context.Context) {
 	_ = group.Wait() // Each log's fate is recorded where it belongs.
 }
 
-func (found *survey) loadLog(ctx context.Context, partition TopicPartition) {
+func (found *dirScan) loadLog(ctx context.Context, partition TopicPartition) {
 	d := found.dir
 	// A clean shutdown lists every log, so one that it left out was brought in by hand.
 	_, listed := found.points[partition]
@@ -303,17 +303,17 @@ func (found *survey) loadLog(ctx context.Context, partition TopicPartition) {
 		d.store.register(l)
 		d.setAbsent(partition, nil)
 	case ctx.Err() == nil:
-		if cause := d.loadFault(partition, err); d.failure() == nil {
+		if cause := d.reportLoadError(partition, err); d.failure() == nil {
 			d.store.takeOffline(partition, []*logDir{d}, cause)
 		}
 	}
 }
 
-// loadFault keeps what is wrong with one log from condemning its directory.
-func (d *logDir) loadFault(partition TopicPartition, err error) error {
+// reportLoadError keeps what is wrong with one log from condemning its directory.
+func (d *logDir) reportLoadError(partition TopicPartition, err error) error {
 	_, coded := errors.AsType[*kerr.Error](err)
 	if coded || segment.AsDamage(err) != nil || errors.Is(err, fs.ErrPermission) {
 		return apierr.New(kerr.KafkaStorageError, "%s: %s", d.files.Path(partition.String()), err.Error())
 	}
-	return d.fault(err)
+	return d.reportError(err)
 }

@@ -24,8 +24,8 @@ type Log struct {
 	store     *Store
 	partition TopicPartition
 	settings  atomic.Pointer[config.Topic]
-	home      atomic.Pointer[logDir]
-	move      atomic.Pointer[move]
+	logDir    atomic.Pointer[logDir]
+	future    atomic.Pointer[futureLog]
 	closed    atomic.Pointer[error]
 	chores    atomic.Uint32
 	// generation changes with everything but an append, so that a reader can
@@ -37,14 +37,14 @@ type Log struct {
 	// layoutMu is held to sync, rename or remove files. Appends do not need it.
 	layoutMu     sync.Mutex
 	lastSnapshot int64 // the offset of the newest durable snapshot, or -1
-	unfinished   []step
+	pendingSteps []step
 	// rooted means that the name of the first segment is durable.
 	rooted atomic.Bool
 
 	// writeMu is held to change the log's content.
 	writeMu          sync.Mutex
 	dir              *files.Dir // changing it takes layoutMu too
-	producers        producer.Table
+	producers        producer.State
 	pendingSnapshots []int64
 	unsynced         parts
 	truncating       bool    // a truncation is unfinished; changing it takes layoutMu too
@@ -53,23 +53,23 @@ type Log struct {
 	// mu guards what readers see. Those fields that change only under writeMu
 	// as well may be read under either: segments, epochs, offsets.End and
 	// offsets.Start, topicID and truncations.
-	mu          sync.Mutex
-	segments    segment.Chain // never changed in place
-	offsets     Offsets
-	epochs      epoch.History
-	unstable    producer.Unstable
-	topicID     TopicID
-	truncations int
+	mu           sync.Mutex
+	segments     segment.Chain // never changed in place
+	offsets      Offsets
+	epochs       epoch.Cache
+	unstableTxns producer.UnstableTxns
+	topicID      TopicID
+	truncations  int
 	// Batches below synced are durable. Below recoveryPoint, so is all that is
-	// derived from them. Compaction has seen the keys below cleanedTo.
-	synced, recoveryPoint, cleanedTo int64
+	// derived from them. Compaction has seen the keys below firstDirty.
+	synced, recoveryPoint, firstDirty int64
 	// ceiling bounds what checkpoints say while a truncation is being prepared.
 	ceiling       int64
 	expectedCut   *int64 // see ExpectTruncation
 	unsyncedSince int64  // Unix milliseconds; 0 if nothing is owed under flush.ms
 	wanted        flushes
 	flushing      bool
-	settledMoved  chan struct{} // nil unless someone waits
+	ackableMoved  chan struct{} // nil unless someone waits
 	onChange      func()
 }
 
@@ -87,7 +87,7 @@ func (l *Log) TopicID() TopicID {
 func (l *Log) Config() *config.Topic { return l.settings.Load() }
 
 // DirState returns the health of the directory that holds the log. It takes no lock.
-func (l *Log) DirState() DirState { return l.home.Load().state() }
+func (l *Log) DirState() DirState { return l.logDir.Load().state() }
 
 // Size returns the number of bytes of batches.
 func (l *Log) Size() int64 { return l.view().segments.Size() }
@@ -106,15 +106,15 @@ func (l *Log) SetHighWatermark(offset int64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	before := l.offsets.HighWatermark
-	l.placeHighWatermark(offset)
+	l.setHighWatermark(offset)
 	return l.offsets.HighWatermark != before
 }
 
-// placeHighWatermark needs mu.
-func (l *Log) placeHighWatermark(offset int64) {
+// setHighWatermark needs mu.
+func (l *Log) setHighWatermark(offset int64) {
 	o := &l.offsets
 	o.HighWatermark = min(max(offset, o.Start), o.Ackable)
-	o.LastStable = max(l.unstable.LastStable(o.HighWatermark), o.Start)
+	o.LastStable = max(l.unstableTxns.LastStable(o.HighWatermark), o.Start)
 }
 
 // OnChange sets the one function to call when Settled or Start has moved in
@@ -125,7 +125,7 @@ func (l *Log) OnChange(callback func()) {
 	l.onChange = callback
 }
 
-func (l *Log) announce() {
+func (l *Log) notify() {
 	l.mu.Lock()
 	callback := l.onChange
 	l.mu.Unlock()
@@ -148,12 +148,12 @@ func (l *Log) view() view {
 	return view{l.segments, l.offsets, l.generation.Load(), l.truncations}
 }
 
-// usable says why the log no longer serves.
-func (l *Log) usable() error {
+// checkOpen says why the log no longer serves.
+func (l *Log) checkOpen() error {
 	if err := l.closed.Load(); err != nil {
 		return *err
 	}
-	return l.home.Load().failure()
+	return l.logDir.Load().failure()
 }
 
 // lockAll excludes everyone but readers.
@@ -167,25 +167,25 @@ func (l *Log) unlockAll() {
 	l.layoutMu.Unlock()
 }
 
-// refuse makes every later call fail with the given error. It needs writeMu.
-func (l *Log) refuse(reason error) {
+// markClosed makes every later call fail with the given error. It needs writeMu.
+func (l *Log) markClosed(reason error) {
 	l.closed.CompareAndSwap(nil, &reason)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.wakeSettled()
+	l.wakeAckWaiters()
 }
 
-// release gives up the log's descriptors. It needs layoutMu and writeMu.
-func (l *Log) release() {
-	l.dir.Retire()
+// closeFiles gives up the log's descriptors. It needs layoutMu and writeMu.
+func (l *Log) closeFiles() {
+	l.dir.Close()
 	for _, s := range l.segments {
 		s.Close()
 	}
 }
 
-// fault turns the error of a file operation into the one for a client, and
+// reportError turns the error of a file operation into the one for a client, and
 // lets the directory draw its conclusion.
-func (l *Log) fault(err error) error {
+func (l *Log) reportError(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -195,22 +195,22 @@ func (l *Log) fault(err error) error {
 	if _, coded := errors.AsType[*kerr.Error](err); coded {
 		return err
 	}
-	if errors.Is(err, files.ErrRetired) {
-		if reason := l.usable(); reason != nil {
+	if errors.Is(err, files.ErrClosed) {
+		if reason := l.checkOpen(); reason != nil {
 			return reason
 		}
 		return apierr.New(kerr.KafkaStorageError, "the files of %s were being replaced", l.partition)
 	}
-	return l.home.Load().fault(err)
+	return l.logDir.Load().reportError(err)
 }
 
-// readFault is fault for an operation that changes nothing. One file that
+// reportReadError is fault for an operation that changes nothing. One file that
 // someone has removed does not condemn the disk.
-func (l *Log) readFault(err error) error {
+func (l *Log) reportReadError(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return apierr.New(kerr.KafkaStorageError, "partition %s has lost a file: %w", l.partition, err)
 	}
-	return l.fault(err)
+	return l.reportError(err)
 }
 
 func (l *Log) logger() *slog.Logger {

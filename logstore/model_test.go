@@ -90,9 +90,9 @@ func (m model) committed(visit func(record.Record)) {
 	}
 }
 
-// actor does random things to a log and to its model.
-type actor struct {
-	*rig
+// driver does random things to a log and to its model.
+type driver struct {
+	*fixture
 	model
 	l     *Log
 	draw  func(n int) int
@@ -101,9 +101,9 @@ type actor struct {
 	floor int64
 }
 
-func newActor(t tester, draw func(n int) int, compact bool) *actor {
+func newDriver(t tester, draw func(n int) int, compact bool) *driver {
 	pick := func(values ...int) int { return values[draw(len(values))] }
-	r := newRig(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
+	r := newFixture(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
 		c.SegmentBytes, c.SegmentIndexBytes = pick(250, 600, 2000, 1<<20), pick(1<<20, 1<<20, 48)
 		c.IndexIntervalBytes, c.FlushMessages = pick(0, 150, 4096), int64(pick(math.MaxInt64, math.MaxInt64, 1, 4))
 		c.Compact, c.MinCleanableDirtyRatio, c.DeleteRetention = compact, 0, time.Duration(pick(0, 1))*time.Hour
@@ -113,10 +113,10 @@ func newActor(t tester, draw func(n int) int, compact bool) *actor {
 		broker.CleanerBackoff, broker.LogInitialTaskDelay, broker.LogRetentionCheckInterval = config.Forever, config.Forever, config.Forever
 		broker.CleanerIOBufferBytes = 16 << 10
 	}).open()
-	return &actor{rig: r, l: r.log(orders), draw: draw}
+	return &driver{fixture: r, l: r.log(orders), draw: draw}
 }
 
-func (a *actor) newBatch() record.Batch {
+func (a *driver) newBatch() record.Batch {
 	options := record.BuilderOptions{ProducerID: int64(a.draw(4))}
 	if a.draw(8) == 0 {
 		options.Codec = record.Snappy
@@ -138,18 +138,18 @@ func (a *actor) newBatch() record.Batch {
 	return builder.Finish()
 }
 
-func (a *actor) took(batch record.Batch) {
+func (a *driver) record(batch record.Batch) {
 	a.batches, a.end = append(slices.Clip(a.batches), batch), batch.LastOffset()+1
 }
 
-func (a *actor) produce() { a.append(a.newBatch()) }
+func (a *driver) produce() { a.append(a.newBatch()) }
 
-func (a *actor) endTransactions() {
+func (a *driver) endTransactions() {
 	a.append(marker(2, false))
 	a.append(marker(3, true))
 }
 
-func (a *actor) append(batch record.Batch) {
+func (a *driver) append(batch record.Batch) {
 	options := AppendOptions{LeaderEpoch: a.epoch}
 	if batch.IsControl() {
 		options.Origin = FromCoordinator
@@ -157,24 +157,24 @@ func (a *actor) append(batch record.Batch) {
 	appended, err := a.l.AppendAsLeader(batch, options)
 	a.must(err)
 	a.equal("appended", appended, AppendInfo{BaseOffset: a.end, LastOffset: batch.LastOffset(), AppendTime: -1, Start: a.start})
-	a.took(batch)
+	a.record(batch)
 }
 
-func (a *actor) replicate() {
+func (a *driver) replicate() {
 	var data []byte
 	for range 1 + a.draw(4) {
 		batch := a.newBatch()
 		batch.SetBaseOffset(a.end)
 		batch.SetLeaderEpoch(a.epoch)
 		data = append(data, batch...)
-		a.took(batch)
+		a.record(batch)
 	}
 	a.must(a.l.AppendAsFollower(append(data, data[:a.draw(60)]...), a.epoch))
 }
 
-func (a *actor) between(low, high int64) int64 { return low + int64(a.draw(int(high-low)+1)) }
+func (a *driver) between(low, high int64) int64 { return low + int64(a.draw(int(high-low)+1)) }
 
-func (a *actor) truncate() {
+func (a *driver) truncate() {
 	offset := a.between(max(a.floor, a.start, a.end-12), a.end)
 	a.must(a.l.TruncateTo(offset))
 	for _, b := range a.batches {
@@ -187,13 +187,13 @@ func (a *actor) truncate() {
 	a.epoch++
 }
 
-func (a *actor) restartAt() {
+func (a *driver) restartAt() {
 	offset := a.between(max(a.start-3, 0), a.end+10)
 	a.must(a.l.TruncateFullyAndStartAt(offset))
 	a.model, a.floor = model{start: offset, end: offset}, 0
 }
 
-func (a *actor) deleteRecords() {
+func (a *driver) deleteRecords() {
 	a.l.SetHighWatermark(a.end)
 	a.start = a.between(a.start, min(a.start+8, a.end))
 	a.must(a.l.AdvanceLogStartOffset(a.start))
@@ -201,7 +201,7 @@ func (a *actor) deleteRecords() {
 	a.must(a.l.applyRetention())
 }
 
-func (a *actor) retain() {
+func (a *driver) retain() {
 	limit := int64(a.draw(1500))
 	a.l.SetHighWatermark(a.end)
 	before := a.l.Size()
@@ -214,7 +214,7 @@ func (a *actor) retain() {
 	a.start = max(a.start, bases(a.l)[0])
 }
 
-func (a *actor) clean() {
+func (a *driver) clean() {
 	a.l.SetHighWatermark(a.end)
 	if a.compact(); a.settings.Load().Compact {
 		a.floor = a.end
@@ -222,22 +222,22 @@ func (a *actor) clean() {
 	a.equal("uncleanable", a.l.uncleanable.Load(), false)
 }
 
-func (a *actor) reopened() {
+func (a *driver) reopened() {
 	a.l = a.log(orders)
 	a.equal("end after a restart", a.l.Offsets().End, a.end)
 	a.start = a.l.Offsets().Start
 }
 
 // do does one thing, and waits for the flushes that it caused.
-func (a *actor) do(name string) {
+func (a *driver) do(name string) {
 	map[string]func(){
 		"produce": a.produce, "replicate": a.replicate, "truncate": a.truncate, "restart-at": a.restartAt,
 		"delete-records": a.deleteRecords, "retain": a.retain, "compact": a.clean, "end-transactions": a.endTransactions,
 		"flush":      func() { a.must(a.l.flush(flushEverything)); a.checkpoint(recoveryPoints) },
-		"checkpoint": func() { a.l.SetHighWatermark(a.end); a.must(a.l.home.Load().checkpointAll()) },
-		"wait":       func() { pass(3 * time.Second) },
+		"checkpoint": func() { a.l.SetHighWatermark(a.end); a.must(a.l.logDir.Load().checkpointAll()) },
+		"wait":       func() { advance(3 * time.Second) },
 		"lead":       func() { a.epoch++; _, err := a.l.AssignEpochStartOffset(a.epoch); a.must(err) },
-		"move":       func() { a.must(a.AlterReplicaLogDir(orders, a.paths[1-slices.Index(a.paths, a.l.home.Load().path)])) },
+		"move":       func() { a.must(a.AlterReplicaLogDir(orders, a.paths[1-slices.Index(a.paths, a.l.logDir.Load().path)])) },
 		"restart":    func() { a.restart(); a.reopened() },
 		"kill":       func() { a.crash(memfs.LoseNothing); a.reopened() },
 		"close":      func() { a.must(a.Close()) },
@@ -246,17 +246,17 @@ func (a *actor) do(name string) {
 }
 
 // choose names a random thing to do, which may be one of the extras.
-func (a *actor) choose(extras string) string {
-	urn := strings.Fields(strings.Repeat("produce produce replicate ", 5) + extras +
+func (a *driver) choose(extras string) string {
+	choices := strings.Fields(strings.Repeat("produce produce replicate ", 5) + extras +
 		" truncate truncate delete-records retain flush checkpoint checkpoint wait lead move end-transactions compact compact")
 	if a.draw(100) == 1 {
 		return "restart-at"
 	}
-	return urn[a.draw(len(urn))]
+	return choices[a.draw(len(choices))]
 }
 
 // verify compares everything that a log tells with a model.
-func (r *rig) verify(l *Log, m model, draw func(n int) int) {
+func (r *fixture) verify(l *Log, m model, draw func(n int) int) {
 	r.t.Helper()
 	l.SetHighWatermark(math.MaxInt64)
 	r.equal("offsets", l.Offsets(), Offsets{m.start, m.lastStable(), m.end, m.end, m.end})
@@ -265,7 +265,7 @@ func (r *rig) verify(l *Log, m model, draw func(n int) int) {
 		if b.BaseOffset() >= m.start {
 			epoch, _ := l.EpochAt(b.BaseOffset())
 			if epoch != b.LeaderEpoch() && !r.settings.Load().Compact {
-				r.t.Fatalf("offset %d is in epoch %d, want %d\n%s", b.BaseOffset(), epoch, b.LeaderEpoch(), r.said.String())
+				r.t.Fatalf("offset %d is in epoch %d, want %d\n%s", b.BaseOffset(), epoch, b.LeaderEpoch(), r.logged.String())
 			}
 		}
 	}
@@ -280,7 +280,7 @@ func (r *rig) verify(l *Log, m model, draw func(n int) int) {
 	r.verifyTimes(l, m, draw)
 }
 
-func (r *rig) verifyProducers(l *Log, m model) {
+func (r *fixture) verifyProducers(l *Log, m model) {
 	got, want := make(map[int64]int32), make(map[int64]int32)
 	for _, state := range l.Producers() {
 		if state.LastSequence >= 0 {
@@ -295,7 +295,7 @@ func (r *rig) verifyProducers(l *Log, m model) {
 
 // verifyCompacted checks that nothing was invented, and that replaying the log
 // gives every key its last committed value.
-func (r *rig) verifyCompacted(l *Log, m model) {
+func (r *fixture) verifyCompacted(l *Log, m model) {
 	written, got, want := make(map[string]bool), make(map[string]string), make(map[string]string)
 	apply := func(table map[string]string, rec record.Record) {
 		if table[string(rec.Key)] = describe(rec); rec.Value == nil {
@@ -315,14 +315,14 @@ func (r *rig) verifyCompacted(l *Log, m model) {
 	r.equal("values", got, want)
 }
 
-func (r *rig) verifyRead(l *Log, m model, draw func(n int) int) {
+func (r *fixture) verifyRead(l *Log, m model, draw func(n int) int) {
 	highWatermark := m.start + int64(draw(int(m.end-m.start)+1))
 	l.SetHighWatermark(highWatermark)
 	options := ReadOptions{Offset: m.start - 1 + int64(draw(int(m.end-m.start)+3)), MaxBytes: draw(700), AtLeastOne: draw(2) == 0, Isolation: ToHighWatermark}
 	slice, err := l.Read(options)
 	defer slice.Release()
 	if options.Offset < m.start || options.Offset > m.end {
-		r.fails(err, kerr.OffsetOutOfRange)
+		r.wantError(err, kerr.OffsetOutOfRange)
 		return
 	}
 	r.must(err)
@@ -352,7 +352,7 @@ func (r *rig) verifyRead(l *Log, m model, draw func(n int) int) {
 	}
 }
 
-func (r *rig) verifyTimes(l *Log, m model, draw func(n int) int) {
+func (r *fixture) verifyTimes(l *Log, m model, draw func(n int) int) {
 	var all []TimestampAndOffset
 	for _, b := range m.batches {
 		for rec, err := range b.Records() {
@@ -387,7 +387,7 @@ func TestLogAgreesWithModel(t *testing.T) {
 		t.Run(fmt.Sprint("compact=", compact), rapid.MakeCheck(func(t *rapid.T) {
 			rapid.SyncTest(t, func(t *rapid.T) {
 				draw := func(n int) int { return rapid.IntRange(0, 1<<16).Draw(t, "") * 7919 % 65537 % n }
-				a := newActor(t, draw, compact)
+				a := newDriver(t, draw, compact)
 				for range 40 {
 					name := a.choose("restart kill")
 					a.do(name)

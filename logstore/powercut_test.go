@@ -15,23 +15,23 @@ import (
 
 var powerCutSeeds = flag.Int("powercut.seeds", 0, "the number of random histories to try beside the fixed ones")
 
-// wreck is a disk as a crash before one operation would have left it.
-type wreck struct {
+// crashImage is a disk as a crash before one operation would have left it.
+type crashImage struct {
 	disk *memfs.FS
 	op   memfs.Op
 	loss memfs.Loss
 }
 
-// wrecks returns a crash at every operation of an action that changes the disk,
+// crashImages returns a crash at every operation of an action that changes the disk,
 // and one after the last.
-func wrecks(disk *memfs.FS, random *rand.Rand, action func()) (all []wreck) {
+func crashImages(disk *memfs.FS, random *rand.Rand, action func()) (all []crashImage) {
 	var mu sync.Mutex
 	losses := append(memfs.PowerCuts(), memfs.LoseNothing)
 	crash := func(op memfs.Op) {
 		mu.Lock()
 		defer mu.Unlock()
 		loss := losses[random.IntN(len(losses))]
-		all = append(all, wreck{disk.Crash(loss, random.Uint64()), op, loss})
+		all = append(all, crashImage{disk.Crash(loss, random.Uint64()), op, loss})
 	}
 	disk.Intercept(func(op memfs.Op) error {
 		if op.Kind.Mutates() {
@@ -45,39 +45,39 @@ func wrecks(disk *memfs.FS, random *rand.Rand, action func()) (all []wreck) {
 	return all
 }
 
-// blamed puts the story of a crash before every complaint.
-type blamed struct {
+// annotated puts the story of a crash before every complaint.
+type annotated struct {
 	tester
-	story string
+	prefix string
 }
 
-func (b blamed) Fatalf(format string, args ...any) {
+func (b annotated) Fatalf(format string, args ...any) {
 	b.Helper()
-	b.tester.Fatalf("%s: %s", b.story, fmt.Sprintf(format, args...))
+	b.tester.Fatalf("%s: %s", b.prefix, fmt.Sprintf(format, args...))
 }
 
-// outlook is what may be found after a crash during one step.
-type outlook struct {
+// expectation is what may be found after a crash during one step.
+type expectation struct {
 	before, after model
 	durable       int64
 	restarted     bool
 }
 
-// survive opens a wreck, which must hold a whole prefix of the log with all that
+// verifyRecovery opens a wreck, which must hold a whole prefix of the log with all that
 // was durable. With again, the power also fails throughout that recovery.
-func (r *rig) survive(w wreck, o outlook, random *rand.Rand, again bool) {
-	twin := r.on(w.disk)
-	twin.t = blamed{r.t, fmt.Sprintf("%v before %s %s", w.loss, w.op.Kind, w.op.Path)}
-	twin.kafkaCanReadSmallFiles()
-	defer twin.abandon()
+func (r *fixture) verifyRecovery(w crashImage, o expectation, random *rand.Rand, again bool) {
+	clone := r.on(w.disk)
+	clone.t = annotated{r.t, fmt.Sprintf("%v before %s %s", w.loss, w.op.Kind, w.op.Path)}
+	clone.kafkaCanReadMetadataFiles()
+	defer clone.abandon()
 	if again {
-		for _, later := range wrecks(w.disk, random, func() { twin.open() }) {
-			twin.survive(later, o, random, false)
+		for _, later := range crashImages(w.disk, random, func() { clone.open() }) {
+			clone.verifyRecovery(later, o, random, false)
 		}
 	} else {
-		twin.open()
+		clone.open()
 	}
-	l := twin.log(orders)
+	l := clone.log(orders)
 	offsets := l.Offsets()
 	want := o.after
 	if o.before.end > o.after.end || o.restarted {
@@ -86,15 +86,15 @@ func (r *rig) survive(w wreck, o outlook, random *rand.Rand, again bool) {
 	if empty := bases(l)[0] == offsets.End; empty && (o.restarted || len(l.Producers()) == 0 && offsets.End >= o.durable) {
 		want = model{} // All that it held had been deleted.
 	} else if offsets.End < o.durable && !o.restarted || offsets.End > want.end || offsets.Start > max(o.before.start, o.after.start) {
-		twin.t.Fatalf("recovered %+v, but it held %d to %d, and %d was durable\n%s", offsets, want.start, want.end, o.durable, twin.said.String())
+		clone.t.Fatalf("recovered %+v, but it held %d to %d, and %d was durable\n%s", offsets, want.start, want.end, o.durable, clone.logged.String())
 	}
 	want = want.upTo(offsets.End)
 	want.start = offsets.Start
 	// A prefix of a compacted log lacks the values that its lost part replaced.
 	if !o.restarted || !r.settings.Load().Compact {
-		twin.verify(l, want, random.IntN)
+		clone.verify(l, want, random.IntN)
 	}
-	twin.commit(l, plain("k=v"))
+	clone.commit(l, plain("k=v"))
 }
 
 func TestPowerCutAtEveryFileOperation(t *testing.T) {
@@ -106,18 +106,18 @@ func TestPowerCutAtEveryFileOperation(t *testing.T) {
 	for compact, script := range scripts {
 		t.Run(fmt.Sprint("compact=", compact), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				a := newActor(t, rand.New(rand.NewPCG(1, 1)).IntN, compact)
+				a := newDriver(t, rand.New(rand.NewPCG(1, 1)).IntN, compact)
 				a.configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
 				a.cutPowerThroughout(t, 0, strings.Fields(script))
-				a.says(map[bool]string{false: "retention removes", true: "compacted the log"}[compact])
-				a.says("truncating the log")
+				a.wantLogged(map[bool]string{false: "retention removes", true: "compacted the log"}[compact])
+				a.wantLogged("truncating the log")
 			})
 		})
 	}
 	for seed := range uint64(*powerCutSeeds) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				a := newActor(t, rand.New(rand.NewPCG(seed, 1)).IntN, seed%2 == 1)
+				a := newDriver(t, rand.New(rand.NewPCG(seed, 1)).IntN, seed%2 == 1)
 				var script []string
 				for range 35 {
 					script = append(script, a.choose(""))
@@ -128,58 +128,58 @@ func TestPowerCutAtEveryFileOperation(t *testing.T) {
 	}
 }
 
-func (a *actor) cutPowerThroughout(t *testing.T, seed uint64, script []string) {
+func (a *driver) cutPowerThroughout(t *testing.T, seed uint64, script []string) {
 	random := rand.New(rand.NewPCG(seed, 2))
 	for _, name := range script {
 		a.l.mu.Lock()
-		o := outlook{before: a.model, durable: a.l.synced}
+		o := expectation{before: a.model, durable: a.l.synced}
 		a.l.mu.Unlock()
-		all := wrecks(a.mem(), random, func() { a.do(name) })
+		all := crashImages(a.mem(), random, func() { a.do(name) })
 		t.Log(name, a.l.Offsets(), bases(a.l), len(all))
 		o.after, o.durable, o.restarted = a.model, min(o.durable, a.end), name == "restart-at"
 		for _, w := range all {
 			if w.loss == memfs.LoseNothing {
 				killed := o
 				killed.durable = min(o.before.end, o.after.end)
-				a.survive(w, killed, random, false)
+				a.verifyRecovery(w, killed, random, false)
 			} else {
-				a.survive(w, o, random, random.IntN(80) == 0)
+				a.verifyRecovery(w, o, random, random.IntN(80) == 0)
 			}
 		}
 	}
 }
 
 func TestPowerCutWhileAPartitionIsDeletedAndCreatedAgain(t *testing.T) {
-	simulate(t, smallSegments, func(r *rig, l *Log) {
+	simulate(t, smallSegments, func(r *fixture, l *Log) {
 		r.fill(l, 10)
 		r.must(l.AdvanceLogStartOffset(7))
 		r.restart()
 		old, newID := r.records(r.log(orders), ToAckable), TopicID{2}
-		all := wrecks(r.mem(), rand.New(rand.NewPCG(1, 1)), func() {
+		all := crashImages(r.mem(), rand.New(rand.NewPCG(1, 1)), func() {
 			r.must(r.Delete(orders))
 			l, err := r.Create(orders, CreateOptions{TopicID: newID, IsNew: true})
 			r.must(err)
 			r.commit(l, plain("new=1"))
 			r.must(l.flush(flushEverything))
-			pass(2 * l.Config().FileDeleteDelay)
+			advance(2 * l.Config().FileDeleteDelay)
 		})
 		for i, w := range all {
-			twin := r.on(w.disk).open()
-			twin.equal("offline", len(twin.Offline()), 0)
+			clone := r.on(w.disk).open()
+			clone.equal("offline", len(clone.Offline()), 0)
 			var got []string
-			l, exists := twin.Log(orders)
+			l, exists := clone.Log(orders)
 			if exists {
-				got = twin.records(l, ToAckable)
+				got = clone.records(l, ToAckable)
 			}
 			switch {
 			case exists && l.TopicID() == ordersID:
-				twin.equal("the old log", got[len(got)-len(old):], old)
+				clone.equal("the old log", got[len(got)-len(old):], old)
 			case len(got) > 0 || i == len(all)-1:
-				twin.equal("the new log", got, []string{"0:new=1"})
+				clone.equal("the new log", got, []string{"0:new=1"})
 			}
-			pass(0)
-			twin.equal("left-overs", twin.names("/a", "-delete"), []string{})
-			twin.must(twin.Close())
+			advance(0)
+			clone.equal("left-overs", clone.names("/a", "-delete"), []string{})
+			clone.must(clone.Close())
 		}
 	})
 }

@@ -40,7 +40,7 @@ func (l *Log) Producers() []ProducerState {
 func (l *Log) BeginVerification(producerID int64, epoch int16, sequence int32) (g VerificationGuard, needed bool, err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.checkOpen(); err != nil {
 		return VerificationGuard{}, false, err
 	}
 	if l.producers.InTransaction(producerID) {
@@ -57,21 +57,21 @@ func (l *Log) checkProducer(h *record.Header, batch record.Batch, options Append
 	if options.RequireGuard && h.IsTransactional && !h.IsControl && !l.producers.Verified(h.ProducerID, options.Guard.token) {
 		return apierr.New(kerr.InvalidTxnState, "producer %d has no transaction that includes %s", h.ProducerID, l.partition)
 	}
-	event, err := producer.EventOf(h, batch)
+	event, err := producer.ParseBatch(h, batch)
 	if err != nil {
 		return err
 	}
-	return l.producers.Check(event, options.Origin == FromClient)
+	return l.producers.Validate(event, options.Origin == FromClient)
 }
 
-func (l *Log) findDuplicate(h *record.Header) (earlier producer.Written, found bool, err error) {
+func (l *Log) findDuplicate(h *record.Header) (earlier producer.BatchMetadata, found bool, err error) {
 	if h.ProducerID < 0 {
 		return earlier, false, nil
 	}
-	if earlier, found = l.producers.Duplicate(h); found {
+	if earlier, found = l.producers.FindDuplicate(h); found {
 		return earlier, true, nil
 	}
-	before, ok := l.producers.Forgotten(h)
+	before, ok := l.producers.MayRepeatEarlierBatch(h)
 	if !ok {
 		return earlier, false, nil
 	}
@@ -82,10 +82,10 @@ func (l *Log) findDuplicate(h *record.Header) (earlier producer.Written, found b
 	}
 	if err != nil {
 		// A producer tries again after this. Told that it is out of order, it might send the batch as a new one.
-		return earlier, false, l.fault(err)
+		return earlier, false, l.reportError(err)
 	}
-	l.producers.Recall(h.ProducerID, recalled)
-	earlier, found = l.producers.Duplicate(h)
+	l.producers.AddEarlierBatches(h.ProducerID, recalled)
+	earlier, found = l.producers.FindDuplicate(h)
 	return earlier, found, nil
 }
 
@@ -93,7 +93,7 @@ func (l *Log) findDuplicate(h *record.Header) (earlier producer.Written, found b
 // offset. With an error, it returns those that it had found by then.
 func (l *Log) recall(producerID, before int64) (recalled []record.Header, err error) {
 	budget := int64(recallBytes)
-	for i := l.segments.Index(before); i >= 0 && budget > 0 && len(recalled) < producer.Remembered-1; i-- {
+	for i := l.segments.Index(before); i >= 0 && budget > 0 && len(recalled) < producer.RetainedBatches-1; i-- {
 		headers, searched, err := batchesOf(producerID, l.segments[i], before, budget)
 		if err != nil {
 			return recalled, err
@@ -118,7 +118,7 @@ func batchesOf(producerID int64, s *segment.Segment, before, budget int64) (foun
 	defer c.Close()
 	for c.Next() && c.Position < end.Position {
 		if c.Header.ProducerID == producerID && !c.Header.IsControl {
-			found = append(found[max(len(found)-producer.Remembered, 0):], c.Header)
+			found = append(found[max(len(found)-producer.RetainedBatches, 0):], c.Header)
 		}
 	}
 	if c.Err() != nil {
@@ -148,7 +148,7 @@ func (l *Log) writeSnapshot() error {
 	if slices.Contains(l.pendingSnapshots, end) {
 		return nil
 	}
-	name := segment.PendingName(end)
+	name := segment.PendingSnapshotName(end)
 	if err := l.dir.Write(name, logfile.AppendSnapshot(nil, l.producers.Entries())); err != nil {
 		return errors.Join(err, l.dir.Remove(name))
 	}
@@ -168,24 +168,24 @@ func (l *Log) saveSnapshot(offset int64) error {
 
 // removeSnapshots removes the snapshots whose offsets are doomed. It needs
 // layoutMu and writeMu.
-func (l *Log) removeSnapshots(doomed func(offset int64) bool) error {
+func (l *Log) removeSnapshots(obsolete func(offset int64) bool) error {
 	snapshots, err := segment.Snapshots(l.dir)
 	if err != nil {
 		return err
 	}
-	if doomed(l.lastSnapshot) {
+	if obsolete(l.lastSnapshot) {
 		l.lastSnapshot = -1
 	}
 	for _, offset := range snapshots {
-		if doomed(offset) {
+		if obsolete(offset) {
 			err = errors.Join(err, l.dir.Remove(segment.SnapshotName(offset)))
 		}
 	}
 	l.pendingSnapshots = slices.DeleteFunc(l.pendingSnapshots, func(offset int64) bool {
-		if !doomed(offset) {
+		if !obsolete(offset) {
 			return false
 		}
-		failure := l.dir.Remove(segment.PendingName(offset))
+		failure := l.dir.Remove(segment.PendingSnapshotName(offset))
 		err = errors.Join(err, failure)
 		return failure == nil
 	})
@@ -194,7 +194,7 @@ func (l *Log) removeSnapshots(doomed func(offset int64) bool) error {
 
 // readSnapshot returns the newest sound snapshot between two offsets. It
 // removes the damaged ones that it meets.
-func (l *Log) readSnapshot(snapshots []int64, from, to int64) (table producer.Table, at int64, found bool, err error) {
+func (l *Log) readSnapshot(snapshots []int64, from, to int64) (table producer.State, at int64, found bool, err error) {
 	for _, offset := range slices.Backward(snapshots) {
 		if offset < from || offset > to {
 			continue
@@ -220,7 +220,7 @@ func (l *Log) readSnapshot(snapshots []int64, from, to int64) (table producer.Ta
 
 // producersAt rebuilds the producers' state as it was at an offset. It also
 // returns the offset of the snapshot that it began with, or -1.
-func (l *Log) producersAt(segments segment.Chain, snapshots []int64, offset int64) (producer.Table, int64, error) {
+func (l *Log) producersAt(segments segment.Chain, snapshots []int64, offset int64) (producer.State, int64, error) {
 	oldest := offset
 	if len(segments) > 0 {
 		oldest = min(segments[0].Base(), offset)
@@ -229,7 +229,7 @@ func (l *Log) producersAt(segments segment.Chain, snapshots []int64, offset int6
 	if err != nil {
 		return table, -1, err
 	}
-	err = l.follow(&table, segments, from, offset, func(producer.Outcome) {})
+	err = l.follow(&table, segments, from, offset, func(producer.TxnChange) {})
 	if !found {
 		from = -1
 	}
@@ -237,7 +237,7 @@ func (l *Log) producersAt(segments segment.Chain, snapshots []int64, offset int6
 }
 
 // follow applies the batches between two offsets to a table.
-func (l *Log) follow(table *producer.Table, segments segment.Chain, from, below int64, visit func(producer.Outcome)) error {
+func (l *Log) follow(table *producer.State, segments segment.Chain, from, below int64, visit func(producer.TxnChange)) error {
 	limit := l.store.maxProducers
 	return segments.Walk(from, below, nil, func(c *segment.Cursor) (err error) {
 		var batch record.Batch
@@ -246,7 +246,7 @@ func (l *Log) follow(table *producer.Table, segments segment.Chain, from, below 
 				return err
 			}
 		}
-		event, err := producer.EventOf(&c.Header, batch)
+		event, err := producer.ParseBatch(&c.Header, batch)
 		visit(table.Apply(event))
 		table.Limit(limit)
 		return err

@@ -45,7 +45,7 @@ func (s Slice) Release() { s.span.Release() }
 func (s Slice) WriteTo(w io.Writer) (int64, error) {
 	n, err := s.span.WriteTo(w)
 	if errors.Is(err, syscall.EIO) { // The one error that a connection never causes.
-		err = s.log.fault(err)
+		err = s.log.reportError(err)
 	}
 	return n, err
 }
@@ -59,7 +59,7 @@ func (s Slice) AppendTo(dst []byte) ([]byte, error) {
 	case errors.Is(err, io.EOF):
 		return dst, apierr.New(kerr.NotLeaderForPartition, "%s was truncated while it was being read", s.log.partition)
 	default:
-		return dst, s.log.fault(err)
+		return dst, s.log.reportError(err)
 	}
 }
 
@@ -69,7 +69,7 @@ func (s Slice) AppendTo(dst []byte) ([]byte, error) {
 // that has only its Offsets.
 func (l *Log) Read(options ReadOptions) (Slice, error) {
 	var slice Slice
-	err := l.lookUp(func(v view) (err error) {
+	err := l.search(func(v view) (err error) {
 		slice.Release()
 		slice = Slice{log: l, offsets: v.offsets}
 		if options.Offset < v.offsets.Start || options.Offset > v.offsets.End {

@@ -13,7 +13,7 @@ import (
 )
 
 func TestAReadOfOldDataLeavesNoGapBeforeItsEnd(t *testing.T) {
-	r := diskRig(t).open()
+	r := diskFixture(t).open()
 	l := r.log(orders)
 	for i := range 60 {
 		r.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))

@@ -49,11 +49,11 @@ func (d *logDir) loadLog(ctx context.Context, partition TopicPartition, past his
 		store: d.store, partition: partition, dir: d.store.cache.Dir(d.files.Path(partition.String())),
 		lastSnapshot: -1, ceiling: noCeiling, jitter: rand.Float64(),
 	}
-	l.home.Store(d)
+	l.logDir.Store(d)
 	l.settings.Store(d.store.settings.Topic(partition.Topic))
 	r := loader{Log: l, ctx: ctx, history: past, lastEpoch: record.NoLeaderEpoch}
 	if err := r.load(); err != nil {
-		l.release()
+		l.closeFiles()
 		return nil, err
 	}
 	return l, nil
@@ -151,7 +151,7 @@ func (r *loader) openSegments() error {
 		r.clean, r.altered = false, true
 		r.unsynced |= partNames
 		r.closeFrom(0)
-		r.producers, r.replayedTo = producer.Table{}, 0
+		r.producers, r.replayedTo = producer.State{}, 0
 		return r.openSegments()
 	}
 	return r.replayFrom(firstDoubtful, point)
@@ -237,7 +237,7 @@ func (r *loader) rebuildClosed(found segment.Files, next int64) error {
 	if err := r.replay(s, found, false); err != nil {
 		return r.belowRecoveryPoint(err)
 	}
-	s.Shrink()
+	s.DropTailCache()
 	r.replayedTo = next
 	if err := r.persist(s); !files.OutOfSpace(err) {
 		return err
@@ -247,7 +247,7 @@ func (r *loader) rebuildClosed(found segment.Files, next int64) error {
 
 // persist makes a replayed segment durable.
 func (r *loader) persist(s *segment.Segment) error {
-	if err := s.Finish(); err != nil {
+	if err := s.SealAndSync(); err != nil {
 		return err
 	}
 	r.unsynced |= partNames
@@ -279,8 +279,8 @@ func (r *loader) startAfresh(start int64) error {
 			return err
 		}
 	}
-	r.segments, r.producers, r.lastEpoch, r.recoveryPoint = nil, producer.Table{}, record.NoLeaderEpoch, start
-	r.changeEpochs(r.epochs.DropFrom(0))
+	r.segments, r.producers, r.lastEpoch, r.recoveryPoint = nil, producer.State{}, record.NoLeaderEpoch, start
+	r.changeEpochs(r.epochs.TruncateFromEnd(0))
 	if len(r.Snapshots) > 0 {
 		if err := r.removeSnapshots(func(int64) bool { return true }); err != nil {
 			return err
@@ -300,16 +300,16 @@ func (r *loader) finish() error {
 	r.recoveryPoint = min(r.recoveryPoint, end)
 	r.synced = r.recoveryPoint
 	if r.marks[cleanedOffsets] <= end {
-		r.cleanedTo = r.marks[cleanedOffsets]
+		r.firstDirty = r.marks[cleanedOffsets]
 	}
 	r.expireProducers()
-	r.unstable = r.producers.Unstable()
-	r.placeHighWatermark(r.marks[highWatermarks])
-	r.changeEpochs(r.epochs.DropFrom(end))
+	r.unstableTxns = r.producers.UnstableTxns()
+	r.setHighWatermark(r.marks[highWatermarks])
+	r.changeEpochs(r.epochs.TruncateFromEnd(end))
 	if err := r.checkEpochs(end); err != nil {
 		return err
 	}
-	r.changeEpochs(r.epochs.DropBefore(r.offsets.Start))
+	r.changeEpochs(r.epochs.TruncateFromStart(r.offsets.Start))
 	if err := r.removeStaleSnapshots(end); err != nil {
 		return err
 	}
@@ -320,11 +320,11 @@ func (r *loader) finish() error {
 }
 
 func (r *loader) removeStaleSnapshots(end int64) error {
-	for _, offset := range r.Pending {
+	for _, offset := range r.PendingSnapshots {
 		if offset > r.recoveryPoint && offset <= end && r.segments[r.segments.Index(offset)].Base() == offset {
 			continue // The segment before it is still not durable.
 		}
-		if err := r.dir.Remove(segment.PendingName(offset)); err != nil {
+		if err := r.dir.Remove(segment.PendingSnapshotName(offset)); err != nil {
 			return err
 		}
 	}
@@ -341,7 +341,7 @@ func (r *loader) removeStaleSnapshots(end int64) error {
 // something relies on that, and otherwise in the background.
 func (r *loader) settle(active *segment.Segment) error {
 	end := r.offsets.End
-	err := active.Spill()
+	err := active.WriteIndexes()
 	if err == nil && active.Base() < r.recoveryPoint && r.lastSnapshot < r.recoveryPoint {
 		err = r.persist(active) // The next recovery may trust these indexes.
 	}

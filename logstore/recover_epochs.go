@@ -35,7 +35,7 @@ func (r *loader) checkEpochs(end int64) error {
 	r.logger().Warn("leader-epoch-checkpoint is missing or damaged, and is being rebuilt from the log")
 	r.changeEpochs(true)
 	return r.repairing(func() error {
-		r.epochs = epoch.History{}
+		r.epochs = epoch.Cache{}
 		return r.segments.Walk(0, end, nil, func(c *segment.Cursor) error {
 			r.epochs.Observe(&c.Header)
 			return r.ctx.Err()

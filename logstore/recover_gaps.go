@@ -31,7 +31,7 @@ func (r *loader) isLoss(end, next int64) bool {
 
 // rolledWithin reports whether the log is known to have reached into a gap.
 func (r *loader) rolledWithin(end, next int64) bool {
-	return slices.ContainsFunc(r.Pending, func(offset int64) bool { return end < offset && offset <= next })
+	return slices.ContainsFunc(r.PendingSnapshots, func(offset int64) bool { return end < offset && offset <= next })
 }
 
 // endAtGap ends the log with its i-th segment.

@@ -22,7 +22,7 @@ func (r *loader) replayFrom(i int, trusted int64) error {
 		err = r.replay(s, r.Segments[i], true)
 		if damage := segment.AsDamage(err); damage != nil {
 			if s.End().Offset < trusted {
-				r.home.Load().noteProgress(r.partition, trusted) // So that the next start judges alike.
+				r.logDir.Load().noteProgress(r.partition, trusted) // So that the next start judges alike.
 				if err := r.saveTornTail(i, damage); err != nil {
 					return err
 				}
@@ -86,9 +86,9 @@ func (r *loader) replay(s *segment.Segment, found segment.Files, observeEpochs b
 	buffer := replayBuffers.Get().(*[replayBufferSize]byte)
 	defer replayBuffers.Put(buffer)
 	limit, unreported := r.store.maxProducers, 0
-	defer func() { r.store.checkedBytes.Add(int64(unreported)) }()
+	defer func() { r.store.recoveredBytes.Add(int64(unreported)) }()
 	return s.Replay(found.LogSize, indexing(r.settings.Load()), buffer[:], func(h *record.Header, batch record.Batch) error {
-		event, err := producer.EventOf(h, batch)
+		event, err := producer.ParseBatch(h, batch)
 		if err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func (r *loader) replay(s *segment.Segment, found segment.Files, observeEpochs b
 		if unreported += h.Size; unreported < replayBufferSize {
 			return nil
 		}
-		r.store.checkedBytes.Add(int64(unreported))
+		r.store.recoveredBytes.Add(int64(unreported))
 		unreported = 0
 		return r.ctx.Err()
 	})
@@ -111,7 +111,7 @@ func (r *loader) replay(s *segment.Segment, found segment.Files, observeEpochs b
 // keepProgress makes a replayed segment durable, so that a recovery that is
 // interrupted goes on after it.
 func (r *loader) keepProgress(s *segment.Segment, next int64) error {
-	s.Shrink()
+	s.DropTailCache()
 	if err := errors.Join(r.ctx.Err(), r.checkEpochs(next)); err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (r *loader) keepProgress(s *segment.Segment, next int64) error {
 	}
 	if !r.stalled {
 		r.recoveryPoint, r.lastSnapshot = max(r.recoveryPoint, next), next
-		r.home.Load().noteProgress(r.partition, r.recoveryPoint)
+		r.logDir.Load().noteProgress(r.partition, r.recoveryPoint)
 	}
 	return nil
 }
@@ -158,7 +158,7 @@ func (r *loader) saveTornTail(i int, damage *segment.Damage) error {
 		return r.belowRecoveryPoint(damage)
 	}
 	name := cutName(damage.File)
-	if err := r.dir.Commit(name, tail); err != nil {
+	if err := r.dir.ReplaceAndSync(name, tail); err != nil {
 		return err
 	}
 	r.logger().Error("the log's tail is torn although it had reached the disk: its bytes are kept in a file", "file", r.dir.Path(name), "cause", damage)
@@ -180,7 +180,7 @@ func (r *loader) cutTail(i int, cause string) error {
 	if err := r.removeNewestFirst(later); err != nil {
 		return err
 	}
-	if err := s.Cut(); err != nil {
+	if err := s.TruncateFile(); err != nil {
 		return err
 	}
 	return s.SyncBatches()

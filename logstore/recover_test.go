@@ -40,9 +40,9 @@ func blank(from, to int) func([]byte) []byte {
 
 func TestTornTailIsCutAndReported(t *testing.T) {
 	tests := map[string]struct {
-		tear func([]byte) []byte
-		end  int64
-		said string
+		tear   func([]byte) []byte
+		end    int64
+		logged string
 	}{
 		"in a batch":  {shorten(10), 10, "position=200 end_offset=10 removed_bytes=90"},
 		"in a header": {shorten(95), 10, "position=200 end_offset=10 removed_bytes=5"},
@@ -51,10 +51,10 @@ func TestTornTailIsCutAndReported(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, smallSegments, func(r *rig, l *Log) {
+			simulate(t, smallSegments, func(r *fixture, l *Log) {
 				r.fill(l, 11)
 				r.crash(memfs.LoseNothing, r.edit(fileOf(8, logfile.Log), test.tear))
-				r.says(test.said)
+				r.wantLogged(test.logged)
 				l = r.log(orders)
 				r.fill(l, 1)
 				r.equal("records", len(r.records(l, ToAckable)), test.end+1)
@@ -78,14 +78,14 @@ func TestTornTailBelowTheRecoveryPointIsCutLoudlyAndKept(t *testing.T) {
 	for name, test := range tests {
 		for stop, lost := range map[string][]string{"clean stop": nil, "crash": {cleanMarker}} {
 			t.Run(name+" after a "+stop, func(t *testing.T) {
-				simulate(t, smallSegments, func(r *rig, l *Log) {
+				simulate(t, smallSegments, func(r *fixture, l *Log) {
 					r.fill(l, 11)
 					file := fileOf(8, logfile.Log)
 					torn := test.tear(r.read(file))
 					r.restart(r.edit(file, test.tear), r.remove(lost...))
-					r.says(fmt.Sprintf("end_offset=%d removed_bytes=%d", test.end, len(torn)-(test.end-8)*100))
+					r.wantLogged(fmt.Sprintf("end_offset=%d removed_bytes=%d", test.end, len(torn)-(test.end-8)*100))
 					if test.end < 11 {
-						r.says("level=ERROR msg=\"the log's tail is torn")
+						r.wantLogged("level=ERROR msg=\"the log's tail is torn")
 						kept := fmt.Sprint(file, ".cut-", time.Now().UnixMilli())
 						r.equal("what stayed and what was kept", append(r.read(file), r.read(kept)...), torn)
 					}
@@ -100,7 +100,7 @@ func TestTornTailBelowTheRecoveryPointIsCutLoudlyAndKept(t *testing.T) {
 }
 
 func TestPartitionBroughtInByHandIsNotTakenForUnflushed(t *testing.T) {
-	simulate(t, smallSegments, func(r *rig, l *Log) {
+	simulate(t, smallSegments, func(r *fixture, l *Log) {
 		r.fill(l, 11)
 		r.restart(r.edit(fileOf(0, logfile.Log), flip(190)), func() { r.write(recoveryPointFile, []byte("0\n0\n")) })
 		r.equal("segments", bases(r.log(orders)), []int64{0, 4, 8})
@@ -109,7 +109,7 @@ func TestPartitionBroughtInByHandIsNotTakenForUnflushed(t *testing.T) {
 
 func TestDamagedLengthIsNotAllocated(t *testing.T) {
 	const claimed = 64 << 20
-	r := diskRig(t).open()
+	r := diskFixture(t).open()
 	r.fill(r.log(orders), 2)
 	file := path.Join(r.paths[0], orders.String(), logfile.SegmentName(0, logfile.Log))
 	r.must(r.Close())
@@ -141,7 +141,7 @@ func TestDamageBelowTheRecoveryPointTakesOnlyItsPartitionOffline(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, smallSegments, func(r *rig, l *Log) {
+			simulate(t, smallSegments, func(r *fixture, l *Log) {
 				r.fill(l, 11)
 				r.fill(r.log(other), 1)
 				file := fileOf(test.base, logfile.Log)
@@ -149,11 +149,11 @@ func TestDamageBelowTheRecoveryPointTakesOnlyItsPartitionOffline(t *testing.T) {
 				damaged := r.read(file)
 				for range 2 {
 					_, err := r.Create(orders, CreateOptions{TopicID: ordersID})
-					r.fails(err, kerr.KafkaStorageError)
-					r.says(path.Base(file) + " is damaged at byte")
+					r.wantError(err, kerr.KafkaStorageError)
+					r.wantLogged(path.Base(file) + " is damaged at byte")
 					r.equal("offline, and online", []any{len(r.Offline()), len(r.Logs())}, []any{1, 1})
 					r.fill(r.log(other), 1)
-					pass(2 * time.Minute)
+					advance(2 * time.Minute)
 					r.restart()
 					r.equal("the damaged file", r.read(file), damaged)
 				}
@@ -166,7 +166,7 @@ func TestDamageBelowTheRecoveryPointTakesOnlyItsPartitionOffline(t *testing.T) {
 }
 
 func TestOfflinePartitionCanBeDeletedAndCopiedAgain(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.fill(l, 3)
 		r.restart(r.edit(fileOf(0, logfile.Log), blank(100, 200)))
 		r.equal("offline", len(r.Offline()), 1)
@@ -178,35 +178,35 @@ func TestOfflinePartitionCanBeDeletedAndCopiedAgain(t *testing.T) {
 }
 
 func TestLostRecordsAreReported(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.fill(l, 3)
 		r.restart(r.edit(fileOf(0, logfile.Log), shorten(100)))
-		r.says("records that had reached the disk are gone")
+		r.wantLogged("records that had reached the disk are gone")
 		r.equal("checkpoint", string(r.read(recoveryPointFile)), "0\n1\norders 0 2\n")
 	})
 }
 
 func TestDamagedClosedSegmentFailsOnlyItsOwnReads(t *testing.T) {
-	simulate(t, smallSegments, func(r *rig, l *Log) {
+	simulate(t, smallSegments, func(r *fixture, l *Log) {
 		r.fill(l, 11)
 		r.restart(r.edit(fileOf(4, logfile.Log), zeros))
 		l = r.log(orders)
 		_, err := l.Read(ReadOptions{Offset: 5, MaxBytes: 1000})
-		r.fails(err, kerr.CorruptMessage)
-		r.says("a segment is damaged")
+		r.wantError(err, kerr.CorruptMessage)
+		r.wantLogged("a segment is damaged")
 		slice, err := l.Read(ReadOptions{Offset: 8, MaxBytes: 1000})
 		r.must(err)
 		r.equal("the next segment", slice.Len(), 300)
 		slice.Release()
 
 		r.configure(func(c *config.Topic) { c.Retention = time.Second })
-		pass(time.Minute)
+		advance(time.Minute)
 		r.equal("retention gets past it", l.Offsets().Start, 11)
 	})
 }
 
 func TestPowerCutWhileIndexesAreRebuiltKeepsAbortedRecordsHidden(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.SegmentBytes = 300 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 300 }, func(r *fixture, l *Log) {
 		r.commit(l, transactional(1, 0, "k=aborted"), marker(1, false))
 		r.fill(l, 6)
 		want := r.records(l, ToLastStable)
@@ -255,26 +255,26 @@ func TestDerivedFilesAreRebuilt(t *testing.T) {
 				suffixes = []string{suffixes[0], ".index"} // Alone, their absence means that there is nothing to tell.
 			}
 			t.Run(how+" "+what, func(t *testing.T) {
-				simulate(t, func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 900, 100 }, func(r *rig, l *Log) {
+				simulate(t, func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 900, 100 }, func(r *fixture, l *Log) {
 					turn := 0
-					a := &actor{rig: r, l: l, draw: func(n int) int { turn++; return turn * turn / 7 % n }}
+					a := &driver{fixture: r, l: l, draw: func(n int) int { turn++; return turn * turn / 7 % n }}
 					for i := range int32(60) {
 						a.epoch = i / 20
 						a.produce()
 					}
-					r.restart(func() { r.spoil(suffixes, damage) })
+					r.restart(func() { r.corruptFiles(suffixes, damage) })
 					for range 30 {
 						r.verify(r.log(orders), a.model, a.draw)
 					}
-					r.says("level=WARN")
+					r.wantLogged("level=WARN")
 				})
 			})
 		}
 	}
 }
 
-func (r *rig) spoil(suffixes []string, damage func([]byte) []byte) {
-	spoiled := 0
+func (r *fixture) corruptFiles(suffixes []string, damage func([]byte) []byte) {
+	corrupted := 0
 	for _, suffix := range suffixes {
 		for _, dir := range []string{"/a", ordersDir} {
 			for _, name := range r.names(dir, suffix) {
@@ -283,15 +283,15 @@ func (r *rig) spoil(suffixes []string, damage func([]byte) []byte) {
 				} else if len(r.read(file)) > 0 {
 					r.edit(file, damage)()
 				}
-				spoiled++
+				corrupted++
 			}
 		}
 	}
-	r.equal("some file was spoiled", spoiled > 0, true)
+	r.equal("some file was spoiled", corrupted > 0, true)
 }
 
 // opened returns the segments of which an action opens any file but a snapshot.
-func (r *rig) opened(action func()) (segments map[int64]bool) {
+func (r *fixture) opened(action func()) (segments map[int64]bool) {
 	var mu sync.Mutex
 	segments = make(map[int64]bool)
 	r.mem().Intercept(func(op memfs.Op) error {
@@ -305,12 +305,12 @@ func (r *rig) opened(action func()) (segments map[int64]bool) {
 	})
 	defer r.mem().Intercept(nil)
 	action()
-	pass(0)
+	advance(0)
 	return segments
 }
 
 func TestCleanStartReadsNoClosedSegmentAndLittleOfTheActive(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.SegmentBytes = 100_000 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 100_000 }, func(r *fixture, l *Log) {
 		r.fill(l, 2900)
 		r.must(r.Close())
 		reads := r.mem().Count(memfs.Read)
@@ -323,20 +323,20 @@ func TestCleanStartReadsNoClosedSegmentAndLittleOfTheActive(t *testing.T) {
 }
 
 func TestRecoveryChecksOnlyWhatLiesAboveTheRecoveryPoint(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.SegmentBytes = 2000 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 2000 }, func(r *fixture, l *Log) {
 		r.fill(l, 30)
 		r.restart()
 		r.fill(r.log(orders), 3)
 		r.crash(memfs.LoseNothing)
-		r.equal("bytes checked", r.checkedBytes.Load(), 300)
-		pass(sweepInterval)
+		r.equal("bytes checked", r.recoveredBytes.Load(), 300)
+		advance(sweepInterval)
 		r.crash(memfs.LoseAll)
-		r.equal("the second time", []any{r.checkedBytes.Load(), r.log(orders).Offsets().End}, []any{0, 33})
+		r.equal("the second time", []any{r.recoveredBytes.Load(), r.log(orders).Offsets().End}, []any{0, 33})
 	})
 }
 
 func TestRecoveryShowsAndKeepsItsProgress(t *testing.T) {
-	simulate(t, smallSegments, func(r *rig, l *Log) {
+	simulate(t, smallSegments, func(r *fixture, l *Log) {
 		r.fill(l, 20)
 		r.must(r.Close())
 		r.remove(cleanMarker)()
@@ -348,12 +348,12 @@ func TestRecoveryShowsAndKeepsItsProgress(t *testing.T) {
 		ctx, cancel := context.WithCancel(context.Background())
 		loaded := make(chan error)
 		go func() { loaded <- store.Load(ctx, identity) }()
-		pass(progressInterval)
-		r.says(`msg="loading logs" done=0 of=1 checked_bytes=1200`)
+		advance(progressInterval)
+		r.wantLogged(`msg="loading logs" done=0 of=1 checked_bytes=1200`)
 		killed := r.mem().Crash(memfs.LoseAll, 0)
 		cancel()
 		resume()
-		r.fails(<-loaded, context.Canceled)
+		r.wantError(<-loaded, context.Canceled)
 		r.must(store.Close())
 
 		r.disk = killed
@@ -363,7 +363,7 @@ func TestRecoveryShowsAndKeepsItsProgress(t *testing.T) {
 }
 
 func TestLogsAreRecoveredInParallel(t *testing.T) {
-	simulate(t, nil, func(r *rig, _ *Log) {
+	simulate(t, nil, func(r *fixture, _ *Log) {
 		const logs = 40
 		for i := range int32(logs) {
 			r.fill(r.log(TopicPartition{Topic: "many", Index: i}), 1)

@@ -10,7 +10,7 @@ import (
 )
 
 // restore leaves a partition with nothing but segments' batches, as from a backup.
-func (r *rig) restore(offsets ...int64) func() {
+func (r *fixture) restore(offsets ...int64) func() {
 	return func() {
 		r.remove(ordersDir)()
 		for _, offset := range offsets {
@@ -22,7 +22,7 @@ func (r *rig) restore(offsets ...int64) func() {
 func TestNoGapIsALossAfterACleanShutdown(t *testing.T) {
 	for _, compact := range []bool{true, false} {
 		t.Run(map[bool]string{true: "compact", false: "delete"}[compact], func(t *testing.T) {
-			simulate(t, func(c *config.Topic) { c.Compact = compact }, func(r *rig, _ *Log) {
+			simulate(t, func(c *config.Topic) { c.Compact = compact }, func(r *fixture, _ *Log) {
 				r.fill(r.log(orders), 1) // The recovery point is then not zero.
 				r.restart(r.restore(0, 50, 90))
 				want := []string{"0:k=v", "50:k=v", "90:k=v"}
@@ -35,7 +35,7 @@ func TestNoGapIsALossAfterACleanShutdown(t *testing.T) {
 }
 
 func TestALogRestoredIntoAKilledBrokerMayBeginAnywhere(t *testing.T) {
-	simulate(t, nil, func(r *rig, _ *Log) {
+	simulate(t, nil, func(r *fixture, _ *Log) {
 		r.crash(memfs.LoseNothing, r.restore(70, 71))
 		r.equal("records", r.records(r.log(orders), ToAckable), []string{"70:k=v", "71:k=v"})
 	})

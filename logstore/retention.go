@@ -11,11 +11,11 @@ import (
 
 func (s *Store) applyRetention() {
 	s.eachLog(func(l *Log) {
-		if err := l.applyRetention(); err != nil && l.usable() == nil {
+		if err := l.applyRetention(); err != nil && l.checkOpen() == nil {
 			l.logger().Warn("retention has skipped a partition", "cause", err)
 		}
 		for _, segment := range l.view().segments {
-			segment.Shrink()
+			segment.DropTailCache()
 		}
 	})
 }
@@ -23,7 +23,7 @@ func (s *Store) applyRetention() {
 func (l *Log) applyRetention() error {
 	var seen view
 	var expired int
-	err := l.lookUp(func(v view) (err error) {
+	err := l.search(func(v view) (err error) {
 		seen = v
 		expired, err = v.expired(l.settings.Load(), time.Now().UnixMilli())
 		return err
@@ -32,9 +32,9 @@ func (l *Log) applyRetention() error {
 		return err
 	}
 	l.layoutMu.Lock()
-	err = l.fault(l.dropOldest(seen, expired))
+	err = l.reportError(l.dropOldest(seen, expired))
 	l.layoutMu.Unlock()
-	l.announce()
+	l.notify()
 	return err
 }
 
@@ -59,8 +59,8 @@ func (v view) expired(settings *config.Topic, now int64) (int, error) {
 		if !settings.Delete || settings.Retention < 0 {
 			return i, nil
 		}
-		last, err := s.LastActivity()
-		if segment.AsDamage(err) != nil && s.BeyondRepair() {
+		last, err := s.LargestTimestamp()
+		if segment.AsDamage(err) != nil && s.Reindexed() {
 			last, err = s.ModTime() // Or it would keep all later segments for ever.
 		}
 		if err != nil || now-last <= settings.Retention.Milliseconds() {
@@ -73,10 +73,10 @@ func (v view) expired(settings *config.Topic, now int64) (int, error) {
 // dropOldest removes the first n segments of a view, unless it is out of date.
 // It needs layoutMu.
 func (l *Log) dropOldest(seen view, n int) error {
-	if err := l.usable(); err != nil {
+	if err := l.checkOpen(); err != nil {
 		return err
 	}
-	if err := l.finishChange(); err != nil || l.generation.Load() != seen.generation {
+	if err := l.finishPendingSteps(); err != nil || l.generation.Load() != seen.generation {
 		return err
 	}
 	if n == len(seen.segments) {
@@ -109,7 +109,7 @@ func (l *Log) dropOldest(seen view, n int) error {
 	}
 	l.segments = slices.Clone(l.segments[n:])
 	l.generation.Add(1)
-	l.raiseStart(start)
+	l.advanceStart(start)
 	l.mu.Unlock()
 	err := l.removeSnapshots(func(offset int64) bool { return offset < start })
 	l.writeMu.Unlock()
@@ -120,7 +120,7 @@ func (l *Log) dropOldest(seen view, n int) error {
 	}
 	for _, s := range dropped {
 		if err == nil {
-			err = l.discardSegment(s)
+			err = l.deleteSegment(s)
 		}
 		if err == nil {
 			err = l.dir.Sync() // Oldest first, so that no power cut leaves a hole.
@@ -140,13 +140,13 @@ func (l *Log) rollIfAt(seen view) (bool, error) {
 	return err == nil, err
 }
 
-func (l *Log) discardSegment(s *segment.Segment) error {
-	path, err := s.Discard()
+func (l *Log) deleteSegment(s *segment.Segment) error {
+	path, err := s.MarkDeleted()
 	if files.OutOfSpace(err) {
 		return s.Remove() // Even a rename may need a block.
 	}
 	if path != "" {
-		l.store.discard(l.home.Load(), path, l.settings.Load().FileDeleteDelay)
+		l.store.scheduleDeletion(l.logDir.Load(), path, l.settings.Load().FileDeleteDelay)
 	}
 	return err
 }

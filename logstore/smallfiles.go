@@ -56,7 +56,7 @@ func (l *Log) finishDebut() {
 func (l *Log) syncSmallFiles() {
 	l.layoutMu.Lock()
 	defer l.layoutMu.Unlock()
-	if l.usable() == nil && l.fault(l.syncParts(smallFiles|partNames)) != nil {
+	if l.checkOpen() == nil && l.reportError(l.syncParts(smallFiles|partNames)) != nil {
 		l.owe(choreFiles)
 	}
 }
@@ -100,7 +100,7 @@ func (l *Log) takeUnsynced(which parts) (due parts, epochs []byte) {
 func (l *Log) syncNow(due parts, epochs []byte) (left parts, err error) {
 	var shortage error
 	if due&partEpochs != 0 {
-		if shortage = l.dir.Install(logfile.LeaderEpochCheckpoint, epochs); shortage != nil {
+		if shortage = l.dir.Replace(logfile.LeaderEpochCheckpoint, epochs); shortage != nil {
 			left = partEpochs
 		}
 	}
@@ -119,7 +119,7 @@ func (l *Log) syncNow(due parts, epochs []byte) (left parts, err error) {
 		err = l.dir.Sync()
 	}
 	if due&partDirectory != 0 && err == nil {
-		err = l.home.Load().files.Sync()
+		err = l.logDir.Load().files.Sync()
 	}
 	if err != nil {
 		return due &^ partTopicID, failedSync(err)

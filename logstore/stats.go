@@ -17,7 +17,7 @@ type Stats struct {
 // Stats may be called while Load runs. Until that is done, it tells only of the
 // progress.
 func (s *Store) Stats() Stats {
-	stats := Stats{LogsFound: s.logsFound.Load(), LogsLoaded: s.logsLoaded.Load(), RecoveredBytes: s.checkedBytes.Load()}
+	stats := Stats{LogsFound: s.logsFound.Load(), LogsLoaded: s.logsLoaded.Load(), RecoveredBytes: s.recoveredBytes.Load()}
 	if !s.loaded.Load() {
 		return stats
 	}
@@ -43,5 +43,5 @@ func (l *Log) uncompactedBytes() int64 {
 	if active < 1 {
 		return 0
 	}
-	return l.segments[l.segments.Index(l.cleanedTo):active].Size()
+	return l.segments[l.segments.Index(l.firstDirty):active].Size()
 }

@@ -38,33 +38,33 @@ type Store struct {
 	maxCleanerBytes int64
 	maxProducers    int
 
-	// stripes serialise the creation, deletion and moving of a partition.
-	stripes [64]sync.Mutex
-	seed    maphash.Seed
+	// partitionLocks serialise the creation, deletion and moving of a partition.
+	partitionLocks [64]sync.Mutex
+	seed           maphash.Seed
 
-	mu          sync.RWMutex
-	logs        map[TopicPartition]*Log
-	list        []*Log // the values of logs, or nil until asked for; never changed in place
-	offline     map[TopicPartition]offline
-	wishes      map[TopicPartition]*logDir // where Move wants logs that do not exist yet
-	onDirChange func(DirEvent)
+	mu            sync.RWMutex
+	logs          map[TopicPartition]*Log
+	list          []*Log // the values of logs, or nil until asked for; never changed in place
+	offline       map[TopicPartition]offlinePartition
+	preferredDirs map[TopicPartition]*logDir // where Move wants logs that do not exist yet
+	onDirChange   func(DirEvent)
 
 	reconfigureMu         sync.Mutex
 	loadBegun, loaded     atomic.Bool
-	checkedBytes          atomic.Int64 // by recovery
+	recoveredBytes        atomic.Int64 // by recovery
 	logsFound, logsLoaded atomic.Int64
 
 	background
-	cleanerThrottle, moveThrottle throttle
+	cleanerThrottle, moveThrottle throttler
 
 	prompt    *rate.Limiter // of logs whose small files do not wait for the sweep
-	trash     trash
-	moveTurns chan struct{}
+	deletions deletionQueue
+	moveSlots chan struct{}
 	closeOnce func() error
 }
 
-// offline is a partition that is on disk but cannot be served.
-type offline struct {
+// offlinePartition is a partition that is on disk but cannot be served.
+type offlinePartition struct {
 	dirs  []*logDir
 	cause error
 }
@@ -97,9 +97,9 @@ func newStore(ctx context.Context, options Options) *Store {
 		identity:        Identity{BrokerID: logfile.NoBrokerID},
 		seed:            maphash.MakeSeed(),
 		logs:            make(map[TopicPartition]*Log),
-		offline:         make(map[TopicPartition]offline),
-		wishes:          make(map[TopicPartition]*logDir),
-		moveTurns:       make(chan struct{}, concurrentMoves),
+		offline:         make(map[TopicPartition]offlinePartition),
+		preferredDirs:   make(map[TopicPartition]*logDir),
+		moveSlots:       make(chan struct{}, concurrentMoves),
 		prompt:          rate.NewLimiter(promptLogsPerSecond, promptLogs),
 	}
 	if s.logger == nil {
@@ -146,7 +146,7 @@ func (s *Store) openDir(path string) error {
 		}
 	}
 	if err != nil {
-		_ = d.fault(files.Fatal(err))
+		_ = d.reportError(files.Fatal(err))
 		return nil
 	}
 	return s.readIdentity(d, data)
@@ -253,7 +253,7 @@ func (s *Store) Reconfigure() {
 			l.owe(choreSpill) // It also sees to flush.ms.
 		}
 	}
-	s.retune()
+	s.reschedule()
 	if slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.state() == DirFull }) {
 		s.spaceNeeded.raise() // Someone may have shortened a retention to make room.
 	}
@@ -266,9 +266,9 @@ func (s *Store) Close() error { return s.closeOnce() }
 
 func (s *Store) shutDown() (err error) {
 	loaded := s.loaded.Swap(false)
-	for i := range s.stripes {
-		s.stripes[i].Lock()
-		s.stripes[i].Unlock() //nolint:staticcheck // It waits out the calls that saw the Store open.
+	for i := range s.partitionLocks {
+		s.partitionLocks[i].Lock()
+		s.partitionLocks[i].Unlock() //nolint:staticcheck // It waits out the calls that saw the Store open.
 	}
 	s.stop()
 
@@ -276,7 +276,7 @@ func (s *Store) shutDown() (err error) {
 	var group errgroup.Group
 	group.SetLimit(concurrentFlushes)
 	for _, l := range s.allLogs() {
-		group.Go(func() error { return l.shutDown(loaded) })
+		group.Go(func() error { return l.close(loaded) })
 	}
 	err = group.Wait()
 	for _, d := range live {
@@ -285,7 +285,7 @@ func (s *Store) shutDown() (err error) {
 		}
 	}
 	for _, d := range s.dirs {
-		d.files.Retire()
+		d.files.Close()
 		if d.lock != nil {
 			err = errors.Join(err, d.lock.Close())
 		}
@@ -293,10 +293,10 @@ func (s *Store) shutDown() (err error) {
 	return err
 }
 
-func (l *Log) shutDown(flush bool) (err error) {
+func (l *Log) close(flush bool) (err error) {
 	l.lockAll()
-	flush = flush && l.usable() == nil
-	l.refuse(apierr.New(kerr.KafkaStorageError, "the log of %s is closed", l.partition))
+	flush = flush && l.checkOpen() == nil
+	l.markClosed(apierr.New(kerr.KafkaStorageError, "the log of %s is closed", l.partition))
 	l.writeMu.Unlock()
 	if flush {
 		// Whatever else fails on a full disk, the batches are safe.
@@ -308,11 +308,11 @@ func (l *Log) shutDown(flush bool) (err error) {
 	}
 	l.writeMu.Lock()
 	defer l.unlockAll()
-	l.release()
+	l.closeFiles()
 	if err != nil {
-		l.home.Load().unclean.Store(true)
+		l.logDir.Load().unclean.Store(true)
 	}
-	return l.fault(err)
+	return l.reportError(err)
 }
 
 func (d *logDir) shutDown() error {
@@ -327,5 +327,5 @@ func (d *logDir) shutDown() error {
 	if err == nil {
 		err = d.files.Sync()
 	}
-	return d.fault(err)
+	return d.reportError(err)
 }

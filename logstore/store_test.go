@@ -22,20 +22,20 @@ import (
 )
 
 func TestForeignOrLockedDirectoryIsRefusedUntouched(t *testing.T) {
-	r := kafkaRig(t)
+	r := kafkaFixture(t)
 	store, err := r.openOnly()
 	r.must(err)
 	_, err = r.openOnly()
-	r.fails(err, vfs.ErrLocked)
+	r.wantError(err, vfs.ErrLocked)
 	changes := func() int {
 		return r.mem().Count(memfs.Create, memfs.Write, memfs.Remove, memfs.Rename, memfs.Truncate)
 	}
 	before := changes()
-	r.fails(store.Load(t.Context(), Identity{ClusterID: "another"}), kerr.InconsistentClusterID)
+	r.wantError(store.Load(t.Context(), Identity{ClusterID: "another"}), kerr.InconsistentClusterID)
 	r.equal("broker id", store.Load(t.Context(), Identity{ClusterID: identity.ClusterID, BrokerID: 7}),
 		"log directory /a has broker id 0, but this broker has id 7")
 	_, err = store.Create(orders, CreateOptions{})
-	r.fails(err, kerr.KafkaStorageError)
+	r.wantError(err, kerr.KafkaStorageError)
 	r.must(store.Close())
 	r.equal("changes", changes(), before)
 
@@ -54,21 +54,21 @@ func TestForeignOrLockedDirectoryIsRefusedUntouched(t *testing.T) {
 }
 
 func TestCreateChecksNamesAndTopicIDs(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.fill(l, 1)
 		_, err := r.Create(orders, CreateOptions{TopicID: TopicID{9}})
-		r.fails(err, kerr.InconsistentTopicID)
+		r.wantError(err, kerr.InconsistentTopicID)
 		r.equal("the data stays", r.log(orders).Size(), 100)
 		for _, name := range []string{"../up", "", strings.Repeat("x", 249)} {
 			_, err = r.Create(TopicPartition{Topic: name, Index: 1 << 30}, CreateOptions{})
-			r.fails(err, kerr.InvalidTopicException)
+			r.wantError(err, kerr.InvalidTopicException)
 		}
 
 		old, err := r.Create(other, CreateOptions{})
 		r.must(err)
 		r.equal("without an id", []any{old.TopicID().IsZero(), r.names("/a/other-0", ".metadata")}, []any{true, []string{}})
 		r.equal("adopted by the same log", r.log(other) == old, true)
-		pass(sweepInterval)
+		advance(sweepInterval)
 		r.must(r.disk.SyncDir("/a"))
 		r.crash(memfs.LoseAll)
 		old, _ = r.Log(other)
@@ -77,7 +77,7 @@ func TestCreateChecksNamesAndTopicIDs(t *testing.T) {
 }
 
 func TestManyLogsNeedNoFsyncsFewDescriptorsAndNoWorkWhenIdle(t *testing.T) {
-	simulate(t, nil, func(r *rig, _ *Log) {
+	simulate(t, nil, func(r *fixture, _ *Log) {
 		r.tune(func(broker *config.Broker) { broker.LogMaxOpenFiles = 10 })
 		for i := range int32(promptLogs) {
 			r.log(TopicPartition{Topic: "few", Index: i})
@@ -93,9 +93,9 @@ func TestManyLogsNeedNoFsyncsFewDescriptorsAndNoWorkWhenIdle(t *testing.T) {
 		r.equal("fsyncs", r.mem().Count(memfs.Sync, memfs.SyncDir)-syncs, 0)
 		r.equal("open files beside the lock", r.mem().OpenFiles()-1, 10)
 
-		pass(2 * time.Minute)
+		advance(2 * time.Minute)
 		writes := r.mem().Count(memfs.Write, memfs.Sync, memfs.SyncDir)
-		pass(10 * time.Minute)
+		advance(10 * time.Minute)
 		r.equal("writes while idle", r.mem().Count(memfs.Write, memfs.Sync, memfs.SyncDir)-writes, 0)
 		r.crash(memfs.LoseNothing)
 		r.equal("high watermark", r.log(TopicPartition{Topic: "many", Index: 199}).Offsets().HighWatermark, 1)
@@ -103,7 +103,7 @@ func TestManyLogsNeedNoFsyncsFewDescriptorsAndNoWorkWhenIdle(t *testing.T) {
 }
 
 // watch returns a function that lists the events since its last call.
-func (r *rig) watch() func() []DirEvent {
+func (r *fixture) watch() func() []DirEvent {
 	var mu sync.Mutex
 	var events []DirEvent
 	r.OnDirChange(func(event DirEvent) {
@@ -120,7 +120,7 @@ func (r *rig) watch() func() []DirEvent {
 	}
 }
 
-func (r *rig) breakDir(dir string, cause error) {
+func (r *fixture) breakDir(dir string, cause error) {
 	r.mem().Intercept(func(op memfs.Op) error {
 		if strings.HasPrefix(op.Path, dir) {
 			return cause
@@ -129,31 +129,31 @@ func (r *rig) breakDir(dir string, cause error) {
 	})
 }
 
-func twoDirs(t *testing.T, test func(r *rig, l *Log)) {
+func twoDirs(t *testing.T, test func(r *fixture, l *Log)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, memfs.New(), "/a", "/b").configure(smallSegments).open()
+		r := newFixture(t, memfs.New(), "/a", "/b").configure(smallSegments).open()
 		test(r, r.log(orders))
 	})
 }
 
 func TestFailedDirectoryTakesOnlyItsOwnLogsOffline(t *testing.T) {
-	twoDirs(t, func(r *rig, l *Log) {
+	twoDirs(t, func(r *fixture, l *Log) {
 		events, survivor := r.watch(), r.log(other)
 		r.fill(l, 1)
 		r.breakDir("/a", syscall.EIO)
-		r.refuses(l, plain("k=v"), kerr.KafkaStorageError)
+		r.wantRejected(l, plain("k=v"), kerr.KafkaStorageError)
 		r.equal("events", events(), []DirEvent{{"/a", DirFailed, []TopicPartition{orders}}})
 		_, err := l.Read(ReadOptions{})
-		r.fails(err, kerr.KafkaStorageError)
-		r.fails(r.Dirs()[0].Err, kerr.KafkaStorageError)
-		r.fails(r.Delete(orders), kerr.KafkaStorageError)
+		r.wantError(err, kerr.KafkaStorageError)
+		r.wantError(r.Dirs()[0].Err, kerr.KafkaStorageError)
+		r.wantError(r.Delete(orders), kerr.KafkaStorageError)
 		r.equal("open files beside the locks", r.mem().OpenFiles()-2, 0)
 
 		for range 2 {
 			r.fill(survivor, 1)
 			_, err = r.Create(orders, CreateOptions{})
-			r.fails(err, kerr.KafkaStorageError)
-			r.fails(r.Delete(orders), kerr.KafkaStorageError)
+			r.wantError(err, kerr.KafkaStorageError)
+			r.wantError(r.Delete(orders), kerr.KafkaStorageError)
 			r.log(TopicPartition{Topic: "new"})
 			r.equal("logs", len(r.Logs()), 2)
 			r.restart()
@@ -168,7 +168,7 @@ func TestFailedDirectoryTakesOnlyItsOwnLogsOffline(t *testing.T) {
 
 func TestAFailedCreationMovesOnOnlyIfItLeavesNothing(t *testing.T) {
 	for _, removable := range []bool{true, false} {
-		twoDirs(t, func(r *rig, _ *Log) {
+		twoDirs(t, func(r *fixture, _ *Log) {
 			r.mem().Intercept(func(op memfs.Op) error {
 				if strings.HasPrefix(op.Path, "/b/other-0") && (op.Kind == memfs.Create || op.Kind == memfs.Remove && !removable) {
 					return syscall.EIO
@@ -184,9 +184,9 @@ func TestAFailedCreationMovesOnOnlyIfItLeavesNothing(t *testing.T) {
 	}
 }
 
-func TestACopyThatNeverHeldARecordGivesWay(t *testing.T) {
+func TestAnEmptySecondCopyIsRemoved(t *testing.T) {
 	for _, records := range []int{0, 1} {
-		twoDirs(t, func(r *rig, l *Log) {
+		twoDirs(t, func(r *fixture, l *Log) {
 			r.fill(l, records)
 			r.restart(func() { r.write("/b/orders-0/"+logfile.SegmentName(0, logfile.Log), nil) })
 			r.equal("the end", r.log(orders).Offsets().End, records)
@@ -196,33 +196,33 @@ func TestACopyThatNeverHeldARecordGivesWay(t *testing.T) {
 }
 
 func TestIdleDirectoryIsNoticedFailing(t *testing.T) {
-	twoDirs(t, func(r *rig, l *Log) {
+	twoDirs(t, func(r *fixture, l *Log) {
 		r.remove("/a")()
-		pass(examineInterval)
+		advance(healthCheckInterval)
 		r.equal("state", l.DirState(), DirFailed)
 	})
 }
 
 func TestFailedFsyncIsNeverAcknowledged(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *rig, l *Log) {
-		pass(0)
+	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *fixture, l *Log) {
+		advance(0)
 		r.mem().Intercept(func(op memfs.Op) error {
 			if op.Kind == memfs.Sync {
 				return syscall.ENOSPC
 			}
 			return nil
 		})
-		_, err := try(l, plain("k=v"))
+		_, err := tryAppend(l, plain("k=v"))
 		r.must(err)
-		r.fails(l.AwaitAckable(context.Background()), kerr.KafkaStorageError)
+		r.wantError(l.AwaitAckable(context.Background()), kerr.KafkaStorageError)
 		r.equal("state", []any{l.DirState(), l.Offsets().Ackable}, []any{DirFailed, 0})
 	})
 }
 
 func TestLackOfDescriptorsIsNoFailureOfTheDisk(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.breakDir(ordersDir, syscall.EMFILE)
-		r.refuses(l, plain("k=v"), kerr.KafkaStorageError)
+		r.wantRejected(l, plain("k=v"), kerr.KafkaStorageError)
 		r.mem().Intercept(nil)
 		r.fill(l, 1)
 	})
@@ -230,20 +230,20 @@ func TestLackOfDescriptorsIsNoFailureOfTheDisk(t *testing.T) {
 
 func fillUp(l *Log) (err error) {
 	for err == nil {
-		_, err = try(l, plain(fmt.Sprintf("k=%03000d", 0)))
+		_, err = tryAppend(l, plain(fmt.Sprintf("k=%03000d", 0)))
 	}
 	l.SetHighWatermark(l.Offsets().End)
 	return err
 }
 
 func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.SegmentBytes = 200_000 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 200_000 }, func(r *fixture, l *Log) {
 		const capacity = 2 << 20
 		events := r.watch()
 		r.mem().SetCapacity(capacity)
-		pass(examineInterval)
+		advance(healthCheckInterval)
 		err := fillUp(l)
-		r.fails(err, kerr.KafkaStorageError)
+		r.wantError(err, kerr.KafkaStorageError)
 		r.equal("retriable", kerr.IsRetriable(err), true)
 		r.equal("events", events(), []DirEvent{{"/a", DirFull, []TopicPartition{orders}}})
 		if free := capacity - r.mem().Used(); free < capacity/15 || free > capacity/8 {
@@ -254,12 +254,12 @@ func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
 		r.restart()
 		l, events = r.log(orders), r.watch()
 		r.equal("after a restart", []any{events()[0].State, len(r.records(l, ToHighWatermark))}, []any{DirFull, end})
-		r.refuses(l, plain("k=v"), kerr.KafkaStorageError)
+		r.wantRejected(l, plain("k=v"), kerr.KafkaStorageError)
 		_, err = l.AssignEpochStartOffset(1)
 		r.must(err)
 
 		r.configure(func(c *config.Topic) { c.RetentionBytes = capacity / 4 })
-		pass(examineInterval)
+		advance(healthCheckInterval)
 		r.equal("events", events(), []DirEvent{{"/a", DirOnline, []TopicPartition{orders}}})
 		r.fill(l, 1)
 	})
@@ -267,12 +267,12 @@ func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
 
 func TestSuddenLackOfSpaceLeavesTheLogIntact(t *testing.T) {
 	for _, segmentBytes := range []int{1 << 20, 4000} {
-		simulate(t, func(c *config.Topic) { c.SegmentBytes = segmentBytes }, func(r *rig, l *Log) {
+		simulate(t, func(c *config.Topic) { c.SegmentBytes = segmentBytes }, func(r *fixture, l *Log) {
 			r.fill(l, 10)
 			r.log(other)
 			r.mem().SetCapacity(r.mem().Used() + 8192)
-			r.fails(fillUp(l), kerr.KafkaStorageError)
-			pass(time.Minute)
+			r.wantError(fillUp(l), kerr.KafkaStorageError)
+			advance(time.Minute)
 			r.equal("state", l.DirState(), DirFull)
 			want := r.records(l, ToAckable)
 			r.equal("records", len(want), l.Offsets().End)
@@ -283,80 +283,80 @@ func TestSuddenLackOfSpaceLeavesTheLogIntact(t *testing.T) {
 			r.equal("after a restart", r.records(l, ToAckable), want)
 			r.must(r.Delete(other))
 			r.mem().SetCapacity(1 << 30)
-			pass(examineInterval)
+			advance(healthCheckInterval)
 			r.fill(l, 1)
 			r.restart()
-			r.equal("nothing was cut", strings.Contains(r.said.String(), "cutting"), false)
+			r.equal("nothing was cut", strings.Contains(r.logged.String(), "cutting"), false)
 		})
 	}
 }
 
 func TestDeletedRecordsMakeRoomAtOnce(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.SegmentBytes = 200_000 }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 200_000 }, func(r *fixture, l *Log) {
 		r.mem().SetCapacity(2 << 20)
 		r.tune(func(broker *config.Broker) { broker.LogDirReserveBytes = 1 << 20 })
-		pass(time.Minute)
-		r.fails(fillUp(l), kerr.KafkaStorageError)
+		advance(time.Minute)
+		r.wantError(fillUp(l), kerr.KafkaStorageError)
 		r.equal("within the chosen reserve", l.Size() <= 1<<20, true)
-		pass(time.Second)
+		advance(time.Second)
 		r.must(l.AdvanceLogStartOffset(l.Offsets().End))
-		pass(examineInterval)
+		advance(healthCheckInterval)
 		r.fill(l, 1)
 	})
 }
 
 func TestTruncationAndCompactionWaitForRoom(t *testing.T) {
-	simulate(t, compacted, func(r *rig, l *Log) {
+	simulate(t, compacted, func(r *fixture, l *Log) {
 		r.must(l.AppendAsFollower(slices.Concat(at(0, 0, plain("a=1")), at(1, 0, plain("a=2")), at(50, 0, plain("b=1"))), 0))
 		l.SetHighWatermark(math.MaxInt64)
-		pass(sweepInterval)
+		advance(sweepInterval)
 		r.mem().SetCapacity(r.mem().Used())
-		r.fails(l.TruncateTo(20), kerr.KafkaStorageError)
-		pass(2 * cleanerRound)
+		r.wantError(l.TruncateTo(20), kerr.KafkaStorageError)
+		advance(2 * cleanerBackoff)
 		r.equal("without room", []any{l.DirState(), r.records(l, ToAckable)}, []any{DirFull, "[0:a=1 1:a=2 50:b=1]"})
 
 		r.mem().SetCapacity(1 << 30)
 		r.must(l.TruncateTo(20))
-		pass(time.Minute)
+		advance(time.Minute)
 		r.equal("with room", []any{l.Offsets().End, r.records(l, ToAckable)}, []any{20, "[1:a=2]"})
 	})
 }
 
 func TestMovesShareOneRateThatMayChange(t *testing.T) {
-	twoDirs(t, func(r *rig, l *Log) {
+	twoDirs(t, func(r *fixture, l *Log) {
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 40)
 		r.fill(r.log(other), 40)
 		r.must(errors.Join(r.AlterReplicaLogDir(orders, "/b"), r.AlterReplicaLogDir(other, "/a")))
-		pass(17 * time.Second)
+		advance(17 * time.Second)
 		r.equal("copied", []int64{r.Dirs()[1].Replicas[0].Size, r.Dirs()[0].Replicas[1].Size}, []int64{800, 800})
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = math.MaxInt64 })
-		pass(time.Second)
+		advance(time.Second)
 		r.equal("directories", []any{r.names("/a", "-0"), r.names("/b", "-0")}, "[[other-0] [orders-0]]")
 	})
 }
 
 func TestMoveDoesNotHoldUpAppendsWhileMuchIsLeft(t *testing.T) {
-	twoDirs(t, func(r *rig, l *Log) {
+	twoDirs(t, func(r *fixture, l *Log) {
 		r.configure(func(c *config.Topic) { c.SegmentBytes = 1 << 30 }).tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 2)
 		r.must(r.AlterReplicaLogDir(orders, "/b"))
-		pass(time.Second)
-		for l.Size() < 2*lastStretchBytes {
+		advance(time.Second)
+		for l.Size() < 2*maxFinalCopyBytes {
 			r.commit(l, wide(5000))
 		}
-		pass(time.Minute)
+		advance(time.Minute)
 		r.equal("still a copy", r.Dirs()[1].Replicas[0].Future, true)
 	})
 }
 
 func TestMoveKeepsTheLogServing(t *testing.T) {
-	twoDirs(t, func(r *rig, l *Log) {
+	twoDirs(t, func(r *fixture, l *Log) {
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.commit(l, transactional(1, 0, "a=aborted"), marker(1, false), transactional(2, 0, "b=open"))
 		r.fill(l, 10)
 		r.must(r.AlterReplicaLogDir(orders, "/b/"))
-		pass(5 * time.Second)
+		advance(5 * time.Second)
 		dirs := r.Dirs()
 		r.equal("source", dirs[0].Replicas, []ReplicaInfo{{Partition: orders, Size: l.Size()}})
 		if copied := dirs[1].Replicas[0]; !copied.Future || copied.Size == 0 || copied.OffsetLag == 0 || copied.OffsetLag == 13 {
@@ -365,7 +365,7 @@ func TestMoveKeepsTheLogServing(t *testing.T) {
 		r.fill(l, 5)
 		want := r.records(l, ToAckable)
 
-		pass(2 * time.Minute)
+		advance(2 * time.Minute)
 		r.equal("directories", []any{r.names("/a", "-0"), r.names("/a", "-delete"), r.names("/b", "-0")}, "[[] [] [orders-0]]")
 		r.equal("the same log", r.log(orders) == l, true)
 		r.crash(memfs.LoseAll)
@@ -377,29 +377,29 @@ func TestMoveKeepsTheLogServing(t *testing.T) {
 }
 
 func TestMoveIsRefusedRememberedCancelledAndResumed(t *testing.T) {
-	twoDirs(t, func(r *rig, l *Log) {
-		r.fails(r.AlterReplicaLogDir(orders, "/elsewhere"), kerr.LogDirNotFound)
-		r.fails(r.AlterReplicaLogDir(TopicPartition{Topic: strings.Repeat("x", 240)}, "/b"), kerr.InvalidTopicException)
-		r.fails(r.AlterReplicaLogDir(other, "/a"), kerr.ReplicaNotAvailable)
+	twoDirs(t, func(r *fixture, l *Log) {
+		r.wantError(r.AlterReplicaLogDir(orders, "/elsewhere"), kerr.LogDirNotFound)
+		r.wantError(r.AlterReplicaLogDir(TopicPartition{Topic: strings.Repeat("x", 240)}, "/b"), kerr.InvalidTopicException)
+		r.wantError(r.AlterReplicaLogDir(other, "/a"), kerr.ReplicaNotAvailable)
 		r.log(other)
 		r.equal("as wished", r.names("/a", "-0"), []string{"orders-0", "other-0"})
 
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 10)
 		r.must(r.AlterReplicaLogDir(orders, "/b"))
-		pass(5 * time.Second)
+		advance(5 * time.Second)
 		r.must(r.AlterReplicaLogDir(orders, "/a"))
-		pass(0)
+		advance(0)
 		r.equal("cancelled", []any{r.names("/b", "-future"), r.Dirs()[1].Replicas}, "[[] []]")
 
 		r.must(r.AlterReplicaLogDir(orders, "/b"))
-		pass(5 * time.Second)
+		advance(5 * time.Second)
 		r.restart()
-		pass(time.Minute)
+		advance(time.Minute)
 		r.equal("resumed", r.Dirs()[1].Replicas, []ReplicaInfo{{Partition: orders, Size: 1000}})
 
 		r.must(r.AlterReplicaLogDir(orders, "/a"))
-		pass(5 * time.Second)
+		advance(5 * time.Second)
 		r.must(r.Delete(orders))
 		r.restart()
 		r.equal("deleted with its copy", len(r.Logs()), 1)
@@ -407,36 +407,36 @@ func TestMoveIsRefusedRememberedCancelledAndResumed(t *testing.T) {
 }
 
 func TestMoveToAFailingDiskLeavesTheLogWhereItIs(t *testing.T) {
-	twoDirs(t, func(r *rig, l *Log) {
+	twoDirs(t, func(r *fixture, l *Log) {
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 10)
 		r.must(r.AlterReplicaLogDir(orders, "/b"))
-		pass(5 * time.Second)
+		advance(5 * time.Second)
 		r.breakDir("/b", syscall.EIO)
-		pass(time.Minute)
-		r.says("a move is abandoned")
+		advance(time.Minute)
+		r.wantLogged("a move is abandoned")
 		r.fill(l, 1)
-		r.fails(r.AlterReplicaLogDir(orders, "/b"), kerr.KafkaStorageError)
+		r.wantError(r.AlterReplicaLogDir(orders, "/b"), kerr.KafkaStorageError)
 	})
 }
 
 func TestPartitionInTwoDirectoriesIsOffline(t *testing.T) {
-	twoDirs(t, func(r *rig, l *Log) {
+	twoDirs(t, func(r *fixture, l *Log) {
 		r.fill(l, 1)
 		r.restart(func() {
 			r.write("/b/orders-0/"+logfile.SegmentName(0, logfile.Log), plain("k=v"))
 			r.write("/b/notes/readme", nil)
 		})
-		r.fails(r.Offline()[orders], kerr.KafkaStorageError)
-		r.says("in both /a and /b")
-		r.says("ignoring a directory")
+		r.wantError(r.Offline()[orders], kerr.KafkaStorageError)
+		r.wantLogged("in both /a and /b")
+		r.wantLogged("ignoring a directory")
 		r.restart(r.remove("/b/orders-0"))
 		r.equal("offsets", r.log(orders).Offsets().HighWatermark, 1)
 	})
 }
 
-func TestARepeatThatCannotBeLookedUpIsNotOutOfOrder(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+func TestADuplicateThatCannotBeLookedUpIsNotOutOfOrder(t *testing.T) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.commit(l, idempotent(1, 0, 0, "k=a"), idempotent(1, 0, 1, "k=b"))
 		r.restart()
 		l = r.log(orders)
@@ -446,9 +446,9 @@ func TestARepeatThatCannotBeLookedUpIsNotOutOfOrder(t *testing.T) {
 			}
 			return nil
 		})
-		r.refuses(l, idempotent(1, 0, 0, "k=a"), kerr.KafkaStorageError)
+		r.wantRejected(l, idempotent(1, 0, 0, "k=a"), kerr.KafkaStorageError)
 		r.mem().Intercept(nil)
-		appended, err := try(l, idempotent(1, 0, 0, "k=a"))
+		appended, err := tryAppend(l, idempotent(1, 0, 0, "k=a"))
 		r.must(err)
 		r.equal("a duplicate", appended.Duplicate, true)
 	})

@@ -18,50 +18,50 @@ const (
 // OffsetForTimestamp returns the first record from Start on whose timestamp is at
 // least ms. It may lie at or above the high watermark.
 func (l *Log) OffsetForTimestamp(ms int64) (TimestampAndOffset, bool, error) {
-	return l.findTimed(func(v view) (segment.Timed, bool, error) {
+	return l.searchByTimestamp(func(v view) (segment.TimestampAndOffset, bool, error) {
 		for _, s := range v.segments.From(v.offsets.Start) {
-			newest, err := s.Newest()
+			newest, err := s.MaxTimestamp()
 			if err != nil {
-				return segment.Timed{}, false, err
+				return segment.TimestampAndOffset{}, false, err
 			}
 			if newest.Timestamp < ms {
 				continue
 			}
-			if timed, found, err := s.FindTime(ms, v.offsets.Start); found || err != nil {
+			if timed, found, err := s.FindByTimestamp(ms, v.offsets.Start); found || err != nil {
 				return timed, found, err
 			}
 		}
-		return segment.Timed{}, false, nil
+		return segment.TimestampAndOffset{}, false, nil
 	})
 }
 
 // OffsetOfMaxTimestamp returns the first record from Start on that has the largest
 // timestamp. It may lie at or above the high watermark.
 func (l *Log) OffsetOfMaxTimestamp() (TimestampAndOffset, bool, error) {
-	return l.findTimed(func(v view) (segment.Timed, bool, error) {
+	return l.searchByTimestamp(func(v view) (segment.TimestampAndOffset, bool, error) {
 		var holder *segment.Segment
 		largest := int64(record.NoTimestamp)
 		for _, s := range v.segments.From(v.offsets.Start) {
-			timestamp, err := s.NewestFrom(v.offsets.Start)
+			timestamp, err := s.MaxTimestampFrom(v.offsets.Start)
 			if err != nil {
-				return segment.Timed{}, false, err
+				return segment.TimestampAndOffset{}, false, err
 			}
 			if timestamp > largest {
 				holder, largest = s, timestamp
 			}
 		}
 		if holder == nil {
-			return segment.Timed{}, false, nil
+			return segment.TimestampAndOffset{}, false, nil
 		}
-		return holder.FindTime(largest, v.offsets.Start)
+		return holder.FindByTimestamp(largest, v.offsets.Start)
 	})
 }
 
-func (l *Log) findTimed(search func(view) (segment.Timed, bool, error)) (TimestampAndOffset, bool, error) {
+func (l *Log) searchByTimestamp(search func(view) (segment.TimestampAndOffset, bool, error)) (TimestampAndOffset, bool, error) {
 	files.Yield()
-	var timed segment.Timed
+	var timed segment.TimestampAndOffset
 	var found bool
-	err := l.lookUp(func(v view) (err error) {
+	err := l.search(func(v view) (err error) {
 		// While a truncation is unfinished, the files hold more than the log does.
 		if found = false; v.offsets.Start < v.offsets.End {
 			timed, found, err = search(v)
@@ -80,7 +80,7 @@ func (l *Log) findTimed(search func(view) (segment.Timed, bool, error)) (Timesta
 // end counts as a segment written now. -1 means now, and -2 the oldest segment.
 func (l *Log) SegmentOffsetsBefore(ms int64, limit int) ([]int64, error) {
 	var offsets []int64
-	err := l.lookUp(func(v view) error {
+	err := l.search(func(v view) error {
 		offsets = nil
 		if ms == earliestTimestamp {
 			offsets = append(offsets, v.offsets.Start)

@@ -35,7 +35,7 @@ func (l *Log) TruncateTo(offset int64) error {
 		end, producers, err = l.stateBefore(offset)
 	}
 	if err != nil {
-		return l.fault(err)
+		return l.reportError(err)
 	}
 	l.logger().Info("truncating the log", "from", l.offsets.End, "to", end)
 	if end < l.segments[0].Base() {
@@ -66,11 +66,11 @@ func (l *Log) ExpectTruncation(offset int64) (done func()) {
 func (l *Log) truncateEpochsOnly(offset int64) (done bool, err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.usable(); err != nil || offset < l.offsets.End || l.truncating {
+	if err := l.checkOpen(); err != nil || offset < l.offsets.End || l.truncating {
 		return err != nil, err
 	}
 	l.mu.Lock()
-	changed := l.epochs.DropFrom(l.offsets.End)
+	changed := l.epochs.TruncateFromEnd(l.offsets.End)
 	l.mu.Unlock()
 	if changed {
 		l.saveSmallFile(partEpochs)
@@ -80,7 +80,7 @@ func (l *Log) truncateEpochsOnly(offset int64) (done bool, err error) {
 
 // stateBefore returns where a truncation at offset ends the log, and the
 // producers at that point. It changes nothing.
-func (l *Log) stateBefore(offset int64) (end int64, producers producer.Table, err error) {
+func (l *Log) stateBefore(offset int64) (end int64, producers producer.State, err error) {
 	c := l.segments[l.segments.Index(offset)].ScanFrom(offset, nil)
 	defer c.Close()
 	if c.Next() {
@@ -108,15 +108,15 @@ func (l *Log) stateBefore(offset int64) (end int64, producers producer.Table, er
 func (l *Log) rewrite(offset int64, publish func() []step) error {
 	// The change may have to write a snapshot and start a segment.
 	const snapshotEntryBytes, spareBytes = 46, 64 << 10
-	if err := l.home.Load().require(int64(l.producers.Len())*snapshotEntryBytes + spareBytes); err != nil {
+	if err := l.logDir.Load().requireSpace(int64(l.producers.Len())*snapshotEntryBytes + spareBytes); err != nil {
 		return err
 	}
 	l.setCeiling(offset)
-	if err := l.home.Load().lowerCheckpoints(l.partition, offset); err != nil {
+	if err := l.logDir.Load().lowerCheckpoints(l.partition, offset); err != nil {
 		l.setCeiling(noCeiling)
 		return err
 	}
-	l.unfinished, l.truncating = append(publish(), l.commitTruncation), true
+	l.pendingSteps, l.truncating = append(publish(), l.commitTruncation), true
 	return l.runSteps()
 }
 
@@ -128,7 +128,7 @@ func (l *Log) setCeiling(ceiling int64) {
 
 // publishTruncation shows readers the log as it will be, and returns the
 // segments that it no longer has.
-func (l *Log) publishTruncation(kept int, start, end int64, producers producer.Table) (dropped segment.Chain) {
+func (l *Log) publishTruncation(kept int, start, end int64, producers producer.State) (dropped segment.Chain) {
 	l.producers = producers
 	l.expireProducers()
 	l.mu.Lock()
@@ -136,16 +136,16 @@ func (l *Log) publishTruncation(kept int, start, end int64, producers producer.T
 	l.generation.Add(1)
 	l.truncations++
 	l.segments, dropped = slices.Clip(l.segments[:kept]), l.segments[kept:]
-	l.unstable = l.producers.Unstable()
-	l.epochs.DropFrom(end)
-	l.synced, l.recoveryPoint, l.cleanedTo = min(l.synced, end), min(l.recoveryPoint, end), min(l.cleanedTo, end)
+	l.unstableTxns = l.producers.UnstableTxns()
+	l.epochs.TruncateFromEnd(end)
+	l.synced, l.recoveryPoint, l.firstDirty = min(l.synced, end), min(l.recoveryPoint, end), min(l.firstDirty, end)
 	l.offsets.Start, l.offsets.Ackable, l.offsets.End = start, max(min(l.offsets.Ackable, end), start), end
-	l.placeHighWatermark(l.offsets.HighWatermark)
-	l.wakeSettled()
+	l.setHighWatermark(l.offsets.HighWatermark)
+	l.wakeAckWaiters()
 	return dropped
 }
 
-func (l *Log) cutAt(end int64, producers producer.Table) []step {
+func (l *Log) cutAt(end int64, producers producer.State) []step {
 	dropped := l.publishTruncation(l.segments.Index(end)+1, min(l.offsets.Start, end), end, producers)
 	return []step{
 		func() error { return l.removeNewestFirst(dropped) },
@@ -161,7 +161,7 @@ func (l *Log) cutActive(end int64) error {
 		_, err = active.Rewind(end)
 	}
 	if err == nil {
-		err = active.Cut()
+		err = active.TruncateFile()
 	}
 	if err == nil {
 		err = active.Sync()
@@ -174,7 +174,7 @@ func (l *Log) cutActive(end int64) error {
 }
 
 func (l *Log) markEnd(active *segment.Segment) error {
-	if err := active.Finish(); err != nil {
+	if err := active.SealAndSync(); err != nil {
 		return err
 	}
 	// The snapshot tells recovery that the gap is no loss.
@@ -229,7 +229,7 @@ func (l *Log) restartAt(offset int64) error {
 	return l.rewrite(min(offset, l.offsets.Start), func() []step {
 		// Until the new segment exists, readers see an empty log beside the first old one.
 		start := l.offsets.Start
-		old := slices.Concat(l.segments[:1], l.publishTruncation(1, start, start, producer.Table{}))
+		old := slices.Concat(l.segments[:1], l.publishTruncation(1, start, start, producer.State{}))
 		return []step{
 			func() error { return l.removeNewestFirst(old) },
 			func() error { return errors.Join(l.removeSnapshots(func(int64) bool { return true }), l.dir.Sync()) },
@@ -246,9 +246,9 @@ func (l *Log) beginEmptyAt(offset int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.segments = segment.Chain{fresh}
-	l.epochs.DropFrom(0)
+	l.epochs.TruncateFromEnd(0)
 	l.offsets = Offsets{offset, offset, offset, offset, offset}
-	l.synced, l.recoveryPoint, l.cleanedTo, l.unsyncedSince = offset, offset, 0, 0
+	l.synced, l.recoveryPoint, l.firstDirty, l.unsyncedSince = offset, offset, 0, 0
 	return nil
 }
 
@@ -256,11 +256,11 @@ func (l *Log) beginEmptyAt(offset int64) error {
 // segments. A lower offset than Start changes nothing.
 func (l *Log) AdvanceLogStartOffset(offset int64) error {
 	if offset <= l.Offsets().Start { // Followers call it with every fetch.
-		return l.usable()
+		return l.checkOpen()
 	}
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.checkOpen(); err != nil {
 		return err
 	}
 	l.mu.Lock()
@@ -268,18 +268,18 @@ func (l *Log) AdvanceLogStartOffset(offset int64) error {
 	if offset > l.offsets.HighWatermark {
 		return apierr.New(kerr.OffsetOutOfRange, "%s cannot start at offset %d, above its high watermark of %d", l.partition, offset, l.offsets.HighWatermark)
 	}
-	l.raiseStart(offset)
+	l.advanceStart(offset)
 	if l.DirState() == DirFull {
 		l.store.spaceNeeded.raise()
 	}
 	return nil
 }
 
-// raiseStart needs writeMu and mu.
-func (l *Log) raiseStart(offset int64) {
+// advanceStart needs writeMu and mu.
+func (l *Log) advanceStart(offset int64) {
 	l.offsets.Start = max(l.offsets.Start, offset)
-	l.placeHighWatermark(l.offsets.HighWatermark)
-	if l.epochs.DropBefore(l.offsets.Start) {
+	l.setHighWatermark(l.offsets.HighWatermark)
+	if l.epochs.TruncateFromStart(l.offsets.Start) {
 		l.unsynced |= partEpochs
 		l.owe(choreFiles)
 	}
@@ -288,10 +288,10 @@ func (l *Log) raiseStart(offset int64) {
 // CheckpointLogStartOffset makes Start survive a crash. It writes one file for all the logs
 // of a directory, and nothing if that has this log's Start already.
 func (l *Log) CheckpointLogStartOffset() error {
-	if err := l.usable(); err != nil {
+	if err := l.checkOpen(); err != nil {
 		return err
 	}
-	d := l.home.Load()
+	d := l.logDir.Load()
 	if d.hasStartOf(l) {
 		return nil
 	}

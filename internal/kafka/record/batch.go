@@ -310,8 +310,8 @@ func (b Batch) crcCoverage() (table *crc32.Table, from int) {
 	return castagnoli, attributesAt
 }
 
-// seal sets the length and the CRC of a batch whose other bytes are final.
-func (b Batch) seal() {
+// setLengthAndCRC sets the length and the CRC of a batch whose other bytes are final.
+func (b Batch) setLengthAndCRC() {
 	be.PutUint32(b[lengthAt:], uint32(len(b)-framingSize))
 	if b.isLegacy() {
 		be.PutUint32(b[legacyCRCAt:], b.computeCRC())

@@ -24,11 +24,11 @@ func events(compression Codec, count, size int, headers ...HeaderField) (Batch, 
 }
 
 func admitAndStamp(t testing.TB, b Batch, rules Rules) {
-	a, err := Admit(b, rules)
+	a, err := Validate(b, rules)
 	if err != nil {
 		t.Fatal(err)
 	}
-	a.Stamp(0, 1)
+	a.AssignOffsets(0, 1)
 	a.Release()
 }
 

@@ -61,7 +61,7 @@ func downConvert(dst []byte, b Batch, toMagic int8, fromOffset int64) ([]byte, e
 			}
 			return true
 		})
-		out, err = finished(dst, e.finish(), err)
+		out, err = afterUnlessFailed(dst, e.finish(), err)
 		return err
 	})
 	return out, err

@@ -89,7 +89,7 @@ func (e *encoder) finish() []byte {
 	be.PutUint16(b[producerEpochAt:], uint16(h.ProducerEpoch))
 	be.PutUint32(b[baseSequenceAt:], uint32(h.BaseSequence))
 	be.PutUint32(b[countAt:], uint32(h.Count))
-	b.seal()
+	b.setLengthAndCRC()
 	return dst
 }
 
@@ -178,7 +178,7 @@ func (e *legacyEncoder) finish() []byte {
 	if e.codec != None {
 		wrapper := Batch(dst[e.start:])
 		e.putFields(wrapper, e.lastOffset, e.attributes|byte(e.codec), e.maxTimestamp, -1, int64(len(wrapper)-smallestBatch(e.magic)))
-		wrapper.seal()
+		wrapper.setLengthAndCRC()
 	}
 	return dst
 }

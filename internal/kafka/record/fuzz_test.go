@@ -29,7 +29,7 @@ func FuzzBatch(f *testing.F) {
 			return
 		}
 		b := Batch(bytes.Clone(data))
-		b.seal()
+		b.setLengthAndCRC()
 		_, _, _ = b.BaseOffset(), b.Count(), b.LastSequence()
 		_, _ = b.Marker()
 		if kept, err := Retain(nil, b, func(r Record) bool { return r.Offset%2 == 0 }, RetainOptions{KeepEmpty: true, DeleteHorizon: 1}); err == nil {
@@ -41,7 +41,7 @@ func FuzzBatch(f *testing.F) {
 
 		rules := DefaultRules()
 		rules.Recompress, rules.Codec = target%6 > 0, Codec(target%6-1)
-		a, err := Admit(bytes.Clone(b), rules)
+		a, err := Validate(bytes.Clone(b), rules)
 		if err != nil {
 			return
 		}
@@ -50,15 +50,15 @@ func FuzzBatch(f *testing.F) {
 		for i := range want {
 			want[i].Offset, maxTimestamp = 100+int64(i), max(maxTimestamp, want[i].Timestamp)
 		}
-		stored := Batch(a.Stamp(100, 1))
+		stored := Batch(a.AssignOffsets(100, 1))
 		if diff := cmp.Diff(want, recordsOf(t, stored)); diff != "" || stored.MaxTimestamp() != maxTimestamp || stored.LastOffset() != want[len(want)-1].Offset {
 			t.Fatalf("admitted as %+v\n%s", stored.Header(), diff)
 		}
 	})
 }
 
-// FuzzSkim checks that the careful path agrees on all that skim passes over.
-func FuzzSkim(f *testing.F) {
+// FuzzCheckFast checks that the careful path agrees on all that skim passes over.
+func FuzzCheckFast(f *testing.F) {
 	for _, b := range seeds(f) {
 		if b.Magic() == 2 && b.Codec() == None {
 			f.Add([]byte(b[HeaderSize:]), false)
@@ -66,9 +66,9 @@ func FuzzSkim(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, payload []byte, requireKeys bool) {
 		b := with(around(None, 1000, payload), baseTimestampAt, int64(500))
-		fast := judge{rules: Rules{RequireKeys: requireKeys}, earliest: -5000, latest: 50_000, maxTimestamp: NoTimestamp}
+		fast := validator{rules: Rules{RequireKeys: requireKeys}, earliest: -5000, latest: 50_000, maxTimestamp: NoTimestamp}
 		careful := fast
-		rest := fast.skim(payload, 500, 1000)
+		rest := fast.checkFast(payload, 500, 1000)
 
 		c := newCursor(b, payload, nil)
 		for careful.count < fast.count {

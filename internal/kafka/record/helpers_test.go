@@ -99,7 +99,7 @@ func threeRecords() []plain {
 func with[T int8 | int16 | int32 | int64](b Batch, at int, value T) Batch {
 	b = bytes.Clone(b)
 	_, _ = binary.Encode(b[at:], be, value)
-	b.seal()
+	b.setLengthAndCRC()
 	return b
 }
 

@@ -58,11 +58,11 @@ func TestWeBuildTheBytesThatKafkaStored(t *testing.T) {
 			}
 			rules := DefaultRules()
 			rules.FromCoordinator = want.IsControl()
-			a, err := Admit(got, rules)
+			a, err := Validate(got, rules)
 			if err != nil {
 				t.Fatal(err)
 			}
-			if stamped := a.Stamp(want.BaseOffset(), want.LeaderEpoch()); !bytes.Equal(stamped, want) || &stamped[0] != &got[0] {
+			if stamped := a.AssignOffsets(want.BaseOffset(), want.LeaderEpoch()); !bytes.Equal(stamped, want) || &stamped[0] != &got[0] {
 				t.Errorf("%s, offset %d: got %x, want %x in place", dir, want.BaseOffset(), stamped, want)
 			}
 		}
@@ -73,8 +73,8 @@ func TestJavasCompressedBatchesAreAdmittedUntouched(t *testing.T) {
 	for _, b := range split(t, segments(t, kafkaCluster, "data", "codec-*")) {
 		sent := Batch(bytes.Clone(b))
 		sent.SetBaseOffset(0)
-		a, err := Admit(sent, DefaultRules())
-		if err != nil || !bytes.Equal(a.Stamp(b.BaseOffset(), b.LeaderEpoch()), b) {
+		a, err := Validate(sent, DefaultRules())
+		if err != nil || !bytes.Equal(a.AssignOffsets(b.BaseOffset(), b.LeaderEpoch()), b) {
 			t.Errorf("the %s batch at offset %d: %v", b.Codec(), b.BaseOffset(), err)
 		}
 	}
@@ -86,11 +86,11 @@ func TestOldMessagesBecomeOneBatchAndComeBack(t *testing.T) {
 		if old.BaseOffset() != want[0].Offset || int(old.Count()) != len(want) || old.LastOffset() != want[len(want)-1].Offset {
 			t.Errorf("offsets %d to %d and count %d for %+v", old.BaseOffset(), old.LastOffset(), old.Count(), want)
 		}
-		a, err := Admit(bytes.Clone(old), DefaultRules())
+		a, err := Validate(bytes.Clone(old), DefaultRules())
 		if err != nil {
 			t.Fatal(err)
 		}
-		stored := Batch(a.Stamp(old.BaseOffset(), 0))
+		stored := Batch(a.AssignOffsets(old.BaseOffset(), 0))
 		if diff := cmp.Diff(want, recordsOf(t, stored)); diff != "" || stored.Magic() != 2 || stored.Codec() != old.Codec() {
 			t.Errorf("magic %d and %s became magic %d and %s\n%s", old.Magic(), old.Codec(), stored.Magic(), stored.Codec(), diff)
 		}

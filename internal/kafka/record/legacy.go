@@ -26,7 +26,7 @@ func (b Batch) isWrapper() bool { return b.isLegacy() && b.Codec() != None }
 func (b Batch) legacyRecord() (Record, error) {
 	f := fields{rest: b[legacyKeyAt(b.Magic()):]}
 	r := Record{Offset: b.LastOffset(), Timestamp: b.MaxTimestamp(), message: b}
-	if r.Key, r.Value = f.legacyBytes(), f.legacyBytes(); f.broken {
+	if r.Key, r.Value = f.legacyBytes(), f.legacyBytes(); f.overrun {
 		return Record{}, corrupt("the key or value of a message overruns its %d bytes", len(b))
 	}
 	return r, nil
@@ -112,14 +112,14 @@ func (b Batch) eachInner(slot *codec.Slot, visit func(Record) bool) error {
 }
 
 func (c *cursor) nextMessage() (Batch, error) {
-	if err := c.want(magicAt + 1); err != nil {
+	if err := c.fill(magicAt + 1); err != nil {
 		return nil, err
 	}
 	size, err := checkFraming(c.data)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.want(size); err != nil {
+	if err := c.fill(size); err != nil {
 		return nil, err
 	}
 	var message Batch

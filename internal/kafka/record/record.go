@@ -120,8 +120,8 @@ func (c *cursor) close() {
 	}
 }
 
-// want brings n bytes to hand, or all that are left.
-func (c *cursor) want(n int) error {
+// fill brings n bytes to hand, or all that are left.
+func (c *cursor) fill(n int) error {
 	if c.source == nil || len(c.data) >= n {
 		return nil
 	}
@@ -138,7 +138,7 @@ func (c *cursor) want(n int) error {
 var errUndecodable = errors.New("the batch cannot be decompressed")
 
 func (c *cursor) nextRecord(index int32) (Record, error) {
-	if err := c.want(binary.MaxVarintLen32); err != nil {
+	if err := c.fill(binary.MaxVarintLen32); err != nil {
 		return Record{}, err
 	}
 	if len(c.data) == 0 {
@@ -146,26 +146,26 @@ func (c *cursor) nextRecord(index int32) (Record, error) {
 	}
 	f := fields{rest: c.data}
 	length := int(f.varint())
-	if f.broken || length < 0 {
+	if f.overrun || length < 0 {
 		return Record{}, invalid("record %d has no valid length", index)
 	}
 	c.data = f.rest
-	if err := c.want(length); err != nil {
+	if err := c.fill(length); err != nil {
 		return Record{}, err
 	}
 	if length > len(c.data) {
 		return Record{}, invalid("record %d claims %d bytes, but only %d are left", index, length, len(c.data))
 	}
-	r, fault := parseRecord(c.batch, c.data[:length])
-	if fault != "" {
-		return Record{}, invalid("record %d is malformed: %s", index, fault)
+	r, problem := parseRecord(c.batch, c.data[:length])
+	if problem != "" {
+		return Record{}, invalid("record %d is malformed: %s", index, problem)
 	}
 	c.data = c.data[length:]
 	return r, nil
 }
 
 func (c *cursor) checkEnd() error {
-	if err := c.want(1); err != nil {
+	if err := c.fill(1); err != nil {
 		return err
 	}
 	if len(c.data) > 0 {
@@ -175,7 +175,7 @@ func (c *cursor) checkEnd() error {
 }
 
 // parseRecord reads what follows a record's length, or says what is wrong.
-func parseRecord(b Batch, body []byte) (r Record, fault string) {
+func parseRecord(b Batch, body []byte) (r Record, problem string) {
 	if len(body) == 0 {
 		return r, "it is empty"
 	}
@@ -193,12 +193,12 @@ func parseRecord(b Batch, body []byte) (r Record, fault string) {
 		return r, "it cannot hold the number of headers that it claims"
 	}
 	for range count {
-		if key, _ := f.bytes(), f.bytes(); key == nil && !f.broken {
+		if key, _ := f.bytes(), f.bytes(); key == nil && !f.overrun {
 			return r, "a header has a null key"
 		}
 	}
 	switch {
-	case f.broken:
+	case f.overrun:
 		return r, "its fields overrun its length"
 	case len(f.rest) > 0:
 		return r, "its fields do not fill its length"
@@ -209,8 +209,8 @@ func parseRecord(b Batch, body []byte) (r Record, fault string) {
 // fields reads varints and the bytes that they measure. Once it has overrun
 // its data it is broken, and returns zeros.
 type fields struct {
-	rest   []byte
-	broken bool
+	rest    []byte
+	overrun bool
 }
 
 // uvarint drops the bits that overflow, as Java does.
@@ -223,7 +223,7 @@ func (f *fields) uvarint(maxBytes int) uint64 {
 			return value
 		}
 	}
-	*f = fields{broken: true}
+	*f = fields{overrun: true}
 	return 0
 }
 
@@ -245,7 +245,7 @@ func (f *fields) take(length int32) []byte {
 		return nil
 	}
 	if int(length) > len(f.rest) {
-		*f = fields{broken: true}
+		*f = fields{overrun: true}
 		return nil
 	}
 	taken := f.rest[:length:length]

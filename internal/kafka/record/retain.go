@@ -21,27 +21,27 @@ type RetainOptions struct {
 // error, dst is returned as it was.
 func Retain(dst []byte, b Batch, keep func(Record) bool, options RetainOptions) ([]byte, error) {
 	var small [32]uint64
-	choice, err := choose(b, keep, small[:0])
+	selected, err := selectRecords(b, keep, small[:0])
 	if err != nil {
 		return dst, err
 	}
 	horizon, hasHorizon := b.DeleteHorizon()
-	setsHorizon := !hasHorizon && !b.isLegacy() && options.DeleteHorizon != 0 && (choice.keepsTombstone || b.IsControl())
+	setsHorizon := !hasHorizon && !b.isLegacy() && options.DeleteHorizon != 0 && (selected.keepsTombstone || b.IsControl())
 	if setsHorizon {
 		horizon, hasHorizon = options.DeleteHorizon, true
 	}
 
 	switch {
-	case choice.kept == 0 && options.KeepEmpty && !b.isLegacy():
+	case selected.kept == 0 && options.KeepEmpty && !b.isLegacy():
 		return appendEmptied(dst, b), nil
-	case choice.kept == 0:
+	case selected.kept == 0:
 		return dst, nil
-	case choice.kept == choice.seen && !setsHorizon && !choice.mixesMagic:
+	case selected.kept == selected.seen && !setsHorizon && !selected.mixesMagic:
 		return append(dst, b...), nil
 	case b.isLegacy():
 		e := newLegacyEncoder(dst, b.Magic(), b)
-		err = choice.replay(b, e.add)
-		return finished(dst, e.finish(), err)
+		err = selected.forEachKept(b, e.add)
+		return afterUnlessFailed(dst, e.finish(), err)
 	}
 	e := newEncoder(dst, b.Header(), codec.Levels{})
 	if hasHorizon {
@@ -50,21 +50,21 @@ func Retain(dst []byte, b Batch, keep func(Record) bool, options RetainOptions) 
 	if b.IsLogAppendTime() {
 		e.setAppendTime(b.MaxTimestamp())
 	}
-	err = choice.replay(b, e.add)
-	return finished(dst, e.finish(), err)
+	err = selected.forEachKept(b, e.add)
+	return afterUnlessFailed(dst, e.finish(), err)
 }
 
-// choice remembers which records to keep, since how to write the first depends
+// selection remembers which records to keep, since how to write the first depends
 // on the last.
-type choice struct {
+type selection struct {
 	bits           []uint64
 	seen, kept     int
 	keepsTombstone bool
 	mixesMagic     bool // Kafka 0.10's cleaner could write such a wrapper
 }
 
-func choose(b Batch, keep func(Record) bool, bits []uint64) (choice, error) {
-	var c choice
+func selectRecords(b Batch, keep func(Record) bool, bits []uint64) (selection, error) {
+	var c selection
 	err := b.each(nil, func(r Record) bool {
 		if c.seen%64 == 0 {
 			bits = append(bits, 0)
@@ -82,7 +82,7 @@ func choose(b Batch, keep func(Record) bool, bits []uint64) (choice, error) {
 	return c, err
 }
 
-func (c *choice) replay(b Batch, add func(Record)) error {
+func (c *selection) forEachKept(b Batch, add func(Record)) error {
 	index := 0
 	return b.each(nil, func(r Record) bool {
 		if c.bits[index/64]&(1<<(index%64)) != 0 {
@@ -100,11 +100,11 @@ func appendEmptied(dst []byte, b Batch) []byte {
 	noTimestamp := int64(NoTimestamp)
 	be.PutUint64(empty[baseTimestampAt:], uint64(noTimestamp))
 	be.PutUint32(empty[countAt:], 0)
-	empty.seal()
+	empty.setLengthAndCRC()
 	return dst
 }
 
-func finished(before, after []byte, err error) ([]byte, error) {
+func afterUnlessFailed(before, after []byte, err error) ([]byte, error) {
 	if err != nil {
 		return before, err
 	}

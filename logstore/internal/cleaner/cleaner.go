@@ -18,10 +18,10 @@ import (
 // Job is one pass over a log. Times are in Unix milliseconds.
 type Job struct {
 	Segments segment.Chain
-	// The keys from DirtyFrom up to Limit, a segment's base, are new to the
+	// The keys from FirstDirty up to Limit, a segment's base, are new to the
 	// cleaner. Every transaction below Limit has ended.
-	DirtyFrom, Limit int64
-	LogEnd           int64
+	FirstDirty, FirstUncleanable int64
+	LogEnd                       int64
 	// Producers are those that the log remembers, by id.
 	Producers []logfile.ProducerEntry
 
@@ -29,52 +29,52 @@ type Job struct {
 	SegmentBytes         int
 	Indexing             segment.Indexing
 
-	MapBytes    int64
-	LoadFactor  float64
-	BufferBytes int
+	OffsetMapBytes int64
+	LoadFactor     float64
+	BufferBytes    int
 
 	// Create makes an empty segment for the copy.
 	Create func(base int64) (*segment.Segment, error)
 	// Swap puts a durable copy in the place of old, and owns it from then on.
 	Swap func(old segment.Chain, cleaned *segment.Segment) error
-	// Pace hears of all bytes read or about to be written. It may sleep, or end
+	// Throttle hears of all bytes read or about to be written. It may sleep, or end
 	// the job with an error.
-	Pace func(bytes int, writing bool) error
+	Throttle func(bytes int, writing bool) error
 }
 
 // pass is the state of a Job.
 type pass struct {
 	Job
-	keys *keyMap
+	offsets *offsetMap
 	// mappedTo is the offset below which keys is complete. Nothing at or above
 	// it is removed.
 	mappedTo int64
-	// legacyHorizon is the age at which a segment loses its tombstones in the
+	// legacyDeleteHorizon is the age at which a segment loses its tombstones in the
 	// old formats, which have no delete horizon.
-	legacyHorizon int64
+	legacyDeleteHorizon int64
 	// aborted holds, by producer, the aborted transactions that overlap the segment in hand.
 	aborted map[int64][]logfile.AbortedTxn
-	// live holds the producers whose current transaction has kept a batch.
-	live    map[int64]bool
-	in, out []byte
+	// txnHasBatches holds the producers whose current transaction has kept a batch.
+	txnHasBatches map[int64]bool
+	in, out       []byte
 }
 
 // Run compacts the log, and returns the offset below which it is now clean.
 // That is Limit unless the keys did not all fit in memory.
 func Run(job Job) (cleanedTo int64, err error) {
 	p := &pass{
-		Job: job, keys: newKeyMap(job.MapBytes, job.LoadFactor),
-		live: make(map[int64]bool), in: make([]byte, max(job.BufferBytes/2, 0)),
+		Job: job, offsets: newOffsetMap(job.OffsetMapBytes, job.LoadFactor),
+		txnHasBatches: make(map[int64]bool), in: make([]byte, max(job.BufferBytes/2, 0)),
 	}
-	if err := p.mapKeys(); err != nil {
+	if err := p.buildOffsetMap(); err != nil {
 		return 0, err
 	}
-	if first := p.Segments[0]; p.DirtyFrom > first.Base() {
-		modified, err := p.Segments[p.Segments.Index(p.DirtyFrom-1)].ModTime()
+	if first := p.Segments[0]; p.FirstDirty > first.Base() {
+		modified, err := p.Segments[p.Segments.Index(p.FirstDirty-1)].ModTime()
 		if err != nil {
 			return 0, err
 		}
-		p.legacyHorizon = modified - p.DeleteRetention
+		p.legacyDeleteHorizon = modified - p.DeleteRetention
 	}
 	for i := 0; p.Segments[i].Base() < p.mappedTo; {
 		n := p.groupSize(i)
@@ -98,7 +98,7 @@ func (p *pass) walk(i int, from int64, visit func(*record.Header, record.Batch) 
 		return err
 	}
 	return p.Segments[i:i+1].Walk(from, next, p.in, func(c *segment.Cursor) error {
-		if err := p.Pace(c.Header.Size, false); err != nil {
+		if err := p.Throttle(c.Header.Size, false); err != nil {
 			return err
 		}
 		batch, err := c.Batch()
@@ -124,10 +124,10 @@ func (p *pass) abortedAt(h *record.Header) (logfile.AbortedTxn, bool) {
 
 var errMapFull = errors.New("the key map is full")
 
-func (p *pass) mapKeys() error {
-	p.mappedTo = p.Limit
-	for i := p.Segments.Index(p.DirtyFrom); p.Segments[i].Base() < p.Limit; i++ {
-		if err := p.walk(i, p.DirtyFrom, p.mapBatch); errors.Is(err, errMapFull) {
+func (p *pass) buildOffsetMap() error {
+	p.mappedTo = p.FirstUncleanable
+	for i := p.Segments.Index(p.FirstDirty); p.Segments[i].Base() < p.FirstUncleanable; i++ {
+		if err := p.walk(i, p.FirstDirty, p.mapBatch); errors.Is(err, errMapFull) {
 			break
 		} else if err != nil {
 			return err
@@ -144,7 +144,7 @@ func (p *pass) mapBatch(h *record.Header, batch record.Batch) error {
 		if err != nil {
 			return err
 		}
-		if r.Key != nil && r.Offset >= p.DirtyFrom && !p.keys.put(r.Key, r.Offset) {
+		if r.Key != nil && r.Offset >= p.FirstDirty && !p.offsets.put(r.Key, r.Offset) {
 			p.mappedTo = r.Offset
 			return errMapFull
 		}
@@ -190,7 +190,7 @@ func (p *pass) copyGroup(first, n int, cleaned *segment.Segment) (err error) {
 			return err
 		}
 		err = p.walk(i, 0, func(h *record.Header, batch record.Batch) error {
-			if err := p.filter(h, batch, modified > p.legacyHorizon, cleaned); err != nil || len(p.out) < len(p.in) {
+			if err := p.filter(h, batch, modified > p.legacyDeleteHorizon, cleaned); err != nil || len(p.out) < len(p.in) {
 				return err
 			}
 			return p.write(cleaned)
@@ -202,12 +202,12 @@ func (p *pass) copyGroup(first, n int, cleaned *segment.Segment) (err error) {
 	if err := p.write(cleaned); err != nil {
 		return err
 	}
-	cleaned.Shrink()
+	cleaned.DropTailCache()
 	// Retention and the old formats' tombstones go by the age of the file.
 	if err := cleaned.SetModTime(modified); err != nil {
 		return err
 	}
-	return cleaned.Finish()
+	return cleaned.SealAndSync()
 }
 
 func (p *pass) write(cleaned *segment.Segment) error {
@@ -216,7 +216,7 @@ func (p *pass) write(cleaned *segment.Segment) error {
 	}
 	batches := p.out
 	p.out = p.out[:0]
-	if err := p.Pace(len(batches), true); err != nil {
+	if err := p.Throttle(len(batches), true); err != nil {
 		return err
 	}
 	return cleaned.Append(batches, p.Indexing)
@@ -227,19 +227,19 @@ func (p *pass) filter(h *record.Header, batch record.Batch, keepLegacyTombstones
 	txn, aborted := p.abortedAt(h)
 	horizon, hasHorizon := batch.DeleteHorizon()
 	expired := hasHorizon && horizon <= p.Now || h.Magic < 2 && !keepLegacyTombstones
-	options := record.RetainOptions{KeepEmpty: p.mustLeaveTrace(h)}
+	options := record.RetainOptions{KeepEmpty: p.mustKeepEmpty(h)}
 	if h.LastOffset < p.mappedTo {
 		options.DeleteHorizon = p.Now + p.DeleteRetention
 	}
 
 	if h.IsControl {
 		// A marker outlives the last batch of its transaction by the delete retention.
-		live := p.live[h.ProducerID]
-		delete(p.live, h.ProducerID)
-		if live && aborted {
+		hasBatches := p.txnHasBatches[h.ProducerID]
+		delete(p.txnHasBatches, h.ProducerID)
+		if hasBatches && aborted {
 			cleaned.AddAborted(txn)
 		}
-		if live || h.LastOffset >= p.mappedTo {
+		if hasBatches || h.LastOffset >= p.mappedTo {
 			p.out = append(p.out, batch...)
 			return nil
 		}
@@ -253,19 +253,19 @@ func (p *pass) filter(h *record.Header, batch record.Batch, keepLegacyTombstones
 	} else {
 		p.out, err = record.Retain(p.out, batch, func(r record.Record) bool {
 			return r.Offset >= p.mappedTo ||
-				!aborted && r.Key != nil && r.Offset >= p.keys.newest(r.Key) && (r.Value != nil || !expired)
+				!aborted && r.Key != nil && r.Offset >= p.offsets.get(r.Key) && (r.Value != nil || !expired)
 		}, options)
 	}
 	if h.IsTransactional && len(p.out) > before {
-		p.live[h.ProducerID] = true
+		p.txnHasBatches[h.ProducerID] = true
 	}
 	return err
 }
 
-// mustLeaveTrace reports whether a batch stays even without records. A new
+// mustKeepEmpty reports whether a batch stays even without records. A new
 // replica learns each producer's sequence and epoch from its last batch, and
 // readers reach the log's end only through the last batch of all.
-func (p *pass) mustLeaveTrace(h *record.Header) bool {
+func (p *pass) mustKeepEmpty(h *record.Header) bool {
 	if h.LastOffset+1 == p.LogEnd {
 		return true
 	}

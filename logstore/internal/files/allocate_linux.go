@@ -6,26 +6,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// gainsByAllocating holds for ext4 alone. XFS allocates ahead by itself, and file
+// isExt4 holds for ext4 alone. XFS allocates ahead by itself, and file
 // systems that copy on write would only lose by it.
-func gainsByAllocating(fd int) bool {
+func isExt4(fd int) bool {
 	var volume unix.Statfs_t
 	return unix.Fstatfs(fd, &volume) == nil && volume.Type == unix.EXT4_SUPER_MAGIC
 }
 
 func allocate(fd int, position, length int64) {
-	if gainsByAllocating(fd) {
+	if isExt4(fd) {
 		_ = unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, position, length) // It may fail halfway, and writes work without.
 	}
 }
 
 func trim(fd int) error {
-	const statBlock, bookkeeping = 512, 32 << 10
+	const statBlock, overhead = 512, 32 << 10
 	var file unix.Stat_t
 	if err := unix.Fstat(fd, &file); err != nil {
 		return os.NewSyscallError("fstat", err)
 	}
-	if file.Blocks*statBlock <= file.Size+bookkeeping || !gainsByAllocating(fd) {
+	if file.Blocks*statBlock <= file.Size+overhead || !isExt4(fd) {
 		return nil
 	}
 	if err := unix.Ftruncate(fd, file.Size); err != nil {

@@ -15,8 +15,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
 
-// ErrRetired reports a file or directory that its owner has given up.
-var ErrRetired = errors.New("the file is no longer part of a log")
+// ErrClosed reports a file or directory that its owner has given up.
+var ErrClosed = errors.New("the file is no longer part of a log")
 
 // Cache bounds the open files that no one has pinned.
 type Cache struct {
@@ -34,12 +34,12 @@ func NewCache(fsys vfs.FS, limit func() int) *Cache {
 
 // DefaultLimit leaves half of the process's descriptors for connections.
 func DefaultLimit() int {
-	const fewest, most = 16, 1 << 17
+	const minLimit, maxLimit = 16, 1 << 17
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
-		return fewest
+		return minLimit
 	}
-	return int(min(max(limit.Cur/2, fewest), most))
+	return int(min(max(limit.Cur/2, minLimit), maxLimit))
 }
 
 // Len returns the number of open files.
@@ -52,31 +52,31 @@ func (c *Cache) Len() int {
 func (c *Cache) add(h *Handle) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	h.place = c.open.PushBack(h)
+	h.element = c.open.PushBack(h)
 }
 
 func (c *Cache) remove(h *Handle) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.open.Remove(h.place)
+	c.open.Remove(h.element)
 }
 
-// shrink closes idle files until at most keep are open. A file that was used
+// evictDownTo closes idle files until at most keep are open. A file that was used
 // since its last turn gets a second chance.
-func (c *Cache) shrink(keep int) {
-	var victims []vfs.File
+func (c *Cache) evictDownTo(keep int) {
+	var evicted []vfs.File
 	c.mu.Lock()
-	for turns := 2 * c.open.Len(); turns > 0 && c.open.Len() > keep; turns-- {
-		place := c.open.Front()
-		if file := place.Value.(*Handle).surrender(); file != nil {
-			victims = append(victims, file)
-			c.open.Remove(place)
+	for steps := 2 * c.open.Len(); steps > 0 && c.open.Len() > keep; steps-- {
+		element := c.open.Front()
+		if file := element.Value.(*Handle).evict(); file != nil {
+			evicted = append(evicted, file)
+			c.open.Remove(element)
 		} else {
-			c.open.MoveToBack(place)
+			c.open.MoveToBack(element)
 		}
 	}
 	c.mu.Unlock()
-	for _, file := range victims {
+	for _, file := range evicted {
 		_ = file.Close() // A failed write-back surfaces in the next Sync.
 	}
 }

@@ -17,9 +17,9 @@ import (
 type Dir struct {
 	cache *Cache
 
-	mu      sync.RWMutex
-	path    string
-	retired bool
+	mu     sync.RWMutex
+	path   string
+	closed bool
 }
 
 // Dir returns the directory at path, which it does not create.
@@ -32,15 +32,15 @@ func (d *Dir) Path(name string) string {
 	return filepath.Join(d.path, name)
 }
 
-// Retire makes all further use of names fail with ErrRetired.
-func (d *Dir) Retire() {
+// Close makes all further use of names fail with ErrClosed.
+func (d *Dir) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.retired = true
+	d.closed = true
 }
 
-// Become renames the directory itself.
-func (d *Dir) Become(name string) error {
+// RenameTo renames the directory itself.
+func (d *Dir) RenameTo(name string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	path := filepath.Join(filepath.Dir(d.path), name)
@@ -51,31 +51,31 @@ func (d *Dir) Become(name string) error {
 	return nil
 }
 
-// at runs an operation on a name, and once more if it found no free descriptor.
-func (d *Dir) at(name string, operation func(fsys vfs.FS, path string) error) error {
+// withPath runs an operation on a name, and once more if it found no free descriptor.
+func (d *Dir) withPath(name string, operation func(fsys vfs.FS, path string) error) error {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	if d.retired {
-		return ErrRetired
+	if d.closed {
+		return ErrClosed
 	}
 	path := filepath.Join(d.path, name)
 	err := operation(d.cache.fs, path)
 	if OutOfDescriptors(err) {
-		d.cache.shrink(d.cache.Len() / 2)
+		d.cache.evictDownTo(d.cache.Len() / 2)
 		err = operation(d.cache.fs, path)
 	}
 	return err
 }
 
 func (d *Dir) open(name string, flag int) (file vfs.File, err error) {
-	err = d.at(name, func(fsys vfs.FS, path string) error {
+	err = d.withPath(name, func(fsys vfs.FS, path string) error {
 		file, err = fsys.OpenFile(path, flag)
 		return err
 	})
 	return file, err
 }
 
-func (d *Dir) use(name string, flag int, operation func(vfs.File) error) error {
+func (d *Dir) withFile(name string, flag int, operation func(vfs.File) error) error {
 	file, err := d.open(name, flag)
 	if err != nil {
 		return err
@@ -85,7 +85,7 @@ func (d *Dir) use(name string, flag int, operation func(vfs.File) error) error {
 
 // List returns the directory's entries, sorted by name.
 func (d *Dir) List() (entries []fs.DirEntry, err error) {
-	err = d.at("", func(fsys vfs.FS, path string) error {
+	err = d.withPath("", func(fsys vfs.FS, path string) error {
 		entries, err = fsys.ReadDir(path)
 		return err
 	})
@@ -94,7 +94,7 @@ func (d *Dir) List() (entries []fs.DirEntry, err error) {
 
 // Stat describes a file, following a symbolic link.
 func (d *Dir) Stat(name string) (info fs.FileInfo, err error) {
-	err = d.at(name, func(fsys vfs.FS, path string) error {
+	err = d.withPath(name, func(fsys vfs.FS, path string) error {
 		info, err = fsys.Stat(path)
 		return err
 	})
@@ -103,38 +103,38 @@ func (d *Dir) Stat(name string) (info fs.FileInfo, err error) {
 
 // SetModTime sets a file's age.
 func (d *Dir) SetModTime(name string, unixMilli int64) error {
-	return d.at(name, func(fsys vfs.FS, path string) error { return fsys.SetModTime(path, unixMilli) })
+	return d.withPath(name, func(fsys vfs.FS, path string) error { return fsys.SetModTime(path, unixMilli) })
 }
 
 // Rename renames a file within the directory.
 func (d *Dir) Rename(from, to string) error {
-	return d.at(from, func(fsys vfs.FS, path string) error {
+	return d.withPath(from, func(fsys vfs.FS, path string) error {
 		return fsys.Rename(path, filepath.Join(filepath.Dir(path), to))
 	})
 }
 
 // Remove removes a file if it exists.
 func (d *Dir) Remove(name string) error {
-	if err := d.at(name, vfs.FS.Remove); !errors.Is(err, fs.ErrNotExist) {
+	if err := d.withPath(name, vfs.FS.Remove); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
 }
 
 // Sync makes the directory's entries survive a power cut.
-func (d *Dir) Sync() error { return d.at("", vfs.FS.SyncDir) }
+func (d *Dir) Sync() error { return d.withPath("", vfs.FS.SyncDir) }
 
 // SyncFile makes a file's content survive a power cut.
-func (d *Dir) SyncFile(name string) error { return d.use(name, os.O_RDWR, vfs.File.Sync) }
+func (d *Dir) SyncFile(name string) error { return d.withFile(name, os.O_RDWR, vfs.File.Sync) }
 
-// Probe fails unless an existing file could be written.
-func (d *Dir) Probe(name string) error {
-	return d.use(name, os.O_RDWR, func(vfs.File) error { return nil })
+// CheckWritable fails unless an existing file could be written.
+func (d *Dir) CheckWritable(name string) error {
+	return d.withFile(name, os.O_RDWR, func(vfs.File) error { return nil })
 }
 
 // Read returns all of a small file.
 func (d *Dir) Read(name string) (data []byte, err error) {
-	err = d.use(name, os.O_RDONLY, func(file vfs.File) error {
+	err = d.withFile(name, os.O_RDONLY, func(file vfs.File) error {
 		info, err := file.Stat()
 		if err != nil {
 			return err
@@ -147,7 +147,7 @@ func (d *Dir) Read(name string) (data []byte, err error) {
 
 // Write creates or overwrites a file in place, and does not sync it.
 func (d *Dir) Write(name string, data []byte) error {
-	return d.use(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, func(file vfs.File) error {
+	return d.withFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, func(file vfs.File) error {
 		if len(data) == 0 {
 			return nil
 		}
@@ -156,17 +156,17 @@ func (d *Dir) Write(name string, data []byte) error {
 	})
 }
 
-// Commit is Install, and the new content survives once it has returned.
-func (d *Dir) Commit(name string, data []byte) error {
-	if err := d.Install(name, data); err != nil {
+// ReplaceAndSync is Install, and the new content survives once it has returned.
+func (d *Dir) ReplaceAndSync(name string, data []byte) error {
+	if err := d.Replace(name, data); err != nil {
 		return err
 	}
 	return d.Sync()
 }
 
-// Install gives a file new content in one step. Until the directory is synced,
+// Replace gives a file new content in one step. Until the directory is synced,
 // a power cut leaves the old content or the new.
-func (d *Dir) Install(name string, data []byte) error {
+func (d *Dir) Replace(name string, data []byte) error {
 	temporary := name + logfile.TempSuffix
 	err := d.Write(temporary, data)
 	if err == nil {

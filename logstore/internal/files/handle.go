@@ -19,12 +19,12 @@ type Handle struct {
 	mu      sync.Mutex
 	name    string
 	file    vfs.File // nil while closed
-	place   *list.Element
+	element *list.Element
 	fd      int32 // -1 unless the file is the operating system's
 	pins    int32
 	create  bool
 	used    bool
-	retired bool
+	closed  bool
 }
 
 // Init names the file. With create, it is made on first use if it is absent.
@@ -44,8 +44,8 @@ func (h *Handle) Name() string {
 func (h *Handle) Pin() (vfs.File, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.retired {
-		return nil, ErrRetired
+	if h.closed {
+		return nil, ErrClosed
 	}
 	if h.file == nil {
 		if err := h.open(); err != nil {
@@ -63,7 +63,7 @@ func (h *Handle) open() error {
 		flag |= os.O_CREATE
 	}
 	cache := h.dir.cache
-	cache.shrink(cache.limit() - 1)
+	cache.evictDownTo(cache.limit() - 1)
 	file, err := h.dir.open(h.name, flag)
 	if err != nil {
 		return err
@@ -91,24 +91,24 @@ func (h *Handle) Unpin() {
 	h.closeIfDone()
 }
 
-// Retire refuses all further pins. The file is closed when the last one ends.
-func (h *Handle) Retire() {
+// Close refuses all further pins. The file is closed when the last one ends.
+func (h *Handle) Close() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.retired = true
+	h.closed = true
 	h.closeIfDone()
 }
 
 func (h *Handle) closeIfDone() {
-	if h.retired && h.pins == 0 && h.file != nil {
+	if h.closed && h.pins == 0 && h.file != nil {
 		h.dir.cache.remove(h)
 		_ = h.file.Close() // Whatever had to last has been synced.
 		h.file = nil
 	}
 }
 
-// surrender hands the file to the cache for closing, unless it is in demand.
-func (h *Handle) surrender() vfs.File {
+// evict hands the file to the cache for closing, unless it is in demand.
+func (h *Handle) evict() vfs.File {
 	if !h.mu.TryLock() { // The cache's lock is held, which is the wrong order for waiting.
 		return nil
 	}
@@ -151,9 +151,9 @@ func readFull(file vfs.File, p []byte, position int64) error {
 	return nil
 }
 
-// Extend writes p at the end of a file of the given size. If that fails, the
+// Append writes p at the end of a file of the given size. If that fails, the
 // file is as it was, or else the error does not say that the disk is full.
-func (h *Handle) Extend(p []byte, size int64) error {
+func (h *Handle) Append(p []byte, size int64) error {
 	file, err := h.Pin()
 	if err != nil {
 		return err

@@ -18,7 +18,7 @@ type Span struct {
 	file     vfs.File
 	position int64
 	length   int
-	slow     bool // long, and perhaps on disk
+	cold     bool // long, and perhaps on disk
 }
 
 // longTransfer is where the time to send from disk dwarfs that of a Yield.
@@ -30,7 +30,7 @@ func (h *Handle) Span(position int64, length int, old bool) (Span, error) {
 	if err != nil {
 		return Span{}, err
 	}
-	return Span{handle: h, file: file, position: position, length: length, slow: old && length >= longTransfer}, nil
+	return Span{handle: h, file: file, position: position, length: length, cold: old && length >= longTransfer}, nil
 }
 
 // Len returns the number of bytes.
@@ -81,7 +81,7 @@ func (s Span) copyTo(w io.Writer) (sent int64, err error) {
 	buffer := copyBuffers.Get().(*[64 << 10]byte)
 	defer copyBuffers.Put(buffer)
 	for sent < int64(s.length) {
-		if s.slow && sent%longTransfer == 0 {
+		if s.cold && sent%longTransfer == 0 {
 			Yield()
 		}
 		chunk := buffer[:min(len(buffer), s.length-int(sent))]
@@ -104,7 +104,7 @@ func (s Span) copyTo(w io.Writer) (sent int64, err error) {
 type transfer struct {
 	source        int
 	position, end int64
-	slow          bool
+	cold          bool
 	err           error
 	step          func(fd uintptr) (done bool)
 }
@@ -123,7 +123,7 @@ func (s Span) send(conn syscall.Conn) (int64, error) {
 	t := transfers.Get().(*transfer)
 	defer transfers.Put(t)
 	t.source, t.position, t.end = int(s.handle.fd), s.position, s.position+int64(s.length)
-	t.slow, t.err = s.slow, nil
+	t.cold, t.err = s.cold, nil
 	if err = raw.Write(t.step); err == nil {
 		err = t.err
 	}
@@ -131,7 +131,7 @@ func (s Span) send(conn syscall.Conn) (int64, error) {
 }
 
 func (t *transfer) sendTo(fd uintptr) (done bool) {
-	if t.slow {
+	if t.cold {
 		Yield()
 	}
 	for t.position < t.end {

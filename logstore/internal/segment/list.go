@@ -34,7 +34,7 @@ type Listing struct {
 	Segments []Files
 	// Snapshots are the offsets of producer snapshots. Pending ones still have
 	// their temporary name.
-	Snapshots, Pending []int64
+	Snapshots, PendingSnapshots []int64
 }
 
 type entry struct {
@@ -45,16 +45,16 @@ type entry struct {
 // SnapshotName returns the name of a producer snapshot.
 func SnapshotName(offset int64) string { return logfile.SegmentName(offset, logfile.Snapshot) }
 
-// PendingName returns the name that a snapshot has until all before it is durable.
-func PendingName(offset int64) string { return SnapshotName(offset) + logfile.TempSuffix }
+// PendingSnapshotName returns the name that a snapshot has until all before it is durable.
+func PendingSnapshotName(offset int64) string { return SnapshotName(offset) + logfile.TempSuffix }
 
 // Snapshots returns the offsets of the producer snapshots in dir.
 func Snapshots(dir *files.Dir) ([]int64, error) {
-	_, listing, err := read(dir)
+	_, listing, err := readDir(dir)
 	return listing.Snapshots, err
 }
 
-func read(dir *files.Dir) (entries []entry, listing Listing, err error) {
+func readDir(dir *files.Dir) (entries []entry, listing Listing, err error) {
 	all, err := dir.List()
 	for _, e := range all {
 		name, temporary := strings.CutSuffix(e.Name(), logfile.TempSuffix)
@@ -62,7 +62,7 @@ func read(dir *files.Dir) (entries []entry, listing Listing, err error) {
 		switch snapshot := file.Kind == logfile.Snapshot && file.Stage == logfile.Live; {
 		case !ok || e.IsDir():
 		case snapshot && temporary:
-			listing.Pending = append(listing.Pending, file.BaseOffset)
+			listing.PendingSnapshots = append(listing.PendingSnapshots, file.BaseOffset)
 		case snapshot:
 			listing.Snapshots = append(listing.Snapshots, file.BaseOffset)
 		case !temporary:
@@ -75,10 +75,10 @@ func read(dir *files.Dir) (entries []entry, listing Listing, err error) {
 // List finishes or undoes an interrupted compaction or deletion, Kafka's or
 // ours, and then says what dir holds. It reads no live segment.
 func List(dir *files.Dir) (Listing, error) {
-	entries, listing, err := read(dir)
+	entries, listing, err := readDir(dir)
 	if err == nil && slices.ContainsFunc(entries, func(e entry) bool { return e.Stage != logfile.Live }) {
-		if err = tidy(dir, entries); err == nil {
-			entries, listing, err = read(dir)
+		if err = completeSwaps(dir, entries); err == nil {
+			entries, listing, err = readDir(dir)
 		}
 	}
 	if err != nil {
@@ -94,7 +94,7 @@ func List(dir *files.Dir) (Listing, error) {
 		}
 	}
 	for _, e := range entries {
-		if err := measure(dir, e, found[e.BaseOffset]); err != nil {
+		if err := addFileSize(dir, e, found[e.BaseOffset]); err != nil {
 			return Listing{}, err
 		}
 	}
@@ -104,7 +104,7 @@ func List(dir *files.Dir) (Listing, error) {
 	return listing, nil
 }
 
-func measure(dir *files.Dir, e entry, into *Files) error {
+func addFileSize(dir *files.Dir, e entry, into *Files) error {
 	if into == nil {
 		return dir.Remove(e.name) // An index that has outlived its batches.
 	}
@@ -128,25 +128,25 @@ func measure(dir *files.Dir, e entry, into *Files) error {
 	return nil
 }
 
-// tidy follows the rule that Kafka's files were written under: a Swap segment
+// completeSwaps follows the rule that Kafka's files were written under: a Swap segment
 // is complete, and replaces the segments in its range, unless a file at or
 // below its offset is still Cleaned.
-func tidy(dir *files.Dir, entries []entry) error {
+func completeSwaps(dir *files.Dir, entries []entry) error {
 	unfinished := int64(math.MaxInt64)
 	for _, e := range entries {
 		if e.Stage == logfile.Cleaned {
 			unfinished = min(unfinished, e.BaseOffset)
 		}
 	}
-	var swaps, abandoned, rubbish []entry
+	var swaps, incomplete, obsolete []entry
 	for _, e := range entries {
 		switch {
 		case e.Stage == logfile.Swap && e.BaseOffset < unfinished:
 			swaps = append(swaps, e)
 		case e.Stage == logfile.Swap:
-			abandoned = append(abandoned, e)
+			incomplete = append(incomplete, e)
 		case e.Stage != logfile.Live:
-			rubbish = append(rubbish, e)
+			obsolete = append(obsolete, e)
 		}
 	}
 	replaced, err := replacedBy(dir, swaps, entries)
@@ -154,7 +154,7 @@ func tidy(dir *files.Dir, entries []entry) error {
 		return err
 	}
 	// Each step removes the evidence for the one before, which must be durable by then.
-	for _, step := range [][]entry{append(abandoned, replaced...), rubbish} {
+	for _, step := range [][]entry{append(incomplete, replaced...), obsolete} {
 		if err := removeAll(dir, step); err != nil {
 			return err
 		}

@@ -49,9 +49,9 @@ func (s *Segment) EndOfRead(readFrom int64, limit Boundary) (Boundary, error) {
 	s.mu.Lock()
 	end := s.end
 	found, ok := end, end.within(limit)
-	if !ok && len(s.recent) > 0 && s.absolute(s.recent[0]).within(limit) {
-		n := sort.Search(len(s.recent), func(i int) bool { return !s.absolute(s.recent[i]).within(limit) })
-		found, ok = s.absolute(s.recent[n-1]), true
+	if !ok && len(s.tailCache) > 0 && s.absolute(s.tailCache[0]).within(limit) {
+		n := sort.Search(len(s.tailCache), func(i int) bool { return !s.absolute(s.tailCache[i]).within(limit) })
+		found, ok = s.absolute(s.tailCache[n-1]), true
 	}
 	s.mu.Unlock()
 	if ok {
@@ -64,12 +64,12 @@ func (s *Segment) searchFloor(limit, end Boundary, readFrom int64) (Boundary, er
 	files.Yield()
 	var raw [logfile.IndexEntrySize]byte
 	guess := min(float64(limit.Offset-s.base)/float64(end.Offset-s.base+1), float64(limit.Position)/float64(end.Position+1))
-	n, err := s.offsets.search(guess, raw[:], func(raw []byte) bool {
+	n, err := s.offsetIndex.search(guess, raw[:], func(raw []byte) bool {
 		entry := logfile.ParseIndexEntry(raw, s.base)
 		return Boundary{entry.Offset, int64(entry.Position)}.within(limit)
 	})
 	if err != nil {
-		return Boundary{}, s.blame(err)
+		return Boundary{}, s.attribute(err)
 	}
 	if n > 0 {
 		s.log.ReadAheadTo(readFrom, int64(logfile.ParseIndexEntry(raw[:], s.base).Position))
@@ -116,10 +116,10 @@ func (c *Cursor) after() Boundary {
 // After returns the boundary that follows b, which is not the end.
 func (s *Segment) After(b Boundary) (Boundary, error) {
 	s.mu.Lock()
-	i := sort.Search(len(s.recent), func(i int) bool { return int64(s.recent[i].position) > b.Position })
-	if i > 0 && i < len(s.recent) {
+	i := sort.Search(len(s.tailCache), func(i int) bool { return int64(s.tailCache[i].position) > b.Position })
+	if i > 0 && i < len(s.tailCache) {
 		defer s.mu.Unlock()
-		return s.absolute(s.recent[i]), nil
+		return s.absolute(s.tailCache[i]), nil
 	}
 	s.mu.Unlock()
 	c := s.Scan(b.Position, nil)
@@ -133,7 +133,7 @@ func (s *Segment) After(b Boundary) (Boundary, error) {
 // Span pins a range of the batches' file.
 func (s *Segment) Span(position int64, length int) (files.Span, error) {
 	s.mu.Lock()
-	old := len(s.recent) == 0 || position < int64(s.recent[0].position)
+	old := len(s.tailCache) == 0 || position < int64(s.tailCache[0].position)
 	s.mu.Unlock()
 	return s.log.Span(position, length, old)
 }
@@ -147,15 +147,15 @@ func (s *Segment) Aborted(from, below int64, visit func(logfile.AbortedTxn)) (co
 	if none {
 		return false, nil
 	}
-	first, err := s.aborts.search(1, nil, func(raw []byte) bool {
+	first, err := s.txnIndex.search(1, nil, func(raw []byte) bool {
 		txn, err := s.parseAborted(raw)
 		return err == nil && txn.LastOffset < from
 	})
 	if err != nil {
-		return false, s.blame(err)
+		return false, s.attribute(err)
 	}
 	var bad error
-	at, err := s.aborts.walk(first, func(raw []byte) bool {
+	at, err := s.txnIndex.walk(first, func(raw []byte) bool {
 		var txn logfile.AbortedTxn
 		if txn, bad = s.parseAborted(raw); bad != nil {
 			return false
@@ -167,9 +167,9 @@ func (s *Segment) Aborted(from, below int64, visit func(logfile.AbortedTxn)) (co
 		return !complete
 	})
 	if bad != nil {
-		err = &Damage{File: s.aborts.file.Name(), Position: int64(at * s.aborts.width), Cause: bad.Error()}
+		err = &Damage{File: s.txnIndex.file.Name(), Position: int64(at * s.txnIndex.entrySize), Cause: bad.Error()}
 	}
-	return complete, s.blame(err)
+	return complete, s.attribute(err)
 }
 
 func (s *Segment) parseAborted(raw []byte) (logfile.AbortedTxn, error) {

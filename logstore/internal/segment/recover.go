@@ -13,7 +13,7 @@ import (
 // tail is what the last index entries and the few batches after them tell.
 type tail struct {
 	end              Boundary
-	newest           logfile.TimeIndexEntry
+	maxTimestamp     logfile.TimeIndexEntry
 	indexedPosition  int64
 	indexedTimestamp int64
 	leaderEpoch      int32
@@ -23,22 +23,22 @@ type tail struct {
 // limit. The indexes must hold nothing beyond that.
 func (s *Segment) readTail(limit int64) (tail, error) {
 	t := tail{end: Boundary{Offset: s.base}, leaderEpoch: record.NoLeaderEpoch}
-	t.newest = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: s.base}
+	t.maxTimestamp = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: s.base}
 	var rawTime [logfile.TimeIndexEntrySize]byte
-	timed, err := s.times.last(rawTime[:])
+	timed, err := s.timeIndex.last(rawTime[:])
 	if timed && err == nil {
-		t.newest = logfile.ParseTimeIndexEntry(rawTime[:], s.base)
-		err = s.checkTimeEntry(t.newest)
+		t.maxTimestamp = logfile.ParseTimeIndexEntry(rawTime[:], s.base)
+		err = s.checkTimeEntry(t.maxTimestamp)
 	}
 	if err != nil {
-		return t, s.blame(err)
+		return t, s.attribute(err)
 	}
-	t.indexedTimestamp = t.newest.Timestamp
+	t.indexedTimestamp = t.maxTimestamp.Timestamp
 
 	raw := make([]byte, logfile.IndexEntrySize)
-	indexed, err := s.offsets.last(raw)
+	indexed, err := s.offsetIndex.last(raw)
 	if err != nil {
-		return t, s.blame(err)
+		return t, s.attribute(err)
 	}
 	if !indexed {
 		raw = nil
@@ -54,8 +54,8 @@ func (s *Segment) readTail(limit int64) (tail, error) {
 	t.indexedPosition = c.Position
 	for ; more && c.Header.LastOffset < limit; more = c.Next() {
 		t.end, t.leaderEpoch = c.after(), c.Header.LeaderEpoch
-		if c.Header.MaxTimestamp > t.newest.Timestamp {
-			t.newest = logfile.TimeIndexEntry{Timestamp: c.Header.MaxTimestamp, Offset: c.Header.LastOffset}
+		if c.Header.MaxTimestamp > t.maxTimestamp.Timestamp {
+			t.maxTimestamp = logfile.TimeIndexEntry{Timestamp: c.Header.MaxTimestamp, Offset: c.Header.LastOffset}
 		}
 		if t.end.Offset == limit {
 			break // What follows may be torn.
@@ -75,10 +75,10 @@ func (s *Segment) endAt(limit int64) (leaderEpoch int32, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.end, s.newest, s.recent = t.end, t.newest, []relativeBoundary{s.relative(t.end)}
+	s.end, s.maxTimestamp, s.tailCache = t.end, t.maxTimestamp, []relativeBoundary{s.relative(t.end)}
 	s.indexedPosition, s.indexedTimestamp = t.indexedPosition, t.indexedTimestamp
 	if t.end.Position == 0 {
-		s.firstTimestamp, s.startedAt = unread, time.Now().UnixMilli()
+		s.firstTimestamp, s.startedAt = unknownTimestamp, time.Now().UnixMilli()
 	}
 	return t.leaderEpoch, nil
 }
@@ -90,33 +90,33 @@ func (s *Segment) endAt(limit int64) (leaderEpoch int32, err error) {
 func (s *Segment) Rewind(limit int64) (leaderEpoch int32, err error) {
 	size := s.Size()
 	lastOffset := logfile.IndexEntry{Offset: s.base - 1}
-	err = s.offsets.keepWhile(func(raw []byte) bool {
+	err = s.offsetIndex.keepWhile(func(raw []byte) bool {
 		previous := lastOffset
 		lastOffset = logfile.ParseIndexEntry(raw, s.base)
 		return previous.Offset < lastOffset.Offset && lastOffset.Offset < limit &&
 			previous.Position < lastOffset.Position && int64(lastOffset.Position) < size
 	})
 	if err != nil {
-		return 0, s.blame(err)
+		return 0, s.attribute(err)
 	}
 	lastTime := logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: s.base}
-	err = s.times.keepWhile(func(raw []byte) bool {
+	err = s.timeIndex.keepWhile(func(raw []byte) bool {
 		previous := lastTime
 		lastTime = logfile.ParseTimeIndexEntry(raw, s.base)
 		return previous.Timestamp < lastTime.Timestamp && previous.Offset <= lastTime.Offset && lastTime.Offset < limit
 	})
 	if err != nil {
-		return 0, s.blame(err)
+		return 0, s.attribute(err)
 	}
 	lastMarker := s.base - 1
-	err = s.aborts.keepWhile(func(raw []byte) bool {
+	err = s.txnIndex.keepWhile(func(raw []byte) bool {
 		txn, err := s.parseAborted(raw)
 		previous := lastMarker
 		lastMarker = txn.LastOffset
 		return err == nil && previous < lastMarker && lastMarker < limit
 	})
 	if err != nil {
-		return 0, s.blame(err)
+		return 0, s.attribute(err)
 	}
 	return s.endAt(limit)
 }
@@ -126,14 +126,14 @@ func (s *Segment) Rewind(limit int64) (leaderEpoch int32, err error) {
 // Replay is never taken for a finished one.
 func Reset(dir *files.Dir, found Files) (*Segment, error) {
 	s := newSegment(dir, found.Base, logfile.Live)
-	s.recent = []relativeBoundary{{}}
+	s.tailCache = []relativeBoundary{{}}
 	if found == (Files{Base: found.Base, TxnIndexSize: Missing}) {
 		return s, nil // It is empty indeed.
 	}
-	s.offsets.missing, s.times.missing = true, true
+	s.offsetIndex.missing, s.timeIndex.missing = true, true
 	if found.TxnIndexSize != Missing {
 		// An offset index that outlived the transaction index would say that nothing was aborted.
-		if err := dir.Remove(s.offsets.file.Name()); err != nil {
+		if err := dir.Remove(s.offsetIndex.file.Name()); err != nil {
 			return s, err
 		}
 		if err := dir.Sync(); err != nil {
@@ -156,7 +156,7 @@ func (s *Segment) Replay(fileSize int64, indexing Indexing, buffer []byte, visit
 		if err != nil {
 			return err
 		}
-		s.note(&c.Header, indexing)
+		s.indexBatch(&c.Header, indexing)
 	}
 	return c.Err()
 }
@@ -205,14 +205,14 @@ func (s *Segment) TornTail(fileSize int64) (tail []byte, torn bool, err error) {
 	return tail, true, nil
 }
 
-// Cut removes what follows the segment's end from its file.
-func (s *Segment) Cut() error {
-	s.headroomUntil = 0
+// TruncateFile removes what follows the segment's end from its file.
+func (s *Segment) TruncateFile() error {
+	s.preallocatedTo = 0
 	return s.log.Truncate(s.end.Position)
 }
 
-// BeyondRepair reports whether Reindex has had its one try.
-func (s *Segment) BeyondRepair() bool { return s.reindexed.Load() }
+// Reindexed reports whether Reindex has had its one try.
+func (s *Segment) Reindexed() bool { return s.reindexed.Load() }
 
 // Reindex rebuilds the offset and time indexes from the batches' headers. It
 // tries once in a segment's life, and reports whether this was the time. If the
@@ -225,26 +225,26 @@ func (s *Segment) Reindex(indexing Indexing) (tried bool, err error) {
 	c := s.Scan(0, nil)
 	defer c.Close()
 	for c.Next() {
-		fresh.note(&c.Header, indexing)
+		fresh.indexBatch(&c.Header, indexing)
 	}
 	if c.Err() != nil {
 		return true, c.Err()
 	}
-	for _, pair := range [][2]*table{{&s.offsets, &fresh.offsets}, {&s.times, &fresh.times}} {
-		if err := pair[0].cut(0); err != nil {
+	for _, pair := range [][2]*indexFile{{&s.offsetIndex, &fresh.offsetIndex}, {&s.timeIndex, &fresh.timeIndex}} {
+		if err := pair[0].truncate(0); err != nil {
 			return true, err
 		}
 		pair[0].add(pair[1].buffer)
 	}
 	s.mu.Lock()
-	s.newest = fresh.newest
+	s.maxTimestamp = fresh.maxTimestamp
 	s.mu.Unlock()
 	s.indexedPosition, s.indexedTimestamp = fresh.indexedPosition, fresh.indexedTimestamp
-	return true, s.Finish()
+	return true, s.SealAndSync()
 }
 
 // HasAborts reports whether the transaction index has entries.
-func (s *Segment) HasAborts() bool { return s.aborts.len() > 0 }
+func (s *Segment) HasAborts() bool { return s.txnIndex.len() > 0 }
 
 // ReplaceAborted gives the transaction index new content. Unlike the others it
 // is wrong when it is short, so it is overwritten before it is cut.
@@ -253,8 +253,8 @@ func (s *Segment) ReplaceAborted(txns []logfile.AbortedTxn) error {
 	for _, txn := range txns {
 		entries = txn.Append(entries)
 	}
-	if err := s.aborts.overwrite(entries); err != nil {
+	if err := s.txnIndex.overwrite(entries); err != nil {
 		return err
 	}
-	return s.aborts.sync()
+	return s.txnIndex.sync()
 }

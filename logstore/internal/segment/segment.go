@@ -32,24 +32,24 @@ func (d *Damage) Error() string {
 	return fmt.Sprintf("%s is damaged at byte %d: %s", d.File, d.Position, d.Cause)
 }
 
-// unread stands for a timestamp that has not been looked up yet.
-const unread = -2
+// unknownTimestamp stands for a timestamp that has not been looked up yet.
+const unknownTimestamp = -2
 
 // Segment is the batches of a log from one base offset on.
 type Segment struct {
-	base    int64
-	dir     *files.Dir
-	log     files.Handle
-	offsets table
-	times   table
-	aborts  table
+	base        int64
+	dir         *files.Dir
+	log         files.Handle
+	offsetIndex indexFile
+	timeIndex   indexFile
+	txnIndex    indexFile
 
 	mu sync.Mutex
 	// end follows the last batch. In a closed segment that has not been read,
 	// its offset is the next segment's base.
 	end            Boundary
-	recent         []relativeBoundary // the last few, ending with end; may be empty
-	newest         logfile.TimeIndexEntry
+	tailCache      []relativeBoundary // the last few, ending with end; may be empty
+	maxTimestamp   logfile.TimeIndexEntry
 	firstTimestamp int64
 	abortsBelow    int64 // no transaction was aborted at or after this offset; 0 if unknown
 
@@ -57,7 +57,7 @@ type Segment struct {
 	indexedPosition  int64 // of the last entry in the offset index
 	indexedTimestamp int64 // of the last entry in the time index
 	startedAt        int64 // for rolling a segment that has no timestamps
-	headroomUntil    int64 // the position up to which blocks were asked for
+	preallocatedTo   int64 // the position up to which blocks were asked for
 
 	reindexed atomic.Bool
 }
@@ -65,25 +65,25 @@ type Segment struct {
 func newSegment(dir *files.Dir, base int64, stage logfile.Stage) *Segment {
 	s := &Segment{base: base, dir: dir}
 	s.log.Init(dir, s.name(logfile.Log, stage), false)
-	s.offsets.width, s.times.width, s.aborts.width = logfile.IndexEntrySize, logfile.TimeIndexEntrySize, logfile.TxnIndexEntrySize
+	s.offsetIndex.entrySize, s.timeIndex.entrySize, s.txnIndex.entrySize = logfile.IndexEntrySize, logfile.TimeIndexEntrySize, logfile.TxnIndexEntrySize
 	for _, index := range s.indexes() {
-		index.table.file.Init(dir, s.name(index.kind, stage), true)
+		index.entries.file.Init(dir, s.name(index.kind, stage), true)
 	}
 	s.end = Boundary{Offset: base}
-	s.newest = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: base}
-	s.firstTimestamp, s.indexedTimestamp = unread, record.NoTimestamp
+	s.maxTimestamp = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: base}
+	s.firstTimestamp, s.indexedTimestamp = unknownTimestamp, record.NoTimestamp
 	s.startedAt = time.Now().UnixMilli()
 	return s
 }
 
-type index struct {
-	kind  logfile.Kind
-	table *table
+type namedIndex struct {
+	kind    logfile.Kind
+	entries *indexFile
 }
 
 // indexes lists the offset index last: its presence vouches for the others.
-func (s *Segment) indexes() [3]index {
-	return [3]index{{logfile.TxnIndex, &s.aborts}, {logfile.TimeIndex, &s.times}, {logfile.Index, &s.offsets}}
+func (s *Segment) indexes() [3]namedIndex {
+	return [3]namedIndex{{logfile.TxnIndex, &s.txnIndex}, {logfile.TimeIndex, &s.timeIndex}, {logfile.Index, &s.offsetIndex}}
 }
 
 func (s *Segment) name(kind logfile.Kind, stage logfile.Stage) string {
@@ -98,7 +98,7 @@ func Create(dir *files.Dir, base int64, stage logfile.Stage) (*Segment, error) {
 			return nil, errors.Join(err, s.Remove())
 		}
 	}
-	s.recent = []relativeBoundary{{}}
+	s.tailCache = []relativeBoundary{{}}
 	return s, nil
 }
 
@@ -107,11 +107,11 @@ func Create(dir *files.Dir, base int64, stage logfile.Stage) (*Segment, error) {
 func Open(dir *files.Dir, found Files, next int64) *Segment {
 	s := newSegment(dir, found.Base, logfile.Live)
 	s.end = Boundary{Offset: next, Position: found.LogSize}
-	s.offsets.stored = int(max(found.IndexSize, 0)) / s.offsets.width
-	s.times.stored = int(max(found.TimeIndexSize, 0)) / s.times.width
-	s.aborts.stored = int(max(found.TxnIndexSize, 0)) / s.aborts.width
+	s.offsetIndex.stored = int(max(found.IndexSize, 0)) / s.offsetIndex.entrySize
+	s.timeIndex.stored = int(max(found.TimeIndexSize, 0)) / s.timeIndex.entrySize
+	s.txnIndex.stored = int(max(found.TxnIndexSize, 0)) / s.txnIndex.entrySize
 	if found.LogSize > 0 {
-		s.newest.Timestamp = unread
+		s.maxTimestamp.Timestamp = unknownTimestamp
 	}
 	return s
 }
@@ -131,7 +131,7 @@ func (s *Segment) Size() int64 { return s.End().Position }
 
 // IndexSizes returns the sizes in bytes of the offset and the time index.
 func (s *Segment) IndexSizes() (offsets, times int) {
-	return s.offsets.len() * s.offsets.width, s.times.len() * s.times.width
+	return s.offsetIndex.len() * s.offsetIndex.entrySize, s.timeIndex.len() * s.timeIndex.entrySize
 }
 
 // ModTime returns when the batches were last written, in Unix milliseconds.
@@ -156,9 +156,9 @@ func (s *Segment) SetModTime(unixMilli int64) error {
 
 // Close gives up the segment's descriptors for good. Spans stay readable.
 func (s *Segment) Close() {
-	s.log.Retire()
+	s.log.Close()
 	for _, index := range s.indexes() {
-		index.table.file.Retire()
+		index.entries.file.Close()
 	}
 }
 
@@ -171,9 +171,9 @@ func (s *Segment) Remove() error {
 	return s.removeIndexes()
 }
 
-// Abandon is Remove for a compacted segment that may be partly promoted. List
+// RemoveCleaned is Remove for a compacted segment that may be partly promoted. List
 // would let an index go live that had outlasted the batches' file.
-func (s *Segment) Abandon() error {
+func (s *Segment) RemoveCleaned() error {
 	s.Close()
 	if err := errors.Join(s.removeIndexes(), s.dir.Sync()); err != nil {
 		return err
@@ -181,9 +181,9 @@ func (s *Segment) Abandon() error {
 	return s.dir.Remove(s.log.Name())
 }
 
-// Discard is Remove, but it only renames the batches' file, which may take
+// MarkDeleted is Remove, but it only renames the batches' file, which may take
 // long to remove, and returns its path.
-func (s *Segment) Discard() (string, error) {
+func (s *Segment) MarkDeleted() (string, error) {
 	s.Close()
 	name := s.name(logfile.Log, logfile.Deleted)
 	if err := s.dir.Rename(s.log.Name(), name); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -194,7 +194,7 @@ func (s *Segment) Discard() (string, error) {
 
 func (s *Segment) removeIndexes() error {
 	// The offset index goes first; see indexes.
-	for _, t := range []*table{&s.offsets, &s.times, &s.aborts} {
+	for _, t := range []*indexFile{&s.offsetIndex, &s.timeIndex, &s.txnIndex} {
 		if err := s.dir.Remove(t.file.Name()); err != nil {
 			return err
 		}
@@ -202,17 +202,17 @@ func (s *Segment) removeIndexes() error {
 	return nil
 }
 
-// Promote renames a compacted segment to its next stage while it is being
+// ChangeSuffixes renames a compacted segment to its next stage while it is being
 // read. List takes the stage of the batches' file for that of the whole, so
 // that file is the last to become Swap and the first to cease.
-func (s *Segment) Promote(stage logfile.Stage) error {
+func (s *Segment) ChangeSuffixes(stage logfile.Stage) error {
 	if stage == logfile.Live {
 		if err := s.log.Rename(s.name(logfile.Log, stage)); err != nil {
 			return err
 		}
 	}
 	for _, index := range s.indexes() {
-		if err := index.table.file.Rename(s.name(index.kind, stage)); err != nil {
+		if err := index.entries.file.Rename(s.name(index.kind, stage)); err != nil {
 			return err
 		}
 	}
@@ -222,8 +222,8 @@ func (s *Segment) Promote(stage logfile.Stage) error {
 	return s.log.Rename(s.name(logfile.Log, stage))
 }
 
-// blame attributes damage that a lookup met to this segment.
-func (s *Segment) blame(err error) error {
+// attribute attributes damage that a lookup met to this segment.
+func (s *Segment) attribute(err error) error {
 	if damage, ok := errors.AsType[*Damage](err); ok {
 		damage.Segment = s
 	}

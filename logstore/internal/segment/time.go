@@ -13,7 +13,7 @@ func (s *Segment) FirstTimestamp() (int64, error) {
 	s.mu.Lock()
 	timestamp := s.firstTimestamp
 	s.mu.Unlock()
-	if timestamp != unread {
+	if timestamp != unknownTimestamp {
 		return timestamp, nil
 	}
 	c := s.Scan(0, nil)
@@ -23,19 +23,19 @@ func (s *Segment) FirstTimestamp() (int64, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.firstTimestamp == unread && s.end.Position > 0 {
+	if s.firstTimestamp == unknownTimestamp && s.end.Position > 0 {
 		s.firstTimestamp = max(c.Header.MaxTimestamp, record.NoTimestamp)
 	}
 	return c.Header.MaxTimestamp, nil
 }
 
-// Newest returns the segment's largest timestamp, or -1, with an offset in the
+// MaxTimestamp returns the segment's largest timestamp, or -1, with an offset in the
 // first batch that has it.
-func (s *Segment) Newest() (logfile.TimeIndexEntry, error) {
+func (s *Segment) MaxTimestamp() (logfile.TimeIndexEntry, error) {
 	s.mu.Lock()
-	newest := s.newest
+	newest := s.maxTimestamp
 	s.mu.Unlock()
-	if newest.Timestamp != unread {
+	if newest.Timestamp != unknownTimestamp {
 		return newest, nil
 	}
 	found, err := s.readTail(math.MaxInt64)
@@ -44,33 +44,33 @@ func (s *Segment) Newest() (logfile.TimeIndexEntry, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.newest.Timestamp == unread {
-		s.newest = found.newest
+	if s.maxTimestamp.Timestamp == unknownTimestamp {
+		s.maxTimestamp = found.maxTimestamp
 	}
-	return s.newest, nil
+	return s.maxTimestamp, nil
 }
 
-// LastActivity returns the largest timestamp or, if the records have none, the
+// LargestTimestamp returns the largest timestamp or, if the records have none, the
 // time of the last write.
-func (s *Segment) LastActivity() (int64, error) {
-	newest, err := s.Newest()
+func (s *Segment) LargestTimestamp() (int64, error) {
+	newest, err := s.MaxTimestamp()
 	if err != nil || newest.Timestamp >= 0 {
 		return newest.Timestamp, err
 	}
 	return s.ModTime()
 }
 
-// Timed is a record that was found by its timestamp.
-type Timed struct {
+// TimestampAndOffset is a record that was found by its timestamp.
+type TimestampAndOffset struct {
 	Offset, Timestamp int64
 	LeaderEpoch       int32
 }
 
-// FindTime returns the first record from fromOffset on whose timestamp is at
+// FindByTimestamp returns the first record from fromOffset on whose timestamp is at
 // least ms.
-func (s *Segment) FindTime(ms, fromOffset int64) (Timed, bool, error) {
+func (s *Segment) FindByTimestamp(ms, fromOffset int64) (TimestampAndOffset, bool, error) {
 	var raw [logfile.TimeIndexEntrySize]byte
-	n, err := s.times.search(0.5, raw[:], func(raw []byte) bool {
+	n, err := s.timeIndex.search(0.5, raw[:], func(raw []byte) bool {
 		return logfile.ParseTimeIndexEntry(raw, s.base).Timestamp <= ms
 	})
 	start := fromOffset
@@ -79,7 +79,7 @@ func (s *Segment) FindTime(ms, fromOffset int64) (Timed, bool, error) {
 		start, err = max(start, entry.Offset), s.checkTimeEntry(entry)
 	}
 	if err != nil {
-		return Timed{}, false, s.blame(err)
+		return TimestampAndOffset{}, false, s.attribute(err)
 	}
 	c := s.ScanFrom(start, nil)
 	defer c.Close()
@@ -89,14 +89,14 @@ func (s *Segment) FindTime(ms, fromOffset int64) (Timed, bool, error) {
 		}
 		batch, err := c.Batch()
 		if err != nil {
-			return Timed{}, false, err
+			return TimestampAndOffset{}, false, err
 		}
 		offset, timestamp, found, err := batch.FirstAtOrAfter(ms, fromOffset)
 		if found || err != nil {
-			return Timed{offset, timestamp, c.Header.LeaderEpoch}, found, err
+			return TimestampAndOffset{offset, timestamp, c.Header.LeaderEpoch}, found, err
 		}
 	}
-	return Timed{}, false, c.Err()
+	return TimestampAndOffset{}, false, c.Err()
 }
 
 // checkTimeEntry compares an entry of the time index with the batch it names.
@@ -112,14 +112,14 @@ func (s *Segment) checkTimeEntry(entry logfile.TimeIndexEntry) error {
 	return c.damage(fmt.Sprintf("the time index puts timestamp %d here", entry.Timestamp))
 }
 
-// NewestFrom returns the largest timestamp of the records from an offset on, or -1.
-func (s *Segment) NewestFrom(offset int64) (int64, error) {
-	newest, err := s.Newest()
+// MaxTimestampFrom returns the largest timestamp of the records from an offset on, or -1.
+func (s *Segment) MaxTimestampFrom(offset int64) (int64, error) {
+	newest, err := s.MaxTimestamp()
 	if err != nil || offset <= s.base {
 		return newest.Timestamp, err
 	}
 	// The index cannot tell whether its record is one of the deleted.
-	if _, found, err := s.FindTime(newest.Timestamp, offset); found || err != nil {
+	if _, found, err := s.FindByTimestamp(newest.Timestamp, offset); found || err != nil {
 		return newest.Timestamp, err
 	}
 	largest := int64(record.NoTimestamp)

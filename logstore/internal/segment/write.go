@@ -8,8 +8,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
-// maxRecent bounds the boundaries kept in memory for readers at the tail.
-const maxRecent = 512
+// maxTailCache bounds the boundaries kept in memory for readers at the tail.
+const maxTailCache = 512
 
 // Indexing says how dense and how large the indexes may be.
 type Indexing struct {
@@ -20,7 +20,7 @@ type Indexing struct {
 // Append writes whole, sound batches with one system call. If it fails, the
 // segment is unchanged.
 func (s *Segment) Append(batches []byte, indexing Indexing) error {
-	if err := s.log.Extend(batches, s.end.Position); err != nil {
+	if err := s.log.Append(batches, s.end.Position); err != nil {
 		return err
 	}
 	for len(batches) > 0 {
@@ -28,48 +28,48 @@ func (s *Segment) Append(batches []byte, indexing Indexing) error {
 		if err != nil {
 			return err
 		}
-		s.note(&h, indexing)
+		s.indexBatch(&h, indexing)
 		batches = batches[h.Size:]
 	}
-	if s.offsets.due() {
+	if s.offsetIndex.shouldWrite() {
 		// The entries stay in memory if this fails, and the next Spill reports why.
-		_ = s.spill(true)
+		_ = s.writeIndexes(true)
 	}
 	return nil
 }
 
-// note takes the batch at the end of the file into the segment.
-func (s *Segment) note(h *record.Header, indexing Indexing) {
+// indexBatch takes the batch at the end of the file into the segment.
+func (s *Segment) indexBatch(h *record.Header, indexing Indexing) {
 	position := s.end.Position
 	s.mu.Lock()
 	if position == 0 {
 		s.firstTimestamp = max(h.MaxTimestamp, record.NoTimestamp)
 	}
-	if h.MaxTimestamp > s.newest.Timestamp {
-		s.newest = logfile.TimeIndexEntry{Timestamp: h.MaxTimestamp, Offset: h.LastOffset}
+	if h.MaxTimestamp > s.maxTimestamp.Timestamp {
+		s.maxTimestamp = logfile.TimeIndexEntry{Timestamp: h.MaxTimestamp, Offset: h.LastOffset}
 	}
 	s.end = Boundary{Offset: h.LastOffset + 1, Position: position + int64(h.Size)}
-	if len(s.recent) == maxRecent {
-		s.recent = slices.Delete(s.recent, 0, maxRecent/2)
+	if len(s.tailCache) == maxTailCache {
+		s.tailCache = slices.Delete(s.tailCache, 0, maxTailCache/2)
 	}
-	s.recent = append(s.recent, s.relative(s.end))
+	s.tailCache = append(s.tailCache, s.relative(s.end))
 	s.mu.Unlock()
 
 	if position-s.indexedPosition > int64(indexing.IntervalBytes) && !s.IndexFull(indexing) {
 		var entry [logfile.IndexEntrySize]byte
-		s.indexNewest()
-		s.offsets.add(logfile.IndexEntry{Offset: h.LastOffset, Position: int32(position)}.Append(entry[:0], s.base))
+		s.indexMaxTimestamp()
+		s.offsetIndex.add(logfile.IndexEntry{Offset: h.LastOffset, Position: int32(position)}.Append(entry[:0], s.base))
 		s.indexedPosition = position
 	}
 }
 
-func (s *Segment) indexNewest() {
+func (s *Segment) indexMaxTimestamp() {
 	s.mu.Lock()
-	newest := s.newest
+	newest := s.maxTimestamp
 	s.mu.Unlock()
 	if newest.Timestamp > s.indexedTimestamp {
 		var entry [logfile.TimeIndexEntrySize]byte
-		s.times.add(newest.Append(entry[:0], s.base))
+		s.timeIndex.add(newest.Append(entry[:0], s.base))
 		s.indexedTimestamp = newest.Timestamp
 	}
 }
@@ -77,18 +77,18 @@ func (s *Segment) indexNewest() {
 // IndexFull reports whether an index has no room for another entry, beyond the
 // one that Seal needs.
 func (s *Segment) IndexFull(indexing Indexing) bool {
-	return s.offsets.len() >= indexing.MaxBytes/logfile.IndexEntrySize ||
-		s.times.len() >= indexing.MaxBytes/logfile.TimeIndexEntrySize-1
+	return s.offsetIndex.len() >= indexing.MaxBytes/logfile.IndexEntrySize ||
+		s.timeIndex.len() >= indexing.MaxBytes/logfile.TimeIndexEntrySize-1
 }
 
 // MaxSize is the largest position that an index entry can express.
 const MaxSize = math.MaxInt32
 
-// Spans reports whether an index entry can express offset in a segment at base.
-func Spans(base, offset int64) bool { return offset-base <= math.MaxInt32 }
+// OffsetFits reports whether an index entry can express offset in a segment at base.
+func OffsetFits(base, offset int64) bool { return offset-base <= math.MaxInt32 }
 
 // CanHold reports whether the segment Spans the offset.
-func (s *Segment) CanHold(offset int64) bool { return Spans(s.base, offset) }
+func (s *Segment) CanHold(offset int64) bool { return OffsetFits(s.base, offset) }
 
 // Age returns how long the segment will have been active once it takes a batch
 // of the given timestamp: by the records' clock, or by ours if they have none.
@@ -103,7 +103,7 @@ func (s *Segment) Age(timestamp, now int64) (int64, error) {
 // AddAborted records a transaction whose abort marker is in this segment.
 func (s *Segment) AddAborted(txn logfile.AbortedTxn) {
 	var entry [logfile.TxnIndexEntrySize]byte
-	s.aborts.add(txn.Append(entry[:0]))
+	s.txnIndex.add(txn.Append(entry[:0]))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.abortsBelow = txn.LastOffset + 1
@@ -112,34 +112,34 @@ func (s *Segment) AddAborted(txn logfile.AbortedTxn) {
 // Seal ends the time index with the largest timestamp, where Kafka looks for
 // it, and spills. The segment may still be appended to.
 func (s *Segment) Seal() error {
-	s.indexNewest()
-	return s.Spill()
+	s.indexMaxTimestamp()
+	return s.WriteIndexes()
 }
 
-// Spill writes the index entries that wait in memory.
-func (s *Segment) Spill() error { return s.spill(false) }
+// WriteIndexes writes the index entries that wait in memory.
+func (s *Segment) WriteIndexes() error { return s.writeIndexes(false) }
 
-func (s *Segment) spill(keepBuffers bool) error {
-	if s.offsets.missing && s.HasAborts() {
-		if err := s.secureAborts(); err != nil {
+func (s *Segment) writeIndexes(keepBuffers bool) error {
+	if s.offsetIndex.missing && s.HasAborts() {
+		if err := s.syncTxnIndex(); err != nil {
 			return err
 		}
 	}
 	for _, index := range s.indexes() {
-		if err := index.table.spill(keepBuffers); err != nil {
+		if err := index.entries.writeBuffer(keepBuffers); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// secureAborts makes a rebuilt transaction index durable before the offset index
+// syncTxnIndex makes a rebuilt transaction index durable before the offset index
 // exists, since that vouches for it and nothing else can tell that it is short.
-func (s *Segment) secureAborts() error {
-	if err := s.aborts.spill(false); err != nil {
+func (s *Segment) syncTxnIndex() error {
+	if err := s.txnIndex.writeBuffer(false); err != nil {
 		return err
 	}
-	if err := s.aborts.sync(); err != nil {
+	if err := s.txnIndex.sync(); err != nil {
 		return err
 	}
 	return s.dir.Sync()
@@ -152,26 +152,26 @@ func (s *Segment) SyncBatches() error { return s.log.Sync() }
 // beside the writer.
 func (s *Segment) Sync() error {
 	for _, index := range s.indexes() {
-		if err := index.table.sync(); err != nil {
+		if err := index.entries.sync(); err != nil {
 			return err
 		}
 	}
 	return s.SyncBatches()
 }
 
-// Finish seals and syncs the segment.
-func (s *Segment) Finish() error {
+// SealAndSync seals and syncs the segment.
+func (s *Segment) SealAndSync() error {
 	if err := s.Seal(); err != nil {
 		return err
 	}
 	return s.Sync()
 }
 
-// Shrink frees the memory that speeds up reads at the tail, but for the end.
-func (s *Segment) Shrink() {
+// DropTailCache frees the memory that speeds up reads at the tail, but for the end.
+func (s *Segment) DropTailCache() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if cap(s.recent) > 1 {
-		s.recent = []relativeBoundary{s.relative(s.end)}
+	if cap(s.tailCache) > 1 {
+		s.tailCache = []relativeBoundary{s.relative(s.end)}
 	}
 }

@@ -85,7 +85,7 @@ func libraryLZ4(t *testing.T, data []byte, options ...lz4.Option) []byte {
 
 func TestEveryCodecReturnsItsInput(t *testing.T) {
 	for _, c := range compressing {
-		for _, size := range []int{0, 1, stageBytes, stageBytes + 1, 200_000} {
+		for _, size := range []int{0, 1, blockBytes, blockBytes + 1, 200_000} {
 			options := Options{Codec: c}
 			mustDecompress(t, fmt.Sprint(c, size), compress(sample(size), options), options, sample(size))
 		}

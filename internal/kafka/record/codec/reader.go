@@ -49,7 +49,7 @@ func NewReader(src []byte, options Options, slot *Slot) *Reader {
 	}
 	r.buf, r.total, r.started, r.ended = r.buf[:0], 0, false, false
 	r.maxBytes = slot.maxRecordBytes()
-	slot.earn(len(src))
+	slot.countInput(len(src))
 	return r
 }
 
@@ -66,7 +66,7 @@ func (r *Reader) More(unread []byte, n int) ([]byte, error) {
 		if len(r.buf) >= r.maxBytes {
 			return nil, fmt.Errorf("%w: a record has %d bytes, and the limit is %d", ErrTooLarge, n, r.maxBytes)
 		}
-		if err := r.slot.hold(len(r.buf)); err != nil {
+		if err := r.slot.checkMemory(len(r.buf)); err != nil {
 			return nil, err
 		}
 		before := len(r.buf)
@@ -78,7 +78,7 @@ func (r *Reader) More(unread []byte, n int) ([]byte, error) {
 		if limit := r.maxStreamBytes(); r.total > limit {
 			return nil, fmt.Errorf("%w: the records have more than %d bytes", ErrTooLarge, limit)
 		}
-		if err := r.slot.spend(len(r.buf) - before); err != nil {
+		if err := r.slot.countOutput(len(r.buf) - before); err != nil {
 			return nil, err
 		}
 	}
@@ -96,7 +96,7 @@ func (r *Reader) Close() {
 		r.buf = nil
 	}
 	// The pool keeps a Reader for each processor, however few Slots are in use.
-	if r.slot != nil && cap(r.buf) > minBufferBytes && confinement.Load() > 0 {
+	if r.slot != nil && cap(r.buf) > minBufferBytes && memoryLimit.Load() > 0 {
 		r.slot.spare, r.buf = r.buf, nil
 	}
 	r.slot, r.src = nil, nil

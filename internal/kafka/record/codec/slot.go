@@ -27,8 +27,8 @@ var (
 	// Heavy work takes turns in a Slot of its own, so that it holds up no other.
 	heavySlot  Slot
 	heavyQueue atomic.Int32
-	// confinement is the argument of Confine.
-	confinement atomic.Int64
+	// memoryLimit is the argument of Confine.
+	memoryLimit atomic.Int64
 )
 
 // ErrBusy means that the work may succeed later.
@@ -38,27 +38,27 @@ var errHeavy = errors.New("the work needs the heavy slot")
 
 // SetMemoryLimit keeps the work in Slots, throughout the process, to about a third of
 // the given memory. Zero lifts the limit.
-func SetMemoryLimit(memoryBytes int64) { confinement.Store(memoryBytes) }
+func SetMemoryLimit(memoryBytes int64) { memoryLimit.Store(memoryBytes) }
 
 // Slot is the right to compress and decompress for a client. Its holder must
 // not block. A nil Slot sets no bounds beyond MaxRecordBytes.
 type Slot struct {
-	mu       sync.Mutex
-	credit   int64  // the bytes that the work may yet put out
-	spare    []byte // a Reader's buffer, kept here under confinement
-	outgrown bool
-	_        [23]byte // keeps neighbours off one cache line
+	mu           sync.Mutex
+	outputBudget int64  // the bytes that the work may yet put out
+	spare        []byte // a Reader's buffer, kept here under confinement
+	tooHeavy     bool
+	_            [23]byte // keeps neighbours off one cache line
 }
 
 // Run waits for a Slot, and calls work, which must close its Readers. If the
 // work proves heavy, its Readers fail, and it is called again in the heavy Slot.
 func Run(work func(*Slot) error) error {
 	slot := acquire()
-	slot.credit, slot.outgrown = freeBytes, false
+	slot.outputBudget, slot.tooHeavy = freeBytes, false
 	err := work(slot)
-	outgrown := slot.outgrown
+	tooHeavy := slot.tooHeavy
 	slot.mu.Unlock()
-	if !outgrown {
+	if !tooHeavy {
 		return err
 	}
 
@@ -73,7 +73,7 @@ func Run(work func(*Slot) error) error {
 
 func acquire() *Slot {
 	usable := slots
-	if memory := confinement.Load(); memory > 0 {
+	if memory := memoryLimit.Load(); memory > 0 {
 		usable = slots[:min(max(memory/(16*largeBytes), 2), int64(len(slots)))]
 	}
 	first := rand.IntN(len(usable))
@@ -88,7 +88,7 @@ func acquire() *Slot {
 }
 
 func (s *Slot) maxRecordBytes() int {
-	if memory := confinement.Load(); s != nil && memory > 0 {
+	if memory := memoryLimit.Load(); s != nil && memory > 0 {
 		return int(min(max(memory/16, largeBytes), MaxRecordBytes))
 	}
 	return MaxRecordBytes
@@ -96,27 +96,27 @@ func (s *Slot) maxRecordBytes() int {
 
 func (s *Slot) isOrdinary() bool { return s != nil && s != &heavySlot }
 
-// earn and spend count the bytes that go into Readers, and that come out.
-func (s *Slot) earn(compressed int) {
+// countInput and spend count the bytes that go into Readers, and that come out.
+func (s *Slot) countInput(compressed int) {
 	if s.isOrdinary() {
-		s.credit += ordinaryRatio * int64(compressed)
+		s.outputBudget += ordinaryRatio * int64(compressed)
 	}
 }
 
-func (s *Slot) spend(decompressed int) error {
+func (s *Slot) countOutput(decompressed int) error {
 	if !s.isOrdinary() {
 		return nil
 	}
-	s.credit -= int64(decompressed)
-	return s.failIf(s.credit < 0)
+	s.outputBudget -= int64(decompressed)
+	return s.failIf(s.outputBudget < 0)
 }
 
-// hold asks to keep so many bytes at once.
-func (s *Slot) hold(bytes int) error { return s.failIf(s.isOrdinary() && bytes > largeBytes) }
+// checkMemory asks to keep so many bytes at once.
+func (s *Slot) checkMemory(bytes int) error { return s.failIf(s.isOrdinary() && bytes > largeBytes) }
 
 func (s *Slot) failIf(heavy bool) error {
 	if heavy {
-		s.outgrown = true
+		s.tooHeavy = true
 		return errHeavy
 	}
 	return nil

@@ -57,7 +57,7 @@ func (r *Reader) decodeSnappy(block []byte) error {
 	case len(r.buf)+size > r.maxBytes+xerialBlockBytes:
 		return fmt.Errorf("%w: a block holds %d bytes, and the limit is %d", ErrTooLarge, size, r.maxBytes)
 	}
-	if err := r.slot.hold(len(r.buf) + size); err != nil {
+	if err := r.slot.checkMemory(len(r.buf) + size); err != nil {
 		return err
 	}
 	// The lenient decoder would admit S2's extensions, which no consumer reads.

@@ -8,8 +8,8 @@ import (
 	"github.com/pierrec/lz4/v4"
 )
 
-// stageBytes is the size of an LZ4 block as Kafka writes it.
-const stageBytes = 64 << 10
+// blockBytes is the size of an LZ4 block as Kafka writes it.
+const blockBytes = 64 << 10
 
 // Writer appends one stream to a slice. Writing to memory cannot fail, so its
 // methods return no errors. One that is dropped unfinished leaks nothing.
@@ -36,11 +36,11 @@ func (w *Writer) Append(p []byte) {
 		return
 	}
 	for len(p) > 0 {
-		if c.staged == stageBytes {
+		if c.buffered == blockBytes {
 			c.flush()
 		}
-		n := copy(c.stage[c.staged:], p)
-		c.staged, p = c.staged+n, p[n:]
+		n := copy(c.block[c.buffered:], p)
+		c.buffered, p = c.buffered+n, p[n:]
 	}
 }
 
@@ -66,13 +66,13 @@ func (w *Writer) Finish() []byte {
 // compressor gathers small writes into blocks, and keeps each codec's tables
 // from one stream to the next.
 type compressor struct {
-	options Options
-	out     sink
-	stage   [stageBytes]byte
-	staged  int
+	options  Options
+	out      sink
+	block    [blockBytes]byte
+	buffered int
 
 	stream  encoder    // for gzip and zstd
-	home    *sync.Pool // where stream returns
+	pool    *sync.Pool // where stream returns
 	lz4Fast *lz4.CompressorCCompat
 	lz4High *lz4.CompressorCCompatHC
 }
@@ -98,9 +98,9 @@ func (c *compressor) start(dst []byte, options Options) {
 	c.options, c.out = options, dst
 	switch options.Codec {
 	case Gzip:
-		c.stream, c.home = gzipEncoder(options.Levels.Gzip)
+		c.stream, c.pool = gzipEncoder(options.Levels.Gzip)
 	case Zstd:
-		c.stream, c.home = zstdEncoder(options.Levels.Zstd)
+		c.stream, c.pool = zstdEncoder(options.Levels.Zstd)
 	case Snappy:
 		c.out = append(c.out, xerialHeader...)
 	case LZ4:
@@ -114,8 +114,8 @@ func (c *compressor) start(dst []byte, options Options) {
 }
 
 func (c *compressor) flush() {
-	block := c.stage[:c.staged]
-	c.staged = 0
+	block := c.block[:c.buffered]
+	c.buffered = 0
 	switch {
 	case len(block) == 0:
 	case c.options.Codec == Snappy:
@@ -134,10 +134,10 @@ func (c *compressor) finish() []byte {
 	}
 	if c.stream != nil {
 		_ = c.stream.Close() // a sink never fails
-		c.home.Put(c.stream)
+		c.pool.Put(c.stream)
 	}
 	out := c.out
-	c.out, c.stream, c.home = nil, nil, nil
+	c.out, c.stream, c.pool = nil, nil, nil
 	return out
 }
 
@@ -147,10 +147,10 @@ func gzipEncoder(level int) (encoder, *sync.Pool) {
 		level = zlibDefault
 	}
 	level = min(level, gzip.BestCompression)
-	home := &gzipEncoders[level]
-	if idle, ok := home.Get().(encoder); ok {
-		return idle, home
+	pool := &gzipEncoders[level]
+	if idle, ok := pool.Get().(encoder); ok {
+		return idle, pool
 	}
 	w, _ := gzip.NewWriterLevel(nil, level) // the level is in range
-	return w, home
+	return w, pool
 }

@@ -120,7 +120,7 @@ func (r *Reader) startZstdStream(window uint64) error {
 		if window > limit {
 			return errWindow(window, limit)
 		}
-		if err := r.slot.hold(int(window)); err != nil {
+		if err := r.slot.checkMemory(int(window)); err != nil {
 			return err
 		}
 		memlimit.MakeRoom(int64(window))
@@ -140,12 +140,12 @@ func zstdEncoder(level int) (encoder, *sync.Pool) {
 	if level != 0 {
 		speed = min(zstd.EncoderLevelFromZstd(level), zstd.SpeedBestCompression)
 	}
-	home := &zstdEncoders[speed]
-	if idle, ok := home.Get().(encoder); ok {
-		return idle, home
+	pool := &zstdEncoders[speed]
+	if idle, ok := pool.Get().(encoder); ok {
+		return idle, pool
 	}
 	// The batch has a CRC already, and is rarely larger than this window.
 	w, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(speed), zstd.WithEncoderConcurrency(1), // the options are in range
 		zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20), zstd.WithZeroFrames(true))
-	return w, home
+	return w, pool
 }

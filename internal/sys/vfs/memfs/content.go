@@ -16,9 +16,9 @@ type content struct {
 }
 
 func (c content) clone() content {
-	var twin content
-	twin.copyFrom(c)
-	return twin
+	var copied content
+	copied.copyFrom(c)
+	return copied
 }
 
 func (c *content) copyFrom(original content) {

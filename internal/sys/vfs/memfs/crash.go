@@ -43,7 +43,7 @@ func (f *FS) Crash(loss Loss, seed uint64) *FS {
 	image := New()
 	image.capacity = f.capacity
 	if loss == LoseNothing {
-		copies := make(twins)
+		copies := make(copier)
 		image.root, image.journal = copies.of(f.root), copies.ofJournal(f.journal)
 	} else {
 		cut := powerCut{loss: loss, random: rand.New(rand.NewPCG(seed, 0))}
@@ -65,25 +65,25 @@ func allocatedBelow(n *node) int64 {
 type powerCut struct {
 	loss   Loss
 	random *rand.Rand
-	// lucky has, by directory, the unsynced entries that reached the disk.
-	lucky map[*node][]entry
+	// persisted has, by directory, the unsynced entries that reached the disk.
+	persisted map[*node][]entry
 }
 
 func (c *powerCut) chooseEntries(f *FS) {
 	prefix := c.random.IntN(len(f.journal) + 1)
 	kept, _ := f.splitJournal(func(i int) bool {
 		if c.loss == LoseRandom {
-			return c.heads()
+			return c.coinFlip()
 		}
 		return c.loss != LoseAll && i < prefix
 	})
-	c.lucky = make(map[*node][]entry)
+	c.persisted = make(map[*node][]entry)
 	for _, e := range slices.Concat(kept...) {
-		c.lucky[e.dir] = append(c.lucky[e.dir], e)
+		c.persisted[e.dir] = append(c.persisted[e.dir], e)
 	}
 }
 
-func (c *powerCut) heads() bool { return c.random.IntN(2) == 0 }
+func (c *powerCut) coinFlip() bool { return c.random.IntN(2) == 0 }
 
 func (c *powerCut) survivor(n *node) *node {
 	if !n.isDir() {
@@ -91,7 +91,7 @@ func (c *powerCut) survivor(n *node) *node {
 		return &node{modified: n.modified, data: data, syncedData: data.clone()}
 	}
 	entries := maps.Clone(n.syncedEntries)
-	for _, e := range c.lucky[n] {
+	for _, e := range c.persisted[n] {
 		e.applyTo(entries)
 	}
 	for _, name := range sortedNames(entries) { // in order, for the seed's sake
@@ -129,32 +129,32 @@ func (c *powerCut) applyPrefix(data *content, changes []dataChange) {
 }
 
 func (c *powerCut) applySectors(data *content, change dataChange) {
-	if change.data == nil && c.heads() {
+	if change.data == nil && c.coinFlip() {
 		data.apply(change)
 	}
 	for rest, offset := change.data, change.offset; len(rest) > 0; {
 		n := min(len(rest), sectorSize-int(offset%sectorSize))
-		if c.heads() {
+		if c.coinFlip() {
 			data.writeAt(rest[:n], offset)
 		}
 		rest, offset = rest[n:], offset+int64(n)
 	}
 }
 
-// twins copies nodes with all that is pending on them, each only once.
-type twins map[*node]*node
+// copier copies nodes with all that is pending on them, each only once.
+type copier map[*node]*node
 
-func (t twins) of(n *node) *node {
+func (t copier) of(n *node) *node {
 	if n == nil || t[n] != nil {
 		return t[n]
 	}
-	twin := &node{modified: n.modified, data: n.data.clone(), syncedData: n.syncedData.clone(), unsynced: slices.Clone(n.unsynced)}
-	t[n] = twin
-	twin.entries, twin.syncedEntries = t.ofEntries(n.entries), t.ofEntries(n.syncedEntries)
-	return twin
+	copied := &node{modified: n.modified, data: n.data.clone(), syncedData: n.syncedData.clone(), unsynced: slices.Clone(n.unsynced)}
+	t[n] = copied
+	copied.entries, copied.syncedEntries = t.ofEntries(n.entries), t.ofEntries(n.syncedEntries)
+	return copied
 }
 
-func (t twins) ofEntries(entries map[string]*node) map[string]*node {
+func (t copier) ofEntries(entries map[string]*node) map[string]*node {
 	entries = maps.Clone(entries)
 	for name, n := range entries {
 		entries[name] = t.of(n)
@@ -162,7 +162,7 @@ func (t twins) ofEntries(entries map[string]*node) map[string]*node {
 	return entries
 }
 
-func (t twins) ofJournal(journal []entryChange) []entryChange {
+func (t copier) ofJournal(journal []entryChange) []entryChange {
 	copied := make([]entryChange, len(journal))
 	for i, change := range journal {
 		for _, e := range change {

@@ -60,8 +60,8 @@ type Interceptor func(Op) error
 // FS implements vfs.FS.
 type FS struct {
 	*disk
-	// unseen keeps operations from the counts and the interceptor.
-	unseen bool
+	// inspecting keeps operations from the counts and the interceptor.
+	inspecting bool
 }
 
 type disk struct {
@@ -86,7 +86,7 @@ func New() *FS {
 
 // Inspect returns the same disk for a checker, whose operations are neither
 // counted nor intercepted.
-func (f *FS) Inspect() *FS { return &FS{disk: f.disk, unseen: true} }
+func (f *FS) Inspect() *FS { return &FS{disk: f.disk, inspecting: true} }
 
 // Intercept replaces the interceptor; nil removes it.
 func (f *FS) Intercept(intercept Interceptor) {
@@ -138,7 +138,7 @@ func (f *FS) OpenFiles() int {
 
 // do counts and intercepts an operation, then runs it under the lock.
 func (f *FS) do(kind Kind, path string, operation func() error) error {
-	err := f.announce(kind, path)
+	err := f.runInterceptor(kind, path)
 	if err == nil {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -150,8 +150,8 @@ func (f *FS) do(kind Kind, path string, operation func() error) error {
 	return nil
 }
 
-func (f *FS) announce(kind Kind, path string) error {
-	if f.unseen {
+func (f *FS) runInterceptor(kind Kind, path string) error {
+	if f.inspecting {
 		return nil
 	}
 	f.mu.Lock()

@@ -17,7 +17,7 @@ import (
 
 // runOutAt has every change to the disk from the n-th on fail for lack of space,
 // as even a removal can where blocks are copied on write.
-func (r *rig) runOutAt(n int64) (reached func() bool) {
+func (r *fixture) runOutAt(n int64) (reached func() bool) {
 	var changes atomic.Int64
 	r.mem().Intercept(func(op memfs.Op) error {
 		if op.Kind.Mutates() && op.Kind != memfs.Sync && op.Kind != memfs.SyncDir && changes.Add(1) > n {
@@ -28,18 +28,18 @@ func (r *rig) runOutAt(n int64) (reached func() bool) {
 	return func() bool { return changes.Load() > n }
 }
 
-func TestLackOfSpaceInMidChangeOnlyDelaysIt(t *testing.T) {
+func TestFullDiskOnlyDelaysATruncationOrCleaning(t *testing.T) {
 	// Each change returns the model that holds once it is done. It may be repeated.
-	changes := map[string]func(a *actor, m model) (model, error){
-		"truncate": func(a *actor, m model) (model, error) {
+	changes := map[string]func(a *driver, m model) (model, error){
+		"truncate": func(a *driver, m model) (model, error) {
 			end := m.batches[3].BaseOffset()
 			return m.upTo(end), a.l.TruncateTo(end)
 		},
-		"truncate in a gap": func(a *actor, m model) (model, error) { return m.upTo(m.end - 20), a.l.TruncateTo(m.end - 20) },
-		"restart": func(a *actor, _ model) (model, error) {
+		"truncate in a gap": func(a *driver, m model) (model, error) { return m.upTo(m.end - 20), a.l.TruncateTo(m.end - 20) },
+		"restart": func(a *driver, _ model) (model, error) {
 			return model{start: 500, end: 500}, a.l.TruncateFullyAndStartAt(500)
 		},
-		"compact": func(a *actor, m model) (model, error) { a.clean(); return m, nil },
+		"compact": func(a *driver, m model) (model, error) { a.clean(); return m, nil },
 	}
 	for name, change := range changes {
 		t.Run(name, func(t *testing.T) {
@@ -50,14 +50,14 @@ func TestLackOfSpaceInMidChangeOnlyDelaysIt(t *testing.T) {
 	}
 }
 
-func runOutInMidChange(t *testing.T, n int64, name string, change func(*actor, model) (model, error)) bool {
+func runOutInMidChange(t *testing.T, n int64, name string, change func(*driver, model) (model, error)) bool {
 	random := rand.New(rand.NewPCG(1, 1))
-	a := newActor(blamed{t, fmt.Sprint("no space from change ", n)}, random.IntN, name == "compact" || name == "truncate in a gap")
+	a := newDriver(annotated{t, fmt.Sprint("no space from change ", n)}, random.IntN, name == "compact" || name == "truncate in a gap")
 	a.configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
 	for step := range strings.FieldsSeq("lead replicate replicate replicate replicate end-transactions") {
 		a.do(step)
 	}
-	a.took(at(a.end+50, a.epoch, plain("k0=last")))
+	a.record(at(a.end+50, a.epoch, plain("k0=last")))
 	a.must(a.l.AppendAsFollower(a.batches[len(a.batches)-1], a.epoch))
 	a.do("flush")
 	a.configure(func(c *config.Topic) { c.SegmentBytes = 2000 })
@@ -67,7 +67,7 @@ func runOutInMidChange(t *testing.T, n int64, name string, change func(*actor, m
 	if err != nil && !errors.Is(err, ErrResourceExhausted) {
 		a.must(err)
 	}
-	pass(3 * sweepInterval)
+	advance(3 * sweepInterval)
 	a.equal("the directory's failure", a.Dirs()[0].Err, nil)
 	offsets := a.l.Offsets()
 	visible := before.upTo(offsets.End)
@@ -76,18 +76,18 @@ func runOutInMidChange(t *testing.T, n int64, name string, change func(*actor, m
 	}
 	a.verify(a.l, visible, random.IntN)
 
-	o := outlook{before: before, after: after, durable: min(before.end, after.end), restarted: name == "restart"}
+	o := expectation{before: before, after: after, durable: min(before.end, after.end), restarted: name == "restart"}
 	if name == "truncate in a gap" {
 		o.durable = after.batches[len(after.batches)-1].LastOffset() + 1
 	}
 	for _, loss := range []memfs.Loss{memfs.LoseRandom, memfs.LoseNothing} {
-		a.survive(wreck{disk: a.mem().Crash(loss, uint64(n)), loss: loss}, o, random, false)
+		a.verifyRecovery(crashImage{disk: a.mem().Crash(loss, uint64(n)), loss: loss}, o, random, false)
 	}
 
 	ranOut := reached()
 	a.mem().Intercept(nil)
-	pass(2 * examineInterval)
-	a.equal("what is unfinished once there is room", len(a.l.unfinished), 0)
+	advance(2 * healthCheckInterval)
+	a.equal("what is unfinished once there is room", len(a.l.pendingSteps), 0)
 	if a.l.Offsets().End == before.end {
 		_, err = change(a, before) // It may have been refused before it began.
 		a.must(err)
@@ -97,7 +97,7 @@ func runOutInMidChange(t *testing.T, n int64, name string, change func(*actor, m
 	a.verify(a.l, a.model, random.IntN)
 	a.do("restart")
 	a.verify(a.l, a.model, random.IntN)
-	a.equal("repairs", regexp.MustCompile("damaged|rebuil|cutting").MatchString(a.said.String()), false)
+	a.equal("repairs", regexp.MustCompile("damaged|rebuil|cutting").MatchString(a.logged.String()), false)
 	a.must(a.Close())
 	a.equal("open files", a.mem().OpenFiles(), 0)
 	return ranOut
@@ -105,9 +105,9 @@ func runOutInMidChange(t *testing.T, n int64, name string, change func(*actor, m
 
 func TestUnfinishedTruncationTakesNoWritesAndHoldsUpNothingElse(t *testing.T) {
 	for _, then := range []string{"restart", "delete"} {
-		simulate(t, smallSegments, func(r *rig, l *Log) {
+		simulate(t, smallSegments, func(r *fixture, l *Log) {
 			r.fill(l, 10)
-			pass(sweepInterval)
+			advance(sweepInterval)
 			r.mem().Intercept(func(op memfs.Op) error {
 				if op.Kind == memfs.Truncate {
 					return syscall.ENOSPC
@@ -115,13 +115,13 @@ func TestUnfinishedTruncationTakesNoWritesAndHoldsUpNothingElse(t *testing.T) {
 				return nil
 			})
 			for range 2 {
-				r.fails(l.TruncateTo(2), ErrResourceExhausted)
+				r.wantError(l.TruncateTo(2), ErrResourceExhausted)
 			}
-			l.home.Load().examine()
-			_, err := try(l, plain("k=v"))
-			r.fails(err, ErrResourceExhausted)
+			l.logDir.Load().checkHealth()
+			_, err := tryAppend(l, plain("k=v"))
+			r.wantError(err, ErrResourceExhausted)
 			_, err = l.AssignEpochStartOffset(9)
-			r.fails(err, ErrResourceExhausted)
+			r.wantError(err, ErrResourceExhausted)
 			r.fill(r.log(other), 1)
 
 			if then == "delete" {
@@ -129,7 +129,7 @@ func TestUnfinishedTruncationTakesNoWritesAndHoldsUpNothingElse(t *testing.T) {
 				r.must(r.Close())
 				return
 			}
-			r.fails(r.Close(), ErrResourceExhausted)
+			r.wantError(r.Close(), ErrResourceExhausted)
 			r.mem().Intercept(nil)
 			l = r.open().log(orders)
 			r.must(l.TruncateTo(2))

@@ -70,7 +70,7 @@ func TestAdmitRefusesABadBatch(t *testing.T) {
 		"a low wrapper offset":  {with(wrapper, offsetAt, int64(1)), kerr.InvalidRecord, "relative offset 2"},
 		"a key beyond its size": {with(wrapper, legacyKeyAt(1), int32(math.MaxInt32)), kerr.CorruptMessage, "overruns"},
 	} {
-		_, err := Admit(c.data, DefaultRules())
+		_, err := Validate(c.data, DefaultRules())
 		wantRefusal(t, name, err, c.code, c.cause)
 	}
 }
@@ -94,7 +94,7 @@ func TestAdmitRefusesMalformedRecordsUnderEveryCodec(t *testing.T) {
 		"an endless length": {1, bytes.Repeat([]byte{0x80}, 9), "no valid length"},
 	} {
 		for _, compression := range allCodecs {
-			_, err := Admit(around(compression, c.count, c.payload), DefaultRules())
+			_, err := Validate(around(compression, c.count, c.payload), DefaultRules())
 			wantRefusal(t, name+", "+compression.String(), err, kerr.InvalidRecord, c.cause)
 		}
 	}
@@ -117,7 +117,7 @@ func TestAdmitBlamesSingleRecords(t *testing.T) {
 			}{4: {kerr.InvalidRecord, []int32{1}}, 6: {kerr.InvalidTimestamp, []int32{1, 4, 5}}} {
 				for _, rules.Recompress = range []bool{false, true} {
 					rules.Codec = Zstd
-					_, err := Admit(build(BuilderOptions{Codec: compression}, records[:n]...), rules)
+					_, err := Validate(build(BuilderOptions{Codec: compression}, records[:n]...), rules)
 					wantRefusal(t, compression.String(), err, want.code, "record 1 is refused: a compacted topic")
 					var indexes []int32
 					faults, _ := errors.AsType[*InvalidRecords](err)
@@ -136,7 +136,7 @@ func TestAdmitBlamesSingleRecords(t *testing.T) {
 func TestTheListOfFaultsIsBounded(t *testing.T) {
 	rules := DefaultRules()
 	rules.RequireKeys = true
-	_, err := Admit(build(BuilderOptions{}, make([]plain, 5000)...), rules)
+	_, err := Validate(build(BuilderOptions{}, make([]plain, 5000)...), rules)
 	if faults, _ := errors.AsType[*InvalidRecords](err); faults.Total != 5000 || len(faults.Records) != maxListedRecords {
 		t.Errorf("listed %d of %d", len(faults.Records), faults.Total)
 	}
@@ -150,7 +150,7 @@ func TestAdmitCorrectsWhatClientsGetWrong(t *testing.T) {
 			"sarama's header": with(with(good, maxTimestampAt, int64(-1)), leaderEpochAt, int32(0)),
 			"a partial tail":  slices.Concat(good, good[:30]),
 		} {
-			if a, err := Admit(sent, DefaultRules()); err != nil || !bytes.Equal(a.Stamp(0, 7), good) {
+			if a, err := Validate(sent, DefaultRules()); err != nil || !bytes.Equal(a.AssignOffsets(0, 7), good) {
 				t.Errorf("%s, %s: %v", name, compression, err)
 			}
 		}
@@ -159,14 +159,14 @@ func TestAdmitCorrectsWhatClientsGetWrong(t *testing.T) {
 
 func TestNoOffsetIsStoredTwice(t *testing.T) {
 	twice := bytes.Repeat(rawRecord(0, 0, -1, -1, 0), 2)
-	a, err := Admit(around(None, 2, twice), DefaultRules())
+	a, err := Validate(around(None, 2, twice), DefaultRules())
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := recordsOf(t, a.Stamp(10, 0)); got[0].Offset != 10 || got[1].Offset != 11 {
+	if got := recordsOf(t, a.AssignOffsets(10, 0)); got[0].Offset != 10 || got[1].Offset != 11 {
 		t.Errorf("records with one offset became %+v", got)
 	}
-	_, err = Admit(around(LZ4, 2, twice), DefaultRules())
+	_, err = Validate(around(LZ4, 2, twice), DefaultRules())
 	wantRefusal(t, "compressed", err, kerr.InvalidRecord, "record 1 has the offset delta 0")
 }
 
@@ -178,7 +178,7 @@ func TestRecompressionKeepsRecordsAndProducer(t *testing.T) {
 			options := BuilderOptions{Codec: from, ProducerEpoch: 2, BaseSequence: math.MaxInt32, Transactional: true}
 			rules := DefaultRules()
 			rules.Recompress, rules.Codec = true, to
-			a, err := Admit(build(options, want...), rules)
+			a, err := Validate(build(options, want...), rules)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -195,11 +195,11 @@ func TestTheSizeLimitAlsoBindsTheStoredBatch(t *testing.T) {
 	rules := DefaultRules()
 	rules.MaxBatchBytes = 10_000
 	sent := build(BuilderOptions{Codec: Zstd}, slices.Repeat([]plain{{Value: make([]byte, 1000)}}, 100)...)
-	if _, err := Admit(sent, rules); err != nil {
+	if _, err := Validate(sent, rules); err != nil {
 		t.Fatal(err)
 	}
 	rules.Recompress = true
-	_, err := Admit(sent, rules)
+	_, err := Validate(sent, rules)
 	wantRefusal(t, "stored uncompressed", err, kerr.MessageTooLarge, "compression none")
 }
 
@@ -207,7 +207,7 @@ func TestAMarkerIsNeverCompressed(t *testing.T) {
 	rules := DefaultRules()
 	rules.FromCoordinator, rules.Recompress, rules.Codec = true, true, Gzip
 	want := Marker{Commit: true, CoordinatorEpoch: 9}
-	a, err := Admit(AppendMarker(nil, 0, 0, want, 1), rules)
+	a, err := Validate(AppendMarker(nil, 0, 0, want, 1), rules)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -222,18 +222,18 @@ func TestLogAppendTimeIsTheTimeOfStamp(t *testing.T) {
 		rules.LogAppendTime, rules.MaxTimestampBefore = true, 0
 		v2 := build(BuilderOptions{Codec: LZ4}, threeRecords()...)
 		for _, sent := range [][]byte{downConverted(t, 0, v2), downConverted(t, 1, v2), v2} {
-			a, err := Admit(sent, rules)
+			a, err := Validate(sent, rules)
 			if err != nil {
 				t.Fatal(err)
 			}
 			time.Sleep(time.Second)
-			for _, r := range recordsOf(t, a.Stamp(0, 0)) {
+			for _, r := range recordsOf(t, a.AssignOffsets(0, 0)) {
 				if now := time.Now().UnixMilli(); r.Timestamp != now || a.AppendTime() != now {
 					t.Errorf("timestamp %d and append time %d at %d", r.Timestamp, a.AppendTime(), now)
 				}
 			}
 		}
-		_, err := Admit(v2, rules)
+		_, err := Validate(v2, rules)
 		wantRefusal(t, "the broker's flag", err, kerr.InvalidTimestamp, "only a broker")
 	})
 }
@@ -267,7 +267,7 @@ func TestRecordsLargerThanABlockAreStreamed(t *testing.T) {
 		want = append(want, plain{Offset: int64(i), Value: bytes.Repeat([]byte{byte(i)}, size)})
 	}
 	for _, compression := range allCodecs[1:] {
-		a, err := Admit(build(BuilderOptions{Codec: compression}, want...), DefaultRules())
+		a, err := Validate(build(BuilderOptions{Codec: compression}, want...), DefaultRules())
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -279,7 +279,7 @@ func TestRecordsLargerThanABlockAreStreamed(t *testing.T) {
 
 func TestAWindowBeyondZstdsOwnLimitIsTooLarge(t *testing.T) {
 	frame := []byte{0x28, 0xb5, 0x2f, 0xfd, 0, 19 << 3, 9, 0, 0, 0} // 512 MiB for one byte
-	_, err := Admit(with(around(None, 1, frame), attributesAt, int16(Zstd)), DefaultRules())
+	_, err := Validate(with(around(None, 1, frame), attributesAt, int16(Zstd)), DefaultRules())
 	wantRefusal(t, "zstd", err, kerr.MessageTooLarge, "window of 536870912 bytes")
 	if !errors.Is(err, codec.ErrTooLarge) {
 		t.Errorf("got %v", err)

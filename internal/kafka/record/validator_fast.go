@@ -1,10 +1,10 @@
 package record
 
-// skim is the broker's hottest loop. It passes over the records at the start
+// checkFast is the broker's hottest loop. It passes over the records at the start
 // of data that are plainly acceptable, and returns the rest. It refuses
 // nothing: at anything unusual it stops, and leaves that record to parseRecord
-// and check, which define the rules. FuzzSkim holds it to them.
-func (j *judge) skim(data []byte, baseTimestamp int64, count int32) []byte {
+// and check, which define the rules. FuzzCheckFast holds it to them.
+func (j *validator) checkFast(data []byte, baseTimestamp int64, count int32) []byte {
 	index, maxTimestamp := j.count, j.maxTimestamp
 	at := 0
 	for ; index < count; index++ {
@@ -22,9 +22,9 @@ func (j *judge) skim(data []byte, baseTimestamp int64, count int32) []byte {
 		if offset != int(index)<<1 || timestamp < j.earliest || timestamp > j.latest || key&1 != 0 && j.rules.RequireKeys {
 			break
 		}
-		value, p := shortVarint(body, p+spanOf(key))
-		if p += spanOf(value); p != end-1 || body[p] != 0 {
-			if !skimHeaders(body, p) {
+		value, p := shortVarint(body, p+payloadSize(key))
+		if p += payloadSize(value); p != end-1 || body[p] != 0 {
+			if !headersAreValid(body, p) {
 				break
 			}
 		}
@@ -35,8 +35,8 @@ func (j *judge) skim(data []byte, baseTimestamp int64, count int32) []byte {
 	return data[at:]
 }
 
-// skimHeaders reports whether sound headers fill body from p on.
-func skimHeaders(body []byte, p int) bool {
+// headersAreValid reports whether sound headers fill body from p on.
+func headersAreValid(body []byte, p int) bool {
 	count, p := shortVarint(body, p)
 	if count&1 != 0 {
 		return false
@@ -47,7 +47,7 @@ func skimHeaders(body []byte, p int) bool {
 			return false
 		}
 		value, next := shortVarint(body, next+key>>1)
-		p = next + spanOf(value)
+		p = next + payloadSize(value)
 	}
 	return count == 0 && p == len(body)
 }
@@ -69,5 +69,5 @@ func shortVarint(data []byte, p int) (zigzag, next int) {
 	return 0, len(data) + 1
 }
 
-// spanOf returns the number of bytes that follow a length in zigzag form.
-func spanOf(zigzag int) int { return zigzag >> 1 & (zigzag&1 - 1) }
+// payloadSize returns the number of bytes that follow a length in zigzag form.
+func payloadSize(zigzag int) int { return zigzag >> 1 & (zigzag&1 - 1) }

@@ -16,9 +16,9 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
 )
 
-// kafkaCanReadSmallFiles checks the files that Kafka does not repair. It can do
+// kafkaCanReadMetadataFiles checks the files that Kafka does not repair. It can do
 // without either, and takes an empty list of epochs.
-func (r *rig) kafkaCanReadSmallFiles() {
+func (r *fixture) kafkaCanReadMetadataFiles() {
 	r.t.Helper()
 	for _, root := range r.paths {
 		entries, _ := r.disk.ReadDir(root)
@@ -36,30 +36,30 @@ func (r *rig) kafkaCanReadSmallFiles() {
 	}
 }
 
-func TestNoPowerCutLeavesASmallFileThatKafkaRefuses(t *testing.T) {
+func TestNoPowerCutLeavesAMetadataFileThatKafkaRefuses(t *testing.T) {
 	for seed := range uint64(20) {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, memfs.New()).open()
-			all := wrecks(r.mem(), rand.New(rand.NewPCG(seed, 1)), func() {
+			r := newFixture(t, memfs.New()).open()
+			all := crashImages(r.mem(), rand.New(rand.NewPCG(seed, 1)), func() {
 				for leaderEpoch := range int32(2) {
 					l := r.log(orders)
 					_, err := l.AssignEpochStartOffset(leaderEpoch)
 					r.must(err)
 					r.fill(l, 1)
-					pass(sweepInterval)
+					advance(sweepInterval)
 				}
 			})
 			for _, w := range all {
-				r.on(w.disk).kafkaCanReadSmallFiles()
+				r.on(w.disk).kafkaCanReadMetadataFiles()
 			}
 		})
 	}
 }
 
-func TestSmallFilesAreThereOnceTheFirstRecordIs(t *testing.T) {
+func TestMetadataFilesExistOnceTheFirstRecordIsAppended(t *testing.T) {
 	for _, leads := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, memfs.New()).open()
+			r := newFixture(t, memfs.New()).open()
 			for range concurrentFlushes { // Nothing happens in the background.
 				r.dirs[0].flushTurns <- struct{}{}
 				defer func() { <-r.dirs[0].flushTurns }()
@@ -79,7 +79,7 @@ func TestSmallFilesAreThereOnceTheFirstRecordIs(t *testing.T) {
 
 // Kafka, and earlier releases, leave a blank file until the first epoch.
 func TestLogWithATopicIDAndBlankEpochsMayStartAnywhere(t *testing.T) {
-	simulate(t, nil, func(r *rig, l *Log) {
+	simulate(t, nil, func(r *fixture, l *Log) {
 		r.must(l.TruncateFullyAndStartAt(70))
 		r.commit(l, plain("k=v"))
 		r.crash(memfs.LoseNothing, r.edit(path.Join(ordersDir, logfile.LeaderEpochCheckpoint), func([]byte) []byte { return nil }))
@@ -88,39 +88,39 @@ func TestLogWithATopicIDAndBlankEpochsMayStartAnywhere(t *testing.T) {
 }
 
 // stallSyncs holds up every fsync but the first few, until the returned function is called.
-func (r *rig) stallSyncs(spared int32) func() {
-	released := make(chan struct{})
+func (r *fixture) stallSyncs(spared int32) func() {
+	closed := make(chan struct{})
 	var syncs atomic.Int32
 	r.mem().Intercept(func(op memfs.Op) error {
 		if (op.Kind == memfs.Sync || op.Kind == memfs.SyncDir) && syncs.Add(1) > spared {
-			<-released
+			<-closed
 		}
 		return nil
 	})
-	release := sync.OnceFunc(func() { close(released) })
+	release := sync.OnceFunc(func() { close(closed) })
 	r.t.Cleanup(release)
 	return release
 }
 
-func TestNewLogInACrowdWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) {
+func TestOneOfManyNewLogsWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, memfs.New()).configure(smallSegments).open()
+		r := newFixture(t, memfs.New()).configure(smallSegments).open()
 		r.prompt.SetBurst(0)
 		release := r.stallSyncs(0)
 		l := r.log(orders)
 		_, err := l.AssignEpochStartOffset(3)
 		r.must(err)
 		r.fill(l, 4) // One more would roll, for which the directory is synced first.
-		twin := r.on(r.mem().Crash(memfs.LoseNothing, 0)).open()
-		defer twin.Close()
-		killed, _ := twin.Log(orders)
+		clone := r.on(r.mem().Crash(memfs.LoseNothing, 0)).open()
+		defer clone.Close()
+		killed, _ := clone.Log(orders)
 		leaderEpoch, _ := killed.EpochAt(0)
 		r.equal("after the kill", []any{killed.TopicID(), leaderEpoch, killed.Offsets().End}, []any{ordersID, 3, 4})
 
 		release()
-		pass(2 * sweepInterval)
+		advance(2 * sweepInterval)
 		r.equal("after the sweep", r.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
-		r.equal("once recovered", twin.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
+		r.equal("once recovered", clone.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
 	})
 }
 
@@ -128,11 +128,11 @@ func TestUnsyncedRollsLeaveAPrefixInWhateverOrderNamesSurvive(t *testing.T) {
 	for _, compact := range []bool{false, true} {
 		for _, flushed := range []int{0, 5} {
 			synctest.Test(t, func(t *testing.T) {
-				r := newRig(t, memfs.New()).configure(func(c *config.Topic) { smallSegments(c); c.Compact = compact }).open()
+				r := newFixture(t, memfs.New()).configure(func(c *config.Topic) { smallSegments(c); c.Compact = compact }).open()
 				if flushed > 0 {
 					r.fill(r.log(orders), flushed)
 					r.must(r.log(orders).flush(flushEverything))
-					pass(2 * time.Minute)
+					advance(2 * time.Minute)
 				}
 				r.prompt.SetBurst(0)
 				r.stallSyncs(1) // The first roll needs one.
@@ -140,24 +140,24 @@ func TestUnsyncedRollsLeaveAPrefixInWhateverOrderNamesSurvive(t *testing.T) {
 				r.fill(l, 12)
 				want := r.records(l, ToAckable)
 				for seed := range uint64(150) {
-					twin := r.on(r.mem().Crash(memfs.LoseRandom, seed)).open()
-					t.Cleanup(twin.abandon)
-					got := twin.records(twin.log(orders), ToAckable)
-					twin.equal("records", got, want[:max(twin.log(orders).Offsets().End, int64(flushed))])
+					clone := r.on(r.mem().Crash(memfs.LoseRandom, seed)).open()
+					t.Cleanup(clone.abandon)
+					got := clone.records(clone.log(orders), ToAckable)
+					clone.equal("records", got, want[:max(clone.log(orders).Offsets().End, int64(flushed))])
 				}
 			})
 		}
 	}
 }
 
-func TestGapThatNothingVouchesForKeepsTheBatchesAfterIt(t *testing.T) {
-	simulate(t, func(c *config.Topic) { smallSegments(c); c.Compact = true }, func(r *rig, l *Log) {
+func TestUnexplainedGapKeepsTheBatchesAfterIt(t *testing.T) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.Compact = true }, func(r *fixture, l *Log) {
 		r.fill(l, 14)
 		synctest.Wait()
 		r.crash(memfs.LoseNothing, r.remove(fileOf(4, logfile.Log), fileOf(8, logfile.Snapshot)))
 		r.equal("with a later snapshot", bases(r.log(orders)), []int64{0, 8, 12})
 	})
-	simulate(t, func(c *config.Topic) { smallSegments(c); c.Compact = true }, func(r *rig, l *Log) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.Compact = true }, func(r *fixture, l *Log) {
 		r.fill(l, 10)
 		last := r.read(fileOf(8, logfile.Log))
 		r.crash(memfs.LoseNothing, r.remove(fileOf(4, logfile.Log), fileOf(8, logfile.Snapshot)))
@@ -168,7 +168,7 @@ func TestGapThatNothingVouchesForKeepsTheBatchesAfterIt(t *testing.T) {
 
 func TestNewLogThatWasMadeToStartLaterHasLostNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, memfs.New()).open()
+		r := newFixture(t, memfs.New()).open()
 		r.prompt.SetBurst(0)
 		l := r.log(orders)
 		r.must(l.TruncateFullyAndStartAt(70))

@@ -13,11 +13,11 @@ import (
 // files changed under it, before it makes them stand still.
 const maxLookupAttempts = 16
 
-// lookUp runs a search without locks, and again if the log's files changed
+// search runs a search without locks, and again if the log's files changed
 // meanwhile or an index had to be rebuilt.
-func (l *Log) lookUp(search func(view) error) error {
+func (l *Log) search(search func(view) error) error {
 	for range maxLookupAttempts {
-		if err := l.usable(); err != nil {
+		if err := l.checkOpen(); err != nil {
 			return err
 		}
 		v := l.view()
@@ -28,28 +28,28 @@ func (l *Log) lookUp(search func(view) error) error {
 		if err == nil {
 			return nil
 		}
-		if !l.mend(v, err) {
-			return l.readFault(err)
+		if !l.repairForRetry(v, err) {
+			return l.reportReadError(err)
 		}
 	}
 	l.layoutMu.Lock()
 	defer l.layoutMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.checkOpen(); err != nil {
 		return err
 	}
-	return l.readFault(search(l.view()))
+	return l.reportReadError(search(l.view()))
 }
 
-// mend waits for a change that may explain an error, or else repairs what it
+// repairForRetry waits for a change that may explain an error, or else repairs what it
 // can. It reports whether a second try may end differently.
-func (l *Log) mend(seen view, err error) bool {
+func (l *Log) repairForRetry(seen view, err error) bool {
 	damage := segment.AsDamage(err)
-	if damage == nil && !errors.Is(err, files.ErrRetired) {
+	if damage == nil && !errors.Is(err, files.ErrClosed) {
 		return false
 	}
 	l.lockAll()
 	defer l.unlockAll()
-	return l.generation.Load() != seen.generation || l.usable() != nil || damage != nil && l.reindex(damage)
+	return l.generation.Load() != seen.generation || l.checkOpen() != nil || damage != nil && l.reindex(damage)
 }
 
 // reindex answers damage by rebuilding the segment's indexes, and reports
@@ -71,7 +71,7 @@ func (l *Log) reindex(damage *segment.Damage) bool {
 		return true
 	}
 	l.logger().Warn("rebuilt a segment's indexes", "segment", damage.Segment.Base(), "cause", damage)
-	_ = l.readFault(err) // Without room on the disk, the new entries serve from memory.
+	_ = l.reportReadError(err) // Without room on the disk, the new entries serve from memory.
 	return true
 }
 
@@ -86,7 +86,7 @@ func (l *Log) reindexAborts(s *segment.Segment) error {
 		return err
 	}
 	var aborted []logfile.AbortedTxn
-	err = l.follow(&producers, segment.Chain{s}, s.Base(), s.End().Offset, func(outcome producer.Outcome) {
+	err = l.follow(&producers, segment.Chain{s}, s.Base(), s.End().Offset, func(outcome producer.TxnChange) {
 		if outcome.Aborted {
 			aborted = append(aborted, outcome.Txn)
 		}

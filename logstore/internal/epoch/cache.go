@@ -12,33 +12,33 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
-// History holds entries whose epochs and offsets both rise. The zero value is
+// Cache holds entries whose epochs and offsets both rise. The zero value is
 // empty. Methods that change it report whether they did.
-type History struct {
+type Cache struct {
 	entries []logfile.EpochEntry
 }
 
 // Parse reads a leader-epoch-checkpoint, and refuses one that was cut short.
-func Parse(data []byte) (History, error) {
+func Parse(data []byte) (Cache, error) {
 	if !bytes.HasSuffix(data, []byte("\n")) || bytes.Count(data, []byte("\n")) < 2 {
-		return History{}, errors.New("the file is incomplete")
+		return Cache{}, errors.New("the file is incomplete")
 	}
 	entries, err := logfile.ParseEpochCheckpoint(data)
-	var h History
+	var h Cache
 	for _, e := range entries {
 		if e.Epoch < 0 || e.StartOffset < 0 {
-			return History{}, errors.New("an epoch or an offset is negative")
+			return Cache{}, errors.New("an epoch or an offset is negative")
 		}
-		h.Begin(e.Epoch, e.StartOffset)
+		h.Assign(e.Epoch, e.StartOffset)
 	}
 	return h, err
 }
 
 // Encode returns the content of a leader-epoch-checkpoint.
-func (h *History) Encode() []byte { return logfile.AppendEpochCheckpoint(nil, h.entries) }
+func (h *Cache) Encode() []byte { return logfile.AppendEpochCheckpoint(nil, h.entries) }
 
 // Latest returns the newest epoch, or -1.
-func (h *History) Latest() (int32, bool) {
+func (h *Cache) Latest() (int32, bool) {
 	if len(h.entries) == 0 {
 		return record.NoLeaderEpoch, false
 	}
@@ -46,7 +46,7 @@ func (h *History) Latest() (int32, bool) {
 }
 
 // At returns the epoch in which an offset was, or will be, written.
-func (h *History) At(offset int64) (int32, bool) {
+func (h *Cache) At(offset int64) (int32, bool) {
 	n := h.startedBy(offset)
 	if n == 0 {
 		return record.NoLeaderEpoch, false
@@ -54,13 +54,13 @@ func (h *History) At(offset int64) (int32, bool) {
 	return h.entries[n-1].Epoch, true
 }
 
-func (h *History) startedBy(offset int64) int {
+func (h *Cache) startedBy(offset int64) int {
 	return sort.Search(len(h.entries), func(i int) bool { return h.entries[i].StartOffset > offset })
 }
 
-// End returns the newest epoch that is not above the given one, and the offset
+// EndOffsetFor returns the newest epoch that is not above the given one, and the offset
 // at which it ended. An epoch older than all is said to end where they begin.
-func (h *History) End(epoch int32, logEnd int64) (found int32, end int64, ok bool) {
+func (h *Cache) EndOffsetFor(epoch int32, logEnd int64) (found int32, end int64, ok bool) {
 	if epoch == record.NoLeaderEpoch {
 		return 0, 0, false
 	}
@@ -77,8 +77,8 @@ func (h *History) End(epoch int32, logEnd int64) (found int32, end int64, ok boo
 	return epoch, h.entries[later].StartOffset, true
 }
 
-// Begin starts an epoch unless it is under way, and drops what contradicts it.
-func (h *History) Begin(epoch int32, offset int64) bool {
+// Assign starts an epoch unless it is under way, and drops what contradicts it.
+func (h *Cache) Assign(epoch int32, offset int64) bool {
 	n := len(h.entries)
 	if epoch < 0 || n > 0 && h.entries[n-1].Epoch == epoch && h.entries[n-1].StartOffset <= offset {
 		return false
@@ -92,28 +92,28 @@ func (h *History) Begin(epoch int32, offset int64) bool {
 
 // Observe makes the history agree with a batch of the log. One in an old
 // format empties it, so that followers fall back on their high watermark.
-func (h *History) Observe(batch *record.Header) bool {
+func (h *Cache) Observe(batch *record.Header) bool {
 	if batch.Magic < 2 {
-		return h.DropFrom(0)
+		return h.TruncateFromEnd(0)
 	}
 	if epoch, _ := h.At(batch.BaseOffset); epoch == batch.LeaderEpoch || batch.LeaderEpoch < 0 {
 		return false
 	}
-	h.DropFrom(batch.BaseOffset)
-	h.Begin(batch.LeaderEpoch, batch.BaseOffset)
+	h.TruncateFromEnd(batch.BaseOffset)
+	h.Assign(batch.LeaderEpoch, batch.BaseOffset)
 	return true
 }
 
-// DropFrom forgets the epochs that start at or after offset.
-func (h *History) DropFrom(offset int64) bool {
+// TruncateFromEnd forgets the epochs that start at or after offset.
+func (h *Cache) TruncateFromEnd(offset int64) bool {
 	n := h.startedBy(offset - 1)
 	changed := n < len(h.entries)
 	h.entries = h.entries[:n]
 	return changed
 }
 
-// DropBefore makes the history start no earlier than offset.
-func (h *History) DropBefore(offset int64) bool {
+// TruncateFromStart makes the history start no earlier than offset.
+func (h *Cache) TruncateFromStart(offset int64) bool {
 	n := h.startedBy(offset)
 	if n == 0 || h.entries[0].StartOffset == offset {
 		return false

@@ -5,9 +5,9 @@ import (
 	"testing"
 )
 
-func TestKeyMapGrowsToItsBudgetAndNoFurther(t *testing.T) {
+func TestOffsetMapGrowsToItsLimitAndNoFurther(t *testing.T) {
 	const slots = 10_000
-	m := newKeyMap(slots*slotBytes, 0.9)
+	m := newOffsetMap(slots*slotBytes, 0.9)
 	if len(m.slots) > initialSlots {
 		t.Errorf("an empty map has %d slots", len(m.slots))
 	}
@@ -20,11 +20,11 @@ func TestKeyMapGrowsToItsBudgetAndNoFurther(t *testing.T) {
 		t.Fatalf("it took %d keys into %d slots", keys, len(m.slots))
 	}
 	for i := range keys {
-		if got := m.newest(key(i)); got != i {
+		if got := m.get(key(i)); got != i {
 			t.Fatalf("key %d has offset %d", i, got)
 		}
 	}
-	if !m.put(key(0), keys) || m.newest(key(0)) != keys || m.newest(key(keys)) != -1 {
+	if !m.put(key(0), keys) || m.get(key(0)) != keys || m.get(key(keys)) != -1 {
 		t.Error("a full map must still update the keys that it has, and know no others")
 	}
 }

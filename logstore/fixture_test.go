@@ -52,42 +52,42 @@ type tester interface {
 	Cleanup(func())
 }
 
-// rig is a Store on a disk that a test controls.
-type rig struct {
+// fixture is a Store on a disk that a test controls.
+type fixture struct {
 	t tester
 	*Store
 	disk     vfs.FS
 	paths    []string
 	settings atomic.Pointer[config.Topic]
 	tuned    atomic.Pointer[config.Broker]
-	said     transcript
+	logged   logBuffer
 	// producerLimit takes effect when the Store is opened.
 	producerLimit int
 }
 
-type transcript struct {
+type logBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (s *transcript) Write(p []byte) (int, error) {
+func (s *logBuffer) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.text.Write(p)
 }
 
-func (s *transcript) String() string {
+func (s *logBuffer) String() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.text.String()
 }
 
-// newRig returns a rig whose Store is not open yet. Records are kept for ever.
-func newRig(t tester, disk vfs.FS, paths ...string) *rig {
+// newFixture returns a rig whose Store is not open yet. Records are kept for ever.
+func newFixture(t tester, disk vfs.FS, paths ...string) *fixture {
 	if len(paths) == 0 {
 		paths = []string{"/a"}
 	}
-	r := &rig{t: t, disk: disk, paths: paths}
+	r := &fixture{t: t, disk: disk, paths: paths}
 	settings := *defaults.Topic("")
 	settings.Retention = -1
 	r.settings.Store(&settings)
@@ -101,16 +101,16 @@ func newRig(t tester, disk vfs.FS, paths ...string) *rig {
 }
 
 // simulate runs a test on a fake clock, with an open Store on a disk in memory.
-func simulate(t *testing.T, configure func(*config.Topic), test func(r *rig, l *Log)) {
+func simulate(t *testing.T, configure func(*config.Topic), test func(r *fixture, l *Log)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, memfs.New()).configure(configure).open()
+		r := newFixture(t, memfs.New()).configure(configure).open()
 		test(r, r.log(orders))
 	})
 }
 
 func smallSegments(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 400, 100 }
 
-func (r *rig) configure(change func(*config.Topic)) *rig {
+func (r *fixture) configure(change func(*config.Topic)) *fixture {
 	settings := *r.settings.Load()
 	if change != nil {
 		change(&settings)
@@ -122,26 +122,26 @@ func (r *rig) configure(change func(*config.Topic)) *rig {
 	return r
 }
 
-func (r *rig) tune(change func(*config.Broker)) *rig {
+func (r *fixture) tune(change func(*config.Broker)) *fixture {
 	broker := *r.tuned.Load()
 	change(&broker)
 	r.tuned.Store(&broker)
 	return r.configure(nil)
 }
 
-func (r *rig) Broker() *config.Broker     { return r.tuned.Load() }
-func (r *rig) Topic(string) *config.Topic { return r.settings.Load() }
+func (r *fixture) Broker() *config.Broker     { return r.tuned.Load() }
+func (r *fixture) Topic(string) *config.Topic { return r.settings.Load() }
 
 var defaults = configtest.Defaults()
 
-func (r *rig) openOnly() (*Store, error) {
+func (r *fixture) openOnly() (*Store, error) {
 	return Open(context.Background(), Options{
-		Dirs: r.paths, Logger: slog.New(slog.NewTextHandler(&r.said, nil)),
+		Dirs: r.paths, Logger: slog.New(slog.NewTextHandler(&r.logged, nil)),
 		FS: r.disk, Settings: r, MaxProducers: r.producerLimit,
 	})
 }
 
-func (r *rig) open() *rig {
+func (r *fixture) open() *fixture {
 	r.t.Helper()
 	store, err := r.openOnly()
 	r.must(err)
@@ -150,64 +150,64 @@ func (r *rig) open() *rig {
 	return r
 }
 
-func (r *rig) mem() *memfs.FS { return r.disk.(*memfs.FS) }
+func (r *fixture) mem() *memfs.FS { return r.disk.(*memfs.FS) }
 
 // restart closes the Store, lets meddle at its files, and opens it again.
-func (r *rig) restart(meddle ...func()) {
+func (r *fixture) restart(tamper ...func()) {
 	r.t.Helper()
 	r.must(r.Close())
-	r.reopen(meddle)
+	r.reopen(tamper)
 }
 
 // crash is restart without a clean shutdown.
-func (r *rig) crash(loss memfs.Loss, meddle ...func()) {
+func (r *fixture) crash(loss memfs.Loss, tamper ...func()) {
 	r.t.Helper()
 	synctest.Wait()
 	image := r.mem().Crash(loss, 1)
 	r.abandon()
 	r.disk = image
-	r.reopen(meddle)
+	r.reopen(tamper)
 }
 
 // abandon stops the Store without letting it write or say anything more.
-func (r *rig) abandon() {
-	said := len(r.said.String())
+func (r *fixture) abandon() {
+	logged := len(r.logged.String())
 	r.mem().Halt()
 	_ = r.Close()
-	r.said.text.Truncate(said)
+	r.logged.text.Truncate(logged)
 }
 
-func (r *rig) reopen(meddle []func()) {
+func (r *fixture) reopen(tamper []func()) {
 	r.t.Helper()
-	for _, step := range meddle {
+	for _, step := range tamper {
 		step()
 	}
 	r.open()
 }
 
 // on returns a rig with the same settings on another disk.
-func (r *rig) on(disk vfs.FS) *rig {
-	twin := &rig{t: r.t, disk: disk, paths: r.paths}
-	twin.settings.Store(r.settings.Load())
-	twin.tuned.Store(r.tuned.Load())
-	return twin
+func (r *fixture) on(disk vfs.FS) *fixture {
+	clone := &fixture{t: r.t, disk: disk, paths: r.paths}
+	clone.settings.Store(r.settings.Load())
+	clone.tuned.Store(r.tuned.Load())
+	return clone
 }
 
-func (r *rig) log(partition TopicPartition) *Log {
+func (r *fixture) log(partition TopicPartition) *Log {
 	r.t.Helper()
 	l, err := r.Create(partition, CreateOptions{TopicID: ordersID, IsNew: true})
 	r.must(err)
 	return l
 }
 
-func (r *rig) must(err error) {
+func (r *fixture) must(err error) {
 	r.t.Helper()
 	if err != nil {
-		r.t.Fatalf("%v\nthe store said:\n%s", err, r.said.String())
+		r.t.Fatalf("%v\nthe store said:\n%s", err, r.logged.String())
 	}
 }
 
-func (r *rig) fails(err, want error) {
+func (r *fixture) wantError(err, want error) {
 	r.t.Helper()
 	if !errors.Is(err, want) {
 		r.t.Fatalf("got error %v, want %v", err, want)
@@ -215,22 +215,22 @@ func (r *rig) fails(err, want error) {
 }
 
 // equal compares printed values, so that untyped constants serve for any integer.
-func (r *rig) equal(what string, got, want any) {
+func (r *fixture) equal(what string, got, want any) {
 	r.t.Helper()
 	if g, w := fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want); g != w {
-		r.t.Fatalf("%s:\n got %s\nwant %s\nthe store said:\n%s", what, g, w, r.said.String())
+		r.t.Fatalf("%s:\n got %s\nwant %s\nthe store said:\n%s", what, g, w, r.logged.String())
 	}
 }
 
-func (r *rig) says(text string) {
+func (r *fixture) wantLogged(text string) {
 	r.t.Helper()
-	if !strings.Contains(r.said.String(), text) {
-		r.t.Fatalf("the store did not say %q, but:\n%s", text, r.said.String())
+	if !strings.Contains(r.logged.String(), text) {
+		r.t.Fatalf("the store did not say %q, but:\n%s", text, r.logged.String())
 	}
 }
 
-// pass lets fake time pass, and the background work finish.
-func pass(d time.Duration) {
+// advance lets fake time pass, and the background work finish.
+func advance(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -264,7 +264,7 @@ func marker(id int64, commit bool) []byte {
 	return record.AppendMarker(nil, id, 0, record.Marker{Commit: commit}, time.Now().UnixMilli())
 }
 
-func try(l *Log, batch []byte) (AppendInfo, error) {
+func tryAppend(l *Log, batch []byte) (AppendInfo, error) {
 	options := AppendOptions{}
 	if record.Batch(batch).IsControl() {
 		options.Origin = FromCoordinator
@@ -275,10 +275,10 @@ func try(l *Log, batch []byte) (AppendInfo, error) {
 }
 
 // commit appends batches and moves the high watermark past them.
-func (r *rig) commit(l *Log, batches ...[]byte) {
+func (r *fixture) commit(l *Log, batches ...[]byte) {
 	r.t.Helper()
 	for _, batch := range batches {
-		_, err := try(l, batch)
+		_, err := tryAppend(l, batch)
 		r.must(err)
 	}
 	r.must(l.AwaitAckable(context.Background()))
@@ -286,7 +286,7 @@ func (r *rig) commit(l *Log, batches ...[]byte) {
 }
 
 // fill commits n batches of 100 bytes, with one record each.
-func (r *rig) fill(l *Log, n int) {
+func (r *fixture) fill(l *Log, n int) {
 	r.t.Helper()
 	for range n {
 		r.commit(l, plain(fmt.Sprintf("%04d=%028d", l.Offsets().End, 0)))
@@ -294,7 +294,7 @@ func (r *rig) fill(l *Log, n int) {
 }
 
 // eachBatch reads the log from an offset, as a consumer with a small buffer would.
-func (r *rig) eachBatch(l *Log, from int64, limit Isolation, visit func(record.Batch, []AbortedTxn)) {
+func (r *fixture) eachBatch(l *Log, from int64, limit Isolation, visit func(record.Batch, []AbortedTxn)) {
 	r.t.Helper()
 	for {
 		slice, err := l.Read(ReadOptions{Offset: from, MaxBytes: 300, AtLeastOne: true, Isolation: limit})
@@ -317,7 +317,7 @@ func (r *rig) eachBatch(l *Log, from int64, limit Isolation, visit func(record.B
 }
 
 // consume shows visit the records that a consumer gets from the log's start.
-func (r *rig) consume(l *Log, limit Isolation, visit func(record.Record)) {
+func (r *fixture) consume(l *Log, limit Isolation, visit func(record.Record)) {
 	r.t.Helper()
 	start, endedAt := l.Offsets().Start, make(map[int64]int64)
 	r.eachBatch(l, start, limit, func(batch record.Batch, aborted []AbortedTxn) {
@@ -348,7 +348,7 @@ func describe(rec record.Record) string {
 }
 
 // records returns what a consumer gets, as "offset:key=value".
-func (r *rig) records(l *Log, limit Isolation) (records []string) {
+func (r *fixture) records(l *Log, limit Isolation) (records []string) {
 	r.t.Helper()
 	r.consume(l, limit, func(rec record.Record) { records = append(records, describe(rec)) })
 	return records
@@ -365,28 +365,28 @@ func fileOf(base int64, kind logfile.Kind) string {
 	return path.Join(ordersDir, logfile.SegmentName(base, kind))
 }
 
-func (r *rig) dirOf(file string) *files.Dir {
+func (r *fixture) dirOf(file string) *files.Dir {
 	return files.NewCache(r.disk, files.DefaultLimit).Dir(path.Dir(file))
 }
 
-func (r *rig) read(file string) []byte {
+func (r *fixture) read(file string) []byte {
 	r.t.Helper()
 	data, err := r.dirOf(file).Read(path.Base(file))
 	r.must(err)
 	return data
 }
 
-func (r *rig) write(file string, data []byte) {
+func (r *fixture) write(file string, data []byte) {
 	r.t.Helper()
 	r.must(r.disk.MkdirAll(path.Dir(file)))
 	r.must(r.dirOf(file).Write(path.Base(file), data))
 }
 
-func (r *rig) edit(file string, change func([]byte) []byte) func() {
+func (r *fixture) edit(file string, change func([]byte) []byte) func() {
 	return func() { r.write(file, change(r.read(file))) }
 }
 
-func (r *rig) remove(files ...string) func() {
+func (r *fixture) remove(files ...string) func() {
 	return func() {
 		for _, file := range files {
 			r.must(r.disk.RemoveAll(file))
@@ -395,7 +395,7 @@ func (r *rig) remove(files ...string) func() {
 }
 
 // names lists the entries of a directory that end in suffix.
-func (r *rig) names(dir, suffix string) (names []string) {
+func (r *fixture) names(dir, suffix string) (names []string) {
 	r.t.Helper()
 	entries, err := r.disk.ReadDir(dir)
 	r.must(err)
@@ -408,7 +408,7 @@ func (r *rig) names(dir, suffix string) (names []string) {
 }
 
 // install copies a directory of testdata to the first log directory.
-func (r *rig) install(source string) *rig {
+func (r *fixture) install(source string) *fixture {
 	r.t.Helper()
 	fixture := os.DirFS(source)
 	r.must(fs.WalkDir(fixture, ".", func(name string, entry fs.DirEntry, err error) error {

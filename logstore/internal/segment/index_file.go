@@ -13,53 +13,53 @@ const pageSize = 8 << 10
 
 var pages = sync.Pool{New: func() any { return new([pageSize]byte) }}
 
-// table is an index file of fixed-width entries, whose newest entries wait in
+// indexFile is an index file of fixed-width entries, whose newest entries wait in
 // memory so that an append costs no second write.
-type table struct {
-	file  files.Handle
-	width int
+type indexFile struct {
+	file      files.Handle
+	entrySize int
 
-	mu       sync.Mutex
-	stored   int    // entries in the file
-	buffer   []byte // the entries after those
-	missing  bool   // the file must be created even if it stays empty
-	overlong bool   // a cut has yet to reach the file
-	unsynced bool
+	mu           sync.Mutex
+	stored       int    // entries in the file
+	buffer       []byte // the entries after those
+	missing      bool   // the file must be created even if it stays empty
+	mustTruncate bool   // a cut has yet to reach the file
+	unsynced     bool
 }
 
-func (t *table) len() int {
+func (t *indexFile) len() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.stored + len(t.buffer)/t.width
+	return t.stored + len(t.buffer)/t.entrySize
 }
 
-func (t *table) add(entry []byte) {
+func (t *indexFile) add(entry []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.buffer = append(t.buffer, entry...)
 }
 
-// due reports whether the buffer should be written now. The first entries are
+// shouldWrite reports whether the buffer should be written now. The first entries are
 // written at once, for someone who tries the broker and looks at its files.
-func (t *table) due() bool {
+func (t *indexFile) shouldWrite() bool {
 	const eagerEntries, bufferBytes = 16, 4 << 10
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return len(t.buffer) >= bufferBytes || len(t.buffer) > 0 && t.stored < eagerEntries
 }
 
-// spill writes the buffer to the file. If it fails, the entries stay in memory.
-func (t *table) spill(keepBuffer bool) error {
+// writeBuffer writes the buffer to the file. If it fails, the entries stay in memory.
+func (t *indexFile) writeBuffer(keepBuffer bool) error {
 	// Only the writer changes these fields, and it is the caller.
 	if len(t.buffer) == 0 && !t.missing {
 		return nil
 	}
-	if err := t.file.Extend(t.buffer, int64(t.stored*t.width)); err != nil {
+	if err := t.file.Append(t.buffer, int64(t.stored*t.entrySize)); err != nil {
 		return err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.stored += len(t.buffer) / t.width
+	t.stored += len(t.buffer) / t.entrySize
 	t.buffer = t.buffer[:0]
 	if !keepBuffer {
 		t.buffer = nil
@@ -69,7 +69,7 @@ func (t *table) spill(keepBuffer bool) error {
 }
 
 // sync makes the spilled entries durable. It may run beside the writer.
-func (t *table) sync() error {
+func (t *indexFile) sync() error {
 	t.mu.Lock()
 	unsynced := t.unsynced
 	t.unsynced = false
@@ -87,10 +87,10 @@ func (t *table) sync() error {
 }
 
 // read fills dst with the entries from first on.
-func (t *table) read(dst []byte, first int) error {
+func (t *indexFile) read(dst []byte, first int) error {
 	t.mu.Lock()
-	fromFile := min(max(t.stored-first, 0)*t.width, len(dst))
-	skip := min(max(first-t.stored, 0)*t.width, len(t.buffer))
+	fromFile := min(max(t.stored-first, 0)*t.entrySize, len(dst))
+	skip := min(max(first-t.stored, 0)*t.entrySize, len(t.buffer))
 	copied := copy(dst[fromFile:], t.buffer[skip:])
 	t.mu.Unlock()
 
@@ -98,16 +98,16 @@ func (t *table) read(dst []byte, first int) error {
 	if fromFile+copied < len(dst) {
 		err = io.EOF
 	} else if fromFile > 0 {
-		err = t.file.ReadAt(dst[:fromFile], int64(first*t.width))
+		err = t.file.ReadAt(dst[:fromFile], int64(first*t.entrySize))
 	}
 	if errors.Is(err, io.EOF) {
-		return &Damage{File: t.file.Name(), Position: int64(first * t.width), Cause: "the index has lost entries"}
+		return &Damage{File: t.file.Name(), Position: int64(first * t.entrySize), Cause: "the index has lost entries"}
 	}
 	return err
 }
 
 // last reads the last entry into dst, if there is one.
-func (t *table) last(dst []byte) (bool, error) {
+func (t *indexFile) last(dst []byte) (bool, error) {
 	n := t.len()
 	if n == 0 {
 		return false, nil
@@ -117,7 +117,7 @@ func (t *table) last(dst []byte) (bool, error) {
 
 // search counts the leading entries that satisfy within, and copies the last
 // of them to dst. With a good guess of their share, it reads one page.
-func (t *table) search(guess float64, dst []byte, within func(entry []byte) bool) (int, error) {
+func (t *indexFile) search(guess float64, dst []byte, within func(entry []byte) bool) (int, error) {
 	low, high := 0, t.len()
 	if high == 0 {
 		return 0, nil
@@ -125,14 +125,14 @@ func (t *table) search(guess float64, dst []byte, within func(entry []byte) bool
 	page := pages.Get().(*[pageSize]byte)
 	defer pages.Put(page)
 	for probe := int(min(max(guess, 0), 1) * float64(high)); low < high; probe = (low + high) / 2 {
-		n := min(high-low, pageSize/2/t.width)
+		n := min(high-low, pageSize/2/t.entrySize)
 		first := min(max(probe-n/2, low), high-n)
-		if err := t.read(page[:n*t.width], first); err != nil {
+		if err := t.read(page[:n*t.entrySize], first); err != nil {
 			return 0, err
 		}
-		k := sort.Search(n, func(i int) bool { return !within(page[i*t.width : (i+1)*t.width]) })
+		k := sort.Search(n, func(i int) bool { return !within(page[i*t.entrySize : (i+1)*t.entrySize]) })
 		if k > 0 {
-			copy(dst, page[(k-1)*t.width:k*t.width])
+			copy(dst, page[(k-1)*t.entrySize:k*t.entrySize])
 			low = first + k
 		}
 		if k < n {
@@ -144,7 +144,7 @@ func (t *table) search(guess float64, dst []byte, within func(entry []byte) bool
 
 // walk visits entries from first on until visit returns false, and returns the
 // index at which it stopped.
-func (t *table) walk(first int, visit func(entry []byte) bool) (int, error) {
+func (t *indexFile) walk(first int, visit func(entry []byte) bool) (int, error) {
 	end := t.len()
 	if first >= end {
 		return first, nil
@@ -152,12 +152,12 @@ func (t *table) walk(first int, visit func(entry []byte) bool) (int, error) {
 	page := pages.Get().(*[pageSize]byte)
 	defer pages.Put(page)
 	for first < end {
-		chunk := page[:min(end-first, pageSize/t.width)*t.width]
+		chunk := page[:min(end-first, pageSize/t.entrySize)*t.entrySize]
 		if err := t.read(chunk, first); err != nil {
 			return first, err
 		}
-		for ; len(chunk) > 0; chunk, first = chunk[t.width:], first+1 {
-			if !visit(chunk[:t.width]) {
+		for ; len(chunk) > 0; chunk, first = chunk[t.entrySize:], first+1 {
+			if !visit(chunk[:t.entrySize]) {
 				return first, nil
 			}
 		}
@@ -166,32 +166,32 @@ func (t *table) walk(first int, visit func(entry []byte) bool) (int, error) {
 }
 
 // keepWhile cuts the table at the first entry that fails the test.
-func (t *table) keepWhile(test func(entry []byte) bool) error {
+func (t *indexFile) keepWhile(test func(entry []byte) bool) error {
 	n, err := t.walk(0, test)
 	if err != nil {
 		return err
 	}
-	return t.cut(n)
+	return t.truncate(n)
 }
 
-func (t *table) cut(n int) error {
+func (t *indexFile) truncate(n int) error {
 	t.mu.Lock()
 	if n >= t.stored {
-		t.buffer = t.buffer[:(n-t.stored)*t.width]
+		t.buffer = t.buffer[:(n-t.stored)*t.entrySize]
 	} else {
-		t.stored, t.buffer, t.unsynced, t.overlong = n, nil, true, true
+		t.stored, t.buffer, t.unsynced, t.mustTruncate = n, nil, true, true
 	}
 	t.mu.Unlock()
-	if !t.overlong {
+	if !t.mustTruncate {
 		return nil
 	}
-	err := t.file.Truncate(int64(t.stored * t.width))
-	t.overlong = err != nil
+	err := t.file.Truncate(int64(t.stored * t.entrySize))
+	t.mustTruncate = err != nil
 	return err
 }
 
 // overwrite replaces all entries in place.
-func (t *table) overwrite(entries []byte) error {
+func (t *indexFile) overwrite(entries []byte) error {
 	file, err := t.file.Pin()
 	if err != nil {
 		return err
@@ -201,7 +201,7 @@ func (t *table) overwrite(entries []byte) error {
 		return err
 	}
 	t.mu.Lock()
-	t.stored, t.buffer, t.unsynced = len(entries)/t.width, nil, true
+	t.stored, t.buffer, t.unsynced = len(entries)/t.entrySize, nil, true
 	t.mu.Unlock()
 	return file.Truncate(int64(len(entries)))
 }

@@ -5,11 +5,11 @@ package logstore
 func (l *Log) AssignEpochStartOffset(leaderEpoch int32) (startOffset int64, err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.writable(); err != nil {
+	if err := l.checkWritable(); err != nil {
 		return 0, err
 	}
 	l.mu.Lock()
-	changed := l.epochs.Begin(leaderEpoch, l.offsets.End)
+	changed := l.epochs.Assign(leaderEpoch, l.offsets.End)
 	l.mu.Unlock()
 	if changed {
 		l.saveSmallFile(partEpochs)
@@ -36,7 +36,7 @@ func (l *Log) EpochAt(offset int64) (int32, bool) {
 func (l *Log) EndOffsetForEpoch(epoch int32) (EpochEndOffset, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	found, end, ok := l.epochs.End(epoch, l.offsets.End)
+	found, end, ok := l.epochs.EndOffsetFor(epoch, l.offsets.End)
 	if !ok {
 		return EpochEndOffset{Epoch: -1, EndOffset: -1}, false
 	}

@@ -17,32 +17,32 @@ import (
 const (
 	// copyBufferBytes is how much a move reads and writes at a time.
 	copyBufferBytes = 256 << 10
-	// lastStretchBytes is the most that is left to copy while appends wait.
-	lastStretchBytes = 4 << 20
-	// maxWishes bounds the partitions for which Move remembers a directory.
-	maxWishes = 100_000
+	// maxFinalCopyBytes is the most that is left to copy while appends wait.
+	maxFinalCopyBytes = 4 << 20
+	// maxPreferredDirs bounds the partitions for which Move remembers a directory.
+	maxPreferredDirs = 100_000
 	// stale, as move.truncations, has a copy that lacks something made again.
-	stale = -1
+	mustRecopy = -1
 )
 
-// move is the copying of a log to another directory.
-type move struct {
+// futureLog is the copying of a log to another directory.
+type futureLog struct {
 	log    *Log
 	to     *logDir
 	cancel context.CancelFunc
 	done   chan struct{}
 
-	size, reached atomic.Int64
-	// arriving puts the log in the checkpoints of both directories.
-	arriving atomic.Bool
+	size, endOffset atomic.Int64
+	// checkpointed puts the log in the checkpoints of both directories.
+	checkpointed atomic.Bool
 
 	// The rest belongs to the goroutine that copies.
 	name            string
-	origin, dir     *files.Dir
+	source, dir     *files.Dir
 	sources, copies segment.Chain
 	truncations     int
 	in, out         []byte
-	switching       bool // appends are waiting, so the throttle does not apply
+	replacing       bool // appends are waiting, so the throttle does not apply
 }
 
 // AlterReplicaLogDir copies a log to another of the Store's directories in the background,
@@ -63,48 +63,48 @@ func (s *Store) AlterReplicaLogDir(partition TopicPartition, dir string) error {
 	if err := to.failure(); err != nil {
 		return err
 	}
-	stripe, err := s.lockPartition(partition)
+	lock, err := s.lockPartition(partition)
 	if err != nil {
 		return err
 	}
-	defer stripe.Unlock()
+	defer lock.Unlock()
 	l, off := s.find(partition)
 	if off.cause != nil {
 		return off.cause
 	}
 	if l == nil {
-		s.wish(partition, to)
+		s.setPreferredDir(partition, to)
 		return apierr.New(kerr.ReplicaNotAvailable, "this broker has no replica of %s yet", partition)
 	}
-	if m := l.move.Load(); m != nil && m.to == to {
+	if m := l.future.Load(); m != nil && m.to == to {
 		return nil
 	}
 	l.cancelMove()
-	if err := l.usable(); err != nil || l.home.Load() == to {
+	if err := l.checkOpen(); err != nil || l.logDir.Load() == to {
 		return err
 	}
 	return l.beginMove(to)
 }
 
-func (s *Store) wish(partition TopicPartition, to *logDir) {
+func (s *Store) setPreferredDir(partition TopicPartition, to *logDir) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for other := range s.wishes {
-		if len(s.wishes) < maxWishes {
+	for other := range s.preferredDirs {
+		if len(s.preferredDirs) < maxPreferredDirs {
 			break
 		}
-		delete(s.wishes, other)
+		delete(s.preferredDirs, other)
 	}
-	s.wishes[partition] = to
+	s.preferredDirs[partition] = to
 }
 
-func (l *Log) belongsTo(d *logDir) bool {
-	m := l.move.Load()
-	return l.home.Load() == d || m != nil && m.to == d && m.arriving.Load()
+func (l *Log) isCheckpointedIn(d *logDir) bool {
+	m := l.future.Load()
+	return l.logDir.Load() == d || m != nil && m.to == d && m.checkpointed.Load()
 }
 
 func (l *Log) cancelMove() {
-	if m := l.move.Load(); m != nil {
+	if m := l.future.Load(); m != nil {
 		m.cancel()
 		<-m.done
 	}
@@ -116,34 +116,34 @@ func (l *Log) beginMove(to *logDir) error {
 	if err := to.lowerCheckpoints(l.partition, 0); err != nil {
 		return err
 	}
-	m := &move{log: l, to: to, done: make(chan struct{}), name: logfile.DirName(l.partition, logfile.DirFuture)}
+	m := &futureLog{log: l, to: to, done: make(chan struct{}), name: logfile.DirName(l.partition, logfile.DirFuture)}
 	l.writeMu.Lock()
-	m.origin = l.dir
+	m.source = l.dir
 	l.writeMu.Unlock()
 	m.dir = s.cache.Dir(to.files.Path(m.name))
 	if err := s.fs.MkdirAll(m.dir.Path("")); err != nil {
-		return to.fault(err)
+		return to.reportError(err)
 	}
 	var ctx context.Context
 	ctx, m.cancel = context.WithCancel(s.ctx)
-	l.move.Store(m)
+	l.future.Store(m)
 	s.spawn(func() { // It cannot refuse while the stripe is held.
 		m.run(ctx)
-		l.announce() // The move has synced everything.
+		l.notify() // The move has synced everything.
 	})
 	return nil
 }
 
-func (m *move) run(ctx context.Context) {
+func (m *futureLog) run(ctx context.Context) {
 	l := m.log
 	defer close(m.done)
-	defer l.move.Store(nil)
+	defer l.future.Store(nil)
 	defer m.cancel()
 	var err error
 	select {
-	case l.store.moveTurns <- struct{}{}:
+	case l.store.moveSlots <- struct{}{}:
 		err = m.complete(ctx)
-		<-l.store.moveTurns
+		<-l.store.moveSlots
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
@@ -159,17 +159,17 @@ func (m *move) run(ctx context.Context) {
 		_ = m.dropCopies(func(int) bool { return true })
 		return
 	}
-	m.dir.Retire()
+	m.dir.Close()
 	for _, s := range m.copies {
 		s.Close()
 	}
 	if l.DirState() != DirFailed { // Or else the copy may be the best that is left.
-		_ = m.to.discard(l.partition, m.name, 0)
+		_ = m.to.deletePartitionDir(l.partition, m.name, 0)
 	}
 }
 
 // complete copies until so little is left that appends can wait for it.
-func (m *move) complete(ctx context.Context) error {
+func (m *futureLog) complete(ctx context.Context) error {
 	l := m.log
 	m.in = make([]byte, copyBufferBytes)
 	for {
@@ -178,17 +178,17 @@ func (m *move) complete(ctx context.Context) error {
 		if err == nil {
 			err = m.sync()
 		}
-		if now := l.view(); err == nil && now.generation == seen.generation && now.segments.Size()-m.size.Load() <= lastStretchBytes {
-			m.switching = true
-			return m.switchOver(ctx)
+		if now := l.view(); err == nil && now.generation == seen.generation && now.segments.Size()-m.size.Load() <= maxFinalCopyBytes {
+			m.replacing = true
+			return m.replaceCurrent(ctx)
 		}
-		if reason := errors.Join(ctx.Err(), l.usable(), m.to.failure()); reason != nil {
+		if reason := errors.Join(ctx.Err(), l.checkOpen(), m.to.failure()); reason != nil {
 			return reason
 		}
 		switch {
-		case err == nil || l.generation.Load() != seen.generation || l.mend(seen, err):
+		case err == nil || l.generation.Load() != seen.generation || l.repairForRetry(seen, err):
 		case m.to.state() == DirFull || files.OutOfDescriptors(err):
-			await(ctx, nil, examineInterval)
+			await(ctx, nil, healthCheckInterval)
 		default:
 			return err
 		}
@@ -196,7 +196,7 @@ func (m *move) complete(ctx context.Context) error {
 }
 
 // catchUp makes the copy equal to a view of the log.
-func (m *move) catchUp(ctx context.Context, v view) error {
+func (m *futureLog) catchUp(ctx context.Context, v view) error {
 	// Retention takes segments from the front. After any other change, the rest is copied again.
 	gone := slices.Index(m.sources, v.segments[0])
 	same := 0
@@ -212,11 +212,11 @@ func (m *move) catchUp(ctx context.Context, v view) error {
 		if i == len(m.copies) {
 			created, err := segment.Create(m.dir, v.segments[i].Base(), logfile.Live)
 			if err != nil {
-				return m.to.fault(err)
+				return m.to.reportError(err)
 			}
 			m.sources, m.copies = append(m.sources, v.segments[i]), append(m.copies, created)
 			if err := m.copySnapshot(created.Base()); err != nil {
-				m.truncations = stale
+				m.truncations = mustRecopy
 				return err
 			}
 		}
@@ -224,24 +224,24 @@ func (m *move) catchUp(ctx context.Context, v view) error {
 			return err
 		}
 	}
-	m.reached.Store(v.offsets.End)
+	m.endOffset.Store(v.offsets.End)
 	return nil
 }
 
 // copySnapshot brings along the producers as they were at a segment's base.
-func (m *move) copySnapshot(base int64) error {
-	for _, name := range []string{segment.PendingName(base), segment.SnapshotName(base)} {
-		if data, err := m.origin.Read(name); err == nil {
-			return m.to.fault(m.dir.Install(segment.SnapshotName(base), data))
+func (m *futureLog) copySnapshot(base int64) error {
+	for _, name := range []string{segment.PendingSnapshotName(base), segment.SnapshotName(base)} {
+		if data, err := m.source.Read(name); err == nil {
+			return m.to.reportError(m.dir.Replace(segment.SnapshotName(base), data))
 		}
 	}
 	return nil // It can be rebuilt from the log.
 }
 
-func (m *move) dropCopies(doomed func(i int) bool) (err error) {
+func (m *futureLog) dropCopies(obsolete func(i int) bool) (err error) {
 	var sources, copies segment.Chain
 	for i, s := range m.copies {
-		if doomed(i) {
+		if obsolete(i) {
 			err = errors.Join(err, m.dir.Remove(segment.SnapshotName(s.Base())), s.Remove())
 		} else {
 			sources, copies = append(sources, m.sources[i]), append(copies, s)
@@ -249,11 +249,11 @@ func (m *move) dropCopies(doomed func(i int) bool) (err error) {
 	}
 	m.sources, m.copies = sources, copies
 	m.size.Store(copies.Size())
-	return m.to.fault(err)
+	return m.to.reportError(err)
 }
 
 // extend copies the batches below end that the copy lacks, checking their CRCs.
-func (m *move) extend(ctx context.Context, copied, source *segment.Segment, end int64) error {
+func (m *futureLog) extend(ctx context.Context, copied, source *segment.Segment, end int64) error {
 	c := source.Scan(copied.Size(), m.in)
 	defer c.Close()
 	m.out = m.out[:0]
@@ -279,48 +279,50 @@ func (m *move) extend(ctx context.Context, copied, source *segment.Segment, end 
 		return err
 	}
 	if err := copied.SetModTime(modified); err != nil {
-		return m.to.fault(err)
+		return m.to.reportError(err)
 	}
-	copied.Shrink()
-	return m.to.fault(copied.Finish())
+	copied.DropTailCache()
+	return m.to.reportError(copied.SealAndSync())
 }
 
-func (m *move) write(ctx context.Context, copied, source *segment.Segment) error {
+func (m *futureLog) write(ctx context.Context, copied, source *segment.Segment) error {
 	batches := m.out
 	m.out = m.out[:0]
 	if len(batches) == 0 {
 		return nil
 	}
-	if !m.switching {
-		if err := m.log.store.moveThrottle.pass(ctx, len(batches)); err != nil {
+	if !m.replacing {
+		if err := m.log.store.moveThrottle.wait(ctx, len(batches)); err != nil {
 			return err
 		}
 	}
-	if err := m.to.claim(int64(len(batches))); err != nil {
+	if err := m.to.reserveSpace(int64(len(batches))); err != nil {
 		return err
 	}
 	from := copied.End().Offset
 	if err := copied.Append(batches, indexing(m.log.settings.Load())); err != nil {
-		return m.to.fault(err)
+		return m.to.reportError(err)
 	}
 	to := copied.End().Offset
 	m.size.Add(int64(len(batches)))
-	m.reached.Store(to)
+	m.endOffset.Store(to)
 	_, err := source.Aborted(from, to, func(txn logfile.AbortedTxn) {
 		if txn.LastOffset < to {
 			copied.AddAborted(txn)
 		}
 	})
 	if err != nil {
-		m.truncations = stale
+		m.truncations = mustRecopy
 	}
 	return err
 }
 
-func (m *move) sync() error { return m.to.fault(errors.Join(m.dir.Sync(), m.to.files.Sync())) }
+func (m *futureLog) sync() error {
+	return m.to.reportError(errors.Join(m.dir.Sync(), m.to.files.Sync()))
+}
 
-// switchOver copies the rest while the log stands still, and swaps the directories.
-func (m *move) switchOver(ctx context.Context) error {
+// replaceCurrent copies the rest while the log stands still, and swaps the directories.
+func (m *futureLog) replaceCurrent(ctx context.Context) error {
 	l := m.log
 	defer l.unlockAll()
 	if err := l.lockToChange(); err != nil {
@@ -329,47 +331,47 @@ func (m *move) switchOver(ctx context.Context) error {
 	if err := m.catchUp(ctx, l.view()); err != nil {
 		return err
 	}
-	if err := m.copySmallFiles(); err != nil {
+	if err := m.copyMetadataFiles(); err != nil {
 		return err
 	}
-	m.arriving.Store(true)
+	m.checkpointed.Store(true)
 	if err := m.to.checkpointAll(); err != nil {
 		return err
 	}
 	// Kafka refuses to start with a partition in two directories, so the original goes first.
-	from := l.home.Load()
-	if err := from.setAside(l.partition, m.origin); err != nil {
+	from := l.logDir.Load()
+	if err := from.renameForDeletion(l.partition, m.source); err != nil {
 		return err
 	}
-	_ = from.fault(from.files.Sync()) // If that disk has just failed, the copy is needed all the more.
-	err := m.dir.Become(l.partition.String())
+	_ = from.reportError(from.files.Sync()) // If that disk has just failed, the copy is needed all the more.
+	err := m.dir.RenameTo(l.partition.String())
 	if err == nil {
 		err = m.to.files.Sync()
 	}
-	_ = m.to.fault(files.Fatal(err)) // The log is offline with it, and the next start finishes the move.
+	_ = m.to.reportError(files.Fatal(err)) // The log is offline with it, and the next start finishes the move.
 
 	old := l.segments
 	l.store.countLog(from, -1)
 	l.store.countLog(m.to, 1)
-	l.home.Store(m.to)
+	l.logDir.Store(m.to)
 	l.dir, l.unsynced, l.pendingSnapshots, l.lastSnapshot = m.dir, 0, nil, l.offsets.End
 	l.mu.Lock()
 	l.segments, l.recoveryPoint = m.copies, l.offsets.End
 	l.generation.Add(1)
 	l.markSynced(l.offsets.End)
 	l.mu.Unlock()
-	m.origin.Retire()
+	m.source.Close()
 	for _, s := range old {
 		s.Close()
 	}
 	if err == nil {
-		l.store.discard(from, m.origin.Path(""), l.Config().FileDeleteDelay)
+		l.store.scheduleDeletion(from, m.source.Path(""), l.Config().FileDeleteDelay)
 	}
 	return nil
 }
 
-// copySmallFiles needs the log's locks.
-func (m *move) copySmallFiles() error {
+// copyMetadataFiles needs the log's locks.
+func (m *futureLog) copyMetadataFiles() error {
 	l := m.log
 	contents := map[string][]byte{
 		logfile.LeaderEpochCheckpoint:       l.epochs.Encode(),
@@ -379,8 +381,8 @@ func (m *move) copySmallFiles() error {
 		contents[logfile.PartitionMetadataFile] = logfile.AppendPartitionMetadata(nil, l.topicID)
 	}
 	for name, data := range contents {
-		if err := m.dir.Install(name, data); err != nil {
-			return m.to.fault(err)
+		if err := m.dir.Replace(name, data); err != nil {
+			return m.to.reportError(err)
 		}
 	}
 	return m.sync()

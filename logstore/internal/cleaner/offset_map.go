@@ -16,9 +16,9 @@ const (
 	initialSlots = 1024
 )
 
-// keyMap knows the newest offset of each key, by a 128-bit hash whose seeds no
+// offsetMap knows the newest offset of each key, by a 128-bit hash whose seeds no
 // producer can know. It starts small and doubles up to its budget.
-type keyMap struct {
+type offsetMap struct {
 	seeds      [2]maphash.Seed
 	slots      []slot
 	used       int
@@ -27,10 +27,10 @@ type keyMap struct {
 	loadFactor float64
 }
 
-func newKeyMap(budget int64, loadFactor float64) *keyMap {
-	m := &keyMap{
+func newOffsetMap(maxBytes int64, loadFactor float64) *offsetMap {
+	m := &offsetMap{
 		seeds:      [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
-		maxSlots:   int(max(budget/slotBytes, 2)),
+		maxSlots:   int(max(maxBytes/slotBytes, 2)),
 		loadFactor: min(loadFactor, 0.95),
 	}
 	m.doublings = bits.Len(uint(m.maxSlots / initialSlots))
@@ -38,12 +38,12 @@ func newKeyMap(budget int64, loadFactor float64) *keyMap {
 	return m
 }
 
-func (m *keyMap) hash(key []byte) [2]uint64 {
+func (m *offsetMap) hash(key []byte) [2]uint64 {
 	return [2]uint64{maphash.Bytes(m.seeds[0], key), maphash.Bytes(m.seeds[1], key)}
 }
 
 // find returns the slot that holds the hash, or the empty one that would.
-func (m *keyMap) find(hash [2]uint64) *slot {
+func (m *offsetMap) find(hash [2]uint64) *slot {
 	i, _ := bits.Mul64(hash[0], uint64(len(m.slots)))
 	for m.slots[i].offset != 0 && m.slots[i].hash != hash {
 		if i++; i == uint64(len(m.slots)) {
@@ -53,11 +53,11 @@ func (m *keyMap) find(hash [2]uint64) *slot {
 	return &m.slots[i]
 }
 
-// newest returns the key's newest offset, or -1.
-func (m *keyMap) newest(key []byte) int64 { return m.find(m.hash(key)).offset - 1 }
+// get returns the key's newest offset, or -1.
+func (m *offsetMap) get(key []byte) int64 { return m.find(m.hash(key)).offset - 1 }
 
 // put records an offset, and fails if the key is new and the map is full.
-func (m *keyMap) put(key []byte, offset int64) bool {
+func (m *offsetMap) put(key []byte, offset int64) bool {
 	hash := m.hash(key)
 	s := m.find(hash)
 	if s.offset == 0 {
@@ -74,7 +74,7 @@ func (m *keyMap) put(key []byte, offset int64) bool {
 	return true
 }
 
-func (m *keyMap) grow() {
+func (m *offsetMap) grow() {
 	old := m.slots
 	m.doublings--
 	m.slots = make([]slot, m.maxSlots>>m.doublings)

@@ -33,7 +33,7 @@ func (s *Store) compact() {
 	for progress := true; progress && s.settings.Broker().CleanerEnable; {
 		var due []dirt
 		s.eachLog(func(l *Log) {
-			if !l.settings.Load().Compact || l.uncleanable.Load() || l.move.Load() != nil {
+			if !l.settings.Load().Compact || l.uncleanable.Load() || l.future.Load() != nil {
 				return
 			}
 			// Kafka's cleaner also sees to the retention of the logs that it compacts.
@@ -66,7 +66,7 @@ func (s *Store) compact() {
 }
 
 func (l *Log) measureDirt() (d dirt, err error) {
-	err = l.lookUp(func(v view) (err error) {
+	err = l.search(func(v view) (err error) {
 		d, err = l.dirtIn(v)
 		return err
 	})
@@ -77,14 +77,14 @@ func (l *Log) dirtIn(v view) (dirt, error) {
 	settings, now := l.settings.Load(), time.Now().UnixMilli()
 	l.mu.Lock()
 	// A record that a power cut could still take must not replace one that it could not.
-	d := dirt{log: l, from: max(l.cleanedTo, v.offsets.Start), limit: min(v.offsets.LastStable, l.recoveryPoint)}
+	d := dirt{log: l, from: max(l.firstDirty, v.offsets.Start), limit: min(v.offsets.LastStable, l.recoveryPoint)}
 	l.mu.Unlock()
 
 	first, end := v.segments.Index(d.from), v.segments.Index(d.limit)
 	overdue := false
 	for i := first; i < end; i++ {
 		if settings.MinCompactionLag > 0 {
-			if last, err := v.segments[i].LastActivity(); err != nil {
+			if last, err := v.segments[i].LargestTimestamp(); err != nil {
 				return d, err
 			} else if last > now-settings.MinCompactionLag.Milliseconds() {
 				end = i
@@ -118,23 +118,23 @@ func (l *Log) compact(broker *config.Broker) bool {
 	}
 	// No power cut may reopen a transaction whose records have replaced others. Nor
 	// may a recovery replay what has been compacted: it would miss producers and epochs.
-	if l.flush(flushBatches) != nil || l.home.Load().checkpoint(recoveryPoints) != nil {
+	if l.flush(flushBatches) != nil || l.logDir.Load().checkpoint(recoveryPoints) != nil {
 		return false
 	}
 	settings, threads, began := l.settings.Load(), max(broker.CleanerThreads, 1), time.Now()
 	cleanedTo, err := cleaner.Run(cleaner.Job{
-		Segments: v.segments, DirtyFrom: d.from, Limit: d.limit, LogEnd: v.offsets.End, Producers: producers,
+		Segments: v.segments, FirstDirty: d.from, FirstUncleanable: d.limit, LogEnd: v.offsets.End, Producers: producers,
 		Now: began.UnixMilli(), DeleteRetention: settings.DeleteRetention.Milliseconds(),
 		SegmentBytes: settings.SegmentBytes, Indexing: indexing(settings),
-		MapBytes: min(broker.CleanerDedupeBufferBytes, l.store.maxCleanerBytes) / int64(threads), LoadFactor: broker.CleanerLoadFactor,
+		OffsetMapBytes: min(broker.CleanerDedupeBufferBytes, l.store.maxCleanerBytes) / int64(threads), LoadFactor: broker.CleanerLoadFactor,
 		BufferBytes: broker.CleanerIOBufferBytes / threads,
 		Create:      func(base int64) (*segment.Segment, error) { return segment.Create(dir, base, logfile.Cleaned) },
 		Swap:        func(old segment.Chain, cleaned *segment.Segment) error { return l.swap(v, old, cleaned) },
-		Pace: func(bytes int, writing bool) error {
+		Throttle: func(bytes int, writing bool) error {
 			if err := l.mayCompact(bytes, writing); err != nil {
 				return err
 			}
-			return l.store.cleanerThrottle.pass(l.store.ctx, bytes)
+			return l.store.cleanerThrottle.wait(l.store.ctx, bytes)
 		},
 	})
 	if err != nil {
@@ -145,21 +145,21 @@ func (l *Log) compact(broker *config.Broker) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.truncations == v.truncations {
-		l.cleanedTo = cleanedTo
+		l.firstDirty = cleanedTo
 	}
 	return true
 }
 
 // mayCompact lets the cleaner use half of the reserve, since it frees space.
 func (l *Log) mayCompact(bytes int, writing bool) error {
-	if l.usable() != nil || !l.settings.Load().Compact {
+	if l.checkOpen() != nil || !l.settings.Load().Compact {
 		return errPostponed
 	}
 	if !writing {
 		return nil
 	}
-	room, reserve, err := l.home.Load().room()
-	if err == nil && room+reserve/2 < int64(bytes) {
+	free, reserve, err := l.logDir.Load().freeSpace()
+	if err == nil && free+reserve/2 < int64(bytes) {
 		return errPostponed
 	}
 	return err
@@ -168,17 +168,17 @@ func (l *Log) mayCompact(bytes int, writing bool) error {
 func (l *Log) failCleaning(seen view, err error) {
 	l.lockAll()
 	damage := segment.AsDamage(err)
-	passing := errors.Is(err, errPostponed) || errors.Is(err, files.ErrRetired) || errors.Is(err, context.Canceled) ||
-		l.usable() != nil || l.truncations != seen.truncations ||
+	passing := errors.Is(err, errPostponed) || errors.Is(err, files.ErrClosed) || errors.Is(err, context.Canceled) ||
+		l.checkOpen() != nil || l.truncations != seen.truncations ||
 		damage != nil && slices.Contains(l.segments, damage.Segment) && l.reindex(damage)
 	l.unlockAll()
 	if !passing && !files.OutOfSpace(err) {
-		l.giveUpCleaning(l.readFault(err))
+		l.giveUpCleaning(l.reportReadError(err))
 	}
 }
 
 func (l *Log) giveUpCleaning(err error) {
-	if l.usable() == nil && !files.OutOfDescriptors(err) {
+	if l.checkOpen() == nil && !files.OutOfDescriptors(err) {
 		l.uncleanable.Store(true)
 		l.logger().Error("a partition cannot be compacted, and is left alone until its settings change or the broker restarts", "cause", err)
 	}
@@ -190,19 +190,19 @@ func (l *Log) swap(seen view, old segment.Chain, cleaned *segment.Segment) error
 	defer l.layoutMu.Unlock()
 	now := l.view()
 	first := slices.Index(now.segments, old[0])
-	if l.usable() != nil || l.finishChange() != nil || now.truncations != seen.truncations || first < 0 {
+	if l.checkOpen() != nil || l.finishPendingSteps() != nil || now.truncations != seen.truncations || first < 0 {
 		return errors.Join(errPostponed, cleaned.Remove())
 	}
 	// Each step must be durable before the next, since List judges by the names that it finds.
 	err := l.dir.Sync()
 	if err == nil {
-		err = cleaned.Promote(logfile.Swap)
+		err = cleaned.ChangeSuffixes(logfile.Swap)
 	}
 	if err != nil {
-		return errors.Join(err, cleaned.Abandon())
+		return errors.Join(err, cleaned.RemoveCleaned())
 	}
 	// From here on the next start would finish the swap, so there is no way back.
-	l.unfinished = l.publishSwap(first, old, cleaned)
+	l.pendingSteps = l.publishSwap(first, old, cleaned)
 	if err := l.runSteps(); err != nil {
 		return errors.Join(errPostponed, err)
 	}
@@ -229,7 +229,7 @@ func (l *Log) publishSwap(first int, old segment.Chain, cleaned *segment.Segment
 	}
 	for _, s := range old {
 		s.Close()
-		steps = append(steps, func() error { return l.discardSegment(s) })
+		steps = append(steps, func() error { return l.deleteSegment(s) })
 	}
-	return append(steps, l.dir.Sync, func() error { return cleaned.Promote(logfile.Live) }, l.dir.Sync)
+	return append(steps, l.dir.Sync, func() error { return cleaned.ChangeSuffixes(logfile.Live) }, l.dir.Sync)
 }

@@ -19,12 +19,12 @@ func (l *Log) runSteps() error {
 	if l.truncating {
 		defer l.generation.Add(1)
 	}
-	for ; len(l.unfinished) > 0; l.unfinished = l.unfinished[1:] {
-		if err := l.unfinished[0](); err != nil {
+	for ; len(l.pendingSteps) > 0; l.pendingSteps = l.pendingSteps[1:] {
+		if err := l.pendingSteps[0](); err != nil {
 			return l.failStep(err)
 		}
 	}
-	l.unfinished = nil
+	l.pendingSteps = nil
 	if l.truncating {
 		l.truncating = false
 		l.setCeiling(noCeiling)
@@ -37,19 +37,19 @@ func (l *Log) failStep(err error) error {
 	switch {
 	case isShortage(err):
 		l.owe(choreRetry)
-		return l.fault(err)
+		return l.reportError(err)
 	case segment.AsDamage(err) != nil: // Only a truncation reads.
 		l.logger().Error("a partition is offline until the broker restarts: it was being truncated at a damaged place", "dir", l.dir.Path(""), "cause", err)
-		l.home.Load().unclean.Store(true)
-		l.refuse(apierr.New(kerr.KafkaStorageError, "partition %s is offline: %s", l.partition, err.Error()))
-		return l.usable()
+		l.logDir.Load().unclean.Store(true)
+		l.markClosed(apierr.New(kerr.KafkaStorageError, "partition %s is offline: %s", l.partition, err.Error()))
+		return l.checkOpen()
 	default:
-		return l.fault(files.Fatal(err))
+		return l.reportError(files.Fatal(err))
 	}
 }
 
-// finishChange comes before any change to the log's layout. It needs layoutMu.
-func (l *Log) finishChange() error {
+// finishPendingSteps comes before any change to the log's layout. It needs layoutMu.
+func (l *Log) finishPendingSteps() error {
 	if l.truncating {
 		l.writeMu.Lock()
 		defer l.writeMu.Unlock()
@@ -61,17 +61,17 @@ func (l *Log) finishChange() error {
 // takes the locks even if it fails.
 func (l *Log) lockToChange() error {
 	l.layoutMu.Lock()
-	err := l.usable()
+	err := l.checkOpen()
 	if err == nil {
-		err = l.finishChange()
+		err = l.finishPendingSteps()
 	}
 	l.writeMu.Lock()
 	return err
 }
 
-// writable says why the log cannot take batches or epochs. It needs writeMu.
-func (l *Log) writable() error {
-	if err := l.usable(); err != nil || !l.truncating {
+// checkWritable says why the log cannot take batches or epochs. It needs writeMu.
+func (l *Log) checkWritable() error {
+	if err := l.checkOpen(); err != nil || !l.truncating {
 		return err
 	}
 	return apierr.New(kerr.KafkaStorageError, "the truncation of %s cannot be finished %w", l.partition, ErrResourceExhausted)

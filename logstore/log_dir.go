@@ -33,14 +33,14 @@ type logDir struct {
 	lock  io.Closer
 	meta  *logfile.MetaProperties // nil if the directory has none
 
-	cause      atomic.Pointer[error] // of its failure
-	full       atomic.Bool
-	roomy      atomic.Bool  // the last look found room for several allowances
-	renamed    atomic.Bool  // a partition was deleted, and that is not durable yet
-	unclean    atomic.Bool  // a log could not be closed in good order
-	allowance  atomic.Int64 // bytes that may be appended before the next look
-	refused    atomic.Int64 // the size of the append that did not fit
-	flushTurns chan struct{}
+	failedWith      atomic.Pointer[error] // of its failure
+	full            atomic.Bool
+	ampleSpace      atomic.Bool  // the last look found room for several allowances
+	unsyncedDeletes atomic.Bool  // a partition was deleted, and that is not durable yet
+	unclean         atomic.Bool  // a log could not be closed in good order
+	allowance       atomic.Int64 // bytes that may be appended before the next look
+	refusedBytes    atomic.Int64 // the size of the append that did not fit
+	flushTurns      chan struct{}
 
 	logCount int // guarded by Store.mu
 
@@ -57,7 +57,7 @@ type logDir struct {
 
 func (d *logDir) state() DirState {
 	switch {
-	case d.cause.Load() != nil:
+	case d.failedWith.Load() != nil:
 		return DirFailed
 	case d.full.Load():
 		return DirFull
@@ -67,15 +67,15 @@ func (d *logDir) state() DirState {
 }
 
 func (d *logDir) failure() error {
-	if err := d.cause.Load(); err != nil {
+	if err := d.failedWith.Load(); err != nil {
 		return *err
 	}
 	return nil
 }
 
-// fault judges the error of a file operation, and returns the one for a client.
+// reportError judges the error of a file operation, and returns the one for a client.
 // It takes no lock.
-func (d *logDir) fault(err error) error {
+func (d *logDir) reportError(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -86,7 +86,7 @@ func (d *logDir) fault(err error) error {
 		return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w: %w", d.path, ErrResourceExhausted, err)
 	}
 	failure := apierr.New(kerr.KafkaStorageError, "log directory %s has failed: %w", d.path, err)
-	if d.cause.CompareAndSwap(nil, &failure) {
+	if d.failedWith.CompareAndSwap(nil, &failure) {
 		d.store.logger.Error("a log directory has failed: its partitions are offline until the broker restarts", "dir", d.path, "cause", err)
 		d.store.dirsChanged.raise()
 	}
@@ -107,81 +107,81 @@ func (d *logDir) setFull(full bool, details ...any) {
 	d.store.dirsChanged.raise()
 }
 
-// claim asks for room to append. It makes a system call only when the
+// reserveSpace asks for room to append. It makes a system call only when the
 // allowance has run out.
-func (d *logDir) claim(size int64) error {
+func (d *logDir) reserveSpace(size int64) error {
 	if !d.full.Load() && d.allowance.Add(-size) >= 0 {
 		return nil
 	}
 	if !d.full.Load() {
-		room, reserve, err := d.room()
+		free, reserve, err := d.freeSpace()
 		if err != nil {
-			return d.fault(err)
+			return d.reportError(err)
 		}
-		if room >= size {
-			d.allow(room - size)
+		if free >= size {
+			d.setAllowance(free - size)
 			return nil
 		}
-		d.refused.Store(size)
-		d.setFull(true, "free_bytes", room+reserve, "reserve_bytes", reserve)
+		d.refusedBytes.Store(size)
+		d.setFull(true, "free_bytes", free+reserve, "reserve_bytes", reserve)
 	}
 	return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w", d.path, ErrResourceExhausted)
 }
 
-// spare grants bytes that would be nice to have, only while there is plenty of room.
-func (d *logDir) spare(size int64) bool {
-	if d.full.Load() || !d.roomy.Load() {
+// grantPreallocation grants bytes that would be nice to have, only while there is plenty of room.
+func (d *logDir) grantPreallocation(size int64) bool {
+	if d.full.Load() || !d.ampleSpace.Load() {
 		return false
 	}
 	d.allowance.Add(-size)
 	return true
 }
 
-// require refuses work that must not stop halfway, unless the bytes are free. They
+// requireSpace refuses work that must not stop halfway, unless the bytes are free. They
 // may come from the reserve.
-func (d *logDir) require(size int64) error {
-	room, reserve, err := d.room()
-	if err == nil && room+reserve < size {
+func (d *logDir) requireSpace(size int64) error {
+	free, reserve, err := d.freeSpace()
+	if err == nil && free+reserve < size {
 		err = syscall.ENOSPC
 	}
-	return d.fault(err)
+	return d.reportError(err)
 }
 
-// allow grants only a part of the room, since others may share the volume.
-func (d *logDir) allow(room int64) {
-	d.allowance.Store(min(room/4, maxAllowance))
-	d.roomy.Store(room/4 >= maxAllowance)
+// setAllowance grants only a part of the room, since others may share the volume.
+func (d *logDir) setAllowance(free int64) {
+	d.allowance.Store(min(free/4, maxAllowance))
+	d.ampleSpace.Store(free/4 >= maxAllowance)
 }
 
-// room returns the free bytes beyond the reserve, and the reserve.
-func (d *logDir) room() (room, reserve int64, err error) {
+// freeSpace returns the free bytes beyond the reserve, and the reserve.
+func (d *logDir) freeSpace() (free, reserve int64, err error) {
 	space, err := d.store.fs.Space(d.path)
 	reserve = space.Reserve(d.store.settings.Broker().LogDirReserveBytes)
 	return space.Free - reserve, reserve, err
 }
 
-// examine notices what no append may show: that the directory has gone or
+// checkHealth notices what no append may show: that the directory has gone or
 // turned read-only, that others have filled it, or that there is room again.
-func (d *logDir) examine() {
+func (d *logDir) checkHealth() {
 	if d.failure() != nil {
 		return
 	}
-	room, reserve, err := d.room()
+	free, reserve, err := d.freeSpace()
 	if err == nil {
-		err = d.files.Probe(logfile.MetaPropertiesFile)
+		err = d.files.CheckWritable(logfile.MetaPropertiesFile)
 	}
-	if d.fault(err) != nil {
+	if d.reportError(err) != nil {
 		return
 	}
-	d.allow(room)
+	d.setAllowance(free)
 	switch {
-	case room <= 0:
-		d.setFull(true, "free_bytes", room+reserve, "reserve_bytes", reserve)
-	case room >= max(reserve/4, d.refused.Load()): // The margin keeps the state from flapping.
+	case free <= 0:
+		d.setFull(true, "free_bytes", free+reserve, "reserve_bytes", reserve)
+	case free >= max(reserve/4, d.refusedBytes.Load()): // The margin keeps the state from flapping.
 		if d.full.Load() && d.lowerAllCheckpoints() != nil {
 			return
 		}
-		d.refused.Store(0)
-		d.setFull(false, "free_bytes", room+reserve)
+		d.refusedBytes.Store(0)
+		d.setFull(false, "free_bytes", free+reserve)
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// throttle holds all its callers together to a rate, in the order of their calls.
-type throttle struct {
+// throttler holds all its callers together to a rate, in the order of their calls.
+type throttler struct {
 	// rate is in bytes per second. A caller that waits asks again every second.
 	rate func() float64
 
@@ -16,8 +16,8 @@ type throttle struct {
 	grantedAt      time.Time
 }
 
-// pass waits until the rate allows the bytes. Short waits are saved up.
-func (t *throttle) pass(ctx context.Context, bytes int) error {
+// wait waits until the rate allows the bytes. Short waits are saved up.
+func (t *throttler) wait(ctx context.Context, bytes int) error {
 	const shortestPause, longestPause = 0.01, 1.0
 	for rate, turn := max(t.rate(), 1), 0.0; ; rate = max(t.rate(), 1) {
 		asked, granted := t.advance(rate, float64(bytes))
@@ -32,7 +32,7 @@ func (t *throttle) pass(ctx context.Context, bytes int) error {
 }
 
 // advance grants what the time since the last call allows, then asks for more.
-func (t *throttle) advance(rate, more float64) (asked, granted float64) {
+func (t *throttler) advance(rate, more float64) (asked, granted float64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()

@@ -35,8 +35,8 @@ func (e *InvalidRecords) Error() string {
 	return fmt.Sprintf("%s (and %d more)", first, e.Total-1)
 }
 
-// judge applies a topic's rules to each record of a new batch.
-type judge struct {
+// validator applies a topic's rules to each record of a new batch.
+type validator struct {
 	rules            Rules
 	earliest, latest int64 // the timestamps allowed
 	claimsAppendTime bool  // the producer set a flag that is the broker's
@@ -44,12 +44,12 @@ type judge struct {
 	count        int32
 	maxTimestamp int64
 	mustRewrite  bool // the records are acceptable, but not as they are stored
-	faults       *InvalidRecords
+	invalid      *InvalidRecords
 	badTimestamp bool
 }
 
-func newJudge(rules *Rules, first Batch) judge {
-	j := judge{
+func newValidator(rules *Rules, first Batch) validator {
+	j := validator{
 		rules: *rules, earliest: math.MinInt64, latest: math.MaxInt64,
 		claimsAppendTime: first.IsLogAppendTime(), maxTimestamp: NoTimestamp,
 	}
@@ -63,15 +63,15 @@ func newJudge(rules *Rules, first Batch) judge {
 	return j
 }
 
-// walk judges a magic 2 batch that is to be stored as it is.
-func (j *judge) walk(b Batch, slot *codec.Slot) error {
+// validateInPlace judges a magic 2 batch that is to be stored as it is.
+func (j *validator) validateInPlace(b Batch, slot *codec.Slot) error {
 	c := newCursor(b, b[HeaderSize:], slot)
 	defer c.close()
 	// Clearing the flag would bare timestamps that nobody has judged.
 	j.mustRewrite = j.claimsAppendTime
 	for count := b.Count(); j.count < count; {
 		if !j.claimsAppendTime {
-			if c.data = j.skim(c.data, b.int64At(baseTimestampAt), count); j.count == count {
+			if c.data = j.checkFast(c.data, b.int64At(baseTimestampAt), count); j.count == count {
 				break
 			}
 		}
@@ -92,12 +92,12 @@ func (j *judge) walk(b Batch, slot *codec.Slot) error {
 	if err := c.checkEnd(); err != nil {
 		return err
 	}
-	return j.verdict()
+	return j.result()
 }
 
 // copyRecords judges the records of whole batches, and adds them to e at
 // consecutive offsets until the outcome is certain to be a refusal.
-func (j *judge) copyRecords(e *encoder, batches []byte, slot *codec.Slot) error {
+func (j *validator) copyRecords(e *encoder, batches []byte, slot *codec.Slot) error {
 	for len(batches) > 0 {
 		b, rest, err := Next(batches)
 		if err != nil {
@@ -111,7 +111,7 @@ func (j *judge) copyRecords(e *encoder, batches []byte, slot *codec.Slot) error 
 				innerErr = checkInner(b, r.message)
 			}
 			r.Offset = int64(j.count)
-			if j.check(r); j.faults == nil && e.out.Len() <= j.rules.MaxBatchBytes {
+			if j.check(r); j.invalid == nil && e.out.Len() <= j.rules.MaxBatchBytes {
 				e.add(r)
 			}
 			return innerErr == nil
@@ -120,7 +120,7 @@ func (j *judge) copyRecords(e *encoder, batches []byte, slot *codec.Slot) error 
 			return err
 		}
 	}
-	return j.verdict()
+	return j.result()
 }
 
 func checkInner(wrapper, inner Batch) error {
@@ -131,45 +131,45 @@ func checkInner(wrapper, inner Batch) error {
 }
 
 // check judges the next record.
-func (j *judge) check(r Record) {
+func (j *validator) check(r Record) {
 	keepsTimestamp := !j.rules.LogAppendTime && r.Timestamp != NoTimestamp
 	switch {
 	case j.rules.RequireKeys && r.Key == nil:
-		j.refuse(func() string { return "a compacted topic needs a key on every record" })
+		j.reject(func() string { return "a compacted topic needs a key on every record" })
 	case keepsTimestamp && r.Timestamp < j.earliest:
-		j.refuseTimestamp(r.Timestamp, "before", j.earliest)
+		j.rejectTimestamp(r.Timestamp, "before", j.earliest)
 	case keepsTimestamp && r.Timestamp > j.latest:
-		j.refuseTimestamp(r.Timestamp, "after", j.latest)
+		j.rejectTimestamp(r.Timestamp, "after", j.latest)
 	case !keepsTimestamp && j.claimsAppendTime:
 		j.badTimestamp = true
-		j.refuse(func() string { return "only a broker may set the timestamp type to LogAppendTime" })
+		j.reject(func() string { return "only a broker may set the timestamp type to LogAppendTime" })
 	}
 	j.maxTimestamp = max(j.maxTimestamp, r.Timestamp)
 	j.count++
 }
 
-func (j *judge) refuseTimestamp(timestamp int64, side string, limit int64) {
+func (j *validator) rejectTimestamp(timestamp int64, side string, limit int64) {
 	j.badTimestamp = true
-	j.refuse(func() string {
+	j.reject(func() string {
 		return fmt.Sprintf("timestamp %d is out of range: message.timestamp.%s.max.ms allows none %s %d", timestamp, side, side, limit)
 	})
 }
 
-func (j *judge) refuse(message func() string) {
-	if j.faults == nil {
-		j.faults = new(InvalidRecords)
+func (j *validator) reject(message func() string) {
+	if j.invalid == nil {
+		j.invalid = new(InvalidRecords)
 	}
-	if j.faults.Total++; j.faults.Total <= maxListedRecords {
-		j.faults.Records = append(j.faults.Records, InvalidRecord{Index: j.count, Message: message()})
+	if j.invalid.Total++; j.invalid.Total <= maxListedRecords {
+		j.invalid.Records = append(j.invalid.Records, InvalidRecord{Index: j.count, Message: message()})
 	}
 }
 
-func (j *judge) verdict() error {
+func (j *validator) result() error {
 	switch {
-	case j.faults == nil:
+	case j.invalid == nil:
 		return nil
 	case j.badTimestamp:
-		return apierr.New(kerr.InvalidTimestamp, "%w", j.faults)
+		return apierr.New(kerr.InvalidTimestamp, "%w", j.invalid)
 	}
-	return apierr.New(kerr.InvalidRecord, "%w", j.faults)
+	return apierr.New(kerr.InvalidRecord, "%w", j.invalid)
 }

@@ -13,22 +13,22 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
-// Remembered is how many batches a producer may have in flight, and so resend.
-const Remembered = 5
+// RetainedBatches is how many batches a producer may have in flight, and so resend.
+const RetainedBatches = 5
 
 const none = -1
 
-// Written is a batch that is in the log.
-type Written struct {
+// BatchMetadata is a batch that is in the log.
+type BatchMetadata struct {
 	LastOffset   int64
 	Timestamp    int64
 	LastSequence int32
 	OffsetDelta  int32
 }
 
-func written(h *record.Header) Written {
+func metadataOf(h *record.Header) BatchMetadata {
 	delta := int32(h.LastOffset - h.BaseOffset)
-	w := Written{LastOffset: h.LastOffset, Timestamp: h.MaxTimestamp, LastSequence: record.NoSequence, OffsetDelta: delta}
+	w := BatchMetadata{LastOffset: h.LastOffset, Timestamp: h.MaxTimestamp, LastSequence: record.NoSequence, OffsetDelta: delta}
 	if h.BaseSequence != record.NoSequence {
 		w.LastSequence = record.AddSequence(h.BaseSequence, delta)
 	}
@@ -36,47 +36,47 @@ func written(h *record.Header) Written {
 }
 
 // BaseOffset returns the batch's first offset.
-func (w Written) BaseOffset() int64 { return w.LastOffset - int64(w.OffsetDelta) }
+func (w BatchMetadata) BaseOffset() int64 { return w.LastOffset - int64(w.OffsetDelta) }
 
-type state struct {
-	batches          [Remembered]Written // newest first
+type entry struct {
+	batches          [RetainedBatches]BatchMetadata // newest first
 	timestamp        int64
 	txnStart         int64
 	coordinatorEpoch int32
 	epoch            int16
 	count            int8
-	// partial says that a snapshot, which keeps one batch, hid the earlier ones.
-	partial bool
+	// fromSnapshot says that a snapshot, which keeps one batch, hid the earlier ones.
+	fromSnapshot bool
 }
 
-func (s *state) lastSequence() int32 {
+func (s *entry) lastSequence() int32 {
 	if s.count == 0 {
 		return record.NoSequence
 	}
 	return s.batches[0].LastSequence
 }
 
-// Table is the state of all producers of a log. The zero value is empty.
-type Table struct {
-	producers     map[int64]*state
-	open          []int64 // the first offsets of open transactions, rising
+// State is the state of all producers of a log. The zero value is empty.
+type State struct {
+	producers     map[int64]*entry
+	openTxns      []int64 // the first offsets of open transactions, rising
 	verifications map[int64]verification
 }
 
 // Len returns the number of producers.
-func (t *Table) Len() int { return len(t.producers) }
+func (t *State) Len() int { return len(t.producers) }
 
-// Event is a batch as far as producers are concerned.
-type Event struct {
+// Batch is a batch as far as producers are concerned.
+type Batch struct {
 	*record.Header
 	// Marker is valid if Ends is set.
-	Marker record.Marker
-	Ends   bool
+	Marker  record.Marker
+	EndsTxn bool
 }
 
-// EventOf reads a batch, whose body is needed only if it is a control batch.
-func EventOf(h *record.Header, batch record.Batch) (Event, error) {
-	e := Event{Header: h}
+// ParseBatch reads a batch, whose body is needed only if it is a control batch.
+func ParseBatch(h *record.Header, batch record.Batch) (Batch, error) {
+	e := Batch{Header: h}
 	if !h.IsControl {
 		return e, nil
 	}
@@ -84,12 +84,12 @@ func EventOf(h *record.Header, batch record.Batch) (Event, error) {
 	if errors.Is(err, record.ErrNoMarker) {
 		return e, nil
 	}
-	e.Marker, e.Ends = marker, err == nil
+	e.Marker, e.EndsTxn = marker, err == nil
 	return e, err
 }
 
-// Outcome is what a batch did to its producer's transaction.
-type Outcome struct {
+// TxnChange is what a batch did to its producer's transaction.
+type TxnChange struct {
 	Began, Ended, Aborted bool
 	// Txn has only its first offset unless the transaction has ended.
 	Txn logfile.AbortedTxn
@@ -97,68 +97,68 @@ type Outcome struct {
 
 // Apply takes in a batch that is in the log. It refuses nothing: the leader
 // that wrote the batch has judged it.
-func (t *Table) Apply(e Event) Outcome {
+func (t *State) Apply(e Batch) TxnChange {
 	if e.ProducerID < 0 {
-		return Outcome{}
+		return TxnChange{}
 	}
 	if e.IsTransactional {
 		delete(t.verifications, e.ProducerID)
 	}
-	if e.IsControl && !e.Ends {
-		return Outcome{}
+	if e.IsControl && !e.EndsTxn {
+		return TxnChange{}
 	}
 	s := t.producers[e.ProducerID]
 	if s == nil {
 		s = t.add(e.ProducerID)
 	}
 	if s.epoch != e.ProducerEpoch {
-		s.epoch, s.count, s.partial = e.ProducerEpoch, 0, false
+		s.epoch, s.count, s.fromSnapshot = e.ProducerEpoch, 0, false
 	}
 	s.timestamp = e.MaxTimestamp
-	if e.Ends {
+	if e.EndsTxn {
 		return t.endTransaction(s, e)
 	}
 	copy(s.batches[1:], s.batches[:])
-	s.batches[0], s.count = written(e.Header), min(s.count+1, Remembered)
+	s.batches[0], s.count = metadataOf(e.Header), min(s.count+1, RetainedBatches)
 	if !e.IsTransactional || s.txnStart != none {
-		return Outcome{}
+		return TxnChange{}
 	}
 	s.txnStart = e.BaseOffset
-	t.open = append(t.open, s.txnStart)
-	return Outcome{Began: true, Txn: logfile.AbortedTxn{FirstOffset: s.txnStart}}
+	t.openTxns = append(t.openTxns, s.txnStart)
+	return TxnChange{Began: true, Txn: logfile.AbortedTxn{FirstOffset: s.txnStart}}
 }
 
-func (t *Table) add(id int64) *state {
+func (t *State) add(id int64) *entry {
 	if t.producers == nil {
-		t.producers = make(map[int64]*state)
+		t.producers = make(map[int64]*entry)
 	}
-	s := &state{epoch: record.NoProducerEpoch, txnStart: none, coordinatorEpoch: none}
+	s := &entry{epoch: record.NoProducerEpoch, txnStart: none, coordinatorEpoch: none}
 	t.producers[id] = s
 	return s
 }
 
-func (t *Table) endTransaction(s *state, e Event) Outcome {
+func (t *State) endTransaction(s *entry, e Batch) TxnChange {
 	s.coordinatorEpoch = e.Marker.CoordinatorEpoch
 	if s.txnStart == none {
-		return Outcome{}
+		return TxnChange{}
 	}
 	txn := logfile.AbortedTxn{ProducerID: e.ProducerID, FirstOffset: s.txnStart, LastOffset: e.BaseOffset, LastStableOffset: e.BaseOffset + 1}
-	if i, found := slices.BinarySearch(t.open, s.txnStart); found {
-		t.open = slices.Delete(t.open, i, i+1)
+	if i, found := slices.BinarySearch(t.openTxns, s.txnStart); found {
+		t.openTxns = slices.Delete(t.openTxns, i, i+1)
 	}
-	if len(t.open) > 0 {
-		txn.LastStableOffset = t.open[0]
+	if len(t.openTxns) > 0 {
+		txn.LastStableOffset = t.openTxns[0]
 	}
 	s.txnStart = none
-	return Outcome{Ended: true, Aborted: !e.Marker.Commit, Txn: txn}
+	return TxnChange{Ended: true, Aborted: !e.Marker.Commit, Txn: txn}
 }
 
 // Expire forgets the producers and verifications that are not newer than
 // horizon, a time in Unix milliseconds. An open transaction never expires.
-func (t *Table) Expire(horizon int64) {
+func (t *State) Expire(cutoff int64) {
 	before := len(t.producers)
-	maps.DeleteFunc(t.producers, func(_ int64, s *state) bool { return s.txnStart == none && s.timestamp <= horizon })
-	maps.DeleteFunc(t.verifications, func(_ int64, v verification) bool { return v.startedAt <= horizon })
+	maps.DeleteFunc(t.producers, func(_ int64, s *entry) bool { return s.txnStart == none && s.timestamp <= cutoff })
+	maps.DeleteFunc(t.verifications, func(_ int64, v verification) bool { return v.startedAt <= cutoff })
 	if len(t.producers) < before/2 { // A map never gives memory back.
 		t.producers = maps.Collect(maps.All(t.producers))
 	}
@@ -166,8 +166,8 @@ func (t *Table) Expire(horizon int64) {
 
 // Limit makes room if more than most producers have no open transaction, by
 // forgetting the longest silent eighth of them. It returns their number.
-func (t *Table) Limit(most int) int {
-	if len(t.producers)-len(t.open) <= most {
+func (t *State) Limit(limit int) int {
+	if len(t.producers)-len(t.openTxns) <= limit {
 		return 0
 	}
 	var idle []int64
@@ -180,7 +180,7 @@ func (t *Table) Limit(most int) int {
 	slices.SortFunc(idle, func(a, b int64) int {
 		return cmp.Or(cmp.Compare(t.producers[a].batches[0].LastOffset, t.producers[b].batches[0].LastOffset), cmp.Compare(a, b))
 	})
-	idle = idle[:max(len(idle)-(most-most/8), 0)]
+	idle = idle[:max(len(idle)-(limit-limit/8), 0)]
 	for _, id := range idle {
 		delete(t.producers, id)
 	}
@@ -188,7 +188,7 @@ func (t *Table) Limit(most int) int {
 }
 
 // Entries returns the table as a snapshot holds it, by producer id.
-func (t *Table) Entries() []logfile.ProducerEntry {
+func (t *State) Entries() []logfile.ProducerEntry {
 	entries := make([]logfile.ProducerEntry, 0, len(t.producers))
 	for _, id := range slices.Sorted(maps.Keys(t.producers)) {
 		s := t.producers[id]
@@ -205,19 +205,19 @@ func (t *Table) Entries() []logfile.ProducerEntry {
 }
 
 // Restore returns the table that a snapshot holds.
-func Restore(entries []logfile.ProducerEntry) Table {
-	var t Table
+func Restore(entries []logfile.ProducerEntry) State {
+	var t State
 	for _, e := range entries {
 		s := t.add(e.ProducerID)
 		s.epoch, s.timestamp, s.coordinatorEpoch = e.Epoch, e.Timestamp, e.CoordinatorEpoch
 		if e.LastOffset >= 0 {
-			s.batches[0], s.count, s.partial = Written{e.LastOffset, e.Timestamp, e.LastSequence, e.OffsetDelta}, 1, true
+			s.batches[0], s.count, s.fromSnapshot = BatchMetadata{e.LastOffset, e.Timestamp, e.LastSequence, e.OffsetDelta}, 1, true
 		}
 		if e.TxnFirstOffset >= 0 {
 			s.txnStart = e.TxnFirstOffset
-			t.open = append(t.open, s.txnStart)
+			t.openTxns = append(t.openTxns, s.txnStart)
 		}
 	}
-	slices.Sort(t.open)
+	slices.Sort(t.openTxns)
 	return t
 }

@@ -74,13 +74,13 @@ func errNoBatch(data []byte) error {
 	return invalid("the %d bytes for the partition hold no whole batch", len(data))
 }
 
-// Admitted is a batch that may enter the log, and lacks only its place there.
-type Admitted struct {
+// Validated is a batch that may enter the log, and lacks only its place there.
+type Validated struct {
 	batch  Batch
 	buffer *[]byte // that batch lies in, if it was rewritten
 }
 
-// Admit validates what a producer sent for one partition, and turns it into
+// Validate validates what a producer sent for one partition, and turns it into
 // exactly one magic 2 batch. That is data itself, corrected in place, unless
 // the magic, the codec or the records' offsets have to change. As in Kafka, a
 // partial batch at the end is ignored.
@@ -89,8 +89,8 @@ type Admitted struct {
 // MESSAGE_TOO_LARGE, INVALID_RECORD, INVALID_TIMESTAMP, and
 // UNKNOWN_SERVER_ERROR for what cannot be decompressed. Those that blame
 // single records wrap an *InvalidRecords.
-func Admit(data []byte, rules Rules) (Admitted, error) {
-	a, err := admit(data, &rules)
+func Validate(data []byte, rules Rules) (Validated, error) {
+	a, err := validate(data, &rules)
 	if errors.Is(err, errUndecodable) {
 		// A client would retry CORRUPT_MESSAGE, and the CRC shows it is no accident.
 		err = apierr.New(kerr.UnknownServerError, "%s", err.Error())
@@ -98,37 +98,37 @@ func Admit(data []byte, rules Rules) (Admitted, error) {
 	return a, err
 }
 
-func admit(data []byte, rules *Rules) (Admitted, error) {
+func validate(data []byte, rules *Rules) (Validated, error) {
 	first, whole, err := checkBatches(data, rules)
 	if err != nil {
-		return Admitted{}, err
+		return Validated{}, err
 	}
 	target := first.Codec()
 	if rules.Recompress && !first.IsControl() {
 		target = rules.Codec
 	}
-	var a Admitted
+	var a Validated
 	err = inSlot(first.Codec() != None || target != None, func(slot *codec.Slot) (err error) {
-		a, err = admitRecords(first, whole, target, rules, slot)
+		a, err = validateRecords(first, whole, target, rules, slot)
 		return err
 	})
 	return a, err
 }
 
-// admitRecords changes nothing unless it succeeds.
-func admitRecords(first Batch, whole []byte, target Codec, rules *Rules, slot *codec.Slot) (Admitted, error) {
+// validateRecords changes nothing unless it succeeds.
+func validateRecords(first Batch, whole []byte, target Codec, rules *Rules, slot *codec.Slot) (Validated, error) {
 	if !first.isLegacy() {
 		if err := checkHeader(first, rules); err != nil {
-			return Admitted{}, err
+			return Validated{}, err
 		}
 		if target == first.Codec() {
-			j := newJudge(rules, first)
-			if err := j.walk(first, slot); err != nil {
-				return Admitted{}, err
+			j := newValidator(rules, first)
+			if err := j.validateInPlace(first, slot); err != nil {
+				return Validated{}, err
 			}
 			if !j.mustRewrite {
 				first.setTimestamps(rules.LogAppendTime, j.maxTimestamp)
-				return Admitted{batch: first}, nil
+				return Validated{batch: first}, nil
 			}
 		}
 	}
@@ -208,7 +208,7 @@ func (b Batch) setTimestamps(logAppendTime bool, maxTimestamp int64) {
 	if attributes != b.attributes() || maxTimestamp != b.MaxTimestamp() {
 		b[attributesAt+1] = attributes
 		be.PutUint64(b[maxTimestampAt:], uint64(maxTimestamp))
-		b.seal()
+		b.setLengthAndCRC()
 	}
 }
 
@@ -218,12 +218,12 @@ const maxPooledBytes = 4 << 20
 var rewriteBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // rewrite judges the records of batches while it gathers them into a new one.
-func rewrite(first Batch, batches []byte, target Codec, rules *Rules, slot *codec.Slot) (Admitted, error) {
+func rewrite(first Batch, batches []byte, target Codec, rules *Rules, slot *codec.Slot) (Validated, error) {
 	h := first.Header()
 	h.BaseOffset, h.LastOffset, h.Codec = 0, 0, target
-	a := Admitted{buffer: rewriteBuffers.Get().(*[]byte)}
+	a := Validated{buffer: rewriteBuffers.Get().(*[]byte)}
 	e := newEncoder((*a.buffer)[:0], h, rules.Levels)
-	j := newJudge(rules, first)
+	j := newValidator(rules, first)
 	err := j.copyRecords(&e, batches, slot)
 	if rules.LogAppendTime {
 		e.setAppendTime(time.Now().UnixMilli())
@@ -237,19 +237,19 @@ func rewrite(first Batch, batches []byte, target Codec, rules *Rules, slot *code
 	}
 	if err != nil {
 		a.Release()
-		return Admitted{}, err
+		return Validated{}, err
 	}
 	return a, nil
 }
 
 // Batch returns the batch, whose offsets and leader epoch mean nothing before
 // Stamp.
-func (a Admitted) Batch() Batch { return a.batch }
+func (a Validated) Batch() Batch { return a.batch }
 
-// Stamp gives the batch its place in the log, and returns the bytes to write.
+// AssignOffsets gives the batch its place in the log, and returns the bytes to write.
 // Under LogAppendTime it also brings the timestamp up to date, so that times
 // rise with offsets: read MaxTimestamp and AppendTime afterwards.
-func (a Admitted) Stamp(baseOffset int64, leaderEpoch int32) []byte {
+func (a Validated) AssignOffsets(baseOffset int64, leaderEpoch int32) []byte {
 	a.batch.SetBaseOffset(baseOffset)
 	a.batch.SetLeaderEpoch(leaderEpoch)
 	if a.batch.IsLogAppendTime() {
@@ -259,7 +259,7 @@ func (a Admitted) Stamp(baseOffset int64, leaderEpoch int32) []byte {
 }
 
 // AppendTime returns the timestamp that the broker set, or NoTimestamp.
-func (a Admitted) AppendTime() int64 {
+func (a Validated) AppendTime() int64 {
 	if !a.batch.IsLogAppendTime() {
 		return NoTimestamp
 	}
@@ -267,7 +267,7 @@ func (a Admitted) AppendTime() int64 {
 }
 
 // Release ends the use of the batch. Call it at most once.
-func (a Admitted) Release() {
+func (a Validated) Release() {
 	if a.buffer != nil && cap(*a.buffer) <= maxPooledBytes {
 		rewriteBuffers.Put(a.buffer)
 	}

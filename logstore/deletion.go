@@ -9,32 +9,32 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
-// trash is the renamed files and directories that wait to be removed. What is
+// deletionQueue is the renamed files and directories that wait to be removed. What is
 // left of it at Close, the next Load finds by its name.
-type trash struct {
+type deletionQueue struct {
 	mu    sync.Mutex
-	items []rubbish
+	items []pendingDelete
 }
 
-type rubbish struct {
+type pendingDelete struct {
 	dir  *logDir
 	path string
 	due  time.Time
 }
 
-func (s *Store) discard(d *logDir, path string, delay time.Duration) {
-	s.trash.mu.Lock()
-	s.trash.items = append(s.trash.items, rubbish{d, path, time.Now().Add(delay)})
-	s.trash.mu.Unlock()
-	s.trashChanged.raise()
+func (s *Store) scheduleDeletion(d *logDir, path string, delay time.Duration) {
+	s.deletions.mu.Lock()
+	s.deletions.items = append(s.deletions.items, pendingDelete{d, path, time.Now().Add(delay)})
+	s.deletions.mu.Unlock()
+	s.deletionsChanged.raise()
 }
 
 // takeDue returns what may go now, and how long until more may.
-func (t *trash) takeDue() (due []rubbish, wait time.Duration) {
+func (t *deletionQueue) takeDue() (due []pendingDelete, wait time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now, wait := time.Now(), config.Forever
-	t.items = slices.DeleteFunc(t.items, func(item rubbish) bool {
+	t.items = slices.DeleteFunc(t.items, func(item pendingDelete) bool {
 		if item.due.After(now) && item.dir.state() == DirOnline {
 			wait = min(wait, item.due.Sub(now))
 			return false
@@ -51,8 +51,8 @@ func (s *Store) SyncDeletions() error {
 	var errs error
 	for _, d := range s.dirs {
 		if err := d.failure(); err == nil {
-			errs = errors.Join(errs, d.fault(d.files.Sync()))
-		} else if d.renamed.Load() {
+			errs = errors.Join(errs, d.reportError(d.files.Sync()))
+		} else if d.unsyncedDeletes.Load() {
 			errs = errors.Join(errs, err)
 		}
 	}
@@ -60,19 +60,19 @@ func (s *Store) SyncDeletions() error {
 }
 
 func (d *logDir) syncRenames() {
-	if !d.renamed.Swap(false) {
+	if !d.unsyncedDeletes.Swap(false) {
 		return
 	}
 	if err := d.files.Sync(); err != nil {
-		d.renamed.Store(true) // before SyncDeletions can see the failure
-		_ = d.fault(err)
+		d.unsyncedDeletes.Store(true) // before SyncDeletions can see the failure
+		_ = d.reportError(err)
 	}
 }
 
-func (s *Store) trashLoop() {
-	for wait := time.Duration(0); await(s.ctx, s.trashChanged, wait); {
-		var due []rubbish
-		due, wait = s.trash.takeDue()
+func (s *Store) deletionLoop() {
+	for wait := time.Duration(0); await(s.ctx, s.deletionsChanged, wait); {
+		var due []pendingDelete
+		due, wait = s.deletions.takeDue()
 		// Until its rename is durable, a half-removed log could come back.
 		for _, d := range s.liveDirs() {
 			d.syncRenames()

@@ -19,16 +19,16 @@ import (
 
 // lockPartition takes a partition's stripe, if the Store serves.
 func (s *Store) lockPartition(partition TopicPartition) (*sync.Mutex, error) {
-	stripe := &s.stripes[maphash.Comparable(s.seed, partition)%uint64(len(s.stripes))]
-	stripe.Lock()
+	lock := &s.partitionLocks[maphash.Comparable(s.seed, partition)%uint64(len(s.partitionLocks))]
+	lock.Lock()
 	if !s.loaded.Load() {
-		stripe.Unlock()
+		lock.Unlock()
 		return nil, apierr.New(kerr.KafkaStorageError, "the log store is not loaded, or is closed")
 	}
-	return stripe, nil
+	return lock, nil
 }
 
-func (s *Store) find(partition TopicPartition) (*Log, offline) {
+func (s *Store) find(partition TopicPartition) (*Log, offlinePartition) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.logs[partition], s.offline[partition]
@@ -62,11 +62,11 @@ func (s *Store) Create(partition TopicPartition, options CreateOptions) (*Log, e
 	if err := validate(partition); err != nil {
 		return nil, err
 	}
-	stripe, err := s.lockPartition(partition)
+	lock, err := s.lockPartition(partition)
 	if err != nil {
 		return nil, err
 	}
-	defer stripe.Unlock()
+	defer lock.Unlock()
 	l, off := s.find(partition)
 	if off.cause != nil {
 		return nil, off.cause
@@ -76,7 +76,7 @@ func (s *Store) Create(partition TopicPartition, options CreateOptions) (*Log, e
 			return nil, err
 		}
 	}
-	if err := l.adopt(options.TopicID); err != nil {
+	if err := l.assignTopicID(options.TopicID); err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -90,7 +90,7 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 	}
 	var errs error
 	for range s.dirs {
-		d := s.place(partition)
+		d := s.chooseDir(partition)
 		if d == nil {
 			break
 		}
@@ -106,24 +106,24 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 		s.countLog(d, -1)
 		errs = errors.Join(errs, err)
 		// What stayed here would outlive the deletion of a log in the next directory.
-		if begun && !d.clearAway(partition) {
+		if begun && !d.removeFailedCreation(partition) {
 			break
 		}
 	}
 	return nil, cmp.Or(errs, s.allFailed())
 }
 
-// place counts a new log in the directory that Move asked for, or else in the
+// chooseDir counts a new log in the directory that Move asked for, or else in the
 // one with the fewest, sparing those that are full.
-func (s *Store) place(partition TopicPartition) *logDir {
+func (s *Store) chooseDir(partition TopicPartition) *logDir {
 	live := s.liveDirs()
 	if len(live) == 0 {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	d := s.wishes[partition]
-	delete(s.wishes, partition)
+	d := s.preferredDirs[partition]
+	delete(s.preferredDirs, partition)
 	if !slices.Contains(live, d) {
 		d = slices.MinFunc(live, func(a, b *logDir) int {
 			return cmp.Or(cmp.Compare(a.state(), b.state()), cmp.Compare(a.logCount, b.logCount))
@@ -146,16 +146,16 @@ func (d *logDir) createLog(partition TopicPartition) (l *Log, begun bool, err er
 		return nil, false, err
 	}
 	if err := d.store.fs.MkdirAll(d.files.Path(partition.String())); err != nil {
-		return nil, false, d.fault(err)
+		return nil, false, d.reportError(err)
 	}
 	if l, err = d.loadLog(d.store.ctx, partition, history{}); err != nil {
-		return nil, true, d.loadFault(partition, err)
+		return nil, true, d.reportLoadError(partition, err)
 	}
 	return l, true, nil
 }
 
-// clearAway removes what a failed creation has left, and reports whether it could.
-func (d *logDir) clearAway(partition TopicPartition) bool {
+// removeFailedCreation removes what a failed creation has left, and reports whether it could.
+func (d *logDir) removeFailedCreation(partition TopicPartition) bool {
 	return d.neverHeldRecords(partition) && d.store.fs.RemoveAll(d.files.Path(partition.String())) == nil
 }
 
@@ -168,20 +168,20 @@ func (s *Store) register(l *Log) {
 	s.persistDue.raise()
 }
 
-func (l *Log) adopt(id TopicID) error {
+func (l *Log) assignTopicID(id TopicID) error {
 	if current := l.TopicID(); current == id || id.IsZero() {
-		return l.usable()
+		return l.checkOpen()
 	}
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.checkOpen(); err != nil {
 		return err
 	}
 	if !l.topicID.IsZero() {
 		return apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", l.dir.Path(""), l.topicID, id)
 	}
 	if err := l.dir.Write(pendingTopicIDFile, logfile.AppendPartitionMetadata(nil, id)); err != nil {
-		return l.fault(errors.Join(err, l.dir.Remove(pendingTopicIDFile)))
+		return l.reportError(errors.Join(err, l.dir.Remove(pendingTopicIDFile)))
 	}
 	l.saveSmallFile(partTopicID)
 	l.mu.Lock()
@@ -195,11 +195,11 @@ func (l *Log) adopt(id TopicID) error {
 // log, and does nothing if there is none. A log that is or may be in a failed
 // directory gives KAFKA_STORAGE_ERROR.
 func (s *Store) Delete(partition TopicPartition) error {
-	stripe, err := s.lockPartition(partition)
+	lock, err := s.lockPartition(partition)
 	if err != nil {
 		return err
 	}
-	defer stripe.Unlock()
+	defer lock.Unlock()
 	l, off := s.find(partition)
 	if l == nil {
 		// Success would let the topic's name pass on while this log may yet come back.
@@ -210,7 +210,7 @@ func (s *Store) Delete(partition TopicPartition) error {
 		}
 	}
 	for _, d := range off.dirs {
-		if err := d.discard(partition, partition.String(), s.settings.Topic(partition.Topic).FileDeleteDelay); err != nil {
+		if err := d.deletePartitionDir(partition, partition.String(), s.settings.Topic(partition.Topic).FileDeleteDelay); err != nil {
 			return err
 		}
 		d.setAbsent(partition, nil)
@@ -223,12 +223,12 @@ func (s *Store) Delete(partition TopicPartition) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if l != nil {
-		l.home.Load().logCount--
+		l.logDir.Load().logCount--
 		s.list = nil
 	}
 	delete(s.logs, partition)
 	delete(s.offline, partition)
-	delete(s.wishes, partition)
+	delete(s.preferredDirs, partition)
 	return nil
 }
 
@@ -236,34 +236,34 @@ func (l *Log) delete() error {
 	l.cancelMove()
 	l.lockAll()
 	defer l.unlockAll()
-	if err := l.home.Load().setAside(l.partition, l.dir); err != nil {
+	if err := l.logDir.Load().renameForDeletion(l.partition, l.dir); err != nil {
 		return err
 	}
-	l.refuse(apierr.New(kerr.NotLeaderForPartition, "this broker's replica of %s has been deleted", l.partition))
-	l.release()
-	l.store.discard(l.home.Load(), l.dir.Path(""), l.Config().FileDeleteDelay)
+	l.markClosed(apierr.New(kerr.NotLeaderForPartition, "this broker's replica of %s has been deleted", l.partition))
+	l.closeFiles()
+	l.store.scheduleDeletion(l.logDir.Load(), l.dir.Path(""), l.Config().FileDeleteDelay)
 	return nil
 }
 
-// setAside renames a partition's directory for deletion. Readers follow it there.
-func (d *logDir) setAside(partition TopicPartition, dir *files.Dir) error {
+// renameForDeletion renames a partition's directory for deletion. Readers follow it there.
+func (d *logDir) renameForDeletion(partition TopicPartition, dir *files.Dir) error {
 	if err := d.failure(); err != nil {
 		return err
 	}
-	if err := dir.Become(logfile.DirName(partition, logfile.DirDelete)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return d.fault(err)
+	if err := dir.RenameTo(logfile.DirName(partition, logfile.DirDelete)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return d.reportError(err)
 	}
-	d.renamed.Store(true)
+	d.unsyncedDeletes.Store(true)
 	return nil
 }
 
-// discard puts a partition's directory in the trash, if it belongs to no Log.
-func (d *logDir) discard(partition TopicPartition, name string, delay time.Duration) error {
+// deletePartitionDir puts a partition's directory in the trash, if it belongs to no Log.
+func (d *logDir) deletePartitionDir(partition TopicPartition, name string, delay time.Duration) error {
 	dir := d.store.cache.Dir(d.files.Path(name))
-	if err := d.setAside(partition, dir); err != nil {
+	if err := d.renameForDeletion(partition, dir); err != nil {
 		return err
 	}
-	d.store.discard(d, dir.Path(""), delay)
+	d.store.scheduleDeletion(d, dir.Path(""), delay)
 	return nil
 }
 
@@ -276,7 +276,7 @@ func (s *Store) Dirs() []DirInfo {
 		info := DirInfo{Path: d.path, Err: d.failure(), TotalBytes: -1, UsableBytes: -1}
 		if info.Err == nil {
 			space, err := s.fs.Space(d.path)
-			if info.Err = d.fault(err); info.Err == nil {
+			if info.Err = d.reportError(err); info.Err == nil {
 				info.TotalBytes, info.UsableBytes, info.Replicas = space.Total, space.Free, d.replicas(logs)
 			}
 		}
@@ -287,11 +287,11 @@ func (s *Store) Dirs() []DirInfo {
 
 func (d *logDir) replicas(logs []*Log) (replicas []ReplicaInfo) {
 	for _, l := range logs {
-		m := l.move.Load()
-		if l.home.Load() == d {
+		m := l.future.Load()
+		if l.logDir.Load() == d {
 			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: l.Size()})
 		} else if m != nil && m.to == d {
-			lag := max(l.Offsets().End-m.reached.Load(), 0)
+			lag := max(l.Offsets().End-m.endOffset.Load(), 0)
 			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: m.size.Load(), OffsetLag: lag, Future: true})
 		}
 	}

@@ -14,25 +14,25 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 )
 
-func TestHeadroomGoesBackAndLeavesSizeAndAgeAlone(t *testing.T) {
-	roll := func(r *rig) {
+func TestPreallocatedBlocksAreFreedWithoutChangingSizeOrAge(t *testing.T) {
+	roll := func(r *fixture) {
 		l := r.log(orders)
 		l.writeMu.Lock()
 		defer l.writeMu.Unlock()
 		r.must(l.roll(l.offsets.End))
 	}
-	fillDisk := func(r *rig) {
+	fillDisk := func(r *fixture) {
 		r.tune(func(t *config.Broker) { t.LogDirReserveBytes = math.MaxInt64 / 2 })
-		r.log(orders).home.Load().examine()
+		r.log(orders).logDir.Load().checkHealth()
 	}
-	for name, occasion := range map[string]func(*rig){
+	for name, occasion := range map[string]func(*fixture){
 		"at the roll":                  roll,
-		"at a roll after a restart":    func(r *rig) { r.restart(); roll(r) },
+		"at a roll after a restart":    func(r *fixture) { r.restart(); roll(r) },
 		"on a full disk":               fillDisk,
-		"on a full disk after restart": func(r *rig) { r.restart(); fillDisk(r) },
+		"on a full disk after restart": func(r *fixture) { r.restart(); fillDisk(r) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := diskRig(t).open()
+			r := diskFixture(t).open()
 			l := r.log(orders)
 			for i := range 40 {
 				r.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
@@ -40,7 +40,7 @@ func TestHeadroomGoesBackAndLeavesSizeAndAgeAlone(t *testing.T) {
 			path, size := filepath.Join(l.dir.Path(""), logfile.SegmentName(0, logfile.Log)), l.Size()
 			var volume unix.Statfs_t
 			r.must(unix.Statfs(path, &volume))
-			if volume.Type != unix.EXT4_SUPER_MAGIC || !l.home.Load().roomy.Load() {
+			if volume.Type != unix.EXT4_SUPER_MAGIC || !l.logDir.Load().ampleSpace.Load() {
 				t.Skip("only a roomy ext4 gives headroom")
 			}
 			written := time.Now().Add(-time.Hour)

@@ -28,15 +28,15 @@ type Entry struct {
 
 // load keeps trying until the partition is loaded or lost. Serving a part of
 // the state would hand out stale offsets and epochs.
-func (r *Runtime[S]) load(t *tenure[S]) {
-	s, began := t.shard, time.Now()
+func (r *Runtime[S]) load(l *leadership[S]) {
+	s, began := l.shard, time.Now()
 	for reported := false; ; {
-		err := r.tryLoad(t)
+		err := r.tryLoad(l)
 		if err == nil {
 			s.logger.Debug("coordinator partition loaded", "epoch", s.Epoch(), "took", time.Since(began))
 			return
 		}
-		if !s.pause() {
+		if !s.waitToRetry() {
 			return
 		}
 		if !reported && !errors.Is(err, kerr.NotLeaderForPartition) {
@@ -46,8 +46,8 @@ func (r *Runtime[S]) load(t *tenure[S]) {
 	}
 }
 
-func (r *Runtime[S]) tryLoad(t *tenure[S]) error {
-	s := t.shard
+func (r *Runtime[S]) tryLoad(l *leadership[S]) error {
+	s := l.shard
 	bounds, err := s.log.Bounds(s.partition)
 	if err != nil {
 		return err
@@ -59,8 +59,8 @@ func (r *Runtime[S]) tryLoad(t *tenure[S]) error {
 		return err
 	}
 	select {
-	case r.readers <- struct{}{}:
-		defer func() { <-r.readers }()
+	case r.loadSlots <- struct{}{}:
+		defer func() { <-r.loadSlots }()
 	case <-s.ctx.Done():
 		return s.errUnloaded()
 	}
@@ -69,13 +69,13 @@ func (r *Runtime[S]) tryLoad(t *tenure[S]) error {
 		return err
 	}
 	if !s.run(func() {
-		s.end, s.committed, t.state = bounds.End, bounds.End, state
+		s.end, s.highWatermark, l.state = bounds.End, bounds.End, state
 		state.Start()
-		for _, op := range t.deferred {
+		for _, op := range l.deferred {
 			op(state)
 		}
-		t.deferred = nil
-		close(t.loaded)
+		l.deferred = nil
+		close(l.loaded)
 	}) {
 		return s.errUnloaded()
 	}
@@ -85,7 +85,7 @@ func (r *Runtime[S]) tryLoad(t *tenure[S]) error {
 func (s *Shard) replay(state State, next, end int64, readBytes int) error {
 	var (
 		buffer  []byte
-		skipped skips
+		skipped skippedRecords
 	)
 	for next < end && s.ctx.Err() == nil {
 		var err error
@@ -114,14 +114,14 @@ func (s *Shard) replay(state State, next, end int64, readBytes int) error {
 	return nil
 }
 
-// skips notes what a load could not understand. Reading it again would not
+// skippedRecords notes what a load could not understand. Reading it again would not
 // help, and one bad record must not take every other key with it.
-type skips struct {
+type skippedRecords struct {
 	count int
 	first error
 }
 
-func (k *skips) note(offset int64, err error) {
+func (k *skippedRecords) add(offset int64, err error) {
 	if err == nil {
 		return
 	}
@@ -130,9 +130,9 @@ func (k *skips) note(offset int64, err error) {
 	}
 }
 
-func replayBatch(state State, batch record.Batch, from int64, skipped *skips) {
+func replayBatch(state State, batch record.Batch, from int64, skipped *skippedRecords) {
 	if err := batch.CheckCRC(); err != nil {
-		skipped.note(batch.LastOffset(), err)
+		skipped.add(batch.LastOffset(), err)
 		return
 	}
 	var producer *Producer
@@ -147,16 +147,16 @@ func replayBatch(state State, batch record.Batch, from int64, skipped *skips) {
 		if err == nil {
 			err = state.Replay(Entry{Offset: batch.LastOffset(), Producer: producer, Marker: &marker})
 		}
-		skipped.note(batch.LastOffset(), err)
+		skipped.add(batch.LastOffset(), err)
 		return
 	}
 	for r, err := range batch.Records() {
 		if err != nil {
-			skipped.note(batch.LastOffset(), err)
+			skipped.add(batch.LastOffset(), err)
 			return
 		}
 		if r.Offset >= from {
-			skipped.note(r.Offset, state.Replay(Entry{Offset: r.Offset, Record: Record{r.Key, r.Value}, Producer: producer}))
+			skipped.add(r.Offset, state.Replay(Entry{Offset: r.Offset, Record: Record{r.Key, r.Value}, Producer: producer}))
 		}
 	}
 }

@@ -22,7 +22,7 @@ type Log interface {
 
 // Bounds are a log's first offset, its high watermark, and the offset after
 // its last.
-type Bounds struct{ Start, Committed, End int64 }
+type Bounds struct{ Start, HighWatermark, End int64 }
 
 // Appended is a batch that is in the local log.
 type Appended struct {

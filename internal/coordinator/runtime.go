@@ -30,9 +30,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// loadGrace is how long a request waits for a loading partition. Most loads
+// loadWait is how long a request waits for a loading partition. Most loads
 // take less, and a refusal would cost the client a longer back-off.
-const loadGrace = 500 * time.Millisecond
+const loadWait = 500 * time.Millisecond
 
 // State is the state machine of one partition.
 type State interface {
@@ -64,17 +64,17 @@ type Options[S State] struct {
 
 // Runtime holds the partitions of one topic that this broker leads.
 type Runtime[S State] struct {
-	opts    Options[S]
-	readers chan struct{} // bounds the loads that read at once
-	tasks   sync.WaitGroup
+	opts      Options[S]
+	loadSlots chan struct{} // bounds the loads that read at once
+	tasks     sync.WaitGroup
 
-	mu     sync.RWMutex
-	led    map[int32]*tenure[S]
-	closed bool
+	mu         sync.RWMutex
+	partitions map[int32]*leadership[S]
+	closed     bool
 }
 
-// tenure is one unbroken leadership of a partition.
-type tenure[S State] struct {
+// leadership is one unbroken leadership of a partition.
+type leadership[S State] struct {
 	shard    *Shard
 	loaded   chan struct{}
 	state    S         // set before loaded is closed
@@ -84,9 +84,9 @@ type tenure[S State] struct {
 // New returns a Runtime that leads nothing yet.
 func New[S State](opts Options[S]) *Runtime[S] {
 	return &Runtime[S]{
-		opts:    opts,
-		readers: make(chan struct{}, runtime.GOMAXPROCS(0)),
-		led:     map[int32]*tenure[S]{},
+		opts:       opts,
+		loadSlots:  make(chan struct{}, runtime.GOMAXPROCS(0)),
+		partitions: map[int32]*leadership[S]{},
 	}
 }
 
@@ -96,7 +96,7 @@ func New[S State](opts Options[S]) *Runtime[S] {
 func (r *Runtime[S]) Elected(partition, leaderEpoch int32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if current, ok := r.led[partition]; ok {
+	if current, ok := r.partitions[partition]; ok {
 		switch epoch := current.shard.Epoch(); {
 		case leaderEpoch <= epoch:
 			return
@@ -105,44 +105,44 @@ func (r *Runtime[S]) Elected(partition, leaderEpoch int32) {
 			return
 		}
 	}
-	r.begin(partition, leaderEpoch)
+	r.startLoad(partition, leaderEpoch)
 }
 
-// begin replaces the partition's tenure, if any. The caller holds r.mu.
-func (r *Runtime[S]) begin(partition, leaderEpoch int32) {
-	r.end(partition)
+// startLoad replaces the partition's tenure, if any. The caller holds r.mu.
+func (r *Runtime[S]) startLoad(partition, leaderEpoch int32) {
+	r.unload(partition)
 	if r.closed {
 		return
 	}
 	tp := topic.Partition{Topic: r.opts.Topic, Index: partition}
-	t := &tenure[S]{loaded: make(chan struct{})}
-	t.shard = &Shard{
+	l := &leadership[S]{loaded: make(chan struct{})}
+	l.shard = &Shard{
 		partition:     tp,
 		log:           r.opts.Log,
 		codec:         r.opts.Codec,
 		commitTimeout: r.opts.CommitTimeout,
 		logger:        r.opts.Logger.With("partition", tp.String()),
 		tasks:         &r.tasks,
-		reload:        func() { r.reload(partition, t) },
+		reload:        func() { r.reload(partition, l) },
 	}
-	t.shard.open(leaderEpoch)
-	r.led[partition] = t
-	r.tasks.Go(func() { r.load(t) })
+	l.shard.open(leaderEpoch)
+	r.partitions[partition] = l
+	r.tasks.Go(func() { r.load(l) })
 }
 
-// end unloads a partition. The caller holds r.mu.
-func (r *Runtime[S]) end(partition int32) {
-	if t, ok := r.led[partition]; ok {
-		t.shard.cancel()
-		delete(r.led, partition)
+// unload unloads a partition. The caller holds r.mu.
+func (r *Runtime[S]) unload(partition int32) {
+	if l, ok := r.partitions[partition]; ok {
+		l.shard.cancel()
+		delete(r.partitions, partition)
 	}
 }
 
-func (r *Runtime[S]) reload(partition int32, stale *tenure[S]) {
+func (r *Runtime[S]) reload(partition int32, stale *leadership[S]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.led[partition] == stale {
-		r.begin(partition, stale.shard.Epoch())
+	if r.partitions[partition] == stale {
+		r.startLoad(partition, stale.shard.Epoch())
 	}
 }
 
@@ -151,15 +151,15 @@ func (r *Runtime[S]) reload(partition int32, stale *tenure[S]) {
 func (r *Runtime[S]) Resigned(partition int32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.end(partition)
+	r.unload(partition)
 }
 
 // Close resigns from every partition, and waits for the background work.
 func (r *Runtime[S]) Close() {
 	r.mu.Lock()
 	r.closed = true
-	for partition := range r.led {
-		r.end(partition)
+	for partition := range r.partitions {
+		r.unload(partition)
 	}
 	r.mu.Unlock()
 	r.tasks.Wait()
@@ -195,31 +195,31 @@ func (r *Runtime[S]) Do(ctx context.Context, key string, op func(S) (Position, e
 // DoPartition is Do for a partition given by number.
 func (r *Runtime[S]) DoPartition(ctx context.Context, partition int32, op func(S) (Position, error)) error {
 	r.mu.RLock()
-	t, ok := r.led[partition]
+	l, ok := r.partitions[partition]
 	r.mu.RUnlock()
 	if !ok {
 		return apierr.New(kerr.NotCoordinator, "this broker does not lead %s-%d", r.opts.Topic, partition)
 	}
-	if !t.isLoaded() {
-		grace, cancel := context.WithTimeout(ctx, loadGrace)
+	if !l.isLoaded() {
+		waitCtx, cancel := context.WithTimeout(ctx, loadWait)
 		defer cancel()
-		if err := t.awaitLoad(grace); err != nil {
+		if err := l.awaitLoad(waitCtx); err != nil {
 			return err
 		}
 	}
-	return t.shard.Do(ctx, func() (Position, error) { return op(t.state) })
+	return l.shard.Do(ctx, func() (Position, error) { return op(l.state) })
 }
 
 // DoAll runs op on every partition led here, one after another, and returns
 // the first error. Partitions that are lost meanwhile cause none.
 func (r *Runtime[S]) DoAll(ctx context.Context, op func(S) (Position, error)) error {
-	grace, cancel := context.WithTimeout(ctx, loadGrace)
+	waitCtx, cancel := context.WithTimeout(ctx, loadWait)
 	defer cancel()
 	var first error
-	for _, t := range r.tenures() {
-		err := t.awaitLoad(grace)
+	for _, l := range r.leaderships() {
+		err := l.awaitLoad(waitCtx)
 		if err == nil {
-			err = t.shard.Do(ctx, func() (Position, error) { return op(t.state) })
+			err = l.shard.Do(ctx, func() (Position, error) { return op(l.state) })
 		}
 		if first == nil && !errors.Is(err, kerr.NotCoordinator) {
 			first = err
@@ -231,41 +231,41 @@ func (r *Runtime[S]) DoAll(ctx context.Context, op func(S) (Position, error)) er
 // Broadcast runs op on every partition led here, without waiting for loads or
 // replication. A partition that is loading runs it before any request.
 func (r *Runtime[S]) Broadcast(op func(S)) {
-	for _, t := range r.tenures() {
-		t.shard.run(func() {
-			if t.isLoaded() {
-				op(t.state)
+	for _, l := range r.leaderships() {
+		l.shard.run(func() {
+			if l.isLoaded() {
+				op(l.state)
 			} else {
-				t.deferred = append(t.deferred, op)
+				l.deferred = append(l.deferred, op)
 			}
 		})
 	}
 }
 
-func (r *Runtime[S]) tenures() []*tenure[S] {
+func (r *Runtime[S]) leaderships() []*leadership[S] {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return slices.Collect(maps.Values(r.led))
+	return slices.Collect(maps.Values(r.partitions))
 }
 
-func (t *tenure[S]) isLoaded() bool {
+func (l *leadership[S]) isLoaded() bool {
 	select {
-	case <-t.loaded:
+	case <-l.loaded:
 		return true
 	default:
 		return false
 	}
 }
 
-func (t *tenure[S]) awaitLoad(ctx context.Context) error {
+func (l *leadership[S]) awaitLoad(ctx context.Context) error {
 	select {
-	case <-t.loaded:
-	case <-t.shard.ctx.Done():
-		return t.shard.errUnloaded()
+	case <-l.loaded:
+	case <-l.shard.ctx.Done():
+		return l.shard.errUnloaded()
 	case <-ctx.Done():
 	}
-	if !t.isLoaded() {
-		return apierr.New(kerr.CoordinatorLoadInProgress, "%s is still being loaded", t.shard.partition)
+	if !l.isLoaded() {
+		return apierr.New(kerr.CoordinatorLoadInProgress, "%s is still being loaded", l.shard.partition)
 	}
 	return nil
 }

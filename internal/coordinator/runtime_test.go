@@ -22,7 +22,7 @@ import (
 
 const commitTimeout = 5 * time.Second
 
-var home = topic.Partition{Topic: "journal"}
+var statePartition = topic.Partition{Topic: "journal"}
 
 // journal is a state machine that remembers every word written to it.
 type journal struct {
@@ -58,11 +58,11 @@ type fixture struct {
 	epoch int32
 }
 
-func story(t *testing.T, tell func(*fixture)) {
+func runScenario(t *testing.T, scenario func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{T: t, log: &memlog.Log{}}
 		f.Runtime = coordinator.New(coordinator.Options[*journal]{
-			Topic: home.Topic, Partitions: 50, Metadata: memlog.Metadata(map[string]int32{home.Topic: 1}),
+			Topic: statePartition.Topic, Partitions: 50, Metadata: memlog.Metadata(map[string]int32{statePartition.Topic: 1}),
 			Log: f.log, Codec: record.Snappy, ReadBytes: 150, CommitTimeout: commitTimeout,
 			Logger:   slog.New(slog.DiscardHandler),
 			NewState: func(shard *coordinator.Shard) *journal { return &journal{shard: shard} },
@@ -70,14 +70,14 @@ func story(t *testing.T, tell func(*fixture)) {
 		defer f.Close()
 		f.Elected(0, 0)
 		synctest.Wait()
-		tell(f)
+		scenario(f)
 	})
 }
 
 func (f *fixture) failOver() {
 	f.Resigned(0)
 	f.epoch += 2
-	f.log.SetEpoch(home, f.epoch)
+	f.log.SetEpoch(statePartition, f.epoch)
 	f.Elected(0, f.epoch)
 }
 
@@ -135,11 +135,11 @@ func (f *fixture) expectWords(want ...string) {
 }
 
 func TestWritesPipelineAndOnlyDependentAnswersWait(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		f.log.Stall()
 		first, second, reader := f.write("a"), f.write("b"), f.read()
 		f.expectParked(first, second, reader)
-		if got := len(f.log.Batches(home)); got != 2 {
+		if got := len(f.log.Batches(statePartition)); got != 2 {
 			f.Fatalf("%d batches were appended while the first awaited its replicas, want 2", got)
 		}
 		f.expectWords("a", "b") // depends on nothing
@@ -150,8 +150,8 @@ func TestWritesPipelineAndOnlyDependentAnswersWait(t *testing.T) {
 	})
 }
 
-func TestARefusalWaitsForWhatItReveals(t *testing.T) {
-	story(t, func(f *fixture) {
+func TestAnErrorWaitsForTheWriteThatCausedIt(t *testing.T) {
+	runScenario(t, func(f *fixture) {
 		f.log.Stall()
 		f.write("fence")
 		refused := f.start(func(j *journal) (coordinator.Position, error) { return j.last, kerr.ProducerFenced })
@@ -162,7 +162,7 @@ func TestARefusalWaitsForWhatItReveals(t *testing.T) {
 }
 
 func TestAWriteThatTimesOutStaysInStepWithTheLog(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		f.log.Stall()
 		began := time.Now()
 		f.expect(f.write("late"), kerr.RequestTimedOut)
@@ -179,7 +179,7 @@ func TestAWriteThatTimesOutStaysInStepWithTheLog(t *testing.T) {
 }
 
 func TestARefusedAppendChangesNothing(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		for cause, want := range map[*kerr.Error]*kerr.Error{
 			kerr.NotLeaderForPartition:   kerr.NotCoordinator,
 			kerr.KafkaStorageError:       kerr.NotCoordinator,
@@ -197,7 +197,7 @@ func TestARefusedAppendChangesNothing(t *testing.T) {
 }
 
 func TestTooFewReplicasFailTheWriterButNotReaders(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		f.log.Fail(memlog.Faults{Acknowledge: kerr.NotEnoughReplicasAfterAppend})
 		f.expect(f.write("thin"), kerr.CoordinatorNotAvailable)
 		f.expect(f.read(), nil)
@@ -205,15 +205,15 @@ func TestTooFewReplicasFailTheWriterButNotReaders(t *testing.T) {
 }
 
 func TestALogThatMovesUnexpectedlyIsLoadedAgain(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		f.log.Fail(memlog.Faults{AfterAppend: kerr.KafkaStorageError})
 		f.expect(f.write("written anyway"), kerr.NotCoordinator)
 		f.log.Fail(memlog.Faults{})
 		f.expectWords("written anyway")
 
-		stranger := record.NewBuilder(record.BuilderOptions{})
-		stranger.Add(0, []byte("k"), []byte("stranger"))
-		if _, err := f.log.Append(home, 0, stranger.Finish()); err != nil {
+		foreign := record.NewBuilder(record.BuilderOptions{})
+		foreign.Add(0, []byte("k"), []byte("stranger"))
+		if _, err := f.log.Append(statePartition, 0, foreign.Finish()); err != nil {
 			f.Fatal(err)
 		}
 		f.expect(f.write("ours"), kerr.NotCoordinator)
@@ -222,7 +222,7 @@ func TestALogThatMovesUnexpectedlyIsLoadedAgain(t *testing.T) {
 }
 
 func TestALoadReachesTheEndAndWaitsForTheHighWatermark(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		f.expect(f.write("a"), nil)
 		f.log.Stall()
 		f.write("b")
@@ -233,21 +233,21 @@ func TestALoadReachesTheEndAndWaitsForTheHighWatermark(t *testing.T) {
 		}
 		f.Broadcast(func(j *journal) { j.words = append(j.words, "broadcast") })
 
-		patient := f.read()
+		waiting := f.read()
 		time.Sleep(100 * time.Millisecond)
-		f.expectParked(patient)
+		f.expectParked(waiting)
 		f.log.Resume()
-		f.expect(patient, nil)
+		f.expect(waiting, nil)
 		f.expectWords("a", "b", "broadcast")
 	})
 }
 
 func TestALoadRetriesReadsAndSkipsWhatItCannotUnderstand(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		for _, word := range []string{"a", "gibberish", "damaged", "b"} {
 			f.expect(f.write(word), nil)
 		}
-		damaged := f.log.Batches(home)[2]
+		damaged := f.log.Batches(statePartition)[2]
 		damaged[len(damaged)-2]++
 		f.log.Fail(memlog.Faults{Read: kerr.KafkaStorageError})
 		f.failOver()
@@ -258,7 +258,7 @@ func TestALoadRetriesReadsAndSkipsWhatItCannotUnderstand(t *testing.T) {
 }
 
 func TestReplayShowsTransactionsAndMarkers(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		f.expect(f.start(func(j *journal) (coordinator.Position, error) {
 			zero, seven := coordinator.Producer{}, coordinator.Producer{ID: 7, Epoch: 3}
 			_, first := j.shard.WriteInTransaction(seven, entry("a"), entry("b"))
@@ -273,7 +273,7 @@ func TestReplayShowsTransactionsAndMarkers(t *testing.T) {
 }
 
 func TestResigningFailsWhatIsParkedAndStopsEverything(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		f.log.Stall()
 		writer := f.write("lost")
 		parked, committed := make(chan error, 1), make(chan bool, 1)
@@ -294,30 +294,30 @@ func TestResigningFailsWhatIsParkedAndStopsEverything(t *testing.T) {
 			f.Fatal("a lost write was reported as committed")
 		}
 		time.Sleep(time.Minute)
-		f.log.LoseUncommitted(home)
+		f.log.LoseUncommitted(statePartition)
 		f.failOver()
 		f.expectWords()
 	})
 }
 
 func TestTheNextEpochKeepsTheStateAndAGapReloadsIt(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		f.run(func(j *journal) { j.words = []string{"only in memory"} })
-		f.log.SetEpoch(home, 1)
+		f.log.SetEpoch(statePartition, 1)
 		f.expect(f.write("fenced"), kerr.NotCoordinator)
 		f.Elected(0, 1)
 		f.Elected(0, 0) // stale
 		f.expect(f.write("a"), nil)
 		f.expectWords("only in memory", "a")
 
-		f.log.SetEpoch(home, 3)
+		f.log.SetEpoch(statePartition, 3)
 		f.Elected(0, 3)
 		f.expectWords("a")
 	})
 }
 
-func TestThenHearsOfATimeoutWhileAwaitCommittedOutlastsIt(t *testing.T) {
-	story(t, func(f *fixture) {
+func TestThenTimesOutButAwaitCommittedDoesNot(t *testing.T) {
+	runScenario(t, func(f *fixture) {
 		f.log.Stall()
 		f.write("slow")
 		then, awaited := make(chan error, 1), make(chan error, 1)
@@ -330,7 +330,7 @@ func TestThenHearsOfATimeoutWhileAwaitCommittedOutlastsIt(t *testing.T) {
 			})
 		})
 		f.expect(then, kerr.RequestTimedOut)
-		f.log.SetEpoch(home, 1)
+		f.log.SetEpoch(statePartition, 1)
 		time.Sleep(time.Minute)
 		f.Elected(0, 1)
 		f.expectParked(awaited)
@@ -340,7 +340,7 @@ func TestThenHearsOfATimeoutWhileAwaitCommittedOutlastsIt(t *testing.T) {
 }
 
 func TestTimersFireInOrderAndCanBeMovedOrCancelled(t *testing.T) {
-	story(t, func(f *fixture) {
+	runScenario(t, func(f *fixture) {
 		began := time.Now()
 		f.run(func(j *journal) {
 			set := func(id string, after time.Duration) {
@@ -363,7 +363,7 @@ func TestTimersFireInOrderAndCanBeMovedOrCancelled(t *testing.T) {
 
 func TestNothingIsServedWithoutTheTopicsMetadataOrAfterClose(t *testing.T) {
 	r := coordinator.New(coordinator.Options[*journal]{
-		Topic: home.Topic, Partitions: 50, Metadata: memlog.Metadata(nil), Log: &memlog.Log{},
+		Topic: statePartition.Topic, Partitions: 50, Metadata: memlog.Metadata(nil), Log: &memlog.Log{},
 		Logger: slog.New(slog.DiscardHandler), NewState: func(*coordinator.Shard) *journal { return &journal{} },
 	})
 	guess := r.PartitionFor("a")
@@ -381,15 +381,15 @@ func TestNothingIsServedWithoutTheTopicsMetadataOrAfterClose(t *testing.T) {
 	}
 }
 
-func TestAPartitionThatWasNotAnnouncedMovesNoKey(t *testing.T) {
-	state := kmsg.UpdateMetadataRequestTopicState{Topic: home.Topic}
+func TestAPartitionMissingFromMetadataMovesNoKey(t *testing.T) {
+	state := kmsg.UpdateMetadataRequestTopicState{Topic: statePartition.Topic}
 	for _, index := range []int32{0, 1, 3, 4} {
 		state.PartitionStates = append(state.PartitionStates, kmsg.UpdateMetadataRequestTopicPartition{Partition: index})
 	}
 	cache := memlog.Metadata(nil)
 	cache.Apply(&kmsg.UpdateMetadataRequest{Version: 8, TopicStates: []kmsg.UpdateMetadataRequestTopicState{state}})
 	for _, key := range []string{"a", "b", "c", "d", "e"} {
-		if got, known := coordinator.Locate(cache.Snapshot(), home.Topic, key, 50); !known || got != coordinator.PartitionFor(key, 5) {
+		if got, known := coordinator.Locate(cache.Snapshot(), statePartition.Topic, key, 50); !known || got != coordinator.PartitionFor(key, 5) {
 			t.Errorf("%q is in partition %d, and the topic is known: %v", key, got, known)
 		}
 	}

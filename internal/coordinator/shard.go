@@ -39,11 +39,11 @@ type Shard struct {
 	cancel context.CancelFunc
 	epoch  atomic.Int32
 
-	mu        sync.Mutex
-	end       int64    // of the log, as the state reflects it
-	committed int64    // at most the high watermark
-	written   Appended // the running operation's last write
-	timers    timers
+	mu            sync.Mutex
+	end           int64    // of the log, as the state reflects it
+	highWatermark int64    // at most the high watermark
+	lastAppend    Appended // the running operation's last write
+	timers        timers
 }
 
 func (s *Shard) open(leaderEpoch int32) {
@@ -76,12 +76,12 @@ func (s *Shard) End() Position { return Position(s.end) }
 // Committed returns how much is committed, for an operation that answers from
 // older values rather than wait.
 func (s *Shard) Committed() Position {
-	if s.committed < s.end {
+	if s.highWatermark < s.end {
 		if bounds, err := s.log.Bounds(s.partition); err == nil {
-			s.committed = max(s.committed, bounds.Committed)
+			s.highWatermark = max(s.highWatermark, bounds.HighWatermark)
 		}
 	}
-	return Position(s.committed)
+	return Position(s.highWatermark)
 }
 
 // run runs op as an operation, and reports whether the tenure allowed it.
@@ -92,7 +92,7 @@ func (s *Shard) run(op func()) bool {
 		return false
 	}
 	op()
-	s.written = Appended{}
+	s.lastAppend = Appended{}
 	return true
 }
 
@@ -119,11 +119,11 @@ func (s *Shard) Do(ctx context.Context, op func() (Position, error)) error {
 // writer needs enough replicas; a reader, like any consumer, needs only the
 // high watermark.
 func (s *Shard) waitFor(position Position) func(context.Context) error {
-	end, written := int64(position), s.written
+	end, written := int64(position), s.lastAppend
 	switch {
 	case written.Wait != nil && end > written.Base:
 		return written.Wait
-	case end > s.committed && position > s.Committed():
+	case end > s.highWatermark && position > s.Committed():
 		return func(ctx context.Context) error { return s.awaitHighWatermark(ctx, end) }
 	}
 	return nil
@@ -145,7 +145,7 @@ func (s *Shard) await(ctx context.Context, wait func(context.Context) error) err
 	if s.ctx.Err() != nil {
 		return s.errUnloaded()
 	}
-	return s.explain(err)
+	return s.translateError(err)
 }
 
 // Then runs next as an operation when position is committed, or with the error
@@ -168,15 +168,15 @@ func (s *Shard) Go(task func(context.Context)) {
 // false if the tenure ends first. It is for tasks, not for operations.
 func (s *Shard) AwaitCommitted(position Position) bool {
 	for s.awaitHighWatermark(s.ctx, int64(position)) != nil {
-		if !s.pause() {
+		if !s.waitToRetry() {
 			return false
 		}
 	}
 	return s.ctx.Err() == nil
 }
 
-// pause waits before a retry, and reports whether the tenure goes on.
-func (s *Shard) pause() bool {
+// waitToRetry waits before a retry, and reports whether the tenure goes on.
+func (s *Shard) waitToRetry() bool {
 	select {
 	case <-s.ctx.Done():
 		return false
@@ -202,9 +202,9 @@ func (s *Shard) errUnloaded() error {
 	return apierr.New(kerr.NotCoordinator, "this broker no longer coordinates %s", s.partition)
 }
 
-// explain turns the log's refusals into those that a coordinator's clients
+// translateError turns the log's refusals into those that a coordinator's clients
 // act on. The cause stays in the chain.
-func (s *Shard) explain(err error) error {
+func (s *Shard) translateError(err error) error {
 	switch {
 	case err == nil:
 		return nil

@@ -18,9 +18,9 @@ type timer struct {
 // timers is a Shard's queue of deadlines behind one runtime timer, so an idle
 // partition costs no goroutine and no wake-up.
 type timers struct {
-	byKey map[TimerKey]*timer
-	queue timerQueue
-	alarm *time.Timer
+	byKey  map[TimerKey]*timer
+	queue  timerQueue
+	wakeup *time.Timer
 }
 
 // Schedule runs op as an operation at the given time, in place of whatever was
@@ -50,18 +50,18 @@ func (s *Shard) arm() {
 	s.disarm()
 	if len(s.timers.queue) > 0 {
 		s.tasks.Add(1)
-		s.timers.alarm = time.AfterFunc(time.Until(s.timers.queue[0].at), s.ring)
+		s.timers.wakeup = time.AfterFunc(time.Until(s.timers.queue[0].at), s.runDueTimers)
 	}
 }
 
 func (s *Shard) disarm() {
-	if s.timers.alarm != nil && s.timers.alarm.Stop() {
+	if s.timers.wakeup != nil && s.timers.wakeup.Stop() {
 		s.tasks.Done()
 	}
 }
 
-// ring runs the timers that are due, letting requests in between them.
-func (s *Shard) ring() {
+// runDueTimers runs the timers that are due, letting requests in between them.
+func (s *Shard) runDueTimers() {
 	defer s.tasks.Done()
 	for fired := true; fired; {
 		fired = false

@@ -59,19 +59,19 @@ func (s *Shard) append(batch []byte) (Position, error) {
 	if err != nil {
 		// A failure is not proof that nothing was written.
 		if bounds, boundsErr := s.log.Bounds(s.partition); boundsErr == nil && bounds.End != s.end {
-			return 0, s.abandon(err)
+			return 0, s.reloadAfter(err)
 		}
-		return 0, s.explain(err)
+		return 0, s.translateError(err)
 	}
 	if appended.Base != s.end {
-		return 0, s.abandon(errors.New("something else wrote to it"))
+		return 0, s.reloadAfter(errors.New("something else wrote to it"))
 	}
-	s.end, s.written = appended.End, appended
+	s.end, s.lastAppend = appended.End, appended
 	return Position(appended.End), nil
 }
 
-// abandon starts over from the log, which the state no longer reflects.
-func (s *Shard) abandon(cause error) error {
+// reloadAfter starts over from the log, which the state no longer reflects.
+func (s *Shard) reloadAfter(cause error) error {
 	s.logger.Warn("a coordinator partition's log has changed unexpectedly; loading it again", "cause", cause)
 	s.reload()
 	return s.errUnloaded()

@@ -16,7 +16,7 @@ import (
 // AlterPartition decides on a leader's changes to its ISRs, and answers when
 // they are stored.
 func (c *Controller) AlterPartition(ctx context.Context, req *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
-	resp, err := consult(ctx, c.newRequest(0), func(ctx context.Context, t *term) (*kmsg.AlterPartitionResponse, error) {
+	resp, err := runEvent(ctx, c.newRequest(0), func(ctx context.Context, t *term) (*kmsg.AlterPartitionResponse, error) {
 		resp := req.ResponseKind().(*kmsg.AlterPartitionResponse)
 		sender, live, err := t.lookUpSender(ctx, req.BrokerID, req.BrokerEpoch)
 		if !live || sender.Epoch != req.BrokerEpoch {
@@ -45,7 +45,7 @@ func (t *term) alterTopic(req *kmsg.AlterPartitionRequest, proposals kmsg.AlterP
 	}
 	for _, p := range proposals.Partitions {
 		tp := topic.Partition{Topic: name, Index: p.Partition}
-		var view *core.View
+		var info *core.PartitionInfo
 		var err error
 		switch {
 		case !found:
@@ -53,16 +53,16 @@ func (t *term) alterTopic(req *kmsg.AlterPartitionRequest, proposals kmsg.AlterP
 		case seen[tp] || p.LeaderRecoveryState&^1 != 0:
 			err = apierr.New(kerr.InvalidRequest, "%s is named twice, or its recovery state is neither 0 nor 1", tp)
 		default:
-			view, err = t.state.AlterISR(parseProposal(req.BrokerID, tp, p))
+			info, err = t.state.AlterISR(parseProposal(req.BrokerID, tp, p))
 		}
 		seen[tp] = true
 		result := kmsg.NewAlterPartitionResponseTopicPartition()
 		result.Partition, result.ErrorCode = p.Partition, alterPartitionCode(err, req.Version)
 		if err != nil {
-			t.changes.Debug("refused a change of ISR", "partition", tp, "error", err)
+			t.stateLog.Debug("refused a change of ISR", "partition", tp, "error", err)
 		} else {
-			result.LeaderID, result.LeaderEpoch, result.ISR, result.PartitionEpoch = view.Leader, view.LeaderEpoch, view.ISR, view.PartitionEpoch
-			if view.Recovering {
+			result.LeaderID, result.LeaderEpoch, result.ISR, result.PartitionEpoch = info.Leader, info.LeaderEpoch, info.ISR, info.PartitionEpoch
+			if info.Recovering {
 				result.LeaderRecoveryState = 1
 			}
 		}

@@ -15,7 +15,7 @@ import (
 
 // benchmark times job on three scripted brokers, so that it measures the
 // controller and its store without the brokers' disks.
-func benchmark(b *testing.B, created bool, job func(w *world, partitions int32)) {
+func benchmark(b *testing.B, created bool, job func(tc *testCluster, partitions int32)) {
 	run := func(b *testing.B, newStore func() znode.Store) {
 		for _, partitions := range []int32{300, 3000} {
 			b.Run(fmt.Sprint("partitions=", partitions), func(b *testing.B) {
@@ -23,18 +23,18 @@ func benchmark(b *testing.B, created bool, job func(w *world, partitions int32))
 				b.StopTimer()
 				for range b.N {
 					store := newStore()
-					w := newWorld(b, store)
+					tc := newTestCluster(b, store)
 					for id := range int32(3) {
-						w.start(id)
-						w.until(func(b *scriptedBroker) bool { return len(b.peers) == len(w.brokers) })
+						tc.start(id)
+						tc.until(func(b *scriptedBroker) bool { return len(b.peers) == len(tc.brokers) })
 					}
 					if created {
-						w.create(counted("t", partitions, 3))
+						tc.create(topicWithCounts("t", partitions, 3))
 					}
 					b.StartTimer()
-					job(w, partitions)
+					job(tc, partitions)
 					b.StopTimer()
-					w.close()
+					tc.close()
 					store.Close()
 				}
 			})
@@ -51,34 +51,34 @@ func benchmark(b *testing.B, created bool, job func(w *world, partitions int32))
 }
 
 // until waits for a condition to hold on every broker.
-func (w *world) until(holds func(*scriptedBroker) bool) {
+func (tc *testCluster) until(holds func(*scriptedBroker) bool) {
 	deadline := time.Now().Add(time.Minute)
-	for _, b := range w.brokers {
+	for _, b := range tc.brokers {
 		for met := false; ; time.Sleep(200 * time.Microsecond) {
 			if b.with(func() { met = holds(b) }); met {
 				break
 			}
 			if time.Now().After(deadline) {
-				w.Fatalf("broker %d never got there", b.id)
+				tc.Fatalf("broker %d never got there", b.id)
 			}
 		}
 	}
 }
 
 func BenchmarkCreation(b *testing.B) {
-	benchmark(b, false, func(w *world, partitions int32) { w.create(counted("t", partitions, 3)) })
+	benchmark(b, false, func(tc *testCluster, partitions int32) { tc.create(topicWithCounts("t", partitions, 3)) })
 }
 
 func BenchmarkControlledShutdown(b *testing.B) {
-	benchmark(b, true, func(w *world, _ int32) {
-		w.equal("the answer", w.shutDown(2, w.brokers[2].epoch), &kmsg.ControlledShutdownResponse{Version: 3})
+	benchmark(b, true, func(tc *testCluster, _ int32) {
+		tc.equal("the answer", tc.controlledShutdown(2, tc.brokers[2].epoch), &kmsg.ControlledShutdownResponse{Version: 3})
 	})
 }
 
 func BenchmarkFailover(b *testing.B) {
-	benchmark(b, true, func(w *world, partitions int32) {
-		w.kill(0)
+	benchmark(b, true, func(tc *testCluster, partitions int32) {
+		tc.kill(0)
 		last := partition("t", int(partitions-1))
-		w.until(func(b *scriptedBroker) bool { return len(b.roles[last].ISR) == 2 && len(b.metadata[last].ISR) == 2 })
+		tc.until(func(b *scriptedBroker) bool { return len(b.roles[last].ISR) == 2 && len(b.metadata[last].ISR) == 2 })
 	})
 }

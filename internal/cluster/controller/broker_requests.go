@@ -42,13 +42,13 @@ func (c *Controller) ControlledShutdown(ctx context.Context, req *kmsg.Controlle
 		epoch = req.BrokerEpoch
 	}
 	r := c.newRequest(shutdownWaitMillis)
-	resp, err := consult(ctx, r, func(ctx context.Context, t *term) (*kmsg.ControlledShutdownResponse, error) {
+	resp, err := runEvent(ctx, r, func(ctx context.Context, t *term) (*kmsg.ControlledShutdownResponse, error) {
 		if _, _, err := t.lookUpSender(ctx, req.BrokerID, epoch); err != nil {
 			return nil, err
 		}
 		resp := req.ResponseKind().(*kmsg.ControlledShutdownResponse)
-		remaining, refusal := t.state.ShutDown(req.BrokerID, epoch)
-		resp.ErrorCode = apierr.Code(refusal)
+		remaining, opErr := t.state.ControlledShutdown(req.BrokerID, epoch)
+		resp.ErrorCode = apierr.Code(opErr)
 		for _, tp := range remaining {
 			p := kmsg.NewControlledShutdownResponsePartitionsRemaining()
 			p.Topic, p.Partition = tp.Topic, tp.Index
@@ -71,24 +71,24 @@ func (c *Controller) ControlledShutdown(ctx context.Context, req *kmsg.Controlle
 // AllocateProducerIDs gives a broker the next block of producer ids.
 func (c *Controller) AllocateProducerIDs(ctx context.Context, req *kmsg.AllocateProducerIDsRequest) *kmsg.AllocateProducerIDsResponse {
 	type grant struct {
-		block   znode.ProducerIDBlock
-		refusal error
+		block znode.ProducerIDBlock
+		opErr error
 	}
-	granted, err := consult(ctx, c.newRequest(0), func(ctx context.Context, t *term) (g grant, err error) {
+	granted, err := runEvent(ctx, c.newRequest(0), func(ctx context.Context, t *term) (g grant, err error) {
 		switch sender, live, err := t.lookUpSender(ctx, req.BrokerID, req.BrokerEpoch); {
 		case !live:
-			return grant{refusal: kerr.BrokerIDNotRegistered}, err
+			return grant{opErr: kerr.BrokerIDNotRegistered}, err
 		case sender.Epoch != req.BrokerEpoch:
-			return grant{refusal: kerr.StaleBrokerEpoch}, nil
+			return grant{opErr: kerr.StaleBrokerEpoch}, nil
 		}
-		if g.block, err = t.claimProducerIDs(ctx, req.BrokerID); errors.Is(err, errNoProducerIDs) {
+		if g.block, err = t.allocateProducerIDBlock(ctx, req.BrokerID); errors.Is(err, errNoProducerIDs) {
 			t.log.Error("refused a broker's request", "error", err)
-			return grant{refusal: err}, nil
+			return grant{opErr: err}, nil
 		}
 		return g, err
 	})
 	resp := req.ResponseKind().(*kmsg.AllocateProducerIDsResponse)
-	if resp.ErrorCode = apierr.Code(errors.Join(err, granted.refusal)); resp.ErrorCode == 0 {
+	if resp.ErrorCode = apierr.Code(errors.Join(err, granted.opErr)); resp.ErrorCode == 0 {
 		resp.ProducerIDStart, resp.ProducerIDLen = granted.block.First, znode.ProducerIDBlockSize
 	}
 	return resp
@@ -96,9 +96,9 @@ func (c *Controller) AllocateProducerIDs(ctx context.Context, req *kmsg.Allocate
 
 var errNoProducerIDs = errors.New("no producer ids can be handed out")
 
-// claimProducerIDs reads the znode each time, because brokers on an
+// allocateProducerIDBlock reads the znode each time, because brokers on an
 // inter-broker protocol before 3.0 take their blocks from it themselves.
-func (t *term) claimProducerIDs(ctx context.Context, brokerID int32) (block znode.ProducerIDBlock, err error) {
+func (t *term) allocateProducerIDBlock(ctx context.Context, brokerID int32) (block znode.ProducerIDBlock, err error) {
 	for range maxAttempts {
 		var node znode.Node
 		if node, err = znode.Lookup(ctx, t.session, znode.ProducerIDBlockPath); err != nil {
@@ -111,7 +111,7 @@ func (t *term) claimProducerIDs(ctx context.Context, brokerID int32) (block znod
 		if !node.Exists {
 			op = znode.Create(node.Path, op.Data)
 		}
-		if err = t.write(ctx, op); !errors.Is(err, znode.ErrBadVersion) || errors.Is(err, errDeposed) {
+		if err = t.write(ctx, op); !errors.Is(err, znode.ErrBadVersion) || errors.Is(err, errControllerMoved) {
 			break
 		}
 	}

@@ -49,7 +49,7 @@ func New(options Options) *Controller {
 	c := &Controller{options: options}
 	options.Settings.OnChange(func() {
 		if t := c.term.Load(); t != nil {
-			t.prompts.raise(settingsChanged)
+			t.changes.add(uncleanElectionDue)
 		}
 	})
 	return c
@@ -72,7 +72,7 @@ type Stats struct {
 func (c *Controller) Stats() Stats {
 	stats := Stats{UncleanElections: c.uncleanElections.Load(), LastReplicaElections: c.lastReplicaElections.Load()}
 	if t := c.term.Load(); t != nil {
-		stats.Active, stats.Epoch, stats.OfflinePartitions = true, t.seat.epoch, t.offlinePartitions.Load()
+		stats.Active, stats.Epoch, stats.OfflinePartitions = true, t.elected.epoch, t.offlinePartitions.Load()
 	}
 	return stats
 }

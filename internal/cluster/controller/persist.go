@@ -18,11 +18,11 @@ const (
 	opsPerMulti    = 100
 	bytesPerMulti  = 256 << 10
 	multisInFlight = 8
-	// maxLostAnswers bounds the tries of a write that keeps breaking the connection.
-	maxLostAnswers = 10
+	// maxUnknownOutcomes bounds the tries of a write that keeps breaking the connection.
+	maxUnknownOutcomes = 10
 )
 
-var errDeposed = errors.New("this broker is no longer the controller")
+var errControllerMoved = errors.New("this broker is no longer the controller")
 
 // persist writes stages one after another. If it fails, any of the writes of
 // the stage that it had reached may have been applied.
@@ -66,18 +66,18 @@ func pack(writes []core.Write) (multis [][]znode.Op) {
 
 // write applies ops together, and only if no other controller has been elected.
 func (t *term) write(ctx context.Context, ops ...znode.Op) error {
-	ops = slices.Insert(ops, 0, znode.Check(znode.ControllerEpochPath, t.seat.fence))
+	ops = slices.Insert(ops, 0, znode.Check(znode.ControllerEpochPath, t.elected.zkVersion))
 	for lost := 0; ; {
 		_, err := t.session.Multi(ctx, ops...)
-		refusal, refused := errors.AsType[*znode.OpError](err)
+		opErr, isOpErr := errors.AsType[*znode.OpError](err)
 		switch {
-		case refused && refusal.Index == 0:
-			return fmt.Errorf("%w: %w", errDeposed, err)
-		case refused:
-			if ops, err = t.mend(ctx, ops, refusal); err != nil {
+		case isOpErr && opErr.Index == 0:
+			return fmt.Errorf("%w: %w", errControllerMoved, err)
+		case isOpErr:
+			if ops, err = t.repairOp(ctx, ops, opErr); err != nil {
 				return err
 			}
-		case errors.Is(err, znode.ErrUnknownOutcome) && lost < maxLostAnswers:
+		case errors.Is(err, znode.ErrUnknownOutcome) && lost < maxUnknownOutcomes:
 			lost++
 			if applied, err := t.wasApplied(ctx, ops); applied || err != nil {
 				return err
@@ -88,30 +88,30 @@ func (t *term) write(ctx context.Context, ops ...znode.Op) error {
 	}
 }
 
-// mend rewrites an operation that was refused because of what a tool or an
+// repairOp rewrites an operation that was refused because of what a tool or an
 // interrupted controller left behind, or left out. Any other refusal is a true
 // conflict.
-func (t *term) mend(ctx context.Context, ops []znode.Op, refusal *znode.OpError) ([]znode.Op, error) {
-	at, op := refusal.Index, ops[refusal.Index]
-	exists := op.Kind == znode.OpCreate && errors.Is(refusal, znode.ErrNodeExists)
+func (t *term) repairOp(ctx context.Context, ops []znode.Op, opErr *znode.OpError) ([]znode.Op, error) {
+	at, op := opErr.Index, ops[opErr.Index]
+	exists := op.Kind == znode.OpCreate && errors.Is(opErr, znode.ErrNodeExists)
 	switch {
-	case exists && op.Data == nil, op.Kind == znode.OpDelete && errors.Is(refusal, znode.ErrNoNode):
+	case exists && op.Data == nil, op.Kind == znode.OpDelete && errors.Is(opErr, znode.ErrNoNode):
 		return slices.Delete(ops, at, at+1), nil
 	case exists && isTopicConfig(op):
 		return slices.Replace(ops, at, at+1, znode.Set(op.Path, op.Data, znode.AnyVersion)), nil
-	case op.Kind == znode.OpCreate && errors.Is(refusal, znode.ErrNoNode):
+	case op.Kind == znode.OpCreate && errors.Is(opErr, znode.ErrNoNode):
 		// Of all parents, only a topic's own znode holds data.
 		if parent := path.Dir(op.Path); path.Dir(parent) != znode.TopicsPath {
 			return ops, t.write(ctx, znode.Create(parent, nil))
 		}
-	case op.Kind == znode.OpDelete && errors.Is(refusal, znode.ErrNotEmpty):
+	case op.Kind == znode.OpDelete && errors.Is(opErr, znode.ErrNotEmpty):
 		children, err := t.session.Children(ctx, op.Path)
 		for i := 0; err == nil && i < len(children); i++ {
 			err = t.write(ctx, znode.Delete(op.Path+"/"+children[i], znode.AnyVersion))
 		}
 		return ops, err
 	}
-	return nil, refusal
+	return nil, opErr
 }
 
 func isTopicConfig(op znode.Op) bool { return path.Dir(op.Path) == znode.TopicConfigsPath }

@@ -18,14 +18,14 @@ const (
 	none          = "NONE"
 )
 
-func outcome(code int16) string {
+func codeName(code int16) string {
 	if code == 0 {
 		return none
 	}
 	return kerr.TypedErrorForCode(code).Message
 }
 
-func counted(name string, partitions int32, factor int16, settings ...string) kmsg.CreateTopicsRequestTopic {
+func topicWithCounts(name string, partitions int32, factor int16, settings ...string) kmsg.CreateTopicsRequestTopic {
 	t := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: factor}
 	for _, setting := range settings {
 		key, value, _ := strings.Cut(setting, "=")
@@ -34,58 +34,58 @@ func counted(name string, partitions int32, factor int16, settings ...string) km
 	return t
 }
 
-func assigned(name, replicas string, settings ...string) kmsg.CreateTopicsRequestTopic {
-	t := counted(name, -1, -1, settings...)
+func topicWithAssignment(name, replicas string, settings ...string) kmsg.CreateTopicsRequestTopic {
+	t := topicWithCounts(name, -1, -1, settings...)
 	for i, list := range lists(replicas) {
 		t.ReplicaAssignment = append(t.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: list})
 	}
 	return t
 }
 
-func (w *world) tryCreate(topics ...kmsg.CreateTopicsRequestTopic) kmsg.CreateTopicsResponseTopic {
-	return w.controller().CreateTopics(w.Context(), &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: timeoutMillis, Topics: topics}).Topics[0]
+func (tc *testCluster) tryCreate(topics ...kmsg.CreateTopicsRequestTopic) kmsg.CreateTopicsResponseTopic {
+	return tc.controller().CreateTopics(tc.Context(), &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: timeoutMillis, Topics: topics}).Topics[0]
 }
 
-func (w *world) create(t kmsg.CreateTopicsRequestTopic) {
-	w.Helper()
-	if result := w.tryCreate(t); result.ErrorCode != 0 {
-		w.Fatalf("creating %s: %s", t.Topic, *result.ErrorMessage)
+func (tc *testCluster) create(t kmsg.CreateTopicsRequestTopic) {
+	tc.Helper()
+	if result := tc.tryCreate(t); result.ErrorCode != 0 {
+		tc.Fatalf("creating %s: %s", t.Topic, *result.ErrorMessage)
 	}
-	w.settle()
+	tc.waitIdle()
 }
 
-func (w *world) addPartitions(name string, count int32, replicas string) string {
+func (tc *testCluster) addPartitions(name string, count int32, replicas string) string {
 	t := kmsg.CreatePartitionsRequestTopic{Topic: name, Count: count}
 	for _, list := range lists(replicas) {
 		t.Assignment = append(t.Assignment, kmsg.CreatePartitionsRequestTopicAssignment{Replicas: list})
 	}
 	req := &kmsg.CreatePartitionsRequest{Version: 3, TimeoutMillis: timeoutMillis, Topics: []kmsg.CreatePartitionsRequestTopic{t}}
-	defer w.settle()
-	return outcome(w.controller().CreatePartitions(w.Context(), req).Topics[0].ErrorCode)
+	defer tc.waitIdle()
+	return codeName(tc.controller().CreatePartitions(tc.Context(), req).Topics[0].ErrorCode)
 }
 
-func (w *world) delete(name string) string {
+func (tc *testCluster) delete(name string) string {
 	req := &kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: timeoutMillis, TopicNames: []string{name}}
-	return outcome(w.controller().DeleteTopics(w.Context(), req).Topics[0].ErrorCode)
+	return codeName(tc.controller().DeleteTopics(tc.Context(), req).Topics[0].ErrorCode)
 }
 
 // elect holds elections for the partitions, or for all if there are none.
-func (w *world) elect(kind int8, partitions ...topic.Partition) (outcomes []string) {
+func (tc *testCluster) elect(kind int8, partitions ...topic.Partition) (outcomes []string) {
 	req := &kmsg.ElectLeadersRequest{Version: 2, TimeoutMillis: timeoutMillis, ElectionType: kind}
 	for _, tp := range partitions {
 		req.Topics = append(req.Topics, kmsg.ElectLeadersRequestTopic{Topic: tp.Topic, Partitions: []int32{tp.Index}})
 	}
-	for _, t := range w.controller().ElectLeaders(w.Context(), req).Topics {
+	for _, t := range tc.controller().ElectLeaders(tc.Context(), req).Topics {
 		for _, p := range t.Partitions {
-			outcomes = append(outcomes, outcome(p.ErrorCode))
+			outcomes = append(outcomes, codeName(p.ErrorCode))
 		}
 	}
-	w.settle()
+	tc.waitIdle()
 	return outcomes
 }
 
 // reassign moves partitions 0, 1, ... to the lists, or cancels partition 0's move.
-func (w *world) reassign(name, replicas string) string {
+func (tc *testCluster) reassign(name, replicas string) string {
 	t := kmsg.AlterPartitionAssignmentsRequestTopic{Topic: name}
 	targets := lists(replicas)
 	if targets == nil {
@@ -95,16 +95,16 @@ func (w *world) reassign(name, replicas string) string {
 		t.Partitions = append(t.Partitions, kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: int32(i), Replicas: list})
 	}
 	req := &kmsg.AlterPartitionAssignmentsRequest{TimeoutMillis: timeoutMillis, Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{t}}
-	resp := w.controller().AlterPartitionAssignments(w.Context(), req)
-	w.settle()
+	resp := tc.controller().AlterPartitionAssignments(tc.Context(), req)
+	tc.waitIdle()
 	if resp.ErrorCode != 0 {
-		return outcome(resp.ErrorCode)
+		return codeName(resp.ErrorCode)
 	}
-	return outcome(resp.Topics[0].Partitions[0].ErrorCode)
+	return codeName(resp.Topics[0].Partitions[0].ErrorCode)
 }
 
-func (w *world) reassignments(topics ...kmsg.ListPartitionReassignmentsRequestTopic) (moves []string) {
-	for _, t := range w.controller().ListPartitionReassignments(w.Context(), &kmsg.ListPartitionReassignmentsRequest{Topics: topics}).Topics {
+func (tc *testCluster) reassignments(topics ...kmsg.ListPartitionReassignmentsRequestTopic) (moves []string) {
+	for _, t := range tc.controller().ListPartitionReassignments(tc.Context(), &kmsg.ListPartitionReassignmentsRequest{Topics: topics}).Topics {
 		for _, p := range t.Partitions {
 			moves = append(moves, describe(p.Replicas, p.AddingReplicas, p.RemovingReplicas))
 		}
@@ -112,14 +112,14 @@ func (w *world) reassignments(topics ...kmsg.ListPartitionReassignmentsRequestTo
 	return moves
 }
 
-func (w *world) shutDown(id int32, epoch int64) *kmsg.ControlledShutdownResponse {
-	defer w.settle()
-	return w.controller().ControlledShutdown(w.Context(), &kmsg.ControlledShutdownRequest{Version: 3, BrokerID: id, BrokerEpoch: epoch})
+func (tc *testCluster) controlledShutdown(id int32, epoch int64) *kmsg.ControlledShutdownResponse {
+	defer tc.waitIdle()
+	return tc.controller().ControlledShutdown(tc.Context(), &kmsg.ControlledShutdownRequest{Version: 3, BrokerID: id, BrokerEpoch: epoch})
 }
 
 // proposal is the request of the partition's leader for this ISR.
-func (w *world) proposal(version int16, tp topic.Partition, isr ...int32) *kmsg.AlterPartitionRequest {
-	state, partitionEpoch := w.state(tp)
+func (tc *testCluster) proposal(version int16, tp topic.Partition, isr ...int32) *kmsg.AlterPartitionRequest {
+	state, partitionEpoch := tc.state(tp)
 	p := kmsg.AlterPartitionRequestTopicPartition{Partition: tp.Index, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: partitionEpoch}
 	if version < 3 {
 		p.NewISR, isr = isr, nil
@@ -129,33 +129,33 @@ func (w *world) proposal(version int16, tp topic.Partition, isr ...int32) *kmsg.
 	}
 	t := kmsg.AlterPartitionRequestTopic{Topic: tp.Topic, Partitions: []kmsg.AlterPartitionRequestTopicPartition{p}}
 	if version >= 2 {
-		t.Topic, t.TopicID = "", w.topic(tp.Topic).ID
+		t.Topic, t.TopicID = "", tc.topic(tp.Topic).ID
 	}
 	return &kmsg.AlterPartitionRequest{
-		Version: version, BrokerID: state.Leader, BrokerEpoch: w.brokers[state.Leader].epoch, Topics: []kmsg.AlterPartitionRequestTopic{t},
+		Version: version, BrokerID: state.Leader, BrokerEpoch: tc.brokers[state.Leader].epoch, Topics: []kmsg.AlterPartitionRequestTopic{t},
 	}
 }
 
-func (w *world) propose(req *kmsg.AlterPartitionRequest) string {
-	resp := w.controller().AlterPartition(w.Context(), req)
-	w.settle()
+func (tc *testCluster) propose(req *kmsg.AlterPartitionRequest) string {
+	resp := tc.controller().AlterPartition(tc.Context(), req)
+	tc.waitIdle()
 	if resp.ErrorCode != 0 {
-		return outcome(resp.ErrorCode)
+		return codeName(resp.ErrorCode)
 	}
-	return outcome(resp.Topics[0].Partitions[0].ErrorCode)
+	return codeName(resp.Topics[0].Partitions[0].ErrorCode)
 }
 
-// catchUp has each leader append to its ISR the replicas that follow it. A
+// handleChanges has each leader append to its ISR the replicas that follow it. A
 // leader knows only the replicas that its last role named.
-func (w *world) catchUp() {
-	w.settle()
-	for _, name := range w.children(znode.TopicsPath) {
-		node := w.node(znode.TopicPath(name))
+func (tc *testCluster) catchUp() {
+	tc.waitIdle()
+	for _, name := range tc.children(znode.TopicsPath) {
+		node := tc.node(znode.TopicPath(name))
 		stored, _ := znode.DecodeTopic(node.Data) // a topic that has gone needs nothing
 		batches := map[int32]*kmsg.AlterPartitionRequest{}
 		for i := range stored.Partitions {
-			if joiners, state := w.joiners(partition(name, i)); len(joiners) > 0 {
-				req := w.proposal(1, partition(name, i), slices.Concat(state.ISR, joiners)...)
+			if followers, state := tc.followers(partition(name, i)); len(followers) > 0 {
+				req := tc.proposal(1, partition(name, i), slices.Concat(state.ISR, followers)...)
 				if batch := batches[state.Leader]; batch != nil {
 					req.Topics = append(batch.Topics, req.Topics...)
 				}
@@ -163,20 +163,20 @@ func (w *world) catchUp() {
 			}
 		}
 		for leader, req := range batches {
-			if w.brokers[leader].session.Sync(w.Context()) == nil {
-				w.propose(req)
+			if tc.brokers[leader].session.Sync(tc.Context()) == nil {
+				tc.propose(req)
 			}
 		}
 	}
 }
 
-func (w *world) joiners(tp topic.Partition) (ids []int32, state znode.PartitionState) {
-	state, err := znode.DecodePartitionState(w.node(znode.PartitionStatePath(tp)).Data)
-	if err != nil || w.brokers[state.Leader] == nil {
+func (tc *testCluster) followers(tp topic.Partition) (ids []int32, state znode.PartitionState) {
+	state, err := znode.DecodePartitionState(tc.node(znode.PartitionStatePath(tp)).Data)
+	if err != nil || tc.brokers[state.Leader] == nil {
 		return nil, state
 	}
-	for _, id := range w.brokers[state.Leader].roles[tp].Replicas {
-		if b := w.brokers[id]; b != nil && !slices.Contains(state.ISR, id) {
+	for _, id := range tc.brokers[state.Leader].roles[tp].Replicas {
+		if b := tc.brokers[id]; b != nil && !slices.Contains(state.ISR, id) {
 			if r, running := b.roles[tp]; running && r.LeaderEpoch == state.LeaderEpoch {
 				ids = append(ids, id)
 			}

@@ -23,21 +23,21 @@ type role = kmsg.LeaderAndISRRequestTopicPartition
 // how Kafka takes a controller's requests.
 type scriptedBroker struct {
 	*Controller
-	world    *world
-	id       int32
-	epoch    int64
-	settings *config.Live
-	session  znode.Session
-	cancel   context.CancelFunc
-	running  sync.WaitGroup
+	testCluster *testCluster
+	id          int32
+	epoch       int64
+	settings    *config.Live
+	session     znode.Session
+	cancel      context.CancelFunc
+	running     sync.WaitGroup
 
 	mu              sync.Mutex
 	controllerEpoch int32
 	peers           []int32
 	metadata        map[topic.Partition]kmsg.UpdateMetadataRequestTopicPartition
 	// roles has the replicas that are running.
-	roles map[topic.Partition]role
-	heard map[topic.Partition][]role
+	roles    map[topic.Partition]role
+	received map[topic.Partition][]role
 	// disk outlives the broker.
 	disk map[topic.Partition]topic.ID
 	// badDisk names the topic whose replicas get KAFKA_STORAGE_ERROR.
@@ -75,7 +75,7 @@ func (b *scriptedBroker) serveOne(ctx context.Context, conn net.Conn) error {
 	}
 	header, req, err := protocol.DecodeRequest(frame)
 	if err != nil {
-		b.world.Errorf("broker %d got a bad frame: %v", b.id, err)
+		b.testCluster.Errorf("broker %d got a bad frame: %v", b.id, err)
 		return err
 	}
 	var stalled chan struct{}
@@ -87,18 +87,18 @@ func (b *scriptedBroker) serveOne(ctx context.Context, conn net.Conn) error {
 		}
 	}
 	if req, ok := req.(*kmsg.LeaderAndISRRequest); ok {
-		b.world.checkStored(req)
+		b.testCluster.checkStored(req)
 	}
 	resp := req.ResponseKind()
 	b.with(func() {
 		b.requests++
 		switch req := req.(type) {
 		case *kmsg.LeaderAndISRRequest:
-			b.takeRoles(req, resp.(*kmsg.LeaderAndISRResponse))
+			b.handleLeaderAndISR(req, resp.(*kmsg.LeaderAndISRResponse))
 		case *kmsg.UpdateMetadataRequest:
-			b.updateMetadata(req, resp.(*kmsg.UpdateMetadataResponse))
+			b.handleUpdateMetadata(req, resp.(*kmsg.UpdateMetadataResponse))
 		case *kmsg.StopReplicaRequest:
-			b.stopReplicas(req, resp.(*kmsg.StopReplicaResponse))
+			b.handleStopReplica(req, resp.(*kmsg.StopReplicaResponse))
 		}
 	})
 	_, err = conn.Write(protocol.AppendResponse(nil, header.CorrelationID, resp))
@@ -117,11 +117,11 @@ func (b *scriptedBroker) stall() (resume func()) {
 	b.with(func() { b.stalled = gate })
 	return func() {
 		close(gate)
-		b.world.settle()
+		b.testCluster.waitIdle()
 	}
 }
 
-func (b *scriptedBroker) admit(controllerEpoch int32, brokerEpoch int64) int16 {
+func (b *scriptedBroker) checkEpochs(controllerEpoch int32, brokerEpoch int64) int16 {
 	switch {
 	case brokerEpoch < b.epoch:
 		return kerr.StaleBrokerEpoch.Code
@@ -132,22 +132,22 @@ func (b *scriptedBroker) admit(controllerEpoch int32, brokerEpoch int64) int16 {
 	return 0
 }
 
-func (b *scriptedBroker) takeRoles(req *kmsg.LeaderAndISRRequest, resp *kmsg.LeaderAndISRResponse) {
-	if resp.ErrorCode = b.admit(req.ControllerEpoch, req.BrokerEpoch); resp.ErrorCode != 0 {
+func (b *scriptedBroker) handleLeaderAndISR(req *kmsg.LeaderAndISRRequest, resp *kmsg.LeaderAndISRResponse) {
+	if resp.ErrorCode = b.checkEpochs(req.ControllerEpoch, req.BrokerEpoch); resp.ErrorCode != 0 {
 		return
 	}
 	for _, t := range req.TopicStates {
 		results := kmsg.LeaderAndISRResponseTopic{TopicID: t.TopicID}
 		for _, p := range t.PartitionStates {
-			code := b.takeRole(topic.Partition{Topic: t.Topic, Index: p.Partition}, t.TopicID, p)
+			code := b.becomeLeaderOrFollower(topic.Partition{Topic: t.Topic, Index: p.Partition}, t.TopicID, p)
 			results.Partitions = append(results.Partitions, kmsg.LeaderAndISRResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
 		}
 		resp.Topics = append(resp.Topics, results)
 	}
 }
 
-func (b *scriptedBroker) takeRole(tp topic.Partition, id topic.ID, p role) int16 {
-	b.heard[tp] = append(b.heard[tp], p)
+func (b *scriptedBroker) becomeLeaderOrFollower(tp topic.Partition, id topic.ID, p role) int16 {
+	b.received[tp] = append(b.received[tp], p)
 	current, running := b.roles[tp]
 	stored, exists := b.disk[tp]
 	switch {
@@ -159,16 +159,16 @@ func (b *scriptedBroker) takeRole(tp topic.Partition, id topic.ID, p role) int16
 	case running && p.LeaderEpoch <= current.LeaderEpoch:
 		return kerr.StaleControllerEpoch.Code
 	case !slices.Contains(p.Replicas, b.id):
-		b.world.Errorf("broker %d got a role for %s, whose replicas are %v", b.id, tp, p.Replicas)
+		b.testCluster.Errorf("broker %d got a role for %s, whose replicas are %v", b.id, tp, p.Replicas)
 	case len(b.peers) == 0:
-		b.world.Errorf("broker %d got a role for %s before it knew any broker's address", b.id, tp)
+		b.testCluster.Errorf("broker %d got a role for %s before it knew any broker's address", b.id, tp)
 	}
 	b.roles[tp], b.disk[tp] = p, id
 	return 0
 }
 
-func (b *scriptedBroker) updateMetadata(req *kmsg.UpdateMetadataRequest, resp *kmsg.UpdateMetadataResponse) {
-	if resp.ErrorCode = b.admit(req.ControllerEpoch, req.BrokerEpoch); resp.ErrorCode != 0 {
+func (b *scriptedBroker) handleUpdateMetadata(req *kmsg.UpdateMetadataRequest, resp *kmsg.UpdateMetadataResponse) {
+	if resp.ErrorCode = b.checkEpochs(req.ControllerEpoch, req.BrokerEpoch); resp.ErrorCode != 0 {
 		return
 	}
 	b.peers = nil
@@ -186,8 +186,8 @@ func (b *scriptedBroker) updateMetadata(req *kmsg.UpdateMetadataRequest, resp *k
 	}
 }
 
-func (b *scriptedBroker) stopReplicas(req *kmsg.StopReplicaRequest, resp *kmsg.StopReplicaResponse) {
-	if resp.ErrorCode = b.admit(req.ControllerEpoch, req.BrokerEpoch); resp.ErrorCode != 0 {
+func (b *scriptedBroker) handleStopReplica(req *kmsg.StopReplicaRequest, resp *kmsg.StopReplicaResponse) {
+	if resp.ErrorCode = b.checkEpochs(req.ControllerEpoch, req.BrokerEpoch); resp.ErrorCode != 0 {
 		return
 	}
 	for _, t := range req.Topics {

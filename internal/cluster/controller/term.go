@@ -18,24 +18,24 @@ const (
 	tickInterval = 5 * time.Second
 	// maxAttempts is how often an event is tried before the term gives up.
 	maxAttempts = 5
-	// maxNamed bounds the partitions that one log line names.
-	maxNamed = 10
+	// maxLoggedPartitions bounds the partitions that one log line names.
+	maxLoggedPartitions = 10
 )
 
 // term is one stay in office. Its fields belong to the goroutine in run, except
 // for the channels, prompts and offlinePartitions.
 type term struct {
 	*Controller
-	session znode.Session
-	seat    seat
-	log     *slog.Logger
-	changes *slog.Logger
+	session  znode.Session
+	elected  electedEpoch
+	log      *slog.Logger
+	stateLog *slog.Logger
 
-	state   *core.State
-	fleet   *channel.Fleet
-	watches watches
-	prompts prompts
-	calls   chan call
+	state    *core.State
+	channels *channel.Channels
+	watches  watches
+	changes  changeSet
+	calls    chan call
 	// progress is closed and replaced whenever something has changed.
 	progress chan struct{}
 	ended    <-chan struct{}
@@ -51,46 +51,46 @@ type event func(ctx context.Context) error
 type call struct {
 	event event
 	// done has room for the one result.
-	done chan settled
+	done chan handled
 }
 
-// settled says that an event's effects are stored and posted.
-type settled struct {
-	receipt  channel.Receipt
+// handled says that an event's effects are stored and posted.
+type handled struct {
+	delivery channel.Delivery
 	progress <-chan struct{}
 }
 
-func newTerm(c *Controller, session znode.Session, won seat, ended <-chan struct{}) *term {
+func newTerm(c *Controller, session znode.Session, won electedEpoch, ended <-chan struct{}) *term {
 	log := c.options.Logger.With("controller_epoch", won.epoch)
 	t := &term{
 		Controller: c,
 		session:    session,
-		seat:       won,
+		elected:    won,
 		log:        log,
-		changes:    statelog.Of(log),
+		stateLog:   statelog.Of(log),
 		watches:    watches{},
 		calls:      make(chan call),
 		progress:   make(chan struct{}),
 		ended:      ended,
 	}
-	t.prompts.wake = make(chan struct{}, 1)
+	t.changes.wake = make(chan struct{}, 1)
 	t.state = core.New(core.Options{
 		Epoch:           won.epoch,
 		DeletionEnabled: c.settings().DeleteTopicEnable,
 		NewTopicID:      topic.NewID,
-		Log:             t.changes,
+		Log:             t.stateLog,
 	})
-	t.fleet = channel.New(channel.Options{
+	t.channels = channel.New(channel.Options{
 		ControllerID:    c.options.BrokerID,
 		ControllerEpoch: won.epoch,
 		Settings:        c.settings(),
 		Dial:            c.options.Dial,
 		Local:           c.options.Local,
-		Logger:          t.changes,
-		Doubt:           func() { t.prompts.raise(officeDoubted) },
-		Report: func(ctx context.Context, report core.Report) {
+		Logger:          t.stateLog,
+		OnStaleEpoch:    func() { t.changes.add(epochRejected) },
+		OnResponses: func(ctx context.Context, report core.Responses) {
 			// This fails only when the link or the term is over.
-			_, _ = t.call(ctx, t.decide(func(s *core.State) { s.Hear(report) }))
+			_, _ = t.call(ctx, t.decision(func(s *core.State) { s.HandleResponses(report) }))
 		},
 	})
 	return t
@@ -105,42 +105,42 @@ func (t *term) run(ctx context.Context) error {
 	if !t.settings().AutoLeaderRebalance {
 		rebalance.Stop()
 	}
-	err := t.handle(ctx, t.takeOver)
+	err := t.handle(ctx, t.onControllerFailover)
 	for err == nil {
 		select {
 		case <-ctx.Done():
 			err = ctx.Err()
-		case <-t.prompts.wake:
-			err = t.catchUp(ctx)
+		case <-t.changes.wake:
+			err = t.handleChanges(ctx)
 		case c := <-t.calls:
-			err = t.answer(ctx, c)
+			err = t.handleCall(ctx, c)
 		case <-rebalance.C:
-			err = t.handle(ctx, t.decide(func(s *core.State) { s.Rebalance(t.settings().LeaderImbalancePercentage) }))
+			err = t.handle(ctx, t.decision(func(s *core.State) { s.AutoRebalanceLeaders(t.settings().LeaderImbalancePercentage) }))
 		case <-tick.C:
-			t.prompts.raiseTopics(t.state.DamagedTopics()...)
-			err = t.handle(ctx, t.decide((*core.State).Tick))
+			t.changes.addTopics(t.state.CorruptTopics()...)
+			err = t.handle(ctx, t.decision((*core.State).Tick))
 		}
 	}
 	return err
 }
 
-// decide makes an event of a decision that needs no reading.
-func (t *term) decide(decision func(*core.State)) event {
+// decision makes an event of a decision that needs no reading.
+func (t *term) decision(decision func(*core.State)) event {
 	return func(context.Context) error {
 		decision(t.state)
 		return nil
 	}
 }
 
-// answer lets a call see every change that the watches have reported.
-func (t *term) answer(ctx context.Context, c call) error {
-	if err := t.catchUp(ctx); err != nil {
+// handleCall lets a call see every change that the watches have reported.
+func (t *term) handleCall(ctx context.Context, c call) error {
+	if err := t.handleChanges(ctx); err != nil {
 		return err
 	}
 	if err := t.handle(ctx, c.event); err != nil {
 		return err
 	}
-	c.done <- settled{receipt: t.fleet.Receipt(), progress: t.progress}
+	c.done <- handled{delivery: t.channels.Delivery(), progress: t.progress}
 	return nil
 }
 
@@ -150,11 +150,11 @@ func (t *term) answer(ctx context.Context, c call) error {
 func (t *term) handle(ctx context.Context, e event) error {
 	err := t.apply(ctx, e)
 	for attempt := 1; err != nil && attempt < maxAttempts; attempt++ {
-		if ctx.Err() != nil || errors.Is(err, errDeposed) || errors.Is(err, znode.ErrSessionEnded) {
+		if ctx.Err() != nil || errors.Is(err, errControllerMoved) || errors.Is(err, znode.ErrSessionEnded) {
 			break
 		}
 		t.log.Warn("reading the cluster's state again", "reason", err)
-		pause(ctx, time.Duration(attempt-1)*retryDelay/4)
+		sleep(ctx, time.Duration(attempt-1)*retryDelay/4)
 		if err = t.apply(ctx, t.load); err == nil {
 			err = t.apply(ctx, e)
 		}
@@ -177,7 +177,7 @@ func (t *term) apply(ctx context.Context, e event) error {
 		}
 		t.state.Persisted()
 		if !effects.Empty() {
-			t.fleet.Post(ctx, effects)
+			t.channels.Send(ctx, effects)
 			t.publish(effects)
 		}
 		t.state.Advance()
@@ -188,15 +188,15 @@ func (t *term) publish(effects core.Effects) {
 	close(t.progress)
 	t.progress = make(chan struct{})
 
-	notices := effects.Notices
+	notices := effects.Warnings
 	t.offlinePartitions.Store(int64(t.state.OfflinePartitions()))
 	t.uncleanElections.Add(int64(len(notices.Unclean)))
 	t.lastReplicaElections.Add(int64(len(notices.LastReplica)))
-	t.warn("partitions have no leader, because no in-sync replica is alive", notices.Leaderless)
+	t.warn("partitions have no leader, because no in-sync replica is alive", notices.Offline)
 	t.warn("unclean election: records that the new leader lacks are lost", notices.Unclean)
 	t.warn("the last in-sync replica leads again; if it lost unflushed records, the other replicas will drop them too", notices.LastReplica)
 	if t.state.OfflinePartitions() > 0 {
-		t.prompts.raise(settingsChanged)
+		t.changes.add(uncleanElectionDue)
 	}
 }
 
@@ -205,8 +205,8 @@ func (t *term) warn(message string, partitions []topic.Partition) {
 		return
 	}
 	var names []string
-	for _, tp := range partitions[:min(len(partitions), maxNamed)] {
+	for _, tp := range partitions[:min(len(partitions), maxLoggedPartitions)] {
 		names = append(names, tp.String())
 	}
-	t.changes.Warn(message, "count", len(partitions), "partitions", names)
+	t.stateLog.Warn(message, "count", len(partitions), "partitions", names)
 }

@@ -15,88 +15,88 @@ import (
 // concurrentWatches hides the round trip that setting each one takes.
 const concurrentWatches = 64
 
-// prompt is a set of things that may have changed.
-type prompt uint16
+// change is a set of things that may have changed.
+type change uint16
 
 const (
-	officeDoubted prompt = 1 << iota
+	epochRejected change = 1 << iota
 	brokersChanged
 	topicsListChanged
 	deletionsChanged
-	movesChanged
-	electionRequested
-	isrNotified
-	logDirNotified
-	// settingsChanged asks whether an unclean election has become possible.
-	settingsChanged
+	reassignZnodeChanged
+	preferredElectionRequested
+	isrChangeNotified
+	logDirEventNotified
+	// uncleanElectionDue asks whether an unclean election has become possible.
+	uncleanElectionDue
 )
 
-// prompts gathers what the watches report. Repeats merge, so it is bounded by
+// changeSet gathers what the watches report. Repeats merge, so it is bounded by
 // the number of topics. Its lock is a leaf.
-type prompts struct {
+type changeSet struct {
 	wake chan struct{}
 
-	mu     sync.Mutex
-	raised prompt
-	topics map[string]bool
+	mu      sync.Mutex
+	pending change
+	topics  map[string]bool
 }
 
-func (p *prompts) raise(what prompt) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.raised |= what
-	p.signal()
+func (cs *changeSet) add(what change) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	cs.pending |= what
+	cs.signal()
 }
 
-func (p *prompts) raiseTopics(names ...string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (cs *changeSet) addTopics(names ...string) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
 	for _, name := range names {
-		if p.topics == nil {
-			p.topics = map[string]bool{}
+		if cs.topics == nil {
+			cs.topics = map[string]bool{}
 		}
-		p.topics[name] = true
-		p.signal()
+		cs.topics[name] = true
+		cs.signal()
 	}
 }
 
-func (p *prompts) signal() {
+func (cs *changeSet) signal() {
 	select {
-	case p.wake <- struct{}{}:
+	case cs.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (p *prompts) take() (raised prompt, topics []string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	raised, topics = p.raised, slices.Sorted(maps.Keys(p.topics))
-	p.raised, p.topics = 0, nil
+func (cs *changeSet) take() (raised change, topics []string) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	raised, topics = cs.pending, slices.Sorted(maps.Keys(cs.topics))
+	cs.pending, cs.topics = 0, nil
 	return raised, topics
 }
 
-// catchUp handles what the watches have reported so far.
-func (t *term) catchUp(ctx context.Context) error {
-	raised, topics := t.prompts.take()
-	for _, reaction := range []struct {
+// handleChanges handles what the watches have reported so far.
+func (t *term) handleChanges(ctx context.Context) error {
+	raised, topics := t.changes.take()
+	for _, handler := range []struct {
 		due   bool
 		event event
 	}{
-		{raised&officeDoubted != 0, func(ctx context.Context) error { return t.write(ctx) }},
+		{raised&epochRejected != 0, func(ctx context.Context) error { return t.write(ctx) }},
 		{raised&brokersChanged != 0, t.refreshBrokers},
 		{len(topics) > 0, func(ctx context.Context) error { return t.refreshTopics(ctx, topics) }},
 		{raised&topicsListChanged != 0, t.discoverTopics},
 		{raised&deletionsChanged != 0, t.refreshDeletions},
-		{raised&movesChanged != 0, t.refreshMoveRequests},
-		{raised&electionRequested != 0, t.holdRequestedElections},
-		{raised&isrNotified != 0, t.readISRNotifications},
-		{raised&logDirNotified != 0, t.readLogDirNotifications},
-		{raised&settingsChanged != 0, t.holdUncleanElections},
+		{raised&reassignZnodeChanged != 0, t.refreshReassignZnode},
+		{raised&preferredElectionRequested != 0, t.electPreferredFromZnode},
+		{raised&isrChangeNotified != 0, t.readISRNotifications},
+		{raised&logDirEventNotified != 0, t.readLogDirNotifications},
+		{raised&uncleanElectionDue != 0, t.electUncleanIfEnabled},
 	} {
-		if !reaction.due {
+		if !handler.due {
 			continue
 		}
-		if err := t.handle(ctx, reaction.event); err != nil {
+		if err := t.handle(ctx, handler.event); err != nil {
 			return err
 		}
 	}
@@ -106,21 +106,21 @@ func (t *term) catchUp(ctx context.Context) error {
 // watchFixedPaths sets the watches that last for the whole term.
 func (t *term) watchFixedPaths(ctx context.Context) error {
 	var group errgroup.Group
-	for _, w := range []struct {
+	for _, tc := range []struct {
 		path string
 		kind znode.WatchKind
-		what prompt
+		what change
 	}{
 		{znode.BrokerIDsPath, znode.WatchChildren, brokersChanged},
 		{znode.TopicsPath, znode.WatchChildren, topicsListChanged},
 		{znode.DeleteTopicsPath, znode.WatchChildren, deletionsChanged},
-		{znode.ReassignPartitionsPath, znode.WatchData, movesChanged},
-		{znode.PreferredElectionPath, znode.WatchData, electionRequested},
-		{znode.ISRChangesPath, znode.WatchChildren, isrNotified},
-		{znode.LogDirEventsPath, znode.WatchChildren, logDirNotified},
-		{znode.ConfigChangesPath, znode.WatchChildren, settingsChanged},
+		{znode.ReassignPartitionsPath, znode.WatchData, reassignZnodeChanged},
+		{znode.PreferredElectionPath, znode.WatchData, preferredElectionRequested},
+		{znode.ISRChangesPath, znode.WatchChildren, isrChangeNotified},
+		{znode.LogDirEventsPath, znode.WatchChildren, logDirEventNotified},
+		{znode.ConfigChangesPath, znode.WatchChildren, uncleanElectionDue},
 	} {
-		group.Go(func() error { return t.session.Watch(ctx, w.path, w.kind, func() { t.prompts.raise(w.what) }) })
+		group.Go(func() error { return t.session.Watch(ctx, tc.path, tc.kind, func() { t.changes.add(tc.what) }) })
 	}
 	return group.Wait()
 }

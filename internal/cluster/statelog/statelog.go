@@ -16,10 +16,10 @@ import (
 // maxFileBytes is the size at which the file takes its predecessor's place.
 const maxFileBytes = 64 << 20
 
-func mark() slog.Attr { return slog.String("log", "state-change") }
+func logAttr() slog.Attr { return slog.String("log", "state-change") }
 
 // Of returns the logger for the state changes of whatever logs to log.
-func Of(log *slog.Logger) *slog.Logger { return log.With(mark()) }
+func Of(log *slog.Logger) *slog.Logger { return log.With(logAttr()) }
 
 // Tee returns a handler that gives every line to main, and those of the loggers
 // made by Of to changes as well.
@@ -32,7 +32,7 @@ type tee struct {
 
 func (t tee) WithAttrs(attrs []slog.Attr) slog.Handler {
 	main, changes := t.Handler.WithAttrs(attrs), t.changes.WithAttrs(attrs)
-	if slices.ContainsFunc(attrs, mark().Equal) {
+	if slices.ContainsFunc(attrs, logAttr().Equal) {
 		return slog.NewMultiHandler(main, changes)
 	}
 	return tee{main, changes}

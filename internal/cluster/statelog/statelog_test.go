@@ -10,9 +10,9 @@ import (
 	"testing"
 )
 
-func openSmall(t *testing.T, path string, complaints *bytes.Buffer) *File {
+func openSmall(t *testing.T, path string, errorLog *bytes.Buffer) *File {
 	t.Helper()
-	f, err := Open(path, slog.New(slog.NewTextHandler(complaints, nil)))
+	f, err := Open(path, slog.New(slog.NewTextHandler(errorLog, nil)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,7 +28,7 @@ func wantFile(t *testing.T, path, want string) {
 	}
 }
 
-func TestTheFileKeepsOnePredecessorAcrossRestarts(t *testing.T) {
+func TestRotationKeepsOneOldFileAcrossRestarts(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "state-change.log")
 	for line := range 5 {
 		fmt.Fprintln(openSmall(t, path, new(bytes.Buffer)), line)
@@ -42,13 +42,13 @@ func TestAFailureIsReportedOnceAndWritingResumes(t *testing.T) {
 	if err := os.Mkdir(path+".1", 0o755); err != nil {
 		t.Fatal(err)
 	}
-	var complaints bytes.Buffer
-	f := openSmall(t, path, &complaints)
+	var errorLog bytes.Buffer
+	f := openSmall(t, path, &errorLog)
 	for line := range 5 {
 		fmt.Fprintln(f, line)
 	}
-	if n := strings.Count(complaints.String(), "\n"); n != 1 {
-		t.Errorf("%d complaints, want 1:\n%s", n, &complaints)
+	if n := strings.Count(errorLog.String(), "\n"); n != 1 {
+		t.Errorf("%d complaints, want 1:\n%s", n, &errorLog)
 	}
 	if err := os.Remove(path + ".1"); err != nil {
 		t.Fatal(err)

@@ -26,17 +26,17 @@ const (
 // ListGroups lists the groups coordinated here. While a partition loads, it
 // lists the others' and reports COORDINATOR_LOAD_IN_PROGRESS.
 func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
-	wanted := map[phase]bool{}
-	for _, candidate := range []phase{empty, joining, syncing, stable} {
-		wanted[candidate] = passes(req.StatesFilter, string(candidate)) && passes(req.TypesFilter, classic)
+	wanted := map[groupState]bool{}
+	for _, candidate := range []groupState{empty, preparingRebalance, completingRebalance, stable} {
+		wanted[candidate] = matchesFilter(req.StatesFilter, string(candidate)) && matchesFilter(req.TypesFilter, classic)
 	}
 	resp := kmsg.NewPtrListGroupsResponse()
 	resp.Version = req.Version
 	resp.ErrorCode = apierr.Code(c.runtime.DoAll(ctx, func(p *partition) (coordinator.Position, error) {
 		for _, g := range p.groups {
-			if wanted[g.phase] {
+			if wanted[g.state] {
 				listed := kmsg.NewListGroupsResponseGroup()
-				listed.Group, listed.ProtocolType, listed.GroupState, listed.GroupType = g.id, g.protocolType, string(g.phase), classic
+				listed.Group, listed.ProtocolType, listed.GroupState, listed.GroupType = g.id, g.protocolType, string(g.state), classic
 				resp.Groups = append(resp.Groups, listed)
 			}
 		}
@@ -46,13 +46,13 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 	return resp
 }
 
-func passes(filter []string, name string) bool {
+func matchesFilter(filter []string, name string) bool {
 	return len(filter) == 0 || slices.ContainsFunc(filter, func(entry string) bool { return strings.EqualFold(entry, name) })
 }
 
 // DescribeGroups shows groups and their members. An unknown group is Dead.
 func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
-	ctx, cancel := c.inTime(ctx)
+	ctx, cancel := c.withCommitTimeout(ctx)
 	defer cancel()
 	resp := kmsg.NewPtrDescribeGroupsResponse()
 	resp.Version = req.Version
@@ -76,14 +76,14 @@ func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGrou
 
 // describe shows the protocol and assignments only once they are committed.
 func (g *group) describe(described *kmsg.DescribeGroupsResponseGroup) {
-	described.State, described.ProtocolType = string(g.phase), g.protocolType
-	if g.phase == stable {
+	described.State, described.ProtocolType = string(g.state), g.protocolType
+	if g.state == stable {
 		described.Protocol = g.protocol
 	}
-	for _, m := range g.roster() {
+	for _, m := range g.sortedMembers() {
 		entry := kmsg.NewDescribeGroupsResponseGroupMember()
-		entry.MemberID, entry.InstanceID, entry.ClientID, entry.ClientHost = m.id, m.instance, m.client.ID, m.client.Host
-		if g.phase == stable {
+		entry.MemberID, entry.InstanceID, entry.ClientID, entry.ClientHost = m.id, m.instanceID, m.client.ID, m.client.Host
+		if g.state == stable {
 			entry.ProtocolMetadata, entry.MemberAssignment = m.metadata(g.protocol), m.assignment
 		}
 		described.Members = append(described.Members, entry)
@@ -120,8 +120,8 @@ func (c *Coordinator) deleteGroup(ctx context.Context, id string) error {
 		g := p.groups[id]
 		switch {
 		case g == nil:
-			return p.groupErased, kerr.GroupIDNotFound
-		case g.phase != empty:
+			return p.lastGroupDeletion, kerr.GroupIDNotFound
+		case g.state != empty:
 			return 0, kerr.NonEmptyGroup
 		}
 		return p.erase(g, g.offsets.partitions())
@@ -131,24 +131,24 @@ func (c *Coordinator) deleteGroup(ctx context.Context, id string) error {
 // OffsetDelete deletes offsets of topics that the group is not consuming, and
 // waits for the replicas.
 func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
-	var all rows
+	var all entries
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			all = append(all, row{partition: topic.Partition{Topic: t.Topic, Index: p.Partition}})
+			all = append(all, entry{partition: topic.Partition{Topic: t.Topic, Index: p.Partition}})
 		}
 	}
-	all = c.screen(all)
+	all = c.checkPartitions(all)
 	resp := kmsg.NewPtrOffsetDeleteResponse()
 	resp.Version = req.Version
-	if resp.ErrorCode = apierr.Code(c.deleteOffsets(ctx, req.Group, all)); resp.ErrorCode != 0 {
+	if resp.ErrorCode = apierr.Code(c.offsetDelete(ctx, req.Group, all)); resp.ErrorCode != 0 {
 		return resp
 	}
-	for _, topicRows := range all.byTopic() {
+	for _, topicEntries := range all.byTopic() {
 		t := kmsg.NewOffsetDeleteResponseTopic()
-		t.Topic = topicRows[0].partition.Topic
-		for _, r := range topicRows {
+		t.Topic = topicEntries[0].partition.Topic
+		for _, e := range topicEntries {
 			p := kmsg.NewOffsetDeleteResponseTopicPartition()
-			p.Partition, p.ErrorCode = r.partition.Index, codeOf(r.refusal)
+			p.Partition, p.ErrorCode = e.partition.Index, codeOf(e.apiErr)
 			t.Partitions = append(t.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, t)
@@ -156,7 +156,7 @@ func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRe
 	return resp
 }
 
-func (c *Coordinator) deleteOffsets(ctx context.Context, groupID string, all rows) error {
+func (c *Coordinator) offsetDelete(ctx context.Context, groupID string, all entries) error {
 	if groupID == "" {
 		return kerr.InvalidGroupID
 	}
@@ -164,16 +164,16 @@ func (c *Coordinator) deleteOffsets(ctx context.Context, groupID string, all row
 		g := p.groups[groupID]
 		switch {
 		case g == nil:
-			return p.groupErased, kerr.GroupIDNotFound
-		case g.phase != empty && g.protocolType != consumerProtocol:
+			return p.lastGroupDeletion, kerr.GroupIDNotFound
+		case g.state != empty && g.protocolType != consumerProtocol:
 			return 0, kerr.NonEmptyGroup
 		}
 		var held []topic.Partition
-		for r := range all.accepted {
-			if g.mayBeReading(r.partition.Topic) {
-				r.refusal = kerr.GroupSubscribedToTopic
-			} else if g.offsets.lastWritten(r.partition) != 0 {
-				held = append(held, r.partition)
+		for e := range all.accepted {
+			if g.mayBeSubscribed(e.partition.Topic) {
+				e.apiErr = kerr.GroupSubscribedToTopic
+			} else if g.offsets.lastWritten(e.partition) != 0 {
+				held = append(held, e.partition)
 			}
 		}
 		if !all.anyAccepted() {

@@ -13,7 +13,7 @@ import (
 // OffsetFetch returns offsets as of the high watermark. A commit that is still
 // being replicated neither shows nor holds the answer up.
 func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
-	ctx, cancel := c.inTime(ctx)
+	ctx, cancel := c.withCommitTimeout(ctx)
 	defer cancel()
 	resp := kmsg.NewPtrOffsetFetchResponse()
 	resp.Version = req.Version
@@ -24,31 +24,31 @@ func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequ
 		return resp
 	}
 
-	var asked rows
+	var requested entries
 	for _, t := range req.Topics {
-		asked = asked.ask(t.Topic, t.Partitions)
+		requested = requested.appendPartitions(t.Topic, t.Partitions)
 	}
 	var (
-		found   rows
-		refusal *kerr.Error
+		found  entries
+		apiErr *kerr.Error
 	)
 	if req.Version == 0 {
-		found = c.screen(asked)
+		found = c.checkPartitions(requested)
 		c.fetchV0(ctx, req.Group, found)
 	} else {
-		found, refusal = c.fetch(ctx, req.Group, asked, req.Version >= 2 && req.Topics == nil, req.RequireStable)
+		found, apiErr = c.fetch(ctx, req.Group, requested, req.Version >= 2 && req.Topics == nil, req.RequireStable)
 	}
-	if refusal != nil && req.Version < 2 {
+	if apiErr != nil && req.Version < 2 {
 		// There is no field for the group's error yet.
-		found = asked
-		found.conclude(refusal)
+		found = requested
+		found.setError(apiErr)
 	}
-	resp.ErrorCode = codeOf(refusal)
-	for _, topicRows := range found.byTopic() {
+	resp.ErrorCode = codeOf(apiErr)
+	for _, topicEntries := range found.byTopic() {
 		t := kmsg.NewOffsetFetchResponseTopic()
-		t.Topic = topicRows[0].partition.Topic
-		for _, r := range topicRows {
-			t.Partitions = append(t.Partitions, r.fetched())
+		t.Topic = topicEntries[0].partition.Topic
+		for _, e := range topicEntries {
+			t.Partitions = append(t.Partitions, e.fetched())
 		}
 		resp.Topics = append(resp.Topics, t)
 	}
@@ -56,18 +56,18 @@ func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequ
 }
 
 func (c *Coordinator) fetchGroup(ctx context.Context, req kmsg.OffsetFetchRequestGroup, requireStable bool) kmsg.OffsetFetchResponseGroup {
-	var asked rows
+	var requested entries
 	for _, t := range req.Topics {
-		asked = asked.ask(t.Topic, t.Partitions)
+		requested = requested.appendPartitions(t.Topic, t.Partitions)
 	}
-	found, refusal := c.fetch(ctx, req.Group, asked, req.Topics == nil, requireStable)
+	found, apiErr := c.fetch(ctx, req.Group, requested, req.Topics == nil, requireStable)
 	resp := kmsg.NewOffsetFetchResponseGroup()
-	resp.Group, resp.ErrorCode = req.Group, codeOf(refusal)
-	for _, topicRows := range found.byTopic() {
+	resp.Group, resp.ErrorCode = req.Group, codeOf(apiErr)
+	for _, topicEntries := range found.byTopic() {
 		t := kmsg.NewOffsetFetchResponseGroupTopic()
-		t.Topic = topicRows[0].partition.Topic
-		for _, r := range topicRows {
-			t.Partitions = append(t.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition(r.fetched()))
+		t.Topic = topicEntries[0].partition.Topic
+		for _, e := range topicEntries {
+			t.Partitions = append(t.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition(e.fetched()))
 		}
 		resp.Topics = append(resp.Topics, t)
 	}
@@ -75,57 +75,57 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req kmsg.OffsetFetchReques
 }
 
 // fetch looks up the partitions that were asked for, or else every one.
-func (c *Coordinator) fetch(ctx context.Context, groupID string, asked rows, everything, requireStable bool) (found rows, refusal *kerr.Error) {
-	refusal = refusalOf(c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
-		offsets := &ledger{erased: p.groupErased}
+func (c *Coordinator) fetch(ctx context.Context, groupID string, requested entries, everything, requireStable bool) (found entries, apiErr *kerr.Error) {
+	apiErr = toAPIError(c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
+		offsets := &ledger{erased: p.lastGroupDeletion}
 		if g := p.groups[groupID]; g != nil {
 			offsets = &g.offsets
 		}
-		found = offsets.asOf(p.shard.Committed()).read(asked, everything, requireStable)
+		found = offsets.asOf(p.shard.Committed()).read(requested, everything, requireStable)
 		return offsets.erased, nil
 	}))
-	switch refusal {
+	switch apiErr {
 	case nil:
 		return found.distinct(), nil
 	case kerr.RequestTimedOut:
 		// Every client retries this one, and some give up on a timeout.
 		return nil, kerr.CoordinatorLoadInProgress
 	default:
-		return nil, refusal
+		return nil, apiErr
 	}
 }
 
-func (v view) read(asked rows, everything, requireStable bool) (found rows) {
+func (v view) read(requested entries, everything, requireStable bool) (found entries) {
 	if everything {
 		for _, tp := range v.partitions() {
-			asked = append(asked, row{partition: tp, offset: noOffset})
+			requested = append(requested, entry{partition: tp, offset: noOffset})
 		}
 	}
-	for _, r := range asked {
-		switch o, exists := v.get(r.partition); {
+	for _, e := range requested {
+		switch o, exists := v.get(e.partition); {
 		case everything && !exists:
 			continue
-		case requireStable && !v.isStable(r.partition):
-			r.refusal = kerr.UnstableOffsetCommit
+		case requireStable && !v.isStable(e.partition):
+			e.apiErr = kerr.UnstableOffsetCommit
 		case exists:
-			r.offset = o
+			e.offset = o
 		}
-		found = append(found, r)
+		found = append(found, e)
 	}
 	return found
 }
 
-// ask adds rows that have no offset yet.
-func (all rows) ask(name string, partitions []int32) rows {
+// appendPartitions adds rows that have no offset yet.
+func (all entries) appendPartitions(name string, partitions []int32) entries {
 	for _, index := range partitions {
-		all = append(all, row{partition: topic.Partition{Topic: name, Index: index}, offset: noOffset})
+		all = append(all, entry{partition: topic.Partition{Topic: name, Index: index}, offset: noOffset})
 	}
 	return all
 }
 
-func (r row) fetched() kmsg.OffsetFetchResponseTopicPartition {
+func (e entry) fetched() kmsg.OffsetFetchResponseTopicPartition {
 	p := kmsg.NewOffsetFetchResponseTopicPartition()
-	p.Partition, p.ErrorCode = r.partition.Index, codeOf(r.refusal)
-	p.Offset, p.LeaderEpoch, p.Metadata = r.offset.value, r.offset.leaderEpoch, new(r.offset.metadata)
+	p.Partition, p.ErrorCode = e.partition.Index, codeOf(e.apiErr)
+	p.Offset, p.LeaderEpoch, p.Metadata = e.offset.value, e.offset.leaderEpoch, new(e.offset.metadata)
 	return p
 }

@@ -22,18 +22,18 @@ type Client struct {
 	Host string
 }
 
-// drive gives an event to a group that members must have joined already.
+// applyToGroup gives an event to a group that members must have joined already.
 // Membership is not in the log until it is saved, so the answer waits for nothing.
-func (c *Coordinator) drive(ctx context.Context, groupID string, event func(*partition, *group, time.Time) *kerr.Error) *kerr.Error {
+func (c *Coordinator) applyToGroup(ctx context.Context, groupID string, event func(*partition, *group, time.Time) *kerr.Error) *kerr.Error {
 	if groupID == "" {
 		return kerr.InvalidGroupID
 	}
-	return refusalOf(c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
-		refusal := kerr.UnknownMemberID
+	return toAPIError(c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
+		apiErr := kerr.UnknownMemberID
 		if g := p.groups[groupID]; g != nil {
-			p.drive(g, func(now time.Time) { refusal = event(p, g, now) })
+			p.apply(g, func(now time.Time) { apiErr = event(p, g, now) })
 		}
-		return 0, errorOf(refusal)
+		return 0, toError(apiErr)
 	}))
 }
 
@@ -41,7 +41,7 @@ func (c *Coordinator) drive(ctx context.Context, groupID string, event func(*par
 func (c *Coordinator) JoinGroup(ctx context.Context, req *kmsg.JoinGroupRequest, client Client) *kmsg.JoinGroupResponse {
 	resp, err := c.join(ctx, req, client)
 	if err != nil {
-		resp = refuseJoin(req.MemberID, refusalOf(err))
+		resp = joinError(req.MemberID, toAPIError(err))
 	}
 	resp.Version = req.Version
 	if req.Version < 7 && resp.Protocol == nil {
@@ -64,8 +64,8 @@ func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, clie
 		if e.id != "" && p.groups[req.Group] == nil {
 			return 0, kerr.UnknownMemberID
 		}
-		g := p.open(req.Group)
-		p.drive(g, func(now time.Time) { g.join(e, now) })
+		g := p.getOrCreate(req.Group)
+		p.apply(g, func(now time.Time) { g.join(e, now) })
 		shard = p.shard
 		return 0, nil
 	})
@@ -78,10 +78,10 @@ func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, clie
 func newJoinEvent(req *kmsg.JoinGroupRequest, client Client, reply chan<- *kmsg.JoinGroupResponse) joinEvent {
 	e := joinEvent{
 		identity:          identity{req.MemberID, req.InstanceID},
-		terms:             terms{sessionTimeout: millis(req.SessionTimeoutMillis), rebalanceTimeout: millis(req.RebalanceTimeoutMillis)},
+		joinParams:        joinParams{sessionTimeout: millis(req.SessionTimeoutMillis), rebalanceTimeout: millis(req.RebalanceTimeoutMillis)},
 		client:            client,
 		protocolType:      req.ProtocolType,
-		confirmsID:        req.Version >= 4,
+		requiresKnownID:   req.Version >= 4,
 		canSkipAssignment: req.Version >= 9,
 		reason:            orEmpty(req.Reason),
 		reply:             reply,
@@ -91,10 +91,10 @@ func newJoinEvent(req *kmsg.JoinGroupRequest, client Client, reply chan<- *kmsg.
 	}
 	switch {
 	case e.id != "":
-	case e.instance != nil:
-		e.freshID = newMemberID(*e.instance)
+	case e.instanceID != nil:
+		e.newID = newMemberID(*e.instanceID)
 	default:
-		e.freshID = newMemberID(client.ID)
+		e.newID = newMemberID(client.ID)
 	}
 	named := map[string]bool{}
 	for _, p := range req.Protocols {
@@ -118,13 +118,13 @@ func newMemberID(prefix string) string {
 
 // SyncGroup returns the member's assignment once the leader's is committed.
 func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
-	resp, refusal := c.sync(ctx, req)
-	if refusal == kerr.CoordinatorLoadInProgress {
+	resp, apiErr := c.sync(ctx, req)
+	if apiErr == kerr.CoordinatorLoadInProgress {
 		// Old clients do not expect that code, and an unfinished rebalance is lost anyway.
-		refusal = kerr.RebalanceInProgress
+		apiErr = kerr.RebalanceInProgress
 	}
-	if refusal != nil {
-		resp = refuseSync(refusal)
+	if apiErr != nil {
+		resp = syncError(apiErr)
 	}
 	resp.Version = req.Version
 	return resp
@@ -146,27 +146,27 @@ func (c *Coordinator) sync(ctx context.Context, req *kmsg.SyncGroupRequest) (*km
 		put(&e.assignments, a.MemberID, bytes.Clone(a.MemberAssignment))
 	}
 	var shard *coordinator.Shard
-	if refusal := c.drive(ctx, req.Group, func(p *partition, g *group, now time.Time) *kerr.Error {
+	if apiErr := c.applyToGroup(ctx, req.Group, func(p *partition, g *group, now time.Time) *kerr.Error {
 		shard = p.shard
 		g.sync(e, now)
 		return nil
-	}); refusal != nil {
-		return nil, refusal
+	}); apiErr != nil {
+		return nil, apiErr
 	}
 	resp, err := coordinator.Await(ctx, shard, reply)
-	return resp, refusalOf(err)
+	return resp, toAPIError(err)
 }
 
 // Heartbeat keeps a member's session alive. It never waits for replicas.
 func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
 	resp := kmsg.NewPtrHeartbeatResponse()
 	resp.Version = req.Version
-	refusal := c.drive(ctx, req.Group, func(_ *partition, g *group, now time.Time) *kerr.Error {
+	apiErr := c.applyToGroup(ctx, req.Group, func(_ *partition, g *group, now time.Time) *kerr.Error {
 		return g.heartbeat(identity{req.MemberID, req.InstanceID}, req.Generation, now)
 	})
 	// No session runs during a load, so the member may as well carry on.
-	if refusal != kerr.CoordinatorLoadInProgress {
-		resp.ErrorCode = codeOf(refusal)
+	if apiErr != kerr.CoordinatorLoadInProgress {
+		resp.ErrorCode = codeOf(apiErr)
 	}
 	return resp
 }
@@ -183,7 +183,7 @@ func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupReques
 		outcomes[i] = kmsg.NewLeaveGroupResponseMember()
 		outcomes[i].MemberID, outcomes[i].InstanceID, outcomes[i].ErrorCode = m.MemberID, m.InstanceID, kerr.UnknownMemberID.Code
 	}
-	refusal := c.drive(ctx, req.Group, func(_ *partition, g *group, now time.Time) *kerr.Error {
+	apiErr := c.applyToGroup(ctx, req.Group, func(_ *partition, g *group, now time.Time) *kerr.Error {
 		for i, m := range leaving {
 			outcomes[i].ErrorCode = codeOf(g.leave(identity{m.MemberID, m.InstanceID}, orEmpty(m.Reason), now))
 		}
@@ -193,8 +193,8 @@ func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupReques
 	resp := kmsg.NewPtrLeaveGroupResponse()
 	resp.Version = req.Version
 	switch {
-	case refusal != nil && refusal != kerr.UnknownMemberID:
-		resp.ErrorCode = refusal.Code
+	case apiErr != nil && apiErr != kerr.UnknownMemberID:
+		resp.ErrorCode = apiErr.Code
 	case req.Version < 3:
 		resp.ErrorCode = outcomes[0].ErrorCode
 	default:

@@ -63,7 +63,7 @@ func (c *Coordinator) CompleteTransaction(ctx context.Context, index int32, prod
 		return position, err
 	})
 	// The sender takes this for an ordinary partition, and retries only its codes.
-	switch refusalOf(err) {
+	switch toAPIError(err) {
 	case kerr.NotCoordinator, kerr.CoordinatorLoadInProgress:
 		return apierr.New(kerr.NotLeaderForPartition, "%w", err)
 	case kerr.CoordinatorNotAvailable:
@@ -75,28 +75,28 @@ func (c *Coordinator) CompleteTransaction(ctx context.Context, index int32, prod
 
 // TxnOffsetCommit writes offsets that count once their transaction commits.
 func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
-	var all rows
+	var all entries
 	now := time.Now().UnixMilli()
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			all = append(all, row{
+			all = append(all, entry{
 				partition: topic.Partition{Topic: t.Topic, Index: p.Partition},
 				offset:    offset{value: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: orEmpty(p.Metadata), committedAt: now, expiresAt: none},
 			})
 		}
 	}
-	if all = c.screen(all); all.anyAccepted() {
-		all.conclude(transactionalRefusal(c.commitInTransaction(ctx, req, all), req.Version))
+	if all = c.checkPartitions(all); all.anyAccepted() {
+		all.setError(txnCommitError(c.commitInTransaction(ctx, req, all), req.Version))
 	}
 
 	resp := kmsg.NewPtrTxnOffsetCommitResponse()
 	resp.Version = req.Version
-	for _, topicRows := range all.byTopic() {
+	for _, topicEntries := range all.byTopic() {
 		t := kmsg.NewTxnOffsetCommitResponseTopic()
-		t.Topic = topicRows[0].partition.Topic
-		for _, r := range topicRows {
+		t.Topic = topicEntries[0].partition.Topic
+		for _, e := range topicEntries {
 			p := kmsg.NewTxnOffsetCommitResponseTopicPartition()
-			p.Partition, p.ErrorCode = r.partition.Index, codeOf(r.refusal)
+			p.Partition, p.ErrorCode = e.partition.Index, codeOf(e.apiErr)
 			t.Partitions = append(t.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, t)
@@ -106,7 +106,7 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 
 // commitInTransaction writes at once if the transaction is open in the
 // partition, and otherwise after its coordinator has vouched for it.
-func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, all rows) error {
+func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, all entries) error {
 	if req.Group == "" {
 		return kerr.InvalidGroupID
 	}
@@ -115,11 +115,11 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 	}
 	producer := coordinator.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
 	write := func(p *partition) (coordinator.Position, error) {
-		g := p.open(req.Group)
-		if refusal := g.allowTransactionalCommit(identity{req.MemberID, req.InstanceID}, req.Generation); refusal != nil {
-			return 0, refusal
+		g := p.getOrCreate(req.Group)
+		if apiErr := g.validateTxnOffsetCommit(identity{req.MemberID, req.InstanceID}, req.Generation); apiErr != nil {
+			return 0, apiErr
 		}
-		c.refuseLongMetadata(all)
+		c.checkMetadataSize(all)
 		return p.commit(g, &producer, all)
 	}
 
@@ -137,12 +137,12 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 		return err
 	}
 
-	verdict := c.opts.Verify(ctx, req.TransactionalID, producer.ID, producer.Epoch, asking.shard.Partition())
+	verifyErr := c.opts.Verify(ctx, req.TransactionalID, producer.ID, producer.Epoch, asking.shard.Partition())
 	return asking.shard.Do(ctx, func() (coordinator.Position, error) {
 		delete(asking.verifications, question)
 		switch {
-		case verdict != nil:
-			return 0, verdict
+		case verifyErr != nil:
+			return 0, verifyErr
 		case question.overtaken:
 			return 0, kerr.InvalidTxnState
 		}
@@ -150,10 +150,10 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 	})
 }
 
-// transactionalRefusal keeps to the codes that a producer of the request's
+// txnCommitError keeps to the codes that a producer of the request's
 // version acts on.
-func transactionalRefusal(err error, version int16) *kerr.Error {
-	switch refusal := commitRefusal(err); refusal {
+func txnCommitError(err error, version int16) *kerr.Error {
+	switch apiErr := commitError(err); apiErr {
 	case kerr.NetworkException, kerr.CoordinatorLoadInProgress:
 		if version < 2 {
 			return kerr.CoordinatorNotAvailable
@@ -169,8 +169,8 @@ func transactionalRefusal(err error, version int16) *kerr.Error {
 		if version < 4 {
 			return kerr.InvalidTxnState
 		}
-		return refusal
+		return apiErr
 	default:
-		return refusal
+		return apiErr
 	}
 }

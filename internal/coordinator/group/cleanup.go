@@ -15,8 +15,8 @@ const (
 )
 
 var (
-	sweepTimer  = coordinator.TimerKey{Kind: "sweep"}
-	doomedTimer = coordinator.TimerKey{Kind: "doomed"}
+	cleanupTimer = coordinator.TimerKey{Kind: "sweep"}
+	doomedTimer  = coordinator.TimerKey{Kind: "doomed"}
 )
 
 // erase deletes a group's offsets in the given partitions, and then the group
@@ -38,7 +38,7 @@ func (p *partition) erase(g *group, partitions []topic.Partition) (coordinator.P
 		}
 		partitions = partitions[len(tombstones):]
 	}
-	if g.phase != empty || !g.offsets.isEmpty() {
+	if g.state != empty || !g.offsets.isEmpty() {
 		return g.offsets.erased, nil
 	}
 
@@ -52,20 +52,20 @@ func (p *partition) erase(g *group, partitions []topic.Partition) (coordinator.P
 	}
 	delete(p.groups, g.id)
 	p.shard.Cancel(groupTimer(g.id))
-	p.groupErased = max(p.groupErased, position)
+	p.lastGroupDeletion = max(p.lastGroupDeletion, position)
 	return position, nil
 }
 
-// scheduleSweep makes sure of a sweep, unless there is nothing that could expire.
-func (p *partition) scheduleSweep() {
-	if !p.sweepScheduled && len(p.groups) > 0 {
-		p.sweepScheduled = true
-		p.shard.Schedule(sweepTimer, time.Now().Add(p.settings.Broker().OffsetsRetentionCheckInterval), p.sweep)
+// scheduleCleanup makes sure of a sweep, unless there is nothing that could expire.
+func (p *partition) scheduleCleanup() {
+	if !p.cleanupScheduled && len(p.groups) > 0 {
+		p.cleanupScheduled = true
+		p.shard.Schedule(cleanupTimer, time.Now().Add(p.settings.Broker().OffsetsRetentionCheckInterval), p.cleanup)
 	}
 }
 
-// sweep deletes expired offsets, and empty groups that have none left.
-func (p *partition) sweep() {
+// cleanup deletes expired offsets, and empty groups that have none left.
+func (p *partition) cleanup() {
 	now, retention, committed := time.Now(), p.settings.Broker().OffsetsRetention, p.shard.Committed()
 	count := 0
 	for _, g := range p.groups {
@@ -82,12 +82,12 @@ func (p *partition) sweep() {
 	if count > 0 {
 		p.shard.Logger().Info("offsets have expired", "count", count)
 	}
-	p.sweepScheduled = false
-	p.scheduleSweep()
+	p.cleanupScheduled = false
+	p.scheduleCleanup()
 }
 
-// doom erases every offset in partitions that have been deleted.
-func (p *partition) doom(deleted []topic.Partition) {
+// deleteOffsets erases every offset in partitions that have been deleted.
+func (p *partition) deleteOffsets(deleted []topic.Partition) {
 	if len(p.groups) == 0 {
 		return
 	}

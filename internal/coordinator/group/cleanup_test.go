@@ -22,47 +22,47 @@ const (
 var shortRetention = []string{"offsets.retention.minutes=10", "offsets.retention.check.interval.ms=60000"}
 
 func TestOffsetsWithoutMembersExpireOneByOne(t *testing.T) {
-	story(t, func(w *world) {
-		w.tool().commit("ok", "orders-0=1")
-		w.pass(retention / 2)
-		w.tool().commit("ok", "orders-1=1")
-		w.pass(retention/2 - instant)
-		w.expectOffsets("orders-0=1 orders-1=1")
-		w.pass(instant)
-		w.expectDurable("orders-1=1")
-		w.pass(retention / 2)
-		w.expectGroup("Dead")
-		w.expectDurable("")
+	runScenario(t, func(f *fixture) {
+		f.tool().commit("ok", "orders-0=1")
+		f.advanceClock(retention / 2)
+		f.tool().commit("ok", "orders-1=1")
+		f.advanceClock(retention/2 - instant)
+		f.expectOffsets("orders-0=1 orders-1=1")
+		f.advanceClock(instant)
+		f.expectDurable("orders-1=1")
+		f.advanceClock(retention / 2)
+		f.expectGroup("Dead")
+		f.expectDurable("")
 	}, shortRetention...)
 }
 
-func TestAGroupKeepsWhatItReadsUntilLongAfterItsLastMemberLeft(t *testing.T) {
-	story(t, func(w *world) {
-		a := w.consumer("a")
-		w.form(a)
+func TestSubscribedOffsetsExpireOnlyAfterTheGroupIsEmpty(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		a := f.consumer("a")
+		f.formStableGroup(a)
 		a.commit("ok ok", "orders-0=1", "bills-0=1")
-		w.beat(2*retention, a)
-		w.expectOffsets("orders-0=1")
-		w.expect(a.leave(), "ok")
-		w.pass(retention - 2*check)
-		w.failOver() // the time of leaving is in the log
-		w.pass(check)
-		w.expectOffsets("orders-0=1")
-		w.pass(check)
-		w.expectDurable("")
-		w.expectGroup("Dead")
+		f.heartbeatFor(2*retention, a)
+		f.expectOffsets("orders-0=1")
+		f.expect(a.leave(), "ok")
+		f.advanceClock(retention - 2*check)
+		f.failOver() // the time of leaving is in the log
+		f.advanceClock(check)
+		f.expectOffsets("orders-0=1")
+		f.advanceClock(check)
+		f.expectDurable("")
+		f.expectGroup("Dead")
 	}, shortRetention...)
 }
 
 func TestNothingExpiresWhileTheSubscriptionsAreUnknown(t *testing.T) {
-	story(t, func(w *world) {
-		a := w.consumer("a")
+	runScenario(t, func(f *fixture) {
+		a := f.consumer("a")
 		a.protocolType = "connect"
-		w.form(a)
+		f.formStableGroup(a)
 		a.commit("ok", "bills-0=1")
-		w.beat(2*retention, a)
-		w.expectOffsets("bills-0=1")
-		equal(w, "deleting", w.deleteOffsets("bills-0"), "NON_EMPTY_GROUP")
+		f.heartbeatFor(2*retention, a)
+		f.expectOffsets("bills-0=1")
+		equal(f, "deleting", f.deleteOffsets("bills-0"), "NON_EMPTY_GROUP")
 	}, shortRetention...)
 
 	if readSubscription([]byte{0, 0, 0, 0, 0, 1, 0, 9, 'x'}, map[string]struct{}{}) || readSubscription(nil, nil) {
@@ -71,162 +71,162 @@ func TestNothingExpiresWhileTheSubscriptionsAreUnknown(t *testing.T) {
 }
 
 func TestOldClientsChooseTheirOwnRetentionOrTimestamp(t *testing.T) {
-	story(t, func(w *world) {
-		brief, endless := w.tool().commitRequest("orders-0=1"), w.tool().commitRequest("orders-1=1")
-		brief.RetentionTimeMillis, endless.RetentionTimeMillis = check.Milliseconds(), math.MaxInt64
-		backdated := w.tool().commitRequest("orders-2=1")
+	runScenario(t, func(f *fixture) {
+		brief, forever := f.tool().commitRequest("orders-0=1"), f.tool().commitRequest("orders-1=1")
+		brief.RetentionTimeMillis, forever.RetentionTimeMillis = check.Milliseconds(), math.MaxInt64
+		backdated := f.tool().commitRequest("orders-2=1")
 		backdated.Topics[0].Partitions[0].Timestamp = time.Now().Add(2*check - retention).UnixMilli()
-		equal(w, "the commits", w.sendCommit(brief, 2)+w.sendCommit(endless, 4)+w.sendCommit(backdated, 1), "okokok")
-		w.failOver()
-		w.pass(check)
-		w.expectOffsets("orders-1=1 orders-2=1")
-		w.pass(check)
-		w.expectOffsets("orders-1=1")
-		w.pass(2 * retention)
-		w.expectOffsets("orders-1=1")
+		equal(f, "the commits", f.sendCommit(brief, 2)+f.sendCommit(forever, 4)+f.sendCommit(backdated, 1), "okokok")
+		f.failOver()
+		f.advanceClock(check)
+		f.expectOffsets("orders-1=1 orders-2=1")
+		f.advanceClock(check)
+		f.expectOffsets("orders-1=1")
+		f.advanceClock(2 * retention)
+		f.expectOffsets("orders-1=1")
 	}, shortRetention...)
 }
 
-func TestExpirySparesOpenTransactionsAndOutlastsAFailure(t *testing.T) {
-	story(t, func(w *world) {
-		w.tool().commit("ok ok", "orders-0=1", "orders-1=1")
-		w.stage(1, "orders-0=2")
-		w.log.Fail(memlog.Faults{Append: kerr.NotEnoughReplicas})
-		w.pass(retention)
-		w.expectOffsets("orders-0=1 orders-1=1")
-		w.log.Fail(memlog.Faults{})
-		w.pass(check)
-		w.expectOffsets("orders-0=1")
-		w.end(1, true)
-		w.expectDurable("orders-0=2")
+func TestExpirySkipsPendingOffsetsAndRetriesAfterAFailure(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		f.tool().commit("ok ok", "orders-0=1", "orders-1=1")
+		f.commitPending(1, "orders-0=2")
+		f.log.Fail(memlog.Faults{Append: kerr.NotEnoughReplicas})
+		f.advanceClock(retention)
+		f.expectOffsets("orders-0=1 orders-1=1")
+		f.log.Fail(memlog.Faults{})
+		f.advanceClock(check)
+		f.expectOffsets("orders-0=1")
+		f.endTransaction(1, true)
+		f.expectDurable("orders-0=2")
 	}, shortRetention...)
 }
 
 func TestOffsetDelete(t *testing.T) {
-	story(t, func(w *world) {
-		equal(w, "an unknown group", w.deleteOffsets("orders-0"), "GROUP_ID_NOT_FOUND")
-		a := w.consumer("a")
-		w.form(a)
+	runScenario(t, func(f *fixture) {
+		equal(f, "an unknown group", f.deleteOffsets("orders-0"), "GROUP_ID_NOT_FOUND")
+		a := f.consumer("a")
+		f.formStableGroup(a)
 		a.commit("ok ok", "orders-0=1", "bills-0=1")
-		w.stage(1, "bills-1=1")
-		equal(w, "a live group", w.deleteOffsets("orders-0", "bills-0", "bills-1", "bills-2", "bills-3"),
+		f.commitPending(1, "bills-1=1")
+		equal(f, "a live group", f.deleteOffsets("orders-0", "bills-0", "bills-1", "bills-2", "bills-3"),
 			"GROUP_SUBSCRIBED_TO_TOPIC ok ok ok UNKNOWN_TOPIC_OR_PARTITION")
-		w.end(1, true)
-		w.expectDurable("orders-0=1")
+		f.endTransaction(1, true)
+		f.expectDurable("orders-0=1")
 
-		w.expect(a.leave(), "ok")
-		equal(w, "an empty group", w.deleteOffsets("orders-0"), "ok")
-		w.expectDurable("")
-		w.expectGroup("Dead")
+		f.expect(a.leave(), "ok")
+		equal(f, "an empty group", f.deleteOffsets("orders-0"), "ok")
+		f.expectDurable("")
+		f.expectGroup("Dead")
 	})
 }
 
 func TestDeleteGroups(t *testing.T) {
-	story(t, func(w *world) {
-		w.expect(w.deleteGroup(), "GROUP_ID_NOT_FOUND")
-		a := w.consumer("a")
-		w.form(a)
+	runScenario(t, func(f *fixture) {
+		f.expect(f.deleteGroup(), "GROUP_ID_NOT_FOUND")
+		a := f.consumer("a")
+		f.formStableGroup(a)
 		a.commit("ok", "orders-0=1")
-		w.expect(w.deleteGroup(), "NON_EMPTY_GROUP")
-		w.expect(a.leave(), "ok")
+		f.expect(f.deleteGroup(), "NON_EMPTY_GROUP")
+		f.expect(a.leave(), "ok")
 
-		w.log.Stall()
-		deletion := begin(w, w.deleteGroup)
+		f.log.Stall()
+		deletion := begin(f, f.deleteGroup)
 		deletion.expectParked()
-		w.expectOffsets("COORDINATOR_LOAD_IN_PROGRESS") // their absence could yet be undone
-		w.expect(deletion.now(), "REQUEST_TIMED_OUT")
-		w.log.Resume()
-		w.expect(w.deleteGroup(), "GROUP_ID_NOT_FOUND")
-		w.expectDurable("")
+		f.expectOffsets("COORDINATOR_LOAD_IN_PROGRESS") // their absence could yet be undone
+		f.expect(deletion.now(), "REQUEST_TIMED_OUT")
+		f.log.Resume()
+		f.expect(f.deleteGroup(), "GROUP_ID_NOT_FOUND")
+		f.expectDurable("")
 
-		again := w.consumer("again")
-		equal(w, "the new group's generation", again.joined(again.join()).Generation, 1)
+		again := f.consumer("again")
+		equal(f, "the new group's generation", again.joined(again.join()).Generation, 1)
 	})
 }
 
 func TestALargeDeletionIsSplitIntoBatches(t *testing.T) {
-	story(t, func(w *world) {
-		commit, deletion := w.tool().commitRequest("orders-0=1", "orders-1=1", "orders-2=1", "bills-0=1"), kmsg.NewPtrDeleteGroupsRequest()
+	runScenario(t, func(f *fixture) {
+		commit, deletion := f.tool().commitRequest("orders-0=1", "orders-1=1", "orders-2=1", "bills-0=1"), kmsg.NewPtrDeleteGroupsRequest()
 		commit.Group = strings.Repeat("g", math.MaxInt16)
 		deletion.Groups = []string{commit.Group, commit.Group}
-		equal(w, "the commit", w.sendCommit(commit, 9), "ok ok ok ok")
-		results := overWire(w.DeleteGroups, deletion, 0).Groups
-		equal(w, "results", len(results), 1)
-		w.expect(results[0].ErrorCode, "ok")
-		equal(w, "batches", len(w.log.Batches(home)), 3)
-		w.failOver()
-		equal(w, "the state", w.describe(commit.Group).State, "Dead")
+		equal(f, "the commit", f.sendCommit(commit, 9), "ok ok ok ok")
+		results := overWire(f.DeleteGroups, deletion, 0).Groups
+		equal(f, "results", len(results), 1)
+		f.expect(results[0].ErrorCode, "ok")
+		equal(f, "batches", len(f.log.Batches(offsetsPartition)), 3)
+		f.failOver()
+		equal(f, "the state", f.describe(commit.Group).State, "Dead")
 	})
 }
 
-func TestADeletedTopicTakesItsOffsetsAlong(t *testing.T) {
+func TestTopicDeletionDeletesOffsets(t *testing.T) {
 	orders := []topic.Partition{{Topic: "orders", Index: 0}, {Topic: "orders", Index: 1}}
 	t.Run("when the log takes tombstones again", func(t *testing.T) {
-		story(t, func(w *world) {
-			w.tool().commit("ok ok ok", "orders-0=1", "orders-1=1", "bills-0=1")
-			w.log.Fail(memlog.Faults{Append: kerr.NotEnoughReplicas})
-			w.PartitionsDeleted(orders)
-			w.log.Fail(memlog.Faults{})
-			w.tool().commit("ok", "orders-1=7") // in the topic's next life
-			w.pass(eraseRetryDelay)
-			w.expectDurable("bills-0=1 orders-1=7")
+		runScenario(t, func(f *fixture) {
+			f.tool().commit("ok ok ok", "orders-0=1", "orders-1=1", "bills-0=1")
+			f.log.Fail(memlog.Faults{Append: kerr.NotEnoughReplicas})
+			f.PartitionsDeleted(orders)
+			f.log.Fail(memlog.Faults{})
+			f.tool().commit("ok", "orders-1=7") // in the topic's next life
+			f.advanceClock(eraseRetryDelay)
+			f.expectDurable("bills-0=1 orders-1=7")
 		})
 	})
 	t.Run("when the load is over", func(t *testing.T) {
-		story(t, func(w *world) {
-			w.log.Stall()
-			w.tool().commit("REQUEST_TIMED_OUT REQUEST_TIMED_OUT", "orders-0=1", "bills-0=1")
-			w.failOver()
-			w.PartitionsDeleted(orders)
-			w.log.Resume()
-			w.expectDurable("bills-0=1")
+		runScenario(t, func(f *fixture) {
+			f.log.Stall()
+			f.tool().commit("REQUEST_TIMED_OUT REQUEST_TIMED_OUT", "orders-0=1", "bills-0=1")
+			f.failOver()
+			f.PartitionsDeleted(orders)
+			f.log.Resume()
+			f.expectDurable("bills-0=1")
 		})
 	})
 }
 
 func TestListAndDescribeGroups(t *testing.T) {
-	story(t, func(w *world) {
-		w.form(w.consumer("a"))
-		manual := w.tool().commitRequest("orders-0=1")
+	runScenario(t, func(f *fixture) {
+		f.formStableGroup(f.consumer("a"))
+		manual := f.tool().commitRequest("orders-0=1")
 		manual.Group = "" // old consumers commit under no name
-		equal(w, "the commit", w.sendCommit(manual, 2), "ok")
+		equal(f, "the commit", f.sendCommit(manual, 2), "ok")
 
 		list := func(version int16, states, types []string) (listed string) {
 			req := kmsg.NewPtrListGroupsRequest()
 			req.StatesFilter, req.TypesFilter = states, types
-			for _, g := range overWire(w.ListGroups, req, version).Groups {
+			for _, g := range overWire(f.ListGroups, req, version).Groups {
 				listed += fmt.Sprintf("[%s,%s,%s,%s]", g.Group, g.ProtocolType, g.GroupState, g.GroupType)
 			}
 			return listed
 		}
-		equal(w, "version 0", list(0, nil, nil), "[,,,][g,consumer,,]")
-		equal(w, "by state", list(4, []string{"sTABLE", "Dead"}, nil), "[g,consumer,Stable,]")
-		equal(w, "by type", list(5, nil, []string{"Classic"}), "[,,Empty,classic][g,consumer,Stable,classic]")
-		equal(w, "by another type", list(5, nil, []string{"consumer"}), "")
+		equal(f, "version 0", list(0, nil, nil), "[,,,][g,consumer,,]")
+		equal(f, "by state", list(4, []string{"sTABLE", "Dead"}, nil), "[g,consumer,Stable,]")
+		equal(f, "by type", list(5, nil, []string{"Classic"}), "[,,Empty,classic][g,consumer,Stable,classic]")
+		equal(f, "by another type", list(5, nil, []string{"consumer"}), "")
 
 		req := kmsg.NewPtrDescribeGroupsRequest()
 		req.Groups, req.IncludeAuthorizedOperations = []string{"g", "unknown"}, true
 		for version := range int16(6) {
-			groups := overWire(w.DescribeGroups, req, version).Groups
+			groups := overWire(f.DescribeGroups, req, version).Groups
 			g := groups[0]
-			equal(w, "the groups", fmt.Sprintf("%s %s %s %s, %s", g.State, g.ProtocolType, g.Protocol, g.Members[0].MemberAssignment, groups[1].State),
+			equal(f, "the groups", fmt.Sprintf("%s %s %s %s, %s", g.State, g.ProtocolType, g.Protocol, g.Members[0].MemberAssignment, groups[1].State),
 				"Stable consumer range a@1, Dead")
 			if version >= 3 {
-				equal(w, "the operations", g.AuthorizedOperations, 328)
+				equal(f, "the operations", g.AuthorizedOperations, 328)
 			}
 		}
-		equal(w, "operations that were not asked for", w.describe("g").AuthorizedOperations, math.MinInt32)
+		equal(f, "operations that were not asked for", f.describe("g").AuthorizedOperations, math.MinInt32)
 	})
 }
 
 func TestTheOffsetsTopicIsCompacted(t *testing.T) {
-	story(t, func(w *world) {
-		req := w.TopicRequest()
+	runScenario(t, func(f *fixture) {
+		req := f.TopicRequest()
 		got := fmt.Sprint(req.Topic, " ", req.NumPartitions, " ", req.ReplicationFactor)
 		for _, setting := range req.Configs {
 			got += fmt.Sprintf(" %s=%s", setting.Name, *setting.Value)
 		}
-		equal(w, "the topic", got, "__consumer_offsets 7 1 compression.type=producer cleanup.policy=compact segment.bytes=104857600")
-		equal(w, "a partition of the topic as it exists", w.PartitionFor("g"), 0)
+		equal(f, "the topic", got, "__consumer_offsets 7 1 compression.type=producer cleanup.policy=compact segment.bytes=104857600")
+		equal(f, "a partition of the topic as it exists", f.PartitionFor("g"), 0)
 	}, "offsets.topic.num.partitions=7")
 }

@@ -82,7 +82,7 @@ func (c *Coordinator) PartitionFor(groupID string) int32 { return c.runtime.Part
 // It appends to the log, but waits for neither loads nor replicas.
 func (c *Coordinator) PartitionsDeleted(deleted []topic.Partition) {
 	if len(deleted) > 0 {
-		c.runtime.Broadcast(func(p *partition) { p.doom(deleted) })
+		c.runtime.Broadcast(func(p *partition) { p.deleteOffsets(deleted) })
 	}
 }
 
@@ -103,7 +103,7 @@ func (c *Coordinator) TopicRequest() kmsg.CreateTopicsRequestTopic {
 	return t
 }
 
-// inTime bounds a request that may wait once for each group that it names.
-func (c *Coordinator) inTime(ctx context.Context) (context.Context, context.CancelFunc) {
+// withCommitTimeout bounds a request that may wait once for each group that it names.
+func (c *Coordinator) withCommitTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, c.opts.Settings.Broker().OffsetsCommitTimeout)
 }

@@ -11,54 +11,54 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// phase is where a group stands in the rebalance protocol, by Kafka's name.
-type phase string
+// groupState is where a group stands in the rebalance protocol, by Kafka's name.
+type groupState string
 
 const (
-	empty phase = "Empty"
-	// joining collects JoinGroup requests for the next generation.
-	joining phase = "PreparingRebalance"
-	// syncing waits for the leader's assignment, and then for its commit.
-	syncing phase = "CompletingRebalance"
-	stable  phase = "Stable"
+	empty groupState = "Empty"
+	// preparingRebalance collects JoinGroup requests for the next generation.
+	preparingRebalance groupState = "PreparingRebalance"
+	// completingRebalance waits for the leader's assignment, and then for its commit.
+	completingRebalance groupState = "CompletingRebalance"
+	stable              groupState = "Stable"
 	// dead is only ever reported, for a group that does not exist.
-	dead phase = "Dead"
+	dead groupState = "Dead"
 )
 
-// rules are the settings that the protocol obeys.
-type rules struct {
-	maxSize      int
-	initialDelay time.Duration
+// limits are the settings that the protocol obeys.
+type limits struct {
+	maxSize               int
+	initialRebalanceDelay time.Duration
 }
 
 // group is the state machine of one group. Its methods take an event and the
 // time, and touch no clock, log or lock. They answer parked requests through
 // buffered channels, and leave the rest of their wishes in effects.
 type group struct {
-	id    string
-	rules rules
+	id     string
+	limits limits
 
-	phase        phase
-	phaseSince   time.Time // zero if an old record did not say
-	generation   int32
-	protocolType string
-	protocol     string
-	leader       *member
-	// subscribed holds this generation's topics, and is nil if they are unknown.
-	subscribed map[string]struct{}
+	state          groupState
+	stateTimestamp time.Time // zero if an old record did not say
+	generation     int32
+	protocolType   string
+	protocol       string
+	leader         *member
+	// subscribedTopics holds this generation's topics, and is nil if they are unknown.
+	subscribedTopics map[string]struct{}
 
-	members    map[string]*member
-	instances  map[string]*member   // the static members, by instance id
-	supporters map[string]int       // how many members offer each protocol
-	invited    map[string]time.Time // ids handed out and not yet used, with their deadlines
-	admitted   int                  // members so far, which ranks them by age
-	joined     int                  // members whose JoinGroup is parked
+	members            map[string]*member
+	staticMembers      map[string]*member   // the static members, by instance id
+	supportedProtocols map[string]int       // how many members offer each protocol
+	pendingMembers     map[string]time.Time // ids handed out and not yet used, with their deadlines
+	membersAdded       int                  // members so far, which ranks them by age
+	awaitingJoin       int                  // members whose JoinGroup is parked
 
 	// deadline ends the wait for joins or, later, for syncs.
-	deadline time.Time
-	warmUp   *warmUp
-	// assigning is set while this generation's assignment is being saved.
-	assigning bool
+	deadline     time.Time
+	initialDelay *initialDelay
+	// storingAssignment is set while this generation's assignment is being saved.
+	storingAssignment bool
 
 	offsets ledger
 	effects effects
@@ -66,28 +66,28 @@ type group struct {
 
 // effects are what a group asks of its driver.
 type effects struct {
-	// saves are requests to write the group's record.
-	saves []func(saveResult)
-	// wakeAt is when to call tick. It may be early, never late.
-	wakeAt    time.Time
-	wakeMoved bool
+	// stores are requests to write the group's record.
+	stores []func(storeResult)
+	// tickAt is when to call tick. It may be early, never late.
+	tickAt    time.Time
+	tickMoved bool
 	// rebalanceCause says why a rebalance has begun, for the broker's log.
 	rebalanceCause string
 }
 
-// saveResult is the event that ends a save.
-type saveResult struct {
+// storeResult is the event that ends a save.
+type storeResult struct {
 	now time.Time
-	// refusal is nil if the record is committed.
-	refusal *kerr.Error
+	// apiErr is nil if the record is committed.
+	apiErr *kerr.Error
 	// appended means that the record may commit in spite of a refusal.
 	appended bool
 }
 
 // identity is how a request names a member. instance is nil unless it is static.
 type identity struct {
-	id       string
-	instance *string
+	id         string
+	instanceID *string
 }
 
 // protocol is one way of assigning work that a member offers.
@@ -96,8 +96,8 @@ type protocol struct {
 	metadata []byte
 }
 
-// terms are what a member states anew with each JoinGroup.
-type terms struct {
+// joinParams are what a member states anew with each JoinGroup.
+type joinParams struct {
 	protocols        []protocol // by preference, with distinct names
 	sessionTimeout   time.Duration
 	rebalanceTimeout time.Duration
@@ -105,36 +105,36 @@ type terms struct {
 
 type member struct {
 	identity
-	terms
+	joinParams
 	client     Client
-	rank       int
+	joinOrder  int
 	assignment []byte
 
-	deadline time.Time // of its session
-	isNew    bool      // it has not been through a rebalance
-	owesSync bool      // it has sent no SyncGroup in this generation
-	join     chan<- *kmsg.JoinGroupResponse
-	sync     chan<- *kmsg.SyncGroupResponse
+	sessionDeadline time.Time // of its session
+	isNew           bool      // it has not been through a rebalance
+	syncPending     bool      // it has sent no SyncGroup in this generation
+	joinReply       chan<- *kmsg.JoinGroupResponse
+	syncReply       chan<- *kmsg.SyncGroupResponse
 }
 
-func newGroup(id string, rules rules, now time.Time) *group {
-	return &group{id: id, rules: rules, phase: empty, phaseSince: now}
+func newGroup(id string, rules limits, now time.Time) *group {
+	return &group{id: id, limits: rules, state: empty, stateTimestamp: now}
 }
 
-func (g *group) enter(next phase, now time.Time) {
-	g.phase, g.phaseSince = next, now
+func (g *group) transitionTo(next groupState, now time.Time) {
+	g.state, g.stateTimestamp = next, now
 }
 
-// roster returns the members, oldest first.
-func (g *group) roster() []*member {
-	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int { return cmp.Compare(a.rank, b.rank) })
+// sortedMembers returns the members, oldest first.
+func (g *group) sortedMembers() []*member {
+	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int { return cmp.Compare(a.joinOrder, b.joinOrder) })
 }
 
 // find returns the member that a request speaks for.
-func (g *group) find(who identity) (*member, *kerr.Error) {
-	m := g.members[who.id]
-	if who.instance != nil {
-		switch holder := g.instances[*who.instance]; {
+func (g *group) find(sender identity) (*member, *kerr.Error) {
+	m := g.members[sender.id]
+	if sender.instanceID != nil {
+		switch holder := g.staticMembers[*sender.instanceID]; {
 		case holder == nil:
 			return nil, kerr.UnknownMemberID
 		case holder != m:
@@ -147,61 +147,61 @@ func (g *group) find(who identity) (*member, *kerr.Error) {
 	return m, nil
 }
 
-// findCurrent is find for a request that must belong to this generation.
-func (g *group) findCurrent(who identity, generation int32) (*member, *kerr.Error) {
-	m, refusal := g.find(who)
-	if refusal == nil && generation != g.generation {
+// findInGeneration is find for a request that must belong to this generation.
+func (g *group) findInGeneration(sender identity, generation int32) (*member, *kerr.Error) {
+	m, apiErr := g.find(sender)
+	if apiErr == nil && generation != g.generation {
 		return nil, kerr.IllegalGeneration
 	}
-	return m, refusal
+	return m, apiErr
 }
 
-func (g *group) add(m *member) {
-	g.admitted++
-	m.rank = g.admitted
+func (g *group) addMember(m *member) {
+	g.membersAdded++
+	m.joinOrder = g.membersAdded
 	put(&g.members, m.id, m)
-	if m.instance != nil {
-		put(&g.instances, *m.instance, m)
+	if m.instanceID != nil {
+		put(&g.staticMembers, *m.instanceID, m)
 	}
-	g.tally(m.protocols, 1)
+	g.countProtocols(m.protocols, 1)
 }
 
-// remove takes a member out, and tells it so if it is waiting.
-func (g *group) remove(m *member) {
-	g.answerJoin(m, refuseJoin("", kerr.UnknownMemberID))
-	m.answerSync(refuseSync(kerr.UnknownMemberID))
+// removeMember takes a member out, and tells it so if it is waiting.
+func (g *group) removeMember(m *member) {
+	g.respondToJoin(m, joinError("", kerr.UnknownMemberID))
+	m.respondToSync(syncError(kerr.UnknownMemberID))
 	delete(g.members, m.id)
-	if m.instance != nil {
-		delete(g.instances, *m.instance)
+	if m.instanceID != nil {
+		delete(g.staticMembers, *m.instanceID)
 	}
-	g.tally(m.protocols, -1)
+	g.countProtocols(m.protocols, -1)
 	if g.leader == m {
 		g.leader = nil
 	}
 }
 
-func (g *group) rename(m *member, id string) {
+func (g *group) changeMemberID(m *member, id string) {
 	delete(g.members, m.id)
 	m.id = id
 	g.members[id] = m
 }
 
-func (g *group) setTerms(m *member, t terms) {
-	g.tally(m.protocols, -1)
-	m.terms = t
-	g.tally(m.protocols, 1)
+func (g *group) setJoinParams(m *member, t joinParams) {
+	g.countProtocols(m.protocols, -1)
+	m.joinParams = t
+	g.countProtocols(m.protocols, 1)
 }
 
-func (g *group) tally(protocols []protocol, delta int) {
+func (g *group) countProtocols(protocols []protocol, delta int) {
 	for _, p := range protocols {
-		put(&g.supporters, p.name, g.supporters[p.name]+delta)
-		if g.supporters[p.name] == 0 {
-			delete(g.supporters, p.name)
+		put(&g.supportedProtocols, p.name, g.supportedProtocols[p.name]+delta)
+		if g.supportedProtocols[p.name] == 0 {
+			delete(g.supportedProtocols, p.name)
 		}
 	}
 }
 
-func (g *group) everyoneOffers(p protocol) bool { return g.supporters[p.name] == len(g.members) }
+func (g *group) allSupport(p protocol) bool { return g.supportedProtocols[p.name] == len(g.members) }
 
 func (g *group) leaderID() string {
 	if g.leader == nil {
@@ -220,7 +220,7 @@ func (m *member) metadata(name string) []byte {
 	return nil
 }
 
-func (m *member) offersExactly(protocols []protocol) bool {
+func (m *member) hasProtocols(protocols []protocol) bool {
 	return slices.EqualFunc(m.protocols, protocols, func(a, b protocol) bool {
 		return a.name == b.name && bytes.Equal(a.metadata, b.metadata)
 	})

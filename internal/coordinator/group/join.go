@@ -9,23 +9,23 @@ import (
 )
 
 const (
-	// newMemberPatience bounds a new member's first wait. It cannot send
+	// newMemberJoinTimeout bounds a new member's first wait. It cannot send
 	// heartbeats yet, so this alone clears out clients that gave up.
-	newMemberPatience = 5 * time.Minute
-	// maxInvited bounds the member ids that a group has handed out in vain.
-	maxInvited = 10_000
+	newMemberJoinTimeout = 5 * time.Minute
+	// maxPendingMembers bounds the member ids that a group has handed out in vain.
+	maxPendingMembers = 10_000
 )
 
 // joinEvent is a JoinGroup request.
 type joinEvent struct {
 	identity
-	terms
+	joinParams
 	client       Client
 	protocolType string
-	// freshID is the id to give a member that has none.
-	freshID string
-	// confirmsID means that the client can ask again with the id it is given.
-	confirmsID bool
+	// newID is the id to give a member that has none.
+	newID string
+	// requiresKnownID means that the client can ask again with the id it is given.
+	requiresKnownID bool
 	// canSkipAssignment means that the client can lead without assigning.
 	canSkipAssignment bool
 	reason            string
@@ -34,169 +34,169 @@ type joinEvent struct {
 
 // join answers e, now or when the rebalance that it takes part in is over.
 func (g *group) join(e joinEvent, now time.Time) {
-	_, isInvited := g.invited[e.id]
+	_, isPending := g.pendingMembers[e.id]
 	switch {
 	case !g.hasRoomFor(e.id):
-		delete(g.invited, e.id)
+		delete(g.pendingMembers, e.id)
 		if m := g.members[e.id]; m != nil {
-			g.remove(m)
+			g.removeMember(m)
 		}
-		e.reply <- refuseJoin("", kerr.GroupMaxSizeReached)
+		e.reply <- joinError("", kerr.GroupMaxSizeReached)
 	case !g.isCompatible(e):
-		e.reply <- refuseJoin(e.id, kerr.InconsistentGroupProtocol)
+		e.reply <- joinError(e.id, kerr.InconsistentGroupProtocol)
 	case e.id == "":
 		g.joinWithoutID(e, now)
-	case isInvited && e.instance != nil:
+	case isPending && e.instanceID != nil:
 		// Only dynamic members are invited, and Kafka has no better code for this.
-		e.reply <- refuseJoin("", kerr.UnknownServerError)
-	case isInvited:
-		delete(g.invited, e.id)
-		g.admit(e, now)
+		e.reply <- joinError("", kerr.UnknownServerError)
+	case isPending:
+		delete(g.pendingMembers, e.id)
+		g.addMemberAndRebalance(e, now)
 	default:
 		g.rejoin(e, now)
 	}
-	g.finishJoiningIfComplete(now)
+	g.maybeCompleteJoin(now)
 }
 
 // hasRoomFor applies group.max.size. During a rebalance the places go to
 // whoever joins first, which is how a group shrinks to a lowered limit.
 func (g *group) hasRoomFor(id string) bool {
 	m := g.members[id]
-	if g.phase == joining {
-		return m != nil && m.join != nil || g.joined < g.rules.maxSize
+	if g.state == preparingRebalance {
+		return m != nil && m.joinReply != nil || g.awaitingJoin < g.limits.maxSize
 	}
-	return m != nil || len(g.members) < g.rules.maxSize
+	return m != nil || len(g.members) < g.limits.maxSize
 }
 
 // isCompatible keeps it true that some protocol is offered by every member.
 func (g *group) isCompatible(e joinEvent) bool {
-	if g.phase == empty {
+	if g.state == empty {
 		return e.protocolType != "" && len(e.protocols) > 0
 	}
-	return e.protocolType == g.protocolType && slices.ContainsFunc(e.protocols, g.everyoneOffers)
+	return e.protocolType == g.protocolType && slices.ContainsFunc(e.protocols, g.allSupport)
 }
 
 func (g *group) joinWithoutID(e joinEvent, now time.Time) {
-	e.id = e.freshID
+	e.id = e.newID
 	switch {
-	case e.instance != nil && g.instances[*e.instance] != nil:
-		g.succeed(g.instances[*e.instance], e, now)
-	case e.instance != nil || !e.confirmsID:
-		g.admit(e, now)
-	case len(g.invited) >= maxInvited:
-		e.reply <- refuseJoin("", kerr.CoordinatorLoadInProgress)
+	case e.instanceID != nil && g.staticMembers[*e.instanceID] != nil:
+		g.replaceStaticMember(g.staticMembers[*e.instanceID], e, now)
+	case e.instanceID != nil || !e.requiresKnownID:
+		g.addMemberAndRebalance(e, now)
+	case len(g.pendingMembers) >= maxPendingMembers:
+		e.reply <- joinError("", kerr.CoordinatorLoadInProgress)
 	default:
-		put(&g.invited, e.id, g.due(now.Add(e.sessionTimeout)))
-		e.reply <- refuseJoin(e.id, kerr.MemberIDRequired)
+		put(&g.pendingMembers, e.id, g.watchDeadline(now.Add(e.sessionTimeout)))
+		e.reply <- joinError(e.id, kerr.MemberIDRequired)
 	}
 }
 
-func (g *group) admit(e joinEvent, now time.Time) {
-	m := &member{identity: e.identity, terms: e.terms, client: e.client, isNew: true}
-	m.deadline = g.due(now.Add(newMemberPatience))
+func (g *group) addMemberAndRebalance(e joinEvent, now time.Time) {
+	m := &member{identity: e.identity, joinParams: e.joinParams, client: e.client, isNew: true}
+	m.sessionDeadline = g.watchDeadline(now.Add(newMemberJoinTimeout))
 	g.protocolType = e.protocolType
-	g.add(m)
+	g.addMember(m)
 	g.parkJoin(m, e.reply)
-	if g.warmUp != nil && g.generation == 0 {
-		g.warmUp.grew = true
+	if g.initialDelay != nil && g.generation == 0 {
+		g.initialDelay.memberAdded = true
 	}
-	g.rebalance(now, e.cause("joined"))
+	g.prepareRebalance(now, e.cause("joined"))
 }
 
 func (g *group) rejoin(e joinEvent, now time.Time) {
-	m, refusal := g.find(e.identity)
-	if refusal != nil {
-		e.reply <- refuseJoin(e.id, refusal)
+	m, apiErr := g.find(e.identity)
+	if apiErr != nil {
+		e.reply <- joinError(e.id, apiErr)
 		return
 	}
 	// A member that changes nothing has only lost our answer. The leader of a
 	// stable group is the exception: it rejoins to have the work shared out anew.
-	if m.offersExactly(e.protocols) && (g.phase == syncing || g.phase == stable && m != g.leader) {
-		e.reply <- g.welcome(m)
+	if m.hasProtocols(e.protocols) && (g.state == completingRebalance || g.state == stable && m != g.leader) {
+		e.reply <- g.joinResponse(m)
 		return
 	}
-	g.setTerms(m, e.terms)
+	g.setJoinParams(m, e.joinParams)
 	g.parkJoin(m, e.reply)
-	g.rebalance(now, e.cause("rejoined"))
+	g.prepareRebalance(now, e.cause("rejoined"))
 }
 
-// succeed gives a static member's place to a new process with its instance id,
+// replaceStaticMember gives a static member's place to a new process with its instance id,
 // and fences the old one. A stable group carries on without a rebalance.
-func (g *group) succeed(m *member, e joinEvent, now time.Time) {
-	formerID, formerTerms, formerLeader := m.id, m.terms, g.leaderID()
-	g.answerJoin(m, refuseJoin(formerID, kerr.FencedInstanceID))
-	m.answerSync(refuseSync(kerr.FencedInstanceID))
-	g.rename(m, e.id)
-	g.setTerms(m, e.terms)
+func (g *group) replaceStaticMember(m *member, e joinEvent, now time.Time) {
+	formerID, formerParams, formerLeader := m.id, m.joinParams, g.leaderID()
+	g.respondToJoin(m, joinError(formerID, kerr.FencedInstanceID))
+	m.respondToSync(syncError(kerr.FencedInstanceID))
+	g.changeMemberID(m, e.id)
+	g.setJoinParams(m, e.joinParams)
 	g.parkJoin(m, e.reply)
 	g.renewSession(m, now)
 
 	// While syncing, the leader is assigning work to the former id.
-	if g.phase != stable || g.vote() != g.protocol {
-		g.rebalance(now, e.cause("replaced "+formerID))
+	if g.state != stable || g.selectProtocol() != g.protocol {
+		g.prepareRebalance(now, e.cause("replaced "+formerID))
 		return
 	}
-	g.noteSubscriptions()
-	g.save(func(result saveResult) {
-		if g.phase != stable || m.join != e.reply {
+	g.updateSubscribedTopics()
+	g.requestStore(func(result storeResult) {
+		if g.state != stable || m.joinReply != e.reply {
 			return // a rebalance or another successor has taken over
 		}
-		answer := g.welcome(m)
+		resp := g.joinResponse(m)
 		switch {
-		case result.refusal != nil:
-			answer = refuseJoin("", result.refusal)
+		case result.apiErr != nil:
+			resp = joinError("", result.apiErr)
 		case e.canSkipAssignment:
-			answer.SkipAssignment = m == g.leader
+			resp.SkipAssignment = m == g.leader
 		default:
 			// An assignment would be ignored, so the client must not think it leads.
-			answer.LeaderID, answer.Members = formerLeader, nil
+			resp.LeaderID, resp.Members = formerLeader, nil
 		}
 		if !result.appended {
-			g.rename(m, formerID)
-			g.setTerms(m, formerTerms)
-			g.noteSubscriptions()
+			g.changeMemberID(m, formerID)
+			g.setJoinParams(m, formerParams)
+			g.updateSubscribedTopics()
 		}
-		g.answerJoin(m, answer)
+		g.respondToJoin(m, resp)
 		g.renewSession(m, result.now)
 	})
 }
 
-func (e joinEvent) cause(deed string) string {
-	return withReason(e.id+" "+deed, e.reason)
+func (e joinEvent) cause(action string) string {
+	return withReason(e.id+" "+action, e.reason)
 }
 
 // parkJoin holds a member's request, and releases any that it repeats.
 func (g *group) parkJoin(m *member, reply chan<- *kmsg.JoinGroupResponse) {
-	g.answerJoin(m, refuseJoin(m.id, kerr.RebalanceInProgress))
-	m.join = reply
-	g.joined++
+	g.respondToJoin(m, joinError(m.id, kerr.RebalanceInProgress))
+	m.joinReply = reply
+	g.awaitingJoin++
 }
 
-func (g *group) answerJoin(m *member, answer *kmsg.JoinGroupResponse) {
-	if m.join != nil {
-		m.join <- answer
-		m.join = nil
-		g.joined--
+func (g *group) respondToJoin(m *member, resp *kmsg.JoinGroupResponse) {
+	if m.joinReply != nil {
+		m.joinReply <- resp
+		m.joinReply = nil
+		g.awaitingJoin--
 	}
 }
 
-// welcome describes the current generation to one of its members.
-func (g *group) welcome(m *member) *kmsg.JoinGroupResponse {
-	answer := kmsg.NewPtrJoinGroupResponse()
-	answer.Generation, answer.MemberID, answer.LeaderID = g.generation, m.id, g.leaderID()
-	answer.ProtocolType, answer.Protocol = nullable(g.protocolType), nullable(g.protocol)
+// joinResponse describes the current generation to one of its members.
+func (g *group) joinResponse(m *member) *kmsg.JoinGroupResponse {
+	resp := kmsg.NewPtrJoinGroupResponse()
+	resp.Generation, resp.MemberID, resp.LeaderID = g.generation, m.id, g.leaderID()
+	resp.ProtocolType, resp.Protocol = nullable(g.protocolType), nullable(g.protocol)
 	if m == g.leader {
-		for _, other := range g.roster() {
+		for _, other := range g.sortedMembers() {
 			entry := kmsg.NewJoinGroupResponseMember()
-			entry.MemberID, entry.InstanceID, entry.ProtocolMetadata = other.id, other.instance, other.metadata(g.protocol)
-			answer.Members = append(answer.Members, entry)
+			entry.MemberID, entry.InstanceID, entry.ProtocolMetadata = other.id, other.instanceID, other.metadata(g.protocol)
+			resp.Members = append(resp.Members, entry)
 		}
 	}
-	return answer
+	return resp
 }
 
-func refuseJoin(memberID string, refusal *kerr.Error) *kmsg.JoinGroupResponse {
-	answer := kmsg.NewPtrJoinGroupResponse()
-	answer.MemberID, answer.ErrorCode = memberID, refusal.Code
-	return answer
+func joinError(memberID string, apiErr *kerr.Error) *kmsg.JoinGroupResponse {
+	resp := kmsg.NewPtrJoinGroupResponse()
+	resp.MemberID, resp.ErrorCode = memberID, apiErr.Code
+	return resp
 }

@@ -18,45 +18,45 @@ import (
 func TestAnEagerRebalanceAtEveryVersion(t *testing.T) {
 	for version := range int16(10) {
 		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
-			story(t, func(w *world) {
-				a, b := w.consumer("a"), w.consumer("b")
+			runScenario(t, func(f *fixture) {
+				a, b := f.consumer("a"), f.consumer("b")
 				a.version, b.version = version, version
-				w.form(a)
-				w.expect(a.heartbeat(), "ok")
+				f.formStableGroup(a)
+				f.expect(a.heartbeat(), "ok")
 
 				newcomer := b.join()
 				newcomer.expectParked()
-				w.expectGroup("PreparingRebalance a b")
-				w.expect(a.heartbeat(), "REBALANCE_IN_PROGRESS")
-				w.expect(a.sync().now().ErrorCode, "REBALANCE_IN_PROGRESS")
+				f.expectGroup("PreparingRebalance a b")
+				f.expect(a.heartbeat(), "REBALANCE_IN_PROGRESS")
+				f.expect(a.sync().now().ErrorCode, "REBALANCE_IN_PROGRESS")
 				toLeader, toFollower := a.joined(a.join()), b.joined(newcomer)
-				equal(w, "the leader", toFollower.LeaderID, a.id)
-				equal(w, "members shown to the follower", len(toFollower.Members), 0)
-				equal(w, "the newcomer's subscription", string(toLeader.Members[1].ProtocolMetadata), string(b.subscription()))
-				w.expect(b.heartbeat(), "ok")
+				equal(f, "the leader", toFollower.LeaderID, a.id)
+				equal(f, "members shown to the follower", len(toFollower.Members), 0)
+				equal(f, "the newcomer's subscription", string(toLeader.Members[1].ProtocolMetadata), string(b.subscription()))
+				f.expect(b.heartbeat(), "ok")
 
 				follower := b.sync()
 				follower.expectParked()
-				w.expectAssigned(a.sync(a, b), "a@2")
-				w.expectAssigned(follower, "b@2")
-				w.expectGroup("Stable a b")
+				f.expectAssigned(a.sync(a, b), "a@2")
+				f.expectAssigned(follower, "b@2")
+				f.expectGroup("Stable a b")
 
-				w.expect(a.leave(), "ok")
-				w.expect(a.leave(), "UNKNOWN_MEMBER_ID")
+				f.expect(a.leave(), "ok")
+				f.expect(a.leave(), "UNKNOWN_MEMBER_ID")
 				resp := b.joined(b.join())
-				equal(w, "the next leader", resp.LeaderID, b.id)
-				w.expect(b.leave(), "ok")
-				w.expectGroup("Empty")
+				equal(f, "the next leader", resp.LeaderID, b.id)
+				f.expect(b.leave(), "ok")
+				f.expectGroup("Empty")
 			})
 		})
 	}
 }
 
 func TestACooperativeRebalanceTakesTwoRoundsAndAllowsCommits(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.consumer("b")
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.consumer("b")
 		a.protocols, b.protocols = []string{"cooperative-sticky"}, []string{"cooperative-sticky"}
-		w.form(a, b)
+		f.formStableGroup(a, b)
 		// The follower has given a partition up, and says so in its metadata.
 		b.topics = []string{"orders", "bills"}
 		second := b.join()
@@ -65,349 +65,349 @@ func TestACooperativeRebalanceTakesTwoRoundsAndAllowsCommits(t *testing.T) {
 		a.joined(a.join())
 		b.joined(second)
 		a.commit("REBALANCE_IN_PROGRESS", "orders-0=6")
-		w.expectAssigned(a.sync(a, b), "a@3")
-		w.expectAssigned(b.sync(), "b@3")
+		f.expectAssigned(a.sync(a, b), "a@3")
+		f.expectAssigned(b.sync(), "b@3")
 	})
 }
 
-func TestJoinGroupRefusals(t *testing.T) {
-	story(t, func(w *world) {
-		refuse := func(want string, spoil func(*kmsg.JoinGroupRequest)) {
-			w.Helper()
-			c := w.consumer("x")
+func TestJoinGroupErrors(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		refuse := func(want string, mutate func(*kmsg.JoinGroupRequest)) {
+			f.Helper()
+			c := f.consumer("x")
 			req := c.joinRequest()
-			spoil(req)
+			mutate(req)
 			resp := c.send(req)
-			w.expect(resp.ErrorCode, want)
-			equal(w, "the generation", resp.Generation, -1)
-			equal(w, "the protocol", resp.Protocol, nil)
+			f.expect(resp.ErrorCode, want)
+			equal(f, "the generation", resp.Generation, -1)
+			equal(f, "the protocol", resp.Protocol, nil)
 		}
 		refuse("INVALID_GROUP_ID", func(r *kmsg.JoinGroupRequest) { r.Group = "" })
 		refuse("INVALID_SESSION_TIMEOUT", func(r *kmsg.JoinGroupRequest) { r.SessionTimeoutMillis = 5999 })
 		refuse("INVALID_SESSION_TIMEOUT", func(r *kmsg.JoinGroupRequest) { r.SessionTimeoutMillis = 1800001 })
 		refuse("UNKNOWN_MEMBER_ID", func(r *kmsg.JoinGroupRequest) { r.MemberID = "stranger" })
-		w.expectGroup("Dead")
+		f.expectGroup("Dead")
 		refuse("INCONSISTENT_GROUP_PROTOCOL", func(r *kmsg.JoinGroupRequest) { r.ProtocolType = "" })
 		refuse("INCONSISTENT_GROUP_PROTOCOL", func(r *kmsg.JoinGroupRequest) { r.Protocols = nil })
 
-		w.form(w.consumer("a"))
+		f.formStableGroup(f.consumer("a"))
 		refuse("UNKNOWN_MEMBER_ID", func(r *kmsg.JoinGroupRequest) { r.MemberID = "stranger" })
 		refuse("INCONSISTENT_GROUP_PROTOCOL", func(r *kmsg.JoinGroupRequest) { r.ProtocolType = "connect" })
 		refuse("INCONSISTENT_GROUP_PROTOCOL", func(r *kmsg.JoinGroupRequest) { r.Protocols[0].Name = "sticky" })
-		w.expectGroup("Stable a")
+		f.expectGroup("Stable a")
 
-		w.Resigned(0)
+		f.Resigned(0)
 		refuse("NOT_COORDINATOR", func(*kmsg.JoinGroupRequest) {})
 	})
 }
 
 func TestRequestsMustFitTheGeneration(t *testing.T) {
-	story(t, func(w *world) {
-		a := w.consumer("a")
-		w.expect(a.heartbeat(), "UNKNOWN_MEMBER_ID")
-		w.expect(a.sync().now().ErrorCode, "UNKNOWN_MEMBER_ID")
-		w.expect(a.leave(), "UNKNOWN_MEMBER_ID")
-		w.form(a)
+	runScenario(t, func(f *fixture) {
+		a := f.consumer("a")
+		f.expect(a.heartbeat(), "UNKNOWN_MEMBER_ID")
+		f.expect(a.sync().now().ErrorCode, "UNKNOWN_MEMBER_ID")
+		f.expect(a.leave(), "UNKNOWN_MEMBER_ID")
+		f.formStableGroup(a)
 
 		stale, confused := *a, *a
 		stale.generation--
-		w.expect(stale.heartbeat(), "ILLEGAL_GENERATION")
-		w.expect(stale.sync().now().ErrorCode, "ILLEGAL_GENERATION")
+		f.expect(stale.heartbeat(), "ILLEGAL_GENERATION")
+		f.expect(stale.sync().now().ErrorCode, "ILLEGAL_GENERATION")
 		stale.commit("ILLEGAL_GENERATION", "orders-0=1")
 		confused.protocol = "sticky"
-		w.expect(confused.sync().now().ErrorCode, "INCONSISTENT_GROUP_PROTOCOL")
+		f.expect(confused.sync().now().ErrorCode, "INCONSISTENT_GROUP_PROTOCOL")
 
 		nameless := kmsg.NewPtrSyncGroupRequest()
 		nameless.Group, nameless.MemberID, nameless.Generation = "g", a.id, a.generation
-		w.expect(overWire(w.SyncGroup, nameless, 5).ErrorCode, "INCONSISTENT_GROUP_PROTOCOL")
-		w.expect(overWire(w.Heartbeat, kmsg.NewPtrHeartbeatRequest(), 4).ErrorCode, "INVALID_GROUP_ID")
+		f.expect(overWire(f.SyncGroup, nameless, 5).ErrorCode, "INCONSISTENT_GROUP_PROTOCOL")
+		f.expect(overWire(f.Heartbeat, kmsg.NewPtrHeartbeatRequest(), 4).ErrorCode, "INVALID_GROUP_ID")
 	})
 }
 
 func TestMembersVoteAmongTheProtocolsThatAllOffer(t *testing.T) {
-	story(t, func(w *world) {
-		a, b, c := w.consumer("a"), w.consumer("b"), w.consumer("c")
+	runScenario(t, func(f *fixture) {
+		a, b, c := f.consumer("a"), f.consumer("b"), f.consumer("c")
 		a.protocols = []string{"range", "range", "sticky"}
 		b.protocols = []string{"custom", "sticky", "range"}
 		c.protocols = []string{"custom", "sticky", "range"}
-		w.gather(a, b, c)
-		equal(w, "the protocol", a.protocol, "sticky")
+		f.joinAll(a, b, c)
+		equal(f, "the protocol", a.protocol, "sticky")
 	})
 }
 
 func TestRepeatingAJoinRebalancesOnlyForAStableLeader(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.consumer("b")
-		w.gather(a, b)
-		equal(w, "members shown again", len(a.joined(a.join()).Members), 2)
-		w.expectAssigned(a.sync(a), "a@2")
-		equal(w, "the generation", b.joined(b.join()).Generation, 2)
-		w.expectAssigned(b.sync(), "") // the leader left it out
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.consumer("b")
+		f.joinAll(a, b)
+		equal(f, "members shown again", len(a.joined(a.join()).Members), 2)
+		f.expectAssigned(a.sync(a), "a@2")
+		equal(f, "the generation", b.joined(b.join()).Generation, 2)
+		f.expectAssigned(b.sync(), "") // the leader left it out
 
 		first := a.join()
-		w.expectGroup("PreparingRebalance a b")
+		f.expectGroup("PreparingRebalance a b")
 		second := a.join()
-		w.expect(first.now().ErrorCode, "REBALANCE_IN_PROGRESS")
+		f.expect(first.now().ErrorCode, "REBALANCE_IN_PROGRESS")
 		b.joined(b.join())
-		equal(w, "the generation", a.joined(second).Generation, 3)
+		equal(f, "the generation", a.joined(second).Generation, 3)
 	})
 }
 
 func TestTheInitialDelayGrowsWhileMembersArrive(t *testing.T) {
-	story(t, func(w *world) {
-		a := w.consumer("a")
+	runScenario(t, func(f *fixture) {
+		a := f.consumer("a")
 		first := a.join()
-		w.pass(2 * time.Second)
-		w.consumer("b").join()
-		w.pass(4*time.Second - instant)
+		f.advanceClock(2 * time.Second)
+		f.consumer("b").join()
+		f.advanceClock(4*time.Second - instant)
 		first.expectParked()
-		w.pass(instant)
+		f.advanceClock(instant)
 		resp := a.joined(first)
-		equal(w, "the generation", resp.Generation, 1)
-		equal(w, "its size", len(resp.Members), 2)
+		equal(f, "the generation", resp.Generation, 1)
+		equal(f, "its size", len(resp.Members), 2)
 	}, "group.initial.rebalance.delay.ms=3000")
 }
 
 func TestTheInitialDelayEndsWithTheRebalanceTimeout(t *testing.T) {
-	story(t, func(w *world) {
-		a := w.consumer("a")
+	runScenario(t, func(f *fixture) {
+		a := f.consumer("a")
 		first := a.join()
 		for range 6 {
 			first.expectParked()
-			w.consumer("late").join()
-			w.pass(rebalanceTimeout / 6)
+			f.consumer("late").join()
+			f.advanceClock(rebalanceTimeout / 6)
 		}
-		equal(w, "the size", len(a.joined(first).Members), 7)
+		equal(f, "the size", len(a.joined(first).Members), 7)
 	}, "group.initial.rebalance.delay.ms=25000")
 }
 
-func TestASilentMemberGoesWhenItsSessionEnds(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.consumer("b")
-		w.form(a, b)
-		w.beat(time.Minute, a, b)
+func TestAMemberIsRemovedWhenItsSessionExpires(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.consumer("b")
+		f.formStableGroup(a, b)
+		f.heartbeatFor(time.Minute, a, b)
 		b.commit("ok", "orders-0=1") // counts as a heartbeat
-		w.beat(sessionTimeout-instant, a)
-		w.expectGroup("Stable a b")
-		w.pass(instant)
-		w.expectGroup("PreparingRebalance a")
-		w.expect(b.heartbeat(), "UNKNOWN_MEMBER_ID")
-		w.pass(sessionTimeout)
-		w.expectGroup("Empty")
-		w.failOver()
-		w.expectGroup("Empty")
+		f.heartbeatFor(sessionTimeout-instant, a)
+		f.expectGroup("Stable a b")
+		f.advanceClock(instant)
+		f.expectGroup("PreparingRebalance a")
+		f.expect(b.heartbeat(), "UNKNOWN_MEMBER_ID")
+		f.advanceClock(sessionTimeout)
+		f.expectGroup("Empty")
+		f.failOver()
+		f.expectGroup("Empty")
 	})
 }
 
-func TestAMemberThatDoesNotRejoinGoesAtTheRebalanceTimeout(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.consumer("b")
-		w.form(a, b)
+func TestAMemberThatDoesNotRejoinIsRemovedAtTheRebalanceTimeout(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.consumer("b")
+		f.formStableGroup(a, b)
 		b.topics = nil
 		waiting := b.join() // for much longer than its session
-		w.beat(rebalanceTimeout-instant, a)
+		f.heartbeatFor(rebalanceTimeout-instant, a)
 		waiting.expectParked()
-		w.pass(instant)
+		f.advanceClock(instant)
 		resp := b.joined(waiting)
-		equal(w, "the leader", resp.LeaderID, b.id)
-		w.expectGroup("CompletingRebalance b")
+		equal(f, "the leader", resp.LeaderID, b.id)
+		f.expectGroup("CompletingRebalance b")
 	})
 }
 
 func TestVersion0WaitsForItsSessionTimeout(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.consumer("b")
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.consumer("b")
 		a.version, b.version = 0, 0
-		w.form(a)
+		f.formStableGroup(a)
 		waiting := b.join()
-		w.beat(sessionTimeout-instant, a)
+		f.heartbeatFor(sessionTimeout-instant, a)
 		waiting.expectParked()
-		w.pass(instant)
+		f.advanceClock(instant)
 		b.joined(waiting)
 	})
 }
 
 func TestANewMemberWaitsFiveMinutesAtMost(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.consumer("b")
-		w.form(a)
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.consumer("b")
+		f.formStableGroup(a)
 		b.askForID()
 		req := b.joinRequest()
 		req.RebalanceTimeoutMillis = math.MaxInt32
-		waiting := begin(w, func() *kmsg.JoinGroupResponse { return b.send(req) })
-		w.beat(newMemberPatience-instant, a)
+		waiting := begin(f, func() *kmsg.JoinGroupResponse { return b.send(req) })
+		f.heartbeatFor(newMemberJoinTimeout-instant, a)
 		waiting.expectParked()
-		w.pass(instant)
-		w.expect(waiting.now().ErrorCode, "UNKNOWN_MEMBER_ID")
+		f.advanceClock(instant)
+		f.expect(waiting.now().ErrorCode, "UNKNOWN_MEMBER_ID")
 	})
 }
 
-func TestAnUnusedMemberIDHoldsUpARebalanceForOneSession(t *testing.T) {
-	story(t, func(w *world) {
-		a, ghost, quitter := w.consumer("a"), w.consumer("ghost"), w.consumer("quitter")
-		w.form(a)
-		ghost.askForID()
-		w.expectGroup("Stable a")
+func TestAPendingMemberDelaysARebalanceForOneSession(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		a, absent, leaver := f.consumer("a"), f.consumer("ghost"), f.consumer("quitter")
+		f.formStableGroup(a)
+		absent.askForID()
+		f.expectGroup("Stable a")
 		waiting := a.join()
-		w.pass(sessionTimeout - instant)
+		f.advanceClock(sessionTimeout - instant)
 		waiting.expectParked()
-		w.pass(instant)
+		f.advanceClock(instant)
 		a.joined(waiting)
-		w.expect(ghost.join().now().ErrorCode, "UNKNOWN_MEMBER_ID")
+		f.expect(absent.join().now().ErrorCode, "UNKNOWN_MEMBER_ID")
 
-		w.expectAssigned(a.sync(a), "a@2")
-		quitter.askForID()
+		f.expectAssigned(a.sync(a), "a@2")
+		leaver.askForID()
 		waiting = a.join()
 		waiting.expectParked()
-		w.expect(quitter.leave(), "ok")
+		f.expect(leaver.leave(), "ok")
 		a.joined(waiting)
 	})
 }
 
-func TestUnusedMemberIDsAreBounded(t *testing.T) {
-	story(t, func(w *world) {
-		flood := w.consumer("flood")
-		for range maxInvited {
-			flood.send(flood.joinRequest())
+func TestPendingMembersAreBounded(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		client := f.consumer("flood")
+		for range maxPendingMembers {
+			client.send(client.joinRequest())
 		}
-		w.expect(flood.send(flood.joinRequest()).ErrorCode, "COORDINATOR_LOAD_IN_PROGRESS")
-		w.pass(sessionTimeout)
-		flood.askForID()
+		f.expect(client.send(client.joinRequest()).ErrorCode, "COORDINATOR_LOAD_IN_PROGRESS")
+		f.advanceClock(sessionTimeout)
+		client.askForID()
 	})
 }
 
 func TestMembersThatSendNoSyncAreRemoved(t *testing.T) {
 	t.Run("the leader", func(t *testing.T) {
-		story(t, func(w *world) {
-			a, b := w.consumer("a"), w.consumer("b")
-			w.gather(a, b)
+		runScenario(t, func(f *fixture) {
+			a, b := f.consumer("a"), f.consumer("b")
+			f.joinAll(a, b)
 			waiting := b.sync()
-			w.beat(rebalanceTimeout-instant, a)
+			f.heartbeatFor(rebalanceTimeout-instant, a)
 			waiting.expectParked()
-			w.pass(instant)
-			w.expect(waiting.now().ErrorCode, "REBALANCE_IN_PROGRESS")
-			w.expectGroup("PreparingRebalance b")
+			f.advanceClock(instant)
+			f.expect(waiting.now().ErrorCode, "REBALANCE_IN_PROGRESS")
+			f.expectGroup("PreparingRebalance b")
 		})
 	})
 	t.Run("a follower", func(t *testing.T) {
-		story(t, func(w *world) {
-			a, b := w.consumer("a"), w.consumer("b")
-			w.gather(a, b)
-			w.expectAssigned(a.sync(a, b), "a@2")
-			w.beat(rebalanceTimeout, a, b)
-			w.expectGroup("PreparingRebalance a")
+		runScenario(t, func(f *fixture) {
+			a, b := f.consumer("a"), f.consumer("b")
+			f.joinAll(a, b)
+			f.expectAssigned(a.sync(a, b), "a@2")
+			f.heartbeatFor(rebalanceTimeout, a, b)
+			f.expectGroup("PreparingRebalance a")
 		})
 	})
 }
 
 func TestGroupMaxSize(t *testing.T) {
-	story(t, func(w *world) {
-		a, b, c := w.consumer("a"), w.consumer("b"), w.consumer("c")
-		w.form(a, b, c)
-		w.expect(w.consumer("d").join().now().ErrorCode, "GROUP_MAX_SIZE_REACHED")
-		w.expectGroup("Stable a b c")
+	runScenario(t, func(f *fixture) {
+		a, b, c := f.consumer("a"), f.consumer("b"), f.consumer("c")
+		f.formStableGroup(a, b, c)
+		f.expect(f.consumer("d").join().now().ErrorCode, "GROUP_MAX_SIZE_REACHED")
+		f.expectGroup("Stable a b c")
 
-		w.settings = testSettings(t, "group.max.size=2")
-		w.failOver()
-		w.expect(a.heartbeat(), "REBALANCE_IN_PROGRESS")
+		f.settings = testSettings(t, "group.max.size=2")
+		f.failOver()
+		f.expect(a.heartbeat(), "REBALANCE_IN_PROGRESS")
 		first, second := c.join(), b.join()
-		w.expect(a.join().now().ErrorCode, "GROUP_MAX_SIZE_REACHED")
+		f.expect(a.join().now().ErrorCode, "GROUP_MAX_SIZE_REACHED")
 		c.joined(first)
 		b.joined(second)
-		w.expectGroup("CompletingRebalance b c")
+		f.expectGroup("CompletingRebalance b c")
 	}, "group.max.size=3")
 }
 
 func TestNoAssignmentIsRevealedBeforeItIsCommitted(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.consumer("b")
-		w.gather(a, b)
-		w.log.Stall()
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.consumer("b")
+		f.joinAll(a, b)
+		f.log.Stall()
 		first, follower := a.sync(a, b), b.sync()
 		retry := a.sync(a) // would leave b with nothing
-		w.expect(first.now().ErrorCode, "REBALANCE_IN_PROGRESS")
+		f.expect(first.now().ErrorCode, "REBALANCE_IN_PROGRESS")
 		follower.expectParked()
-		w.expect(b.heartbeat(), "ok")
-		equal(w, "the described assignment", len(w.describe("g").Members[0].MemberAssignment), 0)
-		w.log.Resume()
-		w.expectAssigned(retry, "a@2")
-		w.expectAssigned(follower, "b@2")
-		w.failOver()
-		w.expectAssigned(b.sync(), "b@2")
+		f.expect(b.heartbeat(), "ok")
+		equal(f, "the described assignment", len(f.describe("g").Members[0].MemberAssignment), 0)
+		f.log.Resume()
+		f.expectAssigned(retry, "a@2")
+		f.expectAssigned(follower, "b@2")
+		f.failOver()
+		f.expectAssigned(b.sync(), "b@2")
 	})
 }
 
 func TestAnAssignmentThatIsNotSavedStartsAnotherRebalance(t *testing.T) {
-	for want, spoil := range map[string]func(*memlog.Log){
+	for want, mutate := range map[string]func(*memlog.Log){
 		"REBALANCE_IN_PROGRESS":     (*memlog.Log).Stall,
 		"COORDINATOR_NOT_AVAILABLE": func(l *memlog.Log) { l.Fail(memlog.Faults{Append: kerr.NotEnoughReplicas}) },
 		"UNKNOWN_SERVER_ERROR":      func(l *memlog.Log) { l.Fail(memlog.Faults{Append: kerr.MessageTooLarge}) },
 	} {
-		story(t, func(w *world) {
-			a, b := w.consumer("a"), w.consumer("b")
-			w.gather(a, b)
-			spoil(w.log)
+		runScenario(t, func(f *fixture) {
+			a, b := f.consumer("a"), f.consumer("b")
+			f.joinAll(a, b)
+			mutate(f.log)
 			follower, leader := b.sync(), a.sync(a, b)
-			w.pass(5 * time.Second)
-			w.expect(leader.now().ErrorCode, want)
-			w.expect(follower.now().ErrorCode, want)
-			w.expectGroup("PreparingRebalance a b")
+			f.advanceClock(5 * time.Second)
+			f.expect(leader.now().ErrorCode, want)
+			f.expect(follower.now().ErrorCode, want)
+			f.expectGroup("PreparingRebalance a b")
 		})
 	}
 }
 
 func TestAnAssignmentThatCommitsAfterItsGenerationIsIgnored(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.consumer("b")
-		w.gather(a)
-		w.log.Stall()
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.consumer("b")
+		f.joinAll(a)
+		f.log.Stall()
 		overtaken := a.sync(a)
 		newcomer := b.join()
-		w.expect(overtaken.now().ErrorCode, "REBALANCE_IN_PROGRESS")
+		f.expect(overtaken.now().ErrorCode, "REBALANCE_IN_PROGRESS")
 		a.joined(a.join())
 		b.joined(newcomer)
 		waiting := b.sync()
-		w.log.Resume()
+		f.log.Resume()
 		waiting.expectParked()
-		w.expectGroup("CompletingRebalance a b")
+		f.expectGroup("CompletingRebalance a b")
 	})
 }
 
 func TestAStableGroupSurvivesItsCoordinator(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.static("b")
-		w.form(a, b)
-		w.pass(sessionTimeout - instant)
-		w.failOver()
-		w.beat(sessionTimeout-instant, a)
-		w.expectAssigned(a.sync(), "a@2")
-		described := w.describe("g").Members[1]
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.static("b")
+		f.formStableGroup(a, b)
+		f.advanceClock(sessionTimeout - instant)
+		f.failOver()
+		f.heartbeatFor(sessionTimeout-instant, a)
+		f.expectAssigned(a.sync(), "a@2")
+		described := f.describe("g").Members[1]
 		if *described.InstanceID != "b" || described.ClientHost != "/127.0.0.1" || !bytes.Equal(described.ProtocolMetadata, b.subscription()) {
-			w.Fatalf("the second member was loaded as %+v", described)
+			f.Fatalf("the second member was loaded as %+v", described)
 		}
-		w.pass(instant)
-		w.expectGroup("PreparingRebalance a")
+		f.advanceClock(instant)
+		f.expectGroup("PreparingRebalance a")
 	})
 }
 
-func TestAFailoverEndsARebalanceAndTheLoadIsPatient(t *testing.T) {
-	story(t, func(w *world) {
-		a, b := w.consumer("a"), w.consumer("b")
-		w.form(a)
+func TestRequestsDuringAFailoverAndLoad(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		a, b := f.consumer("a"), f.consumer("b")
+		f.formStableGroup(a)
 		parked := b.join()
-		w.log.Stall()
-		begin(w, func() string { return w.sendCommit(a.commitRequest("orders-0=1"), 9) })
-		w.failOver()
-		w.expect(parked.now().ErrorCode, "NOT_COORDINATOR")
+		f.log.Stall()
+		begin(f, func() string { return f.sendCommit(a.commitRequest("orders-0=1"), 9) })
+		f.failOver()
+		f.expect(parked.now().ErrorCode, "NOT_COORDINATOR")
 
-		w.expect(a.heartbeat(), "ok")
-		w.expect((<-a.sync().answer).ErrorCode, "REBALANCE_IN_PROGRESS")
-		w.expect((<-b.join().answer).ErrorCode, "COORDINATOR_LOAD_IN_PROGRESS")
-		w.expectOffsets("COORDINATOR_LOAD_IN_PROGRESS")
-		w.expect(overWire(w.ListGroups, kmsg.NewPtrListGroupsRequest(), 5).ErrorCode, "COORDINATOR_LOAD_IN_PROGRESS")
-		w.log.Resume()
-		w.expectGroup("Stable a")
-		w.expectOffsets("orders-0=1")
+		f.expect(a.heartbeat(), "ok")
+		f.expect((<-a.sync().resp).ErrorCode, "REBALANCE_IN_PROGRESS")
+		f.expect((<-b.join().resp).ErrorCode, "COORDINATOR_LOAD_IN_PROGRESS")
+		f.expectOffsets("COORDINATOR_LOAD_IN_PROGRESS")
+		f.expect(overWire(f.ListGroups, kmsg.NewPtrListGroupsRequest(), 5).ErrorCode, "COORDINATOR_LOAD_IN_PROGRESS")
+		f.log.Resume()
+		f.expectGroup("Stable a")
+		f.expectOffsets("orders-0=1")
 	})
 }
 

@@ -22,21 +22,21 @@ type partition struct {
 	settings *config.Live
 
 	groups map[string]*group
-	// groupErased is the last deletion of a group, on which any absence depends.
-	groupErased coordinator.Position
+	// lastGroupDeletion is the last deletion of a group, on which any absence depends.
+	lastGroupDeletion coordinator.Position
 
 	transactions  map[int64]*transaction // the open ones, by producer id
 	verifications map[*verification]struct{}
 
 	// doomed holds deleted partitions whose offsets are still to be erased, each
 	// with the end of the log when it was deleted.
-	doomed         map[topic.Partition]coordinator.Position
-	sweepScheduled bool
+	doomed           map[topic.Partition]coordinator.Position
+	cleanupScheduled bool
 }
 
-func (p *partition) rules() rules {
+func (p *partition) limits() limits {
 	settings := p.settings.Broker()
-	return rules{maxSize: settings.GroupMaxSize, initialDelay: settings.GroupInitialRebalanceDelay}
+	return limits{maxSize: settings.GroupMaxSize, initialRebalanceDelay: settings.GroupInitialRebalanceDelay}
 }
 
 // Replay implements coordinator.State.
@@ -70,9 +70,9 @@ func (p *partition) Replay(entry coordinator.Entry) error {
 
 // replayGroup replaces all of a group but its offsets, which have their own keys.
 func (p *partition) replayGroup(id string, value []byte) (err error) {
-	g := newGroup(id, p.rules(), time.Time{})
+	g := newGroup(id, p.limits(), time.Time{})
 	if value != nil {
-		if g, err = parseGroup(id, p.rules(), value); err != nil {
+		if g, err = parseGroup(id, p.limits(), value); err != nil {
 			return err
 		}
 	}
@@ -86,7 +86,7 @@ func (p *partition) replayGroup(id string, value []byte) (err error) {
 
 // dropIfBlank forgets a group of which the log holds nothing.
 func (p *partition) dropIfBlank(g *group) {
-	if g.generation == 0 && g.phase == empty && g.offsets.isEmpty() {
+	if g.generation == 0 && g.state == empty && g.offsets.isEmpty() {
 		delete(p.groups, g.id)
 	}
 }
@@ -95,62 +95,62 @@ func (p *partition) dropIfBlank(g *group) {
 func (p *partition) Start() {
 	for _, g := range p.groups {
 		p.dropIfBlank(g)
-		p.drive(g, g.resume)
+		p.apply(g, g.onLoaded)
 	}
-	p.scheduleSweep()
+	p.scheduleCleanup()
 }
 
 func (p *partition) groupOrNew(id string) *group {
 	g := p.groups[id]
 	if g == nil {
-		g = newGroup(id, p.rules(), time.Now())
-		g.offsets.erased = p.groupErased
+		g = newGroup(id, p.limits(), time.Now())
+		g.offsets.erased = p.lastGroupDeletion
 		put(&p.groups, id, g)
 	}
 	return g
 }
 
-// open is groupOrNew for a request: what it creates must expire some day.
-func (p *partition) open(id string) *group {
+// getOrCreate is groupOrNew for a request: what it creates must expire some day.
+func (p *partition) getOrCreate(id string) *group {
 	g := p.groupOrNew(id)
-	p.scheduleSweep()
+	p.scheduleCleanup()
 	return g
 }
 
-// drive gives a group one event, and carries out the effects.
-func (p *partition) drive(g *group, event func(now time.Time)) {
+// apply gives a group one event, and carries out the effects.
+func (p *partition) apply(g *group, event func(now time.Time)) {
 	now := time.Now()
 	event(now)
 	if cause := g.effects.rebalanceCause; cause != "" {
 		g.effects.rebalanceCause = ""
 		p.shard.Logger().Info("group is rebalancing", "group", g.id, "generation", g.generation, "cause", cause)
 	}
-	if g.effects.wakeMoved {
-		g.effects.wakeMoved = false
-		p.wake(g, g.effects.wakeAt)
+	if g.effects.tickMoved {
+		g.effects.tickMoved = false
+		p.scheduleTick(g, g.effects.tickAt)
 	}
-	saves := g.effects.saves
-	g.effects.saves = nil
-	for _, done := range saves {
-		p.save(g, done)
+	stores := g.effects.stores
+	g.effects.stores = nil
+	for _, done := range stores {
+		p.storeGroup(g, done)
 	}
 }
 
 func groupTimer(id string) coordinator.TimerKey { return coordinator.TimerKey{Kind: "group", ID: id} }
 
-func (p *partition) wake(g *group, at time.Time) {
+func (p *partition) scheduleTick(g *group, at time.Time) {
 	p.shard.Schedule(groupTimer(g.id), at, func() {
-		p.drive(g, func(now time.Time) {
+		p.apply(g, func(now time.Time) {
 			g.tick(now)
-			if soonest := now.Add(tickSpacing); g.effects.wakeMoved && g.effects.wakeAt.Before(soonest) {
-				g.effects.wakeAt = soonest
+			if soonest := now.Add(tickSpacing); g.effects.tickMoved && g.effects.tickAt.Before(soonest) {
+				g.effects.tickAt = soonest
 			}
 		})
 	})
 }
 
-// save writes a group's record, and tells the group when it is committed.
-func (p *partition) save(g *group, done func(saveResult)) {
+// storeGroup writes a group's record, and tells the group when it is committed.
+func (p *partition) storeGroup(g *group, done func(storeResult)) {
 	position, err := p.shard.Write(groupRecord(g))
 	appended := err == nil
 	finish := func(err error) {
@@ -158,7 +158,7 @@ func (p *partition) save(g *group, done func(saveResult)) {
 			p.shard.Logger().Warn("cannot save a group", "group", g.id, "error", err)
 		}
 		if p.groups[g.id] == g {
-			p.drive(g, func(now time.Time) { done(saveResult{now, saveRefusal(err), appended}) })
+			p.apply(g, func(now time.Time) { done(storeResult{now, storeError(err), appended}) })
 		}
 	}
 	if appended {
@@ -168,21 +168,21 @@ func (p *partition) save(g *group, done func(saveResult)) {
 	}
 }
 
-// saveRefusal returns what the members are told when their group was not saved.
-func saveRefusal(err error) *kerr.Error {
-	switch refusal := refusalOf(err); refusal {
+// storeError returns what the members are told when their group was not saved.
+func storeError(err error) *kerr.Error {
+	switch apiErr := toAPIError(err); apiErr {
 	case kerr.RequestTimedOut:
 		return kerr.RebalanceInProgress
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
 		return kerr.UnknownServerError
 	default:
-		return refusal
+		return apiErr
 	}
 }
 
 // commit writes the offsets of those rows that carry no refusal, as part of a
 // transaction if there is a producer.
-func (p *partition) commit(g *group, producer *coordinator.Producer, all rows) (position coordinator.Position, err error) {
+func (p *partition) commit(g *group, producer *coordinator.Producer, all entries) (position coordinator.Position, err error) {
 	records := make([]coordinator.Record, 0, len(all))
 	for r := range all.accepted {
 		records = append(records, offsetRecord(g.id, r.partition, r.offset))

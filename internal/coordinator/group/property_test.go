@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 // chaos sends requests in any order, on behalf of clients that remember their
 // answers but otherwise follow no rules.
 type chaos struct {
-	*world
+	*fixture
 	clients []*consumer
 	joins   map[*consumer]call[*kmsg.JoinGroupResponse]
 }
@@ -42,10 +42,10 @@ func TestReplayingTheLogGivesTheLiveState(t *testing.T) {
 	settings := testSettings(t, "group.max.size=3", "offsets.retention.minutes=2", "offsets.retention.check.interval.ms=20000")
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
-			w := newWorld(t, settings, &memlog.Log{})
-			defer func() { w.Close() }()
-			c := &chaos{world: w, joins: map[*consumer]call[*kmsg.JoinGroupResponse]{}}
-			c.clients = []*consumer{w.consumer("a"), w.consumer("b"), w.static("s"), w.static("s"), w.static("t")}
+			f := newFixture(t, settings, &memlog.Log{})
+			defer func() { f.Close() }()
+			c := &chaos{fixture: f, joins: map[*consumer]call[*kmsg.JoinGroupResponse]{}}
+			c.clients = []*consumer{f.consumer("a"), f.consumer("b"), f.static("s"), f.static("s"), f.static("t")}
 			c.clients[1].version = 2
 			t.Repeat(c.actions())
 		})
@@ -54,8 +54,8 @@ func TestReplayingTheLogGivesTheLiveState(t *testing.T) {
 
 func (c *chaos) actions() map[string]func(*rapid.T) {
 	client := func(t *rapid.T) *consumer { return c.clients[rapid.IntRange(0, len(c.clients)-1).Draw(t, "client")] }
-	offset := func(t *rapid.T) at {
-		return at(rapid.StringMatching(`(orders|bills)-[01]=[1-9]{2}`).Draw(t, "offset"))
+	offset := func(t *rapid.T) offsetSpec {
+		return offsetSpec(rapid.StringMatching(`(orders|bills)-[01]=[1-9]{2}`).Draw(t, "offset"))
 	}
 	producer := rapid.Int64Range(0, 2)
 	// send starts a request that the log may refuse, and that may stay parked.
@@ -79,7 +79,7 @@ func (c *chaos) actions() map[string]func(*rapid.T) {
 		"sync":      func(t *rapid.T) { client(t).sync(c.clients...) },
 		"heartbeat": func(t *rapid.T) { client(t).heartbeat() },
 		"leave":     func(t *rapid.T) { client(t).leave() },
-		"behave":    func(*rapid.T) { c.behave() },
+		"behave":    func(*rapid.T) { c.rejoinAndSync() },
 		"commit": func(t *rapid.T) {
 			req := client(t).commitRequest(offset(t), offset(t))
 			req.RetentionTimeMillis = 30_000
@@ -92,7 +92,7 @@ func (c *chaos) actions() map[string]func(*rapid.T) {
 		},
 		"mark": func(t *rapid.T) {
 			id, commit := producer.Draw(t, "producer"), rapid.Bool().Draw(t, "commit")
-			send(t, func() { _ = c.mark(id, commit) })
+			send(t, func() { _ = c.writeMarker(id, commit) })
 		},
 		"delete offset": func(t *rapid.T) { o := offset(t); send(t, func() { c.deleteOffsets(o) }) },
 		"delete group":  func(t *rapid.T) { send(t, func() { c.deleteGroup() }) },
@@ -102,17 +102,17 @@ func (c *chaos) actions() map[string]func(*rapid.T) {
 		"stall":  func(*rapid.T) { c.log.Stall() },
 		"resume": func(*rapid.T) { c.log.Resume() },
 		"wait": func(t *rapid.T) {
-			c.pass(rapid.SampledFrom([]time.Duration{time.Second, 6 * time.Second, 70 * time.Second}).Draw(t, "time"))
+			c.advanceClock(rapid.SampledFrom([]time.Duration{time.Second, 6 * time.Second, 70 * time.Second}).Draw(t, "time"))
 		},
 		"fail over": func(*rapid.T) {
-			c.log.LoseUncommitted(home)
+			c.log.LoseUncommitted(offsetsPartition)
 			c.failOver()
 		},
 	}
 }
 
-// behave has every client do what it should, so that groups become stable.
-func (c *chaos) behave() {
+// rejoinAndSync has every client do what it should, so that groups become stable.
+func (c *chaos) rejoinAndSync() {
 	c.log.Resume()
 	for _, m := range c.clients {
 		if m.heartbeat() == kerr.RebalanceInProgress.Code {
@@ -128,11 +128,11 @@ func (c *chaos) behave() {
 func (c *chaos) collect() {
 	synctest.Wait()
 	for m, pending := range c.joins {
-		if len(pending.answer) == 0 {
+		if len(pending.resp) == 0 {
 			continue
 		}
 		delete(c.joins, m)
-		if resp := <-pending.answer; resp.ErrorCode == 0 {
+		if resp := <-pending.resp; resp.ErrorCode == 0 {
 			m.id, m.generation, m.protocol = resp.MemberID, resp.Generation, *resp.Protocol
 		} else {
 			m.id, m.generation = "", -1
@@ -144,10 +144,10 @@ func (c *chaos) collect() {
 func (c *chaos) check(t *rapid.T) {
 	c.collect()
 	copied := &memlog.Log{}
-	for _, batch := range c.log.Batches(home) {
-		equal(t, "copying the log", copied.Restore(home, batch), nil)
+	for _, batch := range c.log.Batches(offsetsPartition) {
+		equal(t, "copying the log", copied.Restore(offsetsPartition, batch), nil)
 	}
-	replayed := newWorld(t, c.settings, copied)
+	replayed := newFixture(t, c.settings, copied)
 	defer replayed.Close()
 
 	live, loaded := c.snapshot(), replayed.snapshot()
@@ -166,9 +166,9 @@ type snapshot struct {
 	IsRebalancing bool
 }
 
-func (w *world) snapshot() (s snapshot) {
+func (f *fixture) snapshot() (s snapshot) {
 	var fault string
-	err := w.runtime.DoPartition(context.Background(), 0, func(p *partition) (coordinator.Position, error) {
+	err := f.runtime.DoPartition(context.Background(), 0, func(p *partition) (coordinator.Position, error) {
 		g := p.groups["g"]
 		if g == nil {
 			return 0, nil
@@ -184,18 +184,18 @@ func (w *world) snapshot() (s snapshot) {
 			list(fmt.Sprint("producer ", id), offsets)
 		}
 		slices.Sort(s.Offsets)
-		s.IsRebalancing = g.phase == joining || g.phase == syncing
+		s.IsRebalancing = g.state == preparingRebalance || g.state == completingRebalance
 		if g.generation > 0 {
-			s.Membership = fmt.Sprintln(g.phase, g.generation, g.protocolType, g.protocol, g.leaderID(), g.subscribed)
-			for _, m := range g.roster() {
-				s.Membership += fmt.Sprintln(m.id, orEmpty(m.instance), m.client, m.sessionTimeout, m.rebalanceTimeout, string(m.metadata(g.protocol)), string(m.assignment))
+			s.Membership = fmt.Sprintln(g.state, g.generation, g.protocolType, g.protocol, g.leaderID(), g.subscribedTopics)
+			for _, m := range g.sortedMembers() {
+				s.Membership += fmt.Sprintln(m.id, orEmpty(m.instanceID), m.client, m.sessionTimeout, m.rebalanceTimeout, string(m.metadata(g.protocol)), string(m.assignment))
 			}
 		}
 		fault = g.inconsistency()
 		return 0, nil
 	})
-	equal(w, "reading the state", err, nil)
-	equal(w, "the group's fault", fault, "")
+	equal(f, "reading the state", err, nil)
+	equal(f, "the group's fault", fault, "")
 	return s
 }
 
@@ -203,26 +203,26 @@ func (w *world) snapshot() (s snapshot) {
 func (g *group) inconsistency() string {
 	joined := 0
 	for _, m := range g.members {
-		if m.join != nil {
+		if m.joinReply != nil {
 			joined++
 		}
 		switch {
-		case !slices.ContainsFunc(m.protocols, g.everyoneOffers):
+		case !slices.ContainsFunc(m.protocols, g.allSupport):
 			return "no protocol is common to all"
-		case m.sync != nil && g.phase != syncing:
+		case m.syncReply != nil && g.state != completingRebalance:
 			return "a SyncGroup is parked for nothing"
-		case m.join == nil && m.sync == nil && (g.effects.wakeAt.IsZero() || g.effects.wakeAt.After(m.deadline.Add(tickSpacing))):
+		case m.joinReply == nil && m.syncReply == nil && (g.effects.tickAt.IsZero() || g.effects.tickAt.After(m.sessionDeadline.Add(tickSpacing))):
 			return "no timer watches a session"
 		}
 	}
 	switch {
-	case joined != g.joined:
+	case joined != g.awaitingJoin:
 		return "the joins are miscounted"
-	case g.phase == empty && len(g.members) > 0:
+	case g.state == empty && len(g.members) > 0:
 		return "an empty group has members"
-	case (g.phase == syncing || g.phase == stable) && g.members[g.leaderID()] == nil:
+	case (g.state == completingRebalance || g.state == stable) && g.members[g.leaderID()] == nil:
 		return "a generation has no leader"
-	case g.phase == joining && (g.effects.wakeAt.IsZero() || g.deadline.IsZero()):
+	case g.state == preparingRebalance && (g.effects.tickAt.IsZero() || g.deadline.IsZero()):
 		return "a rebalance could wait for ever"
 	}
 	return ""

@@ -9,28 +9,28 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// warmUp holds back an empty group's rebalance, so that members which start
+// initialDelay holds back an empty group's rebalance, so that members which start
 // together share one generation.
-type warmUp struct {
-	// left is how much longer the wait may be extended.
-	left time.Duration
-	// grew means that a member has come since the last extension.
-	grew bool
+type initialDelay struct {
+	// remaining is how much longer the wait may be extended.
+	remaining time.Duration
+	// memberAdded means that a member has come since the last extension.
+	memberAdded bool
 }
 
-// rebalance asks every member to join again, unless they are being asked already.
-func (g *group) rebalance(now time.Time, cause string) {
-	if g.phase == joining {
+// prepareRebalance asks every member to join again, unless they are being asked already.
+func (g *group) prepareRebalance(now time.Time, cause string) {
+	if g.state == preparingRebalance {
 		return
 	}
-	g.releaseSyncs(kerr.RebalanceInProgress, now)
+	g.respondToSyncs(kerr.RebalanceInProgress, now)
 	wait := g.rebalanceTimeout()
-	if g.phase == empty {
-		g.warmUp = &warmUp{left: wait - g.rules.initialDelay}
-		wait = g.rules.initialDelay
+	if g.state == empty {
+		g.initialDelay = &initialDelay{remaining: wait - g.limits.initialRebalanceDelay}
+		wait = g.limits.initialRebalanceDelay
 	}
-	g.enter(joining, now)
-	g.deadline = g.due(now.Add(wait))
+	g.transitionTo(preparingRebalance, now)
+	g.deadline = g.watchDeadline(now.Add(wait))
 	g.effects.rebalanceCause = cause
 }
 
@@ -41,67 +41,67 @@ func (g *group) rebalanceTimeout() (longest time.Duration) {
 	return longest
 }
 
-func (g *group) finishJoiningIfComplete(now time.Time) {
-	if g.phase == joining && g.warmUp == nil && g.joined == len(g.members) && len(g.invited) == 0 {
-		g.finishJoining(now)
+func (g *group) maybeCompleteJoin(now time.Time) {
+	if g.state == preparingRebalance && g.initialDelay == nil && g.awaitingJoin == len(g.members) && len(g.pendingMembers) == 0 {
+		g.completeJoin(now)
 	}
 }
 
-func (g *group) joiningTimedOut(now time.Time) {
-	if w := g.warmUp; w != nil && w.grew && w.left > 0 {
-		extension := min(g.rules.initialDelay, w.left)
-		*w = warmUp{left: w.left - extension}
-		g.deadline = g.due(now.Add(extension))
+func (g *group) onJoinTimeout(now time.Time) {
+	if f := g.initialDelay; f != nil && f.memberAdded && f.remaining > 0 {
+		extension := min(g.limits.initialRebalanceDelay, f.remaining)
+		*f = initialDelay{remaining: f.remaining - extension}
+		g.deadline = g.watchDeadline(now.Add(extension))
 		return
 	}
-	g.warmUp = nil
-	g.finishJoining(now)
+	g.initialDelay = nil
+	g.completeJoin(now)
 }
 
-// finishJoining starts the next generation. Dynamic members that have not
+// completeJoin starts the next generation. Dynamic members that have not
 // joined are dropped; static ones keep their places until their sessions end.
-func (g *group) finishJoining(now time.Time) {
+func (g *group) completeJoin(now time.Time) {
 	for _, m := range g.members {
-		if m.join == nil && m.instance == nil {
-			g.remove(m)
+		if m.joinReply == nil && m.instanceID == nil {
+			g.removeMember(m)
 		}
 	}
-	if g.joined == 0 && len(g.members) > 0 {
+	if g.awaitingJoin == 0 && len(g.members) > 0 {
 		// Nobody is there to lead. The floor keeps a zero timeout from spinning.
-		g.deadline = g.due(now.Add(max(g.rebalanceTimeout(), time.Second)))
+		g.deadline = g.watchDeadline(now.Add(max(g.rebalanceTimeout(), time.Second)))
 		return
 	}
 	g.generation++
-	g.assigning = false
+	g.storingAssignment = false
 	if len(g.members) == 0 {
-		g.enter(empty, now)
+		g.transitionTo(empty, now)
 		g.protocol, g.deadline = "", time.Time{}
-		g.noteSubscriptions()
+		g.updateSubscribedTopics()
 		// If this is lost, the next coordinator waits out the old members' sessions.
-		g.save(func(saveResult) {})
+		g.requestStore(func(storeResult) {})
 		return
 	}
 
-	roster := g.roster()
-	if g.leader == nil || g.leader.join == nil {
-		g.leader = roster[slices.IndexFunc(roster, func(m *member) bool { return m.join != nil })]
+	sortedMembers := g.sortedMembers()
+	if g.leader == nil || g.leader.joinReply == nil {
+		g.leader = sortedMembers[slices.IndexFunc(sortedMembers, func(m *member) bool { return m.joinReply != nil })]
 	}
-	g.enter(syncing, now)
-	g.protocol, g.deadline = g.vote(), g.due(now.Add(g.rebalanceTimeout()))
-	g.noteSubscriptions()
-	for _, m := range roster {
-		m.isNew, m.owesSync, m.assignment = false, true, nil
-		g.answerJoin(m, g.welcome(m))
+	g.transitionTo(completingRebalance, now)
+	g.protocol, g.deadline = g.selectProtocol(), g.watchDeadline(now.Add(g.rebalanceTimeout()))
+	g.updateSubscribedTopics()
+	for _, m := range sortedMembers {
+		m.isNew, m.syncPending, m.assignment = false, true, nil
+		g.respondToJoin(m, g.joinResponse(m))
 		g.renewSession(m, now)
 	}
 }
 
-// vote returns the protocol that most members like best, among those that all
+// selectProtocol returns the protocol that most members like best, among those that all
 // offer. Of equals, the first to get its votes wins, counting from the oldest member.
-func (g *group) vote() (winner string) {
+func (g *group) selectProtocol() (winner string) {
 	votes, most := map[string]int{}, 0
-	for _, m := range g.roster() {
-		choice := m.protocols[slices.IndexFunc(m.protocols, g.everyoneOffers)].name
+	for _, m := range g.sortedMembers() {
+		choice := m.protocols[slices.IndexFunc(m.protocols, g.allSupport)].name
 		if votes[choice]++; votes[choice] > most {
 			winner, most = choice, votes[choice]
 		}
@@ -109,8 +109,8 @@ func (g *group) vote() (winner string) {
 	return winner
 }
 
-func (g *group) save(done func(saveResult)) {
-	g.effects.saves = append(g.effects.saves, done)
+func (g *group) requestStore(done func(storeResult)) {
+	g.effects.stores = append(g.effects.stores, done)
 }
 
 // syncEvent is a SyncGroup request. The protocol's type and name are nil in
@@ -125,23 +125,23 @@ type syncEvent struct {
 
 // sync answers e with the member's assignment, once that is committed.
 func (g *group) sync(e syncEvent, now time.Time) {
-	m, refusal := g.findCurrent(e.identity, e.generation)
+	m, apiErr := g.findInGeneration(e.identity, e.generation)
 	switch {
-	case refusal != nil:
-		e.reply <- refuseSync(refusal)
+	case apiErr != nil:
+		e.reply <- syncError(apiErr)
 	case e.protocolType != nil && *e.protocolType != g.protocolType, e.protocol != nil && *e.protocol != g.protocol:
-		e.reply <- refuseSync(kerr.InconsistentGroupProtocol)
-	case g.phase == joining:
-		e.reply <- refuseSync(kerr.RebalanceInProgress)
-	case g.phase == stable:
-		m.owesSync = false
+		e.reply <- syncError(kerr.InconsistentGroupProtocol)
+	case g.state == preparingRebalance:
+		e.reply <- syncError(kerr.RebalanceInProgress)
+	case g.state == stable:
+		m.syncPending = false
 		g.renewSession(m, now)
-		e.reply <- g.assignmentOf(m)
+		e.reply <- g.syncResponse(m)
 	default:
-		m.answerSync(refuseSync(kerr.RebalanceInProgress))
-		m.owesSync, m.sync = false, e.reply
+		m.respondToSync(syncError(kerr.RebalanceInProgress))
+		m.syncPending, m.syncReply = false, e.reply
 		// A generation has one assignment, even if its leader asks twice.
-		if m == g.leader && !g.assigning {
+		if m == g.leader && !g.storingAssignment {
 			g.assign(e.assignments)
 		}
 	}
@@ -151,64 +151,64 @@ func (g *group) assign(assignments map[string][]byte) {
 	for id, m := range g.members {
 		m.assignment = assignments[id]
 	}
-	g.assigning = true
+	g.storingAssignment = true
 	generation := g.generation
-	g.save(func(result saveResult) {
-		if g.phase != syncing || g.generation != generation {
+	g.requestStore(func(result storeResult) {
+		if g.state != completingRebalance || g.generation != generation {
 			return
 		}
-		g.releaseSyncs(result.refusal, result.now)
-		if result.refusal != nil {
-			g.rebalance(result.now, "the assignment could not be saved")
+		g.respondToSyncs(result.apiErr, result.now)
+		if result.apiErr != nil {
+			g.prepareRebalance(result.now, "the assignment could not be saved")
 		} else {
-			g.enter(stable, result.now)
+			g.transitionTo(stable, result.now)
 		}
 	})
 }
 
-// releaseSyncs answers the parked SyncGroup requests, with assignments unless
+// respondToSyncs answers the parked SyncGroup requests, with assignments unless
 // there is a refusal. Their sessions, which stood still, start again.
-func (g *group) releaseSyncs(refusal *kerr.Error, now time.Time) {
+func (g *group) respondToSyncs(apiErr *kerr.Error, now time.Time) {
 	for _, m := range g.members {
-		if m.sync == nil {
+		if m.syncReply == nil {
 			continue
 		}
-		if refusal != nil {
-			m.answerSync(refuseSync(refusal))
+		if apiErr != nil {
+			m.respondToSync(syncError(apiErr))
 		} else {
-			m.answerSync(g.assignmentOf(m))
+			m.respondToSync(g.syncResponse(m))
 		}
 		g.renewSession(m, now)
 	}
 }
 
-func (g *group) syncingTimedOut(now time.Time) {
-	var silent []*member
-	for _, m := range g.roster() {
-		if m.owesSync {
-			silent = append(silent, m)
+func (g *group) onSyncTimeout(now time.Time) {
+	var unsynced []*member
+	for _, m := range g.sortedMembers() {
+		if m.syncPending {
+			unsynced = append(unsynced, m)
 		}
 	}
-	g.expel(now, "sent no SyncGroup in time", silent...)
+	g.removeAndRebalance(now, "sent no SyncGroup in time", unsynced...)
 }
 
-func (m *member) answerSync(answer *kmsg.SyncGroupResponse) {
-	if m.sync != nil {
-		m.sync <- answer
-		m.sync = nil
+func (m *member) respondToSync(resp *kmsg.SyncGroupResponse) {
+	if m.syncReply != nil {
+		m.syncReply <- resp
+		m.syncReply = nil
 	}
 }
 
-func (g *group) assignmentOf(m *member) *kmsg.SyncGroupResponse {
-	answer := kmsg.NewPtrSyncGroupResponse()
-	answer.ProtocolType, answer.Protocol, answer.MemberAssignment = new(g.protocolType), new(g.protocol), m.assignment
-	return answer
+func (g *group) syncResponse(m *member) *kmsg.SyncGroupResponse {
+	resp := kmsg.NewPtrSyncGroupResponse()
+	resp.ProtocolType, resp.Protocol, resp.MemberAssignment = new(g.protocolType), new(g.protocol), m.assignment
+	return resp
 }
 
-func refuseSync(refusal *kerr.Error) *kmsg.SyncGroupResponse {
-	answer := kmsg.NewPtrSyncGroupResponse()
-	answer.ErrorCode = refusal.Code
-	return answer
+func syncError(apiErr *kerr.Error) *kmsg.SyncGroupResponse {
+	resp := kmsg.NewPtrSyncGroupResponse()
+	resp.ErrorCode = apiErr.Code
+	return resp
 }
 
 // withReason adds a client's own words to the cause of a rebalance.

@@ -58,15 +58,15 @@ func offsetRecord(groupID string, tp topic.Partition, o offset) coordinator.Reco
 func groupRecord(g *group) coordinator.Record {
 	v := kmsg.NewGroupMetadataValue()
 	v.Version, v.ProtocolType, v.Generation = valueVersion, g.protocolType, g.generation
-	if !g.phaseSince.IsZero() {
-		v.CurrentStateTimestamp = g.phaseSince.UnixMilli()
+	if !g.stateTimestamp.IsZero() {
+		v.CurrentStateTimestamp = g.stateTimestamp.UnixMilli()
 	}
 	if len(g.members) > 0 {
 		v.Protocol, v.Leader = new(g.protocol), nullable(g.leaderID())
 	}
-	for _, m := range g.roster() {
+	for _, m := range g.sortedMembers() {
 		stored := kmsg.NewGroupMetadataValueMember()
-		stored.MemberID, stored.InstanceID = m.id, m.instance
+		stored.MemberID, stored.InstanceID = m.id, m.instanceID
 		stored.ClientID, stored.ClientHost = m.client.ID, m.client.Host
 		stored.SessionTimeoutMillis = int32(m.sessionTimeout.Milliseconds())
 		stored.RebalanceTimeoutMillis = int32(m.rebalanceTimeout.Milliseconds())
@@ -127,7 +127,7 @@ func parseOffset(data []byte) (offset, error) {
 }
 
 // parseGroup returns a group with no offsets. It keeps nothing of data.
-func parseGroup(id string, rules rules, data []byte) (*group, error) {
+func parseGroup(id string, rules limits, data []byte) (*group, error) {
 	if _, err := versionOf(data, "a group", newestValueVersion); err != nil {
 		return nil, err
 	}
@@ -138,21 +138,21 @@ func parseGroup(id string, rules rules, data []byte) (*group, error) {
 	g := newGroup(id, rules, time.Time{})
 	g.protocolType, g.protocol, g.generation = v.ProtocolType, orEmpty(v.Protocol), v.Generation
 	if v.CurrentStateTimestamp != none {
-		g.phaseSince = time.UnixMilli(v.CurrentStateTimestamp)
+		g.stateTimestamp = time.UnixMilli(v.CurrentStateTimestamp)
 	}
 	for _, stored := range v.Members {
-		if g.members[stored.MemberID] != nil || stored.InstanceID != nil && g.instances[*stored.InstanceID] != nil {
+		if g.members[stored.MemberID] != nil || stored.InstanceID != nil && g.staticMembers[*stored.InstanceID] != nil {
 			return nil, errors.New("a group lists one member twice")
 		}
 		if v.Version == 0 {
 			stored.RebalanceTimeoutMillis = stored.SessionTimeoutMillis
 		}
-		g.phase = stable
-		g.add(&member{
+		g.state = stable
+		g.addMember(&member{
 			identity:   identity{stored.MemberID, stored.InstanceID},
 			client:     Client{ID: stored.ClientID, Host: stored.ClientHost},
 			assignment: bytes.Clone(stored.Assignment),
-			terms: terms{
+			joinParams: joinParams{
 				protocols:        []protocol{{g.protocol, bytes.Clone(stored.Subscription)}},
 				sessionTimeout:   millis(stored.SessionTimeoutMillis),
 				rebalanceTimeout: millis(stored.RebalanceTimeoutMillis),

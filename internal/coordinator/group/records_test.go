@@ -59,9 +59,9 @@ func kafkaRecords(t testing.TB) (records []coordinator.Record) {
 	return records
 }
 
-func TestKafkasGroupsCarryOn(t *testing.T) { synctest.Test(t, kafkasGroupsCarryOn) }
+func TestKafkasGroupsAreLoaded(t *testing.T) { synctest.Test(t, kafkasGroupsAreLoaded) }
 
-func kafkasGroupsCarryOn(t *testing.T) {
+func kafkasGroupsAreLoaded(t *testing.T) {
 	type committed struct {
 		Topic       string
 		Partition   int32
@@ -116,7 +116,7 @@ func rewrite(r coordinator.Record) (coordinator.Record, error) {
 		o, err := parseOffset(r.Value)
 		return offsetRecord(k.group, k.partition, o), err
 	}
-	g, err := parseGroup(k.group, rules{}, r.Value)
+	g, err := parseGroup(k.group, limits{}, r.Value)
 	if err != nil {
 		return r, err
 	}
@@ -149,9 +149,9 @@ func TestOlderAndNewerRecordVersionsAreRead(t *testing.T) {
 		equal(t, value, must(parseOffset(fromHex(value))), want)
 	}
 
-	g := must(parseGroup("g", rules{}, fromHex("0000 000163 00000007 000170 00016d 00000001 00016d 000169 000168 00001770 0000000153 0000000141")))
+	g := must(parseGroup("g", limits{}, fromHex("0000 000163 00000007 000170 00016d 00000001 00016d 000169 000168 00001770 0000000153 0000000141")))
 	m := g.members["m"]
-	if g.phase != stable || g.generation != 7 || g.leader != m || !g.phaseSince.IsZero() || m.rebalanceTimeout != 6*time.Second || string(m.assignment) != "A" {
+	if g.state != stable || g.generation != 7 || g.leader != m || !g.stateTimestamp.IsZero() || m.rebalanceTimeout != 6*time.Second || string(m.assignment) != "A" {
 		t.Errorf("version 0 was read as %+v with %+v", g, m)
 	}
 }
@@ -196,11 +196,11 @@ func FuzzRecords(f *testing.F) {
 		// Whatever was loaded must be able to run until its members are gone.
 		for _, g := range p.groups {
 			now := time.Now()
-			g.resume(now)
-			for !g.effects.wakeAt.IsZero() {
-				g.tick(g.effects.wakeAt)
+			g.onLoaded(now)
+			for !g.effects.tickAt.IsZero() {
+				g.tick(g.effects.tickAt)
 			}
-			equal(t, "the phase in the end", g.phase, empty)
+			equal(t, "the phase in the end", g.state, empty)
 		}
 	})
 }

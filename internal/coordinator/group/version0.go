@@ -15,19 +15,19 @@ type V0Offsets interface {
 	Fetch(ctx context.Context, groupID string, tp topic.Partition) (int64, *kerr.Error)
 }
 
-func (c *Coordinator) commitV0(ctx context.Context, groupID string, all rows) {
-	ctx, cancel := c.inTime(ctx)
+func (c *Coordinator) commitV0(ctx context.Context, groupID string, all entries) {
+	ctx, cancel := c.withCommitTimeout(ctx)
 	defer cancel()
-	for r := range all.accepted {
-		r.refusal = c.opts.V0Offsets.Commit(ctx, groupID, r.partition, r.offset.value)
+	for e := range all.accepted {
+		e.apiErr = c.opts.V0Offsets.Commit(ctx, groupID, e.partition, e.offset.value)
 	}
 }
 
-func (c *Coordinator) fetchV0(ctx context.Context, groupID string, all rows) {
-	for r := range all.accepted {
-		value, err := c.opts.V0Offsets.Fetch(ctx, groupID, r.partition)
-		if r.refusal = err; err == nil {
-			r.offset.value = value
+func (c *Coordinator) fetchV0(ctx context.Context, groupID string, all entries) {
+	for e := range all.accepted {
+		value, err := c.opts.V0Offsets.Fetch(ctx, groupID, e.partition)
+		if e.apiErr = err; err == nil {
+			e.offset.value = value
 		}
 	}
 }

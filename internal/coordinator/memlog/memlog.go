@@ -39,9 +39,9 @@ type Faults struct {
 }
 
 type partition struct {
-	batches        []record.Batch
-	epoch          int32
-	committed, end int64
+	batches            []record.Batch
+	epoch              int32
+	highWatermark, end int64
 }
 
 // change runs edit under the lock, then replicates and wakes the waiters.
@@ -51,7 +51,7 @@ func (l *Log) change(edit func()) {
 	edit()
 	if !l.stalled {
 		for _, p := range l.partitions {
-			p.committed = p.end
+			p.highWatermark = p.end
 		}
 	}
 	if l.changed != nil {
@@ -75,7 +75,7 @@ func (p *partition) add(batch record.Batch) {
 	p.end = batch.LastOffset() + 1
 }
 
-func (p *partition) fence(leaderEpoch int32) error {
+func (p *partition) checkEpoch(leaderEpoch int32) error {
 	if leaderEpoch != p.epoch {
 		return apierr.New(kerr.NotLeaderForPartition, "the leader epoch is %d, not %d", p.epoch, leaderEpoch)
 	}
@@ -100,8 +100,8 @@ func (l *Log) SetEpoch(tp topic.Partition, leaderEpoch int32) {
 func (l *Log) LoseUncommitted(tp topic.Partition) {
 	l.change(func() {
 		p := l.partition(tp)
-		p.batches = slices.DeleteFunc(p.batches, func(b record.Batch) bool { return b.LastOffset() >= p.committed })
-		p.end = p.committed
+		p.batches = slices.DeleteFunc(p.batches, func(b record.Batch) bool { return b.LastOffset() >= p.highWatermark })
+		p.end = p.highWatermark
 	})
 }
 
@@ -130,7 +130,7 @@ func (l *Log) Bounds(tp topic.Partition) (coordinator.Bounds, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.partition(tp)
-	return coordinator.Bounds{Committed: p.committed, End: p.end}, nil
+	return coordinator.Bounds{HighWatermark: p.highWatermark, End: p.end}, nil
 }
 
 // Read implements coordinator.Log. Like a file, it cuts the last batch short.
@@ -139,7 +139,7 @@ func (l *Log) Read(dst []byte, tp topic.Partition, offset int64, maxBytes int) (
 	defer l.mu.Unlock()
 	p, start := l.partition(tp), len(dst)
 	for _, batch := range p.batches {
-		if last := batch.LastOffset(); last < offset || last >= p.committed {
+		if last := batch.LastOffset(); last < offset || last >= p.highWatermark {
 			continue
 		}
 		if room := maxBytes - (len(dst) - start); len(dst) > start && len(batch) > room {
@@ -154,7 +154,7 @@ func (l *Log) Read(dst []byte, tp topic.Partition, offset int64, maxBytes int) (
 func (l *Log) Append(tp topic.Partition, leaderEpoch int32, data []byte) (appended coordinator.Appended, err error) {
 	l.change(func() {
 		p := l.partition(tp)
-		if err = p.fence(leaderEpoch); err != nil {
+		if err = p.checkEpoch(leaderEpoch); err != nil {
 			return
 		}
 		if err = l.faults.Append; err != nil {
@@ -164,13 +164,13 @@ func (l *Log) Append(tp topic.Partition, leaderEpoch int32, data []byte) (append
 		batch.SetBaseOffset(p.end)
 		batch.SetLeaderEpoch(leaderEpoch)
 		p.add(batch)
-		end, refusal := p.end, l.faults.Acknowledge
+		end, ackErr := p.end, l.faults.Acknowledge
 		appended, err = coordinator.Appended{Base: batch.BaseOffset(), End: end}, l.faults.AfterAppend
 		appended.Wait = func(ctx context.Context) error {
 			if err := l.AwaitCommitted(ctx, tp, leaderEpoch, end); err != nil {
 				return err
 			}
-			return refusal
+			return ackErr
 		}
 	})
 	return appended, err
@@ -196,7 +196,7 @@ func (l *Log) check(tp topic.Partition, leaderEpoch int32, end int64) (<-chan st
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.partition(tp)
-	if err := p.fence(leaderEpoch); err != nil || p.committed >= end {
+	if err := p.checkEpoch(leaderEpoch); err != nil || p.highWatermark >= end {
 		return nil, err
 	}
 	if l.changed == nil {

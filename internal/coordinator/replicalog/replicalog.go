@@ -22,7 +22,7 @@ func (l log) Bounds(tp topic.Partition) (coordinator.Bounds, error) {
 		return coordinator.Bounds{}, err
 	}
 	offsets := local.Offsets()
-	return coordinator.Bounds{Start: offsets.Start, Committed: offsets.HighWatermark, End: offsets.End}, nil
+	return coordinator.Bounds{Start: offsets.Start, HighWatermark: offsets.HighWatermark, End: offsets.End}, nil
 }
 
 func (l log) Read(dst []byte, tp topic.Partition, offset int64, maxBytes int) ([]byte, error) {

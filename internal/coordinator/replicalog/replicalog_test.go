@@ -38,11 +38,11 @@ func (r *replayed) Replay(e coordinator.Entry) error {
 	return nil
 }
 
-// alone is a cluster with no other broker to talk to.
-type alone struct{ replica.Cluster }
+// singleBroker is a cluster with no other broker to talk to.
+type singleBroker struct{ replica.Cluster }
 
-func (alone) BrokerEpoch() int64          { return 1 }
-func (alone) Broker(int32) (string, bool) { return "", true }
+func (singleBroker) BrokerEpoch() int64          { return 1 }
+func (singleBroker) Broker(int32) (string, bool) { return "", true }
 
 func check(t *testing.T, err, want error) {
 	t.Helper()
@@ -65,7 +65,7 @@ func startBroker(t *testing.T) (*coordinator.Runtime[*replayed], func(epoch int3
 
 	var runtime *coordinator.Runtime[*replayed]
 	replicas := replica.New(replica.Options{
-		BrokerID: 1, Store: store, Cluster: alone{}, Logger: logger, Settings: settings,
+		BrokerID: 1, Store: store, Cluster: singleBroker{}, Logger: logger, Settings: settings,
 		OnElected:   func(tp topic.Partition, epoch int32) { runtime.Elected(tp.Index, epoch) },
 		OnResigned:  func(tp topic.Partition) { runtime.Resigned(tp.Index) },
 		OnDirFailed: func() { t.Error("the disk failed") },

@@ -50,9 +50,9 @@ func (c *Coordinator) addForClient(ctx context.Context, req *kmsg.AddPartitionsT
 		partitions = appendPartitions(partitions, t.Topic, t.Partitions)
 	}
 	partitions = sortedSet(partitions)
-	refused := c.checkPartitions(partitions, false)
-	if refused == nil {
-		refused = refuseAll(partitions, c.add(ctx, req.TransactionalID, producer{req.ProducerID, req.ProducerEpoch}, partitions))
+	errs := c.checkPartitions(partitions, false)
+	if errs == nil {
+		errs = failAll(partitions, c.add(ctx, req.TransactionalID, producer{req.ProducerID, req.ProducerEpoch}, partitions))
 	}
 
 	for name, indexes := range byTopic(partitions) {
@@ -61,7 +61,7 @@ func (c *Coordinator) addForClient(ctx context.Context, req *kmsg.AddPartitionsT
 		for _, index := range indexes {
 			p := kmsg.NewAddPartitionsToTxnResponseTopicPartition()
 			p.Partition = index
-			p.ErrorCode = errorCode(refused[topic.Partition{Topic: name, Index: index}], req.Version >= fencedSinceOthers)
+			p.ErrorCode = errorCode(errs[topic.Partition{Topic: name, Index: index}], req.Version >= fencedSinceOthers)
 			t.Partitions = append(t.Partitions, p)
 		}
 		topics = append(topics, t)
@@ -76,11 +76,11 @@ func (c *Coordinator) addForBroker(ctx context.Context, req kmsg.AddPartitionsTo
 	}
 	partitions = sortedSet(partitions)
 	sender := producer{req.ProducerID, req.ProducerEpoch}
-	var refused refusals
+	var errs partitionErrors
 	if req.VerifyOnly {
-		refused = c.verifyHere(ctx, req.TransactionalID, sender, partitions)
-	} else if refused = c.checkPartitions(partitions, true); refused == nil {
-		refused = refuseAll(partitions, c.add(ctx, req.TransactionalID, sender, partitions))
+		errs = c.verifyLocally(ctx, req.TransactionalID, sender, partitions)
+	} else if errs = c.checkPartitions(partitions, true); errs == nil {
+		errs = failAll(partitions, c.add(ctx, req.TransactionalID, sender, partitions))
 	}
 
 	resp := kmsg.NewAddPartitionsToTxnResponseTransaction()
@@ -90,7 +90,7 @@ func (c *Coordinator) addForBroker(ctx context.Context, req kmsg.AddPartitionsTo
 		t.Topic = name
 		for _, index := range indexes {
 			p := kmsg.NewAddPartitionsToTxnResponseTransactionTopicPartition()
-			p.Partition, p.ErrorCode = index, apierr.Code(refused[topic.Partition{Topic: name, Index: index}])
+			p.Partition, p.ErrorCode = index, apierr.Code(errs[topic.Partition{Topic: name, Index: index}])
 			t.Partitions = append(t.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, t)
@@ -100,7 +100,7 @@ func (c *Coordinator) addForBroker(ctx context.Context, req kmsg.AddPartitionsTo
 
 // checkPartitions refuses all of the partitions if one cannot be in a
 // transaction. It uses kerr's shared values, as a request may name very many.
-func (c *Coordinator) checkPartitions(partitions []topic.Partition, allowInternal bool) (refused refusals) {
+func (c *Coordinator) checkPartitions(partitions []topic.Partition, allowInternal bool) (errs partitionErrors) {
 	cluster := c.options.Metadata.Snapshot()
 	for _, tp := range partitions {
 		var err error
@@ -111,12 +111,12 @@ func (c *Coordinator) checkPartitions(partitions []topic.Partition, allowInterna
 		} else {
 			continue
 		}
-		if refused == nil {
-			refused = refuseAll(partitions, kerr.OperationNotAttempted)
+		if errs == nil {
+			errs = failAll(partitions, kerr.OperationNotAttempted)
 		}
-		refused[tp] = err
+		errs[tp] = err
 	}
-	return refused
+	return errs
 }
 
 func (c *Coordinator) add(ctx context.Context, id string, p producer, partitions []topic.Partition) error {

@@ -20,22 +20,22 @@ const (
 	maxRequestPartitions = 10_000
 )
 
-// refusals holds an error for each partition that failed. Nil means none did.
-type refusals = map[topic.Partition]error
+// partitionErrors holds an error for each partition that failed. Nil means none did.
+type partitionErrors = map[topic.Partition]error
 
-func refuseAll(partitions []topic.Partition, err error) refusals {
+func failAll(partitions []topic.Partition, err error) partitionErrors {
 	if err == nil {
 		return nil
 	}
-	refused := make(refusals, len(partitions))
+	errs := make(partitionErrors, len(partitions))
 	for _, tp := range partitions {
-		refused[tp] = err
+		errs[tp] = err
 	}
-	return refused
+	return errs
 }
 
-// errand is one transaction's share of a request to another broker.
-type errand struct {
+// item is one transaction's share of a request to another broker.
+type item struct {
 	transactionalID string
 	producer        producer
 	partitions      []topic.Partition // sorted
@@ -45,16 +45,16 @@ type errand struct {
 	coordinatorEpoch int32
 }
 
-// exchange sends one request for errands, and returns the outcome of each.
-type exchange func(ctx context.Context, broker int32, errands []errand) ([]refusals, error)
+// sendFunc sends one request for errands, and returns the outcome of each.
+type sendFunc func(ctx context.Context, broker int32, items []item) ([]partitionErrors, error)
 
 // batcher sends an errand at once if it can, and otherwise together with all
 // that queue up for the same broker. Its queues are as long as there are
 // goroutines waiting for an outcome.
 type batcher struct {
-	exchange exchange
-	open     context.Context
-	stop     context.CancelFunc
+	sendFunc sendFunc
+	ctx      context.Context
+	cancel   context.CancelFunc
 	senders  sync.WaitGroup
 
 	mu     sync.Mutex
@@ -62,49 +62,49 @@ type batcher struct {
 }
 
 type queue struct {
-	waiting []queued
+	waiting []queuedItem
 	senders int
 }
 
-type queued struct {
-	errand
+type queuedItem struct {
+	item
 	ctx     context.Context
-	outcome chan refusals
+	outcome chan partitionErrors
 }
 
-func newBatcher(exchange exchange) *batcher {
-	b := &batcher{exchange: exchange, queues: make(map[int32]*queue)}
-	b.open, b.stop = context.WithCancel(context.Background())
+func newBatcher(sendFunc sendFunc) *batcher {
+	b := &batcher{sendFunc: sendFunc, queues: make(map[int32]*queue)}
+	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
 }
 
 func (b *batcher) close() {
 	b.mu.Lock()
-	b.stop()
+	b.cancel()
 	b.mu.Unlock()
 	b.senders.Wait()
 }
 
 // submit queues e, and returns the function that waits for its outcome. An
 // errand whose ctx has ended is not sent.
-func (b *batcher) submit(ctx context.Context, broker int32, e errand) (await func() refusals) {
-	outcome := make(chan refusals, 1)
-	b.enqueue(broker, queued{errand: e, ctx: ctx, outcome: outcome})
-	return func() refusals {
+func (b *batcher) submit(ctx context.Context, broker int32, it item) (await func() partitionErrors) {
+	outcome := make(chan partitionErrors, 1)
+	b.enqueue(broker, queuedItem{item: it, ctx: ctx, outcome: outcome})
+	return func() partitionErrors {
 		select {
-		case refused := <-outcome:
-			return refused
+		case errs := <-outcome:
+			return errs
 		case <-ctx.Done():
-		case <-b.open.Done():
+		case <-b.ctx.Done():
 		}
-		return refuseAll(e.partitions, apierr.New(kerr.NetworkException, "stopped waiting for broker %d", broker))
+		return failAll(it.partitions, apierr.New(kerr.NetworkException, "stopped waiting for broker %d", broker))
 	}
 }
 
-func (b *batcher) enqueue(broker int32, item queued) {
+func (b *batcher) enqueue(broker int32, waiter queuedItem) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.open.Err() != nil {
+	if b.ctx.Err() != nil {
 		return
 	}
 	q, ok := b.queues[broker]
@@ -112,7 +112,7 @@ func (b *batcher) enqueue(broker int32, item queued) {
 		q = new(queue)
 		b.queues[broker] = q
 	}
-	q.waiting = append(q.waiting, item)
+	q.waiting = append(q.waiting, waiter)
 	if q.senders < maxRequestsInFlight {
 		q.senders++
 		b.senders.Go(func() { b.drain(broker, q) })
@@ -121,16 +121,16 @@ func (b *batcher) enqueue(broker int32, item queued) {
 
 func (b *batcher) drain(broker int32, q *queue) {
 	for batch := b.take(q); len(batch) > 0; batch = b.take(q) {
-		errands := make([]errand, len(batch))
-		for i, item := range batch {
-			errands[i] = item.errand
+		items := make([]item, len(batch))
+		for i, waiter := range batch {
+			items[i] = waiter.item
 		}
-		outcomes, err := b.exchange(b.open, broker, errands)
-		for i, item := range batch {
+		results, err := b.sendFunc(b.ctx, broker, items)
+		for i, waiter := range batch {
 			if err != nil {
-				item.outcome <- refuseAll(item.partitions, apierr.New(kerr.NetworkException, "no answer from broker %d: %w", broker, err))
+				waiter.outcome <- failAll(waiter.partitions, apierr.New(kerr.NetworkException, "no answer from broker %d: %w", broker, err))
 			} else {
-				item.outcome <- outcomes[i]
+				waiter.outcome <- results[i]
 			}
 		}
 	}
@@ -138,23 +138,23 @@ func (b *batcher) drain(broker int32, q *queue) {
 
 // take returns the next request's errands, or retires the sender. Answers are
 // matched by transactional id or by producer id, so a request repeats neither.
-func (b *batcher) take(q *queue) (batch []queued) {
+func (b *batcher) take(q *queue) (batch []queuedItem) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var (
-		later       []queued
+		later       []queuedItem
 		partitions  int
 		ids         = make(map[string]bool)
 		producerIDs = make(map[int64]bool)
 	)
-	for _, item := range q.waiting {
+	for _, waiter := range q.waiting {
 		switch {
-		case item.ctx.Err() != nil || b.open.Err() != nil:
-		case partitions >= maxRequestPartitions || ids[item.transactionalID] || producerIDs[item.producer.id]:
-			later = append(later, item)
+		case waiter.ctx.Err() != nil || b.ctx.Err() != nil:
+		case partitions >= maxRequestPartitions || ids[waiter.transactionalID] || producerIDs[waiter.producer.id]:
+			later = append(later, waiter)
 		default:
-			ids[item.transactionalID], producerIDs[item.producer.id] = true, true
-			batch, partitions = append(batch, item), partitions+len(item.partitions)
+			ids[waiter.transactionalID], producerIDs[waiter.producer.id] = true, true
+			batch, partitions = append(batch, waiter), partitions+len(waiter.partitions)
 		}
 	}
 	if q.waiting = later; len(batch) == 0 {
@@ -163,19 +163,19 @@ func (b *batcher) take(q *queue) (batch []queued) {
 	return batch
 }
 
-// answers holds the error codes of a response, under a key that tells its
+// responseCodes holds the error codes of a response, under a key that tells its
 // errands apart.
-type answers[K comparable] map[K]map[topic.Partition]int16
+type responseCodes[K comparable] map[K]map[topic.Partition]int16
 
-func (a answers[K]) note(key K, tp topic.Partition, code int16) {
+func (a responseCodes[K]) add(key K, tp topic.Partition, code int16) {
 	if a[key] == nil {
 		a[key] = make(map[topic.Partition]int16)
 	}
 	a[key][tp] = code
 }
 
-// outcome takes a partition that the response does not mention for a failure.
-func (a answers[K]) outcome(key K, partitions []topic.Partition) (refused refusals) {
+// errorsFor takes a partition that the response does not mention for a failure.
+func (a responseCodes[K]) errorsFor(key K, partitions []topic.Partition) (errs partitionErrors) {
 	for _, tp := range partitions {
 		code, answered := a[key][tp]
 		err := kerr.ErrorForCode(code)
@@ -183,16 +183,16 @@ func (a answers[K]) outcome(key K, partitions []topic.Partition) (refused refusa
 			err = apierr.New(kerr.NetworkException, "the response leaves out %s", tp)
 		}
 		if err != nil {
-			refused = refuse(refused, tp, err)
+			errs = addError(errs, tp, err)
 		}
 	}
-	return refused
+	return errs
 }
 
-func refuse(refused refusals, tp topic.Partition, err error) refusals {
-	if refused == nil {
-		refused = make(refusals)
+func addError(errs partitionErrors, tp topic.Partition, err error) partitionErrors {
+	if errs == nil {
+		errs = make(partitionErrors)
 	}
-	refused[tp] = err
-	return refused
+	errs[tp] = err
+	return errs
 }

@@ -22,10 +22,10 @@ import (
 
 // written is what the data of one transaction has met on its partitions.
 type written struct {
-	name     string
-	told     string // the outcome that its producer was promised, if any
-	outcomes []string
-	pending  int // partitions with data and no marker yet
+	name         string
+	acknowledged string // the outcome that its producer was promised, if any
+	results      []string
+	pending      int // partitions with data and no marker yet
 }
 
 type writer struct {
@@ -47,24 +47,24 @@ func (m *partitionModel) mark(tp topic.Partition, marker kmsg.WriteTxnMarkersReq
 		return kerr.TransactionCoordinatorFenced
 	}
 	m.coordinatorEpoch[key] = marker.CoordinatorEpoch
-	if w := m.open[key]; w != nil {
-		w.outcomes = append(w.outcomes, map[bool]string{true: "commit", false: "abort"}[marker.Committed])
-		w.pending--
+	if f := m.open[key]; f != nil {
+		f.results = append(f.results, map[bool]string{true: "commit", false: "abort"}[marker.Committed])
+		f.pending--
 		delete(m.open, key)
 	}
 	return nil
 }
 
 // committedState returns the producer's last record below the high watermark.
-func committedState(w *world, producerID int64) (state transaction) {
-	data, _ := w.log.Read(nil, home, 0, math.MaxInt32)
+func committedState(f *fixture, producerID int64) (state transaction) {
+	data, _ := f.log.Read(nil, statePartition, 0, math.MaxInt32)
 	var batches []record.Batch
 	for batch, rest, err := record.Next(data); err == nil; batch, rest, err = record.Next(rest) {
 		batches = append(batches, batch)
 	}
 	for _, batch := range slices.Backward(batches) {
 		for r, err := range batch.Records() {
-			if state, _ = decodeValue(r.Value); err == nil && state.owner.id == producerID {
+			if state, _ = decodeValue(r.Value); err == nil && state.producer.id == producerID {
 				return state
 			}
 		}
@@ -72,31 +72,31 @@ func committedState(w *world, producerID int64) (state transaction) {
 	return unknownID
 }
 
-// insist repeats a request for as long as a client would.
-func insist(ctx context.Context, w *world, format string, args ...any) string {
+// requestWithRetries repeats a request for as long as a client would.
+func requestWithRetries(ctx context.Context, f *fixture, format string, args ...any) string {
 	for {
-		answer := w.request(ctx, parseStep(fmt.Sprintf(format, args...)))
-		if !strings.Contains(answer, "COORDINATOR") && answer != "CONCURRENT_TRANSACTIONS" {
-			return answer
+		response := f.request(ctx, parseStep(fmt.Sprintf(format, args...)))
+		if !strings.Contains(response, "COORDINATOR") && response != "CONCURRENT_TRANSACTIONS" {
+			return response
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
 }
 
 // produce runs transactions, and now and then crashes in the middle of one.
-func produce(t *testing.T, w *world, model *partitionModel, id string, random *rand.Rand) {
-	for life := range 8 {
-		owner := insist(t.Context(), w, "init %s timeout=2000", id)
+func produce(t *testing.T, f *fixture, model *partitionModel, id string, random *rand.Rand) {
+	for run := range 8 {
+		owner := requestWithRetries(t.Context(), f, "init %s timeout=2000", id)
 		for round, alive := 0, true; alive && round < 4; round++ {
-			txn := &written{name: fmt.Sprintf("%s, life %d, round %d", id, life, round)}
-			w.locked(func() { model.all = append(model.all, txn) })
+			txn := &written{name: fmt.Sprintf("%s, life %d, round %d", id, run, round)}
+			f.locked(func() { model.all = append(model.all, txn) })
 			for _, index := range random.Perm(4)[:1+random.IntN(3)] {
 				tp := topic.Partition{Topic: "orders", Index: int32(index)}
-				if alive = insist(t.Context(), w, "add %s %s %s", id, owner, tp) == "ok"; !alive {
+				if alive = requestWithRetries(t.Context(), f, "add %s %s %s", id, owner, tp) == "ok"; !alive {
 					break
 				}
 				key := writer{tp, parseStep(owner).producer.id}
-				w.locked(func() {
+				f.locked(func() {
 					if earlier := model.open[key]; earlier != nil {
 						t.Errorf("%s wrote to %s before the marker of %s", txn.name, tp, earlier.name)
 					}
@@ -107,79 +107,79 @@ func produce(t *testing.T, w *world, model *partitionModel, id string, random *r
 			}
 			switch verb := []string{"commit", "commit", "abort", "crash", "commit and crash"}[random.IntN(5)]; {
 			case !alive || verb == "crash":
-				txn.told, alive = "abort", false
+				txn.acknowledged, alive = "abort", false
 			case verb == "commit and crash":
-				w.request(t.Context(), parseStep(fmt.Sprint("commit ", id, " ", owner)))
+				f.request(t.Context(), parseStep(fmt.Sprint("commit ", id, " ", owner)))
 				alive = false
 			default:
-				if alive = insist(t.Context(), w, "%s %s %s", verb, id, owner) == "ok"; alive {
-					txn.told = verb
+				if alive = requestWithRetries(t.Context(), f, "%s %s %s", verb, id, owner) == "ok"; alive {
+					txn.acknowledged = verb
 				}
 			}
 		}
 	}
 }
 
-func disturb(w *world, random *rand.Rand) {
+func injectFault(f *fixture, random *rand.Rand) {
 	switch broker := 1 + random.Int32N(2); random.IntN(8) {
 	case 0:
-		w.log.Stall()
-		w.locked(func() { w.down[broker] = random.IntN(2) == 0 })
+		f.log.Stall()
+		f.locked(func() { f.down[broker] = random.IntN(2) == 0 })
 	case 1:
-		w.failOver()
+		f.failOver()
 	case 2:
-		w.raiseEpoch(func() {})
+		f.raiseEpoch(func() {})
 	case 3:
-		w.locked(func() { w.down[broker] = true })
+		f.locked(func() { f.down[broker] = true })
 	case 4:
-		w.setLeader(topic.Partition{Topic: "orders", Index: random.Int32N(4)}, broker)
+		f.setLeader(topic.Partition{Topic: "orders", Index: random.Int32N(4)}, broker)
 	case 5:
-		w.log.Fail([]memlog.Faults{{Append: kerr.NotEnoughReplicas}, {Acknowledge: kerr.NotEnoughReplicasAfterAppend}}[random.IntN(2)])
+		f.log.Fail([]memlog.Faults{{Append: kerr.NotEnoughReplicas}, {Acknowledge: kerr.NotEnoughReplicasAfterAppend}}[random.IntN(2)])
 	default:
-		heal(w)
+		heal(f)
 	}
 }
 
-func heal(w *world) {
-	w.log.Resume()
-	w.log.Fail(memlog.Faults{})
-	w.locked(func() { clear(w.down) })
+func heal(f *fixture) {
+	f.log.Resume()
+	f.log.Fail(memlog.Faults{})
+	f.locked(func() { clear(f.down) })
 }
 
 func TestEveryTransactionEndsOneWayWhateverFails(t *testing.T) {
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t)
+				f := newFixture(t)
 				model := &partitionModel{open: make(map[writer]*written), coordinatorEpoch: make(map[writer]int32)}
-				w.onMarker = func(tp topic.Partition, marker kmsg.WriteTxnMarkersRequestMarker) error {
-					if state := committedState(w, marker.ProducerID); !state.ending() || (state.status == prepareCommit) != marker.Committed {
-						t.Errorf("marker %+v was sent while the committed state was %s", marker, state.status)
+				f.onMarker = func(tp topic.Partition, marker kmsg.WriteTxnMarkersRequestMarker) error {
+					if state := committedState(f, marker.ProducerID); !state.prepared() || (state.state == prepareCommit) != marker.Committed {
+						t.Errorf("marker %+v was sent while the committed state was %s", marker, state.state)
 					}
 					return model.mark(tp, marker)
 				}
-				w.here.Elected(0, 0)
+				f.local.Elected(0, 0)
 
 				var producers sync.WaitGroup
 				for i, id := range []string{"a", "b", "c"} {
-					producers.Go(func() { produce(t, w, model, id, rand.New(rand.NewPCG(seed, uint64(i+1)))) })
+					producers.Go(func() { produce(t, f, model, id, rand.New(rand.NewPCG(seed, uint64(i+1)))) })
 				}
 				random := rand.New(rand.NewPCG(seed, 0))
 				for range 200 {
 					time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
 					// Markers take no time here, so none is on its way at a failover.
 					synctest.Wait()
-					disturb(w, random)
+					injectFault(f, random)
 				}
-				heal(w)
+				heal(f)
 				producers.Wait()
 				time.Sleep(time.Minute)
 
-				w.locked(func() {
+				f.locked(func() {
 					for _, txn := range model.all {
-						outcomes := slices.Compact(txn.outcomes)
-						if txn.pending > 0 || len(outcomes) > 1 || len(outcomes) == 1 && txn.told != "" && outcomes[0] != txn.told {
-							t.Errorf("%s: promised %q, markers %v, %d still owed", txn.name, txn.told, outcomes, txn.pending)
+						results := slices.Compact(txn.results)
+						if txn.pending > 0 || len(results) > 1 || len(results) == 1 && txn.acknowledged != "" && results[0] != txn.acknowledged {
+							t.Errorf("%s: promised %q, markers %v, %d still owed", txn.name, txn.acknowledged, results, txn.pending)
 						}
 					}
 				})

@@ -27,10 +27,10 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// markerGrace is how long a request waits for the previous transaction's
+// markerWait is how long a request waits for the previous transaction's
 // markers. They usually take a few milliseconds, and a refusal would cost the
 // client a longer back-off.
-const markerGrace = 500 * time.Millisecond
+const markerWait = 500 * time.Millisecond
 
 var errEmptyID = apierr.New(kerr.InvalidRequest, "a transactional id cannot be empty")
 
@@ -59,7 +59,7 @@ type Options struct {
 // their request, and block until the answer is committed or ctx ends.
 type Coordinator struct {
 	options       Options
-	runtime       *coordinator.Runtime[*ledger]
+	runtime       *coordinator.Runtime[*stateManager]
 	markers       *markerSender
 	verifications *batcher
 }
@@ -68,17 +68,17 @@ type Coordinator struct {
 func New(options Options) *Coordinator {
 	c := &Coordinator{options: options}
 	c.markers = &markerSender{metadata: options.Metadata, caller: options.Caller, settings: options.Settings, logger: options.Logger}
-	c.markers.batcher = newBatcher(c.markers.write)
-	c.verifications = newBatcher(c.askCoordinator)
+	c.markers.batcher = newBatcher(c.markers.writeTxnMarkers)
+	c.verifications = newBatcher(c.sendVerifications)
 
 	settings := options.Settings.Broker()
-	c.runtime = coordinator.New(coordinator.Options[*ledger]{
+	c.runtime = coordinator.New(coordinator.Options[*stateManager]{
 		Topic:      topic.TransactionState,
 		Partitions: settings.TransactionTopicPartitions,
 		Metadata:   options.Metadata,
 		Log:        options.Log,
-		NewState: func(shard *coordinator.Shard) *ledger {
-			return &ledger{shard: shard, settings: options.Settings, markers: c.markers, entries: make(map[string]*entry)}
+		NewState: func(shard *coordinator.Shard) *stateManager {
+			return &stateManager{shard: shard, settings: options.Settings, markers: c.markers, entries: make(map[string]*entry)}
 		},
 		ReadBytes:     settings.TransactionLoadBufferBytes,
 		CommitTimeout: settings.RequestTimeout,
@@ -128,46 +128,46 @@ func (c *Coordinator) TopicRequest() kmsg.CreateTopicsRequestTopic {
 	return t
 }
 
-// rule is one of the state machine's, applied to an event.
-type rule func(t transaction, now time.Time) (*transaction, error)
+// transition is one of the state machine's, applied to an event.
+type transition func(t transaction, now time.Time) (*transaction, error)
 
 // apply stores what a rule decides, and returns the resulting state once it is
 // committed. A refusal waits too, since it may rest on an uncommitted change.
-func (c *Coordinator) apply(ctx context.Context, id string, decide rule) (result entry, _ error) {
+func (c *Coordinator) apply(ctx context.Context, id string, decide transition) (result entry, _ error) {
 	if id == "" {
 		return result, errEmptyID
 	}
-	err := c.runtime.Do(ctx, id, func(l *ledger) (coordinator.Position, error) {
-		next, refusal := decide(l.find(id).transaction, time.Now())
+	err := c.runtime.Do(ctx, id, func(m *stateManager) (coordinator.Position, error) {
+		next, ruleErr := decide(m.get(id).transaction, time.Now())
 		if next != nil {
-			if err := l.store(id, next); err != nil {
+			if err := m.write(id, next); err != nil {
 				return 0, err
 			}
 		}
-		result = l.find(id)
-		return result.position, refusal
+		result = m.get(id)
+		return result.position, ruleErr
 	})
-	return result, explain(err)
+	return result, translateError(err)
 }
 
 // applyAfterMarkers is apply, repeated on the client's behalf if the previous
 // transaction ends soon enough.
-func (c *Coordinator) applyAfterMarkers(ctx context.Context, id string, decide rule) (entry, error) {
+func (c *Coordinator) applyAfterMarkers(ctx context.Context, id string, decide transition) (entry, error) {
 	result, err := c.apply(ctx, id, decide)
-	if !errors.Is(err, errEnding) {
+	if !errors.Is(err, errMarkersPending) {
 		return result, err
 	}
 	select {
-	case <-result.ended:
+	case <-result.completed:
 		return c.apply(ctx, id, decide)
-	case <-time.After(markerGrace):
+	case <-time.After(markerWait):
 	case <-ctx.Done():
 	}
 	return result, err
 }
 
-// explain turns the log's refusals into those that producers know how to treat.
-func explain(err error) error {
+// translateError turns the log's refusals into those that producers know how to treat.
+func translateError(err error) error {
 	switch {
 	case errors.Is(err, kerr.RequestTimedOut):
 		return apierr.New(kerr.CoordinatorNotAvailable, "replicating the transaction's state: %w", err)

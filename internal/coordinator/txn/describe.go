@@ -38,8 +38,8 @@ func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeTran
 	var e entry
 	err := errEmptyID
 	if id != "" {
-		err = c.runtime.Do(ctx, id, func(l *ledger) (coordinator.Position, error) {
-			if e = l.find(id); !e.exists() {
+		err = c.runtime.Do(ctx, id, func(m *stateManager) (coordinator.Position, error) {
+			if e = m.get(id); !e.exists() {
 				return 0, kerr.TransactionalIDNotFound
 			}
 			return 0, nil
@@ -49,11 +49,11 @@ func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeTran
 		return out
 	}
 
-	out.State, out.ProducerID, out.ProducerEpoch = e.status.String(), e.owner.id, e.owner.epoch
+	out.State, out.ProducerID, out.ProducerEpoch = e.state.String(), e.producer.id, e.producer.epoch
 	out.TimeoutMillis, out.StartTimestamp = e.timeoutMillis, e.startMillis
 	partitions := e.partitions
-	if e.ending() {
-		partitions = e.unmarked
+	if e.prepared() {
+		partitions = e.pendingMarkers
 	}
 	for name, indexes := range byTopic(partitions) {
 		t := kmsg.NewDescribeTransactionsResponseTransactionStateTopic()
@@ -69,11 +69,11 @@ func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransa
 	resp.Version = req.Version
 	f, unknown := newFilter(req, time.Now())
 	var listed []kmsg.ListTransactionsResponseTransactionState
-	err := c.runtime.DoAll(ctx, func(l *ledger) (coordinator.Position, error) {
-		for id, e := range l.entries {
-			if f.admits(e.transaction) {
+	err := c.runtime.DoAll(ctx, func(m *stateManager) (coordinator.Position, error) {
+		for id, e := range m.entries {
+			if f.matches(e.transaction) {
 				out := kmsg.NewListTransactionsResponseTransactionState()
-				out.TransactionalID, out.ProducerID, out.TransactionState = id, e.owner.id, e.status.String()
+				out.TransactionalID, out.ProducerID, out.TransactionState = id, e.producer.id, e.state.String()
 				listed = append(listed, out)
 			}
 		}
@@ -91,43 +91,43 @@ func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransa
 
 // filter is what ListTransactions asks for. An empty set admits everything.
 type filter struct {
-	statuses      map[string]bool
+	states        map[string]bool
 	producerIDs   map[int64]bool
 	minAgeMillis  int64 // negative for any age
 	currentMillis int64
 }
 
-func newFilter(req *kmsg.ListTransactionsRequest, now time.Time) (f filter, unknownStatuses []string) {
+func newFilter(req *kmsg.ListTransactionsRequest, now time.Time) (f filter, unknownStates []string) {
 	f = filter{
-		statuses:      make(map[string]bool),
+		states:        make(map[string]bool),
 		producerIDs:   make(map[int64]bool),
 		minAgeMillis:  req.DurationFilterMillis,
 		currentMillis: now.UnixMilli(),
 	}
 	for _, name := range req.StateFilters {
-		if !f.statuses[name] && !isStatusName(name) {
-			unknownStatuses = append(unknownStatuses, name)
+		if !f.states[name] && !isStateName(name) {
+			unknownStates = append(unknownStates, name)
 		}
-		f.statuses[name] = true
+		f.states[name] = true
 	}
 	for _, id := range req.ProducerIDFilters {
 		f.producerIDs[id] = true
 	}
-	return f, unknownStatuses
+	return f, unknownStates
 }
 
-// isStatusName also knows the two statuses that Kafka passes through in memory.
-func isStatusName(name string) bool {
-	for status := range kmsg.TransactionStatePrepareEpochFence + 1 {
-		if status.String() == name {
+// isStateName also knows the two statuses that Kafka passes through in memory.
+func isStateName(name string) bool {
+	for state := range kmsg.TransactionStatePrepareEpochFence + 1 {
+		if state.String() == name {
 			return true
 		}
 	}
 	return false
 }
 
-func (f filter) admits(t transaction) bool {
-	return (len(f.statuses) == 0 || f.statuses[t.status.String()]) &&
-		(len(f.producerIDs) == 0 || f.producerIDs[t.owner.id]) &&
+func (f filter) matches(t transaction) bool {
+	return (len(f.states) == 0 || f.states[t.state.String()]) &&
+		(len(f.producerIDs) == 0 || f.producerIDs[t.producer.id]) &&
 		(f.minAgeMillis < 0 || f.currentMillis-t.startMillis > f.minAgeMillis)
 }

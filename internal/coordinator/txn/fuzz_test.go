@@ -7,7 +7,7 @@ import (
 
 func FuzzRecords(f *testing.F) {
 	f.Add(encodeKey("payments"))
-	f.Add(encodeValue(transaction{status: ongoing, partitions: appendPartitions(nil, "orders", []int32{0, 1})}))
+	f.Add(encodeValue(transaction{state: ongoing, partitions: appendPartitions(nil, "orders", []int32{0, 1})}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if id, err := decodeKey(data); err == nil {
 			if again, err := decodeKey(encodeKey(id)); err != nil || again != id {

@@ -26,14 +26,14 @@ func (c *Coordinator) InitProducerID(ctx context.Context, req *kmsg.InitProducer
 }
 
 func (c *Coordinator) initProducer(ctx context.Context, req *kmsg.InitProducerIDRequest) (producer, error) {
-	in := initialization{
-		claimed:       producer{id: req.ProducerID, epoch: req.ProducerEpoch},
+	in := initRequest{
+		expected:      producer{id: req.ProducerID, epoch: req.ProducerEpoch},
 		timeoutMillis: req.TransactionTimeoutMillis,
-		unusedID:      noProducerID,
+		newProducerID: noProducerID,
 	}
 	maxTimeout := c.options.Settings.Broker().TransactionMaxTimeout.Milliseconds()
 	switch {
-	case (in.claimed.id == noProducer.id) != (in.claimed.epoch == noProducer.epoch):
+	case (in.expected.id == noProducer.id) != (in.expected.epoch == noProducer.epoch):
 		return noProducer, apierr.New(kerr.InvalidRequest, "a producer id and its epoch must be given together")
 	case req.TransactionalID == nil:
 		id, err := c.options.ProducerIDs.Next(ctx)
@@ -49,9 +49,9 @@ func (c *Coordinator) initProducer(ctx context.Context, req *kmsg.InitProducerID
 	result, err := c.applyAfterMarkers(ctx, *req.TransactionalID, decide)
 	if errors.Is(err, errNeedsProducerID) {
 		// Getting an id may wait for the controller, which a rule must not.
-		if in.unusedID, err = c.options.ProducerIDs.Next(ctx); err == nil {
+		if in.newProducerID, err = c.options.ProducerIDs.Next(ctx); err == nil {
 			result, err = c.applyAfterMarkers(ctx, *req.TransactionalID, decide)
 		}
 	}
-	return result.owner, err
+	return result.producer, err
 }

@@ -19,13 +19,13 @@ import (
 )
 
 const (
-	// deletionGrace is how long an unconfirmed partition must stay unknown to
+	// metadataLagLimit is how long an unconfirmed partition must stay unknown to
 	// count as deleted. A broker is made coordinator before its metadata catches
 	// up, and skipping a live partition would leave the transaction open there.
-	deletionGrace = 3 * time.Second
+	metadataLagLimit = 3 * time.Second
 
-	// slowDelivery is how long markers may fail before the operator is told.
-	slowDelivery = 30 * time.Second
+	// slowMarkersThreshold is how long markers may fail before the operator is told.
+	slowMarkersThreshold = 30 * time.Second
 )
 
 // markerSender gets markers written by the leaders of their partitions.
@@ -37,14 +37,14 @@ type markerSender struct {
 	batcher  *batcher
 }
 
-// delivery is the markers of one ending transaction.
-type delivery struct {
+// pendingTxn is the markers of one ending transaction.
+type pendingTxn struct {
 	transactionalID string
 	transaction
-	unconfirmed      bool
+	metadataMayLag   bool
 	coordinatorEpoch func() int32
 	// progress is told what is left, each time that a round leaves something.
-	progress func(unmarked []topic.Partition)
+	progress func(pendingMarkers []topic.Partition)
 }
 
 func (m *markerSender) knowsAll(partitions []topic.Partition) bool {
@@ -57,62 +57,62 @@ func (m *markerSender) knowsAll(partitions []topic.Partition) bool {
 
 var retry = backoff.Exponential{First: 10 * time.Millisecond, Max: time.Second}
 
-// deliver returns true once every partition has its marker or no longer exists,
+// send returns true once every partition has its marker or no longer exists,
 // however long that takes. It returns false if ctx ends first.
-func (m *markerSender) deliver(ctx context.Context, d delivery) bool {
+func (m *markerSender) send(ctx context.Context, txn pendingTxn) bool {
 	var (
 		reported bool
 		began    = time.Now()
 	)
-	for unmarked, failures := d.partitions, 0; ; failures++ {
+	for pendingMarkers, failures := txn.partitions, 0; ; failures++ {
 		changed, cluster := m.metadata.Changed(), m.metadata.Snapshot()
-		_, informed := cluster.Topic(topic.TransactionState)
-		absenceIsDeletion := informed && (!d.unconfirmed || time.Since(began) >= deletionGrace)
-		failed := m.round(ctx, d, unmarked, cluster, absenceIsDeletion)
+		_, hasMetadata := cluster.Topic(topic.TransactionState)
+		unknownIsDeleted := hasMetadata && (!txn.metadataMayLag || time.Since(began) >= metadataLagLimit)
+		failed := m.sendOnce(ctx, txn, pendingMarkers, cluster, unknownIsDeleted)
 		if len(failed) == 0 {
 			return true
 		}
-		unmarked = slices.SortedFunc(maps.Keys(failed), topic.Partition.Compare)
-		d.progress(unmarked)
+		pendingMarkers = slices.SortedFunc(maps.Keys(failed), topic.Partition.Compare)
+		txn.progress(pendingMarkers)
 		if !retry.Wait(ctx, failures, changed) {
 			return false
 		}
-		if !reported && time.Since(began) >= slowDelivery {
-			m.logger.Warn("cannot write a transaction's markers; retrying", "transactional_id", d.transactionalID,
-				"partitions", len(unmarked), "first", unmarked[0].String(), "error", failed[unmarked[0]])
+		if !reported && time.Since(began) >= slowMarkersThreshold {
+			m.logger.Warn("cannot write a transaction's markers; retrying", "transactional_id", txn.transactionalID,
+				"partitions", len(pendingMarkers), "first", pendingMarkers[0].String(), "error", failed[pendingMarkers[0]])
 			reported = true
 		}
 	}
 }
 
-// round asks every leader once, and returns the partitions to try again.
-func (m *markerSender) round(ctx context.Context, d delivery, partitions []topic.Partition, cluster *metadata.Snapshot, absenceIsDeletion bool) (failed refusals) {
+// sendOnce asks every leader once, and returns the partitions to try again.
+func (m *markerSender) sendOnce(ctx context.Context, txn pendingTxn, partitions []topic.Partition, cluster *metadata.Snapshot, unknownIsDeleted bool) (failed partitionErrors) {
 	byLeader := make(map[int32][]topic.Partition)
 	for _, tp := range partitions {
 		switch p, known := cluster.Partition(tp); {
 		case known && p.Leader != metadata.NoBroker:
 			byLeader[p.Leader] = append(byLeader[p.Leader], tp)
-		case known || !absenceIsDeletion:
-			failed = refuse(failed, tp, apierr.New(kerr.LeaderNotAvailable, "%s has no known leader", tp))
+		case known || !unknownIsDeleted:
+			failed = addError(failed, tp, apierr.New(kerr.LeaderNotAvailable, "%s has no known leader", tp))
 		}
 	}
-	outcomes := make([]func() refusals, 0, len(byLeader))
+	results := make([]func() partitionErrors, 0, len(byLeader))
 	for leader, led := range byLeader {
-		outcomes = append(outcomes, m.batcher.submit(ctx, leader, errand{
-			transactionalID:  d.transactionalID,
-			producer:         d.owner,
+		results = append(results, m.batcher.submit(ctx, leader, item{
+			transactionalID:  txn.transactionalID,
+			producer:         txn.producer,
 			partitions:       led,
-			commit:           d.status == prepareCommit,
-			coordinatorEpoch: d.coordinatorEpoch(),
+			commit:           txn.state == prepareCommit,
+			coordinatorEpoch: txn.coordinatorEpoch(),
 		}))
 	}
-	for _, await := range outcomes {
+	for _, await := range results {
 		for tp, err := range await() {
 			if needsNoMarker(err) {
 				m.logger.Warn("a partition cannot take a transaction's marker; skipping it",
-					"transactional_id", d.transactionalID, "partition", tp.String(), "error", err)
+					"transactional_id", txn.transactionalID, "partition", tp.String(), "error", err)
 			} else {
-				failed = refuse(failed, tp, err)
+				failed = addError(failed, tp, err)
 			}
 		}
 	}
@@ -127,15 +127,15 @@ func needsNoMarker(err error) bool {
 	return errors.Is(err, kerr.UnsupportedForMessageFormat) || errors.Is(err, kerr.InvalidProducerEpoch)
 }
 
-// write is the exchange that sends WriteTxnMarkers.
-func (m *markerSender) write(ctx context.Context, broker int32, errands []errand) ([]refusals, error) {
+// writeTxnMarkers is the exchange that sends WriteTxnMarkers.
+func (m *markerSender) writeTxnMarkers(ctx context.Context, broker int32, items []item) ([]partitionErrors, error) {
 	req := kmsg.NewPtrWriteTxnMarkersRequest()
 	req.Version = m.settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.WriteTxnMarkers)
-	for _, e := range errands {
+	for _, it := range items {
 		marker := kmsg.NewWriteTxnMarkersRequestMarker()
-		marker.ProducerID, marker.ProducerEpoch = e.producer.id, e.producer.epoch
-		marker.Committed, marker.CoordinatorEpoch = e.commit, e.coordinatorEpoch
-		for name, indexes := range byTopic(e.partitions) {
+		marker.ProducerID, marker.ProducerEpoch = it.producer.id, it.producer.epoch
+		marker.Committed, marker.CoordinatorEpoch = it.commit, it.coordinatorEpoch
+		for name, indexes := range byTopic(it.partitions) {
 			t := kmsg.NewWriteTxnMarkersRequestMarkerTopic()
 			t.Topic, t.Partitions = name, indexes
 			marker.Topics = append(marker.Topics, t)
@@ -147,17 +147,17 @@ func (m *markerSender) write(ctx context.Context, broker int32, errands []errand
 		return nil, err
 	}
 
-	codes := make(answers[int64])
+	codes := make(responseCodes[int64])
 	for _, marker := range resp.(*kmsg.WriteTxnMarkersResponse).Markers {
 		for _, t := range marker.Topics {
 			for _, p := range t.Partitions {
-				codes.note(marker.ProducerID, topic.Partition{Topic: t.Topic, Index: p.Partition}, p.ErrorCode)
+				codes.add(marker.ProducerID, topic.Partition{Topic: t.Topic, Index: p.Partition}, p.ErrorCode)
 			}
 		}
 	}
-	outcomes := make([]refusals, len(errands))
-	for i, e := range errands {
-		outcomes[i] = codes.outcome(e.producer.id, e.partitions)
+	results := make([]partitionErrors, len(items))
+	for i, it := range items {
+		results[i] = codes.errorsFor(it.producer.id, it.partitions)
 	}
-	return outcomes, nil
+	return results, nil
 }

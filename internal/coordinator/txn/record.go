@@ -36,10 +36,10 @@ func decodeKey(data []byte) (transactionalID string, err error) {
 
 func encodeValue(t transaction) []byte {
 	value := kmsg.NewTxnMetadataValue()
-	value.Version, value.State = valueVersion, t.status
-	value.ProducerID, value.ProducerEpoch = t.owner.id, t.owner.epoch
+	value.Version, value.State = valueVersion, t.state
+	value.ProducerID, value.ProducerEpoch = t.producer.id, t.producer.epoch
 	value.TimeoutMillis, value.StartTimestamp, value.LastUpdateTimestamp = t.timeoutMillis, t.startMillis, t.updateMillis
-	if t.status != empty {
+	if t.state != empty {
 		// Kafka cannot load a null list in any other state.
 		value.Topics = []kmsg.TxnMetadataValueTopic{}
 	}
@@ -65,14 +65,14 @@ func decodeValue(data []byte) (transaction, error) {
 		return unknownID, errors.New("its producer id or epoch is negative")
 	}
 	t := transaction{
-		owner:         producer{id: value.ProducerID, epoch: value.ProducerEpoch},
-		predecessor:   noProducer,
-		status:        value.State,
+		producer:      producer{id: value.ProducerID, epoch: value.ProducerEpoch},
+		lastProducer:  noProducer,
+		state:         value.State,
 		timeoutMillis: value.TimeoutMillis,
 		startMillis:   value.StartTimestamp,
 		updateMillis:  value.LastUpdateTimestamp,
 	}
-	if t.status == ongoing || t.ending() {
+	if t.state == ongoing || t.prepared() {
 		for _, stored := range value.Topics {
 			t.partitions = appendPartitions(t.partitions, stored.Topic, stored.Partitions)
 		}

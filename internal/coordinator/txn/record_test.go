@@ -18,38 +18,38 @@ import (
 
 const kafkaPartitions = 3
 
-func restoreKafkasLog(t *testing.T, w *world) {
+func restoreKafkasLog(t *testing.T, f *fixture) {
 	t.Helper()
 	for index := range int32(kafkaPartitions) {
 		tp := topic.Partition{Topic: topic.TransactionState, Index: index}
 		segment, err := os.ReadFile(fmt.Sprintf("testdata/%s.log", tp))
 		if err == nil {
-			err = w.log.Restore(tp, segment)
+			err = f.log.Restore(tp, segment)
 		}
 		if err != nil {
 			t.Fatal(err)
 		}
-		w.setLeader(tp, 0)
+		f.setLeader(tp, 0)
 	}
 }
 
-func TestKafkasTransactionsCarryOn(t *testing.T) {
+func TestKafkasTransactionsAreLoaded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
-		restoreKafkasLog(t, w)
+		f := newFixture(t)
+		restoreKafkasLog(t, f)
 		for index := range int32(kafkaPartitions) {
-			w.here.Elected(index, 0)
+			f.local.Elected(index, 0)
 		}
 		// The first two answers are what kafka-transactions.sh printed.
-		for _, exchange := range [][2]string{
+		for _, sendFunc := range [][2]string{
 			{"list", "tx-2 2 CompleteAbort; tx-3 3 CompleteCommit; tx-hanging 4 Empty; tx-one 1 CompleteCommit"},
 			{"describe tx-one", "CompleteCommit 1/1 []"},
 			{"add tx-one 1/0 orders-0", "PRODUCER_FENCED"},
 			{"init tx-one", "1/2"},
 			{"init tx-hanging", "4/1"},
 		} {
-			if got := w.request(t.Context(), parseStep(exchange[0])); got != exchange[1] {
-				t.Errorf("%s\n got: %s\nwant: %s", exchange[0], got, exchange[1])
+			if got := f.request(t.Context(), parseStep(sendFunc[0])); got != sendFunc[1] {
+				t.Errorf("%s\n got: %s\nwant: %s", sendFunc[0], got, sendFunc[1])
 			}
 		}
 	})
@@ -58,22 +58,22 @@ func TestKafkasTransactionsCarryOn(t *testing.T) {
 // Kafka lists partitions in hash order, so only a record with at most one can
 // be compared byte for byte.
 func TestRecordsAreWrittenAndPlacedAsKafkaDoes(t *testing.T) {
-	w := newWorld(t)
-	restoreKafkasLog(t, w)
+	f := newFixture(t)
+	restoreKafkasLog(t, f)
 	compared := make(map[kmsg.TransactionState]bool)
 	for index := range int32(kafkaPartitions) {
-		for _, batch := range w.log.Batches(topic.Partition{Topic: topic.TransactionState, Index: index}) {
+		for _, batch := range f.log.Batches(topic.Partition{Topic: topic.TransactionState, Index: index}) {
 			for r, readErr := range batch.Records() {
 				id, keyErr := decodeKey(r.Key)
 				state, valueErr := decodeValue(r.Value)
-				if err := errors.Join(readErr, keyErr, valueErr); err != nil || !bytes.Equal(encodeKey(id), r.Key) || w.here.PartitionFor(id) != index {
+				if err := errors.Join(readErr, keyErr, valueErr); err != nil || !bytes.Equal(encodeKey(id), r.Key) || f.local.PartitionFor(id) != index {
 					t.Fatalf("partition %d, offset %d, id %q: %v", index, r.Offset, id, err)
 				}
 				got := encodeValue(state)
 				if len(got) != len(r.Value) || len(state.partitions) <= 1 && !bytes.Equal(got, r.Value) {
-					t.Errorf("%s in state %s\n got %x\nwant %x", id, state.status, got, r.Value)
+					t.Errorf("%s in state %s\n got %x\nwant %x", id, state.state, got, r.Value)
 				}
-				compared[state.status] = true
+				compared[state.state] = true
 			}
 		}
 	}
@@ -83,9 +83,9 @@ func TestRecordsAreWrittenAndPlacedAsKafkaDoes(t *testing.T) {
 }
 
 func TestReplayReportsWhatItCannotUnderstand(t *testing.T) {
-	value := func(version int16, status kmsg.TransactionState, producerID int64) []byte {
+	value := func(version int16, state kmsg.TransactionState, producerID int64) []byte {
 		v := kmsg.NewTxnMetadataValue()
-		v.Version, v.State, v.ProducerID = version, status, producerID
+		v.Version, v.State, v.ProducerID = version, state, producerID
 		return v.AppendTo(nil)
 	}
 	key := encodeKey("a")
@@ -97,38 +97,38 @@ func TestReplayReportsWhatItCannotUnderstand(t *testing.T) {
 		"status is 7":                   {Key: key, Value: value(0, 7, 1)},
 		"is negative":                   {Key: key, Value: value(0, empty, -1)},
 	} {
-		l := ledger{entries: make(map[string]*entry)}
-		if err := l.Replay(coordinator.Entry{Record: r}); err == nil || !strings.Contains(err.Error(), cause) || len(l.entries) > 0 {
-			t.Errorf("got %v and %d entries; want an error saying %q", err, len(l.entries), cause)
+		m := stateManager{entries: make(map[string]*entry)}
+		if err := m.Replay(coordinator.Entry{Record: r}); err == nil || !strings.Contains(err.Error(), cause) || len(m.entries) > 0 {
+			t.Errorf("got %v and %d entries; want an error saying %q", err, len(m.entries), cause)
 		}
 	}
-	if state, err := decodeValue(value(1, ongoing, 5)); err != nil || state.owner.id != 5 {
+	if state, err := decodeValue(value(1, ongoing, 5)); err != nil || state.producer.id != 5 {
 		t.Errorf("a flexible value decoded as %+v, %v", state, err)
 	}
 }
 
 func TestManyExpiredIDsGoInSmallBatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t)
-		w.here.Elected(0, 0)
+		f := newFixture(t)
+		f.local.Elected(0, 0)
 		for i := range 100 {
-			w.request(t.Context(), parseStep(fmt.Sprint("init ", strings.Repeat("x", 1000), i)))
+			f.request(t.Context(), parseStep(fmt.Sprint("init ", strings.Repeat("x", 1000), i)))
 		}
 		time.Sleep(8 * 24 * time.Hour)
-		for _, batch := range w.log.Batches(home) {
+		for _, batch := range f.log.Batches(statePartition) {
 			if len(batch) > 2*maxTombstoneBytes {
 				t.Errorf("a batch has %d bytes", len(batch))
 			}
 		}
-		w.failOver()
-		if got := w.request(t.Context(), parseStep("list")); got != "nothing" {
+		f.failOver()
+		if got := f.request(t.Context(), parseStep("list")); got != "nothing" {
 			t.Errorf("left: %.100s", got)
 		}
 	})
 }
 
 func TestTopicIsCreatedAsKafkaCreatesIt(t *testing.T) {
-	req := newWorld(t, "transaction.state.log.num.partitions=7", "transaction.state.log.replication.factor=5", "transaction.state.log.min.isr=3").here.TopicRequest()
+	req := newFixture(t, "transaction.state.log.num.partitions=7", "transaction.state.log.replication.factor=5", "transaction.state.log.min.isr=3").local.TopicRequest()
 	got := fmt.Sprintf("%s %d %d", req.Topic, req.NumPartitions, req.ReplicationFactor)
 	for _, c := range req.Configs {
 		got += " " + c.Name + "=" + *c.Value

@@ -21,31 +21,31 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// tell plays a story in a new world. Each line is an event, or has the form
+// runScenario plays a story in a new world. Each line is an event, or has the form
 // "request -> answer". Producers are written id/epoch, and options key=value.
 // Time passes only on "sleep": a request that is not answered at once "waits",
 // and "answer" collects the oldest such one. "log" and "sent" show the records
 // and the requests to brokers that are new since they were last shown.
-func tell(t *testing.T, story string, settings ...string) {
+func runScenario(t *testing.T, script string, settings ...string) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		p := &player{world: newWorld(t, settings...), t: t}
-		p.here.Elected(0, 0)
-		for line := range strings.Lines(story) {
+		p := &scriptRunner{fixture: newFixture(t, settings...), t: t}
+		p.local.Elected(0, 0)
+		for line := range strings.Lines(script) {
 			command, want, _ := strings.Cut(line, "->")
 			if command = strings.TrimSpace(command); command == "" || command[0] == '#' {
 				continue
 			}
 			synctest.Wait()
-			if got, want := p.play(parseStep(command)), strings.TrimSpace(want); got != want {
+			if got, want := p.runStep(parseStep(command)), strings.TrimSpace(want); got != want {
 				t.Fatalf("%s\n got: %s\nwant: %s", command, got, want)
 			}
 		}
 	})
 }
 
-type player struct {
-	*world
+type scriptRunner struct {
+	*fixture
 	t       *testing.T
 	waiting []chan string
 	shown   int // batches of the log
@@ -112,7 +112,7 @@ func codeName(code int16) string {
 	return kerr.TypedErrorForCode(code).Message
 }
 
-func (p *player) play(s step) string {
+func (p *scriptRunner) runStep(s step) string {
 	switch s.verb {
 	case "log":
 		return p.newRecords()
@@ -123,28 +123,28 @@ func (p *player) play(s step) string {
 		return cmp.Or(strings.Join(slices.Compact(sent), "; "), "nothing")
 	case "answer":
 	default:
-		if p.happen(s) {
+		if p.applyEvent(s) {
 			return ""
 		}
-		answer := make(chan string, 1)
-		go func() { answer <- p.request(p.t.Context(), s) }()
+		response := make(chan string, 1)
+		go func() { response <- p.request(p.t.Context(), s) }()
 		synctest.Wait()
-		if len(answer) > 0 {
-			return <-answer
+		if len(response) > 0 {
+			return <-response
 		}
-		p.waiting = append(p.waiting, answer)
+		p.waiting = append(p.waiting, response)
 		return "waits"
 	}
-	answer := p.waiting[0]
-	if len(answer) == 0 {
+	response := p.waiting[0]
+	if len(response) == 0 {
 		return "waits"
 	}
 	p.waiting = p.waiting[1:]
-	return <-answer
+	return <-response
 }
 
-// happen plays s if it is an event.
-func (p *player) happen(s step) bool {
+// applyEvent plays s if it is an event.
+func (p *scriptRunner) applyEvent(s step) bool {
 	broker := number(s.subject)
 	switch s.verb {
 	case "sleep":
@@ -161,13 +161,13 @@ func (p *player) happen(s step) bool {
 	case "reelect":
 		p.raiseEpoch(func() {})
 	case "resign":
-		p.here.Resigned(0)
+		p.local.Resigned(0)
 	case "leader":
 		p.setLeader(s.partitions[0], s.option("is", metadata.NoBroker))
 	case "delete":
 		p.delete(s.partitions[0])
 	case "markers": // for a partition, with the given result
-		p.locked(func() { p.refusing[s.partitions[0]] = s.fault() })
+		p.locked(func() { p.markerErrors[s.partitions[0]] = s.fault() })
 	case "down", "up":
 		p.locked(func() { p.down[broker] = s.verb == "down" })
 	case "hold":
@@ -179,9 +179,9 @@ func (p *player) happen(s step) bool {
 	case "downgrade":
 		p.locked(func() { p.tooOld = true })
 	case "given": // an idle id with an owner, as a former coordinator left it
-		idle := transaction{owner: s.producer, startMillis: neverStarted, updateMillis: time.Now().UnixMilli()}
-		if err := p.here.runtime.Do(p.t.Context(), s.subject, func(l *ledger) (coordinator.Position, error) {
-			return 0, l.store(s.subject, &idle)
+		idle := transaction{producer: s.producer, startMillis: neverStarted, updateMillis: time.Now().UnixMilli()}
+		if err := p.local.runtime.Do(p.t.Context(), s.subject, func(m *stateManager) (coordinator.Position, error) {
+			return 0, m.write(s.subject, &idle)
 		}); err != nil {
 			p.t.Fatal(err)
 		}
@@ -193,7 +193,7 @@ func (p *player) happen(s step) bool {
 	return true
 }
 
-func (w *world) request(ctx context.Context, s step) string {
+func (f *fixture) request(ctx context.Context, s step) string {
 	switch s.verb {
 	case "init":
 		req := &kmsg.InitProducerIDRequest{
@@ -203,48 +203,48 @@ func (w *world) request(ctx context.Context, s step) string {
 		if s.subject != "null" {
 			req.TransactionalID = &s.subject
 		}
-		resp := w.here.InitProducerID(ctx, req)
+		resp := f.local.InitProducerID(ctx, req)
 		if given := (producer{resp.ProducerID, resp.ProducerEpoch}); resp.ErrorCode == 0 || given != noProducer {
 			return fmt.Sprintf("%d/%d", given.id, given.epoch)
 		}
 		return codeName(resp.ErrorCode)
 	case "add":
-		return w.add(ctx, s)
+		return f.add(ctx, s)
 	case "offsets":
-		return codeName(w.here.AddOffsetsToTxn(ctx, &kmsg.AddOffsetsToTxnRequest{
+		return codeName(f.local.AddOffsetsToTxn(ctx, &kmsg.AddOffsetsToTxnRequest{
 			Version: s.version(4), TransactionalID: s.subject, ProducerID: s.producer.id, ProducerEpoch: s.producer.epoch, Group: s.options["group"],
 		}).ErrorCode)
 	case "commit", "abort":
-		return codeName(w.here.EndTxn(ctx, &kmsg.EndTxnRequest{
+		return codeName(f.local.EndTxn(ctx, &kmsg.EndTxnRequest{
 			Version: s.version(4), TransactionalID: s.subject, ProducerID: s.producer.id, ProducerEpoch: s.producer.epoch, Commit: s.verb == "commit",
 		}).ErrorCode)
 	case "produce": // as far as verification, on the broker given by "on"
-		leader := []*Coordinator{w.here, w.remote}[s.option("on", 1)]
-		refused := leader.Verify(ctx, s.subject, s.producer.id, s.producer.epoch, s.partitions)
+		leader := []*Coordinator{f.local, f.remote}[s.option("on", 1)]
+		errs := leader.Verify(ctx, s.subject, s.producer.id, s.producer.epoch, s.partitions)
 		var codes []string
 		for _, tp := range s.partitions {
-			codes = append(codes, codeName(apierr.Code(ProduceError(refused[tp], s.version(11)))))
+			codes = append(codes, codeName(apierr.Code(ProduceError(errs[tp], s.version(11)))))
 		}
 		return strings.Join(codes, " ")
 	case "describe":
-		return w.describe(ctx, s.subject)
+		return f.describe(ctx, s.subject)
 	case "list":
-		return w.list(ctx, s)
+		return f.list(ctx, s)
 	}
 	return "unknown command"
 }
 
 // add returns each partition's code, in sorted order.
-func (w *world) add(ctx context.Context, s step) string {
+func (f *fixture) add(ctx context.Context, s step) string {
 	req := &kmsg.AddPartitionsToTxnRequest{Version: s.version(3), TransactionalID: s.subject, ProducerID: s.producer.id, ProducerEpoch: s.producer.epoch}
 	for _, tp := range s.partitions {
 		req.Topics = append(req.Topics, kmsg.AddPartitionsToTxnRequestTopic{Topic: tp.Topic, Partitions: []int32{tp.Index}})
 	}
-	req.Transactions = append(req.Transactions, verification(errand{transactionalID: s.subject, producer: s.producer, partitions: s.partitions}))
+	req.Transactions = append(req.Transactions, verifyOnlyTransaction(item{transactionalID: s.subject, producer: s.producer, partitions: s.partitions}))
 	req.Transactions[0].VerifyOnly = false
 
 	var codes []string
-	resp := w.here.AddPartitionsToTxn(ctx, req)
+	resp := f.local.AddPartitionsToTxn(ctx, req)
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
 			codes = append(codes, codeName(p.ErrorCode))
@@ -260,8 +260,8 @@ func (w *world) add(ctx context.Context, s step) string {
 	return strings.Join(codes, " ")
 }
 
-func (w *world) describe(ctx context.Context, id string) string {
-	d := w.here.DescribeTransactions(ctx, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}}).TransactionStates[0]
+func (f *fixture) describe(ctx context.Context, id string) string {
+	d := f.local.DescribeTransactions(ctx, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}}).TransactionStates[0]
 	if d.ErrorCode != 0 {
 		return codeName(d.ErrorCode)
 	}
@@ -272,18 +272,18 @@ func (w *world) describe(ctx context.Context, id string) string {
 	return fmt.Sprintf("%s %d/%d %v", d.State, d.ProducerID, d.ProducerEpoch, partitions)
 }
 
-func (w *world) list(ctx context.Context, s step) string {
+func (f *fixture) list(ctx context.Context, s step) string {
 	req := &kmsg.ListTransactionsRequest{StateFilters: s.words[1:], DurationFilterMillis: int64(s.option("older", -1))}
 	if id := s.option("producer", noProducerID); id != noProducerID {
 		req.ProducerIDFilters = []int64{int64(id)}
 	}
-	resp := w.here.ListTransactions(ctx, req)
+	resp := f.local.ListTransactions(ctx, req)
 	if resp.ErrorCode != 0 {
 		return codeName(resp.ErrorCode)
 	}
 	var lines []string
-	for _, l := range resp.TransactionStates {
-		lines = append(lines, fmt.Sprintf("%s %d %s", l.TransactionalID, l.ProducerID, l.TransactionState))
+	for _, m := range resp.TransactionStates {
+		lines = append(lines, fmt.Sprintf("%s %d %s", m.TransactionalID, m.ProducerID, m.TransactionState))
 	}
 	for _, name := range resp.UnknownStateFilters {
 		lines = append(lines, "unknown "+name)
@@ -291,9 +291,9 @@ func (w *world) list(ctx context.Context, s step) string {
 	return cmp.Or(strings.Join(lines, "; "), "nothing")
 }
 
-func (p *player) newRecords() string {
+func (p *scriptRunner) newRecords() string {
 	var lines []string
-	batches := p.log.Batches(home)
+	batches := p.log.Batches(statePartition)
 	for _, batch := range batches[min(p.shown, len(batches)):] {
 		for r, err := range batch.Records() {
 			id, keyErr := decodeKey(r.Key)
@@ -308,7 +308,7 @@ func (p *player) newRecords() string {
 			if err != nil {
 				p.t.Fatal(err)
 			}
-			lines = append(lines, fmt.Sprintf("%s %s %d/%d", id, t.status, t.owner.id, t.owner.epoch))
+			lines = append(lines, fmt.Sprintf("%s %s %d/%d", id, t.state, t.producer.id, t.producer.epoch))
 		}
 	}
 	p.shown = len(batches)

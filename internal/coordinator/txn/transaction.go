@@ -29,8 +29,8 @@ const (
 	noProducerID = -1
 	neverStarted = -1
 
-	// lastClientEpoch leaves one more epoch, with which to fence its holder.
-	lastClientEpoch = math.MaxInt16 - 1
+	// maxClientEpoch leaves one more epoch, with which to fence its holder.
+	maxClientEpoch = math.MaxInt16 - 1
 )
 
 // producer is one incarnation of a transactional id.
@@ -42,8 +42,8 @@ type producer struct {
 var noProducer = producer{id: noProducerID, epoch: -1}
 
 var (
-	// errEnding refuses what can go ahead once the markers are written.
-	errEnding = apierr.New(kerr.ConcurrentTransactions, "the previous transaction's markers are still being written")
+	// errMarkersPending refuses what can go ahead once the markers are written.
+	errMarkersPending = apierr.New(kerr.ConcurrentTransactions, "the previous transaction's markers are still being written")
 
 	// errNeedsProducerID asks for the event again, with an unused producer id.
 	errNeedsProducerID = errors.New("a new producer id is needed")
@@ -51,12 +51,12 @@ var (
 
 // transaction is the state of one transactional id. It is never modified.
 type transaction struct {
-	owner producer
-	// predecessor asked for the owner's epoch, and may ask again if it missed the
+	producer producer
+	// lastProducer asked for the owner's epoch, and may ask again if it missed the
 	// answer. It is not stored, so such a retry is fenced after a failover.
-	predecessor producer
+	lastProducer producer
 
-	status        kmsg.TransactionState
+	state         kmsg.TransactionState
 	partitions    []topic.Partition // sorted
 	timeoutMillis int32
 	startMillis   int64 // of the open or latest transaction, or neverStarted
@@ -64,30 +64,30 @@ type transaction struct {
 }
 
 // unknownID is the state of an id that was never initialised, or has expired.
-var unknownID = transaction{owner: noProducer, predecessor: noProducer, startMillis: neverStarted}
+var unknownID = transaction{producer: noProducer, lastProducer: noProducer, startMillis: neverStarted}
 
-func (t transaction) exists() bool { return t.owner.id != noProducerID }
+func (t transaction) exists() bool { return t.producer.id != noProducerID }
 
-// ending reports whether the outcome is decided and its markers are owed.
-func (t transaction) ending() bool { return t.status == prepareCommit || t.status == prepareAbort }
+// prepared reports whether the outcome is decided and its markers are owed.
+func (t transaction) prepared() bool { return t.state == prepareCommit || t.state == prepareAbort }
 
 func (t transaction) has(tp topic.Partition) bool {
 	_, ok := slices.BinarySearchFunc(t.partitions, tp, topic.Partition.Compare)
 	return ok
 }
 
-func (t transaction) becomes(status kmsg.TransactionState, now time.Time) *transaction {
-	t.status, t.updateMillis = status, now.UnixMilli()
+func (t transaction) transitionTo(state kmsg.TransactionState, now time.Time) *transaction {
+	t.state, t.updateMillis = state, now.UnixMilli()
 	return &t
 }
 
-func (t transaction) checkOwner(p producer) error {
+func (t transaction) checkProducer(p producer) error {
 	switch {
 	case !t.exists():
 		return apierr.New(kerr.InvalidProducerIDMapping, "the transactional id was never initialised, or has expired")
-	case p.id != t.owner.id:
-		return apierr.New(kerr.InvalidProducerIDMapping, "the transactional id belongs to producer %d, not %d", t.owner.id, p.id)
-	case p.epoch != t.owner.epoch:
+	case p.id != t.producer.id:
+		return apierr.New(kerr.InvalidProducerIDMapping, "the transactional id belongs to producer %d, not %d", t.producer.id, p.id)
+	case p.epoch != t.producer.epoch:
 		return t.errFenced(p)
 	}
 	return nil
@@ -95,73 +95,73 @@ func (t transaction) checkOwner(p producer) error {
 
 func (t transaction) errFenced(p producer) error {
 	return apierr.New(kerr.ProducerFenced, "producer %d at epoch %d is fenced: the transactional id is now with producer %d at epoch %d",
-		p.id, p.epoch, t.owner.id, t.owner.epoch)
+		p.id, p.epoch, t.producer.id, t.producer.epoch)
 }
 
-// initialization is an InitProducerId request.
-type initialization struct {
-	// claimed is noProducer from a new instance, and otherwise the sender, who
+// initRequest is an InitProducerId request.
+type initRequest struct {
+	// expected is noProducer from a new instance, and otherwise the sender, who
 	// wants its own epoch raised (KIP-360).
-	claimed       producer
+	expected      producer
 	timeoutMillis int32
-	unusedID      int64 // or noProducerID
+	newProducerID int64 // or noProducerID
 }
 
 // initialize gives the id a new owner. If a transaction is open, it returns
-// both that transaction's abort and errEnding.
-func (t transaction) initialize(in initialization, now time.Time) (*transaction, error) {
-	if in.claimed != noProducer && t.exists() && in.claimed != t.owner {
-		if in.claimed == t.predecessor {
+// both that transaction's abort and errMarkersPending.
+func (t transaction) initialize(in initRequest, now time.Time) (*transaction, error) {
+	if in.expected != noProducer && t.exists() && in.expected != t.producer {
+		if in.expected == t.lastProducer {
 			return nil, nil
 		}
-		return nil, t.errFenced(in.claimed)
+		return nil, t.errFenced(in.expected)
 	}
 	switch {
-	case t.status == ongoing:
-		return t.fence(now), errEnding
-	case t.ending():
-		return nil, errEnding
-	case t.exists() && t.owner.epoch < lastClientEpoch:
-		t.owner.epoch++
-	case in.unusedID == noProducerID:
+	case t.state == ongoing:
+		return t.fence(now), errMarkersPending
+	case t.prepared():
+		return nil, errMarkersPending
+	case t.exists() && t.producer.epoch < maxClientEpoch:
+		t.producer.epoch++
+	case in.newProducerID == noProducerID:
 		return nil, errNeedsProducerID
 	default:
-		t.owner = producer{id: in.unusedID}
+		t.producer = producer{id: in.newProducerID}
 	}
-	t.predecessor, t.timeoutMillis, t.startMillis = in.claimed, in.timeoutMillis, neverStarted
-	return t.becomes(empty, now), nil
+	t.lastProducer, t.timeoutMillis, t.startMillis = in.expected, in.timeoutMillis, neverStarted
+	return t.transitionTo(empty, now), nil
 }
 
 // fence aborts the open transaction under an epoch that no client is given, so
 // that its markers also shut the owner out of every partition that it wrote to.
 func (t transaction) fence(now time.Time) *transaction {
-	t.owner.epoch = min(t.owner.epoch, lastClientEpoch) + 1
-	t.predecessor = noProducer
-	return t.becomes(prepareAbort, now)
+	t.producer.epoch = min(t.producer.epoch, maxClientEpoch) + 1
+	t.lastProducer = noProducer
+	return t.transitionTo(prepareAbort, now)
 }
 
 // add puts partitions in the open transaction, or opens one with them.
 func (t transaction) add(p producer, partitions []topic.Partition, now time.Time) (*transaction, error) {
-	if err := t.checkWriter(p); err != nil {
+	if err := t.checkCanWrite(p); err != nil {
 		return nil, err
 	}
 	all := sortedSet(slices.Concat(t.partitions, partitions))
-	if t.status != ongoing {
+	if t.state != ongoing {
 		t.startMillis = now.UnixMilli()
 	} else if len(all) == len(t.partitions) {
 		return nil, nil
 	}
 	t.partitions = all
-	return t.becomes(ongoing, now), nil
+	return t.transitionTo(ongoing, now), nil
 }
 
-// checkWriter says why p may not write now, to any partition.
-func (t transaction) checkWriter(p producer) error {
-	if err := t.checkOwner(p); err != nil {
+// checkCanWrite says why p may not write now, to any partition.
+func (t transaction) checkCanWrite(p producer) error {
+	if err := t.checkProducer(p); err != nil {
 		return err
 	}
-	if t.ending() {
-		return errEnding
+	if t.prepared() {
+		return errMarkersPending
 	}
 	return nil
 }
@@ -169,30 +169,30 @@ func (t transaction) checkWriter(p producer) error {
 // end decides the outcome. Repeating a decision succeeds at once: waiting for
 // the markers instead could let a stale request meet the next transaction.
 func (t transaction) end(p producer, commit bool, now time.Time) (*transaction, error) {
-	if err := t.checkOwner(p); err != nil {
+	if err := t.checkProducer(p); err != nil {
 		return nil, err
 	}
 	verb, prepared, completed := "abort", prepareAbort, completeAbort
 	if commit {
 		verb, prepared, completed = "commit", prepareCommit, completeCommit
 	}
-	switch t.status {
+	switch t.state {
 	case ongoing:
-		return t.becomes(prepared, now), nil
+		return t.transitionTo(prepared, now), nil
 	case prepared, completed:
 		return nil, nil
 	default:
-		return nil, apierr.New(kerr.InvalidTxnState, "a transaction in state %s cannot %s", t.status, verb)
+		return nil, apierr.New(kerr.InvalidTxnState, "a transaction in state %s cannot %s", t.state, verb)
 	}
 }
 
 // complete follows the last marker of an ending transaction.
 func (t transaction) complete(now time.Time) *transaction {
 	t.partitions = nil
-	if t.status == prepareCommit {
-		return t.becomes(completeCommit, now)
+	if t.state == prepareCommit {
+		return t.transitionTo(completeCommit, now)
 	}
-	return t.becomes(completeAbort, now)
+	return t.transitionTo(completeAbort, now)
 }
 
 // deadline is when the open transaction has run out of time.
@@ -202,5 +202,5 @@ func (t transaction) deadline() time.Time {
 
 // expired reports whether the id has been idle long enough to be forgotten.
 func (t transaction) expired(now time.Time, expiration time.Duration) bool {
-	return t.status != ongoing && !t.ending() && now.UnixMilli()-t.updateMillis >= expiration.Milliseconds()
+	return t.state != ongoing && !t.prepared() && now.UnixMilli()-t.updateMillis >= expiration.Milliseconds()
 }

@@ -37,26 +37,26 @@ func (c *Coordinator) Verify(ctx context.Context, transactionalID string, produc
 	}
 	ctx, cancel := context.WithTimeout(ctx, settings.RequestTimeout)
 	defer cancel()
-	e := errand{transactionalID: transactionalID, producer: producer{producerID, epoch}, partitions: sortedSet(slices.Clone(partitions))}
+	it := item{transactionalID: transactionalID, producer: producer{producerID, epoch}, partitions: sortedSet(slices.Clone(partitions))}
 
-	var refused refusals
-	home := topic.Partition{Topic: topic.TransactionState, Index: c.PartitionFor(transactionalID)}
-	switch p, known := c.options.Metadata.Snapshot().Partition(home); {
+	var errs partitionErrors
+	statePartition := topic.Partition{Topic: topic.TransactionState, Index: c.PartitionFor(transactionalID)}
+	switch p, known := c.options.Metadata.Snapshot().Partition(statePartition); {
 	case !known || p.Leader == metadata.NoBroker:
-		return refuseAll(partitions, apierr.New(kerr.CoordinatorNotAvailable, "%s has no leader", home))
+		return failAll(partitions, apierr.New(kerr.CoordinatorNotAvailable, "%s has no leader", statePartition))
 	case p.Leader == c.options.BrokerID:
-		refused = c.verifyHere(ctx, transactionalID, e.producer, e.partitions)
+		errs = c.verifyLocally(ctx, transactionalID, it.producer, it.partitions)
 	default:
-		refused = c.verifications.submit(ctx, p.Leader, e)()
+		errs = c.verifications.submit(ctx, p.Leader, it)()
 	}
-	for tp, err := range refused {
-		refused[tp] = explainVerdict(tp, err)
+	for tp, err := range errs {
+		errs[tp] = translateVerifyError(tp, err)
 	}
-	return refused
+	return errs
 }
 
-// explainVerdict turns a coordinator's answer into one for a partition's client.
-func explainVerdict(tp topic.Partition, err error) error {
+// translateVerifyError turns a coordinator's answer into one for a partition's client.
+func translateVerifyError(tp topic.Partition, err error) error {
 	switch {
 	case errors.Is(err, kerr.TransactionAbortable):
 		return apierr.New(kerr.TransactionAbortable, "%s was not added to the transaction", tp)
@@ -86,61 +86,61 @@ func ProduceError(err error, version int16) error {
 	return err
 }
 
-// verifyHere is the coordinator's side. It does not wait for markers: a write
+// verifyLocally is the coordinator's side. It does not wait for markers: a write
 // that meets an ending transaction is late, and must not join the next one.
-func (c *Coordinator) verifyHere(ctx context.Context, id string, p producer, partitions []topic.Partition) refusals {
-	refused := c.checkPartitions(partitions, true)
-	if refused != nil {
-		return refused
+func (c *Coordinator) verifyLocally(ctx context.Context, id string, p producer, partitions []topic.Partition) partitionErrors {
+	errs := c.checkPartitions(partitions, true)
+	if errs != nil {
+		return errs
 	}
-	result, err := c.apply(ctx, id, func(t transaction, _ time.Time) (*transaction, error) { return nil, t.checkWriter(p) })
+	result, err := c.apply(ctx, id, func(t transaction, _ time.Time) (*transaction, error) { return nil, t.checkCanWrite(p) })
 	if err != nil {
-		return refuseAll(partitions, err)
+		return failAll(partitions, err)
 	}
 	for _, tp := range partitions {
 		if !result.has(tp) {
-			refused = refuse(refused, tp, kerr.TransactionAbortable)
+			errs = addError(errs, tp, kerr.TransactionAbortable)
 		}
 	}
-	return refused
+	return errs
 }
 
-// askCoordinator is the exchange that verifies with another broker.
-func (c *Coordinator) askCoordinator(ctx context.Context, broker int32, errands []errand) ([]refusals, error) {
-	outcomes := make([]refusals, len(errands))
+// sendVerifications is the exchange that verifies with another broker.
+func (c *Coordinator) sendVerifications(ctx context.Context, broker int32, items []item) ([]partitionErrors, error) {
+	results := make([]partitionErrors, len(items))
 	if able, err := c.canVerify(ctx, broker); err != nil || !able {
-		return outcomes, err
+		return results, err
 	}
 	req := kmsg.NewPtrAddPartitionsToTxnRequest()
 	req.Version = c.options.Settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.AddPartitionsToTxn)
-	for _, e := range errands {
-		req.Transactions = append(req.Transactions, verification(e))
+	for _, it := range items {
+		req.Transactions = append(req.Transactions, verifyOnlyTransaction(it))
 	}
-	answer, err := c.options.Caller.Broker(ctx, broker, req)
+	response, err := c.options.Caller.Broker(ctx, broker, req)
 	if err != nil {
 		return nil, err
 	}
 
-	resp, codes := answer.(*kmsg.AddPartitionsToTxnResponse), make(answers[string])
+	resp, codes := response.(*kmsg.AddPartitionsToTxnResponse), make(responseCodes[string])
 	for _, result := range resp.Transactions {
 		for _, t := range result.Topics {
 			for _, p := range t.Partitions {
-				codes.note(result.TransactionalID, topic.Partition{Topic: t.Topic, Index: p.Partition}, p.ErrorCode)
+				codes.add(result.TransactionalID, topic.Partition{Topic: t.Topic, Index: p.Partition}, p.ErrorCode)
 			}
 		}
 	}
-	for i, e := range errands {
-		if outcomes[i] = refuseAll(e.partitions, kerr.ErrorForCode(resp.ErrorCode)); outcomes[i] == nil {
-			outcomes[i] = codes.outcome(e.transactionalID, e.partitions)
+	for i, it := range items {
+		if results[i] = failAll(it.partitions, kerr.ErrorForCode(resp.ErrorCode)); results[i] == nil {
+			results[i] = codes.errorsFor(it.transactionalID, it.partitions)
 		}
 	}
-	return outcomes, nil
+	return results, nil
 }
 
-func verification(e errand) kmsg.AddPartitionsToTxnRequestTransaction {
+func verifyOnlyTransaction(it item) kmsg.AddPartitionsToTxnRequestTransaction {
 	out := kmsg.NewAddPartitionsToTxnRequestTransaction()
-	out.TransactionalID, out.ProducerID, out.ProducerEpoch, out.VerifyOnly = e.transactionalID, e.producer.id, e.producer.epoch, true
-	for name, indexes := range byTopic(e.partitions) {
+	out.TransactionalID, out.ProducerID, out.ProducerEpoch, out.VerifyOnly = it.transactionalID, it.producer.id, it.producer.epoch, true
+	for name, indexes := range byTopic(it.partitions) {
 		t := kmsg.NewAddPartitionsToTxnRequestTransactionTopic()
 		t.Topic, t.Partitions = name, indexes
 		out.Topics = append(out.Topics, t)
@@ -155,11 +155,11 @@ func (c *Coordinator) canVerify(ctx context.Context, broker int32) (bool, error)
 	if c.options.Settings.Broker().InterBrokerProtocol.AtLeast(3, 6) {
 		return true, nil
 	}
-	answer, err := c.options.Caller.Broker(ctx, broker, kmsg.NewPtrApiVersionsRequest())
+	response, err := c.options.Caller.Broker(ctx, broker, kmsg.NewPtrApiVersionsRequest())
 	if err != nil {
 		return false, err
 	}
-	resp := answer.(*kmsg.ApiVersionsResponse)
+	resp := response.(*kmsg.ApiVersionsResponse)
 	return slices.ContainsFunc(resp.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
 		return api.ApiKey == kmsg.AddPartitionsToTxn.Int16() && api.MaxVersion >= firstBrokerVersion
 	}), kerr.ErrorForCode(resp.ErrorCode)

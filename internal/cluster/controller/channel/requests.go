@@ -16,16 +16,16 @@ import (
 // epoch in StopReplica, of a partition whose topic is being deleted.
 const duringDeletion int32 = -2
 
-func sortedValues[V any](m map[topic.Partition]V) []V {
-	values := make([]V, 0, len(m))
-	for _, tp := range slices.SortedFunc(maps.Keys(m), topic.Partition.Compare) {
-		values = append(values, m[tp])
+func sortedValues[V any](queued map[topic.Partition]V) []V {
+	values := make([]V, 0, len(queued))
+	for _, tp := range slices.SortedFunc(maps.Keys(queued), topic.Partition.Compare) {
+		values = append(values, queued[tp])
 	}
 	return values
 }
 
-// refusal returns the error with which a broker refused a whole request.
-func refusal(resp kmsg.Response) error {
+// topLevelError returns the error with which a broker refused a whole request.
+func topLevelError(resp kmsg.Response) error {
 	switch resp := resp.(type) {
 	case *kmsg.LeaderAndISRResponse:
 		return kerr.ErrorForCode(resp.ErrorCode)
@@ -37,21 +37,21 @@ func refusal(resp kmsg.Response) error {
 	return nil
 }
 
-func (l *link) sendMetadata(ctx context.Context, m *mailbox) {
-	if len(m.metadata) == 0 && !m.rosterChanged {
+func (c *channel) sendUpdateMetadata(ctx context.Context, queued *batch) {
+	if len(queued.updateMetadata) == 0 && !queued.brokersChanged {
 		return
 	}
-	views := make([]*core.View, 0, len(m.metadata))
-	for _, entry := range sortedValues(m.metadata) {
-		views = append(views, entry.View)
+	infos := make([]*core.PartitionInfo, 0, len(queued.updateMetadata))
+	for _, entry := range sortedValues(queued.updateMetadata) {
+		infos = append(infos, entry.PartitionInfo)
 	}
-	l.send(ctx, l.updateMetadata(m.roster, views))
+	c.send(ctx, c.updateMetadataRequest(queued.liveBrokers, infos))
 }
 
-func (l *link) updateMetadata(roster []core.Broker, views []*core.View) *kmsg.UpdateMetadataRequest {
+func (c *channel) updateMetadataRequest(liveBrokers []core.Broker, infos []*core.PartitionInfo) *kmsg.UpdateMetadataRequest {
 	req := kmsg.NewPtrUpdateMetadataRequest()
-	req.ControllerID, req.ControllerEpoch, req.BrokerEpoch = l.ControllerID, l.ControllerEpoch, l.brokerEpoch
-	for _, b := range roster {
+	req.ControllerID, req.ControllerEpoch, req.BrokerEpoch = c.ControllerID, c.ControllerEpoch, c.brokerEpoch
+	for _, b := range liveBrokers {
 		live := kmsg.NewUpdateMetadataRequestLiveBroker()
 		if live.ID = b.ID; b.Rack != "" {
 			live.Rack = &b.Rack
@@ -63,16 +63,16 @@ func (l *link) updateMetadata(roster []core.Broker, views []*core.View) *kmsg.Up
 		}
 		req.LiveBrokers = append(req.LiveBrokers, live)
 	}
-	for i, view := range views {
-		if i == 0 || view.TopicID != views[i-1].TopicID {
+	for i, info := range infos {
+		if i == 0 || info.TopicID != infos[i-1].TopicID {
 			t := kmsg.NewUpdateMetadataRequestTopicState()
-			t.Topic, t.TopicID = view.Topic, view.TopicID
+			t.Topic, t.TopicID = info.Topic, info.TopicID
 			req.TopicStates = append(req.TopicStates, t)
 		}
 		p := kmsg.NewUpdateMetadataRequestTopicPartition()
-		p.Partition, p.ControllerEpoch, p.ISR, p.Replicas, p.OfflineReplicas = view.Index, view.ControllerEpoch, view.ISR, view.Replicas, view.Offline
-		if p.Leader = duringDeletion; !view.Deleted {
-			p.Leader, p.LeaderEpoch, p.ZKVersion = view.Leader, view.LeaderEpoch, view.PartitionEpoch
+		p.Partition, p.ControllerEpoch, p.ISR, p.Replicas, p.OfflineReplicas = info.Index, info.ControllerEpoch, info.ISR, info.Replicas, info.OfflineReplicas
+		if p.Leader = duringDeletion; !info.Deleted {
+			p.Leader, p.LeaderEpoch, p.ZKVersion = info.Leader, info.LeaderEpoch, info.PartitionEpoch
 		}
 		t := &req.TopicStates[len(req.TopicStates)-1]
 		t.PartitionStates = append(t.PartitionStates, p)
@@ -80,29 +80,29 @@ func (l *link) updateMetadata(roster []core.Broker, views []*core.View) *kmsg.Up
 	return req
 }
 
-func (l *link) leaderAndISR(roster []core.Broker, roles []core.Role) *kmsg.LeaderAndISRRequest {
+func (c *channel) leaderAndISRRequest(liveBrokers []core.Broker, states []core.LeaderAndISR) *kmsg.LeaderAndISRRequest {
 	req := kmsg.NewPtrLeaderAndISRRequest()
-	req.ControllerID, req.ControllerEpoch, req.BrokerEpoch = l.ControllerID, l.ControllerEpoch, l.brokerEpoch
+	req.ControllerID, req.ControllerEpoch, req.BrokerEpoch = c.ControllerID, c.ControllerEpoch, c.brokerEpoch
 	leads := map[int32]bool{}
-	for i, role := range roles {
-		if i == 0 || role.TopicID != roles[i-1].TopicID {
+	for i, state := range states {
+		if i == 0 || state.TopicID != states[i-1].TopicID {
 			t := kmsg.NewLeaderAndISRRequestTopicState()
-			t.Topic, t.TopicID = role.Topic, role.TopicID
+			t.Topic, t.TopicID = state.Topic, state.TopicID
 			req.TopicStates = append(req.TopicStates, t)
 		}
 		p := kmsg.NewLeaderAndISRRequestTopicPartition()
-		p.Partition, p.ControllerEpoch, p.IsNew = role.Index, role.ControllerEpoch, role.IsNew
-		p.Leader, p.LeaderEpoch, p.ISR, p.ZKVersion = role.Leader, role.LeaderEpoch, role.ISR, role.PartitionEpoch
-		p.Replicas, p.AddingReplicas, p.RemovingReplicas = role.Replicas, role.Adding, role.Removing
-		if role.Recovering {
+		p.Partition, p.ControllerEpoch, p.IsNew = state.Index, state.ControllerEpoch, state.IsNew
+		p.Leader, p.LeaderEpoch, p.ISR, p.ZKVersion = state.Leader, state.LeaderEpoch, state.ISR, state.PartitionEpoch
+		p.Replicas, p.AddingReplicas, p.RemovingReplicas = state.Replicas, state.Adding, state.Removing
+		if state.Recovering {
 			p.LeaderRecoveryState = 1
 		}
 		t := &req.TopicStates[len(req.TopicStates)-1]
 		t.PartitionStates = append(t.PartitionStates, p)
-		leads[role.Leader] = true
+		leads[state.Leader] = true
 	}
-	for _, b := range roster {
-		if e, found := b.Endpoint(l.Settings.InterBrokerListener); found && leads[b.ID] {
+	for _, b := range liveBrokers {
+		if e, found := b.Endpoint(c.Settings.InterBrokerListener); found && leads[b.ID] {
 			leader := kmsg.NewLeaderAndISRRequestLiveLeader()
 			leader.BrokerID, leader.Host, leader.Port = b.ID, e.Host, e.Port
 			req.LiveLeaders = append(req.LiveLeaders, leader)
@@ -111,12 +111,12 @@ func (l *link) leaderAndISR(roster []core.Broker, roles []core.Role) *kmsg.Leade
 	return req
 }
 
-func (l *link) assignRoles(ctx context.Context, m *mailbox, report *core.Report) {
-	if len(m.roles) == 0 {
+func (c *channel) sendLeaderAndISR(ctx context.Context, queued *batch, responses *core.Responses) {
+	if len(queued.states) == 0 {
 		return
 	}
-	req := l.leaderAndISR(m.roster, sortedValues(m.roles))
-	resp, answered := l.send(ctx, req).(*kmsg.LeaderAndISRResponse)
+	req := c.leaderAndISRRequest(queued.liveBrokers, sortedValues(queued.states))
+	resp, answered := c.send(ctx, req).(*kmsg.LeaderAndISRResponse)
 	if !answered {
 		return
 	}
@@ -124,27 +124,27 @@ func (l *link) assignRoles(ctx context.Context, m *mailbox, report *core.Report)
 	for _, t := range req.TopicStates {
 		names[t.TopicID] = t.Topic
 	}
-	refused := complaints{}
+	failed := errorsByCode{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			switch role, asked := m.roles[topic.Partition{Topic: names[t.TopicID], Index: p.Partition}]; {
+			switch state, asked := queued.states[topic.Partition{Topic: names[t.TopicID], Index: p.Partition}]; {
 			case !asked:
-			case p.ErrorCode == 0 && role.Probe:
-				report.Recovered = append(report.Recovered, role.View)
+			case p.ErrorCode == 0 && state.Probe:
+				responses.Recovered = append(responses.Recovered, state.PartitionInfo)
 			case p.ErrorCode == 0, p.ErrorCode == kerr.StaleControllerEpoch.Code:
 				// The latter is how Kafka says that it already has this role.
 			default:
-				refused[p.ErrorCode] = append(refused[p.ErrorCode], role.View)
+				failed[p.ErrorCode] = append(failed[p.ErrorCode], state.PartitionInfo)
 			}
 		}
 	}
-	report.Failed = refused[kerr.KafkaStorageError.Code]
-	l.complain("a broker refused to lead or follow", refused)
+	responses.Offline = failed[kerr.KafkaStorageError.Code]
+	c.logErrors("a broker refused to lead or follow", failed)
 }
 
-func (l *link) stopReplica(stops []core.Stop) *kmsg.StopReplicaRequest {
+func (c *channel) stopReplicaRequest(stops []core.StopReplica) *kmsg.StopReplicaRequest {
 	req := kmsg.NewPtrStopReplicaRequest()
-	req.ControllerID, req.ControllerEpoch, req.BrokerEpoch = l.ControllerID, l.ControllerEpoch, l.brokerEpoch
+	req.ControllerID, req.ControllerEpoch, req.BrokerEpoch = c.ControllerID, c.ControllerEpoch, c.brokerEpoch
 	for i, stop := range stops {
 		if i == 0 || stop.Topic != stops[i-1].Topic {
 			t := kmsg.NewStopReplicaRequestTopic()
@@ -161,12 +161,12 @@ func (l *link) stopReplica(stops []core.Stop) *kmsg.StopReplicaRequest {
 	return req
 }
 
-func (l *link) stopReplicas(ctx context.Context, stops map[topic.Partition]core.Stop, report *core.Report) {
+func (c *channel) sendStopReplica(ctx context.Context, stops map[topic.Partition]core.StopReplica, responses *core.Responses) {
 	if len(stops) == 0 {
 		return
 	}
 	ordered := sortedValues(stops)
-	resp, answered := l.send(ctx, l.stopReplica(ordered)).(*kmsg.StopReplicaResponse)
+	resp, answered := c.send(ctx, c.stopReplicaRequest(ordered)).(*kmsg.StopReplicaResponse)
 	if !answered {
 		return
 	}
@@ -174,27 +174,27 @@ func (l *link) stopReplicas(ctx context.Context, stops map[topic.Partition]core.
 	for _, p := range resp.Partitions {
 		codes[topic.Partition{Topic: p.Topic, Index: p.Partition}] = p.ErrorCode
 	}
-	refused := complaints{}
+	failed := errorsByCode{}
 	for _, stop := range ordered {
 		switch code, listed := codes[stop.Partition]; {
 		case !stop.Delete:
 		case listed && code == 0:
-			report.Deleted = append(report.Deleted, stop.View)
+			responses.Deleted = append(responses.Deleted, stop.PartitionInfo)
 		case listed:
-			refused[code] = append(refused[code], stop.View)
+			failed[code] = append(failed[code], stop.PartitionInfo)
 			fallthrough
 		default:
-			report.Undeleted = append(report.Undeleted, stop.View)
+			responses.NotDeleted = append(responses.NotDeleted, stop.PartitionInfo)
 		}
 	}
-	l.complain("a broker failed to delete replicas", refused)
+	c.logErrors("a broker failed to delete replicas", failed)
 }
 
-// complaints groups partitions by error code, for one log line each.
-type complaints map[int16][]*core.View
+// errorsByCode groups partitions by error code, for one log line each.
+type errorsByCode map[int16][]*core.PartitionInfo
 
-func (l *link) complain(message string, refused complaints) {
-	for code, views := range refused {
-		l.log.Warn(message, "error", kerr.TypedErrorForCode(code).Message, "partitions", len(views), "first", views[0].Partition)
+func (c *channel) logErrors(message string, failed errorsByCode) {
+	for code, infos := range failed {
+		c.log.Warn(message, "error", kerr.TypedErrorForCode(code).Message, "partitions", len(infos), "first", infos[0].Partition)
 	}
 }

@@ -24,15 +24,15 @@ type Broker struct {
 
 type broker struct {
 	Broker
-	stopping bool
-	// away hides a bounced broker while its former life is wound up.
-	away bool
-	// failed has its replicas that are on a failed log directory.
-	failed map[topic.Partition]bool
+	shuttingDown bool
+	// asDead hides a bounced broker while its former life is wound up.
+	asDead bool
+	// offlineReplicas has its replicas that are on a failed log directory.
+	offlineReplicas map[topic.Partition]bool
 }
 
 func (s *State) registered(id int32) *broker {
-	if b := s.brokers[id]; b != nil && !b.away {
+	if b := s.brokers[id]; b != nil && !b.asDead {
 		return b
 	}
 	return nil
@@ -46,23 +46,23 @@ func (s *State) Broker(id int32) (Broker, bool) {
 	return Broker{}, false
 }
 
-func (s *State) roster() []Broker {
-	roster := make([]Broker, 0, len(s.brokers))
+func (s *State) live() []Broker {
+	live := make([]Broker, 0, len(s.brokers))
 	for _, id := range slices.Sorted(maps.Keys(s.brokers)) {
-		roster = append(roster, s.brokers[id].Broker)
+		live = append(live, s.brokers[id].Broker)
 	}
-	return roster
+	return live
 }
 
 // SetBrokers says which brokers are registered now.
 func (s *State) SetBrokers(live []Broker) {
-	if s.register(live) {
+	if s.updateBrokers(live) {
 		s.reconcileAll()
 	}
 }
 
-// register reports whether a broker came, went or bounced.
-func (s *State) register(live []Broker) (changed bool) {
+// updateBrokers reports whether a broker came, went or bounced.
+func (s *State) updateBrokers(live []Broker) (changed bool) {
 	gone := maps.Clone(s.brokers)
 	for _, now := range live {
 		known := gone[now.ID]
@@ -75,28 +75,28 @@ func (s *State) register(live []Broker) (changed bool) {
 			s.bounced[now.ID] = true
 		default:
 			if known.Rack != now.Rack || !slices.Equal(known.Endpoints, now.Endpoints) {
-				known.Broker, s.pending.rosterChanged = now, true
+				known.Broker, s.pending.brokersChanged = now, true
 			}
 			continue
 		}
-		s.brokers[now.ID] = &broker{Broker: now, failed: map[topic.Partition]bool{}}
+		s.brokers[now.ID] = &broker{Broker: now, offlineReplicas: map[topic.Partition]bool{}}
 		s.everSeen[now.ID], changed = true, true
-		s.greet(now.ID)
+		s.queueFullMetadata(now.ID)
 	}
 	for id := range gone {
 		s.Log.Info("broker left", "id", id)
 		delete(s.brokers, id)
-		s.pending.rosterChanged, changed = true, true
+		s.pending.brokersChanged, changed = true, true
 	}
 	return changed
 }
 
-// greet has a broker told about the whole cluster.
-func (s *State) greet(id int32) {
-	if s.pending.strangers == nil {
-		s.pending.strangers = map[int32]bool{}
+// queueFullMetadata has a broker told about the whole cluster.
+func (s *State) queueFullMetadata(id int32) {
+	if s.pending.needFullMetadata == nil {
+		s.pending.needFullMetadata = map[int32]bool{}
 	}
-	s.pending.strangers[id], s.pending.rosterChanged = true, true
+	s.pending.needFullMetadata[id], s.pending.brokersChanged = true, true
 }
 
 // reconcileAll treats a bounced broker as dead and then as new: it may have
@@ -106,9 +106,9 @@ func (s *State) reconcileAll() {
 	if len(s.bounced) > 0 {
 		passes = []bool{true, false}
 	}
-	for _, away := range passes {
+	for _, asDead := range passes {
 		for id, b := range s.brokers {
-			b.away = away && s.bounced[id]
+			b.asDead = asDead && s.bounced[id]
 		}
 		for p := range s.allPartitions {
 			s.reconcile(p)
@@ -116,18 +116,18 @@ func (s *State) reconcileAll() {
 	}
 }
 
-// ShutDown moves a broker's work to the others, and returns the replicated
+// ControlledShutdown moves a broker's work to the others, and returns the replicated
 // partitions that it still leads because no other replica is in sync.
-func (s *State) ShutDown(id int32, epoch int64) (remaining []topic.Partition, err error) {
+func (s *State) ControlledShutdown(id int32, epoch int64) (remaining []topic.Partition, err error) {
 	b := s.brokers[id]
 	switch {
 	case b == nil:
 		return nil, apierr.New(kerr.BrokerNotAvailable, "broker %d is not registered", id)
 	case epoch != UnknownEpoch && epoch < b.Epoch:
 		return nil, apierr.New(kerr.StaleBrokerEpoch, "broker %d now has epoch %d, not %d", id, b.Epoch, epoch)
-	case !b.stopping:
+	case !b.shuttingDown:
 		s.Log.Info("broker is shutting down", "id", id)
-		b.stopping = true
+		b.shuttingDown = true
 	}
 	for p := range s.allPartitions {
 		s.reconcile(p)
@@ -148,60 +148,60 @@ func (s *State) LogDirsChanged(id int32) {
 	}
 	for p := range s.allPartitions {
 		switch r := p.replica(id); {
-		case r == nil || p.damage != nil:
-		case r.refused:
-			r.refused = false
+		case r == nil || p.znodeErr != nil:
+		case r.deletionFailed:
+			r.deletionFailed = false
 			s.reconcile(p)
 		case r.state == OnlineReplica:
-			s.moveReplica(p, r, OnlineReplica)
-		case b.failed[p.name()] && !b.stopping:
-			s.owe(p, r, takeRole|asProbe)
+			s.transitionReplica(p, r, OnlineReplica)
+		case b.offlineReplicas[p.name()] && !b.shuttingDown:
+			s.queueRequest(p, r, sendLeaderAndISR|withProbe)
 		}
 	}
 }
 
-// Report is what a broker's answers said about its replicas.
-type Report struct {
+// Responses is what a broker's answers said about its replicas.
+type Responses struct {
 	Broker int32
 	Epoch  int64
-	// Failed replicas have no working log directory; Recovered ones have again.
-	Failed, Recovered []*View
+	// Offline replicas have no working log directory; Recovered ones have again.
+	Offline, Recovered []*PartitionInfo
 	// Deleted and Undeleted answer a Stop with Delete.
-	Deleted, Undeleted []*View
+	Deleted, NotDeleted []*PartitionInfo
 }
 
 // Empty reports whether there is no news in it.
-func (r Report) Empty() bool {
-	return len(r.Failed)+len(r.Recovered)+len(r.Deleted)+len(r.Undeleted) == 0
+func (r Responses) Empty() bool {
+	return len(r.Offline)+len(r.Recovered)+len(r.Deleted)+len(r.NotDeleted) == 0
 }
 
-// Hear acts on a report, unless it comes from a broker's former life.
-func (s *State) Hear(report Report) {
-	b := s.brokers[report.Broker]
-	if b == nil || b.Epoch != report.Epoch {
+// HandleResponses acts on a report, unless it comes from a broker's former life.
+func (s *State) HandleResponses(responses Responses) {
+	b := s.brokers[responses.Broker]
+	if b == nil || b.Epoch != responses.Epoch {
 		return
 	}
-	each := func(views []*View, apply func(*partition, *replica)) {
-		for _, view := range views {
-			if p := s.lookup(view.Partition); p != nil && p.topic.id == view.TopicID && p.replica(b.ID) != nil {
+	each := func(infos []*PartitionInfo, apply func(*partition, *replica)) {
+		for _, info := range infos {
+			if p := s.lookup(info.Partition); p != nil && p.topic.id == info.TopicID && p.replica(b.ID) != nil {
 				apply(p, p.replica(b.ID))
 				s.reconcile(p)
 			}
 		}
 	}
-	each(report.Failed, func(p *partition, _ *replica) { b.failed[p.name()] = true })
-	each(report.Recovered, func(p *partition, _ *replica) { delete(b.failed, p.name()) })
-	each(report.Deleted, func(p *partition, r *replica) {
+	each(responses.Offline, func(p *partition, _ *replica) { b.offlineReplicas[p.name()] = true })
+	each(responses.Recovered, func(p *partition, _ *replica) { delete(b.offlineReplicas, p.name()) })
+	each(responses.Deleted, func(p *partition, r *replica) {
 		if r.state == ReplicaDeletionStarted {
-			delete(b.failed, p.name())
-			s.moveReplica(p, r, ReplicaDeletionSuccessful)
-			s.moveReplica(p, r, NonExistentReplica)
+			delete(b.offlineReplicas, p.name())
+			s.transitionReplica(p, r, ReplicaDeletionSuccessful)
+			s.transitionReplica(p, r, NonExistentReplica)
 		}
 	})
-	each(report.Undeleted, func(p *partition, r *replica) {
+	each(responses.NotDeleted, func(p *partition, r *replica) {
 		if r.state == ReplicaDeletionStarted {
-			r.refused = true
-			s.moveReplica(p, r, ReplicaDeletionIneligible)
+			r.deletionFailed = true
+			s.transitionReplica(p, r, ReplicaDeletionIneligible)
 		}
 	})
 }

@@ -15,54 +15,54 @@ type Effects struct {
 	// any order. A controller may die between any two writes.
 	Stages [][]Write
 	// Brokers lists the live brokers by id. It is nil if they are as before.
-	Brokers []Broker
-	Orders  map[int32]*Orders
-	Notices Notices
+	Brokers  []Broker
+	Requests map[int32]*Requests
+	Warnings Warnings
 }
 
 // Write is a few operations that must be applied together.
 type Write []znode.Op
 
-// Orders is what one broker is to be told.
-type Orders struct {
-	Metadata []*View
-	Roles    []Role
-	// Stops are carried out after Roles.
-	Stops []Stop
+// Requests is what one broker is to be told.
+type Requests struct {
+	UpdateMetadata []*PartitionInfo
+	LeaderAndISR   []LeaderAndISR
+	// StopReplica are carried out after Roles.
+	StopReplica []StopReplica
 }
 
-// View is a partition as brokers are to see it.
-type View struct {
+// PartitionInfo is a partition as brokers are to see it.
+type PartitionInfo struct {
 	topic.Partition
 	TopicID topic.ID
 	znode.Assignment
 	znode.PartitionState
 	PartitionEpoch int32
-	// Offline lists the replicas that cannot serve.
-	Offline []int32
+	// OfflineReplicas lists the replicas that cannot serve.
+	OfflineReplicas []int32
 	// Created marks a partition's first View, and Deleted its last.
 	Created, Deleted bool
 }
 
-// Role tells a replica to lead or to follow.
-type Role struct {
-	*View
+// LeaderAndISR tells a replica to lead or to follow.
+type LeaderAndISR struct {
+	*PartitionInfo
 	// IsNew says that the replica cannot be on a failed log directory.
 	IsNew bool
 	// Probe marks a replica that was on a failed log directory.
 	Probe bool
 }
 
-// Stop tells a replica to stop.
-type Stop struct {
-	*View
+// StopReplica tells a replica to stop.
+type StopReplica struct {
+	*PartitionInfo
 	Delete bool
 }
 
-// Notices lists the partitions that an operator should hear about.
-type Notices struct {
-	// Leaderless partitions have no live in-sync replica.
-	Leaderless []topic.Partition
+// Warnings lists the partitions that an operator should hear about.
+type Warnings struct {
+	// Offline partitions have no live in-sync replica.
+	Offline []topic.Partition
 	// Unclean partitions are now led by a replica that was out of sync.
 	Unclean []topic.Partition
 	// LastReplica partitions are led again by their last in-sync replica, which
@@ -71,62 +71,62 @@ type Notices struct {
 }
 
 // Empty reports whether there is nothing to do.
-func (e Effects) Empty() bool { return len(e.Stages) == 0 && e.Brokers == nil && len(e.Orders) == 0 }
+func (e Effects) Empty() bool { return len(e.Stages) == 0 && e.Brokers == nil && len(e.Requests) == 0 }
 
-// orders is the set of things that a replica's broker must be told.
-type orders uint8
+// requestFlags is the set of things that a replica's broker must be told.
+type requestFlags uint8
 
 const (
-	takeRole orders = 1 << iota
-	asNew
-	asProbe
-	stop
-	andDelete
+	sendLeaderAndISR requestFlags = 1 << iota
+	withIsNew
+	withProbe
+	sendStopReplica
+	withDelete
 )
 
 // pending collects what events did, so that however often they change a
 // partition, it is written once and each broker hears of it once.
 type pending struct {
-	touched []*partition
+	partitions []*partition
 	// topics holds, for each topic to write, the operations that go with it.
 	topics map[*topicState]Write
-	// marks queue topics for deletion, and are written beside the topics.
-	marks []Write
-	// pruning and last run after the partitions' states have been written.
-	pruning, last []Write
-	rosterChanged bool
-	// strangers are brokers that need the metadata of every partition.
-	strangers map[int32]bool
-	notices   Notices
+	// deletionMarks queue topics for deletion, and are written beside the topics.
+	deletionMarks []Write
+	// partitionDeletes and last run after the partitions' states have been written.
+	partitionDeletes, final []Write
+	brokersChanged          bool
+	// needFullMetadata are brokers that need the metadata of every partition.
+	needFullMetadata map[int32]bool
+	warnings         Warnings
 }
 
-// announce has every broker told of p.
-func (s *State) announce(p *partition) {
-	if !p.touched {
-		p.touched = true
-		s.pending.touched = append(s.pending.touched, p)
+// queueUpdateMetadata has every broker told of p.
+func (s *State) queueUpdateMetadata(p *partition) {
+	if !p.updateQueued {
+		p.updateQueued = true
+		s.pending.partitions = append(s.pending.partitions, p)
 	}
 }
 
-func (s *State) owe(p *partition, r *replica, what orders) {
-	s.announce(p)
+func (s *State) queueRequest(p *partition, r *replica, what requestFlags) {
+	s.queueUpdateMetadata(p)
 	if s.registered(r.broker) != nil {
-		r.owed |= what
+		r.unsent |= what
 	}
 }
 
-// rewrite has p's leadership stored and announced.
-func (s *State) rewrite(p *partition) {
-	s.announce(p)
+// queueStateWrite has p's leadership stored and announced.
+func (s *State) queueStateWrite(p *partition) {
+	s.queueUpdateMetadata(p)
 	p.leadership.ControllerEpoch = s.Epoch
-	if !p.rewritten {
-		p.rewritten, p.created = true, !p.established()
+	if !p.writeQueued {
+		p.writeQueued, p.created = true, !p.initialized()
 		p.version++
 	}
 }
 
-// rewriteTopic has t's znode stored, together with ops.
-func (s *State) rewriteTopic(t *topicState, ops ...znode.Op) {
+// queueTopicWrite has t's znode stored, together with ops.
+func (s *State) queueTopicWrite(t *topicState, ops ...znode.Op) {
 	if s.pending.topics == nil {
 		s.pending.topics = map[*topicState]Write{}
 	}
@@ -136,20 +136,20 @@ func (s *State) rewriteTopic(t *topicState, ops ...znode.Op) {
 // Effects returns and forgets what is pending. The State already counts on the
 // writes: if one fails, Load must come next, and otherwise Persisted.
 func (s *State) Effects() Effects {
-	slices.SortFunc(s.pending.touched, (*partition).compare)
-	e := Effects{Notices: s.pending.notices, Orders: map[int32]*Orders{}}
+	slices.SortFunc(s.pending.partitions, (*partition).compare)
+	e := Effects{Warnings: s.pending.warnings, Requests: map[int32]*Requests{}}
 	// A partition's parent must exist, and its assignment be safe, before its
 	// state is written. A request is struck off only when its work is stored.
-	for _, stage := range [][]Write{s.topicWrites(), s.stateWrites(), s.pending.pruning, append(s.pending.last, s.moveRequests.writes()...)} {
+	for _, stage := range [][]Write{s.topicWrites(), s.stateWrites(), s.pending.partitionDeletes, append(s.pending.final, s.reassignZnode.writes()...)} {
 		if len(stage) > 0 {
 			e.Stages = append(e.Stages, stage)
 		}
 	}
-	if s.pending.rosterChanged {
-		e.Brokers = s.roster()
+	if s.pending.brokersChanged {
+		e.Brokers = s.live()
 	}
-	if len(s.pending.touched) > 0 || s.pending.rosterChanged {
-		s.giveOrders(e.Orders)
+	if len(s.pending.partitions) > 0 || s.pending.brokersChanged {
+		s.buildRequests(e.Requests)
 	}
 	s.pending = pending{}
 	return e
@@ -159,10 +159,10 @@ func (s *State) Effects() Effects {
 func (s *State) Persisted() { clear(s.bounced) }
 
 func (s *State) topicWrites() []Write {
-	writes := s.pending.marks
+	writes := s.pending.deletionMarks
 	for _, t := range slices.SortedFunc(maps.Keys(s.pending.topics), (*topicState).compare) {
 		write, path, data := s.pending.topics[t], znode.TopicPath(t.name), t.stored().Encode()
-		if t.version == unwritten {
+		if t.version == noZnode {
 			write = append(write, znode.Create(path, data), znode.Create(znode.PartitionsPath(t.name), nil))
 		} else {
 			write = append(write, znode.Set(path, data, t.version))
@@ -174,8 +174,8 @@ func (s *State) topicWrites() []Write {
 }
 
 func (s *State) stateWrites() (writes []Write) {
-	for _, p := range s.pending.touched {
-		if !p.rewritten {
+	for _, p := range s.pending.partitions {
+		if !p.writeQueued {
 			continue
 		}
 		path, data := znode.PartitionStatePath(p.name()), p.leadership.Encode()
@@ -188,64 +188,64 @@ func (s *State) stateWrites() (writes []Write) {
 	return writes
 }
 
-func (s *State) giveOrders(to map[int32]*Orders) {
+func (s *State) buildRequests(to map[int32]*Requests) {
 	for id := range s.brokers {
-		to[id] = &Orders{}
+		to[id] = &Requests{}
 	}
-	var changed, everything []*View
-	for _, p := range s.pending.touched {
-		view := s.view(p)
+	var changed, everything []*PartitionInfo
+	for _, p := range s.pending.partitions {
+		info := s.info(p)
 		if p.visible() {
-			changed = append(changed, view)
+			changed = append(changed, info)
 		}
 		for _, r := range p.replicas {
-			if o := to[r.broker]; o != nil {
-				o.add(p, r, view)
+			if requests := to[r.broker]; requests != nil {
+				requests.add(p, r, info)
 			}
-			r.owed = 0
+			r.unsent = 0
 		}
-		p.touched, p.rewritten, p.created = false, false, false
+		p.updateQueued, p.writeQueued, p.created = false, false, false
 	}
-	if len(s.pending.strangers) > 0 {
+	if len(s.pending.needFullMetadata) > 0 {
 		for p := range s.allPartitions {
 			if p.visible() {
-				everything = append(everything, s.view(p))
+				everything = append(everything, s.info(p))
 			}
 		}
 	}
-	for id, o := range to {
-		if o.Metadata = changed; s.pending.strangers[id] {
-			o.Metadata = everything
+	for id, requests := range to {
+		if requests.UpdateMetadata = changed; s.pending.needFullMetadata[id] {
+			requests.UpdateMetadata = everything
 		}
 	}
 }
 
-func (o *Orders) add(p *partition, r *replica, view *View) {
-	if r.owed&takeRole != 0 && p.established() && p.assigned(r.broker) && !view.Deleted {
-		o.Roles = append(o.Roles, Role{View: view, IsNew: p.created || r.owed&asNew != 0, Probe: r.owed&asProbe != 0})
+func (requests *Requests) add(p *partition, r *replica, info *PartitionInfo) {
+	if r.unsent&sendLeaderAndISR != 0 && p.initialized() && p.assigned(r.broker) && !info.Deleted {
+		requests.LeaderAndISR = append(requests.LeaderAndISR, LeaderAndISR{PartitionInfo: info, IsNew: p.created || r.unsent&withIsNew != 0, Probe: r.unsent&withProbe != 0})
 	}
-	if r.owed&stop != 0 {
-		o.Stops = append(o.Stops, Stop{View: view, Delete: r.owed&andDelete != 0})
+	if r.unsent&sendStopReplica != 0 {
+		requests.StopReplica = append(requests.StopReplica, StopReplica{PartitionInfo: info, Delete: r.unsent&withDelete != 0})
 	}
 }
 
 // visible reports whether the partition belongs in metadata.
-func (p *partition) visible() bool { return p.established() || p.topic.deleting }
+func (p *partition) visible() bool { return p.initialized() || p.topic.deleting }
 
-func (s *State) view(p *partition) *View {
-	return &View{
-		Partition:      p.name(),
-		TopicID:        p.topic.id,
-		Assignment:     p.assignment,
-		PartitionState: p.leadership,
-		PartitionEpoch: p.version,
-		Offline:        s.unservedReplicas(p),
-		Created:        p.created,
-		Deleted:        p.topic.deleting,
+func (s *State) info(p *partition) *PartitionInfo {
+	return &PartitionInfo{
+		Partition:       p.name(),
+		TopicID:         p.topic.id,
+		Assignment:      p.assignment,
+		PartitionState:  p.leadership,
+		PartitionEpoch:  p.version,
+		OfflineReplicas: s.offlineReplicas(p),
+		Created:         p.created,
+		Deleted:         p.topic.deleting,
 	}
 }
 
-func (s *State) unservedReplicas(p *partition) (ids []int32) {
+func (s *State) offlineReplicas(p *partition) (ids []int32) {
 	for _, id := range p.assignment.Replicas {
 		if !s.serving(p, id) {
 			ids = append(ids, id)

@@ -24,9 +24,9 @@ type Proposal struct {
 }
 
 // AlterISR decides on a proposal, and returns the partition as it then is.
-func (s *State) AlterISR(proposal Proposal) (*View, error) {
+func (s *State) AlterISR(proposal Proposal) (*PartitionInfo, error) {
 	p := s.lookup(proposal.Partition)
-	if p == nil || !p.established() || p.topic.deleting {
+	if p == nil || !p.initialized() || p.topic.deleting {
 		return nil, errNoPartition(proposal.Partition)
 	}
 	if err := p.checkEpochs(proposal); err != nil {
@@ -38,18 +38,18 @@ func (s *State) AlterISR(proposal Proposal) (*View, error) {
 			return nil, err
 		}
 		p.leadership.ISR, p.leadership.Recovering = proposal.ISR, proposal.Recovering
-		s.rewrite(p)
-		if s.tracing() {
+		s.queueStateWrite(p)
+		if s.debugEnabled() {
 			s.Log.Debug("ISR changed", "partition", p.name(), "isr", proposal.ISR, "partition_epoch", p.version)
 		}
-		return s.view(p), nil
+		return s.info(p), nil
 	}
 	if next := s.successor(p); proposal.HandOver && next != znode.NoLeader {
-		s.lead(p, next, without(p.leadership.ISR, []int32{proposal.Leader}))
+		s.startLeaderEpoch(p, next, without(p.leadership.ISR, []int32{proposal.Leader}))
 		s.reconcile(p)
 		return nil, apierr.New(kerr.NewLeaderElected, "broker %d now leads %s", next, p.name())
 	}
-	return s.view(p), nil
+	return s.info(p), nil
 }
 
 func (p *partition) checkEpochs(proposal Proposal) error {
@@ -89,10 +89,10 @@ func (s *State) checkChange(p *partition, proposal Proposal) error {
 	return nil
 }
 
-// SetLeadership takes in a state znode that a leader wrote itself.
-func (s *State) SetLeadership(tp topic.Partition, node znode.Node) {
+// SetPartitionState takes in a state znode that a leader wrote itself.
+func (s *State) SetPartitionState(tp topic.Partition, node znode.Node) {
 	p := s.lookup(tp)
-	if p == nil || !p.established() || p.topic.deleting || !node.Exists || node.Stat.Version <= p.version {
+	if p == nil || !p.initialized() || p.topic.deleting || !node.Exists || node.Stat.Version <= p.version {
 		return
 	}
 	leadership, err := znode.DecodePartitionState(node.Data)
@@ -101,13 +101,13 @@ func (s *State) SetLeadership(tp topic.Partition, node znode.Node) {
 		return
 	}
 	p.leadership, p.version = leadership, node.Stat.Version
-	s.announce(p)
+	s.queueUpdateMetadata(p)
 	s.reconcile(p)
 }
 
-// Dismiss removes notifications, once what they led to has been written.
-func (s *State) Dismiss(notifications []znode.Node) {
+// DeleteNotifications removes notifications, once what they led to has been written.
+func (s *State) DeleteNotifications(notifications []znode.Node) {
 	for _, node := range notifications {
-		s.pending.last = append(s.pending.last, Write{znode.Delete(node.Path, znode.AnyVersion)})
+		s.pending.final = append(s.pending.final, Write{znode.Delete(node.Path, znode.AnyVersion)})
 	}
 }

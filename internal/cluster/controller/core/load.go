@@ -13,9 +13,9 @@ import (
 type Snapshot struct {
 	Brokers []Broker
 	Topics  []StoredTopic
-	// Marked names the children of the deletion queue.
-	Marked       []string
-	MoveRequests znode.Node
+	// DeletionQueue names the children of the deletion queue.
+	DeletionQueue []string
+	ReassignZnode znode.Node
 }
 
 // StoredTopic is what the znodes say of one topic.
@@ -33,30 +33,30 @@ type StoredTopic struct {
 // Load replaces the topics with what the znodes say, and has every broker told
 // everything. It keeps what only this controller knows about brokers.
 func (s *State) Load(snapshot Snapshot) {
-	s.catalog, s.pending = newCatalog(), pending{}
-	s.register(snapshot.Brokers)
+	s.topicIndex, s.pending = newTopicIndex(), pending{}
+	s.updateBrokers(snapshot.Brokers)
 	for id := range s.brokers {
-		s.greet(id)
+		s.queueFullMetadata(id)
 	}
 	for _, stored := range snapshot.Topics {
-		s.adoptTopic(stored, false)
+		s.loadTopic(stored, false)
 	}
 	// Deletions start first, so that nothing half deleted is brought back.
-	s.SetMarked(snapshot.Marked)
+	s.SetDeletionQueue(snapshot.DeletionQueue)
 	s.reconcileAll()
-	s.SetMoveRequests(snapshot.MoveRequests)
+	s.SetReassignZnode(snapshot.ReassignZnode)
 	s.Advance()
 }
 
-// Knows reports whether the partition's state znode need not be read.
-func (s *State) Knows(tp topic.Partition, id topic.ID) bool {
+// Loaded reports whether the partition's state znode need not be read.
+func (s *State) Loaded(tp topic.Partition, id topic.ID) bool {
 	p := s.lookup(tp)
-	return p != nil && p.damage == nil && (id.IsZero() || id == p.topic.id)
+	return p != nil && p.znodeErr == nil && (id.IsZero() || id == p.topic.id)
 }
 
-// DamagedTopics names the topics with a state znode that cannot be used.
-func (s *State) DamagedTopics() (names []string) {
-	for p := range s.damaged {
+// CorruptTopics names the topics with a state znode that cannot be used.
+func (s *State) CorruptTopics() (names []string) {
+	for p := range s.corrupt {
 		names = append(names, p.topic.name)
 	}
 	return names
@@ -65,36 +65,36 @@ func (s *State) DamagedTopics() (names []string) {
 // SetTopic says what a topic's znodes hold now. A tool may have created the
 // topic there, added partitions, broken it, mended it or removed it.
 func (s *State) SetTopic(stored StoredTopic) {
-	for _, p := range s.adoptTopic(stored, true) {
+	for _, p := range s.loadTopic(stored, true) {
 		s.reconcile(p)
 	}
 }
 
-// adoptTopic returns the partitions that it took from the znodes. A fresh
+// loadTopic returns the partitions that it took from the znodes. A fresh
 // partition without a state is new, and not left over from another controller.
-func (s *State) adoptTopic(stored StoredTopic, fresh bool) (adopted []*partition) {
+func (s *State) loadTopic(stored StoredTopic, fresh bool) (loaded []*partition) {
 	t := s.topics[stored.Name]
 	if t != nil && (!stored.Exists || !t.id.IsZero() && !stored.ID.IsZero() && stored.ID != t.id) {
 		s.Log.Warn("a topic's znode was removed by hand; brokers keep its data", "path", znode.TopicPath(t.name))
-		s.forget(t)
+		s.removeTopic(t)
 		t = nil
 	}
 	if !stored.Exists {
 		return nil
 	}
 	if t == nil {
-		t = &topicState{name: stored.Name, version: unwritten}
+		t = &topicState{name: stored.Name, version: noZnode}
 		s.topics[t.name] = t
 	}
 	edited := t.version != stored.Version
 	t.version = stored.Version
-	if t.damage = s.findDamage(t, stored); t.damage != nil {
+	if t.znodeErr = s.checkTopicZnode(t, stored); t.znodeErr != nil {
 		if edited {
-			s.Log.Error("cannot use a topic's znode", "path", znode.TopicPath(t.name), "error", t.damage)
+			s.Log.Error("cannot use a topic's znode", "path", znode.TopicPath(t.name), "error", t.znodeErr)
 		}
 		return nil
 	}
-	s.adoptID(t, stored.ID)
+	s.loadTopicID(t, stored.ID)
 	if t.deleting {
 		return nil
 	}
@@ -109,14 +109,14 @@ func (s *State) adoptTopic(stored StoredTopic, fresh bool) (adopted []*partition
 		if i == len(t.partitions) {
 			t.addPartition(assignment)
 		}
-		if p := t.partitions[i]; s.adoptPartition(p, node, fresh) {
-			adopted = append(adopted, p)
+		if p := t.partitions[i]; s.loadPartition(p, node, fresh) {
+			loaded = append(loaded, p)
 		}
 	}
-	return adopted
+	return loaded
 }
 
-func (s *State) findDamage(t *topicState, stored StoredTopic) error {
+func (s *State) checkTopicZnode(t *topicState, stored StoredTopic) error {
 	if other := s.topicsByID[stored.ID]; other != nil && other != t {
 		return fmt.Errorf("its id %s belongs to topic %q", stored.ID, other.name)
 	}
@@ -126,8 +126,8 @@ func (s *State) findDamage(t *topicState, stored StoredTopic) error {
 	return topic.ValidateName(t.name)
 }
 
-// adoptID also writes the id to a znode from a tool that knows none.
-func (s *State) adoptID(t *topicState, stored topic.ID) {
+// loadTopicID also writes the id to a znode from a tool that knows none.
+func (s *State) loadTopicID(t *topicState, stored topic.ID) {
 	if t.id.IsZero() {
 		if t.id = stored; stored.IsZero() {
 			t.id = s.NewTopicID()
@@ -135,14 +135,14 @@ func (s *State) adoptID(t *topicState, stored topic.ID) {
 		s.topicsByID[t.id] = t
 	}
 	if stored.IsZero() && !t.deleting {
-		s.rewriteTopic(t)
+		s.queueTopicWrite(t)
 	}
 }
 
-// adoptPartition starts both state machines from what was found, and reports
+// loadPartition starts both state machines from what was found, and reports
 // whether the state znode could be used.
-func (s *State) adoptPartition(p *partition, node znode.Node, fresh bool) bool {
-	if !node.Exists && fresh && p.damage == nil && !p.stored.IsBeingReassigned() {
+func (s *State) loadPartition(p *partition, node znode.Node, fresh bool) bool {
+	if !node.Exists && fresh && p.znodeErr == nil && !p.stored.IsBeingReassigned() {
 		return true
 	}
 	p.state = NewPartition
@@ -154,10 +154,10 @@ func (s *State) adoptPartition(p *partition, node znode.Node, fresh bool) bool {
 	if node.Exists {
 		leadership, err := znode.DecodePartitionState(node.Data)
 		if err != nil {
-			if p.damage == nil {
+			if p.znodeErr == nil {
 				s.Log.Error("cannot use a partition's znode", "path", node.Path, "error", err)
 			}
-			p.damage, s.damaged[p] = err, true
+			p.znodeErr, s.corrupt[p] = err, true
 			return false
 		}
 		p.leadership, p.version = leadership, node.Stat.Version
@@ -165,17 +165,17 @@ func (s *State) adoptPartition(p *partition, node znode.Node, fresh bool) bool {
 			p.state, s.offline[p] = OfflinePartition, true
 		}
 	}
-	p.damage = nil
-	delete(s.damaged, p)
-	s.announce(p)
+	p.znodeErr = nil
+	delete(s.corrupt, p)
+	s.queueUpdateMetadata(p)
 	for _, r := range p.replicas {
 		if r.state == OnlineReplica {
-			s.moveReplica(p, r, OnlineReplica)
+			s.transitionReplica(p, r, OnlineReplica)
 		}
 	}
 	s.fenceRestarts(p, node.Stat.ModifiedZxid)
 	if p.stored.IsBeingReassigned() {
-		s.resumeMove(p)
+		s.resumeReassignment(p)
 	}
 	return true
 }
@@ -189,29 +189,29 @@ func (s *State) fenceRestarts(p *partition, writtenAt int64) {
 	if leader == znode.NoLeader || len(p.assignment.Replicas) == 1 || !slices.ContainsFunc(isr, restarted) {
 		return
 	}
-	if trusted := keep(isr, func(id int32) bool { return s.eligible(p, id) && !restarted(id) }); len(trusted) > 0 {
+	if trusted := filter(isr, func(id int32) bool { return s.eligible(p, id) && !restarted(id) }); len(trusted) > 0 {
 		if isr = trusted; !slices.Contains(isr, leader) {
 			leader = first(p.assignment.Replicas, func(id int32) bool { return slices.Contains(isr, id) })
 		}
 	} else {
-		s.pending.notices.LastReplica = append(s.pending.notices.LastReplica, p.name())
+		s.pending.warnings.LastReplica = append(s.pending.warnings.LastReplica, p.name())
 	}
-	s.lead(p, leader, isr)
+	s.startLeaderEpoch(p, leader, isr)
 }
 
-func (s *State) forget(t *topicState) {
+func (s *State) removeTopic(t *topicState) {
 	for _, p := range t.partitions {
 		delete(s.offline, p)
-		delete(s.moving, p)
-		delete(s.damaged, p)
-		s.moveRequests.strike(p.name())
+		delete(s.reassigning, p)
+		delete(s.corrupt, p)
+		s.reassignZnode.remove(p.name())
 		for _, b := range s.brokers {
-			delete(b.failed, p.name())
+			delete(b.offlineReplicas, p.name())
 		}
 	}
 	delete(s.topics, t.name)
 	delete(s.topicsByID, t.id)
-	delete(s.marked, t)
+	delete(s.deletionQueue, t)
 }
 
 func (t *topicState) stored() znode.Topic {
@@ -224,12 +224,12 @@ func (t *topicState) stored() znode.Topic {
 
 func (t *topicState) compare(other *topicState) int { return strings.Compare(t.name, other.name) }
 
-// unusable is the error for a request that needs the topic's znode.
-func (t *topicState) unusable() error {
-	return fmt.Errorf("znode %s must be mended first: %w", znode.TopicPath(t.name), t.damage)
+// errCorrupt is the error for a request that needs the topic's znode.
+func (t *topicState) errCorrupt() error {
+	return fmt.Errorf("znode %s must be mended first: %w", znode.TopicPath(t.name), t.znodeErr)
 }
 
-// unusable is the error for a request that needs the partition's state znode.
-func (p *partition) unusable() error {
-	return fmt.Errorf("znode %s must be mended first: %w", znode.PartitionStatePath(p.name()), p.damage)
+// errCorrupt is the error for a request that needs the partition's state znode.
+func (p *partition) errCorrupt() error {
+	return fmt.Errorf("znode %s must be mended first: %w", znode.PartitionStatePath(p.name()), p.znodeErr)
 }

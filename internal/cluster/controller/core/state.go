@@ -42,36 +42,36 @@ type State struct {
 	bounced map[int32]bool
 	ticks   int
 
-	catalog
+	topicIndex
 	pending pending
 }
 
-// catalog is what Load replaces.
-type catalog struct {
+// topicIndex is what Load replaces.
+type topicIndex struct {
 	topics     map[string]*topicState
 	topicsByID map[topic.ID]*topicState
 
 	// These spare most events a walk over the whole cluster.
-	offline map[*partition]bool
-	moving  map[*partition]bool
-	damaged map[*partition]bool
-	marked  map[*topicState]bool
+	offline       map[*partition]bool
+	reassigning   map[*partition]bool
+	corrupt       map[*partition]bool
+	deletionQueue map[*topicState]bool
 
-	moveRequests moveRequests
+	reassignZnode reassignZnode
 }
 
-// unwritten is the version of a znode that does not exist yet.
-const unwritten int32 = -1
+// noZnode is the version of a znode that does not exist yet.
+const noZnode int32 = -1
 
 type topicState struct {
 	name       string
 	id         topic.ID
 	version    int32
 	partitions []*partition
-	// damage says why the topic's znode cannot be used.
-	damage error
-	// A marked topic starts deleting when none of its partitions is moving.
-	marked, deleting bool
+	// znodeErr says why the topic's znode cannot be used.
+	znodeErr error
+	// A queuedForDeletion topic starts deleting when none of its partitions is moving.
+	queuedForDeletion, deleting bool
 }
 
 type partition struct {
@@ -80,49 +80,49 @@ type partition struct {
 	// assignment is in force. stored is what the topic's znode says, which
 	// also names replicas that have left until their brokers have dropped them.
 	assignment, stored znode.Assignment
-	// waitUntil is the tick at which stored stops waiting for those brokers.
-	waitUntil int
+	// deletionDeadline is the tick at which stored stops waiting for those brokers.
+	deletionDeadline int
 
 	leadership znode.PartitionState
 	// version is that of the state znode, and the partition epoch.
 	version int32
-	// damage says why the state znode cannot be used.
-	damage error
+	// znodeErr says why the state znode cannot be used.
+	znodeErr error
 
 	state    PartitionState
 	replicas []*replica
 
 	// What the next Effects owes this partition.
-	touched, rewritten, created bool
+	updateQueued, writeQueued, created bool
 }
 
 type replica struct {
 	broker int32
 	state  ReplicaState
-	// refused is set when its broker failed to delete it.
-	refused bool
-	owed    orders
+	// deletionFailed is set when its broker failed to delete it.
+	deletionFailed bool
+	unsent         requestFlags
 }
 
 // New returns the State of an empty cluster.
 func New(options Options) *State {
 	return &State{
-		Options:  options,
-		brokers:  map[int32]*broker{},
-		everSeen: map[int32]bool{},
-		bounced:  map[int32]bool{},
-		catalog:  newCatalog(),
+		Options:    options,
+		brokers:    map[int32]*broker{},
+		everSeen:   map[int32]bool{},
+		bounced:    map[int32]bool{},
+		topicIndex: newTopicIndex(),
 	}
 }
 
-func newCatalog() catalog {
-	return catalog{
-		topics:     map[string]*topicState{},
-		topicsByID: map[topic.ID]*topicState{},
-		offline:    map[*partition]bool{},
-		moving:     map[*partition]bool{},
-		damaged:    map[*partition]bool{},
-		marked:     map[*topicState]bool{},
+func newTopicIndex() topicIndex {
+	return topicIndex{
+		topics:        map[string]*topicState{},
+		topicsByID:    map[topic.ID]*topicState{},
+		offline:       map[*partition]bool{},
+		reassigning:   map[*partition]bool{},
+		corrupt:       map[*partition]bool{},
+		deletionQueue: map[*topicState]bool{},
 	}
 }
 
@@ -130,27 +130,27 @@ func newCatalog() catalog {
 // one. Call it after each event's Effects have been carried out, until it has
 // no more.
 func (s *State) Advance() {
-	for p := range s.moving {
-		s.advanceMove(p)
+	for p := range s.reassigning {
+		s.advanceReassignment(p)
 	}
-	for t := range s.marked {
+	for t := range s.deletionQueue {
 		s.advanceDeletion(t)
 	}
 }
 
-// ticksPerRetry spaces the attempts at a deletion that a broker refused.
-const ticksPerRetry = 12
+// deletionRetryTicks spaces the attempts at a deletion that a broker refused.
+const deletionRetryTicks = 12
 
 // Tick tells the State that a few seconds have passed.
 func (s *State) Tick() {
 	s.ticks++
-	if s.ticks%ticksPerRetry != 0 {
+	if s.ticks%deletionRetryTicks != 0 {
 		return
 	}
-	for t := range s.marked {
+	for t := range s.deletionQueue {
 		for _, p := range t.partitions {
 			for _, r := range p.replicas {
-				r.refused = false
+				r.deletionFailed = false
 			}
 			s.reconcile(p)
 		}
@@ -193,7 +193,7 @@ func (t *topicState) addPartition(a znode.Assignment) *partition {
 		assignment: a,
 		stored:     a,
 		leadership: znode.PartitionState{Leader: znode.NoLeader},
-		version:    unwritten,
+		version:    noZnode,
 	}
 	for _, id := range a.Replicas {
 		p.replicas = append(p.replicas, &replica{broker: id})
@@ -208,8 +208,8 @@ func (p *partition) name() topic.Partition {
 
 func (p *partition) compare(other *partition) int { return p.name().Compare(other.name()) }
 
-// established reports whether the partition has ever had a leader.
-func (p *partition) established() bool { return p.version != unwritten }
+// initialized reports whether the partition has ever had a leader.
+func (p *partition) initialized() bool { return p.version != noZnode }
 
 func (p *partition) assigned(id int32) bool { return slices.Contains(p.assignment.Replicas, id) }
 
@@ -224,8 +224,8 @@ func (p *partition) replica(id int32) *replica {
 	return nil
 }
 
-// keep returns the ids that pass test, and ids itself if all do.
-func keep(ids []int32, test func(int32) bool) []int32 {
+// filter returns the ids that pass test, and ids itself if all do.
+func filter(ids []int32, test func(int32) bool) []int32 {
 	fails := func(id int32) bool { return !test(id) }
 	if !slices.ContainsFunc(ids, fails) {
 		return ids
@@ -234,7 +234,7 @@ func keep(ids []int32, test func(int32) bool) []int32 {
 }
 
 func without(ids, unwanted []int32) []int32 {
-	return keep(ids, func(id int32) bool { return !slices.Contains(unwanted, id) })
+	return filter(ids, func(id int32) bool { return !slices.Contains(unwanted, id) })
 }
 
 // first returns the first id that passes test, or NoLeader.

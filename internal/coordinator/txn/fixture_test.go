@@ -22,103 +22,103 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-var home = topic.Partition{Topic: topic.TransactionState}
+var statePartition = topic.Partition{Topic: topic.TransactionState}
 
-// world is a cluster in memory. Broker 0 coordinates every transactional id,
+// fixture is a cluster in memory. Broker 0 coordinates every transactional id,
 // and broker 1 asks it to verify. Broker 1 leads the even partitions of orders
 // and of __consumer_offsets, and broker 2 the odd ones. Producer ids start at 100.
-type world struct {
+type fixture struct {
 	log      memlog.Log
 	metadata *metadata.Cache
 	settings *config.Live
-	here     *Coordinator
+	local    *Coordinator
 	remote   *Coordinator
 	epoch    int32 // of __transaction_state-0
 	nextID   atomic.Int64
 
-	mu       sync.Mutex
-	noIDs    bool
-	tooOld   bool // broker 0 claims to know no verification
-	down     map[int32]bool
-	held     map[int32]chan struct{}
-	refusing map[topic.Partition]error
-	requests []string // one line for each that was sent
-	onMarker func(topic.Partition, kmsg.WriteTxnMarkersRequestMarker) error
+	mu           sync.Mutex
+	noIDs        bool
+	tooOld       bool // broker 0 claims to know no verification
+	down         map[int32]bool
+	held         map[int32]chan struct{}
+	markerErrors map[topic.Partition]error
+	requests     []string // one line for each that was sent
+	onMarker     func(topic.Partition, kmsg.WriteTxnMarkersRequestMarker) error
 }
 
 // errLeftOut has a broker answer without mentioning a partition.
 var errLeftOut = errors.New("left out")
 
-func newWorld(t *testing.T, settings ...string) *world {
-	w := &world{
-		metadata: metadata.NewCache(),
-		settings: configtest.New(t, settings...),
-		down:     make(map[int32]bool),
-		held:     make(map[int32]chan struct{}),
-		refusing: make(map[topic.Partition]error),
+func newFixture(t *testing.T, settings ...string) *fixture {
+	f := &fixture{
+		metadata:     metadata.NewCache(),
+		settings:     configtest.New(t, settings...),
+		down:         make(map[int32]bool),
+		held:         make(map[int32]chan struct{}),
+		markerErrors: make(map[topic.Partition]error),
 	}
-	w.nextID.Store(100)
-	w.setLeader(home, 0)
+	f.nextID.Store(100)
+	f.setLeader(statePartition, 0)
 	for index := range int32(4) {
-		w.setLeader(topic.Partition{Topic: "orders", Index: index}, 1+index%2)
-		w.setLeader(topic.Partition{Topic: topic.ConsumerOffsets, Index: index}, 1+index%2)
+		f.setLeader(topic.Partition{Topic: "orders", Index: index}, 1+index%2)
+		f.setLeader(topic.Partition{Topic: topic.ConsumerOffsets, Index: index}, 1+index%2)
 	}
-	for id, c := range []**Coordinator{&w.here, &w.remote} {
+	for id, c := range []**Coordinator{&f.local, &f.remote} {
 		*c = New(Options{
-			BrokerID: int32(id), Log: &w.log, Metadata: w.metadata, Caller: w, ProducerIDs: w,
-			Settings: w.settings, Logger: slog.New(slog.DiscardHandler),
+			BrokerID: int32(id), Log: &f.log, Metadata: f.metadata, Caller: f, ProducerIDs: f,
+			Settings: f.settings, Logger: slog.New(slog.DiscardHandler),
 		})
 		t.Cleanup((*c).Close)
 	}
-	return w
+	return f
 }
 
-func (w *world) setLeader(tp topic.Partition, leader int32) {
-	w.metadata.Apply(&kmsg.UpdateMetadataRequest{TopicStates: []kmsg.UpdateMetadataRequestTopicState{{
+func (f *fixture) setLeader(tp topic.Partition, leader int32) {
+	f.metadata.Apply(&kmsg.UpdateMetadataRequest{TopicStates: []kmsg.UpdateMetadataRequestTopicState{{
 		Topic:           tp.Topic,
 		PartitionStates: []kmsg.UpdateMetadataRequestTopicPartition{{Partition: tp.Index, Leader: leader}},
 	}}})
 }
 
-func (w *world) delete(tp topic.Partition) { w.setLeader(tp, -2) }
+func (f *fixture) delete(tp topic.Partition) { f.setLeader(tp, -2) }
 
 // failOver stands for another broker's taking over with only what is committed.
-func (w *world) failOver() {
-	w.here.Resigned(0)
-	w.raiseEpoch(func() { w.log.LoseUncommitted(home) })
+func (f *fixture) failOver() {
+	f.local.Resigned(0)
+	f.raiseEpoch(func() { f.log.LoseUncommitted(statePartition) })
 }
 
-func (w *world) raiseEpoch(meanwhile func()) {
-	w.epoch++
-	w.log.SetEpoch(home, w.epoch)
+func (f *fixture) raiseEpoch(meanwhile func()) {
+	f.epoch++
+	f.log.SetEpoch(statePartition, f.epoch)
 	meanwhile()
-	w.here.Elected(0, w.epoch)
+	f.local.Elected(0, f.epoch)
 }
 
-func (w *world) locked(f func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	f()
+func (f *fixture) locked(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	do()
 }
 
-func (w *world) Next(context.Context) (int64, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.noIDs {
+func (f *fixture) Next(context.Context) (int64, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.noIDs {
 		return 0, kerr.CoordinatorLoadInProgress
 	}
-	return w.nextID.Add(1) - 1, nil
+	return f.nextID.Add(1) - 1, nil
 }
 
-func (w *world) Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Response, error) {
+func (f *fixture) Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Response, error) {
 	var (
 		down, tooOld bool
 		held         chan struct{}
 	)
-	w.locked(func() {
-		down, tooOld, held = w.down[id], w.tooOld, w.held[id]
+	f.locked(func() {
+		down, tooOld, held = f.down[id], f.tooOld, f.held[id]
 		if !down {
-			w.requests = append(w.requests, fmt.Sprintf("%d: %s", id, summarize(req)))
+			f.requests = append(f.requests, fmt.Sprintf("%d: %s", id, summarize(req)))
 		}
 	})
 	if down {
@@ -133,9 +133,9 @@ func (w *world) Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Re
 	}
 	switch req := req.(type) {
 	case *kmsg.WriteTxnMarkersRequest:
-		return w.writeMarkers(req), nil
+		return f.writeMarkers(req), nil
 	case *kmsg.AddPartitionsToTxnRequest:
-		return w.here.AddPartitionsToTxn(ctx, req), nil
+		return f.local.AddPartitionsToTxn(ctx, req), nil
 	}
 	api := kmsg.ApiVersionsResponseApiKey{ApiKey: kmsg.AddPartitionsToTxn.Int16(), MaxVersion: 5}
 	if tooOld {
@@ -145,16 +145,16 @@ func (w *world) Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Re
 }
 
 // writeMarkers answers in reverse, since Kafka keeps no order either.
-func (w *world) writeMarkers(req *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (f *fixture) writeMarkers(req *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	resp := new(kmsg.WriteTxnMarkersResponse)
 	for _, marker := range slices.Backward(req.Markers) {
 		out := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}
 		for _, tp := range markerPartitions(marker) {
-			err := w.refusing[tp]
-			if err == nil && w.onMarker != nil {
-				err = w.onMarker(tp, marker)
+			err := f.markerErrors[tp]
+			if err == nil && f.onMarker != nil {
+				err = f.onMarker(tp, marker)
 			}
 			if !errors.Is(err, errLeftOut) {
 				out.Topics = append(out.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{

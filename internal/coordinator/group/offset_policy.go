@@ -12,50 +12,50 @@ import (
 // consumerProtocol is the one protocol type whose metadata we look into.
 const consumerProtocol = "consumer"
 
-// allowCommit decides whether the sender may commit offsets. A member's commit
+// validateOffsetCommit decides whether the sender may commit offsets. A member's commit
 // also counts as its heartbeat.
-func (g *group) allowCommit(who identity, generation int32, now time.Time) *kerr.Error {
-	if generation < 0 && g.phase == empty {
+func (g *group) validateOffsetCommit(sender identity, generation int32, now time.Time) *kerr.Error {
+	if generation < 0 && g.state == empty {
 		return nil // a tool, or a consumer that assigns itself partitions
 	}
-	m, refusal := g.findCurrent(who, generation)
-	if refusal != nil {
-		return refusal
+	m, apiErr := g.findInGeneration(sender, generation)
+	if apiErr != nil {
+		return apiErr
 	}
-	if g.phase == syncing {
+	if g.state == completingRebalance {
 		return kerr.RebalanceInProgress
 	}
 	g.renewSession(m, now)
 	return nil
 }
 
-// allowTransactionalCommit is more lenient, as older producers name no member.
-func (g *group) allowTransactionalCommit(who identity, generation int32) *kerr.Error {
-	if generation < 0 && (g.phase == empty || who == identity{}) {
+// validateTxnOffsetCommit is more lenient, as older producers name no member.
+func (g *group) validateTxnOffsetCommit(sender identity, generation int32) *kerr.Error {
+	if generation < 0 && (g.state == empty || sender == identity{}) {
 		return nil
 	}
-	_, refusal := g.findCurrent(who, generation)
-	return refusal
+	_, apiErr := g.findInGeneration(sender, generation)
+	return apiErr
 }
 
-// mayBeReading reports whether a member could be consuming the topic.
-func (g *group) mayBeReading(name string) bool {
-	_, subscribed := g.subscribed[name]
-	return g.phase != empty && (subscribed || g.subscribed == nil)
+// mayBeSubscribed reports whether a member could be consuming the topic.
+func (g *group) mayBeSubscribed(name string) bool {
+	_, subscribedTopics := g.subscribedTopics[name]
+	return g.state != empty && (subscribedTopics || g.subscribedTopics == nil)
 }
 
 // expired returns the partitions whose offsets have outlived their retention.
 func (g *group) expired(retention time.Duration, now time.Time) (partitions []topic.Partition) {
-	if g.phase == joining || g.phase == syncing {
+	if g.state == preparingRebalance || g.state == completingRebalance {
 		return nil
 	}
 	for tp, o := range g.offsets.current {
-		if g.mayBeReading(tp.Topic) || g.offsets.isStaged(tp) {
+		if g.mayBeSubscribed(tp.Topic) || g.offsets.isStaged(tp) {
 			continue
 		}
 		since := time.UnixMilli(o.committedAt)
-		if g.phase == empty && g.protocolType != "" && !g.phaseSince.IsZero() {
-			since = g.phaseSince // when the last member left
+		if g.state == empty && g.protocolType != "" && !g.stateTimestamp.IsZero() {
+			since = g.stateTimestamp // when the last member left
 		}
 		if o.expiresAt == none && now.Sub(since) >= retention || o.expiresAt != none && now.UnixMilli() >= o.expiresAt {
 			partitions = append(partitions, tp)
@@ -64,9 +64,9 @@ func (g *group) expired(retention time.Duration, now time.Time) (partitions []to
 	return partitions
 }
 
-// noteSubscriptions learns the members' topics, if it can read all their metadata.
-func (g *group) noteSubscriptions() {
-	g.subscribed = nil
+// updateSubscribedTopics learns the members' topics, if it can read all their metadata.
+func (g *group) updateSubscribedTopics() {
+	g.subscribedTopics = nil
 	if g.protocolType != consumerProtocol {
 		return
 	}
@@ -76,7 +76,7 @@ func (g *group) noteSubscriptions() {
 			return
 		}
 	}
-	g.subscribed = topics
+	g.subscribedTopics = topics
 }
 
 // readSubscription adds a consumer's topics to the set. It reads only the part

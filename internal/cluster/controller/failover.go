@@ -14,15 +14,15 @@ import (
 const (
 	// retryDelay spaces attempts after a failure that no watch will end.
 	retryDelay = time.Second
-	// vacateTimeout bounds the courtesy of giving up the office on the way out.
-	vacateTimeout = time.Second
+	// resignTimeout bounds the courtesy of giving up the office on the way out.
+	resignTimeout = time.Second
 )
 
-// seat is the result of a won election.
-type seat struct {
+// electedEpoch is the result of a won election.
+type electedEpoch struct {
 	epoch int32
-	// fence is the version of the epoch's znode, which every write checks.
-	fence int32
+	// zkVersion is the version of the epoch's znode, which every write checks.
+	zkVersion int32
 }
 
 // candidate competes on behalf of one session.
@@ -51,8 +51,8 @@ func (c *Controller) Run(ctx context.Context, session znode.Session) {
 
 	self := &candidate{Controller: c, session: session}
 	for reported := ""; ctx.Err() == nil; {
-		err := self.round(ctx)
-		if err == nil || ending(ctx, err) {
+		err := self.runOnce(ctx)
+		if err == nil || isShutdown(ctx, err) {
 			reported = ""
 			continue
 		}
@@ -60,28 +60,28 @@ func (c *Controller) Run(ctx context.Context, session znode.Session) {
 			reported = err.Error()
 			c.options.Logger.Error("cannot act as controller; will try again", "error", err)
 		}
-		pause(ctx, retryDelay)
+		sleep(ctx, retryDelay)
 	}
 }
 
-// ending reports whether err only says that the work is over, and if so waits
+// isShutdown reports whether err only says that the work is over, and if so waits
 // for ctx to say the same.
-func ending(ctx context.Context, err error) bool {
+func isShutdown(ctx context.Context, err error) bool {
 	if errors.Is(err, znode.ErrSessionEnded) {
-		pause(ctx, retryDelay)
+		sleep(ctx, retryDelay)
 	}
 	return ctx.Err() != nil
 }
 
-func pause(ctx context.Context, d time.Duration) {
+func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-ctx.Done():
 	}
 }
 
-// round serves one term, or waits for another broker's to end.
-func (c *candidate) round(ctx context.Context) error {
+// runOnce serves one term, or waits for another broker's to end.
+func (c *candidate) runOnce(ctx context.Context) error {
 	if c.changed == nil {
 		changed, err := znode.WatchChan(ctx, c.session, znode.ControllerPath, znode.WatchData)
 		if err != nil {
@@ -89,17 +89,17 @@ func (c *candidate) round(ctx context.Context) error {
 		}
 		c.changed = changed
 	}
-	holder, err := znode.Lookup(ctx, c.session, znode.ControllerPath)
+	owner, err := znode.Lookup(ctx, c.session, znode.ControllerPath)
 	switch {
 	case err != nil:
 		return err
-	case holder.Exists && holder.Stat.EphemeralOwner == c.session.ID():
+	case owner.Exists && owner.Stat.EphemeralOwner == c.session.ID():
 		// We won without hearing so, or failed to vacate. An epoch is never
 		// resumed, so give the node up and compete afresh.
-		return c.vacate(ctx)
-	case holder.Exists:
-		if _, err := znode.DecodeController(holder.Data); err != nil {
-			c.options.Logger.Error("no controller can be elected until a znode is deleted", "path", holder.Path, "error", err)
+		return c.deleteControllerZnode(ctx)
+	case owner.Exists:
+		if _, err := znode.DecodeController(owner.Data); err != nil {
+			c.options.Logger.Error("no controller can be elected until a znode is deleted", "path", owner.Path, "error", err)
 		}
 		select {
 		case <-c.changed:
@@ -107,24 +107,24 @@ func (c *candidate) round(ctx context.Context) error {
 		}
 		return nil
 	}
-	won, err := c.compete(ctx)
+	won, err := c.elect(ctx)
 	if znode.ShouldRetry(err) || errors.Is(err, znode.ErrBadVersion) {
 		return c.session.Sync(ctx)
 	} else if err != nil {
 		return err
 	}
-	err = c.lead(ctx, won)
-	vacateCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), vacateTimeout)
+	err = c.runTerm(ctx, won)
+	resignCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resignTimeout)
 	defer cancel()
-	_ = c.vacate(vacateCtx) // the next round, or the end of the session, makes up for a failure
+	_ = c.deleteControllerZnode(resignCtx) // the next round, or the end of the session, makes up for a failure
 	return err
 }
 
-// compete takes the office and raises the epoch in one write.
-func (c *candidate) compete(ctx context.Context) (seat, error) {
+// elect takes the office and raises the epoch in one write.
+func (c *candidate) elect(ctx context.Context) (electedEpoch, error) {
 	node, err := znode.Lookup(ctx, c.session, znode.ControllerEpochPath)
 	if err != nil {
-		return seat{}, err
+		return electedEpoch{}, err
 	}
 	ops := []znode.Op{znode.CreateEphemeral(znode.ControllerPath, znode.EncodeController(c.options.BrokerID, time.Now().UnixMilli()))}
 	if !node.Exists {
@@ -136,30 +136,30 @@ func (c *candidate) compete(ctx context.Context) (seat, error) {
 		err = errors.New("the epoch can rise no further")
 	}
 	if err != nil {
-		return seat{}, fmt.Errorf("znode %s: %w", node.Path, err)
+		return electedEpoch{}, fmt.Errorf("znode %s: %w", node.Path, err)
 	}
 	_, err = c.session.Multi(ctx, append(ops, znode.Set(node.Path, znode.EncodeControllerEpoch(last+1), node.Stat.Version))...)
-	return seat{epoch: last + 1, fence: node.Stat.Version + 1}, err
+	return electedEpoch{epoch: last + 1, zkVersion: node.Stat.Version + 1}, err
 }
 
-// lead serves a term until the office is lost.
-func (c *candidate) lead(ctx context.Context, won seat) error {
+// runTerm serves a term until the office is lost.
+func (c *candidate) runTerm(ctx context.Context, won electedEpoch) error {
 	var guard sync.WaitGroup
 	defer guard.Wait()
 	ctx, resign := context.WithCancelCause(ctx)
 	defer resign(nil)
-	guard.Go(func() { resign(c.awaitLoss(ctx)) })
+	guard.Go(func() { resign(c.awaitControllerChange(ctx)) })
 
 	t := newTerm(c.Controller, c.session, won, ctx.Done())
 	t.log.Info("elected controller")
 	c.term.Store(t)
 	resign(t.run(ctx))
 	c.term.CompareAndSwap(t, nil)
-	t.fleet.Close()
+	t.channels.Close()
 
 	err := context.Cause(ctx)
 	switch {
-	case errors.Is(err, errDeposed):
+	case errors.Is(err, errControllerMoved):
 		t.log.Warn("resigned as controller", "reason", err)
 		return nil
 	case errors.Is(err, context.Canceled), errors.Is(err, znode.ErrSessionEnded):
@@ -168,36 +168,36 @@ func (c *candidate) lead(ctx context.Context, won seat) error {
 	return err
 }
 
-// awaitLoss returns when the controller's znode is no longer ours.
-func (c *candidate) awaitLoss(ctx context.Context) error {
+// awaitControllerChange returns when the controller's znode is no longer ours.
+func (c *candidate) awaitControllerChange(ctx context.Context) error {
 	for {
 		select {
 		case <-c.changed:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		holder, err := znode.Lookup(ctx, c.session, znode.ControllerPath)
+		owner, err := znode.Lookup(ctx, c.session, znode.ControllerPath)
 		if err != nil {
 			return err
 		}
-		if id, err := znode.DecodeController(holder.Data); err != nil || id != c.options.BrokerID || holder.Stat.EphemeralOwner != c.session.ID() {
-			return fmt.Errorf("%w: %s was deleted or overwritten", errDeposed, holder.Path)
+		if id, err := znode.DecodeController(owner.Data); err != nil || id != c.options.BrokerID || owner.Stat.EphemeralOwner != c.session.ID() {
+			return fmt.Errorf("%w: %s was deleted or overwritten", errControllerMoved, owner.Path)
 		}
 	}
 }
 
-// vacate deletes the controller's znode if it is this session's.
-func (c *candidate) vacate(ctx context.Context) error {
+// deleteControllerZnode deletes the controller's znode if it is this session's.
+func (c *candidate) deleteControllerZnode(ctx context.Context) error {
 	// Every election changes the epoch, so the check spares a successor's node.
 	epoch, err := znode.Lookup(ctx, c.session, znode.ControllerEpochPath)
 	if err != nil {
 		return err
 	}
-	holder, err := znode.Lookup(ctx, c.session, znode.ControllerPath)
-	if err != nil || !holder.Exists || holder.Stat.EphemeralOwner != c.session.ID() {
+	owner, err := znode.Lookup(ctx, c.session, znode.ControllerPath)
+	if err != nil || !owner.Exists || owner.Stat.EphemeralOwner != c.session.ID() {
 		return err
 	}
-	ops := []znode.Op{znode.Delete(holder.Path, holder.Stat.Version)}
+	ops := []znode.Op{znode.Delete(owner.Path, owner.Stat.Version)}
 	if epoch.Exists {
 		ops = append(ops, znode.Check(epoch.Path, epoch.Stat.Version))
 	}

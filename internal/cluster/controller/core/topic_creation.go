@@ -19,8 +19,8 @@ const (
 	maxTopicBytes = znode.MaxMultiBytes - 4<<10
 	// maxReplicasPerRequest bounds the memory that one request can claim.
 	maxReplicasPerRequest = 1_000_000
-	// maxFactor bounds the lists of replicas, which decisions search in turn.
-	maxFactor = 1000
+	// maxReplicationFactor bounds the lists of replicas, which decisions search in turn.
+	maxReplicationFactor = 1000
 )
 
 // TopicSpec describes a topic to create.
@@ -28,8 +28,8 @@ type TopicSpec struct {
 	Name string
 	ID   topic.ID
 	// Replicas is indexed by partition. If nil, Partitions and Factor apply.
-	Replicas           [][]int32
-	Partitions, Factor int
+	Replicas                      [][]int32
+	Partitions, ReplicationFactor int
 	// Config is the data of the topic's config znode.
 	Config []byte
 }
@@ -43,8 +43,8 @@ type Creation struct {
 	// load counts the partitions that prefer each broker. It has an entry for
 	// every broker that is assigned a replica.
 	load map[int32]int
-	// lookalikes finds a topic by its name with dots turned to underscores.
-	lookalikes map[string]string
+	// byMetricName finds a topic by its name with dots turned to underscores.
+	byMetricName map[string]string
 }
 
 // BeginCreation returns a Creation, which changes nothing if validateOnly is set.
@@ -69,29 +69,29 @@ func (c *Creation) CreateTopic(spec TopicSpec) (err error) {
 	}
 	replicas := spec.Replicas
 	if replicas == nil {
-		replicas, err = c.place(spec.Partitions, spec.Factor, c.load)
+		replicas, err = c.place(spec.Partitions, spec.ReplicationFactor, c.load)
 	} else {
-		err = c.checkChosen(replicas)
+		err = c.checkManualAssignment(replicas)
 	}
 	if err != nil {
 		return err
 	}
-	t := &topicState{name: spec.Name, id: spec.ID, version: unwritten}
-	if err := c.grow(t, replicas, len(spec.Config)); err != nil || c.validateOnly {
+	t := &topicState{name: spec.Name, id: spec.ID, version: noZnode}
+	if err := c.appendPartitions(t, replicas, len(spec.Config)); err != nil || c.validateOnly {
 		return err
 	}
 	c.topics[t.name], c.topicsByID[t.id] = t, t
-	if c.lookalikes != nil {
-		c.lookalikes[metricName(t.name)] = t.name
+	if c.byMetricName != nil {
+		c.byMetricName[metricName(t.name)] = t.name
 	}
-	c.rewriteTopic(t, znode.Create(znode.TopicConfigPath(t.name), spec.Config))
+	c.queueTopicWrite(t, znode.Create(znode.TopicConfigPath(t.name), spec.Config))
 	c.Log.Info("creating a topic", "topic", t.name, "id", t.id, "partitions", len(replicas), "replicas", len(replicas[0]))
 	return nil
 }
 
 // CheckName says why no topic of this name can be created.
 func (c *Creation) CheckName(name string) error {
-	if t := c.topics[name]; t != nil && t.marked {
+	if t := c.topics[name]; t != nil && t.queuedForDeletion {
 		return apierr.New(kerr.TopicAlreadyExists, "topic %q is still being deleted", name)
 	} else if t != nil {
 		return apierr.New(kerr.TopicAlreadyExists, "topic %q already exists", name)
@@ -102,13 +102,13 @@ func (c *Creation) CheckName(name string) error {
 	if !strings.ContainsAny(name, "._") {
 		return nil
 	}
-	if c.lookalikes == nil {
-		c.lookalikes = make(map[string]string, len(c.topics))
+	if c.byMetricName == nil {
+		c.byMetricName = make(map[string]string, len(c.topics))
 		for existing := range c.topics {
-			c.lookalikes[metricName(existing)] = existing
+			c.byMetricName[metricName(existing)] = existing
 		}
 	}
-	if other, collides := c.lookalikes[metricName(name)]; collides {
+	if other, collides := c.byMetricName[metricName(name)]; collides {
 		return apierr.New(kerr.InvalidTopicException, "topic %q collides with %q, since metrics cannot tell '.' from '_'", name, other)
 	}
 	return nil
@@ -116,9 +116,9 @@ func (c *Creation) CheckName(name string) error {
 
 func metricName(name string) string { return strings.ReplaceAll(name, ".", "_") }
 
-// checkChosen lets a new topic name brokers that are down or yet to come, as
+// checkManualAssignment lets a new topic name brokers that are down or yet to come, as
 // Kafka does, but not so that a partition is on unheard-of brokers alone.
-func (c *Creation) checkChosen(replicas [][]int32) error {
+func (c *Creation) checkManualAssignment(replicas [][]int32) error {
 	known := func(id int32) bool {
 		_, assigned := c.load[id]
 		return assigned || c.everSeen[id]
@@ -135,8 +135,8 @@ func (c *Creation) checkChosen(replicas [][]int32) error {
 }
 
 func validateReplicas(brokers []int32) error {
-	if len(brokers) > maxFactor {
-		return fmt.Errorf("%d replicas are listed, and the limit is %d", len(brokers), maxFactor)
+	if len(brokers) > maxReplicationFactor {
+		return fmt.Errorf("%d replicas are listed, and the limit is %d", len(brokers), maxReplicationFactor)
 	}
 	return znode.ValidateReplicas(brokers)
 }
@@ -153,15 +153,15 @@ func checkReplicas(index int, brokers []int32, factor int) error {
 
 // AddPartitions raises a topic's partition count. Chosen is nil, or holds the
 // replicas of each new partition.
-func (c *Creation) AddPartitions(name string, count int, chosen [][]int32) (err error) {
+func (c *Creation) AddPartitions(name string, count int, manual [][]int32) (err error) {
 	t := c.topics[name]
 	switch {
 	case t == nil:
 		return errNoTopic(name)
-	case t.marked:
+	case t.queuedForDeletion:
 		return apierr.New(kerr.InvalidTopicException, "topic %q is being deleted", name)
-	case t.damage != nil:
-		return t.unusable()
+	case t.znodeErr != nil:
+		return t.errCorrupt()
 	case topic.IsInternal(name):
 		return apierr.New(kerr.InvalidRequest, "%s cannot grow: its partition count decides where each key's state is, so that state would be lost", name)
 	case slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.assignment.IsBeingReassigned() }):
@@ -169,32 +169,32 @@ func (c *Creation) AddPartitions(name string, count int, chosen [][]int32) (err 
 	case count <= len(t.partitions):
 		return apierr.New(kerr.InvalidPartitions, "topic %q has %d partitions, so %d would be no increase", name, len(t.partitions), count)
 	}
-	if chosen == nil {
+	if manual == nil {
 		// The topic's own load carries its round of the brokers on.
 		load := map[int32]int{}
 		for _, p := range t.partitions {
 			load[p.assignment.Replicas[0]]++
 		}
-		chosen, err = c.place(count-len(t.partitions), len(t.partitions[0].assignment.Replicas), load)
+		manual, err = c.place(count-len(t.partitions), len(t.partitions[0].assignment.Replicas), load)
 	} else {
-		err = c.checkAdded(t, count, chosen)
+		err = c.checkAdded(t, count, manual)
 	}
 	if err != nil {
 		return err
 	}
-	if err := c.grow(t, chosen, 0); err != nil || c.validateOnly {
+	if err := c.appendPartitions(t, manual, 0); err != nil || c.validateOnly {
 		return err
 	}
-	c.rewriteTopic(t)
+	c.queueTopicWrite(t)
 	c.Log.Info("adding partitions", "topic", name, "partitions", count)
 	return nil
 }
 
-func (c *Creation) checkAdded(t *topicState, count int, chosen [][]int32) error {
-	if added := count - len(t.partitions); len(chosen) != added {
-		return apierr.New(kerr.InvalidReplicaAssignment, "%d partitions are to be added, but %d were assigned", added, len(chosen))
+func (c *Creation) checkAdded(t *topicState, count int, manual [][]int32) error {
+	if added := count - len(t.partitions); len(manual) != added {
+		return apierr.New(kerr.InvalidReplicaAssignment, "%d partitions are to be added, but %d were assigned", added, len(manual))
 	}
-	for i, brokers := range chosen {
+	for i, brokers := range manual {
 		index := len(t.partitions) + i
 		if err := checkReplicas(index, brokers, len(t.partitions[0].assignment.Replicas)); err != nil {
 			return err
@@ -217,14 +217,14 @@ func (c *Creation) place(partitions, factor int, load map[int32]int) ([][]int32,
 	case partitions > maxTopicBytes/len(`"0":[0],`):
 		return nil, apierr.New(kerr.InvalidPartitions, "%d partitions do not fit into a topic's znode", partitions)
 	}
-	if err := c.claim(partitions * factor); err != nil {
+	if err := c.reserve(partitions * factor); err != nil {
 		return nil, err
 	}
 	var all, staying []placement.Broker
 	racked := 0
 	for id, b := range c.brokers {
 		all = append(all, placement.Broker{ID: id, Rack: b.Rack, Load: load[id]})
-		if !b.stopping {
+		if !b.shuttingDown {
 			staying = append(staying, all[len(all)-1])
 		}
 		if b.Rack != "" {
@@ -240,7 +240,7 @@ func (c *Creation) place(partitions, factor int, load map[int32]int) ([][]int32,
 	return placement.Place(all, partitions, factor), nil
 }
 
-func (c *Creation) claim(replicas int) error {
+func (c *Creation) reserve(replicas int) error {
 	if replicas > maxReplicasPerRequest-c.replicas {
 		return apierr.New(kerr.PolicyViolation, "one request may place at most %d replicas", maxReplicasPerRequest)
 	}
@@ -248,8 +248,8 @@ func (c *Creation) claim(replicas int) error {
 	return nil
 }
 
-// grow adds partitions to t, if its znode and otherBytes still fit into a write.
-func (c *Creation) grow(t *topicState, replicas [][]int32, otherBytes int) error {
+// appendPartitions adds partitions to t, if its znode and otherBytes still fit into a write.
+func (c *Creation) appendPartitions(t *topicState, replicas [][]int32, otherBytes int) error {
 	grown := t.stored()
 	for _, brokers := range replicas {
 		grown.Partitions = append(grown.Partitions, znode.Assignment{Replicas: brokers})
@@ -268,10 +268,10 @@ func (c *Creation) grow(t *topicState, replicas [][]int32, otherBytes int) error
 	return nil
 }
 
-// Established reports whether every partition of the topic has had a leader.
-func (s *State) Established(name string) bool {
+// Initialized reports whether every partition of the topic has had a leader.
+func (s *State) Initialized(name string) bool {
 	t := s.topics[name]
-	return t != nil && !slices.ContainsFunc(t.partitions, func(p *partition) bool { return !p.established() })
+	return t != nil && !slices.ContainsFunc(t.partitions, func(p *partition) bool { return !p.initialized() })
 }
 
 func errNoTopic(name string) error {

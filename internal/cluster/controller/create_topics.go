@@ -50,7 +50,7 @@ func (c *Controller) CreateTopics(ctx context.Context, req *kmsg.CreateTopicsReq
 		result := kmsg.NewCreateTopicsResponseTopic()
 		result.Topic, result.ErrorCode, result.ErrorMessage = t.Name, apierr.Code(errs[i]), apierr.Message(errs[i])
 		if errs[i] == nil {
-			result.NumPartitions, result.ReplicationFactor = int32(t.Partitions), int16(t.Factor)
+			result.NumPartitions, result.ReplicationFactor = int32(t.Partitions), int16(t.ReplicationFactor)
 			if !req.ValidateOnly {
 				result.TopicID = t.ID
 			}
@@ -66,14 +66,14 @@ func (c *Controller) CreateTopics(ctx context.Context, req *kmsg.CreateTopicsReq
 // create does what CreateTopics and CreatePartitions share, and returns the
 // outcome for each name.
 func (r *request) create(ctx context.Context, names []string, validateOnly bool, add func(*core.Creation, int) error) []error {
-	mentions := map[string]int{}
+	occurrences := map[string]int{}
 	for _, name := range names {
-		mentions[name]++
+		occurrences[name]++
 	}
-	errs, err := ask(ctx, r, func(s *core.State) []error {
+	errs, err := runDecision(ctx, r, func(s *core.State) []error {
 		errs, creation := make([]error, len(names)), s.BeginCreation(validateOnly)
 		for i, name := range names {
-			if mentions[name] > 1 {
+			if occurrences[name] > 1 {
 				errs[i] = apierr.New(kerr.InvalidRequest, "the request names topic %q more than once", name)
 			} else {
 				errs[i] = add(creation, i)
@@ -85,22 +85,22 @@ func (r *request) create(ctx context.Context, names []string, validateOnly bool,
 		return repeat(err, len(names))
 	}
 	if !validateOnly {
-		r.finish(ctx, names, errs, (*core.State).Established, "every partition had a leader")
+		r.awaitAccepted(ctx, names, errs, (*core.State).Initialized, "every partition had a leader")
 	}
 	return errs
 }
 
-// finish waits for the topics without an error, and gives one to the late.
-func (r *request) finish(ctx context.Context, names []string, errs []error, finished func(*core.State, string) bool, goal string) {
+// awaitAccepted waits for the topics without an error, and gives one to the late.
+func (r *request) awaitAccepted(ctx context.Context, names []string, errs []error, finished func(*core.State, string) bool, goal string) {
 	var accepted []string
 	for i, name := range names {
 		if errs[i] == nil {
 			accepted = append(accepted, name)
 		}
 	}
-	late := r.awaitTopics(ctx, accepted, finished)
+	timedOut := r.awaitTopics(ctx, accepted, finished)
 	for i, name := range names {
-		if errs[i] == nil && late[name] {
+		if errs[i] == nil && timedOut[name] {
 			errs[i] = errTimedOut(goal)
 		}
 	}
@@ -118,20 +118,20 @@ func (c *Controller) parseNewTopic(t kmsg.CreateTopicsRequestTopic) newTopic {
 	parsed := newTopic{TopicSpec: core.TopicSpec{Name: t.Topic, ID: topic.NewID()}}
 	if t.Topic == kraftMetadataTopic {
 		parsed.invalid = apierr.New(kerr.InvalidRequest, "the name %s is reserved", t.Topic)
-	} else if parsed.invalid = c.parseLayout(t, &parsed.TopicSpec); parsed.invalid == nil {
+	} else if parsed.invalid = c.parseAssignment(t, &parsed.TopicSpec); parsed.invalid == nil {
 		parsed.settings, parsed.invalid = c.parseSettings(t.Configs)
 		parsed.Config = znode.EncodeConfig(parsed.settings)
 	}
 	return parsed
 }
 
-func (c *Controller) parseLayout(t kmsg.CreateTopicsRequestTopic, spec *core.TopicSpec) error {
+func (c *Controller) parseAssignment(t kmsg.CreateTopicsRequestTopic, spec *core.TopicSpec) error {
 	if len(t.ReplicaAssignment) == 0 {
 		if spec.Partitions = int(t.NumPartitions); spec.Partitions == useDefault {
 			spec.Partitions = int(c.settings().NumPartitions)
 		}
-		if spec.Factor = int(t.ReplicationFactor); spec.Factor == useDefault {
-			spec.Factor = int(c.settings().DefaultReplicationFactor)
+		if spec.ReplicationFactor = int(t.ReplicationFactor); spec.ReplicationFactor == useDefault {
+			spec.ReplicationFactor = int(c.settings().DefaultReplicationFactor)
 		}
 		return nil
 	}
@@ -146,7 +146,7 @@ func (c *Controller) parseLayout(t kmsg.CreateTopicsRequestTopic, spec *core.Top
 		}
 		spec.Replicas[a.Partition] = append([]int32{}, a.Replicas...)
 	}
-	spec.Partitions, spec.Factor = len(spec.Replicas), len(spec.Replicas[0])
+	spec.Partitions, spec.ReplicationFactor = len(spec.Replicas), len(spec.Replicas[0])
 	return nil
 }
 
@@ -180,14 +180,14 @@ func (c *Controller) CreatePartitions(ctx context.Context, req *kmsg.CreateParti
 	}
 	errs := c.newRequest(req.TimeoutMillis).create(ctx, names, req.ValidateOnly, func(creation *core.Creation, i int) error {
 		t := req.Topics[i]
-		var chosen [][]int32
+		var manual [][]int32
 		if t.Assignment != nil {
-			chosen = make([][]int32, len(t.Assignment))
+			manual = make([][]int32, len(t.Assignment))
 		}
 		for j, a := range t.Assignment {
-			chosen[j] = a.Replicas
+			manual[j] = a.Replicas
 		}
-		return creation.AddPartitions(t.Topic, int(t.Count), chosen)
+		return creation.AddPartitions(t.Topic, int(t.Count), manual)
 	})
 
 	resp := req.ResponseKind().(*kmsg.CreatePartitionsResponse)

@@ -13,54 +13,54 @@ func (s *State) DeleteTopic(name string) error {
 	case t == nil || t.deleting:
 		return errNoTopic(name)
 	case len(t.partitions) == 0:
-		return t.unusable()
-	case !t.marked:
-		s.pending.marks = append(s.pending.marks, Write{znode.Create(znode.DeleteTopicPath(name), nil)})
-		s.mark(t)
+		return t.errCorrupt()
+	case !t.queuedForDeletion:
+		s.pending.deletionMarks = append(s.pending.deletionMarks, Write{znode.Create(znode.DeleteTopicPath(name), nil)})
+		s.queueDeletion(t)
 	}
 	return nil
 }
 
-// Listed reports whether clients can still see the topic.
-func (s *State) Listed(name string) bool {
+// Visible reports whether clients can still see the topic.
+func (s *State) Visible(name string) bool {
 	t := s.topics[name]
 	return t != nil && !t.deleting
 }
 
-// SetMarked says which topics are in the deletion queue. The topics that
+// SetDeletionQueue says which topics are in the deletion queue. The topics that
 // existed when it was read must be known.
-func (s *State) SetMarked(names []string) {
+func (s *State) SetDeletionQueue(names []string) {
 	for _, name := range names {
 		t := s.topics[name]
 		if t != nil && s.DeletionEnabled {
-			s.mark(t)
+			s.queueDeletion(t)
 			continue
 		}
 		if t != nil {
 			s.Log.Warn("not deleting a topic, because delete.topic.enable is false", "topic", name)
 		}
-		s.pending.last = append(s.pending.last, Write{znode.Delete(znode.DeleteTopicPath(name), znode.AnyVersion)})
+		s.pending.final = append(s.pending.final, Write{znode.Delete(znode.DeleteTopicPath(name), znode.AnyVersion)})
 	}
 }
 
-func (s *State) mark(t *topicState) {
-	if !t.marked {
+func (s *State) queueDeletion(t *topicState) {
+	if !t.queuedForDeletion {
 		s.Log.Info("deleting a topic", "topic", t.name, "id", t.id)
-		t.marked, s.marked[t] = true, true
+		t.queuedForDeletion, s.deletionQueue[t] = true, true
 		s.startDeletion(t)
 	}
 }
 
 // startDeletion waits for reassignments, and for a readable list of replicas.
 func (s *State) startDeletion(t *topicState) {
-	if len(t.partitions) == 0 || slices.ContainsFunc(t.partitions, func(p *partition) bool { return s.moving[p] }) {
+	if len(t.partitions) == 0 || slices.ContainsFunc(t.partitions, func(p *partition) bool { return s.reassigning[p] }) {
 		return
 	}
 	t.deleting = true
 	for _, p := range t.partitions {
-		delete(s.damaged, p)
-		s.movePartition(p, OfflinePartition)
-		s.announce(p)
+		delete(s.corrupt, p)
+		s.transitionPartition(p, OfflinePartition)
+		s.queueUpdateMetadata(p)
 		s.reconcile(p)
 	}
 }
@@ -83,14 +83,14 @@ func (s *State) advanceDeletion(t *topicState) {
 		return write
 	}
 	for _, p := range t.partitions {
-		s.movePartition(p, NonExistentPartition)
-		if p.established() || p.damage != nil {
-			s.pending.pruning = append(s.pending.pruning, remove(znode.PartitionStatePath(p.name()), znode.PartitionPath(p.name())))
+		s.transitionPartition(p, NonExistentPartition)
+		if p.initialized() || p.znodeErr != nil {
+			s.pending.partitionDeletes = append(s.pending.partitionDeletes, remove(znode.PartitionStatePath(p.name()), znode.PartitionPath(p.name())))
 		}
 	}
-	s.pending.last = append(s.pending.last,
+	s.pending.final = append(s.pending.final,
 		remove(znode.PartitionsPath(t.name), znode.TopicPath(t.name), znode.TopicConfigPath(t.name), znode.DeleteTopicPath(t.name)))
-	s.forget(t)
+	s.removeTopic(t)
 }
 
 // awaitsDeletion reports whether a live broker has yet to confirm a deletion.

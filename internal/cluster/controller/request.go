@@ -23,8 +23,8 @@ func errTimedOut(what string) error {
 }
 
 // call has the term's goroutine handle e. After an error e may still run.
-func (t *term) call(ctx context.Context, e event) (settled, error) {
-	c := call{event: e, done: make(chan settled, 1)}
+func (t *term) call(ctx context.Context, e event) (handled, error) {
+	c := call{event: e, done: make(chan handled, 1)}
 	for calls := t.calls; ; {
 		select {
 		case calls <- c:
@@ -33,10 +33,10 @@ func (t *term) call(ctx context.Context, e event) (settled, error) {
 			return result, nil
 		case <-t.ended:
 			if len(c.done) == 0 {
-				return settled{}, t.errNotController()
+				return handled{}, t.errNotController()
 			}
 		case <-ctx.Done():
-			return settled{}, apierr.New(kerr.RequestTimedOut, "the controller is busy, or cannot reach ZooKeeper")
+			return handled{}, apierr.New(kerr.RequestTimedOut, "the controller is busy, or cannot reach ZooKeeper")
 		}
 	}
 }
@@ -46,17 +46,17 @@ type request struct {
 	*Controller
 	deadline time.Time
 	term     *term
-	settled  settled
+	handled  handled
 }
 
 func (c *Controller) newRequest(timeoutMillis int32) *request {
 	return &request{Controller: c, term: c.term.Load(), deadline: time.Now().Add(time.Duration(timeoutMillis) * time.Millisecond)}
 }
 
-// consult returns the result of an event once its effects are stored. The
+// runEvent returns the result of an event once its effects are stored. The
 // event may run more than once, and after consult has given up, so it must
 // share nothing with the caller but its result.
-func consult[T any](ctx context.Context, r *request, e func(context.Context, *term) (T, error)) (T, error) {
+func runEvent[T any](ctx context.Context, r *request, e func(context.Context, *term) (T, error)) (T, error) {
 	var result, none T
 	if r.term == nil {
 		return none, r.errNotController()
@@ -71,13 +71,13 @@ func consult[T any](ctx context.Context, r *request, e func(context.Context, *te
 	if err != nil {
 		return none, err
 	}
-	r.settled = done
+	r.handled = done
 	return result, nil
 }
 
-// ask is consult for a decision that needs no reading.
-func ask[T any](ctx context.Context, r *request, decision func(*core.State) T) (T, error) {
-	return consult(ctx, r, func(_ context.Context, t *term) (T, error) { return decision(t.state), nil })
+// runDecision is consult for a decision that needs no reading.
+func runDecision[T any](ctx context.Context, r *request, decision func(*core.State) T) (T, error) {
+	return runEvent(ctx, r, func(_ context.Context, t *term) (T, error) { return decision(t.state), nil })
 }
 
 // awaitBrokers reports whether the brokers heard of the decision in time.
@@ -87,7 +87,7 @@ func (r *request) awaitBrokers(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithDeadline(ctx, r.deadline)
 	defer cancel()
-	return r.settled.receipt.Wait(ctx)
+	return r.handled.delivery.Wait(ctx)
 }
 
 // awaitTopics waits until finished holds for each topic and the brokers know
@@ -95,12 +95,12 @@ func (r *request) awaitBrokers(ctx context.Context) bool {
 func (r *request) awaitTopics(ctx context.Context, names []string, finished func(*core.State, string) bool) map[string]bool {
 	ctx, cancel := context.WithDeadline(ctx, r.deadline)
 	defer cancel()
-	late := map[string]bool{}
+	timedOut := map[string]bool{}
 	for _, name := range names {
-		late[name] = true
+		timedOut[name] = true
 	}
-	for len(late) > 0 && ctx.Err() == nil {
-		done, err := ask(ctx, r, func(s *core.State) (done []string) {
+	for len(timedOut) > 0 && ctx.Err() == nil {
+		done, err := runDecision(ctx, r, func(s *core.State) (done []string) {
 			for _, name := range names {
 				if finished(s, name) {
 					done = append(done, name)
@@ -112,15 +112,15 @@ func (r *request) awaitTopics(ctx context.Context, names []string, finished func
 			break
 		}
 		for _, name := range done {
-			delete(late, name)
+			delete(timedOut, name)
 		}
-		if len(late) > 0 {
+		if len(timedOut) > 0 {
 			select {
-			case <-r.settled.progress:
+			case <-r.handled.progress:
 			case <-r.term.ended:
 			case <-ctx.Done():
 			}
 		}
 	}
-	return late
+	return timedOut
 }

@@ -14,7 +14,7 @@ import (
 // Partitions lists those that clients can see, in order.
 func (s *State) Partitions() (all []topic.Partition) {
 	for p := range s.allPartitions {
-		if p.established() && !p.topic.deleting {
+		if p.initialized() && !p.topic.deleting {
 			all = append(all, p.name())
 		}
 	}
@@ -36,7 +36,7 @@ func (s *State) ElectPreferred(tp topic.Partition) error {
 	case !p.inSync(preferred):
 		return apierr.New(kerr.PreferredLeaderNotAvailable, "the preferred replica of %s, on broker %d, is not in sync", tp, preferred)
 	default:
-		s.lead(p, preferred, p.leadership.ISR)
+		s.startLeaderEpoch(p, preferred, p.leadership.ISR)
 		s.reconcile(p)
 		return nil
 	}
@@ -57,8 +57,8 @@ func (s *State) ElectUnclean(tp topic.Partition, recovering bool) error {
 		return apierr.New(kerr.EligibleLeadersNotAvailable, "every replica of %s is offline", tp)
 	}
 	p.leadership.Recovering = p.leadership.Recovering || recovering
-	s.lead(p, leader, []int32{leader})
-	s.pending.notices.Unclean = append(s.pending.notices.Unclean, tp)
+	s.startLeaderEpoch(p, leader, []int32{leader})
+	s.pending.warnings.Unclean = append(s.pending.warnings.Unclean, tp)
 	return nil
 }
 
@@ -66,24 +66,24 @@ func (s *State) lastResort(p *partition) int32 {
 	return first(p.assignment.Replicas, func(id int32) bool { return s.eligible(p, id) })
 }
 
-// Stranded lists, in order, the partitions that only ElectUnclean can help.
-func (s *State) Stranded() (stranded []topic.Partition) {
+// UncleanCandidates lists, in order, the partitions that only ElectUnclean can help.
+func (s *State) UncleanCandidates() (candidates []topic.Partition) {
 	for _, p := range slices.SortedFunc(maps.Keys(s.offline), (*partition).compare) {
 		if s.lastResort(p) != znode.NoLeader {
-			stranded = append(stranded, p.name())
+			candidates = append(candidates, p.name())
 		}
 	}
-	return stranded
+	return candidates
 }
 
 func (s *State) electable(tp topic.Partition) (*partition, error) {
 	switch p := s.lookup(tp); {
 	case p == nil:
 		return nil, errNoPartition(tp)
-	case p.topic.marked:
+	case p.topic.queuedForDeletion:
 		return nil, apierr.New(kerr.InvalidTopicException, "topic %q is being deleted", tp.Topic)
-	case p.damage != nil:
-		return nil, p.unusable()
+	case p.znodeErr != nil:
+		return nil, p.errCorrupt()
 	default:
 		return p, nil
 	}
@@ -93,17 +93,17 @@ func errNoPartition(tp topic.Partition) error {
 	return apierr.New(kerr.UnknownTopicOrPartition, "there is no partition %d of topic %q", tp.Index, tp.Topic)
 }
 
-// Rebalance gives their partitions back to the brokers that lack more than
+// AutoRebalanceLeaders gives their partitions back to the brokers that lack more than
 // percent of those they should lead.
-func (s *State) Rebalance(percent int) {
+func (s *State) AutoRebalanceLeaders(percent int) {
 	preferring, displaced := map[int32]int{}, map[int32][]topic.Partition{}
 	for p := range s.allPartitions {
-		if p.topic.marked {
+		if p.topic.queuedForDeletion {
 			continue
 		}
 		preferred := p.assignment.Replicas[0]
 		preferring[preferred]++
-		if p.established() && p.leadership.Leader != preferred {
+		if p.initialized() && p.leadership.Leader != preferred {
 			displaced[preferred] = append(displaced[preferred], p.name())
 		}
 	}
@@ -116,8 +116,8 @@ func (s *State) Rebalance(percent int) {
 	}
 }
 
-// ElectRequested carries out and removes the request at PreferredElectionPath.
-func (s *State) ElectRequested(node znode.Node) {
+// ElectPreferredFromZnode carries out and removes the request at PreferredElectionPath.
+func (s *State) ElectPreferredFromZnode(node znode.Node) {
 	if !node.Exists {
 		return
 	}
@@ -130,5 +130,5 @@ func (s *State) ElectRequested(node znode.Node) {
 			s.Log.Warn("skipping a requested election", "path", node.Path, "error", err)
 		}
 	}
-	s.pending.last = append(s.pending.last, Write{znode.Delete(node.Path, node.Stat.Version)})
+	s.pending.final = append(s.pending.final, Write{znode.Delete(node.Path, node.Stat.Version)})
 }

@@ -31,7 +31,7 @@ func (c *Controller) ElectLeaders(ctx context.Context, req *kmsg.ElectLeadersReq
 	}
 	resp := req.ResponseKind().(*kmsg.ElectLeadersResponse)
 	r := c.newRequest(req.TimeoutMillis)
-	results, err := r.holdElections(ctx, req.ElectionType, named, req.Topics == nil)
+	results, err := r.electLeaders(ctx, req.ElectionType, named, req.Topics == nil)
 	if err != nil {
 		results = map[topic.Partition]error{}
 		for tp := range named {
@@ -42,9 +42,9 @@ func (c *Controller) ElectLeaders(ctx context.Context, req *kmsg.ElectLeadersReq
 			resp.ErrorCode = apierr.Code(err)
 		}
 	}
-	var late error
+	var timedOut error
 	if slices.Contains(slices.Collect(maps.Values(results)), nil) && !r.awaitBrokers(ctx) {
-		late = errTimedOut("the brokers knew the new leader")
+		timedOut = errTimedOut("the brokers knew the new leader")
 	}
 	for _, tp := range slices.SortedFunc(maps.Keys(results), topic.Partition.Compare) {
 		if len(resp.Topics) == 0 || resp.Topics[len(resp.Topics)-1].Topic != tp.Topic {
@@ -54,7 +54,7 @@ func (c *Controller) ElectLeaders(ctx context.Context, req *kmsg.ElectLeadersReq
 		}
 		err := results[tp]
 		if err == nil {
-			err = late
+			err = timedOut
 		}
 		p := kmsg.NewElectLeadersResponseTopicPartition()
 		p.Partition, p.ErrorCode, p.ErrorMessage = tp.Index, apierr.Code(err), apierr.Message(err)
@@ -64,11 +64,11 @@ func (c *Controller) ElectLeaders(ctx context.Context, req *kmsg.ElectLeadersReq
 	return resp
 }
 
-func (r *request) holdElections(ctx context.Context, kind int8, named map[topic.Partition]bool, all bool) (map[topic.Partition]error, error) {
+func (r *request) electLeaders(ctx context.Context, kind int8, named map[topic.Partition]bool, all bool) (map[topic.Partition]error, error) {
 	if kind != preferredElection && kind != uncleanElection {
 		return nil, apierr.New(kerr.InvalidRequest, "election type %d is neither 0 (preferred) nor 1 (unclean)", kind)
 	}
-	return ask(ctx, r, func(s *core.State) map[topic.Partition]error {
+	return runDecision(ctx, r, func(s *core.State) map[topic.Partition]error {
 		partitions := slices.Collect(maps.Keys(named))
 		if all {
 			partitions = s.Partitions()
@@ -79,7 +79,7 @@ func (r *request) holdElections(ctx context.Context, kind int8, named map[topic.
 			if kind == preferredElection {
 				err = s.ElectPreferred(tp)
 			} else {
-				err = s.ElectUnclean(tp, r.tracksRecovery())
+				err = s.ElectUnclean(tp, r.supportsLeaderRecovery())
 			}
 			if !all || !errors.Is(err, kerr.ElectionNotNeeded) {
 				results[tp] = err

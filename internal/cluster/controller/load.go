@@ -11,9 +11,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// takeOver is a term's first event. Watches come before reads, so that no
+// onControllerFailover is a term's first event. Watches come before reads, so that no
 // change falls between the two.
-func (t *term) takeOver(ctx context.Context) error {
+func (t *term) onControllerFailover(ctx context.Context) error {
 	if err := t.watchFixedPaths(ctx); err != nil {
 		return err
 	}
@@ -54,10 +54,10 @@ func (t *term) load(ctx context.Context) (err error) {
 		return err
 	}
 	var snapshot core.Snapshot
-	if snapshot.Marked, err = t.children(ctx, znode.DeleteTopicsPath); err != nil {
+	if snapshot.DeletionQueue, err = t.children(ctx, znode.DeleteTopicsPath); err != nil {
 		return err
 	}
-	if snapshot.MoveRequests, err = znode.Lookup(ctx, t.session, znode.ReassignPartitionsPath); err != nil {
+	if snapshot.ReassignZnode, err = znode.Lookup(ctx, t.session, znode.ReassignPartitionsPath); err != nil {
 		return err
 	}
 	names, _, err := t.watchTopics(ctx)
@@ -72,7 +72,7 @@ func (t *term) load(ctx context.Context) (err error) {
 		return err
 	}
 	t.state.Load(snapshot)
-	t.prompts.raise(electionRequested | isrNotified | logDirNotified)
+	t.changes.add(preferredElectionRequested | isrChangeNotified | logDirEventNotified)
 	return nil
 }
 
@@ -102,7 +102,7 @@ func (t *term) refreshBrokers(ctx context.Context) error {
 }
 
 func (t *term) readBrokers(ctx context.Context) (live []core.Broker, err error) {
-	names, _, err := t.watchChildren(ctx, znode.BrokerIDsPath, func(string) { t.prompts.raise(brokersChanged) })
+	names, _, err := t.watchChildren(ctx, znode.BrokerIDsPath, func(string) { t.changes.add(brokersChanged) })
 	if err != nil {
 		return nil, err
 	}
@@ -137,7 +137,7 @@ func decodeBroker(name string, node znode.Node) (b core.Broker, err error) {
 }
 
 func (t *term) watchTopics(ctx context.Context) (all, added []string, err error) {
-	return t.watchChildren(ctx, znode.TopicsPath, func(name string) { t.prompts.raiseTopics(name) })
+	return t.watchChildren(ctx, znode.TopicsPath, func(name string) { t.changes.addTopics(name) })
 }
 
 func (t *term) discoverTopics(ctx context.Context) error {
@@ -149,7 +149,7 @@ func (t *term) discoverTopics(ctx context.Context) error {
 }
 
 func (t *term) refreshTopics(ctx context.Context, names []string) error {
-	topics, err := t.readTopics(ctx, names, t.state.Knows)
+	topics, err := t.readTopics(ctx, names, t.state.Loaded)
 	for _, stored := range topics {
 		t.state.SetTopic(stored)
 	}

@@ -15,15 +15,15 @@ import (
 // AlterPartitionAssignments starts, redirects and cancels reassignments. It
 // does not wait for data to move.
 func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
-	var moves []znode.Reassignment
+	var requested []znode.Reassignment
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			moves = append(moves, znode.Reassignment{Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, Replicas: p.Replicas})
+			requested = append(requested, znode.Reassignment{Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, Replicas: p.Replicas})
 		}
 	}
 	resp := req.ResponseKind().(*kmsg.AlterPartitionAssignmentsResponse)
 	r := c.newRequest(req.TimeoutMillis)
-	refusals, err := ask(ctx, r, func(s *core.State) map[topic.Partition]error { return s.Reassign(moves) })
+	errs, err := runDecision(ctx, r, func(s *core.State) map[topic.Partition]error { return s.Reassign(requested) })
 	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
@@ -34,7 +34,7 @@ func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.Al
 		results := kmsg.NewAlterPartitionAssignmentsResponseTopic()
 		results.Topic = t.Topic
 		for _, p := range t.Partitions {
-			err := refusals[topic.Partition{Topic: t.Topic, Index: p.Partition}]
+			err := errs[topic.Partition{Topic: t.Topic, Index: p.Partition}]
 			result := kmsg.NewAlterPartitionAssignmentsResponseTopicPartition()
 			result.Partition, result.ErrorCode, result.ErrorMessage = p.Partition, apierr.Code(err), apierr.Message(err)
 			results.Partitions = append(results.Partitions, result)
@@ -49,7 +49,7 @@ func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.Al
 func (c *Controller) ListPartitionReassignments(ctx context.Context, req *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
 	resp := req.ResponseKind().(*kmsg.ListPartitionReassignmentsResponse)
 	r := c.newRequest(req.TimeoutMillis)
-	moving, err := ask(ctx, r, (*core.State).Reassignments)
+	reassignments, err := runDecision(ctx, r, (*core.State).Reassignments)
 	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
@@ -62,16 +62,16 @@ func (c *Controller) ListPartitionReassignments(ctx context.Context, req *kmsg.L
 				named[topic.Partition{Topic: t.Topic, Index: index}] = true
 			}
 		}
-		moving = slices.DeleteFunc(moving, func(m core.Reassignment) bool { return !named[m.Partition] })
+		reassignments = slices.DeleteFunc(reassignments, func(entry core.Reassignment) bool { return !named[entry.Partition] })
 	}
-	for i, m := range moving {
-		if i == 0 || m.Topic != moving[i-1].Topic {
+	for i, entry := range reassignments {
+		if i == 0 || entry.Topic != reassignments[i-1].Topic {
 			t := kmsg.NewListPartitionReassignmentsResponseTopic()
-			t.Topic = m.Topic
+			t.Topic = entry.Topic
 			resp.Topics = append(resp.Topics, t)
 		}
 		p := kmsg.NewListPartitionReassignmentsResponseTopicPartition()
-		p.Partition, p.Replicas, p.AddingReplicas, p.RemovingReplicas = m.Index, m.Replicas, m.Adding, m.Removing
+		p.Partition, p.Replicas, p.AddingReplicas, p.RemovingReplicas = entry.Index, entry.Replicas, entry.Adding, entry.Removing
 		t := &resp.Topics[len(resp.Topics)-1]
 		t.Partitions = append(t.Partitions, p)
 	}

@@ -3,7 +3,7 @@ package txn
 import "testing"
 
 func TestCommitThenAbort(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                                  -> 100/0
 add a 100/0 orders-0 orders-1 orders-0  -> ok ok
 add a 100/0 orders-2                    -> ok
@@ -27,7 +27,7 @@ describe a                              -> Ongoing 100/0 [orders-0]
 }
 
 func TestEndTxnInEveryState(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 commit a 100/0        -> INVALID_PRODUCER_ID_MAPPING
 init a                -> 100/0
 commit a 100/0        -> INVALID_TXN_STATE
@@ -58,8 +58,8 @@ log                   -> a Ongoing 100/0; a PrepareAbort 100/0; a CompleteAbort 
 `)
 }
 
-func TestRequestsThatMakeNoSenseChangeNothing(t *testing.T) {
-	tell(t, `
+func TestInvalidRequestsChangeNothing(t *testing.T) {
+	runScenario(t, `
 init ""                                      -> INVALID_REQUEST
 init a 5/-1                                  -> INVALID_REQUEST
 init null -1/3                               -> INVALID_REQUEST
@@ -81,7 +81,7 @@ log                                          -> a Empty 100/0
 }
 
 func TestIdempotentProducersNeedNoCoordinator(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 resign
 init null timeout=-1  -> 100/0
 init null 100/0       -> 101/0
@@ -95,7 +95,7 @@ list                  -> nothing
 }
 
 func TestEachVersionIsFencedWithACodeThatItKnows(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                      -> 100/0
 init a                      -> 100/1
 init a 100/0 v=3            -> INVALID_PRODUCER_EPOCH
@@ -112,7 +112,7 @@ produce a 100/0 orders-0    -> INVALID_PRODUCER_EPOCH
 }
 
 func TestAbortMarkersPrecedeTheNewEpoch(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                         -> 100/0
 add a 100/0 orders-0 orders-1  -> ok ok
 hold 2
@@ -127,7 +127,7 @@ log                            -> a Empty 100/0; a Ongoing 100/0; a PrepareAbort
 }
 
 func TestNextTransactionWaitsBrieflyForTheMarkers(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                -> 100/0
 add a 100/0 orders-0  -> ok
 hold 1
@@ -145,7 +145,7 @@ describe a            -> Ongoing 100/0 [orders-1]
 }
 
 func TestProducerRaisesItsOwnEpoch(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                -> 100/0
 init a 100/0          -> 100/1
 # The answer was lost.
@@ -173,7 +173,7 @@ describe a            -> CompleteAbort 100/4 []
 }
 
 func TestExhaustedEpochBringsANewProducerID(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 given a 7/32765
 init a 7/32765          -> 7/32766
 init a 7/32765          -> 7/32766
@@ -198,7 +198,7 @@ sent                    -> 1: abort 9/32767 @3 [orders-0]
 }
 
 func TestTimeoutCountsFromTheFirstPartitionAndFences(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a timeout=15000  -> 100/0
 sleep 1m
 add a 100/0 orders-0  -> ok
@@ -220,7 +220,7 @@ init a                -> 100/2
 }
 
 func TestTimeoutAndCompletionOutlastALogThatRefusesWrites(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a timeout=1000   -> 100/0
 add a 100/0 orders-0  -> ok
 appends NOT_ENOUGH_REPLICAS
@@ -245,7 +245,7 @@ init a                -> NOT_COORDINATOR
 }
 
 func TestOnlyIdleIDsExpire(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init idle                       -> 100/0
 init open timeout=900000        -> 101/0
 add open 101/0 orders-0         -> ok
@@ -264,8 +264,8 @@ init idle 100/0                 -> 104/0
 `, "transactional.id.expiration.ms=150000", "transaction.remove.expired.transaction.cleanup.interval.ms=60000")
 }
 
-func TestNothingRestsOnAnUncommittedDecision(t *testing.T) {
-	tell(t, `
+func TestNoMarkerOrResponseBeforePrepareIsReplicated(t *testing.T) {
+	runScenario(t, `
 init a                -> 100/0
 add a 100/0 orders-0  -> ok
 stall
@@ -284,8 +284,8 @@ sent                  -> 1: abort 100/0 @1 [orders-0]
 `)
 }
 
-func TestDecisionThatCommitsLateIsStillCarriedOut(t *testing.T) {
-	tell(t, `
+func TestPrepareThatReplicatesLateStillSendsMarkers(t *testing.T) {
+	runScenario(t, `
 init a                -> 100/0
 add a 100/0 orders-0  -> ok
 stall
@@ -301,8 +301,8 @@ commit a 100/0        -> ok
 `)
 }
 
-func TestMarkersAreRetriedOnlyWhereTheyAreOwed(t *testing.T) {
-	tell(t, `
+func TestMarkersAreRetriedOnlyWhereTheyFailed(t *testing.T) {
+	runScenario(t, `
 init a                                           -> 100/0
 add a 100/0 orders-0 orders-1 orders-2 orders-3  -> ok ok ok ok
 markers orders-0 NOT_LEADER_FOR_PARTITION
@@ -326,7 +326,7 @@ describe a                                       -> CompleteCommit 100/0 []
 }
 
 func TestPartitionsThatCanNeverTakeAMarkerAreSkipped(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                                           -> 100/0
 add a 100/0 orders-0 orders-1 orders-2 orders-3  -> ok ok ok ok
 delete orders-0
@@ -341,7 +341,7 @@ describe a                                       -> CompleteCommit 100/0 []
 }
 
 func TestNextCoordinatorSendsTheMarkers(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                         -> 100/0
 add a 100/0 orders-0 orders-1  -> ok ok
 down 2
@@ -359,7 +359,7 @@ describe a                     -> CompleteCommit 100/0 []
 }
 
 func TestNewCoordinatorWithLaggingMetadataSkipsNoLivePartition(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                         -> 100/0
 add a 100/0 orders-0 orders-1  -> ok ok
 down 1
@@ -389,7 +389,7 @@ list                           -> a 100 PrepareCommit
 }
 
 func TestFencedMarkerIsRetriedUnderTheRisenEpoch(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                -> 100/0
 add a 100/0 orders-0  -> ok
 markers orders-0 TRANSACTION_COORDINATOR_FENCED
@@ -404,7 +404,7 @@ describe a            -> CompleteCommit 100/0 []
 }
 
 func TestMarkersForABusyLeaderShareARequest(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 hold 1
 init a                -> 100/0
 init b                -> 101/0
@@ -437,7 +437,7 @@ list PrepareAbort PrepareCommit  -> f 105 PrepareAbort
 }
 
 func TestProduceToAPartitionThatWasNeverAddedIsRefused(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                                  -> 100/0
 produce a 100/0 orders-0                -> TRANSACTION_ABORTABLE
 add a 100/0 orders-0                    -> ok
@@ -459,8 +459,8 @@ produce a 100/0 orders-0                -> TRANSACTION_ABORTABLE
 `)
 }
 
-func TestProduceIsRetriedWhileThereIsNoVerdict(t *testing.T) {
-	tell(t, `
+func TestProduceIsRetriedWhileVerificationIsUnavailable(t *testing.T) {
+	runScenario(t, `
 init a                    -> 100/0
 stall
 add a 100/0 orders-0      -> waits
@@ -485,7 +485,7 @@ produce a 100/0 orders-0  -> NOT_ENOUGH_REPLICAS
 }
 
 func TestVerificationsShareARequestButNeverRepeatAnID(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                    -> 100/0
 add a 100/0 orders-0      -> ok
 hold 0
@@ -510,12 +510,12 @@ answer                    -> INVALID_PRODUCER_ID_MAPPING
 }
 
 func TestVerificationIsSkippedOnlyIfOffOrImpossible(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 produce a 100/0 orders-0  -> ok
 sent                      -> nothing
 `, "transaction.partition.verification.enable=false")
 
-	tell(t, `
+	runScenario(t, `
 produce a 100/0 orders-0  -> INVALID_PRODUCER_ID_MAPPING
 sent                      -> 0: ApiVersions; 0: verify a v4
 downgrade
@@ -527,7 +527,7 @@ produce a 100/0 orders-0  -> NOT_ENOUGH_REPLICAS
 
 // Kafka 3.9's protocol gives both transactions the same producer id and epoch.
 func TestDelayedEndTxnCannotBeToldFromTheNextTransactions(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init a                -> 100/0
 add a 100/0 orders-0  -> ok
 commit a 100/0        -> ok
@@ -539,7 +539,7 @@ sent                  -> 1: commit 100/0 @0 [orders-0]; 2: commit 100/0 @0 [orde
 }
 
 func TestListFilters(t *testing.T) {
-	tell(t, `
+	runScenario(t, `
 init c                       -> 100/0
 init b                       -> 101/0
 init a                       -> 102/0

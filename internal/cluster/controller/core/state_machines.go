@@ -60,13 +60,13 @@ var replicaTransitions = [...]struct {
 
 func (s ReplicaState) String() string { return replicaTransitions[s].name }
 
-// movePartition makes a transition, or logs and ignores an illegal one.
-func (s *State) movePartition(p *partition, to PartitionState) {
+// transitionPartition makes a transition, or logs and ignores an illegal one.
+func (s *State) transitionPartition(p *partition, to PartitionState) {
 	if !slices.Contains(partitionTransitions[p.state].to, to) {
 		s.Log.Error("ignored an illegal transition", "partition", p.name(), "from", p.state, "to", to)
 		return
 	}
-	if s.tracing() {
+	if s.debugEnabled() {
 		s.Log.Debug("partition changed state", "partition", p.name(), "from", p.state, "to", to,
 			"leader", p.leadership.Leader, "leader_epoch", p.leadership.LeaderEpoch, "isr", p.leadership.ISR)
 	}
@@ -78,28 +78,28 @@ func (s *State) movePartition(p *partition, to PartitionState) {
 	}
 }
 
-// moveReplica makes a transition and notes what its broker must be told, or
+// transitionReplica makes a transition and notes what its broker must be told, or
 // logs and ignores an illegal one.
-func (s *State) moveReplica(p *partition, r *replica, to ReplicaState) {
+func (s *State) transitionReplica(p *partition, r *replica, to ReplicaState) {
 	from := r.state
 	if !slices.Contains(replicaTransitions[from].to, to) {
 		s.Log.Error("ignored an illegal transition", "partition", p.name(), "replica", r.broker, "from", from, "to", to)
 		return
 	}
-	if s.tracing() {
+	if s.debugEnabled() {
 		s.Log.Debug("replica changed state", "partition", p.name(), "replica", r.broker, "from", from, "to", to)
 	}
 	r.state = to
 	switch to {
 	case NewReplica:
-		s.owe(p, r, takeRole|asNew)
+		s.queueRequest(p, r, sendLeaderAndISR|withIsNew)
 	case OnlineReplica:
-		r.owed &^= stop
-		s.owe(p, r, takeRole)
+		r.unsent &^= sendStopReplica
+		s.queueRequest(p, r, sendLeaderAndISR)
 	case OfflineReplica:
-		s.owe(p, r, stop)
+		s.queueRequest(p, r, sendStopReplica)
 	case ReplicaDeletionStarted:
-		s.owe(p, r, stop|andDelete)
+		s.queueRequest(p, r, sendStopReplica|withDelete)
 	case NonExistentReplica:
 		p.replicas = slices.DeleteFunc(p.replicas, func(other *replica) bool { return other == r })
 	case ReplicaDeletionSuccessful, ReplicaDeletionIneligible:
@@ -107,5 +107,5 @@ func (s *State) moveReplica(p *partition, r *replica, to ReplicaState) {
 	}
 }
 
-// tracing spares thousands of quiet transitions the cost of their log lines.
-func (s *State) tracing() bool { return s.Log.Enabled(context.Background(), slog.LevelDebug) }
+// debugEnabled spares thousands of quiet transitions the cost of their log lines.
+func (s *State) debugEnabled() bool { return s.Log.Enabled(context.Background(), slog.LevelDebug) }

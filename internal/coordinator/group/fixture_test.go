@@ -26,7 +26,7 @@ const (
 	instant          = time.Millisecond
 )
 
-var home = topic.Partition{Topic: topic.ConsumerOffsets}
+var offsetsPartition = topic.Partition{Topic: topic.ConsumerOffsets}
 
 // tester is what testing.T and rapid.T have in common.
 type tester interface {
@@ -34,9 +34,9 @@ type tester interface {
 	Fatalf(format string, args ...any)
 }
 
-// world is one coordinator on a fake clock, with one partition and a group "g".
+// fixture is one coordinator on a fake clock, with one partition and a group "g".
 // The topics "orders" and "bills" have three partitions each.
-type world struct {
+type fixture struct {
 	tester
 	*Coordinator
 	log      *memlog.Log
@@ -46,12 +46,12 @@ type world struct {
 	verify   func() error
 }
 
-func story(t *testing.T, tell func(*world), settings ...string) {
+func runScenario(t *testing.T, scenario func(*fixture), settings ...string) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, testSettings(t, settings...), &memlog.Log{})
-		defer w.Close()
-		tell(w)
+		f := newFixture(t, testSettings(t, settings...), &memlog.Log{})
+		defer f.Close()
+		scenario(f)
 	})
 }
 
@@ -59,40 +59,40 @@ func testSettings(t testing.TB, settings ...string) *config.Live {
 	return configtest.New(t, append([]string{"group.initial.rebalance.delay.ms=0"}, settings...)...)
 }
 
-func newWorld(t tester, settings *config.Live, log *memlog.Log) *world {
-	w := &world{tester: t, log: log, settings: settings, verify: func() error { return nil }}
-	w.start()
-	return w
+func newFixture(t tester, settings *config.Live, log *memlog.Log) *fixture {
+	f := &fixture{tester: t, log: log, settings: settings, verify: func() error { return nil }}
+	f.start()
+	return f
 }
 
-func (w *world) start() {
-	w.Coordinator = New(Options{
-		Log: w.log, Settings: w.settings, Logger: slog.New(slog.DiscardHandler),
+func (f *fixture) start() {
+	f.Coordinator = New(Options{
+		Log: f.log, Settings: f.settings, Logger: slog.New(slog.DiscardHandler),
 		Metadata:  memlog.Metadata(map[string]int32{topic.ConsumerOffsets: 1, "orders": 3, "bills": 3}),
-		V0Offsets: &w.v0,
-		Verify:    func(context.Context, string, int64, int16, topic.Partition) error { return w.verify() },
+		V0Offsets: &f.v0,
+		Verify:    func(context.Context, string, int64, int16, topic.Partition) error { return f.verify() },
 	})
-	w.Elected(0, w.epoch)
+	f.Elected(0, f.epoch)
 }
 
 // failOver hands the log to a new coordinator.
-func (w *world) failOver() {
-	w.Close()
-	w.epoch++
-	w.log.SetEpoch(home, w.epoch)
-	w.start()
+func (f *fixture) failOver() {
+	f.Close()
+	f.epoch++
+	f.log.SetEpoch(offsetsPartition, f.epoch)
+	f.start()
 	synctest.Wait()
 }
 
-func (w *world) pass(d time.Duration) {
+func (f *fixture) advanceClock(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
 
-func equal[T comparable](w tester, what string, got, want T) {
-	w.Helper()
+func equal[T comparable](f tester, what string, got, want T) {
+	f.Helper()
 	if got != want {
-		w.Fatalf("%s:\n got %v\nwant %v", what, got, want)
+		f.Fatalf("%s:\n got %v\nwant %v", what, got, want)
 	}
 }
 
@@ -104,9 +104,9 @@ func codeName(code int16) string {
 	return kerr.TypedErrorForCode(code).Message
 }
 
-func (w *world) expect(code int16, want string) {
-	w.Helper()
-	equal(w, "the error", codeName(code), want)
+func (f *fixture) expect(code int16, want string) {
+	f.Helper()
+	equal(f, "the error", codeName(code), want)
 }
 
 // overWire makes a call as a client would: what the version lacks is lost both
@@ -129,36 +129,36 @@ func overWire[Req kmsg.Request, Resp kmsg.Response](handle func(context.Context,
 
 // call is a request that may be parked.
 type call[T any] struct {
-	w      *world
-	answer chan T
+	f    *fixture
+	resp chan T
 }
 
-func begin[T any](w *world, request func() T) call[T] {
-	c := call[T]{w, make(chan T, 1)}
-	go func() { c.answer <- request() }()
+func begin[T any](f *fixture, request func() T) call[T] {
+	c := call[T]{f, make(chan T, 1)}
+	go func() { c.resp <- request() }()
 	synctest.Wait()
 	return c
 }
 
 func (c call[T]) expectParked() {
-	c.w.Helper()
-	if synctest.Wait(); len(c.answer) > 0 {
-		c.w.Fatalf("a request that should be parked was answered: %+v", <-c.answer)
+	c.f.Helper()
+	if synctest.Wait(); len(c.resp) > 0 {
+		c.f.Fatalf("a request that should be parked was answered: %+v", <-c.resp)
 	}
 }
 
 // now returns an answer that must come without any time passing.
 func (c call[T]) now() T {
-	c.w.Helper()
-	if synctest.Wait(); len(c.answer) == 0 {
-		c.w.Fatalf("a request that should be answered is parked")
+	c.f.Helper()
+	if synctest.Wait(); len(c.resp) == 0 {
+		c.f.Fatalf("a request that should be answered is parked")
 	}
-	return <-c.answer
+	return <-c.resp
 }
 
 // consumer is a member of "g" that remembers what it has been told.
 type consumer struct {
-	w            *world
+	f            *fixture
 	name         string
 	instance     *string
 	version      int16 // of JoinGroup; its other requests are no newer
@@ -171,15 +171,15 @@ type consumer struct {
 	generation   int32
 }
 
-func (w *world) consumer(name string) *consumer {
+func (f *fixture) consumer(name string) *consumer {
 	return &consumer{
-		w: w, name: name, version: 9, session: sessionTimeout, generation: -1,
+		f: f, name: name, version: 9, session: sessionTimeout, generation: -1,
 		protocolType: consumerProtocol, protocols: []string{"range"}, topics: []string{"orders"},
 	}
 }
 
-func (w *world) static(name string) *consumer {
-	c := w.consumer(name)
+func (f *fixture) static(name string) *consumer {
+	c := f.consumer(name)
 	c.instance = &name
 	return c
 }
@@ -202,22 +202,22 @@ func (c *consumer) joinRequest() *kmsg.JoinGroupRequest {
 
 func (c *consumer) send(req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
 	return overWire(func(ctx context.Context, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
-		return c.w.JoinGroup(ctx, req, Client{ID: c.name, Host: "/127.0.0.1"})
+		return c.f.JoinGroup(ctx, req, Client{ID: c.name, Host: "/127.0.0.1"})
 	}, req, c.version)
 }
 
 // askForID sends the first of a new dynamic member's two requests.
 func (c *consumer) askForID() {
-	c.w.Helper()
+	c.f.Helper()
 	resp := c.send(c.joinRequest())
-	c.w.expect(resp.ErrorCode, "MEMBER_ID_REQUIRED")
+	c.f.expect(resp.ErrorCode, "MEMBER_ID_REQUIRED")
 	c.id = resp.MemberID
 }
 
 // join sends JoinGroup, and again if it is told to use an id.
 func (c *consumer) join() call[*kmsg.JoinGroupResponse] {
 	req := c.joinRequest()
-	return begin(c.w, func() *kmsg.JoinGroupResponse {
+	return begin(c.f, func() *kmsg.JoinGroupResponse {
 		resp := c.send(req)
 		if resp.ErrorCode == kerr.MemberIDRequired.Code {
 			req.MemberID = resp.MemberID
@@ -229,9 +229,9 @@ func (c *consumer) join() call[*kmsg.JoinGroupResponse] {
 
 // joined takes in a successful answer.
 func (c *consumer) joined(pending call[*kmsg.JoinGroupResponse]) *kmsg.JoinGroupResponse {
-	c.w.Helper()
+	c.f.Helper()
 	resp := pending.now()
-	c.w.expect(resp.ErrorCode, "ok")
+	c.f.expect(resp.ErrorCode, "ok")
 	c.id, c.generation, c.protocol = resp.MemberID, resp.Generation, *resp.Protocol
 	return resp
 }
@@ -246,27 +246,27 @@ func (c *consumer) sync(members ...*consumer) call[*kmsg.SyncGroupResponse] {
 			MemberID: m.id, MemberAssignment: fmt.Appendf(nil, "%s@%d", m.name, c.generation),
 		})
 	}
-	return begin(c.w, func() *kmsg.SyncGroupResponse { return overWire(c.w.SyncGroup, req, min(c.version, 5)) })
+	return begin(c.f, func() *kmsg.SyncGroupResponse { return overWire(c.f.SyncGroup, req, min(c.version, 5)) })
 }
 
-func (w *world) expectAssigned(pending call[*kmsg.SyncGroupResponse], want string) {
-	w.Helper()
+func (f *fixture) expectAssigned(pending call[*kmsg.SyncGroupResponse], want string) {
+	f.Helper()
 	resp := pending.now()
-	w.expect(resp.ErrorCode, "ok")
-	equal(w, "the assignment", string(resp.MemberAssignment), want)
+	f.expect(resp.ErrorCode, "ok")
+	equal(f, "the assignment", string(resp.MemberAssignment), want)
 }
 
 func (c *consumer) heartbeat() int16 {
 	req := kmsg.NewPtrHeartbeatRequest()
 	req.Group, req.MemberID, req.InstanceID, req.Generation = "g", c.id, c.instance, c.generation
-	return overWire(c.w.Heartbeat, req, min(c.version, 4)).ErrorCode
+	return overWire(c.f.Heartbeat, req, min(c.version, 4)).ErrorCode
 }
 
 func (c *consumer) leave() int16 {
 	req := kmsg.NewPtrLeaveGroupRequest()
 	req.Group, req.MemberID = "g", c.id
 	req.Members = []kmsg.LeaveGroupRequestMember{{MemberID: c.id, InstanceID: c.instance}}
-	resp := overWire(c.w.LeaveGroup, req, min(c.version, 5))
+	resp := overWire(c.f.LeaveGroup, req, min(c.version, 5))
 	synctest.Wait()
 	if len(resp.Members) == 1 {
 		return resp.Members[0].ErrorCode
@@ -274,19 +274,19 @@ func (c *consumer) leave() int16 {
 	return resp.ErrorCode
 }
 
-// beat keeps members alive for a while.
-func (w *world) beat(d time.Duration, members ...*consumer) {
-	for end := time.Now().Add(d); time.Now().Before(end); w.pass(min(time.Until(end), sessionTimeout/2)) {
+// heartbeatFor keeps members alive for a while.
+func (f *fixture) heartbeatFor(d time.Duration, members ...*consumer) {
+	for end := time.Now().Add(d); time.Now().Before(end); f.advanceClock(min(time.Until(end), sessionTimeout/2)) {
 		for _, m := range members {
 			m.heartbeat()
 		}
 	}
 }
 
-// gather brings new members into one generation that awaits its assignment.
+// joinAll brings new members into one generation that awaits its assignment.
 // The first of them leads.
-func (w *world) gather(members ...*consumer) {
-	w.Helper()
+func (f *fixture) joinAll(members ...*consumer) {
+	f.Helper()
 	leader, others := members[0], members[1:]
 	leader.joined(leader.join())
 	if len(others) == 0 {
@@ -302,42 +302,42 @@ func (w *world) gather(members ...*consumer) {
 	}
 }
 
-// form makes a stable group: of generation 1 for one member, and 2 for more.
-func (w *world) form(members ...*consumer) {
-	w.Helper()
-	w.gather(members...)
+// formStableGroup makes a stable group: of generation 1 for one member, and 2 for more.
+func (f *fixture) formStableGroup(members ...*consumer) {
+	f.Helper()
+	f.joinAll(members...)
 	for _, m := range members {
-		w.expectAssigned(m.sync(members...), fmt.Sprintf("%s@%d", m.name, m.generation))
+		f.expectAssigned(m.sync(members...), fmt.Sprintf("%s@%d", m.name, m.generation))
 	}
 }
 
-func (w *world) describe(id string) kmsg.DescribeGroupsResponseGroup {
+func (f *fixture) describe(id string) kmsg.DescribeGroupsResponseGroup {
 	req := kmsg.NewPtrDescribeGroupsRequest()
 	req.Groups = []string{id}
-	return overWire(w.DescribeGroups, req, 5).Groups[0]
+	return overWire(f.DescribeGroups, req, 5).Groups[0]
 }
 
 // expectGroup compares with the state of "g" and its members' names, such as "Stable a b".
-func (w *world) expectGroup(want string) {
-	w.Helper()
-	described := w.describe("g")
+func (f *fixture) expectGroup(want string) {
+	f.Helper()
+	described := f.describe("g")
 	words := []string{described.State}
 	for _, m := range described.Members {
 		words = append(words, m.ClientID)
 	}
-	equal(w, "the group", strings.Join(words, " "), want)
+	equal(f, "the group", strings.Join(words, " "), want)
 }
 
-// at is an offset in a request, written as "orders-0=5".
-type at string
+// offsetSpec is an offset in a request, written as "orders-0=5".
+type offsetSpec string
 
-func (a at) parse() (name string, index int32, value int64) {
+func (a offsetSpec) parse() (name string, index int32, value int64) {
 	name, rest, _ := strings.Cut(string(a), "-")
 	_, _ = fmt.Sscanf(rest, "%d=%d", &index, &value) // a partition alone leaves the value 0
 	return name, index, value
 }
 
-func (c *consumer) commitRequest(offsets ...at) *kmsg.OffsetCommitRequest {
+func (c *consumer) commitRequest(offsets ...offsetSpec) *kmsg.OffsetCommitRequest {
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group, req.MemberID, req.InstanceID, req.Generation = "g", c.id, c.instance, c.generation
 	for _, o := range offsets {
@@ -350,9 +350,9 @@ func (c *consumer) commitRequest(offsets ...at) *kmsg.OffsetCommitRequest {
 }
 
 // sendCommit returns each partition's outcome.
-func (w *world) sendCommit(req *kmsg.OffsetCommitRequest, version int16) string {
+func (f *fixture) sendCommit(req *kmsg.OffsetCommitRequest, version int16) string {
 	var outcomes []string
-	for _, t := range overWire(w.OffsetCommit, req, version).Topics {
+	for _, t := range overWire(f.OffsetCommit, req, version).Topics {
 		for _, p := range t.Partitions {
 			outcomes = append(outcomes, codeName(p.ErrorCode))
 		}
@@ -360,15 +360,15 @@ func (w *world) sendCommit(req *kmsg.OffsetCommitRequest, version int16) string 
 	return strings.Join(outcomes, " ")
 }
 
-func (c *consumer) commit(want string, offsets ...at) {
-	c.w.Helper()
-	equal(c.w, "the commit", c.w.sendCommit(c.commitRequest(offsets...), 9), want)
+func (c *consumer) commit(want string, offsets ...offsetSpec) {
+	c.f.Helper()
+	equal(c.f, "the commit", c.f.sendCommit(c.commitRequest(offsets...), 9), want)
 }
 
 // tool commits from outside the group.
-func (w *world) tool() *consumer { return w.consumer("tool") }
+func (f *fixture) tool() *consumer { return f.consumer("tool") }
 
-func (c *consumer) sendTransactional(producerID int64, version int16, o at) int16 {
+func (c *consumer) sendTransactional(producerID int64, version int16, o offsetSpec) int16 {
 	req := kmsg.NewPtrTxnOffsetCommitRequest()
 	req.TransactionalID, req.ProducerID = "tx", producerID
 	req.Group, req.MemberID, req.InstanceID, req.Generation = "g", c.id, c.instance, c.generation
@@ -376,26 +376,26 @@ func (c *consumer) sendTransactional(producerID int64, version int16, o at) int1
 	t.Topic, p.Partition, p.Offset = o.parse()
 	t.Partitions = append(t.Partitions, p)
 	req.Topics = append(req.Topics, t)
-	return overWire(c.w.TxnOffsetCommit, req, version).Topics[0].Partitions[0].ErrorCode
+	return overWire(c.f.TxnOffsetCommit, req, version).Topics[0].Partitions[0].ErrorCode
 }
 
-func (w *world) stage(producerID int64, o at) {
-	w.Helper()
-	w.expect(w.tool().sendTransactional(producerID, 4, o), "ok")
+func (f *fixture) commitPending(producerID int64, o offsetSpec) {
+	f.Helper()
+	f.expect(f.tool().sendTransactional(producerID, 4, o), "ok")
 }
 
-func (w *world) mark(producerID int64, commit bool) error {
-	return w.CompleteTransaction(context.Background(), 0, coordinator.Producer{ID: producerID}, record.Marker{Commit: commit})
+func (f *fixture) writeMarker(producerID int64, commit bool) error {
+	return f.CompleteTransaction(context.Background(), 0, coordinator.Producer{ID: producerID}, record.Marker{Commit: commit})
 }
 
-func (w *world) end(producerID int64, commit bool) {
-	w.Helper()
-	equal(w, "the marker's error", w.mark(producerID, commit), nil)
+func (f *fixture) endTransaction(producerID int64, commit bool) {
+	f.Helper()
+	equal(f, "the marker's error", f.writeMarker(producerID, commit), nil)
 }
 
 // fetched returns offsets of "g" as "orders-0=5 orders-1=UNSTABLE_OFFSET_COMMIT",
 // or the group's error. With no partitions it asks for all.
-func (w *world) fetched(version int16, requireStable bool, partitions ...at) string {
+func (f *fixture) fetched(version int16, requireStable bool, partitions ...offsetSpec) string {
 	req, batched := kmsg.NewPtrOffsetFetchRequest(), kmsg.NewOffsetFetchRequestGroup()
 	req.Group, batched.Group, req.RequireStable = "g", "g", requireStable
 	for _, p := range partitions {
@@ -404,7 +404,7 @@ func (w *world) fetched(version int16, requireStable bool, partitions ...at) str
 		batched.Topics = append(batched.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: name, Partitions: []int32{index}})
 	}
 	req.Groups = append(req.Groups, batched)
-	code, topics := unbatch(overWire(w.OffsetFetch, req, version))
+	code, topics := unbatch(overWire(f.OffsetFetch, req, version))
 	if code != 0 {
 		return codeName(code)
 	}
@@ -436,27 +436,27 @@ func unbatch(resp *kmsg.OffsetFetchResponse) (code int16, topics []kmsg.OffsetFe
 	return resp.Groups[0].ErrorCode, topics
 }
 
-func (w *world) expectOffsets(want string) {
-	w.Helper()
-	equal(w, "the offsets", w.fetched(9, false), want)
+func (f *fixture) expectOffsets(want string) {
+	f.Helper()
+	equal(f, "the offsets", f.fetched(9, false), want)
 }
 
 // expectDurable is expectOffsets before and after a failover.
-func (w *world) expectDurable(want string) {
-	w.Helper()
-	w.expectOffsets(want)
-	w.failOver()
-	w.expectOffsets(want)
+func (f *fixture) expectDurable(want string) {
+	f.Helper()
+	f.expectOffsets(want)
+	f.failOver()
+	f.expectOffsets(want)
 }
 
-func (w *world) deleteGroup() int16 {
+func (f *fixture) deleteGroup() int16 {
 	req := kmsg.NewPtrDeleteGroupsRequest()
 	req.Groups = []string{"g"}
-	return overWire(w.DeleteGroups, req, 2).Groups[0].ErrorCode
+	return overWire(f.DeleteGroups, req, 2).Groups[0].ErrorCode
 }
 
-// deleteOffsets returns each partition's outcome, or the group's error.
-func (w *world) deleteOffsets(partitions ...at) string {
+// offsetDelete returns each partition's outcome, or the group's error.
+func (f *fixture) deleteOffsets(partitions ...offsetSpec) string {
 	req := kmsg.NewPtrOffsetDeleteRequest()
 	req.Group = "g"
 	for _, p := range partitions {
@@ -465,7 +465,7 @@ func (w *world) deleteOffsets(partitions ...at) string {
 			Topic: name, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: index}},
 		})
 	}
-	resp := overWire(w.OffsetDelete, req, 0)
+	resp := overWire(f.OffsetDelete, req, 0)
 	if resp.ErrorCode != 0 {
 		return codeName(resp.ErrorCode)
 	}

@@ -27,7 +27,7 @@ func (c *Controller) DeleteTopics(ctx context.Context, req *kmsg.DeleteTopicsReq
 	if err != nil {
 		outcome = deletions{names: make([]string, len(targets)), errs: repeat(err, len(targets))}
 	}
-	r.finish(ctx, outcome.names, outcome.errs, func(s *core.State, name string) bool { return !s.Listed(name) }, "the topic was deleted")
+	r.awaitAccepted(ctx, outcome.names, outcome.errs, func(s *core.State, name string) bool { return !s.Visible(name) }, "the topic was deleted")
 
 	resp := req.ResponseKind().(*kmsg.DeleteTopicsResponse)
 	for i, target := range targets {
@@ -62,10 +62,10 @@ func (r *request) markForDeletion(ctx context.Context, version int16, targets []
 	// A topic that this request has marked is not unknown to it when it is
 	// named again, or when the decision is repeated.
 	marked := map[string]bool{}
-	return ask(ctx, r, func(s *core.State) deletions {
+	return runDecision(ctx, r, func(s *core.State) deletions {
 		outcome := deletions{names: make([]string, len(targets)), errs: make([]error, len(targets))}
 		for i, target := range targets {
-			name, err := resolve(s, target)
+			name, err := resolveTopicName(s, target)
 			if err == nil {
 				if err = s.DeleteTopic(name); marked[name] && errors.Is(err, kerr.UnknownTopicOrPartition) {
 					err = nil
@@ -77,7 +77,7 @@ func (r *request) markForDeletion(ctx context.Context, version int16, targets []
 	})
 }
 
-func resolve(s *core.State, target kmsg.DeleteTopicsRequestTopic) (string, error) {
+func resolveTopicName(s *core.State, target kmsg.DeleteTopicsRequestTopic) (string, error) {
 	if target.Topic != nil {
 		return *target.Topic, nil
 	}

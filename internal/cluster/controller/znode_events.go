@@ -20,12 +20,12 @@ func (t *term) refreshDeletions(ctx context.Context) error {
 	if err := t.discoverTopics(ctx); err != nil {
 		return err
 	}
-	t.state.SetMarked(marked)
+	t.state.SetDeletionQueue(marked)
 	return nil
 }
 
-// readRequest returns an admin node, having learned the topics it may name.
-func (t *term) readRequest(ctx context.Context, path string) (znode.Node, error) {
+// readAdminZnode returns an admin node, having learned the topics it may name.
+func (t *term) readAdminZnode(ctx context.Context, path string) (znode.Node, error) {
 	node, err := znode.Lookup(ctx, t.session, path)
 	if err != nil || !node.Exists {
 		return node, err
@@ -33,18 +33,18 @@ func (t *term) readRequest(ctx context.Context, path string) (znode.Node, error)
 	return node, t.discoverTopics(ctx)
 }
 
-func (t *term) refreshMoveRequests(ctx context.Context) error {
-	node, err := t.readRequest(ctx, znode.ReassignPartitionsPath)
+func (t *term) refreshReassignZnode(ctx context.Context) error {
+	node, err := t.readAdminZnode(ctx, znode.ReassignPartitionsPath)
 	if err == nil {
-		t.state.SetMoveRequests(node)
+		t.state.SetReassignZnode(node)
 	}
 	return err
 }
 
-func (t *term) holdRequestedElections(ctx context.Context) error {
-	node, err := t.readRequest(ctx, znode.PreferredElectionPath)
+func (t *term) electPreferredFromZnode(ctx context.Context) error {
+	node, err := t.readAdminZnode(ctx, znode.PreferredElectionPath)
 	if err == nil {
-		t.state.ElectRequested(node)
+		t.state.ElectPreferredFromZnode(node)
 	}
 	return err
 }
@@ -57,7 +57,7 @@ func (t *term) readNotifications(ctx context.Context, parent string) ([]znode.No
 	}
 	nodes, err := t.readChildren(ctx, parent, names)
 	nodes = slices.DeleteFunc(nodes, func(node znode.Node) bool { return !node.Exists })
-	t.state.Dismiss(nodes)
+	t.state.DeleteNotifications(nodes)
 	return nodes, err
 }
 
@@ -74,14 +74,14 @@ func (t *term) readISRNotifications(ctx context.Context) error {
 			t.log.Error("dropping a notification", "path", node.Path, "error", err)
 		}
 		for _, tp := range listed {
-			if t.state.Knows(tp, topic.ID{}) {
+			if t.state.Loaded(tp, topic.ID{}) {
 				partitions, paths = append(partitions, tp), append(paths, znode.PartitionStatePath(tp))
 			}
 		}
 	}
 	states, err := znode.GetAll(ctx, t.session, paths)
 	for i, node := range states {
-		t.state.SetLeadership(partitions[i], node)
+		t.state.SetPartitionState(partitions[i], node)
 	}
 	return err
 }
@@ -98,29 +98,29 @@ func (t *term) readLogDirNotifications(ctx context.Context) error {
 	return err
 }
 
-// holdUncleanElections reads each topic's setting from its znode at the moment
+// electUncleanIfEnabled reads each topic's setting from its znode at the moment
 // of the decision: this broker's copy may lag, or lack a topic it does not host.
-func (t *term) holdUncleanElections(ctx context.Context) error {
-	stranded := t.state.Stranded()
+func (t *term) electUncleanIfEnabled(ctx context.Context) error {
+	candidates := t.state.UncleanCandidates()
 	var names []string
-	for _, tp := range stranded {
+	for _, tp := range candidates {
 		names = append(names, tp.Topic)
 	}
 	names = slices.Compact(names)
 	nodes, err := t.readChildren(ctx, znode.TopicConfigsPath, names)
 	allowed := map[string]bool{}
 	for i, node := range nodes {
-		allowed[names[i]] = t.allowsUncleanElection(node)
+		allowed[names[i]] = t.uncleanElectionEnabled(node)
 	}
-	for _, tp := range stranded {
+	for _, tp := range candidates {
 		if allowed[tp.Topic] {
-			_ = t.state.ElectUnclean(tp, t.tracksRecovery()) // refused only for a topic marked for deletion
+			_ = t.state.ElectUnclean(tp, t.supportsLeaderRecovery()) // refused only for a topic marked for deletion
 		}
 	}
 	return err
 }
 
-func (t *term) allowsUncleanElection(config znode.Node) bool {
+func (t *term) uncleanElectionEnabled(config znode.Node) bool {
 	own, err := znode.DecodeConfig(config.Data)
 	if err != nil {
 		t.log.Error("holding no unclean election for a topic whose settings cannot be read", "path", config.Path, "error", err)
@@ -133,5 +133,7 @@ func (t *term) allowsUncleanElection(config znode.Node) bool {
 	return err == nil && defaults.UncleanLeaderElection
 }
 
-// tracksRecovery reports whether every broker knows the leader recovery state.
-func (c *Controller) tracksRecovery() bool { return c.settings().InterBrokerProtocol.AtLeast(3, 2) }
+// supportsLeaderRecovery reports whether every broker knows the leader recovery state.
+func (c *Controller) supportsLeaderRecovery() bool {
+	return c.settings().InterBrokerProtocol.AtLeast(3, 2)
+}

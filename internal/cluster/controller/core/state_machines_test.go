@@ -11,8 +11,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// lonePartition returns a State with one partition, whose replica is on a live broker.
-func lonePartition() (*State, *partition, *bytes.Buffer) {
+// singlePartition returns a State with one partition, whose replica is on a live broker.
+func singlePartition() (*State, *partition, *bytes.Buffer) {
 	log := new(bytes.Buffer)
 	s := New(Options{Log: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
 	s.brokers[1] = &broker{Broker: Broker{ID: 1}}
@@ -40,25 +40,25 @@ func TestEveryReplicaTransition(t *testing.T) {
 	running := []ReplicaState{NewReplica, OnlineReplica, OfflineReplica, ReplicaDeletionIneligible}
 	for to, rule := range map[ReplicaState]struct {
 		from  []ReplicaState
-		tells orders
+		sends requestFlags
 	}{
-		NewReplica:                {[]ReplicaState{NonExistentReplica}, takeRole | asNew},
-		OnlineReplica:             {running, takeRole},
-		OfflineReplica:            {running, stop},
-		ReplicaDeletionStarted:    {[]ReplicaState{OfflineReplica}, stop | andDelete},
+		NewReplica:                {[]ReplicaState{NonExistentReplica}, sendLeaderAndISR | withIsNew},
+		OnlineReplica:             {running, sendLeaderAndISR},
+		OfflineReplica:            {running, sendStopReplica},
+		ReplicaDeletionStarted:    {[]ReplicaState{OfflineReplica}, sendStopReplica | withDelete},
 		ReplicaDeletionSuccessful: {[]ReplicaState{ReplicaDeletionStarted}, 0},
 		ReplicaDeletionIneligible: {[]ReplicaState{OfflineReplica, ReplicaDeletionStarted}, 0},
 		NonExistentReplica:        {[]ReplicaState{ReplicaDeletionSuccessful}, 0},
 	} {
 		for from := range ReplicaState(len(replicaTransitions)) {
-			s, p, log := lonePartition()
+			s, p, log := singlePartition()
 			r := p.replicas[0]
 			r.state = from
-			s.moveReplica(p, r, to)
+			s.transitionReplica(p, r, to)
 			legal := slices.Contains(rule.from, from)
 			checkTransition(t, legal, from, to, r.state, log.String())
-			if legal && r.owed != rule.tells || !legal && r.owed != 0 {
-				t.Errorf("%s to %s owes the broker %05b", from, to, r.owed)
+			if legal && r.unsent != rule.sends || !legal && r.unsent != 0 {
+				t.Errorf("%s to %s owes the broker %05b", from, to, r.unsent)
 			}
 			if dropped := len(p.replicas) == 0; dropped != (legal && to == NonExistentReplica) {
 				t.Errorf("%s to %s: dropped is %t", from, to, dropped)
@@ -76,9 +76,9 @@ func TestEveryPartitionTransition(t *testing.T) {
 		NonExistentPartition: {OfflinePartition},
 	} {
 		for from := range PartitionState(len(partitionTransitions)) {
-			s, p, log := lonePartition()
+			s, p, log := singlePartition()
 			p.state = from
-			s.movePartition(p, to)
+			s.transitionPartition(p, to)
 			checkTransition(t, slices.Contains(sources, from), from, to, p.state, log.String())
 		}
 	}

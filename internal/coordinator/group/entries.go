@@ -1,0 +1,97 @@
+package group
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// entry is one partition of a request, on its way to the response.
+type entry struct {
+	partition topic.Partition
+	offset    offset
+	apiErr    *kerr.Error
+}
+
+// entries is the form that every version of the offset APIs is brought to.
+type entries []entry
+
+// distinct keeps one row for each partition: the last, in the place of the first.
+func (all entries) distinct() entries {
+	indexes := make(map[topic.Partition]int, len(all))
+	kept := all[:0]
+	for _, e := range all {
+		if i, seen := indexes[e.partition]; seen {
+			kept[i] = e
+		} else {
+			indexes[e.partition] = len(kept)
+			kept = append(kept, e)
+		}
+	}
+	return kept
+}
+
+// accepted yields the rows that have not been refused.
+func (all entries) accepted(yield func(*entry) bool) {
+	for i := range all {
+		if all[i].apiErr == nil && !yield(&all[i]) {
+			return
+		}
+	}
+}
+
+func (all entries) anyAccepted() bool {
+	for range all.accepted {
+		return true
+	}
+	return false
+}
+
+// setError gives every row that is still accepted the outcome of the request.
+func (all entries) setError(apiErr *kerr.Error) {
+	for e := range all.accepted {
+		e.apiErr = apiErr
+	}
+}
+
+// byTopic splits the rows by topic, in order of first mention.
+func (all entries) byTopic() (topics []entries) {
+	indexes := map[string]int{}
+	for _, e := range all {
+		i, seen := indexes[e.partition.Topic]
+		if !seen {
+			i, topics = len(topics), append(topics, nil)
+			indexes[e.partition.Topic] = i
+		}
+		topics[i] = append(topics[i], e)
+	}
+	return topics
+}
+
+// toAPIError returns the code that err carries, or nil for nil.
+func toAPIError(err error) *kerr.Error {
+	if err == nil {
+		return nil
+	}
+	if apiErr, ok := errors.AsType[*kerr.Error](err); ok {
+		return apiErr
+	}
+	return kerr.UnknownServerError
+}
+
+// toError keeps a nil refusal from becoming an error that is not nil.
+func toError(apiErr *kerr.Error) error {
+	if apiErr == nil {
+		return nil
+	}
+	return apiErr
+}
+
+func codeOf(apiErr *kerr.Error) int16 {
+	if apiErr == nil {
+		return 0
+	}
+	return apiErr.Code
+}

@@ -1,0 +1,116 @@
+package group
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// watchDeadline returns a deadline, having made sure that tick will run by then. A group
+// has one timer, and a heartbeat, which only moves a deadline later, leaves it alone.
+func (g *group) watchDeadline(deadline time.Time) time.Time {
+	if g.effects.tickAt.IsZero() || deadline.Before(g.effects.tickAt) {
+		g.effects.tickAt, g.effects.tickMoved = deadline, true
+	}
+	return deadline
+}
+
+// deadlinePassed reports whether a deadline is over, and otherwise keeps it due.
+func (g *group) deadlinePassed(deadline, now time.Time) bool {
+	if deadline.IsZero() {
+		return false
+	}
+	if now.Before(deadline) {
+		g.watchDeadline(deadline)
+		return false
+	}
+	return true
+}
+
+// tick acts on the deadlines that have passed.
+func (g *group) tick(now time.Time) {
+	g.effects.tickAt = time.Time{}
+	for id, deadline := range g.pendingMembers {
+		if g.deadlinePassed(deadline, now) {
+			delete(g.pendingMembers, id)
+		}
+	}
+	var expired []*member
+	for _, m := range g.members {
+		// A member cannot send heartbeats while we hold its request. The answer
+		// renews its session.
+		isParked := !m.isNew && (m.joinReply != nil || m.syncReply != nil)
+		if !isParked && g.deadlinePassed(m.sessionDeadline, now) {
+			expired = append(expired, m)
+		}
+	}
+	g.removeAndRebalance(now, "let its session expire", expired...)
+
+	if g.deadlinePassed(g.deadline, now) {
+		g.deadline = time.Time{}
+		if g.state == preparingRebalance {
+			g.onJoinTimeout(now)
+		} else {
+			g.onSyncTimeout(now)
+		}
+	}
+}
+
+func (g *group) renewSession(m *member, now time.Time) {
+	if !m.isNew {
+		m.sessionDeadline = g.watchDeadline(now.Add(m.sessionTimeout))
+	}
+}
+
+// removeAndRebalance removes members and has the rest share out their work. It also ends a
+// rebalance that has nobody left to wait for.
+func (g *group) removeAndRebalance(now time.Time, action string, members ...*member) {
+	for _, m := range members {
+		g.removeMember(m)
+	}
+	if len(members) > 0 {
+		g.prepareRebalance(now, members[0].id+" "+action)
+	}
+	g.maybeCompleteJoin(now)
+}
+
+// heartbeat keeps a member's session alive, and tells it of a rebalance.
+func (g *group) heartbeat(sender identity, generation int32, now time.Time) *kerr.Error {
+	m, apiErr := g.findInGeneration(sender, generation)
+	if apiErr != nil {
+		return apiErr
+	}
+	g.renewSession(m, now)
+	if g.state == preparingRebalance {
+		return kerr.RebalanceInProgress
+	}
+	return nil
+}
+
+// leave removes a member. An operator may name a static one by instance id alone.
+func (g *group) leave(sender identity, reason string, now time.Time) *kerr.Error {
+	if _, ok := g.pendingMembers[sender.id]; ok {
+		delete(g.pendingMembers, sender.id)
+		g.maybeCompleteJoin(now)
+		return nil
+	}
+	if sender.id == "" && sender.instanceID != nil && g.staticMembers[*sender.instanceID] != nil {
+		sender.id = g.staticMembers[*sender.instanceID].id
+	}
+	m, apiErr := g.find(sender)
+	if apiErr == nil {
+		g.removeAndRebalance(now, withReason("left", reason), m)
+	}
+	return apiErr
+}
+
+// onLoaded starts the sessions of a group that has been loaded from the log.
+func (g *group) onLoaded(now time.Time) {
+	for _, m := range g.members {
+		g.renewSession(m, now)
+	}
+	g.updateSubscribedTopics()
+	if len(g.members) > g.limits.maxSize {
+		g.prepareRebalance(now, "the group is larger than group.max.size")
+	}
+}

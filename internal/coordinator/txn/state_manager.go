@@ -1,0 +1,210 @@
+package txn
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// maxTombstoneBytes keeps a batch of expired ids far below any sensible
+// max.message.bytes.
+const maxTombstoneBytes = 16 << 10
+
+// stateManager is the state of one partition of __transaction_state. It stores what
+// the rules decide, and then starts what the new status calls for. Except where
+// noted, its methods are operations of its shard.
+type stateManager struct {
+	shard    *coordinator.Shard
+	settings *config.Live
+	markers  *markerSender
+
+	entries    map[string]*entry
+	lastExpiry coordinator.Position // what the absence of an id depends on
+}
+
+type entry struct {
+	transaction
+	position coordinator.Position
+
+	// metadataMayLag means that the transaction has partitions which this broker
+	// may not have heard of yet, so that their absence proves no deletion.
+	metadataMayLag bool
+
+	// While the transaction is ending:
+	pendingMarkers []topic.Partition
+	completed      chan struct{}
+}
+
+// Replay implements coordinator.State.
+func (m *stateManager) Replay(e coordinator.Entry) error {
+	if e.Marker != nil {
+		return nil
+	}
+	id, err := decodeKey(e.Key)
+	if err != nil {
+		return err
+	}
+	if e.Value == nil {
+		delete(m.entries, id)
+		return nil
+	}
+	t, err := decodeValue(e.Value)
+	if err != nil {
+		return fmt.Errorf("transactional id %q: %w", id, err)
+	}
+	m.entries[id] = &entry{transaction: t, metadataMayLag: len(t.partitions) > 0}
+	return nil
+}
+
+// Start implements coordinator.State. It takes over from the last coordinator.
+func (m *stateManager) Start() {
+	for id, e := range m.entries {
+		m.onStateChange(id, e)
+	}
+	m.scheduleExpiry()
+}
+
+// get returns a copy of an id's entry, which for an unknown id holds unknownID.
+func (m *stateManager) get(id string) entry {
+	if e, ok := m.entries[id]; ok {
+		return *e
+	}
+	return entry{transaction: unknownID, position: m.lastExpiry}
+}
+
+// write makes next the state of an id, unless the log refuses it.
+func (m *stateManager) write(id string, next *transaction) error {
+	position, err := m.shard.Write(coordinator.Record{Key: encodeKey(id), Value: encodeValue(*next)})
+	if err != nil {
+		return err
+	}
+	e, known := m.entries[id]
+	if !known {
+		e = new(entry)
+		m.entries[id] = e
+	}
+	stateChanged := e.state != next.state
+	e.transaction, e.position = *next, position
+	if e.state == ongoing && !m.markers.knowsAll(e.partitions) {
+		e.metadataMayLag = true
+	}
+	if stateChanged {
+		m.onStateChange(id, e)
+	}
+	return nil
+}
+
+// onStateChange starts whatever will take a transaction out of the status it is in.
+func (m *stateManager) onStateChange(id string, e *entry) {
+	switch {
+	case e.state == ongoing:
+		m.scheduleTimeout(id, e.deadline())
+	case e.prepared():
+		m.shard.Cancel(timeoutKey(id))
+		e.pendingMarkers, e.completed = e.partitions, make(chan struct{})
+		prepared := *e
+		m.shard.Go(func(ctx context.Context) { m.sendMarkersAndComplete(ctx, id, prepared) })
+	case e.completed != nil:
+		close(e.completed)
+		e.pendingMarkers, e.completed, e.metadataMayLag = nil, nil, false
+	}
+}
+
+// sendMarkersAndComplete is the task that takes an ending transaction to its completion. No
+// rule changes the transaction meanwhile.
+func (m *stateManager) sendMarkersAndComplete(ctx context.Context, id string, prepared entry) {
+	// A decision that is lost with this broker could be made the other way.
+	if !m.shard.AwaitCommitted(prepared.position) {
+		return
+	}
+	do := func(op func() error) error {
+		return m.shard.Do(ctx, func() (coordinator.Position, error) { return 0, op() })
+	}
+	sent := m.markers.send(ctx, pendingTxn{
+		transactionalID:  id,
+		transaction:      prepared.transaction,
+		metadataMayLag:   prepared.metadataMayLag,
+		coordinatorEpoch: m.shard.Epoch,
+		progress: func(pendingMarkers []topic.Partition) {
+			_ = do(func() error { m.entries[id].pendingMarkers = pendingMarkers; return nil }) // fails only when ctx has ended
+		},
+	})
+	if !sent {
+		return
+	}
+	for failures := 0; do(func() error { return m.write(id, prepared.complete(time.Now())) }) != nil; failures++ {
+		if !retry.Wait(ctx, failures, nil) {
+			return
+		}
+	}
+}
+
+func timeoutKey(id string) coordinator.TimerKey { return coordinator.TimerKey{Kind: "timeout", ID: id} }
+
+// scheduleTimeout aborts the open transaction at the first check after a time.
+// Checks are an interval apart, and applications that overrun a little rely on
+// that, but none runs unless a transaction is due.
+func (m *stateManager) scheduleTimeout(id string, after time.Time) {
+	interval := m.settings.Broker().TransactionAbortCheckInterval
+	m.shard.Schedule(timeoutKey(id), after.Truncate(interval).Add(interval), func() {
+		t, now := m.entries[id].transaction, time.Now()
+		if err := m.write(id, t.fence(now)); err != nil {
+			m.shard.Logger().Warn("cannot abort a transaction that timed out; retrying", "transactional_id", id, "error", err)
+			m.scheduleTimeout(id, now)
+			return
+		}
+		m.shard.Logger().Info("aborting a transaction that timed out", "transactional_id", id, "timeout_ms", t.timeoutMillis)
+	})
+}
+
+func (m *stateManager) scheduleExpiry() {
+	at := time.Now().Add(m.settings.Broker().TransactionExpiryCheckInterval)
+	m.shard.Schedule(coordinator.TimerKey{Kind: "expiry"}, at, func() {
+		if err := m.expireTransactionalIDs(time.Now()); err != nil {
+			m.shard.Logger().Warn("cannot expire transactional ids until the next check", "error", err)
+		}
+		m.scheduleExpiry()
+	})
+}
+
+func (m *stateManager) expireTransactionalIDs(now time.Time) error {
+	expiration := m.settings.Broker().TransactionalIDExpiration
+	var (
+		ids  []string
+		size int
+	)
+	for id, e := range m.entries {
+		if !e.expired(now, expiration) {
+			continue
+		}
+		const recordOverhead = 16
+		ids, size = append(ids, id), size+len(id)+recordOverhead
+		if size >= maxTombstoneBytes {
+			if err := m.writeTombstones(ids); err != nil {
+				return err
+			}
+			ids, size = ids[:0], 0
+		}
+	}
+	return m.writeTombstones(ids)
+}
+
+func (m *stateManager) writeTombstones(ids []string) error {
+	tombstones := make([]coordinator.Record, len(ids))
+	for i, id := range ids {
+		tombstones[i].Key = encodeKey(id)
+	}
+	position, err := m.shard.Write(tombstones...)
+	if err != nil {
+		return err
+	}
+	m.lastExpiry = max(m.lastExpiry, position)
+	for _, id := range ids {
+		delete(m.entries, id)
+	}
+	return nil
+}

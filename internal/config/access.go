@@ -22,23 +22,23 @@ var accessSettings = slices.Concat(
 )
 
 func authorizerClass(s *setting) {
-	s.rule = textRule(aclAuthorizer+", or nothing", func(value string) bool { return value == "" || value == aclAuthorizer })
+	s.validator = textValidator(aclAuthorizer+", or nothing", func(value string) bool { return value == "" || value == aclAuthorizer })
 }
 
-// leastMemory is what a broker needs to serve a few clients.
-const leastMemory = 64 << 20
+// minMemoryLimit is what a broker needs to serve a few clients.
+const minMemoryLimit = 64 << 20
 
-func readAccess(v *view, b *Broker) *fault {
+func readAccess(v *view, b *Broker) *settingError {
 	b.AuthorizerEnabled = v.text("authorizer.class.name") == aclAuthorizer
 	for principal := range strings.SplitSeq(v.text("super.users"), ";") {
 		if principal = trim(principal); strings.Contains(principal, ":") {
 			b.SuperUsers = append(b.SuperUsers, principal)
 		} else if principal != "" && b.AuthorizerEnabled {
-			return v.faultf("super.users", "must list principals such as User:name, with semicolons between them")
+			return v.errorf("super.users", "must list principals such as User:name, with semicolons between them")
 		}
 	}
-	if 0 < b.MemoryLimitBytes && b.MemoryLimitBytes < leastMemory {
-		return v.faultf("klamm.memory.limit.bytes", "must be 0, or at least %d", leastMemory)
+	if 0 < b.MemoryLimitBytes && b.MemoryLimitBytes < minMemoryLimit {
+		return v.errorf("klamm.memory.limit.bytes", "must be 0, or at least %d", minMemoryLimit)
 	}
 	return nil
 }

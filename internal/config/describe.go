@@ -32,8 +32,8 @@ type Synonym struct {
 
 // DescribeTopic describes, by name, every setting of a topic that has these of
 // its own. Those that would not be used are left out.
-func (l *Live) DescribeTopic(own map[string]string) []Entry {
-	usable, _ := l.sift(ScopeTopic, own, dynamic{})
+func (l *Live) DescribeTopic(overrides map[string]string) []Entry {
+	usable, _ := l.filterUsable(ScopeTopic, overrides, dynamic{})
 	current := l.current.Load()
 	v := current.topicView(usable.values)
 	entries := make([]Entry, 0, len(topicTable.rows))
@@ -115,8 +115,8 @@ func (r *resolved) valuesBySource(names []string) []Synonym {
 	var synonyms []Synonym
 	defaults := map[string]string{}
 	for _, name := range names {
-		if s, ok := brokerTable.byName[name]; ok && s.fallback != unset && !s.isThrottleRate() {
-			defaults[name] = s.fallback
+		if s, ok := brokerTable.byName[name]; ok && s.defaultValue != unset && !s.isThrottleRate() {
+			defaults[name] = s.defaultValue
 		}
 	}
 	for _, layer := range r.view.layers {
@@ -147,7 +147,7 @@ func brokerEntry(name string, value *string, synonyms []Synonym) Entry {
 	s := findBrokerSetting(name)
 	e := newEntry(name, s, value, synonyms)
 	// Kafka calls all but the plain dynamic settings read-only.
-	e.ReadOnly = brokerTable.byName[name] == nil || s.update == updateNever || s.isThrottleRate()
+	e.ReadOnly = brokerTable.byName[name] == nil || s.update == updateReadOnly || s.isThrottleRate()
 	return e
 }
 

@@ -154,16 +154,16 @@ func parseConnectionOverrides(text string) (map[string]int, error) {
 }
 
 // readListeners fills b's listeners and checks that they fit together.
-func readListeners(v *view, b *Broker) *fault {
+func readListeners(v *view, b *Broker) *settingError {
 	protocols, err := parseProtocolMap(v.text("listener.security.protocol.map"))
 	if err != nil {
-		return v.fault("listener.security.protocol.map", err)
+		return v.errorAt("listener.security.protocol.map", err)
 	}
 	if b.Listeners, err = parseListeners(v.text("listeners"), protocols); err == nil {
 		err = checkPorts(b.Listeners)
 	}
 	if err != nil {
-		return v.fault("listeners", err).involving(v, "listener.security.protocol.map")
+		return v.errorAt("listeners", err).involving(v, "listener.security.protocol.map")
 	}
 
 	advertised := "advertised.listeners"
@@ -171,20 +171,20 @@ func readListeners(v *view, b *Broker) *fault {
 		advertised = "listeners"
 	}
 	if b.AdvertisedListeners, err = parseListeners(v.text(advertised), protocols); err != nil {
-		return v.fault(advertised, err)
+		return v.errorAt(advertised, err)
 	}
 	for _, l := range b.AdvertisedListeners {
 		if !hasListener(b.Listeners, l.Name) {
-			return v.faultf(advertised, "%q must be one of the listeners: %s", l.Name, listenerNames(b.Listeners))
+			return v.errorf(advertised, "%q must be one of the listeners: %s", l.Name, listenerNames(b.Listeners))
 		}
 		if l.Host == "0.0.0.0" {
-			return v.faultf(advertised, "clients cannot connect to 0.0.0.0; give advertised.listeners a host that they can reach")
+			return v.errorf(advertised, "clients cannot connect to 0.0.0.0; give advertised.listeners a host that they can reach")
 		}
 	}
 	return readListenerRoles(v, b, advertised)
 }
 
-func readListenerRoles(v *view, b *Broker, advertised string) *fault {
+func readListenerRoles(v *view, b *Broker, advertised string) *settingError {
 	const interBroker, controlPlane = "inter.broker.listener.name", "control.plane.listener.name"
 	choices := listenerNames(b.AdvertisedListeners)
 
@@ -192,24 +192,24 @@ func readListenerRoles(v *view, b *Broker, advertised string) *fault {
 	switch {
 	case !v.isSet(interBroker):
 		if !hasListener(b.AdvertisedListeners, b.InterBrokerListener) {
-			return v.faultf(advertised, "no listener is named %s, so %s must choose among: %s", b.InterBrokerListener, interBroker, choices).involving(v, "security.inter.broker.protocol")
+			return v.errorf(advertised, "no listener is named %s, so %s must choose among: %s", b.InterBrokerListener, interBroker, choices).involving(v, "security.inter.broker.protocol")
 		}
 	case v.isSet("security.inter.broker.protocol"):
-		return v.faultf(interBroker, "cannot be set together with security.inter.broker.protocol")
+		return v.errorf(interBroker, "cannot be set together with security.inter.broker.protocol")
 	default:
 		b.InterBrokerListener = strings.ToUpper(v.text(interBroker))
 		if !hasListener(b.AdvertisedListeners, b.InterBrokerListener) {
-			return v.faultf(interBroker, "must be one of the advertised listeners: %s", choices)
+			return v.errorf(interBroker, "must be one of the advertised listeners: %s", choices)
 		}
 	}
 
 	if v.isSet(controlPlane) {
 		b.ControlPlaneListener = strings.ToUpper(v.text(controlPlane))
 		if !hasListener(b.AdvertisedListeners, b.ControlPlaneListener) {
-			return v.faultf(controlPlane, "must be one of the advertised listeners: %s", choices)
+			return v.errorf(controlPlane, "must be one of the advertised listeners: %s", choices)
 		}
 		if b.ControlPlaneListener == b.InterBrokerListener {
-			return v.faultf(controlPlane, "must differ from the inter-broker listener")
+			return v.errorf(controlPlane, "must differ from the inter-broker listener")
 		}
 	}
 	return nil

@@ -13,8 +13,8 @@ import (
 // prefix begins the names of a listener's own settings.
 func (l Listener) prefix() string { return "listener.name." + strings.ToLower(l.Name) + "." }
 
-// heeds reports whether name is the listener's own value of base.
-func (l Listener) heeds(name string, base *setting) bool {
+// isOverride reports whether name is the listener's own value of base.
+func (l Listener) isOverride(name string, base *setting) bool {
 	switch rest, own := strings.CutPrefix(name, l.prefix()); {
 	case !own:
 		return false
@@ -27,7 +27,7 @@ func (l Listener) heeds(name string, base *setting) bool {
 	}
 }
 
-func readListenerLimits(v *view, b *Broker) *fault {
+func readListenerLimits(v *view, b *Broker) *settingError {
 	b.MaxConnectionsByListener = map[string]int{}
 	for _, l := range b.Listeners {
 		name := l.prefix() + "max.connections"
@@ -38,16 +38,16 @@ func readListenerLimits(v *view, b *Broker) *fault {
 	return nil
 }
 
-// idleProtections warns of start-up settings that leave the broker more open
+// securityWarnings warns of start-up settings that leave the broker more open
 // than they seem to.
-func (r *resolved) idleProtections() (warnings []Warning) {
+func (r *resolved) securityWarnings() (warnings []Warning) {
 	v, b := r.view, r.broker
-	stray := slices.DeleteFunc(slices.Sorted(maps.Keys(v.layers[0].values)), func(name string) bool {
+	unmatched := slices.DeleteFunc(slices.Sorted(maps.Keys(v.layers[0].values)), func(name string) bool {
 		base := listenerBase(name)
-		return base == nil || !base.perListener || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.heeds(name, base) })
+		return base == nil || !base.perListener || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.isOverride(name, base) })
 	})
-	if len(stray) > 0 {
-		warnings = append(warnings, noEffect(stray)+"; a listener's prefix has its name in lower case")
+	if len(unmatched) > 0 {
+		warnings = append(warnings, noEffectWarning(unmatched)+"; a listener's prefix has its name in lower case")
 	}
 
 	const clientAuth = "ssl.client.auth"
@@ -59,7 +59,7 @@ func (r *resolved) idleProtections() (warnings []Warning) {
 	}
 
 	if v.isSet("super.users") && !b.AuthorizerEnabled {
-		warnings = append(warnings, noEffect([]string{"super.users"})+"; without authorizer.class.name, every client may do everything")
+		warnings = append(warnings, noEffectWarning([]string{"super.users"})+"; without authorizer.class.name, every client may do everything")
 	}
 	return warnings
 }

@@ -20,12 +20,12 @@ type View interface {
 // of the cluster, the broker and each topic. It is safe for concurrent use.
 type Live struct {
 	static  *Static
-	current atomic.Pointer[generation]
+	current atomic.Pointer[snapshot]
 	// topics maps a name to a *topicState. It holds only the topics that have
 	// settings of their own.
 	topics sync.Map
-	// securityCheck may be nil.
-	securityCheck func(next *Broker) error
+	// validateSecurity may be nil.
+	validateSecurity func(next *Broker) error
 
 	mu        sync.Mutex // serialises changes, and guards callbacks
 	callbacks []func()
@@ -34,17 +34,17 @@ type Live struct {
 // brokerLayers is indexed by ScopeBroker and ScopeCluster.
 type brokerLayers [ScopeCluster + 1]dynamic
 
-// generation is the immutable outcome of the broker-wide settings.
-type generation struct {
+// snapshot is the immutable outcome of the broker-wide settings.
+type snapshot struct {
 	*resolved
 	stored brokerLayers
-	// plain is the settings of a topic that has none of its own.
-	plain *Topic
+	// defaultTopic is the settings of a topic that has none of its own.
+	defaultTopic *Topic
 }
 
 type topicState struct {
-	own      dynamic
-	settings *Topic
+	overrides dynamic
+	settings  *Topic
 }
 
 // Stored is the content of a node of dynamic settings. The zero value is a
@@ -72,13 +72,13 @@ func (l *Live) Topic(name string) *Topic {
 	if state := l.topicState(name); state != nil {
 		return state.settings
 	}
-	return l.current.Load().plain
+	return l.current.Load().defaultTopic
 }
 
 // TopicValues returns a copy of the topic's own settings that are in force.
 func (l *Live) TopicValues(name string) map[string]string {
 	if state := l.topicState(name); state != nil {
-		return maps.Clone(state.own.values)
+		return maps.Clone(state.overrides.values)
 	}
 	return nil
 }
@@ -118,20 +118,20 @@ func (l *Live) SetTopics(topics map[string]Stored) map[string][]Warning {
 		for name, stored := range topics {
 			var previous dynamic
 			if state := l.topicState(name); state != nil {
-				previous = state.own
+				previous = state.overrides
 			}
-			own, problems := l.accept(ScopeTopic, stored, previous)
+			overrides, problems := l.readStored(ScopeTopic, stored, previous)
 			if len(problems) > 0 {
 				warnings[name] = problems
 			}
-			if own.equal(previous) {
+			if overrides.equal(previous) {
 				continue
 			}
 			changed = true
-			if own.equal(dynamic{}) {
+			if overrides.equal(dynamic{}) {
 				l.topics.Delete(name)
 			} else {
-				l.topics.Store(name, l.current.Load().topicState(own))
+				l.topics.Store(name, l.current.Load().topicState(overrides))
 			}
 		}
 		return changed
@@ -145,7 +145,7 @@ func (l *Live) SetBroker(scope Scope, stored Stored) (warnings []Warning) {
 	l.change(func() bool {
 		layers := l.current.Load().stored
 		previous := layers[scope]
-		layers[scope], warnings = l.accept(scope, stored, previous)
+		layers[scope], warnings = l.readStored(scope, stored, previous)
 		if layers[scope].equal(previous) {
 			return false
 		}
@@ -153,7 +153,7 @@ func (l *Live) SetBroker(scope Scope, stored Stored) (warnings []Warning) {
 		warnings = append(warnings, conflicts...)
 		next := l.publish(r, layers)
 		for name, state := range l.topics.Range {
-			l.topics.Store(name, next.topicState(state.(*topicState).own))
+			l.topics.Store(name, next.topicState(state.(*topicState).overrides))
 		}
 		return true
 	})
@@ -167,21 +167,21 @@ func (l *Live) layers(stored brokerLayers) []layer {
 	}, l.static.layers...)
 }
 
-func (l *Live) publish(r *resolved, stored brokerLayers) *generation {
-	g := &generation{resolved: r, stored: stored}
-	g.plain = g.topicState(dynamic{}).settings
+func (l *Live) publish(r *resolved, stored brokerLayers) *snapshot {
+	g := &snapshot{resolved: r, stored: stored}
+	g.defaultTopic = g.topicState(dynamic{}).settings
 	l.current.Store(g)
 	return g
 }
 
-func (g *generation) topicState(own dynamic) *topicState {
-	t := readTopic(g.topicView(own.values))
-	_, ownRetention := own.values["retention.ms"]
-	inheritsDoubt := !ownRetention && (g.stored[ScopeBroker].doubtful || g.stored[ScopeCluster].doubtful)
-	if own.doubtful || inheritsDoubt {
+func (g *snapshot) topicState(overrides dynamic) *topicState {
+	t := readTopic(g.topicView(overrides.values))
+	_, overridesRetention := overrides.values["retention.ms"]
+	inheritsUnknown := !overridesRetention && (g.stored[ScopeBroker].cleanupUnknown || g.stored[ScopeCluster].cleanupUnknown)
+	if overrides.cleanupUnknown || inheritsUnknown {
 		// The defaults could remove records that the lost settings would keep.
 		t.Retention, t.RetentionBytes = -time.Millisecond, -1
 		t.MinCompactionLag, t.MaxCompactionLag = Forever, Forever
 	}
-	return &topicState{own: own, settings: t}
+	return &topicState{overrides: overrides, settings: t}
 }

@@ -17,7 +17,7 @@ func setTopic(l *Live, name string, s Stored) []Warning {
 	return l.SetTopics(map[string]Stored{name: s})[name]
 }
 
-func TestStrongerLayersWin(t *testing.T) {
+func TestSourcePrecedence(t *testing.T) {
 	l := NewLive(mustLoad(t, "log.retention.hours=2", "log.retention.minutes=1"))
 	changes := 0
 	l.OnChange(func() { changes++ })
@@ -158,7 +158,7 @@ func TestBadStoredValueBlocksNoOtherChange(t *testing.T) {
 	}
 }
 
-func TestBadStoredValuesHarmNothingElse(t *testing.T) {
+func TestBadStoredValueLeavesOtherSettingsInForce(t *testing.T) {
 	l := NewLive(mustLoad(t))
 	setTopic(l, "t", stored("min.insync.replicas=2"))
 	warnings := setTopic(l, "t", stored("min.insync.replicas=two", "retention.ms=5", "preallocate=true"))
@@ -176,7 +176,7 @@ func TestBadStoredValuesHarmNothingElse(t *testing.T) {
 	expect(t, "described", show(l.DescribeBroker(), "log.cleaner.threads"), "1 DEFAULT_CONFIG:log.cleaner.threads=1")
 }
 
-func TestNothingIsRemovedWhileCleanupSettingsAreInDoubt(t *testing.T) {
+func TestCleanupIsPausedWhileItsSettingsAreUnknown(t *testing.T) {
 	l := NewLive(mustLoad(t, "log.retention.bytes=1"))
 	paused := func(name string) bool {
 		topic := l.Topic(name)

@@ -43,42 +43,42 @@ func (s *Static) Broker() *Broker { return s.broker }
 // Load reads and checks a broker's settings. The error has a line for each bad
 // value. Warnings are returned with it too, as a mistyped name may explain it.
 func Load(sources Sources) (*Static, []Warning, error) {
-	draft, err := Read(sources)
+	unchecked, err := Read(sources)
 	if err != nil {
 		return nil, nil, err
 	}
-	return draft.Check()
+	return unchecked.Check()
 }
 
-// Draft is a broker's settings as they were written.
-type Draft struct{ given *given }
+// Unchecked is a broker's settings as they were written.
+type Unchecked struct{ raw *raw }
 
 // Read is the first half of Load. It fails only on a file that it cannot read.
-func Read(sources Sources) (Draft, error) {
-	given := newGiven()
+func Read(sources Sources) (Unchecked, error) {
+	raw := newRawSettings()
 	if sources.File != "" {
-		if err := given.readFile(sources.File); err != nil {
-			return Draft{}, err
+		if err := raw.readFile(sources.File); err != nil {
+			return Unchecked{}, err
 		}
 	}
 	for name, value := range sources.Overrides {
-		given.set(overrideOrigin, name, value)
+		raw.set(overrideOrigin, name, value)
 	}
-	return Draft{given}, nil
+	return Unchecked{raw}, nil
 }
 
 // LogAsJSON tells how to print the warnings about settings that may yet be refused.
-func (d Draft) LogAsJSON() bool { return isJSON(d.given.values["klamm.log.format"]) }
+func (d Unchecked) LogAsJSON() bool { return isJSON(d.raw.values["klamm.log.format"]) }
 
 func isJSON(format string) bool { return strings.EqualFold(trim(format), "json") }
 
 // Check is the second half of Load.
-func (d Draft) Check() (*Static, []Warning, error) {
-	given := d.given
-	if err := given.check(); err != nil {
-		return nil, given.warnings, err
+func (d Unchecked) Check() (*Static, []Warning, error) {
+	raw := d.raw
+	if err := raw.check(); err != nil {
+		return nil, raw.warnings, err
 	}
-	layers := []layer{given.layer, given.embeddedDefaults()}
+	layers := []layer{raw.layer, raw.embeddedDefaults()}
 	r, f := resolve(layers...)
 	if f == nil && r.broker.isSecured() {
 		// The status page asks for no login and heeds no ACL, so it must be asked for.
@@ -86,36 +86,36 @@ func (d Draft) Check() (*Static, []Warning, error) {
 		r, f = resolve(layers...)
 	}
 	if f != nil {
-		return nil, given.warnings, f
+		return nil, raw.warnings, f
 	}
-	return &Static{layers: layers, resolved: r}, append(given.warnings, r.idleProtections()...), nil
+	return &Static{layers: layers, resolved: r}, append(raw.warnings, r.securityWarnings()...), nil
 }
 
-// given collects what the operator wrote.
-type given struct {
+// raw collects what the operator wrote.
+type raw struct {
 	layer
 	// order has the file's names by line.
 	order    []string
 	warnings []Warning
 }
 
-func newGiven() *given {
-	return &given{layer: layer{
+func newRawSettings() *raw {
+	return &raw{layer: layer{
 		source:  kmsg.ConfigSourceStaticBrokerConfig,
 		values:  map[string]string{},
 		origins: map[string]string{},
 	}}
 }
 
-func (g *given) set(origin, name, value string) {
+func (g *raw) set(origin, name, value string) {
 	g.values[name], g.origins[name] = value, origin
 }
 
-func (g *given) warn(name, format string, args ...any) {
-	g.warnings = append(g.warnings, Warning(newFault(g.origins[name], name, nil, "", fmt.Errorf(format, args...)).Error()))
+func (g *raw) warn(name, format string, args ...any) {
+	g.warnings = append(g.warnings, Warning(newSettingError(g.origins[name], name, nil, "", fmt.Errorf(format, args...)).Error()))
 }
 
-func (g *given) readFile(path string) error {
+func (g *raw) readFile(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return fmt.Errorf("cannot read the settings: %w", err)
@@ -164,7 +164,7 @@ func looksLikeUTF8(text string) bool {
 }
 
 // names returns the file's names in order, then the others sorted.
-func (g *given) names() []string {
+func (g *raw) names() []string {
 	rest := maps.Clone(g.values)
 	for _, name := range g.order {
 		delete(rest, name)
@@ -173,9 +173,9 @@ func (g *given) names() []string {
 }
 
 // check looks at each setting by itself.
-func (g *given) check() error {
-	var faults []error
-	var idle []string
+func (g *raw) check() error {
+	var errs []error
+	var ineffective []string
 	var password string // the last setting, if it is one
 	for _, name := range g.names() {
 		s := findBrokerSetting(name)
@@ -193,21 +193,21 @@ func (g *given) check() error {
 			continue
 		}
 		if _, err := s.parse(g.values[name]); err != nil {
-			faults = append(faults, newFault(g.origins[name], name, s, g.values[name], err))
+			errs = append(errs, newSettingError(g.origins[name], name, s, g.values[name], err))
 		} else if s.support == supportIgnored {
-			idle = append(idle, name)
+			ineffective = append(ineffective, name)
 		}
 	}
-	if len(idle) > 0 {
-		g.warnings = append(g.warnings, noEffect(idle))
+	if len(ineffective) > 0 {
+		g.warnings = append(g.warnings, noEffectWarning(ineffective))
 	}
-	if len(faults) > 0 {
-		return errors.Join(faults...)
+	if len(errs) > 0 {
+		return errors.Join(errs...)
 	}
 	return errors.Join(g.alias("broker.id", "node.id"), g.alias("replica.fetch.wait.max.ms", "replica.fetch.interval.ms"))
 }
 
-func noEffect(names []string) Warning {
+func noEffectWarning(names []string) Warning {
 	shown := make([]string, len(names))
 	for i, name := range names {
 		shown[i] = printable(name)
@@ -216,7 +216,7 @@ func noEffect(names []string) Warning {
 }
 
 // alias gives two names for one setting the same value.
-func (g *given) alias(name, other string) error {
+func (g *raw) alias(name, other string) error {
 	v := &view{table: brokerTable, layers: []layer{g.layer}}
 	switch hasName, hasOther := v.isSet(name), v.isSet(other); {
 	case hasName && hasOther && v.text(name) != v.text(other):
@@ -230,7 +230,7 @@ func (g *given) alias(name, other string) error {
 }
 
 // embeddedDefaults let a broker without ZooKeeper run with no set-up.
-func (g *given) embeddedDefaults() layer {
+func (g *raw) embeddedDefaults() layer {
 	defaults := layer{source: kmsg.ConfigSourceDefaultConfig}
 	if trim(g.values["zookeeper.connect"]) == "" {
 		defaults.values = map[string]string{

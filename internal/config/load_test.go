@@ -138,7 +138,7 @@ func TestNamedListeners(t *testing.T) {
 	expect(t, "overrides", b.MaxConnectionsPerIPOverrides, map[string]int{"::1": 5, "host": 7})
 }
 
-func TestRefusals(t *testing.T) {
+func TestInvalidFiles(t *testing.T) {
 	const twoNames = "listener.security.protocol.map=A:PLAINTEXT,B:PLAINTEXT\nlisteners=A://:1,B://:2\n"
 	for text, want := range map[string]string{
 		"\nnum.partitions=0":               `s.properties:2: num.partitions="0": must be a whole number from 1 to 2147483647`,

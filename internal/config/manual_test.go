@@ -93,13 +93,13 @@ func manualFeatures(out *strings.Builder, level support) {
 }
 
 func manualDefault(s *setting) string {
-	switch s.fallback {
+	switch s.defaultValue {
 	case unset, "":
 		return ""
 	case maxLong:
 		return "2^63-1"
 	default:
-		return "`" + s.fallback + "`"
+		return "`" + s.defaultValue + "`"
 	}
 }
 

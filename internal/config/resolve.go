@@ -21,10 +21,10 @@ type resolved struct {
 }
 
 // resolve computes the typed settings, and checks those that must fit together.
-func resolve(layers ...layer) (*resolved, *fault) {
+func resolve(layers ...layer) (*resolved, *settingError) {
 	v := &view{table: brokerTable, layers: layers}
 	b := fill[Broker](v)
-	for _, step := range []func(*view, *Broker) *fault{readSpecialValues, readListeners, readListenerLimits, readSecurity, readAccess, readLogDirs, crossCheck} {
+	for _, step := range []func(*view, *Broker) *settingError{readDerivedValues, readListeners, readListenerLimits, readSecurity, readAccess, readLogDirs, crossCheck} {
 		if f := step(v, b); f != nil {
 			return nil, f
 		}
@@ -32,8 +32,8 @@ func resolve(layers ...layer) (*resolved, *fault) {
 	return &resolved{view: v, broker: b, inherited: inheritedLayer(v, b)}, nil
 }
 
-// readSpecialValues fills the fields that are more than a copy of a setting.
-func readSpecialValues(v *view, b *Broker) *fault {
+// readDerivedValues fills the fields that are more than a copy of a setting.
+func readDerivedValues(v *view, b *Broker) *settingError {
 	// The table's rules have already accepted these two.
 	b.InterBrokerProtocol, _ = ibp.Parse(v.text("inter.broker.protocol.version"))
 	_ = b.LogLevel.UnmarshalText([]byte(v.text("klamm.log.level")))
@@ -65,24 +65,24 @@ func readSpecialValues(v *view, b *Broker) *fault {
 	const overrides = "max.connections.per.ip.overrides"
 	var err error
 	if b.MaxConnectionsPerIPOverrides, err = parseConnectionOverrides(v.text(overrides)); err != nil {
-		return v.fault(overrides, err)
+		return v.errorAt(overrides, err)
 	}
 	return nil
 }
 
-func readLogDirs(v *view, b *Broker) *fault {
+func readLogDirs(v *view, b *Broker) *settingError {
 	name := "log.dirs"
 	if _, ok := v.lookup(name); !ok {
 		name = "log.dir"
 	}
 	b.LogDirs = nonEmpty(splitList(v.text(name)))
 	if len(b.LogDirs) == 0 {
-		return v.faultf(name, "must name at least one directory")
+		return v.errorf(name, "must name at least one directory")
 	}
 	seen := map[string]bool{}
 	for _, dir := range b.LogDirs {
 		if seen[filepath.Clean(dir)] {
-			return v.faultf(name, "names %q twice", dir)
+			return v.errorf(name, "names %q twice", dir)
 		}
 		seen[filepath.Clean(dir)] = true
 	}
@@ -95,7 +95,7 @@ const (
 	minDedupeBytes = 1 << 20
 )
 
-func crossCheck(v *view, b *Broker) *fault {
+func crossCheck(v *view, b *Broker) *settingError {
 	retention := firstWithValue(v, topicTable.byName["retention.ms"].inherits)
 	switch {
 	case b.GenerateID && b.ID > b.MaxReservedID:
@@ -111,25 +111,25 @@ func crossCheck(v *view, b *Broker) *fault {
 	case b.MaxConnectionsPerIP == 0 && len(b.MaxConnectionsPerIPOverrides) == 0:
 		return v.conflict("max.connections.per.ip", "lets nobody connect without an entry in", "max.connections.per.ip.overrides")
 	case v.number(retention) == 0:
-		return v.faultf(retention, "must be at least 1, or -1 for no limit")
+		return v.errorf(retention, "must be at least 1, or -1 for no limit")
 	case b.CleanerThreads == 0:
-		return v.faultf("log.cleaner.threads", "must be at least 1; log.cleaner.enable turns compaction off")
+		return v.errorf("log.cleaner.threads", "must be at least 1; log.cleaner.enable turns compaction off")
 	case b.CleanerDedupeBufferBytes/int64(b.CleanerThreads) <= minDedupeBytes:
 		return v.conflict("log.cleaner.dedupe.buffer.size", "must exceed 1 MiB for each of", "log.cleaner.threads")
 	case v.number("log.cleaner.min.compaction.lag.ms") > v.number("log.cleaner.max.compaction.lag.ms"):
 		return v.conflict("log.cleaner.min.compaction.lag.ms", mustNotExceed, "log.cleaner.max.compaction.lag.ms")
 	}
-	return checkFormat(v, "log.message.format.version", b.InterBrokerProtocol)
+	return checkMessageFormat(v, "log.message.format.version", b.InterBrokerProtocol)
 }
 
-// checkFormat refuses a message format without leader epochs. From protocol
+// checkMessageFormat refuses a message format without leader epochs. From protocol
 // version 3.0, Kafka ignores the setting too.
-func checkFormat(v *view, name string, protocol ibp.Version) *fault {
+func checkMessageFormat(v *view, name string, protocol ibp.Version) *settingError {
 	format := v.text(name)
 	if protocol.AtLeast(3, 0) || !strings.HasPrefix(format, "0.") || strings.HasPrefix(format, "0.11.") {
 		return nil
 	}
-	return v.faultf(name, "must be 0.11.0 or later: older formats are read, but never written")
+	return v.errorf(name, "must be 0.11.0 or later: older formats are read, but never written")
 }
 
 func firstWithValue(v *view, names []string) string {
@@ -167,8 +167,8 @@ func inheritedLayer(v *view, b *Broker) layer {
 }
 
 // topicView lays a topic's own valid settings over the broker's.
-func (r *resolved) topicView(own map[string]string) *view {
-	return &view{table: topicTable, layers: []layer{{source: kmsg.ConfigSourceDynamicTopicConfig, values: own}, r.inherited}}
+func (r *resolved) topicView(overrides map[string]string) *view {
+	return &view{table: topicTable, layers: []layer{{source: kmsg.ConfigSourceDynamicTopicConfig, values: overrides}, r.inherited}}
 }
 
 func readTopic(v *view) *Topic {

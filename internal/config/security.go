@@ -34,7 +34,7 @@ func isSecuritySetting(name string) bool {
 	return slices.Contains(securitySettings, s)
 }
 
-func readSecurity(v *view, b *Broker) *fault {
+func readSecurity(v *view, b *Broker) *settingError {
 	b.Security = Security{map[string]string{}}
 	for _, layer := range slices.Backward(v.layers) {
 		for name, text := range layer.values {
@@ -43,31 +43,31 @@ func readSecurity(v *view, b *Broker) *fault {
 			}
 		}
 	}
-	if err := sealingScheme(v).Check(); err != nil && v.isSet(sealingSecret) {
-		return v.faultf(sealingSecret, "cannot be used with the other password.encoder settings: %w", err)
+	if err := encoderScheme(v).Check(); err != nil && v.isSet(encoderSecret) {
+		return v.errorf(encoderSecret, "cannot be used with the other password.encoder settings: %w", err)
 	}
 	return nil
 }
 
 // SetSecurityValidator has check judge the settings that a client's change to the
 // security settings would give. Call it before serving clients.
-func (l *Live) SetSecurityValidator(check func(next *Broker) error) { l.securityCheck = check }
+func (l *Live) SetSecurityValidator(check func(next *Broker) error) { l.validateSecurity = check }
 
 // checkSecurity also judges settings that stay: storing a key store's path
 // again is how a client asks for its file to be read again.
 func (l *Live) checkSecurity(before, after dynamic, next *Broker) error {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(before.values)), maps.Keys(after.values))
-	if l.securityCheck == nil || !slices.ContainsFunc(names, isSecuritySetting) {
+	if l.validateSecurity == nil || !slices.ContainsFunc(names, isSecuritySetting) {
 		return nil
 	}
-	return l.securityCheck(next)
+	return l.validateSecurity(next)
 }
 
-const sealingSecret, oldSealingSecret = "password.encoder.secret", "password.encoder.old.secret"
+const encoderSecret, oldEncoderSecret = "password.encoder.secret", "password.encoder.old.secret"
 
-var errPassword = errors.New("cannot be stored, because " + sealingSecret + " is not set in the broker's file")
+var errNoEncoderSecret = errors.New("cannot be stored, because " + encoderSecret + " is not set in the broker's file")
 
-func sealingScheme(v *view) passwordenc.Scheme {
+func encoderScheme(v *view) passwordenc.Scheme {
 	return passwordenc.Scheme{
 		KeyFactory: cmp.Or(v.text("password.encoder.keyfactory.algorithm"), passwordenc.DefaultKeyFactory),
 		Cipher:     v.text("password.encoder.cipher.algorithm"),
@@ -85,22 +85,22 @@ func isPassword(name string) bool {
 // is a password. Without a secret it does nothing, and CheckChange refuses.
 func (l *Live) EncodePassword(name, value string) (string, error) {
 	v := l.static.view
-	if !isPassword(name) || !v.isSet(sealingSecret) {
+	if !isPassword(name) || !v.isSet(encoderSecret) {
 		return value, nil
 	}
-	return sealingScheme(v).Seal(v.text(sealingSecret), value)
+	return encoderScheme(v).Encode(v.text(encoderSecret), value)
 }
 
-// unseal undoes Seal, and reports whether that took the old secret.
-func (l *Live) unseal(name, stored string) (value string, stale bool, err error) {
+// decodePassword undoes Seal, and reports whether that took the old secret.
+func (l *Live) decodePassword(name, stored string) (value string, usedOldSecret bool, err error) {
 	if !isPassword(name) {
 		return stored, false, nil
 	}
-	err = errors.New(sealingSecret + " is not set")
-	for _, secret := range []string{sealingSecret, oldSealingSecret} {
-		if v := l.static.view; v.isSet(secret) && v.isSet(sealingSecret) {
-			if value, err = passwordenc.Open(v.text(secret), stored); err == nil {
-				return value, secret == oldSealingSecret, nil
+	err = errors.New(encoderSecret + " is not set")
+	for _, secret := range []string{encoderSecret, oldEncoderSecret} {
+		if v := l.static.view; v.isSet(secret) && v.isSet(encoderSecret) {
+			if value, err = passwordenc.Decode(v.text(secret), stored); err == nil {
+				return value, secret == oldEncoderSecret, nil
 			}
 		}
 	}
@@ -111,8 +111,8 @@ func (l *Live) unseal(name, stored string) (value string, stale bool, err error)
 // are still under password.encoder.old.secret.
 func (l *Live) PasswordsUnderOldSecret(stored map[string]string) map[string]string {
 	passwords := map[string]string{}
-	for name, sealed := range stored {
-		if value, stale, _ := l.unseal(name, sealed); stale {
+	for name, encoded := range stored {
+		if value, usedOldSecret, _ := l.decodePassword(name, encoded); usedOldSecret {
 			passwords[name] = value
 		}
 	}

@@ -9,18 +9,18 @@ import (
 
 // setting is one row of a table.
 type setting struct {
-	name     string
-	kind     kind
-	fallback string // the default, or unset
-	rule     rule
-	update   updateMode
+	name         string
+	kind         kind
+	defaultValue string // the default, or unset
+	validator    validator
+	update       updateMode
 	// hidden keeps a setting out of descriptions unless it is set.
 	hidden bool
 	// inherits lists the broker settings that give a topic setting its
 	// default. The first that has a value counts.
 	inherits []string
-	// governsCleanup marks a setting that decides which records are removed.
-	governsCleanup bool
+	// affectsCleanup marks a setting that decides which records are removed.
+	affectsCleanup bool
 	// perListener marks a setting that one listener can override.
 	perListener bool
 
@@ -39,7 +39,7 @@ const (
 type updateMode int
 
 const (
-	updateNever updateMode = iota
+	updateReadOnly updateMode = iota
 	updatePerBroker
 	updateClusterWide
 )
@@ -54,20 +54,20 @@ const (
 	supportRefused
 )
 
-// trait is an optional column of a row.
-type trait func(*setting)
+// option is an optional column of a row.
+type option func(*setting)
 
 func perBroker(s *setting)      { s.update = updatePerBroker }
 func clusterWide(s *setting)    { s.update = updateClusterWide }
 func perListener(s *setting)    { s.perListener = true }
 func hidden(s *setting)         { s.hidden = true }
-func governsCleanup(s *setting) { s.governsCleanup = true }
+func affectsCleanup(s *setting) { s.affectsCleanup = true }
 
-func inherits(names ...string) trait { return func(s *setting) { s.inherits = names } }
+func inherits(names ...string) option { return func(s *setting) { s.inherits = names } }
 
-func define(name string, k kind, fallback string, traits ...trait) *setting {
-	s := &setting{name: name, kind: k, fallback: fallback}
-	for _, apply := range traits {
+func define(name string, k kind, defaultValue string, options ...option) *setting {
+	s := &setting{name: name, kind: k, defaultValue: defaultValue}
+	for _, apply := range options {
 		apply(s)
 	}
 	return s
@@ -95,10 +95,10 @@ func classify(level support, feature string, rows []*setting) []*setting {
 // parse returns text in the form that Kafka prints, or says what is allowed.
 func (s *setting) parse(text string) (string, error) {
 	value, ok := s.kind.canonical(text)
-	if !ok || !s.rule.accepts(s.kind, value) {
+	if !ok || !s.validator.accepts(s.kind, value) {
 		return "", errors.New("must be " + s.allowed())
 	}
-	if s.support == supportRefused && value != s.fallback && value != "" {
+	if s.support == supportRefused && value != s.defaultValue && value != "" {
 		return "", fmt.Errorf("refused, because Klamm does not support %s", s.feature)
 	}
 	return value, nil
@@ -106,8 +106,8 @@ func (s *setting) parse(text string) (string, error) {
 
 // allowed completes the sentence "The value must be".
 func (s *setting) allowed() string {
-	if s.rule.describe != nil {
-		return s.rule.describe(s.kind)
+	if s.validator.describe != nil {
+		return s.validator.describe(s.kind)
 	}
 	return s.kind.describe()
 }
@@ -137,14 +137,14 @@ func findBrokerSetting(name string) *setting {
 		return nil
 	}
 	scoped := *base
-	scoped.name, scoped.fallback, scoped.governsCleanup = name, unset, false
+	scoped.name, scoped.defaultValue, scoped.affectsCleanup = name, unset, false
 	switch base.support {
 	case supportImplemented:
 		if !base.perListener {
 			scoped.support, scoped.feature = supportIgnored, "settings for one listener"
 		}
 	case supportRefused:
-		scoped.fallback = base.fallback
+		scoped.defaultValue = base.defaultValue
 	case supportIgnored:
 	}
 	if !slices.Contains([]string{"max.connections", "max.connection.creation.rate", "num.network.threads"}, base.name) {

@@ -44,7 +44,7 @@ func TestTablesMatchKafka(t *testing.T) {
 			}
 			got := map[string]string{
 				"type":                kmsg.ConfigType(s.kind).String(),
-				"default":             strings.Replace(s.fallback, unset, "<null>", 1),
+				"default":             strings.Replace(s.defaultValue, unset, "<null>", 1),
 				"update_mode":         [...]string{"read-only", "per-broker", "cluster-wide"}[s.update],
 				"in_describe_configs": strconv.FormatBool(!s.hidden),
 				"broker_synonym":      "",
@@ -87,7 +87,7 @@ func checkValidValues(t *testing.T, s *setting, valid string) {
 		}
 	}
 	for value, accepted := range want {
-		if s.rule.accepts(s.kind, value) != accepted {
+		if s.validator.accepts(s.kind, value) != accepted {
 			t.Errorf("%s=%s: accepted is %v, but Kafka allows %s", s.name, value, !accepted, valid)
 		}
 	}
@@ -96,11 +96,11 @@ func checkValidValues(t *testing.T, s *setting, valid string) {
 func TestEveryDefaultIsAcceptedAsItIs(t *testing.T) {
 	for _, table := range []*table{brokerTable, topicTable} {
 		for _, s := range table.rows {
-			if s.fallback == unset {
+			if s.defaultValue == unset {
 				continue
 			}
-			if value, err := s.parse(s.fallback); err != nil || value != s.fallback {
-				t.Errorf("%s=%s: got %q, %v", s.name, s.fallback, value, err)
+			if value, err := s.parse(s.defaultValue); err != nil || value != s.defaultValue {
+				t.Errorf("%s=%s: got %q, %v", s.name, s.defaultValue, value, err)
 			}
 		}
 	}
@@ -126,7 +126,7 @@ func TestImplementedSettingsReachAField(t *testing.T) {
 			return value
 		}
 		if s.kind == boolKind {
-			return strconv.FormatBool(s.fallback != "true")
+			return strconv.FormatBool(s.defaultValue != "true")
 		}
 		if s.name == "offsets.topic.compression.codec" {
 			return "2"

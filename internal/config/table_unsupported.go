@@ -5,7 +5,7 @@ import "slices"
 // Features that several groups of settings belong to.
 const (
 	kraft         = "KRaft"
-	tiering       = "tiered storage"
+	tieredStorage = "tiered storage"
 	preallocation = "preallocation"
 	oldFormats    = "writing old message formats"
 )
@@ -21,7 +21,7 @@ var refusedSettings = slices.Concat(
 	refused("the new group protocols",
 		define("group.coordinator.rebalance.protocols", listKind, "classic", oneOf("consumer", "classic", "share", "unknown")),
 	),
-	refused(tiering,
+	refused(tieredStorage,
 		define("remote.log.storage.system.enable", boolKind, "false"),
 	),
 	refused("Java plug-ins",
@@ -60,7 +60,7 @@ var ignoredSettings = slices.Concat(
 		define("metrics.sample.window.ms", longKind, "30000", atLeast(1)),
 		define("telemetry.max.bytes", intKind, "1048576", atLeast(1)),
 	),
-	ignored(tiering,
+	ignored(tieredStorage,
 		define("log.local.retention.bytes", longKind, "-2", atLeast(-2), clusterWide),
 		define("log.local.retention.ms", longKind, "-2", atLeast(-2), clusterWide),
 		define("remote.fetch.max.wait.ms", intKind, "500", atLeast(1), clusterWide),

@@ -43,8 +43,8 @@ func (k kind) bits() int {
 	}
 }
 
-// largest is the upper limit of a kind of whole number.
-func (k kind) largest() int64 { return math.MaxInt64 >> (64 - k.bits()) }
+// maxValue is the upper limit of a kind of whole number.
+func (k kind) maxValue() int64 { return math.MaxInt64 >> (64 - k.bits()) }
 
 // canonical parses text as Kafka does, and prints it again.
 func (k kind) canonical(text string) (string, bool) {
@@ -71,7 +71,7 @@ func (k kind) describe() string {
 	case boolKind:
 		return "true or false"
 	case shortKind, intKind:
-		return fmt.Sprintf("a whole number up to %d", k.largest())
+		return fmt.Sprintf("a whole number up to %d", k.maxValue())
 	case longKind:
 		return "a whole number"
 	case doubleKind:
@@ -132,33 +132,33 @@ func formatDouble(x float64) string {
 	return digits + "E" + strconv.Itoa(power)
 }
 
-// rule narrows the values of a kind. The zero rule allows them all.
-type rule struct {
+// validator narrows the values of a kind. The zero rule allows them all.
+type validator struct {
 	// test sees a canonical value.
 	test     func(k kind, value string) bool
 	describe func(k kind) string
 }
 
-func (r rule) accepts(k kind, value string) bool { return r.test == nil || r.test(k, value) }
+func (r validator) accepts(k kind, value string) bool { return r.test == nil || r.test(k, value) }
 
-func textRule(description string, test func(value string) bool) rule {
-	return rule{
+func textValidator(description string, test func(value string) bool) validator {
+	return validator{
 		test:     func(_ kind, value string) bool { return test(value) },
 		describe: func(kind) string { return description },
 	}
 }
 
-func numberRule(description string, test func(x float64) bool) rule {
-	return textRule(description, func(value string) bool {
+func numberValidator(description string, test func(x float64) bool) validator {
+	return textValidator(description, func(value string) bool {
 		x, _ := parseDouble(value)
 		return test(x)
 	})
 }
 
-func atLeast(low float64) trait { return between(low, math.Inf(1)) }
+func atLeast(low float64) option { return between(low, math.Inf(1)) }
 
-func between(low, high float64) trait {
-	r := numberRule("", func(x float64) bool { return x >= low && x <= high })
+func between(low, high float64) option {
+	r := numberValidator("", func(x float64) bool { return x >= low && x <= high })
 	r.describe = func(k kind) string {
 		switch {
 		case k == doubleKind:
@@ -166,40 +166,40 @@ func between(low, high float64) trait {
 		case k == longKind && math.IsInf(high, 1):
 			return fmt.Sprintf("a whole number of at least %.0f", low)
 		default:
-			return fmt.Sprintf("a whole number from %.0f to %.0f", low, min(high, float64(k.largest())))
+			return fmt.Sprintf("a whole number from %.0f to %.0f", low, min(high, float64(k.maxValue())))
 		}
 	}
-	return func(s *setting) { s.rule = r }
+	return func(s *setting) { s.validator = r }
 }
 
 func positive(s *setting) {
-	s.rule = numberRule("a number above 0", func(x float64) bool { return x > 0 })
+	s.validator = numberValidator("a number above 0", func(x float64) bool { return x > 0 })
 }
 
 func fraction(s *setting) {
-	s.rule = numberRule("a number above 0, up to 1", func(x float64) bool { return x > 0 && x <= 1 })
+	s.validator = numberValidator("a number above 0, up to 1", func(x float64) bool { return x > 0 && x <= 1 })
 }
 
 func gzipLevel(s *setting) {
-	s.rule = numberRule("a whole number from 1 to 9, or -1", func(x float64) bool { return x == -1 || x >= 1 && x <= 9 })
+	s.validator = numberValidator("a whole number from 1 to 9, or -1", func(x float64) bool { return x == -1 || x >= 1 && x <= 9 })
 }
 
-func oneOf(choices ...string) trait {
-	return choose(choices, func(a, b string) bool { return a == b })
+func oneOf(choices ...string) option {
+	return oneOfFunc(choices, func(a, b string) bool { return a == b })
 }
 
-func oneOfAnyCase(choices ...string) trait { return choose(choices, strings.EqualFold) }
+func oneOfAnyCase(choices ...string) option { return oneOfFunc(choices, strings.EqualFold) }
 
-// choose limits a value, or each item of a list, to choices.
-func choose(choices []string, equal func(a, b string) bool) trait {
+// oneOfFunc limits a value, or each item of a list, to choices.
+func oneOfFunc(choices []string, equal func(a, b string) bool) option {
 	isChoice := func(value string) bool {
 		return slices.ContainsFunc(choices, func(choice string) bool { return equal(choice, value) })
 	}
 	names := orList(nonEmpty(slices.Clone(choices)))
 	return func(s *setting) {
-		s.rule = textRule(names, isChoice)
+		s.validator = textValidator(names, isChoice)
 		if s.kind == listKind {
-			s.rule = textRule("a list of "+names, func(value string) bool {
+			s.validator = textValidator("a list of "+names, func(value string) bool {
 				return !slices.ContainsFunc(splitList(value), func(item string) bool { return !isChoice(item) })
 			})
 		}
@@ -212,14 +212,14 @@ func orList(items []string) string {
 }
 
 func replicaList(s *setting) {
-	s.rule = textRule("* or a list of partition:broker pairs", func(value string) bool {
+	s.validator = textValidator("* or a list of partition:broker pairs", func(value string) bool {
 		_, ok := parseThrottledReplicas(value)
 		return ok
 	})
 }
 
 func hostAndPort(s *setting) {
-	s.rule = textRule("host:port, or empty for none", func(value string) bool {
+	s.validator = textValidator("host:port, or empty for none", func(value string) bool {
 		_, port, err := net.SplitHostPort(value)
 		_, badPort := strconv.ParseUint(port, 10, 16)
 		return value == "" || err == nil && badPort == nil
@@ -227,14 +227,14 @@ func hostAndPort(s *setting) {
 }
 
 func protocolVersion(s *setting) {
-	s.rule = textRule("a Kafka version from 2.8 to 3.9, such as 3.6 or 3.6-IV2", func(value string) bool {
+	s.validator = textValidator("a Kafka version from 2.8 to 3.9, such as 3.6 or 3.6-IV2", func(value string) bool {
 		_, err := ibp.Parse(value)
 		return err == nil
 	})
 }
 
 func formatVersion(s *setting) {
-	s.rule = textRule("a Kafka version, such as 3.0", func(value string) bool {
+	s.validator = textValidator("a Kafka version, such as 3.0", func(value string) bool {
 		_, err := ibp.Parse(value)
 		return err == nil || errors.Is(err, ibp.ErrTooOld)
 	})

@@ -33,10 +33,10 @@ func (v *view) lookup(name string) (string, bool) {
 		value, _ := s.kind.canonical(l.values[name])
 		return value, true
 	}
-	if s.fallback == unset {
+	if s.defaultValue == unset {
 		return "", false
 	}
-	return s.fallback, true
+	return s.defaultValue, true
 }
 
 func (v *view) layerOf(name string) *layer {
@@ -113,8 +113,8 @@ func fill[T Broker | Topic](v *view) *T {
 	return target
 }
 
-// fault says what is wrong with one setting.
-type fault struct {
+// settingError says what is wrong with one setting.
+type settingError struct {
 	origin string // may be empty
 	name   string
 	value  *string // nil if it may be a secret
@@ -122,7 +122,7 @@ type fault struct {
 	cause  error
 }
 
-func (f *fault) Error() string {
+func (f *settingError) Error() string {
 	text := printable(f.name)
 	if f.value != nil {
 		text += fmt.Sprintf("=%.200q", *f.value)
@@ -133,9 +133,9 @@ func (f *fault) Error() string {
 	return text + ": " + f.cause.Error()
 }
 
-// newFault shows the value only if s is known not to be a password.
-func newFault(origin, name string, s *setting, value string, cause error) *fault {
-	f := &fault{origin: origin, name: name, cause: cause}
+// newSettingError shows the value only if s is known not to be a password.
+func newSettingError(origin, name string, s *setting, value string, cause error) *settingError {
+	f := &settingError{origin: origin, name: name, cause: cause}
 	if s != nil && s.kind != passwordKind {
 		f.value = &value
 	}
@@ -150,29 +150,29 @@ func printable(name string) string {
 	return name
 }
 
-func (v *view) fault(name string, cause error) *fault {
+func (v *view) errorAt(name string, cause error) *settingError {
 	var origin string
 	if l := v.layerOf(name); l != nil {
 		origin = l.origins[name]
 	}
-	return newFault(origin, name, v.table.byName[name], v.text(name), cause)
+	return newSettingError(origin, name, v.table.byName[name], v.text(name), cause)
 }
 
-func (v *view) faultf(name, format string, args ...any) *fault {
-	return v.fault(name, fmt.Errorf(format, args...))
+func (v *view) errorf(name, format string, args ...any) *settingError {
+	return v.errorAt(name, fmt.Errorf(format, args...))
 }
 
 // conflict reports that name must stand in some relation to other.
-func (v *view) conflict(name, relation, other string) *fault {
-	return v.faultf(name, "%s %s (%s)", relation, other, v.text(other)).involving(v, other)
+func (v *view) conflict(name, relation, other string) *settingError {
+	return v.errorf(name, "%s %s (%s)", relation, other, v.text(other)).involving(v, other)
 }
 
 // involving adds the other setting of a failed cross-check, and points at its
 // line if only that one was set.
-func (f *fault) involving(v *view, other string) *fault {
+func (f *settingError) involving(v *view, other string) *settingError {
 	f.other = other
 	if f.origin == "" {
-		f.origin = v.fault(other, nil).origin
+		f.origin = v.errorAt(other, nil).origin
 	}
 	return f
 }

@@ -14,18 +14,18 @@ import (
 // 16-bit length of a string on the wire.
 const maxMessageRunes = 4096
 
-type refusal struct {
+type apiError struct {
 	code  *kerr.Error
 	cause error
 }
 
-func (r *refusal) Error() string   { return r.cause.Error() }
-func (r *refusal) Unwrap() []error { return []error{r.code, r.cause} }
+func (r *apiError) Error() string   { return r.cause.Error() }
+func (r *apiError) Unwrap() []error { return []error{r.code, r.cause} }
 
 // New returns an error that matches code under errors.Is. The message is
 // formatted as by fmt.Errorf.
 func New(code *kerr.Error, format string, args ...any) error {
-	return &refusal{code: code, cause: fmt.Errorf(format, args...)}
+	return &apiError{code: code, cause: fmt.Errorf(format, args...)}
 }
 
 // Code returns the code to send for err: 0 for nil, the outermost code that it

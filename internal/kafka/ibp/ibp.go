@@ -79,15 +79,15 @@ func (v Version) AtLeast(major, minor int) bool {
 	return v.major() > major || v.major() == major && v.minor() >= minor
 }
 
-type step struct {
+type requestVersion struct {
 	since   Version
-	request int16
+	version int16
 }
 
-// steps lists each request's versions, latest first. Kafka negotiates the ones
+// requestVersions lists each request's versions, latest first. Kafka negotiates the ones
 // from AlterPartition on with its peer; we send what every broker that can run
 // under the protocol version understands.
-var steps = map[kmsg.Key][]step{
+var requestVersions = map[kmsg.Key][]requestVersion{
 	kmsg.Fetch:                {{0x390, 17}, {0x374, 16}, {0x351, 15}, {0x350, 14}, {0x310, 13}, {0, 12}},
 	kmsg.ListOffsets:          {{0x390, 9}, {0x350, 8}, {0x301, 7}, {0, 6}},
 	kmsg.LeaderAndISR:         {{0x340, 7}, {0x320, 6}, {0x281, 5}, {0, 4}},
@@ -106,9 +106,9 @@ var steps = map[kmsg.Key][]step{
 // RequestVersion returns the version of the request that one broker sends to another.
 // It is 0 for a request that brokers do not exchange.
 func (v Version) RequestVersion(key kmsg.Key) int16 {
-	for _, s := range steps[key] {
+	for _, s := range requestVersions[key] {
 		if v >= s.since {
-			return s.request
+			return s.version
 		}
 	}
 	return 0

@@ -18,7 +18,7 @@ func TestParseAcceptsKafkasSpellings(t *testing.T) {
 	}
 }
 
-func TestParseTellsOldVersionsFromNonsense(t *testing.T) {
+func TestParseTellsOldVersionsFromInvalidOnes(t *testing.T) {
 	for text, old := range map[string]bool{
 		"2.7": true, "2.6-IV0": true, "0.10.2.1": true, "0.9.0": true, "1.1.1": true,
 		"": false, "3": false, "3.10": false, "4.0": false, "3.9-IV1": false, "2.9": false, "latest": false,

@@ -26,7 +26,7 @@ func TestValidateNameNamesTheCause(t *testing.T) {
 	}
 }
 
-func TestIDSurvivesItsText(t *testing.T) {
+func TestIDRoundTrip(t *testing.T) {
 	for range 500 {
 		id := NewID()
 		parsed, err := ParseID(id.String())

@@ -18,8 +18,8 @@ import (
 const (
 	maxNamedSeries = 1000
 	maxLabelBytes  = 255
-	// others labels the sum of the series beyond the bound. No topic has this name.
-	others = "(others)"
+	// otherLabel labels the sum of the series beyond the bound. No topic has this name.
+	otherLabel = "(others)"
 )
 
 // Running is the state of a broker whose parts all exist.
@@ -46,12 +46,12 @@ type ZooKeeper struct {
 func (s samples) cluster(r *Running) {
 	c := r.Controller
 	s.gauge("brokers", "Live brokers that this one knows of.")(float64(r.Brokers))
-	s.gauge("controller_active", "Whether this broker is the controller.")(flag(c.Active))
+	s.gauge("controller_active", "Whether this broker is the controller.")(boolValue(c.Active))
 	s.gauge("controller_offline_partitions", "Partitions without a leader. Only the controller counts them.")(float64(c.OfflinePartitions))
 	s.counter("controller_unclean_elections_total", "Leaders elected from outside the ISR.")(float64(c.UncleanElections))
 	s.counter("controller_last_replica_elections_total", "Times that the last member of an ISR led again after a restart.")(float64(c.LastReplicaElections))
 	if z := r.ZooKeeper; z != nil {
-		s.gauge("zookeeper_connected", "Whether ZooKeeper answered a read during this scrape.")(flag(z.Connected))
+		s.gauge("zookeeper_connected", "Whether ZooKeeper answered a read during this scrape.")(boolValue(z.Connected))
 		s.gauge("zookeeper_read_seconds", "How long that read took.")(z.ReadTime.Seconds())
 		s.counter("zookeeper_session_expiries_total", "ZooKeeper sessions that have expired.")(float64(z.Expiries))
 	}
@@ -80,21 +80,21 @@ func (s samples) storage(r *Running, stats logstore.Stats) {
 	full := s.gauge("log_dir_full", "Whether a log directory refuses appends for lack of room.", "dir")
 	capacity := s.gauge("log_dir_capacity_bytes", "The size of a log directory's volume.", "dir")
 	usable := s.gauge("log_dir_usable_bytes", "The free space on a log directory's volume.", "dir")
-	sizes := make(map[named]int64)
+	sizes := make(map[seriesKey]int64)
 	for _, dir := range r.Dirs {
 		path := strings.ToValidUTF8(dir.Path, "\uFFFD")
-		failed(flag(dir.Err != nil), path)
-		full(flag(stats.DirStates[dir.Path] == logstore.DirFull), path)
+		failed(boolValue(dir.Err != nil), path)
+		full(boolValue(stats.DirStates[dir.Path] == logstore.DirFull), path)
 		if dir.Err == nil {
 			capacity(float64(dir.TotalBytes), path)
 			usable(float64(dir.UsableBytes), path)
 		}
 		for _, log := range dir.Replicas {
-			sizes[named{topic: log.Partition.Topic}] += log.Size
+			sizes[seriesKey{topic: log.Partition.Topic}] += log.Size
 		}
 	}
 	size := s.gauge("topic_size_bytes", "Bytes of a topic's replicas on this broker.", "topic")
-	for name, bytes := range largest(sizes) {
+	for name, bytes := range keepLargest(sizes) {
 		size(float64(bytes), name.topic)
 	}
 	s.gauge("damaged_logs", "Logs that are offline because they could not be loaded.")(float64(r.DamagedLogs))
@@ -103,13 +103,13 @@ func (s samples) storage(r *Running, stats logstore.Stats) {
 }
 
 func (s samples) groups(groups []status.Group) {
-	byState, lags := make(map[string]int), make(map[named]int64)
+	byState, lags := make(map[string]int), make(map[seriesKey]int64)
 	for _, g := range groups {
 		byState[g.State]++
 		// Groups whose labels come out the same are summed.
 		label := strings.ToValidUTF8(g.Name[:min(len(g.Name), maxLabelBytes)], "\uFFFD")
 		for _, t := range g.Topics {
-			lags[named{label, t.Topic}] += t.Lag
+			lags[seriesKey{label, t.Topic}] += t.Lag
 		}
 	}
 	count := s.gauge("groups", "Groups coordinated here.", "state")
@@ -117,23 +117,23 @@ func (s samples) groups(groups []status.Group) {
 		count(float64(n), state)
 	}
 	lag := s.gauge("group_lag_offsets", "How far the commits of a group coordinated here trail a topic's high watermarks.", "group", "topic")
-	for name, offsets := range largest(lags) {
+	for name, offsets := range keepLargest(lags) {
 		lag(float64(offsets), name.group, name.topic)
 	}
 }
 
-type named struct{ group, topic string }
+type seriesKey struct{ group, topic string }
 
-// largest folds all but the maxNamedSeries largest values into one.
-func largest(values map[named]int64) map[named]int64 {
+// keepLargest folds all but the maxNamedSeries largest values into one.
+func keepLargest(values map[seriesKey]int64) map[seriesKey]int64 {
 	if len(values) <= maxNamedSeries {
 		return values
 	}
-	names := slices.SortedFunc(maps.Keys(values), func(a, b named) int {
+	names := slices.SortedFunc(maps.Keys(values), func(a, b seriesKey) int {
 		return cmp.Or(cmp.Compare(values[b], values[a]), cmp.Compare(a.group, b.group), cmp.Compare(a.topic, b.topic))
 	})
 	for _, name := range names[maxNamedSeries:] {
-		values[named{others, others}] += values[name]
+		values[seriesKey{otherLabel, otherLabel}] += values[name]
 		delete(values, name)
 	}
 	return values

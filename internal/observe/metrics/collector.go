@@ -43,7 +43,7 @@ func Handler(ctx context.Context, options Options) http.Handler {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(func(s samples) {
 			s.traffic(options.Traffic)
-			s.reading(options.Read(ctx))
+			s.snapshot(options.Read(ctx))
 		}),
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
@@ -95,15 +95,15 @@ func (s samples) counter(name, help string, labels ...string) family {
 	return s.family(prometheus.CounterValue, describe(name, help, labels...))
 }
 
-func flag(set bool) float64 {
+func boolValue(set bool) float64 {
 	if set {
 		return 1
 	}
 	return 0
 }
 
-func (s samples) reading(r Snapshot) {
-	s.gauge("ready", "Whether the readiness check passes.")(flag(r.Ready))
+func (s samples) snapshot(r Snapshot) {
+	s.gauge("ready", "Whether the readiness check passes.")(boolValue(r.Ready))
 	s.gauge("recovery_logs_remaining", "Logs that start-up has yet to load.")(float64(r.Storage.LogsFound - r.Storage.LogsLoaded))
 	s.counter("recovery_checked_bytes_total", "Bytes that start-up has checked after an unclean stop.")(float64(r.Storage.RecoveredBytes))
 	if r.Running != nil {

@@ -22,15 +22,15 @@ import (
 )
 
 func scrape(t *testing.T, traffic *Traffic, running *Running) string {
-	var complaints strings.Builder
+	var logged strings.Builder
 	response := httptest.NewRecorder()
 	Handler(t.Context(), Options{
 		Traffic: traffic,
 		Read:    func(context.Context) Snapshot { return Snapshot{Running: running} },
-		Logger:  slog.New(slog.NewTextHandler(&complaints, nil)),
+		Logger:  slog.New(slog.NewTextHandler(&logged, nil)),
 	}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
-	if strings.Contains(complaints.String(), "klamm_") {
-		t.Error(complaints.String())
+	if strings.Contains(logged.String(), "klamm_") {
+		t.Error(logged.String())
 	}
 	return response.Body.String()
 }

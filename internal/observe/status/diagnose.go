@@ -25,18 +25,18 @@ type Kind string
 
 // The kinds of Finding.
 const (
-	NoController     Kind = "no-controller"
-	SilentBroker     Kind = "silent-broker"
-	NoZooKeeper      Kind = "no-zookeeper"
-	FailedDir        Kind = "failed-dir"
-	FullDir          Kind = "full-dir"
-	OfflinePartition Kind = "offline-partition"
-	UnderMinISR      Kind = "under-min-isr"
-	OutOfSync        Kind = "out-of-sync"
-	Reassignment     Kind = "reassignment"
-	PendingDeletion  Kind = "deletion"
-	OpenTransaction  Kind = "open-transaction"
-	HangingTxn       Kind = "hanging-transaction"
+	NoController      Kind = "no-controller"
+	UnreachableBroker Kind = "silent-broker"
+	NoZooKeeper       Kind = "no-zookeeper"
+	FailedDir         Kind = "failed-dir"
+	FullDir           Kind = "full-dir"
+	OfflinePartition  Kind = "offline-partition"
+	UnderMinISR       Kind = "under-min-isr"
+	OutOfSync         Kind = "out-of-sync"
+	Reassignment      Kind = "reassignment"
+	PendingDeletion   Kind = "deletion"
+	OpenTransaction   Kind = "open-transaction"
+	HangingTxn        Kind = "hanging-transaction"
 )
 
 // maxExamples bounds a Finding, which may cover every partition.
@@ -77,25 +77,25 @@ type symptom struct {
 
 type diagnosis struct {
 	*Facts
-	findings []Finding
-	shared   map[symptom]int // indexes findings
+	findings  []Finding
+	bySymptom map[symptom]int // indexes findings
 }
 
 // Diagnose says what is stuck or degraded, why, and what it waits for. The
 // worst comes first.
 func Diagnose(facts *Facts) Report {
-	d := diagnosis{Facts: facts, findings: []Finding{}, shared: make(map[symptom]int)}
-	d.examineBrokers()
+	d := diagnosis{Facts: facts, findings: []Finding{}, bySymptom: make(map[symptom]int)}
+	d.checkBrokers()
 	for t, p := range facts.Partitions() {
-		d.examinePartition(t, p)
+		d.checkPartition(t, p)
 	}
 	for _, deletion := range facts.Deletions {
-		d.examineDeletion(deletion)
+		d.checkDeletion(deletion)
 	}
 	for _, t := range facts.Transactions {
-		d.examineTransaction(t)
+		d.checkTransaction(t)
 	}
-	for s, i := range d.shared {
+	for s, i := range d.bySymptom {
 		verb := "are"
 		if d.findings[i].Count == 1 {
 			verb = "is"
@@ -114,11 +114,11 @@ func (d *diagnosis) report(severity Severity, kind Kind, summary string, c cause
 
 // reportPartition adds a partition to the finding for its symptom.
 func (d *diagnosis) reportPartition(s symptom, example string) {
-	i, seen := d.shared[s]
+	i, seen := d.bySymptom[s]
 	if seen {
 		d.findings[i].Count++
 	} else {
-		i, d.shared[s] = len(d.findings), len(d.findings)
+		i, d.bySymptom[s] = len(d.findings), len(d.findings)
 		d.report(s.severity, s.kind, "", s.cause)
 	}
 	if f := &d.findings[i]; len(f.Examples) < maxExamples {
@@ -126,7 +126,7 @@ func (d *diagnosis) reportPartition(s symptom, example string) {
 	}
 }
 
-func (d *diagnosis) examineBrokers() {
+func (d *diagnosis) checkBrokers() {
 	if !d.broker(d.Controller).Registered {
 		d.report(Critical, NoController, "There is no controller", cause{
 			why:      "no broker has announced that it holds the office, so no leader is elected and no topic changes",
@@ -135,7 +135,7 @@ func (d *diagnosis) examineBrokers() {
 	}
 	for _, b := range d.Brokers {
 		if b.RequestError != "" {
-			d.report(Critical, SilentBroker, fmt.Sprintf("Broker %d does not answer", b.ID), cause{
+			d.report(Critical, UnreachableBroker, fmt.Sprintf("Broker %d does not answer", b.ID), cause{
 				why:      fmt.Sprintf("it is still registered at %s, but asking it failed: %s", b.Address, b.RequestError),
 				waitsFor: "it to answer, or for its ZooKeeper session to expire, which moves its leaderships to other brokers",
 			})
@@ -162,11 +162,11 @@ func (d *diagnosis) examineBrokers() {
 	}
 }
 
-func (d *diagnosis) examineDeletion(deletion Deletion) {
-	where := func(holds func(*Broker) bool) []int32 {
-		return slices.DeleteFunc(slices.Clone(deletion.Brokers), func(id int32) bool { return !holds(d.broker(id)) })
+func (d *diagnosis) checkDeletion(deletion Deletion) {
+	where := func(matches func(*Broker) bool) []int32 {
+		return slices.DeleteFunc(slices.Clone(deletion.Brokers), func(id int32) bool { return !matches(d.broker(id)) })
 	}
-	absent := where(func(b *Broker) bool { return !b.answers() })
+	absent := where(func(b *Broker) bool { return !b.reachable() })
 	broken := where(func(b *Broker) bool {
 		return slices.ContainsFunc(b.Dirs, func(dir Dir) bool { return dir.Failure != "" })
 	})
@@ -176,18 +176,18 @@ func (d *diagnosis) examineDeletion(deletion Deletion) {
 		c = cause{"some of its partitions are being reassigned", "the reassignment to finish or to be cancelled", true}
 	case len(absent) > 0:
 		c = cause{
-			fmt.Sprintf("it has replicas on %s, which cannot be reached; its name stays taken until they are gone", brokers(absent)),
-			brokers(absent) + " to come back", true,
+			fmt.Sprintf("it has replicas on %s, which cannot be reached; its name stays taken until they are gone", formatBrokers(absent)),
+			formatBrokers(absent) + " to come back", true,
 		}
 	case len(broken) > 0:
 		c = cause{
-			"it may have replicas in a failed log directory of " + brokers(broken),
-			brokers(broken) + " to be restarted with working disks", true,
+			"it may have replicas in a failed log directory of " + formatBrokers(broken),
+			formatBrokers(broken) + " to be restarted with working disks", true,
 		}
-	case !d.broker(d.Controller).answers():
+	case !d.broker(d.Controller).reachable():
 		c = cause{"only the controller can finish it", "a controller that answers", true}
 	}
-	d.report(c.severity(), PendingDeletion, fmt.Sprintf("The deletion of topic %s has been under way for %s", deletion.Topic, span(d.At.Sub(deletion.Since))), c)
+	d.report(c.severity(), PendingDeletion, fmt.Sprintf("The deletion of topic %s has been under way for %s", deletion.Topic, formatDuration(d.At.Sub(deletion.Since))), c)
 }
 
 // severity is that of work that was asked for, and endangers nothing.
@@ -198,9 +198,9 @@ func (c cause) severity() Severity {
 	return Notice
 }
 
-// together is the cause of something that needs each of causes to be mended,
+// combine is the cause of something that needs each of causes to be mended,
 // with the separator "; and for ", or any one of them, with "; or for ".
-func together(causes []cause, separator string) (all cause) {
+func combine(causes []cause, separator string) (all cause) {
 	var whys, waits []string
 	for _, c := range causes {
 		whys, waits, all.stuck = append(whys, c.why), append(waits, c.waitsFor), all.stuck || c.stuck

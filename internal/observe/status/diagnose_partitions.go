@@ -7,46 +7,46 @@ import (
 )
 
 const (
-	eachOf = "; and for "
-	oneOf  = "; or for "
+	needsAll = "; and for "
+	needsAny = "; or for "
 )
 
-func (d *diagnosis) examinePartition(t *Topic, p *Partition) {
+func (d *diagnosis) checkPartition(t *Topic, p *Partition) {
 	name, isr := idOf(t, p).String(), p.brokersWhere(inSync)
-	switch required := t.required(p); {
+	switch required := t.effectiveMinISR(p); {
 	case p.Leader == Unknown:
 		d.reportPartition(symptom{Critical, OfflinePartition, "offline", d.whyOffline(t, p)}, name)
 	case len(isr) < required:
-		joiner := eachOf
+		joiner := needsAll
 		if required < len(p.Replicas) {
-			joiner = oneOf
+			joiner = needsAny
 		}
-		c := together(d.whyEach(t, p, p.brokersWhere(outOfSync)), joiner)
+		c := combine(d.whyEachOutOfSync(t, p, p.brokersWhere(outOfSync)), joiner)
 		d.reportPartition(symptom{Critical, UnderMinISR, "below min.insync.replicas, so acks=all is refused", c},
 			fmt.Sprintf("%s (%d of %d in sync)", name, len(isr), required))
 	default:
 		for _, r := range p.Replicas {
 			if !r.InSync && !r.Adding && !r.Removing {
 				state := fmt.Sprintf("out of sync on broker %d", r.Broker)
-				d.reportPartition(symptom{Warning, OutOfSync, state, d.whyOut(t, p, r)}, name+distance(r))
+				d.reportPartition(symptom{Warning, OutOfSync, state, d.whyOutOfSync(t, p, r)}, name+describeLag(r))
 			}
 		}
 	}
-	if p.moving() {
-		c := d.whyMoving(t, p)
-		d.reportPartition(symptom{c.severity(), Reassignment, "being reassigned", c}, name+progress(p))
+	if p.reassigning() {
+		c := d.whyReassigning(t, p)
+		d.reportPartition(symptom{c.severity(), Reassignment, "being reassigned", c}, name+describeProgress(p))
 	}
 }
 
-func distance(r Replica) string {
+func describeLag(r Replica) string {
 	if r.Lag <= 0 {
 		return ""
 	}
 	return fmt.Sprintf(" (%s behind)", count(r.Lag, "offset"))
 }
 
-// progress compares the new replicas' bytes with the leader's.
-func progress(p *Partition) string {
+// describeProgress compares the new replicas' bytes with the leader's.
+func describeProgress(p *Partition) string {
 	var copied, total int64
 	if leader := p.replica(p.Leader); leader != nil && leader.Bytes > 0 {
 		for _, r := range p.Replicas {
@@ -61,9 +61,9 @@ func progress(p *Partition) string {
 	return fmt.Sprintf(" (%d%% copied)", 100*copied/total)
 }
 
-func (d *diagnosis) whyEach(t *Topic, p *Partition, ids []int32) (causes []cause) {
+func (d *diagnosis) whyEachOutOfSync(t *Topic, p *Partition, ids []int32) (causes []cause) {
 	for _, id := range ids {
-		causes = append(causes, d.whyOut(t, p, *p.replica(id)))
+		causes = append(causes, d.whyOutOfSync(t, p, *p.replica(id)))
 	}
 	return causes
 }
@@ -88,8 +88,8 @@ func (d *diagnosis) whyUnusable(r Replica) (c cause, unusable bool) {
 	return cause{}, false
 }
 
-// whyOut explains a replica outside the ISR of a partition that has a leader.
-func (d *diagnosis) whyOut(t *Topic, p *Partition, r Replica) cause {
+// whyOutOfSync explains a replica outside the ISR of a partition that has a leader.
+func (d *diagnosis) whyOutOfSync(t *Topic, p *Partition, r Replica) cause {
 	if c, unusable := d.whyUnusable(r); unusable {
 		return c
 	}
@@ -101,7 +101,7 @@ func (d *diagnosis) whyOut(t *Topic, p *Partition, r Replica) cause {
 		return stuck("the log directory on "+name+" is full", "room on the disk of "+name)
 	case r.FetchError != "":
 		return stuck(fmt.Sprintf("%s cannot copy from broker %d: %s", name, leader.ID, r.FetchError), "a fetch by "+name+" to succeed; it keeps trying")
-	case !leader.answers():
+	case !leader.reachable():
 		return stuck(fmt.Sprintf("the leader, broker %d, does not answer", leader.ID), "the leader to answer, or to be replaced")
 	case r.Lag == Unknown && r.Bytes == Unknown:
 		return cause{why: name + " has no copy yet", waitsFor: "the controller to reach " + name + " and tell it to follow"}
@@ -113,17 +113,17 @@ func (d *diagnosis) whyOut(t *Topic, p *Partition, r Replica) cause {
 			waitsFor: "its next fetch, and the controller to record the change; a broker that is shutting down is not let back in",
 		}
 	case t.Throttled:
-		return cause{why: name + " is still copying, " + throttle(leader, follower), waitsFor: name + " to catch up; a higher throttle would speed that up"}
+		return cause{why: name + " is still copying, " + describeThrottle(leader, follower), waitsFor: name + " to catch up; a higher throttle would speed that up"}
 	}
 	return cause{why: name + " is still copying from the leader", waitsFor: name + " to catch up"}
 }
 
 func (d *diagnosis) controllerWorks() bool {
 	controller := d.broker(d.Controller)
-	return controller.answers() && controller.ZooKeeperError == ""
+	return controller.reachable() && controller.ZooKeeperError == ""
 }
 
-func throttle(leader, follower *Broker) string {
+func describeThrottle(leader, follower *Broker) string {
 	rates := slices.DeleteFunc([]int64{leader.LeaderRate, follower.FollowerRate}, func(rate int64) bool { return rate <= 0 })
 	if len(rates) == 0 {
 		return "and the topic has throttled replicas"
@@ -144,7 +144,7 @@ func (d *diagnosis) whyOffline(t *Topic, p *Partition) cause {
 		}
 		causes = append(causes, c)
 	}
-	c := together(causes, oneOf)
+	c := combine(causes, needsAny)
 	c.why = "no in-sync replica can serve: " + c.why
 	stale := p.brokersWhere(func(r Replica) bool {
 		_, unusable := d.whyUnusable(r)
@@ -152,14 +152,14 @@ func (d *diagnosis) whyOffline(t *Topic, p *Partition) cause {
 	})
 	switch {
 	case len(stale) > 0 && t.UncleanElection:
-		c.waitsFor = "the controller to elect from " + brokers(stale) + ", as unclean.leader.election.enable allows"
+		c.waitsFor = "the controller to elect from " + formatBrokers(stale) + ", as unclean.leader.election.enable allows"
 	case len(stale) > 0:
-		c.waitsFor += ". An unclean election (klamm leader-election --election-type unclean) would let " + brokers(stale) + " lead, and lose the records missing there"
+		c.waitsFor += ". An unclean election (klamm leader-election --election-type unclean) would let " + formatBrokers(stale) + " lead, and lose the records missing there"
 	}
 	return c
 }
 
-func (d *diagnosis) whyMoving(t *Topic, p *Partition) cause {
+func (d *diagnosis) whyReassigning(t *Topic, p *Partition) cause {
 	// The move ends when every replica that stays is in sync.
 	awaited := p.brokersWhere(func(r Replica) bool { return !r.InSync && !r.Removing })
 	switch {
@@ -168,7 +168,7 @@ func (d *diagnosis) whyMoving(t *Topic, p *Partition) cause {
 	case len(awaited) == 0:
 		return cause{"every new replica is in sync", "the controller to drop the old ones", !d.controllerWorks()}
 	}
-	c := together(d.whyEach(t, p, awaited), eachOf)
+	c := combine(d.whyEachOutOfSync(t, p, awaited), needsAll)
 	if c.stuck {
 		c.waitsFor += ". klamm reassign-partitions --cancel would undo the move"
 	}

@@ -42,7 +42,7 @@ func down(id int32) func(*Facts) {
 	}
 }
 
-func silent(id int32) func(*Facts) {
+func unreachable(id int32) func(*Facts) {
 	return func(f *Facts) { f.Brokers[id].RequestError = "no answer" }
 }
 
@@ -57,9 +57,9 @@ func deleting(d Deletion) func(*Facts) {
 
 func open(state string, age time.Duration, includes bool) func(*Facts) {
 	return func(f *Facts) {
-		t := Transaction{Topic: "orders", ProducerID: 7, StartOffset: 40, Unasked: state == "unasked"}
-		if state != "" && !t.Unasked {
-			t.Coordinated = &Coordinated{TransactionalID: "tx\n", Coordinator: 1, State: state, Began: now.Add(-age), Deadline: now.Add(5*time.Minute - age), Includes: includes}
+		t := Transaction{Topic: "orders", ProducerID: 7, StartOffset: 40, CoordinatorUnavailable: state == "unasked"}
+		if state != "" && !t.CoordinatorUnavailable {
+			t.Coordinated = &CoordinatorState{TransactionalID: "tx\n", Coordinator: 1, State: state, Began: now.Add(-age), Deadline: now.Add(5*time.Minute - age), Includes: includes}
 		}
 		f.Transactions = append(f.Transactions, t)
 	}
@@ -89,13 +89,13 @@ func TestDiagnose(t *testing.T) {
 	throttled := func(f *Facts) {
 		f.Topics[0].Throttled, f.Brokers[0].LeaderRate, f.Brokers[2].FollowerRate = true, 5000, 2000
 	}
-	for name, story := range map[string]struct {
+	for name, tc := range map[string]struct {
 		changes changes
 		want    []string
 	}{
 		"healthy":       {},
 		"no controller": {changes{func(f *Facts) { f.Controller = Unknown }}, []string{"critical no-controller"}},
-		"silent broker": {changes{silent(1)}, []string{"critical silent-broker|host1:9092|session to expire"}},
+		"silent broker": {changes{unreachable(1)}, []string{"critical silent-broker|host1:9092|session to expire"}},
 
 		"follower down":    {changes{down(2)}, []string{"warning out-of-sync 1 partition is out of sync on broker 2|broker 2 is down|orders-0"}},
 		"follower behind":  {changes{with(Replica{Broker: 2, Lag: 1234})}, []string{"still copying|1,234 offsets behind"}},
@@ -141,7 +141,7 @@ func TestDiagnose(t *testing.T) {
 		"blocked marker": {changes{open("PrepareAbort", time.Second, true), down(1), down(2)},
 			[]string{"under-min-isr", "warning open-transaction|PrepareAbort|below min.insync.replicas"}},
 	} {
-		t.Run(name, func(t *testing.T) { wantFindings(t, Diagnose(cluster(story.changes...)).Findings, story.want...) })
+		t.Run(name, func(t *testing.T) { wantFindings(t, Diagnose(cluster(tc.changes...)).Findings, tc.want...) })
 	}
 }
 
@@ -160,7 +160,7 @@ func TestOneCauseIsOneFindingHoweverManyPartitions(t *testing.T) {
 }
 
 func TestSafeToStop(t *testing.T) {
-	for name, story := range map[string]struct {
+	for name, tc := range map[string]struct {
 		changes changes
 		want    []string
 	}{
@@ -168,7 +168,7 @@ func TestSafeToStop(t *testing.T) {
 		"down already":        {changes{down(1), down(2)}, nil},
 		"not in the ISR":      {changes{with(Replica{Broker: 1}), down(2)}, nil},
 		"another is down":     {changes{down(2)}, []string{"under-min-isr 1 partition would be below|broker 2 to come back"}},
-		"another just died":   {changes{silent(2)}, []string{"under-min-isr|broker 2 to answer"}},
+		"another just died":   {changes{unreachable(2)}, []string{"under-min-isr|broker 2 to answer"}},
 		"another has no room": {changes{with(Replica{Broker: 2, InSync: true, DiskFull: true})}, []string{"under-min-isr|is full"}},
 		"all are required":    {changes{minISR(3)}, []string{"under-min-isr|3 replicas and min.insync.replicas=3|adds a replica"}},
 		"the last in sync": {changes{down(0), down(2), minISR(1), func(f *Facts) { f.Controller, orders(f).Leader = 1, 1 }},
@@ -179,11 +179,11 @@ func TestSafeToStop(t *testing.T) {
 		"hidden disks":      {changes{func(f *Facts) { f.Brokers[1].Dirs = nil }}, []string{"undecided|out of sight"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			verdict, err := SafeToStop(cluster(story.changes...), 1)
-			if err != nil || verdict.Safe != (story.want == nil) {
+			verdict, err := SafeToStop(cluster(tc.changes...), 1)
+			if err != nil || verdict.Safe != (tc.want == nil) {
 				t.Fatalf("got %+v, %v", verdict, err)
 			}
-			wantFindings(t, verdict.Risks, story.want...)
+			wantFindings(t, verdict.Risks, tc.want...)
 		})
 	}
 	if _, err := SafeToStop(cluster(), 9); err == nil || !strings.Contains(err.Error(), "no broker 9, only 0, 1, 2") {

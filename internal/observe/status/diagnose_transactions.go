@@ -7,26 +7,26 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// routineTransaction is how long one may take without a mention. It is Kafka's
+// longTransaction is how long one may take without a mention. It is Kafka's
 // default transaction.timeout.ms.
-const routineTransaction = time.Minute
+const longTransaction = time.Minute
 
-func (d *diagnosis) examineTransaction(t Transaction) {
-	const heldBack = "held back for read_committed consumers by "
+func (d *diagnosis) checkTransaction(t Transaction) {
+	const blocked = "held back for read_committed consumers by "
 	example := fmt.Sprintf("%s (from offset %d)", t.id(), t.StartOffset)
 	open := func(c cause) {
-		d.reportPartition(symptom{c.severity(), OpenTransaction, heldBack + "an open transaction", c}, example)
+		d.reportPartition(symptom{c.severity(), OpenTransaction, blocked + "an open transaction", c}, example)
 	}
 	hangs := func(why string) {
-		d.reportPartition(symptom{Critical, HangingTxn, heldBack + "a hanging transaction", cause{
+		d.reportPartition(symptom{Critical, HangingTxn, blocked + "a hanging transaction", cause{
 			why:      why + ", so it will never time out",
 			waitsFor: "an abort by hand, as with Kafka's kafka-transactions.sh abort, which takes the partition and the offset shown",
 		}}, example)
 	}
 
 	c := t.Coordinated
-	if c == nil && t.Unasked {
-		if d.At.Sub(t.LastWrite) >= routineTransaction {
+	if c == nil && t.CoordinatorUnavailable {
+		if d.At.Sub(t.LastWrite) >= longTransaction {
 			open(cause{
 				fmt.Sprintf("producer %d began it, and a coordinator that may know of it does not answer, or refuses to", t.ProducerID),
 				"its coordinator to end it, which takes a leader for its partition of " + topic.TransactionState, true,
@@ -45,24 +45,24 @@ func (d *diagnosis) examineTransaction(t Transaction) {
 	case !c.Includes:
 		hangs(fmt.Sprintf("%s began it, but its coordinator, broker %d, has no unfinished transaction in the partition", name, c.Coordinator))
 	case c.State != "Ongoing":
-		if blocked, ok := d.whyNoMarker(t); ok || age >= routineTransaction {
+		if blocked, ok := d.whyNoMarker(t); ok || age >= longTransaction {
 			open(cause{fmt.Sprintf("%s is in state %s, and the marker that ends it is not written yet%s", name, c.State, blocked), "the coordinator to get the marker replicated; it keeps trying", ok})
 		}
-	case d.At.Sub(c.Deadline) >= routineTransaction:
+	case d.At.Sub(c.Deadline) >= longTransaction:
 		open(cause{
-			fmt.Sprintf("%s timed out %s ago, but its coordinator, broker %d, has not aborted it", name, span(d.At.Sub(c.Deadline)), c.Coordinator),
+			fmt.Sprintf("%s timed out %s ago, but its coordinator, broker %d, has not aborted it", name, formatDuration(d.At.Sub(c.Deadline)), c.Coordinator),
 			"the coordinator's partition of " + topic.TransactionState + " to accept writes", true,
 		})
-	case age >= routineTransaction:
+	case age >= longTransaction:
 		open(cause{
-			why:      fmt.Sprintf("%s began it %s ago, and has not ended it", name, span(age)),
-			waitsFor: fmt.Sprintf("the producer to commit or abort, or for its timeout in %s", span(c.Deadline.Sub(d.At))),
+			why:      fmt.Sprintf("%s began it %s ago, and has not ended it", name, formatDuration(age)),
+			waitsFor: fmt.Sprintf("the producer to commit or abort, or for its timeout in %s", formatDuration(c.Deadline.Sub(d.At))),
 		})
 	}
 }
 
 func (d *diagnosis) whyNoMarker(t Transaction) (clause string, known bool) {
-	if p := d.partition(t.Topic, t.Partition); p != nil && len(p.brokersWhere(inSync)) < d.topic(t.Topic).required(p) {
+	if p := d.partition(t.Topic, t.Partition); p != nil && len(p.brokersWhere(inSync)) < d.topic(t.Topic).effectiveMinISR(p) {
 		return ", because the partition is below min.insync.replicas", true
 	}
 	return "", false

@@ -53,7 +53,7 @@ type Broker struct {
 	ZooKeeperError string `json:"zooKeeperError,omitempty"`
 }
 
-func (b *Broker) answers() bool { return b.Registered && b.RequestError == "" }
+func (b *Broker) reachable() bool { return b.Registered && b.RequestError == "" }
 
 // Dir is a log directory.
 type Dir struct {
@@ -75,9 +75,9 @@ type Topic struct {
 	Partitions      []Partition `json:"partitions"`
 }
 
-// required is the smallest ISR that accepts acks=all. As in Kafka, it never
+// effectiveMinISR is the smallest ISR that accepts acks=all. As in Kafka, it never
 // exceeds the number of replicas.
-func (t *Topic) required(p *Partition) int { return min(t.MinISR, len(p.Replicas)) }
+func (t *Topic) effectiveMinISR(p *Partition) int { return min(t.MinISR, len(p.Replicas)) }
 
 // Partition is a partition. End is its high watermark.
 type Partition struct {
@@ -114,9 +114,9 @@ func (p *Partition) replica(broker int32) *Replica {
 }
 
 // brokersWhere lists the brokers of some replicas, by id.
-func (p *Partition) brokersWhere(holds func(Replica) bool) (ids []int32) {
+func (p *Partition) brokersWhere(matches func(Replica) bool) (ids []int32) {
 	for _, r := range p.Replicas {
-		if holds(r) {
+		if matches(r) {
 			ids = append(ids, r.Broker)
 		}
 	}
@@ -127,7 +127,7 @@ func (p *Partition) brokersWhere(holds func(Replica) bool) (ids []int32) {
 func inSync(r Replica) bool    { return r.InSync }
 func outOfSync(r Replica) bool { return !r.InSync }
 
-func (p *Partition) moving() bool {
+func (p *Partition) reassigning() bool {
 	return slices.ContainsFunc(p.Replicas, func(r Replica) bool { return r.Adding || r.Removing })
 }
 
@@ -165,15 +165,15 @@ type Transaction struct {
 	StartOffset int64     `json:"startOffset"`
 	LastWrite   time.Time `json:"lastWrite"`
 	// Coordinated is nil if no coordinator that answered knows the producer.
-	Coordinated *Coordinated `json:"coordinated,omitempty"`
-	// Unasked says that some coordinator did not answer, or may have held it back.
-	Unasked bool `json:"unasked,omitempty"`
+	Coordinated *CoordinatorState `json:"coordinated,omitempty"`
+	// CoordinatorUnavailable says that some coordinator did not answer, or may have held it back.
+	CoordinatorUnavailable bool `json:"unasked,omitempty"`
 }
 
 func (t Transaction) id() topic.Partition { return topic.Partition{Topic: t.Topic, Index: t.Partition} }
 
 // Coordinated is a producer's present transaction, as its coordinator sees it.
-type Coordinated struct {
+type CoordinatorState struct {
 	TransactionalID string    `json:"transactionalId"`
 	Coordinator     int32     `json:"coordinator"`
 	State           string    `json:"state"`

@@ -32,8 +32,8 @@ type Source struct {
 // namesPerRequest keeps requests and responses far below any limit on size.
 const namesPerRequest = 500
 
-// gathering belongs to one goroutine, which fans out only inside askEach.
-type gathering struct {
+// gatherer belongs to one goroutine, which fans out only inside sendToEach.
+type gatherer struct {
 	*Facts
 	Source
 }
@@ -41,7 +41,7 @@ type gathering struct {
 // Gather fails only if no broker describes the cluster. Whatever else goes
 // wrong is itself a fact.
 func Gather(ctx context.Context, source Source) (*Facts, error) {
-	g, err := begin(ctx, source)
+	g, err := newGatherer(ctx, source)
 	if err != nil {
 		return nil, err
 	}
@@ -49,15 +49,15 @@ func Gather(ctx context.Context, source Source) (*Facts, error) {
 	g.readSettings(ctx)
 	g.readReassignments(ctx)
 	// Commits come before offsets, so that no lag is negative.
-	commits := g.readCommits(ctx, g.answering())
+	commits := g.readCommits(ctx, g.reachableBrokers())
 	g.readOffsets(ctx)
 	g.measureLag(commits)
 	g.readTransactions(ctx)
 	return g.Facts, ctx.Err()
 }
 
-func begin(ctx context.Context, source Source) (*gathering, error) {
-	g := &gathering{Source: source, Facts: &Facts{
+func newGatherer(ctx context.Context, source Source) (*gatherer, error) {
+	g := &gatherer{Source: source, Facts: &Facts{
 		At: time.Now(), Brokers: []Broker{}, Topics: []Topic{}, Groups: []Group{},
 		Deletions: []Deletion{}, Transactions: []Transaction{}, Gaps: []string{},
 	}}
@@ -73,21 +73,21 @@ func metadataRequest(names ...string) *kmsg.MetadataRequest {
 	req := kmsg.NewPtrMetadataRequest()
 	req.Version, req.AllowAutoTopicCreation = 9, false
 	for _, name := range names {
-		asked := kmsg.NewMetadataRequestTopic()
-		asked.Topic = &name
-		req.Topics = append(req.Topics, asked)
+		requested := kmsg.NewMetadataRequestTopic()
+		requested.Topic = &name
+		req.Topics = append(req.Topics, requested)
 	}
 	return req
 }
 
-func (g *gathering) readMetadata(resp *kmsg.MetadataResponse) {
-	g.ClusterID, g.Controller = text(resp.ClusterID), resp.ControllerID
+func (g *gatherer) readMetadata(resp *kmsg.MetadataResponse) {
+	g.ClusterID, g.Controller = stringOrEmpty(resp.ClusterID), resp.ControllerID
 	brokers := make(map[int32]Broker)
 	for _, b := range resp.Brokers {
-		brokers[b.NodeID] = Broker{ID: b.NodeID, Registered: true, Address: net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))), Rack: text(b.Rack)}
+		brokers[b.NodeID] = Broker{ID: b.NodeID, Registered: true, Address: net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))), Rack: stringOrEmpty(b.Rack)}
 	}
 	for _, described := range resp.Topics {
-		t := Topic{Name: text(described.Topic), Partitions: make([]Partition, 0, len(described.Partitions))}
+		t := Topic{Name: stringOrEmpty(described.Topic), Partitions: make([]Partition, 0, len(described.Partitions))}
 		for _, p := range described.Partitions {
 			partition := Partition{Index: p.Partition, Leader: max(p.Leader, Unknown), LogStartOffset: Unknown, HighWatermark: Unknown}
 			for _, id := range p.Replicas {
@@ -110,48 +110,48 @@ func (g *gathering) readMetadata(resp *kmsg.MetadataResponse) {
 	}
 }
 
-func text(s *string) string {
+func stringOrEmpty(s *string) string {
 	if s == nil {
 		return ""
 	}
 	return *s
 }
 
-func (g *gathering) answering() (ids []int32) {
+func (g *gatherer) reachableBrokers() (ids []int32) {
 	for _, b := range g.Brokers {
-		if b.answers() {
+		if b.reachable() {
 			ids = append(ids, b.ID)
 		}
 	}
 	return ids
 }
 
-// answer is one broker's response.
-type answer[R kmsg.Response] struct {
+// response is one broker's response.
+type response[R kmsg.Response] struct {
 	from *Broker
 	resp R
 }
 
-// askEach asks some brokers at once, and returns the answers in their order.
+// sendToEach asks some brokers at once, and returns the answers in their order.
 // The request may be nil, for a broker that has nothing to be asked.
-func askEach[R kmsg.Response](ctx context.Context, g *gathering, ids []int32, request func(broker int32) kmsg.Request) []answer[R] {
+func sendToEach[R kmsg.Response](ctx context.Context, g *gatherer, ids []int32, request func(broker int32) kmsg.Request) []response[R] {
 	ctx, cancel := context.WithTimeout(ctx, g.Timeout)
 	defer cancel()
-	answers := make([]answer[R], len(ids))
-	var asking sync.WaitGroup
+	responses := make([]response[R], len(ids))
+	var requests sync.WaitGroup
 	for i, id := range ids {
 		b := g.broker(id)
-		if !b.answers() {
+		if !b.reachable() {
 			continue
 		}
 		req := request(id)
 		if req == nil {
 			continue
 		}
-		asking.Go(func() {
+		requests.Go(func() {
 			switch resp, err := g.Send(ctx, id, req); {
 			case err == nil:
-				answers[i] = answer[R]{b, resp.(R)}
+				responses[i] = response[R]{b, resp.(R)}
 			case errors.Is(ctx.Err(), context.DeadlineExceeded):
 				b.RequestError = fmt.Sprintf("no answer within %s", g.Timeout)
 			default:
@@ -159,51 +159,51 @@ func askEach[R kmsg.Response](ctx context.Context, g *gathering, ids []int32, re
 			}
 		})
 	}
-	asking.Wait()
-	return slices.DeleteFunc(answers, func(a answer[R]) bool { return a.from == nil })
+	requests.Wait()
+	return slices.DeleteFunc(responses, func(a response[R]) bool { return a.from == nil })
 }
 
-// askOne asks the brokers in turn, until one answers.
-func askOne[R kmsg.Response](ctx context.Context, g *gathering, ids []int32, req kmsg.Request) (answer[R], bool) {
+// sendToAny asks the brokers in turn, until one answers.
+func sendToAny[R kmsg.Response](ctx context.Context, g *gatherer, ids []int32, req kmsg.Request) (response[R], bool) {
 	for _, id := range ids {
-		if answers := askEach[R](ctx, g, []int32{id}, func(int32) kmsg.Request { return req }); len(answers) > 0 {
-			return answers[0], true
+		if responses := sendToEach[R](ctx, g, []int32{id}, func(int32) kmsg.Request { return req }); len(responses) > 0 {
+			return responses[0], true
 		}
 	}
-	return answer[R]{}, false
+	return response[R]{}, false
 }
 
-// refused notes a gap if code is an error, and reports whether it is.
-func (g *gathering) refused(by *Broker, what string, code int16) bool {
+// recordError notes a gap if code is an error, and reports whether it is.
+func (g *gatherer) recordError(by *Broker, what string, code int16) bool {
 	if code != 0 {
-		g.noteGap(fmt.Sprintf("broker %d did not tell %s: %s", by.ID, what, kerr.TypedErrorForCode(code).Message))
+		g.addGap(fmt.Sprintf("broker %d did not tell %s: %s", by.ID, what, kerr.TypedErrorForCode(code).Message))
 	}
 	return code != 0
 }
 
-func (g *gathering) noteGap(gap string) {
+func (g *gatherer) addGap(gap string) {
 	if !slices.Contains(g.Gaps, gap) {
 		g.Gaps = append(g.Gaps, gap)
 	}
 }
 
 // readLogDirs returns the topics that are on some disk, but not in the metadata.
-func (g *gathering) readLogDirs(ctx context.Context) (unlisted []string) {
-	for _, a := range askEach[*kmsg.DescribeLogDirsResponse](ctx, g, g.answering(), func(int32) kmsg.Request {
+func (g *gatherer) readLogDirs(ctx context.Context) (unlisted []string) {
+	for _, a := range sendToEach[*kmsg.DescribeLogDirsResponse](ctx, g, g.reachableBrokers(), func(int32) kmsg.Request {
 		req := kmsg.NewPtrDescribeLogDirsRequest()
 		req.Version = 4
-		req.UnknownTags.Set(notesTag, nil)
+		req.UnknownTags.Set(detailsTag, nil)
 		return req
 	}) {
-		if g.refused(a.from, "its log directories", a.resp.ErrorCode) {
+		if g.recordError(a.from, "its log directories", a.resp.ErrorCode) {
 			continue
 		}
-		notes := notesIn(a.resp)
-		g.applyNotes(a.from, notes)
+		details := detailsIn(a.resp)
+		g.applyDetails(a.from, details)
 		for _, d := range a.resp.Dirs {
-			dir := Dir{Path: d.Dir, TotalBytes: d.TotalBytes, UsableBytes: d.UsableBytes, Full: slices.Contains(notes.FullDirs, d.Dir)}
+			dir := Dir{Path: d.Dir, TotalBytes: d.TotalBytes, UsableBytes: d.UsableBytes, Full: slices.Contains(details.FullDirs, d.Dir)}
 			if d.ErrorCode != 0 {
-				dir.Failure = cmp.Or(notes.FailedDirs[d.Dir], kerr.TypedErrorForCode(d.ErrorCode).Message)
+				dir.Failure = cmp.Or(details.FailedDirs[d.Dir], kerr.TypedErrorForCode(d.ErrorCode).Message)
 			}
 			a.from.Dirs = append(a.from.Dirs, dir)
 			for _, t := range d.Topics {
@@ -224,9 +224,9 @@ func (g *gathering) readLogDirs(ctx context.Context) (unlisted []string) {
 
 // countHidden tells strays from the topics that Metadata leaves out in silence,
 // for lack of an ACL.
-func (g *gathering) countHidden(ctx context.Context, unlisted []string) {
+func (g *gatherer) countHidden(ctx context.Context, unlisted []string) {
 	for names := range slices.Chunk(unlisted, namesPerRequest) {
-		a, ok := askOne[*kmsg.MetadataResponse](ctx, g, g.answering(), metadataRequest(names...))
+		a, ok := sendToAny[*kmsg.MetadataResponse](ctx, g, g.reachableBrokers(), metadataRequest(names...))
 		if !ok {
 			return
 		}
@@ -237,15 +237,15 @@ func (g *gathering) countHidden(ctx context.Context, unlisted []string) {
 		}
 	}
 	if g.HiddenTopics > 0 {
-		g.noteGap(fmt.Sprintf("this user may not describe %s", count(g.HiddenTopics, "topic")))
+		g.addGap(fmt.Sprintf("this user may not describe %s", count(g.HiddenTopics, "topic")))
 	}
 }
 
-func (g *gathering) readReassignments(ctx context.Context) {
+func (g *gatherer) readReassignments(ctx context.Context) {
 	req := kmsg.NewPtrListPartitionReassignmentsRequest()
 	req.TimeoutMillis = 250
-	a, ok := askOne[*kmsg.ListPartitionReassignmentsResponse](ctx, g, []int32{g.Controller}, req)
-	if !ok || g.refused(a.from, "the reassignments", a.resp.ErrorCode) {
+	a, ok := sendToAny[*kmsg.ListPartitionReassignmentsResponse](ctx, g, []int32{g.Controller}, req)
+	if !ok || g.recordError(a.from, "the reassignments", a.resp.ErrorCode) {
 		return
 	}
 	for _, t := range a.resp.Topics {

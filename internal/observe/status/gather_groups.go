@@ -20,7 +20,7 @@ type commits map[string]map[topic.Partition]int64
 
 // GatherGroups measures the groups of one coordinator, and nothing else.
 func GatherGroups(ctx context.Context, source Source, coordinator int32) ([]Group, error) {
-	g, err := begin(ctx, source)
+	g, err := newGatherer(ctx, source)
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +29,7 @@ func GatherGroups(ctx context.Context, source Source, coordinator int32) ([]Grou
 	for _, offsets := range committed {
 		maps.Copy(consumed, offsets)
 	}
-	g.readEnds(ctx, g.leadersWhere(func(t *Topic, p *Partition) bool {
+	g.readHighWatermarks(ctx, g.leadersWhere(func(t *Topic, p *Partition) bool {
 		_, wanted := consumed[idOf(t, p)]
 		return wanted
 	}))
@@ -38,16 +38,16 @@ func GatherGroups(ctx context.Context, source Source, coordinator int32) ([]Grou
 }
 
 // readCommits also lists the groups.
-func (g *gathering) readCommits(ctx context.Context, coordinators []int32) commits {
+func (g *gatherer) readCommits(ctx context.Context, coordinators []int32) commits {
 	pending := make(map[int32][]kmsg.ListGroupsResponseGroup)
-	for _, a := range askEach[*kmsg.ListGroupsResponse](ctx, g, coordinators, func(int32) kmsg.Request {
+	for _, a := range sendToEach[*kmsg.ListGroupsResponse](ctx, g, coordinators, func(int32) kmsg.Request {
 		req := kmsg.NewPtrListGroupsRequest()
 		req.Version = 4
 		return req
 	}) {
-		g.refused(a.from, "all its groups", a.resp.ErrorCode)
+		g.recordError(a.from, "all its groups", a.resp.ErrorCode)
 		if len(a.resp.Groups) > maxGroups {
-			g.noteGap(fmt.Sprintf("broker %d has %d groups, of which %d are shown", a.from.ID, len(a.resp.Groups), maxGroups))
+			g.addGap(fmt.Sprintf("broker %d has %d groups, of which %d are shown", a.from.ID, len(a.resp.Groups), maxGroups))
 		}
 		pending[a.from.ID] = a.resp.Groups[:min(len(a.resp.Groups), maxGroups)]
 		for _, listed := range pending[a.from.ID] {
@@ -58,17 +58,17 @@ func (g *gathering) readCommits(ctx context.Context, coordinators []int32) commi
 
 	committed := make(commits)
 	for {
-		answers := askEach[*kmsg.OffsetFetchResponse](ctx, g, coordinators, func(broker int32) kmsg.Request {
+		responses := sendToEach[*kmsg.OffsetFetchResponse](ctx, g, coordinators, func(broker int32) kmsg.Request {
 			some := pending[broker][:min(len(pending[broker]), namesPerRequest)]
 			pending[broker] = pending[broker][len(some):]
 			return offsetFetchRequest(some)
 		})
-		if len(answers) == 0 {
+		if len(responses) == 0 {
 			return committed
 		}
-		for _, a := range answers {
+		for _, a := range responses {
 			for _, group := range a.resp.Groups {
-				if !g.refused(a.from, "the offsets of some groups", group.ErrorCode) {
+				if !g.recordError(a.from, "the offsets of some groups", group.ErrorCode) {
 					committed[group.Group] = offsetsOf(group)
 				}
 			}
@@ -103,7 +103,7 @@ func offsetsOf(group kmsg.OffsetFetchResponseGroup) map[topic.Partition]int64 {
 	return offsets
 }
 
-func (g *gathering) measureLag(committed commits) {
+func (g *gatherer) measureLag(committed commits) {
 	for i := range g.Groups {
 		group := &g.Groups[i]
 		offsets := committed[group.Name]

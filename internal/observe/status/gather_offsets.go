@@ -11,28 +11,28 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// position is a place in a log, in the terms of ListOffsets.
-type position struct {
-	asker     int32
+// offsetQuery is a place in a log, in the terms of ListOffsets.
+type offsetQuery struct {
+	replicaID int32
 	timestamp int64
 	isolation int8
 }
 
 var (
-	logStart      = position{asker: -1, timestamp: -2}
-	highWatermark = position{asker: -1, timestamp: -1}
-	lastStable    = position{asker: -1, timestamp: -1, isolation: 1}
+	logStartOffset   = offsetQuery{replicaID: -1, timestamp: -2}
+	highWatermark    = offsetQuery{replicaID: -1, timestamp: -1}
+	lastStableOffset = offsetQuery{replicaID: -1, timestamp: -1, isolation: 1}
 	// Followers, too, answer the replica id that is reserved for tools.
-	logEnd = position{asker: -2, timestamp: -1}
+	logEndOffset = offsetQuery{replicaID: -2, timestamp: -1}
 )
 
-// holdings are partitions by the broker to ask about them, each list in order.
-type holdings map[int32][]topic.Partition
+// partitionsByBroker are partitions by the broker to ask about them, each list in order.
+type partitionsByBroker map[int32][]topic.Partition
 
-func (h holdings) brokers() []int32 { return slices.Sorted(maps.Keys(h)) }
+func (h partitionsByBroker) brokers() []int32 { return slices.Sorted(maps.Keys(h)) }
 
 // byTopic splits a broker's partitions as requests want them.
-func (h holdings) byTopic(broker int32, visit func(name string, indexes []int32)) {
+func (h partitionsByBroker) byTopic(broker int32, visit func(name string, indexes []int32)) {
 	for rest := h[broker]; len(rest) > 0; {
 		name := rest[0].Topic
 		var indexes []int32
@@ -43,8 +43,8 @@ func (h holdings) byTopic(broker int32, visit func(name string, indexes []int32)
 	}
 }
 
-func (g *gathering) leadersWhere(wanted func(*Topic, *Partition) bool) holdings {
-	leaders := make(holdings)
+func (g *gatherer) leadersWhere(wanted func(*Topic, *Partition) bool) partitionsByBroker {
+	leaders := make(partitionsByBroker)
 	for t, p := range g.Partitions() {
 		if wanted(t, p) {
 			leaders[p.Leader] = append(leaders[p.Leader], idOf(t, p))
@@ -54,16 +54,16 @@ func (g *gathering) leadersWhere(wanted func(*Topic, *Partition) bool) holdings 
 }
 
 // listOffsets passes over most errors, which are routine while leadership moves.
-func (g *gathering) listOffsets(ctx context.Context, whom holdings, at position, found func(broker int32, id topic.Partition, p *Partition, offset int64)) {
-	for _, a := range askEach[*kmsg.ListOffsetsResponse](ctx, g, whom.brokers(), func(broker int32) kmsg.Request {
+func (g *gatherer) listOffsets(ctx context.Context, targets partitionsByBroker, query offsetQuery, found func(broker int32, id topic.Partition, p *Partition, offset int64)) {
+	for _, a := range sendToEach[*kmsg.ListOffsetsResponse](ctx, g, targets.brokers(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrListOffsetsRequest()
-		req.Version, req.ReplicaID, req.IsolationLevel = 6, at.asker, at.isolation
-		whom.byTopic(broker, func(name string, indexes []int32) {
+		req.Version, req.ReplicaID, req.IsolationLevel = 6, query.replicaID, query.isolation
+		targets.byTopic(broker, func(name string, indexes []int32) {
 			t := kmsg.NewListOffsetsRequestTopic()
 			t.Topic = name
 			for _, index := range indexes {
 				p := kmsg.NewListOffsetsRequestTopicPartition()
-				p.Partition, p.Timestamp = index, at.timestamp
+				p.Partition, p.Timestamp = index, query.timestamp
 				t.Partitions = append(t.Partitions, p)
 			}
 			req.Topics = append(req.Topics, t)
@@ -73,7 +73,7 @@ func (g *gathering) listOffsets(ctx context.Context, whom holdings, at position,
 		for _, t := range a.resp.Topics {
 			for _, listed := range t.Partitions {
 				if listed.ErrorCode == kerr.TopicAuthorizationFailed.Code {
-					g.refused(a.from, "the offsets of some topics", listed.ErrorCode)
+					g.recordError(a.from, "the offsets of some topics", listed.ErrorCode)
 				}
 				if p := g.partition(t.Topic, listed.Partition); p != nil && listed.ErrorCode == 0 {
 					found(a.from.ID, topic.Partition{Topic: t.Topic, Index: p.Index}, p, listed.Offset)
@@ -83,28 +83,28 @@ func (g *gathering) listOffsets(ctx context.Context, whom holdings, at position,
 	}
 }
 
-func (g *gathering) readEnds(ctx context.Context, leaders holdings) {
+func (g *gatherer) readHighWatermarks(ctx context.Context, leaders partitionsByBroker) {
 	g.listOffsets(ctx, leaders, highWatermark, func(_ int32, _ topic.Partition, p *Partition, offset int64) { p.HighWatermark = offset })
 }
 
-func (g *gathering) readOffsets(ctx context.Context) {
+func (g *gatherer) readOffsets(ctx context.Context) {
 	leaders := g.leadersWhere(func(*Topic, *Partition) bool { return true })
-	g.listOffsets(ctx, leaders, logStart, func(_ int32, _ topic.Partition, p *Partition, offset int64) { p.LogStartOffset = offset })
-	g.readEnds(ctx, leaders)
+	g.listOffsets(ctx, leaders, logStartOffset, func(_ int32, _ topic.Partition, p *Partition, offset int64) { p.LogStartOffset = offset })
+	g.readHighWatermarks(ctx, leaders)
 
-	laggards := make(holdings)
+	followers := make(partitionsByBroker)
 	for t, p := range g.Partitions() {
 		for i := range p.Replicas {
 			if r := &p.Replicas[i]; !r.InSync {
-				r.Lag, laggards[r.Broker] = Unknown, append(laggards[r.Broker], idOf(t, p))
+				r.Lag, followers[r.Broker] = Unknown, append(followers[r.Broker], idOf(t, p))
 			}
 		}
 	}
 	// The high watermark will not do here: it stands still below the minimum ISR.
 	ends := make(map[*Partition]int64)
 	leaders = g.leadersWhere(func(_ *Topic, p *Partition) bool { return slices.ContainsFunc(p.Replicas, outOfSync) })
-	g.listOffsets(ctx, leaders, logEnd, func(_ int32, _ topic.Partition, p *Partition, offset int64) { ends[p] = offset })
-	g.listOffsets(ctx, laggards, logEnd, func(broker int32, _ topic.Partition, p *Partition, offset int64) {
+	g.listOffsets(ctx, leaders, logEndOffset, func(_ int32, _ topic.Partition, p *Partition, offset int64) { ends[p] = offset })
+	g.listOffsets(ctx, followers, logEndOffset, func(broker int32, _ topic.Partition, p *Partition, offset int64) {
 		if end, known := ends[p]; known && p.replica(broker) != nil {
 			p.replica(broker).Lag = max(end-offset, 0)
 		}

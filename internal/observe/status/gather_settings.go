@@ -34,26 +34,26 @@ func configsRequest(kind kmsg.ConfigResourceType, names []string, settings ...st
 func setting(r kmsg.DescribeConfigsResponseResource, name string) string {
 	for _, config := range r.Configs {
 		if config.Name == name {
-			return text(config.Value)
+			return stringOrEmpty(config.Value)
 		}
 	}
 	return ""
 }
 
-func (g *gathering) readSettings(ctx context.Context) {
+func (g *gatherer) readSettings(ctx context.Context) {
 	var names []string
 	for _, t := range g.Topics {
 		names = append(names, t.Name)
 	}
 	for some := range slices.Chunk(names, namesPerRequest) {
 		req := configsRequest(kmsg.ConfigResourceTypeTopic, some, minISRSetting, uncleanSetting, leaderThrottledSetting, followerThrottledSetting)
-		a, ok := askOne[*kmsg.DescribeConfigsResponse](ctx, g, g.answering(), req)
+		a, ok := sendToAny[*kmsg.DescribeConfigsResponse](ctx, g, g.reachableBrokers(), req)
 		if !ok {
 			return
 		}
 		for _, r := range a.resp.Resources {
 			t := g.topic(r.ResourceName)
-			if t == nil || r.ErrorCode == kerr.UnknownTopicOrPartition.Code || g.refused(a.from, "the settings of some topics", r.ErrorCode) {
+			if t == nil || r.ErrorCode == kerr.UnknownTopicOrPartition.Code || g.recordError(a.from, "the settings of some topics", r.ErrorCode) {
 				continue
 			}
 			t.MinISR, _ = strconv.Atoi(setting(r, minISRSetting))
@@ -66,18 +66,18 @@ func (g *gathering) readSettings(ctx context.Context) {
 	}
 }
 
-func (g *gathering) readThrottles(ctx context.Context) {
+func (g *gatherer) readThrottles(ctx context.Context) {
 	rate := func(value string) int64 {
 		if n, err := strconv.ParseInt(value, 10, 64); err == nil && n < math.MaxInt64 {
 			return n
 		}
 		return 0
 	}
-	for _, a := range askEach[*kmsg.DescribeConfigsResponse](ctx, g, g.answering(), func(broker int32) kmsg.Request {
+	for _, a := range sendToEach[*kmsg.DescribeConfigsResponse](ctx, g, g.reachableBrokers(), func(broker int32) kmsg.Request {
 		return configsRequest(kmsg.ConfigResourceTypeBroker, []string{strconv.Itoa(int(broker))}, leaderRateSetting, followerRateSetting)
 	}) {
 		for _, r := range a.resp.Resources {
-			if !g.refused(a.from, "its throttles", r.ErrorCode) {
+			if !g.recordError(a.from, "its throttles", r.ErrorCode) {
 				a.from.LeaderRate, a.from.FollowerRate = rate(setting(r, leaderRateSetting)), rate(setting(r, followerRateSetting))
 			}
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// script is a cluster of brokers 0 and 1, where 0 leads orders-0.
-type script struct {
+// fakeCluster is a cluster of brokers 0 and 1, where 0 leads orders-0.
+type fakeCluster struct {
 	// hung is how often broker 1, which never answers, has been asked.
 	hung int
 	// openFrom is where producer 7's transaction starts, each time that is asked.
@@ -20,7 +20,7 @@ type script struct {
 	idsCode int16
 }
 
-func (s *script) ask(ctx context.Context, broker int32, request kmsg.Request) (kmsg.Response, error) {
+func (s *fakeCluster) send(ctx context.Context, broker int32, request kmsg.Request) (kmsg.Response, error) {
 	if broker == 1 {
 		s.hung++
 		<-ctx.Done()
@@ -37,7 +37,7 @@ func (s *script) ask(ctx context.Context, broker int32, request kmsg.Request) (k
 		}, nil
 	case *kmsg.DescribeLogDirsRequest:
 		resp := &kmsg.DescribeLogDirsResponse{Dirs: []kmsg.DescribeLogDirsResponseDir{{Topics: []kmsg.DescribeLogDirsResponseDirTopic{{Topic: "private"}}}}}
-		resp.UnknownTags.Set(notesTag, []byte("not JSON"))
+		resp.UnknownTags.Set(detailsTag, []byte("not JSON"))
 		return resp, nil
 	case *kmsg.ListOffsetsRequest:
 		offset := kmsg.ListOffsetsResponseTopicPartition{Offset: 100 - 50*int64(req.IsolationLevel)}
@@ -55,18 +55,18 @@ func (s *script) ask(ctx context.Context, broker int32, request kmsg.Request) (k
 	return request.ResponseKind(), nil
 }
 
-func gatherFrom(t *testing.T, s *script) (facts *Facts) {
+func gatherFrom(t *testing.T, s *fakeCluster) (facts *Facts) {
 	synctest.Test(t, func(t *testing.T) {
 		var err error
-		if facts, err = Gather(t.Context(), Source{Send: s.ask, Timeout: time.Second}); err != nil {
+		if facts, err = Gather(t.Context(), Source{Send: s.send, Timeout: time.Second}); err != nil {
 			t.Fatal(err)
 		}
 	})
 	return facts
 }
 
-func TestSilenceAndRefusalsAreFacts(t *testing.T) {
-	s := &script{openFrom: []int64{-1}}
+func TestTimeoutsAndErrorsAreReported(t *testing.T) {
+	s := &fakeCluster{openFrom: []int64{-1}}
 	facts := gatherFrom(t, s)
 	wantFindings(t, Diagnose(facts).Findings, "Broker 1 does not answer|no answer within 1s")
 	if s.hung != 1 || facts.HiddenTopics != 1 || len(facts.Gaps) != 2 {
@@ -76,7 +76,7 @@ func TestSilenceAndRefusalsAreFacts(t *testing.T) {
 
 func TestATransactionThatEndsWhileCoordinatorsAreAskedDoesNotHang(t *testing.T) {
 	for after, want := range map[int64]int{-1: 0, 80: 0, 50: 1} {
-		if got := gatherFrom(t, &script{openFrom: []int64{50, after}}).Transactions; len(got) != want {
+		if got := gatherFrom(t, &fakeCluster{openFrom: []int64{50, after}}).Transactions; len(got) != want {
 			t.Errorf("open from 50 and then from %d: got %+v", after, got)
 		}
 	}
@@ -84,6 +84,6 @@ func TestATransactionThatEndsWhileCoordinatorsAreAskedDoesNotHang(t *testing.T) 
 
 func TestATransactionThatACLsMayHideDoesNotHang(t *testing.T) {
 	for code, want := range map[*kerr.Error]string{kerr.NotCoordinator: "hanging-transaction", kerr.TransactionalIDAuthorizationFailed: "open-transaction"} {
-		wantFindings(t, Diagnose(gatherFrom(t, &script{openFrom: []int64{50, 50}, idsCode: code.Code})).Findings, "silent-broker", want)
+		wantFindings(t, Diagnose(gatherFrom(t, &fakeCluster{openFrom: []int64{50, 50}, idsCode: code.Code})).Findings, "silent-broker", want)
 	}
 }

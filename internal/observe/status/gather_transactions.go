@@ -14,27 +14,27 @@ import (
 
 // readTransactions keeps only those that were open both before and after their
 // coordinators were asked. One that merely ended in between would seem to hang.
-func (g *gathering) readTransactions(ctx context.Context) {
-	heldBack := make(holdings)
+func (g *gatherer) readTransactions(ctx context.Context) {
+	blocked := make(partitionsByBroker)
 	leaders := g.leadersWhere(func(_ *Topic, p *Partition) bool { return p.HighWatermark > 0 })
-	g.listOffsets(ctx, leaders, lastStable, func(broker int32, id topic.Partition, p *Partition, offset int64) {
+	g.listOffsets(ctx, leaders, lastStableOffset, func(broker int32, id topic.Partition, p *Partition, offset int64) {
 		if offset < p.HighWatermark {
-			heldBack[broker] = append(heldBack[broker], id)
+			blocked[broker] = append(blocked[broker], id)
 		}
 	})
-	before := g.openTransactions(ctx, heldBack)
+	before := g.openTransactions(ctx, blocked)
 	if len(before) == 0 {
 		return
 	}
-	views, complete := g.askCoordinators(ctx, before)
-	for _, t := range g.openTransactions(ctx, heldBack) {
+	views, complete := g.queryCoordinators(ctx, before)
+	for _, t := range g.openTransactions(ctx, blocked) {
 		if _, found := slices.BinarySearchFunc(before, t, compareTransactions); !found {
 			continue
 		}
 		if view, known := views[t.ProducerID]; known {
 			t.Coordinated = view.in(t.id())
 		} else {
-			t.Unasked = !complete
+			t.CoordinatorUnavailable = !complete
 		}
 		g.Transactions = append(g.Transactions, t)
 	}
@@ -44,10 +44,10 @@ func compareTransactions(a, b Transaction) int {
 	return cmp.Or(a.id().Compare(b.id()), cmp.Compare(a.StartOffset, b.StartOffset), cmp.Compare(a.ProducerID, b.ProducerID))
 }
 
-func (g *gathering) openTransactions(ctx context.Context, whom holdings) (open []Transaction) {
-	for _, a := range askEach[*kmsg.DescribeProducersResponse](ctx, g, whom.brokers(), func(broker int32) kmsg.Request {
+func (g *gatherer) openTransactions(ctx context.Context, targets partitionsByBroker) (open []Transaction) {
+	for _, a := range sendToEach[*kmsg.DescribeProducersResponse](ctx, g, targets.brokers(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrDescribeProducersRequest()
-		whom.byTopic(broker, func(name string, indexes []int32) {
+		targets.byTopic(broker, func(name string, indexes []int32) {
 			t := kmsg.NewDescribeProducersRequestTopic()
 			t.Topic, t.Partitions = name, indexes
 			req.Topics = append(req.Topics, t)
@@ -56,7 +56,7 @@ func (g *gathering) openTransactions(ctx context.Context, whom holdings) (open [
 	}) {
 		for _, t := range a.resp.Topics {
 			for _, p := range t.Partitions {
-				g.refused(a.from, "the producers of some partitions", p.ErrorCode)
+				g.recordError(a.from, "the producers of some partitions", p.ErrorCode)
 				for _, producer := range p.ActiveProducers {
 					if producer.CurrentTxnStartOffset >= 0 {
 						open = append(open, Transaction{
@@ -84,9 +84,9 @@ type coordinatorView struct {
 	kmsg.DescribeTransactionsResponseTransactionState
 }
 
-func (v coordinatorView) in(id topic.Partition) *Coordinated {
+func (v coordinatorView) in(id topic.Partition) *CoordinatorState {
 	began := fromMillis(v.StartTimestamp)
-	return &Coordinated{
+	return &CoordinatorState{
 		TransactionalID: v.TransactionalID, Coordinator: v.broker, State: v.State,
 		Began: began, Deadline: began.Add(time.Duration(v.TimeoutMillis) * time.Millisecond),
 		Includes: slices.ContainsFunc(v.Topics, func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool {
@@ -99,8 +99,8 @@ func (v coordinatorView) in(id topic.Partition) *Coordinated {
 // leaves forbidden ids out in silence, and their transactions would seem to hang.
 const probeID = "klamm-status-probe"
 
-// askCoordinators returns their views by producer id, and whether all answered.
-func (g *gathering) askCoordinators(ctx context.Context, open []Transaction) (views map[int64]coordinatorView, complete bool) {
+// queryCoordinators returns their views by producer id, and whether all answered.
+func (g *gatherer) queryCoordinators(ctx context.Context, open []Transaction) (views map[int64]coordinatorView, complete bool) {
 	var producers []int64
 	for _, t := range open {
 		producers = append(producers, t.ProducerID)
@@ -110,19 +110,19 @@ func (g *gathering) askCoordinators(ctx context.Context, open []Transaction) (vi
 
 	complete = true
 	names := make(map[int32][]string)
-	for _, a := range askEach[*kmsg.ListTransactionsResponse](ctx, g, g.answering(), func(int32) kmsg.Request {
+	for _, a := range sendToEach[*kmsg.ListTransactionsResponse](ctx, g, g.reachableBrokers(), func(int32) kmsg.Request {
 		req := kmsg.NewPtrListTransactionsRequest()
 		req.ProducerIDFilters = producers
 		return req
 	}) {
-		complete = !g.refused(a.from, "its transactions", a.resp.ErrorCode) && complete
+		complete = !g.recordError(a.from, "its transactions", a.resp.ErrorCode) && complete
 		for _, listed := range a.resp.TransactionStates {
 			names[a.from.ID] = append(names[a.from.ID], listed.TransactionalID)
 		}
 	}
 
 	views = make(map[int64]coordinatorView)
-	for _, a := range askEach[*kmsg.DescribeTransactionsResponse](ctx, g, g.answering(), func(broker int32) kmsg.Request {
+	for _, a := range sendToEach[*kmsg.DescribeTransactionsResponse](ctx, g, g.reachableBrokers(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrDescribeTransactionsRequest()
 		req.TransactionalIDs = append([]string{probeID}, names[broker]...)
 		return req
@@ -131,7 +131,7 @@ func (g *gathering) askCoordinators(ctx context.Context, open []Transaction) (vi
 			switch {
 			case state.ErrorCode == kerr.TransactionalIDNotFound.Code:
 			case state.TransactionalID == probeID && state.ErrorCode != kerr.TransactionalIDAuthorizationFailed.Code:
-			case g.refused(a.from, "the state of some transactions", state.ErrorCode):
+			case g.recordError(a.from, "the state of some transactions", state.ErrorCode):
 				complete = false
 			default:
 				views[state.ProducerID] = coordinatorView{a.from.ID, state}
@@ -139,7 +139,7 @@ func (g *gathering) askCoordinators(ctx context.Context, open []Transaction) (vi
 		}
 	}
 	if t := g.topic(topic.TransactionState); t != nil {
-		complete = complete && !slices.ContainsFunc(t.Partitions, func(p Partition) bool { return !g.broker(p.Leader).answers() })
+		complete = complete && !slices.ContainsFunc(t.Partitions, func(p Partition) bool { return !g.broker(p.Leader).reachable() })
 	}
 	return views, complete
 }

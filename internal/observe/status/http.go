@@ -22,8 +22,8 @@ var page embed.FS
 const securityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// reportLife bounds the load that any number of viewers put on the cluster.
-const reportLife = time.Second
+// viewCacheTTL bounds the load that any number of viewers put on the cluster.
+const viewCacheTTL = time.Second
 
 // Phase is how far a broker is through its life.
 type Phase string
@@ -66,9 +66,9 @@ type Endpoints struct {
 	// point its own name at loopback, and read the page through a browser there.
 	LocalOnly bool
 
-	looking singleflight.Group
-	latest  []byte
-	expires time.Time
+	describing singleflight.Group
+	latest     []byte
+	expires    time.Time
 }
 
 // View is what the page shows.
@@ -128,7 +128,7 @@ func (s *Endpoints) writeView(ctx context.Context, w http.ResponseWriter) {
 		writeHealth(w, health, false)
 		return
 	}
-	encoded, err, _ := s.looking.Do("", func() (any, error) { return s.encodedView(ctx) })
+	encoded, err, _ := s.describing.Do("", func() (any, error) { return s.encodedView(ctx) })
 	if err != nil {
 		writeHealth(w, Health{Phase: s.Health().Phase, Detail: err.Error()}, false)
 		return
@@ -147,7 +147,7 @@ func (s *Endpoints) encodedView(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	if s.latest, err = json.Marshal(view); err == nil {
-		s.expires = time.Now().Add(reportLife)
+		s.expires = time.Now().Add(viewCacheTTL)
 	}
 	return s.latest, err
 }

@@ -28,53 +28,53 @@ func SafeToStop(facts *Facts, id int32) (Verdict, error) {
 		for _, b := range facts.Brokers {
 			ids = append(ids, b.ID)
 		}
-		return Verdict{}, fmt.Errorf("the cluster has no broker %d, only %s", id, list(ids))
+		return Verdict{}, fmt.Errorf("the cluster has no broker %d, only %s", id, formatIDs(ids))
 	}
-	d := diagnosis{Facts: facts, findings: []Finding{}, shared: make(map[symptom]int)}
+	d := diagnosis{Facts: facts, findings: []Finding{}, bySymptom: make(map[symptom]int)}
 	if facts.broker(id).Registered {
-		d.examineStop(id)
+		d.checkStop(id)
 	}
-	for s, i := range d.shared {
+	for s, i := range d.bySymptom {
 		d.findings[i].Summary = count(d.findings[i].Count, "partition") + " " + s.state
 	}
 	return Verdict{Broker: id, Safe: len(d.findings) == 0, Risks: d.findings}, nil
 }
 
-func (d *diagnosis) examineStop(id int32) {
+func (d *diagnosis) checkStop(id int32) {
 	if !d.controllerWorks() && d.Controller != id || d.broker(id).ZooKeeperError != "" {
 		d.report(Critical, NoController, "Its leaderships could not be moved", cause{
 			why: "that takes a controller that answers and can reach ZooKeeper", waitsFor: "a working controller",
 		})
 	}
-	if b := d.broker(id); d.HiddenTopics > 0 || b.answers() && len(b.Dirs) == 0 {
+	if b := d.broker(id); d.HiddenTopics > 0 || b.reachable() && len(b.Dirs) == 0 {
 		d.report(Critical, Undecided, "Some topics may be out of sight", cause{
 			why: "this user may not describe them all, or may not list the broker's log directories", waitsFor: "Describe on the cluster and on every topic",
 		})
 	}
 	for t, p := range d.Partitions() {
 		if r := p.replica(id); r != nil && r.InSync && p.Leader != Unknown {
-			d.examineLoss(t, p, id)
+			d.checkReplicaLoss(t, p, id)
 		}
 	}
 }
 
-func (d *diagnosis) examineLoss(t *Topic, p *Partition, id int32) {
+func (d *diagnosis) checkReplicaLoss(t *Topic, p *Partition, id int32) {
 	remaining := 0
-	var wanting []cause
+	var unavailable []cause
 	for _, other := range p.brokersWhere(func(r Replica) bool { return r.Broker != id }) {
 		r := *p.replica(other)
 		if _, unusable := d.whyUnusable(r); r.InSync && !unusable && !r.DiskFull {
 			remaining++
 		} else {
-			wanting = append(wanting, d.whyOut(t, p, r))
+			unavailable = append(unavailable, d.whyOutOfSync(t, p, r))
 		}
 	}
-	c := together(wanting, oneOf)
-	if spare := len(p.Replicas) - max(t.required(p), 1); spare < 1 {
-		c = together(slices.Concat(wanting, []cause{{
+	c := combine(unavailable, needsAny)
+	if spare := len(p.Replicas) - max(t.effectiveMinISR(p), 1); spare < 1 {
+		c = combine(slices.Concat(unavailable, []cause{{
 			why:      fmt.Sprintf("with %s and min.insync.replicas=%d, none can be spared", count(len(p.Replicas), "replica"), max(t.MinISR, 1)),
 			waitsFor: "a reassignment that adds a replica",
-		}}), eachOf)
+		}}), needsAll)
 	}
 	switch name := idOf(t, p).String(); {
 	case remaining == 0:
@@ -83,7 +83,7 @@ func (d *diagnosis) examineLoss(t *Topic, p *Partition, id int32) {
 		d.reportPartition(symptom{Critical, Undecided, "cannot be judged", cause{
 			why: "min.insync.replicas could not be read", waitsFor: "DescribeConfigs on the topic",
 		}}, name)
-	case remaining < t.required(p):
+	case remaining < t.effectiveMinISR(p):
 		d.reportPartition(symptom{Critical, UnderMinISR, "would be below min.insync.replicas", c}, name)
 	}
 }

@@ -31,9 +31,9 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// meet connects a client to a server that it believes to be host, and returns
+// handshake connects a client to a server that it believes to be host, and returns
 // the version and suite that they agree on, or the client's error.
-func meet(t *testing.T, server, client []string, host string) string {
+func handshake(t *testing.T, server, client []string, host string) string {
 	keys, err := loadTLS(settingsOf(server...))
 	must(t, err)
 	c, err := NewClient(settingsOf(append(client, "security.protocol=ssl")...), "")
@@ -42,15 +42,15 @@ func meet(t *testing.T, server, client []string, host string) string {
 	listener, err := network.Listen(t.Context(), "host:1")
 	must(t, err)
 	defer listener.Close()
-	near, err := network.Dial(t.Context(), "host:1")
+	clientConn, err := network.Dial(t.Context(), "host:1")
 	must(t, err)
-	defer near.Close()
-	far, err := listener.Accept()
+	defer clientConn.Close()
+	serverConn, err := listener.Accept()
 	must(t, err)
-	defer far.Close()
-	go func() { _ = tls.Server(far, keys.config()).Handshake() }() // the client reports any failure
+	defer serverConn.Close()
+	go func() { _ = tls.Server(serverConn, keys.config()).Handshake() }() // the client reports any failure
 
-	conn, err := c.TLS.Handshake(t.Context(), near, net.JoinHostPort(host, "9093"))
+	conn, err := c.TLS.Handshake(t.Context(), clientConn, net.JoinHostPort(host, "9093"))
 	if err != nil {
 		return "error: " + err.Error()
 	}
@@ -62,7 +62,7 @@ func TestAClientChecksTheChainAndTheName(t *testing.T) {
 	authority := authtest.NewAuthority(t)
 	trust, noCheck := authority.TrustStore("", "PEM"), "ssl.endpoint.identification.algorithm="
 	named, bare := authority.Issue("common.example", "*.kafka.example", "10.0.0.1"), authority.Issue("common.example")
-	stranger := authtest.NewAuthority(t).Issue("x", "10.0.0.1")
+	untrusted := authtest.NewAuthority(t).Issue("x", "10.0.0.1")
 	for i, c := range []struct {
 		server     *authtest.Identity
 		host, want string
@@ -75,10 +75,10 @@ func TestAClientChecksTheChainAndTheName(t *testing.T) {
 		{bare, "common.example", "ok", nil},
 		{bare, "other.example", "not other.example", nil},
 		{bare, "other.example", "ok", []string{noCheck}},
-		{stranger, "10.0.0.1", "unknown authority", nil},
-		{stranger, "10.0.0.1", "unknown authority", []string{noCheck}},
+		{untrusted, "10.0.0.1", "unknown authority", nil},
+		{untrusted, "10.0.0.1", "unknown authority", []string{noCheck}},
 	} {
-		got := meet(t, c.server.KeyStore("", "PEM"), slices.Concat(trust, c.more), c.host)
+		got := handshake(t, c.server.KeyStore("", "PEM"), slices.Concat(trust, c.more), c.host)
 		if !strings.Contains(got, c.want) || strings.HasPrefix(got, "ok") != (c.want == "ok") {
 			t.Errorf("case %d: %s; want %s", i, got, c.want)
 		}
@@ -96,7 +96,7 @@ func TestOnlyAllowedVersionsAndSuitesAreUsed(t *testing.T) {
 		{"ssl.cipher.suites=TLS_AES_256_GCM_SHA384,TLS_DHE_RSA_WITH_AES_128_GCM_SHA256," + older, "", "ok: TLS 1.2 " + older},
 		{"ssl.enabled.protocols=TLSv1.3", "ssl.enabled.protocols=TLSv1.2", "error"},
 	} {
-		if got := meet(t, append([]string{c.server}, keys...), append([]string{c.client}, trust...), "host"); !strings.HasPrefix(got, c.want) {
+		if got := handshake(t, append([]string{c.server}, keys...), append([]string{c.client}, trust...), "host"); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
@@ -129,7 +129,7 @@ func TestAListenerPrefersItsOwnUsers(t *testing.T) {
 	must(t, err)
 	for name, want := range map[string]string{"A": "inline", "B": "section", "C": "common"} {
 		for _, user := range []string{"inline", "section", "common", "ignored"} {
-			if _, _, err := listeners[name].checkPlain([]byte("\x00" + user + "\x00" + authtest.Password(user))); (err == nil) != (user == want) {
+			if _, _, err := listeners[name].authenticatePlain([]byte("\x00" + user + "\x00" + authtest.Password(user))); (err == nil) != (user == want) {
 				t.Errorf("listener %s, user %s: %v", name, user, err)
 			}
 		}
@@ -164,7 +164,7 @@ func FuzzPlain(f *testing.F) {
 		f.Add(message)
 	}
 	f.Fuzz(func(t *testing.T, message string) {
-		_, user, err := l.checkPlain([]byte(message))
+		_, user, err := l.authenticatePlain([]byte(message))
 		if want := slices.Contains(right, message); (err == nil) != want || (user == "bob") != want {
 			t.Errorf("user %q, %v", user, err)
 		}

@@ -35,8 +35,8 @@ func NewClient(settings Settings, javaOptions string) (Client, error) {
 		client.TLS, errTLS = loadTLS(settings)
 	}
 	if protocol.UsesSASL() {
-		client.account, errSASL = clientAccount(settings, newLoginFile("", jaas.ParseProperties(javaOptions)))
-		client.SASL = client.account.login()
+		client.account, errSASL = clientAccount(settings, newJAASFile("", jaas.ParseProperties(javaOptions)))
+		client.SASL = client.account.saslMechanism()
 	}
 	return client, errors.Join(errTLS, errSASL)
 }
@@ -44,7 +44,7 @@ func NewClient(settings Settings, javaOptions string) (Client, error) {
 // Account is who the client logs in as. It is zero without SASL.
 func (c Client) Account() Account { return c.account }
 
-func clientAccount(settings Settings, file loginFile) (Account, error) {
+func clientAccount(settings Settings, file jaasFile) (Account, error) {
 	mechanism := settings.textOr("sasl.mechanism", kafkaDefaultMechanism)
 	if err := checkMechanism("sasl.mechanism", mechanism); err != nil {
 		return Account{}, err

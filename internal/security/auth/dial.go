@@ -16,8 +16,8 @@ import (
 const (
 	// Every broker since Kafka 2.2 has these versions, which allow renewal.
 	handshakeVersion, authenticateVersion = 1, 1
-	// renewalTimeout bounds a renewal that nobody interrupts.
-	renewalTimeout = 30 * time.Second
+	// reauthTimeout bounds a renewal that nobody interrupts.
+	reauthTimeout = 30 * time.Second
 )
 
 // Secure encrypts a new connection to the broker at address, and logs in. It
@@ -28,52 +28,52 @@ func (c Client) Secure(ctx context.Context, conn net.Conn, address string) (net.
 	if err != nil || c.SASL == nil {
 		return conn, err
 	}
-	r := &renewingConn{Conn: conn, mechanism: c.SASL, address: address}
-	if err := r.logIn(ctx); err != nil {
+	r := &saslConn{Conn: conn, mechanism: c.SASL, address: address}
+	if err := r.authenticate(ctx); err != nil {
 		return nil, err
 	}
 	return r, nil
 }
 
-type renewingConn struct {
+type saslConn struct {
 	net.Conn
 	mechanism sasl.Mechanism
 	address   string
-	// renewAt is zero if the login lasts for ever.
-	renewAt time.Time
+	// reauthAt is zero if the login lasts for ever.
+	reauthAt time.Time
 }
 
 // NetConn returns the connection underneath, as a tls.Conn does.
-func (r *renewingConn) NetConn() net.Conn { return r.Conn }
+func (r *saslConn) NetConn() net.Conn { return r.Conn }
 
-func (r *renewingConn) Write(request []byte) (int, error) {
-	if !r.renewAt.IsZero() && time.Now().After(r.renewAt) {
-		ctx, cancel := context.WithTimeout(context.Background(), renewalTimeout)
+func (r *saslConn) Write(request []byte) (int, error) {
+	if !r.reauthAt.IsZero() && time.Now().After(r.reauthAt) {
+		ctx, cancel := context.WithTimeout(context.Background(), reauthTimeout)
 		defer cancel()
-		if err := r.logIn(ctx); err != nil {
+		if err := r.authenticate(ctx); err != nil {
 			return 0, err
 		}
 	}
 	return r.Conn.Write(request)
 }
 
-func (r *renewingConn) logIn(ctx context.Context) error {
+func (r *saslConn) authenticate(ctx context.Context) error {
 	began := time.Now()
-	lifetime, err := r.converse(ctx)
+	lifetime, err := r.exchangeTokens(ctx)
 	if err != nil {
 		r.Close()
 		return fmt.Errorf("logging in to %s with %s: %w", r.address, r.mechanism.Name(), err)
 	}
-	if r.renewAt = (time.Time{}); lifetime > 0 {
-		r.renewAt = began.Add(lifetime / 4 * 3)
+	if r.reauthAt = (time.Time{}); lifetime > 0 {
+		r.reauthAt = began.Add(lifetime / 4 * 3)
 	}
 	return nil
 }
 
-func (r *renewingConn) converse(ctx context.Context) (lifetime time.Duration, err error) {
+func (r *saslConn) exchangeTokens(ctx context.Context) (lifetime time.Duration, err error) {
 	broker, err := protocol.Dial(ctx, r.address, protocol.DialOptions{
 		Dial:             func(context.Context, string) (net.Conn, error) { return r.Conn, nil },
-		MaxResponseBytes: maxLoginFrameBytes,
+		MaxResponseBytes: maxSASLReceiveBytes,
 	})
 	if err != nil {
 		return 0, err
@@ -89,24 +89,24 @@ func (r *renewingConn) converse(ctx context.Context) (lifetime time.Duration, er
 		if resp, err = req.RequestWith(ctx, broker); err != nil {
 			return 0, err
 		}
-		if refusal := kerr.TypedErrorForCode(resp.ErrorCode); refusal != nil {
-			return 0, fmt.Errorf("%w Check the username and password of this broker's JAAS configuration", refusal)
+		if brokerErr := kerr.TypedErrorForCode(resp.ErrorCode); brokerErr != nil {
+			return 0, fmt.Errorf("%w Check the username and password of this broker's JAAS configuration", brokerErr)
 		}
-		lifetime = time.Duration(min(resp.SessionLifetimeMillis, maxLifetime.Milliseconds())) * time.Millisecond
+		lifetime = time.Duration(min(resp.SessionLifetimeMillis, maxSessionLifetime.Milliseconds())) * time.Millisecond
 		done, message, err = exchange.Challenge(resp.SASLAuthBytes)
 	}
 	return lifetime, err
 }
 
-func (r *renewingConn) handshake(ctx context.Context, broker *protocol.Conn) error {
+func (r *saslConn) handshake(ctx context.Context, broker *protocol.Conn) error {
 	req := kmsg.NewPtrSASLHandshakeRequest()
 	req.Version, req.Mechanism = handshakeVersion, r.mechanism.Name()
 	resp, err := req.RequestWith(ctx, broker)
 	if err != nil {
 		return err
 	}
-	if refusal := kerr.TypedErrorForCode(resp.ErrorCode); refusal != nil {
-		return fmt.Errorf("%s: the listener offers the mechanisms %q", refusal.Message, resp.SupportedMechanisms)
+	if brokerErr := kerr.TypedErrorForCode(resp.ErrorCode); brokerErr != nil {
+		return fmt.Errorf("%s: the listener offers the mechanisms %q", brokerErr.Message, resp.SupportedMechanisms)
 	}
 	return nil
 }

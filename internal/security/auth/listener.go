@@ -19,8 +19,8 @@ import (
 // userPrefix begins every principal.
 const userPrefix = "User:"
 
-// maxLoginFrameBytes holds any client id, name and password in real use.
-const maxLoginFrameBytes = 64 << 10
+// maxSASLReceiveBytes holds any client id, name and password in real use.
+const maxSASLReceiveBytes = 64 << 10
 
 // Listener is the security of one of a broker's listeners.
 type Listener struct {
@@ -33,15 +33,15 @@ type Listener struct {
 	// the inter-broker and control-plane listeners.
 	Client Client
 
-	keys           *TLS
-	betweenBrokers bool
+	ssl         *TLS
+	interBroker bool
 	// A new certificate may have another subject, or fewer other names.
-	allowNewSubject, allowFewerNames bool
-	rules                            principal.Rules
+	allowDNChanges, allowSANChanges bool
+	rules                           principal.Rules
 
 	mechanisms []string
-	// lifetimes has connections.max.reauth.ms, by mechanism.
-	lifetimes map[string]time.Duration
+	// sessionLifetimes has connections.max.reauth.ms, by mechanism.
+	sessionLifetimes map[string]time.Duration
 	// plainUsers has digests, which compare in the same time at any length.
 	plainUsers map[string][sha256.Size]byte
 }
@@ -52,28 +52,28 @@ type Listeners map[string]*Listener
 // NewListeners reads the stores and logins that a broker's settings name.
 // javaOptions is the value of KAFKA_OPTS.
 func NewListeners(b *config.Broker, javaOptions string) (Listeners, error) {
-	file := newLoginFile(b.JAASFile, jaas.ParseProperties(javaOptions))
+	file := newJAASFile(b.JAASFile, jaas.ParseProperties(javaOptions))
 	listeners := Listeners{}
-	var faults []error
+	var errs []error
 	for _, address := range b.Listeners {
 		l := &Listener{
-			Protocol:       address.Protocol,
-			betweenBrokers: address.Name == b.InterBrokerListener || address.Name == b.ControlPlaneListener,
+			Protocol:    address.Protocol,
+			interBroker: address.Name == b.InterBrokerListener || address.Name == b.ControlPlaneListener,
 		}
 		scope := listenerScope{b.Security.Lookup, strings.ToLower(address.Name)}
-		var errs [2]error
+		var errTLS, errSASL error
 		if l.Protocol.UsesTLS() {
-			errs[0] = l.readTLS(scope)
+			errTLS = l.readTLS(scope)
 		}
 		if l.Protocol.UsesSASL() {
-			errs[1] = l.readSASL(scope, file)
+			errSASL = l.readSASL(scope, file)
 		}
-		if err := errors.Join(errs[:]...); err != nil {
-			faults = append(faults, fmt.Errorf("listener %s: %w", address.Name, err))
+		if err := errors.Join(errTLS, errSASL); err != nil {
+			errs = append(errs, fmt.Errorf("listener %s: %w", address.Name, err))
 		}
 		listeners[address.Name] = l
 	}
-	return listeners, errors.Join(faults...)
+	return listeners, errors.Join(errs...)
 }
 
 // listenerScope finds the settings of one listener among the broker's.
@@ -82,12 +82,12 @@ type listenerScope struct {
 	name   string // in lower case
 }
 
-func (s listenerScope) own(name string) (string, bool) {
+func (s listenerScope) prefixed(name string) (string, bool) {
 	return s.broker("listener.name." + s.name + "." + name)
 }
 
 func (s listenerScope) lookup(name string) (string, bool) {
-	if value, ok := s.own(name); ok {
+	if value, ok := s.prefixed(name); ok {
 		return value, true
 	}
 	return s.broker(name)
@@ -96,7 +96,7 @@ func (s listenerScope) lookup(name string) (string, bool) {
 // mechanism gives precedence to the listener's settings for one mechanism.
 func (s listenerScope) mechanism(mechanism string) Settings {
 	return func(name string) (string, bool) {
-		if value, ok := s.own(strings.ToLower(mechanism) + "." + name); ok {
+		if value, ok := s.prefixed(strings.ToLower(mechanism) + "." + name); ok {
 			return value, true
 		}
 		return s.lookup(name)
@@ -104,9 +104,9 @@ func (s listenerScope) mechanism(mechanism string) Settings {
 }
 
 // modules finds a mechanism's logins. Kafka knows only the first two places.
-func (s listenerScope) modules(mechanism string, file loginFile) ([]jaas.Module, error) {
+func (s listenerScope) modules(mechanism string, file jaasFile) ([]jaas.Module, error) {
 	const setting = "sasl.jaas.config"
-	modules, err := inlineModules(Settings(s.own).text(strings.ToLower(mechanism) + "." + setting))
+	modules, err := inlineModules(Settings(s.prefixed).text(strings.ToLower(mechanism) + "." + setting))
 	if err == nil && modules == nil {
 		modules, err = file.section(s.name+".KafkaServer", "KafkaServer")
 	}
@@ -121,48 +121,48 @@ func (s listenerScope) modules(mechanism string, file loginFile) ([]jaas.Module,
 
 func (l *Listener) readTLS(scope listenerScope) (err error) {
 	settings := Settings(scope.lookup)
-	if l.keys, err = loadTLS(settings); err != nil {
+	if l.ssl, err = loadTLS(settings); err != nil {
 		return err
 	}
-	if l.keys.identities == nil {
+	if l.ssl.keyPairs == nil {
 		return fmt.Errorf("%s needs a key and its certificate: set ssl.keystore.location", l.Protocol)
 	}
 	if l.rules, err = principal.ParseRules(settings.textOr("ssl.principal.mapping.rules", "DEFAULT")); err != nil {
 		return fmt.Errorf("ssl.principal.mapping.rules: %w", err)
 	}
-	l.allowNewSubject, l.allowFewerNames = settings.text("ssl.allow.dn.changes") == "true", settings.text("ssl.allow.san.changes") == "true"
+	l.allowDNChanges, l.allowSANChanges = settings.text("ssl.allow.dn.changes") == "true", settings.text("ssl.allow.san.changes") == "true"
 
 	if l.Protocol.UsesSASL() {
-		settings = scope.own // as in Kafka, the broker's own value is only for SSL listeners
+		settings = scope.prefixed // as in Kafka, the broker's own value is only for SSL listeners
 	}
-	l.TLS = l.keys.config()
-	l.TLS.ClientCAs = l.keys.anchors
+	l.TLS = l.ssl.config()
+	l.TLS.ClientCAs = l.ssl.trusted
 	switch settings.text("ssl.client.auth") {
 	case "required":
 		l.TLS.ClientAuth = tls.RequireAndVerifyClientCert
 	case "requested":
 		l.TLS.ClientAuth = tls.VerifyClientCertIfGiven
 	}
-	if !l.betweenBrokers {
+	if !l.interBroker {
 		return nil
 	}
-	l.Client.TLS = l.keys
+	l.Client.TLS = l.ssl
 	if err := l.checkTrustedBy(l); err != nil {
 		return fmt.Errorf("brokers connect to it, so its trust store must accept its own certificate: %w", err)
 	}
 	return nil
 }
 
-func (l *Listener) readSASL(scope listenerScope, file loginFile) error {
+func (l *Listener) readSASL(scope listenerScope, file jaasFile) error {
 	settings := Settings(scope.lookup)
-	l.MaxSASLReceiveBytes = maxLoginFrameBytes
+	l.MaxSASLReceiveBytes = maxSASLReceiveBytes
 	if limit, err := strconv.Atoi(settings.text("sasl.server.max.receive.size")); err == nil && limit > 0 {
-		l.MaxSASLReceiveBytes = min(limit, maxLoginFrameBytes)
+		l.MaxSASLReceiveBytes = min(limit, maxSASLReceiveBytes)
 	}
 	if l.mechanisms = settings.list("sasl.enabled.mechanisms"); l.mechanisms == nil {
 		l.mechanisms = []string{kafkaDefaultMechanism}
 	}
-	l.lifetimes = map[string]time.Duration{}
+	l.sessionLifetimes = map[string]time.Duration{}
 	for _, mechanism := range l.mechanisms {
 		if err := checkMechanism("sasl.enabled.mechanisms", mechanism); err != nil {
 			return err
@@ -175,9 +175,9 @@ func (l *Listener) readSASL(scope listenerScope, file loginFile) error {
 			return fmt.Errorf("%s: %w", mechanism, err)
 		}
 		millis, _ := strconv.ParseInt(scope.mechanism(mechanism).text("connections.max.reauth.ms"), 10, 64) // config has checked it
-		l.lifetimes[mechanism] = time.Duration(min(max(millis, 0), maxLifetime.Milliseconds())) * time.Millisecond
+		l.sessionLifetimes[mechanism] = time.Duration(min(max(millis, 0), maxSessionLifetime.Milliseconds())) * time.Millisecond
 	}
-	if !l.betweenBrokers {
+	if !l.interBroker {
 		return nil
 	}
 
@@ -193,7 +193,7 @@ func (l *Listener) readSASL(scope listenerScope, file loginFile) error {
 	if err == nil {
 		l.Client.account, err = findAccount(mechanism, modules)
 	}
-	l.Client.SASL = l.Client.account.login()
+	l.Client.SASL = l.Client.account.saslMechanism()
 	return err
 }
 

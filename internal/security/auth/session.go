@@ -15,22 +15,22 @@ import (
 	"github.com/klamm-mq/klamm/internal/security/auth/scram"
 )
 
-// maxLifetime stands for any longer one, which a time could not hold.
-const maxLifetime = 100 * 365 * 24 * time.Hour
+// maxSessionLifetime stands for any longer one, which a time could not hold.
+const maxSessionLifetime = 100 * 365 * 24 * time.Hour
 
 // Session is a broker's side of SASL on one connection: a login, and then any
 // number of renewals. After an error the connection must be closed. The errors
 // have Kafka's codes, and may be shown to the client.
 type Session struct {
-	// attempt is nil between logins.
-	attempt *attempt
+	// exchange is nil between logins.
+	exchange *saslExchange
 
 	mechanism, principal string
 	lifetime             time.Duration
 	expires              time.Time
 }
 
-type attempt struct {
+type saslExchange struct {
 	mechanism string
 	lifetime  time.Duration
 	// step returns a user once there is proof.
@@ -42,22 +42,22 @@ func (l *Listener) Mechanisms() []string { return l.mechanisms }
 
 // Handshake starts a login, or a renewal, with the mechanism that a client chose.
 func (s *Session) Handshake(l *Listener, mechanism string, credentials scram.Lookup) error {
-	if s.attempt != nil {
+	if s.exchange != nil {
 		return apierr.New(kerr.IllegalSaslState, "a SASL handshake arrived in the middle of a login")
 	}
 	if !slices.Contains(l.mechanisms, mechanism) {
 		return apierr.New(kerr.UnsupportedSaslMechanism, "the client asks for the SASL mechanism %.40q, and the listener offers %s", mechanism, strings.Join(l.mechanisms, ", "))
 	}
-	s.attempt = &attempt{mechanism, l.lifetimes[mechanism], l.checkPlain}
+	s.exchange = &saslExchange{mechanism, l.sessionLifetimes[mechanism], l.authenticatePlain}
 	if m, ok := scram.ParseMechanism(mechanism); ok {
-		s.attempt.step = scram.NewExchange(m, credentials).Step
+		s.exchange.step = scram.NewExchange(m, credentials).Step
 	}
 	return nil
 }
 
 // Authenticate answers the client's next message.
 func (s *Session) Authenticate(message []byte) ([]byte, error) {
-	a := s.attempt
+	a := s.exchange
 	if a == nil {
 		return nil, apierr.New(kerr.IllegalSaslState, "a SASL handshake must come first")
 	}
@@ -75,7 +75,7 @@ func (s *Session) Authenticate(message []byte) ([]byte, error) {
 }
 
 // Authenticating reports whether a login or a renewal is under way.
-func (s *Session) Authenticating() bool { return s.attempt != nil }
+func (s *Session) Authenticating() bool { return s.exchange != nil }
 
 // Principal is empty until the first login has succeeded.
 func (s *Session) Principal() string { return s.principal }
@@ -91,18 +91,18 @@ func (s *Session) CheckExpiry() error {
 	return nil
 }
 
-// checkPlain judges the one message of RFC 4616.
-func (l *Listener) checkPlain(message []byte) (reply []byte, user string, err error) {
+// authenticatePlain judges the one message of RFC 4616.
+func (l *Listener) authenticatePlain(message []byte) (reply []byte, user string, err error) {
 	fields := strings.SplitN(string(message), "\x00", 4)
 	if len(fields) != 3 || fields[1] == "" || fields[2] == "" {
 		return nil, "", errors.New("the message must have a user name and a password")
 	}
-	actAs, user, given := fields[0], fields[1], sha256.Sum256([]byte(fields[2]))
+	authzID, user, given := fields[0], fields[1], sha256.Sum256([]byte(fields[2]))
 	wanted, known := l.plainUsers[user]
 	if subtle.ConstantTimeCompare(given[:], wanted[:]) != 1 || !known {
-		return nil, "", scram.ErrRejected
+		return nil, "", scram.ErrInvalidCredentials
 	}
-	if actAs != "" && actAs != user {
+	if authzID != "" && authzID != user {
 		return nil, "", errors.New("the authorization id differs from the user name")
 	}
 	return nil, user, nil

@@ -49,42 +49,42 @@ func readStore(settings Settings, prefix string, inline ...string) (store, error
 	return s, err
 }
 
-func loadIdentities(settings Settings) ([]tls.Certificate, error) {
+func loadKeyStore(settings Settings) ([]tls.Certificate, error) {
 	keyPassword := settings.text("ssl.key.password")
 	s, err := readStore(settings, "ssl.keystore.", "key", "certificate.chain")
 	if err != nil || s.data == nil {
 		return nil, err
 	}
-	identities, err := keystore.Identities(s.data, s.password, keyPassword)
+	keyPairs, err := keystore.KeyPairs(s.data, s.password, keyPassword)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.origin, err)
 	}
-	return identities, nil
+	return keyPairs, nil
 }
 
-// loadAnchors returns nil, which stands for the system's, if no store is set.
-func loadAnchors(settings Settings) (*x509.CertPool, error) {
+// loadTrustStore returns nil, which stands for the system's, if no store is set.
+func loadTrustStore(settings Settings) (*x509.CertPool, error) {
 	s, err := readStore(settings, "ssl.truststore.", "certificates")
 	if err != nil || s.data == nil {
 		return nil, err
 	}
-	anchors, err := keystore.Anchors(s.data, s.password)
+	trusted, err := keystore.TrustedCertificates(s.data, s.password)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.origin, err)
 	}
 	pool := x509.NewCertPool()
-	for _, anchor := range anchors {
-		pool.AddCert(anchor)
+	for _, certificate := range trusted {
+		pool.AddCert(certificate)
 	}
 	return pool, nil
 }
 
 // verifyChain checks that anchors vouch for the first certificate of chain.
-func verifyChain(chain []*x509.Certificate, anchors *x509.CertPool, usage x509.ExtKeyUsage) error {
+func verifyChain(chain []*x509.Certificate, trusted *x509.CertPool, usage x509.ExtKeyUsage) error {
 	if len(chain) == 0 {
 		return errors.New("no certificate was presented")
 	}
-	opts := x509.VerifyOptions{Roots: anchors, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{usage}}
+	opts := x509.VerifyOptions{Roots: trusted, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{usage}}
 	for _, issuer := range chain[1:] {
 		opts.Intermediates.AddCert(issuer)
 	}

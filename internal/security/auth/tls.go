@@ -13,26 +13,26 @@ import (
 
 // TLS is one party's keys, whom it trusts, and the ciphers that it allows.
 type TLS struct {
-	identities []tls.Certificate
-	anchors    *x509.CertPool
-	checkHost  bool
+	keyPairs  []tls.Certificate
+	trusted   *x509.CertPool
+	checkHost bool
 	// versions are in rising order.
 	versions []uint16
 	// suites is nil for Go's own choice.
 	suites []uint16
-	// dialUpTo is the newest version for connections that this party opens.
-	dialUpTo uint16
+	// maxClientVersion is the newest version for connections that this party opens.
+	maxClientVersion uint16
 }
 
 func loadTLS(settings Settings) (*TLS, error) {
-	t := &TLS{dialUpTo: tls.VersionTLS13}
+	t := &TLS{maxClientVersion: tls.VersionTLS13}
 	var errs [5]error
 	errs[0] = settings.refusePlugIns("ssl.engine.factory.class", "ssl.provider", "security.providers")
-	t.identities, errs[1] = loadIdentities(settings)
-	t.anchors, errs[2] = loadAnchors(settings)
+	t.keyPairs, errs[1] = loadKeyStore(settings)
+	t.trusted, errs[2] = loadTrustStore(settings)
 	errs[3] = t.chooseCiphers(settings)
 	if settings.text("ssl.protocol") == "TLSv1.2" {
-		t.dialUpTo = tls.VersionTLS12
+		t.maxClientVersion = tls.VersionTLS12
 	}
 	const identification = "ssl.endpoint.identification.algorithm"
 	algorithm := settings.textOr(identification, "https")
@@ -74,7 +74,7 @@ func (t *TLS) chooseCiphers(settings Settings) error {
 
 func (t *TLS) config() *tls.Config {
 	return &tls.Config{
-		Certificates: t.identities,
+		Certificates: t.keyPairs,
 		MinVersion:   t.versions[0],
 		MaxVersion:   t.versions[len(t.versions)-1],
 		CipherSuites: t.suites,
@@ -95,12 +95,12 @@ func (t *TLS) checkSuite(state tls.ConnectionState) error {
 func (t *TLS) ClientConfig(host string) *tls.Config {
 	config := t.config()
 	config.ServerName = host
-	config.MaxVersion = max(min(config.MaxVersion, t.dialUpTo), config.MinVersion)
+	config.MaxVersion = max(min(config.MaxVersion, t.maxClientVersion), config.MinVersion)
 	// Go cannot check the chain without the name, nor the name as Java does,
 	// so both checks are made here instead.
 	config.InsecureSkipVerify = true
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		err := verifyChain(state.PeerCertificates, t.anchors, x509.ExtKeyUsageServerAuth)
+		err := verifyChain(state.PeerCertificates, t.trusted, x509.ExtKeyUsageServerAuth)
 		if err == nil && t.checkHost {
 			err = verifyHost(state.PeerCertificates[0], host)
 		}

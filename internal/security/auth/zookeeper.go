@@ -36,7 +36,7 @@ func NewZooKeeper(b *config.Broker, javaOptions string) (zookeeper.Security, err
 	security := zookeeper.Security{SetACL: b.ZooKeeperSetACL}
 	keys, err := zooKeeperTLS(zooKeeperSettings(b.Security.Lookup, properties))
 	if err == nil {
-		security.SASL, err = zooKeeperLogin(newLoginFile(b.JAASFile, properties), properties)
+		security.SASL, err = zooKeeperLogin(newJAASFile(b.JAASFile, properties), properties)
 	}
 	if err != nil {
 		return security, fmt.Errorf("ZooKeeper: %w", err)
@@ -53,7 +53,7 @@ func NewZooKeeper(b *config.Broker, javaOptions string) (zookeeper.Security, err
 		}
 		security.Digest = &zookeeper.Account{User: user, Password: password}
 	}
-	if security.SetACL && security.SASL == nil && security.Digest == nil && (keys == nil || keys.identities == nil) {
+	if security.SetACL && security.SASL == nil && security.Digest == nil && (keys == nil || keys.keyPairs == nil) {
 		return security, errors.New("zookeeper.set.acl=true needs an identity for the ACLs: a Client section in the JAAS file, zookeeper.ssl.keystore.location or " + digest)
 	}
 	return security, nil
@@ -88,7 +88,7 @@ func zooKeeperTLS(settings Settings) (*TLS, error) {
 	return loadTLS(settings)
 }
 
-func zooKeeperLogin(file loginFile, properties jaas.Properties) (*zookeeper.Account, error) {
+func zooKeeperLogin(file jaasFile, properties jaas.Properties) (*zookeeper.Account, error) {
 	const digestModule = "org.apache.zookeeper.server.auth.DigestLoginModule"
 	if strings.EqualFold(properties["zookeeper.sasl.client"], "false") {
 		return nil, nil

@@ -19,7 +19,7 @@ import (
 // Detect returns the lower of the cgroup's limit and GOMEMLIMIT, or 0 if there
 // is neither.
 func Detect() int64 {
-	if limit := min(ofCgroup(os.DirFS("/")), debug.SetMemoryLimit(-1)); limit < unlimited {
+	if limit := min(cgroupLimit(os.DirFS("/")), debug.SetMemoryLimit(-1)); limit < unlimited {
 		return limit
 	}
 	return 0
@@ -28,9 +28,9 @@ func Detect() int64 {
 // Version 1 of cgroups writes "no limit" as a number near 2^63.
 const unlimited = 1 << 60
 
-// ofCgroup returns the lowest limit on the way from the process's cgroup up to
+// cgroupLimit returns the lowest limit on the way from the process's cgroup up to
 // the root. A container may see only the top of that path, which is its own.
-func ofCgroup(root fs.FS) int64 {
+func cgroupLimit(root fs.FS) int64 {
 	lowest := int64(math.MaxInt64)
 	memberships, _ := fs.ReadFile(root, "proc/self/cgroup") // only Linux has it
 	for line := range strings.Lines(string(memberships)) {
@@ -73,9 +73,9 @@ func Enforce(limit int64) {
 // limit. That limit is soft: large buffers that are dropped as fast as they are
 // made would outrun the collector.
 func MakeRoom(bytes int64) {
-	const worthAsking = 512 << 10
+	const minBytes = 512 << 10
 	limit := enforced.Load()
-	if limit == 0 || bytes < worthAsking {
+	if limit == 0 || bytes < minBytes {
 		return
 	}
 	used := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}

@@ -28,7 +28,7 @@ func TestTheLowestLimitAboveTheProcessCounts(t *testing.T) {
 		for path, text := range c.files {
 			root[path] = &fstest.MapFile{Data: []byte(text)}
 		}
-		if got := ofCgroup(root); got != c.want {
+		if got := cgroupLimit(root); got != c.want {
 			t.Errorf("%s: the limit is %d, want %d", name, got, c.want)
 		}
 	}

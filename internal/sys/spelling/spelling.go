@@ -4,13 +4,13 @@ package spelling
 
 import "fmt"
 
-// longestName bounds the work that one unknown name can cause.
-const longestName = 80
+// maxNameBytes bounds the work that one unknown name can cause.
+const maxNameBytes = 80
 
 // Suggest returns "; did you mean X?" for the known name that is closest to
 // name, or nothing if none is close.
 func Suggest(name string, known []string) string {
-	if len(name) > longestName {
+	if len(name) > maxNameBytes {
 		return ""
 	}
 	best, limit := "", len(name)/3+1

@@ -39,8 +39,8 @@ type store struct {
 	// zxidLimit is on disk, and no zxid above it has been handed out. So a
 	// write to ephemeral nodes alone seldom needs the disk.
 	zxidLimit int64
-	// inDoubt refuses every write after one that the file may or may not hold.
-	inDoubt error
+	// fatalErr refuses every write after one that the file may or may not hold.
+	fatalErr error
 }
 
 // Open loads the store at path, and writes nothing. If there is no file, the
@@ -124,8 +124,8 @@ func (s *store) persist(zxid int64, changes []tree.Change) error {
 	} else if len(changes) == 0 {
 		return nil
 	}
-	if s.inDoubt != nil {
-		return s.inDoubt
+	if s.fatalErr != nil {
+		return s.fatalErr
 	}
 	save := s.update
 	if s.db == nil {
@@ -136,8 +136,8 @@ func (s *store) persist(zxid int64, changes []tree.Change) error {
 	case err == nil:
 		s.zxidLimit = limit
 		return nil
-	case s.inDoubt != nil:
-		return s.inDoubt
+	case s.fatalErr != nil:
+		return s.fatalErr
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("the disk of the metadata store %s is full, so nothing was changed: %w", s.path, err)
 	default:
@@ -152,7 +152,7 @@ func (s *store) update(write func(*bbolt.Tx) error) error {
 		return write(tx)
 	})
 	if err != nil && !s.rolledBack(id) {
-		s.doubt(err)
+		s.refuseWrites(err)
 	}
 	return err
 }
@@ -160,43 +160,43 @@ func (s *store) update(write func(*bbolt.Tx) error) error {
 // rolledBack is false if a transaction failed only in its last fsync, when the
 // file already showed it.
 func (s *store) rolledBack(id int) bool {
-	var shown int
+	var visibleID int
 	err := s.db.View(func(tx *bbolt.Tx) error {
-		shown = tx.ID()
+		visibleID = tx.ID()
 		return nil
 	})
-	return err == nil && shown != id
+	return err == nil && visibleID != id
 }
 
-func (s *store) doubt(cause error) {
-	s.inDoubt = fmt.Errorf("the metadata store %s takes no writes until the broker restarts, because one may not have reached the disk: %w", s.path, cause)
+func (s *store) refuseWrites(cause error) {
+	s.fatalErr = fmt.Errorf("the metadata store %s takes no writes until the broker restarts, because one may not have reached the disk: %w", s.path, cause)
 }
 
 // create builds the file under another name, so that a crash leaves either no
 // store or a whole one, and one fsync serves the first transaction.
 func (s *store) create(write func(*bbolt.Tx) error) error {
-	draft := s.path + ".tmp"
-	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	tmpPath := s.path + ".tmp"
+	if err := os.Remove(tmpPath); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	db, err := openDB(draft)
+	db, err := openDB(tmpPath)
 	if err == nil {
-		if err = fillAndName(db, write, s.path); err != nil {
+		if err = writeAndRename(db, write, s.path); err != nil {
 			_ = db.Close() // the first error is the cause
 		}
 	}
 	if err != nil {
-		_ = os.Remove(draft) // the next attempt removes it otherwise
+		_ = os.Remove(tmpPath) // the next attempt removes it otherwise
 		return err
 	}
 	s.db = db
 	if err = (vfs.OS{}).SyncDir(filepath.Dir(s.path)); err != nil {
-		s.doubt(err)
+		s.refuseWrites(err)
 	}
 	return err
 }
 
-func fillAndName(db *bbolt.DB, write func(*bbolt.Tx) error, path string) error {
+func writeAndRename(db *bbolt.DB, write func(*bbolt.Tx) error, path string) error {
 	db.NoSync = true
 	if err := db.Update(write); err != nil {
 		return err

@@ -57,7 +57,7 @@ func TestContract(t *testing.T) {
 	})
 }
 
-func TestAnsweredWritesSurviveACrashAndEphemeralsDoNot(t *testing.T) {
+func TestAcknowledgedWritesSurviveACrashAndEphemeralsDoNot(t *testing.T) {
 	st, s := open(t, newPath(t))
 	storetest.Write(t, s, znode.Create("/null", nil), znode.Create("/empty", []byte{}), znode.Create("/gone", nil),
 		znode.Create("/replaced", nil), znode.Create("/q", nil), znode.CreateSequential("/q/n", nil))
@@ -93,7 +93,7 @@ func TestZxidsRiseAcrossCrashesThatFollowOnlyEphemeralWrites(t *testing.T) {
 	}
 }
 
-func TestOnlyLastingWritesTouchTheDisk(t *testing.T) {
+func TestOnlyPersistentNodesAreWrittenToDisk(t *testing.T) {
 	path := newPath(t)
 	st, s := open(t, path)
 	if entries, _ := os.ReadDir(filepath.Dir(path)); len(entries) > 0 {
@@ -137,7 +137,7 @@ func TestASecondBrokerCannotTakeTheFile(t *testing.T) {
 
 // failWrites points the store's descriptor at /dev/full, so that bbolt gets a
 // real ENOSPC, until mend is called.
-func failWrites(t *testing.T, st *store) (mend func()) {
+func failWrites(t *testing.T, st *store) (restore func()) {
 	t.Helper()
 	if runtime.GOOS != "linux" {
 		t.Skip("needs /dev/full")
@@ -163,13 +163,13 @@ func TestAFullDiskRefusesTheWriteAndChangesNothing(t *testing.T) {
 	st, s := open(t, newPath(t))
 	storetest.Write(t, s, znode.Create("/a", []byte("old")))
 	changed := storetest.Watch(t, s, "/a", znode.WatchData)
-	mend := failWrites(t, st)
+	restore := failWrites(t, st)
 	_, err := s.Multi(t.Context(), znode.Set("/a", []byte("new"), 0), znode.Create("/b", nil))
 	if !errors.Is(err, unix.ENOSPC) || !strings.Contains(err.Error(), st.path+" is full") {
 		t.Errorf("Multi = %v", err)
 	}
 	storetest.Write(t, s, znode.CreateEphemeral("/needs-no-disk", nil))
-	mend()
+	restore()
 
 	storetest.Write(t, s, znode.Create("/c", nil))
 	_, restarted := afterCrash(t, st)

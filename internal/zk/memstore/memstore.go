@@ -33,29 +33,29 @@ type Interceptor func(sessionID int64, ops []znode.Op) Fault
 // neither block nor write.
 type Observer func(sessionID int64, ops []znode.Op)
 
-// everyone stands for all sessions, present and future, in Store.cuts.
-const everyone = 0
+// allSessions stands for all sessions, present and future, in Store.cuts.
+const allSessions = 0
 
 // Store implements znode.Store.
 type Store struct {
 	tree *tree.Tree
 
-	applying sync.Mutex
-	observe  Observer
+	applyMu sync.Mutex
+	observe Observer
 
-	mu        sync.Mutex
-	intercept Interceptor
-	cuts      map[int64]chan struct{} // by session; closed when healed
+	mu           sync.Mutex
+	intercept    Interceptor
+	disconnected map[int64]chan struct{} // by session; closed when healed
 }
 
 // New returns an empty store.
 func New() *Store {
-	return &Store{tree: tree.New(nil), cuts: make(map[int64]chan struct{})}
+	return &Store{tree: tree.New(nil), disconnected: make(map[int64]chan struct{})}
 }
 
 // Connect implements znode.Store.
 func (s *Store) Connect(ctx context.Context) (znode.Session, error) {
-	if err := s.reach(ctx, everyone, nil); err != nil {
+	if err := s.awaitConnection(ctx, allSessions, nil); err != nil {
 		return nil, err
 	}
 	inner, err := s.tree.Connect(ctx)
@@ -95,8 +95,8 @@ func (s *Store) Intercept(intercept Interceptor) {
 
 // Observe replaces the observer; nil removes it.
 func (s *Store) Observe(observe Observer) {
-	s.applying.Lock()
-	defer s.applying.Unlock()
+	s.applyMu.Lock()
+	defer s.applyMu.Unlock()
 	s.observe = observe
 }
 
@@ -105,43 +105,43 @@ func (s *Store) Observe(observe Observer) {
 func (s *Store) Disconnect(sessionID int64) (heal func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	healed := s.cuts[sessionID]
+	healed := s.disconnected[sessionID]
 	if healed == nil {
 		healed = make(chan struct{})
-		s.cuts[sessionID] = healed
+		s.disconnected[sessionID] = healed
 	}
 	return func() { s.heal(sessionID, healed) }
 }
 
 // Outage disconnects every session, and holds up Connect, until heal is called.
-func (s *Store) Outage() (heal func()) { return s.Disconnect(everyone) }
+func (s *Store) Outage() (heal func()) { return s.Disconnect(allSessions) }
 
 func (s *Store) heal(sessionID int64, healed chan struct{}) {
 	s.mu.Lock()
-	if s.cuts[sessionID] == healed {
-		delete(s.cuts, sessionID)
+	if s.disconnected[sessionID] == healed {
+		delete(s.disconnected, sessionID)
 		close(healed)
 	}
 	s.mu.Unlock()
 	for _, session := range s.tree.Sessions() {
-		if sessionID == everyone || sessionID == session.ID() {
+		if sessionID == allSessions || sessionID == session.ID() {
 			session.NotifyAll()
 		}
 	}
 }
 
-// cut returns a channel to wait on while the session cannot reach the store, or nil.
-func (s *Store) cut(sessionID int64) <-chan struct{} {
+// reconnectSignal returns a channel to wait on while the session cannot reach the store, or nil.
+func (s *Store) reconnectSignal(sessionID int64) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if healed := s.cuts[everyone]; healed != nil {
+	if healed := s.disconnected[allSessions]; healed != nil {
 		return healed
 	}
-	return s.cuts[sessionID]
+	return s.disconnected[sessionID]
 }
 
-func (s *Store) reach(ctx context.Context, sessionID int64, ended <-chan struct{}) error {
-	for healed := s.cut(sessionID); healed != nil; healed = s.cut(sessionID) {
+func (s *Store) awaitConnection(ctx context.Context, sessionID int64, ended <-chan struct{}) error {
+	for healed := s.reconnectSignal(sessionID); healed != nil; healed = s.reconnectSignal(sessionID) {
 		select {
 		case <-healed:
 		case <-ended:

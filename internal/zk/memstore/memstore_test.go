@@ -44,7 +44,7 @@ func TestFaults(t *testing.T) {
 	}
 }
 
-func TestDisconnectedSessionWaitsAndThenHearsOfChanges(t *testing.T) {
+func TestDisconnectedSessionWaitsAndIsNotifiedOnReconnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := New()
 		cut, other := storetest.Connect(t, store), storetest.Connect(t, store)
@@ -78,20 +78,20 @@ func TestExpiryEndsCallsThatWaitOutAnOutage(t *testing.T) {
 	})
 }
 
-func TestTreeOperationsOutlastLostAnswersAndOtherWriters(t *testing.T) {
+func TestTreeOperationsRetryAfterLostResponsesAndConflicts(t *testing.T) {
 	store := New()
-	s, rival := storetest.Connect(t, store), storetest.Connect(t, store)
-	rivalPaths := []string{"/a", "/a/b/late"}
+	s, other := storetest.Connect(t, store), storetest.Connect(t, store)
+	otherPaths := []string{"/a", "/a/b/late"}
 	interfereOnce := func() {
-		path, done := rivalPaths[0], false
-		rivalPaths = rivalPaths[1:]
+		path, done := otherPaths[0], false
+		otherPaths = otherPaths[1:]
 		store.Intercept(func(session int64, _ []znode.Op) Fault {
-			if session == rival.ID() {
+			if session == other.ID() {
 				return Fault{}
 			}
 			if !done {
 				done = true
-				storetest.Write(t, rival, znode.Create(path, nil))
+				storetest.Write(t, other, znode.Create(path, nil))
 				return Fault{}
 			}
 			return Fault{LoseResponse: true}

@@ -14,42 +14,44 @@ type session struct {
 	store *Store
 }
 
-func (s *session) reach(ctx context.Context) error { return s.store.reach(ctx, s.ID(), s.Done()) }
+func (s *session) awaitConnection(ctx context.Context) error {
+	return s.store.awaitConnection(ctx, s.ID(), s.Done())
+}
 
 func (s *session) Get(ctx context.Context, path string) ([]byte, znode.Stat, error) {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitConnection(ctx); err != nil {
 		return nil, znode.Stat{}, err
 	}
 	return s.Session.Get(ctx, path)
 }
 
 func (s *session) Children(ctx context.Context, path string) ([]string, error) {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitConnection(ctx); err != nil {
 		return nil, err
 	}
 	return s.Session.Children(ctx, path)
 }
 
 func (s *session) Sync(ctx context.Context) error {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitConnection(ctx); err != nil {
 		return err
 	}
 	return s.Session.Sync(ctx)
 }
 
 func (s *session) Watch(ctx context.Context, path string, kind znode.WatchKind, notify func()) error {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitConnection(ctx); err != nil {
 		return err
 	}
 	return s.Session.Watch(ctx, path, kind, func() {
-		if s.store.cut(s.ID()) == nil {
+		if s.store.reconnectSignal(s.ID()) == nil {
 			notify()
 		}
 	})
 }
 
 func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, error) {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitConnection(ctx); err != nil {
 		return nil, err
 	}
 	fault := s.store.faultOf(s.ID(), ops)
@@ -72,8 +74,8 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 }
 
 func (s *session) apply(ctx context.Context, ops []znode.Op) ([]znode.Result, error) {
-	s.store.applying.Lock()
-	defer s.store.applying.Unlock()
+	s.store.applyMu.Lock()
+	defer s.store.applyMu.Unlock()
 	results, err := s.Session.Multi(ctx, ops...)
 	if err == nil && s.store.observe != nil {
 		s.store.observe(s.ID(), ops)

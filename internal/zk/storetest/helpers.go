@@ -8,8 +8,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// patience is only reached when a test fails.
-const patience = time.Minute
+// awaitTimeout is only reached when a test fails.
+const awaitTimeout = time.Minute
 
 // Connect opens a session that ends with the test.
 func Connect(t testing.TB, store znode.Store) znode.Session {
@@ -58,7 +58,7 @@ func Watch(t testing.TB, s znode.Session, path string, kind znode.WatchKind) <-c
 // Await waits for a signal, and names it if it never comes.
 func Await(t testing.TB, signal <-chan struct{}, what string) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), awaitTimeout)
 	defer cancel()
 	select {
 	case <-signal:

@@ -29,8 +29,8 @@ func Run(t *testing.T, open func(t *testing.T) znode.Store) {
 		{"stats count versions and zxids", stats},
 		{"children are sorted", sortedChildren},
 		{"sequential names never repeat", sequentialNames},
-		{"a refusal names its operation and changes nothing", refusals},
-		{"operations see earlier ones of their write", stepsSeeEachOther},
+		{"a refusal names its operation and changes nothing", failedOps},
+		{"operations see earlier ones of their write", opsSeeEarlierOps},
 		{"the largest write fits and a larger one is refused", sizeLimit},
 		{"ephemeral nodes go with their session", ephemerals},
 		{"an ended session does nothing", endedSession},
@@ -153,7 +153,7 @@ func sequentialNames(t *testing.T, store znode.Store) {
 	}
 }
 
-func refusals(t *testing.T, store znode.Store) {
+func failedOps(t *testing.T, store znode.Store) {
 	s := Connect(t, store)
 	Write(t, s, znode.Create("/a", nil), znode.Create("/a/b", nil), znode.CreateEphemeral("/e", nil))
 	for _, c := range []struct {
@@ -175,7 +175,7 @@ func refusals(t *testing.T, store znode.Store) {
 		for index := range 3 {
 			ops := slices.Insert([]znode.Op{znode.Create("/new", nil), znode.Set("/e", nil, 0)}, index, c.op)
 			_, err := s.Multi(t.Context(), ops...)
-			if refusal, ok := errors.AsType[*znode.OpError](err); !ok || refusal.Index != index || refusal.Path != c.op.Path || !errors.Is(err, c.want) {
+			if opErr, ok := errors.AsType[*znode.OpError](err); !ok || opErr.Index != index || opErr.Path != c.op.Path || !errors.Is(err, c.want) {
 				t.Errorf("%+v at index %d: got %#v, want %v", c.op, index, err, c.want)
 			}
 		}
@@ -186,7 +186,7 @@ func refusals(t *testing.T, store znode.Store) {
 	}
 }
 
-func stepsSeeEachOther(t *testing.T, store znode.Store) {
+func opsSeeEarlierOps(t *testing.T, store znode.Store) {
 	s := Connect(t, store)
 	Write(t, s, znode.Create("/a", nil), znode.Create("/a/old", nil), znode.Set("/a", nil, 0), znode.Check("/a", 1))
 	Write(t, s, znode.Delete("/a/old", 0), znode.Delete("/a", 1), znode.Create("/a", []byte("again")), znode.Create("/a/new", nil))
@@ -278,9 +278,9 @@ func conditionalWrites(t *testing.T, store znode.Store) {
 	}
 }
 
-// follow returns a function that waits until a reader, who reads only when its
+// watchUntil returns a function that waits until a reader, who reads only when its
 // watch prompts it, has seen want.
-func follow(t *testing.T, s znode.Session, path string, kind znode.WatchKind) func(want string) {
+func watchUntil(t *testing.T, s znode.Session, path string, kind znode.WatchKind) func(want string) {
 	changed := Watch(t, s, path, kind)
 	return func(want string) {
 		t.Helper()
@@ -301,8 +301,8 @@ func follow(t *testing.T, s znode.Session, path string, kind znode.WatchKind) fu
 
 func watchedChanges(t *testing.T, store znode.Store) {
 	watcher, writer := Connect(t, store), Connect(t, store)
-	data, sameData := follow(t, watcher, "/a", znode.WatchData), follow(t, watcher, "/a", znode.WatchData)
-	children, root := follow(t, watcher, "/a", znode.WatchChildren), follow(t, watcher, "/", znode.WatchChildren)
+	data, sameData := watchUntil(t, watcher, "/a", znode.WatchData), watchUntil(t, watcher, "/a", znode.WatchData)
+	children, root := watchUntil(t, watcher, "/a", znode.WatchChildren), watchUntil(t, watcher, "/", znode.WatchChildren)
 	for range 2 {
 		Write(t, writer, znode.Create("/a", []byte("new")))
 		data("new")
@@ -326,7 +326,7 @@ func lastChange(t *testing.T, store znode.Store) {
 	const changes = 50
 	watcher, writer := Connect(t, store), Connect(t, store)
 	Write(t, writer, znode.Create("/a", nil))
-	data := follow(t, watcher, "/a", znode.WatchData)
+	data := watchUntil(t, watcher, "/a", znode.WatchData)
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	writing.Go(func() {

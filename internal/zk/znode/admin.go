@@ -42,10 +42,10 @@ type partitionEntryJSON struct {
 }
 
 // EncodeReassignments returns the data at ReassignPartitionsPath.
-func EncodeReassignments(moves []Reassignment) []byte {
-	stored := partitionListJSON{Version: 1, Partitions: make([]partitionEntryJSON, len(moves))}
-	for i, move := range moves {
-		stored.Partitions[i] = partitionEntryJSON{&move.Partition.Topic, &move.Partition.Index, move.Replicas}
+func EncodeReassignments(reassignments []Reassignment) []byte {
+	stored := partitionListJSON{Version: 1, Partitions: make([]partitionEntryJSON, len(reassignments))}
+	for i, reassignment := range reassignments {
+		stored.Partitions[i] = partitionEntryJSON{&reassignment.Partition.Topic, &reassignment.Partition.Index, reassignment.Replicas}
 	}
 	data, _ := json.Marshal(stored) // plain values always encode
 	return data
@@ -60,23 +60,23 @@ func DecodeReassignments(data []byte) ([]Reassignment, error) {
 	if stored.Partitions == nil {
 		return nil, errors.New(`not a list of partitions: it has no "partitions"`)
 	}
-	moves := make([]Reassignment, len(stored.Partitions))
+	reassignments := make([]Reassignment, len(stored.Partitions))
 	for i, entry := range stored.Partitions {
 		if entry.Topic == nil || entry.Partition == nil {
 			return nil, fmt.Errorf(`entry %d of the list of partitions needs "topic" and "partition"`, i)
 		}
-		moves[i] = Reassignment{topic.Partition{Topic: *entry.Topic, Index: *entry.Partition}, entry.Replicas}
+		reassignments[i] = Reassignment{topic.Partition{Topic: *entry.Topic, Index: *entry.Partition}, entry.Replicas}
 	}
-	return moves, nil
+	return reassignments, nil
 }
 
 // DecodePartitionList reads the data at PreferredElectionPath, or of a child
 // of ISRChangesPath.
 func DecodePartitionList(data []byte) ([]topic.Partition, error) {
-	moves, err := DecodeReassignments(data)
+	reassignments, err := DecodeReassignments(data)
 	var partitions []topic.Partition
-	for _, move := range moves {
-		partitions = append(partitions, move.Partition)
+	for _, reassignment := range reassignments {
+		partitions = append(partitions, reassignment.Partition)
 	}
 	return partitions, err
 }

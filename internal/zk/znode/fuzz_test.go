@@ -5,8 +5,8 @@ import (
 	"testing"
 )
 
-// settles checks that what decode accepts can be written, and then stays the same.
-func settles[T any](t *testing.T, data []byte, decode func([]byte) (T, error), encode func(T) []byte) {
+// checkRoundTrip checks that what decode accepts can be written, and then stays the same.
+func checkRoundTrip[T any](t *testing.T, data []byte, decode func([]byte) (T, error), encode func(T) []byte) {
 	t.Helper()
 	value, err := decode(data)
 	if err != nil {
@@ -27,12 +27,12 @@ func FuzzControllersNodes(f *testing.F) {
 	f.Add(EncodeControllerEpoch(3))
 	f.Add(ProducerIDBlock{Last: 999}.Encode())
 	f.Fuzz(func(t *testing.T, data []byte) {
-		settles(t, data, DecodeTopic, Topic.Encode)
-		settles(t, data, DecodePartitionState, PartitionState.Encode)
-		settles(t, data, DecodeReassignments, EncodeReassignments)
-		settles(t, data, DecodeFeatures, Features.Encode)
-		settles(t, data, DecodeControllerEpoch, EncodeControllerEpoch)
-		settles(t, data, DecodeController, func(id int32) []byte { return EncodeController(id, 0) })
+		checkRoundTrip(t, data, DecodeTopic, Topic.Encode)
+		checkRoundTrip(t, data, DecodePartitionState, PartitionState.Encode)
+		checkRoundTrip(t, data, DecodeReassignments, EncodeReassignments)
+		checkRoundTrip(t, data, DecodeFeatures, Features.Encode)
+		checkRoundTrip(t, data, DecodeControllerEpoch, EncodeControllerEpoch)
+		checkRoundTrip(t, data, DecodeController, func(id int32) []byte { return EncodeController(id, 0) })
 		if partitions, err := DecodePartitionList(data); err != nil && partitions != nil {
 			t.Errorf("%q gave both %v and %v", data, partitions, err)
 		}

@@ -26,7 +26,7 @@ func OnChildChange(ctx context.Context, s Session, parents []string, step func(c
 	changed := make(chan struct{}, 1)
 	watchAndStep := func() error {
 		for ; len(parents) > 0; parents = parents[1:] {
-			if err := s.Watch(ctx, parents[0], WatchChildren, prompter(changed)); err != nil {
+			if err := s.Watch(ctx, parents[0], WatchChildren, signalFunc(changed)); err != nil {
 				return err
 			}
 		}
@@ -51,7 +51,7 @@ func OnChildChange(ctx context.Context, s Session, parents []string, step func(c
 	}
 }
 
-func prompter(changed chan<- struct{}) func() {
+func signalFunc(changed chan<- struct{}) func() {
 	return func() {
 		select {
 		case changed <- struct{}{}:
@@ -63,7 +63,7 @@ func prompter(changed chan<- struct{}) func() {
 // ReadNotifications returns the children of parents that are not in seen, and
 // what to pass as seen next time: the creation time of each, by path. A fresh
 // node that does not exist was purged before it could be read.
-func ReadNotifications(ctx context.Context, s Session, seen map[string]int64, parents ...string) (fresh []Node, present map[string]int64, err error) {
+func ReadNotifications(ctx context.Context, s Session, seen map[string]int64, parents ...string) (added []Node, present map[string]int64, err error) {
 	names, err := ChildrenOfAll(ctx, s, parents)
 	if err != nil {
 		return nil, nil, err
@@ -80,13 +80,13 @@ func ReadNotifications(ctx context.Context, s Session, seen map[string]int64, pa
 			}
 		}
 	}
-	fresh, err = GetAll(ctx, s, unseen)
-	for _, node := range fresh {
+	added, err = GetAll(ctx, s, unseen)
+	for _, node := range added {
 		if node.Exists {
 			present[node.Path] = node.Stat.CreatedMillis
 		}
 	}
-	return fresh, present, err
+	return added, present, err
 }
 
 // PurgeNotifications deletes the old ones among those seen. Every broker does
@@ -107,8 +107,8 @@ func PurgeNotifications(ctx context.Context, s Session, seen map[string]int64) e
 	return nil
 }
 
-// maxRewrites bounds the attempts of one Rewrite among other writers.
-const maxRewrites = 20
+// maxWriteAttempts bounds the attempts of one Rewrite among other writers.
+const maxWriteAttempts = 20
 
 // ReadModifyWrite reads path and applies the operations that plan makes of it, starting
 // over if another writer came first or the answer was lost. So plan may be
@@ -127,7 +127,7 @@ func ReadModifyWrite(ctx context.Context, s Session, path string, plan func(Node
 			return err
 		}
 		_, err = s.Multi(ctx, ops...)
-		if attempt == maxRewrites || !ShouldRetry(err) && !errors.Is(err, ErrBadVersion) {
+		if attempt == maxWriteAttempts || !ShouldRetry(err) && !errors.Is(err, ErrBadVersion) {
 			return err
 		}
 	}

@@ -74,7 +74,7 @@ func readEach[T any](ctx context.Context, paths []string, read func(context.Cont
 // prompt to read, so changes in quick succession merge.
 func WatchChan(ctx context.Context, s Session, path string, kind WatchKind) (<-chan struct{}, error) {
 	changed := make(chan struct{}, 1)
-	return changed, s.Watch(ctx, path, kind, prompter(changed))
+	return changed, s.Watch(ctx, path, kind, signalFunc(changed))
 }
 
 // EnsurePath creates whichever of paths and their ancestors are missing, with
@@ -128,16 +128,16 @@ func ShouldRetry(err error) bool {
 // DeleteTree removes root and all below it, deepest first, in as many writes
 // as that takes. An absent root is no error. Each write begins with guards,
 // and a guard's refusal is returned with its index.
-func DeleteTree(ctx context.Context, s Session, root string, guards ...Op) error {
+func DeleteTree(ctx context.Context, s Session, root string, checks ...Op) error {
 	for {
 		paths, err := subtree(ctx, s, root)
 		if err != nil {
 			return err
 		}
 		slices.Reverse(paths)
-		err = deleteInOrder(ctx, s, paths, guards)
-		refusal, refused := errors.AsType[*OpError](err)
-		if !ShouldRetry(err) || refused && refusal.Index < len(guards) {
+		err = deleteInOrder(ctx, s, paths, checks)
+		opErr, isOpErr := errors.AsType[*OpError](err)
+		if !ShouldRetry(err) || isOpErr && opErr.Index < len(checks) {
 			return err
 		}
 		if err := s.Sync(ctx); err != nil {
@@ -168,9 +168,9 @@ func subtree(ctx context.Context, s Session, root string) ([]string, error) {
 	return paths, nil
 }
 
-func deleteInOrder(ctx context.Context, s Session, paths []string, guards []Op) error {
+func deleteInOrder(ctx context.Context, s Session, paths []string, checks []Op) error {
 	for batch := range slices.Chunk(paths, deletesPerMulti) {
-		ops := slices.Clone(guards)
+		ops := slices.Clone(checks)
 		for _, path := range batch {
 			ops = append(ops, Delete(path, AnyVersion))
 		}

@@ -58,22 +58,22 @@ func (c chroot) strip(path string) string {
 	return strings.TrimPrefix(path, string(c))
 }
 
-// hostRing implements zk.HostProvider. It hands out names, where the library's
+// hostProvider implements zk.HostProvider. It hands out names, where the library's
 // own resolves them once, and fails if any of them does not resolve.
-type hostRing struct {
+type hostProvider struct {
 	servers []string
 	next    int
 	tried   int // since the last connection or pause
 }
 
-func (r *hostRing) Init(servers []string) error {
+func (r *hostProvider) Init(servers []string) error {
 	r.servers = servers
 	return nil
 }
 
-func (r *hostRing) Len() int { return len(r.servers) }
+func (r *hostProvider) Len() int { return len(r.servers) }
 
-func (r *hostRing) Next() (server string, pauseFirst bool) {
+func (r *hostProvider) Next() (server string, pauseFirst bool) {
 	if pauseFirst = r.tried == len(r.servers); pauseFirst {
 		r.tried = 0
 	}
@@ -82,4 +82,4 @@ func (r *hostRing) Next() (server string, pauseFirst bool) {
 	return r.servers[r.next], pauseFirst
 }
 
-func (r *hostRing) Connected() { r.tried = 0 }
+func (r *hostProvider) Connected() { r.tried = 0 }

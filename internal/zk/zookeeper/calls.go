@@ -70,18 +70,18 @@ func (s *session) Sync(ctx context.Context) error {
 }
 
 func (s *session) read(ctx context.Context, path string, call func(full string) error) error {
-	full, err := s.locate(path)
+	full, err := s.fullPath(path)
 	if err != nil {
 		return err
 	}
-	if err := s.repeat(ctx, func() error { return call(full) }); err != nil {
+	if err := s.retry(ctx, func() error { return call(full) }); err != nil {
 		return fmt.Errorf("%s: %w", path, s.translate(err))
 	}
 	return nil
 }
 
-// locate returns the server's name for path.
-func (s *session) locate(path string) (string, error) {
+// fullPath returns the server's name for path.
+func (s *session) fullPath(path string) (string, error) {
 	full := s.store.chroot.add(path)
 	if len(full) > maxRequestBytes {
 		return "", fmt.Errorf("a path of %d bytes is %w", len(full), znode.ErrTooLarge)
@@ -105,19 +105,19 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 	if err := s.ensureChroot(ctx); err != nil {
 		return nil, err
 	}
-	answers, err := s.write(ctx, requests)
+	responses, err := s.write(ctx, requests)
 	// Operations before the refused one show no error, and those after it a meaningless one.
-	if i := slices.IndexFunc(answers, func(a zk.MultiResponse) bool { return a.Error != nil }); i >= 0 && i < len(ops) {
-		return nil, &znode.OpError{Index: i, Path: ops[i].Path, Err: s.translate(answers[i].Error)}
+	if i := slices.IndexFunc(responses, func(a zk.MultiResponse) bool { return a.Error != nil }); i >= 0 && i < len(ops) {
+		return nil, &znode.OpError{Index: i, Path: ops[i].Path, Err: s.translate(responses[i].Error)}
 	}
 	if err != nil {
 		return nil, s.translate(err)
 	}
-	if len(answers) != len(ops) {
-		return nil, fmt.Errorf("ZooKeeper gave %d results for %d operations", len(answers), len(ops))
+	if len(responses) != len(ops) {
+		return nil, fmt.Errorf("ZooKeeper gave %d results for %d operations", len(responses), len(ops))
 	}
 	results := make([]znode.Result, len(ops))
-	for i, answer := range answers {
+	for i, answer := range responses {
 		if answer.String != "" {
 			results[i].Path = s.store.chroot.strip(answer.String)
 		}
@@ -131,9 +131,9 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 // write sends requests at most once.
 func (s *session) write(ctx context.Context, requests []any) ([]zk.MultiResponse, error) {
 	for {
-		var answers []zk.MultiResponse
+		var responses []zk.MultiResponse
 		var answer error
-		done, err := s.start(ctx, func() { answers, answer = s.conn.Multi(requests...) })
+		done, err := s.start(ctx, func() { responses, answer = s.conn.Multi(requests...) })
 		if err != nil {
 			return nil, err
 		}
@@ -143,9 +143,9 @@ func (s *session) write(ctx context.Context, requests []any) ([]zk.MultiResponse
 		}
 		switch {
 		case errors.Is(answer, zk.ErrNoServer): // it never left the queue
-		case !s.unanswered(answer):
-			return answers, answer
-		case s.life.Err() != nil:
+		case !s.handleConnectionLoss(answer):
+			return responses, answer
+		case s.ctx.Err() != nil:
 			return nil, fmt.Errorf("%w: %w", znode.ErrUnknownOutcome, znode.ErrSessionEnded)
 		default:
 			return nil, fmt.Errorf("%w: the connection to ZooKeeper was lost", znode.ErrUnknownOutcome)
@@ -195,7 +195,7 @@ func (s *session) ensureChroot(ctx context.Context) error {
 	if root == "" || s.hasChroot.Load() {
 		return nil
 	}
-	if err := s.repeat(ctx, func() error { return s.createWithParents(root) }); err != nil {
+	if err := s.retry(ctx, func() error { return s.createWithParents(root) }); err != nil {
 		return fmt.Errorf("cannot create the chroot %s: %w", root, s.translate(err))
 	}
 	s.hasChroot.Store(true)

@@ -22,27 +22,27 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// rig has a session behind a proxy, and a direct one on the same tree.
-type rig struct {
+// fixture has a session behind a proxy, and a direct one on the same tree.
+type fixture struct {
 	*proxy
 	store     *store
 	s, direct znode.Session
 }
 
-func newRig(t *testing.T, sessionTimeout time.Duration) rig {
+func newFixture(t *testing.T, sessionTimeout time.Duration) fixture {
 	t.Parallel()
 	addr, root := shared.Get(t).Addr, newChroot()
-	r := rig{proxy: newProxy(t, addr), direct: connect(t, addr+root)}
+	r := fixture{proxy: newProxy(t, addr), direct: connect(t, addr+root)}
 	r.store = newStore(t, Options{Connect: r.addr() + root, SessionTimeout: sessionTimeout})
 	r.s = storetest.Connect(t, r.store)
 	storetest.Write(t, r.s, znode.Create("/a", nil))
 	return r
 }
 
-func always(f fate) func() fate { return func() fate { return f } }
+func always(f action) func() action { return func() action { return f } }
 
-func TestNothingAskedOfAnExpiredSessionRunsInAnother(t *testing.T) {
-	r := newRig(t, 3*time.Second)
+func TestCallsOfAnExpiredSessionNeverRunInANewOne(t *testing.T) {
+	r := newFixture(t, 3*time.Second)
 	storetest.Write(t, r.s, znode.CreateEphemeral("/alive", nil))
 	// More events than the library's channel holds come before the expiry.
 	for i := range 10 {
@@ -101,7 +101,7 @@ func TestALongOutageIsReportedButOnlyTheServerEndsTheSession(t *testing.T) {
 }
 
 func TestCallsWaitOutAnOutageUntilTheirContextEnds(t *testing.T) {
-	r := newRig(t, 0)
+	r := newFixture(t, 0)
 	id := r.s.ID()
 	r.block()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
@@ -115,18 +115,18 @@ func TestCallsWaitOutAnOutageUntilTheirContextEnds(t *testing.T) {
 	}
 }
 
-func TestAReadWhoseAnswerIsLostIsRepeated(t *testing.T) {
-	r := newRig(t, 0)
-	r.onNext(opGetData, always(loseAnswer))
+func TestAReadWhoseResponseIsLostIsRetried(t *testing.T) {
+	r := newFixture(t, 0)
+	r.onNext(opGetData, always(loseResponse))
 	if _, _, err := r.s.Get(t.Context(), "/a"); err != nil || r.count(opGetData) != 2 {
 		t.Errorf("Get = %v, after %d requests", err, r.count(opGetData))
 	}
 }
 
-func TestAnUnansweredWriteIsReportedAndNeverRepeated(t *testing.T) {
-	r := newRig(t, 0)
-	for applied, fate := range []fate{loseRequest, loseAnswer} {
-		r.onNext(opMulti, always(fate))
+func TestAWriteWithoutAResponseIsReportedAndNeverRetried(t *testing.T) {
+	r := newFixture(t, 0)
+	for applied, action := range []action{loseRequest, loseResponse} {
+		r.onNext(opMulti, always(action))
 		_, err := r.s.Multi(t.Context(), znode.Set("/a", nil, znode.AnyVersion))
 		if got := storetest.Read(t, r.s, "/a").Stat.Version; !errors.Is(err, znode.ErrUnknownOutcome) || int(got) != applied {
 			t.Errorf("Multi = %v, leaving version %d; want %d", err, got, applied)
@@ -134,11 +134,11 @@ func TestAnUnansweredWriteIsReportedAndNeverRepeated(t *testing.T) {
 	}
 }
 
-func TestSyncOutwaitsAWriteThatItsCallerGaveUpOn(t *testing.T) {
-	r := newRig(t, 0)
+func TestSyncWaitsForAnAbandonedWrite(t *testing.T) {
+	r := newFixture(t, 0)
 	ctx, cancel := context.WithCancel(t.Context())
 	release := make(chan struct{})
-	r.onNext(opMulti, func() fate {
+	r.onNext(opMulti, func() action {
 		cancel()
 		<-release
 		return forward
@@ -156,11 +156,11 @@ func TestSyncOutwaitsAWriteThatItsCallerGaveUpOn(t *testing.T) {
 // The library's way loses this change: a read moves its zxid past the change,
 // and the connection drops again before it has restored its watches.
 func TestAChangeIsReportedAcrossTwoLostConnections(t *testing.T) {
-	r := newRig(t, 0)
+	r := newFixture(t, 0)
 	data, children := storetest.Watch(t, r.s, "/a", znode.WatchData), storetest.Watch(t, r.s, "/a", znode.WatchChildren)
 	r.block()
 	storetest.Write(t, r.direct, znode.Set("/a", nil, 0), znode.Create("/a/b", nil))
-	r.onNext(opExists, always(loseAnswer))
+	r.onNext(opExists, always(loseResponse))
 	r.unblock()
 	storetest.Read(t, r.s, "/other")
 	storetest.Await(t, data, "the missed change of data")
@@ -177,7 +177,7 @@ func TestAChangeIsReportedAcrossTwoLostConnections(t *testing.T) {
 }
 
 func TestAWatcherKeepsUpWhileConnectionsKeepBreaking(t *testing.T) {
-	r := newRig(t, 0)
+	r := newFixture(t, 0)
 	changed := storetest.Watch(t, r.s, "/a", znode.WatchData)
 	for version := range int32(40) {
 		if version%2 == 0 {
@@ -194,7 +194,7 @@ func TestAWatcherKeepsUpWhileConnectionsKeepBreaking(t *testing.T) {
 }
 
 func TestWatchersOfAPathShareOneWatch(t *testing.T) {
-	r := newRig(t, 0)
+	r := newFixture(t, 0)
 	before := r.count(opExists) + r.count(opGetData)
 	ctx, cancel := context.WithCancel(t.Context())
 	var watchers sync.WaitGroup
@@ -216,7 +216,7 @@ func TestWatchersOfAPathShareOneWatch(t *testing.T) {
 }
 
 func TestNodesThatAreGoneLeaveNoWatchesBehind(t *testing.T) {
-	r := newRig(t, 0)
+	r := newFixture(t, 0)
 	for i := range 20 {
 		path := fmt.Sprint("/a/topic", i)
 		storetest.Write(t, r.direct, znode.Create(path, nil))
@@ -227,13 +227,13 @@ func TestNodesThatAreGoneLeaveNoWatchesBehind(t *testing.T) {
 		storetest.Await(t, changed, "the deletion")
 		cancel()
 	}
-	if paths := r.s.(*session).watches.setPaths(); len(paths) > 2 {
+	if paths := r.s.(*session).watches.registeredPaths(); len(paths) > 2 {
 		t.Errorf("the server still watches %q, where the parent would do", paths)
 	}
 }
 
-func TestADeletedNodesWatcherHearsOfItsReturn(t *testing.T) {
-	r := newRig(t, 0)
+func TestAWatchFiresWhenADeletedNodeIsRecreated(t *testing.T) {
+	r := newFixture(t, 0)
 	storetest.Write(t, r.direct, znode.Create("/a/b", nil))
 	changed := storetest.Watch(t, r.s, "/a/b", znode.WatchData)
 	for _, between := range []func(){
@@ -244,7 +244,7 @@ func TestADeletedNodesWatcherHearsOfItsReturn(t *testing.T) {
 			storetest.Await(t, changed, "the parent's deletion")
 			storetest.Write(t, r.direct, znode.Create("/a", nil))
 		},
-		r.s.(*session).hangUp,
+		r.s.(*session).closeSocket,
 	} {
 		storetest.Write(t, r.direct, znode.Delete("/a/b", znode.AnyVersion))
 		awaitExistence(t, r.s, changed, false)
@@ -263,10 +263,10 @@ func awaitExistence(t *testing.T, s znode.Session, changed <-chan struct{}, want
 	}
 }
 
-func TestAnOversizedAnswerFailsOnlyItsOwnCall(t *testing.T) {
-	r := newRig(t, 0)
+func TestAnOversizedResponseFailsOnlyItsOwnCall(t *testing.T) {
+	r := newFixture(t, 0)
 	storetest.Write(t, r.direct, znode.Create("/big", make([]byte, 5000)))
-	r.store.maxAnswerBytes = 4096
+	r.store.maxResponseBytes = 4096
 	s := storetest.Connect(t, r.store)
 	if _, _, err := s.Get(t.Context(), "/big"); err == nil || !strings.Contains(err.Error(), "/big: ZooKeeper's answer is above the limit of 4096") {
 		t.Errorf("Get = %v", err)
@@ -367,14 +367,14 @@ func (s scripted) Read(p []byte) (int, error) { return s.Reader.Read(p) }
 func (scripted) SetDeadline(time.Time) error  { return nil }
 func (scripted) RemoteAddr() net.Addr         { return &net.TCPAddr{} }
 
-func FuzzLinkPassesOnOnlyWholeFramesOfASaneSize(f *testing.F) {
+func FuzzFrameConn(f *testing.F) {
 	frame := func(size byte) []byte { return append([]byte{0, 0, 0, size}, bytes.Repeat([]byte{1}, int(size))...) }
 	f.Add(bytes.Join([][]byte{frame(37), frame(16), frame(250), frame(20)[:9]}, nil))
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		l := &link{Conn: scripted{Reader: bytes.NewReader(sent)}, maxAnswerBytes: 200, broken: func(error) {}}
+		l := &frameConn{Conn: scripted{Reader: bytes.NewReader(sent)}, maxResponseBytes: 200, onError: func(error) {}}
 		for passed, _ := io.ReadAll(l); len(passed) > 0; {
 			size := int(binary.BigEndian.Uint32(passed))
-			if size < answerHeaderBytes || size > maxHandshakeBytes || 4+size > len(passed) {
+			if size < replyHeaderBytes || size > maxHandshakeBytes || 4+size > len(passed) {
 				t.Fatalf("a frame of %d bytes, with %d left", size, len(passed))
 			}
 			passed = passed[4+size:]

@@ -20,13 +20,13 @@ const (
 	opSetWatches = 101
 )
 
-// fate is what the proxy does with a request.
-type fate int
+// action is what the proxy does with a request.
+type action int
 
 const (
-	forward     fate = iota
-	loseRequest      // hang up instead of forwarding it
-	loseAnswer       // forward it, and hang up when its answer comes
+	forward      action = iota
+	loseRequest         // hang up instead of forwarding it
+	loseResponse        // forward it, and hang up when its answer comes
 )
 
 // proxy stands between a client and ZooKeeper on loopback, and knows its frames.
@@ -38,7 +38,7 @@ type proxy struct {
 	conns   []net.Conn
 	blocked bool
 	nextOp  int32
-	decide  func() fate
+	decide  func() action
 	counts  map[int32]int
 }
 
@@ -96,7 +96,7 @@ func (p *proxy) unblock() {
 }
 
 // onNext has decide, which may block, choose the fate of the next such request.
-func (p *proxy) onNext(op int32, decide func() fate) {
+func (p *proxy) onNext(op int32, decide func() action) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.nextOp, p.decide = op, decide
@@ -108,8 +108,8 @@ func (p *proxy) count(op int32) int {
 	return p.counts[op]
 }
 
-func (p *proxy) fateOf(op int32) fate {
-	decide := func() fate { return forward }
+func (p *proxy) actionFor(op int32) action {
+	decide := func() action { return forward }
 	p.mu.Lock()
 	p.counts[op]++
 	if p.decide != nil && p.nextOp == op {
@@ -134,23 +134,23 @@ func (p *proxy) relay(client net.Conn) {
 	if err != nil {
 		return
 	}
-	var doomed sync.Map // request ids
-	var answers sync.WaitGroup
-	defer answers.Wait()
+	var dropped sync.Map // request ids
+	var responses sync.WaitGroup
+	defer responses.Wait()
 	defer server.Close()
-	answers.Go(func() {
+	responses.Go(func() {
 		defer client.Close()
 		copyFrames(client, server, func(id, _ int32) bool {
-			_, lost := doomed.Load(id)
+			_, lost := dropped.Load(id)
 			return !lost
 		})
 	})
 	copyFrames(server, client, func(id, op int32) bool {
-		fate := p.fateOf(op)
-		if fate == loseAnswer {
-			doomed.Store(id, true)
+		action := p.actionFor(op)
+		if action == loseResponse {
+			dropped.Store(id, true)
 		}
-		return fate != loseRequest
+		return action != loseRequest
 	})
 }
 

@@ -38,15 +38,15 @@ type Account struct{ User, Password string }
 // String leaves out the password.
 func (a Account) String() string { return a.User }
 
-// secretRoots begin the paths of the nodes that not everyone may read.
-var secretRoots = []string{znode.UserConfigsPath, znode.BrokerConfigsPath, "/delegation_token/tokens"}
+// sensitiveRoots begin the paths of the nodes that not everyone may read.
+var sensitiveRoots = []string{znode.UserConfigsPath, znode.BrokerConfigsPath, "/delegation_token/tokens"}
 
 // acl returns Kafka's ACL for a new node.
 func (s Security) acl(path string) []zk.ACL {
 	switch {
 	case !s.SetACL || path == "/consumers": // old consumers write there
 		return zk.WorldACL(zk.PermAll)
-	case slices.ContainsFunc(secretRoots, func(root string) bool { return strings.HasPrefix(path, root) }):
+	case slices.ContainsFunc(sensitiveRoots, func(root string) bool { return strings.HasPrefix(path, root) }):
 		return zk.AuthACL(zk.PermAll)
 	default:
 		return append(zk.AuthACL(zk.PermAll), zk.WorldACL(zk.PermRead)...)
@@ -58,69 +58,69 @@ const (
 	opAuth, authID = 100, -4
 	opSASL, saslID = 102, 0
 
-	maxLoginAnswerBytes = 8 << 10
+	maxAuthResponseBytes = 8 << 10
 )
 
 var (
-	errLogin = errors.New("did not accept the login")
-	// errRejected is a failure that trying again would not mend.
-	errRejected = errors.New("check the user name and the password")
+	errAuthFailed = errors.New("did not accept the login")
+	// errBadCredentials is a failure that trying again would not mend.
+	errBadCredentials = errors.New("check the user name and the password")
 )
 
-// logIn runs on each connection once it has a session, and before the library
+// authenticate runs on each connection once it has a session, and before the library
 // hears so. No call is therefore ever made without the identity.
-func (s Security) logIn(conn net.Conn) error {
+func (s Security) authenticate(conn net.Conn) error {
 	var err error
 	if s.SASL != nil {
 		err = digestMD5(*s.SASL, func(token string) (string, error) { return exchangeToken(conn, token) })
 	}
 	if s.Digest != nil && err == nil {
 		const unusedType = "\x00\x00\x00\x00"
-		_, err = call(conn, authID, opAuth, unusedType+sized("digest")+sized(s.Digest.User+":"+s.Digest.Password))
+		_, err = roundTrip(conn, authID, opAuth, unusedType+lengthPrefixed("digest")+lengthPrefixed(s.Digest.User+":"+s.Digest.Password))
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", errLogin, err)
+		return fmt.Errorf("%w: %w", errAuthFailed, err)
 	}
 	return nil
 }
 
-func sized(text string) string {
+func lengthPrefixed(text string) string {
 	return string(binary.BigEndian.AppendUint32(nil, uint32(len(text)))) + text
 }
 
-// call makes one request, and returns what follows the header of its answer.
-func call(conn net.Conn, id, op int32, body string) ([]byte, error) {
+// roundTrip makes one request, and returns what follows the header of its answer.
+func roundTrip(conn net.Conn, id, op int32, body string) ([]byte, error) {
 	header := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(id)), uint32(op))
-	if _, err := io.WriteString(conn, sized(string(header)+body)); err != nil {
+	if _, err := io.WriteString(conn, lengthPrefixed(string(header)+body)); err != nil {
 		return nil, err
 	}
 	var size uint32
 	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
 		return nil, err
 	}
-	if size < answerHeaderBytes || size > maxLoginAnswerBytes {
+	if size < replyHeaderBytes || size > maxAuthResponseBytes {
 		return nil, errNotZooKeeper
 	}
-	answer := make([]byte, size)
-	if _, err := io.ReadFull(conn, answer); err != nil {
+	response := make([]byte, size)
+	if _, err := io.ReadFull(conn, response); err != nil {
 		return nil, err
 	}
-	if code := int32(binary.BigEndian.Uint32(answer[answerHeaderBytes-4:])); code != 0 {
-		return nil, fmt.Errorf("it answered with error %d; %w", code, errRejected)
+	if code := int32(binary.BigEndian.Uint32(response[replyHeaderBytes-4:])); code != 0 {
+		return nil, fmt.Errorf("it answered with error %d; %w", code, errBadCredentials)
 	}
-	return answer[answerHeaderBytes:], nil
+	return response[replyHeaderBytes:], nil
 }
 
 func exchangeToken(conn net.Conn, token string) (string, error) {
-	answer, err := call(conn, saslID, opSASL, sized(token))
+	response, err := roundTrip(conn, saslID, opSASL, lengthPrefixed(token))
 	if err != nil {
 		return "", err
 	}
 	const lengthBytes = 4
-	if len(answer) <= lengthBytes {
-		return "", fmt.Errorf("it may have no SASL; if it has, %w in the JAAS file's Client section", errRejected)
+	if len(response) <= lengthBytes {
+		return "", fmt.Errorf("it may have no SASL; if it has, %w in the JAAS file's Client section", errBadCredentials)
 	}
-	return string(answer[lengthBytes:]), nil
+	return string(response[lengthBytes:]), nil
 }
 
 var directive = regexp.MustCompile(`([a-z-]+)=(?:"([^"]*)"|([^,]*))`)
@@ -142,14 +142,14 @@ func digestMD5(account Account, exchange func(token string) (string, error)) err
 	}
 	offered := directives(challenge)
 	realm, nonce, ownNonce := offered["realm"], offered["nonce"], rand.Text()
-	secret := md5.Sum([]byte(narrow(account.User) + ":" + narrow(realm) + ":" + narrow(account.Password)))
+	secret := md5.Sum([]byte(latin1IfPossible(account.User) + ":" + latin1IfPossible(realm) + ":" + latin1IfPossible(account.Password)))
 	proof := func(method string) string {
 		return hexMD5(hexMD5(string(secret[:]), nonce, ownNonce), nonce, count, ownNonce, "auth", hexMD5(method, uri))
 	}
 	user := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(account.User)
-	verdict, err := exchange(fmt.Sprintf(`charset=utf-8,username="%s",realm="%s",nonce="%s",nc=%s,cnonce="%s",digest-uri="%s",response=%s,qop=auth`,
+	final, err := exchange(fmt.Sprintf(`charset=utf-8,username="%s",realm="%s",nonce="%s",nc=%s,cnonce="%s",digest-uri="%s",response=%s,qop=auth`,
 		user, realm, nonce, count, ownNonce, uri, proof("AUTHENTICATE")))
-	if err == nil && subtle.ConstantTimeCompare([]byte(directives(verdict)["rspauth"]), []byte(proof(""))) != 1 {
+	if err == nil && subtle.ConstantTimeCompare([]byte(directives(final)["rspauth"]), []byte(proof(""))) != 1 {
 		return errors.New("it did not prove that it knows the password")
 	}
 	return err
@@ -160,8 +160,8 @@ func hexMD5(parts ...string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// narrow returns text in Latin-1 if that can hold it, as the RFC demands.
-func narrow(text string) string {
+// latin1IfPossible returns text in Latin-1 if that can hold it, as the RFC demands.
+func latin1IfPossible(text string) string {
 	var latin1 []byte
 	for _, r := range text {
 		if r > 0xff {

@@ -11,21 +11,23 @@ import (
 // cannedServer is a server whose answers are fixed beforehand.
 type cannedServer struct {
 	net.Conn
-	answers io.Reader
+	responses io.Reader
 }
 
-func (s cannedServer) Read(p []byte) (int, error) { return s.answers.Read(p) }
+func (s cannedServer) Read(p []byte) (int, error) { return s.responses.Read(p) }
 func (cannedServer) Write(p []byte) (int, error)  { return len(p), nil }
 
 func FuzzOnlyAServerThatKnowsThePasswordIsAccepted(f *testing.F) {
-	answer := func(token string) string { return sized(strings.Repeat("\x00", answerHeaderBytes) + sized(token)) }
-	challenge := answer(`realm="zk-sasl-md5",nonce="abc",charset=utf-8,algorithm=md5-sess`)
-	for _, answers := range []string{"", answer(""), challenge, challenge + answer("rspauth="), challenge + answer("rspauth=00"), "\xff\xff\xff\xff"} {
-		f.Add(answers)
+	answer := func(token string) string {
+		return lengthPrefixed(strings.Repeat("\x00", replyHeaderBytes) + lengthPrefixed(token))
 	}
-	f.Fuzz(func(t *testing.T, answers string) {
-		err := Security{SASL: &Account{"kafka", "hunter2"}}.logIn(cannedServer{answers: strings.NewReader(answers)})
-		if !errors.Is(err, errLogin) || strings.Contains(err.Error(), "hunter2") {
+	challenge := answer(`realm="zk-sasl-md5",nonce="abc",charset=utf-8,algorithm=md5-sess`)
+	for _, responses := range []string{"", answer(""), challenge, challenge + answer("rspauth="), challenge + answer("rspauth=00"), "\xff\xff\xff\xff"} {
+		f.Add(responses)
+	}
+	f.Fuzz(func(t *testing.T, responses string) {
+		err := Security{SASL: &Account{"kafka", "hunter2"}}.authenticate(cannedServer{responses: strings.NewReader(responses)})
+		if !errors.Is(err, errAuthFailed) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v", err)
 		}
 	})

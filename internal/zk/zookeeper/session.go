@@ -18,7 +18,7 @@ import (
 // maxCallsInFlight bounds a session's goroutines, and its load on the server.
 const maxCallsInFlight = 256
 
-var errNoAnswerYet = errors.New("no server has answered")
+var errNoResponseYet = errors.New("no server has answered")
 
 // session implements znode.Session with a zk.Conn of its own. Left alone, that
 // would open a new session after expiry and send its queued calls there; here
@@ -29,19 +29,19 @@ type session struct {
 	conn    *zk.Conn
 	watches *watches
 
-	life       context.Context
-	end        context.CancelFunc
+	ctx        context.Context
+	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
 	slots      chan struct{} // one for each call in flight
 	hasChroot  atomic.Bool
 
-	mu        sync.Mutex
-	id        int64
-	link      net.Conn
-	connected chan struct{} // closed while there is a connection
-	lostAt    time.Time     // zero while there is one
-	overdue   bool          // this outage has outlasted the session timeout
-	failure   error
+	mu           sync.Mutex
+	id           int64
+	socket       net.Conn
+	connected    chan struct{} // closed while there is a connection
+	lostAt       time.Time     // zero while there is one
+	outageLogged bool          // this outage has outlasted the session timeout
+	failure      error
 	// abandoned has a channel for each write in flight whose caller has left.
 	abandoned []<-chan struct{}
 }
@@ -53,18 +53,18 @@ func newSession(st *store) (*session, error) {
 		slots:     make(chan struct{}, maxCallsInFlight),
 		connected: make(chan struct{}),
 		lostAt:    time.Now(),
-		failure:   errNoAnswerYet,
+		failure:   errNoResponseYet,
 	}
-	s.life, s.end = context.WithCancel(context.Background())
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.watches = newWatches(s)
 	s.mu.Lock() // holds callbacks off until s.conn is set
 	defer s.mu.Unlock()
 	conn, events, err := zk.Connect(st.servers, st.options.SessionTimeout,
-		zk.WithDialer(s.dial), zk.WithHostProvider(&hostRing{}), zk.WithMaxBufferSize(st.maxAnswerBytes),
+		zk.WithDialer(s.dial), zk.WithHostProvider(&hostProvider{}), zk.WithMaxBufferSize(st.maxResponseBytes),
 		zk.WithEventCallback(s.onEvent), // the channel drops events
 		zk.WithLogInfo(false), zk.WithLogger(slog.NewLogLogger(s.log.Handler(), slog.LevelDebug)))
 	if err != nil {
-		s.end()
+		s.cancel()
 		return nil, err
 	}
 	s.conn = conn
@@ -78,27 +78,27 @@ func newSession(st *store) (*session, error) {
 // shutDown tells the server, if it is in reach, and waits for the library to stop.
 func (s *session) shutDown(events <-chan zk.Event) {
 	s.conn.Close()
-	s.hangUp()
+	s.closeSocket()
 	for range events { // closed when the library's last goroutine ends
 	}
 }
 
-func (s *session) hangUp() {
+func (s *session) closeSocket() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.link != nil {
-		_ = s.link.Close() // it may be closed already
+	if s.socket != nil {
+		_ = s.socket.Close() // it may be closed already
 	}
 }
 
 // dial implements zk.Dialer.
 func (s *session) dial(_, address string, _ time.Duration) (net.Conn, error) {
-	s.hangUp() // the library leaves the connection open on expiry
-	if s.life.Err() != nil {
+	s.closeSocket() // the library leaves the connection open on expiry
+	if s.ctx.Err() != nil {
 		return nil, znode.ErrSessionEnded
 	}
 	deadline := time.Now().Add(s.store.handshakeTimeout())
-	ctx, cancel := context.WithDeadline(s.life, deadline)
+	ctx, cancel := context.WithDeadline(s.ctx, deadline)
 	defer cancel()
 	conn, err := s.store.options.Dial(ctx, address)
 	security := s.store.options.Security
@@ -106,38 +106,38 @@ func (s *session) dial(_, address string, _ time.Duration) (net.Conn, error) {
 		conn, err = security.TLSHandshake(ctx, conn, address)
 	}
 	if err != nil {
-		s.noteFailure(err)
+		s.recordFailure(err)
 		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := errors.Join(s.life.Err(), conn.SetDeadline(deadline)); err != nil {
+	if err := errors.Join(s.ctx.Err(), conn.SetDeadline(deadline)); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	if s.id == 0 && errors.Is(s.failure, errNoAnswerYet) {
-		s.failure = fmt.Errorf("%s %w", address, errSilent)
+	if s.id == 0 && errors.Is(s.failure, errNoResponseYet) {
+		s.failure = fmt.Errorf("%s %w", address, errNoResponse)
 	}
-	s.link = &link{Conn: conn, maxAnswerBytes: s.store.maxAnswerBytes, security: security, broken: s.noteFailure}
-	return s.link, nil
+	s.socket = &frameConn{Conn: conn, maxResponseBytes: s.store.maxResponseBytes, security: security, onError: s.recordFailure}
+	return s.socket, nil
 }
 
-// noteFailure keeps the cause for messages, and says so once when an outage
+// recordFailure keeps the cause for messages, and says so once when an outage
 // outlasts the session timeout. Only the server may declare the session over:
 // an ensemble that was down keeps its sessions, and were every broker to drop
 // its own, the whole cluster would seem to die at once.
-func (s *session) noteFailure(cause error) {
+func (s *session) recordFailure(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.id == 0 && errors.Is(s.failure, errRejected) {
+	if s.id == 0 && errors.Is(s.failure, errBadCredentials) {
 		return
 	}
-	if s.failure = cause; s.id == 0 && errors.Is(cause, errRejected) {
-		s.end()
+	if s.failure = cause; s.id == 0 && errors.Is(cause, errBadCredentials) {
+		s.cancel()
 	}
-	if s.id == 0 || s.overdue || s.lostAt.IsZero() || s.life.Err() != nil {
+	if s.id == 0 || s.outageLogged || s.lostAt.IsZero() || s.ctx.Err() != nil {
 		return
 	}
-	if s.overdue = time.Since(s.lostAt) > s.store.options.SessionTimeout; s.overdue {
+	if s.outageLogged = time.Since(s.lostAt) > s.store.options.SessionTimeout; s.outageLogged {
 		s.log.Error("ZooKeeper has been out of reach for longer than the session timeout; still trying",
 			"zookeeper", s.store.options.Connect, "error", cause)
 	}
@@ -152,25 +152,25 @@ func (s *session) lastFailure() error {
 // onEvent runs on the library's goroutines, and must not block.
 func (s *session) onEvent(event zk.Event) {
 	if event.Type != zk.EventSession {
-		s.watches.fired(event)
+		s.watches.onEvent(event)
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.life.Err() != nil:
+	case s.ctx.Err() != nil:
 	case event.State == zk.StateExpired:
-		s.end()
+		s.cancel()
 	case event.State == zk.StateHasSession && !s.lostAt.IsZero():
 		if s.id != 0 {
 			s.log.Info("reconnected to ZooKeeper", "server", event.Server, "after", time.Since(s.lostAt).Round(time.Millisecond))
 		}
-		s.id, s.lostAt, s.overdue = s.conn.SessionID(), time.Time{}, false
+		s.id, s.lostAt, s.outageLogged = s.conn.SessionID(), time.Time{}, false
 		close(s.connected)
 	case event.State == zk.StateDisconnected && s.lostAt.IsZero():
 		s.log.Warn("lost the connection to ZooKeeper", "server", event.Server, "error", s.failure)
 		s.lostAt, s.connected = time.Now(), make(chan struct{})
-		s.watches.lost()
+		s.watches.onDisconnect()
 	}
 }
 
@@ -186,7 +186,7 @@ func (s *session) await(ctx context.Context, done <-chan struct{}) error {
 	select {
 	case <-done:
 		return nil
-	case <-s.life.Done():
+	case <-s.ctx.Done():
 		return znode.ErrSessionEnded
 	case <-ctx.Done():
 		return ctx.Err()
@@ -201,14 +201,14 @@ func (s *session) start(ctx context.Context, call func()) (done <-chan struct{},
 	}
 	select {
 	case s.slots <- struct{}{}:
-	case <-s.life.Done():
+	case <-s.ctx.Done():
 		return nil, znode.ErrSessionEnded
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 	s.mu.Lock() // orders this goroutine's start before Close's wait
 	defer s.mu.Unlock()
-	if err = ctx.Err(); s.life.Err() != nil {
+	if err = ctx.Err(); s.ctx.Err() != nil {
 		err = znode.ErrSessionEnded
 	}
 	if err != nil {
@@ -224,35 +224,35 @@ func (s *session) start(ctx context.Context, call func()) (done <-chan struct{},
 	return finished, nil
 }
 
-// unanswered reports whether err means that no answer came, and draws the
+// handleConnectionLoss reports whether err means that no answer came, and draws the
 // consequence for the session.
-func (s *session) unanswered(err error) bool {
+func (s *session) handleConnectionLoss(err error) bool {
 	switch {
 	case errors.Is(err, zk.ErrSessionExpired):
-		s.end()
+		s.cancel()
 		return true
 	case errors.Is(err, zk.ErrSessionMoved):
-		s.hangUp()
+		s.closeSocket()
 		return true
 	default:
 		return errors.Is(err, zk.ErrConnectionClosed) || errors.Is(err, zk.ErrClosing) || errors.Is(err, zk.ErrNoServer)
 	}
 }
 
-// repeat makes a call that is safe to repeat, until it is answered. The caller
+// retry makes a call that is safe to repeat, until it is answered. The caller
 // may read what call wrote only if the error is nil.
-func (s *session) repeat(ctx context.Context, call func() error) error {
+func (s *session) retry(ctx context.Context, call func() error) error {
 	for {
-		var answer error
-		done, err := s.start(ctx, func() { answer = call() })
+		var callErr error
+		done, err := s.start(ctx, func() { callErr = call() })
 		if err == nil {
 			err = s.await(ctx, done)
 		}
 		if err != nil {
 			return err
 		}
-		if !s.unanswered(answer) {
-			return answer
+		if !s.handleConnectionLoss(callErr) {
+			return callErr
 		}
 	}
 }
@@ -265,13 +265,13 @@ func (s *session) ID() int64 {
 }
 
 // Done implements znode.Session.
-func (s *session) Done() <-chan struct{} { return s.life.Done() }
+func (s *session) Done() <-chan struct{} { return s.ctx.Done() }
 
 // Close implements znode.Session. If ZooKeeper is out of reach, the ephemeral
 // nodes stay until the session expires there.
 func (s *session) Close() error {
 	s.mu.Lock()
-	s.end()
+	s.cancel()
 	s.mu.Unlock()
 	s.goroutines.Wait()
 	s.store.forget(s)
@@ -294,7 +294,7 @@ func (s *session) translate(err error) error {
 	case errors.Is(err, zk.ErrNoAuth):
 		return errors.New("ZooKeeper's ACL denies access to this broker's identity: its JAAS Client login, its certificate or klamm.zookeeper.digest")
 	case errors.Is(err, zk.ErrNothing):
-		return fmt.Errorf("ZooKeeper's answer is above the limit of %d bytes", s.store.maxAnswerBytes)
+		return fmt.Errorf("ZooKeeper's answer is above the limit of %d bytes", s.store.maxResponseBytes)
 	default:
 		return err
 	}

@@ -35,9 +35,9 @@ type watches struct {
 	wake     chan struct{}
 
 	mu sync.Mutex
-	// set has the server's watches, shared by all watchers of a path.
-	set   map[watch.Key]*serverWatch
-	stale map[watch.Key]struct{}
+	// registered has the server's watches, shared by all watchers of a path.
+	registered map[watch.Key]*serverWatch
+	stale      map[watch.Key]struct{}
 	// absent has, by parent, the data watches that wait for a change to its children.
 	absent map[string]map[watch.Key]struct{}
 }
@@ -51,17 +51,17 @@ type serverWatch struct {
 
 func newWatches(s *session) *watches {
 	return &watches{
-		session: s,
-		wake:    make(chan struct{}, 1),
-		set:     make(map[watch.Key]*serverWatch),
-		stale:   make(map[watch.Key]struct{}),
-		absent:  make(map[string]map[watch.Key]struct{}),
+		session:    s,
+		wake:       make(chan struct{}, 1),
+		registered: make(map[watch.Key]*serverWatch),
+		stale:      make(map[watch.Key]struct{}),
+		absent:     make(map[string]map[watch.Key]struct{}),
 	}
 }
 
 // Watch implements znode.Session.
 func (s *session) Watch(ctx context.Context, path string, kind znode.WatchKind, notify func()) error {
-	full, err := s.locate(path)
+	full, err := s.fullPath(path)
 	if err != nil {
 		return err
 	}
@@ -77,12 +77,12 @@ func (s *session) Watch(ctx context.Context, path string, kind znode.WatchKind, 
 // arm returns once the server will report the next change to key.
 func (w *watches) arm(ctx context.Context, key watch.Key) error {
 	for {
-		exists, err := w.ask(ctx, key)
+		exists, err := w.register(ctx, key)
 		if err != nil || exists || key.Kind == znode.WatchData {
 			return err
 		}
 		// Only a data watch can wait for a node to be created.
-		if exists, err = w.ask(ctx, watch.Key{Path: key.Path, Kind: znode.WatchData}); err != nil || !exists {
+		if exists, err = w.register(ctx, watch.Key{Path: key.Path, Kind: znode.WatchData}); err != nil || !exists {
 			return err
 		}
 	}
@@ -96,11 +96,11 @@ func (w *watches) rearm(ctx context.Context, key watch.Key) error {
 		return w.arm(ctx, key)
 	}
 	ifPresent, parent := watch.Key{Path: key.Path, Kind: watchIfPresent}, path.Dir(key.Path)
-	armed, err := w.ask(ctx, ifPresent)
+	armed, err := w.register(ctx, ifPresent)
 	if err == nil && !armed {
-		w.noteAbsent(parent, key)
-		if armed, err = w.ask(ctx, watch.Key{Path: parent, Kind: znode.WatchChildren}); armed {
-			_, err = w.ask(ctx, ifPresent) // it may have come back meanwhile
+		w.addAbsent(parent, key)
+		if armed, err = w.register(ctx, watch.Key{Path: parent, Kind: znode.WatchChildren}); armed {
+			_, err = w.register(ctx, ifPresent) // it may have come back meanwhile
 		}
 	}
 	if err != nil || !armed {
@@ -109,7 +109,7 @@ func (w *watches) rearm(ctx context.Context, key watch.Key) error {
 	return nil
 }
 
-func (w *watches) noteAbsent(parent string, key watch.Key) {
+func (w *watches) addAbsent(parent string, key watch.Key) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.absent[parent] == nil {
@@ -118,34 +118,34 @@ func (w *watches) noteAbsent(parent string, key watch.Key) {
 	w.absent[parent][key] = struct{}{}
 }
 
-// ask sets one watch on the server, unless it is there or on its way.
-func (w *watches) ask(ctx context.Context, key watch.Key) (bool, error) {
-	var answer *serverWatch
-	err := w.session.repeat(ctx, func() error {
+// register sets one watch on the server, unless it is there or on its way.
+func (w *watches) register(ctx context.Context, key watch.Key) (bool, error) {
+	var request *serverWatch
+	err := w.session.retry(ctx, func() error {
 		var mine bool
-		if answer, mine = w.claim(key); mine {
-			w.send(key, answer)
+		if request, mine = w.claim(key); mine {
+			w.send(key, request)
 		}
-		<-answer.done
-		return answer.err
+		<-request.done
+		return request.err
 	})
-	return err == nil && answer.exists, err
+	return err == nil && request.exists, err
 }
 
 func (w *watches) claim(key watch.Key) (request *serverWatch, mine bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if request = w.set[key]; request != nil {
+	if request = w.registered[key]; request != nil {
 		return request, false
 	}
-	w.set[key] = &serverWatch{done: make(chan struct{})}
-	return w.set[key], true
+	w.registered[key] = &serverWatch{done: make(chan struct{})}
+	return w.registered[key], true
 }
 
 func (w *watches) send(key watch.Key, request *serverWatch) {
 	defer close(request.done)
 	var err error
-	conn, marked := w.session.conn, key.Path+watchMark
+	conn, marked := w.session.conn, key.Path+watchSuffix
 	switch key.Kind {
 	case znode.WatchData:
 		request.exists, _, err = conn.Exists(marked)
@@ -161,31 +161,31 @@ func (w *watches) send(key watch.Key, request *serverWatch) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err != nil && w.set[key] == request {
-		delete(w.set, key)
+	if err != nil && w.registered[key] == request {
+		delete(w.registered, key)
 	}
 }
 
-// lost notes that the server's watches went with the connection.
-func (w *watches) lost() {
-	for _, path := range w.setPaths() {
-		w.fired(zk.Event{Type: zk.EventNodeDeleted, Path: path})
+// onDisconnect notes that the server's watches went with the connection.
+func (w *watches) onDisconnect() {
+	for _, path := range w.registeredPaths() {
+		w.onEvent(zk.Event{Type: zk.EventNodeDeleted, Path: path})
 	}
 }
 
-// setPaths returns the paths on which the server may hold a watch.
-func (w *watches) setPaths() []string {
+// registeredPaths returns the paths on which the server may hold a watch.
+func (w *watches) registeredPaths() []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var paths []string
-	for key := range w.set {
+	for key := range w.registered {
 		paths = append(paths, key.Path)
 	}
 	return paths
 }
 
-// fired notes that the server has used a watch up.
-func (w *watches) fired(event zk.Event) {
+// onEvent notes that the server has used a watch up.
+func (w *watches) onEvent(event zk.Event) {
 	data := watch.Key{Path: event.Path, Kind: znode.WatchData}
 	ifPresent := watch.Key{Path: event.Path, Kind: watchIfPresent}
 	children := watch.Key{Path: event.Path, Kind: znode.WatchChildren}
@@ -201,11 +201,11 @@ func (w *watches) fired(event zk.Event) {
 	}
 }
 
-func (w *watches) markStale(spent []watch.Key, keys ...watch.Key) {
+func (w *watches) markStale(triggered []watch.Key, keys ...watch.Key) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, key := range spent {
-		delete(w.set, key)
+	for _, key := range triggered {
+		delete(w.registered, key)
 		if key.Kind == znode.WatchChildren {
 			keys = slices.AppendSeq(keys, maps.Keys(w.absent[key.Path]))
 			delete(w.absent, key.Path)
@@ -231,17 +231,17 @@ func (w *watches) takeStale() []watch.Key {
 // run renews and reports stale watches until the session ends.
 func (w *watches) run() {
 	defer w.watchers.Close()
-	var refused []watch.Key
+	var failed []watch.Key
 	var retry <-chan time.Time
 	for {
 		select {
 		case <-w.wake:
-			if refused = append(refused, w.renew(w.takeStale())...); len(refused) > 0 && retry == nil {
+			if failed = append(failed, w.renew(w.takeStale())...); len(failed) > 0 && retry == nil {
 				retry = time.After(renewalBackoff)
 			}
 		case <-retry:
-			w.markStale(nil, refused...)
-			refused, retry = nil, nil
+			w.markStale(nil, failed...)
+			failed, retry = nil, nil
 		case <-w.session.Done():
 			return
 		}
@@ -249,7 +249,7 @@ func (w *watches) run() {
 }
 
 // renew sets each watch again and reports it. It returns those that the server refused.
-func (w *watches) renew(keys []watch.Key) (refused []watch.Key) {
+func (w *watches) renew(keys []watch.Key) (failed []watch.Key) {
 	s := w.session
 	keys = slices.DeleteFunc(keys, func(key watch.Key) bool { return !w.watchers.Watched(key) })
 	errs := make([]error, len(keys))
@@ -257,20 +257,20 @@ func (w *watches) renew(keys []watch.Key) (refused []watch.Key) {
 	group.SetLimit(concurrentRenewals)
 	for i, key := range keys {
 		group.Go(func() error {
-			errs[i] = w.rearm(s.life, key)
+			errs[i] = w.rearm(s.ctx, key)
 			return nil
 		})
 	}
 	_ = group.Wait() // each error is in errs
-	if s.life.Err() != nil {
+	if s.ctx.Err() != nil {
 		return nil
 	}
 	for i, err := range errs {
 		if err != nil {
 			s.log.Error("cannot watch a znode; trying again", "path", keys[i].Path, "error", s.translate(err))
-			refused = append(refused, keys[i])
+			failed = append(failed, keys[i])
 		}
 	}
 	w.watchers.Notify(keys...)
-	return refused
+	return failed
 }

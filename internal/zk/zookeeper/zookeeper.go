@@ -26,8 +26,8 @@ import (
 const (
 	defaultSessionTimeout = 18 * time.Second
 	minSessionTimeout     = time.Millisecond
-	// defaultMaxAnswerBytes is four times Kafka's default, which large clusters raise.
-	defaultMaxAnswerBytes = 16 << 20
+	// defaultMaxResponseBytes is four times Kafka's default, which large clusters raise.
+	defaultMaxResponseBytes = 16 << 20
 )
 
 // Options configures a store. Only Connect is required.
@@ -44,10 +44,10 @@ type Options struct {
 }
 
 type store struct {
-	options        Options
-	servers        []string
-	chroot         chroot
-	maxAnswerBytes int
+	options          Options
+	servers          []string
+	chroot           chroot
+	maxResponseBytes int
 
 	mu       sync.Mutex
 	sessions map[*session]struct{} // nil once closed
@@ -71,11 +71,11 @@ func New(options Options) (znode.Store, error) {
 		options.Dial = network.TCP{}.Dial
 	}
 	return &store{
-		options:        options,
-		servers:        servers,
-		chroot:         root,
-		maxAnswerBytes: defaultMaxAnswerBytes,
-		sessions:       make(map[*session]struct{}),
+		options:          options,
+		servers:          servers,
+		chroot:           root,
+		maxResponseBytes: defaultMaxResponseBytes,
+		sessions:         make(map[*session]struct{}),
 	}, nil
 }
 
@@ -90,7 +90,7 @@ func (st *store) Connect(ctx context.Context) (znode.Session, error) {
 	if err = s.awaitConnection(attempt); err == nil {
 		return s, nil
 	}
-	if failure := s.lastFailure(); errors.Is(failure, errRejected) {
+	if failure := s.lastFailure(); errors.Is(failure, errBadCredentials) {
 		err = fmt.Errorf("ZooKeeper at %w", failure)
 	} else if ctx.Err() == nil && attempt.Err() != nil {
 		err = fmt.Errorf("cannot reach ZooKeeper at %s within %v (zookeeper.connection.timeout.ms): %w",

@@ -56,14 +56,14 @@ func TestContract(t *testing.T) {
 }
 
 // Tests and the embedded store rely on the tree in memory behaving as ZooKeeper does.
-func TestTheTreeInMemoryAnswersRandomWritesAsZooKeeperDoes(t *testing.T) {
+func TestMemstoreMatchesZooKeeperOnRandomWrites(t *testing.T) {
 	actual, model := connect(t, shared.Get(t).Addr+newChroot()), storetest.Connect(t, memstore.New())
 	random := rand.New(rand.NewPCG(1, 2))
 	paths := []string{"/a", "/b", "/a/a", "/a/b", "/b/a", "/a/a/a"}
 	outcome := func(s znode.Session, ops []znode.Op) string {
 		results, err := s.Multi(t.Context(), ops...)
-		if refusal, ok := errors.AsType[*znode.OpError](err); ok {
-			return fmt.Sprint(refusal.Index, refusal)
+		if opErr, ok := errors.AsType[*znode.OpError](err); ok {
+			return fmt.Sprint(opErr.Index, opErr)
 		}
 		storetest.Must(t, err)
 		var text strings.Builder

@@ -15,10 +15,10 @@ const (
 
 var (
 	// In Java's tokenizer, one slash is enough to begin a comment.
-	gap    = regexp.MustCompile(`^(?:[\x00- ]|/\*(?s:.*?)\*/|/.*)*`)
-	word   = regexp.MustCompile(`^[\w$.*\-\x{a0}-\x{10ffff}]+`)
-	quoted = regexp.MustCompile(`^(?:"(?:\\(?s:.)|[^\\"\n])*"|'(?:\\(?s:.)|[^\\'\n])*')`)
-	escape = regexp.MustCompile(`\\(?:[0-3][0-7]{2}|[0-7]{1,2}|(?s:.))`)
+	spaceOrComment = regexp.MustCompile(`^(?:[\x00- ]|/\*(?s:.*?)\*/|/.*)*`)
+	word           = regexp.MustCompile(`^[\w$.*\-\x{a0}-\x{10ffff}]+`)
+	quoted         = regexp.MustCompile(`^(?:"(?:\\(?s:.)|[^\\"\n])*"|'(?:\\(?s:.)|[^\\'\n])*')`)
+	escape         = regexp.MustCompile(`\\(?:[0-3][0-7]{2}|[0-7]{1,2}|(?s:.))`)
 )
 
 // scanner looks at one token. After its first error it sees only the end.
@@ -43,7 +43,7 @@ func (s *scanner) take(pattern *regexp.Regexp) string {
 }
 
 func (s *scanner) next() {
-	s.take(gap)
+	s.take(spaceOrComment)
 	s.kind, s.value = textToken, s.take(word)
 	switch {
 	case s.value != "":

@@ -35,29 +35,29 @@ func latin1(password string) []byte {
 	return narrow
 }
 
-func jksIdentities(data []byte, password, keyPassword string) ([]tls.Certificate, error) {
+func jksKeyPairs(data []byte, password, keyPassword string) ([]tls.Certificate, error) {
 	store, err := openJKS(data, password)
 	if err != nil {
 		return nil, err
 	}
-	var identities []tls.Certificate
+	var keyPairs []tls.Certificate
 	for _, alias := range store.Aliases() {
 		if !store.IsPrivateKeyEntry(alias) {
 			continue
 		}
-		id, err := jksIdentity(store, alias, keyPassword)
+		keyPair, err := jksKeyPair(store, alias, keyPassword)
 		if err != nil {
 			return nil, fmt.Errorf("entry %q: %w", alias, err)
 		}
-		identities = append(identities, id)
+		keyPairs = append(keyPairs, keyPair)
 	}
-	if identities == nil {
+	if keyPairs == nil {
 		return nil, errNoKey
 	}
-	return identities, nil
+	return keyPairs, nil
 }
 
-func jksIdentity(store jks.KeyStore, alias, keyPassword string) (tls.Certificate, error) {
+func jksKeyPair(store jks.KeyStore, alias, keyPassword string) (tls.Certificate, error) {
 	entry, err := store.GetPrivateKeyEntry(alias, latin1(keyPassword))
 	if err != nil {
 		return tls.Certificate{}, errKeyPassword
@@ -74,11 +74,11 @@ func jksIdentity(store jks.KeyStore, alias, keyPassword string) (tls.Certificate
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	id, _, err := identity(key, chain)
-	return id, err
+	keyPair, _, err := newKeyPair(key, chain)
+	return keyPair, err
 }
 
-func jksAnchors(data []byte, password string) ([]*x509.Certificate, error) {
+func jksTrusted(data []byte, password string) ([]*x509.Certificate, error) {
 	store, err := openJKS(data, password)
 	if err != nil {
 		return nil, err

@@ -13,34 +13,34 @@ import (
 	"slices"
 )
 
-// Identities returns each private key of a store, with its certificate chain.
+// KeyPairs returns each private key of a store, with its certificate chain.
 // An empty keyPassword means that the store's password also protects the keys.
-func Identities(data []byte, password, keyPassword string) ([]tls.Certificate, error) {
+func KeyPairs(data []byte, password, keyPassword string) ([]tls.Certificate, error) {
 	if keyPassword == "" {
 		keyPassword = password
 	}
-	return guarded(func() ([]tls.Certificate, error) {
+	return recoverPanic(func() ([]tls.Certificate, error) {
 		format, err := formatOf(data)
 		if err != nil {
 			return nil, err
 		}
-		return format.identities(data, password, keyPassword)
+		return format.keyPairs(data, password, keyPassword)
 	})
 }
 
-// Anchors returns the certificates that a store trusts. As in Java, a private
+// TrustedCertificates returns the certificates that a store trusts. As in Java, a private
 // key's own certificate is among them, and its issuers are not.
-func Anchors(data []byte, password string) ([]*x509.Certificate, error) {
-	return guarded(func() ([]*x509.Certificate, error) {
+func TrustedCertificates(data []byte, password string) ([]*x509.Certificate, error) {
+	return recoverPanic(func() ([]*x509.Certificate, error) {
 		format, err := formatOf(data)
 		if err != nil {
 			return nil, err
 		}
-		anchors, err := format.anchors(data, password)
-		if err == nil && len(anchors) == 0 {
+		trusted, err := format.trusted(data, password)
+		if err == nil && len(trusted) == 0 {
 			err = errNoCertificate
 		}
-		return anchors, err
+		return trusted, err
 	})
 }
 
@@ -51,26 +51,26 @@ var (
 )
 
 type format struct {
-	identities func(data []byte, password, keyPassword string) ([]tls.Certificate, error)
-	anchors    func(data []byte, password string) ([]*x509.Certificate, error)
+	keyPairs func(data []byte, password, keyPassword string) ([]tls.Certificate, error)
+	trusted  func(data []byte, password string) ([]*x509.Certificate, error)
 }
 
 func formatOf(data []byte) (format, error) {
 	switch {
 	case bytes.HasPrefix(data, []byte("\xfe\xed\xfe\xed")):
-		return format{jksIdentities, jksAnchors}, nil
+		return format{jksKeyPairs, jksTrusted}, nil
 	case bytes.HasPrefix(data, []byte("\xce\xce\xce\xce")):
 		return format{}, errors.New("JCEKS stores are not supported; convert it to PKCS#12 with keytool -importkeystore")
 	case len(data) > 1 && data[0] == 0x30 && data[1] >= 0x80: // a long ASN.1 sequence
-		return format{pkcs12Identities, pkcs12Anchors}, nil
+		return format{pkcs12KeyPairs, pkcs12Trusted}, nil
 	case bytes.Contains(data, []byte("-----BEGIN")):
-		return format{pemIdentities, pemAnchors}, nil
+		return format{pemKeyPairs, pemTrusted}, nil
 	}
 	return format{}, errors.New("is not in PEM, PKCS#12 or JKS format")
 }
 
-// guarded contains the libraries, which panic on some damaged ciphertexts.
-func guarded[T any](read func() (T, error)) (result T, err error) {
+// recoverPanic contains the libraries, which panic on some damaged ciphertexts.
+func recoverPanic[T any](read func() (T, error)) (result T, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("is damaged: %v", cause)
@@ -79,9 +79,9 @@ func guarded[T any](read func() (T, error)) (result T, err error) {
 	return read()
 }
 
-// identity picks out of certificates, which may be in any order, the key's own
+// newKeyPair picks out of certificates, which may be in any order, the key's own
 // and its issuers. It also returns the rest.
-func identity(key crypto.PrivateKey, certificates []*x509.Certificate) (tls.Certificate, []*x509.Certificate, error) {
+func newKeyPair(key crypto.PrivateKey, certificates []*x509.Certificate) (tls.Certificate, []*x509.Certificate, error) {
 	signer, ok := key.(crypto.Signer)
 	if !ok {
 		return tls.Certificate{}, nil, errors.New("its key must be RSA, ECDSA or Ed25519")
@@ -96,22 +96,22 @@ func identity(key crypto.PrivateKey, certificates []*x509.Certificate) (tls.Cert
 		rest = slices.Delete(rest, i, i+1)
 		return found
 	}
-	link := take(func(c *x509.Certificate) bool {
+	current := take(func(c *x509.Certificate) bool {
 		public, ok := c.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
 		return ok && public.Equal(signer.Public())
 	})
-	if link == nil {
+	if current == nil {
 		return tls.Certificate{}, nil, errors.New("holds no certificate for its private key")
 	}
-	id := tls.Certificate{PrivateKey: key, Leaf: link}
-	for link != nil {
-		id.Certificate = append(id.Certificate, link.Raw)
-		if bytes.Equal(link.RawIssuer, link.RawSubject) {
+	keyPair := tls.Certificate{PrivateKey: key, Leaf: current}
+	for current != nil {
+		keyPair.Certificate = append(keyPair.Certificate, current.Raw)
+		if bytes.Equal(current.RawIssuer, current.RawSubject) {
 			break
 		}
-		link = take(func(c *x509.Certificate) bool { return bytes.Equal(c.RawSubject, link.RawIssuer) })
+		current = take(func(c *x509.Certificate) bool { return bytes.Equal(c.RawSubject, current.RawIssuer) })
 	}
-	return id, rest, nil
+	return keyPair, rest, nil
 }
 
 func parseCertificates(ders [][]byte) ([]*x509.Certificate, error) {

@@ -27,16 +27,16 @@ func TestEveryFormatGivesTheSameKeyAndChain(t *testing.T) {
 	}
 	var first [][]byte
 	for name, data := range stores {
-		identities, err := Identities(data, storePassword, keyPassword)
-		if err != nil || len(identities) != 1 {
-			t.Fatalf("%s: %d identities, %v", name, len(identities), err)
+		keyPairs, err := KeyPairs(data, storePassword, keyPassword)
+		if err != nil || len(keyPairs) != 1 {
+			t.Fatalf("%s: %d identities, %v", name, len(keyPairs), err)
 		}
-		id := identities[0]
+		keyPair := keyPairs[0]
 		if first == nil {
-			first = id.Certificate
+			first = keyPair.Certificate
 		}
-		if len(id.Certificate) != 2 || id.Leaf.IsCA || !slices.EqualFunc(id.Certificate, first, bytes.Equal) {
-			t.Errorf("%s: a chain of %d that begins with %s", name, len(id.Certificate), id.Leaf.Subject)
+		if len(keyPair.Certificate) != 2 || keyPair.Leaf.IsCA || !slices.EqualFunc(keyPair.Certificate, first, bytes.Equal) {
+			t.Errorf("%s: a chain of %d that begins with %s", name, len(keyPair.Certificate), keyPair.Leaf.Subject)
 		}
 	}
 }
@@ -51,10 +51,10 @@ func TestAStoreTrustsWhatJavaWouldTrust(t *testing.T) {
 		{"openssl.p12", storePassword, "Zoë #1 "},
 		{"aes.pem", "", "Test CA,Zoë #1 "},
 	} {
-		anchors, err := Anchors(fixture(t, c.name), c.password)
+		trusted, err := TrustedCertificates(fixture(t, c.name), c.password)
 		var names []string
-		for _, anchor := range anchors {
-			names = append(names, anchor.Subject.CommonName)
+		for _, certificate := range trusted {
+			names = append(names, certificate.Subject.CommonName)
 		}
 		if slices.Sort(names); err != nil || strings.Join(names, ",") != c.want {
 			t.Errorf("%s trusts %q, %v; want %q", c.name, names, err, c.want)
@@ -82,7 +82,7 @@ func TestAStoreThatCannotBeUsedSaysWhy(t *testing.T) {
 		{[]byte("\xce\xce\xce\xce"), "", "", "JCEKS"},
 		{nil, "", "", "not in PEM, PKCS#12 or JKS"},
 	} {
-		_, err := Identities(c.data, c.password, c.keyPassword)
+		_, err := KeyPairs(c.data, c.password, c.keyPassword)
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
@@ -94,10 +94,10 @@ func FuzzStores(f *testing.F) {
 		f.Add(fixture(f, name))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if identities, err := Identities(data, "", keyPassword); err == nil && identities[0].Leaf == nil {
+		if keyPairs, err := KeyPairs(data, "", keyPassword); err == nil && keyPairs[0].Leaf == nil {
 			t.Error("an identity has no certificate")
 		}
-		if anchors, err := Anchors(data, ""); err == nil && len(anchors) == 0 {
+		if trusted, err := TrustedCertificates(data, ""); err == nil && len(trusted) == 0 {
 			t.Error("a trust store trusts nothing")
 		}
 	})

@@ -38,7 +38,7 @@ func pemBlocks(data []byte, wanted func(label string) bool) ([]block, error) {
 	return blocks, nil
 }
 
-func pemAnchors(data []byte, _ string) ([]*x509.Certificate, error) {
+func pemTrusted(data []byte, _ string) ([]*x509.Certificate, error) {
 	blocks, err := pemBlocks(data, func(label string) bool { return label == "CERTIFICATE" })
 	if err != nil {
 		return nil, err
@@ -50,7 +50,7 @@ func pemAnchors(data []byte, _ string) ([]*x509.Certificate, error) {
 	return parseCertificates(ders)
 }
 
-func pemIdentities(data []byte, _, keyPassword string) ([]tls.Certificate, error) {
+func pemKeyPairs(data []byte, _, keyPassword string) ([]tls.Certificate, error) {
 	keys, err := pemBlocks(data, func(label string) bool { return strings.HasSuffix(label, "PRIVATE KEY") })
 	switch {
 	case err != nil:
@@ -64,15 +64,15 @@ func pemIdentities(data []byte, _, keyPassword string) ([]tls.Certificate, error
 	if err != nil {
 		return nil, err
 	}
-	certificates, err := pemAnchors(data, "")
+	certificates, err := pemTrusted(data, "")
 	if err != nil {
 		return nil, err
 	}
-	id, _, err := identity(key, certificates)
+	keyPair, _, err := newKeyPair(key, certificates)
 	if err != nil {
 		return nil, err
 	}
-	return []tls.Certificate{id}, nil
+	return []tls.Certificate{keyPair}, nil
 }
 
 func parseKey(b block, password string) (crypto.PrivateKey, error) {

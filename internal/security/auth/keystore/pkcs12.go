@@ -9,27 +9,27 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-// pkcs12Identities has no use for a key password: keytool and OpenSSL give the
+// pkcs12KeyPairs has no use for a key password: keytool and OpenSSL give the
 // key the store's own.
-func pkcs12Identities(data []byte, password, _ string) ([]tls.Certificate, error) {
-	id, _, err := openPKCS12(data, password)
+func pkcs12KeyPairs(data []byte, password, _ string) ([]tls.Certificate, error) {
+	keyPair, _, err := openPKCS12(data, password)
 	if err != nil {
 		return nil, err
 	}
-	return []tls.Certificate{id}, nil
+	return []tls.Certificate{keyPair}, nil
 }
 
-func pkcs12Anchors(data []byte, password string) ([]*x509.Certificate, error) {
-	anchors, err := pkcs12.DecodeTrustStore(data, password)
+func pkcs12Trusted(data []byte, password string) ([]*x509.Certificate, error) {
+	trusted, err := pkcs12.DecodeTrustStore(data, password)
 	if err == nil {
-		return anchors, nil
+		return trusted, nil
 	}
 	// One file often serves as both key store and trust store.
-	id, trusted, errAsKeyStore := openPKCS12(data, password)
+	keyPair, others, errAsKeyStore := openPKCS12(data, password)
 	if errAsKeyStore != nil {
 		return nil, explainPKCS12(err)
 	}
-	return append(trusted, id.Leaf), nil
+	return append(others, keyPair.Leaf), nil
 }
 
 func openPKCS12(data []byte, password string) (tls.Certificate, []*x509.Certificate, error) {
@@ -37,7 +37,7 @@ func openPKCS12(data []byte, password string) (tls.Certificate, []*x509.Certific
 	if err != nil {
 		return tls.Certificate{}, nil, explainPKCS12(err)
 	}
-	return identity(key, append([]*x509.Certificate{first}, others...))
+	return newKeyPair(key, append([]*x509.Certificate{first}, others...))
 }
 
 func explainPKCS12(err error) error {

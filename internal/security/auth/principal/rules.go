@@ -21,16 +21,16 @@ type rule struct {
 const delimited = `((?:\\.|[^\\/])*)/`
 
 var (
-	oneRule = regexp.MustCompile(`^\s*(?:(DEFAULT)|(RULE):` + delimited + delimited + `([LU]?))?\s*(?:,|$)`)
-	// special finds what means more than itself in one of Java's replacements.
-	special = regexp.MustCompile(`\\.|\$\{\w+\}|\$\d*`)
+	rulePattern = regexp.MustCompile(`^\s*(?:(DEFAULT)|(RULE):` + delimited + delimited + `([LU]?))?\s*(?:,|$)`)
+	// replacementSyntax finds what means more than itself in one of Java's replacements.
+	replacementSyntax = regexp.MustCompile(`\\.|\$\{\w+\}|\$\d*`)
 )
 
 // ParseRules reads a list of DEFAULT and RULE:pattern/replacement/[LU].
 func ParseRules(text string) (Rules, error) {
 	var rules Rules
 	for text != "" {
-		match := oneRule.FindStringSubmatch(text)
+		match := rulePattern.FindStringSubmatch(text)
 		if match == nil {
 			return nil, fmt.Errorf("expected DEFAULT or RULE:pattern/replacement/[LU] at %.80q", text)
 		}
@@ -56,7 +56,7 @@ func newRule(pattern, replacement, letterCase string) (r rule, err error) {
 		return rule{}, fmt.Errorf("patterns have RE2's syntax, without look-around and back-references: %w", err)
 	}
 	r.letterCase = letterCase
-	r.template = special.ReplaceAllStringFunc(replacement, func(text string) string {
+	r.template = replacementSyntax.ReplaceAllStringFunc(replacement, func(text string) string {
 		return translate(text, r.pattern.NumSubexp())
 	})
 	return r, nil

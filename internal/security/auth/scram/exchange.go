@@ -12,8 +12,8 @@ import (
 // Lookup finds a user's credential.
 type Lookup func(user string, m Mechanism) (Credential, bool)
 
-// ErrRejected does not tell an unknown user from a wrong password.
-var ErrRejected = errors.New("the user name or the password is wrong")
+// ErrInvalidCredentials does not tell an unknown user from a wrong password.
+var ErrInvalidCredentials = errors.New("the user name or the password is wrong")
 
 const (
 	saslName   = `(?:[^\x00=,]|=2C|=3D)+`
@@ -35,8 +35,8 @@ type Exchange struct {
 	user       string
 	credential Credential
 	nonce      string
-	// transcript is the first two messages, as both sides sign them.
-	transcript string
+	// authMessagePrefix is the first two messages, as both sides sign them.
+	authMessagePrefix string
 }
 
 // NewExchange awaits the client's first message.
@@ -47,7 +47,7 @@ func NewExchange(m Mechanism, lookup Lookup) *Exchange {
 // Step answers one of the client's two messages. It returns the user once the
 // client has proved that it knows the password.
 func (e *Exchange) Step(message []byte) (reply []byte, user string, err error) {
-	if e.transcript == "" {
+	if e.authMessagePrefix == "" {
 		reply, err = e.challenge(string(message))
 	} else if reply, err = e.verify(string(message)); err == nil {
 		user = e.user
@@ -60,21 +60,21 @@ func (e *Exchange) challenge(message string) ([]byte, error) {
 	if match == nil {
 		return nil, errors.New("the client's first SCRAM message is malformed")
 	}
-	actAs, bare, name, clientNonce, extended := match[1], match[2], match[3], match[4], match[5]
+	authzID, bare, name, clientNonce, extended := match[1], match[2], match[3], match[4], match[5]
 	if strings.Contains(strings.ToLower(extended), ",tokenauth=true") {
 		return nil, errors.New("this broker does not support delegation tokens")
 	}
-	if actAs != "" && actAs != name {
+	if authzID != "" && authzID != name {
 		return nil, errors.New("the authorization id differs from the user name")
 	}
 	e.user = unescape(name)
 	var known bool
 	if e.credential, known = e.lookup(e.user, e.mechanism); !known || e.credential.Iterations < MinIterations {
-		return nil, ErrRejected
+		return nil, ErrInvalidCredentials
 	}
 	e.nonce = clientNonce + rand.Text()
 	reply := fmt.Sprintf("r=%s,s=%s,i=%d", e.nonce, toBase64(e.credential.salt), e.credential.Iterations)
-	e.transcript = bare + "," + reply
+	e.authMessagePrefix = bare + "," + reply
 	return []byte(reply), nil
 }
 
@@ -84,15 +84,15 @@ func (e *Exchange) verify(message string) ([]byte, error) {
 	if match == nil || !strings.HasSuffix(match[2], e.nonce) {
 		return nil, errors.New("the client's last SCRAM message is malformed, or has the wrong nonce")
 	}
-	signed := e.transcript + "," + match[1]
-	clientKey := e.mechanism.sign(e.credential.storedKey, signed)
+	authMessage := e.authMessagePrefix + "," + match[1]
+	clientKey := e.mechanism.sign(e.credential.storedKey, authMessage)
 	proof, err := fromBase64(match[3])
 	if err != nil || len(proof) != len(clientKey) {
-		return nil, ErrRejected
+		return nil, ErrInvalidCredentials
 	}
 	subtle.XORBytes(clientKey, clientKey, proof)
 	if subtle.ConstantTimeCompare(e.mechanism.digest(clientKey), e.credential.storedKey) != 1 {
-		return nil, ErrRejected
+		return nil, ErrInvalidCredentials
 	}
-	return []byte("v=" + toBase64(e.mechanism.sign(e.credential.serverKey, signed))), nil
+	return []byte("v=" + toBase64(e.mechanism.sign(e.credential.serverKey, authMessage))), nil
 }

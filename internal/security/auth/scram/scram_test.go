@@ -17,8 +17,8 @@ func only(name string, credential Credential) Lookup {
 	return func(user string, _ Mechanism) (Credential, bool) { return credential, user == name }
 }
 
-// logIn runs franz-go's client against an Exchange.
-func logIn(m Mechanism, lookup Lookup, as client.Auth) (user string, err error) {
+// authenticate runs franz-go's client against an Exchange.
+func authenticate(m Mechanism, lookup Lookup, as client.Auth) (user string, err error) {
 	mechanism := as.AsSha256Mechanism()
 	if m == SHA512 {
 		mechanism = as.AsSha512Mechanism()
@@ -33,7 +33,7 @@ func logIn(m Mechanism, lookup Lookup, as client.Auth) (user string, err error) 
 	return user, err
 }
 
-func TestKafkasCredentialAdmitsOnlyItsPassword(t *testing.T) {
+func TestKafkasCredentialAcceptsOnlyItsPassword(t *testing.T) {
 	credential, err := DecodeCredential(aliceByKafka)
 	if err != nil || credential.Encode() != aliceByKafka {
 		t.Fatalf("encoded again: %s, %v", credential.Encode(), err)
@@ -44,12 +44,12 @@ func TestKafkasCredentialAdmitsOnlyItsPassword(t *testing.T) {
 	}{
 		{client.Auth{User: "alice", Pass: "alice-secret"}, ""},
 		{client.Auth{User: "alice", Pass: "alice-secret", Zid: "alice"}, ""},
-		{client.Auth{User: "alice", Pass: "guess"}, ErrRejected.Error()},
-		{client.Auth{User: "bob", Pass: "alice-secret"}, ErrRejected.Error()},
+		{client.Auth{User: "alice", Pass: "guess"}, ErrInvalidCredentials.Error()},
+		{client.Auth{User: "bob", Pass: "alice-secret"}, ErrInvalidCredentials.Error()},
 		{client.Auth{User: "alice", Pass: "alice-secret", Zid: "admin"}, "authorization id"},
 		{client.Auth{User: "alice", Pass: "alice-secret", IsToken: true}, "delegation tokens"},
 	} {
-		user, err := logIn(SHA256, only("alice", credential), c.as)
+		user, err := authenticate(SHA256, only("alice", credential), c.as)
 		if c.want == "" && (err != nil || user != "alice") || c.want != "" && (user != "" || err == nil || !strings.Contains(err.Error(), c.want)) {
 			t.Errorf("%+v: user %q, %v; want %q", c.as, user, err, c.want)
 		}
@@ -60,13 +60,13 @@ func TestAnyNameAndPasswordWork(t *testing.T) {
 	const name, password = "CN=a,b =2C é", "pässword \u00ad"
 	for _, m := range Mechanisms() {
 		credential, _ := m.FromPassword(password)
-		if user, err := logIn(m, only(name, credential), client.Auth{User: name, Pass: password}); err != nil || user != name {
+		if user, err := authenticate(m, only(name, credential), client.Auth{User: name, Pass: password}); err != nil || user != name {
 			t.Errorf("%s: user %q, %v", m, user, err)
 		}
 	}
 }
 
-func TestAProofServesOnlyItsOwnExchange(t *testing.T) {
+func TestAProofCannotBeReplayed(t *testing.T) {
 	credential, _ := DecodeCredential(aliceByKafka)
 	session, first, _ := client.Auth{User: "alice", Pass: "alice-secret"}.AsSha256Mechanism().Authenticate(t.Context(), "")
 	own, other := NewExchange(SHA256, only("alice", credential)), NewExchange(SHA256, only("alice", credential))

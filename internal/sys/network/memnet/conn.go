@@ -34,9 +34,9 @@ type conn struct {
 
 	readDeadline, writeDeadline time.Time
 	// writing keeps concurrent writes from interleaving.
-	writing                  bool
-	closed, finished, broken bool
-	changed                  signal
+	writing                       bool
+	closed, writeClosed, wasReset bool
+	changed                       signal
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -89,8 +89,8 @@ func (c *conn) Write(p []byte) (n int, err error) {
 		c.changed.wake()
 	}()
 	for {
-		refusal := c.peerCloseArrives()
-		if err = c.usable(c.writeDeadline); err == nil && (c.finished || reached(refusal)) {
+		peerClosedAt := c.peerCloseArrives()
+		if err = c.usable(c.writeDeadline); err == nil && (c.writeClosed || reached(peerClosedAt)) {
 			err = syscall.EPIPE
 		}
 		if err != nil {
@@ -103,7 +103,7 @@ func (c *conn) Write(p []byte) (n int, err error) {
 		if n == len(p) {
 			return n, nil
 		}
-		c.net.wait(context.Background(), &c.changed, c.writeDeadline, refusal)
+		c.net.wait(context.Background(), &c.changed, c.writeDeadline, peerClosedAt)
 	}
 }
 
@@ -119,7 +119,7 @@ func (c *conn) usable(deadline time.Time) error {
 	switch {
 	case c.closed:
 		return net.ErrClosed
-	case c.broken:
+	case c.wasReset:
 		return syscall.ECONNRESET
 	case reached(deadline):
 		return os.ErrDeadlineExceeded
@@ -135,7 +135,7 @@ func (c *conn) send(data []byte) {
 
 // arrival returns when what this end sends now will arrive, or zero.
 func (c *conn) arrival() time.Time {
-	if condition := c.net.conditionOf(c.route); !condition.silent {
+	if condition := c.net.conditionOf(c.route); !condition.partitioned {
 		return time.Now().Add(condition.delay)
 	}
 	return time.Time{}
@@ -152,10 +152,10 @@ func (c *conn) releaseHeld() {
 	c.changed.wake()
 }
 
-// sever resets both ends.
-func (c *conn) sever() {
+// reset resets both ends.
+func (c *conn) reset() {
 	for _, end := range []*conn{c, c.peer} {
-		end.broken, end.inbox, end.inboxBytes = true, nil, 0
+		end.wasReset, end.inbox, end.inboxBytes = true, nil, 0
 		end.changed.wake()
 	}
 }
@@ -172,19 +172,19 @@ func (c *conn) update(op string, change func()) error {
 	return nil
 }
 
-func (c *conn) finish() {
-	if !c.finished {
-		c.finished = true
+func (c *conn) closeWrite() {
+	if !c.writeClosed {
+		c.writeClosed = true
 		c.send(nil)
 	}
 }
 
 // CloseWrite ends the stream to the peer, as net.TCPConn's does.
-func (c *conn) CloseWrite() error { return c.update("close", c.finish) }
+func (c *conn) CloseWrite() error { return c.update("close", c.closeWrite) }
 
 func (c *conn) Close() error {
 	return c.update("close", func() {
-		c.finish()
+		c.closeWrite()
 		c.closed, c.inbox = true, nil
 		delete(c.net.conns, c.serial)
 		c.peer.changed.wake()

@@ -101,7 +101,7 @@ func (h *host) Dial(ctx context.Context, address string) (net.Conn, error) {
 		remote = netip.AddrPortFrom(loopback(), remote.Port())
 	}
 	out, l := route{h.name, target.name}, target.listeners[remote.Port()]
-	if l == nil || !l.hears(remote.Addr()) || len(l.waiting) >= backlog || h.net.conditionOf(out).refused {
+	if l == nil || !l.accepts(remote.Addr()) || len(l.waiting) >= backlog || h.net.conditionOf(out).refused {
 		return nil, opError("dial", remote, syscall.ECONNREFUSED)
 	}
 	port, err := h.freePort()
@@ -127,7 +127,7 @@ func (n *Net) roundTrip(ctx context.Context, out route) error {
 	var answered time.Time
 	for ctx.Err() == nil {
 		there, back := n.conditionOf(out), n.conditionOf(out.reverse())
-		if there.silent || back.silent {
+		if there.partitioned || back.partitioned {
 			answered = time.Time{}
 		} else if answered.IsZero() {
 			answered = time.Now().Add(there.delay + back.delay)
@@ -152,7 +152,7 @@ type listener struct {
 	changed signal
 }
 
-func (l *listener) hears(ip netip.Addr) bool {
+func (l *listener) accepts(ip netip.Addr) bool {
 	return l.addr.Addr().IsUnspecified() || l.addr.Addr() == ip
 }
 
@@ -181,7 +181,7 @@ func (l *listener) Close() error {
 		return opError("close", l.addr, net.ErrClosed)
 	}
 	for _, c := range l.waiting {
-		c.sever()
+		c.reset()
 		delete(n.conns, c.serial)
 	}
 	l.closed, l.waiting = true, nil

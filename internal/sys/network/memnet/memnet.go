@@ -78,8 +78,8 @@ func (r route) reverse() route { return route{from: r.to, to: r.from} }
 
 // condition is the sum of the faults on a route.
 type condition struct {
-	refused, silent bool
-	delay           time.Duration
+	refused, partitioned bool
+	delay                time.Duration
 }
 
 type fault struct {
@@ -89,19 +89,19 @@ type fault struct {
 
 // Refuse fails new connections from one host to another, until heal is called.
 func (n *Net) Refuse(from, to string) (heal func()) {
-	return n.inflict(&fault{route{from, to}, condition{refused: true}})
+	return n.addFault(&fault{route{from, to}, condition{refused: true}})
 }
 
 // Delay adds d to all that one host sends another, until heal is called.
 func (n *Net) Delay(from, to string, d time.Duration) (heal func()) {
-	return n.inflict(&fault{route{from, to}, condition{delay: d}})
+	return n.addFault(&fault{route{from, to}, condition{delay: d}})
 }
 
 // Partition holds back all that one host sends another, closes included, until
 // heal is called; then it arrives, as TCP would resend it. The other direction
 // still flows, but new connections hang both ways.
 func (n *Net) Partition(from, to string) (heal func()) {
-	return n.inflict(&fault{route{from, to}, condition{silent: true}})
+	return n.addFault(&fault{route{from, to}, condition{partitioned: true}})
 }
 
 // Cut resets the connections between two hosts, and drops what was not yet read.
@@ -111,12 +111,12 @@ func (n *Net) Cut(a, b string) {
 	between := route{a, b}
 	for _, c := range n.conns {
 		if between.covers(c.route) || between.covers(c.route.reverse()) {
-			c.sever()
+			c.reset()
 		}
 	}
 }
 
-func (n *Net) inflict(f *fault) (heal func()) {
+func (n *Net) addFault(f *fault) (heal func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.faults = append(n.faults, f)
@@ -134,7 +134,7 @@ func (n *Net) inflict(f *fault) (heal func()) {
 func (n *Net) conditionOf(r route) (sum condition) {
 	for _, f := range n.faults {
 		if f.covers(r) {
-			sum = condition{sum.refused || f.refused, sum.silent || f.silent, sum.delay + f.delay}
+			sum = condition{sum.refused || f.refused, sum.partitioned || f.partitioned, sum.delay + f.delay}
 		}
 	}
 	return sum

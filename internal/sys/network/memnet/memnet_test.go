@@ -15,17 +15,17 @@ import (
 	"time"
 )
 
-// rig is a connection from host a to a listener on host b.
-type rig struct {
+// fixture is a connection from host a to a listener on host b.
+type fixture struct {
 	*Net
 	listener net.Listener
 	a, b     net.Conn
 	start    time.Time
 }
 
-func inRig(t *testing.T, story func(*testing.T, rig)) {
+func withFixture(t *testing.T, run func(*testing.T, fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := rig{Net: New(), start: time.Now()}
+		r := fixture{Net: New(), start: time.Now()}
 		var err error
 		r.listener, err = r.Host("b").Listen(t.Context(), ":9092")
 		want(t, err, nil)
@@ -33,7 +33,7 @@ func inRig(t *testing.T, story func(*testing.T, rig)) {
 		want(t, err, nil)
 		r.b, err = r.listener.Accept()
 		want(t, err, nil)
-		story(t, r)
+		run(t, r)
 	})
 }
 
@@ -54,14 +54,14 @@ func receive(c net.Conn) error {
 	return err
 }
 
-func (r rig) dial(t *testing.T, from, address string) error {
+func (r fixture) dial(t *testing.T, from, address string) error {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	_, err := r.Host(from).Dial(ctx, address)
 	return err
 }
 
-func (r rig) wantElapsed(t *testing.T, want time.Duration) {
+func (r fixture) wantElapsed(t *testing.T, want time.Duration) {
 	t.Helper()
 	if got := time.Since(r.start); got != want {
 		t.Errorf("%v have passed, want %v", got, want)
@@ -69,7 +69,7 @@ func (r rig) wantElapsed(t *testing.T, want time.Duration) {
 }
 
 func TestConcurrentLargeWritesArriveWholeAndThenTheEnd(t *testing.T) {
-	inRig(t, func(t *testing.T, r rig) {
+	withFixture(t, func(t *testing.T, r fixture) {
 		x, y := strings.Repeat("x", 3*windowBytes), strings.Repeat("y", 3*windowBytes)
 		go func() {
 			var writers sync.WaitGroup
@@ -91,7 +91,7 @@ func TestConcurrentLargeWritesArriveWholeAndThenTheEnd(t *testing.T) {
 }
 
 func TestDeadlinesAndClosingEndAWait(t *testing.T) {
-	inRig(t, func(t *testing.T, r rig) {
+	withFixture(t, func(t *testing.T, r fixture) {
 		want(t, r.a.SetWriteDeadline(time.Now().Add(time.Second)), nil)
 		n, err := r.a.Write(make([]byte, 2*windowBytes))
 		if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() || n != windowBytes {
@@ -110,7 +110,7 @@ func TestDeadlinesAndClosingEndAWait(t *testing.T) {
 }
 
 func TestEachHostHasItsOwnPortsAndLocalhost(t *testing.T) {
-	inRig(t, func(t *testing.T, r rig) {
+	withFixture(t, func(t *testing.T, r fixture) {
 		if r.a.LocalAddr().String() != r.b.RemoteAddr().String() || r.a.RemoteAddr().String() != "10.0.0.1:9092" {
 			t.Errorf("%v to %v is seen as from %v", r.a.LocalAddr(), r.a.RemoteAddr(), r.b.RemoteAddr())
 		}
@@ -135,7 +135,7 @@ func TestEachHostHasItsOwnPortsAndLocalhost(t *testing.T) {
 }
 
 func TestDelayKeepsOrder(t *testing.T) {
-	inRig(t, func(t *testing.T, r rig) {
+	withFixture(t, func(t *testing.T, r fixture) {
 		heal := r.Delay("a", "b", time.Second)
 		want(t, r.dial(t, "a", "b:9092"), nil)
 		want(t, send(r.a, "slow "), nil)
@@ -149,7 +149,7 @@ func TestDelayKeepsOrder(t *testing.T) {
 }
 
 func TestAPartitionHoldsOneDirectionUntilItHeals(t *testing.T) {
-	inRig(t, func(t *testing.T, r rig) {
+	withFixture(t, func(t *testing.T, r fixture) {
 		time.AfterFunc(time.Hour, r.Partition("a", Any))
 		want(t, errors.Join(send(r.b, "x"), receive(r.a), send(r.a, "held"), r.a.Close(), send(r.b, "unaware")), nil)
 		r.wantElapsed(t, 0)
@@ -163,8 +163,8 @@ func TestAPartitionHoldsOneDirectionUntilItHeals(t *testing.T) {
 	})
 }
 
-func TestRefusingSparesOpenConnectionsAndCuttingDoesNot(t *testing.T) {
-	inRig(t, func(t *testing.T, r rig) {
+func TestRefuseKeepsOpenConnectionsAndCutResetsThem(t *testing.T) {
+	withFixture(t, func(t *testing.T, r fixture) {
 		heal := r.Refuse(Any, "b")
 		want(t, r.dial(t, "a", "b:9092"), syscall.ECONNREFUSED)
 		want(t, errors.Join(send(r.a, "xy"), receive(r.b)), nil)

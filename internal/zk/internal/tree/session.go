@@ -22,7 +22,7 @@ func (s *Session) ID() int64 { return s.id }
 
 // Get implements znode.Session.
 func (s *Session) Get(ctx context.Context, path string) ([]byte, znode.Stat, error) {
-	if err := s.admit(ctx, path); err != nil {
+	if err := s.checkCall(ctx, path); err != nil {
 		return nil, znode.Stat{}, err
 	}
 	node := s.tree.get(path)
@@ -34,7 +34,7 @@ func (s *Session) Get(ctx context.Context, path string) ([]byte, znode.Stat, err
 
 // Children implements znode.Session.
 func (s *Session) Children(ctx context.Context, path string) ([]string, error) {
-	if err := s.admit(ctx, path); err != nil {
+	if err := s.checkCall(ctx, path); err != nil {
 		return nil, err
 	}
 	names, exists := s.tree.list(path)
@@ -46,7 +46,7 @@ func (s *Session) Children(ctx context.Context, path string) ([]string, error) {
 
 // Multi implements znode.Session.
 func (s *Session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, error) {
-	if err := s.admit(ctx, "/"); err != nil {
+	if err := s.checkCall(ctx, "/"); err != nil {
 		return nil, err
 	}
 	if err := znode.ValidateMulti(ops); err != nil {
@@ -58,11 +58,11 @@ func (s *Session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 }
 
 // Sync implements znode.Session. There is one copy of the tree, so reads are never stale.
-func (s *Session) Sync(ctx context.Context) error { return s.admit(ctx, "/") }
+func (s *Session) Sync(ctx context.Context) error { return s.checkCall(ctx, "/") }
 
 // Watch implements znode.Session.
 func (s *Session) Watch(ctx context.Context, path string, kind znode.WatchKind, notify func()) error {
-	if err := s.admit(ctx, path); err != nil {
+	if err := s.checkCall(ctx, path); err != nil {
 		return err
 	}
 	s.watchers.Add(ctx, watch.Key{Path: path, Kind: kind}, notify)
@@ -81,7 +81,7 @@ func (s *Session) Close() error {
 	return nil
 }
 
-func (s *Session) admit(ctx context.Context, path string) error {
+func (s *Session) checkCall(ctx context.Context, path string) error {
 	if s.ended() {
 		return znode.ErrSessionEnded
 	}

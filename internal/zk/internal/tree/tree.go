@@ -45,7 +45,7 @@ type Tree struct {
 	persist Persist
 
 	// Whoever changes the fields below holds both locks; either allows reading.
-	writing     sync.Mutex
+	writeMu     sync.Mutex
 	mu          sync.RWMutex
 	nodes       map[string]*Node // a Node in here never changes
 	children    map[string]map[string]struct{}
@@ -87,8 +87,8 @@ func (t *Tree) Connect(ctx context.Context) (znode.Session, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	t.writing.Lock()
-	defer t.writing.Unlock()
+	t.writeMu.Lock()
+	defer t.writeMu.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
@@ -102,9 +102,9 @@ func (t *Tree) Connect(ctx context.Context) (znode.Session, error) {
 
 // Close ends every session. Persist is not called after it returns.
 func (t *Tree) Close() error {
-	t.writing.Lock()
+	t.writeMu.Lock()
 	t.closed = true
-	t.writing.Unlock()
+	t.writeMu.Unlock()
 	for _, s := range t.Sessions() {
 		t.end(s)
 	}
@@ -120,33 +120,33 @@ func (t *Tree) Sessions() []*Session {
 
 // write applies ops for s, and returns the watches to fire.
 func (t *Tree) write(s *Session, ops []znode.Op) ([]znode.Result, []watch.Key, error) {
-	t.writing.Lock()
-	defer t.writing.Unlock()
+	t.writeMu.Lock()
+	defer t.writeMu.Unlock()
 	if s.ended() {
 		return nil, nil, znode.ErrSessionEnded
 	}
 	// A refused write uses its zxid up too: one that Persist failed on may
 	// have reached the disk all the same.
 	t.zxid++
-	p := newPlan(t, znode.Stat{CreatedZxid: t.zxid, ModifiedZxid: t.zxid, CreatedMillis: time.Now().UnixMilli(), EphemeralOwner: s.id})
+	tx := newTransaction(t, znode.Stat{CreatedZxid: t.zxid, ModifiedZxid: t.zxid, CreatedMillis: time.Now().UnixMilli(), EphemeralOwner: s.id})
 	results := make([]znode.Result, len(ops))
 	for i, op := range ops {
 		var err error
-		if results[i], err = p.add(op); err != nil {
+		if results[i], err = tx.add(op); err != nil {
 			return nil, nil, &znode.OpError{Index: i, Path: op.Path, Err: err}
 		}
 	}
-	if t.persist != nil && len(p.staged) > 0 {
-		if err := t.persist(t.zxid, p.durableChanges()); err != nil {
+	if t.persist != nil && len(tx.staged) > 0 {
+		if err := t.persist(t.zxid, tx.durableChanges()); err != nil {
 			return nil, nil, err
 		}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for name, node := range p.staged {
+	for name, node := range tx.staged {
 		t.put(name, node)
 	}
-	return results, p.fired, nil
+	return results, tx.fired, nil
 }
 
 // end removes a session and its ephemeral nodes.
@@ -156,8 +156,8 @@ func (t *Tree) end(s *Session) {
 }
 
 func (t *Tree) remove(s *Session) (fired []watch.Key) {
-	t.writing.Lock()
-	defer t.writing.Unlock()
+	t.writeMu.Lock()
+	defer t.writeMu.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if s.ended() {

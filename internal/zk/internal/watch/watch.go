@@ -48,11 +48,11 @@ func (t *Table) Add(ctx context.Context, key Key, notify func()) (remove func())
 	return remove
 }
 
-func (t *Table) remove(key Key, gone *watcher) {
+func (t *Table) remove(key Key, removed *watcher) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	gone.stop()
-	rest := slices.DeleteFunc(slices.Clone(t.watchers[key]), func(w *watcher) bool { return w == gone })
+	removed.stop()
+	rest := slices.DeleteFunc(slices.Clone(t.watchers[key]), func(w *watcher) bool { return w == removed })
 	if len(rest) == 0 {
 		delete(t.watchers, key)
 	} else {
@@ -61,7 +61,7 @@ func (t *Table) remove(key Key, gone *watcher) {
 }
 
 // Watched reports whether key has a watcher.
-func (t *Table) Watched(key Key) bool { return len(t.of(key)) > 0 }
+func (t *Table) Watched(key Key) bool { return len(t.watchersOf(key)) > 0 }
 
 // Keys returns the keys that have watchers.
 func (t *Table) Keys() []Key {
@@ -73,7 +73,7 @@ func (t *Table) Keys() []Key {
 // Notify calls the watchers of each key.
 func (t *Table) Notify(keys ...Key) {
 	for _, key := range keys {
-		for _, w := range t.of(key) {
+		for _, w := range t.watchersOf(key) {
 			if w.ctx.Err() == nil {
 				w.notify()
 			}
@@ -81,7 +81,7 @@ func (t *Table) Notify(keys ...Key) {
 	}
 }
 
-func (t *Table) of(key Key) []*watcher {
+func (t *Table) watchersOf(key Key) []*watcher {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.watchers[key]

@@ -8,34 +8,34 @@ import (
 // dynamic is the usable part of one scope's stored settings.
 type dynamic struct {
 	values map[string]string
-	// doubtful means that a setting that governs cleanup may be lost.
-	doubtful bool
+	// cleanupUnknown means that a setting that governs cleanup may be lost.
+	cleanupUnknown bool
 }
 
-// sift keeps what is usable of stored settings. A bad value gives way to the
+// filterUsable keeps what is usable of stored settings. A bad value gives way to the
 // one in previous, if any.
-func (l *Live) sift(scope Scope, stored map[string]string, previous dynamic) (dynamic, []Warning) {
+func (l *Live) filterUsable(scope Scope, stored map[string]string, previous dynamic) (dynamic, []Warning) {
 	kept := dynamic{values: make(map[string]string, len(stored))}
 	var warnings []Warning
-	var idle []string
+	var ineffective []string
 	for _, name := range slices.Sorted(maps.Keys(stored)) {
 		s := scope.find(name)
 		if s == nil {
 			kept.values[name] = stored[name]
-			warnings = append(warnings, ignoring(scope.unknown(name)))
+			warnings = append(warnings, ignoredWarning(scope.unknown(name)))
 			continue
 		}
-		if err := scope.checkPlace(s); err != nil {
-			warnings = append(warnings, ignoring(newFault("", name, s, stored[name], err)))
+		if err := scope.checkAllowed(s); err != nil {
+			warnings = append(warnings, ignoredWarning(newSettingError("", name, s, stored[name], err)))
 			continue
 		}
-		value, _, err := l.unseal(name, stored[name])
+		value, _, err := l.decodePassword(name, stored[name])
 		if err == nil {
 			err = l.checkValue(s, value)
 		}
 		if err != nil {
-			warnings = append(warnings, ignoring(newFault("", name, s, stored[name], err)))
-			kept.doubtful = kept.doubtful || s.governsCleanup
+			warnings = append(warnings, ignoredWarning(newSettingError("", name, s, stored[name], err)))
+			kept.cleanupUnknown = kept.cleanupUnknown || s.affectsCleanup
 			if old, ok := previous.values[name]; ok {
 				kept.values[name] = old
 			}
@@ -43,13 +43,13 @@ func (l *Live) sift(scope Scope, stored map[string]string, previous dynamic) (dy
 		}
 		kept.values[name] = value
 		if s.support == supportIgnored {
-			idle = append(idle, name)
+			ineffective = append(ineffective, name)
 		}
 	}
-	if len(idle) > 0 {
-		warnings = append(warnings, noEffect(idle))
+	if len(ineffective) > 0 {
+		warnings = append(warnings, noEffectWarning(ineffective))
 	}
-	if kept.doubtful {
+	if kept.cleanupUnknown {
 		warnings = append(warnings, cleanupPaused)
 	}
 	return kept, warnings
@@ -57,17 +57,17 @@ func (l *Live) sift(scope Scope, stored map[string]string, previous dynamic) (dy
 
 const cleanupPaused Warning = "retention and compaction that depend on these settings are paused until they are corrected"
 
-func ignoring(f *fault) Warning { return Warning("ignoring " + f.Error()) }
+func ignoredWarning(f *settingError) Warning { return Warning("ignoring " + f.Error()) }
 
-func (l *Live) accept(scope Scope, stored Stored, previous dynamic) (dynamic, []Warning) {
+func (l *Live) readStored(scope Scope, stored Stored, previous dynamic) (dynamic, []Warning) {
 	if stored.Unreadable {
-		return dynamic{values: previous.values, doubtful: true}, []Warning{cleanupPaused}
+		return dynamic{values: previous.values, cleanupUnknown: true}, []Warning{cleanupPaused}
 	}
-	return l.sift(scope, stored.Values, previous)
+	return l.filterUsable(scope, stored.Values, previous)
 }
 
 func (d dynamic) equal(other dynamic) bool {
-	return d.doubtful == other.doubtful && maps.Equal(d.values, other.values)
+	return d.cleanupUnknown == other.cleanupUnknown && maps.Equal(d.values, other.values)
 }
 
 // resolveLeniently leaves out dynamic settings until the rest fit together. A
@@ -82,7 +82,7 @@ func (l *Live) resolveLeniently(stored brokerLayers) (*resolved, []Warning) {
 		if f == nil {
 			return r, warnings
 		}
-		warnings = append(warnings, ignoring(f))
+		warnings = append(warnings, ignoredWarning(f))
 		if !stored.dropOne(f.name, f.other) {
 			return l.static.resolved, warnings
 		}

@@ -27,13 +27,13 @@ func update(live []int32, leader int32, isr ...int32) *kmsg.UpdateMetadataReques
 	return req
 }
 
-func TestTheJournalSumsUpEachUpdateAndStaysBounded(t *testing.T) {
+func TestHistorySummarizesEachUpdateAndStaysBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var journal History
+		var history History
 		cache := metadata.NewCache()
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
-		go journal.Record(ctx, cache)
+		go history.Record(ctx, cache)
 		apply := func(req *kmsg.UpdateMetadataRequest) {
 			synctest.Wait()
 			cache.Apply(req)
@@ -44,7 +44,7 @@ func TestTheJournalSumsUpEachUpdateAndStaysBounded(t *testing.T) {
 		apply(update([]int32{1}, 1, 1))
 
 		var got []string
-		for _, change := range slices.Backward(journal.Recent()) {
+		for _, change := range slices.Backward(history.Recent()) {
 			got = append(got, change.Text)
 		}
 		if diff := cmp.Diff([]string{
@@ -57,10 +57,10 @@ func TestTheJournalSumsUpEachUpdateAndStaysBounded(t *testing.T) {
 			t.Error(diff)
 		}
 
-		for i := range int32(journalLength) {
+		for i := range int32(historyLength) {
 			apply(update([]int32{0, 1}, i%2, 0, 1))
 		}
-		if n := len(journal.Recent()); n != journalLength {
+		if n := len(history.Recent()); n != historyLength {
 			t.Errorf("it holds %d changes", n)
 		}
 	})

@@ -79,8 +79,8 @@ func (s Scheme) block(secret string, salt []byte) (cipher.Block, error) {
 	return aes.NewCipher(key)
 }
 
-// Seal encrypts a password under a secret.
-func (s Scheme) Seal(secret, password string) (string, error) {
+// Encode encrypts a password under a secret.
+func (s Scheme) Encode(secret, password string) (string, error) {
 	salt := random(saltBytes)
 	block, err := s.block(secret, salt)
 	if err != nil {
@@ -107,27 +107,27 @@ func (s Scheme) Seal(secret, password string) (string, error) {
 
 var errWrongSecret = errors.New("it was encrypted with another secret, or is damaged")
 
-// Open decrypts a sealed password.
-func Open(secret, sealed string) (string, error) {
+// Decode decrypts a sealed password.
+func Decode(secret, encoded string) (string, error) {
 	fields := map[string]string{}
-	for item := range strings.SplitSeq(sealed, ",") {
+	for item := range strings.SplitSeq(encoded, ",") {
 		name, value, _ := strings.Cut(item, ":")
 		fields[strings.TrimSpace(name)] = strings.TrimSpace(value)
 	}
-	var faults []error
+	var errs []error
 	number := func(name string) int {
 		n, err := strconv.Atoi(fields[name])
-		faults = append(faults, err)
+		errs = append(errs, err)
 		return n
 	}
 	binary := func(name string) []byte {
 		data, err := base64.StdEncoding.DecodeString(fields[name])
-		faults = append(faults, err)
+		errs = append(errs, err)
 		return data
 	}
 	scheme := Scheme{fields["keyFactoryAlgorithm"], fields["cipherAlgorithm"], number("keyLength"), number("iterations")}
 	salt, iv, ciphertext, length := binary("salt"), binary("initializationVector"), binary("encryptedPassword"), number("passwordLength")
-	if errors.Join(faults...) != nil {
+	if errors.Join(errs...) != nil {
 		return "", errors.New("it does not have the form of an encrypted password")
 	}
 	block, err := scheme.block(secret, salt)

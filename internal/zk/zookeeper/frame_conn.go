@@ -19,7 +19,7 @@ const (
 	minHandshakeBytes = 20
 	maxHandshakeBytes = 256
 	// An answer begins with an int32 request id, an int64 zxid and an int32 error.
-	answerHeaderBytes = 16
+	replyHeaderBytes = 16
 	// A read begins with an int32 request id, an int32 operation and the int32
 	// length of its path. After the path comes a byte: whether to set a watch.
 	readHeaderBytes = 12
@@ -30,143 +30,143 @@ const (
 // keptBufferBytes is the most that a link holds on to between frames.
 const keptBufferBytes = 64 << 10
 
-// link is one TCP connection as the library sees it. It passes on only whole
+// frameConn is one TCP connection as the library sees it. It passes on only whole
 // frames of a sane length, because the library allocates or panics on whatever
 // length it reads, and it keeps one deadline over the whole handshake.
-type link struct {
+type frameConn struct {
 	net.Conn
-	maxAnswerBytes int
-	security       Security
-	broken         func(cause error) // is told why the link ended
+	maxResponseBytes int
+	security         Security
+	onError          func(cause error) // is told why the link ended
 
 	established bool
 	frames      bytes.Buffer // read, and not yet passed on
 	err         error        // follows frames
 }
 
-func (l *link) Read(p []byte) (int, error) {
-	if l.frames.Len() == 0 && l.err == nil {
-		if l.frames.Cap() > keptBufferBytes {
-			l.frames = bytes.Buffer{}
+func (c *frameConn) Read(p []byte) (int, error) {
+	if c.frames.Len() == 0 && c.err == nil {
+		if c.frames.Cap() > keptBufferBytes {
+			c.frames = bytes.Buffer{}
 		}
-		if l.err = l.readFrame(); l.err != nil {
-			l.frames.Reset()
-			l.end()
+		if c.err = c.readFrame(); c.err != nil {
+			c.frames.Reset()
+			c.reportError()
 		}
 	}
-	if l.frames.Len() > 0 {
-		return l.frames.Read(p)
+	if c.frames.Len() > 0 {
+		return c.frames.Read(p)
 	}
-	return 0, l.err
+	return 0, c.err
 }
 
-func (l *link) end() {
-	if l.established {
-		l.broken(l.err)
+func (c *frameConn) reportError() {
+	if c.established {
+		c.onError(c.err)
 	} else {
-		l.broken(fmt.Errorf("%s %w", l.RemoteAddr(), explainHandshake(l.err)))
+		c.onError(fmt.Errorf("%s %w", c.RemoteAddr(), explainHandshake(c.err)))
 	}
 }
 
 var (
 	errNotZooKeeper = errors.New("does not speak ZooKeeper's protocol")
-	errSilent       = errors.New("accepts connections but does not answer")
+	errNoResponse   = errors.New("accepts connections but does not answer")
 )
 
 func explainHandshake(err error) error {
 	switch {
-	case errors.Is(err, errNotZooKeeper), errors.Is(err, errLogin):
+	case errors.Is(err, errNotZooKeeper), errors.Is(err, errAuthFailed):
 		return err
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return errSilent
+		return errNoResponse
 	default:
 		return fmt.Errorf("hung up without granting a session: it may have no quorum, need TLS, or not be ZooKeeper (%w)", err)
 	}
 }
 
-func (l *link) readFrame() error {
-	if err := l.take(4); err != nil {
+func (c *frameConn) readFrame() error {
+	if err := c.take(4); err != nil {
 		return err
 	}
-	size := int(int32(binary.BigEndian.Uint32(l.frames.Bytes())))
+	size := int(int32(binary.BigEndian.Uint32(c.frames.Bytes())))
 	switch {
-	case !l.established:
-		return l.readHandshake(size)
-	case size < answerHeaderBytes:
+	case !c.established:
+		return c.readHandshake(size)
+	case size < replyHeaderBytes:
 		return errNotZooKeeper
-	case size > l.maxAnswerBytes:
-		return l.skipAnswer(size)
+	case size > c.maxResponseBytes:
+		return c.skipResponse(size)
 	default:
-		return l.take(size)
+		return c.take(size)
 	}
 }
 
-func (l *link) readHandshake(size int) error {
+func (c *frameConn) readHandshake(size int) error {
 	if size < minHandshakeBytes || size > maxHandshakeBytes {
 		return errNotZooKeeper
 	}
-	if err := l.take(size); err != nil {
+	if err := c.take(size); err != nil {
 		return err
 	}
 	// After the length come an int32 version, an int32 timeout and an int64
 	// session id. The library panics on a session with no time to ping in.
-	frame := l.frames.Bytes()
+	frame := c.frames.Bytes()
 	if int32(binary.BigEndian.Uint32(frame[8:])) <= 0 && binary.BigEndian.Uint64(frame[12:]) != 0 {
 		return errNotZooKeeper
 	}
 	if hasSession := binary.BigEndian.Uint64(frame[12:]) != 0; hasSession {
-		if err := l.security.logIn(l.Conn); err != nil {
+		if err := c.security.authenticate(c.Conn); err != nil {
 			return err
 		}
 	}
-	l.established = true
-	return l.SetDeadline(time.Time{})
+	c.established = true
+	return c.SetDeadline(time.Time{})
 }
 
-// skipAnswer turns an answer that is too large into an error for its call
+// skipResponse turns an answer that is too large into an error for its call
 // alone. Dropping the connection would fail the others, and invite a retry.
-func (l *link) skipAnswer(size int) error {
-	l.frames.Reset()
-	l.putInt32(answerHeaderBytes)
+func (c *frameConn) skipResponse(size int) error {
+	c.frames.Reset()
+	c.putInt32(replyHeaderBytes)
 	const idAndZxid = 12
-	if err := l.take(idAndZxid); err != nil {
+	if err := c.take(idAndZxid); err != nil {
 		return err
 	}
-	l.putInt32(codeNothing)
-	_, err := io.CopyN(io.Discard, l.Conn, int64(size-idAndZxid))
+	c.putInt32(codeNothing)
+	_, err := io.CopyN(io.Discard, c.Conn, int64(size-idAndZxid))
 	return err
 }
 
-func (l *link) take(n int) error {
-	l.frames.Grow(n)
-	room := l.frames.AvailableBuffer()[:n]
-	_, err := io.ReadFull(l.Conn, room)
-	l.frames.Write(room)
+func (c *frameConn) take(n int) error {
+	c.frames.Grow(n)
+	room := c.frames.AvailableBuffer()[:n]
+	_, err := io.ReadFull(c.Conn, room)
+	c.frames.Write(room)
 	return err
 }
 
-func (l *link) putInt32(v int32) {
-	l.frames.Write(binary.BigEndian.AppendUint32(l.frames.AvailableBuffer(), uint32(v)))
+func (c *frameConn) putInt32(v int32) {
+	c.frames.Write(binary.BigEndian.AppendUint32(c.frames.AvailableBuffer(), uint32(v)))
 }
 
 // Write hides the network's own errors, which the library would hand to the
 // caller as if they were ZooKeeper's answer.
-func (l *link) Write(p []byte) (int, error) {
-	if _, err := l.Conn.Write(unmark(p)); err != nil {
+func (c *frameConn) Write(p []byte) (int, error) {
+	if _, err := c.Conn.Write(setWatchFlag(p)); err != nil {
 		return 0, zk.ErrConnectionClosed
 	}
 	return len(p), nil
 }
 
-// watchMark, at the end of a read's path, has the link ask for a watch. The
+// watchSuffix, at the end of a read's path, has the link ask for a watch. The
 // library must not know of watches: it restores them on each connection with a
 // data race, and in a way that can lose changes. No real path can end in the
 // mark, which is random and never leaves the process.
-var watchMark = rand.Text()
+var watchSuffix = rand.Text()
 
-// unmark turns a marked read into one that sets a watch, and leaves other frames alone.
-func unmark(frame []byte) []byte {
-	head, marked := bytes.CutSuffix(frame, []byte(watchMark+"\x00"))
+// setWatchFlag turns a marked read into one that sets a watch, and leaves other frames alone.
+func setWatchFlag(frame []byte) []byte {
+	head, marked := bytes.CutSuffix(frame, []byte(watchSuffix+"\x00"))
 	if !marked {
 		return frame
 	}
@@ -176,16 +176,16 @@ func unmark(frame []byte) []byte {
 	return read
 }
 
-func (l *link) SetReadDeadline(t time.Time) error {
-	if !l.established {
+func (c *frameConn) SetReadDeadline(t time.Time) error {
+	if !c.established {
 		return nil
 	}
-	return l.Conn.SetReadDeadline(t)
+	return c.Conn.SetReadDeadline(t)
 }
 
-func (l *link) SetWriteDeadline(t time.Time) error {
-	if !l.established {
+func (c *frameConn) SetWriteDeadline(t time.Time) error {
+	if !c.established {
 		return nil
 	}
-	return l.Conn.SetWriteDeadline(t)
+	return c.Conn.SetWriteDeadline(t)
 }

@@ -14,8 +14,8 @@ import (
 // these listeners: its certificates would cut off clients or other brokers.
 func (listeners Listeners) ValidateReconfiguration(next Listeners) error {
 	for _, name := range slices.Sorted(maps.Keys(listeners)) {
-		if old := listeners[name]; old.keys != nil {
-			if err := old.checkSuccessor(next[name]); err != nil {
+		if old := listeners[name]; old.ssl != nil {
+			if err := old.validateReconfiguration(next[name]); err != nil {
 				return fmt.Errorf("listener %s: %w", name, err)
 			}
 		}
@@ -23,11 +23,11 @@ func (listeners Listeners) ValidateReconfiguration(next Listeners) error {
 	return nil
 }
 
-func (l *Listener) checkSuccessor(next *Listener) error {
-	for _, old := range l.keys.identities {
+func (l *Listener) validateReconfiguration(next *Listener) error {
+	for _, old := range l.ssl.keyPairs {
 		var err error
-		for _, id := range next.keys.identities {
-			if err = l.checkNames(old.Leaf, id.Leaf); err == nil {
+		for _, keyPair := range next.ssl.keyPairs {
+			if err = l.checkNames(old.Leaf, keyPair.Leaf); err == nil {
 				break
 			}
 		}
@@ -35,7 +35,7 @@ func (l *Listener) checkSuccessor(next *Listener) error {
 			return err
 		}
 	}
-	if !l.betweenBrokers {
+	if !l.interBroker {
 		return nil
 	}
 	// Brokers change one at a time, so the old and the new will meet.
@@ -55,11 +55,11 @@ func isExpiry(err error) bool {
 }
 
 func (l *Listener) checkNames(old, next *x509.Certificate) error {
-	if !l.allowNewSubject && !strings.EqualFold(old.Subject.String(), next.Subject.String()) {
+	if !l.allowDNChanges && !strings.EqualFold(old.Subject.String(), next.Subject.String()) {
 		return fmt.Errorf("the new certificate is for %q instead of %q, and ssl.allow.dn.changes is false", next.Subject, old.Subject)
 	}
 	for _, name := range alternativeNames(old) {
-		if !l.allowFewerNames && !slices.Contains(alternativeNames(next), name) {
+		if !l.allowSANChanges && !slices.Contains(alternativeNames(next), name) {
 			return fmt.Errorf("the new certificate lacks the name %q, and ssl.allow.san.changes is false", name)
 		}
 	}
@@ -80,18 +80,18 @@ func alternativeNames(c *x509.Certificate) []string {
 // checkTrustedBy says why a broker with peer's settings could not connect to
 // one with l's, or take a connection from it.
 func (l *Listener) checkTrustedBy(peer *Listener) error {
-	err := l.keys.checkTrusted(peer.keys.anchors, x509.ExtKeyUsageServerAuth)
+	err := l.ssl.checkTrusted(peer.ssl.trusted, x509.ExtKeyUsageServerAuth)
 	if err == nil && peer.TLS.ClientAuth == tls.RequireAndVerifyClientCert {
-		err = l.keys.checkTrusted(peer.keys.anchors, x509.ExtKeyUsageClientAuth)
+		err = l.ssl.checkTrusted(peer.ssl.trusted, x509.ExtKeyUsageClientAuth)
 	}
 	return err
 }
 
 // checkTrusted needs only one of the identities to serve.
-func (t *TLS) checkTrusted(anchors *x509.CertPool, usage x509.ExtKeyUsage) (err error) {
-	for _, id := range t.identities {
-		chain, _ := x509.ParseCertificates(slices.Concat(id.Certificate...)) // package keystore has parsed them
-		if err = verifyChain(chain, anchors, usage); err == nil {
+func (t *TLS) checkTrusted(trusted *x509.CertPool, usage x509.ExtKeyUsage) (err error) {
+	for _, keyPair := range t.keyPairs {
+		chain, _ := x509.ParseCertificates(slices.Concat(keyPair.Certificate...)) // package keystore has parsed them
+		if err = verifyChain(chain, trusted, usage); err == nil {
 			break
 		}
 	}

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	journalLength = 200
-	// changesApart is how many changes of one sort an update may list one by one.
-	changesApart = 4
+	historyLength = 200
+	// maxListedChanges is how many changes of one sort an update may list one by one.
+	maxListedChanges = 4
 )
 
 // Change is something that the controller told this broker.
@@ -29,7 +29,7 @@ type History struct {
 }
 
 // Record writes the journal until ctx ends.
-func (j *History) Record(ctx context.Context, cache *metadata.Cache) {
+func (h *History) Record(ctx context.Context, cache *metadata.Cache) {
 	changed, before := cache.Changed(), cache.Snapshot()
 	for {
 		select {
@@ -39,44 +39,44 @@ func (j *History) Record(ctx context.Context, cache *metadata.Cache) {
 		}
 		changed = cache.Changed()
 		after := cache.Snapshot()
-		j.add(time.Now(), describeChanges(before, after))
+		h.add(time.Now(), describeChanges(before, after))
 		before = after
 	}
 }
 
-func (j *History) add(at time.Time, texts []string) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
+func (h *History) add(at time.Time, texts []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	for _, text := range texts {
-		j.changes = append(j.changes, Change{at, text})
+		h.changes = append(h.changes, Change{at, text})
 	}
-	j.changes = slices.Delete(j.changes, 0, max(len(j.changes)-journalLength, 0))
+	h.changes = slices.Delete(h.changes, 0, max(len(h.changes)-historyLength, 0))
 }
 
 // Recent returns the changes, the newest first.
-func (j *History) Recent() []Change {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	recent := append([]Change{}, j.changes...)
+func (h *History) Recent() []Change {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	recent := append([]Change{}, h.changes...)
 	slices.Reverse(recent)
 	return recent
 }
 
-// tally is the changes of one sort. It spells out only those that it may show.
-type tally struct {
+// changeList is the changes of one sort. It spells out only those that it may show.
+type changeList struct {
 	noun  string
 	texts []string
 	total int
 }
 
-func (t *tally) note(format string, args ...any) {
-	if t.total++; t.total <= changesApart {
+func (t *changeList) replicaErr(format string, args ...any) {
+	if t.total++; t.total <= maxListedChanges {
 		t.texts = append(t.texts, fmt.Sprintf(format, args...))
 	}
 }
 
-func (t *tally) lines() []string {
-	if t.total > changesApart {
+func (t *changeList) lines() []string {
+	if t.total > maxListedChanges {
 		return []string{fmt.Sprintf("%s; likewise %s", t.texts[0], count(t.total-1, "more "+t.noun))}
 	}
 	return t.texts
@@ -100,20 +100,20 @@ func describeChanges(before, after *metadata.Snapshot) (texts []string) {
 		texts = append(texts, fmt.Sprintf("Broker %d became the controller", id))
 	}
 
-	gone, created, grown := tally{noun: "topic"}, tally{noun: "topic"}, tally{noun: "topic"}
+	gone, created, grown := changeList{noun: "topic"}, changeList{noun: "topic"}, changeList{noun: "topic"}
 	var partitions partitionChanges
 	for _, t := range before.Topics() {
 		if now, stays := after.Topic(t.Name); !stays || now.ID != t.ID {
-			gone.note("The deletion of topic %s began", t.Name)
+			gone.replicaErr("The deletion of topic %s began", t.Name)
 		}
 	}
 	for _, t := range after.Topics() {
 		switch old, known := before.Topic(t.Name); {
 		case !known || old.ID != t.ID:
-			created.note("Topic %s appeared", t.Name)
+			created.replicaErr("Topic %s appeared", t.Name)
 		case old != t:
 			if len(t.Partitions) > len(old.Partitions) {
-				grown.note("Topic %s grew", t.Name)
+				grown.replicaErr("Topic %s grew", t.Name)
 			}
 			for _, p := range t.Partitions {
 				if was, existed := old.Partition(p.Index); existed {
@@ -125,29 +125,29 @@ func describeChanges(before, after *metadata.Snapshot) (texts []string) {
 	return slices.Concat(texts, gone.lines(), created.lines(), grown.lines(), partitions.lines())
 }
 
-type partitionChanges struct{ reassigned, shrunk, expanded, led, offline tally }
+type partitionChanges struct{ reassigned, shrunk, expanded, led, offline changeList }
 
 func (c *partitionChanges) compare(name string, was, now *metadata.Partition) {
 	if !slices.Equal(was.Replicas, now.Replicas) {
-		c.reassigned.note("The replicas of %s-%d changed from %v to %v", name, now.Index, was.Replicas, now.Replicas)
+		c.reassigned.replicaErr("The replicas of %s-%d changed from %v to %v", name, now.Index, was.Replicas, now.Replicas)
 	}
 	switch {
 	case slices.ContainsFunc(was.ISR, func(id int32) bool { return !slices.Contains(now.ISR, id) }):
-		c.shrunk.note("The ISR of %s-%d shrank from %v to %v", name, now.Index, was.ISR, now.ISR)
+		c.shrunk.replicaErr("The ISR of %s-%d shrank from %v to %v", name, now.Index, was.ISR, now.ISR)
 	case len(now.ISR) > len(was.ISR):
-		c.expanded.note("The ISR of %s-%d grew from %v to %v", name, now.Index, was.ISR, now.ISR)
+		c.expanded.replicaErr("The ISR of %s-%d grew from %v to %v", name, now.Index, was.ISR, now.ISR)
 	}
 	switch now.Leader {
 	case was.Leader:
 	case metadata.NoBroker:
-		c.offline.note("%s-%d went offline", name, now.Index)
+		c.offline.replicaErr("%s-%d went offline", name, now.Index)
 	default:
-		c.led.note("Broker %d became the leader of %s-%d", now.Leader, name, now.Index)
+		c.led.replicaErr("Broker %d became the leader of %s-%d", now.Leader, name, now.Index)
 	}
 }
 
 func (c *partitionChanges) lines() (texts []string) {
-	for _, t := range []tally{c.reassigned, c.shrunk, c.expanded, c.led, c.offline} {
+	for _, t := range []changeList{c.reassigned, c.shrunk, c.expanded, c.led, c.offline} {
 		t.noun = "partition"
 		texts = append(texts, t.lines()...)
 	}

@@ -19,15 +19,15 @@ func count[N int | int64](n N, noun string) string {
 	return digits + " " + noun
 }
 
-// brokers returns "broker 1" or "brokers 1, 2".
-func brokers(ids []int32) string {
+// formatBrokers returns "broker 1" or "brokers 1, 2".
+func formatBrokers(ids []int32) string {
 	if len(ids) == 1 {
-		return "broker " + list(ids)
+		return "broker " + formatIDs(ids)
 	}
-	return "brokers " + list(ids)
+	return "brokers " + formatIDs(ids)
 }
 
-func list(ids []int32) string {
+func formatIDs(ids []int32) string {
 	texts := make([]string, len(ids))
 	for i, id := range ids {
 		texts[i] = fmt.Sprint(id)
@@ -35,6 +35,6 @@ func list(ids []int32) string {
 	return strings.Join(texts, ", ")
 }
 
-// span is a duration to the second. Clocks may disagree, so it can be given a
+// formatDuration is a duration to the second. Clocks may disagree, so it can be given a
 // negative one.
-func span(d time.Duration) string { return max(d, 0).Round(time.Second).String() }
+func formatDuration(d time.Duration) string { return max(d, 0).Round(time.Second).String() }

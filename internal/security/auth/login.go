@@ -35,11 +35,11 @@ func checkMechanism(setting, mechanism string) error {
 	return nil
 }
 
-// loginFile is the JAAS file, which is read only if something needs it.
-type loginFile func() (jaas.File, error)
+// jaasFile is the JAAS file, which is read only if something needs it.
+type jaasFile func() (jaas.File, error)
 
-// newLoginFile prefers path to the file that properties name.
-func newLoginFile(path string, properties jaas.Properties) loginFile {
+// newJAASFile prefers path to the file that properties name.
+func newJAASFile(path string, properties jaas.Properties) jaasFile {
 	path = cmp.Or(path, properties.FilePath())
 	return sync.OnceValues(func() (jaas.File, error) {
 		if path == "" {
@@ -58,7 +58,7 @@ func newLoginFile(path string, properties jaas.Properties) loginFile {
 }
 
 // section returns the modules of the first of these sections that has any.
-func (read loginFile) section(names ...string) ([]jaas.Module, error) {
+func (read jaasFile) section(names ...string) ([]jaas.Module, error) {
 	file, err := read()
 	for _, name := range names {
 		if modules := file[name]; modules != nil {
@@ -116,8 +116,8 @@ func findAccount(mechanism string, modules []jaas.Module) (Account, error) {
 	return a, nil
 }
 
-// login returns the client's side of the mechanism, or nil for the zero Account.
-func (a Account) login() sasl.Mechanism {
+// saslMechanism returns the client's side of the mechanism, or nil for the zero Account.
+func (a Account) saslMechanism() sasl.Mechanism {
 	switch a.Mechanism {
 	case mechanismPlain:
 		return plain.Auth{User: a.User, Pass: a.Password}.AsMechanism()

@@ -32,11 +32,11 @@ func (scope Scope) find(name string) *setting {
 	return findBrokerSetting(name)
 }
 
-func (scope Scope) unknown(name string) *fault {
+func (scope Scope) unknown(name string) *settingError {
 	if scope == ScopeTopic {
-		return &fault{name: name, cause: errors.New("is not a topic setting" + suggestTopicSetting(name))}
+		return &settingError{name: name, cause: errors.New("is not a topic setting" + suggestTopicSetting(name))}
 	}
-	return &fault{name: name, cause: errors.New("is not a broker setting" + suggestBrokerSetting(name))}
+	return &settingError{name: name, cause: errors.New("is not a broker setting" + suggestBrokerSetting(name))}
 }
 
 // keyStoreSettings can change at run time only for one listener.
@@ -49,12 +49,12 @@ var keyStoreSettings = []string{
 // listenerSettings are dynamic in Kafka, but we bind only at start-up.
 var listenerSettings = []string{"listeners", "advertised.listeners", "listener.security.protocol.map"}
 
-// checkPlace says why a setting cannot be stored in a scope, whatever its value.
-func (scope Scope) checkPlace(s *setting) error {
+// checkAllowed says why a setting cannot be stored in a scope, whatever its value.
+func (scope Scope) checkAllowed(s *setting) error {
 	switch {
 	case scope == ScopeTopic:
 		return nil
-	case s.update == updateNever:
+	case s.update == updateReadOnly:
 		return errors.New("cannot be changed while the broker runs; set it in the broker's file")
 	case slices.Contains(keyStoreSettings, s.name):
 		return errors.New("can be changed only for one listener, with the prefix listener.name.NAME")
@@ -74,7 +74,7 @@ func (l *Live) checkValue(s *setting, text string) error {
 		return errors.New("takes effect only from the broker's file; set it there and restart")
 	}
 	if s.name == "message.format.version" {
-		if f := checkFormat(l.static.topicView(map[string]string{s.name: value}), s.name, l.static.broker.InterBrokerProtocol); f != nil {
+		if f := checkMessageFormat(l.static.topicView(map[string]string{s.name: value}), s.name, l.static.broker.InterBrokerProtocol); f != nil {
 			return f.cause
 		}
 	}
@@ -83,17 +83,17 @@ func (l *Live) checkValue(s *setting, text string) error {
 
 // ResolveTopic returns the settings that a topic would have with these of its
 // own. The error is an INVALID_CONFIG that names the setting and what is allowed.
-func (l *Live) ResolveTopic(own map[string]string) (*Topic, error) {
-	for _, name := range slices.Sorted(maps.Keys(own)) {
+func (l *Live) ResolveTopic(overrides map[string]string) (*Topic, error) {
+	for _, name := range slices.Sorted(maps.Keys(overrides)) {
 		s := ScopeTopic.find(name)
 		if s == nil {
 			return nil, apierr.New(kerr.InvalidConfig, "%w", ScopeTopic.unknown(name))
 		}
-		if err := l.checkValue(s, own[name]); err != nil {
-			return nil, apierr.New(kerr.InvalidConfig, "%w", newFault("", name, s, own[name], err))
+		if err := l.checkValue(s, overrides[name]); err != nil {
+			return nil, apierr.New(kerr.InvalidConfig, "%w", newSettingError("", name, s, overrides[name], err))
 		}
 	}
-	v := l.current.Load().topicView(own)
+	v := l.current.Load().topicView(overrides)
 	if v.number("min.compaction.lag.ms") > v.number("max.compaction.lag.ms") {
 		return nil, apierr.New(kerr.InvalidConfig, "%w", v.conflict("min.compaction.lag.ms", mustNotExceed, "max.compaction.lag.ms"))
 	}
@@ -108,10 +108,10 @@ func (scope Scope) ListDefault(name string) (string, error) {
 		return "", apierr.New(kerr.InvalidConfig, "%w", scope.unknown(name))
 	case s.kind != listKind:
 		return "", apierr.New(kerr.InvalidConfig, "%s: is not a list, so it can only be set or deleted", printable(name))
-	case s.fallback == unset:
+	case s.defaultValue == unset:
 		return "", nil
 	default:
-		return s.fallback, nil
+		return s.defaultValue, nil
 	}
 }
 
@@ -125,7 +125,7 @@ func (l *Live) CheckChange(scope Scope, before, after map[string]string) error {
 		old, ok := before[name]
 		return ok && old == value
 	})
-	usable, _ := l.sift(scope, after, dynamic{})
+	usable, _ := l.filterUsable(scope, after, dynamic{})
 	if scope == ScopeTopic {
 		maps.DeleteFunc(usable.values, func(name, _ string) bool { return scope.find(name) == nil })
 		maps.Copy(usable.values, changed)
@@ -134,7 +134,7 @@ func (l *Live) CheckChange(scope Scope, before, after map[string]string) error {
 	}
 	next, f := l.checkBrokerChange(scope, changed, usable)
 	switch {
-	case f != nil && errors.Is(f.cause, errPassword):
+	case f != nil && errors.Is(f.cause, errNoEncoderSecret):
 		return apierr.New(kerr.InvalidConfig, "%w", f)
 	case f != nil:
 		return apierr.New(kerr.InvalidRequest, "%w", f)
@@ -145,13 +145,13 @@ func (l *Live) CheckChange(scope Scope, before, after map[string]string) error {
 	return nil
 }
 
-func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after dynamic) (*resolved, *fault) {
+func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after dynamic) (*resolved, *settingError) {
 	for _, name := range slices.Sorted(maps.Keys(changed)) {
 		s := scope.find(name)
 		if s == nil {
 			continue // Kafka lets unknown names through, for its plug-ins
 		}
-		err := scope.checkPlace(s)
+		err := scope.checkAllowed(s)
 		if err == nil {
 			err = l.checkValue(s, changed[name])
 		}
@@ -159,7 +159,7 @@ func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after d
 			err = l.checkStorable(s, changed[name])
 		}
 		if err != nil {
-			return nil, newFault("", name, s, changed[name], err)
+			return nil, newSettingError("", name, s, changed[name], err)
 		}
 	}
 
@@ -180,8 +180,8 @@ func (l *Live) checkStorable(s *setting, value string) error {
 	const jmxReporter = "org.apache.kafka.common.metrics.JmxReporter"
 	value, _ = s.kind.canonical(value)
 	switch {
-	case s.kind == passwordKind && !l.static.view.isSet(sealingSecret):
-		return errPassword
+	case s.kind == passwordKind && !l.static.view.isSet(encoderSecret):
+		return errNoEncoderSecret
 	case s.kind == classKind && value == "":
 		return errors.New("must name a class; delete the setting instead")
 	case s.name == "metric.reporters" && value != "" && value != jmxReporter:
@@ -193,13 +193,13 @@ func (l *Live) checkStorable(s *setting, value string) error {
 }
 
 // checkLocalRetention serves the same end as checkStorable.
-func checkLocalRetention(r *resolved) *fault {
+func checkLocalRetention(r *resolved) *settingError {
 	const sameAsTotal, unlimited = -2, -1
 	topic := r.topicView(nil)
 	for _, name := range []string{"retention.ms", "retention.bytes"} {
 		total, local := topic.number(name), topic.number("local."+name)
 		if total >= 0 && local != sameAsTotal && (local == unlimited || local > total) {
-			return newFault("", "log.local."+name, nil, "", fmt.Errorf("%s log.%s (%d)", mustNotExceed, name, total))
+			return newSettingError("", "log.local."+name, nil, "", fmt.Errorf("%s log.%s (%d)", mustNotExceed, name, total))
 		}
 	}
 	return nil
@@ -217,7 +217,7 @@ func (l *Live) CheckStoredListeners(stored map[string]string) error {
 	wanted, _ := parseListeners(v.text("listeners"), protocols)
 	for _, listener := range wanted {
 		if listener.Protocol != endpoint.Plaintext && !slices.Contains(l.static.broker.Listeners, listener) {
-			return v.faultf("listeners", "%s uses %s, but listeners take effect only from the broker's file; set it there too", listener, listener.Protocol)
+			return v.errorf("listeners", "%s uses %s, but listeners take effect only from the broker's file; set it there too", listener, listener.Protocol)
 		}
 	}
 	return nil
@@ -225,14 +225,14 @@ func (l *Live) CheckStoredListeners(stored map[string]string) error {
 
 // checkThreadCounts lets one change at most halve or double a pool, as Kafka
 // brokers in the same cluster would otherwise fail to apply it.
-func checkThreadCounts(before, after *view) *fault {
+func checkThreadCounts(before, after *view) *settingError {
 	for _, name := range []string{
 		"background.threads", "log.cleaner.threads", "num.io.threads", "num.network.threads",
 		"num.recovery.threads.per.data.dir", "num.replica.fetchers",
 	} {
 		old := before.number(name)
 		if n := after.number(name); n < old/2 || n > old*2 {
-			return after.faultf(name, "must be from %d to %d: one change can only halve or double it", max(old/2, 1), old*2)
+			return after.errorf(name, "must be from %d to %d: one change can only halve or double it", max(old/2, 1), old*2)
 		}
 	}
 	return nil

@@ -6,9 +6,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// notesTag is a tagged field of DescribeLogDirs. Empty in a request, it asks for
+// detailsTag is a tagged field of DescribeLogDirs. Empty in a request, it asks for
 // Notes, which the response then has as JSON. Apache Kafka ignores it.
-const notesTag = 10000
+const detailsTag = 10000
 
 // BrokerDetails are what a broker knows that Kafka's responses have no field for.
 type BrokerDetails struct {
@@ -37,42 +37,42 @@ func WantsDetails(req *kmsg.DescribeLogDirsRequest) bool {
 // AddTo puts the notes into a response.
 func (n BrokerDetails) AddTo(resp *kmsg.DescribeLogDirsResponse) {
 	if encoded, err := json.Marshal(n); err == nil {
-		resp.UnknownTags.Set(notesTag, encoded)
+		resp.UnknownTags.Set(detailsTag, encoded)
 	}
 }
 
-// notesIn returns none if the broker sent none that can be read.
-func notesIn(resp *kmsg.DescribeLogDirsResponse) BrokerDetails {
-	var notes BrokerDetails
-	if encoded, _ := tagged(&resp.UnknownTags); json.Unmarshal(encoded, &notes) != nil {
+// detailsIn returns none if the broker sent none that can be read.
+func detailsIn(resp *kmsg.DescribeLogDirsResponse) BrokerDetails {
+	var details BrokerDetails
+	if encoded, _ := tagged(&resp.UnknownTags); json.Unmarshal(encoded, &details) != nil {
 		return BrokerDetails{}
 	}
-	return notes
+	return details
 }
 
 func tagged(tags *kmsg.Tags) (value []byte, found bool) {
 	tags.Each(func(tag uint32, data []byte) {
-		if tag == notesTag {
+		if tag == detailsTag {
 			value, found = data, true
 		}
 	})
 	return value, found
 }
 
-func (f *Facts) applyNotes(b *Broker, notes BrokerDetails) {
-	b.ZooKeeperError = notes.ZooKeeperError
-	for _, note := range notes.Damaged {
-		if r := f.replica(note.Topic, note.Partition, b.ID); r != nil {
-			r.Damage = note.Cause
+func (f *Facts) applyDetails(b *Broker, details BrokerDetails) {
+	b.ZooKeeperError = details.ZooKeeperError
+	for _, replicaErr := range details.Damaged {
+		if r := f.replica(replicaErr.Topic, replicaErr.Partition, b.ID); r != nil {
+			r.Damage = replicaErr.Cause
 		}
 	}
-	for _, note := range notes.FetchErrors {
-		if r := f.replica(note.Topic, note.Partition, b.ID); r != nil {
-			r.FetchError = note.Cause
+	for _, replicaErr := range details.FetchErrors {
+		if r := f.replica(replicaErr.Topic, replicaErr.Partition, b.ID); r != nil {
+			r.FetchError = replicaErr.Cause
 		}
 	}
 	// Every broker reads the same list from ZooKeeper.
 	if len(f.Deletions) == 0 {
-		f.Deletions = append(f.Deletions, notes.Deletions...)
+		f.Deletions = append(f.Deletions, details.Deletions...)
 	}
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
@@ -333,20 +334,15 @@ func (v view) AlterPartition(ctx context.Context, req *kmsg.AlterPartitionReques
 }
 
 // announcement starts a new leader epoch of orders, led by the first of isr.
-func (c *cluster) announcement(isr ...int32) *kmsg.LeaderAndISRRequest {
+func (c *cluster) announcement(isr ...int32) []metadata.Role {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.leaderEpoch++
 	c.isr, c.version = isr, c.version+1
-	req := kmsg.NewPtrLeaderAndISRRequest()
-	req.Version, req.ControllerEpoch = 7, 1
-	req.TopicStates = []kmsg.LeaderAndISRRequestTopicState{{
-		Topic: orders.Topic, TopicID: ordersID,
-		PartitionStates: []kmsg.LeaderAndISRRequestTopicPartition{
-			{Leader: isr[0], LeaderEpoch: c.leaderEpoch, ISR: isr, ZKVersion: c.version, Replicas: c.replicas, IsNew: true},
-		},
+	return []metadata.Role{{
+		Partition: orders, TopicID: ordersID, Leader: isr[0], LeaderEpoch: c.leaderEpoch, PartitionEpoch: c.version,
+		Replicas: c.replicas, ISR: isr, IsNew: true,
 	}}
-	return req
 }
 
 // elect announces a new leader epoch to every live broker, and returns its leader.
@@ -356,14 +352,14 @@ func (c *cluster) elect(isr ...int32) *broker {
 	return c.brokers[isr[0]]
 }
 
-func (c *cluster) announce(req *kmsg.LeaderAndISRRequest, to ...int32) {
+func (c *cluster) announce(roles []metadata.Role, to ...int32) {
 	c.t.Helper()
 	for _, id := range to {
 		if _, alive := (view{c: c}).Broker(id); !alive {
 			continue
 		}
-		for _, answer := range c.brokers[id].LeaderAndISR(req).Topics[0].Partitions {
-			c.must(kerr.ErrorForCode(answer.ErrorCode))
+		for _, err := range c.brokers[id].ApplyRoles(roles) {
+			c.must(err)
 		}
 	}
 	synctest.Wait()

@@ -6,110 +6,81 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
 
-// Obey runs apply in order with the controller's other requests, unless the
-// request it stands for is from a deposed controller or was meant for an
-// earlier life of this broker. The apply function must not call Reconfigure,
-// LeaderAndISR or StopReplica.
-func (m *Manager) Obey(controllerEpoch int32, brokerEpoch int64, apply func()) error {
+// ApplyRoles makes this broker the leader or a follower of each partition, and
+// creates its log if there is none. It returns the partitions that failed. A
+// duplicate or older role fails with STALE_CONTROLLER_EPOCH. The caller must not
+// change the roles' slices afterwards.
+func (m *Manager) ApplyRoles(roles []metadata.Role) map[topic.Partition]error {
 	m.control.Lock()
-	defer m.control.Unlock()
-
-	// A higher broker epoch is this life's: the controller can learn of a
-	// registration before the broker that made it does.
-	current := m.opts.Cluster.BrokerEpoch()
-	switch {
-	case m.ctx.Err() != nil:
-		return apierr.New(kerr.BrokerNotAvailable, "broker %d has stopped", m.opts.BrokerID)
-	case brokerEpoch != -1 && brokerEpoch < current:
-		m.changes.Info("refused a request meant for an earlier registration of this broker", "broker_epoch", brokerEpoch, "current", current)
-		return apierr.New(kerr.StaleBrokerEpoch, "broker epoch %d precedes %d", brokerEpoch, current)
-	case controllerEpoch < m.controllerEpoch:
-		m.changes.Warn("refused a request from a deposed controller", "controller_epoch", controllerEpoch, "current", m.controllerEpoch)
-		return apierr.New(kerr.StaleControllerEpoch, "controller epoch %d precedes %d", controllerEpoch, m.controllerEpoch)
+	defer m.finishStateChange()
+	failed := make(map[topic.Partition]error)
+	for _, role := range roles {
+		if err := m.assignOrPostpone(role); err != nil {
+			failed[role.Partition] = err
+		}
 	}
-	m.controllerEpoch = controllerEpoch
-	apply()
+	return failed
+}
+
+// TopicsChanged tells the Manager that Cluster has new metadata about topics.
+func (m *Manager) TopicsChanged() {
+	m.control.Lock()
+	m.finishStateChange()
+}
+
+// finishStateChange releases control.
+func (m *Manager) finishStateChange() {
 	m.settleDisputes()
 	m.retireIdleFetchers()
+	m.control.Unlock()
+}
+
+func (m *Manager) checkOpen() error {
+	if m.ctx.Err() != nil {
+		return apierr.New(kerr.BrokerNotAvailable, "broker %d has stopped", m.opts.BrokerID)
+	}
 	return nil
 }
 
-// LeaderAndISR gives each partition in req its role, creating its log if need be.
-func (m *Manager) LeaderAndISR(req *kmsg.LeaderAndISRRequest) *kmsg.LeaderAndISRResponse {
-	resp := kmsg.NewPtrLeaderAndISRResponse()
-	resp.Version = req.Version
-	answer := func(outcome func(kmsg.LeaderAndISRRequestTopicState, *kmsg.LeaderAndISRRequestTopicPartition) error) {
-		for _, t := range topicStates(req) {
-			answers := kmsg.NewLeaderAndISRResponseTopic()
-			answers.TopicID = t.TopicID
-			for i := range t.PartitionStates {
-				one := kmsg.NewLeaderAndISRResponseTopicPartition()
-				one.Topic, one.Partition = t.Topic, t.PartitionStates[i].Partition
-				one.ErrorCode = apierr.Code(outcome(t, &t.PartitionStates[i]))
-				answers.Partitions = append(answers.Partitions, one)
-			}
-			if req.Version >= 5 {
-				resp.Topics = append(resp.Topics, answers)
-			} else {
-				resp.Partitions = append(resp.Partitions, answers.Partitions...)
-			}
-		}
-	}
-	if err := m.Obey(req.ControllerEpoch, req.BrokerEpoch, func() { answer(m.assignOrPostpone) }); err != nil {
-		resp.ErrorCode = apierr.Code(err)
-		answer(func(kmsg.LeaderAndISRRequestTopicState, *kmsg.LeaderAndISRRequestTopicPartition) error { return err })
-	}
-	return resp
-}
-
-// topicStates gives every version of the request the shape of the latest.
-func topicStates(req *kmsg.LeaderAndISRRequest) []kmsg.LeaderAndISRRequestTopicState {
-	states := req.TopicStates
-	for i, p := range req.PartitionStates {
-		states = append(states, kmsg.LeaderAndISRRequestTopicState{Topic: p.Topic, PartitionStates: req.PartitionStates[i : i+1]})
-	}
-	return states
-}
-
-func (m *Manager) assign(t kmsg.LeaderAndISRRequestTopicState, want *kmsg.LeaderAndISRRequestTopicPartition) error {
-	id := logstore.TopicPartition{Topic: t.Topic, Index: want.Partition}
+func (m *Manager) assign(role metadata.Role) error {
+	id := role.Partition
 	if err := validate(id); err != nil {
 		m.log.Error("refused a replica", "error", err)
 		return err
 	}
-	if !slices.Contains(want.Replicas, m.opts.BrokerID) {
-		return apierr.New(kerr.UnknownTopicOrPartition, "broker %d is not among the replicas %v of %s", m.opts.BrokerID, want.Replicas, id)
+	if !slices.Contains(role.Replicas, m.opts.BrokerID) {
+		return apierr.New(kerr.UnknownTopicOrPartition, "broker %d is not among the replicas %v of %s", m.opts.BrokerID, role.Replicas, id)
 	}
-	p, err := m.host(id, logstore.CreateOptions{TopicID: t.TopicID, IsNew: want.IsNew})
+	p, err := m.host(id, logstore.CreateOptions{TopicID: role.TopicID, IsNew: role.IsNew})
 	if err != nil {
 		return err
 	}
 
-	isLeader := want.Leader == m.opts.BrokerID
+	isLeader := role.Leader == m.opts.BrokerID
 	// A stopped follower may resume in the same epoch. So may one whose topic
 	// has gained or lost its id, with a new inter.broker.protocol.version.
-	resumes := !isLeader && (p.state == stopped || p.topicID != t.TopicID)
-	if want.LeaderEpoch < p.leaderEpoch || want.LeaderEpoch == p.leaderEpoch && !resumes {
-		p.adopt(want)
+	resumes := !isLeader && (p.state == stopped || p.topicID != role.TopicID)
+	if role.LeaderEpoch < p.leaderEpoch || role.LeaderEpoch == p.leaderEpoch && !resumes {
+		p.adopt(role)
 		return errStaleRole(id, p.leaderEpoch)
 	}
 
-	m.changes.Debug("new role", "partition", id, "leader", want.Leader, "leader_epoch", want.LeaderEpoch, "isr", want.ISR)
-	if p.topicID != t.TopicID {
-		p.changeRole(func() { p.topicID = t.TopicID })
+	m.changes.Debug("new role", "partition", id, "leader", role.Leader, "leader_epoch", role.LeaderEpoch, "isr", role.ISR)
+	if p.topicID != role.TopicID {
+		p.changeRole(func() { p.topicID = role.TopicID })
 	}
 	if isLeader {
-		return m.lead(p, want)
+		return m.lead(p, role)
 	}
-	m.follow(p, want.LeaderEpoch, want.Leader, slices.Contains(want.ISR, m.opts.BrokerID))
+	m.follow(p, role.LeaderEpoch, role.Leader, slices.Contains(role.ISR, m.opts.BrokerID))
 	return nil
 }
 
@@ -179,25 +150,25 @@ func stateAfter(failure error) state {
 
 // adopt takes a newer ISR for the epoch that this broker already leads. A new
 // controller sends one, and it frees a proposal whose answer was lost.
-func (p *partition) adopt(want *kmsg.LeaderAndISRRequestTopicPartition) {
+func (p *partition) adopt(role metadata.Role) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.state == leading && want.LeaderEpoch == p.leaderEpoch && p.tracker.Adopt(want.ISR, want.ZKVersion) {
+	if p.state == leading && role.LeaderEpoch == p.leaderEpoch && p.tracker.Adopt(role.ISR, role.PartitionEpoch) {
 		p.publish(roleChanged)
 	}
 }
 
-func (m *Manager) lead(p *partition, want *kmsg.LeaderAndISRRequestTopicPartition) error {
+func (m *Manager) lead(p *partition, role metadata.Role) error {
 	var err error
 	p.changeRole(func() {
 		p.unfollow()
 		var start int64
-		if start, err = p.log.AssignEpochStartOffset(want.LeaderEpoch); err != nil {
+		if start, err = p.log.AssignEpochStartOffset(role.LeaderEpoch); err != nil {
 			return
 		}
-		assignment := isr.Assignment{Leader: want.Leader, Replicas: want.Replicas, ISR: want.ISR, Version: want.ZKVersion}
-		p.state, p.leader, p.leaderEpoch = leading, want.Leader, want.LeaderEpoch
-		p.tracker, p.adding = isr.NewTracker(assignment, start, time.Now()), len(want.AddingReplicas)
+		assignment := isr.Assignment{Leader: role.Leader, Replicas: role.Replicas, ISR: role.ISR, Version: role.PartitionEpoch}
+		p.state, p.leader, p.leaderEpoch = leading, role.Leader, role.LeaderEpoch
+		p.tracker, p.adding = isr.NewTracker(assignment, start, time.Now()), len(role.Adding)
 		if p.term == nil {
 			p.term = new(term)
 		}
@@ -207,7 +178,7 @@ func (m *Manager) lead(p *partition, want *kmsg.LeaderAndISRRequestTopicPartitio
 		m.stop(p, stateAfter(err))
 		return err
 	}
-	m.opts.OnElected(p.id, want.LeaderEpoch)
+	m.opts.OnElected(p.id, role.LeaderEpoch)
 	return nil
 }
 

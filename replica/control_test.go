@@ -8,59 +8,57 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
-func TestLeaderAndISRIsFencedByEveryEpoch(t *testing.T) {
+func TestADuplicateOrOlderRoleIsStale(t *testing.T) {
 	story(t, 2, func(c *cluster) {
-		stale, b := c.announcement(2, 1), c.brokers[1]
-		current := c.announcement(1, 2)
-		current.ControllerEpoch = 5
+		older, current := c.announcement(2, 1), c.announcement(1, 2)
 		c.announce(current, 1, 2)
-
-		next := c.announcement(2, 1)
-		c.wantCode(b.LeaderAndISR(next).ErrorCode, kerr.StaleControllerEpoch)
-		next.ControllerEpoch, next.BrokerEpoch = 5, b.epoch-1 // KIP-380
-		c.wantCode(b.LeaderAndISR(next).ErrorCode, kerr.StaleBrokerEpoch)
-		stale.ControllerEpoch = 5
-		for _, req := range []*kmsg.LeaderAndISRRequest{stale, current} {
-			c.wantCode(b.LeaderAndISR(req).Topics[0].Partitions[0].ErrorCode, kerr.StaleControllerEpoch)
+		for _, b := range c.brokers {
+			c.wantError(b.ApplyRoles(older)[orders], kerr.StaleControllerEpoch)
+			c.wantError(b.ApplyRoles(current)[orders], kerr.StaleControllerEpoch)
 		}
-		b.commit("still-leading")
+		c.brokers[1].commit("still-leading")
 	})
 }
 
-func TestLeaderAndISRRefusesWhatItCannotHost(t *testing.T) {
+func TestAnInvalidRoleCreatesNoLog(t *testing.T) {
 	story(t, 1, func(c *cluster) {
 		b := c.brokers[1]
-		for refusal, spoil := range map[*kerr.Error]func(*kmsg.LeaderAndISRRequestTopicState){
-			kerr.InvalidTopicException:   func(t *kmsg.LeaderAndISRRequestTopicState) { t.Topic = "../outside" },
-			kerr.UnknownTopicOrPartition: func(t *kmsg.LeaderAndISRRequestTopicState) { t.PartitionStates[0].Replicas = []int32{9} },
+		for refusal, spoil := range map[*kerr.Error]func(*metadata.Role){
+			kerr.InvalidTopicException:   func(r *metadata.Role) { r.Partition.Topic = "../outside" },
+			kerr.UnknownTopicOrPartition: func(r *metadata.Role) { r.Replicas = []int32{9} },
 		} {
-			req := c.announcement(1)
-			spoil(&req.TopicStates[0])
-			c.wantCode(b.LeaderAndISR(req).Topics[0].Partitions[0].ErrorCode, refusal)
+			roles := c.announcement(1)
+			spoil(&roles[0])
+			c.wantError(b.ApplyRoles(roles)[roles[0].Partition], refusal)
 		}
 		want(c, "logs", len(b.store.Logs()), 0)
 	})
 }
 
-func TestTheFirstVersionOfLeaderAndISRWorks(t *testing.T) {
+func TestAClosedManagerFailsEveryPartition(t *testing.T) {
+	story(t, 1, func(c *cluster) {
+		b := c.elect(1)
+		b.Close()
+		c.wantError(b.ApplyRoles(c.announcement(1))[orders], kerr.BrokerNotAvailable)
+		c.wantError(stopReplica(b, anyEpoch, true), kerr.BrokerNotAvailable)
+		want(c, "logs", len(b.store.Logs()), 1)
+	})
+}
+
+func TestATopicWithNoIDIsFetchedByName(t *testing.T) {
 	story(t, 2, func(c *cluster) {
-		req := c.announcement(1, 2)
-		req.Version, req.PartitionStates, req.TopicStates = 0, req.TopicStates[0].PartitionStates, nil
-		req.PartitionStates[0].Topic = orders.Topic
-		for _, b := range c.brokers {
-			answer := b.LeaderAndISR(req).Partitions[0]
-			want(c, "the answer", answer.Topic, orders.Topic)
-			c.must(kerr.ErrorForCode(answer.ErrorCode))
-		}
+		roles := c.announcement(1, 2)
+		roles[0].TopicID = logstore.TopicID{}
+		c.announce(roles, 1, 2)
 		c.brokers[1].commit("a")
-		want(c, "the version of Fetch for a topic with no id", c.fetches[0].Version, fetchByID-1)
+		want(c, "the version of Fetch", c.fetches[0].Version, fetchByID-1)
 	})
 }
 
@@ -68,27 +66,22 @@ func TestAnotherTopicOfTheSameNameIsRefusedAndTheDataKept(t *testing.T) {
 	story(t, 1, func(c *cluster) {
 		b := c.elect(1)
 		b.commit("precious")
-		req := c.announcement(1)
-		req.TopicStates[0].TopicID = logstore.TopicID{2}
-		c.wantCode(b.LeaderAndISR(req).Topics[0].Partitions[0].ErrorCode, kerr.InconsistentTopicID)
+		roles := c.announcement(1)
+		roles[0].TopicID = logstore.TopicID{2}
+		c.wantError(b.ApplyRoles(roles)[orders], kerr.InconsistentTopicID)
 		b.commit("more")
 		want(c, "what the replica still serves", c.words(b.fetch(ask(0)).RecordBatches), "precious@0 more@0")
 
-		c.must(b.Obey(1, b.epoch, func() { c.successor.Store(&logstore.TopicID{2}) }))
+		c.successor.Store(&logstore.TopicID{2})
+		b.TopicsChanged()
 		_, err := b.Append(orders, batch(record.BuilderOptions{}, "stray"), AppendOptions{})
 		c.wantError(err, kerr.NotLeaderForPartition)
 		c.wantLogs("precious@0 more@0", 1)
 	})
 }
 
-func stopReplica(b *broker, leaderEpoch int32, deleteLog bool) int16 {
-	req := kmsg.NewPtrStopReplicaRequest()
-	req.Version, req.ControllerEpoch = 4, 1
-	req.Topics = []kmsg.StopReplicaRequestTopic{{
-		Topic:           orders.Topic,
-		PartitionStates: []kmsg.StopReplicaRequestTopicPartitionState{{LeaderEpoch: leaderEpoch, Delete: deleteLog}},
-	}}
-	return b.StopReplica(req).Partitions[0].ErrorCode
+func stopReplica(b *broker, leaderEpoch int32, deleteLog bool) error {
+	return b.StopReplicas([]metadata.Stop{{Partition: orders, LeaderEpoch: leaderEpoch, Delete: deleteLog}})[orders]
 }
 
 func TestAConfirmedDeletionSurvivesAPowerCut(t *testing.T) {
@@ -105,7 +98,7 @@ func TestAConfirmedDeletionSurvivesAPowerCut(t *testing.T) {
 			}
 			return nil
 		})
-		want(c, "the error", stopReplica(b, anyEpoch, true), 0)
+		c.must(stopReplica(b, anyEpoch, true))
 		_, err := b.disk.Crash(memfs.LoseAll, 0).Stat(dir + "/" + orders.String())
 		want(c, "the directory is gone", errors.Is(err, fs.ErrNotExist), true)
 		b.disk.Intercept(nil)
@@ -118,9 +111,9 @@ func TestStopReplicaStopsFetchingAndDeletesOnlyIfAsked(t *testing.T) {
 		c.elect(1, 2)
 		leader, follower := c.elect(1, 2), c.brokers[2]
 		leader.commit("a")
-		c.wantCode(stopReplica(follower, 0, true), kerr.FencedLeaderEpoch)
+		c.wantError(stopReplica(follower, 0, true), kerr.FencedLeaderEpoch)
 
-		want(c, "the error", stopReplica(follower, 1, false), 0)
+		c.must(stopReplica(follower, 1, false))
 		parked := leader.write("b")
 		settle()
 		c.wantLogs("a@1", 2)
@@ -128,7 +121,7 @@ func TestStopReplicaStopsFetchingAndDeletesOnlyIfAsked(t *testing.T) {
 
 		const topicBeingDeleted = -2
 		for _, b := range c.brokers {
-			want(c, "the error", stopReplica(b, topicBeingDeleted, true), 0)
+			c.must(stopReplica(b, topicBeingDeleted, true))
 			want(c, "logs", len(b.store.Logs()), 0)
 		}
 		c.wantError(parked.Wait(c.t.Context()), kerr.NotLeaderForPartition)

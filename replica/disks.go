@@ -4,8 +4,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -50,22 +49,19 @@ func (m *Manager) applyDirEvents() {
 
 func (p *partition) diskFull() bool { return p.log.DirState() == logstore.DirFull }
 
-// role is one partition of a LeaderAndIsr request.
-type role struct {
-	topic kmsg.LeaderAndISRRequestTopicState
-	want  kmsg.LeaderAndISRRequestTopicPartition
-}
-
 // assignOrPostpone accepts a role that it lacks the room to take, and takes it
 // when there is room. The controller would hold a refusal against the replica
 // until this broker restarts.
-func (m *Manager) assignOrPostpone(t kmsg.LeaderAndISRRequestTopicState, want *kmsg.LeaderAndISRRequestTopicPartition) error {
-	id := logstore.TopicPartition{Topic: t.Topic, Index: want.Partition}
-	earlier, waiting := m.postponed[id]
-	if waiting && earlier.want.LeaderEpoch > want.LeaderEpoch {
-		return errStaleRole(id, earlier.want.LeaderEpoch)
+func (m *Manager) assignOrPostpone(role metadata.Role) error {
+	if err := m.checkOpen(); err != nil {
+		return err
 	}
-	err := m.assign(t, want)
+	id := role.Partition
+	earlier, waiting := m.postponed[id]
+	if waiting && earlier.LeaderEpoch > role.LeaderEpoch {
+		return errStaleRole(id, earlier.LeaderEpoch)
+	}
+	err := m.assign(role)
 	if !errors.Is(err, logstore.ErrResourceExhausted) {
 		delete(m.postponed, id)
 		return err
@@ -73,19 +69,15 @@ func (m *Manager) assignOrPostpone(t kmsg.LeaderAndISRRequestTopicState, want *k
 	if len(m.postponed) == 0 {
 		m.log.Error("a replica must wait to be created", "partition", id, "error", err)
 	}
-	t.PartitionStates = nil
-	m.postponed[id] = role{t, *want}
+	m.postponed[id] = role
 	return nil
 }
 
 func (m *Manager) retryPostponed() {
 	m.control.Lock()
 	defer m.control.Unlock()
-	for id, r := range m.postponed {
-		if m.ctx.Err() != nil {
-			return
-		}
-		err := m.assignOrPostpone(r.topic, &r.want)
+	for id, role := range m.postponed {
+		err := m.assignOrPostpone(role)
 		if _, waiting := m.postponed[id]; waiting || err != nil {
 			return // the rest would fare no better
 		}

@@ -108,7 +108,7 @@ func TestAParkedFetchEndsWithEnoughRecordsOrItsTimeOrTheLeadership(t *testing.T)
 		want(c, "records", c.words(timed(twoBatches, 2*time.Second).RecordBatches), "a@0 b@0")
 
 		next := c.announcement(2, 1)
-		later(3*time.Second, func() { leader.LeaderAndISR(next) })
+		later(3*time.Second, func() { leader.ApplyRoles(next) })
 		c.wantCode(timed(ask(2), 3*time.Second).ErrorCode, kerr.NotLeaderForPartition)
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/cluster/statelog"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
@@ -30,6 +31,7 @@ type Manager struct {
 	sessions   sessionCache
 	proposer   proposer
 	disks      diskEvents
+	fence      controllerFence
 
 	leaderThrottle, followerThrottle throttle.Throttle
 	// lostCommitted counts the records cut from below a high watermark.
@@ -37,10 +39,9 @@ type Manager struct {
 	isrShrinks, isrExpands atomic.Int64
 
 	// control orders role changes, and guards the fields below it.
-	control         sync.Mutex
-	controllerEpoch int32
-	fetchers        map[fetcherKey]*fetcher
-	postponed       map[logstore.TopicPartition]role
+	control   sync.Mutex
+	fetchers  map[fetcherKey]*fetcher
+	postponed map[logstore.TopicPartition]metadata.Role
 	// disputed has the other topic id under which a replica was given a role.
 	disputed map[logstore.TopicPartition]logstore.TopicID
 	leaving  bool
@@ -51,14 +52,14 @@ type Manager struct {
 	recheck chan struct{}
 }
 
-// New returns a Manager that hosts no partition until LeaderAndISR says so.
+// New returns a Manager that hosts no partition until ApplyRoles gives it one.
 func New(opts Options) *Manager {
 	m := &Manager{
 		opts:      opts,
 		log:       opts.Logger,
 		changes:   statelog.Of(opts.Logger),
 		fetchers:  make(map[fetcherKey]*fetcher),
-		postponed: make(map[logstore.TopicPartition]role),
+		postponed: make(map[logstore.TopicPartition]metadata.Role),
 		disputed:  make(map[logstore.TopicPartition]logstore.TopicID),
 		recheck:   make(chan struct{}, 1),
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
@@ -345,22 +346,21 @@ func TestAFollowerGivesUpOnALeaderThatDoesNotAnswer(t *testing.T) {
 	})
 }
 
-// alongside adds partitions to an announcement, in the same state as orders.
-func alongside(req *kmsg.LeaderAndISRRequest, indexes ...int32) *kmsg.LeaderAndISRRequest {
-	t := &req.TopicStates[0]
+// alongside adds partitions of orders, in the same state as the first role.
+func alongside(roles []metadata.Role, indexes ...int32) []metadata.Role {
 	for _, index := range indexes {
-		state := t.PartitionStates[0]
-		state.Partition = index
-		t.PartitionStates = append(t.PartitionStates, state)
+		role := roles[0]
+		role.Partition.Index = index
+		roles = append(roles, role)
 	}
-	return req
+	return roles
 }
 
 func TestAFailingPartitionStallsNoOther(t *testing.T) {
 	story(t, 2, func(c *cluster) {
-		req := c.announcement(1, 2)
-		c.announce(req, 1)
-		c.announce(alongside(req, 1), 2) // the leader has never heard of it
+		roles := c.announcement(1, 2)
+		c.announce(roles, 1)
+		c.announce(alongside(roles, 1), 2) // the leader has never heard of it
 		pass(time.Minute)
 		began := time.Now()
 		c.brokers[1].commit("a")
@@ -371,9 +371,7 @@ func TestAFailingPartitionStallsNoOther(t *testing.T) {
 
 func TestANewPartitionDoesNotWaitOutAParkedFetch(t *testing.T) {
 	story(t, 2, func(c *cluster) {
-		first := alongside(c.announcement(1, 2), 1)
-		first.TopicStates[0].PartitionStates = first.TopicStates[0].PartitionStates[1:]
-		c.announce(first, 1, 2)
+		c.announce(alongside(c.announcement(1, 2), 1)[1:], 1, 2)
 		settle()
 		began := time.Now()
 		c.elect(1, 2).commit("a")
@@ -519,7 +517,7 @@ func TestAFailedDiskTakesItsPartitionsOffline(t *testing.T) {
 		old := ask(0)
 		old.Version = 5
 		c.wantCode(leader.fetch(old).ErrorCode, kerr.NotLeaderForPartition)
-		c.wantCode(leader.LeaderAndISR(c.announcement(2)).Topics[0].Partitions[0].ErrorCode, kerr.KafkaStorageError)
+		c.wantError(leader.ApplyRoles(c.announcement(2))[orders], kerr.KafkaStorageError)
 	})
 }
 
@@ -550,7 +548,7 @@ func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
 		defer c.net.Delay(host(1), host(2), 5*interruptAfter)()
 		var w DelayedProduce
 		for index := int32(1); index <= 100; index++ {
-			first.TopicStates[0].PartitionStates[0].Partition = index
+			first[0].Partition.Index = index
 			c.announce(first, 1, 2)
 			if pass(2 * interruptAfter); index == 10 {
 				w = c.brokers[1].write("a")
@@ -567,7 +565,7 @@ func TestPartitionsThatComeTogetherCostOneNewSession(t *testing.T) {
 		settle()
 		before := c.dials.Load()
 		for index := int32(1); index <= 20; index++ {
-			next.TopicStates[0].PartitionStates[0].Partition = index
+			next[0].Partition.Index = index
 			c.announce(next, 1, 2)
 			pass(interruptAfter / 2)
 		}

@@ -54,18 +54,18 @@ type cluster struct {
 	replicas    []int32
 	leaderEpoch int32
 	// successor, once set, is the id that the metadata gives the name orders.
-	successor atomic.Pointer[logstore.TopicID]
+	recreatedID atomic.Pointer[logstore.TopicID]
 
-	mu        sync.Mutex
-	settings  config.Broker
-	topic     config.Topic
-	protocol  ibp.Version
-	dead      map[int32]bool
-	isr       []int32
-	version   int32
-	proposals []kmsg.AlterPartitionRequestTopicPartition
-	// judge may replace the controller's consent with an error code, or delay it.
-	judge   func(context.Context) int16
+	mu             sync.Mutex
+	settings       config.Broker
+	topic          config.Topic
+	protocol       ibp.Version
+	dead           map[int32]bool
+	isr            []int32
+	partitionEpoch int32
+	proposals      []kmsg.AlterPartitionRequestTopicPartition
+	// result may replace the controller's consent with an error code, or delay it.
+	result  func(context.Context) int16
 	fetches []*kmsg.FetchRequest
 	log     bytes.Buffer
 }
@@ -83,8 +83,8 @@ type broker struct {
 	leadership []string
 }
 
-// story runs tell on brokers 1 to n, which are all the replicas of orders.
-func story(t *testing.T, n int32, tell func(*cluster), prepare ...func(*cluster)) {
+// runCluster runs tell on brokers 1 to n, which are all the replicas of orders.
+func runCluster(t *testing.T, n int32, test func(*cluster), prepare ...func(*cluster)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		c := &cluster{
@@ -106,7 +106,7 @@ func story(t *testing.T, n int32, tell func(*cluster), prepare ...func(*cluster)
 				t.Log("\n" + c.log.String())
 			}
 		}()
-		tell(c)
+		test(c)
 	})
 }
 
@@ -118,7 +118,7 @@ type settingsView struct{ c *cluster }
 func (v settingsView) Broker() *config.Broker     { return new(locked(v.c, &v.c.settings)) }
 func (v settingsView) Topic(string) *config.Topic { return new(locked(v.c, &v.c.topic)) }
 
-// allReplicas is the value "*" of a list of throttled replicas.
+// acksAll is the value "*" of a list of throttled replicas.
 func allReplicas(c *cluster) config.ThrottledReplicas {
 	live := configtest.New(c.t)
 	configtest.SetTopic(c.t, live, "t", "leader.replication.throttled.replicas=*")
@@ -286,7 +286,7 @@ func (v view) Broker(id int32) (string, bool) {
 }
 
 func (v view) TopicName(id logstore.TopicID) (string, bool) {
-	return orders.Topic, id == *cmp.Or(v.c.successor.Load(), &ordersID)
+	return orders.Topic, id == *cmp.Or(v.c.recreatedID.Load(), &ordersID)
 }
 
 func (v view) HasPartition(id logstore.TopicPartition) bool { return id.Topic == orders.Topic }
@@ -301,46 +301,46 @@ func (v view) Dial(ctx context.Context, id int32) (*protocol.Conn, error) {
 func (v view) AlterPartition(ctx context.Context, req *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, error) {
 	c, resp := v.c, kmsg.NewPtrAlterPartitionResponse()
 	c.mu.Lock()
-	judge := c.judge
+	result := c.result
 	for _, t := range req.Topics {
 		c.proposals = append(c.proposals, t.Partitions...)
 	}
 	c.mu.Unlock()
 	var code int16
-	if judge != nil {
-		code = judge(ctx)
+	if result != nil {
+		code = result(ctx)
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, t := range req.Topics {
-		answers := kmsg.AlterPartitionResponseTopic{Topic: t.Topic, TopidID: t.TopicID}
-		for _, ask := range t.Partitions {
-			answer := kmsg.AlterPartitionResponseTopicPartition{Partition: ask.Partition, ErrorCode: code}
-			if ask.Partition == orders.Index && ask.PartitionEpoch != c.version {
-				answer.ErrorCode = kerr.FencedLeaderEpoch.Code
+		results := kmsg.AlterPartitionResponseTopic{Topic: t.Topic, TopidID: t.TopicID}
+		for _, part := range t.Partitions {
+			result := kmsg.AlterPartitionResponseTopicPartition{Partition: part.Partition, ErrorCode: code}
+			if part.Partition == orders.Index && part.PartitionEpoch != c.partitionEpoch {
+				result.ErrorCode = kerr.FencedLeaderEpoch.Code
 			}
-			if answer.ErrorCode == 0 {
-				answer.LeaderID, answer.LeaderEpoch, answer.ISR, answer.PartitionEpoch = req.BrokerID, ask.LeaderEpoch, ask.NewISR, ask.PartitionEpoch+1
-				if ask.Partition == orders.Index {
-					c.isr, c.version = answer.ISR, answer.PartitionEpoch
+			if result.ErrorCode == 0 {
+				result.LeaderID, result.LeaderEpoch, result.ISR, result.PartitionEpoch = req.BrokerID, part.LeaderEpoch, part.NewISR, part.PartitionEpoch+1
+				if part.Partition == orders.Index {
+					c.isr, c.partitionEpoch = result.ISR, result.PartitionEpoch
 				}
 			}
-			answers.Partitions = append(answers.Partitions, answer)
+			results.Partitions = append(results.Partitions, result)
 		}
-		resp.Topics = append(resp.Topics, answers)
+		resp.Topics = append(resp.Topics, results)
 	}
 	return resp, ctx.Err()
 }
 
-// announcement starts a new leader epoch of orders, led by the first of isr.
-func (c *cluster) announcement(isr ...int32) []metadata.Role {
+// nextEpoch starts a new leader epoch of orders, led by the first of isr.
+func (c *cluster) nextEpoch(isr ...int32) []metadata.Role {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.leaderEpoch++
-	c.isr, c.version = isr, c.version+1
+	c.isr, c.partitionEpoch = isr, c.partitionEpoch+1
 	return []metadata.Role{{
-		Partition: orders, TopicID: ordersID, Leader: isr[0], LeaderEpoch: c.leaderEpoch, PartitionEpoch: c.version,
+		Partition: orders, TopicID: ordersID, Leader: isr[0], LeaderEpoch: c.leaderEpoch, PartitionEpoch: c.partitionEpoch,
 		Replicas: c.replicas, ISR: isr, IsNew: true,
 	}}
 }
@@ -348,11 +348,11 @@ func (c *cluster) announcement(isr ...int32) []metadata.Role {
 // elect announces a new leader epoch to every live broker, and returns its leader.
 func (c *cluster) elect(isr ...int32) *broker {
 	c.t.Helper()
-	c.announce(c.announcement(isr...), c.replicas...)
+	c.apply(c.nextEpoch(isr...), c.replicas...)
 	return c.brokers[isr[0]]
 }
 
-func (c *cluster) announce(roles []metadata.Role, to ...int32) {
+func (c *cluster) apply(roles []metadata.Role, to ...int32) {
 	c.t.Helper()
 	for _, id := range to {
 		if _, alive := (view{c: c}).Broker(id); !alive {
@@ -365,14 +365,14 @@ func (c *cluster) announce(roles []metadata.Role, to ...int32) {
 	synctest.Wait()
 }
 
-// pass lets time go by, and all that it causes happen.
-func pass(d time.Duration) {
+// advance lets time go by, and all that it causes happen.
+func advance(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
 
-// settle leaves time for every backoff to end.
-func settle() { pass(3 * time.Second) }
+// waitOutBackoffs leaves time for every backoff to end.
+func waitOutBackoffs() { advance(3 * time.Second) }
 
 func (c *cluster) must(err error) {
 	c.t.Helper()
@@ -420,22 +420,22 @@ func batch(opts record.BuilderOptions, values ...string) []byte {
 
 // write appends each of the words as a batch under acks=all, and returns the
 // last write without waiting for it.
-func (b *broker) write(words string) DelayedProduce {
+func (b *broker) write(values string) DelayedProduce {
 	b.c.t.Helper()
 	var w DelayedProduce
-	for word := range strings.FieldsSeq(words) {
+	for value := range strings.FieldsSeq(values) {
 		var err error
-		w, err = b.Append(orders, batch(record.BuilderOptions{}, word), AppendOptions{AcksAll: true})
+		w, err = b.Append(orders, batch(record.BuilderOptions{}, value), AppendOptions{AcksAll: true})
 		b.c.must(err)
 	}
 	return w
 }
 
-func (b *broker) commit(words string) {
+func (b *broker) commit(values string) {
 	b.c.t.Helper()
 	ctx, cancel := context.WithTimeout(b.c.t.Context(), time.Second)
 	defer cancel()
-	b.c.must(b.write(words).Wait(ctx))
+	b.c.must(b.write(values).Wait(ctx))
 }
 
 func (b *broker) offsets() logstore.Offsets {
@@ -443,10 +443,10 @@ func (b *broker) offsets() logstore.Offsets {
 	return log.Offsets()
 }
 
-// words renders batches as their values, each followed by its leader epoch.
-func (c *cluster) words(batches []byte) string {
+// values renders batches as their values, each followed by its leader epoch.
+func (c *cluster) values(batches []byte) string {
 	c.t.Helper()
-	var words []string
+	var values []string
 	for len(batches) > 0 {
 		b, rest, err := record.Next(batches)
 		if errors.Is(err, record.ErrTruncated) {
@@ -455,15 +455,15 @@ func (c *cluster) words(batches []byte) string {
 		c.must(err)
 		for r, err := range b.Records() {
 			c.must(err)
-			words = append(words, fmt.Sprintf("%.8s@%d", r.Value, b.LeaderEpoch()))
+			values = append(values, fmt.Sprintf("%.8s@%d", r.Value, b.LeaderEpoch()))
 		}
 		batches = rest
 	}
-	return strings.Join(words, " ")
+	return strings.Join(values, " ")
 }
 
 // wantLogs checks the whole log of each broker named.
-func (c *cluster) wantLogs(words string, ids ...int32) {
+func (c *cluster) wantLogs(values string, ids ...int32) {
 	c.t.Helper()
 	for _, id := range ids {
 		log, _ := c.brokers[id].store.Log(orders)
@@ -472,12 +472,12 @@ func (c *cluster) wantLogs(words string, ids ...int32) {
 		batches, err := slice.AppendTo(nil)
 		slice.Release()
 		c.must(err)
-		want(c, fmt.Sprint("the log of broker ", id), c.words(batches), words)
+		want(c, fmt.Sprint("the log of broker ", id), c.values(batches), values)
 	}
 }
 
-// ask returns a consumer's Fetch of orders that does not wait.
-func ask(offset int64) *kmsg.FetchRequest {
+// part returns a consumer's Fetch of orders that does not wait.
+func part(offset int64) *kmsg.FetchRequest {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.FetchOffset, p.PartitionMaxBytes = offset, 1<<20
 	req := kmsg.NewPtrFetchRequest()

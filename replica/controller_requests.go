@@ -31,10 +31,10 @@ func (m *Manager) Obey(controllerEpoch int32, brokerEpoch int64, apply func()) e
 	case m.ctx.Err() != nil:
 		return apierr.New(kerr.BrokerNotAvailable, "broker %d has stopped", m.opts.BrokerID)
 	case brokerEpoch != -1 && brokerEpoch < current:
-		m.changes.Info("refused a request meant for an earlier registration of this broker", "broker_epoch", brokerEpoch, "current", current)
+		m.stateChangeLog.Info("refused a request meant for an earlier registration of this broker", "broker_epoch", brokerEpoch, "current", current)
 		return apierr.New(kerr.StaleBrokerEpoch, "broker epoch %d precedes %d", brokerEpoch, current)
 	case controllerEpoch < m.fence.epoch:
-		m.changes.Warn("refused a request from a deposed controller", "controller_epoch", controllerEpoch, "current", m.fence.epoch)
+		m.stateChangeLog.Warn("refused a request from a deposed controller", "controller_epoch", controllerEpoch, "current", m.fence.epoch)
 		return apierr.New(kerr.StaleControllerEpoch, "controller epoch %d precedes %d", controllerEpoch, m.fence.epoch)
 	}
 	m.fence.epoch = controllerEpoch

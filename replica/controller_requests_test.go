@@ -8,7 +8,7 @@ import (
 )
 
 func (c *cluster) leaderAndISR(isr ...int32) *kmsg.LeaderAndISRRequest {
-	role := c.announcement(isr...)[0]
+	role := c.nextEpoch(isr...)[0]
 	req := kmsg.NewPtrLeaderAndISRRequest()
 	req.Version, req.ControllerEpoch = 7, 1
 	req.TopicStates = []kmsg.LeaderAndISRRequestTopicState{{
@@ -21,7 +21,7 @@ func (c *cluster) leaderAndISR(isr ...int32) *kmsg.LeaderAndISRRequest {
 }
 
 func TestLeaderAndISRIsFencedByEveryEpoch(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		stale, b := c.leaderAndISR(2, 1), c.brokers[1]
 		current := c.leaderAndISR(1, 2)
 		current.ControllerEpoch = 5
@@ -42,7 +42,7 @@ func TestLeaderAndISRIsFencedByEveryEpoch(t *testing.T) {
 }
 
 func TestTheFirstVersionOfLeaderAndISRWorks(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		req := c.leaderAndISR(1, 2)
 		req.Version, req.PartitionStates, req.TopicStates = 0, req.TopicStates[0].PartitionStates, nil
 		req.PartitionStates[0].Topic = orders.Topic

@@ -15,12 +15,12 @@ import (
 // upToHighWatermark is the offset with which DeleteRecords asks for everything.
 const upToHighWatermark = -1
 
-// trim is a new start offset that the followers have yet to adopt.
-type trim struct {
-	partition *partition
-	term      *term
-	offset    int64
-	answer    *kmsg.DeleteRecordsResponseTopicPartition
+// delayedDeleteRecords is a new start offset that the followers have yet to adopt.
+type delayedDeleteRecords struct {
+	partition  *partition
+	leadership *leadership
+	offset     int64
+	result     *kmsg.DeleteRecordsResponseTopicPartition
 }
 
 // DeleteRecords moves the start of logs, and waits until every live replica
@@ -31,70 +31,70 @@ func (m *Manager) DeleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequ
 
 	resp := kmsg.NewPtrDeleteRecordsResponse()
 	resp.Version = req.Version
-	var trims []trim
+	var delayed []delayedDeleteRecords
 	for _, t := range req.Topics {
-		answers := kmsg.NewDeleteRecordsResponseTopic()
-		answers.Topic, answers.Partitions = t.Topic, make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions))
-		for i, ask := range t.Partitions {
-			answer := &answers.Partitions[i]
-			answer.Partition, answer.LowWatermark = ask.Partition, -1
-			started, err := m.trim(logstore.TopicPartition{Topic: t.Topic, Index: ask.Partition}, ask.Offset)
-			if answer.ErrorCode = apierr.Code(err); err == nil {
-				started.answer = answer
-				trims = append(trims, started)
+		results := kmsg.NewDeleteRecordsResponseTopic()
+		results.Topic, results.Partitions = t.Topic, make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions))
+		for i, part := range t.Partitions {
+			result := &results.Partitions[i]
+			result.Partition, result.LowWatermark = part.Partition, -1
+			started, err := m.deleteRecords(logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}, part.Offset)
+			if result.ErrorCode = apierr.Code(err); err == nil {
+				started.result = result
+				delayed = append(delayed, started)
 			}
 		}
-		resp.Topics = append(resp.Topics, answers)
+		resp.Topics = append(resp.Topics, results)
 	}
-	for _, t := range trims {
-		t.answer.ErrorCode = apierr.Code(t.await(ctx))
+	for _, t := range delayed {
+		t.result.ErrorCode = apierr.Code(t.await(ctx))
 	}
 	return resp
 }
 
-func (m *Manager) trim(id logstore.TopicPartition, offset int64) (trim, error) {
+func (m *Manager) deleteRecords(id logstore.TopicPartition, offset int64) (delayedDeleteRecords, error) {
 	if topic.IsInternal(id.Topic) && m.opts.Cluster.HasPartition(id) {
-		return trim{}, apierr.New(kerr.InvalidTopicException, "the records of %s are a coordinator's state", id)
+		return delayedDeleteRecords{}, apierr.New(kerr.InvalidTopicException, "the records of %s are a coordinator's state", id)
 	}
 	p, err := m.acquire(id, anyEpoch, leaderOnly)
 	if err != nil {
-		return trim{}, err
+		return delayedDeleteRecords{}, err
 	}
-	defer p.role.RUnlock()
+	defer p.roleMu.RUnlock()
 
 	if offset == upToHighWatermark {
 		offset = p.log.Offsets().HighWatermark
 	}
 	switch {
 	case !p.log.Config().Delete:
-		return trim{}, apierr.New(kerr.PolicyViolation, "the cleanup.policy of %s does not include delete", id)
+		return delayedDeleteRecords{}, apierr.New(kerr.PolicyViolation, "the cleanup.policy of %s does not include delete", id)
 	case offset < 0:
-		return trim{}, apierr.New(kerr.OffsetOutOfRange, "%s has no offset %d", id, offset)
+		return delayedDeleteRecords{}, apierr.New(kerr.OffsetOutOfRange, "%s has no offset %d", id, offset)
 	}
 	if err := p.log.AdvanceLogStartOffset(offset); err != nil {
-		return trim{}, err
+		return delayedDeleteRecords{}, err
 	}
-	p.announce(startMoved)
-	return trim{partition: p, term: p.term, offset: offset}, nil
+	p.notify(startMoved)
+	return delayedDeleteRecords{partition: p, leadership: p.leadership, offset: offset}, nil
 }
 
-func (t trim) await(ctx context.Context) error {
+func (t delayedDeleteRecords) await(ctx context.Context) error {
 	p := t.partition
 	// Deleted records must not come back after a crash.
 	if err := p.log.CheckpointLogStartOffset(); err != nil {
 		return err
 	}
-	var deposed bool
-	settled := p.await(ctx, func() bool {
-		if deposed = t.term.over; !deposed {
-			t.answer.LowWatermark = p.lowWatermark()
+	var resigned bool
+	completed := p.await(ctx, func() bool {
+		if resigned = t.leadership.ended; !resigned {
+			t.result.LowWatermark = p.lowWatermark()
 		}
-		return deposed || t.answer.LowWatermark >= t.offset
+		return resigned || t.result.LowWatermark >= t.offset
 	})
 	switch {
-	case deposed:
+	case resigned:
 		return p.errNotLeader()
-	case !settled:
+	case !completed:
 		return kerr.RequestTimedOut
 	}
 	return nil

@@ -65,13 +65,13 @@ type fetch struct {
 	// The outcome of the latest pass over session.due, in the same order.
 	reads []read
 	bytes int
-	// urgent means that the fetcher should hear now, whatever its minimum.
-	urgent bool
-	// retryIn is when a throttle will allow what it held back.
-	retryIn time.Duration
-	// parked is set after the first pass. Only that one tells a follower's
+	// completeNow means that the fetcher should hear now, whatever its minimum.
+	completeNow bool
+	// throttledFor is when a throttle will allow what it held back.
+	throttledFor time.Duration
+	// delayed is set after the first pass. Only that one tells a follower's
 	// position: by a later one, the follower may be dead.
-	parked bool
+	delayed bool
 }
 
 // Fetch serves a consumer or a follower, waiting for records as req allows.
@@ -80,15 +80,15 @@ type fetch struct {
 func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchOptions) *FetchResult {
 	settings := m.settings.Load()
 	if opts.Throttled && isFullFetch(req) {
-		return noPartitions(req, 0, 0)
+		return emptyResult(req, 0, 0)
 	}
 	s, refusal := m.sessions.open(req, settings)
 	if refusal != nil {
-		return noPartitions(req, 0, refusal.Code)
+		return emptyResult(req, 0, refusal.Code)
 	}
 	if opts.Throttled {
 		defer s.release(time.Now())
-		return noPartitions(req, s.idIfAlive(), 0)
+		return emptyResult(req, s.idIfAlive(), 0)
 	}
 	s.noteAccess(opts.ACLRevision)
 
@@ -106,34 +106,34 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 		wait = min(wait, opts.MaxWait)
 	}
 
-	f.pass()
-	s.pulse.Beat(f.arrived)
-	if wait > 0 && !f.satisfied() {
-		f.park(ctx, f.arrived.Add(wait))
+	f.readAll()
+	s.pulse.Set(f.arrived)
+	if wait > 0 && !f.canComplete() {
+		f.delay(ctx, f.arrived.Add(wait))
 	}
 	if converts && f.bytes > 0 && opts.MayConvert != nil && !opts.MayConvert(f.bytes) {
 		for i := range f.reads {
 			f.reads[i].drop()
 		}
 	}
-	answer := f.answer()
+	answer := f.result()
 	s.keepSpareReads(f.reads)
 	s.release(time.Now())
 	return answer
 }
 
-func noPartitions(req *kmsg.FetchRequest, sessionID int32, code int16) *FetchResult {
+func emptyResult(req *kmsg.FetchRequest, sessionID int32, code int16) *FetchResult {
 	resp := kmsg.NewPtrFetchResponse()
 	resp.Version, resp.SessionID, resp.ErrorCode = req.Version, sessionID, code
 	return &FetchResult{Response: resp}
 }
 
-// pass reads every partition that is due.
-func (f *fetch) pass() {
+// readAll reads every partition that is due.
+func (f *fetch) readAll() {
 	s := f.session
 	s.collect()
 	f.reads = append(f.reads[:0], make([]read, len(s.due))...)
-	f.bytes, f.urgent, f.retryIn = 0, false, 0
+	f.bytes, f.completeNow, f.throttledFor = 0, false, 0
 	unknown := 0
 	for i, entry := range s.due {
 		if entry.forgotten {
@@ -149,14 +149,14 @@ func (f *fetch) pass() {
 			// spin while it has other partitions to wait for.
 			unknown++
 		case r.err != nil, r.diverged, r.preferred >= 0:
-			f.urgent = true
+			f.completeNow = true
 		case r.slice.Len() > 0 && r.slice.More():
-			f.urgent = true // waiting would add nothing to this partition
+			f.completeNow = true // waiting would add nothing to this partition
 		case s.replica >= 0 && entry.told.highWatermark >= 0:
-			f.urgent = f.urgent || f.followerShouldHear(entry, r.offsets)
+			f.completeNow = f.completeNow || f.followerNeedsOffsets(entry, r.offsets)
 		}
 	}
-	f.urgent = f.urgent || unknown == len(s.entries)
+	f.completeNow = f.completeNow || unknown == len(s.entries)
 }
 
 func isUnknown(err error) bool {
@@ -164,28 +164,28 @@ func isUnknown(err error) bool {
 		errors.Is(err, kerr.TopicAuthorizationFailed))
 }
 
-// followerShouldHear reports news that others are waiting on: DeleteRecords on
+// followerNeedsOffsets reports news that others are waiting on: DeleteRecords on
 // a new start offset, and the follower's own consumers on a high watermark.
-func (f *fetch) followerShouldHear(entry *sessionEntry, now logstore.Offsets) bool {
+func (f *fetch) followerNeedsOffsets(entry *sessionEntry, now logstore.Offsets) bool {
 	return now.Start > entry.told.start ||
 		f.settings.RackAwareSelector && now.HighWatermark > entry.told.highWatermark
 }
 
-func (f *fetch) satisfied() bool {
-	return f.urgent || f.bytes >= min(int(f.req.MinBytes), f.maxBytes)
+func (f *fetch) canComplete() bool {
+	return f.completeNow || f.bytes >= min(int(f.req.MinBytes), f.maxBytes)
 }
 
-// park repeats the pass at each change, until one satisfies or time is up.
-func (f *fetch) park(ctx context.Context, deadline time.Time) {
-	f.parked = true
+// delay repeats the pass at each change, until one satisfies or time is up.
+func (f *fetch) delay(ctx context.Context, deadline time.Time) {
+	f.delayed = true
 	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
 	for {
 		for i := range f.reads {
 			f.reads[i].slice.Release()
 		}
-		if f.retryIn > 0 {
-			timer.Reset(min(f.retryIn, time.Until(deadline)))
+		if f.throttledFor > 0 {
+			timer.Reset(min(f.throttledFor, time.Until(deadline)))
 		}
 		var last bool
 		select {
@@ -198,8 +198,8 @@ func (f *fetch) park(ctx context.Context, deadline time.Time) {
 		case <-ctx.Done():
 			last = true
 		}
-		f.pass()
-		if last || f.satisfied() {
+		f.readAll()
+		if last || f.canComplete() {
 			return
 		}
 	}

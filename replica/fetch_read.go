@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// debugReplica is the id under which a tool may read from any replica.
-	debugReplica = -2
+	// debuggingReplicaID is the id under which a tool may read from any replica.
+	debuggingReplicaID = -2
 	// The first version of Fetch that names the consumer's rack.
-	fetchWithRack = 11
+	fetchWithRackID = 11
 	// The isolation level that hides open transactions.
 	readCommitted = 1
 )
@@ -38,18 +38,18 @@ func (f *fetch) read(entry *sessionEntry, r *read) error {
 	if err != nil {
 		return err
 	}
-	defer p.role.RUnlock()
+	defer p.roleMu.RUnlock()
 
 	r.offsets = p.log.Offsets()
 	if f.session.replica >= 0 {
 		return f.readForFollower(p, entry.want, r)
 	}
 	if f.settings.RackAwareSelector && p.state == leading {
-		if r.preferred = p.nearestReplica(f.req.Rack, entry.want.offset); r.preferred >= 0 {
+		if r.preferred = p.preferredReadReplica(f.req.Rack, entry.want.offset); r.preferred >= 0 {
 			return nil
 		}
 	}
-	if err := p.findDivergence(entry.want, r); err != nil || r.diverged {
+	if err := p.findDivergingEpoch(entry.want, r); err != nil || r.diverged {
 		return err
 	}
 	limit := logstore.ToHighWatermark
@@ -73,13 +73,13 @@ func (f *fetch) acquire(entry *sessionEntry) (*partition, error) {
 		return nil, kerr.TopicAuthorizationFailed
 	}
 	p := entry.partition
-	p.role.RLock()
-	err := p.check(entry.want.leaderEpoch, f.audience())
+	p.roleMu.RLock()
+	err := p.check(entry.want.leaderEpoch, f.scope())
 	if err == nil && f.session.byID && p.log.TopicID() != entry.key.topicID && !p.log.TopicID().IsZero() {
 		err = apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", p.id, p.log.TopicID(), entry.key.topicID)
 	}
 	if err != nil {
-		p.role.RUnlock()
+		p.roleMu.RUnlock()
 		// The partition may be deleted and made anew, so look it up again.
 		entry.unwatch()
 		return nil, err
@@ -102,12 +102,12 @@ func (f *fetch) resolve(key entryKey) (*partition, error) {
 	if f.mayRead != nil && !f.mayRead(name) {
 		return nil, kerr.TopicAuthorizationFailed
 	}
-	return m.hosted(logstore.TopicPartition{Topic: name, Index: key.index})
+	return m.getPartition(logstore.TopicPartition{Topic: name, Index: key.index})
 }
 
-func (f *fetch) audience() audience {
-	consumerNearby := f.session.replica < 0 && f.settings.RackAwareSelector && f.req.Version >= fetchWithRack
-	if consumerNearby || f.session.replica == debugReplica {
+func (f *fetch) scope() replicaScope {
+	consumerNearby := f.session.replica < 0 && f.settings.RackAwareSelector && f.req.Version >= fetchWithRackID
+	if consumerNearby || f.session.replica == debuggingReplicaID {
 		return anyReplica
 	}
 	return leaderOnly
@@ -127,9 +127,9 @@ func (f *fetch) readLog(p *partition, want position, limit logstore.Isolation, r
 	return nil
 }
 
-// findDivergence checks that the fetcher's log is a prefix of ours, as far as
+// findDivergingEpoch checks that the fetcher's log is a prefix of ours, as far as
 // the epoch of its last batch can tell (KIP-101, KIP-279).
-func (p *partition) findDivergence(want position, r *read) error {
+func (p *partition) findDivergingEpoch(want position, r *read) error {
 	if want.lastEpoch < 0 {
 		return nil
 	}
@@ -142,11 +142,11 @@ func (p *partition) findDivergence(want position, r *read) error {
 }
 
 func (f *fetch) readForFollower(p *partition, want position, r *read) error {
-	inISR, err := p.admit(f.session.replica, f.req.ReplicaState.Epoch, want)
+	inISR, err := p.checkFollower(f.session.replica, f.req.ReplicaState.Epoch, want)
 	if err != nil {
 		return err
 	}
-	if err := p.findDivergence(want, r); err != nil || r.diverged {
+	if err := p.findDivergingEpoch(want, r); err != nil || r.diverged {
 		return err
 	}
 	// Take the end from before the read: a later append must not make the
@@ -161,12 +161,12 @@ func (f *fetch) readForFollower(p *partition, want position, r *read) error {
 		delay = f.m.leaderThrottle.Delay(time.Now())
 	}
 	if delay > 0 {
-		f.retryIn = delay
+		f.throttledFor = delay
 	} else if err := f.readLog(p, want, logstore.ToAckable, r); err != nil {
 		return err
 	}
-	if !f.parked {
-		p.record(f.session.replica, leaderEnd, isr.Fetch{
+	if !f.delayed {
+		p.updateFollowerFetchState(f.session.replica, leaderEnd, isr.Fetch{
 			Start: want.start, End: want.offset, BrokerEpoch: f.req.ReplicaState.Epoch, At: f.arrived, Session: &f.session.pulse,
 		})
 		// This very fetch may have moved the high watermark.
@@ -174,14 +174,14 @@ func (f *fetch) readForFollower(p *partition, want position, r *read) error {
 	}
 	if throttled && r.slice.Len() > 0 {
 		// The rate may have been raised while this fetch was parked.
-		f.m.leaderThrottle.Charge(r.slice.Len(), f.m.settings.Load().LeaderThrottledRate, time.Now())
-		f.urgent = true // it is paid for
+		f.m.leaderThrottle.Record(r.slice.Len(), f.m.settings.Load().LeaderThrottledRate, time.Now())
+		f.completeNow = true // it is paid for
 	}
 	return nil
 }
 
-// admit refuses a broker that is not an assigned follower.
-func (p *partition) admit(replica int32, brokerEpoch int64, want position) (inISR bool, err error) {
+// checkFollower refuses a broker that is not an assigned follower.
+func (p *partition) checkFollower(replica int32, brokerEpoch int64, want position) (inISR bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	follower := p.tracker.Follower(replica)
@@ -190,30 +190,30 @@ func (p *partition) admit(replica int32, brokerEpoch int64, want position) (inIS
 		return false, apierr.New(kerr.UnknownLeaderEpoch, "broker %d is not a replica of %s in leader epoch %d", replica, p.id, p.leaderEpoch)
 	case follower == nil:
 		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d is not a replica of %s", replica, p.id)
-	case follower.Superseded(brokerEpoch):
+	case follower.IsStaleBrokerEpoch(brokerEpoch):
 		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d has registered again since epoch %d", replica, brokerEpoch)
 	}
-	return p.tracker.Contains(replica), nil
+	return p.tracker.InISR(replica), nil
 }
 
-// record notes the position of a follower that admit has let through.
-func (p *partition) record(replica int32, leaderEnd int64, position isr.Fetch) {
+// updateFollowerFetchState notes the position of a follower that admit has let through.
+func (p *partition) updateFollowerFetchState(replica int32, leaderEnd int64, position isr.Fetch) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	follower := p.tracker.Follower(replica)
 	if position.Start > follower.Start {
-		p.wakeWriters() // DeleteRecords waits for this
+		p.wakeDelayed() // DeleteRecords waits for this
 	}
-	follower.Record(position, leaderEnd)
-	if !p.tracker.Contains(replica) {
-		p.submit(p.tracker.ProposeJoin(follower, p.view()))
+	follower.UpdateFetchState(position, leaderEnd)
+	if !p.tracker.InISR(replica) {
+		p.submitAlterPartition(p.tracker.ProposeExpand(follower, p.view()))
 	}
-	p.publish(0)
+	p.notifyLocked(0)
 }
 
-// nearestReplica picks the in-sync follower in a consumer's rack that has the
+// preferredReadReplica picks the in-sync follower in a consumer's rack that has the
 // most, or -1 if the leader should serve the consumer itself (KIP-392).
-func (p *partition) nearestReplica(rack string, offset int64) int32 {
+func (p *partition) preferredReadReplica(rack string, offset int64) int32 {
 	inRack := func(id int32) bool {
 		its, alive := p.m.opts.Cluster.Broker(id)
 		return alive && its == rack
@@ -225,7 +225,7 @@ func (p *partition) nearestReplica(rack string, offset int64) int32 {
 	defer p.mu.Unlock()
 	best, bestEnd := int32(-1), int64(-1)
 	for _, f := range p.tracker.Followers() {
-		if f.End > bestEnd && f.Start <= offset && offset <= f.End && p.tracker.Contains(f.ID) && inRack(f.ID) {
+		if f.End > bestEnd && f.Start <= offset && offset <= f.End && p.tracker.InISR(f.ID) && inRack(f.ID) {
 			best, bestEnd = f.ID, f.End
 		}
 	}

@@ -14,14 +14,14 @@ import (
 )
 
 func TestAFetchIsRefusedWithTheReason(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2)
 		leader := c.elect(1, 2)
 		leader.commit("a")
 		type partition = kmsg.FetchRequestTopicPartition
 		for _, bad := range []struct {
-			refusal *kerr.Error
-			spoil   func(*kmsg.FetchRequest, *partition)
+			wantErr *kerr.Error
+			corrupt func(*kmsg.FetchRequest, *partition)
 		}{
 			{kerr.FencedLeaderEpoch, func(_ *kmsg.FetchRequest, p *partition) { p.CurrentLeaderEpoch = 0 }},
 			{kerr.UnknownLeaderEpoch, func(_ *kmsg.FetchRequest, p *partition) { p.CurrentLeaderEpoch = 2 }},
@@ -36,36 +36,36 @@ func TestAFetchIsRefusedWithTheReason(t *testing.T) {
 			// An earlier life of broker 2.
 			{kerr.NotLeaderForPartition, func(r *kmsg.FetchRequest, _ *partition) { r.ReplicaID, r.ReplicaState.Epoch = 2, 99 }},
 		} {
-			req := ask(0)
+			req := part(0)
 			req.MaxWaitMillis = 60_000
-			bad.spoil(req, &req.Topics[0].Partitions[0])
-			began := time.Now()
-			answer := leader.fetch(req)
-			c.wantCode(answer.ErrorCode, bad.refusal)
-			want(c, "the high watermark", answer.HighWatermark, -1)
-			want(c, "the wait", time.Since(began), 0)
+			bad.corrupt(req, &req.Topics[0].Partitions[0])
+			start := time.Now()
+			result := leader.fetch(req)
+			c.wantCode(result.ErrorCode, bad.wantErr)
+			want(c, "the high watermark", result.HighWatermark, -1)
+			want(c, "the wait", time.Since(start), 0)
 		}
 	})
 }
 
 func TestOnlyTheLeaderServesClients(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit("a")
-		settle()
-		follower, req := c.brokers[2], ask(0)
+		waitOutBackoffs()
+		follower, req := c.brokers[2], part(0)
 		req.Rack = "even"
 		want(c, "the preferred replica", c.brokers[1].fetch(req).PreferredReadReplica, -1)
 		c.wantCode(follower.fetch(req).ErrorCode, kerr.NotLeaderForPartition)
 		_, err := follower.Append(orders, batch(record.BuilderOptions{}, "b"), AppendOptions{})
 		c.wantError(err, kerr.NotLeaderForPartition)
 
-		req.ReplicaID = debugReplica
-		want(c, "what a debugging tool sees", c.words(follower.fetch(req).RecordBatches), "a@0")
+		req.ReplicaID = debuggingReplicaID
+		want(c, "what a debugging tool sees", c.values(follower.fetch(req).RecordBatches), "a@0")
 	})
 }
 
-// later runs act in the background after d.
-func later(d time.Duration, act func()) {
+// afterDelay runs act in the background after d.
+func afterDelay(d time.Duration, act func()) {
 	go func() {
 		time.Sleep(d)
 		act()
@@ -73,43 +73,43 @@ func later(d time.Duration, act func()) {
 }
 
 func TestAConsumerIsSentToTheReplicaInItsRack(t *testing.T) {
-	story(t, 3, func(c *cluster) {
+	runCluster(t, 3, func(c *cluster) {
 		leader := c.elect(1, 2, 3)
-		req := ask(0)
+		req := part(0)
 		for rack, preferred := range map[string]int32{"even": 2, "odd": -1, "elsewhere": -1, "": -1} {
 			req.Rack = rack
 			want(c, "the replica preferred for rack "+rack, leader.fetch(req).PreferredReadReplica, preferred)
 		}
 
 		req.Rack, req.MaxWaitMillis = "even", 60_000
-		began := time.Now()
-		later(time.Millisecond, func() { leader.write("a") })
-		want(c, "what the follower serves", c.words(c.brokers[2].fetch(req).RecordBatches), "a@0")
-		want(c, "the wait", time.Since(began), time.Millisecond)
+		start := time.Now()
+		afterDelay(time.Millisecond, func() { leader.write("a") })
+		want(c, "what the follower serves", c.values(c.brokers[2].fetch(req).RecordBatches), "a@0")
+		want(c, "the wait", time.Since(start), time.Millisecond)
 	}, func(c *cluster) { c.settings.RackAwareSelector = true })
 }
 
 func TestAParkedFetchEndsWithEnoughRecordsOrItsTimeOrTheLeadership(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		timed := func(req *kmsg.FetchRequest, wait time.Duration) kmsg.FetchResponseTopicPartition {
 			req.MaxWaitMillis = 10_000
-			began := time.Now()
-			answer := leader.fetch(req)
-			want(c, "the wait", time.Since(began), wait)
-			return answer
+			start := time.Now()
+			result := leader.fetch(req)
+			want(c, "the wait", time.Since(start), wait)
+			return result
 		}
-		want(c, "records", c.words(timed(ask(0), 10*time.Second).RecordBatches), "")
+		want(c, "records", c.values(timed(part(0), 10*time.Second).RecordBatches), "")
 
-		twoBatches := ask(0)
+		twoBatches := part(0)
 		twoBatches.MinBytes = 100
-		later(time.Second, func() { leader.write("a") })
-		later(2*time.Second, func() { leader.write("b") })
-		want(c, "records", c.words(timed(twoBatches, 2*time.Second).RecordBatches), "a@0 b@0")
+		afterDelay(time.Second, func() { leader.write("a") })
+		afterDelay(2*time.Second, func() { leader.write("b") })
+		want(c, "records", c.values(timed(twoBatches, 2*time.Second).RecordBatches), "a@0 b@0")
 
-		next := c.announcement(2, 1)
-		later(3*time.Second, func() { leader.ApplyRoles(next) })
-		c.wantCode(timed(ask(2), 3*time.Second).ErrorCode, kerr.NotLeaderForPartition)
+		next := c.nextEpoch(2, 1)
+		afterDelay(3*time.Second, func() { leader.ApplyRoles(next) })
+		c.wantCode(timed(part(2), 3*time.Second).ErrorCode, kerr.NotLeaderForPartition)
 	})
 }
 
@@ -120,13 +120,13 @@ type consumer struct {
 }
 
 func newConsumer(c *cluster) *consumer {
-	c.announce(alongside(c.announcement(1), 1, 2), 1)
+	c.apply(withPartitions(c.nextEpoch(1), 1, 2), 1)
 	return &consumer{leader: c.brokers[1]}
 }
 
 // request sets each partition named to the offset that follows it.
 func (s *consumer) request(positions ...int) *kmsg.FetchRequest {
-	req := ask(0)
+	req := part(0)
 	req.SessionID, req.SessionEpoch = s.id, s.epoch
 	p := req.Topics[0].Partitions[0]
 	req.Topics[0].Partitions = nil
@@ -148,7 +148,7 @@ func (s *consumer) send(req *kmsg.FetchRequest) string {
 	var parts []string
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			parts = append(parts, string('0'+p.Partition)+":"+c.words(p.RecordBatches))
+			parts = append(parts, string('0'+p.Partition)+":"+c.values(p.RecordBatches))
 		}
 	}
 	return strings.Join(parts, " ")
@@ -160,7 +160,7 @@ func (s *consumer) produce(index int32, value string) {
 }
 
 func TestASessionIsToldOnlyTheNews(t *testing.T) {
-	story(t, 1, func(c *cluster) {
+	runCluster(t, 1, func(c *cluster) {
 		s := newConsumer(c)
 		want(c, "the first response", s.send(s.request(0, 0, 1, 0, 2, 0)), "0: 1: 2:")
 		want(c, "an idle response", s.send(s.request()), "")
@@ -178,7 +178,7 @@ func TestASessionIsToldOnlyTheNews(t *testing.T) {
 }
 
 func TestAByteLimitServesASessionsPartitionsInTurn(t *testing.T) {
-	story(t, 1, func(c *cluster) {
+	runCluster(t, 1, func(c *cluster) {
 		s := newConsumer(c)
 		for index := range int32(3) {
 			s.produce(index, "a")
@@ -197,17 +197,17 @@ func TestAByteLimitServesASessionsPartitionsInTurn(t *testing.T) {
 }
 
 func TestSessionErrors(t *testing.T) {
-	story(t, 1, func(c *cluster) {
+	runCluster(t, 1, func(c *cluster) {
 		s := newConsumer(c)
 		s.send(s.request(0, 0))
-		for refusal, spoil := range map[*kerr.Error]func(*kmsg.FetchRequest){
+		for wantErr, corrupt := range map[*kerr.Error]func(*kmsg.FetchRequest){
 			kerr.FetchSessionIDNotFound:   func(r *kmsg.FetchRequest) { r.SessionID++ },
 			kerr.InvalidFetchSessionEpoch: func(r *kmsg.FetchRequest) { r.SessionEpoch++ },
 			kerr.FetchSessionTopicIDError: func(r *kmsg.FetchRequest) { r.Version = fetchByID },
 		} {
 			req := s.request()
-			spoil(req)
-			want(c, "the error", s.send(req), refusal.Message)
+			corrupt(req)
+			want(c, "the error", s.send(req), wantErr.Message)
 		}
 		want(c, "the session afterwards", s.send(s.request()), "")
 
@@ -221,7 +221,7 @@ func TestSessionErrors(t *testing.T) {
 }
 
 func TestAFullSessionCacheMakesRoomForFollowersAndAtTheCostOfTheAbsent(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		first := newConsumer(c)
 		granted := func(s *consumer) bool {
 			s.id, s.epoch = 0, 0
@@ -231,7 +231,7 @@ func TestAFullSessionCacheMakesRoomForFollowersAndAtTheCostOfTheAbsent(t *testin
 		second := &consumer{leader: first.leader}
 		want(c, "the first session granted", granted(first), true)
 		want(c, "the second granted", granted(second), false)
-		pass(evictableAfter + 1)
+		advance(evictableAfter + 1)
 		want(c, "the second granted later", granted(second), true)
 
 		c.elect(1, 2)
@@ -241,15 +241,15 @@ func TestAFullSessionCacheMakesRoomForFollowersAndAtTheCostOfTheAbsent(t *testin
 }
 
 func TestOldClientsGetAFormatThatTheyKnow(t *testing.T) {
-	story(t, 1, func(c *cluster) {
-		leader, req := c.elect(1), ask(1)
+	runCluster(t, 1, func(c *cluster) {
+		leader, req := c.elect(1), part(1)
 		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "a", "b"), AppendOptions{})
 		c.must(err)
 		for version, magic := range []int8{0, 0, 1, 1} {
 			req.Version = int16(version)
 			messages := leader.fetch(req).RecordBatches
 			want(c, "magic", record.Batch(messages).Magic(), magic)
-			want(c, "records", c.words(messages), "b@-1")
+			want(c, "records", c.values(messages), "b@-1")
 		}
 		c.change(func() { c.topic.DownConversion = false })
 		c.wantCode(leader.fetch(req).ErrorCode, kerr.UnsupportedVersion)
@@ -263,44 +263,44 @@ func listOffset(b *broker, version int16, timestamp int64) kmsg.ListOffsetsRespo
 	p := kmsg.NewListOffsetsRequestTopicPartition()
 	p.Timestamp, p.MaxNumOffsets = timestamp, 10
 	req := kmsg.NewPtrListOffsetsRequest()
-	req.Version, req.ReplicaID = version, consumerReplica
+	req.Version, req.ReplicaID = version, consumerReplicaID
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: orders.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
 	return b.ListOffsets(req).Topics[0].Partitions[0]
 }
 
 func TestListOffsetsShowsNothingUncommitted(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		leader.commit("a")
-		pass(time.Second)
+		advance(time.Second)
 		second := time.Now().UnixMilli()
 		leader.commit("b")
 		c.isolate(2)
-		pass(time.Second)
+		advance(time.Second)
 		leader.write("uncommitted")
 
 		for timestamp, offset := range map[int64]int64{
-			earliestOffset: 0, earliestLocalOffset: 0, latestOffset: 2, latestTieredOffset: -1,
+			earliestTimestamp: 0, earliestLocalTimestamp: 0, latestTimestamp: 2, latestTieredTimestamp: -1,
 			0: 0, second - 1: 1, second: 1, second + 1: -1,
 		} {
-			answer := listOffset(leader, 9, timestamp)
-			c.must(kerr.ErrorForCode(answer.ErrorCode))
-			want(c, "the offset", answer.Offset, offset)
+			result := listOffset(leader, 9, timestamp)
+			c.must(kerr.ErrorForCode(result.ErrorCode))
+			want(c, "the offset", result.Offset, offset)
 		}
-		old := listOffset(leader, 0, latestOffset).OldStyleOffsets
+		old := listOffset(leader, 0, latestTimestamp).OldStyleOffsets
 		want(c, "version 0's offsets", [2]int64(old), [2]int64{2, 0})
-		c.wantCode(listOffset(leader, 6, largestTimestamp).ErrorCode, kerr.UnsupportedVersion)
+		c.wantCode(listOffset(leader, 6, maxTimestamp).ErrorCode, kerr.UnsupportedVersion)
 
 		// KIP-207: a new epoch's end is unknown until the followers have fetched.
 		c.elect(1, 2)
-		c.wantCode(listOffset(leader, 5, latestOffset).ErrorCode, kerr.OffsetNotAvailable)
-		c.wantCode(listOffset(leader, 4, latestOffset).ErrorCode, kerr.LeaderNotAvailable)
+		c.wantCode(listOffset(leader, 5, latestTimestamp).ErrorCode, kerr.OffsetNotAvailable)
+		c.wantCode(listOffset(leader, 4, latestTimestamp).ErrorCode, kerr.LeaderNotAvailable)
 		want(c, "an offset that is known", listOffset(leader, 5, second).Offset, 1)
 	})
 }
 
 func TestOffsetForLeaderEpochFindsWhereEachEnds(t *testing.T) {
-	story(t, 1, func(c *cluster) {
+	runCluster(t, 1, func(c *cluster) {
 		c.elect(1).commit("a b")
 		c.leaderEpoch = 2
 		leader := c.elect(1)
@@ -310,22 +310,22 @@ func TestOffsetForLeaderEpochFindsWhereEachEnds(t *testing.T) {
 			p.LeaderEpoch = asked
 			req := kmsg.NewPtrOffsetForLeaderEpochRequest()
 			req.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: orders.Topic, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{p}}}
-			answer := leader.OffsetForLeaderEpoch(req).Topics[0].Partitions[0]
-			want(c, "epoch and end", [2]int64{int64(answer.LeaderEpoch), answer.EndOffset}, end)
+			result := leader.OffsetForLeaderEpoch(req).Topics[0].Partitions[0]
+			want(c, "epoch and end", [2]int64{int64(result.LeaderEpoch), result.EndOffset}, end)
 		}
 	})
 }
 
 func TestAnOldClientGetsPastTransactionMarkers(t *testing.T) {
-	story(t, 1, func(c *cluster) {
+	runCluster(t, 1, func(c *cluster) {
 		leader := c.elect(1)
 		for producer := range int64(3) {
 			_, err := leader.Append(orders, record.AppendMarker(nil, producer, 0, record.Marker{}, 1), AppendOptions{Origin: logstore.FromCoordinator})
 			c.must(err)
 		}
 		leader.commit("a")
-		req := ask(0)
+		req := part(0)
 		req.Version, req.MaxBytes = 3, 1
-		want(c, "records", c.words(leader.fetch(req).RecordBatches), "a@-1")
+		want(c, "records", c.values(leader.fetch(req).RecordBatches), "a@-1")
 	})
 }

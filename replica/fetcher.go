@@ -82,8 +82,8 @@ func (m *Manager) fetcherFor(leader int32, id logstore.TopicPartition) *fetcher 
 	return f
 }
 
-// retireIdleFetchers needs Manager.control.
-func (m *Manager) retireIdleFetchers() {
+// shutdownIdleFetchers needs Manager.control.
+func (m *Manager) shutdownIdleFetchers() {
 	for key, f := range m.fetchers {
 		f.mu.Lock()
 		idle := f.assigned == 0

@@ -38,9 +38,9 @@ type follow struct {
 // role or epoch.
 func (w *follow) act(change func(*logstore.Log) error) error {
 	p := w.partition
-	p.role.RLock()
-	defer p.role.RUnlock()
-	if p.following != w {
+	p.roleMu.RLock()
+	defer p.roleMu.RUnlock()
+	if p.fetchState != w {
 		return nil
 	}
 	return change(p.log)
@@ -97,7 +97,7 @@ func (w *follow) delay() time.Duration {
 	}
 	// A replica that has just handed over for lack of room is level with the
 	// new leader. It would rejoin at once, and then hold up every write.
-	if !w.inISR && p.diskFull() {
+	if !w.inISR && p.dirFull() {
 		if w.fullSince.IsZero() {
 			w.fullSince = time.Now()
 		}
@@ -209,7 +209,7 @@ func (w *follow) write(answer *kmsg.FetchResponseTopicPartition) (moved bool, er
 	p, batches := w.partition, answer.RecordBatches
 	if len(batches) > 0 && p.settings.Load().FollowerThrottled.Contains(p.id.Index, p.m.opts.BrokerID) {
 		// The rate may have been raised while the fetch was under way.
-		p.m.followerThrottle.Charge(len(batches), p.m.settings.Load().FollowerThrottledRate, time.Now())
+		p.m.followerThrottle.Record(len(batches), p.m.settings.Load().FollowerThrottledRate, time.Now())
 	}
 	switch w.tail.stage {
 	case tailUnchecked:
@@ -272,7 +272,7 @@ func (s stored) commit(ctx context.Context) error {
 		offsets := log.Offsets()
 		s.caughtUp = offsets.End >= s.answer.HighWatermark
 		if s.answer.HighWatermark > offsets.HighWatermark && log.SetHighWatermark(s.answer.HighWatermark) {
-			p.announce(committedGrew)
+			p.notify(committedGrew)
 		}
 		return s.followStart(log, s.answer.LogStartOffset)
 	})
@@ -284,6 +284,6 @@ func (w *follow) followStart(log *logstore.Log, leaderStart int64) error {
 	if start <= offsets.Start {
 		return nil
 	}
-	defer w.partition.announce(startMoved)
+	defer w.partition.notify(startMoved)
 	return log.AdvanceLogStartOffset(start)
 }

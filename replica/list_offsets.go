@@ -12,82 +12,82 @@ import (
 
 // The timestamps that ListOffsets reads as questions.
 const (
-	latestOffset        = -1
-	earliestOffset      = -2
-	largestTimestamp    = -3
-	earliestLocalOffset = -4
-	latestTieredOffset  = -5
+	latestTimestamp        = -1
+	earliestTimestamp      = -2
+	maxTimestamp           = -3
+	earliestLocalTimestamp = -4
+	latestTieredTimestamp  = -5
 )
 
-// consumerReplica is the replica id of an ordinary client.
-const consumerReplica = -1
+// consumerReplicaID is the replica id of an ordinary client.
+const consumerReplicaID = -1
 
-// understands reports whether a version of ListOffsets can ask for timestamp.
-func understands(version int16, timestamp int64) bool {
+// supportsTimestamp reports whether a version of ListOffsets can ask for timestamp.
+func supportsTimestamp(version int16, timestamp int64) bool {
 	switch timestamp {
-	case largestTimestamp:
+	case maxTimestamp:
 		return version >= 7
-	case earliestLocalOffset:
+	case earliestLocalTimestamp:
 		return version >= 8
-	case latestTieredOffset:
+	case latestTieredTimestamp:
 		return version >= 9
 	}
-	return timestamp >= earliestOffset
+	return timestamp >= earliestTimestamp
 }
 
 // ListOffsets finds offsets by time, and the two ends of logs.
 func (m *Manager) ListOffsets(req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
-	mentions := make(map[logstore.TopicPartition]int)
+	occurrences := make(map[logstore.TopicPartition]int)
 	for _, t := range req.Topics {
-		for _, ask := range t.Partitions {
-			mentions[logstore.TopicPartition{Topic: t.Topic, Index: ask.Partition}]++
+		for _, part := range t.Partitions {
+			occurrences[logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}]++
 		}
 	}
 	resp := kmsg.NewPtrListOffsetsResponse()
 	resp.Version = req.Version
 	for _, t := range req.Topics {
-		answers := kmsg.NewListOffsetsResponseTopic()
-		answers.Topic = t.Topic
-		for _, ask := range t.Partitions {
-			id := logstore.TopicPartition{Topic: t.Topic, Index: ask.Partition}
-			answer := kmsg.NewListOffsetsResponseTopicPartition()
-			answer.Partition = ask.Partition
+		results := kmsg.NewListOffsetsResponseTopic()
+		results.Topic = t.Topic
+		for _, part := range t.Partitions {
+			id := logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}
+			result := kmsg.NewListOffsetsResponseTopicPartition()
+			result.Partition = part.Partition
 			switch {
-			case mentions[id] > 1 && req.Version > 0:
-				answer.ErrorCode = kerr.InvalidRequest.Code
-			case !understands(req.Version, ask.Timestamp):
-				answer.ErrorCode = kerr.UnsupportedVersion.Code
+			case occurrences[id] > 1 && req.Version > 0:
+				result.ErrorCode = kerr.InvalidRequest.Code
+			case !supportsTimestamp(req.Version, part.Timestamp):
+				result.ErrorCode = kerr.UnsupportedVersion.Code
 			default:
-				answer.ErrorCode = apierr.Code(m.listOffset(req, id, ask, &answer))
+				result.ErrorCode = apierr.Code(m.listOffset(req, id, part, &result))
 			}
-			answers.Partitions = append(answers.Partitions, answer)
+			results.Partitions = append(results.Partitions, result)
 		}
-		resp.Topics = append(resp.Topics, answers)
+		resp.Topics = append(resp.Topics, results)
 	}
 	return resp
 }
 
-func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPartition, ask kmsg.ListOffsetsRequestTopicPartition, answer *kmsg.ListOffsetsResponseTopicPartition) error {
-	p, err := m.acquire(id, ask.CurrentLeaderEpoch, audience(req.ReplicaID != debugReplica))
+func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPartition, part kmsg.ListOffsetsRequestTopicPartition, result *kmsg.ListOffsetsResponseTopicPartition) error {
+	p, err := m.acquire(id, part.CurrentLeaderEpoch, replicaScope(req.ReplicaID != debuggingReplicaID))
 	if err != nil {
 		return err
 	}
-	defer p.role.RUnlock()
+	defer p.roleMu.RUnlock()
 
 	offsets := p.log.Offsets()
 	visible := offsets.Ackable
 	// A new leader's high watermark may trail its predecessor's, and a client
 	// must not see the end of the log move backwards (KIP-207).
-	var tooEarly error
-	if req.ReplicaID == consumerReplica {
+	var notAvailable error
+	if req.ReplicaID == consumerReplicaID {
 		visible = offsets.HighWatermark
 		if req.IsolationLevel == readCommitted {
 			visible = offsets.LastStable
 		}
 		if offsets.HighWatermark < p.tracker.EpochStart() {
-			tooEarly = kerr.OffsetNotAvailable
+			notAvailable = kerr.OffsetNotAvailable
 			if req.Version < 5 {
-				tooEarly = kerr.LeaderNotAvailable
+				notAvailable = kerr.LeaderNotAvailable
 			}
 		}
 	}
@@ -96,34 +96,34 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 	var ok bool
 	switch {
 	case req.Version == 0:
-		answer.OldStyleOffsets, err = p.segmentOffsets(ask, visible)
+		result.OldStyleOffsets, err = p.segmentOffsets(part, visible)
 		return err
-	case ask.Timestamp == earliestOffset, ask.Timestamp == earliestLocalOffset:
-		answer.Offset = offsets.Start
+	case part.Timestamp == earliestTimestamp, part.Timestamp == earliestLocalTimestamp:
+		result.Offset = offsets.Start
 		if epoch, known := p.log.EpochAt(offsets.Start); known {
-			answer.LeaderEpoch = epoch
+			result.LeaderEpoch = epoch
 		}
 		return nil
-	case ask.Timestamp == latestOffset && tooEarly == nil:
-		answer.Offset, answer.LeaderEpoch = visible, p.leaderEpoch
-	case ask.Timestamp == largestTimestamp:
+	case part.Timestamp == latestTimestamp && notAvailable == nil:
+		result.Offset, result.LeaderEpoch = visible, p.leaderEpoch
+	case part.Timestamp == maxTimestamp:
 		found, ok, err = p.log.OffsetOfMaxTimestamp()
-	case ask.Timestamp >= 0:
-		found, ok, err = p.log.OffsetForTimestamp(ask.Timestamp)
+	case part.Timestamp >= 0:
+		found, ok, err = p.log.OffsetForTimestamp(part.Timestamp)
 	}
 	switch {
 	case err != nil:
 		return err
 	case !ok || found.Offset >= visible:
-		return tooEarly
+		return notAvailable
 	}
-	answer.Offset, answer.Timestamp, answer.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
+	result.Offset, result.Timestamp, result.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
 	return nil
 }
 
 // segmentOffsets answers version 0, which lists where segments begin, newest first.
-func (p *partition) segmentOffsets(ask kmsg.ListOffsetsRequestTopicPartition, visible int64) ([]int64, error) {
-	offsets, err := p.log.SegmentOffsetsBefore(ask.Timestamp, max(int(ask.MaxNumOffsets), 0))
+func (p *partition) segmentOffsets(part kmsg.ListOffsetsRequestTopicPartition, visible int64) ([]int64, error) {
+	offsets, err := p.log.SegmentOffsetsBefore(part.Timestamp, max(int(part.MaxNumOffsets), 0))
 	for i := range offsets {
 		offsets[i] = min(offsets[i], visible)
 	}
@@ -136,21 +136,21 @@ func (m *Manager) OffsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) *k
 	resp := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	resp.Version = req.Version
 	for _, t := range req.Topics {
-		answers := kmsg.NewOffsetForLeaderEpochResponseTopic()
-		answers.Topic = t.Topic
-		for _, ask := range t.Partitions {
-			answer := kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
-			answer.Partition, answer.LeaderEpoch, answer.EndOffset = ask.Partition, -1, -1
-			p, err := m.acquire(logstore.TopicPartition{Topic: t.Topic, Index: ask.Partition}, ask.CurrentLeaderEpoch, leaderOnly)
-			if answer.ErrorCode = apierr.Code(err); err == nil {
-				if end, known := p.log.EndOffsetForEpoch(ask.LeaderEpoch); known {
-					answer.LeaderEpoch, answer.EndOffset = end.Epoch, end.EndOffset
+		results := kmsg.NewOffsetForLeaderEpochResponseTopic()
+		results.Topic = t.Topic
+		for _, part := range t.Partitions {
+			result := kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
+			result.Partition, result.LeaderEpoch, result.EndOffset = part.Partition, -1, -1
+			p, err := m.acquire(logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}, part.CurrentLeaderEpoch, leaderOnly)
+			if result.ErrorCode = apierr.Code(err); err == nil {
+				if end, known := p.log.EndOffsetForEpoch(part.LeaderEpoch); known {
+					result.LeaderEpoch, result.EndOffset = end.Epoch, end.EndOffset
 				}
-				p.role.RUnlock()
+				p.roleMu.RUnlock()
 			}
-			answers.Partitions = append(answers.Partitions, answer)
+			results.Partitions = append(results.Partitions, result)
 		}
-		resp.Topics = append(resp.Topics, answers)
+		resp.Topics = append(resp.Topics, results)
 	}
 	return resp
 }

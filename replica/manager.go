@@ -20,48 +20,48 @@ import (
 
 // Manager is one broker's replica manager.
 type Manager struct {
-	opts     Options
-	log      *slog.Logger
-	changes  *slog.Logger // the state-change log
-	settings atomic.Pointer[config.Broker]
-	alive    func(id int32) bool
+	opts           Options
+	log            *slog.Logger
+	stateChangeLog *slog.Logger // the state-change log
+	settings       atomic.Pointer[config.Broker]
+	alive          func(id int32) bool
 
-	partitions table[logstore.TopicPartition, *partition]
-	topicNames table[logstore.TopicID, string]
-	sessions   sessionCache
-	proposer   proposer
-	disks      diskEvents
-	fence      controllerFence
+	partitions      syncMap[logstore.TopicPartition, *partition]
+	topicNames      syncMap[logstore.TopicID, string]
+	sessions        sessionCache
+	alterPartitions alterPartitionQueue
+	dirFailures     dirFailures
+	fence           controllerFence
 
 	leaderThrottle, followerThrottle throttle.Throttle
-	// lostCommitted counts the records cut from below a high watermark.
-	lostCommitted          atomic.Int64
+	// lostRecords counts the records cut from below a high watermark.
+	lostRecords            atomic.Int64
 	isrShrinks, isrExpands atomic.Int64
 
-	// control orders role changes, and guards the fields below it.
-	control   sync.Mutex
-	fetchers  map[fetcherKey]*fetcher
-	postponed map[logstore.TopicPartition]metadata.Role
-	// disputed has the other topic id under which a replica was given a role.
-	disputed map[logstore.TopicPartition]logstore.TopicID
-	leaving  bool
+	// stateChangeMu orders role changes, and guards the fields below it.
+	stateChangeMu sync.Mutex
+	fetchers      map[fetcherKey]*fetcher
+	postponed     map[logstore.TopicPartition]metadata.Role
+	// topicIDConflicts has the other topic id under which a replica was given a role.
+	topicIDConflicts map[logstore.TopicPartition]logstore.TopicID
+	shuttingDown     bool
 
-	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
-	recheck chan struct{}
+	ctx      context.Context // ends at Close
+	cancel   context.CancelFunc
+	workers  sync.WaitGroup
+	checkNow chan struct{}
 }
 
 // New returns a Manager that hosts no partition until ApplyRoles gives it one.
 func New(opts Options) *Manager {
 	m := &Manager{
-		opts:      opts,
-		log:       opts.Logger,
-		changes:   statelog.Of(opts.Logger),
-		fetchers:  make(map[fetcherKey]*fetcher),
-		postponed: make(map[logstore.TopicPartition]metadata.Role),
-		disputed:  make(map[logstore.TopicPartition]logstore.TopicID),
-		recheck:   make(chan struct{}, 1),
+		opts:             opts,
+		log:              opts.Logger,
+		stateChangeLog:   statelog.Of(opts.Logger),
+		fetchers:         make(map[fetcherKey]*fetcher),
+		postponed:        make(map[logstore.TopicPartition]metadata.Role),
+		topicIDConflicts: make(map[logstore.TopicPartition]logstore.TopicID),
+		checkNow:         make(chan struct{}, 1),
 	}
 	m.alive = func(id int32) bool {
 		_, alive := opts.Cluster.Broker(id)
@@ -70,58 +70,58 @@ func New(opts Options) *Manager {
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.settings.Store(opts.Settings.Broker())
 	m.sessions.maxBytes = opts.MaxFetchSessionBytes
-	m.proposer.ready = make(chan struct{}, 1)
-	opts.Store.OnDirChange(m.noteDirEvent)
-	m.workers.Go(m.sendProposals)
-	m.workers.Go(m.patrol)
+	m.alterPartitions.ready = make(chan struct{}, 1)
+	opts.Store.OnDirChange(m.onDirChange)
+	m.workers.Go(m.runAlterPartition)
+	m.workers.Go(m.runChecks)
 	return m
 }
 
 // Close gives up every role, which fails the parked requests, and waits for the
 // Manager's goroutines. It leaves the store open.
 func (m *Manager) Close() {
-	m.control.Lock()
+	m.stateChangeMu.Lock()
 	m.cancel()
 	for p := range m.partitions.values() {
-		m.stop(p, stopped)
+		m.stopPartition(p, stopped)
 	}
-	m.control.Unlock()
+	m.stateChangeMu.Unlock()
 	m.workers.Wait()
 }
 
 // BeginControlledShutdown keeps this broker from rejoining the ISRs that a controlled
 // shutdown is about to take it out of.
 func (m *Manager) BeginControlledShutdown() {
-	m.control.Lock()
-	defer m.control.Unlock()
-	m.leaving = true
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
+	m.shuttingDown = true
 }
 
 // Reconfigure applies the current settings.
 func (m *Manager) Reconfigure() {
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 
 	now := m.opts.Settings.Broker()
 	before := m.settings.Swap(now)
 	if now.LeaderThrottledRate != before.LeaderThrottledRate {
-		m.leaderThrottle.Forgive()
+		m.leaderThrottle.Reset()
 	}
 	if now.FollowerThrottledRate != before.FollowerThrottledRate {
-		m.followerThrottle.Forgive()
+		m.followerThrottle.Reset()
 	}
 	for p := range m.partitions.values() {
 		p.configure(m.opts.Settings.Topic(p.id.Topic))
-		if f := p.following; f != nil && now.NumReplicaFetchers != before.NumReplicaFetchers {
-			m.follow(p, p.leaderEpoch, p.leader, f.inISR)
+		if f := p.fetchState; f != nil && now.NumReplicaFetchers != before.NumReplicaFetchers {
+			m.makeFollower(p, p.leaderEpoch, p.leader, f.inISR)
 		}
 	}
-	m.retireIdleFetchers()
+	m.shutdownIdleFetchers()
 }
 
 // BrokerLost tells the Manager that a broker has left the cluster, so that
 // nothing goes on waiting for it.
-func (m *Manager) BrokerLost() { signal(m.recheck) }
+func (m *Manager) BrokerLost() { signal(m.checkNow) }
 
 // LeaderLog returns the log of a partition that this broker leads.
 func (m *Manager) LeaderLog(id logstore.TopicPartition) (*logstore.Log, error) {
@@ -133,12 +133,12 @@ func (m *Manager) LocalLog(id logstore.TopicPartition) (*logstore.Log, error) {
 	return m.logOf(id, anyReplica)
 }
 
-func (m *Manager) logOf(id logstore.TopicPartition, who audience) (*logstore.Log, error) {
-	p, err := m.acquire(id, anyEpoch, who)
+func (m *Manager) logOf(id logstore.TopicPartition, scope replicaScope) (*logstore.Log, error) {
+	p, err := m.acquire(id, anyEpoch, scope)
 	if err != nil {
 		return nil, err
 	}
-	defer p.role.RUnlock()
+	defer p.roleMu.RUnlock()
 	return p.log, nil
 }
 
@@ -149,12 +149,12 @@ func (m *Manager) Leader(id logstore.TopicPartition) (leader, leaderEpoch int32,
 	if err != nil {
 		return -1, -1, false
 	}
-	defer p.role.RUnlock()
+	defer p.roleMu.RUnlock()
 	return p.leader, p.leaderEpoch, true
 }
 
-// hosted finds a partition, whatever its role.
-func (m *Manager) hosted(id logstore.TopicPartition) (*partition, error) {
+// getPartition finds a partition, whatever its role.
+func (m *Manager) getPartition(id logstore.TopicPartition) (*partition, error) {
 	if p, ok := m.partitions.get(id); ok {
 		return p, nil
 	}
@@ -166,26 +166,26 @@ func (m *Manager) hosted(id logstore.TopicPartition) (*partition, error) {
 
 // acquire returns a partition with its role read-locked, if it can serve a
 // request made under leaderEpoch.
-func (m *Manager) acquire(id logstore.TopicPartition, leaderEpoch int32, who audience) (*partition, error) {
-	p, err := m.hosted(id)
+func (m *Manager) acquire(id logstore.TopicPartition, leaderEpoch int32, scope replicaScope) (*partition, error) {
+	p, err := m.getPartition(id)
 	if err != nil {
 		return nil, err
 	}
-	p.role.RLock()
-	if err := p.check(leaderEpoch, who); err != nil {
-		p.role.RUnlock()
+	p.roleMu.RLock()
+	if err := p.check(leaderEpoch, scope); err != nil {
+		p.roleMu.RUnlock()
 		return nil, err
 	}
 	return p, nil
 }
 
-// maxPatrolInterval bounds how long a laggard outstays replica.lag.time.max.ms.
-const maxPatrolInterval = 2 * time.Second
+// maxCheckInterval bounds how long a laggard outstays replica.lag.time.max.ms.
+const maxCheckInterval = 2 * time.Second
 
-// patrol does what no request prompts: it notices the followers that have gone
+// runChecks does what no request prompts: it notices the followers that have gone
 // quiet, and the disks that have failed or filled.
-func (m *Manager) patrol() {
-	interval := min(max(m.settings.Load().ReplicaLagTimeMax/4, time.Millisecond), maxPatrolInterval)
+func (m *Manager) runChecks() {
+	interval := min(max(m.settings.Load().ReplicaLagTimeMax/4, time.Millisecond), maxCheckInterval)
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
@@ -193,12 +193,12 @@ func (m *Manager) patrol() {
 		case <-m.ctx.Done():
 			return
 		case <-ticker.C:
-		case <-m.recheck:
+		case <-m.checkNow:
 		}
-		m.applyDirEvents()
+		m.handleDirFailures()
 		m.retryPostponed()
 		for p := range m.partitions.values() {
-			p.review()
+			p.maybeShrinkISR()
 		}
 		m.sessions.expire(time.Now())
 	}

@@ -21,18 +21,18 @@ type partition struct {
 	log      *logstore.Log
 	settings atomic.Pointer[config.Topic]
 
-	// role is read-locked around each use of the log, so that no write lands
+	// roleMu is read-locked around each use of the log, so that no write lands
 	// under a role that has ended. The fields below change under
 	// Manager.control, role and mu together, so any one of them allows a read.
-	role        sync.RWMutex
+	roleMu      sync.RWMutex
 	state       state
 	leader      int32
 	leaderEpoch int32
 	topicID     logstore.TopicID // as the controller named it; may be zero
-	term        *term            // while leading
+	leadership  *leadership      // while leading
 	tracker     *isr.Tracker     // while leading; its contents are under mu
 	adding      int              // while leading: the replicas that a reassignment adds
-	following   *follow          // while fetching
+	fetchState  *follow          // while fetching
 
 	mu       sync.Mutex
 	watchers []*sessionEntry
@@ -50,27 +50,27 @@ const (
 	offline // its disk has failed
 )
 
-// term is an unbroken stretch of leadership, which may span several leader
+// leadership is an unbroken stretch of leadership, which may span several leader
 // epochs. Within it the log only grows.
-type term struct {
+type leadership struct {
 	// Set under partition.mu when the term ends.
-	over  bool
+	ended bool
 	final logstore.Offsets
 }
 
-// audience says which replicas may answer a request.
-type audience bool
+// replicaScope says which replicas may answer a request.
+type replicaScope bool
 
 const (
-	leaderOnly audience = true
-	anyReplica audience = false
+	leaderOnly replicaScope = true
+	anyReplica replicaScope = false
 )
 
 // anyEpoch is how a request declines the leader epoch check.
 const anyEpoch int32 = -1
 
 // check says why the partition cannot serve a request made under leaderEpoch.
-func (p *partition) check(leaderEpoch int32, who audience) error {
+func (p *partition) check(leaderEpoch int32, scope replicaScope) error {
 	switch {
 	case p.state == offline:
 		return apierr.New(kerr.KafkaStorageError, "the log directory of %s is offline", p.id)
@@ -78,7 +78,7 @@ func (p *partition) check(leaderEpoch int32, who audience) error {
 		return apierr.New(kerr.FencedLeaderEpoch, "%s is at leader epoch %d, past %d", p.id, p.leaderEpoch, leaderEpoch)
 	case leaderEpoch > p.leaderEpoch:
 		return apierr.New(kerr.UnknownLeaderEpoch, "%s is at leader epoch %d, not yet %d", p.id, p.leaderEpoch, leaderEpoch)
-	case p.state == stopped, p.state == following && who == leaderOnly:
+	case p.state == stopped, p.state == following && scope == leaderOnly:
 		return p.errNotLeader()
 	}
 	return nil
@@ -90,22 +90,22 @@ func (p *partition) errNotLeader() error {
 
 // changeRole runs change with the log at rest, then wakes everyone who waits.
 func (p *partition) changeRole(change func()) {
-	p.role.Lock()
-	defer p.role.Unlock()
+	p.roleMu.Lock()
+	defer p.roleMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
 	change()
-	if p.state != leading && p.term != nil {
-		p.term.over, p.term.final = true, p.log.Offsets()
-		p.term, p.tracker = nil, nil
+	if p.state != leading && p.leadership != nil {
+		p.leadership.ended, p.leadership.final = true, p.log.Offsets()
+		p.leadership, p.tracker = nil, nil
 	}
-	p.publish(roleChanged)
+	p.notifyLocked(roleChanged)
 }
 
 func (p *partition) configure(settings *config.Topic) {
 	if before := p.settings.Swap(settings); before != nil && before != settings {
-		p.announce(roleChanged)
+		p.notify(roleChanged)
 	}
 }
 
@@ -121,16 +121,16 @@ const (
 	roleChanged
 )
 
-// announce is publish for a caller that does not hold mu.
-func (p *partition) announce(what change) {
+// notify is publish for a caller that does not hold mu.
+func (p *partition) notify(what change) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.publish(what)
+	p.notifyLocked(what)
 }
 
-// publish moves a leader's high watermark as far as it may now go, and wakes
+// notifyLocked moves a leader's high watermark as far as it may now go, and wakes
 // the requests that care about it or about what.
-func (p *partition) publish(what change) {
+func (p *partition) notifyLocked(what change) {
 	if p.state == leading {
 		view := p.view()
 		if committed := p.tracker.HighWatermark(view); committed > view.HighWatermark && p.log.SetHighWatermark(committed) {
@@ -144,11 +144,11 @@ func (p *partition) publish(what change) {
 		entry.notify(what)
 	}
 	if what != logGrew {
-		p.wakeWriters()
+		p.wakeDelayed()
 	}
 }
 
-func (p *partition) wakeWriters() {
+func (p *partition) wakeDelayed() {
 	if p.progress != nil {
 		close(p.progress)
 		p.progress = nil
@@ -192,20 +192,20 @@ func (p *partition) await(ctx context.Context, done func() bool) bool {
 	}
 }
 
-// review proposes the ISR change that the passage of time calls for.
-func (p *partition) review() {
+// maybeShrinkISR proposes the ISR change that the passage of time calls for.
+func (p *partition) maybeShrinkISR() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.state != leading || len(p.tracker.Followers()) == 0 {
 		return
 	}
 	view := p.view()
-	p.submit(p.tracker.ProposeShrink(view))
-	if p.diskFull() {
-		p.submit(p.tracker.ProposeHandOver(view.Now))
+	p.submitAlterPartition(p.tracker.ProposeShrink(view))
+	if p.dirFull() {
+		p.submitAlterPartition(p.tracker.ProposeHandOver(view.Now))
 	}
 	// A follower outside the ISR may have died, and with it the need to wait
 	// for its end offset or for its start offset.
-	p.publish(0)
-	p.wakeWriters()
+	p.notifyLocked(0)
+	p.wakeDelayed()
 }

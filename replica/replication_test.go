@@ -23,57 +23,57 @@ import (
 
 func TestFollowersCopyAtOnceUnderEveryProtocolVersion(t *testing.T) {
 	for _, version := range []ibp.Version{ibp.Oldest, ibp.Latest} {
-		story(t, 3, func(c *cluster) {
+		runCluster(t, 3, func(c *cluster) {
 			leader := c.elect(1, 2)
-			settle()
+			waitOutBackoffs()
 			c.wantISR(1, 2, 3)
-			began := time.Now()
+			start := time.Now()
 			leader.commit("a b c")
-			want(c, "the time to commit", time.Since(began), 0)
+			want(c, "the time to commit", time.Since(start), 0)
 			c.wantLogs("a@0 b@0 c@0", 1, 2, 3)
-			pass(fetcherWait)
+			advance(fetcherWait)
 			want(c, "a follower's high watermark", c.brokers[3].offsets().HighWatermark, 3)
 		}, func(c *cluster) { c.protocol = version })
 	}
 }
 
 func TestALaggardLeavesTheISRAndRejoinsAtItsEnd(t *testing.T) {
-	story(t, 3, func(c *cluster) {
+	runCluster(t, 3, func(c *cluster) {
 		leader := c.elect(1, 2, 3)
-		pass(10 * maxLag) // idle time must not count against anyone
+		advance(10 * maxLag) // idle time must not count against anyone
 		heal := c.isolate(2)
 		write := leader.write("a")
-		pass(maxLag - time.Second)
+		advance(maxLag - time.Second)
 		c.wantISR(1, 2, 3)
 		want(c, "done", write.Done(), false)
-		want(c, "what a consumer sees", c.words(leader.fetch(ask(0)).RecordBatches), "")
+		want(c, "what a consumer sees", c.values(leader.fetch(part(0)).RecordBatches), "")
 
-		pass(time.Second + maxPatrolInterval)
+		advance(time.Second + maxCheckInterval)
 		c.wantISR(1, 3)
 		c.must(write.Wait(c.t.Context()))
-		want(c, "what a consumer sees", c.words(leader.fetch(ask(0)).RecordBatches), "a@0")
+		want(c, "what a consumer sees", c.values(leader.fetch(part(0)).RecordBatches), "a@0")
 
 		heal()
-		settle()
+		waitOutBackoffs()
 		c.wantISR(1, 3, 2)
 		c.wantLogs("a@0", 2)
 	})
 }
 
 func TestMinISRIsCheckedBeforeAndAfterTheAppend(t *testing.T) {
-	story(t, 3, func(c *cluster) {
+	runCluster(t, 3, func(c *cluster) {
 		leader := c.elect(1, 2, 3)
 		committed := leader.write("a")
 		synctest.Wait()
 		c.isolate(3)
-		stranded := leader.write("b")
-		pass(maxLag + maxPatrolInterval)
+		uncommitted := leader.write("b")
+		advance(maxLag + maxCheckInterval)
 		c.wantISR(1, 2)
 
 		c.wantError(committed.Wait(c.t.Context()), kerr.NotEnoughReplicasAfterAppend)
 		ctx, cancel := context.WithTimeout(c.t.Context(), time.Minute)
 		defer cancel()
-		c.wantError(stranded.Wait(ctx), kerr.RequestTimedOut)
+		c.wantError(uncommitted.Wait(ctx), kerr.RequestTimedOut)
 		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "refused"), AppendOptions{AcksAll: true})
 		c.wantError(err, kerr.NotEnoughReplicas)
 		leaderOnly, err := leader.Append(orders, batch(record.BuilderOptions{}, "c"), AppendOptions{})
@@ -81,42 +81,42 @@ func TestMinISRIsCheckedBeforeAndAfterTheAppend(t *testing.T) {
 		c.must(leaderOnly.Wait(c.t.Context()))
 
 		c.change(func() { c.topic.MinInSyncReplicas = 2 })
-		c.must(stranded.Wait(c.t.Context()))
-		settle()
+		c.must(uncommitted.Wait(c.t.Context()))
+		waitOutBackoffs()
 		c.wantLogs("a@0 b@0 c@0", 1, 2)
 	}, func(c *cluster) { c.topic.MinInSyncReplicas = 3 })
 }
 
 // KIP-101.
 func TestARestartedFollowerKeepsWhatItDoesNotKnowToBeCommitted(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		first := c.announcement(1, 2)
-		c.announce(first, 1, 2)
+	runCluster(t, 2, func(c *cluster) {
+		first := c.nextEpoch(1, 2)
+		c.apply(first, 1, 2)
 		c.brokers[1].commit("a")
 		want(c, "the follower's high watermark", c.brokers[2].offsets().HighWatermark, 0)
 
 		image := c.crash(2, memfs.LoseNothing)
 		c.crash(1, memfs.LoseAll)
 		c.start(2, image)
-		c.announce(first, 2)
-		settle()
-		want(c, "what a consumer sees", c.words(c.elect(2).fetch(ask(0)).RecordBatches), "a@0")
+		c.apply(first, 2)
+		waitOutBackoffs()
+		want(c, "what a consumer sees", c.values(c.elect(2).fetch(part(0)).RecordBatches), "a@0")
 	})
 }
 
 // KIP-279.
 func TestLogsAgreeAfterEachSideLedEpochsThatTheOtherNeverSaw(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit("shared")
 		heal := c.isolate(1)
-		for epoch, words := range []string{"a1 a2", "b1", "a3", "b2 b3 b4", "", "", ""} {
+		for epoch, values := range []string{"a1 a2", "b1", "a3", "b2 b3 b4", "", "", ""} {
 			leader := int32(1 + epoch%2)
-			c.announce(c.announcement(leader), leader)
-			c.brokers[leader].write(words)
+			c.apply(c.nextEpoch(leader), leader)
+			c.brokers[leader].write(values)
 		}
 		heal()
 		c.elect(2).commit("last")
-		settle()
+		waitOutBackoffs()
 		c.wantISR(2, 1)
 		c.wantLogs("shared@0 b1@2 b2@4 b3@4 b4@4 last@8", 1, 2)
 		want(c, "the follower's high watermark", c.brokers[1].offsets().HighWatermark, 6)
@@ -124,7 +124,7 @@ func TestLogsAgreeAfterEachSideLedEpochsThatTheOtherNeverSaw(t *testing.T) {
 }
 
 func TestAWriteFailsWhenLeadershipEndsEvenIfItsOffsetIsLaterCommitted(t *testing.T) {
-	story(t, 3, func(c *cluster) {
+	runCluster(t, 3, func(c *cluster) {
 		old := c.elect(1, 2, 3)
 		safe := old.write("a")
 		synctest.Wait()
@@ -133,7 +133,7 @@ func TestAWriteFailsWhenLeadershipEndsEvenIfItsOffsetIsLaterCommitted(t *testing
 
 		c.elect(2, 3).commit("b c")
 		heal()
-		settle()
+		waitOutBackoffs()
 		c.wantLogs("a@0 b@1 c@1", 1, 2, 3)
 		c.must(safe.Wait(c.t.Context()))
 		c.wantError(lost.Wait(c.t.Context()), kerr.NotLeaderForPartition)
@@ -142,7 +142,7 @@ func TestAWriteFailsWhenLeadershipEndsEvenIfItsOffsetIsLaterCommitted(t *testing
 }
 
 func TestAWriteOutlivesANewEpochUnderTheSameLeader(t *testing.T) {
-	story(t, 3, func(c *cluster) {
+	runCluster(t, 3, func(c *cluster) {
 		leader := c.elect(1, 2, 3)
 		c.crash(3, memfs.LoseNothing)
 		write := leader.write("a")
@@ -157,7 +157,7 @@ func TestAWriteOutlivesANewEpochUnderTheSameLeader(t *testing.T) {
 }
 
 func TestADuplicateWaitsForTheBatchThatItRepeats(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		heal := c.isolate(2)
 		send := func(to *broker) DelayedProduce {
@@ -181,11 +181,11 @@ func TestADuplicateWaitsForTheBatchThatItRepeats(t *testing.T) {
 
 // KIP-497.
 func TestNothingIsAcknowledgedBehindTheBackOfAnUnconfirmedJoiner(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		verdict := make(chan int16)
-		c.judge = func(ctx context.Context) int16 {
+	runCluster(t, 2, func(c *cluster) {
+		result := make(chan int16)
+		c.result = func(ctx context.Context) int16 {
 			select {
-			case code := <-verdict:
+			case code := <-result:
 				return code
 			case <-ctx.Done():
 				return 0
@@ -197,41 +197,41 @@ func TestNothingIsAcknowledgedBehindTheBackOfAnUnconfirmedJoiner(t *testing.T) {
 		write := leader.write("a")
 
 		// This says nothing of whether the change was made.
-		verdict <- kerr.UnknownServerError.Code
-		settle()
+		result <- kerr.UnknownServerError.Code
+		waitOutBackoffs()
 		want(c, "done", write.Done(), false)
 		want(c, "attempts", len(c.proposals), 2)
 
 		// KIP-903: the controller has seen broker 2 register again.
-		verdict <- kerr.IneligibleReplica.Code
+		result <- kerr.IneligibleReplica.Code
 		c.must(write.Wait(c.t.Context()))
 		c.wantISR(1)
 	})
 }
 
 func TestARefusedJoinerOfAnIdlePartitionIsProposedAgain(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		c.judge = func(context.Context) int16 { return kerr.IneligibleReplica.Code }
+	runCluster(t, 2, func(c *cluster) {
+		c.result = func(context.Context) int16 { return kerr.IneligibleReplica.Code }
 		c.elect(1)
-		settle()
+		waitOutBackoffs()
 		c.wantISR(1)
-		c.change(func() { c.judge = nil })
-		settle()
+		c.change(func() { c.result = nil })
+		waitOutBackoffs()
 		c.wantISR(1, 2)
 	})
 }
 
 // KIP-966.
 func TestDroppingCommittedRecordsIsNeverSilent(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit("a b")
-		settle()
+		waitOutBackoffs()
 		c.crash(1, memfs.LoseAll)
 		c.start(1, memfs.New())
 		c.elect(1).commit("c")
-		settle()
+		waitOutBackoffs()
 		c.wantLogs("c@1", 1, 2)
-		want(c, "records counted as lost", c.brokers[2].lostCommitted.Load(), 2)
+		want(c, "records counted as lost", c.brokers[2].lostRecords.Load(), 2)
 		want(c, "logged", strings.Contains(c.log.String(), "level=ERROR"), true)
 	})
 }
@@ -244,15 +244,15 @@ func deleteRecords(b *broker, offset int64) kmsg.DeleteRecordsResponseTopicParti
 }
 
 func TestDeleteRecordsWaitsForEveryLiveReplica(t *testing.T) {
-	story(t, 3, func(c *cluster) {
+	runCluster(t, 3, func(c *cluster) {
 		leader := c.elect(1, 2, 3)
 		leader.commit("a b c")
 		c.wantCode(deleteRecords(leader, 4).ErrorCode, kerr.OffsetOutOfRange)
 		c.wantCode(deleteRecords(c.brokers[2], 1).ErrorCode, kerr.NotLeaderForPartition)
 
-		began := time.Now()
+		start := time.Now()
 		want(c, "the low watermark", deleteRecords(leader, 1).LowWatermark, 1)
-		want(c, "the wait", time.Since(began), 0)
+		want(c, "the wait", time.Since(start), 0)
 		c.wantLogs("b@0 c@0", 1, 2, 3)
 
 		c.isolate(3)
@@ -263,7 +263,7 @@ func TestDeleteRecordsWaitsForEveryLiveReplica(t *testing.T) {
 }
 
 func TestAFollowerBehindTheLeadersStartBeginsAnew(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		leader.commit("a")
 		image := c.crash(2, memfs.LoseNothing)
@@ -274,7 +274,7 @@ func TestAFollowerBehindTheLeadersStartBeginsAnew(t *testing.T) {
 
 		follower := c.start(2, image)
 		c.elect(1)
-		settle()
+		waitOutBackoffs()
 		c.wantISR(1, 2)
 		want(c, "the follower's offsets", follower.offsets(), leader.offsets())
 		c.wantLogs("c@1 d@1", 2)
@@ -282,7 +282,7 @@ func TestAFollowerBehindTheLeadersStartBeginsAnew(t *testing.T) {
 }
 
 func TestAFollowerThatDivergedBelowTheLeadersStartBeginsAnew(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		former := c.elect(2, 1)
 		former.commit("a")
 		heal := c.isolate(2)
@@ -296,7 +296,7 @@ func TestAFollowerThatDivergedBelowTheLeadersStartBeginsAnew(t *testing.T) {
 
 		follower := c.start(2, image)
 		c.elect(1)
-		settle()
+		waitOutBackoffs()
 		c.wantISR(1, 2)
 		want(c, "the follower's offsets", follower.offsets(), leader.offsets())
 		c.wantLogs("b@1 c@1", 2)
@@ -304,10 +304,10 @@ func TestAFollowerThatDivergedBelowTheLeadersStartBeginsAnew(t *testing.T) {
 }
 
 func TestPartitionsThatDivergeTogetherShareOneCheckpoint(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		others := []int32{1, 2, 3, 4, 5}
-		c.announce(alongside(c.announcement(2, 1), others...), 1, 2)
-		settle()
+		c.apply(withPartitions(c.nextEpoch(2, 1), others...), 1, 2)
+		waitOutBackoffs()
 		c.brokers[2].commit("a")
 		heal := c.isolate(2)
 		for _, log := range c.brokers[2].store.Logs() {
@@ -324,8 +324,8 @@ func TestPartitionsThatDivergeTogetherShareOneCheckpoint(t *testing.T) {
 			}
 			return nil
 		})
-		c.announce(alongside(c.announcement(1), others...), 1, 2)
-		settle()
+		c.apply(withPartitions(c.nextEpoch(1), others...), 1, 2)
+		waitOutBackoffs()
 		c.wantLogs("a@0", 1, 2)
 		for _, log := range follower.store.Logs()[1:] {
 			want(c, "the end of a log", log.Offsets().End, 0)
@@ -335,19 +335,19 @@ func TestPartitionsThatDivergeTogetherShareOneCheckpoint(t *testing.T) {
 }
 
 func TestAFollowerGivesUpOnALeaderThatDoesNotAnswer(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit("a")
 		timeout, before := locked(c, &c.settings).ReplicaSocketTimeout, c.dials.Load()
-		pass(3 * timeout)
+		advance(3 * timeout)
 		want(c, "new connections while it answers", c.dials.Load()-before, 0)
 		defer c.net.Delay(host(1), host(2), 10*timeout)()
-		pass(timeout + 3*fetcherWait)
+		advance(timeout + 3*fetcherWait)
 		want(c, "new connections once it is silent", c.dials.Load()-before, 1)
 	})
 }
 
-// alongside adds partitions of orders, in the same state as the first role.
-func alongside(roles []metadata.Role, indexes ...int32) []metadata.Role {
+// withPartitions adds partitions of orders, in the same state as the first role.
+func withPartitions(roles []metadata.Role, indexes ...int32) []metadata.Role {
 	for _, index := range indexes {
 		role := roles[0]
 		role.Partition.Index = index
@@ -357,36 +357,36 @@ func alongside(roles []metadata.Role, indexes ...int32) []metadata.Role {
 }
 
 func TestAFailingPartitionStallsNoOther(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		roles := c.announcement(1, 2)
-		c.announce(roles, 1)
-		c.announce(alongside(roles, 1), 2) // the leader has never heard of it
-		pass(time.Minute)
-		began := time.Now()
+	runCluster(t, 2, func(c *cluster) {
+		roles := c.nextEpoch(1, 2)
+		c.apply(roles, 1)
+		c.apply(withPartitions(roles, 1), 2) // the leader has never heard of it
+		advance(time.Minute)
+		start := time.Now()
 		c.brokers[1].commit("a")
-		want(c, "the time to commit", time.Since(began), 0)
+		want(c, "the time to commit", time.Since(start), 0)
 		want(c, "warnings", strings.Count(c.log.String(), "level=WARN"), 1)
 	})
 }
 
 func TestANewPartitionDoesNotWaitOutAParkedFetch(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		c.announce(alongside(c.announcement(1, 2), 1)[1:], 1, 2)
-		settle()
-		began := time.Now()
+	runCluster(t, 2, func(c *cluster) {
+		c.apply(withPartitions(c.nextEpoch(1, 2), 1)[1:], 1, 2)
+		waitOutBackoffs()
+		start := time.Now()
 		c.elect(1, 2).commit("a")
-		want(c, "the time to the first commit", time.Since(began), interruptAfter)
+		want(c, "the time to the first commit", time.Since(start), interruptAfter)
 	})
 }
 
 func TestIdlePartitionsAreLeftOutOfFetches(t *testing.T) {
 	for _, slots := range []int{1000, 0} {
-		story(t, 2, func(c *cluster) {
-			c.announce(alongside(c.announcement(1, 2), 1, 2, 3), 1, 2)
-			settle()
+		runCluster(t, 2, func(c *cluster) {
+			c.apply(withPartitions(c.nextEpoch(1, 2), 1, 2, 3), 1, 2)
+			waitOutBackoffs()
 			c.change(func() { c.fetches = nil })
 			c.brokers[1].commit("a")
-			pass(2*fetcherWait + 1)
+			advance(2*fetcherWait + 1)
 
 			var sizes []int
 			for _, req := range c.fetches {
@@ -404,11 +404,11 @@ func TestIdlePartitionsAreLeftOutOfFetches(t *testing.T) {
 }
 
 func TestTheNumberOfFetchersChangesLive(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		c.announce(alongside(c.announcement(1, 2), 1, 2, 3), 1, 2)
+	runCluster(t, 2, func(c *cluster) {
+		c.apply(withPartitions(c.nextEpoch(1, 2), 1, 2, 3), 1, 2)
 		for _, fetchers := range []int{4, 2} {
 			c.change(func() { c.settings.NumReplicaFetchers = fetchers })
-			settle()
+			waitOutBackoffs()
 			want(c, "ends of connections", c.net.OpenConns(), 2*fetchers)
 			c.brokers[1].commit("a")
 		}
@@ -416,7 +416,7 @@ func TestTheNumberOfFetchersChangesLive(t *testing.T) {
 }
 
 func TestABatchLargerThanTheFetchLimitIsStillCopied(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit(strings.Repeat("x", 5000) + " y")
 		c.wantLogs("xxxxxxxx@0 y@0", 2)
 	}, func(c *cluster) { c.settings.ReplicaFetchMaxBytes, c.settings.ReplicaFetchResponseMaxBytes = 100, 100 })
@@ -429,26 +429,26 @@ func TestThrottlesSlowOnlyAReplicaThatIsCatchingUp(t *testing.T) {
 		"follower": func(c *cluster) { c.topic.FollowerThrottled, c.settings.FollowerThrottledRate = allReplicas(c), rate },
 	} {
 		t.Run(side, func(t *testing.T) {
-			story(t, 2, func(c *cluster) {
-				c.announce(c.announcement(1), 1)
+			runCluster(t, 2, func(c *cluster) {
+				c.apply(c.nextEpoch(1), 1)
 				leader, tenBatches := c.brokers[1], strings.Repeat(strings.Repeat("x", batchBytes)+" ", 10)
 				leader.commit(tenBatches)
 				c.elect(1)
-				pass(5500 * time.Millisecond)
+				advance(5500 * time.Millisecond)
 				want(c, "batches copied", c.brokers[2].offsets().End, 6)
-				pass(5 * time.Second)
+				advance(5 * time.Second)
 				c.wantISR(1, 2)
 
-				began := time.Now()
+				start := time.Now()
 				leader.commit(tenBatches)
-				want(c, "the time to commit", time.Since(began), 0)
+				want(c, "the time to commit", time.Since(start), 0)
 			}, throttle, func(c *cluster) { c.settings.ReplicaFetchMaxBytes = batchBytes })
 		})
 	}
 }
 
 func TestNoAcknowledgementPassesUnsyncedData(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		leader.commit("warm-up")
 		gates := map[int32]chan struct{}{1: make(chan struct{}), 2: make(chan struct{})}
@@ -479,7 +479,7 @@ func TestNoAcknowledgementPassesUnsyncedData(t *testing.T) {
 }
 
 func TestAFullLeaderAsksToHandOverAndDoesNotRejoinAtOnce(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		leader.commit("a")
 		leader.disk.SetCapacity(leader.disk.Used())
@@ -487,42 +487,42 @@ func TestAFullLeaderAsksToHandOverAndDoesNotRejoinAtOnce(t *testing.T) {
 		c.wantError(err, kerr.KafkaStorageError)
 		synctest.Wait()
 		want(c, "tags on the proposal", c.proposals[0].UnknownTags.Len(), 1)
-		want(c, "what a consumer sees", c.words(leader.fetch(ask(0)).RecordBatches), "a@0")
+		want(c, "what a consumer sees", c.values(leader.fetch(part(0)).RecordBatches), "a@0")
 
-		successor := c.elect(2)
-		settle()
+		next := c.elect(2)
+		waitOutBackoffs()
 		c.wantISR(2)
-		successor.commit("b")
+		next.commit("b")
 
 		leader.disk.SetCapacity(1 << 40)
-		pass(maxLag)
+		advance(maxLag)
 		c.wantISR(2, 1)
 		c.wantLogs("a@0 b@1", 1, 2)
 	})
 }
 
 func TestAFailedDiskTakesItsPartitionsOffline(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		c.isolate(2)
-		parked := leader.write("a")
+		delayed := leader.write("a")
 		leader.disk.Intercept(func(memfs.Op) error { return syscall.EIO })
 		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "b"), AppendOptions{})
 		c.wantError(err, kerr.KafkaStorageError)
-		c.wantError(parked.Wait(c.t.Context()), kerr.NotLeaderForPartition)
+		c.wantError(delayed.Wait(c.t.Context()), kerr.NotLeaderForPartition)
 		synctest.Wait()
 		want(c, "events", strings.Join(leader.leadership, ", "), "elected 0, resigned, disk failed")
 
-		c.wantCode(leader.fetch(ask(0)).ErrorCode, kerr.KafkaStorageError)
-		old := ask(0)
+		c.wantCode(leader.fetch(part(0)).ErrorCode, kerr.KafkaStorageError)
+		old := part(0)
 		old.Version = 5
 		c.wantCode(leader.fetch(old).ErrorCode, kerr.NotLeaderForPartition)
-		c.wantError(leader.ApplyRoles(c.announcement(2))[orders], kerr.KafkaStorageError)
+		c.wantError(leader.ApplyRoles(c.nextEpoch(2))[orders], kerr.KafkaStorageError)
 	})
 }
 
 func TestAFollowerWithNoEpochsFallsBackOnItsHighWatermark(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		current := batch(record.BuilderOptions{}, "old", "unsure")
 		legacy, err := record.DownConvert(nil, current, 1, 0)
 		c.must(err)
@@ -540,17 +540,17 @@ func TestAFollowerWithNoEpochsFallsBackOnItsHighWatermark(t *testing.T) {
 }
 
 func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		first := c.announcement(1, 2)
-		c.announce(first, 1, 2)
-		settle()
+	runCluster(t, 2, func(c *cluster) {
+		first := c.nextEpoch(1, 2)
+		c.apply(first, 1, 2)
+		waitOutBackoffs()
 		// No answer can arrive before the next partition would interrupt it.
 		defer c.net.Delay(host(1), host(2), 5*interruptAfter)()
 		var w DelayedProduce
 		for index := int32(1); index <= 100; index++ {
 			first[0].Partition.Index = index
-			c.announce(first, 1, 2)
-			if pass(2 * interruptAfter); index == 10 {
+			c.apply(first, 1, 2)
+			if advance(2 * interruptAfter); index == 10 {
 				w = c.brokers[1].write("a")
 			}
 		}
@@ -559,17 +559,17 @@ func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
 }
 
 func TestPartitionsThatComeTogetherCostOneNewSession(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		next := c.announcement(1, 2)
-		c.announce(next, 1, 2)
-		settle()
+	runCluster(t, 2, func(c *cluster) {
+		next := c.nextEpoch(1, 2)
+		c.apply(next, 1, 2)
+		waitOutBackoffs()
 		before := c.dials.Load()
 		for index := int32(1); index <= 20; index++ {
 			next[0].Partition.Index = index
-			c.announce(next, 1, 2)
-			pass(interruptAfter / 2)
+			c.apply(next, 1, 2)
+			advance(interruptAfter / 2)
 		}
-		pass(interruptAfter)
+		advance(interruptAfter)
 		want(c, "new connections", c.dials.Load()-before, 1)
 	})
 }

@@ -26,7 +26,7 @@ type session struct {
 	// next answer.
 	wakesOn change
 	wake    chan struct{}
-	pulse   isr.Pulse
+	pulse   isr.SessionFetchTime
 
 	// These belong to the request that has the session open.
 	entries        map[entryKey]*sessionEntry
@@ -196,7 +196,7 @@ func (e *sessionEntry) unwatch() {
 	p.watchers = p.watchers[:last]
 	if p.state == leading {
 		if f := p.tracker.Follower(e.session.replica); f != nil {
-			f.Leave(&e.session.pulse)
+			f.LeaveSession(&e.session.pulse)
 		}
 	}
 }

@@ -32,7 +32,7 @@ const (
 type sessionCache struct {
 	maxBytes int64 // or 0 for no limit
 
-	sessions table[int32, *session]
+	sessions syncMap[int32, *session]
 
 	mu    sync.Mutex
 	count int

@@ -30,7 +30,7 @@ type Stats struct {
 // Stats visits every partition, and waits for no I/O.
 func (m *Manager) Stats() Stats {
 	stats := Stats{
-		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(), LostRecords: m.lostCommitted.Load(),
+		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(), LostRecords: m.lostRecords.Load(),
 		FollowerLag: make(map[int32]int64), FetchErrors: make(map[logstore.TopicPartition]error),
 	}
 	for p := range m.partitions.values() {
@@ -45,7 +45,7 @@ func (p *partition) addTo(stats *Stats) {
 	if p.state == following {
 		stats.Followers++
 	}
-	if w := p.following; w != nil {
+	if w := p.fetchState; w != nil {
 		if err := w.fetcher.lastError.Load(); err != nil {
 			stats.FetchErrors[p.id] = *err
 		} else if err := w.lastError.Load(); err != nil {
@@ -57,11 +57,11 @@ func (p *partition) addTo(stats *Stats) {
 	}
 
 	stats.Leaders++
-	inSync, followers := len(p.tracker.Members()), p.tracker.Followers()
+	inSync, followers := len(p.tracker.ISR()), p.tracker.Followers()
 	if inSync < len(followers)+1-p.adding {
 		stats.UnderReplicated++
 	}
-	switch required := p.tracker.Required(p.settings.Load().MinInSyncReplicas); {
+	switch required := p.tracker.EffectiveMinISR(p.settings.Load().MinInSyncReplicas); {
 	case inSync < required:
 		stats.UnderMinISR++
 	case inSync == required:

@@ -3,12 +3,12 @@ package replica
 import "testing"
 
 func TestStatsFollowALaggardOutOfTheISRAndBack(t *testing.T) {
-	story(t, 3, func(c *cluster) {
+	runCluster(t, 3, func(c *cluster) {
 		leader := c.elect(1, 2, 3)
-		settle()
+		waitOutBackoffs()
 		heal := c.isolate(2)
 		leader.write("a b")
-		pass(10 * maxLag)
+		advance(10 * maxLag)
 		stats := leader.Stats()
 		want(c, "shrinks", stats.ISRShrinks, 1)
 		want(c, "under-replicated partitions", stats.UnderReplicated, 1)
@@ -17,7 +17,7 @@ func TestStatsFollowALaggardOutOfTheISRAndBack(t *testing.T) {
 		want(c, "whether the laggard knows why", c.brokers[2].Stats().FetchErrors[orders] != nil, true)
 
 		heal()
-		pass(10 * maxLag)
+		advance(10 * maxLag)
 		stats = leader.Stats()
 		want(c, "expansions", stats.ISRExpands, 1)
 		want(c, "under-replicated partitions", stats.UnderReplicated, 0)

@@ -11,12 +11,12 @@ import (
 // StopReplicas takes each replica out of service, and deletes its log if asked.
 // Nothing else deletes a log. It returns the partitions that failed.
 func (m *Manager) StopReplicas(stops []metadata.Stop) map[topic.Partition]error {
-	m.control.Lock()
+	m.stateChangeMu.Lock()
 	defer m.finishStateChange()
 	failed := make(map[topic.Partition]error)
 	var deleted []topic.Partition
 	for _, stop := range stops {
-		if err := m.carryOut(stop); err != nil {
+		if err := m.stopReplica(stop); err != nil {
 			failed[stop.Partition] = err
 		} else if stop.Delete {
 			deleted = append(deleted, stop.Partition)
@@ -35,7 +35,7 @@ func (m *Manager) StopReplicas(stops []metadata.Stop) map[topic.Partition]error 
 	return failed
 }
 
-func (m *Manager) carryOut(stop metadata.Stop) error {
+func (m *Manager) stopReplica(stop metadata.Stop) error {
 	if err := m.checkOpen(); err != nil {
 		return err
 	}
@@ -47,16 +47,16 @@ func (m *Manager) carryOut(stop metadata.Stop) error {
 		if stop.LeaderEpoch >= 0 && stop.LeaderEpoch < p.leaderEpoch {
 			return apierr.New(kerr.FencedLeaderEpoch, "%s is at leader epoch %d, past %d", p.id, p.leaderEpoch, stop.LeaderEpoch)
 		}
-		m.stop(p, stopped)
+		m.stopPartition(p, stopped)
 	}
-	m.changes.Debug("stopped a replica", "partition", stop.Partition, "delete", stop.Delete)
+	m.stateChangeLog.Debug("stopped a replica", "partition", stop.Partition, "delete", stop.Delete)
 	delete(m.postponed, stop.Partition)
 	if !stop.Delete {
 		return nil
 	}
 	if hosted {
 		m.partitions.remove(stop.Partition)
-		delete(m.disputed, stop.Partition)
+		delete(m.topicIDConflicts, stop.Partition)
 		// The topic's other partitions are then found through the cluster.
 		m.topicNames.remove(p.topicID)
 	}

@@ -39,12 +39,12 @@ func (w *follow) truncate(log *logstore.Log, offset, leaderEnd int64) error {
 		// Only an unclean election does this, or a leader that lost unflushed
 		// records (KIP-966).
 		p.m.log.Error("the new leader lacks committed records, so they are being dropped here too",
-			"partition", p.id, "leader", p.leader, "from_offset", end, "records", lost, "records_since_start", p.m.lostCommitted.Add(lost))
+			"partition", p.id, "leader", p.leader, "from_offset", end, "records", lost, "records_since_start", p.m.lostRecords.Add(lost))
 	case end < before.End:
 		p.m.log.Info("dropped uncommitted records that the new leader lacks",
 			"partition", p.id, "leader", p.leader, "from_offset", end, "records", before.End-end)
 	}
-	p.announce(roleChanged)
+	p.notify(roleChanged)
 	return nil
 }
 
@@ -53,11 +53,11 @@ func (f *fetcher) resync(follows []*follow, settings *config.Broker) error {
 	if len(follows) == 0 {
 		return nil
 	}
-	ends, err := f.listOffsets(follows, latestOffset, settings)
+	ends, err := f.listOffsets(follows, latestTimestamp, settings)
 	if err != nil {
 		return err
 	}
-	starts, err := f.listOffsets(follows, earliestOffset, settings)
+	starts, err := f.listOffsets(follows, earliestTimestamp, settings)
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (w *follow) moveInto(log *logstore.Log, leaderStart, leaderEnd int64) error
 	case end < leaderStart:
 		p := w.partition
 		p.m.log.Info("the leader's log starts past the end of ours, so ours starts anew", "partition", p.id, "end", end, "leader_start", leaderStart)
-		defer p.announce(roleChanged)
+		defer p.notify(roleChanged)
 		return log.TruncateFullyAndStartAt(leaderStart)
 	default:
 		return fmt.Errorf("the leader refuses offset %d, although its log spans %d to %d", end, leaderStart, leaderEnd)

@@ -15,8 +15,8 @@ type Follower struct {
 	caughtUpAt       time.Time
 	fetchedAt        time.Time
 	leaderEndAtFetch int64
-	// idle is the pulse of the follower's session while it holds everything.
-	idle *Pulse
+	// idleSession is the pulse of the follower's session while it holds everything.
+	idleSession *SessionFetchTime
 }
 
 // Fetch is a follower's position, as one Fetch request gives it.
@@ -25,22 +25,22 @@ type Fetch struct {
 	BrokerEpoch int64
 	At          time.Time
 	// Session beats at each later request of the same fetch session.
-	Session *Pulse
+	Session *SessionFetchTime
 }
 
-// Superseded reports whether a fetch comes from an earlier life of the broker
+// IsStaleBrokerEpoch reports whether a fetch comes from an earlier life of the broker
 // than one already seen.
-func (f *Follower) Superseded(brokerEpoch int64) bool {
+func (f *Follower) IsStaleBrokerEpoch(brokerEpoch int64) bool {
 	return brokerEpoch >= 0 && brokerEpoch < f.brokerEpoch
 }
 
-// Record notes a fetch that found the leader's log ending at leaderEnd.
-func (f *Follower) Record(fetch Fetch, leaderEnd int64) {
-	f.Leave(f.idle)
+// UpdateFetchState notes a fetch that found the leader's log ending at leaderEnd.
+func (f *Follower) UpdateFetchState(fetch Fetch, leaderEnd int64) {
+	f.LeaveSession(f.idleSession)
 	switch {
 	case fetch.End >= leaderEnd:
 		f.caughtUpAt = later(f.caughtUpAt, fetch.At)
-		f.idle = fetch.Session
+		f.idleSession = fetch.Session
 	case fetch.End >= f.leaderEndAtFetch:
 		// Under a steady load a follower is never at the end, but it has all
 		// that there was when it last asked.
@@ -50,22 +50,22 @@ func (f *Follower) Record(fetch Fetch, leaderEnd int64) {
 	f.fetchedAt, f.leaderEndAtFetch = fetch.At, leaderEnd
 }
 
-// Leave stops counting a session's requests as fetches of this partition.
-func (f *Follower) Leave(session *Pulse) {
-	if session != nil && f.idle == session {
-		f.caughtUpAt, f.idle = f.lastCaughtUp(), nil
+// LeaveSession stops counting a session's requests as fetches of this partition.
+func (f *Follower) LeaveSession(session *SessionFetchTime) {
+	if session != nil && f.idleSession == session {
+		f.caughtUpAt, f.idleSession = f.lastCaughtUp(), nil
 	}
 }
 
 func (f *Follower) lastCaughtUp() time.Time {
-	if f.idle == nil {
+	if f.idleSession == nil {
 		return f.caughtUpAt
 	}
-	return later(f.caughtUpAt, f.idle.last())
+	return later(f.caughtUpAt, f.idleSession.get())
 }
 
 // On an idle partition, holding everything counts as in sync.
-func (f *Follower) inSync(v View) bool {
+func (f *Follower) isCaughtUp(v View) bool {
 	return f.End == v.End || v.Now.Sub(f.lastCaughtUp()) <= v.MaxLag
 }
 
@@ -76,22 +76,22 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-// Pulse is the time of a fetch session's latest request. It stands in for the
+// SessionFetchTime is the time of a fetch session's latest request. It stands in for the
 // fetches of every idle partition in the session, which a request therefore
 // need not visit.
-type Pulse struct {
+type SessionFetchTime struct {
 	mu sync.Mutex
 	at time.Time
 }
 
-// Beat notes a request.
-func (p *Pulse) Beat(at time.Time) {
+// Set notes a request.
+func (p *SessionFetchTime) Set(at time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.at = at
 }
 
-func (p *Pulse) last() time.Time {
+func (p *SessionFetchTime) get() time.Time {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.at

@@ -8,27 +8,27 @@ import (
 	"time"
 )
 
-// refusalPause spaces out proposals that the controller keeps refusing, such
+// rejectionBackoff spaces out proposals that the controller keeps refusing, such
 // as for a follower that is shutting down.
-const refusalPause = 250 * time.Millisecond
+const rejectionBackoff = 250 * time.Millisecond
 
 // Assignment is a partition's state as the controller announced it.
 type Assignment struct {
 	Leader   int32
 	Replicas []int32
 	ISR      []int32
-	// Version is the partition epoch, which a proposal must quote.
-	Version int32
+	// PartitionEpoch is the partition epoch, which a proposal must quote.
+	PartitionEpoch int32
 }
 
 // Proposal is an ISR that the controller has not yet confirmed.
 type Proposal struct {
-	ISR     []int32
-	Version int32
-	// Joiner is the replica being added, or -1. JoinerEpoch is the broker
+	ISR            []int32
+	PartitionEpoch int32
+	// Added is the replica being added, or -1. AddedBrokerEpoch is the broker
 	// epoch under which it was seen to catch up (KIP-903).
-	Joiner      int32
-	JoinerEpoch int64
+	Added            int32
+	AddedBrokerEpoch int64
 	// HandOver asks the controller to elect someone else.
 	HandOver bool
 }
@@ -39,22 +39,22 @@ type Tracker struct {
 	epochStart int64
 	followers  []Follower
 
-	members     []int32
-	version     int32
-	proposal    *Proposal
-	pausedUntil time.Time
+	isr            []int32
+	partitionEpoch int32
+	pending        *Proposal
+	backoffUntil   time.Time
 }
 
 // NewTracker starts an epoch whose first offset is epochStart. The followers
 // in the ISR get a whole lag period to show up.
 func NewTracker(a Assignment, epochStart int64, now time.Time) *Tracker {
-	t := &Tracker{leader: a.Leader, epochStart: epochStart, members: a.ISR, version: a.Version}
+	t := &Tracker{leader: a.Leader, epochStart: epochStart, isr: a.ISR, partitionEpoch: a.PartitionEpoch}
 	for _, id := range a.Replicas {
 		if id == a.Leader {
 			continue
 		}
 		f := Follower{ID: id, Start: -1, End: -1, brokerEpoch: -1, leaderEndAtFetch: epochStart}
-		if t.Contains(id) {
+		if t.InISR(id) {
 			f.caughtUpAt, f.fetchedAt = now, now
 		}
 		t.followers = append(t.followers, f)
@@ -65,11 +65,11 @@ func NewTracker(a Assignment, epochStart int64, now time.Time) *Tracker {
 // EpochStart is the first offset of this leader epoch.
 func (t *Tracker) EpochStart() int64 { return t.epochStart }
 
-// Members is the confirmed ISR, in order. The caller must not change it.
-func (t *Tracker) Members() []int32 { return t.members }
+// ISR is the confirmed ISR, in order. The caller must not change it.
+func (t *Tracker) ISR() []int32 { return t.isr }
 
-// Contains reports whether a replica is in the confirmed ISR.
-func (t *Tracker) Contains(id int32) bool { return slices.Contains(t.members, id) }
+// InISR reports whether a replica is in the confirmed ISR.
+func (t *Tracker) InISR(id int32) bool { return slices.Contains(t.isr, id) }
 
 // Followers are the assigned replicas other than the leader.
 func (t *Tracker) Followers() []Follower { return t.followers }
@@ -84,12 +84,12 @@ func (t *Tracker) Follower(id int32) *Follower {
 	return nil
 }
 
-// Required is the smallest ISR that may commit records. As in Kafka, it never
+// EffectiveMinISR is the smallest ISR that may commit records. As in Kafka, it never
 // exceeds the number of replicas.
-func (t *Tracker) Required(minISR int) int { return min(minISR, len(t.followers)+1) }
+func (t *Tracker) EffectiveMinISR(minISR int) int { return min(minISR, len(t.followers)+1) }
 
-// Enough reports whether the confirmed ISR may commit records.
-func (t *Tracker) Enough(minISR int) bool { return len(t.members) >= t.Required(minISR) }
+// HasMinISR reports whether the confirmed ISR may commit records.
+func (t *Tracker) HasMinISR(minISR int) bool { return len(t.isr) >= t.EffectiveMinISR(minISR) }
 
 // View is what the rules need to know of the present moment.
 type View struct {
@@ -104,7 +104,7 @@ type View struct {
 
 // HighWatermark is the offset below which records are committed.
 func (t *Tracker) HighWatermark(v View) int64 {
-	if !t.Enough(v.MinISR) {
+	if !t.HasMinISR(v.MinISR) {
 		return v.HighWatermark
 	}
 	committed := v.End
@@ -121,75 +121,75 @@ func (t *Tracker) HighWatermark(v View) int64 {
 // covers a follower that is keeping up from outside: under a steady load it
 // could otherwise never reach the high watermark, and never join.
 func (t *Tracker) waitsFor(f *Follower, v View) bool {
-	return t.Contains(f.ID) ||
-		t.proposal != nil && t.proposal.Joiner == f.ID ||
-		f.inSync(v) && v.Alive(f.ID)
+	return t.InISR(f.ID) ||
+		t.pending != nil && t.pending.Added == f.ID ||
+		f.isCaughtUp(v) && v.Alive(f.ID)
 }
 
-// ProposeJoin returns a proposal that adds f, or nil if it is not due. A
+// ProposeExpand returns a proposal that adds f, or nil if it is not due. A
 // joiner must hold everything committed. Since a new leader's high watermark
 // may trail the old leader's, that includes all that precedes this epoch.
-func (t *Tracker) ProposeJoin(f *Follower, v View) *Proposal {
-	if !t.mayPropose(v.Now) || t.Contains(f.ID) || f.End < max(v.HighWatermark, t.epochStart) || !v.Alive(f.ID) {
+func (t *Tracker) ProposeExpand(f *Follower, v View) *Proposal {
+	if !t.mayPropose(v.Now) || t.InISR(f.ID) || f.End < max(v.HighWatermark, t.epochStart) || !v.Alive(f.ID) {
 		return nil
 	}
-	return t.propose(Proposal{ISR: append(slices.Clone(t.members), f.ID), Joiner: f.ID, JoinerEpoch: f.brokerEpoch})
+	return t.propose(Proposal{ISR: append(slices.Clone(t.isr), f.ID), Added: f.ID, AddedBrokerEpoch: f.brokerEpoch})
 }
 
 // ProposeShrink returns a proposal without the laggards, or nil if there are
 // none. They hold back the high watermark until the controller agrees.
 func (t *Tracker) ProposeShrink(v View) *Proposal {
-	lags := func(id int32) bool {
+	outOfSync := func(id int32) bool {
 		f := t.Follower(id)
-		return id != t.leader && (f == nil || !f.inSync(v))
+		return id != t.leader && (f == nil || !f.isCaughtUp(v))
 	}
-	if !t.mayPropose(v.Now) || !slices.ContainsFunc(t.members, lags) {
+	if !t.mayPropose(v.Now) || !slices.ContainsFunc(t.isr, outOfSync) {
 		return nil
 	}
-	return t.propose(Proposal{ISR: slices.DeleteFunc(slices.Clone(t.members), lags), Joiner: -1})
+	return t.propose(Proposal{ISR: slices.DeleteFunc(slices.Clone(t.isr), outOfSync), Added: -1})
 }
 
 // ProposeHandOver returns a proposal that another member lead, or nil if there
 // is nobody to take over.
 func (t *Tracker) ProposeHandOver(now time.Time) *Proposal {
-	if !t.mayPropose(now) || len(t.members) < 2 {
+	if !t.mayPropose(now) || len(t.isr) < 2 {
 		return nil
 	}
-	return t.propose(Proposal{ISR: t.members, Joiner: -1, HandOver: true})
+	return t.propose(Proposal{ISR: t.isr, Added: -1, HandOver: true})
 }
 
 func (t *Tracker) mayPropose(now time.Time) bool {
-	return t.proposal == nil && !now.Before(t.pausedUntil)
+	return t.pending == nil && !now.Before(t.backoffUntil)
 }
 
 func (t *Tracker) propose(p Proposal) *Proposal {
-	p.Version = t.version
-	t.proposal = &p
-	return t.proposal
+	p.PartitionEpoch = t.partitionEpoch
+	t.pending = &p
+	return t.pending
 }
 
-// Awaits reports whether p is still the unconfirmed proposal.
-func (t *Tracker) Awaits(p *Proposal) bool { return t.proposal == p }
+// IsPending reports whether p is still the unconfirmed proposal.
+func (t *Tracker) IsPending(p *Proposal) bool { return t.pending == p }
 
 // Confirm settles the proposal with the controller's answer to it.
-func (t *Tracker) Confirm(members []int32, version int32) {
-	if version >= t.version {
-		t.members, t.version, t.proposal = members, version, nil
+func (t *Tracker) Confirm(isr []int32, partitionEpoch int32) {
+	if partitionEpoch >= t.partitionEpoch {
+		t.isr, t.partitionEpoch, t.pending = isr, partitionEpoch, nil
 	}
 }
 
 // Adopt takes an ISR that the controller announced unasked, and reports
 // whether it was news. A proposal that quotes an older version can no longer
 // land, so it is dropped.
-func (t *Tracker) Adopt(members []int32, version int32) bool {
-	if version <= t.version {
+func (t *Tracker) Adopt(isr []int32, partitionEpoch int32) bool {
+	if partitionEpoch <= t.partitionEpoch {
 		return false
 	}
-	t.Confirm(members, version)
+	t.Confirm(isr, partitionEpoch)
 	return true
 }
 
-// Withdraw drops a proposal that is known never to have been applied.
-func (t *Tracker) Withdraw(now time.Time) {
-	t.proposal, t.pausedUntil = nil, now.Add(refusalPause)
+// Reject drops a proposal that is known never to have been applied.
+func (t *Tracker) Reject(now time.Time) {
+	t.pending, t.backoffUntil = nil, now.Add(rejectionBackoff)
 }

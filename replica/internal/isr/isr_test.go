@@ -15,20 +15,20 @@ type leader struct {
 	dead []int32
 }
 
-func newLeader(epochStart int64, members ...int32) *leader {
+func newLeader(epochStart int64, isr ...int32) *leader {
 	l := &leader{View: View{End: epochStart, Now: time.Unix(1e9, 0), MaxLag: maxLag, MinISR: 1}}
 	l.Alive = func(id int32) bool { return !slices.Contains(l.dead, id) }
-	l.Tracker = NewTracker(Assignment{Leader: 1, Replicas: []int32{1, 2, 3}, ISR: members, Version: 7}, epochStart, l.Now)
+	l.Tracker = NewTracker(Assignment{Leader: 1, Replicas: []int32{1, 2, 3}, ISR: isr, PartitionEpoch: 7}, epochStart, l.Now)
 	return l
 }
 
 func (l *leader) after(d time.Duration) { l.Now = l.Now.Add(d) }
 
 func (l *leader) fetch(id int32, offset int64) {
-	l.Follower(id).Record(Fetch{End: offset, BrokerEpoch: 100 + int64(id), At: l.Now}, l.End)
+	l.Follower(id).UpdateFetchState(Fetch{End: offset, BrokerEpoch: 100 + int64(id), At: l.Now}, l.End)
 }
 
-func (l *leader) join(id int32) *Proposal { return l.ProposeJoin(l.Follower(id), l.View) }
+func (l *leader) join(id int32) *Proposal { return l.ProposeExpand(l.Follower(id), l.View) }
 
 func (l *leader) wantCommitted(t *testing.T, want int64) {
 	t.Helper()
@@ -70,7 +70,7 @@ func TestALaggardHoldsTheHighWatermarkUntilTheControllerAgrees(t *testing.T) {
 	wantISR(t, l.ProposeShrink(l.View)) // one at a time
 	l.wantCommitted(t, 0)
 
-	l.Confirm(shrink.ISR, shrink.Version+1)
+	l.Confirm(shrink.ISR, shrink.PartitionEpoch+1)
 	l.wantCommitted(t, 10)
 }
 
@@ -105,13 +105,13 @@ func TestAFollowerThatFetchesWithoutCatchingUpLags(t *testing.T) {
 func TestASessionVouchesForItsIdlePartitions(t *testing.T) {
 	for name, leaves := range map[string]bool{"while in it": false, "but not after they leave": true} {
 		t.Run(name, func(t *testing.T) {
-			l, session := newLeader(0, 1, 2), new(Pulse)
-			l.Follower(2).Record(Fetch{At: l.Now, Session: session}, l.End)
+			l, session := newLeader(0, 1, 2), new(SessionFetchTime)
+			l.Follower(2).UpdateFetchState(Fetch{At: l.Now, Session: session}, l.End)
 			if leaves {
-				l.Follower(2).Leave(session)
+				l.Follower(2).LeaveSession(session)
 			}
 			l.after(time.Hour)
-			session.Beat(l.Now)
+			session.Set(l.Now)
 			l.End = 1
 			if !leaves {
 				wantISR(t, l.ProposeShrink(l.View))
@@ -139,7 +139,7 @@ func TestAJoinerNeedsTheHighWatermarkAndTheStartOfTheEpoch(t *testing.T) {
 	l.dead = nil
 	join := l.join(2)
 	wantISR(t, join, 1, 3, 2)
-	if join.JoinerEpoch != 102 || join.Version != 7 {
+	if join.AddedBrokerEpoch != 102 || join.PartitionEpoch != 7 {
 		t.Errorf("proposal = %+v, want broker epoch 102 and version 7", join)
 	}
 }
@@ -152,12 +152,12 @@ func TestAnUnconfirmedJoinerHoldsTheHighWatermark(t *testing.T) {
 	l.after(time.Hour)
 	l.wantCommitted(t, 0)
 
-	l.Withdraw(l.Now)
+	l.Reject(l.Now)
 	l.wantCommitted(t, 10)
 	l.dead = nil
 	l.fetch(2, 10)
 	wantISR(t, l.join(2))
-	l.after(refusalPause)
+	l.after(rejectionBackoff)
 	wantISR(t, l.join(2), 1, 2)
 }
 
@@ -188,10 +188,10 @@ func TestOnlyANewerAnnouncementFreesAProposal(t *testing.T) {
 	l := newLeader(0, 1)
 	l.fetch(2, 0)
 	join := l.join(2)
-	if l.Adopt([]int32{1}, 7) || !l.Awaits(join) {
+	if l.Adopt([]int32{1}, 7) || !l.IsPending(join) {
 		t.Fatal("the same version dropped a proposal that can still land")
 	}
-	if !l.Adopt([]int32{1, 2}, 8) || l.Awaits(join) || !l.Contains(2) {
+	if !l.Adopt([]int32{1, 2}, 8) || l.IsPending(join) || !l.InISR(2) {
 		t.Fatal("a newer version was not adopted")
 	}
 }

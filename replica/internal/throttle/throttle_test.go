@@ -15,16 +15,16 @@ func TestTransfersWaitUntilEarlierOnesArePaidFor(t *testing.T) {
 		}
 	}
 	wantDelay(0)
-	throttle.Charge(500, 1000, now)
-	throttle.Charge(1500, 1000, now)
+	throttle.Record(500, 1000, now)
+	throttle.Record(1500, 1000, now)
 	wantDelay(2 * time.Second)
 
 	now = now.Add(time.Hour) // idle time earns no credit
-	throttle.Charge(1000, 1000, now)
+	throttle.Record(1000, 1000, now)
 	wantDelay(time.Second)
 
-	throttle.Charge(1<<30, 0, now)
-	wantDelay(maxDebt)
-	throttle.Forgive()
+	throttle.Record(1<<30, 0, now)
+	wantDelay(maxDelay)
+	throttle.Reset()
 	wantDelay(0)
 }

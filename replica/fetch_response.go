@@ -20,9 +20,9 @@ const (
 	maxConvertedBytes = 8 << 20
 )
 
-// answer builds the response from the last pass, and leaves due only the
+// result builds the response from the last pass, and leaves due only the
 // entries that the next request must visit.
-func (f *fetch) answer() *FetchResult {
+func (f *fetch) result() *FetchResult {
 	s, resp := f.session, kmsg.NewPtrFetchResponse()
 	resp.Version, resp.SessionID = f.req.Version, s.idIfAlive()
 	out := &FetchResult{Response: resp, slices: make([]logstore.Slice, 0, len(s.due))}
@@ -38,7 +38,7 @@ func (f *fetch) answer() *FetchResult {
 		}
 		hasRecords := r.slice.Len() > 0
 		if isFullFetch(f.req) || entry.isNews(r) {
-			partitions = append(partitions, f.describe(entry, r))
+			partitions = append(partitions, f.partitionResponse(entry, r))
 			out.add(entry.key, partitions, r.slice)
 		}
 		entry.due = r.err != nil || r.revisit || r.diverged || r.preferred >= 0 || hasRecords
@@ -76,12 +76,12 @@ func (e *sessionEntry) isNews(r *read) bool {
 		r.offsets.HighWatermark != e.told.highWatermark || r.offsets.LastStable != e.told.lastStable || r.offsets.Start != e.told.start
 }
 
-// describe returns the entry's part of the response, and notes it as told.
-func (f *fetch) describe(entry *sessionEntry, r *read) kmsg.FetchResponseTopicPartition {
+// partitionResponse returns the entry's part of the response, and notes it as told.
+func (f *fetch) partitionResponse(entry *sessionEntry, r *read) kmsg.FetchResponseTopicPartition {
 	part := kmsg.NewFetchResponseTopicPartition()
 	part.Partition = entry.key.index
 	if r.err == nil && f.req.Version < fetchWithZstd {
-		part.RecordBatches, r.err = f.suitOldClient(entry, r)
+		part.RecordBatches, r.err = f.maybeDownConvert(entry, r)
 	}
 	if r.err != nil {
 		if f.req.Version < fetchWithStorageError && errors.Is(r.err, kerr.KafkaStorageError) {
@@ -120,9 +120,9 @@ func magicFor(fetchVersion int16) (magic int8, converts bool) {
 	return int8(fetchVersion / 2), fetchVersion < 4
 }
 
-// suitOldClient refuses what the client could not read, and converts the
+// maybeDownConvert refuses what the client could not read, and converts the
 // records if it needs an old format.
-func (f *fetch) suitOldClient(entry *sessionEntry, r *read) ([]byte, error) {
+func (f *fetch) maybeDownConvert(entry *sessionEntry, r *read) ([]byte, error) {
 	p := entry.partition
 	settings := p.settings.Load()
 	if settings.Compression == "zstd" {
@@ -135,12 +135,12 @@ func (f *fetch) suitOldClient(entry *sessionEntry, r *read) ([]byte, error) {
 	if !settings.DownConversion {
 		return nil, apierr.New(kerr.UnsupportedVersion, "message.downconversion.enable is off for %s", p.id)
 	}
-	return convert(p.log, r, entry.want, magic)
+	return downConvert(p.log, r, entry.want, magic)
 }
 
-// convert reads on past batches that an old format has no room for, such as
+// downConvert reads on past batches that an old format has no room for, such as
 // transaction markers. Its client could not get past them by itself.
-func convert(log *logstore.Log, r *read, want position, magic int8) ([]byte, error) {
+func downConvert(log *logstore.Log, r *read, want position, magic int8) ([]byte, error) {
 	for r.slice.Len() > 0 {
 		more := r.slice.More()
 		batches, err := r.slice.AppendTo(nil)

@@ -15,15 +15,15 @@ import (
 )
 
 const (
-	alterPartitionTimeout = 30 * time.Second
-	maxProposalBackoff    = time.Second
+	alterPartitionTimeout    = 30 * time.Second
+	maxAlterPartitionBackoff = time.Second
 	// The first version of AlterPartition that names topics by id.
-	alterPartitionByID = 2
+	alterPartitionWithTopicIDs = 2
 )
 
-// proposer gathers ISR changes, so that one AlterPartition carries all that
+// alterPartitionQueue gathers ISR changes, so that one AlterPartition carries all that
 // arose while the last was under way. A partition has one at a time.
-type proposer struct {
+type alterPartitionQueue struct {
 	mu     sync.Mutex
 	queued map[logstore.TopicPartition]proposal
 	ready  chan struct{}
@@ -36,12 +36,12 @@ type proposal struct {
 	leaderEpoch int32
 }
 
-// submit queues a proposal, if there is one. The caller holds p.mu.
-func (p *partition) submit(change *isr.Proposal) {
+// submitAlterPartition queues a proposal, if there is one. The caller holds p.mu.
+func (p *partition) submitAlterPartition(change *isr.Proposal) {
 	if change == nil {
 		return
 	}
-	q := &p.m.proposer
+	q := &p.m.alterPartitions
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.queued == nil {
@@ -51,7 +51,7 @@ func (p *partition) submit(change *isr.Proposal) {
 	signal(q.ready)
 }
 
-func (q *proposer) take() map[logstore.TopicPartition]proposal {
+func (q *alterPartitionQueue) take() map[logstore.TopicPartition]proposal {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	taken := q.queued
@@ -59,18 +59,18 @@ func (q *proposer) take() map[logstore.TopicPartition]proposal {
 	return taken
 }
 
-func (m *Manager) sendProposals() {
+func (m *Manager) runAlterPartition() {
 	for failures := 0; ; {
 		select {
 		case <-m.ctx.Done():
 			return
-		case <-m.proposer.ready:
+		case <-m.alterPartitions.ready:
 		}
-		unanswered := m.proposer.take()
+		unanswered := m.alterPartitions.take()
 		if len(unanswered) == 0 {
 			continue
 		}
-		if err := m.alterPartitions(unanswered); err != nil && failures == 0 && m.ctx.Err() == nil {
+		if err := m.sendAlterPartition(unanswered); err != nil && failures == 0 && m.ctx.Err() == nil {
 			m.log.Warn("cannot report ISR changes to the controller; trying again", "partitions", len(unanswered), "error", err)
 		}
 		if len(unanswered) == 0 {
@@ -79,10 +79,10 @@ func (m *Manager) sendProposals() {
 		}
 		// The controller may have applied these, so they stay pending, and
 		// are repeated until an answer or a new leader epoch settles them.
-		pause(m.ctx, retryDelay(failures, maxProposalBackoff))
+		pause(m.ctx, retryDelay(failures, maxAlterPartitionBackoff))
 		failures++
 		for _, again := range unanswered {
-			again.ifPending(func(p *partition) { p.submit(again.Proposal) })
+			again.ifPending(func(p *partition) { p.submitAlterPartition(again.Proposal) })
 		}
 	}
 }
@@ -92,13 +92,13 @@ func (c proposal) ifPending(act func(*partition)) {
 	p := c.partition
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.state == leading && p.tracker.Awaits(c.Proposal) {
+	if p.state == leading && p.tracker.IsPending(c.Proposal) {
 		act(p)
 	}
 }
 
-// alterPartitions sends proposals, and removes those that need no repeating.
-func (m *Manager) alterPartitions(proposals map[logstore.TopicPartition]proposal) error {
+// sendAlterPartition sends proposals, and removes those that need no repeating.
+func (m *Manager) sendAlterPartition(proposals map[logstore.TopicPartition]proposal) error {
 	req := m.alterPartitionRequest(proposals)
 	ctx, cancel := context.WithTimeout(m.ctx, alterPartitionTimeout)
 	defer cancel()
@@ -114,28 +114,28 @@ func (m *Manager) alterPartitions(proposals map[logstore.TopicPartition]proposal
 	for _, t := range req.Topics {
 		names[t.TopicID] = t.Topic
 	}
-	var tally isrTally
+	var summary isrChangeSummary
 	for _, t := range resp.Topics {
-		if req.Version >= alterPartitionByID {
+		if req.Version >= alterPartitionWithTopicIDs {
 			t.Topic = names[t.TopidID]
 		}
-		for _, answer := range t.Partitions {
-			id := logstore.TopicPartition{Topic: t.Topic, Index: answer.Partition}
-			if sent, ok := proposals[id]; ok && sent.settle(answer, &tally) {
+		for _, result := range t.Partitions {
+			id := logstore.TopicPartition{Topic: t.Topic, Index: result.Partition}
+			if sent, ok := proposals[id]; ok && sent.handleResponse(result, &summary) {
 				delete(proposals, id)
-			} else if answer.ErrorCode != 0 {
-				err = kerr.ErrorForCode(answer.ErrorCode)
+			} else if result.ErrorCode != 0 {
+				err = kerr.ErrorForCode(result.ErrorCode)
 			}
 		}
 	}
-	if tally.changed > 0 {
-		m.log.Info("in-sync replicas changed", "partitions", tally.changed, "example", tally.example, "from", tally.from, "to", tally.to)
+	if summary.changed > 0 {
+		m.log.Info("in-sync replicas changed", "partitions", summary.changed, "example", summary.example, "from", summary.from, "to", summary.to)
 	}
 	return err
 }
 
-// isrTally makes one log line of an answer that may cover thousands of partitions.
-type isrTally struct {
+// isrChangeSummary makes one log line of an answer that may cover thousands of partitions.
+type isrChangeSummary struct {
 	changed  int
 	example  logstore.TopicPartition
 	from, to []int32
@@ -145,18 +145,18 @@ func (m *Manager) alterPartitionRequest(proposals map[logstore.TopicPartition]pr
 	req := kmsg.NewPtrAlterPartitionRequest()
 	req.Version = m.opts.Cluster.RequestVersion(kmsg.AlterPartition)
 	req.BrokerID, req.BrokerEpoch = m.opts.BrokerID, m.opts.Cluster.BrokerEpoch()
-	positions := make(map[string]int)
+	topicIndex := make(map[string]int)
 	for id, c := range proposals {
-		at, ok := positions[id.Topic]
+		at, ok := topicIndex[id.Topic]
 		if !ok {
 			at = len(req.Topics)
-			positions[id.Topic] = at
+			topicIndex[id.Topic] = at
 			t := kmsg.NewAlterPartitionRequestTopic()
 			t.Topic, t.TopicID = id.Topic, c.topicID
 			req.Topics = append(req.Topics, t)
 		}
 		if c.topicID.IsZero() {
-			req.Version = min(req.Version, alterPartitionByID-1)
+			req.Version = min(req.Version, alterPartitionWithTopicIDs-1)
 		}
 		req.Topics[at].Partitions = append(req.Topics[at].Partitions, c.request())
 	}
@@ -164,49 +164,49 @@ func (m *Manager) alterPartitionRequest(proposals map[logstore.TopicPartition]pr
 }
 
 func (c proposal) request() kmsg.AlterPartitionRequestTopicPartition {
-	ask := kmsg.NewAlterPartitionRequestTopicPartition()
-	ask.Partition, ask.LeaderEpoch, ask.PartitionEpoch = c.partition.id.Index, c.leaderEpoch, c.Version
-	ask.NewISR = c.ISR
+	part := kmsg.NewAlterPartitionRequestTopicPartition()
+	part.Partition, part.LeaderEpoch, part.PartitionEpoch = c.partition.id.Index, c.leaderEpoch, c.PartitionEpoch
+	part.NewISR = c.ISR
 	for _, id := range c.ISR {
 		member := kmsg.NewAlterPartitionRequestTopicPartitionNewEpochISR()
 		member.BrokerID = id
-		if id == c.Joiner {
-			member.BrokerEpoch = c.JoinerEpoch
+		if id == c.Added {
+			member.BrokerEpoch = c.AddedBrokerEpoch
 		}
-		ask.NewEpochISR = append(ask.NewEpochISR, member)
+		part.NewEpochISR = append(part.NewEpochISR, member)
 	}
 	if c.HandOver {
-		ask.UnknownTags.Set(ibp.HandOverTag, nil)
+		part.UnknownTags.Set(ibp.HandOverTag, nil)
 	}
-	return ask
+	return part
 }
 
-// settle applies the controller's answer, and reports whether it is final.
-func (c proposal) settle(answer kmsg.AlterPartitionResponseTopicPartition, tally *isrTally) bool {
-	switch answer.ErrorCode {
+// handleResponse applies the controller's answer, and reports whether it is final.
+func (c proposal) handleResponse(result kmsg.AlterPartitionResponseTopicPartition, summary *isrChangeSummary) bool {
+	switch result.ErrorCode {
 	case 0:
 		c.ifPending(func(p *partition) {
-			if answer.LeaderEpoch != p.leaderEpoch {
+			if result.LeaderEpoch != p.leaderEpoch {
 				return // LeaderAndIsr is on its way
 			}
-			if before := p.tracker.Members(); !slices.Equal(before, answer.ISR) {
-				*tally = isrTally{changed: tally.changed + 1, example: p.id, from: before, to: answer.ISR}
-				p.m.countISRChange(before, answer.ISR)
+			if before := p.tracker.ISR(); !slices.Equal(before, result.ISR) {
+				*summary = isrChangeSummary{changed: summary.changed + 1, example: p.id, from: before, to: result.ISR}
+				p.m.countISRChange(before, result.ISR)
 			}
-			p.tracker.Confirm(answer.ISR, answer.PartitionEpoch)
-			p.publish(roleChanged)
+			p.tracker.Confirm(result.ISR, result.PartitionEpoch)
+			p.notifyLocked(roleChanged)
 		})
 	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
 		// Only these two vouch that no attempt of ours was applied.
 		c.ifPending(func(p *partition) {
-			p.tracker.Withdraw(time.Now())
-			p.publish(0)
+			p.tracker.Reject(time.Now())
+			p.notifyLocked(0)
 		})
 	case kerr.FencedLeaderEpoch.Code, kerr.InvalidUpdateVersion.Code, kerr.InvalidRequest.Code,
 		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.NewLeaderElected.Code:
 		// Our view is stale. The proposal stays pending, which is the safe
 		// side, until the controller's next word on the partition.
-		c.partition.m.changes.Debug("the controller refused an ISR change", "partition", c.partition.id, "error", kerr.ErrorForCode(answer.ErrorCode))
+		c.partition.m.stateChangeLog.Debug("the controller refused an ISR change", "partition", c.partition.id, "error", kerr.ErrorForCode(result.ErrorCode))
 	default:
 		return false
 	}

@@ -28,9 +28,9 @@ type AppendOptions struct {
 type DelayedProduce struct {
 	logstore.AppendInfo
 
-	partition   *partition
-	term        *term
-	allReplicas bool
+	partition  *partition
+	leadership *leadership
+	acksAll    bool
 }
 
 // Append writes batches to a partition that this broker leads. It stamps them
@@ -40,7 +40,7 @@ func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts Append
 	if err != nil {
 		return DelayedProduce{}, err
 	}
-	defer p.role.RUnlock()
+	defer p.roleMu.RUnlock()
 
 	if opts.LeaderEpoch != nil && *opts.LeaderEpoch != p.leaderEpoch {
 		return DelayedProduce{}, p.errEpochEnded(*opts.LeaderEpoch)
@@ -63,18 +63,18 @@ func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts Append
 		return DelayedProduce{}, err
 	}
 	if !appended.Duplicate {
-		p.announce(logGrew)
+		p.notify(logGrew)
 	}
-	return DelayedProduce{AppendInfo: appended, partition: p, term: p.term, allReplicas: opts.AcksAll}, nil
+	return DelayedProduce{AppendInfo: appended, partition: p, leadership: p.leadership, acksAll: opts.AcksAll}, nil
 }
 
 func (p *partition) checkMinISR(code *kerr.Error) error {
 	minISR := p.settings.Load().MinInSyncReplicas
-	if p.tracker.Enough(minISR) {
+	if p.tracker.HasMinISR(minISR) {
 		return nil
 	}
 	return apierr.New(code, "the in-sync replicas of %s are %v, and min.insync.replicas asks for %d",
-		p.id, p.tracker.Members(), p.tracker.Required(minISR))
+		p.id, p.tracker.ISR(), p.tracker.EffectiveMinISR(minISR))
 }
 
 // Done reports whether Wait would return at once.
@@ -102,10 +102,12 @@ func (w DelayedProduce) Wait(ctx context.Context) error {
 	return err
 }
 
-func (w DelayedProduce) done() bool { return w.term.over || w.reached(w.partition.log.Offsets()) }
+func (w DelayedProduce) done() bool {
+	return w.leadership.ended || w.reached(w.partition.log.Offsets())
+}
 
 func (w DelayedProduce) reached(offsets logstore.Offsets) bool {
-	if w.allReplicas {
+	if w.acksAll {
 		return offsets.HighWatermark > w.LastOffset
 	}
 	return offsets.Ackable > w.LastOffset
@@ -115,9 +117,9 @@ func (w DelayedProduce) outcome() error {
 	switch {
 	// Once the term is over, the log's own high watermark proves nothing:
 	// another leader's records may stand at these offsets.
-	case w.term.over && !w.reached(w.term.final):
+	case w.leadership.ended && !w.reached(w.leadership.final):
 		return w.partition.errNotLeader()
-	case w.allReplicas && !w.term.over:
+	case w.acksAll && !w.leadership.ended:
 		return w.partition.checkMinISR(kerr.NotEnoughReplicasAfterAppend)
 	}
 	return nil
@@ -130,8 +132,8 @@ func (m *Manager) AwaitCommitted(ctx context.Context, id logstore.TopicPartition
 	if err != nil {
 		return err
 	}
-	current, w := p.leaderEpoch, DelayedProduce{partition: p, term: p.term, allReplicas: true}
-	p.role.RUnlock()
+	current, w := p.leaderEpoch, DelayedProduce{partition: p, leadership: p.leadership, acksAll: true}
+	p.roleMu.RUnlock()
 	if current != leaderEpoch {
 		return p.errEpochEnded(leaderEpoch)
 	}

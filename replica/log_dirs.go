@@ -8,51 +8,51 @@ import (
 	"github.com/klamm-mq/klamm/logstore"
 )
 
-// diskEvents carries news of failed disks from the store to the patrol. The
+// dirFailures carries news of failed disks from the store to the patrol. The
 // store may report one from inside a call that holds a partition's role.
-type diskEvents struct {
+type dirFailures struct {
 	mu     sync.Mutex
 	failed []logstore.DirEvent
 }
 
-func (m *Manager) noteDirEvent(event logstore.DirEvent) {
+func (m *Manager) onDirChange(event logstore.DirEvent) {
 	if event.State == logstore.DirFailed {
-		m.disks.mu.Lock()
-		m.disks.failed = append(m.disks.failed, event)
-		m.disks.mu.Unlock()
+		m.dirFailures.mu.Lock()
+		m.dirFailures.failed = append(m.dirFailures.failed, event)
+		m.dirFailures.mu.Unlock()
 	}
 	// A full disk needs no record: each review of a partition asks its log.
-	signal(m.recheck)
+	signal(m.checkNow)
 }
 
-func (m *Manager) applyDirEvents() {
-	m.disks.mu.Lock()
-	failed := m.disks.failed
-	m.disks.failed = nil
-	m.disks.mu.Unlock()
+func (m *Manager) handleDirFailures() {
+	m.dirFailures.mu.Lock()
+	failed := m.dirFailures.failed
+	m.dirFailures.failed = nil
+	m.dirFailures.mu.Unlock()
 	if len(failed) == 0 {
 		return
 	}
 
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 	for _, event := range failed {
 		for _, id := range event.Partitions {
 			if p, ok := m.partitions.get(id); ok {
-				m.stop(p, offline)
+				m.stopPartition(p, offline)
 			}
 		}
 	}
-	m.retireIdleFetchers()
+	m.shutdownIdleFetchers()
 	m.opts.OnDirFailed()
 }
 
-func (p *partition) diskFull() bool { return p.log.DirState() == logstore.DirFull }
+func (p *partition) dirFull() bool { return p.log.DirState() == logstore.DirFull }
 
-// assignOrPostpone accepts a role that it lacks the room to take, and takes it
+// applyOrPostponeRole accepts a role that it lacks the room to take, and takes it
 // when there is room. The controller would hold a refusal against the replica
 // until this broker restarts.
-func (m *Manager) assignOrPostpone(role metadata.Role) error {
+func (m *Manager) applyOrPostponeRole(role metadata.Role) error {
 	if err := m.checkOpen(); err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (m *Manager) assignOrPostpone(role metadata.Role) error {
 	if waiting && earlier.LeaderEpoch > role.LeaderEpoch {
 		return errStaleRole(id, earlier.LeaderEpoch)
 	}
-	err := m.assign(role)
+	err := m.applyRole(role)
 	if !errors.Is(err, logstore.ErrResourceExhausted) {
 		delete(m.postponed, id)
 		return err
@@ -74,10 +74,10 @@ func (m *Manager) assignOrPostpone(role metadata.Role) error {
 }
 
 func (m *Manager) retryPostponed() {
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 	for id, role := range m.postponed {
-		err := m.assignOrPostpone(role)
+		err := m.applyOrPostponeRole(role)
 		if _, waiting := m.postponed[id]; waiting || err != nil {
 			return // the rest would fare no better
 		}

@@ -16,9 +16,9 @@ import (
 )
 
 func TestADuplicateOrOlderRoleIsStale(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		older, current := c.announcement(2, 1), c.announcement(1, 2)
-		c.announce(current, 1, 2)
+	runCluster(t, 2, func(c *cluster) {
+		older, current := c.nextEpoch(2, 1), c.nextEpoch(1, 2)
+		c.apply(current, 1, 2)
 		for _, b := range c.brokers {
 			c.wantError(b.ApplyRoles(older)[orders], kerr.StaleControllerEpoch)
 			c.wantError(b.ApplyRoles(current)[orders], kerr.StaleControllerEpoch)
@@ -28,51 +28,51 @@ func TestADuplicateOrOlderRoleIsStale(t *testing.T) {
 }
 
 func TestAnInvalidRoleCreatesNoLog(t *testing.T) {
-	story(t, 1, func(c *cluster) {
+	runCluster(t, 1, func(c *cluster) {
 		b := c.brokers[1]
-		for refusal, spoil := range map[*kerr.Error]func(*metadata.Role){
+		for wantErr, corrupt := range map[*kerr.Error]func(*metadata.Role){
 			kerr.InvalidTopicException:   func(r *metadata.Role) { r.Partition.Topic = "../outside" },
 			kerr.UnknownTopicOrPartition: func(r *metadata.Role) { r.Replicas = []int32{9} },
 		} {
-			roles := c.announcement(1)
-			spoil(&roles[0])
-			c.wantError(b.ApplyRoles(roles)[roles[0].Partition], refusal)
+			roles := c.nextEpoch(1)
+			corrupt(&roles[0])
+			c.wantError(b.ApplyRoles(roles)[roles[0].Partition], wantErr)
 		}
 		want(c, "logs", len(b.store.Logs()), 0)
 	})
 }
 
 func TestAClosedManagerFailsEveryPartition(t *testing.T) {
-	story(t, 1, func(c *cluster) {
+	runCluster(t, 1, func(c *cluster) {
 		b := c.elect(1)
 		b.Close()
-		c.wantError(b.ApplyRoles(c.announcement(1))[orders], kerr.BrokerNotAvailable)
+		c.wantError(b.ApplyRoles(c.nextEpoch(1))[orders], kerr.BrokerNotAvailable)
 		c.wantError(stopReplica(b, anyEpoch, true), kerr.BrokerNotAvailable)
 		want(c, "logs", len(b.store.Logs()), 1)
 	})
 }
 
 func TestATopicWithNoIDIsFetchedByName(t *testing.T) {
-	story(t, 2, func(c *cluster) {
-		roles := c.announcement(1, 2)
+	runCluster(t, 2, func(c *cluster) {
+		roles := c.nextEpoch(1, 2)
 		roles[0].TopicID = logstore.TopicID{}
-		c.announce(roles, 1, 2)
+		c.apply(roles, 1, 2)
 		c.brokers[1].commit("a")
 		want(c, "the version of Fetch", c.fetches[0].Version, fetchByID-1)
 	})
 }
 
 func TestAnotherTopicOfTheSameNameIsRefusedAndTheDataKept(t *testing.T) {
-	story(t, 1, func(c *cluster) {
+	runCluster(t, 1, func(c *cluster) {
 		b := c.elect(1)
 		b.commit("precious")
-		roles := c.announcement(1)
+		roles := c.nextEpoch(1)
 		roles[0].TopicID = logstore.TopicID{2}
 		c.wantError(b.ApplyRoles(roles)[orders], kerr.InconsistentTopicID)
 		b.commit("more")
-		want(c, "what the replica still serves", c.words(b.fetch(ask(0)).RecordBatches), "precious@0 more@0")
+		want(c, "what the replica still serves", c.values(b.fetch(part(0)).RecordBatches), "precious@0 more@0")
 
-		c.successor.Store(&logstore.TopicID{2})
+		c.recreatedID.Store(&logstore.TopicID{2})
 		b.TopicsChanged()
 		_, err := b.Append(orders, batch(record.BuilderOptions{}, "stray"), AppendOptions{})
 		c.wantError(err, kerr.NotLeaderForPartition)
@@ -85,10 +85,10 @@ func stopReplica(b *broker, leaderEpoch int32, deleteLog bool) error {
 }
 
 func TestAConfirmedDeletionSurvivesAPowerCut(t *testing.T) {
-	story(t, 1, func(c *cluster) {
+	runCluster(t, 1, func(c *cluster) {
 		b := c.elect(1)
 		b.commit("a")
-		settle()
+		waitOutBackoffs()
 		dir := b.store.Dirs()[0].Path
 		c.must(b.disk.SyncDir(dir))
 		// No sync in the background can then come before the answer.
@@ -102,20 +102,20 @@ func TestAConfirmedDeletionSurvivesAPowerCut(t *testing.T) {
 		_, err := b.disk.Crash(memfs.LoseAll, 0).Stat(dir + "/" + orders.String())
 		want(c, "the directory is gone", errors.Is(err, fs.ErrNotExist), true)
 		b.disk.Intercept(nil)
-		settle()
+		waitOutBackoffs()
 	})
 }
 
 func TestStopReplicaStopsFetchingAndDeletesOnlyIfAsked(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2)
 		leader, follower := c.elect(1, 2), c.brokers[2]
 		leader.commit("a")
 		c.wantError(stopReplica(follower, 0, true), kerr.FencedLeaderEpoch)
 
 		c.must(stopReplica(follower, 1, false))
-		parked := leader.write("b")
-		settle()
+		delayed := leader.write("b")
+		waitOutBackoffs()
 		c.wantLogs("a@1", 2)
 		want(c, "ends of connections", c.net.OpenConns(), 0)
 
@@ -124,7 +124,7 @@ func TestStopReplicaStopsFetchingAndDeletesOnlyIfAsked(t *testing.T) {
 			c.must(stopReplica(b, topicBeingDeleted, true))
 			want(c, "logs", len(b.store.Logs()), 0)
 		}
-		c.wantError(parked.Wait(c.t.Context()), kerr.NotLeaderForPartition)
+		c.wantError(delayed.Wait(c.t.Context()), kerr.NotLeaderForPartition)
 
 		c.leaderEpoch = -1 // the topic is made again
 		c.elect(2, 1).commit("fresh")
@@ -133,16 +133,16 @@ func TestStopReplicaStopsFetchingAndDeletesOnlyIfAsked(t *testing.T) {
 }
 
 func TestABrokerThatIsShuttingDownDoesNotRejoin(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).BeginControlledShutdown()
 		c.elect(2).commit("a")
-		settle()
+		waitOutBackoffs()
 		c.wantISR(2)
 	})
 }
 
 func TestAReplicaThatFindsNoRoomIsCreatedOnceThereIs(t *testing.T) {
-	story(t, 2, func(c *cluster) {
+	runCluster(t, 2, func(c *cluster) {
 		c.brokers[2].disk.Intercept(func(op memfs.Op) error {
 			if op.Kind.Mutates() {
 				return syscall.ENOSPC
@@ -150,11 +150,11 @@ func TestAReplicaThatFindsNoRoomIsCreatedOnceThereIs(t *testing.T) {
 			return nil
 		})
 		c.elect(1).commit("a")
-		settle()
+		waitOutBackoffs()
 		c.wantISR(1)
 
 		c.brokers[2].disk.Intercept(nil)
-		pass(maxLag)
+		advance(maxLag)
 		c.wantISR(1, 2)
 		c.wantLogs("a@0", 2)
 	})

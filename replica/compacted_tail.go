@@ -100,7 +100,7 @@ func (w *follow) dropStrays(log *logstore.Log) error {
 		}
 		p.m.log.Info("dropped records that the leader has compacted away or never had",
 			"partition", p.id, "leader", p.leader, "from_offset", cut, "to_offset", end)
-		p.announce(roleChanged)
+		p.notify(roleChanged)
 	}
 	w.tail.stage = tailTrusted
 	return nil

@@ -59,7 +59,7 @@ func printFindings(out io.Writer, report check.Report) {
 			area = finding.Area
 			fmt.Fprintln(out, area)
 		}
-		fmt.Fprintf(out, "  %-8s %s\n", finding.Severity, clientcmd.Text(finding.Text))
+		fmt.Fprintf(out, "  %-8s %s\n", finding.Severity, clientcmd.Printable(finding.Text))
 	}
 	blockers, warnings := report.Count(check.Blocker), report.Count(check.Warning)
 	verdict := "can"

@@ -49,7 +49,7 @@ func run(ctx context.Context, commandLine []string, streams Streams) error {
 	if args, err = clientcmd.Normalize(root, args); err != nil {
 		return err
 	}
-	root.SetArgs(spellDaemonFlag(args))
+	root.SetArgs(normalizeDaemonFlag(args))
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)
 	root.SetErr(streams.Err)
@@ -65,12 +65,12 @@ func rootCommand(commandLine []string) *cobra.Command {
 ZooKeeper mode stands.
 
 With no command it runs one broker on 127.0.0.1:9092, with its data in ./klamm-data.`,
-		Args:          onlyCommands,
+		Args:          rejectUnknownCommand,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	runsBroker(root, commandLine)
+	setBrokerRun(root, commandLine)
 	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(serverCommand(commandLine), metadataCommand(), versionCommand(), scriptsCommand(), checkCommand(), status.Command(), dumpLogCommand())
 	root.AddCommand(clientCommands()...)

@@ -15,8 +15,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/daemon"
 )
 
-// spellDaemonFlag accepts -daemon as Kafka's script does, with one dash.
-func spellDaemonFlag(args []string) []string {
+// normalizeDaemonFlag accepts -daemon as Kafka's script does, with one dash.
+func normalizeDaemonFlag(args []string) []string {
 	if at := slices.Index(args, "-daemon"); at > 0 && args[0] == "server" {
 		args = slices.Clone(args)
 		args[at] = "--daemon"
@@ -66,7 +66,7 @@ func enlist(commandLine []string, properties string) *listing {
 		l.self.Properties, err = filepath.Abs(properties)
 	}
 	if err == nil {
-		l.entry, _ = daemon.Enter(l.self)
+		l.entry, _ = daemon.Register(l.self)
 	}
 	return l
 }
@@ -79,7 +79,7 @@ func (l *listing) started(brokerID int32) {
 
 func (l *listing) leave() {
 	if l.entry != nil {
-		_ = l.entry.Leave() // the next search removes what is left
+		_ = l.entry.Remove() // the next search removes what is left
 	}
 }
 
@@ -95,7 +95,7 @@ directory as this one, and wait until they have. A file or an id picks out one.`
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		byID := cmd.Flags().Changed("node-id")
 		if byID && *id < 0 {
-			return clientcmd.Misuse(cmd, "--node-id must be a broker's id, from 0")
+			return clientcmd.UsageError(cmd, "--node-id must be a broker's id, from 0")
 		}
 		installation, err := daemon.Installation(commandLine[0])
 		if err != nil {
@@ -106,7 +106,7 @@ directory as this one, and wait until they have. A file or an id picks out one.`
 			return err
 		}
 		if len(brokers) == 0 {
-			return errors.New("there is no broker to stop among those that this user started from " + clientcmd.Text(installation))
+			return errors.New("there is no broker to stop among those that this user started from " + clientcmd.Printable(installation))
 		}
 		chosen := slices.DeleteFunc(slices.Clone(brokers), func(b daemon.Broker) bool {
 			return byID && b.ID != *id || len(args) > 0 && !sameFile(args[0], b.Properties)
@@ -114,24 +114,24 @@ directory as this one, and wait until they have. A file or an id picks out one.`
 		if len(chosen) == 0 {
 			return fmt.Errorf("there is no such broker to stop; this installation runs %s", clientcmd.JoinWith(brokers, ", "))
 		}
-		return stopInTurn(chosen, cmd.OutOrStdout())
+		return stopAll(chosen, cmd.OutOrStdout())
 	}
 	return cmd
 }
 
-// stopPatience is what the systemd unit allows, too.
-const stopPatience = 5 * time.Minute
+// stopTimeout is what the systemd unit allows, too.
+const stopTimeout = 5 * time.Minute
 
-func stopInTurn(brokers []daemon.Broker, out io.Writer) error {
-	var faults []error
+func stopAll(brokers []daemon.Broker, out io.Writer) error {
+	var errs []error
 	for _, b := range brokers {
-		if err := b.Stop(stopPatience); err != nil {
-			faults = append(faults, err)
+		if err := b.Stop(stopTimeout); err != nil {
+			errs = append(errs, err)
 			continue
 		}
 		fmt.Fprintf(out, "Stopped %v.\n", b)
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func sameFile(a, b string) bool {

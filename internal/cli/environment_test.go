@@ -7,7 +7,7 @@ import (
 )
 
 func TestEnvironmentVariablesAreSpeltAsInKafkasImage(t *testing.T) {
-	got := settingsFrom([]string{
+	got := settingsFromEnv([]string{
 		"KAFKA_LOG_DIRS=/data", "KAFKA_LISTENER_NAME_SASL__SSL_SCRAM___SHA___256_SASL_JAAS_CONFIG=a=b", "KAFKA_BROKER_RACK=",
 		"KAFKA_HEAP_OPTS=-Xmx1G", "KAFKA_OPTS=-Dx", "KAFKA_PORT=tcp://kafka:9092", "KAFKA_HOME=/opt/kafka", "PATH=/bin",
 	})

@@ -31,7 +31,7 @@ Neither command overwrites anything. Stop the brokers first.`,
 	export := copyCommand("export", "Write the znodes to a new file, or to standard output", exportMetadata)
 	load := copyCommand("import", "Create the znodes of a file in an empty store", importMetadata)
 	cmd.AddCommand(export, load)
-	needsCommand(cmd)
+	requireSubcommand(cmd)
 	return cmd
 }
 
@@ -100,9 +100,9 @@ func importMetadata(ctx context.Context, cmd *cobra.Command, broker *config.Brok
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "Imported %d znodes into %s.\n", len(tree.Lasting()), imported.Store)
-	if imported.Retired != "" {
-		fmt.Fprintf(cmd.OutOrStdout(), "The embedded store is no longer used, and is kept as %s.\n", imported.Retired)
+	fmt.Fprintf(cmd.OutOrStdout(), "Imported %d znodes into %s.\n", len(tree.Persistent()), imported.Store)
+	if imported.Renamed != "" {
+		fmt.Fprintf(cmd.OutOrStdout(), "The embedded store is no longer used, and is kept as %s.\n", imported.Renamed)
 	}
 	return nil
 }

@@ -31,7 +31,7 @@ A second signal cuts the handover short.`,
   klamm server --override log.dirs=/var/lib/klamm --override listeners=PLAINTEXT://127.0.0.1:19092`,
 		Args: optionalFile,
 	}
-	runsBroker(cmd, commandLine)
+	setBrokerRun(cmd, commandLine)
 	inBackground := cmd.Flags().Bool("daemon", false, "run in the background, with the log in $LOG_DIR, and return once the broker serves")
 	cmd.Flags().Bool("env", false, "let KAFKA_ variables override the file (default true without a file)")
 	inForeground := cmd.RunE
@@ -45,8 +45,8 @@ A second signal cuts the handover short.`,
 	return cmd
 }
 
-// runsBroker makes cmd run a broker, on the properties file that is its argument.
-func runsBroker(cmd *cobra.Command, commandLine []string) {
+// setBrokerRun makes cmd run a broker, on the properties file that is its argument.
+func setBrokerRun(cmd *cobra.Command, commandLine []string) {
 	overrides := overrideFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		settings, err := overrides()
@@ -64,7 +64,7 @@ func runsBroker(cmd *cobra.Command, commandLine []string) {
 		// Kafka's own script ignores the environment, so a file that it ran
 		// with must mean the same here.
 		if env := cmd.Flags().Lookup("env"); env != nil && (env.Value.String() == "true" || !env.Changed && len(args) == 0) {
-			opts.Settings = settingsFrom(os.Environ())
+			opts.Settings = settingsFromEnv(os.Environ())
 		}
 		maps.Copy(opts.Settings, settings)
 		listing := enlist(commandLine, opts.PropertiesFile)
@@ -102,24 +102,24 @@ func runBroker(ctx context.Context, opts server.Options, out io.Writer, listing 
 		return err
 	}
 	listing.started(broker.BrokerID())
-	greet(out, broker)
-	daemon.Ready(func(starter io.Writer) { greet(starter, broker) })
+	printBanner(out, broker)
+	daemon.Ready(func(parent io.Writer) { printBanner(parent, broker) })
 
 	select {
 	case err := <-broker.Failed():
 		return errors.Join(err, broker.Close())
 	case <-running.Done():
 	}
-	patience, giveUp := signal.NotifyContext(ctx, stopSignals...)
-	defer giveUp()
-	if err := broker.Shutdown(patience); err != nil {
+	shutdownCtx, cancel := signal.NotifyContext(ctx, stopSignals...)
+	defer cancel()
+	if err := broker.Shutdown(shutdownCtx); err != nil {
 		return err
 	}
 	fmt.Fprintf(out, "Klamm broker %d has stopped.\n", broker.BrokerID())
 	return nil
 }
 
-func greet(out io.Writer, broker *server.Server) {
+func printBanner(out io.Writer, broker *server.Server) {
 	fmt.Fprintf(out, "Klamm broker %d is listening on %s\n", broker.BrokerID(), broker.Addr())
 	fmt.Fprintf(out, "Its data is in %s\n", strings.Join(broker.LogDirs(), ", "))
 	if url := broker.StatusURL(); url != "" {

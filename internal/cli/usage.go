@@ -17,7 +17,7 @@ import (
 // oneFile wants a properties file as the only argument.
 func oneFile(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return clientcmd.Misuse(cmd, "name a broker's properties file")
+		return clientcmd.UsageError(cmd, "name a broker's properties file")
 	}
 	return optionalFile(cmd, args)
 }
@@ -27,22 +27,22 @@ func oneFile(cmd *cobra.Command, args []string) error {
 func optionalFile(cmd *cobra.Command, args []string) error {
 	switch {
 	case len(args) > 1:
-		return clientcmd.Misuse(cmd, fmt.Sprintf("give one properties file, not %q and %q", args[0], args[1]))
+		return clientcmd.UsageError(cmd, fmt.Sprintf("give one properties file, not %q and %q", args[0], args[1]))
 	case slices.Contains(args, ""):
-		return clientcmd.Misuse(cmd, "the name of the properties file is empty")
+		return clientcmd.UsageError(cmd, "the name of the properties file is empty")
 	}
 	return nil
 }
 
-// onlyCommands refuses a word that cobra did not find among the subcommands.
-func onlyCommands(cmd *cobra.Command, args []string) error {
+// rejectUnknownCommand refuses a word that cobra did not find among the subcommands.
+func rejectUnknownCommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
 	if !cmd.HasParent() && strings.HasSuffix(args[0], ".properties") {
 		return fmt.Errorf("to run a broker on %q, put 'klamm server' before it", args[0])
 	}
-	return clientcmd.Misuse(cmd, fmt.Sprintf("unknown command %q%s", args[0], spelling.Suggest(args[0], subcommands(cmd))))
+	return clientcmd.UsageError(cmd, fmt.Sprintf("unknown command %q%s", args[0], spelling.Suggest(args[0], subcommands(cmd))))
 }
 
 func subcommands(cmd *cobra.Command) []string {
@@ -53,12 +53,12 @@ func subcommands(cmd *cobra.Command) []string {
 	return names
 }
 
-// needsCommand makes a group of commands fail by itself, where cobra would print
+// requireSubcommand makes a group of commands fail by itself, where cobra would print
 // its help and succeed.
-func needsCommand(group *cobra.Command) {
-	group.Args = onlyCommands
+func requireSubcommand(group *cobra.Command) {
+	group.Args = rejectUnknownCommand
 	group.RunE = func(cmd *cobra.Command, _ []string) error {
-		return clientcmd.Misuse(cmd, "add one of the commands "+strings.Join(subcommands(cmd), ", "))
+		return clientcmd.UsageError(cmd, "add one of the commands "+strings.Join(subcommands(cmd), ", "))
 	}
 }
 
@@ -70,11 +70,11 @@ func addBuiltIns(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
 		switch cmd.Name() {
 		case "completion":
-			needsCommand(cmd)
+			requireSubcommand(cmd)
 		case "help":
 			cmd.Args = func(_ *cobra.Command, args []string) error {
 				found, rest, err := root.Find(args)
-				return cmp.Or(err, onlyCommands(found, rest))
+				return cmp.Or(err, rejectUnknownCommand(found, rest))
 			}
 		}
 	}
@@ -93,5 +93,5 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, "--"+flag.Name) })
 		hint = spelling.Suggest("--"+cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), known)
 	}
-	return clientcmd.Misuse(cmd, err.Error()+hint)
+	return clientcmd.UsageError(cmd, err.Error()+hint)
 }

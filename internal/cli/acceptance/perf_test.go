@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	flood          = "producer-perf-test --throughput -1 "
+	unthrottled    = "producer-perf-test --throughput -1 "
 	consumerTitles = ", data.consumed.in.MB, MB.sec, data.consumed.in.nMsg, nMsg.sec, rebalance.time.ms, fetch.time.ms, fetch.MB.sec, fetch.nMsg.sec\n"
 )
 
@@ -34,21 +34,21 @@ func perfResultOf(t *testing.T, r result, exit int, phrases ...string) (parsed p
 	return parsed
 }
 
-func startTransactionalWorld(t *testing.T) *world {
-	return startWorld(t, 1, "transaction.state.log.num.partitions=1", "transaction.state.log.replication.factor=1", "transaction.state.log.min.isr=1")
+func startTransactionalCluster(t *testing.T) *testCluster {
+	return startCluster(t, 1, "transaction.state.log.num.partitions=1", "transaction.state.log.replication.factor=1", "transaction.state.log.min.isr=1")
 }
 
 func TestThePerfToolsPrintKafkasLines(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1)
-	w.ok("topics --create --topic load --partitions 3")
-	sent := runProgram("kafka-producer-perf-test.sh", "", "--topic", "load", "--producer-props", "bootstrap.servers="+w.addrs[0], "acks=1", "linger.ms=1",
+	tc := startCluster(t, 1)
+	tc.ok("topics --create --topic load --partitions 3")
+	sent := runProgram("kafka-producer-perf-test.sh", "", "--topic", "load", "--producer-props", "bootstrap.servers="+tc.addrs[0], "acks=1", "linger.ms=1",
 		"--num-records", "1024", "--record-size", "1024", "--throughput", "-1")
 	must(t, sent.expect(0))
 	hasShape(t, sent.stdout+sent.stderr,
 		"1024 records sent, *.###### records/sec (*.## MB/sec), *.## ms avg latency, *.## ms max latency, * ms 50th, * ms 95th, * ms 99th, * ms 99.9th.\n")
 
-	read := runProgram("kafka-run-class.sh", "", "kafka.tools.ConsumerPerformance", "--broker-list", w.addrs[0], "--topic", "load", "--messages", "1024", "--group", "g", "--timeout", "60000")
+	read := runProgram("kafka-run-class.sh", "", "kafka.tools.ConsumerPerformance", "--broker-list", tc.addrs[0], "--topic", "load", "--messages", "1024", "--group", "g", "--timeout", "60000")
 	must(t, read.expect(0))
 	const date = "####-##-## ##:##:##:###, "
 	hasShape(t, read.stdout+read.stderr, "start.time, end.time"+consumerTitles+date+date+"1.0000, *.####, 1024, *.####, *, *, *.####, *.####\n")
@@ -56,34 +56,34 @@ func TestThePerfToolsPrintKafkasLines(t *testing.T) {
 	const nothing = "WARNING: Exiting before consuming the expected number of messages: timeout (300 ms) exceeded. You can use the --timeout option to increase the timeout.\n" +
 		"##, ##, 0.0000, 0.0000, 0, 0.0000, *, *, 0.0000, 0.0000\n"
 	const again = "consumer-perf-test --topic load --messages 1 --timeout 300 --hide-header --date-format ss "
-	hasShape(t, w.ok(again+"--group g"), nothing)
-	hasShape(t, w.ok(again+"--from-latest --threads 2"), "WARNING: option [threads] and [num-fetch-threads] have been deprecated and will be ignored by the test\n"+nothing)
+	hasShape(t, tc.ok(again+"--group g"), nothing)
+	hasShape(t, tc.ok(again+"--from-latest --threads 2"), "WARNING: option [threads] and [num-fetch-threads] have been deprecated and will be ignored by the test\n"+nothing)
 
-	detailed := w.ok("consumer-perf-test --topic load --messages 1024 --show-detailed-stats --reporting-interval 1 --fetch-size 1 --print-metrics --timeout",
+	detailed := tc.ok("consumer-perf-test --topic load --messages 1024 --show-detailed-stats --reporting-interval 1 --fetch-size 1 --print-metrics --timeout",
 		"time, threadId"+consumerTitles, "\n\nMetric Name ", "consumer-fetch-manager-metrics:records-consumed-total:{client-id=perf-consumer-client}  : 1024.000\n")
 	hasShape(t, strings.Split(detailed, "\n")[1], date+"0, *.####, *.####, *, *.####, *, *, *.####, *.####")
 }
 
 func TestThePerfConsumerCommitsOnlyWhatItCounted(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1)
-	w.ok(flood + "--topic load --num-records 100 --payload-monotonic")
-	w.ok("consumer-perf-test --topic load --messages 7 --group g --json --consumer.config "+w.file("c", "max.poll.records=1\ngroup.id=other"),
+	tc := startCluster(t, 1)
+	tc.ok(unthrottled + "--topic load --num-records 100 --payload-monotonic")
+	tc.ok("consumer-perf-test --topic load --messages 7 --group g --json --consumer.config "+tc.file("c", "max.poll.records=1\ngroup.id=other"),
 		`"records":7,`, "group.id has no effect: --group makes it g")
-	w.prints("console-consumer --topic load --group g --max-messages 2", "7\n8\n")
+	tc.prints("console-consumer --topic load --group g --max-messages 2", "7\n8\n")
 }
 
 func TestThePerfProducerDrawsItsPayloads(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1)
+	tc := startCluster(t, 1)
 	distinct := func(topic, flags string, phrases ...string) []string {
-		w.ok(flood+"--num-records 100 --topic "+topic+" "+flags, phrases...)
-		values := strings.Split(strings.TrimSuffix(w.ok(readAll+"--max-messages 100 --topic "+topic), "\n"), "\n")
+		tc.ok(unthrottled+"--num-records 100 --topic "+topic+" "+flags, phrases...)
+		values := strings.Split(strings.TrimSuffix(tc.ok(readAll+"--max-messages 100 --topic "+topic), "\n"), "\n")
 		return slices.Compact(slices.Sorted(slices.Values(values)))
 	}
-	lines := w.file("lines", "one\n\ntwo\n\n")
+	lines := tc.file("lines", "one\n\ntwo\n\n")
 	hasShape(t, strings.Join(distinct("lines", "--payload-file "+lines, "Reading payloads from: "+lines+"\nNumber of messages read: 3\n"), " "), " one two")
-	hasShape(t, strings.Join(distinct("fields", "--payload-delimiter [,;] --payload-file "+w.file("fields", "a,b;ü")), " "), "a b ü")
+	hasShape(t, strings.Join(distinct("fields", "--payload-delimiter [,;] --payload-file "+tc.file("fields", "a,b;ü")), " "), "a b ü")
 	hasShape(t, strings.Join(distinct("empty", "--record-size 0"), " "), "")
 	if random := distinct("random", "--record-size 20"); len(random) != 100 || !regexp.MustCompile(`^([A-Z]{20} ?)+$`).MatchString(strings.Join(random, " ")) {
 		t.Errorf("want 100 different values of 20 letters, not %q", random)
@@ -92,49 +92,49 @@ func TestThePerfProducerDrawsItsPayloads(t *testing.T) {
 
 func TestThePerfProducerObeysItsSettings(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1)
-	w.ok("topics --create --topic load")
+	tc := startCluster(t, 1)
+	tc.ok("topics --create --topic load")
 	for _, c := range []struct {
 		flags, metric string
 		least, most   float64
 	}{
 		{"--record-size 1000 --producer-props linger.ms=60000", "batch-size-max", 15000, 16384},
-		{"--record-size 1000 --producer.config " + w.file("c", "batch.size=5000\nlinger.ms=60000") + " --producer-props batch.size=50000", "batch-size-max", 48000, 50000},
+		{"--record-size 1000 --producer.config " + tc.file("c", "batch.size=5000\nlinger.ms=60000") + " --producer-props batch.size=50000", "batch-size-max", 48000, 50000},
 		{"--record-size 20000 --producer-props acks=0", "batch-size-max", 20000, 20100},
 		{"--record-size 1000 --producer-props linger.ms=60000 compression.type=gzip retries=0", "compression-rate-avg", 0.55, 0.7},
 		{"--record-size 1000 --producer-props linger.ms=60000 compression.type=zstd", "compression-rate-avg", 0.55, 0.7},
 	} {
-		got := perfResultOf(t, w.run(flood+"--topic load --num-records 100 --print-metrics --json "+c.flags), 0)
+		got := perfResultOf(t, tc.run(unthrottled+"--topic load --num-records 100 --print-metrics --json "+c.flags), 0)
 		if value := got.Metrics["producer-metrics:"+c.metric+":{client-id=perf-producer-client}"]; got.Records != 100 || value < c.least || value > c.most {
 			t.Errorf("%s: want a %s of %v to %v, but got %+v", c.flags, c.metric, c.least, c.most, got)
 		}
 	}
 	// The last record is due after 0.2 seconds.
-	if got := perfResultOf(t, w.run("producer-perf-test --topic load --num-records 21 --record-size 1 --throughput 100 --json"), 0); got.RecordsPerSecond > 110 {
+	if got := perfResultOf(t, tc.run("producer-perf-test --topic load --num-records 21 --record-size 1 --throughput 100 --json"), 0); got.RecordsPerSecond > 110 {
 		t.Errorf("--throughput 100 gave %+v", got)
 	}
-	w.ok("topics --create --topic spread --partitions 2")
-	w.ok(flood + "--topic spread --num-records 10 --record-size 1 --producer-props partitioner.class=org.apache.kafka.clients.producer.RoundRobinPartitioner")
-	w.prints("get-offsets --topic spread", "spread:0:5\nspread:1:5\n")
-	w.ok(flood+"--topic load --num-records 1 --record-size 1 --payload-delimiter , --transactional-id t --producer-props lingr.ms=1 max.in.flight.requests.per.connection=1",
+	tc.ok("topics --create --topic spread --partitions 2")
+	tc.ok(unthrottled + "--topic spread --num-records 10 --record-size 1 --producer-props partitioner.class=org.apache.kafka.clients.producer.RoundRobinPartitioner")
+	tc.prints("get-offsets --topic spread", "spread:0:5\nspread:1:5\n")
+	tc.ok(unthrottled+"--topic load --num-records 1 --record-size 1 --payload-delimiter , --transactional-id t --producer-props lingr.ms=1 max.in.flight.requests.per.connection=1",
 		"--payload-delimiter has no effect", "--transactional-id has no effect", "did you mean linger.ms?", "stays 5")
 }
 
 func TestThePerfProducerCommitsTransactionsAndAbortsAFailedOne(t *testing.T) {
 	t.Parallel()
-	w := startTransactionalWorld(t)
-	w.ok("topics --create --topic load --config max.message.bytes=500")
-	w.ok("producer-perf-test --topic load --num-records 4 --record-size 1 --throughput 50 --transaction-duration-ms 1", "4 records sent")
-	perfResultOf(t, w.run(flood+"--topic load --num-records 99 --record-size 600 --transaction-duration-ms 60000 --json"), 1, "MESSAGE_TOO_LARGE", "was aborted")
-	w.ok(flood+"--topic load --num-records 6 --record-size 1 --transaction-duration-ms 60000 --transactional-id mine", "6 records sent")
-	w.ok("consumer-perf-test --topic load --messages 10 --json --consumer.config "+w.file("c", "isolation.level=read_committed"), `"records":10,`)
+	tc := startTransactionalCluster(t)
+	tc.ok("topics --create --topic load --config max.message.bytes=500")
+	tc.ok("producer-perf-test --topic load --num-records 4 --record-size 1 --throughput 50 --transaction-duration-ms 1", "4 records sent")
+	perfResultOf(t, tc.run(unthrottled+"--topic load --num-records 99 --record-size 600 --transaction-duration-ms 60000 --json"), 1, "MESSAGE_TOO_LARGE", "was aborted")
+	tc.ok(unthrottled+"--topic load --num-records 6 --record-size 1 --transaction-duration-ms 60000 --transactional-id mine", "6 records sent")
+	tc.ok("consumer-perf-test --topic load --messages 10 --json --consumer.config "+tc.file("c", "isolation.level=read_committed"), `"records":10,`)
 }
 
 func TestThePerfProducerCountsAndNamesFailures(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1)
-	w.ok("topics --create --topic load --config max.message.bytes=500")
-	r := w.run(flood + "--topic load --num-records 50 --record-size 600 --json")
+	tc := startCluster(t, 1)
+	tc.ok("topics --create --topic load --config max.message.bytes=500")
+	r := tc.run(unthrottled + "--topic load --num-records 50 --record-size 600 --json")
 	if got := perfResultOf(t, r, 1, "klamm: 50 of 50 records failed: MESSAGE_TOO_LARGE", "max.message.bytes"); got.Records != 0 || got.Failed != 50 {
 		t.Errorf("want 50 failures from %s", r)
 	}
@@ -142,14 +142,14 @@ func TestThePerfProducerCountsAndNamesFailures(t *testing.T) {
 
 func TestThePerfProducerGivesUpOnAClusterThatHasGone(t *testing.T) {
 	t.Parallel()
-	w := startTransactionalWorld(t)
+	tc := startTransactionalCluster(t)
 	var runs []func() result
 	for topic, flags := range map[string]string{"plain": "", "transactional": " --transaction-duration-ms 600000"} {
-		w.ok("topics --create --topic " + topic)
-		runs = append(runs, w.background("producer-perf-test --num-records 1000000000000 --record-size 1 --throughput 200 --json --producer-props delivery.timeout.ms=2000 --topic "+topic+flags))
-		w.ok(readAll + "--max-messages 1 --topic " + topic)
+		tc.ok("topics --create --topic " + topic)
+		runs = append(runs, tc.background("producer-perf-test --num-records 1000000000000 --record-size 1 --throughput 200 --json --producer-props delivery.timeout.ms=2000 --topic "+topic+flags))
+		tc.ok(readAll + "--max-messages 1 --topic " + topic)
 	}
-	w.stop(0)
+	tc.stop(0)
 	for _, wait := range runs {
 		if got := perfResultOf(t, wait(), 1, "records failed: "); got.Failed == 0 {
 			t.Errorf("no failure was counted: %+v", got)
@@ -159,38 +159,38 @@ func TestThePerfProducerGivesUpOnAClusterThatHasGone(t *testing.T) {
 
 func TestThePerfToolsRefuseMistakes(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1, "auto.create.topics.enable=false")
-	const some, one, read = flood + "--topic load --num-records 1 ", flood + "--topic load --num-records 1 --record-size 1 ", "consumer-perf-test --topic load --messages 1 "
+	tc := startCluster(t, 1, "auto.create.topics.enable=false")
+	const some, one, read = unthrottled + "--topic load --num-records 1 ", unthrottled + "--topic load --num-records 1 --record-size 1 ", "consumer-perf-test --topic load --messages 1 "
 	for line, phrase := range map[string]string{
 		"producer-perf-test --topic load --num-records 1 --record-size 1":                "add --throughput",
 		"producer-perf-test --topic load --num-records 1 --record-size 1 --throughput 0": "must be above 0",
-		flood + "--topic load --num-records 0 --record-size 1":                           "at least 1",
-		flood + "--topic load --num-records many --record-size 1":                        "num-records",
+		unthrottled + "--topic load --num-records 0 --record-size 1":                     "at least 1",
+		unthrottled + "--topic load --num-records many --record-size 1":                  "num-records",
 
 		some:                        "exactly one of --record-size, --payload-file and --payload-monotonic",
 		one:                         "is not created automatically",
 		one + "--payload-monotonic": "cannot be given together",
 		some + "--record-size -1":   "cannot be negative",
 
-		some + "--record-size 2000000000":                             "does not fit in max.request.size",
-		some + "--payload-file " + w.dir + "/absent":                  "cannot read",
-		some + "--payload-file " + w.file("empty", "\n"):              "holds no payload",
-		some + "--payload-delimiter ( --payload-file x":               "regular expression",
-		one + "--producer-props acks=1 linger.ms":                     "number 2 must have the form key=value",
-		one + "--producer-props acks=2":                               "must be one of",
-		one + "--producer-props acks=1 enable.idempotence=true":       "need acks=all",
-		one + "--producer-props retries=0 enable.idempotence=true":    "need retries",
-		one + "--producer-props transactional.id=t":                   "use --transaction-duration-ms",
-		one + "--producer-props partitioner.class=my.Own":             "cannot be loaded",
-		one + "--transaction-duration-ms 1 --producer-props acks=1":   "need acks=all",
-		"consumer-perf-test --topic load":                             "add --messages",
-		read + "--reporting-interval 0":                               "at least 1",
-		read + "--timeout=-1":                                         "cannot be negative",
-		read + "--group ''":                                           "cannot be empty",
-		read + "--date-format yyyy-MM-ddTHH":                          "has T, which",
-		read + "--consumer.config " + w.file("c", "group.protocol=x"): "group.protocol",
+		some + "--record-size 2000000000":                              "does not fit in max.request.size",
+		some + "--payload-file " + tc.dir + "/absent":                  "cannot read",
+		some + "--payload-file " + tc.file("empty", "\n"):              "holds no payload",
+		some + "--payload-delimiter ( --payload-file x":                "regular expression",
+		one + "--producer-props acks=1 linger.ms":                      "number 2 must have the form key=value",
+		one + "--producer-props acks=2":                                "must be one of",
+		one + "--producer-props acks=1 enable.idempotence=true":        "need acks=all",
+		one + "--producer-props retries=0 enable.idempotence=true":     "need retries",
+		one + "--producer-props transactional.id=t":                    "use --transaction-duration-ms",
+		one + "--producer-props partitioner.class=my.Own":              "cannot be loaded",
+		one + "--transaction-duration-ms 1 --producer-props acks=1":    "need acks=all",
+		"consumer-perf-test --topic load":                              "add --messages",
+		read + "--reporting-interval 0":                                "at least 1",
+		read + "--timeout=-1":                                          "cannot be negative",
+		read + "--group ''":                                            "cannot be empty",
+		read + "--date-format yyyy-MM-ddTHH":                           "has T, which",
+		read + "--consumer.config " + tc.file("c", "group.protocol=x"): "group.protocol",
 	} {
-		w.refused(line, phrase)
+		tc.fails(line, phrase)
 	}
-	must(t, runProgram("klamm", "", words(one)...).expectRefusal("add --bootstrap-server"))
+	must(t, runProgram("klamm", "", words(one)...).expectError("add --bootstrap-server"))
 }

@@ -22,15 +22,15 @@ type entry struct {
 type script struct {
 	// before holds what happened between the commands.
 	before map[int]func()
-	// refusals hold a phrase of the error. Every entry that failed needs one. For
+	// errors hold a phrase of the error. Every entry that failed needs one. For
 	// an entry that did not, it marks a fault of Kafka's tool that ours lacks.
-	refusals map[int]string
-	// loosely holds what to disregard in the output.
-	loosely map[int]func(string) string
+	errors map[int]string
+	// normalize holds what to disregard in the output.
+	normalize map[int]func(string) string
 	// eventually lists entries that only read, and may come too early.
 	eventually []int
-	// instead changes an entry before it is replayed.
-	instead map[int]func(*entry)
+	// rewrite changes an entry before it is replayed.
+	rewrite map[int]func(*entry)
 	// skipped gives reasons.
 	skipped map[int]string
 }
@@ -39,7 +39,7 @@ var (
 	address    = regexp.MustCompile(`127\.0\.0\.1:23(29\d|39\d)`)
 	randomIDs  = regexp.MustCompile(`TopicId: [\w-]{22}|console-consumer-[0-9a-f-]{36}`)
 	someNumber = regexp.MustCompile(`\d+`)
-	piece      = regexp.MustCompile(`[^\s,{}\[\]]+`)
+	token      = regexp.MustCompile(`[^\s,{}\[\]]+`)
 )
 
 // anyOrder is for rows that Kafka prints in the order of a hash table.
@@ -49,7 +49,7 @@ func anyOrder(text string) string {
 
 // anyLayout is for items in such an order within a line, and for rows without line ends.
 func anyLayout(text string) string {
-	return strings.Join(slices.Sorted(slices.Values(piece.FindAllString(text, -1))), " ")
+	return strings.Join(slices.Sorted(slices.Values(token.FindAllString(text, -1))), " ")
 }
 
 // anyNumbers is for what depends on chance or on timing.
@@ -83,45 +83,45 @@ func entriesOf(t *testing.T, cluster string) []entry {
 
 // replay runs the entries under the names of Kafka's scripts. addrs maps the
 // transcripts' addresses to ours; any other stands for broker 0.
-func (w *world) replay(cluster string, addrs map[string]string, s script) {
+func (tc *testCluster) replay(cluster string, addrs map[string]string, s script) {
 	translate := func(text string) string {
-		return address.ReplaceAllStringFunc(text, func(old string) string { return cmp.Or(addrs[old], w.addrs[0]) })
+		return address.ReplaceAllStringFunc(text, func(old string) string { return cmp.Or(addrs[old], tc.addrs[0]) })
 	}
-	for _, e := range entriesOf(w.t, cluster) {
+	for _, e := range entriesOf(tc.t, cluster) {
 		if act := s.before[e.Order]; act != nil {
 			act()
 		}
 		if s.skipped[e.Order] != "" {
 			continue
 		}
-		if change := s.instead[e.Order]; change != nil {
+		if change := s.rewrite[e.Order]; change != nil {
 			change(&e)
 		}
 		args := words(translate(e.Command))
 		for i, arg := range args {
 			if content, ok := e.Files[arg]; ok {
-				args[i] = w.file(arg, content)
+				args[i] = tc.file(arg, content)
 			}
 		}
 		e.Stdout = translate(e.Stdout)
 		check := func() error {
-			if err := w.compare(e, runProgram(args[0], e.Stdin, args[1:]...), s); err != nil {
+			if err := tc.compare(e, runProgram(args[0], e.Stdin, args[1:]...), s); err != nil {
 				return fmt.Errorf("entry %d: %w", e.Order, err)
 			}
 			return nil
 		}
 		if slices.Contains(s.eventually, e.Order) {
-			w.await(check)
+			tc.await(check)
 		} else if err := check(); err != nil {
-			w.t.Error(err)
+			tc.t.Error(err)
 		}
 	}
 }
 
-func (w *world) compare(e entry, got result, s script) error {
-	phrase, refused := s.refusals[e.Order]
-	if refused {
-		return got.expectRefusal(phrase)
+func (tc *testCluster) compare(e entry, got result, s script) error {
+	phrase, wantsError := s.errors[e.Order]
+	if wantsError {
+		return got.expectError(phrase)
 	}
 	if e.Exit != 0 {
 		return fmt.Errorf("the script lacks the refusal of %s", got)
@@ -130,10 +130,10 @@ func (w *world) compare(e entry, got result, s script) error {
 		return fmt.Errorf("the last line has no end: %s", got)
 	}
 	tidy := func(text string) string {
-		text = regexp.MustCompile(regexp.QuoteMeta(w.dir)+`/data\d`).ReplaceAllString(text, "/data")
+		text = regexp.MustCompile(regexp.QuoteMeta(tc.dir)+`/data\d`).ReplaceAllString(text, "/data")
 		text = randomIDs.ReplaceAllString(text, "ID")
-		if loosen := s.loosely[e.Order]; loosen != nil {
-			return loosen(text)
+		if normalize := s.normalize[e.Order]; normalize != nil {
+			return normalize(text)
 		}
 		return text
 	}

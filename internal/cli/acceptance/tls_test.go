@@ -26,17 +26,17 @@ func selfSigned(t *testing.T) (key, certificate string) {
 
 func TestCommandsLogInOverTLSAndSayWhySettingsDoNotFit(t *testing.T) {
 	t.Parallel()
-	w, secured := newWorld(t), freeAddr(t)
-	w.addrs[0] = freeAddr(t)
+	tc, secured := newCluster(t), freeAddr(t)
+	tc.addrs[0] = freeAddr(t)
 	key, certificate := selfSigned(t)
 	const module = "org.apache.kafka.common.security.plain.PlainLoginModule required "
-	w.start(0, "listeners=PLAINTEXT://"+w.addrs[0]+",SASL_SSL://"+secured,
-		"ssl.keystore.type=PEM", "ssl.keystore.location="+w.file("broker.pem", key+certificate), "sasl.enabled.mechanisms=PLAIN",
+	tc.start(0, "listeners=PLAINTEXT://"+tc.addrs[0]+",SASL_SSL://"+secured,
+		"ssl.keystore.type=PEM", "ssl.keystore.location="+tc.file("broker.pem", key+certificate), "sasl.enabled.mechanisms=PLAIN",
 		"listener.name.sasl_ssl.plain.sasl.jaas.config="+module+`user_alice="made-up";`)
 	login := "security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.jaas.config=" + module + `username="alice" password="made-up";` + "\n"
-	trust := "ssl.truststore.type=PEM\nssl.truststore.location=" + w.file("trusted.pem", certificate) + "\n"
+	trust := "ssl.truststore.type=PEM\nssl.truststore.location=" + tc.file("trusted.pem", certificate) + "\n"
 	run := func(stdin, line, settings string) result {
-		return runProgram("klamm", stdin, append(words(line), w.file("client.properties", settings), "--bootstrap-server", secured)...)
+		return runProgram("klamm", stdin, append(words(line), tc.file("client.properties", settings), "--bootstrap-server", secured)...)
 	}
 
 	must(t, run("", "topics --create --topic orders --command-config", login+trust).expect(0, "Created topic orders."))
@@ -46,7 +46,7 @@ func TestCommandsLogInOverTLSAndSayWhySettingsDoNotFit(t *testing.T) {
 	must(t, run("", "consumer-perf-test --topic orders --messages 10 --json --consumer.config", login+trust).expect(0, `"records":10,`))
 
 	const list = "topics --list --command-config"
-	must(t, run("", list, login).expectRefusal("the ssl.* settings"))
-	must(t, run("", list, "").expectRefusal("security.protocol matches its listener"))
-	must(t, run("", list, login+trust+"sasl.jaas.config="+module+`username="alice" password="other";`).expectRefusal("check the user name and password"))
+	must(t, run("", list, login).expectError("the ssl.* settings"))
+	must(t, run("", list, "").expectError("security.protocol matches its listener"))
+	must(t, run("", list, login+trust+"sasl.jaas.config="+module+`username="alice" password="other";`).expectError("check the user name and password"))
 }

@@ -8,10 +8,10 @@ import (
 
 func TestKafkasTranscriptsOnARestoredBroker(t *testing.T) {
 	t.Parallel()
-	w, secured := newWorld(t), freeAddr(t)
-	w.addrs[0] = freeAddr(t)
-	w.restore()
-	w.start(0, "listeners=PLAINTEXT://"+w.addrs[0]+",SASL_PLAINTEXT://"+secured,
+	tc, secured := newCluster(t), freeAddr(t)
+	tc.addrs[0] = freeAddr(t)
+	tc.restore()
+	tc.start(0, "listeners=PLAINTEXT://"+tc.addrs[0]+",SASL_PLAINTEXT://"+secured,
 		"sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512",
 		"listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;",
 		"listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;",
@@ -19,29 +19,29 @@ func TestKafkasTranscriptsOnARestoredBroker(t *testing.T) {
 		"transaction.state.log.num.partitions=3", "transaction.state.log.replication.factor=1", "transaction.state.log.min.isr=1",
 		"offsets.retention.minutes=52560000")
 
-	loosely := each(anyOrder, 6, 25, 26, 27, 28, 37, 115, 129)
-	maps.Copy(loosely, each(anyLayout, 21, 29, 46, 116, 117, 118, 119, 120, 122, 123, 124, 128, 135, 163, 173))
+	normalize := each(anyOrder, 6, 25, 26, 27, 28, 37, 115, 129)
+	maps.Copy(normalize, each(anyLayout, 21, 29, 46, 116, 117, 118, 119, 120, 122, 123, 124, 128, 135, 163, 173))
 	// Records without a key go to any partition.
-	loosely[113] = func(text string) string { return anyOrder(anyNumbers(text)) }
-	impatient := func(e *entry) { e.Command = e.Command[:strings.LastIndex(e.Command, " ")] + " 200" }
+	normalize[113] = func(text string) string { return anyOrder(anyNumbers(text)) }
+	shortTimeout := func(e *entry) { e.Command = e.Command[:strings.LastIndex(e.Command, " ")] + " 200" }
 	var consumer func() result
 	const noIPQuotas = "the broker has no quotas for IP addresses"
 
-	w.replay("restored-single-broker", map[string]string{"127.0.0.1:23393": secured}, script{
-		loosely:    loosely,
+	tc.replay("restored-single-broker", map[string]string{"127.0.0.1:23393": secured}, script{
+		normalize:  normalize,
 		eventually: []int{2, 10, 25, 62, 129},
 		before: map[int]func(){
 			129: func() {
-				consumer = w.background("console-consumer --topic first --group readers --max-messages 200 --timeout-ms 60000 --consumer-property auto.commit.interval.ms=100")
+				consumer = tc.background("console-consumer --topic first --group readers --max-messages 200 --timeout-ms 60000 --consumer-property auto.commit.interval.ms=100")
 			},
 			135: func() {
-				w.produce("--topic first", "the last one\n")
+				tc.produce("--topic first", "the last one\n")
 				must(t, consumer().expect(0, "the last one\n", "Processed a total of 200 messages"))
 			},
-			186: func() { w.stop(0) },
+			186: func() { tc.stop(0) },
 		},
-		instead: map[int]func(*entry){
-			62: impatient, 63: impatient, 114: impatient,
+		rewrite: map[int]func(*entry){
+			62: shortTimeout, 63: shortTimeout, 114: shortTimeout,
 			112: func(e *entry) { e.Stdin = strings.Repeat("x", 70000) + "\n" },
 			// Entry 149 is refused, so there is no such setting.
 			158: func(e *entry) { e.Stdout, _, _ = strings.Cut(e.Stdout, "  no.such") },
@@ -51,7 +51,7 @@ func TestKafkasTranscriptsOnARestoredBroker(t *testing.T) {
 			},
 		},
 		skipped: map[int]string{150: "it fails in Kafka because of entry 149", 156: noIPQuotas, 161: noIPQuotas},
-		refusals: map[int]string{
+		errors: map[int]string{
 			7: `topic "missing" does not exist`, 19: `topic "missing" does not exist`, 20: "milliseconds since 1970",
 			23: "broker 7 is unknown", 24: "--describe", 33: "--group and --all-groups", 34: `"sleepy" must be one of`,
 			44: `topic "missing" does not exist`, 45: "say whose settings", 64: "--offset needs --partition",
@@ -78,44 +78,44 @@ func TestKafkasTranscriptsOnARestoredBroker(t *testing.T) {
 
 func TestKafkasTranscriptsOnFourBrokers(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 3, "log.segment.bytes=1073741824")
+	tc := startCluster(t, 3, "log.segment.bytes=1073741824")
 	inSync := func() {
-		w.await(func() error {
-			return w.run("topics --describe --under-replicated-partitions --json").expect(0, `{"topics":[]}`)
+		tc.await(func() error {
+			return tc.run("topics --describe --under-replicated-partitions --json").expect(0, `{"topics":[]}`)
 		})
 	}
-	loosely := each(anyNumbers, 38, 43, 45, 55, 66, 92)
-	maps.Copy(loosely, each(anyOrder, 11))
-	maps.Copy(loosely, each(anyLayout, 29))
+	normalize := each(anyNumbers, 38, 43, 45, 55, 66, 92)
+	maps.Copy(normalize, each(anyOrder, 11))
+	maps.Copy(normalize, each(anyLayout, 29))
 	// Kafka's placement is random, so the leaders and the ISR after the move are too.
-	loosely[47], loosely[73] = anyNumbers, anyISROrder
+	normalize[47], normalize[73] = anyNumbers, anyISROrder
 	// Kafka leaves out a line's end.
-	mended := func(e *entry) { e.Stdout = strings.Replace(e.Stdout, "active.Clearing", "active.\nClearing", 1) }
+	addLineEnd := func(e *entry) { e.Stdout = strings.Replace(e.Stdout, "active.Clearing", "active.\nClearing", 1) }
 	const needsPause = "it needs a broker that is frozen or killed"
 
-	w.replay("four-brokers", nil, script{
-		loosely:    loosely,
+	tc.replay("four-brokers", nil, script{
+		normalize:  normalize,
 		eventually: []int{4, 8, 9, 19, 23, 24, 25, 46, 63, 66, 73, 74},
 		before: map[int]func(){
-			4:  func() { w.stop(2) },
-			5:  func() { w.start(2); w.start(3); inSync() },
-			8:  func() { w.stop(3) },
-			9:  func() { w.stop(2) },
-			19: func() { w.start(3) },
-			23: func() { w.start(2); inSync() },
-			24: func() { w.stop(1) },
-			25: func() { w.start(1); inSync() },
+			4:  func() { tc.stop(2) },
+			5:  func() { tc.start(2); tc.start(3); inSync() },
+			8:  func() { tc.stop(3) },
+			9:  func() { tc.stop(2) },
+			19: func() { tc.start(3) },
+			23: func() { tc.start(2); inSync() },
+			24: func() { tc.stop(1) },
+			25: func() { tc.start(1); inSync() },
 			54: func() {
-				w.produce("--topic moving --batch-size 100000", strings.Repeat(strings.Repeat("x", 999)+"\n", 6000))
+				tc.produce("--topic moving --batch-size 100000", strings.Repeat(strings.Repeat("x", 999)+"\n", 6000))
 			},
-			96: func() { w.stop(3) },
+			96: func() { tc.stop(3) },
 		},
-		instead: map[int]func(*entry){
-			67: mended, 69: mended,
+		rewrite: map[int]func(*entry){
+			67: addLineEnd, 69: addLineEnd,
 			97: func(e *entry) { e.Stdout = strings.TrimPrefix(e.Stdout, "__consumer_offsets\n__transaction_state\n") },
 		},
 		skipped: map[int]string{93: needsPause, 94: needsPause, 95: needsPause, 104: needsPause, 106: needsPause},
-		refusals: map[int]string{
+		errors: map[int]string{
 			15: "on broker 3, is down or out of sync", 16: "start one of the brokers 3,2", 17: "fewer replicas", 18: "broker 3 is unknown",
 			31: `topic "missing" does not exist`, 32: "--topic and --partition", 33: "preferred or unclean",
 			34: "--all-topic-partitions", 35: "add --election-type", 39: "fewer replicas",

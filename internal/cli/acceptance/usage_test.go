@@ -20,7 +20,7 @@ func TestEveryFlagOfKafkasToolsIsInTheHelpOrRefusedByName(t *testing.T) {
 		must(t, help.expect(0, "Examples:", "--json"))
 		for flag := range strings.FieldsSeq(flags) {
 			if !strings.Contains(help.stdout, " "+flag+" ") {
-				must(t, runProgram(script, "", flag, "x").expectRefusal(flag+" is not supported: "))
+				must(t, runProgram(script, "", flag, "x").expectError(flag+" is not supported: "))
 			}
 		}
 	}
@@ -40,21 +40,21 @@ func TestALinksNameChoosesTheCommand(t *testing.T) {
 		args := words(line)
 		must(t, runProgram(args[0], "", args[1:]...).expect(0, phrase))
 	}
-	must(t, runProgram("kafka-run-class.sh", "").expectRefusal("name a class"))
-	must(t, runProgram("kafka-run-class.sh", "", "kafka.tools.MirrorMaker").expectRefusal(`in place of "kafka.tools.MirrorMaker"`))
-	must(t, runProgram("kafka-mirror-maker.sh", "", "--help").expectRefusal(`in place of "kafka-mirror-maker.sh"`))
+	must(t, runProgram("kafka-run-class.sh", "").expectError("name a class"))
+	must(t, runProgram("kafka-run-class.sh", "", "kafka.tools.MirrorMaker").expectError(`in place of "kafka.tools.MirrorMaker"`))
+	must(t, runProgram("kafka-mirror-maker.sh", "", "--help").expectError(`in place of "kafka-mirror-maker.sh"`))
 }
 
 func TestFlagsTakeTheFormsThatKafkasToolsDo(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1)
-	w.ok("topics -create -topic=orders --partitions 2 --replication-f 1", "Created topic orders.")
-	w.prints("get-offsets -topic orders -time -2", "orders:0:0\norders:1:0\n")
-	must(t, runProgram("klamm", "", "get-offsets", "--broker-list", "PLAINTEXT://"+w.addrs[0]).expect(0, "orders:1:0"))
-	must(t, runProgram("klamm", "", "topics", "--list", "--command-config", w.file("c", "\ufeffbootstrap.servers="+w.addrs[0]+"\r\n")).expect(0, "orders"))
-	w.ok("topics --list --command-config "+w.file("c", "securty.protocol=SSL"), "securty.protocol has no effect on this command; did you mean security.protocol?")
-	w.ok("console-producer --topic orders --property parse.key=true --property print.key=true", "print.key has no effect")
-	w.ok("consumer-groups --describe --all-groups --all-topics --verbose", "--verbose has no effect")
+	tc := startCluster(t, 1)
+	tc.ok("topics -create -topic=orders --partitions 2 --replication-f 1", "Created topic orders.")
+	tc.prints("get-offsets -topic orders -time -2", "orders:0:0\norders:1:0\n")
+	must(t, runProgram("klamm", "", "get-offsets", "--broker-list", "PLAINTEXT://"+tc.addrs[0]).expect(0, "orders:1:0"))
+	must(t, runProgram("klamm", "", "topics", "--list", "--command-config", tc.file("c", "\ufeffbootstrap.servers="+tc.addrs[0]+"\r\n")).expect(0, "orders"))
+	tc.ok("topics --list --command-config "+tc.file("c", "securty.protocol=SSL"), "securty.protocol has no effect on this command; did you mean security.protocol?")
+	tc.ok("console-producer --topic orders --property parse.key=true --property print.key=true", "print.key has no effect")
+	tc.ok("consumer-groups --describe --all-groups --all-topics --verbose", "--verbose has no effect")
 
 	for line, phrase := range map[string]string{
 		"acls --list --cluster production":     "is called kafka-cluster",
@@ -67,25 +67,25 @@ func TestFlagsTakeTheFormsThatKafkasToolsDo(t *testing.T) {
 		"topics --list --partitions 3":         "--partitions goes with --create, not with --list",
 		"topics --describe --topic odrers":     "did you mean orders?",
 		"topics --list --topic (":              "regular expression",
-		"topics --list --command-config " + w.file("kerberos", "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=GSSAPI"): "GSSAPI",
-		"configs --alter --broker 0 --add-config log.retenton.ms=1":                                                       "did you mean log.retention.ms?",
-		"configs --alter --user '' --add-config producer_byte_rate=1":                                                     "cannot be empty",
-		"acls --remove --force --topic orders --operation Read":                                                           "add --allow-principal",
-		"acls --remove --force --topic '' --group g":                                                                      "--topic needs a name",
-		"console-consumer --topic orders --property print.kye=true":                                                       "did you mean print.key?",
-		"console-consumer --topic orders --partition 2":                                                                   "it has 0 to 1",
+		"topics --list --command-config " + tc.file("kerberos", "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=GSSAPI"): "GSSAPI",
+		"configs --alter --broker 0 --add-config log.retenton.ms=1":                                                        "did you mean log.retention.ms?",
+		"configs --alter --user '' --add-config producer_byte_rate=1":                                                      "cannot be empty",
+		"acls --remove --force --topic orders --operation Read":                                                            "add --allow-principal",
+		"acls --remove --force --topic '' --group g":                                                                       "--topic needs a name",
+		"console-consumer --topic orders --property print.kye=true":                                                        "did you mean print.key?",
+		"console-consumer --topic orders --partition 2":                                                                    "it has 0 to 1",
 	} {
-		w.refused(line, phrase)
+		tc.fails(line, phrase)
 	}
 }
 
 func TestTheShellCompletesNamesFromTheCluster(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1)
-	w.ok("topics --create --topic orders")
+	tc := startCluster(t, 1)
+	tc.ok("topics --create --topic orders")
 	must(t, runProgram("klamm", "", "completion", "bash").expect(0, "__start_klamm"))
 	must(t, runProgram("klamm", "", "__complete", "topics", "--under-r").expect(0, "--under-replicated-partitions"))
-	must(t, runProgram("klamm", "", "__complete", "console-consumer", "--bootstrap-server", w.addrs[0], "--topic", "").expect(0, "orders\n"))
+	must(t, runProgram("klamm", "", "__complete", "console-consumer", "--bootstrap-server", tc.addrs[0], "--topic", "").expect(0, "orders\n"))
 }
 
 func TestAPortThatStaysSilentIsGivenUpOn(t *testing.T) {
@@ -93,24 +93,24 @@ func TestAPortThatStaysSilentIsGivenUpOn(t *testing.T) {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	defer silent.Close()
-	w := newWorld(t)
-	w.addrs[0] = silent.Addr().String()
-	w.refused("topics --list --command-config "+w.file("c", "default.api.timeout.ms=200"), "it does not answer; check that this is a broker's port")
+	tc := newCluster(t)
+	tc.addrs[0] = silent.Addr().String()
+	tc.fails("topics --list --command-config "+tc.file("c", "default.api.timeout.ms=200"), "it does not answer; check that this is a broker's port")
 }
 
 func TestATopicsNameIsNeverTakenForAPattern(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1)
-	w.ok("topics --create --topic a-b")
-	w.refused("topics --delete --topic a.b", "did you mean a-b?")
-	w.ok("topics --create --topic a.b")
-	w.prints("topics --delete --topic a.b --json", `{"deleted":["a.b"]}`+"\n")
-	w.prints("topics --list", "a-b\n")
+	tc := startCluster(t, 1)
+	tc.ok("topics --create --topic a-b")
+	tc.fails("topics --delete --topic a.b", "did you mean a-b?")
+	tc.ok("topics --create --topic a.b")
+	tc.prints("topics --delete --topic a.b --json", `{"deleted":["a.b"]}`+"\n")
+	tc.prints("topics --list", "a-b\n")
 }
 
 func TestJSONIsAllThatIsPrinted(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, 1)
+	tc := startCluster(t, 1)
 	for _, step := range [][2]string{
 		{"topics --create --topic a_b --config retention.ms=-1", `{"created":["a_b"]}`},
 		{"topics --list", `{"topics":["a_b"]}`},
@@ -124,12 +124,12 @@ func TestJSONIsAllThatIsPrinted(t *testing.T) {
 		{"configs --alter --topic a_b --delete-config retention.ms", `{"updated":["retention.ms"]}`},
 		{"configs --describe --broker 0", `{"resources":[{"type":"broker","name":"0","configs":[]}]}`},
 		{"reassign-partitions --list", `{"reassignments":[]}`},
-		{"delete-records --offset-json-file " + w.file("trim", `{"partitions":[{"topic":"a_b","partition":0,"offset":-1}]}`),
+		{"delete-records --offset-json-file " + tc.file("trim", `{"partitions":[{"topic":"a_b","partition":0,"offset":-1}]}`),
 			`{"partitions":[{"topic":"a_b","partition":0,"low_watermark":2}]}`},
 	} {
-		if r := w.feed("one\ntwo\n", step[0]+" --json"); r.exit != 0 || r.stdout != step[1]+"\n" {
+		if r := tc.runWithInput("one\ntwo\n", step[0]+" --json"); r.exit != 0 || r.stdout != step[1]+"\n" {
 			t.Errorf("want %s from %s", step[1], r)
 		}
 	}
-	w.ok("topics --describe --topic a_b --json", `"partitions":[{"partition":0,"leader":0,"replicas":[0],"isr":[0]}]}]}`)
+	tc.ok("topics --describe --topic a_b --json", `"partitions":[{"partition":0,"leader":0,"replicas":[0],"isr":[0]}]}]}`)
 }

@@ -23,7 +23,7 @@ type tool struct {
 	idempotent, force  bool
 
 	resources []resource
-	rules     map[resource][]rule
+	entries   map[resource][]entry
 }
 
 // Command returns the command.
@@ -36,10 +36,10 @@ func Command() *cobra.Command {
   klamm acls --bootstrap-server 127.0.0.1:9092 --list --topic orders --resource-pattern-type match`,
 	}, "command-config")}
 	flags := t.Flags()
-	for _, kind := range resourceKinds {
+	for _, kind := range resourceTypes {
 		if kind.flag == "cluster" {
 			flags.String(kind.flag, "", "the cluster itself, whose `name` may be left out")
-			flags.Lookup(kind.flag).NoOptDefVal = theCluster.name
+			flags.Lookup(kind.flag).NoOptDefVal = clusterResource.name
 		} else {
 			flags.StringArray(kind.flag, nil, "a "+strings.ReplaceAll(kind.flag, "-", " ")+"'s `name`, or * for all (repeatable)")
 		}
@@ -56,34 +56,34 @@ func Command() *cobra.Command {
 	flags.BoolVar(&t.idempotent, "idempotent", false, "with --producer, also IdempotentWrite on the cluster")
 	flags.BoolVar(&t.force, "force", false, "remove without asking")
 	for _, flag := range []string{"authorizer", "authorizer-properties", "zk-tls-config-file"} {
-		t.Refuse(flag, "rules are changed through a broker; use --bootstrap-server")
+		t.RejectFlag(flag, "rules are changed through a broker; use --bootstrap-server")
 	}
-	t.Offer("resource-pattern-type", "literal", "prefixed", "any", "match")
-	t.Complete("topic", clientcmd.TopicNames)
-	t.Complete("group", clientcmd.GroupNames)
+	t.CompleteFromList("resource-pattern-type", "literal", "prefixed", "any", "match")
+	t.CompleteFromCluster("topic", clientcmd.TopicNames)
+	t.CompleteFromCluster("group", clientcmd.GroupNames)
 
-	ruleFlags := []string{
+	entryFlags := []string{
 		"allow-principal", "allow-host", "deny-principal", "deny-host", "idempotent", "force",
 		"producer|operation", "consumer|operation", "producer|deny-principal", "consumer|deny-principal",
 	}
-	return t.Does(
-		clientcmd.Action{Flag: "list", Help: "list rules", Takes: []string{"principal"}, Prepare: t.readResources, Run: t.list},
-		clientcmd.Action{Flag: "add", Help: "add rules", Takes: ruleFlags, Prepare: t.readRules, Run: t.add},
-		clientcmd.Action{Flag: "remove", Help: "remove rules; without a principal, all of a resource's", Takes: ruleFlags, Prepare: t.readRules, Run: t.remove},
+	return t.WithActions(
+		clientcmd.Action{Flag: "list", Help: "list rules", Optional: []string{"principal"}, Prepare: t.readResources, Run: t.list},
+		clientcmd.Action{Flag: "add", Help: "add rules", Optional: entryFlags, Prepare: t.readEntries, Run: t.add},
+		clientcmd.Action{Flag: "remove", Help: "remove rules; without a principal, all of a resource's", Optional: entryFlags, Prepare: t.readEntries, Run: t.remove},
 	)
 }
 
 func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 	filters := t.resources
 	if len(filters) == 0 {
-		filters = []resource{everyResource}
+		filters = []resource{anyResource}
 		if t.Given("resource-pattern-type") {
 			filters[0].pattern, _ = t.pattern()
 		}
 	}
 	var found []binding
 	for _, filter := range filters {
-		some, err := describe(ctx, s, binding{filter, everyRule})
+		some, err := describeACLs(ctx, s, binding{filter, anyEntry})
 		if err != nil {
 			return err
 		}
@@ -94,30 +94,30 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 	}
 	if len(t.principals) == 0 {
 		printBindings(s.Output, "Current ACLs", found)
-		s.Report(report("acls", found))
+		s.PrintJSON(toJSON("acls", found))
 		return nil
 	}
 	for _, principal := range t.principals {
-		s.Printf("ACLs for principal `%s`\n", clientcmd.Text(principal))
+		s.Printf("ACLs for principal `%s`\n", clientcmd.Printable(principal))
 		printBindings(s.Output, "Current ACLs", only(principal))
 	}
-	s.Report(report("acls", only(t.principals...)))
+	s.PrintJSON(toJSON("acls", only(t.principals...)))
 	return nil
 }
 
 func (t *tool) add(ctx context.Context, s *clientcmd.Session) error {
 	var wanted []binding
-	for on, rules := range t.rules {
-		for _, r := range rules {
-			wanted = append(wanted, binding{on, r})
+	for res, entries := range t.entries {
+		for _, r := range entries {
+			wanted = append(wanted, binding{res, r})
 		}
 	}
 	wanted = sorted(wanted)
-	if err := create(ctx, s, wanted); err != nil {
+	if err := createACLs(ctx, s, wanted); err != nil {
 		return err
 	}
 	printBindings(s.Output, "Adding ACLs", wanted)
-	s.Report(report("added", wanted))
+	s.PrintJSON(toJSON("added", wanted))
 	return nil
 }
 
@@ -125,25 +125,25 @@ func (t *tool) add(ctx context.Context, s *clientcmd.Session) error {
 func (t *tool) remove(ctx context.Context, s *clientcmd.Session) error {
 	answers := bufio.NewScanner(t.InOrStdin())
 	var filters []binding
-	for _, on := range t.resources {
-		rules := t.rules[on]
-		question := fmt.Sprintf("Are you sure you want to remove ACLs: \n %s \n from resource filter `%s`? (y/n)", ruleLines(rules), on)
-		if len(rules) == 0 {
-			rules = []rule{everyRule}
-			question = fmt.Sprintf("Are you sure you want to delete all ACLs for resource filter `%s`? (y/n)", on)
+	for _, res := range t.resources {
+		entries := t.entries[res]
+		question := fmt.Sprintf("Are you sure you want to remove ACLs: \n %s \n from resource filter `%s`? (y/n)", entryLines(entries), res)
+		if len(entries) == 0 {
+			entries = []entry{anyEntry}
+			question = fmt.Sprintf("Are you sure you want to delete all ACLs for resource filter `%s`? (y/n)", res)
 		}
 		if !t.force && !confirm(ctx, s.Output, answers, question) {
 			return errors.New("nothing was removed; answer y, or add --force")
 		}
-		for _, r := range rules {
-			filters = append(filters, binding{on, r})
+		for _, r := range entries {
+			filters = append(filters, binding{res, r})
 		}
 	}
-	removed, err := destroy(ctx, s, filters)
+	removed, err := deleteACLs(ctx, s, filters)
 	if err == nil && len(removed) == 0 {
 		s.Warn("no rule matches, so none was removed; see --list")
 	}
-	s.Report(report("removed", removed))
+	s.PrintJSON(toJSON("removed", removed))
 	return err
 }
 

@@ -18,7 +18,7 @@ type resource struct {
 	pattern kmsg.ACLResourcePatternType
 }
 
-type rule struct {
+type entry struct {
 	principal, host string
 	operation       kmsg.ACLOperation
 	permission      kmsg.ACLPermissionType
@@ -28,22 +28,22 @@ type rule struct {
 // text matches anything.
 type binding struct {
 	resource
-	rule
+	entry
 }
 
 var (
-	everyResource = resource{kind: kmsg.ACLResourceTypeAny, pattern: kmsg.ACLResourcePatternTypeAny}
-	everyRule     = rule{operation: kmsg.ACLOperationAny, permission: kmsg.ACLPermissionTypeAny}
+	anyResource = resource{kind: kmsg.ACLResourceTypeAny, pattern: kmsg.ACLResourcePatternTypeAny}
+	anyEntry    = entry{operation: kmsg.ACLOperationAny, permission: kmsg.ACLPermissionTypeAny}
 )
 
 func (r resource) String() string {
-	return fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", r.kind, clientcmd.Text(r.name), r.pattern)
+	return fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", r.kind, clientcmd.Printable(r.name), r.pattern)
 }
 
-func ruleLines(rules []rule) string {
-	lines := make([]string, len(rules))
-	for i, r := range rules {
-		lines[i] = fmt.Sprintf("\t(principal=%s, host=%s, operation=%s, permissionType=%s)", clientcmd.Text(r.principal), clientcmd.Text(r.host), r.operation, r.permission)
+func entryLines(entries []entry) string {
+	lines := make([]string, len(entries))
+	for i, r := range entries {
+		lines[i] = fmt.Sprintf("\t(principal=%s, host=%s, operation=%s, permissionType=%s)", clientcmd.Printable(r.principal), clientcmd.Printable(r.host), r.operation, r.permission)
 	}
 	return strings.Join(lines, "\n")
 }
@@ -57,12 +57,12 @@ func sorted(bindings []binding) []binding {
 
 func printBindings(out *clientcmd.Output, heading string, bindings []binding) {
 	bindings = sorted(bindings)
-	var rules []rule
+	var entries []entry
 	for i, b := range bindings {
-		rules = append(rules, b.rule)
+		entries = append(entries, b.entry)
 		if i+1 == len(bindings) || bindings[i+1].resource != b.resource {
-			out.Printf("%s for resource `%s`: \n %s \n\n", heading, b.resource, ruleLines(rules))
-			rules = nil
+			out.Printf("%s for resource `%s`: \n %s \n\n", heading, b.resource, entryLines(entries))
+			entries = nil
 		}
 	}
 }
@@ -77,7 +77,7 @@ type bindingJSON struct {
 	Permission   string `json:"permission"`
 }
 
-func report(key string, bindings []binding) map[string][]bindingJSON {
+func toJSON(key string, bindings []binding) map[string][]bindingJSON {
 	rows := []bindingJSON{}
 	for _, b := range sorted(bindings) {
 		rows = append(rows, bindingJSON{b.kind.String(), b.name, b.pattern.String(), b.principal, b.host, b.operation.String(), b.permission.String()})
@@ -85,20 +85,20 @@ func report(key string, bindings []binding) map[string][]bindingJSON {
 	return map[string][]bindingJSON{key: rows}
 }
 
-func orAny(text string) *string {
+func nilIfEmpty(text string) *string {
 	if text == "" {
 		return nil
 	}
 	return &text
 }
 
-func describe(ctx context.Context, broker kmsg.Requestor, filter binding) ([]binding, error) {
+func describeACLs(ctx context.Context, broker kmsg.Requestor, filter binding) ([]binding, error) {
 	req := kmsg.NewPtrDescribeACLsRequest()
-	req.ResourceType, req.ResourceName, req.ResourcePatternType = filter.kind, orAny(filter.name), filter.pattern
-	req.Principal, req.Host, req.Operation, req.PermissionType = orAny(filter.principal), orAny(filter.host), filter.operation, filter.permission
+	req.ResourceType, req.ResourceName, req.ResourcePatternType = filter.kind, nilIfEmpty(filter.name), filter.pattern
+	req.Principal, req.Host, req.Operation, req.PermissionType = nilIfEmpty(filter.principal), nilIfEmpty(filter.host), filter.operation, filter.permission
 	resp, err := req.RequestWith(ctx, broker)
 	if err == nil {
-		err = clientcmd.Refusal(resp.ErrorCode, resp.ErrorMessage)
+		err = clientcmd.ResponseError(resp.ErrorCode, resp.ErrorMessage)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the rules: %w", err)
@@ -106,13 +106,13 @@ func describe(ctx context.Context, broker kmsg.Requestor, filter binding) ([]bin
 	var found []binding
 	for _, r := range resp.Resources {
 		for _, acl := range r.ACLs {
-			found = append(found, binding{resource{r.ResourceType, r.ResourceName, r.ResourcePatternType}, rule{acl.Principal, acl.Host, acl.Operation, acl.PermissionType}})
+			found = append(found, binding{resource{r.ResourceType, r.ResourceName, r.ResourcePatternType}, entry{acl.Principal, acl.Host, acl.Operation, acl.PermissionType}})
 		}
 	}
 	return found, nil
 }
 
-func create(ctx context.Context, broker kmsg.Requestor, bindings []binding) error {
+func createACLs(ctx context.Context, broker kmsg.Requestor, bindings []binding) error {
 	req := kmsg.NewPtrCreateACLsRequest()
 	for _, b := range bindings {
 		c := kmsg.NewCreateACLsRequestCreation()
@@ -127,7 +127,7 @@ func create(ctx context.Context, broker kmsg.Requestor, bindings []binding) erro
 	failed := 0
 	for _, r := range resp.Results {
 		if r.ErrorCode != 0 {
-			failed, err = failed+1, cmp.Or(err, clientcmd.Refusal(r.ErrorCode, r.ErrorMessage))
+			failed, err = failed+1, cmp.Or(err, clientcmd.ResponseError(r.ErrorCode, r.ErrorMessage))
 		}
 	}
 	if err != nil {
@@ -136,12 +136,12 @@ func create(ctx context.Context, broker kmsg.Requestor, bindings []binding) erro
 	return nil
 }
 
-func destroy(ctx context.Context, broker kmsg.Requestor, filters []binding) ([]binding, error) {
+func deleteACLs(ctx context.Context, broker kmsg.Requestor, filters []binding) ([]binding, error) {
 	req := kmsg.NewPtrDeleteACLsRequest()
 	for _, b := range filters {
 		f := kmsg.NewDeleteACLsRequestFilter()
-		f.ResourceType, f.ResourceName, f.ResourcePatternType = b.kind, orAny(b.name), b.pattern
-		f.Principal, f.Host, f.Operation, f.PermissionType = orAny(b.principal), orAny(b.host), b.operation, b.permission
+		f.ResourceType, f.ResourceName, f.ResourcePatternType = b.kind, nilIfEmpty(b.name), b.pattern
+		f.Principal, f.Host, f.Operation, f.PermissionType = nilIfEmpty(b.principal), nilIfEmpty(b.host), b.operation, b.permission
 		req.Filters = append(req.Filters, f)
 	}
 	resp, err := req.RequestWith(ctx, broker)
@@ -150,10 +150,10 @@ func destroy(ctx context.Context, broker kmsg.Requestor, filters []binding) ([]b
 	}
 	var removed []binding
 	for _, r := range resp.Results {
-		err = cmp.Or(err, clientcmd.Refusal(r.ErrorCode, r.ErrorMessage))
+		err = cmp.Or(err, clientcmd.ResponseError(r.ErrorCode, r.ErrorMessage))
 		for _, m := range r.MatchingACLs {
-			if err = cmp.Or(err, clientcmd.Refusal(m.ErrorCode, m.ErrorMessage)); m.ErrorCode == 0 {
-				removed = append(removed, binding{resource{m.ResourceType, m.ResourceName, m.ResourcePatternType}, rule{m.Principal, m.Host, m.Operation, m.PermissionType}})
+			if err = cmp.Or(err, clientcmd.ResponseError(m.ErrorCode, m.ErrorMessage)); m.ErrorCode == 0 {
+				removed = append(removed, binding{resource{m.ResourceType, m.ResourceName, m.ResourcePatternType}, entry{m.Principal, m.Host, m.Operation, m.PermissionType}})
 			}
 		}
 	}

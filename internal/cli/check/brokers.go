@@ -19,23 +19,23 @@ import (
 )
 
 const (
-	askTimeout    = 10 * time.Second
-	concurrentAsk = 16
-	// maxAnswerBytes is far above any list of versions.
-	maxAnswerBytes = 1 << 20
+	requestTimeout        = 10 * time.Second
+	maxConcurrentRequests = 16
+	// maxResponseBytes is far above any list of versions.
+	maxResponseBytes = 1 << 20
 )
 
-// governed are the requests whose version inter.broker.protocol.version fixes.
-var governed = []kmsg.Key{
+// ibpVersionedAPIs are the requests whose version inter.broker.protocol.version fixes.
+var ibpVersionedAPIs = []kmsg.Key{
 	kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.LeaderAndISR, kmsg.StopReplica, kmsg.UpdateMetadata,
 	kmsg.ControlledShutdown, kmsg.AlterPartition, kmsg.WriteTxnMarkers,
 }
 
-// readBrokers loads the keys and logins, which stored settings may name, and with
+// checkBrokers loads the keys and logins, which stored settings may name, and with
 // them asks each live broker whether it knows what Klamm would send. A file
 // that does not set the protocol version means an older one to an older Kafka
 // than it does to Klamm, and ZooKeeper does not record which.
-func (c *check) readBrokers(ctx context.Context, session znode.Session) error {
+func (c *checker) checkBrokers(ctx context.Context, session znode.Session) error {
 	c.area = Security
 	listeners, err := auth.NewListeners(c.settings.Broker(), c.JavaOptions)
 	if err != nil {
@@ -53,21 +53,21 @@ func (c *check) readBrokers(ctx context.Context, session znode.Session) error {
 		c.add(Warning, "none is running, so their protocol version is unchecked")
 	}
 	findings := make([]Finding, len(ids))
-	var asking errgroup.Group
-	asking.SetLimit(concurrentAsk)
+	var requests errgroup.Group
+	requests.SetLimit(maxConcurrentRequests)
 	for i, id := range ids {
-		asking.Go(func() error {
-			severity, text := c.judgeBroker(ctx, client, nodes[i])
+		requests.Go(func() error {
+			severity, text := c.checkBroker(ctx, client, nodes[i])
 			findings[i] = Finding{Brokers, severity, "broker " + id + " " + text}
 			return nil
 		})
 	}
-	err = asking.Wait()
+	err = requests.Wait()
 	c.report = append(c.report, findings...)
 	return err
 }
 
-func (c *check) judgeBroker(ctx context.Context, client auth.Client, node znode.Node) (Severity, string) {
+func (c *checker) checkBroker(ctx context.Context, client auth.Client, node znode.Node) (Severity, string) {
 	settings := c.settings.Broker()
 	if !node.Exists {
 		return Warning, "has just stopped"
@@ -80,23 +80,23 @@ func (c *check) judgeBroker(ctx context.Context, client auth.Client, node znode.
 	if !ok {
 		return Blocker, "does not advertise the inter-broker listener " + settings.InterBrokerListener
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	socket, err := c.Network.Dial(ctx, endpoint.Address())
 	if err != nil {
 		return Warning, fmt.Sprintf("did not answer at %s, so its protocol version is unchecked: %v", endpoint.Address(), err)
 	}
 	defer socket.Close()
-	served, err := askVersions(ctx, client, socket, endpoint.Address())
+	supported, err := fetchAPIVersions(ctx, client, socket, endpoint.Address())
 	if err != nil {
 		return Blocker, fmt.Sprintf("at %s took a connection but would not talk to Klamm: %v", endpoint.Address(), err)
 	}
 	version := settings.InterBrokerProtocol
-	for _, key := range governed {
-		knows := func(api kmsg.ApiVersionsResponseApiKey) bool {
+	for _, key := range ibpVersionedAPIs {
+		supports := func(api kmsg.ApiVersionsResponseApiKey) bool {
 			return api.ApiKey == key.Int16() && api.MaxVersion >= version.RequestVersion(key)
 		}
-		if !slices.ContainsFunc(served, knows) {
+		if !slices.ContainsFunc(supported, supports) {
 			return Blocker, fmt.Sprintf("does not know %s v%d, which protocol %s sends; set inter.broker.protocol.version to the one that the cluster runs",
 				key.Name(), version.RequestVersion(key), version)
 		}
@@ -104,22 +104,22 @@ func (c *check) judgeBroker(ctx context.Context, client auth.Client, node znode.
 	return OK, fmt.Sprintf("at %s understands protocol %s", endpoint.Address(), version)
 }
 
-func askVersions(ctx context.Context, client auth.Client, socket net.Conn, address string) ([]kmsg.ApiVersionsResponseApiKey, error) {
+func fetchAPIVersions(ctx context.Context, client auth.Client, socket net.Conn, address string) ([]kmsg.ApiVersionsResponseApiKey, error) {
 	conn, err := protocol.Dial(ctx, address, protocol.DialOptions{
 		Dial: func(ctx context.Context, address string) (net.Conn, error) {
 			return client.Secure(ctx, socket, address)
 		},
 		ClientID:         "klamm-check",
-		MaxResponseBytes: maxAnswerBytes,
+		MaxResponseBytes: maxResponseBytes,
 	})
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	answer, err := conn.Request(ctx, kmsg.NewPtrApiVersionsRequest())
+	response, err := conn.Request(ctx, kmsg.NewPtrApiVersionsRequest())
 	if err != nil {
 		return nil, err
 	}
-	resp := answer.(*kmsg.ApiVersionsResponse)
+	resp := response.(*kmsg.ApiVersionsResponse)
 	return resp.ApiKeys, kerr.ErrorForCode(resp.ErrorCode)
 }

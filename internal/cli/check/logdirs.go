@@ -14,8 +14,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
 )
 
-// kraftLog is the copy of the metadata log that a migrating broker keeps.
-const kraftLog = "__cluster_metadata-0"
+// kraftMetadataLog is the copy of the metadata log that a migrating broker keeps.
+const kraftMetadataLog = "__cluster_metadata-0"
 
 // replica is a partition's directory.
 type replica struct {
@@ -23,7 +23,7 @@ type replica struct {
 	id   topic.ID // zero if it has none
 }
 
-func (c *check) readLogDirs(disk vfs.FS) {
+func (c *checker) checkLogDirs(disk vfs.FS) {
 	c.area = LogDirs
 	for _, dir := range c.settings.Broker().LogDirs {
 		entries, err := os.ReadDir(dir)
@@ -34,16 +34,16 @@ func (c *check) readLogDirs(disk vfs.FS) {
 			c.add(Blocker, "%v", err)
 		default:
 			before := len(c.replicas)
-			c.readIdentity(dir)
-			c.readEntries(dir, entries)
-			c.readCheckpoints(dir)
-			c.readSpace(disk, dir)
-			c.add(OK, "%s holds %s, and %s", dir, partitions(len(c.replicas)-before), condition(dir))
+			c.checkMetaProperties(dir)
+			c.checkPartitionDirs(dir, entries)
+			c.checkCheckpoints(dir)
+			c.checkFreeSpace(disk, dir)
+			c.add(OK, "%s holds %s, and %s", dir, formatPartitionCount(len(c.replicas)-before), describeShutdown(dir))
 		}
 	}
 }
 
-func (c *check) readIdentity(dir string) {
+func (c *checker) checkMetaProperties(dir string) {
 	path := filepath.Join(dir, logfile.MetaPropertiesFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -71,10 +71,10 @@ func (c *check) readIdentity(dir string) {
 	}
 }
 
-func (c *check) readEntries(dir string, entries []fs.DirEntry) {
-	var unknown, moving, forbidden []string
-	if !usable(dir) {
-		forbidden = append(forbidden, dir)
+func (c *checker) checkPartitionDirs(dir string, entries []fs.DirEntry) {
+	var unknown, futureReplicas, inaccessible []string
+	if !isAccessible(dir) {
+		inaccessible = append(inaccessible, dir)
 	}
 	for _, entry := range entries {
 		name, path := entry.Name(), filepath.Join(dir, entry.Name())
@@ -82,23 +82,23 @@ func (c *check) readEntries(dir string, entries []fs.DirEntry) {
 		switch {
 		case name == embedded.FileName:
 			c.add(Blocker, "%s shows that the directory belongs to a standalone Klamm broker", path)
-		case name == kraftLog:
+		case name == kraftMetadataLog:
 			c.add(Blocker, "%s shows that a migration to KRaft has begun; if it was rolled back, remove that directory", path)
 		case !isDirectory(path) || name == "lost+found" || name == "remote-log-index-cache":
 		case err != nil:
 			unknown = append(unknown, path)
 		case state == logfile.DirFuture:
-			moving = append(moving, partition.String())
+			futureReplicas = append(futureReplicas, partition.String())
 		case state == logfile.DirCurrent:
-			c.readReplica(partition, path)
-			if !usable(path) {
-				forbidden = append(forbidden, path)
+			c.checkReplica(partition, path)
+			if !isAccessible(path) {
+				inaccessible = append(inaccessible, path)
 			}
 		}
 	}
-	c.addList(Blocker, "this user may not read and write (run the check as the broker's user)", forbidden)
+	c.addList(Blocker, "this user may not read and write (run the check as the broker's user)", inaccessible)
 	c.addList(Warning, "directories that are not partitions, which Klamm will leave alone", unknown)
-	c.addList(Warning, "moves into "+dir+" that Klamm will begin again", moving)
+	c.addList(Warning, "moves into "+dir+" that Klamm will begin again", futureReplicas)
 }
 
 func isDirectory(path string) bool {
@@ -106,11 +106,11 @@ func isDirectory(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-func usable(dir string) bool { return unix.Access(dir, unix.R_OK|unix.W_OK|unix.X_OK) == nil }
+func isAccessible(dir string) bool { return unix.Access(dir, unix.R_OK|unix.W_OK|unix.X_OK) == nil }
 
-func (c *check) readReplica(partition topic.Partition, path string) {
-	if twin, ok := c.replicas[partition]; ok {
-		c.add(Blocker, "%s is in both %s and %s, so it would be offline; remove the copy that is out of date", partition, twin.path, path)
+func (c *checker) checkReplica(partition topic.Partition, path string) {
+	if duplicate, ok := c.replicas[partition]; ok {
+		c.add(Blocker, "%s is in both %s and %s, so it would be offline; remove the copy that is out of date", partition, duplicate.path, path)
 		return
 	}
 	found := replica{path: path}
@@ -125,7 +125,7 @@ func (c *check) readReplica(partition topic.Partition, path string) {
 	c.replicas[partition] = found
 }
 
-func (c *check) readCheckpoints(dir string) {
+func (c *checker) checkCheckpoints(dir string) {
 	for _, name := range []string{
 		logfile.RecoveryPointCheckpoint, logfile.HighWatermarkCheckpoint, logfile.LogStartCheckpoint, logfile.CleanerCheckpoint,
 	} {
@@ -140,7 +140,7 @@ func (c *check) readCheckpoints(dir string) {
 	}
 }
 
-func (c *check) readSpace(disk vfs.FS, dir string) {
+func (c *checker) checkFreeSpace(disk vfs.FS, dir string) {
 	space, err := disk.Space(dir)
 	if err != nil {
 		c.add(Warning, "%v", err)
@@ -149,9 +149,9 @@ func (c *check) readSpace(disk vfs.FS, dir string) {
 	}
 }
 
-// condition completes a sentence about a log directory.
-func condition(dir string) string {
-	if locked(filepath.Join(dir, logfile.LockFile)) {
+// describeShutdown completes a sentence about a log directory.
+func describeShutdown(dir string) string {
+	if isLocked(filepath.Join(dir, logfile.LockFile)) {
 		return "a running broker has it locked"
 	}
 	if _, err := os.Stat(filepath.Join(dir, logfile.CleanShutdownFile)); err == nil {
@@ -160,8 +160,8 @@ func condition(dir string) string {
 	return "was not closed cleanly, so Klamm will recover it first"
 }
 
-// locked asks about the lock without taking it, which would keep a starting broker out.
-func locked(path string) bool {
+// isLocked asks about the lock without taking it, which would keep a starting broker out.
+func isLocked(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false

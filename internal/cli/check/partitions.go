@@ -10,67 +10,67 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// assigned is a partition that has a replica on this broker.
-type assigned struct {
+// assignedPartition is a partition that has a replica on this broker.
+type assignedPartition struct {
 	topic.Partition
 	znode.Assignment
 	id topic.ID
 }
 
-// readPartitions compares the disk with the assignments, and works out what
+// checkPartitions compares the disk with the assignments, and works out what
 // clients will notice while the broker is down.
-func (c *check) readPartitions(ctx context.Context, session znode.Session) error {
+func (c *checker) checkPartitions(ctx context.Context, session znode.Session) error {
 	c.area = Partitions
-	ours, err := c.readAssignments(ctx, session)
+	assigned, err := c.readAssignments(ctx, session)
 	if err != nil {
 		return err
 	}
-	paths := make([]string, len(ours))
-	for i, p := range ours {
+	paths := make([]string, len(assigned))
+	for i, p := range assigned {
 		paths[i] = znode.PartitionStatePath(p.Partition)
 	}
 	nodes, err := znode.GetAll(ctx, session, paths)
 	if err != nil {
 		return err
 	}
-	var found tally
+	var found partitionProblems
 	strays := maps.Clone(c.replicas)
-	for i, p := range ours {
+	for i, p := range assigned {
 		delete(strays, p.Partition)
 		state, err := znode.DecodePartitionState(nodes[i].Data)
 		if err != nil && nodes[i].Exists {
 			c.add(Blocker, "znode %s: %v", nodes[i].Path, err)
 		}
-		c.judgePartition(&found, p, state.ISR)
+		c.classifyPartition(&found, p, state.ISR)
 	}
 	for _, p := range slices.SortedFunc(maps.Keys(strays), topic.Partition.Compare) {
 		found.strays = append(found.strays, p.String())
 	}
 
-	c.add(OK, "this broker has replicas of %s", partitions(len(ours)))
-	c.addList(Blocker, "the topic id on disk is not the one in ZooKeeper, so Klamm would not serve", found.foreign)
+	c.add(OK, "this broker has replicas of %s", formatPartitionCount(len(assigned)))
+	c.addList(Blocker, "the topic id on disk is not the one in ZooKeeper, so Klamm would not serve", found.wrongTopicID)
 	c.addList(Blocker, "this broker is the only one in sync, but has no directory for", found.lost)
 	c.addList(Warning, "not on disk, and to be fetched from their leaders", found.missing)
 	c.addList(Warning, "on disk but not assigned here, and to be left alone", found.strays)
-	c.addList(Warning, "being reassigned", found.moving)
+	c.addList(Warning, "being reassigned", found.reassigning)
 	c.addList(Warning, "offline while this broker is down, as no other replica is in sync", found.offline)
-	c.addList(Warning, "below min.insync.replicas while this broker is down", found.readOnly)
+	c.addList(Warning, "below min.insync.replicas while this broker is down", found.underMinISR)
 	return nil
 }
 
-func partitions(count int) string {
+func formatPartitionCount(count int) string {
 	if count == 1 {
 		return "1 partition"
 	}
 	return fmt.Sprint(count, " partitions")
 }
 
-// tally has the names of partitions, by what is to be said of them.
-type tally struct {
-	foreign, lost, missing, strays, moving, offline, readOnly []string
+// partitionProblems has the names of partitions, by what is to be said of them.
+type partitionProblems struct {
+	wrongTopicID, lost, missing, strays, reassigning, offline, underMinISR []string
 }
 
-func (c *check) readAssignments(ctx context.Context, session znode.Session) (ours []assigned, err error) {
+func (c *checker) readAssignments(ctx context.Context, session znode.Session) (assigned []assignedPartition, err error) {
 	names, nodes, err := readChildren(ctx, session, znode.TopicsPath)
 	if err != nil {
 		return nil, err
@@ -82,30 +82,30 @@ func (c *check) readAssignments(ctx context.Context, session znode.Session) (our
 		}
 		for index, assignment := range stored.Partitions {
 			if slices.Contains(assignment.Replicas, c.brokerID) {
-				ours = append(ours, assigned{topic.Partition{Topic: names[i], Index: int32(index)}, assignment, stored.ID})
+				assigned = append(assigned, assignedPartition{topic.Partition{Topic: names[i], Index: int32(index)}, assignment, stored.ID})
 			}
 		}
 	}
-	return ours, nil
+	return assigned, nil
 }
 
-func (c *check) judgePartition(found *tally, p assigned, isr []int32) {
+func (c *checker) classifyPartition(found *partitionProblems, p assignedPartition, isr []int32) {
 	name := p.String()
 	inSync := slices.Contains(isr, c.brokerID)
-	alone := inSync && len(isr) == 1
+	lastInSync := inSync && len(isr) == 1
 	switch local, onDisk := c.replicas[p.Partition]; {
-	case !onDisk && alone:
+	case !onDisk && lastInSync:
 		found.lost = append(found.lost, name)
 	case !onDisk:
 		found.missing = append(found.missing, name)
 	case local.id != p.id && local.id != (topic.ID{}) && p.id != (topic.ID{}):
-		found.foreign = append(found.foreign, name)
-	case alone:
+		found.wrongTopicID = append(found.wrongTopicID, name)
+	case lastInSync:
 		found.offline = append(found.offline, name)
 	case inSync && len(isr) <= c.settings.Topic(p.Topic).MinInSyncReplicas:
-		found.readOnly = append(found.readOnly, name)
+		found.underMinISR = append(found.underMinISR, name)
 	}
 	if p.IsBeingReassigned() {
-		found.moving = append(found.moving, name)
+		found.reassigning = append(found.reassigning, name)
 	}
 }

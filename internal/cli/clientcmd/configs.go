@@ -29,7 +29,7 @@ func (s *Session) Configs(ctx context.Context, kind kmsg.ConfigResourceType, nam
 			return nil, fmt.Errorf("cannot read the settings of %s: %w", resourceName(kind, batch[0]), err)
 		}
 		for _, r := range resp.Resources {
-			if err := Refusal(r.ErrorCode, r.ErrorMessage); err != nil {
+			if err := ResponseError(r.ErrorCode, r.ErrorMessage); err != nil {
 				return nil, fmt.Errorf("cannot read the settings of %s: %w", resourceName(kind, r.ResourceName), err)
 			}
 			slices.SortFunc(r.Configs, func(a, b Config) int { return cmp.Compare(a.Name, b.Name) })
@@ -57,7 +57,7 @@ func (s *Session) AlterConfigs(ctx context.Context, kind kmsg.ConfigResourceType
 	resp, err := req.RequestWith(ctx, s)
 	if err == nil {
 		for _, r := range resp.Resources {
-			err = cmp.Or(err, Refusal(r.ErrorCode, r.ErrorMessage))
+			err = cmp.Or(err, ResponseError(r.ErrorCode, r.ErrorMessage))
 		}
 	}
 	if err != nil {
@@ -65,15 +65,15 @@ func (s *Session) AlterConfigs(ctx context.Context, kind kmsg.ConfigResourceType
 	}
 	// A broker takes its own settings up a moment after it has stored them.
 	if kind == kmsg.ConfigResourceTypeBroker {
-		Await(ctx, SettleTime, func(ctx context.Context) bool {
+		Await(ctx, PropagationTimeout, func(ctx context.Context) bool {
 			described, err := s.Configs(ctx, kind, name)
-			return err != nil || shows(described[name], name == "", changes)
+			return err != nil || configsApplied(described[name], name == "", changes)
 		})
 	}
 	return nil
 }
 
-func shows(configs []Config, isDefault bool, changes map[string]*string) bool {
+func configsApplied(configs []Config, isDefault bool, changes map[string]*string) bool {
 	source := kmsg.ConfigSourceDynamicBrokerConfig
 	if isDefault {
 		source = kmsg.ConfigSourceDynamicDefaultBrokerConfig

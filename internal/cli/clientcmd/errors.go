@@ -11,24 +11,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// refusal is an error code in a response, in the broker's words if it had any.
-type refusal struct {
+// responseError is an error code in a response, in the broker's words if it had any.
+type responseError struct {
 	code    *kerr.Error
 	message string
 }
 
-func (r *refusal) Unwrap() error { return r.code }
+func (r *responseError) Unwrap() error { return r.code }
 
-func (r *refusal) Error() string {
+func (r *responseError) Error() string {
 	if r.message == "" {
 		return r.code.Error()
 	}
-	return Text(strings.Join(strings.Fields(r.message), " "))
+	return Printable(strings.Join(strings.Fields(r.message), " "))
 }
 
-// Refusal returns the error for a response's code and message, or nil for code 0.
+// ResponseError returns the error for a response's code and message, or nil for code 0.
 // The message may be nil.
-func Refusal(code int16, message *string) error {
+func ResponseError(code int16, message *string) error {
 	if message == nil {
 		message = new("")
 	}
@@ -38,23 +38,23 @@ func Refusal(code int16, message *string) error {
 // WithMessage is Refusal for the pairs that kadm returns.
 func WithMessage(err error, message string) error {
 	if code, ok := errors.AsType[*kerr.Error](err); ok {
-		return &refusal{code, message}
+		return &responseError{code, message}
 	}
 	return err
 }
 
 // advice says what to do about the errors that any command can meet.
 var advice = map[*kerr.Error]string{
-	kerr.TopicAuthorizationFailed:     askForAccess,
-	kerr.GroupAuthorizationFailed:     askForAccess,
-	kerr.ClusterAuthorizationFailed:   askForAccess,
+	kerr.TopicAuthorizationFailed:     adviceACLs,
+	kerr.GroupAuthorizationFailed:     adviceACLs,
+	kerr.ClusterAuthorizationFailed:   adviceACLs,
 	kerr.SecurityDisabled:             "set authorizer.class.name on the brokers to use ACLs",
 	kerr.RequestTimedOut:              "the change may still take effect, so look before you repeat it",
 	kerr.NotController:                "the cluster is choosing a controller, so try again in a moment",
-	kerr.CoordinatorNotAvailable:      lookForLeaders,
-	kerr.LeaderNotAvailable:           lookForLeaders,
-	kerr.NotEnoughReplicas:            lookForReplicas,
-	kerr.NotEnoughReplicasAfterAppend: lookForReplicas,
+	kerr.CoordinatorNotAvailable:      adviceOffline,
+	kerr.LeaderNotAvailable:           adviceOffline,
+	kerr.NotEnoughReplicas:            adviceUnderMinISR,
+	kerr.NotEnoughReplicasAfterAppend: adviceUnderMinISR,
 	kerr.InvalidReplicationFactor:     "ask for fewer replicas, or start more brokers",
 	kerr.TopicDeletionDisabled:        "set delete.topic.enable=true on the brokers",
 	kerr.MessageTooLarge:              "raise the topic's max.message.bytes and the producer's max.request.size",
@@ -63,18 +63,18 @@ var advice = map[*kerr.Error]string{
 }
 
 const (
-	askForAccess    = "log in as a user who may, or grant access with 'klamm acls --add'"
-	lookForLeaders  = "see which brokers are missing with 'klamm topics --describe --unavailable-partitions'"
-	lookForReplicas = "see which replicas are missing with 'klamm topics --describe --under-min-isr-partitions'"
+	adviceACLs        = "log in as a user who may, or grant access with 'klamm acls --add'"
+	adviceOffline     = "see which brokers are missing with 'klamm topics --describe --unavailable-partitions'"
+	adviceUnderMinISR = "see which replicas are missing with 'klamm topics --describe --under-min-isr-partitions'"
 )
 
-// Explain adds what to do next to an error, if that is known. Errors that were
+// AddAdvice adds what to do next to an error, if that is known. Errors that were
 // joined are explained one by one.
-func Explain(err error) error {
+func AddAdvice(err error) error {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") {
 		var each []error
 		for _, one := range joined.Unwrap() {
-			each = append(each, Explain(one))
+			each = append(each, AddAdvice(one))
 		}
 		return errors.Join(each...)
 	}
@@ -84,7 +84,7 @@ func Explain(err error) error {
 	} else if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
 		next = "check that this broker is running, and that its advertised.listeners can be reached from here"
 	} else if errors.Is(err, kgo.ErrRecordTimeout) || errors.Is(err, kgo.ErrRecordRetries) {
-		next = lookForLeaders
+		next = adviceOffline
 	} else if errors.Is(err, context.Canceled) {
 		return errors.New("interrupted")
 	}

@@ -31,10 +31,10 @@ func ReadFile(path string) ([]byte, error) {
 		err = pathErr.Err
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w; check the path", Text(path), err)
+		return nil, fmt.Errorf("cannot read %s: %w; check the path", Printable(path), err)
 	}
 	if len(data) > maxFileBytes {
-		return nil, fmt.Errorf("%s is larger than %s; check the path", Text(path), Bytes(maxFileBytes))
+		return nil, fmt.Errorf("%s is larger than %s; check the path", Printable(path), FormatBytes(maxFileBytes))
 	}
 	return data, nil
 }
@@ -64,25 +64,25 @@ func fromUTF16(data []byte, order binary.ByteOrder) []byte {
 	return []byte(string(utf16.Decode(units)))
 }
 
-// A Place is a line of a user's file.
-type Place struct {
-	Path string
-	Line int
+// A FileLine is a line of a user's file.
+type FileLine struct {
+	Path   string
+	Number int
 }
 
 // Errorf returns an error that starts with the place.
-func (p Place) Errorf(format string, args ...any) error {
-	return fmt.Errorf("%s line %d: %w", Text(p.Path), p.Line, fmt.Errorf(format, args...))
+func (p FileLine) Errorf(format string, args ...any) error {
+	return fmt.Errorf("%s line %d: %w", Printable(p.Path), p.Number, fmt.Errorf(format, args...))
 }
 
 // ReadJSONList reads a file such as {"version":1,"partitions":[...]}, and gives
 // each entry of the named list to visit. Every error names its line.
-func ReadJSONList[Entry any](out *Output, path, list string, visit func(Place, Entry) error) error {
+func ReadJSONList[Entry any](out *Output, path, list string, visit func(FileLine, Entry) error) error {
 	data, err := ReadText(path)
 	if err != nil {
 		return err
 	}
-	f := &jsonFile{out: out, data: data, decoder: json.NewDecoder(bytes.NewReader(data)), place: Place{path, 1}}
+	f := &jsonFile{out: out, data: data, decoder: json.NewDecoder(bytes.NewReader(data)), line: FileLine{path, 1}}
 	shape := fmt.Sprintf(`{"version":1,%q:[...]}`, list)
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
 		return f.at(max(syntax.Offset-1, 0)).Errorf("this is not valid JSON (%v); the file must hold %s and nothing else", syntax, shape)
@@ -95,15 +95,15 @@ func ReadJSONList[Entry any](out *Output, path, list string, visit func(Place, E
 	entries := 0
 	for f.decoder.More() {
 		key, _ := f.decoder.Token()
-		place := f.next()
+		line := f.next()
 		if key != list {
 			if value := string(f.value()); key == "version" && value != "1" {
-				return place.Errorf(`"version" is %s, but must be 1`, Text(value))
+				return line.Errorf(`"version" is %s, but must be 1`, Printable(value))
 			}
 			continue
 		}
 		if token, _ := f.decoder.Token(); token != json.Delim('[') {
-			return place.Errorf("%q must be a list, in [ and ]", list)
+			return line.Errorf("%q must be a list, in [ and ]", list)
 		}
 		for ; f.decoder.More(); entries++ {
 			if err := visitEntry(f, visit); err != nil {
@@ -123,19 +123,19 @@ type jsonFile struct {
 	out     *Output
 	data    []byte
 	decoder *json.Decoder
-	place   Place
+	line    FileLine
 	counted int64 // the offset that place stands for
 	warned  bool
 }
 
-func (f *jsonFile) at(offset int64) Place {
-	f.place.Line += bytes.Count(f.data[f.counted:offset], []byte("\n"))
+func (f *jsonFile) at(offset int64) FileLine {
+	f.line.Number += bytes.Count(f.data[f.counted:offset], []byte("\n"))
 	f.counted = offset
-	return f.place
+	return f.line
 }
 
 // next returns where the next value starts.
-func (f *jsonFile) next() Place {
+func (f *jsonFile) next() FileLine {
 	rest := bytes.TrimLeft(f.data[f.decoder.InputOffset():], " \t\n,:")
 	return f.at(int64(len(f.data) - len(rest)))
 }
@@ -146,13 +146,13 @@ func (f *jsonFile) value() json.RawMessage {
 	return raw
 }
 
-func visitEntry[Entry any](f *jsonFile, visit func(Place, Entry) error) error {
-	place, raw := f.next(), f.value()
+func visitEntry[Entry any](f *jsonFile, visit func(FileLine, Entry) error) error {
+	line, raw := f.next(), f.value()
 	var entry Entry
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(raw, &entry)); ok {
 		field := wrong.Field[strings.LastIndex(wrong.Field, ".")+1:]
 		if field == "" {
-			return place.Errorf("each entry must be an object, in { and }")
+			return line.Errorf("each entry must be an object, in { and }")
 		}
 		return f.at(f.counted+wrong.Offset-1).Errorf("%q has a JSON %s where %s belongs", field, wrong.Value, kindName(wrong.Type.Kind()))
 	}
@@ -160,10 +160,10 @@ func visitEntry[Entry any](f *jsonFile, visit func(Place, Entry) error) error {
 	strict.DisallowUnknownFields()
 	if err := strict.Decode(new(Entry)); err != nil && !f.warned {
 		f.warned = true
-		f.out.Warn("%v", place.Errorf("the %s is ignored", strings.TrimPrefix(err.Error(), "json: ")))
+		f.out.Warn("%v", line.Errorf("the %s is ignored", strings.TrimPrefix(err.Error(), "json: ")))
 	}
-	if err := visit(place, entry); err != nil {
-		return place.Errorf("%w", err)
+	if err := visit(line, entry); err != nil {
+		return line.Errorf("%w", err)
 	}
 	return nil
 }
@@ -185,11 +185,11 @@ type PartitionEntry struct {
 	Partition *int32  `json:"partition"`
 }
 
-// Places remembers where a file names each partition.
-type Places map[topic.Partition]Place
+// PartitionLines remembers where a file names each partition.
+type PartitionLines map[topic.Partition]FileLine
 
 // Add returns the entry's partition, which must not have come before.
-func (p Places) Add(place Place, entry PartitionEntry) (topic.Partition, error) {
+func (p PartitionLines) Add(line FileLine, entry PartitionEntry) (topic.Partition, error) {
 	if entry.Topic == nil || entry.Partition == nil {
 		return topic.Partition{}, errors.New(`each entry needs a "topic" and a "partition"`)
 	}
@@ -198,16 +198,16 @@ func (p Places) Add(place Place, entry PartitionEntry) (topic.Partition, error) 
 		return tp, err
 	}
 	if earlier, repeated := p[tp]; repeated {
-		return tp, fmt.Errorf("%s is also on line %d; remove one of the two", tp, earlier.Line)
+		return tp, fmt.Errorf("%s is also on line %d; remove one of the two", tp, earlier.Number)
 	}
-	p[tp] = place
+	p[tp] = line
 	return tp, nil
 }
 
-// Locate puts the line that names a partition, if there is one, before an error.
-func (p Places) Locate(tp topic.Partition, err error) error {
-	if place, ok := p[tp]; ok && err != nil {
-		return place.Errorf("%w", err)
+// WithLine puts the line that names a partition, if there is one, before an error.
+func (p PartitionLines) WithLine(tp topic.Partition, err error) error {
+	if line, ok := p[tp]; ok && err != nil {
+		return line.Errorf("%w", err)
 	}
 	return err
 }

@@ -17,19 +17,19 @@ import (
 
 const (
 	toolAnnotation = "kit.tool"
-	// refusedAnnotation, followed by a flag's name, holds the reason.
-	refusedAnnotation = "kit.refused."
-	// severalAnnotation, followed by a flag's name, marks one that takes several values.
-	severalAnnotation = "kit.several."
+	// rejectedAnnotation, followed by a flag's name, holds the reason.
+	rejectedAnnotation = "kit.refused."
+	// multiValueAnnotation, followed by a flag's name, marks one that takes several values.
+	multiValueAnnotation = "kit.several."
 )
 
-// Refuse makes one of Kafka's flags an error that gives the reason.
-func (t *Tool) Refuse(flag, reason string) { t.Annotations[refusedAnnotation+flag] = reason }
+// RejectFlag makes one of Kafka's flags an error that gives the reason.
+func (t *Tool) RejectFlag(flag, reason string) { t.Annotations[rejectedAnnotation+flag] = reason }
 
-// Several adds a flag that takes every argument up to the next flag.
-func (t *Tool) Several(values *[]string, flag, usage string) {
+// MultiValueFlag adds a flag that takes every argument up to the next flag.
+func (t *Tool) MultiValueFlag(values *[]string, flag, usage string) {
 	t.Flags().StringArrayVar(values, flag, nil, usage)
-	t.Annotations[severalAnnotation+flag] = ""
+	t.Annotations[multiValueAnnotation+flag] = ""
 }
 
 // Alias adds another name for a flag.
@@ -57,7 +57,7 @@ func Normalize(root *cobra.Command, args []string) ([]string, error) {
 			continue
 		}
 		name, value, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-		flag, err := lookUp(cmd, name)
+		flag, err := lookupFlag(cmd, name)
 		if err != nil {
 			return nil, err
 		}
@@ -65,13 +65,13 @@ func Normalize(root *cobra.Command, args []string) ([]string, error) {
 		repeats := isSwitch || flag.Value.Type() == "stringArray" || flag.Value.Type() == "func"
 		switch {
 		case seen[flag.Name] && !repeats:
-			return nil, Misuse(cmd, "--"+flag.Name+" is given twice")
+			return nil, UsageError(cmd, "--"+flag.Name+" is given twice")
 		case isSwitch && hasValue:
-			return nil, Misuse(cmd, "--"+flag.Name+" takes no value")
+			return nil, UsageError(cmd, "--"+flag.Name+" takes no value")
 		case isSwitch || hasValue:
 		case flag.NoOptDefVal != "" && (len(rest) == 0 || isFlag(rest[0])):
 		case len(rest) == 0 || strings.HasPrefix(rest[0], "--") && cmd.Flags().Lookup(rest[0][2:]) != nil:
-			return nil, Misuse(cmd, "--"+flag.Name+" needs a value")
+			return nil, UsageError(cmd, "--"+flag.Name+" needs a value")
 		default:
 			value, hasValue, rest = rest[0], true, rest[1:]
 		}
@@ -80,7 +80,7 @@ func Normalize(root *cobra.Command, args []string) ([]string, error) {
 			value = "=" + value
 		}
 		out = append(out, "--"+flag.Name+value)
-		if _, several := cmd.Annotations[severalAnnotation+flag.Name]; several {
+		if _, multiValue := cmd.Annotations[multiValueAnnotation+flag.Name]; multiValue {
 			out, rest = takeValues(out, rest, flag.Name)
 		}
 	}
@@ -99,15 +99,15 @@ func isFlag(arg string) bool {
 	return strings.HasPrefix(arg, "-") && strings.TrimLeft(arg, "-") != ""
 }
 
-func lookUp(cmd *cobra.Command, name string) (*pflag.Flag, error) {
-	if reason, refused := cmd.Annotations[refusedAnnotation+name]; refused {
+func lookupFlag(cmd *cobra.Command, name string) (*pflag.Flag, error) {
+	if reason, rejected := cmd.Annotations[rejectedAnnotation+name]; rejected {
 		return nil, fmt.Errorf("--%s is not supported: %s", name, reason)
 	}
 	if flag := cmd.Flags().Lookup(name); flag != nil {
 		return flag, nil
 	}
 	if name == "zookeeper" {
-		return nil, Misuse(cmd, "--zookeeper is not supported: give a broker's address with --bootstrap-server")
+		return nil, UsageError(cmd, "--zookeeper is not supported: give a broker's address with --bootstrap-server")
 	}
 	var all, longer []string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -118,15 +118,15 @@ func lookUp(cmd *cobra.Command, name string) (*pflag.Flag, error) {
 	})
 	switch len(longer) {
 	case 0:
-		return nil, Misuse(cmd, "unknown flag --"+name+spelling.Suggest("--"+name, all))
+		return nil, UsageError(cmd, "unknown flag --"+name+spelling.Suggest("--"+name, all))
 	case 1:
 		return cmd.Flags().Lookup(longer[0]), nil
 	}
-	return nil, Misuse(cmd, "--"+name+" could be --"+strings.Join(longer, " or --"))
+	return nil, UsageError(cmd, "--"+name+" could be --"+strings.Join(longer, " or --"))
 }
 
-// Split returns the items of a comma-separated list, without spaces or empty ones.
-func Split(list string) []string {
+// SplitList returns the items of a comma-separated list, without spaces or empty ones.
+func SplitList(list string) []string {
 	var items []string
 	for item := range strings.SplitSeq(list, ",") {
 		if item = strings.TrimSpace(item); item != "" {
@@ -152,15 +152,15 @@ func ParseIDs(list, separator string) ([]int32, error) {
 	return ids, nil
 }
 
-// completionPatience is how long a shell may stall on a tab.
-const completionPatience = 2 * time.Second
+// completionTimeout is how long a shell may stall on a tab.
+const completionTimeout = 2 * time.Second
 
-// Complete lets the shell complete a flag's value with names from the cluster
+// CompleteFromCluster lets the shell complete a flag's value with names from the cluster
 // that the command line so far points to.
-func (t *Tool) Complete(flag string, names func(context.Context, *Session) ([]string, error)) {
+func (t *Tool) CompleteFromCluster(flag string, names func(context.Context, *Session) ([]string, error)) {
 	// Registering fails only for an unknown or repeated flag, which costs no more than the completion.
 	_ = t.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		t.Configure = nil
 		session, err := t.connect(ctx, &Output{Out: io.Discard, Err: io.Discard})
@@ -169,12 +169,12 @@ func (t *Tool) Complete(flag string, names func(context.Context, *Session) ([]st
 		}
 		defer session.Close()
 		found, _ := names(ctx, session)
-		return slices.DeleteFunc(found, func(name string) bool { return Text(name) != name }), cobra.ShellCompDirectiveNoFileComp
+		return slices.DeleteFunc(found, func(name string) bool { return Printable(name) != name }), cobra.ShellCompDirectiveNoFileComp
 	})
 }
 
-// Offer lets the shell complete a flag's value from a fixed list.
-func (t *Tool) Offer(flag string, values ...string) {
+// CompleteFromList lets the shell complete a flag's value from a fixed list.
+func (t *Tool) CompleteFromList(flag string, values ...string) {
 	_ = t.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 

@@ -17,12 +17,12 @@ type LogDir struct {
 	Path string
 	// Err is set if the directory has failed.
 	Err      error
-	Replicas map[topic.Partition]StoredReplica
+	Replicas map[topic.Partition]ReplicaInfo
 }
 
-// A StoredReplica is a partition's files in one directory. A future one is the
+// A ReplicaInfo is a partition's files in one directory. A future one is the
 // copy that a move between directories is filling.
-type StoredReplica = kmsg.DescribeLogDirsResponseDirTopicPartition
+type ReplicaInfo = kmsg.DescribeLogDirsResponseDirTopicPartition
 
 // LogDirs describes a broker's directories, sorted by path.
 func (s *Session) LogDirs(ctx context.Context, broker int32) ([]LogDir, error) {
@@ -35,7 +35,7 @@ func (s *Session) LogDirs(ctx context.Context, broker int32) ([]LogDir, error) {
 	}
 	var dirs []LogDir
 	for _, d := range resp.Dirs {
-		dir := LogDir{Path: d.Dir, Err: kerr.ErrorForCode(d.ErrorCode), Replicas: make(map[topic.Partition]StoredReplica)}
+		dir := LogDir{Path: d.Dir, Err: kerr.ErrorForCode(d.ErrorCode), Replicas: make(map[topic.Partition]ReplicaInfo)}
 		for _, t := range d.Topics {
 			for _, p := range t.Partitions {
 				dir.Replicas[topic.Partition{Topic: t.Topic, Index: p.Partition}] = p

@@ -19,20 +19,20 @@ type Output struct {
 	// JSON is --json.
 	JSON bool
 
-	failure error
+	writeErr error
 }
 
 // Printf prints text, unless JSON was asked for.
 func (o *Output) Printf(format string, args ...any) {
-	if !o.JSON && o.failure == nil {
-		_, o.failure = fmt.Fprintf(o.Out, format, args...)
+	if !o.JSON && o.writeErr == nil {
+		_, o.writeErr = fmt.Fprintf(o.Out, format, args...)
 	}
 }
 
-// Report prints a value as one line of JSON, if that was asked for.
-func (o *Output) Report(value any) {
-	if o.JSON && o.failure == nil {
-		_, o.failure = fmt.Fprintln(o.Out, Marshal(value))
+// PrintJSON prints a value as one line of JSON, if that was asked for.
+func (o *Output) PrintJSON(value any) {
+	if o.JSON && o.writeErr == nil {
+		_, o.writeErr = fmt.Fprintln(o.Out, Marshal(value))
 	}
 }
 
@@ -68,7 +68,7 @@ func (o *Output) Table(columns []Column, rows [][]string) {
 	rows = append([][]string{titles}, rows...)
 	for _, row := range rows {
 		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(Text(cell)))
+			widths[i] = max(widths[i], utf8.RuneCountInString(Printable(cell)))
 		}
 	}
 	if last := len(columns) - 1; columns[last].Width == 0 {
@@ -77,15 +77,15 @@ func (o *Output) Table(columns []Column, rows [][]string) {
 	cells := make([]string, len(columns))
 	for _, row := range rows {
 		for i, cell := range row {
-			cells[i] = fmt.Sprintf("%-*s", widths[i], Text(cell))
+			cells[i] = fmt.Sprintf("%-*s", widths[i], Printable(cell))
 		}
 		o.Printf("%s\n", strings.Join(cells, " "))
 	}
 }
 
-// Text returns a name that someone else chose, in quotes and escaped if it could
+// Printable returns a name that someone else chose, in quotes and escaped if it could
 // forge a line or drive the terminal.
-func Text(name string) string {
+func Printable(name string) string {
 	if !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsGraphic(r) }) {
 		return strconv.Quote(name)
 	}
@@ -112,16 +112,16 @@ func Plural[T any](items []T) string {
 	return "s"
 }
 
-// List returns items, but never nil, which JSON would show as null.
-func List[T any](items []T) []T {
+// NonNil returns items, but never nil, which JSON would show as null.
+func NonNil[T any](items []T) []T {
 	if items == nil {
 		return []T{}
 	}
 	return items
 }
 
-// Bytes returns a size as in "11.7 MiB".
-func Bytes(n int64) string {
+// FormatBytes returns a size as in "11.7 MiB".
+func FormatBytes(n int64) string {
 	if n < 1024 {
 		return fmt.Sprintf("%d B", n)
 	}

@@ -18,7 +18,7 @@ func TestNumbersArePrintedAsJavaPrintsThem(t *testing.T) {
 
 func TestSizesTakeTheLargestUnitThatFits(t *testing.T) {
 	for n, want := range map[int64]string{0: "0 B", 1023: "1023 B", 1024: "1.0 KiB", 12276090: "11.7 MiB", math.MaxInt64: "8.0 EiB"} {
-		if got := Bytes(n); got != want {
+		if got := FormatBytes(n); got != want {
 			t.Errorf("%d is %q, want %q", n, got, want)
 		}
 	}

@@ -18,16 +18,16 @@ func (s *Session) Reassignments(ctx context.Context) (map[topic.Partition]Reassi
 	req.TimeoutMillis = s.TimeoutMillis()
 	resp, err := req.RequestWith(ctx, s)
 	if err == nil {
-		err = Refusal(resp.ErrorCode, resp.ErrorMessage)
+		err = ResponseError(resp.ErrorCode, resp.ErrorMessage)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the reassignments: %w", err)
 	}
-	moves := make(map[topic.Partition]Reassignment)
+	reassignments := make(map[topic.Partition]Reassignment)
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			moves[topic.Partition{Topic: t.Topic, Index: p.Partition}] = p
+			reassignments[topic.Partition{Topic: t.Topic, Index: p.Partition}] = p
 		}
 	}
-	return moves, nil
+	return reassignments, nil
 }

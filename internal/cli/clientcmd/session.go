@@ -22,14 +22,14 @@ import (
 )
 
 const (
-	// startPatience is how long a refused connection is tried again, for the sake
+	// connectRetryTimeout is how long a refused connection is tried again, for the sake
 	// of scripts that have only just started the broker.
-	startPatience = 3 * time.Second
-	// answerPatience is how long a broker may stay silent at the first contact.
-	answerPatience = 8 * time.Second
-	// retryPatience is how long a request is tried again.
-	retryPatience  = 15 * time.Second
-	requestTimeout = 30 * time.Second
+	connectRetryTimeout = 3 * time.Second
+	// firstResponseTimeout is how long a broker may stay silent at the first contact.
+	firstResponseTimeout = 8 * time.Second
+	// defaultRetryTimeout is how long a request is tried again.
+	defaultRetryTimeout   = 15 * time.Second
+	defaultRequestTimeout = 30 * time.Second
 )
 
 // A Session is a connection to a cluster, and the command's output.
@@ -40,8 +40,8 @@ type Session struct {
 	// Timeout is how long a broker may work on one request.
 	Timeout time.Duration
 
-	options  []kgo.Opt
-	patience time.Duration // for trying a request again
+	options      []kgo.Opt
+	retryTimeout time.Duration // for trying a request again
 }
 
 // NewClient returns another client of the same cluster, with more options.
@@ -64,14 +64,14 @@ func (t *Tool) connect(ctx context.Context, out *Output) (*Session, error) {
 		}
 	}
 	bootstrap := cmp.Or(t.Bootstrap, settings.String("bootstrap.servers", ""))
-	seeds, err := parseSeeds(bootstrap)
+	seeds, err := parseBootstrapServers(bootstrap)
 	if err != nil {
-		return nil, t.Misuse("%v", err)
+		return nil, t.UsageError("%v", err)
 	}
-	s := &Session{Output: out, Timeout: settings.Millis("request.timeout.ms", requestTimeout)}
-	patience := settings.Millis("default.api.timeout.ms", 0)
-	s.patience = cmp.Or(patience, retryPatience)
-	s.options = append(clientOptions(settings, "klamm-"+t.Name(), s.Timeout), kgo.SeedBrokers(seeds...), kgo.RetryTimeout(s.patience))
+	s := &Session{Output: out, Timeout: settings.Millis("request.timeout.ms", defaultRequestTimeout)}
+	apiTimeout := settings.Millis("default.api.timeout.ms", 0)
+	s.retryTimeout = cmp.Or(apiTimeout, defaultRetryTimeout)
+	s.options = append(clientOptions(settings, "klamm-"+t.Name(), s.Timeout), kgo.SeedBrokers(seeds...), kgo.RetryTimeout(s.retryTimeout))
 	s.options = append(s.options, extra...)
 	if err := settings.Err(); err != nil {
 		return nil, err
@@ -84,15 +84,15 @@ func (t *Tool) connect(ctx context.Context, out *Output) (*Session, error) {
 	}
 	s.Admin = kadm.NewClient(s.Client)
 	s.Admin.SetTimeoutMillis(s.TimeoutMillis())
-	if err := s.reach(ctx, patience); err != nil {
+	if err := s.ping(ctx, apiTimeout); err != nil {
 		s.Close()
 		return nil, explainUnreachable(bootstrap, err)
 	}
 	return s, nil
 }
 
-func parseSeeds(list string) ([]string, error) {
-	seeds := Split(list)
+func parseBootstrapServers(list string) ([]string, error) {
+	seeds := SplitList(list)
 	if len(seeds) == 0 {
 		return nil, errors.New("add --bootstrap-server with a broker's host:port")
 	}
@@ -158,7 +158,7 @@ func (d dialer) dial(ctx context.Context, network, address string) (net.Conn, er
 			_ = tcp.SetReadBuffer(d.receive)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, answerPatience)
+	ctx, cancel := context.WithTimeout(ctx, firstResponseTimeout)
 	defer cancel()
 	if conn, err = d.tls.Handshake(ctx, conn, address); err != nil {
 		return nil, &handshakeError{err}
@@ -170,13 +170,13 @@ type handshakeError struct{ cause error }
 
 func (e *handshakeError) Error() string { return e.cause.Error() }
 
-// reach makes the first contact, so that a wrong address or password is
+// ping makes the first contact, so that a wrong address or password is
 // reported as such, and soon.
-func (s *Session) reach(ctx context.Context, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(patience, answerPatience*time.Duration(len(s.SeedBrokers()))))
+func (s *Session) ping(ctx context.Context, apiTimeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(apiTimeout, firstResponseTimeout*time.Duration(len(s.SeedBrokers()))))
 	defer cancel()
 	var last error
-	Await(ctx, cmp.Or(patience, startPatience), func(context.Context) bool {
+	Await(ctx, cmp.Or(apiTimeout, connectRetryTimeout), func(context.Context) bool {
 		if err := s.Ping(ctx); last == nil || err == nil || ctx.Err() == nil {
 			last = err
 		}
@@ -207,7 +207,7 @@ func explainUnreachable(bootstrap string, err error) error {
 // Retry repeats a call while it fails for a passing reason. The client does that
 // for one broker's answer, but not while it looks for the coordinators to ask.
 func (s *Session) Retry(ctx context.Context, call func() error) (err error) {
-	Await(ctx, s.patience, func(context.Context) bool {
+	Await(ctx, s.retryTimeout, func(context.Context) bool {
 		err = call()
 		if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
 			err = shards.Errs[0].Err

@@ -18,7 +18,7 @@ import (
 // that could not be read, so that callers check once.
 type Settings struct {
 	values map[string]string
-	asked  []string
+	read   []string
 	err    error
 }
 
@@ -66,7 +66,7 @@ func (s *Settings) All() map[string]string { return maps.Clone(s.values) }
 
 // Lookup returns a value as it was written.
 func (s *Settings) Lookup(key string) (string, bool) {
-	s.asked = append(s.asked, key)
+	s.read = append(s.read, key)
 	value, ok := s.values[key]
 	return value, ok
 }
@@ -96,14 +96,14 @@ func (s *Settings) Bool(key string, fallback bool) bool {
 
 // Int returns a number of at least least. Larger ones than an int32 holds all
 // mean "no limit", and come back as its maximum.
-func (s *Settings) Int(key string, fallback, least int32) int32 {
+func (s *Settings) Int(key string, fallback, minimum int32) int32 {
 	value, ok := s.Lookup(key)
 	if !ok {
 		return fallback
 	}
 	n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
-	if err != nil || n < int64(least) {
-		s.Fail(fmt.Errorf("%s is %q, but must be a whole number from %d", key, value, least))
+	if err != nil || n < int64(minimum) {
+		s.Fail(fmt.Errorf("%s is %q, but must be a whole number from %d", key, value, minimum))
 		return fallback
 	}
 	return int32(min(n, math.MaxInt32))
@@ -117,8 +117,8 @@ func (s *Settings) Millis(key string, fallback time.Duration) time.Duration {
 // ClassName returns a Java class's name without its package or outer class.
 func ClassName(class string) string { return class[strings.LastIndexAny(class, ".$")+1:] }
 
-// Refuse fails if a setting that would change what the command does is present.
-func (s *Settings) Refuse(key, reason string) {
+// Reject fails if a setting that would change what the command does is present.
+func (s *Settings) Reject(key, reason string) {
 	if s.String(key, "") != "" {
 		s.Fail(fmt.Errorf("%s is not supported: %s", key, reason))
 	}
@@ -142,15 +142,15 @@ type UnusedSetting struct {
 }
 
 func (u UnusedSetting) Error() string {
-	return "the setting " + Text(u.Key) + " has no effect on this command" + u.Hint
+	return "the setting " + Printable(u.Key) + " has no effect on this command" + u.Hint
 }
 
 // Unused returns the settings that nobody asked for.
 func (s *Settings) Unused() []UnusedSetting {
-	absent := slices.DeleteFunc(slices.Clone(s.asked), func(key string) bool { _, set := s.values[key]; return set })
+	absent := slices.DeleteFunc(slices.Clone(s.read), func(key string) bool { _, set := s.values[key]; return set })
 	var unused []UnusedSetting
 	for _, key := range slices.Sorted(maps.Keys(s.values)) {
-		if !slices.Contains(s.asked, key) {
+		if !slices.Contains(s.read, key) {
 			unused = append(unused, UnusedSetting{key, spelling.Suggest(key, absent)})
 		}
 	}

@@ -45,7 +45,7 @@ func NewTool(cmd *cobra.Command, configFlag string) *Tool {
 	cmd.Annotations = map[string]string{toolAnnotation: ""}
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) > 0 {
-			return t.Misuse("%q belongs to no flag", args[0])
+			return t.UsageError("%q belongs to no flag", args[0])
 		}
 		return nil
 	}
@@ -65,25 +65,25 @@ func NewTool(cmd *cobra.Command, configFlag string) *Tool {
 type Action struct {
 	// Flag chooses the action. A tool with a single action may leave it empty.
 	Flag, Help string
-	// Needs are the flags that must be given, each a name or a choice such as
+	// Required are the flags that must be given, each a name or a choice such as
 	// "group|all-groups". Takes are those that may be; of a choice, one at most.
 	// A flag that only other actions list is refused.
-	Needs, Takes []string
+	Required, Optional []string
 	// Prepare, if set, checks flags and reads files before any connection is made.
 	Prepare func(*Output) error
 	Run     func(context.Context, *Session) error
 }
 
-// Does makes the tool run the one action that its flags choose, and returns the
+// WithActions makes the tool run the one action that its flags choose, and returns the
 // finished command.
-func (t *Tool) Does(actions ...Action) *cobra.Command {
+func (t *Tool) WithActions(actions ...Action) *cobra.Command {
 	for _, action := range actions {
 		if action.Flag != "" {
 			t.Flags().Bool(action.Flag, false, action.Help)
 		}
 	}
 	t.RunE = func(cmd *cobra.Command, _ []string) error {
-		action, err := t.choose(actions)
+		action, err := t.chooseAction(actions)
 		if err != nil {
 			return err
 		}
@@ -103,12 +103,12 @@ func (t *Tool) Does(actions ...Action) *cobra.Command {
 			return err
 		}
 		defer session.Close()
-		return errors.Join(Explain(action.Run(ctx, session)), out.failure)
+		return errors.Join(AddAdvice(action.Run(ctx, session)), out.writeErr)
 	}
 	return t.Command
 }
 
-func (t *Tool) choose(actions []Action) (Action, error) {
+func (t *Tool) chooseAction(actions []Action) (Action, error) {
 	var names []string
 	var chosen []Action
 	for _, action := range actions {
@@ -118,7 +118,7 @@ func (t *Tool) choose(actions []Action) (Action, error) {
 		}
 	}
 	if len(chosen) != 1 {
-		return Action{}, t.Misuse("give %s", oneOf(names))
+		return Action{}, t.UsageError("give %s", oneOf(names))
 	}
 	action := chosen[0]
 
@@ -126,25 +126,25 @@ func (t *Tool) choose(actions []Action) (Action, error) {
 	for _, other := range actions {
 		for _, name := range other.flags() {
 			if t.Given(name) && !slices.Contains(allowed, name) {
-				return Action{}, t.Misuse("--%s goes with --%s, not with --%s", name, other.Flag, action.Flag)
+				return Action{}, t.UsageError("--%s goes with --%s, not with --%s", name, other.Flag, action.Flag)
 			}
 		}
 	}
-	for _, choice := range slices.Concat(action.Needs, action.Takes) {
+	for _, choice := range slices.Concat(action.Required, action.Optional) {
 		names := strings.Split(choice, "|")
 		given := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !t.Given(name) })
 		if len(given) > 1 {
-			return Action{}, t.Misuse("--%s and --%s cannot be given together", given[0], given[1])
+			return Action{}, t.UsageError("--%s and --%s cannot be given together", given[0], given[1])
 		}
-		if len(given) == 0 && slices.Contains(action.Needs, choice) {
-			return Action{}, t.Misuse("add %s", oneOf(names))
+		if len(given) == 0 && slices.Contains(action.Required, choice) {
+			return Action{}, t.UsageError("add %s", oneOf(names))
 		}
 	}
 	return action, nil
 }
 
 func (a Action) flags() []string {
-	return strings.Split(strings.Join(slices.Concat(a.Needs, a.Takes), "|"), "|")
+	return strings.Split(strings.Join(slices.Concat(a.Required, a.Optional), "|"), "|")
 }
 
 func oneOf(flags []string) string {
@@ -158,15 +158,15 @@ func oneOf(flags []string) string {
 // Given reports whether a flag is on the command line.
 func (t *Tool) Given(flag string) bool { return t.Flags().Changed(flag) }
 
-// Misuse returns an error about the command line, which points to the help.
-func (t *Tool) Misuse(format string, args ...any) error {
-	return Misuse(t.Command, fmt.Sprintf(format, args...))
+// UsageError returns an error about the command line, which points to the help.
+func (t *Tool) UsageError(format string, args ...any) error {
+	return UsageError(t.Command, fmt.Sprintf(format, args...))
 }
 
-// Misuse is Tool.Misuse for any command. A fault that ends in a suggestion needs no help.
-func Misuse(cmd *cobra.Command, fault string) error {
-	if strings.HasSuffix(fault, "?") {
-		return errors.New(fault)
+// UsageError is Tool.Misuse for any command. A fault that ends in a suggestion needs no help.
+func UsageError(cmd *cobra.Command, message string) error {
+	if strings.HasSuffix(message, "?") {
+		return errors.New(message)
 	}
-	return fmt.Errorf("%s; see '%s --help'", fault, cmd.CommandPath())
+	return fmt.Errorf("%s; see '%s --help'", message, cmd.CommandPath())
 }

@@ -16,18 +16,18 @@ import (
 var ErrNoTopic = errors.New("create it with 'klamm topics --create'")
 
 // AwaitTopic waits for a topic to exist, and warns if it did not at first.
-func (s *Session) AwaitTopic(ctx context.Context, name string, create bool, patience time.Duration) error {
+func (s *Session) AwaitTopic(ctx context.Context, name string, create bool, timeout time.Duration) error {
 	req, wanted := kmsg.NewPtrMetadataRequest(), kmsg.NewMetadataRequestTopic()
 	wanted.Topic = &name
 	req.Topics = append(req.Topics, wanted)
-	ask := func() error {
+	fetch := func() error {
 		resp, err := req.RequestWith(ctx, s)
 		if err != nil || len(resp.Topics) == 0 {
 			return err
 		}
 		return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
 	}
-	err := ask()
+	err := fetch()
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		cluster, listErr := s.Cluster(ctx)
 		if listErr != nil {
@@ -35,11 +35,11 @@ func (s *Session) AwaitTopic(ctx context.Context, name string, create bool, pati
 		}
 		s.Warn("topic %q does not exist yet%s", name, spelling.Suggest(name, cluster.TopicNames()))
 		req.AllowAutoTopicCreation = create
-		asked := time.Now()
-		Await(ctx, patience, func(context.Context) bool {
-			err = ask()
+		start := time.Now()
+		Await(ctx, timeout, func(context.Context) bool {
+			err = fetch()
 			// A broker that is creating the topic says so at once.
-			return !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) && time.Since(asked) > SettleTime
+			return !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) && time.Since(start) > PropagationTimeout
 		})
 	}
 	switch {

@@ -16,27 +16,27 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// A kind is an entity type. Its flag is its name, and --entity-type its plural.
-type kind string
+// A entityType is an entity type. Its flag is its name, and --entity-type its plural.
+type entityType string
 
 const (
-	topicKind  kind = "topic"
-	clientKind kind = "client"
-	userKind   kind = "user"
-	brokerKind kind = "broker"
-	loggerKind kind = "broker-logger"
-	ipKind     kind = "ip"
+	topicEntity  entityType = "topic"
+	clientEntity entityType = "client"
+	userEntity   entityType = "user"
+	brokerEntity entityType = "broker"
+	loggerEntity entityType = "broker-logger"
+	ipEntity     entityType = "ip"
 )
 
-var kinds = []kind{topicKind, clientKind, userKind, brokerKind, loggerKind, ipKind}
+var entityTypes = []entityType{topicEntity, clientEntity, userEntity, brokerEntity, loggerEntity, ipEntity}
 
-func (k kind) hasQuotas() bool   { return k == clientKind || k == userKind || k == ipKind }
-func (k kind) hasDefaults() bool { return k != topicKind && k != loggerKind }
+func (k entityType) hasQuotas() bool   { return k == clientEntity || k == userEntity || k == ipEntity }
+func (k entityType) hasDefaults() bool { return k != topicEntity && k != loggerEntity }
 
 // An entity is what has settings. Its name is nil for every one of the kind, and
 // empty for their default.
 type entity struct {
-	kind kind
+	typ  entityType
 	name *string
 }
 
@@ -74,7 +74,7 @@ func Command() *cobra.Command {
 		t.names = append(t.names, "")
 		return nil
 	})
-	for _, k := range kinds {
+	for _, k := range entityTypes {
 		flags.String(string(k), "", fmt.Sprintf("short for --entity-type %ss --entity-name `name`", k))
 		if k.hasDefaults() {
 			flags.Bool(string(k)+"-defaults", false, fmt.Sprintf("short for --entity-type %ss --entity-default", k))
@@ -86,23 +86,23 @@ func Command() *cobra.Command {
 	flags.BoolVar(&t.all, "all", false, "also describe settings that were not changed")
 	flags.BoolVar(&t.force, "force", false, "store a broker setting although the broker does not know its name")
 	for _, flag := range []string{"zookeeper", "zk-tls-config-file", "bootstrap-controller"} {
-		t.Refuse(flag, "settings are changed through a broker; use --bootstrap-server")
+		t.RejectFlag(flag, "settings are changed through a broker; use --bootstrap-server")
 	}
-	t.Offer("entity-type", typeNames()...)
-	t.Complete("topic", clientcmd.TopicNames)
+	t.CompleteFromList("entity-type", typeNames()...)
+	t.CompleteFromCluster("topic", clientcmd.TopicNames)
 
-	return t.Does(
-		clientcmd.Action{Flag: "describe", Help: "show settings", Takes: []string{"all"}, Prepare: t.readEntities, Run: t.describe},
+	return t.WithActions(
+		clientcmd.Action{Flag: "describe", Help: "show settings", Optional: []string{"all"}, Prepare: t.readEntities, Run: t.describe},
 		clientcmd.Action{
 			Flag: "alter", Help: "change settings", Prepare: t.prepareAlter, Run: t.alter,
-			Takes: []string{"add-config|add-config-file", "delete-config", "force"},
+			Optional: []string{"add-config|add-config-file", "delete-config", "force"},
 		},
 	)
 }
 
 func typeNames() []string {
 	var names []string
-	for _, k := range kinds {
+	for _, k := range entityTypes {
 		names = append(names, string(k)+"s")
 	}
 	return names
@@ -118,23 +118,23 @@ func checkName(name string) error {
 
 func (t *tool) readEntities(*clientcmd.Output) error {
 	if len(t.names) > len(t.types) {
-		return t.Misuse("each --entity-name and --entity-default needs an --entity-type")
+		return t.UsageError("each --entity-name and --entity-default needs an --entity-type")
 	}
 	for i, text := range t.types {
 		at := slices.Index(typeNames(), text)
 		if at < 0 {
-			return t.Misuse("--entity-type %q must be one of %s%s", text, strings.Join(typeNames(), ", "), spelling.Suggest(text, typeNames()))
+			return t.UsageError("--entity-type %q must be one of %s%s", text, strings.Join(typeNames(), ", "), spelling.Suggest(text, typeNames()))
 		}
-		e := entity{kind: kinds[at]}
+		e := entity{typ: entityTypes[at]}
 		if i < len(t.names) {
 			e.name = &t.names[i]
 		}
 		t.entities = append(t.entities, e)
 	}
-	for _, k := range kinds {
+	for _, k := range entityTypes {
 		if name, _ := t.Flags().GetString(string(k)); t.Given(string(k)) {
 			if err := checkName(name); err != nil {
-				return t.Misuse("--%s: %v", k, err)
+				return t.UsageError("--%s: %v", k, err)
 			}
 			t.entities = append(t.entities, entity{k, &name})
 		}
@@ -146,24 +146,24 @@ func (t *tool) readEntities(*clientcmd.Output) error {
 }
 
 func (t *tool) checkEntities() error {
-	var given []kind
+	var given []entityType
 	for _, e := range t.entities {
-		if e.isDefault() && !e.kind.hasDefaults() {
-			return t.Misuse("%ss have no default entity; see --broker-defaults", e.kind)
+		if e.isDefault() && !e.typ.hasDefaults() {
+			return t.UsageError("%ss have no default entity; see --broker-defaults", e.typ)
 		}
-		if e.name == nil && e.kind == loggerKind {
-			return t.Misuse("add --entity-name with the broker's id")
+		if e.name == nil && e.typ == loggerEntity {
+			return t.UsageError("add --entity-name with the broker's id")
 		}
-		given = append(given, e.kind)
+		given = append(given, e.typ)
 	}
 	slices.Sort(given)
 	switch {
 	case len(given) == 0:
-		return t.Misuse("say whose settings, as with --topic NAME, --broker ID or --entity-type TYPE")
-	case len(given) > 1 && !slices.Equal(given, []kind{clientKind, userKind}):
-		return t.Misuse("name one entity; only a user and a client combine")
+		return t.UsageError("say whose settings, as with --topic NAME, --broker ID or --entity-type TYPE")
+	case len(given) > 1 && !slices.Equal(given, []entityType{clientEntity, userEntity}):
+		return t.UsageError("name one entity; only a user and a client combine")
 	case t.all && given[0].hasQuotas():
-		return t.Misuse("--all is for topics and brokers")
+		return t.UsageError("--all is for topics and brokers")
 	}
 	return nil
 }
@@ -173,7 +173,7 @@ func (t *tool) prepareAlter(out *clientcmd.Output) error {
 		return err
 	}
 	if slices.ContainsFunc(t.entities, func(e entity) bool { return e.name == nil }) {
-		return t.Misuse("add --entity-name or --entity-default for each --entity-type")
+		return t.UsageError("add --entity-name or --entity-default for each --entity-type")
 	}
 	added, err := clientcmd.LoadSettings(t.addFile)
 	if err != nil {
@@ -190,14 +190,14 @@ func (t *tool) prepareAlter(out *clientcmd.Output) error {
 		}
 		t.changes[key] = &value
 	}
-	for _, key := range clientcmd.Split(strings.Join(t.deleteLists, ",")) {
+	for _, key := range clientcmd.SplitList(strings.Join(t.deleteLists, ",")) {
 		if t.changes[key] != nil {
-			return t.Misuse("%s is both added and deleted", key)
+			return t.UsageError("%s is both added and deleted", key)
 		}
 		t.changes[key] = nil
 	}
 	if len(t.changes) == 0 {
-		return t.Misuse("add --add-config, --add-config-file or --delete-config")
+		return t.UsageError("add --add-config, --add-config-file or --delete-config")
 	}
 	return nil
 }
@@ -217,7 +217,7 @@ func splitOutsideBrackets(text string) []string {
 }
 
 func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
-	if t.entities[0].kind.hasQuotas() {
+	if t.entities[0].typ.hasQuotas() {
 		return t.describeClients(ctx, s)
 	}
 	return t.describeResources(ctx, s)
@@ -225,18 +225,18 @@ func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
 
 func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
 	first, change := t.entities[0], t.alterResource
-	if first.kind.hasQuotas() {
+	if first.typ.hasQuotas() {
 		change = t.alterClient
 	}
 	if err := change(ctx, s); err != nil {
 		return err
 	}
 	if first.isDefault() {
-		s.Printf("Completed updating default config for %ss in the cluster.\n", first.kind)
+		s.Printf("Completed updating default config for %ss in the cluster.\n", first.typ)
 	} else {
-		s.Printf("Completed updating config for %s %s.\n", first.kind, clientcmd.Text(*first.name))
+		s.Printf("Completed updating config for %s %s.\n", first.typ, clientcmd.Printable(*first.name))
 	}
-	s.Report(map[string][]string{"updated": t.keys()})
+	s.PrintJSON(map[string][]string{"updated": t.keys()})
 	return nil
 }
 
@@ -250,7 +250,7 @@ func (t *tool) checkDeletions(set []string) error {
 			if hint == "" {
 				hint = "; see --describe"
 			}
-			return fmt.Errorf("%s is not set here, so it cannot be deleted%s", clientcmd.Text(key), hint)
+			return fmt.Errorf("%s is not set here, so it cannot be deleted%s", clientcmd.Printable(key), hint)
 		}
 	}
 	return nil

@@ -18,15 +18,15 @@ import (
 )
 
 // quotaType is the kind's name in the quota APIs.
-func (k kind) quotaType() string {
-	if k == clientKind {
+func (k entityType) quotaType() string {
+	if k == clientEntity {
 		return "client-id"
 	}
 	return string(k)
 }
 
-func (k kind) quotaKeys() []string {
-	if k == ipKind {
+func (k entityType) quotaKeys() []string {
+	if k == ipEntity {
 		return []string{"connection_creation_rate"}
 	}
 	return []string{"producer_byte_rate", "consumer_byte_rate", "request_percentage", "controller_mutation_rate"}
@@ -34,7 +34,7 @@ func (k kind) quotaKeys() []string {
 
 // hasCredentials reports whether the entity is one or all users, with no client.
 func (t *tool) hasCredentials() bool {
-	return len(t.entities) == 1 && t.entities[0].kind == userKind && !t.entities[0].isDefault()
+	return len(t.entities) == 1 && t.entities[0].typ == userEntity && !t.entities[0].isDefault()
 }
 
 type quota struct {
@@ -43,13 +43,13 @@ type quota struct {
 	Values map[string]float64 `json:"values"`
 }
 
-func (q quota) owner() string {
+func (q quota) entityName() string {
 	var parts []string
 	for _, part := range [][2]string{{"user", "user-principal"}, {"client-id", "client-id"}, {"ip", "ip"}} {
 		if name, ok := q.Entity[part[0]]; ok && name == nil {
 			parts = append(parts, "the default "+part[1])
 		} else if ok {
-			parts = append(parts, fmt.Sprintf("%s '%s'", part[1], clientcmd.Text(*name)))
+			parts = append(parts, fmt.Sprintf("%s '%s'", part[1], clientcmd.Printable(*name)))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -58,7 +58,7 @@ func (q quota) owner() string {
 func (t *tool) quotas(ctx context.Context, s *clientcmd.Session) ([]quota, error) {
 	var filter []kadm.DescribeClientQuotaComponent
 	for _, e := range t.entities {
-		component := kadm.DescribeClientQuotaComponent{Type: e.kind.quotaType(), MatchType: kmsg.QuotasMatchTypeAny}
+		component := kadm.DescribeClientQuotaComponent{Type: e.typ.quotaType(), MatchType: kmsg.QuotasMatchTypeAny}
 		if e.isDefault() {
 			component.MatchType = kmsg.QuotasMatchTypeDefault
 		} else if e.name != nil {
@@ -81,7 +81,7 @@ func (t *tool) quotas(ctx context.Context, s *clientcmd.Session) ([]quota, error
 		}
 		quotas = append(quotas, q)
 	}
-	slices.SortFunc(quotas, func(a, b quota) int { return cmp.Compare(a.owner(), b.owner()) })
+	slices.SortFunc(quotas, func(a, b quota) int { return cmp.Compare(a.entityName(), b.entityName()) })
 	return quotas, nil
 }
 
@@ -98,7 +98,7 @@ func (t *tool) describeClients(ctx context.Context, s *clientcmd.Session) (err e
 		for _, key := range slices.Sorted(maps.Keys(q.Values)) {
 			pairs = append(pairs, key+"="+clientcmd.JavaFloat(q.Values[key], 64))
 		}
-		s.Printf("Quota configs for %s are %s\n", q.owner(), strings.Join(pairs, ", "))
+		s.Printf("Quota configs for %s are %s\n", q.entityName(), strings.Join(pairs, ", "))
 	}
 	if t.hasCredentials() {
 		if report.Credentials, err = readCredentials(ctx, s, t.entities[0].name); err != nil {
@@ -106,21 +106,21 @@ func (t *tool) describeClients(ctx context.Context, s *clientcmd.Session) (err e
 		}
 	}
 	for _, c := range report.Credentials {
-		s.Printf("SCRAM credential configs for user-principal '%s' are %s\n", clientcmd.Text(c.User), c)
+		s.Printf("SCRAM credential configs for user-principal '%s' are %s\n", clientcmd.Printable(c.User), c)
 	}
-	s.Report(report)
+	s.PrintJSON(report)
 	return nil
 }
 
 func (t *tool) alterClient(ctx context.Context, s *clientcmd.Session) error {
-	quotaKeys, scramKeys := t.entities[0].kind.quotaKeys(), []string(nil)
+	quotaKeys, scramKeys := t.entities[0].typ.quotaKeys(), []string(nil)
 	if t.hasCredentials() {
 		scramKeys = slices.Sorted(maps.Keys(mechanisms))
 	}
 	known, scram := slices.Concat(quotaKeys, scramKeys), 0
 	for _, key := range t.keys() {
 		if !slices.Contains(known, key) {
-			return fmt.Errorf("%s cannot be set here%s", clientcmd.Text(key), cmp.Or(spelling.Suggest(key, known), "; choose among "+strings.Join(known, ", ")))
+			return fmt.Errorf("%s cannot be set here%s", clientcmd.Printable(key), cmp.Or(spelling.Suggest(key, known), "; choose among "+strings.Join(known, ", ")))
 		}
 		if slices.Contains(scramKeys, key) {
 			scram++
@@ -132,7 +132,7 @@ func (t *tool) alterClient(ctx context.Context, s *clientcmd.Session) error {
 	case len(t.changes):
 		return t.alterCredentials(ctx, s)
 	}
-	return t.Misuse("change quotas and SCRAM credentials in separate commands")
+	return t.UsageError("change quotas and SCRAM credentials in separate commands")
 }
 
 func (t *tool) alterQuotas(ctx context.Context, s *clientcmd.Session) error {
@@ -149,7 +149,7 @@ func (t *tool) alterQuotas(ctx context.Context, s *clientcmd.Session) error {
 	}
 	var entry kadm.AlterClientQuotaEntry
 	for _, e := range t.entities {
-		part := kadm.ClientQuotaEntityComponent{Type: e.kind.quotaType()}
+		part := kadm.ClientQuotaEntityComponent{Type: e.typ.quotaType()}
 		if !e.isDefault() {
 			part.Name = e.name
 		}
@@ -164,8 +164,8 @@ func (t *tool) alterQuotas(ctx context.Context, s *clientcmd.Session) error {
 		}
 		entry.Ops = append(entry.Ops, op)
 	}
-	answers, err := s.Admin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{entry})
-	for _, r := range answers {
+	results, err := s.Admin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{entry})
+	for _, r := range results {
 		err = cmp.Or(err, clientcmd.WithMessage(r.Err, r.ErrMessage))
 	}
 	if err != nil {

@@ -14,27 +14,27 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// unlisted are broker settings that a broker describes only while they are set.
-var unlisted = []string{"leader.replication.throttled.rate", "follower.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second"}
+// throttleRateConfigs are broker settings that a broker describes only while they are set.
+var throttleRateConfigs = []string{"leader.replication.throttled.rate", "follower.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second"}
 
-func (k kind) resourceType() kmsg.ConfigResourceType {
+func (k entityType) resourceType() kmsg.ConfigResourceType {
 	switch k {
-	case topicKind:
+	case topicEntity:
 		return kmsg.ConfigResourceTypeTopic
-	case loggerKind:
+	case loggerEntity:
 		return kmsg.ConfigResourceTypeBrokerLogger
 	default:
 		return kmsg.ConfigResourceTypeBroker
 	}
 }
 
-// own returns the settings that were made for this very topic or broker.
-func (k kind) own(name string, configs []clientcmd.Config) []clientcmd.Config {
+// dynamicConfigs returns the settings that were made for this very topic or broker.
+func (k entityType) dynamicConfigs(name string, configs []clientcmd.Config) []clientcmd.Config {
 	source := kmsg.ConfigSourceDynamicBrokerConfig
 	switch {
-	case k == loggerKind:
+	case k == loggerEntity:
 		return configs
-	case k == topicKind:
+	case k == topicEntity:
 		source = kmsg.ConfigSourceDynamicTopicConfig
 	case name == "":
 		source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
@@ -45,13 +45,13 @@ func (k kind) own(name string, configs []clientcmd.Config) []clientcmd.Config {
 // resources returns the names of the topics or brokers that an entity stands for.
 func (e entity) resources(cluster *clientcmd.Cluster) ([]string, error) {
 	switch {
-	case e.kind == topicKind && e.name == nil:
+	case e.typ == topicEntity && e.name == nil:
 		return cluster.TopicNames(), nil
-	case e.kind == topicKind:
+	case e.typ == topicEntity:
 		_, err := cluster.Topic(*e.name)
 		return []string{*e.name}, err
 	case e.name == nil:
-		return append(clientcmd.Split(clientcmd.Join(cluster.BrokerIDs())), ""), nil
+		return append(clientcmd.SplitList(clientcmd.Join(cluster.BrokerIDs())), ""), nil
 	case e.isDefault():
 		return []string{""}, nil
 	}
@@ -62,7 +62,7 @@ func (e entity) resources(cluster *clientcmd.Cluster) ([]string, error) {
 	return []string{strconv.Itoa(int(id))}, cluster.CheckBrokers(int32(id))
 }
 
-func (e entity) lookUp(ctx context.Context, s *clientcmd.Session) (*clientcmd.Cluster, []string, error) {
+func (e entity) resolve(ctx context.Context, s *clientcmd.Session) (*clientcmd.Cluster, []string, error) {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -73,9 +73,9 @@ func (e entity) lookUp(ctx context.Context, s *clientcmd.Session) (*clientcmd.Cl
 
 type (
 	resource struct {
-		Type    kind      `json:"type"`
-		Name    string    `json:"name"`
-		Configs []setting `json:"configs"`
+		Type    entityType `json:"type"`
+		Name    string     `json:"name"`
+		Configs []setting  `json:"configs"`
 	}
 	setting struct {
 		synonym
@@ -90,16 +90,16 @@ type (
 )
 
 func (s synonym) pair() string {
-	return clientcmd.Text(s.Name) + "=" + clientcmd.Text(*cmp.Or(s.Value, new("null")))
+	return clientcmd.Printable(s.Name) + "=" + clientcmd.Printable(*cmp.Or(s.Value, new("null")))
 }
 
 func (t *tool) describeResources(ctx context.Context, s *clientcmd.Session) error {
 	e := t.entities[0]
-	_, names, err := e.lookUp(ctx, s)
+	_, names, err := e.resolve(ctx, s)
 	if err != nil {
 		return err
 	}
-	described, err := s.Configs(ctx, e.kind.resourceType(), names...)
+	described, err := s.Configs(ctx, e.typ.resourceType(), names...)
 	if err != nil {
 		return err
 	}
@@ -107,14 +107,14 @@ func (t *tool) describeResources(ctx context.Context, s *clientcmd.Session) erro
 	for _, name := range names {
 		configs, which := described[name], "All"
 		if !t.all {
-			configs, which = e.kind.own(name, configs), "Dynamic"
+			configs, which = e.typ.dynamicConfigs(name, configs), "Dynamic"
 		}
 		if name == "" {
-			s.Printf("Default configs for %ss in the cluster are:\n", e.kind)
+			s.Printf("Default configs for %ss in the cluster are:\n", e.typ)
 		} else {
-			s.Printf("%s configs for %s %s are:\n", which, e.kind, name)
+			s.Printf("%s configs for %s %s are:\n", which, e.typ, name)
 		}
-		r := resource{e.kind, name, []setting{}}
+		r := resource{e.typ, name, []setting{}}
 		for _, c := range configs {
 			one := setting{synonym{c.Name, c.Value, c.Source.String()}, c.IsSensitive, []synonym{}}
 			var texts []string
@@ -127,30 +127,30 @@ func (t *tool) describeResources(ctx context.Context, s *clientcmd.Session) erro
 		}
 		report = append(report, r)
 	}
-	s.Report(map[string][]resource{"resources": report})
+	s.PrintJSON(map[string][]resource{"resources": report})
 	return nil
 }
 
 func (t *tool) alterResource(ctx context.Context, s *clientcmd.Session) error {
 	e := t.entities[0]
-	cluster, names, err := e.lookUp(ctx, s)
+	cluster, names, err := e.resolve(ctx, s)
 	if err != nil {
 		return err
 	}
 	name := names[0]
-	described, err := s.Configs(ctx, e.kind.resourceType(), name)
+	described, err := s.Configs(ctx, e.typ.resourceType(), name)
 	if err != nil {
 		return err
 	}
-	if err := t.checkDeletions(configNames(e.kind.own(name, described[name]))); err != nil {
+	if err := t.checkDeletions(configNames(e.typ.dynamicConfigs(name, described[name]))); err != nil {
 		return err
 	}
-	if e.kind == brokerKind && !t.force && len(cluster.Brokers) > 0 {
+	if e.typ == brokerEntity && !t.force && len(cluster.Brokers) > 0 {
 		if err := t.checkBrokerKeys(ctx, s, cmp.Or(name, fmt.Sprint(cluster.Brokers[0].NodeID))); err != nil {
 			return err
 		}
 	}
-	return s.AlterConfigs(ctx, e.kind.resourceType(), name, t.changes)
+	return s.AlterConfigs(ctx, e.typ.resourceType(), name, t.changes)
 }
 
 // checkBrokerKeys questions names that the broker does not know. Kafka would
@@ -160,10 +160,10 @@ func (t *tool) checkBrokerKeys(ctx context.Context, s *clientcmd.Session, broker
 	if err != nil {
 		return err
 	}
-	known := append(configNames(described[broker]), unlisted...)
+	known := append(configNames(described[broker]), throttleRateConfigs...)
 	for _, key := range t.keys() {
 		if t.changes[key] != nil && !slices.Contains(known, key) && !strings.HasPrefix(key, "listener.name.") {
-			return fmt.Errorf("brokers have no setting %s%s To store it all the same, add --force", clientcmd.Text(key), cmp.Or(spelling.Suggest(key, known), "."))
+			return fmt.Errorf("brokers have no setting %s%s To store it all the same, add --force", clientcmd.Printable(key), cmp.Or(spelling.Suggest(key, known), "."))
 		}
 	}
 	return nil

@@ -103,8 +103,8 @@ func (t *tool) alterCredentials(ctx context.Context, s *clientcmd.Session) error
 		if t.changes[mechanism] == nil {
 			deletions = []kadm.DeleteSCRAM{{User: user, Mechanism: mechanisms[mechanism]}}
 		}
-		answers, err := s.Admin.AlterUserSCRAMs(ctx, deletions, upserts[mechanism])
-		if err = cmp.Or(err, clientcmd.WithMessage(answers[user].Err, answers[user].ErrMessage)); err != nil {
+		results, err := s.Admin.AlterUserSCRAMs(ctx, deletions, upserts[mechanism])
+		if err = cmp.Or(err, clientcmd.WithMessage(results[user].Err, results[user].ErrMessage)); err != nil {
 			return fmt.Errorf("cannot change the %s credential of user %q: %w", mechanism, user, err)
 		}
 	}

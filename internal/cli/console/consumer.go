@@ -20,13 +20,13 @@ type consumer struct {
 	partition                  int32
 	offsetText, isolation      string
 	fromBeginning, skipErrors  bool
-	maxMessages, idleMillis    int64
+	maxMessages, timeoutMillis int64
 	formatFile, formatClass    string
 	formatPairs, consumerPairs []string
 
 	format  formatter
 	silent  bool
-	reading clientcmd.Reading
+	config  clientcmd.ConsumerConfig
 	printed int64
 }
 
@@ -55,7 +55,7 @@ null.literal, key.deserializer, value.deserializer, headers.deserializer.`,
 	flags.BoolVar(&c.fromBeginning, "from-beginning", false, "start at the first record, unless the group has an offset")
 	flags.StringVar(&c.isolation, "isolation-level", "", "the `level`: read_committed hides aborted and open transactions")
 	flags.Int64Var(&c.maxMessages, "max-messages", -1, "stop after this many `records`")
-	flags.Int64Var(&c.idleMillis, "timeout-ms", -1, "stop when no record has come for this many `milliseconds`")
+	flags.Int64Var(&c.timeoutMillis, "timeout-ms", -1, "stop when no record has come for this many `milliseconds`")
 	flags.StringArrayVar(&c.formatPairs, "property", nil, "how to print a record, as `key=value` (repeatable)")
 	flags.StringVar(&c.formatFile, "formatter-config", "", "a `file` of such properties")
 	flags.StringVar(&c.formatClass, "formatter", "", "the `class` DefaultMessageFormatter, or NoOpMessageFormatter to print nothing")
@@ -64,21 +64,21 @@ null.literal, key.deserializer, value.deserializer, headers.deserializer.`,
 	flags.BoolVar(&c.skipErrors, "skip-message-on-error", false, "go on after a record that does not deserialize")
 	flags.StringArrayVar(&c.consumerPairs, "consumer-property", nil, "a client setting, as `key=value` (repeatable)")
 	c.Alias("command-config", "consumer.config")
-	c.Refuse("enable-systest-events", "it serves Kafka's own tests; leave it out")
-	c.Offer("isolation-level", "read_committed", "read_uncommitted")
-	c.Complete("topic", clientcmd.TopicNames)
-	c.Complete("group", clientcmd.GroupNames)
+	c.RejectFlag("enable-systest-events", "it serves Kafka's own tests; leave it out")
+	c.CompleteFromList("isolation-level", "read_committed", "read_uncommitted")
+	c.CompleteFromCluster("topic", clientcmd.TopicNames)
+	c.CompleteFromCluster("group", clientcmd.GroupNames)
 	c.Configure = c.configure
-	return c.Does(clientcmd.Action{
-		Needs:   []string{"topic|include|whitelist"},
-		Takes:   []string{"group|partition", "from-beginning|offset", "include|partition", "whitelist|partition"},
-		Prepare: c.prepare, Run: c.run,
+	return c.WithActions(clientcmd.Action{
+		Required: []string{"topic|include|whitelist"},
+		Optional: []string{"group|partition", "from-beginning|offset", "include|partition", "whitelist|partition"},
+		Prepare:  c.prepare, Run: c.run,
 	})
 }
 
 func (c *consumer) prepare(out *clientcmd.Output) error {
 	if c.Given("offset") && !c.Given("partition") {
-		return c.Misuse("--offset needs --partition")
+		return c.UsageError("--offset needs --partition")
 	}
 	if _, err := c.firstOffset(); err != nil {
 		return err
@@ -108,13 +108,13 @@ func (c *consumer) firstOffset() (int64, error) {
 	}
 	offset, err := strconv.ParseUint(c.offsetText, 10, 63)
 	if err != nil {
-		return 0, c.Misuse("--offset %q must be a number from 0, earliest or latest", c.offsetText)
+		return 0, c.UsageError("--offset %q must be a number from 0, earliest or latest", c.offsetText)
 	}
 	return int64(offset), nil
 }
 
 func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
-	options, err := c.subscription(ctx, s)
+	options, err := c.subscribeOptions(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -126,7 +126,7 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 
 	err = c.consume(ctx, s, client)
 	if c.group != "" {
-		err = cmp.Or(err, c.reading.Leave(ctx, client))
+		err = cmp.Or(err, c.config.LeaveGroup(ctx, client))
 	}
 	if err == nil || c.printed > 0 {
 		fmt.Fprintf(s.Err, "Processed a total of %d messages\n", c.printed)
@@ -162,11 +162,11 @@ func (c *consumer) consume(ctx context.Context, s *clientcmd.Session, client *kg
 		if _, err := s.Out.Write(text); err != nil {
 			return fmt.Errorf("cannot print: %w", err)
 		}
-		if c.group != "" && c.reading.Commits {
+		if c.group != "" && c.config.AutoCommit {
 			client.MarkCommitRecords(handled...)
 		}
 		client.AllowRebalance()
-		if err := cmp.Or(err, clientcmd.FetchFailure(s.Output, fetches)); err != nil {
+		if err := cmp.Or(err, clientcmd.FatalFetchError(s.Output, fetches)); err != nil {
 			return err
 		}
 	}
@@ -174,12 +174,12 @@ func (c *consumer) consume(ctx context.Context, s *clientcmd.Session, client *kg
 }
 
 func (c *consumer) poll(ctx context.Context, client *kgo.Client) (fetches kgo.Fetches, idle bool) {
-	if c.idleMillis >= 0 {
+	if c.timeoutMillis >= 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Duration(min(c.idleMillis, 1<<40))*time.Millisecond)
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(min(c.timeoutMillis, 1<<40))*time.Millisecond)
 		defer cancel()
 	}
-	fetches = client.PollRecords(ctx, c.reading.PollRecords)
+	fetches = client.PollRecords(ctx, c.config.MaxPollRecords)
 	return fetches, ctx.Err() != nil && fetches.NumRecords() == 0
 }
 

@@ -50,10 +50,10 @@ type producer struct {
 	readerPairs, producerPairs     []string
 	sync                           bool
 
-	parser     lineParser
-	maxRequest int
-	batchBytes int           // 0 for as much as a request holds
-	topicWait  time.Duration // for the topic to appear
+	parser         lineParser
+	maxRequestSize int
+	batchSize      int           // 0 for as much as a request holds
+	maxBlock       time.Duration // for the topic to appear
 }
 
 // Producer returns the command that writes lines as records.
@@ -82,9 +82,9 @@ headers.separator, headers.key.separator, null.marker, ignore.error.`,
 	flags.Lookup("compression-codec").NoOptDefVal = "gzip"
 	p.Alias("broker-list", "bootstrap-server")
 	p.Alias("command-config", "producer.config")
-	p.Complete("topic", clientcmd.TopicNames)
+	p.CompleteFromCluster("topic", clientcmd.TopicNames)
 	p.Configure = p.configure
-	return p.Does(clientcmd.Action{Needs: []string{"topic"}, Prepare: p.prepare, Run: p.run})
+	return p.WithActions(clientcmd.Action{Required: []string{"topic"}, Prepare: p.prepare, Run: p.run})
 }
 
 // loadProperties reads a reader's or a formatter's properties with read. A
@@ -122,15 +122,15 @@ func (p *producer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 			settings.Set(f.setting, value)
 		}
 	}
-	settings.Refuse("transactional.id", "lines are not written in transactions")
-	settings.Refuse("partitioner.class", "Java classes cannot be loaded")
-	w := clientcmd.NewWriting(settings, clientcmd.Writing{Linger: 10 * time.Millisecond, Request: 10 * time.Second, Delivery: deliveryTimeout, MaxBlock: 10 * time.Second})
-	p.maxRequest, p.batchBytes, p.topicWait = w.MaxRequest, w.BatchBytes, w.MaxBlock
-	return append(w.Options, kgo.ClientID(settings.String("client.id", "console-producer")), kgo.DefaultProduceTopic(p.topic)), nil
+	settings.Reject("transactional.id", "lines are not written in transactions")
+	settings.Reject("partitioner.class", "Java classes cannot be loaded")
+	config := clientcmd.NewProducerConfig(settings, clientcmd.ProducerConfig{Linger: 10 * time.Millisecond, RequestTimeout: 10 * time.Second, DeliveryTimeout: deliveryTimeout, MaxBlock: 10 * time.Second})
+	p.maxRequestSize, p.batchSize, p.maxBlock = config.MaxRequestSize, config.BatchSize, config.MaxBlock
+	return append(config.Options, kgo.ClientID(settings.String("client.id", "console-producer")), kgo.DefaultProduceTopic(p.topic)), nil
 }
 
-// delivery counts acknowledgements and keeps the earliest line's failure.
-type delivery struct {
+// sendResults counts acknowledgements and keeps the earliest line's failure.
+type sendResults struct {
 	mu         sync.Mutex
 	written    int
 	failedLine int
@@ -138,25 +138,25 @@ type delivery struct {
 	stop       context.CancelFunc
 }
 
-func (d *delivery) done(line int, err error) {
-	d.mu.Lock()
+func (results *sendResults) done(line int, err error) {
+	results.mu.Lock()
 	if err == nil {
-		d.written++
-	} else if d.failure == nil || line < d.failedLine {
-		d.failedLine, d.failure = line, err
+		results.written++
+	} else if results.failure == nil || line < results.failedLine {
+		results.failedLine, results.failure = line, err
 	}
-	d.mu.Unlock()
+	results.mu.Unlock()
 	if err != nil {
-		d.stop()
+		results.stop()
 	}
 }
 
 func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
-	reading, stop := context.WithCancel(ctx)
+	readCtx, stop := context.WithCancel(ctx)
 	defer stop()
-	d := &delivery{stop: stop}
+	results := &sendResults{stop: stop}
 	// Lines that were read are written even after a signal; the client's limits bound that.
-	sending := context.WithoutCancel(ctx)
+	sendCtx := context.WithoutCancel(ctx)
 	prompt := func() {}
 	if clientcmd.IsTerminal(p.InOrStdin()) && clientcmd.IsTerminal(s.Out) {
 		prompt = func() { s.Printf(">") }
@@ -164,42 +164,42 @@ func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
 
 	prompt()
 	number, unflushed := 0, 0
-	for text, err := range readLines(reading, p.InOrStdin(), p.maxRequest) {
+	for text, err := range readLines(readCtx, p.InOrStdin(), p.maxRequestSize) {
 		number++
 		var record *kgo.Record
 		if err == nil {
 			record, err = p.parser.parse(text)
 		}
 		if err == nil && number == 1 {
-			err = p.awaitTopic(reading, s)
+			err = p.awaitTopic(readCtx, s)
 		}
 		if err != nil {
-			d.done(number, err)
+			results.done(number, err)
 			break
 		}
 		// To the client, a batch's limit is also a record's, so smaller batches are cut here.
 		size := len(text) + recordOverhead
-		if unflushed += size; p.sync || p.batchBytes > 0 && unflushed+batchOverhead > p.batchBytes {
-			if unflushed = size; s.Flush(sending) != nil || reading.Err() != nil {
+		if unflushed += size; p.sync || p.batchSize > 0 && unflushed+batchOverhead > p.batchSize {
+			if unflushed = size; s.Flush(sendCtx) != nil || readCtx.Err() != nil {
 				break
 			}
 		}
 		line := number
-		s.Produce(sending, record, func(_ *kgo.Record, err error) { d.done(line, err) })
+		s.Produce(sendCtx, record, func(_ *kgo.Record, err error) { results.done(line, err) })
 		prompt()
 	}
-	if err := s.Flush(sending); err != nil {
+	if err := s.Flush(sendCtx); err != nil {
 		return err
 	}
 
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	s.Report(map[string]int{"written": d.written})
+	results.mu.Lock()
+	defer results.mu.Unlock()
+	s.PrintJSON(map[string]int{"written": results.written})
 	switch {
-	case d.failure != nil:
-		return fmt.Errorf("line %d failed, with %d written in all: %w", d.failedLine, d.written, d.failure)
+	case results.failure != nil:
+		return fmt.Errorf("line %d failed, with %d written in all: %w", results.failedLine, results.written, results.failure)
 	case ctx.Err() != nil && !clientcmd.IsTerminal(p.InOrStdin()):
-		return fmt.Errorf("interrupted before the end of the input, with %d written", d.written)
+		return fmt.Errorf("interrupted before the end of the input, with %d written", results.written)
 	}
 	return nil
 }
@@ -207,15 +207,15 @@ func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
 // awaitTopic lets the broker create the topic if it is set up to, and keeps
 // batches below the topic's limit.
 func (p *producer) awaitTopic(ctx context.Context, s *clientcmd.Session) error {
-	if err := s.AwaitTopic(ctx, p.topic, true, p.topicWait); err != nil {
+	if err := s.AwaitTopic(ctx, p.topic, true, p.maxBlock); err != nil {
 		return err
 	}
 	limit := 16 << 10 // Kafka's batch.size, for a user who may not read the settings
 	if configs, err := s.Configs(ctx, kmsg.ConfigResourceTypeTopic, p.topic); err == nil {
 		limit, _ = strconv.Atoi(clientcmd.ConfigValue(configs[p.topic], "max.message.bytes"))
 	}
-	if limit > 0 && limit < p.maxRequest && (p.batchBytes == 0 || limit < p.batchBytes) {
-		p.batchBytes = limit
+	if limit > 0 && limit < p.maxRequestSize && (p.batchSize == 0 || limit < p.batchSize) {
+		p.batchSize = limit
 	}
 	return nil
 }

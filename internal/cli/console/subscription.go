@@ -30,17 +30,17 @@ func (c *consumer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	if c.fromBeginning {
 		reset = "earliest"
 	}
-	if c.reading = clientcmd.NewReading(settings, c.group, reset); c.fromBeginning && c.reading.Reset != "earliest" {
-		return nil, fmt.Errorf("--from-beginning contradicts auto.offset.reset=%s; remove one of the two", c.reading.Reset)
+	if c.config = clientcmd.NewConsumerConfig(settings, c.group, reset); c.fromBeginning && c.config.AutoOffsetReset != "earliest" {
+		return nil, fmt.Errorf("--from-beginning contradicts auto.offset.reset=%s; remove one of the two", c.config.AutoOffsetReset)
 	}
 	return []kgo.Opt{kgo.ClientID(settings.String("client.id", "console-consumer"))}, nil
 }
 
-// subscription returns the options that say what to read, and from where.
-func (c *consumer) subscription(ctx context.Context, s *clientcmd.Session) ([]kgo.Opt, error) {
-	options := slices.Clip(c.reading.Options)
+// subscribeOptions returns the options that say what to read, and from where.
+func (c *consumer) subscribeOptions(ctx context.Context, s *clientcmd.Session) ([]kgo.Opt, error) {
+	options := slices.Clip(c.config.Options)
 	if c.group != "" {
-		options = append(options, c.pinning(s)...)
+		options = append(options, c.commitStartOffsets(s)...)
 	}
 	if !c.Given("topic") {
 		return c.matchingTopics(ctx, s, options)
@@ -49,14 +49,14 @@ func (c *consumer) subscription(ctx context.Context, s *clientcmd.Session) ([]kg
 		return nil, fmt.Errorf("%w; for a regular expression, use --include", err)
 	}
 	// A consumer may be started before its topic, and waits for it.
-	err := s.AwaitTopic(ctx, c.topic, c.reading.CreateTopic, 10*time.Second)
+	err := s.AwaitTopic(ctx, c.topic, c.config.AutoCreateTopics, 10*time.Second)
 	if err != nil && (c.Given("partition") || !errors.Is(err, clientcmd.ErrNoTopic)) {
 		return nil, err
 	}
 	if !c.Given("partition") {
 		return append(options, kgo.ConsumeTopics(c.topic)), nil
 	}
-	start, err := c.startOfPartition(ctx, s)
+	start, err := c.partitionStartOffset(ctx, s)
 	return append(options, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{c.topic: {c.partition: start}})), err
 }
 
@@ -75,7 +75,7 @@ func (c *consumer) matchingTopics(ctx context.Context, s *clientcmd.Session, opt
 	return append(options, kgo.ConsumeRegex(), kgo.ConsumeTopics(pattern.String())), nil
 }
 
-func (c *consumer) startOfPartition(ctx context.Context, s *clientcmd.Session) (kgo.Offset, error) {
+func (c *consumer) partitionStartOffset(ctx context.Context, s *clientcmd.Session) (kgo.Offset, error) {
 	tp := topic.Partition{Topic: c.topic, Index: c.partition}
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
@@ -97,20 +97,20 @@ func (c *consumer) startOfPartition(ctx context.Context, s *clientcmd.Session) (
 		return kgo.NewOffset().At(offset), err
 	}
 	outside := fmt.Sprintf("%s holds the offsets %d to %d, not %d", tp, starts[tp], ends[tp], offset)
-	if c.reading.Reset == "none" {
+	if c.config.AutoOffsetReset == "none" {
 		return kgo.Offset{}, errors.New(outside + "; choose another --offset")
 	}
-	s.Warn("%s, so reading starts at the %s", outside, c.reading.Reset)
-	return c.reading.ResetOffset(), nil
+	s.Warn("%s, so reading starts at the %s", outside, c.config.AutoOffsetReset)
+	return c.config.ResetOffset(), nil
 }
 
 type groupOffsets = map[string]map[int32]kgo.Offset
 
-// pinning commits where a group starts on partitions for which it has no offset.
+// commitStartOffsets commits where a group starts on partitions for which it has no offset.
 // A consumer that stopped before its first record would otherwise start at the
 // end again, and skip what was written in between.
-func (c *consumer) pinning(s *clientcmd.Session) []kgo.Opt {
-	if !c.reading.Commits || c.reading.Reset != "latest" {
+func (c *consumer) commitStartOffsets(s *clientcmd.Session) []kgo.Opt {
+	if !c.config.AutoCommit || c.config.AutoOffsetReset != "latest" {
 		return nil
 	}
 	// Both callbacks run on the group's one goroutine, in this order.
@@ -120,32 +120,32 @@ func (c *consumer) pinning(s *clientcmd.Session) []kgo.Opt {
 		return nil
 	}
 	adjust := func(ctx context.Context, assigned groupOffsets) (groupOffsets, error) {
-		var fresh []topic.Partition
+		var uncommitted []topic.Partition
 		for name, partitions := range assigned {
 			for index, offset := range partitions {
 				if offset.EpochOffset().Offset < 0 {
-					fresh = append(fresh, topic.Partition{Topic: name, Index: index})
+					uncommitted = append(uncommitted, topic.Partition{Topic: name, Index: index})
 				}
 			}
 		}
 		// A partition without a leader is left to the client, which waits for one.
-		ends, _ := s.ListOffsetsIsolated(ctx, fresh, clientcmd.Latest, c.reading.CommittedOnly)
+		ends, _ := s.ListOffsetsIsolated(ctx, uncommitted, clientcmd.Latest, c.config.ReadCommitted)
 		for tp, end := range ends {
 			assigned[tp.Topic][tp.Index] = kgo.NewOffset().At(end)
 		}
-		return assigned, commitAs(ctx, member, c.group, ends)
+		return assigned, commitAsMember(ctx, member, c.group, ends)
 	}
 	return []kgo.Opt{kgo.OnOffsetsFetched(fetched), kgo.AdjustFetchOffsetsFn(adjust)}
 }
 
-func commitAs(ctx context.Context, member *kgo.Client, group string, offsets map[topic.Partition]int64) error {
+func commitAsMember(ctx context.Context, member *kgo.Client, group string, offsets map[topic.Partition]int64) error {
 	if len(offsets) == 0 {
 		return nil
 	}
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group = group
 	req.MemberID, req.Generation = member.GroupMetadata()
-	for _, run := range clientcmd.ByTopic(clientcmd.Sorted(offsets)) {
+	for _, run := range clientcmd.ByTopic(clientcmd.SortedPartitions(offsets)) {
 		t := kmsg.NewOffsetCommitRequestTopic()
 		t.Topic = run[0].Topic
 		for _, tp := range run {

@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// stopPoll spaces the looks at a stopping broker, since a lock has no timeout.
-const stopPoll = 20 * time.Millisecond
+// stopPollInterval spaces the looks at a stopping broker, since a lock has no timeout.
+const stopPollInterval = 20 * time.Millisecond
 
 // Installation is the directory of the program or link that this process was
 // started by. Two directories of links to one binary are two installations.
@@ -58,8 +58,8 @@ func (b Broker) String() string {
 // that a process which inherits the pid of a crashed one is never signalled.
 type Entry struct{ file *os.File }
 
-// registry returns a directory that only this user can write to.
-func registry() (string, error) {
+// registryDir returns a directory that only this user can write to.
+func registryDir() (string, error) {
 	dir := filepath.Join(os.TempDir(), fmt.Sprint("klamm-", os.Getuid()))
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return "", err
@@ -74,9 +74,9 @@ func registry() (string, error) {
 	return dir, nil
 }
 
-// Enter adds this process to the registry.
-func Enter(self Broker) (*Entry, error) {
-	dir, err := registry()
+// Register adds this process to the registry.
+func Register(self Broker) (*Entry, error) {
+	dir, err := registryDir()
 	if err != nil {
 		return nil, err
 	}
@@ -104,12 +104,12 @@ func (e *Entry) Update(self Broker) error {
 	return json.NewEncoder(e.file).Encode(self)
 }
 
-// Leave removes the entry. It is the last thing that a broker does.
-func (e *Entry) Leave() error { return errors.Join(os.Remove(e.path()), e.file.Close()) }
+// Remove removes the entry. It is the last thing that a broker does.
+func (e *Entry) Remove() error { return errors.Join(os.Remove(e.path()), e.file.Close()) }
 
 // Running returns this user's brokers of one installation.
 func Running(installation string) ([]Broker, error) {
-	dir, err := registry()
+	dir, err := registryDir()
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +132,7 @@ func readEntry(path string) (b Broker, alive bool) {
 		return b, false
 	}
 	defer file.Close()
-	if abandoned(file) {
+	if isUnlocked(file) {
 		os.Remove(path) // left by a crash
 		return b, false
 	}
@@ -143,7 +143,7 @@ func readEntry(path string) (b Broker, alive bool) {
 }
 
 // Stop asks the broker to shut down, and waits until it has.
-func (b Broker) Stop(patience time.Duration) error {
+func (b Broker) Stop(timeout time.Duration) error {
 	file, err := os.Open(b.entry)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -151,22 +151,22 @@ func (b Broker) Stop(patience time.Duration) error {
 		return err
 	}
 	defer file.Close()
-	if abandoned(file) {
+	if isUnlocked(file) {
 		return nil // it has ended since it was listed
 	}
 	if err := syscall.Kill(b.Pid, syscall.SIGTERM); err != nil {
 		return fmt.Errorf("cannot signal %v: %w", b, err)
 	}
-	for deadline := time.Now().Add(patience); !abandoned(file); time.Sleep(stopPoll) {
+	for deadline := time.Now().Add(timeout); !isUnlocked(file); time.Sleep(stopPollInterval) {
 		if time.Now().After(deadline) {
-			return fmt.Errorf("%v is still running %v after SIGTERM; see its log, or end it with kill -9", b, patience)
+			return fmt.Errorf("%v is still running %v after SIGTERM; see its log, or end it with kill -9", b, timeout)
 		}
 	}
 	return nil
 }
 
-// abandoned reports whether an entry's broker has let go of it.
-func abandoned(entry *os.File) bool {
+// isUnlocked reports whether an entry's broker has let go of it.
+func isUnlocked(entry *os.File) bool {
 	return syscall.Flock(int(entry.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil
 }
 

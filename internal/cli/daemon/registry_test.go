@@ -16,11 +16,11 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// enterSelf lists the test's own process, in a registry of its own.
-func enterSelf(t *testing.T) (Broker, *Entry) {
+// registerSelf lists the test's own process, in a registry of its own.
+func registerSelf(t *testing.T) (Broker, *Entry) {
 	t.Setenv("TMPDIR", t.TempDir())
 	self := Broker{Pid: os.Getpid(), Installation: "/opt/klamm/bin", ID: 3}
-	entry, err := Enter(self)
+	entry, err := Register(self)
 	must(t, err)
 	t.Cleanup(func() { entry.file.Close() })
 	return self, entry
@@ -37,7 +37,7 @@ func wantRunning(t *testing.T, installation string, count int) []Broker {
 }
 
 func TestAPidThatMayMeanAnotherProcessIsNotListed(t *testing.T) {
-	self, entry := enterSelf(t)
+	self, entry := registerSelf(t)
 	wantRunning(t, self.Installation, 1)
 	wantRunning(t, "/elsewhere", 0)
 
@@ -52,12 +52,12 @@ func TestAPidThatMayMeanAnotherProcessIsNotListed(t *testing.T) {
 }
 
 func TestStopGivesUpOnABrokerThatDoesNotEnd(t *testing.T) {
-	self, _ := enterSelf(t)
+	self, _ := registerSelf(t)
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM)
 	defer signal.Stop(signals)
 
-	err := wantRunning(t, self.Installation, 1)[0].Stop(stopPoll)
+	err := wantRunning(t, self.Installation, 1)[0].Stop(stopPollInterval)
 	<-signals
 	if err == nil || !strings.Contains(err.Error(), "is still running") {
 		t.Errorf("got %v", err)

@@ -52,13 +52,13 @@ func Spawn(commandLine []string, logPath string, out, errs io.Writer) (int, erro
 		return 0, err
 	}
 	const maxShown = 1 << 20
-	greeting, _ := io.ReadAll(io.LimitReader(readyOut, maxShown))
-	if len(greeting) == 0 {
+	banner, _ := io.ReadAll(io.LimitReader(readyOut, maxShown))
+	if len(banner) == 0 {
 		err = fmt.Errorf("the broker did not start (%w); its log is %s", child.Wait(), logPath)
 	}
 	_, copyErr := io.Copy(errs, io.NewSectionReader(log, before.Size(), maxShown))
-	_, greetErr := out.Write(greeting)
-	return child.Process.Pid, errors.Join(err, copyErr, greetErr)
+	_, bannerErr := out.Write(banner)
+	return child.Process.Pid, errors.Join(err, copyErr, bannerErr)
 }
 
 // IsChild reports whether Spawn started this process.
@@ -66,10 +66,10 @@ func IsChild() bool { return os.Getenv(childVariable) != "" }
 
 // Ready greets whoever started this process through Spawn, and lets that return.
 // The greeting is plain text, so it stays out of a log that may be JSON.
-func Ready(greet func(io.Writer)) {
+func Ready(printBanner func(io.Writer)) {
 	if IsChild() {
 		pipe := os.NewFile(readyDescriptor, "ready")
-		greet(pipe)
+		printBanner(pipe)
 		pipe.Close()
 	}
 }

@@ -64,7 +64,7 @@ func TestDamageIsReportedWithItsPosition(t *testing.T) {
 			path := filepath.Join(dir, filepath.Base(c.file))
 			write(t, path, c.change(must(os.ReadFile(path))))
 			got := run("--files", path)
-			if !strings.Contains(got.stderr, c.want) || (got.exit == exitSound) != (c.want == "") || got.stdout == "" {
+			if !strings.Contains(got.stderr, c.want) || (got.exit == exitOK) != (c.want == "") || got.stdout == "" {
 				t.Errorf("exit code %d and %q, want %q", got.exit, got.stderr, c.want)
 			}
 		})
@@ -75,8 +75,8 @@ func TestBadArgumentsNameTheCause(t *testing.T) {
 	dir := t.TempDir()
 	write(t, filepath.Join(dir, "copy.index"), nil)
 	write(t, filepath.Join(dir, "notes.txt"), nil)
-	lonely := filepath.Join(t.TempDir(), logfile.SegmentName(0, logfile.Index))
-	write(t, lonely, logfile.IndexEntry{Offset: 3, Position: 152}.Append(nil, 0))
+	indexWithoutLog := filepath.Join(t.TempDir(), logfile.SegmentName(0, logfile.Index))
+	write(t, indexWithoutLog, logfile.IndexEntry{Offset: 3, Position: 152}.Append(nil, 0))
 
 	for _, c := range []struct {
 		args []string
@@ -92,10 +92,10 @@ func TestBadArgumentsNameTheCause(t *testing.T) {
 		{[]string{dir}, exitFailure, "none of a broker's files"},
 		{[]string{filepath.Join(dir, "copy.index")}, exitFailure, "named after its segment"},
 		{[]string{filepath.Join(dir, "notes.txt")}, exitFailure, "the name is not that of"},
-		{[]string{lonely, "--verify-index-only"}, exitFailure, "cannot check it against 00000000000000000000.log"},
+		{[]string{indexWithoutLog, "--verify-index-only"}, exitFailure, "cannot check it against 00000000000000000000.log"},
 		{[]string{kafkaData + "/first-0", "--offsets-decoder"}, exitFailure, "the record at offset 0: its key is too short"},
-		{[]string{lonely}, exitSound, "offset: 3 position: 152"},
-		{[]string{"--help"}, exitSound, "--print-data-log"},
+		{[]string{indexWithoutLog}, exitOK, "offset: 3 position: 152"},
+		{[]string{"--help"}, exitOK, "--print-data-log"},
 	} {
 		if got := run(c.args...); got.exit != c.exit || !strings.Contains(got.stderr+got.stdout, c.want) {
 			t.Errorf("%q: got %+v, want exit code %d and %q", c.args, got, c.exit, c.want)
@@ -109,7 +109,7 @@ func TestALinkBackUpDoesNotLoop(t *testing.T) {
 	if err := os.Symlink(dir, filepath.Join(dir, "again")); err != nil {
 		t.Fatal(err)
 	}
-	if got := run(dir); got.exit != exitSound || strings.Count(got.stdout, "Starting offset: 7") != 1 {
+	if got := run(dir); got.exit != exitOK || strings.Count(got.stdout, "Starting offset: 7") != 1 {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -120,7 +120,7 @@ func TestAHugeBatchIsCheckedWithoutBeingHeld(t *testing.T) {
 	batch := b.Finish()
 	path := filepath.Join(t.TempDir(), logfile.SegmentName(0, logfile.Log))
 	write(t, path, batch)
-	if got := run(path, "--deep-iteration"); got.exit != exitSound || !strings.Contains(got.stdout, "valueSize: 8388608") {
+	if got := run(path, "--deep-iteration"); got.exit != exitOK || !strings.Contains(got.stdout, "valueSize: 8388608") {
 		t.Errorf("got %+v", got)
 	}
 
@@ -153,7 +153,7 @@ func TestPartitionsAreListedInKafkasOrder(t *testing.T) {
 	}
 	const printedByKafka = "topic0 5-7,topic1 5-7,topic0 5-21,topic2 5-7,topic1 5-21,topic2 5-21,topic0 5-0,topic1 5-0," +
 		"topic0 5-14,topic2 5-0,topic1 5-14,topic0 5-28,topic2 5-14,topic1 5-28,topic2 5-28"
-	if got := strings.Join(inKafkasOrder(topics), ","); got != printedByKafka {
+	if got := strings.Join(partitionsInHashOrder(topics), ","); got != printedByKafka {
 		t.Errorf("got %s", got)
 	}
 }

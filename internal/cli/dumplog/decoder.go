@@ -14,21 +14,21 @@ import (
 )
 
 // decoder turns a record's key and value into what is printed.
-type decoder func(record.Record) (content, error)
+type decoder func(record.Record) (keyValue, error)
 
-type content struct {
-	Key   datum `json:"key"`
-	Value datum `json:"value"`
+type keyValue struct {
+	Key   field `json:"key"`
+	Value field `json:"value"`
 }
 
-// datum is a key or a value. The zero datum is null.
-type datum struct {
+// field is a key or a value. The zero datum is null.
+type field struct {
 	text       []byte          // for the text layouts
 	structured json.RawMessage // for JSON Lines, if that can do better than text
 }
 
 // MarshalJSON loses no byte: what is not UTF-8 becomes {"base64": "..."}.
-func (d datum) MarshalJSON() ([]byte, error) {
+func (d field) MarshalJSON() ([]byte, error) {
 	switch {
 	case d.structured != nil:
 		return d.structured, nil
@@ -42,7 +42,7 @@ func (d datum) MarshalJSON() ([]byte, error) {
 
 var (
 	jsonNull  = json.RawMessage("null")
-	tombstone = datum{text: []byte("<DELETE>"), structured: jsonNull}
+	tombstone = field{text: []byte("<DELETE>"), structured: jsonNull}
 )
 
 // toJSON encodes one of this package's own types, which cannot fail.
@@ -52,7 +52,7 @@ func toJSON[T any](value T) json.RawMessage {
 	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
 }
 
-func jsonDatum(encoded json.RawMessage) datum { return datum{text: encoded, structured: encoded} }
+func jsonField(encoded json.RawMessage) field { return field{text: encoded, structured: encoded} }
 
 const classNames = "StringDecoder, IntegerDecoder, LongDecoder or DefaultDecoder (hex)"
 
@@ -66,7 +66,7 @@ func classDecoder(keyClass, valueClass string) (decoder, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(r record.Record) (c content, err error) {
+	return func(r record.Record) (c keyValue, err error) {
 		if r.Key != nil {
 			c.Key, err = decodeKey(r.Key)
 		}
@@ -77,12 +77,12 @@ func classDecoder(keyClass, valueClass string) (decoder, error) {
 	}, nil
 }
 
-func fieldDecoder(class string) (func([]byte) (datum, error), error) {
+func fieldDecoder(class string) (func([]byte) (field, error), error) {
 	switch strings.TrimPrefix(strings.TrimPrefix(class, "org.apache.kafka.tools.api."), "kafka.serializer.") {
 	case "", "StringDecoder":
-		return func(data []byte) (datum, error) { return datum{text: data}, nil }, nil
+		return func(data []byte) (field, error) { return field{text: data}, nil }, nil
 	case "DefaultDecoder":
-		return func(data []byte) (datum, error) { return datum{text: hex.AppendEncode([]byte{}, data)}, nil }, nil
+		return func(data []byte) (field, error) { return field{text: hex.AppendEncode([]byte{}, data)}, nil }, nil
 	case "IntegerDecoder":
 		return decodeNumber[int32], nil
 	case "LongDecoder":
@@ -91,12 +91,12 @@ func fieldDecoder(class string) (func([]byte) (datum, error), error) {
 	return nil, fmt.Errorf("cannot load the Java class %q: the decoders are %s", class, classNames)
 }
 
-func decodeNumber[T int32 | int64](data []byte) (datum, error) {
+func decodeNumber[T int32 | int64](data []byte) (field, error) {
 	var number T
 	if _, err := binary.Decode(data, binary.BigEndian, &number); err != nil {
-		return datum{}, fmt.Errorf("%d bytes are too few for an %T", len(data), number)
+		return field{}, fmt.Errorf("%d bytes are too few for an %T", len(data), number)
 	}
-	return jsonDatum(strconv.AppendInt(nil, int64(number), 10)), nil
+	return jsonField(strconv.AppendInt(nil, int64(number), 10)), nil
 }
 
 // appendUTF8 replaces what is not UTF-8 as Java does: one U+FFFD for each

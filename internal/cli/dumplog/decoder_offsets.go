@@ -30,7 +30,7 @@ type groupKey struct {
 	Partition *int32  `json:"partition,omitempty"`
 }
 
-type committedOffset struct {
+type offsetCommitValue struct {
 	Offset          int64  `json:"offset"`
 	LeaderEpoch     *int32 `json:"leaderEpoch,omitempty"`
 	Metadata        string `json:"metadata"`
@@ -38,7 +38,7 @@ type committedOffset struct {
 	ExpireTimestamp *int64 `json:"expireTimestamp,omitempty"`
 }
 
-type groupState struct {
+type groupMetadata struct {
 	ProtocolType   string        `json:"protocolType"`
 	Generation     int32         `json:"generation"`
 	Protocol       *string       `json:"protocol"`
@@ -83,10 +83,10 @@ const (
 	lastValueVersion    = 4
 )
 
-func decodeOffsetsRecord(r record.Record) (content, error) {
+func decodeOffsetsRecord(r record.Record) (keyValue, error) {
 	keyType, err := keyVersion(r.Key)
 	if err != nil {
-		return content{}, err
+		return keyValue{}, err
 	}
 	var key groupKey
 	var decodeValue func([]byte) (json.RawMessage, error)
@@ -94,31 +94,31 @@ func decodeOffsetsRecord(r record.Record) (content, error) {
 	case 0, lastOffsetCommitKey:
 		k := kmsg.NewOffsetCommitKey()
 		err = k.ReadFrom(r.Key)
-		key, decodeValue = groupKey{Group: k.Group, Topic: &k.Topic, Partition: &k.Partition}, decodeCommittedOffset
+		key, decodeValue = groupKey{Group: k.Group, Topic: &k.Topic, Partition: &k.Partition}, decodeOffsetCommitValue
 	case groupMetadataKey:
 		k := kmsg.NewGroupMetadataKey()
 		err = k.ReadFrom(r.Key)
-		key, decodeValue = groupKey{Group: k.Group}, decodeGroupState
+		key, decodeValue = groupKey{Group: k.Group}, decodeGroupMetadata
 	default:
-		return content{Key: datum{text: fmt.Appendf(nil, "Unknown record type %d at offset %d, skipping.", keyType, r.Offset)}}, nil
+		return keyValue{Key: field{text: fmt.Appendf(nil, "Unknown record type %d at offset %d, skipping.", keyType, r.Offset)}}, nil
 	}
 	if err != nil {
-		return content{}, errors.New("its key is not one of __consumer_offsets")
+		return keyValue{}, errors.New("its key is not one of __consumer_offsets")
 	}
 
-	c := content{Key: jsonDatum(toJSON(typedKey{Type: keyType, Data: toJSON(key)})), Value: tombstone}
+	c := keyValue{Key: jsonField(toJSON(typedKey{Type: keyType, Data: toJSON(key)})), Value: tombstone}
 	if r.Value == nil {
 		return c, nil
 	}
 	version, err := valueVersion(r.Value, lastValueVersion)
 	if err != nil {
-		return content{}, err
+		return keyValue{}, err
 	}
 	value, err := decodeValue(r.Value)
 	if err != nil {
-		return content{}, errors.New("its value is not one of __consumer_offsets")
+		return keyValue{}, errors.New("its value is not one of __consumer_offsets")
 	}
-	c.Value = jsonDatum(toJSON(versionedValue{Version: version, Data: value}))
+	c.Value = jsonField(toJSON(versionedValue{Version: version, Data: value}))
 	return c, nil
 }
 
@@ -136,31 +136,31 @@ func valueVersion(value []byte, last uint16) (int16, error) {
 	return int16(binary.BigEndian.Uint16(value)), nil
 }
 
-func decodeCommittedOffset(data []byte) (json.RawMessage, error) {
+func decodeOffsetCommitValue(data []byte) (json.RawMessage, error) {
 	v := kmsg.NewOffsetCommitValue()
 	if err := v.ReadFrom(data); err != nil {
 		return nil, err
 	}
-	return toJSON(committedOffset{
-		Offset: v.Offset, LeaderEpoch: when(v.Version >= 3, v.LeaderEpoch), Metadata: v.Metadata,
-		CommitTimestamp: v.CommitTimestamp, ExpireTimestamp: when(v.Version == 1, v.ExpireTimestamp),
+	return toJSON(offsetCommitValue{
+		Offset: v.Offset, LeaderEpoch: ptrIf(v.Version >= 3, v.LeaderEpoch), Metadata: v.Metadata,
+		CommitTimestamp: v.CommitTimestamp, ExpireTimestamp: ptrIf(v.Version == 1, v.ExpireTimestamp),
 	}), nil
 }
 
-func decodeGroupState(data []byte) (json.RawMessage, error) {
+func decodeGroupMetadata(data []byte) (json.RawMessage, error) {
 	v := kmsg.NewGroupMetadataValue()
 	if err := v.ReadFrom(data); err != nil {
 		return nil, err
 	}
-	state := groupState{
+	state := groupMetadata{
 		ProtocolType: v.ProtocolType, Generation: v.Generation, Protocol: v.Protocol, Leader: v.Leader,
-		StateTimestamp: when(v.Version >= 2, v.CurrentStateTimestamp), Members: []groupMember{},
+		StateTimestamp: ptrIf(v.Version >= 2, v.CurrentStateTimestamp), Members: []groupMember{},
 	}
 	isConsumer := v.ProtocolType == "consumer"
 	for _, m := range v.Members {
 		state.Members = append(state.Members, groupMember{
-			MemberID: m.MemberID, InstanceID: when(v.Version >= 3, m.InstanceID), ClientID: m.ClientID, ClientHost: m.ClientHost,
-			RebalanceTimeout: when(v.Version >= 1, m.RebalanceTimeoutMillis), SessionTimeout: m.SessionTimeoutMillis,
+			MemberID: m.MemberID, InstanceID: ptrIf(v.Version >= 3, m.InstanceID), ClientID: m.ClientID, ClientHost: m.ClientHost,
+			RebalanceTimeout: ptrIf(v.Version >= 1, m.RebalanceTimeoutMillis), SessionTimeout: m.SessionTimeoutMillis,
 			Subscription: decodeSubscription(m.Subscription, isConsumer), Assignment: decodeAssignment(m.Assignment, isConsumer),
 		})
 	}
@@ -171,31 +171,31 @@ func decodeGroupState(data []byte) (json.RawMessage, error) {
 func decodeSubscription(data []byte, isConsumer bool) json.RawMessage {
 	m := kmsg.NewConsumerMemberMetadata()
 	if !isConsumer || m.ReadFrom(data) != nil {
-		return toJSON(notNull(data))
+		return toJSON(nonNil(data))
 	}
 	owned := []topicPartition{}
 	for _, t := range m.OwnedPartitions {
-		owned = append(owned, topicPartition{Topic: t.Topic, Partitions: notNull(t.Partitions)})
+		owned = append(owned, topicPartition{Topic: t.Topic, Partitions: nonNil(t.Partitions)})
 	}
 	return toJSON(subscription{
-		Topics: notNull(m.Topics), UserData: m.UserData, Owned: when(m.Version >= 1, owned),
-		Generation: when(m.Version >= 2, m.Generation), Rack: when(m.Version >= 3, m.Rack),
+		Topics: nonNil(m.Topics), UserData: m.UserData, Owned: ptrIf(m.Version >= 1, owned),
+		Generation: ptrIf(m.Version >= 2, m.Generation), Rack: ptrIf(m.Version >= 3, m.Rack),
 	})
 }
 
 func decodeAssignment(data []byte, isConsumer bool) json.RawMessage {
 	m := kmsg.NewConsumerMemberAssignment()
 	if !isConsumer || m.ReadFrom(data) != nil {
-		return toJSON(notNull(data))
+		return toJSON(nonNil(data))
 	}
 	a := assignment{Assigned: []topicPartition{}, UserData: m.UserData}
 	for _, t := range m.Topics {
-		a.Assigned = append(a.Assigned, topicPartition{Topic: t.Topic, Partitions: notNull(t.Partitions)})
+		a.Assigned = append(a.Assigned, topicPartition{Topic: t.Topic, Partitions: nonNil(t.Partitions)})
 	}
 	return toJSON(a)
 }
 
-func notNull[T any](list []T) []T {
+func nonNil[T any](list []T) []T {
 	if list == nil {
 		return []T{}
 	}

@@ -29,19 +29,19 @@ type transactionState struct {
 	TimeoutMs           int32    `json:"txnTimeoutMs"`
 }
 
-func decodeTransactionRecord(r record.Record) (content, error) {
+func decodeTransactionRecord(r record.Record) (keyValue, error) {
 	version, err := keyVersion(r.Key)
 	if err != nil {
-		return content{}, err
+		return keyValue{}, err
 	}
 	if version != 0 {
-		return content{Key: datum{text: fmt.Appendf(nil, "unknown::version=%d", version)}}, nil
+		return keyValue{Key: field{text: fmt.Appendf(nil, "unknown::version=%d", version)}}, nil
 	}
 	key := kmsg.NewTxnMetadataKey()
 	if key.ReadFrom(r.Key) != nil {
-		return content{}, errors.New("its key is not one of __transaction_state")
+		return keyValue{}, errors.New("its key is not one of __transaction_state")
 	}
-	c := content{Value: tombstone, Key: datum{
+	c := keyValue{Value: tombstone, Key: field{
 		text:       []byte("transaction_metadata::transactionalId=" + key.TransactionalID),
 		structured: toJSON(map[string]string{"transactionalId": key.TransactionalID}),
 	}}
@@ -51,26 +51,26 @@ func decodeTransactionRecord(r record.Record) (content, error) {
 	return c, err
 }
 
-func decodeTransactionState(data []byte) (datum, error) {
+func decodeTransactionState(data []byte) (field, error) {
 	if _, err := valueVersion(data, lastTransactionValueVersion); err != nil {
-		return datum{}, err
+		return field{}, err
 	}
 	v := kmsg.NewTxnMetadataValue()
 	if v.ReadFrom(data) != nil || v.State < 0 || int(v.State) >= len(transactionStates) {
-		return datum{}, errors.New("its value is not one of __transaction_state")
+		return field{}, errors.New("its value is not one of __transaction_state")
 	}
 	s := transactionState{
-		ProducerID: v.ProducerID, ProducerEpoch: v.ProducerEpoch, State: transactionStates[v.State], Partitions: inKafkasOrder(v.Topics),
+		ProducerID: v.ProducerID, ProducerEpoch: v.ProducerEpoch, State: transactionStates[v.State], Partitions: partitionsInHashOrder(v.Topics),
 		StartTimestamp: v.StartTimestamp, LastUpdateTimestamp: v.LastUpdateTimestamp, TimeoutMs: v.TimeoutMillis,
 	}
 	text := fmt.Appendf(nil, "producerId:%d,producerEpoch:%d,state=%s,partitions=[%s],txnLastUpdateTimestamp=%d,txnTimeoutMs=%d",
 		s.ProducerID, s.ProducerEpoch, s.State, strings.Join(s.Partitions, ","), s.LastUpdateTimestamp, s.TimeoutMs)
-	return datum{text: text, structured: toJSON(s)}, nil
+	return field{text: text, structured: toJSON(s)}, nil
 }
 
-// inKafkasOrder names the partitions in the order of the Scala 2.13 hash set
+// partitionsInHashOrder names the partitions in the order of the Scala 2.13 hash set
 // that Kafka prints them from, so that the two tools' output can be compared.
-func inKafkasOrder(topics []kmsg.TxnMetadataValueTopic) []string {
+func partitionsInHashOrder(topics []kmsg.TxnMetadataValueTopic) []string {
 	var partitions []topic.Partition
 	buckets := 16
 	for _, t := range topics {

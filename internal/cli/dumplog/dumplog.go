@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	exitSound   = 0
+	exitOK      = 0
 	exitFailure = 1 // a file is damaged or cannot be read
 	exitUsage   = 2
 )
@@ -28,8 +28,8 @@ const (
 func Main(args []string, stdout, stderr io.Writer) int {
 	options, err := parseOptions(args, stdout)
 	switch {
-	case errors.Is(err, errAnswered):
-		return exitSound
+	case errors.Is(err, errHelpOrVersion):
+		return exitOK
 	case err != nil:
 		fmt.Fprintf(stderr, "dump-log: %v\nRun it with --help for the options.\n", err)
 		return exitUsage
@@ -47,7 +47,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	if d.failed {
 		return exitFailure
 	}
-	return exitSound
+	return exitOK
 }
 
 type dumper struct {
@@ -66,7 +66,7 @@ func (d *dumper) dumpPath(path string) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		if d.dumpDir(path, []fs.FileInfo{info}) == 0 {
 			d.path = path
-			d.fail(errors.New("the directory holds none of a broker's files"))
+			d.reportError(errors.New("the directory holds none of a broker's files"))
 		}
 		return
 	}
@@ -79,7 +79,7 @@ func (d *dumper) dumpDir(dir string, ancestors []fs.FileInfo) (count int) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		d.path = dir
-		d.fail(err)
+		d.reportError(err)
 	}
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
@@ -103,16 +103,16 @@ func (d *dumper) dumpFile(path string) {
 		return
 	}
 	d.path = path
-	d.remark("Dumping %s", path)
+	d.printText("Dumping %s", path)
 	if err := d.dumpByName(filepath.Base(path)); err != nil {
-		d.fail(err)
+		d.reportError(err)
 	}
 }
 
 func (d *dumper) dumpByName(base string) error {
 	name, isSegment := logfile.ParseSegmentFile(base)
 	if name.Kind == logfile.Log {
-		d.remark("%s: %d", d.layout.heading(), name.BaseOffset)
+		d.printText("%s: %d", d.layout.heading(), name.BaseOffset)
 	}
 	f, err := openFile(d.path)
 	if err != nil {

@@ -13,9 +13,9 @@ import (
 // indexKind is what differs between the offset index and the time index.
 type indexKind interface {
 	// next decodes an entry, and says if it is out of order.
-	next(data []byte, at origin) (e entry, fault string)
+	next(data []byte, at origin) (e entry, reason string)
 	// verify says how the entry last decoded disagrees with the log.
-	verify(log *file) (fault string, err error)
+	verify(log *file) (reason string, err error)
 }
 
 func (d *dumper) dumpIndex(f *file, name logfile.SegmentFile) error {
@@ -26,14 +26,14 @@ func (d *dumper) dumpIndex(f *file, name logfile.SegmentFile) error {
 		entryType, entrySize = "timeindex", logfile.TimeIndexEntrySize
 	}
 	if f.size == 0 && name.Kind == logfile.Index {
-		d.remark("%s is empty.", d.path)
+		d.printText("%s is empty.", d.path)
 		return nil
 	}
 	end, err := endOfEntries(f, entrySize)
 	if err != nil {
 		return err
 	}
-	log, err := d.openLogBeside(name)
+	log, err := d.openLogOf(name)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (d *dumper) dumpIndex(f *file, name logfile.SegmentFile) error {
 		defer log.close()
 	}
 
-	sound, printing := true, !d.indexSanityOnly && !d.verifyIndexOnly
+	valid, printing := true, !d.indexSanityOnly && !d.verifyIndexOnly
 	if end == 0 && f.size >= entrySize && printing && !d.jsonLines {
 		// Kafka's tool shows the first entry of an index that is all padding.
 		e, _ := kind.next(make([]byte, entrySize), origin{})
@@ -52,30 +52,30 @@ func (d *dumper) dumpIndex(f *file, name logfile.SegmentFile) error {
 		if err != nil {
 			return err
 		}
-		e, fault := kind.next(data, d.origin(entryType))
+		e, reason := kind.next(data, d.origin(entryType))
 		if printing {
 			d.print(e)
 		}
-		if fault == "" && log != nil {
-			if fault, err = kind.verify(log); err != nil {
+		if reason == "" && log != nil {
+			if reason, err = kind.verify(log); err != nil {
 				return err
 			}
 		}
-		if fault != "" {
-			sound = false
-			d.damage(position, "%s", fault)
+		if reason != "" {
+			valid = false
+			d.reportDamage(position, "%s", reason)
 		}
 	}
-	d.concludeIndex(f, entrySize, sound)
+	d.finishIndex(f, entrySize, valid)
 	return nil
 }
 
-func (d *dumper) concludeIndex(f *file, entrySize int64, sound bool) {
+func (d *dumper) finishIndex(f *file, entrySize int64, valid bool) {
 	switch partial := f.size % entrySize; {
 	case partial != 0:
-		d.damage(f.size-partial, "the index has %d bytes, which is not a multiple of the %d of an entry", f.size, entrySize)
-	case sound && d.indexSanityOnly:
-		d.remark("%s passed sanity check.", d.path)
+		d.reportDamage(f.size-partial, "the index has %d bytes, which is not a multiple of the %d of an entry", f.size, entrySize)
+	case valid && d.indexSanityOnly:
+		d.printText("%s passed sanity check.", d.path)
 	}
 }
 
@@ -95,8 +95,8 @@ func endOfEntries(f *file, entrySize int64) (int64, error) {
 	return 0, nil
 }
 
-// openLogBeside returns nil if the index is to be looked at on its own.
-func (d *dumper) openLogBeside(index logfile.SegmentFile) (*file, error) {
+// openLogOf returns nil if the index is to be looked at on its own.
+func (d *dumper) openLogOf(index logfile.SegmentFile) (*file, error) {
 	if d.indexSanityOnly {
 		return nil, nil
 	}
@@ -105,7 +105,7 @@ func (d *dumper) openLogBeside(index logfile.SegmentFile) (*file, error) {
 	log, err := openFile(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && !d.verifyIndexOnly:
-		d.note("%s: not checked against its log, as %s is missing", d.path, index)
+		d.printStderr("%s: not checked against its log, as %s is missing", d.path, index)
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("cannot check it against %s: %w", index, err)
@@ -115,7 +115,7 @@ func (d *dumper) openLogBeside(index logfile.SegmentFile) (*file, error) {
 
 // seek returns the first batch from position on that reaches offset, and its
 // position, or says why there is none.
-func seek(log *file, position, offset int64) (h batchHeader, at int64, fault string, err error) {
+func seek(log *file, position, offset int64) (h batchHeader, at int64, reason string, err error) {
 	for ; position < log.size; position += int64(h.Size) {
 		h, err = log.header(position)
 		if _, ok := errors.AsType[framingError](err); ok {
@@ -143,24 +143,24 @@ func (e offsetIndexEntry) appendText(dst []byte, _ *options) []byte {
 	return fmt.Appendf(dst, "offset: %d position: %d", e.Offset, e.Position)
 }
 
-func (x *offsetIndex) next(data []byte, at origin) (e entry, fault string) {
+func (x *offsetIndex) next(data []byte, at origin) (e entry, reason string) {
 	this := logfile.ParseIndexEntry(data, x.base)
 	switch {
 	case this.Offset < x.base || this.Position < 0:
-		fault = fmt.Sprintf("offset %d at position %d lies before the segment", this.Offset, this.Position)
+		reason = fmt.Sprintf("offset %d at position %d lies before the segment", this.Offset, this.Position)
 	case this.Offset <= x.last.Offset || this.Position <= x.last.Position:
-		fault = fmt.Sprintf("offset %d at position %d follows offset %d at position %d", this.Offset, this.Position, x.last.Offset, x.last.Position)
+		reason = fmt.Sprintf("offset %d at position %d follows offset %d at position %d", this.Offset, this.Position, x.last.Offset, x.last.Position)
 	}
 	x.last = this
-	return offsetIndexEntry{origin: at, Offset: this.Offset, Position: this.Position}, fault
+	return offsetIndexEntry{origin: at, Offset: this.Offset, Position: this.Position}, reason
 }
 
 // An entry stands for one append: where its first batch starts, and where its
 // last ends. A follower appends many batches at once.
 func (x *offsetIndex) verify(log *file) (string, error) {
-	h, _, fault, err := seek(log, int64(x.last.Position), x.last.Offset)
-	if fault != "" || err != nil || h.LastOffset == x.last.Offset {
-		return fault, err
+	h, _, reason, err := seek(log, int64(x.last.Position), x.last.Offset)
+	if reason != "" || err != nil || h.LastOffset == x.last.Offset {
+		return reason, err
 	}
 	first, err := log.header(int64(x.last.Position))
 	return fmt.Sprintf("the index has offset %d at position %d, but the batch there ends at offset %d, and no later one at %[1]d",
@@ -185,24 +185,24 @@ func (e timeIndexEntry) appendText(dst []byte, _ *options) []byte {
 	return fmt.Appendf(dst, "timestamp: %d offset: %d", e.Timestamp, e.Offset)
 }
 
-func (x *timeIndex) next(data []byte, at origin) (e entry, fault string) {
+func (x *timeIndex) next(data []byte, at origin) (e entry, reason string) {
 	this := logfile.ParseTimeIndexEntry(data, x.base)
 	switch {
 	case this.Offset < x.base || this.Timestamp < 0:
-		fault = fmt.Sprintf("timestamp %d at offset %d lies before the segment", this.Timestamp, this.Offset)
+		reason = fmt.Sprintf("timestamp %d at offset %d lies before the segment", this.Timestamp, this.Offset)
 	case this.Offset < max(x.last.Offset, x.verified) || this.Timestamp <= x.last.Timestamp:
-		fault = fmt.Sprintf("timestamp %d at offset %d is out of order, after timestamp %d at offset %d",
+		reason = fmt.Sprintf("timestamp %d at offset %d is out of order, after timestamp %d at offset %d",
 			this.Timestamp, this.Offset, x.last.Timestamp, x.last.Offset)
 	}
 	x.last = this
-	return timeIndexEntry{origin: at, Timestamp: this.Timestamp, Offset: this.Offset}, fault
+	return timeIndexEntry{origin: at, Timestamp: this.Timestamp, Offset: this.Offset}, reason
 }
 
 func (x *timeIndex) verify(log *file) (string, error) {
-	h, at, fault, err := seek(log, x.position, x.last.Offset)
+	h, at, reason, err := seek(log, x.position, x.last.Offset)
 	switch {
-	case fault != "" || err != nil:
-		return fault, err
+	case reason != "" || err != nil:
+		return reason, err
 	case h.MaxTimestamp != x.last.Timestamp:
 		return fmt.Sprintf("the index has timestamp %d at offset %d, but the largest in that batch is %d",
 			x.last.Timestamp, x.last.Offset, h.MaxTimestamp), nil

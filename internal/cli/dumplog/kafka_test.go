@@ -58,7 +58,7 @@ func TestLayout39PrintsWhatKafkaPrints(t *testing.T) {
 	if err := json.Unmarshal(must(os.ReadFile("dump/commands.json")), &commands); err != nil {
 		t.Fatal(err)
 	}
-	complaints := map[string]string{
+	wantStderr := map[string]string{
 		"damaged-truncated.txt":                "damaged at byte 330: the file ends 30 bytes into",
 		"damaged-flipped-value.txt":            "damaged at byte 85: the batch stores CRC 2063706129",
 		"damaged-flipped-value-print-data.txt": "damaged at byte 85: the batch stores CRC 2063706129",
@@ -82,12 +82,12 @@ func TestLayout39PrintsWhatKafkaPrints(t *testing.T) {
 				t.Errorf("standard output (-Kafka +ours):\n%s", diff)
 			}
 
-			complaint, damaged := complaints[c.StdoutFile]
+			message, damaged := wantStderr[c.StdoutFile]
 			if c.StdoutFile == "compacted.txt" {
-				complaint = "00000000000000000096.log\n  102 is followed by 109\n  112 is followed by 115\n"
+				message = "00000000000000000096.log\n  102 is followed by 109\n  112 is followed by 115\n"
 			}
-			if !strings.Contains(got.stderr, complaint) || complaint == "" && got.stderr != "" {
-				t.Errorf("standard error is %q, want %q in it", got.stderr, complaint)
+			if !strings.Contains(got.stderr, message) || message == "" && got.stderr != "" {
+				t.Errorf("standard error is %q, want %q in it", got.stderr, message)
 			}
 			if (got.exit == exitFailure) != damaged {
 				t.Errorf("exit code %d", got.exit)
@@ -100,7 +100,7 @@ func TestEveryFileThatKafkaWroteIsSoundAndStaysUntouched(t *testing.T) {
 	enterFixtures(t)
 	before := must(os.Stat("cluster/data/first-0/00000000000000000105.index"))
 	got := run("--json", "--print-data-log", "cluster/data", "dump/legacy")
-	if got.exit != exitSound || got.stderr != "" {
+	if got.exit != exitOK || got.stderr != "" {
 		t.Fatalf("exit code %d: %s", got.exit, got.stderr)
 	}
 	types := map[string]int{}

@@ -30,8 +30,8 @@ func (d *dumper) dumpLog(f *file, baseOffset int64) error {
 	for l.position < min(f.size, d.maxBytes) && !d.stopped {
 		h, err := f.header(l.position)
 		if _, ok := errors.AsType[framingError](err); ok {
-			d.remark("Found %d invalid bytes at the end of %s", f.size-l.position, filepath.Base(d.path))
-			d.damage(l.position, "%v", err)
+			d.printText("Found %d invalid bytes at the end of %s", f.size-l.position, filepath.Base(d.path))
+			d.reportDamage(l.position, "%v", err)
 			return nil
 		}
 		if err != nil || l.position+int64(h.Size) > d.maxBytes {
@@ -53,13 +53,13 @@ func (l *logDump) dumpBatch(h batchHeader) error {
 	l.print(l.newBatchEntry(h, b, crcErr == nil))
 
 	if h.storedMagic != h.Magic {
-		l.damage(l.position, "the batch has magic %d, and only 0, 1 and 2 exist; it is shown as if it had 2", h.storedMagic)
+		l.reportDamage(l.position, "the batch has magic %d, and only 0, 1 and 2 exist; it is shown as if it had 2", h.storedMagic)
 	}
 	switch {
 	case crcErr != nil:
-		l.damage(l.position, "%v", crcErr)
+		l.reportDamage(l.position, "%v", crcErr)
 	case h.LastOffset < l.nextOffset: // no CRC covers an offset
-		l.damage(l.position, "the batch ends at offset %d, but the log has already reached %d", h.LastOffset, l.nextOffset)
+		l.reportDamage(l.position, "the batch ends at offset %d, but the log has already reached %d", h.LastOffset, l.nextOffset)
 		fallthrough
 	default:
 		l.nextOffset = h.LastOffset + 1
@@ -101,28 +101,28 @@ func (l *logDump) readPrefix(n int) (record.Batch, error) {
 func (l *logDump) dumpRecords(b record.Batch) {
 	for r, err := range b.Records() {
 		if err != nil {
-			l.damage(l.position, "%v", err)
+			l.reportDamage(l.position, "%v", err)
 			return
 		}
 		e, err := l.newRecordEntry(b, r)
 		l.print(e)
 		if err != nil {
-			l.damage(l.position, "the record at offset %d: %v", r.Offset, err)
+			l.reportDamage(l.position, "the record at offset %d: %v", r.Offset, err)
 		}
 		if l.stopped {
 			return
 		}
-		l.noteGap(r.Offset)
+		l.reportOffsetGap(r.Offset)
 	}
 }
 
-// noteGap mentions missing offsets, which are no damage: compaction leaves them.
-func (l *logDump) noteGap(offset int64) {
+// reportOffsetGap mentions missing offsets, which are no damage: compaction leaves them.
+func (l *logDump) reportOffsetGap(offset int64) {
 	if l.lastRecord >= 0 && offset != l.lastRecord+1 && !l.jsonLines {
 		if !l.sawGap {
-			l.note("Non-consecutive offsets in %s", l.path)
+			l.printStderr("Non-consecutive offsets in %s", l.path)
 		}
-		l.note("  %d is followed by %d", l.lastRecord, offset)
+		l.printStderr("  %d is followed by %d", l.lastRecord, offset)
 		l.sawGap = true
 	}
 	l.lastRecord = offset
@@ -165,7 +165,7 @@ func (l *logDump) newBatchEntry(h batchHeader, b record.Batch, valid bool) batch
 		e.magic2Metadata = &magic2Metadata{
 			BaseOffset: h.BaseOffset, Count: h.Count, BaseSequence: h.BaseSequence, LastSequence: b.LastSequence(),
 			ProducerID: h.ProducerID, ProducerEpoch: h.ProducerEpoch, LeaderEpoch: h.LeaderEpoch,
-			Transactional: h.IsTransactional, Control: h.IsControl, DeleteHorizonMs: when(hasHorizon, horizon),
+			Transactional: h.IsTransactional, Control: h.IsControl, DeleteHorizonMs: ptrIf(hasHorizon, horizon),
 		}
 	}
 	return e
@@ -180,7 +180,7 @@ func (e batchEntry) appendText(dst []byte, o *options) []byte {
 		dst = fmt.Appendf(dst, " producerId: %d producerEpoch: %d partitionLeaderEpoch: %d isTransactional: %t isControl: %t",
 			e.ProducerID, e.ProducerEpoch, e.LeaderEpoch, e.Transactional, e.Control)
 		if o.layout == kafka39Layout {
-			dst = fmt.Appendf(dst, " deleteHorizonMs: %s", optional(e.DeleteHorizonMs))
+			dst = fmt.Appendf(dst, " deleteHorizonMs: %s", optionalLong(e.DeleteHorizonMs))
 		}
 	}
 	return fmt.Appendf(dst, " position: %d %s: %d size: %d magic: %d compresscodec: %s crc: %d isvalid: %t",

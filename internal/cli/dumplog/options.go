@@ -50,8 +50,8 @@ type options struct {
 	verifyIndexOnly    bool
 }
 
-// errAnswered means that the arguments asked only for help or the version.
-var errAnswered = errors.New("answered")
+// errHelpOrVersion means that the arguments asked only for help or the version.
+var errHelpOrVersion = errors.New("answered")
 
 func parseOptions(args []string, stdout io.Writer) (options, error) {
 	var o options
@@ -94,10 +94,10 @@ func parseOptions(args []string, stdout io.Writer) (options, error) {
 	switch {
 	case *help:
 		fmt.Fprint(stdout, usage, flags.FlagUsages())
-		return o, errAnswered
+		return o, errHelpOrVersion
 	case *version:
 		fmt.Fprintln(stdout, buildVersion())
-		return o, errAnswered
+		return o, errHelpOrVersion
 	case !flags.Changed("max-bytes"):
 		o.maxBytes = math.MaxInt64
 	}

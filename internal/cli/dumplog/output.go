@@ -29,28 +29,28 @@ func newJSONEncoder(w io.Writer) *json.Encoder {
 
 func (d *dumper) print(e entry) {
 	if d.jsonLines {
-		d.wrote(d.json.Encode(e))
+		d.checkWrite(d.json.Encode(e))
 		return
 	}
 	d.line = append(e.appendText(d.line[:0], &d.options), '\n')
 	_, err := d.stdout.Write(d.line)
-	d.wrote(err)
+	d.checkWrite(err)
 }
 
-// remark prints a line that only the text layouts have.
-func (d *dumper) remark(format string, args ...any) {
+// printText prints a line that only the text layouts have.
+func (d *dumper) printText(format string, args ...any) {
 	if !d.jsonLines {
 		_, err := fmt.Fprintf(d.stdout, format+"\n", args...)
-		d.wrote(err)
+		d.checkWrite(err)
 	}
 }
 
-// wrote ends the work once the output fails. Main's last flush reports why.
-func (d *dumper) wrote(err error) { d.stopped = d.stopped || err != nil }
+// checkWrite ends the work once the output fails. Main's last flush reports why.
+func (d *dumper) checkWrite(err error) { d.stopped = d.stopped || err != nil }
 
-// note writes to standard error, in step with standard output.
-func (d *dumper) note(format string, args ...any) {
-	d.wrote(d.stdout.Flush())
+// printStderr writes to standard error, in step with standard output.
+func (d *dumper) printStderr(format string, args ...any) {
+	d.checkWrite(d.stdout.Flush())
 	fmt.Fprintf(d.stderr, format+"\n", args...)
 }
 
@@ -61,15 +61,15 @@ type problem struct {
 	Message  string `json:"message"`
 }
 
-// damage reports that the file is wrong from a byte on.
-func (d *dumper) damage(position int64, format string, args ...any) {
+// reportDamage reports that the file is wrong from a byte on.
+func (d *dumper) reportDamage(position int64, format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
 	d.report(problem{origin: d.origin("damage"), Position: &position, Message: message},
 		fmt.Sprintf("damaged at byte %d: %s", position, message))
 }
 
-// fail reports that the file, or the rest of it, cannot be dumped.
-func (d *dumper) fail(err error) {
+// reportError reports that the file, or the rest of it, cannot be dumped.
+func (d *dumper) reportError(err error) {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Path == d.path {
 		err = pathErr.Err
 	}
@@ -79,21 +79,21 @@ func (d *dumper) fail(err error) {
 func (d *dumper) report(p problem, text string) {
 	d.failed = true
 	if d.jsonLines {
-		d.wrote(d.json.Encode(p))
+		d.checkWrite(d.json.Encode(p))
 	}
-	d.note("%s: %s", d.path, text)
+	d.printStderr("%s: %s", d.path, text)
 }
 
-// optional prints a number as Java's OptionalLong does.
-func optional(value *int64) string {
+// optionalLong prints a number as Java's OptionalLong does.
+func optionalLong(value *int64) string {
 	if value == nil {
 		return "OptionalLong.empty"
 	}
 	return fmt.Sprintf("OptionalLong[%d]", *value)
 }
 
-// when returns value if present, and otherwise nil.
-func when[T any](present bool, value T) *T {
+// ptrIf returns value if present, and otherwise nil.
+func ptrIf[T any](present bool, value T) *T {
 	if !present {
 		return nil
 	}

@@ -11,7 +11,7 @@ type recordEntry struct {
 	origin
 	Offset          int64 `json:"offset"`
 	*recordMetadata       // nil with --skip-record-metadata
-	*content              // nil unless keys and values are printed
+	*keyValue             // nil unless keys and values are printed
 }
 
 type recordMetadata struct {
@@ -30,8 +30,8 @@ type recordMetadata struct {
 }
 
 type headerEntry struct {
-	Key   datum  `json:"key"`
-	Value *datum `json:"value,omitempty"` // only along with the record's value
+	Key   field  `json:"key"`
+	Value *field `json:"value,omitempty"` // only along with the record's value
 }
 
 // newRecordEntry returns as much as it can read, even with an error.
@@ -44,9 +44,9 @@ func (l *logDump) newRecordEntry(b record.Batch, r record.Record) (recordEntry, 
 	if l.decode != nil && !b.IsControl() {
 		decoded, decodeErr := l.decode(r)
 		if decodeErr != nil {
-			decoded, err = content{Key: datum{text: r.Key}, Value: datum{text: r.Value}}, decodeErr
+			decoded, err = keyValue{Key: field{text: r.Key}, Value: field{text: r.Value}}, decodeErr
 		}
-		e.content = &decoded
+		e.keyValue = &decoded
 	}
 	return e, err
 }
@@ -63,7 +63,7 @@ func (l *logDump) newRecordMetadata(b record.Batch, r record.Record) (*recordMet
 	}
 	m.Sequence = new(b.SequenceAt(r.Offset))
 	for key, value := range r.Headers() {
-		m.Headers = append(m.Headers, headerEntry{Key: datum{text: key}, Value: when(l.decode != nil, datum{text: value})})
+		m.Headers = append(m.Headers, headerEntry{Key: field{text: key}, Value: ptrIf(l.decode != nil, field{text: value})})
 	}
 	if b.IsControl() {
 		return m, m.setControl(r)
@@ -101,7 +101,7 @@ func (e recordEntry) appendText(dst []byte, _ *options) []byte {
 		dst = e.appendMetadata(fmt.Appendf(dst, "| offset: %d", e.Offset))
 		beforeKey = " "
 	}
-	if e.content == nil {
+	if e.keyValue == nil {
 		return dst
 	}
 	if e.Key.text != nil {

@@ -13,36 +13,36 @@ import (
 )
 
 func (t *tool) delete(ctx context.Context, s *clientcmd.Session) error {
-	names, err := t.chosen(ctx, s)
+	names, err := t.selectedGroups(ctx, s)
 	if err != nil {
 		return err
 	}
 	if err := s.Retry(ctx, func() error { return s.Admin.FindGroupCoordinators(ctx, names...).Error() }); err != nil {
 		return fmt.Errorf("cannot find the groups' coordinators: %w", err)
 	}
-	answers, err := s.Admin.DeleteGroups(ctx, names...)
-	faults, deleted := []error{err}, []string{}
+	results, err := s.Admin.DeleteGroups(ctx, names...)
+	errs, deleted := []error{err}, []string{}
 	var quoted []string
-	for _, r := range answers.Sorted() {
+	for _, r := range results.Sorted() {
 		switch {
 		case r.Err == nil:
-			deleted, quoted = append(deleted, r.Group), append(quoted, "'"+clientcmd.Text(r.Group)+"'")
+			deleted, quoted = append(deleted, r.Group), append(quoted, "'"+clientcmd.Printable(r.Group)+"'")
 		case errors.Is(r.Err, kerr.GroupIDNotFound):
-			faults = append(faults, noSuchGroup(ctx, s, r.Group))
+			errs = append(errs, noSuchGroup(ctx, s, r.Group))
 		default:
-			faults = append(faults, fmt.Errorf("cannot delete group %q: %w", r.Group, clientcmd.WithMessage(r.Err, r.ErrMessage)))
+			errs = append(errs, fmt.Errorf("cannot delete group %q: %w", r.Group, clientcmd.WithMessage(r.Err, r.ErrMessage)))
 		}
 	}
 	if len(deleted) > 0 {
 		s.Printf("Deletion of requested consumer groups (%s) was successful.\n", strings.Join(quoted, ", "))
 	}
-	s.Report(map[string][]string{"deleted": deleted})
-	return errors.Join(faults...)
+	s.PrintJSON(map[string][]string{"deleted": deleted})
+	return errors.Join(errs...)
 }
 
 func (t *tool) deleteOffsets(ctx context.Context, s *clientcmd.Session) error {
 	if len(t.groups) > 1 {
-		return t.Misuse("--delete-offsets takes one --group")
+		return t.UsageError("--delete-offsets takes one --group")
 	}
 	group := t.groups[0]
 	cluster, err := s.Cluster(ctx)
@@ -53,7 +53,7 @@ func (t *tool) deleteOffsets(ctx context.Context, s *clientcmd.Session) error {
 	if err != nil {
 		return err
 	}
-	answers, err := s.Admin.DeleteOffsets(ctx, group, clientcmd.Set(partitions))
+	results, err := s.Admin.DeleteOffsets(ctx, group, clientcmd.TopicsSet(partitions))
 	if errors.Is(err, kerr.GroupIDNotFound) {
 		return noSuchGroup(ctx, s, group)
 	}
@@ -63,21 +63,21 @@ func (t *tool) deleteOffsets(ctx context.Context, s *clientcmd.Session) error {
 	var deleted, kept []topic.Partition
 	var rows [][]string
 	for _, tp := range partitions {
-		if refusal := answers[tp.Topic][tp.Index]; refusal != nil {
-			kept, err = append(kept, tp), refusal
+		if partitionErr := results[tp.Topic][tp.Index]; partitionErr != nil {
+			kept, err = append(kept, tp), partitionErr
 			continue
 		}
 		deleted, rows = append(deleted, tp), append(rows, []string{tp.Topic, fmt.Sprint(tp.Index), "Successful"})
 	}
 	if err == nil {
-		s.Printf("Request succeed for deleting offsets with topic %s group %s\n\n", strings.Join(t.topics, ", "), clientcmd.Text(group))
+		s.Printf("Request succeed for deleting offsets with topic %s group %s\n\n", strings.Join(t.topics, ", "), clientcmd.Printable(group))
 	}
 	if len(rows) > 0 {
 		s.Table([]clientcmd.Column{{Title: "TOPIC", Width: 30}, {Title: "PARTITION", Width: 15}, {Title: "STATUS", Width: 15}}, rows)
 	}
-	s.Report(map[string][]clientcmd.Partition{"deleted": clientcmd.Named(deleted)})
+	s.PrintJSON(map[string][]clientcmd.JSONPartition{"deleted": clientcmd.JSONPartitions(deleted)})
 	if err != nil {
-		return fmt.Errorf("cannot delete the offsets of group %q for %s: %w", group, clientcmd.Some(kept), err)
+		return fmt.Errorf("cannot delete the offsets of group %q for %s: %w", group, clientcmd.JoinFirstFew(kept), err)
 	}
 	return nil
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// missing fills a cell that has no value.
-const missing = "-"
+// emptyCell fills a cell that has no value.
+const emptyCell = "-"
 
 type description struct {
 	Group       string      `json:"group"`
@@ -27,15 +27,15 @@ type description struct {
 }
 
 type member struct {
-	ID         string                `json:"consumer_id"`
-	InstanceID *string               `json:"group_instance_id"`
-	Host       string                `json:"host"`
-	ClientID   string                `json:"client_id"`
-	Assignment []clientcmd.Partition `json:"assignment"`
+	ID         string                    `json:"consumer_id"`
+	InstanceID *string                   `json:"group_instance_id"`
+	Host       string                    `json:"host"`
+	ClientID   string                    `json:"client_id"`
+	Assignment []clientcmd.JSONPartition `json:"assignment"`
 }
 
 type offsetRow struct {
-	clientcmd.Partition
+	clientcmd.JSONPartition
 	Current    *int64 `json:"current_offset"`
 	End        *int64 `json:"log_end_offset"`
 	Lag        *int64 `json:"lag"`
@@ -43,13 +43,13 @@ type offsetRow struct {
 }
 
 func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
-	if t.states != "" && t.states != everyValue {
-		return t.Misuse("--state takes a value only with --list")
+	if t.states != "" && t.states != allValues {
+		return t.UsageError("--state takes a value only with --list")
 	}
 	if t.verbose && !t.members {
 		s.Warn("--verbose has no effect without --members")
 	}
-	groups, err := t.describeChosen(ctx, s)
+	groups, err := t.describeSelected(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -58,27 +58,27 @@ func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
 		return err
 	}
 	shown := []description{}
-	var faults []error
+	var errs []error
 	for _, g := range groups {
 		if g.State == stateDead {
-			faults = append(faults, noSuchGroup(ctx, s, g.Group))
+			errs = append(errs, noSuchGroup(ctx, s, g.Group))
 			continue
 		}
 		d := newDescription(g)
-		d.remark(s.Output)
+		d.warnIfNotStable(s.Output)
 		switch {
 		case t.members:
 			d.printMembers(s.Output, t.verbose)
 		case t.Given("state"):
 			d.printState(s.Output, g.Coordinator)
 		default:
-			faults = append(faults, d.addOffsets(ctx, s, cluster))
+			errs = append(errs, d.addOffsets(ctx, s, cluster))
 			d.printOffsets(s.Output)
 		}
 		shown = append(shown, d)
 	}
-	s.Report(map[string][]description{"groups": shown})
-	return errors.Join(faults...)
+	s.PrintJSON(map[string][]description{"groups": shown})
+	return errors.Join(errs...)
 }
 
 func newDescription(g kadm.DescribedGroup) description {
@@ -93,19 +93,19 @@ func newDescription(g kadm.DescribedGroup) description {
 			}
 		}
 		slices.SortFunc(assigned, topic.Partition.Compare)
-		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientHost, m.ClientID, clientcmd.Named(assigned)})
+		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientHost, m.ClientID, clientcmd.JSONPartitions(assigned)})
 	}
 	slices.SortFunc(d.Members, func(a, b member) int { return cmp.Compare(a.ID, b.ID) })
 	return d
 }
 
-func (d *description) remark(out *clientcmd.Output) {
+func (d *description) warnIfNotStable(out *clientcmd.Output) {
 	switch {
 	case out.JSON || d.State == "Stable":
 	case d.State == stateEmpty:
-		fmt.Fprintf(out.Err, "\nConsumer group '%s' has no active members.\n", clientcmd.Text(d.Group))
+		fmt.Fprintf(out.Err, "\nConsumer group '%s' has no active members.\n", clientcmd.Printable(d.Group))
 	default:
-		fmt.Fprintf(out.Err, "\nWarning: Consumer group '%s' is rebalancing.\n", clientcmd.Text(d.Group))
+		fmt.Fprintf(out.Err, "\nWarning: Consumer group '%s' is rebalancing.\n", clientcmd.Printable(d.Group))
 	}
 }
 
@@ -124,11 +124,11 @@ func (d *description) addOffsets(ctx context.Context, s *clientcmd.Session, clus
 			owners[topic.Partition(tp)] = m.ID
 		}
 	}
-	led := slices.DeleteFunc(clientcmd.Sorted(owners), func(tp topic.Partition) bool { return cluster.CheckLeader(tp) != nil })
-	ends, err := s.ListOffsets(ctx, led, clientcmd.Latest)
+	withLeader := slices.DeleteFunc(clientcmd.SortedPartitions(owners), func(tp topic.Partition) bool { return cluster.CheckLeader(tp) != nil })
+	ends, err := s.ListOffsets(ctx, withLeader, clientcmd.Latest)
 	d.Offsets = []offsetRow{}
-	for _, tp := range clientcmd.Sorted(owners) {
-		row := offsetRow{Partition: clientcmd.Partition(tp), ConsumerID: owners[tp]}
+	for _, tp := range clientcmd.SortedPartitions(owners) {
+		row := offsetRow{JSONPartition: clientcmd.JSONPartition(tp), ConsumerID: owners[tp]}
 		if offset, ok := committed[tp]; ok {
 			row.Current = &offset
 		}
@@ -143,26 +143,26 @@ func (d *description) addOffsets(ctx context.Context, s *clientcmd.Session, clus
 	return err
 }
 
-func cell(n *int64) string {
+func formatCell(n *int64) string {
 	if n == nil {
-		return missing
+		return emptyCell
 	}
 	return strconv.FormatInt(*n, 10)
 }
 
 func (d *description) printOffsets(out *clientcmd.Output) {
-	members := map[string]member{"": {ID: missing, Host: missing, ClientID: missing}}
+	members := map[string]member{"": {ID: emptyCell, Host: emptyCell, ClientID: emptyCell}}
 	for _, m := range d.Members {
 		members[m.ID] = m
 	}
 	var rows [][]string
 	for _, o := range d.Offsets {
 		m := members[o.ConsumerID]
-		rows = append(rows, []string{d.Group, o.Topic, fmt.Sprint(o.Index), cell(o.Current), cell(o.End), cell(o.Lag), m.ID, m.Host, m.ClientID})
+		rows = append(rows, []string{d.Group, o.Topic, fmt.Sprint(o.Index), formatCell(o.Current), formatCell(o.End), formatCell(o.Lag), m.ID, m.Host, m.ClientID})
 	}
 	for _, m := range d.Members {
 		if len(m.Assignment) == 0 {
-			rows = append(rows, []string{d.Group, missing, missing, missing, missing, missing, m.ID, m.Host, m.ClientID})
+			rows = append(rows, []string{d.Group, emptyCell, emptyCell, emptyCell, emptyCell, emptyCell, m.ID, m.Host, m.ClientID})
 		}
 	}
 	if len(rows) > 0 {
@@ -193,7 +193,7 @@ func (d *description) printMembers(out *clientcmd.Output, verbose bool) {
 		}
 		assignment := ""
 		if verbose {
-			assignment = cmp.Or(m.assignmentText(), missing)
+			assignment = cmp.Or(m.assignmentText(), emptyCell)
 		}
 		rows = append(rows, append(row, m.Host, m.ClientID, strconv.Itoa(len(m.Assignment)), assignment))
 	}

@@ -21,8 +21,8 @@ import (
 const (
 	stateEmpty = "Empty"
 	stateDead  = "Dead" // also that of a group that never was
-	// everyValue stands for --state or --type without a value.
-	everyValue = "all"
+	// allValues stands for --state or --type without a value.
+	allValues = "all"
 )
 
 var (
@@ -57,11 +57,11 @@ func Command() *cobra.Command {
 	flags.BoolVar(&t.verbose, "verbose", false, "with --members, show their partitions")
 	flags.StringVar(&t.states, "state", "", "show the state; with --list, perhaps only of groups in these `states`")
 	flags.StringVar(&t.types, "type", "", "with --list, show the type, perhaps only of groups of these `types`")
-	flags.Lookup("state").NoOptDefVal, flags.Lookup("type").NoOptDefVal = everyValue, everyValue
+	flags.Lookup("state").NoOptDefVal, flags.Lookup("type").NoOptDefVal = allValues, allValues
 	timeout := flags.String("timeout", "", "how many `milliseconds` to keep trying a request")
 	t.reset.register(flags)
-	t.Complete("group", clientcmd.GroupNames)
-	t.Complete("topic", clientcmd.TopicNames)
+	t.CompleteFromCluster("group", clientcmd.GroupNames)
+	t.CompleteFromCluster("topic", clientcmd.TopicNames)
 	t.Configure = func(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 		if t.Given("timeout") {
 			settings.Set("default.api.timeout.ms", *timeout)
@@ -70,19 +70,19 @@ func Command() *cobra.Command {
 	}
 
 	const whichGroups = "group|all-groups"
-	return t.Does(
-		clientcmd.Action{Flag: "list", Help: "list groups", Takes: []string{"state", "type", "all-groups"}, Run: t.list},
+	return t.WithActions(
+		clientcmd.Action{Flag: "list", Help: "list groups", Optional: []string{"state", "type", "all-groups"}, Run: t.list},
 		clientcmd.Action{
 			Flag: "describe", Help: "show offsets and lag, members or state", Run: t.describe,
-			Needs: []string{whichGroups}, Takes: []string{"offsets|members|state", "verbose", "all-topics"},
+			Required: []string{whichGroups}, Optional: []string{"offsets|members|state", "verbose", "all-topics"},
 		},
-		clientcmd.Action{Flag: "delete", Help: "delete groups that have no members", Needs: []string{whichGroups}, Run: t.delete},
+		clientcmd.Action{Flag: "delete", Help: "delete groups that have no members", Required: []string{whichGroups}, Run: t.delete},
 		clientcmd.Action{
 			Flag: "reset-offsets", Help: "move the offsets of groups that have no members", Prepare: t.prepareReset, Run: t.resetOffsets,
-			Needs: []string{whichGroups, "to-offset|to-earliest|to-latest|to-current|to-datetime|by-duration|shift-by|from-file"},
-			Takes: []string{"topic|all-topics", "dry-run|execute", "export", "force"},
+			Required: []string{whichGroups, "to-offset|to-earliest|to-latest|to-current|to-datetime|by-duration|shift-by|from-file"},
+			Optional: []string{"topic|all-topics", "dry-run|execute", "export", "force"},
 		},
-		clientcmd.Action{Flag: "delete-offsets", Help: "delete a group's offsets for some topics", Needs: []string{"group", "topic"}, Run: t.deleteOffsets},
+		clientcmd.Action{Flag: "delete-offsets", Help: "delete a group's offsets for some topics", Required: []string{"group", "topic"}, Run: t.deleteOffsets},
 	)
 }
 
@@ -101,8 +101,8 @@ func consumerGroups(ctx context.Context, s *clientcmd.Session) ([]kadm.ListedGro
 
 func isConsumer(protocolType string) bool { return protocolType == "" || protocolType == "consumer" }
 
-// chosen returns the names that --group or --all-groups give.
-func (t *tool) chosen(ctx context.Context, s *clientcmd.Session) ([]string, error) {
+// selectedGroups returns the names that --group or --all-groups give.
+func (t *tool) selectedGroups(ctx context.Context, s *clientcmd.Session) ([]string, error) {
 	if t.Given("group") {
 		return slices.Compact(slices.Sorted(slices.Values(t.groups))), nil
 	}
@@ -114,8 +114,8 @@ func (t *tool) chosen(ctx context.Context, s *clientcmd.Session) ([]string, erro
 	return names, err
 }
 
-func (t *tool) describeChosen(ctx context.Context, s *clientcmd.Session) ([]kadm.DescribedGroup, error) {
-	names, err := t.chosen(ctx, s)
+func (t *tool) describeSelected(ctx context.Context, s *clientcmd.Session) ([]kadm.DescribedGroup, error) {
+	names, err := t.selectedGroups(ctx, s)
 	if err != nil || len(names) == 0 {
 		return nil, err
 	}
@@ -142,7 +142,7 @@ func (t *tool) describeChosen(ctx context.Context, s *clientcmd.Session) ([]kadm
 // suggest returns "; did you mean X?", or nothing.
 func suggest(ctx context.Context, s *clientcmd.Session, group string) string {
 	names, _ := clientcmd.GroupNames(ctx, s)
-	return clientcmd.Text(spelling.Suggest(group, names))
+	return clientcmd.Printable(spelling.Suggest(group, names))
 }
 
 func noSuchGroup(ctx context.Context, s *clientcmd.Session, group string) error {
@@ -173,12 +173,12 @@ func (t *tool) namedPartitions(cluster *clientcmd.Cluster) ([]topic.Partition, e
 			return nil, err
 		}
 		if !hasList {
-			named = append(named, found.All()...)
+			named = append(named, found.TopicPartitions()...)
 			continue
 		}
 		indexes, err := clientcmd.ParseIDs(list, ",")
 		if err != nil {
-			return nil, t.Misuse("--topic %s: the partitions %v", name, err)
+			return nil, t.UsageError("--topic %s: the partitions %v", name, err)
 		}
 		for _, index := range indexes {
 			tp := topic.Partition{Topic: name, Index: index}
@@ -192,30 +192,30 @@ func (t *tool) namedPartitions(cluster *clientcmd.Cluster) ([]topic.Partition, e
 	return slices.Compact(named), nil
 }
 
-// among returns a test for the values that a flag lists, in any case. Without a
+// valueFilter returns a test for the values that a flag lists, in any case. Without a
 // list, all pass.
-func (t *tool) among(flag, list string, known []string) (func(string) bool, error) {
-	if list == "" || list == everyValue {
+func (t *tool) valueFilter(flag, list string, known []string) (func(string) bool, error) {
+	if list == "" || list == allValues {
 		return func(string) bool { return true }, nil
 	}
 	in := func(values []string, value string) bool {
 		return slices.ContainsFunc(values, func(v string) bool { return strings.EqualFold(v, value) })
 	}
-	wanted := clientcmd.Split(list)
+	wanted := clientcmd.SplitList(list)
 	for _, value := range wanted {
 		if !in(known, value) {
-			return nil, t.Misuse("--%s %q must be one of %s", flag, value, strings.Join(known, ", "))
+			return nil, t.UsageError("--%s %q must be one of %s", flag, value, strings.Join(known, ", "))
 		}
 	}
 	return func(value string) bool { return in(wanted, value) }, nil
 }
 
 func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
-	wantState, err := t.among("state", t.states, groupStates)
+	wantState, err := t.valueFilter("state", t.states, groupStates)
 	if err != nil {
 		return err
 	}
-	wantType, err := t.among("type", t.types, groupTypes)
+	wantType, err := t.valueFilter("type", t.types, groupTypes)
 	if err != nil {
 		return err
 	}
@@ -238,10 +238,10 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 			rows, longest = append(rows, r), max(longest, len(r.Group))
 		}
 	}
-	s.Report(map[string][]row{"groups": rows})
+	s.PrintJSON(map[string][]row{"groups": rows})
 
 	line := func(r row) {
-		s.Printf("%-*s", longest+10, clientcmd.Text(r.Group))
+		s.Printf("%-*s", longest+10, clientcmd.Printable(r.Group))
 		if t.Given("type") {
 			s.Printf(" %-20s", r.Type)
 		}
@@ -253,7 +253,7 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 	if t.Given("type") || t.Given("state") {
 		line(row{"GROUP", "TYPE", "STATE"})
 	} else {
-		line = func(r row) { s.Printf("%s\n", clientcmd.Text(r.Group)) }
+		line = func(r row) { s.Printf("%s\n", clientcmd.Printable(r.Group)) }
 	}
 	for _, r := range rows {
 		line(r)

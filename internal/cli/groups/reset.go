@@ -26,8 +26,8 @@ type resetFlags struct {
 	datetime, duration, file string
 	execute, export, force   bool
 
-	at     time.Time // from datetime or duration
-	listed []listedOffset
+	at         time.Time // from datetime or duration
+	csvOffsets []csvOffset
 }
 
 func (r *resetFlags) register(flags *pflag.FlagSet) {
@@ -49,11 +49,11 @@ func (t *tool) prepareReset(out *clientcmd.Output) (err error) {
 	r := &t.reset
 	switch {
 	case r.export && out.JSON:
-		return t.Misuse("--export and --json cannot be given together")
+		return t.UsageError("--export and --json cannot be given together")
 	case t.Given("from-file"):
-		r.listed, err = readOffsets(r.file, len(t.groups) == 1)
+		r.csvOffsets, err = readOffsets(r.file, len(t.groups) == 1)
 	case !t.Given("topic") && !t.Given("all-topics"):
-		return t.Misuse("add --topic or --all-topics")
+		return t.UsageError("add --topic or --all-topics")
 	case t.Given("to-datetime"):
 		r.at, err = parseDateTime(r.datetime)
 	case t.Given("by-duration"):
@@ -66,13 +66,13 @@ func (t *tool) prepareReset(out *clientcmd.Output) (err error) {
 
 type resetRow struct {
 	Group string `json:"group"`
-	clientcmd.Partition
+	clientcmd.JSONPartition
 	Offset int64 `json:"new_offset"`
 }
 
 // resetOffsets plans for every group before it commits for any.
 func (t *tool) resetOffsets(ctx context.Context, s *clientcmd.Session) error {
-	groups, err := t.describeChosen(ctx, s)
+	groups, err := t.describeSelected(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -94,23 +94,23 @@ func (t *tool) resetOffsets(ctx context.Context, s *clientcmd.Session) error {
 	}
 
 	rows := []resetRow{}
-	var faults []error
+	var errs []error
 	for _, g := range groups {
 		if t.reset.execute {
 			if err := commit(ctx, s, g.Group, plans[g.Group]); err != nil {
-				faults = append(faults, err)
+				errs = append(errs, err)
 				continue
 			}
 		}
-		for _, tp := range clientcmd.Sorted(plans[g.Group]) {
-			rows = append(rows, resetRow{g.Group, clientcmd.Partition(tp), plans[g.Group][tp]})
+		for _, tp := range clientcmd.SortedPartitions(plans[g.Group]) {
+			rows = append(rows, resetRow{g.Group, clientcmd.JSONPartition(tp), plans[g.Group][tp]})
 		}
 	}
 	t.printReset(s.Output, rows)
 	if !t.reset.execute && !t.Given("dry-run") {
 		s.Warn("nothing was changed; add --execute to commit these offsets")
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func (t *tool) checkResettable(ctx context.Context, s *clientcmd.Session, g kadm.DescribedGroup) error {
@@ -139,17 +139,17 @@ func (t *tool) planReset(ctx context.Context, s *clientcmd.Session, cluster *cli
 		return nil, err
 	}
 	if t.Given("all-topics") {
-		partitions = clientcmd.Sorted(committed)
+		partitions = clientcmd.SortedPartitions(committed)
 	}
 	var fromFile offsets
 	if t.Given("from-file") {
-		if fromFile, err = listedFor(group, t.reset.listed, cluster); err != nil {
+		if fromFile, err = csvOffsetsOf(group, t.reset.csvOffsets, cluster); err != nil {
 			return nil, err
 		}
 		if t.Given("topic") {
 			maps.DeleteFunc(fromFile, func(tp topic.Partition, _ int64) bool { return !slices.Contains(partitions, tp) })
 		}
-		partitions = clientcmd.Sorted(fromFile)
+		partitions = clientcmd.SortedPartitions(fromFile)
 	}
 	for _, tp := range partitions {
 		if err := cluster.CheckLeader(tp); err != nil {
@@ -163,22 +163,22 @@ func (t *tool) planReset(ctx context.Context, s *clientcmd.Session, cluster *cli
 	}
 
 	// A partition without a wish goes to its end.
-	wishes := offsets{}
+	targets := offsets{}
 	switch {
 	case t.Given("to-earliest"):
-		wishes = starts
+		targets = starts
 	case t.Given("from-file"):
-		wishes = fromFile
+		targets = fromFile
 	case t.Given("to-current"):
-		wishes = committed
+		targets = committed
 	case t.Given("to-datetime") || t.Given("by-duration"):
-		wishes, err = s.ListOffsets(ctx, partitions, max(t.reset.at.UnixMilli(), 0))
-		maps.DeleteFunc(wishes, func(_ topic.Partition, offset int64) bool { return offset < 0 })
+		targets, err = s.ListOffsets(ctx, partitions, max(t.reset.at.UnixMilli(), 0))
+		maps.DeleteFunc(targets, func(_ topic.Partition, offset int64) bool { return offset < 0 })
 	case t.Given("shift-by"):
-		wishes, err = shifted(committed, partitions, t.reset.shift)
+		targets, err = shifted(committed, partitions, t.reset.shift)
 	case t.Given("to-offset"):
 		for _, tp := range partitions {
-			wishes[tp] = t.reset.offset
+			targets[tp] = t.reset.offset
 		}
 	}
 	if err != nil {
@@ -186,15 +186,15 @@ func (t *tool) planReset(ctx context.Context, s *clientcmd.Session, cluster *cli
 	}
 	plan := offsets{}
 	for _, tp := range partitions {
-		wish, ok := wishes[tp]
+		target, ok := targets[tp]
 		if !ok {
-			wish = ends[tp]
+			target = ends[tp]
 		}
-		if plan[tp] = wish; !t.Given("to-current") {
-			plan[tp] = min(max(wish, starts[tp]), ends[tp])
+		if plan[tp] = target; !t.Given("to-current") {
+			plan[tp] = min(max(target, starts[tp]), ends[tp])
 		}
-		if plan[tp] != wish {
-			s.Warn("%s holds the offsets %d to %d, so %d becomes %d", tp, starts[tp], ends[tp], wish, plan[tp])
+		if plan[tp] != target {
+			s.Warn("%s holds the offsets %d to %d, so %d becomes %d", tp, starts[tp], ends[tp], target, plan[tp])
 		}
 	}
 	return plan, nil
@@ -227,7 +227,7 @@ func commit(ctx context.Context, s *clientcmd.Session, group string, plan offset
 }
 
 func (t *tool) printReset(out *clientcmd.Output, rows []resetRow) {
-	out.Report(struct {
+	out.PrintJSON(struct {
 		Executed bool       `json:"executed"`
 		Offsets  []resetRow `json:"offsets"`
 	}{t.reset.execute, rows})
@@ -237,7 +237,7 @@ func (t *tool) printReset(out *clientcmd.Output, rows []resetRow) {
 		if t.reset.export && len(t.groups) == 1 {
 			row = row[1:]
 		} else if t.reset.export {
-			row[0] = groupCell(r.Group)
+			row[0] = formatGroupCell(r.Group)
 		}
 		cells = append(cells, row)
 	}

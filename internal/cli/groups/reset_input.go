@@ -15,9 +15,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// A listedOffset is a row of a --from-file.
-type listedOffset struct {
-	place     clientcmd.Place
+// A csvOffset is a row of a --from-file.
+type csvOffset struct {
+	line      clientcmd.FileLine
 	group     string // empty for the one group that was named
 	partition topic.Partition
 	offset    int64
@@ -25,7 +25,7 @@ type listedOffset struct {
 
 // readOffsets reads rows of group,topic,partition,offset. For one group, the
 // first column may be left out.
-func readOffsets(path string, oneGroup bool) ([]listedOffset, error) {
+func readOffsets(path string, oneGroup bool) ([]csvOffset, error) {
 	data, err := clientcmd.ReadText(path)
 	if err != nil {
 		return nil, err
@@ -39,14 +39,14 @@ func readOffsets(path string, oneGroup bool) ([]listedOffset, error) {
 			reader.Comma, reader.TrimLeadingSpace = '\t', false
 		}
 	}
-	var rows []listedOffset
+	var rows []csvOffset
 	for {
 		fields, err := reader.Read()
 		if errors.Is(err, io.EOF) {
 			return rows, nil
 		}
 		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
-			return nil, clientcmd.Place{Path: path, Line: syntax.Line}.Errorf("this is not valid CSV: %w", syntax.Err)
+			return nil, clientcmd.FileLine{Path: path, Number: syntax.Line}.Errorf("this is not valid CSV: %w", syntax.Err)
 		}
 		if err != nil {
 			return nil, err
@@ -58,7 +58,7 @@ func readOffsets(path string, oneGroup bool) ([]listedOffset, error) {
 			continue
 		}
 		line, _ := reader.FieldPos(0)
-		row, err := parseRow(clientcmd.Place{Path: path, Line: line}, fields, oneGroup)
+		row, err := parseRow(clientcmd.FileLine{Path: path, Number: line}, fields, oneGroup)
 		if err != nil {
 			return nil, err
 		}
@@ -66,53 +66,53 @@ func readOffsets(path string, oneGroup bool) ([]listedOffset, error) {
 	}
 }
 
-func parseRow(place clientcmd.Place, fields []string, oneGroup bool) (listedOffset, error) {
-	row := listedOffset{place: place}
+func parseRow(line clientcmd.FileLine, fields []string, oneGroup bool) (csvOffset, error) {
+	row := csvOffset{line: line}
 	switch {
 	case len(fields) == 4:
-		row.group, fields = groupIn(fields[0]), fields[1:]
+		row.group, fields = parseGroupCell(fields[0]), fields[1:]
 	case !oneGroup:
-		return row, place.Errorf("for several groups, each row must be group,topic,partition,offset")
+		return row, line.Errorf("for several groups, each row must be group,topic,partition,offset")
 	case len(fields) != 3:
-		return row, place.Errorf("each row must be topic,partition,offset")
+		return row, line.Errorf("each row must be topic,partition,offset")
 	}
 	index, indexErr := strconv.ParseUint(strings.TrimSpace(fields[1]), 10, 31)
 	offset, offsetErr := strconv.ParseUint(strings.TrimSpace(fields[2]), 10, 63)
 	if indexErr != nil || offsetErr != nil {
-		return row, place.Errorf("the partition %q and the offset %q must be plain numbers from 0, and the file has no heading", fields[1], fields[2])
+		return row, line.Errorf("the partition %q and the offset %q must be plain numbers from 0, and the file has no heading", fields[1], fields[2])
 	}
 	row.partition, row.offset = topic.Partition{Topic: strings.TrimSpace(fields[0]), Index: int32(index)}, int64(offset)
 	return row, nil
 }
 
-// groupCell puts quotes around a name that a terminal would obey, or that a
+// formatGroupCell puts quotes around a name that a terminal would obey, or that a
 // spreadsheet would take for a formula. Any client can name a group.
-func groupCell(group string) string {
-	if clientcmd.Text(group) != group || strings.IndexAny(strings.TrimSpace(group), `=+-@"`) == 0 {
+func formatGroupCell(group string) string {
+	if clientcmd.Printable(group) != group || strings.IndexAny(strings.TrimSpace(group), `=+-@"`) == 0 {
 		return strconv.Quote(group)
 	}
 	return group
 }
 
-// groupIn undoes groupCell.
-func groupIn(cell string) string {
+// parseGroupCell undoes formatGroupCell.
+func parseGroupCell(cell string) string {
 	if group, err := strconv.Unquote(cell); err == nil && cell[0] == '"' {
 		return group
 	}
 	return cell
 }
 
-func listedFor(group string, rows []listedOffset, cluster *clientcmd.Cluster) (offsets, error) {
+func csvOffsetsOf(group string, rows []csvOffset, cluster *clientcmd.Cluster) (offsets, error) {
 	listed := offsets{}
 	for _, row := range rows {
 		if row.group != "" && row.group != group {
 			continue
 		}
 		if _, err := cluster.Partition(row.partition); err != nil {
-			return nil, row.place.Errorf("%w", err)
+			return nil, row.line.Errorf("%w", err)
 		}
 		if earlier, repeated := listed[row.partition]; repeated && earlier != row.offset {
-			return nil, row.place.Errorf("%s already has the offset %d; remove one of the two", row.partition, earlier)
+			return nil, row.line.Errorf("%s already has the offset %d; remove one of the two", row.partition, earlier)
 		}
 		listed[row.partition] = row.offset
 	}

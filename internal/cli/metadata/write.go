@@ -15,24 +15,24 @@ const (
 	maxGeneratedIDs = 100_000
 )
 
-// ErrOccupied means that a store holds something that Write would overwrite or
+// ErrNotEmpty means that a store holds something that Write would overwrite or
 // mix with.
-var ErrOccupied = errors.New("it is not empty, and import never overwrites")
+var ErrNotEmpty = errors.New("it is not empty, and import never overwrites")
 
 // Write creates the tree's lasting nodes in an empty store. The cluster id
 // comes last: until it is there, a broker with data refuses the store, and
 // another Write of the same tree finishes the job.
 func (t Tree) Write(ctx context.Context, session znode.Session, maxReservedID int32) error {
-	t = t.Lasting()
+	t = t.Persistent()
 	present, err := Read(ctx, session)
 	if err != nil {
 		return err
 	}
 	if _, err := present.ClusterID(); err == nil {
-		return fmt.Errorf("%w: it already holds a cluster", ErrOccupied)
+		return fmt.Errorf("%w: it already holds a cluster", ErrNotEmpty)
 	}
-	if path, foreign := present.firstNotIn(t); foreign {
-		return fmt.Errorf("%w: it has %q", ErrOccupied, path)
+	if path, unexpected := present.firstNotIn(t); unexpected {
+		return fmt.Errorf("%w: it has %q", ErrNotEmpty, path)
 	}
 
 	var creates, last []znode.Op
@@ -47,7 +47,7 @@ func (t Tree) Write(ctx context.Context, session znode.Session, maxReservedID in
 			creates = append(creates, create)
 		}
 	}
-	return apply(ctx, session, slices.Concat(creates, t.skipGeneratedIDs(maxReservedID), last))
+	return writeInBatches(ctx, session, slices.Concat(creates, t.skipGeneratedIDs(maxReservedID), last))
 }
 
 // skipGeneratedIDs keeps a new broker from being given the id of one that has
@@ -63,7 +63,7 @@ func (t Tree) skipGeneratedIDs(maxReservedID int32) []znode.Op {
 	return steps
 }
 
-func apply(ctx context.Context, session znode.Session, ops []znode.Op) error {
+func writeInBatches(ctx context.Context, session znode.Session, ops []znode.Op) error {
 	for len(ops) > 0 {
 		count, size := 1, ops[0].Size()
 		for count < len(ops) && size+ops[count].Size() <= batchBytes {

@@ -22,11 +22,11 @@ type (
 		LogDirs []logDir `json:"logDirs"`
 	}
 	logDir struct {
-		Partitions []storedReplica `json:"partitions"`
-		Error      *string         `json:"error"`
-		LogDir     string          `json:"logDir"`
+		Partitions []replicaInfo `json:"partitions"`
+		Error      *string       `json:"error"`
+		LogDir     string        `json:"logDir"`
 	}
-	storedReplica struct {
+	replicaInfo struct {
 		Partition string `json:"partition"`
 		Size      int64  `json:"size"`
 		OffsetLag int64  `json:"offsetLag"`
@@ -49,8 +49,8 @@ func LogDirs() *cobra.Command {
 	}, "command-config")}
 	l.Flags().StringVar(&l.brokers, "broker-list", "", "broker `ids`, as in 0,1 (default: all)")
 	l.Flags().StringVar(&l.topics, "topic-list", "", "topic `names`, as in orders,logs (default: all)")
-	l.Complete("topic-list", clientcmd.TopicNames)
-	return l.Does(clientcmd.Action{Flag: "describe", Help: "describe the log directories", Run: l.run})
+	l.CompleteFromCluster("topic-list", clientcmd.TopicNames)
+	return l.WithActions(clientcmd.Action{Flag: "describe", Help: "describe the log directories", Run: l.run})
 }
 
 func (l *logDirs) run(ctx context.Context, s *clientcmd.Session) error {
@@ -58,10 +58,10 @@ func (l *logDirs) run(ctx context.Context, s *clientcmd.Session) error {
 	if err != nil {
 		return err
 	}
-	brokers, topics := cluster.BrokerIDs(), clientcmd.Split(l.topics)
+	brokers, topics := cluster.BrokerIDs(), clientcmd.SplitList(l.topics)
 	if l.brokers != "" {
 		if brokers, err = clientcmd.ParseIDs(l.brokers, ","); err != nil {
-			return l.Misuse("--broker-list %v", err)
+			return l.UsageError("--broker-list %v", err)
 		}
 		if err := cluster.CheckBrokers(brokers...); err != nil {
 			return err
@@ -89,20 +89,20 @@ func (l *logDirs) run(ctx context.Context, s *clientcmd.Session) error {
 		report.Brokers = append(report.Brokers, described)
 	}
 	s.Printf("Received log directory information from brokers %s\n%s\n", clientcmd.Join(brokers), clientcmd.Marshal(report))
-	s.Report(report)
+	s.PrintJSON(report)
 	return nil
 }
 
 func describeDir(dir clientcmd.LogDir, topics []string) logDir {
-	described := logDir{LogDir: dir.Path, Partitions: []storedReplica{}}
+	described := logDir{LogDir: dir.Path, Partitions: []replicaInfo{}}
 	if errors.Is(dir.Err, kerr.KafkaStorageError) {
 		described.Error = new("org.apache.kafka.common.errors.KafkaStorageException")
 	} else if dir.Err != nil {
 		described.Error = new(dir.Err.Error())
 	}
-	for _, tp := range clientcmd.Sorted(dir.Replicas) {
+	for _, tp := range clientcmd.SortedPartitions(dir.Replicas) {
 		if r := dir.Replicas[tp]; len(topics) == 0 || slices.Contains(topics, tp.Topic) {
-			described.Partitions = append(described.Partitions, storedReplica{tp.String(), r.Size, r.OffsetLag, r.IsFuture})
+			described.Partitions = append(described.Partitions, replicaInfo{tp.String(), r.Size, r.OffsetLag, r.IsFuture})
 		}
 	}
 	return described

@@ -19,13 +19,13 @@ import (
 type consumer struct {
 	*clientcmd.Tool
 	topic, group, brokerList, datePattern          string
-	messages, idleMillis, reportMillis             int64
+	messages, timeoutMillis, reportMillis          int64
 	fetchSize, socketBuffer                        int32
 	fromLatest, detailed, hideHeader, printMetrics bool
 
 	out      *clientcmd.Output
 	dates    dateFormat
-	reading  clientcmd.Reading
+	config   clientcmd.ConsumerConfig
 	clientID string
 }
 
@@ -47,7 +47,7 @@ func Consumer() *cobra.Command {
 	flags.BoolVar(&c.fromLatest, "from-latest", false, "start at the end, unless the group has an offset")
 	flags.Int32Var(&c.fetchSize, "fetch-size", 1<<20, "the `bytes` to fetch from a partition in one request")
 	flags.Int32Var(&c.socketBuffer, "socket-buffer-size", 2<<20, "the `bytes` of a socket's receive buffer, or -1 for the system's")
-	flags.Int64Var(&c.idleMillis, "timeout", 10000, "stop when no record has come for this many `milliseconds`")
+	flags.Int64Var(&c.timeoutMillis, "timeout", 10000, "stop when no record has come for this many `milliseconds`")
 	flags.Lookup("timeout").NoOptDefVal = "10000"
 	flags.BoolVar(&c.detailed, "show-detailed-stats", false, "print a line for each interval instead of one at the end")
 	flags.Int64Var(&c.reportMillis, "reporting-interval", 5000, "that interval, in `milliseconds`")
@@ -57,33 +57,33 @@ func Consumer() *cobra.Command {
 	flags.Int32("threads", 0, "a `count` that is ignored, as by Kafka")
 	flags.Int32("num-fetch-threads", 0, "a `count` that is ignored, as by Kafka")
 	c.Alias("command-config", "consumer.config")
-	c.Complete("topic", clientcmd.TopicNames)
-	c.Complete("group", clientcmd.GroupNames)
+	c.CompleteFromCluster("topic", clientcmd.TopicNames)
+	c.CompleteFromCluster("group", clientcmd.GroupNames)
 	c.Configure = c.configure
-	return c.Does(clientcmd.Action{Needs: []string{"topic", "messages"}, Prepare: c.prepare, Run: c.run})
+	return c.WithActions(clientcmd.Action{Required: []string{"topic", "messages"}, Prepare: c.prepare, Run: c.run})
 }
 
 func (c *consumer) prepare(out *clientcmd.Output) (err error) {
 	c.out, c.Bootstrap = out, cmp.Or(c.Bootstrap, c.brokerList)
 	switch {
 	case c.messages < 0:
-		return c.Misuse("--messages cannot be negative")
-	case c.idleMillis < 0:
-		return c.Misuse("--timeout cannot be negative")
+		return c.UsageError("--messages cannot be negative")
+	case c.timeoutMillis < 0:
+		return c.UsageError("--timeout cannot be negative")
 	case c.reportMillis <= 0:
-		return c.Misuse("--reporting-interval must be at least 1")
+		return c.UsageError("--reporting-interval must be at least 1")
 	case c.fetchSize <= 0:
-		return c.Misuse("--fetch-size must be at least 1")
+		return c.UsageError("--fetch-size must be at least 1")
 	case c.socketBuffer < -1:
-		return c.Misuse("--socket-buffer-size must be at least -1")
+		return c.UsageError("--socket-buffer-size must be at least -1")
 	case c.Given("group") && c.group == "":
-		return c.Misuse("--group cannot be empty")
+		return c.UsageError("--group cannot be empty")
 	}
 	if err := topic.ValidateName(c.topic); err != nil {
 		return err
 	}
 	if c.dates, err = parseDateFormat(c.datePattern); err != nil {
-		return c.Misuse("--date-format %q %v", c.datePattern, err)
+		return c.UsageError("--date-format %q %v", c.datePattern, err)
 	}
 	c.group = cmp.Or(c.group, fmt.Sprint("perf-consumer-", rand.Int32()))
 	if c.Given("broker-list") && c.Given("bootstrap-server") {
@@ -93,13 +93,13 @@ func (c *consumer) prepare(out *clientcmd.Output) (err error) {
 		out.Warn("--reporting-interval has no effect without --show-detailed-stats")
 	}
 	if c.Given("threads") || c.Given("num-fetch-threads") {
-		c.notice("option [threads] and [num-fetch-threads] have been deprecated and will be ignored by the test")
+		c.printWarning("option [threads] and [num-fetch-threads] have been deprecated and will be ignored by the test")
 	}
 	return nil
 }
 
-// notice is a warning that Kafka's tool prints among its results, where scripts look for it.
-func (c *consumer) notice(text string) {
+// printWarning is a warning that Kafka's tool prints among its results, where scripts look for it.
+func (c *consumer) printWarning(text string) {
 	if c.out.Printf("WARNING: %s\n", text); c.out.JSON {
 		c.out.Warn("%s", text)
 	}
@@ -115,22 +115,22 @@ func (c *consumer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	override(c.out, settings, "max.partition.fetch.bytes", strconv.Itoa(int(c.fetchSize)), "--fetch-size")
 	override(c.out, settings, "receive.buffer.bytes", strconv.Itoa(int(c.socketBuffer)), "--socket-buffer-size")
 	override(c.out, settings, "check.crcs", "false", "this test")
-	c.reading, c.clientID = clientcmd.NewReading(settings, c.group, reset), settings.String("client.id", "perf-consumer-client")
+	c.config, c.clientID = clientcmd.NewConsumerConfig(settings, c.group, reset), settings.String("client.id", "perf-consumer-client")
 	return []kgo.Opt{kgo.ClientID(c.clientID)}, nil
 }
 
 func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 	// A consumer may be started before its topic, and waits for it.
-	if err := s.AwaitTopic(ctx, c.topic, c.reading.CreateTopic, 10*time.Second); err != nil && !errors.Is(err, clientcmd.ErrNoTopic) {
+	if err := s.AwaitTopic(ctx, c.topic, c.config.AutoCreateTopics, 10*time.Second); err != nil && !errors.Is(err, clientcmd.ErrNoTopic) {
 		return err
 	}
 	metrics, progress := new(metrics), newProgress(time.Now())
-	client, err := s.NewClient(append(c.reading.Options,
+	client, err := s.NewClient(append(c.config.Options,
 		kgo.ConsumeTopics(c.topic), kgo.DisableFetchCRCValidation(), kgo.WithHooks(metrics),
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { progress.joined(time.Now()) }),
 		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) { progress.rejoining(time.Now()) }),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, member *kgo.Client, _ map[string][]int32) {
-			if progress.rejoining(time.Now()); c.reading.Commits {
+			if progress.rejoining(time.Now()); c.config.AutoCommit {
 				_ = member.CommitMarkedOffsets(ctx) // at worst, the next owner reads some records again
 			}
 		}),
@@ -148,28 +148,28 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 		s.Printf("%s, data.consumed.in.MB, MB.sec, data.consumed.in.nMsg, nMsg.sec, rebalance.time.ms, fetch.time.ms, fetch.MB.sec, fetch.nMsg.sec\n", first)
 	}
 	err = c.consume(ctx, client, progress)
-	result := progress.at(time.Now()).since(progress.start)
+	result := progress.snapshotAt(time.Now()).since(progress.start)
 	if !c.detailed {
 		result.print(s.Output, c.dates.format(result.Start), c.dates.format(result.End))
 	}
 	if c.printMetrics {
-		result.Metrics = metrics.ofConsumer(c.clientID, result)
+		result.Metrics = metrics.consumerMetrics(c.clientID, result)
 		result.Metrics.print(s.Output)
 	}
-	s.Report(result)
-	return cmp.Or(err, c.reading.Leave(ctx, client))
+	s.PrintJSON(result)
+	return cmp.Or(err, c.config.LeaveGroup(ctx, client))
 }
 
 func (c *consumer) consume(ctx context.Context, client *kgo.Client, progress *progress) error {
 	reported, lastRecord := progress.start, progress.start.time
 	for progress.records < c.messages {
-		polling, cancel := context.WithDeadline(ctx, lastRecord.Add(millis(c.idleMillis)))
-		fetches := client.PollRecords(polling, c.reading.PollRecords)
-		idle := polling.Err() != nil && fetches.NumRecords() == 0
+		pollCtx, cancel := context.WithDeadline(ctx, lastRecord.Add(millis(c.timeoutMillis)))
+		fetches := client.PollRecords(pollCtx, c.config.MaxPollRecords)
+		idle := pollCtx.Err() != nil && fetches.NumRecords() == 0
 		cancel()
 		before := progress.records
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-			if progress.count(p.Records); len(p.Records) > 0 && c.reading.Commits {
+			if progress.count(p.Records); len(p.Records) > 0 && c.config.AutoCommit {
 				client.MarkCommitRecords(p.Records[len(p.Records)-1])
 			}
 		})
@@ -178,18 +178,18 @@ func (c *consumer) consume(ctx context.Context, client *kgo.Client, progress *pr
 		case ctx.Err() != nil:
 			return fmt.Errorf("interrupted after %d of %d records", progress.records, c.messages)
 		case idle:
-			c.notice(fmt.Sprintf("Exiting before consuming the expected number of messages: timeout (%d ms) exceeded. "+
-				"You can use the --timeout option to increase the timeout.", c.idleMillis))
+			c.printWarning(fmt.Sprintf("Exiting before consuming the expected number of messages: timeout (%d ms) exceeded. "+
+				"You can use the --timeout option to increase the timeout.", c.timeoutMillis))
 			return nil
 		}
-		if err := clientcmd.FetchFailure(c.out, fetches); err != nil {
+		if err := clientcmd.FatalFetchError(c.out, fetches); err != nil {
 			return err
 		}
 		if progress.records == before {
 			continue
 		}
 		if lastRecord = time.Now(); c.detailed && lastRecord.Sub(reported.time) >= millis(c.reportMillis) {
-			now := progress.at(lastRecord)
+			now := progress.snapshotAt(lastRecord)
 			now.since(reported).print(c.out, c.dates.format(now.time), "0")
 			reported = now
 		}

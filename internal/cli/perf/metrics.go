@@ -13,20 +13,20 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
-type samples struct{ count, sum, greatest float64 }
+type samples struct{ count, sum, max float64 }
 
 func (s *samples) add(value float64) {
-	s.count, s.sum, s.greatest = s.count+1, s.sum+value, max(s.greatest, value)
+	s.count, s.sum, s.max = s.count+1, s.sum+value, max(s.max, value)
 }
 
 func (s *samples) mean() float64 { return s.sum / max(s.count, 1) }
 
 // metrics are the client's hooks. Unlike Java's, they cover the whole run.
 type metrics struct {
-	mu                                sync.Mutex
-	sent, received                    samples // bytes of any request
-	latency, throttle                 samples // of Produce and Fetch
-	batchBytes, batchRecords, shrinks samples
+	mu                                        sync.Mutex
+	sent, received                            samples // bytes of any request
+	latency, throttle                         samples // of Produce and Fetch
+	batchBytes, batchRecords, compressionRate samples
 }
 
 func (m *metrics) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
@@ -51,19 +51,19 @@ func (m *metrics) OnProduceBatchWritten(_ kgo.BrokerMetadata, _ string, _ int32,
 	defer m.mu.Unlock()
 	m.batchBytes.add(float64(header + batch.CompressedBytes))
 	m.batchRecords.add(float64(batch.NumRecords))
-	m.shrinks.add(float64(batch.CompressedBytes) / float64(max(batch.UncompressedBytes, 1)))
+	m.compressionRate.add(float64(batch.CompressedBytes) / float64(max(batch.UncompressedBytes, 1)))
 }
 
-// readings have the names of the Java client's metrics.
-type readings map[string]float64
+// metricValues have the names of the Java client's metrics.
+type metricValues map[string]float64
 
-func (r readings) add(group, clientID string, values readings) {
+func (r metricValues) add(group, clientID string, values metricValues) {
 	for name, value := range values {
-		r[fmt.Sprintf("%s:%s:{client-id=%s}", group, name, clientcmd.Text(clientID))] = value
+		r[fmt.Sprintf("%s:%s:{client-id=%s}", group, name, clientcmd.Printable(clientID))] = value
 	}
 }
 
-func (r readings) print(out *clientcmd.Output) {
+func (r metricValues) print(out *clientcmd.Output) {
 	width := 0
 	for name := range r {
 		width = max(width, len(name))
@@ -74,36 +74,36 @@ func (r readings) print(out *clientcmd.Output) {
 	}
 }
 
-func (m *metrics) traffic(group, clientID string) readings {
-	r := make(readings)
-	r.add(group, clientID, readings{"request-total": m.sent.count, "outgoing-byte-total": m.sent.sum, "incoming-byte-total": m.received.sum})
+func (m *metrics) traffic(group, clientID string) metricValues {
+	r := make(metricValues)
+	r.add(group, clientID, metricValues{"request-total": m.sent.count, "outgoing-byte-total": m.sent.sum, "incoming-byte-total": m.received.sum})
 	return r
 }
 
-func (m *metrics) ofProducer(clientID string, result produced) readings {
+func (m *metrics) producerMetrics(clientID string, result producerResult) metricValues {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	requests := max(m.latency.count, 1)
 	r := m.traffic("producer-metrics", clientID)
-	r.add("producer-metrics", clientID, readings{
+	r.add("producer-metrics", clientID, metricValues{
 		"record-send-total": float64(result.Records), "record-send-rate": result.RecordsPerSecond, "record-error-total": float64(result.Failed),
-		"batch-size-avg": m.batchBytes.mean(), "batch-size-max": m.batchBytes.greatest, "compression-rate-avg": m.shrinks.mean(),
+		"batch-size-avg": m.batchBytes.mean(), "batch-size-max": m.batchBytes.max, "compression-rate-avg": m.compressionRate.mean(),
 		"records-per-request-avg": m.batchRecords.sum / requests,
-		"request-latency-avg":     m.latency.mean(), "request-latency-max": m.latency.greatest,
-		"produce-throttle-time-avg": m.throttle.sum / requests, "produce-throttle-time-max": m.throttle.greatest,
+		"request-latency-avg":     m.latency.mean(), "request-latency-max": m.latency.max,
+		"produce-throttle-time-avg": m.throttle.sum / requests, "produce-throttle-time-max": m.throttle.max,
 	})
 	return r
 }
 
-func (m *metrics) ofConsumer(clientID string, result consumed) readings {
+func (m *metrics) consumerMetrics(clientID string, result consumerResult) metricValues {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	r := m.traffic("consumer-metrics", clientID)
-	r.add("consumer-fetch-manager-metrics", clientID, readings{
+	r.add("consumer-fetch-manager-metrics", clientID, metricValues{
 		"records-consumed-total": float64(result.Records), "records-consumed-rate": result.RecordsPerSecond,
 		"bytes-consumed-total": result.MB * mebibyte, "bytes-consumed-rate": result.MBPerSecond * mebibyte,
-		"fetch-total": m.latency.count, "fetch-latency-avg": m.latency.mean(), "fetch-latency-max": m.latency.greatest,
-		"fetch-throttle-time-avg": m.throttle.sum / max(m.latency.count, 1), "fetch-throttle-time-max": m.throttle.greatest,
+		"fetch-total": m.latency.count, "fetch-latency-avg": m.latency.mean(), "fetch-latency-max": m.latency.max,
+		"fetch-throttle-time-avg": m.throttle.sum / max(m.latency.count, 1), "fetch-throttle-time-max": m.throttle.max,
 	})
 	return r
 }

@@ -13,30 +13,30 @@ import (
 
 // payloads are the records' values. Nothing writes to one after it is returned.
 type payloads struct {
-	longest int
-	of      func(record int64) []byte
+	maxSize int
+	value   func(record int64) []byte
 }
 
-func counting(records int64) payloads {
+func monotonicPayloads(records int64) payloads {
 	return payloads{len(strconv.FormatInt(records-1, 10)), func(record int64) []byte { return strconv.AppendInt(nil, record, 10) }}
 }
 
-// letterStock is far more than a compressor looks back, so values that are cut
+// randomPoolBytes is far more than a compressor looks back, so values that are cut
 // from it compress like freshly drawn ones, at no cost for each record.
-const letterStock = 16 << 20
+const randomPoolBytes = 16 << 20
 
-func letters(size int, records int64) payloads {
-	distinct := max(min(records, int64(letterStock/max(size, 1))), 1)
+func randomPayloads(size int, records int64) payloads {
+	distinct := max(min(records, int64(randomPoolBytes/max(size, 1))), 1)
 	// Not yet, as the size may still be refused.
-	stock := sync.OnceValue(func() []byte {
-		stock := make([]byte, int(distinct)*size)
-		_, _ = rand.NewChaCha8([32]byte{}).Read(stock) // it cannot fail
-		for i, random := range stock {
-			stock[i] = 'A' + random%26
+	pool := sync.OnceValue(func() []byte {
+		pool := make([]byte, int(distinct)*size)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(pool) // it cannot fail
+		for i, random := range pool {
+			pool[i] = 'A' + random%26
 		}
-		return stock
+		return pool
 	})
-	return payloads{size, func(record int64) []byte { return stock()[int(record%distinct)*size:][:size] }}
+	return payloads{size, func(record int64) []byte { return pool()[int(record%distinct)*size:][:size] }}
 }
 
 func readPayloads(out *clientcmd.Output, path, delimiter string) (payloads, error) {
@@ -58,12 +58,12 @@ func readPayloads(out *clientcmd.Output, path, delimiter string) (payloads, erro
 	}
 	// As in Java, empty values count unless they are at the end.
 	if values = values[:kept]; kept == 0 {
-		return payloads{}, fmt.Errorf("%s holds no payload; put one on each line", clientcmd.Text(path))
+		return payloads{}, fmt.Errorf("%s holds no payload; put one on each line", clientcmd.Printable(path))
 	}
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
 	}
-	out.Printf("Reading payloads from: %s\nNumber of messages read: %d\n", clientcmd.Text(path), len(values))
+	out.Printf("Reading payloads from: %s\nNumber of messages read: %d\n", clientcmd.Printable(path), len(values))
 	random := rand.New(rand.NewPCG(0, 0))
 	return payloads{longest, func(int64) []byte { return values[random.IntN(len(values))] }}, nil
 }

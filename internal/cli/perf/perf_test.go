@@ -16,13 +16,13 @@ import (
 func TestTheTallyPrintsWindowsAndExactPercentiles(t *testing.T) {
 	var text strings.Builder
 	out, began := &clientcmd.Output{Out: &text, Err: &text}, time.Now()
-	tally := newTally(out, began)
+	stats := newStats(out, began)
 	for i := range 1000 {
 		now := began.Add(time.Duration(i+1) * 8 * time.Millisecond)
-		tally.offered.Add(1)
-		tally.settle(mebibyte, now.Add(-time.Duration(i)*time.Millisecond), now, nil)
+		stats.sent.Add(1)
+		stats.record(mebibyte, now.Add(-time.Duration(i)*time.Millisecond), now, nil)
 	}
-	result, failures := tally.finish(began.Add(8 * time.Second))
+	result, failures := stats.finish(began.Add(8 * time.Second))
 	result.print(out)
 	const want = "625 records sent, 125.0 records/sec (125.00 MB/sec), 312.0 ms avg latency, 624.0 ms max latency.\n" +
 		"1000 records sent, 125.000000 records/sec (125.00 MB/sec), 499.50 ms avg latency, 999.00 ms max latency, 500 ms 50th, 950 ms 95th, 990 ms 99th, 999 ms 99.9th.\n"
@@ -34,13 +34,13 @@ func TestTheTallyPrintsWindowsAndExactPercentiles(t *testing.T) {
 func TestTheTallyAccountsForEveryFailureInFewLines(t *testing.T) {
 	var text strings.Builder
 	now := time.Now()
-	tally := newTally(&clientcmd.Output{Out: &text, Err: &text}, now)
-	tally.offered.Add(203)
+	stats := newStats(&clientcmd.Output{Out: &text, Err: &text}, now)
+	stats.sent.Add(203)
 	for i := range 100 {
-		tally.settle(1, now, now, fmt.Errorf("%w (batch %d)", kerr.MessageTooLarge, i))
-		tally.settle(1, now, now, fmt.Errorf("cause %d", i))
+		stats.record(1, now, now, fmt.Errorf("%w (batch %d)", kerr.MessageTooLarge, i))
+		stats.record(1, now, now, fmt.Errorf("cause %d", i))
 	}
-	result, failures := tally.finish(now)
+	result, failures := stats.finish(now)
 	if result.Failed != 203 || len(failures) != maxCauses+2 {
 		t.Fatalf("got %+v and %v", result, failures)
 	}
@@ -53,19 +53,19 @@ func TestTheTallyAccountsForEveryFailureInFewLines(t *testing.T) {
 
 func TestOnlyARecordThatWaitsMakesTheProducerGiveUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tally := newTally(&clientcmd.Output{JSON: true}, time.Now())
-		ctx, giveUp := context.WithCancelCause(t.Context())
-		go tally.watch(ctx, time.Minute, giveUp)
+		stats := newStats(&clientcmd.Output{JSON: true}, time.Now())
+		ctx, cancel := context.WithCancelCause(t.Context())
+		go stats.watchForStall(ctx, time.Minute, cancel)
 		for range 3 {
-			tally.offered.Add(1)
+			stats.sent.Add(1)
 			time.Sleep(time.Minute)
-			tally.settle(1, time.Now(), time.Now(), nil)
+			stats.record(1, time.Now(), time.Now(), nil)
 			time.Sleep(time.Hour)
 		}
 		if ctx.Err() != nil {
 			t.Fatal("it gave up on a slow test")
 		}
-		tally.offered.Add(1)
+		stats.sent.Add(1)
 		if time.Sleep(2 * time.Minute); ctx.Err() == nil {
 			t.Error("it still waits")
 		}
@@ -78,14 +78,14 @@ func TestFetchTimeLeavesOutEveryRebalance(t *testing.T) {
 	p := newProgress(began)
 	p.joined(second(3))
 	p.records, p.bytes = 10, mebibyte
-	first := p.at(second(5))
+	first := p.snapshotAt(second(5))
 	p.rejoining(second(6))
 	p.joined(second(7))
 	p.joined(second(8))
 	p.records, p.bytes = 50, 5*mebibyte
 	var text strings.Builder
 	first.since(p.start).print(&clientcmd.Output{Out: &text}, "a", "0")
-	p.at(second(10)).since(first).print(&clientcmd.Output{Out: &text}, "b", "0")
+	p.snapshotAt(second(10)).since(first).print(&clientcmd.Output{Out: &text}, "b", "0")
 	const want = "a, 0, 1.0000, 0.2000, 10, 2.0000, 3000, 2000, 0.5000, 5.0000\nb, 0, 5.0000, 0.8000, 50, 8.0000, 1000, 4000, 1.0000, 10.0000\n"
 	if text.String() != want {
 		t.Errorf("got\n%s\nwant\n%s", &text, want)

@@ -22,7 +22,7 @@ const (
 	// A batch of one record is at most this much longer than its value.
 	batchOverhead = 88
 	// The client's least limit for a batch.
-	smallestBatch = 512
+	minBatchSize = 512
 	// A request's header, without the transactional id, takes less than this.
 	requestOverhead = 1024
 	// buffer.memory counts only values, so it does not bound small records.
@@ -33,10 +33,10 @@ const (
 
 // At its default levels the client hardly shrinks random letters, so brokers would
 // get half as many bytes again as from Kafka's tool.
-var thoroughCodecs = map[string]kgo.CompressionCodec{"gzip": kgo.GzipCompression().WithLevel(7), "zstd": kgo.ZstdCompression().WithLevel(3)}
+var javaLevelCodecs = map[string]kgo.CompressionCodec{"gzip": kgo.GzipCompression().WithLevel(7), "zstd": kgo.ZstdCompression().WithLevel(3)}
 
 // Kafka's defaults, so that the two tools measure the same thing.
-var writingDefaults = clientcmd.Writing{Request: 30 * time.Second, Delivery: 2 * time.Minute, MaxBlock: time.Minute, BatchBytes: 16 << 10}
+var producerDefaults = clientcmd.ProducerConfig{RequestTimeout: 30 * time.Second, DeliveryTimeout: 2 * time.Minute, MaxBlock: time.Minute, BatchSize: 16 << 10}
 
 type producer struct {
 	*clientcmd.Tool
@@ -51,7 +51,7 @@ type producer struct {
 
 	out      *clientcmd.Output
 	payloads payloads
-	writing  clientcmd.Writing
+	config   clientcmd.ProducerConfig
 	clientID string
 }
 
@@ -74,16 +74,16 @@ and at the end. The command succeeds only if every record was acknowledged.`,
 	flags.StringVar(&p.payloadFile, "payload-file", "", "draw each value at random from this `file`")
 	flags.StringVar(&p.delimiter, "payload-delimiter", `\n`, "the regular `expression` between that file's values")
 	flags.BoolVar(&p.monotonic, "payload-monotonic", false, "make the values 0, 1, 2 and so on")
-	p.Several(&p.pairs, "producer-props", "client settings, as `key=value ...`; they override the file's")
+	p.MultiValueFlag(&p.pairs, "producer-props", "client settings, as `key=value ...`; they override the file's")
 	flags.Int64Var(&p.transactionMillis, "transaction-duration-ms", 0, "write in transactions, and commit each after this many `milliseconds`")
 	flags.StringVar(&p.transactionalID, "transactional-id", "performance-producer-default-transactional-id", "the `id` of those transactions")
 	flags.BoolVar(&p.printMetrics, "print-metrics", false, "print the client's metrics at the end")
 	p.Alias("command-config", "producer.config")
-	p.Complete("topic", clientcmd.TopicNames)
+	p.CompleteFromCluster("topic", clientcmd.TopicNames)
 	p.Configure = p.configure
-	return p.Does(clientcmd.Action{
-		Needs:   []string{"topic", "num-records", "throughput", "record-size|payload-file|payload-monotonic"},
-		Prepare: p.prepare, Run: p.run,
+	return p.WithActions(clientcmd.Action{
+		Required: []string{"topic", "num-records", "throughput", "record-size|payload-file|payload-monotonic"},
+		Prepare:  p.prepare, Run: p.run,
 	})
 }
 
@@ -93,13 +93,13 @@ func (p *producer) prepare(out *clientcmd.Output) (err error) {
 	p.out = out
 	switch {
 	case p.records <= 0:
-		return p.Misuse("--num-records must be at least 1")
+		return p.UsageError("--num-records must be at least 1")
 	case p.recordSize < 0:
-		return p.Misuse("--record-size cannot be negative")
+		return p.UsageError("--record-size cannot be negative")
 	case p.throughput == 0 || math.IsNaN(p.throughput):
-		return p.Misuse("--throughput must be above 0, or -1 for no limit")
+		return p.UsageError("--throughput must be above 0, or -1 for no limit")
 	case p.transactional() && p.transactionalID == "":
-		return p.Misuse("--transactional-id cannot be empty")
+		return p.UsageError("--transactional-id cannot be empty")
 	}
 	if err := topic.ValidateName(p.topic); err != nil {
 		return err
@@ -112,9 +112,9 @@ func (p *producer) prepare(out *clientcmd.Output) (err error) {
 	}
 	switch {
 	case p.monotonic:
-		p.payloads = counting(p.records)
+		p.payloads = monotonicPayloads(p.records)
 	case p.Given("record-size"):
-		p.payloads = letters(int(p.recordSize), p.records)
+		p.payloads = randomPayloads(int(p.recordSize), p.records)
 	default:
 		p.payloads, err = readPayloads(out, p.payloadFile, p.delimiter)
 	}
@@ -123,45 +123,45 @@ func (p *producer) prepare(out *clientcmd.Output) (err error) {
 
 func (p *producer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	settings.SetPairs("producer-props", p.pairs)
-	defaults := writingDefaults
+	defaults := producerDefaults
 	if p.transactional() {
 		defaults.TransactionalID = p.transactionalID
 		override(p.out, settings, "transactional.id", p.transactionalID, "--transactional-id")
 	} else {
-		settings.Refuse("transactional.id", "use --transaction-duration-ms and --transactional-id")
+		settings.Reject("transactional.id", "use --transaction-duration-ms and --transactional-id")
 	}
-	inFlight := p.settleIdempotence(settings)
-	w := clientcmd.NewWriting(settings, defaults)
-	if p.transactional() && !w.Idempotent {
+	inFlight := p.resolveIdempotence(settings)
+	config := clientcmd.NewProducerConfig(settings, defaults)
+	if p.transactional() && !config.Idempotent {
 		settings.Fail(errors.New("transactions need enable.idempotence=true, and so acks=all"))
 	}
-	if !w.Idempotent {
-		w.Options = append(w.Options, kgo.MaxProduceRequestsInflightPerBroker(inFlight))
+	if !config.Idempotent {
+		config.Options = append(config.Options, kgo.MaxProduceRequestsInflightPerBroker(inFlight))
 	} else if inFlight != idempotentInFlight {
 		p.out.Warn("max.in.flight.requests.per.connection stays %d unless enable.idempotence=false", idempotentInFlight)
 	}
-	if p.payloads.longest+batchOverhead > w.MaxRequest {
-		settings.Fail(fmt.Errorf("a record of %d bytes does not fit in max.request.size=%d; raise that setting", p.payloads.longest, w.MaxRequest))
+	if p.payloads.maxSize+batchOverhead > config.MaxRequestSize {
+		settings.Fail(fmt.Errorf("a record of %d bytes does not fit in max.request.size=%d; raise that setting", p.payloads.maxSize, config.MaxRequestSize))
 	}
 	// To the client, a batch's limit is also a record's.
-	batch := min(max(w.BatchBytes, p.payloads.longest+batchOverhead, smallestBatch), w.MaxRequest)
-	w.Options = append(w.Options,
+	batch := min(max(config.BatchSize, p.payloads.maxSize+batchOverhead, minBatchSize), config.MaxRequestSize)
+	config.Options = append(config.Options,
 		kgo.DefaultProduceTopic(p.topic),
 		kgo.ProducerBatchMaxBytes(int32(batch)),
-		kgo.BrokerMaxWriteBytes(int32(w.MaxRequest+requestOverhead+len(w.TransactionalID))),
+		kgo.BrokerMaxWriteBytes(int32(config.MaxRequestSize+requestOverhead+len(config.TransactionalID))),
 		kgo.MaxBufferedRecords(maxBufferedRecords),
 		kgo.RecordPartitioner(partitioner(settings, batch)),
 	)
-	if codec, ok := thoroughCodecs[strings.ToLower(settings.String("compression.type", ""))]; ok {
-		w.Options = append(w.Options, kgo.ProducerBatchCompression(codec))
+	if codec, ok := javaLevelCodecs[strings.ToLower(settings.String("compression.type", ""))]; ok {
+		config.Options = append(config.Options, kgo.ProducerBatchCompression(codec))
 	}
-	p.writing, p.clientID = w, settings.String("client.id", "perf-producer-client")
+	p.config, p.clientID = config, settings.String("client.id", "perf-producer-client")
 	return []kgo.Opt{kgo.ClientID(p.clientID)}, nil
 }
 
-// settleIdempotence follows Kafka: a setting that rules idempotence out turns it
+// resolveIdempotence follows Kafka: a setting that rules idempotence out turns it
 // off, unless it was asked for. It returns the limit of requests in flight.
-func (p *producer) settleIdempotence(settings *clientcmd.Settings) int {
+func (p *producer) resolveIdempotence(settings *clientcmd.Settings) int {
 	inFlight := settings.Int("max.in.flight.requests.per.connection", idempotentInFlight, 1)
 	var need string
 	switch acks := settings.String("acks", ""); {
@@ -185,7 +185,7 @@ func partitioner(settings *clientcmd.Settings, batchBytes int) kgo.Partitioner {
 	if clientcmd.ClassName(settings.String("partitioner.class", "")) == "RoundRobinPartitioner" {
 		return kgo.RoundRobinPartitioner()
 	}
-	settings.Refuse("partitioner.class", "Java classes cannot be loaded; leave it out, or use Kafka's RoundRobinPartitioner")
+	settings.Reject("partitioner.class", "Java classes cannot be loaded; leave it out, or use Kafka's RoundRobinPartitioner")
 	return kgo.UniformBytesPartitioner(batchBytes, settings.Bool("partitioner.adaptive.partitioning.enable", true), false, nil)
 }
 
@@ -193,7 +193,7 @@ func partitioner(settings *clientcmd.Settings, batchBytes int) kgo.Partitioner {
 // left at its default, as Kafka's tools do.
 func override(out *clientcmd.Output, settings *clientcmd.Settings, key, value, by string) {
 	if settings.String(key, value) != value {
-		out.Warn("the setting %s has no effect: %s makes it %s", key, by, clientcmd.Text(value))
+		out.Warn("the setting %s has no effect: %s makes it %s", key, by, clientcmd.Printable(value))
 	}
 	settings.Set(key, value)
 }

@@ -13,24 +13,24 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-type executed struct {
-	Rollback planFile              `json:"rollback"`
-	Started  []clientcmd.Partition `json:"started"`
+type executeResult struct {
+	Rollback planFile                  `json:"rollback"`
+	Started  []clientcmd.JSONPartition `json:"started"`
 	// Status is how the moves ended, with --wait.
 	Status *status `json:"status,omitempty"`
 }
 
 func (t *tool) execute(ctx context.Context, s *clientcmd.Session) error {
-	before, err := t.look(ctx, s)
+	before, err := t.readState(ctx, s)
 	if err != nil {
 		return err
 	}
-	if err := t.check(before); err != nil {
+	if err := t.validatePlan(before); err != nil {
 		return err
 	}
-	report := executed{Rollback: before.replicas.file(), Started: []clientcmd.Partition{}}
+	report := executeResult{Rollback: before.replicas.file(), Started: []clientcmd.JSONPartition{}}
 	// The way back matters most when something goes wrong.
-	defer func() { s.Report(report) }()
+	defer func() { s.PrintJSON(report) }()
 	s.Printf("Current partition replica assignment\n\n%s\n\n", clientcmd.Marshal(report.Rollback))
 	s.Printf("Save this to use as the --reassignment-json-file option during rollback\n")
 
@@ -45,11 +45,11 @@ func (t *tool) execute(ctx context.Context, s *clientcmd.Session) error {
 		return err
 	}
 
-	after, err := t.await(ctx, s, before)
+	after, err := t.awaitCompletion(ctx, s, before)
 	if err != nil {
 		return err
 	}
-	report.Status = t.judge(after)
+	report.Status = t.statusOf(after)
 	report.Status.print(s.Output)
 	if !throttled.empty() {
 		err = throttled.clear(ctx, s, after)
@@ -57,17 +57,17 @@ func (t *tool) execute(ctx context.Context, s *clientcmd.Session) error {
 	return errors.Join(err, report.Status.failure())
 }
 
-// check finds what the cluster would refuse only after part of the plan had begun.
-func (t *tool) check(now *view) error {
-	for _, tp := range clientcmd.Sorted(t.plan.replicas) {
+// validatePlan finds what the cluster would refuse only after part of the plan had begun.
+func (t *tool) validatePlan(now *clusterState) error {
+	for _, tp := range clientcmd.SortedPartitions(t.plan.replicas) {
 		// A replica may stay on a broker that is down, but none can be added there.
 		if err := now.cluster.CheckBrokers(without(t.plan.replicas[tp], now.replicas[tp])...); err != nil {
-			return t.plan.places.Locate(tp, err)
+			return t.plan.lines.WithLine(tp, err)
 		}
 	}
 	for _, move := range t.plan.dirs {
 		if err := now.cluster.CheckBrokers(move.broker); err != nil {
-			return t.plan.places.Locate(move.Partition, err)
+			return t.plan.lines.WithLine(move.Partition, err)
 		}
 		var usable []string
 		for _, dir := range now.dirs[move.broker] {
@@ -76,18 +76,18 @@ func (t *tool) check(now *view) error {
 			}
 		}
 		if !slices.Contains(usable, move.dir) {
-			return t.plan.places[move.Partition].Errorf("broker %d has no working log directory %q; choose among %q", move.broker, move.dir, usable)
+			return t.plan.lines[move.Partition].Errorf("broker %d has no working log directory %q; choose among %q", move.broker, move.dir, usable)
 		}
 	}
-	if len(now.moves) > 0 && !t.additional {
-		return fmt.Errorf("a reassignment of %s is under way; wait for it, or add --additional", clientcmd.Some(clientcmd.Sorted(now.moves)))
+	if len(now.reassignments) > 0 && !t.additional {
+		return fmt.Errorf("a reassignment of %s is under way; wait for it, or add --additional", clientcmd.JoinFirstFew(clientcmd.SortedPartitions(now.reassignments)))
 	}
 	return nil
 }
 
-func (t *tool) start(ctx context.Context, s *clientcmd.Session, report *executed) error {
-	started, err := alter(ctx, s, t.plan.replicas)
-	report.Started = clientcmd.Named(started)
+func (t *tool) start(ctx context.Context, s *clientcmd.Session, report *executeResult) error {
+	started, err := alterReassignments(ctx, s, t.plan.replicas)
+	report.Started = clientcmd.JSONPartitions(started)
 	if len(started) > 0 {
 		s.Printf("Successfully started partition reassignment%s for %s\n", clientcmd.Plural(started), clientcmd.Join(started))
 	}
@@ -97,49 +97,49 @@ func (t *tool) start(ctx context.Context, s *clientcmd.Session, report *executed
 	return t.moveDirs(ctx, s, t.plan.dirs)
 }
 
-// alter starts moves, or cancels those with nil replicas, and returns the
+// alterReassignments starts moves, or cancels those with nil replicas, and returns the
 // partitions for which it did.
-func alter(ctx context.Context, s *clientcmd.Session, wanted assignment) ([]topic.Partition, error) {
+func alterReassignments(ctx context.Context, s *clientcmd.Session, wanted assignment) ([]topic.Partition, error) {
 	var req kadm.AlterPartitionAssignmentsReq
 	for tp, replicas := range wanted {
 		req.Assign(tp.Topic, tp.Index, replicas)
 	}
-	answers, err := s.Admin.AlterPartitionAssignments(ctx, req)
+	results, err := s.Admin.AlterPartitionAssignments(ctx, req)
 	if err != nil {
 		return nil, fmt.Errorf("cannot change the reassignments: %w", err)
 	}
 	var done []topic.Partition
-	var faults []error
-	for _, r := range answers.Sorted() {
+	var errs []error
+	for _, r := range results.Sorted() {
 		tp := topic.Partition{Topic: r.Topic, Index: r.Partition}
 		switch {
 		case r.Err == nil:
 			done = append(done, tp)
 		case !errors.Is(r.Err, kerr.NoReassignmentInProgress):
-			faults = append(faults, fmt.Errorf("cannot change the replicas of %s: %w", tp, clientcmd.WithMessage(r.Err, r.ErrMessage)))
+			errs = append(errs, fmt.Errorf("cannot change the replicas of %s: %w", tp, clientcmd.WithMessage(r.Err, r.ErrMessage)))
 		}
 	}
-	return done, errors.Join(faults...)
+	return done, errors.Join(errs...)
 }
 
 func (t *tool) cancel(ctx context.Context, s *clientcmd.Session) error {
-	before, err := t.look(ctx, s)
+	before, err := t.readState(ctx, s)
 	if err != nil {
 		return err
 	}
 	active := assignment{}
 	for tp := range t.plan.replicas {
-		if _, moving := before.moves[tp]; moving {
+		if _, moving := before.reassignments[tp]; moving {
 			active[tp] = nil
 		}
 	}
-	cancelled, err := alter(ctx, s, active)
-	defer s.Report(map[string][]clientcmd.Partition{"cancelled": clientcmd.Named(cancelled)})
+	cancelled, err := alterReassignments(ctx, s, active)
+	defer s.PrintJSON(map[string][]clientcmd.JSONPartition{"cancelled": clientcmd.JSONPartitions(cancelled)})
 	if len(cancelled) > 0 {
-		s.Settle(ctx, active.topics(), func(c *clientcmd.Cluster) bool {
+		s.AwaitPropagation(ctx, active.topics(), func(c *clientcmd.Cluster) bool {
 			return !slices.ContainsFunc(cancelled, func(tp topic.Partition) bool {
 				p, _ := c.Partition(tp)
-				return len(without(p.Replicas, before.moves[tp].AddingReplicas)) < len(p.Replicas)
+				return len(without(p.Replicas, before.reassignments[tp].AddingReplicas)) < len(p.Replicas)
 			})
 		})
 		s.Printf("Successfully cancelled partition reassignment%s for: %s\n", clientcmd.Plural(cancelled), clientcmd.Join(cancelled))
@@ -151,19 +151,19 @@ func (t *tool) cancel(ctx context.Context, s *clientcmd.Session) error {
 	}
 
 	// A move between directories is undone by asking for the one it started from.
-	var back []dirMove
+	var rollback []dirMove
 	for _, move := range t.plan.dirs {
 		if at := before.locate(move.broker, move.Partition); at.futureDir != "" {
-			back = append(back, dirMove{move.Partition, move.broker, at.dir})
+			rollback = append(rollback, dirMove{move.Partition, move.broker, at.dir})
 		}
 	}
-	if len(back) == 0 {
+	if len(rollback) == 0 {
 		s.Printf("None of the specified partition moves are active.\n")
 	}
-	if err := t.moveDirs(ctx, s, back); err != nil || t.preserveThrottles {
+	if err := t.moveDirs(ctx, s, rollback); err != nil || t.preserveThrottles {
 		return err
 	}
-	after, err := t.look(ctx, s)
+	after, err := t.readState(ctx, s)
 	if err != nil {
 		return err
 	}

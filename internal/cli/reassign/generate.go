@@ -15,7 +15,7 @@ func (t *tool) generate(ctx context.Context, s *clientcmd.Session) error {
 	if err != nil {
 		return err
 	}
-	brokers, err := t.candidates(cluster)
+	brokers, err := t.targetBrokers(cluster)
 	if err != nil {
 		return err
 	}
@@ -23,7 +23,7 @@ func (t *tool) generate(ctx context.Context, s *clientcmd.Session) error {
 		Topic *string `json:"topic"`
 	}
 	current, proposed := assignment{}, assignment{}
-	err = clientcmd.ReadJSONList(s.Output, t.topicsFile, "topics", func(_ clientcmd.Place, e entry) error {
+	err = clientcmd.ReadJSONList(s.Output, t.topicsFile, "topics", func(_ clientcmd.FileLine, e entry) error {
 		if e.Topic == nil {
 			return errors.New(`each entry needs a "topic"`)
 		}
@@ -31,7 +31,7 @@ func (t *tool) generate(ctx context.Context, s *clientcmd.Session) error {
 		if err != nil {
 			return err
 		}
-		for i, tp := range found.All() {
+		for i, tp := range found.TopicPartitions() {
 			if current[tp] != nil {
 				return fmt.Errorf("topic %s is listed twice; remove one of the two", found.Name)
 			}
@@ -44,14 +44,14 @@ func (t *tool) generate(ctx context.Context, s *clientcmd.Session) error {
 	}
 	s.Printf("Current partition replica assignment\n%s\n\n", clientcmd.Marshal(current.file()))
 	s.Printf("Proposed partition reassignment configuration\n%s\n", clientcmd.Marshal(proposed.file()))
-	s.Report(proposed.file())
+	s.PrintJSON(proposed.file())
 	return nil
 }
 
-func (t *tool) candidates(cluster *clientcmd.Cluster) ([]placement.Broker, error) {
+func (t *tool) targetBrokers(cluster *clientcmd.Cluster) ([]placement.Broker, error) {
 	ids, err := clientcmd.ParseIDs(t.brokerList, ",")
 	if err != nil {
-		return nil, t.Misuse("--broker-list %v", err)
+		return nil, t.UsageError("--broker-list %v", err)
 	}
 	if err := cluster.CheckBrokers(ids...); err != nil {
 		return nil, err
@@ -87,7 +87,7 @@ func propose(proposed assignment, found clientcmd.Topic, brokers []placement.Bro
 		return fmt.Errorf("topic %s has %d replicas, so --broker-list needs as many brokers", found.Name, factor)
 	}
 	layout := placement.Place(brokers, len(found.Partitions), factor)
-	for i, tp := range found.All() {
+	for i, tp := range found.TopicPartitions() {
 		proposed[tp] = layout[i]
 		brokers[slices.IndexFunc(brokers, func(b placement.Broker) bool { return b.ID == layout[i][0] })].Load++
 	}

@@ -20,7 +20,7 @@ type assignment map[topic.Partition][]int32
 type plan struct {
 	replicas assignment
 	dirs     []dirMove // sorted
-	places   clientcmd.Places
+	lines    clientcmd.PartitionLines
 }
 
 // A dirMove puts one broker's replica into a directory.
@@ -41,14 +41,14 @@ type planEntry struct {
 }
 
 func readPlan(out *clientcmd.Output, file string) (plan, error) {
-	p := plan{replicas: assignment{}, places: clientcmd.Places{}}
+	p := plan{replicas: assignment{}, lines: clientcmd.PartitionLines{}}
 	err := clientcmd.ReadJSONList(out, file, "partitions", p.add)
 	slices.SortFunc(p.dirs, func(a, b dirMove) int { return cmp.Or(a.Compare(b.Partition), cmp.Compare(a.broker, b.broker)) })
 	return p, err
 }
 
-func (p *plan) add(place clientcmd.Place, entry planEntry) error {
-	tp, err := p.places.Add(place, entry.PartitionEntry)
+func (p *plan) add(line clientcmd.FileLine, entry planEntry) error {
+	tp, err := p.lines.Add(line, entry.PartitionEntry)
 	if err != nil {
 		return err
 	}
@@ -82,10 +82,10 @@ func (p *plan) add(place clientcmd.Place, entry planEntry) error {
 // current returns the replicas that the plan's partitions have now.
 func (p *plan) current(cluster *clientcmd.Cluster) (assignment, error) {
 	now := assignment{}
-	for _, tp := range clientcmd.Sorted(p.replicas) {
+	for _, tp := range clientcmd.SortedPartitions(p.replicas) {
 		found, err := cluster.Partition(tp)
 		if err != nil {
-			return nil, p.places.Locate(tp, err)
+			return nil, p.lines.WithLine(tp, err)
 		}
 		now[tp] = found.Replicas
 	}
@@ -94,7 +94,7 @@ func (p *plan) current(cluster *clientcmd.Cluster) (assignment, error) {
 
 func (a assignment) topics() []string {
 	var names []string
-	for _, tp := range clientcmd.Sorted(a) {
+	for _, tp := range clientcmd.SortedPartitions(a) {
 		names = append(names, tp.Topic)
 	}
 	return slices.Compact(names)
@@ -102,20 +102,20 @@ func (a assignment) topics() []string {
 
 // planFile is an assignment in the form that readPlan reads.
 type planFile struct {
-	Version    int      `json:"version"`
-	Partitions []placed `json:"partitions"`
+	Version    int             `json:"version"`
+	Partitions []planFileEntry `json:"partitions"`
 }
 
-type placed struct {
-	clientcmd.Partition
+type planFileEntry struct {
+	clientcmd.JSONPartition
 	Replicas []int32  `json:"replicas"`
 	LogDirs  []string `json:"log_dirs"`
 }
 
 func (a assignment) file() planFile {
 	file := planFile{Version: 1}
-	for _, tp := range clientcmd.Sorted(a) {
-		file.Partitions = append(file.Partitions, placed{clientcmd.Partition(tp), a[tp], slices.Repeat([]string{anyDir}, len(a[tp]))})
+	for _, tp := range clientcmd.SortedPartitions(a) {
+		file.Partitions = append(file.Partitions, planFileEntry{clientcmd.JSONPartition(tp), a[tp], slices.Repeat([]string{anyDir}, len(a[tp]))})
 	}
 	return file
 }

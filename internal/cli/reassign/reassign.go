@@ -53,22 +53,22 @@ The first replica is the preferred leader. A file with any fault changes nothing
 	flags.BoolVar(&t.preserveThrottles, "preserve-throttles", false, "leave the throttles in place")
 	flags.BoolVar(&t.wait, "wait", false, "show progress until the moves end, then remove the throttle")
 
-	return t.Does(
+	return t.WithActions(
 		clientcmd.Action{
 			Flag: "generate", Help: "propose a plan", Run: t.generate,
-			Needs: []string{"topics-to-move-json-file", "broker-list"}, Takes: []string{"disable-rack-aware"},
+			Required: []string{"topics-to-move-json-file", "broker-list"}, Optional: []string{"disable-rack-aware"},
 		},
 		clientcmd.Action{
 			Flag: "execute", Help: "start the moves", Prepare: t.readPlan, Run: t.execute,
-			Needs: []string{planFlag}, Takes: []string{"throttle", "replica-alter-log-dirs-throttle", "timeout", "additional", "wait"},
+			Required: []string{planFlag}, Optional: []string{"throttle", "replica-alter-log-dirs-throttle", "timeout", "additional", "wait"},
 		},
 		clientcmd.Action{
 			Flag: "verify", Help: "check the moves, and remove the throttles once they have ended", Prepare: t.readPlan, Run: t.verify,
-			Needs: []string{planFlag}, Takes: []string{"preserve-throttles", "wait"},
+			Required: []string{planFlag}, Optional: []string{"preserve-throttles", "wait"},
 		},
 		clientcmd.Action{
 			Flag: "cancel", Help: "undo the moves that are still under way", Prepare: t.readPlan, Run: t.cancel,
-			Needs: []string{planFlag}, Takes: []string{"preserve-throttles", "timeout"},
+			Required: []string{planFlag}, Optional: []string{"preserve-throttles", "timeout"},
 		},
 		clientcmd.Action{Flag: "list", Help: "list the moves under way", Run: list},
 	)
@@ -77,7 +77,7 @@ The first replica is the preferred leader. A file with any fault changes nothing
 func (t *tool) readPlan(out *clientcmd.Output) (err error) {
 	for _, rate := range []int64{t.throttle, t.dirThrottle} {
 		if rate < 1 && rate != noThrottle {
-			return t.Misuse("a throttle must be at least 1 byte a second")
+			return t.UsageError("a throttle must be at least 1 byte a second")
 		}
 	}
 	t.plan, err = readPlan(out, t.planFile)
@@ -85,24 +85,24 @@ func (t *tool) readPlan(out *clientcmd.Output) (err error) {
 }
 
 func list(ctx context.Context, s *clientcmd.Session) error {
-	moves, err := s.Reassignments(ctx)
+	reassignments, err := s.Reassignments(ctx)
 	if err != nil {
 		return err
 	}
-	if len(moves) == 0 {
+	if len(reassignments) == 0 {
 		s.Printf("No partition reassignments found.\n")
 	} else {
 		s.Printf("Current partition reassignments:\n")
 	}
 	type row struct {
-		clientcmd.Partition
+		clientcmd.JSONPartition
 		Replicas []int32 `json:"replicas"`
 		Adding   []int32 `json:"adding_replicas"`
 		Removing []int32 `json:"removing_replicas"`
 	}
 	rows := []row{}
-	for _, tp := range clientcmd.Sorted(moves) {
-		move := moves[tp]
+	for _, tp := range clientcmd.SortedPartitions(reassignments) {
+		move := reassignments[tp]
 		s.Printf("%s: replicas: %s.", tp, clientcmd.Join(move.Replicas))
 		if len(move.AddingReplicas) > 0 {
 			s.Printf(" adding: %s.", clientcmd.Join(move.AddingReplicas))
@@ -111,8 +111,8 @@ func list(ctx context.Context, s *clientcmd.Session) error {
 			s.Printf(" removing: %s.", clientcmd.Join(move.RemovingReplicas))
 		}
 		s.Printf("\n")
-		rows = append(rows, row{clientcmd.Partition(tp), move.Replicas, clientcmd.List(move.AddingReplicas), clientcmd.List(move.RemovingReplicas)})
+		rows = append(rows, row{clientcmd.JSONPartition(tp), move.Replicas, clientcmd.NonNil(move.AddingReplicas), clientcmd.NonNil(move.RemovingReplicas)})
 	}
-	s.Report(map[string][]row{"reassignments": rows})
+	s.PrintJSON(map[string][]row{"reassignments": rows})
 	return nil
 }

@@ -34,7 +34,7 @@ func newThrottles() throttles {
 
 func (th throttles) empty() bool { return len(th.brokers)+len(th.topics) == 0 }
 
-func (th throttles) limit(broker int32, rate int64, keys ...string) {
+func (th throttles) setRate(broker int32, rate int64, keys ...string) {
 	if th.brokers[broker] == nil {
 		th.brokers[broker] = make(map[string]*string)
 	}
@@ -43,33 +43,33 @@ func (th throttles) limit(broker int32, rate int64, keys ...string) {
 	}
 }
 
-// copying throttles the plan's moves together with those under way, whose lists
+// addReplicationThrottles throttles the plan's moves together with those under way, whose lists
 // of replicas it would otherwise overwrite.
-func (th throttles) copying(wanted assignment, now *view, rate int64) {
+func (th throttles) addReplicationThrottles(wanted assignment, now *clusterState, rate int64) {
 	type flow struct{ from, to []int32 }
 	flows := make(map[topic.Partition]flow)
-	for tp, move := range now.moves {
+	for tp, move := range now.reassignments {
 		flows[tp] = flow{without(move.Replicas, move.AddingReplicas), move.AddingReplicas}
 	}
 	for tp, replicas := range wanted {
 		from := now.replicas[tp]
-		if underWay, ok := flows[tp]; ok {
-			from = underWay.from
+		if ongoing, ok := flows[tp]; ok {
+			from = ongoing.from
 		}
 		flows[tp] = flow{from, without(replicas, from)}
 	}
-	for _, run := range clientcmd.ByTopic(clientcmd.Sorted(flows)) {
+	for _, ofTopic := range clientcmd.ByTopic(clientcmd.SortedPartitions(flows)) {
 		var leaders, followers []string
-		for _, tp := range run {
+		for _, tp := range ofTopic {
 			leaders = append(leaders, replicaList(tp, flows[tp].from)...)
 			followers = append(followers, replicaList(tp, flows[tp].to)...)
 			for _, broker := range slices.Concat(flows[tp].from, flows[tp].to) {
 				if now.cluster.CheckBrokers(broker) == nil {
-					th.limit(broker, rate, leaderRate, followerRate)
+					th.setRate(broker, rate, leaderRate, followerRate)
 				}
 			}
 		}
-		th.topics[run[0].Topic] = map[string]*string{leaderReplicas: new(clientcmd.Join(leaders)), followerReplicas: new(clientcmd.Join(followers))}
+		th.topics[ofTopic[0].Topic] = map[string]*string{leaderReplicas: new(clientcmd.Join(leaders)), followerReplicas: new(clientcmd.Join(followers))}
 	}
 }
 
@@ -81,14 +81,14 @@ func replicaList(tp topic.Partition, brokers []int32) []string {
 	return list
 }
 
-func (t *tool) setThrottles(ctx context.Context, s *clientcmd.Session, now *view) (throttles, error) {
+func (t *tool) setThrottles(ctx context.Context, s *clientcmd.Session, now *clusterState) (throttles, error) {
 	th := newThrottles()
 	if t.throttle != noThrottle {
-		th.copying(t.plan.replicas, now, t.throttle)
+		th.addReplicationThrottles(t.plan.replicas, now, t.throttle)
 	}
 	if t.dirThrottle != noThrottle {
 		for _, move := range t.plan.dirs {
-			th.limit(move.broker, t.dirThrottle, dirRate)
+			th.setRate(move.broker, t.dirThrottle, dirRate)
 		}
 		if len(t.plan.dirs) == 0 {
 			s.Warn("--replica-alter-log-dirs-throttle has no effect, as the file names no log directory")
@@ -115,21 +115,21 @@ func (t *tool) setThrottles(ctx context.Context, s *clientcmd.Session, now *view
 // apply sets the topics first. Brokers learn of changes in order and AlterConfigs
 // waits for one to show its rate, so it then knows the topics' lists too.
 func (th throttles) apply(ctx context.Context, s *clientcmd.Session) error {
-	var faults []error
+	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(th.topics)) {
-		faults = append(faults, s.AlterConfigs(ctx, kmsg.ConfigResourceTypeTopic, name, th.topics[name]))
+		errs = append(errs, s.AlterConfigs(ctx, kmsg.ConfigResourceTypeTopic, name, th.topics[name]))
 	}
 	for _, id := range slices.Sorted(maps.Keys(th.brokers)) {
-		faults = append(faults, s.AlterConfigs(ctx, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(id)), th.brokers[id]))
+		errs = append(errs, s.AlterConfigs(ctx, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(id)), th.brokers[id]))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // allThrottles returns every throttle that an earlier command may have set for the plan.
-func (t *tool) allThrottles(now *view) throttles {
+func (t *tool) allThrottles(now *clusterState) throttles {
 	th := newThrottles()
 	for _, id := range now.cluster.BrokerIDs() {
-		th.limit(id, 0, leaderRate, followerRate, dirRate)
+		th.setRate(id, 0, leaderRate, followerRate, dirRate)
 	}
 	for _, name := range t.plan.replicas.topics() {
 		th.topics[name] = map[string]*string{leaderReplicas: nil, followerReplicas: nil}
@@ -138,16 +138,16 @@ func (t *tool) allThrottles(now *view) throttles {
 }
 
 // clear removes the throttles, but for those that other moves still rely on.
-func (th throttles) clear(ctx context.Context, s *clientcmd.Session, now *view) error {
+func (th throttles) clear(ctx context.Context, s *clientcmd.Session, now *clusterState) error {
 	all := len(th.topics) + len(th.brokers)
-	for tp, move := range now.moves {
+	for tp, move := range now.reassignments {
 		delete(th.topics, tp.Topic)
 		for _, id := range move.Replicas {
 			delete(th.brokers, id)
 		}
 	}
 	if len(th.topics)+len(th.brokers) < all {
-		s.Warn("throttles that the moves of %s may use stay in place; --verify with their file removes them", clientcmd.Some(clientcmd.Sorted(now.moves)))
+		s.Warn("throttles that the moves of %s may use stay in place; --verify with their file removes them", clientcmd.JoinFirstFew(clientcmd.SortedPartitions(now.reassignments)))
 	}
 	for _, id := range slices.Sorted(maps.Keys(th.brokers)) {
 		if now.cluster.CheckBrokers(id) != nil {

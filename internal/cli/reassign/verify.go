@@ -10,17 +10,17 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// A view is what the cluster says about a plan at one moment.
-type view struct {
-	cluster  *clientcmd.Cluster
-	moves    map[topic.Partition]clientcmd.Reassignment // of the whole cluster
-	replicas assignment                                 // of the plan's partitions
-	dirs     map[int32][]clientcmd.LogDir               // at least of the brokers in the plan's log_dirs
+// A clusterState is what the cluster says about a plan at one moment.
+type clusterState struct {
+	cluster       *clientcmd.Cluster
+	reassignments map[topic.Partition]clientcmd.Reassignment // of the whole cluster
+	replicas      assignment                                 // of the plan's partitions
+	dirs          map[int32][]clientcmd.LogDir               // at least of the brokers in the plan's log_dirs
 }
 
-func (t *tool) look(ctx context.Context, s *clientcmd.Session) (v *view, err error) {
-	v = &view{dirs: make(map[int32][]clientcmd.LogDir)}
-	if v.moves, err = s.Reassignments(ctx); err != nil {
+func (t *tool) readState(ctx context.Context, s *clientcmd.Session) (v *clusterState, err error) {
+	v = &clusterState{dirs: make(map[int32][]clientcmd.LogDir)}
+	if v.reassignments, err = s.Reassignments(ctx); err != nil {
 		return nil, err
 	}
 	if v.cluster, err = s.Cluster(ctx); err != nil {
@@ -37,17 +37,17 @@ func (t *tool) look(ctx context.Context, s *clientcmd.Session) (v *view, err err
 	return v, nil
 }
 
-// lookSettled is look for a verdict. The controller knows that a move has ended a
+// readFinalState is look for a verdict. The controller knows that a move has ended a
 // moment before the other brokers do, which must not pass for one that never happened.
-func (t *tool) lookSettled(ctx context.Context, s *clientcmd.Session) (*view, error) {
-	v, err := t.look(ctx, s)
+func (t *tool) readFinalState(ctx context.Context, s *clientcmd.Session) (*clusterState, error) {
+	v, err := t.readState(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	s.Settle(ctx, t.plan.replicas.topics(), func(c *clientcmd.Cluster) bool {
+	s.AwaitPropagation(ctx, t.plan.replicas.topics(), func(c *clientcmd.Cluster) bool {
 		for tp, wanted := range t.plan.replicas {
 			p, _ := c.Partition(tp)
-			if _, moving := v.moves[tp]; !moving && !slices.Equal(p.Replicas, wanted) {
+			if _, moving := v.reassignments[tp]; !moving && !slices.Equal(p.Replicas, wanted) {
 				return false
 			}
 		}
@@ -76,14 +76,14 @@ type status struct {
 }
 
 type partitionStatus struct {
-	clientcmd.Partition
+	clientcmd.JSONPartition
 	State    state   `json:"state"`
 	Replicas []int32 `json:"replicas"`
 	Target   []int32 `json:"target"`
 }
 
 type dirStatus struct {
-	clientcmd.Partition
+	clientcmd.JSONPartition
 	Broker int32  `json:"broker"`
 	State  state  `json:"state"`
 	Dir    string `json:"dir"`
@@ -91,11 +91,11 @@ type dirStatus struct {
 	text   string
 }
 
-func (t *tool) judge(v *view) *status {
+func (t *tool) statusOf(v *clusterState) *status {
 	st := &status{Dirs: []dirStatus{}}
-	for _, tp := range clientcmd.Sorted(t.plan.replicas) {
-		p := partitionStatus{clientcmd.Partition(tp), notMoved, v.replicas[tp], t.plan.replicas[tp]}
-		if _, moving := v.moves[tp]; moving {
+	for _, tp := range clientcmd.SortedPartitions(t.plan.replicas) {
+		p := partitionStatus{clientcmd.JSONPartition(tp), notMoved, v.replicas[tp], t.plan.replicas[tp]}
+		if _, moving := v.reassignments[tp]; moving {
 			p.State = inProgress
 		} else if slices.Equal(p.Replicas, p.Target) {
 			p.State = completed
@@ -103,18 +103,18 @@ func (t *tool) judge(v *view) *status {
 		st.Partitions = append(st.Partitions, p)
 	}
 	for _, move := range t.plan.dirs {
-		st.Dirs = append(st.Dirs, judgeDir(v, move))
+		st.Dirs = append(st.Dirs, dirStatusOf(v, move))
 	}
 	return st
 }
 
-func judgeDir(v *view, move dirMove) dirStatus {
+func dirStatusOf(v *clusterState, move dirMove) dirStatus {
 	at := v.locate(move.broker, move.Partition)
-	d := dirStatus{Partition: clientcmd.Partition(move.Partition), Broker: move.broker, State: notMoved, Dir: at.dir, Target: move.dir}
+	d := dirStatus{JSONPartition: clientcmd.JSONPartition(move.Partition), Broker: move.broker, State: notMoved, Dir: at.dir, Target: move.dir}
 	switch {
 	case at.dir == "":
 		d.text = fmt.Sprintf("Partition %s cannot be found in any live log directory on broker %d.", move.Partition, move.broker)
-		if _, moving := v.moves[move.Partition]; moving {
+		if _, moving := v.reassignments[move.Partition]; moving {
 			d.State = inProgress
 		}
 	case at.futureDir == move.dir:
@@ -133,7 +133,7 @@ func judgeDir(v *view, move dirMove) dirStatus {
 func (st *status) print(out *clientcmd.Output) {
 	out.Printf("Status of partition reassignment:\n")
 	for _, p := range st.Partitions {
-		switch tp := topic.Partition(p.Partition); p.State {
+		switch tp := topic.Partition(p.JSONPartition); p.State {
 		case completed:
 			out.Printf("Reassignment of partition %s is completed.\n", tp)
 		case inProgress:
@@ -149,41 +149,41 @@ func (st *status) print(out *clientcmd.Output) {
 	out.Printf("%s\n", clientcmd.JoinWith(lines, "\n"))
 }
 
-// in returns the partitions of which some part is in a state.
-func (st *status) in(wanted state) []topic.Partition {
+// partitionsIn returns the partitions of which some part is in a state.
+func (st *status) partitionsIn(wanted state) []topic.Partition {
 	found := make(map[topic.Partition]bool)
 	for _, p := range st.Partitions {
 		if p.State == wanted {
-			found[topic.Partition(p.Partition)] = true
+			found[topic.Partition(p.JSONPartition)] = true
 		}
 	}
 	for _, d := range st.Dirs {
 		if d.State == wanted {
-			found[topic.Partition(d.Partition)] = true
+			found[topic.Partition(d.JSONPartition)] = true
 		}
 	}
-	return clientcmd.Sorted(found)
+	return clientcmd.SortedPartitions(found)
 }
 
 func (st *status) failure() error {
-	if missed := st.in(notMoved); len(missed) > 0 {
-		return fmt.Errorf("the move of %s never happened, or was cancelled or replaced; start it with --execute", clientcmd.Some(missed))
+	if missed := st.partitionsIn(notMoved); len(missed) > 0 {
+		return fmt.Errorf("the move of %s never happened, or was cancelled or replaced; start it with --execute", clientcmd.JoinFirstFew(missed))
 	}
 	return nil
 }
 
 func (t *tool) verify(ctx context.Context, s *clientcmd.Session) error {
-	v, err := t.lookSettled(ctx, s)
+	v, err := t.readFinalState(ctx, s)
 	if err == nil && t.wait {
-		v, err = t.await(ctx, s, v)
+		v, err = t.awaitCompletion(ctx, s, v)
 	}
 	if err != nil {
 		return err
 	}
-	st := t.judge(v)
+	st := t.statusOf(v)
 	st.print(s.Output)
-	s.Report(st)
-	if len(st.in(inProgress)) == 0 && !t.preserveThrottles {
+	s.PrintJSON(st)
+	if len(st.partitionsIn(inProgress)) == 0 && !t.preserveThrottles {
 		err = t.allThrottles(v).clear(ctx, s, v)
 	}
 	return errors.Join(err, st.failure())

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	slowestPoll = time.Second
-	// outagePatience is how long the cluster may fail to answer, as while its
+	maxPollInterval = time.Second
+	// outageTimeout is how long the cluster may fail to answer, as while its
 	// controller changes, before the wait gives up.
-	outagePatience = time.Minute
+	outageTimeout = time.Minute
 	// logEvery spaces the lines of progress that go to a file or a pipe.
 	logEvery = 10 * time.Second
 	barWidth = 20
@@ -28,23 +28,23 @@ type progress struct {
 	down            []int32 // brokers that a move waits for
 }
 
-// await shows progress until none of the plan's moves is under way. The bytes
+// awaitCompletion shows progress until none of the plan's moves is under way. The bytes
 // are those of the replicas that were missing in before.
-func (t *tool) await(ctx context.Context, s *clientcmd.Session, before *view) (*view, error) {
+func (t *tool) awaitCompletion(ctx context.Context, s *clientcmd.Session, before *clusterState) (*clusterState, error) {
 	bar := progressBar{out: s.Err, terminal: clientcmd.IsTerminal(s.Err)}
 	defer bar.end()
-	answered := time.Now()
-	poll := backoff.Exponential{First: 20 * time.Millisecond, Max: slowestPoll}
+	lastResponse := time.Now()
+	poll := backoff.Exponential{First: 20 * time.Millisecond, Max: maxPollInterval}
 	for polls := 0; ; polls++ {
-		p, err := t.measure(ctx, s, before)
+		p, err := t.readProgress(ctx, s, before)
 		if err == nil {
-			answered = time.Now()
-			bar.draw(p, answered)
+			lastResponse = time.Now()
+			bar.draw(p, lastResponse)
 			if p.pending == 0 {
-				return t.lookSettled(ctx, s)
+				return t.readFinalState(ctx, s)
 			}
 		}
-		if time.Since(answered) < outagePatience {
+		if time.Since(lastResponse) < outageTimeout {
 			if poll.Wait(ctx, polls, nil) {
 				continue
 			}
@@ -54,15 +54,15 @@ func (t *tool) await(ctx context.Context, s *clientcmd.Session, before *view) (*
 	}
 }
 
-func (t *tool) measure(ctx context.Context, s *clientcmd.Session, before *view) (progress, error) {
-	now, err := t.look(ctx, s)
+func (t *tool) readProgress(ctx context.Context, s *clientcmd.Session, before *clusterState) (progress, error) {
+	now, err := t.readState(ctx, s)
 	if err != nil {
 		return progress{}, err
 	}
-	p := progress{pending: len(t.judge(now).in(inProgress)), inPlan: len(t.plan.replicas)}
+	p := progress{pending: len(t.statusOf(now).partitionsIn(inProgress)), inPlan: len(t.plan.replicas)}
 	down := make(map[int32]bool)
-	for _, tp := range clientcmd.Sorted(t.plan.replicas) {
-		added := without(t.plan.replicas[tp], without(before.replicas[tp], before.moves[tp].AddingReplicas))
+	for _, tp := range clientcmd.SortedPartitions(t.plan.replicas) {
+		added := without(t.plan.replicas[tp], without(before.replicas[tp], before.reassignments[tp].AddingReplicas))
 		found, _ := now.cluster.Partition(tp)
 		if err := now.readDirs(ctx, s, append(added, found.Leader)...); err != nil {
 			return progress{}, err
@@ -73,7 +73,7 @@ func (t *tool) measure(ctx context.Context, s *clientcmd.Session, before *view) 
 			p.copied += min(now.locate(broker, tp).size, size)
 		}
 		for _, broker := range without(t.plan.replicas[tp], now.cluster.BrokerIDs()) {
-			if _, moving := now.moves[tp]; moving && !down[broker] {
+			if _, moving := now.reassignments[tp]; moving && !down[broker] {
 				down[broker], p.down = true, append(p.down, broker)
 			}
 		}
@@ -125,7 +125,7 @@ func (b *progressBar) line(p progress, now time.Time) string {
 	}
 	filled := int(share * barWidth)
 	line := fmt.Sprintf("[%s%s] %3d%%  %s of %s  %d/%d partitions", strings.Repeat("#", filled), strings.Repeat("-", barWidth-filled),
-		int(share*100), clientcmd.Bytes(p.copied), clientcmd.Bytes(p.total), p.inPlan-p.pending, p.inPlan)
+		int(share*100), clientcmd.FormatBytes(p.copied), clientcmd.FormatBytes(p.total), p.inPlan-p.pending, p.inPlan)
 	elapsed, gained := now.Sub(b.start), p.copied-b.startBytes
 	switch {
 	case len(p.down) > 0:

@@ -16,8 +16,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/observe/status"
 )
 
-// maxPatience is how long a broker may stay silent before that is the finding.
-const maxPatience = 8 * time.Second
+// maxRequestTimeout is how long a broker may stay silent before that is the finding.
+const maxRequestTimeout = 8 * time.Second
 
 // Command returns "klamm status".
 func Command() *cobra.Command {
@@ -29,34 +29,34 @@ it waits for. The exit status is 0 whatever is found, except with --safe-to-stop
 		Example: `  klamm status --bootstrap-server 127.0.0.1:9092
   klamm status --bootstrap-server 127.0.0.1:9092 --safe-to-stop 2 && systemctl stop klamm`,
 	}, "command-config")
-	leaving := t.Flags().Int32("safe-to-stop", 0, "fail if stopping the broker with this `id` would take a partition offline or below its minimum ISR")
-	return t.Does(clientcmd.Action{Run: func(ctx context.Context, s *clientcmd.Session) error {
+	stopID := t.Flags().Int32("safe-to-stop", 0, "fail if stopping the broker with this `id` would take a partition offline or below its minimum ISR")
+	return t.WithActions(clientcmd.Action{Run: func(ctx context.Context, s *clientcmd.Session) error {
 		facts, err := status.Gather(ctx, source(s))
 		if err != nil {
 			return err
 		}
 		for _, gap := range facts.Gaps {
-			s.Warn("%s", clientcmd.Text(gap))
+			s.Warn("%s", clientcmd.Printable(gap))
 		}
 		if t.Given("safe-to-stop") {
-			return judge(s.Output, facts, *leaving)
+			return printSafeToStop(s.Output, facts, *stopID)
 		}
 		report := status.Diagnose(facts)
-		s.Report(report)
+		s.PrintJSON(report)
 		printReport(s.Output, report)
 		return nil
 	}})
 }
 
 func source(s *clientcmd.Session) status.Source {
-	patience := min(s.Timeout, maxPatience)
-	return status.Source{Timeout: patience, Send: func(ctx context.Context, id int32, req kmsg.Request) (resp kmsg.Response, err error) {
+	timeout := min(s.Timeout, maxRequestTimeout)
+	return status.Source{Timeout: timeout, Send: func(ctx context.Context, id int32, req kmsg.Request) (resp kmsg.Response, err error) {
 		if id != status.AnyBroker {
 			return s.Broker(int(id)).Request(ctx, req)
 		}
 		// Left to itself, the client might choose the very broker that hangs.
 		for _, seed := range s.SeedBrokers() {
-			ctx, cancel := context.WithTimeout(ctx, patience)
+			ctx, cancel := context.WithTimeout(ctx, timeout)
 			resp, err = seed.Request(ctx, req)
 			if cancel(); err == nil {
 				break
@@ -66,12 +66,12 @@ func source(s *clientcmd.Session) status.Source {
 	}}
 }
 
-func judge(out *clientcmd.Output, facts *status.Facts, id int32) error {
+func printSafeToStop(out *clientcmd.Output, facts *status.Facts, id int32) error {
 	verdict, err := status.SafeToStop(facts, id)
 	if err != nil {
 		return err
 	}
-	out.Report(verdict)
+	out.PrintJSON(verdict)
 	if verdict.Safe {
 		out.Printf("It is safe to stop broker %d: no partition would go offline or below its minimum ISR.\n", id)
 		return nil
@@ -81,14 +81,14 @@ func judge(out *clientcmd.Output, facts *status.Facts, id int32) error {
 	return fmt.Errorf("it is not safe to stop broker %d", id)
 }
 
-// load is what one broker holds.
-type load struct {
+// brokerLoad is what one broker holds.
+type brokerLoad struct {
 	leaders, replicas, outOfSync int
 	bytes                        int64
 }
 
 func printReport(out *clientcmd.Output, report status.Report) {
-	loads, partitions := make(map[int32]load), 0
+	loads, partitions := make(map[int32]brokerLoad), 0
 	for _, p := range report.Partitions() {
 		partitions++
 		for _, r := range p.Replicas {
@@ -102,7 +102,7 @@ func printReport(out *clientcmd.Output, report status.Report) {
 			loads[r.Broker] = l
 		}
 	}
-	out.Printf("Cluster %s    Topics: %d    Partitions: %d    Groups: %d\n\n", clientcmd.Text(report.ClusterID), len(report.Topics), partitions, len(report.Groups))
+	out.Printf("Cluster %s    Topics: %d    Partitions: %d    Groups: %d\n\n", clientcmd.Printable(report.ClusterID), len(report.Topics), partitions, len(report.Groups))
 
 	var rows [][]string
 	for _, b := range report.Brokers {
@@ -112,11 +112,11 @@ func printReport(out *clientcmd.Output, report status.Report) {
 			for _, dir := range dirs {
 				tightest = min(tightest, dir.UsableBytes)
 			}
-			size, free = clientcmd.Bytes(l.bytes), clientcmd.Bytes(tightest)
+			size, free = clientcmd.FormatBytes(l.bytes), clientcmd.FormatBytes(tightest)
 		}
 		address := "-"
 		if b.Registered {
-			address = clientcmd.Text(b.Address)
+			address = clientcmd.Printable(b.Address)
 		}
 		rows = append(rows, []string{
 			strconv.Itoa(int(b.ID)), stateOf(b, report.Controller), address,
@@ -152,7 +152,7 @@ func stateOf(b status.Broker, controller int32) string {
 
 func printFindings(out *clientcmd.Output, findings []status.Finding) {
 	for _, f := range findings {
-		out.Printf("\n%s: %s\n  Why:        %s\n  Waits for:  %s\n", f.Severity, clientcmd.Text(f.Summary), clientcmd.Text(f.Why), clientcmd.Text(f.WaitsFor))
+		out.Printf("\n%s: %s\n  Why:        %s\n  Waits for:  %s\n", f.Severity, clientcmd.Printable(f.Summary), clientcmd.Printable(f.Why), clientcmd.Printable(f.WaitsFor))
 		if len(f.Examples) == 0 {
 			continue
 		}
@@ -160,6 +160,6 @@ func printFindings(out *clientcmd.Output, findings []status.Finding) {
 		if f.Count > len(f.Examples) {
 			more = fmt.Sprintf(" and %d more", f.Count-len(f.Examples))
 		}
-		out.Printf("  Partitions: %s%s\n", clientcmd.Text(clientcmd.JoinWith(f.Examples, ", ")), more)
+		out.Printf("  Partitions: %s%s\n", clientcmd.Printable(clientcmd.JoinWith(f.Examples, ", ")), more)
 	}
 }

@@ -17,12 +17,12 @@ import (
 const collisionWarning = "WARNING: Due to limitations in metric names, topics with a period ('.') or underscore ('_') could collide. " +
 	"To avoid issues it is best to use either, but not both."
 
-func (t *tool) readLayout(*clientcmd.Output) error {
+func (t *tool) readAssignment(*clientcmd.Output) error {
 	if t.Given("partitions") && t.partitions < 1 {
-		return t.Misuse("--partitions must be at least 1")
+		return t.UsageError("--partitions must be at least 1")
 	}
-	if t.Given("replication-factor") && t.factor < 1 {
-		return t.Misuse("--replication-factor must be at least 1")
+	if t.Given("replication-factor") && t.replicationFactor < 1 {
+		return t.UsageError("--replication-factor must be at least 1")
 	}
 	if !t.Given("replica-assignment") {
 		return nil
@@ -30,10 +30,10 @@ func (t *tool) readLayout(*clientcmd.Output) error {
 	for text := range strings.SplitSeq(strings.TrimSuffix(t.assignmentText, ","), ",") {
 		replicas, err := clientcmd.ParseIDs(text, ":")
 		if err != nil {
-			return t.Misuse("--replica-assignment, partition %d: %v", len(t.assignment), err)
+			return t.UsageError("--replica-assignment, partition %d: %v", len(t.assignment), err)
 		}
 		if len(t.assignment) > 0 && len(replicas) != len(t.assignment[0]) {
-			return t.Misuse("--replica-assignment gives partition %d another number of replicas than partition 0", len(t.assignment))
+			return t.UsageError("--replica-assignment gives partition %d another number of replicas than partition 0", len(t.assignment))
 		}
 		t.assignment = append(t.assignment, replicas)
 	}
@@ -79,18 +79,18 @@ func (t *tool) create(ctx context.Context, s *clientcmd.Session) error {
 	req.Topics, req.TimeoutMillis = append(req.Topics, wanted), s.TimeoutMillis()
 	resp, err := req.RequestWith(ctx, s)
 	if err == nil && len(resp.Topics) > 0 {
-		err = clientcmd.Refusal(resp.Topics[0].ErrorCode, resp.Topics[0].ErrorMessage)
+		err = clientcmd.ResponseError(resp.Topics[0].ErrorCode, resp.Topics[0].ErrorMessage)
 	}
 	if t.ifNotExists && errors.Is(err, kerr.TopicAlreadyExists) {
-		s.Report(map[string][]string{"created": {}})
+		s.PrintJSON(map[string][]string{"created": {}})
 		return nil
 	}
 	if err != nil {
 		return fmt.Errorf("cannot create topic %s: %w", t.topic, err)
 	}
-	s.Settle(ctx, []string{t.topic}, func(c *clientcmd.Cluster) bool { return len(c.Topics) > 0 })
+	s.AwaitPropagation(ctx, []string{t.topic}, func(c *clientcmd.Cluster) bool { return len(c.Topics) > 0 })
 	s.Printf("Created topic %s.\n", t.topic)
-	s.Report(map[string][]string{"created": {t.topic}})
+	s.PrintJSON(map[string][]string{"created": {t.topic}})
 	return nil
 }
 
@@ -100,8 +100,8 @@ func (t *tool) newTopic() (kmsg.CreateTopicsRequestTopic, error) {
 	if t.partitions > 0 {
 		wanted.NumPartitions = t.partitions
 	}
-	if t.factor > 0 {
-		wanted.ReplicationFactor = t.factor
+	if t.replicationFactor > 0 {
+		wanted.ReplicationFactor = t.replicationFactor
 	}
 	for i, replicas := range t.assignment {
 		placed := kmsg.NewCreateTopicsRequestTopicReplicaAssignment()
@@ -123,27 +123,27 @@ func (t *tool) prepareAlter(out *clientcmd.Output) error {
 		return errors.New("--config goes with --create; to change a setting, use 'klamm configs --alter --topic NAME --add-config KEY=VALUE'")
 	}
 	if !t.Given("partitions") {
-		return t.Misuse("add --partitions with the new total")
+		return t.UsageError("add --partitions with the new total")
 	}
-	if err := t.readLayout(out); err != nil {
+	if err := t.readAssignment(out); err != nil {
 		return err
 	}
 	if t.assignment != nil && len(t.assignment) != int(t.partitions) {
-		return t.Misuse("--replica-assignment must list all %d partitions, the existing ones first", t.partitions)
+		return t.UsageError("--replica-assignment must list all %d partitions, the existing ones first", t.partitions)
 	}
 	return nil
 }
 
 func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
-	cluster, chosen, err := t.choose(ctx, s, !t.ifExists)
+	cluster, selected, err := t.selectTopics(ctx, s, !t.ifExists)
 	if err != nil {
 		return err
 	}
 	req := kmsg.NewPtrCreatePartitionsRequest()
 	req.TimeoutMillis = s.TimeoutMillis()
-	for _, found := range chosen {
-		grown := kmsg.NewCreatePartitionsRequestTopic()
-		grown.Topic, grown.Count = found.Name, t.partitions
+	for _, found := range selected {
+		expanded := kmsg.NewCreatePartitionsRequestTopic()
+		expanded.Topic, expanded.Count = found.Name, t.partitions
 		added := t.assignment[min(len(found.Partitions), len(t.assignment)):]
 		if err := checkAssignment(s, cluster, added); err != nil {
 			return err
@@ -151,18 +151,18 @@ func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
 		for _, replicas := range added {
 			placed := kmsg.NewCreatePartitionsRequestTopicAssignment()
 			placed.Replicas = replicas
-			grown.Assignment = append(grown.Assignment, placed)
+			expanded.Assignment = append(expanded.Assignment, placed)
 		}
-		req.Topics = append(req.Topics, grown)
+		req.Topics = append(req.Topics, expanded)
 	}
-	results := outcomes{failure: "cannot add partitions to topic"}
-	if len(chosen) > 0 {
+	results := topicResults{errPrefix: "cannot add partitions to topic"}
+	if len(selected) > 0 {
 		resp, err := req.RequestWith(ctx, s)
 		if err != nil {
 			return err
 		}
 		for _, r := range resp.Topics {
-			results.add(r.Topic, clientcmd.Refusal(r.ErrorCode, r.ErrorMessage))
+			results.add(r.Topic, clientcmd.ResponseError(r.ErrorCode, r.ErrorMessage))
 		}
 	}
 	return results.finish(ctx, s, "altered", func(c *clientcmd.Cluster) bool {
@@ -171,14 +171,14 @@ func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
 }
 
 func (t *tool) delete(ctx context.Context, s *clientcmd.Session) error {
-	_, chosen, err := t.choose(ctx, s, !t.ifExists)
+	_, selected, err := t.selectTopics(ctx, s, !t.ifExists)
 	if err != nil {
 		return err
 	}
-	results := outcomes{failure: "cannot delete topic"}
-	deleted, err := s.Admin.DeleteTopics(ctx, names(chosen)...)
+	results := topicResults{errPrefix: "cannot delete topic"}
+	deleted, err := s.Admin.DeleteTopics(ctx, names(selected)...)
 	if err != nil {
-		return fmt.Errorf("cannot delete %s: %w", clientcmd.Some(names(chosen)), err)
+		return fmt.Errorf("cannot delete %s: %w", clientcmd.JoinFirstFew(names(selected)), err)
 	}
 	for _, r := range deleted.Sorted() {
 		results.add(r.Topic, clientcmd.WithMessage(r.Err, r.ErrMessage))
@@ -186,26 +186,26 @@ func (t *tool) delete(ctx context.Context, s *clientcmd.Session) error {
 	return results.finish(ctx, s, "deleted", func(c *clientcmd.Cluster) bool { return len(c.Topics) == 0 })
 }
 
-// outcomes collects the results of one request for several topics.
-type outcomes struct {
-	failure string
-	done    []string
-	faults  []error
+// topicResults collects the results of one request for several topics.
+type topicResults struct {
+	errPrefix string
+	done      []string
+	errs      []error
 }
 
-func (o *outcomes) add(name string, err error) {
+func (o *topicResults) add(name string, err error) {
 	if err != nil {
-		o.faults = append(o.faults, fmt.Errorf("%s %s: %w", o.failure, name, err))
+		o.errs = append(o.errs, fmt.Errorf("%s %s: %w", o.errPrefix, name, err))
 		return
 	}
 	o.done = append(o.done, name)
 }
 
-func (o *outcomes) finish(ctx context.Context, s *clientcmd.Session, verb string, shows func(*clientcmd.Cluster) bool) error {
+func (o *topicResults) finish(ctx context.Context, s *clientcmd.Session, verb string, applied func(*clientcmd.Cluster) bool) error {
 	if len(o.done) > 0 {
-		s.Settle(ctx, o.done, shows)
+		s.AwaitPropagation(ctx, o.done, applied)
 	}
 	slices.Sort(o.done)
-	s.Report(map[string][]string{verb: clientcmd.List(o.done)})
-	return errors.Join(o.faults...)
+	s.PrintJSON(map[string][]string{verb: clientcmd.NonNil(o.done)})
+	return errors.Join(o.errs...)
 }

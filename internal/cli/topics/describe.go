@@ -35,8 +35,8 @@ type partition struct {
 	Removing []int32 `json:"removing_replicas,omitempty"`
 }
 
-// factor leaves out replicas that a reassignment is still filling.
-func (p partition) factor() int { return len(p.Replicas) - len(p.Adding) }
+// replicationFactor leaves out replicas that a reassignment is still filling.
+func (p partition) replicationFactor() int { return len(p.Replicas) - len(p.Adding) }
 
 // filters are the --*-partitions flags. A partition that any of them wants is shown.
 type filters struct{ underReplicated, unavailable, underMinISR, atMinISR bool }
@@ -45,35 +45,35 @@ func (f filters) none() bool { return f == filters{} }
 
 func (f filters) want(p partition, minISR int) bool {
 	return f.none() ||
-		f.underReplicated && len(p.ISR) < p.factor() ||
+		f.underReplicated && len(p.ISR) < p.replicationFactor() ||
 		f.unavailable && p.Leader == nil ||
 		f.underMinISR && (p.Leader == nil || len(p.ISR) < minISR) ||
 		f.atMinISR && len(p.ISR) == minISR
 }
 
 func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
-	cluster, chosen, err := t.choose(ctx, s, !t.ifExists)
+	cluster, selected, err := t.selectTopics(ctx, s, !t.ifExists)
 	if err != nil {
 		return err
 	}
 	var configs map[string][]clientcmd.Config
 	if t.only.none() || t.only.underMinISR || t.only.atMinISR {
-		if configs, err = s.Configs(ctx, kmsg.ConfigResourceTypeTopic, names(chosen)...); err != nil {
+		if configs, err = s.Configs(ctx, kmsg.ConfigResourceTypeTopic, names(selected)...); err != nil {
 			return err
 		}
 	}
 	// Only the controller knows of moves. The rest is worth seeing without it, and
 	// to users who may not ask it.
-	asking, cancel := context.WithTimeout(ctx, 2*clientcmd.SettleTime)
+	reassignCtx, cancel := context.WithTimeout(ctx, 2*clientcmd.PropagationTimeout)
 	defer cancel()
-	moves, err := s.Reassignments(asking)
+	reassignments, err := s.Reassignments(reassignCtx)
 	if err != nil && !errors.Is(err, kerr.ClusterAuthorizationFailed) {
 		s.Warn("%v", err)
 	}
 
 	shown := []description{}
-	for _, found := range chosen {
-		d := newDescription(cluster, found, configs[found.Name], moves)
+	for _, found := range selected {
+		d := newDescription(cluster, found, configs[found.Name], reassignments)
 		minISR, _ := strconv.Atoi(clientcmd.ConfigValue(configs[found.Name], "min.insync.replicas"))
 		d.Partitions = slices.DeleteFunc(d.Partitions, func(p partition) bool { return t.overridesOnly || !t.only.want(p, minISR) })
 		if len(d.Partitions) == 0 && (!t.overridesOnly || len(d.Configs) == 0) {
@@ -85,11 +85,11 @@ func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
 		}
 		d.printPartitions(s.Output)
 	}
-	s.Report(map[string][]description{"topics": shown})
+	s.PrintJSON(map[string][]description{"topics": shown})
 	return nil
 }
 
-func newDescription(cluster *clientcmd.Cluster, found clientcmd.Topic, configs []clientcmd.Config, moves map[topic.Partition]clientcmd.Reassignment) description {
+func newDescription(cluster *clientcmd.Cluster, found clientcmd.Topic, configs []clientcmd.Config, reassignments map[topic.Partition]clientcmd.Reassignment) description {
 	d := description{Name: found.Name, Internal: found.Internal, PartitionCount: len(found.Partitions), Configs: map[string]string{}}
 	if !found.ID.IsZero() {
 		d.ID = found.ID.String()
@@ -101,16 +101,16 @@ func newDescription(cluster *clientcmd.Cluster, found clientcmd.Topic, configs [
 	}
 	live := cluster.BrokerIDs()
 	for i, p := range found.Partitions {
-		described := partition{Index: p.Partition, Replicas: clientcmd.List(p.Replicas), ISR: clientcmd.List(p.ISR)}
+		described := partition{Index: p.Partition, Replicas: clientcmd.NonNil(p.Replicas), ISR: clientcmd.NonNil(p.ISR)}
 		if slices.Contains(live, p.Leader) {
 			described.Leader = new(p.Leader)
 		}
 		// The two answers are from different moments; a move counts if both show it.
-		if move := moves[topic.Partition{Topic: found.Name, Index: p.Partition}]; len(move.Replicas) == len(p.Replicas) {
+		if move := reassignments[topic.Partition{Topic: found.Name, Index: p.Partition}]; len(move.Replicas) == len(p.Replicas) {
 			described.Adding, described.Removing = move.AddingReplicas, move.RemovingReplicas
 		}
 		if i == 0 {
-			d.ReplicationFactor = described.factor()
+			d.ReplicationFactor = described.replicationFactor()
 		}
 		d.Partitions = append(d.Partitions, described)
 	}
@@ -123,15 +123,15 @@ func (d description) printHeading(out *clientcmd.Output) {
 		out.Printf("\tTopicId: %s", d.ID)
 	}
 	var pairs []string
-	for _, name := range slices.SortedFunc(maps.Keys(d.Configs), inKafkasOrder) {
-		pairs = append(pairs, name+"="+clientcmd.Text(d.Configs[name]))
+	for _, name := range slices.SortedFunc(maps.Keys(d.Configs), compareConfigNames) {
+		pairs = append(pairs, name+"="+clientcmd.Printable(d.Configs[name]))
 	}
 	out.Printf("\tPartitionCount: %d\tReplicationFactor: %d\tConfigs: %s\n", d.PartitionCount, d.ReplicationFactor, clientcmd.Join(pairs))
 }
 
-// kafkasOrder is the order in which Kafka's tool happens to print settings. It is
+// configOrder is the order in which Kafka's tool happens to print settings. It is
 // kept for the scripts that match the whole line.
-var kafkasOrder = strings.Fields(`
+var configOrder = strings.Fields(`
 	compression.type remote.log.delete.on.disable leader.replication.throttled.replicas remote.storage.enable
 	message.downconversion.enable min.insync.replicas segment.jitter.ms remote.log.copy.disable local.retention.ms
 	cleanup.policy flush.ms follower.replication.throttled.replicas compression.lz4.level segment.bytes
@@ -141,8 +141,8 @@ var kafkasOrder = strings.Fields(`
 	unclean.leader.election.enable retention.bytes delete.retention.ms message.timestamp.after.max.ms
 	message.timestamp.before.max.ms segment.ms message.timestamp.difference.max.ms segment.index.bytes`)
 
-func inKafkasOrder(a, b string) int {
-	return cmp.Or(cmp.Compare(slices.Index(kafkasOrder, a), slices.Index(kafkasOrder, b)), cmp.Compare(a, b))
+func compareConfigNames(a, b string) int {
+	return cmp.Or(cmp.Compare(slices.Index(configOrder, a), slices.Index(configOrder, b)), cmp.Compare(a, b))
 }
 
 func (d description) printPartitions(out *clientcmd.Output) {

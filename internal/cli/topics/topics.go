@@ -15,17 +15,17 @@ import (
 
 type tool struct {
 	*clientcmd.Tool
-	topic, topicID  string
-	partitions      int32
-	factor          int16
-	assignmentText  string
-	assignment      [][]int32
-	configs         []string
-	ifExists        bool
-	ifNotExists     bool
-	excludeInternal bool
-	overridesOnly   bool
-	only            filters
+	topic, topicID    string
+	partitions        int32
+	replicationFactor int16
+	assignmentText    string
+	assignment        [][]int32
+	configs           []string
+	ifExists          bool
+	ifNotExists       bool
+	excludeInternal   bool
+	overridesOnly     bool
+	only              filters
 }
 
 // Command returns the command.
@@ -41,7 +41,7 @@ func Command() *cobra.Command {
 	flags.StringVar(&t.topic, "topic", "", "the topic's `name`; except with --create, a regular expression will do")
 	flags.StringVar(&t.topicID, "topic-id", "", "describe the topic with this `id`")
 	flags.Int32Var(&t.partitions, "partitions", 0, "the `number` of partitions (default: the broker's num.partitions)")
-	flags.Int16Var(&t.factor, "replication-factor", 0, "the `number` of replicas (default: the broker's default.replication.factor)")
+	flags.Int16Var(&t.replicationFactor, "replication-factor", 0, "the `number` of replicas (default: the broker's default.replication.factor)")
 	flags.StringVar(&t.assignmentText, "replica-assignment", "", "each partition's brokers, as in `0:1,1:2`")
 	flags.StringArrayVar(&t.configs, "config", nil, "a setting of the new topic, as `key=value` (repeatable)")
 	flags.BoolVar(&t.ifExists, "if-exists", false, "succeed if there is no such topic")
@@ -52,33 +52,33 @@ func Command() *cobra.Command {
 	flags.BoolVar(&t.only.unavailable, "unavailable-partitions", false, "describe only partitions without a leader")
 	flags.BoolVar(&t.only.underMinISR, "under-min-isr-partitions", false, "describe only partitions below min.insync.replicas")
 	flags.BoolVar(&t.only.atMinISR, "at-min-isr-partitions", false, "describe only partitions exactly at min.insync.replicas")
-	t.Refuse("delete-config", "use 'klamm configs --alter --topic NAME --delete-config KEY'")
-	t.Refuse("partition-size-limit-per-response", "brokers in ZooKeeper mode answer in one response; leave it out")
-	t.Complete("topic", clientcmd.TopicNames)
+	t.RejectFlag("delete-config", "use 'klamm configs --alter --topic NAME --delete-config KEY'")
+	t.RejectFlag("partition-size-limit-per-response", "brokers in ZooKeeper mode answer in one response; leave it out")
+	t.CompleteFromCluster("topic", clientcmd.TopicNames)
 
-	return t.Does(
-		clientcmd.Action{Flag: "list", Help: "list topics", Takes: []string{"topic", "exclude-internal"}, Run: t.list},
-		clientcmd.Action{Flag: "describe", Help: "show settings, leaders and replicas", Run: t.describe, Takes: []string{
+	return t.WithActions(
+		clientcmd.Action{Flag: "list", Help: "list topics", Optional: []string{"topic", "exclude-internal"}, Run: t.list},
+		clientcmd.Action{Flag: "describe", Help: "show settings, leaders and replicas", Run: t.describe, Optional: []string{
 			"topic|topic-id", "if-exists", "exclude-internal",
 			"topics-with-overrides|under-replicated-partitions", "topics-with-overrides|unavailable-partitions",
 			"topics-with-overrides|under-min-isr-partitions", "topics-with-overrides|at-min-isr-partitions",
 		}},
 		clientcmd.Action{
-			Flag: "create", Help: "create a topic", Prepare: t.readLayout, Run: t.create,
-			Needs: []string{"topic"},
-			Takes: []string{"partitions|replica-assignment", "replication-factor|replica-assignment", "config", "if-not-exists"},
+			Flag: "create", Help: "create a topic", Prepare: t.readAssignment, Run: t.create,
+			Required: []string{"topic"},
+			Optional: []string{"partitions|replica-assignment", "replication-factor|replica-assignment", "config", "if-not-exists"},
 		},
 		clientcmd.Action{
 			Flag: "alter", Help: "add partitions", Prepare: t.prepareAlter, Run: t.alter,
-			Needs: []string{"topic"}, Takes: []string{"partitions", "replica-assignment", "if-exists", "config"},
+			Required: []string{"topic"}, Optional: []string{"partitions", "replica-assignment", "if-exists", "config"},
 		},
-		clientcmd.Action{Flag: "delete", Help: "delete topics", Needs: []string{"topic"}, Takes: []string{"if-exists", "exclude-internal"}, Run: t.delete},
+		clientcmd.Action{Flag: "delete", Help: "delete topics", Required: []string{"topic"}, Optional: []string{"if-exists", "exclude-internal"}, Run: t.delete},
 	)
 }
 
-// choose returns the topics that the flags select. If required, --topic and
+// selectTopics returns the topics that the flags select. If required, --topic and
 // --topic-id must find one.
-func (t *tool) choose(ctx context.Context, s *clientcmd.Session, required bool) (*clientcmd.Cluster, []clientcmd.Topic, error) {
+func (t *tool) selectTopics(ctx context.Context, s *clientcmd.Session, required bool) (*clientcmd.Cluster, []clientcmd.Topic, error) {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -89,7 +89,7 @@ func (t *tool) choose(ctx context.Context, s *clientcmd.Session, required bool) 
 	case t.Given("topic-id"):
 		id, err := topic.ParseID(t.topicID)
 		if err != nil {
-			return nil, nil, t.Misuse("--topic-id: %v", err)
+			return nil, nil, t.UsageError("--topic-id: %v", err)
 		}
 		wanted = func(found clientcmd.Topic) bool { return found.ID == id }
 		missing = fmt.Errorf("no topic has the id %s; see 'klamm topics --describe'", id)
@@ -105,13 +105,13 @@ func (t *tool) choose(ctx context.Context, s *clientcmd.Session, required bool) 
 		}
 		missing = cluster.NoSuchTopic(t.topic)
 	}
-	chosen := slices.DeleteFunc(slices.Clone(cluster.Topics), func(found clientcmd.Topic) bool {
+	selected := slices.DeleteFunc(slices.Clone(cluster.Topics), func(found clientcmd.Topic) bool {
 		return !wanted(found) || t.excludeInternal && found.Internal
 	})
-	if len(chosen) == 0 && required {
+	if len(selected) == 0 && required {
 		return cluster, nil, missing
 	}
-	return cluster, chosen, nil
+	return cluster, selected, nil
 }
 
 func names(topics []clientcmd.Topic) []string {
@@ -119,11 +119,11 @@ func names(topics []clientcmd.Topic) []string {
 }
 
 func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
-	_, chosen, err := t.choose(ctx, s, false)
+	_, selected, err := t.selectTopics(ctx, s, false)
 	if err != nil {
 		return err
 	}
-	s.Printf("%s\n", clientcmd.JoinWith(names(chosen), "\n"))
-	s.Report(map[string][]string{"topics": names(chosen)})
+	s.Printf("%s\n", clientcmd.JoinWith(names(selected), "\n"))
+	s.PrintJSON(map[string][]string{"topics": names(selected)})
 	return nil
 }

@@ -62,35 +62,35 @@ func (d deserializer) decode(data []byte) ([]byte, error) {
 
 // A formatter prints a record as Kafka's default one does, or as JSON.
 type formatter struct {
-	timestamp, partition, offset, headers, key, value bool
-	betweenFields, betweenHeaders, lineEnd, null      []byte
-	forKey, forValue, forHeaders                      deserializer
+	timestamp, partition, offset, headers, key, value          bool
+	keySeparator, headersSeparator, lineSeparator, nullLiteral []byte
+	keyDeserializer, valueDeserializer, headersDeserializer    deserializer
 }
 
 func (f *formatter) configure(settings *clientcmd.Settings) {
 	f.timestamp, f.partition = settings.Bool("print.timestamp", false), settings.Bool("print.partition", false)
 	f.offset, f.headers = settings.Bool("print.offset", false), settings.Bool("print.headers", false)
 	f.key, f.value = settings.Bool("print.key", false), settings.Bool("print.value", true)
-	f.betweenFields, f.betweenHeaders = verbatim(settings, "key.separator", "\t"), verbatim(settings, "headers.separator", ",")
-	f.lineEnd, f.null = verbatim(settings, "line.separator", "\n"), verbatim(settings, "null.literal", "null")
-	f.forKey, f.forValue = readDeserializer(settings, "key.deserializer"), readDeserializer(settings, "value.deserializer")
-	f.forHeaders = readDeserializer(settings, "headers.deserializer")
+	f.keySeparator, f.headersSeparator = rawSetting(settings, "key.separator", "\t"), rawSetting(settings, "headers.separator", ",")
+	f.lineSeparator, f.nullLiteral = rawSetting(settings, "line.separator", "\n"), rawSetting(settings, "null.literal", "null")
+	f.keyDeserializer, f.valueDeserializer = readDeserializer(settings, "key.deserializer"), readDeserializer(settings, "value.deserializer")
+	f.headersDeserializer = readDeserializer(settings, "headers.deserializer")
 }
 
 // decode replaces the parts of r that will be printed with their text.
 func (f *formatter) decode(r *kgo.Record, all bool) (err error) {
 	if f.key || all {
-		if r.Key, err = f.forKey.decode(r.Key); err != nil {
+		if r.Key, err = f.keyDeserializer.decode(r.Key); err != nil {
 			return fmt.Errorf("its key: %w", err)
 		}
 	}
 	if f.value || all {
-		if r.Value, err = f.forValue.decode(r.Value); err != nil {
+		if r.Value, err = f.valueDeserializer.decode(r.Value); err != nil {
 			return fmt.Errorf("its value: %w", err)
 		}
 	}
 	for i := 0; (f.headers || all) && i < len(r.Headers); i++ {
-		if r.Headers[i].Value, err = f.forHeaders.decode(r.Headers[i].Value); err != nil {
+		if r.Headers[i].Value, err = f.headersDeserializer.decode(r.Headers[i].Value); err != nil {
 			return fmt.Errorf("its header %q: %w", r.Headers[i].Key, err)
 		}
 	}
@@ -109,31 +109,31 @@ func timestampType(r *kgo.Record) string {
 
 func (f *formatter) appendText(line []byte, r *kgo.Record) []byte {
 	if kind := timestampType(r); f.timestamp && kind == "" {
-		line = append(append(line, "NO_TIMESTAMP"...), f.betweenFields...)
+		line = append(append(line, "NO_TIMESTAMP"...), f.keySeparator...)
 	} else if f.timestamp {
-		line = fmt.Appendf(line, "%s:%d%s", kind, r.Timestamp.UnixMilli(), f.betweenFields)
+		line = fmt.Appendf(line, "%s:%d%s", kind, r.Timestamp.UnixMilli(), f.keySeparator)
 	}
 	if f.partition {
-		line = fmt.Appendf(line, "Partition:%d%s", r.Partition, f.betweenFields)
+		line = fmt.Appendf(line, "Partition:%d%s", r.Partition, f.keySeparator)
 	}
 	if f.offset {
-		line = fmt.Appendf(line, "Offset:%d%s", r.Offset, f.betweenFields)
+		line = fmt.Appendf(line, "Offset:%d%s", r.Offset, f.keySeparator)
 	}
 	if f.headers {
-		line = append(f.appendHeaders(line, r.Headers), f.betweenFields...)
+		line = append(f.appendHeaders(line, r.Headers), f.keySeparator...)
 	}
 	if f.key {
-		line = append(f.appendNullable(line, r.Key), f.betweenFields...)
+		line = append(f.appendNullable(line, r.Key), f.keySeparator...)
 	}
 	switch {
 	case f.value:
 		line = f.appendNullable(line, r.Value)
 	case f.timestamp || f.partition || f.offset || f.headers || f.key:
-		line = line[:len(line)-len(f.betweenFields)]
+		line = line[:len(line)-len(f.keySeparator)]
 	default:
 		return line
 	}
-	return append(line, f.lineEnd...)
+	return append(line, f.lineSeparator...)
 }
 
 func (f *formatter) appendHeaders(line []byte, headers []kgo.RecordHeader) []byte {
@@ -142,7 +142,7 @@ func (f *formatter) appendHeaders(line []byte, headers []kgo.RecordHeader) []byt
 	}
 	for i, header := range headers {
 		if i > 0 {
-			line = append(line, f.betweenHeaders...)
+			line = append(line, f.headersSeparator...)
 		}
 		line = f.appendNullable(append(append(line, header.Key...), ':'), header.Value)
 	}
@@ -151,7 +151,7 @@ func (f *formatter) appendHeaders(line []byte, headers []kgo.RecordHeader) []byt
 
 func (f *formatter) appendNullable(line, data []byte) []byte {
 	if data == nil {
-		data = f.null
+		data = f.nullLiteral
 	}
 	return append(line, data...)
 }

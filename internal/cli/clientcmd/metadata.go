@@ -38,8 +38,8 @@ type Topic struct {
 // Cluster describes the cluster as it is now.
 func (s *Session) Cluster(ctx context.Context) (c *Cluster, err error) {
 	// A broker that has not heard from the controller would deny every topic.
-	if !Await(ctx, s.patience, func(context.Context) bool {
-		c, err = describe(ctx, s.Client, nil)
+	if !Await(ctx, s.retryTimeout, func(context.Context) bool {
+		c, err = fetchMetadata(ctx, s.Client, nil)
 		return err != nil || len(c.Brokers) > 0
 	}) {
 		return nil, cmp.Or(ctx.Err(), errors.New("the broker knows of no cluster yet; see its log, or try another --bootstrap-server"))
@@ -47,8 +47,8 @@ func (s *Session) Cluster(ctx context.Context) (c *Cluster, err error) {
 	return c, err
 }
 
-// describe asks about some topics, or about all if topics is nil.
-func describe(ctx context.Context, broker kmsg.Requestor, topics []string) (*Cluster, error) {
+// fetchMetadata asks about some topics, or about all if topics is nil.
+func fetchMetadata(ctx context.Context, broker kmsg.Requestor, topics []string) (*Cluster, error) {
 	req := kmsg.NewPtrMetadataRequest()
 	for _, name := range topics {
 		wanted := kmsg.NewMetadataRequestTopic()
@@ -72,19 +72,19 @@ func describe(ctx context.Context, broker kmsg.Requestor, topics []string) (*Clu
 	return c, nil
 }
 
-// SettleTime bounds the wait for a change to reach every broker.
-const SettleTime = 2 * time.Second
+// PropagationTimeout bounds the wait for a change to reach every broker.
+const PropagationTimeout = 2 * time.Second
 
-// Settle waits a moment for every broker to show a change to some topics. These
+// AwaitPropagation waits a moment for every broker to show a change to some topics. These
 // commands start so quickly that a script's next one could otherwise miss it.
-func (s *Session) Settle(ctx context.Context, topics []string, shows func(*Cluster) bool) {
-	behind := s.DiscoveredBrokers()
-	Await(ctx, SettleTime, func(ctx context.Context) bool {
-		for len(behind) > 0 {
-			if c, err := describe(ctx, behind[0], topics); err == nil && !shows(c) {
+func (s *Session) AwaitPropagation(ctx context.Context, topics []string, applied func(*Cluster) bool) {
+	pending := s.DiscoveredBrokers()
+	Await(ctx, PropagationTimeout, func(ctx context.Context) bool {
+		for len(pending) > 0 {
+			if c, err := fetchMetadata(ctx, pending[0], topics); err == nil && !applied(c) {
 				return false
 			}
-			behind = behind[1:]
+			pending = pending[1:]
 		}
 		return true
 	})
@@ -157,8 +157,8 @@ func (c *Cluster) CheckLeader(tp topic.Partition) error {
 	return err
 }
 
-// All names a topic's partitions.
-func (t Topic) All() []topic.Partition {
+// TopicPartitions names a topic's partitions.
+func (t Topic) TopicPartitions() []topic.Partition {
 	all := make([]topic.Partition, len(t.Partitions))
 	for i, p := range t.Partitions {
 		all[i] = topic.Partition{Topic: t.Name, Index: p.Partition}
@@ -178,14 +178,14 @@ func TopicPattern(pattern string) (*regexp.Regexp, error) {
 
 // ByTopic splits partitions into one run for each topic, as requests want them.
 func ByTopic(partitions []topic.Partition) [][]topic.Partition {
-	var runs [][]topic.Partition
+	var groups [][]topic.Partition
 	for _, tp := range slices.SortedFunc(slices.Values(partitions), topic.Partition.Compare) {
-		if len(runs) == 0 || runs[len(runs)-1][0].Topic != tp.Topic {
-			runs = append(runs, nil)
+		if len(groups) == 0 || groups[len(groups)-1][0].Topic != tp.Topic {
+			groups = append(groups, nil)
 		}
-		runs[len(runs)-1] = append(runs[len(runs)-1], tp)
+		groups[len(groups)-1] = append(groups[len(groups)-1], tp)
 	}
-	return runs
+	return groups
 }
 
 // The times that ListOffsets takes for the two ends of a log.
@@ -201,26 +201,26 @@ func (s *Session) ListOffsets(ctx context.Context, partitions []topic.Partition,
 }
 
 // ListOffsetsIsolated is ListOffsets for a reader that may be read_committed.
-func (s *Session) ListOffsetsIsolated(ctx context.Context, partitions []topic.Partition, at int64, committed bool) (map[topic.Partition]int64, error) {
+func (s *Session) ListOffsetsIsolated(ctx context.Context, partitions []topic.Partition, at int64, readCommitted bool) (map[topic.Partition]int64, error) {
 	offsets := make(map[topic.Partition]int64)
-	pending, faults := slices.Clone(partitions), make(map[topic.Partition]error)
-	var transport error
+	pending, errs := slices.Clone(partitions), make(map[topic.Partition]error)
+	var requestErr error
 	// A new leader refuses for a moment, until its high watermark has caught up.
-	Await(ctx, SettleTime, func(context.Context) bool {
+	Await(ctx, PropagationTimeout, func(context.Context) bool {
 		retry := false
-		for _, shard := range s.RequestSharded(ctx, listOffsetsRequest(pending, at, committed)) {
+		for _, shard := range s.RequestSharded(ctx, listOffsetsRequest(pending, at, readCommitted)) {
 			resp, ok := shard.Resp.(*kmsg.ListOffsetsResponse)
 			if !ok || shard.Err != nil {
-				transport = shard.Err
+				requestErr = shard.Err
 				continue
 			}
 			for _, t := range resp.Topics {
 				for _, p := range t.Partitions {
 					tp := topic.Partition{Topic: t.Topic, Index: p.Partition}
-					if faults[tp] = kerr.ErrorForCode(p.ErrorCode); faults[tp] == nil {
+					if errs[tp] = kerr.ErrorForCode(p.ErrorCode); errs[tp] == nil {
 						offsets[tp] = p.Offset
 					}
-					retry = retry || kerr.IsRetriable(faults[tp])
+					retry = retry || kerr.IsRetriable(errs[tp])
 				}
 			}
 		}
@@ -230,19 +230,19 @@ func (s *Session) ListOffsetsIsolated(ctx context.Context, partitions []topic.Pa
 	if len(pending) == 0 {
 		return offsets, nil
 	}
-	cause := cmp.Or(faults[pending[0]], transport, errors.New("no answer"))
-	return offsets, fmt.Errorf("cannot read the offsets of %s: %w", Some(pending), cause)
+	cause := cmp.Or(errs[pending[0]], requestErr, errors.New("no answer"))
+	return offsets, fmt.Errorf("cannot read the offsets of %s: %w", JoinFirstFew(pending), cause)
 }
 
-func listOffsetsRequest(partitions []topic.Partition, at int64, committed bool) *kmsg.ListOffsetsRequest {
+func listOffsetsRequest(partitions []topic.Partition, at int64, readCommitted bool) *kmsg.ListOffsetsRequest {
 	req := kmsg.NewPtrListOffsetsRequest()
-	if committed {
+	if readCommitted {
 		req.IsolationLevel = 1
 	}
-	for _, run := range ByTopic(partitions) {
+	for _, ofTopic := range ByTopic(partitions) {
 		t := kmsg.NewListOffsetsRequestTopic()
-		t.Topic = run[0].Topic
-		for _, tp := range run {
+		t.Topic = ofTopic[0].Topic
+		for _, tp := range ofTopic {
 			p := kmsg.NewListOffsetsRequestTopicPartition()
 			p.Partition, p.Timestamp = tp.Index, at
 			t.Partitions = append(t.Partitions, p)
@@ -252,8 +252,8 @@ func listOffsetsRequest(partitions []topic.Partition, at int64, committed bool) 
 	return req
 }
 
-// Some names the first few of many items, to keep an error on one line.
-func Some[T any](items []T) string {
+// JoinFirstFew names the first few of many items, to keep an error on one line.
+func JoinFirstFew[T any](items []T) string {
 	const few = 5
 	if len(items) <= few {
 		return JoinWith(items, ", ")
@@ -261,13 +261,13 @@ func Some[T any](items []T) string {
 	return fmt.Sprintf("%s and %d more", JoinWith(items[:few], ", "), len(items)-few)
 }
 
-// Sorted returns a map's partitions in order.
-func Sorted[Map ~map[topic.Partition]V, V any](m Map) []topic.Partition {
+// SortedPartitions returns a map's partitions in order.
+func SortedPartitions[Map ~map[topic.Partition]V, V any](m Map) []topic.Partition {
 	return slices.SortedFunc(maps.Keys(m), topic.Partition.Compare)
 }
 
-// Set returns partitions as kadm takes them.
-func Set(partitions []topic.Partition) kadm.TopicsSet {
+// TopicsSet returns partitions as kadm takes them.
+func TopicsSet(partitions []topic.Partition) kadm.TopicsSet {
 	set := make(kadm.TopicsSet)
 	for _, tp := range partitions {
 		set.Add(tp.Topic, tp.Index)
@@ -275,17 +275,17 @@ func Set(partitions []topic.Partition) kadm.TopicsSet {
 	return set
 }
 
-// Partition names a partition in JSON.
-type Partition struct {
+// JSONPartition names a partition in JSON.
+type JSONPartition struct {
 	Topic string `json:"topic"`
 	Index int32  `json:"partition"`
 }
 
-// Named returns partitions for JSON.
-func Named(partitions []topic.Partition) []Partition {
-	named := make([]Partition, len(partitions))
+// JSONPartitions returns partitions for JSON.
+func JSONPartitions(partitions []topic.Partition) []JSONPartition {
+	named := make([]JSONPartition, len(partitions))
 	for i, tp := range partitions {
-		named[i] = Partition(tp)
+		named[i] = JSONPartition(tp)
 	}
 	return named
 }

@@ -21,7 +21,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func kafkasTree(t testing.TB) Tree {
+func treeWrittenByKafka(t testing.TB) Tree {
 	text, err := os.ReadFile("../../../logstore/testdata/cluster/znodes.json")
 	must(t, err)
 	tree, err := Decode(text)
@@ -50,17 +50,17 @@ func wantTree(t *testing.T, session znode.Session, want Tree) {
 }
 
 func TestKafkasTreeSurvivesImportAndExport(t *testing.T) {
-	tree := kafkasTree(t)
+	tree := treeWrittenByKafka(t)
 	_, session := emptyStore(t)
 	must(t, tree.Write(t.Context(), session, 1000))
-	wantTree(t, session, tree.Lasting())
+	wantTree(t, session, tree.Persistent())
 	for _, gone := range []string{"/controller", "/brokers/ids/0"} {
-		if _, copied := tree.Lasting().byPath()[gone]; copied {
+		if _, copied := tree.Persistent().byPath()[gone]; copied {
 			t.Errorf("%s was copied", gone)
 		}
 	}
 
-	if err := tree.Write(t.Context(), session, 1000); !errors.Is(err, ErrOccupied) {
+	if err := tree.Write(t.Context(), session, 1000); !errors.Is(err, ErrNotEmpty) {
 		t.Errorf("a second import gave %v", err)
 	}
 }
@@ -69,7 +69,7 @@ func TestAStoreWithAnythingElseInItIsLeftAlone(t *testing.T) {
 	_, session := emptyStore(t)
 	_, err := session.Multi(t.Context(), znode.Create("/controller_epoch", []byte("99")))
 	must(t, err)
-	if err := kafkasTree(t).Write(t.Context(), session, 1000); !errors.Is(err, ErrOccupied) || !strings.Contains(err.Error(), "/controller_epoch") {
+	if err := treeWrittenByKafka(t).Write(t.Context(), session, 1000); !errors.Is(err, ErrNotEmpty) || !strings.Contains(err.Error(), "/controller_epoch") {
 		t.Errorf("import gave %v", err)
 	}
 	if stored, _ := Read(t.Context(), session); len(stored) != 1 {
@@ -78,7 +78,7 @@ func TestAStoreWithAnythingElseInItIsLeftAlone(t *testing.T) {
 }
 
 func TestAnInterruptedImportHasNoClusterIDAndCanBeFinished(t *testing.T) {
-	tree := kafkasTree(t)
+	tree := treeWrittenByKafka(t)
 	for i := range 3 {
 		tree = append(tree, Node{Path: fmt.Sprint("/large", i), Data: new(strings.Repeat("x", batchBytes/2))})
 	}
@@ -99,11 +99,11 @@ func TestAnInterruptedImportHasNoClusterIDAndCanBeFinished(t *testing.T) {
 	}
 
 	must(t, tree.Write(t.Context(), session, 1000))
-	wantTree(t, session, tree.Lasting())
+	wantTree(t, session, tree.Persistent())
 }
 
 func TestGeneratedBrokerIDsAreNotHandedOutAgain(t *testing.T) {
-	tree := append(kafkasTree(t), Node{Path: znode.TopicPath("zz"), Data: new(`{"partitions":{"0":[1003,2000000000]},"version":3}`)})
+	tree := append(treeWrittenByKafka(t), Node{Path: znode.TopicPath("zz"), Data: new(`{"partitions":{"0":[1003,2000000000]},"version":3}`)})
 	_, session := emptyStore(t)
 	must(t, tree.Write(t.Context(), session, 1000))
 	if _, stat, _ := session.Get(t.Context(), znode.BrokerSequencePath); stat.Version != 3 {

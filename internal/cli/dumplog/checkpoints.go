@@ -37,9 +37,9 @@ func (d *dumper) dumpSmallFile(f *file, dump smallFile) error {
 	}
 	err = dump(d, data)
 	if damage, ok := errors.AsType[*logfile.DamageError](err); ok {
-		d.damage(damage.Position, "%s", damage.Cause)
+		d.reportDamage(damage.Position, "%s", damage.Cause)
 	} else if err != nil {
-		d.damage(0, "%v", err)
+		d.reportDamage(0, "%v", err)
 	}
 	return nil
 }

@@ -35,8 +35,8 @@ func (n Node) bytes() []byte {
 // Tree is nodes in an order that has each parent before its children.
 type Tree []Node
 
-// zooKeeperOwn is visible where there is no chroot, and is not the cluster's.
-const zooKeeperOwn = "/zookeeper"
+// zooKeeperSystemPath is visible where there is no chroot, and is not the cluster's.
+const zooKeeperSystemPath = "/zookeeper"
 
 // Read returns every node of a store. It is one instant's state only if no
 // broker is running.
@@ -53,7 +53,7 @@ func Read(ctx context.Context, session znode.Session) (Tree, error) {
 		var below []string
 		for i, names := range children {
 			for _, name := range names {
-				if child := path.Join(level[i], name); child != zooKeeperOwn {
+				if child := path.Join(level[i], name); child != zooKeeperSystemPath {
 					below = append(below, child)
 				}
 			}
@@ -110,10 +110,10 @@ func (t Tree) Encode(w io.Writer) error {
 func Decode(text []byte) (Tree, error) {
 	var tree Tree
 	if err := json.Unmarshal(text, &tree); err != nil {
-		return nil, locate(text, err)
+		return nil, withLineNumber(text, err)
 	}
 	tree.sort()
-	lasting := map[string]bool{"/": true}
+	persistent := map[string]bool{"/": true}
 	for i, node := range tree {
 		if err := znode.ValidatePath(node.Path); err != nil || node.Path == "/" {
 			return nil, fmt.Errorf("%q is not the path of a znode", node.Path)
@@ -121,16 +121,16 @@ func Decode(text []byte) (Tree, error) {
 		if i > 0 && tree[i-1].Path == node.Path {
 			return nil, fmt.Errorf("%q is listed twice", node.Path)
 		}
-		if !lasting[path.Dir(node.Path)] {
+		if !persistent[path.Dir(node.Path)] {
 			return nil, fmt.Errorf("the parent of %q is missing or ephemeral", node.Path)
 		}
-		lasting[node.Path] = !node.Ephemeral
+		persistent[node.Path] = !node.Ephemeral
 	}
 	_, err := tree.ClusterID()
 	return tree, err
 }
 
-func locate(text []byte, err error) error {
+func withLineNumber(text []byte, err error) error {
 	var offset int64
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		offset = syntax.Offset
@@ -174,8 +174,8 @@ var notificationQueues = []string{
 	"/kafka-acl-changes", "/kafka-acl-extended-changes", "/delegation_token/token_changes",
 }
 
-// Lasting returns the nodes that still mean something when every broker has stopped.
-func (t Tree) Lasting() Tree {
+// Persistent returns the nodes that still mean something when every broker has stopped.
+func (t Tree) Persistent() Tree {
 	return slices.DeleteFunc(slices.Clone(t), func(n Node) bool {
 		return n.Ephemeral || slices.Contains(notificationQueues, path.Dir(n.Path))
 	})
@@ -183,8 +183,8 @@ func (t Tree) Lasting() Tree {
 
 // Difference returns a path at which two trees' lasting nodes differ, if any.
 func (t Tree) Difference(other Tree) (path string, differ bool) {
-	if path, differ = t.Lasting().firstNotIn(other); !differ {
-		path, differ = other.Lasting().firstNotIn(t)
+	if path, differ = t.Persistent().firstNotIn(other); !differ {
+		path, differ = other.Persistent().firstNotIn(t)
 	}
 	return path, differ
 }
@@ -192,7 +192,7 @@ func (t Tree) Difference(other Tree) (path string, differ bool) {
 func (t Tree) firstNotIn(other Tree) (string, bool) {
 	has := other.byPath()
 	for _, node := range t {
-		if twin, ok := has[node.Path]; !ok || !bytes.Equal(twin.bytes(), node.bytes()) {
+		if counterpart, ok := has[node.Path]; !ok || !bytes.Equal(counterpart.bytes(), node.bytes()) {
 			return node.Path, true
 		}
 	}

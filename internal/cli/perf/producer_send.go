@@ -17,61 +17,61 @@ import (
 type sender struct {
 	*producer
 	client *kgo.Client
-	tally  *tally
-	idle   sync.Pool // of *envelope
+	stats  *stats
+	pool   sync.Pool // of *envelope
 }
 
-// An envelope carries one record after another, so that sending allocates nothing.
-type envelope struct {
+// An pooledRecord carries one record after another, so that sending allocates nothing.
+type pooledRecord struct {
 	record kgo.Record
 	sent   time.Time
 	done   func(*kgo.Record, error)
 }
 
 func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
-	if err := s.AwaitTopic(ctx, p.topic, true, p.writing.MaxBlock); err != nil {
+	if err := s.AwaitTopic(ctx, p.topic, true, p.config.MaxBlock); err != nil {
 		return err
 	}
 	metrics := new(metrics)
-	client, err := s.NewClient(append(p.writing.Options, kgo.WithHooks(metrics))...)
+	client, err := s.NewClient(append(p.config.Options, kgo.WithHooks(metrics))...)
 	if err != nil {
 		return fmt.Errorf("the client settings do not fit together: %w", err)
 	}
 	defer client.Close()
-	if err := p.identify(ctx, client); err != nil {
+	if err := p.initProducerID(ctx, client); err != nil {
 		return err
 	}
-	p.payloads.of(0) // so that making them is not timed
+	p.payloads.value(0) // so that making them is not timed
 
 	// After a signal, the records under way are still waited for.
-	sending, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
-	run := &sender{producer: p, client: client, tally: newTally(s.Output, time.Now())}
-	var watching sync.WaitGroup
-	watching.Go(func() { run.tally.watch(sending, p.writing.Delivery+p.writing.Linger, giveUp) })
-	err = run.sendAll(ctx, sending)
-	err = cmp.Or(context.Cause(sending), err)
-	giveUp(nil)
-	watching.Wait()
+	sendCtx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	run := &sender{producer: p, client: client, stats: newStats(s.Output, time.Now())}
+	var watchdog sync.WaitGroup
+	watchdog.Go(func() { run.stats.watchForStall(sendCtx, p.config.DeliveryTimeout+p.config.Linger, cancel) })
+	err = run.sendAll(ctx, sendCtx)
+	err = cmp.Or(context.Cause(sendCtx), err)
+	cancel(nil)
+	watchdog.Wait()
 
-	result, failures := run.tally.finish(time.Now())
+	result, failures := run.stats.finish(time.Now())
 	result.print(s.Output)
 	if p.printMetrics {
-		result.Metrics = metrics.ofProducer(p.clientID, result)
+		result.Metrics = metrics.producerMetrics(p.clientID, result)
 		result.Metrics.print(s.Output)
 	}
-	s.Report(result)
+	s.PrintJSON(result)
 	if left := p.records - result.Records - result.Failed; err == nil && left > 0 {
 		err = fmt.Errorf("interrupted, with %d of %d records not sent", left, p.records)
 	}
 	return errors.Join(append(failures, err)...)
 }
 
-// identify gets the producer id before the clock starts.
-func (p *producer) identify(ctx context.Context, client *kgo.Client) error {
-	if !p.writing.Idempotent {
+// initProducerID gets the producer id before the clock starts.
+func (p *producer) initProducerID(ctx context.Context, client *kgo.Client) error {
+	if !p.config.Idempotent {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(p.writing.MaxBlock, time.Second))
+	ctx, cancel := context.WithTimeout(ctx, max(p.config.MaxBlock, time.Second))
 	defer cancel()
 	if _, _, err := client.ProducerID(ctx); err != nil {
 		return fmt.Errorf("cannot get a producer id: %w", err)
@@ -80,9 +80,9 @@ func (p *producer) identify(ctx context.Context, client *kgo.Client) error {
 }
 
 // sendAll stops early when ctx ends, and stops waiting when sending does.
-func (s *sender) sendAll(ctx, sending context.Context) error {
+func (s *sender) sendAll(ctx, sendCtx context.Context) error {
 	var opened time.Time // when the open transaction began
-	for i := int64(0); i < s.records && ctx.Err() == nil && sending.Err() == nil; i++ {
+	for i := int64(0); i < s.records && ctx.Err() == nil && sendCtx.Err() == nil; i++ {
 		now := time.Now()
 		if s.transactional() && opened.IsZero() {
 			if err := s.client.BeginTransaction(); err != nil {
@@ -90,47 +90,47 @@ func (s *sender) sendAll(ctx, sending context.Context) error {
 			}
 			opened = now
 		}
-		s.send(sending, s.payloads.of(i), now)
-		if s.transactional() && (now.Sub(opened) >= millis(s.transactionMillis) || s.tally.hasFailed.Load()) {
-			if err := s.endTransaction(sending); err != nil {
+		s.send(sendCtx, s.payloads.value(i), now)
+		if s.transactional() && (now.Sub(opened) >= millis(s.transactionMillis) || s.stats.hasFailed.Load()) {
+			if err := s.endTransaction(sendCtx); err != nil {
 				return err
 			}
 			opened = time.Time{}
 		}
 		if s.throughput > 0 && i+1 < s.records {
-			s.pace(ctx, sending, float64(i+1)/s.throughput-now.Sub(s.tally.began).Seconds())
+			s.throttle(ctx, sendCtx, float64(i+1)/s.throughput-now.Sub(s.stats.start).Seconds())
 		}
 	}
 	if !opened.IsZero() {
-		return s.endTransaction(sending)
+		return s.endTransaction(sendCtx)
 	}
-	return s.client.Flush(sending)
+	return s.client.Flush(sendCtx)
 }
 
 func (s *sender) send(ctx context.Context, value []byte, now time.Time) {
-	e, ok := s.idle.Get().(*envelope)
+	e, ok := s.pool.Get().(*pooledRecord)
 	if !ok {
-		e = new(envelope)
+		e = new(pooledRecord)
 		e.done = func(r *kgo.Record, err error) {
-			s.tally.settle(len(r.Value), e.sent, time.Now(), err)
-			s.idle.Put(e)
+			s.stats.record(len(r.Value), e.sent, time.Now(), err)
+			s.pool.Put(e)
 		}
 	}
 	e.record, e.sent = kgo.Record{Value: value, Timestamp: now}, now
-	s.tally.offered.Add(1)
+	s.stats.sent.Add(1)
 	s.client.Produce(ctx, &e.record, e.done)
 }
 
-// pace waits while the run is ahead of its rate. Shorter sleeps than a
+// throttle waits while the run is ahead of its rate. Shorter sleeps than a
 // millisecond would cost more than the records.
-func (s *sender) pace(ctx, sending context.Context, secondsAhead float64) {
+func (s *sender) throttle(ctx, sendCtx context.Context, secondsAhead float64) {
 	if secondsAhead < 1e-3 {
 		return
 	}
 	select {
 	case <-time.After(time.Duration(min(secondsAhead, 1e9) * float64(time.Second))):
 	case <-ctx.Done():
-	case <-sending.Done():
+	case <-sendCtx.Done():
 	}
 }
 
@@ -139,9 +139,9 @@ func (s *sender) endTransaction(ctx context.Context) error {
 	if err := s.client.Flush(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(s.writing.MaxBlock, time.Second))
+	ctx, cancel := context.WithTimeout(ctx, max(s.config.MaxBlock, time.Second))
 	defer cancel()
-	if s.tally.hasFailed.Load() {
+	if s.stats.hasFailed.Load() {
 		if err := s.client.EndTransaction(ctx, kgo.TryAbort); err != nil {
 			return fmt.Errorf("cannot abort the last transaction: %w", err)
 		}

@@ -7,28 +7,28 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Writing is a producer's client settings.
-type Writing struct {
+// ProducerConfig is a producer's client settings.
+type ProducerConfig struct {
 	// Each tool has its own defaults for these.
-	Linger, Request, Delivery, MaxBlock time.Duration
-	BatchBytes                          int
-	TransactionalID                     string
+	Linger, RequestTimeout, DeliveryTimeout, MaxBlock time.Duration
+	BatchSize                                         int
+	TransactionalID                                   string
 
-	MaxRequest int
-	Idempotent bool
-	// Options leave BatchBytes and MaxBlock to the tool.
+	MaxRequestSize int
+	Idempotent     bool
+	// Options leave BatchSize and MaxBlock to the tool.
 	Options []kgo.Opt
 }
 
-// NewWriting returns a tool's defaults, overridden by a producer's settings.
-func NewWriting(settings *Settings, w Writing) Writing {
-	settings.Refuse("interceptor.classes", "Java classes cannot be loaded")
-	w.MaxRequest = int(min(settings.Int("max.request.size", 1<<20, 512), 100<<20-4096))
-	w.BatchBytes = int(settings.Int("batch.size", int32(w.BatchBytes), 0))
+// NewProducerConfig returns a tool's defaults, overridden by a producer's settings.
+func NewProducerConfig(settings *Settings, w ProducerConfig) ProducerConfig {
+	settings.Reject("interceptor.classes", "Java classes cannot be loaded")
+	w.MaxRequestSize = int(min(settings.Int("max.request.size", 1<<20, 512), 100<<20-4096))
+	w.BatchSize = int(settings.Int("batch.size", int32(w.BatchSize), 0))
 	w.MaxBlock = settings.Millis("max.block.ms", w.MaxBlock)
 	w.Linger = min(settings.Millis("linger.ms", w.Linger), time.Minute)
-	w.Request = max(settings.Millis("request.timeout.ms", w.Request), 100*time.Millisecond)
-	w.Delivery = max(settings.Millis("delivery.timeout.ms", w.Delivery), time.Second)
+	w.RequestTimeout = max(settings.Millis("request.timeout.ms", w.RequestTimeout), 100*time.Millisecond)
+	w.DeliveryTimeout = max(settings.Millis("delivery.timeout.ms", w.DeliveryTimeout), time.Second)
 
 	codecs := map[string]kgo.CompressionCodec{
 		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
@@ -39,10 +39,10 @@ func NewWriting(settings *Settings, w Writing) Writing {
 		kgo.RequiredAcks(acks),
 		kgo.ProducerBatchCompression(codecs[settings.Choice("compression.type", "none", "none", "gzip", "snappy", "lz4", "zstd")]),
 		kgo.ProducerLinger(w.Linger),
-		kgo.ProducerBatchMaxBytes(int32(w.MaxRequest)),
-		kgo.MaxBufferedBytes(max(int(settings.Int("buffer.memory", 32<<20, 0)), w.MaxRequest)),
-		kgo.ProduceRequestTimeout(w.Request),
-		kgo.RecordDeliveryTimeout(w.Delivery),
+		kgo.ProducerBatchMaxBytes(int32(w.MaxRequestSize)),
+		kgo.MaxBufferedBytes(max(int(settings.Int("buffer.memory", 32<<20, 0)), w.MaxRequestSize)),
+		kgo.ProduceRequestTimeout(w.RequestTimeout),
+		kgo.RecordDeliveryTimeout(w.DeliveryTimeout),
 		kgo.RecordRetries(int(settings.Int("retries", math.MaxInt32, 0))),
 		kgo.UnknownTopicRetries(-1),
 	}

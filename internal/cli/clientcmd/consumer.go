@@ -12,37 +12,37 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// farewell bounds the last commit and the leaving of the group.
-const farewell = 10 * time.Second
+// leaveGroupTimeout bounds the last commit and the leaving of the group.
+const leaveGroupTimeout = 10 * time.Second
 
-// Reading is a consumer's client settings. Its client also yields transaction
+// ConsumerConfig is a consumer's client settings. Its client also yields transaction
 // markers. In a group, it commits the records that were marked, and rebalances
 // only when allowed to.
-type Reading struct {
-	Options       []kgo.Opt
-	Reset         string // auto.offset.reset
-	CommittedOnly bool
-	Commits       bool
-	CreateTopic   bool
-	PollRecords   int
+type ConsumerConfig struct {
+	Options          []kgo.Opt
+	AutoOffsetReset  string // auto.offset.reset
+	ReadCommitted    bool
+	AutoCommit       bool
+	AutoCreateTopics bool
+	MaxPollRecords   int
 }
 
-var balancers = map[string]func() kgo.GroupBalancer{
+var assignors = map[string]func() kgo.GroupBalancer{
 	"RangeAssignor": kgo.RangeBalancer, "RoundRobinAssignor": kgo.RoundRobinBalancer,
 	"StickyAssignor": kgo.StickyBalancer, "CooperativeStickyAssignor": kgo.CooperativeStickyBalancer,
 }
 
-// NewReading reads a consumer's settings. The group may be empty, and reset is
+// NewConsumerConfig reads a consumer's settings. The group may be empty, and reset is
 // the default of auto.offset.reset.
-func NewReading(settings *Settings, group, reset string) Reading {
-	settings.Refuse("interceptor.classes", "Java classes cannot be loaded")
+func NewConsumerConfig(settings *Settings, group, reset string) ConsumerConfig {
+	settings.Reject("interceptor.classes", "Java classes cannot be loaded")
 	settings.Choice("group.protocol", "classic", "classic")
-	r := Reading{
-		Reset:         settings.Choice("auto.offset.reset", reset, "earliest", "latest", "none"),
-		CommittedOnly: settings.Choice("isolation.level", "read_uncommitted", "read_uncommitted", "read_committed") == "read_committed",
-		Commits:       settings.Bool("enable.auto.commit", true),
-		CreateTopic:   settings.Bool("allow.auto.create.topics", true),
-		PollRecords:   int(settings.Int("max.poll.records", 500, 1)),
+	r := ConsumerConfig{
+		AutoOffsetReset:  settings.Choice("auto.offset.reset", reset, "earliest", "latest", "none"),
+		ReadCommitted:    settings.Choice("isolation.level", "read_uncommitted", "read_uncommitted", "read_committed") == "read_committed",
+		AutoCommit:       settings.Bool("enable.auto.commit", true),
+		AutoCreateTopics: settings.Bool("allow.auto.create.topics", true),
+		MaxPollRecords:   int(settings.Int("max.poll.records", 500, 1)),
 	}
 	r.Options = []kgo.Opt{
 		kgo.KeepControlRecords(),
@@ -53,7 +53,7 @@ func NewReading(settings *Settings, group, reset string) Reading {
 		kgo.FetchMaxWait(max(settings.Millis("fetch.max.wait.ms", 500*time.Millisecond), 10*time.Millisecond)),
 		kgo.Rack(settings.String("client.rack", "")),
 	}
-	if r.CommittedOnly {
+	if r.ReadCommitted {
 		r.Options = append(r.Options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
 	if group != "" {
@@ -62,10 +62,10 @@ func NewReading(settings *Settings, group, reset string) Reading {
 	return r
 }
 
-func (r Reading) groupOptions(settings *Settings, group string) []kgo.Opt {
+func (r ConsumerConfig) groupOptions(settings *Settings, group string) []kgo.Opt {
 	var strategies []kgo.GroupBalancer
-	for _, class := range Split(settings.String("partition.assignment.strategy", "RangeAssignor,CooperativeStickyAssignor")) {
-		if balancer, ok := balancers[ClassName(class)]; ok {
+	for _, class := range SplitList(settings.String("partition.assignment.strategy", "RangeAssignor,CooperativeStickyAssignor")) {
+		if balancer, ok := assignors[ClassName(class)]; ok {
 			strategies = append(strategies, balancer())
 		} else {
 			settings.Fail(fmt.Errorf("partition.assignment.strategy %q is not supported; use one of Kafka's own assignors", class))
@@ -80,15 +80,15 @@ func (r Reading) groupOptions(settings *Settings, group string) []kgo.Opt {
 	if id := settings.String("group.instance.id", ""); id != "" {
 		options = append(options, kgo.InstanceID(id))
 	}
-	if !r.Commits {
+	if !r.AutoCommit {
 		return append(options, kgo.DisableAutoCommit())
 	}
 	return append(options, kgo.AutoCommitMarks(), kgo.AutoCommitInterval(settings.Millis("auto.commit.interval.ms", 5*time.Second)))
 }
 
 // ResetOffset is where to read when there is no valid offset.
-func (r Reading) ResetOffset() kgo.Offset {
-	switch r.Reset {
+func (r ConsumerConfig) ResetOffset() kgo.Offset {
+	switch r.AutoOffsetReset {
 	case "earliest":
 		return kgo.NewOffset().AtStart()
 	case "latest":
@@ -97,11 +97,11 @@ func (r Reading) ResetOffset() kgo.Offset {
 	return kgo.NoResetOffset()
 }
 
-// Leave commits and leaves the group, even after a signal.
-func (r Reading) Leave(ctx context.Context, member *kgo.Client) (err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+// LeaveGroup commits and leaves the group, even after a signal.
+func (r ConsumerConfig) LeaveGroup(ctx context.Context, member *kgo.Client) (err error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveGroupTimeout)
 	defer cancel()
-	if r.Commits {
+	if r.AutoCommit {
 		if err = member.CommitMarkedOffsets(ctx); err != nil {
 			err = fmt.Errorf("cannot commit, so the group will see the last records again: %w", err)
 		}
@@ -112,18 +112,18 @@ func (r Reading) Leave(ctx context.Context, member *kgo.Client) (err error) {
 	return err
 }
 
-// FetchFailure warns about what the client recovers from, and returns the rest.
-func FetchFailure(out *Output, fetches kgo.Fetches) error {
+// FatalFetchError warns about what the client recovers from, and returns the rest.
+func FatalFetchError(out *Output, fetches kgo.Fetches) error {
 	for _, f := range fetches.Errors() {
 		err := f.Err
 		if f.Topic != "" {
 			err = fmt.Errorf("cannot read %s: %w", topic.Partition{Topic: f.Topic, Index: f.Partition}, err)
 		}
-		code, isRefusal := errors.AsType[*kerr.Error](err)
+		code, isErrorCode := errors.AsType[*kerr.Error](err)
 		_, isDataLoss := errors.AsType[*kgo.ErrDataLoss](err)
 		_, isSession := errors.AsType[*kgo.ErrGroupSession](err)
-		rejoins := isSession && (!isRefusal || code == kerr.UnknownMemberID || code == kerr.IllegalGeneration)
-		if !isDataLoss && !rejoins && (!isRefusal || !code.Retriable) {
+		rejoins := isSession && (!isErrorCode || code == kerr.UnknownMemberID || code == kerr.IllegalGeneration)
+		if !isDataLoss && !rejoins && (!isErrorCode || !code.Retriable) {
 			return err
 		}
 		out.Warn("%v", err)

@@ -19,15 +19,15 @@ import (
 
 type election struct {
 	*clientcmd.Tool
-	kind, file string
-	one        topic.Partition
-	chosen     []topic.Partition // nil for all
-	places     clientcmd.Places
+	electionType, file string
+	partition          topic.Partition
+	selected           []topic.Partition // nil for all
+	lines              clientcmd.PartitionLines
 }
 
 // LeaderElection returns the command that stands in for kafka-leader-election.sh.
 func LeaderElection() *cobra.Command {
-	e := &election{places: clientcmd.Places{}, Tool: clientcmd.NewTool(&cobra.Command{
+	e := &election{lines: clientcmd.PartitionLines{}, Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "leader-election",
 		Short: "Give partitions back to their preferred leaders, or elect out-of-sync ones",
 		Long: `Elect leaders. A preferred election gives a partition to its first replica, if
@@ -37,36 +37,36 @@ replica that is out of sync, and loses the records that this replica lacks.`,
   klamm leader-election --bootstrap-server 127.0.0.1:9092 --election-type unclean --topic orders --partition 0`,
 	}, "admin.config")}
 	flags := e.Flags()
-	flags.StringVar(&e.kind, "election-type", "", "the `kind` of election: preferred or unclean")
-	flags.StringVar(&e.one.Topic, "topic", "", "the `name` of one partition's topic")
-	flags.Int32Var(&e.one.Index, "partition", 0, "that partition's `number`")
+	flags.StringVar(&e.electionType, "election-type", "", "the `kind` of election: preferred or unclean")
+	flags.StringVar(&e.partition.Topic, "topic", "", "the `name` of one partition's topic")
+	flags.Int32Var(&e.partition.Index, "partition", 0, "that partition's `number`")
 	flags.StringVar(&e.file, "path-to-json-file", "", "a `file` such as {\"partitions\":[{\"topic\":\"orders\",\"partition\":0}]}")
 	flags.Bool("all-topic-partitions", false, "every partition that needs it")
 	e.Alias("command-config", "admin.config")
-	e.Offer("election-type", "preferred", "unclean")
-	e.Complete("topic", clientcmd.TopicNames)
-	return e.Does(clientcmd.Action{
-		Needs:   []string{"election-type", "topic|path-to-json-file|all-topic-partitions"},
-		Prepare: e.prepare, Run: e.run,
+	e.CompleteFromList("election-type", "preferred", "unclean")
+	e.CompleteFromCluster("topic", clientcmd.TopicNames)
+	return e.WithActions(clientcmd.Action{
+		Required: []string{"election-type", "topic|path-to-json-file|all-topic-partitions"},
+		Prepare:  e.prepare, Run: e.run,
 	})
 }
 
 func (e *election) prepare(out *clientcmd.Output) error {
-	if e.kind = strings.ToUpper(e.kind); e.kind != "PREFERRED" && e.kind != "UNCLEAN" {
-		return e.Misuse("--election-type must be preferred or unclean")
+	if e.electionType = strings.ToUpper(e.electionType); e.electionType != "PREFERRED" && e.electionType != "UNCLEAN" {
+		return e.UsageError("--election-type must be preferred or unclean")
 	}
 	if e.Given("topic") != e.Given("partition") {
-		return e.Misuse("give --topic and --partition together")
+		return e.UsageError("give --topic and --partition together")
 	}
 	if e.Given("topic") {
-		e.chosen = []topic.Partition{e.one}
+		e.selected = []topic.Partition{e.partition}
 	}
 	if !e.Given("path-to-json-file") {
 		return nil
 	}
-	return clientcmd.ReadJSONList(out, e.file, "partitions", func(place clientcmd.Place, entry clientcmd.PartitionEntry) error {
-		tp, err := e.places.Add(place, entry)
-		e.chosen = append(e.chosen, tp)
+	return clientcmd.ReadJSONList(out, e.file, "partitions", func(line clientcmd.FileLine, entry clientcmd.PartitionEntry) error {
+		tp, err := e.lines.Add(line, entry)
+		e.selected = append(e.selected, tp)
 		return err
 	})
 }
@@ -76,57 +76,57 @@ func (e *election) run(ctx context.Context, s *clientcmd.Session) error {
 	if err != nil {
 		return err
 	}
-	for _, tp := range e.chosen {
+	for _, tp := range e.selected {
 		if _, err := cluster.Partition(tp); err != nil {
-			return e.places.Locate(tp, err)
+			return e.lines.WithLine(tp, err)
 		}
 	}
-	how := kadm.ElectPreferredReplica
-	if e.kind == "UNCLEAN" {
-		how = kadm.ElectLiveReplica
+	electionType := kadm.ElectPreferredReplica
+	if e.electionType == "UNCLEAN" {
+		electionType = kadm.ElectLiveReplica
 	}
 	var set kadm.TopicsSet
-	if e.chosen != nil {
-		set = clientcmd.Set(e.chosen)
+	if e.selected != nil {
+		set = clientcmd.TopicsSet(e.selected)
 	}
-	answers, err := s.Admin.ElectLeaders(ctx, how, set)
+	responses, err := s.Admin.ElectLeaders(ctx, electionType, set)
 	if err != nil {
 		return fmt.Errorf("cannot hold the election: %w", err)
 	}
 	results := make(map[topic.Partition]error)
-	for name, partitions := range answers {
+	for name, partitions := range responses {
 		for index, r := range partitions {
 			results[topic.Partition{Topic: name, Index: index}] = clientcmd.WithMessage(r.Err, r.ErrMessage)
 		}
 	}
 
 	var elected, unchanged []topic.Partition
-	var faults []error
-	for _, tp := range clientcmd.Sorted(results) {
+	var errs []error
+	for _, tp := range clientcmd.SortedPartitions(results) {
 		switch err := results[tp]; {
 		case err == nil:
 			elected = append(elected, tp)
 		case errors.Is(err, kerr.ElectionNotNeeded):
 			unchanged = append(unchanged, tp)
 		default:
-			faults = append(faults, explainElection(cluster, tp, err))
+			errs = append(errs, explainElection(cluster, tp, err))
 		}
 	}
 	if len(elected) > 0 {
-		s.Settle(ctx, clientcmd.Set(elected).Topics(), func(now *clientcmd.Cluster) bool {
+		s.AwaitPropagation(ctx, clientcmd.TopicsSet(elected).Topics(), func(now *clientcmd.Cluster) bool {
 			return !slices.ContainsFunc(elected, func(tp topic.Partition) bool {
 				before, _ := cluster.Partition(tp)
 				after, _ := now.Partition(tp)
 				return after.Leader == before.Leader
 			})
 		})
-		s.Printf("Successfully completed leader election (%s) for partitions %s\n", e.kind, clientcmd.JoinWith(elected, ", "))
+		s.Printf("Successfully completed leader election (%s) for partitions %s\n", e.electionType, clientcmd.JoinWith(elected, ", "))
 	}
 	if len(unchanged) > 0 {
 		s.Printf("Valid replica already elected for partitions %s\n", clientcmd.JoinWith(unchanged, ", "))
 	}
-	s.Report(map[string][]clientcmd.Partition{"elected": clientcmd.Named(elected), "unchanged": clientcmd.Named(unchanged)})
-	return errors.Join(faults...)
+	s.PrintJSON(map[string][]clientcmd.JSONPartition{"elected": clientcmd.JSONPartitions(elected), "unchanged": clientcmd.JSONPartitions(unchanged)})
+	return errors.Join(errs...)
 }
 
 func explainElection(cluster *clientcmd.Cluster, tp topic.Partition, err error) error {

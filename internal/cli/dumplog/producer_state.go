@@ -30,12 +30,12 @@ func (d *dumper) dumpTxnIndex(f *file) error {
 		}
 		t, err := logfile.ParseAbortedTxn(data)
 		if err != nil {
-			d.damage(position, "%v", err)
+			d.reportDamage(position, "%v", err)
 			continue
 		}
 		d.print(abortedTxnEntry{d.origin("aborted"), t.ProducerID, t.FirstOffset, t.LastOffset, t.LastStableOffset})
 		if t.LastOffset <= lastMarker || t.FirstOffset > t.LastOffset {
-			d.damage(position, "a transaction from offset %d to %d is out of order, after one that ends at %d", t.FirstOffset, t.LastOffset, lastMarker)
+			d.reportDamage(position, "a transaction from offset %d to %d is out of order, after one that ends at %d", t.FirstOffset, t.LastOffset, lastMarker)
 		}
 		lastMarker = t.LastOffset
 	}
@@ -61,7 +61,7 @@ type lastBatch struct {
 
 func (e producerEntry) appendText(dst []byte, _ *options) []byte {
 	dst = fmt.Appendf(dst, "producerId: %d producerEpoch: %d coordinatorEpoch: %d currentTxnFirstOffset: %s lastTimestamp: %d ",
-		e.ProducerID, e.ProducerEpoch, e.CoordinatorEpoch, optional(e.TxnFirstOffset), e.LastTimestamp)
+		e.ProducerID, e.ProducerEpoch, e.CoordinatorEpoch, optionalLong(e.TxnFirstOffset), e.LastTimestamp)
 	if e.lastBatch == nil {
 		return dst
 	}
@@ -72,7 +72,7 @@ func (e producerEntry) appendText(dst []byte, _ *options) []byte {
 func (d *dumper) dumpSnapshot(f *file) error {
 	for p, err := range logfile.ReadSnapshot(f.stream(0, f.size)) {
 		if damage, ok := errors.AsType[*logfile.DamageError](err); ok {
-			d.damage(damage.Position, "%s", damage.Cause)
+			d.reportDamage(damage.Position, "%s", damage.Cause)
 			return nil
 		}
 		if err != nil || d.stopped {
@@ -80,8 +80,8 @@ func (d *dumper) dumpSnapshot(f *file) error {
 		}
 		d.print(producerEntry{
 			origin: d.origin("producer"), ProducerID: p.ProducerID, ProducerEpoch: p.Epoch, CoordinatorEpoch: p.CoordinatorEpoch,
-			TxnFirstOffset: when(p.TxnFirstOffset >= 0, p.TxnFirstOffset), LastTimestamp: p.Timestamp,
-			lastBatch: when(p.LastOffset >= 0, lastBatch{
+			TxnFirstOffset: ptrIf(p.TxnFirstOffset >= 0, p.TxnFirstOffset), LastTimestamp: p.Timestamp,
+			lastBatch: ptrIf(p.LastOffset >= 0, lastBatch{
 				FirstSequence: record.AddSequence(p.LastSequence, -p.OffsetDelta), LastSequence: p.LastSequence,
 				LastOffset: p.LastOffset, OffsetDelta: p.OffsetDelta,
 			}),

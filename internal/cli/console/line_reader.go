@@ -18,13 +18,13 @@ import (
 // readLines yields lines without their ends, until the input or ctx ends. A read
 // of standard input cannot be interrupted, so the goroutine that makes it may last
 // until the process ends.
-func readLines(ctx context.Context, in io.Reader, longest int) iter.Seq2[[]byte, error] {
+func readLines(ctx context.Context, in io.Reader, maxBytes int) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		lines := make(chan []byte, 32)
 		scanner := bufio.NewScanner(in)
-		scanner.Buffer(make([]byte, min(64<<10, longest)), longest)
+		scanner.Buffer(make([]byte, min(64<<10, maxBytes)), maxBytes)
 		go func() {
 			defer close(lines)
 			for scanner.Scan() {
@@ -43,7 +43,7 @@ func readLines(ctx context.Context, in io.Reader, longest int) iter.Seq2[[]byte,
 					continue
 				}
 				if !more && errors.Is(scanner.Err(), bufio.ErrTooLong) {
-					yield(nil, fmt.Errorf("it is longer than %d bytes; raise that with --producer-property max.request.size=BYTES", longest))
+					yield(nil, fmt.Errorf("it is longer than %d bytes; raise that with --producer-property max.request.size=BYTES", maxBytes))
 				} else if !more && scanner.Err() != nil {
 					yield(nil, scanner.Err())
 				}
@@ -56,13 +56,13 @@ func readLines(ctx context.Context, in io.Reader, longest int) iter.Seq2[[]byte,
 // A lineParser reads "h1:v1,h2:v2<tab>key<tab>value", of which the value alone
 // is the default.
 type lineParser struct {
-	hasKey, hasHeaders, lenient      bool
-	keyEnd, headersEnd, headerKeyEnd []byte
-	betweenHeaders                   *regexp.Regexp
-	null                             []byte // nil if nothing stands for null
+	parseKey, hasHeaders, ignoreError                   bool
+	keySeparator, headersDelimiter, headersKeySeparator []byte
+	headersSeparator                                    *regexp.Regexp
+	nullMarker                                          []byte // nil if nothing stands for null
 }
 
-func verbatim(settings *clientcmd.Settings, key, fallback string) []byte {
+func rawSetting(settings *clientcmd.Settings, key, fallback string) []byte {
 	value, ok := settings.Lookup(key)
 	if !ok {
 		value = fallback
@@ -71,23 +71,23 @@ func verbatim(settings *clientcmd.Settings, key, fallback string) []byte {
 }
 
 func (p *lineParser) configure(settings *clientcmd.Settings) {
-	p.hasKey, p.hasHeaders = settings.Bool("parse.key", false), settings.Bool("parse.headers", false)
-	p.lenient = settings.Bool("ignore.error", false)
-	p.keyEnd = verbatim(settings, "key.separator", "\t")
-	p.headersEnd = verbatim(settings, "headers.delimiter", "\t")
-	p.headerKeyEnd = verbatim(settings, "headers.key.separator", ":")
-	between := verbatim(settings, "headers.separator", ",")
+	p.parseKey, p.hasHeaders = settings.Bool("parse.key", false), settings.Bool("parse.headers", false)
+	p.ignoreError = settings.Bool("ignore.error", false)
+	p.keySeparator = rawSetting(settings, "key.separator", "\t")
+	p.headersDelimiter = rawSetting(settings, "headers.delimiter", "\t")
+	p.headersKeySeparator = rawSetting(settings, "headers.key.separator", ":")
+	between := rawSetting(settings, "headers.separator", ",")
 	if marker, ok := settings.Lookup("null.marker"); ok {
-		p.null = append([]byte{}, marker...)
+		p.nullMarker = append([]byte{}, marker...)
 	}
 	var err error
-	if p.betweenHeaders, err = regexp.Compile(string(between)); err != nil {
+	if p.headersSeparator, err = regexp.Compile(string(between)); err != nil {
 		settings.Fail(fmt.Errorf("headers.separator must be a regular expression: %w", err))
 	}
-	if bytes.Equal(p.headersEnd, between) || bytes.Equal(p.headersEnd, p.headerKeyEnd) || bytes.Equal(between, p.headerKeyEnd) {
+	if bytes.Equal(p.headersDelimiter, between) || bytes.Equal(p.headersDelimiter, p.headersKeySeparator) || bytes.Equal(between, p.headersKeySeparator) {
 		settings.Fail(errors.New("headers.delimiter, headers.separator and headers.key.separator must all differ"))
 	}
-	for _, separator := range [][]byte{p.keyEnd, p.headersEnd, p.headerKeyEnd, between} {
+	for _, separator := range [][]byte{p.keySeparator, p.headersDelimiter, p.headersKeySeparator, between} {
 		if len(separator) == 0 || p.nullable(separator) == nil {
 			settings.Fail(errors.New("a separator can be neither empty nor the same as null.marker"))
 		}
@@ -95,7 +95,7 @@ func (p *lineParser) configure(settings *clientcmd.Settings) {
 }
 
 func (p *lineParser) nullable(text []byte) []byte {
-	if p.null != nil && bytes.Equal(text, p.null) {
+	if p.nullMarker != nil && bytes.Equal(text, p.nullMarker) {
 		return nil
 	}
 	return text
@@ -107,7 +107,7 @@ func (p *lineParser) cut(text, separator []byte, property string) (before, after
 	switch {
 	case found:
 		return p.nullable(before), after, nil
-	case p.lenient:
+	case p.ignoreError:
 		return nil, text, nil
 	}
 	return nil, nil, fmt.Errorf("it lacks the %s %q; correct the line, or add --property ignore.error=true", property, separator)
@@ -117,15 +117,15 @@ func (p *lineParser) parse(line []byte) (record *kgo.Record, err error) {
 	record = new(kgo.Record)
 	if p.hasHeaders {
 		var headers []byte
-		if headers, line, err = p.cut(line, p.headersEnd, "headers.delimiter"); err != nil {
+		if headers, line, err = p.cut(line, p.headersDelimiter, "headers.delimiter"); err != nil {
 			return nil, err
 		}
 		if record.Headers, err = p.parseHeaders(headers); err != nil {
 			return nil, err
 		}
 	}
-	if p.hasKey {
-		if record.Key, line, err = p.cut(line, p.keyEnd, "key.separator"); err != nil {
+	if p.parseKey {
+		if record.Key, line, err = p.cut(line, p.keySeparator, "key.separator"); err != nil {
 			return nil, err
 		}
 	}
@@ -135,11 +135,11 @@ func (p *lineParser) parse(line []byte) (record *kgo.Record, err error) {
 
 func (p *lineParser) parseHeaders(text []byte) ([]kgo.RecordHeader, error) {
 	var headers []kgo.RecordHeader
-	for _, pair := range p.betweenHeaders.Split(string(text), -1) {
+	for _, pair := range p.headersSeparator.Split(string(text), -1) {
 		if pair == "" {
 			continue
 		}
-		key, value, err := p.cut([]byte(pair), p.headerKeyEnd, "headers.key.separator")
+		key, value, err := p.cut([]byte(pair), p.headersKeySeparator, "headers.key.separator")
 		switch {
 		case err != nil:
 			return nil, err

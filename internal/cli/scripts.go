@@ -69,14 +69,14 @@ func resolveLink(commandLine []string) ([]string, error) {
 }
 
 func (t kafkaTool) commandWith(args []string) ([]string, error) {
-	if t.script == serverStart && !namesFile(args) && !slices.Contains(args, "--help") {
+	if t.script == serverStart && !hasFileArg(args) && !slices.Contains(args, "--help") {
 		return nil, fmt.Errorf("usage: %s.sh [-daemon] server.properties [--override key=value ...]", serverStart)
 	}
 	return slices.Concat(t.command, args), nil
 }
 
-// namesFile reports whether a broker's arguments hold more than flags.
-func namesFile(args []string) bool {
+// hasFileArg reports whether a broker's arguments hold more than flags.
+func hasFileArg(args []string) bool {
 	for i, arg := range args {
 		if !strings.HasPrefix(arg, "-") && (i == 0 || args[i-1] != "--override") {
 			return true

@@ -11,7 +11,7 @@ import (
 
 // progress is what the consumer has read, and how long its group kept it waiting.
 type progress struct {
-	start          moment
+	start          snapshot
 	records, bytes int64
 
 	mu           sync.Mutex // for the rest, which the group's goroutine writes
@@ -19,15 +19,15 @@ type progress struct {
 	joining      time.Duration
 }
 
-// A moment has the totals up to a time.
-type moment struct {
+// A snapshot has the totals up to a time.
+type snapshot struct {
 	time           time.Time
 	records, bytes int64
 	joining        time.Duration
 }
 
 func newProgress(now time.Time) *progress {
-	return &progress{start: moment{time: now}, joiningSince: now}
+	return &progress{start: snapshot{time: now}, joiningSince: now}
 }
 
 func (p *progress) count(records []*kgo.Record) {
@@ -60,31 +60,31 @@ func (p *progress) joiningUntil(now time.Time) time.Duration {
 	return p.joining + max(now.Sub(p.joiningSince), 0)
 }
 
-func (p *progress) at(now time.Time) moment {
+func (p *progress) snapshotAt(now time.Time) snapshot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return moment{now, p.records, p.bytes, p.joiningUntil(now)}
+	return snapshot{now, p.records, p.bytes, p.joiningUntil(now)}
 }
 
-// consumed has the totals at the end of a period, and the rates and times within it.
-type consumed struct {
-	Start                 time.Time `json:"start"`
-	End                   time.Time `json:"end"`
-	MB                    float64   `json:"mb"`
-	MBPerSecond           float64   `json:"mb_per_second"`
-	Records               int64     `json:"records"`
-	RecordsPerSecond      float64   `json:"records_per_second"`
-	RebalanceMillis       int64     `json:"rebalance_ms"`
-	FetchMillis           int64     `json:"fetch_ms"`
-	FetchMBPerSecond      float64   `json:"fetch_mb_per_second"`
-	FetchRecordsPerSecond float64   `json:"fetch_records_per_second"`
-	Metrics               readings  `json:"metrics,omitempty"`
+// consumerResult has the totals at the end of a period, and the rates and times within it.
+type consumerResult struct {
+	Start                 time.Time    `json:"start"`
+	End                   time.Time    `json:"end"`
+	MB                    float64      `json:"mb"`
+	MBPerSecond           float64      `json:"mb_per_second"`
+	Records               int64        `json:"records"`
+	RecordsPerSecond      float64      `json:"records_per_second"`
+	RebalanceMillis       int64        `json:"rebalance_ms"`
+	FetchMillis           int64        `json:"fetch_ms"`
+	FetchMBPerSecond      float64      `json:"fetch_mb_per_second"`
+	FetchRecordsPerSecond float64      `json:"fetch_records_per_second"`
+	Metrics               metricValues `json:"metrics,omitempty"`
 }
 
-func (m moment) since(earlier moment) consumed {
+func (m snapshot) since(earlier snapshot) consumerResult {
 	elapsed, joining := m.time.Sub(earlier.time), m.joining-earlier.joining
 	records, mb := float64(m.records-earlier.records), float64(m.bytes-earlier.bytes)/mebibyte
-	return consumed{
+	return consumerResult{
 		Start: earlier.time, End: m.time, MB: float64(m.bytes) / mebibyte, Records: m.records,
 		MBPerSecond: rate(mb, elapsed), RecordsPerSecond: rate(records, elapsed),
 		RebalanceMillis: joining.Milliseconds(), FetchMillis: elapsed.Milliseconds() - joining.Milliseconds(),
@@ -92,7 +92,7 @@ func (m moment) since(earlier moment) consumed {
 	}
 }
 
-func (c consumed) print(out *clientcmd.Output, first, second string) {
+func (c consumerResult) print(out *clientcmd.Output, first, second string) {
 	out.Printf("%s, %s, %.4f, %.4f, %d, %.4f, %d, %d, %.4f, %.4f\n", first, second,
 		c.MB, c.MBPerSecond, c.Records, c.RecordsPerSecond, c.RebalanceMillis, c.FetchMillis, c.FetchMBPerSecond, c.FetchRecordsPerSecond)
 }

@@ -32,15 +32,15 @@ import (
 
 const ordersID = "UFdzTbD_R6C3F4HbaxEt7A"
 
-// A site is a stopped broker 0 and its cluster, in which broker 1 runs. An empty
+// A fixture is a stopped broker 0 and its cluster, in which broker 1 runs. An empty
 // value in one of its maps leaves that entry out.
-type site struct {
+type fixture struct {
 	disk        disk
 	settings    map[string]string
 	files       map[string]string // below the root; "a" is the log directory
 	znodes      map[string]string
 	peer        *kversion.Versions // nil if broker 1 does not answer
-	rude        bool               // broker 1 hangs up
+	peerHangsUp bool               // broker 1 hangs up
 	locked      bool
 	javaOptions string
 	// realClient has the check dial ZooKeeper, on a network where there is none.
@@ -54,8 +54,8 @@ type disk struct {
 
 func (d disk) Space(string) (vfs.Space, error) { return vfs.Space{Total: 1 << 40, Free: d.free}, nil }
 
-func healthy() *site {
-	return &site{
+func healthy() *fixture {
+	return &fixture{
 		settings: map[string]string{"broker.id": "0", "zookeeper.connect": "zookeeper:2181/kafka", "log.dirs": "ROOT/a"},
 		files: map[string]string{
 			"a/meta.properties":                  "broker.id=0\nversion=0\ncluster.id=ours\n",
@@ -94,7 +94,7 @@ func must(t *testing.T, err error) {
 }
 
 // check returns the findings as lines. It fails the test if anything was written.
-func (s *site) check(t *testing.T) []string {
+func (s *fixture) check(t *testing.T) []string {
 	t.Helper()
 	root := s.writeFiles(t)
 	if s.locked {
@@ -119,7 +119,7 @@ func (s *site) check(t *testing.T) []string {
 	return lines
 }
 
-func (s *site) writeFiles(t *testing.T) (root string) {
+func (s *fixture) writeFiles(t *testing.T) (root string) {
 	root = t.TempDir()
 	for name, value := range s.settings {
 		if value != "" {
@@ -146,7 +146,7 @@ func snapshot(t *testing.T, root string) map[string]string {
 	return files
 }
 
-func (s *site) fillTree(t *testing.T) znode.Store {
+func (s *fixture) fillTree(t *testing.T) znode.Store {
 	store := memstore.New()
 	t.Cleanup(func() { store.Close() })
 	session, err := store.Connect(t.Context())
@@ -182,7 +182,7 @@ func (r readOnlySession) Multi(_ context.Context, ops ...znode.Op) ([]znode.Resu
 }
 
 // startPeer returns a network in memory, on which broker 1 answers ApiVersions.
-func (s *site) startPeer(t *testing.T) network.Network {
+func (s *fixture) startPeer(t *testing.T) network.Network {
 	hosts := memnet.New()
 	if s.peer != nil {
 		listener, err := hosts.Host("peer").Listen(t.Context(), "peer:9092")
@@ -191,8 +191,8 @@ func (s *site) startPeer(t *testing.T) network.Network {
 		serving.Go(func() {
 			if conn, err := listener.Accept(); err == nil {
 				defer conn.Close()
-				if !s.rude {
-					s.answerVersions(t, conn)
+				if !s.peerHangsUp {
+					s.serveAPIVersions(t, conn)
 				}
 			}
 		})
@@ -204,7 +204,7 @@ func (s *site) startPeer(t *testing.T) network.Network {
 	return hosts.Host("operator")
 }
 
-func (s *site) answerVersions(t *testing.T, conn net.Conn) {
+func (s *fixture) serveAPIVersions(t *testing.T, conn net.Conn) {
 	var size uint32
 	_ = binary.Read(conn, binary.BigEndian, &size) // decoding reports any failure
 	frame, _ := io.ReadAll(io.LimitReader(conn, int64(size)))
@@ -259,12 +259,12 @@ func wantFinding(t *testing.T, lines []string, want string) {
 	}
 }
 
-type edit func(*site)
+type edit func(*fixture)
 
-func setting(name, value string) edit { return func(s *site) { s.settings[name] = value } }
-func file(name, content string) edit  { return func(s *site) { s.files[name] = content } }
-func node(name, data string) edit     { return func(s *site) { s.znodes[name] = data } }
-func peer(v *kversion.Versions) edit  { return func(s *site) { s.peer = v } }
+func setting(name, value string) edit { return func(s *fixture) { s.settings[name] = value } }
+func file(name, content string) edit  { return func(s *fixture) { s.files[name] = content } }
+func node(name, data string) edit     { return func(s *fixture) { s.znodes[name] = data } }
+func peer(v *kversion.Versions) edit  { return func(s *fixture) { s.peer = v } }
 
 func TestEachObstacleIsNamed(t *testing.T) {
 	const ordersState, metadata = "/brokers/topics/orders/partitions/0/state", "a/orders-0/partition.metadata"
@@ -275,7 +275,7 @@ func TestEachObstacleIsNamed(t *testing.T) {
 		"blocker: does not support KRaft":             {setting("zookeeper.metadata.migration.enable", "true")},
 		"blocker: 2.8":                                {setting("inter.broker.protocol.version", "2.7")},
 		"blocker: zookeeper.connect is not set":       {setting("zookeeper.connect", "")},
-		"blocker: Klamm appends nothing":              {func(s *site) { s.disk.free = 1000 }},
+		"blocker: Klamm appends nothing":              {func(s *fixture) { s.disk.free = 1000 }},
 		"warning: no effect in Klamm: metric.report":  {setting("metric.reporters", "com.example.Reporter")},
 		"ok: this broker has replicas of 1 partition": {setting("broker.id", "")},
 
@@ -294,7 +294,7 @@ func TestEachObstacleIsNamed(t *testing.T) {
 		"warning: Klamm will begin again: orders-1": {file("a/orders-1.0123456789abcdef0123456789abcdef-future/x", "x")},
 		"ok: so Klamm will recover it first":        {file("a/.kafka_cleanshutdown", "")},
 
-		"blocker: cannot reach ZooKeeper":           {setting("zookeeper.connection.timeout.ms", "50"), func(s *site) { s.realClient = true }},
+		"blocker: cannot reach ZooKeeper":           {setting("zookeeper.connection.timeout.ms", "50"), func(s *fixture) { s.realClient = true }},
 		"blocker: holds no cluster":                 {node("/cluster/id", "")},
 		"blocker: holds cluster theirs":             {node("/cluster/id", `{"version":"1","id":"theirs"}`)},
 		"blocker: znode /migration shows":           {node("/migration", `{"version":0}`)},
@@ -315,10 +315,10 @@ func TestEachObstacleIsNamed(t *testing.T) {
 		"warning: being reassigned: orders-0":            {node("/brokers/topics/orders", `{"partitions":{"0":[0,1]},"adding_replicas":{"0":[1]},"version":2}`)},
 
 		"blocker: absent.p12": {setting("listeners", "PLAINTEXT://:9092,SSL://:9093"), setting("ssl.keystore.location", "ROOT/absent.p12"), setting("ssl.keystore.password", "secret")},
-		"blocker: absent.jaas": {func(s *site) {
+		"blocker: absent.jaas": {func(s *fixture) {
 			s.realClient, s.javaOptions = true, "-Djava.security.auth.login.config="+filepath.Join(t.TempDir(), "absent.jaas")
 		}},
-		"blocker: would not talk to Klamm":            {func(s *site) { s.rude = true }},
+		"blocker: would not talk to Klamm":            {func(s *fixture) { s.peerHangsUp = true }},
 		"blocker: broker 1 does not know Fetch v17":   {peer(kversion.V3_4_0())},
 		"ok: understands protocol 3.4-IV0":            {peer(kversion.V3_4_0()), setting("inter.broker.protocol.version", "3.4")},
 		"ok: understands protocol 2.8-IV1":            {peer(kversion.V2_8_0()), setting("inter.broker.protocol.version", "2.8")},

@@ -22,8 +22,8 @@ import (
 	"github.com/klamm-mq/klamm/logstore"
 )
 
-// retiredSuffix is added to an embedded store whose tree has moved to ZooKeeper.
-const retiredSuffix = ".imported"
+// importedSuffix is added to an embedded store whose tree has moved to ZooKeeper.
+const importedSuffix = ".imported"
 
 // Export reads the store that a broker with these settings uses.
 func Export(ctx context.Context, broker *config.Broker) (tree Tree, err error) {
@@ -51,8 +51,8 @@ func Export(ctx context.Context, broker *config.Broker) (tree Tree, err error) {
 type Imported struct {
 	// Store is ZooKeeper's address, or the embedded store's file.
 	Store string
-	// Retired is the new name of the embedded store that ZooKeeper replaces, if any.
-	Retired string
+	// Renamed is the new name of the embedded store that ZooKeeper replaces, if any.
+	Renamed string
 }
 
 // Import writes a tree to the store that a broker with these settings uses.
@@ -69,10 +69,10 @@ func Import(ctx context.Context, broker *config.Broker, tree Tree) (Imported, er
 	case broker.Embedded():
 		result.Store = cmp.Or(file, filepath.Join(broker.LogDirs[0], embedded.FileName))
 		err = withLogDirs(ctx, broker, func(logs *logstore.Store) error {
-			if err := checkOwner(logs, broker, tree); err != nil {
+			if err := checkSingleBroker(logs, broker, tree); err != nil {
 				return err
 			}
-			if err := checkCovered(broker.LogDirs, tree); err != nil {
+			if err := checkTopicsOnDisk(broker.LogDirs, tree); err != nil {
 				return err
 			}
 			return withEmbedded(ctx, result.Store, write)
@@ -81,8 +81,8 @@ func Import(ctx context.Context, broker *config.Broker, tree Tree) (Imported, er
 		err = withZooKeeper(ctx, broker, write)
 	default:
 		err = withLogDirs(ctx, broker, func(*logstore.Store) (err error) {
-			if err = grow(ctx, broker, tree, file, write); err == nil {
-				result.Retired, err = retire(file)
+			if err = importIntoZooKeeper(ctx, broker, tree, file, write); err == nil {
+				result.Renamed, err = renameImported(file)
 			}
 			return err
 		})
@@ -90,8 +90,8 @@ func Import(ctx context.Context, broker *config.Broker, tree Tree) (Imported, er
 	return result, err
 }
 
-// checkOwner refuses a tree that a lone broker on these directories could not serve.
-func checkOwner(logs *logstore.Store, broker *config.Broker, tree Tree) error {
+// checkSingleBroker refuses a tree that a lone broker on these directories could not serve.
+func checkSingleBroker(logs *logstore.Store, broker *config.Broker, tree Tree) error {
 	self := logstore.Identity{BrokerID: max(broker.ID, 0)}
 	if stored, ok := logs.Identity(); ok {
 		self = stored
@@ -105,9 +105,9 @@ func checkOwner(logs *logstore.Store, broker *config.Broker, tree Tree) error {
 	return nil
 }
 
-// checkCovered refuses a tree that is older than the data, such as the export
+// checkTopicsOnDisk refuses a tree that is older than the data, such as the export
 // with which this broker once moved to ZooKeeper. It would hide the newer topics.
-func checkCovered(logDirs []string, tree Tree) error {
+func checkTopicsOnDisk(logDirs []string, tree Tree) error {
 	nodes := tree.byPath()
 	for _, dir := range logDirs {
 		entries, err := os.ReadDir(dir)
@@ -127,8 +127,8 @@ func checkCovered(logDirs []string, tree Tree) error {
 	return nil
 }
 
-// grow succeeds only once ZooKeeper has all that the embedded store holds.
-func grow(ctx context.Context, broker *config.Broker, tree Tree, file string, write func(znode.Session) error) error {
+// importIntoZooKeeper succeeds only once ZooKeeper has all that the embedded store holds.
+func importIntoZooKeeper(ctx context.Context, broker *config.Broker, tree Tree, file string, write func(znode.Session) error) error {
 	holdsTree := func(session znode.Session) error {
 		held, err := Read(ctx, session)
 		if path, differ := held.Difference(tree); err == nil && differ {
@@ -141,23 +141,23 @@ func grow(ctx context.Context, broker *config.Broker, tree Tree, file string, wr
 	}
 	return withZooKeeper(ctx, broker, func(session znode.Session) error {
 		err := write(session)
-		if errors.Is(err, ErrOccupied) && holdsTree(session) == nil {
+		if errors.Is(err, ErrNotEmpty) && holdsTree(session) == nil {
 			return nil // an earlier import got this far
 		}
 		return err
 	})
 }
 
-// retire renames an embedded store, and spares those that earlier imports left.
-func retire(file string) (string, error) {
-	name := file + retiredSuffix
+// renameImported renames an embedded store, and spares those that earlier imports left.
+func renameImported(file string) (string, error) {
+	name := file + importedSuffix
 	for n := 2; ; n++ {
 		if _, err := os.Lstat(name); errors.Is(err, fs.ErrNotExist) {
 			break
 		} else if err != nil {
 			return "", err
 		}
-		name = fmt.Sprintf("%s%s-%d", file, retiredSuffix, n)
+		name = fmt.Sprintf("%s%s-%d", file, importedSuffix, n)
 	}
 	if err := os.Rename(file, name); err != nil {
 		return "", err

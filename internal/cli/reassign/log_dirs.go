@@ -16,7 +16,7 @@ import (
 // moveDirs starts moves between directories. A broker refuses one until the
 // controller has told it of the replica, so that is tried again until --timeout.
 func (t *tool) moveDirs(ctx context.Context, s *clientcmd.Session, pending []dirMove) error {
-	var faults []error
+	var errs []error
 	started := clientcmd.Await(ctx, time.Duration(t.timeoutMillis)*time.Millisecond, func(context.Context) bool {
 		var later []dirMove
 		for _, move := range pending {
@@ -26,7 +26,7 @@ func (t *tool) moveDirs(ctx context.Context, s *clientcmd.Session, pending []dir
 			case errors.Is(err, kerr.ReplicaNotAvailable):
 				later = append(later, move)
 			default:
-				faults = append(faults, fmt.Errorf("cannot move %s to %s on broker %d: %w", move.Partition, move.dir, move.broker, err))
+				errs = append(errs, fmt.Errorf("cannot move %s to %s on broker %d: %w", move.Partition, move.dir, move.broker, err))
 			}
 		}
 		pending = later
@@ -34,19 +34,19 @@ func (t *tool) moveDirs(ctx context.Context, s *clientcmd.Session, pending []dir
 	})
 	if !started {
 		for _, move := range pending {
-			faults = append(faults, fmt.Errorf("broker %d does not hold %s yet; repeat the command with --additional and a longer --timeout", move.broker, move.Partition))
+			errs = append(errs, fmt.Errorf("broker %d does not hold %s yet; repeat the command with --additional and a longer --timeout", move.broker, move.Partition))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func moveDir(ctx context.Context, s *clientcmd.Session, move dirMove) error {
-	req := kadm.AlterReplicaLogDirsReq{move.dir: clientcmd.Set([]topic.Partition{move.Partition})}
-	answers, err := s.Admin.AlterBrokerReplicaLogDirs(ctx, move.broker, req)
+	req := kadm.AlterReplicaLogDirsReq{move.dir: clientcmd.TopicsSet([]topic.Partition{move.Partition})}
+	results, err := s.Admin.AlterBrokerReplicaLogDirs(ctx, move.broker, req)
 	if err != nil {
 		return err
 	}
-	return answers[move.Topic][move.Index].Err
+	return results[move.Topic][move.Index].Err
 }
 
 // A location is where a broker keeps a replica, and where it is copying it to.
@@ -56,7 +56,7 @@ type location struct {
 	size, futureSize int64
 }
 
-func (v *view) locate(broker int32, tp topic.Partition) location {
+func (v *clusterState) locate(broker int32, tp topic.Partition) location {
 	var at location
 	for _, dir := range v.dirs[broker] {
 		switch stored, ok := dir.Replicas[tp]; {
@@ -70,7 +70,7 @@ func (v *view) locate(broker int32, tp topic.Partition) location {
 }
 
 // readDirs adds the directories of those of the brokers that are live.
-func (v *view) readDirs(ctx context.Context, s *clientcmd.Session, brokers ...int32) (err error) {
+func (v *clusterState) readDirs(ctx context.Context, s *clientcmd.Session, brokers ...int32) (err error) {
 	for _, id := range brokers {
 		if _, known := v.dirs[id]; known || v.cluster.CheckBrokers(id) != nil {
 			continue

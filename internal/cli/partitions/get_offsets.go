@@ -19,29 +19,29 @@ import (
 // namedTimes are the times -1, -2 and so on of ListOffsets.
 var namedTimes = []string{"latest", "earliest", "max-timestamp", "earliest-local", "latest-tiered"}
 
-type offsets struct {
+type getOffsets struct {
 	*clientcmd.Tool
-	topic, partitions, ruleText, timeText string
-	excludeInternal                       bool
+	topic, partitions, topicPartitions, timeText string
+	excludeInternal                              bool
 
-	rules []rule
-	time  int64
+	filters []partitionFilter
+	time    int64
 }
 
-// A rule selects the partitions from first up to, but without, end.
-type rule struct {
+// A partitionFilter selects the partitions from first up to, but without, end.
+type partitionFilter struct {
 	topics     *regexp.Regexp
 	first, end int32
 }
 
 type offsetRow struct {
-	clientcmd.Partition
+	clientcmd.JSONPartition
 	Offset int64 `json:"offset"`
 }
 
 // GetOffsets returns the command that stands in for kafka-get-offsets.sh.
 func GetOffsets() *cobra.Command {
-	o := &offsets{Tool: clientcmd.NewTool(&cobra.Command{
+	o := &getOffsets{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "get-offsets",
 		Short: "Print the offsets at which partitions start, end or reach a time",
 		Example: `  klamm get-offsets --bootstrap-server 127.0.0.1:9092 --topic orders
@@ -50,25 +50,25 @@ func GetOffsets() *cobra.Command {
 	flags := o.Flags()
 	flags.StringVar(&o.topic, "topic", "", "a topic's `name`, or a regular expression (default: all topics)")
 	flags.StringVar(&o.partitions, "partitions", "", "partition `numbers`, as in 0,2 (default: all)")
-	flags.StringVar(&o.ruleText, "topic-partitions", "", "a `list` of TOPIC, TOPIC:N or TOPIC:FROM-BELOW; any part may be left out")
+	flags.StringVar(&o.topicPartitions, "topic-partitions", "", "a `list` of TOPIC, TOPIC:N or TOPIC:FROM-BELOW; any part may be left out")
 	flags.StringVar(&o.timeText, "time", "latest", "a `time` in milliseconds since 1970, or one of "+strings.Join(namedTimes, ", "))
 	flags.BoolVar(&o.excludeInternal, "exclude-internal-topics", false, "leave out the coordinators' topics")
 	o.Alias("broker-list", "bootstrap-server")
-	o.Offer("time", namedTimes...)
-	o.Complete("topic", clientcmd.TopicNames)
-	return o.Does(clientcmd.Action{Takes: []string{"topic|topic-partitions", "partitions|topic-partitions"}, Prepare: o.prepare, Run: o.run})
+	o.CompleteFromList("time", namedTimes...)
+	o.CompleteFromCluster("topic", clientcmd.TopicNames)
+	return o.WithActions(clientcmd.Action{Optional: []string{"topic|topic-partitions", "partitions|topic-partitions"}, Prepare: o.prepare, Run: o.run})
 }
 
-func (o *offsets) prepare(*clientcmd.Output) (err error) {
+func (o *getOffsets) prepare(*clientcmd.Output) (err error) {
 	if i := slices.Index(namedTimes, o.timeText); i >= 0 {
 		o.time = int64(-1 - i)
 	} else if o.time, err = strconv.ParseInt(o.timeText, 10, 64); err != nil || o.time < -int64(len(namedTimes)) {
-		return o.Misuse("--time %q must be milliseconds since 1970, or one of %s", o.timeText, strings.Join(namedTimes, ", "))
+		return o.UsageError("--time %q must be milliseconds since 1970, or one of %s", o.timeText, strings.Join(namedTimes, ", "))
 	}
 	if o.Given("topic-partitions") {
-		for _, text := range clientcmd.Split(o.ruleText) {
+		for _, text := range clientcmd.SplitList(o.topicPartitions) {
 			topics, span, _ := strings.Cut(text, ":")
-			if err := o.addRule(topics, span); err != nil {
+			if err := o.addFilter(topics, span); err != nil {
 				return err
 			}
 		}
@@ -76,7 +76,7 @@ func (o *offsets) prepare(*clientcmd.Output) (err error) {
 	}
 	for span := range strings.SplitSeq(o.partitions, ",") {
 		if span = strings.TrimSpace(span); span != "" || o.partitions == "" {
-			if err := o.addRule(o.topic, span); err != nil {
+			if err := o.addFilter(o.topic, span); err != nil {
 				return err
 			}
 		}
@@ -84,8 +84,8 @@ func (o *offsets) prepare(*clientcmd.Output) (err error) {
 	return nil
 }
 
-func (o *offsets) addRule(topics, span string) (err error) {
-	r := rule{end: math.MaxInt32}
+func (o *getOffsets) addFilter(topics, span string) (err error) {
+	r := partitionFilter{end: math.MaxInt32}
 	if topics == "" {
 		topics = ".*"
 	}
@@ -99,58 +99,58 @@ func (o *offsets) addRule(topics, span string) (err error) {
 		}
 		n, err := strconv.ParseUint(text, 10, 30)
 		if err != nil {
-			return o.Misuse("%q is neither a partition's number nor a range such as 0-3", span)
+			return o.UsageError("%q is neither a partition's number nor a range such as 0-3", span)
 		}
 		*bound = int32(n)
 	}
 	if !isRange && first != "" {
 		r.end = r.first + 1
 	}
-	o.rules = append(o.rules, r)
+	o.filters = append(o.filters, r)
 	return nil
 }
 
-func (o *offsets) run(ctx context.Context, s *clientcmd.Session) error {
+func (o *getOffsets) run(ctx context.Context, s *clientcmd.Session) error {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return err
 	}
-	var led, leaderless []topic.Partition
+	var withLeader, leaderless []topic.Partition
 	for _, t := range cluster.Topics {
-		for _, tp := range t.All() {
+		for _, tp := range t.TopicPartitions() {
 			switch {
 			case o.excludeInternal && t.Internal || !o.selects(tp):
 			case cluster.CheckLeader(tp) != nil:
 				leaderless = append(leaderless, tp)
 			default:
-				led = append(led, tp)
+				withLeader = append(withLeader, tp)
 			}
 		}
 	}
-	if len(led)+len(leaderless) == 0 {
+	if len(withLeader)+len(leaderless) == 0 {
 		if _, err := cluster.Topic(o.topic); err != nil && o.topic != "" {
 			return err
 		}
 		return errors.New("no partition matches; see 'klamm topics --describe'")
 	}
 
-	found, err := s.ListOffsets(ctx, led, o.time)
+	found, err := s.ListOffsets(ctx, withLeader, o.time)
 	rows := []offsetRow{}
-	for _, tp := range clientcmd.Sorted(found) {
+	for _, tp := range clientcmd.SortedPartitions(found) {
 		if found[tp] >= 0 {
 			s.Printf("%s:%d:%d\n", tp.Topic, tp.Index, found[tp])
-			rows = append(rows, offsetRow{clientcmd.Partition(tp), found[tp]})
+			rows = append(rows, offsetRow{clientcmd.JSONPartition(tp), found[tp]})
 		}
 	}
-	s.Report(map[string][]offsetRow{"offsets": rows})
+	s.PrintJSON(map[string][]offsetRow{"offsets": rows})
 	if len(leaderless) > 0 {
-		return errors.Join(err, fmt.Errorf("left out %s: %w", clientcmd.Some(leaderless), cluster.CheckLeader(leaderless[0])))
+		return errors.Join(err, fmt.Errorf("left out %s: %w", clientcmd.JoinFirstFew(leaderless), cluster.CheckLeader(leaderless[0])))
 	}
 	return err
 }
 
-func (o *offsets) selects(tp topic.Partition) bool {
-	return slices.ContainsFunc(o.rules, func(r rule) bool {
+func (o *getOffsets) selects(tp topic.Partition) bool {
+	return slices.ContainsFunc(o.filters, func(r partitionFilter) bool {
 		return r.first <= tp.Index && tp.Index < r.end && r.topics.MatchString(tp.Topic)
 	})
 }

@@ -62,8 +62,8 @@ func (r Report) Count(severity Severity) (count int) {
 	return count
 }
 
-// check is one run. Each step adds findings, and what later steps need.
-type check struct {
+// checker is one run. Each step adds findings, and what later steps need.
+type checker struct {
 	Options
 	report Report
 	area   Area
@@ -87,20 +87,20 @@ type Options struct {
 
 // Run checks a broker.
 func Run(ctx context.Context, options Options) Report {
-	c := &check{Options: options, replicas: map[topic.Partition]replica{}}
-	if c.readSettings(c.Sources) {
-		c.readLogDirs(c.FS)
-		c.readCluster(ctx)
+	c := &checker{Options: options, replicas: map[topic.Partition]replica{}}
+	if c.checkSettings(c.Sources) {
+		c.checkLogDirs(c.FS)
+		c.checkZooKeeper(ctx)
 	}
 	return c.report
 }
 
-func (c *check) add(severity Severity, format string, args ...any) {
+func (c *checker) add(severity Severity, format string, args ...any) {
 	c.report = append(c.report, Finding{c.area, severity, fmt.Sprintf(format, args...)})
 }
 
 // addList adds one finding for many names, unless there are none.
-func (c *check) addList(severity Severity, what string, names []string) {
+func (c *checker) addList(severity Severity, what string, names []string) {
 	const shown = 5
 	switch {
 	case len(names) > shown:
@@ -110,22 +110,22 @@ func (c *check) addList(severity Severity, what string, names []string) {
 	}
 }
 
-// addLines adds a blocker for each line of an error.
-func (c *check) addLines(err error) {
+// addBlockers adds a blocker for each line of an error.
+func (c *checker) addBlockers(err error) {
 	for line := range strings.Lines(err.Error()) {
 		c.add(Blocker, "%s", strings.TrimSpace(line))
 	}
 }
 
-// readSettings reports whether the settings are sound enough to go on.
-func (c *check) readSettings(sources config.Sources) bool {
+// checkSettings reports whether the settings are sound enough to go on.
+func (c *checker) checkSettings(sources config.Sources) bool {
 	c.area = Settings
 	static, warnings, err := config.Load(sources)
 	for _, warning := range warnings {
 		c.add(Warning, "%s", warning)
 	}
 	if err != nil {
-		c.addLines(err)
+		c.addBlockers(err)
 		c.add(Warning, "nothing else was checked; correct these, or try other values with --override")
 		return false
 	}

@@ -21,7 +21,7 @@ const migrationPath = "/migration"
 // readTimeout bounds all reading, should ZooKeeper go away in the middle.
 const readTimeout = 5 * time.Minute
 
-func (c *check) readCluster(ctx context.Context) {
+func (c *checker) checkZooKeeper(ctx context.Context) {
 	c.area = ZooKeeper
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
@@ -29,17 +29,17 @@ func (c *check) readCluster(ctx context.Context) {
 	if store == nil {
 		var err error
 		if store, err = c.openZooKeeper(); err != nil {
-			c.addLines(err)
+			c.addBlockers(err)
 			return
 		}
 		defer store.Close()
 	}
-	if err := c.readTree(ctx, store); err != nil {
-		c.addLines(err)
+	if err := c.checkZnodes(ctx, store); err != nil {
+		c.addBlockers(err)
 	}
 }
 
-func (c *check) openZooKeeper() (znode.Store, error) {
+func (c *checker) openZooKeeper() (znode.Store, error) {
 	options, err := membership.ZooKeeperOptions(c.settings.Broker(), c.Network, c.JavaOptions, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ func (c *check) openZooKeeper() (znode.Store, error) {
 	return zookeeper.New(options)
 }
 
-func (c *check) readTree(ctx context.Context, store znode.Store) error {
+func (c *checker) checkZnodes(ctx context.Context, store znode.Store) error {
 	session, err := store.Connect(ctx)
 	if err != nil {
 		return err
@@ -57,11 +57,11 @@ func (c *check) readTree(ctx context.Context, store znode.Store) error {
 		return err
 	}
 	nodes, err := znode.GetAll(ctx, session, []string{znode.ClusterIDPath, znode.ControllerPath, migrationPath})
-	if err != nil || !c.judgeClusterID(nodes[0]) {
+	if err != nil || !c.checkClusterID(nodes[0]) {
 		return err
 	}
-	c.judgeController(nodes[1], nodes[2])
-	for _, read := range []func(context.Context, znode.Session) error{c.readBrokerConfigs, c.readTopicConfigs, c.readPartitions, c.readBrokers} {
+	c.checkController(nodes[1], nodes[2])
+	for _, read := range []func(context.Context, znode.Session) error{c.checkBrokerConfigs, c.checkTopicConfigs, c.checkPartitions, c.checkBrokers} {
 		if err := read(ctx, session); err != nil {
 			return err
 		}
@@ -69,8 +69,8 @@ func (c *check) readTree(ctx context.Context, store znode.Store) error {
 	return nil
 }
 
-// judgeClusterID reports whether the tree is that of this broker's cluster.
-func (c *check) judgeClusterID(node znode.Node) bool {
+// checkClusterID reports whether the tree is that of this broker's cluster.
+func (c *checker) checkClusterID(node znode.Node) bool {
 	connect := c.settings.Broker().ZooKeeperConnect
 	id, err := znode.DecodeClusterID(node.Data)
 	switch {
@@ -87,14 +87,14 @@ func (c *check) judgeClusterID(node znode.Node) bool {
 	return false
 }
 
-func (c *check) judgeController(controller, migration znode.Node) {
+func (c *checker) checkController(controller, migration znode.Node) {
 	id, err := znode.DecodeController(controller.Data)
 	switch {
 	case !controller.Exists:
 		c.add(Warning, "no broker is the controller")
 	case err != nil:
 		c.add(Blocker, "znode %s: %v", controller.Path, err)
-	case heldByKRaft(controller.Data):
+	case isKRaftController(controller.Data):
 		c.add(Blocker, "the controller is KRaft node %d: a migration to KRaft is under way", id)
 	default:
 		c.add(OK, "the controller is broker %d", id)
@@ -104,26 +104,26 @@ func (c *check) judgeController(controller, migration znode.Node) {
 	}
 }
 
-func heldByKRaft(controller []byte) bool {
+func isKRaftController(controller []byte) bool {
 	holder := struct{ KRaftControllerEpoch int32 }{-1}
 	return json.Unmarshal(controller, &holder) == nil && holder.KRaftControllerEpoch >= 0
 }
 
-func (c *check) readBrokerConfigs(ctx context.Context, session znode.Session) error {
+func (c *checker) checkBrokerConfigs(ctx context.Context, session znode.Session) error {
 	nodes, err := znode.GetAll(ctx, session, []string{znode.DefaultBrokerConfigPath, znode.BrokerConfigPath(c.brokerID)})
 	if err != nil {
 		return err
 	}
-	c.judgeStored(nodes[0].Path, c.settings.SetBroker(config.ScopeCluster, c.decodeConfig(nodes[0])))
+	c.addConfigWarnings(nodes[0].Path, c.settings.SetBroker(config.ScopeCluster, c.decodeConfig(nodes[0])))
 	own := c.decodeConfig(nodes[1])
 	if err := c.settings.CheckStoredListeners(own.Values); err != nil {
 		c.add(Blocker, "znode %s: %v", nodes[1].Path, err)
 	}
-	c.judgeStored(nodes[1].Path, c.settings.SetBroker(config.ScopeBroker, own))
+	c.addConfigWarnings(nodes[1].Path, c.settings.SetBroker(config.ScopeBroker, own))
 	return nil
 }
 
-func (c *check) readTopicConfigs(ctx context.Context, session znode.Session) error {
+func (c *checker) checkTopicConfigs(ctx context.Context, session znode.Session) error {
 	names, nodes, err := readChildren(ctx, session, znode.TopicConfigsPath)
 	if err != nil {
 		return err
@@ -146,7 +146,7 @@ func (c *check) readTopicConfigs(ctx context.Context, session znode.Session) err
 	return nil
 }
 
-func (c *check) decodeConfig(node znode.Node) config.Stored {
+func (c *checker) decodeConfig(node znode.Node) config.Stored {
 	values, err := znode.DecodeConfig(node.Data)
 	if err != nil {
 		c.add(Blocker, "znode %s: %v", node.Path, err)
@@ -154,7 +154,7 @@ func (c *check) decodeConfig(node znode.Node) config.Stored {
 	return config.Stored{Values: values}
 }
 
-func (c *check) judgeStored(path string, warnings []config.Warning) {
+func (c *checker) addConfigWarnings(path string, warnings []config.Warning) {
 	for _, warning := range warnings {
 		c.add(severityOf(warning), "znode %s: %s", path, warning)
 	}

@@ -14,7 +14,7 @@ func TestAnExportOlderThanTheDataIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	static, _, err := config.Load(config.Sources{Overrides: map[string]string{"log.dirs": dir}})
 	must(t, err)
-	tree := kafkasTree(t)
+	tree := treeWrittenByKafka(t)
 	for _, name := range []string{"txn-0", "later-0", "gone-0.0123456789abcdef0123456789abcdef-delete"} {
 		must(t, os.Mkdir(filepath.Join(dir, name), 0o700))
 	}
@@ -35,7 +35,7 @@ func TestRetiringAStoreSparesEarlierOnes(t *testing.T) {
 	kept := map[string]string{}
 	for _, content := range []string{"first", "second", "third"} {
 		must(t, os.WriteFile(file, []byte(content), 0o600))
-		name, err := retire(file)
+		name, err := renameImported(file)
 		must(t, err)
 		kept[content] = name
 	}

@@ -25,7 +25,7 @@ func authorizerClass(s *setting) {
 	s.validator = textValidator(aclAuthorizer+", or nothing", func(value string) bool { return value == "" || value == aclAuthorizer })
 }
 
-// minMemoryLimit is what a broker needs to serve a few clients.
+// minMemoryLimit is the least memory with which a broker can serve a few clients.
 const minMemoryLimit = 64 << 20
 
 func readAccess(v *view, b *Broker) *settingError {

@@ -21,7 +21,7 @@ const Unlimited int64 = math.MaxInt64
 //
 // A field's tag names the setting that fills it.
 type Broker struct {
-	// ID is broker.id or node.id; -1 asks for a stored or generated one.
+	// ID is broker.id or node.id. With -1, the id in meta.properties is used, or one is generated.
 	ID            int32  `setting:"broker.id"`
 	GenerateID    bool   `setting:"broker.id.generation.enable"`
 	MaxReservedID int32  `setting:"reserved.broker.max.id"`
@@ -38,10 +38,10 @@ type Broker struct {
 	InterBrokerProtocol  ibp.Version
 
 	SocketRequestMaxBytes int `setting:"socket.request.max.bytes"`
-	// The socket buffers are 0, which leaves them to the kernel, unless set.
+	// The socket buffer sizes are 0 unless set, which lets the kernel size them.
 	SocketSendBufferBytes    int `setting:"socket.send.buffer.bytes"`
 	SocketReceiveBufferBytes int `setting:"socket.receive.buffer.bytes"`
-	// QueuedMaxRequestBytes is 0 or less if the operator set no budget.
+	// QueuedMaxRequestBytes is 0 or less if no limit is set.
 	QueuedMaxRequestBytes int64 `setting:"queued.max.request.bytes"`
 	// ConnectionsMaxIdle is negative if idle connections stay open.
 	ConnectionsMaxIdle  time.Duration `setting:"connections.max.idle.ms"`
@@ -65,7 +65,7 @@ type Broker struct {
 	Security                  Security
 	AuthenticationTimeout     time.Duration `setting:"klamm.authentication.timeout.ms"`
 	FailedAuthenticationDelay time.Duration `setting:"connection.failed.authentication.delay.ms"`
-	// JAASFile is empty for the one that KAFKA_OPTS names.
+	// JAASFile is empty to use the file that KAFKA_OPTS names.
 	JAASFile        string `setting:"klamm.jaas.file"`
 	ZooKeeperSetACL bool   `setting:"zookeeper.set.acl"`
 
@@ -75,7 +75,7 @@ type Broker struct {
 	AllowIfNoACL      bool          `setting:"allow.everyone.if.no.acl.found"`
 	QuotaWindow       time.Duration `setting:"quota.window.size.seconds"`
 	QuotaWindows      int           `setting:"quota.window.num"`
-	// MemoryLimitBytes is 0 to take the limit from the process's surroundings.
+	// MemoryLimitBytes is 0 to take the limit from the cgroup or GOMEMLIMIT.
 	MemoryLimitBytes int64 `setting:"klamm.memory.limit.bytes"`
 
 	// ZooKeeperConnect includes the chroot. It is empty for an embedded broker.
@@ -114,7 +114,7 @@ type Broker struct {
 	FetchMaxBytes      int32 `setting:"fetch.max.bytes"`
 	FetchSessionSlots  int   `setting:"max.incremental.fetch.session.cache.slots"`
 
-	// The throttles are in bytes a second, and Unlimited unless set.
+	// The replication throttles are in bytes per second, and Unlimited unless set.
 	LeaderThrottledRate   int64 `setting:"leader.replication.throttled.rate"`
 	FollowerThrottledRate int64 `setting:"follower.replication.throttled.rate"`
 	AlterLogDirsRate      int64 `setting:"replica.alter.log.dirs.io.max.bytes.per.second"`
@@ -157,7 +157,7 @@ type Broker struct {
 	OffsetsTopicPartitions        int32         `setting:"offsets.topic.num.partitions"`
 	OffsetsTopicReplicationFactor int16         `setting:"offsets.topic.replication.factor"`
 	OffsetsTopicSegmentBytes      int32         `setting:"offsets.topic.segment.bytes"`
-	// OffsetsTopicCodec is a codec's number in a batch's attributes.
+	// OffsetsTopicCodec is the compression codec's id, as in a record batch's attributes.
 	OffsetsTopicCodec int8 `setting:"offsets.topic.compression.codec"`
 
 	TransactionMaxTimeout             time.Duration `setting:"transaction.max.timeout.ms"`

@@ -13,13 +13,13 @@ type Entry struct {
 	// Value is nil if the setting has none, or is sensitive.
 	Value  *string
 	Source kmsg.ConfigSource
-	// Type is 0 for a setting that we do not know.
+	// Type is 0 for an unknown setting.
 	Type      kmsg.ConfigType
 	Sensitive bool
 	ReadOnly  bool
-	// Synonyms are the values that compete for the setting, the winner first.
+	// Synonyms are the setting's values from each source, in order of precedence.
 	Synonyms []Synonym
-	// Documentation is empty for a setting that we do not know.
+	// Documentation is empty for an unknown setting.
 	Documentation string
 }
 
@@ -30,8 +30,8 @@ type Synonym struct {
 	Source kmsg.ConfigSource
 }
 
-// DescribeTopic describes, by name, every setting of a topic that has these of
-// its own. Those that would not be used are left out.
+// DescribeTopic describes every setting of a topic with these overrides, sorted by
+// name. Invalid overrides are left out.
 func (l *Live) DescribeTopic(overrides map[string]string) []Entry {
 	usable, _ := l.filterUsable(ScopeTopic, overrides, dynamic{})
 	current := l.current.Load()
@@ -51,7 +51,7 @@ func (l *Live) DescribeTopic(overrides map[string]string) []Entry {
 	return sortEntries(entries)
 }
 
-// DescribeBroker describes, by name, every setting of this broker.
+// DescribeBroker describes every setting of this broker, sorted by name.
 func (l *Live) DescribeBroker() []Entry {
 	current := l.current.Load()
 	names := map[string]bool{}
@@ -78,7 +78,7 @@ func (l *Live) DescribeBroker() []Entry {
 	return sortEntries(entries)
 }
 
-// DescribeCluster describes, by name, the settings stored for every broker.
+// DescribeCluster describes the cluster-wide dynamic defaults, sorted by name.
 func (l *Live) DescribeCluster() []Entry {
 	var entries []Entry
 	for name, value := range l.current.Load().stored[ScopeCluster].values {
@@ -87,7 +87,7 @@ func (l *Live) DescribeCluster() []Entry {
 	return sortEntries(entries)
 }
 
-// brokerSynonyms lists the names that set the same thing, the strongest first.
+// brokerSynonyms lists the names that set the same thing, in order of precedence.
 func brokerSynonyms(name string) []string {
 	if base := listenerBase(name); base != nil {
 		return []string{name, base.name}
@@ -100,8 +100,8 @@ func brokerSynonyms(name string) []string {
 	return []string{name}
 }
 
-// synonyms returns the values that compete for a broker setting. As in Kafka,
-// they begin at the first under its own name: there are none for
+// synonyms returns a broker setting's values in order of precedence. As in Kafka, the
+// list begins at the first value under the setting's own name: it is empty for
 // log.retention.ms while only log.retention.hours has a value.
 func (r *resolved) synonyms(name string) []Synonym {
 	all := r.valuesBySource(brokerSynonyms(name))
@@ -139,19 +139,19 @@ func (r *resolved) valuesBySource(names []string) []Synonym {
 	return synonyms
 }
 
-// isThrottleRate picks out the settings that exist in Kafka only as dynamic
-// ones, and so have no default to describe.
+// isThrottleRate reports whether s is a replication throttle rate. In Kafka these
+// exist only as dynamic settings, so they have no default to describe.
 func (s *setting) isThrottleRate() bool { return s.hidden && s.update == updateClusterWide }
 
 func brokerEntry(name string, value *string, synonyms []Synonym) Entry {
 	s := findBrokerSetting(name)
 	e := newEntry(name, s, value, synonyms)
-	// Kafka calls all but the plain dynamic settings read-only.
+	// Kafka also describes unknown, listener-prefixed and throttle settings as read-only.
 	e.ReadOnly = brokerTable.byName[name] == nil || s.update == updateReadOnly || s.isThrottleRate()
 	return e
 }
 
-// newEntry treats a setting that we do not know as a possible password.
+// newEntry hides the value of an unknown setting too, because it may be a password.
 func newEntry(name string, s *setting, value *string, synonyms []Synonym) Entry {
 	e := Entry{Name: name, Value: value, Source: kmsg.ConfigSourceDefaultConfig, Synonyms: synonyms}
 	if len(synonyms) > 0 {

@@ -1,9 +1,9 @@
-// Package config knows every broker and topic setting: its type, default and
-// valid values, and whether it is implemented, ignored with a warning, or
-// refused. Load reads a broker's file into a Static. Live lays the dynamic
-// settings over that, and hands out immutable, typed Broker and Topic values.
-// Storing dynamic settings is package dynconfig's job.
+// Package config defines every broker and topic setting (Kafka's KafkaConfig and
+// LogConfig): its type, default and valid values, and whether it is implemented,
+// ignored with a warning, or refused. Load reads server.properties into a Static. Live
+// applies the dynamic settings on top of that, and returns immutable, typed Broker and
+// Topic values. Package dynconfig stores the dynamic settings.
 //
-// Live.mu is the only lock. Readers never take it, and change callbacks run
-// after it is released.
+// Live.mu is the only lock. Readers never take it, and change callbacks run after it
+// is released.
 package config

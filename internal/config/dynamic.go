@@ -5,15 +5,15 @@ import (
 	"slices"
 )
 
-// dynamic is the usable part of one scope's stored settings.
+// dynamic is the valid part of one scope's stored settings.
 type dynamic struct {
 	values map[string]string
-	// cleanupUnknown means that a setting that governs cleanup may be lost.
+	// cleanupUnknown means that a retention or compaction setting is invalid or unreadable.
 	cleanupUnknown bool
 }
 
-// filterUsable keeps what is usable of stored settings. A bad value gives way to the
-// one in previous, if any.
+// filterUsable validates and decrypts stored settings. An invalid value is replaced by
+// the one in previous, if any.
 func (l *Live) filterUsable(scope Scope, stored map[string]string, previous dynamic) (dynamic, []Warning) {
 	kept := dynamic{values: make(map[string]string, len(stored))}
 	var warnings []Warning
@@ -70,8 +70,8 @@ func (d dynamic) equal(other dynamic) bool {
 	return d.cleanupUnknown == other.cleanupUnknown && maps.Equal(d.values, other.values)
 }
 
-// resolveLeniently leaves out dynamic settings until the rest fit together. A
-// value that suits the broker that stored it may not suit this one's file.
+// resolveLeniently drops dynamic settings until the rest are consistent. A value that
+// was valid on the broker that stored it may conflict with this broker's file.
 func (l *Live) resolveLeniently(stored brokerLayers) (*resolved, []Warning) {
 	for scope := range stored {
 		stored[scope].values = maps.Clone(stored[scope].values)

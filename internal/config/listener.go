@@ -29,7 +29,7 @@ func (l Listener) Address() string {
 	return net.JoinHostPort(l.Host, strconv.Itoa(int(l.Port)))
 }
 
-// String returns the listener as a setting spells it.
+// String returns NAME://host:port.
 func (l Listener) String() string { return l.Name + "://" + l.Address() }
 
 // Advertise returns the addresses to publish: AdvertisedListeners, with
@@ -93,7 +93,7 @@ func listenerNames(listeners []Listener) string {
 	return strings.Join(names, ", ")
 }
 
-// checkPorts lets two listeners share a port only across IP versions.
+// checkPorts lets two listeners share a port only if one is IPv4 and the other IPv6.
 func checkPorts(listeners []Listener) error {
 	for i, a := range listeners {
 		for _, b := range listeners[:i] {
@@ -111,8 +111,8 @@ func differInIPVersion(hostA, hostB string) bool {
 	return errA == nil && errB == nil && a.Is4() != b.Is4()
 }
 
-// parsePairs reads "key:value,…". The last colon divides, so that a key may be
-// an IPv6 address.
+// parsePairs reads "key:value,…". It splits at the last colon, so that a key may be an
+// IPv6 address.
 func parsePairs(text string) (map[string]string, bool) {
 	pairs := map[string]string{}
 	for _, item := range nonEmpty(splitList(text)) {
@@ -153,7 +153,7 @@ func parseConnectionOverrides(text string) (map[string]int, error) {
 	return limits, nil
 }
 
-// readListeners fills b's listeners and checks that they fit together.
+// readListeners fills b's listeners and checks that they are consistent.
 func readListeners(v *view, b *Broker) *settingError {
 	protocols, err := parseProtocolMap(v.text("listener.security.protocol.map"))
 	if err != nil {

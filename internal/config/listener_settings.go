@@ -10,13 +10,13 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
-// prefix begins the names of a listener's own settings.
+// prefix returns the prefix of the settings that apply to this listener only.
 func (l Listener) prefix() string { return "listener.name." + strings.ToLower(l.Name) + "." }
 
-// isOverride reports whether name is the listener's own value of base.
+// isOverride reports whether name overrides the setting base for this listener.
 func (l Listener) isOverride(name string, base *setting) bool {
-	switch rest, own := strings.CutPrefix(name, l.prefix()); {
-	case !own:
+	switch rest, prefixed := strings.CutPrefix(name, l.prefix()); {
+	case !prefixed:
 		return false
 	case rest == base.name:
 		return true
@@ -32,14 +32,14 @@ func readListenerLimits(v *view, b *Broker) *settingError {
 	for _, l := range b.Listeners {
 		name := l.prefix() + "max.connections"
 		if layer := v.layerOf(name); layer != nil {
-			b.MaxConnectionsByListener[l.Name], _ = strconv.Atoi(trim(layer.values[name])) // its layer is valid
+			b.MaxConnectionsByListener[l.Name], _ = strconv.Atoi(trim(layer.values[name])) // already validated
 		}
 	}
 	return nil
 }
 
-// securityWarnings warns of start-up settings that leave the broker more open
-// than they seem to.
+// securityWarnings warns of static security settings that have no effect, and so leave
+// the broker less protected than the operator expects.
 func (r *resolved) securityWarnings() (warnings []Warning) {
 	v, b := r.view, r.broker
 	unmatched := slices.DeleteFunc(slices.Sorted(maps.Keys(v.layers[0].values)), func(name string) bool {

@@ -10,19 +10,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// View is what the users of settings need of Live.
+// View is the read-only part of Live, which is all that most packages need.
 type View interface {
 	Broker() *Broker
 	Topic(name string) *Topic
 }
 
-// Live is a running broker's settings: the static ones under the dynamic ones
-// of the cluster, the broker and each topic. It is safe for concurrent use.
+// Live holds a running broker's settings: the static ones, overridden by the dynamic
+// settings of the cluster, the broker and each topic. It is safe for concurrent use.
 type Live struct {
 	static  *Static
 	current atomic.Pointer[snapshot]
-	// topics maps a name to a *topicState. It holds only the topics that have
-	// settings of their own.
+	// topics maps a name to a *topicState. It holds only the topics that have overrides.
 	topics sync.Map
 	// validateSecurity may be nil.
 	validateSecurity func(next *Broker) error
@@ -34,11 +33,11 @@ type Live struct {
 // brokerLayers is indexed by ScopeBroker and ScopeCluster.
 type brokerLayers [ScopeCluster + 1]dynamic
 
-// snapshot is the immutable outcome of the broker-wide settings.
+// snapshot is the broker's effective settings at one time. It is immutable.
 type snapshot struct {
 	*resolved
 	stored brokerLayers
-	// defaultTopic is the settings of a topic that has none of its own.
+	// defaultTopic is the settings of a topic without overrides.
 	defaultTopic *Topic
 }
 
@@ -47,12 +46,12 @@ type topicState struct {
 	settings  *Topic
 }
 
-// Stored is the content of a node of dynamic settings. The zero value is a
-// node that is empty or absent.
+// Stored is the dynamic settings of one topic or broker, or the cluster-wide defaults,
+// as read from storage. The zero value means that there are none.
 type Stored struct {
 	Values map[string]string
-	// Unreadable means that the node could not be parsed. The values in force
-	// stay, and cleanup is paused rather than run on defaults.
+	// Unreadable means that the stored data could not be parsed. The current values stay,
+	// and retention and compaction are paused rather than run on defaults.
 	Unreadable bool
 }
 
@@ -75,7 +74,7 @@ func (l *Live) Topic(name string) *Topic {
 	return l.current.Load().defaultTopic
 }
 
-// TopicValues returns a copy of the topic's own settings that are in force.
+// TopicValues returns a copy of the topic's overrides that are in effect.
 func (l *Live) TopicValues(name string) map[string]string {
 	if state := l.topicState(name); state != nil {
 		return maps.Clone(state.overrides.values)
@@ -89,8 +88,8 @@ func (l *Live) topicState(name string) *topicState {
 	return state
 }
 
-// OnChange registers a function to call after each change, on the goroutine
-// that made it. Calls can overlap, so it should read the settings afresh.
+// OnChange registers a function to call after each change, on the goroutine that made
+// it. Calls can overlap, so it should read the current settings each time.
 func (l *Live) OnChange(callback func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -110,8 +109,8 @@ func (l *Live) change(apply func() bool) {
 	}
 }
 
-// SetTopics replaces the settings of some topics, as one change. What cannot
-// be used is left out, and reported by topic.
+// SetTopics replaces the overrides of some topics, as one change. Invalid values are
+// skipped, and reported by topic.
 func (l *Live) SetTopics(topics map[string]Stored) map[string][]Warning {
 	warnings := map[string][]Warning{}
 	l.change(func() (changed bool) {
@@ -139,8 +138,8 @@ func (l *Live) SetTopics(topics map[string]Stored) map[string][]Warning {
 	return warnings
 }
 
-// SetBroker replaces the dynamic settings of ScopeBroker or ScopeCluster. What
-// cannot be used is left out, and reported.
+// SetBroker replaces the dynamic settings of ScopeBroker or ScopeCluster. Invalid
+// values are skipped, and reported.
 func (l *Live) SetBroker(scope Scope, stored Stored) (warnings []Warning) {
 	l.change(func() bool {
 		layers := l.current.Load().stored
@@ -168,18 +167,18 @@ func (l *Live) layers(stored brokerLayers) []layer {
 }
 
 func (l *Live) publish(r *resolved, stored brokerLayers) *snapshot {
-	g := &snapshot{resolved: r, stored: stored}
-	g.defaultTopic = g.topicState(dynamic{}).settings
-	l.current.Store(g)
-	return g
+	s := &snapshot{resolved: r, stored: stored}
+	s.defaultTopic = s.topicState(dynamic{}).settings
+	l.current.Store(s)
+	return s
 }
 
-func (g *snapshot) topicState(overrides dynamic) *topicState {
-	t := readTopic(g.topicView(overrides.values))
+func (s *snapshot) topicState(overrides dynamic) *topicState {
+	t := readTopic(s.topicView(overrides.values))
 	_, overridesRetention := overrides.values["retention.ms"]
-	inheritsUnknown := !overridesRetention && (g.stored[ScopeBroker].cleanupUnknown || g.stored[ScopeCluster].cleanupUnknown)
+	inheritsUnknown := !overridesRetention && (s.stored[ScopeBroker].cleanupUnknown || s.stored[ScopeCluster].cleanupUnknown)
 	if overrides.cleanupUnknown || inheritsUnknown {
-		// The defaults could remove records that the lost settings would keep.
+		// Pause cleanup: the defaults could delete records that the unreadable settings would keep.
 		t.Retention, t.RetentionBytes = -time.Millisecond, -1
 		t.MinCompactionLag, t.MaxCompactionLag = Forever, Forever
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/properties"
 )
 
-// maxFileBytes is far above any real file, and stops a wrong one early.
+// maxFileBytes is far above any real server.properties, and stops a wrong file early.
 const maxFileBytes = 4 << 20
 
 const overrideOrigin = "--override"
@@ -28,7 +28,7 @@ type Sources struct {
 	Overrides map[string]string
 }
 
-// Warning is one line about settings that do not stop the broker.
+// Warning is a one-line message about a problem that does not stop the broker.
 type Warning string
 
 // Static is a broker's start-up settings, checked and immutable.
@@ -50,8 +50,8 @@ func Load(sources Sources) (*Static, []Warning, error) {
 	return unchecked.Check()
 }
 
-// Unchecked is a broker's settings as they were written.
-type Unchecked struct{ raw *raw }
+// Unchecked is a broker's settings, read but not yet validated.
+type Unchecked struct{ raw *rawSettings }
 
 // Read is the first half of Load. It fails only on a file that it cannot read.
 func Read(sources Sources) (Unchecked, error) {
@@ -67,7 +67,8 @@ func Read(sources Sources) (Unchecked, error) {
 	return Unchecked{raw}, nil
 }
 
-// LogAsJSON tells how to print the warnings about settings that may yet be refused.
+// LogAsJSON reports whether klamm.log.format is json. It lets the caller set up
+// logging before Check, which may produce warnings and then fail.
 func (d Unchecked) LogAsJSON() bool { return isJSON(d.raw.values["klamm.log.format"]) }
 
 func isJSON(format string) bool { return strings.EqualFold(trim(format), "json") }
@@ -81,7 +82,8 @@ func (d Unchecked) Check() (*Static, []Warning, error) {
 	layers := []layer{raw.layer, raw.embeddedDefaults()}
 	r, f := resolve(layers...)
 	if f == nil && r.broker.isSecured() {
-		// The status page asks for no login and heeds no ACL, so it must be asked for.
+		// The status page has no authentication or ACLs, so a secured broker serves it only if
+		// klamm.http.listener is set explicitly.
 		delete(layers[1].values, "klamm.http.listener")
 		r, f = resolve(layers...)
 	}
@@ -91,31 +93,31 @@ func (d Unchecked) Check() (*Static, []Warning, error) {
 	return &Static{layers: layers, resolved: r}, append(raw.warnings, r.securityWarnings()...), nil
 }
 
-// raw collects what the operator wrote.
-type raw struct {
+// rawSettings holds the settings from the file and from --override.
+type rawSettings struct {
 	layer
-	// order has the file's names by line.
+	// order lists the file's names in the order of their lines.
 	order    []string
 	warnings []Warning
 }
 
-func newRawSettings() *raw {
-	return &raw{layer: layer{
+func newRawSettings() *rawSettings {
+	return &rawSettings{layer: layer{
 		source:  kmsg.ConfigSourceStaticBrokerConfig,
 		values:  map[string]string{},
 		origins: map[string]string{},
 	}}
 }
 
-func (g *raw) set(origin, name, value string) {
-	g.values[name], g.origins[name] = value, origin
+func (raw *rawSettings) set(origin, name, value string) {
+	raw.values[name], raw.origins[name] = value, origin
 }
 
-func (g *raw) warn(name, format string, args ...any) {
-	g.warnings = append(g.warnings, Warning(newSettingError(g.origins[name], name, nil, "", fmt.Errorf(format, args...)).Error()))
+func (raw *rawSettings) warn(name, format string, args ...any) {
+	raw.warnings = append(raw.warnings, Warning(newSettingError(raw.origins[name], name, nil, "", fmt.Errorf(format, args...)).Error()))
 }
 
-func (g *raw) readFile(path string) error {
+func (raw *rawSettings) readFile(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return fmt.Errorf("cannot read the settings: %w", err)
@@ -133,19 +135,19 @@ func (g *raw) readFile(path string) error {
 		return fmt.Errorf("%s:%d: %s", path, syntax.Line, syntax.Reason)
 	}
 	if len(entries) == 0 {
-		g.warnings = append(g.warnings, Warning(path+": the file has no settings, so the defaults apply"))
+		raw.warnings = append(raw.warnings, Warning(path+": the file has no settings, so the defaults apply"))
 	}
 	for _, e := range entries {
-		earlier, repeated := g.origins[e.Key]
-		differs := trim(g.values[e.Key]) != trim(e.Value)
-		g.set(fmt.Sprintf("%s:%d", path, e.Line), e.Key, e.Value)
+		earlier, repeated := raw.origins[e.Key]
+		differs := trim(raw.values[e.Key]) != trim(e.Value)
+		raw.set(fmt.Sprintf("%s:%d", path, e.Line), e.Key, e.Value)
 		if !repeated {
-			g.order = append(g.order, e.Key)
+			raw.order = append(raw.order, e.Key)
 		} else if differs {
-			g.warn(e.Key, "replaces the value at %s", earlier)
+			raw.warn(e.Key, "replaces the value at %s", earlier)
 		}
 		if looksLikeUTF8(e.Value) {
-			g.warn(e.Key, `seems to be UTF-8, but is read as Latin-1, as Kafka reads it; write other characters as \uXXXX`)
+			raw.warn(e.Key, `seems to be UTF-8, but is read as Latin-1, as Kafka reads it; write other characters as \uXXXX`)
 		}
 	}
 	return err
@@ -164,47 +166,47 @@ func looksLikeUTF8(text string) bool {
 }
 
 // names returns the file's names in order, then the others sorted.
-func (g *raw) names() []string {
-	rest := maps.Clone(g.values)
-	for _, name := range g.order {
+func (raw *rawSettings) names() []string {
+	rest := maps.Clone(raw.values)
+	for _, name := range raw.order {
 		delete(rest, name)
 	}
-	return slices.Concat(g.order, slices.Sorted(maps.Keys(rest)))
+	return slices.Concat(raw.order, slices.Sorted(maps.Keys(rest)))
 }
 
-// check looks at each setting by itself.
-func (g *raw) check() error {
+// check validates each setting by itself.
+func (raw *rawSettings) check() error {
 	var errs []error
 	var ineffective []string
-	var password string // the last setting, if it is one
-	for _, name := range g.names() {
+	var password string // the previous setting's name, if it is a password
+	for _, name := range raw.names() {
 		s := findBrokerSetting(name)
-		if s == nil && password != "" && !strings.Contains(name, ".") && g.origins[name] != overrideOrigin {
+		if s == nil && password != "" && !strings.Contains(name, ".") && raw.origins[name] != overrideOrigin {
 			// It may be a line of a private key, and must not be shown.
-			g.warnings = append(g.warnings, Warning(g.origins[name]+": is not a setting; if it continues "+printable(password)+`, end the line before with \`))
-			delete(g.values, name)
+			raw.warnings = append(raw.warnings, Warning(raw.origins[name]+": is not a setting; if it continues "+printable(password)+`, end the line before with \`))
+			delete(raw.values, name)
 			continue
 		}
 		if password = ""; isPassword(name) {
 			password = name
 		}
 		if s == nil {
-			g.warn(name, "is not a broker setting, and is ignored%s", suggestBrokerSetting(name))
+			raw.warn(name, "is not a broker setting, and is ignored%s", suggestBrokerSetting(name))
 			continue
 		}
-		if _, err := s.parse(g.values[name]); err != nil {
-			errs = append(errs, newSettingError(g.origins[name], name, s, g.values[name], err))
+		if _, err := s.parse(raw.values[name]); err != nil {
+			errs = append(errs, newSettingError(raw.origins[name], name, s, raw.values[name], err))
 		} else if s.support == supportIgnored {
 			ineffective = append(ineffective, name)
 		}
 	}
 	if len(ineffective) > 0 {
-		g.warnings = append(g.warnings, noEffectWarning(ineffective))
+		raw.warnings = append(raw.warnings, noEffectWarning(ineffective))
 	}
 	if len(errs) > 0 {
 		return errors.Join(errs...)
 	}
-	return errors.Join(g.alias("broker.id", "node.id"), g.alias("replica.fetch.wait.max.ms", "replica.fetch.interval.ms"))
+	return errors.Join(raw.alias("broker.id", "node.id"), raw.alias("replica.fetch.wait.max.ms", "replica.fetch.interval.ms"))
 }
 
 func noEffectWarning(names []string) Warning {
@@ -216,23 +218,24 @@ func noEffectWarning(names []string) Warning {
 }
 
 // alias gives two names for one setting the same value.
-func (g *raw) alias(name, other string) error {
-	v := &view{table: brokerTable, layers: []layer{g.layer}}
+func (raw *rawSettings) alias(name, other string) error {
+	v := &view{table: brokerTable, layers: []layer{raw.layer}}
 	switch hasName, hasOther := v.isSet(name), v.isSet(other); {
 	case hasName && hasOther && v.text(name) != v.text(other):
 		return v.conflict(other, "is another name for, and must equal,", name)
 	case hasName && !hasOther && !brokerTable.byName[other].hidden:
-		g.set(g.origins[name], other, g.values[name])
+		raw.set(raw.origins[name], other, raw.values[name])
 	case hasOther && !hasName:
-		g.set(g.origins[other], name, g.values[other])
+		raw.set(raw.origins[other], name, raw.values[other])
 	}
 	return nil
 }
 
-// embeddedDefaults let a broker without ZooKeeper run with no set-up.
-func (g *raw) embeddedDefaults() layer {
+// embeddedDefaults returns the defaults that let a broker without ZooKeeper run with
+// no set-up.
+func (raw *rawSettings) embeddedDefaults() layer {
 	defaults := layer{source: kmsg.ConfigSourceDefaultConfig}
-	if trim(g.values["zookeeper.connect"]) == "" {
+	if trim(raw.values["zookeeper.connect"]) == "" {
 		defaults.values = map[string]string{
 			"broker.id":                        "0",
 			"node.id":                          "0",

@@ -12,15 +12,15 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 )
 
-// resolved is everything that follows from a broker's layers.
+// resolved is the effective settings that a broker's layers give.
 type resolved struct {
 	view   *view
 	broker *Broker
-	// inherited holds the topic settings that the broker's settings give.
+	// inherited holds the topic defaults, derived from the broker's settings.
 	inherited layer
 }
 
-// resolve computes the typed settings, and checks those that must fit together.
+// resolve computes the typed settings, and checks the constraints between settings.
 func resolve(layers ...layer) (*resolved, *settingError) {
 	v := &view{table: brokerTable, layers: layers}
 	b := fill[Broker](v)
@@ -34,7 +34,7 @@ func resolve(layers ...layer) (*resolved, *settingError) {
 
 // readDerivedValues fills the fields that are more than a copy of a setting.
 func readDerivedValues(v *view, b *Broker) *settingError {
-	// The table's rules have already accepted these two.
+	// The table's validators have already accepted these two.
 	b.InterBrokerProtocol, _ = ibp.Parse(v.text("inter.broker.protocol.version"))
 	_ = b.LogLevel.UnmarshalText([]byte(v.text("klamm.log.level")))
 
@@ -91,7 +91,7 @@ func readLogDirs(v *view, b *Broker) *settingError {
 
 const (
 	mustNotExceed = "must not exceed"
-	// minDedupeBytes is the share of the buffer that a cleaner thread needs.
+	// minDedupeBytes is the part of the dedupe buffer that each log cleaner thread needs.
 	minDedupeBytes = 1 << 20
 )
 
@@ -122,8 +122,8 @@ func crossCheck(v *view, b *Broker) *settingError {
 	return checkMessageFormat(v, "log.message.format.version", b.InterBrokerProtocol)
 }
 
-// checkMessageFormat refuses a message format without leader epochs. From protocol
-// version 3.0, Kafka ignores the setting too.
+// checkMessageFormat rejects a message format without leader epochs. From inter-broker
+// protocol 3.0 the setting is ignored, as in Kafka.
 func checkMessageFormat(v *view, name string, protocol ibp.Version) *settingError {
 	format := v.text(name)
 	if protocol.AtLeast(3, 0) || !strings.HasPrefix(format, "0.") || strings.HasPrefix(format, "0.11.") {
@@ -166,7 +166,7 @@ func inheritedLayer(v *view, b *Broker) layer {
 	return layer{source: kmsg.ConfigSourceDefaultConfig, values: values}
 }
 
-// topicView lays a topic's own valid settings over the broker's.
+// topicView applies a topic's validated overrides on top of the broker's defaults.
 func (r *resolved) topicView(overrides map[string]string) *view {
 	return &view{table: topicTable, layers: []layer{{source: kmsg.ConfigSourceDynamicTopicConfig, values: overrides}, r.inherited}}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
-// Security is the security settings that have been given a value, those for
-// one listener included. It holds passwords, so it prints only names.
+// Security holds the security settings that are set explicitly, including
+// listener-prefixed ones. Some are passwords, so String prints only the names.
 type Security struct{ values map[string]string }
 
 // Lookup returns a value in the form that Kafka prints.
@@ -24,7 +24,7 @@ func (s Security) Lookup(name string) (string, bool) {
 
 func (s Security) String() string { return strings.Join(slices.Sorted(maps.Keys(s.values)), ",") }
 
-// isSecured reports whether some clients are kept from seeing the cluster.
+// isSecured reports whether the broker has an authorizer, or a TLS or SASL listener.
 func (b *Broker) isSecured() bool {
 	return b.AuthorizerEnabled || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.Protocol != endpoint.Plaintext })
 }
@@ -49,12 +49,12 @@ func readSecurity(v *view, b *Broker) *settingError {
 	return nil
 }
 
-// SetSecurityValidator has check judge the settings that a client's change to the
-// security settings would give. Call it before serving clients.
+// SetSecurityValidator registers a function that validates the broker's settings as
+// they would be after a change to a security setting. Call it before serving clients.
 func (l *Live) SetSecurityValidator(check func(next *Broker) error) { l.validateSecurity = check }
 
-// checkSecurity also judges settings that stay: storing a key store's path
-// again is how a client asks for its file to be read again.
+// checkSecurity validates unchanged security settings too: setting a key store's
+// location to the same path is how a client asks for the file to be reloaded.
 func (l *Live) checkSecurity(before, after dynamic, next *Broker) error {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(before.values)), maps.Keys(after.values))
 	if l.validateSecurity == nil || !slices.ContainsFunc(names, isSecuritySetting) {
@@ -81,8 +81,9 @@ func isPassword(name string) bool {
 	return s != nil && s.kind == passwordKind
 }
 
-// EncodePassword returns a broker setting's value as it is to be stored: encrypted, if it
-// is a password. Without a secret it does nothing, and CheckChange refuses.
+// EncodePassword returns a broker setting's value as it is to be stored: encrypted if
+// it is a password, and otherwise unchanged. Without password.encoder.secret it
+// changes nothing, and CheckChange rejects the password.
 func (l *Live) EncodePassword(name, value string) (string, error) {
 	v := l.static.view
 	if !isPassword(name) || !v.isSet(encoderSecret) {
@@ -91,7 +92,7 @@ func (l *Live) EncodePassword(name, value string) (string, error) {
 	return encoderScheme(v).Encode(v.text(encoderSecret), value)
 }
 
-// decodePassword undoes Seal, and reports whether that took the old secret.
+// decodePassword reverses EncodePassword, trying the current secret and then the old one.
 func (l *Live) decodePassword(name, stored string) (value string, usedOldSecret bool, err error) {
 	if !isPassword(name) {
 		return stored, false, nil
@@ -107,8 +108,8 @@ func (l *Live) decodePassword(name, stored string) (value string, usedOldSecret 
 	return "", false, fmt.Errorf("cannot be decrypted: %w", err)
 }
 
-// PasswordsUnderOldSecret returns, decrypted, those of a broker's stored passwords that
-// are still under password.encoder.old.secret.
+// PasswordsUnderOldSecret decrypts and returns the stored passwords that are still
+// encrypted with password.encoder.old.secret.
 func (l *Live) PasswordsUnderOldSecret(stored map[string]string) map[string]string {
 	passwords := map[string]string{}
 	for name, encoded := range stored {

@@ -7,19 +7,19 @@ import (
 	"strings"
 )
 
-// setting is one row of a table.
+// setting defines one setting, like a ConfigKey in Kafka's ConfigDef.
 type setting struct {
 	name         string
 	kind         kind
-	defaultValue string // the default, or unset
+	defaultValue string // unset if there is none
 	validator    validator
 	update       updateMode
-	// hidden keeps a setting out of descriptions unless it is set.
+	// hidden keeps a setting out of DescribeConfigs unless it is set.
 	hidden bool
-	// inherits lists the broker settings that give a topic setting its
-	// default. The first that has a value counts.
+	// inherits lists a topic setting's broker synonyms. The first that has a value gives
+	// the topic setting its default.
 	inherits []string
-	// affectsCleanup marks a setting that decides which records are removed.
+	// affectsCleanup marks a setting that decides which records retention or compaction removes.
 	affectsCleanup bool
 	// perListener marks a setting that one listener can override.
 	perListener bool
@@ -54,7 +54,7 @@ const (
 	supportRefused
 )
 
-// option is an optional column of a row.
+// option sets an optional field of a setting.
 type option func(*setting)
 
 func perBroker(s *setting)      { s.update = updatePerBroker }
@@ -92,7 +92,8 @@ func classify(level support, feature string, rows []*setting) []*setting {
 	return rows
 }
 
-// parse returns text in the form that Kafka prints, or says what is allowed.
+// parse validates text and returns it in the form that Kafka prints. The error says
+// what is allowed.
 func (s *setting) parse(text string) (string, error) {
 	value, ok := s.kind.canonical(text)
 	if !ok || !s.validator.accepts(s.kind, value) {
@@ -126,8 +127,8 @@ func newTable(rows []*setting) *table {
 	return t
 }
 
-// findBrokerSetting also knows listener.name.LISTENER.[MECHANISM.]SETTING,
-// which sets a value for one listener. It returns nil for an unknown name.
+// findBrokerSetting looks up a broker setting, which may have the form
+// listener.name.LISTENER.[MECHANISM.]SETTING. It returns nil for an unknown name.
 func findBrokerSetting(name string) *setting {
 	if s, ok := brokerTable.byName[name]; ok {
 		return s
@@ -153,7 +154,7 @@ func findBrokerSetting(name string) *setting {
 	return &scoped
 }
 
-// listenerBase returns the setting that a listener's own setting overrides.
+// listenerBase returns the setting that a listener-prefixed name overrides, or nil.
 func listenerBase(name string) *setting {
 	rest, ok := strings.CutPrefix(name, "listener.name.")
 	if !ok {

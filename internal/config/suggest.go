@@ -8,8 +8,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// suggestBrokerSetting returns a clause that names what was probably meant, or
-// nothing.
+// suggestBrokerSetting returns a hint to append to the message about an unknown name, or "".
 func suggestBrokerSetting(name string) string {
 	if s, ok := topicTable.byName[name]; ok && s.inherits != nil {
 		return fmt.Sprintf("; it is a topic setting, whose default is %s", s.inherits[0])

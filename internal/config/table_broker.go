@@ -10,11 +10,11 @@ const (
 	leaderSelector    = "org.apache.kafka.common.replica.LeaderSelector"
 )
 
-// brokerTable knows every broker setting of Kafka 3.9, and our own.
+// brokerTable defines every broker setting of Kafka 3.9, and Klamm's own.
 var brokerTable = newTable(slices.Concat(implementedSettings, accessSettings, refusedSettings, ignoredSettings))
 
-// Where Kafka sets no bound, the ones here keep out only values with which no
-// broker can run, such as a timeout of zero.
+// Where Kafka sets no bound, the bounds here reject only values with which no broker
+// can run, such as a timeout of zero.
 var implementedSettings = slices.Concat(
 	implemented("Identity, ZooKeeper and logging",
 		define("broker.id", intKind, "-1", atLeast(-1)),

@@ -2,7 +2,7 @@ package config
 
 import "slices"
 
-// topicTable knows every topic setting of Kafka 3.9.
+// topicTable defines every topic setting of Kafka 3.9.
 var topicTable = newTable(slices.Concat(
 	implemented("Topic settings",
 		define("cleanup.policy", listKind, "delete", oneOf("compact", "delete"), inherits("log.cleanup.policy"), affectsCleanup),

@@ -10,8 +10,8 @@ const (
 	oldFormats    = "writing old message formats"
 )
 
-// refusedSettings turn on something whose absence would weaken security or
-// durability.
+// refusedSettings turn on features that Klamm lacks. Ignoring them would weaken
+// security or durability.
 var refusedSettings = slices.Concat(
 	refused(kraft,
 		define("controller.listener.names", stringKind, unset),
@@ -48,7 +48,7 @@ var refusedSettings = slices.Concat(
 	),
 )
 
-// ignoredSettings tune something that we lack, or that cannot be turned on.
+// ignoredSettings tune features that Klamm lacks, or that refusedSettings keep off.
 var ignoredSettings = slices.Concat(
 	ignored("metrics reporters and JMX",
 		define("auto.include.jmx.reporter", boolKind, "true"),

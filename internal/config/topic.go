@@ -2,8 +2,8 @@ package config
 
 import "time"
 
-// Topic holds one topic's effective settings: its own, over this broker's
-// defaults. It is immutable.
+// Topic holds one topic's effective settings (Kafka's LogConfig): its overrides on top
+// of this broker's defaults. It is immutable.
 //
 // A field's tag names the setting that fills it.
 type Topic struct {

@@ -46,10 +46,11 @@ var keyStoreSettings = []string{
 	"ssl.truststore.type", "ssl.truststore.location", "ssl.truststore.password", "ssl.truststore.certificates",
 }
 
-// listenerSettings are dynamic in Kafka, but we bind only at start-up.
+// listenerSettings are dynamic in Kafka, but Klamm binds its listeners only at start-up.
 var listenerSettings = []string{"listeners", "advertised.listeners", "listener.security.protocol.map"}
 
-// checkAllowed says why a setting cannot be stored in a scope, whatever its value.
+// checkAllowed returns an error if the setting cannot be set in this scope, whatever
+// its value.
 func (scope Scope) checkAllowed(s *setting) error {
 	switch {
 	case scope == ScopeTopic:
@@ -64,7 +65,7 @@ func (scope Scope) checkAllowed(s *setting) error {
 	return nil
 }
 
-// checkValue checks one dynamic value against what the broker was started with.
+// checkValue validates one dynamic value, by itself and against the static settings.
 func (l *Live) checkValue(s *setting, text string) error {
 	value, err := s.parse(text)
 	if err != nil {
@@ -81,8 +82,8 @@ func (l *Live) checkValue(s *setting, text string) error {
 	return nil
 }
 
-// ResolveTopic returns the settings that a topic would have with these of its
-// own. The error is an INVALID_CONFIG that names the setting and what is allowed.
+// ResolveTopic validates a topic's overrides, and returns its effective settings. The
+// error is an INVALID_CONFIG that names the setting and what is allowed.
 func (l *Live) ResolveTopic(overrides map[string]string) (*Topic, error) {
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
 		s := ScopeTopic.find(name)
@@ -100,8 +101,9 @@ func (l *Live) ResolveTopic(overrides map[string]string) (*Topic, error) {
 	return readTopic(v), nil
 }
 
-// ListDefault returns the default of a setting that takes a list. For any
-// other, the error is an INVALID_CONFIG.
+// ListDefault returns the default of a list setting, for the APPEND and SUBTRACT
+// operations of IncrementalAlterConfigs. For any other setting, the error is an
+// INVALID_CONFIG.
 func (scope Scope) ListDefault(name string) (string, error) {
 	switch s := scope.find(name); {
 	case s == nil:
@@ -115,10 +117,10 @@ func (scope Scope) ListDefault(name string) (string, error) {
 	}
 }
 
-// CheckChange says whether a scope's stored settings may go from before to
-// after, with Kafka's error code: INVALID_CONFIG for a topic or a password,
-// and otherwise INVALID_REQUEST. Values that stay are not judged again, so that
-// a bad one already stored never blocks a change to another.
+// CheckChange validates a change to a scope's dynamic settings. The error has Kafka's
+// code: INVALID_CONFIG for a topic or a password, and otherwise INVALID_REQUEST.
+// Unchanged values are not validated again, so that an invalid one that is already
+// stored never blocks a change to another.
 func (l *Live) CheckChange(scope Scope, before, after map[string]string) error {
 	changed := maps.Clone(after)
 	maps.DeleteFunc(changed, func(name, value string) bool {
@@ -149,7 +151,7 @@ func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after d
 	for _, name := range slices.Sorted(maps.Keys(changed)) {
 		s := scope.find(name)
 		if s == nil {
-			continue // Kafka lets unknown names through, for its plug-ins
+			continue // Kafka accepts unknown names, which plug-ins may use
 		}
 		err := scope.checkAllowed(s)
 		if err == nil {
@@ -168,14 +170,14 @@ func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after d
 	stored[scope] = after
 	next, f := resolve(l.layers(stored)...)
 	if f != nil {
-		f.origin = "" // clients have no business with our file names
+		f.origin = "" // the broker's file names are not shown to clients
 		return nil, f
 	}
 	return next, cmp.Or(checkThreadCounts(current.view, next.view), checkLocalRetention(next))
 }
 
-// checkStorable keeps out of the store what means nothing to us, but could
-// stop a Kafka broker that reads it.
+// checkStorable rejects values that have no effect in Klamm, but could stop a Kafka
+// broker that reads them.
 func (l *Live) checkStorable(s *setting, value string) error {
 	const jmxReporter = "org.apache.kafka.common.metrics.JmxReporter"
 	value, _ = s.kind.canonical(value)
@@ -192,7 +194,8 @@ func (l *Live) checkStorable(s *setting, value string) error {
 	return nil
 }
 
-// checkLocalRetention serves the same end as checkStorable.
+// checkLocalRetention rejects a local retention above the total retention. Klamm
+// ignores local retention, but such a value could stop a Kafka broker that reads it.
 func checkLocalRetention(r *resolved) *settingError {
 	const sameAsTotal, unlimited = -2, -1
 	topic := r.topicView(nil)
@@ -205,14 +208,14 @@ func checkLocalRetention(r *resolved) *settingError {
 	return nil
 }
 
-// CheckStoredListeners refuses the dynamic settings of a broker whose
-// listeners they secure. Kafka would obey them; we would bind the file's
-// listeners instead.
+// CheckStoredListeners returns an error if a broker's dynamic settings define a TLS or
+// SASL listener that its file lacks. Kafka would bind that listener, whereas Klamm
+// would bind the file's, which may be unprotected.
 func (l *Live) CheckStoredListeners(stored map[string]string) error {
 	listeners := maps.Clone(stored)
 	maps.DeleteFunc(listeners, func(name, _ string) bool { return !slices.Contains(listenerSettings, name) })
 	v := &view{table: brokerTable, layers: l.layers(brokerLayers{ScopeBroker: {values: listeners}})}
-	// Stored settings that cannot be parsed secure nothing.
+	// Stored values that cannot be parsed define no listener, so the errors are ignored.
 	protocols, _ := parseProtocolMap(v.text("listener.security.protocol.map"))
 	wanted, _ := parseListeners(v.text("listeners"), protocols)
 	for _, listener := range wanted {
@@ -223,8 +226,8 @@ func (l *Live) CheckStoredListeners(stored map[string]string) error {
 	return nil
 }
 
-// checkThreadCounts lets one change at most halve or double a pool, as Kafka
-// brokers in the same cluster would otherwise fail to apply it.
+// checkThreadCounts lets one change at most halve or double a thread count. Kafka
+// brokers in the same cluster would fail to apply a larger change.
 func checkThreadCounts(before, after *view) *settingError {
 	for _, name := range []string{
 		"background.threads", "log.cleaner.threads", "num.io.threads", "num.network.threads",

@@ -29,7 +29,7 @@ const (
 	passwordKind = kind(kmsg.ConfigTypePassword)
 )
 
-// bits is the width of a whole number, and 0 for the other kinds.
+// bits returns the width of an integer kind, and 0 for the other kinds.
 func (k kind) bits() int {
 	switch k {
 	case shortKind:
@@ -43,7 +43,7 @@ func (k kind) bits() int {
 	}
 }
 
-// maxValue is the upper limit of a kind of whole number.
+// maxValue returns the largest value of an integer kind.
 func (k kind) maxValue() int64 { return math.MaxInt64 >> (64 - k.bits()) }
 
 // canonical parses text as Kafka does, and prints it again.
@@ -132,9 +132,9 @@ func formatDouble(x float64) string {
 	return digits + "E" + strconv.Itoa(power)
 }
 
-// validator narrows the values of a kind. The zero rule allows them all.
+// validator restricts a setting's values. The zero validator allows them all.
 type validator struct {
-	// test sees a canonical value.
+	// test is given a canonical value.
 	test     func(k kind, value string) bool
 	describe func(k kind) string
 }

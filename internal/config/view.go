@@ -11,16 +11,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// layer is the settings from one source. Its known settings are valid.
+// layer is the settings from one source. The known ones have been validated.
 type layer struct {
 	source kmsg.ConfigSource
 	values map[string]string
-	// origins says where in a file or command a value was given.
+	// origins has each value's file and line, or "--override".
 	origins map[string]string
 }
 
-// view resolves a table's settings through layers, the strongest first, and
-// then the table's defaults.
+// view looks up a table's settings in layers, in order of precedence, and then in the
+// table's defaults.
 type view struct {
 	table  *table
 	layers []layer
@@ -48,7 +48,7 @@ func (v *view) layerOf(name string) *layer {
 	return nil
 }
 
-// isSet reports whether the operator gave the setting a value.
+// isSet reports whether the setting has an explicit value that is not empty.
 func (v *view) isSet(name string) bool {
 	l := v.layerOf(name)
 	return l != nil && l.source != kmsg.ConfigSourceDefaultConfig && trim(l.values[name]) != ""
@@ -113,7 +113,7 @@ func fill[T Broker | Topic](v *view) *T {
 	return target
 }
 
-// settingError says what is wrong with one setting.
+// settingError is an invalid value of one setting.
 type settingError struct {
 	origin string // may be empty
 	name   string
@@ -162,13 +162,13 @@ func (v *view) errorf(name, format string, args ...any) *settingError {
 	return v.errorAt(name, fmt.Errorf(format, args...))
 }
 
-// conflict reports that name must stand in some relation to other.
+// conflict returns the error for a violated constraint between name and other.
 func (v *view) conflict(name, relation, other string) *settingError {
 	return v.errorf(name, "%s %s (%s)", relation, other, v.text(other)).involving(v, other)
 }
 
-// involving adds the other setting of a failed cross-check, and points at its
-// line if only that one was set.
+// involving records the other setting of a failed cross-check. If only that one was
+// set explicitly, the error points at its line.
 func (f *settingError) involving(v *view, other string) *settingError {
 	f.other = other
 	if f.origin == "" {

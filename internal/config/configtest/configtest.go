@@ -21,7 +21,7 @@ func New(t testing.TB, settings ...string) *config.Live {
 	return config.NewLive(static)
 }
 
-// SetTopic replaces a topic's own settings.
+// SetTopic replaces a topic's overrides.
 func SetTopic(t testing.TB, live *config.Live, topic string, settings ...string) {
 	t.Helper()
 	failOn(t, live.SetTopics(map[string]config.Stored{topic: {Values: Values(t, settings...)}})[topic])

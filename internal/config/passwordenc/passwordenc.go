@@ -1,5 +1,6 @@
-// Package passwordenc encrypts the passwords among a broker's stored settings, in
-// the form that Kafka's password.encoder.secret gives them. It takes no locks.
+// Package passwordenc encrypts the passwords in dynamic broker settings with
+// password.encoder.secret, in the format of Kafka's PasswordEncoder. It takes no
+// locks.
 package passwordenc
 
 import (
@@ -33,7 +34,7 @@ const DefaultKeyFactory = "PBKDF2WithHmacSHA512"
 const (
 	saltBytes    = 256
 	gcmNonceSize = 12
-	// maxIterations keeps a damaged value from costing more than seconds.
+	// maxIterations limits the time that decoding a corrupt value can take to seconds.
 	maxIterations = 1 << 22
 )
 
@@ -45,13 +46,13 @@ var keyFactories = map[string]func() hash.Hash{
 	"PBKDF2WITHHMACSHA512": sha512.New,
 }
 
-// Scheme is how a password is sealed. Each sealed one records its own.
+// Scheme is how a password is encrypted. Each encoded password records its scheme.
 type Scheme struct {
 	KeyFactory, Cipher  string
 	KeyBits, Iterations int
 }
 
-// Check says why a scheme cannot be used.
+// Check returns an error if the scheme is not supported.
 func (s Scheme) Check() error {
 	switch {
 	case keyFactories[strings.ToUpper(s.KeyFactory)] == nil:
@@ -107,7 +108,7 @@ func (s Scheme) Encode(secret, password string) (string, error) {
 
 var errWrongSecret = errors.New("it was encrypted with another secret, or is damaged")
 
-// Decode decrypts a sealed password.
+// Decode decrypts a password that Encode or Kafka encrypted.
 func Decode(secret, encoded string) (string, error) {
 	fields := map[string]string{}
 	for item := range strings.SplitSeq(encoded, ",") {
@@ -164,6 +165,7 @@ func decryptCBC(block cipher.Block, iv, text []byte) ([]byte, bool) {
 	return plain, padded && padding >= 1 && padding <= aes.BlockSize
 }
 
+// javaLength counts UTF-16 code units, as Java's String.length does.
 func javaLength(text string) int { return len(utf16.Encode([]rune(text))) }
 
 func random(size int) []byte {

@@ -1,6 +1,6 @@
-// Package apierr pairs one of Kafka's error codes with a message that names
-// the cause, so that a refusal travels from where it is decided to the wire
-// without a translation table. It holds only values, and takes no locks.
+// Package apierr pairs one of Kafka's error codes with a message that names the cause,
+// so that an error reaches the response without a translation table. It holds only
+// values, and takes no locks.
 package apierr
 
 import (
@@ -19,8 +19,8 @@ type apiError struct {
 	cause error
 }
 
-func (r *apiError) Error() string   { return r.cause.Error() }
-func (r *apiError) Unwrap() []error { return []error{r.code, r.cause} }
+func (e *apiError) Error() string   { return e.cause.Error() }
+func (e *apiError) Unwrap() []error { return []error{e.code, e.cause} }
 
 // New returns an error that matches code under errors.Is. The message is
 // formatted as by fmt.Errorf.

@@ -12,9 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// HandOverTag is the tagged field that a leader with a full disk sets, empty,
-// on a partition of an AlterPartition request to ask for another leader. Only
-// our controller knows it; Kafka's skips it like any unknown tag.
+// HandOverTag is an empty tagged field on a partition of an AlterPartition request. A
+// leader whose disk is full sets it to ask the controller to elect another leader.
+// Kafka's controller skips it like any unknown tag.
 const HandOverTag = 10000
 
 // Version is an inter-broker protocol version. Later versions are greater.
@@ -22,7 +22,7 @@ const HandOverTag = 10000
 // 3.5-IV1 is 0x351.
 type Version uint16
 
-// The range of versions that we speak.
+// The oldest and latest supported versions.
 const (
 	Oldest Version = 0x280
 	Latest Version = 0x390
@@ -31,7 +31,7 @@ const (
 // ErrTooOld marks a version that Kafka knows but that lies before Oldest.
 var ErrTooOld = errors.New("the oldest version supported is 2.8")
 
-// releases has the last internal version of each release that we speak.
+// releases has the last internal version of each supported release.
 var releases = []Version{0x281, 0x301, 0x310, 0x320, 0x333, 0x340, 0x352, 0x362, 0x374, 0x380, 0x390}
 
 var oldReleases = []string{
@@ -84,9 +84,9 @@ type requestVersion struct {
 	version int16
 }
 
-// requestVersions lists each request's versions, latest first. Kafka negotiates the ones
-// from AlterPartition on with its peer; we send what every broker that can run
-// under the protocol version understands.
+// requestVersions lists each request's versions, latest first. Kafka negotiates those
+// from AlterPartition on with ApiVersions. Klamm sends the version that every broker
+// able to run under the inter-broker protocol version supports.
 var requestVersions = map[kmsg.Key][]requestVersion{
 	kmsg.Fetch:                {{0x390, 17}, {0x374, 16}, {0x351, 15}, {0x350, 14}, {0x310, 13}, {0, 12}},
 	kmsg.ListOffsets:          {{0x390, 9}, {0x350, 8}, {0x301, 7}, {0, 6}},

@@ -6,8 +6,8 @@ import (
 	"fmt"
 )
 
-// ID tells a topic from an earlier one of the same name. Cluster ids and
-// directory ids have the same form. The zero ID means "none".
+// ID is a topic id, which tells a topic from a deleted one of the same name. Cluster
+// ids and directory ids have the same form. The zero ID means "none".
 type ID [16]byte
 
 // NewID returns a random version 4 UUID whose text cannot be taken for a

@@ -1,5 +1,5 @@
-// Package topic names topics and partitions for every other package.
-// It holds only values, and takes no locks.
+// Package topic defines topic names, topic ids and topic partitions. It holds only
+// values, and takes no locks.
 package topic
 
 import (
@@ -24,8 +24,8 @@ func IsInternal(name string) bool {
 	return name == ConsumerOffsets || name == TransactionState
 }
 
-// ValidateName says why name cannot be a topic's. A valid name is safe as one
-// element of a file path or of a znode path.
+// ValidateName returns an error if name is not a legal topic name. A legal name is
+// safe as one element of a file path or of a znode path.
 func ValidateName(name string) error {
 	switch {
 	case name == "":

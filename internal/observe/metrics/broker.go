@@ -22,7 +22,7 @@ const (
 	otherLabel = "(others)"
 )
 
-// Running is the state of a broker whose parts all exist.
+// Running is the state of a broker that has loaded its logs.
 type Running struct {
 	Brokers    int
 	Controller controller.Stats
@@ -36,7 +36,7 @@ type Running struct {
 	ZooKeeper *ZooKeeper
 }
 
-// ZooKeeper is the outcome of one read, and the history of the session.
+// ZooKeeper is the result of a test read, and the count of expired sessions.
 type ZooKeeper struct {
 	Connected bool
 	ReadTime  time.Duration
@@ -48,8 +48,8 @@ func (s samples) cluster(r *Running) {
 	s.gauge("brokers", "Live brokers that this one knows of.")(float64(r.Brokers))
 	s.gauge("controller_active", "Whether this broker is the controller.")(boolValue(c.Active))
 	s.gauge("controller_offline_partitions", "Partitions without a leader. Only the controller counts them.")(float64(c.OfflinePartitions))
-	s.counter("controller_unclean_elections_total", "Leaders elected from outside the ISR.")(float64(c.UncleanElections))
-	s.counter("controller_last_replica_elections_total", "Times that the last member of an ISR led again after a restart.")(float64(c.LastReplicaElections))
+	s.counter("controller_unclean_elections_total", "Unclean leader elections: leaders elected from outside the ISR.")(float64(c.UncleanElections))
+	s.counter("controller_last_replica_elections_total", "Elections of the last ISR member as leader after its restart.")(float64(c.LastReplicaElections))
 	if z := r.ZooKeeper; z != nil {
 		s.gauge("zookeeper_connected", "Whether ZooKeeper answered a read during this scrape.")(boolValue(z.Connected))
 		s.gauge("zookeeper_read_seconds", "How long that read took.")(z.ReadTime.Seconds())
@@ -62,22 +62,22 @@ func (s samples) replication(r *Running) {
 	replicas := s.gauge("replicas", "Replicas on this broker.", "role")
 	replicas(float64(stats.Leaders), "leader")
 	replicas(float64(stats.Followers), "follower")
-	s.gauge("under_replicated_partitions", "Partitions led here whose ISR lacks a replica.")(float64(stats.UnderReplicated))
-	s.gauge("at_min_isr_partitions", "Partitions led here whose ISR is exactly min.insync.replicas.")(float64(stats.AtMinISR))
-	s.gauge("under_min_isr_partitions", "Partitions led here whose ISR is below min.insync.replicas.")(float64(stats.UnderMinISR))
-	s.counter("isr_shrinks_total", "Times that an ISR led here lost members.")(float64(stats.ISRShrinks))
-	s.counter("isr_expands_total", "Times that an ISR led here gained a member.")(float64(stats.ISRExpands))
-	s.gauge("failing_replicas", "Replicas here whose latest fetch from the leader failed.")(float64(len(stats.FetchErrors)))
-	s.counter("lost_committed_records_total", "Records truncated here from below the high watermark.")(float64(stats.LostRecords))
-	lag := s.gauge("follower_max_lag_offsets", "The most that one of a broker's replicas trails a log led here.", "follower")
+	s.gauge("under_replicated_partitions", "Under-replicated partitions that this broker leads.")(float64(stats.UnderReplicated))
+	s.gauge("at_min_isr_partitions", "Partitions that this broker leads whose ISR is exactly min.insync.replicas.")(float64(stats.AtMinISR))
+	s.gauge("under_min_isr_partitions", "Partitions that this broker leads whose ISR is below min.insync.replicas.")(float64(stats.UnderMinISR))
+	s.counter("isr_shrinks_total", "ISR shrinks of partitions that this broker leads.")(float64(stats.ISRShrinks))
+	s.counter("isr_expands_total", "ISR expansions of partitions that this broker leads.")(float64(stats.ISRExpands))
+	s.gauge("failing_replicas", "Follower replicas on this broker whose latest fetch from the leader failed.")(float64(len(stats.FetchErrors)))
+	s.counter("lost_committed_records_total", "Records that this broker truncated from below the high watermark.")(float64(stats.LostRecords))
+	lag := s.gauge("follower_max_lag_offsets", "A follower's largest lag, in offsets, over the partitions that this broker leads.", "follower")
 	for follower, offsets := range stats.FollowerLag {
 		lag(float64(offsets), strconv.Itoa(int(follower)))
 	}
 }
 
 func (s samples) storage(r *Running, stats logstore.Stats) {
-	failed := s.gauge("log_dir_failed", "Whether a log directory is out of service.", "dir")
-	full := s.gauge("log_dir_full", "Whether a log directory refuses appends for lack of room.", "dir")
+	failed := s.gauge("log_dir_failed", "Whether a log directory is offline.", "dir")
+	full := s.gauge("log_dir_full", "Whether a log directory refuses appends for lack of space.", "dir")
 	capacity := s.gauge("log_dir_capacity_bytes", "The size of a log directory's volume.", "dir")
 	usable := s.gauge("log_dir_usable_bytes", "The free space on a log directory's volume.", "dir")
 	sizes := make(map[seriesKey]int64)
@@ -98,8 +98,8 @@ func (s samples) storage(r *Running, stats logstore.Stats) {
 		size(float64(bytes), name.topic)
 	}
 	s.gauge("damaged_logs", "Logs that are offline because they could not be loaded.")(float64(r.DamagedLogs))
-	s.gauge("cleaner_uncleanable_partitions", "Logs that the cleaner has given up on.")(float64(len(stats.Uncleanable)))
-	s.gauge("cleaner_backlog_bytes", "Bytes in closed segments of compacted topics that the cleaner has not passed over.")(float64(stats.DirtyBytes))
+	s.gauge("cleaner_uncleanable_partitions", "Partitions that the log cleaner has marked uncleanable.")(float64(len(stats.Uncleanable)))
+	s.gauge("cleaner_backlog_bytes", "Bytes in closed segments of compacted topics that the log cleaner has not cleaned yet.")(float64(stats.DirtyBytes))
 }
 
 func (s samples) groups(groups []status.Group) {
@@ -112,11 +112,11 @@ func (s samples) groups(groups []status.Group) {
 			lags[seriesKey{label, t.Topic}] += t.Lag
 		}
 	}
-	count := s.gauge("groups", "Groups coordinated here.", "state")
+	count := s.gauge("groups", "Groups that this broker coordinates.", "state")
 	for state, n := range byState {
 		count(float64(n), state)
 	}
-	lag := s.gauge("group_lag_offsets", "How far the commits of a group coordinated here trail a topic's high watermarks.", "group", "topic")
+	lag := s.gauge("group_lag_offsets", "Consumer lag of a group that this broker coordinates: high watermarks minus committed offsets, summed over a topic.", "group", "topic")
 	for name, offsets := range keepLargest(lags) {
 		lag(float64(offsets), name.group, name.topic)
 	}
@@ -124,7 +124,7 @@ func (s samples) groups(groups []status.Group) {
 
 type seriesKey struct{ group, topic string }
 
-// keepLargest folds all but the maxNamedSeries largest values into one.
+// keepLargest sums all but the maxNamedSeries largest values into one series.
 func keepLargest(values map[seriesKey]int64) map[seriesKey]int64 {
 	if len(values) <= maxNamedSeries {
 		return values

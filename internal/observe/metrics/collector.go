@@ -54,7 +54,7 @@ func Handler(ctx context.Context, options Options) http.Handler {
 	})
 }
 
-// collector describes nothing in advance: its series come and go.
+// collector is an unchecked Prometheus collector, because its set of series changes.
 type collector func(samples)
 
 func (collector) Describe(chan<- *prometheus.Desc) {}
@@ -77,7 +77,7 @@ func (s samples) family(kind prometheus.ValueType, desc *prometheus.Desc) family
 	}
 }
 
-// send has the registry log a series that could not be made.
+// send returns a function that emits a metric, or has the registry log the error in its place.
 func (s samples) send(desc *prometheus.Desc) func(prometheus.Metric, error) {
 	return func(metric prometheus.Metric, err error) {
 		if err != nil {
@@ -105,7 +105,7 @@ func boolValue(set bool) float64 {
 func (s samples) snapshot(r Snapshot) {
 	s.gauge("ready", "Whether the readiness check passes.")(boolValue(r.Ready))
 	s.gauge("recovery_logs_remaining", "Logs that start-up has yet to load.")(float64(r.Storage.LogsFound - r.Storage.LogsLoaded))
-	s.counter("recovery_checked_bytes_total", "Bytes that start-up has checked after an unclean stop.")(float64(r.Storage.RecoveredBytes))
+	s.counter("recovery_checked_bytes_total", "Bytes that start-up has checked after an unclean shutdown.")(float64(r.Storage.RecoveredBytes))
 	if r.Running != nil {
 		s.cluster(r.Running)
 		s.replication(r.Running)
@@ -115,7 +115,7 @@ func (s samples) snapshot(r Snapshot) {
 }
 
 func (s samples) traffic(t *Traffic) {
-	desc := describe("request_duration_seconds", "Time from reading a request to having its response, waits included.", "api")
+	desc := describe("request_duration_seconds", "Time from reading a request until its response is ready, including time in purgatory.", "api")
 	for key := range t.byKey {
 		name, always := kmsg.NameForKey(int16(key)), key == int(kmsg.Produce)
 		if key == int(kmsg.Fetch) {
@@ -141,7 +141,7 @@ func (s samples) traffic(t *Traffic) {
 	}
 }
 
-// histogram leaves out an API that nobody has used, unless always.
+// histogram omits an API that has had no requests, unless always is set.
 func (s samples) histogram(desc *prometheus.Desc, l *latencies, api string, always bool) {
 	var count uint64
 	buckets := make(map[float64]uint64, len(latencyBounds))

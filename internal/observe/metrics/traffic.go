@@ -20,8 +20,8 @@ var latencyBounds = [...]time.Duration{
 const (
 	// Kafka's API keys and error codes all lie below these.
 	apiKeys, errorCodes = 128, 128
-	// unknownError is the slot of UNKNOWN_SERVER_ERROR, whose code is -1. Code 0,
-	// which is no error, has no use for it.
+	// unknownError is the slot of UNKNOWN_SERVER_ERROR, whose code is -1. Slot 0 is free
+	// because code 0 is not an error.
 	unknownError = 0
 )
 
@@ -67,7 +67,7 @@ func (t *Traffic) RequestCompleted(key kmsg.Key, began time.Time) {
 	t.byKey[key].observe(time.Since(began))
 }
 
-// Produced counts a Produce request that is over.
+// Produced counts a completed Produce request.
 func (t *Traffic) Produced(began time.Time) { t.RequestCompleted(kmsg.Produce, began) }
 
 // Appended counts what one Produce request added to the logs.

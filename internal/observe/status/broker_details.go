@@ -7,7 +7,7 @@ import (
 )
 
 // detailsTag is a tagged field of DescribeLogDirs. Empty in a request, it asks for
-// Notes, which the response then has as JSON. Apache Kafka ignores it.
+// BrokerDetails, which the response then carries as JSON. Apache Kafka ignores it.
 const detailsTag = 10000
 
 // BrokerDetails are what a broker knows that Kafka's responses have no field for.
@@ -21,27 +21,27 @@ type BrokerDetails struct {
 	Deletions      []Deletion        `json:"deletions,omitempty"`
 }
 
-// ReplicaError is what is wrong with one replica.
+// ReplicaError is the error of one replica.
 type ReplicaError struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	Cause     string `json:"cause"`
 }
 
-// WantsDetails reports whether the response to req should have Notes.
+// WantsDetails reports whether the response to req should carry BrokerDetails.
 func WantsDetails(req *kmsg.DescribeLogDirsRequest) bool {
 	_, wanted := tagged(&req.UnknownTags)
 	return wanted
 }
 
-// AddTo puts the notes into a response.
-func (n BrokerDetails) AddTo(resp *kmsg.DescribeLogDirsResponse) {
-	if encoded, err := json.Marshal(n); err == nil {
+// AddTo puts the details into a response.
+func (d BrokerDetails) AddTo(resp *kmsg.DescribeLogDirsResponse) {
+	if encoded, err := json.Marshal(d); err == nil {
 		resp.UnknownTags.Set(detailsTag, encoded)
 	}
 }
 
-// detailsIn returns none if the broker sent none that can be read.
+// detailsIn returns the zero value if the response has no readable details.
 func detailsIn(resp *kmsg.DescribeLogDirsResponse) BrokerDetails {
 	var details BrokerDetails
 	if encoded, _ := tagged(&resp.UnknownTags); json.Unmarshal(encoded, &details) != nil {

@@ -10,8 +10,9 @@ import (
 // Severity says how soon somebody should look.
 type Severity string
 
-// From the worst: data cannot be reached or written; a safety margin is gone, or
-// work is stuck; work is under way.
+// The severities, worst first. Critical: data cannot be read or written. Warning:
+// redundancy is reduced, or an operation is stuck. Notice: an operation is in
+// progress.
 const (
 	Critical Severity = "critical"
 	Warning  Severity = "warning"
@@ -42,7 +43,7 @@ const (
 // maxExamples bounds a Finding, which may cover every partition.
 const maxExamples = 10
 
-// Finding is one cause of trouble, with everything that it affects.
+// Finding is one problem, with its cause and everything that it affects.
 type Finding struct {
 	Severity Severity `json:"severity"`
 	Kind     Kind     `json:"kind"`
@@ -60,7 +61,8 @@ type Report struct {
 	Findings []Finding `json:"findings"`
 }
 
-// cause explains a state of affairs. It is stuck unless time alone will mend it.
+// cause says why a problem exists and what would end it. stuck means that it will not
+// resolve by itself.
 type cause struct {
 	why, waitsFor string
 	stuck         bool
@@ -81,8 +83,8 @@ type diagnosis struct {
 	bySymptom map[symptom]int // indexes findings
 }
 
-// Diagnose says what is stuck or degraded, why, and what it waits for. The
-// worst comes first.
+// Diagnose reports what is stuck or degraded, why, and what it waits for. The most
+// severe finding comes first.
 func Diagnose(facts *Facts) Report {
 	d := diagnosis{Facts: facts, findings: []Finding{}, bySymptom: make(map[symptom]int)}
 	d.checkBrokers()
@@ -129,20 +131,20 @@ func (d *diagnosis) reportPartition(s symptom, example string) {
 func (d *diagnosis) checkBrokers() {
 	if !d.broker(d.Controller).Registered {
 		d.report(Critical, NoController, "There is no controller", cause{
-			why:      "no broker has announced that it holds the office, so no leader is elected and no topic changes",
+			why:      "no live broker is known to be the controller, so no leaders are elected and no topics are created, changed or deleted",
 			waitsFor: "a broker to reach ZooKeeper, win the election and reach the others at their advertised.listeners",
 		})
 	}
 	for _, b := range d.Brokers {
 		if b.RequestError != "" {
 			d.report(Critical, UnreachableBroker, fmt.Sprintf("Broker %d does not answer", b.ID), cause{
-				why:      fmt.Sprintf("it is still registered at %s, but asking it failed: %s", b.Address, b.RequestError),
-				waitsFor: "it to answer, or for its ZooKeeper session to expire, which moves its leaderships to other brokers",
+				why:      fmt.Sprintf("it is still registered at %s, but a request to it failed: %s", b.Address, b.RequestError),
+				waitsFor: "it to answer, or for its ZooKeeper session to expire, after which its partitions get new leaders",
 			})
 		}
 		if b.ZooKeeperError != "" {
 			d.report(Warning, NoZooKeeper, fmt.Sprintf("Broker %d cannot reach ZooKeeper", b.ID), cause{
-				why:      b.ZooKeeperError + "; it goes on serving, but its picture of the cluster may be out of date",
+				why:      b.ZooKeeperError + "; it keeps serving clients, but its metadata may be out of date",
 				waitsFor: "a ZooKeeper server to answer it; it keeps trying",
 			})
 		}
@@ -155,7 +157,7 @@ func (d *diagnosis) checkBrokers() {
 			case dir.Full:
 				d.report(Critical, FullDir, fmt.Sprintf("The log directory %s of broker %d is full", dir.Path, b.ID), cause{
 					why:      "its free space has fallen to klamm.log.dir.reserve.bytes, so it refuses appends",
-					waitsFor: "room: lower a topic's retention, delete records or topics, or move replicas away",
+					waitsFor: "free space: lower a topic's retention, delete records or topics, or move replicas elsewhere",
 				})
 			}
 		}
@@ -176,7 +178,7 @@ func (d *diagnosis) checkDeletion(deletion Deletion) {
 		c = cause{"some of its partitions are being reassigned", "the reassignment to finish or to be cancelled", true}
 	case len(absent) > 0:
 		c = cause{
-			fmt.Sprintf("it has replicas on %s, which cannot be reached; its name stays taken until they are gone", formatBrokers(absent)),
+			fmt.Sprintf("it has replicas on %s, which cannot be reached; the name cannot be reused until they are deleted", formatBrokers(absent)),
 			formatBrokers(absent) + " to come back", true,
 		}
 	case len(broken) > 0:
@@ -190,7 +192,8 @@ func (d *diagnosis) checkDeletion(deletion Deletion) {
 	d.report(c.severity(), PendingDeletion, fmt.Sprintf("The deletion of topic %s has been under way for %s", deletion.Topic, formatDuration(d.At.Sub(deletion.Since))), c)
 }
 
-// severity is that of work that was asked for, and endangers nothing.
+// severity returns the severity of a requested operation, such as a reassignment, that
+// puts no data at risk.
 func (c cause) severity() Severity {
 	if c.stuck {
 		return Warning
@@ -198,8 +201,8 @@ func (c cause) severity() Severity {
 	return Notice
 }
 
-// combine is the cause of something that needs each of causes to be mended,
-// with the separator "; and for ", or any one of them, with "; or for ".
+// combine merges causes into one. The separator is needsAll if all of them must be
+// resolved, and needsAny if one is enough.
 func combine(causes []cause, separator string) (all cause) {
 	var whys, waits []string
 	for _, c := range causes {

@@ -81,9 +81,9 @@ func (d *diagnosis) whyUnusable(r Replica) (c cause, unusable bool) {
 	case b.RequestError != "":
 		return say("BROKER is registered but does not answer", "BROKER to answer")
 	case r.Damage != "":
-		return say("BROKER cannot load its copy: "+r.Damage, "that copy to be repaired or moved away, and BROKER to be restarted")
+		return say("BROKER cannot load its log: "+r.Damage, "that log to be repaired or moved away, and BROKER to be restarted")
 	case r.Offline:
-		return say("the copy on BROKER is in a failed log directory, or is damaged", "the disk to be repaired, and BROKER to be restarted")
+		return say("the replica on BROKER is in a failed log directory, or is damaged", "the disk to be repaired, and BROKER to be restarted")
 	}
 	return cause{}, false
 }
@@ -98,24 +98,24 @@ func (d *diagnosis) whyOutOfSync(t *Topic, p *Partition, r Replica) cause {
 	name := fmt.Sprintf("broker %d", follower.ID)
 	switch {
 	case r.DiskFull:
-		return stuck("the log directory on "+name+" is full", "room on the disk of "+name)
+		return stuck("the log directory on "+name+" is full", "free space on the disk of "+name)
 	case r.FetchError != "":
-		return stuck(fmt.Sprintf("%s cannot copy from broker %d: %s", name, leader.ID, r.FetchError), "a fetch by "+name+" to succeed; it keeps trying")
+		return stuck(fmt.Sprintf("%s cannot fetch from broker %d: %s", name, leader.ID, r.FetchError), "a fetch by "+name+" to succeed; it keeps trying")
 	case !leader.reachable():
 		return stuck(fmt.Sprintf("the leader, broker %d, does not answer", leader.ID), "the leader to answer, or to be replaced")
 	case r.Lag == Unknown && r.Bytes == Unknown:
-		return cause{why: name + " has no copy yet", waitsFor: "the controller to reach " + name + " and tell it to follow"}
+		return cause{why: name + " has not created the replica yet", waitsFor: "the controller to reach " + name + " and make it a follower"}
 	case r.Lag == 0 && !d.controllerWorks():
 		return stuck(name+" has caught up, but the ISR changes only through the controller", "a controller that answers and can reach ZooKeeper")
 	case r.Lag == 0:
 		return cause{
 			why:      name + " has caught up, but is not in the ISR yet",
-			waitsFor: "its next fetch, and the controller to record the change; a broker that is shutting down is not let back in",
+			waitsFor: "its next fetch, and the controller to record the change; a broker that is shutting down cannot rejoin the ISR",
 		}
 	case t.Throttled:
-		return cause{why: name + " is still copying, " + describeThrottle(leader, follower), waitsFor: name + " to catch up; a higher throttle would speed that up"}
+		return cause{why: name + " is still catching up, " + describeThrottle(leader, follower), waitsFor: name + " to catch up; a higher throttle would speed that up"}
 	}
-	return cause{why: name + " is still copying from the leader", waitsFor: name + " to catch up"}
+	return cause{why: name + " is still catching up with the leader", waitsFor: name + " to catch up"}
 }
 
 func (d *diagnosis) controllerWorks() bool {
@@ -160,17 +160,17 @@ func (d *diagnosis) whyOffline(t *Topic, p *Partition) cause {
 }
 
 func (d *diagnosis) whyReassigning(t *Topic, p *Partition) cause {
-	// The move ends when every replica that stays is in sync.
+	// A reassignment completes when every replica that stays is in sync.
 	awaited := p.brokersWhere(func(r Replica) bool { return !r.InSync && !r.Removing })
 	switch {
 	case p.Leader == Unknown:
-		return cause{"there is no leader to copy from", "the partition to come back online, or the reassignment to be cancelled", true}
+		return cause{"there is no leader to fetch from", "the partition to come back online, or the reassignment to be cancelled", true}
 	case len(awaited) == 0:
-		return cause{"every new replica is in sync", "the controller to drop the old ones", !d.controllerWorks()}
+		return cause{"every new replica is in sync", "the controller to remove the old replicas", !d.controllerWorks()}
 	}
 	c := combine(d.whyEachOutOfSync(t, p, awaited), needsAll)
 	if c.stuck {
-		c.waitsFor += ". klamm reassign-partitions --cancel would undo the move"
+		c.waitsFor += ". klamm reassign-partitions --cancel would cancel the reassignment"
 	}
 	return c
 }

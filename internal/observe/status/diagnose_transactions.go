@@ -7,7 +7,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// longTransaction is how long one may take without a mention. It is Kafka's
+// longTransaction is the age from which an open transaction is reported. It is Kafka's
 // default transaction.timeout.ms.
 const longTransaction = time.Minute
 
@@ -20,7 +20,7 @@ func (d *diagnosis) checkTransaction(t Transaction) {
 	hangs := func(why string) {
 		d.reportPartition(symptom{Critical, HangingTxn, blocked + "a hanging transaction", cause{
 			why:      why + ", so it will never time out",
-			waitsFor: "an abort by hand, as with Kafka's kafka-transactions.sh abort, which takes the partition and the offset shown",
+			waitsFor: "a manual abort, as with Kafka's kafka-transactions.sh abort, which takes the partition and the offset shown",
 		}}, example)
 	}
 
@@ -29,7 +29,7 @@ func (d *diagnosis) checkTransaction(t Transaction) {
 		if d.At.Sub(t.LastWrite) >= longTransaction {
 			open(cause{
 				fmt.Sprintf("producer %d began it, and a coordinator that may know of it does not answer, or refuses to", t.ProducerID),
-				"its coordinator to end it, which takes a leader for its partition of " + topic.TransactionState, true,
+				"its coordinator to end it, which needs a leader for its partition of " + topic.TransactionState, true,
 			})
 		}
 		return
@@ -39,7 +39,7 @@ func (d *diagnosis) checkTransaction(t Transaction) {
 		return
 	}
 
-	// The id is a client's text: quotes keep it from passing for ours.
+	// The client chooses the id, so it is quoted to set it apart from the message.
 	name, age := fmt.Sprintf("%q (producer %d)", c.TransactionalID, t.ProducerID), d.At.Sub(c.Began)
 	switch {
 	case !c.Includes:

@@ -1,10 +1,11 @@
-// Package status tells an operator what a cluster is doing, and why.
+// Package status diagnoses a cluster for "klamm status" and the status page, and
+// serves the page and the health checks.
 //
-// Gather asks the brokers for Facts, over Kafka's protocol alone. Diagnose and
-// SafeToStop are pure functions of those. The status page and "klamm status"
-// differ only in how they reach the brokers and how they show the result.
+// Gather collects Facts from the brokers, using only the Kafka protocol. Diagnose and
+// SafeToStop are pure functions of those. The page and the command differ only in how
+// they reach the brokers and how they show the result.
 //
-// Its one lock, the Journal's, is a leaf.
+// History.mu, the only lock, is a leaf.
 package status
 
 import (
@@ -16,12 +17,12 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// Unknown stands for an offset, size or rate that no broker told, and for the
-// id of a missing leader or controller.
+// Unknown stands for an offset, size or rate that no broker reported, and for the id
+// of a missing leader or controller.
 const Unknown = -1
 
-// Facts are a cluster as its brokers described it, within a moment of At. Every
-// list is sorted. Nothing here comes from a record or a secret.
+// Facts are a cluster's state as its brokers reported it at about At. Every list is
+// sorted. They contain no record data and no secrets.
 type Facts struct {
 	At           time.Time     `json:"at"`
 	ClusterID    string        `json:"clusterId"`
@@ -31,19 +32,19 @@ type Facts struct {
 	Groups       []Group       `json:"groups"`
 	Deletions    []Deletion    `json:"deletions"`
 	Transactions []Transaction `json:"transactions"`
-	// HiddenTopics counts those that the asker is known not to be allowed to see.
+	// HiddenTopics counts the topics known to exist that the user is not authorized to describe.
 	HiddenTopics int `json:"hiddenTopics"`
-	// Gaps are the questions that a broker refused to answer.
+	// Gaps describe the information that is missing, as when a broker returned an error.
 	Gaps []string `json:"gaps"`
 }
 
-// Broker is one that is registered, or that a replica is assigned to.
+// Broker is a broker that is registered, or that has replicas assigned to it.
 type Broker struct {
 	ID         int32  `json:"id"`
 	Registered bool   `json:"registered"`
 	Address    string `json:"address,omitempty"`
 	Rack       string `json:"rack,omitempty"`
-	// RequestError is why a registered broker gave no answer.
+	// RequestError is why a request to a registered broker failed or timed out.
 	RequestError string `json:"silence,omitempty"`
 	Dirs         []Dir  `json:"dirs,omitempty"`
 	// LeaderRate and FollowerRate are its replication throttles, in bytes a second.
@@ -61,11 +62,11 @@ type Dir struct {
 	TotalBytes  int64  `json:"totalBytes"`
 	UsableBytes int64  `json:"usableBytes"`
 	Full        bool   `json:"full,omitempty"`
-	// Failure is why it is out of service.
+	// Failure is why the directory is offline.
 	Failure string `json:"failure,omitempty"`
 }
 
-// Topic is a topic and its settings that bear on health.
+// Topic is a topic, with the settings that affect its availability.
 type Topic struct {
 	Name string `json:"name"`
 	// MinISR is min.insync.replicas, or 0 if it could not be read.
@@ -79,7 +80,7 @@ type Topic struct {
 // exceeds the number of replicas.
 func (t *Topic) effectiveMinISR(p *Partition) int { return min(t.MinISR, len(p.Replicas)) }
 
-// Partition is a partition. End is its high watermark.
+// Partition is a partition's leader, offsets and replicas.
 type Partition struct {
 	Index          int32     `json:"partition"`
 	Leader         int32     `json:"leader"`
@@ -92,15 +93,15 @@ type Partition struct {
 type Replica struct {
 	Broker int32 `json:"broker"`
 	InSync bool  `json:"inSync,omitempty"`
-	// Offline says that its broker is gone, or has reported that it cannot serve it.
+	// Offline means that its broker is down, or has reported the replica as offline.
 	Offline bool `json:"offline,omitempty"`
 	// Adding and Removing mark the two sides of a reassignment.
 	Adding   bool  `json:"adding,omitempty"`
 	Removing bool  `json:"removing,omitempty"`
 	Bytes    int64 `json:"bytes"`
-	// Lag is how many offsets one outside the ISR trails its leader by.
+	// Lag is how many offsets an out-of-sync replica is behind its leader.
 	Lag int64 `json:"behind,omitempty"`
-	// DiskFull, Damage and FetchError are in its own broker's words.
+	// DiskFull, Damage and FetchError are reported by the replica's own broker.
 	DiskFull   bool   `json:"diskFull,omitempty"`
 	Damage     string `json:"damage,omitempty"`
 	FetchError string `json:"fetchError,omitempty"`
@@ -139,11 +140,12 @@ type Group struct {
 	Topics      []GroupLag `json:"topics"`
 }
 
-// GroupLag is how far a group's commits trail the high watermarks of a topic.
+// GroupLag is a group's consumer lag on one topic: high watermarks minus committed offsets.
 type GroupLag struct {
 	Topic string `json:"topic"`
 	Lag   int64  `json:"lag"`
-	// Partitions have a commit. Unmeasured of them have no leader that answered.
+	// Partitions counts those with a committed offset, and Unmeasured those among them
+	// whose leader did not respond.
 	Partitions int `json:"partitions"`
 	Unmeasured int `json:"unmeasured,omitempty"`
 }
@@ -157,7 +159,7 @@ type Deletion struct {
 	Reassigning bool    `json:"moving,omitempty"`
 }
 
-// Transaction is one that is open in a partition's log.
+// Transaction is an open transaction, as a partition's leader reports it.
 type Transaction struct {
 	Topic       string    `json:"topic"`
 	Partition   int32     `json:"partition"`
@@ -166,7 +168,8 @@ type Transaction struct {
 	LastWrite   time.Time `json:"lastWrite"`
 	// Coordinated is nil if no coordinator that answered knows the producer.
 	Coordinated *CoordinatorState `json:"coordinated,omitempty"`
-	// CoordinatorUnavailable says that some coordinator did not answer, or may have held it back.
+	// CoordinatorUnavailable means that some coordinator did not respond, or may have
+	// hidden the transaction because of an ACL.
 	CoordinatorUnavailable bool `json:"unasked,omitempty"`
 }
 
@@ -179,11 +182,12 @@ type CoordinatorState struct {
 	State           string    `json:"state"`
 	Began           time.Time `json:"began"`
 	Deadline        time.Time `json:"deadline"`
-	// Includes says that it has yet to end in the partition.
+	// Includes means that the coordinator lists the partition as part of the unfinished
+	// transaction.
 	Includes bool `json:"includes"`
 }
 
-// broker returns one that is not registered for an id that Facts lack.
+// broker returns an unregistered Broker for an unknown id.
 func (f *Facts) broker(id int32) *Broker {
 	if i, ok := f.findBroker(id); ok {
 		return &f.Brokers[i]

@@ -35,6 +35,5 @@ func formatIDs(ids []int32) string {
 	return strings.Join(texts, ", ")
 }
 
-// formatDuration is a duration to the second. Clocks may disagree, so it can be given a
-// negative one.
+// formatDuration rounds to seconds. A negative duration, which clock skew can cause, is 0s.
 func formatDuration(d time.Duration) string { return max(d, 0).Round(time.Second).String() }

@@ -16,30 +16,29 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// AnyBroker lets a Source choose whom to ask.
+// AnyBroker lets a Source choose the broker.
 const AnyBroker = -1
 
 // Source is a way to reach a cluster's brokers.
 type Source struct {
-	// Send may send a request at a later version than the one set in it. Only
+	// Send sends a request, perhaps at a later version than the one set in it. Only
 	// Metadata goes to AnyBroker.
 	Send func(ctx context.Context, broker int32, req kmsg.Request) (kmsg.Response, error)
-	// Timeout is how long a broker may take over an answer. One that has failed
-	// to give one is not asked again.
+	// Timeout bounds each request. A broker that fails one request is sent no more.
 	Timeout time.Duration
 }
 
 // namesPerRequest keeps requests and responses far below any limit on size.
 const namesPerRequest = 500
 
-// gatherer belongs to one goroutine, which fans out only inside sendToEach.
+// gatherer belongs to one goroutine. Only sendToEach starts others.
 type gatherer struct {
 	*Facts
 	Source
 }
 
-// Gather fails only if no broker describes the cluster. Whatever else goes
-// wrong is itself a fact.
+// Gather collects the cluster's state. It fails only if no broker answers Metadata.
+// Any other failure is recorded in the Facts.
 func Gather(ctx context.Context, source Source) (*Facts, error) {
 	g, err := newGatherer(ctx, source)
 	if err != nil {
@@ -48,7 +47,7 @@ func Gather(ctx context.Context, source Source) (*Facts, error) {
 	g.countHidden(ctx, g.readLogDirs(ctx))
 	g.readSettings(ctx)
 	g.readReassignments(ctx)
-	// Commits come before offsets, so that no lag is negative.
+	// Committed offsets are read before high watermarks, so that no lag is negative.
 	commits := g.readCommits(ctx, g.reachableBrokers())
 	g.readOffsets(ctx)
 	g.measureLag(commits)
@@ -61,11 +60,11 @@ func newGatherer(ctx context.Context, source Source) (*gatherer, error) {
 		At: time.Now(), Brokers: []Broker{}, Topics: []Topic{}, Groups: []Group{},
 		Deletions: []Deletion{}, Transactions: []Transaction{}, Gaps: []string{},
 	}}
-	answer, err := g.Send(ctx, AnyBroker, metadataRequest())
+	resp, err := g.Send(ctx, AnyBroker, metadataRequest())
 	if err != nil {
 		return nil, fmt.Errorf("no broker describes the cluster: %w", err)
 	}
-	g.readMetadata(answer.(*kmsg.MetadataResponse))
+	g.readMetadata(resp.(*kmsg.MetadataResponse))
 	return g, nil
 }
 
@@ -132,8 +131,8 @@ type response[R kmsg.Response] struct {
 	resp R
 }
 
-// sendToEach asks some brokers at once, and returns the answers in their order.
-// The request may be nil, for a broker that has nothing to be asked.
+// sendToEach sends a request to each reachable broker concurrently, and returns the
+// responses in the order of ids. request returns nil to skip a broker.
 func sendToEach[R kmsg.Response](ctx context.Context, g *gatherer, ids []int32, request func(broker int32) kmsg.Request) []response[R] {
 	ctx, cancel := context.WithTimeout(ctx, g.Timeout)
 	defer cancel()
@@ -163,7 +162,7 @@ func sendToEach[R kmsg.Response](ctx context.Context, g *gatherer, ids []int32, 
 	return slices.DeleteFunc(responses, func(a response[R]) bool { return a.from == nil })
 }
 
-// sendToAny asks the brokers in turn, until one answers.
+// sendToAny tries the brokers in turn, until one responds.
 func sendToAny[R kmsg.Response](ctx context.Context, g *gatherer, ids []int32, req kmsg.Request) (response[R], bool) {
 	for _, id := range ids {
 		if responses := sendToEach[R](ctx, g, []int32{id}, func(int32) kmsg.Request { return req }); len(responses) > 0 {
@@ -173,10 +172,10 @@ func sendToAny[R kmsg.Response](ctx context.Context, g *gatherer, ids []int32, r
 	return response[R]{}, false
 }
 
-// recordError notes a gap if code is an error, and reports whether it is.
+// recordError records a gap if code is an error, and reports whether it is.
 func (g *gatherer) recordError(by *Broker, what string, code int16) bool {
 	if code != 0 {
-		g.addGap(fmt.Sprintf("broker %d did not tell %s: %s", by.ID, what, kerr.TypedErrorForCode(code).Message))
+		g.addGap(fmt.Sprintf("broker %d did not report %s: %s", by.ID, what, kerr.TypedErrorForCode(code).Message))
 	}
 	return code != 0
 }
@@ -222,8 +221,8 @@ func (g *gatherer) readLogDirs(ctx context.Context) (unlisted []string) {
 	return slices.Compact(unlisted)
 }
 
-// countHidden tells strays from the topics that Metadata leaves out in silence,
-// for lack of an ACL.
+// countHidden counts the unlisted topics that Metadata omitted for lack of an ACL. The
+// others are stray partitions.
 func (g *gatherer) countHidden(ctx context.Context, unlisted []string) {
 	for names := range slices.Chunk(unlisted, namesPerRequest) {
 		a, ok := sendToAny[*kmsg.MetadataResponse](ctx, g, g.reachableBrokers(), metadataRequest(names...))
@@ -249,11 +248,11 @@ func (g *gatherer) readReassignments(ctx context.Context) {
 		return
 	}
 	for _, t := range a.resp.Topics {
-		for _, moving := range t.Partitions {
-			if p := g.partition(t.Topic, moving.Partition); p != nil {
+		for _, reassigned := range t.Partitions {
+			if p := g.partition(t.Topic, reassigned.Partition); p != nil {
 				for i := range p.Replicas {
 					r := &p.Replicas[i]
-					r.Adding, r.Removing = slices.Contains(moving.AddingReplicas, r.Broker), slices.Contains(moving.RemovingReplicas, r.Broker)
+					r.Adding, r.Removing = slices.Contains(reassigned.AddingReplicas, r.Broker), slices.Contains(reassigned.RemovingReplicas, r.Broker)
 				}
 			}
 		}

@@ -18,7 +18,7 @@ const maxGroups = 5000
 // commits are each group's committed offsets.
 type commits map[string]map[topic.Partition]int64
 
-// GatherGroups measures the groups of one coordinator, and nothing else.
+// GatherGroups returns the groups of one coordinator with their lag, and gathers nothing else.
 func GatherGroups(ctx context.Context, source Source, coordinator int32) ([]Group, error) {
 	g, err := newGatherer(ctx, source)
 	if err != nil {
@@ -37,7 +37,7 @@ func GatherGroups(ctx context.Context, source Source, coordinator int32) ([]Grou
 	return g.Groups, nil
 }
 
-// readCommits also lists the groups.
+// readCommits lists the groups, and returns their committed offsets.
 func (g *gatherer) readCommits(ctx context.Context, coordinators []int32) commits {
 	pending := make(map[int32][]kmsg.ListGroupsResponseGroup)
 	for _, a := range sendToEach[*kmsg.ListGroupsResponse](ctx, g, coordinators, func(int32) kmsg.Request {

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// offsetQuery is a place in a log, in the terms of ListOffsets.
+// offsetQuery holds the ListOffsets parameters that select one offset of a log.
 type offsetQuery struct {
 	replicaID int32
 	timestamp int64
@@ -22,16 +22,16 @@ var (
 	logStartOffset   = offsetQuery{replicaID: -1, timestamp: -2}
 	highWatermark    = offsetQuery{replicaID: -1, timestamp: -1}
 	lastStableOffset = offsetQuery{replicaID: -1, timestamp: -1, isolation: 1}
-	// Followers, too, answer the replica id that is reserved for tools.
+	// Followers, too, answer a request with the debugging replica id.
 	logEndOffset = offsetQuery{replicaID: -2, timestamp: -1}
 )
 
-// partitionsByBroker are partitions by the broker to ask about them, each list in order.
+// partitionsByBroker groups sorted partitions by the broker to query.
 type partitionsByBroker map[int32][]topic.Partition
 
 func (h partitionsByBroker) brokers() []int32 { return slices.Sorted(maps.Keys(h)) }
 
-// byTopic splits a broker's partitions as requests want them.
+// byTopic groups a broker's partitions by topic, as requests list them.
 func (h partitionsByBroker) byTopic(broker int32, visit func(name string, indexes []int32)) {
 	for rest := h[broker]; len(rest) > 0; {
 		name := rest[0].Topic
@@ -53,7 +53,7 @@ func (g *gatherer) leadersWhere(wanted func(*Topic, *Partition) bool) partitions
 	return leaders
 }
 
-// listOffsets passes over most errors, which are routine while leadership moves.
+// listOffsets ignores most errors, which are routine while leadership moves.
 func (g *gatherer) listOffsets(ctx context.Context, targets partitionsByBroker, query offsetQuery, found func(broker int32, id topic.Partition, p *Partition, offset int64)) {
 	for _, a := range sendToEach[*kmsg.ListOffsetsResponse](ctx, g, targets.brokers(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrListOffsetsRequest()
@@ -100,7 +100,8 @@ func (g *gatherer) readOffsets(ctx context.Context) {
 			}
 		}
 	}
-	// The high watermark will not do here: it stands still below the minimum ISR.
+	// Lag is measured against the leader's log end offset, because the high watermark does
+	// not advance while the ISR is below min.insync.replicas.
 	ends := make(map[*Partition]int64)
 	leaders = g.leadersWhere(func(_ *Topic, p *Partition) bool { return slices.ContainsFunc(p.Replicas, outOfSync) })
 	g.listOffsets(ctx, leaders, logEndOffset, func(_ int32, _ topic.Partition, p *Partition, offset int64) { ends[p] = offset })

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The only settings that are ever asked for, so that no secret can come back.
+// Only these settings are requested, so that no response can hold a secret.
 const (
 	minISRSetting            = "min.insync.replicas"
 	uncleanSetting           = "unclean.leader.election.enable"

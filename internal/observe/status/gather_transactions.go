@@ -12,8 +12,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// readTransactions keeps only those that were open both before and after their
-// coordinators were asked. One that merely ended in between would seem to hang.
+// readTransactions keeps only the transactions that were open both before and after
+// their coordinators were queried. One that ended in between would look like a hanging
+// transaction.
 func (g *gatherer) readTransactions(ctx context.Context) {
 	blocked := make(partitionsByBroker)
 	leaders := g.leadersWhere(func(_ *Topic, p *Partition) bool { return p.HighWatermark > 0 })
@@ -95,11 +96,12 @@ func (v coordinatorView) in(id topic.Partition) *CoordinatorState {
 	}
 }
 
-// probeID is asked about only to see whether that is allowed. ListTransactions
-// leaves forbidden ids out in silence, and their transactions would seem to hang.
+// probeID is described only to learn whether the user is authorized to.
+// ListTransactions silently omits unauthorized ids, and their transactions would look
+// hanging.
 const probeID = "klamm-status-probe"
 
-// queryCoordinators returns their views by producer id, and whether all answered.
+// queryCoordinators returns the coordinators' views by producer id, and whether all responded.
 func (g *gatherer) queryCoordinators(ctx context.Context, open []Transaction) (views map[int64]coordinatorView, complete bool) {
 	var producers []int64
 	for _, t := range open {

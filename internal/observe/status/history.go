@@ -12,11 +12,11 @@ import (
 
 const (
 	historyLength = 200
-	// maxListedChanges is how many changes of one sort an update may list one by one.
+	// maxListedChanges is how many changes of one kind an update lists before it summarizes them.
 	maxListedChanges = 4
 )
 
-// Change is something that the controller told this broker.
+// Change is one change to the cluster metadata, as this broker saw it.
 type Change struct {
 	At   time.Time `json:"at"`
 	Text string    `json:"text"`
@@ -28,7 +28,7 @@ type History struct {
 	changes []Change
 }
 
-// Record writes the journal until ctx ends.
+// Record adds each change of the metadata to the history, until ctx ends.
 func (h *History) Record(ctx context.Context, cache *metadata.Cache) {
 	changed, before := cache.Changed(), cache.Snapshot()
 	for {
@@ -62,7 +62,7 @@ func (h *History) Recent() []Change {
 	return recent
 }
 
-// changeList is the changes of one sort. It spells out only those that it may show.
+// changeList collects the changes of one kind. It formats only those that it may show.
 type changeList struct {
 	noun  string
 	texts []string
@@ -84,7 +84,7 @@ func (t *changeList) lines() []string {
 
 func describeChanges(before, after *metadata.Snapshot) (texts []string) {
 	if len(before.Brokers()) == 0 {
-		return []string{fmt.Sprintf("This broker heard from the controller, broker %d", after.ControllerID())}
+		return []string{fmt.Sprintf("This broker received its first metadata from the controller, broker %d", after.ControllerID())}
 	}
 	for _, b := range before.Brokers() {
 		if _, stays := after.Broker(b.ID); !stays {
@@ -110,10 +110,10 @@ func describeChanges(before, after *metadata.Snapshot) (texts []string) {
 	for _, t := range after.Topics() {
 		switch old, known := before.Topic(t.Name); {
 		case !known || old.ID != t.ID:
-			created.replicaErr("Topic %s appeared", t.Name)
+			created.replicaErr("Topic %s was created", t.Name)
 		case old != t:
 			if len(t.Partitions) > len(old.Partitions) {
-				grown.replicaErr("Topic %s grew", t.Name)
+				grown.replicaErr("Topic %s gained partitions", t.Name)
 			}
 			for _, p := range t.Partitions {
 				if was, existed := old.Partition(p.Index); existed {
@@ -135,7 +135,7 @@ func (c *partitionChanges) compare(name string, was, now *metadata.Partition) {
 	case slices.ContainsFunc(was.ISR, func(id int32) bool { return !slices.Contains(now.ISR, id) }):
 		c.shrunk.replicaErr("The ISR of %s-%d shrank from %v to %v", name, now.Index, was.ISR, now.ISR)
 	case len(now.ISR) > len(was.ISR):
-		c.expanded.replicaErr("The ISR of %s-%d grew from %v to %v", name, now.Index, was.ISR, now.ISR)
+		c.expanded.replicaErr("The ISR of %s-%d expanded from %v to %v", name, now.Index, was.ISR, now.ISR)
 	}
 	switch now.Leader {
 	case was.Leader:

@@ -48,7 +48,7 @@ func TestHistorySummarizesEachUpdateAndStaysBounded(t *testing.T) {
 			got = append(got, change.Text)
 		}
 		if diff := cmp.Diff([]string{
-			"This broker heard from the controller, broker 0",
+			"This broker received its first metadata from the controller, broker 0",
 			"Broker 0 left the cluster",
 			"Broker 1 became the controller",
 			"The ISR of orders-0 shrank from [0 1] to [1]; likewise 9 more partitions",

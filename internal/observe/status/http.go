@@ -25,7 +25,7 @@ const securityPolicy = "default-src 'none'; script-src 'self'; style-src 'self';
 // viewCacheTTL bounds the load that any number of viewers put on the cluster.
 const viewCacheTTL = time.Second
 
-// Phase is how far a broker is through its life.
+// Phase is a broker's stage of start-up or shutdown.
 type Phase string
 
 // The phases, in order.
@@ -55,15 +55,16 @@ type Recovery struct {
 	CheckedBytes int64 `json:"checkedBytes"`
 }
 
-// Endpoints is what a broker serves over HTTP.
+// Endpoints are a broker's HTTP endpoints: metrics, health checks and the status page.
 type Endpoints struct {
 	Health  func() Health
 	Metrics http.Handler
 	// Describe describes the cluster. It is called only while the broker is Waiting
 	// or Serving.
 	Describe func(context.Context) (View, error)
-	// LocalOnly refuses any Host but this machine. A web site could otherwise
-	// point its own name at loopback, and read the page through a browser there.
+	// LocalOnly rejects any Host header but localhost or a loopback address. A web site
+	// could otherwise point its own name at loopback (DNS rebinding), and read the page
+	// through a browser on this machine.
 	LocalOnly bool
 
 	describing singleflight.Group
@@ -78,7 +79,7 @@ type View struct {
 	Changes []Change `json:"changes"`
 }
 
-// Handler serves the site. Ending ctx cuts short any look at the cluster.
+// Handler serves the endpoints. Ending ctx cancels any call of Describe.
 func (s *Endpoints) Handler(ctx context.Context) http.Handler {
 	routes := http.NewServeMux()
 	files, _ := fs.Sub(page, "page") // It fails only on an invalid path.
@@ -120,7 +121,7 @@ func writeHealth(w http.ResponseWriter, health Health, ok bool) {
 	if !ok {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
-	_ = json.NewEncoder(w).Encode(health) // Only a client that has left can fail it.
+	_ = json.NewEncoder(w).Encode(health) // It fails only if the client has disconnected.
 }
 
 func (s *Endpoints) writeView(ctx context.Context, w http.ResponseWriter) {

@@ -10,18 +10,19 @@ import (
 type Verdict struct {
 	Broker int32 `json:"broker"`
 	Safe   bool  `json:"safe"`
-	// Risks are critical findings that have yet to come true.
+	// Risks are the critical findings that stopping the broker would cause.
 	Risks []Finding `json:"risks"`
 }
 
-// Undecided is the kind of risk that there is where the facts fall short.
+// Undecided is the kind of a risk that cannot be ruled out because information is missing.
 const Undecided Kind = "undecided"
 
-// SafeToStop errs on the side of no. An in-sync replica counts as a successor
-// only if its broker answers and has room.
+// SafeToStop says whether a broker can stop without leaving a partition offline or
+// below min.insync.replicas. When in doubt it says no. Another in-sync replica counts
+// only if its broker responds and its disk is not full.
 func SafeToStop(facts *Facts, id int32) (Verdict, error) {
 	if len(facts.Brokers) == 0 {
-		return Verdict{}, errors.New("the broker that was asked has not heard from a controller; ask another")
+		return Verdict{}, errors.New("the broker that was asked has no metadata from a controller yet; ask another")
 	}
 	if _, known := facts.findBroker(id); !known {
 		var ids []int32
@@ -42,12 +43,12 @@ func SafeToStop(facts *Facts, id int32) (Verdict, error) {
 
 func (d *diagnosis) checkStop(id int32) {
 	if !d.controllerWorks() && d.Controller != id || d.broker(id).ZooKeeperError != "" {
-		d.report(Critical, NoController, "Its leaderships could not be moved", cause{
-			why: "that takes a controller that answers and can reach ZooKeeper", waitsFor: "a working controller",
+		d.report(Critical, NoController, "Its partitions could not get new leaders", cause{
+			why: "that needs a controller that answers and can reach ZooKeeper", waitsFor: "a working controller",
 		})
 	}
 	if b := d.broker(id); d.HiddenTopics > 0 || b.reachable() && len(b.Dirs) == 0 {
-		d.report(Critical, Undecided, "Some topics may be out of sight", cause{
+		d.report(Critical, Undecided, "Some topics may not be visible", cause{
 			why: "this user may not describe them all, or may not list the broker's log directories", waitsFor: "Describe on the cluster and on every topic",
 		})
 	}
@@ -80,7 +81,7 @@ func (d *diagnosis) checkReplicaLoss(t *Topic, p *Partition, id int32) {
 	case remaining == 0:
 		d.reportPartition(symptom{Critical, OfflinePartition, "would go offline", c}, name)
 	case t.MinISR == 0:
-		d.reportPartition(symptom{Critical, Undecided, "cannot be judged", cause{
+		d.reportPartition(symptom{Critical, Undecided, "cannot be checked", cause{
 			why: "min.insync.replicas could not be read", waitsFor: "DescribeConfigs on the topic",
 		}}, name)
 	case remaining < t.effectiveMinISR(p):

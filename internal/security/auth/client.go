@@ -10,12 +10,12 @@ import (
 	"github.com/klamm-mq/klamm/internal/security/auth/jaas"
 )
 
-// Client is how one party secures the connections that it opens to brokers.
-// The zero value is PLAINTEXT.
+// Client is the TLS and SASL configuration for connections to brokers. The zero value
+// is PLAINTEXT.
 type Client struct {
 	// TLS is nil without encryption.
 	TLS *TLS
-	// SASL is nil without a login.
+	// SASL is nil without SASL authentication.
 	SASL sasl.Mechanism
 
 	account Account
@@ -41,7 +41,7 @@ func NewClient(settings Settings, javaOptions string) (Client, error) {
 	return client, errors.Join(errTLS, errSASL)
 }
 
-// Account is who the client logs in as. It is zero without SASL.
+// Account returns the client's SASL credentials. It is zero without SASL.
 func (c Client) Account() Account { return c.account }
 
 func clientAccount(settings Settings, file jaasFile) (Account, error) {

@@ -14,74 +14,74 @@ import (
 )
 
 const (
-	// Every broker since Kafka 2.2 has these versions, which allow renewal.
+	// Every broker since Kafka 2.2 has these versions, which allow re-authentication (KIP-368).
 	handshakeVersion, authenticateVersion = 1, 1
-	// reauthTimeout bounds a renewal that nobody interrupts.
+	// reauthTimeout bounds a re-authentication, which runs inside Write and has no context.
 	reauthTimeout = 30 * time.Second
 )
 
-// Secure encrypts a new connection to the broker at address, and logs in. It
-// closes conn on failure. The result suits a protocol.Conn: a login that
-// expires is renewed before a Write, when no response is awaited.
+// Secure performs the TLS handshake and SASL authentication on a new connection to the
+// broker at address. It closes conn on failure. The result is meant for a
+// protocol.Conn: it re-authenticates before a Write, when no response is outstanding.
 func (c Client) Secure(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
 	conn, err := c.TLS.Handshake(ctx, conn, address)
 	if err != nil || c.SASL == nil {
 		return conn, err
 	}
-	r := &saslConn{Conn: conn, mechanism: c.SASL, address: address}
-	if err := r.authenticate(ctx); err != nil {
+	s := &saslConn{Conn: conn, mechanism: c.SASL, address: address}
+	if err := s.authenticate(ctx); err != nil {
 		return nil, err
 	}
-	return r, nil
+	return s, nil
 }
 
 type saslConn struct {
 	net.Conn
 	mechanism sasl.Mechanism
 	address   string
-	// reauthAt is zero if the login lasts for ever.
+	// reauthAt is zero if the SASL session never expires.
 	reauthAt time.Time
 }
 
 // NetConn returns the connection underneath, as a tls.Conn does.
-func (r *saslConn) NetConn() net.Conn { return r.Conn }
+func (s *saslConn) NetConn() net.Conn { return s.Conn }
 
-func (r *saslConn) Write(request []byte) (int, error) {
-	if !r.reauthAt.IsZero() && time.Now().After(r.reauthAt) {
+func (s *saslConn) Write(request []byte) (int, error) {
+	if !s.reauthAt.IsZero() && time.Now().After(s.reauthAt) {
 		ctx, cancel := context.WithTimeout(context.Background(), reauthTimeout)
 		defer cancel()
-		if err := r.authenticate(ctx); err != nil {
+		if err := s.authenticate(ctx); err != nil {
 			return 0, err
 		}
 	}
-	return r.Conn.Write(request)
+	return s.Conn.Write(request)
 }
 
-func (r *saslConn) authenticate(ctx context.Context) error {
+func (s *saslConn) authenticate(ctx context.Context) error {
 	began := time.Now()
-	lifetime, err := r.exchangeTokens(ctx)
+	lifetime, err := s.exchangeTokens(ctx)
 	if err != nil {
-		r.Close()
-		return fmt.Errorf("logging in to %s with %s: %w", r.address, r.mechanism.Name(), err)
+		s.Close()
+		return fmt.Errorf("authenticating to %s with %s: %w", s.address, s.mechanism.Name(), err)
 	}
-	if r.reauthAt = (time.Time{}); lifetime > 0 {
-		r.reauthAt = began.Add(lifetime / 4 * 3)
+	if s.reauthAt = (time.Time{}); lifetime > 0 {
+		s.reauthAt = began.Add(lifetime / 4 * 3)
 	}
 	return nil
 }
 
-func (r *saslConn) exchangeTokens(ctx context.Context) (lifetime time.Duration, err error) {
-	broker, err := protocol.Dial(ctx, r.address, protocol.DialOptions{
-		Dial:             func(context.Context, string) (net.Conn, error) { return r.Conn, nil },
+func (s *saslConn) exchangeTokens(ctx context.Context) (lifetime time.Duration, err error) {
+	broker, err := protocol.Dial(ctx, s.address, protocol.DialOptions{
+		Dial:             func(context.Context, string) (net.Conn, error) { return s.Conn, nil },
 		MaxResponseBytes: maxSASLReceiveBytes,
 	})
 	if err != nil {
 		return 0, err
 	}
-	if err := r.handshake(ctx, broker); err != nil {
+	if err := s.handshake(ctx, broker); err != nil {
 		return 0, err
 	}
-	exchange, message, err := r.mechanism.Authenticate(ctx, r.address)
+	exchange, message, err := s.mechanism.Authenticate(ctx, s.address)
 	for done := false; !done && err == nil; {
 		var resp *kmsg.SASLAuthenticateResponse
 		req := kmsg.NewPtrSASLAuthenticateRequest()
@@ -98,9 +98,9 @@ func (r *saslConn) exchangeTokens(ctx context.Context) (lifetime time.Duration, 
 	return lifetime, err
 }
 
-func (r *saslConn) handshake(ctx context.Context, broker *protocol.Conn) error {
+func (s *saslConn) handshake(ctx context.Context, broker *protocol.Conn) error {
 	req := kmsg.NewPtrSASLHandshakeRequest()
-	req.Version, req.Mechanism = handshakeVersion, r.mechanism.Name()
+	req.Version, req.Mechanism = handshakeVersion, s.mechanism.Name()
 	resp, err := req.RequestWith(ctx, broker)
 	if err != nil {
 		return err

@@ -19,15 +19,15 @@ import (
 // userPrefix begins every principal.
 const userPrefix = "User:"
 
-// maxSASLReceiveBytes holds any client id, name and password in real use.
+// maxSASLReceiveBytes is large enough for any client id, user name and password in real use.
 const maxSASLReceiveBytes = 64 << 10
 
-// Listener is the security of one of a broker's listeners.
+// Listener is the TLS and SASL configuration of one of a broker's listeners.
 type Listener struct {
 	Protocol endpoint.SecurityProtocol
 	// TLS is the server's configuration, or nil without encryption.
 	TLS *tls.Config
-	// MaxSASLReceiveBytes bounds each frame until the client has logged in.
+	// MaxSASLReceiveBytes bounds each request until the client has authenticated.
 	MaxSASLReceiveBytes int
 	// Client connects to this listener of other brokers. It is set only for
 	// the inter-broker and control-plane listeners.
@@ -35,22 +35,24 @@ type Listener struct {
 
 	ssl         *TLS
 	interBroker bool
-	// A new certificate may have another subject, or fewer other names.
+	// These let a new certificate change the distinguished name, or drop subject
+	// alternative names.
 	allowDNChanges, allowSANChanges bool
 	rules                           principal.Rules
 
 	mechanisms []string
 	// sessionLifetimes has connections.max.reauth.ms, by mechanism.
 	sessionLifetimes map[string]time.Duration
-	// plainUsers has digests, which compare in the same time at any length.
+	// plainUsers has each PLAIN user's password as a digest, so that comparing takes
+	// constant time whatever the password's length.
 	plainUsers map[string][sha256.Size]byte
 }
 
 // Listeners are a broker's listeners, by name.
 type Listeners map[string]*Listener
 
-// NewListeners reads the stores and logins that a broker's settings name.
-// javaOptions is the value of KAFKA_OPTS.
+// NewListeners loads the key stores, trust stores and JAAS configuration that a
+// broker's settings name. javaOptions is the value of KAFKA_OPTS.
 func NewListeners(b *config.Broker, javaOptions string) (Listeners, error) {
 	file := newJAASFile(b.JAASFile, jaas.ParseProperties(javaOptions))
 	listeners := Listeners{}
@@ -103,7 +105,9 @@ func (s listenerScope) mechanism(mechanism string) Settings {
 	}
 }
 
-// modules finds a mechanism's logins. Kafka knows only the first two places.
+// modules returns a mechanism's login modules from the first of: the listener's
+// sasl.jaas.config for that mechanism, the JAAS file, and a sasl.jaas.config without
+// the mechanism prefix. Kafka looks only at the first two.
 func (s listenerScope) modules(mechanism string, file jaasFile) ([]jaas.Module, error) {
 	const setting = "sasl.jaas.config"
 	modules, err := inlineModules(Settings(s.prefixed).text(strings.ToLower(mechanism) + "." + setting))
@@ -133,7 +137,7 @@ func (l *Listener) readTLS(scope listenerScope) (err error) {
 	l.allowDNChanges, l.allowSANChanges = settings.text("ssl.allow.dn.changes") == "true", settings.text("ssl.allow.san.changes") == "true"
 
 	if l.Protocol.UsesSASL() {
-		settings = scope.prefixed // as in Kafka, the broker's own value is only for SSL listeners
+		settings = scope.prefixed // as in Kafka, an unprefixed ssl.client.auth applies only to SSL listeners
 	}
 	l.TLS = l.ssl.config()
 	l.TLS.ClientCAs = l.ssl.trusted
@@ -212,8 +216,8 @@ func (l *Listener) readPlainUsers(modules []jaas.Module, scope listenerScope) er
 	return nil
 }
 
-// Principal names the client of a finished handshake. It returns "" for one
-// without a certificate.
+// Principal returns the principal of the client's certificate after a TLS handshake,
+// or "" if it presented none.
 func (l *Listener) Principal(state tls.ConnectionState) (string, error) {
 	if len(state.VerifiedChains) == 0 {
 		return "", nil

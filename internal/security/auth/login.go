@@ -20,7 +20,7 @@ const (
 	mechanismPlain  = "PLAIN"
 	mechanismSHA256 = "SCRAM-SHA-256"
 	mechanismSHA512 = "SCRAM-SHA-512"
-	// kafkaDefaultMechanism is one that we lack, and so must refuse.
+	// kafkaDefaultMechanism is not supported, so a configuration that relies on it is rejected.
 	kafkaDefaultMechanism = "GSSAPI"
 
 	plainModule = "org.apache.kafka.common.security.plain.PlainLoginModule"
@@ -91,7 +91,7 @@ func checkModules(modules []jaas.Module) error {
 	return nil
 }
 
-// Account is what a client logs in with.
+// Account is a client's SASL mechanism and credentials.
 type Account struct{ Mechanism, User, Password string }
 
 // String leaves out the password.

@@ -10,8 +10,9 @@ import (
 	"strings"
 )
 
-// ValidateReconfiguration says why next, made from altered settings, may not replace
-// these listeners: its certificates would cut off clients or other brokers.
+// ValidateReconfiguration returns an error if next, built from altered settings, may
+// not replace these listeners because clients or other brokers would reject its
+// certificates.
 func (listeners Listeners) ValidateReconfiguration(next Listeners) error {
 	for _, name := range slices.Sorted(maps.Keys(listeners)) {
 		if old := listeners[name]; old.ssl != nil {
@@ -38,7 +39,7 @@ func (l *Listener) validateReconfiguration(next *Listener) error {
 	if !l.interBroker {
 		return nil
 	}
-	// Brokers change one at a time, so the old and the new will meet.
+	// Brokers are reconfigured one at a time, so the old and new stores must trust each other.
 	if err := next.checkTrustedBy(l); err != nil {
 		return fmt.Errorf("the trust store in use must accept the new certificate; extend it first, on every broker: %w", err)
 	}
@@ -48,7 +49,7 @@ func (l *Listener) validateReconfiguration(next *Listener) error {
 	return nil
 }
 
-// isExpiry lets an operator replace a certificate that has already run out.
+// isExpiry reports whether a certificate has expired. Replacing such a one must stay possible.
 func isExpiry(err error) bool {
 	invalid, ok := errors.AsType[x509.CertificateInvalidError](err)
 	return ok && invalid.Reason == x509.Expired
@@ -77,8 +78,8 @@ func alternativeNames(c *x509.Certificate) []string {
 	return names
 }
 
-// checkTrustedBy says why a broker with peer's settings could not connect to
-// one with l's, or take a connection from it.
+// checkTrustedBy returns an error if a broker with peer's settings could not connect
+// to one with l's, or accept a connection from it.
 func (l *Listener) checkTrustedBy(peer *Listener) error {
 	err := l.ssl.checkTrusted(peer.ssl.trusted, x509.ExtKeyUsageServerAuth)
 	if err == nil && peer.TLS.ClientAuth == tls.RequireAndVerifyClientCert {
@@ -87,7 +88,7 @@ func (l *Listener) checkTrustedBy(peer *Listener) error {
 	return err
 }
 
-// checkTrusted needs only one of the identities to serve.
+// checkTrusted succeeds if at least one of the key pairs is trusted.
 func (t *TLS) checkTrusted(trusted *x509.CertPool, usage x509.ExtKeyUsage) (err error) {
 	for _, keyPair := range t.keyPairs {
 		chain, _ := x509.ParseCertificates(slices.Concat(keyPair.Certificate...)) // package keystore has parsed them

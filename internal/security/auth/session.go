@@ -15,14 +15,14 @@ import (
 	"github.com/klamm-mq/klamm/internal/security/auth/scram"
 )
 
-// maxSessionLifetime stands for any longer one, which a time could not hold.
+// maxSessionLifetime caps connections.max.reauth.ms, so that time arithmetic cannot overflow.
 const maxSessionLifetime = 100 * 365 * 24 * time.Hour
 
-// Session is a broker's side of SASL on one connection: a login, and then any
-// number of renewals. After an error the connection must be closed. The errors
-// have Kafka's codes, and may be shown to the client.
+// Session is the broker's side of SASL on one connection: the first authentication,
+// and any number of re-authentications (KIP-368). After an error the connection must
+// be closed. The errors have Kafka's codes, and may be shown to the client.
 type Session struct {
-	// exchange is nil between logins.
+	// exchange is nil unless an authentication is in progress.
 	exchange *saslExchange
 
 	mechanism, principal string
@@ -33,17 +33,17 @@ type Session struct {
 type saslExchange struct {
 	mechanism string
 	lifetime  time.Duration
-	// step returns a user once there is proof.
+	// step returns the user once the client has authenticated.
 	step func(message []byte) (reply []byte, user string, err error)
 }
 
-// Mechanisms returns what the listener offers.
+// Mechanisms returns the listener's enabled SASL mechanisms.
 func (l *Listener) Mechanisms() []string { return l.mechanisms }
 
-// Handshake starts a login, or a renewal, with the mechanism that a client chose.
+// Handshake handles SaslHandshake: it starts an authentication with the client's mechanism.
 func (s *Session) Handshake(l *Listener, mechanism string, credentials scram.Lookup) error {
 	if s.exchange != nil {
-		return apierr.New(kerr.IllegalSaslState, "a SASL handshake arrived in the middle of a login")
+		return apierr.New(kerr.IllegalSaslState, "a SASL handshake arrived in the middle of an authentication")
 	}
 	if !slices.Contains(l.mechanisms, mechanism) {
 		return apierr.New(kerr.UnsupportedSaslMechanism, "the client asks for the SASL mechanism %.40q, and the listener offers %s", mechanism, strings.Join(l.mechanisms, ", "))
@@ -55,7 +55,7 @@ func (s *Session) Handshake(l *Listener, mechanism string, credentials scram.Loo
 	return nil
 }
 
-// Authenticate answers the client's next message.
+// Authenticate handles SaslAuthenticate: it returns the reply to the client's next message.
 func (s *Session) Authenticate(message []byte) ([]byte, error) {
 	a := s.exchange
 	if a == nil {
@@ -74,16 +74,16 @@ func (s *Session) Authenticate(message []byte) ([]byte, error) {
 	return reply, nil
 }
 
-// Authenticating reports whether a login or a renewal is under way.
+// Authenticating reports whether an authentication or a re-authentication is in progress.
 func (s *Session) Authenticating() bool { return s.exchange != nil }
 
-// Principal is empty until the first login has succeeded.
+// Principal is empty until the first authentication has succeeded.
 func (s *Session) Principal() string { return s.principal }
 
-// Lifetime is how long the last login lasts, or 0 for ever.
+// Lifetime returns the session lifetime, or 0 if the session never expires.
 func (s *Session) Lifetime() time.Duration { return s.lifetime }
 
-// CheckExpiry says why the client may make no more requests.
+// CheckExpiry returns an error if the session has expired without re-authentication.
 func (s *Session) CheckExpiry() error {
 	if s.lifetime > 0 && time.Now().After(s.expires) {
 		return fmt.Errorf("%q did not authenticate again within connections.max.reauth.ms", s.principal)
@@ -91,7 +91,7 @@ func (s *Session) CheckExpiry() error {
 	return nil
 }
 
-// authenticatePlain judges the one message of RFC 4616.
+// authenticatePlain verifies the single message of SASL/PLAIN (RFC 4616).
 func (l *Listener) authenticatePlain(message []byte) (reply []byte, user string, err error) {
 	fields := strings.SplitN(string(message), "\x00", 4)
 	if len(fields) != 3 || fields[1] == "" || fields[2] == "" {

@@ -1,7 +1,6 @@
-// Package auth turns Kafka's security settings into TLS and SASL, for a
-// broker's listeners, for its connections to other brokers and to ZooKeeper,
-// and for the command-line tools. It decides who a peer is; what the peer may
-// do is package acl's business.
+// Package auth turns Kafka's security settings into TLS and SASL, for a broker's
+// listeners, for its connections to other brokers and to ZooKeeper, and for the
+// command-line tools. It authenticates; package acl authorizes.
 //
 // What it builds is immutable, so it takes no locks. No error quotes a secret.
 package auth
@@ -13,7 +12,7 @@ import (
 	"strings"
 )
 
-// Settings looks up a setting by Kafka's name. Defaults are not its job.
+// Settings looks up a setting by Kafka's name. It does not apply defaults.
 type Settings func(name string) (value string, ok bool)
 
 func (s Settings) text(name string) string { return s.textOr(name, "") }
@@ -35,7 +34,7 @@ func (s Settings) list(name string) []string {
 	return items
 }
 
-// refusePlugIns fails if a Java class is asked to take part.
+// refusePlugIns returns an error if any of the settings names a Java class.
 func (s Settings) refusePlugIns(names ...string) error {
 	for _, name := range names {
 		if class := s.text(name); class != "" {

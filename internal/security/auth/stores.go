@@ -62,7 +62,7 @@ func loadKeyStore(settings Settings) ([]tls.Certificate, error) {
 	return keyPairs, nil
 }
 
-// loadTrustStore returns nil, which stands for the system's, if no store is set.
+// loadTrustStore returns nil, which means the system's CAs, if no trust store is set.
 func loadTrustStore(settings Settings) (*x509.CertPool, error) {
 	s, err := readStore(settings, "ssl.truststore.", "certificates")
 	if err != nil || s.data == nil {
@@ -79,7 +79,7 @@ func loadTrustStore(settings Settings) (*x509.CertPool, error) {
 	return pool, nil
 }
 
-// verifyChain checks that anchors vouch for the first certificate of chain.
+// verifyChain checks that the first certificate of chain leads to a trusted one.
 func verifyChain(chain []*x509.Certificate, trusted *x509.CertPool, usage x509.ExtKeyUsage) error {
 	if len(chain) == 0 {
 		return errors.New("no certificate was presented")

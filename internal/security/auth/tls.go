@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// TLS is one party's keys, whom it trusts, and the ciphers that it allows.
+// TLS is a client's or a server's key store, trust store, protocol versions and cipher suites.
 type TLS struct {
 	keyPairs  []tls.Certificate
 	trusted   *x509.CertPool
@@ -20,7 +20,7 @@ type TLS struct {
 	versions []uint16
 	// suites is nil for Go's own choice.
 	suites []uint16
-	// maxClientVersion is the newest version for connections that this party opens.
+	// maxClientVersion is the newest version for outgoing connections (ssl.protocol).
 	maxClientVersion uint16
 }
 
@@ -42,7 +42,7 @@ func loadTLS(settings Settings) (*TLS, error) {
 	return t, errors.Join(errs[:]...)
 }
 
-// chooseCiphers keeps what Go has of the versions and suites that are allowed.
+// chooseCiphers keeps the configured protocol versions and cipher suites that Go supports.
 func (t *TLS) chooseCiphers(settings Settings) error {
 	protocols, names := settings.list("ssl.enabled.protocols"), settings.list("ssl.cipher.suites")
 	possible := map[uint16]bool{}
@@ -53,7 +53,7 @@ func (t *TLS) chooseCiphers(settings Settings) error {
 		t.suites = append(t.suites, suite.ID)
 		possible[tls.VersionTLS12] = possible[tls.VersionTLS12] || slices.Contains(suite.SupportedVersions, tls.VersionTLS12)
 	}
-	// Go picks the suite of TLS 1.3 by itself, and this one when it can.
+	// Go's TLS 1.3 suites cannot be configured, and it picks this one when it can.
 	possible[tls.VersionTLS13] = slices.Contains(t.suites, tls.TLS_AES_128_GCM_SHA256)
 
 	for version, name := range map[uint16]string{tls.VersionTLS12: "TLSv1.2", tls.VersionTLS13: "TLSv1.3"} {
@@ -78,7 +78,7 @@ func (t *TLS) config() *tls.Config {
 		MinVersion:   t.versions[0],
 		MaxVersion:   t.versions[len(t.versions)-1],
 		CipherSuites: t.suites,
-		// Small first records help a browser to draw early, and only cost us.
+		// Small initial records help browsers, but only cost a broker throughput.
 		DynamicRecordSizingDisabled: true,
 		VerifyConnection:            t.checkSuite,
 	}
@@ -96,8 +96,8 @@ func (t *TLS) ClientConfig(host string) *tls.Config {
 	config := t.config()
 	config.ServerName = host
 	config.MaxVersion = max(min(config.MaxVersion, t.maxClientVersion), config.MinVersion)
-	// Go cannot check the chain without the name, nor the name as Java does,
-	// so both checks are made here instead.
+	// Go can neither verify the chain without the host name, nor match the name as Java
+	// does, so VerifyConnection makes both checks.
 	config.InsecureSkipVerify = true
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		err := verifyChain(state.PeerCertificates, t.trusted, x509.ExtKeyUsageServerAuth)
@@ -121,8 +121,8 @@ func verifyHost(certificate *x509.Certificate, host string) error {
 	return named.VerifyHostname(host)
 }
 
-// Handshake makes the client's handshake on a new connection to address, which
-// has the form host:port. It closes conn on failure. A nil TLS does nothing.
+// Handshake performs the client's TLS handshake on a new connection to address, which
+// has the form host:port. It closes conn on failure. A nil TLS returns conn unchanged.
 func (t *TLS) Handshake(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
 	if t == nil {
 		return conn, nil

@@ -10,8 +10,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
 )
 
-// javaProperties has the system property that stands in for each setting, where
-// their names differ.
+// javaProperties maps a zookeeper.* setting to the equivalent Java system property,
+// where their names differ.
 var javaProperties = map[string]string{
 	"ssl.client.enable":       "client.secure",
 	"ssl.cipher.suites":       "ssl.ciphersuites",
@@ -59,7 +59,8 @@ func NewZooKeeper(b *config.Broker, javaOptions string) (zookeeper.Security, err
 	return security, nil
 }
 
-// zooKeeperSettings shows the zookeeper.ssl.* settings under a client's names.
+// zooKeeperSettings looks up ssl.* names among the zookeeper.ssl.* settings, and then
+// among the Java system properties.
 func zooKeeperSettings(broker Settings, properties jaas.Properties) Settings {
 	const prefix = "zookeeper."
 	return func(name string) (string, bool) {
@@ -101,7 +102,7 @@ func zooKeeperLogin(file jaasFile, properties jaas.Properties) (*zookeeper.Accou
 	if modules == nil {
 		return nil, err
 	}
-	// PlainLoginModule only hands over a name and a password, so it serves too.
+	// PlainLoginModule only supplies a user name and a password, so it works here too.
 	module := modules[0]
 	if module.Class != digestModule && module.Class != plainModule {
 		return nil, fmt.Errorf("the login module %q of the JAAS file's %s section is not supported; use %s", module.Class, section, digestModule)

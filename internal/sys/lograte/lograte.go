@@ -1,5 +1,5 @@
-// Package lograte keeps clients from flooding the log. Its one lock is held
-// only to count a line.
+// Package lograte rate-limits log lines, so that clients cannot flood the log. Its one
+// lock is held only to count a line.
 package lograte
 
 import (

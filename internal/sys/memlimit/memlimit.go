@@ -1,5 +1,5 @@
-// Package memlimit finds out how much memory this process may use, and holds
-// the garbage collector to it. It takes no locks.
+// Package memlimit finds out how much memory this process may use, and sets the
+// garbage collector's limit accordingly. It takes no locks.
 package memlimit
 
 import (
@@ -45,7 +45,7 @@ func cgroupLimit(root fs.FS) int64 {
 			continue
 		}
 		for group := path.Clean("/" + fields[2]); ; group = path.Dir(group) {
-			text, _ := fs.ReadFile(root, path.Join(mount, group, file)) // absent, like "max", is no number
+			text, _ := fs.ReadFile(root, path.Join(mount, group, file)) // a missing file, like "max", sets no limit
 			if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil && limit > 0 {
 				lowest = min(lowest, limit)
 			}
@@ -69,9 +69,9 @@ func Enforce(limit int64) {
 	}
 }
 
-// MakeRoom waits for a collection if so many more bytes would pass the enforced
-// limit. That limit is soft: large buffers that are dropped as fast as they are
-// made would outrun the collector.
+// MakeRoom runs a garbage collection if allocating this many bytes would exceed the
+// enforced limit. That limit is soft: large, short-lived buffers can be allocated
+// faster than the collector frees them.
 func MakeRoom(bytes int64) {
 	const minBytes = 512 << 10
 	limit := enforced.Load()

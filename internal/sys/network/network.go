@@ -1,6 +1,5 @@
-// Package network is the seam through which a broker listens and dials, so
-// that a test can run a whole cluster on a network of its own making.
-// It takes no locks.
+// Package network is the interface through which a broker listens and dials, so that a
+// test can run a whole cluster on a simulated network. It takes no locks.
 package network
 
 import (

@@ -1,5 +1,5 @@
-// Package spelling finds the name that a misspelt one was meant to be. It holds
-// only values, and takes no locks.
+// Package spelling suggests the correct name for a misspelt one. It holds only values,
+// and takes no locks.
 package spelling
 
 import "fmt"
@@ -18,7 +18,7 @@ func Suggest(name string, known []string) string {
 		if gap := len(candidate) - len(name); gap > limit || -gap > limit {
 			continue
 		}
-		// Among equals, the same length points to swapped letters.
+		// At equal distance, prefer a name of the same length: it suggests swapped letters.
 		if d := editDistance(name, candidate); d < limit || d == limit && (best == "" || len(candidate) == len(name)) {
 			best, limit = candidate, d
 		}

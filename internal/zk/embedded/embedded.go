@@ -1,5 +1,5 @@
-// Package embedded is the znode store of a broker that runs alone: a tree in
-// memory, with each write saved in a bbolt file before it is answered.
+// Package embedded is the znode store of a broker that runs without ZooKeeper: a tree
+// in memory, with each write saved in a bbolt file before it is acknowledged.
 //
 // It takes no locks of its own, since the tree saves one write at a time.
 package embedded
@@ -26,7 +26,7 @@ import (
 const FileName = "klamm-metadata.db"
 
 const (
-	// fileMode is narrow because the tree holds credentials.
+	// fileMode is restrictive because the tree holds credentials.
 	fileMode = 0o600
 	// zxidsReserved is how many writes may follow one save of the zxid limit.
 	zxidsReserved = 1 << 20
@@ -39,12 +39,12 @@ type store struct {
 	// zxidLimit is on disk, and no zxid above it has been handed out. So a
 	// write to ephemeral nodes alone seldom needs the disk.
 	zxidLimit int64
-	// fatalErr refuses every write after one that the file may or may not hold.
+	// fatalErr fails every write after one that may or may not have reached the disk.
 	fatalErr error
 }
 
-// Open loads the store at path, and writes nothing. If there is no file, the
-// first write makes it, whole or not at all.
+// Open loads the store at path, and writes nothing. If there is no file, the first
+// write creates it atomically.
 func Open(path string) (znode.Store, error) {
 	s := &store{path: path}
 	if err := s.load(); err != nil {
@@ -64,7 +64,8 @@ func (s *store) load() (err error) {
 	case info.Size() == 0:
 		return fmt.Errorf("%w: it is empty", errDamaged)
 	}
-	// bbolt trusts the file that it maps: damage shows as a panic or a fault.
+	// bbolt does not validate the file that it maps, so corruption shows as a panic or a
+	// memory fault.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -157,8 +158,8 @@ func (s *store) update(write func(*bbolt.Tx) error) error {
 	return err
 }
 
-// rolledBack is false if a transaction failed only in its last fsync, when the
-// file already showed it.
+// rolledBack reports whether a failed transaction left no trace. It is false if only
+// the final fsync failed, when the transaction was already visible.
 func (s *store) rolledBack(id int) bool {
 	var visibleID int
 	err := s.db.View(func(tx *bbolt.Tx) error {
@@ -172,8 +173,8 @@ func (s *store) refuseWrites(cause error) {
 	s.fatalErr = fmt.Errorf("the metadata store %s takes no writes until the broker restarts, because one may not have reached the disk: %w", s.path, cause)
 }
 
-// create builds the file under another name, so that a crash leaves either no
-// store or a whole one, and one fsync serves the first transaction.
+// create builds the file under a temporary name, so that a crash leaves either no
+// store or a complete one, and the first transaction needs only one fsync of the file.
 func (s *store) create(write func(*bbolt.Tx) error) error {
 	tmpPath := s.path + ".tmp"
 	if err := os.Remove(tmpPath); err != nil && !errors.Is(err, fs.ErrNotExist) {

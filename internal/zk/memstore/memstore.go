@@ -2,7 +2,7 @@
 // tree with many sessions, and with ZooKeeper's faults on demand. It starts no
 // goroutines, and waits only on channels and timers, so it suits testing/synctest.
 //
-// Store.mu is a leaf lock. Store.applying is held around a write and its Observer.
+// Store.mu is a leaf lock. Store.applyMu is held around a write and its Observer.
 package memstore
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Fault is what befalls one Multi. The zero Fault lets it through.
+// Fault is the failure to inject into one Multi. The zero Fault injects none.
 type Fault struct {
 	// Delay holds the write back before it is applied.
 	Delay time.Duration
@@ -33,7 +33,7 @@ type Interceptor func(sessionID int64, ops []znode.Op) Fault
 // neither block nor write.
 type Observer func(sessionID int64, ops []znode.Op)
 
-// allSessions stands for all sessions, present and future, in Store.cuts.
+// allSessions is the key in Store.disconnected for every session, present and future.
 const allSessions = 0
 
 // Store implements znode.Store.
@@ -100,8 +100,8 @@ func (s *Store) Observe(observe Observer) {
 	s.observe = observe
 }
 
-// Disconnect puts the store out of one session's reach until heal is called:
-// its calls wait and its watches are silent. It does not expire by itself.
+// Disconnect cuts one session off from the store until heal is called: its calls block
+// and its watches do not fire. It does not expire by itself.
 func (s *Store) Disconnect(sessionID int64) (heal func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -113,7 +113,7 @@ func (s *Store) Disconnect(sessionID int64) (heal func()) {
 	return func() { s.heal(sessionID, healed) }
 }
 
-// Outage disconnects every session, and holds up Connect, until heal is called.
+// Outage disconnects every session, and blocks Connect, until heal is called.
 func (s *Store) Outage() (heal func()) { return s.Disconnect(allSessions) }
 
 func (s *Store) heal(sessionID int64, healed chan struct{}) {

@@ -8,7 +8,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// session puts the store's faults in front of a session of the tree.
+// session wraps a session of the tree, and injects the store's faults.
 type session struct {
 	znode.Session
 	store *Store

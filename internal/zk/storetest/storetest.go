@@ -29,7 +29,7 @@ func Run(t *testing.T, open func(t *testing.T) znode.Store) {
 		{"stats count versions and zxids", stats},
 		{"children are sorted", sortedChildren},
 		{"sequential names never repeat", sequentialNames},
-		{"a refusal names its operation and changes nothing", failedOps},
+		{"a failed write names its operation and changes nothing", failedOps},
 		{"operations see earlier ones of their write", opsSeeEarlierOps},
 		{"the largest write fits and a larger one is refused", sizeLimit},
 		{"ephemeral nodes go with their session", ephemerals},
@@ -278,8 +278,7 @@ func conditionalWrites(t *testing.T, store znode.Store) {
 	}
 }
 
-// watchUntil returns a function that waits until a reader, who reads only when its
-// watch prompts it, has seen want.
+// watchUntil returns a function that reads path each time the watch fires, until it sees want.
 func watchUntil(t *testing.T, s znode.Session, path string, kind znode.WatchKind) func(want string) {
 	changed := Watch(t, s, path, kind)
 	return func(want string) {
@@ -371,8 +370,8 @@ func treeOperations(t *testing.T, store znode.Store) {
 	if nodes[len(paths)].Exists {
 		t.Error("GetAll found /none")
 	}
-	wantError(t, "a stale guard", znode.DeleteTree(t.Context(), s, "/t", znode.Check("/epoch", 1)), znode.ErrBadVersion)
-	wantError(t, "a missing guard", znode.DeleteTree(t.Context(), s, "/t", znode.Check("/none", 0)), znode.ErrNoNode)
+	wantError(t, "a stale check", znode.DeleteTree(t.Context(), s, "/t", znode.Check("/epoch", 1)), znode.ErrBadVersion)
+	wantError(t, "a check of a missing node", znode.DeleteTree(t.Context(), s, "/t", znode.Check("/none", 0)), znode.ErrNoNode)
 	for range 2 {
 		Must(t, znode.DeleteTree(t.Context(), s, "/t", znode.Check("/epoch", 0)))
 		wantChildren(t, s, "/", "epoch")

@@ -8,23 +8,23 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// The nodes through which tools and brokers leave work for the controller.
+// The znodes through which tools and brokers send work to the controller.
 const (
 	// DeleteTopicsPath has a child for each topic that is to be deleted.
 	DeleteTopicsPath = "/admin/delete_topics"
-	// ReassignPartitionsPath lists moves. Each is struck off when it is done.
+	// ReassignPartitionsPath lists reassignments. Each is removed when it completes.
 	ReassignPartitionsPath = "/admin/reassign_partitions"
-	// PreferredElectionPath lists partitions whose first replica should lead.
+	// PreferredElectionPath lists partitions that need a preferred leader election.
 	PreferredElectionPath = "/admin/preferred_replica_election"
-	// ISRChangesPath has children that list partitions whose state a broker
-	// wrote itself, as brokers did before AlterPartition.
+	// ISRChangesPath has children that list partitions whose ISR the leader wrote to
+	// ZooKeeper itself, as brokers did before AlterPartition.
 	ISRChangesPath = "/isr_change_notification"
 )
 
 // DeleteTopicPath is the node that marks a topic for deletion.
 func DeleteTopicPath(name string) string { return DeleteTopicsPath + "/" + name }
 
-// Reassignment asks for a partition to have these replicas.
+// Reassignment is a partition and its target replicas.
 type Reassignment struct {
 	Partition topic.Partition
 	Replicas  []int32

@@ -16,12 +16,12 @@ const (
 	LogDirEventPrefix = LogDirEventsPath + "/log_dir_event_"
 )
 
-// PersistentPaths returns the nodes that every starting broker makes sure of.
+// PersistentPaths returns the znodes that a starting broker creates if they are missing.
 func PersistentPaths() []string {
 	return []string{
-		"/admin/delete_topics", BrokerIDsPath, BrokerSequencePath, "/brokers/topics", "/cluster",
-		"/config/brokers", "/config/changes", "/config/clients", "/config/ips", "/config/topics", "/config/users",
-		"/consumers", "/isr_change_notification", "/latest_producer_id_block", LogDirEventsPath,
+		DeleteTopicsPath, BrokerIDsPath, BrokerSequencePath, TopicsPath, "/cluster",
+		BrokerConfigsPath, ConfigChangesPath, "/config/clients", "/config/ips", TopicConfigsPath, UserConfigsPath,
+		"/consumers", ISRChangesPath, ProducerIDBlockPath, LogDirEventsPath,
 	}
 }
 
@@ -44,7 +44,8 @@ func DecodeClusterID(data []byte) (string, error) {
 	return stored.ID, nil
 }
 
-// EncodeLogDirEvent says that one of a broker's log directories has failed.
+// EncodeLogDirEvent returns the notification that one of a broker's log directories
+// has failed.
 func EncodeLogDirEvent(brokerID int32) []byte {
 	return fmt.Appendf(nil, `{"version":1,"broker":%d,"event":1}`, brokerID)
 }

@@ -9,20 +9,20 @@ import (
 	"strings"
 )
 
-// Where settings that change at run time are kept.
+// The znodes that hold dynamic settings.
 const (
 	ConfigPath        = "/config"
 	TopicConfigsPath  = ConfigPath + "/topics"
 	BrokerConfigsPath = ConfigPath + "/brokers"
-	// DefaultBrokerConfigPath holds the settings for every broker.
+	// DefaultBrokerConfigPath holds the cluster-wide defaults.
 	DefaultBrokerConfigPath = BrokerConfigsPath + "/<default>"
 	// ConfigChangesPath has a sequential child for each recent change.
 	ConfigChangesPath = ConfigPath + "/changes"
-	// ConfigChangePrefix is the path of such a child, less its number.
+	// ConfigChangePrefix is the path of such a child, without its sequence number.
 	ConfigChangePrefix = ConfigChangesPath + "/config_change_"
 )
 
-// TopicConfigPath is the node that holds a topic's own settings.
+// TopicConfigPath is the node that holds a topic's overrides.
 func TopicConfigPath(name string) string { return TopicConfigsPath + "/" + name }
 
 // BrokerConfigPath is the node that holds one broker's dynamic settings.
@@ -71,8 +71,9 @@ type configChangeJSON struct {
 	EntityPath string `json:"entity_path"`
 }
 
-// NotifyConfigChange makes every broker read the settings at path again. It
-// belongs in the Multi that writes them, so that neither happens alone.
+// NotifyConfigChange returns the operation that makes every broker read the settings
+// at path again. Put it in the Multi that writes them, so that both happen or neither
+// does.
 func NotifyConfigChange(path string) Op {
 	change := configChangeJSON{Version: 2, EntityPath: strings.TrimPrefix(path, ConfigPath+"/")}
 	return CreateSequential(ConfigChangePrefix, encodeConfigJSON(change))

@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// ControllerPath is the ephemeral node for which brokers compete.
+	// ControllerPath is the ephemeral node whose creator becomes the controller.
 	ControllerPath = "/controller"
-	// ControllerEpochPath counts elections. Its data version fences every
-	// write of a controller.
+	// ControllerEpochPath holds the controller epoch. Every write of a controller checks
+	// its data version, which fences a former controller.
 	ControllerEpochPath = "/controller_epoch"
 	// FeaturePath holds the cluster's finalized features.
 	FeaturePath = "/feature"

@@ -10,7 +10,7 @@ import (
 // Kafka announces a change to settings or ACLs with a sequential node, which
 // every broker reads and any broker deletes later.
 const (
-	// NotificationExpiry is how long Kafka, too, leaves one for slow brokers to see.
+	// NotificationExpiry is how long a notification is kept for slow brokers, as in Kafka.
 	NotificationExpiry = 15 * time.Minute
 	purgesPerMulti     = 100
 	followRetryDelay   = time.Second
@@ -60,9 +60,9 @@ func signalFunc(changed chan<- struct{}) func() {
 	}
 }
 
-// ReadNotifications returns the children of parents that are not in seen, and
-// what to pass as seen next time: the creation time of each, by path. A fresh
-// node that does not exist was purged before it could be read.
+// ReadNotifications returns the children of parents that are not in seen, and the
+// value to pass as seen next time: each child's creation time, by path. An added node
+// with Exists false was purged before it could be read.
 func ReadNotifications(ctx context.Context, s Session, seen map[string]int64, parents ...string) (added []Node, present map[string]int64, err error) {
 	names, err := ChildrenOfAll(ctx, s, parents)
 	if err != nil {
@@ -89,8 +89,9 @@ func ReadNotifications(ctx context.Context, s Session, seen map[string]int64, pa
 	return added, present, err
 }
 
-// PurgeNotifications deletes the old ones among those seen. Every broker does
-// so, and one that loses the race is woken again by the winner's write.
+// PurgeNotifications deletes the expired notifications among those seen. Every broker
+// does so. One that loses the race ignores the error: the other's deletes fire its
+// watch, and it runs again.
 func PurgeNotifications(ctx context.Context, s Session, seen map[string]int64) error {
 	var deletes []Op
 	cutoff := time.Now().Add(-NotificationExpiry).UnixMilli()
@@ -107,12 +108,13 @@ func PurgeNotifications(ctx context.Context, s Session, seen map[string]int64) e
 	return nil
 }
 
-// maxWriteAttempts bounds the attempts of one Rewrite among other writers.
+// maxWriteAttempts bounds the attempts of one ReadModifyWrite that conflicts with
+// other writers.
 const maxWriteAttempts = 20
 
-// ReadModifyWrite reads path and applies the operations that plan makes of it, starting
-// over if another writer came first or the answer was lost. So plan may be
-// shown the outcome of its own operations.
+// ReadModifyWrite reads path and applies the operations that plan returns for it. It
+// retries after a conflicting write or a lost response, so plan may be given the
+// result of its own earlier operations.
 func ReadModifyWrite(ctx context.Context, s Session, path string, plan func(Node) ([]Op, error)) error {
 	for attempt := 1; ; attempt++ {
 		if err := s.Sync(ctx); err != nil {

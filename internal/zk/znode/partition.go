@@ -24,14 +24,15 @@ func PartitionPath(p topic.Partition) string {
 // is the partition epoch.
 func PartitionStatePath(p topic.Partition) string { return PartitionPath(p) + "/state" }
 
-// PartitionState says who leads a partition and who is in sync.
+// PartitionState is a partition's leader and ISR (Kafka's LeaderAndIsr).
 type PartitionState struct {
 	// ControllerEpoch is that of the controller that wrote the state.
 	ControllerEpoch int32
 	Leader          int32
 	LeaderEpoch     int32
 	ISR             []int32
-	// Recovering is set by an unclean election, and cleared by the leader.
+	// Recovering is the leader recovery state (KIP-704). An unclean leader election sets
+	// it, and the leader clears it.
 	Recovering bool
 }
 

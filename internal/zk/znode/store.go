@@ -1,6 +1,6 @@
-// Package znode is the seam between a broker and the tree that holds cluster
-// state, and knows the paths and JSON that Kafka keeps there. The stores
-// themselves are in the packages below. It takes no locks.
+// Package znode defines the interface to the ZooKeeper tree that holds cluster
+// metadata, and the paths and JSON that Kafka keeps there (Kafka's ZkData). Packages
+// zookeeper, embedded and memstore implement the interface. It takes no locks.
 package znode
 
 import (
@@ -15,24 +15,24 @@ type Store interface {
 	Close() error
 }
 
-// Session is one client's life in a Store. It outlives lost connections, but
-// never expiry: nothing asked of one session is carried out by the next.
-// Its methods are safe for concurrent use, and concurrent calls overlap.
+// Session is a ZooKeeper session. It survives lost connections but not expiry: a call
+// made on one session never runs in the next. Its methods are safe for concurrent use,
+// and concurrent calls overlap.
 //
-// While the store is out of reach, calls wait for it until ctx ends.
+// While the store is unreachable, calls wait for it until ctx ends.
 type Session interface {
 	// ID is the owner of this session's ephemeral nodes.
 	ID() int64
 	Get(ctx context.Context, path string) ([]byte, Stat, error)
 	// Children returns names, sorted.
 	Children(ctx context.Context, path string) ([]string, error)
-	// Multi applies all of ops or none. A refusal is an *OpError.
+	// Multi applies all of ops or none. If an operation fails, the error is an *OpError.
 	Multi(ctx context.Context, ops ...Op) ([]Result, error)
 	// Sync makes later reads see every write that anyone has completed.
 	Sync(ctx context.Context) error
-	// Watch calls notify at least once after each later change to path, until
-	// ctx or the session ends. The node need not exist. A call may also mean
-	// that nothing changed, so notify only prompts a read; it must not block.
+	// Watch calls notify at least once after each later change to path, until ctx or the
+	// session ends. The node need not exist. Calls may be spurious, so notify should only
+	// trigger a read. It must not block.
 	Watch(ctx context.Context, path string, kind WatchKind, notify func()) error
 	// Done is closed when the session has expired or been closed.
 	Done() <-chan struct{}
@@ -95,7 +95,7 @@ func Check(path string, version int32) Op { return Op{Kind: OpCheck, Path: path,
 // Create makes a node under an existing parent. Nil data is ZooKeeper's null.
 func Create(path string, data []byte) Op { return Op{Kind: OpCreate, Path: path, Data: data} }
 
-// CreateEphemeral makes a node that goes with the session.
+// CreateEphemeral makes a node that is deleted when the session ends.
 func CreateEphemeral(path string, data []byte) Op {
 	return Op{Kind: OpCreateEphemeral, Path: path, Data: data}
 }
@@ -121,7 +121,7 @@ type Result struct {
 	Stat Stat
 }
 
-// Why a store refuses a call.
+// The errors that a store returns.
 var (
 	ErrNoNode     = errors.New("no such znode")
 	ErrNodeExists = errors.New("the znode exists")
@@ -134,8 +134,8 @@ var (
 	ErrTooLarge = errors.New("too large for one ZooKeeper request")
 	// ErrSessionEnded means that the session has expired or been closed.
 	ErrSessionEnded = errors.New("the ZooKeeper session has ended")
-	// ErrUnknownOutcome means that a Multi was sent and not answered. Sync,
-	// then read back, to learn whether it was applied.
+	// ErrUnknownOutcome means that a Multi was sent but got no response. Sync, then read
+	// back, to learn whether it was applied.
 	ErrUnknownOutcome = errors.New("the outcome of the write is unknown")
 )
 
@@ -143,7 +143,7 @@ var (
 // connection on a request above 1 MiB.
 const MaxMultiBytes = 1000 << 10
 
-// OpError names the operation for which a Multi was refused.
+// OpError names the operation that made a Multi fail.
 type OpError struct {
 	Index int
 	Path  string

@@ -11,8 +11,8 @@ const opOverhead = 64
 // Size is what the operation counts for against MaxMultiBytes.
 func (op Op) Size() int { return opOverhead + len(op.Path) + len(op.Data) }
 
-// ValidateMulti refuses what no store would take: a malformed path, or too
-// many bytes. Every store calls it, so that all refuse alike.
+// ValidateMulti rejects a malformed path, and a write that is too large. Every store
+// calls it, so that all return the same errors.
 func ValidateMulti(ops []Op) error {
 	size := 0
 	for i, op := range ops {
@@ -58,8 +58,8 @@ func validPath(path string) bool {
 	return true
 }
 
-// The last range takes in bytes that are not UTF-8, and whatever Java would
-// hold as a surrogate pair.
+// forbiddenInPath follows ZooKeeper's rules. The last range includes invalid UTF-8,
+// and the characters that Java holds as surrogate pairs.
 func forbiddenInPath(r rune) bool {
 	return r < 0x20 || 0x7f <= r && r <= 0x9f || 0xd800 <= r && r <= 0xf8ff || r >= 0xfff0
 }

@@ -31,7 +31,7 @@ func (a Assignment) Equal(b Assignment) bool {
 	return slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Adding, b.Adding) && slices.Equal(a.Removing, b.Removing)
 }
 
-// ValidateReplicas says why brokers cannot be the replicas of a partition.
+// ValidateReplicas rejects a replica list that is empty, or has a negative or repeated id.
 func ValidateReplicas(brokers []int32) error {
 	if len(brokers) == 0 {
 		return errors.New("the list of replicas is empty")
@@ -68,9 +68,9 @@ func (t Topic) Encode() []byte {
 	return append(data, `,"version":3}`...)
 }
 
-// appendLists appends an object of the lists that are not empty. Kafka's keys
-// come out of a hash table, by bucket and then by hash; keeping that order
-// lets the trees of the two be compared as text.
+// appendLists appends a JSON object of the lists that are not empty. Kafka writes the
+// keys in the order of a hash table: by bucket, then by hash. Using the same order
+// lets Klamm's znodes be compared with Kafka's as text.
 func (t Topic) appendLists(data []byte, list func(Assignment) []int32) []byte {
 	type entry struct {
 		key     string

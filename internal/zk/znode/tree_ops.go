@@ -70,8 +70,8 @@ func readEach[T any](ctx context.Context, paths []string, read func(context.Cont
 	return results, nil
 }
 
-// WatchChan watches path until ctx or the session ends. The channel holds one
-// prompt to read, so changes in quick succession merge.
+// WatchChan watches path until ctx or the session ends. The channel buffers one
+// signal, so changes in quick succession are merged.
 func WatchChan(ctx context.Context, s Session, path string, kind WatchKind) (<-chan struct{}, error) {
 	changed := make(chan struct{}, 1)
 	return changed, s.Watch(ctx, path, kind, signalFunc(changed))
@@ -117,17 +117,17 @@ func CreateMissing(ctx context.Context, s Session, paths ...string) ([]Op, error
 	return ops, err
 }
 
-// ShouldRetry reports whether a Multi that creates or deletes what it has just
-// read should Sync, read and try again: another writer came first, or the
-// answer was lost.
+// ShouldRetry reports whether a Multi that creates or deletes nodes it has just read
+// should be retried after a Sync and a new read: another writer came first, or the
+// response was lost.
 func ShouldRetry(err error) bool {
 	return errors.Is(err, ErrNodeExists) || errors.Is(err, ErrNoNode) ||
 		errors.Is(err, ErrNotEmpty) || errors.Is(err, ErrUnknownOutcome)
 }
 
-// DeleteTree removes root and all below it, deepest first, in as many writes
-// as that takes. An absent root is no error. Each write begins with guards,
-// and a guard's refusal is returned with its index.
+// DeleteTree removes root and all below it, deepest first, in as many writes as that
+// takes. An absent root is no error. Each write begins with checks, and a failed check
+// is returned as an *OpError with its index.
 func DeleteTree(ctx context.Context, s Session, root string, checks ...Op) error {
 	for {
 		paths, err := subtree(ctx, s, root)

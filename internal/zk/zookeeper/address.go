@@ -41,7 +41,7 @@ func parseConnect(text string) (servers []string, root chroot, err error) {
 	return servers, root, nil
 }
 
-// chroot is the node that stands for the root, or empty.
+// chroot is the path prefix from zookeeper.connect, or empty.
 type chroot string
 
 func (c chroot) add(path string) string {
@@ -58,8 +58,8 @@ func (c chroot) strip(path string) string {
 	return strings.TrimPrefix(path, string(c))
 }
 
-// hostProvider implements zk.HostProvider. It hands out names, where the library's
-// own resolves them once, and fails if any of them does not resolve.
+// hostProvider implements zk.HostProvider. It returns host names unresolved. The
+// library's own provider resolves them only once, and fails if any does not resolve.
 type hostProvider struct {
 	servers []string
 	next    int

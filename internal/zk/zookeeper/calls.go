@@ -12,8 +12,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// maxRequestBytes is a server's default jute.maxbuffer, less the header. Above
-// it the server hangs up, which would look like a fault worth a retry.
+// maxRequestBytes is a server's default jute.maxbuffer, less the header. Above it the
+// server closes the connection, which would look like a retriable error.
 const maxRequestBytes = 0xfffff - 64
 
 // Get implements znode.Session.
@@ -52,8 +52,8 @@ func ignoreMissingChroot(path string, err error) error {
 	return err
 }
 
-// Sync implements znode.Session. It also outwaits any write of ours whose
-// caller gave up on it, so that reading back tells the truth.
+// Sync implements znode.Session. It also waits for this session's abandoned writes, so
+// that a later read shows whether they were applied.
 func (s *session) Sync(ctx context.Context) error {
 	s.mu.Lock()
 	abandoned := slices.Clone(s.abandoned)
@@ -80,7 +80,7 @@ func (s *session) read(ctx context.Context, path string, call func(full string) 
 	return nil
 }
 
-// fullPath returns the server's name for path.
+// fullPath validates path, and returns it with the chroot.
 func (s *session) fullPath(path string) (string, error) {
 	full := s.store.chroot.add(path)
 	if len(full) > maxRequestBytes {
@@ -106,7 +106,7 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 		return nil, err
 	}
 	responses, err := s.write(ctx, requests)
-	// Operations before the refused one show no error, and those after it a meaningless one.
+	// Operations before the failed one show no error, and those after it a meaningless one.
 	if i := slices.IndexFunc(responses, func(a zk.MultiResponse) bool { return a.Error != nil }); i >= 0 && i < len(ops) {
 		return nil, &znode.OpError{Index: i, Path: ops[i].Path, Err: s.translate(responses[i].Error)}
 	}
@@ -117,12 +117,12 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 		return nil, fmt.Errorf("ZooKeeper gave %d results for %d operations", len(responses), len(ops))
 	}
 	results := make([]znode.Result, len(ops))
-	for i, answer := range responses {
-		if answer.String != "" {
-			results[i].Path = s.store.chroot.strip(answer.String)
+	for i, response := range responses {
+		if response.String != "" {
+			results[i].Path = s.store.chroot.strip(response.String)
 		}
-		if answer.Stat != nil {
-			results[i].Stat = statOf(answer.Stat)
+		if response.Stat != nil {
+			results[i].Stat = statOf(response.Stat)
 		}
 	}
 	return results, nil
@@ -132,8 +132,8 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 func (s *session) write(ctx context.Context, requests []any) ([]zk.MultiResponse, error) {
 	for {
 		var responses []zk.MultiResponse
-		var answer error
-		done, err := s.start(ctx, func() { responses, answer = s.conn.Multi(requests...) })
+		var callErr error
+		done, err := s.start(ctx, func() { responses, callErr = s.conn.Multi(requests...) })
 		if err != nil {
 			return nil, err
 		}
@@ -142,9 +142,9 @@ func (s *session) write(ctx context.Context, requests []any) ([]zk.MultiResponse
 			return nil, fmt.Errorf("%w: %w", znode.ErrUnknownOutcome, err)
 		}
 		switch {
-		case errors.Is(answer, zk.ErrNoServer): // it never left the queue
-		case !s.handleConnectionLoss(answer):
-			return responses, answer
+		case errors.Is(callErr, zk.ErrNoServer): // it never left the queue
+		case !s.handleConnectionLoss(callErr):
+			return responses, callErr
 		case s.ctx.Err() != nil:
 			return nil, fmt.Errorf("%w: %w", znode.ErrUnknownOutcome, znode.ErrSessionEnded)
 		default:
@@ -202,7 +202,7 @@ func (s *session) ensureChroot(ctx context.Context) error {
 	return nil
 }
 
-// createWithParents looks before it writes, since a parent's ACL may forbid writing.
+// createWithParents checks for the node first, since a parent's ACL may forbid creating it.
 func (s *session) createWithParents(full string) error {
 	if exists, _, err := s.conn.Exists(full); exists || err != nil {
 		return err

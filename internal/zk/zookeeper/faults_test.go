@@ -268,7 +268,7 @@ func TestAnOversizedResponseFailsOnlyItsOwnCall(t *testing.T) {
 	storetest.Write(t, r.direct, znode.Create("/big", make([]byte, 5000)))
 	r.store.maxResponseBytes = 4096
 	s := storetest.Connect(t, r.store)
-	if _, _, err := s.Get(t.Context(), "/big"); err == nil || !strings.Contains(err.Error(), "/big: ZooKeeper's answer is above the limit of 4096") {
+	if _, _, err := s.Get(t.Context(), "/big"); err == nil || !strings.Contains(err.Error(), "/big: ZooKeeper's response is above the limit of 4096") {
 		t.Errorf("Get = %v", err)
 	}
 	if !storetest.Read(t, s, "/a").Exists || r.count(opHandshake) != 2 {
@@ -352,7 +352,7 @@ func TestASessionAndItsWatchesOutliveARestartOfZooKeeper(t *testing.T) {
 	storetest.Write(t, s, znode.CreateEphemeral("/alive", nil))
 	changed := storetest.Watch(t, s, "/a", znode.WatchData)
 	server.Restart()
-	storetest.Await(t, changed, "the prompt after reconnecting")
+	storetest.Await(t, changed, "the notification after reconnecting")
 	storetest.Write(t, s, znode.Check("/alive", 0), znode.Create("/a", nil))
 	storetest.Await(t, changed, "a change after the restart")
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/go-zookeeper/zk"
 )
 
-// Facts of ZooKeeper's protocol. A frame is an int32 length and that many bytes.
+// ZooKeeper's wire format. A frame is an int32 length and that many bytes.
 const (
 	minHandshakeBytes = 20
 	maxHandshakeBytes = 256
-	// An answer begins with an int32 request id, an int64 zxid and an int32 error.
+	// A response begins with an int32 request id, an int64 zxid and an int32 error.
 	replyHeaderBytes = 16
 	// A read begins with an int32 request id, an int32 operation and the int32
 	// length of its path. After the path comes a byte: whether to set a watch.
@@ -27,21 +27,21 @@ const (
 	codeNothing = -117
 )
 
-// keptBufferBytes is the most that a link holds on to between frames.
+// keptBufferBytes is the largest buffer that a frameConn keeps between frames.
 const keptBufferBytes = 64 << 10
 
-// frameConn is one TCP connection as the library sees it. It passes on only whole
-// frames of a sane length, because the library allocates or panics on whatever
-// length it reads, and it keeps one deadline over the whole handshake.
+// frameConn wraps the library's TCP connection. It passes on only complete frames of a
+// valid length, because the library allocates or panics on whatever length it reads.
+// It also keeps one deadline over the whole handshake.
 type frameConn struct {
 	net.Conn
 	maxResponseBytes int
 	security         Security
-	onError          func(cause error) // is told why the link ended
+	onError          func(cause error) // called when the connection fails
 
 	established bool
 	frames      bytes.Buffer // read, and not yet passed on
-	err         error        // follows frames
+	err         error        // returned once frames is empty
 }
 
 func (c *frameConn) Read(p []byte) (int, error) {
@@ -109,7 +109,7 @@ func (c *frameConn) readHandshake(size int) error {
 		return err
 	}
 	// After the length come an int32 version, an int32 timeout and an int64
-	// session id. The library panics on a session with no time to ping in.
+	// session id. The library panics if a session's timeout is not positive.
 	frame := c.frames.Bytes()
 	if int32(binary.BigEndian.Uint32(frame[8:])) <= 0 && binary.BigEndian.Uint64(frame[12:]) != 0 {
 		return errNotZooKeeper
@@ -123,8 +123,8 @@ func (c *frameConn) readHandshake(size int) error {
 	return c.SetDeadline(time.Time{})
 }
 
-// skipResponse turns an answer that is too large into an error for its call
-// alone. Dropping the connection would fail the others, and invite a retry.
+// skipResponse turns an oversized response into an error for that call alone. Dropping
+// the connection would fail the other calls, and cause a retry.
 func (c *frameConn) skipResponse(size int) error {
 	c.frames.Reset()
 	c.putInt32(replyHeaderBytes)
@@ -150,7 +150,7 @@ func (c *frameConn) putInt32(v int32) {
 }
 
 // Write hides the network's own errors, which the library would hand to the
-// caller as if they were ZooKeeper's answer.
+// caller as if they were ZooKeeper's response.
 func (c *frameConn) Write(p []byte) (int, error) {
 	if _, err := c.Conn.Write(setWatchFlag(p)); err != nil {
 		return 0, zk.ErrConnectionClosed
@@ -158,13 +158,14 @@ func (c *frameConn) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// watchSuffix, at the end of a read's path, has the link ask for a watch. The
-// library must not know of watches: it restores them on each connection with a
-// data race, and in a way that can lose changes. No real path can end in the
-// mark, which is random and never leaves the process.
+// watchSuffix, appended to a read's path, makes frameConn set the request's watch
+// flag. The library must not know of watches: it restores them after a reconnection
+// with a data race, and in a way that can lose changes. No real path can end in the
+// suffix, which is random and never leaves the process.
 var watchSuffix = rand.Text()
 
-// setWatchFlag turns a marked read into one that sets a watch, and leaves other frames alone.
+// setWatchFlag rewrites a read whose path ends in watchSuffix, and returns other
+// frames unchanged.
 func setWatchFlag(frame []byte) []byte {
 	head, marked := bytes.CutSuffix(frame, []byte(watchSuffix+"\x00"))
 	if !marked {

@@ -26,7 +26,7 @@ type action int
 const (
 	forward      action = iota
 	loseRequest         // hang up instead of forwarding it
-	loseResponse        // forward it, and hang up when its answer comes
+	loseResponse        // forward it, and hang up when its response comes
 )
 
 // proxy stands between a client and ZooKeeper on loopback, and knows its frames.
@@ -95,7 +95,7 @@ func (p *proxy) unblock() {
 	p.blocked = false
 }
 
-// onNext has decide, which may block, choose the fate of the next such request.
+// onNext has decide, which may block, choose the action for the next such request.
 func (p *proxy) onNext(op int32, decide func() action) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

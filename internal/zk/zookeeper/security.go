@@ -20,13 +20,13 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Security says how to protect connections and nodes. The zero value does not.
+// Security is the TLS, authentication and ACL configuration. The zero value uses none.
 type Security struct {
 	// TLSHandshake starts TLS on a new connection, and closes it on failure.
 	TLSHandshake func(ctx context.Context, conn net.Conn, address string) (net.Conn, error)
-	// SASL logs in with DIGEST-MD5, as Kafka does. ACLs name it sasl:USER.
+	// SASL authenticates with DIGEST-MD5, as Kafka does. ACLs name it sasl:USER.
 	SASL *Account
-	// Digest logs in with ZooKeeper's own scheme. ACLs name it digest:USER:HASH.
+	// Digest authenticates with ZooKeeper's own scheme. ACLs name it digest:USER:HASH.
 	Digest *Account
 	// SetACL is zookeeper.set.acl.
 	SetACL bool
@@ -63,12 +63,12 @@ const (
 
 var (
 	errAuthFailed = errors.New("did not accept the login")
-	// errBadCredentials is a failure that trying again would not mend.
+	// errBadCredentials is not retriable.
 	errBadCredentials = errors.New("check the user name and the password")
 )
 
-// authenticate runs on each connection once it has a session, and before the library
-// hears so. No call is therefore ever made without the identity.
+// authenticate runs on each connection after the session handshake, and before the
+// library sees the handshake's response. So no call is ever made unauthenticated.
 func (s Security) authenticate(conn net.Conn) error {
 	var err error
 	if s.SASL != nil {
@@ -88,7 +88,7 @@ func lengthPrefixed(text string) string {
 	return string(binary.BigEndian.AppendUint32(nil, uint32(len(text)))) + text
 }
 
-// roundTrip makes one request, and returns what follows the header of its answer.
+// roundTrip makes one request, and returns what follows the header of its response.
 func roundTrip(conn net.Conn, id, op int32, body string) ([]byte, error) {
 	header := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(id)), uint32(op))
 	if _, err := io.WriteString(conn, lengthPrefixed(string(header)+body)); err != nil {

@@ -20,9 +20,9 @@ const maxCallsInFlight = 256
 
 var errNoResponseYet = errors.New("no server has answered")
 
-// session implements znode.Session with a zk.Conn of its own. Left alone, that
-// would open a new session after expiry and send its queued calls there; here
-// its dialer refuses once life has ended.
+// session implements znode.Session with a zk.Conn of its own. After expiry, zk.Conn
+// would open a new session and send its queued calls there. To prevent that, dial
+// fails once ctx has ended.
 type session struct {
 	store   *store
 	log     *slog.Logger
@@ -40,9 +40,9 @@ type session struct {
 	socket       net.Conn
 	connected    chan struct{} // closed while there is a connection
 	lostAt       time.Time     // zero while there is one
-	outageLogged bool          // this outage has outlasted the session timeout
+	outageLogged bool          // this outage has exceeded the session timeout, and was logged
 	failure      error
-	// abandoned has a channel for each write in flight whose caller has left.
+	// abandoned has a channel for each write in flight whose caller has stopped waiting.
 	abandoned []<-chan struct{}
 }
 
@@ -75,7 +75,8 @@ func newSession(st *store) (*session, error) {
 	return s, nil
 }
 
-// shutDown tells the server, if it is in reach, and waits for the library to stop.
+// shutDown closes the session on the server, if it is reachable, and waits for the
+// library to stop.
 func (s *session) shutDown(events <-chan zk.Event) {
 	s.conn.Close()
 	s.closeSocket()
@@ -121,10 +122,10 @@ func (s *session) dial(_, address string, _ time.Duration) (net.Conn, error) {
 	return s.socket, nil
 }
 
-// recordFailure keeps the cause for messages, and says so once when an outage
-// outlasts the session timeout. Only the server may declare the session over:
-// an ensemble that was down keeps its sessions, and were every broker to drop
-// its own, the whole cluster would seem to die at once.
+// recordFailure keeps the cause for error messages, and logs once when an outage
+// exceeds the session timeout. Only the server may declare the session expired: an
+// ensemble that was down keeps its sessions, and if every broker dropped its own, the
+// whole cluster would appear to fail at once.
 func (s *session) recordFailure(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -138,7 +139,7 @@ func (s *session) recordFailure(cause error) {
 		return
 	}
 	if s.outageLogged = time.Since(s.lostAt) > s.store.options.SessionTimeout; s.outageLogged {
-		s.log.Error("ZooKeeper has been out of reach for longer than the session timeout; still trying",
+		s.log.Error("ZooKeeper has been unreachable for longer than the session timeout; still trying",
 			"zookeeper", s.store.options.Connect, "error", cause)
 	}
 }
@@ -224,8 +225,8 @@ func (s *session) start(ctx context.Context, call func()) (done <-chan struct{},
 	return finished, nil
 }
 
-// handleConnectionLoss reports whether err means that no answer came, and draws the
-// consequence for the session.
+// handleConnectionLoss reports whether err means that no response came. It ends an
+// expired session, and reconnects one that has moved to another server.
 func (s *session) handleConnectionLoss(err error) bool {
 	switch {
 	case errors.Is(err, zk.ErrSessionExpired):
@@ -239,8 +240,8 @@ func (s *session) handleConnectionLoss(err error) bool {
 	}
 }
 
-// retry makes a call that is safe to repeat, until it is answered. The caller
-// may read what call wrote only if the error is nil.
+// retry repeats an idempotent call until it gets a response. The caller may read what
+// call wrote only if the error is nil.
 func (s *session) retry(ctx context.Context, call func() error) error {
 	for {
 		var callErr error
@@ -267,7 +268,7 @@ func (s *session) ID() int64 {
 // Done implements znode.Session.
 func (s *session) Done() <-chan struct{} { return s.ctx.Done() }
 
-// Close implements znode.Session. If ZooKeeper is out of reach, the ephemeral
+// Close implements znode.Session. If ZooKeeper is unreachable, the ephemeral
 // nodes stay until the session expires there.
 func (s *session) Close() error {
 	s.mu.Lock()
@@ -278,7 +279,7 @@ func (s *session) Close() error {
 	return nil
 }
 
-// translate turns the server's refusal into the seam's.
+// translate converts the library's errors to those of package znode.
 func (s *session) translate(err error) error {
 	switch {
 	case errors.Is(err, zk.ErrNoNode):
@@ -294,7 +295,7 @@ func (s *session) translate(err error) error {
 	case errors.Is(err, zk.ErrNoAuth):
 		return errors.New("ZooKeeper's ACL denies access to this broker's identity: its JAAS Client login, its certificate or klamm.zookeeper.digest")
 	case errors.Is(err, zk.ErrNothing):
-		return fmt.Errorf("ZooKeeper's answer is above the limit of %d bytes", s.store.maxResponseBytes)
+		return fmt.Errorf("ZooKeeper's response is above the limit of %d bytes", s.store.maxResponseBytes)
 	default:
 		return err
 	}

@@ -19,16 +19,16 @@ import (
 
 const (
 	concurrentRenewals = 64
-	// renewalBackoff follows the server's refusal to set a watch again.
+	// renewalBackoff is the delay before retrying a watch that the server rejected.
 	renewalBackoff = 5 * time.Second
 	// watchIfPresent is a data watch that the server sets only if the node exists.
 	watchIfPresent znode.WatchKind = -1
 )
 
-// watches makes lasting watches out of ZooKeeper's, which fire once and cannot
-// be removed. One that has fired is first set again and then reported, so the
-// watcher's read sees whatever changed in between. A lost connection fires all
-// of them. Paths here include the chroot.
+// watches builds persistent watches from ZooKeeper's, which fire once and cannot be
+// removed. One that has fired is registered again before its watchers are notified, so
+// their reads see whatever changed in between. A lost connection fires all of them.
+// Paths here include the chroot.
 type watches struct {
 	session  *session
 	watchers watch.Table
@@ -42,7 +42,7 @@ type watches struct {
 	absent map[string]map[watch.Key]struct{}
 }
 
-// serverWatch is a request for a watch, and once done its answer.
+// serverWatch is a request to register a watch and, once done is closed, its result.
 type serverWatch struct {
 	done   chan struct{}
 	exists bool
@@ -88,9 +88,9 @@ func (w *watches) arm(ctx context.Context, key watch.Key) error {
 	}
 }
 
-// rearm is arm for a watch that has fired, perhaps because its node was deleted.
-// A watch on that node's return would stay, here and in the server, for as long
-// as the session: one for each topic that ever was. So it watches the parent.
+// rearm is arm for a watch that has fired, perhaps because its node was deleted. An
+// exists watch on a deleted node would stay, here and in the server, until the session
+// ends: one for every topic ever deleted. So it watches the parent's children instead.
 func (w *watches) rearm(ctx context.Context, key watch.Key) error {
 	if key.Kind != znode.WatchData {
 		return w.arm(ctx, key)
@@ -100,11 +100,11 @@ func (w *watches) rearm(ctx context.Context, key watch.Key) error {
 	if err == nil && !armed {
 		w.addAbsent(parent, key)
 		if armed, err = w.register(ctx, watch.Key{Path: parent, Kind: znode.WatchChildren}); armed {
-			_, err = w.register(ctx, ifPresent) // it may have come back meanwhile
+			_, err = w.register(ctx, ifPresent) // it may have been recreated meanwhile
 		}
 	}
 	if err != nil || !armed {
-		return w.arm(ctx, key) // which needs neither a parent nor the right to read
+		return w.arm(ctx, key) // an exists watch needs neither a parent nor read permission
 	}
 	return nil
 }
@@ -118,7 +118,8 @@ func (w *watches) addAbsent(parent string, key watch.Key) {
 	w.absent[parent][key] = struct{}{}
 }
 
-// register sets one watch on the server, unless it is there or on its way.
+// register sets one watch on the server, unless it is already set or in flight. It
+// reports whether the node exists.
 func (w *watches) register(ctx context.Context, key watch.Key) (bool, error) {
 	var request *serverWatch
 	err := w.session.retry(ctx, func() error {
@@ -166,7 +167,7 @@ func (w *watches) send(key watch.Key, request *serverWatch) {
 	}
 }
 
-// onDisconnect notes that the server's watches went with the connection.
+// onDisconnect marks every watch as fired: the server drops them with the connection.
 func (w *watches) onDisconnect() {
 	for _, path := range w.registeredPaths() {
 		w.onEvent(zk.Event{Type: zk.EventNodeDeleted, Path: path})
@@ -184,7 +185,7 @@ func (w *watches) registeredPaths() []string {
 	return paths
 }
 
-// onEvent notes that the server has used a watch up.
+// onEvent records that a watch has fired, and so is no longer set on the server.
 func (w *watches) onEvent(event zk.Event) {
 	data := watch.Key{Path: event.Path, Kind: znode.WatchData}
 	ifPresent := watch.Key{Path: event.Path, Kind: watchIfPresent}

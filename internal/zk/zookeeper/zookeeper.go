@@ -1,9 +1,9 @@
-// Package zookeeper is the znode store of a cluster. It wraps go-zookeeper/zk
-// and makes up for what that leaves out: sessions that stay expired, deadlines,
-// watches that last, a chroot, logins, and names that are resolved on every dial.
+// Package zookeeper is the znode store backed by ZooKeeper. It wraps go-zookeeper/zk
+// and adds what that lacks: sessions that stay expired, deadlines, persistent watches,
+// a chroot, SASL authentication, and DNS resolution on every dial.
 //
-// A session's mutex comes before that of its watches; the rest are leaf locks.
-// A session starts all goroutines, and closing it, or its store, joins them.
+// Lock order: session.mu, then watches.mu. The rest are leaf locks. A session starts
+// all goroutines, and closing it, or its store, waits for them.
 package zookeeper
 
 import (

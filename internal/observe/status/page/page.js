@@ -1,4 +1,4 @@
-// Fetches status.json and shows it. The diagnosis is the broker's, not ours.
+// Fetches status.json and shows it. The broker makes the diagnosis.
 
 import { bar, byId, bytes, element, name, number, paged, pages, partitionName, table, visible } from "./dom.js";
 import { showPartitions, stateOf } from "./partitions.js";
@@ -8,8 +8,8 @@ const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
 
 let view;
 
-// digest adds the figures that several parts of the page show.
-function digest({ report }) {
+// addTotals adds the figures that several parts of the page show.
+function addTotals({ report }) {
   const brokers = new Map(report.brokers.map((b) => [b.id, Object.assign(b, { leaders: 0, replicas: 0, bytes: 0 })]));
   for (const topic of report.topics) {
     for (const p of topic.partitions) {
@@ -29,7 +29,7 @@ function digest({ report }) {
     topic.bytes = topic.partitions.some((p) => p.bytes >= 0) ? sum(topic.partitions, (p) => p.bytes) : -1;
     topic.troubled = sum(topic.partitions, (p) => p.troubled);
   }
-  // The brokers' own topics come last.
+  // Internal topics come last.
   report.topics.sort((a, b) => a.name.startsWith("__") - b.name.startsWith("__"));
   report.partitions = report.topics.flatMap((topic) => topic.partitions);
 }
@@ -43,12 +43,12 @@ function showOverview(report) {
 
   const up = sum(report.brokers, (b) => b.registered && !b.silence);
   const offline = sum(report.partitions, (p) => p.leader < 0);
-  const short = sum(report.partitions, (p) => p.troubled) - offline;
+  const underReplicated = sum(report.partitions, (p) => p.troubled) - offline;
   byId("totals").replaceChildren(...[
     ["Brokers up", `${up} of ${report.brokers.length}`, up < report.brokers.length && "critical"],
     ["Topics", number(report.topics.length)],
     ["Partitions", number(report.partitions.length)],
-    ["Under-replicated", number(short), short && "warning"],
+    ["Under-replicated", number(underReplicated), underReplicated && "warning"],
     ["Offline", number(offline), offline && "critical"],
     ["On disk", bytes(sum(report.brokers, (b) => b.bytes))],
   ].map(([title, value, tone]) => element("div", tone, element("dt", "", title), element("dd", "", value))));
@@ -63,7 +63,7 @@ function showFindings(report) {
   paged("findings", report.findings, 6, (shown) =>
     shown.map((f) => card(f.severity, f.severity, f.summary, [["Why", f.why], ["Waits for", f.waitsFor], ["Partitions", examples(f)]])));
   if (report.gaps.length > 0) {
-    byId("findings").append(card("notice", "Gaps", "This picture is incomplete", [["Why", report.gaps.join("; ")]]));
+    byId("findings").append(card("notice", "Gaps", "Some information is missing", [["Why", report.gaps.join("; ")]]));
   }
 }
 
@@ -86,23 +86,23 @@ function showBrokers(report) {
     ["State", "", state],
     ["Address", "", (b) => name(b.address ?? "–")],
     ["Rack", "", (b) => name(b.rack ?? "–")],
-    ["Leads", "number", (b) => number(b.leaders)],
+    ["Leaders", "number", (b) => number(b.leaders)],
     ["Replicas", "number", (b) => number(b.replicas)],
     ["Data", "number", (b) => bytes(b.dirs ? b.bytes : -1)],
     ["Disks", "number", (b) => element("div", "", ...(b.dirs?.map(disk) ?? ["–"]))],
   ]);
 }
 
-function showMoves(report) {
-  const moving = report.partitions.filter((p) => p.replicas.some((r) => r.adding || r.removing));
+function showReassignments(report) {
+  const reassigning = report.partitions.filter((p) => p.replicas.some((r) => r.adding || r.removing));
   const ids = (p, wanted) => p.replicas.filter(wanted).map((r) => r.broker).join(", ");
   const progress = (p) => {
     const added = p.replicas.filter((r) => r.adding);
     const [copied, total] = [sum(added, (r) => Math.min(r.bytes, p.bytes)), sum(added, () => p.bytes)];
     return element("span", "", `${bytes(copied)} of ${bytes(total)}`, bar(total && copied / total, "notice"));
   };
-  byId("moves-section").hidden = moving.length === 0;
-  table("moves", moving, 8, "", [
+  byId("moves-section").hidden = reassigning.length === 0;
+  table("moves", reassigning, 8, "", [
     ["Partition", "", partitionName],
     ["From brokers", "", (p) => ids(p, (r) => !r.adding)],
     ["To brokers", "", (p) => ids(p, (r) => !r.removing)],
@@ -152,7 +152,7 @@ function show() {
   showOverview(report);
   showFindings(report);
   showBrokers(report);
-  showMoves(report);
+  showReassignments(report);
   showPartitions(topics.flatMap((t) => t.partitions).filter((p) => !onlyTroubled || p.troubled), report.brokers);
   showTopics(topics);
   showGroups(report.groups, matches);
@@ -179,12 +179,12 @@ async function load() {
     return warn("This broker does not answer. The page keeps trying.");
   }
   if (!response.ok) return warn(`This broker is not serving: ${body.detail}`, body.recovery);
-  digest((view = body));
+  addTotals((view = body));
   warn("");
   show();
 }
 
-// refresh rests longer when the cluster is large, and while text is selected.
+// refresh polls less often when the cluster is large, and pauses while text is selected.
 async function refresh() {
   const began = performance.now();
   try {

@@ -21,7 +21,7 @@ var (
 	escape         = regexp.MustCompile(`\\(?:[0-3][0-7]{2}|[0-7]{1,2}|(?s:.))`)
 )
 
-// scanner looks at one token. After its first error it sees only the end.
+// scanner holds the current token. After its first error it yields only endToken.
 type scanner struct {
 	rest  string
 	line  int

@@ -69,7 +69,7 @@ func formatOf(data []byte) (format, error) {
 	return format{}, errors.New("is not in PEM, PKCS#12 or JKS format")
 }
 
-// recoverPanic contains the libraries, which panic on some damaged ciphertexts.
+// recoverPanic turns a panic into an error: the libraries panic on some corrupt ciphertexts.
 func recoverPanic[T any](read func() (T, error)) (result T, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -79,8 +79,8 @@ func recoverPanic[T any](read func() (T, error)) (result T, err error) {
 	return read()
 }
 
-// newKeyPair picks out of certificates, which may be in any order, the key's own
-// and its issuers. It also returns the rest.
+// newKeyPair builds the key's certificate chain from certificates, which may be in any
+// order. It also returns the certificates that are not in the chain.
 func newKeyPair(key crypto.PrivateKey, certificates []*x509.Certificate) (tls.Certificate, []*x509.Certificate, error) {
 	signer, ok := key.(crypto.Signer)
 	if !ok {

@@ -11,7 +11,8 @@ import (
 	"strings"
 )
 
-// pemBlock does without line breaks, which PEM loses in a properties file.
+// pemBlock matches a block even without line breaks, which PEM text loses in a
+// properties file. Package encoding/pem requires them.
 var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END [A-Z0-9 ]+-----`)
 
 type block struct {

@@ -9,8 +9,8 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-// pkcs12KeyPairs has no use for a key password: keytool and OpenSSL give the
-// key the store's own.
+// pkcs12KeyPairs ignores the key password: keytool and OpenSSL encrypt the key with
+// the store's password.
 func pkcs12KeyPairs(data []byte, password, _ string) ([]tls.Certificate, error) {
 	keyPair, _, err := openPKCS12(data, password)
 	if err != nil {

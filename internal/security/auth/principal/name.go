@@ -1,5 +1,5 @@
-// Package principal names the holder of a certificate as Kafka does, so that
-// the same ACLs and quotas apply to it. It takes no locks.
+// Package principal derives a principal from a client certificate as Kafka does, so
+// that the same ACLs and quotas apply to it. It takes no locks.
 package principal
 
 import (
@@ -23,7 +23,7 @@ type attribute struct {
 	Value asn1.RawValue
 }
 
-// attributeSET has its name's ending for package asn1.
+// attributeSET is decoded as an ASN.1 SET because its name ends in SET.
 type attributeSET []attribute
 
 // DistinguishedName writes a certificate's raw subject in the form of

@@ -11,7 +11,7 @@ import (
 // distinguished name rewrites it.
 type Rules []rule
 
-// rule is DEFAULT, which keeps the name, if it has no pattern.
+// rule is one mapping rule. Without a pattern it is DEFAULT, which keeps the name.
 type rule struct {
 	pattern, whole *regexp.Regexp
 	template       string
@@ -22,7 +22,7 @@ const delimited = `((?:\\.|[^\\/])*)/`
 
 var (
 	rulePattern = regexp.MustCompile(`^\s*(?:(DEFAULT)|(RULE):` + delimited + delimited + `([LU]?))?\s*(?:,|$)`)
-	// replacementSyntax finds what means more than itself in one of Java's replacements.
+	// replacementSyntax matches the escapes and group references in a Java replacement string.
 	replacementSyntax = regexp.MustCompile(`\\.|\$\{\w+\}|\$\d*`)
 )
 
@@ -62,8 +62,9 @@ func newRule(pattern, replacement, letterCase string) (r rule, err error) {
 	return r, nil
 }
 
-// translate turns a special part of Java's replacement into Go's. A number
-// names the group of its longest beginning that is one, or else stays as text.
+// translate converts an escape or a group reference from Java's syntax to Go's. In
+// $123, the longest run of leading digits that numbers a group is the reference, and
+// the rest is literal text.
 func translate(text string, groups int) string {
 	switch {
 	case strings.HasPrefix(text, "${"):

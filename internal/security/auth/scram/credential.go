@@ -31,7 +31,7 @@ const (
 	MaxIterations = 16384
 )
 
-// Mechanisms lists them all.
+// Mechanisms returns the supported mechanisms.
 func Mechanisms() []Mechanism { return []Mechanism{SHA256, SHA512} }
 
 // ParseMechanism finds a mechanism by its SASL name.
@@ -66,7 +66,7 @@ func (m Mechanism) sign(key []byte, text string) []byte {
 	return mac.Sum(nil)
 }
 
-// Credential is what a server knows of a password.
+// Credential is a stored SCRAM credential. The password cannot be recovered from it.
 type Credential struct {
 	Iterations                 int32
 	salt, storedKey, serverKey []byte

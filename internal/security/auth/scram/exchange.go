@@ -27,7 +27,7 @@ var (
 	unescape    = strings.NewReplacer("=2C", ",", "=3D", "=").Replace
 )
 
-// Exchange is one attempt to log in. After an error it must be dropped.
+// Exchange is one authentication attempt. After an error it must be dropped.
 type Exchange struct {
 	mechanism Mechanism
 	lookup    Lookup
@@ -35,11 +35,12 @@ type Exchange struct {
 	user       string
 	credential Credential
 	nonce      string
-	// authMessagePrefix is the first two messages, as both sides sign them.
+	// authMessagePrefix is the first two messages, which begin the AuthMessage that both
+	// sides sign.
 	authMessagePrefix string
 }
 
-// NewExchange awaits the client's first message.
+// NewExchange returns an exchange that expects the client's first message.
 func NewExchange(m Mechanism, lookup Lookup) *Exchange {
 	return &Exchange{mechanism: m, lookup: lookup}
 }

@@ -107,7 +107,7 @@ func (c *conn) Write(p []byte) (n int, err error) {
 	}
 }
 
-// peerCloseArrives returns when this end learns that nobody reads, or zero.
+// peerCloseArrives returns when this end learns that the peer has closed, or zero.
 func (c *conn) peerCloseArrives() time.Time {
 	if !c.peer.closed || len(c.inbox) == 0 {
 		return time.Time{}
@@ -141,7 +141,7 @@ func (c *conn) arrival() time.Time {
 	return time.Time{}
 }
 
-// releaseHeld resends what a partition kept from this end, if it has healed.
+// releaseHeld delivers the packets that a network partition held back, if it has healed.
 func (c *conn) releaseHeld() {
 	arrives := c.peer.arrival()
 	for i := range c.inbox {

@@ -24,7 +24,8 @@ type Net struct {
 	hosts  map[string]*host // by name, and by address
 	lastIP netip.Addr
 	faults []*fault
-	// conns are the ends not yet closed. Keyed by address, their order could not be replayed.
+	// conns are the ends not yet closed, by serial number. Keyed by pointer, their order
+	// would differ when a simulation seed is replayed.
 	conns      map[int]*conn
 	lastSerial int
 	healed     signal
@@ -68,7 +69,8 @@ func (n *Net) OpenConns() int {
 // route is one direction between two hosts.
 type route struct{ from, to string }
 
-// covers never lets Any part a host from itself.
+// covers reports whether a fault on r applies to other. Any never matches a host's
+// route to itself.
 func (r route) covers(other route) bool {
 	return r == other || other.from != other.to &&
 		(r.from == Any || r.from == other.from) && (r.to == Any || r.to == other.to)
@@ -140,7 +142,7 @@ func (n *Net) conditionOf(r route) (sum condition) {
 	return sum
 }
 
-// signal wakes those who wait for a change. The zero signal is ready for use.
+// signal wakes the goroutines that wait for a change. The zero signal is ready for use.
 type signal struct{ waiting chan struct{} }
 
 func (s *signal) wake() {
@@ -150,8 +152,8 @@ func (s *signal) wake() {
 	}
 }
 
-// wait gives n.mu up until s wakes, ctx ends or the earliest of times comes.
-// Zero times never come.
+// wait releases n.mu until s is woken, ctx ends or the earliest of times is reached.
+// Zero times are ignored.
 func (n *Net) wait(ctx context.Context, s *signal, times ...time.Time) {
 	if s.waiting == nil {
 		s.waiting = make(chan struct{})

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// transaction works a Multi out beside the tree, so that a refusal needs no undoing.
+// transaction stages a Multi without changing the tree, so that a failure needs no rollback.
 type transaction struct {
 	tree *Tree
 	// newStat is the Stat of an ephemeral node that this write creates.
@@ -126,7 +126,7 @@ func (tx *transaction) delete(op znode.Op) error {
 	return nil
 }
 
-// durableChanges returns what a restart must see of this write, sorted by path.
+// durableChanges returns the changes that must survive a restart, sorted by path.
 func (tx *transaction) durableChanges() []Change {
 	changes := make([]Change, 0, len(tx.durable))
 	for _, name := range slices.Sorted(maps.Keys(tx.durable)) {

@@ -2,7 +2,7 @@
 // writes, sessions and watches. The embedded store and the store for tests are
 // both built on it.
 //
-// Lock order: Tree.writing, then Tree.mu. A write is planned and persisted
+// Lock order: Tree.writeMu, then Tree.mu. A write is staged and persisted
 // under the first alone, so reads never wait for a disk. Watchers are called
 // with neither held.
 package tree
@@ -37,7 +37,7 @@ type Change struct {
 
 // Persist is given each write's zxid and its changes to the nodes that outlive
 // a session, which may be none. It runs before anyone can see the write, one
-// call at a time, and an error refuses the write.
+// call at a time, and an error fails the write.
 type Persist func(zxid int64, changes []Change) error
 
 // Tree implements znode.Store.
@@ -125,8 +125,8 @@ func (t *Tree) write(s *Session, ops []znode.Op) ([]znode.Result, []watch.Key, e
 	if s.ended() {
 		return nil, nil, znode.ErrSessionEnded
 	}
-	// A refused write uses its zxid up too: one that Persist failed on may
-	// have reached the disk all the same.
+	// A failed write consumes its zxid too: if Persist failed, the write may still have
+	// reached the disk.
 	t.zxid++
 	tx := newTransaction(t, znode.Stat{CreatedZxid: t.zxid, ModifiedZxid: t.zxid, CreatedMillis: time.Now().UnixMilli(), EphemeralOwner: s.id})
 	results := make([]znode.Result, len(ops))

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Key is what a watcher asked to hear of.
+// Key identifies a watch.
 type Key struct {
 	Path string
 	Kind znode.WatchKind

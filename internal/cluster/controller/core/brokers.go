@@ -26,13 +26,13 @@ type broker struct {
 	Broker
 	shuttingDown bool
 	// asDead hides a bounced broker while its former life is wound up.
-	asDead bool
+	treatAsDead bool
 	// offlineReplicas has its replicas that are on a failed log directory.
 	offlineReplicas map[topic.Partition]bool
 }
 
 func (s *State) registered(id int32) *broker {
-	if b := s.brokers[id]; b != nil && !b.asDead {
+	if b := s.brokers[id]; b != nil && !b.treatAsDead {
 		return b
 	}
 	return nil
@@ -46,7 +46,7 @@ func (s *State) Broker(id int32) (Broker, bool) {
 	return Broker{}, false
 }
 
-func (s *State) live() []Broker {
+func (s *State) liveBrokers() []Broker {
 	live := make([]Broker, 0, len(s.brokers))
 	for _, id := range slices.Sorted(maps.Keys(s.brokers)) {
 		live = append(live, s.brokers[id].Broker)
@@ -108,7 +108,7 @@ func (s *State) reconcileAll() {
 	}
 	for _, asDead := range passes {
 		for id, b := range s.brokers {
-			b.asDead = asDead && s.bounced[id]
+			b.treatAsDead = asDead && s.bounced[id]
 		}
 		for p := range s.allPartitions {
 			s.reconcile(p)

@@ -70,6 +70,18 @@ type Warnings struct {
 	LastReplica []topic.Partition
 }
 
+func (w *Warnings) add(risk electionRisk, tp topic.Partition) {
+	switch risk {
+	case riskOffline:
+		w.Offline = append(w.Offline, tp)
+	case riskUnclean:
+		w.Unclean = append(w.Unclean, tp)
+	case riskLastReplica:
+		w.LastReplica = append(w.LastReplica, tp)
+	case noRisk:
+	}
+}
+
 // Empty reports whether there is nothing to do.
 func (e Effects) Empty() bool { return len(e.Stages) == 0 && e.Brokers == nil && len(e.Requests) == 0 }
 
@@ -146,7 +158,7 @@ func (s *State) Effects() Effects {
 		}
 	}
 	if s.pending.brokersChanged {
-		e.Brokers = s.live()
+		e.Brokers = s.liveBrokers()
 	}
 	if len(s.pending.partitions) > 0 || s.pending.brokersChanged {
 		s.buildRequests(e.Requests)
@@ -194,7 +206,7 @@ func (s *State) buildRequests(to map[int32]*Requests) {
 	}
 	var changed, everything []*PartitionInfo
 	for _, p := range s.pending.partitions {
-		info := s.info(p)
+		info := s.partitionInfo(p)
 		if p.visible() {
 			changed = append(changed, info)
 		}
@@ -209,7 +221,7 @@ func (s *State) buildRequests(to map[int32]*Requests) {
 	if len(s.pending.needFullMetadata) > 0 {
 		for p := range s.allPartitions {
 			if p.visible() {
-				everything = append(everything, s.info(p))
+				everything = append(everything, s.partitionInfo(p))
 			}
 		}
 	}
@@ -232,7 +244,7 @@ func (requests *Requests) add(p *partition, r *replica, info *PartitionInfo) {
 // visible reports whether the partition belongs in metadata.
 func (p *partition) visible() bool { return p.initialized() || p.topic.deleting }
 
-func (s *State) info(p *partition) *PartitionInfo {
+func (s *State) partitionInfo(p *partition) *PartitionInfo {
 	return &PartitionInfo{
 		Partition:       p.name(),
 		TopicID:         p.topic.id,
@@ -246,8 +258,9 @@ func (s *State) info(p *partition) *PartitionInfo {
 }
 
 func (s *State) offlineReplicas(p *partition) (ids []int32) {
+	e := s.election(p)
 	for _, id := range p.assignment.Replicas {
-		if !s.serving(p, id) {
+		if !e.serving(id) {
 			ids = append(ids, id)
 		}
 	}

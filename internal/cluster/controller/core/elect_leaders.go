@@ -28,18 +28,13 @@ func (s *State) ElectPreferred(tp topic.Partition) error {
 	if err != nil {
 		return err
 	}
-	switch preferred := p.assignment.Replicas[0]; {
-	case preferred == p.leadership.Leader:
-		return apierr.New(kerr.ElectionNotNeeded, "the preferred replica of %s already leads it", tp)
-	case !s.eligible(p, preferred):
-		return apierr.New(kerr.PreferredLeaderNotAvailable, "the preferred replica of %s, on broker %d, is offline", tp, preferred)
-	case !p.inSync(preferred):
-		return apierr.New(kerr.PreferredLeaderNotAvailable, "the preferred replica of %s, on broker %d, is not in sync", tp, preferred)
-	default:
-		s.startLeaderEpoch(p, preferred, p.leadership.ISR)
-		s.reconcile(p)
-		return nil
+	result, err := s.election(p).preferred()
+	if err != nil {
+		return err
 	}
+	s.startLeaderEpoch(p, result)
+	s.reconcile(p)
+	return nil
 }
 
 // ElectUnclean gives a partition without a leader its first live replica,
@@ -49,27 +44,19 @@ func (s *State) ElectUnclean(tp topic.Partition, recovering bool) error {
 	if err != nil {
 		return err
 	}
-	if p.leadership.Leader != znode.NoLeader {
-		return apierr.New(kerr.ElectionNotNeeded, "%s has a leader", tp)
-	}
-	leader := s.lastResort(p)
-	if leader == znode.NoLeader {
-		return apierr.New(kerr.EligibleLeadersNotAvailable, "every replica of %s is offline", tp)
+	result, err := s.election(p).unclean()
+	if err != nil {
+		return err
 	}
 	p.leadership.Recovering = p.leadership.Recovering || recovering
-	s.startLeaderEpoch(p, leader, []int32{leader})
-	s.pending.warnings.Unclean = append(s.pending.warnings.Unclean, tp)
+	s.startLeaderEpoch(p, result)
 	return nil
-}
-
-func (s *State) lastResort(p *partition) int32 {
-	return first(p.assignment.Replicas, func(id int32) bool { return s.eligible(p, id) })
 }
 
 // UncleanCandidates lists, in order, the partitions that only ElectUnclean can help.
 func (s *State) UncleanCandidates() (candidates []topic.Partition) {
 	for _, p := range slices.SortedFunc(maps.Keys(s.offline), (*partition).compare) {
-		if s.lastResort(p) != znode.NoLeader {
+		if s.election(p).uncleanLeader() != znode.NoLeader {
 			candidates = append(candidates, p.name())
 		}
 	}

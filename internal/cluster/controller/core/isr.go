@@ -42,14 +42,14 @@ func (s *State) AlterISR(proposal Proposal) (*PartitionInfo, error) {
 		if s.debugEnabled() {
 			s.Log.Debug("ISR changed", "partition", p.name(), "isr", proposal.ISR, "partition_epoch", p.version)
 		}
-		return s.info(p), nil
+		return s.partitionInfo(p), nil
 	}
-	if next := s.successor(p); proposal.HandOver && next != znode.NoLeader {
-		s.startLeaderEpoch(p, next, without(p.leadership.ISR, []int32{proposal.Leader}))
+	if result, ok := s.election(p).handOver(); proposal.HandOver && ok {
+		s.startLeaderEpoch(p, result)
 		s.reconcile(p)
-		return nil, apierr.New(kerr.NewLeaderElected, "broker %d now leads %s", next, p.name())
+		return nil, apierr.New(kerr.NewLeaderElected, "broker %d now leads %s", result.leader, p.name())
 	}
-	return s.info(p), nil
+	return s.partitionInfo(p), nil
 }
 
 func (p *partition) checkEpochs(proposal Proposal) error {
@@ -69,15 +69,8 @@ func (s *State) checkChange(p *partition, proposal Proposal) error {
 	case proposal.Recovering && (len(proposal.ISR) > 1 || !p.leadership.Recovering):
 		return apierr.New(kerr.InvalidRequest, "a leader recovers only after an unclean election, and alone in the ISR")
 	}
-	for i, id := range proposal.ISR {
-		switch {
-		case p.inSync(id):
-		case !s.eligible(p, id):
-			return apierr.New(kerr.IneligibleReplica, "broker %d has no live replica of %s", id, p.name())
-		case i < len(proposal.BrokerEpochs) && proposal.BrokerEpochs[i] != UnknownEpoch && proposal.BrokerEpochs[i] != s.brokers[id].Epoch:
-			// It caught up in another life, and may have come back with less.
-			return apierr.New(kerr.IneligibleReplica, "broker %d has epoch %d, not %d", id, s.brokers[id].Epoch, proposal.BrokerEpochs[i])
-		}
+	if err := s.election(p).checkISRExpansion(proposal); err != nil {
+		return err
 	}
 	// Kafka makes neither of these checks, so they must not hide its codes.
 	switch {

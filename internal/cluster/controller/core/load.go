@@ -147,7 +147,7 @@ func (s *State) loadPartition(p *partition, node znode.Node, fresh bool) bool {
 	}
 	p.state = NewPartition
 	for _, r := range p.replicas {
-		if r.state = OnlineReplica; !s.alive(p, r.broker) {
+		if r.state = OnlineReplica; !s.election(p).alive(r.broker) {
 			r.state = ReplicaDeletionIneligible
 		}
 	}
@@ -161,7 +161,7 @@ func (s *State) loadPartition(p *partition, node znode.Node, fresh bool) bool {
 			return false
 		}
 		p.leadership, p.version = leadership, node.Stat.Version
-		if p.state = OnlinePartition; !s.alive(p, leadership.Leader) {
+		if p.state = OnlinePartition; !s.election(p).alive(leadership.Leader) {
 			p.state, s.offline[p] = OfflinePartition, true
 		}
 	}
@@ -173,30 +173,13 @@ func (s *State) loadPartition(p *partition, node znode.Node, fresh bool) bool {
 			s.transitionReplica(p, r, OnlineReplica)
 		}
 	}
-	s.fenceRestarts(p, node.Stat.ModifiedZxid)
+	if result, changed := s.election(p).removeRestarted(node.Stat.ModifiedZxid); changed {
+		s.startLeaderEpoch(p, result)
+	}
 	if p.stored.IsBeingReassigned() {
 		s.resumeReassignment(p)
 	}
 	return true
-}
-
-// fenceRestarts notices the bounces that fell between two controllers, such as
-// that of the last controller's own broker. A member of the ISR that registered
-// after the state was written earned its place in a former life.
-func (s *State) fenceRestarts(p *partition, writtenAt int64) {
-	restarted := func(id int32) bool { return s.alive(p, id) && s.brokers[id].Epoch > writtenAt }
-	leader, isr := p.leadership.Leader, p.leadership.ISR
-	if leader == znode.NoLeader || len(p.assignment.Replicas) == 1 || !slices.ContainsFunc(isr, restarted) {
-		return
-	}
-	if trusted := filter(isr, func(id int32) bool { return s.eligible(p, id) && !restarted(id) }); len(trusted) > 0 {
-		if isr = trusted; !slices.Contains(isr, leader) {
-			leader = first(p.assignment.Replicas, func(id int32) bool { return slices.Contains(isr, id) })
-		}
-	} else {
-		s.pending.warnings.LastReplica = append(s.pending.warnings.LastReplica, p.name())
-	}
-	s.startLeaderEpoch(p, leader, isr)
 }
 
 func (s *State) removeTopic(t *topicState) {

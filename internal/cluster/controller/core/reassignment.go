@@ -96,7 +96,7 @@ func (s *State) planReassignment(tp topic.Partition, target []int32, onlyToLiveB
 	if down != znode.NoLeader && onlyToLiveBrokers {
 		return next, apierr.New(kerr.InvalidReplicaAssignment, "%s: broker %d is unknown or down", tp, down)
 	}
-	if slices.ContainsFunc(p.assignment.Replicas, p.inSync) && !slices.ContainsFunc(next.Replicas, p.inSync) {
+	if e := s.election(p); e.anyInISR(p.assignment.Replicas) && !e.anyInISR(next.Replicas) {
 		return next, apierr.New(kerr.InvalidReplicaAssignment, "%s: this would delete its only in-sync replicas, %v", tp, p.leadership.ISR)
 	}
 	return next, nil
@@ -129,7 +129,7 @@ func withoutDropped(stored znode.Assignment) znode.Assignment {
 func (s *State) resumeReassignment(p *partition) {
 	s.reassigning[p] = true
 	next := withoutDropped(p.stored)
-	if p.initialized() && !slices.ContainsFunc(next.Replicas, p.inSync) {
+	if p.initialized() && !s.election(p).anyInISR(next.Replicas) {
 		next = p.stored
 	}
 	s.applyAssignment(p, next)
@@ -146,12 +146,12 @@ func (s *State) applyAssignment(p *partition, next znode.Assignment) {
 	}
 	s.reconcile(p)
 	if p.initialized() && !p.writeQueued {
-		s.startLeaderEpoch(p, p.leadership.Leader, p.leadership.ISR)
+		s.startLeaderEpoch(p, s.election(p).unchanged())
 	}
 }
 
 func (s *State) advanceReassignment(p *partition) {
-	if p.assignment.IsBeingReassigned() && s.arrived(p) {
+	if p.assignment.IsBeingReassigned() && s.election(p).canCompleteReassignment(p.assignment.Removing) {
 		s.applyAssignment(p, znode.Assignment{Replicas: without(p.assignment.Replicas, p.assignment.Removing)})
 		return
 	}
@@ -166,13 +166,6 @@ func (s *State) advanceReassignment(p *partition) {
 		delete(s.reassigning, p)
 		s.reassignZnode.remove(p.name())
 	}
-}
-
-// arrived reports whether every replica that stays is in sync, and alive.
-func (s *State) arrived(p *partition) bool {
-	return !slices.ContainsFunc(p.assignment.Replicas, func(id int32) bool {
-		return !slices.Contains(p.assignment.Removing, id) && (!p.inSync(id) || !s.alive(p, id))
-	})
 }
 
 // Reassignment is a partition that is moving.

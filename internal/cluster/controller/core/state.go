@@ -213,8 +213,6 @@ func (p *partition) initialized() bool { return p.version != noZnode }
 
 func (p *partition) assigned(id int32) bool { return slices.Contains(p.assignment.Replicas, id) }
 
-func (p *partition) inSync(id int32) bool { return slices.Contains(p.leadership.ISR, id) }
-
 func (p *partition) replica(id int32) *replica {
 	for _, r := range p.replicas {
 		if r.broker == id {

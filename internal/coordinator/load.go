@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -24,6 +25,18 @@ type Entry struct {
 	Producer *Producer
 	// Marker is set if the entry ends Producer's transaction.
 	Marker *record.Marker
+}
+
+// CheckVersion checks the version that every key and value begins with. what
+// names data in the error.
+func CheckVersion(data []byte, what string, newest uint16) error {
+	if len(data) < 2 {
+		return fmt.Errorf("%s of %d bytes has no version", what, len(data))
+	}
+	if version := binary.BigEndian.Uint16(data); version > newest {
+		return fmt.Errorf("%s has version %d, and the newest known is %d", what, version, newest)
+	}
+	return nil
 }
 
 // load keeps trying until the partition is loaded or lost. Serving a part of

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
@@ -124,7 +125,10 @@ func (c *Coordinator) deleteGroup(ctx context.Context, id string) error {
 		case g.state != empty:
 			return 0, kerr.NonEmptyGroup
 		}
-		return p.erase(g, g.offsets.partitions())
+		if err := p.offsets.DeleteAll(id); err != nil {
+			return 0, err
+		}
+		return p.deleteIfUnused(g)
 	})
 }
 
@@ -134,7 +138,7 @@ func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRe
 	var all entries
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			all = append(all, entry{partition: topic.Partition{Topic: t.Topic, Index: p.Partition}})
+			all = append(all, offsets.Entry{Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}})
 		}
 	}
 	all = c.checkPartitions(all)
@@ -145,10 +149,10 @@ func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRe
 	}
 	for _, topicEntries := range all.byTopic() {
 		t := kmsg.NewOffsetDeleteResponseTopic()
-		t.Topic = topicEntries[0].partition.Topic
+		t.Topic = topicEntries[0].Partition.Topic
 		for _, e := range topicEntries {
 			p := kmsg.NewOffsetDeleteResponseTopicPartition()
-			p.Partition, p.ErrorCode = e.partition.Index, codeOf(e.apiErr)
+			p.Partition, p.ErrorCode = e.Partition.Index, codeOf(e.Err)
 			t.Partitions = append(t.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, t)
@@ -168,17 +172,20 @@ func (c *Coordinator) offsetDelete(ctx context.Context, groupID string, all entr
 		case g.state != empty && g.protocolType != consumerProtocol:
 			return 0, kerr.NonEmptyGroup
 		}
-		var held []topic.Partition
+		var unsubscribed []topic.Partition
 		for e := range all.accepted {
-			if g.mayBeSubscribed(e.partition.Topic) {
-				e.apiErr = kerr.GroupSubscribedToTopic
-			} else if g.offsets.lastWritten(e.partition) != 0 {
-				held = append(held, e.partition)
+			if g.mayBeSubscribed(e.Partition.Topic) {
+				e.Err = kerr.GroupSubscribedToTopic
+			} else {
+				unsubscribed = append(unsubscribed, e.Partition)
 			}
 		}
-		if !all.anyAccepted() {
+		if len(unsubscribed) == 0 {
 			return 0, nil
 		}
-		return p.erase(g, held)
+		if err := p.offsets.Delete(groupID, unsubscribed); err != nil {
+			return 0, err
+		}
+		return p.deleteIfUnused(g)
 	})
 }

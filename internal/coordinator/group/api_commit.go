@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -35,7 +36,7 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 				return 0, apiErr
 			}
 			c.checkMetadataSize(all)
-			return p.commit(g, nil, all)
+			return p.offsets.Commit(g.id, nil, all)
 		})))
 	}
 
@@ -43,10 +44,10 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 	resp.Version = req.Version
 	for _, topicEntries := range all.byTopic() {
 		t := kmsg.NewOffsetCommitResponseTopic()
-		t.Topic = topicEntries[0].partition.Topic
+		t.Topic = topicEntries[0].Partition.Topic
 		for _, e := range topicEntries {
 			p := kmsg.NewOffsetCommitResponseTopicPartition()
-			p.Partition, p.ErrorCode = e.partition.Index, codeOf(e.apiErr)
+			p.Partition, p.ErrorCode = e.Partition.Index, codeOf(e.Err)
 			t.Partitions = append(t.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, t)
@@ -57,14 +58,14 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 func commitEntries(req *kmsg.OffsetCommitRequest, now int64) (all entries) {
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			o := offset{value: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: orEmpty(p.Metadata), committedAt: now, expiresAt: none}
-			if p.Timestamp != none { // version 1
-				o.committedAt = p.Timestamp
+			o := offsets.Offset{Value: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: orEmpty(p.Metadata), CommitTimestamp: now, ExpireTimestamp: offsets.None}
+			if p.Timestamp != offsets.None { // version 1
+				o.CommitTimestamp = p.Timestamp
 			}
-			if retention := req.RetentionTimeMillis; retention != none { // versions 2 to 4
-				o.expiresAt = now + min(retention, math.MaxInt64-now)
+			if retention := req.RetentionTimeMillis; retention != offsets.None { // versions 2 to 4
+				o.ExpireTimestamp = now + min(retention, math.MaxInt64-now)
 			}
-			all = append(all, entry{partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, offset: o})
+			all = append(all, offsets.Entry{Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, Offset: o})
 		}
 	}
 	return all
@@ -74,8 +75,8 @@ func commitEntries(req *kmsg.OffsetCommitRequest, now int64) (all entries) {
 func (c *Coordinator) checkPartitions(all entries) entries {
 	all, cluster := all.distinct(), c.opts.Metadata.Snapshot()
 	for e := range all.accepted {
-		if _, ok := cluster.Partition(e.partition); !ok {
-			e.apiErr = kerr.UnknownTopicOrPartition
+		if _, ok := cluster.Partition(e.Partition); !ok {
+			e.Err = kerr.UnknownTopicOrPartition
 		}
 	}
 	return all
@@ -86,8 +87,8 @@ func (c *Coordinator) checkPartitions(all entries) entries {
 func (c *Coordinator) checkMetadataSize(all entries) {
 	limit := c.opts.Settings.Broker().OffsetMetadataMaxBytes
 	for e := range all.accepted {
-		if text := e.offset.metadata; len(text) > limit && len(utf16.Encode([]rune(text))) > limit {
-			e.apiErr = kerr.OffsetMetadataTooLarge
+		if text := e.Offset.Metadata; len(text) > limit && len(utf16.Encode([]rune(text))) > limit {
+			e.Err = kerr.OffsetMetadataTooLarge
 		}
 	}
 }

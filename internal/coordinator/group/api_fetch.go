@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -46,9 +47,9 @@ func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequ
 	resp.ErrorCode = codeOf(apiErr)
 	for _, topicEntries := range found.byTopic() {
 		t := kmsg.NewOffsetFetchResponseTopic()
-		t.Topic = topicEntries[0].partition.Topic
+		t.Topic = topicEntries[0].Partition.Topic
 		for _, e := range topicEntries {
-			t.Partitions = append(t.Partitions, e.fetched())
+			t.Partitions = append(t.Partitions, fetchResult(e))
 		}
 		resp.Topics = append(resp.Topics, t)
 	}
@@ -65,9 +66,9 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req kmsg.OffsetFetchReques
 	resp.Group, resp.ErrorCode = req.Group, codeOf(apiErr)
 	for _, topicEntries := range found.byTopic() {
 		t := kmsg.NewOffsetFetchResponseGroupTopic()
-		t.Topic = topicEntries[0].partition.Topic
+		t.Topic = topicEntries[0].Partition.Topic
 		for _, e := range topicEntries {
-			t.Partitions = append(t.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition(e.fetched()))
+			t.Partitions = append(t.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition(fetchResult(e)))
 		}
 		resp.Topics = append(resp.Topics, t)
 	}
@@ -75,14 +76,11 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req kmsg.OffsetFetchReques
 }
 
 // fetch looks up the partitions that were asked for, or else every one.
-func (c *Coordinator) fetch(ctx context.Context, groupID string, requested entries, everything, requireStable bool) (found entries, apiErr *kerr.Error) {
+func (c *Coordinator) fetch(ctx context.Context, groupID string, requested entries, all, requireStable bool) (found entries, apiErr *kerr.Error) {
 	apiErr = toAPIError(c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
-		offsets := &ledger{erased: p.lastGroupDeletion}
-		if g := p.groups[groupID]; g != nil {
-			offsets = &g.offsets
-		}
-		found = offsets.asOf(p.shard.Committed()).read(requested, everything, requireStable)
-		return offsets.erased, nil
+		var position coordinator.Position
+		found, position = p.offsets.Fetch(groupID, requested, all, requireStable)
+		return position, nil
 	}))
 	switch apiErr {
 	case nil:
@@ -95,37 +93,17 @@ func (c *Coordinator) fetch(ctx context.Context, groupID string, requested entri
 	}
 }
 
-func (v view) read(requested entries, everything, requireStable bool) (found entries) {
-	if everything {
-		for _, tp := range v.partitions() {
-			requested = append(requested, entry{partition: tp, offset: noOffset})
-		}
-	}
-	for _, e := range requested {
-		switch o, exists := v.get(e.partition); {
-		case everything && !exists:
-			continue
-		case requireStable && !v.isStable(e.partition):
-			e.apiErr = kerr.UnstableOffsetCommit
-		case exists:
-			e.offset = o
-		}
-		found = append(found, e)
-	}
-	return found
-}
-
 // appendPartitions adds rows that have no offset yet.
 func (all entries) appendPartitions(name string, partitions []int32) entries {
 	for _, index := range partitions {
-		all = append(all, entry{partition: topic.Partition{Topic: name, Index: index}, offset: noOffset})
+		all = append(all, offsets.Entry{Partition: topic.Partition{Topic: name, Index: index}, Offset: offsets.NoOffset})
 	}
 	return all
 }
 
-func (e entry) fetched() kmsg.OffsetFetchResponseTopicPartition {
+func fetchResult(e offsets.Entry) kmsg.OffsetFetchResponseTopicPartition {
 	p := kmsg.NewOffsetFetchResponseTopicPartition()
-	p.Partition, p.ErrorCode = e.partition.Index, codeOf(e.apiErr)
-	p.Offset, p.LeaderEpoch, p.Metadata = e.offset.value, e.offset.leaderEpoch, new(e.offset.metadata)
+	p.Partition, p.ErrorCode = e.Partition.Index, codeOf(e.Err)
+	p.Offset, p.LeaderEpoch, p.Metadata = e.Offset.Value, e.Offset.LeaderEpoch, new(e.Offset.Metadata)
 	return p
 }

@@ -8,59 +8,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
-
-// transaction is one that has written offsets to a partition, and no marker yet.
-type transaction struct {
-	epoch  int16
-	groups map[string]struct{}
-}
-
-// verification is a question to a producer's coordinator that is under way.
-type verification struct {
-	producerID int64
-	// overtaken means that a marker came meanwhile. The answer then speaks of a
-	// transaction that is over, and a write would open one that nobody ends.
-	overtaken bool
-}
-
-func (p *partition) enlist(producer coordinator.Producer, groupID string) {
-	t := p.transactions[producer.ID]
-	if t == nil {
-		t = &transaction{}
-		put(&p.transactions, producer.ID, t)
-	}
-	t.epoch = producer.Epoch
-	put(&t.groups, groupID, struct{}{})
-}
-
-func (p *partition) endTransaction(producerID int64, commit bool, at coordinator.Position) {
-	if t := p.transactions[producerID]; t != nil {
-		for id := range t.groups {
-			if g := p.groups[id]; g != nil {
-				g.offsets.endTransaction(producerID, commit, at)
-			}
-		}
-		delete(p.transactions, producerID)
-	}
-	for v := range p.verifications {
-		v.overtaken = v.overtaken || v.producerID == producerID
-	}
-}
 
 // CompleteTransaction appends a marker to a partition of __consumer_offsets,
 // applies or drops the transaction's offsets, and waits for the replicas. Its
 // errors are those of WriteTxnMarkers.
 func (c *Coordinator) CompleteTransaction(ctx context.Context, index int32, producer coordinator.Producer, marker record.Marker) error {
 	err := c.runtime.DoPartition(ctx, index, func(p *partition) (coordinator.Position, error) {
-		position, err := p.shard.WriteMarker(producer, marker)
-		if err == nil {
-			p.endTransaction(producer.ID, marker.Commit, position)
-		}
-		return position, err
+		return p.offsets.CompleteTransaction(producer, marker)
 	})
 	// The sender takes this for an ordinary partition, and retries only its codes.
 	switch toAPIError(err) {
@@ -79,9 +38,9 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 	now := time.Now().UnixMilli()
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			all = append(all, entry{
-				partition: topic.Partition{Topic: t.Topic, Index: p.Partition},
-				offset:    offset{value: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: orEmpty(p.Metadata), committedAt: now, expiresAt: none},
+			all = append(all, offsets.Entry{
+				Partition: topic.Partition{Topic: t.Topic, Index: p.Partition},
+				Offset:    offsets.Offset{Value: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: orEmpty(p.Metadata), CommitTimestamp: now, ExpireTimestamp: offsets.None},
 			})
 		}
 	}
@@ -93,10 +52,10 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 	resp.Version = req.Version
 	for _, topicEntries := range all.byTopic() {
 		t := kmsg.NewTxnOffsetCommitResponseTopic()
-		t.Topic = topicEntries[0].partition.Topic
+		t.Topic = topicEntries[0].Partition.Topic
 		for _, e := range topicEntries {
 			p := kmsg.NewTxnOffsetCommitResponseTopicPartition()
-			p.Partition, p.ErrorCode = e.partition.Index, codeOf(e.apiErr)
+			p.Partition, p.ErrorCode = e.Partition.Index, codeOf(e.Err)
 			t.Partitions = append(t.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, t)
@@ -120,33 +79,33 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 			return 0, apiErr
 		}
 		c.checkMetadataSize(all)
-		return p.commit(g, &producer, all)
+		return p.offsets.Commit(g.id, &producer, all)
 	}
 
-	var asking *partition
-	question := &verification{producerID: producer.ID}
+	var (
+		owner *partition
+		guard *offsets.VerificationGuard
+	)
 	err := c.runtime.Do(ctx, req.Group, func(p *partition) (coordinator.Position, error) {
-		if t := p.transactions[producer.ID]; t != nil && t.epoch == producer.Epoch || !p.settings.Broker().TransactionPartitionVerification {
+		if p.offsets.InTransaction(producer) || !p.settings.Broker().TransactionPartitionVerification {
 			return write(p)
 		}
-		asking = p
-		put(&p.verifications, question, struct{}{})
+		owner, guard = p, p.offsets.StartVerification(producer.ID)
 		return 0, nil
 	})
-	if asking == nil {
+	if owner == nil {
 		return err
 	}
 
-	verifyErr := c.opts.Verify(ctx, req.TransactionalID, producer.ID, producer.Epoch, asking.shard.Partition())
-	return asking.shard.Do(ctx, func() (coordinator.Position, error) {
-		delete(asking.verifications, question)
-		switch {
+	verifyErr := c.opts.Verify(ctx, req.TransactionalID, producer.ID, producer.Epoch, owner.shard.Partition())
+	return owner.shard.Do(ctx, func() (coordinator.Position, error) {
+		switch valid := owner.offsets.EndVerification(guard); {
 		case verifyErr != nil:
 			return 0, verifyErr
-		case question.overtaken:
+		case !valid:
 			return 0, kerr.InvalidTxnState
 		}
-		return write(asking)
+		return write(owner)
 	})
 }
 

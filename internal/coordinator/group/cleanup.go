@@ -7,46 +7,19 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-const (
-	// tombstoneBatchBytes keeps a large deletion below the topic's batch limit.
-	tombstoneBatchBytes = 64 << 10
-	// eraseRetryDelay spaces out attempts to erase a deleted topic's offsets.
-	eraseRetryDelay = time.Second
-)
+var cleanupTimer = coordinator.TimerKey{Kind: "cleanup"}
 
-var (
-	cleanupTimer = coordinator.TimerKey{Kind: "sweep"}
-	doomedTimer  = coordinator.TimerKey{Kind: "doomed"}
-)
+func (p *partition) isUnused(g *group) bool { return g.state == empty && !p.offsets.HasOffsets(g.id) }
 
-// erase deletes a group's offsets in the given partitions, and then the group
-// if that leaves nothing of it. It returns what their absence depends on.
-func (p *partition) erase(g *group, partitions []topic.Partition) (coordinator.Position, error) {
-	for len(partitions) > 0 {
-		var tombstones []coordinator.Record
-		for size := 0; len(tombstones) < len(partitions) && size < tombstoneBatchBytes; {
-			key := offsetKey(g.id, partitions[len(tombstones)])
-			tombstones = append(tombstones, coordinator.Record{Key: key})
-			size += len(key)
-		}
-		position, err := p.shard.Write(tombstones...)
-		if err != nil {
-			return 0, err
-		}
-		for _, tp := range partitions[:len(tombstones)] {
-			g.offsets.erase(tp, position)
-		}
-		partitions = partitions[len(tombstones):]
+// deleteIfUnused deletes a group that has neither members nor offsets. It returns
+// the Position of the latest deletion of the group or its offsets.
+func (p *partition) deleteIfUnused(g *group) (position coordinator.Position, err error) {
+	if position = p.offsets.LastDeletion(g.id); !p.isUnused(g) {
+		return position, nil
 	}
-	if g.state != empty || !g.offsets.isEmpty() {
-		return g.offsets.erased, nil
-	}
-
-	position := g.offsets.erased
 	// A group that never had a generation never had a record.
 	if g.generation > 0 {
-		var err error
-		if position, err = p.shard.Write(coordinator.Record{Key: groupKey(g.id)}); err != nil {
+		if position, err = p.shard.Write(coordinator.Record{Key: encodeKey(g.id)}); err != nil {
 			return 0, err
 		}
 	}
@@ -56,7 +29,7 @@ func (p *partition) erase(g *group, partitions []topic.Partition) (coordinator.P
 	return position, nil
 }
 
-// scheduleCleanup makes sure of a sweep, unless there is nothing that could expire.
+// scheduleCleanup schedules the next retention check, unless nothing could expire.
 func (p *partition) scheduleCleanup() {
 	if !p.cleanupScheduled && len(p.groups) > 0 {
 		p.cleanupScheduled = true
@@ -66,18 +39,18 @@ func (p *partition) scheduleCleanup() {
 
 // cleanup deletes expired offsets, and empty groups that have none left.
 func (p *partition) cleanup() {
-	now, retention, committed := time.Now(), p.settings.Broker().OffsetsRetention, p.shard.Committed()
+	now, retention := time.Now(), p.settings.Broker().OffsetsRetention
 	count := 0
 	for _, g := range p.groups {
-		if g.offsets.settle(committed); len(g.offsets.replaced) == 0 {
-			g.offsets.replaced = nil // an idle group gives the room back
+		expired, err := p.offsets.DeleteExpired(g.id, g.offsetExpiration(retention), now)
+		if err == nil {
+			_, err = p.deleteIfUnused(g)
 		}
-		expired := g.expired(retention, now)
-		if _, err := p.erase(g, expired); err != nil {
+		if err != nil {
 			p.shard.Logger().Warn("cannot delete expired offsets; the next check tries again", "error", err)
 			break
 		}
-		count += len(expired)
+		count += expired
 	}
 	if count > 0 {
 		p.shard.Logger().Info("offsets have expired", "count", count)
@@ -86,30 +59,18 @@ func (p *partition) cleanup() {
 	p.scheduleCleanup()
 }
 
-// deleteOffsets erases every offset in partitions that have been deleted.
+// deleteOffsets deletes the offsets in the partitions of deleted topics, and then
+// the empty groups that have none left.
 func (p *partition) deleteOffsets(deleted []topic.Partition) {
 	if len(p.groups) == 0 {
 		return
 	}
-	for _, tp := range deleted {
-		put(&p.doomed, tp, p.shard.End())
-	}
-	p.eraseDoomed()
-}
-
-// eraseDoomed tries until the log takes the tombstones, so that a topic of the
-// same name does not inherit the offsets. What is committed meanwhile stays.
-func (p *partition) eraseDoomed() {
-	for _, g := range p.groups {
-		stale := g.offsets.partitionsWhere(func(tp topic.Partition) bool {
-			deletedAt, ok := p.doomed[tp]
-			return ok && g.offsets.lastWritten(tp) <= deletedAt
-		})
-		if _, err := p.erase(g, stale); err != nil {
-			p.shard.Schedule(doomedTimer, time.Now().Add(eraseRetryDelay), p.eraseDoomed)
-			return
+	p.offsets.DeletePartitions(deleted, func() error {
+		for _, g := range p.groups {
+			if _, err := p.deleteIfUnused(g); err != nil {
+				return err
+			}
 		}
-	}
-	p.doomed = nil
-	p.shard.Cancel(doomedTimer)
+		return nil
+	})
 }

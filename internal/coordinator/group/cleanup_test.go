@@ -168,7 +168,7 @@ func TestTopicDeletionDeletesOffsets(t *testing.T) {
 			f.PartitionsDeleted(orders)
 			f.log.Fail(memlog.Faults{})
 			f.tool().commit("ok", "orders-1=7") // in the topic's next life
-			f.advanceClock(eraseRetryDelay)
+			f.advanceClock(time.Second)         // until the retry
 			f.expectDurable("bills-0=1 orders-1=7")
 		})
 	})

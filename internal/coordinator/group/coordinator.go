@@ -58,7 +58,7 @@ func New(opts Options) *Coordinator {
 		CommitTimeout: settings.OffsetsCommitTimeout,
 		Logger:        opts.Logger,
 		NewState: func(shard *coordinator.Shard) *partition {
-			return &partition{shard: shard, settings: opts.Settings}
+			return newPartition(shard, opts.Settings)
 		},
 	})}
 }

@@ -5,28 +5,22 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// entry is one partition of a request, on its way to the response.
-type entry struct {
-	partition topic.Partition
-	offset    offset
-	apiErr    *kerr.Error
-}
-
 // entries is the form that every version of the offset APIs is brought to.
-type entries []entry
+type entries []offsets.Entry
 
-// distinct keeps one row for each partition: the last, in the place of the first.
+// distinct keeps one row for each Partition: the last, in the place of the first.
 func (all entries) distinct() entries {
 	indexes := make(map[topic.Partition]int, len(all))
 	kept := all[:0]
 	for _, e := range all {
-		if i, seen := indexes[e.partition]; seen {
+		if i, seen := indexes[e.Partition]; seen {
 			kept[i] = e
 		} else {
-			indexes[e.partition] = len(kept)
+			indexes[e.Partition] = len(kept)
 			kept = append(kept, e)
 		}
 	}
@@ -34,9 +28,9 @@ func (all entries) distinct() entries {
 }
 
 // accepted yields the rows that have not been refused.
-func (all entries) accepted(yield func(*entry) bool) {
+func (all entries) accepted(yield func(*offsets.Entry) bool) {
 	for i := range all {
-		if all[i].apiErr == nil && !yield(&all[i]) {
+		if all[i].Err == nil && !yield(&all[i]) {
 			return
 		}
 	}
@@ -52,7 +46,7 @@ func (all entries) anyAccepted() bool {
 // setError gives every row that is still accepted the outcome of the request.
 func (all entries) setError(apiErr *kerr.Error) {
 	for e := range all.accepted {
-		e.apiErr = apiErr
+		e.Err = apiErr
 	}
 }
 
@@ -60,10 +54,10 @@ func (all entries) setError(apiErr *kerr.Error) {
 func (all entries) byTopic() (topics []entries) {
 	indexes := map[string]int{}
 	for _, e := range all {
-		i, seen := indexes[e.partition.Topic]
+		i, seen := indexes[e.Partition.Topic]
 		if !seen {
 			i, topics = len(topics), append(topics, nil)
-			indexes[e.partition.Topic] = i
+			indexes[e.Partition.Topic] = i
 		}
 		topics[i] = append(topics[i], e)
 	}

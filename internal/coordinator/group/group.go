@@ -60,7 +60,6 @@ type group struct {
 	// storingAssignment is set while this generation's assignment is being saved.
 	storingAssignment bool
 
-	offsets ledger
 	effects effects
 }
 

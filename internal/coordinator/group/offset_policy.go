@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 )
 
 // consumerProtocol is the one protocol type whose metadata we look into.
@@ -40,28 +40,19 @@ func (g *group) validateTxnOffsetCommit(sender identity, generation int32) *kerr
 
 // mayBeSubscribed reports whether a member could be consuming the topic.
 func (g *group) mayBeSubscribed(name string) bool {
-	_, subscribedTopics := g.subscribedTopics[name]
-	return g.state != empty && (subscribedTopics || g.subscribedTopics == nil)
+	_, subscribed := g.subscribedTopics[name]
+	return g.state != empty && (subscribed || g.subscribedTopics == nil)
 }
 
-// expired returns the partitions whose offsets have outlived their retention.
-func (g *group) expired(retention time.Duration, now time.Time) (partitions []topic.Partition) {
-	if g.state == preparingRebalance || g.state == completingRebalance {
-		return nil
+// offsetExpiration says which of the group's offsets can expire, and when (KIP-211).
+func (g *group) offsetExpiration(retention time.Duration) offsets.Expiration {
+	e := offsets.Expiration{Retention: retention, InUse: func(name string) bool {
+		return g.state == preparingRebalance || g.state == completingRebalance || g.mayBeSubscribed(name)
+	}}
+	if g.state == empty && g.protocolType != "" {
+		e.Since = g.stateTimestamp // when the last member left
 	}
-	for tp, o := range g.offsets.current {
-		if g.mayBeSubscribed(tp.Topic) || g.offsets.isStaged(tp) {
-			continue
-		}
-		since := time.UnixMilli(o.committedAt)
-		if g.state == empty && g.protocolType != "" && !g.stateTimestamp.IsZero() {
-			since = g.stateTimestamp // when the last member left
-		}
-		if o.expiresAt == none && now.Sub(since) >= retention || o.expiresAt != none && now.UnixMilli() >= o.expiresAt {
-			partitions = append(partitions, tp)
-		}
-	}
-	return partitions
+	return e
 }
 
 // updateSubscribedTopics learns the members' topics, if it can read all their metadata.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/coordinator"
-	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 )
 
 // tickSpacing keeps a large group whose deadlines fall close together from
@@ -21,17 +21,15 @@ type partition struct {
 	shard    *coordinator.Shard
 	settings *config.Live
 
-	groups map[string]*group
-	// lastGroupDeletion is the last deletion of a group, on which any absence depends.
+	groups  map[string]*group
+	offsets *offsets.Store
+	// lastGroupDeletion is what a GROUP_ID_NOT_FOUND response waits for.
 	lastGroupDeletion coordinator.Position
+	cleanupScheduled  bool
+}
 
-	transactions  map[int64]*transaction // the open ones, by producer id
-	verifications map[*verification]struct{}
-
-	// doomed holds deleted partitions whose offsets are still to be erased, each
-	// with the end of the log when it was deleted.
-	doomed           map[topic.Partition]coordinator.Position
-	cleanupScheduled bool
+func newPartition(shard *coordinator.Shard, settings *config.Live) *partition {
+	return &partition{shard: shard, settings: settings, groups: map[string]*group{}, offsets: offsets.NewStore(shard)}
 }
 
 func (p *partition) limits() limits {
@@ -41,78 +39,46 @@ func (p *partition) limits() limits {
 
 // Replay implements coordinator.State.
 func (p *partition) Replay(entry coordinator.Entry) error {
-	if entry.Marker != nil {
-		p.endTransaction(entry.Producer.ID, entry.Marker.Commit, 0)
-		return nil
+	if offsets.Owns(entry) {
+		return p.offsets.Replay(entry)
 	}
-	k, err := parseKey(entry.Key)
+	id, err := decodeKey(entry.Key)
 	if err != nil {
 		return err
-	}
-	if !k.isOffset {
-		return p.replayGroup(k.group, entry.Value)
 	}
 	if entry.Value == nil {
-		if g := p.groups[k.group]; g != nil {
-			g.offsets.erase(k.partition, 0)
-			p.dropIfBlank(g)
-		}
+		delete(p.groups, id)
 		return nil
 	}
-	o, err := parseOffset(entry.Value)
-	if err != nil {
-		return err
+	g, err := decodeGroup(id, p.limits(), entry.Value)
+	if err == nil {
+		p.groups[id] = g
 	}
-	o.written = coordinator.Position(entry.Offset + 1)
-	p.applyOffset(p.groupOrNew(k.group), entry.Producer, k.partition, o, 0)
-	return nil
-}
-
-// replayGroup replaces all of a group but its offsets, which have their own keys.
-func (p *partition) replayGroup(id string, value []byte) (err error) {
-	g := newGroup(id, p.limits(), time.Time{})
-	if value != nil {
-		if g, err = parseGroup(id, p.limits(), value); err != nil {
-			return err
-		}
-	}
-	if former := p.groups[id]; former != nil {
-		g.offsets = former.offsets
-	}
-	put(&p.groups, id, g)
-	p.dropIfBlank(g)
-	return nil
-}
-
-// dropIfBlank forgets a group of which the log holds nothing.
-func (p *partition) dropIfBlank(g *group) {
-	if g.generation == 0 && g.state == empty && g.offsets.isEmpty() {
-		delete(p.groups, g.id)
-	}
+	return err
 }
 
 // Start implements coordinator.State.
 func (p *partition) Start() {
-	for _, g := range p.groups {
-		p.dropIfBlank(g)
+	for id, g := range p.groups {
+		if g.generation == 0 && p.isUnused(g) {
+			delete(p.groups, id)
+		}
 		p.apply(g, g.onLoaded)
+	}
+	// A group that has only committed offsets has no record of its own.
+	for _, id := range p.offsets.Groups() {
+		p.getOrCreate(id)
 	}
 	p.scheduleCleanup()
 }
 
-func (p *partition) groupOrNew(id string) *group {
+// getOrCreate also makes sure that a cleanup is scheduled, so that the group can expire.
+func (p *partition) getOrCreate(id string) *group {
 	g := p.groups[id]
 	if g == nil {
 		g = newGroup(id, p.limits(), time.Now())
-		g.offsets.erased = p.lastGroupDeletion
-		put(&p.groups, id, g)
+		p.groups[id] = g
 	}
-	return g
-}
-
-// getOrCreate is groupOrNew for a request: what it creates must expire some day.
-func (p *partition) getOrCreate(id string) *group {
-	g := p.groupOrNew(id)
 	p.scheduleCleanup()
 	return g
 }
@@ -178,37 +144,4 @@ func storeError(err error) *kerr.Error {
 	default:
 		return apiErr
 	}
-}
-
-// commit writes the offsets of those rows that carry no refusal, as part of a
-// transaction if there is a producer.
-func (p *partition) commit(g *group, producer *coordinator.Producer, all entries) (position coordinator.Position, err error) {
-	records := make([]coordinator.Record, 0, len(all))
-	for r := range all.accepted {
-		records = append(records, offsetRecord(g.id, r.partition, r.offset))
-	}
-	if producer != nil {
-		position, err = p.shard.WriteInTransaction(*producer, records...)
-	} else {
-		position, err = p.shard.Write(records...)
-	}
-	if err != nil {
-		return 0, err
-	}
-	g.offsets.settle(p.shard.Committed())
-	for r := range all.accepted {
-		r.offset.written = position
-		p.applyOffset(g, producer, r.partition, r.offset, position)
-	}
-	return position, nil
-}
-
-// applyOffset is where a written offset and a replayed one meet.
-func (p *partition) applyOffset(g *group, producer *coordinator.Producer, tp topic.Partition, o offset, at coordinator.Position) {
-	if producer == nil {
-		g.offsets.set(tp, o, at)
-		return
-	}
-	g.offsets.stage(producer.ID, tp, o)
-	p.enlist(*producer, g.id)
 }

@@ -5,18 +5,21 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
 	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -155,13 +158,23 @@ func (c *chaos) check(t *rapid.T) {
 		// Only the outcome of a rebalance is in the log.
 		live.Membership, live.IsRebalancing = loaded.Membership, false
 	}
-	if diff := cmp.Diff(live, loaded); diff != "" {
+	if diff := cmp.Diff(live, loaded, storedState); diff != "" {
 		t.Fatalf("the state differs (-live +replayed):\n%s", diff)
 	}
 }
 
+// storedState compares what the log determines. Positions differ, because a replay
+// orders records and live writes order batches.
+var storedState = cmp.Options{
+	cmp.Exporter(func(reflect.Type) bool { return true }),
+	cmpopts.EquateEmpty(),
+	cmpopts.IgnoreTypes(coordinator.Position(0)),
+	cmpopts.IgnoreFields(offsets.Store{}, "shard", "guards", "deletedPartitions"),
+	cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".history" }, cmp.Ignore()),
+}
+
 type snapshot struct {
-	Offsets       []string
+	Offsets       *offsets.Store
 	Membership    string
 	IsRebalancing bool
 }
@@ -169,21 +182,14 @@ type snapshot struct {
 func (f *fixture) snapshot() (s snapshot) {
 	var fault string
 	err := f.runtime.DoPartition(context.Background(), 0, func(p *partition) (coordinator.Position, error) {
+		s.Offsets = p.offsets
 		g := p.groups["g"]
+		if g == nil && p.offsets.HasOffsets("g") {
+			fault = "the offsets have no group"
+		}
 		if g == nil {
 			return 0, nil
 		}
-		list := func(owner string, offsets map[topic.Partition]offset) {
-			for tp, o := range offsets {
-				o.written = 0 // a replay orders records, and live writes order batches
-				s.Offsets = append(s.Offsets, fmt.Sprintf("%s %s %+v", owner, tp, o))
-			}
-		}
-		list("current", g.offsets.current)
-		for id, offsets := range g.offsets.staged {
-			list(fmt.Sprint("producer ", id), offsets)
-		}
-		slices.Sort(s.Offsets)
 		s.IsRebalancing = g.state == preparingRebalance || g.state == completingRebalance
 		if g.generation > 0 {
 			s.Membership = fmt.Sprintln(g.state, g.generation, g.protocolType, g.protocol, g.leaderID(), g.subscribedTopics)

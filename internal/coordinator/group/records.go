@@ -2,7 +2,6 @@ package group
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -10,49 +9,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
-	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// The versions that Kafka 3.9 writes in ZooKeeper mode. A key's version also
-// tells its kind: 0 and 1 name an offset, and 2 a group.
+// The versions of a group metadata record that Kafka 3.9 writes in ZooKeeper mode.
 const (
-	offsetKeyVersion = 1
-	groupKeyVersion  = 2
-	valueVersion     = 3
-	// expiringValueVersion alone has room for a client's own retention.
-	expiringValueVersion = 1
-	// newestValueVersion is read, and never written.
-	newestValueVersion = 4
+	// keyVersion also tells the record from an offset commit, which has 0 or 1.
+	keyVersion   = 2
+	valueVersion = 3
+	// maxValueVersion is read, and never written.
+	maxValueVersion = 4
 )
 
-// key is the subject of a record.
-type key struct {
-	group     string
-	isOffset  bool
-	partition topic.Partition
-}
-
-func offsetKey(groupID string, tp topic.Partition) []byte {
-	k := kmsg.NewOffsetCommitKey()
-	k.Version, k.Group, k.Topic, k.Partition = offsetKeyVersion, groupID, tp.Topic, tp.Index
-	return k.AppendTo(make([]byte, 0, 10+len(groupID)+len(tp.Topic)))
-}
-
-func groupKey(groupID string) []byte {
+func encodeKey(groupID string) []byte {
 	k := kmsg.NewGroupMetadataKey()
-	k.Version, k.Group = groupKeyVersion, groupID
+	k.Version, k.Group = keyVersion, groupID
 	return k.AppendTo(nil)
-}
-
-func offsetRecord(groupID string, tp topic.Partition, o offset) coordinator.Record {
-	v := kmsg.NewOffsetCommitValue()
-	v.Version = valueVersion
-	if o.expiresAt != none {
-		v.Version = expiringValueVersion
-	}
-	v.Offset, v.LeaderEpoch, v.Metadata = o.value, o.leaderEpoch, o.metadata
-	v.CommitTimestamp, v.ExpireTimestamp = o.committedAt, o.expiresAt
-	return coordinator.Record{Key: offsetKey(groupID, tp), Value: v.AppendTo(make([]byte, 0, 28+len(o.metadata)))}
 }
 
 func groupRecord(g *group) coordinator.Record {
@@ -73,62 +44,23 @@ func groupRecord(g *group) coordinator.Record {
 		stored.Subscription, stored.Assignment = m.metadata(g.protocol), m.assignment
 		v.Members = append(v.Members, stored)
 	}
-	return coordinator.Record{Key: groupKey(g.id), Value: v.AppendTo(nil)}
+	return coordinator.Record{Key: encodeKey(g.id), Value: v.AppendTo(nil)}
 }
 
-// versionOf reads the number that every key and value begins with.
-func versionOf(data []byte, what string, newest uint16) (uint16, error) {
-	if len(data) < 2 {
-		return 0, fmt.Errorf("%s of %d bytes has no version", what, len(data))
+func decodeKey(data []byte) (groupID string, _ error) {
+	if err := coordinator.CheckVersion(data, "a key", keyVersion); err != nil {
+		return "", err
 	}
-	version := binary.BigEndian.Uint16(data)
-	if version > newest {
-		return 0, fmt.Errorf("%s has version %d, and the newest known is %d", what, version, newest)
-	}
-	return version, nil
-}
-
-func parseKey(data []byte) (key, error) {
-	version, err := versionOf(data, "a key", groupKeyVersion)
-	if err != nil {
-		return key{}, err
-	}
-	if version == groupKeyVersion {
-		k := kmsg.NewGroupMetadataKey()
-		if err := k.ReadFrom(data); err != nil {
-			return key{}, fmt.Errorf("reading a group's key: %w", err)
-		}
-		return key{group: k.Group}, nil
-	}
-	k := kmsg.NewOffsetCommitKey()
+	k := kmsg.NewGroupMetadataKey()
 	if err := k.ReadFrom(data); err != nil {
-		return key{}, fmt.Errorf("reading an offset's key: %w", err)
+		return "", fmt.Errorf("reading a group's key: %w", err)
 	}
-	return key{group: k.Group, isOffset: true, partition: topic.Partition{Topic: k.Topic, Index: k.Partition}}, nil
+	return k.Group, nil
 }
 
-func parseOffset(data []byte) (offset, error) {
-	if _, err := versionOf(data, "an offset", newestValueVersion); err != nil {
-		return offset{}, err
-	}
-	v := kmsg.NewOffsetCommitValue()
-	if err := v.ReadFrom(data); err != nil {
-		return offset{}, fmt.Errorf("reading an offset: %w", err)
-	}
-	// kmsg leaves zero in the fields that a version lacks.
-	o := offset{value: v.Offset, leaderEpoch: none, metadata: v.Metadata, committedAt: v.CommitTimestamp, expiresAt: none}
-	if v.Version >= 3 {
-		o.leaderEpoch = v.LeaderEpoch
-	}
-	if v.Version == expiringValueVersion {
-		o.expiresAt = v.ExpireTimestamp
-	}
-	return o, nil
-}
-
-// parseGroup returns a group with no offsets. It keeps nothing of data.
-func parseGroup(id string, rules limits, data []byte) (*group, error) {
-	if _, err := versionOf(data, "a group", newestValueVersion); err != nil {
+// decodeGroup reads a group metadata record. It keeps no reference to data.
+func decodeGroup(id string, rules limits, data []byte) (*group, error) {
+	if err := coordinator.CheckVersion(data, "a group", maxValueVersion); err != nil {
 		return nil, err
 	}
 	v := kmsg.NewGroupMetadataValue()
@@ -137,7 +69,7 @@ func parseGroup(id string, rules limits, data []byte) (*group, error) {
 	}
 	g := newGroup(id, rules, time.Time{})
 	g.protocolType, g.protocol, g.generation = v.ProtocolType, orEmpty(v.Protocol), v.Generation
-	if v.CurrentStateTimestamp != none {
+	if v.CurrentStateTimestamp != -1 {
 		g.stateTimestamp = time.UnixMilli(v.CurrentStateTimestamp)
 	}
 	for _, stored := range v.Members {

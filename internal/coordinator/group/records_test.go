@@ -18,6 +18,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
 	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -102,21 +103,21 @@ func kafkasGroupsAreLoaded(t *testing.T) {
 	}
 }
 
-// rewrite parses a record and encodes it again.
+// rewrite decodes a record and encodes it again.
 func rewrite(r coordinator.Record) (coordinator.Record, error) {
-	k, err := parseKey(r.Key)
-	switch {
-	case err != nil:
-		return r, err
-	case r.Value == nil && k.isOffset:
-		return coordinator.Record{Key: offsetKey(k.group, k.partition)}, nil
-	case r.Value == nil:
-		return coordinator.Record{Key: groupKey(k.group)}, nil
-	case k.isOffset:
-		o, err := parseOffset(r.Value)
-		return offsetRecord(k.group, k.partition, o), err
+	if offsets.Owns(coordinator.Entry{Record: r}) {
+		id, tp, err := offsets.DecodeKey(r.Key)
+		if err != nil || r.Value == nil {
+			return coordinator.Record{Key: offsets.EncodeKey(id, tp)}, err
+		}
+		o, err := offsets.DecodeValue(r.Value)
+		return coordinator.Record{Key: offsets.EncodeKey(id, tp), Value: offsets.EncodeValue(o)}, err
 	}
-	g, err := parseGroup(k.group, limits{}, r.Value)
+	id, err := decodeKey(r.Key)
+	if err != nil || r.Value == nil {
+		return coordinator.Record{Key: encodeKey(id)}, err
+	}
+	g, err := decodeGroup(id, limits{}, r.Value)
 	if err != nil {
 		return r, err
 	}
@@ -141,15 +142,15 @@ func TestWeWriteTheBytesThatKafkaWrote(t *testing.T) {
 func fromHex(text string) []byte { return must(hex.DecodeString(strings.ReplaceAll(text, " ", ""))) }
 
 func TestOlderAndNewerRecordVersionsAreRead(t *testing.T) {
-	for value, want := range map[string]offset{
-		"0000 0000000000000005 000178 0000000000000009":           {value: 5, leaderEpoch: none, metadata: "x", committedAt: 9, expiresAt: none},
-		"0002 0000000000000005 000178 0000000000000009":           {value: 5, leaderEpoch: none, metadata: "x", committedAt: 9, expiresAt: none},
-		"0004 0000000000000005 00000002 0278 0000000000000009 00": {value: 5, leaderEpoch: 2, metadata: "x", committedAt: 9, expiresAt: none},
+	for value, want := range map[string]offsets.Offset{
+		"0000 0000000000000005 000178 0000000000000009":           {Value: 5, LeaderEpoch: offsets.None, Metadata: "x", CommitTimestamp: 9, ExpireTimestamp: offsets.None},
+		"0002 0000000000000005 000178 0000000000000009":           {Value: 5, LeaderEpoch: offsets.None, Metadata: "x", CommitTimestamp: 9, ExpireTimestamp: offsets.None},
+		"0004 0000000000000005 00000002 0278 0000000000000009 00": {Value: 5, LeaderEpoch: 2, Metadata: "x", CommitTimestamp: 9, ExpireTimestamp: offsets.None},
 	} {
-		equal(t, value, must(parseOffset(fromHex(value))), want)
+		equal(t, value, must(offsets.DecodeValue(fromHex(value))), want)
 	}
 
-	g := must(parseGroup("g", limits{}, fromHex("0000 000163 00000007 000170 00016d 00000001 00016d 000169 000168 00001770 0000000153 0000000141")))
+	g := must(decodeGroup("g", limits{}, fromHex("0000 000163 00000007 000170 00016d 00000001 00016d 000169 000168 00001770 0000000153 0000000141")))
 	m := g.members["m"]
 	if g.state != stable || g.generation != 7 || g.leader != m || !g.stateTimestamp.IsZero() || m.rebalanceTimeout != 6*time.Second || string(m.assignment) != "A" {
 		t.Errorf("version 0 was read as %+v with %+v", g, m)
@@ -181,7 +182,7 @@ func FuzzRecords(f *testing.F) {
 	settings := testSettings(f)
 	f.Fuzz(func(t *testing.T, key, value []byte) {
 		r := coordinator.Record{Key: key, Value: value}
-		p := &partition{settings: settings}
+		p := newPartition(nil, settings)
 		replayErr := p.Replay(coordinator.Entry{Record: r})
 		once, err := rewrite(r)
 		if (err == nil) != (replayErr == nil) {

@@ -19,15 +19,15 @@ func (c *Coordinator) commitV0(ctx context.Context, groupID string, all entries)
 	ctx, cancel := c.withCommitTimeout(ctx)
 	defer cancel()
 	for e := range all.accepted {
-		e.apiErr = c.opts.V0Offsets.Commit(ctx, groupID, e.partition, e.offset.value)
+		e.Err = c.opts.V0Offsets.Commit(ctx, groupID, e.Partition, e.Offset.Value)
 	}
 }
 
 func (c *Coordinator) fetchV0(ctx context.Context, groupID string, all entries) {
 	for e := range all.accepted {
-		value, err := c.opts.V0Offsets.Fetch(ctx, groupID, e.partition)
-		if e.apiErr = err; err == nil {
-			e.offset.value = value
+		value, err := c.opts.V0Offsets.Fetch(ctx, groupID, e.Partition)
+		if e.Err = err; err == nil {
+			e.Offset.Value = value
 		}
 	}
 }

@@ -1,0 +1,77 @@
+package offsets
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// The record versions that Kafka 3.9 writes in ZooKeeper mode.
+const (
+	// keyVersion is also the last version of an offset's key. Later ones are
+	// the keys of other kinds of record.
+	keyVersion   = 1
+	valueVersion = 3
+	// expiringValueVersion is the only one with an expire timestamp.
+	expiringValueVersion = 1
+	// maxValueVersion is read, and never written.
+	maxValueVersion = 4
+)
+
+// Owns reports whether an entry of the log is for a Store: an offset commit, its
+// tombstone, or a transaction marker.
+func Owns(entry coordinator.Entry) bool {
+	return entry.Marker != nil || len(entry.Key) >= 2 && binary.BigEndian.Uint16(entry.Key) <= keyVersion
+}
+
+// EncodeKey returns the key of an offset commit record.
+func EncodeKey(groupID string, tp topic.Partition) []byte {
+	k := kmsg.NewOffsetCommitKey()
+	k.Version, k.Group, k.Topic, k.Partition = keyVersion, groupID, tp.Topic, tp.Index
+	return k.AppendTo(make([]byte, 0, 10+len(groupID)+len(tp.Topic)))
+}
+
+// DecodeKey reads the key of an offset commit record.
+func DecodeKey(data []byte) (groupID string, _ topic.Partition, _ error) {
+	k := kmsg.NewOffsetCommitKey()
+	if err := k.ReadFrom(data); err != nil {
+		return "", topic.Partition{}, fmt.Errorf("reading an offset's key: %w", err)
+	}
+	return k.Group, topic.Partition{Topic: k.Topic, Index: k.Partition}, nil
+}
+
+// EncodeValue returns the value of an offset commit record.
+func EncodeValue(o Offset) []byte {
+	v := kmsg.NewOffsetCommitValue()
+	v.Version = valueVersion
+	if o.ExpireTimestamp != None {
+		v.Version = expiringValueVersion
+	}
+	v.Offset, v.LeaderEpoch, v.Metadata = o.Value, o.LeaderEpoch, o.Metadata
+	v.CommitTimestamp, v.ExpireTimestamp = o.CommitTimestamp, o.ExpireTimestamp
+	return v.AppendTo(make([]byte, 0, 28+len(o.Metadata)))
+}
+
+// DecodeValue reads the value of an offset commit record.
+func DecodeValue(data []byte) (Offset, error) {
+	if err := coordinator.CheckVersion(data, "an offset", maxValueVersion); err != nil {
+		return Offset{}, err
+	}
+	v := kmsg.NewOffsetCommitValue()
+	if err := v.ReadFrom(data); err != nil {
+		return Offset{}, fmt.Errorf("reading an offset: %w", err)
+	}
+	// kmsg leaves zero in the fields that a version lacks.
+	o := Offset{Value: v.Offset, LeaderEpoch: None, Metadata: v.Metadata, CommitTimestamp: v.CommitTimestamp, ExpireTimestamp: None}
+	if v.Version >= 3 {
+		o.LeaderEpoch = v.LeaderEpoch
+	}
+	if v.Version == expiringValueVersion {
+		o.ExpireTimestamp = v.ExpireTimestamp
+	}
+	return o, nil
+}

@@ -53,10 +53,10 @@ soak-sim:
 	@scripts/simulate $(SOAK_SEEDS)
 
 soak-plants:
-	go test -v -timeout=0 -run=Planted $(TESTFLAGS) ./internal/testing/sim -plants=1000
+	go test -v -timeout=0 -run=CatchesInjectedBugs $(TESTFLAGS) ./internal/testing/sim -bug-seeds=1000
 
 soak-storms: test-deps
-	KLAMM_TEST_STRICT=1 go test -v -timeout=0 -run=Storms $(TESTFLAGS) ./itest/soak -faults.time=$(SOAK_FAULT_TIME)
+	KLAMM_TEST_STRICT=1 go test -v -timeout=0 -run=FaultInjection $(TESTFLAGS) ./itest/soak -faults.time=$(SOAK_FAULT_TIME)
 
 soak-leaks: test-deps
 	KLAMM_TEST_STRICT=1 go test -v -timeout=0 -run=Churn $(TESTFLAGS) ./itest/soak -leaks.time=$(SOAK_CHURN_TIME)

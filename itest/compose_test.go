@@ -52,7 +52,7 @@ func TestTheComposeFilesSettingsFormACluster(t *testing.T) {
 		b.Launch(cmd)
 		healthChecks = append(healthChecks, strings.Fields(private.Replace(strings.Join(service.Healthcheck.Test[2:], " "))))
 	}
-	c.AwaitMembers()
+	c.AwaitBrokers()
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 4, Replicas: -1})
 	harness.Equal(t, "replicas", len(c.Topic("orders").Partitions[0].Replicas), 3)
 	c.StartLoad("orders").Verify()

@@ -12,7 +12,7 @@ import (
 func TestConfigChangesTakeEffectOnEveryBrokerWithoutARestart(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3, Settings: []string{"message.max.bytes=9000"}})
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0 1 2"}) // each broker leads the partition of its id
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0 1 2"}) // each broker leads the partition of its id
 	orders := harness.OfTopic("orders")
 	// The limit shows itself in writes, and not only in DescribeConfigs.
 	awaitLimits := func(limits ...int) {
@@ -48,7 +48,7 @@ func TestConfigChangesTakeEffectOnEveryBrokerWithoutARestart(t *testing.T) {
 		"/config/brokers/2":         `{"version":1,"config":{"message.max.bytes":"5000"}}`,
 		"/config/brokers/<default>": `{"version":1,"config":{"message.max.bytes":"7000"}}`,
 	} {
-		stored, _ := c.Tree.Get(path)
+		stored, _ := c.Znodes.Get(path)
 		harness.Equal(t, path, stored, want)
 	}
 
@@ -59,8 +59,8 @@ func TestConfigChangesTakeEffectOnEveryBrokerWithoutARestart(t *testing.T) {
 	awaitLimits(7000, 7000, 5000)
 
 	// Kafka's older tools write the znodes themselves.
-	c.Tree.Put("/config/topics/orders", `{"version":1,"config":{"max.message.bytes":"1000"}}`)
-	c.Tree.Append("/config/changes/config_change_", `{"version":2,"entity_path":"topics/orders"}`)
+	c.Znodes.Put("/config/topics/orders", `{"version":1,"config":{"max.message.bytes":"1000"}}`)
+	c.Znodes.Append("/config/changes/config_change_", `{"version":2,"entity_path":"topics/orders"}`)
 	awaitLimits(1000, 1000, 1000)
 
 	harness.Must(t, c.Brokers[0].AlterConfigs(orders, "max.message.bytes"))

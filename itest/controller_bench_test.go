@@ -42,15 +42,15 @@ func runControllerJobs(b *testing.B, partitions int32, spent map[string]time.Dur
 	// Brokers take a controller's requests in order. Once they all serve a topic
 	// that the new controller made, they have dealt with its announcement too.
 	timed("failover", func() {
-		c.Tree.Delete("/controller")
-		c.Tree.Get("/controller")
-		c.CreateTopic(harness.NewTopic{Name: "probe", Layout: "0 1 2"})
+		c.Znodes.Delete("/controller")
+		c.Znodes.Get("/controller")
+		c.CreateTopic(harness.NewTopic{Name: "probe", Assignment: "0 1 2"})
 	})
 
 	leaving := c.Brokers[(c.Controller().ID+1)%3]
 	timed("shutdown", func() {
 		leaving.Stop()
-		c.AwaitViews("it to leave every ISR", func(v harness.View) error {
+		c.AwaitMetadata("it to leave every ISR", func(v harness.Metadata) error {
 			inISR := func(p harness.Partition) bool { return slices.Contains(p.ISR, leaving.ID) }
 			return harness.Same(slices.IndexFunc(v.Topics["wide"].Partitions, inISR), -1)
 		})

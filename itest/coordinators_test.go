@@ -27,8 +27,8 @@ func coordinatorOf(t *testing.T, c *harness.Cluster, keyType int8, key string) (
 	req := kmsg.NewPtrFindCoordinatorRequest()
 	req.CoordinatorType, req.CoordinatorKeys = keyType, []string{key}
 	harness.Await(t, "the coordinator of "+key, func() error {
-		answer := harness.Ask[*kmsg.FindCoordinatorResponse](c.Up()[0], req).Coordinators[0]
-		if err := harness.Refused(answer.ErrorCode, answer.ErrorMessage); err != nil {
+		answer := harness.Request[*kmsg.FindCoordinatorResponse](c.Up()[0], req).Coordinators[0]
+		if err := harness.ErrorFor(answer.ErrorCode, answer.ErrorMessage); err != nil {
 			return err
 		}
 		if found = c.Brokers[answer.NodeID]; !found.Up() {
@@ -57,8 +57,8 @@ func awaitOffsets(t *testing.T, admin *kadm.Client, group string, want ...kadm.O
 	})
 }
 
-// joinAlone makes a static member the whole of a group, and returns its heartbeat.
-func joinAlone(t *testing.T, client *kgo.Client, group, assignment string) *kmsg.HeartbeatRequest {
+// joinAsOnlyMember makes a static member the whole of a group, and returns its heartbeat.
+func joinAsOnlyMember(t *testing.T, client *kgo.Client, group, assignment string) *kmsg.HeartbeatRequest {
 	t.Helper()
 	join := kmsg.NewPtrJoinGroupRequest()
 	join.Group, join.InstanceID, join.ProtocolType = group, new("instance"), "custom"
@@ -66,7 +66,7 @@ func joinAlone(t *testing.T, client *kgo.Client, group, assignment string) *kmsg
 	join.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "by-hand", Metadata: []byte("wishes")}}
 	joined, err := join.RequestWith(t.Context(), client)
 	harness.Must(t, err)
-	harness.Must(t, harness.Refused(joined.ErrorCode, nil))
+	harness.Must(t, harness.ErrorFor(joined.ErrorCode, nil))
 
 	sync := kmsg.NewPtrSyncGroupRequest()
 	sync.Group, sync.Generation, sync.MemberID, sync.InstanceID = group, joined.Generation, joined.MemberID, join.InstanceID
@@ -74,11 +74,11 @@ func joinAlone(t *testing.T, client *kgo.Client, group, assignment string) *kmsg
 	sync.GroupAssignment = []kmsg.SyncGroupRequestGroupAssignment{{MemberID: joined.MemberID, MemberAssignment: []byte(assignment)}}
 	synced, err := sync.RequestWith(t.Context(), client)
 	harness.Must(t, err)
-	harness.Must(t, harness.Refused(synced.ErrorCode, nil))
+	harness.Must(t, harness.ErrorFor(synced.ErrorCode, nil))
 
-	beat := kmsg.NewPtrHeartbeatRequest()
-	beat.Group, beat.Generation, beat.MemberID, beat.InstanceID = group, joined.Generation, joined.MemberID, join.InstanceID
-	return beat
+	heartbeat := kmsg.NewPtrHeartbeatRequest()
+	heartbeat.Group, heartbeat.Generation, heartbeat.MemberID, heartbeat.InstanceID = group, joined.Generation, joined.MemberID, join.InstanceID
+	return heartbeat
 }
 
 func commitAs(member *kmsg.HeartbeatRequest, to *harness.Broker, offset kadm.Offset) error {
@@ -89,19 +89,19 @@ func commitAs(member *kmsg.HeartbeatRequest, to *harness.Broker, offset kadm.Off
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group, req.Generation, req.MemberID, req.InstanceID = member.Group, member.Generation, member.MemberID, member.InstanceID
 	req.Topics = append(req.Topics, topic)
-	return harness.Refused(harness.Ask[*kmsg.OffsetCommitResponse](to, req).Topics[0].Partitions[0].ErrorCode, nil)
+	return harness.ErrorFor(harness.Request[*kmsg.OffsetCommitResponse](to, req).Topics[0].Partitions[0].ErrorCode, nil)
 }
 
-func TestAGroupOutlivesItsCoordinatorWithoutARebalance(t *testing.T) {
+func TestGroupSurvivesCoordinatorFailoverWithoutRebalance(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3, Session: harness.ShortSession, Settings: []string{"offsets.topic.num.partitions=1"}})
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 1, Replicas: 3})
-	client := c.Client(quickToRetry()...)
+	client := c.Client(fastRetries()...)
 
 	first := coordinatorOf(t, c, groupCoordinator, "readers")
 	c.AwaitInSync("__consumer_offsets")
 
-	member := joinAlone(t, client, "readers", "everything")
+	member := joinAsOnlyMember(t, client, "readers", "everything")
 	offset := kadm.Offset{Topic: "orders", At: 7, LeaderEpoch: 3, Metadata: "note"}
 	harness.Must(t, commitAs(member, first, offset))
 	harness.Must(t, commitAs(&kmsg.HeartbeatRequest{Group: "deleted", Generation: -1}, first, offset))
@@ -113,53 +113,53 @@ func TestAGroupOutlivesItsCoordinatorWithoutARebalance(t *testing.T) {
 	describe := kmsg.NewPtrDescribeGroupsRequest()
 	describe.Groups = []string{"readers"}
 	described := func(b *harness.Broker) string {
-		g := harness.Ask[*kmsg.DescribeGroupsResponse](b, describe).Groups[0]
+		g := harness.Request[*kmsg.DescribeGroupsResponse](b, describe).Groups[0]
 		text := fmt.Sprint(g.ErrorCode, " ", g.State, " ", g.ProtocolType, " ", g.Protocol)
 		for _, m := range g.Members {
 			text += fmt.Sprintf(" %s %s %s %s %s", m.MemberID, *m.InstanceID, m.ClientHost, m.ProtocolMetadata, m.MemberAssignment)
 		}
 		return text
 	}
-	carriesOn := func(coordinator *harness.Broker) {
+	wantGroupIntact := func(coordinator *harness.Broker) {
 		t.Helper()
 		want := "0 Stable custom by-hand " + member.MemberID + " instance /127.0.0.1 wishes everything"
 		harness.Await(t, "the group to load", func() error { return harness.Same(described(coordinator), want) })
-		harness.Must(t, harness.Refused(harness.Ask[*kmsg.HeartbeatResponse](coordinator, member).ErrorCode, nil))
-		admin := kadm.NewClient(c.Client(quickToRetry()...)) // an old one would keep asking the dead broker
+		harness.Must(t, harness.ErrorFor(harness.Request[*kmsg.HeartbeatResponse](coordinator, member).ErrorCode, nil))
+		admin := kadm.NewClient(c.Client(fastRetries()...)) // an old one would keep asking the dead broker
 		awaitOffsets(t, admin, "readers", offset)
 		awaitOffsets(t, admin, "deleted")
 		offset.At++
 		harness.Must(t, commitAs(member, coordinator, offset))
 	}
-	carriesOn(first)
+	wantGroupIntact(first)
 
 	first.Kill()
-	c.AwaitMembers()
+	c.AwaitBrokers()
 	second := coordinatorOf(t, c, groupCoordinator, "readers")
-	carriesOn(second)
+	wantGroupIntact(second)
 
 	// The first takes over again, with the commit that it missed.
 	first.Start()
 	c.AwaitInSync("__consumer_offsets")
-	harness.Must(t, c.Controller().Elect(harness.Preferred, "__consumer_offsets", 0))
-	carriesOn(first)
+	harness.Must(t, c.Controller().ElectLeader(harness.Preferred, "__consumer_offsets", 0))
+	wantGroupIntact(first)
 	harness.Await(t, "the second to resign", func() error {
-		return harness.Is(harness.Refused(harness.Ask[*kmsg.HeartbeatResponse](second, member).ErrorCode, nil), kerr.NotCoordinator)
+		return harness.Is(harness.ErrorFor(harness.Request[*kmsg.HeartbeatResponse](second, member).ErrorCode, nil), kerr.NotCoordinator)
 	})
 }
 
 func TestANewLeaderRecognisesAProducersLastFiveBatches(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 2})
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,0"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,0"})
 	send := func(to *harness.Broker, sequence int32) (int64, error) {
 		batch := record.NewBuilder(record.BuilderOptions{ProducerID: 7, BaseSequence: sequence})
 		batch.Add(time.Now().UnixMilli(), nil, fmt.Append(nil, sequence))
 		req := kmsg.NewPtrProduceRequest()
-		req.Acks, req.TimeoutMillis = int16(harness.AcksAll), int32(harness.Patience.Milliseconds())
+		req.Acks, req.TimeoutMillis = int16(harness.AcksAll), int32(harness.Timeout.Milliseconds())
 		req.Topics = []kmsg.ProduceRequestTopic{{Topic: "orders", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch.Finish()}}}}
-		answer := harness.Ask[*kmsg.ProduceResponse](to, req).Topics[0].Partitions[0]
-		return answer.BaseOffset, harness.Refused(answer.ErrorCode, answer.ErrorMessage)
+		answer := harness.Request[*kmsg.ProduceResponse](to, req).Topics[0].Partitions[0]
+		return answer.BaseOffset, harness.ErrorFor(answer.ErrorCode, answer.ErrorMessage)
 	}
 	sendAll := func(to *harness.Broker, sequences ...int32) {
 		t.Helper()
@@ -176,7 +176,7 @@ func TestANewLeaderRecognisesAProducersLastFiveBatches(t *testing.T) {
 	c.AwaitServing("orders")
 	sendAll(next, 1, 2, 3, 4, 5)
 	_, err := send(next, 0)
-	wantRefusal(t, "the sixth batch from the end", err, kerr.OutOfOrderSequenceNumber)
+	wantError(t, "the sixth batch from the end", err, kerr.OutOfOrderSequenceNumber)
 	sendAll(next, 6)
 	next.AwaitValues(harness.Fetch{Topic: "orders"}, "0", "1", "2", "3", "4", "5", "6")
 }

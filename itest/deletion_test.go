@@ -11,28 +11,28 @@ import (
 )
 
 func awaitUnlisted(c *harness.Cluster, topic string) {
-	c.AwaitViews(topic+" to leave the metadata", func(v harness.View) error { return harness.Same(v.Topics[topic], harness.Topic{}) })
+	c.AwaitMetadata(topic+" to leave the metadata", func(v harness.Metadata) error { return harness.Same(v.Topics[topic], harness.Topic{}) })
 }
 
 func awaitDeleted(c *harness.Cluster, topic string) {
-	c.Tree.AwaitGone("/brokers/topics/"+topic, "/config/topics/"+topic, "/admin/delete_topics/"+topic)
-	c.AwaitHolders(topic, 0)
+	c.Znodes.AwaitGone("/brokers/topics/"+topic, "/config/topics/"+topic, "/admin/delete_topics/"+topic)
+	c.AwaitReplicaDirs(topic, 0)
 	awaitUnlisted(c, topic)
 }
 
-func TestADeletedTopicLeavesNothingForItsSuccessor(t *testing.T) {
+func TestRecreatedTopicInheritsNothing(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 2})
 	leader := c.Brokers[1]
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,0", Configs: []string{"max.message.bytes=200"}})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,0", Configs: []string{"max.message.bytes=200"}})
 	leader.Write("orders", harness.AcksAll, "old")
 	oldID := c.Topic("orders").ID
 
 	harness.Must(t, c.Controller().DeleteTopic("orders"))
 	awaitDeleted(c, "orders")
-	wantRefusal(t, "a write", produceErr(leader, "orders", 0, harness.AcksLeader, "late"), kerr.UnknownTopicOrPartition)
+	wantError(t, "a write", produceErr(leader, "orders", 0, harness.AcksLeader, "late"), kerr.UnknownTopicOrPartition)
 
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,0"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,0"})
 	if c.Topic("orders").ID == oldID {
 		t.Error("the new topic has the old one's id")
 	}
@@ -41,31 +41,31 @@ func TestADeletedTopicLeavesNothingForItsSuccessor(t *testing.T) {
 	leader.AwaitValues(harness.Fetch{Topic: "orders"}, large...)
 	c.AwaitIdentical("orders")
 
-	c.Tree.Put("/admin/delete_topics/orders", "")
+	c.Znodes.Put("/admin/delete_topics/orders", "")
 	awaitDeleted(c, "orders")
 }
 
-func TestDeletionWaitsForABrokerThatIsDownAndOutlivesTheController(t *testing.T) {
+func TestTopicDeletionWaitsForOfflineBrokerAndSurvivesControllerFailover(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3})
-	c.CreateTopic(harness.NewTopic{Name: "doomed", Layout: "0,1,2"})
+	c.CreateTopic(harness.NewTopic{Name: "doomed", Assignment: "0,1,2"})
 	c.Brokers[0].Write("doomed", harness.AcksAll, "a")
 	absent := c.Brokers[2]
 	absent.Stop()
-	c.AwaitMembers()
+	c.AwaitBrokers()
 
 	controller := c.Controller()
 	harness.Must(t, controller.DeleteTopic("doomed"))
 	awaitUnlisted(c, "doomed")
-	c.AwaitHolders("doomed", 0, absent.ID)
-	harness.Equal(t, "the pending deletions", c.Tree.Children("/admin/delete_topics"), []string{"doomed"})
-	wantRefusal(t, "creating it again", controller.CreateTopic(harness.NewTopic{Name: "doomed", Layout: "0"}), kerr.TopicAlreadyExists)
-	wantRefusal(t, "growing it", controller.GrowTopic("doomed", 2, ""), kerr.InvalidTopicException)
-	wantCause(t, "reassigning it", controller.Reassign("doomed", "1,0"), kerr.UnknownTopicOrPartition, "delet")
+	c.AwaitReplicaDirs("doomed", 0, absent.ID)
+	harness.Equal(t, "the pending deletions", c.Znodes.Children("/admin/delete_topics"), []string{"doomed"})
+	wantError(t, "creating it again", controller.CreateTopic(harness.NewTopic{Name: "doomed", Assignment: "0"}), kerr.TopicAlreadyExists)
+	wantError(t, "growing it", controller.CreatePartitions("doomed", 2, ""), kerr.InvalidTopicException)
+	wantErrorMessage(t, "reassigning it", controller.Reassign("doomed", "1,0"), kerr.UnknownTopicOrPartition, "delet")
 
 	controller.Stop()
 	c.Controller()
-	harness.Equal(t, "the pending deletions", c.Tree.Children("/admin/delete_topics"), []string{"doomed"})
+	harness.Equal(t, "the pending deletions", c.Znodes.Children("/admin/delete_topics"), []string{"doomed"})
 	controller.Start()
 	absent.Start()
 	awaitDeleted(c, "doomed")
@@ -90,10 +90,10 @@ func TestTheStateChangeLogFollowsAReplicaFromCreationToDeletion(t *testing.T) {
 		})
 	}
 
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0,1"})
 	awaitStates("NewReplica", "OnlineReplica")
 	broker.Stop()
-	c.AwaitMembers()
+	c.AwaitBrokers()
 	awaitStates("OfflineReplica")
 	broker.Start()
 	c.AwaitStates("orders", "0: 0,1")

@@ -43,7 +43,7 @@ func TestPlainKlammServesWithNoSetUp(t *testing.T) {
 	harness.Must(t, err)
 
 	klamm.Terminate()
-	harness.Equal(t, "whether SIGTERM ended it", klamm.Wait(harness.Patience), true)
+	harness.Equal(t, "whether SIGTERM ended it", klamm.Wait(harness.Timeout), true)
 	harness.Equal(t, "its exit status", klamm.ExitCode(), 0)
 }
 
@@ -71,7 +71,7 @@ func TestStockClientsReadBackWhatTheyWroteToAnAutoCreatedTopic(t *testing.T) {
 }
 
 func franzRoundTrip(t *testing.T, c *harness.Cluster, values []string) string {
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 	defer cancel()
 	producer := c.Client(kgo.AllowAutoTopicCreation(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	for _, value := range values {

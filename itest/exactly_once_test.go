@@ -19,13 +19,13 @@ import (
 func TestAPipelineWritesEachRecordOnceWhileLeadersAndCoordinatorsAreKilled(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3, Session: harness.ShortSession, Settings: []string{"min.insync.replicas=2"}})
-	c.CreateTopic(harness.NewTopic{Name: "input", Layout: "0,1,2 1,2,0 2,0,1"})
-	c.CreateTopic(harness.NewTopic{Name: "output", Layout: "1,2,0 2,0,1 0,1,2"})
+	c.CreateTopic(harness.NewTopic{Name: "input", Assignment: "0,1,2 1,2,0 2,0,1"})
+	c.CreateTopic(harness.NewTopic{Name: "output", Assignment: "1,2,0 2,0,1 0,1,2"})
 	load := c.StartLoad("input")
 	p := startPipeline(t, c, "worker-a", "worker-b")
 	p.awaitCopied(c.AwaitServing("input"))
 
-	for _, victim := range []func() *harness.Broker{
+	for _, target := range []func() *harness.Broker{
 		func() *harness.Broker { return coordinatorOf(t, c, groupCoordinator, pipelineGroup) },
 		func() *harness.Broker { return coordinatorOf(t, c, transactionCoordinator, "worker-a") },
 		func() *harness.Broker { return c.Brokers[c.Topic("output").Partitions[0].Leader] },
@@ -33,9 +33,9 @@ func TestAPipelineWritesEachRecordOnceWhileLeadersAndCoordinatorsAreKilled(t *te
 		for _, topic := range []string{"input", "output", "__consumer_offsets", "__transaction_state"} {
 			c.AwaitInSync(topic)
 		}
-		killed := victim()
+		killed := target()
 		killed.Kill()
-		c.AwaitMembers()
+		c.AwaitBrokers()
 		load.AwaitProgress()
 		p.awaitCopied(c.AwaitServing("input"))
 		killed.Start()
@@ -47,7 +47,7 @@ func TestAPipelineWritesEachRecordOnceWhileLeadersAndCoordinatorsAreKilled(t *te
 	p.stopWorkers()
 
 	// One more record shows that neither a copy nor an open transaction follows the last.
-	closer := c.Client(quickToRetry(kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
+	closer := c.Client(fastRetries(kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
 	for partition, count := range counts {
 		harness.Must(t, closer.ProduceSync(t.Context(), copyOf(int32(partition), count)).FirstErr())
 		counts[partition]++
@@ -68,16 +68,16 @@ type pipeline struct {
 	t           *testing.T
 	stopWorkers func()
 
-	mu      sync.Mutex
-	copied  []int64 // by partition
-	problem error   // the first
+	mu       sync.Mutex
+	copied   []int64 // by partition
+	firstErr error   // the first
 }
 
 func copyOf(partition int32, offset int64) *kgo.Record {
 	return &kgo.Record{Topic: "output", Partition: partition, Value: strconv.AppendInt(nil, offset, 10)}
 }
 
-func quickToRetry(options ...kgo.Opt) []kgo.Opt {
+func fastRetries(options ...kgo.Opt) []kgo.Opt {
 	return append(options,
 		kgo.MetadataMinAge(100*time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
@@ -112,7 +112,7 @@ func startPipeline(t *testing.T, c *harness.Cluster, transactionalIDs ...string)
 		workers.Wait()
 	}
 
-	consumer := c.Client(quickToRetry(kgo.ConsumeTopics("output"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))...)
+	consumer := c.Client(fastRetries(kgo.ConsumeTopics("output"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))...)
 	reader.Go(func() {
 		for t.Context().Err() == nil {
 			consumer.PollFetches(t.Context()).EachRecord(p.check)
@@ -128,7 +128,7 @@ func startPipeline(t *testing.T, c *harness.Cluster, transactionalIDs ...string)
 // work copies until ctx ends. It aborts every fourth transaction, so that
 // readers always have something to leave out.
 func (p *pipeline) work(ctx context.Context, seeds []string, transactionalID string) error {
-	session, err := kgo.NewGroupTransactSession(quickToRetry(
+	session, err := kgo.NewGroupTransactSession(fastRetries(
 		kgo.SeedBrokers(seeds...), kgo.TransactionalID(transactionalID), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ConsumerGroup(pipelineGroup), kgo.ConsumeTopics("input"), kgo.HeartbeatInterval(200*time.Millisecond),
 		kgo.SessionTimeout(6*time.Second), // a worker cannot leave a dead coordinator, so the next one waits this out
@@ -165,7 +165,7 @@ func (p *pipeline) check(record *kgo.Record) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if want := p.copied[record.Partition]; string(record.Value) != fmt.Sprint(want) {
-		p.problem = cmp.Or(p.problem, fmt.Errorf("output-%d has copy %s at offset %d, where %d is due", record.Partition, record.Value, record.Offset, want))
+		p.firstErr = cmp.Or(p.firstErr, fmt.Errorf("output-%d has copy %s at offset %d, where %d is due", record.Partition, record.Value, record.Offset, want))
 	}
 	p.copied[record.Partition]++
 }
@@ -177,7 +177,7 @@ func (p *pipeline) awaitCopied(counts []int64) {
 		p.t.Helper()
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		harness.Must(p.t, p.problem)
+		harness.Must(p.t, p.firstErr)
 		if !slices.EqualFunc(p.copied, counts, func(got, want int64) bool { return got >= want }) {
 			return fmt.Errorf("it has copied %v of %v", p.copied, counts)
 		}

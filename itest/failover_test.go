@@ -11,7 +11,7 @@ import (
 func TestFailoverElectsInReplicaOrderAndKeepsTheISROrdered(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 4})
-	c.CreateTopic(harness.NewTopic{Name: "test", Layout: "3,0,2,1 1,2,3,0 0,3,1,2 2,1,0,3"})
+	c.CreateTopic(harness.NewTopic{Name: "test", Assignment: "3,0,2,1 1,2,3,0 0,3,1,2 2,1,0,3"})
 	load := c.StartLoad("test")
 
 	b := c.Brokers
@@ -29,7 +29,7 @@ func TestFailoverElectsInReplicaOrderAndKeepsTheISROrdered(t *testing.T) {
 	} {
 		t.Log(step.name)
 		step.act()
-		c.AwaitMembers()
+		c.AwaitBrokers()
 		c.AwaitStates("test", step.want...)
 		c.AwaitReplicas("test", "3,0,2,1", "1,2,3,0", "0,3,1,2", "2,1,0,3")
 		load.AwaitProgress()
@@ -60,15 +60,15 @@ func TestARollingRestartLosesNothingAndSurfacesNoError(t *testing.T) {
 func TestKillingLeadersUnderLoadLosesAndDuplicatesNothing(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3, Session: harness.ShortSession, Settings: []string{"min.insync.replicas=2"}})
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1,2 1,2,0 2,0,1"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0,1,2 1,2,0 2,0,1"})
 	load := c.StartLoad("orders")
 
 	// First a plain leader, then one that is the controller too.
-	for _, victim := range []*harness.Broker{c.Brokers[1], c.Brokers[0]} {
-		victim.Kill()
-		c.AwaitMembers()
+	for _, target := range []*harness.Broker{c.Brokers[1], c.Brokers[0]} {
+		target.Kill()
+		c.AwaitBrokers()
 		load.AwaitProgress()
-		victim.Start()
+		target.Start()
 		c.AwaitInSync("orders")
 		load.AwaitProgress()
 	}
@@ -76,7 +76,7 @@ func TestKillingLeadersUnderLoadLosesAndDuplicatesNothing(t *testing.T) {
 	c.AwaitIdentical("orders")
 }
 
-func TestAWholeClusterComesBackFromACleanStop(t *testing.T) {
+func TestWholeClusterRestartsAfterCleanShutdown(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3})
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 3, Replicas: 3})
@@ -92,13 +92,13 @@ func TestAWholeClusterComesBackFromACleanStop(t *testing.T) {
 	c.AwaitIdentical("orders")
 }
 
-func TestAnOutOfSyncReplicaLeadsOnlyWhenAllowedAndTheOtherThenTruncates(t *testing.T) {
+func TestUncleanLeaderElectionNeedsPermissionAndTruncatesOldLeader(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3})
 	controller, ahead, behind := c.Brokers[0], c.Brokers[1], c.Brokers[2]
 	topics := []string{"by-setting", "by-request"}
 	for _, topic := range topics {
-		c.CreateTopic(harness.NewTopic{Name: topic, Layout: "1,2"})
+		c.CreateTopic(harness.NewTopic{Name: topic, Assignment: "1,2"})
 		ahead.Write(topic, harness.AcksAll, "shared")
 	}
 	behind.Stop()
@@ -112,11 +112,11 @@ func TestAnOutOfSyncReplicaLeadsOnlyWhenAllowedAndTheOtherThenTruncates(t *testi
 	for _, topic := range topics {
 		c.AwaitStates(topic, "-1: 1") // the last member stays in the ISR
 	}
-	harness.Holds(t, "nobody leads", aWhile, func() error { return c.CheckStates("by-setting", "-1: 1") })
+	harness.Consistently(t, "nobody leads", observationTime, func() error { return c.CheckStates("by-setting", "-1: 1") })
 	harness.Must(t, controller.AlterConfigs(harness.OfTopic("by-setting"), "unclean.leader.election.enable=true"))
 	c.AwaitStates("by-setting", "2: 2")
 	harness.Must(t, c.CheckStates("by-request", "-1: 1"))
-	harness.Must(t, controller.Elect(harness.Unclean, "by-request", 0))
+	harness.Must(t, controller.ElectLeader(harness.Unclean, "by-request", 0))
 
 	for _, topic := range topics {
 		c.AwaitStates(topic, "2: 2")
@@ -130,37 +130,37 @@ func TestAnOutOfSyncReplicaLeadsOnlyWhenAllowedAndTheOtherThenTruncates(t *testi
 	}
 }
 
-func TestLeadershipReturnsToThePreferredReplicaOnRequestOrByZnode(t *testing.T) {
+func TestPreferredLeaderElectionByRequestAndByZnode(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 2})
 	controller, preferred := c.Brokers[0], c.Brokers[1]
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,0 1,0"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,0 1,0"})
 	load := c.StartLoad("orders")
-	wantRefusal(t, "while it leads", controller.Elect(harness.Preferred, "orders", 0), kerr.ElectionNotNeeded)
+	wantError(t, "while it leads", controller.ElectLeader(harness.Preferred, "orders", 0), kerr.ElectionNotNeeded)
 
 	preferred.Stop()
-	c.AwaitMembers()
-	wantRefusal(t, "while it is down", controller.Elect(harness.Preferred, "orders", 0), kerr.PreferredLeaderNotAvailable)
+	c.AwaitBrokers()
+	wantError(t, "while it is down", controller.ElectLeader(harness.Preferred, "orders", 0), kerr.PreferredLeaderNotAvailable)
 	preferred.Start()
 	c.AwaitStates("orders", "0: 0,1", "0: 0,1")
 
-	harness.Must(t, controller.Elect(harness.Preferred, "orders", 0))
+	harness.Must(t, controller.ElectLeader(harness.Preferred, "orders", 0))
 	c.AwaitStates("orders", "1: 0,1", "0: 0,1")
 
-	c.Tree.Put("/admin/preferred_replica_election", `{"version":1,"partitions":[{"topic":"orders","partition":1}]}`)
+	c.Znodes.Put("/admin/preferred_replica_election", `{"version":1,"partitions":[{"topic":"orders","partition":1}]}`)
 	c.AwaitStates("orders", "1: 0,1", "1: 0,1")
-	c.Tree.AwaitGone("/admin/preferred_replica_election")
+	c.Znodes.AwaitGone("/admin/preferred_replica_election")
 	load.AwaitProgress()
 	load.Verify()
 }
 
-func TestLeadershipReturnsToThePreferredReplicaByItself(t *testing.T) {
+func TestAutoLeaderRebalance(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 2, Settings: []string{
 		"auto.leader.rebalance.enable=true",
 		"leader.imbalance.check.interval.seconds=1",
 	}})
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,0"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,0"})
 	c.Brokers[1].Stop()
 	c.AwaitStates("orders", "0: 0")
 	c.Brokers[1].Start()

@@ -45,7 +45,7 @@ func TestRandomFaultsLoseNothingAndTheClusterHeals(t *testing.T) {
 				f.repair()
 			}
 
-			c.AwaitMembers()
+			c.AwaitBrokers()
 			awaitNoReassignments(t, c)
 			c.AwaitInSync("orders")
 			load.AwaitProgress()
@@ -53,7 +53,7 @@ func TestRandomFaultsLoseNothingAndTheClusterHeals(t *testing.T) {
 			c.AwaitIdentical("orders")
 			for index, p := range c.Topic("orders").Partitions {
 				harness.Equal(t, "the number of replicas", len(p.Replicas), 3)
-				stored, err := c.Tree.State("orders", index)
+				stored, err := c.Znodes.State("orders", index)
 				harness.Must(t, err)
 				harness.Equal(t, "the leader epoch in ZooKeeper", stored.LeaderEpoch, p.LeaderEpoch)
 			}
@@ -74,21 +74,21 @@ func (f *faults) step() {
 	switch roll := f.random.IntN(10); {
 	case roll == 0:
 		f.t.Log("depose the controller")
-		f.cluster.Tree.Delete("/controller")
+		f.cluster.Znodes.Delete("/controller")
 	case roll == 1:
 		f.t.Log("elect a preferred leader")
-		f.cluster.Tree.Put("/admin/preferred_replica_election",
+		f.cluster.Znodes.Put("/admin/preferred_replica_election",
 			fmt.Sprintf(`{"version":1,"partitions":[{"topic":"orders","partition":%d}]}`, f.random.IntN(faultPartitions)))
 	case roll == 2 && len(f.repairs) == 0:
 		f.reassign()
 	case len(f.repairs) == 2, len(f.repairs) == 1 && roll > 5:
 		f.repair()
 	default:
-		f.takeOut()
+		f.takeBrokerDown()
 	}
 }
 
-func (f *faults) takeOut() {
+func (f *faults) takeBrokerDown() {
 	up := f.cluster.Up()
 	broker := up[f.random.IntN(len(up))]
 	verb, undo := "start", broker.Start
@@ -96,7 +96,7 @@ func (f *faults) takeOut() {
 	case 0:
 		f.t.Log("kill", broker)
 		broker.Kill()
-		f.cluster.Tree.ExpireKilled(broker.ID)
+		f.cluster.Znodes.ExpireKilled(broker.ID)
 	case 1:
 		f.t.Log("stop", broker)
 		broker.Stop()
@@ -117,14 +117,14 @@ func (f *faults) repair() {
 }
 
 func (f *faults) reassign() {
-	var layout []string
+	var assignment []string
 	for range faultPartitions {
 		order := f.random.Perm(len(f.cluster.Brokers))
-		layout = append(layout, fmt.Sprintf("%d,%d,%d", order[0], order[1], order[2]))
+		assignment = append(assignment, fmt.Sprintf("%d,%d,%d", order[0], order[1], order[2]))
 	}
-	f.t.Log("reassign to", layout)
-	err := f.cluster.AskController(func(controller *harness.Broker) error {
-		return controller.Reassign("orders", harness.Layout(strings.Join(layout, " ")))
+	f.t.Log("reassign to", assignment)
+	err := f.cluster.WithController(func(controller *harness.Broker) error {
+		return controller.Reassign("orders", harness.Assignment(strings.Join(assignment, " ")))
 	})
 	// The controller may have yet to see a broker return.
 	if !errors.Is(err, kerr.InvalidReplicaAssignment) {

@@ -13,7 +13,7 @@ import (
 func TestEveryReplicaIsADirectoryOfSegmentsNamedByTheirFirstOffset(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 2})
-	c.CreateTopic(harness.NewTopic{Name: "first", Layout: "0,1", Configs: []string{"segment.bytes=12000"}})
+	c.CreateTopic(harness.NewTopic{Name: "first", Assignment: "0,1", Configs: []string{"segment.bytes=12000"}})
 	// Each batch is over half a segment.
 	for range 2 {
 		c.Brokers[0].Write("first", harness.AcksAll, numbered(92, 100)...)

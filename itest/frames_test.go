@@ -26,9 +26,9 @@ func TestABadFrameClosesOnlyItsOwnConnection(t *testing.T) {
 	broker := c.Brokers[0]
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 1, Replicas: 1})
 	load := c.StartLoad("orders")
-	bystander, err := harness.Dial(broker.Addr)
+	otherConn, err := harness.Dial(broker.Addr)
 	harness.Must(t, err)
-	defer bystander.Close()
+	defer otherConn.Close()
 
 	whole := harness.Frame(kmsg.NewPtrMetadataRequest())
 	// Metadata v1, correlation id 1, no client id.
@@ -62,7 +62,7 @@ func TestABadFrameClosesOnlyItsOwnConnection(t *testing.T) {
 			if answer, err := io.ReadAll(conn); len(answer) > 0 || err != nil && !errors.Is(err, syscall.ECONNRESET) {
 				t.Errorf("got %q and error %v, want the connection closed", answer, err)
 			}
-			_, err = harness.Exchange(bystander, kmsg.NewPtrMetadataRequest())
+			_, err = harness.Exchange(otherConn, kmsg.NewPtrMetadataRequest())
 			harness.Must(t, err)
 		})
 	}

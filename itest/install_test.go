@@ -122,7 +122,7 @@ func linkScripts(t *testing.T) installation {
 	return in
 }
 
-func TestADaemonGreetsItsStarterAndKeepsItsLogJSON(t *testing.T) {
+func TestDaemonPrintsBannerAndLogsOnlyJSON(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "it has no JSON log")
 	in := linkScripts(t)

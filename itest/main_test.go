@@ -13,11 +13,11 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// aWhile is how long a test watches for something that must not happen.
-const aWhile = 1500 * time.Millisecond
+// observationTime is how long a test watches for something that must not happen.
+const observationTime = 1500 * time.Millisecond
 
-// wantRefusal fails the test unless err is the wanted error code.
-func wantRefusal(t *testing.T, what string, err error, want *kerr.Error) {
+// wantError fails the test unless err is the wanted error code.
+func wantError(t *testing.T, what string, err error, want *kerr.Error) {
 	t.Helper()
 	if err := harness.Is(err, want); err != nil {
 		t.Fatalf("%s: %v", what, err)

@@ -27,8 +27,8 @@ import (
 )
 
 const (
-	memoryCap = 256 << 20
-	crowdSize = 1000
+	memoryCap  = 256 << 20
+	badClients = 1000
 )
 
 // zstdProduce returns a Produce of records that hold nothing but zeros.
@@ -69,9 +69,9 @@ func fetchFrame(version int16, topic string, partitions int32, wait time.Duratio
 	return harness.Frame(req)
 }
 
-// misbehaviours returns, by kind, what the connections of a crowd send. None of
+// badRequests returns, by kind, what the connections of a crowd send. None of
 // them reads.
-func misbehaviours(t *testing.T) map[string][][]byte {
+func badRequests(t *testing.T) map[string][][]byte {
 	emptyNames := func(n int) []byte {
 		return harness.Frame(&kmsg.MetadataRequest{Version: 9, Topics: slices.Repeat([]kmsg.MetadataRequestTopic{{Topic: new("")}}, n)})
 	}
@@ -89,19 +89,19 @@ func misbehaviours(t *testing.T) map[string][][]byte {
 	}
 }
 
-// crowd opens connections that each send one of scripts, and hold on until
+// openBadClients opens connections that each send one of scripts, and hold on until
 // disperse.
-func crowd(t *testing.T, addr string, scripts [][]byte) (disperse func()) {
+func openBadClients(t *testing.T, addr string, scripts [][]byte) (closeAll func()) {
 	var conns []net.Conn
 	var senders sync.WaitGroup
-	disperse = sync.OnceFunc(func() {
+	closeAll = sync.OnceFunc(func() {
 		for _, conn := range conns {
 			conn.Close()
 		}
 		senders.Wait()
 	})
-	t.Cleanup(disperse)
-	for i := range crowdSize {
+	t.Cleanup(closeAll)
+	for i := range badClients {
 		conn, err := harness.Dial(addr)
 		harness.Must(t, err)
 		conns = append(conns, conn)
@@ -109,7 +109,7 @@ func crowd(t *testing.T, addr string, scripts [][]byte) (disperse func()) {
 		harness.Must(t, conn.(*net.TCPConn).SetWriteBuffer(64<<10))
 		senders.Go(func() { _, _ = conn.Write(scripts[i%len(scripts)]) }) // the broker is free to hang up
 	}
-	return disperse
+	return closeAll
 }
 
 func peakResidentBytes(t *testing.T, pid int) int {
@@ -120,7 +120,7 @@ func peakResidentBytes(t *testing.T, pid int) int {
 	return kibibytes << 10
 }
 
-func TestABrokerWith256MiBServesItsClientsAmidACrowdOfBadOnes(t *testing.T) {
+func TestBrokerWith256MiBKeepsServingAmongManyBadClients(t *testing.T) {
 	harness.OnlyKlamm(t, "it bounds neither decoding nor unread responses")
 	if runtime.GOOS != "linux" {
 		t.Skip("the peak of resident memory is read from /proc")
@@ -141,29 +141,29 @@ func TestABrokerWith256MiBServesItsClientsAmidACrowdOfBadOnes(t *testing.T) {
 	load, large := c.StartLoad("orders"), make([]byte, 900_000)
 	rand.Read(large)
 
-	kinds := misbehaviours(t)
+	kinds := badRequests(t)
 	kinds["all at once"] = slices.Concat(kinds["oversized"], kinds["half-finished"], kinds["highly compressed"], kinds["never read"])
 	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
-		disperse, began := crowd(t, broker.Addr, kinds[kind]), time.Now()
+		closeAll, start := openBadClients(t, broker.Addr, kinds[kind]), time.Now()
 		// The crowd needs time to take all that it can.
-		harness.Holds(t, "the broker stays within its memory amid requests that are "+kind, 2*time.Second, func() error {
+		harness.Consistently(t, "the broker stays within its memory amid requests that are "+kind, 2*time.Second, func() error {
 			load.AwaitProgress()
 			if peak := peakResidentBytes(t, broker.Pid()); peak > memoryCap {
 				return fmt.Errorf("its peak is %d MiB", peak>>20)
 			}
 			return nil
 		})
-		newcomer := c.Client(kgo.RecordDeliveryTimeout(harness.Patience))
-		harness.Must(t, newcomer.ProduceSync(t.Context(), &kgo.Record{Topic: "large", Value: large}).FirstErr())
-		newcomer.Close()
-		disperse()
-		t.Logf("%s: %v, peak so far %d MiB", kind, time.Since(began).Round(time.Second/10), peakResidentBytes(t, broker.Pid())>>20)
+		newClient := c.Client(kgo.RecordDeliveryTimeout(harness.Timeout))
+		harness.Must(t, newClient.ProduceSync(t.Context(), &kgo.Record{Topic: "large", Value: large}).FirstErr())
+		newClient.Close()
+		closeAll()
+		t.Logf("%s: %v, peak so far %d MiB", kind, time.Since(start).Round(time.Second/10), peakResidentBytes(t, broker.Pid())>>20)
 	}
 	load.Verify()
 	if peak := peakResidentBytes(t, broker.Pid()); peak > memoryCap {
 		t.Errorf("the broker's resident memory peaked at %d MiB", peak>>20)
 	}
-	if lines := strings.Count(broker.Output(), "\n"); lines > 3*crowdSize/2 {
-		t.Errorf("%d bad connections put %d lines in the log", len(kinds)*crowdSize, lines)
+	if lines := strings.Count(broker.Output(), "\n"); lines > 3*badClients/2 {
+		t.Errorf("%d bad connections put %d lines in the log", len(kinds)*badClients, lines)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-func TestPlacementGoesRoundTheBrokersAndShiftsEachRound(t *testing.T) {
+func TestReplicaAssignmentIsRoundRobinWithShift(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "it starts at a random broker")
 	c := harness.Start(t, harness.Options{Brokers: 4})
@@ -27,7 +27,7 @@ func TestPlacementGoesRoundTheBrokersAndShiftsEachRound(t *testing.T) {
 	var states []string
 	for index, replicas := range table {
 		states = append(states, replicas[:1]+": "+replicas)
-		c.AwaitHolders("second", index, c.Topic("second").Partitions[index].Replicas...)
+		c.AwaitReplicaDirs("second", index, c.Topic("second").Partitions[index].Replicas...)
 	}
 	c.AwaitStates("second", states...)
 
@@ -46,7 +46,7 @@ func TestPlacementGoesRoundTheBrokersAndShiftsEachRound(t *testing.T) {
 	load.Verify()
 }
 
-func TestReplicasSpreadOverRacksAlsoInAddedPartitions(t *testing.T) {
+func TestRackAwareAssignmentCoversAddedPartitions(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Brokers: 4})
 	racks := []string{"east", "east", "west", "west"}
@@ -57,8 +57,8 @@ func TestReplicasSpreadOverRacksAlsoInAddedPartitions(t *testing.T) {
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 8, Replicas: 2})
 	before := c.Topic("orders").Partitions
 
-	harness.Must(t, c.Controller().GrowTopic("orders", 12, ""))
-	c.AwaitViews("the added partitions", func(v harness.View) error { return harness.Same(len(v.Topics["orders"].Partitions), 12) })
+	harness.Must(t, c.Controller().CreatePartitions("orders", 12, ""))
+	c.AwaitMetadata("the added partitions", func(v harness.Metadata) error { return harness.Same(len(v.Topics["orders"].Partitions), 12) })
 	c.AwaitServing("orders")
 
 	after := c.Topic("orders").Partitions
@@ -80,7 +80,7 @@ func TestATopicIsDescribedWithItsIdSizeConfigsAndPartitions(t *testing.T) {
 	c.CreateTopic(harness.NewTopic{Name: "first", Partitions: -1, Replicas: -1})
 
 	topic := c.Topic("first")
-	stored, _ := c.Tree.Get("/brokers/topics/first")
+	stored, _ := c.Znodes.Get("/brokers/topics/first")
 	if !harness.HasLine(stored, `"topic_id":"`+topic.IDText()+`"`) {
 		t.Errorf("the id in Metadata is %s, but ZooKeeper has %s", topic.IDText(), stored)
 	}

@@ -69,10 +69,10 @@ func restoreReference(t *testing.T) (*harness.Cluster, referenceState) {
 		Path, Data string
 		Ephemeral  bool
 	}
-	c.Tree.Put("", "")
+	c.Znodes.Put("", "")
 	for _, n := range readReference[[]node](t, "znodes.json") {
 		if !n.Ephemeral {
-			c.Tree.Put(n.Path, n.Data)
+			c.Znodes.Put(n.Path, n.Data)
 		}
 	}
 	c.Start()
@@ -97,8 +97,8 @@ func readPartition(t *testing.T, b *harness.Broker, topic string, index int32, f
 		partition := kmsg.NewFetchRequestTopicPartition()
 		partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = index, options.Offset, 1<<20
 		req.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
-		answer := harness.Ask[*kmsg.FetchResponse](b, req).Topics[0].Partitions[0]
-		harness.Must(t, harness.Refused(answer.ErrorCode, nil))
+		answer := harness.Request[*kmsg.FetchResponse](b, req).Topics[0].Partitions[0]
+		harness.Must(t, harness.ErrorFor(answer.ErrorCode, nil))
 		decoded, next := kgo.ProcessFetchPartition(options, &answer, kgo.DefaultDecompressor(), nil)
 		harness.Must(t, decoded.Err)
 		if next == options.Offset {
@@ -129,7 +129,7 @@ func TestKafkasClusterServesTheSameRecordsAndOffsets(t *testing.T) {
 	broker := c.Brokers[0]
 	check := func() {
 		t.Helper()
-		harness.Equal(t, "the cluster id", *harness.Ask[*kmsg.MetadataResponse](broker, kmsg.NewPtrMetadataRequest()).ClusterID, want.ClusterID)
+		harness.Equal(t, "the cluster id", *harness.Request[*kmsg.MetadataResponse](broker, kmsg.NewPtrMetadataRequest()).ClusterID, want.ClusterID)
 		for _, p := range want.Partitions {
 			c.AwaitServing(p.Topic)
 			all, answer := readPartition(t, broker, p.Topic, p.Partition, p.Start, false)
@@ -141,7 +141,7 @@ func TestKafkasClusterServesTheSameRecordsAndOffsets(t *testing.T) {
 			}, p)
 		}
 
-		admin := kadm.NewClient(c.Client(quickToRetry()...))
+		admin := kadm.NewClient(c.Client(fastRetries()...))
 		var names []string
 		for _, group := range want.Groups {
 			var offsets []kadm.Offset
@@ -164,16 +164,16 @@ func TestKafkasClusterServesTheSameRecordsAndOffsets(t *testing.T) {
 	check()
 }
 
-func TestKafkasGroupsAndTransactionsCarryOn(t *testing.T) {
+func TestKafkasGroupsAndTransactionsResume(t *testing.T) {
 	t.Parallel()
 	c, _ := restoreReference(t)
 	broker := c.Brokers[0]
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 	defer cancel()
-	admin := kadm.NewClient(c.Client(quickToRetry()...))
+	admin := kadm.NewClient(c.Client(fastRetries()...))
 
 	// Kafka left the group "readers" at offsets 50, 51 and 52, and "tx-one" as producer 1 at epoch 1.
-	session, err := kgo.NewGroupTransactSession(quickToRetry(
+	session, err := kgo.NewGroupTransactSession(fastRetries(
 		kgo.SeedBrokers(broker.Addr), kgo.TransactionalID("tx-one"), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ConsumerGroup("readers"), kgo.ConsumeTopics("first"), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 	)...)
@@ -202,7 +202,7 @@ func TestKafkasGroupsAndTransactionsCarryOn(t *testing.T) {
 		return cmp.Or(err, harness.Same([]int64{first[0].At, first[1].At, first[2].At}, ends))
 	})
 
-	id, _, err := c.Client(quickToRetry()...).ProducerID(ctx)
+	id, _, err := c.Client(fastRetries()...).ProducerID(ctx)
 	harness.Must(t, err)
 	harness.Equal(t, "the first producer id after Kafka's blocks", id, 2000)
 }

@@ -35,21 +35,21 @@ func fetchBy(follower int32, offset int64) func(*kmsg.FetchRequest) bool {
 	}
 }
 
-func TestLeaderAndIsrCreatesReplicasAndTurnsFollowersToTheNewLeader(t *testing.T) {
+func TestLeaderAndIsrCreatesReplicasAndMovesFollowersToNewLeader(t *testing.T) {
 	t.Parallel()
 	c, taps := startTapped(t, harness.Options{Brokers: 4})
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,2,3"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,2,3"})
 
 	for _, id := range []int32{1, 2, 3} {
 		req := harness.AwaitRequest(taps[id], "LeaderAndIsr", func(req *kmsg.LeaderAndISRRequest) bool { return len(req.TopicStates) == 1 })
 		state := req.TopicStates[0].PartitionStates[0]
 		harness.Equal(t, "its state", harness.Partition{Leader: state.Leader, ISR: state.ISR}.String(), "1: 1,2,3")
-		harness.Equal(t, "its broker epoch", req.BrokerEpoch, c.Tree.BrokerEpoch(id))
+		harness.Equal(t, "its broker epoch", req.BrokerEpoch, c.Znodes.BrokerEpoch(id))
 	}
 	harness.AwaitRequest(taps[0], "UpdateMetadata at a broker with no replica", func(req *kmsg.UpdateMetadataRequest) bool {
 		return len(req.TopicStates) == 1 && req.TopicStates[0].Topic == "orders"
 	})
-	c.AwaitHolders("orders", 0, 1, 2, 3)
+	c.AwaitReplicaDirs("orders", 0, 1, 2, 3)
 
 	c.Brokers[1].Write("orders", harness.AcksAll, "a", "b")
 	harness.AwaitRequest(taps[1], "broker 3 to fetch from broker 1", fetchBy(3, 2))
@@ -79,7 +79,7 @@ func TestFollowersFetchWithinTheirLimitsButTakeNewDataAtOnce(t *testing.T) {
 		"replica.socket.timeout.ms=600000",
 		"replica.fetch.max.bytes=1000",
 	}})
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0,1"})
 
 	for _, value := range []string{"small", strings.Repeat("larger than the limit ", 5000), "small again"} {
 		c.Brokers[0].Write("orders", harness.AcksAll, value)
@@ -93,8 +93,8 @@ func TestFollowersFetchWithinTheirLimitsButTakeNewDataAtOnce(t *testing.T) {
 func TestALeaderRecordsThePositionsOfAssignedReplicasOnly(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3, Settings: []string{"replica.lag.time.max.ms=600000"}})
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1"})
-	leader, follower, outsider := c.Brokers[0], c.Brokers[1], c.Brokers[2]
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0,1"})
+	leader, follower, nonReplica := c.Brokers[0], c.Brokers[1], c.Brokers[2]
 	consumer := harness.Fetch{Topic: "orders"}
 
 	// The test fetches in place of the follower, which is gone but still registered.
@@ -104,8 +104,8 @@ func TestALeaderRecordsThePositionsOfAssignedReplicasOnly(t *testing.T) {
 	}
 	leader.AwaitValues(consumer) // nothing is committed yet
 
-	wantRefusal(t, "a fetch by an unassigned broker",
-		fetchErr(leader, harness.Fetch{Topic: "orders", Offset: 3, Replica: &outsider.ID}), kerr.NotLeaderForPartition)
+	wantError(t, "a fetch by an unassigned broker",
+		fetchErr(leader, harness.Fetch{Topic: "orders", Offset: 3, Replica: &nonReplica.ID}), kerr.NotLeaderForPartition)
 	leader.AwaitValues(consumer)
 
 	leader.AwaitValues(harness.Fetch{Topic: "orders", Offset: 1, Replica: &follower.ID, MaxBytes: 1}, "b")
@@ -117,7 +117,7 @@ func TestALeaderRecordsThePositionsOfAssignedReplicasOnly(t *testing.T) {
 func TestOnlyTheLeaderServesClientsAndOnlyInItsOwnEpoch(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3})
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,0"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,0"})
 	c.Brokers[1].Write("orders", harness.AcksAll, "a")
 	c.Brokers[1].Stop()
 	c.Brokers[1].Start()
@@ -125,25 +125,25 @@ func TestOnlyTheLeaderServesClientsAndOnlyInItsOwnEpoch(t *testing.T) {
 
 	for _, other := range c.Brokers[1:] {
 		offset, err := other.Produce("orders", 0, harness.AcksLeader, "refused")
-		wantRefusal(t, "a write to "+other.String(), err, kerr.NotLeaderForPartition)
+		wantError(t, "a write to "+other.String(), err, kerr.NotLeaderForPartition)
 		harness.Equal(t, "its offset", offset, -1)
 		_, err = other.EndOffsets("orders", 0)
-		wantRefusal(t, "listing offsets at "+other.String(), err, kerr.NotLeaderForPartition)
+		wantError(t, "listing offsets at "+other.String(), err, kerr.NotLeaderForPartition)
 	}
-	wantRefusal(t, "a read at a broker with no replica", fetchErr(c.Brokers[2], harness.Fetch{Topic: "orders"}), kerr.NotLeaderForPartition)
+	wantError(t, "a read at a broker with no replica", fetchErr(c.Brokers[2], harness.Fetch{Topic: "orders"}), kerr.NotLeaderForPartition)
 
 	leader, epoch := c.Brokers[0], c.Topic("orders").Partitions[0].LeaderEpoch
-	wantRefusal(t, "a read in an older epoch", fetchErr(leader, harness.Fetch{Topic: "orders", LeaderEpoch: new(epoch - 1)}), kerr.FencedLeaderEpoch)
-	wantRefusal(t, "a read in a newer epoch", fetchErr(leader, harness.Fetch{Topic: "orders", LeaderEpoch: new(epoch + 1)}), kerr.UnknownLeaderEpoch)
+	wantError(t, "a read in an older epoch", fetchErr(leader, harness.Fetch{Topic: "orders", LeaderEpoch: new(epoch - 1)}), kerr.FencedLeaderEpoch)
+	wantError(t, "a read in a newer epoch", fetchErr(leader, harness.Fetch{Topic: "orders", LeaderEpoch: new(epoch + 1)}), kerr.UnknownLeaderEpoch)
 	leader.AwaitValues(harness.Fetch{Topic: "orders", LeaderEpoch: &epoch}, "a")
 }
 
-func TestALaggingFollowerLeavesTheISRThroughTheControllerAndRejoins(t *testing.T) {
+func TestISRShrinksAndExpandsThroughAlterPartition(t *testing.T) {
 	t.Parallel()
 	c, taps := startTapped(t, harness.Options{Brokers: 3, Settings: []string{"replica.lag.time.max.ms=3000"}})
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,2,0"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,2,0"})
 	load := c.StartLoad("orders")
-	laggard := c.Brokers[2]
+	lagging := c.Brokers[2]
 	reported := func(isr ...int32) func(*kmsg.AlterPartitionRequest) bool {
 		return func(req *kmsg.AlterPartitionRequest) bool {
 			partition := req.Topics[0].Partitions[0]
@@ -155,18 +155,18 @@ func TestALaggingFollowerLeavesTheISRThroughTheControllerAndRejoins(t *testing.T
 		}
 	}
 
-	laggard.Pause()
+	lagging.Pause()
 	c.AwaitStates("orders", "1: 1,0")
 	harness.AwaitRequest(taps[0], "the leader to report the shrink", reported(1, 0))
 	load.AwaitProgress()
-	harness.Equal(t, "the registered brokers", c.Tree.Children("/brokers/ids"), []string{"0", "1", "2"})
+	harness.Equal(t, "the registered brokers", c.Znodes.Children("/brokers/ids"), []string{"0", "1", "2"})
 
-	taps[1].Forget()
-	laggard.Resume()
+	taps[1].Reset()
+	lagging.Resume()
 	c.AwaitStates("orders", "1: 1,0,2")
 	harness.AwaitRequest(taps[0], "the leader to report the expansion", reported(1, 0, 2))
 	resumed := harness.AwaitRequest(taps[1], "the follower's next fetch", func(req *kmsg.FetchRequest) bool {
-		return max(req.ReplicaID, req.ReplicaState.ID) == laggard.ID && len(req.Topics) == 1
+		return max(req.ReplicaID, req.ReplicaState.ID) == lagging.ID && len(req.Topics) == 1
 	})
 	if resumed.Topics[0].Partitions[0].FetchOffset == 0 {
 		t.Error("the follower started over instead of resuming")
@@ -176,19 +176,19 @@ func TestALaggingFollowerLeavesTheISRThroughTheControllerAndRejoins(t *testing.T
 	c.AwaitIdentical("orders")
 }
 
-func TestMinInsyncReplicasBindsBeforeAndAfterTheAppend(t *testing.T) {
+func TestMinInsyncReplicasIsCheckedBeforeAndAfterAppend(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 2, Settings: []string{"replica.lag.time.max.ms=3000"}})
-	c.CreateTopic(harness.NewTopic{Name: "strict", Layout: "0,1", Configs: []string{"min.insync.replicas=2"}})
+	c.CreateTopic(harness.NewTopic{Name: "strict", Assignment: "0,1", Configs: []string{"min.insync.replicas=2"}})
 	leader, follower := c.Brokers[0], c.Brokers[1]
 	leader.Write("strict", harness.AcksAll, "on both")
 
 	follower.Pause()
 	// The follower leaves the ISR while this write waits. That must not commit it.
 	_, err := leader.ProduceWithin(6*time.Second, "strict", 0, harness.AcksAll, "in doubt")
-	wantRefusal(t, "a write that outlives the ISR", err, kerr.RequestTimedOut)
+	wantError(t, "a write that outlives the ISR", err, kerr.RequestTimedOut)
 	c.AwaitStates("strict", "0: 0")
-	wantRefusal(t, "a write to too small an ISR", produceErr(leader, "strict", 0, harness.AcksAll, "refused"), kerr.NotEnoughReplicas)
+	wantError(t, "a write to too small an ISR", produceErr(leader, "strict", 0, harness.AcksAll, "refused"), kerr.NotEnoughReplicas)
 	leader.Write("strict", harness.AcksLeader, "needs no replica")
 	leader.AwaitValues(harness.Fetch{Topic: "strict"}, "on both") // the high watermark stands still
 
@@ -201,7 +201,7 @@ func TestMinInsyncReplicasBindsBeforeAndAfterTheAppend(t *testing.T) {
 func TestFollowersRebuildFromBehindTheLogStartAndFromAnEmptyDisk(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3, Settings: []string{"num.replica.fetchers=2"}})
-	c.CreateTopic(harness.NewTopic{Name: "trimmed", Layout: "0,1,2", Configs: []string{"segment.bytes=500"}})
+	c.CreateTopic(harness.NewTopic{Name: "trimmed", Assignment: "0,1,2", Configs: []string{"segment.bytes=500"}})
 	leader, stale, wiped := c.Brokers[0], c.Brokers[1], c.Brokers[2]
 	values := numbered(20, 100)
 	leader.Write("trimmed", harness.AcksAll, values[0])
@@ -226,11 +226,11 @@ func TestFollowersRebuildFromBehindTheLogStartAndFromAnEmptyDisk(t *testing.T) {
 		leader.Stop()
 		leader = next
 		leader.AwaitValues(harness.Fetch{Topic: "trimmed", Offset: 19}, values[19])
-		wantRefusal(t, "a read below the log start", fetchErr(leader, harness.Fetch{Topic: "trimmed", Offset: 18}), kerr.OffsetOutOfRange)
+		wantError(t, "a read below the log start", fetchErr(leader, harness.Fetch{Topic: "trimmed", Offset: 18}), kerr.OffsetOutOfRange)
 	}
 }
 
-func TestConsumersAreSentToAFollowerInTheirRackOnlyWithTheSelector(t *testing.T) {
+func TestPreferredReadReplicaNeedsRackAwareSelector(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Brokers: 3})
 	for _, broker := range c.Brokers {
@@ -241,8 +241,8 @@ func TestConsumersAreSentToAFollowerInTheirRackOnlyWithTheSelector(t *testing.T)
 		broker.Set("replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector")
 	}
 	c.Start()
-	c.CreateTopic(harness.NewTopic{Name: "selected", Layout: "0,1,2"})
-	c.CreateTopic(harness.NewTopic{Name: "unselected", Layout: "1,0,2"})
+	c.CreateTopic(harness.NewTopic{Name: "selected", Assignment: "0,1,2"})
+	c.CreateTopic(harness.NewTopic{Name: "unselected", Assignment: "1,0,2"})
 	selecting.Write("selected", harness.AcksAll, "a")
 	plain.Write("unselected", harness.AcksAll, "a")
 	wantFetched := func(leader *harness.Broker, topic, rack string, want harness.Fetched) {

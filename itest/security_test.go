@@ -26,14 +26,14 @@ func TestASecuredCluster(t *testing.T) {
 	t.Parallel()
 	c := harness.NewSecured(t, harness.Options{Brokers: 3, Settings: []string{"min.insync.replicas=2", withHTTP}})
 	c.Start()
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1,2"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0,1,2"})
 	alice := scram.Auth{User: "alice", Pass: authtest.Password("alice")}.AsSha512Mechanism()
 	c.AddUser("alice", kadm.ScramSha512, alice)
 
-	ctx, cancel := context.WithTimeout(t.Context(), 2*harness.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*harness.Timeout)
 	defer cancel()
 	denied := c.ClientAs(alice, c.Brokers[1]).ProduceSync(ctx, &kgo.Record{Topic: "orders"}).FirstErr()
-	wantRefusal(t, "a user without ACLs", denied, kerr.TopicAuthorizationFailed)
+	wantError(t, "a user without ACLs", denied, kerr.TopicAuthorizationFailed)
 	c.Allow("alice", alice)
 	values := numbered(6, 100_000)
 	producer := c.ClientAs(alice, c.Brokers[1], kgo.DefaultProduceTopic("orders"), kgo.ProducerBatchCompression(kgo.NoCompression()))
@@ -65,13 +65,13 @@ func TestASecuredCluster(t *testing.T) {
 
 	wantKafkasACLs(t, c)
 	if !harness.WithKafka() {
-		wantOperatorsToSeeInside(t, c)
+		wantStatusAndToolsToWork(t, c)
 		wantOtherZooKeeperLogins(t, c)
 	}
 }
 
-// wantOperatorsToSeeInside uses what logs in with a broker's own credentials.
-func wantOperatorsToSeeInside(t *testing.T, c *harness.Secured) {
+// wantStatusAndToolsToWork uses what logs in with a broker's own credentials.
+func wantStatusAndToolsToWork(t *testing.T, c *harness.Secured) {
 	b := c.Brokers[1]
 	var page string
 	harness.Await(t, "the page to show every broker's replica", func() error {
@@ -106,20 +106,20 @@ func wantOperatorsToSeeInside(t *testing.T, c *harness.Secured) {
 }
 
 func connectToZooKeeper(t *testing.T, c *harness.Secured) *zk.Conn {
-	conn, _, err := zk.Connect([]string{c.ZooKeeper.Addr}, harness.Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
+	conn, _, err := zk.Connect([]string{c.ZooKeeper.Addr}, harness.Timeout, zk.WithLogger(log.New(io.Discard, "", 0)))
 	harness.Must(t, err)
 	t.Cleanup(conn.Close)
 	return conn
 }
 
 func wantKafkasACLs(t *testing.T, c *harness.Secured) {
-	stranger := connectToZooKeeper(t, c)
+	anonymous := connectToZooKeeper(t, c)
 	const owners = "sasl:kafka:31 world:anyone:1 x509:CN=broker,O=Test:31"
 	for path, want := range map[string]string{
 		"": owners, "/brokers/ids/1": owners, "/brokers/topics/orders/partitions/0/state": owners, "/controller": owners,
 		"/consumers": "world:anyone:31",
 	} {
-		acl, _, err := stranger.GetACL(c.Chroot + path)
+		acl, _, err := anonymous.GetACL(c.Chroot + path)
 		harness.Must(t, err)
 		var entries []string
 		for _, entry := range acl {
@@ -129,7 +129,7 @@ func wantKafkasACLs(t *testing.T, c *harness.Secured) {
 		harness.Equal(t, "the ACL of "+path, strings.Join(entries, " "), want)
 	}
 	for _, path := range []string{"/config/users", "/config/users/alice", "/config/brokers"} {
-		if _, _, err := stranger.Get(c.Chroot + path); !errors.Is(err, zk.ErrNoAuth) {
+		if _, _, err := anonymous.Get(c.Chroot + path); !errors.Is(err, zk.ErrNoAuth) {
 			t.Errorf("a stranger reading %s got %v", path, err)
 		}
 	}

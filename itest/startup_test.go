@@ -136,7 +136,7 @@ func TestRefusedStartsSayWhyInOneLineAndTouchNoData(t *testing.T) {
 	other := harness.Start(t, harness.Options{Brokers: 1})
 	other.Brokers[0].Stop()
 	broker := c.Brokers[0]
-	c.CreateTopic(harness.NewTopic{Name: "kept", Layout: "0"})
+	c.CreateTopic(harness.NewTopic{Name: "kept", Assignment: "0"})
 	broker.Write("kept", harness.AcksAll, "precious")
 
 	// The running broker may write checkpoints meanwhile, but not to the partition.
@@ -146,17 +146,17 @@ func TestRefusedStartsSayWhyInOneLineAndTouchNoData(t *testing.T) {
 	// After a kill, merely loading the logs would change them.
 	broker.Kill()
 
-	squatter, err := net.Listen("tcp", broker.Addr)
+	occupier, err := net.Listen("tcp", broker.Addr)
 	harness.Must(t, err)
 	wantRefusedStart(t, broker.Command(), broker.Dir, broker.Addr, "in use")
-	harness.Must(t, squatter.Close())
+	harness.Must(t, occupier.Close())
 
 	nobody := harness.FreeAddr(t)
 	wantRefusedStart(t, broker.Command("zookeeper.connect="+nobody, "zookeeper.connection.timeout.ms=500"),
 		broker.Dir, "ZooKeeper", nobody)
 
 	wantRefusedStart(t, broker.Command("zookeeper.connect="+other.ZooKeeper.Addr+other.Chroot),
-		broker.Dir, c.Tree.ClusterID(), other.Tree.ClusterID())
+		broker.Dir, c.Znodes.ClusterID(), other.Znodes.ClusterID())
 
 	wantRefusedStart(t, broker.Command("broker.id=7"), broker.Dir, "broker.id", "7")
 

@@ -32,7 +32,7 @@ func pageOf(b *harness.Broker) string {
 
 func httpGet(t *testing.T, url string) string {
 	t.Helper()
-	resp, err := (&http.Client{Timeout: harness.Patience}).Get(url)
+	resp, err := (&http.Client{Timeout: harness.Timeout}).Get(url)
 	harness.Must(t, err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
@@ -90,15 +90,15 @@ func awaitFindings(t *testing.T, b *harness.Broker, want ...[]string) []finding 
 	return view.Report.Findings
 }
 
-// hangTransaction writes a transactional batch that no coordinator knows of.
-func hangTransaction(t *testing.T, leader *harness.Broker, topic string) {
+// writeHangingTransaction writes a transactional batch that no coordinator knows of.
+func writeHangingTransaction(t *testing.T, leader *harness.Broker, topic string) {
 	builder := record.NewBuilder(record.BuilderOptions{ProducerID: 4711, Transactional: true})
 	builder.Add(time.Now().UnixMilli(), nil, []byte("secret-record"))
 	req := kmsg.NewPtrProduceRequest()
-	req.Acks, req.TimeoutMillis, req.TransactionID = -1, int32(harness.Patience.Milliseconds()), new("lost")
+	req.Acks, req.TimeoutMillis, req.TransactionID = -1, int32(harness.Timeout.Milliseconds()), new("lost")
 	req.Topics = []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: builder.Finish()}}}}
-	answer := harness.Ask[*kmsg.ProduceResponse](leader, req).Topics[0].Partitions[0]
-	harness.Must(t, harness.Refused(answer.ErrorCode, answer.ErrorMessage))
+	answer := harness.Request[*kmsg.ProduceResponse](leader, req).Topics[0].Partitions[0]
+	harness.Must(t, harness.ErrorFor(answer.ErrorCode, answer.ErrorMessage))
 }
 
 func commit(t *testing.T, admin *kadm.Client, group, topic string, offset int64) {
@@ -119,7 +119,7 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 		"replica.fetch.max.bytes=1000", // One batch a fetch, so that the throttled move outlasts the test.
 	}})
 	home, absent := c.Brokers[0], c.Brokers[2]
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1,2 1,2,0 2,0,1 0,2,1 1,0,2 2,1,0", Configs: []string{"min.insync.replicas=2"}})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0,1,2 1,2,0 2,0,1 0,2,1 1,0,2 2,1,0", Configs: []string{"min.insync.replicas=2"}})
 	home.Write("orders", harness.AcksAll, numbered(1200, 100)...)
 	admin := kadm.NewClient(c.Client())
 	commit(t, admin, "billing", "orders", 160)
@@ -130,16 +130,16 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 	output, status := klammStatus(t, home, "--safe-to-stop", "2")
 	harness.Equal(t, output, status, 0)
 
-	c.CreateTopic(harness.NewTopic{Name: "audit", Layout: "2"})
-	c.CreateTopic(harness.NewTopic{Name: "payments", Layout: "1,2", Configs: []string{"min.insync.replicas=2"}})
-	c.CreateTopic(harness.NewTopic{Name: "scratch", Layout: "0,2"})
-	c.CreateTopic(harness.NewTopic{Name: "clicks", Layout: "0", Configs: []string{"follower.replication.throttled.replicas=*"}})
+	c.CreateTopic(harness.NewTopic{Name: "audit", Assignment: "2"})
+	c.CreateTopic(harness.NewTopic{Name: "payments", Assignment: "1,2", Configs: []string{"min.insync.replicas=2"}})
+	c.CreateTopic(harness.NewTopic{Name: "scratch", Assignment: "0,2"})
+	c.CreateTopic(harness.NewTopic{Name: "clicks", Assignment: "0", Configs: []string{"follower.replication.throttled.replicas=*"}})
 	output, status = klammStatus(t, home, "--safe-to-stop", "2")
 	if status != 1 || !harness.HasLine(output, "1 partition would go offline") || !harness.HasLine(output, "payments-0") {
 		t.Errorf("--safe-to-stop ended with %d:\n%s", status, output)
 	}
 
-	hangTransaction(t, home, "orders")
+	writeHangingTransaction(t, home, "orders")
 	for range 60 {
 		home.Write("clicks", harness.AcksAll, numbered(60, 1000)...)
 	}
@@ -147,7 +147,7 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 	c.Brokers[1].AwaitConfig(harness.OfBroker(c.Brokers[1]), "follower.replication.throttled.rate", "1024")
 	harness.Must(t, c.Controller().Reassign("clicks", "1"))
 	absent.Stop()
-	c.AwaitMembers()
+	c.AwaitBrokers()
 	harness.Must(t, c.Controller().DeleteTopic("scratch"))
 
 	hanging := []string{"hanging-transaction", "producer 4711", "no coordinator", "orders-0 (from offset 1200)"}
@@ -192,13 +192,13 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 	awaitFindings(t, home, hanging, throttled)
 	awaitMetrics(t, home, `isr_expands_total [1-9]\d*`, "under_replicated_partitions 0")
 	browser.AwaitText("#partitions", "orders-0 Leader In sync In sync")
-	harness.Equal(t, "the browser's complaints", browser.Complaints, nil)
+	harness.Equal(t, "the browser's complaints", browser.Errors, nil)
 }
 
-// announceWideTopic plays the controller, which spares the test 10,000
+// sendMetadataWithManyPartitions plays the controller, which spares the test 10,000
 // directories. Of these partitions, wide-7000 also has a replica on a dead broker.
-func announceWideTopic(t *testing.T, b *harness.Broker) {
-	self := harness.Ask[*kmsg.MetadataResponse](b, kmsg.NewPtrMetadataRequest()).Brokers[0]
+func sendMetadataWithManyPartitions(t *testing.T, b *harness.Broker) {
+	self := harness.Request[*kmsg.MetadataResponse](b, kmsg.NewPtrMetadataRequest()).Brokers[0]
 	req := kmsg.NewPtrUpdateMetadataRequest()
 	req.ControllerEpoch, req.BrokerEpoch = 1, -1
 	req.LiveBrokers = []kmsg.UpdateMetadataRequestLiveBroker{{Rack: self.Rack, Endpoints: []kmsg.UpdateMetadataRequestLiveBrokerEndpoint{
@@ -210,7 +210,7 @@ func announceWideTopic(t *testing.T, b *harness.Broker) {
 	}
 	partitions[7000].Replicas = []int32{0, 1}
 	req.TopicStates = []kmsg.UpdateMetadataRequestTopicState{{Topic: "wide", TopicID: [16]byte{1}, PartitionStates: partitions}}
-	harness.Must(t, harness.Refused(harness.Ask[*kmsg.UpdateMetadataResponse](b, req).ErrorCode, nil))
+	harness.Must(t, harness.ErrorFor(harness.Request[*kmsg.UpdateMetadataResponse](b, req).ErrorCode, nil))
 }
 
 func TestThePageKeepsNamesAsTextAndCopesWithTenThousandPartitions(t *testing.T) {
@@ -219,11 +219,11 @@ func TestThePageKeepsNamesAsTextAndCopesWithTenThousandPartitions(t *testing.T) 
 	c := harness.Start(t, harness.Options{Embedded: true, Brokers: 1, Settings: []string{withHTTP, "broker.rack=" + markup, "offsets.topic.num.partitions=1"}})
 	broker, admin := c.Brokers[0], kadm.NewClient(c.Client())
 	long := strings.Repeat("w", 249)
-	c.CreateTopic(harness.NewTopic{Name: long, Layout: "0"})
+	c.CreateTopic(harness.NewTopic{Name: long, Assignment: "0"})
 	for _, group := range []string{markup, "</script><script>hijacked=1</script>", "a\u202eb\nc\x1b[2J", "\xff\xfe", strings.Repeat("g", 20_000), "__proto__"} {
 		commit(t, admin, group, long, 0)
 	}
-	announceWideTopic(t, broker)
+	sendMetadataWithManyPartitions(t, broker)
 
 	browser := harness.StartBrowser(t)
 	browser.Open(pageOf(broker))
@@ -259,7 +259,7 @@ func TestThePageKeepsNamesAsTextAndCopesWithTenThousandPartitions(t *testing.T) 
 	harness.Equal(t, "whether the narrow page overflows", browser.Eval(`document.documentElement.scrollWidth > innerWidth`), "false")
 	browser.Screenshot("narrow")
 
-	harness.Equal(t, "the browser's complaints", browser.Complaints, nil)
+	harness.Equal(t, "the browser's complaints", browser.Errors, nil)
 	for _, url := range browser.Requests {
 		if !strings.HasPrefix(url, pageOf(broker)) {
 			t.Errorf("the page asked for %s", url)

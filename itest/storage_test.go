@@ -55,17 +55,17 @@ func moveReplica(t *testing.T, admin *kadm.Client, b *harness.Broker, partition 
 	return answers["orders"][partition].Err
 }
 
-func TestReplicasMoveBetweenDisksAndAFailedDiskTakesOnlyItsOwn(t *testing.T) {
+func TestReplicasMoveBetweenLogDirsAndOfflineLogDirAffectsOnlyItsOwn(t *testing.T) {
 	t.Parallel()
 	const rate = "replica.alter.log.dirs.io.max.bytes.per.second"
 	c := harness.New(t, harness.Options{Brokers: 2})
 	b := c.Brokers[1]
 	second := addLogDir(t, b)
 	c.Start()
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,0 1,0", Configs: []string{"segment.bytes=20000"}})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,0 1,0", Configs: []string{"segment.bytes=20000"}})
 	admin, load := kadm.NewClient(c.Client()), c.StartLoad("orders")
 
-	wantRefusal(t, "a move to no log directory", moveReplica(t, admin, b, 0, t.TempDir()), kerr.LogDirNotFound)
+	wantError(t, "a move to no log directory", moveReplica(t, admin, b, 0, t.TempDir()), kerr.LogDirNotFound)
 	for partition := range int32(2) {
 		harness.Must(t, moveReplica(t, admin, b, partition, b.Dir))
 	}
@@ -83,7 +83,7 @@ func TestReplicasMoveBetweenDisksAndAFailedDiskTakesOnlyItsOwn(t *testing.T) {
 	harness.Must(t, os.Rename(second, second+".away"))
 	c.AwaitStates("orders", "1: 1,0", "0: 0")
 	awaitLogDirs(t, admin, b, map[string]string{b.Dir: "0", second: kerr.KafkaStorageError.Message})
-	wantRefusal(t, "a move to the failed disk", moveReplica(t, admin, b, 0, second), kerr.KafkaStorageError)
+	wantError(t, "a move to the failed disk", moveReplica(t, admin, b, 0, second), kerr.KafkaStorageError)
 	load.AwaitProgress()
 
 	b.Stop()
@@ -96,14 +96,14 @@ func TestReplicasMoveBetweenDisksAndAFailedDiskTakesOnlyItsOwn(t *testing.T) {
 	c.AwaitIdentical("orders")
 }
 
-func TestAFullLeaderHandsOverKeepsServingReadsAndResumes(t *testing.T) {
+func TestLeaderWithFullDiskGivesUpLeadershipServesReadsAndResumes(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "Kafka halts on a full disk")
 	c := harness.Start(t, harness.Options{Brokers: 2})
 	b := c.Brokers[1]
-	c.CreateTopic(harness.NewTopic{Name: "shared", Layout: "1,0"})
-	c.CreateTopic(harness.NewTopic{Name: "alone", Layout: "1"})
-	c.CreateTopic(harness.NewTopic{Name: "doomed", Layout: "1"})
+	c.CreateTopic(harness.NewTopic{Name: "shared", Assignment: "1,0"})
+	c.CreateTopic(harness.NewTopic{Name: "alone", Assignment: "1"})
+	c.CreateTopic(harness.NewTopic{Name: "doomed", Assignment: "1"})
 	b.Write("shared", harness.AcksAll, "a")
 	b.Write("alone", harness.AcksAll, "a")
 
@@ -114,9 +114,9 @@ func TestAFullLeaderHandsOverKeepsServingReadsAndResumes(t *testing.T) {
 	b.AwaitOutput("log directory is full")
 	b.AwaitValues(harness.Fetch{Topic: "alone"}, "a")
 	c.AwaitStates("shared", "1: 1")
-	wantRefusal(t, "a write to a full disk", produceErr(b, "alone", 0, harness.AcksAll, "b"), kerr.KafkaStorageError)
+	wantError(t, "a write to a full disk", produceErr(b, "alone", 0, harness.AcksAll, "b"), kerr.KafkaStorageError)
 	harness.Must(t, b.DeleteTopic("doomed"))
-	c.AwaitHolders("doomed", 0)
+	c.AwaitReplicaDirs("doomed", 0)
 
 	c.Brokers[0].Start()
 	c.AwaitStates("shared", "0: 0")
@@ -138,7 +138,7 @@ func editFile(t *testing.T, path string, change func([]byte) []byte) {
 	harness.Must(t, os.WriteFile(path, change(data), 0o600))
 }
 
-func TestATornTailIsCutAfterAKillOrACleanStop(t *testing.T) {
+func TestTornTailIsTruncatedAfterKillOrCleanShutdown(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "Kafka checks nothing after a clean stop")
 	tears := map[string]struct {
@@ -153,7 +153,7 @@ func TestATornTailIsCutAfterAKillOrACleanStop(t *testing.T) {
 	c := harness.Start(t, harness.Options{Embedded: true})
 	b, want := c.Brokers[0], make(map[string][]string)
 	for topic := range tears {
-		c.CreateTopic(harness.NewTopic{Name: topic, Layout: "0"})
+		c.CreateTopic(harness.NewTopic{Name: topic, Assignment: "0"})
 	}
 	for round, stop := range []func(){b.Kill, b.Stop, b.Kill} {
 		for topic, test := range tears {
@@ -180,7 +180,7 @@ func TestADamagedReplicaStaysUntouchedAndOfflineUntilItIsCopiedAgain(t *testing.
 	harness.OnlyKlamm(t, "Kafka checks nothing after a clean stop")
 	c := harness.Start(t, harness.Options{Brokers: 2})
 	b := c.Brokers[1]
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "1,0 1,0"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,0 1,0"})
 	for _, value := range numbered(3, 10) {
 		b.Write("orders", harness.AcksAll, value)
 	}
@@ -215,14 +215,14 @@ func TestCompactionAndRetentionFollowSettingsChangedLive(t *testing.T) {
 		"log.cleaner.backoff.ms=100", "log.retention.check.interval.ms=100", "log.initial.task.delay.ms=0", "log.segment.delete.delay.ms=0",
 	}})
 	b := c.Brokers[0]
-	c.CreateTopic(harness.NewTopic{Name: "table", Layout: "0", Configs: []string{"segment.ms=1"}})
+	c.CreateTopic(harness.NewTopic{Name: "table", Assignment: "0", Configs: []string{"segment.ms=1"}})
 	client := c.Client()
-	admin, began := kadm.NewClient(client), time.Now().Add(-time.Hour).Truncate(time.Second)
+	admin, start := kadm.NewClient(client), time.Now().Add(-time.Hour).Truncate(time.Second)
 	// Record n is stamped n seconds after began, so each has a segment to itself.
 	written := 0
 	write := func(pairs ...string) {
 		for _, pair := range pairs {
-			r := &kgo.Record{Topic: "table", Timestamp: began.Add(time.Duration(written) * time.Second)}
+			r := &kgo.Record{Topic: "table", Timestamp: start.Add(time.Duration(written) * time.Second)}
 			key, value, hasValue := strings.Cut(pair, "=")
 			if r.Key = []byte(key); hasValue {
 				r.Value = []byte(value)
@@ -261,10 +261,10 @@ func TestCompactionAndRetentionFollowSettingsChangedLive(t *testing.T) {
 
 	harness.Must(t, b.AlterConfigs(harness.OfTopic("table"), "cleanup.policy=compact", "min.cleanable.dirty.ratio=0", "delete.retention.ms=0"))
 	awaitRecords(1, "3:a=2 4:b= 5:c=1")
-	wantRefusal(t, "a record without a key", produceErr(b, "table", 0, harness.AcksAll, "v"), kerr.InvalidRecord)
+	wantError(t, "a record without a key", produceErr(b, "table", 0, harness.AcksAll, "v"), kerr.InvalidRecord)
 	write("c=2", "d=1")
 	awaitRecords(1, "3:a=2 6:c=2 7:d=1")
-	found, err := admin.ListOffsetsAfterMilli(t.Context(), began.Add(4*time.Second).UnixMilli(), "table")
+	found, err := admin.ListOffsetsAfterMilli(t.Context(), start.Add(4*time.Second).UnixMilli(), "table")
 	harness.Must(t, err)
 	harness.Equal(t, "the first offset after a removed record's time", found["table"][0].Offset, 6)
 
@@ -278,11 +278,11 @@ func TestCompactionAndRetentionFollowSettingsChangedLive(t *testing.T) {
 	awaitRecords(8, "")
 }
 
-func TestATopicChoosesItsCodecAndItsClock(t *testing.T) {
+func TestTopicCompressionTypeAndTimestampConfigs(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Embedded: true})
 	b, topic := c.Brokers[0], harness.OfTopic("events")
-	c.CreateTopic(harness.NewTopic{Name: "events", Layout: "0"})
+	c.CreateTopic(harness.NewTopic{Name: "events", Assignment: "0"})
 	client, now := c.Client(kgo.ProducerBatchCompression(kgo.GzipCompression())), time.Now().Truncate(time.Second)
 	value := strings.Repeat("squeeze ", 100)
 	write := func(at time.Time, key, setting string) (*kgo.Record, error) {
@@ -308,9 +308,9 @@ func TestATopicChoosesItsCodecAndItsClock(t *testing.T) {
 	harness.Equal(t, "the offset of the largest timestamp", newest["events"][0].Offset, 2)
 
 	_, err = write(now.Add(2*time.Hour), "message.timestamp.after.max.ms", "3600000")
-	wantRefusal(t, "a record from the future", err, kerr.InvalidTimestamp)
+	wantError(t, "a record from the future", err, kerr.InvalidTimestamp)
 	_, err = write(now.Add(-2*time.Hour), "message.timestamp.before.max.ms", "3600000")
-	wantRefusal(t, "a record from the past", err, kerr.InvalidTimestamp)
+	wantError(t, "a record from the past", err, kerr.InvalidTimestamp)
 	stored, err := write(now.Add(-2*time.Hour), "message.timestamp.type", "LogAppendTime")
 	harness.Must(t, err)
 	harness.Equal(t, "stamped by the broker", stored.Attrs.TimestampType() == 1 && !stored.Timestamp.Before(now), true)

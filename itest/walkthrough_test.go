@@ -63,12 +63,12 @@ func TestTheWalkthroughWithKlammsCommandsAlone(t *testing.T) {
 	for _, broker := range c.Brokers[:3] {
 		broker.Start()
 	}
-	c.AwaitMembers()
+	c.AwaitBrokers()
 
 	o.readsTheZnodes()
 	c.Brokers[2].Start()
 	c.Brokers[3].Start()
-	c.AwaitMembers()
+	c.AwaitBrokers()
 	o.followsFailovers()
 	o.placesReplicas()
 	o.reassignsPartitions()
@@ -76,7 +76,7 @@ func TestTheWalkthroughWithKlammsCommandsAlone(t *testing.T) {
 }
 
 func (o operator) readsTheZnodes() {
-	t, tree := o.t, o.cluster.Tree
+	t, tree := o.t, o.cluster.Znodes
 	const state = "/brokers/topics/first/partitions/0/state"
 	harness.Equal(t, "creating", o.topics("--create --topic first --replica-assignment 0:1:2,1:2:0,2:0:1"), "Created topic first.\n")
 	harness.Equal(t, "the brokers", tree.Children("/brokers/ids"), []string{"0", "1", "2"})
@@ -123,7 +123,7 @@ func (o operator) followsFailovers() {
 		"Successfully completed leader election (PREFERRED) for partitions test-0, test-1\n")
 	o.awaitPartitions("test", "$1 of $2", "3 of 3,0,2,1", "1 of 1,2,3,0", "0 of 0,3,1,2", "2 of 2,1,0,3")
 	o.topics("--delete --topic test")
-	o.cluster.Tree.AwaitGone("/brokers/topics/first", "/brokers/topics/test")
+	o.cluster.Znodes.AwaitGone("/brokers/topics/first", "/brokers/topics/test")
 }
 
 func (o operator) placesReplicas() {
@@ -143,9 +143,9 @@ func (o operator) placesReplicas() {
 
 func (o operator) reassignsPartitions() {
 	o.topics("--create --topic three --partitions 4 --replication-factor 2")
-	for _, layout := range [][]string{{"0,1", "0,1", "1,0", "1,0"}, {"0,1,2", "0,1,3", "1,0,2", "1,0,3"}, {"0", "3", "2", "1"}} {
+	for _, assignment := range [][]string{{"0,1", "0,1", "1,0", "1,0"}, {"0,1,2", "0,1,3", "1,0,2", "1,0,3"}, {"0", "3", "2", "1"}} {
 		var entries []string
-		for i, replicas := range layout {
+		for i, replicas := range assignment {
 			entries = append(entries, fmt.Sprintf(`{"topic":"three","partition":%d,"replicas":[%s]}`, i, replicas))
 		}
 		plan := "{\"version\":1,\"partitions\":[\n" + strings.Join(entries, ",\n") + "]}\n"
@@ -155,7 +155,7 @@ func (o operator) reassignsPartitions() {
 		}
 		harness.Equal(o.t, "the start", harness.HasLine(reassign("--execute"), "Successfully started partition reassignments for three-0,three-1,three-2,three-3"), true)
 		harness.Await(o.t, "the end of the moves", func() error { return harness.Same(strings.Count(reassign("--verify"), " is completed.\n"), 4) })
-		o.awaitPartitions("three", "$2", layout...)
+		o.awaitPartitions("three", "$2", assignment...)
 	}
 }
 

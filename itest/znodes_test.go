@@ -10,7 +10,7 @@ import (
 func TestZkCliShowsBrokersControllerAndPartitionState(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3, OwnZooKeeper: true})
-	c.CreateTopic(harness.NewTopic{Name: "first", Layout: "0,1,2 1,2,0 2,0,1"})
+	c.CreateTopic(harness.NewTopic{Name: "first", Assignment: "0,1,2 1,2,0 2,0,1"})
 	load := c.StartLoad("first")
 	zkCli := func(command, path string) string { return c.ZooKeeper.CLI(t, command, path) }
 	const state = "/kafka/brokers/topics/first/partitions/0/state"
@@ -27,14 +27,14 @@ func TestZkCliShowsBrokersControllerAndPartitionState(t *testing.T) {
 	harness.Equal(t, "the state", zkCli("get", state), `{"controller_epoch":1,"leader":0,"version":1,"leader_epoch":0,"isr":[0,1,2]}`)
 
 	c.Brokers[2].Stop()
-	c.AwaitMembers()
+	c.AwaitBrokers()
 	harness.Equal(t, "the ids", zkCli("ls", "/kafka/brokers/ids"), "[0, 1]")
 	harness.Equal(t, "/controller", zkCli("get", "/kafka/controller"), controller)
 	harness.Equal(t, "the state", zkCli("get", state), `{"controller_epoch":1,"leader":0,"version":1,"leader_epoch":1,"isr":[0,1]}`)
 
 	load.AwaitProgress()
 	load.Verify()
-	harness.Equal(t, "the top level", c.Tree.Children(""), []string{
+	harness.Equal(t, "the top level", c.Znodes.Children(""), []string{
 		"admin", "brokers", "cluster", "config", "consumers", "controller", "controller_epoch", "feature",
 		"isr_change_notification", "latest_producer_id_block", "log_dir_event_notification",
 	})
@@ -49,14 +49,14 @@ func TestAnUnparsableZnodeIsReportedAndStopsOnlyItsOwnTopic(t *testing.T) {
 		"bad-state":      "/brokers/topics/bad-state/partitions/0/state",
 		"bad-config":     "/config/topics/bad-config",
 	}
-	c.CreateTopic(harness.NewTopic{Name: "healthy", Layout: "0,1,2 1,2,0"})
+	c.CreateTopic(harness.NewTopic{Name: "healthy", Assignment: "0,1,2 1,2,0"})
 	load := c.StartLoad("healthy")
 	originals := map[string]string{}
 	for topic, path := range edited {
-		c.CreateTopic(harness.NewTopic{Name: topic, Layout: "1,2,0"})
+		c.CreateTopic(harness.NewTopic{Name: topic, Assignment: "1,2,0"})
 		c.Brokers[1].Write(topic, harness.AcksAll, "kept")
-		originals[path], _ = c.Tree.Get(path)
-		c.Tree.Put(path, `{"version":1,"oops`)
+		originals[path], _ = c.Znodes.Get(path)
+		c.Znodes.Put(path, `{"version":1,"oops`)
 	}
 
 	// A new controller and a starting broker read everything afresh.
@@ -73,11 +73,11 @@ func TestAnUnparsableZnodeIsReportedAndStopsOnlyItsOwnTopic(t *testing.T) {
 	load.Verify()
 
 	for path, original := range originals {
-		data, _ := c.Tree.Get(path)
+		data, _ := c.Znodes.Get(path)
 		harness.Equal(t, path, data, `{"version":1,"oops`)
-		c.Tree.Put(path, original)
+		c.Znodes.Put(path, original)
 	}
-	c.Tree.Delete("/controller")
+	c.Znodes.Delete("/controller")
 	for topic := range edited {
 		c.AwaitInSync(topic)
 		c.AwaitIdentical(topic)

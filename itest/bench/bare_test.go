@@ -51,8 +51,8 @@ func (s bareServer) stop(b *testing.B) {
 	harness.Must(b, os.RemoveAll(s.dir))
 }
 
-func (s bareServer) load(w work) load {
-	return load{work: w, topic: "bare", acks: harness.AcksLeader, leaders: []string{s.addr}}
+func (s bareServer) load(w workload) load {
+	return load{workload: w, topic: "bare", acks: harness.AcksLeader, leaders: []string{s.addr}}
 }
 
 type bareLog struct {
@@ -122,12 +122,12 @@ func serveBare(addr string) (err error) {
 
 // appendAndAnswer understands only the frames of produceFrame and fetchRequest.
 func appendAndAnswer(conn net.Conn, logs []bareLog) error {
-	in, out, room := bufio.NewReaderSize(conn, 64<<10), bufio.NewWriter(conn), make([]byte, 1<<20)
+	in, out, buf := bufio.NewReaderSize(conn, 64<<10), bufio.NewWriter(conn), make([]byte, 1<<20)
 	// The answer has no error, and is as long as a real one.
 	success := binary.BigEndian.AppendUint32(nil, 54)
 	success = append(success, make([]byte, 54)...)
 	for {
-		frame, err := readFrame(in, room)
+		frame, err := readFrame(in, buf)
 		if err != nil {
 			return err
 		}

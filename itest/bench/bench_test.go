@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	contenders  = flag.String("contenders", "klamm,kafka,bare", "who is measured")
+	kindsFlag   = flag.String("contenders", "klamm,kafka,bare", "who is measured")
 	rounds      = flag.Int("rounds", 7, "measurements of each row; slow rows get at most 3")
 	roundTime   = flag.Duration("round", 2*time.Second, "the length of a round, unless it writes 1.5 GB sooner")
 	warmUpTime  = flag.Duration("warm-up", 40*time.Second, "the least time that each of Kafka's brokers gets to compile its hot paths")
@@ -35,11 +35,11 @@ func TestMain(m *testing.M) {
 // runs at a time, so that none pays for another's idling.
 func BenchmarkBesideKafka(b *testing.B) {
 	var chosen []harness.Kind
-	for name := range strings.SplitSeq(*contenders, ",") {
+	for name := range strings.SplitSeq(*kindsFlag, ",") {
 		chosen = append(chosen, harness.Kind(name))
 	}
 	results := new(table)
-	for _, scene := range []struct {
+	for _, scenario := range []struct {
 		name string
 		run  func(*testing.B, harness.Kind, recorder)
 	}{
@@ -48,19 +48,19 @@ func BenchmarkBesideKafka(b *testing.B) {
 		{"three-brokers", threeBrokers},
 		{"many-partitions", manyPartitions},
 	} {
-		for _, who := range chosen {
-			if who == bare && scene.name != "one-broker" && scene.name != "reading" {
+		for _, kind := range chosen {
+			if kind == bare && scenario.name != "one-broker" && scenario.name != "reading" {
 				continue
 			}
-			b.Run(scene.name+"/"+string(who), func(b *testing.B) {
+			b.Run(scenario.name+"/"+string(kind), func(b *testing.B) {
 				reserveMemory(b)
-				scene.run(b, who, results.recorder(scene.name, who))
+				scenario.run(b, kind, results.recorder(scenario.name, kind))
 			})
 		}
 	}
 	b.Run("clients", func(b *testing.B) {
 		reserveMemory(b)
-		realClients(b, slices.DeleteFunc(chosen, func(who harness.Kind) bool { return who == bare }), results)
+		realClients(b, slices.DeleteFunc(chosen, func(kind harness.Kind) bool { return kind == bare }), results)
 	})
 	results.print(os.Stdout)
 }

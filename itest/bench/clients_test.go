@@ -28,8 +28,8 @@ const (
 	clientBytesPerSecond = 200e6
 )
 
-// A route is a listener, and what each client needs to use it.
-type route struct {
+// A endpoint is a listener, and what each client needs to use it.
+type endpoint struct {
 	c                *harness.Cluster
 	name, addr       string
 	java, librdkafka []string
@@ -39,11 +39,11 @@ type route struct {
 // out its own start. It fails the benchmark unless it moved them all.
 type realClient struct {
 	name             string
-	produce, consume func(over route, topic string) float64
+	produce, consume func(over endpoint, topic string) float64
 }
 
-// clientStage is the amount that a client moves in a round.
-type clientStage struct {
+// clientRunner is the amount that a client moves in a round.
+type clientRunner struct {
 	b       *testing.B
 	results *table
 	records int
@@ -53,24 +53,24 @@ type clientStage struct {
 // realClients measures Kafka's Java tools and librdkafka, with idempotence on,
 // in plain text and over TLS. The clients do most of the work, so the contenders
 // take turns: each meets the same JVM, equally warm, and the same moods of the machine.
-func realClients(b *testing.B, contenders []harness.Kind, results *table) {
-	var routes []route
-	for _, who := range contenders {
-		c := newCluster(b, who, 1)
-		routes = append(routes, listenWithTLS(b, c)...)
+func realClients(b *testing.B, kinds []harness.Kind, results *table) {
+	var endpoints []endpoint
+	for _, kind := range kinds {
+		c := newCluster(b, kind, 1)
+		endpoints = append(endpoints, listenWithTLS(b, c)...)
 		startAll(b, c)
 	}
-	slices.SortStableFunc(routes, func(a, b route) int { return strings.Compare(b.name, a.name) })
-	s := &clientStage{b: b, results: new(table), records: int(min(roundTime.Seconds()*clientBytesPerSecond, roundBytes)) / clientRecordBytes}
+	slices.SortStableFunc(endpoints, func(a, b endpoint) int { return strings.Compare(b.name, a.name) })
+	s := &clientRunner{b: b, results: new(table), records: int(min(roundTime.Seconds()*clientBytesPerSecond, roundBytes)) / clientRecordBytes}
 	clients := []realClient{s.java(), s.librdkafka()}
 	pass := func() {
 		for _, client := range clients {
-			for _, over := range routes {
+			for _, over := range endpoints {
 				s.round(client, over)
 			}
 		}
 	}
-	for began := time.Now(); time.Since(began) < *warmUpTime*time.Duration(len(contenders)); {
+	for start := time.Now(); time.Since(start) < *warmUpTime*time.Duration(len(kinds)); {
 		pass()
 	}
 	s.results = results
@@ -79,11 +79,11 @@ func realClients(b *testing.B, contenders []harness.Kind, results *table) {
 	}
 }
 
-func listenWithTLS(b *testing.B, c *harness.Cluster) []route {
+func listenWithTLS(b *testing.B, c *harness.Cluster) []endpoint {
 	broker, authority, addr := c.Brokers[0], authtest.NewAuthority(b), harness.FreeAddr(b)
 	broker.Set(authority.Issue("broker", "127.0.0.1").KeyStore("", "PKCS12")...)
 	broker.Set(fmt.Sprintf("listeners=PLAINTEXT://%s,SSL://%s", broker.Addr, addr))
-	return []route{{c: c, name: "plain text", addr: broker.Addr}, {
+	return []endpoint{{c: c, name: "plain text", addr: broker.Addr}, {
 		c: c, name: "TLS", addr: addr,
 		java:       append(authority.TrustStore("", "PEM"), "security.protocol=SSL"),
 		librdkafka: []string{"security.protocol=SSL", "ssl.ca.location=" + authtest.File(b, authority.CertificatePEM())},
@@ -91,15 +91,15 @@ func listenWithTLS(b *testing.B, c *harness.Cluster) []route {
 }
 
 // round fills a fresh topic, and reads it back.
-func (s *clientStage) round(client realClient, over route) {
+func (s *clientRunner) round(client realClient, over endpoint) {
 	s.topics++
 	topic, broker, servers := fmt.Sprint("clients", s.topics), over.c.Brokers[0], processesOf(over.c)
-	note := s.results.recorder("clients", broker.Kind)
-	measure := func(role string, move func(route, string) float64) {
-		work := fmt.Sprintf("%s %s, %s", client.name, role, over.name)
+	record := s.results.recorder("clients", broker.Kind)
+	measure := func(role string, move func(endpoint, string) float64) {
+		workload := fmt.Sprintf("%s %s, %s", client.name, role, over.name)
 		before := servers.cpuSeconds(s.b)
-		note(work, megabytesPerS, move(over, topic)*clientRecordBytes/1e6)
-		note(work, cpuPerGB, (servers.cpuSeconds(s.b)-before)/(float64(s.records)*clientRecordBytes/1e9))
+		record(workload, megabytesPerS, move(over, topic)*clientRecordBytes/1e6)
+		record(workload, cpuPerGB, (servers.cpuSeconds(s.b)-before)/(float64(s.records)*clientRecordBytes/1e9))
 	}
 	over.c.CreateTopic(harness.NewTopic{Name: topic, Partitions: partitions, Replicas: 1})
 	measure("producer", client.produce)
@@ -114,7 +114,7 @@ func (s *clientStage) round(client realClient, over route) {
 	syscall.Sync()
 }
 
-func (s *clientStage) stored(over route, topic string) (records int) {
+func (s *clientRunner) stored(over endpoint, topic string) (records int) {
 	indexes := make([]int32, partitions)
 	for i := range indexes {
 		indexes[i] = int32(i)
@@ -128,7 +128,7 @@ func (s *clientStage) stored(over route, topic string) (records int) {
 }
 
 // payloadFile has a record on each line.
-func (s *clientStage) payloadFile(records int) string {
+func (s *clientRunner) payloadFile(records int) string {
 	random := rand.New(rand.NewPCG(1, 2))
 	line := make([]byte, clientRecordBytes, clientRecordBytes+1)
 	for i := range line {
@@ -147,11 +147,11 @@ func (s *clientStage) payloadFile(records int) string {
 	return file.Name()
 }
 
-func (s *clientStage) java() realClient {
+func (s *clientRunner) java() realClient {
 	tools := startJavaTools(s.b)
 	// With --record-size, the tool spends most of its time drawing random letters.
 	payloads, count := s.payloadFile(1), strconv.Itoa(s.records)
-	produce := func(over route, topic string) float64 {
+	produce := func(over endpoint, topic string) float64 {
 		printed := tools.run(slices.Concat([]string{
 			"ProducerPerformance", "--topic", topic, "--num-records", count, "--throughput", "-1", "--payload-file", payloads, "--print-metrics",
 			"--producer-props", "bootstrap.servers=" + over.addr, "enable.idempotence=true", "acks=all", "linger.ms=5",
@@ -165,7 +165,7 @@ func (s *clientStage) java() realClient {
 		}
 		return total[1]
 	}
-	consume := func(over route, topic string) float64 {
+	consume := func(over endpoint, topic string) float64 {
 		settings := fmt.Sprintf("fetch.max.wait.ms=%d\n%s", javaWait.Milliseconds(), strings.Join(over.java, "\n"))
 		printed := tools.run("ConsumerPerformance", "--bootstrap-server", over.addr, "--topic", topic, "--group", topic, "--messages", count,
 			"--date-format", "'t'", "--consumer.config", authtest.File(s.b, settings))
@@ -233,7 +233,7 @@ func startJavaTools(b *testing.B) *javaTools {
 
 // run returns what a tool printed.
 func (t *javaTools) run(line ...string) string {
-	defer time.AfterFunc(harness.Patience, func() { _ = t.process.Kill() }).Stop()
+	defer time.AfterFunc(harness.Timeout, func() { _ = t.process.Kill() }).Stop()
 	_, _ = fmt.Fprintln(t.commands, strings.Join(line, "\t")) // if the JVM has gone, its output says why
 	printed, err := t.output.ReadString(0)
 	if err != nil {
@@ -244,21 +244,21 @@ func (t *javaTools) run(line ...string) string {
 
 // librdkafka is driven by kcat, as no package has a build of its own tool. It
 // fetches several partitions in a request, but produces to only one.
-func (s *clientStage) librdkafka() realClient {
+func (s *clientRunner) librdkafka() realClient {
 	payloads := s.payloadFile(s.records)
-	produce := func(over route, topic string) float64 {
+	produce := func(over endpoint, topic string) float64 {
 		finish := s.kcat(over, io.Discard, "-P", "-t", topic, "-X", "enable.idempotence=true", "-l", payloads)
 		// It idles for up to a second before it asks for a producer id.
 		early := 0
-		for began := time.Now(); early == 0 && time.Since(began) < harness.Patience; early = s.stored(over, topic) {
+		for start := time.Now(); early == 0 && time.Since(start) < harness.Timeout; early = s.stored(over, topic) {
 			time.Sleep(20 * time.Millisecond)
 		}
-		began := time.Now()
+		start := time.Now()
 		finish()
-		return float64(s.records-early) / time.Since(began).Seconds()
+		return float64(s.records-early) / time.Since(start).Seconds()
 	}
-	consume := func(over route, topic string) float64 {
-		dots := tally{want: s.records}
+	consume := func(over endpoint, topic string) float64 {
+		dots := byteCounter{want: s.records}
 		// With its usual queue, it would pause for a second each time that was full.
 		s.kcat(over, &dots, "-C", "-t", topic, "-o", "beginning", "-c", strconv.Itoa(s.records), "-f", ".",
 			"-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2000000")()
@@ -269,31 +269,31 @@ func (s *clientStage) librdkafka() realClient {
 }
 
 // kcat starts it, and returns a function that waits for its success.
-func (s *clientStage) kcat(over route, output io.Writer, args ...string) (finish func()) {
+func (s *clientRunner) kcat(over endpoint, output io.Writer, args ...string) (finish func()) {
 	for _, setting := range over.librdkafka {
 		args = append([]string{"-X", setting}, args...)
 	}
-	ctx, cancel := context.WithTimeout(s.b.Context(), harness.Patience)
-	var complaints bytes.Buffer
+	ctx, cancel := context.WithTimeout(s.b.Context(), harness.Timeout)
+	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, "kcat", harness.Kcat(s.b, over.addr, args...).Args[1:]...)
-	cmd.Stdout, cmd.Stderr = output, &complaints
+	cmd.Stdout, cmd.Stderr = output, &stderr
 	s.b.Cleanup(cancel)
 	harness.Must(s.b, cmd.Start())
 	return func() {
 		if err := cmd.Wait(); err != nil {
-			s.b.Fatalf("%s: %v\n%s", cmd, err, &complaints)
+			s.b.Fatalf("%s: %v\n%s", cmd, err, &stderr)
 		}
 	}
 }
 
-// A tally counts bytes. It times those between the first write and the final
+// A byteCounter counts bytes. It times those between the first write and the final
 // one, which kcat makes only after it has shut its client down.
-type tally struct {
+type byteCounter struct {
 	want, all, timed int
 	first, last      time.Time
 }
 
-func (t *tally) Write(text []byte) (int, error) {
+func (t *byteCounter) Write(text []byte) (int, error) {
 	if t.all == 0 {
 		t.first = time.Now()
 	} else if t.all+len(text) < t.want {

@@ -14,14 +14,14 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// crowd is many connections to one broker.
-type crowd struct {
+// connPool is many connections to one broker.
+type connPool struct {
 	b     *testing.B
 	conns []net.Conn
 }
 
-func gather(b *testing.B, addr string, size int) *crowd {
-	c := &crowd{b: b, conns: make([]net.Conn, size)}
+func dialMany(b *testing.B, addr string, size int) *connPool {
+	c := &connPool{b: b, conns: make([]net.Conn, size)}
 	for i := range c.conns {
 		conn, err := harness.Dial(addr)
 		harness.Must(b, err)
@@ -32,24 +32,24 @@ func gather(b *testing.B, addr string, size int) *crowd {
 }
 
 // each has every connection act at once.
-func (c *crowd) each(act func(i int, conn net.Conn) error) {
-	var actors errgroup.Group
+func (c *connPool) each(act func(i int, conn net.Conn) error) {
+	var group errgroup.Group
 	for i, conn := range c.conns {
-		actors.Go(func() error { return act(i, conn) })
+		group.Go(func() error { return act(i, conn) })
 	}
-	harness.Must(c.b, actors.Wait())
+	harness.Must(c.b, group.Wait())
 }
 
 // produce leaves partition 0 alone.
-func (c *crowd) produce(topic string, times int) {
+func (c *connPool) produce(topic string, times int) {
 	batch := smallRequests.batch()
 	c.each(func(i int, conn net.Conn) error {
-		frame, room := produceFrame(topic, int32(i%(partitions-1))+1, harness.AcksAll, batch), make([]byte, 128)
+		frame, buf := produceFrame(topic, int32(i%(partitions-1))+1, harness.AcksAll, batch), make([]byte, 128)
 		for range times {
 			if _, err := conn.Write(frame); err != nil {
 				return err
 			}
-			answer, err := readFrame(conn, room)
+			answer, err := readFrame(conn, buf)
 			if err == nil {
 				err = outcomeOf(answer)
 			}
@@ -61,8 +61,8 @@ func (c *crowd) produce(topic string, times int) {
 	})
 }
 
-func (c *crowd) measureProducing(topic string, servers processes, work string, note recorder) {
-	measured, finish := servers.meter(c.b, work, note)
+func (c *connPool) measureProducing(topic string, servers processes, workload string, record recorder) {
+	measured, finish := servers.meter(c.b, workload, record)
 	for range *rounds {
 		measured(func() { c.produce(topic, requestsEach) })
 	}
@@ -78,8 +78,8 @@ func exchange[Response kmsg.Response](conn net.Conn, req kmsg.Request, code func
 	return resp, kerr.ErrorForCode(code(resp))
 }
 
-// lone starts one broker with a topic, and returns its memory at rest.
-func lone(b *testing.B) (c *harness.Cluster, topic string, restingMB float64) {
+// startSingleBroker starts one broker with a topic, and returns its memory at rest.
+func startSingleBroker(b *testing.B) (c *harness.Cluster, topic string, idleMB float64) {
 	c = newCluster(b, harness.Klamm, 1)
 	c.Brokers[0].Set("offsets.topic.num.partitions=50")
 	startAll(b, c)
@@ -89,23 +89,23 @@ func lone(b *testing.B) (c *harness.Cluster, topic string, restingMB float64) {
 
 const requestsEach = 20
 
-func growConnections(b *testing.B, size int, note recorder) {
-	c, topic, restingMB := lone(b)
+func growConnections(b *testing.B, size int, record recorder) {
+	c, topic, idleMB := startSingleBroker(b)
 	broker := c.Brokers[0]
-	var clients *crowd
-	note("Connect, and produce once on each", seconds, timed(func() {
-		clients = gather(b, broker.Addr, size)
+	var clients *connPool
+	record("Connect, and produce once on each", seconds, timed(func() {
+		clients = dialMany(b, broker.Addr, size)
 		clients.produce(topic, 1)
 	}))
-	clients.measureProducing(topic, processesOf(c), fmt.Sprint("Produce ", requestsEach, " times on each"), note)
+	clients.measureProducing(topic, processesOf(c), fmt.Sprint("Produce ", requestsEach, " times on each"), record)
 	for round := range int64(*rounds) {
 		waiting := harness.Frame(fetchRequest(topic, 0, round, time.Minute))
 		clients.each(func(_ int, conn net.Conn) error {
 			_, err := conn.Write(waiting)
 			return err
 		})
-		awaitRest(b, c)
-		note("Hand one record to a waiting fetch on each", seconds, timed(func() {
+		awaitIdle(b, c)
+		record("Hand one record to a waiting fetch on each", seconds, timed(func() {
 			broker.Write(topic, harness.AcksAll, "news")
 			clients.each(func(_ int, conn net.Conn) error {
 				batches, err := readFetched(conn, make([]byte, 256))
@@ -116,13 +116,13 @@ func growConnections(b *testing.B, size int, note recorder) {
 			})
 		}))
 	}
-	note("Memory that they add", megabytes, processesOf(c).residentMB(b)-restingMB)
+	record("Memory that they add", megabytes, processesOf(c).residentMB(b)-idleMB)
 
 	// The bare server shows how much of the growth is the kernel's and the runtime's.
 	clients.each(func(_ int, conn net.Conn) error { return conn.Close() })
-	awaitRest(b, c)
+	awaitIdle(b, c)
 	control := startBare(b)
-	clients = gather(b, control.addr, size)
+	clients = dialMany(b, control.addr, size)
 	clients.produce("bare", 1)
-	clients.measureProducing("bare", processes{control.process.Pid()}, fmt.Sprint("The bare server, ", requestsEach, " times on each"), note)
+	clients.measureProducing("bare", processes{control.process.Pid()}, fmt.Sprint("The bare server, ", requestsEach, " times on each"), record)
 }

@@ -20,8 +20,8 @@ type membership struct {
 	generation int32
 }
 
-// enter joins a group and waits for its assignment.
-func (m *membership) enter(conn net.Conn) error {
+// joinAndSync joins a group and waits for its assignment.
+func (m *membership) joinAndSync(conn net.Conn) error {
 	for {
 		join := kmsg.NewPtrJoinGroupRequest()
 		join.Group, join.MemberID, join.ProtocolType, join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = m.group, m.id, "bench", 60_000, 60_000
@@ -71,24 +71,24 @@ func (m *membership) heartbeat(conn net.Conn) error {
 }
 
 // growGroups gives each group one member, on a connection of its own.
-func growGroups(b *testing.B, groups int, note recorder) {
-	c, topic, restingMB := lone(b)
+func growGroups(b *testing.B, groups int, record recorder) {
+	c, topic, idleMB := startSingleBroker(b)
 	broker, members := c.Brokers[0], make([]membership, groups)
 	harness.Await(b, "a coordinator", func() error {
 		req := kmsg.NewPtrFindCoordinatorRequest()
 		req.CoordinatorKeys = []string{"first"}
-		return kerr.ErrorForCode(harness.Ask[*kmsg.FindCoordinatorResponse](broker, req).Coordinators[0].ErrorCode)
+		return kerr.ErrorForCode(harness.Request[*kmsg.FindCoordinatorResponse](broker, req).Coordinators[0].ErrorCode)
 	})
-	awaitRest(b, c)
+	awaitIdle(b, c)
 
-	clients := gather(b, broker.Addr, groups)
-	note("Join, until all are stable", seconds, timed(func() {
+	clients := dialMany(b, broker.Addr, groups)
+	record("Join, until all are stable", seconds, timed(func() {
 		clients.each(func(i int, conn net.Conn) error {
 			members[i].group = fmt.Sprint("group", i)
-			return members[i].enter(conn)
+			return members[i].joinAndSync(conn)
 		})
 	}))
-	measured, finish := processesOf(c).meter(b, fmt.Sprint("Commit and heartbeat ", requestsEach, " times in each"), note)
+	measured, finish := processesOf(c).meter(b, fmt.Sprint("Commit and heartbeat ", requestsEach, " times in each"), record)
 	for range *rounds {
 		measured(func() {
 			clients.each(func(i int, conn net.Conn) (err error) {
@@ -100,13 +100,13 @@ func growGroups(b *testing.B, groups int, note recorder) {
 		})
 	}
 	finish()
-	note("Memory that they add", megabytes, processesOf(c).residentMB(b)-restingMB)
+	record("Memory that they add", megabytes, processesOf(c).residentMB(b)-idleMB)
 
 	broker.Stop()
-	note("Restart, until every member is known", seconds, timed(func() {
+	record("Restart, until every member is known", seconds, timed(func() {
 		launch(b, broker)
 		broker.AwaitReady()
-		gather(b, broker.Addr, groups).each(func(i int, conn net.Conn) error {
+		dialMany(b, broker.Addr, groups).each(func(i int, conn net.Conn) error {
 			for ; ; time.Sleep(10 * time.Millisecond) { // until the connection's deadline
 				if err := members[i].heartbeat(conn); !errors.Is(err, kerr.CoordinatorLoadInProgress) && !errors.Is(err, kerr.NotCoordinator) {
 					return err

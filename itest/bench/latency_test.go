@@ -24,22 +24,22 @@ const (
 	largestBacklog = 16
 )
 
-// A timetable says when each record is due. Record i goes to partition i % partitions.
+// A schedule says when each record is due. Record i goes to partition i % partitions.
 // The loop is open: a delay counts from that time, however late the record was sent.
-type timetable struct {
-	began  time.Time
+type schedule struct {
+	start  time.Time
 	delays []float64 // in milliseconds, by record
 }
 
-func (t *timetable) lateness(record int) time.Duration {
-	return time.Since(t.began) - time.Duration(record)*recordInterval
+func (t *schedule) lateness(record int) time.Duration {
+	return time.Since(t.start) - time.Duration(record)*recordInterval
 }
 
-func (t *timetable) arrived(record int) { t.delays[record] = t.lateness(record).Seconds() * 1000 }
+func (t *schedule) arrived(record int) { t.delays[record] = t.lateness(record).Seconds() * 1000 }
 
 // follow calls send as each record falls due. Go's own timers would be up to a
 // millisecond late, which is more than the delay that is measured.
-func (t *timetable) follow(send func(record int) error) error {
+func (t *schedule) follow(send func(record int) error) error {
 	for record := range t.delays {
 		for early := -t.lateness(record); early > 0; early = -t.lateness(record) {
 			_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(int64(early)))) // a signal only ends it early
@@ -54,7 +54,7 @@ func (t *timetable) follow(send func(record int) error) error {
 // A latencyClient produces a timetable's records, and consumes them from the offsets given.
 type latencyClient struct {
 	name     string
-	exchange func(s *stage, l load, from []int64, t *timetable) error
+	exchange func(s *topicRunner, l load, from []int64, t *schedule) error
 }
 
 var (
@@ -62,10 +62,10 @@ var (
 	franzGo  = latencyClient{"The same through franz-go", exchangeThroughFranzGo}
 )
 
-func (c latencyClient) run(s *stage, l load) (delays []float64) {
+func (c latencyClient) run(s *topicRunner, l load) (delays []float64) {
 	from := s.c.AwaitServing(l.topic)
 	records := (settlingRecords + int(*roundTime/recordInterval)) / partitions * partitions
-	t := &timetable{time.Now(), make([]float64, records)}
+	t := &schedule{time.Now(), make([]float64, records)}
 	harness.Must(s.b, c.exchange(s, l, from, t))
 	delays = t.delays[settlingRecords:]
 	if slices.Min(delays) <= 0 {
@@ -74,46 +74,46 @@ func (c latencyClient) run(s *stage, l load) (delays []float64) {
 	return delays
 }
 
-func (c latencyClient) measure(s *stage, l load, note recorder) {
+func (c latencyClient) measure(s *topicRunner, l load, record recorder) {
 	delays := c.run(s, l)
-	note(c.name+", p50", milliseconds, median(delays))
-	note(c.name+", p99", milliseconds, quantile(delays, 0.99))
+	record(c.name+", p50", milliseconds, median(delays))
+	record(c.name+", p99", milliseconds, quantile(delays, 0.99))
 }
 
 // exchangePrepared gives each partition a connection to write on and one to read on.
-func exchangePrepared(_ *stage, l load, from []int64, t *timetable) error {
-	var lanes [partitions]lane
+func exchangePrepared(_ *topicRunner, l load, from []int64, t *schedule) error {
+	var producers [partitions]partitionProducer
 	var clients errgroup.Group
 	each := len(t.delays) / partitions
 	var batches [largestBacklog][]byte
 	for i := range batches {
-		batches[i] = work{records: i + 1, recordBytes: singleRecords.recordBytes}.batch()
+		batches[i] = workload{records: i + 1, recordBytes: singleRecords.recordBytes}.batch()
 	}
-	for p := range lanes {
+	for p := range producers {
 		leader := l.leaders[p%len(l.leaders)]
 		conn, err := harness.Dial(leader)
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		lanes[p].conn, lanes[p].left = conn, each
+		producers[p].conn, producers[p].left = conn, each
 		for _, batch := range batches {
-			lanes[p].frames = append(lanes[p].frames, produceFrame(l.topic, int32(p), l.acks, batch))
+			producers[p].frames = append(producers[p].frames, produceFrame(l.topic, int32(p), l.acks, batch))
 		}
-		clients.Go(lanes[p].readAcknowledgements)
+		clients.Go(producers[p].readAcknowledgements)
 		clients.Go(func() error {
 			return tail(leader, l.topic, int32(p), from[p], each, func(n int) { t.arrived(n*partitions + p) })
 		})
 	}
 	clients.Go(func() error {
-		return t.follow(func(record int) error { return lanes[record%partitions].advance(1, 0) })
+		return t.follow(func(record int) error { return producers[record%partitions].advance(1, 0) })
 	})
 	return clients.Wait()
 }
 
-// A lane sends each record as it falls due. While inFlight requests are unanswered,
+// A partitionProducer sends each record as it falls due. While inFlight requests are unanswered,
 // records gather into a batch, so that a slow broker does not fall ever further behind.
-type lane struct {
+type partitionProducer struct {
 	conn   net.Conn
 	frames [][]byte // with one record, with two, and so on
 
@@ -123,7 +123,7 @@ type lane struct {
 	waiting   int
 }
 
-func (l *lane) advance(fallenDue, answered int) error {
+func (l *partitionProducer) advance(fallenDue, answered int) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.due, l.waiting = l.due+fallenDue, l.waiting-answered
@@ -137,13 +137,13 @@ func (l *lane) advance(fallenDue, answered int) error {
 	return nil
 }
 
-func (l *lane) finished() bool {
+func (l *partitionProducer) finished() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.left == 0 && l.waiting == 0
 }
 
-func (l *lane) readAcknowledgements() error {
+func (l *partitionProducer) readAcknowledgements() error {
 	for in := bufio.NewReader(l.conn); !l.finished(); {
 		if err := readAcknowledgement(in); err != nil {
 			return err
@@ -162,9 +162,9 @@ func tail(addr, topic string, partition int32, from int64, count int, arrived fu
 		return err
 	}
 	defer conn.Close()
-	room := make([]byte, 2<<20)
+	buf := make([]byte, 2<<20)
 	for n := 0; n < count; {
-		_, next, err := fetch(conn, fetchRequest(topic, partition, from+int64(n), 500*time.Millisecond), room)
+		_, next, err := fetch(conn, fetchRequest(topic, partition, from+int64(n), 500*time.Millisecond), buf)
 		if err != nil {
 			return err
 		}
@@ -176,7 +176,7 @@ func tail(addr, topic string, partition int32, from int64, count int, arrived fu
 }
 
 // exchangeThroughFranzGo has no linger, so it batches only when its requests queue.
-func exchangeThroughFranzGo(s *stage, l load, from []int64, t *timetable) error {
+func exchangeThroughFranzGo(s *topicRunner, l load, from []int64, t *schedule) error {
 	offsets := make(map[int32]kgo.Offset)
 	for partition, end := range from {
 		offsets[int32(partition)] = kgo.NewOffset().At(end)
@@ -184,9 +184,9 @@ func exchangeThroughFranzGo(s *stage, l load, from []int64, t *timetable) error 
 	client := s.c.Client(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{l.topic: offsets}),
 		kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	defer client.Close()
-	patient, cancel := context.WithTimeout(s.b.Context(), harness.Patience)
+	withTimeout, cancel := context.WithTimeout(s.b.Context(), harness.Timeout)
 	defer cancel()
-	ctx, fail := context.WithCancelCause(patient)
+	ctx, fail := context.WithCancelCause(withTimeout)
 	defer fail(nil)
 
 	var producer errgroup.Group

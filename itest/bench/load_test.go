@@ -29,8 +29,8 @@ const (
 	fetchVersion   = 11
 )
 
-// work is one kind of Produce request.
-type work struct {
+// workload is one kind of Produce request.
+type workload struct {
 	name                 string
 	records, recordBytes int
 	codec                record.Codec
@@ -39,18 +39,18 @@ type work struct {
 }
 
 var (
-	smallRequests = work{name: "One 100-byte record per request", records: 1, recordBytes: 100, connections: 4}
-	singleRecords = work{records: 1, recordBytes: 1000, connections: partitions}
-	mediumBatches = work{name: "16 KB batches", records: 16, recordBytes: 1000, connections: 4}
-	largeBatches  = work{name: "256 KB batches", records: 256, recordBytes: 1000, connections: 4}
-	lz4Batches    = work{name: "16 KB lz4 batches", records: 16, recordBytes: 1000, connections: 4, codec: record.LZ4}
-	syncedWrites  = work{name: "Small requests, `flush.messages=1`, 16 connections", records: 1, recordBytes: 100, connections: 16, topicSettings: []string{"flush.messages=1"}}
+	smallRequests = workload{name: "One 100-byte record per request", records: 1, recordBytes: 100, connections: 4}
+	singleRecords = workload{records: 1, recordBytes: 1000, connections: partitions}
+	mediumBatches = workload{name: "16 KB batches", records: 16, recordBytes: 1000, connections: 4}
+	largeBatches  = workload{name: "256 KB batches", records: 256, recordBytes: 1000, connections: 4}
+	lz4Batches    = workload{name: "16 KB lz4 batches", records: 16, recordBytes: 1000, connections: 4, codec: record.LZ4}
+	syncedWrites  = workload{name: "Small requests, `flush.messages=1`, 16 connections", records: 1, recordBytes: 100, connections: 16, topicSettings: []string{"flush.messages=1"}}
 )
 
-func (w work) bytes() int { return w.records * w.recordBytes }
+func (w workload) bytes() int { return w.records * w.recordBytes }
 
 // batch holds text of a thousand different words, which lz4 about halves.
-func (w work) batch() []byte {
+func (w workload) batch() []byte {
 	random := rand.New(rand.NewPCG(1, 2))
 	builder := record.NewBuilder(record.BuilderOptions{Codec: w.codec})
 	for range w.records {
@@ -66,7 +66,7 @@ func (w work) batch() []byte {
 // load sends prepared requests as fast as they are answered. Partition p is led
 // by leaders[p % len(leaders)].
 type load struct {
-	work
+	workload
 	topic   string
 	acks    harness.Acks
 	leaders []string
@@ -78,7 +78,7 @@ type load struct {
 func (l load) run(length time.Duration, maxBytes int) (requests float64, elapsed time.Duration, err error) {
 	var left, done atomic.Int64
 	left.Store(int64(maxBytes / l.bytes()))
-	batch, began := l.batch(), time.Now()
+	batch, start := l.batch(), time.Now()
 	var senders errgroup.Group
 	for i := range l.connections {
 		leader := i % min(len(l.leaders), cmp.Or(l.spread, partitions))
@@ -87,13 +87,13 @@ func (l load) run(length time.Duration, maxBytes int) (requests float64, elapsed
 			frames = append(frames, produceFrame(l.topic, int32(p), l.acks, batch))
 		}
 		senders.Go(func() error {
-			count, err := send(l.leaders[leader], frames, i, func(n int) bool { return left.Add(int64(-n)) >= 0 && time.Since(began) < length })
+			count, err := send(l.leaders[leader], frames, i, func(n int) bool { return left.Add(int64(-n)) >= 0 && time.Since(start) < length })
 			done.Add(count)
 			return err
 		})
 	}
 	err = senders.Wait()
-	return float64(done.Load()), time.Since(began), err
+	return float64(done.Load()), time.Since(start), err
 }
 
 func produceFrame(topic string, partition int32, acks harness.Acks, batch []byte) []byte {
@@ -166,9 +166,9 @@ func consume(addr, topic string, end int64) (float64, error) {
 				return err
 			}
 			defer conn.Close()
-			room := make([]byte, 2<<20)
+			buf := make([]byte, 2<<20)
 			for offset := int64(0); offset < end; {
-				bytes, next, err := fetch(conn, fetchRequest(topic, int32(partition), offset, 0), room)
+				bytes, next, err := fetch(conn, fetchRequest(topic, int32(partition), offset, 0), buf)
 				if err != nil || bytes == 0 {
 					return cmp.Or(err, io.ErrUnexpectedEOF)
 				}
@@ -183,11 +183,11 @@ func consume(addr, topic string, end int64) (float64, error) {
 }
 
 // fetch returns the size of the whole batches that req brings, and the offset after them.
-func fetch(conn net.Conn, req *kmsg.FetchRequest, room []byte) (bytes, next int64, err error) {
+func fetch(conn net.Conn, req *kmsg.FetchRequest, buf []byte) (bytes, next int64, err error) {
 	if _, err := conn.Write(harness.Frame(req)); err != nil {
 		return 0, 0, err
 	}
-	batches, err := readFetched(conn, room)
+	batches, err := readFetched(conn, buf)
 	next = req.Topics[0].Partitions[0].FetchOffset
 	for rest := batches; err == nil && len(rest) > 0; {
 		var batch record.Batch
@@ -213,8 +213,8 @@ func fetchRequest(topic string, partition int32, offset int64, wait time.Duratio
 }
 
 // readFetched returns the batches in the answer to a fetchRequest.
-func readFetched(conn net.Conn, room []byte) ([]byte, error) {
-	frame, err := readFrame(conn, room)
+func readFetched(conn net.Conn, buf []byte) ([]byte, error) {
+	frame, err := readFrame(conn, buf)
 	if err != nil {
 		return nil, err
 	}
@@ -229,11 +229,11 @@ func readFetched(conn net.Conn, room []byte) ([]byte, error) {
 	return answer.RecordBatches, kerr.ErrorForCode(answer.ErrorCode)
 }
 
-func readFrame(in io.Reader, room []byte) ([]byte, error) {
-	if _, err := io.ReadFull(in, room[:4]); err != nil {
+func readFrame(in io.Reader, buf []byte) ([]byte, error) {
+	if _, err := io.ReadFull(in, buf[:4]); err != nil {
 		return nil, err
 	}
-	frame := room[:binary.BigEndian.Uint32(room)]
+	frame := buf[:binary.BigEndian.Uint32(buf)]
 	_, err := io.ReadFull(in, frame)
 	return frame, err
 }

@@ -26,14 +26,14 @@ func BenchmarkLocks(b *testing.B) {
 	c := newCluster(b, harness.Klamm, 3)
 	var leaders []string
 	for _, broker := range c.Brokers {
-		embed(b, broker)
+		startInProcess(b, broker)
 		leaders = append(leaders, broker.Addr)
 	}
 	var loads []load
 	for i := range topics {
-		l := load{work: []work{smallRequests, mediumBatches, largeBatches, lz4Batches}[i%4], topic: fmt.Sprint("locks", i), acks: harness.AcksAll, leaders: leaders}
+		l := load{workload: []workload{smallRequests, mediumBatches, largeBatches, lz4Batches}[i%4], topic: fmt.Sprint("locks", i), acks: harness.AcksAll, leaders: leaders}
 		harness.Await(b, "a topic", func() error {
-			return c.Brokers[0].CreateTopic(harness.NewTopic{Name: l.topic, Layout: rotation(c)})
+			return c.Brokers[0].CreateTopic(harness.NewTopic{Name: l.topic, Assignment: roundRobinAssignment(c)})
 		})
 		harness.Await(b, "its leaders", func() error {
 			_, _, err := l.run(time.Minute, l.connections*inFlight*l.bytes())
@@ -57,7 +57,7 @@ func BenchmarkLocks(b *testing.B) {
 	printContention()
 }
 
-func embed(b *testing.B, broker *harness.Broker) {
+func startInProcess(b *testing.B, broker *harness.Broker) {
 	settings := make(map[string]string)
 	for _, setting := range broker.Settings {
 		key, value, _ := strings.Cut(setting, "=")
@@ -75,9 +75,9 @@ func readToEnd(addr, topic string, partition int32) error {
 		return err
 	}
 	defer conn.Close()
-	room := make([]byte, 2<<20)
+	buf := make([]byte, 2<<20)
 	for offset := int64(0); ; {
-		bytes, next, err := fetch(conn, fetchRequest(topic, partition, offset, time.Second), room)
+		bytes, next, err := fetch(conn, fetchRequest(topic, partition, offset, time.Second), buf)
 		if offset = next; err != nil || bytes == 0 {
 			return err
 		}

@@ -34,22 +34,22 @@ func BenchmarkNeighbours(b *testing.B) {
 
 func besideIdlePartitions(b *testing.B) {
 	reserveMemory(b)
-	stages := make(map[harness.Kind]*stage)
+	stages := make(map[harness.Kind]*topicRunner)
 	for _, column := range []harness.Kind{alone, beside} {
-		stages[column] = &stage{b: b, c: newCluster(b, harness.Klamm, 3), acks: harness.AcksAll}
+		stages[column] = &topicRunner{b: b, c: newCluster(b, harness.Klamm, 3), acks: harness.AcksAll}
 		startAll(b, stages[column].c)
 	}
-	w := &wide{Cluster: stages[beside].c, b: b}
+	w := &largeCluster{Cluster: stages[beside].c, b: b}
 	w.create(10_000)
 	w.writeToEach(w.awaitLed(len(w.Brokers)))
-	awaitRest(b, w.Cluster)
+	awaitIdle(b, w.Cluster)
 
 	results := new(table)
 	for round := range *rounds {
-		for _, work := range []work{smallRequests, mediumBatches} {
-			for _, column := range inTurn(round, alone, beside) {
+		for _, workload := range []workload{smallRequests, mediumBatches} {
+			for _, column := range rotated(round, alone, beside) {
 				s := stages[column]
-				s.with(work, func(l load) {
+				s.with(workload, func(l load) {
 					l.spread = 1
 					s.measure(l, results.recorder("One partition of 3 replicas, and 10,000 idle ones", column))
 				})
@@ -59,14 +59,14 @@ func besideIdlePartitions(b *testing.B) {
 	results.printColumns(os.Stdout, alone, beside)
 }
 
-// inTurn lets another column go first in each round.
-func inTurn(round int, columns ...harness.Kind) []harness.Kind {
+// rotated lets another column go first in each round.
+func rotated(round int, columns ...harness.Kind) []harness.Kind {
 	first := round % len(columns)
 	return slices.Concat(columns[first:], columns[:first])
 }
 
-// archive is old data for a consumer to read.
-type archive struct {
+// oldData is old data for a consumer to read.
+type oldData struct {
 	load
 	files string // a pattern
 }
@@ -78,48 +78,48 @@ func besideReadersOfOldData(b *testing.B) {
 	c, other := newCluster(b, harness.Klamm, 1), startBare(b)
 	defer other.stop(b)
 	startAll(b, c)
-	s, results := &stage{b: b, c: c, acks: harness.AcksAll}, new(table)
+	s, results := &topicRunner{b: b, c: c, acks: harness.AcksAll}, new(table)
 	s.with(largeBatches, func(old load) {
-		archives := map[harness.Kind]archive{
+		sources := map[harness.Kind]oldData{
 			fromBroker: {old, filepath.Join(c.Brokers[0].Dir, old.topic+"-*", "*.log")},
 			fromBare:   {other.load(largeBatches), filepath.Join(other.dir, "*")},
 		}
-		for _, a := range archives {
+		for _, a := range sources {
 			_, _, err := a.run(time.Minute, 4*roundBytes)
 			harness.Must(b, err)
 		}
 		for round := range *rounds {
-			s.with(smallRequests, func(l load) { s.produceBesideReaders(l, archives, round, results) })
+			s.with(smallRequests, func(l load) { s.produceBesideReaders(l, sources, round, results) })
 		}
 	})
 	results.printColumns(os.Stdout, alone, fromBare, fromBroker)
 }
 
-func (s *stage) produceBesideReaders(l load, archives map[harness.Kind]archive, round int, results *table) {
+func (s *topicRunner) produceBesideReaders(l load, sources map[harness.Kind]oldData, round int, results *table) {
 	for _, reader := range []struct {
-		scene          string
+		scenario       string
 		bytesPerSecond float64
 	}{
 		{"A consumer reads 100 MB/s from disk", 100e6},
 		{"A consumer reads from disk as fast as it can", math.Inf(1)},
 	} {
 		for _, produce := range []func(recorder){
-			func(note recorder) { prepared.measure(s, l, note) },
-			func(note recorder) { s.measure(l, note) },
+			func(record recorder) { prepared.measure(s, l, record) },
+			func(record recorder) { s.measure(l, record) },
 		} {
-			for _, column := range inTurn(round, alone, fromBare, fromBroker) {
+			for _, column := range rotated(round, alone, fromBare, fromBroker) {
 				unix.Sync()
-				if note := results.recorder(reader.scene, column); column == alone {
-					produce(note)
+				if record := results.recorder(reader.scenario, column); column == alone {
+					produce(record)
 				} else {
-					archives[column].readDuring(s.b, produce, reader.bytesPerSecond, note)
+					sources[column].readDuring(s.b, produce, reader.bytesPerSecond, record)
 				}
 			}
 		}
 	}
 }
 
-func (a archive) readDuring(b *testing.B, produce func(recorder), bytesPerSecond float64, note recorder) {
+func (a oldData) readDuring(b *testing.B, produce func(recorder), bytesPerSecond float64, record recorder) {
 	uncache(b, a.files)
 	defer uncache(b, a.files)
 	ctx, stop := context.WithCancel(b.Context())
@@ -130,10 +130,10 @@ func (a archive) readDuring(b *testing.B, produce func(recorder), bytesPerSecond
 		speed, err = readOldData(ctx, a.load, bytesPerSecond)
 		return err
 	})
-	produce(note)
+	produce(record)
 	stop()
 	harness.Must(b, reading.Wait())
-	note("The consumer", megabytesPerS, speed/1e6)
+	record("The consumer", megabytesPerS, speed/1e6)
 }
 
 // readOldData reads the partitions in turn, from their start until ctx ends, and
@@ -146,14 +146,14 @@ func readOldData(ctx context.Context, l load, limit float64) (float64, error) {
 	defer conn.Close()
 	var offsets [partitions]int64
 	var total float64
-	room, began := make([]byte, 2<<20), time.Now()
+	buf, start := make([]byte, 2<<20), time.Now()
 	for p := int32(0); ctx.Err() == nil; p = (p + 1) % partitions {
-		bytes, next, err := fetch(conn, fetchRequest(l.topic, p, offsets[p], 0), room)
+		bytes, next, err := fetch(conn, fetchRequest(l.topic, p, offsets[p], 0), buf)
 		if err != nil || bytes == 0 {
 			return 0, cmp.Or(err, errors.New("the old data ran out before the round was over"))
 		}
 		offsets[p], total = next, total+float64(bytes)
-		time.Sleep(time.Duration(total/limit*float64(time.Second)) - time.Since(began))
+		time.Sleep(time.Duration(total/limit*float64(time.Second)) - time.Since(start))
 	}
-	return total / time.Since(began).Seconds(), nil
+	return total / time.Since(start).Seconds(), nil
 }

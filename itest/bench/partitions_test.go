@@ -9,12 +9,12 @@ import (
 
 // manyPartitions times what operators wait for, with 3,000 partitions of 3
 // replicas.
-func manyPartitions(b *testing.B, who harness.Kind, note recorder) {
-	create := func() *wide {
-		w := &wide{Cluster: newCluster(b, who, 3), b: b}
+func manyPartitions(b *testing.B, kind harness.Kind, record recorder) {
+	create := func() *largeCluster {
+		w := &largeCluster{Cluster: newCluster(b, kind, 3), b: b}
 		startAll(b, w.Cluster)
 		syscall.Sync()
-		note("Create, until all are led", seconds, timed(func() { w.create(3000) }))
+		record("Create, until all are led", seconds, timed(func() { w.create(3000) }))
 		return w
 	}
 	for range slowRounds() - 1 {
@@ -24,34 +24,34 @@ func manyPartitions(b *testing.B, who harness.Kind, note recorder) {
 	}
 	w := create()
 	cpu, memory := w.idleCosts()
-	note("Idle CPU, whole cluster", cores, cpu)
-	note("Idle memory, whole cluster", megabytes, memory)
+	record("Idle CPU, whole cluster", cores, cpu)
+	record("Idle memory, whole cluster", megabytes, memory)
 
-	s := &stage{b: b, c: w.Cluster, acks: harness.AcksAll}
+	s := &topicRunner{b: b, c: w.Cluster, acks: harness.AcksAll}
 	for range slowRounds() {
 		leaving := w.Brokers[(w.Controller().ID+1)%3]
-		note("Controlled shutdown", seconds, timed(leaving.Stop))
-		awaitRest(b, w.Cluster)
-		note("Restart, until every ISR is full", seconds, timed(func() { w.rejoin(leaving) }))
-		w.balance()
+		record("Controlled shutdown", seconds, timed(leaving.Stop))
+		awaitIdle(b, w.Cluster)
+		record("Restart, until every ISR is full", seconds, timed(func() { w.rejoin(leaving) }))
+		w.electPreferredLeaders()
 
-		gone, elapsed := w.loseController()
-		note("Controller gone, until all are led", seconds, elapsed)
-		awaitRest(b, w.Cluster)
+		gone, elapsed := w.killController()
+		record("Controller gone, until all are led", seconds, elapsed)
+		awaitIdle(b, w.Cluster)
 		w.rejoin(gone)
-		w.balance()
+		w.electPreferredLeaders()
 
 		s.with(largeBatches, func(l load) {
 			// In parts, as Kafka can take longer for the whole than a connection may last.
 			for range 4 {
-				_, _, err := l.run(harness.Patience, 2e9/4)
+				_, _, err := l.run(harness.Timeout, 2e9/4)
 				harness.Must(b, err)
 			}
 			// Three replicas' write-back to one disk would decide the result. No recovery point moves.
 			syscall.Sync()
-			gone, _ := w.loseController()
-			note("Restart after `kill -9`, with 2 GB to recover", seconds, timed(func() { w.rejoin(gone) }))
+			gone, _ := w.killController()
+			record("Restart after `kill -9`, with 2 GB to recover", seconds, timed(func() { w.rejoin(gone) }))
 		})
-		w.balance()
+		w.electPreferredLeaders()
 	}
 }

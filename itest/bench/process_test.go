@@ -15,7 +15,7 @@ import (
 )
 
 // newCluster returns brokers of one kind that have not been started.
-func newCluster(b *testing.B, who harness.Kind, brokers int) *harness.Cluster {
+func newCluster(b *testing.B, kind harness.Kind, brokers int) *harness.Cluster {
 	c := harness.New(b, harness.Options{Brokers: brokers, Settings: []string{
 		// Each round's files go before the next round, and never reach the disk.
 		"log.segment.delete.delay.ms=100",
@@ -23,7 +23,7 @@ func newCluster(b *testing.B, who harness.Kind, brokers int) *harness.Cluster {
 		fmt.Sprint("num.recovery.threads.per.data.dir=", runtime.NumCPU()),
 	}})
 	for _, broker := range c.Brokers {
-		broker.Kind = who
+		broker.Kind = kind
 	}
 	return c
 }
@@ -50,25 +50,25 @@ func startAll(b *testing.B, c *harness.Cluster) {
 		launch(b, broker)
 		broker.AwaitReady()
 	}
-	c.AwaitMembers()
+	c.AwaitBrokers()
 }
 
 // quietTime is how long brokers are left alone before they count as idle.
 const quietTime = 10 * time.Second
 
-// awaitRest waits for two seconds in which the brokers do next to nothing, so that
+// awaitIdle waits for two seconds in which the brokers do next to nothing, so that
 // no step pays for the background work of the one before.
-func awaitRest(b *testing.B, c *harness.Cluster) {
-	const window, patience = 2 * time.Second, 10 * time.Minute
+func awaitIdle(b *testing.B, c *harness.Cluster) {
+	const window, timeout = 2 * time.Second, 10 * time.Minute
 	idleCores := map[harness.Kind]float64{harness.Klamm: 0.1, harness.Kafka: 0.5}[c.Brokers[0].Kind]
-	for servers, began := processesOf(c), time.Now(); time.Since(began) < patience; {
+	for servers, start := processesOf(c), time.Now(); time.Since(start) < timeout; {
 		before := servers.cpuSeconds(b)
 		time.Sleep(window)
 		if servers.cpuSeconds(b)-before <= idleCores*window.Seconds() {
 			return
 		}
 	}
-	b.Fatalf("the brokers are still busy after %v", patience)
+	b.Fatalf("the brokers are still busy after %v", timeout)
 }
 
 // processes are the servers whose costs are added up.
@@ -102,14 +102,14 @@ func (pids processes) cpuSeconds(b *testing.B) float64 {
 
 // meter times the rounds of some work. One round can be shorter than the kernel's
 // ticks, so their CPU is given as a mean.
-func (pids processes) meter(b *testing.B, work string, note recorder) (round func(run func()), finish func()) {
+func (pids processes) meter(b *testing.B, workload string, record recorder) (round func(run func()), finish func()) {
 	var cpu, count float64
 	round = func(run func()) {
 		before := pids.cpuSeconds(b)
-		note(work, seconds, timed(run))
+		record(workload, seconds, timed(run))
 		cpu, count = cpu+pids.cpuSeconds(b)-before, count+1
 	}
-	return round, func() { note(work, cpuPerRound, cpu/count) }
+	return round, func() { record(workload, cpuPerRound, cpu/count) }
 }
 
 func (pids processes) descriptors(b *testing.B) (open float64) {

@@ -28,8 +28,8 @@ const (
 )
 
 type row struct {
-	scene, work string
-	unit        unit
+	scenario, workload string
+	unit               unit
 }
 
 type table struct {
@@ -37,27 +37,27 @@ type table struct {
 	samples map[row]map[harness.Kind][]float64
 }
 
-type recorder func(work string, u unit, value float64)
+type recorder func(workload string, u unit, value float64)
 
-func (t *table) recorder(scene string, who harness.Kind) recorder {
-	return func(work string, u unit, value float64) {
-		r := row{scene, work, u}
+func (t *table) recorder(scenario string, kind harness.Kind) recorder {
+	return func(workload string, u unit, value float64) {
+		r := row{scenario, workload, u}
 		if t.samples == nil {
 			t.samples = make(map[row]map[harness.Kind][]float64)
 		}
 		if t.samples[r] == nil {
 			t.rows, t.samples[r] = append(t.rows, r), make(map[harness.Kind][]float64)
 		}
-		t.samples[r][who] = append(t.samples[r][who], value)
+		t.samples[r][kind] = append(t.samples[r][kind], value)
 	}
 }
 
 func (t *table) print(out io.Writer) {
-	var scene string
+	var scenario string
 	for _, r := range t.rows {
-		if r.scene != scene {
-			scene = r.scene
-			fmt.Fprintf(out, "\n| %s | Unit | Klamm | Kafka | Bare server | Target | Times better |\n|---|---|---|---|---|---|---|\n", scene)
+		if r.scenario != scenario {
+			scenario = r.scenario
+			fmt.Fprintf(out, "\n| %s | Unit | Klamm | Kafka | Bare server | Target | Times better |\n|---|---|---|---|---|---|---|\n", scenario)
 		}
 		of := t.samples[r]
 		var ratio string
@@ -68,25 +68,25 @@ func (t *table) print(out io.Writer) {
 			}
 			ratio = strconv.FormatFloat(times, 'f', 1, 64)
 		}
-		fmt.Fprintf(out, "| %s | %s | %s | %s | %s | %s | %s |\n", r.work, r.unit, cell(of[harness.Klamm]), cell(of[harness.Kafka]), cell(of[bare]), targets[r], ratio)
+		fmt.Fprintf(out, "| %s | %s | %s | %s | %s | %s | %s |\n", r.workload, r.unit, cell(of[harness.Klamm]), cell(of[harness.Kafka]), cell(of[bare]), targets[r], ratio)
 	}
 }
 
 // printColumns prints a table that has only Klamm in it. Each column after the
 // first is followed by its ratio to the first.
 func (t *table) printColumns(out io.Writer, first harness.Kind, others ...harness.Kind) {
-	var scene string
+	var scenario string
 	for _, r := range t.rows {
-		if r.scene != scene {
-			scene = r.scene
-			fmt.Fprintf(out, "\n| %s | Unit | %s |", scene, first)
+		if r.scenario != scenario {
+			scenario = r.scenario
+			fmt.Fprintf(out, "\n| %s | Unit | %s |", scenario, first)
 			for _, column := range others {
 				fmt.Fprintf(out, " %s | Ratio |", column)
 			}
 			fmt.Fprintf(out, "\n|%s\n", strings.Repeat("---|", 3+2*len(others)))
 		}
 		of := t.samples[r]
-		fmt.Fprintf(out, "| %s | %s | %s |", r.work, r.unit, cell(of[first]))
+		fmt.Fprintf(out, "| %s | %s | %s |", r.workload, r.unit, cell(of[first]))
 		for _, column := range others {
 			var ratio string
 			if len(of[first]) > 0 && len(of[column]) > 0 {

@@ -14,47 +14,47 @@ import (
 )
 
 // measure runs one round, records its figures, and returns the records acknowledged.
-func measure(b *testing.B, l load, servers processes, note recorder) (records int64) {
+func measure(b *testing.B, l load, servers processes, record recorder) (records int64) {
 	cpuBefore := servers.cpuSeconds(b)
 	requests, elapsed, err := l.run(*roundTime, roundBytes/len(l.leaders))
 	harness.Must(b, err)
 	if bytes := requests * float64(l.bytes()); l.records == 1 {
-		note(l.name, perSecond, requests/elapsed.Seconds())
+		record(l.name, perSecond, requests/elapsed.Seconds())
 	} else {
-		note(l.name, megabytesPerS, bytes/1e6/elapsed.Seconds())
-		note(l.name, cpuPerGB, (servers.cpuSeconds(b)-cpuBefore)/(bytes/1e9))
+		record(l.name, megabytesPerS, bytes/1e6/elapsed.Seconds())
+		record(l.name, cpuPerGB, (servers.cpuSeconds(b)-cpuBefore)/(bytes/1e9))
 	}
 	return int64(requests) * int64(l.records)
 }
 
-// stage gives each round a fresh topic, replicated on every broker.
-type stage struct {
+// topicRunner gives each round a fresh topic, replicated on every broker.
+type topicRunner struct {
 	b      *testing.B
 	c      *harness.Cluster
 	acks   harness.Acks
 	topics int
 }
 
-// rotation puts each partition on every broker, and leaders on them in turn.
-func rotation(c *harness.Cluster) harness.Layout {
+// roundRobinAssignment puts each partition on every broker, and leaders on them in turn.
+func roundRobinAssignment(c *harness.Cluster) harness.Assignment {
 	var ids []int32
 	for _, broker := range c.Brokers {
 		ids = append(ids, broker.ID)
 	}
-	var layout []string
+	var assignment []string
 	for p := range partitions {
-		layout = append(layout, harness.List(slices.Concat(ids[p%len(ids):], ids[:p%len(ids)])))
+		assignment = append(assignment, harness.List(slices.Concat(ids[p%len(ids):], ids[:p%len(ids)])))
 	}
-	return harness.Layout(strings.Join(layout, " "))
+	return harness.Assignment(strings.Join(assignment, " "))
 }
 
-func (s *stage) with(w work, use func(load)) {
+func (s *topicRunner) with(w workload, use func(load)) {
 	s.topics++
-	l := load{work: w, topic: fmt.Sprint("round", s.topics), acks: s.acks}
+	l := load{workload: w, topic: fmt.Sprint("round", s.topics), acks: s.acks}
 	for _, broker := range s.c.Brokers {
 		l.leaders = append(l.leaders, broker.Addr)
 	}
-	s.c.CreateTopic(harness.NewTopic{Name: l.topic, Layout: rotation(s.c), Configs: w.topicSettings})
+	s.c.CreateTopic(harness.NewTopic{Name: l.topic, Assignment: roundRobinAssignment(s.c), Configs: w.topicSettings})
 	// Kafka's followers take up to a second to start on a new partition.
 	_, _, err := l.run(time.Minute, w.connections*inFlight*w.bytes())
 	harness.Must(s.b, err)
@@ -72,7 +72,7 @@ func (s *stage) with(w work, use func(load)) {
 }
 
 // measure also checks that every replica took part, and that the log has it all.
-func (s *stage) measure(l load, note recorder) {
+func (s *topicRunner) measure(l load, record recorder) {
 	stored := func() (records int64) {
 		for _, end := range s.c.AwaitServing(l.topic) {
 			records += end
@@ -80,7 +80,7 @@ func (s *stage) measure(l load, note recorder) {
 		return records
 	}
 	before := stored()
-	acknowledged := measure(s.b, l, processesOf(s.c), note)
+	acknowledged := measure(s.b, l, processesOf(s.c), record)
 	for _, p := range s.c.Topic(l.topic).Partitions {
 		harness.Equal(s.b, "the size of an ISR", len(p.ISR), len(s.c.Brokers))
 	}
@@ -88,11 +88,11 @@ func (s *stage) measure(l load, note recorder) {
 }
 
 // warmUp lasts for its least time, and then until a pass beats no earlier one by 5%.
-func (s *stage) warmUp(works []work) {
+func (s *topicRunner) warmUp(workloads []workload) {
 	least, best := *warmUpTime*time.Duration(len(s.c.Brokers)), make(map[string]float64)
-	for began, gaining := time.Now(), true; gaining || time.Since(began) < least; {
+	for start, gaining := time.Now(), true; gaining || time.Since(start) < least; {
 		gaining = false
-		for _, w := range works {
+		for _, w := range workloads {
 			s.with(w, func(l load) {
 				requests, elapsed, err := l.run(least/10, roundBytes/len(l.leaders))
 				harness.Must(s.b, err)
@@ -104,39 +104,39 @@ func (s *stage) warmUp(works []work) {
 }
 
 // run warms Kafka up, and then measures each kind of work.
-func (s *stage) run(who harness.Kind, works []work, note recorder) {
-	if who == harness.Kafka {
-		s.warmUp(works)
+func (s *topicRunner) run(kind harness.Kind, workloads []workload, record recorder) {
+	if kind == harness.Kafka {
+		s.warmUp(workloads)
 	}
 	for range *rounds {
-		for _, w := range works {
-			s.with(w, func(l load) { s.measure(l, note) })
+		for _, w := range workloads {
+			s.with(w, func(l load) { s.measure(l, record) })
 		}
 	}
 }
 
-func oneBroker(b *testing.B, who harness.Kind, note recorder) {
-	if who == bare {
-		for _, w := range slices.Repeat([]work{smallRequests, mediumBatches, largeBatches}, *rounds) {
+func oneBroker(b *testing.B, kind harness.Kind, record recorder) {
+	if kind == bare {
+		for _, w := range slices.Repeat([]workload{smallRequests, mediumBatches, largeBatches}, *rounds) {
 			server := startBare(b)
-			measure(b, server.load(w), processes{server.process.Pid()}, note)
+			measure(b, server.load(w), processes{server.process.Pid()}, record)
 			server.stop(b)
 		}
 		return
 	}
-	c := newCluster(b, who, 1)
-	timeLaunches(b, c, note)
+	c := newCluster(b, kind, 1)
+	timeLaunches(b, c, record)
 	time.Sleep(quietTime)
-	note("Resident memory, idle", megabytes, processesOf(c).residentMB(b))
+	record("Resident memory, idle", megabytes, processesOf(c).residentMB(b))
 
-	s := &stage{b: b, c: c, acks: harness.AcksLeader}
-	s.run(who, []work{smallRequests, mediumBatches, largeBatches, lz4Batches, syncedWrites}, note)
-	note("Resident memory, at its peak under load", megabytes, processesOf(c).peakMB(b))
+	s := &topicRunner{b: b, c: c, acks: harness.AcksLeader}
+	s.run(kind, []workload{smallRequests, mediumBatches, largeBatches, lz4Batches, syncedWrites}, record)
+	record("Resident memory, at its peak under load", megabytes, processesOf(c).peakMB(b))
 }
 
 // reading gives every contender the same long warm-up, as the kernel too needs time
 // to finish with pages that were just written.
-func reading(b *testing.B, who harness.Kind, note recorder) {
+func reading(b *testing.B, kind harness.Kind, record recorder) {
 	fillAndRead := func(l load) {
 		// Every partition gets at least so many records.
 		const end = roundBytes / partitions / 1000 * 9 / 10
@@ -148,64 +148,64 @@ func reading(b *testing.B, who harness.Kind, note recorder) {
 			harness.Must(b, err)
 			return bytes / 1e6
 		}
-		for began := time.Now(); time.Since(began) < *warmUpTime/2; {
+		for start := time.Now(); time.Since(start) < *warmUpTime/2; {
 			read()
 		}
 		for range *rounds {
 			var total float64
 			elapsed := timed(func() { total = read() + read() })
-			note("Consume from the page cache", megabytesPerS, total/elapsed)
+			record("Consume from the page cache", megabytesPerS, total/elapsed)
 		}
 	}
-	if who == bare {
+	if kind == bare {
 		server := startBare(b)
 		defer server.stop(b)
 		fillAndRead(server.load(largeBatches))
 		return
 	}
-	c := newCluster(b, who, 1)
+	c := newCluster(b, kind, 1)
 	startAll(b, c)
-	(&stage{b: b, c: c, acks: harness.AcksLeader}).with(largeBatches, fillAndRead)
+	(&topicRunner{b: b, c: c, acks: harness.AcksLeader}).with(largeBatches, fillAndRead)
 }
 
 // timeLaunches restarts a broker that has one topic, and leaves it running.
-func timeLaunches(b *testing.B, c *harness.Cluster, note recorder) {
+func timeLaunches(b *testing.B, c *harness.Cluster, record recorder) {
 	broker := c.Brokers[0]
 	startAll(b, c)
 	c.CreateTopic(harness.NewTopic{Name: "first", Partitions: partitions, Replicas: 1})
-	first := load{work: work{records: 1, recordBytes: 100, connections: 1}, topic: "first", acks: harness.AcksAll, leaders: []string{broker.Addr}}
+	first := load{workload: workload{records: 1, recordBytes: 100, connections: 1}, topic: "first", acks: harness.AcksAll, leaders: []string{broker.Addr}}
 	for range *rounds {
 		broker.Stop()
-		began := time.Now()
+		start := time.Now()
 		launch(b, broker)
 		for {
 			_, _, err := first.run(time.Minute, inFlight*first.bytes())
 			if err == nil {
 				break
 			}
-			if time.Since(began) > harness.Patience {
+			if time.Since(start) > harness.Timeout {
 				b.Fatal(err)
 			}
 			time.Sleep(2 * time.Millisecond)
 		}
-		note("Launch to first acknowledged produce", seconds, time.Since(began).Seconds())
+		record("Launch to first acknowledged produce", seconds, time.Since(start).Seconds())
 	}
 }
 
-func threeBrokers(b *testing.B, who harness.Kind, note recorder) {
-	c := newCluster(b, who, 3)
+func threeBrokers(b *testing.B, kind harness.Kind, record recorder) {
+	c := newCluster(b, kind, 3)
 	startAll(b, c)
-	s := &stage{b: b, c: c, acks: harness.AcksAll}
-	s.run(who, []work{smallRequests, mediumBatches, largeBatches}, note)
+	s := &topicRunner{b: b, c: c, acks: harness.AcksAll}
+	s.run(kind, []workload{smallRequests, mediumBatches, largeBatches}, record)
 	for _, client := range []latencyClient{prepared, franzGo} {
 		s.with(singleRecords, func(l load) {
 			// Each client takes other paths than the throughput rounds did.
 			client.run(s, l)
-			for began := time.Now(); who == harness.Kafka && time.Since(began) < *warmUpTime; {
+			for start := time.Now(); kind == harness.Kafka && time.Since(start) < *warmUpTime; {
 				client.run(s, l)
 			}
 			for range *rounds {
-				client.measure(s, l, note)
+				client.measure(s, l, record)
 			}
 		})
 	}

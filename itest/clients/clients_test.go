@@ -15,8 +15,8 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // What every client's consumer is set to. Its session outlasts any wait, so a
 // group shrinks only if the broker honours LeaveGroup.
 const (
-	session = 2 * harness.Patience
-	beat    = 100 * time.Millisecond // between heartbeats, commits and empty fetches
+	sessionTimeout = 2 * harness.Timeout
+	pollInterval   = 100 * time.Millisecond // between heartbeats, commits and empty fetches
 )
 
 const partitions = 4
@@ -60,7 +60,7 @@ type driver interface {
 // An administrator is a driver with an admin API.
 type administrator interface {
 	createTopic(topic string, partitions, replicas int)
-	growTopic(topic string, partitions int)
+	createPartitions(topic string, partitions int)
 	deleteTopic(topic string)
 	setConfig(topic, key, value string)
 	config(topic, key string) string
@@ -103,7 +103,7 @@ func TestStockClients(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			bootstrap := cluster.Brokers[i%len(cluster.Brokers)].Addr
-			s := &story{t: t, client: c, driver: c.open(t, bootstrap), witness: newWitness(t, cluster), topic: c.name, group: c.name + "-readers"}
+			s := &scenario{t: t, client: c, driver: c.open(t, bootstrap), observer: newObserver(t, cluster), topic: c.name, group: c.name + "-readers"}
 			s.admin, _ = s.driver.(administrator)
 			s.createTopic()
 			s.produceWithEveryCodec()
@@ -114,14 +114,14 @@ func TestStockClients(t *testing.T) {
 	}
 }
 
-// A story takes one client through a topic's life. The witness checks what the
+// A scenario takes one client through a topic's life. The witness checks what the
 // client did, and stands in for what it cannot do.
-type story struct {
+type scenario struct {
 	t            *testing.T
 	client       client
 	driver       driver
 	admin        administrator
-	witness      *witness
+	observer     *observer
 	topic, group string
 	written      []string // the values that a consumer must get
 }
@@ -136,17 +136,17 @@ func valuesOf(label string) []string {
 	return values
 }
 
-func (s *story) createTopic() {
-	creator := administrator(s.witness)
+func (s *scenario) createTopic() {
+	creator := administrator(s.observer)
 	if s.client.administers {
 		creator = s.admin
 	}
 	creator.createTopic(s.topic, partitions, 3)
-	s.witness.awaitTopic(s.topic, partitions)
+	s.observer.awaitTopic(s.topic, partitions)
 	harness.Equal(s.t, "the replicas of each partition", s.driver.replicaCounts(s.topic), slices.Repeat([]int{3}, partitions))
 }
 
-func (s *story) produceWithEveryCodec() {
+func (s *scenario) produceWithEveryCodec() {
 	var want []stored
 	for i, codec := range s.client.codecs {
 		values, partition := valuesOf(codec), int32(i%partitions)
@@ -157,10 +157,10 @@ func (s *story) produceWithEveryCodec() {
 		}
 	}
 	slices.SortStableFunc(want, byPartition)
-	harness.Equal(s.t, "the stored records", s.witness.read(s.topic, len(want)), want)
+	harness.Equal(s.t, "the stored records", s.observer.read(s.topic, len(want)), want)
 }
 
-func (s *story) runTransactions() {
+func (s *scenario) runTransactions() {
 	if !s.client.commits {
 		return
 	}
@@ -168,32 +168,32 @@ func (s *story) runTransactions() {
 	committed := transaction{ID: id, Topic: s.topic, Values: valuesOf("committed"), Commit: true}
 	aborted := transaction{ID: id, Topic: s.topic, Values: valuesOf("aborted"), Group: group, Offset: 4}
 	own := s.driver.(transactor)
-	aborter, wantOffsets := transactor(s.witness), map[int32]int64{}
+	aborter, wantOffsets := transactor(s.observer), map[int32]int64{}
 	if s.client.aborts {
 		committed.Group, committed.Offset = group, 3
 		aborter, wantOffsets = own, map[int32]int64{0: 3}
 	}
 
-	before := s.witness.endOffsets(s.topic)[0]
+	before := s.observer.endOffsets(s.topic)[0]
 	own.transact(committed)
 	aborter.transact(aborted)
 	s.written = append(s.written, committed.Values...)
 
 	const markers = 2
 	harness.Await(s.t, "both transactions to end", func() error {
-		return harness.Same(s.witness.stableOffsets(s.topic)[0], before+int64(len(committed.Values)+len(aborted.Values))+markers)
+		return harness.Same(s.observer.stableOffsets(s.topic)[0], before+int64(len(committed.Values)+len(aborted.Values))+markers)
 	})
-	s.witness.awaitOffsets(group, s.topic, wantOffsets)
+	s.observer.awaitOffsets(group, s.topic, wantOffsets)
 }
 
 // consumeThroughRebalances has one member read alone, share the topic with a
 // second, and leave it all to the second. No value may come twice, or not at all.
-func (s *story) consumeThroughRebalances() {
+func (s *scenario) consumeThroughRebalances() {
 	first := s.driver.join(s.group, s.topic)
-	s.feed("alone", first)
+	s.writeAndAwaitConsumed("alone", first)
 
 	second := s.driver.join(s.group, s.topic)
-	s.feed("shared", first, second)
+	s.writeAndAwaitConsumed("shared", first, second)
 	harness.Equal(s.t, "the second member's share", len(second.values()), partitions/2*len(valuesOf("")))
 
 	if s.client.administers {
@@ -202,30 +202,30 @@ func (s *story) consumeThroughRebalances() {
 	}
 
 	first.leave()
-	s.witness.awaitMembers(s.group, 1, partitions)
+	s.observer.awaitMembers(s.group, 1, partitions)
 	s.write("inherited")
 	s.awaitConsumed(first, second)
 	second.leave()
-	s.witness.awaitMembers(s.group, 0, 0)
+	s.observer.awaitMembers(s.group, 0, 0)
 }
 
-// feed waits until the members have divided the topic, writes to each
+// writeAndAwaitConsumed waits until the members have divided the topic, writes to each
 // partition, and waits until they have consumed everything.
-func (s *story) feed(label string, members ...member) {
-	s.witness.awaitMembers(s.group, len(members), partitions/len(members))
+func (s *scenario) writeAndAwaitConsumed(label string, members ...member) {
+	s.observer.awaitMembers(s.group, len(members), partitions/len(members))
 	s.write(label)
 	s.awaitConsumed(members...)
 }
 
-func (s *story) write(label string) {
+func (s *scenario) write(label string) {
 	for partition := range int32(partitions) {
 		values := valuesOf(fmt.Sprint(label, partition))
-		s.witness.produce(s.topic, partition, "none", values)
+		s.observer.produce(s.topic, partition, "none", values)
 		s.written = append(s.written, values...)
 	}
 }
 
-func (s *story) awaitConsumed(members ...member) {
+func (s *scenario) awaitConsumed(members ...member) {
 	s.t.Helper()
 	harness.Await(s.t, "each value to be read once", func() error {
 		var read []string
@@ -235,28 +235,28 @@ func (s *story) awaitConsumed(members ...member) {
 		slices.Sort(read)
 		return harness.Same(read, slices.Sorted(slices.Values(s.written)))
 	})
-	s.witness.awaitOffsets(s.group, s.topic, s.witness.endOffsets(s.topic))
+	s.observer.awaitOffsets(s.group, s.topic, s.observer.endOffsets(s.topic))
 }
 
-func (s *story) administer() {
+func (s *scenario) administer() {
 	if !s.client.administers {
 		return
 	}
 	const key, value = "retention.ms", "123456789"
 	s.admin.setConfig(s.topic, key, value)
-	for _, asker := range []administrator{s.witness, s.admin} {
-		harness.Await(s.t, "the new "+key, func() error { return harness.Same(asker.config(s.topic, key), value) })
+	for _, admin := range []administrator{s.observer, s.admin} {
+		harness.Await(s.t, "the new "+key, func() error { return harness.Same(admin.config(s.topic, key), value) })
 	}
 
-	s.admin.growTopic(s.topic, partitions+2)
-	s.witness.awaitTopic(s.topic, partitions+2)
+	s.admin.createPartitions(s.topic, partitions+2)
+	s.observer.awaitTopic(s.topic, partitions+2)
 
 	harness.Equal(s.t, "whether the empty group is listed", slices.Contains(s.admin.groups(), s.group), true)
 	if s.client.deletesGroups {
 		s.admin.deleteGroup(s.group)
-		harness.Equal(s.t, "whether the deleted group is listed", slices.Contains(s.witness.groups(), s.group), false)
+		harness.Equal(s.t, "whether the deleted group is listed", slices.Contains(s.observer.groups(), s.group), false)
 	}
 
 	s.admin.deleteTopic(s.topic)
-	s.witness.awaitTopic(s.topic, 0)
+	s.observer.awaitTopic(s.topic, 0)
 }

@@ -24,7 +24,7 @@ func openFranz(t *testing.T, bootstrap string) driver { return newFranz(t, boots
 func newFranz(t *testing.T, bootstrap string) *franz {
 	f := &franz{t: t, bootstrap: bootstrap}
 	f.admin = kadm.NewClient(f.client())
-	f.admin.SetTimeoutMillis(int32(harness.Patience.Milliseconds()))
+	f.admin.SetTimeoutMillis(int32(harness.Timeout.Milliseconds()))
 	t.Cleanup(f.admin.Close)
 	return f
 }
@@ -33,9 +33,9 @@ func (f *franz) client(options ...kgo.Opt) *kgo.Client {
 	f.t.Helper()
 	client, err := kgo.NewClient(append(options,
 		kgo.SeedBrokers(f.bootstrap),
-		kgo.MetadataMinAge(beat),
+		kgo.MetadataMinAge(pollInterval),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.RecordDeliveryTimeout(harness.Patience),
+		kgo.RecordDeliveryTimeout(harness.Timeout),
 	)...)
 	harness.Must(f.t, err)
 	return client
@@ -64,7 +64,7 @@ func (f *franz) send(producer *kgo.Client, topic string, partition int32, values
 }
 
 func (f *franz) transact(tx transaction) {
-	producer := f.client(kgo.TransactionalID(tx.ID), kgo.TransactionTimeout(session))
+	producer := f.client(kgo.TransactionalID(tx.ID), kgo.TransactionTimeout(sessionTimeout))
 	defer producer.Close()
 	harness.Must(f.t, producer.BeginTransaction())
 	f.send(producer, tx.Topic, 0, tx.Values)
@@ -101,8 +101,8 @@ func (f *franz) sendOffset(producer *kgo.Client, tx transaction) {
 func (f *franz) join(group, topic string) member {
 	consumer := f.client(
 		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.SessionTimeout(session), kgo.HeartbeatInterval(beat), kgo.FetchMaxWait(beat),
-		kgo.AutoCommitInterval(beat), kgo.GreedyAutoCommit(),
+		kgo.SessionTimeout(sessionTimeout), kgo.HeartbeatInterval(pollInterval), kgo.FetchMaxWait(pollInterval),
+		kgo.AutoCommitInterval(pollInterval), kgo.GreedyAutoCommit(),
 	)
 	return startMember(f.t, func(ctx context.Context, got func([]byte)) error {
 		defer consumer.Close()
@@ -135,7 +135,7 @@ func (f *franz) createTopic(topic string, partitions, replicas int) {
 	harness.Must(f.t, err)
 }
 
-func (f *franz) growTopic(topic string, partitions int) {
+func (f *franz) createPartitions(topic string, partitions int) {
 	results, err := f.admin.UpdatePartitions(f.t.Context(), partitions, topic)
 	harness.Must(f.t, cmp.Or(err, results.Error()))
 }

@@ -20,9 +20,9 @@ type kafkaGo struct {
 
 func openKafkaGo(t *testing.T, bootstrap string) driver {
 	// The transport answers questions about topics from a cache of this age.
-	transport := &kafka.Transport{MetadataTTL: beat}
+	transport := &kafka.Transport{MetadataTTL: pollInterval}
 	t.Cleanup(transport.CloseIdleConnections)
-	admin := &kafka.Client{Addr: kafka.TCP(bootstrap), Transport: transport, Timeout: harness.Patience}
+	admin := &kafka.Client{Addr: kafka.TCP(bootstrap), Transport: transport, Timeout: harness.Timeout}
 	return &kafkaGo{t: t, bootstrap: bootstrap, admin: admin}
 }
 
@@ -45,7 +45,7 @@ func (k *kafkaGo) produce(topic string, partition int32, codec string, values []
 func (k *kafkaGo) join(group, topic string) member {
 	reader := kafka.NewReader(kafka.ReaderConfig{
 		Brokers: []string{k.bootstrap}, GroupID: group, Topic: topic,
-		SessionTimeout: session, HeartbeatInterval: beat, CommitInterval: beat, MaxWait: 10 * beat, JoinGroupBackoff: beat,
+		SessionTimeout: sessionTimeout, HeartbeatInterval: pollInterval, CommitInterval: pollInterval, MaxWait: 10 * pollInterval, JoinGroupBackoff: pollInterval,
 	})
 	return startMember(k.t, func(ctx context.Context, got func([]byte)) error {
 		for {
@@ -81,7 +81,7 @@ func (k *kafkaGo) createTopic(topic string, partitions, replicas int) {
 	harness.Must(k.t, resp.Errors[topic])
 }
 
-func (k *kafkaGo) growTopic(topic string, partitions int) {
+func (k *kafkaGo) createPartitions(topic string, partitions int) {
 	resp, err := k.admin.CreatePartitions(k.t.Context(), &kafka.CreatePartitionsRequest{
 		Topics: []kafka.TopicPartitionsConfig{{Name: topic, Count: int32(partitions)}},
 	})

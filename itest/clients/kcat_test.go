@@ -22,7 +22,7 @@ func (k *kcat) produce(topic string, partition int32, codec string, values []str
 
 // transact relies on kcat's committing at the end of its input.
 func (k *kcat) transact(tx transaction) {
-	k.send(tx.Topic, 0, tx.Values, "-X", "transactional.id="+tx.ID, "-m", fmt.Sprint(harness.Patience.Seconds()))
+	k.send(tx.Topic, 0, tx.Values, "-X", "transactional.id="+tx.ID, "-m", fmt.Sprint(harness.Timeout.Seconds()))
 }
 
 func (k *kcat) send(topic string, partition int32, values []string, options ...string) {
@@ -31,9 +31,9 @@ func (k *kcat) send(topic string, partition int32, values []string, options ...s
 }
 
 func (k *kcat) join(group, topic string) member {
-	args := []string{"-q", "-u", "-f", answerPrefix + `%s\n`, "-X", "auto.offset.reset=earliest", "-X", fmt.Sprint("session.timeout.ms=", session.Milliseconds())}
+	args := []string{"-q", "-u", "-f", resultPrefix + `%s\n`, "-X", "auto.offset.reset=earliest", "-X", fmt.Sprint("session.timeout.ms=", sessionTimeout.Milliseconds())}
 	for _, interval := range []string{"heartbeat.interval.ms", "auto.commit.interval.ms", "fetch.wait.max.ms"} {
-		args = append(args, "-X", fmt.Sprint(interval, "=", beat.Milliseconds()))
+		args = append(args, "-X", fmt.Sprint(interval, "=", pollInterval.Milliseconds()))
 	}
 	return spawnMember(k.t, harness.Kcat(k.t, k.bootstrap, append(args, "-G", group, topic)...))
 }
@@ -44,7 +44,7 @@ func (k *kcat) replicaCounts(topic string) (counts []int) {
 			Partitions []struct{ Replicas []struct{ ID int32 } }
 		}
 	}
-	listing := harness.Output(k.t, "", harness.Kcat(k.t, k.bootstrap, "-L", "-J", "-t", topic, "-m", fmt.Sprint(harness.Patience.Seconds())))
+	listing := harness.Output(k.t, "", harness.Kcat(k.t, k.bootstrap, "-L", "-J", "-t", topic, "-m", fmt.Sprint(harness.Timeout.Seconds())))
 	harness.Must(k.t, json.Unmarshal([]byte(listing), &metadata))
 	for _, partition := range metadata.Topics[0].Partitions {
 		counts = append(counts, len(partition.Replicas))

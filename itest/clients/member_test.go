@@ -62,27 +62,27 @@ func spawnMember(t *testing.T, cmd *exec.Cmd) member {
 	return &processMember{t: t, process: harness.Spawn(t, "a consumer", cmd)}
 }
 
-func (m *processMember) values() []string { return answersIn(m.process.Output()) }
+func (m *processMember) values() []string { return resultsIn(m.process.Output()) }
 
 func (m *processMember) leave() {
 	m.t.Helper()
 	m.process.Terminate()
-	if !m.process.Wait(harness.Patience) {
-		m.t.Fatalf("a consumer is still running %v after SIGTERM", harness.Patience)
+	if !m.process.Wait(harness.Timeout) {
+		m.t.Fatalf("a consumer is still running %v after SIGTERM", harness.Timeout)
 	}
 	harness.Equal(m.t, "a consumer's exit status", m.process.ExitCode(), 0)
 }
 
-// answerPrefix sets a program's answers apart from what its library logs.
-const answerPrefix = "> "
+// resultPrefix sets a program's answers apart from what its library logs.
+const resultPrefix = "> "
 
-func answersIn(output string) []string {
-	var answers []string
+func resultsIn(output string) []string {
+	var results []string
 	for line := range strings.Lines(output) {
 		line, whole := strings.CutSuffix(line, "\n")
-		if answer, ok := strings.CutPrefix(line, answerPrefix); ok && whole {
-			answers = append(answers, answer)
+		if result, ok := strings.CutPrefix(line, resultPrefix); ok && whole {
+			results = append(results, result)
 		}
 	}
-	return answers
+	return results
 }

@@ -27,8 +27,8 @@ func openSarama(t *testing.T, bootstrap string) driver {
 func saramaConfig() *sarama.Config {
 	config := sarama.NewConfig()
 	config.Version = sarama.V3_9_0_0
-	config.Admin.Timeout = harness.Patience
-	config.Metadata.Retry.Max = int(harness.Patience / config.Metadata.Retry.Backoff)
+	config.Admin.Timeout = harness.Timeout
+	config.Metadata.Retry.Max = int(harness.Timeout / config.Metadata.Retry.Backoff)
 	config.Producer.RequiredAcks = sarama.WaitForAll
 	config.Producer.Return.Successes = true
 	config.Producer.Partitioner = sarama.NewManualPartitioner
@@ -58,7 +58,7 @@ func (s *saramaDriver) send(producer sarama.SyncProducer, topic string, partitio
 func (s *saramaDriver) transact(tx transaction) {
 	config := saramaConfig()
 	config.Producer.Idempotent, config.Net.MaxOpenRequests = true, 1
-	config.Producer.Transaction.ID, config.Producer.Transaction.Timeout = tx.ID, session
+	config.Producer.Transaction.ID, config.Producer.Transaction.Timeout = tx.ID, sessionTimeout
 	producer, err := sarama.NewSyncProducer(s.seeds, config)
 	harness.Must(s.t, err)
 	defer producer.Close()
@@ -76,11 +76,11 @@ func (s *saramaDriver) transact(tx transaction) {
 
 func (s *saramaDriver) join(group, topic string) member {
 	config := saramaConfig()
-	config.Consumer.IsolationLevel, config.Consumer.MaxWaitTime = sarama.ReadCommitted, beat
-	config.Consumer.Offsets.Initial, config.Consumer.Offsets.AutoCommit.Interval = sarama.OffsetOldest, beat
-	config.Consumer.Group.Session.Timeout, config.Consumer.Group.Heartbeat.Interval = session, beat
-	config.Consumer.Group.Rebalance.Retry.Backoff = beat
-	config.Consumer.Group.Rebalance.Retry.Max = int(harness.Patience / beat)
+	config.Consumer.IsolationLevel, config.Consumer.MaxWaitTime = sarama.ReadCommitted, pollInterval
+	config.Consumer.Offsets.Initial, config.Consumer.Offsets.AutoCommit.Interval = sarama.OffsetOldest, pollInterval
+	config.Consumer.Group.Session.Timeout, config.Consumer.Group.Heartbeat.Interval = sessionTimeout, pollInterval
+	config.Consumer.Group.Rebalance.Retry.Backoff = pollInterval
+	config.Consumer.Group.Rebalance.Retry.Max = int(harness.Timeout / pollInterval)
 	consumer, err := sarama.NewConsumerGroup(s.seeds, group, config)
 	harness.Must(s.t, err)
 	return startMember(s.t, func(ctx context.Context, got func([]byte)) error {
@@ -121,7 +121,7 @@ func (s *saramaDriver) createTopic(topic string, partitions, replicas int) {
 	harness.Must(s.t, s.admin.CreateTopic(topic, detail, false))
 }
 
-func (s *saramaDriver) growTopic(topic string, partitions int) {
+func (s *saramaDriver) createPartitions(topic string, partitions int) {
 	harness.Must(s.t, s.admin.CreatePartitions(topic, int32(partitions), nil, false))
 }
 

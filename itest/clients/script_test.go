@@ -46,11 +46,11 @@ func (s *script) cmd(function string, args ...any) *exec.Cmd {
 
 func (s *script) call(function string, args ...any) []string {
 	s.t.Helper()
-	return answersIn(harness.Output(s.t, "", s.cmd(function, args...)))
+	return resultsIn(harness.Output(s.t, "", s.cmd(function, args...)))
 }
 
-func (s *script) number(answer string) int {
-	n, err := strconv.Atoi(answer)
+func (s *script) number(result string) int {
+	n, err := strconv.Atoi(result)
 	harness.Must(s.t, err)
 	return n
 }
@@ -64,12 +64,12 @@ func (s *script) transact(tx transaction) {
 }
 
 func (s *script) join(group, topic string) member {
-	return spawnMember(s.t, s.cmd("consume", group, topic, session.Milliseconds(), beat.Milliseconds()))
+	return spawnMember(s.t, s.cmd("consume", group, topic, sessionTimeout.Milliseconds(), pollInterval.Milliseconds()))
 }
 
 func (s *script) replicaCounts(topic string) (counts []int) {
-	for _, answer := range s.call("replica_counts", topic) {
-		counts = append(counts, s.number(answer))
+	for _, result := range s.call("replica_counts", topic) {
+		counts = append(counts, s.number(result))
 	}
 	return counts
 }
@@ -78,14 +78,16 @@ func (s *script) createTopic(topic string, partitions, replicas int) {
 	s.call("create_topic", topic, partitions, replicas)
 }
 
-func (s *script) growTopic(topic string, partitions int) { s.call("grow_topic", topic, partitions) }
-func (s *script) deleteTopic(topic string)               { s.call("delete_topic", topic) }
-func (s *script) setConfig(topic, key, value string)     { s.call("set_config", topic, key, value) }
-func (s *script) config(topic, key string) string        { return s.call("config", topic, key)[0] }
-func (s *script) groups() []string                       { return s.call("groups") }
-func (s *script) deleteGroup(group string)               { s.call("delete_group", group) }
+func (s *script) createPartitions(topic string, partitions int) {
+	s.call("grow_topic", topic, partitions)
+}
+func (s *script) deleteTopic(topic string)           { s.call("delete_topic", topic) }
+func (s *script) setConfig(topic, key, value string) { s.call("set_config", topic, key, value) }
+func (s *script) config(topic, key string) string    { return s.call("config", topic, key)[0] }
+func (s *script) groups() []string                   { return s.call("groups") }
+func (s *script) deleteGroup(group string)           { s.call("delete_group", group) }
 
 func (s *script) describeGroup(group string) (string, int) {
-	answers := s.call("describe_group", group)
-	return answers[0], s.number(answers[1])
+	results := s.call("describe_group", group)
+	return results[0], s.number(results[1])
 }

@@ -22,9 +22,9 @@ const (
 	transactionsTopic = "__transaction_state"
 )
 
-// busySettings make segments roll, indexes grow and the cleaner run within
+// fastRollSettings make segments roll, indexes grow and the cleaner run within
 // seconds, so that each kind of broker inherits every kind of file.
-var busySettings = []string{
+var fastRollSettings = []string{
 	"log.index.interval.bytes=512",
 	"log.index.size.max.bytes=65536",
 	"offsets.topic.segment.bytes=4096",
@@ -44,15 +44,15 @@ var busySettings = []string{
 // that it ends.
 type cluster struct {
 	*harness.Cluster
-	t     *testing.T
-	began time.Time
+	t         *testing.T
+	startTime time.Time
 }
 
 // newCluster returns brokers of these kinds, not yet started.
 func newCluster(t *testing.T, kinds []harness.Kind, settings ...string) *cluster {
 	t.Helper()
-	options := harness.Options{Brokers: len(kinds), Settings: slices.Concat(busySettings, settings)}
-	c := &cluster{Cluster: harness.New(t, options), t: t, began: time.Now()}
+	options := harness.Options{Brokers: len(kinds), Settings: slices.Concat(fastRollSettings, settings)}
+	c := &cluster{Cluster: harness.New(t, options), t: t, startTime: time.Now()}
 	for id, kind := range kinds {
 		c.Brokers[id].Kind = kind
 	}
@@ -69,14 +69,14 @@ func other(kind harness.Kind) harness.Kind {
 // step says how far a long test has come.
 func (c *cluster) step(format string, args ...any) {
 	c.t.Helper()
-	c.t.Logf("%4.0fs %s", time.Since(c.began).Seconds(), fmt.Sprintf(format, args...))
+	c.t.Logf("%4.0fs %s", time.Since(c.startTime).Seconds(), fmt.Sprintf(format, args...))
 }
 
 // stop is a controlled shutdown.
 func (c *cluster) stop(b *harness.Broker) {
 	c.t.Helper()
 	b.Stop()
-	c.audit(b)
+	c.checkLog(b)
 	if b.Kind == harness.Kafka && !harness.HasLine(b.Output(), "Controlled shutdown request returned successfully") {
 		c.t.Errorf("the controlled shutdown of Kafka's %v did not succeed", b)
 	}
@@ -87,12 +87,12 @@ func (c *cluster) stop(b *harness.Broker) {
 func (c *cluster) crash(b *harness.Broker) {
 	c.t.Helper()
 	b.Kill()
-	c.audit(b)
+	c.checkLog(b)
 	path := fmt.Sprint("/brokers/ids/", b.ID)
-	_, registration := c.Tree.Get(path)
-	c.Tree.Delete(path)
-	if _, controller := c.Tree.Get("/controller"); controller.EphemeralOwner == registration.EphemeralOwner {
-		c.Tree.Delete("/controller")
+	_, registration := c.Znodes.Get(path)
+	c.Znodes.Delete(path)
+	if _, controller := c.Znodes.Get("/controller"); controller.EphemeralOwner == registration.EphemeralOwner {
+		c.Znodes.Delete("/controller")
 	}
 }
 
@@ -101,7 +101,7 @@ func (c *cluster) Start() {
 	c.t.Helper()
 	c.start(c.Brokers[0]) // the controller
 	c.start(c.Brokers[1:]...)
-	c.AwaitMembers()
+	c.AwaitBrokers()
 }
 
 // start waits longer than the harness does, which a JVM on a busy machine needs.
@@ -110,7 +110,7 @@ func (c *cluster) start(brokers ...*harness.Broker) {
 	for _, b := range brokers {
 		b.Launch(b.Command())
 	}
-	ctx, cancel := context.WithTimeout(c.t.Context(), 3*harness.Patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), 3*harness.Timeout)
 	defer cancel()
 	for _, b := range brokers {
 		for b.Kind == harness.Kafka && !startOutcome.MatchString(b.Output()) && pause(ctx, 200*time.Millisecond) {
@@ -126,54 +126,54 @@ var startOutcome = regexp.MustCompile(`\] started \(kafka\.server\.KafkaServer\)
 func (c *cluster) rejoin(b *harness.Broker) {
 	c.t.Helper()
 	c.start(b)
-	c.AwaitMembers()
+	c.AwaitBrokers()
 	c.awaitAllInSync()
 }
 
 func (c *cluster) awaitAllInSync() {
 	c.t.Helper()
-	view, err := c.Up()[0].View()
+	metadata, err := c.Up()[0].Metadata()
 	harness.Must(c.t, err)
-	for name := range view.Topics {
+	for name := range metadata.Topics {
 		c.AwaitInSync(name)
 	}
 }
 
-// crown makes b the controller, by freezing its rivals for the election.
-func (c *cluster) crown(b *harness.Broker) {
+// makeController makes b the controller, by freezing its rivals for the election.
+func (c *cluster) makeController(b *harness.Broker) {
 	c.t.Helper()
 	if c.Controller() == b {
 		return
 	}
-	rivals := slices.DeleteFunc(c.Up(), func(up *harness.Broker) bool { return up == b })
-	for _, rival := range rivals {
-		rival.Pause()
+	others := slices.DeleteFunc(c.Up(), func(up *harness.Broker) bool { return up == b })
+	for _, o := range others {
+		o.Pause()
 	}
-	c.Tree.Delete("/controller")
-	c.Tree.Get("/controller")
-	for _, rival := range rivals {
-		rival.Resume()
+	c.Znodes.Delete("/controller")
+	c.Znodes.Get("/controller")
+	for _, o := range others {
+		o.Resume()
 	}
-	c.AwaitViews(b.String()+" to be the controller", func(v harness.View) error { return harness.Same(v.Controller, b.ID) })
+	c.AwaitMetadata(b.String()+" to be the controller", func(v harness.Metadata) error { return harness.Same(v.Controller, b.ID) })
 }
 
-// lead makes b the preferred and actual leader of every partition of a topic.
-func (c *cluster) lead(b *harness.Broker, topic string) {
+// makeLeader makes b the preferred and actual leader of every partition of a topic.
+func (c *cluster) makeLeader(b *harness.Broker, topic string) {
 	c.t.Helper()
-	var layout []string
+	var assignment []string
 	for _, p := range c.Topic(topic).Partitions {
 		followers := slices.DeleteFunc(p.Replicas, func(id int32) bool { return id == b.ID })
-		layout = append(layout, harness.List(append([]int32{b.ID}, followers...)))
+		assignment = append(assignment, harness.List(append([]int32{b.ID}, followers...)))
 	}
-	c.reassign(topic, layout...)
+	c.reassign(topic, assignment...)
 	c.electPreferred(topic)
 }
 
 // reassign gives each partition its replicas, written as in "2,0".
-func (c *cluster) reassign(topic string, layout ...string) {
+func (c *cluster) reassign(topic string, assignment ...string) {
 	c.t.Helper()
-	harness.Must(c.t, c.Controller().Reassign(topic, harness.Layout(strings.Join(layout, " "))))
-	c.AwaitReplicas(topic, layout...)
+	harness.Must(c.t, c.Controller().Reassign(topic, harness.Assignment(strings.Join(assignment, " "))))
+	c.AwaitReplicas(topic, assignment...)
 }
 
 func (c *cluster) electPreferred(topic string) {
@@ -184,7 +184,7 @@ func (c *cluster) electPreferred(topic string) {
 				continue
 			}
 			pending = fmt.Errorf("partition %d is at %q", index, p)
-			err := c.Controller().Elect(harness.Preferred, topic, int32(index))
+			err := c.Controller().ElectLeader(harness.Preferred, topic, int32(index))
 			if !errors.Is(err, kerr.ElectionNotNeeded) && !errors.Is(err, kerr.PreferredLeaderNotAvailable) {
 				harness.Must(c.t, err)
 			}
@@ -193,10 +193,10 @@ func (c *cluster) electPreferred(topic string) {
 	})
 }
 
-// auditAll reads the logs of the brokers that are up.
-func (c *cluster) auditAll() {
+// checkLogs reads the logs of the brokers that are up.
+func (c *cluster) checkLogs() {
 	c.t.Helper()
 	for _, b := range c.Up() {
-		c.audit(b)
+		c.checkLog(b)
 	}
 }

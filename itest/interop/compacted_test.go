@@ -20,10 +20,10 @@ func TestAReturningReplicaComparesItsCompactedLogWithKafkas(t *testing.T) {
 	leader, follower, third := c.Brokers[0], c.Brokers[1], c.Brokers[2]
 	c.Start()
 	// Each record fills a segment, so all but the last can be compacted.
-	c.CreateTopic(harness.NewTopic{Name: latestTopic, Layout: "0,1,2",
+	c.CreateTopic(harness.NewTopic{Name: latestTopic, Assignment: "0,1,2",
 		Configs: []string{"cleanup.policy=compact", "min.cleanable.dirty.ratio=0.01", "segment.bytes=1000"}})
 	write := func(keys ...string) {
-		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 		defer cancel()
 		producer := c.Client(kgo.DisableIdempotentWrite(), kgo.ProducerBatchCompression(kgo.NoCompression()))
 		for _, key := range keys {
@@ -53,5 +53,5 @@ func TestAReturningReplicaComparesItsCompactedLogWithKafkas(t *testing.T) {
 	theirs, err := leader.Batches(latestTopic, 0)
 	harness.Must(t, err)
 	harness.Equal(t, "the batches", ours, theirs)
-	c.auditAll()
+	c.checkLogs()
 }

@@ -21,12 +21,12 @@ import (
 // other kind, and a third broker is Klamm.
 type mixed struct {
 	*cluster
-	host, guest *harness.Broker
-	traffic     *traffic
-	producerIDs map[int64]bool
+	first, second *harness.Broker
+	traffic       *traffic
+	producerIDs   map[int64]bool
 }
 
-func TestBothKindsShareACluster(t *testing.T) {
+func TestKlammAndKafkaShareACluster(t *testing.T) {
 	t.Parallel()
 	for _, version := range []string{"3.9", "3.2", "2.8"} {
 		for _, kind := range []harness.Kind{harness.Kafka, harness.Klamm} {
@@ -40,17 +40,17 @@ func TestBothKindsShareACluster(t *testing.T) {
 				m.moveCoordinators()
 				m.changeConfigs()
 				m.moveAndDelete()
-				m.lagBehind(m.guest, m.host)
-				m.lagBehind(m.Brokers[2], m.guest)
-				m.inheritWork()
+				m.shrinkAndExpandISR(m.second, m.first)
+				m.shrinkAndExpandISR(m.Brokers[2], m.second)
+				m.failOverMidOperation()
 				m.electUncleanly()
-				m.shutDownGuest()
-				m.diverge(m.guest, m.host)
-				m.diverge(m.host, m.guest)
+				m.shutDownSecond()
+				m.diverge(m.second, m.first)
+				m.diverge(m.first, m.second)
 				m.takeProducerIDs()
 
 				m.traffic.verify()
-				c.auditAll()
+				c.checkLogs()
 			})
 		}
 	}
@@ -83,7 +83,7 @@ func (c *cluster) initProducers(b *harness.Broker, count int) (ids []int64) {
 			if resp.ErrorCode == 0 {
 				ids = append(ids, resp.ProducerID)
 			}
-			return harness.Refused(resp.ErrorCode, nil)
+			return harness.ErrorFor(resp.ErrorCode, nil)
 		})
 	}
 	return ids
@@ -92,20 +92,20 @@ func (c *cluster) initProducers(b *harness.Broker, count int) (ids []int64) {
 // moveCoordinators goes through every pairing of the two kinds as group and
 // transaction coordinator. Members and open transactions must carry over.
 func (m *mixed) moveCoordinators() {
-	m.CreateTopic(harness.NewTopic{Name: "spanning", Layout: "1,0,2"})
-	m.lead(m.host, offsetsTopic)
-	m.lead(m.host, transactionsTopic)
+	m.CreateTopic(harness.NewTopic{Name: "spanning", Assignment: "1,0,2"})
+	m.makeLeader(m.first, offsetsTopic)
+	m.makeLeader(m.first, transactionsTopic)
 	member, generation := m.traffic.reader.GroupMetadata()
 	var want []string
-	for i, next := range []*harness.Broker{m.guest, m.host} {
+	for i, next := range []*harness.Broker{m.second, m.first} {
 		m.step("coordinators move to %s", next.Kind)
 		kept, dropped := fmt.Sprint("kept ", i), fmt.Sprint("dropped ", i)
 		committing, aborting := m.begin(kept, "spanning"), m.begin(dropped, "spanning")
 		for _, topic := range []string{offsetsTopic, transactionsTopic} {
-			m.lead(next, topic)
+			m.makeLeader(next, topic)
 			m.traffic.awaitProgress()
 		}
-		m.lead(m.Brokers[i], "spanning")
+		m.makeLeader(m.Brokers[i], "spanning")
 		aborting.end(kgo.TryAbort, dropped+" too")
 		committing.end(kgo.TryCommit, kept+" too")
 		want = append(want, kept, kept+" too")
@@ -118,9 +118,9 @@ func (m *mixed) moveCoordinators() {
 // changeConfigs has each kind store settings that the other must then obey.
 func (m *mixed) changeConfigs() {
 	m.step("config changes")
-	m.CreateTopic(harness.NewTopic{Name: "tuned", Layout: "0,1 1,0"})
+	m.CreateTopic(harness.NewTopic{Name: "tuned", Assignment: "0,1 1,0"})
 	tuned, large := harness.OfTopic("tuned"), strings.Repeat("x", 5000)
-	for _, pair := range [][2]*harness.Broker{{m.host, m.guest}, {m.guest, m.host}} {
+	for _, pair := range [][2]*harness.Broker{{m.first, m.second}, {m.second, m.first}} {
 		writer, reader := pair[0], pair[1]
 		harness.Must(m.t, writer.AlterConfigs(tuned, "max.message.bytes=2000"))
 		harness.Await(m.t, "the topic's limit to bind", func() error {
@@ -147,37 +147,37 @@ func (m *mixed) changeConfigs() {
 // back, adds a partition, and deletes the topic.
 func (m *mixed) moveAndDelete() {
 	m.step("reassignment and deletion")
-	m.CreateTopic(harness.NewTopic{Name: "moving", Layout: "0", Configs: []string{"segment.bytes=4096"}})
+	m.CreateTopic(harness.NewTopic{Name: "moving", Assignment: "0", Configs: []string{"segment.bytes=4096"}})
 	load := m.StartLoad("moving")
 	for _, replicas := range [][]int32{{1}, {2, 0}, {1, 0}} {
 		m.reassign("moving", harness.List(replicas))
-		m.AwaitHolders("moving", 0, replicas...)
+		m.AwaitReplicaDirs("moving", 0, replicas...)
 		load.AwaitProgress()
 	}
 	load.Verify()
 	m.AwaitIdentical("moving")
 
-	harness.Must(m.t, m.host.GrowTopic("moving", 2, "1,2"))
-	m.AwaitHolders("moving", 1, 1, 2)
-	harness.Must(m.t, m.host.DeleteTopic("moving"))
+	harness.Must(m.t, m.first.CreatePartitions("moving", 2, "1,2"))
+	m.AwaitReplicaDirs("moving", 1, 1, 2)
+	harness.Must(m.t, m.first.DeleteTopic("moving"))
 	m.awaitDeleted("moving", 2)
 }
 
 func (c *cluster) awaitDeleted(topic string, partitions int) {
 	c.t.Helper()
-	c.Tree.AwaitGone("/brokers/topics/"+topic, "/config/topics/"+topic, "/admin/delete_topics/"+topic)
+	c.Znodes.AwaitGone("/brokers/topics/"+topic, "/config/topics/"+topic, "/admin/delete_topics/"+topic)
 	for partition := range partitions {
-		c.AwaitHolders(topic, partition)
+		c.AwaitReplicaDirs(topic, partition)
 	}
-	c.AwaitViews(topic+" to be forgotten", func(v harness.View) error { return harness.Same(len(v.Topics[topic].Partitions), 0) })
+	c.AwaitMetadata(topic+" to be forgotten", func(v harness.Metadata) error { return harness.Same(len(v.Topics[topic].Partitions), 0) })
 }
 
-// lagBehind freezes a follower. It stays registered, so it is the leader that
+// shrinkAndExpandISR freezes a follower. It stays registered, so it is the leader that
 // asks the controller to take it out of the ISR, and later to put it back.
-func (m *mixed) lagBehind(follower, leader *harness.Broker) {
+func (m *mixed) shrinkAndExpandISR(follower, leader *harness.Broker) {
 	m.step("%s lags behind %s", follower.Kind, leader.Kind)
 	topic := fmt.Sprint("lagging-", follower.ID)
-	m.CreateTopic(harness.NewTopic{Name: topic, Layout: harness.Layout(harness.List([]int32{leader.ID, follower.ID}))})
+	m.CreateTopic(harness.NewTopic{Name: topic, Assignment: harness.Assignment(harness.List([]int32{leader.ID, follower.ID}))})
 	leader.Write(topic, harness.AcksAll, "before")
 	follower.Pause()
 	leader.Write(topic, harness.AcksLeader, "meanwhile")
@@ -188,26 +188,26 @@ func (m *mixed) lagBehind(follower, leader *harness.Broker) {
 	m.traffic.awaitProgress()
 }
 
-// inheritWork has the guest become the controller in the middle of a
+// failOverMidOperation has the guest become the controller in the middle of a
 // reassignment and a deletion, which a frozen broker holds up.
-func (m *mixed) inheritWork() {
-	m.step("%s finishes what %s began as controller", m.guest.Kind, m.host.Kind)
-	m.CreateTopic(harness.NewTopic{Name: "half-moved", Layout: "0,1"})
-	m.CreateTopic(harness.NewTopic{Name: "half-deleted", Layout: "0,1,2"})
-	m.host.Write("half-moved", harness.AcksAll, "a")
+func (m *mixed) failOverMidOperation() {
+	m.step("%s finishes what %s began as controller", m.second.Kind, m.first.Kind)
+	m.CreateTopic(harness.NewTopic{Name: "half-moved", Assignment: "0,1"})
+	m.CreateTopic(harness.NewTopic{Name: "half-deleted", Assignment: "0,1,2"})
+	m.first.Write("half-moved", harness.AcksAll, "a")
 	slow := m.Brokers[2]
 	slow.Pause()
-	harness.Must(m.t, m.host.Reassign("half-moved", "2,1"))
-	m.Tree.Put("/admin/delete_topics/half-deleted", "")
-	m.AwaitHolders("half-deleted", 0, slow.ID)
-	m.crown(m.guest)
+	harness.Must(m.t, m.first.Reassign("half-moved", "2,1"))
+	m.Znodes.Put("/admin/delete_topics/half-deleted", "")
+	m.AwaitReplicaDirs("half-deleted", 0, slow.ID)
+	m.makeController(m.second)
 	harness.Equal(m.t, "the inherited moves", m.Reassignments(), []string{"half-moved-0: 2,1,0 adding 2 removing 0"})
 
 	slow.Resume()
 	m.awaitDeleted("half-deleted", 1)
-	m.AwaitHolders("half-moved", 0, 1, 2)
+	m.AwaitReplicaDirs("half-moved", 0, 1, 2)
 	m.wantValues("half-moved", "a")
-	m.crown(m.host)
+	m.makeController(m.first)
 	m.awaitAllInSync()
 	m.traffic.awaitProgress()
 }
@@ -215,45 +215,45 @@ func (m *mixed) inheritWork() {
 // electUncleanly makes the guest lead from outside the ISR. From protocol 3.2 it
 // must then tell the controller that it has recovered, before any replica may join.
 func (m *mixed) electUncleanly() {
-	m.step("%s elects %s uncleanly", m.host.Kind, m.guest.Kind)
-	m.CreateTopic(harness.NewTopic{Name: "unclean", Layout: "2,1"})
+	m.step("%s elects %s uncleanly", m.first.Kind, m.second.Kind)
+	m.CreateTopic(harness.NewTopic{Name: "unclean", Assignment: "2,1"})
 	leader := m.Brokers[2]
 	leader.Write("unclean", harness.AcksAll, "agreed")
-	m.outrun(leader, m.guest, "unclean")
+	m.writeAheadOfFollower(leader, m.second, "unclean")
 	m.AwaitStates("unclean", "2: 2")
 	leader.Kill()
-	m.guest.Resume()
+	m.second.Resume()
 	m.crash(leader)
 
 	m.AwaitStates("unclean", "-1: 2")
-	harness.Must(m.t, m.host.Elect(harness.Unclean, "unclean", 0))
-	m.guest.Write("unclean", harness.AcksAll, "instead")
+	harness.Must(m.t, m.first.ElectLeader(harness.Unclean, "unclean", 0))
+	m.second.Write("unclean", harness.AcksAll, "instead")
 	m.rejoin(leader)
 	m.wantTruncated("unclean")
 }
 
-// shutDownGuest stops a broker that leads and coordinates. While it is away, one
+// shutDownSecond stops a broker that leads and coordinates. While it is away, one
 // topic is deleted and another is trimmed beyond the end of its replica.
-func (m *mixed) shutDownGuest() {
-	m.step("controlled shutdown of %s", m.guest.Kind)
-	m.CreateTopic(harness.NewTopic{Name: "doomed", Layout: "1,0"})
-	m.CreateTopic(harness.NewTopic{Name: "trimmed", Layout: "1,0"})
-	m.guest.Write("trimmed", harness.AcksAll, "0")
-	m.lead(m.guest, offsetsTopic)
-	m.lead(m.guest, transactionsTopic)
-	m.stop(m.guest)
-	m.AwaitMembers()
+func (m *mixed) shutDownSecond() {
+	m.step("controlled shutdown of %s", m.second.Kind)
+	m.CreateTopic(harness.NewTopic{Name: "doomed", Assignment: "1,0"})
+	m.CreateTopic(harness.NewTopic{Name: "trimmed", Assignment: "1,0"})
+	m.second.Write("trimmed", harness.AcksAll, "0")
+	m.makeLeader(m.second, offsetsTopic)
+	m.makeLeader(m.second, transactionsTopic)
+	m.stop(m.second)
+	m.AwaitBrokers()
 
-	m.Tree.Put("/admin/delete_topics/doomed", "")
-	m.host.Write("trimmed", harness.AcksAll, "1", "2")
-	m.host.Write("trimmed", harness.AcksAll, "3", "4") // the log will start inside this batch
+	m.Znodes.Put("/admin/delete_topics/doomed", "")
+	m.first.Write("trimmed", harness.AcksAll, "1", "2")
+	m.first.Write("trimmed", harness.AcksAll, "3", "4") // the log will start inside this batch
 	var before kadm.Offsets
 	before.AddOffset("trimmed", 0, 4, -1)
-	deleted, err := kadm.NewClient(m.Client(patient()...)).DeleteRecords(m.t.Context(), before)
+	deleted, err := kadm.NewClient(m.Client(retrying()...)).DeleteRecords(m.t.Context(), before)
 	harness.Must(m.t, errors.Join(err, deleted.Error()))
 	m.traffic.awaitProgress()
 
-	m.start(m.guest)
+	m.start(m.second)
 	m.awaitDeleted("doomed", 1)
 	m.awaitAllInSync()
 	m.electPreferred("trimmed")
@@ -262,29 +262,29 @@ func (m *mixed) shutDownGuest() {
 
 // diverge kills a leader that holds records its follower never got. The follower
 // leads and takes others at those offsets, so the old leader must truncate.
-func (m *mixed) diverge(victim, heir *harness.Broker) {
-	m.step("kill -9 of %s, which has diverged from %s", victim.Kind, heir.Kind)
-	topic := fmt.Sprint("diverged-", victim.ID)
-	m.CreateTopic(harness.NewTopic{Name: topic, Layout: harness.Layout(harness.List([]int32{victim.ID, heir.ID})),
+func (m *mixed) diverge(leader, follower *harness.Broker) {
+	m.step("kill -9 of %s, which has diverged from %s", leader.Kind, follower.Kind)
+	topic := fmt.Sprint("diverged-", leader.ID)
+	m.CreateTopic(harness.NewTopic{Name: topic, Assignment: harness.Assignment(harness.List([]int32{leader.ID, follower.ID})),
 		Configs: []string{"unclean.leader.election.enable=true"}})
 	for _, led := range []string{offsetsTopic, transactionsTopic, relayedTopic} {
-		m.lead(victim, led)
+		m.makeLeader(leader, led)
 	}
-	victim.Write(topic, harness.AcksAll, "agreed")
+	leader.Write(topic, harness.AcksAll, "agreed")
 
-	m.outrun(victim, heir, topic)
-	victim.Kill()
-	heir.Resume()
-	m.crash(victim)
+	m.writeAheadOfFollower(leader, follower, topic)
+	leader.Kill()
+	follower.Resume()
+	m.crash(leader)
 
-	heir.Write(topic, harness.AcksAll, "instead")
+	follower.Write(topic, harness.AcksAll, "instead")
 	m.traffic.awaitProgress()
-	m.rejoin(victim)
+	m.rejoin(leader)
 	m.wantTruncated(topic)
 }
 
-// outrun freezes a follower, and writes records that it will never get.
-func (m *mixed) outrun(leader, follower *harness.Broker, topic string) {
+// writeAheadOfFollower freezes a follower, and writes records that it will never get.
+func (m *mixed) writeAheadOfFollower(leader, follower *harness.Broker, topic string) {
 	follower.Pause()
 	// A fetch that is already waiting has room for the first of these only.
 	leader.Write(topic, harness.AcksLeader, strings.Repeat("in doubt ", 20_000))

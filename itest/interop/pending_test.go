@@ -18,7 +18,7 @@ func TestKafkaStartsFromAPartitionWhoseSmallFilesWerePending(t *testing.T) {
 	b := c.Brokers[0]
 	b.Kind = harness.Klamm
 	c.Start()
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0"})
 	b.Write("orders", harness.AcksAll, "a", "b")
 	b.Stop()
 

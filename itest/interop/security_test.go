@@ -23,7 +23,7 @@ func TestTheJavaClientOverSASLSSL(t *testing.T) {
 	c := harness.NewSecured(t, harness.Options{Brokers: 1})
 	c.Brokers[0].Kind = harness.Klamm
 	c.Start()
-	c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0"})
+	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0"})
 	settings := func(mechanism, module string) string {
 		return authtest.File(t, strings.Join(append(c.Authority.TrustStore("", "JKS"),
 			"security.protocol=SASL_SSL", "sasl.mechanism="+mechanism, "sasl.jaas.config="+module), "\n"))
@@ -67,12 +67,12 @@ func TestASecuredMixedCluster(t *testing.T) {
 			c.Brokers[0].Kind, c.Brokers[1].Kind = first, other(first)
 			c.Start()
 			harness.Equal(t, "controller", c.Controller().Kind, first)
-			c.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0,1 1,0"})
+			c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0,1 1,0"})
 			alice := scram.Auth{User: "alice", Pass: authtest.Password("alice")}.AsSha512Mechanism()
 			c.AddUser("alice", kadm.ScramSha512, alice)
 			c.Allow("alice", alice)
 
-			ctx, cancel := context.WithTimeout(t.Context(), 4*harness.Patience)
+			ctx, cancel := context.WithTimeout(t.Context(), 4*harness.Timeout)
 			defer cancel()
 			producer := c.ClientAs(alice, c.Brokers[0], kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
 			replicate := func() {
@@ -84,7 +84,7 @@ func TestASecuredMixedCluster(t *testing.T) {
 			}
 			replicate()
 			// Logins between the brokers expire meanwhile.
-			harness.Holds(t, "both replicas in sync", 3*time.Second, func() error { return c.CheckStates("orders", "0: 0,1", "1: 1,0") })
+			harness.Consistently(t, "both replicas in sync", 3*time.Second, func() error { return c.CheckStates("orders", "0: 0,1", "1: 1,0") })
 			replicate()
 
 			// One kind stores an encrypted key store, and the other starts from it.
@@ -99,8 +99,8 @@ func TestASecuredMixedCluster(t *testing.T) {
 			harness.Must(t, altered[0].Err)
 			c.AwaitCertificate(b, renewed)
 
-			auditor := &cluster{Cluster: c.Cluster, t: t}
-			auditor.stop(b)
+			logChecker := &cluster{Cluster: c.Cluster, t: t}
+			logChecker.stop(b)
 			b.Kind = first
 			b.Set("listener.name.secure.ssl.keystore.password=mistyped") // the stored one must win
 			c.Launch(b)
@@ -108,7 +108,7 @@ func TestASecuredMixedCluster(t *testing.T) {
 			c.AwaitCertificate(b, renewed)
 			c.AwaitInSync("orders")
 			replicate()
-			auditor.auditAll()
+			logChecker.checkLogs()
 		})
 	}
 }

@@ -23,9 +23,9 @@ const (
 
 func TestAStreamsApplicationCountsExactlyOnceThroughCrashes(t *testing.T) {
 	c := klammOnly(t, "min.insync.replicas=2")
-	c.CreateTopic(harness.NewTopic{Name: wordCountInput, Layout: "0,1,2 1,2,0"})
-	c.CreateTopic(harness.NewTopic{Name: wordCountOutput, Layout: "1,2,0"})
-	producer := c.Client(patient()...)
+	c.CreateTopic(harness.NewTopic{Name: wordCountInput, Assignment: "0,1,2 1,2,0"})
+	c.CreateTopic(harness.NewTopic{Name: wordCountOutput, Assignment: "1,2,0"})
+	producer := c.Client(retrying()...)
 	words, lines := strings.Fields("all streams lead to kafka"), 0
 	feed := func() {
 		for range 50 {
@@ -41,8 +41,8 @@ func TestAStreamsApplicationCountsExactlyOnceThroughCrashes(t *testing.T) {
 	counter.await(words, lines)
 
 	c.step("kill -9 of the controller, which coordinates")
-	c.lead(c.Brokers[0], offsetsTopic)
-	c.lead(c.Brokers[0], transactionsTopic)
+	c.makeLeader(c.Brokers[0], offsetsTopic)
+	c.makeLeader(c.Brokers[0], transactionsTopic)
 	feed()
 	c.crash(c.Brokers[0])
 	feed()
@@ -61,7 +61,7 @@ func TestAStreamsApplicationCountsExactlyOnceThroughCrashes(t *testing.T) {
 	feed()
 	counter.await(words, lines)
 	harness.Equal(t, "the number of counts", len(c.readCommitted(wordCountOutput)), lines*len(words))
-	c.auditAll()
+	c.checkLogs()
 }
 
 // startWordCount starts an instance with no local state. It takes the place of
@@ -82,7 +82,7 @@ type countFollower struct {
 }
 
 func (c *cluster) followCounts() *countFollower {
-	return &countFollower{c.t, c.Client(patient(kgo.ConsumeTopics(wordCountOutput))...), map[string]int{}}
+	return &countFollower{c.t, c.Client(retrying(kgo.ConsumeTopics(wordCountOutput))...), map[string]int{}}
 }
 
 // await reads until every word has the wanted count. Each must rise by one.

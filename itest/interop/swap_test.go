@@ -35,13 +35,13 @@ func TestAKafkaClusterBecomesKlammAndThenKafkaAgain(t *testing.T) {
 			needJVMs(t, 3)
 			c := newCluster(t, []harness.Kind{harness.Kafka, harness.Kafka, harness.Kafka})
 			c.Start()
-			c.CreateTopic(harness.NewTopic{Name: "spanning", Layout: "0,1,2"})
+			c.CreateTopic(harness.NewTopic{Name: "spanning", Assignment: "0,1,2"})
 			s := &swap{cluster: c, clean: clean, traffic: c.startTraffic(), inherited: map[*harness.Broker][]string{}}
 			s.awaitCompaction()
 			s.all(harness.Klamm)
 			s.all(harness.Kafka)
 			s.traffic.verify()
-			c.auditAll()
+			c.checkLogs()
 		})
 	}
 }
@@ -123,8 +123,8 @@ func segmentFiles(t *testing.T, dir string) []string {
 	return slices.DeleteFunc(all, func(name string) bool { return !slices.Contains(kinds, filepath.Ext(name)) })
 }
 
-// soundDump matches each line that DumpLogSegments prints about a sound file.
-var soundDump = regexp.MustCompile(`^(\[.*\] INFO |Dumping |Log starting offset: |baseOffset: .* isvalid: true$|\| offset: |` +
+// validDumpLine matches each line that DumpLogSegments prints about a sound file.
+var validDumpLine = regexp.MustCompile(`^(\[.*\] INFO |Dumping |Log starting offset: |baseOffset: .* isvalid: true$|\| offset: |` +
 	`offset: \d+ position: \d+$|timestamp: \d+ offset: \d+$|version: 0 producerId: |producerId: |.*\.index is empty\.$)`)
 
 // dump has Kafka's DumpLogSegments read the files of a stopped Klamm broker. It
@@ -157,7 +157,7 @@ func (s *swap) dump(b *harness.Broker) {
 		for batch := range slices.Chunk(names, 2000) {
 			cmd := harness.KafkaCommand(s.t, "kafka.tools.DumpLogSegments", decoder, "--files", strings.Join(batch, ","))
 			cmd.Dir = b.Dir
-			s.judgeDump(b, harness.Output(s.t, "", cmd))
+			s.checkDump(b, harness.Output(s.t, "", cmd))
 		}
 	}
 }
@@ -168,7 +168,7 @@ var offsetGap = regexp.MustCompile(`^(Non-consecutive offsets in .*/(` + latestT
 // The tool looks for that time in the records.
 var emptiedBatch = regexp.MustCompile(`^(Found timestamp mismatch in :.*/(` + latestTopic + `|__\w+)-\d/|  Index timestamp: \d+, log timestamp: -1$)`)
 
-func (s *swap) judgeDump(b *harness.Broker, dump string) {
+func (s *swap) checkDump(b *harness.Broker, dump string) {
 	s.t.Helper()
 	var file string
 	var faults []string
@@ -177,7 +177,7 @@ func (s *swap) judgeDump(b *harness.Broker, dump string) {
 		if name, ok := strings.CutPrefix(line, "Dumping "); ok {
 			file = name
 		}
-		if !soundDump.MatchString(line) && !offsetGap.MatchString(line) && !emptiedBatch.MatchString(line) {
+		if !validDumpLine.MatchString(line) && !offsetGap.MatchString(line) && !emptiedBatch.MatchString(line) {
 			faults = append(faults, fmt.Sprintf("after %s: %s", file, line))
 		}
 	}

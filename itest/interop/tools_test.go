@@ -87,7 +87,7 @@ func TestKafkasToolsManageTopicsAndConfigs(t *testing.T) {
 	c := klammOnly(t)
 	c.tool(topicsTool, "--create --topic first --partitions 2 --replication-factor 3 --config retention.ms=700000000").shows("^Created topic first")
 	c.tool(topicsTool, "--alter --topic first --partitions 3")
-	c.AwaitHolders("first", 2, 0, 1, 2)
+	c.AwaitReplicaDirs("first", 2, 0, 1, 2)
 	c.tool(topicsTool, "--describe").shows(
 		"^Topic: first TopicId: "+c.Topic("first").IDText()+" PartitionCount: 3 ReplicationFactor: 3 Configs: .*retention.ms=700000000",
 		"Partition: 0 Leader: 0 Replicas: 0,1,2 Isr: 0,1,2")
@@ -104,7 +104,7 @@ func TestKafkasToolsManageTopicsAndConfigs(t *testing.T) {
 
 	c.tool(topicsTool, "--delete --topic first")
 	c.awaitDeleted("first", 3)
-	c.auditAll()
+	c.checkLogs()
 }
 
 func TestKafkasToolsProduceConsumeAndManageGroups(t *testing.T) {
@@ -121,7 +121,7 @@ func TestKafkasToolsProduceConsumeAndManageGroups(t *testing.T) {
 	trim := c.file(`{"version":1,"partitions":[{"topic":"lines","partition":0,"offset":2}]}`)
 	c.tool(deleteRecordsTool, "--offset-json-file "+trim).shows("partition: lines-0 low_watermark: 2")
 	c.tool(offsetsTool, "--topic lines --time earliest").shows("^lines:0:2$")
-	c.auditAll()
+	c.checkLogs()
 }
 
 func TestKafkasToolsMoveReplicasAndLeaders(t *testing.T) {
@@ -130,7 +130,7 @@ func TestKafkasToolsMoveReplicasAndLeaders(t *testing.T) {
 	spare := t.TempDir()
 	c.Brokers[0].Set("log.dirs=" + c.Brokers[0].Dir + "," + spare)
 	c.Start()
-	c.CreateTopic(harness.NewTopic{Name: "three", Layout: "0,1 2,1"})
+	c.CreateTopic(harness.NewTopic{Name: "three", Assignment: "0,1 2,1"})
 	load := c.StartLoad("three")
 
 	topics := c.file(`{"version":1,"topics":[{"topic":"three"}]}`)
@@ -149,14 +149,14 @@ func TestKafkasToolsMoveReplicasAndLeaders(t *testing.T) {
 		`"partitions":\[{"partition":"three-0","size":[1-9]\d*,"offsetLag":0,"isFuture":false}\]`, regexp.QuoteMeta(spare))
 
 	c.tool(electionTool, "--election-type preferred --all-topic-partitions").shows("^Successfully completed leader election .*three-1")
-	c.AwaitViews("the preferred leaders", func(v harness.View) error { return harness.Same(v.Topics["three"].Partitions[1].Leader, 0) })
+	c.AwaitMetadata("the preferred leaders", func(v harness.Metadata) error { return harness.Same(v.Topics["three"].Partitions[1].Leader, 0) })
 	load.Verify()
-	c.auditAll()
+	c.checkLogs()
 }
 
 func TestKafkasToolsInspectAndAbortTransactions(t *testing.T) {
 	c := klammOnly(t)
-	c.CreateTopic(harness.NewTopic{Name: "ledger", Layout: "2,0,1"})
+	c.CreateTopic(harness.NewTopic{Name: "ledger", Assignment: "2,0,1"})
 	c.begin("settled", "ledger").end(kgo.TryCommit, "settled too")
 	c.wantValues("ledger", "settled", "settled too")
 	c.begin("stuck", "ledger")
@@ -168,12 +168,12 @@ func TestKafkasToolsInspectAndAbortTransactions(t *testing.T) {
 	c.tool(transactionsTool, "abort --topic ledger --partition 0 --start-offset 3")
 	c.Brokers[2].Write("ledger", harness.AcksAll, "after")
 	c.wantValues("ledger", "settled", "settled too", "after")
-	c.auditAll()
+	c.checkLogs()
 }
 
 func TestKafkasPerformanceToolsMoveEveryRecord(t *testing.T) {
 	c := klammOnly(t)
-	c.CreateTopic(harness.NewTopic{Name: "bulk", Layout: trafficLayout, Configs: []string{"segment.bytes=1000000"}})
+	c.CreateTopic(harness.NewTopic{Name: "bulk", Assignment: trafficAssignment, Configs: []string{"segment.bytes=1000000"}})
 	const each = 10_000
 	runs := []string{
 		"compression.type=none", "compression.type=snappy", "compression.type=lz4",
@@ -186,5 +186,5 @@ func TestKafkasPerformanceToolsMoveEveryRecord(t *testing.T) {
 	total := each * len(runs)
 	c.tool(consumerPerformance, fmt.Sprintf("--topic bulk --messages %d --timeout 60000", total)).shows(fmt.Sprintf(", %d, ", total))
 	c.AwaitIdentical("bulk")
-	c.auditAll()
+	c.checkLogs()
 }

@@ -27,7 +27,7 @@ const (
 	relayedTopic = "relayed"
 	latestTopic  = "latest" // compacted
 
-	trafficLayout     = "0,1,2 1,2,0 2,0,1"
+	trafficAssignment = "0,1,2 1,2,0 2,0,1"
 	trafficPartitions = 3
 )
 
@@ -63,19 +63,19 @@ type traffic struct {
 	acked, read counts
 	committed   counts                     // by the reader
 	offsets     [trafficPartitions][]int64 // at which the reader saw each copy
-	problem     error                      // the first
+	firstErr    error                      // the first
 }
 
 func (c *cluster) startTraffic() *traffic {
 	c.t.Helper()
 	configs := []string{"min.insync.replicas=2", "segment.bytes=8192"}
-	c.CreateTopic(harness.NewTopic{Name: sourceTopic, Layout: trafficLayout, Configs: configs})
-	c.CreateTopic(harness.NewTopic{Name: relayedTopic, Layout: trafficLayout, Configs: configs})
-	c.CreateTopic(harness.NewTopic{Name: latestTopic, Layout: trafficLayout,
+	c.CreateTopic(harness.NewTopic{Name: sourceTopic, Assignment: trafficAssignment, Configs: configs})
+	c.CreateTopic(harness.NewTopic{Name: relayedTopic, Assignment: trafficAssignment, Configs: configs})
+	c.CreateTopic(harness.NewTopic{Name: latestTopic, Assignment: trafficAssignment,
 		Configs: append(configs, "cleanup.policy=compact", "min.cleanable.dirty.ratio=0.01")})
 
 	tr := &traffic{c: c}
-	producer := c.Client(patient(kgo.ProducerBatchCompression(kgo.Lz4Compression()), kgo.StopProducerOnDataLossDetected())...)
+	producer := c.Client(retrying(kgo.ProducerBatchCompression(kgo.Lz4Compression()), kgo.StopProducerOnDataLossDetected())...)
 	tr.reader = c.Client(member(readerGroup, relayedTopic, kgo.DisableAutoCommit(), kgo.WithContext(c.t.Context()))...)
 
 	var sourceCtx, restCtx context.Context
@@ -83,7 +83,7 @@ func (c *cluster) startTraffic() *traffic {
 	restCtx, tr.stopRest = context.WithCancel(c.t.Context())
 	tr.source.Go(func() { tr.produce(sourceCtx, producer) })
 	tr.rest.Go(func() { tr.fail("the relay", tr.relay(restCtx)) })
-	tr.rest.Go(func() { tr.fail("the reader", tr.follow(restCtx)) })
+	tr.rest.Go(func() { tr.fail("the reader", tr.consume(restCtx)) })
 	c.t.Cleanup(func() {
 		tr.source.Wait()
 		tr.rest.Wait()
@@ -95,27 +95,27 @@ func (c *cluster) startTraffic() *traffic {
 // transactionTimeout is the most that brokers allow. No test should reach it.
 const transactionTimeout = 15 * time.Minute
 
-// patient adds the options of a client that retries soon, and for long.
-func patient(options ...kgo.Opt) []kgo.Opt {
+// retrying adds the options of a client that retries soon, and for long.
+func retrying(options ...kgo.Opt) []kgo.Opt {
 	return append(options,
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.Dialer(dialPatiently),
+		kgo.Dialer(dialRetriable),
 		kgo.ProducerLinger(0),
 		kgo.UnknownTopicRetries(-1),
 		kgo.MetadataMinAge(200*time.Millisecond),
 		kgo.MetadataMaxAge(2*time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 200 * time.Millisecond }),
 		kgo.RequestRetries(math.MaxInt32),
-		kgo.RetryTimeout(harness.Patience),
+		kgo.RetryTimeout(harness.Timeout),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxWait(500*time.Millisecond),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
 	)
 }
 
-// dialPatiently reports a refused connection as a broken one, which franz-go
+// dialRetriable reports a refused connection as a broken one, which franz-go
 // retries for every kind of request.
-func dialPatiently(ctx context.Context, network, address string) (net.Conn, error) {
+func dialRetriable(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: net.ErrClosed}
@@ -124,8 +124,8 @@ func dialPatiently(ctx context.Context, network, address string) (net.Conn, erro
 }
 
 func member(group, topic string, options ...kgo.Opt) []kgo.Opt {
-	return patient(append(options,
-		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.SessionTimeout(2*harness.Patience), kgo.HeartbeatInterval(time.Second))...)
+	return retrying(append(options,
+		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.SessionTimeout(2*harness.Timeout), kgo.HeartbeatInterval(time.Second))...)
 }
 
 // numbered is padded so that producers compress it.
@@ -145,8 +145,8 @@ func numberOf(r *kgo.Record) (int, error) {
 func (tr *traffic) fail(who string, err error) {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
-	if err != nil && !errors.Is(err, context.Canceled) && tr.problem == nil {
-		tr.problem = fmt.Errorf("%s, at %s: %w", who, time.Now().Format("15:04:05.000"), err)
+	if err != nil && !errors.Is(err, context.Canceled) && tr.firstErr == nil {
+		tr.firstErr = fmt.Errorf("%s, at %s: %w", who, time.Now().Format("15:04:05.000"), err)
 	}
 }
 
@@ -239,13 +239,13 @@ func (tr *traffic) relayIn(ctx context.Context, session *kgo.GroupTransactSessio
 	return nil
 }
 
-func (tr *traffic) follow(ctx context.Context) error {
+func (tr *traffic) consume(ctx context.Context) error {
 	for pause(ctx, 2*sourceInterval) {
 		fetches := tr.reader.PollFetches(ctx)
 		if err := errorIn(fetches); err != nil {
 			return err
 		}
-		read, err := tr.take(fetches)
+		read, err := tr.checkFetched(fetches)
 		if err == nil {
 			err = tr.reader.CommitRecords(ctx, fetches.Records()...)
 		}
@@ -259,8 +259,8 @@ func (tr *traffic) follow(ctx context.Context) error {
 	return nil
 }
 
-// take counts copies, each of which must be the next of its partition.
-func (tr *traffic) take(fetches kgo.Fetches) (counts, error) {
+// checkFetched counts copies, each of which must be the next of its partition.
+func (tr *traffic) checkFetched(fetches kgo.Fetches) (counts, error) {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
 	for r := range fetches.RecordsAll() {
@@ -311,7 +311,7 @@ func (tr *traffic) awaitCount(count int) {
 		t.Helper()
 		tr.mu.Lock()
 		defer tr.mu.Unlock()
-		harness.Must(t, tr.problem)
+		harness.Must(t, tr.firstErr)
 		if slices.Min(tr.acked[:]) < count || slices.Min(tr.committed[:]) < count {
 			return fmt.Errorf("acknowledged %v, relayed %v and committed %v, want %d of each", tr.acked, tr.read, tr.committed, count)
 		}

@@ -25,7 +25,7 @@ func (tr *traffic) verify() {
 	tr.awaitCount(tr.sent)
 	tr.stopRest()
 	tr.rest.Wait()
-	harness.Must(c.t, tr.problem)
+	harness.Must(c.t, tr.firstErr)
 	c.step("verifying %d records of each partition", tr.sent)
 
 	stored, err := kadm.NewClient(tr.reader).FetchOffsets(c.t.Context(), readerGroup)
@@ -37,7 +37,7 @@ func (tr *traffic) verify() {
 	c.AwaitIdentical(relayedTopic)
 	for _, b := range c.Up() {
 		for _, topic := range []string{sourceTopic, relayedTopic, latestTopic} {
-			c.lead(b, topic)
+			c.makeLeader(b, topic)
 		}
 		tr.verifySequence(sourceTopic, func(_ int32, n int) int64 { return int64(n) })
 		tr.verifySequence(relayedTopic, func(partition int32, n int) int64 { return tr.offsets[partition][n] })
@@ -84,10 +84,10 @@ func (tr *traffic) verifyLatest() {
 func (c *cluster) readCommitted(topic string) (records []*kgo.Record) {
 	c.t.Helper()
 	ends := c.AwaitServing(topic)
-	ctx, cancel := context.WithTimeout(c.t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), harness.Timeout)
 	defer cancel()
 	// Small fetches begin in the middle of segments and of transactions.
-	consumer := c.Client(patient(kgo.ConsumeTopics(topic), kgo.KeepControlRecords(), kgo.FetchMaxPartitionBytes(3000))...)
+	consumer := c.Client(retrying(kgo.ConsumeTopics(topic), kgo.KeepControlRecords(), kgo.FetchMaxPartitionBytes(3000))...)
 	defer consumer.Close()
 	for next := make([]int64, len(ends)); !reached(next, ends); {
 		fetches := consumer.PollFetches(ctx)
@@ -135,7 +135,7 @@ type openTransaction struct {
 // begin opens a transaction, under an id that is also its first value.
 func (c *cluster) begin(id, topic string) *openTransaction {
 	c.t.Helper()
-	txn := &openTransaction{c, c.Client(patient(kgo.TransactionalID(id), kgo.TransactionTimeout(transactionTimeout))...), topic}
+	txn := &openTransaction{c, c.Client(retrying(kgo.TransactionalID(id), kgo.TransactionTimeout(transactionTimeout))...), topic}
 	harness.Must(c.t, txn.client.BeginTransaction())
 	txn.write(id)
 	return txn
@@ -143,7 +143,7 @@ func (c *cluster) begin(id, topic string) *openTransaction {
 
 func (txn *openTransaction) write(value string) {
 	txn.c.t.Helper()
-	ctx, cancel := context.WithTimeout(txn.c.t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(txn.c.t.Context(), harness.Timeout)
 	defer cancel()
 	harness.Must(txn.c.t, txn.client.ProduceSync(ctx, &kgo.Record{Topic: txn.topic, Value: []byte(value)}).FirstErr())
 }

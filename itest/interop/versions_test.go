@@ -13,13 +13,13 @@ import (
 )
 
 // A rolling upgrade through every release shows what Kafka sends under each.
-func TestBothKindsSendTheSameVersionsUnderEveryProtocol(t *testing.T) {
+func TestKlammAndKafkaSendSameVersionsUnderEveryIBP(t *testing.T) {
 	needJVMs(t, 1)
 	c := newCluster(t, []harness.Kind{harness.Kafka, harness.Klamm}, "inter.broker.protocol.version=2.8")
 	kafka, klamm := c.Brokers[0], c.Brokers[1]
 	taps := []*harness.Tap{kafka.Tap(), klamm.Tap()}
 	c.Start()
-	c.CreateTopic(harness.NewTopic{Name: "steady", Layout: "0,1"})
+	c.CreateTopic(harness.NewTopic{Name: "steady", Assignment: "0,1"})
 	load := c.StartLoad("steady")
 
 	for i, version := range strings.Fields("2.8 3.0 3.1 3.2 3.3 3.4 3.5 3.6 3.7 3.8 3.9") {
@@ -28,12 +28,12 @@ func TestBothKindsSendTheSameVersionsUnderEveryProtocol(t *testing.T) {
 			for _, b := range []*harness.Broker{klamm, kafka} {
 				b.Set("inter.broker.protocol.version=" + version)
 				c.stop(b)
-				taps[b.ID].Forget()
+				taps[b.ID].Reset()
 				c.rejoin(b)
 			}
 		}
 		for _, b := range []*harness.Broker{klamm, kafka} {
-			c.crown(b)
+			c.makeController(b)
 			c.initProducers(b, 1)
 			c.exercise(fmt.Sprintf("brief-%s-%s", version, b.Kind))
 		}
@@ -46,13 +46,13 @@ func TestBothKindsSendTheSameVersionsUnderEveryProtocol(t *testing.T) {
 	}
 	load.Verify()
 	c.AwaitIdentical("steady")
-	c.auditAll()
+	c.checkLogs()
 }
 
 // exercise makes the controller send each of its requests, and both brokers fetch.
 func (c *cluster) exercise(topic string) {
 	c.t.Helper()
-	c.CreateTopic(harness.NewTopic{Name: topic, Layout: "0,1 1,0"})
+	c.CreateTopic(harness.NewTopic{Name: topic, Assignment: "0,1 1,0"})
 	for _, b := range c.Brokers {
 		_, err := b.Produce(topic, b.ID, harness.AcksAll, "a")
 		harness.Must(c.t, err)
@@ -102,7 +102,7 @@ func TestGeneratedBrokerIDsCarryOver(t *testing.T) {
 	first, second, third := c.Brokers[0], c.Brokers[1], c.Brokers[2]
 	c.start(first)
 	second.Start()
-	harness.Must(t, first.CreateTopic(harness.NewTopic{Name: "kept", Layout: "1001,1002"}))
+	harness.Must(t, first.CreateTopic(harness.NewTopic{Name: "kept", Assignment: "1001,1002"}))
 	first.Write("kept", harness.AcksAll, "a")
 
 	for _, b := range []*harness.Broker{first, second} {
@@ -111,7 +111,7 @@ func TestGeneratedBrokerIDsCarryOver(t *testing.T) {
 		c.rejoin(b)
 	}
 	third.Start()
-	harness.Equal(t, "the registered brokers", c.Tree.Children("/brokers/ids"), []string{"1001", "1002", "1003"})
+	harness.Equal(t, "the registered brokers", c.Znodes.Children("/brokers/ids"), []string{"1001", "1002", "1003"})
 	first.AwaitValues(harness.Fetch{Topic: "kept"}, "a")
-	c.auditAll()
+	c.checkLogs()
 }

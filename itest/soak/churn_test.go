@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// standingTopic outlives the rounds, so what they leave in it must expire.
-	standingTopic = "standing"
-	memberSession = 2 * time.Second
+	// permanentTopic outlives the rounds, so what they leave in it must expire.
+	permanentTopic = "standing"
+	memberSession  = 2 * time.Second
 	// abandonEvery fills a broker's slots for fetch sessions in a little over the
 	// two minutes after which a session gives way, so that long runs evict.
 	abandonEvery = 5 * time.Second
@@ -39,14 +39,14 @@ type churn struct {
 	abandoned   map[*harness.Broker][]int32 // fetch sessions
 	abandonedAt map[*harness.Broker]time.Time
 	stallErr    error
-	// mishaps are rounds in which a step failed. The timeouts are so short that a
+	// failedRounds are rounds in which a step failed. The timeouts are so short that a
 	// busy machine can miss one, and that must leave nothing behind either.
-	mishaps []error
+	failedRounds []error
 }
 
-// A visit is one round of churn. Its name is that of its topic, its group, its
+// A churnRound is one round of churn. Its name is that of its topic, its group, its
 // transactional id and its client. Its number chooses how each of them ends.
-type visit struct {
+type churnRound struct {
 	*churn
 	ctx    context.Context
 	number int
@@ -55,9 +55,9 @@ type visit struct {
 }
 
 func (c *churn) round(ctx context.Context, number int) error {
-	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
+	ctx, cancel := context.WithTimeout(ctx, harness.Timeout)
 	defer cancel()
-	v := &visit{churn: c, ctx: ctx, number: number, name: fmt.Sprint("churn-", number)}
+	v := &churnRound{churn: c, ctx: ctx, number: number, name: fmt.Sprint("churn-", number)}
 	var err error
 	v.client, err = kgo.NewClient(
 		kgo.SeedBrokers(c.cluster.Brokers[number%len(c.cluster.Brokers)].Addr), kgo.ClientID(v.name),
@@ -74,7 +74,7 @@ func (c *churn) round(ctx context.Context, number int) error {
 	}
 	if err := errors.Join(v.transact(), v.joinGroup(), v.fetch(), v.connect()); err != nil {
 		c.mu.Lock()
-		c.mishaps = append(c.mishaps, fmt.Errorf("round %d: %w", number, err))
+		c.failedRounds = append(c.failedRounds, fmt.Errorf("round %d: %w", number, err))
 		c.mu.Unlock()
 	}
 	if err := v.deleteTopic(); err != nil {
@@ -84,7 +84,7 @@ func (c *churn) round(ctx context.Context, number int) error {
 }
 
 // retry repeats a request whose error code says to.
-func (v *visit) retry(send func() (code int16, err error)) error {
+func (v *churnRound) retry(send func() (code int16, err error)) error {
 	for {
 		code, err := send()
 		if err == nil {
@@ -96,8 +96,8 @@ func (v *visit) retry(send func() (code int16, err error)) error {
 	}
 }
 
-// ask sends a request where it belongs, until code finds no retriable error in the answer.
-func ask[R kmsg.Response](v *visit, req kmsg.Request, code func(R) int16) (resp R, err error) {
+// request sends a request where it belongs, until code finds no retriable error in the answer.
+func request[R kmsg.Response](v *churnRound, req kmsg.Request, code func(R) int16) (resp R, err error) {
 	err = v.retry(func() (int16, error) {
 		answer, err := v.client.Request(v.ctx, req)
 		if err != nil {
@@ -109,32 +109,32 @@ func ask[R kmsg.Response](v *visit, req kmsg.Request, code func(R) int16) (resp 
 	return resp, err
 }
 
-func (v *visit) createTopic() error {
+func (v *churnRound) createTopic() error {
 	topic := kmsg.NewCreateTopicsRequestTopic()
 	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = v.name, 1, int16(len(v.cluster.Brokers))
 	topic.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "retention.ms", Value: new("60000")}}
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.Topics = append(req.Topics, topic)
-	_, err := ask(v, req, func(r *kmsg.CreateTopicsResponse) int16 { return r.Topics[0].ErrorCode })
+	_, err := request(v, req, func(r *kmsg.CreateTopicsResponse) int16 { return r.Topics[0].ErrorCode })
 	return err
 }
 
-func (v *visit) deleteTopic() error {
+func (v *churnRound) deleteTopic() error {
 	req := kmsg.NewPtrDeleteTopicsRequest()
-	req.TimeoutMillis = int32(harness.Patience.Milliseconds())
+	req.TimeoutMillis = int32(harness.Timeout.Milliseconds())
 	req.TopicNames, req.Topics = []string{v.name}, []kmsg.DeleteTopicsRequestTopic{{Topic: &v.name}}
-	_, err := ask(v, req, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
+	_, err := request(v, req, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
 	return err
 }
 
 // transact commits, aborts, or leaves the transaction to time out.
-func (v *visit) transact() error {
+func (v *churnRound) transact() error {
 	if err := v.client.BeginTransaction(); err != nil {
 		return err
 	}
 	records := []*kgo.Record{{Topic: v.name, Value: []byte(v.name)}}
 	for partition := range int32(len(v.cluster.Brokers)) {
-		records = append(records, &kgo.Record{Topic: standingTopic, Partition: partition, Value: []byte(v.name)})
+		records = append(records, &kgo.Record{Topic: permanentTopic, Partition: partition, Value: []byte(v.name)})
 	}
 	if err := v.client.ProduceSync(v.ctx, records...).FirstErr(); err != nil || v.number%3 == 0 {
 		return err
@@ -144,7 +144,7 @@ func (v *visit) transact() error {
 
 // joinGroup has a member commit an offset, and then vanish, leave, or leave and
 // delete the group. Otherwise the group goes with the topic, and its last offset.
-func (v *visit) joinGroup() error {
+func (v *churnRound) joinGroup() error {
 	join := kmsg.NewPtrJoinGroupRequest()
 	join.Group, join.ProtocolType, join.Protocols = v.name, "churn", []kmsg.JoinGroupRequestProtocol{{Name: "any"}}
 	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = int32(memberSession.Milliseconds()), int32(memberSession.Milliseconds())
@@ -152,14 +152,14 @@ func (v *visit) joinGroup() error {
 		join.InstanceID = &v.name
 	}
 	joinCode := func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode }
-	member, err := ask(v, join, joinCode)
+	member, err := request(v, join, joinCode)
 	if errors.Is(err, kerr.MemberIDRequired) {
 		if v.number%7 == 0 {
 			return nil // it never comes back with its id
 		}
 		join.MemberID = member.MemberID
 		// As in Kafka, a check for expiry may delete the empty group between the two.
-		if member, err = ask(v, join, joinCode); errors.Is(err, kerr.UnknownMemberID) {
+		if member, err = request(v, join, joinCode); errors.Is(err, kerr.UnknownMemberID) {
 			return v.joinGroup()
 		}
 	}
@@ -172,26 +172,26 @@ func (v *visit) joinGroup() error {
 
 	leave := kmsg.NewPtrLeaveGroupRequest()
 	leave.Group, leave.Members = v.name, []kmsg.LeaveGroupRequestMember{{MemberID: member.MemberID}}
-	if _, err := ask(v, leave, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode }); err != nil || v.number%4 == 2 {
+	if _, err := request(v, leave, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode }); err != nil || v.number%4 == 2 {
 		return err
 	}
 	remove := kmsg.NewPtrDeleteGroupsRequest()
 	remove.Groups = []string{v.name}
-	_, err = ask(v, remove, func(r *kmsg.DeleteGroupsResponse) int16 { return r.Groups[0].ErrorCode })
+	_, err = request(v, remove, func(r *kmsg.DeleteGroupsResponse) int16 { return r.Groups[0].ErrorCode })
 	return err
 }
 
-func (v *visit) commitAs(member *kmsg.JoinGroupResponse, instanceID *string) error {
-	settle := kmsg.NewPtrSyncGroupRequest()
-	settle.Group, settle.Generation, settle.MemberID, settle.InstanceID = v.name, member.Generation, member.MemberID, instanceID
-	settle.ProtocolType, settle.Protocol = member.ProtocolType, member.Protocol
-	if _, err := ask(v, settle, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode }); err != nil {
+func (v *churnRound) commitAs(member *kmsg.JoinGroupResponse, instanceID *string) error {
+	syncGroup := kmsg.NewPtrSyncGroupRequest()
+	syncGroup.Group, syncGroup.Generation, syncGroup.MemberID, syncGroup.InstanceID = v.name, member.Generation, member.MemberID, instanceID
+	syncGroup.ProtocolType, syncGroup.Protocol = member.ProtocolType, member.Protocol
+	if _, err := request(v, syncGroup, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode }); err != nil {
 		return err
 	}
 	commit := kmsg.NewPtrOffsetCommitRequest()
 	commit.Group, commit.Generation, commit.MemberID, commit.InstanceID = v.name, member.Generation, member.MemberID, instanceID
 	commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: v.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{kmsg.NewOffsetCommitRequestTopicPartition()}}}
-	_, err := ask(v, commit, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
+	_, err := request(v, commit, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
 	return err
 }
 
@@ -210,9 +210,9 @@ func fetchRequest(sessionID, epoch int32, topics ...string) *kmsg.FetchRequest {
 const closeSession = -1
 
 // fetch opens a session on every broker, and closes it or now and then abandons it.
-func (v *visit) fetch() error {
+func (v *churnRound) fetch() error {
 	for _, b := range v.cluster.Brokers {
-		opened, err := harness.TryAsk[*kmsg.FetchResponse](b, fetchRequest(0, 0, v.name, standingTopic))
+		opened, err := harness.TryRequest[*kmsg.FetchResponse](b, fetchRequest(0, 0, v.name, permanentTopic))
 		if err != nil {
 			return err
 		}
@@ -220,7 +220,7 @@ func (v *visit) fetch() error {
 			continue
 		}
 		for _, epoch := range []int32{1, closeSession} {
-			if _, err := harness.TryAsk[*kmsg.FetchResponse](b, fetchRequest(opened.SessionID, epoch)); err != nil {
+			if _, err := harness.TryRequest[*kmsg.FetchResponse](b, fetchRequest(opened.SessionID, epoch)); err != nil {
 				return err
 			}
 		}
@@ -239,7 +239,7 @@ func (c *churn) abandons(b *harness.Broker, session int32) bool {
 }
 
 // connect ends a connection to every broker in every way.
-func (v *visit) connect() error {
+func (v *churnRound) connect() error {
 	// It waits for more bytes than the topic will ever have.
 	parked := fetchRequest(0, closeSession, v.name)
 	parked.MinBytes, parked.MaxWaitMillis = 1<<20, 2000
@@ -249,7 +249,7 @@ func (v *visit) connect() error {
 
 	for _, b := range v.cluster.Brokers {
 		for _, sent := range [][]byte{nil, whole, whole[:len(whole)/2], large, harness.Frame(parked)} {
-			for _, end := range []func(*net.TCPConn){hangUp, reset} {
+			for _, end := range []func(*net.TCPConn){closeConn, reset} {
 				if err := sendAndEnd(b.Addr, sent, end); err != nil {
 					return err
 				}
@@ -272,7 +272,7 @@ func sendAndEnd(addr string, sent []byte, end func(*net.TCPConn)) error {
 	return err
 }
 
-func hangUp(conn *net.TCPConn) { conn.Close() }
+func closeConn(conn *net.TCPConn) { conn.Close() }
 
 func reset(conn *net.TCPConn) {
 	_ = conn.SetLinger(0) // fails only if it is closed
@@ -298,7 +298,7 @@ func (c *churn) finish() error {
 	err := c.stallErr
 	for b, sessions := range c.abandoned {
 		for _, id := range sessions {
-			_, closeErr := harness.TryAsk[*kmsg.FetchResponse](b, fetchRequest(id, closeSession))
+			_, closeErr := harness.TryRequest[*kmsg.FetchResponse](b, fetchRequest(id, closeSession))
 			err = errors.Join(err, closeErr)
 		}
 	}

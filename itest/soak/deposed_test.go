@@ -9,13 +9,13 @@ import (
 func TestAConsumerThatReturnsToADeposedLeaderMissesNothing(t *testing.T) {
 	network := harness.NewNetwork()
 	ensemble := network.StartEnsemble(t)
-	c := harness.New(t, harness.Options{Brokers: 2, Session: session, Ensemble: ensemble, Settings: []string{"request.timeout.ms=3000"}})
-	network.Wire(c, ensemble)
+	c := harness.New(t, harness.Options{Brokers: 2, Session: sessionTimeout, Ensemble: ensemble, Settings: []string{"request.timeout.ms=3000"}})
+	network.Attach(c, ensemble)
 	successor, deposed := c.Brokers[0], c.Brokers[1]
 	successor.Start()
 	deposed.Start()
-	c.AwaitMembers()
-	c.CreateTopic(harness.NewTopic{Name: stockTopic, Layout: "1,0"})
+	c.AwaitBrokers()
+	c.CreateTopic(harness.NewTopic{Name: stockTopic, Assignment: "1,0"})
 	load := c.StartLoad(stockTopic)
 
 	rest := harness.Hosts{successor.String()}
@@ -29,7 +29,7 @@ func TestAConsumerThatReturnsToADeposedLeaderMissesNothing(t *testing.T) {
 
 	readmit()
 	heal := network.Reject(clients, harness.Hosts{successor.String()})
-	harness.Await(t, "the consumer to believe the deposed leader", func() error { return harness.Same(load.Misled(), true) })
+	harness.Await(t, "the consumer to believe the deposed leader", func() error { return harness.Same(load.FetchedFromDeposedLeader(), true) })
 	heal()
 	rejoin()
 	reconnect()

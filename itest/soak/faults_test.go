@@ -9,23 +9,23 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// greaterFaults come in families, of which only one touches ZooKeeper's
+// majorFaults come in families, of which only one touches ZooKeeper's
 // processes. No fault loses a disk's cache, so none excuses a lost record.
-func greaterFaults() [][]fault {
+func majorFaults() [][]fault {
 	return [][]fault{{
 		{"kill -9 a broker", kill(anyBroker)},
 		{"kill -9 the controller", kill(theController)},
 		{"kill -9 every broker", killAll},
-		{"restart the brokers in turn", restartInTurn},
+		{"restart the brokers in turn", rollingRestart},
 	}, {
 		{"pause a broker briefly", pause(anyBroker, briefly)},
-		{"pause a broker past its session", pause(anyBroker, pastTheSession)},
+		{"pause a broker past its session", pause(anyBroker, pastSessionTimeout)},
 		{"pause the controller briefly", pause(theController, briefly)},
-		{"pause the controller past its session", pause(theController, pastTheSession)},
+		{"pause the controller past its session", pause(theController, pastSessionTimeout)},
 	}, {
 		{"kill -9 ZooKeeper's leader", killZooKeeperLeader},
 		{"pause ZooKeeper's leader briefly", pauseZooKeeperLeader(briefly)},
-		{"pause ZooKeeper's leader past the session", pauseZooKeeperLeader(pastTheSession)},
+		{"pause ZooKeeper's leader past the session", pauseZooKeeperLeader(pastSessionTimeout)},
 		{"take ZooKeeper's quorum away", loseQuorum},
 	}, {
 		{"cut ZooKeeper's leader off from its peers", isolateZooKeeperLeader},
@@ -35,164 +35,164 @@ func greaterFaults() [][]fault {
 	}}
 }
 
-// lesserFaults leave most of the cluster at work.
-func lesserFaults() []fault {
+// minorFaults leave most of the cluster at work.
+func minorFaults() []fault {
 	return []fault{
 		{"drop what one broker sends to another", betweenTwoBrokers((*harness.Network).Drop)},
 		{"reset one broker's calls to another", betweenTwoBrokers((*harness.Network).Reject)},
 		{"delay what a broker sends", delayBroker},
-		{"lose ZooKeeper's answers to the controller", loseZooKeeperAnswers},
+		{"lose ZooKeeper's answers to the controller", loseZooKeeperResponses},
 		{"reset a broker's calls to ZooKeeper", rejectAtZooKeeper},
-		{"drop what clients send to a broker", dropClientsRequests},
-		{"lose a broker's answers to clients", loseAnswersToClients},
+		{"drop what clients send to a broker", dropClientRequests},
+		{"lose a broker's answers to clients", loseClientResponses},
 	}
 }
 
 // A target chooses a broker, or nil if there is none just now.
-type target func(*blow) *machine
+type target func(*injection) *machine
 
-func anyBroker(b *blow) *machine { return pick(b.random, b.machines...) }
+func anyBroker(in *injection) *machine { return pick(in.random, in.machines...) }
 
-func theController(b *blow) *machine { return anyBroker(b).controller() }
+func theController(in *injection) *machine { return anyBroker(in).controller() }
 
 // onProcess runs harm with a broker's process to itself.
-func (b *blow) onProcess(choose target, harm func(*machine)) {
+func (in *injection) onProcess(choose target, apply func(*machine)) {
 	var m *machine
-	if b.await(func() bool { m = choose(b); return m != nil && m.busy.TryLock() }) {
+	if in.await(func() bool { m = choose(in); return m != nil && m.busy.TryLock() }) {
 		defer m.busy.Unlock()
-		m.revive()
-		b.during(m, func() { harm(m) })
+		m.restartIfExited()
+		in.during(m, func() { apply(m) })
 	}
 }
 
-func kill(choose target) func(*blow) {
-	return func(b *blow) {
-		b.onProcess(choose, func(m *machine) {
+func kill(choose target) func(*injection) {
+	return func(in *injection) {
+		in.onProcess(choose, func(m *machine) {
 			m.Kill()
-			b.hold(anySpan)
-			m.boot()
+			in.hold(anyDuration)
+			m.start()
 		})
 	}
 }
 
-func killAll(b *blow) {
-	for _, m := range b.machines {
+func killAll(in *injection) {
+	for _, m := range in.machines {
 		m.busy.Lock()
 		defer m.busy.Unlock()
-		m.revive()
+		m.restartIfExited()
 	}
-	b.during(hosts(b.machines...), func() {
-		for _, m := range b.machines {
+	in.during(hosts(in.machines...), func() {
+		for _, m := range in.machines {
 			m.Kill()
 		}
-		for _, index := range b.random.Perm(len(b.machines)) {
-			time.Sleep(between(b.random, 0, 5*glance))
-			b.machines[index].boot()
+		for _, index := range in.random.Perm(len(in.machines)) {
+			time.Sleep(between(in.random, 0, 5*pollInterval))
+			in.machines[index].start()
 		}
 	})
 }
 
-// restartInTurn is a hasty operator, who waits for a broker to answer, but not
+// rollingRestart is a hasty operator, who waits for a broker to answer, but not
 // for long, and never for it to be in sync.
-func restartInTurn(b *blow) {
-	for _, m := range b.machines {
-		if b.ctx.Err() != nil {
+func rollingRestart(in *injection) {
+	for _, m := range in.machines {
+		if in.ctx.Err() != nil {
 			return
 		}
-		b.onProcess(func(*blow) *machine { return m }, func(m *machine) {
+		in.onProcess(func(*injection) *machine { return m }, func(m *machine) {
 			m.stop()
-			m.boot()
+			m.start()
 		})
-		began := time.Now()
-		b.await(func() bool { return m.controller() != nil || time.Since(began) > session/2 })
+		start := time.Now()
+		in.await(func() bool { return m.controller() != nil || time.Since(start) > sessionTimeout/2 })
 	}
 }
 
-func pause(choose target, length span) func(*blow) {
-	return func(b *blow) {
-		b.onProcess(choose, func(m *machine) {
+func pause(choose target, length faultDuration) func(*injection) {
+	return func(in *injection) {
+		in.onProcess(choose, func(m *machine) {
 			m.Pause()
-			b.hold(length)
+			in.hold(length)
 			m.Resume()
 		})
 	}
 }
 
 // onZooKeeperLeader gives harm the nodes, the leader first.
-func (b *blow) onZooKeeperLeader(harm func(nodes []*zktest.Node)) {
+func (in *injection) onZooKeeperLeader(apply func(nodes []*zktest.Node)) {
 	var leader *zktest.Node
-	if b.await(func() bool { leader = b.ensemble.Leader(); return leader != nil }) {
-		harm(append([]*zktest.Node{leader}, without(b.ensemble.Nodes, leader)...))
+	if in.await(func() bool { leader = in.ensemble.Leader(); return leader != nil }) {
+		apply(append([]*zktest.Node{leader}, without(in.ensemble.Nodes, leader)...))
 	}
 }
 
-func (b *blow) killNodes(length span, nodes ...*zktest.Node) {
-	b.during(fmt.Sprint(nodes, " killed"), func() {
+func (in *injection) killNodes(length faultDuration, nodes ...*zktest.Node) {
+	in.during(fmt.Sprint(nodes, " killed"), func() {
 		for _, n := range nodes {
 			n.Kill()
 		}
-		b.hold(length)
+		in.hold(length)
 		for _, n := range nodes {
 			if err := n.Launch(); err != nil {
-				b.judge.Failf("%v", err)
+				in.checker.Failf("%v", err)
 			}
 		}
 	})
 }
 
-func (b *blow) pauseNodes(length span, nodes ...*zktest.Node) {
-	b.during(fmt.Sprint(nodes, " paused"), func() {
+func (in *injection) pauseNodes(length faultDuration, nodes ...*zktest.Node) {
+	in.during(fmt.Sprint(nodes, " paused"), func() {
 		for _, n := range nodes {
 			n.Pause()
 			defer n.Resume()
 		}
-		b.hold(length)
+		in.hold(length)
 	})
 }
 
-func killZooKeeperLeader(b *blow) {
-	b.onZooKeeperLeader(func(nodes []*zktest.Node) { b.killNodes(briefly, nodes[0]) })
+func killZooKeeperLeader(in *injection) {
+	in.onZooKeeperLeader(func(nodes []*zktest.Node) { in.killNodes(briefly, nodes[0]) })
 }
 
-func pauseZooKeeperLeader(length span) func(*blow) {
-	return func(b *blow) {
-		b.onZooKeeperLeader(func(nodes []*zktest.Node) { b.pauseNodes(length, nodes[0]) })
+func pauseZooKeeperLeader(length faultDuration) func(*injection) {
+	return func(in *injection) {
+		in.onZooKeeperLeader(func(nodes []*zktest.Node) { in.pauseNodes(length, nodes[0]) })
 	}
 }
 
 // loseQuorum takes out both followers, the leader and a follower, or all three.
-func loseQuorum(b *blow) {
-	b.onZooKeeperLeader(func(nodes []*zktest.Node) {
-		pick(b.random, b.killNodes, b.killNodes, b.pauseNodes)(pastTheSession, pick(b.random, nodes[1:], nodes[:2], nodes)...)
+func loseQuorum(in *injection) {
+	in.onZooKeeperLeader(func(nodes []*zktest.Node) {
+		pick(in.random, in.killNodes, in.killNodes, in.pauseNodes)(pastSessionTimeout, pick(in.random, nodes[1:], nodes[:2], nodes)...)
 	})
 }
 
 // isolateZooKeeperLeader leaves it within the brokers' reach, with stale answers.
-func isolateZooKeeperLeader(b *blow) {
-	b.onZooKeeperLeader(func(nodes []*zktest.Node) { b.partition(hosts(nodes[0]), hosts(nodes[1:]...), anySpan) })
+func isolateZooKeeperLeader(in *injection) {
+	in.onZooKeeperLeader(func(nodes []*zktest.Node) { in.partition(hosts(nodes[0]), hosts(nodes[1:]...), anyDuration) })
 }
 
 // partition drops both directions.
-func (b *blow) partition(one, other harness.Hosts, length span) {
-	b.during(fmt.Sprint(one, " and ", other), func() {
-		defer b.network.Drop(one, other)()
-		defer b.network.Drop(other, one)()
-		b.hold(length)
+func (in *injection) partition(one, other harness.Hosts, length faultDuration) {
+	in.during(fmt.Sprint(one, " and ", other), func() {
+		defer in.network.Drop(one, other)()
+		defer in.network.Drop(other, one)()
+		in.hold(length)
 	})
 }
 
 // A linkFault is a method of the network.
 type linkFault func(n *harness.Network, from, to harness.Hosts) (heal func())
 
-func (b *blow) onLink(harm linkFault, from, to harness.Hosts, length span) {
-	b.during(fmt.Sprint(from, " to ", to), func() {
-		defer harm(b.network, from, to)()
-		b.hold(length)
+func (in *injection) onLink(apply linkFault, from, to harness.Hosts, length faultDuration) {
+	in.during(fmt.Sprint(from, " to ", to), func() {
+		defer apply(in.network, from, to)()
+		in.hold(length)
 	})
 }
 
-// loseAnswers lets requests through, and ends with a reset in place of their answers.
-func loseAnswers(n *harness.Network, from, to harness.Hosts) (heal func()) {
+// loseResponses lets requests through, and ends with a reset in place of their answers.
+func loseResponses(n *harness.Network, from, to harness.Hosts) (heal func()) {
 	release := n.Drop(from, to)
 	return func() {
 		n.Reject(to, from)()
@@ -200,61 +200,65 @@ func loseAnswers(n *harness.Network, from, to harness.Hosts) (heal func()) {
 	}
 }
 
-func (b *blow) shuffledBrokers() harness.Hosts { return shuffled(b.random, hosts(b.machines...)) }
+func (in *injection) shuffledBrokers() harness.Hosts {
+	return shuffled(in.random, hosts(in.machines...))
+}
 
-func (b *blow) zooKeeper() harness.Hosts { return hosts(b.ensemble.Nodes...) }
+func (in *injection) zooKeeper() harness.Hosts { return hosts(in.ensemble.Nodes...) }
 
 func clients() harness.Hosts { return harness.Hosts{harness.Clients} }
 
-func betweenTwoBrokers(harm linkFault) func(*blow) {
-	return func(b *blow) {
-		brokers := b.shuffledBrokers()
-		b.onLink(harm, brokers[:1], brokers[1:2], anySpan)
+func betweenTwoBrokers(apply linkFault) func(*injection) {
+	return func(in *injection) {
+		brokers := in.shuffledBrokers()
+		in.onLink(apply, brokers[:1], brokers[1:2], anyDuration)
 	}
 }
 
-func delayBroker(b *blow) {
-	delay := between(b.random, 0, 5*glance)
+func delayBroker(in *injection) {
+	delay := between(in.random, 0, 5*pollInterval)
 	slowly := func(n *harness.Network, from, to harness.Hosts) func() { return n.Delay(from, to, delay) }
-	brokers := b.shuffledBrokers()
-	b.onLink(slowly, brokers[:1], slices.Concat(brokers[1:], b.zooKeeper(), clients()), anySpan)
+	brokers := in.shuffledBrokers()
+	in.onLink(slowly, brokers[:1], slices.Concat(brokers[1:], in.zooKeeper(), clients()), anyDuration)
 }
 
-func splitBrokers(b *blow) {
-	brokers := b.shuffledBrokers()
-	b.partition(brokers[:len(brokers)/2], brokers[len(brokers)/2:], anySpan)
+func splitBrokers(in *injection) {
+	brokers := in.shuffledBrokers()
+	in.partition(brokers[:len(brokers)/2], brokers[len(brokers)/2:], anyDuration)
 }
 
 // isolateBroker makes a leader that is deposed, does not know it, and still takes writes.
-func isolateBroker(b *blow) {
-	brokers := b.shuffledBrokers()
-	b.partition(brokers[:1], slices.Concat(brokers[1:], b.zooKeeper()), pastTheSession)
+func isolateBroker(in *injection) {
+	brokers := in.shuffledBrokers()
+	in.partition(brokers[:1], slices.Concat(brokers[1:], in.zooKeeper()), pastSessionTimeout)
 }
 
-func (b *blow) onController(harm func(controller harness.Hosts)) {
+func (in *injection) onController(apply func(controller harness.Hosts)) {
 	var m *machine
-	if b.await(func() bool { m = theController(b); return m != nil }) {
-		harm(hosts(m))
+	if in.await(func() bool { m = theController(in); return m != nil }) {
+		apply(hosts(m))
 	}
 }
 
-func cutControllerFromZooKeeper(b *blow) {
-	b.onController(func(controller harness.Hosts) { b.partition(controller, b.zooKeeper(), pastTheSession) })
+func cutControllerFromZooKeeper(in *injection) {
+	in.onController(func(controller harness.Hosts) { in.partition(controller, in.zooKeeper(), pastSessionTimeout) })
 }
 
-func loseZooKeeperAnswers(b *blow) {
-	b.onController(func(controller harness.Hosts) { b.onLink(loseAnswers, b.zooKeeper(), controller, briefly) })
+func loseZooKeeperResponses(in *injection) {
+	in.onController(func(controller harness.Hosts) { in.onLink(loseResponses, in.zooKeeper(), controller, briefly) })
 }
 
-func rejectAtZooKeeper(b *blow) {
-	b.onLink((*harness.Network).Reject, hosts(anyBroker(b)), b.zooKeeper(), anySpan)
+func rejectAtZooKeeper(in *injection) {
+	in.onLink((*harness.Network).Reject, hosts(anyBroker(in)), in.zooKeeper(), anyDuration)
 }
 
-func dropClientsRequests(b *blow) {
-	b.onLink((*harness.Network).Drop, clients(), hosts(anyBroker(b)), anySpan)
+func dropClientRequests(in *injection) {
+	in.onLink((*harness.Network).Drop, clients(), hosts(anyBroker(in)), anyDuration)
 }
 
-func loseAnswersToClients(b *blow) { b.onLink(loseAnswers, hosts(anyBroker(b)), clients(), briefly) }
+func loseClientResponses(in *injection) {
+	in.onLink(loseResponses, hosts(anyBroker(in)), clients(), briefly)
+}
 
 func without[T comparable](all []T, one T) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(other T) bool { return other == one })

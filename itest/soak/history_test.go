@@ -26,10 +26,10 @@ func (r *round) logs() []event {
 	var events []event
 	for _, m := range r.machines {
 		var at time.Duration // a line without a time follows the one before
-		for _, life := range m.lives {
+		for _, life := range m.processes {
 			for line := range strings.Lines(life.Output()) {
 				if when, text, ok := parseLog(line); ok {
-					at, line = when.Sub(r.began), text
+					at, line = when.Sub(r.start), text
 				}
 				events = append(events, event{at, fmt.Sprintf("    %v: %s", m, strings.TrimSpace(line))})
 			}
@@ -57,11 +57,11 @@ func parseLog(line string) (when time.Time, text string, ok bool) {
 }
 
 // readLogs counts what the faults caused, and fails if a broker admits a loss.
-func (r *round) readLogs() checker.Tally {
-	effects := checker.Tally{}
+func (r *round) readLogs() checker.Counts {
+	effects := checker.Counts{}
 	for _, e := range r.logs() {
 		if strings.Contains(e.text, "lacks committed records") {
-			r.judge.Failf("committed records were dropped:%s", e.text)
+			r.checker.Failf("committed records were dropped:%s", e.text)
 		}
 		for words, effect := range map[string]string{
 			"INFO started":                      "starts of a broker",
@@ -82,12 +82,12 @@ func (r *round) readLogs() checker.Tally {
 
 // report prints the judge's story and the brokers' logs as one history.
 func (r *round) report() {
-	if !r.t.Failed() && !*tellAlways {
+	if !r.t.Failed() && !*printHistory {
 		return
 	}
 	var events []event
 	var at time.Duration
-	for line := range strings.Lines(r.judge.Story()) {
+	for line := range strings.Lines(r.checker.History()) {
 		stamp, text, _ := strings.Cut(line, "s ")
 		if seconds, err := strconv.ParseFloat(strings.TrimSpace(stamp), 64); err == nil {
 			at, line = time.Duration(seconds*float64(time.Second)), text

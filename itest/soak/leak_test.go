@@ -19,53 +19,53 @@ var churnTime = flag.Duration("leaks.time", 0, "churn for this long; 0 runs the 
 
 const (
 	churners = 3
-	// leastRounds fill what a broker keeps by design, such as the status page's
+	// minRounds fill what a broker keeps by design, such as the status page's
 	// last changes, and outnumber the slack many times.
-	leastRounds = 100
+	minRounds = 100
 )
 
-// slack is what may differ without a leak. It does not grow with the rounds.
-var slack = holdings{goroutines: 3, descriptors: 3, heapBytes: 256 << 10}
+// tolerance is what may differ without a leak. It does not grow with the rounds.
+var tolerance = resourceUsage{goroutines: 3, descriptors: 3, heapBytes: 256 << 10}
 
-func TestChurnLeavesNothingBehind(t *testing.T) {
+func TestChurnLeaksNothing(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "the test reads Go's runtime metrics")
 	if runtime.GOOS != "linux" {
 		t.Skip("the test reads /proc")
 	}
-	c := harness.New(t, harness.Options{Brokers: 3, Settings: shortMemory()})
-	var gauges []gauge
+	c := harness.New(t, harness.Options{Brokers: 3, Settings: shortExpirySettings()})
+	var probes []probe
 	for _, b := range c.Brokers {
-		gauges = append(gauges, launchGauged(t, b))
+		probes = append(probes, launchWithProbe(t, b))
 	}
 	for _, b := range c.Brokers {
 		b.AwaitReady()
 	}
-	c.AwaitMembers()
-	c.CreateTopic(harness.NewTopic{Name: standingTopic, Layout: "0,1,2 1,2,0 2,0,1", Configs: []string{"retention.ms=1000", "segment.bytes=20000"}})
+	c.AwaitBrokers()
+	c.CreateTopic(harness.NewTopic{Name: permanentTopic, Assignment: "0,1,2 1,2,0 2,0,1", Configs: []string{"retention.ms=1000", "segment.bytes=20000"}})
 	work := &churn{cluster: c, abandoned: map[*harness.Broker][]int32{}, abandonedAt: map[*harness.Broker]time.Time{}}
 
 	for _, b := range c.Brokers {
-		crowd(t, b)
+		warmUpConnections(t, b)
 	}
 	warmUp := churnFor(t, work, 0, *churnTime/20)
-	var before []holdings
-	for _, g := range gauges {
+	var before []resourceUsage
+	for _, g := range probes {
 		held, err := g.read()
 		harness.Must(t, err)
 		before = append(before, held)
 	}
 
 	rounds := churnFor(t, work, warmUp, *churnTime)
-	t.Logf("%d rounds after %d to warm up; the slack is %v, or %d bytes of heap a round", rounds, warmUp, slack, slack.heapBytes/rounds)
-	if len(work.mishaps) > 0 {
-		t.Logf("a step failed in %d rounds, first in %v", len(work.mishaps), work.mishaps[0])
+	t.Logf("%d rounds after %d to warm up; the slack is %v, or %d bytes of heap a round", rounds, warmUp, tolerance, tolerance.heapBytes/rounds)
+	if len(work.failedRounds) > 0 {
+		t.Logf("a step failed in %d rounds, first in %v", len(work.failedRounds), work.failedRounds[0])
 	}
-	if len(work.mishaps) > (warmUp+rounds)/20 {
+	if len(work.failedRounds) > (warmUp+rounds)/20 {
 		t.Error("too many steps failed for the churn to show anything")
 	}
-	for i, g := range gauges {
-		var after holdings
+	for i, g := range probes {
+		var after resourceUsage
 		t.Cleanup(func() {
 			if open, err := g.descriptors(); t.Failed() && err == nil {
 				t.Logf("%v has these open, among others: %q", g.broker, open[max(0, len(open)-30):])
@@ -73,7 +73,7 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 		})
 		harness.Await(t, fmt.Sprintf("%v to hold no more than it began with, %v", c.Brokers[i], before[i]), func() (err error) {
 			if after, err = g.read(); err == nil {
-				err = after.exceed(before[i])
+				err = after.checkGrowth(before[i])
 			}
 			return err
 		})
@@ -81,20 +81,20 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 	}
 }
 
-// crowd holds more connections at once than churn ever does. Go keeps a record of
+// warmUpConnections holds more connections at once than churn ever does. Go keeps a record of
 // each goroutine, and the room in each map, that it has once needed.
-func crowd(t *testing.T, b *harness.Broker) {
+func warmUpConnections(t *testing.T, b *harness.Broker) {
 	for range 500 {
 		conn, err := harness.Dial(b.Addr)
 		harness.Must(t, err)
 		defer conn.Close()
 	}
-	_, err := b.View() // it is accepted after the others
+	_, err := b.Metadata() // it is accepted after the others
 	harness.Must(t, err)
 }
 
-// shortMemory lets whatever can expire do so within seconds.
-func shortMemory() []string {
+// shortExpirySettings lets whatever can expire do so within seconds.
+func shortExpirySettings() []string {
 	return []string{
 		"connections.max.idle.ms=2000", "request.timeout.ms=3000",
 		fmt.Sprint("max.incremental.fetch.session.cache.slots=", sessionSlots),
@@ -115,10 +115,10 @@ func churnFor(t *testing.T, work *churn, first int, span time.Duration) int {
 	t.Helper()
 	var rounds atomic.Int64
 	var running sync.WaitGroup
-	began := time.Now()
+	start := time.Now()
 	for range churners {
 		running.Go(func() {
-			for !t.Failed() && (rounds.Load() < leastRounds || time.Since(began) < span) {
+			for !t.Failed() && (rounds.Load() < minRounds || time.Since(start) < span) {
 				if err := work.round(t.Context(), first+int(rounds.Add(1))); err != nil {
 					t.Error(err)
 				}
@@ -130,24 +130,24 @@ func churnFor(t *testing.T, work *churn, first int, span time.Duration) int {
 		t.FailNow()
 	}
 	for _, b := range work.cluster.Brokers {
-		harness.Await(t, b.String()+" to forget the churn", func() error { return checkForgotten(b) })
+		harness.Await(t, b.String()+" to forget the churn", func() error { return checkAllExpired(b) })
 	}
 	return int(rounds.Load())
 }
 
-func checkForgotten(b *harness.Broker) error {
-	const standing = 3 // with the two internal topics
-	view, err := b.View()
-	groups := harness.Ask[*kmsg.ListGroupsResponse](b, kmsg.NewPtrListGroupsRequest()).Groups
-	transactions := harness.Ask[*kmsg.ListTransactionsResponse](b, kmsg.NewPtrListTransactionsRequest()).TransactionStates
+func checkAllExpired(b *harness.Broker) error {
+	const permanent = 3 // with the two internal topics
+	metadata, err := b.Metadata()
+	groups := harness.Request[*kmsg.ListGroupsResponse](b, kmsg.NewPtrListGroupsRequest()).Groups
+	transactions := harness.Request[*kmsg.ListTransactionsResponse](b, kmsg.NewPtrListTransactionsRequest()).TransactionStates
 	describe := kmsg.NewPtrDescribeProducersRequest()
-	describe.Topics = []kmsg.DescribeProducersRequestTopic{{Topic: standingTopic, Partitions: []int32{0, 1, 2}}}
+	describe.Topics = []kmsg.DescribeProducersRequestTopic{{Topic: permanentTopic, Partitions: []int32{0, 1, 2}}}
 	producers := 0
-	for _, p := range harness.Ask[*kmsg.DescribeProducersResponse](b, describe).Topics[0].Partitions {
+	for _, p := range harness.Request[*kmsg.DescribeProducersResponse](b, describe).Topics[0].Partitions {
 		producers += len(p.ActiveProducers)
 	}
-	if len(view.Topics) != standing || len(groups)+len(transactions)+producers > 0 {
-		err = errors.Join(err, fmt.Errorf("it has %d topics, %d groups, %d transactional ids and %d producers", len(view.Topics), len(groups), len(transactions), producers))
+	if len(metadata.Topics) != permanent || len(groups)+len(transactions)+producers > 0 {
+		err = errors.Join(err, fmt.Errorf("it has %d topics, %d groups, %d transactional ids and %d producers", len(metadata.Topics), len(groups), len(transactions), producers))
 	}
 	return err
 }

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	glance = 100 * time.Millisecond
-	// askLimit is how long a broker has to say who the controller is.
-	askLimit = 500 * time.Millisecond
+	pollInterval = 100 * time.Millisecond
+	// metadataTimeout is how long a broker has to say who the controller is.
+	metadataTimeout = 500 * time.Millisecond
 )
 
 // A machine is a broker under a service manager.
@@ -26,39 +26,39 @@ type machine struct {
 	round *round
 	// busy is held by whoever signals or starts its process.
 	busy sync.Mutex
-	// lives are its processes. round.mu guards them.
-	lives []*testenv.Process
+	// processes are its processes. round.mu guards them.
+	processes []*testenv.Process
 }
 
-func (m *machine) boot() {
+func (m *machine) start() {
 	m.Launch(m.Command())
 	m.round.mu.Lock()
 	defer m.round.mu.Unlock()
-	m.lives = append(m.lives, m.Process())
+	m.processes = append(m.processes, m.Process())
 }
 
 // supervise starts brokers again that gave up on starting.
 func (r *round) supervise(ctx context.Context) {
-	for checker.Sleep(ctx, 5*glance) {
+	for checker.Sleep(ctx, 5*pollInterval) {
 		for _, m := range r.machines {
 			if m.busy.TryLock() {
-				m.revive()
+				m.restartIfExited()
 				m.busy.Unlock()
 			}
 		}
 	}
 }
 
-func (m *machine) revive() {
+func (m *machine) restartIfExited() {
 	if !m.Process().Exited() {
 		return
 	}
 	if m.gaveUpStarting() {
-		m.round.judge.Note("%v gave up on starting, and is started again", m)
+		m.round.checker.Logf("%v gave up on starting, and is started again", m)
 	} else {
-		m.round.judge.Failf("%v exited by itself, with status %d", m, m.Process().ExitCode())
+		m.round.checker.Failf("%v exited by itself, with status %d", m, m.Process().ExitCode())
 	}
-	m.boot()
+	m.start()
 }
 
 // gaveUpStarting reports whether the process ended for a reason that faults can
@@ -74,13 +74,13 @@ func (m *machine) stop() {
 	hadBegun := strings.Contains(m.Output(), `"msg"`) // until then, SIGTERM may be as good as SIGKILL
 	m.Terminate()
 	switch {
-	case !process.Wait(harness.Patience):
-		m.round.judge.Failf("%v is still running %v after SIGTERM", m, harness.Patience)
+	case !process.Wait(harness.Timeout):
+		m.round.checker.Failf("%v is still running %v after SIGTERM", m, harness.Timeout)
 		process.Quit()
-		process.Wait(harness.Patience / 10)
+		process.Wait(harness.Timeout / 10)
 		m.Kill()
 	case process.ExitCode() != 0 && hadBegun && !m.gaveUpStarting():
-		m.round.judge.Failf("%v exited with status %d after SIGTERM", m, process.ExitCode())
+		m.round.checker.Failf("%v exited with status %d after SIGTERM", m, process.ExitCode())
 	}
 }
 
@@ -91,7 +91,7 @@ func (m *machine) controller() *machine {
 		return nil
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(askLimit)) // the exchange fails if this does
+	_ = conn.SetDeadline(time.Now().Add(metadataTimeout)) // the exchange fails if this does
 	req := kmsg.NewPtrMetadataRequest()
 	req.Topics = []kmsg.MetadataRequestTopic{}
 	resp, err := harness.Exchange(conn, req)

@@ -20,35 +20,35 @@ import (
 )
 
 var (
-	faultTime  = flag.Duration("faults.time", 0, "run rounds until faults have been in force for this long; 0 runs one round")
-	firstSeed  = flag.Uint64("faults.seed", 0, "the first round's seed")
-	tellAlways = flag.Bool("faults.history", false, "print the history of a round that passes, too")
+	faultTime    = flag.Duration("faults.time", 0, "run rounds until faults have been in force for this long; 0 runs one round")
+	firstSeed    = flag.Uint64("faults.seed", 0, "the first round's seed")
+	printHistory = flag.Bool("faults.history", false, "print the history of a round that passes, too")
 )
 
 const (
-	session = 3 * time.Second
-	// enoughForAllWork gives the rarest kind of work many chances.
-	enoughForAllWork = 10 * time.Minute
+	sessionTimeout = 3 * time.Second
+	// enoughForAllOperations gives the rarest kind of work many chances.
+	enoughForAllOperations = 10 * time.Minute
 	// stockTopic is written and read by franz-go, beside the judge's own clients.
 	stockTopic = "stock"
 )
 
-func TestStormsOfFaultsLoseNothingAndTheClusterHeals(t *testing.T) {
+func TestFaultInjectionLosesNothingAndClusterRecovers(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "the test reads Klamm's log, and Kafka exits if its former session still lives")
 	harness.Binary(t)
 	network := harness.NewNetwork()
 	ensemble := network.StartEnsemble(t)
 
-	total := summary{faults: checker.Tally{}, effects: checker.Tally{}, work: checker.Tally{}}
-	began := time.Now()
+	total := summary{faults: checker.Counts{}, effects: checker.Counts{}, work: checker.Counts{}}
+	start := time.Now()
 	for seed := *firstSeed; !t.Failed() && (seed == *firstSeed || total.underFaults < *faultTime); seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newRound(t, seed, network, ensemble).run(&total) })
 	}
 	t.Logf("%d rounds passed in %v, with faults in force for %v\nfaults:%s\nwhat they caused:%s\nwork that was audited:%s",
-		total.rounds, time.Since(began).Round(time.Second), total.underFaults.Round(time.Second),
+		total.rounds, time.Since(start).Round(time.Second), total.underFaults.Round(time.Second),
 		table(total.faults), table(total.effects), table(total.work))
-	if missing := total.work.Missing(); len(missing) > 0 && total.underFaults >= enoughForAllWork {
+	if missing := total.work.Missing(); len(missing) > 0 && total.underFaults >= enoughForAllOperations {
 		t.Errorf("these kinds of work never succeeded, so the run proves nothing about them: %q", missing)
 	}
 }
@@ -57,13 +57,13 @@ func TestStormsOfFaultsLoseNothingAndTheClusterHeals(t *testing.T) {
 type summary struct {
 	rounds                int
 	underFaults           time.Duration
-	faults, effects, work checker.Tally
+	faults, effects, work checker.Counts
 }
 
-func table(tally checker.Tally) string {
+func table(counts checker.Counts) string {
 	var text strings.Builder
-	for _, kind := range slices.Sorted(maps.Keys(tally)) {
-		fmt.Fprintf(&text, "\n%9d  %s", tally[kind], kind)
+	for _, kind := range slices.Sorted(maps.Keys(counts)) {
+		fmt.Fprintf(&text, "\n%9d  %s", counts[kind], kind)
 	}
 	return text.String()
 }
@@ -77,42 +77,42 @@ type round struct {
 	ensemble *zktest.Ensemble
 	cluster  *harness.Cluster
 	machines []*machine
-	judge    *checker.Judge
-	began    time.Time
-	// widths are how many greater faults a wave may have.
-	widths []int
+	checker  *checker.Checker
+	start    time.Time
+	// waveSizes are how many greater faults a wave may have.
+	waveSizes []int
 
 	mu          sync.Mutex
-	faults      checker.Tally
-	inForce     int
+	faults      checker.Counts
+	active      int
 	since       time.Time // of the present stretch with a fault in force
 	underFaults time.Duration
 }
 
 // newRound gives any nine seeds in a row every size of cluster with every width of wave.
 func newRound(t *testing.T, seed uint64, network *harness.Network, ensemble *zktest.Ensemble) *round {
-	r := &round{t: t, seed: seed, network: network, ensemble: ensemble, faults: checker.Tally{}}
-	r.widths = [][]int{{4}, {1, 2}, {2, 3}}[seed%3]
+	r := &round{t: t, seed: seed, network: network, ensemble: ensemble, faults: checker.Counts{}}
+	r.waveSizes = [][]int{{4}, {1, 2}, {2, 3}}[seed%3]
 	settings := settingsFor(rand.New(rand.NewPCG(seed, 0)))
 	r.cluster = harness.New(t, harness.Options{
-		Brokers: int(3 + (seed+seed/3)%3), Session: session, Settings: settings, Ensemble: ensemble, OwnReport: true,
+		Brokers: int(3 + (seed+seed/3)%3), Session: sessionTimeout, Settings: settings, Ensemble: ensemble, OwnLogReport: true,
 	})
 	var brokers []checker.Broker
-	for id, addr := range network.Wire(r.cluster, ensemble) {
+	for id, addr := range network.Attach(r.cluster, ensemble) {
 		brokers = append(brokers, checker.Broker{ID: int32(id), Address: addr})
 		r.machines = append(r.machines, &machine{Broker: r.cluster.Brokers[id], round: r})
 	}
-	store, err := zookeeper.New(zookeeper.Options{Connect: strings.Join(ensemble.Addrs(), ",") + r.cluster.Chroot, SessionTimeout: 2 * session})
+	store, err := zookeeper.New(zookeeper.Options{Connect: strings.Join(ensemble.Addrs(), ",") + r.cluster.Chroot, SessionTimeout: 2 * sessionTimeout})
 	harness.Must(t, err)
 	t.Cleanup(func() { store.Close() })
 
-	r.began = time.Now()
-	r.judge = checker.New(checker.Options{
-		T: t, Seed: seed, Brokers: brokers, Store: store, Patience: harness.Patience, Pace: 2 * glance, AllWork: true,
+	r.start = time.Now()
+	r.checker = checker.New(checker.Options{
+		T: t, Seed: seed, Brokers: brokers, Store: store, Timeout: harness.Timeout, ThinkTime: 2 * pollInterval, AllWorkloads: true,
 		Disks: func(id int32) (vfs.FS, []string) { return vfs.OS{}, []string{r.machines[id].Dir} },
 	})
-	t.Cleanup(r.judge.Close)
-	r.judge.Note("%d brokers with %s", len(brokers), strings.Join(settings, " "))
+	t.Cleanup(r.checker.Close)
+	r.checker.Logf("%d brokers with %s", len(brokers), strings.Join(settings, " "))
 	return r
 }
 
@@ -140,25 +140,25 @@ func settingsFor(random *rand.Rand) []string {
 func (r *round) run(total *summary) {
 	defer r.report()
 	for _, m := range r.machines {
-		m.boot()
+		m.start()
 	}
 	defer inBackground(r.t.Context(), r.supervise)()
-	r.awaitMembers()
-	r.judge.Prepare()
+	r.awaitBrokers()
+	r.checker.Prepare()
 	load := r.startStockClients()
 
-	stopWork := inBackground(r.t.Context(), r.judge.Work)
+	stopWork := inBackground(r.t.Context(), r.checker.RunClients)
 	defer stopWork()
-	r.storm(load)
+	r.injectFaults(load)
 	stopWork()
 
-	r.judge.Note("every fault has passed")
-	calm := time.Now()
-	harness.Must(r.t, r.ensemble.AwaitWhole())
-	r.awaitMembers()
+	r.checker.Logf("every fault has passed")
+	cancel := time.Now()
+	harness.Must(r.t, r.ensemble.AwaitQuorum())
+	r.awaitBrokers()
 	load.AwaitProgress()
 	load.Verify() // first, since the audit writes to every topic
-	r.judge.Audit()
+	r.checker.Verify()
 	effects := r.readLogs()
 	if r.t.Failed() {
 		return
@@ -168,10 +168,10 @@ func (r *round) run(total *summary) {
 	total.underFaults += r.underFaults
 	total.faults.Add(r.faults)
 	total.effects.Add(effects)
-	total.work.Add(r.judge.Tally())
+	total.work.Add(r.checker.Counts())
 	total.work["records of the stock client"] += int(load.Records())
 	r.t.Logf("%d brokers, %v under faults, healed and audited in %v",
-		len(r.machines), r.underFaults.Round(time.Second), time.Since(calm).Round(time.Second))
+		len(r.machines), r.underFaults.Round(time.Second), time.Since(cancel).Round(time.Second))
 }
 
 // inBackground runs task until the returned function stops it and waits for it.
@@ -185,13 +185,13 @@ func inBackground(ctx context.Context, task func(context.Context)) (stop func())
 	}
 }
 
-// awaitMembers leaves every broker in service, so that the supervisor has no more to do.
-func (r *round) awaitMembers() {
+// awaitBrokers leaves every broker in service, so that the supervisor has no more to do.
+func (r *round) awaitBrokers() {
 	for _, m := range r.machines {
-		r.judge.Eventually(m.String()+" to know every broker", func() error {
-			view, err := m.View()
-			if err == nil && (len(view.Brokers) != len(r.machines) || view.Controller < 0) {
-				return fmt.Errorf("it knows controller %d and brokers %v", view.Controller, view.Brokers)
+		r.checker.Eventually(m.String()+" to know every broker", func() error {
+			metadata, err := m.Metadata()
+			if err == nil && (len(metadata.Brokers) != len(r.machines) || metadata.Controller < 0) {
+				return fmt.Errorf("it knows controller %d and brokers %v", metadata.Controller, metadata.Brokers)
 			}
 			return err
 		})
@@ -202,7 +202,7 @@ func (r *round) startStockClients() *harness.Load {
 	r.cluster.CreateTopic(harness.NewTopic{Name: stockTopic, Partitions: int32(len(r.machines)), Replicas: 3, Configs: []string{"segment.bytes=100000"}})
 	load := r.cluster.StartLoadEvery(stockTopic, 100*time.Millisecond)
 	// Were brokers taken for clients, no partition between them would hold.
-	r.judge.Eventually("the network to tell the callers apart", func() error {
+	r.checker.Eventually("the network to tell the callers apart", func() error {
 		controller := r.cluster.Controller()
 		for _, m := range r.machines {
 			callers := r.network.Callers(m.String())

@@ -8,10 +8,10 @@ import (
 )
 
 // Churn makes, uses and removes a topic, a group and a client.
-func (j *Judge) Churn(name string) {
-	c, partition := j.newClient("churner"), topic.Partition{Topic: name}
-	defer c.hangUp()
-	coordinator := toGroup(name)
+func (ck *Checker) Churn(name string) {
+	c, partition := ck.newClient("churner"), topic.Partition{Topic: name}
+	defer c.closeConns()
+	coordinator := toGroupCoordinator(name)
 
 	join := kmsg.NewPtrJoinGroupRequest()
 	join.Version, join.Group, join.ProtocolType, join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = 3, name, "consumer", 6000, 1000
@@ -21,20 +21,20 @@ func (j *Judge) Churn(name string) {
 	remove := kmsg.NewPtrDeleteTopicsRequest()
 	remove.Version, remove.TimeoutMillis, remove.TopicNames = 5, brokerTimeoutMillis, []string{name}
 
-	j.Eventually("a topic", func() error { return c.createTopic(name, 2) })
-	j.Eventually("a write, a read and a member", func() error {
-		_, err := c.produce(partition, produceRequest(partition, c.newBatch(partition, record.BuilderOptions{}, "").bytes, allReplicas))
+	ck.Eventually("a topic", func() error { return c.createTopic(name, 2) })
+	ck.Eventually("a write, a read and a member", func() error {
+		_, err := c.produce(partition, produceRequest(partition, c.newBatch(partition, record.BuilderOptions{}, "").bytes, acksAll))
 		if err == nil {
 			_, err = c.fetch(partition, read)
 		}
 		if err == nil {
 			// The member vanishes without leaving.
-			_, err = ask(c, coordinator, join, func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode })
+			_, err = request(c, coordinator, join, func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode })
 		}
 		return err
 	})
-	j.Eventually("the topic to go", func() error {
-		_, err := ask(c, toController, remove, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
+	ck.Eventually("the topic to go", func() error {
+		_, err := request(c, toController, remove, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
 		return err
 	})
 }

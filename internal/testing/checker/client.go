@@ -25,9 +25,9 @@ const (
 // client sends single requests, so that the ledger knows each one's fate. Like a
 // real one, it stays with a broker until that fails it.
 type client struct {
-	j       *Judge
-	book    *ledger
-	written int // numbers this client's records
+	ck      *Checker
+	model   *model
+	counter int // numbers this client's records
 	name    string
 	random  *rand.Rand
 	conns   map[int32]*protocol.Conn
@@ -37,33 +37,33 @@ type client struct {
 
 // route names a broker by its duty.
 type route struct {
-	leads       topic.Partition
-	coordinates coordinated
+	leaderOf      topic.Partition
+	coordinatorOf coordinatorKey
 }
 
-type coordinated struct {
+type coordinatorKey struct {
 	kind int8
 	key  string
 }
 
 var toController route
 
-func toGroup(id string) route { return route{coordinates: coordinated{0, id}} }
+func toGroupCoordinator(id string) route { return route{coordinatorOf: coordinatorKey{0, id}} }
 
-func toTransaction(id string) route { return route{coordinates: coordinated{1, id}} }
+func toTxnCoordinator(id string) route { return route{coordinatorOf: coordinatorKey{1, id}} }
 
-func (j *Judge) newClient(name string) *client {
+func (ck *Checker) newClient(name string) *client {
 	c := &client{
-		j: j, book: j.book, name: name, random: rand.New(rand.NewPCG(j.opts.Seed, uint64(crc32.ChecksumIEEE([]byte(name))))),
+		ck: ck, model: ck.model, name: name, random: rand.New(rand.NewPCG(ck.opts.Seed, uint64(crc32.ChecksumIEEE([]byte(name))))),
 		conns: make(map[int32]*protocol.Conn), routes: make(map[route]int32), epochs: make(map[topic.Partition]int32),
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.clients = append(j.clients, c)
+	ck.mu.Lock()
+	defer ck.mu.Unlock()
+	ck.clients = append(ck.clients, c)
 	return c
 }
 
-func (c *client) hangUp() {
+func (c *client) closeConns() {
 	for _, conn := range c.conns {
 		conn.Close()
 	}
@@ -71,35 +71,35 @@ func (c *client) hangUp() {
 }
 
 // think pauses for up to so many paces, and reports whether to go on.
-func (c *client) think(ctx context.Context, paces int) bool {
-	return Sleep(ctx, time.Millisecond+within(c.random, time.Duration(paces)*c.j.opts.Pace))
+func (c *client) think(ctx context.Context, thinkTimes int) bool {
+	return Sleep(ctx, time.Millisecond+within(c.random, time.Duration(thinkTimes)*c.ck.opts.ThinkTime))
 }
 
-func askBroker[R kmsg.Response](c *client, id int32, req kmsg.Request) (resp R, err error) {
+func requestBroker[R kmsg.Response](c *client, id int32, req kmsg.Request) (resp R, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
 	if c.conns[id] == nil {
-		conn, err := protocol.Dial(ctx, c.j.addressOf(id), protocol.DialOptions{Dial: c.dial, CopyResponses: true})
+		conn, err := protocol.Dial(ctx, c.ck.addressOf(id), protocol.DialOptions{Dial: c.dial, CopyResponses: true})
 		if err != nil {
 			return resp, err
 		}
 		c.conns[id] = conn
 	}
-	answer, err := c.conns[id].Request(ctx, req)
+	result, err := c.conns[id].Request(ctx, req)
 	if err != nil {
 		delete(c.conns, id)
 		return resp, err
 	}
-	return answer.(R), nil
+	return result.(R), nil
 }
 
-// ask sends req once, and returns the error that code finds in the response.
-func ask[R kmsg.Response](c *client, to route, req kmsg.Request, code func(R) int16) (resp R, err error) {
-	id, err := c.take(to)
+// request sends req once, and returns the error that code finds in the response.
+func request[R kmsg.Response](c *client, to route, req kmsg.Request, code func(R) int16) (resp R, err error) {
+	id, err := c.takeRoute(to)
 	if err != nil {
 		return resp, err
 	}
-	if resp, err = askBroker[R](c, id, req); err == nil {
+	if resp, err = requestBroker[R](c, id, req); err == nil {
 		err = kerr.ErrorForCode(code(resp))
 	}
 	if err == nil {
@@ -108,17 +108,17 @@ func ask[R kmsg.Response](c *client, to route, req kmsg.Request, code func(R) in
 	return resp, err
 }
 
-// take returns the broker for a duty, and forgets it unless the caller puts it back.
-func (c *client) take(to route) (int32, error) {
+// takeRoute returns the broker for a duty, and forgets it unless the caller puts it back.
+func (c *client) takeRoute(to route) (int32, error) {
 	id, known := c.routes[to]
 	if !known {
-		return c.find(to)
+		return c.resolveRoute(to)
 	}
 	delete(c.routes, to)
 	return id, nil
 }
 
-func (c *client) anyBroker() int32 { return pick(c.random, c.j.opts.Brokers...).ID }
+func (c *client) anyBroker() int32 { return pick(c.random, c.ck.opts.Brokers...).ID }
 
 // metadata asks about the named topics, or about all if there are none.
 func (c *client) metadata(from int32, topics ...string) (*kmsg.MetadataResponse, error) {
@@ -129,29 +129,29 @@ func (c *client) metadata(from int32, topics ...string) (*kmsg.MetadataResponse,
 		t.Topic = &name
 		req.Topics = append(req.Topics, t)
 	}
-	return askBroker[*kmsg.MetadataResponse](c, from, req)
+	return requestBroker[*kmsg.MetadataResponse](c, from, req)
 }
 
-func (c *client) find(to route) (int32, error) {
-	if to.coordinates.key != "" {
+func (c *client) resolveRoute(to route) (int32, error) {
+	if to.coordinatorOf.key != "" {
 		req := kmsg.NewPtrFindCoordinatorRequest()
-		req.Version, req.CoordinatorType, req.CoordinatorKey = 3, to.coordinates.kind, to.coordinates.key
-		resp, err := askBroker[*kmsg.FindCoordinatorResponse](c, c.anyBroker(), req)
+		req.Version, req.CoordinatorType, req.CoordinatorKey = 3, to.coordinatorOf.kind, to.coordinatorOf.key
+		resp, err := requestBroker[*kmsg.FindCoordinatorResponse](c, c.anyBroker(), req)
 		if err != nil {
 			return -1, err
 		}
 		return resp.NodeID, kerr.ErrorForCode(resp.ErrorCode)
 	}
-	view, err := c.metadata(c.anyBroker(), cmp.Or(to.leads.Topic, dataTopic))
+	metadata, err := c.metadata(c.anyBroker(), cmp.Or(to.leaderOf.Topic, dataTopic))
 	if err != nil {
 		return -1, err
 	}
-	id := view.ControllerID
+	id := metadata.ControllerID
 	if to != toController {
 		// Real clients, too, never go back to an older leader (KIP-320).
 		id = -1
-		if p, known := partitionsOf(view)[to.leads]; known && p.LeaderEpoch >= c.epochs[to.leads] {
-			id, c.epochs[to.leads] = p.Leader, p.LeaderEpoch
+		if p, known := partitionsOf(metadata)[to.leaderOf]; known && p.LeaderEpoch >= c.epochs[to.leaderOf] {
+			id, c.epochs[to.leaderOf] = p.Leader, p.LeaderEpoch
 		}
 	}
 	if id < 0 {
@@ -160,9 +160,9 @@ func (c *client) find(to route) (int32, error) {
 	return id, nil
 }
 
-func partitionsOf(view *kmsg.MetadataResponse) map[topic.Partition]kmsg.MetadataResponseTopicPartition {
+func partitionsOf(metadata *kmsg.MetadataResponse) map[topic.Partition]kmsg.MetadataResponseTopicPartition {
 	partitions := make(map[topic.Partition]kmsg.MetadataResponseTopicPartition)
-	for _, t := range view.Topics {
+	for _, t := range metadata.Topics {
 		for _, p := range t.Partitions {
 			partitions[topic.Partition{Topic: *t.Topic, Index: p.Partition}] = p
 		}
@@ -170,7 +170,7 @@ func partitionsOf(view *kmsg.MetadataResponse) map[topic.Partition]kmsg.Metadata
 	return partitions
 }
 
-const allReplicas = -1
+const acksAll = -1
 
 func produceRequest(to topic.Partition, batch []byte, acks int16) *kmsg.ProduceRequest {
 	req := kmsg.NewPtrProduceRequest()
@@ -180,7 +180,7 @@ func produceRequest(to topic.Partition, batch []byte, acks int16) *kmsg.ProduceR
 }
 
 func (c *client) produce(to topic.Partition, req *kmsg.ProduceRequest) (offset int64, err error) {
-	resp, err := ask(c, route{leads: to}, req, func(r *kmsg.ProduceResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
+	resp, err := request(c, route{leaderOf: to}, req, func(r *kmsg.ProduceResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
 	if err != nil {
 		return -1, err
 	}
@@ -198,12 +198,12 @@ func fetchRequest(from topic.Partition, offset int64, isolation int8) *kmsg.Fetc
 	return req
 }
 
-func (c *client) fetch(from topic.Partition, req *kmsg.FetchRequest) (answer kmsg.FetchResponseTopicPartition, err error) {
-	resp, err := ask(c, route{leads: from}, req, func(r *kmsg.FetchResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
+func (c *client) fetch(from topic.Partition, req *kmsg.FetchRequest) (result kmsg.FetchResponseTopicPartition, err error) {
+	resp, err := request(c, route{leaderOf: from}, req, func(r *kmsg.FetchResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
 	if err == nil {
-		answer = resp.Topics[0].Partitions[0]
+		result = resp.Topics[0].Partitions[0]
 	}
-	return answer, err
+	return result, err
 }
 
 // initProducer returns an idempotent producer, or a transactional one.
@@ -212,17 +212,17 @@ func (c *client) initProducer(transactionalID *string) (*kmsg.InitProducerIDResp
 	req.Version, req.TransactionalID, req.TransactionTimeoutMillis = 4, transactionalID, 8000
 	to := toController
 	if transactionalID != nil {
-		to = toTransaction(*transactionalID)
+		to = toTxnCoordinator(*transactionalID)
 	}
-	return ask(c, to, req, func(r *kmsg.InitProducerIDResponse) int16 { return r.ErrorCode })
+	return request(c, to, req, func(r *kmsg.InitProducerIDResponse) int16 { return r.ErrorCode })
 }
 
 func (c *client) dial(ctx context.Context, address string) (net.Conn, error) {
-	return c.j.opts.Dial(ctx, c.name, address)
+	return c.ck.opts.Dial(ctx, c.name, address)
 }
 
-func (j *Judge) addressOf(id int32) string {
-	for _, b := range j.opts.Brokers {
+func (ck *Checker) addressOf(id int32) string {
+	for _, b := range ck.opts.Brokers {
 		if b.ID == id {
 			return b.Address
 		}

@@ -12,45 +12,45 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// stored is one record, or one transaction marker.
-type stored struct {
+// logRecord is one record, or one transaction marker.
+type logRecord struct {
 	entry
 	offset, producerID    int64
 	transactional, marker bool
-	// skipped means that the broker's list of aborted transactions covers it.
-	skipped bool
+	// inAbortedTxn means that the broker's list of aborted transactions covers it.
+	inAbortedTxn bool
 }
 
 const commitMarker, abortMarker = "COMMIT", "ABORT"
 
-func (s stored) transaction() string {
+func (s logRecord) transaction() string {
 	name, _, _ := strings.Cut(s.value, "/")
 	return name
 }
 
-// readRecords decodes an answer as a consumer does, and returns the offset to ask for next.
-func (j *Judge) readRecords(answer *kmsg.FetchResponseTopicPartition, from int64) (records []stored, next int64) {
+// decodeFetched decodes an answer as a consumer does, and returns the offset to ask for next.
+func (ck *Checker) decodeFetched(result *kmsg.FetchResponseTopicPartition, from int64) (records []logRecord, next int64) {
 	next = from
-	pending := slices.SortedFunc(slices.Values(answer.AbortedTransactions), func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
+	pending := slices.SortedFunc(slices.Values(result.AbortedTransactions), func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
 		return cmp.Compare(a.FirstOffset, b.FirstOffset)
 	})
 	aborting := make(map[int64]bool)
-	for batch, rest, err := record.Next(answer.RecordBatches); err == nil; batch, rest, err = record.Next(rest) {
+	for batch, rest, err := record.Next(result.RecordBatches); err == nil; batch, rest, err = record.Next(rest) {
 		if err := batch.CheckCRC(); err != nil {
-			j.Failf("a consumer was sent damage: %v", err)
+			ck.Failf("a consumer was sent damage: %v", err)
 		}
 		for ; len(pending) > 0 && pending[0].FirstOffset <= batch.LastOffset(); pending = pending[1:] {
 			aborting[pending[0].ProducerID] = true
 		}
 		for r, err := range batch.Records() {
 			if err != nil {
-				j.Failf("a consumer was sent damage: %v", err)
+				ck.Failf("a consumer was sent damage: %v", err)
 			}
-			found := storedOf(batch, r)
+			found := logRecordOf(batch, r)
 			if found.marker && found.value == abortMarker {
 				delete(aborting, found.producerID)
 			}
-			found.skipped = found.transactional && !found.marker && aborting[found.producerID]
+			found.inAbortedTxn = found.transactional && !found.marker && aborting[found.producerID]
 			if found.offset >= from {
 				records = append(records, found)
 			}
@@ -60,8 +60,8 @@ func (j *Judge) readRecords(answer *kmsg.FetchResponseTopicPartition, from int64
 	return records, next
 }
 
-func storedOf(batch record.Batch, r record.Record) stored {
-	found := stored{offset: r.Offset, producerID: batch.ProducerID(), transactional: batch.IsTransactional(), marker: batch.IsControl()}
+func logRecordOf(batch record.Batch, r record.Record) logRecord {
+	found := logRecord{offset: r.Offset, producerID: batch.ProducerID(), transactional: batch.IsTransactional(), marker: batch.IsControl()}
 	if !found.marker {
 		found.entry = entry{string(r.Key), string(r.Value)}
 	} else if marker, err := r.Marker(); err == nil && marker.Commit {
@@ -79,42 +79,42 @@ type cursor struct {
 	next      int64
 }
 
-// digest checks an answer as it is read, and returns how many records it had.
-func (c *client) digest(at *cursor, answer *kmsg.FetchResponseTopicPartition) int {
-	limit, limitName := answer.HighWatermark, "high watermark"
+// checkFetched checks an answer as it is read, and returns how many records it had.
+func (c *client) checkFetched(at *cursor, result *kmsg.FetchResponseTopicPartition) int {
+	limit, limitName := result.HighWatermark, "high watermark"
 	if at.isolation == readCommitted {
-		limit, limitName = min(limit, answer.LastStableOffset), "last stable offset"
+		limit, limitName = min(limit, result.LastStableOffset), "last stable offset"
 	}
-	records, _ := c.j.readRecords(answer, at.next)
+	records, _ := c.ck.decodeFetched(result, at.next)
 	for _, r := range records {
 		if r.offset != at.next {
-			c.j.Failf("%s expected offset %d of %s, and read %d", c.name, at.next, at.partition, r.offset)
+			c.ck.Failf("%s expected offset %d of %s, and read %d", c.name, at.next, at.partition, r.offset)
 		}
 		if r.offset >= limit {
-			c.j.Failf("%s read offset %d of %s, whose %s was %d", c.name, r.offset, at.partition, limitName, limit)
+			c.ck.Failf("%s read offset %d of %s, whose %s was %d", c.name, r.offset, at.partition, limitName, limit)
 		}
-		c.book.saw(c, at.partition, r.offset, r.entry)
+		c.model.observe(c, at.partition, r.offset, r.entry)
 		at.next = r.offset + 1
 		switch {
 		case at.isolation != readCommitted || !r.transactional || r.marker:
-		case r.skipped:
-			c.book.decided(c.name, r.transaction(), aborted)
-			c.j.Count(abortedSkipped, 1)
+		case r.inAbortedTxn:
+			c.model.observeOutcome(c.name, r.transaction(), aborted)
+			c.ck.Count(abortedSkipped, 1)
 		default:
-			c.book.decided(c.name, r.transaction(), committed)
-			c.j.Count(committedRead, 1)
+			c.model.observeOutcome(c.name, r.transaction(), committed)
+			c.ck.Count(committedRead, 1)
 		}
 	}
-	c.j.Count(recordsRead, len(records))
+	c.ck.Count(recordsRead, len(records))
 	return len(records)
 }
 
-func (c *client) consume(ctx context.Context) { c.follow(ctx, readUncommitted) }
+func (c *client) consume(ctx context.Context) { c.consumeAt(ctx, readUncommitted) }
 
-func (c *client) consumeCommitted(ctx context.Context) { c.follow(ctx, readCommitted) }
+func (c *client) consumeCommitted(ctx context.Context) { c.consumeAt(ctx, readCommitted) }
 
-// follow waits at the end of the partitions, where a wrong answer is likeliest. At times it reads a stretch again.
-func (c *client) follow(ctx context.Context, isolation int8) {
+// consumeAt waits at the end of the partitions, where a wrong answer is likeliest. At times it reads a stretch again.
+func (c *client) consumeAt(ctx context.Context, isolation int8) {
 	cursors := []*cursor{{data[0], isolation, 0}, {data[1], isolation, 0}}
 	for c.think(ctx, 1) {
 		at := pick(c.random, cursors...)
@@ -123,8 +123,8 @@ func (c *client) follow(ctx context.Context, isolation int8) {
 		}
 		req := fetchRequest(at.partition, at.next, isolation)
 		req.MinBytes, req.MaxWaitMillis = 1, 500
-		if answer, err := c.fetch(at.partition, req); err == nil {
-			c.digest(at, &answer)
+		if result, err := c.fetch(at.partition, req); err == nil {
+			c.checkFetched(at, &result)
 		}
 	}
 }
@@ -135,13 +135,13 @@ func (c *client) consumeInSessions(ctx context.Context) {
 	cursors := []*cursor{{data[0], isolation, 0}, {data[1], isolation, 0}}
 	for c.think(ctx, 1) {
 		broker := c.anyBroker()
-		if view, err := c.metadata(broker, dataTopic); err == nil {
-			c.readSession(ctx, broker, partitionsOf(view), cursors)
+		if metadata, err := c.metadata(broker, dataTopic); err == nil {
+			c.readSession(ctx, broker, partitionsOf(metadata), cursors)
 		}
 	}
 }
 
-func (c *client) readSession(ctx context.Context, broker int32, view clusterView, cursors []*cursor) {
+func (c *client) readSession(ctx context.Context, broker int32, metadata partitionMetadata, cursors []*cursor) {
 	const requestsPerSession = 8
 	moved, session := cursors, int32(0)
 	for epoch := int32(0); epoch < requestsPerSession && c.think(ctx, 1); epoch++ {
@@ -151,19 +151,19 @@ func (c *client) readSession(ctx context.Context, broker int32, view clusterView
 		for _, at := range moved {
 			req.Topics[0].Partitions = append(req.Topics[0].Partitions, fetchRequest(at.partition, at.next, 0).Topics[0].Partitions[0])
 		}
-		resp, err := askBroker[*kmsg.FetchResponse](c, broker, req)
+		resp, err := requestBroker[*kmsg.FetchResponse](c, broker, req)
 		if err != nil || resp.ErrorCode != 0 || resp.SessionID == 0 {
 			return
 		}
 		moved, session = nil, resp.SessionID
 		for _, t := range resp.Topics {
-			for _, answer := range t.Partitions {
-				at := cursors[answer.Partition]
-				if n := c.digest(at, &answer); n > 0 {
+			for _, result := range t.Partitions {
+				at := cursors[result.Partition]
+				if n := c.checkFetched(at, &result); n > 0 {
 					moved = append(moved, at)
-					c.j.Count(sessionReads, n*int(min(epoch, 1)))
-					if view[at.partition].Leader != broker {
-						c.j.Count(followerReads, n)
+					c.ck.Count(sessionReads, n*int(min(epoch, 1)))
+					if metadata[at.partition].Leader != broker {
+						c.ck.Count(followerReads, n)
 					}
 				}
 			}

@@ -69,19 +69,19 @@ func replicaDirs(disk vfs.FS, logDirs []string) (found []replicaDir, err error) 
 	return found, nil
 }
 
-// CheckHolds says so if a broker's files lack the newest record that a client was
+// CheckHasLastRecord says so if a broker's files lack the newest record that a client was
 // told of, in a partition that keeps all its records. It needs Disks, at rest.
-func (j *Judge) CheckHolds(broker int32, partition topic.Partition) error {
+func (ck *Checker) CheckHasLastRecord(broker int32, partition topic.Partition) error {
 	var offset int64
-	var want testimony
-	j.book.with(func() {
-		offset = j.book.newest[partition]
-		want = j.book.told[partition][offset]
+	var want observation
+	ck.model.locked(func() {
+		offset = ck.model.lastOffset[partition]
+		want = ck.model.observed[partition][offset]
 	})
-	if partition.Topic != dataTopic || want.witness == "" {
+	if partition.Topic != dataTopic || want.observer == "" {
 		return nil
 	}
-	disk, logDirs := j.opts.Disks(broker)
+	disk, logDirs := ck.opts.Disks(broker)
 	dirs, err := replicaDirs(disk, logDirs)
 	for _, dir := range dirs {
 		if dir.partition == partition && dir.state != logfile.DirDelete && entryOnDisk(disk, dir.path, offset) == want.entry {
@@ -108,7 +108,7 @@ func entryOnDisk(disk vfs.FS, dir string, offset int64) entry {
 			}
 			for r, err := range batch.Records() {
 				if err == nil && r.Offset == offset {
-					return storedOf(batch, r).entry
+					return logRecordOf(batch, r).entry
 				}
 			}
 		}
@@ -118,8 +118,8 @@ func entryOnDisk(disk vfs.FS, dir string, offset int64) entry {
 }
 
 // CheckFiles says which of a broker's files is not well-formed. It needs Disks, at rest.
-func (j *Judge) CheckFiles(broker int32) error {
-	disk, paths := j.opts.Disks(broker)
+func (ck *Checker) CheckFiles(broker int32) error {
+	disk, paths := ck.opts.Disks(broker)
 	dirs, err := replicaDirs(disk, paths)
 	if err != nil {
 		return err
@@ -201,24 +201,24 @@ func checkSegment(content []byte, end *int64) error {
 	return nil
 }
 
-func (j *Judge) checkDisksAtRest() error {
-	view, err := j.admin.metadata(j.admin.anyBroker(), scratchTopic)
+func (ck *Checker) checkDisks() error {
+	metadata, err := ck.admin.metadata(ck.admin.anyBroker(), scratchTopic)
 	if err != nil {
 		return err
 	}
-	living := partitionsOf(view)
-	for _, b := range j.opts.Brokers {
-		dirs, err := replicaDirs(j.opts.Disks(b.ID))
+	live := partitionsOf(metadata)
+	for _, b := range ck.opts.Brokers {
+		dirs, err := replicaDirs(ck.opts.Disks(b.ID))
 		if err != nil {
 			return err
 		}
 		for _, dir := range dirs {
 			// A replica that was moved away may stay, as in Kafka, but the scratch topic is never moved.
-			if dir.state == logfile.DirFuture || dir.state == logfile.DirCurrent && dir.partition.Topic == scratchTopic && !slices.Contains(living[dir.partition].Replicas, b.ID) {
+			if dir.state == logfile.DirFuture || dir.state == logfile.DirCurrent && dir.partition.Topic == scratchTopic && !slices.Contains(live[dir.partition].Replicas, b.ID) {
 				return fmt.Errorf("broker %d still has %s", b.ID, dir.path)
 			}
 		}
-		if err := j.CheckFiles(b.ID); err != nil {
+		if err := ck.CheckFiles(b.ID); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	team, firstMember = "team", "member0"
+	groupID, firstMember = "team", "member0"
 	// longPause is in paces. At the default pace it can outlast a session or a transaction.
 	longPause = 30
 )
@@ -27,7 +27,7 @@ type member struct {
 	offset     int64
 }
 
-func memberFor(partition topic.Partition) func(*client, context.Context) {
+func groupMember(partition topic.Partition) func(*client, context.Context) {
 	return func(c *client, ctx context.Context) {
 		m := &member{client: c, partition: partition, offset: 1}
 		for c.think(ctx, 1) {
@@ -44,10 +44,10 @@ func memberFor(partition topic.Partition) func(*client, context.Context) {
 
 func (m *member) join() error {
 	req := kmsg.NewPtrJoinGroupRequest()
-	req.Version, req.Group, req.MemberID, req.ProtocolType = 7, team, m.id, "judge"
+	req.Version, req.Group, req.MemberID, req.ProtocolType = 7, groupID, m.id, "judge"
 	req.SessionTimeoutMillis, req.RebalanceTimeoutMillis = 3000, 2000
 	req.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "marked"}}
-	joined, err := ask(m.client, toGroup(team), req, func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode })
+	joined, err := request(m.client, toGroupCoordinator(groupID), req, func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode })
 	if errors.Is(err, kerr.MemberIDRequired) {
 		m.id = joined.MemberID
 	}
@@ -56,42 +56,41 @@ func (m *member) join() error {
 	}
 	m.id, m.generation = joined.MemberID, joined.Generation
 	if leads := joined.LeaderID == m.id; leads != (len(joined.Members) > 0) {
-		m.j.Failf("%s is shown %d members of generation %d, whose leader is %s", m.id, len(joined.Members), m.generation, joined.LeaderID)
+		m.ck.Failf("%s is shown %d members of generation %d, whose leader is %s", m.id, len(joined.Members), m.generation, joined.LeaderID)
 	}
 
 	sync := kmsg.NewPtrSyncGroupRequest()
-	sync.Version, sync.Group, sync.MemberID, sync.Generation = 4, team, m.id, m.generation
-	m.written++
+	sync.Version, sync.Group, sync.MemberID, sync.Generation = 4, groupID, m.id, m.generation
+	m.counter++
 	for _, other := range joined.Members {
-		share := fmt.Sprint(m.name, "#", m.written, "/", other.MemberID)
-		sync.GroupAssignment = append(sync.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: other.MemberID, MemberAssignment: []byte(share)})
+		assignment := fmt.Sprint(m.name, "#", m.counter, "/", other.MemberID)
+		sync.GroupAssignment = append(sync.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: other.MemberID, MemberAssignment: []byte(assignment)})
 	}
-	synced, err := ask(m.client, toGroup(team), sync, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode })
+	synced, err := request(m.client, toGroupCoordinator(groupID), sync, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode })
 	if err == nil {
-		m.assigned(string(synced.MemberAssignment))
+		m.checkAssignment(string(synced.MemberAssignment))
 	}
 	return err
 }
 
-// assigned holds a generation to one leader's one assignment. Joins cannot be held
+// checkAssignment holds a generation to one leader's one assignment. Joins cannot be held
 // to that: a generation is stored only with its assignment, so a new coordinator
 // may use the number of an unfinished one again.
-func (m *member) assigned(share string) {
-	if share == "" {
+func (m *member) checkAssignment(assignment string) {
+	if assignment == "" {
 		return // the leader's list was of such an unfinished generation
 	}
-	mark, owner, _ := strings.Cut(share, "/")
+	assignmentID, owner, _ := strings.Cut(assignment, "/")
 	if owner != m.id {
-		m.j.Failf("%s was given the share of %s in generation %d", m.id, owner, m.generation)
+		m.ck.Failf("%s was given the share of %s in generation %d", m.id, owner, m.generation)
 	}
-	l := m.book
-	l.with(func() {
-		if before, known := l.assignments[m.generation]; !known {
-			m.j.Count(Rebalances, 1)
-		} else if before != mark {
-			m.j.Failf("generation %d has the assignments %s and %s", m.generation, before, mark)
+	m.model.locked(func() {
+		if before, known := m.model.assignments[m.generation]; !known {
+			m.ck.Count(Rebalances, 1)
+		} else if before != assignmentID {
+			m.ck.Failf("generation %d has the assignments %s and %s", m.generation, before, assignmentID)
 		}
-		l.assignments[m.generation], l.generation = mark, max(l.generation, m.generation)
+		m.model.assignments[m.generation], m.model.generation = assignmentID, max(m.model.generation, m.generation)
 	})
 }
 
@@ -99,8 +98,8 @@ func (m *member) step(ctx context.Context) error {
 	switch n := m.random.IntN(30); {
 	case n == 0:
 		req := kmsg.NewPtrLeaveGroupRequest()
-		req.Version, req.Group, req.MemberID = 2, team, m.id
-		_, err := ask(m.client, toGroup(team), req, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode })
+		req.Version, req.Group, req.MemberID = 2, groupID, m.id
+		_, err := request(m.client, toGroupCoordinator(groupID), req, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode })
 		return errors.Join(err, kerr.UnknownMemberID)
 	case n == 1:
 		// It stalls, and carries on as if nothing had happened.
@@ -113,8 +112,8 @@ func (m *member) step(ctx context.Context) error {
 		return m.commit(m.generation)
 	}
 	req := kmsg.NewPtrHeartbeatRequest()
-	req.Version, req.Group, req.MemberID, req.Generation = 4, team, m.id, m.generation
-	_, err := ask(m.client, toGroup(team), req, func(r *kmsg.HeartbeatResponse) int16 { return r.ErrorCode })
+	req.Version, req.Group, req.MemberID, req.Generation = 4, groupID, m.id, m.generation
+	_, err := request(m.client, toGroupCoordinator(groupID), req, func(r *kmsg.HeartbeatResponse) int16 { return r.ErrorCode })
 	return err
 }
 
@@ -123,13 +122,13 @@ func (m *member) commit(generation int32) error {
 		return nil
 	}
 	var newest int32
-	m.book.with(func() { newest = m.book.generation })
+	m.model.locked(func() { newest = m.model.generation })
 	m.offset++
-	err := m.commitOffset(offsetKey{team, m.partition}, m.offset, m.id, generation)
+	err := m.commitOffset(offsetKey{groupID, m.partition}, m.offset, m.id, generation)
 	if generation < newest && err == nil {
-		m.j.Failf("%s committed offset %d in generation %d, after generation %d had its assignment", m.name, m.offset, generation, newest)
+		m.ck.Failf("%s committed offset %d in generation %d, after generation %d had its assignment", m.name, m.offset, generation, newest)
 	} else if generation < newest && fenced(err) {
-		m.j.Count(fencedCommits, 1)
+		m.ck.Count(fencedCommits, 1)
 	}
 	return err
 }
@@ -151,12 +150,12 @@ func (c *client) commitOffset(key offsetKey, offset int64, memberID string, gene
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Version, req.Group, req.MemberID, req.Generation = 8, key.group, memberID, generation
 	req.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: key.partition.Topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{p}}}
-	_, err := ask(c, toGroup(key.group), req, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
+	_, err := request(c, toGroupCoordinator(key.group), req, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
 	if !fenced(err) {
-		c.book.committedOffset(key, offset, err)
+		c.model.observeOffsetCommit(key, offset, err)
 	}
 	if err == nil {
-		c.j.Count(offsetCommits, 1)
+		c.ck.Count(offsetCommits, 1)
 	}
 	return err
 }
@@ -166,7 +165,7 @@ func (c *client) fetchOffset(key offsetKey) (int64, error) {
 	req := kmsg.NewPtrOffsetFetchRequest()
 	req.Version, req.Group, req.RequireStable = 7, key.group, true
 	req.Topics = []kmsg.OffsetFetchRequestTopic{{Topic: key.partition.Topic, Partitions: []int32{key.partition.Index}}}
-	resp, err := ask(c, toGroup(key.group), req, func(r *kmsg.OffsetFetchResponse) int16 {
+	resp, err := request(c, toGroupCoordinator(key.group), req, func(r *kmsg.OffsetFetchResponse) int16 {
 		if r.ErrorCode != 0 {
 			return r.ErrorCode
 		}

@@ -30,8 +30,8 @@ func (c *client) newBatch(to topic.Partition, opts record.BuilderOptions, transa
 	}
 	b, builder := batch{to: to}, record.NewBuilder(opts)
 	for range pick(c.random, 1, 1, 2, 4) {
-		c.written++
-		e := entry{key: "k" + strconv.Itoa(c.random.IntN(1+c.random.IntN(40))), value: c.name + "#" + strconv.Itoa(c.written)}
+		c.counter++
+		e := entry{key: "k" + strconv.Itoa(c.random.IntN(1+c.random.IntN(40))), value: c.name + "#" + strconv.Itoa(c.counter)}
 		if transaction != "" {
 			e.value = transaction + "/" + e.value
 		}
@@ -46,41 +46,41 @@ func (c *client) newBatch(to topic.Partition, opts record.BuilderOptions, transa
 func (c *client) write(to topic.Partition, acks int16) error {
 	b := c.newBatch(to, record.BuilderOptions{}, "")
 	offset, err := c.produce(to, produceRequest(to, b.bytes, acks))
-	if err == nil && acks == allReplicas {
-		c.book.acknowledged(c, b, offset)
+	if err == nil && acks == acksAll {
+		c.model.observeAck(c, b, offset)
 	}
 	return err
 }
 
-// producePlainly mixes in acks=1, which promises nothing and lets a cut-off leader's log diverge.
-func (c *client) producePlainly(ctx context.Context) {
+// produceNonIdempotent mixes in acks=1, which promises nothing and lets a cut-off leader's log diverge.
+func (c *client) produceNonIdempotent(ctx context.Context) {
 	for c.think(ctx, 1) {
-		_ = c.write(pick(c.random, data...), pick[int16](c.random, allReplicas, allReplicas, 1)) // the ledger has the outcome
+		_ = c.write(pick(c.random, data...), pick[int16](c.random, acksAll, acksAll, 1)) // the ledger has the outcome
 	}
 }
 
-func (c *client) overwriteKeys(ctx context.Context) {
+func (c *client) produceKeyed(ctx context.Context) {
 	for c.think(ctx, 1) {
-		_ = c.write(compacted, allReplicas) // the ledger has the outcome
+		_ = c.write(compacted, acksAll) // the ledger has the outcome
 	}
 }
 
 // maxInFlight is how many batches of a producer a broker must remember.
 const maxInFlight = 5
 
-// pipeline is an idempotent producer with several requests in flight. It repeats
+// idempotentProducer is an idempotent producer with several requests in flight. It repeats
 // each batch until it is acknowledged, and now and then once more.
-type pipeline struct {
+type idempotentProducer struct {
 	*client
 	to     topic.Partition
 	conn   net.Conn
 	broker int32
-	window []*flight
-	// retired is the offset of the last batch to leave the window, or -1.
-	retired int64
+	window []*inFlightBatch
+	// lastOffset is the offset of the last batch to leave the window, or -1.
+	lastOffset int64
 }
 
-type flight struct {
+type inFlightBatch struct {
 	batch
 	offset int64 // negative until acknowledged
 }
@@ -92,8 +92,8 @@ func (c *client) producePipelined(ctx context.Context) {
 			return
 		}
 	}
-	c.book.claimProducerID(c, producer.ProducerID)
-	p := &pipeline{client: c, to: pick(c.random, data...), retired: -1}
+	c.model.observeProducerID(c, producer.ProducerID)
+	p := &idempotentProducer{client: c, to: pick(c.random, data...), lastOffset: -1}
 	defer p.disconnect()
 	// A broker takes any sequence from a producer that it does not know, so the first batch goes alone.
 	depth, opts := 1, record.BuilderOptions{ProducerID: producer.ProducerID, Idempotent: true}
@@ -101,70 +101,70 @@ func (c *client) producePipelined(ctx context.Context) {
 		for want := 1 + c.random.IntN(1+c.random.IntN(depth)); len(p.window) < want; {
 			b := c.newBatch(p.to, opts, "")
 			opts.BaseSequence += int32(len(b.entries))
-			p.window = append(p.window, &flight{b, -1})
+			p.window = append(p.window, &inFlightBatch{b, -1})
 		}
-		err := p.round()
-		if errors.Is(err, kerr.OutOfOrderSequenceNumber) && p.refusalStands(ctx) {
-			c.j.Failf("the leader of %s tells %s that %q is out of order, though every batch before it was acknowledged", p.to, c.name, p.window[0].entries[0].value)
+		err := p.sendWindow()
+		if errors.Is(err, kerr.OutOfOrderSequenceNumber) && p.confirmOutOfOrder(ctx) {
+			c.ck.Failf("the leader of %s tells %s that %q is out of order, though every batch before it was acknowledged", p.to, c.name, p.window[0].entries[0].value)
 			return
 		}
 		p.checkOrder()
 		for len(p.window) > 0 && p.window[0].offset >= 0 && c.random.IntN(10) > 0 {
-			p.retired, p.window, depth = p.window[0].offset, p.window[1:], maxInFlight
+			p.lastOffset, p.window, depth = p.window[0].offset, p.window[1:], maxInFlight
 		}
 	}
 }
 
 // checkOrder holds the acknowledged batches to the order of their sequences.
-func (p *pipeline) checkOrder() {
-	last := p.retired
+func (p *idempotentProducer) checkOrder() {
+	last := p.lastOffset
 	for _, f := range p.window {
 		if f.offset >= 0 && f.offset <= last {
-			p.j.Failf("%s had %q acknowledged at offset %d of %s, and an earlier batch at %d", p.name, f.entries[0].value, f.offset, p.to, last)
+			p.ck.Failf("%s had %q acknowledged at offset %d of %s, and an earlier batch at %d", p.name, f.entries[0].value, f.offset, p.to, last)
 		}
 		last = max(last, f.offset)
 	}
 }
 
-// refusalStands tries again on the leader that the store names, since a deposed one may lack earlier batches.
-func (p *pipeline) refusalStands(ctx context.Context) bool {
-	if p.j.opts.Store == nil {
+// confirmOutOfOrder tries again on the leader that the store names, since a deposed one may lack earlier batches.
+func (p *idempotentProducer) confirmOutOfOrder(ctx context.Context) bool {
+	if p.ck.opts.Store == nil {
 		return true
 	}
-	state, err := p.j.storedState(ctx, p.to)
+	state, err := p.ck.readPartitionState(ctx, p.to)
 	if err != nil || state.Leader < 0 {
 		return false
 	}
 	probe := fetchRequest(p.to, 0, readUncommitted)
 	probe.Topics[0].Partitions[0].CurrentLeaderEpoch = state.LeaderEpoch
-	p.routes[route{leads: p.to}] = state.Leader
+	p.routes[route{leaderOf: p.to}] = state.Leader
 	_, err = p.fetch(p.to, probe)
-	return err == nil && errors.Is(p.round(), kerr.OutOfOrderSequenceNumber)
+	return err == nil && errors.Is(p.sendWindow(), kerr.OutOfOrderSequenceNumber)
 }
 
-func (p *pipeline) disconnect() {
+func (p *idempotentProducer) disconnect() {
 	if p.conn != nil {
 		p.conn.Close()
 		p.conn = nil
 	}
 }
 
-// round sends the whole window, reads every answer, and returns the first batch's error.
-func (p *pipeline) round() (first error) {
-	to := route{leads: p.to}
+// sendWindow sends the whole window, reads every answer, and returns the first batch's error.
+func (p *idempotentProducer) sendWindow() (first error) {
+	to := route{leaderOf: p.to}
 	if err := p.send(to); err != nil {
 		p.disconnect()
 		return err
 	}
 	healthy := true
 	for i, f := range p.window {
-		answer, err := p.receive(int32(i))
+		result, err := p.receive(int32(i))
 		if err != nil {
 			p.disconnect()
 			return errors.Join(first, err)
 		}
-		if err = kerr.ErrorForCode(answer.ErrorCode); err == nil {
-			p.landed(f, answer.BaseOffset, i)
+		if err = kerr.ErrorForCode(result.ErrorCode); err == nil {
+			p.checkAck(f, result.BaseOffset, i)
 		} else if healthy = false; i == 0 {
 			first = err
 		}
@@ -175,21 +175,21 @@ func (p *pipeline) round() (first error) {
 	return first
 }
 
-func (p *pipeline) landed(f *flight, offset int64, position int) {
+func (p *idempotentProducer) checkAck(f *inFlightBatch, offset int64, position int) {
 	switch {
 	case f.offset < 0:
-		p.book.acknowledged(p.client, f.batch, offset)
-		p.j.Count(pipelinedBatches, min(position, 1))
+		p.model.observeAck(p.client, f.batch, offset)
+		p.ck.Count(pipelinedBatches, min(position, 1))
 	case f.offset == offset:
-		p.j.Count(repeatedBatches, 1)
+		p.ck.Count(repeatedBatches, 1)
 	default:
-		p.j.Failf("%s had %q acknowledged at offset %d of %s, and its repeat at %d", p.name, f.entries[0].value, f.offset, p.to, offset)
+		p.ck.Failf("%s had %q acknowledged at offset %d of %s, and its repeat at %d", p.name, f.entries[0].value, f.offset, p.to, offset)
 	}
 	f.offset = offset
 }
 
-func (p *pipeline) send(to route) error {
-	broker, err := p.take(to)
+func (p *idempotentProducer) send(to route) error {
+	broker, err := p.takeRoute(to)
 	if err != nil {
 		return err
 	}
@@ -197,7 +197,7 @@ func (p *pipeline) send(to route) error {
 		p.disconnect()
 		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 		defer cancel()
-		conn, err := p.dial(ctx, p.j.addressOf(broker))
+		conn, err := p.dial(ctx, p.ck.addressOf(broker))
 		if err != nil {
 			return err
 		}
@@ -205,7 +205,7 @@ func (p *pipeline) send(to route) error {
 	}
 	var frames []byte
 	for i, f := range p.window {
-		frames = append(frames, kmsg.NewRequestFormatter().AppendRequest(nil, produceRequest(p.to, f.bytes, allReplicas), int32(i))...)
+		frames = append(frames, kmsg.NewRequestFormatter().AppendRequest(nil, produceRequest(p.to, f.bytes, acksAll), int32(i))...)
 	}
 	if err = p.conn.SetDeadline(time.Now().Add(requestTimeout)); err == nil {
 		_, err = p.conn.Write(frames)
@@ -213,26 +213,26 @@ func (p *pipeline) send(to route) error {
 	return err
 }
 
-func (p *pipeline) receive(correlationID int32) (answer kmsg.ProduceResponseTopicPartition, err error) {
+func (p *idempotentProducer) receive(correlationID int32) (result kmsg.ProduceResponseTopicPartition, err error) {
 	const afterLength, maxAnswer = 5, 1 << 16 // the correlation id, and no tags
 	var head [4 + afterLength]byte
 	if _, err := io.ReadFull(p.conn, head[:]); err != nil {
-		return answer, err
+		return result, err
 	}
 	size, got := int(binary.BigEndian.Uint32(head[:])), int32(binary.BigEndian.Uint32(head[4:]))
 	if got != correlationID || size < afterLength || size > maxAnswer {
 		err = fmt.Errorf("%s awaited answer %d from broker %d, and got answer %d of %d bytes", p.name, correlationID, p.broker, got, size)
-		p.j.Failf("%v", err)
-		return answer, err
+		p.ck.Failf("%v", err)
+		return result, err
 	}
 	body := make([]byte, size-afterLength)
 	if _, err := io.ReadFull(p.conn, body); err != nil {
-		return answer, err
+		return result, err
 	}
-	resp := produceRequest(p.to, nil, allReplicas).ResponseKind().(*kmsg.ProduceResponse)
+	resp := produceRequest(p.to, nil, acksAll).ResponseKind().(*kmsg.ProduceResponse)
 	if err := resp.ReadFrom(body); err != nil {
-		p.j.Failf("%s cannot read an answer from broker %d: %v", p.name, p.broker, err)
-		return answer, err
+		p.ck.Failf("%s cannot read an answer from broker %d: %v", p.name, p.broker, err)
+		return result, err
 	}
 	return resp.Topics[0].Partitions[0], nil
 }

@@ -13,17 +13,17 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// History checks that znodes are well-formed, and that each follows from what it
+// ZnodeHistory checks that znodes are well-formed, and that each follows from what it
 // held before. It may be shown every version, or only some. It takes no locks.
-type History struct {
+type ZnodeHistory struct {
 	ControllerEpoch int32
 	Topics          map[string]znode.Topic
 	States          map[topic.Partition]znode.PartitionState
 }
 
-// NewHistory returns one that has seen nothing.
-func NewHistory() *History {
-	return &History{Topics: make(map[string]znode.Topic), States: make(map[topic.Partition]znode.PartitionState)}
+// NewZnodeHistory returns one that has seen nothing.
+func NewZnodeHistory() *ZnodeHistory {
+	return &ZnodeHistory{Topics: make(map[string]znode.Topic), States: make(map[topic.Partition]znode.PartitionState)}
 }
 
 // PartitionOfState returns the partition whose state is at a path, if one's is.
@@ -36,8 +36,8 @@ func PartitionOfState(at string) (topic.Partition, bool) {
 	return topic.Partition{Topic: path.Base(path.Dir(path.Dir(parent))), Index: int32(index)}, err == nil
 }
 
-// Forget notes that a node was deleted.
-func (h *History) Forget(at string) {
+// Deleted notes that a node was deleted.
+func (h *ZnodeHistory) Deleted(at string) {
 	if p, ok := PartitionOfState(at); ok {
 		delete(h.States, p)
 	} else if path.Dir(at) == znode.TopicsPath {
@@ -46,7 +46,7 @@ func (h *History) Forget(at string) {
 }
 
 // Observe notes what a node holds, and says what is wrong with that.
-func (h *History) Observe(at string, data []byte) (err error) {
+func (h *ZnodeHistory) Observe(at string, data []byte) (err error) {
 	partition, isState := PartitionOfState(at)
 	switch parent := path.Dir(at); {
 	case isState:
@@ -77,7 +77,7 @@ func (h *History) Observe(at string, data []byte) (err error) {
 	return nil
 }
 
-func (h *History) observeTopic(name string, data []byte) error {
+func (h *ZnodeHistory) observeTopic(name string, data []byte) error {
 	now, err := znode.DecodeTopic(data)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (h *History) observeTopic(name string, data []byte) error {
 	return nil
 }
 
-func (h *History) observeState(p topic.Partition, data []byte) error {
+func (h *ZnodeHistory) observeState(p topic.Partition, data []byte) error {
 	now, err := znode.DecodePartitionState(data)
 	if err != nil {
 		return err
@@ -108,24 +108,24 @@ func (h *History) observeState(p topic.Partition, data []byte) error {
 	return nil
 }
 
-// read runs a reading on a session that has seen every completed write.
-func (j *Judge) read(ctx context.Context, reading func(context.Context, znode.Session) error) error {
+// withSession runs a reading on a session that has seen every completed write.
+func (ck *Checker) withSession(ctx context.Context, read func(context.Context, znode.Session) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
 	defer cancel()
-	session, err := j.liveSession(ctx)
+	session, err := ck.liveSession(ctx)
 	if err == nil {
 		err = session.Sync(ctx)
 	}
 	if err == nil {
-		err = reading(ctx, session)
+		err = read(ctx, session)
 	}
 	return err
 }
 
-func (j *Judge) liveSession(ctx context.Context) (znode.Session, error) {
-	j.mu.Lock()
-	held := j.session
-	j.mu.Unlock()
+func (ck *Checker) liveSession(ctx context.Context) (znode.Session, error) {
+	ck.mu.Lock()
+	held := ck.session
+	ck.mu.Unlock()
 	if held != nil {
 		select {
 		case <-held.Done():
@@ -133,25 +133,25 @@ func (j *Judge) liveSession(ctx context.Context) (znode.Session, error) {
 			return held, nil
 		}
 	}
-	fresh, err := j.opts.Store.Connect(ctx)
+	fresh, err := ck.opts.Store.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	j.mu.Lock()
+	ck.mu.Lock()
 	spare := fresh
-	if j.session == held {
-		j.session, spare = fresh, held
+	if ck.session == held {
+		ck.session, spare = fresh, held
 	}
-	session := j.session
-	j.mu.Unlock()
+	session := ck.session
+	ck.mu.Unlock()
 	if spare != nil {
 		spare.Close()
 	}
 	return session, nil
 }
 
-func (j *Judge) storedState(ctx context.Context, p topic.Partition) (state znode.PartitionState, err error) {
-	err = j.read(ctx, func(ctx context.Context, s znode.Session) error {
+func (ck *Checker) readPartitionState(ctx context.Context, p topic.Partition) (state znode.PartitionState, err error) {
+	err = ck.withSession(ctx, func(ctx context.Context, s znode.Session) error {
 		data, _, err := s.Get(ctx, znode.PartitionStatePath(p))
 		if err == nil {
 			state, err = znode.DecodePartitionState(data)
@@ -161,16 +161,18 @@ func (j *Judge) storedState(ctx context.Context, p topic.Partition) (state znode
 	return state, err
 }
 
-// survey shows a History the nodes that have changed since its last walk.
-type survey struct {
-	*History
-	j    *Judge
+// znodeScan shows a History the nodes that have changed since its last walk.
+type znodeScan struct {
+	*ZnodeHistory
+	ck   *Checker
 	seen map[string]znode.Stat
 }
 
-func (j *Judge) newSurvey() survey { return survey{NewHistory(), j, make(map[string]znode.Stat)} }
+func (ck *Checker) newZnodeScan() znodeScan {
+	return znodeScan{NewZnodeHistory(), ck, make(map[string]znode.Stat)}
+}
 
-func (s survey) walk(ctx context.Context, session znode.Session) error {
+func (s znodeScan) walk(ctx context.Context, session znode.Session) error {
 	for _, root := range []string{znode.ControllerPath, znode.ControllerEpochPath, znode.ProducerIDBlockPath, znode.BrokerIDsPath, znode.TopicsPath, znode.TopicConfigsPath} {
 		if err := s.visit(ctx, session, root); err != nil {
 			return err
@@ -179,17 +181,17 @@ func (s survey) walk(ctx context.Context, session znode.Session) error {
 	return nil
 }
 
-func (s survey) visit(ctx context.Context, session znode.Session, at string) error {
+func (s znodeScan) visit(ctx context.Context, session znode.Session, at string) error {
 	node, err := znode.Lookup(ctx, session, at)
 	if err != nil || !node.Exists {
 		return err
 	}
 	if before := s.seen[at]; node.Stat != before {
 		if s.seen[at] = node.Stat; node.Stat.CreatedZxid != before.CreatedZxid {
-			s.Forget(at)
+			s.Deleted(at)
 		}
 		if err := s.Observe(at, node.Data); err != nil {
-			s.j.Failf("%v", err)
+			s.ck.Failf("%v", err)
 		}
 	}
 	children, err := session.Children(ctx, at)
@@ -202,33 +204,33 @@ func (s survey) visit(ctx context.Context, session znode.Session, at string) err
 	return err
 }
 
-func (j *Judge) patrolZnodes(ctx context.Context) {
-	for s := j.newSurvey(); Sleep(ctx, 8*j.opts.Pace); {
-		if j.read(ctx, s.walk) == nil { // the store may be out of reach
-			j.Count("surveys of the znodes", 1)
+func (ck *Checker) scanZnodes(ctx context.Context) {
+	for s := ck.newZnodeScan(); Sleep(ctx, 8*ck.opts.ThinkTime); {
+		if ck.withSession(ctx, s.walk) == nil { // the store may be out of reach
+			ck.Count("surveys of the znodes", 1)
 		}
 	}
 }
 
-// checkStoreAtRest holds the store against the brokers' view of a healed cluster.
-func (j *Judge) checkStoreAtRest(ctx context.Context, view clusterView) error {
-	s := j.newSurvey()
-	if err := j.read(ctx, s.walk); err != nil {
+// checkZnodes holds the store against the brokers' view of a healed cluster.
+func (ck *Checker) checkZnodes(ctx context.Context, metadata partitionMetadata) error {
+	s := ck.newZnodeScan()
+	if err := ck.withSession(ctx, s.walk); err != nil {
 		return err
 	}
-	if len(s.States) != len(view) {
-		return fmt.Errorf("the store has %d partitions, and the brokers %d", len(s.States), len(view))
+	if len(s.States) != len(metadata) {
+		return fmt.Errorf("the store has %d partitions, and the brokers %d", len(s.States), len(metadata))
 	}
 	for name, t := range s.Topics {
 		for index, assignment := range t.Partitions {
 			id := topic.Partition{Topic: name, Index: int32(index)}
-			state, p := s.States[id], view[id]
+			state, p := s.States[id], metadata[id]
 			if assignment.IsBeingReassigned() || !slices.Equal(assignment.Replicas, p.Replicas) || state.Leader != p.Leader || len(state.ISR) != len(p.Replicas) {
 				return fmt.Errorf("the store has %s as %+v and %+v, and the brokers as %+v", id, assignment, state, p)
 			}
 		}
 	}
-	return j.read(ctx, func(ctx context.Context, session znode.Session) error {
+	return ck.withSession(ctx, func(ctx context.Context, session znode.Session) error {
 		left, err := znode.ChildrenOfAll(ctx, session, []string{znode.DeleteTopicsPath, znode.LogDirEventsPath, znode.TopicConfigsPath})
 		if err != nil {
 			return err

@@ -28,7 +28,7 @@ type edit struct{ file, old, replacement string }
 func exactEdits() []edit {
 	const runtime = "$GOROOT/src/runtime/"
 	return []edit{
-		{"internal/testing/sim/stock_test.go", "exactRuntime = false", "exactRuntime = true"},
+		{"internal/testing/sim/runtime_test.go", "exactRuntime = false", "exactRuntime = true"},
 		{runtime + "synctest.go", "type synctestBubble struct {", `func bubbleMix(x uint64) uint64 {
 	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
 	x = (x ^ x>>27) * 0x94d049bb133111eb

@@ -10,25 +10,25 @@ import (
 	"time"
 )
 
-// holdings is what a cluster at rest keeps.
-type holdings struct {
+// resourceUsage is what a cluster at rest keeps.
+type resourceUsage struct {
 	goroutines, files, connections int
 	heapBytes                      int64
 }
 
-func TestTenMinutesOfChurnLeaveNothingBehind(t *testing.T) {
+func TestChurnLeaksNothing(t *testing.T) {
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
 	runtime.MemProfileRate = profileRate
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 1, false, map[string]string{"offsets.topic.segment.bytes": "100000000", "group.initial.rebalance.delay.ms": "0"})
-		defer w.end()
+		c := newCluster(t, 1, false, map[string]string{"offsets.topic.segment.bytes": "100000000", "group.initial.rebalance.delay.ms": "0"})
+		defer c.close()
 		rounds := 0
-		churnFor := func(span time.Duration) holdings {
-			for began := time.Now(); time.Since(began) < span; rounds++ {
-				w.Churn(fmt.Sprint("churn", rounds))
+		churnFor := func(duration time.Duration) resourceUsage {
+			for start := time.Now(); time.Since(start) < duration; rounds++ {
+				c.Churn(fmt.Sprint("churn", rounds))
 				time.Sleep(*churnPause)
 			}
-			return w.holdings()
+			return c.resourceUsage()
 		}
 		before, after := churnFor(time.Minute), churnFor(10*time.Minute)
 
@@ -43,14 +43,14 @@ func TestTenMinutesOfChurnLeaveNothingBehind(t *testing.T) {
 	})
 }
 
-// holdings waits until abandoned sessions and empty groups have expired.
-func (w *world) holdings() holdings {
+// resourceUsage waits until abandoned sessions and empty groups have expired.
+func (c *cluster) resourceUsage() resourceUsage {
 	time.Sleep(21 * time.Minute)
 	synctest.Wait()
-	w.Forget()
+	c.ResetHistory()
 
-	h := holdings{goroutines: runtime.NumGoroutine(), connections: w.net.OpenConns(), heapBytes: brokersHeap()}
-	for _, m := range w.machines {
+	h := resourceUsage{goroutines: runtime.NumGoroutine(), connections: c.net.OpenConns(), heapBytes: brokersHeap()}
+	for _, m := range c.machines {
 		h.files += m.current().disk.OpenFiles()
 	}
 	return h

@@ -21,7 +21,7 @@ import (
 
 // machine is a disk and an address, and at times a broker process on them.
 type machine struct {
-	w    *world
+	c    *cluster
 	id   int32
 	name string
 	dirs []string
@@ -37,17 +37,17 @@ type machine struct {
 // still do reaches the disk, the network, the znodes or the story.
 type process struct {
 	m       *machine
-	w       *world
+	c       *cluster
 	disk    *memfs.FS
-	life    context.Context
-	die     context.CancelFunc
+	ctx     context.Context
+	cancel  context.CancelFunc
 	started chan struct{}
 	server  *server.Server // nil if it died first
 	// closing lets only one caller close the server: a second would wait on a mutex, and stop the clock.
 	closing atomic.Bool
 	// The gates stand before the disk and the store.
 	toDisk, toStore gate
-	trouble         atomic.Pointer[memfs.Interceptor]
+	diskFault       atomic.Pointer[memfs.Interceptor]
 	sessionID       atomic.Int64
 
 	mu        sync.Mutex
@@ -60,22 +60,22 @@ func (m *machine) current() *process {
 	return m.process
 }
 
-func (m *machine) inspect() *memfs.FS {
+func (m *machine) snapshotDisk() *memfs.FS {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.disk.Inspect()
 }
 
-func (m *machine) mount(disk *memfs.FS) {
+func (m *machine) setDisk(disk *memfs.FS) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.disk = disk
 }
 
-// boot starts a process, and shows it to prepare first if there is one.
-func (m *machine) boot(prepare func(*process)) {
-	p := &process{m: m, w: m.w, started: make(chan struct{})}
-	p.life, p.die = context.WithCancel(context.Background())
+// start starts a process, and shows it to prepare first if there is one.
+func (m *machine) start(prepare func(*process)) {
+	p := &process{m: m, c: m.c, started: make(chan struct{})}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
 	m.mu.Lock()
 	m.process, p.disk = p, m.disk
 	m.mu.Unlock()
@@ -83,20 +83,20 @@ func (m *machine) boot(prepare func(*process)) {
 	if prepare != nil {
 		prepare(p)
 	}
-	m.w.lingering.Go(p.run)
+	m.c.processes.Go(p.run)
 }
 
 func (p *process) run() {
 	settings := map[string]string{"broker.id": fmt.Sprint(p.m.id), "listeners": "PLAINTEXT://" + p.m.name + ":9092", "log.dirs": strings.Join(p.m.dirs, ",")}
-	maps.Copy(settings, p.w.settings)
+	maps.Copy(settings, p.c.settings)
 	env := server.Environment{FS: p.disk, Network: p, Store: p}
 	logger := slog.New(slog.NewTextHandler(p, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
 	// As a supervisor would, since a start can meet a fault.
-	for p.server == nil && p.life.Err() == nil {
+	for p.server == nil && p.ctx.Err() == nil {
 		var err error
-		if p.server, err = env.Start(p.life, server.Options{Settings: settings, Logger: logger}); err != nil {
+		if p.server, err = env.Start(p.ctx, server.Options{Settings: settings, Logger: logger}); err != nil {
 			fmt.Fprintln(p, "cannot start:", err)
-			checker.Sleep(p.life, time.Second)
+			checker.Sleep(p.ctx, time.Second)
 		}
 	}
 	close(p.started)
@@ -104,7 +104,7 @@ func (p *process) run() {
 		return
 	}
 	select {
-	case <-p.life.Done():
+	case <-p.ctx.Done():
 	case err := <-p.server.Failed():
 		fmt.Fprintln(p, "exits:", err)
 	}
@@ -123,41 +123,41 @@ func withoutTime(_ []string, attr slog.Attr) slog.Attr {
 // intercept runs under the broker's locks, so it may take time only where the clock runs on meanwhile.
 func (p *process) intercept(op memfs.Op) error {
 	if exactRuntime {
-		if (op.Kind == memfs.Sync || op.Kind == memfs.SyncDir) && p.w.syncLatency > 0 {
-			time.Sleep(p.w.syncLatency)
+		if (op.Kind == memfs.Sync || op.Kind == memfs.SyncDir) && p.c.syncLatency > 0 {
+			time.Sleep(p.c.syncLatency)
 		}
-		_ = p.toDisk.pass(p.life) // death is noticed below
+		_ = p.toDisk.wait(p.ctx) // death is noticed below
 	}
-	if trouble := p.trouble.Load(); trouble != nil && p.life.Err() == nil {
-		if err := (*trouble)(op); err != nil {
+	if diskFault := p.diskFault.Load(); diskFault != nil && p.ctx.Err() == nil {
+		if err := (*diskFault)(op); err != nil {
 			return err
 		}
 	}
-	if p.life.Err() != nil {
+	if p.ctx.Err() != nil {
 		return syscall.EIO
 	}
-	p.w.watch.diskOperation(p.m, op)
+	p.c.monitor.onDiskOp(p.m, op)
 	return nil
 }
 
-func (p *process) afflict(trouble memfs.Interceptor) { p.trouble.Store(&trouble) }
+func (p *process) setDiskFault(diskFault memfs.Interceptor) { p.diskFault.Store(&diskFault) }
 
 // crash ends the process at once. ZooKeeper notices when its session expires.
 func (p *process) crash(loss memfs.Loss) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life.Err() != nil {
+	if p.ctx.Err() != nil {
 		return
 	}
-	p.die()
+	p.cancel()
 	for _, listener := range p.listeners {
 		listener.Close()
 	}
-	p.w.net.Cut(p.m.name, memnet.Any)
-	p.m.mount(p.disk.Crash(loss, p.w.seed+uint64(p.disk.Count())))
-	p.w.lingering.Go(func() {
+	p.c.net.Cut(p.m.name, memnet.Any)
+	p.m.setDisk(p.disk.Crash(loss, p.c.seed+uint64(p.disk.Count())))
+	p.c.processes.Go(func() {
 		time.Sleep(sessionTimeout)
-		p.w.tree.Expire(p.sessionID.Load())
+		p.c.store.Expire(p.sessionID.Load())
 	})
 }
 
@@ -172,20 +172,20 @@ func (p *process) stop() (clean bool) {
 	if p.closing.Swap(true) {
 		return false
 	}
-	err := p.server.Shutdown(p.life)
+	err := p.server.Shutdown(p.ctx)
 	if err != nil {
 		fmt.Fprintln(p, "stopped with:", err)
 	}
-	return err == nil && p.life.Err() == nil
+	return err == nil && p.ctx.Err() == nil
 }
 
 // Write takes the broker's log.
 func (p *process) Write(line []byte) (int, error) {
-	if p.life.Err() == nil {
-		p.w.Note("%s: %s", p.m.name, line)
-		for _, confession := range []string{"lacks committed records", "illegal"} {
-			if *believeLog && bytes.Contains(line, []byte(confession)) {
-				p.w.Failf("%s logs %s", p.m.name, line)
+	if p.ctx.Err() == nil {
+		p.c.Logf("%s: %s", p.m.name, line)
+		for _, phrase := range []string{"lacks committed records", "illegal"} {
+			if *checkBrokerLogs && bytes.Contains(line, []byte(phrase)) {
+				p.c.Failf("%s logs %s", p.m.name, line)
 			}
 		}
 	}
@@ -195,10 +195,10 @@ func (p *process) Write(line []byte) (int, error) {
 func (p *process) Listen(ctx context.Context, address string) (net.Listener, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life.Err() != nil {
+	if p.ctx.Err() != nil {
 		return nil, net.ErrClosed
 	}
-	listener, err := p.w.net.Host(p.m.name).Listen(ctx, address)
+	listener, err := p.c.net.Host(p.m.name).Listen(ctx, address)
 	if err == nil {
 		p.listeners = append(p.listeners, listener)
 	}
@@ -206,8 +206,8 @@ func (p *process) Listen(ctx context.Context, address string) (net.Listener, err
 }
 
 func (p *process) Dial(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := p.w.net.Host(p.m.name).Dial(ctx, address)
-	if err == nil && p.life.Err() != nil {
+	conn, err := p.c.net.Host(p.m.name).Dial(ctx, address)
+	if err == nil && p.ctx.Err() != nil {
 		conn.Close()
 		return nil, net.ErrClosed
 	}

@@ -19,27 +19,27 @@ type session struct {
 }
 
 func (p *process) Connect(ctx context.Context) (znode.Session, error) {
-	if err := p.toStore.pass(ctx); err != nil {
+	if err := p.toStore.wait(ctx); err != nil {
 		return nil, err
 	}
-	inner, err := p.w.tree.Connect(ctx)
+	inner, err := p.c.store.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life.Err() != nil {
+	if p.ctx.Err() != nil {
 		inner.Close()
 		return nil, znode.ErrSessionEnded
 	}
 	p.sessionID.Store(inner.ID())
 	s := &session{Session: inner, p: p, ended: make(chan struct{})}
 	s.end = sync.OnceFunc(func() { close(s.ended) })
-	p.w.lingering.Go(func() {
+	p.c.processes.Go(func() {
 		select {
 		case <-inner.Done():
-			_ = p.toStore.pass(p.life) // either way the session is over
-		case <-p.life.Done():
+			_ = p.toStore.wait(p.ctx) // either way the session is over
+		case <-p.ctx.Done():
 		}
 		s.end()
 	})
@@ -54,18 +54,18 @@ func (s *session) Done() <-chan struct{} { return s.ended }
 func (s *session) Close() error {
 	s.end()
 	s.p.toStore.whenOpen(func() {
-		if s.p.life.Err() == nil {
+		if s.p.ctx.Err() == nil {
 			s.Session.Close()
 		}
 	})
 	return nil
 }
 
-func (s *session) reach(ctx context.Context) error {
-	if err := s.p.toStore.pass(ctx); err != nil {
+func (s *session) awaitReachable(ctx context.Context) error {
+	if err := s.p.toStore.wait(ctx); err != nil {
 		return err
 	}
-	if s.p.life.Err() != nil {
+	if s.p.ctx.Err() != nil {
 		s.end()
 	}
 	select {
@@ -76,8 +76,8 @@ func (s *session) reach(ctx context.Context) error {
 	}
 }
 
-// heard closes Done before a call says that the session has ended, as every store does.
-func (s *session) heard(err error) error {
+// noteError closes Done before a call says that the session has ended, as every store does.
+func (s *session) noteError(err error) error {
 	if errors.Is(err, znode.ErrSessionEnded) {
 		s.end()
 	}
@@ -85,48 +85,48 @@ func (s *session) heard(err error) error {
 }
 
 func (s *session) Get(ctx context.Context, path string) ([]byte, znode.Stat, error) {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitReachable(ctx); err != nil {
 		return nil, znode.Stat{}, err
 	}
 	data, stat, err := s.Session.Get(ctx, path)
-	return data, stat, s.heard(err)
+	return data, stat, s.noteError(err)
 }
 
 func (s *session) Children(ctx context.Context, path string) ([]string, error) {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitReachable(ctx); err != nil {
 		return nil, err
 	}
 	names, err := s.Session.Children(ctx, path)
-	return names, s.heard(err)
+	return names, s.noteError(err)
 }
 
 func (s *session) Sync(ctx context.Context) error {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitReachable(ctx); err != nil {
 		return err
 	}
-	return s.heard(s.Session.Sync(ctx))
+	return s.noteError(s.Session.Sync(ctx))
 }
 
 func (s *session) Watch(ctx context.Context, path string, kind znode.WatchKind, notify func()) error {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitReachable(ctx); err != nil {
 		return err
 	}
-	return s.heard(s.Session.Watch(ctx, path, kind, func() { s.p.toStore.whenOpen(notify) }))
+	return s.noteError(s.Session.Watch(ctx, path, kind, func() { s.p.toStore.whenOpen(notify) }))
 }
 
 // Multi cannot be called back once it is on its way, even by the death of its sender.
 func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, error) {
-	if err := s.reach(ctx); err != nil {
+	if err := s.awaitReachable(ctx); err != nil {
 		return nil, err
 	}
-	w := s.p.w
-	time.Sleep(w.storeLatency + w.ambushes.spring(s.p, ops, beforeWrite))
+	c := s.p.c
+	time.Sleep(c.storeLatency + c.writeTriggers.fire(s.p, ops, beforeWrite))
 	results, err := s.Session.Multi(context.WithoutCancel(ctx), ops...)
 	if err == nil {
-		time.Sleep(w.ambushes.spring(s.p, ops, afterWrite))
+		time.Sleep(c.writeTriggers.fire(s.p, ops, afterWrite))
 	}
-	if s.p.toStore.pass(ctx) != nil {
+	if s.p.toStore.wait(ctx) != nil {
 		return nil, znode.ErrUnknownOutcome
 	}
-	return results, s.heard(err)
+	return results, s.noteError(err)
 }

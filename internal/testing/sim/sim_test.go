@@ -22,18 +22,18 @@ import (
 )
 
 var (
-	firstSeed  = flag.Uint64("seed", 1, "the first seed")
-	seeds      = flag.Uint64("seeds", 8, "how many seeds to run")
-	churnPause = flag.Duration("churn-pause", 8*time.Second, "simulated time between rounds of churn")
-	believeLog = flag.Bool("believe-log", true, "also fail when a broker logs that it has lost records")
-	stories    = flag.Bool("stories", true, "print the story of a seed that fails")
-	hangLimit  = flag.Duration("hang-limit", 2*time.Minute, "how much real time one seed may take")
-	replay     = flag.Bool("replay", false, "measure how exactly the seeds replay")
+	firstSeed       = flag.Uint64("seed", 1, "the first seed")
+	seeds           = flag.Uint64("seeds", 8, "how many seeds to run")
+	churnPause      = flag.Duration("churn-pause", 8*time.Second, "simulated time between rounds of churn")
+	checkBrokerLogs = flag.Bool("believe-log", true, "also fail when a broker logs that it has lost records")
+	printHistory    = flag.Bool("stories", true, "print the story of a seed that fails")
+	hangLimit       = flag.Duration("hang-limit", 2*time.Minute, "how much real time one seed may take")
+	replay          = flag.Bool("replay", false, "measure how exactly the seeds replay")
 )
 
 const (
-	// stormLength is simulated time. It covers several session timeouts.
-	stormLength = 30 * time.Second
+	// faultDuration is simulated time. It covers several session timeouts.
+	faultDuration = 30 * time.Second
 	// enoughSeeds are so many that every kind of work and fault must have happened.
 	enoughSeeds = 200
 )
@@ -50,15 +50,15 @@ func TestMain(m *testing.M) {
 }
 
 func TestNothingIsLostAndTheClusterRecovers(t *testing.T) {
-	total, failed, began := make(checker.Tally), []uint64{}, time.Now()
+	total, failed, start := make(checker.Counts), []uint64{}, time.Now()
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		tally, story, passed := runSeed(t, seed, true)
-		if tally == nil {
+		counts, history, passed := runSeed(t, seed, true)
+		if counts == nil {
 			break // -failfast
 		}
-		if total.Add(tally); !passed {
+		if total.Add(counts); !passed {
 			// At once, since a long run may be cut short.
-			_, why, _ := strings.Cut(story, "FAILURE: ")
+			_, why, _ := strings.Cut(history, "FAILURE: ")
 			why, _, _ = strings.Cut(why, "\n")
 			fmt.Printf("seed %d fails: %s\n", seed, why)
 			failed = append(failed, seed)
@@ -73,16 +73,16 @@ func TestNothingIsLostAndTheClusterRecovers(t *testing.T) {
 		t.Logf("%9d %s", total[kind], kind)
 	}
 	fmt.Printf("%d seeds from %d in %.0f s: %d faults, %d records, %d transactions, %d rebalances; failed: %v\n",
-		total["seeds"], *firstSeed, time.Since(began).Seconds(), faults, total[checker.Records], total[checker.Transactions], total[checker.Rebalances], failed)
-	missing := append(total.Missing(), slices.DeleteFunc(kindsOfFault(), func(kind string) bool { return total[faultPrefix+kind] > 0 })...)
+		total["seeds"], *firstSeed, time.Since(start).Seconds(), faults, total[checker.Records], total[checker.Transactions], total[checker.Rebalances], failed)
+	missing := append(total.Missing(), slices.DeleteFunc(faultKinds(), func(kind string) bool { return total[faultPrefix+kind] > 0 })...)
 	if total["seeds"] >= enoughSeeds && len(missing) > 0 {
 		t.Errorf("these never happened, so the seeds prove nothing about them: %q", missing)
 	}
 }
 
-func TestEveryKindOfWorkSucceedsWithoutFaults(t *testing.T) {
-	tally, _, _ := runSeed(t, 1, false)
-	if missing := tally.Missing(); len(missing) > 0 {
+func TestEveryOperationSucceedsWithoutFaults(t *testing.T) {
+	counts, _, _ := runSeed(t, 1, false)
+	if missing := counts.Missing(); len(missing) > 0 {
 		t.Errorf("these never succeeded: %q", missing)
 	}
 }
@@ -97,36 +97,36 @@ func TestSeedsReplay(t *testing.T) {
 		_, first[seed], _ = runSeed(t, seed, true)
 	}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		if _, story, _ := runSeed(t, seed, true); story == first[seed] {
+		if _, history, _ := runSeed(t, seed, true); history == first[seed] {
 			same++
 		} else if exactRuntime {
-			t.Logf("seed %d parts from its first story at:\n%s", seed, firstDifference(first[seed], story))
+			t.Logf("seed %d parts from its first story at:\n%s", seed, firstDifference(first[seed], history))
 		}
 	}
 	fmt.Printf("%d of %d seeds told the same story twice\n", same, *seeds)
 }
 
-func firstDifference(a, b string) string {
+func firstDifference(a, in string) string {
 	for {
 		line, restA, _ := strings.Cut(a, "\n")
-		other, restB, _ := strings.Cut(b, "\n")
-		if a, b = restA, restB; line != other || a+b == "" {
+		other, restB, _ := strings.Cut(in, "\n")
+		if a, in = restA, restB; line != other || a+in == "" {
 			return line + "\n" + other
 		}
 	}
 }
 
 // runSeed runs one cluster as a subtest. Without a storm, it has every kind of work.
-func runSeed(t *testing.T, seed uint64, storm bool) (tally checker.Tally, story string, passed bool) {
+func runSeed(t *testing.T, seed uint64, withFaults bool) (counts checker.Counts, history string, passed bool) {
 	// Collecting only between seeds is faster, and keeps the collector from reordering goroutines.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(1 << 30))
 	runtime.GC()
 
-	var running atomic.Pointer[world]
+	var running atomic.Pointer[cluster]
 	watchdog := time.AfterFunc(*hangLimit, func() {
-		if w := running.Load(); w != nil {
-			fmt.Println(w.Story())
+		if c := running.Load(); c != nil {
+			fmt.Println(c.History())
 		}
 		debug.SetTraceback("all")
 		panic(fmt.Sprintf("seed %d hangs", seed))
@@ -138,46 +138,46 @@ func runSeed(t *testing.T, seed uint64, storm bool) (tally checker.Tally, story 
 		// The label puts the seed into the trace of a panic.
 		pprof.Do(t.Context(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) {
 			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t, seed, !storm, nil)
-				running.Store(w)
-				defer w.end()
-				defer w.tell()
-				w.simulate(storm)
+				c := newCluster(t, seed, !withFaults, nil)
+				running.Store(c)
+				defer c.close()
+				defer c.logHistory()
+				c.simulate(withFaults)
 			})
 		})
 	})
-	if w := running.Load(); w != nil {
-		tally, story = w.Tally(), w.Story()
+	if c := running.Load(); c != nil {
+		counts, history = c.Counts(), c.History()
 	}
-	return tally, story, passed
+	return counts, history, passed
 }
 
-func (w *world) simulate(storm bool) {
-	var patrol, work sync.WaitGroup
-	defer patrol.Wait()
-	watching, over := context.WithCancel(w.t.Context())
+func (c *cluster) simulate(withFaults bool) {
+	var monitoring, work sync.WaitGroup
+	defer monitoring.Wait()
+	watching, over := context.WithCancel(c.t.Context())
 	defer over()
-	patrol.Go(func() { w.watch.patrol(watching) })
-	w.Prepare()
+	monitoring.Go(func() { c.monitor.checkISRsOnDisk(watching) })
+	c.Prepare()
 
-	length := stormLength
-	if !storm {
+	length := faultDuration
+	if !withFaults {
 		length *= 3
 	}
-	ctx, calm := context.WithTimeout(w.t.Context(), length)
-	defer calm()
-	work.Go(func() { w.Work(ctx) })
-	if storm {
-		w.storm(ctx)
+	ctx, cancel := context.WithTimeout(c.t.Context(), length)
+	defer cancel()
+	work.Go(func() { c.RunClients(ctx) })
+	if withFaults {
+		c.withFaults(ctx)
 	}
 	work.Wait()
-	w.awaitBrokers()
-	w.Audit()
+	c.awaitBrokers()
+	c.Verify()
 }
 
-func (w *world) tell() {
-	again := fmt.Sprintf("go test ./internal/testing/sim -run Lost -seed=%d -seeds=1 -exact=%v", w.seed, exactRuntime)
-	if w.t.Failed() && *stories || testing.Verbose() && *seeds == 1 {
-		w.t.Logf("the story of seed %d (%s):\n%s", w.seed, again, w.Story())
+func (c *cluster) logHistory() {
+	again := fmt.Sprintf("go test ./internal/testing/sim -run Lost -seed=%d -seeds=1 -exact=%v", c.seed, exactRuntime)
+	if c.t.Failed() && *printHistory || testing.Verbose() && *seeds == 1 {
+		c.t.Logf("the story of seed %d (%s):\n%s", c.seed, again, c.History())
 	}
 }

@@ -23,9 +23,9 @@ func userOutput() string {
 	return "/dev/tty"
 }
 
-// frozen reports whether every thread has obeyed SIGSTOP, which on a busy
+// stopped reports whether every thread has obeyed SIGSTOP, which on a busy
 // machine comes some time after it was sent.
-func frozen(pid int) bool {
+func stopped(pid int) bool {
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid)) // the pattern is valid
 	for _, path := range threads {
 		stat, err := os.ReadFile(path)

@@ -92,7 +92,7 @@ func (p *Process) Quit() { p.signal(syscall.SIGQUIT) }
 // machine would: its sockets stay open and silent.
 func (p *Process) Pause() {
 	p.signal(syscall.SIGSTOP)
-	for !p.Exited() && !frozen(p.Pid()) {
+	for !p.Exited() && !stopped(p.Pid()) {
 		time.Sleep(time.Millisecond)
 	}
 }

@@ -26,7 +26,7 @@ func Need(t testing.TB, missing error) {
 		t.Fatalf("%v", missing)
 	}
 	reason := fmt.Sprintf("%v; \"make test\" installs it", missing)
-	if _, told := announced.LoadOrStore(reason, true); !told && !testing.Verbose() {
+	if _, announcedBefore := announced.LoadOrStore(reason, true); !announcedBefore && !testing.Verbose() {
 		announce("skipping tests: " + reason)
 	}
 	t.Skip(reason)

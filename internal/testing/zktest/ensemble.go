@@ -74,7 +74,7 @@ func (e *Ensemble) Start() error {
 			return err
 		}
 	}
-	return e.AwaitWhole()
+	return e.AwaitQuorum()
 }
 
 // Addrs returns the nodes' addresses for clients.
@@ -96,8 +96,8 @@ func (e *Ensemble) Leader() *Node {
 	return nil
 }
 
-// AwaitWhole waits until one node leads and the others follow.
-func (e *Ensemble) AwaitWhole() error {
+// AwaitQuorum waits until one node leads and the others follow.
+func (e *Ensemble) AwaitQuorum() error {
 	for deadline := time.Now().Add(jvmLimit); ; time.Sleep(Tick) {
 		var modes []string
 		for _, n := range e.Nodes {

@@ -225,8 +225,8 @@ func (s *Server) mode() string {
 	if _, err := io.WriteString(conn, "srvr"); err != nil {
 		return ""
 	}
-	answer, _ := io.ReadAll(conn) // a partial answer is judged like any other
-	_, mode, _ := strings.Cut(string(answer), "Mode: ")
+	output, _ := io.ReadAll(conn) // a partial answer is judged like any other
+	_, mode, _ := strings.Cut(string(output), "Mode: ")
 	mode, _, _ = strings.Cut(mode, "\n")
 	return mode
 }
@@ -245,13 +245,13 @@ func (s *Server) CLI(t testing.TB, args ...string) string {
 	if !cli.Wait(jvmLimit) {
 		t.Fatalf("zkCli %q did not finish:\n%s", args, cli.Output())
 	}
-	var answer strings.Builder
+	var output strings.Builder
 	for line := range strings.Lines(cli.Output()) {
 		if !isBanner(line) {
-			answer.WriteString(line)
+			output.WriteString(line)
 		}
 	}
-	return strings.TrimSpace(answer.String())
+	return strings.TrimSpace(output.String())
 }
 
 func isBanner(line string) bool {

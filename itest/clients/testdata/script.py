@@ -5,7 +5,7 @@ import sys
 import threading
 
 BOOTSTRAP = sys.argv[1]
-PATIENCE = 80  # seconds; less than the test's, so that the library's own error shows
+TIMEOUT = 80  # seconds; less than the test's, so that the library's own error shows
 KEY = b"key"
 HEADERS = [("origin", b"itest")]
 

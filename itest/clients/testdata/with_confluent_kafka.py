@@ -2,7 +2,7 @@
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
 
-from script import BOOTSTRAP, HEADERS, KEY, PATIENCE, answer, main, on_sigterm
+from script import BOOTSTRAP, HEADERS, KEY, TIMEOUT, answer, main, on_sigterm
 
 CLUSTER = {"bootstrap.servers": BOOTSTRAP}
 
@@ -11,7 +11,7 @@ def send(producer, topic, partition, values):
     outcomes = []
     for value in values:
         producer.produce(topic, value, KEY, partition, lambda error, _: outcomes.append(error), headers=HEADERS)
-    producer.flush(PATIENCE)
+    producer.flush(TIMEOUT)
     assert outcomes == [None] * len(values), outcomes
 
 
@@ -21,11 +21,11 @@ def produce(topic, partition, codec, values):
 
 def transact(transactional_id, topic, values, group, offset, commit):
     producer = Producer({**CLUSTER, "transactional.id": transactional_id})
-    producer.init_transactions(PATIENCE)
+    producer.init_transactions(TIMEOUT)
     producer.begin_transaction()
     send(producer, topic, 0, values)
     consumer = Consumer({**CLUSTER, "group.id": group})
-    producer.send_offsets_to_transaction([TopicPartition(topic, 0, offset)], consumer.consumer_group_metadata(), PATIENCE)
+    producer.send_offsets_to_transaction([TopicPartition(topic, 0, offset)], consumer.consumer_group_metadata(), TIMEOUT)
     consumer.close()
     if commit:
         producer.commit_transaction()
@@ -33,7 +33,7 @@ def transact(transactional_id, topic, values, group, offset, commit):
         producer.abort_transaction()
 
 
-def consume(group, topic, session_ms, beat_ms):
+def consume(group, topic, session_ms, interval_ms):
     stopped = on_sigterm()
     consumer = Consumer({
         **CLUSTER,
@@ -41,13 +41,13 @@ def consume(group, topic, session_ms, beat_ms):
         "partition.assignment.strategy": "cooperative-sticky",  # kcat covers the eager default
         "auto.offset.reset": "earliest",
         "session.timeout.ms": session_ms,
-        "heartbeat.interval.ms": beat_ms,
-        "auto.commit.interval.ms": beat_ms,
-        "fetch.wait.max.ms": beat_ms,
+        "heartbeat.interval.ms": interval_ms,
+        "auto.commit.interval.ms": interval_ms,
+        "fetch.wait.max.ms": interval_ms,
     })
     consumer.subscribe([topic])
     while not stopped.is_set():
-        message = consumer.poll(beat_ms / 1000)
+        message = consumer.poll(interval_ms / 1000)
         if message is None:
             continue
         if message.error():
@@ -83,16 +83,16 @@ def config(topic, key):
 
 
 def replica_counts(topic):
-    partitions = AdminClient(CLUSTER).list_topics(topic, PATIENCE).topics[topic].partitions
+    partitions = AdminClient(CLUSTER).list_topics(topic, TIMEOUT).topics[topic].partitions
     answer(*(len(partition.replicas) for partition in partitions.values()))
 
 
 def groups():
-    answer(*(group.id for group in AdminClient(CLUSTER).list_groups(timeout=PATIENCE)))
+    answer(*(group.id for group in AdminClient(CLUSTER).list_groups(timeout=TIMEOUT)))
 
 
 def describe_group(group):
-    (described,) = AdminClient(CLUSTER).list_groups(group, PATIENCE)
+    (described,) = AdminClient(CLUSTER).list_groups(group, TIMEOUT)
     answer(described.state, len(described.members))
 
 

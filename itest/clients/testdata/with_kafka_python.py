@@ -3,19 +3,19 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.admin import ConfigResource, NewPartitions, NewTopic
 from kafka.errors import NoError
 
-from script import BOOTSTRAP, HEADERS, KEY, PATIENCE, answer, main, on_sigterm
+from script import BOOTSTRAP, HEADERS, KEY, TIMEOUT, answer, main, on_sigterm
 
-CLUSTER = {"bootstrap_servers": BOOTSTRAP, "api_version_auto_timeout_ms": PATIENCE * 1000}
+CLUSTER = {"bootstrap_servers": BOOTSTRAP, "api_version_auto_timeout_ms": TIMEOUT * 1000}
 
 
 def produce(topic, partition, codec, values):
     producer = KafkaProducer(**CLUSTER, acks="all", compression_type=None if codec == "none" else codec)
     for future in [producer.send(topic, value.encode(), KEY, HEADERS, partition) for value in values]:
-        future.get(PATIENCE)
+        future.get(TIMEOUT)
     producer.close()
 
 
-def consume(group, topic, session_ms, beat_ms):
+def consume(group, topic, session_ms, interval_ms):
     stopped = on_sigterm()
     consumer = KafkaConsumer(
         topic,
@@ -23,12 +23,12 @@ def consume(group, topic, session_ms, beat_ms):
         group_id=group,
         auto_offset_reset="earliest",
         session_timeout_ms=session_ms,
-        heartbeat_interval_ms=beat_ms,
-        auto_commit_interval_ms=beat_ms,
-        fetch_max_wait_ms=beat_ms,
+        heartbeat_interval_ms=interval_ms,
+        auto_commit_interval_ms=interval_ms,
+        fetch_max_wait_ms=interval_ms,
     )
     while not stopped.is_set():
-        for records in consumer.poll(beat_ms).values():
+        for records in consumer.poll(interval_ms).values():
             answer(*(record.value.decode() for record in records))
     consumer.close()
 

@@ -3,12 +3,12 @@ const { once } = require('node:events')
 const { CompressionTypes, ConfigResourceTypes, Kafka, Partitioners, logLevel } = require('kafkajs')
 
 const [bootstrap, name, args] = process.argv.slice(2)
-const patience = 80_000 // less than the test's, so that the library's own error shows
+const timeout = 80_000 // less than the test's, so that the library's own error shows
 
 const kafka = new Kafka({
   brokers: [bootstrap],
   logLevel: logLevel.WARN,
-  connectionTimeout: patience,
+  connectionTimeout: timeout,
   retry: { initialRetryTime: 50, maxRetryTime: 1000, retries: 80 },
 })
 
@@ -45,8 +45,8 @@ const functions = {
       await (commit ? transaction.commit() : transaction.abort())
     }),
 
-  consume: (groupId, topic, sessionTimeout, beat) =>
-    connected(kafka.consumer({ groupId, sessionTimeout, heartbeatInterval: beat, maxWaitTimeInMs: beat }), async consumer => {
+  consume: (groupId, topic, sessionTimeout, interval) =>
+    connected(kafka.consumer({ groupId, sessionTimeout, heartbeatInterval: interval, maxWaitTimeInMs: interval }), async consumer => {
       const stopped = once(process, 'SIGTERM')
       await consumer.subscribe({ topics: [topic], fromBeginning: true })
       await consumer.run({ eachMessage: async ({ message }) => answer(message.value) })
@@ -54,11 +54,11 @@ const functions = {
     }),
 
   create_topic: administer((admin, topic, numPartitions, replicationFactor) =>
-    admin.createTopics({ topics: [{ topic, numPartitions, replicationFactor }], waitForLeaders: false, timeout: patience })),
+    admin.createTopics({ topics: [{ topic, numPartitions, replicationFactor }], waitForLeaders: false, timeout })),
 
-  grow_topic: administer((admin, topic, count) => admin.createPartitions({ topicPartitions: [{ topic, count }], timeout: patience })),
+  grow_topic: administer((admin, topic, count) => admin.createPartitions({ topicPartitions: [{ topic, count }], timeout })),
 
-  delete_topic: administer((admin, topic) => admin.deleteTopics({ topics: [topic], timeout: patience })),
+  delete_topic: administer((admin, topic) => admin.deleteTopics({ topics: [topic], timeout })),
 
   set_config: administer((admin, topic, key, value) =>
     admin.alterConfigs({ resources: [{ type: ConfigResourceTypes.TOPIC, name: topic, configEntries: [{ name: key, value }] }] })),

@@ -11,12 +11,12 @@ import (
 )
 
 // requestTimeout is the time that requests allow a broker, in milliseconds.
-var requestTimeout = int32(Patience.Milliseconds() / 2)
+var requestTimeout = int32(Timeout.Milliseconds() / 2)
 
-// A Layout gives each partition's replicas, as in "3,0,2 1,2,3" for two partitions.
-type Layout string
+// A Assignment gives each partition's replicas, as in "3,0,2 1,2,3" for two partitions.
+type Assignment string
 
-func (l Layout) replicas() [][]int32 {
+func (l Assignment) replicas() [][]int32 {
 	var partitions [][]int32
 	for list := range strings.FieldsSeq(string(l)) {
 		var ids []int32
@@ -35,18 +35,18 @@ func (l Layout) replicas() [][]int32 {
 // A NewTopic has either a Layout, or Partitions and Replicas for the controller to place.
 type NewTopic struct {
 	Name       string
-	Layout     Layout
+	Assignment Assignment
 	Partitions int32
 	Replicas   int16
 	Configs    []string // "key=value"
 }
 
-// AskController calls ask with the controller, and again while the answer is
+// WithController calls ask with the controller, and again while the answer is
 // NOT_CONTROLLER, as an admin client does.
-func (c *Cluster) AskController(ask func(controller *Broker) error) (answer error) {
+func (c *Cluster) WithController(send func(controller *Broker) error) (answer error) {
 	c.t.Helper()
 	Await(c.t, "a controller to take a request", func() error {
-		if answer = ask(c.Controller()); errors.Is(answer, kerr.NotController) {
+		if answer = send(c.Controller()); errors.Is(answer, kerr.NotController) {
 			return answer
 		}
 		return nil
@@ -57,7 +57,7 @@ func (c *Cluster) AskController(ask func(controller *Broker) error) (answer erro
 // CreateTopic creates a topic and waits until its leaders serve it.
 func (c *Cluster) CreateTopic(topic NewTopic) {
 	c.t.Helper()
-	Must(c.t, c.AskController(func(controller *Broker) error { return controller.CreateTopic(topic) }))
+	Must(c.t, c.WithController(func(controller *Broker) error { return controller.CreateTopic(topic) }))
 	c.AwaitServing(topic.Name)
 }
 
@@ -66,7 +66,7 @@ func (b *Broker) CreateTopic(topic NewTopic) error {
 	b.t.Helper()
 	wanted := kmsg.NewCreateTopicsRequestTopic()
 	wanted.Topic, wanted.NumPartitions, wanted.ReplicationFactor = topic.Name, topic.Partitions, topic.Replicas
-	for index, replicas := range topic.Layout.replicas() {
+	for index, replicas := range topic.Assignment.replicas() {
 		assignment := kmsg.NewCreateTopicsRequestTopicReplicaAssignment()
 		assignment.Partition, assignment.Replicas = int32(index), replicas
 		wanted.ReplicaAssignment = append(wanted.ReplicaAssignment, assignment)
@@ -80,13 +80,13 @@ func (b *Broker) CreateTopic(topic NewTopic) error {
 	}
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.TimeoutMillis, req.Topics = requestTimeout, append(req.Topics, wanted)
-	result := Ask[*kmsg.CreateTopicsResponse](b, req).Topics[0]
-	return Refused(result.ErrorCode, result.ErrorMessage)
+	result := Request[*kmsg.CreateTopicsResponse](b, req).Topics[0]
+	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
 
-// GrowTopic sends CreatePartitions. An empty layout leaves the placing of the
+// CreatePartitions sends CreatePartitions. An empty layout leaves the placing of the
 // new partitions to the controller.
-func (b *Broker) GrowTopic(topic string, count int32, added Layout) error {
+func (b *Broker) CreatePartitions(topic string, count int32, added Assignment) error {
 	b.t.Helper()
 	wanted := kmsg.NewCreatePartitionsRequestTopic()
 	wanted.Topic, wanted.Count = topic, count
@@ -97,8 +97,8 @@ func (b *Broker) GrowTopic(topic string, count int32, added Layout) error {
 	}
 	req := kmsg.NewPtrCreatePartitionsRequest()
 	req.TimeoutMillis, req.Topics = requestTimeout, append(req.Topics, wanted)
-	result := Ask[*kmsg.CreatePartitionsResponse](b, req).Topics[0]
-	return Refused(result.ErrorCode, result.ErrorMessage)
+	result := Request[*kmsg.CreatePartitionsResponse](b, req).Topics[0]
+	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
 
 // DeleteTopic sends DeleteTopics.
@@ -108,14 +108,14 @@ func (b *Broker) DeleteTopic(topic string) error {
 	wanted.Topic = &topic
 	req := kmsg.NewPtrDeleteTopicsRequest()
 	req.TimeoutMillis, req.Topics = requestTimeout, append(req.Topics, wanted)
-	result := Ask[*kmsg.DeleteTopicsResponse](b, req).Topics[0]
-	return Refused(result.ErrorCode, result.ErrorMessage)
+	result := Request[*kmsg.DeleteTopicsResponse](b, req).Topics[0]
+	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
 
 // Reassign starts to move a topic's first partitions to the layout's replicas.
-func (b *Broker) Reassign(topic string, layout Layout) error {
+func (b *Broker) Reassign(topic string, assignments Assignment) error {
 	b.t.Helper()
-	return b.alterAssignments(topic, layout.replicas())
+	return b.alterAssignments(topic, assignments.replicas())
 }
 
 // CancelReassignment cancels the move of a topic's partition 0.
@@ -135,11 +135,11 @@ func (b *Broker) alterAssignments(topic string, targets [][]int32) error {
 	}
 	req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	req.TimeoutMillis, req.Topics = requestTimeout, append(req.Topics, wanted)
-	resp := Ask[*kmsg.AlterPartitionAssignmentsResponse](b, req)
-	err := Refused(resp.ErrorCode, resp.ErrorMessage)
+	resp := Request[*kmsg.AlterPartitionAssignmentsResponse](b, req)
+	err := ErrorFor(resp.ErrorCode, resp.ErrorMessage)
 	for _, result := range resp.Topics {
 		for _, partition := range result.Partitions {
-			err = errors.Join(err, Refused(partition.ErrorCode, partition.ErrorMessage))
+			err = errors.Join(err, ErrorFor(partition.ErrorCode, partition.ErrorMessage))
 		}
 	}
 	return err
@@ -149,9 +149,9 @@ func (b *Broker) alterAssignments(topic string, targets [][]int32) error {
 func (c *Cluster) Reassignments() []string {
 	c.t.Helper()
 	var resp *kmsg.ListPartitionReassignmentsResponse
-	Must(c.t, c.AskController(func(controller *Broker) error {
-		resp = Ask[*kmsg.ListPartitionReassignmentsResponse](controller, kmsg.NewPtrListPartitionReassignmentsRequest())
-		return Refused(resp.ErrorCode, resp.ErrorMessage)
+	Must(c.t, c.WithController(func(controller *Broker) error {
+		resp = Request[*kmsg.ListPartitionReassignmentsResponse](controller, kmsg.NewPtrListPartitionReassignmentsRequest())
+		return ErrorFor(resp.ErrorCode, resp.ErrorMessage)
 	}))
 	var moves []string
 	for _, topic := range resp.Topics {
@@ -172,17 +172,17 @@ const (
 	Unclean
 )
 
-// Elect sends ElectLeaders for one partition.
-func (b *Broker) Elect(election Election, topic string, partition int32) error {
+// ElectLeader sends ElectLeaders for one partition.
+func (b *Broker) ElectLeader(election Election, topic string, partition int32) error {
 	b.t.Helper()
 	wanted := kmsg.NewElectLeadersRequestTopic()
 	wanted.Topic, wanted.Partitions = topic, []int32{partition}
 	req := kmsg.NewPtrElectLeadersRequest()
 	req.ElectionType, req.TimeoutMillis, req.Topics = int8(election), requestTimeout, append(req.Topics, wanted)
-	resp := Ask[*kmsg.ElectLeadersResponse](b, req)
+	resp := Request[*kmsg.ElectLeadersResponse](b, req)
 	if resp.ErrorCode != 0 {
-		return Refused(resp.ErrorCode, nil)
+		return ErrorFor(resp.ErrorCode, nil)
 	}
 	result := resp.Topics[0].Partitions[0]
-	return Refused(result.ErrorCode, result.ErrorMessage)
+	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// Patience bounds every wait. Only a failing test uses it up, so it is sized
+// Timeout bounds every wait. Only a failing test uses it up, so it is sized
 // for a machine that is very busy.
-const Patience = 90 * time.Second
+const Timeout = 90 * time.Second
 
 const pollInterval = 40 * time.Millisecond
 
@@ -18,20 +18,20 @@ const pollInterval = 40 * time.Millisecond
 // error if that does not happen.
 func Await(t testing.TB, what string, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); ; time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(Timeout); ; time.Sleep(pollInterval) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s: %v", Patience, what, err)
+			t.Fatalf("waited %v for %s: %v", Timeout, what, err)
 		}
 	}
 }
 
-// Holds polls check for a while and fails the test at its first error. It shows
+// Consistently polls check for a while and fails the test at its first error. It shows
 // that something does not happen, which no condition can be awaited for.
-func Holds(t testing.TB, what string, span time.Duration, check func() error) {
+func Consistently(t testing.TB, what string, span time.Duration, check func() error) {
 	t.Helper()
 	for deadline := time.Now().Add(span); ; time.Sleep(pollInterval) {
 		if err := check(); err != nil {

@@ -89,7 +89,7 @@ func (b *Broker) Launch(cmd *exec.Cmd) {
 	if b.process != nil && !b.process.Exited() {
 		b.t.Fatalf("%v is already running", b)
 	}
-	process := spawn(b.t, b.String(), cmd, !b.cluster.ownReport)
+	process := spawn(b.t, b.String(), cmd, !b.cluster.ownLogReport)
 	b.process, b.stopping, b.paused = process, false, false
 	b.t.Cleanup(func() {
 		if b.process == process && process.Exited() && !b.stopping {
@@ -107,12 +107,12 @@ func (b *Broker) AwaitReady() {
 		if b.process.Exited() {
 			b.t.Fatalf("%v exited while starting, with status %d", b, b.process.ExitCode())
 		}
-		view, err := b.View()
+		metadata, err := b.Metadata()
 		if err != nil {
 			return err
 		}
-		if view.Controller < 0 || !slices.Contains(view.Brokers, b.ID) {
-			return fmt.Errorf("it knows controller %d and brokers %v", view.Controller, view.Brokers)
+		if metadata.Controller < 0 || !slices.Contains(metadata.Brokers, b.ID) {
+			return fmt.Errorf("it knows controller %d and brokers %v", metadata.Controller, metadata.Brokers)
 		}
 		return nil
 	})
@@ -123,10 +123,10 @@ func (b *Broker) Stop() {
 	b.t.Helper()
 	b.stopping = true
 	b.process.Terminate()
-	if !b.process.Wait(Patience) {
+	if !b.process.Wait(Timeout) {
 		b.process.Quit()
-		b.process.Wait(Patience / 10)
-		b.t.Fatalf("%v is still running %v after SIGTERM", b, Patience)
+		b.process.Wait(Timeout / 10)
+		b.t.Fatalf("%v is still running %v after SIGTERM", b, Timeout)
 	}
 	// A JVM reports the signal even after a clean shutdown.
 	if status := b.process.ExitCode(); status != 0 && b.Kind == Klamm {

@@ -17,13 +17,13 @@ import (
 
 // A Browser is a tab of headless Chromium, driven over its DevTools pipe.
 type Browser struct {
-	// Complaints are the page's exceptions and the browser's errors so far, such
+	// Errors are the page's exceptions and the browser's errors so far, such
 	// as a breach of the content security policy. Requests are the URLs it asked for.
-	Complaints, Requests []string
+	Errors, Requests []string
 
 	t         testing.TB
 	commands  *os.File
-	answers   *os.File
+	responses *os.File
 	buffered  *bufio.Reader
 	lastID    int
 	sessionID string
@@ -51,15 +51,15 @@ func StartBrowser(t testing.TB) *Browser {
 	theirCommands, commands, err := os.Pipe()
 	Must(t, err)
 	defer theirCommands.Close()
-	answers, theirAnswers, err := os.Pipe()
+	responses, theirResponses, err := os.Pipe()
 	Must(t, err)
-	defer theirAnswers.Close()
-	b.commands, b.answers, b.buffered, cmd.ExtraFiles = commands, answers, bufio.NewReader(answers), []*os.File{theirCommands, theirAnswers}
+	defer theirResponses.Close()
+	b.commands, b.responses, b.buffered, cmd.ExtraFiles = commands, responses, bufio.NewReader(responses), []*os.File{theirCommands, theirResponses}
 	process := Spawn(t, "chromium", cmd)
 	t.Cleanup(func() {
 		commands.Close() // That asks it to leave.
-		process.Wait(Patience)
-		answers.Close()
+		process.Wait(Timeout)
+		responses.Close()
 	})
 
 	var tab struct{ TargetID, SessionID string }
@@ -84,7 +84,7 @@ func (b *Browser) call(method string, params object, result any) {
 	Must(b.t, err)
 	_, err = b.commands.Write(append(encoded, 0))
 	Must(b.t, err)
-	Must(b.t, b.answers.SetReadDeadline(time.Now().Add(Patience)))
+	Must(b.t, b.responses.SetReadDeadline(time.Now().Add(Timeout)))
 	for {
 		encoded, err := b.buffered.ReadBytes(0)
 		Must(b.t, err)
@@ -96,7 +96,7 @@ func (b *Browser) call(method string, params object, result any) {
 		Must(b.t, json.Unmarshal(encoded[:len(encoded)-1], &message))
 		switch {
 		case message.ID != b.lastID:
-			b.note(message.Method, message.Params)
+			b.recordEvent(message.Method, message.Params)
 		case message.Error != nil:
 			b.t.Fatalf("%s: %s", method, message.Error)
 		case result != nil:
@@ -108,7 +108,7 @@ func (b *Browser) call(method string, params object, result any) {
 	}
 }
 
-func (b *Browser) note(event string, params json.RawMessage) {
+func (b *Browser) recordEvent(event string, params json.RawMessage) {
 	var details struct {
 		Entry   struct{ Level, Text string }
 		Request struct{ URL string }
@@ -116,9 +116,9 @@ func (b *Browser) note(event string, params json.RawMessage) {
 	_ = json.Unmarshal(params, &details) // Other events have other shapes.
 	switch {
 	case event == "Runtime.exceptionThrown":
-		b.Complaints = append(b.Complaints, string(params))
+		b.Errors = append(b.Errors, string(params))
 	case event == "Log.entryAdded" && details.Entry.Level == "error":
-		b.Complaints = append(b.Complaints, details.Entry.Text)
+		b.Errors = append(b.Errors, details.Entry.Text)
 	case event == "Network.requestWillBeSent":
 		b.Requests = append(b.Requests, details.Request.URL)
 	}
@@ -157,7 +157,7 @@ func (b *Browser) AwaitText(selector, phrase string) {
 	b.t.Helper()
 	Await(b.t, fmt.Sprintf("%q in %s", phrase, selector), func() error {
 		if text := b.Eval(fmt.Sprintf("document.querySelector(%q)?.innerText.replace(/\\n-/g, '-').replace(/\\s+/g, ' ')", selector)); !strings.Contains(text, phrase) {
-			return fmt.Errorf("it shows %q; the browser says %q", text, b.Complaints)
+			return fmt.Errorf("it shows %q; the browser says %q", text, b.Errors)
 		}
 		return nil
 	})

@@ -35,8 +35,8 @@ type Options struct {
 	Embedded bool
 	// Ensemble takes the place of the shared ZooKeeper.
 	Ensemble *zktest.Ensemble
-	// OwnReport is for a test that prints its brokers' logs itself if it fails.
-	OwnReport bool
+	// OwnLogReport is for a test that prints its brokers' logs itself if it fails.
+	OwnLogReport bool
 }
 
 // A Cluster is a set of brokers that lives as long as one test.
@@ -44,11 +44,11 @@ type Cluster struct {
 	Brokers   []*Broker      // by id
 	ZooKeeper *zktest.Server // nil if embedded or on an ensemble
 	Chroot    string
-	Tree      *Tree // the znodes below Chroot; nil if embedded
+	Znodes    *Znodes // the znodes below Chroot; nil if embedded
 
-	t         testing.TB
-	servers   []string // ZooKeeper's addresses
-	ownReport bool
+	t            testing.TB
+	servers      []string // ZooKeeper's addresses
+	ownLogReport bool
 }
 
 var chroots atomic.Int32
@@ -64,7 +64,7 @@ func Start(t testing.TB, options Options) *Cluster {
 // New returns a cluster whose brokers have not been started.
 func New(t testing.TB, options Options) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, ownReport: options.OwnReport}
+	c := &Cluster{t: t, ownLogReport: options.OwnLogReport}
 	switch {
 	case options.Embedded && !WithKafka():
 	case options.Ensemble != nil:
@@ -78,10 +78,10 @@ func New(t testing.TB, options Options) *Cluster {
 		c.servers = []string{c.ZooKeeper.Addr}
 	}
 	if c.servers != nil {
-		c.Tree = openTree(t, c.servers, c.Chroot)
+		c.Znodes = openZnodes(t, c.servers, c.Chroot)
 	}
 	if options.Session == 0 {
-		options.Session = 2 * Patience
+		options.Session = 2 * Timeout
 	}
 	for id := range max(options.Brokers, 1) {
 		c.Brokers = append(c.Brokers, c.newBroker(int32(id), options))
@@ -100,7 +100,7 @@ func (c *Cluster) newBroker(id int32, options Options) *Broker {
 			"log.dirs="+b.Dir,
 			"zookeeper.connect="+strings.Join(c.servers, ",")+c.Chroot,
 			fmt.Sprint("zookeeper.session.timeout.ms=", options.Session.Milliseconds()),
-			fmt.Sprint("zookeeper.connection.timeout.ms=", Patience.Milliseconds()),
+			fmt.Sprint("zookeeper.connection.timeout.ms=", Timeout.Milliseconds()),
 			"auto.leader.rebalance.enable=false",
 			"offsets.topic.num.partitions=3",
 			fmt.Sprint("offsets.topic.replication.factor=", replicas),
@@ -133,7 +133,7 @@ func (c *Cluster) Start() {
 	for _, b := range c.Brokers[1:] {
 		b.AwaitReady()
 	}
-	c.AwaitMembers()
+	c.AwaitBrokers()
 }
 
 // Up returns the brokers that the test has left running.

@@ -38,8 +38,8 @@ func (b *Broker) AlterConfigs(of Resource, changes ...string) error {
 	}
 	req := kmsg.NewPtrIncrementalAlterConfigsRequest()
 	req.Resources = append(req.Resources, resource)
-	result := Ask[*kmsg.IncrementalAlterConfigsResponse](b, req).Resources[0]
-	return Refused(result.ErrorCode, result.ErrorMessage)
+	result := Request[*kmsg.IncrementalAlterConfigsResponse](b, req).Resources[0]
+	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
 
 // ReplaceConfigs sends the older AlterConfigs, which drops every setting it does not name.
@@ -55,8 +55,8 @@ func (b *Broker) ReplaceConfigs(of Resource, settings ...string) error {
 	}
 	req := kmsg.NewPtrAlterConfigsRequest()
 	req.Resources = append(req.Resources, resource)
-	result := Ask[*kmsg.AlterConfigsResponse](b, req).Resources[0]
-	return Refused(result.ErrorCode, result.ErrorMessage)
+	result := Request[*kmsg.AlterConfigsResponse](b, req).Resources[0]
+	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
 
 // A Config is one setting as DescribeConfigs reports it.
@@ -73,8 +73,8 @@ func (b *Broker) Configs(of Resource) map[string]Config {
 	resource.ResourceType, resource.ResourceName = of.Type, of.Name
 	req := kmsg.NewPtrDescribeConfigsRequest()
 	req.IncludeSynonyms, req.Resources = true, append(req.Resources, resource)
-	result := Ask[*kmsg.DescribeConfigsResponse](b, req).Resources[0]
-	Must(b.t, Refused(result.ErrorCode, result.ErrorMessage))
+	result := Request[*kmsg.DescribeConfigsResponse](b, req).Resources[0]
+	Must(b.t, ErrorFor(result.ErrorCode, result.ErrorMessage))
 
 	configs := map[string]Config{}
 	for _, entry := range result.Configs {

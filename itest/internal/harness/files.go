@@ -75,17 +75,17 @@ func compareBatches(ours, theirs [][]byte) error {
 	return nil
 }
 
-// AwaitHolders waits until exactly these brokers have a directory for a partition.
-func (c *Cluster) AwaitHolders(topic string, partition int, want ...int32) {
+// AwaitReplicaDirs waits until exactly these brokers have a directory for a partition.
+func (c *Cluster) AwaitReplicaDirs(topic string, partition int, want ...int32) {
 	c.t.Helper()
 	Await(c.t, fmt.Sprintf("the directories of %s-%d", topic, partition), func() error {
-		var holders []int32
+		var brokers []int32
 		for _, b := range c.Brokers {
 			if _, err := os.Stat(b.PartitionDir(topic, partition)); err == nil {
-				holders = append(holders, b.ID)
+				brokers = append(brokers, b.ID)
 			}
 		}
-		return Same(holders, slices.Sorted(slices.Values(want)))
+		return Same(brokers, slices.Sorted(slices.Values(want)))
 	})
 }
 

@@ -6,11 +6,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-func TestCheckerCatchesEveryWayToGoWrong(t *testing.T) {
+func TestCheckNextDetectsLossDuplicationAndReordering(t *testing.T) {
 	type placed struct{ n, offset int64 }
 	for name, c := range map[string]struct {
 		log   []placed
-		sound bool
+		valid bool
 	}{
 		"in order":          {[]placed{{0, 0}, {1, 1}, {2, 2}}, true},
 		"lost":              {[]placed{{0, 0}, {2, 1}}, false},
@@ -19,16 +19,16 @@ func TestCheckerCatchesEveryWayToGoWrong(t *testing.T) {
 		"reordered":         {[]placed{{1, 0}, {0, 1}}, false},
 		"moved":             {[]placed{{0, 0}, {1, 2}}, false},
 	} {
-		counts, sound := make([]int64, 1), true
+		counts, valid := make([]int64, 1), true
 		for _, p := range c.log {
 			record := &kgo.Record{Offset: p.offset, Value: []byte(loadValue(0, p.n))}
-			sound = checkNext(counts, record) == nil && sound
+			valid = checkNext(counts, record) == nil && valid
 		}
-		Equal(t, name, sound, c.sound)
+		Equal(t, name, valid, c.valid)
 	}
 }
 
-func TestReplicasDifferByOneByteOrOneBatch(t *testing.T) {
+func TestCompareBatchesDetectsAnyDifference(t *testing.T) {
 	a, b := batchOf([]string{"a"}), batchOf([]string{"b"})
 	Must(t, compareBatches([][]byte{a, b}, [][]byte{a, b}))
 	for name, other := range map[string][][]byte{"changed": {a, a}, "shorter": {a}, "longer": {a, b, b}} {
@@ -38,7 +38,7 @@ func TestReplicasDifferByOneByteOrOneBatch(t *testing.T) {
 	}
 }
 
-func TestRacesAndPanicsAreSpottedInOutput(t *testing.T) {
+func TestCrashReportMatchesRacesAndPanics(t *testing.T) {
 	for output, want := range map[string]bool{
 		"==================\nWARNING: DATA RACE\nWrite at":  true,
 		"started\npanic: runtime error: index out of range": true,

@@ -28,14 +28,14 @@ type Load struct {
 	producer *kgo.Client
 	rewinds  rewinds // of the following consumer
 
-	stopProducing, stopFollowing context.CancelFunc
-	producing, following         sync.WaitGroup
+	stopProducing, stopConsuming context.CancelFunc
+	producing, consuming         sync.WaitGroup
 
-	mu      sync.Mutex
-	sent    int64   // to each partition
-	acked   []int64 // by partition
-	seen    []int64 // by the following consumer, by partition
-	problem error   // the first
+	mu       sync.Mutex
+	sent     int64   // to each partition
+	acked    []int64 // by partition
+	consumed []int64 // by the following consumer, by partition
+	firstErr error   // the first
 }
 
 // StartLoad starts a Load and waits for its first acknowledgements.
@@ -48,8 +48,8 @@ func (c *Cluster) StartLoad(topic string) *Load {
 func (c *Cluster) StartLoadEvery(topic string, interval time.Duration) *Load {
 	c.t.Helper()
 	partitions := len(c.Topic(topic).Partitions)
-	l := &Load{cluster: c, topic: topic, acked: make([]int64, partitions), seen: make([]int64, partitions)}
-	l.producer = c.Client(impatient(
+	l := &Load{cluster: c, topic: topic, acked: make([]int64, partitions), consumed: make([]int64, partitions)}
+	l.producer = c.Client(fastFailover(
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerLinger(0),
 		kgo.ProduceRequestTimeout(3*time.Second),
@@ -59,21 +59,21 @@ func (c *Cluster) StartLoadEvery(topic string, interval time.Duration) *Load {
 	l.rewinds.load, l.rewinds.pastAt = l, make([]atomic.Int64, partitions)
 	consumer := c.consumer(topic, kgo.WithLogger(&l.rewinds))
 
-	var producing, following context.Context
+	var producing, consuming context.Context
 	producing, l.stopProducing = context.WithCancel(c.t.Context())
-	following, l.stopFollowing = context.WithCancel(c.t.Context())
+	consuming, l.stopConsuming = context.WithCancel(c.t.Context())
 	l.producing.Go(func() { l.produce(producing, interval) })
-	l.following.Go(func() { l.follow(following, consumer) })
+	l.consuming.Go(func() { l.consume(consuming, consumer) })
 	c.t.Cleanup(func() {
 		l.producing.Wait()
-		l.following.Wait()
+		l.consuming.Wait()
 	})
 	l.AwaitProgress()
 	return l
 }
 
-// impatient adds the options that make a client notice a new leader quickly.
-func impatient(options ...kgo.Opt) []kgo.Opt {
+// fastFailover adds the options that make a client notice a new leader quickly.
+func fastFailover(options ...kgo.Opt) []kgo.Opt {
 	return append(options,
 		kgo.MetadataMinAge(100*time.Millisecond),
 		kgo.MetadataMaxAge(time.Second),
@@ -83,7 +83,7 @@ func impatient(options ...kgo.Opt) []kgo.Opt {
 }
 
 func (c *Cluster) consumer(topic string, options ...kgo.Opt) *kgo.Client {
-	return c.Client(impatient(append(options,
+	return c.Client(fastFailover(append(options,
 		kgo.ConsumeTopics(topic),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
 		kgo.FetchMaxWait(200*time.Millisecond),
@@ -109,32 +109,32 @@ func (l *Load) produce(ctx context.Context, interval time.Duration) {
 		for partition := range int32(len(l.acked)) {
 			record := &kgo.Record{Topic: l.topic, Partition: partition, Value: []byte(loadValue(partition, n))}
 			l.producer.Produce(l.cluster.t.Context(), record, func(record *kgo.Record, err error) {
-				l.note("the producer", l.acked, record, err)
+				l.record("the producer", l.acked, record, err)
 			})
 		}
 	}
 }
 
-func (l *Load) follow(ctx context.Context, consumer *kgo.Client) {
+func (l *Load) consume(ctx context.Context, consumer *kgo.Client) {
 	for ctx.Err() == nil {
 		fetches := consumer.PollFetches(ctx)
-		if err := lossIn(slices.DeleteFunc(fetches.Errors(), l.rewinds.excuses)); err != nil {
-			l.note("the consumer", l.seen, nil, err)
+		if err := firstDataError(slices.DeleteFunc(fetches.Errors(), l.rewinds.excuses)); err != nil {
+			l.record("the consumer", l.consumed, nil, err)
 		}
-		fetches.EachRecord(func(record *kgo.Record) { l.note("the consumer", l.seen, record, nil) })
+		fetches.EachRecord(func(record *kgo.Record) { l.record("the consumer", l.consumed, record, nil) })
 	}
 }
 
-// note takes a record that was acknowledged to, or read by, a client that had
+// record takes a record that was acknowledged to, or read by, a client that had
 // counts records of each partition before it.
-func (l *Load) note(who string, counts []int64, record *kgo.Record, err error) {
+func (l *Load) record(who string, counts []int64, record *kgo.Record, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil {
 		err = checkNext(counts, record)
 	}
-	if err != nil && l.problem == nil {
-		l.problem = fmt.Errorf("%s of %s: %w", who, l.topic, err)
+	if err != nil && l.firstErr == nil {
+		l.firstErr = fmt.Errorf("%s of %s: %w", who, l.topic, err)
 	}
 }
 
@@ -173,8 +173,8 @@ func (l *Load) Progress() func() float64 {
 	}
 }
 
-// Misled reports whether the consumer has gone back to a deposed leader, and found its log too short.
-func (l *Load) Misled() bool { return l.rewinds.excused.Load() > 0 }
+// FetchedFromDeposedLeader reports whether the consumer has gone back to a deposed leader, and found its log too short.
+func (l *Load) FetchedFromDeposedLeader() bool { return l.rewinds.excused.Load() > 0 }
 
 // Records returns how many records have been sent, to all partitions together.
 func (l *Load) Records() int64 { return l.sentSoFar() * int64(len(l.acked)) }
@@ -192,9 +192,9 @@ func (l *Load) awaitCount(count int64) {
 		t.Helper()
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		Must(t, l.problem)
-		if slices.Min(l.acked) < count || slices.Min(l.seen) < count {
-			return fmt.Errorf("acknowledged %v and consumed %v, want %d of each", l.acked, l.seen, count)
+		Must(t, l.firstErr)
+		if slices.Min(l.acked) < count || slices.Min(l.consumed) < count {
+			return fmt.Errorf("acknowledged %v and consumed %v, want %d of each", l.acked, l.consumed, count)
 		}
 		return nil
 	})
@@ -205,8 +205,8 @@ func (l *Load) awaitCount(count int64) {
 func (l *Load) Stop() {
 	l.cluster.t.Helper()
 	l.StopProducing()
-	l.stopFollowing()
-	l.following.Wait()
+	l.stopConsuming()
+	l.consuming.Wait()
 }
 
 // StopProducing is Stop, except that the consumer goes on waiting for more.
@@ -226,13 +226,13 @@ func (l *Load) Verify() {
 	want := slices.Repeat([]int64{l.sentSoFar()}, len(l.acked))
 	Await(t, "the end offsets of "+l.topic, func() error { return Same(l.cluster.AwaitServing(l.topic), want) })
 
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
 	defer cancel()
 	consumer := l.cluster.consumer(l.topic)
 	defer consumer.Close()
 	for read := make([]int64, len(want)); !slices.Equal(read, want); {
 		fetches := consumer.PollFetches(ctx)
-		if err := errors.Join(ctx.Err(), lossIn(fetches.Errors())); err != nil {
+		if err := errors.Join(ctx.Err(), firstDataError(fetches.Errors())); err != nil {
 			t.Fatalf("read %v of %v records of %s: %v", read, want, l.topic, err)
 		}
 		for record := range fetches.RecordsAll() {
@@ -241,10 +241,10 @@ func (l *Load) Verify() {
 	}
 }
 
-// lossIn returns the first of a consumer's errors that may tell of lost or damaged
+// firstDataError returns the first of a consumer's errors that may tell of lost or damaged
 // records. A consumer also reports, and then retries, a broker that it cannot
 // reach and one that has restarted and not yet heard from a controller.
-func lossIn(failures []kgo.FetchError) error {
+func firstDataError(failures []kgo.FetchError) error {
 	for _, failed := range failures {
 		_, unreachable := errors.AsType[*net.OpError](failed.Err)
 		_, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](failed.Err)

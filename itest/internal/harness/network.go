@@ -44,21 +44,21 @@ func (f *linkFault) covers(from, to string) bool {
 // and their closing, arrives after the fault, as TCP would send it again. No
 // new connection comes about, whichever side calls.
 func (n *Network) Drop(from, to Hosts) (heal func()) {
-	return n.bring(&linkFault{from: from, to: to, drops: true})
+	return n.inject(&linkFault{from: from, to: to, drops: true})
 }
 
 // Reject resets the connections that the callers have made or make to the
 // callees, and loses what is on its way. Calls the other way go through.
 func (n *Network) Reject(callers, callees Hosts) (heal func()) {
-	return n.bring(&linkFault{from: callers, to: callees, resets: true})
+	return n.inject(&linkFault{from: callers, to: callees, resets: true})
 }
 
 // Delay holds each write in one direction back.
 func (n *Network) Delay(from, to Hosts, delay time.Duration) (heal func()) {
-	return n.bring(&linkFault{from: from, to: to, delay: delay})
+	return n.inject(&linkFault{from: from, to: to, delay: delay})
 }
 
-func (n *Network) bring(fault *linkFault) (heal func()) {
+func (n *Network) inject(fault *linkFault) (heal func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.faults = append(n.faults, fault)
@@ -76,8 +76,8 @@ func (n *Network) bring(fault *linkFault) (heal func()) {
 	}
 }
 
-// condition sums up the faults of one direction.
-func (n *Network) condition(from, to string) (sum linkFault, changed <-chan struct{}) {
+// linkState sums up the faults of one direction.
+func (n *Network) linkState(from, to string) (sum linkFault, changed <-chan struct{}) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, f := range n.faults {
@@ -88,12 +88,12 @@ func (n *Network) condition(from, to string) (sum linkFault, changed <-chan stru
 	return sum, n.changed
 }
 
-// awaitPassage returns once bytes can go in a direction, or ctx has ended.
-func (n *Network) awaitPassage(ctx context.Context, from, to string) {
-	if link, _ := n.condition(from, to); link.delay > 0 {
+// awaitUnblocked returns once bytes can go in a direction, or ctx has ended.
+func (n *Network) awaitUnblocked(ctx context.Context, from, to string) {
+	if link, _ := n.linkState(from, to); link.delay > 0 {
 		time.Sleep(link.delay)
 	}
-	for link, changed := n.condition(from, to); link.drops; link, changed = n.condition(from, to) {
+	for link, changed := n.linkState(from, to); link.drops; link, changed = n.linkState(from, to) {
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -120,9 +120,9 @@ func (n *Network) Callers(callee string) Hosts {
 type route struct {
 	addr, target string
 	callee       string
-	// greet names a connection's caller. It may read from the connection, and
+	// identify names a connection's caller. It may read from the connection, and
 	// returns what to pass on in place of that.
-	greet func(io.Reader) (caller string, opening []byte, err error)
+	identify func(io.Reader) (caller string, opening []byte, err error)
 }
 
 // Route returns an address at which one host reaches the target of another,
@@ -146,7 +146,7 @@ func (n *Network) serve(t testing.TB, via route) {
 			if err != nil {
 				return
 			}
-			relays.Go(func() { n.carry(ctx, via, conn.(*net.TCPConn)) })
+			relays.Go(func() { n.proxy(ctx, via, conn.(*net.TCPConn)) })
 		}
 	})
 	t.Cleanup(func() {
@@ -162,11 +162,11 @@ type relay struct {
 	reset          context.CancelFunc
 }
 
-func (n *Network) carry(ctx context.Context, via route, in *net.TCPConn) {
+func (n *Network) proxy(ctx context.Context, via route, in *net.TCPConn) {
 	ctx, reset := context.WithCancel(ctx)
 	defer reset()
 	defer resetWith(ctx, in)()
-	caller, opening, err := via.greet(in)
+	caller, opening, err := via.identify(in)
 	if err != nil {
 		return
 	}
@@ -180,12 +180,12 @@ func (n *Network) carry(ctx context.Context, via route, in *net.TCPConn) {
 		delete(n.relays, r)
 	}()
 
-	there, _ := n.condition(caller, via.callee)
-	back, _ := n.condition(via.callee, caller)
+	there, _ := n.linkState(caller, via.callee)
+	back, _ := n.linkState(via.callee, caller)
 	if there.drops || back.drops {
 		// The kernel has accepted the call, so silence stands for a lost handshake.
-		n.awaitPassage(ctx, caller, via.callee)
-		n.awaitPassage(ctx, via.callee, caller)
+		n.awaitUnblocked(ctx, caller, via.callee)
+		n.awaitUnblocked(ctx, via.callee, caller)
 	}
 	if there.drops || back.drops || there.resets {
 		_ = in.SetLinger(0) // fails only if it is closed
@@ -198,14 +198,14 @@ func (n *Network) carry(ctx context.Context, via route, in *net.TCPConn) {
 	}
 	out := conn.(*net.TCPConn)
 	defer resetWith(ctx, out)()
-	var answers sync.WaitGroup
-	answers.Go(func() { n.pump(ctx, r, via.callee, caller, out, in) })
+	var responses sync.WaitGroup
+	responses.Go(func() { n.pump(ctx, r, via.callee, caller, out, in) })
 	n.pump(ctx, r, caller, via.callee, io.MultiReader(bytes.NewReader(opening), in), out)
-	answers.Wait()
+	responses.Wait()
 }
 
 // resetWith resets conn when ctx ends, unless the returned function closed it.
-func resetWith(ctx context.Context, conn *net.TCPConn) (hangUp func()) {
+func resetWith(ctx context.Context, conn *net.TCPConn) (closeConn func()) {
 	reset := func() {
 		_ = conn.SetLinger(0) // fails only if it is closed
 		conn.Close()
@@ -224,11 +224,11 @@ func (n *Network) pump(ctx context.Context, r *relay, from, to string, source io
 	buffer := make([]byte, 16<<10)
 	for {
 		size, err := source.Read(buffer)
-		if n.awaitPassage(ctx, from, to); ctx.Err() != nil {
+		if n.awaitUnblocked(ctx, from, to); ctx.Err() != nil {
 			return
 		}
 		if _, err := sink.Write(buffer[:size]); err != nil {
-			n.awaitPassage(ctx, to, from) // the reset has to travel too
+			n.awaitUnblocked(ctx, to, from) // the reset has to travel too
 			r.reset()
 			return
 		}

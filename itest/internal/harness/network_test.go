@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// line is a connection from host a to host b.
-type line struct {
+// testLink is a connection from host a to host b.
+type testLink struct {
 	*Network
 	addr     string
 	atA, atB net.Conn
@@ -19,11 +19,11 @@ type line struct {
 
 var hostA, hostB = Hosts{"a"}, Hosts{"b"}
 
-func newLine(t *testing.T) line {
+func newTestLink(t *testing.T) testLink {
 	listener, err := net.Listen("tcp", FreeAddr(t))
 	Must(t, err)
 	t.Cleanup(func() { listener.Close() })
-	l := line{Network: NewNetwork()}
+	l := testLink{Network: NewNetwork()}
 	l.addr = l.Route(t, "a", "b", listener.Addr().String())
 	l.atA = dial(t, l.addr)
 	l.atB, err = listener.Accept()
@@ -47,7 +47,7 @@ func send(t *testing.T, conn net.Conn) {
 // wantRead reads one byte. Wanting a timeout means wanting silence.
 func wantRead(t *testing.T, conn net.Conn, want error) {
 	t.Helper()
-	limit := Patience
+	limit := Timeout
 	if errors.Is(want, os.ErrDeadlineExceeded) {
 		limit = 100 * time.Millisecond
 	}
@@ -57,8 +57,8 @@ func wantRead(t *testing.T, conn net.Conn, want error) {
 	}
 }
 
-func TestABlackHoleHoldsOneDirectionBack(t *testing.T) {
-	l := newLine(t)
+func TestDropDelaysOneDirectionUntilHealed(t *testing.T) {
+	l := newTestLink(t)
 	heal := l.Drop(hostB, hostA)
 	send(t, l.atA)
 	wantRead(t, l.atB, nil)
@@ -72,8 +72,8 @@ func TestABlackHoleHoldsOneDirectionBack(t *testing.T) {
 	wantRead(t, l.atA, io.EOF)
 }
 
-func TestARejectionResetsOneSidesCallsAndLosesWhatWasOnItsWay(t *testing.T) {
-	l := newLine(t)
+func TestRejectResetsOneSidesConnectionsAndLosesDataInFlight(t *testing.T) {
+	l := newTestLink(t)
 	l.Reject(hostB, hostA)
 	send(t, l.atB)
 	wantRead(t, l.atA, nil)

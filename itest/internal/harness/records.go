@@ -30,7 +30,7 @@ const (
 // Produce sends the values to this broker as one batch, once, and returns their first offset.
 func (b *Broker) Produce(topic string, partition int32, acks Acks, values ...string) (int64, error) {
 	b.t.Helper()
-	return b.ProduceWithin(Patience/2, topic, partition, acks, values...)
+	return b.ProduceWithin(Timeout/2, topic, partition, acks, values...)
 }
 
 // ProduceWithin is Produce with the time that the broker may wait for replicas.
@@ -42,8 +42,8 @@ func (b *Broker) ProduceWithin(timeout time.Duration, topic string, partition in
 	wanted.Topic, wanted.Partitions = topic, append(wanted.Partitions, data)
 	req := kmsg.NewPtrProduceRequest()
 	req.Acks, req.TimeoutMillis, req.Topics = int16(acks), int32(timeout.Milliseconds()), append(req.Topics, wanted)
-	result := Ask[*kmsg.ProduceResponse](b, req).Topics[0].Partitions[0]
-	return result.BaseOffset, Refused(result.ErrorCode, result.ErrorMessage)
+	result := Request[*kmsg.ProduceResponse](b, req).Topics[0].Partitions[0]
+	return result.BaseOffset, ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
 
 // Write produces one batch to a topic's partition 0, which this broker leads or
@@ -113,9 +113,9 @@ func (b *Broker) Fetch(fetch Fetch) (Fetched, error) {
 	wanted.Topic, wanted.Partitions = fetch.Topic, append(wanted.Partitions, partition)
 	req.Topics = append(req.Topics, wanted)
 
-	result := Ask[*kmsg.FetchResponse](b, req).Topics[0].Partitions[0]
+	result := Request[*kmsg.FetchResponse](b, req).Topics[0].Partitions[0]
 	if result.ErrorCode != 0 {
-		return Fetched{}, Refused(result.ErrorCode, nil)
+		return Fetched{}, ErrorFor(result.ErrorCode, nil)
 	}
 	decoded, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: fetch.Offset}, &result, kgo.DefaultDecompressor(), nil)
 	fetched := Fetched{HighWatermark: result.HighWatermark, PreferredReplica: result.PreferredReadReplica}
@@ -148,13 +148,13 @@ func (b *Broker) EndOffsets(topic string, partitions ...int32) (map[int32]int64,
 	}
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = append(req.Topics, wanted)
-	resp, err := TryAsk[*kmsg.ListOffsetsResponse](b, req)
+	resp, err := TryRequest[*kmsg.ListOffsetsResponse](b, req)
 	if err != nil {
 		return nil, err
 	}
 	ends := map[int32]int64{}
 	for _, result := range resp.Topics[0].Partitions {
-		if err := Refused(result.ErrorCode, nil); err != nil {
+		if err := ErrorFor(result.ErrorCode, nil); err != nil {
 			return nil, fmt.Errorf("%s-%d on %v: %w", topic, result.Partition, b, err)
 		}
 		ends[result.Partition] = result.Offset

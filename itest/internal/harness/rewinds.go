@@ -37,7 +37,7 @@ func (r *rewinds) Log(_ kgo.LogLevel, message string, keysAndValues ...any) {
 func (r *rewinds) excuses(failed kgo.FetchError) bool {
 	r.load.mu.Lock()
 	defer r.load.mu.Unlock()
-	if !errors.Is(failed.Err, kerr.OffsetOutOfRange) || r.load.seen[failed.Partition] >= r.pastAt[failed.Partition].Load() {
+	if !errors.Is(failed.Err, kerr.OffsetOutOfRange) || r.load.consumed[failed.Partition] >= r.pastAt[failed.Partition].Load() {
 		return false
 	}
 	r.excused.Add(1)

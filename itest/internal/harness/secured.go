@@ -47,7 +47,7 @@ func NewSecured(t testing.TB, options Options) *Secured {
 	s.jaasFile = authtest.File(t, fmt.Sprintf("KafkaServer {\n%s\n%s\n};\n%s", authtest.PlainModule("broker", "admin"),
 		"org.apache.kafka.common.security.scram.ScramLoginModule required;", ZooKeeperLogin(authtest.Password("kafka"))))
 
-	options.Session = 2 * Patience
+	options.Session = 2 * Timeout
 	for id := range options.Brokers {
 		b := s.newBroker(int32(id), options)
 		s.Brokers, s.SecureAddrs = append(s.Brokers, b), append(s.SecureAddrs, FreeAddr(t))
@@ -135,7 +135,7 @@ func (s *Secured) Start() {
 			b.AwaitReady()
 		}
 	}
-	s.AwaitMembers()
+	s.AwaitBrokers()
 }
 
 // ClientAs returns a franz-go client of the listener SECURE, by way of one
@@ -156,7 +156,7 @@ func (s *Secured) Admin() *kadm.Client {
 // AddUser stores a SCRAM credential, and waits until every broker accepts login.
 func (s *Secured) AddUser(user string, mechanism kadm.ScramMechanism, login sasl.Mechanism) {
 	s.t.Helper()
-	ctx, cancel := context.WithTimeout(s.t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), Timeout)
 	defer cancel()
 	altered, err := s.Admin().AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: user, Mechanism: mechanism, Iterations: 4096, Password: authtest.Password(user)}})
 	Must(s.t, err)
@@ -170,7 +170,7 @@ func (s *Secured) AddUser(user string, mechanism kadm.ScramMechanism, login sasl
 // Allow lets a user use every topic and group, and waits until all brokers agree.
 func (s *Secured) Allow(user string, login sasl.Mechanism) {
 	s.t.Helper()
-	ctx, cancel := context.WithTimeout(s.t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), Timeout)
 	defer cancel()
 	// Groups come first, so that a broker that shows the topics knows of both.
 	for _, acls := range []*kadm.ACLBuilder{kadm.NewACLs().Groups("*"), kadm.NewACLs().Topics("*")} {
@@ -194,7 +194,7 @@ func (s *Secured) Allow(user string, login sasl.Mechanism) {
 func (s *Secured) AwaitCertificate(b *Broker, want *authtest.Identity) {
 	s.t.Helper()
 	Await(s.t, b.String()+" to present its new certificate", func() error {
-		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: Patience}, "tcp", s.SecureAddrs[b.ID], s.Authority.ClientConfig())
+		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: Timeout}, "tcp", s.SecureAddrs[b.ID], s.Authority.ClientConfig())
 		if err != nil {
 			return err
 		}

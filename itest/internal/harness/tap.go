@@ -51,16 +51,16 @@ func (b *Broker) Tap() *Tap {
 
 func (tap *Tap) relay(ctx context.Context, caller net.Conn) {
 	defer caller.Close()
-	broker, err := net.DialTimeout("tcp", tap.broker.Addr, Patience)
+	broker, err := net.DialTimeout("tcp", tap.broker.Addr, Timeout)
 	if err != nil {
 		return
 	}
 	defer context.AfterFunc(ctx, func() { caller.Close() })()
 
-	var answers sync.WaitGroup
-	defer answers.Wait()
+	var responses sync.WaitGroup
+	defer responses.Wait()
 	defer broker.Close()
-	answers.Go(func() {
+	responses.Go(func() {
 		_, _ = io.Copy(caller, broker) // either side's hanging up ends the relay
 		caller.Close()
 	})
@@ -69,11 +69,11 @@ func (tap *Tap) relay(ctx context.Context, caller net.Conn) {
 		if err != nil {
 			return
 		}
-		tap.keep(frame)
+		tap.record(frame)
 	}
 }
 
-func (tap *Tap) keep(frame []byte) {
+func (tap *Tap) record(frame []byte) {
 	reader := kbin.Reader{Src: frame}
 	req := kmsg.RequestForKey(reader.Int16())
 	if req == nil {
@@ -95,8 +95,8 @@ func (tap *Tap) keep(frame []byte) {
 	}
 }
 
-// Forget drops the requests kept so far.
-func (tap *Tap) Forget() {
+// Reset drops the requests kept so far.
+func (tap *Tap) Reset() {
 	tap.mu.Lock()
 	defer tap.mu.Unlock()
 	tap.requests = nil

@@ -10,12 +10,12 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// complaint matches an error of either kind of broker, and any warning of
+// logProblem matches an error of either kind of broker, and any warning of
 // Kafka's. Kafka reports a damaged file, which it then repairs, as a warning.
-var complaint = regexp.MustCompile(`^\[[^]]+\] (WARN|ERROR|FATAL) | level=ERROR `)
+var logProblem = regexp.MustCompile(`^\[[^]]+\] (WARN|ERROR|FATAL) | level=ERROR `)
 
-// harmless lists what Kafka also logs among brokers of its own kind.
-var harmless = []*regexp.Regexp{
+// expectedLogLines lists what Kafka also logs among brokers of its own kind.
+var expectedLogLines = []*regexp.Regexp{
 	// A peer has stopped.
 	regexp.MustCompile(`WARN .*Connection to node \d+ .* could not be established`),
 	regexp.MustCompile(`(?s)WARN .*java\.io\.IOException: (Connection to .* (failed|was disconnected)|Client was shutdown)`),
@@ -46,25 +46,25 @@ var harmless = []*regexp.Regexp{
 	regexp.MustCompile(`WARN .*(Truncate fully .* partition trimmed-0 |Failed atomic move of \S+/trimmed-0/)`),
 }
 
-// audit fails the test for each complaint of the broker's latest process.
-func (c *cluster) audit(b *harness.Broker) {
+// checkLog fails the test for each complaint of the broker's latest process.
+func (c *cluster) checkLog(b *harness.Broker) {
 	c.t.Helper()
 	const most = 12
-	found := complaints(b.Output())
+	found := logProblems(b.Output())
 	for _, entry := range found[:min(len(found), most)] {
 		c.t.Errorf("%v (%s) logged:\n%s", b, b.Kind, entry)
 	}
 }
 
-// complaints returns the entries of a log that are not harmless, each with the
+// logProblems returns the entries of a log that are not harmless, each with the
 // start of its stack trace, and without those that differ only in numbers.
-func complaints(log string) (found []string) {
+func logProblems(log string) (found []string) {
 	const traceLines = 3
 	numbers := regexp.MustCompile(`\d+`)
 	seen := map[string]bool{}
 	lines := strings.SplitAfter(log, "\n")
 	for i, entry := range lines {
-		if !complaint.MatchString(entry) {
+		if !logProblem.MatchString(entry) {
 			continue
 		}
 		for _, line := range lines[i+1 : min(i+1+traceLines, len(lines))] {
@@ -74,7 +74,7 @@ func complaints(log string) (found []string) {
 			entry += line
 		}
 		shape := numbers.ReplaceAllString(entry, "")
-		if !seen[shape] && !slices.ContainsFunc(harmless, func(r *regexp.Regexp) bool { return r.MatchString(entry) }) {
+		if !seen[shape] && !slices.ContainsFunc(expectedLogLines, func(r *regexp.Regexp) bool { return r.MatchString(entry) }) {
 			seen[shape], found = true, append(found, entry)
 		}
 	}

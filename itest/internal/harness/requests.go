@@ -18,18 +18,18 @@ const maxFrame = 64 << 20
 
 var kafkaVersions = kversion.V3_9_0()
 
-// Ask sends one request to one broker, with none of a client's routing or
+// Request sends one request to one broker, with none of a client's routing or
 // retries, and returns its response. A request whose version is 0 goes at Kafka
 // 3.9's highest.
-func Ask[Response kmsg.Response](b *Broker, req kmsg.Request) Response {
+func Request[Response kmsg.Response](b *Broker, req kmsg.Request) Response {
 	b.t.Helper()
-	resp, err := TryAsk[Response](b, req)
+	resp, err := TryRequest[Response](b, req)
 	Must(b.t, err)
 	return resp
 }
 
-// TryAsk is Ask for callers that expect it may fail.
-func TryAsk[Response kmsg.Response](b *Broker, req kmsg.Request) (Response, error) {
+// TryRequest is Ask for callers that expect it may fail.
+func TryRequest[Response kmsg.Response](b *Broker, req kmsg.Request) (Response, error) {
 	var none Response
 	conn, err := Dial(b.Addr)
 	if err != nil {
@@ -45,11 +45,11 @@ func TryAsk[Response kmsg.Response](b *Broker, req kmsg.Request) (Response, erro
 
 // Dial opens a connection on which nothing can block for longer than Patience.
 func Dial(addr string) (net.Conn, error) {
-	conn, err := net.DialTimeout("tcp", addr, Patience)
+	conn, err := net.DialTimeout("tcp", addr, Timeout)
 	if err != nil {
 		return nil, err
 	}
-	return conn, conn.SetDeadline(time.Now().Add(Patience))
+	return conn, conn.SetDeadline(time.Now().Add(Timeout))
 }
 
 // Frame returns req as it goes over the wire, length included.
@@ -92,22 +92,22 @@ func readFrame(r io.Reader) ([]byte, error) {
 	return frame, err
 }
 
-// A Refusal is an error code in a response, with the message beside it.
+// A ResponseError is an error code in a response, with the message beside it.
 // It matches its kerr error under errors.Is.
-type Refusal struct {
+type ResponseError struct {
 	Code    *kerr.Error
 	Message string
 }
 
-func (r *Refusal) Error() string { return fmt.Sprintf("%s %q", r.Code.Message, r.Message) }
-func (r *Refusal) Unwrap() error { return r.Code }
+func (r *ResponseError) Error() string { return fmt.Sprintf("%s %q", r.Code.Message, r.Message) }
+func (r *ResponseError) Unwrap() error { return r.Code }
 
-// Refused returns a *Refusal, or nil for code 0. The message may be nil.
-func Refused(code int16, message *string) error {
+// ErrorFor returns a *Refusal, or nil for code 0. The message may be nil.
+func ErrorFor(code int16, message *string) error {
 	if code == 0 {
 		return nil
 	}
-	return &Refusal{Code: kerr.TypedErrorForCode(code), Message: orEmpty(message)}
+	return &ResponseError{Code: kerr.TypedErrorForCode(code), Message: orEmpty(message)}
 }
 
 // Is returns nil if err is the wanted error, and otherwise says what came instead.

@@ -13,43 +13,43 @@ import (
 )
 
 const (
-	// stormLimit is several times what the longest storm takes.
-	stormLimit = 8 * time.Minute
+	// injectionLimit is several times what the longest storm takes.
+	injectionLimit = 8 * time.Minute
 	// recoveryLimit is the longest time between two waves.
 	recoveryLimit = 15 * time.Second
 )
 
 // A fault is one kind of harm. bring returns once it has passed.
 type fault struct {
-	name  string
-	bring func(*blow)
-}
-
-// A blow is one occurrence of a fault.
-type blow struct {
-	*round
-	ctx    context.Context
 	name   string
-	random *rand.Rand
-	struck bool
+	inject func(*injection)
 }
 
-// storm brings every kind of fault, and returns once all have passed. Those that
+// A injection is one occurrence of a fault.
+type injection struct {
+	*round
+	ctx      context.Context
+	name     string
+	random   *rand.Rand
+	injected bool
+}
+
+// injectFaults brings every kind of fault, and returns once all have passed. Those that
 // can stop the cluster come in waves, with just enough time between for it to
 // take writes again: a cluster that is always down has nothing to lose. The
 // others go on throughout, and so fall on each recovery.
-func (r *round) storm(load *harness.Load) {
-	ctx, calm := context.WithTimeout(r.t.Context(), stormLimit)
-	defer calm()
-	var firstDeal, drizzling sync.WaitGroup
-	firstDeal.Add(1)
-	drizzling.Go(func() {
+func (r *round) injectFaults(load *harness.Load) {
+	ctx, cancel := context.WithTimeout(r.t.Context(), injectionLimit)
+	defer cancel()
+	var firstPass, minor sync.WaitGroup
+	firstPass.Add(1)
+	minor.Go(func() {
 		random := rand.New(rand.NewPCG(r.seed, 1))
-		for dealt := sync.OnceFunc(firstDeal.Done); ; {
-			for _, f := range shuffled(random, lesserFaults()) {
-				r.bring(ctx, f, random.Uint64())
+		for passDone := sync.OnceFunc(firstPass.Done); ; {
+			for _, f := range shuffled(random, minorFaults()) {
+				r.inject(ctx, f, random.Uint64())
 			}
-			if dealt(); ctx.Err() != nil {
+			if passDone(); ctx.Err() != nil {
 				return
 			}
 		}
@@ -60,38 +60,38 @@ func (r *round) storm(load *harness.Load) {
 		if i > 0 {
 			awaitWrites(ctx, load)
 		}
-		checker.Sleep(ctx, between(random, 2*glance, time.Second))
-		var passing sync.WaitGroup
+		checker.Sleep(ctx, between(random, 2*pollInterval, time.Second))
+		var active sync.WaitGroup
 		for _, f := range wave {
 			delay, seed := between(random, 0, time.Second), random.Uint64()
-			passing.Go(func() {
+			active.Go(func() {
 				time.Sleep(delay)
-				r.bring(ctx, f, seed)
+				r.inject(ctx, f, seed)
 			})
 		}
-		passing.Wait()
+		active.Wait()
 	}
-	firstDeal.Wait()
-	calm()
-	drizzling.Wait()
+	firstPass.Wait()
+	cancel()
+	minor.Wait()
 
-	for _, f := range slices.Concat(append(greaterFaults(), lesserFaults())...) {
+	for _, f := range slices.Concat(append(majorFaults(), minorFaults())...) {
 		if r.faults[f.name] == 0 {
-			r.judge.Failf("in %v the storm found no occasion to %s", stormLimit, f.name)
+			r.checker.Failf("in %v the storm found no occasion to %s", injectionLimit, f.name)
 		}
 	}
 }
 
 // planWaves deals each greater fault once, and no two of a family to one wave.
 func (r *round) planWaves(random *rand.Rand) (waves [][]fault) {
-	families := greaterFaults()
+	families := majorFaults()
 	for i := range families {
 		families[i] = shuffled(random, families[i])
 	}
 	for len(families) > 0 {
 		families = shuffled(random, families)
 		var wave []fault
-		for i := range min(pick(random, r.widths...), len(families)) {
+		for i := range min(pick(random, r.waveSizes...), len(families)) {
 			wave, families[i] = append(wave, families[i][0]), families[i][1:]
 		}
 		waves = append(waves, wave)
@@ -106,16 +106,16 @@ func awaitWrites(ctx context.Context, load *harness.Load) {
 	ctx, cancel := context.WithTimeout(ctx, recoveryLimit)
 	defer cancel()
 	for served := load.Progress(); served() <= 0.5 && ctx.Err() == nil; {
-		time.Sleep(glance)
+		time.Sleep(pollInterval)
 	}
 }
 
-func (r *round) bring(ctx context.Context, f fault, seed uint64) {
+func (r *round) inject(ctx context.Context, f fault, seed uint64) {
 	if ctx.Err() != nil {
 		return
 	}
-	b := &blow{round: r, ctx: ctx, name: f.name, random: rand.New(rand.NewPCG(r.seed, seed))}
-	if f.bring(b); b.struck {
+	in := &injection{round: r, ctx: ctx, name: f.name, random: rand.New(rand.NewPCG(r.seed, seed))}
+	if f.inject(in); in.injected {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.faults[f.name]++
@@ -123,42 +123,44 @@ func (r *round) bring(ctx context.Context, f fault, seed uint64) {
 }
 
 // during tells the story of a fault that is in force while harm runs.
-func (b *blow) during(target any, harm func()) {
-	b.struck = true
-	b.judge.Note("FAULT: %s: %v", b.name, target)
-	b.countInForce(1)
-	defer b.countInForce(-1)
-	harm()
-	b.judge.Note("OVER: %s: %v", b.name, target)
+func (in *injection) during(target any, apply func()) {
+	in.injected = true
+	in.checker.Logf("FAULT: %s: %v", in.name, target)
+	in.countInForce(1)
+	defer in.countInForce(-1)
+	apply()
+	in.checker.Logf("OVER: %s: %v", in.name, target)
 }
 
 func (r *round) countInForce(change int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.inForce > 0 {
+	if r.active > 0 {
 		r.underFaults += time.Since(r.since)
 	}
-	r.inForce, r.since = r.inForce+change, time.Now()
+	r.active, r.since = r.active+change, time.Now()
 }
 
-// A span is how long a fault lasts.
-type span func(*rand.Rand) time.Duration
+// A faultDuration is how long a fault lasts.
+type faultDuration func(*rand.Rand) time.Duration
 
-func briefly(random *rand.Rand) time.Duration { return between(random, glance, session/2) }
+func briefly(random *rand.Rand) time.Duration { return between(random, pollInterval, sessionTimeout/2) }
 
-func pastTheSession(random *rand.Rand) time.Duration {
-	return between(random, session+time.Second, 2*session)
+func pastSessionTimeout(random *rand.Rand) time.Duration {
+	return between(random, sessionTimeout+time.Second, 2*sessionTimeout)
 }
 
-func anySpan(random *rand.Rand) time.Duration { return pick(random, briefly, pastTheSession)(random) }
+func anyDuration(random *rand.Rand) time.Duration {
+	return pick(random, briefly, pastSessionTimeout)(random)
+}
 
 // hold lets a fault last, but not beyond the storm's end.
-func (b *blow) hold(length span) { checker.Sleep(b.ctx, length(b.random)) }
+func (in *injection) hold(length faultDuration) { checker.Sleep(in.ctx, length(in.random)) }
 
 // await polls until found reports true, and reports false if the storm ends first.
-func (b *blow) await(found func() bool) bool {
+func (in *injection) await(found func() bool) bool {
 	for !found() {
-		if !checker.Sleep(b.ctx, glance) {
+		if !checker.Sleep(in.ctx, pollInterval) {
 			return false
 		}
 	}

@@ -12,22 +12,22 @@ import (
 	"github.com/go-zookeeper/zk"
 )
 
-// A Tree reads and edits a cluster's znodes. Paths are given without the chroot.
-type Tree struct {
+// A Znodes reads and edits a cluster's znodes. Paths are given without the chroot.
+type Znodes struct {
 	t      testing.TB
 	conn   *zk.Conn
 	chroot string
 }
 
-func openTree(t testing.TB, addrs []string, chroot string) *Tree {
-	conn, _, err := zk.Connect(addrs, Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
+func openZnodes(t testing.TB, addrs []string, chroot string) *Znodes {
+	conn, _, err := zk.Connect(addrs, Timeout, zk.WithLogger(log.New(io.Discard, "", 0)))
 	Must(t, err)
 	t.Cleanup(conn.Close)
-	return &Tree{t: t, conn: conn, chroot: chroot}
+	return &Znodes{t: t, conn: conn, chroot: chroot}
 }
 
 // TryGet returns a znode's data and stat.
-func (z *Tree) TryGet(path string) (string, *zk.Stat, error) {
+func (z *Znodes) TryGet(path string) (string, *zk.Stat, error) {
 	data, stat, err := z.conn.Get(z.chroot + path)
 	if err != nil {
 		return "", nil, fmt.Errorf("get %s: %w", path, err)
@@ -36,7 +36,7 @@ func (z *Tree) TryGet(path string) (string, *zk.Stat, error) {
 }
 
 // Get waits until a znode exists and returns its data and stat.
-func (z *Tree) Get(path string) (data string, stat *zk.Stat) {
+func (z *Znodes) Get(path string) (data string, stat *zk.Stat) {
 	z.t.Helper()
 	Await(z.t, path, func() (err error) {
 		data, stat, err = z.TryGet(path)
@@ -46,7 +46,7 @@ func (z *Tree) Get(path string) (data string, stat *zk.Stat) {
 }
 
 // Children returns the sorted names below a znode.
-func (z *Tree) Children(path string) []string {
+func (z *Znodes) Children(path string) []string {
 	z.t.Helper()
 	names, _, err := z.conn.Children(z.chroot + path)
 	Must(z.t, err)
@@ -55,7 +55,7 @@ func (z *Tree) Children(path string) []string {
 }
 
 // Dump returns the data of the znodes at and below the roots, by path.
-func (z *Tree) Dump(roots ...string) map[string]string {
+func (z *Znodes) Dump(roots ...string) map[string]string {
 	z.t.Helper()
 	dump := map[string]string{}
 	for pending := slices.Clone(roots); len(pending) > 0; pending = pending[1:] {
@@ -69,7 +69,7 @@ func (z *Tree) Dump(roots ...string) map[string]string {
 }
 
 // Put creates a znode or replaces its data.
-func (z *Tree) Put(path, data string) {
+func (z *Znodes) Put(path, data string) {
 	z.t.Helper()
 	// A controller may remove the node between the two calls.
 	Await(z.t, "a write to "+path, func() error {
@@ -82,7 +82,7 @@ func (z *Tree) Put(path, data string) {
 }
 
 // Delete removes a znode that has no children, if it is there.
-func (z *Tree) Delete(path string) {
+func (z *Znodes) Delete(path string) {
 	z.t.Helper()
 	if err := z.conn.Delete(z.chroot+path, -1); !errors.Is(err, zk.ErrNoNode) {
 		Must(z.t, err)
@@ -90,7 +90,7 @@ func (z *Tree) Delete(path string) {
 }
 
 // AwaitGone waits until none of the znodes exists.
-func (z *Tree) AwaitGone(paths ...string) {
+func (z *Znodes) AwaitGone(paths ...string) {
 	z.t.Helper()
 	for _, path := range paths {
 		Await(z.t, path+" to go", func() error {
@@ -104,7 +104,7 @@ func (z *Tree) AwaitGone(paths ...string) {
 }
 
 // State returns what a partition's state znode holds.
-func (z *Tree) State(topic string, index int) (Partition, error) {
+func (z *Znodes) State(topic string, index int) (Partition, error) {
 	var state Partition
 	data, _, err := z.TryGet(fmt.Sprintf("/brokers/topics/%s/partitions/%d/state", topic, index))
 	if err != nil {
@@ -114,14 +114,14 @@ func (z *Tree) State(topic string, index int) (Partition, error) {
 }
 
 // BrokerEpoch waits until a broker is registered and returns its epoch.
-func (z *Tree) BrokerEpoch(id int32) int64 {
+func (z *Znodes) BrokerEpoch(id int32) int64 {
 	z.t.Helper()
 	_, stat := z.Get(fmt.Sprint("/brokers/ids/", id))
 	return stat.Czxid
 }
 
 // ClusterID returns the id that the cluster's first broker stored.
-func (z *Tree) ClusterID() string {
+func (z *Znodes) ClusterID() string {
 	z.t.Helper()
 	var cluster struct{ ID string }
 	data, _ := z.Get("/cluster/id")
@@ -130,7 +130,7 @@ func (z *Tree) ClusterID() string {
 }
 
 // Append creates a znode whose name is prefix and a sequence number.
-func (z *Tree) Append(prefix, data string) {
+func (z *Znodes) Append(prefix, data string) {
 	z.t.Helper()
 	_, err := z.conn.Create(z.chroot+prefix, []byte(data), zk.FlagSequence, zk.WorldACL(zk.PermAll))
 	Must(z.t, err)
@@ -138,7 +138,7 @@ func (z *Tree) Append(prefix, data string) {
 
 // ExpireKilled removes the ephemeral znodes of a broker that was killed, as the
 // end of its session would, so that the test need not wait for that.
-func (z *Tree) ExpireKilled(id int32) {
+func (z *Znodes) ExpireKilled(id int32) {
 	z.t.Helper()
 	registration := fmt.Sprint("/brokers/ids/", id)
 	_, own, err := z.TryGet(registration)

@@ -42,12 +42,12 @@ type Options struct {
 	Store znode.Store
 	// Disks returns a broker's file system and log directories. Without it, files are not checked.
 	Disks func(id int32) (vfs.FS, []string)
-	// Patience is how long a healed cluster has for each step of progress. The default is 90 s.
-	Patience time.Duration
-	// Pace is a client's longest pause between two requests. The default is 400 ms.
-	Pace time.Duration
-	// AllWork runs every kind of work, where the seed would choose some.
-	AllWork bool
+	// Timeout is how long a healed cluster has for each step of progress. The default is 90 s.
+	Timeout time.Duration
+	// ThinkTime is a client's longest pause between two requests. The default is 400 ms.
+	ThinkTime time.Duration
+	// AllWorkloads runs every kind of work, where the seed would choose some.
+	AllWorkloads bool
 }
 
 // Settings returns the broker settings on which the work and its checks rely.
@@ -65,29 +65,29 @@ func Settings() map[string]string {
 	}
 }
 
-// Judge is one run's checker. Call Prepare, then Work while faults are brought,
+// Checker is one run's checker. Call Prepare, then Work while faults are brought,
 // then Audit once they have passed, and Close. Prepare, Audit and Eventually end
 // the test if the cluster makes no progress, so they belong on its goroutine.
-type Judge struct {
-	opts   Options
-	began  time.Time
-	book   *ledger
-	admin  *client
-	chosen []workload
+type Checker struct {
+	opts      Options
+	start     time.Time
+	model     *model
+	admin     *client
+	workloads []workload
 
 	mu       sync.Mutex
-	story    []string
-	tally    Tally
+	history  []string
+	counts   Counts
 	failures int
 	session  znode.Session
 	clients  []*client
 }
 
-// Tally counts what a run has exercised, by kind.
-type Tally map[string]int
+// Counts counts what a run has exercised, by kind.
+type Counts map[string]int
 
 // Add counts other in too.
-func (t Tally) Add(other Tally) {
+func (t Counts) Add(other Counts) {
 	for kind, n := range other {
 		t[kind] += n
 	}
@@ -95,61 +95,61 @@ func (t Tally) Add(other Tally) {
 
 // Missing returns the kinds of work that never succeeded. Runs in which one is
 // missing prove nothing about it.
-func (t Tally) Missing() []string {
-	return slices.DeleteFunc(kindsOfWork(), func(kind string) bool { return t[kind] > 0 })
+func (t Counts) Missing() []string {
+	return slices.DeleteFunc(operationKinds(), func(kind string) bool { return t[kind] > 0 })
 }
 
 // New returns a judge that has not yet touched the cluster.
-func New(opts Options) *Judge {
-	if opts.Patience == 0 {
-		opts.Patience = 90 * time.Second
+func New(opts Options) *Checker {
+	if opts.Timeout == 0 {
+		opts.Timeout = 90 * time.Second
 	}
-	if opts.Pace == 0 {
-		opts.Pace = 400 * time.Millisecond
+	if opts.ThinkTime == 0 {
+		opts.ThinkTime = 400 * time.Millisecond
 	}
 	if opts.Dial == nil {
 		opts.Dial = func(ctx context.Context, _, address string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", address)
 		}
 	}
-	j := &Judge{opts: opts, began: time.Now(), tally: make(Tally)}
-	j.book = newLedger(j)
-	j.admin = j.newClient("admin")
-	j.chosen = j.choose()
-	return j
+	ck := &Checker{opts: opts, start: time.Now(), counts: make(Counts)}
+	ck.model = newModel(ck)
+	ck.admin = ck.newClient("admin")
+	ck.workloads = ck.chooseWorkloads()
+	return ck
 }
 
 // Close hangs up.
-func (j *Judge) Close() {
-	j.mu.Lock()
-	clients, session := j.clients, j.session
-	j.mu.Unlock()
+func (ck *Checker) Close() {
+	ck.mu.Lock()
+	clients, session := ck.clients, ck.session
+	ck.mu.Unlock()
 	for _, c := range clients {
-		c.hangUp()
+		c.closeConns()
 	}
 	if session != nil {
 		session.Close()
 	}
 }
 
-// Note adds a line to the story.
-func (j *Judge) Note(format string, args ...any) {
-	line := fmt.Sprintf("%7.3fs %s", time.Since(j.began).Seconds(), fmt.Sprintf(format, args...))
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.story = append(j.story, strings.TrimSpace(line))
+// Logf adds a line to the story.
+func (ck *Checker) Logf(format string, args ...any) {
+	line := fmt.Sprintf("%7.3fs %s", time.Since(ck.start).Seconds(), fmt.Sprintf(format, args...))
+	ck.mu.Lock()
+	defer ck.mu.Unlock()
+	ck.history = append(ck.history, strings.TrimSpace(line))
 }
 
 // Failf fails the test, and tells why in the story.
-func (j *Judge) Failf(format string, args ...any) {
-	j.opts.T.Helper()
-	j.mu.Lock()
-	j.failures++
-	told := j.failures <= maxFailures
-	j.mu.Unlock()
-	if told {
-		j.Note("FAILURE: "+format, args...)
-		j.opts.T.Errorf("VIOLATION: "+format, args...)
+func (ck *Checker) Failf(format string, args ...any) {
+	ck.opts.T.Helper()
+	ck.mu.Lock()
+	ck.failures++
+	report := ck.failures <= maxFailures
+	ck.mu.Unlock()
+	if report {
+		ck.Logf("FAILURE: "+format, args...)
+		ck.opts.T.Errorf("VIOLATION: "+format, args...)
 	}
 }
 
@@ -157,46 +157,46 @@ func (j *Judge) Failf(format string, args ...any) {
 const maxFailures = 8
 
 // Eventually waits for check to pass.
-func (j *Judge) Eventually(what string, check func() error) {
-	j.opts.T.Helper()
-	for began := time.Now(); ; time.Sleep(500 * time.Millisecond) {
+func (ck *Checker) Eventually(what string, check func() error) {
+	ck.opts.T.Helper()
+	for start := time.Now(); ; time.Sleep(500 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		}
-		if time.Since(began) > j.opts.Patience {
-			j.Failf("waited %v for %s: %v", j.opts.Patience, what, err)
-			j.opts.T.FailNow()
+		if time.Since(start) > ck.opts.Timeout {
+			ck.Failf("waited %v for %s: %v", ck.opts.Timeout, what, err)
+			ck.opts.T.FailNow()
 		}
 	}
 }
 
-// Story returns all that was noted, a line each.
-func (j *Judge) Story() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return strings.Join(j.story, "\n")
+// History returns all that was noted, a line each.
+func (ck *Checker) History() string {
+	ck.mu.Lock()
+	defer ck.mu.Unlock()
+	return strings.Join(ck.history, "\n")
 }
 
-// Forget drops the story so far.
-func (j *Judge) Forget() {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.story, j.clients = nil, nil
+// ResetHistory drops the story so far.
+func (ck *Checker) ResetHistory() {
+	ck.mu.Lock()
+	defer ck.mu.Unlock()
+	ck.history, ck.clients = nil, nil
 }
 
 // Count adds n to the tally of a kind.
-func (j *Judge) Count(kind string, n int) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.tally[kind] += n
+func (ck *Checker) Count(kind string, n int) {
+	ck.mu.Lock()
+	defer ck.mu.Unlock()
+	ck.counts[kind] += n
 }
 
-// Tally returns the counts so far.
-func (j *Judge) Tally() Tally {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return maps.Clone(j.tally)
+// Counts returns the counts so far.
+func (ck *Checker) Counts() Counts {
+	ck.mu.Lock()
+	defer ck.mu.Unlock()
+	return maps.Clone(ck.counts)
 }
 
 func pick[T comparable](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }

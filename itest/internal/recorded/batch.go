@@ -1,4 +1,4 @@
-package dialogue
+package recorded
 
 import (
 	"bytes"

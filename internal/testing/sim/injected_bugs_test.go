@@ -11,18 +11,18 @@ import (
 	"testing"
 )
 
-var plantSeeds = flag.Uint64("plants", 0, "plant each fault in turn, and allow the checker so many seeds to catch it")
+var bugSeeds = flag.Uint64("bug-seeds", 0, "plant each fault in turn, and allow the checker so many seeds to catch it")
 
-// plant is a fault that the checker must catch. It exists only in a test binary of its own.
-type plant struct {
+// injectedBug is a fault that the checker must catch. It exists only in a test binary of its own.
+type injectedBug struct {
 	name  string
 	edits []edit
 }
 
-func plants() []plant {
+func injectedBugs() []injectedBug {
 	const fence = "znode.Check(znode.ControllerEpochPath, t.seat.fence)"
 	skipDuplicates := edit{"logstore/append.go", "if repeated {", "if repeated && false {"}
-	return []plant{
+	return []injectedBug{
 		{"truncating to the high watermark", []edit{{
 			"replica/follow.go", "hasEpochs || offsets.HighWatermark == offsets.End", "hasEpochs && false || offsets.HighWatermark == offsets.End",
 		}}},
@@ -51,20 +51,20 @@ func plants() []plant {
 	}
 }
 
-func TestEveryPlantFitsTheSource(t *testing.T) {
-	for _, p := range plants() {
+func TestInjectedBugsApplyToSource(t *testing.T) {
+	for _, p := range injectedBugs() {
 		if _, err := applyEdits(p.edits); err != nil {
 			t.Errorf("%s: %v", p.name, err)
 		}
 	}
 }
 
-func TestTheCheckerCatchesPlantedFaults(t *testing.T) {
-	if *plantSeeds == 0 {
+func TestCheckerCatchesInjectedBugs(t *testing.T) {
+	if *bugSeeds == 0 {
 		t.Skip("needs -plants")
 	}
-	verdict := regexp.MustCompile(`(?s)--- FAIL: \S+/seed=(\d+).*?VIOLATION: ([^\n]*)`)
-	for _, p := range plants() {
+	failure := regexp.MustCompile(`(?s)--- FAIL: \S+/seed=(\d+).*?VIOLATION: ([^\n]*)`)
+	for _, p := range injectedBugs() {
 		t.Run(p.name, func(t *testing.T) {
 			binary := filepath.Join(t.TempDir(), "planted.test")
 			if err := buildEdited(binary, slices.Concat(p.edits, exactEdits())); err != nil {
@@ -75,19 +75,19 @@ func TestTheCheckerCatchesPlantedFaults(t *testing.T) {
 				return exec.Command(binary, "-test.run=TestNothingIsLost", "-test.failfast", "-believe-log=false", "-stories=false",
 					"-seed="+seed, fmt.Sprint("-seeds=", count)).CombinedOutput()
 			}
-			out, err := run(fmt.Sprint(*firstSeed), *plantSeeds)
-			caught := verdict.FindSubmatch(out)
-			if caught == nil {
-				t.Fatalf("%d seeds did not catch it (%v):\n%s", *plantSeeds, err, out)
+			out, err := run(fmt.Sprint(*firstSeed), *bugSeeds)
+			hit := failure.FindSubmatch(out)
+			if hit == nil {
+				t.Fatalf("%d seeds did not catch it (%v):\n%s", *bugSeeds, err, out)
 			}
 			const replays = 3
 			again := 0
 			for range replays {
-				if out, _ := run(string(caught[1]), 1); bytes.Contains(out, caught[2]) {
+				if out, _ := run(string(hit[1]), 1); bytes.Contains(out, hit[2]) {
 					again++
 				}
 			}
-			fmt.Printf("%s: caught by seed %s, and alike in %d of %d replays: %s\n", p.name, caught[1], again, replays, caught[2])
+			fmt.Printf("%s: caught by seed %s, and alike in %d of %d replays: %s\n", p.name, hit[1], again, replays, hit[2])
 		})
 	}
 }

@@ -13,27 +13,27 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// A witness looks at the cluster through franz-go, whichever client is on trial.
-type witness struct {
+// A observer looks at the cluster through franz-go, whichever client is on trial.
+type observer struct {
 	*franz
 	brokers []*harness.Broker
 }
 
-func newWitness(t *testing.T, cluster *harness.Cluster) *witness {
-	return &witness{franz: newFranz(t, cluster.Brokers[0].Addr), brokers: cluster.Brokers}
+func newObserver(t *testing.T, cluster *harness.Cluster) *observer {
+	return &observer{franz: newFranz(t, cluster.Brokers[0].Addr), brokers: cluster.Brokers}
 }
 
 // awaitTopic waits until every broker knows the topic to have that many
 // partitions, and their leaders serve them. A deleted topic has none.
-func (w *witness) awaitTopic(topic string, count int) {
+func (w *observer) awaitTopic(topic string, count int) {
 	w.t.Helper()
 	for _, b := range w.brokers {
 		harness.Await(w.t, fmt.Sprintf("%d partitions of %s on %v", count, topic, b), func() error {
-			view, err := b.View()
+			metadata, err := b.Metadata()
 			if err != nil {
 				return err
 			}
-			known := view.Topics[topic].Partitions
+			known := metadata.Topics[topic].Partitions
 			for index, p := range known {
 				if p.Leader < 0 {
 					return fmt.Errorf("partition %d has no leader", index)
@@ -56,11 +56,11 @@ type stored struct {
 func byPartition(a, b stored) int { return cmp.Compare(a.Partition, b.Partition) }
 
 // read returns a topic's first records, by partition and then offset.
-func (w *witness) read(topic string, count int) []stored {
+func (w *observer) read(topic string, count int) []stored {
 	w.t.Helper()
-	consumer := w.client(kgo.ConsumeTopics(topic), kgo.FetchMaxWait(beat))
+	consumer := w.client(kgo.ConsumeTopics(topic), kgo.FetchMaxWait(pollInterval))
 	defer consumer.Close()
-	ctx, cancel := context.WithTimeout(w.t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(w.t.Context(), harness.Timeout)
 	defer cancel()
 	var records []stored
 	for len(records) < count {
@@ -80,17 +80,17 @@ func (w *witness) read(topic string, count int) []stored {
 	return records
 }
 
-func (w *witness) endOffsets(topic string) map[int32]int64 {
+func (w *observer) endOffsets(topic string) map[int32]int64 {
 	w.t.Helper()
 	return w.offsets(w.admin.ListEndOffsets(w.t.Context(), topic))
 }
 
-func (w *witness) stableOffsets(topic string) map[int32]int64 {
+func (w *observer) stableOffsets(topic string) map[int32]int64 {
 	w.t.Helper()
 	return w.offsets(w.admin.ListCommittedOffsets(w.t.Context(), topic))
 }
 
-func (w *witness) offsets(listed kadm.ListedOffsets, err error) map[int32]int64 {
+func (w *observer) offsets(listed kadm.ListedOffsets, err error) map[int32]int64 {
 	w.t.Helper()
 	harness.Must(w.t, cmp.Or(err, listed.Error()))
 	offsets := map[int32]int64{}
@@ -100,7 +100,7 @@ func (w *witness) offsets(listed kadm.ListedOffsets, err error) map[int32]int64 
 
 // awaitOffsets waits until a group has committed exactly these offsets, with
 // no transaction pending on them.
-func (w *witness) awaitOffsets(group, topic string, want map[int32]int64) {
+func (w *observer) awaitOffsets(group, topic string, want map[int32]int64) {
 	w.t.Helper()
 	harness.Await(w.t, "the offsets of "+group, func() error {
 		fetched, err := w.admin.FetchOffsets(kadm.RequireStable(w.t.Context()), group)
@@ -116,7 +116,7 @@ func (w *witness) awaitOffsets(group, topic string, want map[int32]int64) {
 }
 
 // awaitMembers waits until a group has that many members, each assigned its share of partitions.
-func (w *witness) awaitMembers(group string, count, share int) {
+func (w *observer) awaitMembers(group string, count, share int) {
 	w.t.Helper()
 	harness.Await(w.t, fmt.Sprintf("%d members in %s", count, group), func() error {
 		described, err := w.admin.DescribeGroups(w.t.Context(), group)

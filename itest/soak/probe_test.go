@@ -16,25 +16,25 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// holdings are what a broker's process keeps.
-type holdings struct{ goroutines, descriptors, heapBytes int }
+// resourceUsage are what a broker's process keeps.
+type resourceUsage struct{ goroutines, descriptors, heapBytes int }
 
-func (h holdings) String() string {
+func (h resourceUsage) String() string {
 	return fmt.Sprintf("%d goroutines, %d descriptors and %d KiB of heap", h.goroutines, h.descriptors, h.heapBytes>>10)
 }
 
-// exceed names what has grown by more than the slack.
-func (h holdings) exceed(before holdings) error {
-	check := func(what string, grown, slack int) error {
-		if grown > slack {
+// checkGrowth names what has grown by more than the slack.
+func (h resourceUsage) checkGrowth(before resourceUsage) error {
+	check := func(what string, grown, tolerance int) error {
+		if grown > tolerance {
 			return fmt.Errorf("it has %d more %s", grown, what)
 		}
 		return nil
 	}
 	return errors.Join(
-		check("goroutines", h.goroutines-before.goroutines, slack.goroutines),
-		check("descriptors", h.descriptors-before.descriptors, slack.descriptors),
-		check("bytes of heap", h.heapBytes-before.heapBytes, slack.heapBytes))
+		check("goroutines", h.goroutines-before.goroutines, tolerance.goroutines),
+		check("descriptors", h.descriptors-before.descriptors, tolerance.descriptors),
+		check("bytes of heap", h.heapBytes-before.heapBytes, tolerance.heapBytes))
 }
 
 const (
@@ -45,32 +45,32 @@ const (
 	collections = 8
 )
 
-// A gauge reads one broker's metrics, and its descriptors in /proc.
-type gauge struct {
+// A probe reads one broker's metrics, and its descriptors in /proc.
+type probe struct {
 	broker *harness.Broker
 	url    string
 	client *http.Client
 }
 
-// launchGauged starts a broker without the race detector, whose pools drop at random.
-func launchGauged(t *testing.T, b *harness.Broker) gauge {
+// launchWithProbe starts a broker without the race detector, whose pools drop at random.
+func launchWithProbe(t *testing.T, b *harness.Broker) probe {
 	addr := harness.FreeAddr(t)
 	b.Set("klamm.http.listener=" + addr)
 	cmd := b.Command()
 	cmd.Path = harness.PlainBinary(t)
 	cmd.Env = append(cmd.Environ(), fmt.Sprint("GOGC=", gcPercent))
 	b.Launch(cmd)
-	client := &http.Client{Timeout: harness.Patience, Transport: &http.Transport{DisableCompression: true}}
+	client := &http.Client{Timeout: harness.Timeout, Transport: &http.Transport{DisableCompression: true}}
 	t.Cleanup(client.CloseIdleConnections)
-	return gauge{b, "http://" + addr, client}
+	return probe{b, "http://" + addr, client}
 }
 
 // read returns the least that the broker holds over several collections. The
 // garbage of its own requests brings those about.
-func (g gauge) read() (holdings, error) {
-	least := holdings{math.MaxInt, math.MaxInt, math.MaxInt}
+func (g probe) read() (resourceUsage, error) {
+	least := resourceUsage{math.MaxInt, math.MaxInt, math.MaxInt}
 	first := -1
-	for began := time.Now(); time.Since(began) < harness.Patience; {
+	for start := time.Now(); time.Since(start) < harness.Timeout; {
 		values, err := g.scrape()
 		open, openErr := g.descriptors()
 		if err := errors.Join(err, openErr); err != nil {
@@ -97,18 +97,18 @@ func (g gauge) read() (holdings, error) {
 	return least, errors.New("the broker does not collect its garbage")
 }
 
-// standingFile matches the path of a file that exists in a log that outlives the churn.
-var standingFile = regexp.MustCompile(`/(standing|__\w+)-\d+/\d+\.[a-z]+$`)
+// permanentFile matches the path of a file that exists in a log that outlives the churn.
+var permanentFile = regexp.MustCompile(`/(standing|__\w+)-\d+/\d+\.[a-z]+$`)
 
 // descriptors lists what the broker has open. It leaves out one for each standing
 // file, since segments roll, and are opened when they are first needed.
-func (g gauge) descriptors() (open []string, err error) {
+func (g probe) descriptors() (open []string, err error) {
 	dir := fmt.Sprintf("/proc/%d/fd/", g.broker.Pid())
 	entries, err := os.ReadDir(dir)
 	seen := map[string]bool{}
 	for _, entry := range entries {
 		target, err := os.Readlink(dir + entry.Name())
-		if err == nil && (seen[target] || !standingFile.MatchString(target)) {
+		if err == nil && (seen[target] || !permanentFile.MatchString(target)) {
 			open = append(open, strings.TrimPrefix(target, g.broker.Dir))
 		}
 		seen[target] = true
@@ -116,7 +116,7 @@ func (g gauge) descriptors() (open []string, err error) {
 	return open, err
 }
 
-func (g gauge) scrape() (map[string]int, error) {
+func (g probe) scrape() (map[string]int, error) {
 	text, err := g.get("/metrics")
 	values := map[string]int{}
 	for line := range strings.Lines(text) {
@@ -128,7 +128,7 @@ func (g gauge) scrape() (map[string]int, error) {
 	return values, err
 }
 
-func (g gauge) get(path string) (string, error) {
+func (g probe) get(path string) (string, error) {
 	resp, err := g.client.Get(g.url + path)
 	if err != nil {
 		return "", err

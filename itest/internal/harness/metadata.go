@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A View is what one broker answers to Metadata.
-type View struct {
+// A Metadata is what one broker answers to Metadata.
+type Metadata struct {
 	Controller int32
 	Brokers    []int32 // sorted
 	Topics     map[string]Topic
@@ -43,17 +43,17 @@ func List(ids []int32) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ",")
 }
 
-// View asks the broker about every topic.
-func (b *Broker) View() (View, error) {
-	resp, err := TryAsk[*kmsg.MetadataResponse](b, kmsg.NewPtrMetadataRequest())
+// Metadata asks the broker about every topic.
+func (b *Broker) Metadata() (Metadata, error) {
+	resp, err := TryRequest[*kmsg.MetadataResponse](b, kmsg.NewPtrMetadataRequest())
 	if err != nil {
-		return View{}, err
+		return Metadata{}, err
 	}
-	view := View{Controller: resp.ControllerID, Topics: map[string]Topic{}}
+	metadata := Metadata{Controller: resp.ControllerID, Topics: map[string]Topic{}}
 	for _, broker := range resp.Brokers {
-		view.Brokers = append(view.Brokers, broker.NodeID)
+		metadata.Brokers = append(metadata.Brokers, broker.NodeID)
 	}
-	slices.Sort(view.Brokers)
+	slices.Sort(metadata.Brokers)
 	for _, listed := range resp.Topics {
 		topic := Topic{ID: listed.TopicID}
 		slices.SortFunc(listed.Partitions, func(a, b kmsg.MetadataResponseTopicPartition) int {
@@ -62,13 +62,13 @@ func (b *Broker) View() (View, error) {
 		for _, p := range listed.Partitions {
 			topic.Partitions = append(topic.Partitions, Partition{p.Leader, p.LeaderEpoch, p.ISR, p.Replicas})
 		}
-		view.Topics[*listed.Topic] = topic
+		metadata.Topics[*listed.Topic] = topic
 	}
-	return view, nil
+	return metadata, nil
 }
 
-// CheckViews returns the first error of check over the view of each broker that is up.
-func (c *Cluster) CheckViews(check func(View) error) error {
+// CheckMetadata returns the first error of check over the view of each broker that is up.
+func (c *Cluster) CheckMetadata(check func(Metadata) error) error {
 	c.t.Helper()
 	if len(c.Up()) == 0 {
 		return errors.New("no broker is up")
@@ -77,9 +77,9 @@ func (c *Cluster) CheckViews(check func(View) error) error {
 		if b.process.Exited() {
 			c.t.Fatalf("%v has exited", b)
 		}
-		view, err := b.View()
+		metadata, err := b.Metadata()
 		if err == nil {
-			err = check(view)
+			err = check(metadata)
 		}
 		if err != nil {
 			return fmt.Errorf("on %v: %w", b, err)
@@ -88,20 +88,20 @@ func (c *Cluster) CheckViews(check func(View) error) error {
 	return nil
 }
 
-// AwaitViews waits until check passes on every broker that is up.
-func (c *Cluster) AwaitViews(what string, check func(View) error) {
+// AwaitMetadata waits until check passes on every broker that is up.
+func (c *Cluster) AwaitMetadata(what string, check func(Metadata) error) {
 	c.t.Helper()
-	Await(c.t, what, func() error { return c.CheckViews(check) })
+	Await(c.t, what, func() error { return c.CheckMetadata(check) })
 }
 
-// AwaitMembers waits until the brokers that are up know each other and no other.
-func (c *Cluster) AwaitMembers() {
+// AwaitBrokers waits until the brokers that are up know each other and no other.
+func (c *Cluster) AwaitBrokers() {
 	c.t.Helper()
 	var want []int32
 	for _, b := range c.Up() {
 		want = append(want, b.ID)
 	}
-	c.AwaitViews("the list of brokers", func(v View) error { return Same(v.Brokers, want) })
+	c.AwaitMetadata("the list of brokers", func(v Metadata) error { return Same(v.Brokers, want) })
 }
 
 // Controller waits until the brokers that are up agree on one of them as the
@@ -111,7 +111,7 @@ func (c *Cluster) Controller() *Broker {
 	var named []int32
 	Await(c.t, "a controller", func() error {
 		named = nil
-		err := c.CheckViews(func(v View) error {
+		err := c.CheckMetadata(func(v Metadata) error {
 			named = append(named, v.Controller)
 			return nil
 		})
@@ -129,7 +129,7 @@ func (c *Cluster) Topic(name string) Topic {
 	var agreed *Topic
 	Await(c.t, "agreement on topic "+name, func() error {
 		agreed = nil
-		return c.CheckViews(func(v View) error {
+		return c.CheckMetadata(func(v Metadata) error {
 			topic, ok := v.Topics[name]
 			if !ok {
 				return errors.New("it is unknown")
@@ -147,12 +147,12 @@ func (c *Cluster) Topic(name string) Topic {
 // "3: 3,0,2,1", with what every broker that is up says and with ZooKeeper.
 func (c *Cluster) CheckStates(topic string, want ...string) error {
 	c.t.Helper()
-	err := c.CheckViews(func(v View) error { return Same(describe(v.Topics[topic], Partition.String), want) })
-	if err != nil || c.Tree == nil {
+	err := c.CheckMetadata(func(v Metadata) error { return Same(describe(v.Topics[topic], Partition.String), want) })
+	if err != nil || c.Znodes == nil {
 		return err
 	}
 	for index := range want {
-		stored, err := c.Tree.State(topic, index)
+		stored, err := c.Znodes.State(topic, index)
 		if err != nil {
 			return err
 		}
@@ -172,7 +172,7 @@ func (c *Cluster) AwaitStates(topic string, want ...string) {
 // AwaitReplicas waits until each partition's replicas are as wanted, written as in "0,1,2".
 func (c *Cluster) AwaitReplicas(topic string, want ...string) {
 	c.t.Helper()
-	c.AwaitViews("the replicas of "+topic, func(v View) error {
+	c.AwaitMetadata("the replicas of "+topic, func(v Metadata) error {
 		return Same(describe(v.Topics[topic], func(p Partition) string { return List(p.Replicas) }), want)
 	})
 }
@@ -180,7 +180,7 @@ func (c *Cluster) AwaitReplicas(topic string, want ...string) {
 // AwaitInSync waits until each partition has a leader and all its replicas in the ISR.
 func (c *Cluster) AwaitInSync(topic string) {
 	c.t.Helper()
-	c.AwaitViews("every replica of "+topic+" to be in sync", func(v View) error {
+	c.AwaitMetadata("every replica of "+topic+" to be in sync", func(v Metadata) error {
 		if len(v.Topics[topic].Partitions) == 0 {
 			return errors.New("the topic is unknown")
 		}

@@ -1,4 +1,4 @@
-package dialogue
+package recorded
 
 import (
 	"fmt"
@@ -12,11 +12,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// unspoken are the fields whose content is each broker's own affair.
-var unspoken = []string{"Version", "UnknownTags", "ErrorMessage", "Documentation"}
+// ignoredFields are the fields whose content is each broker's own affair.
+var ignoredFields = []string{"Version", "UnknownTags", "ErrorMessage", "Documentation"}
 
-// volatile are the fields that differ between runs, when they are positive or not empty.
-var volatile = []string{
+// volatileFields are the fields that differ between runs, when they are positive or not empty.
+var volatileFields = []string{
 	"Port", "ClusterID", "Dir", "TotalBytes", "UsableBytes", "SessionID", "ProducerID",
 	"LogAppendTime", "LastTimestamp", "StartTimestamp",
 }
@@ -24,23 +24,23 @@ var volatile = []string{
 var uuid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
 // showFields writes the fields that differ from kmsg's defaults.
-func (p *player) showFields(v reflect.Value) string {
+func (r *runner) showFields(v reflect.Value) string {
 	defaults := reflect.New(v.Type()).Elem()
 	setDefaults(defaults)
 	var shown []string
 	for i := range v.NumField() {
 		name, field := v.Type().Field(i).Name, v.Field(i)
 		isDefault := reflect.DeepEqual(field.Interface(), defaults.Field(i).Interface())
-		if !slices.Contains(unspoken, name) && !isMoot(v, name) && (!isDefault || name == "ProducerID") {
-			shown = append(shown, name+"="+p.showField(name, field))
+		if !slices.Contains(ignoredFields, name) && !isIrrelevant(v, name) && (!isDefault || name == "ProducerID") {
+			shown = append(shown, name+"="+r.showField(name, field))
 		}
 	}
 	return strings.Join(shown, " ")
 }
 
-// isMoot reports a field that means nothing beside its struct's error: a list,
+// isIrrelevant reports a field that means nothing beside its struct's error: a list,
 // be it empty or null, or the log start, unless it may explain a lost sequence.
-func isMoot(v reflect.Value, name string) bool {
+func isIrrelevant(v reflect.Value, name string) bool {
 	code, field := v.FieldByName("ErrorCode"), v.FieldByName(name)
 	if !code.IsValid() || code.IsZero() {
 		return false
@@ -51,11 +51,11 @@ func isMoot(v reflect.Value, name string) bool {
 	return field.Kind() == reflect.Slice && field.Len() == 0
 }
 
-func (p *player) showField(name string, field reflect.Value) string {
-	if variable := p.variableOf(name, field); variable != "" {
+func (r *runner) showField(name string, field reflect.Value) string {
+	if variable := r.variableOf(name, field); variable != "" {
 		return variable
 	}
-	text := p.show(field)
+	text := r.show(field)
 	switch {
 	case strings.HasSuffix(name, "ErrorCode"):
 		return kerr.TypedErrorForCode(int16(field.Int())).Message
@@ -63,7 +63,7 @@ func (p *player) showField(name string, field reflect.Value) string {
 		return showBatches(field.Bytes())
 	case name == "Configs" && field.Len() > 20:
 		return fmt.Sprint(field.Len(), "...")
-	case slices.Contains(volatile, name) && text != `""` && text[0] != '-', name == "Timestamp" && field.Int() > 1e12:
+	case slices.Contains(volatileFields, name) && text != `""` && text[0] != '-', name == "Timestamp" && field.Int() > 1e12:
 		return "*"
 	default:
 		return text
@@ -71,26 +71,26 @@ func (p *player) showField(name string, field reflect.Value) string {
 }
 
 // variableOf names an id that the script has captured.
-func (p *player) variableOf(name string, field reflect.Value) string {
+func (r *runner) variableOf(name string, field reflect.Value) string {
 	if !strings.HasSuffix(name, "ID") || name == "NodeID" || field.Kind() == reflect.Int32 || field.Kind() == reflect.String && field.IsZero() {
 		return ""
 	}
-	for _, variable := range slices.Sorted(maps.Keys(p.variables)) {
-		if value := p.variables[variable]; value.Type() == field.Type() && value.Equal(field) {
+	for _, variable := range slices.Sorted(maps.Keys(r.variables)) {
+		if value := r.variables[variable]; value.Type() == field.Type() && value.Equal(field) {
 			return variable
 		}
 	}
 	return ""
 }
 
-func (p *player) show(v reflect.Value) string {
+func (r *runner) show(v reflect.Value) string {
 	switch value := v.Interface().(type) {
 	case string:
 		return strconv.Quote(fmt.Sprintf("%.60s", uuid.ReplaceAllString(value, "*")))
 	case []byte:
 		return strconv.Quote(string(value))
 	case [16]byte:
-		for name, id := range p.topicIDs {
+		for name, id := range r.topicIDs {
 			if id == value {
 				return "id:" + name
 			}
@@ -102,14 +102,14 @@ func (p *player) show(v reflect.Value) string {
 		if v.IsNil() {
 			return "null"
 		}
-		return p.show(v.Elem())
+		return r.show(v.Elem())
 	case reflect.Struct:
-		return "{" + p.showFields(v) + "}"
+		return "{" + r.showFields(v) + "}"
 	case reflect.Slice:
 		// Kafka's order is mostly that of a hash table.
 		items := make([]string, v.Len())
 		for i := range items {
-			items[i] = p.show(v.Index(i))
+			items[i] = r.show(v.Index(i))
 		}
 		slices.Sort(items)
 		return "[" + strings.Join(items, " ") + "]"

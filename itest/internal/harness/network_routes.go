@@ -31,8 +31,8 @@ func (n *Network) StartEnsemble(t testing.TB) *zktest.Ensemble {
 	for i, caller := range e.Nodes {
 		for j, callee := range e.Nodes {
 			if i != j {
-				greet := greetVoter(caller.String(), caller.Peers[i].Election, callee.Peers[i].Election)
-				n.serve(t, route{caller.Peers[j].Election, callee.Peers[j].Election, callee.String(), greet})
+				identify := identifyElectionPeer(caller.String(), caller.Peers[i].Election, callee.Peers[i].Election)
+				n.serve(t, route{caller.Peers[j].Election, callee.Peers[j].Election, callee.String(), identify})
 			}
 		}
 	}
@@ -40,10 +40,10 @@ func (n *Network) StartEnsemble(t testing.TB) *zktest.Ensemble {
 	return e
 }
 
-// greetVoter keeps elections on the network. A node opens with a version, its id
+// identifyElectionPeer keeps elections on the network. A node opens with a version, its id
 // and an address to call it back at, which must be the proxy's and not its own.
 // All ports have five digits, so the length stays right.
-func greetVoter(caller, own, proxy string) func(io.Reader) (string, []byte, error) {
+func identifyElectionPeer(caller, own, proxy string) func(io.Reader) (string, []byte, error) {
 	port := func(addr string) []byte { return []byte(addr[strings.LastIndexByte(addr, ':'):]) }
 	return func(conn io.Reader) (string, []byte, error) {
 		versionAndID := make([]byte, 16)
@@ -55,10 +55,10 @@ func greetVoter(caller, own, proxy string) func(io.Reader) (string, []byte, erro
 	}
 }
 
-// Wire makes a cluster that is not yet started use the network, for all calls to
+// Attach makes a cluster that is not yet started use the network, for all calls to
 // an advertised address and to the ensemble. It returns those addresses, by
 // broker id. Broker.Addr stays a way in that no fault touches.
-func (n *Network) Wire(c *Cluster, e *zktest.Ensemble) (advertised []string) {
+func (n *Network) Attach(c *Cluster, e *zktest.Ensemble) (advertised []string) {
 	c.t.Helper()
 	for _, b := range c.Brokers {
 		var servers []string
@@ -66,7 +66,7 @@ func (n *Network) Wire(c *Cluster, e *zktest.Ensemble) (advertised []string) {
 			servers = append(servers, n.Route(c.t, b.String(), node.String(), node.Addr))
 		}
 		addr := FreeAddr(c.t)
-		n.serve(c.t, route{addr, b.Addr, b.String(), greetKafkaCaller})
+		n.serve(c.t, route{addr, b.Addr, b.String(), identifyKafkaCaller})
 		b.Set("advertised.listeners=PLAINTEXT://"+addr, "zookeeper.connect="+strings.Join(servers, ",")+c.Chroot)
 		advertised = append(advertised, addr)
 	}
@@ -77,9 +77,9 @@ func (n *Network) Wire(c *Cluster, e *zktest.Ensemble) (advertised []string) {
 // broker's other calls.
 var brokersClientID = regexp.MustCompile(`^(?:broker-)?(\d+)(?:-fetcher.*)?$`)
 
-// greetKafkaCaller tells callers apart by the client id of their first request,
+// identifyKafkaCaller tells callers apart by the client id of their first request,
 // since a broker advertises one address to them all.
-func greetKafkaCaller(conn io.Reader) (string, []byte, error) {
+func identifyKafkaCaller(conn io.Reader) (string, []byte, error) {
 	frame, err := readFrame(conn)
 	reader := kbin.Reader{Src: frame}
 	reader.Span(8) // key, version and correlation id

@@ -14,45 +14,45 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// wide is a cluster of three brokers with very many partitions of 3 replicas.
+// largeCluster is a cluster of three brokers with very many partitions of 3 replicas.
 // It waits for them with checks that cost far less than the harness's, which
 // would take a good part of the time that is measured.
-type wide struct {
+type largeCluster struct {
 	*harness.Cluster
 	b          *testing.B
 	partitions int
 }
 
-// holdings are partition indexes by topic.
-type holdings map[string][]int32
+// partitionsByTopic are partition indexes by topic.
+type partitionsByTopic map[string][]int32
 
 const partitionsPerTopic = 100
 
 // create returns once all the partitions are led.
-func (w *wide) create(partitions int) {
+func (w *largeCluster) create(partitions int) {
 	req := kmsg.NewPtrCreateTopicsRequest()
-	req.TimeoutMillis = int32(harness.Patience.Milliseconds())
+	req.TimeoutMillis = int32(harness.Timeout.Milliseconds())
 	for until := w.partitions + partitions; w.partitions < until; w.partitions += partitionsPerTopic {
 		t := kmsg.NewCreateTopicsRequestTopic()
 		t.Topic, t.NumPartitions, t.ReplicationFactor = fmt.Sprint("wide", w.partitions), partitionsPerTopic, 3
 		req.Topics = append(req.Topics, t)
 	}
-	for _, t := range harness.Ask[*kmsg.CreateTopicsResponse](w.Controller(), req).Topics {
-		harness.Must(w.b, harness.Refused(t.ErrorCode, t.ErrorMessage))
+	for _, t := range harness.Request[*kmsg.CreateTopicsResponse](w.Controller(), req).Topics {
+		harness.Must(w.b, harness.ErrorFor(t.ErrorCode, t.ErrorMessage))
 	}
 	w.awaitLed(1)
 }
 
 // awaitLed waits until the brokers that are up agree on a leader among them for
 // every partition, with an ISR of at least that size, and it serves.
-func (w *wide) awaitLed(isr int) (led map[*harness.Broker]holdings) {
-	began := time.Now()
+func (w *largeCluster) awaitLed(isr int) (led map[*harness.Broker]partitionsByTopic) {
+	start := time.Now()
 	harness.Await(w.b, "every partition to be led", func() (err error) {
-		time.Sleep(time.Since(began) / 30) // or the slower contender would pay for more checks
+		time.Sleep(time.Since(start) / 30) // or the slower contender would pay for more checks
 		led = nil
-		err = w.CheckViews(func(view harness.View) error {
-			leaders, err := w.leadersIn(view, isr)
-			if err == nil && led != nil && !maps.EqualFunc(led, leaders, sameHoldings) {
+		err = w.CheckMetadata(func(metadata harness.Metadata) error {
+			leaders, err := w.leadersIn(metadata, isr)
+			if err == nil && led != nil && !maps.EqualFunc(led, leaders, samePartitions) {
 				return errors.New("it names other leaders than the rest")
 			}
 			led = leaders
@@ -68,18 +68,18 @@ func (w *wide) awaitLed(isr int) (led map[*harness.Broker]holdings) {
 	return led
 }
 
-func sameHoldings(a, b holdings) bool { return maps.EqualFunc(a, b, slices.Equal) }
+func samePartitions(a, b partitionsByTopic) bool { return maps.EqualFunc(a, b, slices.Equal) }
 
-func (w *wide) leadersIn(view harness.View, isr int) (map[*harness.Broker]holdings, error) {
-	led, count := make(map[*harness.Broker]holdings), 0
-	for name, t := range view.Topics {
+func (w *largeCluster) leadersIn(metadata harness.Metadata, isr int) (map[*harness.Broker]partitionsByTopic, error) {
+	led, count := make(map[*harness.Broker]partitionsByTopic), 0
+	for name, t := range metadata.Topics {
 		for index, p := range t.Partitions {
 			if p.Leader < 0 || !w.Brokers[p.Leader].Up() || len(p.ISR) < isr {
 				return nil, fmt.Errorf("%s-%d is at %q", name, index, p)
 			}
 			leader := w.Brokers[p.Leader]
 			if led[leader] == nil {
-				led[leader] = make(holdings)
+				led[leader] = make(partitionsByTopic)
 			}
 			led[leader][name], count = append(led[leader][name], int32(index)), count+1
 		}
@@ -90,7 +90,7 @@ func (w *wide) leadersIn(view harness.View, isr int) (map[*harness.Broker]holdin
 	return led, nil
 }
 
-func serves(leader *harness.Broker, partitions holdings) error {
+func serves(leader *harness.Broker, partitions partitionsByTopic) error {
 	req := kmsg.NewPtrListOffsetsRequest()
 	for name, indexes := range partitions {
 		t := kmsg.NewListOffsetsRequestTopic()
@@ -102,13 +102,13 @@ func serves(leader *harness.Broker, partitions holdings) error {
 		}
 		req.Topics = append(req.Topics, t)
 	}
-	resp, err := harness.TryAsk[*kmsg.ListOffsetsResponse](leader, req)
+	resp, err := harness.TryRequest[*kmsg.ListOffsetsResponse](leader, req)
 	if err != nil {
 		return err
 	}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			if err := harness.Refused(p.ErrorCode, nil); err != nil {
+			if err := harness.ErrorFor(p.ErrorCode, nil); err != nil {
 				return fmt.Errorf("%s-%d on %v: %w", t.Topic, p.Partition, leader, err)
 			}
 		}
@@ -117,7 +117,7 @@ func serves(leader *harness.Broker, partitions holdings) error {
 }
 
 // writeToEach has a record replicated in every partition, a topic at a time.
-func (w *wide) writeToEach(led map[*harness.Broker]holdings) {
+func (w *largeCluster) writeToEach(led map[*harness.Broker]partitionsByTopic) {
 	batch := smallRequests.batch()
 	var writers errgroup.Group
 	for leader, partitions := range led {
@@ -128,12 +128,12 @@ func (w *wide) writeToEach(led map[*harness.Broker]holdings) {
 				for _, index := range indexes {
 					req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: index, Records: batch})
 				}
-				resp, err := harness.TryAsk[*kmsg.ProduceResponse](leader, req)
+				resp, err := harness.TryRequest[*kmsg.ProduceResponse](leader, req)
 				if err != nil {
 					return err
 				}
 				for _, p := range resp.Topics[0].Partitions {
-					if err := harness.Refused(p.ErrorCode, p.ErrorMessage); err != nil {
+					if err := harness.ErrorFor(p.ErrorCode, p.ErrorMessage); err != nil {
 						return err
 					}
 				}
@@ -145,50 +145,50 @@ func (w *wide) writeToEach(led map[*harness.Broker]holdings) {
 }
 
 // idleCosts returns the cores and the megabytes that the brokers take at rest.
-func (w *wide) idleCosts() (cpu, memory float64) {
+func (w *largeCluster) idleCosts() (cpu, memory float64) {
 	servers := processesOf(w.Cluster)
 	time.Sleep(quietTime)
-	awaitRest(w.b, w.Cluster)
+	awaitIdle(w.b, w.Cluster)
 	before := servers.cpuSeconds(w.b)
 	time.Sleep(quietTime)
 	return (servers.cpuSeconds(w.b) - before) / quietTime.Seconds(), servers.residentMB(w.b)
 }
 
 // rejoin starts a broker, and returns once every ISR is full.
-func (w *wide) rejoin(broker *harness.Broker) {
+func (w *largeCluster) rejoin(broker *harness.Broker) {
 	launch(w.b, broker)
 	w.awaitLed(len(w.Brokers))
 }
 
-// loseController kills it, and times the election from the end of its session.
-func (w *wide) loseController() (gone *harness.Broker, elapsed float64) {
+// killController kills it, and times the election from the end of its session.
+func (w *largeCluster) killController() (gone *harness.Broker, elapsed float64) {
 	gone = w.Controller()
 	gone.Kill()
 	return gone, timed(func() {
-		w.Tree.ExpireKilled(gone.ID)
+		w.Znodes.ExpireKilled(gone.ID)
 		w.awaitLed(1)
 	})
 }
 
-// balance gives every partition back to its preferred leader.
-func (w *wide) balance() {
+// electPreferredLeaders gives every partition back to its preferred leader.
+func (w *largeCluster) electPreferredLeaders() {
 	req := kmsg.NewPtrElectLeadersRequest()
-	req.TimeoutMillis = int32(harness.Patience.Milliseconds())
-	w.AwaitViews("preferred leaders", func(view harness.View) error {
-		for name, t := range view.Topics {
+	req.TimeoutMillis = int32(harness.Timeout.Milliseconds())
+	w.AwaitMetadata("preferred leaders", func(metadata harness.Metadata) error {
+		for name, t := range metadata.Topics {
 			if slices.ContainsFunc(t.Partitions, func(p harness.Partition) bool { return p.Leader != p.Replicas[0] }) {
-				harness.Ask[*kmsg.ElectLeadersResponse](w.Brokers[view.Controller], req)
+				harness.Request[*kmsg.ElectLeadersResponse](w.Brokers[metadata.Controller], req)
 				return fmt.Errorf("%s has another leader", name)
 			}
 		}
 		return nil
 	})
 	w.awaitLed(len(w.Brokers))
-	awaitRest(w.b, w.Cluster)
+	awaitIdle(w.b, w.Cluster)
 }
 
 func timed(run func()) (seconds float64) {
-	began := time.Now()
+	start := time.Now()
 	run()
-	return time.Since(began).Seconds()
+	return time.Since(start).Seconds()
 }

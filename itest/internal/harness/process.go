@@ -53,8 +53,8 @@ func spawn(t testing.TB, name string, cmd *exec.Cmd, printTail bool) *testenv.Pr
 func Run(t testing.TB, cmd *exec.Cmd) (output string, status int) {
 	t.Helper()
 	process := Spawn(t, filepath.Base(cmd.Path), cmd)
-	if !process.Wait(Patience) {
-		t.Fatalf("%s is still running after %v", cmd, Patience)
+	if !process.Wait(Timeout) {
+		t.Fatalf("%s is still running after %v", cmd, Timeout)
 	}
 	return process.Output(), process.ExitCode()
 }

@@ -1,6 +1,6 @@
-// Package dialogue plays scripts of requests to one new broker, and compares its
+// Package recorded plays scripts of requests to one new broker, and compares its
 // answers with those that Apache Kafka 3.9 gave. scripts/README.md has the format.
-package dialogue
+package recorded
 
 import (
 	"cmp"
@@ -27,38 +27,38 @@ const settleTime = 3 * time.Second
 
 // An exchange is a request at some versions, and the lines of its answers.
 type exchange struct {
-	place    string
+	position string
 	preamble string // the comments and blank lines above it
 	request  string
 	kafka    []string
 	klamm    []string // where Klamm differs on purpose
 }
 
-// A player has what the broker's answers have taught so far.
-type player struct {
+// A runner has what the broker's answers have taught so far.
+type runner struct {
 	t         *testing.T
 	broker    *harness.Broker
 	variables map[string]reflect.Value
 	topicIDs  map[string][16]byte
 }
 
-// Play starts a broker of this kind and checks its answers to every script.
-func Play(t *testing.T, kind harness.Kind) {
+// Check starts a broker of this kind and checks its answers to every script.
+func Check(t *testing.T, kind harness.Kind) {
 	t.Helper()
-	p := start(t, kind)
-	for _, name := range p.scriptNames() {
-		for _, e := range p.load(name) {
+	r := start(t, kind)
+	for _, name := range r.scriptNames() {
+		for _, e := range r.load(name) {
 			want := e.kafka
 			if kind == harness.Klamm && e.klamm != nil {
 				want = e.klamm
 			}
-			got := p.ask(e)
-			for deadline := time.Now().Add(harness.Patience / 3); e.repeats() && !slices.Equal(got, want) && time.Now().Before(deadline); {
+			got := r.sendAllVersions(e)
+			for deadline := time.Now().Add(harness.Timeout / 3); e.retried() && !slices.Equal(got, want) && time.Now().Before(deadline); {
 				time.Sleep(50 * time.Millisecond)
-				got = p.ask(e)
+				got = r.sendAllVersions(e)
 			}
 			if !slices.Equal(got, want) {
-				t.Errorf("%s: %s\nwant %s\ngot  %s", e.place, e.request, strings.Join(want, "\n     "), strings.Join(got, "\n     "))
+				t.Errorf("%s: %s\nwant %s\ngot  %s", e.position, e.request, strings.Join(want, "\n     "), strings.Join(got, "\n     "))
 			}
 		}
 	}
@@ -67,18 +67,18 @@ func Play(t *testing.T, kind harness.Kind) {
 // Record returns the text of each script with Kafka's present answers, by path.
 func Record(t *testing.T) map[string]string {
 	t.Helper()
-	p, texts := start(t, harness.Kafka), map[string]string{}
-	for _, name := range p.scriptNames() {
+	r, texts := start(t, harness.Kafka), map[string]string{}
+	for _, name := range r.scriptNames() {
 		var text strings.Builder
-		for _, e := range p.load(name) {
-			if e.repeats() {
-				p.ask(e)
+		for _, e := range r.load(name) {
+			if e.retried() {
+				r.sendAllVersions(e)
 				time.Sleep(settleTime)
 			}
-			began := time.Now()
-			fmt.Fprintf(&text, "%s%s\n%s\n", e.preamble, e.request, strings.Join(p.ask(e), "\n"))
-			if took := time.Since(began); took > settleTime {
-				t.Logf("%s took %v", e.place, took)
+			start := time.Now()
+			fmt.Fprintf(&text, "%s%s\n%s\n", e.preamble, e.request, strings.Join(r.sendAllVersions(e), "\n"))
+			if took := time.Since(start); took > settleTime {
+				t.Logf("%s took %v", e.position, took)
 			}
 			for _, line := range e.klamm {
 				fmt.Fprintln(&text, "klamm", line)
@@ -89,24 +89,24 @@ func Record(t *testing.T) map[string]string {
 	return texts
 }
 
-func start(t *testing.T, kind harness.Kind) *player {
+func start(t *testing.T, kind harness.Kind) *runner {
 	c := harness.New(t, harness.Options{Settings: []string{
 		"log.retention.ms=-1", "offsets.commit.timeout.ms=60000", "group.max.size=5",
 	}})
 	c.Brokers[0].Kind = kind
 	c.Start()
-	return &player{t, c.Brokers[0], map[string]reflect.Value{}, map[string][16]byte{}}
+	return &runner{t, c.Brokers[0], map[string]reflect.Value{}, map[string][16]byte{}}
 }
 
-func (p *player) scriptNames() []string {
+func (r *runner) scriptNames() []string {
 	names, err := fs.Glob(scripts, "scripts/*.txt")
-	harness.Must(p.t, err)
+	harness.Must(r.t, err)
 	return names
 }
 
-func (p *player) load(name string) (exchanges []exchange) {
+func (r *runner) load(name string) (exchanges []exchange) {
 	text, err := scripts.ReadFile(name)
-	harness.Must(p.t, err)
+	harness.Must(r.t, err)
 	var preamble string
 	for number, line := range strings.Split(strings.TrimSpace(string(text)), "\n") {
 		last := len(exchanges) - 1
@@ -114,7 +114,7 @@ func (p *player) load(name string) (exchanges []exchange) {
 		case line == "" || line[0] == '#':
 			preamble += line + "\n"
 		case line[0] == '>':
-			exchanges, preamble = append(exchanges, exchange{place: fmt.Sprint(name, ":", number+1), preamble: preamble, request: line}), ""
+			exchanges, preamble = append(exchanges, exchange{position: fmt.Sprint(name, ":", number+1), preamble: preamble, request: line}), ""
 		case strings.HasPrefix(line, "klamm "):
 			exchanges[last].klamm = append(exchanges[last].klamm, strings.TrimPrefix(line, "klamm "))
 		default:
@@ -124,23 +124,23 @@ func (p *player) load(name string) (exchanges []exchange) {
 	return exchanges
 }
 
-func (e exchange) repeats() bool { return strings.HasPrefix(e.request, ">>") }
+func (e exchange) retried() bool { return strings.HasPrefix(e.request, ">>") }
 
-// ask sends a request at each of its versions. Neighbours with one answer share a line.
-func (p *player) ask(e exchange) (lines []string) {
+// sendAllVersions sends a request at each of its versions. Neighbours with one answer share a line.
+func (r *runner) sendAllVersions(e exchange) (lines []string) {
 	request, captures, _ := strings.Cut(e.request, " -> ")
 	words := append(strings.SplitN(request, " ", 4), "")
 	lowest, highest, _ := strings.Cut(words[2], "-")
-	first, last := p.number(e, lowest), p.number(e, cmp.Or(highest, lowest))
+	first, last := r.number(e, lowest), r.number(e, cmp.Or(highest, lowest))
 
 	var previous string
 	for version, since := first, first; version <= last; version++ {
 		suffix := fmt.Sprint("_v", version)
-		req, err := p.parseRequest(words[1], version, strings.ReplaceAll(words[3], "@", suffix))
+		req, err := r.parseRequest(words[1], version, strings.ReplaceAll(words[3], "@", suffix))
 		if err != nil {
-			p.t.Fatalf("%s: %v", e.place, err)
+			r.t.Fatalf("%s: %v", e.position, err)
 		}
-		answer := strings.ReplaceAll(p.send(req, captures), suffix, "@")
+		answer := strings.ReplaceAll(r.send(req, captures), suffix, "@")
 		if version > first && answer == previous {
 			lines[len(lines)-1] = strings.TrimSpace(fmt.Sprintf("%d-%d: %s", since, version, answer))
 		} else {
@@ -150,24 +150,24 @@ func (p *player) ask(e exchange) (lines []string) {
 	return lines
 }
 
-func (p *player) number(e exchange, text string) int16 {
+func (r *runner) number(e exchange, text string) int16 {
 	n, err := strconv.ParseInt(text, 10, 16)
 	if err != nil {
-		p.t.Fatalf("%s: %v", e.place, err)
+		r.t.Fatalf("%s: %v", e.position, err)
 	}
 	return int16(n)
 }
 
-// exactly keeps the harness from taking version 0 to mean the highest.
-type exactly struct{ kmsg.Request }
+// fixedVersion keeps the harness from taking version 0 to mean the highest.
+type fixedVersion struct{ kmsg.Request }
 
-func (exactly) SetVersion(int16) {}
+func (fixedVersion) SetVersion(int16) {}
 
-func (p *player) send(req kmsg.Request, captures string) string {
-	conn, err := harness.Dial(p.broker.Addr)
-	harness.Must(p.t, err)
+func (r *runner) send(req kmsg.Request, captures string) string {
+	conn, err := harness.Dial(r.broker.Addr)
+	harness.Must(r.t, err)
 	defer conn.Close()
-	resp, err := harness.Exchange(conn, exactly{req})
+	resp, err := harness.Exchange(conn, fixedVersion{req})
 	if err != nil && resp == nil {
 		return "no answer"
 	} else if err != nil {
@@ -176,14 +176,14 @@ func (p *player) send(req kmsg.Request, captures string) string {
 	if created, ok := resp.(*kmsg.CreateTopicsResponse); ok {
 		for _, topic := range created.Topics {
 			if topic.TopicID != [16]byte{} {
-				p.topicIDs[topic.Topic] = topic.TopicID
+				r.topicIDs[topic.Topic] = topic.TopicID
 			}
 		}
 	}
 	fields := reflect.ValueOf(resp).Elem()
 	for capture := range strings.FieldsSeq(captures) {
 		name, field, _ := strings.Cut(capture, "=")
-		p.variables["$"+name] = fields.FieldByName(field)
+		r.variables["$"+name] = fields.FieldByName(field)
 	}
-	return p.showFields(fields)
+	return r.showFields(fields)
 }

@@ -1,4 +1,4 @@
-package dialogue
+package recorded
 
 import (
 	"fmt"
@@ -14,16 +14,16 @@ var token = regexp.MustCompile(`"[^"]*"(\*\d+)?|[][{}=]|[^][{}=\s]+`)
 
 // A parser fills kmsg's structs from a line of a script. It keeps its first error.
 type parser struct {
-	*player
+	*runner
 	tokens []string
 	err    error
 }
 
-func (p *player) parseRequest(name string, version int16, fields string) (kmsg.Request, error) {
+func (r *runner) parseRequest(name string, version int16, fields string) (kmsg.Request, error) {
 	for key := range int16(kmsg.MaxKey) {
 		if kmsg.NameForKey(key) == name {
 			req := kmsg.RequestForKey(key)
-			in := &parser{player: p, tokens: token.FindAllString(fields+" }", -1)}
+			in := &parser{runner: r, tokens: token.FindAllString(fields+" }", -1)}
 			in.fields(reflect.ValueOf(req).Elem())
 			req.SetVersion(version)
 			return req, in.err

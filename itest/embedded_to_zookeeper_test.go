@@ -14,23 +14,23 @@ import (
 func TestAnEmbeddedBrokerBecomesTheFirstOfACluster(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "Kafka has no embedded store")
-	alone := harness.Start(t, harness.Options{Embedded: true})
-	lone := alone.Brokers[0]
-	alone.CreateTopic(harness.NewTopic{Name: "orders", Layout: "0", Configs: []string{"retention.ms=-1"}})
-	lone.Write("orders", harness.AcksAll, "a", "b")
+	standalone := harness.Start(t, harness.Options{Embedded: true})
+	embeddedBroker := standalone.Brokers[0]
+	standalone.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "0", Configs: []string{"retention.ms=-1"}})
+	embeddedBroker.Write("orders", harness.AcksAll, "a", "b")
 	var position kadm.Offsets
 	position.AddOffset("orders", 0, 1, -1)
-	harness.Must(t, kadm.NewClient(alone.Client()).CommitAllOffsets(t.Context(), "readers", position))
+	harness.Must(t, kadm.NewClient(standalone.Client()).CommitAllOffsets(t.Context(), "readers", position))
 
 	c := harness.New(t, harness.Options{Brokers: 2})
 	first := c.Brokers[0]
-	first.Dir = lone.Dir
-	first.Set("log.dirs=" + lone.Dir)
+	first.Dir = embeddedBroker.Dir
+	first.Set("log.dirs=" + embeddedBroker.Dir)
 	first.Command() // writes its server.properties
 	stale, file := filepath.Join(t.TempDir(), "stale.json"), filepath.Join(t.TempDir(), "metadata.json")
 	klamm := func(args ...string) *exec.Cmd { return exec.Command(harness.Binary(t), args...) }
 	export := func(to string) *exec.Cmd {
-		return klamm("metadata", "export", "--override", "log.dirs="+lone.Dir, "--file", to)
+		return klamm("metadata", "export", "--override", "log.dirs="+embeddedBroker.Dir, "--file", to)
 	}
 	refused := func(cmd *exec.Cmd, cause string) {
 		t.Helper()
@@ -40,11 +40,11 @@ func TestAnEmbeddedBrokerBecomesTheFirstOfACluster(t *testing.T) {
 	}
 
 	refused(export(file), "lock")
-	lone.Stop()
+	embeddedBroker.Stop()
 	harness.Output(t, "", export(stale))
-	lone.Start()
-	alone.CreateTopic(harness.NewTopic{Name: "later", Layout: "0"})
-	lone.Stop()
+	embeddedBroker.Start()
+	standalone.CreateTopic(harness.NewTopic{Name: "later", Assignment: "0"})
+	embeddedBroker.Stop()
 	refused(export(stale), "exists")
 	refused(klamm("metadata", "import", first.File(), "--file", stale), "export it again")
 	refused(klamm("server", first.File()), "klamm metadata")
@@ -72,7 +72,7 @@ func TestAnEmbeddedBrokerBecomesTheFirstOfACluster(t *testing.T) {
 	first.Stop()
 	back := filepath.Join(t.TempDir(), "back.json")
 	harness.Output(t, "", klamm("metadata", "export", first.File(), "--file", back))
-	harness.Output(t, "", klamm("metadata", "import", "--override", "log.dirs="+lone.Dir, "--file", back))
-	lone.Start()
-	lone.AwaitValues(harness.Fetch{Topic: "orders"}, "a", "b")
+	harness.Output(t, "", klamm("metadata", "import", "--override", "log.dirs="+embeddedBroker.Dir, "--file", back))
+	embeddedBroker.Start()
+	embeddedBroker.AwaitValues(harness.Fetch{Topic: "orders"}, "a", "b")
 }

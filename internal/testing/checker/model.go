@@ -1,0 +1,168 @@
+package checker
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// model is what the clients were told. It objects as soon as two answers
+// contradict each other, and is held against the cluster in the end.
+type model struct {
+	ck *Checker
+
+	mu           sync.Mutex
+	observed     map[topic.Partition]map[int64]observation
+	lastOffset   map[topic.Partition]int64
+	transactions map[string]*transaction
+	producerIDs  map[int64]string
+	offsets      map[offsetKey]*register
+	// assignments has, by generation, the leader's mark on the one that members were given.
+	assignments map[int32]string
+	generation  int32
+	// deleteRecordsOffset is the highest offset that DeleteRecords was asked for.
+	deleteRecordsOffset int64
+	partitions          int32 // of trimmedTopic, at least
+	config              register
+	// deleting are the scratch topics whose deletion was asked for, and whether it was accepted.
+	deleting map[topic.ID]bool
+	// deletedValues are the values that those topics held.
+	deletedValues map[string]bool
+}
+
+// entry is a record's content. No two records have the same value.
+type entry struct{ key, value string }
+
+// observation is the first word of a committed record.
+type observation struct {
+	entry
+	observer string
+	at       time.Duration
+}
+
+func (t observation) String() string {
+	return fmt.Sprintf("%q (told to %s at %.3fs)", t.value, t.observer, t.at.Seconds())
+}
+
+func newModel(ck *Checker) *model {
+	return &model{
+		ck: ck, observed: make(map[topic.Partition]map[int64]observation), lastOffset: make(map[topic.Partition]int64),
+		transactions: make(map[string]*transaction), producerIDs: make(map[int64]string), offsets: make(map[offsetKey]*register),
+		assignments: make(map[int32]string), deleting: make(map[topic.ID]bool), deletedValues: make(map[string]bool),
+	}
+}
+
+func (m *model) locked(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+}
+
+// observe notes a record that was acknowledged or consumed.
+func (m *model) observe(c *client, partition topic.Partition, offset int64, e entry) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.deletedValues[e.value] {
+		m.ck.Failf("%s found %q, of a deleted topic, at offset %d of %s", c.name, e.value, offset, partition)
+	}
+	if before, ok := m.observed[partition][offset]; ok {
+		if before.entry != e {
+			m.ck.Failf("%s has %q at offset %d of %s, which held %v", c.name, e.value, offset, partition, before)
+		}
+		return
+	}
+	if m.observed[partition] == nil {
+		m.observed[partition] = make(map[int64]observation)
+	}
+	m.observed[partition][offset] = observation{e, c.name, time.Since(m.ck.start)}
+	m.lastOffset[partition] = max(m.lastOffset[partition], offset)
+}
+
+func (m *model) observeAck(c *client, b batch, offset int64) {
+	for i, e := range b.entries {
+		m.observe(c, b.to, offset+int64(i), e)
+	}
+	m.ck.Count(Records, len(b.entries))
+}
+
+func (m *model) observeProducerID(c *client, id int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if other, taken := m.producerIDs[id]; taken && other != c.name {
+		m.ck.Failf("%s and %s both got producer id %d", other, c.name, id)
+	}
+	m.producerIDs[id] = c.name
+}
+
+// register is a positive number with one writer. It must hold the last value
+// that was acknowledged, or one whose write was not answered and may land at any time.
+type register struct {
+	acknowledged   int64
+	unacknowledged []int64
+}
+
+func (r *register) recordWrite(value int64, err error) {
+	if err == nil {
+		r.acknowledged = value
+	} else {
+		r.unacknowledged = append(r.unacknowledged, value)
+	}
+}
+
+// allows takes any value below 1 for none.
+func (r *register) allows(value int64) bool {
+	return max(value, 0) == r.acknowledged || slices.Contains(r.unacknowledged, value)
+}
+
+type offsetKey struct {
+	group     string
+	partition topic.Partition
+}
+
+func (m *model) observeOffsetCommit(key offsetKey, offset int64, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.offsets[key] == nil {
+		m.offsets[key] = new(register)
+	}
+	m.offsets[key].recordWrite(offset, err)
+}
+
+type outcome string
+
+const (
+	open       outcome = "not asked to commit"
+	committing outcome = "asked to commit"
+	committed  outcome = "committed"
+	aborted    outcome = "aborted"
+)
+
+// transaction also commits offset to group.
+type transaction struct {
+	outcome outcome
+	group   string
+	offset  int64
+}
+
+// observeOutcome notes what a witness has learned of a transaction. Only its producer's
+// wish can commit one, and an outcome is final.
+func (m *model) observeOutcome(observer, name string, how outcome) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	txn := m.transactions[name]
+	switch {
+	case txn == nil:
+		m.ck.Failf("%s finds a transaction %q that nobody began", observer, name)
+	case how == committing:
+		if txn.outcome == open {
+			txn.outcome = how
+		}
+	case txn.outcome == how || txn.outcome == committing || txn.outcome == open && how == aborted:
+		txn.outcome = how
+	default:
+		m.ck.Failf("%s finds transaction %s %s, and it was %s", observer, name, how, txn.outcome)
+	}
+}

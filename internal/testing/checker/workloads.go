@@ -1,0 +1,137 @@
+package checker
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// Only dataTopic must keep every record. The others are named for what is done to them.
+const dataTopic, compactedTopic, trimmedTopic, scratchTopic = "data", "compacted", "trimmed", "scratch"
+
+var (
+	data      = []topic.Partition{{Topic: dataTopic, Index: 0}, {Topic: dataTopic, Index: 1}}
+	compacted = topic.Partition{Topic: compactedTopic}
+	trimmed   = topic.Partition{Topic: trimmedTopic}
+	scratch   = topic.Partition{Topic: scratchTopic}
+)
+
+// The kinds of work in a Tally. Each counts successes.
+const (
+	Records      = "records acknowledged"
+	Transactions = "transactions committed"
+	Rebalances   = "rebalances"
+
+	recordsRead      = "records read"
+	pipelinedBatches = "batches acknowledged in a pipeline"
+	repeatedBatches  = "repeated batches recognised"
+	abortedSkipped   = "aborted records skipped"
+	committedRead    = "committed records read"
+	sessionReads     = "records read in a fetch session"
+	followerReads    = "records read from a follower"
+	offsetCommits    = "offsets committed"
+	txnOffsetCommits = "offsets committed in a transaction"
+	fencedCommits    = "fenced commits refused"
+	compactedAway    = "records compacted away"
+	recordDeletions  = "logs trimmed"
+	addedPartitions  = "partitions added"
+	configChanges    = "settings changed"
+	recreations      = "topics created again"
+	reassignments    = "reassignments accepted"
+	elections        = "preferred elections"
+)
+
+func operationKinds() []string {
+	return []string{
+		Records, Transactions, Rebalances, recordsRead, pipelinedBatches, repeatedBatches, abortedSkipped, committedRead, sessionReads, followerReads,
+		offsetCommits, txnOffsetCommits, fencedCommits, compactedAway, recordDeletions, addedPartitions, configChanges, recreations, reassignments, elections,
+	}
+}
+
+// workload is some clients that run together, and the topic that only they need.
+type workload struct {
+	percent int // of seeds
+	topic   string
+	clients []workloadClient
+}
+
+type workloadClient struct {
+	name string
+	run  func(*client, context.Context)
+}
+
+// chooseWorkloads gives each seed only some of the work, so that no kind always masks another.
+func (ck *Checker) chooseWorkloads() []workload {
+	random := rand.New(rand.NewPCG(ck.opts.Seed, 1))
+	return slices.DeleteFunc([]workload{
+		{100, dataTopic, []workloadClient{{"piper", (*client).producePipelined}, {"reader", (*client).consume}}},
+		{50, "", []workloadClient{{"plain", (*client).produceNonIdempotent}}},
+		{25, "", []workloadClient{{"piper2", (*client).producePipelined}}},
+		{50, "", []workloadClient{{"txn", (*client).produceTransactional}, {"isolated", (*client).consumeCommitted}}},
+		{15, "", []workloadClient{{"txn2", (*client).produceTransactional}}},
+		{30, "", []workloadClient{{"roamer", (*client).consumeInSessions}}},
+		{30, "", []workloadClient{{"committer", (*client).commitOffsets}}},
+		{40, "", []workloadClient{{firstMember, groupMember(data[0])}, {"member1", groupMember(data[1])}, {"member2", groupMember(topic.Partition{})}}},
+		{35, compactedTopic, []workloadClient{{"keyed", (*client).produceKeyed}}},
+		{30, trimmedTopic, []workloadClient{{"trimmer", (*client).runDeleteRecords}}},
+		{40, "", []workloadClient{{"recreator", (*client).recreateTopic}}},
+		{70, "", []workloadClient{{"operator", (*client).runAdmin}}},
+	}, func(w workload) bool { return random.IntN(100) >= w.percent && !ck.opts.AllWorkloads })
+}
+
+// topics are those that last the whole run.
+func (ck *Checker) topics() (names []string) {
+	for _, w := range ck.workloads {
+		if w.topic != "" {
+			names = append(names, w.topic)
+		}
+	}
+	return names
+}
+
+// Prepare creates the topics and the group.
+func (ck *Checker) Prepare() {
+	for _, name := range ck.topics() {
+		ck.Eventually("topic "+name, func() error {
+			partitions := int32(1)
+			if name == dataTopic {
+				partitions = int32(len(data))
+			}
+			if err := ck.admin.createTopic(name, partitions); !errors.Is(err, kerr.TopicAlreadyExists) {
+				return err
+			}
+			return nil
+		})
+	}
+	if slices.ContainsFunc(ck.workloads, func(w workload) bool { return w.clients[0].name == firstMember }) {
+		// A group with neither members nor offsets is forgotten, and its generations start again.
+		ck.Eventually("the group's first offset", func() error { return ck.admin.commitOffset(offsetKey{groupID, data[0]}, 1, "", -1) })
+	}
+}
+
+// RunClients runs the clients until ctx ends and their last requests are over.
+func (ck *Checker) RunClients(ctx context.Context) {
+	var clients sync.WaitGroup
+	var names []string
+	for _, w := range ck.workloads {
+		for _, a := range w.clients {
+			c := ck.newClient(a.name)
+			names = append(names, a.name)
+			clients.Go(func() {
+				defer c.closeConns()
+				a.run(c, ctx)
+			})
+		}
+	}
+	ck.Logf("the clients are %v", names)
+	if ck.opts.Store != nil {
+		clients.Go(func() { ck.scanZnodes(ctx) })
+	}
+	clients.Wait()
+}

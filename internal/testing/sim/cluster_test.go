@@ -1,0 +1,172 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
+	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/testing/checker"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
+)
+
+const (
+	sessionTimeout = 4 * time.Second
+	// progressTimeout is how long a healed cluster has for each step of progress.
+	progressTimeout = 90 * time.Second
+)
+
+// cluster is the machines, and the judge of what happens to them.
+type cluster struct {
+	*checker.Checker
+	t             *testing.T
+	seed          uint64
+	random        *rand.Rand // of the goroutine that brings the faults
+	net           *memnet.Net
+	store         *memstore.Store
+	monitor       *monitor
+	writeTriggers writeTriggers
+	machines      []*machine
+	// flushEveryMessage means flush.messages=1.
+	flushEveryMessage bool
+	settings          map[string]string
+	// storeLatency is that of each write to the znodes, and syncLatency that of an fsync.
+	storeLatency, syncLatency time.Duration
+	// processes are processes, also those that are dying.
+	processes sync.WaitGroup
+}
+
+func newCluster(t *testing.T, seed uint64, allWorkloads bool, overrides map[string]string) *cluster {
+	c := &cluster{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), net: memnet.New(), store: memstore.New()}
+	c.chooseSettings()
+	maps.Copy(c.settings, overrides)
+	var brokers []checker.Broker
+	for id := range pick[int32](c.random, 3, 3, 4, 5) {
+		m := &machine{c: c, id: id, name: fmt.Sprint("broker", id), dirs: []string{"/a", "/b"}[:pick(c.random, 1, 1, 2)], disk: memfs.New()}
+		c.machines, brokers = append(c.machines, m), append(brokers, checker.Broker{ID: id, Address: m.name + ":9092"})
+	}
+	c.Checker = checker.New(checker.Options{
+		T: t, Seed: seed, Brokers: brokers, Store: c.store, Timeout: progressTimeout, AllWorkloads: allWorkloads,
+		Dial: func(ctx context.Context, client, address string) (net.Conn, error) {
+			return c.net.Host(client).Dial(ctx, address)
+		},
+		Disks: func(id int32) (vfs.FS, []string) { return c.machines[id].snapshotDisk(), c.machines[id].dirs },
+	})
+	c.monitor = newMonitor(c)
+
+	latency := pick(c.random, 0, time.Millisecond, 30*time.Millisecond)
+	c.storeLatency, c.syncLatency = within(c.random, latency), within(c.random, pick(c.random, 0, 10*time.Millisecond))
+	c.Logf("%d brokers, whose links take up to %v, have the settings %v", len(brokers), latency, c.settings)
+	for _, m := range c.machines {
+		c.net.Delay(m.name, memnet.Any, within(c.random, latency))
+		m.start(nil)
+	}
+	return c
+}
+
+func (c *cluster) chooseSettings() {
+	c.flushEveryMessage = c.random.IntN(2) == 0
+	c.settings = map[string]string{
+		"zookeeper.connect": "simulated:2181", "zookeeper.session.timeout.ms": fmt.Sprint(sessionTimeout.Milliseconds()),
+		"log.segment.bytes": pick(c.random, "2000", "100000"), "log.index.interval.bytes": pick(c.random, "300", "4096"),
+		"log.segment.delete.delay.ms": "1000", "log.retention.check.interval.ms": "5000", "log.initial.task.delay.ms": "1000",
+		"log.cleaner.io.buffer.size": "8192", "log.cleaner.dedupe.buffer.size": "1100000",
+		"replica.lag.time.max.ms": "3000", "replica.socket.timeout.ms": "5000", "request.timeout.ms": "5000", "controller.socket.timeout.ms": "5000",
+		"replica.fetch.max.bytes": pick(c.random, "400", "1048576"), "num.replica.fetchers": pick(c.random, "1", "1", "2"),
+		"replica.fetch.wait.max.ms": pick(c.random, "500", "1500"), "min.insync.replicas": pick(c.random, "1", "2"),
+		"inter.broker.protocol.version":           pick(c.random, "2.8", "3.9", "3.9", "3.9"),
+		"leader.imbalance.check.interval.seconds": pick(c.random, "5", "300"),
+		"offsets.topic.segment.bytes":             "3000", "transaction.state.log.segment.bytes": "6000",
+	}
+	if c.flushEveryMessage {
+		c.settings["log.flush.interval.messages"] = "1"
+	}
+	maps.Copy(c.settings, checker.Settings())
+}
+
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func within(random *rand.Rand, limit time.Duration) time.Duration {
+	return time.Duration(random.Int64N(int64(limit) + 1))
+}
+
+// awaitBrokers waits for the last restarts.
+func (c *cluster) awaitBrokers() {
+	for _, m := range c.machines {
+		select {
+		case <-m.current().started:
+		case <-time.After(progressTimeout):
+			c.Failf("%s does not start", m.name)
+			c.t.FailNow()
+		}
+	}
+}
+
+func (c *cluster) close() {
+	c.Close()
+	for _, m := range c.machines {
+		m.current().crash(memfs.LoseNothing)
+	}
+	c.processes.Wait()
+}
+
+// gate holds callers up while anyone has it shut. The zero gate is open.
+type gate struct {
+	mu       sync.Mutex
+	blockers int
+	opened   chan struct{}
+	deferred []func()
+}
+
+func (g *gate) block() (open func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.blockers++; g.blockers == 1 {
+		g.opened = make(chan struct{})
+	}
+	return func() {
+		var due []func()
+		g.mu.Lock()
+		if g.blockers--; g.blockers == 0 {
+			close(g.opened)
+			due, g.deferred, g.opened = g.deferred, nil, nil
+		}
+		g.mu.Unlock()
+		for _, run := range due {
+			run()
+		}
+	}
+}
+
+func (g *gate) wait(ctx context.Context) error {
+	g.mu.Lock()
+	opened := g.opened
+	g.mu.Unlock()
+	if opened != nil {
+		select {
+		case <-opened:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+// whenOpen never blocks.
+func (g *gate) whenOpen(run func()) {
+	g.mu.Lock()
+	shut := g.blockers > 0
+	if shut {
+		g.deferred = append(g.deferred, run)
+	}
+	g.mu.Unlock()
+	if !shut {
+		run()
+	}
+}

@@ -1,0 +1,107 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/testing/checker"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+type writePhase string
+
+const (
+	beforeWrite writePhase = "before it lands"
+	afterWrite  writePhase = "before it is answered"
+)
+
+// writeTrigger waits for a broker to write to the store, so that a fault falls in the middle of an operation.
+type writeTrigger struct {
+	writePhase writePhase
+	matches    func(znode.Op) bool
+	// stall is how long the write is then held at that moment.
+	stall time.Duration
+	fired chan triggeredWrite
+}
+
+type triggeredWrite struct {
+	writer *machine
+	op     znode.Op
+}
+
+type writeTriggers struct {
+	mu      sync.Mutex
+	waiting []*writeTrigger
+}
+
+// fire returns how long the writer must stall.
+func (all *writeTriggers) fire(p *process, ops []znode.Op, now writePhase) time.Duration {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for i, a := range all.waiting {
+		if at := slices.IndexFunc(ops, a.matches); a.writePhase == now && at >= 0 {
+			all.waiting = slices.Delete(all.waiting, i, i+1)
+			a.fired <- triggeredWrite{p.m, ops[at]}
+			return a.stall + time.Millisecond
+		}
+	}
+	return 0
+}
+
+func (c *cluster) awaitWrite(a *writeTrigger) (triggeredWrite, bool) {
+	const longestWait = 6 * time.Second
+	all := &c.writeTriggers
+	a.fired = make(chan triggeredWrite, 1)
+	all.mu.Lock()
+	all.waiting = append(all.waiting, a)
+	all.mu.Unlock()
+	select {
+	case hit := <-a.fired:
+		c.recordFault(writeStalls, fmt.Sprintf("%s's write to %s is held for %v %s", hit.writer.name, hit.op.Path, a.stall.Round(time.Millisecond), a.writePhase))
+		return hit, true
+	case <-time.After(longestWait):
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		all.waiting = slices.DeleteFunc(all.waiting, func(other *writeTrigger) bool { return other == a })
+		return triggeredWrite{}, false
+	}
+}
+
+// faultDuringWrite strikes the writer, or the leader that its write names.
+func (in injection) faultDuringWrite() {
+	under := pick(in.random, "/", znode.TopicsPath, znode.TopicsPath, znode.TopicsPath+"/data", znode.TopicsPath+"/scratch", "/admin", znode.ControllerPath, znode.BrokerIDsPath)
+	hit, ok := in.c.awaitWrite(&writeTrigger{
+		writePhase: pick(in.random, beforeWrite, afterWrite), stall: pick(in.random, 0, in.duration/2),
+		matches: func(op znode.Op) bool { return op.Kind != znode.OpCheck && strings.HasPrefix(op.Path, under) },
+	})
+	if !ok {
+		return
+	}
+	in.m = hit.writer
+	if state, isState := stateIn(hit.op); isState && state.Leader != znode.NoLeader && in.random.IntN(3) == 0 {
+		in.m = in.c.machines[state.Leader]
+	}
+	pick(in.random, injection.deposeController, injection.deposeController, injection.kill, injection.cutPower, injection.pause, injection.expireSession, injection.cutOffFromStore, injection.isolate)(in)
+}
+
+// stallISRExpansion keeps a leader from hearing that a replica has joined its ISR, and that replica from fetching.
+func (in injection) stallISRExpansion() {
+	in.duration += sessionTimeout
+	hit, ok := in.c.awaitWrite(&writeTrigger{writePhase: afterWrite, stall: in.duration, matches: in.c.monitor.expandedISR})
+	if ok {
+		state, _ := stateIn(hit.op)
+		in.m, in.peer = in.c.machines[state.ISR[len(state.ISR)-1]], in.c.machines[state.Leader]
+		in.partitionOneWay()
+	}
+}
+
+func stateIn(op znode.Op) (znode.PartitionState, bool) {
+	if _, isState := checker.PartitionOfState(op.Path); !isState {
+		return znode.PartitionState{}, false
+	}
+	state, err := znode.DecodePartitionState(op.Data)
+	return state, err == nil
+}

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -47,7 +48,7 @@ func (p *partition) submitAlterPartition(change *isr.Proposal) {
 	if q.queued == nil {
 		q.queued = make(map[logstore.TopicPartition]proposal)
 	}
-	q.queued[p.id] = proposal{Proposal: change, partition: p, topicID: p.topicID, leaderEpoch: p.leaderEpoch}
+	q.queued[p.id] = proposal{Proposal: change, partition: p, topicID: p.role.TopicID, leaderEpoch: p.role.LeaderEpoch}
 	signal(q.ready)
 }
 
@@ -67,6 +68,8 @@ func (m *Manager) runAlterPartition() {
 		case <-m.alterPartitions.ready:
 		}
 		unanswered := m.alterPartitions.take()
+		// A role may have overtaken a proposal while it was queued.
+		maps.DeleteFunc(unanswered, func(_ logstore.TopicPartition, c proposal) bool { return !c.ifPending(func(*partition) {}) })
 		if len(unanswered) == 0 {
 			continue
 		}
@@ -88,13 +91,15 @@ func (m *Manager) runAlterPartition() {
 }
 
 // ifPending runs act under the partition's mu, unless the proposal is moot.
-func (c proposal) ifPending(act func(*partition)) {
+func (c proposal) ifPending(act func(*partition)) bool {
 	p := c.partition
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.state == leading && p.tracker.IsPending(c.Proposal) {
+	pending := p.state == leading && p.tracker.IsPending(c.Proposal)
+	if pending {
 		act(p)
 	}
+	return pending
 }
 
 // sendAlterPartition sends proposals, and removes those that need no repeating.
@@ -186,7 +191,7 @@ func (c proposal) handleResponse(result kmsg.AlterPartitionResponseTopicPartitio
 	switch result.ErrorCode {
 	case 0:
 		c.ifPending(func(p *partition) {
-			if result.LeaderEpoch != p.leaderEpoch {
+			if result.LeaderEpoch != p.role.LeaderEpoch {
 				return // LeaderAndIsr is on its way
 			}
 			if before := p.tracker.ISR(); !slices.Equal(before, result.ISR) {

@@ -64,10 +64,10 @@ type cluster struct {
 	isr            []int32
 	partitionEpoch int32
 	proposals      []kmsg.AlterPartitionRequestTopicPartition
-	// result may replace the controller's consent with an error code, or delay it.
-	result  func(context.Context) int16
-	fetches []*kmsg.FetchRequest
-	log     bytes.Buffer
+	// alterPartitionResult may replace the controller's consent with an error code, or delay it.
+	alterPartitionResult func(context.Context) int16
+	fetches              []*kmsg.FetchRequest
+	log                  bytes.Buffer
 }
 
 type broker struct {
@@ -301,7 +301,7 @@ func (v view) Dial(ctx context.Context, id int32) (*protocol.Conn, error) {
 func (v view) AlterPartition(ctx context.Context, req *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, error) {
 	c, resp := v.c, kmsg.NewPtrAlterPartitionResponse()
 	c.mu.Lock()
-	result := c.result
+	result := c.alterPartitionResult
 	for _, t := range req.Topics {
 		c.proposals = append(c.proposals, t.Partitions...)
 	}
@@ -443,8 +443,8 @@ func (b *broker) offsets() logstore.Offsets {
 	return log.Offsets()
 }
 
-// values renders batches as their values, each followed by its leader epoch.
-func (c *cluster) values(batches []byte) string {
+// render shows batches as their values, each followed by its leader epoch.
+func (c *cluster) render(batches []byte) string {
 	c.t.Helper()
 	var values []string
 	for len(batches) > 0 {
@@ -472,12 +472,12 @@ func (c *cluster) wantLogs(values string, ids ...int32) {
 		batches, err := slice.AppendTo(nil)
 		slice.Release()
 		c.must(err)
-		want(c, fmt.Sprint("the log of broker ", id), c.values(batches), values)
+		want(c, fmt.Sprint("the log of broker ", id), c.render(batches), values)
 	}
 }
 
-// part returns a consumer's Fetch of orders that does not wait.
-func part(offset int64) *kmsg.FetchRequest {
+// fetchRequest returns a consumer's Fetch of orders that does not wait.
+func fetchRequest(offset int64) *kmsg.FetchRequest {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.FetchOffset, p.PartitionMaxBytes = offset, 1<<20
 	req := kmsg.NewPtrFetchRequest()

@@ -42,7 +42,7 @@ func (w *follow) judgeTail(answer *kmsg.FetchResponseTopicPartition) tailStage {
 	log := w.partition.log
 	end := log.Offsets().End
 	latest, known := log.LatestEpoch()
-	if w.inISR || !known || w.leaderEpoch-latest < 2 || w.tail.sharedTo >= end || !log.Config().Compact {
+	if !known || w.leaderEpoch-latest < 2 || w.tail.sharedTo >= end || !log.Config().Compact {
 		return tailTrusted
 	}
 	switch next, _, err := record.Next(answer.RecordBatches); {
@@ -99,7 +99,7 @@ func (w *follow) dropStrays(log *logstore.Log) error {
 			return err
 		}
 		p.m.log.Info("dropped records that the leader has compacted away or never had",
-			"partition", p.id, "leader", p.leader, "from_offset", cut, "to_offset", end)
+			"partition", p.id, "leader", p.role.Leader, "from_offset", cut, "to_offset", end)
 		p.notify(roleChanged)
 	}
 	w.tail.stage = tailTrusted

@@ -187,7 +187,7 @@ func (p *partition) checkFollower(replica int32, brokerEpoch int64, want positio
 	follower := p.tracker.Follower(replica)
 	switch {
 	case follower == nil && want.leaderEpoch != anyEpoch:
-		return false, apierr.New(kerr.UnknownLeaderEpoch, "broker %d is not a replica of %s in leader epoch %d", replica, p.id, p.leaderEpoch)
+		return false, apierr.New(kerr.UnknownLeaderEpoch, "broker %d is not a replica of %s in leader epoch %d", replica, p.id, p.role.LeaderEpoch)
 	case follower == nil:
 		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d is not a replica of %s", replica, p.id)
 	case follower.IsStaleBrokerEpoch(brokerEpoch):
@@ -218,7 +218,7 @@ func (p *partition) preferredReadReplica(rack string, offset int64) int32 {
 		its, alive := p.m.opts.Cluster.Broker(id)
 		return alive && its == rack
 	}
-	if rack == "" || inRack(p.leader) {
+	if rack == "" || inRack(p.role.Leader) {
 		return -1
 	}
 	p.mu.Lock()

@@ -36,7 +36,7 @@ func TestAFetchIsRefusedWithTheReason(t *testing.T) {
 			// An earlier life of broker 2.
 			{kerr.NotLeaderForPartition, func(r *kmsg.FetchRequest, _ *partition) { r.ReplicaID, r.ReplicaState.Epoch = 2, 99 }},
 		} {
-			req := part(0)
+			req := fetchRequest(0)
 			req.MaxWaitMillis = 60_000
 			bad.corrupt(req, &req.Topics[0].Partitions[0])
 			start := time.Now()
@@ -52,7 +52,7 @@ func TestOnlyTheLeaderServesClients(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit("a")
 		waitOutBackoffs()
-		follower, req := c.brokers[2], part(0)
+		follower, req := c.brokers[2], fetchRequest(0)
 		req.Rack = "even"
 		want(c, "the preferred replica", c.brokers[1].fetch(req).PreferredReadReplica, -1)
 		c.wantCode(follower.fetch(req).ErrorCode, kerr.NotLeaderForPartition)
@@ -60,7 +60,7 @@ func TestOnlyTheLeaderServesClients(t *testing.T) {
 		c.wantError(err, kerr.NotLeaderForPartition)
 
 		req.ReplicaID = debuggingReplicaID
-		want(c, "what a debugging tool sees", c.values(follower.fetch(req).RecordBatches), "a@0")
+		want(c, "what a debugging tool sees", c.render(follower.fetch(req).RecordBatches), "a@0")
 	})
 }
 
@@ -75,7 +75,7 @@ func afterDelay(d time.Duration, act func()) {
 func TestAConsumerIsSentToTheReplicaInItsRack(t *testing.T) {
 	runCluster(t, 3, func(c *cluster) {
 		leader := c.elect(1, 2, 3)
-		req := part(0)
+		req := fetchRequest(0)
 		for rack, preferred := range map[string]int32{"even": 2, "odd": -1, "elsewhere": -1, "": -1} {
 			req.Rack = rack
 			want(c, "the replica preferred for rack "+rack, leader.fetch(req).PreferredReadReplica, preferred)
@@ -84,7 +84,7 @@ func TestAConsumerIsSentToTheReplicaInItsRack(t *testing.T) {
 		req.Rack, req.MaxWaitMillis = "even", 60_000
 		start := time.Now()
 		afterDelay(time.Millisecond, func() { leader.write("a") })
-		want(c, "what the follower serves", c.values(c.brokers[2].fetch(req).RecordBatches), "a@0")
+		want(c, "what the follower serves", c.render(c.brokers[2].fetch(req).RecordBatches), "a@0")
 		want(c, "the wait", time.Since(start), time.Millisecond)
 	}, func(c *cluster) { c.settings.RackAwareSelector = true })
 }
@@ -99,17 +99,17 @@ func TestAParkedFetchEndsWithEnoughRecordsOrItsTimeOrTheLeadership(t *testing.T)
 			want(c, "the wait", time.Since(start), wait)
 			return result
 		}
-		want(c, "records", c.values(timed(part(0), 10*time.Second).RecordBatches), "")
+		want(c, "records", c.render(timed(fetchRequest(0), 10*time.Second).RecordBatches), "")
 
-		twoBatches := part(0)
+		twoBatches := fetchRequest(0)
 		twoBatches.MinBytes = 100
 		afterDelay(time.Second, func() { leader.write("a") })
 		afterDelay(2*time.Second, func() { leader.write("b") })
-		want(c, "records", c.values(timed(twoBatches, 2*time.Second).RecordBatches), "a@0 b@0")
+		want(c, "records", c.render(timed(twoBatches, 2*time.Second).RecordBatches), "a@0 b@0")
 
 		next := c.nextEpoch(2, 1)
 		afterDelay(3*time.Second, func() { leader.ApplyRoles(next) })
-		c.wantCode(timed(part(2), 3*time.Second).ErrorCode, kerr.NotLeaderForPartition)
+		c.wantCode(timed(fetchRequest(2), 3*time.Second).ErrorCode, kerr.NotLeaderForPartition)
 	})
 }
 
@@ -126,7 +126,7 @@ func newConsumer(c *cluster) *consumer {
 
 // request sets each partition named to the offset that follows it.
 func (s *consumer) request(positions ...int) *kmsg.FetchRequest {
-	req := part(0)
+	req := fetchRequest(0)
 	req.SessionID, req.SessionEpoch = s.id, s.epoch
 	p := req.Topics[0].Partitions[0]
 	req.Topics[0].Partitions = nil
@@ -148,7 +148,7 @@ func (s *consumer) send(req *kmsg.FetchRequest) string {
 	var parts []string
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			parts = append(parts, string('0'+p.Partition)+":"+c.values(p.RecordBatches))
+			parts = append(parts, string('0'+p.Partition)+":"+c.render(p.RecordBatches))
 		}
 	}
 	return strings.Join(parts, " ")
@@ -242,14 +242,14 @@ func TestAFullSessionCacheMakesRoomForFollowersAndAtTheCostOfTheAbsent(t *testin
 
 func TestOldClientsGetAFormatThatTheyKnow(t *testing.T) {
 	runCluster(t, 1, func(c *cluster) {
-		leader, req := c.elect(1), part(1)
+		leader, req := c.elect(1), fetchRequest(1)
 		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "a", "b"), AppendOptions{})
 		c.must(err)
 		for version, magic := range []int8{0, 0, 1, 1} {
 			req.Version = int16(version)
 			messages := leader.fetch(req).RecordBatches
 			want(c, "magic", record.Batch(messages).Magic(), magic)
-			want(c, "records", c.values(messages), "b@-1")
+			want(c, "records", c.render(messages), "b@-1")
 		}
 		c.change(func() { c.topic.DownConversion = false })
 		c.wantCode(leader.fetch(req).ErrorCode, kerr.UnsupportedVersion)
@@ -324,8 +324,8 @@ func TestAnOldClientGetsPastTransactionMarkers(t *testing.T) {
 			c.must(err)
 		}
 		leader.commit("a")
-		req := part(0)
+		req := fetchRequest(0)
 		req.Version, req.MaxBytes = 3, 1
-		want(c, "records", c.values(leader.fetch(req).RecordBatches), "a@-1")
+		want(c, "records", c.render(leader.fetch(req).RecordBatches), "a@-1")
 	})
 }

@@ -97,7 +97,10 @@ func (m *Manager) shutdownIdleFetchers() {
 
 // add starts to follow p under its present leader epoch.
 func (f *fetcher) add(p *partition, inISR bool) *follow {
-	w := &follow{partition: p, fetcher: f, leaderEpoch: p.leaderEpoch, topicID: p.topicID, inISR: inISR}
+	w := &follow{partition: p, fetcher: f, leaderEpoch: p.role.LeaderEpoch, topicID: p.role.TopicID}
+	if w.inISR.Store(inISR); inISR {
+		w.tail.stage = tailTrusted
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.incoming[p.id] = w

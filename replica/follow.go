@@ -21,7 +21,7 @@ type follow struct {
 	fetcher     *fetcher
 	leaderEpoch int32
 	topicID     logstore.TopicID
-	inISR       bool // when the epoch began
+	inISR       atomic.Bool // as the controller last said
 	lastError   atomic.Pointer[error]
 
 	// The rest belongs to the fetcher's goroutine.
@@ -97,7 +97,7 @@ func (w *follow) delay() time.Duration {
 	}
 	// A replica that has just handed over for lack of room is level with the
 	// new leader. It would rejoin at once, and then hold up every write.
-	if !w.inISR && p.dirFull() {
+	if !w.inISR.Load() && p.dirFull() {
 		if w.fullSince.IsZero() {
 			w.fullSince = time.Now()
 		}

@@ -105,7 +105,7 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 		}
 		return nil
 	case part.Timestamp == latestTimestamp && notAvailable == nil:
-		result.Offset, result.LeaderEpoch = visible, p.leaderEpoch
+		result.Offset, result.LeaderEpoch = visible, p.role.LeaderEpoch
 	case part.Timestamp == maxTimestamp:
 		found, ok, err = p.log.OffsetOfMaxTimestamp()
 	case part.Timestamp >= 0:

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 
@@ -58,8 +59,8 @@ func (m *Manager) applyOrPostponeRole(role metadata.Role) error {
 	}
 	id := role.Partition
 	earlier, waiting := m.postponed[id]
-	if waiting && earlier.LeaderEpoch > role.LeaderEpoch {
-		return errStaleRole(id, earlier.LeaderEpoch)
+	if waiting && cmp.Or(cmp.Compare(role.LeaderEpoch, earlier.LeaderEpoch), cmp.Compare(role.PartitionEpoch, earlier.PartitionEpoch)) < 0 {
+		return errStaleRole(earlier)
 	}
 	err := m.applyRole(role)
 	if !errors.Is(err, logstore.ErrResourceExhausted) {

@@ -112,8 +112,8 @@ func (m *Manager) Reconfigure() {
 	}
 	for p := range m.partitions.values() {
 		p.configure(m.opts.Settings.Topic(p.id.Topic))
-		if f := p.fetchState; f != nil && now.NumReplicaFetchers != before.NumReplicaFetchers {
-			m.makeFollower(p, p.leaderEpoch, p.leader, f.inISR)
+		if p.fetchState != nil && now.NumReplicaFetchers != before.NumReplicaFetchers {
+			m.makeFollower(p, p.role)
 		}
 	}
 	m.shutdownIdleFetchers()
@@ -150,7 +150,7 @@ func (m *Manager) Leader(id logstore.TopicPartition) (leader, leaderEpoch int32,
 		return -1, -1, false
 	}
 	defer p.roleMu.RUnlock()
-	return p.leader, p.leaderEpoch, true
+	return p.role.Leader, p.role.LeaderEpoch, true
 }
 
 // getPartition finds a partition, whatever its role.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/logstore"
@@ -24,15 +25,12 @@ type partition struct {
 	// roleMu is read-locked around each use of the log, so that no write lands
 	// under a role that has ended. The fields below change under
 	// Manager.control, role and mu together, so any one of them allows a read.
-	roleMu      sync.RWMutex
-	state       state
-	leader      int32
-	leaderEpoch int32
-	topicID     logstore.TopicID // as the controller named it; may be zero
-	leadership  *leadership      // while leading
-	tracker     *isr.Tracker     // while leading; its contents are under mu
-	adding      int              // while leading: the replicas that a reassignment adds
-	fetchState  *follow          // while fetching
+	roleMu     sync.RWMutex
+	state      state
+	role       metadata.Role // the latest that was applied
+	leadership *leadership   // while leading
+	tracker    *isr.Tracker  // while leading; its contents are under mu
+	fetchState *follow       // while fetching
 
 	mu       sync.Mutex
 	watchers []*sessionEntry
@@ -74,10 +72,10 @@ func (p *partition) check(leaderEpoch int32, scope replicaScope) error {
 	switch {
 	case p.state == offline:
 		return apierr.New(kerr.KafkaStorageError, "the log directory of %s is offline", p.id)
-	case leaderEpoch != anyEpoch && leaderEpoch < p.leaderEpoch:
-		return apierr.New(kerr.FencedLeaderEpoch, "%s is at leader epoch %d, past %d", p.id, p.leaderEpoch, leaderEpoch)
-	case leaderEpoch > p.leaderEpoch:
-		return apierr.New(kerr.UnknownLeaderEpoch, "%s is at leader epoch %d, not yet %d", p.id, p.leaderEpoch, leaderEpoch)
+	case leaderEpoch != anyEpoch && leaderEpoch < p.role.LeaderEpoch:
+		return apierr.New(kerr.FencedLeaderEpoch, "%s is at leader epoch %d, past %d", p.id, p.role.LeaderEpoch, leaderEpoch)
+	case leaderEpoch > p.role.LeaderEpoch:
+		return apierr.New(kerr.UnknownLeaderEpoch, "%s is at leader epoch %d, not yet %d", p.id, p.role.LeaderEpoch, leaderEpoch)
 	case p.state == stopped, p.state == following && scope == leaderOnly:
 		return p.errNotLeader()
 	}

@@ -42,7 +42,7 @@ func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts Append
 	}
 	defer p.roleMu.RUnlock()
 
-	if opts.LeaderEpoch != nil && *opts.LeaderEpoch != p.leaderEpoch {
+	if opts.LeaderEpoch != nil && *opts.LeaderEpoch != p.role.LeaderEpoch {
 		return DelayedProduce{}, p.errEpochEnded(*opts.LeaderEpoch)
 	}
 	if opts.AcksAll {
@@ -54,7 +54,7 @@ func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts Append
 		}
 	}
 	appended, err := p.log.AppendAsLeader(batches, logstore.AppendOptions{
-		LeaderEpoch:  p.leaderEpoch,
+		LeaderEpoch:  p.role.LeaderEpoch,
 		Origin:       opts.Origin,
 		Guard:        opts.Guard,
 		RequireGuard: opts.RequireGuard,
@@ -132,7 +132,7 @@ func (m *Manager) AwaitCommitted(ctx context.Context, id logstore.TopicPartition
 	if err != nil {
 		return err
 	}
-	current, w := p.leaderEpoch, DelayedProduce{partition: p, leadership: p.leadership, acksAll: true}
+	current, w := p.role.LeaderEpoch, DelayedProduce{partition: p, leadership: p.leadership, acksAll: true}
 	p.roleMu.RUnlock()
 	if current != leaderEpoch {
 		return p.errEpochEnded(leaderEpoch)

@@ -46,12 +46,12 @@ func TestALaggardLeavesTheISRAndRejoinsAtItsEnd(t *testing.T) {
 		advance(maxLag - time.Second)
 		c.wantISR(1, 2, 3)
 		want(c, "done", write.Done(), false)
-		want(c, "what a consumer sees", c.values(leader.fetch(part(0)).RecordBatches), "")
+		want(c, "what a consumer sees", c.render(leader.fetch(fetchRequest(0)).RecordBatches), "")
 
 		advance(time.Second + maxCheckInterval)
 		c.wantISR(1, 3)
 		c.must(write.Wait(c.t.Context()))
-		want(c, "what a consumer sees", c.values(leader.fetch(part(0)).RecordBatches), "a@0")
+		want(c, "what a consumer sees", c.render(leader.fetch(fetchRequest(0)).RecordBatches), "a@0")
 
 		heal()
 		waitOutBackoffs()
@@ -100,7 +100,7 @@ func TestARestartedFollowerKeepsWhatItDoesNotKnowToBeCommitted(t *testing.T) {
 		c.start(2, image)
 		c.apply(first, 2)
 		waitOutBackoffs()
-		want(c, "what a consumer sees", c.values(c.elect(2).fetch(part(0)).RecordBatches), "a@0")
+		want(c, "what a consumer sees", c.render(c.elect(2).fetch(fetchRequest(0)).RecordBatches), "a@0")
 	})
 }
 
@@ -182,15 +182,7 @@ func TestADuplicateWaitsForTheBatchThatItRepeats(t *testing.T) {
 // KIP-497.
 func TestNothingIsAcknowledgedBehindTheBackOfAnUnconfirmedJoiner(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
-		result := make(chan int16)
-		c.result = func(ctx context.Context) int16 {
-			select {
-			case code := <-result:
-				return code
-			case <-ctx.Done():
-				return 0
-			}
-		}
+		result := c.holdAlterPartition()
 		leader := c.elect(1)
 		want(c, "the joiner's broker epoch", c.proposals[0].NewEpochISR[1].BrokerEpoch, 100)
 		c.crash(2, memfs.LoseNothing)
@@ -211,11 +203,11 @@ func TestNothingIsAcknowledgedBehindTheBackOfAnUnconfirmedJoiner(t *testing.T) {
 
 func TestARefusedJoinerOfAnIdlePartitionIsProposedAgain(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
-		c.result = func(context.Context) int16 { return kerr.IneligibleReplica.Code }
+		c.alterPartitionResult = func(context.Context) int16 { return kerr.IneligibleReplica.Code }
 		c.elect(1)
 		waitOutBackoffs()
 		c.wantISR(1)
-		c.change(func() { c.result = nil })
+		c.change(func() { c.alterPartitionResult = nil })
 		waitOutBackoffs()
 		c.wantISR(1, 2)
 	})
@@ -487,7 +479,7 @@ func TestAFullLeaderAsksToHandOverAndDoesNotRejoinAtOnce(t *testing.T) {
 		c.wantError(err, kerr.KafkaStorageError)
 		synctest.Wait()
 		want(c, "tags on the proposal", c.proposals[0].UnknownTags.Len(), 1)
-		want(c, "what a consumer sees", c.values(leader.fetch(part(0)).RecordBatches), "a@0")
+		want(c, "what a consumer sees", c.render(leader.fetch(fetchRequest(0)).RecordBatches), "a@0")
 
 		next := c.elect(2)
 		waitOutBackoffs()
@@ -513,8 +505,8 @@ func TestAFailedDiskTakesItsPartitionsOffline(t *testing.T) {
 		synctest.Wait()
 		want(c, "events", strings.Join(leader.leadership, ", "), "elected 0, resigned, disk failed")
 
-		c.wantCode(leader.fetch(part(0)).ErrorCode, kerr.KafkaStorageError)
-		old := part(0)
+		c.wantCode(leader.fetch(fetchRequest(0)).ErrorCode, kerr.KafkaStorageError)
+		old := fetchRequest(0)
 		old.Version = 5
 		c.wantCode(leader.fetch(old).ErrorCode, kerr.NotLeaderForPartition)
 		c.wantError(leader.ApplyRoles(c.nextEpoch(2))[orders], kerr.KafkaStorageError)

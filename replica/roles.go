@@ -67,25 +67,55 @@ func (m *Manager) applyRole(role metadata.Role) error {
 	isLeader := role.Leader == m.opts.BrokerID
 	// A stopped follower may resume in the same epoch. So may one whose topic
 	// has gained or lost its id, with a new inter.broker.protocol.version.
-	resumes := !isLeader && (p.state == stopped || p.topicID != role.TopicID)
-	if role.LeaderEpoch < p.leaderEpoch || role.LeaderEpoch == p.leaderEpoch && !resumes {
-		p.adopt(role)
-		return errStaleRole(id, p.leaderEpoch)
+	resumes := !isLeader && (p.state == stopped || p.role.TopicID != role.TopicID)
+	switch {
+	case role.LeaderEpoch < p.role.LeaderEpoch:
+		return errStaleRole(p.role)
+	case role.LeaderEpoch == p.role.LeaderEpoch && !resumes:
+		return m.updateRole(p, role)
 	}
 
 	m.stateChangeLog.Debug("new role", "partition", id, "leader", role.Leader, "leader_epoch", role.LeaderEpoch, "isr", role.ISR)
-	if p.topicID != role.TopicID {
-		p.changeRole(func() { p.topicID = role.TopicID })
-	}
 	if isLeader {
 		return m.makeLeader(p, role)
 	}
-	m.makeFollower(p, role.LeaderEpoch, role.Leader, slices.Contains(role.ISR, m.opts.BrokerID))
+	m.makeFollower(p, role)
 	return nil
 }
 
-func errStaleRole(id logstore.TopicPartition, leaderEpoch int32) error {
-	return apierr.New(kerr.StaleControllerEpoch, "%s is already at leader epoch %d", id, leaderEpoch)
+// updateRole applies a later partition epoch within the present leader epoch.
+// Delayed requests and fetches in progress carry on.
+//
+// A KRaft controller changes the replicas in this way. A ZooKeeper controller
+// does not, but after a failover it repeats each role with the latest ISR, which
+// also settles an AlterPartition whose response was lost. Kafka answers that with
+// STALE_CONTROLLER_EPOCH, so only a change of the replicas counts as a success.
+func (m *Manager) updateRole(p *partition, role metadata.Role) error {
+	before := p.role
+	if role.PartitionEpoch <= before.PartitionEpoch || role.Leader != before.Leader || p.state != leading && p.state != following {
+		return errStaleRole(before)
+	}
+	p.changeRole(func() {
+		if p.state == following || p.tracker.Update(assignmentOf(role), time.Now()) {
+			p.role = role
+		}
+	})
+	if p.state == following {
+		m.updateFetching(p)
+	}
+	if slices.Equal(p.role.Replicas, before.Replicas) && slices.Equal(p.role.Adding, before.Adding) {
+		return errStaleRole(before)
+	}
+	m.stateChangeLog.Debug("new replicas", "partition", p.id, "partition_epoch", role.PartitionEpoch, "replicas", role.Replicas, "isr", role.ISR)
+	return nil
+}
+
+func assignmentOf(role metadata.Role) isr.Assignment {
+	return isr.Assignment{Leader: role.Leader, Replicas: role.Replicas, ISR: role.ISR, PartitionEpoch: role.PartitionEpoch}
+}
+
+func errStaleRole(current metadata.Role) error {
+	return apierr.New(kerr.StaleControllerEpoch, "%s is already at leader epoch %d", current.Partition, current.LeaderEpoch)
 }
 
 // validatePartition keeps a name from the wire inside the log directory.
@@ -118,7 +148,7 @@ func (m *Manager) getOrCreatePartition(id logstore.TopicPartition, opts logstore
 		m.topicNames.put(opts.TopicID, id.Topic)
 	}
 	if !known {
-		p = &partition{m: m, id: id, log: log, leader: -1, leaderEpoch: -1, topicID: opts.TopicID}
+		p = &partition{m: m, id: id, log: log, role: metadata.Role{Partition: id, TopicID: opts.TopicID, Leader: -1, LeaderEpoch: -1}}
 		p.configure(m.opts.Settings.Topic(id.Topic))
 		log.OnChange(func() { p.notify(logSynced | startMoved) })
 		m.partitions.put(id, p)
@@ -148,16 +178,6 @@ func stateAfterError(failure error) state {
 	return stopped
 }
 
-// adopt takes a newer ISR for the epoch that this broker already leads. A new
-// controller sends one, and it frees a proposal whose answer was lost.
-func (p *partition) adopt(role metadata.Role) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.state == leading && role.LeaderEpoch == p.leaderEpoch && p.tracker.Adopt(role.ISR, role.PartitionEpoch) {
-		p.notifyLocked(roleChanged)
-	}
-}
-
 func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 	var err error
 	p.changeRole(func() {
@@ -166,9 +186,7 @@ func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 		if start, err = p.log.AssignEpochStartOffset(role.LeaderEpoch); err != nil {
 			return
 		}
-		assignment := isr.Assignment{Leader: role.Leader, Replicas: role.Replicas, ISR: role.ISR, PartitionEpoch: role.PartitionEpoch}
-		p.state, p.leader, p.leaderEpoch = leading, role.Leader, role.LeaderEpoch
-		p.tracker, p.adding = isr.NewTracker(assignment, start, time.Now()), len(role.Adding)
+		p.state, p.role, p.tracker = leading, role, isr.NewTracker(assignmentOf(role), start, time.Now())
 		if p.leadership == nil {
 			p.leadership = new(leadership)
 		}
@@ -182,14 +200,23 @@ func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 	return nil
 }
 
-// makeFollower turns a partition to leader, which is negative when there is none.
-func (m *Manager) makeFollower(p *partition, leaderEpoch, leader int32, inISR bool) {
-	m.stepDown(p, func() {
-		p.state, p.leader, p.leaderEpoch = following, leader, leaderEpoch
-		if leader >= 0 && (inISR || !m.shuttingDown) {
-			p.fetchState = m.fetcherFor(leader, p.id).add(p, inISR)
-		}
-	})
+func (m *Manager) makeFollower(p *partition, role metadata.Role) {
+	m.stepDown(p, func() { p.state, p.role = following, role })
+	m.updateFetching(p)
+}
+
+// updateFetching has a follower fetch if it has a leader. During a controlled
+// shutdown only a member of the ISR fetches, so that no other rejoins it.
+func (m *Manager) updateFetching(p *partition) {
+	inISR := slices.Contains(p.role.ISR, m.opts.BrokerID)
+	switch {
+	case p.role.Leader < 0 || m.shuttingDown && !inISR:
+		p.changeRole(p.stopFetching)
+	case p.fetchState == nil:
+		p.changeRole(func() { p.fetchState = m.fetcherFor(p.role.Leader, p.id).add(p, inISR) })
+	default:
+		p.fetchState.inISR.Store(inISR)
+	}
 }
 
 // stopPartition leaves a partition with no role, but remembers its leader epoch so that

@@ -70,7 +70,7 @@ func TestAnotherTopicOfTheSameNameIsRefusedAndTheDataKept(t *testing.T) {
 		roles[0].TopicID = logstore.TopicID{2}
 		c.wantError(b.ApplyRoles(roles)[orders], kerr.InconsistentTopicID)
 		b.commit("more")
-		want(c, "what the replica still serves", c.values(b.fetch(part(0)).RecordBatches), "precious@0 more@0")
+		want(c, "what the replica still serves", c.render(b.fetch(fetchRequest(0)).RecordBatches), "precious@0 more@0")
 
 		c.recreatedID.Store(&logstore.TopicID{2})
 		b.TopicsChanged()

@@ -57,8 +57,8 @@ func (p *partition) addTo(stats *Stats) {
 	}
 
 	stats.Leaders++
-	inSync, followers := len(p.tracker.ISR()), p.tracker.Followers()
-	if inSync < len(followers)+1-p.adding {
+	inSync, followers := p.tracker.InSyncCount(), p.tracker.Followers()
+	if inSync < len(followers)+1-len(p.role.Adding) {
 		stats.UnderReplicated++
 	}
 	switch required := p.tracker.EffectiveMinISR(p.settings.Load().MinInSyncReplicas); {

@@ -44,8 +44,8 @@ func (m *Manager) stopReplica(stop metadata.Stop) error {
 		if p.state == offline {
 			return p.check(anyEpoch, anyReplica)
 		}
-		if stop.LeaderEpoch >= 0 && stop.LeaderEpoch < p.leaderEpoch {
-			return apierr.New(kerr.FencedLeaderEpoch, "%s is at leader epoch %d, past %d", p.id, p.leaderEpoch, stop.LeaderEpoch)
+		if stop.LeaderEpoch >= 0 && stop.LeaderEpoch < p.role.LeaderEpoch {
+			return apierr.New(kerr.FencedLeaderEpoch, "%s is at leader epoch %d, past %d", p.id, p.role.LeaderEpoch, stop.LeaderEpoch)
 		}
 		m.stopPartition(p, stopped)
 	}
@@ -58,7 +58,7 @@ func (m *Manager) stopReplica(stop metadata.Stop) error {
 		m.partitions.remove(stop.Partition)
 		delete(m.topicIDConflicts, stop.Partition)
 		// The topic's other partitions are then found through the cluster.
-		m.topicNames.remove(p.topicID)
+		m.topicNames.remove(p.role.TopicID)
 	}
 	// A log can be here without a role: its topic was deleted while this
 	// broker was down.

@@ -34,15 +34,15 @@ func (w *follow) truncate(log *logstore.Log, offset, leaderEnd int64) error {
 		// A leader that copied a compacted log never saw the epochs that
 		// compaction had emptied. From here, that looks the same as a loss.
 		p.m.log.Warn("dropped records of epochs that the leader has either compacted away or lost",
-			"partition", p.id, "leader", p.leader, "from_offset", end, "records", lost)
+			"partition", p.id, "leader", p.role.Leader, "from_offset", end, "records", lost)
 	case lost > 0:
 		// Only an unclean election does this, or a leader that lost unflushed
 		// records (KIP-966).
 		p.m.log.Error("the new leader lacks committed records, so they are being dropped here too",
-			"partition", p.id, "leader", p.leader, "from_offset", end, "records", lost, "records_since_start", p.m.lostRecords.Add(lost))
+			"partition", p.id, "leader", p.role.Leader, "from_offset", end, "records", lost, "records_since_start", p.m.lostRecords.Add(lost))
 	case end < before.End:
 		p.m.log.Info("dropped uncommitted records that the new leader lacks",
-			"partition", p.id, "leader", p.leader, "from_offset", end, "records", before.End-end)
+			"partition", p.id, "leader", p.role.Leader, "from_offset", end, "records", before.End-end)
 	}
 	p.notify(roleChanged)
 	return nil

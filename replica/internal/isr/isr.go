@@ -45,22 +45,56 @@ type Tracker struct {
 	backoffUntil   time.Time
 }
 
-// NewTracker starts an epoch whose first offset is epochStart. The followers
-// in the ISR get a whole lag period to show up.
+// NewTracker starts a leader epoch whose first offset is epochStart.
 func NewTracker(a Assignment, epochStart int64, now time.Time) *Tracker {
 	t := &Tracker{leader: a.Leader, epochStart: epochStart, isr: a.ISR, partitionEpoch: a.PartitionEpoch}
-	for _, id := range a.Replicas {
-		if id == a.Leader {
-			continue
-		}
-		f := Follower{ID: id, Start: -1, End: -1, brokerEpoch: -1, leaderEndAtFetch: epochStart}
-		if t.InISR(id) {
-			f.caughtUpAt, f.fetchedAt = now, now
-		}
-		t.followers = append(t.followers, f)
-	}
+	t.setReplicas(a.Replicas, now)
 	return t
 }
+
+// Update applies a state that the controller announces within the leader epoch.
+// It reports false, and changes nothing, if it knows a later partition epoch. An
+// equal one is applied, because an AlterPartition response can bring the epoch
+// first, and does not carry the replicas.
+func (t *Tracker) Update(a Assignment, now time.Time) bool {
+	switch {
+	case a.PartitionEpoch < t.partitionEpoch:
+		return false
+	case a.PartitionEpoch > t.partitionEpoch:
+		// A pending proposal names an older partition epoch. Either this ISR
+		// already reflects it, or the controller will never apply it.
+		t.Confirm(a.ISR, a.PartitionEpoch)
+	case t.pending != nil && t.pending.Added >= 0 && !slices.Contains(a.Replicas, t.pending.Added):
+		// A proposal that can still be applied stays pending, unless all that
+		// it adds is a broker that is no replica, and so cannot be elected.
+		t.pending = nil
+	}
+	t.setReplicas(a.Replicas, now)
+	return true
+}
+
+// setReplicas keeps the fetch state of the followers that stay. A new follower
+// that is in the ISR gets all of replica.lag.time.max.ms for its first fetch.
+func (t *Tracker) setReplicas(replicas []int32, now time.Time) {
+	var followers []Follower
+	for _, id := range replicas {
+		if id == t.leader {
+			continue
+		}
+		f := Follower{ID: id, Start: -1, End: -1, brokerEpoch: -1, leaderEndAtFetch: t.epochStart}
+		if known := t.Follower(id); known != nil {
+			f = *known
+		} else if t.InISR(id) {
+			f.caughtUpAt, f.fetchedAt = now, now
+		}
+		followers = append(followers, f)
+	}
+	t.followers = followers
+}
+
+// isRemoved reports whether a broker is no longer among the replicas. The ISR
+// can name one until it next changes.
+func (t *Tracker) isRemoved(id int32) bool { return id != t.leader && t.Follower(id) == nil }
 
 // EpochStart is the first offset of this leader epoch.
 func (t *Tracker) EpochStart() int64 { return t.epochStart }
@@ -88,8 +122,18 @@ func (t *Tracker) Follower(id int32) *Follower {
 // exceeds the number of replicas.
 func (t *Tracker) EffectiveMinISR(minISR int) int { return min(minISR, len(t.followers)+1) }
 
+// InSyncCount is the number of replicas in the confirmed ISR.
+func (t *Tracker) InSyncCount() (count int) {
+	for _, id := range t.isr {
+		if !t.isRemoved(id) {
+			count++
+		}
+	}
+	return count
+}
+
 // HasMinISR reports whether the confirmed ISR may commit records.
-func (t *Tracker) HasMinISR(minISR int) bool { return len(t.isr) >= t.EffectiveMinISR(minISR) }
+func (t *Tracker) HasMinISR(minISR int) bool { return t.InSyncCount() >= t.EffectiveMinISR(minISR) }
 
 // View is what the rules need to know of the present moment.
 type View struct {
@@ -133,7 +177,8 @@ func (t *Tracker) ProposeExpand(f *Follower, v View) *Proposal {
 	if !t.mayPropose(v.Now) || t.InISR(f.ID) || f.End < max(v.HighWatermark, t.epochStart) || !v.Alive(f.ID) {
 		return nil
 	}
-	return t.propose(Proposal{ISR: append(slices.Clone(t.isr), f.ID), Added: f.ID, AddedBrokerEpoch: f.brokerEpoch})
+	isr := slices.DeleteFunc(slices.Clone(t.isr), t.isRemoved)
+	return t.propose(Proposal{ISR: append(isr, f.ID), Added: f.ID, AddedBrokerEpoch: f.brokerEpoch})
 }
 
 // ProposeShrink returns a proposal without the laggards, or nil if there are
@@ -176,17 +221,6 @@ func (t *Tracker) Confirm(isr []int32, partitionEpoch int32) {
 	if partitionEpoch >= t.partitionEpoch {
 		t.isr, t.partitionEpoch, t.pending = isr, partitionEpoch, nil
 	}
-}
-
-// Adopt takes an ISR that the controller announced unasked, and reports
-// whether it was news. A proposal that quotes an older version can no longer
-// land, so it is dropped.
-func (t *Tracker) Adopt(isr []int32, partitionEpoch int32) bool {
-	if partitionEpoch <= t.partitionEpoch {
-		return false
-	}
-	t.Confirm(isr, partitionEpoch)
-	return true
 }
 
 // Reject drops a proposal that is known never to have been applied.

@@ -184,20 +184,83 @@ func TestNothingIsCommittedBelowTheMinimumISR(t *testing.T) {
 	l.wantCommitted(t, 10)
 }
 
-func TestOnlyANewerAnnouncementFreesAProposal(t *testing.T) {
-	l := newLeader(0, 1)
-	l.fetch(2, 0)
-	join := l.join(2)
-	if l.Adopt([]int32{1}, 7) || !l.IsPending(join) {
-		t.Fatal("the same version dropped a proposal that can still land")
-	}
-	if !l.Adopt([]int32{1, 2}, 8) || l.IsPending(join) || !l.InISR(2) {
-		t.Fatal("a newer version was not adopted")
-	}
-}
-
 func TestHandingOverNeedsAnotherMember(t *testing.T) {
 	alone, pair := newLeader(0, 1), newLeader(0, 1, 3)
 	wantISR(t, alone.ProposeHandOver(alone.Now))
 	wantISR(t, pair.ProposeHandOver(pair.Now), 1, 3)
+}
+
+func (l *leader) update(partitionEpoch int32, replicas []int32, isr ...int32) bool {
+	return l.Update(Assignment{Leader: 1, Replicas: replicas, ISR: isr, PartitionEpoch: partitionEpoch}, l.Now)
+}
+
+func TestOnlyALaterPartitionEpochSettlesAProposal(t *testing.T) {
+	l, replicas := newLeader(0, 1), []int32{1, 2, 3}
+	l.fetch(2, 0)
+	expand := l.join(2)
+	l.End, l.dead = 10, []int32{2}
+	if l.update(6, []int32{1}, 1) || l.Follower(2) == nil {
+		t.Fatal("an earlier partition epoch was applied")
+	}
+	if !l.update(7, append(replicas, 4), 1) || !l.IsPending(expand) {
+		t.Fatal("the same partition epoch dropped a proposal that can still be applied")
+	}
+	l.wantCommitted(t, 0)
+	if !l.update(8, replicas, 1, 2) || l.IsPending(expand) || !l.InISR(2) {
+		t.Fatal("a later partition epoch was not applied")
+	}
+	l.wantCommitted(t, 0)
+}
+
+func TestAProposalToAddARemovedReplicaIsDropped(t *testing.T) {
+	for _, partitionEpoch := range []int32{7, 8} {
+		l := newLeader(0, 1)
+		l.fetch(2, 0)
+		expand := l.join(2)
+		l.End = 10
+		if l.update(partitionEpoch, []int32{1, 3}, 1); l.IsPending(expand) {
+			t.Fatalf("the proposal is still pending at partition epoch %d", partitionEpoch)
+		}
+		l.wantCommitted(t, 10)
+		l.fetch(3, 10)
+		wantISR(t, l.join(3), 1, 3)
+	}
+}
+
+func TestAFollowerThatStaysKeepsItsFetchState(t *testing.T) {
+	l := newLeader(0, 1, 2, 3)
+	l.End = 10
+	l.fetch(2, 4)
+	l.after(maxLag)
+	l.update(8, []int32{4, 2, 1}, 1, 2, 4)
+	l.wantCommitted(t, 0) // 4 is in the ISR, and has yet to fetch
+	l.fetch(4, 6)
+	l.wantCommitted(t, 4)
+	if !l.Follower(2).IsStaleBrokerEpoch(101) {
+		t.Error("the follower's broker epoch was forgotten")
+	}
+	l.after(time.Millisecond)
+	wantISR(t, l.ProposeShrink(l.View), 1, 4) // 2 gained no time
+}
+
+func TestAReplicaThatIsRemovedAndAddedAgainStartsOver(t *testing.T) {
+	l := newLeader(0, 1, 2)
+	l.End = 10
+	l.fetch(2, 10)
+	l.update(8, []int32{1}, 1)
+	l.update(9, []int32{1, 2}, 1)
+	wantISR(t, l.join(2))
+}
+
+func TestARemovedReplicaThatTheISRStillNamesCountsForNothing(t *testing.T) {
+	l := newLeader(0, 1, 3)
+	l.End, l.MinISR = 10, 2
+	l.update(8, []int32{1, 2}, 1, 3)
+	l.wantCommitted(t, 0) // under min ISR
+	l.fetch(2, 10)
+	wantISR(t, l.join(2), 1, 2)
+
+	l.update(9, []int32{1}, 1, 3)
+	l.wantCommitted(t, 10)
+	wantISR(t, l.ProposeShrink(l.View), 1)
 }

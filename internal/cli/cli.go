@@ -11,9 +11,19 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm-mq/klamm/internal/cli/acls"
+	"github.com/klamm-mq/klamm/internal/cli/check"
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/cli/configs"
+	"github.com/klamm-mq/klamm/internal/cli/console"
 	"github.com/klamm-mq/klamm/internal/cli/dumplog"
+	"github.com/klamm-mq/klamm/internal/cli/groups"
+	"github.com/klamm-mq/klamm/internal/cli/metadata"
+	"github.com/klamm-mq/klamm/internal/cli/partitions"
+	"github.com/klamm-mq/klamm/internal/cli/perf"
+	"github.com/klamm-mq/klamm/internal/cli/reassign"
 	"github.com/klamm-mq/klamm/internal/cli/status"
+	"github.com/klamm-mq/klamm/internal/cli/topics"
 )
 
 // Streams are a command's standard input, output and error.
@@ -22,16 +32,11 @@ type Streams struct {
 	Out, Err io.Writer
 }
 
-// exitCode ends a command that has already said what went wrong.
-type exitCode int
-
-func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
-
 // Main runs the command line args, whose first is the program's name, and
 // returns the exit code.
 func Main(args []string, streams Streams) int {
 	err := run(context.Background(), args, streams)
-	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
+	if code, ok := errors.AsType[clientcmd.ExitCode](err); ok || err == nil {
 		return int(code)
 	}
 	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
@@ -72,8 +77,12 @@ With no command it runs one broker on 127.0.0.1:9092, with its data in ./klamm-d
 	}
 	setBrokerRun(root, commandLine)
 	root.SetFlagErrorFunc(explainFlagError)
-	root.AddCommand(serverCommand(commandLine), metadataCommand(), versionCommand(), scriptsCommand(), checkCommand(), status.Command(), dumpLogCommand())
-	root.AddCommand(clientCommands()...)
+	root.AddCommand(serverCommand(commandLine), metadata.Command(), versionCommand(), scriptsCommand(), check.Command(), status.Command(), dumpLogCommand())
+	root.AddCommand( // in place of Kafka's client tools
+		topics.Command(), console.Producer(), console.Consumer(), groups.Command(), configs.Command(), reassign.Command(),
+		partitions.LeaderElection(), partitions.GetOffsets(), partitions.DeleteRecords(), partitions.LogDirs(), acls.Command(),
+		perf.Producer(), perf.Consumer(),
+	)
 	return root
 }
 
@@ -83,7 +92,7 @@ func dumpLogCommand() *cobra.Command {
 		Short:              "Print log segments, indexes and snapshots",
 		DisableFlagParsing: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return exitCode(dumplog.Main(args, cmd.OutOrStdout(), cmd.ErrOrStderr()))
+			return clientcmd.ExitCode(dumplog.Main(args, cmd.OutOrStdout(), cmd.ErrOrStderr()))
 		},
 	}
 }

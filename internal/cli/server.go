@@ -8,11 +8,13 @@ import (
 	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm-mq/klamm/internal/cli/brokercmd"
 	"github.com/klamm-mq/klamm/internal/cli/daemon"
 	"github.com/klamm-mq/klamm/server"
 )
@@ -29,7 +31,7 @@ A second signal cuts the handover short.`,
 		Example: `  klamm server config/server.properties
   klamm server -daemon config/server.properties
   klamm server --override log.dirs=/var/lib/klamm --override listeners=PLAINTEXT://127.0.0.1:19092`,
-		Args: optionalFile,
+		Args: brokercmd.OptionalFile,
 	}
 	setBrokerRun(cmd, commandLine)
 	inBackground := cmd.Flags().Bool("daemon", false, "run in the background, with the log in $LOG_DIR, and return once the broker serves")
@@ -37,60 +39,36 @@ A second signal cuts the handover short.`,
 	inForeground := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *inBackground && !daemon.IsChild() {
-			return startDaemon(commandLine, cmd.OutOrStdout(), cmd.ErrOrStderr())
+			return daemon.Spawn(commandLine, cmd.OutOrStdout(), cmd.ErrOrStderr())
 		}
 		return inForeground(cmd, args)
 	}
-	cmd.AddCommand(stopCommand(commandLine))
+	cmd.AddCommand(daemon.StopCommand(commandLine[0]))
 	return cmd
 }
 
 // setBrokerRun makes cmd run a broker, on the properties file that is its argument.
 func setBrokerRun(cmd *cobra.Command, commandLine []string) {
-	overrides := overrideFlag(cmd)
+	readSources := brokercmd.OverrideFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		settings, err := overrides()
+		sources, err := readSources(args)
 		if err != nil {
 			return err
 		}
-		opts := server.Options{
-			Settings:  make(map[string]string),
-			Dedicated: true,
-			LogOutput: cmd.ErrOrStderr(),
-		}
-		if len(args) > 0 {
-			opts.PropertiesFile = args[0]
-		}
+		opts := server.Options{PropertiesFile: sources.File, Settings: make(map[string]string), Dedicated: true, LogOutput: cmd.ErrOrStderr()}
 		// Kafka's own script ignores the environment, so a file that it ran
 		// with must mean the same here.
 		if env := cmd.Flags().Lookup("env"); env != nil && (env.Value.String() == "true" || !env.Changed && len(args) == 0) {
 			opts.Settings = settingsFromEnv(os.Environ())
 		}
-		maps.Copy(opts.Settings, settings)
-		listing := enlist(commandLine, opts.PropertiesFile)
-		defer listing.leave()
-		return runBroker(cmd.Context(), opts, cmd.OutOrStdout(), listing)
+		maps.Copy(opts.Settings, sources.Overrides)
+		entry := daemon.Register(commandLine[0], opts.PropertiesFile)
+		defer entry.Remove()
+		return runBroker(cmd.Context(), opts, cmd.OutOrStdout(), entry)
 	}
 }
 
-// overrideFlag gives cmd the flag --override, and returns the function that reads it.
-func overrideFlag(cmd *cobra.Command) func() (map[string]string, error) {
-	overrides := cmd.Flags().StringArray("override", nil, "a setting, as `key=value`, that takes precedence over the file's (repeatable)")
-	return func() (map[string]string, error) {
-		settings := make(map[string]string)
-		for i, override := range *overrides {
-			key, value, ok := strings.Cut(override, "=")
-			if !ok {
-				// Its text is left out, as it may be a password.
-				return nil, fmt.Errorf("--override number %d must have the form key=value", i+1)
-			}
-			settings[strings.TrimSpace(key)] = value
-		}
-		return settings, nil
-	}
-}
-
-func runBroker(ctx context.Context, opts server.Options, out io.Writer, listing *listing) error {
+func runBroker(ctx context.Context, opts server.Options, out io.Writer, entry *daemon.Entry) error {
 	stopSignals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	running, stop := signal.NotifyContext(ctx, stopSignals...)
 	defer stop()
@@ -101,7 +79,7 @@ func runBroker(ctx context.Context, opts server.Options, out io.Writer, listing 
 		}
 		return err
 	}
-	listing.started(broker.BrokerID())
+	entry.SetBrokerID(broker.BrokerID())
 	printBanner(out, broker)
 	daemon.Ready(func(parent io.Writer) { printBanner(parent, broker) })
 
@@ -135,4 +113,13 @@ Try it with any Kafka client, such as kcat:
 Klamm has Kafka's own tools too; --help lists them.
 `, broker.Addr())
 	}
+}
+
+// normalizeDaemonFlag accepts -daemon as Kafka's script does, with one dash.
+func normalizeDaemonFlag(args []string) []string {
+	if at := slices.Index(args, "-daemon"); at > 0 && args[0] == "server" {
+		args = slices.Clone(args)
+		args[at] = "--daemon"
+	}
+	return args
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,26 +12,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
-
-// oneFile wants a properties file as the only argument.
-func oneFile(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return clientcmd.UsageError(cmd, "name a broker's properties file")
-	}
-	return optionalFile(cmd, args)
-}
-
-// optionalFile takes a properties file, or no argument. An empty name, as from
-// an unset shell variable, must not pass for none: that would mean another broker.
-func optionalFile(cmd *cobra.Command, args []string) error {
-	switch {
-	case len(args) > 1:
-		return clientcmd.UsageError(cmd, fmt.Sprintf("give one properties file, not %q and %q", args[0], args[1]))
-	case slices.Contains(args, ""):
-		return clientcmd.UsageError(cmd, "the name of the properties file is empty")
-	}
-	return nil
-}
 
 // rejectUnknownCommand refuses a word that cobra did not find among the subcommands.
 func rejectUnknownCommand(cmd *cobra.Command, args []string) error {
@@ -62,16 +41,16 @@ func requireSubcommand(group *cobra.Command) {
 	}
 }
 
-// addBuiltIns adds cobra's own commands, and holds them to the same rules.
-// The root must have its output by now.
+// addBuiltIns adds cobra's help and completion commands, and makes every command
+// reject an unknown subcommand. The root's output must be set first.
 func addBuiltIns(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
-		switch cmd.Name() {
-		case "completion":
+		switch {
+		case !cmd.Runnable():
 			requireSubcommand(cmd)
-		case "help":
+		case cmd.Name() == "help":
 			cmd.Args = func(_ *cobra.Command, args []string) error {
 				found, rest, err := root.Find(args)
 				return cmp.Or(err, rejectUnknownCommand(found, rest))

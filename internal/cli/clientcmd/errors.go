@@ -93,3 +93,8 @@ func AddAdvice(err error) error {
 	}
 	return fmt.Errorf("%s; %s", strings.TrimSuffix(err.Error(), "."), next)
 }
+
+// ExitCode is the error of a command that has already printed what went wrong.
+type ExitCode int
+
+func (c ExitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }

@@ -11,11 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
-	"time"
 )
-
-// stopPollInterval spaces the looks at a stopping broker, since a lock has no timeout.
-const stopPollInterval = 20 * time.Millisecond
 
 // Installation is the directory of the program or link that this process was
 // started by. Two directories of links to one binary are two installations.
@@ -41,7 +37,7 @@ type Broker struct {
 	Properties string `json:"properties"`
 	// ID is -1 while the broker starts.
 	ID int32 `json:"id"`
-	// Namespace is where Pid has its meaning. Update fills it in.
+	// Namespace is the pid namespace that Pid belongs to.
 	Namespace string `json:"namespace"`
 
 	entry string
@@ -56,7 +52,11 @@ func (b Broker) String() string {
 
 // Entry is a broker's file in the registry. The broker keeps it locked, so
 // that a process which inherits the pid of a crashed one is never signalled.
-type Entry struct{ file *os.File }
+// A nil Entry does nothing.
+type Entry struct {
+	file *os.File
+	self Broker
+}
 
 // registryDir returns a directory that only this user can write to.
 func registryDir() (string, error) {
@@ -74,8 +74,23 @@ func registryDir() (string, error) {
 	return dir, nil
 }
 
-// Register adds this process to the registry.
-func Register(self Broker) (*Entry, error) {
+// Register adds this process to the registry, where "klamm server stop" finds it.
+// It returns nil if it cannot, as in a container with no writable /tmp: such a
+// broker still runs, and still stops on SIGTERM.
+func Register(program, propertiesFile string) *Entry {
+	self := Broker{Pid: os.Getpid(), ID: -1}
+	var err error
+	if self.Installation, err = Installation(program); err == nil && propertiesFile != "" {
+		self.Properties, err = filepath.Abs(propertiesFile)
+	}
+	if err != nil {
+		return nil
+	}
+	entry, _ := createEntry(self)
+	return entry
+}
+
+func createEntry(self Broker) (*Entry, error) {
 	dir, err := registryDir()
 	if err != nil {
 		return nil, err
@@ -84,9 +99,9 @@ func Register(self Broker) (*Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	entry := &Entry{file}
+	entry := &Entry{file, self}
 	// It gets its name only once it is locked, or it could be taken for stale.
-	err = errors.Join(syscall.Flock(int(file.Fd()), syscall.LOCK_EX), entry.Update(self))
+	err = errors.Join(syscall.Flock(int(file.Fd()), syscall.LOCK_EX), entry.write())
 	if err == nil {
 		err = os.Rename(file.Name(), entry.path())
 	}
@@ -98,14 +113,27 @@ func Register(self Broker) (*Entry, error) {
 
 func (e *Entry) path() string { return e.file.Name() + ".json" }
 
-// Update appends a newer description.
-func (e *Entry) Update(self Broker) error {
-	self.Namespace = pidNamespace()
-	return json.NewEncoder(e.file).Encode(self)
+// write appends a line to the entry. Readers use the last one.
+func (e *Entry) write() error {
+	e.self.Namespace = pidNamespace()
+	return json.NewEncoder(e.file).Encode(e.self)
 }
 
-// Remove removes the entry. It is the last thing that a broker does.
-func (e *Entry) Remove() error { return errors.Join(os.Remove(e.path()), e.file.Close()) }
+// SetBrokerID records the id of a broker that has started.
+func (e *Entry) SetBrokerID(id int32) {
+	if e != nil {
+		e.self.ID = id
+		_ = e.write() // the broker can still be found by its properties file
+	}
+}
+
+// Remove deletes the entry. It is the last thing that a broker does.
+func (e *Entry) Remove() {
+	if e != nil {
+		os.Remove(e.path()) // if this fails, Running removes it as stale
+		e.file.Close()
+	}
+}
 
 // Running returns this user's brokers of one installation.
 func Running(installation string) ([]Broker, error) {
@@ -140,29 +168,6 @@ func readEntry(path string) (b Broker, alive bool) {
 		b.entry = path
 	}
 	return b, b.Pid > 0
-}
-
-// Stop asks the broker to shut down, and waits until it has.
-func (b Broker) Stop(timeout time.Duration) error {
-	file, err := os.Open(b.entry)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer file.Close()
-	if isUnlocked(file) {
-		return nil // it has ended since it was listed
-	}
-	if err := syscall.Kill(b.Pid, syscall.SIGTERM); err != nil {
-		return fmt.Errorf("cannot signal %v: %w", b, err)
-	}
-	for deadline := time.Now().Add(timeout); !isUnlocked(file); time.Sleep(stopPollInterval) {
-		if time.Now().After(deadline) {
-			return fmt.Errorf("%v is still running %v after SIGTERM; see its log, or end it with kill -9", b, timeout)
-		}
-	}
-	return nil
 }
 
 // isUnlocked reports whether an entry's broker has let go of it.

@@ -20,7 +20,7 @@ func must(t *testing.T, err error) {
 func registerSelf(t *testing.T) (Broker, *Entry) {
 	t.Setenv("TMPDIR", t.TempDir())
 	self := Broker{Pid: os.Getpid(), Installation: "/opt/klamm/bin", ID: 3}
-	entry, err := Register(self)
+	entry, err := createEntry(self)
 	must(t, err)
 	t.Cleanup(func() { entry.file.Close() })
 	return self, entry
@@ -45,7 +45,7 @@ func TestAPidThatMayMeanAnotherProcessIsNotListed(t *testing.T) {
 	must(t, json.NewEncoder(entry.file).Encode(self))
 	wantRunning(t, self.Installation, 0)
 
-	must(t, entry.Update(self))
+	entry.SetBrokerID(self.ID)
 	wantRunning(t, self.Installation, 1)
 	must(t, entry.file.Close()) // as in a crash
 	wantRunning(t, self.Installation, 0)

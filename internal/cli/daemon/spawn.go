@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 )
 
@@ -18,28 +19,36 @@ const (
 )
 
 // Spawn runs this program again, detached, with its standard error appended to
-// logPath. It waits until the child calls Ready or exits, copies its log so far
-// to errs and its greeting to out, and returns its pid.
-func Spawn(commandLine []string, logPath string, out, errs io.Writer) (int, error) {
+// server.log. It waits until the child calls Ready or exits, and copies its log
+// so far to errs and its startup banner to out.
+func Spawn(commandLine []string, out, errs io.Writer) error {
 	self, err := os.Executable()
 	if err != nil {
-		return 0, err
+		return err
+	}
+	installation, err := Installation(commandLine[0])
+	if err != nil {
+		return err
+	}
+	logPath, err := filepath.Abs(filepath.Join(logDir(installation), "server.log"))
+	if err != nil {
+		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(logPath), 0o777); err != nil {
-		return 0, err
+		return err
 	}
 	log, err := os.OpenFile(logPath, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o666)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer log.Close()
 	before, err := log.Stat()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	readyOut, readyIn, err := os.Pipe()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer readyOut.Close()
 
@@ -49,7 +58,7 @@ func Spawn(commandLine []string, logPath string, out, errs io.Writer) (int, erro
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := errors.Join(child.Start(), readyIn.Close()); err != nil {
-		return 0, err
+		return err
 	}
 	const maxShown = 1 << 20
 	banner, _ := io.ReadAll(io.LimitReader(readyOut, maxShown))
@@ -58,7 +67,22 @@ func Spawn(commandLine []string, logPath string, out, errs io.Writer) (int, erro
 	}
 	_, copyErr := io.Copy(errs, io.NewSectionReader(log, before.Size(), maxShown))
 	_, bannerErr := out.Write(banner)
-	return child.Process.Pid, errors.Join(err, copyErr, bannerErr)
+	if err = errors.Join(err, copyErr, bannerErr); err == nil {
+		fmt.Fprintf(out, "It runs as process %d, and logs to %s. 'klamm server stop' stops it.\n", child.Process.Pid, logPath)
+	}
+	return err
+}
+
+// logDir is where Kafka's scripts would log, unless Klamm is installed among
+// the system's programs.
+func logDir(installation string) string {
+	if dir := os.Getenv("LOG_DIR"); dir != "" {
+		return dir
+	}
+	if base := filepath.Dir(installation); filepath.Base(installation) == "bin" && !slices.Contains([]string{"/", "/usr", "/usr/local"}, base) {
+		return filepath.Join(base, "logs")
+	}
+	return "logs"
 }
 
 // IsChild reports whether Spawn started this process.

@@ -1,4 +1,4 @@
-package cli
+package metadata
 
 import (
 	"context"
@@ -10,15 +10,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm-mq/klamm/internal/cli/brokercmd"
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
-	"github.com/klamm-mq/klamm/internal/cli/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
 // copyTimeout ends a copy whose ZooKeeper goes away in the middle.
 const copyTimeout = 10 * time.Minute
 
-func metadataCommand() *cobra.Command {
+// Command returns "klamm metadata".
+func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "metadata",
 		Short: "Copy the cluster's znodes out of and into either store",
@@ -31,22 +32,17 @@ Neither command overwrites anything. Stop the brokers first.`,
 	export := copyCommand("export", "Write the znodes to a new file, or to standard output", exportMetadata)
 	load := copyCommand("import", "Create the znodes of a file in an empty store", importMetadata)
 	cmd.AddCommand(export, load)
-	requireSubcommand(cmd)
 	return cmd
 }
 
 func copyCommand(name, short string, run func(context.Context, *cobra.Command, *config.Broker, string) error) *cobra.Command {
-	cmd := &cobra.Command{Use: name + " [server.properties]", Short: short, Args: optionalFile}
-	overrides := overrideFlag(cmd)
+	cmd := &cobra.Command{Use: name + " [server.properties]", Short: short, Args: brokercmd.OptionalFile}
+	readSources := brokercmd.OverrideFlag(cmd)
 	file := cmd.Flags().String("file", "", "the JSON `file` of znodes")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		settings, err := overrides()
+		sources, err := readSources(args)
 		if err != nil {
 			return err
-		}
-		sources := config.Sources{Overrides: settings}
-		if len(args) > 0 {
-			sources.File = args[0]
 		}
 		static, warnings, err := config.Load(sources)
 		for _, warning := range warnings {
@@ -63,7 +59,7 @@ func copyCommand(name, short string, run func(context.Context, *cobra.Command, *
 }
 
 func exportMetadata(ctx context.Context, cmd *cobra.Command, broker *config.Broker, path string) error {
-	tree, err := metadata.Export(ctx, broker)
+	tree, err := Export(ctx, broker)
 	if err != nil {
 		return err
 	}
@@ -92,11 +88,11 @@ func importMetadata(ctx context.Context, cmd *cobra.Command, broker *config.Brok
 	if err != nil {
 		return err
 	}
-	tree, err := metadata.Decode(text)
+	tree, err := Decode(text)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	imported, err := metadata.Import(ctx, broker, tree)
+	imported, err := Import(ctx, broker, tree)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package cli
+package check
 
 import (
 	"encoding/json"
@@ -8,14 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/klamm-mq/klamm/internal/cli/check"
+	"github.com/klamm-mq/klamm/internal/cli/brokercmd"
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
-	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
 
-func checkCommand() *cobra.Command {
+// Command returns "klamm check".
+func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check server.properties",
 		Short: "Tell whether Klamm can take a Kafka broker's place",
@@ -27,33 +27,31 @@ Run it on the broker's machine, as its user and with its KAFKA_OPTS. The exit
 status is 1 if there is a blocker.`,
 		Example: `  klamm check /etc/kafka/server.properties
   klamm check server.properties --override inter.broker.protocol.version=3.4`,
-		Args: oneFile,
+		Args: brokercmd.OneFile,
 	}
-	overrides := overrideFlag(cmd)
+	readSources := brokercmd.OverrideFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print the findings as JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		settings, err := overrides()
+		sources, err := readSources(args)
 		if err != nil {
 			return err
 		}
-		report := check.Run(cmd.Context(), check.Options{
-			Sources: config.Sources{File: args[0], Overrides: settings}, JavaOptions: os.Getenv("KAFKA_OPTS"), FS: vfs.OS{}, Network: network.TCP{},
-		})
+		report := Run(cmd.Context(), Options{Sources: sources, JavaOptions: os.Getenv("KAFKA_OPTS"), FS: vfs.OS{}, Network: network.TCP{}})
 		if *asJSON {
 			err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
 		} else {
 			printFindings(cmd.OutOrStdout(), report)
 		}
-		if err == nil && report.Count(check.Blocker) > 0 {
-			return exitCode(1)
+		if err == nil && report.Count(Blocker) > 0 {
+			return clientcmd.ExitCode(1)
 		}
 		return err
 	}
 	return cmd
 }
 
-func printFindings(out io.Writer, report check.Report) {
-	var area check.Area
+func printFindings(out io.Writer, report Report) {
+	var area Area
 	for _, finding := range report {
 		if finding.Area != area {
 			area = finding.Area
@@ -61,7 +59,7 @@ func printFindings(out io.Writer, report check.Report) {
 		}
 		fmt.Fprintf(out, "  %-8s %s\n", finding.Severity, clientcmd.Printable(finding.Text))
 	}
-	blockers, warnings := report.Count(check.Blocker), report.Count(check.Warning)
+	blockers, warnings := report.Count(Blocker), report.Count(Warning)
 	verdict := "can"
 	if blockers > 0 {
 		verdict = "cannot"

@@ -26,15 +26,15 @@ func Join(ctx context.Context, options Options) (*Member, error) {
 	if m.brokerID < 0 && !options.GenerateBrokerID {
 		return nil, errors.New("broker.id is not set, and broker.id.generation.enable is false")
 	}
-	if err := m.withSession(ctx, m.patience(), m.settleIDs); err != nil {
+	if err := m.withSession(ctx, m.sessionExpiry(), m.resolveIDs); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
 }
 
-// settleIDs makes at most one write that succeeds, since each costs the
+// resolveIDs makes at most one write that succeeds, since each costs the
 // embedded store's first start an fsync or two.
-func (m *Member) settleIDs(ctx context.Context, session znode.Session) error {
+func (m *Member) resolveIDs(ctx context.Context, session znode.Session) error {
 	for {
 		clusterID, err := m.readClusterID(ctx, session)
 		if err != nil {

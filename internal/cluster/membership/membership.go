@@ -69,8 +69,8 @@ type Member struct {
 	brokerID  int32
 
 	registration znode.Registration
-	// formerSession is the last session under which we tried to register.
-	formerSession int64
+	// previousSession is the last session under which we tried to register.
+	previousSession int64
 
 	mu         sync.Mutex
 	session    znode.Session
@@ -204,14 +204,14 @@ func (m *Member) withSession(ctx context.Context, limit time.Duration, step func
 		cancel()
 		switch {
 		case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded):
-			return silentFor(limit)
+			return errNoAnswer(limit)
 		case !errors.Is(err, znode.ErrSessionEnded):
 			return err
 		}
 	}
 }
 
-func silentFor(limit time.Duration) error {
+func errNoAnswer(limit time.Duration) error {
 	return fmt.Errorf("ZooKeeper stopped answering, and was not back within %v", limit)
 }
 
@@ -224,37 +224,37 @@ func (m *Member) WhileAnswering(ctx context.Context, step func(context.Context, 
 		if err != nil {
 			return err
 		}
-		attended, giveUp := context.WithCancel(ctx)
+		stepCtx, giveUp := context.WithCancel(ctx)
 		silent := make(chan bool)
 		go func() {
-			fellSilent := m.fallsSilent(attended, session)
-			if fellSilent {
+			stoppedAnswering := m.stopsAnswering(stepCtx, session)
+			if stoppedAnswering {
 				giveUp()
 			}
-			silent <- fellSilent
+			silent <- stoppedAnswering
 		}()
-		err = step(attended, session)
+		err = step(stepCtx, session)
 		giveUp()
-		switch fellSilent := <-silent; {
+		switch stoppedAnswering := <-silent; {
 		case err == nil || ctx.Err() != nil:
 			return err
-		case fellSilent:
-			return silentFor(m.patience())
+		case stoppedAnswering:
+			return errNoAnswer(m.sessionExpiry())
 		case !ended(session):
 			return err
 		}
 	}
 }
 
-// fallsSilent probes the session until ctx ends or a probe goes unanswered.
-func (m *Member) fallsSilent(ctx context.Context, session znode.Session) bool {
+// stopsAnswering probes the session until ctx ends or a probe goes unanswered.
+func (m *Member) stopsAnswering(ctx context.Context, session znode.Session) bool {
 	for {
 		select {
 		case <-ctx.Done():
 			return false
 		case <-time.After(probeInterval):
 		}
-		bounded, cancel := context.WithTimeout(ctx, m.patience())
+		bounded, cancel := context.WithTimeout(ctx, m.sessionExpiry())
 		err := session.Sync(bounded)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) {
@@ -277,8 +277,8 @@ func (m *Member) liveSession(ctx context.Context) (znode.Session, error) {
 	return session, err
 }
 
-// patience is how long a dead broker's session can last.
-func (m *Member) patience() time.Duration { return m.options.SessionTimeout + expirySlack }
+// sessionExpiry is how long a dead broker's session can last.
+func (m *Member) sessionExpiry() time.Duration { return m.options.SessionTimeout + expirySlack }
 
 func ended(session znode.Session) bool {
 	select {

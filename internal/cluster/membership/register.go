@@ -14,7 +14,7 @@ import (
 // that may be its own former life, so it waits as long as a dead session can last.
 func (m *Member) Register(ctx context.Context, registration znode.Registration) error {
 	m.registration = registration
-	return m.withSession(ctx, 2*m.patience(), m.register)
+	return m.withSession(ctx, 2*m.sessionExpiry(), m.register)
 }
 
 func (m *Member) register(ctx context.Context, session znode.Session) error {
@@ -36,10 +36,10 @@ func (m *Member) register(ctx context.Context, session znode.Session) error {
 		case !taken:
 			return err
 		case lastTry:
-			return fmt.Errorf("%w, and it has stayed alive for %v; %s", conflict, m.patience(), conflict.remedy)
+			return fmt.Errorf("%w, and it has stayed alive for %v; %s", conflict, m.sessionExpiry(), conflict.remedy)
 		case giveUp == nil:
-			giveUp = time.After(m.patience())
-			m.log.Warn("waiting for an earlier registration to expire, as it does after a crash", "reason", conflict, "limit", m.patience())
+			giveUp = time.After(m.sessionExpiry())
+			m.log.Warn("waiting for an earlier registration to expire, as it does after a crash", "reason", conflict, "limit", m.sessionExpiry())
 		}
 		select {
 		case <-changed:
@@ -73,15 +73,15 @@ func (m *Member) tryToRegister(ctx context.Context, session znode.Session) error
 			return err
 		case !node.Exists:
 			if node.Stat, err = m.create(ctx, session, path); err == nil {
-				m.adopt(session, node.Stat)
+				m.setRegistered(session, node.Stat)
 			}
 			if !errors.Is(err, znode.ErrNodeExists) && !errors.Is(err, znode.ErrUnknownOutcome) {
 				return err
 			}
 		case node.Stat.EphemeralOwner == session.ID(): // a write whose answer was lost
-			m.adopt(session, node.Stat)
+			m.setRegistered(session, node.Stat)
 			return nil
-		case node.Stat.EphemeralOwner != 0 && node.Stat.EphemeralOwner == m.formerSession:
+		case node.Stat.EphemeralOwner != 0 && node.Stat.EphemeralOwner == m.previousSession:
 			// ZooKeeper can leave an expired session's nodes behind (ZOOKEEPER-2985).
 			if _, err := session.Multi(ctx, znode.Delete(path, node.Stat.Version)); err != nil && !znode.ShouldRetry(err) {
 				return err
@@ -100,7 +100,7 @@ func (m *Member) tryToRegister(ctx context.Context, session znode.Session) error
 
 // create writes the registration as Kafka does: only a Set answers with a Stat.
 func (m *Member) create(ctx context.Context, session znode.Session, path string) (znode.Stat, error) {
-	m.formerSession = session.ID()
+	m.previousSession = session.ID()
 	m.registration.Timestamp = time.Now().UnixMilli()
 	results, err := session.Multi(ctx, znode.CreateEphemeral(path, nil), znode.Set(path, m.registration.Encode(), 0))
 	if err != nil {
@@ -109,7 +109,7 @@ func (m *Member) create(ctx context.Context, session znode.Session, path string)
 	return results[1].Stat, nil
 }
 
-func (m *Member) adopt(session znode.Session, registration znode.Stat) {
+func (m *Member) setRegistered(session znode.Session, registration znode.Stat) {
 	first := m.Epoch() == NoEpoch
 	m.publish(session, registration.CreatedZxid, true)
 	if first {

@@ -61,10 +61,10 @@ func TestSnapshotsFollowUpdatesAndNeverChange(t *testing.T) {
 		}
 		gone := make(map[topic.Partition]bool)
 		for range random.IntN(6) {
-			p := partitionState{Partition: random.Int32N(4) * random.Int32N(3), Leader: max(leaderDuringDelete, random.Int32N(9)-6)}
+			p := partitionState{Partition: random.Int32N(4) * random.Int32N(3), Leader: max(LeaderDuringDelete, random.Int32N(9)-6)}
 			state.PartitionStates = append(state.PartitionStates, p)
 			tp := topic.Partition{Topic: name, Index: p.Partition}
-			model[tp], gone[tp] = p.Leader, p.Leader == leaderDuringDelete
+			model[tp], gone[tp] = p.Leader, p.Leader == LeaderDuringDelete
 		}
 		maps.DeleteFunc(model, func(tp topic.Partition, _ int32) bool { return gone[tp] })
 		maps.DeleteFunc(gone, func(_ topic.Partition, deleted bool) bool { return !deleted })

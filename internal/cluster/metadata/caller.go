@@ -54,9 +54,9 @@ type Caller struct {
 }
 
 type peer struct {
-	turns   chan struct{} // holds a token for each call in flight
-	address string        // where the idle connections lead
-	idle    []idleConn    // oldest first
+	inFlight chan struct{} // holds a token for each call in flight
+	address  string        // where the idle connections lead
+	idle     []idleConn    // oldest first
 	// expiry is nil, or due no later than the oldest idle connection.
 	expiry *time.Timer
 }
@@ -120,7 +120,7 @@ func (c *Caller) tryController(ctx context.Context, req kmsg.Request) (kmsg.Resp
 		return nil, apierr.New(kerr.NotController, "no controller is known")
 	}
 	resp, err := c.try(ctx, id, req, func(s *Snapshot) bool { return s.ControllerID() == id })
-	if err == nil && deniesBeingController(resp) {
+	if err == nil && isNotController(resp) {
 		return nil, apierr.New(kerr.NotController, "broker %d is not the controller", id)
 	}
 	return resp, err
@@ -167,8 +167,8 @@ func (c *Caller) try(ctx context.Context, id int32, req kmsg.Request, wanted fun
 
 func (c *Caller) exchange(ctx context.Context, p *peer, address string, req kmsg.Request) (kmsg.Response, error) {
 	select {
-	case p.turns <- struct{}{}:
-		defer func() { <-p.turns }()
+	case p.inFlight <- struct{}{}:
+		defer func() { <-p.inFlight }()
 	case <-ctx.Done():
 		return nil, fmt.Errorf("waiting for a connection to %s: %w", address, ctx.Err())
 	}
@@ -196,7 +196,7 @@ func (c *Caller) peer(id int32) *peer {
 	defer c.mu.Unlock()
 	p, ok := c.peers[id]
 	if !ok {
-		p = &peer{turns: make(chan struct{}, connectionsPerBroker)}
+		p = &peer{inFlight: make(chan struct{}, connectionsPerBroker)}
 		c.peers[id] = p
 	}
 	return p

@@ -9,9 +9,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// leaderDuringDelete is the leader by which the controller marks a partition
+// LeaderDuringDelete is the leader by which the controller marks a partition
 // of a topic that is being deleted.
-const leaderDuringDelete = -2
+const LeaderDuringDelete = -2
 
 // updated returns the snapshot that follows s.
 func (s *Snapshot) updated(req *kmsg.UpdateMetadataRequest) (next *Snapshot, deleted []topic.Partition) {
@@ -95,7 +95,7 @@ func mergePartitions(known []*Partition, states []kmsg.UpdateMetadataRequestTopi
 		if replaces {
 			known = known[1:]
 		}
-		if p.Leader == leaderDuringDelete {
+		if p.Leader == LeaderDuringDelete {
 			deleted = append(deleted, p.Index)
 		} else {
 			merged = append(merged, p)

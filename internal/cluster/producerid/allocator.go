@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// lowWater is how few ids must be left for the next block to be fetched.
-	lowWater = 100
+	// prefetchThreshold is how few ids must be left for the next block to be fetched.
+	prefetchThreshold = 100
 
 	// maxWait is how long a client waits for a block before it is told to retry.
 	maxWait = 5 * time.Second
@@ -61,9 +61,9 @@ type Allocator struct {
 
 	claimedEnd int64 // of the controller's last block; only the fetcher uses it
 
-	mu             sync.Mutex
-	current, spare block
-	fetched        chan struct{} // closed by the fetch under way; nil if there is none
+	mu            sync.Mutex
+	current, next block
+	fetched       chan struct{} // closed by the fetch under way; nil if there is none
 }
 
 // New returns an Allocator that fetches nothing until the first id is needed.
@@ -109,13 +109,13 @@ func (a *Allocator) take() (id int64, ok bool, fetched <-chan struct{}) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.current.size() == 0 {
-		a.current, a.spare = a.spare, block{}
+		a.current, a.next = a.next, block{}
 	}
 	if ok = a.current.size() > 0; ok {
 		id = a.current.next
 		a.current.next++
 	}
-	if a.current.size() < lowWater && a.spare.size() == 0 && a.fetched == nil && a.open.Err() == nil {
+	if a.current.size() < prefetchThreshold && a.next.size() == 0 && a.fetched == nil && a.open.Err() == nil {
 		a.fetched = make(chan struct{})
 		a.fetcher.Go(a.refill)
 	}
@@ -131,7 +131,7 @@ func (a *Allocator) refill() {
 			a.mu.Lock()
 			defer a.mu.Unlock()
 			close(a.fetched)
-			a.spare, a.fetched = b, nil
+			a.next, a.fetched = b, nil
 			return
 		}
 		if !reported && time.Since(began) >= maxWait && a.open.Err() == nil {

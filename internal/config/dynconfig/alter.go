@@ -108,7 +108,7 @@ func (s *Service) alter(ctx context.Context, a alteration, validateOnly bool) (w
 	}
 	t, err := s.locate(a.resource)
 	if err == nil && t.scope == config.ScopeBroker {
-		a, err = a.sealed(s.opts.Live)
+		a, err = a.encodePasswords(s.opts.Live)
 	}
 	if err != nil {
 		return "", err

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// freshnessWait is how long a description waits for the store, before it
+	// refreshTimeout is how long a description waits for the store, before it
 	// settles for the settings in force.
-	freshnessWait = 2 * time.Second
+	refreshTimeout = 2 * time.Second
 	// maxRepeats bounds the answer to a small request that names one resource
 	// again and again.
 	maxRepeats = 100
@@ -45,7 +45,7 @@ func (s *Service) DescribeConfigs(ctx context.Context, req *kmsg.DescribeConfigs
 			errs[i] = apierr.New(kerr.InvalidRequest, "the request repeats its resources more than %d times", maxRepeats)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, freshnessWait)
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
 	if err := s.refresh(ctx, paths); err != nil {
 		s.opts.Logger.Debug("describing the settings in force, as the store did not answer", "error", err)

@@ -12,8 +12,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// sealed returns a broker's alteration with its passwords encrypted.
-func (a alteration) sealed(live *config.Live) (alteration, error) {
+// encodePasswords returns a broker's alteration with its passwords encrypted.
+func (a alteration) encodePasswords(live *config.Live) (alteration, error) {
 	a.edits = slices.Clone(a.edits)
 	for i, e := range a.edits {
 		if e.op == opSet {

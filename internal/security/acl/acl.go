@@ -49,54 +49,54 @@ func setOf(ops ...kmsg.ACLOperation) (set Operations) {
 
 const allOperations Operations = -1
 
-// pattern is the resources that some entries are about. Each has a znode.
-type pattern struct {
-	resource kmsg.ACLResourceType
-	kind     kmsg.ACLResourcePatternType
-	name     string
+// Pattern is the resources that some entries are about. Each has a znode.
+type Pattern struct {
+	Resource kmsg.ACLResourceType
+	Type     kmsg.ACLResourcePatternType
+	Name     string
 }
 
-func (p pattern) compare(other pattern) int {
-	return cmp.Or(cmp.Compare(p.resource, other.resource), cmp.Compare(p.kind, other.kind), strings.Compare(p.name, other.name))
+func (p Pattern) Compare(other Pattern) int {
+	return cmp.Or(cmp.Compare(p.Resource, other.Resource), cmp.Compare(p.Type, other.Type), strings.Compare(p.Name, other.Name))
 }
 
 // covers reports whether the pattern applies to the resource of that name.
-func (p pattern) covers(name string) bool {
-	if p.kind == prefixed {
-		return strings.HasPrefix(name, p.name)
+func (p Pattern) covers(name string) bool {
+	if p.Type == prefixed {
+		return strings.HasPrefix(name, p.Name)
 	}
-	return p.name == name || p.name == wildcard
+	return p.Name == name || p.Name == wildcard
 }
 
-func (p pattern) validate() error {
+func (p Pattern) Validate() error {
 	switch {
-	case resourceNames[p.resource] == "":
-		return fmt.Errorf("an ACL cannot have the resource type %s", p.resource)
-	case p.kind != literal && p.kind != prefixed:
-		return fmt.Errorf("an ACL's pattern is LITERAL or PREFIXED, not %s", p.kind)
-	case p.name == "":
+	case ResourceNames[p.Resource] == "":
+		return fmt.Errorf("an ACL cannot have the resource type %s", p.Resource)
+	case p.Type != literal && p.Type != prefixed:
+		return fmt.Errorf("an ACL's pattern is LITERAL or PREFIXED, not %s", p.Type)
+	case p.Name == "":
 		return errors.New("an ACL needs a resource name")
-	case strings.Contains(p.name, "/") || znode.ValidatePath(p.path()) != nil:
-		return fmt.Errorf("the resource name %q cannot be the name of a znode", p.name)
+	case strings.Contains(p.Name, "/") || znode.ValidatePath(p.path()) != nil:
+		return fmt.Errorf("the resource name %q cannot be the name of a znode", p.Name)
 	}
 	return nil
 }
 
-// entry allows or denies one operation to one principal.
-type entry struct {
-	principal, host string
-	operation       kmsg.ACLOperation
-	permission      kmsg.ACLPermissionType
+// Entry allows or denies one operation to one principal.
+type Entry struct {
+	Principal, Host string
+	Operation       kmsg.ACLOperation
+	Permission      kmsg.ACLPermissionType
 }
 
-func (e entry) validate() error {
+func (e Entry) Validate() error {
 	switch {
-	case operationNames[e.operation] == "":
-		return fmt.Errorf("an ACL cannot have the operation %s", e.operation)
-	case permissionNames[e.permission] == "":
-		return fmt.Errorf("an ACL's permission is ALLOW or DENY, not %s", e.permission)
-	case !strings.Contains(e.principal, ":"):
-		return fmt.Errorf("the principal %q must have the form User:name", e.principal)
+	case OperationNames[e.Operation] == "":
+		return fmt.Errorf("an ACL cannot have the operation %s", e.Operation)
+	case PermissionNames[e.Permission] == "":
+		return fmt.Errorf("an ACL's permission is ALLOW or DENY, not %s", e.Permission)
+	case !strings.Contains(e.Principal, ":"):
+		return fmt.Errorf("the principal %q must have the form User:name", e.Principal)
 	}
 	return nil
 }
@@ -106,32 +106,32 @@ type filter kmsg.DeleteACLsRequestFilter
 
 func (f filter) validate() error {
 	switch {
-	case f.ResourceType != kmsg.ACLResourceTypeAny && resourceNames[f.ResourceType] == "":
+	case f.ResourceType != kmsg.ACLResourceTypeAny && ResourceNames[f.ResourceType] == "":
 		return fmt.Errorf("there is no resource type %d", f.ResourceType)
 	case f.ResourcePatternType < kmsg.ACLResourcePatternTypeAny || f.ResourcePatternType > prefixed:
 		return fmt.Errorf("there is no pattern type %d", f.ResourcePatternType)
-	case f.Operation != kmsg.ACLOperationAny && operationNames[f.Operation] == "":
+	case f.Operation != kmsg.ACLOperationAny && OperationNames[f.Operation] == "":
 		return fmt.Errorf("there is no operation %d", f.Operation)
-	case f.PermissionType != kmsg.ACLPermissionTypeAny && permissionNames[f.PermissionType] == "":
+	case f.PermissionType != kmsg.ACLPermissionTypeAny && PermissionNames[f.PermissionType] == "":
 		return fmt.Errorf("there is no permission type %d", f.PermissionType)
 	}
 	return nil
 }
 
-func (f filter) matchesPattern(p pattern) bool {
+func (f filter) matchesPattern(p Pattern) bool {
 	switch {
-	case f.ResourceType != kmsg.ACLResourceTypeAny && f.ResourceType != p.resource:
+	case f.ResourceType != kmsg.ACLResourceTypeAny && f.ResourceType != p.Resource:
 		return false
 	case f.ResourcePatternType == kmsg.ACLResourcePatternTypeMatch:
 		return f.ResourceName == nil || p.covers(*f.ResourceName)
 	}
-	return (f.ResourcePatternType == kmsg.ACLResourcePatternTypeAny || f.ResourcePatternType == p.kind) && matches(f.ResourceName, p.name)
+	return (f.ResourcePatternType == kmsg.ACLResourcePatternTypeAny || f.ResourcePatternType == p.Type) && matches(f.ResourceName, p.Name)
 }
 
-func (f filter) matchesEntry(e entry) bool {
-	return matches(f.Principal, e.principal) && matches(f.Host, e.host) &&
-		(f.Operation == kmsg.ACLOperationAny || f.Operation == e.operation) &&
-		(f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == e.permission)
+func (f filter) matchesEntry(e Entry) bool {
+	return matches(f.Principal, e.Principal) && matches(f.Host, e.Host) &&
+		(f.Operation == kmsg.ACLOperationAny || f.Operation == e.Operation) &&
+		(f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == e.Permission)
 }
 
 func matches(wanted *string, text string) bool { return wanted == nil || *wanted == text }

@@ -89,7 +89,7 @@ func (b *broker) wantAllowed(name, want string) {
 	var got []string
 	for op := range kmsg.ACLOperationDescribeTokens {
 		if b.Allowed(alice, aTopic, name).Has(op) {
-			got = append(got, operationNames[op])
+			got = append(got, OperationNames[op])
 		}
 	}
 	if strings.Join(got, " ") != want {
@@ -248,7 +248,7 @@ func TestConcurrentWritersLoseNothing(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	if l := newBroker(t, store, Options{}).table.Load().lists[pattern{aTopic, literal, "orders"}]; len(l.entries) != 8 {
+	if l := newBroker(t, store, Options{}).table.Load().lists[Pattern{aTopic, literal, "orders"}]; len(l.entries) != 8 {
 		t.Errorf("the entries are %v", l.entries)
 	}
 }
@@ -260,7 +260,7 @@ func TestUnreadableACLsCloseTheirResources(t *testing.T) {
 		`{"version":1,"acls":[` + allow + `,{"principal":"User:alice","permissionType":"Deny","host":"*","operation":"Reed"}]}`,
 		`{"version":1,"acls":[` + allow + `,{"principal":"User:alice","permissionType":"Deny","operation":"Read"}]}`,
 	} {
-		store, p := memstore.New(), pattern{aTopic, prefixed, "or"}
+		store, p := memstore.New(), Pattern{aTopic, prefixed, "or"}
 		newBroker(t, store, Options{}).create("allow User:alice * all orders").write(znode.Create(p.path(), []byte(data)))
 		b := newBroker(t, store, Options{AllowUnlisted: true})
 		b.wantAllowed("orders", "")

@@ -20,13 +20,13 @@ const writeTimeout = time.Minute
 
 var errDisabled = apierr.New(kerr.SecurityDisabled, "this broker has no ACLs, since authorizer.class.name is not set")
 
-// vet turns what is wrong with an item of a request into its refusal.
-func (a *Authorizer) vet(fault error) error {
+// check turns what is wrong with an item of a request into its refusal.
+func (a *Authorizer) check(invalid error) error {
 	switch {
 	case a == nil:
 		return errDisabled
-	case fault != nil:
-		return apierr.New(kerr.InvalidRequest, "%w", fault)
+	case invalid != nil:
+		return apierr.New(kerr.InvalidRequest, "%w", invalid)
 	}
 	return nil
 }
@@ -38,16 +38,16 @@ func (a *Authorizer) DescribeACLs(req *kmsg.DescribeACLsRequest) *kmsg.DescribeA
 		ResourceType: req.ResourceType, ResourceName: req.ResourceName, ResourcePatternType: req.ResourcePatternType,
 		Principal: req.Principal, Host: req.Host, Operation: req.Operation, PermissionType: req.PermissionType,
 	}
-	if err := a.vet(f.validate()); err != nil {
+	if err := a.check(f.validate()); err != nil {
 		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
 	}
 	t := a.table.Load()
 	for _, p := range t.matching(f) {
-		found := kmsg.DescribeACLsResponseResource{ResourceType: p.resource, ResourceName: p.name, ResourcePatternType: p.kind}
+		found := kmsg.DescribeACLsResponseResource{ResourceType: p.Resource, ResourceName: p.Name, ResourcePatternType: p.Type}
 		for _, e := range t.lists[p].entries {
 			if f.matchesEntry(e) {
-				found.ACLs = append(found.ACLs, kmsg.DescribeACLsResponseResourceACL{Principal: e.principal, Host: e.host, Operation: e.operation, PermissionType: e.permission})
+				found.ACLs = append(found.ACLs, kmsg.DescribeACLsResponseResourceACL{Principal: e.Principal, Host: e.Host, Operation: e.Operation, PermissionType: e.Permission})
 			}
 		}
 		if len(found.ACLs) > 0 {
@@ -59,23 +59,23 @@ func (a *Authorizer) DescribeACLs(req *kmsg.DescribeACLsRequest) *kmsg.DescribeA
 
 // CreateACLs answers when the ACLs are stored, and in force on this broker.
 func (a *Authorizer) CreateACLs(ctx context.Context, req *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
-	errs, entries := make([]error, len(req.Creations)), make([]entry, len(req.Creations))
-	wanted := make(map[pattern][]int)
+	errs, entries := make([]error, len(req.Creations)), make([]Entry, len(req.Creations))
+	wanted := make(map[Pattern][]int)
 	for i, c := range req.Creations {
-		p := pattern{c.ResourceType, c.ResourcePatternType, c.ResourceName}
-		entries[i] = entry{c.Principal, c.Host, c.Operation, c.PermissionType}
-		fault := cmp.Or(p.validate(), entries[i].validate())
-		if p.resource == kmsg.ACLResourceTypeCluster && p.name != ClusterName {
-			fault = fmt.Errorf("the cluster's resource name is %s, not %q", ClusterName, p.name)
+		p := Pattern{c.ResourceType, c.ResourcePatternType, c.ResourceName}
+		entries[i] = Entry{c.Principal, c.Host, c.Operation, c.PermissionType}
+		invalid := cmp.Or(p.Validate(), entries[i].Validate())
+		if p.Resource == kmsg.ACLResourceTypeCluster && p.Name != ClusterName {
+			invalid = fmt.Errorf("the cluster's resource name is %s, not %q", ClusterName, p.Name)
 		}
-		if errs[i] = a.vet(fault); errs[i] == nil {
+		if errs[i] = a.check(invalid); errs[i] == nil {
 			wanted[p] = append(wanted[p], i)
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	for p, indexes := range wanted {
-		err := a.rewrite(ctx, p, func(stored []entry) []entry {
+		err := a.rewrite(ctx, p, func(stored []Entry) []Entry {
 			for _, i := range indexes {
 				stored = append(stored, entries[i])
 			}
@@ -103,7 +103,7 @@ func (a *Authorizer) DeleteACLs(ctx context.Context, req *kmsg.DeleteACLsRequest
 	// A faulty filter stays the zero value, which matches nothing.
 	filters := make([]filter, len(req.Filters))
 	for i, f := range req.Filters {
-		err := a.vet(filter(f).validate())
+		err := a.check(filter(f).validate())
 		if resp.Results[i].ErrorCode, resp.Results[i].ErrorMessage = apierr.Code(err), apierr.Message(err); err == nil {
 			filters[i] = filter(f)
 		}
@@ -122,18 +122,18 @@ func (a *Authorizer) DeleteACLs(ctx context.Context, req *kmsg.DeleteACLsRequest
 	return resp
 }
 
-func (a *Authorizer) deleteIn(ctx context.Context, p pattern, filters []filter, results []kmsg.DeleteACLsResponseResult) {
-	firstMatch := func(e entry) int {
+func (a *Authorizer) deleteIn(ctx context.Context, p Pattern, filters []filter, results []kmsg.DeleteACLsResponseResult) {
+	firstMatch := func(e Entry) int {
 		return slices.IndexFunc(filters, func(f filter) bool { return f.matchesPattern(p) && f.matchesEntry(e) })
 	}
-	doomed := func(e entry) bool { return firstMatch(e) >= 0 }
-	if l := a.table.Load().lists[p]; l == nil || !slices.ContainsFunc(l.entries, doomed) {
+	matched := func(e Entry) bool { return firstMatch(e) >= 0 }
+	if l := a.table.Load().lists[p]; l == nil || !slices.ContainsFunc(l.entries, matched) {
 		return
 	}
-	var seen []entry
-	err := a.rewrite(ctx, p, func(stored []entry) []entry {
+	var seen []Entry
+	err := a.rewrite(ctx, p, func(stored []Entry) []Entry {
 		seen = append(seen, stored...)
-		return slices.DeleteFunc(stored, doomed)
+		return slices.DeleteFunc(stored, matched)
 	})
 	if l := a.table.Load().lists[p]; err != nil && l != nil {
 		seen = append(seen, l.entries...) // to have something to pin the error on
@@ -142,16 +142,16 @@ func (a *Authorizer) deleteIn(ctx context.Context, p pattern, filters []filter, 
 		if i := firstMatch(e); i >= 0 {
 			results[i].MatchingACLs = append(results[i].MatchingACLs, kmsg.DeleteACLsResponseResultMatchingACL{
 				ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err),
-				ResourceType: p.resource, ResourceName: p.name, ResourcePatternType: p.kind,
-				Principal: e.principal, Host: e.host, Operation: e.operation, PermissionType: e.permission,
+				ResourceType: p.Resource, ResourceName: p.Name, ResourcePatternType: p.Type,
+				Principal: e.Principal, Host: e.Host, Operation: e.Operation, PermissionType: e.Permission,
 			})
 		}
 	}
 }
 
-func distinct(entries []entry) []entry {
-	seen := make(map[entry]bool, len(entries))
-	return slices.DeleteFunc(entries, func(e entry) bool {
+func distinct(entries []Entry) []Entry {
+	seen := make(map[Entry]bool, len(entries))
+	return slices.DeleteFunc(entries, func(e Entry) bool {
 		again := seen[e]
 		seen[e] = true
 		return again
@@ -159,7 +159,7 @@ func distinct(entries []entry) []entry {
 }
 
 // rewrite stores what edit makes of a pattern's entries, with a notification.
-func (a *Authorizer) rewrite(ctx context.Context, p pattern, edit func([]entry) []entry) error {
+func (a *Authorizer) rewrite(ctx context.Context, p Pattern, edit func([]Entry) []Entry) error {
 	err := znode.ReadModifyWrite(ctx, a.opts.Session(), p.path(), func(node znode.Node) ([]znode.Op, error) {
 		stored, err := decodeEntries(node.Data)
 		if err != nil {

@@ -43,7 +43,7 @@ type Authorizer struct {
 // New returns an Authorizer that has read nothing yet.
 func New(opts Options) *Authorizer {
 	a := &Authorizer{opts: opts, denials: lograte.Limit(opts.Logger), turn: make(chan struct{}, 1)}
-	a.table.Store(&table{lists: map[pattern]*list{}})
+	a.table.Store(&table{lists: map[Pattern]*list{}})
 	return a
 }
 
@@ -63,8 +63,8 @@ func (a *Authorizer) Allowed(who Client, resource kmsg.ACLResourceType, name str
 	if a == nil || slices.Contains(a.opts.SuperUsers, who.Principal) {
 		return supported[resource]
 	}
-	f := a.table.Load().about(who, pattern{resource, literal, name})
-	if !f.listed && a.opts.AllowUnlisted {
+	f := a.table.Load().decide(who, Pattern{resource, literal, name})
+	if !f.hasACLs && a.opts.AllowUnlisted {
 		return supported[resource]
 	}
 	return supported[resource] & f.allowed &^ f.denied
@@ -78,7 +78,7 @@ func (a *Authorizer) MayWriteSomeTopic(who Client) bool {
 	switch {
 	case slices.Contains(a.opts.SuperUsers, who.Principal):
 		return true
-	case t.about(who, pattern{topic, prefixed, ""}).denied.Has(write):
+	case t.decide(who, Pattern{topic, prefixed, ""}).denied.Has(write):
 		return false
 	}
 	return a.opts.AllowUnlisted || t.allowsSome(who, write, topic)
@@ -90,5 +90,5 @@ func (a *Authorizer) Revision() uint64 { return a.table.Load().revision }
 // LogDenial records that a client was refused something that it asked for.
 func (a *Authorizer) LogDenial(who Client, api kmsg.Key, op kmsg.ACLOperation, resource kmsg.ACLResourceType, name string) {
 	a.denials.Info("access denied", "principal", who.Principal, "host", who.From, "api", api.Name(),
-		"operation", operationNames[op], "resource", fmt.Sprintf("%s:%.255s", resourceNames[resource], name))
+		"operation", OperationNames[op], "resource", fmt.Sprintf("%s:%.255s", ResourceNames[resource], name))
 }

@@ -58,7 +58,7 @@ func (a *Authorizer) catchUp(ctx context.Context, session znode.Session) error {
 		return err
 	}
 	everything := a.synced != session
-	var stale []pattern
+	var stale []Pattern
 	for _, node := range fresh {
 		p, understood := decodeChange(node)
 		if understood {
@@ -71,7 +71,7 @@ func (a *Authorizer) catchUp(ctx context.Context, session znode.Session) error {
 			return err
 		}
 	}
-	slices.SortFunc(stale, pattern.compare)
+	slices.SortFunc(stale, Pattern.Compare)
 	if err := a.read(ctx, session, slices.Compact(stale)); err != nil {
 		return err
 	}
@@ -80,18 +80,18 @@ func (a *Authorizer) catchUp(ctx context.Context, session znode.Session) error {
 }
 
 // allPatterns returns those that are stored, and those that were.
-func (a *Authorizer) allPatterns(ctx context.Context, session znode.Session) ([]pattern, error) {
+func (a *Authorizer) allPatterns(ctx context.Context, session znode.Session) ([]Pattern, error) {
 	all, parents := slices.Collect(maps.Keys(a.table.Load().lists)), families()
-	names, err := znode.ChildrenOfAll(ctx, session, pathsOf(parents, pattern.parent))
+	names, err := znode.ChildrenOfAll(ctx, session, pathsOf(parents, Pattern.parent))
 	for i := range names {
 		for _, name := range names[i] {
-			all = append(all, pattern{parents[i].resource, parents[i].kind, name})
+			all = append(all, Pattern{parents[i].Resource, parents[i].Type, name})
 		}
 	}
 	return all, err
 }
 
-func pathsOf(patterns []pattern, path func(pattern) string) []string {
+func pathsOf(patterns []Pattern, path func(Pattern) string) []string {
 	paths := make([]string, len(patterns))
 	for i, p := range patterns {
 		paths[i] = path(p)
@@ -100,15 +100,15 @@ func pathsOf(patterns []pattern, path func(pattern) string) []string {
 }
 
 // read replaces the lists of patterns, all at once.
-func (a *Authorizer) read(ctx context.Context, session znode.Session, patterns []pattern) error {
+func (a *Authorizer) read(ctx context.Context, session znode.Session, patterns []Pattern) error {
 	if len(patterns) == 0 {
 		return nil
 	}
-	nodes, err := znode.GetAll(ctx, session, pathsOf(patterns, pattern.path))
+	nodes, err := znode.GetAll(ctx, session, pathsOf(patterns, Pattern.path))
 	if ctx.Err() != nil || errors.Is(err, znode.ErrSessionEnded) {
 		return errors.Join(err, ctx.Err())
 	}
-	changes := make(map[pattern]*list, len(patterns))
+	changes := make(map[Pattern]*list, len(patterns))
 	var failure error
 	for i, p := range patterns {
 		if err == nil {

@@ -18,7 +18,7 @@ func FuzzNodes(f *testing.F) {
 			}
 		}
 		for _, parent := range []string{literalChanges, prefixedChanges} {
-			if p, ok := decodeChange(znode.Node{Path: parent + changePrefix, Data: data}); ok && p.name == "" {
+			if p, ok := decodeChange(znode.Node{Path: parent + changePrefix, Data: data}); ok && p.Name == "" {
 				t.Errorf("%q names a pattern without a name", data)
 			}
 		}

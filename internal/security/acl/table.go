@@ -13,7 +13,7 @@ import (
 // table is every ACL at one moment. It is immutable.
 type table struct {
 	revision uint64
-	lists    map[pattern]*list
+	lists    map[Pattern]*list
 	// prefixLengths are the lengths, rising, that prefixes of each resource
 	// type have. A name is looked up once for each, however many ACLs there are.
 	prefixLengths map[kmsg.ACLResourceType][]int
@@ -22,7 +22,7 @@ type table struct {
 // list is the entries of one pattern, of which there is at least one unless
 // they are unreadable.
 type list struct {
-	entries     []entry
+	entries     []Entry
 	byPrincipal map[string][]rule
 	// unreadable entries may deny anything, so they deny everything.
 	unreadable bool
@@ -34,23 +34,23 @@ type rule struct {
 	allowed, denied Operations
 }
 
-func newList(entries []entry) *list {
+func newList(entries []Entry) *list {
 	l := &list{entries: entries, byPrincipal: make(map[string][]rule)}
 	for _, e := range entries {
-		from, possible := parseHost(e.host)
+		from, possible := parseHost(e.Host)
 		if !possible {
 			continue
 		}
-		r, ops := rule{from: from}, setOf(e.operation)
-		if e.operation == kmsg.ACLOperationAll {
+		r, ops := rule{from: from}, setOf(e.Operation)
+		if e.Operation == kmsg.ACLOperationAll {
 			ops = allOperations
 		}
-		if e.permission == kmsg.ACLPermissionTypeDeny {
+		if e.Permission == kmsg.ACLPermissionTypeDeny {
 			r.denied = ops
 		} else {
-			r.allowed = ops | impliedBy(e.operation)
+			r.allowed = ops | impliedBy(e.Operation)
 		}
-		l.byPrincipal[e.principal] = append(l.byPrincipal[e.principal], r)
+		l.byPrincipal[e.Principal] = append(l.byPrincipal[e.Principal], r)
 	}
 	return l
 }
@@ -82,17 +82,17 @@ func parseHost(host string) (netip.Addr, bool) {
 	return addr.WithZone(""), text == strings.Join(groups, ":")
 }
 
-// findings is what some lists say of one client.
-type findings struct {
+// decision is what some lists say of one client.
+type decision struct {
 	allowed, denied Operations
-	listed          bool // whether there was a list, for anyone
+	hasACLs         bool // whether there was a list, for anyone
 }
 
-func (f *findings) consult(l *list, who Client) {
+func (f *decision) add(l *list, who Client) {
 	if l == nil {
 		return
 	}
-	f.listed = true
+	f.hasACLs = true
 	if l.unreadable {
 		f.denied = allOperations
 	}
@@ -105,17 +105,17 @@ func (f *findings) consult(l *list, who Client) {
 	}
 }
 
-// about consults every list that applies to all the resources of p.
-func (t *table) about(who Client, p pattern) (f findings) {
-	f.consult(t.lists[pattern{p.resource, literal, wildcard}], who)
-	if p.kind == literal {
-		f.consult(t.lists[p], who)
+// decide consults every list that applies to all the resources of p.
+func (t *table) decide(who Client, p Pattern) (f decision) {
+	f.add(t.lists[Pattern{p.Resource, literal, wildcard}], who)
+	if p.Type == literal {
+		f.add(t.lists[p], who)
 	}
-	for _, n := range t.prefixLengths[p.resource] {
-		if n > len(p.name) {
+	for _, n := range t.prefixLengths[p.Resource] {
+		if n > len(p.Name) {
 			break
 		}
-		f.consult(t.lists[pattern{p.resource, prefixed, p.name[:n]}], who)
+		f.add(t.lists[Pattern{p.Resource, prefixed, p.Name[:n]}], who)
 	}
 	return f
 }
@@ -123,11 +123,11 @@ func (t *table) about(who Client, p pattern) (f findings) {
 // allowsSome reports whether op is allowed on any resource of a type.
 func (t *table) allowsSome(who Client, op kmsg.ACLOperation, resource kmsg.ACLResourceType) bool {
 	for p, l := range t.lists {
-		var own findings
-		if p.resource == resource {
-			own.consult(l, who)
+		var own decision
+		if p.Resource == resource {
+			own.add(l, who)
 		}
-		if own.allowed.Has(op) && !t.about(who, p).denied.Has(op) {
+		if own.allowed.Has(op) && !t.decide(who, p).denied.Has(op) {
 			return true
 		}
 	}
@@ -135,7 +135,7 @@ func (t *table) allowsSome(who Client, op kmsg.ACLOperation, resource kmsg.ACLRe
 }
 
 // with returns the table after changes, in which nil removes a list.
-func (t *table) with(changes map[pattern]*list) *table {
+func (t *table) with(changes map[Pattern]*list) *table {
 	next := &table{revision: t.revision + 1, lists: maps.Clone(t.lists), prefixLengths: make(map[kmsg.ACLResourceType][]int)}
 	for p, l := range changes {
 		if next.lists[p] = l; l == nil {
@@ -143,25 +143,25 @@ func (t *table) with(changes map[pattern]*list) *table {
 		}
 	}
 	for p := range next.lists {
-		if p.kind != prefixed {
+		if p.Type != prefixed {
 			continue
 		}
-		lengths := next.prefixLengths[p.resource]
-		if at, known := slices.BinarySearch(lengths, len(p.name)); !known {
-			next.prefixLengths[p.resource] = slices.Insert(lengths, at, len(p.name))
+		lengths := next.prefixLengths[p.Resource]
+		if at, known := slices.BinarySearch(lengths, len(p.Name)); !known {
+			next.prefixLengths[p.Resource] = slices.Insert(lengths, at, len(p.Name))
 		}
 	}
 	return next
 }
 
 // matching returns, in order, the patterns that any of filters is about.
-func (t *table) matching(filters ...filter) []pattern {
-	var found []pattern
+func (t *table) matching(filters ...filter) []Pattern {
+	var found []Pattern
 	for p := range t.lists {
 		if slices.ContainsFunc(filters, func(f filter) bool { return f.matchesPattern(p) }) {
 			found = append(found, p)
 		}
 	}
-	slices.SortFunc(found, pattern.compare)
+	slices.SortFunc(found, Pattern.Compare)
 	return found
 }

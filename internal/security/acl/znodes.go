@@ -26,33 +26,33 @@ const (
 
 // The spellings in znodes.
 var (
-	resourceNames = map[kmsg.ACLResourceType]string{
+	ResourceNames = map[kmsg.ACLResourceType]string{
 		kmsg.ACLResourceTypeTopic: "Topic", kmsg.ACLResourceTypeGroup: "Group", kmsg.ACLResourceTypeCluster: "Cluster",
 		kmsg.ACLResourceTypeTransactionalId: "TransactionalId", kmsg.ACLResourceTypeDelegationToken: "DelegationToken", kmsg.ACLResourceTypeUser: "User",
 	}
-	operationNames = map[kmsg.ACLOperation]string{
+	OperationNames = map[kmsg.ACLOperation]string{
 		kmsg.ACLOperationAll: "All", kmsg.ACLOperationRead: "Read", kmsg.ACLOperationWrite: "Write", kmsg.ACLOperationCreate: "Create",
 		kmsg.ACLOperationDelete: "Delete", kmsg.ACLOperationAlter: "Alter", kmsg.ACLOperationDescribe: "Describe",
 		kmsg.ACLOperationClusterAction: "ClusterAction", kmsg.ACLOperationDescribeConfigs: "DescribeConfigs",
 		kmsg.ACLOperationAlterConfigs: "AlterConfigs", kmsg.ACLOperationIdempotentWrite: "IdempotentWrite",
 		kmsg.ACLOperationCreateTokens: "CreateTokens", kmsg.ACLOperationDescribeTokens: "DescribeTokens",
 	}
-	permissionNames = map[kmsg.ACLPermissionType]string{kmsg.ACLPermissionTypeAllow: "Allow", kmsg.ACLPermissionTypeDeny: "Deny"}
+	PermissionNames = map[kmsg.ACLPermissionType]string{kmsg.ACLPermissionTypeAllow: "Allow", kmsg.ACLPermissionTypeDeny: "Deny"}
 )
 
-func (p pattern) parent() string {
-	if p.kind == prefixed {
-		return path.Join(prefixedRoot, resourceNames[p.resource])
+func (p Pattern) parent() string {
+	if p.Type == prefixed {
+		return path.Join(prefixedRoot, ResourceNames[p.Resource])
 	}
-	return path.Join(literalRoot, resourceNames[p.resource])
+	return path.Join(literalRoot, ResourceNames[p.Resource])
 }
 
-func (p pattern) path() string { return p.parent() + "/" + p.name }
+func (p Pattern) path() string { return p.parent() + "/" + p.Name }
 
 // families returns a nameless pattern for each node that patterns lie under.
-func families() (all []pattern) {
-	for resource := range resourceNames {
-		all = append(all, pattern{resource: resource, kind: literal}, pattern{resource: resource, kind: prefixed})
+func families() (all []Pattern) {
+	for resource := range ResourceNames {
+		all = append(all, Pattern{Resource: resource, Type: literal}, Pattern{Resource: resource, Type: prefixed})
 	}
 	return all
 }
@@ -69,17 +69,17 @@ type entryJSON struct {
 	Operation  string  `json:"operation"`
 }
 
-func encodeEntries(entries []entry) []byte {
+func encodeEntries(entries []Entry) []byte {
 	node := entriesJSON{Version: formatVersion}
 	for _, e := range entries {
-		node.ACLs = append(node.ACLs, entryJSON{e.principal, permissionNames[e.permission], &e.host, operationNames[e.operation]})
+		node.ACLs = append(node.ACLs, entryJSON{e.Principal, PermissionNames[e.Permission], &e.Host, OperationNames[e.Operation]})
 	}
 	data, _ := json.Marshal(node) // strings and ints always encode
 	return data
 }
 
 // decodeEntries takes all or nothing: the entry that it cannot read may be a denial.
-func decodeEntries(data []byte) ([]entry, error) {
+func decodeEntries(data []byte) ([]Entry, error) {
 	if len(data) == 0 {
 		return nil, nil
 	}
@@ -90,15 +90,15 @@ func decodeEntries(data []byte) ([]entry, error) {
 	if node.Version != formatVersion || node.ACLs == nil {
 		return nil, errors.New(`ACLs must have the form {"version":1,"acls":[…]}`)
 	}
-	entries := make([]entry, len(node.ACLs))
+	entries := make([]Entry, len(node.ACLs))
 	for i, stored := range node.ACLs {
 		if stored.Host == nil {
 			return nil, fmt.Errorf("entry %d has no host", i)
 		}
 		operation, badOperation := kmsg.ParseACLOperation(stored.Operation)
 		permission, badPermission := kmsg.ParseACLPermissionType(stored.Permission)
-		entries[i] = entry{stored.Principal, *stored.Host, operation, permission}
-		if err := cmp.Or(badOperation, badPermission, entries[i].validate()); err != nil {
+		entries[i] = Entry{stored.Principal, *stored.Host, operation, permission}
+		if err := cmp.Or(badOperation, badPermission, entries[i].Validate()); err != nil {
 			return nil, fmt.Errorf("entry %d: %w", i, err)
 		}
 	}
@@ -113,25 +113,25 @@ type changeJSON struct {
 }
 
 // notify makes every broker read the pattern's node again.
-func (p pattern) notify() znode.Op {
-	if p.kind == literal {
-		return znode.CreateSequential(literalChanges+changePrefix, []byte(p.resource.String()+":"+p.name))
+func (p Pattern) notify() znode.Op {
+	if p.Type == literal {
+		return znode.CreateSequential(literalChanges+changePrefix, []byte(p.Resource.String()+":"+p.Name))
 	}
-	data, _ := json.Marshal(changeJSON{formatVersion, p.resource.String(), p.name, p.kind.String()}) // as above
+	data, _ := json.Marshal(changeJSON{formatVersion, p.Resource.String(), p.Name, p.Type.String()}) // as above
 	return znode.CreateSequential(prefixedChanges+changePrefix, data)
 }
 
 // decodeChange returns the pattern that a notification names, if it can.
-func decodeChange(node znode.Node) (pattern, bool) {
+func decodeChange(node znode.Node) (Pattern, bool) {
 	change := changeJSON{Kind: literal.String()}
 	if path.Dir(node.Path) == literalChanges {
 		change.Resource, change.Name, _ = strings.Cut(string(node.Data), ":")
 	} else if json.Unmarshal(node.Data, &change) != nil {
-		return pattern{}, false
+		return Pattern{}, false
 	}
 	// A name that is unknown gives a value that is not valid.
 	resource, _ := kmsg.ParseACLResourceType(change.Resource)
 	kind, _ := kmsg.ParseACLResourcePatternType(change.Kind)
-	p := pattern{resource, kind, change.Name}
-	return p, p.validate() == nil
+	p := Pattern{resource, kind, change.Name}
+	return p, p.Validate() == nil
 }

@@ -60,7 +60,7 @@ func Answer(req *kmsg.AlterClientQuotasRequest, outcome func(kmsg.AlterClientQuo
 	return resp
 }
 
-func parseEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (e entity, err error) {
+func parseEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (e Entity, err error) {
 	if len(parts) == 0 {
 		return e, apierr.New(kerr.InvalidRequest, "the entry does not say whom its quotas are for")
 	}
@@ -69,18 +69,18 @@ func parseEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (e entity, er
 		case p == nil:
 			return e, errNoSuchType(given.Type)
 		case given.Name == nil:
-			*p = part{scope: byDefault}
+			*p = Part{Scope: Default}
 		case *given.Name == "" || *given.Name == "." || *given.Name == "..":
 			return e, apierr.New(kerr.InvalidRequest, "a quota cannot be stored for the %s %q", given.Type, *given.Name)
 		default:
-			*p = part{byName, *given.Name}
+			*p = Part{Named, *given.Name}
 		}
 	}
 	return e, e.checkCombination()
 }
 
 // parseChanges returns the text to store by key, which is empty to remove it.
-func (e entity) parseChanges(ops []kmsg.AlterClientQuotasRequestEntryOp) (map[string]string, error) {
+func (e Entity) parseChanges(ops []kmsg.AlterClientQuotasRequestEntryOp) (map[string]string, error) {
 	changes := make(map[string]string, len(ops))
 	for _, op := range ops {
 		known := slices.Contains(allKeys, op.Key)
@@ -91,7 +91,7 @@ func (e entity) parseChanges(ops []kmsg.AlterClientQuotasRequestEntryOp) (map[st
 			// Kafka would remove any key, even that of a SCRAM credential.
 		case !known:
 			return nil, apierr.New(kerr.InvalidRequest, "there is no quota %q; the quotas are %s", op.Key, strings.Join(enforcedKeys[:], ", "))
-		case e.ip.scope != absent || !slices.Contains(enforcedKeys[:], op.Key):
+		case e.IP.Scope != Absent || !slices.Contains(enforcedKeys[:], op.Key):
 			return nil, apierr.New(kerr.InvalidRequest, "this broker enforces only %s, for users and client ids", strings.Join(enforcedKeys[:], ", "))
 		case !isRate(op.Value):
 			return nil, apierr.New(kerr.InvalidRequest, "%s must be a finite number that is not negative, not %v", op.Key, op.Value)

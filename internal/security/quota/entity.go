@@ -18,37 +18,37 @@ const (
 // Roots returns the nodes under which quotas are stored.
 func Roots() []string { return []string{znode.UserConfigsPath, clientsPath, ipsPath} }
 
-// scope is how an entity speaks of users, client ids or addresses.
-type scope uint8
+// Scope is how an entity speaks of users, client ids or addresses.
+type Scope uint8
 
 const (
-	absent    scope = iota
-	byDefault       // each that has no quota of its own
-	byName
+	Absent  Scope = iota
+	Default       // each that has no quota of its own
+	Named
 )
 
-type part struct {
-	scope scope
-	name  string
+type Part struct {
+	Scope Scope
+	Name  string
 }
 
-func (p part) node() string {
-	if p.scope == byDefault {
+func (p Part) node() string {
+	if p.Scope == Default {
 		return defaultNode
 	}
-	return znode.SanitizeEntity(p.name)
+	return znode.SanitizeEntity(p.Name)
 }
 
-func partOf(node string) (part, bool) {
+func partOf(node string) (Part, bool) {
 	if node == defaultNode {
-		return part{scope: byDefault}, true
+		return Part{Scope: Default}, true
 	}
 	name, err := znode.DesanitizeEntity(node)
-	return part{byName, name}, err == nil && !strings.Contains(node, "/")
+	return Part{Named, name}, err == nil && !strings.Contains(node, "/")
 }
 
-// entity is whom a quota is for. One with an address has nothing else.
-type entity struct{ user, client, ip part }
+// Entity is whom a quota is for. One with an address has nothing else.
+type Entity struct{ User, Client, IP Part }
 
 // The names of an entity's parts on the wire.
 const userType, clientType, ipType = "user", "client-id", "ip"
@@ -56,63 +56,63 @@ const userType, clientType, ipType = "user", "client-id", "ip"
 var partTypes = [...]string{userType, clientType, ipType}
 
 // part returns nil for a type that does not exist.
-func (e *entity) part(partType string) *part {
+func (e *Entity) part(partType string) *Part {
 	switch partType {
 	case userType:
-		return &e.user
+		return &e.User
 	case clientType:
-		return &e.client
+		return &e.Client
 	case ipType:
-		return &e.ip
+		return &e.IP
 	}
 	return nil
 }
 
-func (e entity) path() string {
+func (e Entity) path() string {
 	switch {
-	case e.ip.scope != absent:
-		return ipsPath + "/" + e.ip.node()
-	case e.user.scope == absent:
-		return clientsPath + "/" + e.client.node()
-	case e.client.scope == absent:
-		return znode.UserConfigsPath + "/" + e.user.node()
+	case e.IP.Scope != Absent:
+		return ipsPath + "/" + e.IP.node()
+	case e.User.Scope == Absent:
+		return clientsPath + "/" + e.Client.node()
+	case e.Client.Scope == Absent:
+		return znode.UserConfigsPath + "/" + e.User.node()
 	}
-	return znode.UserConfigsPath + "/" + e.user.node() + clientsBelow + e.client.node()
+	return znode.UserConfigsPath + "/" + e.User.node() + clientsBelow + e.Client.node()
 }
 
 // entityAt undoes path.
-func entityAt(path string) (e entity, ok bool) {
+func entityAt(path string) (e Entity, ok bool) {
 	if node, under := strings.CutPrefix(path, ipsPath+"/"); under {
-		e.ip, ok = partOf(node)
+		e.IP, ok = partOf(node)
 	} else if node, under := strings.CutPrefix(path, clientsPath+"/"); under {
-		e.client, ok = partOf(node)
+		e.Client, ok = partOf(node)
 	} else if node, under := strings.CutPrefix(path, znode.UserConfigsPath+"/"); under {
 		user, client, both := strings.Cut(node, clientsBelow)
-		if e.user, ok = partOf(user); ok && both {
-			e.client, ok = partOf(client)
+		if e.User, ok = partOf(user); ok && both {
+			e.Client, ok = partOf(client)
 		}
 	}
 	return e, ok
 }
 
 // shape is an entity less its names.
-type shape struct{ user, client scope }
+type shape struct{ user, client Scope }
 
 // precedence lists the shapes of entity that apply to a client, strongest first.
 var precedence = [...]shape{
-	{byName, byName}, {byName, byDefault}, {byName, absent},
-	{byDefault, byName}, {byDefault, byDefault}, {byDefault, absent},
-	{absent, byName}, {absent, byDefault},
+	{Named, Named}, {Named, Default}, {Named, Absent},
+	{Default, Named}, {Default, Default}, {Default, Absent},
+	{Absent, Named}, {Absent, Default},
 }
 
 // entityOf returns the entity of this shape that would apply to a client.
-func (s shape) entityOf(user, clientID string) entity {
-	e := entity{user: part{scope: s.user}, client: part{scope: s.client}}
-	if s.user == byName {
-		e.user.name = user
+func (s shape) entityOf(user, clientID string) Entity {
+	e := Entity{User: Part{Scope: s.user}, Client: Part{Scope: s.client}}
+	if s.user == Named {
+		e.User.Name = user
 	}
-	if s.client == byName {
-		e.client.name = clientID
+	if s.client == Named {
+		e.Client.Name = clientID
 	}
 	return e
 }

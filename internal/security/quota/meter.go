@@ -22,8 +22,8 @@ type Meter struct {
 	all       *meters
 	kind      Kind
 	perSecond float64
-	// paidAt is when all use so far will have been paid for, on all's clock.
-	paidAt atomic.Int64
+	// underQuotaAt is when all use so far will have been paid for, on all's clock.
+	underQuotaAt atomic.Int64
 }
 
 // Charge records use, and returns how long the client should now be held back.
@@ -35,17 +35,17 @@ func (m *Meter) Charge(amount float64) time.Duration {
 	if amount > 0 {
 		cost = time.Duration(min(amount/m.perSecond*float64(time.Second), float64(maxThrottle)))
 	}
-	mostOwed, mostHeld := maxThrottle, maxThrottle
+	maxAhead, maxDelay := maxThrottle, maxThrottle
 	if m.kind == Request {
 		// As in Kafka, one slow request does not shut its client out for long.
-		mostOwed, mostHeld = m.all.burst, m.all.window
+		maxAhead, maxDelay = m.all.burst, m.all.window
 	}
 	now := m.all.now()
 	for {
-		before := m.paidAt.Load()
-		after := min(max(time.Duration(before), now-m.all.burst)+cost, now+mostOwed)
-		if m.paidAt.CompareAndSwap(before, int64(after)) {
-			return min(max(after-now, 0), mostHeld)
+		before := m.underQuotaAt.Load()
+		after := min(max(time.Duration(before), now-m.all.burst)+cost, now+maxAhead)
+		if m.underQuotaAt.CompareAndSwap(before, int64(after)) {
+			return min(max(after-now, 0), maxDelay)
 		}
 	}
 }
@@ -61,9 +61,9 @@ func (m *Meter) Burst() float64 {
 	return m.perSecond * m.all.burst.Seconds()
 }
 
-// account says who shares a meter. It includes the limit, so that a debt does
+// meterKey says who shares a meter. It includes the limit, so that a debt does
 // not outlive the quota under which it was run up.
-type account struct {
+type meterKey struct {
 	kind           Kind
 	limit          float64
 	shape          shape
@@ -76,9 +76,9 @@ type meters struct {
 	began         time.Time
 	seed          maphash.Seed
 
-	byHash  sync.Map
-	count   atomic.Int32
-	sweptAt atomic.Int64
+	byHash    sync.Map
+	count     atomic.Int32
+	expiredAt atomic.Int64
 }
 
 func (all *meters) init(burst, window time.Duration) {
@@ -87,19 +87,19 @@ func (all *meters) init(burst, window time.Duration) {
 
 func (all *meters) now() time.Duration { return time.Since(all.began) }
 
-func (all *meters) find(a account) *Meter {
+func (all *meters) find(a meterKey) *Meter {
 	if m, ok := all.byHash.Load(maphash.Comparable(all.seed, a)); ok {
 		return m.(*Meter)
 	}
-	all.sweep()
+	all.expireIdle()
 	if all.count.Load() >= maxMeters {
-		a = account{kind: a.kind, limit: a.limit}
+		a = meterKey{kind: a.kind, limit: a.limit}
 	}
 	fresh := &Meter{all: all, kind: a.kind, perSecond: a.limit}
 	if a.kind == Request {
 		fresh.perSecond /= 100
 	}
-	fresh.paidAt.Store(int64(all.now() - all.burst))
+	fresh.underQuotaAt.Store(int64(all.now() - all.burst))
 	m, raced := all.byHash.LoadOrStore(maphash.Comparable(all.seed, a), fresh)
 	if !raced {
 		all.count.Add(1)
@@ -107,14 +107,14 @@ func (all *meters) find(a account) *Meter {
 	return m.(*Meter)
 }
 
-// sweep forgets, now and then, the meters that are as good as new.
-func (all *meters) sweep() {
-	now, last := all.now(), all.sweptAt.Load()
-	if now-time.Duration(last) < all.burst || !all.sweptAt.CompareAndSwap(last, int64(now)) {
+// expireIdle forgets, now and then, the meters that are as good as new.
+func (all *meters) expireIdle() {
+	now, last := all.now(), all.expiredAt.Load()
+	if now-time.Duration(last) < all.burst || !all.expiredAt.CompareAndSwap(last, int64(now)) {
 		return
 	}
 	for hash, m := range all.byHash.Range {
-		if time.Duration(m.(*Meter).paidAt.Load()) < now-2*all.burst && all.byHash.CompareAndDelete(hash, m) {
+		if time.Duration(m.(*Meter).underQuotaAt.Load()) < now-2*all.burst && all.byHash.CompareAndDelete(hash, m) {
 			all.count.Add(-1)
 		}
 	}

@@ -90,7 +90,7 @@ func (q *Quotas) Apply(path string, settings map[string]string) {
 	} else if _, had := q.stored.Swap(e, values); !had {
 		change = 1
 	}
-	if rank := slices.Index(precedence[:], shape{e.user.scope, e.client.scope}); rank >= 0 {
+	if rank := slices.Index(precedence[:], shape{e.User.Scope, e.Client.Scope}); rank >= 0 {
 		q.byShape[rank].Add(change)
 		q.entities.Add(change)
 	}
@@ -136,13 +136,13 @@ func (q *Quotas) Meter(kind Kind, principal, clientID string) *Meter {
 		if !set {
 			continue
 		}
-		if s.user == absent {
+		if s.user == Absent {
 			user = ""
 		}
-		if s.client == absent {
+		if s.client == Absent {
 			clientID = ""
 		}
-		return q.meters.find(account{kind, limit, s, user, clientID})
+		return q.meters.find(meterKey{kind, limit, s, user, clientID})
 	}
 	return nil
 }

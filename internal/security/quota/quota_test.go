@@ -96,14 +96,14 @@ func TestMetersAreBoundedAndForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQuotas(t)
 		q.Apply("/config/clients/<default>", map[string]string{produceKey: "1"})
-		debtor := q.Meter(Produce, "User:a", "debtor")
-		debtor.Charge(1000)
+		throttled := q.Meter(Produce, "User:a", "debtor")
+		throttled.Charge(1000)
 		q.Meter(Produce, "User:a", "idle")
 		q.meters.count.Add(maxMeters - 2)
 		equal(t, "newcomers share", q.Meter(Produce, "User:a", "x"), q.Meter(Produce, "User:a", "y"))
 		time.Sleep(time.Minute)
 		equal(t, "after a sweep they share", q.Meter(Produce, "User:a", "x") == q.Meter(Produce, "User:a", "y"), false)
-		equal(t, "the debtor's meter", q.Meter(Produce, "User:a", "debtor"), debtor)
+		equal(t, "the debtor's meter", q.Meter(Produce, "User:a", "debtor"), throttled)
 	})
 }
 

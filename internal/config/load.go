@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -146,23 +145,11 @@ func (raw *rawSettings) readFile(path string) error {
 		} else if differs {
 			raw.warn(e.Key, "replaces the value at %s", earlier)
 		}
-		if looksLikeUTF8(e.Value) {
-			raw.warn(e.Key, `seems to be UTF-8, but is read as Latin-1, as Kafka reads it; write other characters as \uXXXX`)
+		if e.NonASCII && findBrokerSetting(e.Key) != nil { // an unknown name may be part of a password
+			raw.warn(e.Key, `has characters outside ASCII, which Kafka reads as Latin-1, as does Klamm unless the file has a byte order mark; write them as \uXXXX`)
 		}
 	}
 	return err
-}
-
-// looksLikeUTF8 reports whether Latin-1 text was probably meant as UTF-8.
-func looksLikeUTF8(text string) bool {
-	raw := make([]byte, 0, len(text))
-	for _, r := range text {
-		if r > 0xff {
-			return false
-		}
-		raw = append(raw, byte(r))
-	}
-	return len(raw) < len(text) && utf8.Valid(raw)
 }
 
 // names returns the file's names in order, then the others sorted.

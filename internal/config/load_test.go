@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
 )
 
 func values(settings ...string) map[string]string {
@@ -80,7 +81,13 @@ func TestOrdinaryFile(t *testing.T) {
 
 func TestFileAsEditorsSaveIt(t *testing.T) {
 	want, _, _ := loadFile(t, ordinaryFile)
+	inUTF16 := func(order unicode.Endianness) string {
+		text, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(ordinaryFile, "\n", "\r\n"))
+		return text
+	}
 	for name, text := range map[string]string{
+		"UTF-16 LE":                     inUTF16(unicode.LittleEndian),
+		"UTF-16 BE":                     inUTF16(unicode.BigEndian),
 		"BOM, CRLF and trailing spaces": "\ufeff" + strings.ReplaceAll(ordinaryFile, "\n", " \t\r\n"),
 		"colons":                        strings.ReplaceAll(ordinaryFile, "=", " : "),
 		"continuations":                 strings.ReplaceAll(ordinaryFile, ",", ",\\\r\n    "),
@@ -141,19 +148,21 @@ func TestNamedListeners(t *testing.T) {
 func TestInvalidFiles(t *testing.T) {
 	const twoNames = "listener.security.protocol.map=A:PLAINTEXT,B:PLAINTEXT\nlisteners=A://:1,B://:2\n"
 	for text, want := range map[string]string{
-		"\nnum.partitions=0":               `s.properties:2: num.partitions="0": must be a whole number from 1 to 2147483647`,
-		"num.partitions=3 # three":         `:1: num.partitions="3 # three": must be a whole number`,
-		"log.segment.bytes=4294967296":     "must be a whole number from 14 to 2147483647",
-		"num.io.threads=many":              "must be a whole number from 1",
-		"delete.topic.enable=yes":          "must be true or false",
-		"compression.type=ZSTD":            "must be uncompressed, zstd, lz4, snappy, gzip or producer",
-		"log.cleanup.policy=delete,keep":   "must be a list of compact or delete",
-		"log.cleaner.min.cleanable.ratio=": "must be a number from 0 to 1",
-		"broker.id=x\nnum.partitions=x":    "2147483647\ns.properties:2: num.partitions",
-		`log.dirs=C:\users`:                `s.properties:1: the value of "log.dirs"`,
-		"log.dirs= ,":                      "must name at least one directory",
-		"log.dirs=/a,/b,/a/":               `names "/a/" twice`,
-		"log.retention.hours=0":            "must be at least 1, or -1",
+		"\nnum.partitions=0":                   `s.properties:2: num.partitions="0": must be a whole number from 1 to 2147483647`,
+		"num.partitions=3 # three":             `:1: num.partitions="3 # three": must be a whole number`,
+		"log.segment.bytes=4294967296":         "must be a whole number from 14 to 2147483647",
+		"num.io.threads=many":                  "must be a whole number from 1",
+		"delete.topic.enable=yes":              "must be true or false",
+		"compression.type=ZSTD":                "must be uncompressed, zstd, lz4, snappy, gzip or producer",
+		"log.cleanup.policy=delete,keep":       "must be a list of compact or delete",
+		"log.cleaner.min.cleanable.ratio=":     "must be a number from 0 to 1",
+		"broker.id=x\nnum.partitions=x":        "2147483647\ns.properties:2: num.partitions",
+		`log.dirs=C:\users`:                    `s.properties:1: the value of "log.dirs"`,
+		"\ufeff\nssl.key.password=hunter2\xe9": "s.properties:2: the text is not in the encoding",
+		"a\x00=\x001\x00":                      "s.properties:1: the file has a NUL byte",
+		"log.dirs= ,":                          "must name at least one directory",
+		"log.dirs=/a,/b,/a/":                   `names "/a/" twice`,
+		"log.retention.hours=0":                "must be at least 1, or -1",
 
 		"process.roles=broker":                                                 "does not support KRaft",
 		"zookeeper.metadata.migration.enable=true":                             "does not support KRaft",
@@ -213,7 +222,9 @@ func TestWarnings(t *testing.T) {
 		"my.vault.token=hunter2":   "my.vault.token: is not a broker setting, and is ignored",
 		`forged\nline=1`:           `"forged\nline": is not a broker setting, and is ignored`,
 		"broker.id=1\nbroker.id=2": ":2: broker.id: replaces the value at s.properties:1",
-		"log.dirs=/données":        `write other characters as \uXXXX`,
+		"log.dirs=/données":        `write them as \uXXXX`,
+		"log.dirs=/donn\xe9es":     `write them as \uXXXX`,
+		"\ufefflog.dirs=/données":  `write them as \uXXXX`,
 
 		"super.users=User:admin": "super.users; without authorizer.class.name, every client may do everything",
 		"listeners=SASL_SSL://:1\nsecurity.inter.broker.protocol=SASL_SSL\nssl.client.auth=required": "set listener.name.sasl_ssl.ssl.client.auth",

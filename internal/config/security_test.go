@@ -7,7 +7,7 @@ import (
 )
 
 func TestAKeyWithoutContinuationsIsNotShown(t *testing.T) {
-	static, warnings, err := loadFile(t, "ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nhunter2+AA/B\nhunter2==\nlog.dris=/x\n")
+	static, warnings, err := loadFile(t, "ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nhunter2+AA/B\nhunter2é==\nlog.dris=/x\n")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,11 +4,15 @@
 package properties
 
 import (
-	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Entry is one key and its value, with escapes decoded. As in Java, the value
@@ -17,6 +21,9 @@ type Entry struct {
 	Key, Value string
 	// Line is the number of the entry's first line, from 1.
 	Line int
+	// NonASCII means that the entry has unescaped characters outside ASCII, whose
+	// meaning depends on the encoding that the file was saved in.
+	NonASCII bool
 }
 
 // SyntaxError is the only error that Parse returns. It never quotes a value,
@@ -28,20 +35,16 @@ type SyntaxError struct {
 
 func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Reason) }
 
-const (
-	blanks  = " \t\f"
-	utf8BOM = "\xef\xbb\xbf"
-)
+const blanks = " \t\f"
 
-// Parse returns the entries in order, repeated keys included; in Java the last
-// one counts. The text is Latin-1. It differs from Java in skipping a UTF-8
-// byte order mark and in refusing UTF-16 and binary files, which Java turns
-// into garbage keys.
+// Parse returns the entries in order, repeated keys included; in Java the last one
+// counts. The text is Latin-1, as in Java, unless a byte order mark says that it is
+// UTF-8 or UTF-16. Unlike Java, Parse rejects an entry that cannot be text in that
+// encoding.
 func Parse(data []byte) ([]Entry, error) {
-	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
-		return nil, &SyntaxError{Line: 1, Reason: "the file is UTF-16; save it as ASCII or Latin-1"}
-	}
-	lines := scanner{rest: strings.TrimPrefix(string(data), utf8BOM)}
+	// These decoders never fail: bad input comes out as what RuneError matches.
+	data, _, _ = transform.Bytes(unicode.BOMOverride(charmap.ISO8859_1.NewDecoder()), data)
+	lines := scanner{rest: string(data)}
 	var entries []Entry
 	for {
 		text, line, ok := lines.entry()
@@ -49,8 +52,11 @@ func Parse(data []byte) ([]Entry, error) {
 			return entries, nil
 		}
 		rawKey, rawValue := split(text)
-		if strings.Contains(rawKey, "\x00") {
-			return nil, &SyntaxError{Line: line, Reason: "the file has a NUL byte, so it is UTF-16 or not text; save it as ASCII or Latin-1"}
+		switch {
+		case strings.Contains(rawKey, "\x00"):
+			return nil, &SyntaxError{Line: line, Reason: "the file has a NUL byte, so it is not text, or is UTF-16 without a byte order mark; save it as ASCII"}
+		case strings.ContainsRune(text, utf8.RuneError):
+			return nil, &SyntaxError{Line: line, Reason: `the text is not in the encoding that the file's byte order mark names; write characters outside ASCII as \uXXXX`}
 		}
 		key, ok := unescape(rawKey)
 		if !ok {
@@ -60,7 +66,7 @@ func Parse(data []byte) ([]Entry, error) {
 		if !ok {
 			return nil, &SyntaxError{Line: line, Reason: fmt.Sprintf("the value of %q: %s", key, badEscape)}
 		}
-		entries = append(entries, Entry{Key: key, Value: value, Line: line})
+		entries = append(entries, Entry{Key: key, Value: value, Line: line, NonASCII: utf8.RuneCountInString(text) < len(text)})
 	}
 }
 
@@ -130,36 +136,29 @@ func split(text string) (key, value string) {
 	return key, value
 }
 
-// unescape decodes Latin-1 text in which every backslash has a byte after it.
-// Two \u escapes may form one character; half a pair becomes U+FFFD.
+// unescape decodes text in which every backslash has a character after it. Two \u
+// escapes may form one character; half a surrogate pair becomes U+FFFD.
 func unescape(raw string) (string, bool) {
-	units := make([]uint16, 0, len(raw))
-	for i := 0; i < len(raw); i++ {
-		if raw[i] != '\\' {
-			units = append(units, uint16(raw[i]))
+	var units []uint16
+	for raw != "" {
+		r, size := utf8.DecodeRuneInString(raw)
+		if strings.HasPrefix(raw, `\u`) {
+			size = len(`\uXXXX`)
+			unit, err := strconv.ParseUint(raw[2:min(size, len(raw))], 16, 16)
+			if err != nil || len(raw) < size {
+				return "", false
+			}
+			units, raw = append(units, uint16(unit)), raw[size:]
 			continue
 		}
-		i++
-		if raw[i] != 'u' {
-			units = append(units, uint16(escaped(raw[i])))
-			continue
+		if r == '\\' {
+			raw = raw[1:]
+			r, size = utf8.DecodeRuneInString(raw)
+			if i := strings.IndexRune("tnrf", r); i >= 0 {
+				r = rune("\t\n\r\f"[i])
+			}
 		}
-		if i+4 >= len(raw) {
-			return "", false
-		}
-		unit, err := strconv.ParseUint(raw[i+1:i+5], 16, 16)
-		if err != nil {
-			return "", false
-		}
-		units = append(units, uint16(unit))
-		i += 4
+		units, raw = utf16.AppendRune(units, r), raw[size:]
 	}
 	return string(utf16.Decode(units)), true
-}
-
-func escaped(c byte) byte {
-	if i := strings.IndexByte("tnrf", c); i >= 0 {
-		return "\t\n\r\f"[i]
-	}
-	return c
 }

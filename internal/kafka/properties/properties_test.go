@@ -11,6 +11,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 )
 
 func TestParse(t *testing.T) {
@@ -18,21 +19,25 @@ func TestParse(t *testing.T) {
 		input string
 		want  []Entry
 	}{
-		"separators":             {"a=1\nb:2\nc 3\nd \t= \f4\ne==5", []Entry{{"a", "1", 1}, {"b", "2", 2}, {"c", "3", 3}, {"d", "4", 4}, {"e", "=5", 5}}},
-		"comments and blanks":    {"# x\n\n  ! y \\\na=1 # not a comment", []Entry{{"a", "1 # not a comment", 4}}},
-		"every line ending":      {"a=1\r\nb=2\rc=3\n", []Entry{{"a", "1", 1}, {"b", "2", 2}, {"c", "3", 3}}},
-		"CRLF continuation":      {"a=x,\\\r\n   y\r\nb=2", []Entry{{"a", "x,y", 1}, {"b", "2", 3}}},
-		"continuation in a key":  {"lo\\\n  g\\\n =1", []Entry{{"log", "1", 1}}},
-		"continued hash":         {"a=1\\\n#2", []Entry{{"a", "1#2", 1}}},
-		"escaped backslash":      {`a=c:\\` + "\nb=2", []Entry{{"a", `c:\`, 1}, {"b", "2", 2}}},
-		"final backslash":        {`a=1\`, []Entry{{"a", "1", 1}}},
-		"escapes":                {`a\ b\=\:=\t\n\r\f\q\u00e9`, []Entry{{"a b=:", "\t\n\r\fqé", 1}}},
-		"surrogate pair":         {`a=\ud83d\ude00`, []Entry{{"a", "😀", 1}}},
-		"Latin-1":                {"a=\xe9", []Entry{{"a", "é", 1}}},
-		"empty key, empty value": {"=1\nb", []Entry{{"", "1", 1}, {"b", "", 2}}},
-		"repeated key":           {"a=1\na=2", []Entry{{"a", "1", 1}, {"a", "2", 2}}},
-		"trailing spaces":        {"a=1  \n", []Entry{{"a", "1  ", 1}}},
-		"byte order mark":        {"\ufeff# x\na=1", []Entry{{"a", "1", 2}}},
+		"separators":                      {"a=1\nb:2\nc 3\nd \t= \f4\ne==5", []Entry{{"a", "1", 1, false}, {"b", "2", 2, false}, {"c", "3", 3, false}, {"d", "4", 4, false}, {"e", "=5", 5, false}}},
+		"comments and blanks":             {"# x\n\n  ! y \\\na=1 # not a comment", []Entry{{"a", "1 # not a comment", 4, false}}},
+		"every line ending":               {"a=1\r\nb=2\rc=3\n", []Entry{{"a", "1", 1, false}, {"b", "2", 2, false}, {"c", "3", 3, false}}},
+		"CRLF continuation":               {"a=x,\\\r\n   y\r\nb=2", []Entry{{"a", "x,y", 1, false}, {"b", "2", 3, false}}},
+		"continuation in a key":           {"lo\\\n  g\\\n =1", []Entry{{"log", "1", 1, false}}},
+		"continued hash":                  {"a=1\\\n#2", []Entry{{"a", "1#2", 1, false}}},
+		"escaped backslash":               {`a=c:\\` + "\nb=2", []Entry{{"a", `c:\`, 1, false}, {"b", "2", 2, false}}},
+		"final backslash":                 {`a=1\`, []Entry{{"a", "1", 1, false}}},
+		"escapes":                         {`a\ b\=\:=\t\n\r\f\q\u00e9`, []Entry{{"a b=:", "\t\n\r\fqé", 1, false}}},
+		"surrogate pair":                  {`a=\ud83d\ude00`, []Entry{{"a", "😀", 1, false}}},
+		"Latin-1":                         {"a=\xe9", []Entry{{"a", "é", 1, true}}},
+		"UTF-8 without a mark is Latin-1": {"a=é", []Entry{{"a", "Ã©", 1, true}}},
+		"UTF-8 with a mark":               {"\ufeff# \xe9\na=é\\😀\\u00e9", []Entry{{"a", "é😀é", 2, true}}},
+		"UTF-16 LE":                       {"\xff\xfea\x00=\x00\xac\x20\r\x00\n\x00b\x00", []Entry{{"a", "€", 1, true}, {"b", "", 2, false}}},
+		"UTF-16 BE":                       {"\xfe\xff\x00a\x00=\xd8\x3d\xde\x00", []Entry{{"a", "😀", 1, true}}},
+		"empty key, empty value":          {"=1\nb", []Entry{{"", "1", 1, false}, {"b", "", 2, false}}},
+		"repeated key":                    {"a=1\na=2", []Entry{{"a", "1", 1, false}, {"a", "2", 2, false}}},
+		"trailing spaces":                 {"a=1  \n", []Entry{{"a", "1  ", 1, false}}},
+		"byte order mark":                 {"\ufeff# x\na=1", []Entry{{"a", "1", 2, false}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := Parse([]byte(tc.input))
@@ -47,7 +52,8 @@ func TestErrorsNameTheLineButNotTheValue(t *testing.T) {
 	for input, want := range map[string]string{
 		"a=1\nlog.dirs=C:\\users\\secret": `line 2: the value of "log.dirs": \u must be followed by four hexadecimal digits`,
 		"\n\nsecret\\u12":                 `line 3: \u must be`,
-		"\xff\xfea\x00=\x00":              "line 1: the file is UTF-16",
+		"\ufeffa=1\nb=secret\xe9":         "line 2: the text is not in the encoding",
+		"\xff\xfea\x00=\x00\x3d\xd8":      "line 1: the text is not in the encoding",
 		"a\x00=\x001\x00":                 "line 1: the file has a NUL byte",
 	} {
 		_, err := Parse([]byte(input))
@@ -110,7 +116,7 @@ func FuzzParse(f *testing.F) {
 			line = e.Line + 1
 		}
 		again, err := Parse([]byte(written.String()))
-		if diff := cmp.Diff(entries, again); err != nil || diff != "" {
+		if diff := cmp.Diff(entries, again, cmpopts.IgnoreFields(Entry{}, "NonASCII")); err != nil || diff != "" {
 			t.Fatalf("error %v; (-first +second):\n%s", err, diff)
 		}
 	})

@@ -8,6 +8,10 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
@@ -116,6 +120,32 @@ func TestAClientFindsItsLogin(t *testing.T) {
 		if got := fmt.Sprint(c.Account(), err); !strings.Contains(got, want) || (c.SASL == nil) != (err != nil) {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestJAASAndPEMFilesAsEditorsSaveThem(t *testing.T) {
+	const login = "KafkaClient { // für bob\n" + plainModule + ` required username="bob" password="pässword";` + "\n};\n"
+	authority := authtest.NewAuthority(t)
+	load := func(saved encoding.Encoding, newline string) (Client, error) {
+		file := func(text string) string {
+			text, err := saved.NewEncoder().String(strings.ReplaceAll(text, "\n", newline))
+			must(t, err)
+			return authtest.File(t, text)
+		}
+		settings := settingsOf("security.protocol=SASL_SSL", "sasl.mechanism=PLAIN", "ssl.truststore.location="+file(authority.CertificatePEM()))
+		return NewClient(settings, "-Djava.security.auth.login.config="+file(login))
+	}
+	for _, saved := range []encoding.Encoding{
+		unicode.UTF8, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+	} {
+		for _, newline := range []string{"\n", "\r\n", "\r"} {
+			if c, err := load(saved, newline); err != nil || c.Account().Password != "pässword" {
+				t.Errorf("%v with %q: password %q, %v", saved, newline, c.Account().Password, err)
+			}
+		}
+	}
+	if _, err := load(charmap.ISO8859_1, "\n"); err == nil || !strings.Contains(err.Error(), `file": line 2: expected UTF-8`) {
+		t.Errorf("a password in Latin-1: %v", err)
 	}
 }
 

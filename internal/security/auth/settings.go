@@ -10,6 +10,9 @@ import (
 	"io"
 	"os"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Settings looks up a setting by Kafka's name. It does not apply defaults.
@@ -47,13 +50,15 @@ func (s Settings) refusePlugIns(names ...string) error {
 // maxFileBytes is far above any real store or JAAS file.
 const maxFileBytes = 16 << 20
 
+// readFile reads a JAAS file or a store. Text with a byte order mark is converted
+// to UTF-8. Anything else, such as a JKS or PKCS#12 store, is returned unchanged.
 func readFile(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	if len(data) > maxFileBytes {
 		return nil, fmt.Errorf("%q is larger than %d MiB", path, maxFileBytes>>20)
 	}

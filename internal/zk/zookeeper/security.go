@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/text/encoding/charmap"
 
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
@@ -162,12 +163,8 @@ func hexMD5(parts ...string) string {
 
 // latin1IfPossible returns text in Latin-1 if that can hold it, as the RFC demands.
 func latin1IfPossible(text string) string {
-	var latin1 []byte
-	for _, r := range text {
-		if r > 0xff {
-			return text
-		}
-		latin1 = append(latin1, byte(r))
+	if latin1, err := charmap.ISO8859_1.NewEncoder().String(text); err == nil {
+		return latin1
 	}
-	return string(latin1)
+	return text
 }

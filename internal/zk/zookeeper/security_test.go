@@ -17,6 +17,14 @@ type cannedServer struct {
 func (s cannedServer) Read(p []byte) (int, error) { return s.responses.Read(p) }
 func (cannedServer) Write(p []byte) (int, error)  { return len(p), nil }
 
+func TestDigestMD5HashesLatin1WhenItCan(t *testing.T) {
+	for text, want := range map[string]string{"": "", "päss": "p\xe4ss", "päss€": "päss€"} {
+		if got := latin1IfPossible(text); got != want {
+			t.Errorf("%q is hashed as %q, want %q", text, got, want)
+		}
+	}
+}
+
 func FuzzOnlyAServerThatKnowsThePasswordIsAccepted(f *testing.F) {
 	answer := func(token string) string {
 		return lengthPrefixed(strings.Repeat("\x00", replyHeaderBytes) + lengthPrefixed(token))

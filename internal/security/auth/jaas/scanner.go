@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // A token is one of these, or else a byte of punctuation.
@@ -15,7 +16,7 @@ const (
 
 var (
 	// In Java's tokenizer, one slash is enough to begin a comment.
-	spaceOrComment = regexp.MustCompile(`^(?:[\x00- ]|/\*(?s:.*?)\*/|/.*)*`)
+	spaceOrComment = regexp.MustCompile(`^(?:[\x00- ]|/\*(?s:.*?)\*/|/[^\r\n]*)*`)
 	word           = regexp.MustCompile(`^[\w$.*\-\x{a0}-\x{10ffff}]+`)
 	quoted         = regexp.MustCompile(`^(?:"(?:\\(?s:.)|[^\\"\n])*"|'(?:\\(?s:.)|[^\\'\n])*')`)
 	escape         = regexp.MustCompile(`\\(?:[0-3][0-7]{2}|[0-7]{1,2}|(?s:.))`)
@@ -87,6 +88,9 @@ func (s *scanner) expect(punctuation byte) {
 func (s *scanner) text(what string) string {
 	if s.kind != textToken {
 		s.fail(what)
+	}
+	if !utf8.ValidString(s.value) {
+		s.fail("UTF-8, the encoding in which Java reads a JAAS file")
 	}
 	value := s.value
 	s.next()

@@ -9,13 +9,12 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
-	"unicode/utf16"
 
 	"github.com/youmark/pkcs8"
+	"golang.org/x/text/encoding/unicode"
 )
 
 // The schemes that encrypt a PKCS#8 key.
@@ -72,10 +71,7 @@ type pkcs12KDF struct {
 }
 
 func (k pkcs12KDF) derive(password string, purpose byte, size int) []byte {
-	var wide []byte
-	for _, unit := range utf16.Encode([]rune(password + "\x00")) {
-		wide = binary.BigEndian.AppendUint16(wide, unit)
-	}
+	wide, _ := unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewEncoder().Bytes([]byte(password + "\x00")) // UTF-16 can hold any text
 	input := slices.Concat(wholeBlocks(k.Salt), wholeBlocks(wide))
 	var derived []byte
 	for len(derived) < size {

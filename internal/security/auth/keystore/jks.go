@@ -5,13 +5,19 @@ import (
 	"crypto/sha1"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"slices"
 
 	jks "github.com/pavlo-v-chernykh/keystore-go/v4"
+	"golang.org/x/text/encoding/charmap"
 )
 
 func openJKS(data []byte, password string) (jks.KeyStore, error) {
+	encoded, err := jksPassword(password)
+	if err != nil {
+		return jks.KeyStore{}, err
+	}
 	if password == "" && len(data) > sha1.Size {
 		// Without a password, Java skips the integrity check. The library
 		// cannot, so it gets the digest that it expects.
@@ -20,19 +26,20 @@ func openJKS(data []byte, password string) (jks.KeyStore, error) {
 		data = slices.Concat(body, digest[:])
 	}
 	store := jks.New(jks.WithOrderedAliases(), jks.WithCaseExactAliases())
-	if err := store.Load(bytes.NewReader(data), latin1(password)); err != nil {
+	if err := store.Load(bytes.NewReader(data), encoded); err != nil {
 		return store, fmt.Errorf("the password is wrong, or the JKS store is damaged: %w", err)
 	}
 	return store, nil
 }
 
-// latin1 suits the library, which widens each byte to one of Java's characters.
-func latin1(password string) []byte {
-	var narrow []byte
-	for _, r := range password {
-		narrow = append(narrow, byte(r))
+// jksPassword encodes a password for the library, which takes each byte for one
+// of Java's characters.
+func jksPassword(password string) ([]byte, error) {
+	encoded, err := charmap.ISO8859_1.NewEncoder().Bytes([]byte(password))
+	if err != nil {
+		return nil, errors.New("the passwords of a JKS store must be Latin-1; convert it to PKCS#12 with keytool -importkeystore")
 	}
-	return narrow
+	return encoded, nil
 }
 
 func jksKeyPairs(data []byte, password, keyPassword string) ([]tls.Certificate, error) {
@@ -58,7 +65,11 @@ func jksKeyPairs(data []byte, password, keyPassword string) ([]tls.Certificate, 
 }
 
 func jksKeyPair(store jks.KeyStore, alias, keyPassword string) (tls.Certificate, error) {
-	entry, err := store.GetPrivateKeyEntry(alias, latin1(keyPassword))
+	encoded, err := jksPassword(keyPassword)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	entry, err := store.GetPrivateKeyEntry(alias, encoded)
 	if err != nil {
 		return tls.Certificate{}, errKeyPassword
 	}

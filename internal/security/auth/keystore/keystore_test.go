@@ -41,6 +41,18 @@ func TestEveryFormatGivesTheSameKeyAndChain(t *testing.T) {
 	}
 }
 
+func TestPasswordsOutsideASCII(t *testing.T) {
+	for name, password := range map[string]string{"latin1.jks": "pässwörd", "unicode.pem": "päss€word"} {
+		if _, err := KeyPairs(fixture(t, name), password, ""); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+	// U+01E4 and ä have the same low byte.
+	if _, err := KeyPairs(fixture(t, "latin1.jks"), "p\u01e4sswörd", ""); err == nil || !strings.Contains(err.Error(), "must be Latin-1") {
+		t.Errorf("a password outside Latin-1: %v", err)
+	}
+}
+
 func TestAStoreTrustsWhatJavaWouldTrust(t *testing.T) {
 	for _, c := range []struct{ name, password, want string }{
 		{"trust.jks", storePassword, "Test CA"},

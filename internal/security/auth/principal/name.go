@@ -4,12 +4,12 @@ package principal
 
 import (
 	"encoding/asn1"
-	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
 )
 
 // keywords are the only attributes that Java writes by name.
@@ -59,11 +59,8 @@ func (a attribute) text() (string, bool) {
 	case asn1.TagUTF8String, asn1.TagPrintableString, asn1.TagIA5String, asn1.TagT61String, asn1.TagGeneralString:
 		return string(data), true
 	case asn1.TagBMPString:
-		var units []uint16
-		for ; len(data) >= 2; data = data[2:] {
-			units = append(units, binary.BigEndian.Uint16(data))
-		}
-		return string(utf16.Decode(units)), true
+		text, err := unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder().Bytes(data)
+		return string(text), err == nil
 	default:
 		return "", false
 	}

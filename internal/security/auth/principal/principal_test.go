@@ -18,6 +18,13 @@ func TestANameIsSpelledAsJavaSpellsIt(t *testing.T) {
 	}
 }
 
+func TestABMPStringIsUTF16(t *testing.T) {
+	subject, _ := hex.DecodeString("3011310f300d06035504031e06005a00eb20ac")
+	if got, err := DistinguishedName(subject); err != nil || got != "CN=Zë€" {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
 func TestTheFirstRuleThatMatchesRewritesTheName(t *testing.T) {
 	const name = "CN=Billing/EU,OU=Apps,O=Acme"
 	for text, want := range map[string]string{

@@ -39,8 +39,8 @@ func CheckVersion(data []byte, what string, newest uint16) error {
 	return nil
 }
 
-// load keeps trying until the partition is loaded or lost. Serving a part of
-// the state would hand out stale offsets and epochs.
+// load retries until the partition is loaded, or the leadership ends. Serving a part
+// of the state would return stale offsets and epochs.
 func (r *Runtime[S]) load(l *leadership[S]) {
 	s, began := l.shard, time.Now()
 	for reported := false; ; {
@@ -65,9 +65,9 @@ func (r *Runtime[S]) tryLoad(l *leadership[S]) error {
 	if err != nil {
 		return err
 	}
-	// The former leader may have acknowledged records above our high watermark,
-	// so the load must reach the end. Until they are committed, they could be
-	// lost with us, so they must not be revealed.
+	// The previous leader may have acknowledged records above our high watermark, so the
+	// load must reach the log end offset. Those records could still be lost if this
+	// broker fails, so wait until they are committed.
 	if err := s.awaitHighWatermark(s.ctx, bounds.End); err != nil {
 		return err
 	}
@@ -127,19 +127,19 @@ func (s *Shard) replay(state State, next, end int64, readBytes int) error {
 	return nil
 }
 
-// skippedRecords notes what a load could not understand. Reading it again would not
-// help, and one bad record must not take every other key with it.
+// skippedRecords counts the records that a load could not decode. Reading them again
+// would not help, and one bad record must not make every other key unavailable.
 type skippedRecords struct {
 	count int
 	first error
 }
 
-func (k *skippedRecords) add(offset int64, err error) {
+func (s *skippedRecords) add(offset int64, err error) {
 	if err == nil {
 		return
 	}
-	if k.count++; k.first == nil {
-		k.first = fmt.Errorf("offset %d: %w", offset, err)
+	if s.count++; s.first == nil {
+		s.first = fmt.Errorf("offset %d: %w", offset, err)
 	}
 }
 

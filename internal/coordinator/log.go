@@ -20,8 +20,7 @@ type Log interface {
 	AwaitCommitted(ctx context.Context, tp topic.Partition, leaderEpoch int32, end int64) error
 }
 
-// Bounds are a log's first offset, its high watermark, and the offset after
-// its last.
+// Bounds are a log's start offset, high watermark and end offset.
 type Bounds struct{ Start, HighWatermark, End int64 }
 
 // Appended is a batch that is in the local log.

@@ -14,8 +14,8 @@ func Locate(cluster *metadata.Snapshot, name, key string, configured int32) (par
 	if !known {
 		return PartitionFor(key, configured), false
 	}
-	// The controller leaves out a partition that has never had a leader. Counting
-	// only the others would move nearly every key away from its state.
+	// Metadata omits a partition that has never had a leader, so use the highest index.
+	// A wrong count would map nearly every key to the wrong partition.
 	last := t.Partitions[len(t.Partitions)-1].Index
 	return PartitionFor(key, max(last+1, 1)), true
 }

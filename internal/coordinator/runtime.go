@@ -1,12 +1,12 @@
-// Package coordinator runs a state machine on each partition of an internal
-// topic that this broker leads. The group and transaction coordinators are
-// two such machines.
+// Package coordinator is the coordinator runtime. It runs a state machine on each
+// partition of an internal topic that this broker leads. The group coordinator and
+// the transaction coordinator are two such machines.
 //
-// The state is always the replay of the local log up to its end. An operation
-// appends first and changes the state only if the append succeeded, so nothing
-// is ever rolled back: an appended record either commits, or leadership ends
-// and the state is thrown away. Operations do not wait for each other's
-// replication. Only their answers wait, each for the Position it depends on.
+// The state always equals a replay of the local log up to its end offset. An
+// operation appends first, and changes the state only if the append succeeded. So
+// nothing is ever rolled back: an appended record is either committed, or the
+// leadership ends and the state is discarded. Operations do not wait for
+// replication. Only their responses do, each for the Position that it depends on.
 //
 // Lock order: Shard.mu, then Runtime.mu or the log's locks. Nothing waits for
 // replication while holding either. Close joins every goroutine.
@@ -30,14 +30,14 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// loadWait is how long a request waits for a loading partition. Most loads
-// take less, and a refusal would cost the client a longer back-off.
+// loadWait is how long a request waits for a loading partition. Most loads take
+// less, and COORDINATOR_LOAD_IN_PROGRESS would cost the client a longer backoff.
 const loadWait = 500 * time.Millisecond
 
 // State is the state machine of one partition.
 type State interface {
-	// Replay applies one entry of the log, and must not use the Shard. An
-	// error means that the entry cannot be understood: it is reported and skipped.
+	// Replay applies one entry of the log, and must not use the Shard. If it returns an
+	// error, the entry is logged and skipped.
 	Replay(Entry) error
 	// Start is the first operation, run when the whole log has been replayed
 	// and is committed.
@@ -47,7 +47,7 @@ type State interface {
 // Options configures a Runtime.
 type Options[S State] struct {
 	Topic string
-	// Partitions stands in for the topic's partition count until it exists.
+	// Partitions is the configured partition count, which is used until the topic exists.
 	Partitions int32
 	Metadata   *metadata.Cache
 	Log        Log
@@ -57,7 +57,7 @@ type Options[S State] struct {
 	Codec record.Codec
 	// ReadBytes is how much of the log a load reads at a time.
 	ReadBytes int
-	// CommitTimeout bounds each wait of an answer for replication.
+	// CommitTimeout bounds each wait of a response for replication.
 	CommitTimeout time.Duration
 	Logger        *slog.Logger
 }
@@ -73,7 +73,7 @@ type Runtime[S State] struct {
 	closed     bool
 }
 
-// leadership is one unbroken leadership of a partition.
+// leadership is one uninterrupted period as a partition's leader. It may span leader epochs.
 type leadership[S State] struct {
 	shard    *Shard
 	loaded   chan struct{}
@@ -90,9 +90,9 @@ func New[S State](opts Options[S]) *Runtime[S] {
 	}
 }
 
-// Elected starts loading a partition in the background. If the new epoch
-// directly follows one that this broker led, as when the controller shrinks
-// the ISR, the state and whatever is parked on it carry on.
+// Elected starts loading a partition in the background. If this broker also led the
+// previous leader epoch, as when the controller shrinks the ISR, the state and its
+// waiting requests are kept.
 func (r *Runtime[S]) Elected(partition, leaderEpoch int32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -108,7 +108,7 @@ func (r *Runtime[S]) Elected(partition, leaderEpoch int32) {
 	r.startLoad(partition, leaderEpoch)
 }
 
-// startLoad replaces the partition's tenure, if any. The caller holds r.mu.
+// startLoad starts a new leadership of the partition, and ends any other. The caller holds r.mu.
 func (r *Runtime[S]) startLoad(partition, leaderEpoch int32) {
 	r.unload(partition)
 	if r.closed {
@@ -130,7 +130,7 @@ func (r *Runtime[S]) startLoad(partition, leaderEpoch int32) {
 	r.tasks.Go(func() { r.load(l) })
 }
 
-// unload unloads a partition. The caller holds r.mu.
+// unload drops a partition's state. The caller holds r.mu.
 func (r *Runtime[S]) unload(partition int32) {
 	if l, ok := r.partitions[partition]; ok {
 		l.shard.cancel()
@@ -146,8 +146,7 @@ func (r *Runtime[S]) reload(partition int32, stale *leadership[S]) {
 	}
 }
 
-// Resigned drops a partition's state. What is parked on it fails with
-// NOT_COORDINATOR.
+// Resigned unloads a partition. Its waiting requests fail with NOT_COORDINATOR.
 func (r *Runtime[S]) Resigned(partition int32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -176,8 +175,7 @@ func (r *Runtime[S]) locate(key string) (partition int32, topicKnown bool) {
 }
 
 // Do runs op on the state that holds key, alone, and then waits until the
-// Position that op returned is committed. It returns op's error, unless the
-// answer cannot be given:
+// Position that op returned is committed. It returns op's error, or one of these:
 //
 //   - NOT_COORDINATOR: the partition is not, or no longer, led here.
 //   - COORDINATOR_LOAD_IN_PROGRESS: op did not run.
@@ -186,7 +184,7 @@ func (r *Runtime[S]) locate(key string) (partition int32, topicKnown bool) {
 func (r *Runtime[S]) Do(ctx context.Context, key string, op func(S) (Position, error)) error {
 	partition, topicKnown := r.locate(key)
 	if !topicKnown {
-		// A guess at the partition count could file the key in the wrong place.
+		// Guessing the partition count could put the key in the wrong partition.
 		return apierr.New(kerr.NotCoordinator, "this broker has no metadata for %s", r.opts.Topic)
 	}
 	return r.DoPartition(ctx, partition, op)

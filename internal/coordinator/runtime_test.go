@@ -278,8 +278,8 @@ func TestResigningFailsWhatIsParkedAndStopsEverything(t *testing.T) {
 		writer := f.write("lost")
 		parked, committed := make(chan error, 1), make(chan bool, 1)
 		f.run(func(j *journal) {
-			j.shard.Schedule(coordinator.TimerKey{}, time.Now().Add(time.Second), func() { f.Error("a timer outlived its tenure") })
-			j.shard.Then(j.last, func(error) { f.Error("a continuation outlived its tenure") })
+			j.shard.Schedule(coordinator.TimerKey{}, time.Now().Add(time.Second), func() { f.Error("a timer outlived its leadership") })
+			j.shard.Then(j.last, func(error) { f.Error("a continuation outlived its leadership") })
 			j.shard.Go(func(context.Context) { committed <- j.shard.AwaitCommitted(j.last) })
 			go func() {
 				_, err := coordinator.Await(f.Context(), j.shard, make(chan int))

@@ -15,17 +15,17 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// retryDelay spaces out attempts on a log that refuses a load or a wait.
+// retryDelay is the wait before a failed load, or a failed wait for replication, is retried.
 const retryDelay = 250 * time.Millisecond
 
-// Position is the end offset of a write. State remembers the Position of the
-// write that last changed it, and an answer that reveals it depends on that.
-// Zero depends on nothing, which is right for everything that was replayed.
+// Position is the end offset of a write. A State keeps the Position of the write
+// that last changed a value, and a response that shows the value waits for the high
+// watermark to reach it. Zero needs no wait, which suits all replayed state.
 type Position int64
 
-// Shard is a State's handle on its partition, for one tenure. An operation is
-// a function run by Do, Then or Schedule, or State.Start. Operations run one at
-// a time and must not block.
+// Shard is a State's handle on its partition, for one leadership. An operation is
+// State.Start, or a function run by Do, Then or Schedule. Operations run one at a
+// time and must not block.
 type Shard struct {
 	partition     topic.Partition
 	log           Log
@@ -35,13 +35,13 @@ type Shard struct {
 	tasks         *sync.WaitGroup
 	reload        func()
 
-	ctx    context.Context // ends with the tenure
+	ctx    context.Context // ends with the leadership
 	cancel context.CancelFunc
 	epoch  atomic.Int32
 
 	mu            sync.Mutex
 	end           int64    // of the log, as the state reflects it
-	highWatermark int64    // at most the high watermark
+	highWatermark int64    // as last seen
 	lastAppend    Appended // the running operation's last write
 	timers        timers
 }
@@ -49,8 +49,8 @@ type Shard struct {
 func (s *Shard) open(leaderEpoch int32) {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.epoch.Store(leaderEpoch)
-	// Only operations start tasks, so this count, held until the last of them
-	// is over, keeps Close from returning early.
+	// Only operations start tasks. Holding this count until the last operation has ended
+	// keeps Close from returning early.
 	s.tasks.Add(1)
 	context.AfterFunc(s.ctx, func() {
 		defer s.tasks.Done()
@@ -63,7 +63,7 @@ func (s *Shard) open(leaderEpoch int32) {
 // Partition returns the partition that holds the state.
 func (s *Shard) Partition() topic.Partition { return s.partition }
 
-// Epoch returns the partition's leader epoch, which may rise during a tenure.
+// Epoch returns the partition's leader epoch, which may rise during a leadership.
 func (s *Shard) Epoch() int32 { return s.epoch.Load() }
 
 // Logger returns a logger that names the partition.
@@ -73,8 +73,8 @@ func (s *Shard) Logger() *slog.Logger { return s.logger }
 // from an operation.
 func (s *Shard) End() Position { return Position(s.end) }
 
-// Committed returns how much is committed, for an operation that answers from
-// older values rather than wait.
+// Committed returns the high watermark, for an operation that responds with older
+// values instead of waiting.
 func (s *Shard) Committed() Position {
 	if s.highWatermark < s.end {
 		if bounds, err := s.log.Bounds(s.partition); err == nil {
@@ -84,7 +84,7 @@ func (s *Shard) Committed() Position {
 	return Position(s.highWatermark)
 }
 
-// run runs op as an operation, and reports whether the tenure allowed it.
+// run runs op as an operation. It returns false if the leadership has ended.
 func (s *Shard) run(op func()) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -96,7 +96,7 @@ func (s *Shard) run(op func()) bool {
 	return true
 }
 
-// Do is Runtime.Do for this tenure only. An operation must not call it.
+// Do is Runtime.Do for this leadership only. An operation must not call it.
 func (s *Shard) Do(ctx context.Context, op func() (Position, error)) error {
 	var (
 		wait  func(context.Context) error
@@ -141,7 +141,7 @@ func (s *Shard) await(ctx context.Context, wait func(context.Context) error) err
 	defer cancel()
 	defer context.AfterFunc(s.ctx, cancel)()
 	err := wait(ctx)
-	// After the tenure the log may be cut, and the same offsets written anew.
+	// Once the leadership ends, the log may be truncated and the same offsets written again.
 	if s.ctx.Err() != nil {
 		return s.errUnloaded()
 	}
@@ -149,7 +149,7 @@ func (s *Shard) await(ctx context.Context, wait func(context.Context) error) err
 }
 
 // Then runs next as an operation when position is committed, or with the error
-// that Do would return. It never runs after the tenure. Call it from an operation.
+// that Do would return. It never runs after the leadership. Call it from an operation.
 func (s *Shard) Then(position Position, next func(error)) {
 	wait := s.waitFor(position)
 	s.Go(func(ctx context.Context) {
@@ -158,14 +158,14 @@ func (s *Shard) Then(position Position, next func(error)) {
 	})
 }
 
-// Go runs task in the background, with a context that ends with the tenure.
+// Go runs task in the background, with a context that ends with the leadership.
 // Call it from an operation.
 func (s *Shard) Go(task func(context.Context)) {
 	s.tasks.Go(func() { task(s.ctx) })
 }
 
 // AwaitCommitted waits for position however long that takes, and returns
-// false if the tenure ends first. It is for tasks, not for operations.
+// false if the leadership ends first. It is for tasks, not for operations.
 func (s *Shard) AwaitCommitted(position Position) bool {
 	for s.awaitHighWatermark(s.ctx, int64(position)) != nil {
 		if !s.waitToRetry() {
@@ -175,7 +175,7 @@ func (s *Shard) AwaitCommitted(position Position) bool {
 	return s.ctx.Err() == nil
 }
 
-// waitToRetry waits before a retry, and reports whether the tenure goes on.
+// waitToRetry sleeps for retryDelay. It returns false if the leadership ends first.
 func (s *Shard) waitToRetry() bool {
 	select {
 	case <-s.ctx.Done():
@@ -185,25 +185,25 @@ func (s *Shard) waitToRetry() bool {
 	}
 }
 
-// Await parks a request until a later operation answers it on reply, which
-// needs a buffer. It fails when the tenure or ctx ends.
-func Await[T any](ctx context.Context, s *Shard, reply <-chan T) (answer T, err error) {
+// Await waits for a later operation to send a request's response on reply, which
+// needs a buffer. It fails when the leadership or ctx ends.
+func Await[T any](ctx context.Context, s *Shard, reply <-chan T) (resp T, err error) {
 	select {
-	case answer = <-reply:
+	case resp = <-reply:
 	case <-s.ctx.Done():
 		err = s.errUnloaded()
 	case <-ctx.Done():
-		err = apierr.New(kerr.RequestTimedOut, "the request ended before its answer: %w", ctx.Err())
+		err = apierr.New(kerr.RequestTimedOut, "the request ended before its response: %w", ctx.Err())
 	}
-	return answer, err
+	return resp, err
 }
 
 func (s *Shard) errUnloaded() error {
 	return apierr.New(kerr.NotCoordinator, "this broker no longer coordinates %s", s.partition)
 }
 
-// translateError turns the log's refusals into those that a coordinator's clients
-// act on. The cause stays in the chain.
+// translateError maps the log's errors to those that a coordinator's clients handle.
+// It wraps the cause.
 func (s *Shard) translateError(err error) error {
 	switch {
 	case err == nil:

@@ -57,7 +57,7 @@ func (s *Shard) append(batch []byte) (Position, error) {
 	}
 	appended, err := s.log.Append(s.partition, s.Epoch(), batch)
 	if err != nil {
-		// A failure is not proof that nothing was written.
+		// A failed append may still have written the batch.
 		if bounds, boundsErr := s.log.Bounds(s.partition); boundsErr == nil && bounds.End != s.end {
 			return 0, s.reloadAfter(err)
 		}
@@ -70,7 +70,7 @@ func (s *Shard) append(batch []byte) (Position, error) {
 	return Position(appended.End), nil
 }
 
-// reloadAfter starts over from the log, which the state no longer reflects.
+// reloadAfter reloads the partition, because the state no longer matches the log.
 func (s *Shard) reloadAfter(cause error) error {
 	s.logger.Warn("a coordinator partition's log has changed unexpectedly; loading it again", "cause", cause)
 	s.reload()

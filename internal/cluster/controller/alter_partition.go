@@ -13,8 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// AlterPartition decides on a leader's changes to its ISRs, and answers when
-// they are stored.
+// AlterPartition handles a leader's ISR shrinks and expansions, and responds when they are stored.
 func (c *Controller) AlterPartition(ctx context.Context, req *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
 	resp, err := runEvent(ctx, c.newRequest(0), func(ctx context.Context, t *term) (*kmsg.AlterPartitionResponse, error) {
 		resp := req.ResponseKind().(*kmsg.AlterPartitionResponse)
@@ -59,7 +58,7 @@ func (t *term) alterTopic(req *kmsg.AlterPartitionRequest, proposals kmsg.AlterP
 		result := kmsg.NewAlterPartitionResponseTopicPartition()
 		result.Partition, result.ErrorCode = p.Partition, alterPartitionCode(err, req.Version)
 		if err != nil {
-			t.stateLog.Debug("refused a change of ISR", "partition", tp, "error", err)
+			t.stateLog.Debug("rejected an ISR change", "partition", tp, "error", err)
 		} else {
 			result.LeaderID, result.LeaderEpoch, result.ISR, result.PartitionEpoch = info.Leader, info.LeaderEpoch, info.ISR, info.PartitionEpoch
 			if info.Recovering {

@@ -13,11 +13,12 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// shutdownWaitMillis bounds the wait for brokers to hear of a controlled shutdown.
+// shutdownWaitMillis bounds the wait for a controlled shutdown's requests to reach the brokers.
 const shutdownWaitMillis = 10_000
 
-// lookUpSender returns a broker's present life. A broker's request can outrun
-// the watch that reports its registration, so a surprise is checked first.
+// lookUpSender returns a broker's registration. A request can arrive before the
+// watch that reports the registration, so an unknown broker or epoch causes a
+// refresh.
 func (t *term) lookUpSender(ctx context.Context, id int32, epoch int64) (sender core.Broker, live bool, err error) {
 	if sender, live = t.state.Broker(id); live && sender.Epoch >= epoch {
 		return sender, true, nil
@@ -25,7 +26,7 @@ func (t *term) lookUpSender(ctx context.Context, id int32, epoch int64) (sender 
 	if err := t.session.Sync(ctx); err != nil {
 		return sender, false, err
 	}
-	// The refresh is stored by itself, so that a reply names a state that was written.
+	// Apply the refresh as its own event, so that the response reflects stored state.
 	if err := t.apply(ctx, t.refreshBrokers); err != nil {
 		return sender, false, err
 	}
@@ -33,9 +34,9 @@ func (t *term) lookUpSender(ctx context.Context, id int32, epoch int64) (sender 
 	return sender, live, nil
 }
 
-// ControlledShutdown moves a broker's leaderships to the others and takes it
-// out of every ISR. It answers when the brokers know, since the caller may be
-// the controller itself, and about to stop.
+// ControlledShutdown moves a broker's leaderships to other brokers, and takes it out
+// of every ISR. It responds only when the brokers have been updated, because the
+// sender may be the controller itself, and about to stop.
 func (c *Controller) ControlledShutdown(ctx context.Context, req *kmsg.ControlledShutdownRequest) *kmsg.ControlledShutdownResponse {
 	epoch := core.UnknownEpoch
 	if req.Version >= 2 {
@@ -47,8 +48,8 @@ func (c *Controller) ControlledShutdown(ctx context.Context, req *kmsg.Controlle
 			return nil, err
 		}
 		resp := req.ResponseKind().(*kmsg.ControlledShutdownResponse)
-		remaining, opErr := t.state.ControlledShutdown(req.BrokerID, epoch)
-		resp.ErrorCode = apierr.Code(opErr)
+		remaining, shutdownErr := t.state.ControlledShutdown(req.BrokerID, epoch)
+		resp.ErrorCode = apierr.Code(shutdownErr)
 		for _, tp := range remaining {
 			p := kmsg.NewControlledShutdownResponsePartitionsRemaining()
 			p.Topic, p.Partition = tp.Topic, tp.Index
@@ -72,23 +73,23 @@ func (c *Controller) ControlledShutdown(ctx context.Context, req *kmsg.Controlle
 func (c *Controller) AllocateProducerIDs(ctx context.Context, req *kmsg.AllocateProducerIDsRequest) *kmsg.AllocateProducerIDsResponse {
 	type grant struct {
 		block znode.ProducerIDBlock
-		opErr error
+		err   error
 	}
 	granted, err := runEvent(ctx, c.newRequest(0), func(ctx context.Context, t *term) (g grant, err error) {
 		switch sender, live, err := t.lookUpSender(ctx, req.BrokerID, req.BrokerEpoch); {
 		case !live:
-			return grant{opErr: kerr.BrokerIDNotRegistered}, err
+			return grant{err: kerr.BrokerIDNotRegistered}, err
 		case sender.Epoch != req.BrokerEpoch:
-			return grant{opErr: kerr.StaleBrokerEpoch}, nil
+			return grant{err: kerr.StaleBrokerEpoch}, nil
 		}
 		if g.block, err = t.allocateProducerIDBlock(ctx, req.BrokerID); errors.Is(err, errNoProducerIDs) {
-			t.log.Error("refused a broker's request", "error", err)
-			return grant{opErr: err}, nil
+			t.log.Error("cannot allocate a block of producer ids", "error", err)
+			return grant{err: err}, nil
 		}
 		return g, err
 	})
 	resp := req.ResponseKind().(*kmsg.AllocateProducerIDsResponse)
-	if resp.ErrorCode = apierr.Code(errors.Join(err, granted.opErr)); resp.ErrorCode == 0 {
+	if resp.ErrorCode = apierr.Code(errors.Join(err, granted.err)); resp.ErrorCode == 0 {
 		resp.ProducerIDStart, resp.ProducerIDLen = granted.block.First, znode.ProducerIDBlockSize
 	}
 	return resp

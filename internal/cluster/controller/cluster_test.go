@@ -28,7 +28,7 @@ import (
 type testCluster struct {
 	testing.TB
 	store znode.Store
-	// faults is the store, in a story.
+	// faults is the store in a scenario, and nil in a benchmark.
 	faults   *memstore.Store
 	net      *memnet.Net
 	admin    znode.Session
@@ -58,8 +58,8 @@ func (l *sharedLog) String() string {
 	return l.text.String()
 }
 
-// runScenario runs a scenario on a fake clock, with broker 0 as the first controller.
-// Every story must end with the brokers agreeing with the znodes.
+// runScenario runs a scenario on a fake clock, with broker 0 as the first
+// controller. At the end, the brokers must agree with the znodes.
 func runScenario(t *testing.T, brokers int32, scenario func(tc *testCluster), settings ...string) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {

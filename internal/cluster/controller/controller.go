@@ -1,14 +1,16 @@
-// Package controller runs a cluster's controller: it competes for the office,
-// and while it holds it, places replicas, elects leaders and answers the
-// requests that only a controller can. It leads Apache Kafka's brokers as well
-// as our own, and takes over from Kafka's controller and hands back to it.
+// Package controller is the ZooKeeper-mode controller. Every broker takes part in
+// the controller election (failover.go). The active controller assigns replicas,
+// elects leaders, and serves the admin and broker requests that need it. It can
+// control Apache Kafka's brokers, and fail over to and from Kafka's controller.
 //
-// Package cluster decides, and package courier tells the brokers. This package
-// is the driver between them: one goroutine per term reads what changed, asks
-// for a decision, writes it behind the epoch check, and only then posts it.
+// Package core decides, and package channel sends requests to the brokers. This
+// package is the driver between them. One goroutine reads what changed, asks core
+// for a decision, writes that to ZooKeeper under the controller epoch check, and
+// only then sends it to the brokers.
 //
-// It takes no locks. Requests reach the term's goroutine through a channel, and
-// wait for the brokers on their own goroutines. Run joins all that it starts.
+// Requests reach that goroutine through a Go channel, and wait for the brokers on
+// their own goroutines. The only lock, changeSet.mu, is a leaf. Run joins every
+// goroutine that it starts.
 package controller
 
 import (
@@ -34,8 +36,8 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Controller is one broker's candidate for the office. Its methods are safe
-// for concurrent use. While it does not lead, requests get NOT_CONTROLLER.
+// Controller is one broker's controller, active or not. Its methods are safe for
+// concurrent use. While it is not active, requests get NOT_CONTROLLER.
 type Controller struct {
 	options Options
 	term    atomic.Pointer[term]
@@ -57,7 +59,7 @@ func New(options Options) *Controller {
 
 // Stats is a Controller's state at one moment.
 type Stats struct {
-	// Active is whether it leads. If not, Epoch and OfflinePartitions are 0.
+	// Active is set on the active controller. Otherwise Epoch and OfflinePartitions are 0.
 	Active            bool
 	Epoch             int32
 	OfflinePartitions int64

@@ -15,11 +15,11 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// crashingSession dies with a chosen write, which is applied but not answered.
+// crashingSession ends at a chosen write, which is applied but gets no response.
 type crashingSession struct {
 	znode.Session
 	mu sync.Mutex
-	// writesLeft is 0 while the session is immortal.
+	// writesLeft is 0 while no crash is planned.
 	writesLeft int
 }
 
@@ -36,8 +36,8 @@ func (s *crashingSession) Multi(ctx context.Context, ops ...znode.Op) ([]znode.R
 	return results, err
 }
 
-// crashAfterEachWrite tells a story again and again, killing the controller one
-// write later each time, until the job has no more writes.
+// crashAfterEachWrite repeats a scenario, killing the controller one write later
+// each time, until the job has no more writes.
 func crashAfterEachWrite(t *testing.T, minWrites int, prepare, job, verify func(*testCluster)) {
 	for n, died := 1, true; died && !t.Failed(); n++ {
 		t.Run(fmt.Sprint("write ", n), func(t *testing.T) {
@@ -126,7 +126,7 @@ func TestNextControllerFinishesARedirection(t *testing.T) {
 }
 
 // TestRandomHistoriesEndInAgreement mixes every kind of event, and relies on the
-// checks that all stories share.
+// checks that all scenarios share.
 func TestRandomHistoriesEndInAgreement(t *testing.T) {
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -152,8 +152,8 @@ func TestRandomHistoriesEndInAgreement(t *testing.T) {
 	}
 }
 
-// deleteStrays plays the operator. As in Kafka, a replica that was moved off a
-// dead broker can outlive its topic, and would block a namesake.
+// deleteStrays does what an operator must. As in Kafka, a replica that was moved off
+// a dead broker can outlive its topic, and would block a new topic of that name.
 func (tc *testCluster) deleteStrays() {
 	topics := tc.children(znode.TopicsPath)
 	for _, disk := range tc.disks {

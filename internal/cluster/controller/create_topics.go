@@ -12,7 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// useDefault stands for num.partitions or default.replication.factor.
+// useDefault in a request selects num.partitions or default.replication.factor.
 const useDefault = -1
 
 // kraftMetadataTopic is kept free for a migration to KRaft.
@@ -26,7 +26,7 @@ type newTopic struct {
 	invalid error
 }
 
-// CreateTopics answers when the live brokers know the new topics' leaders.
+// CreateTopics responds when the live brokers know the new topics' leaders.
 func (c *Controller) CreateTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
 	r := c.newRequest(req.TimeoutMillis)
 	names := make([]string, len(req.Topics))
@@ -38,7 +38,8 @@ func (c *Controller) CreateTopics(ctx context.Context, req *kmsg.CreateTopicsReq
 		if wanted[i].invalid == nil {
 			return creation.CreateTopic(wanted[i].TopicSpec)
 		}
-		// Applications that create their topics at every start rely on this order.
+		// Report TOPIC_ALREADY_EXISTS first. Applications that create their topics at every
+		// start rely on it.
 		if err := creation.CheckName(names[i]); err != nil {
 			return err
 		}
@@ -90,7 +91,7 @@ func (r *request) create(ctx context.Context, names []string, validateOnly bool,
 	return errs
 }
 
-// awaitAccepted waits for the topics without an error, and gives one to the late.
+// awaitAccepted waits for the topics that have no error, and sets one for those that time out.
 func (r *request) awaitAccepted(ctx context.Context, names []string, errs []error, finished func(*core.State, string) bool, goal string) {
 	var accepted []string
 	for i, name := range names {
@@ -172,7 +173,7 @@ func (c *Controller) describeSettings(own map[string]string) (configs []kmsg.Cre
 	return configs
 }
 
-// CreatePartitions answers when the live brokers know the new partitions' leaders.
+// CreatePartitions responds when the live brokers know the new partitions' leaders.
 func (c *Controller) CreatePartitions(ctx context.Context, req *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
 	names := make([]string, len(req.Topics))
 	for i, t := range req.Topics {

@@ -13,8 +13,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// DeleteTopics answers when the live brokers have dropped the topics. A broker
-// that is down drops them when it returns, and until then their names stay taken.
+// DeleteTopics responds when the topics have left the live brokers' metadata. A
+// broker that is down deletes its replicas when it returns, and until then the names
+// stay taken.
 func (c *Controller) DeleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
 	targets := slices.Clone(req.Topics)
 	for _, name := range req.TopicNames {
@@ -23,31 +24,31 @@ func (c *Controller) DeleteTopics(ctx context.Context, req *kmsg.DeleteTopicsReq
 		targets = append(targets, target)
 	}
 	r := c.newRequest(req.TimeoutMillis)
-	outcome, err := r.markForDeletion(ctx, req.Version, targets)
+	results, err := r.queueDeletions(ctx, req.Version, targets)
 	if err != nil {
-		outcome = deletions{names: make([]string, len(targets)), errs: repeat(err, len(targets))}
+		results = deletions{names: make([]string, len(targets)), errs: repeat(err, len(targets))}
 	}
-	r.awaitAccepted(ctx, outcome.names, outcome.errs, func(s *core.State, name string) bool { return !s.Visible(name) }, "the topic was deleted")
+	r.awaitAccepted(ctx, results.names, results.errs, func(s *core.State, name string) bool { return !s.Visible(name) }, "the topic was deleted")
 
 	resp := req.ResponseKind().(*kmsg.DeleteTopicsResponse)
 	for i, target := range targets {
 		result := kmsg.NewDeleteTopicsResponseTopic()
-		if result.Topic, result.TopicID = target.Topic, target.TopicID; outcome.names[i] != "" {
-			result.Topic = &outcome.names[i]
+		if result.Topic, result.TopicID = target.Topic, target.TopicID; results.names[i] != "" {
+			result.Topic = &results.names[i]
 		}
-		result.ErrorCode, result.ErrorMessage = apierr.Code(outcome.errs[i]), apierr.Message(outcome.errs[i])
+		result.ErrorCode, result.ErrorMessage = apierr.Code(results.errs[i]), apierr.Message(results.errs[i])
 		resp.Topics = append(resp.Topics, result)
 	}
 	return resp
 }
 
-// deletions has the name, if known, and the outcome of each entry of a request.
+// deletions has the name, if known, and the error of each entry of a request.
 type deletions struct {
 	names []string
 	errs  []error
 }
 
-func (r *request) markForDeletion(ctx context.Context, version int16, targets []kmsg.DeleteTopicsRequestTopic) (deletions, error) {
+func (r *request) queueDeletions(ctx context.Context, version int16, targets []kmsg.DeleteTopicsRequestTopic) (deletions, error) {
 	disabled := kerr.TopicDeletionDisabled
 	if version < 3 {
 		disabled = kerr.InvalidRequest
@@ -59,21 +60,21 @@ func (r *request) markForDeletion(ctx context.Context, version int16, targets []
 	case slices.ContainsFunc(targets, func(t kmsg.DeleteTopicsRequestTopic) bool { return t.Topic != nil && !topic.ID(t.TopicID).IsZero() }):
 		return deletions{}, apierr.New(kerr.InvalidRequest, "give a topic's name or its id, not both")
 	}
-	// A topic that this request has marked is not unknown to it when it is
-	// named again, or when the decision is repeated.
-	marked := map[string]bool{}
+	// A topic that this request is deleting must not be reported as unknown if it is
+	// listed twice, or if the event runs again.
+	queued := map[string]bool{}
 	return runDecision(ctx, r, func(s *core.State) deletions {
-		outcome := deletions{names: make([]string, len(targets)), errs: make([]error, len(targets))}
+		results := deletions{names: make([]string, len(targets)), errs: make([]error, len(targets))}
 		for i, target := range targets {
 			name, err := resolveTopicName(s, target)
 			if err == nil {
-				if err = s.DeleteTopic(name); marked[name] && errors.Is(err, kerr.UnknownTopicOrPartition) {
+				if err = s.DeleteTopic(name); queued[name] && errors.Is(err, kerr.UnknownTopicOrPartition) {
 					err = nil
 				}
 			}
-			outcome.names[i], outcome.errs[i], marked[name] = name, err, err == nil
+			results.names[i], results.errs[i], queued[name] = name, err, err == nil
 		}
-		return outcome
+		return results
 	})
 }
 

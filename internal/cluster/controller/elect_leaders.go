@@ -20,8 +20,8 @@ const (
 	uncleanElection   int8 = 1
 )
 
-// ElectLeaders holds elections for the named partitions, or for all that need
-// one. An unclean election asked for here needs no setting to allow it.
+// ElectLeaders holds elections for the given partitions, or for all that need one.
+// An unclean election requested here ignores unclean.leader.election.enable.
 func (c *Controller) ElectLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
 	named := map[topic.Partition]bool{}
 	for _, t := range req.Topics {

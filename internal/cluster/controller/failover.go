@@ -12,30 +12,30 @@ import (
 )
 
 const (
-	// retryDelay spaces attempts after a failure that no watch will end.
+	// retryDelay is the wait after a failure whose end no watch would report.
 	retryDelay = time.Second
-	// resignTimeout bounds the courtesy of giving up the office on the way out.
+	// resignTimeout bounds the attempt to delete /controller on resignation.
 	resignTimeout = time.Second
 )
 
-// electedEpoch is the result of a won election.
+// electedEpoch is the controller epoch that this broker was elected for.
 type electedEpoch struct {
 	epoch int32
-	// zkVersion is the version of the epoch's znode, which every write checks.
+	// zkVersion is the version of /controller_epoch, which every write checks.
 	zkVersion int32
 }
 
-// candidate competes on behalf of one session.
+// candidate takes part in controller elections for one ZooKeeper session.
 type candidate struct {
 	*Controller
 	session znode.Session
-	// changed prompts a look at the controller's znode.
+	// changed signals a change of /controller.
 	changed <-chan struct{}
 }
 
-// Run competes for the office, leads, resigns and competes again, until ctx or
-// the session ends. Call it once for each session, after the broker has
-// registered and is listening.
+// Run handles controller election and failover: it tries to become the controller,
+// serves as it, resigns and tries again, until ctx or the session ends. Call it once
+// for each session, after the broker has registered and is listening.
 func (c *Controller) Run(ctx context.Context, session znode.Session) {
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
@@ -64,8 +64,8 @@ func (c *Controller) Run(ctx context.Context, session znode.Session) {
 	}
 }
 
-// isShutdown reports whether err only says that the work is over, and if so waits
-// for ctx to say the same.
+// isShutdown reports whether the error is due to the end of ctx or the session.
+// After a session ends, it waits for ctx to be cancelled too.
 func isShutdown(ctx context.Context, err error) bool {
 	if errors.Is(err, znode.ErrSessionEnded) {
 		sleep(ctx, retryDelay)
@@ -94,8 +94,8 @@ func (c *candidate) runOnce(ctx context.Context) error {
 	case err != nil:
 		return err
 	case owner.Exists && owner.Stat.EphemeralOwner == c.session.ID():
-		// We won without hearing so, or failed to vacate. An epoch is never
-		// resumed, so give the node up and compete afresh.
+		// We won an election whose response was lost, or failed to resign. An epoch is never
+		// resumed, so delete the znode and hold a new election.
 		return c.deleteControllerZnode(ctx)
 	case owner.Exists:
 		if _, err := znode.DecodeController(owner.Data); err != nil {
@@ -116,11 +116,11 @@ func (c *candidate) runOnce(ctx context.Context) error {
 	err = c.runTerm(ctx, won)
 	resignCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resignTimeout)
 	defer cancel()
-	_ = c.deleteControllerZnode(resignCtx) // the next round, or the end of the session, makes up for a failure
+	_ = c.deleteControllerZnode(resignCtx) // on failure, the next runOnce or the session's end deletes it
 	return err
 }
 
-// elect takes the office and raises the epoch in one write.
+// elect creates /controller and increments the controller epoch in one multi.
 func (c *candidate) elect(ctx context.Context) (electedEpoch, error) {
 	node, err := znode.Lookup(ctx, c.session, znode.ControllerEpochPath)
 	if err != nil {
@@ -142,7 +142,7 @@ func (c *candidate) elect(ctx context.Context) (electedEpoch, error) {
 	return electedEpoch{epoch: last + 1, zkVersion: node.Stat.Version + 1}, err
 }
 
-// runTerm serves a term until the office is lost.
+// runTerm acts as the controller until it must resign.
 func (c *candidate) runTerm(ctx context.Context, won electedEpoch) error {
 	var guard sync.WaitGroup
 	defer guard.Wait()
@@ -168,7 +168,7 @@ func (c *candidate) runTerm(ctx context.Context, won electedEpoch) error {
 	return err
 }
 
-// awaitControllerChange returns when the controller's znode is no longer ours.
+// awaitControllerChange returns when /controller no longer names this broker and session.
 func (c *candidate) awaitControllerChange(ctx context.Context) error {
 	for {
 		select {
@@ -186,9 +186,9 @@ func (c *candidate) awaitControllerChange(ctx context.Context) error {
 	}
 }
 
-// deleteControllerZnode deletes the controller's znode if it is this session's.
+// deleteControllerZnode deletes /controller if this session owns it.
 func (c *candidate) deleteControllerZnode(ctx context.Context) error {
-	// Every election changes the epoch, so the check spares a successor's node.
+	// Every election changes the epoch, so checking it protects the next controller's znode.
 	epoch, err := znode.Lookup(ctx, c.session, znode.ControllerEpochPath)
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// expectOneController also compares the office's znodes.
+// expectOneController also checks /controller and /controller_epoch.
 func (tc *testCluster) expectOneController(epoch int32) {
 	tc.Helper()
 	var active []int32
@@ -127,7 +127,7 @@ func TestUnreadableEpochIsReportedAndNeverGuessed(t *testing.T) {
 func TestFencedControllerWritesAndSendsNothing(t *testing.T) {
 	runScenario(t, 3, func(tc *testCluster) {
 		tc.create(topicWithAssignment("t", "2,1"))
-		// Broker 0 stalls in the middle of a write, and misses being deposed.
+		// Broker 0 stalls in the middle of a write, while the controller epoch changes.
 		old, resume := tc.brokers[0].session.ID(), make(chan struct{})
 		tc.faults.Intercept(func(session int64, _ []znode.Op) memstore.Fault {
 			if session == old {
@@ -143,7 +143,7 @@ func TestFencedControllerWritesAndSendsNothing(t *testing.T) {
 		tc.equal("the answer", <-answer, "NOT_CONTROLLER")
 		tc.waitIdle()
 		tc.equal("the topics", tc.children(znode.TopicsPath), "[t]")
-		tc.equal("roles given for it", len(tc.brokers[1].received[partition("late", 0)]), 0)
+		tc.equal("LeaderAndIsr sent for it", len(tc.brokers[1].received[partition("late", 0)]), 0)
 		tc.expectOneController(3)
 	})
 }
@@ -251,8 +251,8 @@ func TestProducerIDBlocksNeverOverlap(t *testing.T) {
 		tc.put(znode.ProducerIDBlockPath, `{"version":1,"broker":1,"block_start":"1000","block_end":"1999"}`)
 		tc.kill(0)
 		tc.equal("after a broker took one itself", tc.allocate(2, epoch), "NONE 2000 1000")
-		tc.equal("for a former life", tc.allocate(2, epoch-1), "STALE_BROKER_EPOCH 0 0")
-		tc.equal("for a stranger", tc.allocate(9, 1), "BROKER_ID_NOT_REGISTERED 0 0")
+		tc.equal("for a stale broker epoch", tc.allocate(2, epoch-1), "STALE_BROKER_EPOCH 0 0")
+		tc.equal("for an unknown broker", tc.allocate(9, 1), "BROKER_ID_NOT_REGISTERED 0 0")
 		tc.put(znode.ProducerIDBlockPath, "junk")
 		tc.equal("from a garbled znode", tc.allocate(2, epoch), "UNKNOWN_SERVER_ERROR 0 0")
 		tc.expectLogged("ERROR", znode.ProducerIDBlockPath)
@@ -261,14 +261,14 @@ func TestProducerIDBlocksNeverOverlap(t *testing.T) {
 
 func TestStalledBrokerDelaysNoOtherAndMissesNothing(t *testing.T) {
 	runScenario(t, 3, func(tc *testCluster) {
-		tc.create(topicWithAssignment("doomed", "0,1"))
+		tc.create(topicWithAssignment("recreated", "0,1"))
 		resume := tc.brokers[2].stall()
 		began, before := time.Now(), tc.brokers[2].requests
 		for i := range 20 {
 			tc.create(topicWithAssignment(fmt.Sprint("t", i), "0,2"))
 		}
-		tc.equal("deleting", tc.delete("doomed"), none)
-		tc.create(topicWithAssignment("doomed", "2"))
+		tc.equal("deleting", tc.delete("recreated"), none)
+		tc.create(topicWithAssignment("recreated", "2"))
 		tc.equal("the time for all of it", time.Since(began), 2*time.Second)
 		resume()
 		tc.equal("requests that bring it up to date", tc.brokers[2].requests-before, 2+3)

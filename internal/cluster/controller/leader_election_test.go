@@ -90,7 +90,7 @@ func TestWalkthroughMatchesKafkasZnodesAndLeaderAndISR(t *testing.T) {
 	})
 }
 
-// expectLeaderAndISR fails unless b was given every role in one of Kafka's frames.
+// expectLeaderAndISR fails unless b was sent every partition state in one of Kafka's frames.
 func (tc *testCluster) expectLeaderAndISR(b *scriptedBroker, step, frame string) {
 	_, req, err := protocol.DecodeRequest(must(hex.DecodeString(frame))[4:])
 	tc.check(err)
@@ -111,9 +111,9 @@ func TestBounceBetweenTwoReadsIsNoticed(t *testing.T) {
 		stale := tc.proposal(3, partition("t", 0), 1)
 		tc.bounce(1)
 		tc.expect("t", "2:2 2:2 0:0")
-		tc.equal("the former life's proposal", tc.propose(stale), "STALE_BROKER_EPOCH")
-		tc.equal("the former life's shutdown", codeName(tc.controlledShutdown(1, former).ErrorCode), "STALE_BROKER_EPOCH")
-		tc.equal("a stranger's shutdown", codeName(tc.controlledShutdown(9, -1).ErrorCode), "BROKER_NOT_AVAILABLE")
+		tc.equal("a proposal from before the restart", tc.propose(stale), "STALE_BROKER_EPOCH")
+		tc.equal("a shutdown from before the restart", codeName(tc.controlledShutdown(1, former).ErrorCode), "STALE_BROKER_EPOCH")
+		tc.equal("an unknown broker's shutdown", codeName(tc.controlledShutdown(9, -1).ErrorCode), "BROKER_NOT_AVAILABLE")
 		tc.catchUp()
 		tc.expect("t", "2:2,1 2:2,1 0:0,1")
 	})
@@ -187,7 +187,7 @@ func TestUncleanElectionOnlyWhenEnabled(t *testing.T) {
 		tc.leaveOnlyOutOfSyncReplica(topicWithAssignment("on", "1,2", key+"=true"), topicWithAssignment("off", "1,2", key+"=false"), topicWithAssignment("later", "1,2"), topicWithAssignment("default", "1,2"))
 		tc.expect("on", "2:2")
 		tc.expect("later", "-1:1")
-		tc.expectLogged("WARN", "unclean election", "on-0")
+		tc.expectLogged("WARN", "unclean leader election", "on-0")
 
 		at := znode.TopicConfigPath("later")
 		tc.write(znode.Set(at, znode.EncodeConfig(map[string]string{key: "True"}), znode.AnyVersion), znode.NotifyConfigChange(at))
@@ -329,7 +329,7 @@ func TestISRExpansionWithStaleBrokerEpochIsRejected(t *testing.T) {
 		tc.bounce(2)
 		tc.equal("the delayed expansion", tc.propose(expansion), "INELIGIBLE_REPLICA")
 		joiner.BrokerEpoch = tc.brokers[2].epoch
-		tc.equal("one for its present life", tc.propose(expansion), none)
+		tc.equal("one with its current broker epoch", tc.propose(expansion), none)
 	})
 }
 

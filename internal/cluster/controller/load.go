@@ -11,8 +11,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// onControllerFailover is a term's first event. Watches come before reads, so that no
-// change falls between the two.
+// onControllerFailover is a new controller's first event. It sets watches before it
+// reads, so that no change is missed.
 func (t *term) onControllerFailover(ctx context.Context) error {
 	if err := t.watchFixedPaths(ctx); err != nil {
 		return err
@@ -23,7 +23,7 @@ func (t *term) onControllerFailover(ctx context.Context) error {
 	return t.load(ctx)
 }
 
-// enableFeatures keeps the feature znode as Kafka's controller would.
+// enableFeatures creates or updates /feature as Kafka's controller would.
 func (t *term) enableFeatures(ctx context.Context) error {
 	want := znode.Features{Version: 1, Enabled: true}
 	if t.settings().InterBrokerProtocol.AtLeast(3, 3) {
@@ -67,7 +67,7 @@ func (t *term) load(ctx context.Context) (err error) {
 	if snapshot.Topics, err = t.readTopics(ctx, names, func(topic.Partition, topic.ID) bool { return false }); err != nil {
 		return err
 	}
-	// Brokers come last, to be as fresh as they can when leaders are chosen.
+	// Read the brokers last, so that they are as fresh as possible when leaders are elected.
 	if snapshot.Brokers, err = t.readBrokers(ctx); err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func (t *term) readBrokers(ctx context.Context) (live []core.Broker, err error) 
 		b, err := decodeBroker(names[i], node)
 		if err != nil {
 			t.log.Error("cannot use a broker's registration", "path", node.Path, "error", err)
-			// An edit does not make a running broker dead.
+			// A corrupt registration does not make a running broker dead.
 			known, isKnown := t.state.Broker(b.ID)
 			if !isKnown || known.Epoch != b.Epoch {
 				continue

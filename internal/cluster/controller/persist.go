@@ -18,7 +18,7 @@ const (
 	opsPerMulti    = 100
 	bytesPerMulti  = 256 << 10
 	multisInFlight = 8
-	// maxUnknownOutcomes bounds the tries of a write that keeps breaking the connection.
+	// maxUnknownOutcomes bounds the attempts at a write whose response keeps being lost.
 	maxUnknownOutcomes = 10
 )
 
@@ -28,13 +28,13 @@ var errControllerMoved = errors.New("this broker is no longer the controller")
 // the stage that it had reached may have been applied.
 func (t *term) persist(ctx context.Context, stages [][]core.Write) error {
 	if len(stages) > 1 {
-		// Within one multi, order alone keeps the stages apart.
+		// A single multi is atomic and ordered, so it can hold all the stages.
 		if all := slices.Concat(stages...); len(pack(all)) == 1 {
 			stages = [][]core.Write{all}
 		}
 	}
 	for _, stage := range stages {
-		// A failure cancels nothing: the load that follows must not overtake a write.
+		// A failure cancels no other write: the reload that follows must not overtake one.
 		var writers errgroup.Group
 		writers.SetLimit(multisInFlight)
 		for _, ops := range pack(stage) {
@@ -64,7 +64,7 @@ func pack(writes []core.Write) (multis [][]znode.Op) {
 	return multis
 }
 
-// write applies ops together, and only if no other controller has been elected.
+// write applies ops in one multi, fenced by the version of /controller_epoch.
 func (t *term) write(ctx context.Context, ops ...znode.Op) error {
 	ops = slices.Insert(ops, 0, znode.Check(znode.ControllerEpochPath, t.elected.zkVersion))
 	for lost := 0; ; {
@@ -88,8 +88,8 @@ func (t *term) write(ctx context.Context, ops ...znode.Op) error {
 	}
 }
 
-// repairOp rewrites an operation that was refused because of what a tool or an
-// interrupted controller left behind, or left out. Any other refusal is a true
+// repairOp adjusts an operation that failed because a tool or an interrupted
+// controller left a znode behind, or left one out. Any other failure is a real
 // conflict.
 func (t *term) repairOp(ctx context.Context, ops []znode.Op, opErr *znode.OpError) ([]znode.Op, error) {
 	at, op := opErr.Index, ops[opErr.Index]
@@ -100,7 +100,7 @@ func (t *term) repairOp(ctx context.Context, ops []znode.Op, opErr *znode.OpErro
 	case exists && isTopicConfig(op):
 		return slices.Replace(ops, at, at+1, znode.Set(op.Path, op.Data, znode.AnyVersion)), nil
 	case op.Kind == znode.OpCreate && errors.Is(opErr, znode.ErrNoNode):
-		// Of all parents, only a topic's own znode holds data.
+		// Create the missing parent, unless it is a topic's znode, which needs data.
 		if parent := path.Dir(op.Path); path.Dir(parent) != znode.TopicsPath {
 			return ops, t.write(ctx, znode.Create(parent, nil))
 		}
@@ -116,8 +116,8 @@ func (t *term) repairOp(ctx context.Context, ops []znode.Op, opErr *znode.OpErro
 
 func isTopicConfig(op znode.Op) bool { return path.Dir(op.Path) == znode.TopicConfigsPath }
 
-// wasApplied reads back one node of a multi whose answer was lost. A multi
-// without a telling node only creates parents and deletes, and can be repeated.
+// wasApplied reads back one znode of a multi whose response was lost. A multi that
+// writes no data only creates parents and deletes, and is safe to repeat.
 func (t *term) wasApplied(ctx context.Context, ops []znode.Op) (bool, error) {
 	if err := t.session.Sync(ctx); err != nil {
 		return false, err

@@ -12,7 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// AlterPartitionAssignments starts, redirects and cancels reassignments. It
+// AlterPartitionAssignments starts, replaces and cancels partition reassignments. It
 // does not wait for data to move.
 func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
 	var requested []znode.Reassignment
@@ -28,7 +28,7 @@ func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.Al
 		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
 	}
-	// The moves are stored, which is all that Kafka promises, even if this is cut short.
+	// A timeout here is no error: the reassignments are stored, which is all that Kafka promises.
 	r.awaitBrokers(ctx)
 	for _, t := range req.Topics {
 		results := kmsg.NewAlterPartitionAssignmentsResponseTopic()
@@ -44,8 +44,9 @@ func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.Al
 	return resp
 }
 
-// ListPartitionReassignments lists the moves under way, among the named
-// partitions or all. Brokers already know the end of one that is not listed.
+// ListPartitionReassignments lists the reassignments in progress, for the given
+// partitions or all. It waits for the brokers, so that their metadata shows any
+// reassignment that it omits as complete.
 func (c *Controller) ListPartitionReassignments(ctx context.Context, req *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
 	resp := req.ResponseKind().(*kmsg.ListPartitionReassignmentsResponse)
 	r := c.newRequest(req.TimeoutMillis)

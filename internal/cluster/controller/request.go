@@ -10,8 +10,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 )
 
-// minDecisionTime lets a request with a short timeout still take effect, as it
-// does in Kafka, and ends the wait of one without any while ZooKeeper is away.
+// minDecisionTime is the least that a request waits for the event loop. A request
+// with a short timeout still takes effect, as in Kafka, and one with no timeout
+// still ends when ZooKeeper is unreachable.
 const minDecisionTime = 15 * time.Second
 
 func (c *Controller) errNotController() error {
@@ -19,10 +20,10 @@ func (c *Controller) errNotController() error {
 }
 
 func errTimedOut(what string) error {
-	return apierr.New(kerr.RequestTimedOut, "the request timed out before %s; the controller carries on with it", what)
+	return apierr.New(kerr.RequestTimedOut, "the request timed out before %s; the controller continues with it", what)
 }
 
-// call has the term's goroutine handle e. After an error e may still run.
+// call runs e on the event loop. After an error, e may still run.
 func (t *term) call(ctx context.Context, e event) (handled, error) {
 	c := call{event: e, done: make(chan handled, 1)}
 	for calls := t.calls; ; {
@@ -41,7 +42,7 @@ func (t *term) call(ctx context.Context, e event) (handled, error) {
 	}
 }
 
-// request is a client's or a broker's business with the controller.
+// request is a client's or broker's request in progress.
 type request struct {
 	*Controller
 	deadline time.Time
@@ -53,9 +54,9 @@ func (c *Controller) newRequest(timeoutMillis int32) *request {
 	return &request{Controller: c, term: c.term.Load(), deadline: time.Now().Add(time.Duration(timeoutMillis) * time.Millisecond)}
 }
 
-// runEvent returns the result of an event once its effects are stored. The
-// event may run more than once, and after consult has given up, so it must
-// share nothing with the caller but its result.
+// runEvent returns the result of an event once its effects are stored. The event may
+// run more than once, and after runEvent has returned, so it must share nothing with
+// the caller but its result.
 func runEvent[T any](ctx context.Context, r *request, e func(context.Context, *term) (T, error)) (T, error) {
 	var result, none T
 	if r.term == nil {
@@ -75,12 +76,12 @@ func runEvent[T any](ctx context.Context, r *request, e func(context.Context, *t
 	return result, nil
 }
 
-// runDecision is consult for a decision that needs no reading.
+// runDecision is runEvent for an event that reads nothing from ZooKeeper.
 func runDecision[T any](ctx context.Context, r *request, decision func(*core.State) T) (T, error) {
 	return runEvent(ctx, r, func(_ context.Context, t *term) (T, error) { return decision(t.state), nil })
 }
 
-// awaitBrokers reports whether the brokers heard of the decision in time.
+// awaitBrokers reports whether the event's requests reached the brokers in time.
 func (r *request) awaitBrokers(ctx context.Context) bool {
 	if !time.Now().Before(r.deadline) {
 		return false
@@ -90,8 +91,8 @@ func (r *request) awaitBrokers(ctx context.Context) bool {
 	return r.handled.delivery.Wait(ctx)
 }
 
-// awaitTopics waits until finished holds for each topic and the brokers know
-// so. It returns the topics for which time ran out.
+// awaitTopics waits until finished holds for each topic, and the brokers have been
+// updated. It returns the topics that timed out.
 func (r *request) awaitTopics(ctx context.Context, names []string, finished func(*core.State, string) bool) map[string]bool {
 	ctx, cancel := context.WithDeadline(ctx, r.deadline)
 	defer cancel()

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// These helpers send one request each to the world's controller.
+// These helpers send one request each to the active controller.
 
 const (
 	timeoutMillis = 30_000
@@ -145,8 +145,8 @@ func (tc *testCluster) propose(req *kmsg.AlterPartitionRequest) string {
 	return codeName(resp.Topics[0].Partitions[0].ErrorCode)
 }
 
-// handleChanges has each leader append to its ISR the replicas that follow it. A
-// leader knows only the replicas that its last role named.
+// catchUp has each leader add its running followers to the ISR. A leader knows only
+// the replicas in its last LeaderAndIsr.
 func (tc *testCluster) catchUp() {
 	tc.waitIdle()
 	for _, name := range tc.children(znode.TopicsPath) {

@@ -19,8 +19,8 @@ import (
 
 type role = kmsg.LeaderAndISRRequestTopicPartition
 
-// scriptedBroker is one life of a broker: a real Controller, beside a model of
-// how Kafka takes a controller's requests.
+// scriptedBroker is one run of a broker: a real Controller, and a model of how Kafka
+// handles a controller's requests.
 type scriptedBroker struct {
 	*Controller
 	testCluster *testCluster
@@ -111,7 +111,7 @@ func (b *scriptedBroker) with(do func()) {
 	do()
 }
 
-// stall makes the broker deaf, while it stays registered.
+// stall stops the broker from handling requests, while it stays registered.
 func (b *scriptedBroker) stall() (resume func()) {
 	gate := make(chan struct{})
 	b.with(func() { b.stalled = gate })
@@ -159,9 +159,9 @@ func (b *scriptedBroker) becomeLeaderOrFollower(tp topic.Partition, id topic.ID,
 	case running && p.LeaderEpoch <= current.LeaderEpoch:
 		return kerr.StaleControllerEpoch.Code
 	case !slices.Contains(p.Replicas, b.id):
-		b.testCluster.Errorf("broker %d got a role for %s, whose replicas are %v", b.id, tp, p.Replicas)
+		b.testCluster.Errorf("broker %d got LeaderAndIsr for %s, whose replicas are %v", b.id, tp, p.Replicas)
 	case len(b.peers) == 0:
-		b.testCluster.Errorf("broker %d got a role for %s before it knew any broker's address", b.id, tp)
+		b.testCluster.Errorf("broker %d got LeaderAndIsr for %s before it knew any broker's address", b.id, tp)
 	}
 	b.roles[tp], b.disk[tp] = p, id
 	return 0

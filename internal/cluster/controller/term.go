@@ -16,14 +16,14 @@ import (
 
 const (
 	tickInterval = 5 * time.Second
-	// maxAttempts is how often an event is tried before the term gives up.
+	// maxAttempts is how often an event is tried before the controller resigns.
 	maxAttempts = 5
 	// maxLoggedPartitions bounds the partitions that one log line names.
 	maxLoggedPartitions = 10
 )
 
-// term is one stay in office. Its fields belong to the goroutine in run, except
-// for the channels, prompts and offlinePartitions.
+// term is the active controller for one controller epoch. Its fields belong to the
+// goroutine in run, except for calls, ended, changes and offlinePartitions.
 type term struct {
 	*Controller
 	session  znode.Session
@@ -43,8 +43,8 @@ type term struct {
 	offlinePartitions atomic.Int64
 }
 
-// event reads what it needs and applies it to the state. It runs again, on a
-// freshly loaded state, if what it led to could not be written.
+// event is a controller event: it reads what it needs and applies it to the state.
+// If its effects cannot be written, it runs again on a freshly loaded state.
 type event func(ctx context.Context) error
 
 // call is an event from another goroutine.
@@ -54,7 +54,7 @@ type call struct {
 	done chan handled
 }
 
-// handled says that an event's effects are stored and posted.
+// handled says that an event's effects are stored, and its requests queued.
 type handled struct {
 	delivery channel.Delivery
 	progress <-chan struct{}
@@ -88,15 +88,15 @@ func newTerm(c *Controller, session znode.Session, won electedEpoch, ended <-cha
 		Local:           c.options.Local,
 		Logger:          t.stateLog,
 		OnStaleEpoch:    func() { t.changes.add(epochRejected) },
-		OnResponses: func(ctx context.Context, report core.Responses) {
-			// This fails only when the link or the term is over.
-			_, _ = t.call(ctx, t.decision(func(s *core.State) { s.HandleResponses(report) }))
+		OnResponses: func(ctx context.Context, responses core.Responses) {
+			// This fails only when the channel is closed or the controller has resigned.
+			_, _ = t.call(ctx, t.decision(func(s *core.State) { s.HandleResponses(responses) }))
 		},
 	})
 	return t
 }
 
-// run handles one event at a time, and returns why it can go on no longer.
+// run is the controller's event loop. It returns the reason to resign.
 func (t *term) run(ctx context.Context) error {
 	tick := time.NewTicker(tickInterval)
 	defer tick.Stop()
@@ -124,15 +124,15 @@ func (t *term) run(ctx context.Context) error {
 	return err
 }
 
-// decision makes an event of a decision that needs no reading.
-func (t *term) decision(decision func(*core.State)) event {
+// decision returns an event that reads nothing from ZooKeeper.
+func (t *term) decision(decide func(*core.State)) event {
 	return func(context.Context) error {
-		decision(t.state)
+		decide(t.state)
 		return nil
 	}
 }
 
-// handleCall lets a call see every change that the watches have reported.
+// handleCall first handles the changes that watches have reported, so that the call sees them.
 func (t *term) handleCall(ctx context.Context, c call) error {
 	if err := t.handleChanges(ctx); err != nil {
 		return err
@@ -144,16 +144,16 @@ func (t *term) handleCall(ctx context.Context, c call) error {
 	return nil
 }
 
-// handle carries an event through. After a failure, such as a znode that
-// someone else has changed, the state is ahead of the store. The one remedy is
-// to load everything, as a new controller would, and to decide again.
+// handle applies an event, with retries. After a failed write, such as to a znode
+// that someone else changed, the state is ahead of ZooKeeper. So it reloads
+// everything, as a new controller would, and runs the event again.
 func (t *term) handle(ctx context.Context, e event) error {
 	err := t.apply(ctx, e)
 	for attempt := 1; err != nil && attempt < maxAttempts; attempt++ {
 		if ctx.Err() != nil || errors.Is(err, errControllerMoved) || errors.Is(err, znode.ErrSessionEnded) {
 			break
 		}
-		t.log.Warn("reading the cluster's state again", "reason", err)
+		t.log.Warn("reloading the controller's state from ZooKeeper", "reason", err)
 		sleep(ctx, time.Duration(attempt-1)*retryDelay/4)
 		if err = t.apply(ctx, t.load); err == nil {
 			err = t.apply(ctx, e)
@@ -162,7 +162,8 @@ func (t *term) handle(ctx context.Context, e event) error {
 	return err
 }
 
-// apply is the only place where decisions take effect: persist, then tell.
+// apply is the only place where decisions take effect. It writes to ZooKeeper first,
+// and then sends to the brokers.
 func (t *term) apply(ctx context.Context, e event) error {
 	if err := e(ctx); err != nil {
 		return err
@@ -188,13 +189,13 @@ func (t *term) publish(effects core.Effects) {
 	close(t.progress)
 	t.progress = make(chan struct{})
 
-	notices := effects.Warnings
+	warnings := effects.Warnings
 	t.offlinePartitions.Store(int64(t.state.OfflinePartitions()))
-	t.uncleanElections.Add(int64(len(notices.Unclean)))
-	t.lastReplicaElections.Add(int64(len(notices.LastReplica)))
-	t.warn("partitions have no leader, because no in-sync replica is alive", notices.Offline)
-	t.warn("unclean election: records that the new leader lacks are lost", notices.Unclean)
-	t.warn("the last in-sync replica leads again; if it lost unflushed records, the other replicas will drop them too", notices.LastReplica)
+	t.uncleanElections.Add(int64(len(warnings.Unclean)))
+	t.lastReplicaElections.Add(int64(len(warnings.LastReplica)))
+	t.warn("partitions have no leader, because no in-sync replica is alive", warnings.Offline)
+	t.warn("unclean leader election: records that the new leader lacks are lost", warnings.Unclean)
+	t.warn("the last in-sync replica leads again; if it lost unflushed records, the other replicas will drop them too", warnings.LastReplica)
 	if t.state.OfflinePartitions() > 0 {
 		t.changes.add(uncleanElectionDue)
 	}

@@ -12,10 +12,10 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// concurrentWatches hides the round trip that setting each one takes.
+// concurrentWatches is how many watches are set at once, since each takes a round trip.
 const concurrentWatches = 64
 
-// change is a set of things that may have changed.
+// change is a bit set of things that may have changed.
 type change uint16
 
 const (
@@ -27,12 +27,12 @@ const (
 	preferredElectionRequested
 	isrChangeNotified
 	logDirEventNotified
-	// uncleanElectionDue asks whether an unclean election has become possible.
+	// uncleanElectionDue is set when a config changes, or partitions are offline.
 	uncleanElectionDue
 )
 
-// changeSet gathers what the watches report. Repeats merge, so it is bounded by
-// the number of topics. Its lock is a leaf.
+// changeSet collects what watches report until the event loop takes it. Repeats
+// merge, so it is bounded by the number of topics. Its lock is a leaf.
 type changeSet struct {
 	wake chan struct{}
 
@@ -67,31 +67,31 @@ func (cs *changeSet) signal() {
 	}
 }
 
-func (cs *changeSet) take() (raised change, topics []string) {
+func (cs *changeSet) take() (changed change, topics []string) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	raised, topics = cs.pending, slices.Sorted(maps.Keys(cs.topics))
+	changed, topics = cs.pending, slices.Sorted(maps.Keys(cs.topics))
 	cs.pending, cs.topics = 0, nil
-	return raised, topics
+	return changed, topics
 }
 
 // handleChanges handles what the watches have reported so far.
 func (t *term) handleChanges(ctx context.Context) error {
-	raised, topics := t.changes.take()
+	changed, topics := t.changes.take()
 	for _, handler := range []struct {
 		due   bool
 		event event
 	}{
-		{raised&epochRejected != 0, func(ctx context.Context) error { return t.write(ctx) }},
-		{raised&brokersChanged != 0, t.refreshBrokers},
+		{changed&epochRejected != 0, func(ctx context.Context) error { return t.write(ctx) }},
+		{changed&brokersChanged != 0, t.refreshBrokers},
 		{len(topics) > 0, func(ctx context.Context) error { return t.refreshTopics(ctx, topics) }},
-		{raised&topicsListChanged != 0, t.discoverTopics},
-		{raised&deletionsChanged != 0, t.refreshDeletions},
-		{raised&reassignZnodeChanged != 0, t.refreshReassignZnode},
-		{raised&preferredElectionRequested != 0, t.electPreferredFromZnode},
-		{raised&isrChangeNotified != 0, t.readISRNotifications},
-		{raised&logDirEventNotified != 0, t.readLogDirNotifications},
-		{raised&uncleanElectionDue != 0, t.electUncleanIfEnabled},
+		{changed&topicsListChanged != 0, t.discoverTopics},
+		{changed&deletionsChanged != 0, t.refreshDeletions},
+		{changed&reassignZnodeChanged != 0, t.refreshReassignZnode},
+		{changed&preferredElectionRequested != 0, t.electPreferredFromZnode},
+		{changed&isrChangeNotified != 0, t.readISRNotifications},
+		{changed&logDirEventNotified != 0, t.readLogDirNotifications},
+		{changed&uncleanElectionDue != 0, t.electUncleanIfEnabled},
 	} {
 		if !handler.due {
 			continue
@@ -106,7 +106,7 @@ func (t *term) handleChanges(ctx context.Context) error {
 // watchFixedPaths sets the watches that last for the whole term.
 func (t *term) watchFixedPaths(ctx context.Context) error {
 	var group errgroup.Group
-	for _, tc := range []struct {
+	for _, w := range []struct {
 		path string
 		kind znode.WatchKind
 		what change
@@ -120,12 +120,12 @@ func (t *term) watchFixedPaths(ctx context.Context) error {
 		{znode.LogDirEventsPath, znode.WatchChildren, logDirEventNotified},
 		{znode.ConfigChangesPath, znode.WatchChildren, uncleanElectionDue},
 	} {
-		group.Go(func() error { return t.session.Watch(ctx, tc.path, tc.kind, func() { t.changes.add(tc.what) }) })
+		group.Go(func() error { return t.session.Watch(ctx, w.path, w.kind, func() { t.changes.add(w.what) }) })
 	}
 	return group.Wait()
 }
 
-// watches holds, by parent and name, how to end the watch on each child's data.
+// watches holds the function that cancels each child's data watch, by parent and name.
 type watches map[string]map[string]context.CancelFunc
 
 // watchChildren lists parent, watches the data of its new children, and stops

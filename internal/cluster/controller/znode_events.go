@@ -9,22 +9,22 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// The events in this file act on what tools and brokers leave in znodes.
+// The events in this file handle the admin and notification znodes that tools and brokers write.
 
 func (t *term) refreshDeletions(ctx context.Context) error {
-	marked, err := t.children(ctx, znode.DeleteTopicsPath)
+	queued, err := t.children(ctx, znode.DeleteTopicsPath)
 	if err != nil {
 		return err
 	}
-	// A tool may create a topic and mark it before we hear of the first.
+	// A tool may create a topic and queue its deletion before the watch reports the creation.
 	if err := t.discoverTopics(ctx); err != nil {
 		return err
 	}
-	t.state.SetDeletionQueue(marked)
+	t.state.SetDeletionQueue(queued)
 	return nil
 }
 
-// readAdminZnode returns an admin node, having learned the topics it may name.
+// readAdminZnode reads an admin znode, and then loads any new topics that it may name.
 func (t *term) readAdminZnode(ctx context.Context, path string) (znode.Node, error) {
 	node, err := znode.Lookup(ctx, t.session, path)
 	if err != nil || !node.Exists {
@@ -49,7 +49,7 @@ func (t *term) electPreferredFromZnode(ctx context.Context) error {
 	return err
 }
 
-// readNotifications returns the children of parent, and has them removed.
+// readNotifications returns the children of parent, and queues their deletion.
 func (t *term) readNotifications(ctx context.Context, parent string) ([]znode.Node, error) {
 	names, err := t.children(ctx, parent)
 	if err != nil {
@@ -98,8 +98,9 @@ func (t *term) readLogDirNotifications(ctx context.Context) error {
 	return err
 }
 
-// electUncleanIfEnabled reads each topic's setting from its znode at the moment
-// of the decision: this broker's copy may lag, or lack a topic it does not host.
+// electUncleanIfEnabled holds unclean leader elections where they are enabled. It
+// reads each topic's config from its znode, because this broker's copy may lag, or
+// lack a topic that it does not host.
 func (t *term) electUncleanIfEnabled(ctx context.Context) error {
 	candidates := t.state.UncleanCandidates()
 	var names []string
@@ -114,7 +115,7 @@ func (t *term) electUncleanIfEnabled(ctx context.Context) error {
 	}
 	for _, tp := range candidates {
 		if allowed[tp.Topic] {
-			_ = t.state.ElectUnclean(tp, t.supportsLeaderRecovery()) // refused only for a topic marked for deletion
+			_ = t.state.ElectUnclean(tp, t.supportsLeaderRecovery()) // fails only for a topic queued for deletion
 		}
 	}
 	return err

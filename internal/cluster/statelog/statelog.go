@@ -13,7 +13,7 @@ import (
 	"sync"
 )
 
-// maxFileBytes is the size at which the file takes its predecessor's place.
+// maxFileBytes is the size at which the file is rotated.
 const maxFileBytes = 64 << 20
 
 func logAttr() slog.Attr { return slog.String("log", "state-change") }
@@ -38,8 +38,8 @@ func (t tee) WithAttrs(attrs []slog.Attr) slog.Handler {
 	return tee{main, changes}
 }
 
-// File appends to a file, and keeps it and one predecessor, named with .1,
-// within a bound. A path that is not a regular file is only ever appended to.
+// File is a log file that rotates to one older file, with the suffix .1. A path that
+// is not a regular file is never rotated.
 type File struct {
 	path  string
 	limit int64
@@ -76,7 +76,7 @@ func (f *File) open() error {
 	return nil
 }
 
-// Write drops a line that it cannot write, and says so once for each run of them.
+// Write drops a line that it cannot write, and logs only the first of consecutive failures.
 func (f *File) Write(line []byte) (n int, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

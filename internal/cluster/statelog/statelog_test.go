@@ -48,7 +48,7 @@ func TestAFailureIsReportedOnceAndWritingResumes(t *testing.T) {
 		fmt.Fprintln(f, line)
 	}
 	if n := strings.Count(errorLog.String(), "\n"); n != 1 {
-		t.Errorf("%d complaints, want 1:\n%s", n, &errorLog)
+		t.Errorf("%d errors logged, want 1:\n%s", n, &errorLog)
 	}
 	if err := os.Remove(path + ".1"); err != nil {
 		t.Fatal(err)

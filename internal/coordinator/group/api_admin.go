@@ -20,7 +20,7 @@ const (
 	classic = "classic"
 	// everyOperation is what a client may do to a group when nothing forbids it.
 	everyOperation = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe
-	// concurrentDeletions is how many of a request's groups await replicas at once.
+	// concurrentDeletions is how many of a request's groups wait for replication at once.
 	concurrentDeletions = 32
 )
 
@@ -75,7 +75,7 @@ func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGrou
 	return resp
 }
 
-// describe shows the protocol and assignments only once they are committed.
+// describe shows the protocol and assignments only once they are replicated.
 func (g *group) describe(described *kmsg.DescribeGroupsResponseGroup) {
 	described.State, described.ProtocolType = string(g.state), g.protocolType
 	if g.state == stable {
@@ -91,7 +91,7 @@ func (g *group) describe(described *kmsg.DescribeGroupsResponseGroup) {
 	}
 }
 
-// DeleteGroups deletes empty groups and their offsets, and waits for the replicas.
+// DeleteGroups deletes empty groups and their offsets, and waits for replication.
 func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
 	resp := kmsg.NewPtrDeleteGroupsResponse()
 	resp.Version = req.Version
@@ -133,7 +133,7 @@ func (c *Coordinator) deleteGroup(ctx context.Context, id string) error {
 }
 
 // OffsetDelete deletes offsets of topics that the group is not consuming, and
-// waits for the replicas.
+// waits for replication.
 func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
 	var all entries
 	for _, t := range req.Topics {

@@ -71,7 +71,7 @@ func commitEntries(req *kmsg.OffsetCommitRequest, now int64) (all entries) {
 	return all
 }
 
-// checkPartitions drops repeated rows, and refuses those of partitions that do not exist.
+// checkPartitions drops duplicate entries, and fails those of unknown partitions.
 func (c *Coordinator) checkPartitions(all entries) entries {
 	all, cluster := all.distinct(), c.opts.Metadata.Snapshot()
 	for e := range all.accepted {
@@ -93,7 +93,7 @@ func (c *Coordinator) checkMetadataSize(all entries) {
 	}
 }
 
-// commitError returns what a client is told when its commit has failed.
+// commitError returns the client's error for a failed commit.
 func commitError(err error) *kerr.Error {
 	apiErr := toAPIError(err)
 	if apiErr == kerr.MessageTooLarge || apiErr == kerr.RecordListTooLarge {

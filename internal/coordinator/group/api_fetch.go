@@ -11,8 +11,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// OffsetFetch returns offsets as of the high watermark. A commit that is still
-// being replicated neither shows nor holds the answer up.
+// OffsetFetch returns offsets as of the high watermark. A commit that is still being
+// replicated is not shown, and does not delay the response.
 func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
 	ctx, cancel := c.withCommitTimeout(ctx)
 	defer cancel()
@@ -40,7 +40,7 @@ func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequ
 		found, apiErr = c.fetch(ctx, req.Group, requested, req.Version >= 2 && req.Topics == nil, req.RequireStable)
 	}
 	if apiErr != nil && req.Version < 2 {
-		// There is no field for the group's error yet.
+		// These versions have no field for the group's error.
 		found = requested
 		found.setError(apiErr)
 	}
@@ -75,7 +75,7 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req kmsg.OffsetFetchReques
 	return resp
 }
 
-// fetch looks up the partitions that were asked for, or else every one.
+// fetch returns the offsets of the requested partitions, or of all.
 func (c *Coordinator) fetch(ctx context.Context, groupID string, requested entries, all, requireStable bool) (found entries, apiErr *kerr.Error) {
 	apiErr = toAPIError(c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
 		var position coordinator.Position
@@ -93,7 +93,7 @@ func (c *Coordinator) fetch(ctx context.Context, groupID string, requested entri
 	}
 }
 
-// appendPartitions adds rows that have no offset yet.
+// appendPartitions adds entries that have no offset yet.
 func (all entries) appendPartitions(name string, partitions []int32) entries {
 	for _, index := range partitions {
 		all = append(all, offsets.Entry{Partition: topic.Partition{Topic: name, Index: index}, Offset: offsets.NoOffset})

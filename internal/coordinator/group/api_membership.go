@@ -22,8 +22,8 @@ type Client struct {
 	Host string
 }
 
-// applyToGroup gives an event to a group that members must have joined already.
-// Membership is not in the log until it is saved, so the answer waits for nothing.
+// applyToGroup applies an event to an existing group. Membership changes are not
+// written to the log one by one, so the response does not wait for replication.
 func (c *Coordinator) applyToGroup(ctx context.Context, groupID string, event func(*partition, *group, time.Time) *kerr.Error) *kerr.Error {
 	if groupID == "" {
 		return kerr.InvalidGroupID
@@ -37,7 +37,7 @@ func (c *Coordinator) applyToGroup(ctx context.Context, groupID string, event fu
 	}))
 }
 
-// JoinGroup returns when the member is in a generation, or has been refused.
+// JoinGroup returns when the member has joined a generation, or has been rejected.
 func (c *Coordinator) JoinGroup(ctx context.Context, req *kmsg.JoinGroupRequest, client Client) *kmsg.JoinGroupResponse {
 	resp, err := c.join(ctx, req, client)
 	if err != nil {
@@ -116,7 +116,7 @@ func newMemberID(prefix string) string {
 	return prefix + suffix
 }
 
-// SyncGroup returns the member's assignment once the leader's is committed.
+// SyncGroup returns the member's assignment, once the group's record is replicated.
 func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
 	resp, apiErr := c.sync(ctx, req)
 	if apiErr == kerr.CoordinatorLoadInProgress {
@@ -157,14 +157,14 @@ func (c *Coordinator) sync(ctx context.Context, req *kmsg.SyncGroupRequest) (*km
 	return resp, toAPIError(err)
 }
 
-// Heartbeat keeps a member's session alive. It never waits for replicas.
+// Heartbeat keeps a member's session alive. It never waits for replication.
 func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
 	resp := kmsg.NewPtrHeartbeatResponse()
 	resp.Version = req.Version
 	apiErr := c.applyToGroup(ctx, req.Group, func(_ *partition, g *group, now time.Time) *kerr.Error {
 		return g.heartbeat(identity{req.MemberID, req.InstanceID}, req.Generation, now)
 	})
-	// No session runs during a load, so the member may as well carry on.
+	// Sessions do not expire during a load, so the member can continue.
 	if apiErr != kerr.CoordinatorLoadInProgress {
 		resp.ErrorCode = codeOf(apiErr)
 	}

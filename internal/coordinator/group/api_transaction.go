@@ -14,14 +14,14 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// CompleteTransaction appends a marker to a partition of __consumer_offsets,
-// applies or drops the transaction's offsets, and waits for the replicas. Its
-// errors are those of WriteTxnMarkers.
+// CompleteTransaction appends a transaction marker to a partition of
+// __consumer_offsets, commits or drops the pending offsets, and waits for
+// replication. Its errors are those of WriteTxnMarkers.
 func (c *Coordinator) CompleteTransaction(ctx context.Context, index int32, producer coordinator.Producer, marker record.Marker) error {
 	err := c.runtime.DoPartition(ctx, index, func(p *partition) (coordinator.Position, error) {
 		return p.offsets.CompleteTransaction(producer, marker)
 	})
-	// The sender takes this for an ordinary partition, and retries only its codes.
+	// The sender treats this as an ordinary partition, and retries only a partition's errors.
 	switch toAPIError(err) {
 	case kerr.NotCoordinator, kerr.CoordinatorLoadInProgress:
 		return apierr.New(kerr.NotLeaderForPartition, "%w", err)
@@ -32,7 +32,7 @@ func (c *Coordinator) CompleteTransaction(ctx context.Context, index int32, prod
 	}
 }
 
-// TxnOffsetCommit writes offsets that count once their transaction commits.
+// TxnOffsetCommit writes offsets that are pending until their transaction ends.
 func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
 	var all entries
 	now := time.Now().UnixMilli()
@@ -63,8 +63,8 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 	return resp
 }
 
-// commitInTransaction writes at once if the transaction is open in the
-// partition, and otherwise after its coordinator has vouched for it.
+// commitInTransaction writes at once if the transaction is open in the partition,
+// and otherwise after verifying it with the transaction coordinator.
 func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, all entries) error {
 	if req.Group == "" {
 		return kerr.InvalidGroupID
@@ -109,8 +109,7 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 	})
 }
 
-// txnCommitError keeps to the codes that a producer of the request's
-// version acts on.
+// txnCommitError returns an error that a producer of the request's version handles.
 func txnCommitError(err error, version int16) *kerr.Error {
 	switch apiErr := commitError(err); apiErr {
 	case kerr.NetworkException, kerr.CoordinatorLoadInProgress:
@@ -119,8 +118,9 @@ func txnCommitError(err error, version int16) *kerr.Error {
 		}
 		return kerr.CoordinatorLoadInProgress
 	case kerr.NotEnoughReplicas, kerr.UnknownTopicOrPartition:
-		// The unknown topic is a new __consumer_offsets, which the producer's
-		// coordinator has yet to hear of. The producer would blame its own topic.
+		// The unknown topic is a new __consumer_offsets that is not yet in the transaction
+		// coordinator's metadata. The producer would take the error to be about its own
+		// topic.
 		return kerr.CoordinatorNotAvailable
 	case kerr.ProducerFenced:
 		return kerr.InvalidProducerEpoch

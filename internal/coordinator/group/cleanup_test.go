@@ -167,7 +167,7 @@ func TestTopicDeletionDeletesOffsets(t *testing.T) {
 			f.log.Fail(memlog.Faults{Append: kerr.NotEnoughReplicas})
 			f.PartitionsDeleted(orders)
 			f.log.Fail(memlog.Faults{})
-			f.tool().commit("ok", "orders-1=7") // in the topic's next life
+			f.tool().commit("ok", "orders-1=7") // in a new topic of the same name
 			f.advanceClock(time.Second)         // until the retry
 			f.expectDurable("bills-0=1 orders-1=7")
 		})

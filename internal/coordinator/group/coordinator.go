@@ -1,13 +1,13 @@
-// Package group is the group coordinator: the classic rebalance protocol and
-// consumers' offsets, kept in __consumer_offsets as Kafka keeps them.
+// Package group is the group coordinator. It owns group membership and the classic
+// rebalance protocol, and decides who may commit offsets and which are in use.
+// Package offsets stores them. Both write to __consumer_offsets in Kafka's format.
 //
-// A group (group.go, join.go, rebalance.go, liveness.go, policy.go) decides,
-// given an event and the time. Its partition carries the decisions out, and
-// the api files translate requests of every version.
+// A group is a state machine that takes an event and the time. Its partition carries
+// out the effects, and the api files translate requests of every version.
 //
-// It has no locks of its own: package coordinator runs one operation at a
-// time on each partition. Parked requests end with an answer, with the
-// partition's leadership, or with their context.
+// The package has no locks: package coordinator runs one operation at a time on each
+// partition. A parked JoinGroup or SyncGroup, which Kafka would keep in a purgatory,
+// ends with a response, the partition's leadership, or its context.
 package group
 
 import (
@@ -35,8 +35,8 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Coordinator serves the groups whose partitions this broker leads. Its API
-// methods may block, keep nothing of a request, and always return a response.
+// Coordinator serves the groups whose partitions this broker leads. Its API methods
+// may block, keep no reference to a request, and always return a response.
 type Coordinator struct {
 	opts    Options
 	runtime *coordinator.Runtime[*partition]
@@ -63,23 +63,23 @@ func New(opts Options) *Coordinator {
 	})}
 }
 
-// Close fails what is parked with NOT_COORDINATOR, and ends all background work.
+// Close fails the parked requests with NOT_COORDINATOR, and ends all background work.
 func (c *Coordinator) Close() { c.runtime.Close() }
 
-// Elected takes over a partition of __consumer_offsets in the background. Call
-// it for every new leader epoch.
+// Elected loads a partition of __consumer_offsets in the background. Call it for
+// every new leader epoch.
 func (c *Coordinator) Elected(partition, leaderEpoch int32) {
 	c.runtime.Elected(partition, leaderEpoch)
 }
 
-// Resigned gives a partition up.
+// Resigned unloads a partition of __consumer_offsets.
 func (c *Coordinator) Resigned(partition int32) { c.runtime.Resigned(partition) }
 
 // PartitionFor returns the partition whose leader coordinates a group.
 func (c *Coordinator) PartitionFor(groupID string) int32 { return c.runtime.PartitionFor(groupID) }
 
-// PartitionsDeleted erases every group's offsets in partitions that are gone.
-// It appends to the log, but waits for neither loads nor replicas.
+// PartitionsDeleted deletes every group's offsets in the partitions of deleted
+// topics. It appends tombstones, but waits for neither loads nor replication.
 func (c *Coordinator) PartitionsDeleted(deleted []topic.Partition) {
 	if len(deleted) > 0 {
 		c.runtime.Broadcast(func(p *partition) { p.deleteOffsets(deleted) })

@@ -9,10 +9,10 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// entries is the form that every version of the offset APIs is brought to.
+// entries is the partitions of an offset request, in one form for every API and version.
 type entries []offsets.Entry
 
-// distinct keeps one row for each Partition: the last, in the place of the first.
+// distinct keeps one entry for each partition: the last, at the index of the first.
 func (all entries) distinct() entries {
 	indexes := make(map[topic.Partition]int, len(all))
 	kept := all[:0]
@@ -27,7 +27,7 @@ func (all entries) distinct() entries {
 	return kept
 }
 
-// accepted yields the rows that have not been refused.
+// accepted yields the entries that have no error.
 func (all entries) accepted(yield func(*offsets.Entry) bool) {
 	for i := range all {
 		if all[i].Err == nil && !yield(&all[i]) {
@@ -43,14 +43,14 @@ func (all entries) anyAccepted() bool {
 	return false
 }
 
-// setError gives every row that is still accepted the outcome of the request.
+// setError sets the error of every entry that has none.
 func (all entries) setError(apiErr *kerr.Error) {
 	for e := range all.accepted {
 		e.Err = apiErr
 	}
 }
 
-// byTopic splits the rows by topic, in order of first mention.
+// byTopic groups the entries by topic, in order of first appearance.
 func (all entries) byTopic() (topics []entries) {
 	indexes := map[string]int{}
 	for _, e := range all {
@@ -75,7 +75,7 @@ func toAPIError(err error) *kerr.Error {
 	return kerr.UnknownServerError
 }
 
-// toError keeps a nil refusal from becoming an error that is not nil.
+// toError converts without turning a nil pointer into a non-nil error.
 func toError(apiErr *kerr.Error) error {
 	if apiErr == nil {
 		return nil

@@ -349,15 +349,15 @@ func (c *consumer) commitRequest(offsets ...offsetSpec) *kmsg.OffsetCommitReques
 	return req
 }
 
-// sendCommit returns each partition's outcome.
+// sendCommit returns each partition's result.
 func (f *fixture) sendCommit(req *kmsg.OffsetCommitRequest, version int16) string {
-	var outcomes []string
+	var results []string
 	for _, t := range overWire(f.OffsetCommit, req, version).Topics {
 		for _, p := range t.Partitions {
-			outcomes = append(outcomes, codeName(p.ErrorCode))
+			results = append(results, codeName(p.ErrorCode))
 		}
 	}
-	return strings.Join(outcomes, " ")
+	return strings.Join(results, " ")
 }
 
 func (c *consumer) commit(want string, offsets ...offsetSpec) {
@@ -411,11 +411,11 @@ func (f *fixture) fetched(version int16, requireStable bool, partitions ...offse
 	var words []string
 	for _, t := range topics {
 		for _, p := range t.Partitions {
-			outcome := fmt.Sprint(p.Offset)
+			result := fmt.Sprint(p.Offset)
 			if p.ErrorCode != 0 {
-				outcome = codeName(p.ErrorCode)
+				result = codeName(p.ErrorCode)
 			}
-			words = append(words, fmt.Sprintf("%s-%d=%s", t.Topic, p.Partition, outcome))
+			words = append(words, fmt.Sprintf("%s-%d=%s", t.Topic, p.Partition, result))
 		}
 	}
 	return strings.Join(words, " ")
@@ -455,7 +455,7 @@ func (f *fixture) deleteGroup() int16 {
 	return overWire(f.DeleteGroups, req, 2).Groups[0].ErrorCode
 }
 
-// offsetDelete returns each partition's outcome, or the group's error.
+// offsetDelete returns each partition's result, or the group's error.
 func (f *fixture) deleteOffsets(partitions ...offsetSpec) string {
 	req := kmsg.NewPtrOffsetDeleteRequest()
 	req.Group = "g"
@@ -469,11 +469,11 @@ func (f *fixture) deleteOffsets(partitions ...offsetSpec) string {
 	if resp.ErrorCode != 0 {
 		return codeName(resp.ErrorCode)
 	}
-	var outcomes []string
+	var results []string
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			outcomes = append(outcomes, codeName(p.ErrorCode))
+			results = append(results, codeName(p.ErrorCode))
 		}
 	}
-	return strings.Join(outcomes, " ")
+	return strings.Join(results, " ")
 }

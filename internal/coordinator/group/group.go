@@ -11,35 +11,35 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// groupState is where a group stands in the rebalance protocol, by Kafka's name.
+// groupState is a group's state in the rebalance protocol.
 type groupState string
 
 const (
 	empty groupState = "Empty"
 	// preparingRebalance collects JoinGroup requests for the next generation.
 	preparingRebalance groupState = "PreparingRebalance"
-	// completingRebalance waits for the leader's assignment, and then for its commit.
+	// completingRebalance waits for the leader's assignment, and then for its replication.
 	completingRebalance groupState = "CompletingRebalance"
 	stable              groupState = "Stable"
 	// dead is only ever reported, for a group that does not exist.
 	dead groupState = "Dead"
 )
 
-// limits are the settings that the protocol obeys.
+// limits are the broker settings that apply to every group.
 type limits struct {
 	maxSize               int
 	initialRebalanceDelay time.Duration
 }
 
-// group is the state machine of one group. Its methods take an event and the
-// time, and touch no clock, log or lock. They answer parked requests through
-// buffered channels, and leave the rest of their wishes in effects.
+// group is the state machine of one group. Its methods take an event and the time,
+// and use no clock, log or lock. They respond to parked requests through buffered
+// channels, and record everything else that must be done in effects.
 type group struct {
 	id     string
 	limits limits
 
 	state          groupState
-	stateTimestamp time.Time // zero if an old record did not say
+	stateTimestamp time.Time // zero if loaded from an old record version
 	generation     int32
 	protocolType   string
 	protocol       string
@@ -48,24 +48,24 @@ type group struct {
 	subscribedTopics map[string]struct{}
 
 	members            map[string]*member
-	staticMembers      map[string]*member   // the static members, by instance id
-	supportedProtocols map[string]int       // how many members offer each protocol
-	pendingMembers     map[string]time.Time // ids handed out and not yet used, with their deadlines
-	membersAdded       int                  // members so far, which ranks them by age
+	staticMembers      map[string]*member   // by instance id
+	supportedProtocols map[string]int       // how many members support each protocol
+	pendingMembers     map[string]time.Time // ids sent with MEMBER_ID_REQUIRED, and when they expire
+	membersAdded       int                  // the latest joinOrder
 	awaitingJoin       int                  // members whose JoinGroup is parked
 
-	// deadline ends the wait for joins or, later, for syncs.
+	// deadline is the rebalance timeout, for JoinGroup requests and then for SyncGroup.
 	deadline     time.Time
 	initialDelay *initialDelay
-	// storingAssignment is set while this generation's assignment is being saved.
+	// storingAssignment is set while this generation's assignment is being written.
 	storingAssignment bool
 
 	effects effects
 }
 
-// effects are what a group asks of its driver.
+// effects are the actions that a group needs from its partition.
 type effects struct {
-	// stores are requests to write the group's record.
+	// stores has a callback for each requested write of the group's record.
 	stores []func(storeResult)
 	// tickAt is when to call tick. It may be early, never late.
 	tickAt    time.Time
@@ -74,28 +74,28 @@ type effects struct {
 	rebalanceCause string
 }
 
-// storeResult is the event that ends a save.
+// storeResult is the result of writing the group's record.
 type storeResult struct {
 	now time.Time
 	// apiErr is nil if the record is committed.
 	apiErr *kerr.Error
-	// appended means that the record may commit in spite of a refusal.
+	// appended means that the record may still be committed, despite an error.
 	appended bool
 }
 
-// identity is how a request names a member. instance is nil unless it is static.
+// identity is how a request names a member. instanceID is nil for a dynamic member.
 type identity struct {
 	id         string
 	instanceID *string
 }
 
-// protocol is one way of assigning work that a member offers.
+// protocol is an assignment protocol that a member supports.
 type protocol struct {
 	name     string
 	metadata []byte
 }
 
-// joinParams are what a member states anew with each JoinGroup.
+// joinParams are the fields that each JoinGroup sets again.
 type joinParams struct {
 	protocols        []protocol // by preference, with distinct names
 	sessionTimeout   time.Duration
@@ -109,15 +109,15 @@ type member struct {
 	joinOrder  int
 	assignment []byte
 
-	sessionDeadline time.Time // of its session
-	isNew           bool      // it has not been through a rebalance
-	syncPending     bool      // it has sent no SyncGroup in this generation
+	sessionDeadline time.Time
+	isNew           bool // it has not been through a rebalance
+	syncPending     bool // it has sent no SyncGroup in this generation
 	joinReply       chan<- *kmsg.JoinGroupResponse
 	syncReply       chan<- *kmsg.SyncGroupResponse
 }
 
-func newGroup(id string, rules limits, now time.Time) *group {
-	return &group{id: id, limits: rules, state: empty, stateTimestamp: now}
+func newGroup(id string, l limits, now time.Time) *group {
+	return &group{id: id, limits: l, state: empty, stateTimestamp: now}
 }
 
 func (g *group) transitionTo(next groupState, now time.Time) {
@@ -129,7 +129,7 @@ func (g *group) sortedMembers() []*member {
 	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int { return cmp.Compare(a.joinOrder, b.joinOrder) })
 }
 
-// find returns the member that a request speaks for.
+// find returns the member that sent a request. It fences a replaced static member.
 func (g *group) find(sender identity) (*member, *kerr.Error) {
 	m := g.members[sender.id]
 	if sender.instanceID != nil {
@@ -165,7 +165,7 @@ func (g *group) addMember(m *member) {
 	g.countProtocols(m.protocols, 1)
 }
 
-// removeMember takes a member out, and tells it so if it is waiting.
+// removeMember removes a member, and fails its parked requests.
 func (g *group) removeMember(m *member) {
 	g.respondToJoin(m, joinError("", kerr.UnknownMemberID))
 	m.respondToSync(syncError(kerr.UnknownMemberID))
@@ -185,9 +185,9 @@ func (g *group) changeMemberID(m *member, id string) {
 	g.members[id] = m
 }
 
-func (g *group) setJoinParams(m *member, t joinParams) {
+func (g *group) setJoinParams(m *member, params joinParams) {
 	g.countProtocols(m.protocols, -1)
-	m.joinParams = t
+	m.joinParams = params
 	g.countProtocols(m.protocols, 1)
 }
 

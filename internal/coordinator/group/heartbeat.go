@@ -6,8 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// watchDeadline returns a deadline, having made sure that tick will run by then. A group
-// has one timer, and a heartbeat, which only moves a deadline later, leaves it alone.
+// watchDeadline makes sure that tick runs by the deadline, and returns it. A group
+// has one timer. A heartbeat only moves a deadline later, so it never resets that.
 func (g *group) watchDeadline(deadline time.Time) time.Time {
 	if g.effects.tickAt.IsZero() || deadline.Before(g.effects.tickAt) {
 		g.effects.tickAt, g.effects.tickMoved = deadline, true
@@ -15,7 +15,7 @@ func (g *group) watchDeadline(deadline time.Time) time.Time {
 	return deadline
 }
 
-// deadlinePassed reports whether a deadline is over, and otherwise keeps it due.
+// deadlinePassed reports whether a deadline has passed, and watches it again if not.
 func (g *group) deadlinePassed(deadline, now time.Time) bool {
 	if deadline.IsZero() {
 		return false
@@ -27,7 +27,7 @@ func (g *group) deadlinePassed(deadline, now time.Time) bool {
 	return true
 }
 
-// tick acts on the deadlines that have passed.
+// tick handles the pending members, session timeouts and rebalance timeout that are due.
 func (g *group) tick(now time.Time) {
 	g.effects.tickAt = time.Time{}
 	for id, deadline := range g.pendingMembers {
@@ -37,14 +37,13 @@ func (g *group) tick(now time.Time) {
 	}
 	var expired []*member
 	for _, m := range g.members {
-		// A member cannot send heartbeats while we hold its request. The answer
-		// renews its session.
+		// A member cannot send heartbeats while its request is parked. The response renews its session.
 		isParked := !m.isNew && (m.joinReply != nil || m.syncReply != nil)
 		if !isParked && g.deadlinePassed(m.sessionDeadline, now) {
 			expired = append(expired, m)
 		}
 	}
-	g.removeAndRebalance(now, "let its session expire", expired...)
+	g.removeAndRebalance(now, "sent no heartbeat within its session timeout", expired...)
 
 	if g.deadlinePassed(g.deadline, now) {
 		g.deadline = time.Time{}
@@ -62,8 +61,8 @@ func (g *group) renewSession(m *member, now time.Time) {
 	}
 }
 
-// removeAndRebalance removes members and has the rest share out their work. It also ends a
-// rebalance that has nobody left to wait for.
+// removeAndRebalance removes members and starts a rebalance. It also completes a
+// join that has no member left to wait for.
 func (g *group) removeAndRebalance(now time.Time, action string, members ...*member) {
 	for _, m := range members {
 		g.removeMember(m)

@@ -9,10 +9,11 @@ import (
 )
 
 const (
-	// newMemberJoinTimeout bounds a new member's first wait. It cannot send
-	// heartbeats yet, so this alone clears out clients that gave up.
+	// newMemberJoinTimeout bounds a new member's first JoinGroup. It cannot send
+	// heartbeats yet, so only this removes a client that gave up.
 	newMemberJoinTimeout = 5 * time.Minute
-	// maxPendingMembers bounds the member ids that a group has handed out in vain.
+	// maxPendingMembers bounds a group's pending members: those that were given an id,
+	// and have not joined with it yet.
 	maxPendingMembers = 10_000
 )
 
@@ -24,15 +25,15 @@ type joinEvent struct {
 	protocolType string
 	// newID is the id to give a member that has none.
 	newID string
-	// requiresKnownID means that the client can ask again with the id it is given.
+	// requiresKnownID means that the client handles MEMBER_ID_REQUIRED (KIP-394).
 	requiresKnownID bool
-	// canSkipAssignment means that the client can lead without assigning.
+	// canSkipAssignment means that the client can lead without assigning (KIP-814).
 	canSkipAssignment bool
 	reason            string
 	reply             chan<- *kmsg.JoinGroupResponse
 }
 
-// join answers e, now or when the rebalance that it takes part in is over.
+// join responds to e, at once or when the next generation starts.
 func (g *group) join(e joinEvent, now time.Time) {
 	_, isPending := g.pendingMembers[e.id]
 	switch {
@@ -47,7 +48,7 @@ func (g *group) join(e joinEvent, now time.Time) {
 	case e.id == "":
 		g.joinWithoutID(e, now)
 	case isPending && e.instanceID != nil:
-		// Only dynamic members are invited, and Kafka has no better code for this.
+		// A pending member is always dynamic, and Kafka has no better code for this.
 		e.reply <- joinError("", kerr.UnknownServerError)
 	case isPending:
 		delete(g.pendingMembers, e.id)
@@ -58,8 +59,8 @@ func (g *group) join(e joinEvent, now time.Time) {
 	g.maybeCompleteJoin(now)
 }
 
-// hasRoomFor applies group.max.size. During a rebalance the places go to
-// whoever joins first, which is how a group shrinks to a lowered limit.
+// hasRoomFor applies group.max.size. During a rebalance the first members to join
+// are kept, which is how a group shrinks to a lowered limit.
 func (g *group) hasRoomFor(id string) bool {
 	m := g.members[id]
 	if g.state == preparingRebalance {
@@ -68,7 +69,7 @@ func (g *group) hasRoomFor(id string) bool {
 	return m != nil || len(g.members) < g.limits.maxSize
 }
 
-// isCompatible keeps it true that some protocol is offered by every member.
+// isCompatible reports whether all members would still support a common protocol.
 func (g *group) isCompatible(e joinEvent) bool {
 	if g.state == empty {
 		return e.protocolType != "" && len(e.protocols) > 0
@@ -109,8 +110,8 @@ func (g *group) rejoin(e joinEvent, now time.Time) {
 		e.reply <- joinError(e.id, apiErr)
 		return
 	}
-	// A member that changes nothing has only lost our answer. The leader of a
-	// stable group is the exception: it rejoins to have the work shared out anew.
+	// A member with unchanged protocols has only missed our response. The exception is
+	// the leader of a stable group, which rejoins to trigger a new assignment.
 	if m.hasProtocols(e.protocols) && (g.state == completingRebalance || g.state == stable && m != g.leader) {
 		e.reply <- g.joinResponse(m)
 		return
@@ -120,8 +121,8 @@ func (g *group) rejoin(e joinEvent, now time.Time) {
 	g.prepareRebalance(now, e.cause("rejoined"))
 }
 
-// replaceStaticMember gives a static member's place to a new process with its instance id,
-// and fences the old one. A stable group carries on without a rebalance.
+// replaceStaticMember gives a static member's place to a new process with the same
+// instance id, and fences the old one. A stable group needs no rebalance for it.
 func (g *group) replaceStaticMember(m *member, e joinEvent, now time.Time) {
 	formerID, formerParams, formerLeader := m.id, m.joinParams, g.leaderID()
 	g.respondToJoin(m, joinError(formerID, kerr.FencedInstanceID))
@@ -131,7 +132,7 @@ func (g *group) replaceStaticMember(m *member, e joinEvent, now time.Time) {
 	g.parkJoin(m, e.reply)
 	g.renewSession(m, now)
 
-	// While syncing, the leader is assigning work to the former id.
+	// In CompletingRebalance, the leader is assigning partitions to the old member id.
 	if g.state != stable || g.selectProtocol() != g.protocol {
 		g.prepareRebalance(now, e.cause("replaced "+formerID))
 		return
@@ -139,7 +140,7 @@ func (g *group) replaceStaticMember(m *member, e joinEvent, now time.Time) {
 	g.updateSubscribedTopics()
 	g.requestStore(func(result storeResult) {
 		if g.state != stable || m.joinReply != e.reply {
-			return // a rebalance or another successor has taken over
+			return // a rebalance or another replacement has taken over
 		}
 		resp := g.joinResponse(m)
 		switch {
@@ -165,7 +166,7 @@ func (e joinEvent) cause(action string) string {
 	return withReason(e.id+" "+action, e.reason)
 }
 
-// parkJoin holds a member's request, and releases any that it repeats.
+// parkJoin holds a member's JoinGroup, and fails any earlier one.
 func (g *group) parkJoin(m *member, reply chan<- *kmsg.JoinGroupResponse) {
 	g.respondToJoin(m, joinError(m.id, kerr.RebalanceInProgress))
 	m.joinReply = reply

@@ -9,7 +9,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 )
 
-// consumerProtocol is the one protocol type whose metadata we look into.
+// consumerProtocol is the only protocol type whose metadata the coordinator parses.
 const consumerProtocol = "consumer"
 
 // validateOffsetCommit decides whether the sender may commit offsets. A member's commit
@@ -55,7 +55,7 @@ func (g *group) offsetExpiration(retention time.Duration) offsets.Expiration {
 	return e
 }
 
-// updateSubscribedTopics learns the members' topics, if it can read all their metadata.
+// updateSubscribedTopics collects the members' topics, if it can parse all their metadata.
 func (g *group) updateSubscribedTopics() {
 	g.subscribedTopics = nil
 	if g.protocolType != consumerProtocol {

@@ -190,10 +190,10 @@ func TestATransactionIsVerifiedOnceBeforeItsFirstWrite(t *testing.T) {
 		f.commitPending(1, "orders-0=1")
 		f.failOver()
 		f.commitPending(1, "orders-1=1")
-		equal(f, "questions in one transaction", verifications, 1)
+		equal(f, "verifications in one transaction", verifications, 1)
 		f.endTransaction(1, true)
 		f.commitPending(1, "orders-0=2")
-		equal(f, "questions in two", verifications, 2)
+		equal(f, "verifications in two", verifications, 2)
 	})
 	runScenario(t, func(f *fixture) {
 		f.verify = func() error { return kerr.InvalidTxnState }

@@ -11,12 +11,12 @@ import (
 	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 )
 
-// tickSpacing keeps a large group whose deadlines fall close together from
-// being scanned once for each.
+// tickSpacing is the least time between ticks, so that a large group is not scanned
+// once for each of many close deadlines.
 const tickSpacing = 10 * time.Millisecond
 
-// partition is the state of one partition of __consumer_offsets, and the driver
-// of its groups. Its methods run as operations of its shard.
+// partition holds the groups and offsets of one partition of __consumer_offsets, and
+// carries out the groups' effects. Its methods run as operations of its shard.
 type partition struct {
 	shard    *coordinator.Shard
 	settings *config.Live
@@ -115,13 +115,13 @@ func (p *partition) scheduleTick(g *group, at time.Time) {
 	})
 }
 
-// storeGroup writes a group's record, and tells the group when it is committed.
+// storeGroup writes a group's record, and calls done when it is replicated or has failed.
 func (p *partition) storeGroup(g *group, done func(storeResult)) {
 	position, err := p.shard.Write(groupRecord(g))
 	appended := err == nil
 	finish := func(err error) {
 		if err != nil && !errors.Is(err, kerr.NotCoordinator) {
-			p.shard.Logger().Warn("cannot save a group", "group", g.id, "error", err)
+			p.shard.Logger().Warn("cannot store a group's metadata", "group", g.id, "error", err)
 		}
 		if p.groups[g.id] == g {
 			p.apply(g, func(now time.Time) { done(storeResult{now, storeError(err), appended}) })
@@ -134,7 +134,7 @@ func (p *partition) storeGroup(g *group, done func(storeResult)) {
 	}
 }
 
-// storeError returns what the members are told when their group was not saved.
+// storeError returns the error for members whose group could not be stored.
 func storeError(err error) *kerr.Error {
 	switch apiErr := toAPIError(err); apiErr {
 	case kerr.RequestTimedOut:

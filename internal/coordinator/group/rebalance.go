@@ -9,16 +9,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// initialDelay holds back an empty group's rebalance, so that members which start
-// together share one generation.
+// initialDelay is group.initial.rebalance.delay.ms in progress. It delays an empty
+// group's rebalance, so that members which start together share one generation.
 type initialDelay struct {
 	// remaining is how much longer the wait may be extended.
 	remaining time.Duration
-	// memberAdded means that a member has come since the last extension.
+	// memberAdded means that a member has joined since the last extension.
 	memberAdded bool
 }
 
-// prepareRebalance asks every member to join again, unless they are being asked already.
+// prepareRebalance moves the group to PreparingRebalance, in which every member must rejoin.
 func (g *group) prepareRebalance(now time.Time, cause string) {
 	if g.state == preparingRebalance {
 		return
@@ -48,9 +48,9 @@ func (g *group) maybeCompleteJoin(now time.Time) {
 }
 
 func (g *group) onJoinTimeout(now time.Time) {
-	if f := g.initialDelay; f != nil && f.memberAdded && f.remaining > 0 {
-		extension := min(g.limits.initialRebalanceDelay, f.remaining)
-		*f = initialDelay{remaining: f.remaining - extension}
+	if d := g.initialDelay; d != nil && d.memberAdded && d.remaining > 0 {
+		extension := min(g.limits.initialRebalanceDelay, d.remaining)
+		*d = initialDelay{remaining: d.remaining - extension}
 		g.deadline = g.watchDeadline(now.Add(extension))
 		return
 	}
@@ -58,8 +58,8 @@ func (g *group) onJoinTimeout(now time.Time) {
 	g.completeJoin(now)
 }
 
-// completeJoin starts the next generation. Dynamic members that have not
-// joined are dropped; static ones keep their places until their sessions end.
+// completeJoin starts the next generation. Dynamic members that have not rejoined
+// are removed. Static members stay until their sessions expire.
 func (g *group) completeJoin(now time.Time) {
 	for _, m := range g.members {
 		if m.joinReply == nil && m.instanceID == nil {
@@ -67,7 +67,7 @@ func (g *group) completeJoin(now time.Time) {
 		}
 	}
 	if g.awaitingJoin == 0 && len(g.members) > 0 {
-		// Nobody is there to lead. The floor keeps a zero timeout from spinning.
+		// No member has rejoined, so none can lead. The minimum keeps a zero timeout from spinning.
 		g.deadline = g.watchDeadline(now.Add(max(g.rebalanceTimeout(), time.Second)))
 		return
 	}
@@ -77,27 +77,28 @@ func (g *group) completeJoin(now time.Time) {
 		g.transitionTo(empty, now)
 		g.protocol, g.deadline = "", time.Time{}
 		g.updateSubscribedTopics()
-		// If this is lost, the next coordinator waits out the old members' sessions.
+		// If this write is lost, the next coordinator waits for the old members' sessions to expire.
 		g.requestStore(func(storeResult) {})
 		return
 	}
 
-	sortedMembers := g.sortedMembers()
+	members := g.sortedMembers()
 	if g.leader == nil || g.leader.joinReply == nil {
-		g.leader = sortedMembers[slices.IndexFunc(sortedMembers, func(m *member) bool { return m.joinReply != nil })]
+		g.leader = members[slices.IndexFunc(members, func(m *member) bool { return m.joinReply != nil })]
 	}
 	g.transitionTo(completingRebalance, now)
 	g.protocol, g.deadline = g.selectProtocol(), g.watchDeadline(now.Add(g.rebalanceTimeout()))
 	g.updateSubscribedTopics()
-	for _, m := range sortedMembers {
+	for _, m := range members {
 		m.isNew, m.syncPending, m.assignment = false, true, nil
 		g.respondToJoin(m, g.joinResponse(m))
 		g.renewSession(m, now)
 	}
 }
 
-// selectProtocol returns the protocol that most members like best, among those that all
-// offer. Of equals, the first to get its votes wins, counting from the oldest member.
+// selectProtocol returns the protocol that most members prefer, among those that all
+// support. In a tie, the first to get its votes wins, counting from the oldest
+// member.
 func (g *group) selectProtocol() (winner string) {
 	votes, most := map[string]int{}, 0
 	for _, m := range g.sortedMembers() {
@@ -123,7 +124,7 @@ type syncEvent struct {
 	reply                  chan<- *kmsg.SyncGroupResponse
 }
 
-// sync answers e with the member's assignment, once that is committed.
+// sync responds to e with the member's assignment, once that is replicated.
 func (g *group) sync(e syncEvent, now time.Time) {
 	m, apiErr := g.findInGeneration(e.identity, e.generation)
 	switch {
@@ -159,15 +160,15 @@ func (g *group) assign(assignments map[string][]byte) {
 		}
 		g.respondToSyncs(result.apiErr, result.now)
 		if result.apiErr != nil {
-			g.prepareRebalance(result.now, "the assignment could not be saved")
+			g.prepareRebalance(result.now, "the assignment could not be stored")
 		} else {
 			g.transitionTo(stable, result.now)
 		}
 	})
 }
 
-// respondToSyncs answers the parked SyncGroup requests, with assignments unless
-// there is a refusal. Their sessions, which stood still, start again.
+// respondToSyncs responds to the parked SyncGroup requests, with assignments unless
+// there is an error, and restarts those members' sessions.
 func (g *group) respondToSyncs(apiErr *kerr.Error, now time.Time) {
 	for _, m := range g.members {
 		if m.syncReply == nil {
@@ -189,7 +190,7 @@ func (g *group) onSyncTimeout(now time.Time) {
 			unsynced = append(unsynced, m)
 		}
 	}
-	g.removeAndRebalance(now, "sent no SyncGroup in time", unsynced...)
+	g.removeAndRebalance(now, "sent no SyncGroup within the rebalance timeout", unsynced...)
 }
 
 func (m *member) respondToSync(resp *kmsg.SyncGroupResponse) {
@@ -211,7 +212,7 @@ func syncError(apiErr *kerr.Error) *kmsg.SyncGroupResponse {
 	return resp
 }
 
-// withReason adds a client's own words to the cause of a rebalance.
+// withReason adds the client's reason (KIP-800) to the cause of a rebalance.
 func withReason(cause, reason string) string {
 	if reason == "" {
 		return cause

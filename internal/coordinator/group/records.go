@@ -59,7 +59,7 @@ func decodeKey(data []byte) (groupID string, _ error) {
 }
 
 // decodeGroup reads a group metadata record. It keeps no reference to data.
-func decodeGroup(id string, rules limits, data []byte) (*group, error) {
+func decodeGroup(id string, l limits, data []byte) (*group, error) {
 	if err := coordinator.CheckVersion(data, "a group", maxValueVersion); err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func decodeGroup(id string, rules limits, data []byte) (*group, error) {
 	if err := v.ReadFrom(data); err != nil {
 		return nil, fmt.Errorf("reading a group: %w", err)
 	}
-	g := newGroup(id, rules, time.Time{})
+	g := newGroup(id, l, time.Time{})
 	g.protocolType, g.protocol, g.generation = v.ProtocolType, orEmpty(v.Protocol), v.Generation
 	if v.CurrentStateTimestamp != -1 {
 		g.stateTimestamp = time.UnixMilli(v.CurrentStateTimestamp)

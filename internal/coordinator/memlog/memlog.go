@@ -96,7 +96,7 @@ func (l *Log) SetEpoch(tp topic.Partition, leaderEpoch int32) {
 	l.change(func() { l.partition(tp).epoch = leaderEpoch })
 }
 
-// LoseUncommitted cuts a partition at its high watermark.
+// LoseUncommitted truncates a partition to its high watermark.
 func (l *Log) LoseUncommitted(tp topic.Partition) {
 	l.change(func() {
 		p := l.partition(tp)

@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// firstBrokerVersion of AddPartitionsToTxn carries many transactions, and is
-	// sent by brokers. Clients send the versions before it.
+	// firstBrokerVersion is the first version of AddPartitionsToTxn that brokers send,
+	// with many transactions. Clients send the versions before it.
 	firstBrokerVersion = 4
 
-	// maxConcurrentTransactions of one request wait for replication together.
+	// maxConcurrentTransactions is how many transactions of one request wait for replication at once.
 	maxConcurrentTransactions = 32
 )
 
@@ -98,8 +98,8 @@ func (c *Coordinator) addForBroker(ctx context.Context, req kmsg.AddPartitionsTo
 	return resp
 }
 
-// checkPartitions refuses all of the partitions if one cannot be in a
-// transaction. It uses kerr's shared values, as a request may name very many.
+// checkPartitions fails all the partitions if one cannot be in a transaction. It
+// uses kerr's shared errors, because a request may list very many.
 func (c *Coordinator) checkPartitions(partitions []topic.Partition, allowInternal bool) (errs partitionErrors) {
 	cluster := c.options.Metadata.Snapshot()
 	for _, tp := range partitions {

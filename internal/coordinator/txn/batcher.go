@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// maxRequestsInFlight, to one broker, lets transactions pass one that waits
-	// for a slow partition. It also leaves most of the Caller's connections to
-	// others, such as the ISR change that would end that wait.
+	// maxRequestsInFlight is per broker. More than one lets transactions pass a request
+	// that waits for a slow partition. A low limit leaves most of the Caller's
+	// connections for other requests, such as the ISR shrink that would end that wait.
 	maxRequestsInFlight = 4
 
-	// maxRequestPartitions closes a request to further transactions.
+	// maxRequestPartitions is the size at which a request takes no more transactions.
 	maxRequestPartitions = 10_000
 )
 
@@ -34,7 +34,7 @@ func failAll(partitions []topic.Partition, err error) partitionErrors {
 	return errs
 }
 
-// item is one transaction's share of a request to another broker.
+// item is one transaction's part of a request to another broker.
 type item struct {
 	transactionalID string
 	producer        producer
@@ -45,17 +45,17 @@ type item struct {
 	coordinatorEpoch int32
 }
 
-// sendFunc sends one request for errands, and returns the outcome of each.
+// sendFunc sends one request for items, and returns the errors of each.
 type sendFunc func(ctx context.Context, broker int32, items []item) ([]partitionErrors, error)
 
-// batcher sends an errand at once if it can, and otherwise together with all
-// that queue up for the same broker. Its queues are as long as there are
-// goroutines waiting for an outcome.
+// batcher sends an item at once if it can, and otherwise in one request with the
+// others that queue for the same broker. Each queued item has a goroutine waiting
+// for it, which bounds the queues.
 type batcher struct {
-	sendFunc sendFunc
-	ctx      context.Context
-	cancel   context.CancelFunc
-	senders  sync.WaitGroup
+	send    sendFunc
+	ctx     context.Context
+	cancel  context.CancelFunc
+	senders sync.WaitGroup
 
 	mu     sync.Mutex
 	queues map[int32]*queue
@@ -68,12 +68,12 @@ type queue struct {
 
 type queuedItem struct {
 	item
-	ctx     context.Context
-	outcome chan partitionErrors
+	ctx    context.Context
+	result chan partitionErrors
 }
 
-func newBatcher(sendFunc sendFunc) *batcher {
-	b := &batcher{sendFunc: sendFunc, queues: make(map[int32]*queue)}
+func newBatcher(send sendFunc) *batcher {
+	b := &batcher{send: send, queues: make(map[int32]*queue)}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
 }
@@ -85,14 +85,14 @@ func (b *batcher) close() {
 	b.senders.Wait()
 }
 
-// submit queues e, and returns the function that waits for its outcome. An
-// errand whose ctx has ended is not sent.
+// submit queues an item, and returns the function that waits for its result. An item
+// whose ctx has ended is not sent.
 func (b *batcher) submit(ctx context.Context, broker int32, it item) (await func() partitionErrors) {
-	outcome := make(chan partitionErrors, 1)
-	b.enqueue(broker, queuedItem{item: it, ctx: ctx, outcome: outcome})
+	result := make(chan partitionErrors, 1)
+	b.enqueue(broker, queuedItem{item: it, ctx: ctx, result: result})
 	return func() partitionErrors {
 		select {
-		case errs := <-outcome:
+		case errs := <-result:
 			return errs
 		case <-ctx.Done():
 		case <-b.ctx.Done():
@@ -125,19 +125,20 @@ func (b *batcher) drain(broker int32, q *queue) {
 		for i, waiter := range batch {
 			items[i] = waiter.item
 		}
-		results, err := b.sendFunc(b.ctx, broker, items)
+		results, err := b.send(b.ctx, broker, items)
 		for i, waiter := range batch {
 			if err != nil {
-				waiter.outcome <- failAll(waiter.partitions, apierr.New(kerr.NetworkException, "no answer from broker %d: %w", broker, err))
+				waiter.result <- failAll(waiter.partitions, apierr.New(kerr.NetworkException, "no response from broker %d: %w", broker, err))
 			} else {
-				waiter.outcome <- results[i]
+				waiter.result <- results[i]
 			}
 		}
 	}
 }
 
-// take returns the next request's errands, or retires the sender. Answers are
-// matched by transactional id or by producer id, so a request repeats neither.
+// take returns the next request's items. If there are none, the sender must exit.
+// Responses are matched by transactional id or producer id, so a request repeats
+// neither.
 func (b *batcher) take(q *queue) (batch []queuedItem) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -163,23 +164,22 @@ func (b *batcher) take(q *queue) (batch []queuedItem) {
 	return batch
 }
 
-// responseCodes holds the error codes of a response, under a key that tells its
-// errands apart.
+// responseCodes holds the error codes of a response, by a key that identifies the item.
 type responseCodes[K comparable] map[K]map[topic.Partition]int16
 
-func (a responseCodes[K]) add(key K, tp topic.Partition, code int16) {
-	if a[key] == nil {
-		a[key] = make(map[topic.Partition]int16)
+func (rc responseCodes[K]) add(key K, tp topic.Partition, code int16) {
+	if rc[key] == nil {
+		rc[key] = make(map[topic.Partition]int16)
 	}
-	a[key][tp] = code
+	rc[key][tp] = code
 }
 
-// errorsFor takes a partition that the response does not mention for a failure.
-func (a responseCodes[K]) errorsFor(key K, partitions []topic.Partition) (errs partitionErrors) {
+// errorsFor treats a partition that the response omits as failed.
+func (rc responseCodes[K]) errorsFor(key K, partitions []topic.Partition) (errs partitionErrors) {
 	for _, tp := range partitions {
-		code, answered := a[key][tp]
+		code, listed := rc[key][tp]
 		err := kerr.ErrorForCode(code)
-		if !answered {
+		if !listed {
 			err = apierr.New(kerr.NetworkException, "the response leaves out %s", tp)
 		}
 		if err != nil {

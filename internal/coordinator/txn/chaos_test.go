@@ -34,7 +34,7 @@ type writer struct {
 }
 
 // partitionModel keeps the open transactions and the fences of partitions. The
-// world's lock guards it.
+// fixture's lock guards it.
 type partitionModel struct {
 	open             map[writer]*written
 	coordinatorEpoch map[writer]int32
@@ -88,7 +88,7 @@ func produce(t *testing.T, f *fixture, model *partitionModel, id string, random 
 	for run := range 8 {
 		owner := requestWithRetries(t.Context(), f, "init %s timeout=2000", id)
 		for round, alive := 0, true; alive && round < 4; round++ {
-			txn := &written{name: fmt.Sprintf("%s, life %d, round %d", id, run, round)}
+			txn := &written{name: fmt.Sprintf("%s, run %d, round %d", id, run, round)}
 			f.locked(func() { model.all = append(model.all, txn) })
 			for _, index := range random.Perm(4)[:1+random.IntN(3)] {
 				tp := topic.Partition{Topic: "orders", Index: int32(index)}
@@ -179,7 +179,7 @@ func TestEveryTransactionEndsOneWayWhateverFails(t *testing.T) {
 					for _, txn := range model.all {
 						results := slices.Compact(txn.results)
 						if txn.pending > 0 || len(results) > 1 || len(results) == 1 && txn.acknowledged != "" && results[0] != txn.acknowledged {
-							t.Errorf("%s: promised %q, markers %v, %d still owed", txn.name, txn.acknowledged, results, txn.pending)
+							t.Errorf("%s: promised %q, markers %v, %d still pending", txn.name, txn.acknowledged, results, txn.pending)
 						}
 					}
 				})

@@ -1,13 +1,14 @@
 // Package txn is the transaction coordinator. It owns the state of every
-// transactional id whose partition of __transaction_state this broker leads,
-// and the markers that end their transactions. It also holds the partition
-// leader's side of verification.
+// transactional id whose partition of __transaction_state this broker leads, and
+// sends the transaction markers. It also holds the partition leader's side of
+// transaction verification (KIP-890).
 //
-// The rules in transaction.go are functions of state, event and time. A ledger
-// stores what they decide, and only a committed decision is answered or acted on.
+// The transitions in transaction.go are functions of a state, an event and the time.
+// A stateManager writes their results to the log. No response or marker is sent
+// until the write that it depends on is replicated.
 //
-// Lock order: a shard's lock, then the log's. A batcher's lock is taken alone.
-// Close joins every goroutine.
+// Lock order: a shard's lock, then the log's. A batcher's lock is a leaf. Close
+// joins every goroutine.
 package txn
 
 import (
@@ -27,9 +28,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// markerWait is how long a request waits for the previous transaction's
-// markers. They usually take a few milliseconds, and a refusal would cost the
-// client a longer back-off.
+// markerWait is how long a request waits for the previous transaction's markers.
+// They usually take a few milliseconds, and CONCURRENT_TRANSACTIONS would cost the
+// client a longer backoff.
 const markerWait = 500 * time.Millisecond
 
 var errEmptyID = apierr.New(kerr.InvalidRequest, "a transactional id cannot be empty")
@@ -55,8 +56,8 @@ type Options struct {
 	Logger      *slog.Logger
 }
 
-// Coordinator is safe for concurrent use. Its handlers take every version of
-// their request, and block until the answer is committed or ctx ends.
+// Coordinator is safe for concurrent use. Its handlers take every version of their
+// request, and block until the state change is replicated or ctx ends.
 type Coordinator struct {
 	options       Options
 	runtime       *coordinator.Runtime[*stateManager]
@@ -87,8 +88,7 @@ func New(options Options) *Coordinator {
 	return c
 }
 
-// Close resigns from every partition. The next coordinator sends the markers
-// that are still owed.
+// Close resigns from every partition. The next coordinator sends any pending markers.
 func (c *Coordinator) Close() {
 	c.runtime.Close()
 	c.markers.batcher.close()
@@ -128,11 +128,11 @@ func (c *Coordinator) TopicRequest() kmsg.CreateTopicsRequestTopic {
 	return t
 }
 
-// transition is one of the state machine's, applied to an event.
+// transition applies one event to a transaction. See transaction.go.
 type transition func(t transaction, now time.Time) (*transaction, error)
 
-// apply stores what a rule decides, and returns the resulting state once it is
-// committed. A refusal waits too, since it may rest on an uncommitted change.
+// apply writes the result of a transition, and returns the new state once it is
+// replicated. An error waits too, because it may be due to an unreplicated change.
 func (c *Coordinator) apply(ctx context.Context, id string, decide transition) (result entry, _ error) {
 	if id == "" {
 		return result, errEmptyID
@@ -150,8 +150,8 @@ func (c *Coordinator) apply(ctx context.Context, id string, decide transition) (
 	return result, translateError(err)
 }
 
-// applyAfterMarkers is apply, repeated on the client's behalf if the previous
-// transaction ends soon enough.
+// applyAfterMarkers is apply, retried once if the previous transaction completes
+// within markerWait.
 func (c *Coordinator) applyAfterMarkers(ctx context.Context, id string, decide transition) (entry, error) {
 	result, err := c.apply(ctx, id, decide)
 	if !errors.Is(err, errMarkersPending) {
@@ -166,7 +166,7 @@ func (c *Coordinator) applyAfterMarkers(ctx context.Context, id string, decide t
 	return result, err
 }
 
-// translateError turns the log's refusals into those that producers know how to treat.
+// translateError maps the log's errors to those that producers handle.
 func translateError(err error) error {
 	switch {
 	case errors.Is(err, kerr.RequestTimedOut):

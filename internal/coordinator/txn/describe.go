@@ -13,11 +13,11 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 )
 
-// Neither API in this file waits for replication: operators need them most when
-// it has stalled, and no producer acts on their answers.
+// Neither API in this file waits for replication: operators need them most when it
+// has stalled, and no producer acts on their responses.
 
-// DescribeTransactions lists, for a transaction that is ending, only the
-// partitions that still lack their marker.
+// DescribeTransactions lists, for a prepared transaction, only the partitions whose
+// marker is pending.
 func (c *Coordinator) DescribeTransactions(ctx context.Context, req *kmsg.DescribeTransactionsRequest) *kmsg.DescribeTransactionsResponse {
 	resp := kmsg.NewPtrDescribeTransactionsResponse()
 	resp.Version = req.Version
@@ -89,7 +89,7 @@ func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransa
 	return resp
 }
 
-// filter is what ListTransactions asks for. An empty set admits everything.
+// filter is what ListTransactions asks for. An empty set matches everything.
 type filter struct {
 	states        map[string]bool
 	producerIDs   map[int64]bool
@@ -116,7 +116,7 @@ func newFilter(req *kmsg.ListTransactionsRequest, now time.Time) (f filter, unkn
 	return f, unknownStates
 }
 
-// isStateName also knows the two statuses that Kafka passes through in memory.
+// isStateName also accepts Dead and PrepareEpochFence, which Kafka has only in memory.
 func isStateName(name string) bool {
 	for state := range kmsg.TransactionStatePrepareEpochFence + 1 {
 		if state.String() == name {

@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// EndTxn answers once the outcome is committed. The markers follow.
+// EndTxn responds once the PrepareCommit or PrepareAbort record is replicated. The markers follow.
 func (c *Coordinator) EndTxn(ctx context.Context, req *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
 	_, err := c.apply(ctx, req.TransactionalID, func(t transaction, now time.Time) (*transaction, error) {
 		return t.end(producer{req.ProducerID, req.ProducerEpoch}, req.Commit, now)

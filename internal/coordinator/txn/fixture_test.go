@@ -82,7 +82,7 @@ func (f *fixture) setLeader(tp topic.Partition, leader int32) {
 
 func (f *fixture) delete(tp topic.Partition) { f.setLeader(tp, -2) }
 
-// failOver stands for another broker's taking over with only what is committed.
+// failOver acts as if another broker took over, with only the committed records.
 func (f *fixture) failOver() {
 	f.local.Resigned(0)
 	f.raiseEpoch(func() { f.log.LoseUncommitted(statePartition) })

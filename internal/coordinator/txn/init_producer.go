@@ -12,8 +12,8 @@ import (
 )
 
 // InitProducerID gives an idempotent producer a new id, on any broker. For a
-// transactional one it fences the former owner, whose open transaction is
-// aborted on every partition before the new epoch is given out.
+// transactional one it fences the previous producer, whose ongoing transaction is
+// aborted on every partition before the new epoch is returned.
 func (c *Coordinator) InitProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
 	p, err := c.initProducer(ctx, req)
 	if err != nil {
@@ -48,7 +48,7 @@ func (c *Coordinator) initProducer(ctx context.Context, req *kmsg.InitProducerID
 	decide := func(t transaction, now time.Time) (*transaction, error) { return t.initialize(in, now) }
 	result, err := c.applyAfterMarkers(ctx, *req.TransactionalID, decide)
 	if errors.Is(err, errNeedsProducerID) {
-		// Getting an id may wait for the controller, which a rule must not.
+		// Getting an id may wait for the controller, which a transition must not do.
 		if in.newProducerID, err = c.options.ProducerIDs.Next(ctx); err == nil {
 			result, err = c.applyAfterMarkers(ctx, *req.TransactionalID, decide)
 		}

@@ -19,16 +19,16 @@ import (
 )
 
 const (
-	// metadataLagLimit is how long an unconfirmed partition must stay unknown to
-	// count as deleted. A broker is made coordinator before its metadata catches
-	// up, and skipping a live partition would leave the transaction open there.
+	// metadataLagLimit is how long a partition must stay unknown to count as deleted,
+	// when metadata may lag. A broker becomes coordinator before its metadata catches
+	// up, and skipping a live partition would leave a hanging transaction.
 	metadataLagLimit = 3 * time.Second
 
-	// slowMarkersThreshold is how long markers may fail before the operator is told.
+	// slowMarkersThreshold is how long markers may fail before a warning is logged.
 	slowMarkersThreshold = 30 * time.Second
 )
 
-// markerSender gets markers written by the leaders of their partitions.
+// markerSender sends transaction markers to the leaders of their partitions.
 type markerSender struct {
 	metadata *metadata.Cache
 	caller   Caller
@@ -37,13 +37,13 @@ type markerSender struct {
 	batcher  *batcher
 }
 
-// pendingTxn is the markers of one ending transaction.
+// pendingTxn is a prepared transaction whose markers are being sent.
 type pendingTxn struct {
 	transactionalID string
 	transaction
 	metadataMayLag   bool
 	coordinatorEpoch func() int32
-	// progress is told what is left, each time that a round leaves something.
+	// progress is called with the remaining partitions after each attempt that leaves some.
 	progress func(pendingMarkers []topic.Partition)
 }
 
@@ -85,7 +85,7 @@ func (m *markerSender) send(ctx context.Context, txn pendingTxn) bool {
 	}
 }
 
-// sendOnce asks every leader once, and returns the partitions to try again.
+// sendOnce sends to each leader once, and returns the partitions to retry.
 func (m *markerSender) sendOnce(ctx context.Context, txn pendingTxn, partitions []topic.Partition, cluster *metadata.Snapshot, unknownIsDeleted bool) (failed partitionErrors) {
 	byLeader := make(map[int32][]topic.Partition)
 	for _, tp := range partitions {
@@ -119,15 +119,15 @@ func (m *markerSender) sendOnce(ctx context.Context, txn pendingTxn, partitions 
 	return failed
 }
 
-// needsNoMarker reports whether a refusal is final: the partition's format has
-// no transactions, or it has seen a later epoch of the producer. Everything
-// else is retried. That includes TRANSACTION_COORDINATOR_FENCED, after which
-// either our own epoch has risen or we are about to resign.
+// needsNoMarker reports whether an error is final: the partition's message format
+// has no transactions, or it has seen a later producer epoch. Everything else is
+// retried. That includes TRANSACTION_COORDINATOR_FENCED, after which either our
+// coordinator epoch has risen or we are about to resign.
 func needsNoMarker(err error) bool {
 	return errors.Is(err, kerr.UnsupportedForMessageFormat) || errors.Is(err, kerr.InvalidProducerEpoch)
 }
 
-// writeTxnMarkers is the exchange that sends WriteTxnMarkers.
+// writeTxnMarkers is the sendFunc for markers.
 func (m *markerSender) writeTxnMarkers(ctx context.Context, broker int32, items []item) ([]partitionErrors, error) {
 	req := kmsg.NewPtrWriteTxnMarkersRequest()
 	req.Version = m.settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.WriteTxnMarkers)

@@ -60,7 +60,7 @@ func decodeValue(data []byte) (transaction, error) {
 	case err != nil:
 		return unknownID, fmt.Errorf("its state is malformed: %w", err)
 	case value.State < empty || value.State > completeAbort:
-		return unknownID, fmt.Errorf("its status is %d, which is never stored", value.State)
+		return unknownID, fmt.Errorf("its state is %d, which is never stored", value.State)
 	case value.ProducerID < 0 || value.ProducerEpoch < 0:
 		return unknownID, errors.New("its producer id or epoch is negative")
 	}

@@ -94,7 +94,7 @@ func TestReplayReportsWhatItCannotUnderstand(t *testing.T) {
 		"key has the unknown version 1": {Key: []byte{0, 1, 9}},
 		"state is malformed":            {Key: key, Value: value(0, empty, 1)[:9]},
 		"unknown version 2":             {Key: key, Value: value(2, empty, 1)},
-		"status is 7":                   {Key: key, Value: value(0, 7, 1)},
+		"state is 7":                    {Key: key, Value: value(0, 7, 1)},
 		"is negative":                   {Key: key, Value: value(0, empty, -1)},
 	} {
 		m := stateManager{entries: make(map[string]*entry)}

@@ -156,7 +156,7 @@ abort a 100/1         -> ok
 init a 100/1          -> 100/2
 init a 100/0          -> PRODUCER_FENCED
 
-# A new instance fences both the owner and its retries.
+# A new instance fences both the current producer and its retries.
 init a                -> 100/3
 init a 100/2          -> PRODUCER_FENCED
 init a 100/1          -> PRODUCER_FENCED
@@ -166,7 +166,7 @@ add a 100/3 orders-0  -> ok
 init a 100/2          -> PRODUCER_FENCED
 describe a            -> Ongoing 100/3 [orders-0]
 
-# As in Kafka, the owner must end its transaction first.
+# As in Kafka, the producer must end its transaction first.
 init a 100/3          -> PRODUCER_FENCED
 describe a            -> CompleteAbort 100/4 []
 `)

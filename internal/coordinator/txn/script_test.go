@@ -21,7 +21,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// runScenario plays a story in a new world. Each line is an event, or has the form
+// runScenario runs a script on a new fixture. Each line is an event, or has the form
 // "request -> answer". Producers are written id/epoch, and options key=value.
 // Time passes only on "sleep": a request that is not answered at once "waits",
 // and "answer" collects the oldest such one. "log" and "sent" show the records
@@ -143,7 +143,7 @@ func (p *scriptRunner) runStep(s step) string {
 	return <-response
 }
 
-// applyEvent plays s if it is an event.
+// applyEvent applies s if it is an event, and not a request.
 func (p *scriptRunner) applyEvent(s step) bool {
 	broker := number(s.subject)
 	switch s.verb {
@@ -178,7 +178,7 @@ func (p *scriptRunner) applyEvent(s step) bool {
 		p.locked(func() { p.noIDs = s.subject == "unavailable" })
 	case "downgrade":
 		p.locked(func() { p.tooOld = true })
-	case "given": // an idle id with an owner, as a former coordinator left it
+	case "given": // an idle id with a producer, as a former coordinator left it
 		idle := transaction{producer: s.producer, startMillis: neverStarted, updateMillis: time.Now().UnixMilli()}
 		if err := p.local.runtime.Do(p.t.Context(), s.subject, func(m *stateManager) (coordinator.Position, error) {
 			return 0, m.write(s.subject, &idle)

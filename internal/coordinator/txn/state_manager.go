@@ -14,27 +14,27 @@ import (
 // max.message.bytes.
 const maxTombstoneBytes = 16 << 10
 
-// stateManager is the state of one partition of __transaction_state. It stores what
-// the rules decide, and then starts what the new status calls for. Except where
-// noted, its methods are operations of its shard.
+// stateManager holds the transactions of one partition of __transaction_state. It
+// writes each transition to the log, and starts the work that the new state needs.
+// Except where noted, its methods are operations of its shard.
 type stateManager struct {
 	shard    *coordinator.Shard
 	settings *config.Live
 	markers  *markerSender
 
 	entries    map[string]*entry
-	lastExpiry coordinator.Position // what the absence of an id depends on
+	lastExpiry coordinator.Position // a response that an id is unknown waits for this
 }
 
 type entry struct {
 	transaction
 	position coordinator.Position
 
-	// metadataMayLag means that the transaction has partitions which this broker
-	// may not have heard of yet, so that their absence proves no deletion.
+	// metadataMayLag is set if this broker's metadata may not have all the transaction's
+	// partitions yet. An unknown partition then does not count as deleted.
 	metadataMayLag bool
 
-	// While the transaction is ending:
+	// Set only in PrepareCommit and PrepareAbort.
 	pendingMarkers []topic.Partition
 	completed      chan struct{}
 }
@@ -60,7 +60,7 @@ func (m *stateManager) Replay(e coordinator.Entry) error {
 	return nil
 }
 
-// Start implements coordinator.State. It takes over from the last coordinator.
+// Start implements coordinator.State. It resumes the previous coordinator's transactions.
 func (m *stateManager) Start() {
 	for id, e := range m.entries {
 		m.onStateChange(id, e)
@@ -76,7 +76,7 @@ func (m *stateManager) get(id string) entry {
 	return entry{transaction: unknownID, position: m.lastExpiry}
 }
 
-// write makes next the state of an id, unless the log refuses it.
+// write appends next to the log and, if that succeeds, makes it the id's state.
 func (m *stateManager) write(id string, next *transaction) error {
 	position, err := m.shard.Write(coordinator.Record{Key: encodeKey(id), Value: encodeValue(*next)})
 	if err != nil {
@@ -98,7 +98,8 @@ func (m *stateManager) write(id string, next *transaction) error {
 	return nil
 }
 
-// onStateChange starts whatever will take a transaction out of the status it is in.
+// onStateChange starts the timeout or the markers for a new state, or wakes the
+// requests that wait for completion.
 func (m *stateManager) onStateChange(id string, e *entry) {
 	switch {
 	case e.state == ongoing:
@@ -114,10 +115,11 @@ func (m *stateManager) onStateChange(id string, e *entry) {
 	}
 }
 
-// sendMarkersAndComplete is the task that takes an ending transaction to its completion. No
-// rule changes the transaction meanwhile.
+// sendMarkersAndComplete is the background task that completes a prepared
+// transaction. No transition changes the transaction meanwhile.
 func (m *stateManager) sendMarkersAndComplete(ctx context.Context, id string, prepared entry) {
-	// A decision that is lost with this broker could be made the other way.
+	// An unreplicated prepare record could be lost, and the next coordinator could then
+	// choose the other outcome.
 	if !m.shard.AwaitCommitted(prepared.position) {
 		return
 	}
@@ -145,9 +147,9 @@ func (m *stateManager) sendMarkersAndComplete(ctx context.Context, id string, pr
 
 func timeoutKey(id string) coordinator.TimerKey { return coordinator.TimerKey{Kind: "timeout", ID: id} }
 
-// scheduleTimeout aborts the open transaction at the first check after a time.
-// Checks are an interval apart, and applications that overrun a little rely on
-// that, but none runs unless a transaction is due.
+// scheduleTimeout aborts the ongoing transaction at the first check after a time.
+// Checks are an interval apart, as in Kafka, and applications that overrun a little
+// rely on that. No check runs unless a transaction is due.
 func (m *stateManager) scheduleTimeout(id string, after time.Time) {
 	interval := m.settings.Broker().TransactionAbortCheckInterval
 	m.shard.Schedule(timeoutKey(id), after.Truncate(interval).Add(interval), func() {

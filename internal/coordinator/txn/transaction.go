@@ -13,8 +13,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// This file is the state machine. Each rule takes a transaction, an event and
-// the time, and returns the next transaction, or nil if nothing changes.
+// This file is the transaction state machine. Each transition takes a transaction,
+// an event and the time, and returns the next transaction, or nil if nothing
+// changes.
 
 const (
 	empty          = kmsg.TransactionStateEmpty
@@ -29,11 +30,11 @@ const (
 	noProducerID = -1
 	neverStarted = -1
 
-	// maxClientEpoch leaves one more epoch, with which to fence its holder.
+	// maxClientEpoch leaves one more producer epoch, to fence the producer that has it.
 	maxClientEpoch = math.MaxInt16 - 1
 )
 
-// producer is one incarnation of a transactional id.
+// producer is a producer id and its epoch.
 type producer struct {
 	id    int64
 	epoch int16
@@ -42,18 +43,18 @@ type producer struct {
 var noProducer = producer{id: noProducerID, epoch: -1}
 
 var (
-	// errMarkersPending refuses what can go ahead once the markers are written.
+	// errMarkersPending rejects a request that can succeed once the markers are written.
 	errMarkersPending = apierr.New(kerr.ConcurrentTransactions, "the previous transaction's markers are still being written")
 
-	// errNeedsProducerID asks for the event again, with an unused producer id.
+	// errNeedsProducerID tells the caller to retry with a new producer id.
 	errNeedsProducerID = errors.New("a new producer id is needed")
 )
 
 // transaction is the state of one transactional id. It is never modified.
 type transaction struct {
 	producer producer
-	// lastProducer asked for the owner's epoch, and may ask again if it missed the
-	// answer. It is not stored, so such a retry is fenced after a failover.
+	// lastProducer requested the current epoch, and may retry if it missed the response.
+	// It is not stored, so after a failover such a retry is fenced.
 	lastProducer producer
 
 	state         kmsg.TransactionState
@@ -68,7 +69,8 @@ var unknownID = transaction{producer: noProducer, lastProducer: noProducer, star
 
 func (t transaction) exists() bool { return t.producer.id != noProducerID }
 
-// prepared reports whether the outcome is decided and its markers are owed.
+// prepared reports whether the state is PrepareCommit or PrepareAbort, in which
+// markers are pending.
 func (t transaction) prepared() bool { return t.state == prepareCommit || t.state == prepareAbort }
 
 func (t transaction) has(tp topic.Partition) bool {
@@ -100,15 +102,16 @@ func (t transaction) errFenced(p producer) error {
 
 // initRequest is an InitProducerId request.
 type initRequest struct {
-	// expected is noProducer from a new instance, and otherwise the sender, who
-	// wants its own epoch raised (KIP-360).
+	// expected is noProducer for a new producer instance. Otherwise it is the sender,
+	// which wants its epoch bumped (KIP-360).
 	expected      producer
 	timeoutMillis int32
 	newProducerID int64 // or noProducerID
 }
 
-// initialize gives the id a new owner. If a transaction is open, it returns
-// both that transaction's abort and errMarkersPending.
+// initialize bumps the producer epoch, or assigns a new producer id. If a
+// transaction is ongoing, it returns both that transaction's abort and
+// errMarkersPending.
 func (t transaction) initialize(in initRequest, now time.Time) (*transaction, error) {
 	if in.expected != noProducer && t.exists() && in.expected != t.producer {
 		if in.expected == t.lastProducer {
@@ -132,15 +135,15 @@ func (t transaction) initialize(in initRequest, now time.Time) (*transaction, er
 	return t.transitionTo(empty, now), nil
 }
 
-// fence aborts the open transaction under an epoch that no client is given, so
-// that its markers also shut the owner out of every partition that it wrote to.
+// fence aborts the ongoing transaction under an epoch that no client is given, so
+// that its markers also fence the producer on every partition that it wrote to.
 func (t transaction) fence(now time.Time) *transaction {
 	t.producer.epoch = min(t.producer.epoch, maxClientEpoch) + 1
 	t.lastProducer = noProducer
 	return t.transitionTo(prepareAbort, now)
 }
 
-// add puts partitions in the open transaction, or opens one with them.
+// add adds partitions to the ongoing transaction, or starts one with them.
 func (t transaction) add(p producer, partitions []topic.Partition, now time.Time) (*transaction, error) {
 	if err := t.checkCanWrite(p); err != nil {
 		return nil, err
@@ -155,7 +158,7 @@ func (t transaction) add(p producer, partitions []topic.Partition, now time.Time
 	return t.transitionTo(ongoing, now), nil
 }
 
-// checkCanWrite says why p may not write now, to any partition.
+// checkCanWrite returns an error if p may not write to any partition at present.
 func (t transaction) checkCanWrite(p producer) error {
 	if err := t.checkProducer(p); err != nil {
 		return err
@@ -166,8 +169,8 @@ func (t transaction) checkCanWrite(p producer) error {
 	return nil
 }
 
-// end decides the outcome. Repeating a decision succeeds at once: waiting for
-// the markers instead could let a stale request meet the next transaction.
+// end moves to PrepareCommit or PrepareAbort. A retry succeeds at once: if it waited
+// for the markers, a stale request could end the next transaction.
 func (t transaction) end(p producer, commit bool, now time.Time) (*transaction, error) {
 	if err := t.checkProducer(p); err != nil {
 		return nil, err
@@ -186,7 +189,7 @@ func (t transaction) end(p producer, commit bool, now time.Time) (*transaction, 
 	}
 }
 
-// complete follows the last marker of an ending transaction.
+// complete moves to CompleteCommit or CompleteAbort, after the last marker is written.
 func (t transaction) complete(now time.Time) *transaction {
 	t.partitions = nil
 	if t.state == prepareCommit {
@@ -195,12 +198,12 @@ func (t transaction) complete(now time.Time) *transaction {
 	return t.transitionTo(completeAbort, now)
 }
 
-// deadline is when the open transaction has run out of time.
+// deadline is when the ongoing transaction times out.
 func (t transaction) deadline() time.Time {
 	return time.UnixMilli(t.startMillis + int64(t.timeoutMillis))
 }
 
-// expired reports whether the id has been idle long enough to be forgotten.
+// expired reports whether the transactional id has been idle for longer than expiration.
 func (t transaction) expired(now time.Time, expiration time.Duration) bool {
 	return t.state != ongoing && !t.prepared() && now.UnixMilli()-t.updateMillis >= expiration.Milliseconds()
 }

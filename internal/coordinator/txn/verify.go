@@ -26,10 +26,10 @@ const abortableSinceProduce = 11
 // nil if there is none or if transaction.partition.verification.enable is off:
 //
 //   - TRANSACTION_ABORTABLE: the partition was not added.
-//   - INVALID_PRODUCER_EPOCH, INVALID_PRODUCER_ID_MAPPING: the id has another owner.
-//   - Others, such as NOT_COORDINATOR and NETWORK_EXCEPTION: no verdict yet.
+//   - INVALID_PRODUCER_EPOCH, INVALID_PRODUCER_ID_MAPPING: the producer is fenced.
+//   - Others, such as NOT_COORDINATOR and NETWORK_EXCEPTION: try again.
 //
-// ProduceError puts them in the terms of a Produce response.
+// ProduceError maps them to the errors of a Produce response.
 func (c *Coordinator) Verify(ctx context.Context, transactionalID string, producerID int64, epoch int16, partitions []topic.Partition) map[topic.Partition]error {
 	settings := c.options.Settings.Broker()
 	if !settings.TransactionPartitionVerification || len(partitions) == 0 {
@@ -55,7 +55,8 @@ func (c *Coordinator) Verify(ctx context.Context, transactionalID string, produc
 	return errs
 }
 
-// translateVerifyError turns a coordinator's answer into one for a partition's client.
+// translateVerifyError maps a coordinator's error to one for the client that writes
+// to the partition.
 func translateVerifyError(tp topic.Partition, err error) error {
 	switch {
 	case errors.Is(err, kerr.TransactionAbortable):
@@ -86,8 +87,9 @@ func ProduceError(err error, version int16) error {
 	return err
 }
 
-// verifyLocally is the coordinator's side. It does not wait for markers: a write
-// that meets an ending transaction is late, and must not join the next one.
+// verifyLocally is the coordinator's side of Verify. It does not wait for markers: a
+// write that arrives for a prepared transaction is late, and must not join the next
+// one.
 func (c *Coordinator) verifyLocally(ctx context.Context, id string, p producer, partitions []topic.Partition) partitionErrors {
 	errs := c.checkPartitions(partitions, true)
 	if errs != nil {
@@ -105,7 +107,7 @@ func (c *Coordinator) verifyLocally(ctx context.Context, id string, p producer, 
 	return errs
 }
 
-// sendVerifications is the exchange that verifies with another broker.
+// sendVerifications is the sendFunc for verification by another broker.
 func (c *Coordinator) sendVerifications(ctx context.Context, broker int32, items []item) ([]partitionErrors, error) {
 	results := make([]partitionErrors, len(items))
 	if able, err := c.canVerify(ctx, broker); err != nil || !able {
@@ -148,9 +150,9 @@ func verifyOnlyTransaction(it item) kmsg.AddPartitionsToTxnRequestTransaction {
 	return out
 }
 
-// canVerify finds out whether a broker is older than verification, which came
-// with Kafka 3.6. The transactions of such a coordinator go unverified, as they
-// would on its own partitions.
+// canVerify reports whether a broker supports verification, which came with Kafka
+// 3.6. An older coordinator's transactions go unverified, as they would on its own
+// partitions.
 func (c *Coordinator) canVerify(ctx context.Context, broker int32) (bool, error) {
 	if c.options.Settings.Broker().InterBrokerProtocol.AtLeast(3, 6) {
 		return true, nil

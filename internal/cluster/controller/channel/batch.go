@@ -7,33 +7,33 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// batch merges the orders that wait for one broker. Its maps are delivered
-// in the order in which they are declared.
+// batch merges the requests that wait for one broker, by partition. Its maps are
+// sent in the order of their declaration, unless metadataFirst is set.
 type batch struct {
 	liveBrokers []core.Broker
 	// brokersChanged asks for an UpdateMetadata even without partitions.
 	brokersChanged bool
-	// metadataFirst puts metadata before roles: a broker follows only a leader
-	// whose address it knows. Otherwise clients are sent to a new leader after
-	// it has been told.
+	// metadataFirst sends UpdateMetadata before LeaderAndIsr, because a follower needs
+	// its leader's address. Otherwise it goes second, so that clients are directed only
+	// to a leader that knows it leads.
 	metadataFirst bool
 
-	// deletedMetadata come apart from metadata, which may reuse a topic's name.
+	// deletedMetadata is a separate UpdateMetadata, because a new topic may reuse the name.
 	deletedMetadata map[topic.Partition]*core.PartitionInfo
-	// deleteFirst delete replicas that roles then create again.
+	// deleteFirst deletes replicas that leaderAndISR then creates again.
 	deleteFirst    map[topic.Partition]core.StopReplica
-	states         map[topic.Partition]core.LeaderAndISR
+	leaderAndISR   map[topic.Partition]core.LeaderAndISR
 	updateMetadata map[topic.Partition]metadataUpdate
 	stopReplica    map[topic.Partition]core.StopReplica
 
 	createdAt time.Time
-	// done is closed when the mailbox has been delivered or dropped.
+	// done is closed when the batch has been sent or dropped.
 	done chan struct{}
 }
 
 type metadataUpdate struct {
 	*core.PartitionInfo
-	// neverSent is set if the broker has never been told of the partition.
+	// neverSent is set if the broker has not been sent this partition before.
 	neverSent bool
 }
 
@@ -41,7 +41,7 @@ func newBatch() *batch {
 	return &batch{
 		deletedMetadata: map[topic.Partition]*core.PartitionInfo{},
 		deleteFirst:     map[topic.Partition]core.StopReplica{},
-		states:          map[topic.Partition]core.LeaderAndISR{},
+		leaderAndISR:    map[topic.Partition]core.LeaderAndISR{},
 		updateMetadata:  map[topic.Partition]metadataUpdate{},
 		stopReplica:     map[topic.Partition]core.StopReplica{},
 		createdAt:       time.Now(),
@@ -49,37 +49,37 @@ func newBatch() *batch {
 	}
 }
 
-func (queued *batch) setLiveBrokers(liveBrokers []core.Broker, changed, newEndpoints bool) {
-	queued.liveBrokers = liveBrokers
-	queued.brokersChanged = queued.brokersChanged || changed
-	queued.metadataFirst = queued.metadataFirst || newEndpoints
+func (b *batch) setLiveBrokers(liveBrokers []core.Broker, changed, newEndpoints bool) {
+	b.liveBrokers = liveBrokers
+	b.brokersChanged = b.brokersChanged || changed
+	b.metadataFirst = b.metadataFirst || newEndpoints
 }
 
-func (queued *batch) add(requests *core.Requests) {
+func (b *batch) add(requests *core.Requests) {
 	for _, info := range requests.UpdateMetadata {
-		neverSent := info.Created || queued.updateMetadata[info.Partition].neverSent
+		neverSent := info.Created || b.updateMetadata[info.Partition].neverSent
 		if !info.Deleted {
-			queued.updateMetadata[info.Partition] = metadataUpdate{info, neverSent}
+			b.updateMetadata[info.Partition] = metadataUpdate{info, neverSent}
 			continue
 		}
-		delete(queued.updateMetadata, info.Partition)
+		delete(b.updateMetadata, info.Partition)
 		if !neverSent {
-			queued.deletedMetadata[info.Partition] = info
+			b.deletedMetadata[info.Partition] = info
 		}
 	}
 	for _, state := range requests.LeaderAndISR {
-		if stop := queued.stopReplica[state.Partition]; stop.Delete {
-			queued.deleteFirst[state.Partition] = stop
+		if stop := b.stopReplica[state.Partition]; stop.Delete {
+			b.deleteFirst[state.Partition] = stop
 		}
-		delete(queued.stopReplica, state.Partition)
-		earlier := queued.states[state.Partition]
+		delete(b.stopReplica, state.Partition)
+		earlier := b.leaderAndISR[state.Partition]
 		state.IsNew, state.Probe = state.IsNew || earlier.IsNew, state.Probe || earlier.Probe
-		queued.states[state.Partition] = state
+		b.leaderAndISR[state.Partition] = state
 	}
 	for _, stop := range requests.StopReplica {
-		if stop.Delete = stop.Delete || queued.stopReplica[stop.Partition].Delete; stop.Delete {
-			delete(queued.states, stop.Partition)
+		if stop.Delete = stop.Delete || b.stopReplica[stop.Partition].Delete; stop.Delete {
+			delete(b.leaderAndISR, stop.Partition)
 		}
-		queued.stopReplica[stop.Partition] = stop
+		b.stopReplica[stop.Partition] = stop
 	}
 }

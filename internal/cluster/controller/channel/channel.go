@@ -23,11 +23,11 @@ import (
 
 var retry = backoff.Exponential{First: 10 * time.Millisecond, Max: 500 * time.Millisecond}
 
-// quietFailures pass unreported: a broker that stops closes its port just
-// before its registration goes.
+// The first quietFailures are not logged: a broker that stops closes its port just
+// before its registration is deleted.
 const quietFailures = 6
 
-// channel delivers mailboxes, in order, to one life of one broker.
+// channel sends batches, in order, to one broker for one broker epoch.
 type channel struct {
 	*Options
 	brokerID    int32
@@ -45,7 +45,7 @@ type channel struct {
 	failing chan struct{}
 }
 
-// pendingBatch follows the last mailbox that a link held at some moment.
+// pendingBatch tracks the newest batch that a channel held at some moment.
 type pendingBatch struct {
 	done, failing <-chan struct{}
 	behindSince   time.Time
@@ -92,7 +92,7 @@ func (c *channel) pending() pendingBatch {
 	return pendingBatch{done: cmp.Or(c.waiting, c.sending).done, failing: c.failing, behindSince: cmp.Or(c.sending, c.waiting).createdAt}
 }
 
-// next ends the delivery under way, and returns the mailbox that waits, if any.
+// next marks the batch being sent as done, and returns the waiting one, if any.
 func (c *channel) next() *batch {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -110,36 +110,36 @@ func (c *channel) run(ctx context.Context) {
 		case <-c.wake:
 		case <-ctx.Done():
 		}
-		for queued := c.next(); queued != nil; queued = c.next() {
+		for b := c.next(); b != nil; b = c.next() {
 			if ctx.Err() == nil {
-				c.sendBatch(ctx, queued)
+				c.sendBatch(ctx, b)
 			}
 		}
 	}
 }
 
-func (c *channel) sendBatch(ctx context.Context, queued *batch) {
+func (c *channel) sendBatch(ctx context.Context, b *batch) {
 	responses := core.Responses{Broker: c.brokerID, Epoch: c.brokerEpoch}
-	if len(queued.deletedMetadata) > 0 {
-		c.send(ctx, c.updateMetadataRequest(queued.liveBrokers, sortedValues(queued.deletedMetadata)))
+	if len(b.deletedMetadata) > 0 {
+		c.send(ctx, c.updateMetadataRequest(b.liveBrokers, sortedValues(b.deletedMetadata)))
 	}
-	// These replicas are wanted again, so nobody waits for their deletion.
-	c.sendStopReplica(ctx, queued.deleteFirst, &core.Responses{})
-	if queued.metadataFirst {
-		c.sendUpdateMetadata(ctx, queued)
+	// These replicas are about to be created again, so nothing waits for the result.
+	c.sendStopReplica(ctx, b.deleteFirst, &core.Responses{})
+	if b.metadataFirst {
+		c.sendUpdateMetadata(ctx, b)
 	}
-	c.sendLeaderAndISR(ctx, queued, &responses)
-	if !queued.metadataFirst {
-		c.sendUpdateMetadata(ctx, queued)
+	c.sendLeaderAndISR(ctx, b, &responses)
+	if !b.metadataFirst {
+		c.sendUpdateMetadata(ctx, b)
 	}
-	c.sendStopReplica(ctx, queued.stopReplica, &responses)
+	c.sendStopReplica(ctx, b.stopReplica, &responses)
 	if !responses.Empty() {
 		c.OnResponses(ctx, responses)
 	}
 }
 
-// send repeats a request until the broker accepts it, since what a broker has
-// missed is never sent again. It returns nil if ctx ends first.
+// send retries a request until the broker accepts it, because nothing else would
+// resend its contents. It returns nil if ctx ends first.
 func (c *channel) send(ctx context.Context, req kmsg.Request) kmsg.Response {
 	req.SetVersion(c.Settings.InterBrokerProtocol.RequestVersion(kmsg.Key(req.Key())))
 	if c.conn != nil {

@@ -26,7 +26,7 @@ func loopback(id int32, host string, port int32) core.Broker {
 	return core.Broker{ID: id, Registration: znode.Registration{Endpoints: []endpoint.Endpoint{{Listener: "PLAINTEXT", Host: host, Port: port}}}}
 }
 
-// rebuild has l make the request that says what one of Kafka's does.
+// rebuild has c build the request with the same contents as one of Kafka's.
 func rebuild(c *channel, fromKafka kmsg.Request) kmsg.Request {
 	var liveBrokers []core.Broker
 	switch req := fromKafka.(type) {
@@ -84,7 +84,7 @@ func rebuild(c *channel, fromKafka kmsg.Request) kmsg.Request {
 	}
 }
 
-// frameOf returns the bytes that l sends for req.
+// frameOf returns the bytes that c sends for req.
 func frameOf(t *testing.T, c *channel, req kmsg.Request) []byte {
 	ours, theirs := net.Pipe()
 	c.Dial = func(context.Context, string) (net.Conn, error) { return ours, nil }
@@ -161,17 +161,17 @@ func TestBatchMergesRequestsByPartition(t *testing.T) {
 		sends []core.Requests
 		want  string
 	}{
-		"a new replica stays new":             {[]core.Requests{created, changed, changed}, "[new-role metadata]"},
-		"a leader hears before it stops":      {[]core.Requests{changed, stopped}, "[role metadata stop]"},
-		"a role cancels a stop":               {[]core.Requests{stopped, changed}, "[role metadata]"},
-		"a deletion cancels a role":           {[]core.Requests{changed, removed, stopped}, "[metadata delete]"},
-		"a deletion precedes a later role":    {[]core.Requests{removed, changed}, "[purge role metadata]"},
-		"a tombstone precedes a namesake":     {[]core.Requests{deleted, created}, "[tombstone new-role metadata]"},
-		"an unheard-of topic leaves no trace": {[]core.Requests{{UpdateMetadata: created.UpdateMetadata}, {UpdateMetadata: changed.UpdateMetadata}, deleted}, "[]"},
+		"a new replica stays new":            {[]core.Requests{created, changed, changed}, "[new-replica metadata]"},
+		"LeaderAndIsr precedes a stop":       {[]core.Requests{changed, stopped}, "[leader-and-isr metadata stop]"},
+		"LeaderAndIsr cancels a stop":        {[]core.Requests{stopped, changed}, "[leader-and-isr metadata]"},
+		"a deletion cancels LeaderAndIsr":    {[]core.Requests{changed, removed, stopped}, "[metadata delete]"},
+		"a deletion precedes LeaderAndIsr":   {[]core.Requests{removed, changed}, "[delete-first leader-and-isr metadata]"},
+		"a deleted topic precedes a new one": {[]core.Requests{deleted, created}, "[deleted-metadata new-replica metadata]"},
+		"a topic never sent leaves no trace": {[]core.Requests{{UpdateMetadata: created.UpdateMetadata}, {UpdateMetadata: changed.UpdateMetadata}, deleted}, "[]"},
 	} {
-		queued, tp := newBatch(), info.Partition
+		b, tp := newBatch(), info.Partition
 		for _, requests := range c.sends {
-			queued.add(&requests)
+			b.add(&requests)
 		}
 		var got []string
 		note := func(held bool, what string) {
@@ -179,15 +179,15 @@ func TestBatchMergesRequestsByPartition(t *testing.T) {
 				got = append(got, what)
 			}
 		}
-		note(len(queued.deletedMetadata) > 0, "tombstone")
-		note(len(queued.deleteFirst) > 0, "purge")
-		note(queued.states[tp].IsNew, "new-role")
-		note(len(queued.states) > 0 && !queued.states[tp].IsNew, "role")
-		note(len(queued.updateMetadata) > 0, "metadata")
-		note(queued.stopReplica[tp].Delete, "delete")
-		note(len(queued.stopReplica) > 0 && !queued.stopReplica[tp].Delete, "stop")
+		note(len(b.deletedMetadata) > 0, "deleted-metadata")
+		note(len(b.deleteFirst) > 0, "delete-first")
+		note(b.leaderAndISR[tp].IsNew, "new-replica")
+		note(len(b.leaderAndISR) > 0 && !b.leaderAndISR[tp].IsNew, "leader-and-isr")
+		note(len(b.updateMetadata) > 0, "metadata")
+		note(b.stopReplica[tp].Delete, "delete")
+		note(len(b.stopReplica) > 0 && !b.stopReplica[tp].Delete, "stop")
 		if fmt.Sprint(got) != c.want {
-			t.Errorf("%s: the mailbox holds %v, want %s", name, got, c.want)
+			t.Errorf("%s: the batch holds %v, want %s", name, got, c.want)
 		}
 	}
 }

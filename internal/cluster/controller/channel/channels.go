@@ -1,9 +1,10 @@
-// Package channel carries the controller's orders to the brokers. Each broker
-// has one goroutine, one connection and one mailbox. Posting never waits, and a
-// mailbox keeps only the latest word on each partition, so a broker that is
-// slow or out of reach costs bounded memory and delays nobody else.
+// Package channel sends the controller's UpdateMetadata, LeaderAndIsr and
+// StopReplica requests, like Kafka's ControllerChannelManager. Each broker has one
+// goroutine, one connection and one waiting batch. Send never blocks, and a batch
+// keeps only the latest state of each partition, so a slow or unreachable broker
+// costs bounded memory and delays no other.
 //
-// A Fleet belongs to one goroutine. link.mu is a leaf lock.
+// Channels belongs to one goroutine. channel.mu is a leaf lock.
 package channel
 
 import (
@@ -19,7 +20,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
-// Options are fixed for the life of a Fleet.
+// Options are fixed for the life of the Channels.
 type Options struct {
 	ControllerID, ControllerEpoch int32
 	Settings                      *config.Broker
@@ -27,14 +28,14 @@ type Options struct {
 	Logger                        *slog.Logger
 	// Local, if set, serves the requests for the controller's own broker.
 	Local func(context.Context, kmsg.Request) (kmsg.Response, error)
-	// OnResponses receives what a broker's answers said. The delivery counts as
-	// done when it returns, which it must once ctx ends.
+	// OnResponses receives a broker's responses to a batch, which counts as delivered
+	// when it returns. It must return once ctx ends.
 	OnResponses func(ctx context.Context, responses core.Responses)
-	// OnStaleEpoch is called when a broker knows a later controller. It must not block.
+	// OnStaleEpoch is called when a broker answers STALE_CONTROLLER_EPOCH. It must not block.
 	OnStaleEpoch func()
 }
 
-// Channels is one controller's links to the live brokers.
+// Channels holds the controller's channel to each live broker.
 type Channels struct {
 	options     Options
 	liveBrokers []core.Broker
@@ -42,26 +43,27 @@ type Channels struct {
 	running     sync.WaitGroup
 }
 
-// New returns a Fleet without brokers.
+// New returns Channels without brokers.
 func New(options Options) *Channels {
 	return &Channels{options: options, byBroker: map[int32]*channel{}}
 }
 
-// Send hands the orders of effects to the links, which run until ctx ends.
-// Orders for a broker's former life are dropped.
+// Send queues the requests of effects on the channels, which run until ctx ends.
+// When a broker restarts, the requests queued for its old broker epoch are dropped.
 func (cs *Channels) Send(ctx context.Context, effects core.Effects) {
 	newEndpoints := effects.Brokers != nil && cs.setLiveBrokers(ctx, effects.Brokers)
 	for id, requests := range effects.Requests {
 		if effects.Brokers != nil || len(requests.UpdateMetadata)+len(requests.LeaderAndISR)+len(requests.StopReplica) > 0 {
-			cs.byBroker[id].enqueue(func(queued *batch) {
-				queued.setLiveBrokers(cs.liveBrokers, effects.Brokers != nil, newEndpoints)
-				queued.add(requests)
+			cs.byBroker[id].enqueue(func(b *batch) {
+				b.setLiveBrokers(cs.liveBrokers, effects.Brokers != nil, newEndpoints)
+				b.add(requests)
 			})
 		}
 	}
 }
 
-// setLiveBrokers reports whether the roster did more than lose brokers.
+// setLiveBrokers opens and closes channels. It reports whether a broker is new, or
+// has new endpoints.
 func (cs *Channels) setLiveBrokers(ctx context.Context, liveBrokers []core.Broker) (newEndpoints bool) {
 	former := cs.byBroker
 	cs.liveBrokers, cs.byBroker = liveBrokers, make(map[int32]*channel, len(liveBrokers))
@@ -84,7 +86,7 @@ func (cs *Channels) setLiveBrokers(ctx context.Context, liveBrokers []core.Broke
 	return newEndpoints
 }
 
-// Close ends every link, and waits for its goroutine.
+// Close stops every channel, and waits for its goroutine.
 func (cs *Channels) Close() {
 	for _, c := range cs.byBroker {
 		c.cancel()
@@ -92,45 +94,47 @@ func (cs *Channels) Close() {
 	cs.running.Wait()
 }
 
-// otherBrokersTimeout is how long an answer to a client waits for another broker.
+// otherBrokersTimeout is how long a response to a client waits for brokers other
+// than the controller.
 const otherBrokersTimeout = 2 * time.Second
 
-// Delivery tells when brokers have heard everything posted before it was taken.
+// Delivery tracks the requests that were queued at one moment.
 type Delivery struct {
 	own    pendingBatch
 	others []pendingBatch
 }
 
-// Delivery returns one for everything posted so far.
-func (cs *Channels) Delivery() (r Delivery) {
+// Delivery returns a Delivery for all the requests queued so far.
+func (cs *Channels) Delivery() (d Delivery) {
 	for id, c := range cs.byBroker {
-		switch d := c.pending(); {
-		case d.done == nil:
+		switch p := c.pending(); {
+		case p.done == nil:
 		case id == cs.options.ControllerID:
-			r.own = d
-		case time.Since(d.behindSince) < otherBrokersTimeout:
-			r.others = append(r.others, d)
+			d.own = p
+		case time.Since(p.behindSince) < otherBrokersTimeout:
+			d.others = append(d.others, p)
 		}
 	}
-	return r
+	return d
 }
 
-// Wait reports whether the controller's own broker heard before ctx ended. It
-// then waits briefly for the others, except those that are failing or stalled.
-func (r Delivery) Wait(ctx context.Context) bool {
-	if r.own.done != nil {
+// Wait reports whether the controller's own broker got its requests before ctx
+// ended. It then waits briefly for the other brokers, except those that are failing
+// or stalled.
+func (d Delivery) Wait(ctx context.Context) bool {
+	if d.own.done != nil {
 		select {
-		case <-r.own.done:
+		case <-d.own.done:
 		case <-ctx.Done():
 			return false
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, otherBrokersTimeout)
 	defer cancel()
-	for _, d := range r.others {
+	for _, p := range d.others {
 		select {
-		case <-d.done:
-		case <-d.failing:
+		case <-p.done:
+		case <-p.failing:
 		case <-ctx.Done():
 		}
 	}

@@ -16,15 +16,15 @@ import (
 // epoch in StopReplica, of a partition whose topic is being deleted.
 const duringDeletion int32 = -2
 
-func sortedValues[V any](queued map[topic.Partition]V) []V {
-	values := make([]V, 0, len(queued))
-	for _, tp := range slices.SortedFunc(maps.Keys(queued), topic.Partition.Compare) {
-		values = append(values, queued[tp])
+func sortedValues[V any](m map[topic.Partition]V) []V {
+	values := make([]V, 0, len(m))
+	for _, tp := range slices.SortedFunc(maps.Keys(m), topic.Partition.Compare) {
+		values = append(values, m[tp])
 	}
 	return values
 }
 
-// topLevelError returns the error with which a broker refused a whole request.
+// topLevelError returns the error code of a whole response.
 func topLevelError(resp kmsg.Response) error {
 	switch resp := resp.(type) {
 	case *kmsg.LeaderAndISRResponse:
@@ -37,15 +37,15 @@ func topLevelError(resp kmsg.Response) error {
 	return nil
 }
 
-func (c *channel) sendUpdateMetadata(ctx context.Context, queued *batch) {
-	if len(queued.updateMetadata) == 0 && !queued.brokersChanged {
+func (c *channel) sendUpdateMetadata(ctx context.Context, b *batch) {
+	if len(b.updateMetadata) == 0 && !b.brokersChanged {
 		return
 	}
-	infos := make([]*core.PartitionInfo, 0, len(queued.updateMetadata))
-	for _, entry := range sortedValues(queued.updateMetadata) {
+	infos := make([]*core.PartitionInfo, 0, len(b.updateMetadata))
+	for _, entry := range sortedValues(b.updateMetadata) {
 		infos = append(infos, entry.PartitionInfo)
 	}
-	c.send(ctx, c.updateMetadataRequest(queued.liveBrokers, infos))
+	c.send(ctx, c.updateMetadataRequest(b.liveBrokers, infos))
 }
 
 func (c *channel) updateMetadataRequest(liveBrokers []core.Broker, infos []*core.PartitionInfo) *kmsg.UpdateMetadataRequest {
@@ -111,13 +111,13 @@ func (c *channel) leaderAndISRRequest(liveBrokers []core.Broker, states []core.L
 	return req
 }
 
-func (c *channel) sendLeaderAndISR(ctx context.Context, queued *batch, responses *core.Responses) {
-	if len(queued.states) == 0 {
+func (c *channel) sendLeaderAndISR(ctx context.Context, b *batch, responses *core.Responses) {
+	if len(b.leaderAndISR) == 0 {
 		return
 	}
-	req := c.leaderAndISRRequest(queued.liveBrokers, sortedValues(queued.states))
-	resp, answered := c.send(ctx, req).(*kmsg.LeaderAndISRResponse)
-	if !answered {
+	req := c.leaderAndISRRequest(b.liveBrokers, sortedValues(b.leaderAndISR))
+	resp, ok := c.send(ctx, req).(*kmsg.LeaderAndISRResponse)
+	if !ok {
 		return
 	}
 	names := make(map[topic.ID]string, len(req.TopicStates))
@@ -127,19 +127,19 @@ func (c *channel) sendLeaderAndISR(ctx context.Context, queued *batch, responses
 	failed := errorsByCode{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			switch state, asked := queued.states[topic.Partition{Topic: names[t.TopicID], Index: p.Partition}]; {
-			case !asked:
+			switch state, sent := b.leaderAndISR[topic.Partition{Topic: names[t.TopicID], Index: p.Partition}]; {
+			case !sent:
 			case p.ErrorCode == 0 && state.Probe:
 				responses.Recovered = append(responses.Recovered, state.PartitionInfo)
 			case p.ErrorCode == 0, p.ErrorCode == kerr.StaleControllerEpoch.Code:
-				// The latter is how Kafka says that it already has this role.
+				// Kafka answers STALE_CONTROLLER_EPOCH for a partition whose leader epoch it already has.
 			default:
 				failed[p.ErrorCode] = append(failed[p.ErrorCode], state.PartitionInfo)
 			}
 		}
 	}
 	responses.Offline = failed[kerr.KafkaStorageError.Code]
-	c.logErrors("a broker refused to lead or follow", failed)
+	c.logErrors("LeaderAndIsr failed for some partitions", failed)
 }
 
 func (c *channel) stopReplicaRequest(stops []core.StopReplica) *kmsg.StopReplicaRequest {
@@ -166,8 +166,8 @@ func (c *channel) sendStopReplica(ctx context.Context, stops map[topic.Partition
 		return
 	}
 	ordered := sortedValues(stops)
-	resp, answered := c.send(ctx, c.stopReplicaRequest(ordered)).(*kmsg.StopReplicaResponse)
-	if !answered {
+	resp, ok := c.send(ctx, c.stopReplicaRequest(ordered)).(*kmsg.StopReplicaResponse)
+	if !ok {
 		return
 	}
 	codes := make(map[topic.Partition]int16, len(resp.Partitions))

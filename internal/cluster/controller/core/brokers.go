@@ -14,10 +14,10 @@ import (
 // UnknownEpoch stands for a broker epoch that the sender does not know.
 const UnknownEpoch int64 = -1
 
-// Broker is one life of a broker.
+// Broker is one registration of a broker.
 type Broker struct {
 	ID int32
-	// Epoch is the transaction that registered it, and rises with each life.
+	// Epoch is the broker epoch: the zxid that created the registration. It rises with each restart.
 	Epoch int64
 	znode.Registration
 }
@@ -25,9 +25,9 @@ type Broker struct {
 type broker struct {
 	Broker
 	shuttingDown bool
-	// asDead hides a bounced broker while its former life is wound up.
+	// treatAsDead is set for a bounced broker during the first pass of reconcileAll.
 	treatAsDead bool
-	// offlineReplicas has its replicas that are on a failed log directory.
+	// offlineReplicas has the replicas that are in an offline log directory.
 	offlineReplicas map[topic.Partition]bool
 }
 
@@ -38,7 +38,7 @@ func (s *State) registered(id int32) *broker {
 	return nil
 }
 
-// Broker returns the present life of a live broker.
+// Broker returns the registration of a live broker.
 func (s *State) Broker(id int32) (Broker, bool) {
 	if b := s.brokers[id]; b != nil {
 		return b.Broker, true
@@ -54,34 +54,34 @@ func (s *State) liveBrokers() []Broker {
 	return live
 }
 
-// SetBrokers says which brokers are registered now.
+// SetBrokers handles broker startup and failure, given the brokers that are registered.
 func (s *State) SetBrokers(live []Broker) {
 	if s.updateBrokers(live) {
 		s.reconcileAll()
 	}
 }
 
-// updateBrokers reports whether a broker came, went or bounced.
+// updateBrokers reports whether any broker started, failed or bounced.
 func (s *State) updateBrokers(live []Broker) (changed bool) {
 	gone := maps.Clone(s.brokers)
-	for _, now := range live {
-		known := gone[now.ID]
-		delete(gone, now.ID)
+	for _, current := range live {
+		known := gone[current.ID]
+		delete(gone, current.ID)
 		switch {
 		case known == nil:
-			s.Log.Info("broker joined", "id", now.ID, "epoch", now.Epoch)
-		case known.Epoch != now.Epoch:
-			s.Log.Info("broker restarted", "id", now.ID, "epoch", now.Epoch)
-			s.bounced[now.ID] = true
+			s.Log.Info("broker joined", "id", current.ID, "epoch", current.Epoch)
+		case known.Epoch != current.Epoch:
+			s.Log.Info("broker restarted", "id", current.ID, "epoch", current.Epoch)
+			s.bounced[current.ID] = true
 		default:
-			if known.Rack != now.Rack || !slices.Equal(known.Endpoints, now.Endpoints) {
-				known.Broker, s.pending.brokersChanged = now, true
+			if known.Rack != current.Rack || !slices.Equal(known.Endpoints, current.Endpoints) {
+				known.Broker, s.pending.brokersChanged = current, true
 			}
 			continue
 		}
-		s.brokers[now.ID] = &broker{Broker: now, offlineReplicas: map[topic.Partition]bool{}}
-		s.everSeen[now.ID], changed = true, true
-		s.queueFullMetadata(now.ID)
+		s.brokers[current.ID] = &broker{Broker: current, offlineReplicas: map[topic.Partition]bool{}}
+		s.everSeen[current.ID], changed = true, true
+		s.queueFullMetadata(current.ID)
 	}
 	for id := range gone {
 		s.Log.Info("broker left", "id", id)
@@ -91,7 +91,7 @@ func (s *State) updateBrokers(live []Broker) (changed bool) {
 	return changed
 }
 
-// queueFullMetadata has a broker told about the whole cluster.
+// queueFullMetadata queues an UpdateMetadata with every partition for a broker.
 func (s *State) queueFullMetadata(id int32) {
 	if s.pending.needFullMetadata == nil {
 		s.pending.needFullMetadata = map[int32]bool{}
@@ -99,8 +99,8 @@ func (s *State) queueFullMetadata(id int32) {
 	s.pending.needFullMetadata[id], s.pending.brokersChanged = true, true
 }
 
-// reconcileAll treats a bounced broker as dead and then as new: it may have
-// lost records, so it keeps no leadership or place in an ISR that another can take.
+// reconcileAll treats a bounced broker as dead and then as new. It may have lost
+// records, so it loses its leaderships and leaves each ISR that has another member.
 func (s *State) reconcileAll() {
 	passes := []bool{false}
 	if len(s.bounced) > 0 {
@@ -116,8 +116,9 @@ func (s *State) reconcileAll() {
 	}
 }
 
-// ControlledShutdown moves a broker's work to the others, and returns the replicated
-// partitions that it still leads because no other replica is in sync.
+// ControlledShutdown moves a broker's leaderships to other brokers. It returns the
+// replicated partitions that the broker still leads, because no other replica is in
+// sync.
 func (s *State) ControlledShutdown(id int32, epoch int64) (remaining []topic.Partition, err error) {
 	b := s.brokers[id]
 	switch {
@@ -139,8 +140,9 @@ func (s *State) ControlledShutdown(id int32, epoch int64) (remaining []topic.Par
 	return remaining, nil
 }
 
-// LogDirsChanged sends a broker all its roles again. Its answer says which
-// replicas have lost their directory, and which have one again.
+// LogDirsChanged handles a log directory event by sending the broker LeaderAndIsr
+// for all its replicas. The response shows which have gone offline, and which are
+// back.
 func (s *State) LogDirsChanged(id int32) {
 	b := s.brokers[id]
 	if b == nil {
@@ -160,22 +162,22 @@ func (s *State) LogDirsChanged(id int32) {
 	}
 }
 
-// Responses is what a broker's answers said about its replicas.
+// Responses is what a broker's LeaderAndIsr and StopReplica responses said about its replicas.
 type Responses struct {
 	Broker int32
 	Epoch  int64
-	// Offline replicas have no working log directory; Recovered ones have again.
+	// Offline replicas are in an offline log directory. Recovered ones are back online.
 	Offline, Recovered []*PartitionInfo
-	// Deleted and Undeleted answer a Stop with Delete.
+	// Deleted and NotDeleted are the results of StopReplica with Delete.
 	Deleted, NotDeleted []*PartitionInfo
 }
 
-// Empty reports whether there is no news in it.
+// Empty reports whether there is nothing to handle.
 func (r Responses) Empty() bool {
 	return len(r.Offline)+len(r.Recovered)+len(r.Deleted)+len(r.NotDeleted) == 0
 }
 
-// HandleResponses acts on a report, unless it comes from a broker's former life.
+// HandleResponses applies responses, unless the broker has restarted since it sent them.
 func (s *State) HandleResponses(responses Responses) {
 	b := s.brokers[responses.Broker]
 	if b == nil || b.Epoch != responses.Epoch {

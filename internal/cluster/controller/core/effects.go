@@ -8,13 +8,13 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Effects is what the events since the last call ask for. The brokers may be
-// told only when every write has succeeded.
+// Effects is the work that events have queued. The requests may be sent only after
+// every write has succeeded.
 type Effects struct {
 	// Stages are written one after another, and the writes within a stage in
 	// any order. A controller may die between any two writes.
 	Stages [][]Write
-	// Brokers lists the live brokers by id. It is nil if they are as before.
+	// Brokers lists the live brokers, sorted by id. It is nil if they have not changed.
 	Brokers  []Broker
 	Requests map[int32]*Requests
 	Warnings Warnings
@@ -23,15 +23,15 @@ type Effects struct {
 // Write is a few operations that must be applied together.
 type Write []znode.Op
 
-// Requests is what one broker is to be told.
+// Requests is the contents of the requests for one broker.
 type Requests struct {
 	UpdateMetadata []*PartitionInfo
 	LeaderAndISR   []LeaderAndISR
-	// StopReplica are carried out after Roles.
+	// StopReplica is sent after LeaderAndIsr.
 	StopReplica []StopReplica
 }
 
-// PartitionInfo is a partition as brokers are to see it.
+// PartitionInfo is a partition's state, as it is sent to brokers.
 type PartitionInfo struct {
 	topic.Partition
 	TopicID topic.ID
@@ -40,16 +40,16 @@ type PartitionInfo struct {
 	PartitionEpoch int32
 	// OfflineReplicas lists the replicas that cannot serve.
 	OfflineReplicas []int32
-	// Created marks a partition's first View, and Deleted its last.
+	// Created is set the first time that a partition is sent, and Deleted during topic deletion.
 	Created, Deleted bool
 }
 
 // LeaderAndISR tells a replica to lead or to follow.
 type LeaderAndISR struct {
 	*PartitionInfo
-	// IsNew says that the replica cannot be on a failed log directory.
+	// IsNew tells the broker that the replica cannot be in an offline log directory.
 	IsNew bool
-	// Probe marks a replica that was on a failed log directory.
+	// Probe is set for an offline replica, to find out whether its log directory is back.
 	Probe bool
 }
 
@@ -59,7 +59,7 @@ type StopReplica struct {
 	Delete bool
 }
 
-// Warnings lists the partitions that an operator should hear about.
+// Warnings lists the partitions whose elections the controller warns about.
 type Warnings struct {
 	// Offline partitions have no live in-sync replica.
 	Offline []topic.Partition
@@ -85,7 +85,7 @@ func (w *Warnings) add(risk electionRisk, tp topic.Partition) {
 // Empty reports whether there is nothing to do.
 func (e Effects) Empty() bool { return len(e.Stages) == 0 && e.Brokers == nil && len(e.Requests) == 0 }
 
-// requestFlags is the set of things that a replica's broker must be told.
+// requestFlags is the set of requests that are queued for a replica.
 type requestFlags uint8
 
 const (
@@ -96,23 +96,23 @@ const (
 	withDelete
 )
 
-// pending collects what events did, so that however often they change a
-// partition, it is written once and each broker hears of it once.
+// pending collects what events queued. However often they change a partition, it is
+// written once and sent to each broker once.
 type pending struct {
 	partitions []*partition
 	// topics holds, for each topic to write, the operations that go with it.
 	topics map[*topicState]Write
-	// deletionMarks queue topics for deletion, and are written beside the topics.
+	// deletionMarks create znodes under /admin/delete_topics, in the same stage as topics.
 	deletionMarks []Write
-	// partitionDeletes and last run after the partitions' states have been written.
+	// partitionDeletes, and then final, are written after the partition states.
 	partitionDeletes, final []Write
 	brokersChanged          bool
-	// needFullMetadata are brokers that need the metadata of every partition.
+	// needFullMetadata has the brokers that need the metadata of every partition.
 	needFullMetadata map[int32]bool
 	warnings         Warnings
 }
 
-// queueUpdateMetadata has every broker told of p.
+// queueUpdateMetadata queues p's state for every broker.
 func (s *State) queueUpdateMetadata(p *partition) {
 	if !p.updateQueued {
 		p.updateQueued = true
@@ -120,14 +120,14 @@ func (s *State) queueUpdateMetadata(p *partition) {
 	}
 }
 
-func (s *State) queueRequest(p *partition, r *replica, what requestFlags) {
+func (s *State) queueRequest(p *partition, r *replica, flags requestFlags) {
 	s.queueUpdateMetadata(p)
 	if s.registered(r.broker) != nil {
-		r.unsent |= what
+		r.unsent |= flags
 	}
 }
 
-// queueStateWrite has p's leadership stored and announced.
+// queueStateWrite queues a write of p's state znode, and its UpdateMetadata.
 func (s *State) queueStateWrite(p *partition) {
 	s.queueUpdateMetadata(p)
 	p.leadership.ControllerEpoch = s.Epoch
@@ -137,7 +137,7 @@ func (s *State) queueStateWrite(p *partition) {
 	}
 }
 
-// queueTopicWrite has t's znode stored, together with ops.
+// queueTopicWrite queues a write of t's znode, in one multi with ops.
 func (s *State) queueTopicWrite(t *topicState, ops ...znode.Op) {
 	if s.pending.topics == nil {
 		s.pending.topics = map[*topicState]Write{}
@@ -145,13 +145,13 @@ func (s *State) queueTopicWrite(t *topicState, ops ...znode.Op) {
 	s.pending.topics[t] = append(s.pending.topics[t], ops...)
 }
 
-// Effects returns and forgets what is pending. The State already counts on the
-// writes: if one fails, Load must come next, and otherwise Persisted.
+// Effects returns and clears the pending work. The State already assumes that the
+// writes succeed: call Persisted if they do, and Load if they do not.
 func (s *State) Effects() Effects {
 	slices.SortFunc(s.pending.partitions, (*partition).compare)
 	e := Effects{Warnings: s.pending.warnings, Requests: map[int32]*Requests{}}
-	// A partition's parent must exist, and its assignment be safe, before its
-	// state is written. A request is struck off only when its work is stored.
+	// A partition's parent znode and assignment must be stored before its state. An
+	// admin znode is deleted only after the work that it asked for is stored.
 	for _, stage := range [][]Write{s.topicWrites(), s.stateWrites(), s.pending.partitionDeletes, append(s.pending.final, s.reassignZnode.writes()...)} {
 		if len(stage) > 0 {
 			e.Stages = append(e.Stages, stage)
@@ -232,12 +232,12 @@ func (s *State) buildRequests(to map[int32]*Requests) {
 	}
 }
 
-func (requests *Requests) add(p *partition, r *replica, info *PartitionInfo) {
+func (rs *Requests) add(p *partition, r *replica, info *PartitionInfo) {
 	if r.unsent&sendLeaderAndISR != 0 && p.initialized() && p.assigned(r.broker) && !info.Deleted {
-		requests.LeaderAndISR = append(requests.LeaderAndISR, LeaderAndISR{PartitionInfo: info, IsNew: p.created || r.unsent&withIsNew != 0, Probe: r.unsent&withProbe != 0})
+		rs.LeaderAndISR = append(rs.LeaderAndISR, LeaderAndISR{PartitionInfo: info, IsNew: p.created || r.unsent&withIsNew != 0, Probe: r.unsent&withProbe != 0})
 	}
 	if r.unsent&sendStopReplica != 0 {
-		requests.StopReplica = append(requests.StopReplica, StopReplica{PartitionInfo: info, Delete: r.unsent&withDelete != 0})
+		rs.StopReplica = append(rs.StopReplica, StopReplica{PartitionInfo: info, Delete: r.unsent&withDelete != 0})
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Partitions lists those that clients can see, in order.
+// Partitions lists, in order, the partitions that clients can see.
 func (s *State) Partitions() (all []topic.Partition) {
 	for p := range s.allPartitions {
 		if p.initialized() && !p.topic.deleting {
@@ -22,7 +22,7 @@ func (s *State) Partitions() (all []topic.Partition) {
 	return all
 }
 
-// ElectPreferred makes the partition's first replica its leader.
+// ElectPreferred holds a preferred leader election.
 func (s *State) ElectPreferred(tp topic.Partition) error {
 	p, err := s.electable(tp)
 	if err != nil {
@@ -37,8 +37,8 @@ func (s *State) ElectPreferred(tp topic.Partition) error {
 	return nil
 }
 
-// ElectUnclean gives a partition without a leader its first live replica,
-// giving up the records that this replica lacks.
+// ElectUnclean holds an unclean leader election. If recovering is set, the new
+// leader starts in the RECOVERING state (KIP-704).
 func (s *State) ElectUnclean(tp topic.Partition, recovering bool) error {
 	p, err := s.electable(tp)
 	if err != nil {
@@ -53,7 +53,8 @@ func (s *State) ElectUnclean(tp topic.Partition, recovering bool) error {
 	return nil
 }
 
-// UncleanCandidates lists, in order, the partitions that only ElectUnclean can help.
+// UncleanCandidates lists, in order, the offline partitions that an unclean election
+// would bring online.
 func (s *State) UncleanCandidates() (candidates []topic.Partition) {
 	for _, p := range slices.SortedFunc(maps.Keys(s.offline), (*partition).compare) {
 		if s.election(p).uncleanLeader() != znode.NoLeader {
@@ -80,30 +81,31 @@ func errNoPartition(tp topic.Partition) error {
 	return apierr.New(kerr.UnknownTopicOrPartition, "there is no partition %d of topic %q", tp.Index, tp.Topic)
 }
 
-// AutoRebalanceLeaders gives their partitions back to the brokers that lack more than
-// percent of those they should lead.
+// AutoRebalanceLeaders holds preferred leader elections for each broker whose leader
+// imbalance is above percent (auto.leader.rebalance.enable).
 func (s *State) AutoRebalanceLeaders(percent int) {
-	preferring, displaced := map[int32]int{}, map[int32][]topic.Partition{}
+	preferredCount, notLed := map[int32]int{}, map[int32][]topic.Partition{}
 	for p := range s.allPartitions {
 		if p.topic.queuedForDeletion {
 			continue
 		}
 		preferred := p.assignment.Replicas[0]
-		preferring[preferred]++
+		preferredCount[preferred]++
 		if p.initialized() && p.leadership.Leader != preferred {
-			displaced[preferred] = append(displaced[preferred], p.name())
+			notLed[preferred] = append(notLed[preferred], p.name())
 		}
 	}
-	for id, partitions := range displaced {
-		if len(partitions)*100 > preferring[id]*percent {
+	for id, partitions := range notLed {
+		if len(partitions)*100 > preferredCount[id]*percent {
 			for _, tp := range partitions {
-				_ = s.ElectPreferred(tp) // one that is not ready waits for the next round
+				_ = s.ElectPreferred(tp) // a failure is retried at the next check
 			}
 		}
 	}
 }
 
-// ElectPreferredFromZnode carries out and removes the request at PreferredElectionPath.
+// ElectPreferredFromZnode holds the elections listed in
+// /admin/preferred_replica_election, and deletes that znode.
 func (s *State) ElectPreferredFromZnode(node znode.Node) {
 	if !node.Exists {
 		return

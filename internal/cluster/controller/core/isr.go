@@ -10,20 +10,20 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Proposal is a leader's request to change its ISR.
+// Proposal is one partition of AlterPartition: a leader's request to shrink or expand its ISR.
 type Proposal struct {
 	Partition                   topic.Partition
 	Leader                      int32
 	LeaderEpoch, PartitionEpoch int32
 	ISR                         []int32
-	// BrokerEpochs is empty, or says which life of each member the leader means.
+	// BrokerEpochs is empty, or has the broker epoch that the leader knows for each ISR member.
 	BrokerEpochs []int64
 	Recovering   bool
 	// HandOver asks for another in-sync replica to lead, if there is one.
 	HandOver bool
 }
 
-// AlterISR decides on a proposal, and returns the partition as it then is.
+// AlterISR accepts or rejects a proposal, and returns the partition's resulting state.
 func (s *State) AlterISR(proposal Proposal) (*PartitionInfo, error) {
 	p := s.lookup(proposal.Partition)
 	if p == nil || !p.initialized() || p.topic.deleting {
@@ -32,8 +32,8 @@ func (s *State) AlterISR(proposal Proposal) (*PartitionInfo, error) {
 	if err := p.checkEpochs(proposal); err != nil {
 		return nil, err
 	}
-	// A retry of a proposal that was accepted has a stale partition epoch.
-	if now := p.leadership; proposal.Leader != now.Leader || !slices.Equal(proposal.ISR, now.ISR) || proposal.Recovering != now.Recovering {
+	// Check only a real change: the retry of an accepted proposal has a stale partition epoch.
+	if current := p.leadership; proposal.Leader != current.Leader || !slices.Equal(proposal.ISR, current.ISR) || proposal.Recovering != current.Recovering {
 		if err := s.checkChange(p, proposal); err != nil {
 			return nil, err
 		}
@@ -53,11 +53,11 @@ func (s *State) AlterISR(proposal Proposal) (*PartitionInfo, error) {
 }
 
 func (p *partition) checkEpochs(proposal Proposal) error {
-	switch now := p.leadership; {
-	case proposal.LeaderEpoch > now.LeaderEpoch || proposal.PartitionEpoch > p.version:
-		return apierr.New(kerr.NotController, "the leader of %s has heard from a later controller", p.name())
-	case proposal.LeaderEpoch < now.LeaderEpoch:
-		return apierr.New(kerr.FencedLeaderEpoch, "%s is in leader epoch %d, not %d", p.name(), now.LeaderEpoch, proposal.LeaderEpoch)
+	switch current := p.leadership; {
+	case proposal.LeaderEpoch > current.LeaderEpoch || proposal.PartitionEpoch > p.version:
+		return apierr.New(kerr.NotController, "the leader of %s has a newer epoch than this controller knows", p.name())
+	case proposal.LeaderEpoch < current.LeaderEpoch:
+		return apierr.New(kerr.FencedLeaderEpoch, "%s is in leader epoch %d, not %d", p.name(), current.LeaderEpoch, proposal.LeaderEpoch)
 	}
 	return nil
 }
@@ -72,7 +72,8 @@ func (s *State) checkChange(p *partition, proposal Proposal) error {
 	if err := s.election(p).checkISRExpansion(proposal); err != nil {
 		return err
 	}
-	// Kafka makes neither of these checks, so they must not hide its codes.
+	// Kafka makes neither of these checks. They come last, so that Kafka's error codes
+	// take precedence.
 	switch {
 	case proposal.Leader != p.leadership.Leader:
 		return apierr.New(kerr.InvalidRequest, "broker %d does not lead %s", proposal.Leader, p.name())
@@ -82,7 +83,7 @@ func (s *State) checkChange(p *partition, proposal Proposal) error {
 	return nil
 }
 
-// SetPartitionState takes in a state znode that a leader wrote itself.
+// SetPartitionState applies a state znode that a leader wrote itself, as older brokers do.
 func (s *State) SetPartitionState(tp topic.Partition, node znode.Node) {
 	p := s.lookup(tp)
 	if p == nil || !p.initialized() || p.topic.deleting || !node.Exists || node.Stat.Version <= p.version {
@@ -98,7 +99,7 @@ func (s *State) SetPartitionState(tp topic.Partition, node znode.Node) {
 	s.reconcile(p)
 }
 
-// DeleteNotifications removes notifications, once what they led to has been written.
+// DeleteNotifications deletes notification znodes, after the writes that they caused.
 func (s *State) DeleteNotifications(notifications []znode.Node) {
 	for _, node := range notifications {
 		s.pending.final = append(s.pending.final, Write{znode.Delete(node.Path, znode.AnyVersion)})

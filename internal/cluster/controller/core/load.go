@@ -9,11 +9,11 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Snapshot is everything that a controller reads when it takes over.
+// Snapshot is everything that a new controller reads from ZooKeeper.
 type Snapshot struct {
 	Brokers []Broker
 	Topics  []StoredTopic
-	// DeletionQueue names the children of the deletion queue.
+	// DeletionQueue lists the children of /admin/delete_topics.
 	DeletionQueue []string
 	ReassignZnode znode.Node
 }
@@ -26,12 +26,13 @@ type StoredTopic struct {
 	znode.Topic
 	// Err says why the topic's znode could not be decoded.
 	Err error
-	// States has the state znode of each partition that the State does not Know.
+	// States has the state znode of each partition that is not Loaded yet.
 	States map[int32]znode.Node
 }
 
-// Load replaces the topics with what the znodes say, and has every broker told
-// everything. It keeps what only this controller knows about brokers.
+// Load replaces the topics with those in the snapshot, and queues the full state for
+// every broker. It keeps what the znodes do not hold about brokers, such as a
+// controlled shutdown in progress.
 func (s *State) Load(snapshot Snapshot) {
 	s.topicIndex, s.pending = newTopicIndex(), pending{}
 	s.updateBrokers(snapshot.Brokers)
@@ -41,20 +42,20 @@ func (s *State) Load(snapshot Snapshot) {
 	for _, stored := range snapshot.Topics {
 		s.loadTopic(stored, false)
 	}
-	// Deletions start first, so that nothing half deleted is brought back.
+	// Start deletions first, so that no half-deleted replica is brought back online.
 	s.SetDeletionQueue(snapshot.DeletionQueue)
 	s.reconcileAll()
 	s.SetReassignZnode(snapshot.ReassignZnode)
 	s.Advance()
 }
 
-// Loaded reports whether the partition's state znode need not be read.
+// Loaded reports whether the partition's state znode has been read already.
 func (s *State) Loaded(tp topic.Partition, id topic.ID) bool {
 	p := s.lookup(tp)
 	return p != nil && p.znodeErr == nil && (id.IsZero() || id == p.topic.id)
 }
 
-// CorruptTopics names the topics with a state znode that cannot be used.
+// CorruptTopics lists the topics that have a corrupt state znode.
 func (s *State) CorruptTopics() (names []string) {
 	for p := range s.corrupt {
 		names = append(names, p.topic.name)
@@ -62,16 +63,16 @@ func (s *State) CorruptTopics() (names []string) {
 	return names
 }
 
-// SetTopic says what a topic's znodes hold now. A tool may have created the
-// topic there, added partitions, broken it, mended it or removed it.
+// SetTopic applies the current contents of a topic's znodes. A tool may have created
+// the topic there, added partitions, corrupted it, repaired it or removed it.
 func (s *State) SetTopic(stored StoredTopic) {
 	for _, p := range s.loadTopic(stored, true) {
 		s.reconcile(p)
 	}
 }
 
-// loadTopic returns the partitions that it took from the znodes. A fresh
-// partition without a state is new, and not left over from another controller.
+// loadTopic returns the partitions that it loaded. If fresh is set, a partition
+// without a state znode is new, and not left over from another controller.
 func (s *State) loadTopic(stored StoredTopic, fresh bool) (loaded []*partition) {
 	t := s.topics[stored.Name]
 	if t != nil && (!stored.Exists || !t.id.IsZero() && !stored.ID.IsZero() && stored.ID != t.id) {
@@ -126,7 +127,7 @@ func (s *State) checkTopicZnode(t *topicState, stored StoredTopic) error {
 	return topic.ValidateName(t.name)
 }
 
-// loadTopicID also writes the id to a znode from a tool that knows none.
+// loadTopicID also assigns an id to a topic that a tool created without one.
 func (s *State) loadTopicID(t *topicState, stored topic.ID) {
 	if t.id.IsZero() {
 		if t.id = stored; stored.IsZero() {
@@ -139,8 +140,8 @@ func (s *State) loadTopicID(t *topicState, stored topic.ID) {
 	}
 }
 
-// loadPartition starts both state machines from what was found, and reports
-// whether the state znode could be used.
+// loadPartition initializes the partition and replica state machines from the state
+// znode. It returns false if that is corrupt.
 func (s *State) loadPartition(p *partition, node znode.Node, fresh bool) bool {
 	if !node.Exists && fresh && p.znodeErr == nil && !p.stored.IsBeingReassigned() {
 		return true
@@ -207,12 +208,12 @@ func (t *topicState) stored() znode.Topic {
 
 func (t *topicState) compare(other *topicState) int { return strings.Compare(t.name, other.name) }
 
-// errCorrupt is the error for a request that needs the topic's znode.
+// errCorrupt is the error for a request that needs the topic's corrupt znode.
 func (t *topicState) errCorrupt() error {
-	return fmt.Errorf("znode %s must be mended first: %w", znode.TopicPath(t.name), t.znodeErr)
+	return fmt.Errorf("znode %s must be repaired first: %w", znode.TopicPath(t.name), t.znodeErr)
 }
 
-// errCorrupt is the error for a request that needs the partition's state znode.
+// errCorrupt is the error for a request that needs the partition's corrupt state znode.
 func (p *partition) errCorrupt() error {
-	return fmt.Errorf("znode %s must be mended first: %w", znode.PartitionStatePath(p.name()), p.znodeErr)
+	return fmt.Errorf("znode %s must be repaired first: %w", znode.PartitionStatePath(p.name()), p.znodeErr)
 }

@@ -12,11 +12,12 @@ import (
 )
 
 // deletionWaitTicks is how long a reassignment waits for a live broker to confirm
-// that it has deleted its replica. The broker is still told after that.
+// that it deleted its replica. StopReplica is still retried after that.
 const deletionWaitTicks = 2
 
-// Reassign starts or redirects each move, or cancels it if its Replicas are
-// nil. It returns the refusals. Of two moves for a partition, the last counts.
+// Reassign starts or replaces each partition reassignment, or cancels it if its
+// Replicas are nil. It returns the errors by partition. If a partition is listed
+// twice, the last entry counts.
 func (s *State) Reassign(requested []znode.Reassignment) map[topic.Partition]error {
 	errs := s.reassign(requested, true)
 	for _, entry := range requested {
@@ -102,9 +103,9 @@ func (s *State) planReassignment(tp topic.Partition, target []int32, onlyToLiveB
 	return next, nil
 }
 
-// withDropped is how next is stored until the replicas that it drops are
-// deleted. They count as both added and removed, which changes neither where
-// the partition comes from nor where it goes, for Kafka's controller too.
+// withDropped is how next is stored until the replicas that it drops are deleted.
+// They are listed as both adding and removing, which changes neither the original
+// nor the target replicas, for Kafka's controller too.
 func withDropped(next, previous znode.Assignment) znode.Assignment {
 	dropped := without(previous.Replicas, next.Replicas)
 	return znode.Assignment{
@@ -124,8 +125,8 @@ func withoutDropped(stored znode.Assignment) znode.Assignment {
 	}
 }
 
-// resumeReassignment picks a reassignment up from the znodes. It starts a leader
-// epoch, since the last controller may have died before it could.
+// resumeReassignment continues a reassignment after a controller failover. It starts
+// a leader epoch, in case the previous controller died before it did.
 func (s *State) resumeReassignment(p *partition) {
 	s.reassigning[p] = true
 	next := withoutDropped(p.stored)
@@ -135,8 +136,8 @@ func (s *State) resumeReassignment(p *partition) {
 	s.applyAssignment(p, next)
 }
 
-// applyAssignment puts an assignment in force: leadership leaves the replicas that it
-// drops, and only then are they deleted.
+// applyAssignment makes next the current assignment. The replicas that it drops lose
+// the leadership and leave the ISR before they are deleted.
 func (s *State) applyAssignment(p *partition, next znode.Assignment) {
 	p.assignment, p.deletionDeadline = next, s.ticks+deletionWaitTicks
 	for _, id := range next.Replicas {
@@ -168,13 +169,13 @@ func (s *State) advanceReassignment(p *partition) {
 	}
 }
 
-// Reassignment is a partition that is moving.
+// Reassignment is a partition reassignment in progress.
 type Reassignment struct {
 	topic.Partition
 	znode.Assignment
 }
 
-// Reassignments lists, in order, the moves that are neither done nor cancelled.
+// Reassignments lists, in order, the reassignments in progress.
 func (s *State) Reassignments() (list []Reassignment) {
 	for _, p := range slices.SortedFunc(maps.Keys(s.reassigning), (*partition).compare) {
 		if a := withoutDropped(p.stored); a.IsBeingReassigned() {
@@ -184,7 +185,7 @@ func (s *State) Reassignments() (list []Reassignment) {
 	return list
 }
 
-// reassignZnode mirrors the znode at ReassignPartitionsPath.
+// reassignZnode mirrors /admin/reassign_partitions.
 type reassignZnode struct {
 	// stat identifies the data that was read or written last.
 	stat    znode.Stat
@@ -192,8 +193,8 @@ type reassignZnode struct {
 	changed bool
 }
 
-// SetReassignZnode says what is at ReassignPartitionsPath. A move that is
-// refused, or has nothing to do, is struck off.
+// SetReassignZnode applies the contents of /admin/reassign_partitions. An entry that
+// is invalid, or changes nothing, is removed from the znode.
 func (s *State) SetReassignZnode(node znode.Node) {
 	if node.Exists && node.Stat == s.reassignZnode.stat {
 		return
@@ -230,26 +231,26 @@ func (s *State) reassigningTo(entry znode.Reassignment) bool {
 	return s.reassigning[p] && slices.Equal(without(p.assignment.Replicas, p.assignment.Removing), entry.Replicas)
 }
 
-func (m *reassignZnode) remove(tp topic.Partition) {
-	if _, listed := m.targets[tp]; listed {
-		delete(m.targets, tp)
-		m.changed = true
+func (z *reassignZnode) remove(tp topic.Partition) {
+	if _, listed := z.targets[tp]; listed {
+		delete(z.targets, tp)
+		z.changed = true
 	}
 }
 
-func (m *reassignZnode) writes() []Write {
-	if !m.changed {
+func (z *reassignZnode) writes() []Write {
+	if !z.changed {
 		return nil
 	}
-	version := m.stat.Version
-	if len(m.targets) == 0 {
-		*m = reassignZnode{}
+	version := z.stat.Version
+	if len(z.targets) == 0 {
+		*z = reassignZnode{}
 		return []Write{{znode.Delete(znode.ReassignPartitionsPath, version)}}
 	}
 	var requested []znode.Reassignment
-	for _, tp := range slices.SortedFunc(maps.Keys(m.targets), topic.Partition.Compare) {
-		requested = append(requested, znode.Reassignment{Partition: tp, Replicas: m.targets[tp]})
+	for _, tp := range slices.SortedFunc(maps.Keys(z.targets), topic.Partition.Compare) {
+		requested = append(requested, znode.Reassignment{Partition: tp, Replicas: z.targets[tp]})
 	}
-	m.changed, m.stat.Version = false, version+1
+	z.changed, z.stat.Version = false, version+1
 	return []Write{{znode.Set(znode.ReassignPartitionsPath, znode.EncodeReassignments(requested), version)}}
 }

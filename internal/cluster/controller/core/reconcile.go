@@ -2,8 +2,8 @@ package core
 
 import "github.com/klamm-mq/klamm/internal/zk/znode"
 
-// reconcile brings a partition and its replicas in line with the facts. It
-// changes nothing, and allocates nothing, if they already are.
+// reconcile updates a partition and its replicas to match the assignment and the
+// live brokers. If they match already, it changes and allocates nothing.
 func (s *State) reconcile(p *partition) {
 	switch {
 	case p.topic.deleting:
@@ -73,7 +73,7 @@ func (s *State) startLeaderEpoch(p *partition, result electionResult) {
 // reconcileReplica starts an assigned replica that can serve, and stops one that cannot.
 func (s *State) reconcileReplica(p *partition, r *replica) {
 	if r.state == ReplicaDeletionStarted {
-		// It was moved away, and has been moved back.
+		// A reassignment removed this replica, and another has added it back.
 		s.transitionReplica(p, r, ReplicaDeletionIneligible)
 		s.queueRequest(p, r, withIsNew)
 	}
@@ -88,7 +88,7 @@ func (s *State) reconcileReplica(p *partition, r *replica) {
 	}
 }
 
-// deleteReplica takes a replica as far towards deletion as its broker allows.
+// deleteReplica takes a replica through the deletion states, as far as its broker allows.
 func (s *State) deleteReplica(p *partition, r *replica) {
 	present := s.registered(r.broker) != nil
 	r.deletionFailed = r.deletionFailed && present

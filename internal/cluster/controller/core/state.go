@@ -1,14 +1,15 @@
-// Package core makes the controller's decisions. A State is what one
-// controller knows of brokers, topics, partitions and replicas. Each method
-// applies one event to it, and Effects then says what to write and whom to
-// tell. Nothing here reads a clock, the znodes or the network.
+// Package core makes the controller's decisions. A State is what one controller
+// knows of brokers, topics, partitions and replicas. Each method applies one event
+// to it, and Effects then returns the znode writes and the requests for brokers.
+// Nothing here reads a clock, ZooKeeper or the network.
 //
-// Most events only record a fact and call reconcile, which works out from the
-// facts alone what a partition needs. A new controller does the same with what
-// it finds in the znodes, so finishing a predecessor's work is no special case.
+// Most events only record a fact and call reconcile, which works out from the facts
+// alone what a partition needs. A new controller does the same with what it reads
+// from ZooKeeper, so controller failover needs no special case. All the rules of
+// leader election are in election.go.
 //
-// A State belongs to one goroutine, and takes no locks. The slices that it
-// hands out are never changed afterwards.
+// A State belongs to one goroutine, and takes no locks. The slices that it returns
+// are never changed afterwards.
 package core
 
 import (
@@ -21,7 +22,7 @@ import (
 
 // Options are fixed for the life of a State.
 type Options struct {
-	// Epoch is this controller's.
+	// Epoch is the controller epoch.
 	Epoch int32
 	// DeletionEnabled is delete.topic.enable.
 	DeletionEnabled bool
@@ -31,7 +32,7 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// State is one controller's picture of the cluster.
+// State is the controller's view of the cluster, which Kafka calls the controller context.
 type State struct {
 	Options
 
@@ -46,12 +47,12 @@ type State struct {
 	pending pending
 }
 
-// topicIndex is what Load replaces.
+// topicIndex is the part of the State that Load replaces.
 type topicIndex struct {
 	topics     map[string]*topicState
 	topicsByID map[topic.ID]*topicState
 
-	// These spare most events a walk over the whole cluster.
+	// These sets save most events from scanning every partition.
 	offline       map[*partition]bool
 	reassigning   map[*partition]bool
 	corrupt       map[*partition]bool
@@ -68,38 +69,39 @@ type topicState struct {
 	id         topic.ID
 	version    int32
 	partitions []*partition
-	// znodeErr says why the topic's znode cannot be used.
+	// znodeErr is set if the topic's znode is corrupt.
 	znodeErr error
-	// A queuedForDeletion topic starts deleting when none of its partitions is moving.
+	// A topic that is queued for deletion starts deleting once none of its partitions is
+	// being reassigned.
 	queuedForDeletion, deleting bool
 }
 
 type partition struct {
 	topic *topicState
 	index int32
-	// assignment is in force. stored is what the topic's znode says, which
-	// also names replicas that have left until their brokers have dropped them.
+	// assignment is the current one. stored is the one in the topic's znode, which also
+	// lists dropped replicas until their brokers have deleted them.
 	assignment, stored znode.Assignment
 	// deletionDeadline is the tick at which stored stops waiting for those brokers.
 	deletionDeadline int
 
 	leadership znode.PartitionState
-	// version is that of the state znode, and the partition epoch.
+	// version is the state znode's version, which is also the partition epoch.
 	version int32
-	// znodeErr says why the state znode cannot be used.
+	// znodeErr is set if the state znode is corrupt.
 	znodeErr error
 
 	state    PartitionState
 	replicas []*replica
 
-	// What the next Effects owes this partition.
+	// What the next Effects must send or write for this partition.
 	updateQueued, writeQueued, created bool
 }
 
 type replica struct {
 	broker int32
 	state  ReplicaState
-	// deletionFailed is set when its broker failed to delete it.
+	// deletionFailed is set if the broker answered StopReplica with an error.
 	deletionFailed bool
 	unsent         requestFlags
 }
@@ -126,9 +128,8 @@ func newTopicIndex() topicIndex {
 	}
 }
 
-// Advance takes the next step of every reassignment and deletion that can take
-// one. Call it after each event's Effects have been carried out, until it has
-// no more.
+// Advance takes the next step of every reassignment and topic deletion that is ready
+// for one. Call it after carrying out each event's Effects, until no Effects remain.
 func (s *State) Advance() {
 	for p := range s.reassigning {
 		s.advanceReassignment(p)
@@ -138,7 +139,7 @@ func (s *State) Advance() {
 	}
 }
 
-// deletionRetryTicks spaces the attempts at a deletion that a broker refused.
+// deletionRetryTicks is the interval between retries of a failed replica deletion.
 const deletionRetryTicks = 12
 
 // Tick tells the State that a few seconds have passed.

@@ -41,7 +41,7 @@ const (
 	OfflineReplica
 	ReplicaDeletionStarted
 	ReplicaDeletionSuccessful
-	// ReplicaDeletionIneligible waits for a broker that is down or refused.
+	// ReplicaDeletionIneligible waits for a broker that is down, or failed to delete the replica.
 	ReplicaDeletionIneligible
 )
 
@@ -78,7 +78,7 @@ func (s *State) transitionPartition(p *partition, to PartitionState) {
 	}
 }
 
-// transitionReplica makes a transition and notes what its broker must be told, or
+// transitionReplica makes a transition and queues the request that goes with it, or
 // logs and ignores an illegal one.
 func (s *State) transitionReplica(p *partition, r *replica, to ReplicaState) {
 	from := r.state
@@ -103,9 +103,9 @@ func (s *State) transitionReplica(p *partition, r *replica, to ReplicaState) {
 	case NonExistentReplica:
 		p.replicas = slices.DeleteFunc(p.replicas, func(other *replica) bool { return other == r })
 	case ReplicaDeletionSuccessful, ReplicaDeletionIneligible:
-		// The broker has either answered or cannot be told.
+		// The broker has either responded or is down.
 	}
 }
 
-// debugEnabled spares thousands of quiet transitions the cost of their log lines.
+// debugEnabled lets callers skip building log lines for thousands of transitions.
 func (s *State) debugEnabled() bool { return s.Log.Enabled(context.Background(), slog.LevelDebug) }

@@ -58,7 +58,7 @@ func TestEveryReplicaTransition(t *testing.T) {
 			legal := slices.Contains(rule.from, from)
 			checkTransition(t, legal, from, to, r.state, log.String())
 			if legal && r.unsent != rule.sends || !legal && r.unsent != 0 {
-				t.Errorf("%s to %s owes the broker %05b", from, to, r.unsent)
+				t.Errorf("%s to %s queues the requests %05b", from, to, r.unsent)
 			}
 			if dropped := len(p.replicas) == 0; dropped != (legal && to == NonExistentReplica) {
 				t.Errorf("%s to %s: dropped is %t", from, to, dropped)

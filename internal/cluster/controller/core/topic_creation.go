@@ -19,7 +19,7 @@ const (
 	maxTopicBytes = znode.MaxMultiBytes - 4<<10
 	// maxReplicasPerRequest bounds the memory that one request can claim.
 	maxReplicasPerRequest = 1_000_000
-	// maxReplicationFactor bounds the lists of replicas, which decisions search in turn.
+	// maxReplicationFactor bounds the replica lists, which are searched linearly.
 	maxReplicationFactor = 1000
 )
 
@@ -34,8 +34,8 @@ type TopicSpec struct {
 	Config []byte
 }
 
-// Creation adds the topics or partitions of one request, which share a survey
-// of the cluster and a bound. It ends with the event.
+// Creation adds the topics or partitions of one request. They share one count of the
+// brokers' load, and maxReplicasPerRequest. It is valid for one event.
 type Creation struct {
 	*State
 	validateOnly bool
@@ -89,7 +89,7 @@ func (c *Creation) CreateTopic(spec TopicSpec) (err error) {
 	return nil
 }
 
-// CheckName says why no topic of this name can be created.
+// CheckName returns an error if no topic of this name can be created.
 func (c *Creation) CheckName(name string) error {
 	if t := c.topics[name]; t != nil && t.queuedForDeletion {
 		return apierr.New(kerr.TopicAlreadyExists, "topic %q is still being deleted", name)
@@ -116,8 +116,8 @@ func (c *Creation) CheckName(name string) error {
 
 func metricName(name string) string { return strings.ReplaceAll(name, ".", "_") }
 
-// checkManualAssignment lets a new topic name brokers that are down or yet to come, as
-// Kafka does, but not so that a partition is on unheard-of brokers alone.
+// checkManualAssignment allows brokers that are down or not yet started, as Kafka
+// does. But each partition needs one broker that the cluster knows.
 func (c *Creation) checkManualAssignment(replicas [][]int32) error {
 	known := func(id int32) bool {
 		_, assigned := c.load[id]
@@ -151,7 +151,7 @@ func checkReplicas(index int, brokers []int32, factor int) error {
 	return nil
 }
 
-// AddPartitions raises a topic's partition count. Chosen is nil, or holds the
+// AddPartitions raises a topic's partition count. manual is nil, or holds the
 // replicas of each new partition.
 func (c *Creation) AddPartitions(name string, count int, manual [][]int32) (err error) {
 	t := c.topics[name]
@@ -170,7 +170,7 @@ func (c *Creation) AddPartitions(name string, count int, manual [][]int32) (err 
 		return apierr.New(kerr.InvalidPartitions, "topic %q has %d partitions, so %d would be no increase", name, len(t.partitions), count)
 	}
 	if manual == nil {
-		// The topic's own load carries its round of the brokers on.
+		// Counting only this topic's load continues its round robin over the brokers.
 		load := map[int32]int{}
 		for _, p := range t.partitions {
 			load[p.assignment.Replicas[0]]++

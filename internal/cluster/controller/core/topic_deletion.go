@@ -6,8 +6,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// DeleteTopic marks a topic for deletion. The mark is stored before any broker
-// is told, and removed last, so that any later controller finishes the job.
+// DeleteTopic starts a topic deletion. The topic's znode under /admin/delete_topics
+// is written before any request is sent, and deleted last, so that deletion resumes
+// after a controller failover.
 func (s *State) DeleteTopic(name string) error {
 	switch t := s.topics[name]; {
 	case t == nil || t.deleting:
@@ -27,8 +28,8 @@ func (s *State) Visible(name string) bool {
 	return t != nil && !t.deleting
 }
 
-// SetDeletionQueue says which topics are in the deletion queue. The topics that
-// existed when it was read must be known.
+// SetDeletionQueue applies the children of /admin/delete_topics. Every topic that
+// existed when they were read must be loaded first.
 func (s *State) SetDeletionQueue(names []string) {
 	for _, name := range names {
 		t := s.topics[name]
@@ -51,7 +52,8 @@ func (s *State) queueDeletion(t *topicState) {
 	}
 }
 
-// startDeletion waits for reassignments, and for a readable list of replicas.
+// startDeletion does nothing while a partition is being reassigned, or the
+// assignment is unreadable.
 func (s *State) startDeletion(t *topicState) {
 	if len(t.partitions) == 0 || slices.ContainsFunc(t.partitions, func(p *partition) bool { return s.reassigning[p] }) {
 		return
@@ -71,7 +73,7 @@ func (s *State) advanceDeletion(t *topicState) {
 		return
 	}
 	for _, p := range t.partitions {
-		// A broker that is down holds up only the replicas still assigned to it.
+		// A dead broker delays deletion only if it still has an assigned replica.
 		if p.awaitsDeletion() || slices.ContainsFunc(p.replicas, func(r *replica) bool { return p.assigned(r.broker) }) {
 			return
 		}

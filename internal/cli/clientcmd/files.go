@@ -2,18 +2,16 @@ package clientcmd
 
 import (
 	"bytes"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"reflect"
 	"strings"
-	"unicode/utf16"
+	"unicode/utf8"
 
-	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxFileBytes is room for about a million partitions.
@@ -39,29 +37,25 @@ func ReadFile(path string) ([]byte, error) {
 	return data, nil
 }
 
-// ReadText returns a file as UTF-8 with plain line ends, however an editor or a
-// shell's redirection saved it.
+// ReadText returns a file as UTF-8 with LF line ends. The file must be UTF-8, or
+// UTF-16 with a byte order mark.
 func ReadText(path string) ([]byte, error) {
 	data, err := ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
-		data = fromUTF16(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 1 && data[0] == 0 && data[1] != 0:
-		data = fromUTF16(data, binary.BigEndian)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", Printable(path), err)
 	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))), nil
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) []byte {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
+	text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
+	// Invalid UTF-8 and invalid UTF-16 both show as RuneError. In valid UTF-8 that is an ordinary character.
+	isUTF8 := utf8.Valid(data)
+	if at := bytes.IndexFunc(text, func(r rune) bool { return r == 0 || r == utf8.RuneError && !isUTF8 }); at >= 0 {
+		line := FileLine{path, 1 + bytes.Count(text[:at], []byte("\n"))}
+		return nil, line.Errorf("this is not valid text; save the file as UTF-8, or as UTF-16 with a byte order mark")
 	}
-	return []byte(string(utf16.Decode(units)))
+	return text, nil
 }
 
 // A FileLine is a line of a user's file.
@@ -73,141 +67,4 @@ type FileLine struct {
 // Errorf returns an error that starts with the place.
 func (p FileLine) Errorf(format string, args ...any) error {
 	return fmt.Errorf("%s line %d: %w", Printable(p.Path), p.Number, fmt.Errorf(format, args...))
-}
-
-// ReadJSONList reads a file such as {"version":1,"partitions":[...]}, and gives
-// each entry of the named list to visit. Every error names its line.
-func ReadJSONList[Entry any](out *Output, path, list string, visit func(FileLine, Entry) error) error {
-	data, err := ReadText(path)
-	if err != nil {
-		return err
-	}
-	f := &jsonFile{out: out, data: data, decoder: json.NewDecoder(bytes.NewReader(data)), line: FileLine{path, 1}}
-	shape := fmt.Sprintf(`{"version":1,%q:[...]}`, list)
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
-		return f.at(max(syntax.Offset-1, 0)).Errorf("this is not valid JSON (%v); the file must hold %s and nothing else", syntax, shape)
-	}
-	// The syntax is sound, so the decoder cannot fail to find a token or a value.
-	start := f.next()
-	if token, _ := f.decoder.Token(); token != json.Delim('{') {
-		return start.Errorf("the file must hold %s", shape)
-	}
-	entries := 0
-	for f.decoder.More() {
-		key, _ := f.decoder.Token()
-		line := f.next()
-		if key != list {
-			if value := string(f.value()); key == "version" && value != "1" {
-				return line.Errorf(`"version" is %s, but must be 1`, Printable(value))
-			}
-			continue
-		}
-		if token, _ := f.decoder.Token(); token != json.Delim('[') {
-			return line.Errorf("%q must be a list, in [ and ]", list)
-		}
-		for ; f.decoder.More(); entries++ {
-			if err := visitEntry(f, visit); err != nil {
-				return err
-			}
-		}
-		_, _ = f.decoder.Token()
-	}
-	if entries == 0 {
-		return start.Errorf("there are no %s; the file must hold %s", list, shape)
-	}
-	return nil
-}
-
-// jsonFile walks valid JSON from front to back, counting lines.
-type jsonFile struct {
-	out     *Output
-	data    []byte
-	decoder *json.Decoder
-	line    FileLine
-	counted int64 // the offset that place stands for
-	warned  bool
-}
-
-func (f *jsonFile) at(offset int64) FileLine {
-	f.line.Number += bytes.Count(f.data[f.counted:offset], []byte("\n"))
-	f.counted = offset
-	return f.line
-}
-
-// next returns where the next value starts.
-func (f *jsonFile) next() FileLine {
-	rest := bytes.TrimLeft(f.data[f.decoder.InputOffset():], " \t\n,:")
-	return f.at(int64(len(f.data) - len(rest)))
-}
-
-func (f *jsonFile) value() json.RawMessage {
-	var raw json.RawMessage
-	_ = f.decoder.Decode(&raw)
-	return raw
-}
-
-func visitEntry[Entry any](f *jsonFile, visit func(FileLine, Entry) error) error {
-	line, raw := f.next(), f.value()
-	var entry Entry
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(raw, &entry)); ok {
-		field := wrong.Field[strings.LastIndex(wrong.Field, ".")+1:]
-		if field == "" {
-			return line.Errorf("each entry must be an object, in { and }")
-		}
-		return f.at(f.counted+wrong.Offset-1).Errorf("%q has a JSON %s where %s belongs", field, wrong.Value, kindName(wrong.Type.Kind()))
-	}
-	strict := json.NewDecoder(bytes.NewReader(raw))
-	strict.DisallowUnknownFields()
-	if err := strict.Decode(new(Entry)); err != nil && !f.warned {
-		f.warned = true
-		f.out.Warn("%v", line.Errorf("the %s is ignored", strings.TrimPrefix(err.Error(), "json: ")))
-	}
-	if err := visit(line, entry); err != nil {
-		return line.Errorf("%w", err)
-	}
-	return nil
-}
-
-func kindName(kind reflect.Kind) string {
-	switch kind {
-	case reflect.String:
-		return "text in quotes"
-	case reflect.Slice:
-		return "a list"
-	default:
-		return "a whole number"
-	}
-}
-
-// PartitionEntry is the part of a file's entry that names a partition.
-type PartitionEntry struct {
-	Topic     *string `json:"topic"`
-	Partition *int32  `json:"partition"`
-}
-
-// PartitionLines remembers where a file names each partition.
-type PartitionLines map[topic.Partition]FileLine
-
-// Add returns the entry's partition, which must not have come before.
-func (p PartitionLines) Add(line FileLine, entry PartitionEntry) (topic.Partition, error) {
-	if entry.Topic == nil || entry.Partition == nil {
-		return topic.Partition{}, errors.New(`each entry needs a "topic" and a "partition"`)
-	}
-	tp := topic.Partition{Topic: *entry.Topic, Index: *entry.Partition}
-	if err := topic.ValidateName(tp.Topic); err != nil {
-		return tp, err
-	}
-	if earlier, repeated := p[tp]; repeated {
-		return tp, fmt.Errorf("%s is also on line %d; remove one of the two", tp, earlier.Number)
-	}
-	p[tp] = line
-	return tp, nil
-}
-
-// WithLine puts the line that names a partition, if there is one, before an error.
-func (p PartitionLines) WithLine(tp topic.Partition, err error) error {
-	if line, ok := p[tp]; ok && err != nil {
-		return line.Errorf("%w", err)
-	}
-	return err
 }

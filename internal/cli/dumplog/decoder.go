@@ -10,6 +10,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
@@ -99,34 +102,22 @@ func decodeNumber[T int32 | int64](data []byte) (field, error) {
 	return jsonField(strconv.AppendInt(nil, int64(number), 10)), nil
 }
 
-// appendUTF8 replaces what is not UTF-8 as Java does: one U+FFFD for each
-// sequence that starts well and then goes wrong, where Go has one for each byte.
+// appendUTF8 replaces each invalid sequence with one U+FFFD, as Java does.
 func appendUTF8(dst, text []byte) []byte {
 	if utf8.Valid(text) {
 		return append(dst, text...)
 	}
-	for len(text) > 0 {
-		r, size := utf8.DecodeRune(text)
-		if r == utf8.RuneError && size == 1 {
-			size = brokenSequenceSize(text)
+	// Java also counts an encoded surrogate as one sequence, where the decoder sees
+	// three. Each is overwritten with as many of U+FFFD's bytes as it has.
+	text = bytes.Clone(text)
+	for i := range len(text) - 1 {
+		if text[i] == 0xed && text[i+1]&0xe0 == 0xa0 {
+			copy(text[i:], "\ufffd"[:2])
+			if i+2 < len(text) && !utf8.RuneStart(text[i+2]) {
+				copy(text[i:], "\ufffd")
+			}
 		}
-		dst, text = utf8.AppendRune(dst, r), text[size:]
 	}
+	dst, _, _ = transform.Append(unicode.UTF8.NewDecoder(), dst, text) // it replaces, and never fails
 	return dst
-}
-
-func brokenSequenceSize(text []byte) int {
-	var prefix [utf8.UTFMax - 1]byte
-	n := copy(prefix[:], text)
-	if prefix[0] == 0xed { // an encoded surrogate counts as one sequence too
-		prefix[0] = 0xee
-		if _, size := utf8.DecodeRune(prefix[:n]); size > 1 {
-			return size
-		}
-	}
-	size := 1
-	for size < n && !utf8.FullRune(prefix[:size+1]) {
-		size++
-	}
-	return size
 }

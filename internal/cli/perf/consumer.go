@@ -24,7 +24,6 @@ type consumer struct {
 	fromLatest, detailed, hideHeader, printMetrics bool
 
 	out      *clientcmd.Output
-	dates    dateFormat
 	config   clientcmd.ConsumerConfig
 	clientID string
 }
@@ -51,7 +50,7 @@ func Consumer() *cobra.Command {
 	flags.Lookup("timeout").NoOptDefVal = "10000"
 	flags.BoolVar(&c.detailed, "show-detailed-stats", false, "print a line for each interval instead of one at the end")
 	flags.Int64Var(&c.reportMillis, "reporting-interval", 5000, "that interval, in `milliseconds`")
-	flags.StringVar(&c.datePattern, "date-format", "yyyy-MM-dd HH:mm:ss:SSS", "how to print times, as a `pattern` of Java's SimpleDateFormat")
+	flags.StringVar(&c.datePattern, "date-format", "yyyy-MM-dd HH:mm:ss:SSS", "how to print times, as a `pattern` of yyyy, yy, MM, dd, HH, mm, ss, SSS, Z, XXX and 'quoted text'")
 	flags.BoolVar(&c.hideHeader, "hide-header", false, "leave out the columns' titles")
 	flags.BoolVar(&c.printMetrics, "print-metrics", false, "print the client's metrics at the end")
 	flags.Int32("threads", 0, "a `count` that is ignored, as by Kafka")
@@ -63,7 +62,7 @@ func Consumer() *cobra.Command {
 	return c.WithActions(clientcmd.Action{Required: []string{"topic", "messages"}, Prepare: c.prepare, Run: c.run})
 }
 
-func (c *consumer) prepare(out *clientcmd.Output) (err error) {
+func (c *consumer) prepare(out *clientcmd.Output) error {
 	c.out, c.Bootstrap = out, cmp.Or(c.Bootstrap, c.brokerList)
 	switch {
 	case c.messages < 0:
@@ -82,7 +81,7 @@ func (c *consumer) prepare(out *clientcmd.Output) (err error) {
 	if err := topic.ValidateName(c.topic); err != nil {
 		return err
 	}
-	if c.dates, err = parseDateFormat(c.datePattern); err != nil {
+	if _, err := formatDate(c.datePattern, time.Time{}); err != nil {
 		return c.UsageError("--date-format %q %v", c.datePattern, err)
 	}
 	c.group = cmp.Or(c.group, fmt.Sprint("perf-consumer-", rand.Int32()))
@@ -150,7 +149,7 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 	err = c.consume(ctx, client, progress)
 	result := progress.snapshotAt(time.Now()).since(progress.start)
 	if !c.detailed {
-		result.print(s.Output, c.dates.format(result.Start), c.dates.format(result.End))
+		result.print(s.Output, c.formatTime(result.Start), c.formatTime(result.End))
 	}
 	if c.printMetrics {
 		result.Metrics = metrics.consumerMetrics(c.clientID, result)
@@ -190,9 +189,14 @@ func (c *consumer) consume(ctx context.Context, client *kgo.Client, progress *pr
 		}
 		if lastRecord = time.Now(); c.detailed && lastRecord.Sub(reported.time) >= millis(c.reportMillis) {
 			now := progress.snapshotAt(lastRecord)
-			now.since(reported).print(c.out, c.dates.format(now.time), "0")
+			now.since(reported).print(c.out, c.formatTime(now.time), "0")
 			reported = now
 		}
 	}
 	return nil
+}
+
+func (c *consumer) formatTime(t time.Time) string {
+	text, _ := formatDate(c.datePattern, t) // prepare has checked the pattern
+	return text
 }

@@ -92,23 +92,21 @@ func TestFetchTimeLeavesOutEveryRebalance(t *testing.T) {
 	}
 }
 
-func TestDatesArePrintedAsByJava(t *testing.T) {
+func TestCommonDatePatternsPrintAsInJavaAndOthersAreRejected(t *testing.T) {
 	at := time.Date(2024, 12, 29, 0, 5, 9, 42e6, time.FixedZone("IST", 19800))
 	for pattern, want := range map[string]string{
-		"yyyy-MM-dd HH:mm:ss:SSS":    "2024-12-29 00:05:09:042",
-		"yy/M/d'T'k K h a S":         "24/12/29T24 0 12 AM 42",
-		"EEE EEEE MMM MMMM G":        "Sun Sunday Dec December AD",
-		"YYYY w W F u D":             "2025 1 5 5 7 364",
-		"z Z X XX XXX":               "IST +0530 +05 +0530 +05:30",
-		"'o''clock' '' 2006 ü 'Jan'": "o'clock ' 2006 ü Jan",
+		"yyyy-MM-dd HH:mm:ss:SSS":      "2024-12-29 00:05:09:042",
+		"yyyy-MM-dd'T'HH:mm:ss.SSSXXX": "2024-12-29T00:05:09.042+05:30",
+		"yyMMddHHmmssZ":                "241229000509+0530",
+		"2006 ü 'Jan, dd'":             "2006 ü Jan, dd",
 	} {
-		if format, err := parseDateFormat(pattern); err != nil || format.format(at) != want {
-			t.Errorf("%s gave %q and %v, want %q", pattern, format.format(at), err, want)
+		if got, err := formatDate(pattern, at); err != nil || got != want {
+			t.Errorf("%s gave %q and %v, want %q", pattern, got, err, want)
 		}
 	}
-	for _, pattern := range []string{"q", "'open", "XXXX", "zzzz"} {
-		if _, err := parseDateFormat(pattern); err == nil {
-			t.Errorf("%s was accepted", pattern)
+	for _, pattern := range []string{"q", "'open", "'dd", "XXXX", "zzzz", "MMM", "MMMM", "d", "hh a", "YYYY", "S", "''", "'o''clock'"} {
+		if got, err := formatDate(pattern, at); err == nil {
+			t.Errorf("%s was accepted, and gave %q", pattern, got)
 		}
 	}
 }

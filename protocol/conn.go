@@ -102,7 +102,7 @@ func (c *Conn) exchange(req kmsg.Request) (kmsg.Response, error) {
 	if c.buffer == nil || c.underuses >= maxUnderuses {
 		c.buffer, c.underuses = make([]byte, minBufferSize), 0
 	}
-	c.buffer = appendRequest(c.buffer[:0], c.correlationID, c.options.ClientID, req)
+	c.buffer = AppendRequest(c.buffer[:0], c.correlationID, c.options.ClientID, req)
 	sent := len(c.buffer)
 	if _, err := c.conn.Write(c.buffer); err != nil {
 		return nil, err

@@ -100,10 +100,10 @@ func TestProduceWithoutAcksAwaitsNothing(t *testing.T) {
 
 func TestRefusedApiVersionsIsReadAsV0(t *testing.T) {
 	conn := dialPipe(t, DialOptions{}, func(h RequestHeader, _ kmsg.Request) []byte {
-		return AppendResponse(nil, h.CorrelationID, &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: Versions()})
+		return AppendResponse(nil, h.CorrelationID, &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: make([]kmsg.ApiVersionsResponseApiKey, 3)})
 	})
 	resp, err := conn.Request(t.Context(), &kmsg.ApiVersionsRequest{Version: 5})
-	if err != nil || len(resp.(*kmsg.ApiVersionsResponse).ApiKeys) != len(Versions()) {
+	if err != nil || len(resp.(*kmsg.ApiVersionsResponse).ApiKeys) != 3 {
 		t.Errorf("got %+v, %v", resp, err)
 	}
 }

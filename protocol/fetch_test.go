@@ -71,7 +71,7 @@ func fetchResponses(version int16) *rapid.Generator[*kmsg.FetchResponse] {
 }
 
 func TestFetchEncoderAgreesWithKmsgAtEveryVersion(t *testing.T) {
-	for version := range apis[kmsg.Fetch].maxVersion + 1 {
+	for version := range latestFetch + 1 {
 		responses := fetchResponses(version)
 		for seed := range 40 {
 			resp := responses.Example(seed)
@@ -100,7 +100,7 @@ func fetchResponse(version int16, partitions int, records []byte) *kmsg.FetchRes
 }
 
 func TestFetchRecordsAreNeverNullAndEndpointsNeverEarly(t *testing.T) {
-	for version := range apis[kmsg.Fetch].maxVersion + 1 {
+	for version := range latestFetch + 1 {
 		resp := fetchResponse(version, 1, nil)
 		resp.Brokers = make([]kmsg.FetchResponseBroker, 1)
 		decoded, err := decodeResponse(&kmsg.FetchRequest{Version: version}, AppendResponse(nil, 1, resp)[responseHeadSize:])

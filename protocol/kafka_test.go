@@ -6,9 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -61,7 +59,7 @@ func TestKafkasFramesSurviveDecodingAndEncoding(t *testing.T) {
 			if h.Version != x.Version || h.CorrelationID != x.CorrelationID || h.ClientID != x.ClientID {
 				t.Errorf("header %+v; Kafka read %+v", h, x)
 			}
-			if got := appendRequest(nil, h.CorrelationID, h.ClientID, req); !bytes.Equal(got, x.Request) {
+			if got := AppendRequest(nil, h.CorrelationID, h.ClientID, req); !bytes.Equal(got, x.Request) {
 				t.Errorf("request\n got %x\nwant %x", got, []byte(x.Request))
 			}
 			if len(x.Response) == 0 {
@@ -112,40 +110,7 @@ func TestStopReplicaV4IsWrittenAsKafkaWritesIt(t *testing.T) {
 	want := exchanges[slices.IndexFunc(exchanges, func(x exchange) bool { return x.API == "StopReplica" })].Request
 
 	const before = "an earlier frame"
-	if got := appendRequest([]byte(before), 7, "0", req); string(got) != before+string(want) {
+	if got := AppendRequest([]byte(before), 7, "0", req); string(got) != before+string(want) {
 		t.Errorf("\n got %x\nwant %x%x", got, before, []byte(want))
-	}
-}
-
-func TestVersionsAreKafkasFullRanges(t *testing.T) {
-	raw, err := os.ReadFile("testdata/api-versions.txt")
-	if err != nil {
-		t.Fatal(err)
-	}
-	kafka := make(map[string]string)
-	for _, m := range regexp.MustCompile(`\((\d+)\): (?:0 to )?(\d+)`).FindAllStringSubmatch(string(raw), -1) {
-		kafka[m[1]] = m[2]
-	}
-	var keys []int16
-	for _, v := range Versions() {
-		keys = append(keys, v.ApiKey)
-		if want := kafka[strconv.Itoa(int(v.ApiKey))]; v.MinVersion != 0 || strconv.Itoa(int(v.MaxVersion)) != want {
-			t.Errorf("%s is served from v%d to v%d; Kafka serves 0 to %s", kmsg.NameForKey(v.ApiKey), v.MinVersion, v.MaxVersion, want)
-		}
-	}
-	var want []int16
-	for _, span := range [][2]int16{{0, 37}, {42, 51}, {56, 56}, {60, 61}, {65, 67}} {
-		for key := span[0]; key <= span[1]; key++ {
-			want = append(want, key)
-		}
-	}
-	if !slices.Equal(keys, want) {
-		t.Errorf("serving keys %v; want %v", keys, want)
-	}
-	for key := range kmsg.Key(200) {
-		key -= 100
-		if served := slices.Contains(want, key.Int16()); served != (MaxRequestBytes(key) > 0) {
-			t.Errorf("key %d, served: %t, has a limit of %d bytes", key, served, MaxRequestBytes(key))
-		}
 	}
 }

@@ -5,10 +5,7 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kbin"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 )
 
 // prefixSize is the size of the length that precedes every frame.
@@ -35,52 +32,45 @@ func (h RequestHeader) hasClientID() bool {
 //   - Fetch has the sender's id in both ReplicaID and ReplicaState.ID.
 //   - JoinGroup v0 has its session timeout as its rebalance timeout.
 //
-// For a version that we do not serve, the error matches
-// [kerr.UnsupportedVersion] and the header is still valid. After any other
-// error the connection should be closed.
+// It allocates whatever the frame asks for, so the sender must be trusted.
 func DecodeRequest(frame []byte) (RequestHeader, kmsg.Request, error) {
-	return DecodeRequestIf(frame, func(RequestHeader, int) error { return nil })
+	return DecodeRequestIf(frame, func(RequestHeader, bool, []byte) error { return nil })
 }
 
-// DecodeRequestIf is DecodeRequest for a caller who budgets memory. Before the
-// body is decoded, admit learns how many elements its arrays have, each of which
-// takes up to 200 bytes. It may wait, and its error ends the decoding.
-func DecodeRequestIf(frame []byte, admit func(h RequestHeader, elements int) error) (RequestHeader, kmsg.Request, error) {
+// DecodeRequestIf is DecodeRequest with a check of the body before it is decoded.
+// An error from check is returned as it is, with a valid header.
+func DecodeRequestIf(frame []byte, check func(h RequestHeader, flexible bool, body []byte) error) (RequestHeader, kmsg.Request, error) {
 	in := kbin.Reader{Src: frame}
 	h := RequestHeader{Key: kmsg.Key(in.Int16()), Version: in.Int16(), CorrelationID: in.Int32()}
 	if h.hasClientID() {
 		h.ClientID = string(in.Span(max(0, int(in.Int16()))))
 	}
-	api, served := lookUp(h.Key)
+	req := h.Key.Request()
 	switch {
 	case !in.Ok():
 		return h, nil, fmt.Errorf("a frame of %d bytes ends inside its request header", len(frame))
-	case !served:
-		return h, nil, fmt.Errorf("API key %d (%s) is not served", h.Key, h.Key.Name())
-	case h.Version < 0 || h.Version > api.maxVersion:
-		return h, nil, apierr.New(kerr.UnsupportedVersion, "%s v%d is not served: the versions are 0 to %d",
-			h.Key.Name(), h.Version, api.maxVersion)
-	case len(frame) > api.limits.bytes:
-		return h, nil, fmt.Errorf("%s request has %d bytes, and the limit is %d", h.Key.Name(), len(frame), api.limits.bytes)
+	case req == nil:
+		return h, nil, fmt.Errorf("API key %d is unknown", h.Key)
 	}
-	req := h.Key.Request()
 	req.SetVersion(h.Version)
 	body := in.Src
 	if req.IsFlexible() {
 		body = afterTags(body)
 	}
-	_, elements, err := api.scan(body, h.Version, req.IsFlexible())
-	if err == nil {
-		if err := admit(h, elements); err != nil {
-			return h, nil, fmt.Errorf("%s request of %d elements: %w", h.Key.Name(), elements, err)
-		}
-		err = req.ReadFrom(body)
+	if err := check(h, req.IsFlexible(), body); err != nil {
+		return h, nil, err
 	}
-	if err != nil {
+	if err := req.ReadFrom(body); err != nil {
 		return h, nil, fmt.Errorf("malformed %s v%d request: %w", h.Key.Name(), h.Version, err)
 	}
 	repairDecoded(req, body)
 	return h, req, nil
+}
+
+// CopyRequest returns req as a broker would decode it. The two share no memory.
+func CopyRequest(req kmsg.Request) (kmsg.Request, error) {
+	_, decoded, err := DecodeRequest(AppendRequest(nil, 0, "", req)[prefixSize:])
+	return decoded, err
 }
 
 // afterTags skips the tagged fields of a header, of which none is defined.
@@ -97,9 +87,9 @@ func afterTags(b []byte) []byte {
 	return in.Src
 }
 
-// appendRequest appends a whole frame. kmsg's own formatter mishandles
+// AppendRequest appends a whole frame. kmsg's own formatter mishandles
 // ControlledShutdown v0 and a destination that is not empty.
-func appendRequest(dst []byte, correlationID int32, clientID string, req kmsg.Request) []byte {
+func AppendRequest(dst []byte, correlationID int32, clientID string, req kmsg.Request) []byte {
 	h := RequestHeader{Key: kmsg.Key(req.Key()), Version: req.GetVersion()}
 	start := len(dst)
 	dst = kbin.AppendInt32(dst, 0)

@@ -49,7 +49,14 @@ func hasHeaderTags(resp kmsg.Response) bool {
 	return resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16()
 }
 
-// decodeResponse decodes what follows the correlation id in the answer to req.
+// CopyResponse returns resp as the sender of req would decode it. The two share no
+// memory. It sets the version in resp.
+func CopyResponse(req kmsg.Request, resp kmsg.Response) (kmsg.Response, error) {
+	resp.SetVersion(req.GetVersion())
+	return decodeResponse(req, AppendResponse(nil, 0, resp)[responseHeadSize:])
+}
+
+// decodeResponse decodes what follows the correlation id in the response to req.
 func decodeResponse(req kmsg.Request, body []byte) (kmsg.Response, error) {
 	resp := req.ResponseKind()
 	resp.SetVersion(req.GetVersion())

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/server/internal/api"
 )
 
 // demands lists, for each API, the rights that its request of sampleRequest
@@ -121,16 +121,16 @@ func TestEveryAPIDemandsItsRights(t *testing.T) {
 	// OffsetDelete speaks of topics only if the group exists.
 	commit := sampleRequest(kmsg.OffsetCommit, 2, id)
 
-	for _, api := range protocol.Versions() {
-		key := kmsg.Key(api.ApiKey)
+	for _, served := range api.Versions() {
+		key := kmsg.Key(served.ApiKey)
 		demand, listed := demands[key]
-		if rules[key] == nil || !listed {
-			t.Errorf("%s is served, so it needs a row in rules and in demands", key.Name())
+		if !listed {
+			t.Errorf("%s is served, so it needs a row in demands", key.Name())
 			continue
 		}
-		for version := range api.MaxVersion + 1 {
+		for version := range served.MaxVersion + 1 {
 			rights := strings.Split(demand, ", ")
-			if key == kmsg.AddPartitionsToTxn && version >= addPartitionsFromBrokers {
+			if key == kmsg.AddPartitionsToTxn && version >= 4 { // only brokers send these
 				rights = []string{"ClusterAction Cluster"}
 			}
 			if key == kmsg.DescribeLogDirs && version < 3 {
@@ -154,5 +154,5 @@ func TestEveryAPIDemandsItsRights(t *testing.T) {
 			}
 		}
 	}
-	equal(t, "rules", len(rules), len(protocol.Versions()))
+	equal(t, "rules", len(demands), len(api.Versions()))
 }

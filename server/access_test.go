@@ -19,6 +19,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
+	"github.com/klamm-mq/klamm/server/internal/authz"
 )
 
 const withACLs = "authorizer.class.name=kafka.security.authorizer.AclAuthorizer"
@@ -157,7 +158,7 @@ func TestMetadataHidesTopicsAndCreatesOnlyForThoseWhoMay(t *testing.T) {
 	all.Version, all.IncludeTopicAuthorizedOperations, all.IncludeClusterAuthorizedOperations = 10, true, true
 	resp := ask[*kmsg.MetadataResponse](c.bob, all)
 	equal(t, "topics", len(resp.Topics), 1)
-	equal(t, "operations on it", resp.Topics[0].AuthorizedOperations, 1<<opRead|1<<opDescribe)
+	equal(t, "operations on it", resp.Topics[0].AuthorizedOperations, 1<<authz.Read|1<<authz.Describe)
 	equal(t, "operations on the cluster", resp.AuthorizedOperations, 0)
 
 	for _, name := range []string{"secret", "missing", "new-denied", "unseen"} {
@@ -180,6 +181,7 @@ func TestMetadataHidesTopicsAndCreatesOnlyForThoseWhoMay(t *testing.T) {
 	create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 60_000}
 	create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: "unseen", NumPartitions: 1, ReplicationFactor: 1}, {Topic: "forged", NumPartitions: 1, ReplicationFactor: 1}}
 	wantCode(t, ask[*kmsg.CreateTopicsResponse](c.as("admin"), create).Topics[0].ErrorCode, kerr.TopicAuthorizationFailed)
+	const autoCreateTag = 10000
 	create.UnknownTags.Set(autoCreateTag, nil)
 	created := ask[*kmsg.CreateTopicsResponse](c.bob, create).Topics
 	wantCode(t, created[0].ErrorCode, nil)
@@ -278,5 +280,5 @@ func TestListsShowOnlyWhatMayBeDescribed(t *testing.T) {
 
 	equal(t, "log directories", len(ask[*kmsg.DescribeLogDirsResponse](c.bob, kmsg.NewPtrDescribeLogDirsRequest()).Dirs), 0)
 	described := ask[*kmsg.DescribeGroupsResponse](c.bob, &kmsg.DescribeGroupsRequest{Version: 5, Groups: []string{"x"}, IncludeAuthorizedOperations: true})
-	equal(t, "operations on the group", described.Groups[0].AuthorizedOperations, 1<<opRead|1<<opDescribe)
+	equal(t, "operations on the group", described.Groups[0].AuthorizedOperations, 1<<authz.Read|1<<authz.Describe)
 }

@@ -20,6 +20,15 @@ import (
 // patience bounds every wait. Only a failing test ever uses it up.
 const patience = time.Minute
 
+// Values from Kafka's protocol.
+const (
+	acksNone, acksLeader, acksAll = 0, 1, -1
+	groupKey, transactionKey      = 0, 1
+)
+
+// From this size on, a fetch sends records with sendfile.
+const minSendfileBytes = 16 << 10
+
 // testOptions describe an embedded broker on a free port, with settings given
 // as key=value.
 func testOptions(t testing.TB, settings ...string) Options {

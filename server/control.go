@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,18 +13,21 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// obey serves the three requests that come from the controller. An error
-// closes the connection, and the controller sends the request again.
-func (s *Server) obey(call call, request kmsg.Request) (kmsg.Response, error) {
-	if _, err := s.member.AwaitEpoch(call.ctx); err != nil {
+// applier implements api.Applier.
+type applier struct{ *Server }
+
+// HandleControllerRequest serves the three requests that come from the controller.
+// An error closes the connection, and the controller sends the request again.
+func (s applier) HandleControllerRequest(ctx context.Context, clientID string, connection uint64, request kmsg.Request) (kmsg.Response, error) {
+	if _, err := s.member.AwaitEpoch(ctx); err != nil {
 		return nil, err
 	}
-	defer s.welcome.heard(call.Key == kmsg.LeaderAndISR)
+	defer s.welcome.heard(request.Key() == kmsg.LeaderAndISR.Int16())
 	// A log must never run on settings that its topic overrides, not even for
 	// the moment that a watch takes.
 	if req, ok := request.(*kmsg.LeaderAndISRRequest); ok {
 		if fresh := s.topicsNewHere(req); len(fresh) > 0 {
-			if err := s.configs.Refresh(call.ctx, fresh); err != nil {
+			if err := s.configs.Refresh(ctx, fresh); err != nil {
 				return nil, fmt.Errorf("reading the settings of new topics: %w", err)
 			}
 		}
@@ -32,13 +36,13 @@ func (s *Server) obey(call call, request kmsg.Request) (kmsg.Response, error) {
 	line := &s.controllerLine
 	line.mu.Lock()
 	defer line.mu.Unlock()
-	if call.ClientID == line.clientID && call.conn.Number < line.connection {
+	if clientID == line.clientID && connection < line.connection {
 		return nil, errors.New("the controller has opened a newer connection")
 	}
 	resp, refusal := s.applyControl(request)
 	// A deposed controller must not make the line forget the present one.
 	if refusal == 0 {
-		line.clientID, line.connection = call.ClientID, call.conn.Number
+		line.clientID, line.connection = clientID, connection
 	}
 	return resp, nil
 }

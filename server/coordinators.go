@@ -47,13 +47,13 @@ func (s *Server) startCoordinators() {
 	s.onStop(s.groups.Close)
 }
 
-// tenant is a coordinator, which lives wherever its topic's partitions are led.
-type tenant interface {
+// coordinator runs on the leaders of its internal topic's partitions.
+type coordinator interface {
 	Elected(partition, leaderEpoch int32)
 	Resigned(partition int32)
 }
 
-func (s *Server) coordinatorOf(name string) (tenant, bool) {
+func (s *Server) coordinatorOf(name string) (coordinator, bool) {
 	switch name {
 	case topic.ConsumerOffsets:
 		return s.groups, true

@@ -23,6 +23,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/server/internal/api"
 )
 
 const (
@@ -232,4 +234,8 @@ func readFrame(conn net.Conn) ([]byte, error) {
 
 func withLength(frame []byte) []byte {
 	return append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...)
+}
+
+func decodeRequest(frame []byte) (protocol.RequestHeader, kmsg.Request, error) {
+	return api.DecodeRequest(frame, func(int64) error { return nil })
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
-	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/server/internal/api"
 )
 
 // dice makes well-formed messages from a fuzzer's bytes. A low byte, or the lack
@@ -251,18 +251,18 @@ func weight(v reflect.Value) (n int) {
 
 // request is of any API and version that the broker advertises.
 func (d *dice) request() kmsg.Request {
-	apis := protocol.Versions()
-	api := apis[d.roll()%len(apis)]
-	req := kmsg.RequestForKey(api.ApiKey)
-	req.SetVersion(api.MaxVersion - int16(d.roll())%(api.MaxVersion+1))
+	apis := api.Versions()
+	served := apis[d.roll()%len(apis)]
+	req := kmsg.RequestForKey(served.ApiKey)
+	req.SetVersion(served.MaxVersion - int16(d.roll())%(served.MaxVersion+1))
 	d.fill(reflect.ValueOf(req).Elem(), "")
 	return req
 }
 
 // everyVersion returns, for each API and version, the rolls that make a sensible request of it.
 func everyVersion() (all [][]byte) {
-	for i, api := range protocol.Versions() {
-		for age := range api.MaxVersion - api.MinVersion + 1 {
+	for i, served := range api.Versions() {
+		for age := range served.MaxVersion - served.MinVersion + 1 {
 			all = append(all, []byte{byte(i), byte(age)})
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/server/internal/api"
 )
 
 // FuzzPeer has the broker follow, and control, a peer that answers with anything.
@@ -99,7 +100,7 @@ func (p *peer) accept(listener net.Listener) {
 		p.running.Go(func() {
 			defer conn.Close()
 			for frame, _ := readFrame(conn); frame != nil; frame, _ = readFrame(conn) {
-				header, req, err := protocol.DecodeRequest(frame)
+				header, req, err := decodeRequest(frame)
 				if err != nil {
 					p.t.Errorf("the broker sent %x: %v", frame, err)
 					return
@@ -116,7 +117,7 @@ func (p *peer) answer(header protocol.RequestHeader, request kmsg.Request) []byt
 	defer p.mu.Unlock()
 	d, response := p.dice, request.ResponseKind()
 	if resp, ok := response.(*kmsg.ApiVersionsResponse); ok {
-		resp.ApiKeys = protocol.Versions()
+		resp.ApiKeys = api.Versions()
 		return protocol.AppendResponse(nil, header.CorrelationID, resp)
 	}
 	if len(d.rolls) == 0 {

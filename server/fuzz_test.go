@@ -17,7 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/server/internal/api"
 )
 
 var (
@@ -96,10 +96,10 @@ func TestSeedsReachTheHandlerOfEveryVersion(t *testing.T) {
 			}
 		})
 	}
-	for _, api := range protocol.Versions() {
-		for version := api.MinVersion; version <= api.MaxVersion; version++ {
-			if !answered[[2]int16{api.ApiKey, version}] {
-				t.Errorf("no seed of %s v%d was answered", kmsg.NameForKey(api.ApiKey), version)
+	for _, served := range api.Versions() {
+		for version := served.MinVersion; version <= served.MaxVersion; version++ {
+			if !answered[[2]int16{served.ApiKey, version}] {
+				t.Errorf("no seed of %s v%d was answered", kmsg.NameForKey(served.ApiKey), version)
 			}
 		}
 	}
@@ -110,7 +110,7 @@ func TestSeedsReachTheHandlerOfEveryVersion(t *testing.T) {
 // connection is returned if it can take another frame.
 func (s *arena) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Response) {
 	frame = []byte(s.swaps.Replace(string(frame)))
-	header, req, malformed := protocol.DecodeRequest(frame)
+	header, req, malformed := decodeRequest(frame)
 	if createsMuch(req) {
 		return conn, nil
 	}

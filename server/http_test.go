@@ -165,14 +165,14 @@ func TestThePageNeedsNoAccessToTheListeners(t *testing.T) {
 	producer.write("a")
 	s.caller.Close()
 
-	view, err := s.look(t.Context())
+	view, err := s.web.View(t.Context())
 	must(t, err)
 	equal(t, "the findings and gaps", fmt.Sprint(view.Report.Findings, view.Report.Gaps), "[] []")
 	open := view.Report.Transactions[0].Coordinated
 	equal(t, "the transaction", fmt.Sprint(open.TransactionalID, " ", open.State, " ", open.Includes), "tx Ongoing true")
-	equal(t, "the phase", s.health().Phase, status.Serving)
+	equal(t, "the phase", s.web.Health().Phase, status.Serving)
 	must(t, s.Close())
-	equal(t, "the phase after Close", s.health().Phase, status.Stopping)
+	equal(t, "the phase after Close", s.web.Health().Phase, status.Stopping)
 }
 
 func TestTheSiteIsReadOnlyAndAnswersOnlyToLocalNames(t *testing.T) {

@@ -14,10 +14,11 @@ import (
 
 func TestARequestTooLargeForTheBrokersMemoryClosesItsConnection(t *testing.T) {
 	s := startBroker(t, testOptions(t, "klamm.memory.limit.bytes=67108864"))
+	const maxDuplicates = 16
 	for _, frame := range [][]byte{
 		frameOf(metadataRequest(slices.Repeat([]string{""}, 40_000)...), 1),
 		frameOf(produceRequest("orders", make([]byte, 8<<20)), 1)[:100],
-		frameOf(&kmsg.DescribeGroupsRequest{Groups: slices.Repeat([]string{"large"}, maxRepeats+2)}, 1),
+		frameOf(&kmsg.DescribeGroupsRequest{Groups: slices.Repeat([]string{"large"}, maxDuplicates+2)}, 1),
 	} {
 		w := connect(t, s)
 		_, err := w.Write(frame)

@@ -9,12 +9,10 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
-	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/server/internal/api"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
@@ -43,7 +41,7 @@ func (s *Server) listen(ctx context.Context, l config.Listener) (net.Listener, e
 }
 
 // serve binds the listeners, registers them, and then accepts connections. A
-// request that came earlier could not be judged by the broker's epoch.
+// request that came earlier could not be checked against the broker's epoch.
 func (s *Server) serve(ctx context.Context) error {
 	static := s.settings.Broker()
 	sockets, ports := make(map[string]net.Listener), make(map[string]int32)
@@ -64,21 +62,19 @@ func (s *Server) serve(ctx context.Context) error {
 	}
 
 	connections := transport.NewServer(transport.Options{
-		Handle:           s.handle,
-		Secure:           s.secure,
-		MaxAnyFrameBytes: s.limits.largestFrame,
-		MaxFrameBytes: func(key int16) int {
-			return protocol.MaxRequestBytes(kmsg.Key(key))
-		},
-		AllowanceBytes: s.limits.allowance,
-		BudgetBytes:    s.limits.frames,
-		WorkBytes:      s.limits.work,
-		UnsentBytes:    s.limits.unsentPerSocket,
-		PipelineDepth:  static.ProducePipelineDepth,
-		IdleTimeout:    static.ConnectionsMaxIdle,
-		StallTimeout:   static.RequestTimeout,
-		Admit:          s.newGate(ctx).admit,
-		Logger:         s.log,
+		Handle:           s.api.Handle,
+		Secure:           s.api.Authenticate,
+		MaxAnyFrameBytes: s.limits.maxFrameBytes,
+		MaxFrameBytes:    api.MaxRequestBytes,
+		AllowanceBytes:   s.limits.allowance,
+		BudgetBytes:      s.limits.frameBudget,
+		WorkBytes:        s.limits.workBudget,
+		UnsentBytes:      s.limits.unsentPerSocket,
+		PipelineDepth:    static.ProducePipelineDepth,
+		IdleTimeout:      static.ConnectionsMaxIdle,
+		StallTimeout:     static.RequestTimeout,
+		Admit:            newConnectionQuotas(ctx, s.settings, s.limits.maxConnections, s.log).admit,
+		Logger:           s.log,
 	})
 	s.connections = connections
 	s.onStop(connections.Close)
@@ -105,7 +101,7 @@ func (s *Server) register(ctx context.Context, ports map[string]int32) error {
 }
 
 // sizeBuffers leaves a size that is not positive to the kernel's own tuning.
-// The kernel takes the others as hints, and so do we: errors are ignored.
+// Other sizes are only hints to the kernel, so errors are ignored.
 func sizeBuffers(conn net.Conn, send, receive int) {
 	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
 		sizeBuffers(wrapper.NetConn(), send, receive)

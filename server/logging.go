@@ -1,6 +1,8 @@
 package server
 
 import (
+	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -14,15 +16,15 @@ func logHandler(opts Options, asJSON bool) slog.Handler {
 	if opts.LogOutput != nil {
 		out = opts.LogOutput
 	}
-	everything := &slog.HandlerOptions{Level: slog.LevelDebug}
+	allLevels := &slog.HandlerOptions{Level: slog.LevelDebug}
 	switch {
 	case opts.Logger != nil:
 		return opts.Logger.Handler()
 	case asJSON:
-		everything.ReplaceAttr = spellOut
-		return slog.NewJSONHandler(out, everything)
+		allLevels.ReplaceAttr = useStringer
+		return slog.NewJSONHandler(out, allLevels)
 	case opts.LogOutput != nil:
-		return slog.NewTextHandler(out, everything)
+		return slog.NewTextHandler(out, allLevels)
 	}
 	return slog.Default().Handler()
 }
@@ -41,13 +43,31 @@ func (s *Server) openStateChangeLog() error {
 	return nil
 }
 
-// spellOut gives partitions, topic ids and durations the spelling that they have
-// in text, where JSON would show their insides.
-func spellOut(_ []string, attr slog.Attr) slog.Attr {
+// useStringer makes JSON logs show partitions, topic ids and durations as text
+// logs do, and not as their fields.
+func useStringer(_ []string, attr slog.Attr) slog.Attr {
 	if kind := attr.Value.Kind(); kind == slog.KindAny || kind == slog.KindDuration {
-		if named, ok := attr.Value.Any().(interface{ String() string }); ok {
-			attr.Value = slog.StringValue(named.String())
+		if stringer, ok := attr.Value.Any().(fmt.Stringer); ok {
+			attr.Value = slog.StringValue(stringer.String())
 		}
 	}
 	return attr
+}
+
+// levelFilter lets klamm.log.level, which can change, govern any handler.
+type levelFilter struct {
+	slog.Handler
+	level slog.Leveler
+}
+
+func (f levelFilter) Enabled(ctx context.Context, level slog.Level) bool {
+	return level >= f.level.Level() && f.Handler.Enabled(ctx, level)
+}
+
+func (f levelFilter) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return levelFilter{f.Handler.WithAttrs(attrs), f.level}
+}
+
+func (f levelFilter) WithGroup(name string) slog.Handler {
+	return levelFilter{f.Handler.WithGroup(name), f.level}
 }

@@ -22,7 +22,7 @@ func (s *Server) startReplicas() {
 		Cluster:              clusterView{s},
 		Logger:               s.log,
 		Settings:             s.settings,
-		MaxFetchSessionBytes: s.limits.sessions,
+		MaxFetchSessionBytes: s.limits.fetchSessionBytes,
 		OnElected: func(id topic.Partition, leaderEpoch int32) {
 			if c, ok := s.coordinatorOf(id.Topic); ok {
 				c.Elected(id.Index, leaderEpoch)
@@ -92,7 +92,7 @@ func (v clusterView) Dial(ctx context.Context, id int32) (*protocol.Conn, error)
 	return protocol.Dial(ctx, leader.Address(), protocol.DialOptions{
 		ClientID: fmt.Sprintf("broker-%d-fetcher", v.id),
 		Dial: func(ctx context.Context, address string) (net.Conn, error) {
-			conn, err := v.dialer(static.InterBrokerListener)(ctx, address)
+			conn, err := v.security.dialer(static.InterBrokerListener)(ctx, address)
 			sizeBuffers(conn, 0, static.ReplicaSocketReceiveBufferBytes)
 			return conn, err
 		},

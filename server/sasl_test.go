@@ -199,7 +199,7 @@ func TestALoginLastsOnlyIfItIsRenewed(t *testing.T) {
 		for _, w := range []*wire{renewing, lapsing, switching} {
 			equal(t, "lifetime", w.logIn("bob", "bob-secret").SessionLifetimeMillis, 10000)
 		}
-		peer, err := s.dialer("SASL_PLAINTEXT")(t.Context(), s.Addr())
+		peer, err := s.security.dialer("SASL_PLAINTEXT")(t.Context(), s.Addr())
 		must(t, err)
 		defer peer.Close()
 
@@ -283,13 +283,19 @@ func FuzzNoFramesLogInWithoutThePassword(f *testing.F) {
 		f.Add(slices.Concat(handshake, frameOf(&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: []byte("\x00bob\x00x")}, 2)))
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
-		l := &login{server: s, conn: &transport.Conn{Listener: "SASL_PLAINTEXT"}}
-		socket := struct {
-			io.Reader
-			io.Writer
-		}{bytes.NewReader(input), io.Discard}
-		if err := l.await(t.Context(), socket, 1<<10); err == nil && !bytes.Contains(input, []byte("-secret")) {
-			t.Errorf("logged in as %s", l.conn.Principal)
+		conn := &transport.Conn{Listener: "SASL_PLAINTEXT"}
+		if _, _, err := s.api.Authenticate(t.Context(), conn, scriptedConn{input: bytes.NewReader(input)}); err == nil && !bytes.Contains(input, []byte("-secret")) {
+			t.Errorf("logged in as %s", conn.Principal)
 		}
 	})
 }
+
+// scriptedConn reads from input, and discards what is written.
+type scriptedConn struct {
+	net.Conn
+	input io.Reader
+}
+
+func (c scriptedConn) Read(p []byte) (int, error) { return c.input.Read(p) }
+func (scriptedConn) Write(p []byte) (int, error)  { return len(p), nil }
+func (scriptedConn) SetDeadline(time.Time) error  { return nil }

@@ -2,53 +2,54 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
-	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"sync/atomic"
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/config/dynconfig"
-	"github.com/klamm-mq/klamm/internal/kafka/apierr"
-	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
+	"github.com/klamm-mq/klamm/internal/security/acl"
 	"github.com/klamm-mq/klamm/internal/security/auth"
 	"github.com/klamm-mq/klamm/internal/security/auth/scram"
 	"github.com/klamm-mq/klamm/internal/security/auth/users"
+	"github.com/klamm-mq/klamm/internal/security/quota"
+	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
-	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
 // javaOptions may name a JAAS file, as they do for Kafka's start script.
 func javaOptions() string { return os.Getenv("KAFKA_OPTS") }
 
-// followSecurity keeps the SCRAM users and the certificates up to date.
-func (s *Server) followSecurity() []dynconfig.Subscriber {
-	s.users = users.New(users.Options{
-		Session: s.member.Session,
-		Reread:  func(ctx context.Context, paths ...string) error { return s.configs.Reread(ctx, paths...) },
-		Timeout: s.settings.Broker().RequestTimeout,
-		Logger:  s.log,
-	})
-	return []dynconfig.Subscriber{
+// newSecurity makes the SCRAM users, the client quotas and the listeners' security,
+// and returns the subscriptions that keep them up to date.
+func (s *Server) newSecurity() []dynconfig.Subscriber {
+	static := s.settings.Broker()
+	reread := func(ctx context.Context, paths ...string) error { return s.configs.Reread(ctx, paths...) }
+	s.security = &listenerSecurity{settings: s.settings, network: s.env.Network, log: s.log}
+	s.users = users.New(users.Options{Session: s.member.Session, Reread: reread, Timeout: static.RequestTimeout, Logger: s.log})
+	s.quotas = quota.New(quota.Options{Window: static.QuotaWindow, Windows: static.QuotaWindows, Session: s.member.Session, Reread: reread, Logger: s.log})
+	subscribers := []dynconfig.Subscriber{
 		{Root: znode.UserConfigsPath, Apply: s.users.Apply},
-		// Even a write that changes no setting asks for the stores to be read again.
-		{Root: znode.BrokerConfigPath(s.id), Apply: func(string, map[string]string) { s.reloadSecurity() }},
+		// Even a write that changes no setting reloads the key stores.
+		{Root: znode.BrokerConfigPath(s.id), Apply: func(string, map[string]string) { s.security.reload() }},
 	}
+	for _, root := range quota.Roots() {
+		subscribers = append(subscribers, dynconfig.Subscriber{Root: root, Apply: s.quotas.Apply})
+	}
+	return subscribers
 }
 
-// startSecurity needs the stored settings, which may hold the key stores.
+// startSecurity needs the dynamic configs, which may name the key stores.
 func (s *Server) startSecurity(ctx context.Context) error {
 	listeners, err := auth.NewListeners(s.settings.Broker(), javaOptions())
 	if err != nil {
 		return err
 	}
-	s.security.Store(&listeners)
+	s.security.current.Store(&listeners)
 	s.settings.SetSecurityValidator(func(next *config.Broker) error {
-		_, err := s.nextSecurity(next)
+		_, err := s.security.load(next)
 		return err
 	})
 	account := listeners[s.settings.Broker().InterBrokerListener].Client.Account()
@@ -65,95 +66,67 @@ func (s *Server) startSecurity(ctx context.Context) error {
 	})
 }
 
-func (s *Server) nextSecurity(settings *config.Broker) (auth.Listeners, error) {
+// loadACLs comes before the listeners open, so that no request is checked against no ACLs.
+func (s *Server) loadACLs(ctx context.Context) error {
+	static := s.settings.Broker()
+	if !static.AuthorizerEnabled {
+		return nil
+	}
+	s.acls = acl.New(acl.Options{SuperUsers: static.SuperUsers, AllowUnlisted: static.AllowIfNoACL, Session: s.member.Session, Logger: s.log})
+	if err := s.member.WhileAnswering(ctx, s.acls.Load); err != nil {
+		return fmt.Errorf("reading the cluster's ACLs: %w", err)
+	}
+	return nil
+}
+
+func (s *Server) followACLs(ctx context.Context, session znode.Session) {
+	if s.acls != nil {
+		s.acls.Run(ctx, session)
+	}
+}
+
+// listenerSecurity holds the listeners' TLS and SASL settings, which can change
+// while the broker runs.
+type listenerSecurity struct {
+	settings *config.Live
+	network  network.Network
+	log      *slog.Logger
+	current  atomic.Pointer[auth.Listeners]
+}
+
+func (s *listenerSecurity) listener(name string) *auth.Listener { return (*s.current.Load())[name] }
+
+// load reads new settings, and checks that they may replace the current ones.
+func (s *listenerSecurity) load(settings *config.Broker) (auth.Listeners, error) {
 	next, err := auth.NewListeners(settings, javaOptions())
 	if err != nil {
 		return nil, err
 	}
-	return next, s.security.Load().ValidateReconfiguration(next)
+	return next, s.current.Load().ValidateReconfiguration(next)
 }
 
-// reloadSecurity leaves open connections as they are.
-func (s *Server) reloadSecurity() {
-	if s.security.Load() == nil {
+// reload leaves open connections as they are.
+func (s *listenerSecurity) reload() {
+	if s.current.Load() == nil {
 		return // still starting
 	}
-	next, err := s.nextSecurity(s.settings.Broker())
+	next, err := s.load(s.settings.Broker())
 	if err != nil {
 		s.log.Error("cannot use the new security settings; keeping those in force", "error", err)
 		return
 	}
-	s.security.Store(&next)
+	s.current.Store(&next)
 }
 
-func (s *Server) securityOf(listener string) *auth.Listener { return (*s.security.Load())[listener] }
-
-// secure takes a new connection through TLS and SASL, as its listener demands.
-// Until it succeeds, nothing that the client sends reaches the broker's APIs.
-func (s *Server) secure(ctx context.Context, conn *transport.Conn, socket net.Conn) (net.Conn, transport.Handler, error) {
-	listener := s.securityOf(conn.Listener)
-	if listener.Protocol == endpoint.Plaintext {
-		return socket, s.handle, nil
-	}
-	err := socket.SetDeadline(time.Now().Add(s.settings.Broker().AuthenticationTimeout))
-	if err == nil && listener.TLS != nil {
-		socket, err = s.acceptTLS(ctx, conn, socket, listener)
-	}
-	handle := s.handle
-	if err == nil && listener.Protocol.UsesSASL() {
-		login := &login{server: s, conn: conn}
-		handle, err = login.handle, login.await(ctx, socket, min(listener.MaxSASLReceiveBytes, s.limits.largestLogin))
-	}
-	switch {
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, nil, errors.New("the client did not authenticate within klamm.authentication.timeout.ms")
-	case err != nil:
-		return nil, nil, err
-	}
-	return socket, handle, socket.SetDeadline(time.Time{})
-}
-
-func (s *Server) acceptTLS(ctx context.Context, conn *transport.Conn, socket net.Conn, listener *auth.Listener) (net.Conn, error) {
-	encrypted := transport.NewTLSConn(socket, listener.TLS)
-	var principal string
-	err := encrypted.Handshake() // ctx closes the socket
-	if err == nil && !listener.Protocol.UsesSASL() {
-		principal, err = listener.Principal(encrypted.ConnectionState())
-	}
-	if err != nil {
-		s.delayFailure(ctx)
-		return nil, fmt.Errorf("TLS handshake on listener %s: %w", conn.Listener, err)
-	}
-	if principal != "" {
-		conn.Principal = principal
-	}
-	return encrypted, nil
-}
-
-// delayFailure slows down a client that guesses, or retries in a tight loop.
-func (s *Server) delayFailure(ctx context.Context) {
-	select {
-	case <-time.After(s.settings.Broker().FailedAuthenticationDelay):
-	case <-ctx.Done():
-	}
-}
-
-// dialer connects to one listener of other brokers, as this broker.
-func (s *Server) dialer(listener string) func(ctx context.Context, address string) (net.Conn, error) {
+// dialer connects to one listener of other brokers, and authenticates as this broker.
+func (s *listenerSecurity) dialer(listener string) func(ctx context.Context, address string) (net.Conn, error) {
 	return func(ctx context.Context, address string) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(ctx, s.settings.Broker().ConnectionSetupTimeout)
 		defer cancel()
-		conn, err := s.env.Network.Dial(ctx, address)
+		conn, err := s.network.Dial(ctx, address)
 		if err != nil {
 			return nil, err
 		}
-		return s.securityOf(listener).Client.Secure(ctx, conn, address)
+		return s.listener(listener).Client.Secure(ctx, conn, address)
 	}
-}
-
-func (s *Server) alterUserSCRAMCredentials(ctx context.Context, req *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
-	if s.metadata.Snapshot().ControllerID() != s.id {
-		return users.Refuse(req, apierr.New(kerr.NotController, "broker %d is not the controller", s.id))
-	}
-	return s.users.Alter(ctx, req)
 }

@@ -1,9 +1,12 @@
 // Package server puts a broker together and runs it. Start embeds one in any
 // Go program.
 //
-// It owns the listeners, the order in which the parts start and stop, and the
-// step from each API's request to the part that serves it. It has no locks of
-// its own on the data path. controllerLine.mu comes before those of package replica.
+// It owns the wiring of the parts, and the order in which they start and stop.
+// Below it, package transport has the connections, api the request handlers, authz
+// the access checks, and web the HTTP listener.
+//
+// It has no locks on the data path. controllerLine.mu comes before those of
+// package replica.
 package server
 
 import (
@@ -15,9 +18,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/klamm-mq/klamm/internal/cluster/controller"
 	"github.com/klamm-mq/klamm/internal/cluster/membership"
@@ -26,17 +26,16 @@ import (
 	"github.com/klamm-mq/klamm/internal/config/dynconfig"
 	"github.com/klamm-mq/klamm/internal/coordinator/group"
 	"github.com/klamm-mq/klamm/internal/coordinator/txn"
-	"github.com/klamm-mq/klamm/internal/observe/metrics"
-	"github.com/klamm-mq/klamm/internal/observe/status"
 	"github.com/klamm-mq/klamm/internal/security/acl"
-	"github.com/klamm-mq/klamm/internal/security/auth"
 	"github.com/klamm-mq/klamm/internal/security/auth/users"
 	"github.com/klamm-mq/klamm/internal/security/quota"
 	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica"
+	"github.com/klamm-mq/klamm/server/internal/api"
 	"github.com/klamm-mq/klamm/server/internal/transport"
+	"github.com/klamm-mq/klamm/server/internal/web"
 )
 
 // Options say how to start a broker. The zero value gives a single broker on
@@ -68,10 +67,12 @@ type Server struct {
 	logLevel   slog.LevelVar
 
 	connections  *transport.Server
+	api          *api.Handler
+	web          web.Server
 	store        *logstore.Store
 	member       *membership.Member
 	configs      *dynconfig.Service
-	security     atomic.Pointer[auth.Listeners]
+	security     *listenerSecurity
 	users        *users.Directory
 	acls         *acl.Authorizer // nil unless the settings ask for one
 	quotas       *quota.Quotas
@@ -82,16 +83,11 @@ type Server struct {
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 
-	traffic   metrics.Traffic
-	vitals    vitals
-	journal   status.History
-	statusURL string
-
-	welcome           welcome
-	controllerLine    controllerLine
-	missed            missedDeletions
-	autoCreateWarning rate.Sometimes
-	dirFailed         chan struct{}
+	welcome         welcome
+	controllerLine  controllerLine
+	missed          missedDeletions
+	sessionExpiries atomic.Int64
+	dirFailed       chan struct{}
 
 	// closers undo start-up, last first.
 	closers []func() error
@@ -118,14 +114,14 @@ type Environment struct {
 func (env Environment) Start(ctx context.Context, opts Options) (*Server, error) {
 	env.Network = cmp.Or[network.Network](env.Network, network.TCP{})
 	s := &Server{
-		env:               env,
-		metadata:          metadata.NewCache(),
-		welcome:           welcome{news: make(chan struct{}, 1), over: make(chan struct{})},
-		missed:            missedDeletions{due: make(chan struct{}, 1)},
-		autoCreateWarning: rate.Sometimes{Interval: time.Minute},
-		dirFailed:         make(chan struct{}, 1),
-		failure:           make(chan error, 1),
+		env:       env,
+		metadata:  metadata.NewCache(),
+		welcome:   welcome{news: make(chan struct{}, 1), over: make(chan struct{})},
+		missed:    missedDeletions{due: make(chan struct{}, 1)},
+		dirFailed: make(chan struct{}, 1),
+		failure:   make(chan error, 1),
 	}
+	s.web.Metadata = s.metadata
 	s.close = sync.OnceValue(s.runClosers)
 	if err := s.start(ctx, opts); err != nil {
 		return nil, errors.Join(err, s.close())
@@ -149,6 +145,10 @@ func (s *Server) LogDirs() []string {
 	return paths
 }
 
+// StatusURL is the address of the status page, below which lie /metrics, /livez
+// and /readyz. It is empty if there is no klamm.http.listener.
+func (s *Server) StatusURL() string { return s.web.URL() }
+
 // Embedded reports whether the broker stands alone, without ZooKeeper.
 func (s *Server) Embedded() bool { return s.settings.Broker().Embedded() }
 
@@ -159,9 +159,12 @@ func (s *Server) Failed() <-chan error { return s.failure }
 // Shutdown moves this broker's leaderships to other brokers, for as long as ctx
 // and the controlled.shutdown settings allow, and then closes it.
 func (s *Server) Shutdown(ctx context.Context) error {
-	s.vitals.stopping.Store(true)
-	s.handOver(ctx)
-	if !s.Embedded() {
+	s.web.SetStage(web.Stopping)
+	if static := s.settings.Broker(); !static.Embedded() {
+		if static.ControlledShutdown {
+			s.replicas.BeginControlledShutdown()
+			controlledShutdown{static, s.member, s.metadata, s.caller, s.log}.run(ctx)
+		}
 		s.connections.Retire(ctx)
 	}
 	err := s.close()
@@ -176,7 +179,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 func (s *Server) Close() error { return s.close() }
 
 func (s *Server) runClosers() error {
-	s.vitals.stopping.Store(true)
+	s.web.SetStage(web.Stopping)
 	var errs []error
 	for _, closer := range slices.Backward(s.closers) {
 		errs = append(errs, closer())

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -10,61 +11,64 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/membership"
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Without ZooKeeper the attempts at a handover take minutes, and a service
-// manager would kill the broker before it had flushed its logs.
+// Without ZooKeeper, the retries of a controlled shutdown take minutes, and a
+// service manager would kill the broker before it had flushed its logs.
 const (
-	zooKeeperPatience      = 5 * time.Second
-	zooKeeperProbeInterval = 500 * time.Millisecond
+	zooKeeperPingTimeout  = 5 * time.Second
+	zooKeeperPingInterval = 500 * time.Millisecond
 )
 
-// handOver is the controlled part of a shutdown. Whatever comes of it, the
-// broker may stop: the controller then elects leaders as after a crash.
-func (s *Server) handOver(ctx context.Context) {
-	static := s.settings.Broker()
-	if !static.ControlledShutdown || static.Embedded() {
-		return
-	}
-	s.replicas.BeginControlledShutdown()
+// controlledShutdown has the controller move leadership off this broker. If it
+// fails, the broker still stops, and the controller elects leaders as after a crash.
+type controlledShutdown struct {
+	settings *config.Broker
+	member   *membership.Member
+	metadata *metadata.Cache
+	caller   *metadata.Caller
+	log      *slog.Logger
+}
 
+func (s controlledShutdown) run(ctx context.Context) {
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
-	watcher.Go(func() { giveUp(s.awaitZooKeeperLoss(ctx)) })
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watcher.Go(func() { cancel(s.awaitZooKeeperLoss(ctx)) })
 
 	for attempt := 1; ; attempt++ {
-		stuck, err := s.askToLeave(ctx)
+		remaining, err := s.request(ctx)
 		switch {
-		case err == nil && len(stuck) == 0:
+		case err == nil && len(remaining) == 0:
 			return
 		case err == nil:
-			err = fmt.Errorf("%d partitions, such as %s, have no other replica in sync", len(stuck), stuck[0])
+			err = fmt.Errorf("%d partitions, such as %s, have no other replica in sync", len(remaining), remaining[0])
 		case ctx.Err() != nil:
 			err = context.Cause(ctx)
 		}
 		// Waiting helps only if a live replica can still catch up.
-		hopeless := len(stuck) > 0 && !slices.ContainsFunc(stuck, s.hasLiveFollower)
-		if hopeless || attempt >= static.ControlledShutdownMaxRetries || ctx.Err() != nil {
+		noFollowers := len(remaining) > 0 && !slices.ContainsFunc(remaining, s.hasLiveFollower)
+		if noFollowers || attempt >= s.settings.ControlledShutdownMaxRetries || ctx.Err() != nil {
 			s.log.Warn("stopping without handing over every partition", "error", err)
 			return
 		}
 		s.log.Info("cannot hand over every partition yet; trying again", "error", err)
-		s.awaitSuccessors(ctx, stuck)
+		s.awaitRetry(ctx, remaining)
 	}
 }
 
-// awaitZooKeeperLoss returns why ZooKeeper is of no more use, once it is.
-func (s *Server) awaitZooKeeperLoss(ctx context.Context) error {
-	ticker := time.NewTicker(zooKeeperProbeInterval)
+// awaitZooKeeperLoss returns an error once ZooKeeper stops answering, or ctx ends.
+func (s controlledShutdown) awaitZooKeeperLoss(ctx context.Context) error {
+	ticker := time.NewTicker(zooKeeperPingInterval)
 	defer ticker.Stop()
 	for {
-		probe, cancel := context.WithTimeout(ctx, zooKeeperPatience)
-		_, err := s.member.Session().Children(probe, znode.BrokerIDsPath)
+		ping, cancel := context.WithTimeout(ctx, zooKeeperPingTimeout)
+		err := pingZooKeeper(ping, s.member.Session())
 		cancel()
 		if err != nil {
 			return fmt.Errorf("no leadership can move without ZooKeeper: %w", err)
@@ -77,43 +81,41 @@ func (s *Server) awaitZooKeeperLoss(ctx context.Context) error {
 	}
 }
 
-// askToLeave returns the partitions that this broker must still lead.
-func (s *Server) askToLeave(ctx context.Context) ([]topic.Partition, error) {
-	static := s.settings.Broker()
-	ctx, cancel := context.WithTimeout(ctx, static.ControllerSocketTimeout)
+// request sends ControlledShutdown, and returns the partitions that this broker still leads.
+func (s controlledShutdown) request(ctx context.Context) (remaining []topic.Partition, err error) {
+	ctx, cancel := context.WithTimeout(ctx, s.settings.ControllerSocketTimeout)
 	defer cancel()
 
 	req := kmsg.NewPtrControlledShutdownRequest()
-	req.Version, req.BrokerID, req.BrokerEpoch = static.InterBrokerProtocol.RequestVersion(kmsg.ControlledShutdown), s.id, s.member.Epoch()
-	answer, err := s.caller.Controller(ctx, req)
+	req.Version, req.BrokerID, req.BrokerEpoch = s.settings.InterBrokerProtocol.RequestVersion(kmsg.ControlledShutdown), s.member.BrokerID(), s.member.Epoch()
+	response, err := s.caller.Controller(ctx, req)
 	if err != nil {
 		return nil, fmt.Errorf("asking the controller: %w", err)
 	}
-	resp := answer.(*kmsg.ControlledShutdownResponse)
-	var stuck []topic.Partition
+	resp := response.(*kmsg.ControlledShutdownResponse)
 	for _, p := range resp.PartitionsRemaining {
-		stuck = append(stuck, topic.Partition{Topic: p.Topic, Index: p.Partition})
+		remaining = append(remaining, topic.Partition{Topic: p.Topic, Index: p.Partition})
 	}
-	return stuck, kerr.ErrorForCode(resp.ErrorCode)
+	return remaining, kerr.ErrorForCode(resp.ErrorCode)
 }
 
-func (s *Server) hasLiveFollower(id topic.Partition) bool {
+func (s controlledShutdown) hasLiveFollower(id topic.Partition) bool {
 	snapshot := s.metadata.Snapshot()
 	partition, _ := snapshot.Partition(id)
 	return slices.ContainsFunc(partition.Replicas, func(replica int32) bool {
 		_, alive := snapshot.Broker(replica)
-		return alive && replica != s.id
+		return alive && replica != s.member.BrokerID()
 	})
 }
 
-// awaitSuccessors waits out the backoff, unless every stuck partition gains an
-// in-sync follower or loses its last live one before then.
-func (s *Server) awaitSuccessors(ctx context.Context, stuck []topic.Partition) {
-	ctx, cancel := context.WithTimeout(ctx, s.settings.Broker().ControlledShutdownRetryBackoff)
+// awaitRetry waits for the backoff. It returns sooner once every remaining
+// partition has gained an in-sync follower or lost its last live one.
+func (s controlledShutdown) awaitRetry(ctx context.Context, remaining []topic.Partition) {
+	ctx, cancel := context.WithTimeout(ctx, s.settings.ControlledShutdownRetryBackoff)
 	defer cancel()
 	// Either way, the next attempt follows.
 	_ = s.metadata.Await(ctx, func(snapshot *metadata.Snapshot) bool {
-		return len(stuck) > 0 && !slices.ContainsFunc(stuck, func(id topic.Partition) bool {
+		return len(remaining) > 0 && !slices.ContainsFunc(remaining, func(id topic.Partition) bool {
 			partition, _ := snapshot.Partition(id)
 			return len(partition.ISR) < 2 && s.hasLiveFollower(id)
 		})

@@ -11,7 +11,10 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/config/dynconfig"
+	"github.com/klamm-mq/klamm/internal/observe/status"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/server/internal/api"
+	"github.com/klamm-mq/klamm/server/internal/web"
 )
 
 // start makes every check that can refuse the broker before it touches a log.
@@ -20,14 +23,16 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 		return err
 	}
 	if s.limits = newLimits(s.settings.Broker()); opts.Dedicated {
-		s.limits.confineProcess()
+		s.limits.applyToProcess()
 	}
 	if err := s.probePorts(ctx); err != nil {
 		return err
 	}
-	if err := s.serveHTTP(ctx); err != nil {
+	// This comes early, so that the health checks answer during log recovery.
+	if err := s.web.Start(ctx, s.settings.Broker(), s.env.Network, s.log); err != nil {
 		return err
 	}
+	s.onStop(s.web.Close)
 	if err := s.lockLogDirs(ctx); err != nil {
 		return err
 	}
@@ -40,19 +45,20 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	if err := s.loadACLs(ctx); err != nil {
 		return err
 	}
-	s.vitals.stage.Store(loading)
+	s.web.Store = s.store
+	s.web.SetStage(web.Loading)
 	if err := s.store.Load(ctx, logstore.Identity{ClusterID: s.clusterID, BrokerID: s.id}); err != nil {
 		return err
 	}
-	s.vitals.stage.Store(registering)
+	s.web.SetStage(web.Registering)
 	s.assemble()
 	if err := s.serve(ctx); err != nil {
 		return err
 	}
-	s.vitals.stage.Store(registered)
-	defer s.vitals.stage.Store(started)
+	s.web.SetStage(web.Registered)
+	defer s.web.SetStage(web.Started)
 	s.background(func(ctx context.Context) {
-		s.member.Run(ctx, s.configs.Run, s.followACLs, s.controller.Run, s.countExpiry)
+		s.member.Run(ctx, s.configs.Run, s.followACLs, s.controller.Run, s.countSessionExpiry)
 	})
 	s.background(s.reportDirFailures)
 	s.background(s.sweepMissedDeletions)
@@ -85,7 +91,7 @@ func (s *Server) lockLogDirs(ctx context.Context) (err error) {
 		Logger:          s.log,
 		FS:              s.env.FS,
 		Settings:        s.settings,
-		MaxCleanerBytes: s.limits.cleanerMap,
+		MaxCleanerBytes: s.limits.cleanerBytes,
 	})
 	if err == nil {
 		s.onClose(s.store.Close)
@@ -129,7 +135,7 @@ func (s *Server) join(ctx context.Context) error {
 		},
 		Logger:      s.log,
 		LogLevel:    &s.logLevel,
-		Subscribers: append(s.followSecurity(), s.followQuotas()...),
+		Subscribers: s.newSecurity(),
 	})
 	if err := s.member.WhileAnswering(ctx, s.configs.LoadAll); err != nil {
 		return fmt.Errorf("reading the cluster's settings: %w", err)
@@ -158,13 +164,13 @@ func (s *Server) assemble() {
 	s.caller = metadata.NewCaller(metadata.CallerOptions{
 		Cache:       s.metadata,
 		Listener:    static.InterBrokerListener,
-		Dial:        s.dialer(static.InterBrokerListener),
+		Dial:        s.security.dialer(static.InterBrokerListener),
 		ClientID:    fmt.Sprintf("broker-%d", s.id),
 		Timeout:     static.RequestTimeout,
 		IdleTimeout: static.ConnectionsMaxIdle,
 	})
 	s.onStop(s.caller.Close)
-	controlPlane := s.dialer(cmp.Or(static.ControlPlaneListener, static.InterBrokerListener))
+	controlPlane := s.security.dialer(cmp.Or(static.ControlPlaneListener, static.InterBrokerListener))
 	s.controller = controller.New(controller.Options{BrokerID: s.id, Settings: s.settings, Dial: controlPlane, Logger: s.log})
 	s.startReplicas()
 	s.startCoordinators()
@@ -172,22 +178,24 @@ func (s *Server) assemble() {
 		s.store.Reconfigure()
 		s.replicas.Reconfigure()
 	})
+	s.api = s.newHandler()
+	s.web.Broker = web.Broker{
+		ID: s.id, Replicas: s.replicas, ControllerStats: s.controller.Stats, HasInitialMetadata: s.isWelcome,
+		Local: s.api.Local, Remote: s.caller.Broker, ZooKeeper: s.zooKeeperMetrics,
+	}
 }
 
-// levelFilter lets klamm.log.level, which can change, govern any handler.
-type levelFilter struct {
-	slog.Handler
-	level slog.Leveler
-}
-
-func (f levelFilter) Enabled(ctx context.Context, level slog.Level) bool {
-	return level >= f.level.Level() && f.Handler.Enabled(ctx, level)
-}
-
-func (f levelFilter) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return levelFilter{f.Handler.WithAttrs(attrs), f.level}
-}
-
-func (f levelFilter) WithGroup(name string) slog.Handler {
-	return levelFilter{f.Handler.WithGroup(name), f.level}
+func (s *Server) newHandler() *api.Handler {
+	return api.New(api.Options{
+		BrokerID: s.id, ClusterID: s.clusterID, Settings: s.settings, Logger: s.log, Traffic: &s.web.Traffic,
+		MaxRequestMemory: s.limits.maxRequestMemory, MaxLoginFrameBytes: s.limits.maxLoginFrameBytes,
+		Metadata: s.metadata, Store: s.store, Replicas: s.replicas, Groups: s.groups, Transactions: s.transactions,
+		Configs: s.configs, Users: s.users, Quotas: s.quotas, ACLs: s.acls,
+		Admin:            admin{s.id, s.metadata, s.controller, s.configs, s.acls, s.quotas, s.users},
+		Applier:          applier{s},
+		InitialMetadata:  s.welcome.over,
+		Security:         s.security.listener,
+		SendToController: s.caller.Controller,
+		PendingDeletions: func(ctx context.Context) ([]status.Deletion, error) { return pendingDeletions(ctx, s.member.Session()) },
+	})
 }

@@ -67,7 +67,7 @@ func TestRecordsOfEverySizeCrossTLS(t *testing.T) {
 		s := startBroker(t, securedOptions(t, "SSL", append(storesOf(authority, format), "ssl.client.auth=required")...))
 		w := connectTLS(t, s, authority.ClientConfig(authority.Issue("alice")))
 		w.createTopic("orders", 1)
-		for _, size := range []int{1, sendfileBytes - 100, sendfileBytes, 64 << 10, 900_001} {
+		for _, size := range []int{1, minSendfileBytes - 100, minSendfileBytes, 64 << 10, 900_001} {
 			value := strings.Repeat(fmt.Sprint(size), size)[:size]
 			req := fetchRequest("orders", w.append("orders", plain(value)))
 			if values(t, w.fetch(req).RecordBatches) != value {
@@ -91,7 +91,7 @@ func principalOf(t *testing.T, s *Server, listener string, client func(net.Conn)
 	conn, outcome := &transport.Conn{Listener: listener, Principal: transport.Anonymous}, make(chan error, 1)
 	go func() {
 		defer far.Close()
-		_, _, err := s.secure(t.Context(), conn, far)
+		_, _, err := s.api.Authenticate(t.Context(), conn, far)
 		outcome <- err
 	}()
 	client(near)

@@ -6,10 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
-	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
 // welcomeWait bounds the wait for the controller's first words to this broker.
@@ -31,37 +28,6 @@ func (w *welcome) heard(gaveRoles bool) {
 		w.hasRoles.Store(true)
 	}
 	signal(w.news)
-}
-
-// awaitsWelcome holds for all but logins and the controller's business. The rest
-// could be told that their topic does not exist. A broker restarts so fast that clients
-// still take it for their leader or coordinator, and some give up at that answer.
-func awaitsWelcome(key kmsg.Key) bool {
-	switch key {
-	case kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate,
-		kmsg.LeaderAndISR, kmsg.StopReplica, kmsg.UpdateMetadata,
-		kmsg.ControlledShutdown, kmsg.AlterPartition, kmsg.AllocateProducerIDs:
-		return false
-	default:
-		return true
-	}
-}
-
-func (w *welcome) wait(ctx context.Context, conn *transport.Conn) error {
-	select {
-	case <-w.over: // Alone in its select, this takes no lock on the data path.
-		return nil
-	default:
-	}
-	// The controller's request may need the memory that this one holds.
-	conn.Park()
-	defer conn.Unpark()
-	select {
-	case <-w.over:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 func (s *Server) awaitWelcome(ctx context.Context) error {

@@ -14,16 +14,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
-	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/server/internal/api"
 )
 
 func TestEveryAdvertisedVersionIsAnswered(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
 	advertised := ask[*kmsg.ApiVersionsResponse](w, kmsg.NewPtrApiVersionsRequest()).ApiKeys
-	equal(t, "APIs", len(advertised), len(protocol.Versions()))
-	for _, api := range advertised {
-		for version := api.MinVersion; version <= api.MaxVersion; version++ {
-			req := kmsg.RequestForKey(api.ApiKey)
+	equal(t, "APIs", len(advertised), len(api.Versions()))
+	for _, served := range advertised {
+		for version := served.MinVersion; version <= served.MaxVersion; version++ {
+			req := kmsg.RequestForKey(served.ApiKey)
 			req.SetVersion(version)
 			switch req := req.(type) {
 			case *kmsg.ProduceRequest:
@@ -32,7 +32,7 @@ func TestEveryAdvertisedVersionIsAnswered(t *testing.T) {
 				req.BrokerID = 404
 			}
 			if resp := ask[kmsg.Response](w, req); resp.GetVersion() != version {
-				t.Errorf("%s v%d was answered at v%d", kmsg.NameForKey(api.ApiKey), version, resp.GetVersion())
+				t.Errorf("%s v%d was answered at v%d", kmsg.NameForKey(served.ApiKey), version, resp.GetVersion())
 			}
 		}
 	}
@@ -217,7 +217,7 @@ func TestAFetchBelowTheFirstBatchGetsThatBatchAndNoMore(t *testing.T) {
 
 func TestSmallAndLargeRangesShareAResponse(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
-	sizes := []int{10, 900_000, 0, sendfileBytes, 500_000, 20}
+	sizes := []int{10, 900_000, 0, minSendfileBytes, 500_000, 20}
 	req := fetchRequest("", 0)
 	req.Topics = nil
 	for i, size := range sizes {

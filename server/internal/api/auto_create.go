@@ -1,0 +1,82 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+const (
+	// autoCreateTimeout is how long a client waits for an auto-created topic.
+	// Creation takes milliseconds, and a client that is told to retry backs off
+	// for far longer.
+	autoCreateTimeout = 2 * time.Second
+
+	// autoCreateTag marks a CreateTopics that a broker sends for a client that it
+	// has authorized. Kafka's brokers write such topics to ZooKeeper themselves, so
+	// their principals need only ClusterAction. The tag makes that enough here too.
+	// Kafka's controller skips it like any unknown tag.
+	autoCreateTag = 10000
+)
+
+// autoCreateTopics asks the controller for topics with default settings, and
+// waits for them to appear. For each topic, it returns the error to report if the
+// topic is still missing.
+func (h *Handler) autoCreateTopics(ctx context.Context, names []string) map[string]error {
+	ctx, cancel := context.WithTimeout(ctx, autoCreateTimeout)
+	defer cancel()
+
+	req := kmsg.NewPtrCreateTopicsRequest()
+	req.Version = h.Settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.CreateTopics)
+	req.TimeoutMillis = int32(autoCreateTimeout.Milliseconds())
+	req.UnknownTags.Set(autoCreateTag, nil)
+	errs := make(map[string]error, len(names))
+	for _, name := range names {
+		req.Topics = append(req.Topics, h.defaultTopic(name))
+		errs[name] = apierr.New(kerr.LeaderNotAvailable, "topic %s is being created", name)
+	}
+	resp, err := h.SendToController(ctx, req)
+	if err != nil {
+		return errs
+	}
+
+	var pending []string
+	for _, t := range resp.(*kmsg.CreateTopicsResponse).Topics {
+		switch t.ErrorCode {
+		case 0, kerr.TopicAlreadyExists.Code, kerr.RequestTimedOut.Code:
+			pending = append(pending, t.Topic)
+		default:
+			code := kerr.TypedErrorForCode(t.ErrorCode)
+			errs[t.Topic] = apierr.New(code, "cannot create topic %s: %s", t.Topic, *cmp.Or(t.ErrorMessage, &code.Description))
+			h.autoCreateWarning.Do(func() { h.Logger.Warn("cannot auto-create a topic", "error", errs[t.Topic]) })
+		}
+	}
+	// On a timeout, errs already says that the topics are being created.
+	_ = h.Metadata.Await(ctx, func(snapshot *metadata.Snapshot) bool {
+		pending = slices.DeleteFunc(pending, func(name string) bool {
+			_, exists := snapshot.Topic(name)
+			return exists
+		})
+		return len(pending) == 0
+	})
+	return errs
+}
+
+func (h *Handler) defaultTopic(name string) kmsg.CreateTopicsRequestTopic {
+	switch name {
+	case topic.ConsumerOffsets:
+		return h.Groups.TopicRequest()
+	case topic.TransactionState:
+		return h.Transactions.TopicRequest()
+	}
+	settings := h.Settings.Broker()
+	return kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: settings.NumPartitions, ReplicationFactor: settings.DefaultReplicationFactor}
+}

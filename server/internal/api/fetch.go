@@ -1,0 +1,141 @@
+package api
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/security/quota"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/replica"
+	"github.com/klamm-mq/klamm/server/internal/authz"
+	"github.com/klamm-mq/klamm/server/internal/transport"
+)
+
+const (
+	// The first versions of Fetch whose clients understand these.
+	fetchWithRecordBatches = 4
+	fetchWithLeaderHint    = 16
+
+	// Below minSendfileBytes, a copy costs less than the two extra system calls
+	// and the extra packet. maxCopiedBytes bounds the memory of a response.
+	minSendfileBytes = 16 << 10
+	maxCopiedBytes   = 256 << 10
+
+	// Down-converted records are read, rewritten and copied to the response.
+	downConversionCopies = 4
+)
+
+func (c call) handleFetch(req *kmsg.FetchRequest) error {
+	began, out := time.Now(), c.out
+	var meter *quota.Meter
+	isFollower := req.ReplicaID >= 0 && (c.ACLs == nil || c.auth.Allows(authz.ClusterAction, authz.Cluster))
+	if !isFollower {
+		meter = c.meter(quota.Fetch)
+	}
+	c.conn.Park()
+	fetched := c.Replicas.Fetch(c.ctx, req, c.fetchOptions(req, meter))
+	c.conn.Unpark()
+	defer fetched.Release()
+	if req.Version >= fetchWithLeaderHint {
+		c.addLeaderHints(fetched.Response, c.conn.Listener)
+	}
+
+	records := fetchRecords{fetched, out, out.Room(maxCopiedBytes)}
+	bytes := records.total()
+	defer c.recordFetchMetrics(began, req, fetched.Response, bytes)
+	if !isFollower {
+		c.throttle(fetched.Response, max(meter.Charge(float64(bytes)), c.recordRequestTime()))
+	}
+
+	var err error
+	out.Buffer, err = protocol.AppendFetchResponse(out.Begin(), c.CorrelationID, fetched.Response, records)
+	if err != nil {
+		out.Discard()
+		return fmt.Errorf("reading records: %w", err)
+	}
+	return out.Flush()
+}
+
+func (c call) fetchOptions(req *kmsg.FetchRequest, meter *quota.Meter) replica.FetchOptions {
+	opts := replica.FetchOptions{MaxWait: c.Settings.Broker().ConnectionsMaxIdle, MayRead: c.decision.AllowTopic}
+	if c.ACLs != nil {
+		opts.ACLRevision = c.ACLs.Revision()
+	}
+	if meter != nil {
+		// A client that is over its quota gains nothing by opening another connection.
+		opts.MaxBytes, opts.Throttled = int(min(max(meter.Burst(), 1), math.MaxInt32)), meter.Owed() >= time.Millisecond
+	}
+	if conn := c.conn; req.Version < fetchWithRecordBatches {
+		opts.MayConvert = func(bytes int) bool {
+			conn.Unpark()
+			return conn.Reserve(downConversionCopies*int64(bytes)) == nil
+		}
+	}
+	return opts
+}
+
+func (h *Handler) recordFetchMetrics(began time.Time, req *kmsg.FetchRequest, resp *kmsg.FetchResponse, bytes int) {
+	for _, t := range resp.Topics {
+		for p := range t.Partitions {
+			if code := t.Partitions[p].ErrorCode; code != 0 {
+				h.Traffic.FetchFailed(code)
+			}
+		}
+	}
+	h.Traffic.Fetched(began, req.ReplicaID >= 0, int64(bytes))
+}
+
+// authorizeFetch leaves the topics in, since a fetch session reads more than its
+// request names. The debugging replica id is negative, so it counts as a consumer.
+func (c call) authorizeFetch(req *kmsg.FetchRequest) authz.Decision {
+	auth := c.auth // or the closure would move all of c to the heap
+	if req.ReplicaID < 0 {
+		return authz.Decision{AllowTopic: func(name string) bool { return auth.Require(authz.Read, authz.Topic(name)) == nil }}
+	}
+	isBroker := auth.Require(authz.ClusterAction, authz.Cluster) == nil
+	if !isBroker && req.SessionEpoch == 0 {
+		req.SessionEpoch = -1 // a follower's session could evict a consumer's
+	}
+	return authz.Decision{AllowTopic: func(string) bool { return isBroker }}
+}
+
+// fetchRecords implements protocol.FetchRecords. It copies small ranges into the
+// response, and leaves the others to sendfile.
+type fetchRecords struct {
+	fetched *replica.FetchResult
+	out     *transport.Output
+	// maxCopied is how long the copies may make the response.
+	maxCopied int
+}
+
+func (f fetchRecords) total() (bytes int) {
+	for t, topic := range f.fetched.Response.Topics {
+		for p := range topic.Partitions {
+			bytes += f.Len(t, p)
+		}
+	}
+	return bytes
+}
+
+func (f fetchRecords) downConverted(t, p int) []byte {
+	return f.fetched.Response.Topics[t].Partitions[p].RecordBatches
+}
+
+func (f fetchRecords) Len(t, p int) int {
+	return f.fetched.Records(t, p).Len() + len(f.downConverted(t, p))
+}
+
+func (f fetchRecords) Append(dst []byte, t, p int) ([]byte, error) {
+	slice := f.fetched.Records(t, p)
+	switch {
+	case slice.Len() == 0:
+		return append(dst, f.downConverted(t, p)...), nil
+	case slice.Len() < minSendfileBytes && len(dst)+slice.Len() < f.maxCopied:
+		return slice.AppendTo(dst)
+	}
+	f.out.Splice(len(dst), slice)
+	return dst, nil
+}

@@ -1,0 +1,172 @@
+// Package api serves Kafka's APIs, as KafkaApis does in Kafka.
+//
+// table.go has one row for each API, and row.go says what a row holds and takes
+// a request through it. The other files are mostly named after an API, and have
+// its handler and access rule. To add an API, write its row and its handler.
+//
+// The package takes no locks. A request runs on its connection's goroutine.
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/config/dynconfig"
+	"github.com/klamm-mq/klamm/internal/coordinator/group"
+	"github.com/klamm-mq/klamm/internal/coordinator/txn"
+	"github.com/klamm-mq/klamm/internal/observe/metrics"
+	"github.com/klamm-mq/klamm/internal/observe/status"
+	"github.com/klamm-mq/klamm/internal/security/acl"
+	"github.com/klamm-mq/klamm/internal/security/auth"
+	"github.com/klamm-mq/klamm/internal/security/auth/users"
+	"github.com/klamm-mq/klamm/internal/security/quota"
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/replica"
+	"github.com/klamm-mq/klamm/server/internal/authz"
+	"github.com/klamm-mq/klamm/server/internal/transport"
+)
+
+// Admin serves the requests that change cluster metadata, and those that only
+// the controller can answer. They are already authorized.
+type Admin interface {
+	Serve(ctx context.Context, req kmsg.Request) (kmsg.Response, error)
+}
+
+// Applier serves LeaderAndIsr, StopReplica and UpdateMetadata. A connection that
+// was accepted later has a higher number. An error closes the connection.
+type Applier interface {
+	HandleControllerRequest(ctx context.Context, clientID string, connection uint64, req kmsg.Request) (kmsg.Response, error)
+}
+
+// Options are the parts of the broker that requests reach.
+type Options struct {
+	BrokerID  int32
+	ClusterID string
+	Settings  *config.Live
+	Logger    *slog.Logger
+	Traffic   *metrics.Traffic
+	// MaxRequestMemory bounds the memory for decoding and serving one request.
+	MaxRequestMemory int64
+	// MaxLoginFrameBytes bounds a frame from a client that has not authenticated.
+	MaxLoginFrameBytes int
+
+	Metadata     *metadata.Cache
+	Store        *logstore.Store
+	Replicas     *replica.Manager
+	Groups       *group.Coordinator
+	Transactions *txn.Coordinator
+	Configs      *dynconfig.Service
+	Users        *users.Directory
+	Quotas       *quota.Quotas
+	ACLs         *acl.Authorizer // nil if there is no authorizer
+	Admin        Admin
+	Applier      Applier
+
+	// InitialMetadata is closed once the controller has described the cluster, or
+	// the broker has given up waiting for that.
+	InitialMetadata <-chan struct{}
+	// Security returns the current TLS and SASL settings of a listener.
+	Security func(listener string) *auth.Listener
+	// SendToController sends a request as this broker, and retries until ctx ends.
+	SendToController func(context.Context, kmsg.Request) (kmsg.Response, error)
+	// PendingDeletions lists the topics that are marked for deletion.
+	PendingDeletions func(context.Context) ([]status.Deletion, error)
+}
+
+// Handler serves the requests of one broker.
+type Handler struct {
+	Options
+	// versions is a field because ApiVersions' row cannot refer to its own table.
+	versions          []kmsg.ApiVersionsResponseApiKey
+	autoCreateWarning rate.Sometimes
+}
+
+// New returns a Handler. It starts nothing, and needs no closing.
+func New(opts Options) *Handler {
+	return &Handler{Options: opts, versions: Versions(), autoCreateWarning: rate.Sometimes{Interval: time.Minute}}
+}
+
+// call is the context of one request. It is passed by value, so that it stays on
+// the stack.
+type call struct {
+	*Handler
+	protocol.RequestHeader
+	// ctx ends when the connection fails or the broker closes.
+	ctx  context.Context
+	conn *transport.Conn
+	out  *transport.Output // nil for a pipelined API
+
+	auth     authz.Checker
+	decision authz.Decision
+
+	quota      requestQuota
+	frameBytes int
+	quotaStart time.Time // zero while the broker has no quotas
+}
+
+// Handle implements transport.Handler.
+func (h *Handler) Handle(ctx context.Context, conn *transport.Conn, frame []byte) error {
+	header, req, err := DecodeRequest(frame, func(bytes int64) error {
+		if bytes > h.MaxRequestMemory {
+			return fmt.Errorf("serving it would take about %d bytes, and this broker has memory for %d", bytes, h.MaxRequestMemory)
+		}
+		return conn.Reserve(bytes)
+	})
+	c := call{Handler: h, RequestHeader: header, ctx: ctx, conn: conn, frameBytes: len(frame)}
+	if header.Key == kmsg.ApiVersions && errors.Is(err, kerr.UnsupportedVersion) {
+		if c.out, err = conn.Drain(); err != nil {
+			return err
+		}
+		c.Version = 0
+		return c.send(unsupportedAPIVersions(), time.Now())
+	}
+	if err != nil {
+		return err
+	}
+	c.auth = authz.Checker{ACLs: h.ACLs, Client: acl.Client{Principal: conn.Principal, From: conn.From}, API: header.Key}
+	return table[header.Key].serve(c, req)
+}
+
+// send counts a request that has been served since began, and writes its response.
+func (c call) send(resp kmsg.Response, began time.Time) error {
+	c.Traffic.RequestCompleted(c.Key, began)
+	resp.SetVersion(c.Version)
+	c.out.Buffer = protocol.AppendResponse(c.out.Begin(), c.CorrelationID, resp)
+	return c.out.Flush()
+}
+
+// Local serves a request that this broker sends to itself, on the caller's
+// goroutine and at the version set in it. No ACL, quota or memory budget applies,
+// and the metrics do not count it. Produce and Fetch need a connection.
+//
+// Otherwise it behaves like the inter-broker listener. The request and the
+// response are copied, so they belong to the caller. Most APIs wait for the
+// initial metadata. If ctx ends, the result is an error and the outcome unknown.
+func (h *Handler) Local(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	header := protocol.RequestHeader{Key: kmsg.Key(req.Key()), Version: req.GetVersion(), ClientID: fmt.Sprintf("broker-%d", h.BrokerID)}
+	row, err := lookUp(header)
+	if err != nil {
+		return nil, err
+	}
+	if req, err = protocol.CopyRequest(req); err != nil {
+		return nil, err
+	}
+	// Handlers read a connection's fields. Only row.serve calls its methods.
+	conn := &transport.Conn{Listener: h.Settings.Broker().InterBrokerListener}
+	resp, err := row.serveLocal(call{Handler: h, RequestHeader: header, ctx: ctx, conn: conn}, req)
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	return protocol.CopyResponse(req, resp)
+}

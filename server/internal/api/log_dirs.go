@@ -1,0 +1,124 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/observe/status"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// DescribeLogDirs and AlterReplicaLogDirs.
+
+// pendingDeletionsTimeout leaves time to answer within a status page's timeout.
+const pendingDeletionsTimeout = 2 * time.Second
+
+func (c call) handleDescribeLogDirs(req *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	requested := make(map[topic.Partition]bool)
+	for _, t := range req.Topics {
+		for _, index := range t.Partitions {
+			requested[topic.Partition{Topic: t.Topic, Index: index}] = true
+		}
+	}
+	resp, dirs := kmsg.NewPtrDescribeLogDirsResponse(), c.Store.Dirs()
+	for _, dir := range dirs {
+		result := kmsg.NewDescribeLogDirsResponseDir()
+		result.Dir, result.ErrorCode, result.TotalBytes, result.UsableBytes = dir.Path, apierr.Code(dir.Err), dir.TotalBytes, dir.UsableBytes
+		slices.SortFunc(dir.Replicas, func(a, b logstore.ReplicaInfo) int { return a.Partition.Compare(b.Partition) })
+		for _, r := range dir.Replicas {
+			if req.Topics != nil && !requested[r.Partition] {
+				continue
+			}
+			if n := len(result.Topics); n == 0 || result.Topics[n-1].Topic != r.Partition.Topic {
+				result.Topics = append(result.Topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: r.Partition.Topic})
+			}
+			t := &result.Topics[len(result.Topics)-1]
+			t.Partitions = append(t.Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{
+				Partition: r.Partition.Index, Size: r.Size, OffsetLag: r.OffsetLag, IsFuture: r.Future,
+			})
+		}
+		resp.Dirs = append(resp.Dirs, result)
+	}
+	if status.WantsDetails(req) {
+		c.addBrokerDetails(resp, dirs)
+	}
+	return resp
+}
+
+// addBrokerDetails adds the tagged field that "klamm status" and the status page ask for.
+func (c call) addBrokerDetails(resp *kmsg.DescribeLogDirsResponse, dirs []logstore.DirInfo) {
+	details := status.BrokerDetails{FailedDirs: make(map[string]string), Damaged: replicaErrors(c.Store.Offline()), FetchErrors: replicaErrors(c.Replicas.Stats().FetchErrors)}
+	states := c.Store.Stats().DirStates
+	for _, dir := range dirs {
+		if dir.Err != nil {
+			details.FailedDirs[dir.Path] = dir.Err.Error()
+		} else if states[dir.Path] == logstore.DirFull {
+			details.FullDirs = append(details.FullDirs, dir.Path)
+		}
+	}
+
+	ctx, cancel := context.WithTimeout(c.ctx, pendingDeletionsTimeout)
+	defer cancel()
+	var err error
+	switch details.Deletions, err = c.PendingDeletions(ctx); {
+	case errors.Is(err, context.DeadlineExceeded):
+		details.ZooKeeperError = fmt.Sprintf("a read got no answer within %s", pendingDeletionsTimeout)
+	case err != nil:
+		details.ZooKeeperError = err.Error()
+	}
+	details.AddTo(resp)
+}
+
+func replicaErrors(causes map[topic.Partition]error) (errs []status.ReplicaError) {
+	for id, cause := range causes {
+		errs = append(errs, status.ReplicaError{Topic: id.Topic, Partition: id.Index, Cause: cause.Error()})
+	}
+	return errs
+}
+
+func (c call) handleAlterReplicaLogDirs(req *kmsg.AlterReplicaLogDirsRequest) kmsg.Response {
+	resp := kmsg.NewPtrAlterReplicaLogDirsResponse()
+	positions := make(map[string]int)
+	for _, dir := range req.Dirs {
+		for _, t := range dir.Topics {
+			at, ok := positions[t.Topic]
+			if !ok {
+				at, positions[t.Topic] = len(resp.Topics), len(resp.Topics)
+				resp.Topics = append(resp.Topics, kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic})
+			}
+			for _, index := range t.Partitions {
+				code := apierr.Code(c.moveReplica(topic.Partition{Topic: t.Topic, Index: index}, dir.Dir))
+				resp.Topics[at].Partitions = append(resp.Topics[at].Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: index, ErrorCode: code})
+			}
+		}
+	}
+	return resp
+}
+
+// moveReplica starts a future replica in dir. It accepts only partitions that exist,
+// because the store remembers the preferred directory of a replica that it lacks.
+func (h *Handler) moveReplica(id topic.Partition, dir string) error {
+	if _, exists := h.Metadata.Snapshot().Partition(id); !exists {
+		return errUnknownPartition(id)
+	}
+	return h.Store.AlterReplicaLogDir(id, dir)
+}
+
+func denyAlterReplicaLogDirs(req *kmsg.AlterReplicaLogDirsRequest, err error) kmsg.Response {
+	resp := kmsg.NewPtrAlterReplicaLogDirsResponse()
+	for _, dir := range req.Dirs {
+		for _, t := range dir.Topics {
+			resp.Topics = append(resp.Topics, kmsg.AlterReplicaLogDirsResponseTopic{
+				Topic: t.Topic, Partitions: partitionErrors[kmsg.AlterReplicaLogDirsResponseTopicPartition](t.Partitions, err),
+			})
+		}
+	}
+	return resp
+}

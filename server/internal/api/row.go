@@ -1,0 +1,199 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/coordinator/group"
+	"github.com/klamm-mq/klamm/internal/coordinator/txn"
+	"github.com/klamm-mq/klamm/server/internal/authz"
+)
+
+// api is a row of the table: everything about the API whose request is Req.
+type api[Req kmsg.Request] struct {
+	// Every version from 0 to maxVersion is advertised and served.
+	maxVersion int16
+	// size bounds a request, and layout lets that be checked before decoding.
+	size   sizeClass
+	layout layout
+
+	// The handler is one of these three. handle returns the response. forward
+	// passes the request to Admin or Applier. stream writes the response itself,
+	// and does its own parking, throttling and metrics.
+	handle  func(call, Req) kmsg.Response
+	forward func(call, kmsg.Request) (kmsg.Response, error)
+	stream  func(call, Req) error
+	// pipelined means that the handler runs while the connection's earlier
+	// responses are still waiting.
+	pipelined bool
+
+	// The access rule is one of these three. If clusterOp is denied, the response
+	// comes from deny, or else has only a top-level error code. A row with no rule
+	// denies everyone.
+	public    bool
+	authorize func(call, Req) authz.Decision
+	clusterOp kmsg.ACLOperation
+	deny      func(Req, error) kmsg.Response
+
+	// responseBytes estimates a response that can be far larger than its request.
+	// That much memory is reserved first.
+	responseBytes func(call, Req) int64
+	// duplicates counts the items that a request repeats; see maxDuplicates.
+	duplicates func(Req) int
+	// parks means that the client decides how long the request may wait, as in
+	// Kafka's purgatories; see transport.Conn.Park.
+	parks bool
+	// beforeMetadata serves the API before the initial metadata has arrived. Other
+	// APIs wait, or they could deny that a topic exists. A broker restarts so fast
+	// that clients still take it for their leader or coordinator, and some give up
+	// at that answer.
+	beforeMetadata bool
+	// quota says how the API counts against request_percentage.
+	quota requestQuota
+}
+
+// row is an api of any request type.
+type row interface {
+	schema() schema
+	serve(call, kmsg.Request) error
+	serveLocal(call, kmsg.Request) (kmsg.Response, error)
+}
+
+func (a *api[Req]) schema() schema {
+	var req Req // kmsg's Key works on a nil pointer
+	return schema{kmsg.Key(req.Key()), a.maxVersion, a.size, a.layout}
+}
+
+// serve takes a client's request from decoding to the socket. An error closes
+// the connection.
+func (a *api[Req]) serve(c call, request kmsg.Request) (err error) {
+	req := request.(Req)
+	if !a.beforeMetadata && !c.hasInitialMetadata() {
+		// The controller's request may need the memory that this one holds.
+		c.conn.Park()
+		err = c.awaitInitialMetadata()
+		c.conn.Unpark()
+	}
+	if err == nil && !a.pipelined {
+		c.out, err = c.conn.Drain()
+	}
+	if err != nil {
+		return err
+	}
+	if c.Quotas.Any() {
+		c.quota, c.quotaStart = a.quota, time.Now()
+	}
+	if c.ACLs != nil {
+		c.decision = a.checkAccess(c, req)
+	}
+	if a.stream != nil {
+		return a.stream(c, req)
+	}
+
+	began, resp := time.Now(), c.decision.Response
+	if resp == nil {
+		if resp, err = a.callWithinLimits(c, req); err != nil {
+			return err
+		}
+	}
+	// Only an authorized request is exempt.
+	if c.decision.Response != nil || !a.quota.exempts(c.Version) {
+		c.throttle(resp, c.recordRequestTime())
+	}
+	return c.send(resp, began)
+}
+
+func (a *api[Req]) serveLocal(c call, req kmsg.Request) (kmsg.Response, error) {
+	if a.stream != nil {
+		return nil, fmt.Errorf("%s is served only over a connection", c.Key.Name())
+	}
+	if !a.beforeMetadata {
+		if err := c.awaitInitialMetadata(); err != nil {
+			return nil, err
+		}
+	}
+	return a.callHandler(c, req.(Req))
+}
+
+func (a *api[Req]) checkAccess(c call, req Req) authz.Decision {
+	switch {
+	case a.public:
+		return authz.Decision{}
+	case a.authorize != nil:
+		return a.authorize(c, req)
+	}
+	err := c.auth.Require(a.clusterOp, authz.Cluster)
+	if err != nil && a.deny != nil {
+		return authz.Decision{Response: a.deny(req, err)}
+	}
+	return denyIf(req, err)
+}
+
+func (a *api[Req]) callWithinLimits(c call, req Req) (kmsg.Response, error) {
+	if a.duplicates != nil {
+		if n := a.duplicates(req); n > maxDuplicates {
+			return nil, fmt.Errorf("a %s request repeats its items %d times, and the limit is %d", c.Key.Name(), n, maxDuplicates)
+		}
+	}
+	var bytes int64
+	if a.responseBytes != nil {
+		bytes = a.responseBytes(c, req)
+	}
+	if err := c.conn.Reserve(bytes); err != nil {
+		return nil, err
+	}
+	if a.parks {
+		c.conn.Park()
+		defer c.conn.Unpark()
+	}
+	resp, err := a.callHandler(c, req)
+	if err == nil && c.decision.Amend != nil {
+		c.decision.Amend(resp)
+	}
+	return resp, err
+}
+
+func (a *api[Req]) callHandler(c call, req Req) (kmsg.Response, error) {
+	if a.forward != nil {
+		return a.forward(c, req)
+	}
+	return a.handle(c, req), nil
+}
+
+// hasInitialMetadata takes no lock, as a select with a single channel.
+func (h *Handler) hasInitialMetadata() bool {
+	select {
+	case <-h.InitialMetadata:
+		return true
+	default:
+		return false
+	}
+}
+
+func (c call) awaitInitialMetadata() error {
+	select {
+	case <-c.InitialMetadata:
+		return nil
+	case <-c.ctx.Done():
+		return context.Cause(c.ctx)
+	}
+}
+
+func (c call) toAdmin(req kmsg.Request) (kmsg.Response, error) { return c.Admin.Serve(c.ctx, req) }
+
+func (c call) toApplier(req kmsg.Request) (kmsg.Response, error) {
+	return c.Applier.HandleControllerRequest(c.ctx, c.ClientID, c.conn.Number, req)
+}
+
+// toGroups makes a handler of a method of the group coordinator.
+func toGroups[Req kmsg.Request, Resp kmsg.Response](method func(*group.Coordinator, context.Context, Req) Resp) func(call, Req) kmsg.Response {
+	return func(c call, req Req) kmsg.Response { return method(c.Groups, c.ctx, req) }
+}
+
+// toTransactions makes a handler of a method of the transaction coordinator.
+func toTransactions[Req kmsg.Request, Resp kmsg.Response](method func(*txn.Coordinator, context.Context, Req) Resp) func(call, Req) kmsg.Response {
+	return func(c call, req Req) kmsg.Response { return method(c.Transactions, c.ctx, req) }
+}

@@ -1,0 +1,121 @@
+package web
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller"
+	"github.com/klamm-mq/klamm/internal/observe/metrics"
+	"github.com/klamm-mq/klamm/internal/observe/status"
+	"github.com/klamm-mq/klamm/replica"
+)
+
+const (
+	// scrapeTimeout bounds each request that a scrape makes to ZooKeeper or to other
+	// brokers. Together they fit well into Prometheus's default of ten seconds.
+	scrapeTimeout = 2 * time.Second
+	// pageTimeout is how long a broker may keep the status page waiting.
+	pageTimeout = 5 * time.Second
+)
+
+// Broker is how the HTTP side reaches a broker whose parts all exist.
+type Broker struct {
+	ID              int32
+	Replicas        *replica.Manager
+	ControllerStats func() controller.Stats
+	// HasInitialMetadata reports whether the controller has described the cluster,
+	// and given the local replicas their roles.
+	HasInitialMetadata func() bool
+	// Local serves a request in process. Remote sends one to another broker, with
+	// the inter-broker credentials. So the page needs no account of its own.
+	Local  func(context.Context, kmsg.Request) (kmsg.Response, error)
+	Remote func(context.Context, int32, kmsg.Request) (kmsg.Response, error)
+	// ZooKeeper measures the session. It returns nil if there is no ZooKeeper.
+	ZooKeeper func(context.Context) *metrics.ZooKeeper
+}
+
+// Stage is how far a broker has come.
+type Stage int32
+
+// The stages, in order. Stopping may follow any of them.
+const (
+	Joining Stage = iota
+	Loading
+	Registering
+	Registered
+	Started
+	Stopping
+)
+
+// SetStage also publishes the fields that the stage requires.
+func (s *Server) SetStage(stage Stage) { s.stage.Store(int32(stage)) }
+
+// Health answers /livez and /readyz.
+func (s *Server) Health() status.Health {
+	switch Stage(s.stage.Load()) {
+	case Stopping:
+		return status.Health{Phase: status.Stopping, Detail: "stopping"}
+	case Joining:
+		return status.Health{Phase: status.Joining, Detail: "joining the cluster"}
+	case Loading:
+		stats := s.Store.Stats()
+		return status.Health{
+			Phase:    status.Loading,
+			Detail:   fmt.Sprintf("loading logs: %d of %d", stats.LogsLoaded, stats.LogsFound),
+			Recovery: &status.Recovery{LogsLoaded: stats.LogsLoaded, Logs: stats.LogsFound, CheckedBytes: stats.RecoveredBytes},
+		}
+	case Registering:
+		return status.Health{Phase: status.Registering, Detail: "registering; after a crash, that waits for the old session to expire"}
+	case Registered:
+	case Started:
+		if _, listed := s.Metadata.Snapshot().Broker(s.Broker.ID); listed && s.Broker.HasInitialMetadata() {
+			return status.Health{Ready: true, Phase: status.Serving, Detail: "serving"}
+		}
+	}
+	return status.Health{Phase: status.Waiting, Detail: "waiting to hear from the controller"}
+}
+
+func (s *Server) readMetrics(ctx context.Context) metrics.Snapshot {
+	snapshot, stage := metrics.Snapshot{Ready: s.Health().Ready}, Stage(s.stage.Load())
+	if stage >= Loading && s.Store != nil {
+		snapshot.Storage = s.Store.Stats()
+	}
+	if stage != Registered && stage != Started {
+		return snapshot
+	}
+	snapshot.Running = &metrics.Running{
+		Brokers:     len(s.Metadata.Snapshot().Brokers()),
+		Controller:  s.Broker.ControllerStats(),
+		Replicas:    s.Broker.Replicas.Stats(),
+		Dirs:        s.Store.Dirs(),
+		DamagedLogs: len(s.Store.Offline()),
+	}
+	// Any earlier, the scrape would wait for the initial metadata.
+	if stage == Started {
+		// It fails only if ctx has ended, since the metadata comes from this broker.
+		snapshot.Running.Groups, _ = status.GatherGroups(ctx, status.Source{Send: s.request, Timeout: scrapeTimeout}, s.Broker.ID)
+	}
+	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
+	defer cancel()
+	snapshot.Running.ZooKeeper = s.Broker.ZooKeeper(ctx)
+	return snapshot
+}
+
+// View gathers what the status page shows.
+func (s *Server) View(ctx context.Context) (status.View, error) {
+	facts, err := status.Gather(ctx, status.Source{Send: s.request, Timeout: pageTimeout})
+	if err != nil {
+		return status.View{}, err
+	}
+	return status.View{Broker: s.Broker.ID, Report: status.Diagnose(facts), Changes: s.history.Recent()}, nil
+}
+
+func (s *Server) request(ctx context.Context, id int32, req kmsg.Request) (kmsg.Response, error) {
+	if id == s.Broker.ID || id == status.AnyBroker {
+		return s.Broker.Local(ctx, req)
+	}
+	return s.Broker.Remote(ctx, id, req)
+}

@@ -52,7 +52,7 @@ func (q *connectionQuotas) resolveOverrides(ctx context.Context, byHost map[stri
 	return limits
 }
 
-func (q *connectionQuotas) admit(listener string, from netip.Addr, open transport.Open) error {
+func (q *connectionQuotas) admit(listener string, from netip.Addr, open transport.ConnCounts) error {
 	current := q.settings.Broker()
 	limit, overridden := (*q.overrides.Load())[from]
 	if !overridden {
@@ -66,10 +66,10 @@ func (q *connectionQuotas) admit(listener string, from netip.Addr, open transpor
 	}
 	// Where brokers have a listener to themselves, clients cannot lock them out.
 	reserved := listener == current.ControlPlaneListener || listener == current.InterBrokerListener && len(current.Listeners) > 1
-	if open.InAll >= current.MaxConnections && !reserved {
+	if open.Total >= current.MaxConnections && !reserved {
 		return fmt.Errorf("the broker has reached max.connections, %d", current.MaxConnections)
 	}
-	if open.InAll >= q.capacity && !reserved {
+	if open.Total >= q.capacity && !reserved {
 		return fmt.Errorf("the broker has file descriptors and memory for %d connections", q.capacity)
 	}
 	return nil

@@ -63,12 +63,12 @@ func (s *Server) serve(ctx context.Context) error {
 
 	connections := transport.NewServer(transport.Options{
 		Handle:           s.api.Handle,
-		Secure:           s.api.Authenticate,
-		MaxAnyFrameBytes: s.limits.maxFrameBytes,
-		MaxFrameBytes:    api.MaxRequestBytes,
+		Authenticate:     s.api.Authenticate,
+		MaxFrameBytes:    s.limits.maxFrameBytes,
+		MaxRequestBytes:  api.MaxRequestBytes,
 		AllowanceBytes:   s.limits.allowance,
-		BudgetBytes:      s.limits.frameBudget,
-		WorkBytes:        s.limits.workBudget,
+		FrameBudgetBytes: s.limits.frameBudget,
+		WorkBudgetBytes:  s.limits.workBudget,
 		UnsentBytes:      s.limits.unsentPerSocket,
 		PipelineDepth:    static.ProducePipelineDepth,
 		IdleTimeout:      static.ConnectionsMaxIdle,

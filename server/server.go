@@ -165,7 +165,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 			s.replicas.BeginControlledShutdown()
 			controlledShutdown{static, s.member, s.metadata, s.caller, s.log}.run(ctx)
 		}
-		s.connections.Retire(ctx)
+		s.connections.StopAccepting(ctx)
 	}
 	err := s.close()
 	if err == nil {

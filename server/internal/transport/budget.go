@@ -12,9 +12,9 @@ import (
 
 const (
 	// While others wait for a budget, a holder that has kept the broker waiting
-	// loses its connection: after longGrace, or sooner the longer the queue is.
-	longGrace, shortGrace = time.Second, 250 * time.Millisecond
-	evictionInterval      = 50 * time.Millisecond
+	// loses its connection: after maxEvictionGrace, or sooner the longer the queue is.
+	maxEvictionGrace, minEvictionGrace = time.Second, 250 * time.Millisecond
+	evictionInterval                   = 50 * time.Millisecond
 )
 
 var (
@@ -40,16 +40,16 @@ type budget struct {
 	kind     budgetKind
 	capacity int64
 	used     atomic.Int64
-	// short is set while anyone waits. A waiter sets it before it reads used, and
+	// contended is set while anyone waits. A waiter sets it before it reads used, and
 	// a holder reads it after it lowers used, so one of them sees the other.
-	short atomic.Bool
+	contended atomic.Bool
 
 	mu      sync.Mutex
 	waiters []*waiter // in order of arrival
 	// next is the waiter whose turn it is. Smaller ones do not pass it.
-	next      *waiter
-	bySenior  bool // how the next turn is given
-	patrolled bool
+	next         *waiter
+	preferActive bool // how the next turn is given
+	evicting     bool
 }
 
 type waiter struct {
@@ -62,7 +62,7 @@ type waiter struct {
 // beyond the budget is met by taking most of it, so only one is met at a time.
 func (b *budget) acquire(c *Conn, bytes int64) (charge int64, err error) {
 	charge = min(bytes, b.capacity/4*3)
-	if b.short.Load() || !b.take(c, charge) {
+	if b.contended.Load() || !b.tryAcquire(c, charge) {
 		if err := b.await(b.enqueue(c, charge)); err != nil {
 			return 0, err
 		}
@@ -84,14 +84,14 @@ func (b *budget) await(w *waiter) (err error) {
 	case <-c.ctx.Done():
 		err = c.ctx.Err()
 	}
-	if !b.withdraw(w) {
+	if !b.cancelWait(w) {
 		b.release(c, w.bytes)
 	}
 	return err
 }
 
-// take charges bytes to c, if so many are free.
-func (b *budget) take(c *Conn, bytes int64) bool {
+// tryAcquire charges bytes to c, if so many are free.
+func (b *budget) tryAcquire(c *Conn, bytes int64) bool {
 	for {
 		used := b.used.Load()
 		if used+bytes > b.capacity {
@@ -109,17 +109,17 @@ func (b *budget) enqueue(c *Conn, charge int64) *waiter {
 	defer b.mu.Unlock()
 	w := &waiter{c, charge, make(chan struct{})}
 	b.waiters = append(b.waiters, w)
-	b.short.Store(true)
+	b.contended.Store(true)
 	b.grant()
-	if !b.patrolled {
-		b.patrolled = true
-		time.AfterFunc(evictionInterval, b.patrol)
+	if !b.evicting {
+		b.evicting = true
+		time.AfterFunc(evictionInterval, b.evictStalled)
 	}
 	return w
 }
 
-// withdraw reports whether w was still waiting.
-func (b *budget) withdraw(w *waiter) bool {
+// cancelWait reports whether w was still waiting.
+func (b *budget) cancelWait(w *waiter) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	waiting := b.dequeue(w)
@@ -135,13 +135,13 @@ func (b *budget) dequeue(w *waiter) bool {
 	if i >= 0 {
 		b.waiters = slices.Delete(b.waiters, i, i+1)
 	}
-	b.short.Store(len(b.waiters) > 0)
+	b.contended.Store(len(b.waiters) > 0)
 	return i >= 0
 }
 
-// overdraw accounts for memory that is already in use. Past twice the budget,
+// forceAcquire accounts for memory that is already in use. Past twice the budget,
 // the holders that have kept the broker waiting longest get no grace.
-func (b *budget) overdraw(c *Conn, bytes int64) {
+func (b *budget) forceAcquire(c *Conn, bytes int64) {
 	c.held[b.kind].Add(bytes)
 	if b.used.Add(bytes) <= 2*b.capacity {
 		return
@@ -167,7 +167,7 @@ func (b *budget) release(c *Conn, charge int64) {
 	}
 	c.held[b.kind].Add(-charge)
 	b.used.Add(-charge)
-	if b.short.Load() {
+	if b.contended.Load() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.grant()
@@ -181,10 +181,10 @@ func (b *budget) holders() []*Conn {
 func (b *budget) grant() {
 	for len(b.waiters) > 0 {
 		if b.next == nil {
-			b.next = b.choose()
+			b.next = b.nextWaiter()
 		}
 		w := b.next
-		if !b.take(w.conn, w.bytes) {
+		if !b.tryAcquire(w.conn, w.bytes) {
 			return
 		}
 		b.dequeue(w)
@@ -192,12 +192,12 @@ func (b *budget) grant() {
 	}
 }
 
-// choose gives every other turn to whoever has waited longest, so that nobody
+// nextWaiter gives every other turn to whoever has waited longest, so that nobody
 // starves. The rest go to the connection that has had the most requests served,
 // or else to the newest, so that a crowd that never finishes one is passed.
-func (b *budget) choose() *waiter {
+func (b *budget) nextWaiter() *waiter {
 	chosen := b.waiters[0]
-	if b.bySenior = !b.bySenior; b.bySenior {
+	if b.preferActive = !b.preferActive; b.preferActive {
 		for _, w := range b.waiters {
 			if w.conn.served.Load() >= chosen.conn.served.Load() {
 				chosen = w
@@ -207,18 +207,18 @@ func (b *budget) choose() *waiter {
 	return chosen
 }
 
-// patrol runs for as long as anyone waits.
-func (b *budget) patrol() {
+// evictStalled runs for as long as anyone waits.
+func (b *budget) evictStalled() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.patrolled = len(b.waiters) > 0; !b.patrolled {
+	if b.evicting = len(b.waiters) > 0; !b.evicting {
 		return
 	}
-	grace := max(longGrace/time.Duration(1+len(b.waiters)/16), shortGrace)
+	grace := max(maxEvictionGrace/time.Duration(1+len(b.waiters)/16), minEvictionGrace)
 	for _, holder := range b.holders() {
 		if holder.stalledFor() >= grace {
 			holder.abort(errEvicted)
 		}
 	}
-	time.AfterFunc(evictionInterval, b.patrol)
+	time.AfterFunc(evictionInterval, b.evictStalled)
 }

@@ -23,15 +23,15 @@ type Conn struct {
 	// Number is higher for a connection that was accepted later.
 	Number uint64
 
-	server *Server
-	raw    net.Conn // beneath TLS
-	socket net.Conn
-	handle Handler
-	ctx    context.Context
-	abort  context.CancelCauseFunc
-	in     input
-	claim  claim
-	mute   time.Duration
+	server   *Server
+	raw      net.Conn // beneath TLS
+	socket   net.Conn
+	handle   Handler
+	ctx      context.Context
+	abort    context.CancelCauseFunc
+	in       input
+	reserved reservation
+	mute     time.Duration
 
 	// These are read by other goroutines, to decide who gets memory.
 	served          atomic.Int64
@@ -41,17 +41,17 @@ type Conn struct {
 
 	// out belongs to the responder while waiting is above zero, and otherwise
 	// to the reader.
-	out       Output
-	queue     chan queued
-	waiting   atomic.Int32
-	drained   sync.WaitGroup
-	responder sync.WaitGroup
+	out     Output
+	queue   chan queued
+	pending atomic.Int32
+	drained sync.WaitGroup
+	sender  sync.WaitGroup
 }
 
 // queued is a response in the pipeline, with the memory that it keeps.
 type queued struct {
 	Pending
-	claim claim
+	reserved reservation
 }
 
 // Pending is a response that may not be ready yet.
@@ -72,7 +72,7 @@ func newConn(s *Server, listener string, from netip.Addr, socket net.Conn) *Conn
 // serve returns the reason why the connection ended.
 func (c *Conn) serve() error {
 	context.AfterFunc(c.ctx, func() { c.raw.Close() })
-	err := c.secure()
+	err := c.authenticate()
 	if err == nil {
 		err = c.handleFrames()
 	}
@@ -83,17 +83,17 @@ func (c *Conn) serve() error {
 	c.abort(err)
 	if c.queue != nil {
 		close(c.queue)
-		c.responder.Wait()
+		c.sender.Wait()
 	}
 	c.in.release()
 	return context.Cause(c.ctx)
 }
 
-func (c *Conn) secure() error {
-	if c.server.opts.Secure == nil {
+func (c *Conn) authenticate() error {
+	if c.server.opts.Authenticate == nil {
 		return nil
 	}
-	socket, handle, err := c.server.opts.Secure(c.ctx, c, c.socket)
+	socket, handle, err := c.server.opts.Authenticate(c.ctx, c, c.socket)
 	if err == nil {
 		c.socket, c.handle = socket, handle
 	}
@@ -107,11 +107,11 @@ func (c *Conn) handleFrames() error {
 			return err
 		}
 		err = c.handle(c.ctx, c, frame.bytes)
-		c.server.work.release(c, c.takeClaim().charged)
+		c.server.work.release(c, c.takeReservation().charged)
 		frame.release(c)
 		c.served.Add(1)
 		if err == nil && c.mute > 0 {
-			err = c.sitOutMute()
+			err = c.waitWhileMuted()
 		}
 		if err != nil {
 			return err
@@ -122,18 +122,18 @@ func (c *Conn) handleFrames() error {
 // Pipeline sends a response in its turn, without keeping the next request
 // waiting, unless the pipeline is full.
 func (c *Conn) Pipeline(response Pending) error {
-	if c.waiting.Load() == 0 && response.Ready() {
+	if c.pending.Load() == 0 && response.Ready() {
 		c.out.Buffer = response.Finish(c.ctx, c.out.Begin())
 		return c.out.flushIfFull()
 	}
 	if c.queue == nil {
 		c.queue = make(chan queued, max(c.server.opts.PipelineDepth-1, 0))
-		c.responder.Go(c.respond)
+		c.sender.Go(c.sendResponses)
 	}
 	c.drained.Add(1)
-	c.waiting.Add(1)
-	next := queued{response, c.takeClaim()}
-	c.pipelinedBytes.Add(next.claim.bytes)
+	c.pending.Add(1)
+	next := queued{response, c.takeReservation()}
+	c.pipelinedBytes.Add(next.reserved.bytes)
 	c.queue <- next
 	if c.server.opts.PipelineDepth <= 1 {
 		c.drained.Wait()
@@ -141,8 +141,8 @@ func (c *Conn) Pipeline(response Pending) error {
 	return context.Cause(c.ctx)
 }
 
-// respond gathers into one write the responses that become ready together.
-func (c *Conn) respond() {
+// sendResponses gathers into one write the responses that become ready together.
+func (c *Conn) sendResponses() {
 	flush := func(write func() error) {
 		if err := write(); err != nil {
 			c.abort(err)
@@ -158,9 +158,9 @@ func (c *Conn) respond() {
 		} else {
 			flush(c.out.flushIfFull)
 		}
-		c.server.work.release(c, response.claim.charged)
-		c.pipelinedBytes.Add(-response.claim.bytes)
-		c.waiting.Add(-1)
+		c.server.work.release(c, response.reserved.charged)
+		c.pipelinedBytes.Add(-response.reserved.bytes)
+		c.pending.Add(-1)
 		c.drained.Done()
 	}
 }
@@ -179,7 +179,7 @@ func (c *Conn) Drain() (*Output, error) {
 // flushBeforeWaiting sends the responses held back while more requests were at
 // hand.
 func (c *Conn) flushBeforeWaiting() error {
-	if c.waiting.Load() > 0 {
+	if c.pending.Load() > 0 {
 		return nil
 	}
 	return c.out.Flush()

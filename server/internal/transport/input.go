@@ -14,7 +14,7 @@ const (
 	// traffic fills it.
 	firstBufferBytes = 4 << 10
 	// A large frame gets somewhere with each of so many parts that arrives.
-	frameParts = 8
+	progressSteps = 8
 
 	lengthBytes = 4
 	// A frame's length and API key are enough to refuse it.
@@ -87,16 +87,16 @@ func (c *Conn) nextFrame() (frame, error) {
 		return frame{}, err
 	}
 	size := int(int32(binary.BigEndian.Uint32(c.in.unread())))
-	if size < minFrameBytes || size > c.server.opts.MaxAnyFrameBytes {
+	if size < minFrameBytes || size > c.server.opts.MaxFrameBytes {
 		return frame{}, fmt.Errorf("a frame begins %q, which claims %d bytes; the limit, from socket.request.max.bytes or memory, is %d",
-			c.in.unread()[:lengthBytes], size, c.server.opts.MaxAnyFrameBytes)
+			c.in.unread()[:lengthBytes], size, c.server.opts.MaxFrameBytes)
 	}
 	if err := c.fill(prefixBytes); err != nil {
 		return frame{}, err
 	}
 	prefix := c.in.unread()
 	key := int16(binary.BigEndian.Uint16(prefix[lengthBytes:]))
-	switch limit := c.server.opts.MaxFrameBytes(key); {
+	switch limit := c.server.opts.MaxRequestBytes(key); {
 	case limit == 0:
 		return frame{}, fmt.Errorf("this broker serves no API %d; the frame begins %q", key, prefix[:prefixBytes])
 	case size > limit:
@@ -152,7 +152,7 @@ func (c *Conn) readLargeFrame(size int) (frame, error) {
 
 	if err := c.readRest(f.bytes[have:]); err != nil {
 		f.release(c)
-		return frame{}, brokenFrame(err)
+		return frame{}, incompleteFrameError(err)
 	}
 	return f, nil
 }
@@ -164,7 +164,7 @@ func (c *Conn) readRest(rest []byte) error {
 		return err
 	}
 	defer c.reading.stop()
-	stride, sinceProgress := len(rest)/frameParts, len(rest)
+	stride, sinceProgress := len(rest)/progressSteps, len(rest)
 	for len(rest) > 0 {
 		if sinceProgress >= stride {
 			c.reading.start(c.server, time.Now())
@@ -191,16 +191,16 @@ func (c *Conn) read(room []byte, midFrame bool) (int, error) {
 	case n > 0 || err == nil:
 		return n, nil
 	case midFrame:
-		return 0, brokenFrame(err)
+		return 0, incompleteFrameError(err)
 	case !errors.Is(err, os.ErrDeadlineExceeded):
 		return 0, err
-	case c.waiting.Load() > 0:
+	case c.pending.Load() > 0:
 		return 0, nil // the client is waiting for us
 	}
 	return 0, errIdle
 }
 
-func brokenFrame(err error) error {
+func incompleteFrameError(err error) error {
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return errors.New("a frame stalled for longer than request.timeout.ms")

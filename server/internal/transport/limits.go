@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// departureInterval is how often long waits are checked for clients that have
+// disconnectCheckInterval is how often long waits are checked for clients that have
 // left, and what counts as long.
-const departureInterval = 3 * time.Second
+const disconnectCheckInterval = 3 * time.Second
 
-var errLeft = errors.New("the client left while its request was waiting")
+var errDisconnected = errors.New("the client left while its request was waiting")
 
 // stopwatch times a wait, for other goroutines to read.
 type stopwatch struct {
@@ -43,18 +43,18 @@ func (c *Conn) Park() { c.parked.start(c.server, time.Now()) }
 func (c *Conn) Unpark() { c.parked.stop() }
 
 // Mute puts off the connection's next request. Responses still go out.
-func (c *Conn) Mute(span time.Duration) { c.mute = max(c.mute, span) }
+func (c *Conn) Mute(duration time.Duration) { c.mute = max(c.mute, duration) }
 
-func (c *Conn) sitOutMute() error {
-	span, outcome := c.mute, error(nil)
-	if idle := c.server.opts.IdleTimeout; idle > 0 && span > idle {
-		span, outcome = idle, errIdle
+func (c *Conn) waitWhileMuted() error {
+	duration, outcome := c.mute, error(nil)
+	if idle := c.server.opts.IdleTimeout; idle > 0 && duration > idle {
+		duration, outcome = idle, errIdle
 	}
 	c.mute = 0
 	if err := c.flushBeforeWaiting(); err != nil {
 		return err
 	}
-	timer := time.NewTimer(span)
+	timer := time.NewTimer(duration)
 	defer timer.Stop()
 	// A client that expects no responses may have left requests behind.
 	select {
@@ -65,8 +65,8 @@ func (c *Conn) sitOutMute() error {
 	}
 }
 
-// claim is the memory that serving one request takes, beyond its frame.
-type claim struct {
+// reservation is the memory that serving one request takes, beyond its frame.
+type reservation struct {
 	bytes int64
 	// charged is the part that was taken from the budget.
 	charged int64
@@ -77,31 +77,31 @@ type claim struct {
 // it may wait.
 func (c *Conn) Reserve(bytes int64) (err error) {
 	s := c.server
-	c.claim.bytes += bytes
+	c.reserved.bytes += bytes
 	switch {
-	case c.claim.charged > 0:
+	case c.reserved.charged > 0:
 		// Nothing waits for a budget while it holds a part of it.
-		c.claim.charged += bytes
-		s.work.overdraw(c, bytes)
-	case c.claim.bytes+c.pipelinedBytes.Load() > 2*int64(s.opts.AllowanceBytes):
+		c.reserved.charged += bytes
+		s.work.forceAcquire(c, bytes)
+	case c.reserved.bytes+c.pipelinedBytes.Load() > 2*int64(s.opts.AllowanceBytes):
 		if err = c.flushBeforeWaiting(); err == nil {
-			c.claim.charged, err = s.work.acquire(c, c.claim.bytes)
+			c.reserved.charged, err = s.work.acquire(c, c.reserved.bytes)
 		}
 	}
 	return err
 }
 
-// takeClaim leaves the caller to release the current request's claim.
-func (c *Conn) takeClaim() claim {
-	taken := c.claim
-	c.claim = claim{}
+// takeReservation leaves the caller to release the current request's claim.
+func (c *Conn) takeReservation() reservation {
+	taken := c.reserved
+	c.reserved = reservation{}
 	return taken
 }
 
-// noticeDepartures ends the parked requests of clients that have left, whose
+// closeDisconnected ends the parked requests of clients that have left, whose
 // sockets nobody is reading.
-func (s *Server) noticeDepartures() {
-	ticker := time.NewTicker(departureInterval)
+func (s *Server) closeDisconnected() {
+	ticker := time.NewTicker(disconnectCheckInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -109,9 +109,9 @@ func (s *Server) noticeDepartures() {
 			return
 		case <-ticker.C:
 		}
-		for _, c := range s.connsWhere(func(c *Conn) bool { return c.parked.elapsed(s) >= departureInterval }) {
-			if hungUp(c.raw) {
-				c.abort(errLeft)
+		for _, c := range s.connsWhere(func(c *Conn) bool { return c.parked.elapsed(s) >= disconnectCheckInterval }) {
+			if peerClosed(c.raw) {
+				c.abort(errDisconnected)
 			}
 		}
 	}

@@ -24,7 +24,7 @@ func TestACrowdOfSlowSendersDoesNotHoldUpANewcomer(t *testing.T) {
 		conn, frame, began := listener.dial(), request(testMaxFrame, 'n'), time.Now()
 		send(conn, frame)
 		expect(t, conn, frame[lengthBytes:])
-		if waited := time.Since(began); waited > 3*shortGrace {
+		if waited := time.Since(began); waited > 3*minEvictionGrace {
 			t.Errorf("the newcomer waited %v", waited)
 		}
 	})
@@ -38,7 +38,7 @@ func TestASlowSenderThatGetsSomewhereKeepsItsMemory(t *testing.T) {
 			if _, err := slow.Write(frame[i:min(i+2*allowanceBytes, len(frame))]); err != nil {
 				t.Fatal(err)
 			}
-			if time.Sleep(longGrace / 3); i == 0 {
+			if time.Sleep(maxEvictionGrace / 3); i == 0 {
 				send(other, frame)
 			}
 		}
@@ -47,8 +47,8 @@ func TestASlowSenderThatGetsSomewhereKeepsItsMemory(t *testing.T) {
 	})
 }
 
-// costly reserves most of the work budget, and then does as its last byte says.
-func costly(ctx context.Context, conn *Conn, frame []byte) error {
+// reserveAndWait reserves most of the work budget, and then does as its last byte says.
+func reserveAndWait(ctx context.Context, conn *Conn, frame []byte) error {
 	if err := conn.Reserve(testMaxFrame); err != nil {
 		return err
 	}
@@ -69,14 +69,14 @@ func TestWhoGivesUpMemoryForWork(t *testing.T) {
 		holder byte
 		waits  time.Duration
 	}{
-		"a parked request":          {'p', longGrace},
-		"a client that never reads": {'x', longGrace},
-		"a pipelined response":      {'q', 5*time.Second + longGrace},
+		"a parked request":          {'p', maxEvictionGrace},
+		"a client that never reads": {'x', maxEvictionGrace},
+		"a pipelined response":      {'q', 5*time.Second + maxEvictionGrace},
 		"not the broker's own work": {'w', stallTimeout},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				listener := serve(t, costly)
+				listener := serve(t, reserveAndWait)
 				send(listener.dial(), request(8, c.holder))
 				synctest.Wait()
 				conn, frame, began := listener.dial(), request(8, 'x'), time.Now()
@@ -126,8 +126,8 @@ func TestAParkedRequestEndsWhenItsClientLeaves(t *testing.T) {
 			ended <- context.Cause(ctx)
 			return io.EOF
 		},
-		MaxAnyFrameBytes: testMaxFrame, MaxFrameBytes: func(int16) int { return testMaxFrame }, AllowanceBytes: allowanceBytes,
-		Admit: func(string, netip.Addr, Open) error { return nil }, Logger: slog.New(slog.DiscardHandler),
+		MaxFrameBytes: testMaxFrame, MaxRequestBytes: func(int16) int { return testMaxFrame }, AllowanceBytes: allowanceBytes,
+		Admit: func(string, netip.Addr, ConnCounts) error { return nil }, Logger: slog.New(slog.DiscardHandler),
 	})
 	defer s.Close()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -145,7 +145,7 @@ func TestAParkedRequestEndsWhenItsClientLeaves(t *testing.T) {
 	}
 	select {
 	case cause := <-ended:
-		if !errors.Is(cause, errLeft) {
+		if !errors.Is(cause, errDisconnected) {
 			t.Errorf("the request ended with %v", cause)
 		}
 	case <-time.After(time.Minute):

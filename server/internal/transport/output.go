@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// A large response gets somewhere with each writeBytes that the client takes.
-	writeBytes = 256 << 10
-	// tlsBytes is the memory that a long write takes on its way through TLS.
-	tlsBytes = batchBytes + 64<<10
+	// A large response gets somewhere with each writeChunkBytes that the client takes.
+	writeChunkBytes = 256 << 10
+	// tlsWriteBytes is the memory that a long write takes on its way through TLS.
+	tlsWriteBytes = tlsBufferBytes + 64<<10
 )
 
 // Output gathers responses on their way to a socket.
@@ -71,7 +71,7 @@ func (o *Output) Flush() error {
 	o.writing.start(c.server, now)
 	defer o.writing.stop()
 	if held := o.heldBytes(); held > 0 {
-		c.server.work.overdraw(c, held)
+		c.server.work.forceAcquire(c, held)
 		defer c.server.work.release(c, held)
 	}
 
@@ -94,18 +94,18 @@ func (o *Output) heldBytes() (held int64) {
 	if cap(o.Buffer) > o.allowance() {
 		held = int64(cap(o.Buffer))
 	}
-	if o.conn.socket != o.conn.raw && (len(o.splices) > 0 || len(o.Buffer) > recordBytes) {
-		held += tlsBytes
+	if o.conn.socket != o.conn.raw && (len(o.splices) > 0 || len(o.Buffer) > tlsRecordBytes) {
+		held += tlsWriteBytes
 	}
 	return held
 }
 
 func (o *Output) write(data []byte) error {
-	for part := range slices.Chunk(data, writeBytes) {
+	for part := range slices.Chunk(data, writeChunkBytes) {
 		if _, err := o.conn.socket.Write(part); err != nil {
 			return err
 		}
-		if len(part) == writeBytes {
+		if len(part) == writeChunkBytes {
 			o.writing.start(o.conn.server, time.Now())
 		}
 	}

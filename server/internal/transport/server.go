@@ -34,19 +34,19 @@ type Options struct {
 	Handle Handler
 	// Secure, if set, has each new connection to itself before any frame is
 	// read. It returns the socket and the handler to use from then on.
-	Secure func(ctx context.Context, conn *Conn, socket net.Conn) (net.Conn, Handler, error)
-	// MaxAnyFrameBytes refuses a frame by its length alone.
-	MaxAnyFrameBytes int
-	// MaxFrameBytes bounds a request of the given API. Zero refuses the API.
-	MaxFrameBytes func(key int16) int
+	Authenticate func(ctx context.Context, conn *Conn, socket net.Conn) (net.Conn, Handler, error)
+	// MaxFrameBytes refuses a frame by its length alone.
+	MaxFrameBytes int
+	// MaxRequestBytes bounds a request of the given API. Zero refuses the API.
+	MaxRequestBytes func(key int16) int
 	// AllowanceBytes, a power of two, is the size of a connection's own buffers.
 	// Requests that fit never wait for memory, so replication, heartbeats and
 	// most control traffic always flow.
 	AllowanceBytes int
-	// BudgetBytes is shared by all the frames that do not fit.
-	BudgetBytes int64
-	// WorkBytes is shared by what Reserve is asked for, and by large responses.
-	WorkBytes int64
+	// FrameBudgetBytes is shared by all the frames that do not fit.
+	FrameBudgetBytes int64
+	// WorkBudgetBytes is shared by what Reserve is asked for, and by large responses.
+	WorkBudgetBytes int64
 	// UnsentBytes, unless zero, bounds what the kernel keeps for each client.
 	UnsentBytes int
 	// PipelineDepth bounds the responses that one connection may have waiting.
@@ -55,12 +55,12 @@ type Options struct {
 	// StallTimeout in the middle of a frame.
 	IdleTimeout, StallTimeout time.Duration
 	// Admit is asked about each new connection.
-	Admit  func(listener string, from netip.Addr, open Open) error
+	Admit  func(listener string, from netip.Addr, open ConnCounts) error
 	Logger *slog.Logger
 }
 
-// Open counts the connections that a new one would join.
-type Open struct{ InAll, OnListener, FromAddr int }
+// ConnCounts counts the connections that a new one would join.
+type ConnCounts struct{ Total, OnListener, FromAddr int }
 
 // Server serves any number of listeners.
 type Server struct {
@@ -73,27 +73,27 @@ type Server struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 	// accepting ends at Retire or Close.
-	accepting     context.Context
-	stopAccepting context.CancelFunc
+	accepting       context.Context
+	cancelAccepting context.CancelFunc
 
-	mu         sync.Mutex
-	conns      map[*Conn]struct{}
-	openOn     map[string]int
-	openFrom   map[netip.Addr]int
-	opened     uint64
-	lastOpened time.Time
+	mu              sync.Mutex
+	conns           map[*Conn]struct{}
+	countByListener map[string]int
+	countByAddr     map[netip.Addr]int
+	accepted        uint64
+	lastAccepted    time.Time
 }
 
 // NewServer returns a Server with no listener yet.
 func NewServer(opts Options) *Server {
 	opts.Logger = lograte.Limit(opts.Logger)
-	s := &Server{opts: opts, began: time.Now(), conns: make(map[*Conn]struct{}), openOn: make(map[string]int), openFrom: make(map[netip.Addr]int)}
-	s.frames = &budget{server: s, kind: forFrames, capacity: opts.BudgetBytes / 2}
-	s.hugeFrames = &budget{server: s, kind: forHugeFrames, capacity: opts.BudgetBytes / 2}
-	s.work = &budget{server: s, kind: forWork, capacity: opts.WorkBytes}
+	s := &Server{opts: opts, began: time.Now(), conns: make(map[*Conn]struct{}), countByListener: make(map[string]int), countByAddr: make(map[netip.Addr]int)}
+	s.frames = &budget{server: s, kind: forFrames, capacity: opts.FrameBudgetBytes / 2}
+	s.hugeFrames = &budget{server: s, kind: forHugeFrames, capacity: opts.FrameBudgetBytes / 2}
+	s.work = &budget{server: s, kind: forWork, capacity: opts.WorkBudgetBytes}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.accepting, s.stopAccepting = context.WithCancel(s.ctx)
-	s.workers.Go(s.noticeDepartures)
+	s.accepting, s.cancelAccepting = context.WithCancel(s.ctx)
+	s.workers.Go(s.closeDisconnected)
 	return s
 }
 
@@ -110,17 +110,17 @@ func (s *Server) Serve(name string, listener net.Listener, prepare func(net.Conn
 			if err == nil {
 				prepare(socket)
 				s.start(name, socket)
-			} else if !s.recoverFrom(name, err) {
+			} else if !s.retryAccept(name, err) {
 				return
 			}
 		}
 	})
 }
 
-// acceptPause is the wait for descriptors to come free.
-const acceptPause = time.Second
+// acceptBackoff is the wait for descriptors to come free.
+const acceptBackoff = time.Second
 
-func (s *Server) recoverFrom(listener string, err error) bool {
+func (s *Server) retryAccept(listener string, err error) bool {
 	if errors.Is(err, net.ErrClosed) || s.ctx.Err() != nil {
 		return false
 	}
@@ -128,7 +128,7 @@ func (s *Server) recoverFrom(listener string, err error) bool {
 	select {
 	case <-s.ctx.Done():
 		return false
-	case <-time.After(acceptPause):
+	case <-time.After(acceptBackoff):
 		return true
 	}
 }
@@ -136,14 +136,14 @@ func (s *Server) recoverFrom(listener string, err error) bool {
 // firstRequestGrace is the time that a new connection gets for its first request.
 const firstRequestGrace = 500 * time.Millisecond
 
-// Retire stops accepting, and lets the newest connections be answered once.
+// StopAccepting stops accepting, and lets the newest connections be answered once.
 // Clients retry when a connection that has served them closes, but some give
 // up when a new one does, taking it for a fault in their security settings.
-func (s *Server) Retire(ctx context.Context) {
-	s.stopAccepting()
+func (s *Server) StopAccepting(ctx context.Context) {
+	s.cancelAccepting()
 	for ctx.Err() == nil {
 		s.mu.Lock()
-		left := firstRequestGrace - time.Since(s.lastOpened)
+		left := firstRequestGrace - time.Since(s.lastAccepted)
 		s.mu.Unlock()
 		if left <= 0 {
 			return
@@ -174,8 +174,8 @@ func (s *Server) start(listener string, socket net.Conn) {
 		limitUnsent(socket, s.opts.UnsentBytes)
 	}
 	s.workers.Go(func() {
-		defer s.leave(c)
-		if err := c.serve(); !isDeparture(err) && s.ctx.Err() == nil {
+		defer s.remove(c)
+		if err := c.serve(); !isNormalClose(err) && s.ctx.Err() == nil {
 			s.opts.Logger.Warn("closed a connection", "client", peer, "error", err)
 		}
 	})
@@ -184,23 +184,23 @@ func (s *Server) start(listener string, socket net.Conn) {
 func (s *Server) admit(c *Conn) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.opts.Admit(c.Listener, c.From, Open{len(s.conns), s.openOn[c.Listener], s.openFrom[c.From]}); err != nil {
+	if err := s.opts.Admit(c.Listener, c.From, ConnCounts{len(s.conns), s.countByListener[c.Listener], s.countByAddr[c.From]}); err != nil {
 		return err
 	}
-	s.opened, s.lastOpened = s.opened+1, time.Now()
-	s.conns[c], c.Number = struct{}{}, s.opened
-	s.openOn[c.Listener]++
-	s.openFrom[c.From]++
+	s.accepted, s.lastAccepted = s.accepted+1, time.Now()
+	s.conns[c], c.Number = struct{}{}, s.accepted
+	s.countByListener[c.Listener]++
+	s.countByAddr[c.From]++
 	return nil
 }
 
-func (s *Server) leave(c *Conn) {
+func (s *Server) remove(c *Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c)
-	s.openOn[c.Listener]--
-	if s.openFrom[c.From]--; s.openFrom[c.From] == 0 {
-		delete(s.openFrom, c.From)
+	s.countByListener[c.Listener]--
+	if s.countByAddr[c.From]--; s.countByAddr[c.From] == 0 {
+		delete(s.countByAddr, c.From)
 	}
 }
 
@@ -215,10 +215,10 @@ func (s *Server) connsWhere(wanted func(*Conn) bool) (conns []*Conn) {
 	return conns
 }
 
-// isDeparture tells the ordinary ends of a connection from those worth a line
+// isNormalClose tells the ordinary ends of a connection from those worth a line
 // in the log.
-func isDeparture(err error) bool {
-	for _, ordinary := range []error{io.EOF, errIdle, errLeft, net.ErrClosed, io.ErrClosedPipe, syscall.ECONNRESET, syscall.EPIPE} {
+func isNormalClose(err error) bool {
+	for _, ordinary := range []error{io.EOF, errIdle, errDisconnected, net.ErrClosed, io.ErrClosedPipe, syscall.ECONNRESET, syscall.EPIPE} {
 		if errors.Is(err, ordinary) {
 			return true
 		}

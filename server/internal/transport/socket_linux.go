@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// hungUp reports whether the peer has ended its stream, without reading from it.
-func hungUp(socket net.Conn) (ended bool) {
+// peerClosed reports whether the peer has ended its stream, without reading from it.
+func peerClosed(socket net.Conn) (ended bool) {
 	control(socket, func(fd uintptr) {
 		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
 		ended = err == nil && n > 0

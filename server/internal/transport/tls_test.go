@@ -32,7 +32,7 @@ func TestTLSRecordsShareAWrite(t *testing.T) {
 	server := NewTLSConn(socket, &tls.Config{Certificates: []tls.Certificate{certificate}, DynamicRecordSizingDisabled: true})
 	client := tls.Client(near, authority.ClientConfig())
 
-	for size, want := range map[int]int{1: 1, recordBytes + 1: 1, 4 * recordBytes: 1, 20 * recordBytes: 3} {
+	for size, want := range map[int]int{1: 1, tlsRecordBytes + 1: 1, 4 * tlsRecordBytes: 1, 20 * tlsRecordBytes: 3} {
 		data, writes := bytes.Repeat([]byte("0123456"), size)[:size], make(chan int)
 		go func() {
 			err := server.Handshake()

@@ -27,57 +27,57 @@ const (
 	stallTimeout   = 30 * time.Second
 )
 
-// pipes is a listener whose connections have no buffers, so that a test sees
+// pipeListener is a listener whose connections have no buffers, so that a test sees
 // exactly how far the server has read.
-type pipes struct {
+type pipeListener struct {
 	net.Listener
 	accepted chan net.Conn
 	server   *Server
 }
 
-func (p pipes) Accept() (net.Conn, error) {
+func (p pipeListener) Accept() (net.Conn, error) {
 	if conn, ok := <-p.accepted; ok {
 		return conn, nil
 	}
 	return nil, net.ErrClosed
 }
 
-func (p pipes) Close() error {
+func (p pipeListener) Close() error {
 	close(p.accepted)
 	return nil
 }
 
-func (p pipes) dial() net.Conn {
+func (p pipeListener) dial() net.Conn {
 	client, server := net.Pipe()
 	p.accepted <- server
 	return client
 }
 
-func serve(t *testing.T, handle Handler, adjust ...func(*Options)) pipes {
+func serve(t *testing.T, handle Handler, adjust ...func(*Options)) pipeListener {
 	opts := Options{
-		Handle:           handle,
-		MaxAnyFrameBytes: 2 * testMaxFrame,
-		MaxFrameBytes: func(key int16) int {
+		Handle:        handle,
+		MaxFrameBytes: 2 * testMaxFrame,
+		MaxRequestBytes: func(key int16) int {
 			if key == testKey {
 				return testMaxFrame
 			}
 			return 0
 		},
-		AllowanceBytes: allowanceBytes,
-		WorkBytes:      testMaxFrame,
-		BudgetBytes:    testMaxFrame,
-		PipelineDepth:  4,
-		IdleTimeout:    idleTimeout,
-		StallTimeout:   stallTimeout,
-		Admit:          func(string, netip.Addr, Open) error { return nil },
-		Logger:         slog.New(slog.DiscardHandler),
+		AllowanceBytes:   allowanceBytes,
+		WorkBudgetBytes:  testMaxFrame,
+		FrameBudgetBytes: testMaxFrame,
+		PipelineDepth:    4,
+		IdleTimeout:      idleTimeout,
+		StallTimeout:     stallTimeout,
+		Admit:            func(string, netip.Addr, ConnCounts) error { return nil },
+		Logger:           slog.New(slog.DiscardHandler),
 	}
 	for _, change := range adjust {
 		change(&opts)
 	}
 	s := NewServer(opts)
 	t.Cleanup(s.Close)
-	listener := pipes{accepted: make(chan net.Conn), server: s}
+	listener := pipeListener{accepted: make(chan net.Conn), server: s}
 	s.Serve("TEST", listener, func(net.Conn) {})
 	return listener
 }
@@ -153,7 +153,7 @@ func TestABadFrameClosesOnlyItsConnection(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				listener := serve(t, echo)
-				bystander, conn := listener.dial(), listener.dial()
+				other, conn := listener.dial(), listener.dial()
 				good := request(20, 'a')
 				send(conn, slices.Concat(good, bad))
 				began := time.Now()
@@ -165,8 +165,8 @@ func TestABadFrameClosesOnlyItsConnection(t *testing.T) {
 
 				// This needs the whole budget back.
 				large := request(testMaxFrame, 'b')
-				send(bystander, large)
-				expect(t, bystander, large[lengthBytes:])
+				send(other, large)
+				expect(t, other, large[lengthBytes:])
 			})
 		})
 	}
@@ -185,8 +185,8 @@ func TestAnIdleConnectionIsClosed(t *testing.T) {
 func TestAFullBudgetHoldsUpOnlyLargeFrames(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		listener := serve(t, echo)
-		hog, large, small := listener.dial(), listener.dial(), listener.dial()
-		send(hog, request(testMaxFrame, 0)[:allowanceBytes+1])
+		stalled, large, small := listener.dial(), listener.dial(), listener.dial()
+		send(stalled, request(testMaxFrame, 0)[:allowanceBytes+1])
 		synctest.Wait()
 		began := time.Now()
 		largeFrame, smallFrame := request(testMaxFrame/2, 'l'), request(allowanceBytes-lengthBytes, 's')
@@ -198,7 +198,7 @@ func TestAFullBudgetHoldsUpOnlyLargeFrames(t *testing.T) {
 			t.Errorf("a frame within the allowance waited %v", waited)
 		}
 		expect(t, large, largeFrame[lengthBytes:])
-		if waited := time.Since(began); waited != longGrace {
+		if waited := time.Since(began); waited != maxEvictionGrace {
 			t.Errorf("a large frame waited %v, want until the hog was evicted", waited)
 		}
 	})
@@ -283,8 +283,8 @@ func TestSplicedDataGoesInItsPlace(t *testing.T) {
 func TestAClosedConnectionFreesItsPlace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		listener := serve(t, echo, func(o *Options) {
-			o.Admit = func(_ string, _ netip.Addr, open Open) error {
-				if open != (Open{}) {
+			o.Admit = func(_ string, _ netip.Addr, open ConnCounts) error {
+				if open != (ConnCounts{}) {
 					return errors.New("full")
 				}
 				return nil
@@ -307,7 +307,7 @@ func TestRetiringLeavesANewConnectionTimeForItsFirstRequest(t *testing.T) {
 		conn := listener.dial()
 		synctest.Wait()
 		go func() {
-			listener.server.Retire(t.Context())
+			listener.server.StopAccepting(t.Context())
 			listener.server.Close()
 		}()
 		time.Sleep(firstRequestGrace - time.Millisecond)

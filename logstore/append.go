@@ -3,7 +3,6 @@ package logstore
 import (
 	"errors"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -11,9 +10,9 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
-	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
@@ -34,7 +33,7 @@ func (l *Log) AppendAsLeader(batches []byte, options AppendOptions) (AppendInfo,
 		return notAppended, apierr.New(kerr.RecordListTooLarge, "a batch of %d bytes cannot fit a segment of %s, whose segment.bytes is %d", size, l.partition, settings.SegmentBytes)
 	}
 
-	l.finishDebut()
+	l.flusher.AwaitFirstSync()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if err := l.checkWritable(); err != nil {
@@ -122,7 +121,7 @@ func (l *Log) AppendAsFollower(batches []byte, leaderEpoch int32) error {
 	}
 
 	settings := l.settings.Load()
-	defer l.finishDebut() // A follower learns its first epoch from the batches.
+	defer l.flusher.AwaitFirstSync() // A follower learns its first epoch from the batches.
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if err := l.checkWritable(); err != nil {
@@ -165,147 +164,96 @@ func validateLeaderBatches(batches []byte, leaderEpoch int32) ([]byte, error) {
 // write appends those of the checked batches that belong in one segment, with
 // one system call, and returns the rest. It needs writeMu.
 func (l *Log) write(batches []byte, settings *config.Topic) (rest []byte, err error) {
-	now := time.Now().UnixMilli()
+	now, policy := time.Now().UnixMilli(), rollPolicy(settings)
 	if err := l.logDir.Load().reserveSpace(int64(len(batches))); err != nil {
 		return nil, err
 	}
-	size := l.fit(batches, settings, now)
+	size := l.segments.Active().Fit(batches, policy, now)
 	if size == 0 {
 		first, _, _ := record.Next(batches)
-		if err := l.rollFor(first); err != nil {
-			return nil, err
+		base := l.offsets.End
+		if !segment.OffsetFits(base, first.LastOffset()) {
+			base = first.BaseOffset() // The leader has compacted a huge range away.
 		}
-		size = max(l.fit(batches, settings, now), first.Size())
+		// An empty segment takes any batch: the leader may allow larger ones than we would.
+		if base != l.segments.Active().Base() {
+			if err := l.roll(base); err != nil {
+				return nil, err
+			}
+		}
+		size = max(l.segments.Active().Fit(batches, policy, now), first.Size())
 	}
 	active := l.segments.Active()
 	active.Preallocate(size, settings.SegmentBytes, l.logDir.Load().grantPreallocation)
-	if err := active.Append(batches[:size], indexing(settings)); err != nil {
+	if err := active.Append(batches[:size], policy.Indexing); err != nil {
 		return nil, err
 	}
-	l.publishAppend(active, batches[:size], settings, now)
+	l.publishAppend(active, batches[:size], now)
 	return batches[size:], nil
 }
 
-// yieldHeadroom gives a full directory the blocks that were allocated ahead.
-func (l *Log) yieldHeadroom() {
-	l.writeMu.Lock()
-	defer l.writeMu.Unlock()
-	if l.checkOpen() == nil && l.logDir.Load().full.Load() {
-		_ = l.reportError(l.segments.Active().FreePreallocated()) // The directory reports it.
-	}
-}
-
-// fit returns how many bytes of whole batches the active segment should take.
-func (l *Log) fit(batches []byte, settings *config.Topic, now int64) (size int) {
-	active := l.segments.Active()
-	used := active.Size()
-	if used > 0 && active.IndexFull(indexing(settings)) {
-		return 0
-	}
-	maxAge := rollAfter(settings) - int64(l.jitter*float64(min(settings.SegmentJitter, settings.SegmentAge).Milliseconds()))
-	for size < len(batches) {
-		batch, _, _ := record.Next(batches[size:])
-		if used+int64(size+batch.Size()) > int64(settings.SegmentBytes) || !active.CanHold(batch.LastOffset()) {
-			break
-		}
-		if used == 0 {
-			return batch.Size() // Its timestamp is the one that the others are measured against.
-		}
-		// A segment whose first batch cannot be read is best closed.
-		if age, err := active.Age(batch.MaxTimestamp(), now); err != nil || age > maxAge {
-			break
-		}
-		size += batch.Size()
-	}
-	return size
-}
-
-// rollAfter returns the age in milliseconds at which a segment is closed. Only
-// closed segments are compacted, so the compaction lag bounds it too.
-func rollAfter(c *config.Topic) int64 {
+func rollPolicy(c *config.Topic) segment.RollPolicy {
+	maxAge := c.SegmentAge
 	if c.Compact && c.MaxCompactionLag > 0 {
-		return min(c.SegmentAge, c.MaxCompactionLag).Milliseconds()
+		maxAge = min(maxAge, c.MaxCompactionLag) // Only closed segments are compacted.
 	}
-	return c.SegmentAge.Milliseconds()
+	return segment.RollPolicy{
+		SegmentBytes: c.SegmentBytes, MaxAge: maxAge.Milliseconds(),
+		MaxJitter: min(c.SegmentJitter, c.SegmentAge).Milliseconds(), Indexing: indexing(c),
+	}
 }
 
 // publishAppend brings all that derives from batches up to date, then shows them to readers.
-func (l *Log) publishAppend(active *segment.Segment, batches []byte, settings *config.Topic, now int64) {
+func (l *Log) publishAppend(active *segment.Segment, batches []byte, now int64) {
 	producersBefore, epochsChanged := l.producers.Len(), false
 	l.mu.Lock()
 	for len(batches) > 0 {
 		var batch record.Batch
 		batch, batches, _ = record.Next(batches)
 		h := batch.Header()
-		event, _ := producer.ParseBatch(&h, batch)
-		outcome := l.producers.Apply(event)
-		if outcome.Aborted {
-			active.AddAborted(outcome.Txn)
+		parsed, _ := producer.ParseBatch(&h, batch)
+		change := l.producers.Apply(parsed)
+		if change.Aborted {
+			active.AddAborted(change.Txn)
 		}
-		l.unstableTxns.Apply(outcome)
+		l.unstableTxns.Apply(change)
 		epochsChanged = l.epochs.Observe(&h) || epochsChanged
-		l.advanceEnd(h.LastOffset+1, settings, now)
+		l.offsets.End = h.LastOffset + 1
 	}
+	l.offsets.Ackable = l.flusher.Appended(l.offsets.End, now)
 	l.mu.Unlock()
 
 	if epochsChanged {
-		l.saveSmallFile(partEpochs)
+		l.flusher.SyncSoon(flush.LeaderEpochs)
 	}
 	if l.producers.Len() > producersBefore {
 		l.limitProducers()
 	}
-	l.owe(choreSpill)
 }
 
-// rollFor starts a segment that can hold the batch.
-func (l *Log) rollFor(batch record.Batch) error {
-	base := l.offsets.End
-	if !segment.OffsetFits(base, batch.LastOffset()) {
-		base = batch.BaseOffset() // The leader has compacted a vast range away.
-	}
-	if base == l.segments.Active().Base() {
-		return nil // The segment is empty, and the leader allowed a larger batch than we would.
-	}
-	return l.roll(base)
-}
-
-// roll closes the active segment and has it flushed. It needs writeMu.
-//
-// The snapshot keeps its temporary name until that flush. Recovery therefore
-// knows that a gap before the new segment is a loss, not compaction's work.
+// roll closes the active segment, starts one at base, and has the old one flushed. It needs writeMu.
 func (l *Log) roll(base int64) error {
 	for _, finish := range []func() error{l.segments.Active().Seal, l.segments.Active().FreePreallocated} {
 		if err := finish(); err != nil && !files.OutOfSpace(err) {
 			return err
 		}
 	}
-	// If only the second segment survived, nothing would show that the first was lost.
-	if !l.rooted.Load() {
-		if err := l.dir.Sync(); err != nil {
-			return failedSync(err)
-		}
-		l.rooted.Store(true)
-	}
-	if err := l.writeSnapshot(); err != nil {
+	if err := l.dir.PrepareRoll(l.offsets.End, &l.producers); err != nil {
 		return err
 	}
 	if err := l.addSegment(base); err != nil {
 		return err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.want(flushClosed)
+	l.flusher.Request(flush.ClosedSegments)
 	return nil
 }
 
 // addSegment needs writeMu.
 func (l *Log) addSegment(base int64) error {
-	fresh, err := segment.Create(l.dir, base, logfile.Live)
+	fresh, err := l.dir.CreateSegment(base)
 	if err != nil {
 		return err
 	}
-	l.unsynced |= partNames
-	l.jitter = rand.Float64()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.segments = append(slices.Clip(l.segments), fresh)

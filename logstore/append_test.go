@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 // at places a batch as a leader would have.
@@ -172,7 +173,7 @@ func TestLeaderEpochs(t *testing.T) {
 		lead(3, 0)
 		lead(5, 2)
 		lead(7, 0)
-		advance(sweepInterval)
+		advance(flush.Delay)
 		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n3\n2 0\n5 3\n7 5\n")
 		ends := map[int32]EpochEndOffset{-1: {-1, -1}, 1: {1, 0}, 2: {2, 3}, 4: {2, 3}, 5: {5, 5}, 6: {5, 5}, 7: {7, 5}, 8: {-1, -1}}
 		for epoch, want := range ends {
@@ -185,7 +186,7 @@ func TestLeaderEpochs(t *testing.T) {
 		r.equal("after a truncation beyond the end", latest, 5)
 		r.wantError(l.AdvanceLogStartOffset(6), kerr.OffsetOutOfRange)
 		r.must(l.AdvanceLogStartOffset(4))
-		advance(sweepInterval)
+		advance(flush.Delay)
 		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n1\n5 4\n")
 	})
 }
@@ -204,7 +205,7 @@ func TestAppendIsOneWriteAndATailReadIsNone(t *testing.T) {
 		}
 		r.equal("file operations", r.mem().Count()-before, 300)
 
-		advance(sweepInterval)
+		advance(flush.Delay)
 		r.equal("index entries a moment later", len(r.read(fileOf(0, logfile.Index)))/logfile.IndexEntrySize, 133)
 	})
 }
@@ -277,7 +278,7 @@ func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, test.configure, func(r *fixture, l *Log) {
 				r.fill(l, 7)
-				advance(5*time.Second + sweepInterval)
+				advance(5*time.Second + flush.Delay)
 				r.crash(memfs.LoseAll)
 				r.equal("end", r.log(orders).Offsets().End, test.want)
 			})

@@ -7,15 +7,12 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
-const (
-	// sweepInterval is how long index entries and small files may wait, so that
-	// many changes share one write.
-	sweepInterval = time.Second
-	// healthCheckInterval is how often the directories' health is checked.
-	healthCheckInterval = 2 * time.Second
-)
+// healthCheckInterval is how often the log directories are checked.
+const healthCheckInterval = 2 * time.Second
 
 // signal wakes one goroutine. Raising it never blocks.
 type signal chan struct{}
@@ -36,12 +33,12 @@ type background struct {
 	running sync.WaitGroup
 	timers  []signal // of the periodic jobs; guarded by spawnMu
 
-	dirsChanged, spaceNeeded, spillDue, persistDue, deletionsChanged signal
+	dirsChanged, spaceNeeded, deletionsChanged signal
 }
 
 func (b *background) initBackground(ctx context.Context) {
 	b.ctx, b.cancel = context.WithCancel(ctx)
-	for _, s := range []*signal{&b.dirsChanged, &b.spaceNeeded, &b.spillDue, &b.persistDue, &b.deletionsChanged} {
+	for _, s := range []*signal{&b.dirsChanged, &b.spaceNeeded, &b.deletionsChanged} {
 		*s = make(signal, 1)
 	}
 }
@@ -109,14 +106,16 @@ func (b *background) reschedule() {
 }
 
 func (s *Store) startBackground() {
-	s.spawn(s.spillLoop)
+	s.spawn(func() {
+		s.flushes.RunTicks(s.ctx, func() time.Duration { return s.settings.Broker().LogFlushSchedulerInterval })
+	})
 	s.spawn(s.deletionLoop)
 	s.spawn(s.reportLoop)
 	s.spawn(func() {
 		for await(s.ctx, s.spaceNeeded, config.Forever) {
 			s.deletionsChanged.raise()
-			s.eachLog((*Log).yieldHeadroom)
-			s.applyRetention()
+			s.freePreallocated()
+			s.checkRetention()
 		}
 	})
 	s.every(func() time.Duration { return healthCheckInterval }, func() {
@@ -124,20 +123,24 @@ func (s *Store) startBackground() {
 			d.checkHealth()
 		}
 	})
-	s.every(func() time.Duration { return s.settings.Broker().HighWatermarkCheckpointInterval }, func() { s.checkpoint(highWatermarks) })
-	s.every(func() time.Duration { return s.settings.Broker().LogStartOffsetCheckpointInterval }, func() { s.checkpoint(startOffsets) })
+	s.every(func() time.Duration { return s.settings.Broker().HighWatermarkCheckpointInterval }, func() { s.checkpoint(checkpoint.HighWatermark) })
+	s.every(func() time.Duration { return s.settings.Broker().LogStartOffsetCheckpointInterval }, func() { s.checkpoint(checkpoint.LogStart) })
 	s.every(func() time.Duration { return s.settings.Broker().LogRecoveryCheckpointInterval }, func() {
-		s.eachLog((*Log).catchUpRecoveryPoint)
-		s.checkpoint(recoveryPoints)
+		for f := range s.flushers {
+			if o := f.Offsets(); o.RecoveryPoint < o.Synced { // flush.messages and flush.ms sync only the batches.
+				_ = f.Flush(flush.Everything) // The log has reported it, and it is tried again.
+			}
+		}
+		s.checkpoint(checkpoint.RecoveryPoint)
 	})
 	s.every(func() time.Duration { return s.settings.Broker().ProducerIDExpirationCheckInterval }, func() {
-		s.eachLog(func(l *Log) {
+		for l := range s.openLogs {
 			l.writeMu.Lock()
-			defer l.writeMu.Unlock()
 			l.expireProducers()
-		})
+			l.writeMu.Unlock()
+		}
 	})
-	s.every(func() time.Duration { return s.settings.Broker().CleanerBackoff }, s.compact)
+	s.every(func() time.Duration { return s.settings.Broker().CleanerBackoff }, s.cleaner.run)
 
 	first := true
 	s.every(func() time.Duration {
@@ -148,22 +151,37 @@ func (s *Store) startBackground() {
 		return broker.LogRetentionCheckInterval
 	}, func() {
 		first = false
-		s.applyRetention()
+		s.checkRetention()
 	})
 }
 
-// eachLog visits the logs that serve, until the Store closes.
-func (s *Store) eachLog(visit func(*Log)) {
+// openLogs yields the logs that are open, until the Store closes.
+func (s *Store) openLogs(yield func(*Log) bool) {
 	for _, l := range s.allLogs() {
-		if s.ctx.Err() == nil && l.checkOpen() == nil {
-			visit(l)
+		if s.ctx.Err() == nil && l.checkOpen() == nil && !yield(l) {
+			return
 		}
 	}
 }
 
-func (s *Store) checkpoint(kind checkpointKind) {
+func (s *Store) flushers(yield func(*flush.Flusher) bool) {
+	s.openLogs(func(l *Log) bool { return yield(l.flusher) })
+}
+
+// freePreallocated gives full directories the blocks that were allocated ahead of appends.
+func (s *Store) freePreallocated() {
+	for l := range s.openLogs {
+		l.writeMu.Lock()
+		if l.checkOpen() == nil && l.DirState() == DirFull {
+			_ = l.reportError(l.segments.Active().FreePreallocated()) // The directory reports it.
+		}
+		l.writeMu.Unlock()
+	}
+}
+
+func (s *Store) checkpoint(kind checkpoint.Kind) {
 	for _, d := range s.liveDirs() {
-		_ = d.checkpoint(kind) // The directory has reported it, and the next round tries again.
+		_ = d.checkpoints.Write(kind) // The directory has reported it, and the next round tries again.
 	}
 }
 
@@ -214,7 +232,7 @@ func (d *logDir) closeLogs() {
 		if l.logDir.Load() == d {
 			l.lockAll()
 			if l.logDir.Load() == d {
-				l.markClosed(d.failure())
+				l.markClosed(d.Failure())
 				l.closeFiles()
 			}
 			l.unlockAll()

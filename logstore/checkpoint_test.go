@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 // manyLogs returns logs of two committed records each.
@@ -59,9 +60,9 @@ func TestATruncationThatNeverComesExposesNothingCommitted(t *testing.T) {
 	simulate(t, nil, func(r *fixture, l *Log) {
 		r.commit(l, plain("a"), plain("b"), plain("c"))
 		r.must(l.AdvanceLogStartOffset(2))
-		r.must(l.flush(flushEverything))
+		r.must(l.flusher.Flush(flush.Everything))
 		done := l.ExpectTruncation(1)
-		r.must(l.logDir.Load().checkpointAll())
+		r.must(l.logDir.Load().checkpoints.WriteAll())
 		r.equal("the start on disk", r.checkpointed(logfile.LogStartCheckpoint, l), 2)
 		r.equal("the recovery point on disk", r.checkpointed(logfile.RecoveryPointCheckpoint, l), 3)
 		done()

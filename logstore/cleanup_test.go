@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 )
 
 func TestRetentionByTimeRemovesEvenTheActiveSegment(t *testing.T) {
@@ -59,7 +60,7 @@ func TestSliceOutlivesItsSegment(t *testing.T) {
 		slice, err := l.Read(ReadOptions{MaxBytes: 1000})
 		r.must(err)
 		r.must(l.AdvanceLogStartOffset(5))
-		r.must(l.applyRetention())
+		r.must(applyRetention(l))
 		r.must(r.Delete(orders))
 		advance(0)
 		got, err := slice.AppendTo(nil)
@@ -166,8 +167,8 @@ func TestCompactionThatStopsInMidSegmentKeepsLaterAborts(t *testing.T) {
 		want := r.records(l, ToLastStable)[1:]
 		broker := new(*defaults.Broker())
 		broker.CleanerDedupeBufferBytes = 72 // Room for two keys.
-		r.equal("progress", l.compact(broker), true)
-		r.equal("cleaned up to", l.mark(cleanedOffsets), 3)
+		r.equal("progress", (&cleaning{log: l}).run(broker), true)
+		r.equal("cleaned up to", l.checkpointOffsets()[checkpoint.FirstDirty], 3)
 		r.equal("aborted records are still there", len(r.records(l, ToAckable)), len(want)+2)
 		r.restart()
 		r.equal("committed", r.records(r.log(orders), ToLastStable), want)

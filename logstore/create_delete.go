@@ -15,6 +15,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
+	"github.com/klamm-mq/klamm/logstore/internal/recovery"
 )
 
 // lockPartition takes a partition's stripe, if the Store serves.
@@ -84,7 +86,7 @@ func (s *Store) Create(partition TopicPartition, options CreateOptions) (*Log, e
 
 func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 	for _, d := range s.dirs {
-		if err := d.failure(); err != nil && !isNew {
+		if err := d.Failure(); err != nil && !isNew {
 			return nil, apierr.New(kerr.KafkaStorageError, "%s is not created again, since it may be in a failed directory: %w", partition, err)
 		}
 	}
@@ -99,7 +101,7 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 			s.register(l)
 			// A Reconfigure that ran meanwhile did not see it.
 			s.reconfigureMu.Lock()
-			l.settings.Store(s.settings.Topic(partition.Topic))
+			l.configure(s.settings.Topic(partition.Topic))
 			s.reconfigureMu.Unlock()
 			return l, nil
 		}
@@ -142,13 +144,13 @@ func (s *Store) countLog(d *logDir, change int) {
 // createLog also reports whether it came as far as making the directory.
 func (d *logDir) createLog(partition TopicPartition) (l *Log, begun bool, err error) {
 	// The offsets of an earlier log of this name must not be taken for this one's.
-	if err := d.lowerCheckpoints(partition, 0); err != nil {
+	if err := d.checkpoints.Lower(partition, 0); err != nil {
 		return nil, false, err
 	}
 	if err := d.store.fs.MkdirAll(d.files.Path(partition.String())); err != nil {
-		return nil, false, d.reportError(err)
+		return nil, false, d.ReportError(err)
 	}
-	if l, err = d.loadLog(d.store.ctx, partition, history{}); err != nil {
+	if l, err = d.openLog(d.store.ctx, partition, recovery.LastRun{}); err != nil {
 		return nil, true, d.reportLoadError(partition, err)
 	}
 	return l, true, nil
@@ -163,9 +165,7 @@ func (s *Store) register(l *Log) {
 	s.mu.Lock()
 	s.logs[l.partition], s.list = l, nil
 	s.mu.Unlock()
-	// The sweeps may have passed while they could not see it.
-	s.spillDue.raise()
-	s.persistDue.raise()
+	s.flushes.LogAdded()
 }
 
 func (l *Log) assignTopicID(id TopicID) error {
@@ -180,10 +180,10 @@ func (l *Log) assignTopicID(id TopicID) error {
 	if !l.topicID.IsZero() {
 		return apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", l.dir.Path(""), l.topicID, id)
 	}
-	if err := l.dir.Write(pendingTopicIDFile, logfile.AppendPartitionMetadata(nil, id)); err != nil {
-		return l.reportError(errors.Join(err, l.dir.Remove(pendingTopicIDFile)))
+	if err := l.dir.WriteTopicID(id); err != nil {
+		return l.reportError(err)
 	}
-	l.saveSmallFile(partTopicID)
+	l.flusher.SyncSoon(flush.TopicID)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.topicID = id
@@ -204,7 +204,7 @@ func (s *Store) Delete(partition TopicPartition) error {
 	if l == nil {
 		// Success would let the topic's name pass on while this log may yet come back.
 		for _, d := range s.dirs {
-			if err := d.failure(); err != nil {
+			if err := d.Failure(); err != nil {
 				return apierr.New(kerr.KafkaStorageError, "%s cannot be deleted, since it may be in a failed directory: %w", partition, err)
 			}
 		}
@@ -213,10 +213,10 @@ func (s *Store) Delete(partition TopicPartition) error {
 		if err := d.deletePartitionDir(partition, partition.String(), s.settings.Topic(partition.Topic).FileDeleteDelay); err != nil {
 			return err
 		}
-		d.setAbsent(partition, nil)
+		d.checkpoints.Release(partition)
 	}
 	if l != nil {
-		if err := l.delete(); err != nil {
+		if err := s.deleteLog(l); err != nil {
 			return err
 		}
 	}
@@ -232,26 +232,26 @@ func (s *Store) Delete(partition TopicPartition) error {
 	return nil
 }
 
-func (l *Log) delete() error {
-	l.cancelMove()
+func (s *Store) deleteLog(l *Log) error {
+	l.future.Load().abort()
 	l.lockAll()
 	defer l.unlockAll()
-	if err := l.logDir.Load().renameForDeletion(l.partition, l.dir); err != nil {
+	if err := l.logDir.Load().renameForDeletion(l.partition, l.dir.Dir); err != nil {
 		return err
 	}
 	l.markClosed(apierr.New(kerr.NotLeaderForPartition, "this broker's replica of %s has been deleted", l.partition))
 	l.closeFiles()
-	l.store.scheduleDeletion(l.logDir.Load(), l.dir.Path(""), l.Config().FileDeleteDelay)
+	s.scheduleDeletion(l.logDir.Load(), l.dir.Path(""), l.Config().FileDeleteDelay)
 	return nil
 }
 
 // renameForDeletion renames a partition's directory for deletion. Readers follow it there.
 func (d *logDir) renameForDeletion(partition TopicPartition, dir *files.Dir) error {
-	if err := d.failure(); err != nil {
+	if err := d.Failure(); err != nil {
 		return err
 	}
 	if err := dir.RenameTo(logfile.DirName(partition, logfile.DirDelete)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return d.reportError(err)
+		return d.ReportError(err)
 	}
 	d.unsyncedDeletes.Store(true)
 	return nil
@@ -265,47 +265,4 @@ func (d *logDir) deletePartitionDir(partition TopicPartition, name string, delay
 	}
 	d.store.scheduleDeletion(d, dir.Path(""), delay)
 	return nil
-}
-
-// Dirs describes the directories in the order of Options.Dirs, and their logs
-// in the order of partitions.
-func (s *Store) Dirs() []DirInfo {
-	logs := s.Logs()
-	infos := make([]DirInfo, len(s.dirs))
-	for i, d := range s.dirs {
-		info := DirInfo{Path: d.path, Err: d.failure(), TotalBytes: -1, UsableBytes: -1}
-		if info.Err == nil {
-			space, err := s.fs.Space(d.path)
-			if info.Err = d.reportError(err); info.Err == nil {
-				info.TotalBytes, info.UsableBytes, info.Replicas = space.Total, space.Free, d.replicas(logs)
-			}
-		}
-		infos[i] = info
-	}
-	return infos
-}
-
-func (d *logDir) replicas(logs []*Log) (replicas []ReplicaInfo) {
-	for _, l := range logs {
-		m := l.future.Load()
-		if l.logDir.Load() == d {
-			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: l.Size()})
-		} else if m != nil && m.to == d {
-			lag := max(l.Offsets().End-m.endOffset.Load(), 0)
-			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: m.size.Load(), OffsetLag: lag, Future: true})
-		}
-	}
-	return replicas
-}
-
-// Offline returns the partitions that are on disk but that Load found damaged
-// or in two directories, with the cause for each.
-func (s *Store) Offline() map[TopicPartition]error {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	causes := make(map[TopicPartition]error, len(s.offline))
-	for partition, off := range s.offline {
-		causes[partition] = off.cause
-	}
-	return causes
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
 // deletionQueue is the renamed files and directories that wait to be removed. What is
@@ -27,6 +29,18 @@ func (s *Store) scheduleDeletion(d *logDir, path string, delay time.Duration) {
 	s.deletions.items = append(s.deletions.items, pendingDelete{d, path, time.Now().Add(delay)})
 	s.deletions.mu.Unlock()
 	s.deletionsChanged.raise()
+}
+
+// deleteSegment renames a segment to .deleted, and queues its removal.
+func (l *Log) deleteSegment(s *segment.Segment) error {
+	path, err := s.MarkDeleted()
+	if files.OutOfSpace(err) {
+		return s.Remove() // Even a rename may need a block.
+	}
+	if path != "" {
+		l.store.scheduleDeletion(l.logDir.Load(), path, l.settings.Load().FileDeleteDelay)
+	}
+	return err
 }
 
 // takeDue returns what may go now, and how long until more may.
@@ -50,8 +64,8 @@ func (t *deletionQueue) takeDue() (due []pendingDelete, wait time.Duration) {
 func (s *Store) SyncDeletions() error {
 	var errs error
 	for _, d := range s.dirs {
-		if err := d.failure(); err == nil {
-			errs = errors.Join(errs, d.reportError(d.files.Sync()))
+		if err := d.Failure(); err == nil {
+			errs = errors.Join(errs, d.ReportError(d.files.Sync()))
 		} else if d.unsyncedDeletes.Load() {
 			errs = errors.Join(errs, err)
 		}
@@ -65,7 +79,7 @@ func (d *logDir) syncRenames() {
 	}
 	if err := d.files.Sync(); err != nil {
 		d.unsyncedDeletes.Store(true) // before SyncDeletions can see the failure
-		_ = d.reportError(err)
+		_ = d.ReportError(err)
 	}
 }
 
@@ -78,7 +92,7 @@ func (s *Store) deletionLoop() {
 			d.syncRenames()
 		}
 		for _, item := range due {
-			if s.ctx.Err() != nil || item.dir.failure() != nil {
+			if s.ctx.Err() != nil || item.dir.Failure() != nil {
 				continue
 			}
 			if err := s.fs.RemoveAll(item.path); err != nil {

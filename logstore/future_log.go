@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
@@ -60,7 +61,7 @@ func (s *Store) AlterReplicaLogDir(partition TopicPartition, dir string) error {
 	if to == nil {
 		return apierr.New(kerr.LogDirNotFound, "%q is not one of this broker's log directories", dir)
 	}
-	if err := to.failure(); err != nil {
+	if err := to.Failure(); err != nil {
 		return err
 	}
 	lock, err := s.lockPartition(partition)
@@ -79,11 +80,11 @@ func (s *Store) AlterReplicaLogDir(partition TopicPartition, dir string) error {
 	if m := l.future.Load(); m != nil && m.to == to {
 		return nil
 	}
-	l.cancelMove()
+	l.future.Load().abort()
 	if err := l.checkOpen(); err != nil || l.logDir.Load() == to {
 		return err
 	}
-	return l.beginMove(to)
+	return s.startFutureLog(l, to)
 }
 
 func (s *Store) setPreferredDir(partition TopicPartition, to *logDir) {
@@ -98,31 +99,32 @@ func (s *Store) setPreferredDir(partition TopicPartition, to *logDir) {
 	s.preferredDirs[partition] = to
 }
 
+// isCheckpointedIn reports whether a directory's checkpoints list the log.
 func (l *Log) isCheckpointedIn(d *logDir) bool {
 	m := l.future.Load()
 	return l.logDir.Load() == d || m != nil && m.to == d && m.checkpointed.Load()
 }
 
-func (l *Log) cancelMove() {
-	if m := l.future.Load(); m != nil {
+// abort ends the move, if there is one, and waits for it.
+func (m *futureLog) abort() {
+	if m != nil {
 		m.cancel()
 		<-m.done
 	}
 }
 
-func (l *Log) beginMove(to *logDir) error {
-	s := l.store
+func (s *Store) startFutureLog(l *Log, to *logDir) error {
 	// What the checkpoints say of an earlier stay must not be applied to the copy.
-	if err := to.lowerCheckpoints(l.partition, 0); err != nil {
+	if err := to.checkpoints.Lower(l.partition, 0); err != nil {
 		return err
 	}
 	m := &futureLog{log: l, to: to, done: make(chan struct{}), name: logfile.DirName(l.partition, logfile.DirFuture)}
 	l.writeMu.Lock()
-	m.source = l.dir
+	m.source = l.dir.Dir
 	l.writeMu.Unlock()
 	m.dir = s.cache.Dir(to.files.Path(m.name))
 	if err := s.fs.MkdirAll(m.dir.Path("")); err != nil {
-		return to.reportError(err)
+		return to.ReportError(err)
 	}
 	var ctx context.Context
 	ctx, m.cancel = context.WithCancel(s.ctx)
@@ -160,9 +162,7 @@ func (m *futureLog) run(ctx context.Context) {
 		return
 	}
 	m.dir.Close()
-	for _, s := range m.copies {
-		s.Close()
-	}
+	m.copies.Close()
 	if l.DirState() != DirFailed { // Or else the copy may be the best that is left.
 		_ = m.to.deletePartitionDir(l.partition, m.name, 0)
 	}
@@ -182,7 +182,7 @@ func (m *futureLog) complete(ctx context.Context) error {
 			m.replacing = true
 			return m.replaceCurrent(ctx)
 		}
-		if reason := errors.Join(ctx.Err(), l.checkOpen(), m.to.failure()); reason != nil {
+		if reason := errors.Join(ctx.Err(), l.checkOpen(), m.to.Failure()); reason != nil {
 			return reason
 		}
 		switch {
@@ -212,7 +212,7 @@ func (m *futureLog) catchUp(ctx context.Context, v view) error {
 		if i == len(m.copies) {
 			created, err := segment.Create(m.dir, v.segments[i].Base(), logfile.Live)
 			if err != nil {
-				return m.to.reportError(err)
+				return m.to.ReportError(err)
 			}
 			m.sources, m.copies = append(m.sources, v.segments[i]), append(m.copies, created)
 			if err := m.copySnapshot(created.Base()); err != nil {
@@ -232,7 +232,7 @@ func (m *futureLog) catchUp(ctx context.Context, v view) error {
 func (m *futureLog) copySnapshot(base int64) error {
 	for _, name := range []string{segment.PendingSnapshotName(base), segment.SnapshotName(base)} {
 		if data, err := m.source.Read(name); err == nil {
-			return m.to.reportError(m.dir.Replace(segment.SnapshotName(base), data))
+			return m.to.ReportError(m.dir.Replace(segment.SnapshotName(base), data))
 		}
 	}
 	return nil // It can be rebuilt from the log.
@@ -249,7 +249,7 @@ func (m *futureLog) dropCopies(obsolete func(i int) bool) (err error) {
 	}
 	m.sources, m.copies = sources, copies
 	m.size.Store(copies.Size())
-	return m.to.reportError(err)
+	return m.to.ReportError(err)
 }
 
 // extend copies the batches below end that the copy lacks, checking their CRCs.
@@ -279,10 +279,10 @@ func (m *futureLog) extend(ctx context.Context, copied, source *segment.Segment,
 		return err
 	}
 	if err := copied.SetModTime(modified); err != nil {
-		return m.to.reportError(err)
+		return m.to.ReportError(err)
 	}
 	copied.DropTailCache()
-	return m.to.reportError(copied.SealAndSync())
+	return m.to.ReportError(copied.SealAndSync())
 }
 
 func (m *futureLog) write(ctx context.Context, copied, source *segment.Segment) error {
@@ -301,7 +301,7 @@ func (m *futureLog) write(ctx context.Context, copied, source *segment.Segment) 
 	}
 	from := copied.End().Offset
 	if err := copied.Append(batches, indexing(m.log.settings.Load())); err != nil {
-		return m.to.reportError(err)
+		return m.to.ReportError(err)
 	}
 	to := copied.End().Offset
 	m.size.Add(int64(len(batches)))
@@ -318,7 +318,7 @@ func (m *futureLog) write(ctx context.Context, copied, source *segment.Segment) 
 }
 
 func (m *futureLog) sync() error {
-	return m.to.reportError(errors.Join(m.dir.Sync(), m.to.files.Sync()))
+	return m.to.ReportError(errors.Join(m.dir.Sync(), m.to.files.Sync()))
 }
 
 // replaceCurrent copies the rest while the log stands still, and swaps the directories.
@@ -335,7 +335,7 @@ func (m *futureLog) replaceCurrent(ctx context.Context) error {
 		return err
 	}
 	m.checkpointed.Store(true)
-	if err := m.to.checkpointAll(); err != nil {
+	if err := m.to.checkpoints.WriteAll(); err != nil {
 		return err
 	}
 	// Kafka refuses to start with a partition in two directories, so the original goes first.
@@ -343,27 +343,27 @@ func (m *futureLog) replaceCurrent(ctx context.Context) error {
 	if err := from.renameForDeletion(l.partition, m.source); err != nil {
 		return err
 	}
-	_ = from.reportError(from.files.Sync()) // If that disk has just failed, the copy is needed all the more.
+	_ = from.ReportError(from.files.Sync()) // If that disk has just failed, the copy is needed all the more.
 	err := m.dir.RenameTo(l.partition.String())
 	if err == nil {
 		err = m.to.files.Sync()
 	}
-	_ = m.to.reportError(files.Fatal(err)) // The log is offline with it, and the next start finishes the move.
+	_ = m.to.ReportError(files.Fatal(err)) // The log is offline with it, and the next start finishes the move.
 
 	old := l.segments
 	l.store.countLog(from, -1)
 	l.store.countLog(m.to, 1)
 	l.logDir.Store(m.to)
-	l.dir, l.unsynced, l.pendingSnapshots, l.lastSnapshot = m.dir, 0, nil, l.offsets.End
+	l.dir = flush.NewDir(m.dir, m.to.disk)
+	l.dir.LatestSnapshot = l.offsets.End
 	l.mu.Lock()
-	l.segments, l.recoveryPoint = m.copies, l.offsets.End
+	l.segments = m.copies
 	l.generation.Add(1)
-	l.markSynced(l.offsets.End)
+	l.flusher.Reset(l.dir, l.offsets.End)
+	l.setAckable(l.offsets.End)
 	l.mu.Unlock()
 	m.source.Close()
-	for _, s := range old {
-		s.Close()
-	}
+	old.Close()
 	if err == nil {
 		l.store.scheduleDeletion(from, m.source.Path(""), l.Config().FileDeleteDelay)
 	}
@@ -375,14 +375,14 @@ func (m *futureLog) copyMetadataFiles() error {
 	l := m.log
 	contents := map[string][]byte{
 		logfile.LeaderEpochCheckpoint:       l.epochs.Encode(),
-		segment.SnapshotName(l.offsets.End): logfile.AppendSnapshot(nil, l.producers.Entries()),
+		segment.SnapshotName(l.offsets.End): l.producers.Snapshot(),
 	}
 	if !l.topicID.IsZero() {
 		contents[logfile.PartitionMetadataFile] = logfile.AppendPartitionMetadata(nil, l.topicID)
 	}
 	for name, data := range contents {
 		if err := m.dir.Replace(name, data); err != nil {
-			return m.to.reportError(err)
+			return m.to.ReportError(err)
 		}
 	}
 	return m.sync()

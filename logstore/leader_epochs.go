@@ -1,5 +1,7 @@
 package logstore
 
+import "github.com/klamm-mq/klamm/logstore/internal/flush"
+
 // AssignEpochStartOffset records that this replica leads from the log's end on, and returns
 // that offset. It waits for no fsync, and works on a full disk.
 func (l *Log) AssignEpochStartOffset(leaderEpoch int32) (startOffset int64, err error) {
@@ -12,7 +14,7 @@ func (l *Log) AssignEpochStartOffset(leaderEpoch int32) (startOffset int64, err 
 	changed := l.epochs.Assign(leaderEpoch, l.offsets.End)
 	l.mu.Unlock()
 	if changed {
-		l.saveSmallFile(partEpochs)
+		l.flusher.SyncSoon(flush.LeaderEpochs)
 	}
 	return l.offsets.End, nil
 }
@@ -41,4 +43,20 @@ func (l *Log) EndOffsetForEpoch(epoch int32) (EpochEndOffset, bool) {
 		return EpochEndOffset{Epoch: -1, EndOffset: -1}, false
 	}
 	return EpochEndOffset{Epoch: found, EndOffset: end}, true
+}
+
+// truncateEpochsOnly is the usual case of TruncateTo, which must not wait for a flush.
+func (l *Log) truncateEpochsOnly(offset int64) (done bool, err error) {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if err := l.checkOpen(); err != nil || offset < l.offsets.End || l.truncating {
+		return err != nil, err
+	}
+	l.mu.Lock()
+	changed := l.epochs.TruncateFromEnd(l.offsets.End)
+	l.mu.Unlock()
+	if changed {
+		l.flusher.SyncSoon(flush.LeaderEpochs)
+	}
+	return true, nil
 }

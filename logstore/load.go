@@ -17,7 +17,9 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/recovery"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
@@ -26,11 +28,11 @@ const progressInterval = 2 * time.Second
 
 // dirScan is what a directory held when Load began.
 type dirScan struct {
-	dir        *logDir
-	partitions []TopicPartition
-	futures    map[TopicPartition]string // directory names
-	clean      bool
-	points     map[TopicPartition]int64 // the recovery points; nil if they have been lost
+	dir            *logDir
+	partitions     []TopicPartition
+	futures        map[TopicPartition]string // directory names
+	clean          bool
+	recoveryPoints map[TopicPartition]int64 // nil if they have been lost
 }
 
 // Load refuses directories that belong to another broker or cluster, claims the
@@ -50,26 +52,24 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 	for _, d := range s.liveDirs() {
 		found, err := d.scan(identity)
 		if err != nil {
-			_ = d.reportError(files.Fatal(err))
+			_ = d.ReportError(files.Fatal(err))
 			continue
 		}
 		scans = append(scans, found)
 	}
 	moves := s.reconcile(scans)
-	s.spawn(s.persistLoop)
+	s.spawn(func() { s.flushes.RunIdle(s.ctx, func() { s.checkpoint(checkpoint.RecoveryPoint) }) })
 	if err := s.loadAll(ctx, scans); err != nil {
 		return err
 	}
 	for _, d := range s.liveDirs() {
-		d.checkpointMu.Lock()
-		d.withholdPoints = false
-		d.checkpointMu.Unlock()
+		d.checkpoints.LogsLoaded()
 		d.checkHealth()
 		// A full disk must not prevent a start. It takes no appends until examine has lowered them.
 		if err := d.lowerAllCheckpoints(); files.OutOfDescriptors(err) {
 			return err
 		}
-		_ = d.checkpointAll()
+		_ = d.checkpoints.WriteAll()
 	}
 	if err := s.allFailed(); err != nil {
 		return err
@@ -90,21 +90,21 @@ func (d *logDir) scan(identity Identity) (*dirScan, error) {
 	if err := d.writeMetaProperties(identity); err != nil {
 		return nil, err
 	}
-	if err := d.readCheckpoints(); err != nil {
+	points, err := d.checkpoints.Load(d.store.logger)
+	if err != nil {
 		return nil, err
 	}
 	entries, err := d.files.List()
 	if err != nil {
 		return nil, err
 	}
-	found := &dirScan{dir: d, futures: make(map[TopicPartition]string), points: d.written[recoveryPoints]}
+	found := &dirScan{dir: d, futures: make(map[TopicPartition]string), recoveryPoints: points}
 	for _, entry := range entries {
 		found.clean = found.clean || entry.Name() == logfile.CleanShutdownFile
 		if d.isDirectory(entry) {
 			found.add(entry.Name())
 		}
 	}
-	d.withholdPoints = found.points == nil
 	if !found.clean {
 		return found, nil
 	}
@@ -190,7 +190,7 @@ func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
 				_ = d.deletePartitionDir(partition, name, 0)
 			case len(scans) < len(s.dirs):
 				// The original may be on the failed disk, and the copy may be all that is left.
-			case d.reportError(d.files.Rename(name, partition.String())) == nil:
+			case d.ReportError(d.files.Rename(name, partition.String())) == nil:
 				s.logger.Info("finishing an interrupted move", "partition", partition.String(), "dir", d.path)
 				found.partitions, found.clean = append(found.partitions, partition), false
 				dirsOf[partition] = []*logDir{d}
@@ -200,11 +200,7 @@ func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
 	for _, found := range scans {
 		d := found.dir
 		for _, partition := range found.partitions {
-			var m marks
-			for kind := range m {
-				m[kind] = d.written[kind][partition]
-			}
-			d.absent[partition] = m
+			d.checkpoints.Hold(partition)
 			if dirs := dirsOf[partition]; len(dirs) > 1 && dirs[0] == d {
 				s.takeOffline(partition, dirs, fmt.Errorf("it is in both %s and %s; remove the copy that is out of date", dirs[0].path, dirs[1].path))
 			}
@@ -264,7 +260,7 @@ func (s *Store) loadAll(ctx context.Context, scans []*dirScan) error {
 		}
 		if running || ctx.Err() != nil {
 			for _, found := range scans {
-				_ = found.dir.checkpoint(recoveryPoints)
+				_ = found.dir.checkpoints.Write(checkpoint.RecoveryPoint)
 			}
 		}
 	}
@@ -279,7 +275,7 @@ func (found *dirScan) load(ctx context.Context) {
 	group.SetLimit(max(found.dir.store.settings.Broker().RecoveryThreadsPerDir, runtime.GOMAXPROCS(0)))
 	for _, partition := range found.partitions {
 		group.Go(func() error {
-			if ctx.Err() == nil && found.dir.failure() == nil {
+			if ctx.Err() == nil && found.dir.Failure() == nil {
 				found.loadLog(ctx, partition)
 				found.dir.store.logsLoaded.Add(1)
 			}
@@ -292,18 +288,18 @@ func (found *dirScan) load(ctx context.Context) {
 func (found *dirScan) loadLog(ctx context.Context, partition TopicPartition) {
 	d := found.dir
 	// A clean shutdown lists every log, so one that it left out was brought in by hand.
-	_, listed := found.points[partition]
-	d.checkpointMu.Lock()
-	past := history{marks: d.absent[partition], clean: found.clean, pointLost: found.points == nil || found.clean && !listed}
-	d.checkpointMu.Unlock()
-	l, err := d.loadLog(ctx, partition, past)
+	_, listed := found.recoveryPoints[partition]
+	l, err := d.openLog(ctx, partition, recovery.LastRun{
+		Checkpoints: d.checkpoints.Hold(partition), CleanShutdown: found.clean,
+		RecoveryPointLost: found.recoveryPoints == nil || found.clean && !listed,
+	})
 	switch {
 	case err == nil:
 		d.store.countLog(d, 1)
 		d.store.register(l)
-		d.setAbsent(partition, nil)
+		d.checkpoints.Release(partition)
 	case ctx.Err() == nil:
-		if cause := d.reportLoadError(partition, err); d.failure() == nil {
+		if cause := d.reportLoadError(partition, err); d.Failure() == nil {
 			d.store.takeOffline(partition, []*logDir{d}, cause)
 		}
 	}
@@ -315,5 +311,5 @@ func (d *logDir) reportLoadError(partition TopicPartition, err error) error {
 	if coded || segment.AsDamage(err) != nil || errors.Is(err, fs.ErrPermission) {
 		return apierr.New(kerr.KafkaStorageError, "%s: %s", d.files.Path(partition.String()), err.Error())
 	}
-	return d.reportError(err)
+	return d.ReportError(err)
 }

@@ -1,6 +1,7 @@
 package logstore
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"log/slog"
@@ -11,9 +12,12 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
+	"github.com/klamm-mq/klamm/logstore/internal/recovery"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
@@ -21,34 +25,29 @@ import (
 // Once it is deleted they fail with NOT_LEADER_OR_FOLLOWER, and once its
 // directory has failed or its Store is closed, with KAFKA_STORAGE_ERROR.
 type Log struct {
-	store     *Store
-	partition TopicPartition
-	settings  atomic.Pointer[config.Topic]
-	logDir    atomic.Pointer[logDir]
-	future    atomic.Pointer[futureLog]
-	closed    atomic.Pointer[error]
-	chores    atomic.Uint32
+	store            *Store
+	partition        TopicPartition
+	flusher          *flush.Flusher // alone knows how much of the log is durable
+	checkpointLimits checkpoint.Limits
+
+	settings    atomic.Pointer[config.Topic]
+	logDir      atomic.Pointer[logDir]
+	future      atomic.Pointer[futureLog] // nil unless the log is moving to another directory
+	closed      atomic.Pointer[error]
+	uncleanable atomic.Bool
 	// generation changes with everything but an append, so that a reader can
 	// tell whether what it found without a lock still holds.
-	generation  atomic.Uint64
-	uncleanable atomic.Bool
-	debuting    atomic.Bool // the first append is to wait for the small files
+	generation atomic.Uint64
 
 	// layoutMu is held to sync, rename or remove files. Appends do not need it.
 	layoutMu     sync.Mutex
-	lastSnapshot int64 // the offset of the newest durable snapshot, or -1
 	pendingSteps []step
-	// rooted means that the name of the first segment is durable.
-	rooted atomic.Bool
 
 	// writeMu is held to change the log's content.
-	writeMu          sync.Mutex
-	dir              *files.Dir // changing it takes layoutMu too
-	producers        producer.State
-	pendingSnapshots []int64
-	unsynced         parts
-	truncating       bool    // a truncation is unfinished; changing it takes layoutMu too
-	jitter           float64 // the share of segment.jitter.ms by which the active segment rolls early
+	writeMu    sync.Mutex
+	producers  producer.State
+	dir        *flush.Dir // changing it takes layoutMu too
+	truncating bool       // pendingSteps are a truncation's; changing it takes layoutMu too
 
 	// mu guards what readers see. Those fields that change only under writeMu
 	// as well may be read under either: segments, epochs, offsets.End and
@@ -60,17 +59,50 @@ type Log struct {
 	unstableTxns producer.UnstableTxns
 	topicID      TopicID
 	truncations  int
-	// Batches below synced are durable. Below recoveryPoint, so is all that is
-	// derived from them. Compaction has seen the keys below firstDirty.
-	synced, recoveryPoint, firstDirty int64
-	// ceiling bounds what checkpoints say while a truncation is being prepared.
-	ceiling       int64
-	expectedCut   *int64 // see ExpectTruncation
-	unsyncedSince int64  // Unix milliseconds; 0 if nothing is owed under flush.ms
-	wanted        flushes
-	flushing      bool
-	ackableMoved  chan struct{} // nil unless someone waits
-	onChange      func()
+	firstDirty   int64         // the log cleaner has seen the keys below it
+	ackableMoved chan struct{} // nil unless someone waits
+	onChange     func()
+}
+
+// openLog recovers a partition's directory, which may be empty.
+func (d *logDir) openLog(ctx context.Context, partition TopicPartition, last recovery.LastRun) (*Log, error) {
+	s, settings := d.store, d.store.settings.Topic(partition.Topic)
+	l := &Log{store: s, partition: partition, dir: flush.NewDir(s.cache.Dir(d.files.Path(partition.String())), d.disk)}
+	l.logDir.Store(d)
+	l.settings.Store(settings)
+	found, err := recovery.Load(ctx, recovery.Options{
+		Rebuilder: l.rebuilder(), LastRun: last, Compacted: settings.Compact, CheckedBytes: &s.recoveredBytes,
+		SaveProgress: func(point int64) { d.checkpoints.SetRecoveryPoint(partition, point) },
+	})
+	if err != nil {
+		l.closeFiles()
+		return nil, err
+	}
+	l.segments, l.producers, l.epochs, l.topicID = found.Segments, found.Producers, found.Epochs, found.TopicID
+	l.offsets = Offsets{Start: found.Start, Ackable: found.End, End: found.End}
+	if firstDirty := last.Checkpoints[checkpoint.FirstDirty]; firstDirty <= found.End {
+		l.firstDirty = firstDirty
+	}
+	l.expireProducers()
+	l.unstableTxns = l.producers.UnstableTxns()
+	l.setHighWatermark(last.Checkpoints[checkpoint.HighWatermark])
+	l.flusher = flush.New(flushedLog{l}, s.flushes, l.dir, found.RecoveryPoint, found.End)
+	l.configure(settings)
+	if found.Replayed {
+		if err := l.flusher.SyncRecovered(); err != nil {
+			l.closeFiles()
+			return nil, err
+		}
+	}
+	return l, nil
+}
+
+// configure applies a topic's settings. Changed ones give an uncleanable log another chance.
+func (l *Log) configure(settings *config.Topic) {
+	if l.settings.Swap(settings) != settings {
+		l.uncleanable.Store(false)
+	}
+	l.flusher.SetPolicy(flush.Policy{Messages: settings.FlushMessages, Interval: settings.FlushInterval})
 }
 
 // Partition returns the log's name.
@@ -92,68 +124,19 @@ func (l *Log) DirState() DirState { return l.logDir.Load().state() }
 // Size returns the number of bytes of batches.
 func (l *Log) Size() int64 { return l.view().segments.Size() }
 
-// Offsets returns the log's positions. It never waits for I/O.
-func (l *Log) Offsets() Offsets {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.offsets
-}
-
-// SetHighWatermark moves the high watermark, either way, to the nearest offset
-// between Start and Settled, and reports whether it changed. It never waits
-// for I/O.
-func (l *Log) SetHighWatermark(offset int64) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	before := l.offsets.HighWatermark
-	l.setHighWatermark(offset)
-	return l.offsets.HighWatermark != before
-}
-
-// setHighWatermark needs mu.
-func (l *Log) setHighWatermark(offset int64) {
-	o := &l.offsets
-	o.HighWatermark = min(max(offset, o.Start), o.Ackable)
-	o.LastStable = max(l.unstableTxns.LastStable(o.HighWatermark), o.Start)
-}
-
-// OnChange sets the one function to call when Settled or Start has moved in
-// the background. It must not block for long.
-func (l *Log) OnChange(callback func()) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.onChange = callback
-}
-
-func (l *Log) notify() {
-	l.mu.Lock()
-	callback := l.onChange
-	l.mu.Unlock()
-	if callback != nil {
-		callback()
-	}
-}
-
 // view is the log at one instant.
 type view struct {
 	segments    segment.Chain
 	offsets     Offsets
 	generation  uint64
 	truncations int
+	firstDirty  int64
 }
 
 func (l *Log) view() view {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return view{l.segments, l.offsets, l.generation.Load(), l.truncations}
-}
-
-// checkOpen says why the log no longer serves.
-func (l *Log) checkOpen() error {
-	if err := l.closed.Load(); err != nil {
-		return *err
-	}
-	return l.logDir.Load().failure()
+	return view{l.segments, l.offsets, l.generation.Load(), l.truncations, l.firstDirty}
 }
 
 // lockAll excludes everyone but readers.
@@ -167,24 +150,48 @@ func (l *Log) unlockAll() {
 	l.layoutMu.Unlock()
 }
 
+// checkOpen fails if the log is closed or deleted, or its directory has failed.
+func (l *Log) checkOpen() error {
+	if err := l.closed.Load(); err != nil {
+		return *err
+	}
+	return l.logDir.Load().Failure()
+}
+
 // markClosed makes every later call fail with the given error. It needs writeMu.
 func (l *Log) markClosed(reason error) {
 	l.closed.CompareAndSwap(nil, &reason)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.wakeAckWaiters()
+	l.setAckable(l.offsets.Ackable) // The waiters find the error.
 }
 
 // closeFiles gives up the log's descriptors. It needs layoutMu and writeMu.
 func (l *Log) closeFiles() {
 	l.dir.Close()
-	for _, s := range l.segments {
-		s.Close()
-	}
+	l.segments.Close()
 }
 
-// reportError turns the error of a file operation into the one for a client, and
-// lets the directory draw its conclusion.
+// shutDown closes the log, and with sync makes all of it durable first.
+func (l *Log) shutDown(sync bool) (err error) {
+	l.lockAll()
+	sync = sync && l.checkOpen() == nil
+	l.markClosed(apierr.New(kerr.KafkaStorageError, "the log of %s is closed", l.partition))
+	l.writeMu.Unlock()
+	if sync {
+		if err = (flushedLog{l}).afterPendingSteps(l.flusher.SyncForShutdown); err != nil {
+			err = errors.Join(err, l.flusher.SyncBatches()) // Even on a full disk, the batches are safe.
+			l.logDir.Load().unclean.Store(true)
+		}
+	}
+	l.writeMu.Lock()
+	defer l.unlockAll()
+	l.closeFiles()
+	return l.reportError(err)
+}
+
+// reportError passes the error of a file operation on to the log directory,
+// which may fail or become full, and returns the error for a client.
 func (l *Log) reportError(err error) error {
 	if err == nil {
 		return nil
@@ -201,11 +208,11 @@ func (l *Log) reportError(err error) error {
 		}
 		return apierr.New(kerr.KafkaStorageError, "the files of %s were being replaced", l.partition)
 	}
-	return l.logDir.Load().reportError(err)
+	return l.logDir.Load().ReportError(err)
 }
 
-// reportReadError is fault for an operation that changes nothing. One file that
-// someone has removed does not condemn the disk.
+// reportReadError is reportError for an operation that changes nothing. One file
+// that someone has removed does not fail the directory.
 func (l *Log) reportReadError(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return apierr.New(kerr.KafkaStorageError, "partition %s has lost a file: %w", l.partition, err)

@@ -12,188 +12,163 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/cleaner"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-// errPostponed ends a compaction that may well succeed another time.
+// errPostponed ends a cleaning that may well succeed another time.
 var errPostponed = errors.New("the compaction is postponed")
 
-// dirt is the part of a log that compaction may take on.
-type dirt struct {
-	log         *Log
-	from, limit int64
-	share       float64 // of the bytes below limit
-	due         bool
+// logCleaner compacts the logs whose cleanup.policy includes compact. Package
+// cleaner decides what is cleanable and copies it. This type chooses the logs,
+// and swaps the cleaned segments in.
+type logCleaner struct {
+	store       *Store
+	throttler   throttler
+	maxMapBytes int64 // caps log.cleaner.dedupe.buffer.size
 }
 
-// compact cleans the logs that are due, the dirtiest first, until none is.
-func (s *Store) compact() {
-	for progress := true; progress && s.settings.Broker().CleanerEnable; {
-		var due []dirt
-		s.eachLog(func(l *Log) {
-			if !l.settings.Load().Compact || l.uncleanable.Load() || l.future.Load() != nil {
-				return
-			}
-			// Kafka's cleaner also sees to the retention of the logs that it compacts.
-			_ = l.applyRetention() // The retention sweep reports it.
-			if d, err := l.measureDirt(); err != nil {
-				l.giveUpCleaning(err)
-			} else if d.due {
-				due = append(due, d)
-			}
-		})
-		slices.SortFunc(due, func(a, b dirt) int { return cmp.Compare(b.share, a.share) })
-
-		broker := s.settings.Broker()
+// run cleans the logs that are due, the dirtiest first, until none is.
+func (c *logCleaner) run() {
+	for progress := true; progress && c.store.settings.Broker().CleanerEnable; {
+		due, broker := c.dueLogs(), c.store.settings.Broker()
 		var group errgroup.Group
 		var cleaned atomic.Bool
 		group.SetLimit(max(broker.CleanerThreads, 1))
-		for _, d := range due {
+		for _, p := range due {
 			group.Go(func() error {
-				if d.log.compact(broker) {
+				if p.run(broker) {
 					cleaned.Store(true)
 				}
 				return nil
 			})
 		}
-		_ = group.Wait() // Each log has reported its own trouble.
+		_ = group.Wait() // Each cleaning has reported its own error.
 		if progress = cleaned.Load(); progress {
-			s.checkpoint(cleanedOffsets)
+			c.store.checkpoint(checkpoint.FirstDirty)
 		}
 	}
 }
 
-func (l *Log) measureDirt() (d dirt, err error) {
-	err = l.search(func(v view) (err error) {
-		d, err = l.dirtIn(v)
-		return err
-	})
-	return d, err
+func (c *logCleaner) dueLogs() (due []*cleaning) {
+	for l := range c.store.openLogs {
+		if !l.Config().Compact || l.uncleanable.Load() || l.future.Load() != nil {
+			continue
+		}
+		// Kafka's cleaner also applies retention to the logs that it compacts.
+		_ = applyRetention(l) // The retention check reports it.
+		p := &cleaning{log: l}
+		if err := l.search(p.measure); err != nil {
+			p.markUncleanable(err)
+		} else if p.dirty.Due {
+			due = append(due, p)
+		}
+	}
+	slices.SortFunc(due, func(a, b *cleaning) int { return cmp.Compare(b.dirty.Ratio, a.dirty.Ratio) })
+	return due
 }
 
-func (l *Log) dirtIn(v view) (dirt, error) {
-	settings, now := l.settings.Load(), time.Now().UnixMilli()
-	l.mu.Lock()
+// cleaning is one pass of the log cleaner over a view of one log.
+type cleaning struct {
+	log   *Log
+	seen  view
+	dirty cleaner.Cleanable
+}
+
+func (p *cleaning) measure(v view) (err error) {
 	// A record that a power cut could still take must not replace one that it could not.
-	d := dirt{log: l, from: max(l.firstDirty, v.offsets.Start), limit: min(v.offsets.LastStable, l.recoveryPoint)}
-	l.mu.Unlock()
-
-	first, end := v.segments.Index(d.from), v.segments.Index(d.limit)
-	overdue := false
-	for i := first; i < end; i++ {
-		if settings.MinCompactionLag > 0 {
-			if last, err := v.segments[i].LargestTimestamp(); err != nil {
-				return d, err
-			} else if last > now-settings.MinCompactionLag.Milliseconds() {
-				end = i
-				break
-			}
-		}
-		if settings.MaxCompactionLag != config.Forever && !overdue {
-			oldest, err := v.segments[i].FirstTimestamp()
-			if err != nil {
-				return d, err
-			}
-			overdue = oldest >= 0 && oldest < now-settings.MaxCompactionLag.Milliseconds()
-		}
-	}
-	d.limit = v.segments[end].Base()
-	if dirty := v.segments[min(first, end):end].Size(); dirty > 0 && d.from < d.limit {
-		d.share = float64(dirty) / float64(v.segments[:end].Size())
-		d.due = overdue || d.share > settings.MinCleanableDirtyRatio
-	}
-	return d, nil
+	limit := min(v.offsets.LastStable, p.log.flusher.Offsets().RecoveryPoint)
+	p.seen = v
+	p.dirty, err = cleaner.Measure(v.segments, max(v.firstDirty, v.offsets.Start), limit, p.log.Config(), time.Now().UnixMilli())
+	return err
 }
 
-// compact makes one pass over the log, and reports whether that got further.
-func (l *Log) compact(broker *config.Broker) bool {
+// run reports whether it has moved the log's first dirty offset.
+func (p *cleaning) run(broker *config.Broker) bool {
+	l := p.log
 	l.writeMu.Lock()
-	v, dir, producers := l.view(), l.dir, l.producers.Entries()
+	v, dir, producers := l.view(), l.dir.Dir, l.producers.Entries()
 	l.writeMu.Unlock()
-	d, err := l.dirtIn(v)
-	if err != nil || !d.due || l.store.ctx.Err() != nil || !l.settings.Load().Compact {
+	if p.measure(v) != nil || !p.dirty.Due || l.store.ctx.Err() != nil || !l.Config().Compact {
 		return false // The next round measures it again.
 	}
 	// No power cut may reopen a transaction whose records have replaced others. Nor
-	// may a recovery replay what has been compacted: it would miss producers and epochs.
-	if l.flush(flushBatches) != nil || l.logDir.Load().checkpoint(recoveryPoints) != nil {
+	// may recovery replay what has been compacted: it would miss producers and epochs.
+	if l.flusher.Flush(flush.Batches) != nil || l.logDir.Load().checkpoints.Write(checkpoint.RecoveryPoint) != nil {
 		return false
 	}
-	settings, threads, began := l.settings.Load(), max(broker.CleanerThreads, 1), time.Now()
-	cleanedTo, err := cleaner.Run(cleaner.Job{
-		Segments: v.segments, FirstDirty: d.from, FirstUncleanable: d.limit, LogEnd: v.offsets.End, Producers: producers,
+	settings, threads, began := l.Config(), max(broker.CleanerThreads, 1), time.Now()
+	firstDirty, err := cleaner.Run(cleaner.Job{
+		Dir: dir, Segments: v.segments, Cleanable: p.dirty, LogEnd: v.offsets.End, Producers: producers,
 		Now: began.UnixMilli(), DeleteRetention: settings.DeleteRetention.Milliseconds(),
 		SegmentBytes: settings.SegmentBytes, Indexing: indexing(settings),
-		OffsetMapBytes: min(broker.CleanerDedupeBufferBytes, l.store.maxCleanerBytes) / int64(threads), LoadFactor: broker.CleanerLoadFactor,
-		BufferBytes: broker.CleanerIOBufferBytes / threads,
-		Create:      func(base int64) (*segment.Segment, error) { return segment.Create(dir, base, logfile.Cleaned) },
-		Swap:        func(old segment.Chain, cleaned *segment.Segment) error { return l.swap(v, old, cleaned) },
-		Throttle: func(bytes int, writing bool) error {
-			if err := l.mayCompact(bytes, writing); err != nil {
-				return err
-			}
-			return l.store.cleanerThrottle.wait(l.store.ctx, bytes)
-		},
+		OffsetMapBytes: min(broker.CleanerDedupeBufferBytes, l.store.cleaner.maxMapBytes) / int64(threads),
+		LoadFactor:     broker.CleanerLoadFactor, BufferBytes: broker.CleanerIOBufferBytes / threads,
+		Swap: p.swap, Throttle: p.throttle,
 	})
 	if err != nil {
-		l.failCleaning(v, err)
+		p.fail(err)
 		return false
 	}
-	l.logger().Info("compacted the log", "up_to", cleanedTo, "size_bytes", l.Size(), "took", time.Since(began).Round(time.Millisecond))
+	l.logger().Info("compacted the log", "up_to", firstDirty, "size_bytes", l.Size(), "took", time.Since(began).Round(time.Millisecond))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.truncations == v.truncations {
-		l.firstDirty = cleanedTo
+		l.firstDirty = firstDirty
 	}
 	return true
 }
 
-// mayCompact lets the cleaner use half of the reserve, since it frees space.
-func (l *Log) mayCompact(bytes int, writing bool) error {
-	if l.checkOpen() != nil || !l.settings.Load().Compact {
+// throttle lets the cleaner use half of the disk's reserve, since it frees space.
+func (p *cleaning) throttle(bytes int, writing bool) error {
+	l := p.log
+	if l.checkOpen() != nil || !l.Config().Compact {
 		return errPostponed
 	}
-	if !writing {
-		return nil
+	if writing {
+		if free, reserve, err := l.logDir.Load().freeSpace(); err != nil {
+			return err
+		} else if free+reserve/2 < int64(bytes) {
+			return errPostponed
+		}
 	}
-	free, reserve, err := l.logDir.Load().freeSpace()
-	if err == nil && free+reserve/2 < int64(bytes) {
-		return errPostponed
-	}
-	return err
+	return l.store.cleaner.throttler.wait(l.store.ctx, bytes)
 }
 
-func (l *Log) failCleaning(seen view, err error) {
+func (p *cleaning) fail(err error) {
+	l := p.log
 	l.lockAll()
 	damage := segment.AsDamage(err)
-	passing := errors.Is(err, errPostponed) || errors.Is(err, files.ErrClosed) || errors.Is(err, context.Canceled) ||
-		l.checkOpen() != nil || l.truncations != seen.truncations ||
-		damage != nil && slices.Contains(l.segments, damage.Segment) && l.reindex(damage)
+	transient := errors.Is(err, errPostponed) || errors.Is(err, files.ErrClosed) || errors.Is(err, context.Canceled) ||
+		l.checkOpen() != nil || l.truncations != p.seen.truncations ||
+		damage != nil && slices.Contains(l.segments, damage.Segment) && l.reindex(err)
 	l.unlockAll()
-	if !passing && !files.OutOfSpace(err) {
-		l.giveUpCleaning(l.reportReadError(err))
+	if !transient && !files.OutOfSpace(err) {
+		p.markUncleanable(l.reportReadError(err))
 	}
 }
 
-func (l *Log) giveUpCleaning(err error) {
-	if l.checkOpen() == nil && !files.OutOfDescriptors(err) {
+func (p *cleaning) markUncleanable(err error) {
+	if l := p.log; l.checkOpen() == nil && !files.OutOfDescriptors(err) {
 		l.uncleanable.Store(true)
-		l.logger().Error("a partition cannot be compacted, and is left alone until its settings change or the broker restarts", "cause", err)
+		l.logger().Error("a partition is uncleanable: it cannot be compacted, and the log cleaner skips it until its settings change or the broker restarts", "cause", err)
 	}
 }
 
-// swap puts a compacted segment in the place of those that it was made from.
-func (l *Log) swap(seen view, old segment.Chain, cleaned *segment.Segment) error {
+// swap puts a cleaned segment in the place of those that it was made from.
+func (p *cleaning) swap(old segment.Chain, cleaned *segment.Segment) error {
+	l := p.log
 	l.layoutMu.Lock()
 	defer l.layoutMu.Unlock()
 	now := l.view()
 	first := slices.Index(now.segments, old[0])
-	if l.checkOpen() != nil || l.finishPendingSteps() != nil || now.truncations != seen.truncations || first < 0 {
+	if l.checkOpen() != nil || l.finishPendingSteps() != nil || now.truncations != p.seen.truncations || first < 0 {
 		return errors.Join(errPostponed, cleaned.Remove())
 	}
-	// Each step must be durable before the next, since List judges by the names that it finds.
+	// Each step must be durable before the next, since recovery goes by the names that it finds.
 	err := l.dir.Sync()
 	if err == nil {
 		err = cleaned.ChangeSuffixes(logfile.Swap)
@@ -202,15 +177,16 @@ func (l *Log) swap(seen view, old segment.Chain, cleaned *segment.Segment) error
 		return errors.Join(err, cleaned.RemoveCleaned())
 	}
 	// From here on the next start would finish the swap, so there is no way back.
-	l.pendingSteps = l.publishSwap(first, old, cleaned)
+	l.pendingSteps = p.publishSwap(first, old, cleaned)
 	if err := l.runSteps(); err != nil {
 		return errors.Join(errPostponed, err)
 	}
 	return nil
 }
 
-// publishSwap shows readers the compacted segment, and returns what is left to do.
-func (l *Log) publishSwap(first int, old segment.Chain, cleaned *segment.Segment) []step {
+// publishSwap shows readers the cleaned segment, and returns what is left to do.
+func (p *cleaning) publishSwap(first int, old segment.Chain, cleaned *segment.Segment) []step {
+	l := p.log
 	l.writeMu.Lock()
 	l.mu.Lock()
 	next := l.segments[first+len(old)].Base()
@@ -224,11 +200,11 @@ func (l *Log) publishSwap(first int, old segment.Chain, cleaned *segment.Segment
 		steps = append(steps, func() error {
 			l.writeMu.Lock()
 			defer l.writeMu.Unlock()
-			return l.removeSnapshots(func(offset int64) bool { return cleaned.Base() < offset && offset < next })
+			return l.dir.RemoveSnapshots(func(offset int64) bool { return cleaned.Base() < offset && offset < next })
 		})
 	}
+	old.Close()
 	for _, s := range old {
-		s.Close()
 		steps = append(steps, func() error { return l.deleteSegment(s) })
 	}
 	return append(steps, l.dir.Sync, func() error { return cleaned.ChangeSuffixes(logfile.Live) }, l.dir.Sync)

@@ -3,7 +3,6 @@ package logstore
 import (
 	"errors"
 	"io"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -11,19 +10,17 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 // ErrResourceExhausted matches a KAFKA_STORAGE_ERROR that can pass: a lack of disk space
 // or of file descriptors.
 var ErrResourceExhausted = errors.New("for now")
 
-const (
-	// concurrentFlushes bounds the threads that wait for one disk.
-	concurrentFlushes = 32
-	// maxAllowance is the most that is appended between two looks at the free space.
-	maxAllowance = 256 << 20
-)
+// maxAllowance is the most that is appended between two looks at the free space.
+const maxAllowance = 256 << 20
 
 // logDir is one of log.dirs.
 type logDir struct {
@@ -33,6 +30,9 @@ type logDir struct {
 	lock  io.Closer
 	meta  *logfile.MetaProperties // nil if the directory has none
 
+	disk        *flush.Disk
+	checkpoints *checkpoint.Files
+
 	failedWith      atomic.Pointer[error] // of its failure
 	full            atomic.Bool
 	ampleSpace      atomic.Bool  // the last look found room for several allowances
@@ -40,19 +40,8 @@ type logDir struct {
 	unclean         atomic.Bool  // a log could not be closed in good order
 	allowance       atomic.Int64 // bytes that may be appended before the next look
 	refusedBytes    atomic.Int64 // the size of the append that did not fit
-	flushTurns      chan struct{}
 
 	logCount int // guarded by Store.mu
-
-	checkpointMu sync.Mutex
-	// written is what each checkpoint file holds, or nil if it needs writing.
-	written [checkpointKinds]map[TopicPartition]int64
-	// absent holds the checkpoints of partitions that are here but have no Log:
-	// those that are being recovered, and the damaged.
-	absent map[TopicPartition]marks
-	// withholdPoints keeps lost recovery points from being written as zeros
-	// while the logs are loaded: zero allows any damage to be cut.
-	withholdPoints bool
 }
 
 func (d *logDir) state() DirState {
@@ -66,7 +55,7 @@ func (d *logDir) state() DirState {
 	}
 }
 
-func (d *logDir) failure() error {
+func (d *logDir) Failure() error {
 	if err := d.failedWith.Load(); err != nil {
 		return *err
 	}
@@ -75,7 +64,7 @@ func (d *logDir) failure() error {
 
 // reportError judges the error of a file operation, and returns the one for a client.
 // It takes no lock.
-func (d *logDir) reportError(err error) error {
+func (d *logDir) ReportError(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -90,7 +79,7 @@ func (d *logDir) reportError(err error) error {
 		d.store.logger.Error("a log directory has failed: its partitions are offline until the broker restarts", "dir", d.path, "cause", err)
 		d.store.dirsChanged.raise()
 	}
-	return d.failure()
+	return d.Failure()
 }
 
 func (d *logDir) setFull(full bool, details ...any) {
@@ -116,7 +105,7 @@ func (d *logDir) reserveSpace(size int64) error {
 	if !d.full.Load() {
 		free, reserve, err := d.freeSpace()
 		if err != nil {
-			return d.reportError(err)
+			return d.ReportError(err)
 		}
 		if free >= size {
 			d.setAllowance(free - size)
@@ -144,7 +133,7 @@ func (d *logDir) requireSpace(size int64) error {
 	if err == nil && free+reserve < size {
 		err = syscall.ENOSPC
 	}
-	return d.reportError(err)
+	return d.ReportError(err)
 }
 
 // setAllowance grants only a part of the room, since others may share the volume.
@@ -163,14 +152,14 @@ func (d *logDir) freeSpace() (free, reserve int64, err error) {
 // checkHealth notices what no append may show: that the directory has gone or
 // turned read-only, that others have filled it, or that there is room again.
 func (d *logDir) checkHealth() {
-	if d.failure() != nil {
+	if d.Failure() != nil {
 		return
 	}
 	free, reserve, err := d.freeSpace()
 	if err == nil {
 		err = d.files.CheckWritable(logfile.MetaPropertiesFile)
 	}
-	if d.reportError(err) != nil {
+	if d.ReportError(err) != nil {
 		return
 	}
 	d.setAllowance(free)
@@ -184,4 +173,24 @@ func (d *logDir) checkHealth() {
 		d.refusedBytes.Store(0)
 		d.setFull(false, "free_bytes", free+reserve)
 	}
+}
+
+// CheckpointOffsets implements checkpoint.LogDir.
+func (d *logDir) CheckpointOffsets(yield func(TopicPartition, checkpoint.Offsets) bool) {
+	for _, l := range d.store.allLogs() {
+		if l.isCheckpointedIn(d) && !yield(l.partition, l.checkpointOffsets()) {
+			return
+		}
+	}
+}
+
+// lowerAllCheckpoints is for the logs that a crash left shorter than their
+// checkpoints say. One rewrite of a file serves for them all.
+func (d *logDir) lowerAllCheckpoints() (err error) {
+	for _, l := range d.store.allLogs() {
+		if err == nil && l.isCheckpointedIn(d) {
+			err = d.checkpoints.Lower(l.partition, l.Offsets().End)
+		}
+	}
+	return err
 }

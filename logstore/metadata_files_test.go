@@ -14,6 +14,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
+	"github.com/klamm-mq/klamm/logstore/internal/recovery"
 )
 
 // kafkaCanReadMetadataFiles checks the files that Kafka does not repair. It can do
@@ -46,7 +48,7 @@ func TestNoPowerCutLeavesAMetadataFileThatKafkaRefuses(t *testing.T) {
 					_, err := l.AssignEpochStartOffset(leaderEpoch)
 					r.must(err)
 					r.fill(l, 1)
-					advance(sweepInterval)
+					advance(flush.Delay)
 				}
 			})
 			for _, w := range all {
@@ -60,9 +62,9 @@ func TestMetadataFilesExistOnceTheFirstRecordIsAppended(t *testing.T) {
 	for _, leads := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newFixture(t, memfs.New()).open()
-			for range concurrentFlushes { // Nothing happens in the background.
-				r.dirs[0].flushTurns <- struct{}{}
-				defer func() { <-r.dirs[0].flushTurns }()
+			for range flush.MaxConcurrent { // Nothing happens in the background.
+				r.dirs[0].disk.Slots <- struct{}{}
+				defer func() { <-r.dirs[0].disk.Slots }()
 			}
 			if l := r.log(orders); leads {
 				_, err := l.AssignEpochStartOffset(3)
@@ -105,7 +107,7 @@ func (r *fixture) stallSyncs(spared int32) func() {
 func TestOneOfManyNewLogsWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newFixture(t, memfs.New()).configure(smallSegments).open()
-		r.prompt.SetBurst(0)
+		r.flushes.Eager.SetBurst(0)
 		release := r.stallSyncs(0)
 		l := r.log(orders)
 		_, err := l.AssignEpochStartOffset(3)
@@ -118,7 +120,7 @@ func TestOneOfManyNewLogsWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) 
 		r.equal("after the kill", []any{killed.TopicID(), leaderEpoch, killed.Offsets().End}, []any{ordersID, 3, 4})
 
 		release()
-		advance(2 * sweepInterval)
+		advance(2 * flush.Delay)
 		r.equal("after the sweep", r.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
 		r.equal("once recovered", clone.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
 	})
@@ -131,10 +133,10 @@ func TestUnsyncedRollsLeaveAPrefixInWhateverOrderNamesSurvive(t *testing.T) {
 				r := newFixture(t, memfs.New()).configure(func(c *config.Topic) { smallSegments(c); c.Compact = compact }).open()
 				if flushed > 0 {
 					r.fill(r.log(orders), flushed)
-					r.must(r.log(orders).flush(flushEverything))
+					r.must(r.log(orders).flusher.Flush(flush.Everything))
 					advance(2 * time.Minute)
 				}
-				r.prompt.SetBurst(0)
+				r.flushes.Eager.SetBurst(0)
 				r.stallSyncs(1) // The first roll needs one.
 				l := r.log(orders)
 				r.fill(l, 12)
@@ -161,7 +163,7 @@ func TestUnexplainedGapKeepsTheBatchesAfterIt(t *testing.T) {
 		r.fill(l, 10)
 		last := r.read(fileOf(8, logfile.Log))
 		r.crash(memfs.LoseNothing, r.remove(fileOf(4, logfile.Log), fileOf(8, logfile.Snapshot)))
-		kept := r.read(path.Join(ordersDir, cutName(logfile.SegmentName(8, logfile.Log))))
+		kept := r.read(path.Join(ordersDir, recovery.CutName(logfile.SegmentName(8, logfile.Log))))
 		r.equal("without one", []any{bases(r.log(orders)), slices.Equal(kept, last)}, []any{[]int64{0}, true})
 	})
 }
@@ -169,7 +171,7 @@ func TestUnexplainedGapKeepsTheBatchesAfterIt(t *testing.T) {
 func TestNewLogThatWasMadeToStartLaterHasLostNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newFixture(t, memfs.New()).open()
-		r.prompt.SetBurst(0)
+		r.flushes.Eager.SetBurst(0)
 		l := r.log(orders)
 		r.must(l.TruncateFullyAndStartAt(70))
 		r.commit(l, plain("k=v"))

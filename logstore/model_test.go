@@ -17,6 +17,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 // model is a log as a list of every batch that was appended and not truncated.
@@ -198,7 +200,7 @@ func (a *driver) deleteRecords() {
 	a.start = a.between(a.start, min(a.start+8, a.end))
 	a.must(a.l.AdvanceLogStartOffset(a.start))
 	a.must(a.l.CheckpointLogStartOffset())
-	a.must(a.l.applyRetention())
+	a.must(applyRetention(a.l))
 }
 
 func (a *driver) retain() {
@@ -206,7 +208,7 @@ func (a *driver) retain() {
 	a.l.SetHighWatermark(a.end)
 	before := a.l.Size()
 	a.configure(func(c *config.Topic) { c.RetentionBytes = limit })
-	a.must(a.l.applyRetention())
+	a.must(applyRetention(a.l))
 	a.configure(func(c *config.Topic) { c.RetentionBytes = -1 })
 	if start := a.l.Offsets().Start; start > a.start && a.l.Size() < min(before, limit) {
 		a.t.Fatalf("retention to %d bytes left %d of %d", limit, a.l.Size(), before)
@@ -216,7 +218,7 @@ func (a *driver) retain() {
 
 func (a *driver) clean() {
 	a.l.SetHighWatermark(a.end)
-	if a.compact(); a.settings.Load().Compact {
+	if a.cleaner.run(); a.settings.Load().Compact {
 		a.floor = a.end
 	}
 	a.equal("uncleanable", a.l.uncleanable.Load(), false)
@@ -233,8 +235,8 @@ func (a *driver) do(name string) {
 	map[string]func(){
 		"produce": a.produce, "replicate": a.replicate, "truncate": a.truncate, "restart-at": a.restartAt,
 		"delete-records": a.deleteRecords, "retain": a.retain, "compact": a.clean, "end-transactions": a.endTransactions,
-		"flush":      func() { a.must(a.l.flush(flushEverything)); a.checkpoint(recoveryPoints) },
-		"checkpoint": func() { a.l.SetHighWatermark(a.end); a.must(a.l.logDir.Load().checkpointAll()) },
+		"flush":      func() { a.must(a.l.flusher.Flush(flush.Everything)); a.checkpoint(checkpoint.RecoveryPoint) },
+		"checkpoint": func() { a.l.SetHighWatermark(a.end); a.must(a.l.logDir.Load().checkpoints.WriteAll()) },
 		"wait":       func() { advance(3 * time.Second) },
 		"lead":       func() { a.epoch++; _, err := a.l.AssignEpochStartOffset(a.epoch); a.must(err) },
 		"move":       func() { a.must(a.AlterReplicaLogDir(orders, a.paths[1-slices.Index(a.paths, a.l.logDir.Load().path)])) },

@@ -9,46 +9,40 @@ import (
 )
 
 // step brings the files nearer to what readers already see, after a truncation
-// or a compaction. One that has failed can be run again.
+// or a swap by the log cleaner. One that has failed can be run again.
 type step func() error
 
-// runSteps does what is unfinished. If space or descriptors run out, the rest
-// waits, as it would for the next start after a crash, and is tried every
-// second. It needs layoutMu, and writeMu too if the log is truncating.
+// runSteps runs the pending steps. There is no way back, since memory is ahead
+// of the files. If space or descriptors run out, the rest is tried every second,
+// or by the next start. It needs layoutMu, and writeMu too if the log is truncating.
 func (l *Log) runSteps() error {
 	if l.truncating {
 		defer l.generation.Add(1)
 	}
 	for ; len(l.pendingSteps) > 0; l.pendingSteps = l.pendingSteps[1:] {
-		if err := l.pendingSteps[0](); err != nil {
-			return l.failStep(err)
+		switch err := l.pendingSteps[0](); {
+		case err == nil:
+		case files.OutOfResources(err):
+			l.flusher.RetryLater() // A flush runs the steps first.
+			return l.reportError(err)
+		case segment.AsDamage(err) != nil: // Only a truncation reads.
+			l.logger().Error("a partition is offline until the broker restarts: it was being truncated at a damaged place", "dir", l.dir.Path(""), "cause", err)
+			l.logDir.Load().unclean.Store(true)
+			l.markClosed(apierr.New(kerr.KafkaStorageError, "partition %s is offline: %s", l.partition, err.Error()))
+			return l.checkOpen()
+		default:
+			return l.reportError(files.Fatal(err))
 		}
 	}
 	l.pendingSteps = nil
 	if l.truncating {
 		l.truncating = false
-		l.setCeiling(noCeiling)
+		l.checkpointLimits.ClearCeiling()
 	}
 	return nil
 }
 
-// failStep has no way back, since memory is ahead of the files.
-func (l *Log) failStep(err error) error {
-	switch {
-	case isShortage(err):
-		l.owe(choreRetry)
-		return l.reportError(err)
-	case segment.AsDamage(err) != nil: // Only a truncation reads.
-		l.logger().Error("a partition is offline until the broker restarts: it was being truncated at a damaged place", "dir", l.dir.Path(""), "cause", err)
-		l.logDir.Load().unclean.Store(true)
-		l.markClosed(apierr.New(kerr.KafkaStorageError, "partition %s is offline: %s", l.partition, err.Error()))
-		return l.checkOpen()
-	default:
-		return l.reportError(files.Fatal(err))
-	}
-}
-
-// finishPendingSteps comes before any change to the log's layout. It needs layoutMu.
+// finishPendingSteps comes before any change to the log's files. It needs layoutMu.
 func (l *Log) finishPendingSteps() error {
 	if l.truncating {
 		l.writeMu.Lock()
@@ -57,7 +51,7 @@ func (l *Log) finishPendingSteps() error {
 	return l.runSteps()
 }
 
-// lockToChange is lockAll for a log that serves and has nothing unfinished. It
+// lockToChange is lockAll for a log that is open and has no pending steps. It
 // takes the locks even if it fails.
 func (l *Log) lockToChange() error {
 	l.layoutMu.Lock()
@@ -69,7 +63,7 @@ func (l *Log) lockToChange() error {
 	return err
 }
 
-// checkWritable says why the log cannot take batches or epochs. It needs writeMu.
+// checkWritable fails if the log cannot take batches or epochs. It needs writeMu.
 func (l *Log) checkWritable() error {
 	if err := l.checkOpen(); err != nil || !l.truncating {
 		return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 // runOutAt has every change to the disk from the n-th on fail for lack of space,
@@ -67,7 +68,7 @@ func runOutInMidChange(t *testing.T, n int64, name string, change func(*driver, 
 	if err != nil && !errors.Is(err, ErrResourceExhausted) {
 		a.must(err)
 	}
-	advance(3 * sweepInterval)
+	advance(3 * flush.Delay)
 	a.equal("the directory's failure", a.Dirs()[0].Err, nil)
 	offsets := a.l.Offsets()
 	visible := before.upTo(offsets.End)
@@ -107,7 +108,7 @@ func TestUnfinishedTruncationTakesNoWritesAndHoldsUpNothingElse(t *testing.T) {
 	for _, then := range []string{"restart", "delete"} {
 		simulate(t, smallSegments, func(r *fixture, l *Log) {
 			r.fill(l, 10)
-			advance(sweepInterval)
+			advance(flush.Delay)
 			r.mem().Intercept(func(op memfs.Op) error {
 				if op.Kind == memfs.Truncate {
 					return syscall.ENOSPC

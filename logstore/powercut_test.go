@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 var powerCutSeeds = flag.Int("powercut.seeds", 0, "the number of random histories to try beside the fixed ones")
@@ -131,9 +132,7 @@ func TestPowerCutAtEveryFileOperation(t *testing.T) {
 func (a *driver) cutPowerThroughout(t *testing.T, seed uint64, script []string) {
 	random := rand.New(rand.NewPCG(seed, 2))
 	for _, name := range script {
-		a.l.mu.Lock()
-		o := expectation{before: a.model, durable: a.l.synced}
-		a.l.mu.Unlock()
+		o := expectation{before: a.model, durable: a.l.flusher.Offsets().Synced}
 		all := crashImages(a.mem(), random, func() { a.do(name) })
 		t.Log(name, a.l.Offsets(), bases(a.l), len(all))
 		o.after, o.durable, o.restarted = a.model, min(o.durable, a.end), name == "restart-at"
@@ -160,7 +159,7 @@ func TestPowerCutWhileAPartitionIsDeletedAndCreatedAgain(t *testing.T) {
 			l, err := r.Create(orders, CreateOptions{TopicID: newID, IsNew: true})
 			r.must(err)
 			r.commit(l, plain("new=1"))
-			r.must(l.flush(flushEverything))
+			r.must(l.flusher.Flush(flush.Everything))
 			advance(2 * l.Config().FileDeleteDelay)
 		})
 		for i, w := range all {

@@ -25,7 +25,7 @@ func TestLastFiveBatchesAreRecognised(t *testing.T) {
 		"after kill -9":   func(r *fixture, _ *Log) *Log { r.crash(memfs.LoseNothing); return r.log(orders) },
 		"after DeleteRecords": func(r *fixture, l *Log) *Log {
 			r.must(l.AdvanceLogStartOffset(l.Offsets().End))
-			r.must(l.applyRetention())
+			r.must(applyRetention(l))
 			return l
 		},
 		"after failover": func(r *fixture, l *Log) *Log {

@@ -18,6 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 const (
@@ -329,7 +330,7 @@ func TestRecoveryChecksOnlyWhatLiesAboveTheRecoveryPoint(t *testing.T) {
 		r.fill(r.log(orders), 3)
 		r.crash(memfs.LoseNothing)
 		r.equal("bytes checked", r.recoveredBytes.Load(), 300)
-		advance(sweepInterval)
+		advance(flush.Delay)
 		r.crash(memfs.LoseAll)
 		r.equal("the second time", []any{r.recoveredBytes.Load(), r.log(orders).Offsets().End}, []any{0, 33})
 	})

@@ -9,38 +9,46 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-func (s *Store) applyRetention() {
-	s.eachLog(func(l *Log) {
-		if err := l.applyRetention(); err != nil && l.checkOpen() == nil {
+// checkRetention is the periodic retention check. It also frees the segments' tail caches.
+func (s *Store) checkRetention() {
+	for l := range s.openLogs {
+		if err := applyRetention(l); err != nil && l.checkOpen() == nil {
 			l.logger().Warn("retention has skipped a partition", "cause", err)
 		}
 		for _, segment := range l.view().segments {
 			segment.DropTailCache()
 		}
-	})
+	}
 }
 
-func (l *Log) applyRetention() error {
-	var seen view
-	var expired int
+// retention is the deletion of a log's oldest segments, as decided on one view of it.
+type retention struct {
+	log   *Log
+	seen  view
+	count int
+}
+
+func applyRetention(l *Log) error {
+	r := retention{log: l}
 	err := l.search(func(v view) (err error) {
-		seen = v
-		expired, err = v.expired(l.settings.Load(), time.Now().UnixMilli())
+		r.seen = v
+		r.count, err = deletableSegments(v, l.Config(), time.Now().UnixMilli())
 		return err
 	})
-	if err != nil || expired == 0 {
+	if err != nil || r.count == 0 {
 		return err
 	}
 	l.layoutMu.Lock()
-	err = l.reportError(l.dropOldest(seen, expired))
+	err = l.reportError(r.run())
 	l.layoutMu.Unlock()
 	l.notify()
 	return err
 }
 
-// expired counts the oldest segments that may go. None may reach beyond the
-// high watermark, which the log's start must never pass.
-func (v view) expired(settings *config.Topic, now int64) (int, error) {
+// deletableSegments counts the oldest segments that breach retention.bytes or
+// retention.ms, or lie below the log start offset. None may reach beyond the
+// high watermark, which the log start offset must never pass.
+func deletableSegments(v view, settings *config.Topic, now int64) (int, error) {
 	excess := int64(-1)
 	if settings.Delete && settings.RetentionBytes >= 0 {
 		excess = v.segments.Size() - settings.RetentionBytes
@@ -70,54 +78,35 @@ func (v view) expired(settings *config.Topic, now int64) (int, error) {
 	return len(v.segments), nil
 }
 
-// dropOldest removes the first n segments of a view, unless it is out of date.
-// It needs layoutMu.
-func (l *Log) dropOldest(seen view, n int) error {
+// run deletes the segments, unless the view is out of date. It needs layoutMu.
+func (r retention) run() error {
+	l := r.log
 	if err := l.checkOpen(); err != nil {
 		return err
 	}
-	if err := l.finishPendingSteps(); err != nil || l.generation.Load() != seen.generation {
+	if err := l.finishPendingSteps(); err != nil || l.generation.Load() != r.seen.generation {
 		return err
 	}
-	if n == len(seen.segments) {
-		rolled, err := l.rollIfAt(seen)
+	if r.count == len(r.seen.segments) {
+		rolled, err := r.rollIfUnchanged()
 		if err != nil && !files.OutOfSpace(err) {
 			return err
 		}
 		if !rolled {
-			n--
+			r.count--
 		}
 	}
-	if n == 0 {
+	if r.count == 0 {
 		return nil
 	}
-	// The segment that remains, and the snapshot at its start, must outlast those that go.
-	if err := l.advanceRecoveryPoint(false); err != nil && !files.OutOfSpace(err) {
+	if err := l.flusher.SyncForRetention(); err != nil {
 		return err
 	}
-	if err := l.syncParts(partNames); err != nil {
-		return err
+	dropped, err := r.publish()
+	if len(dropped) > 0 {
+		l.logger().Info("retention removes segments", "segments", r.count, "bytes", dropped.Size(), "new_start", l.view().segments[0].Base())
 	}
-
-	l.writeMu.Lock()
-	l.mu.Lock()
-	dropped, start := l.segments[:n], l.segments[n].Base()
-	if start > l.offsets.HighWatermark { // It was lowered meanwhile.
-		l.mu.Unlock()
-		l.writeMu.Unlock()
-		return nil
-	}
-	l.segments = slices.Clone(l.segments[n:])
-	l.generation.Add(1)
-	l.advanceStart(start)
-	l.mu.Unlock()
-	err := l.removeSnapshots(func(offset int64) bool { return offset < start })
-	l.writeMu.Unlock()
-
-	l.logger().Info("retention removes segments", "segments", n, "bytes", dropped.Size(), "new_start", start)
-	for _, s := range dropped {
-		s.Close()
-	}
+	dropped.Close()
 	for _, s := range dropped {
 		if err == nil {
 			err = l.deleteSegment(s)
@@ -129,24 +118,32 @@ func (l *Log) dropOldest(seen view, n int) error {
 	return err
 }
 
-// rollIfAt closes the active segment if nothing was appended since the view.
-func (l *Log) rollIfAt(seen view) (bool, error) {
+// rollIfUnchanged closes the active segment if nothing was appended since the view.
+func (r retention) rollIfUnchanged() (bool, error) {
+	l := r.log
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if l.offsets.End != seen.offsets.End || l.segments.Active() != seen.segments.Active() || l.offsets.End == l.segments.Active().Base() {
+	if l.offsets.End != r.seen.offsets.End || l.segments.Active() != r.seen.segments.Active() || l.offsets.End == l.segments.Active().Base() {
 		return false, nil
 	}
 	err := l.roll(l.offsets.End)
 	return err == nil, err
 }
 
-func (l *Log) deleteSegment(s *segment.Segment) error {
-	path, err := s.MarkDeleted()
-	if files.OutOfSpace(err) {
-		return s.Remove() // Even a rename may need a block.
+// publish takes the segments out of the log, and removes their snapshots.
+func (r retention) publish() (segment.Chain, error) {
+	l := r.log
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	l.mu.Lock()
+	dropped, start := l.segments[:r.count], l.segments[r.count].Base()
+	if start > l.offsets.HighWatermark { // It was lowered meanwhile.
+		l.mu.Unlock()
+		return nil, nil
 	}
-	if path != "" {
-		l.store.scheduleDeletion(l.logDir.Load(), path, l.settings.Load().FileDeleteDelay)
-	}
-	return err
+	l.segments = slices.Clone(l.segments[r.count:])
+	l.generation.Add(1)
+	l.advanceStart(start)
+	l.mu.Unlock()
+	return dropped, l.dir.RemoveSnapshots(func(offset int64) bool { return offset < start })
 }

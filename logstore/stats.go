@@ -29,19 +29,52 @@ func (s *Store) Stats() Stats {
 		if l.uncleanable.Load() {
 			stats.Uncleanable = append(stats.Uncleanable, l.partition)
 		}
-		if l.settings.Load().Compact {
-			stats.DirtyBytes += l.uncompactedBytes()
+		if v := l.view(); l.Config().Compact {
+			stats.DirtyBytes += v.segments[v.segments.Index(v.firstDirty) : len(v.segments)-1].Size()
 		}
 	}
 	return stats
 }
 
-func (l *Log) uncompactedBytes() int64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	active := len(l.segments) - 1
-	if active < 1 {
-		return 0
+// Dirs describes the directories in the order of Options.Dirs, and their logs
+// in the order of partitions.
+func (s *Store) Dirs() []DirInfo {
+	logs := s.Logs()
+	infos := make([]DirInfo, len(s.dirs))
+	for i, d := range s.dirs {
+		info := DirInfo{Path: d.path, Err: d.Failure(), TotalBytes: -1, UsableBytes: -1}
+		if info.Err == nil {
+			space, err := s.fs.Space(d.path)
+			if info.Err = d.ReportError(err); info.Err == nil {
+				info.TotalBytes, info.UsableBytes, info.Replicas = space.Total, space.Free, d.replicas(logs)
+			}
+		}
+		infos[i] = info
 	}
-	return l.segments[l.segments.Index(l.firstDirty):active].Size()
+	return infos
+}
+
+func (d *logDir) replicas(logs []*Log) (replicas []ReplicaInfo) {
+	for _, l := range logs {
+		m := l.future.Load()
+		if l.logDir.Load() == d {
+			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: l.Size()})
+		} else if m != nil && m.to == d {
+			lag := max(l.Offsets().End-m.endOffset.Load(), 0)
+			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: m.size.Load(), OffsetLag: lag, Future: true})
+		}
+	}
+	return replicas
+}
+
+// Offline returns the partitions that are on disk but that Load found damaged
+// or in two directories, with the cause for each.
+func (s *Store) Offline() map[TopicPartition]error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	causes := make(map[TopicPartition]error, len(s.offline))
+	for partition, off := range s.offline {
+		causes[partition] = off.cause
+	}
+	return causes
 }

@@ -16,13 +16,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 // Store is the logs of one broker, in one or more directories. Its methods are
@@ -35,8 +36,7 @@ type Store struct {
 	dirs     []*logDir
 	identity Identity // of the directories, as Open found them
 
-	maxCleanerBytes int64
-	maxProducers    int
+	maxProducers int
 
 	// partitionLocks serialise the creation, deletion and moving of a partition.
 	partitionLocks [64]sync.Mutex
@@ -55,12 +55,12 @@ type Store struct {
 	logsFound, logsLoaded atomic.Int64
 
 	background
-	cleanerThrottle, moveThrottle throttler
-
-	prompt    *rate.Limiter // of logs whose small files do not wait for the sweep
-	deletions deletionQueue
-	moveSlots chan struct{}
-	closeOnce func() error
+	flushes      *flush.Scheduler
+	cleaner      logCleaner
+	moveThrottle throttler
+	deletions    deletionQueue
+	moveSlots    chan struct{}
+	closeOnce    func() error
 }
 
 // offlinePartition is a partition that is on disk but cannot be served.
@@ -92,20 +92,20 @@ func newStore(ctx context.Context, options Options) *Store {
 	const concurrentMoves = 2
 	s := &Store{
 		fs: cmp.Or[vfs.FS](options.FS, vfs.OS{}), logger: options.Logger, settings: options.Settings,
-		maxCleanerBytes: cmp.Or(options.MaxCleanerBytes, config.Unlimited),
-		maxProducers:    cmp.Or(options.MaxProducers, defaultMaxProducers),
-		identity:        Identity{BrokerID: logfile.NoBrokerID},
-		seed:            maphash.MakeSeed(),
-		logs:            make(map[TopicPartition]*Log),
-		offline:         make(map[TopicPartition]offlinePartition),
-		preferredDirs:   make(map[TopicPartition]*logDir),
-		moveSlots:       make(chan struct{}, concurrentMoves),
-		prompt:          rate.NewLimiter(promptLogsPerSecond, promptLogs),
+		maxProducers:  cmp.Or(options.MaxProducers, defaultMaxProducers),
+		identity:      Identity{BrokerID: logfile.NoBrokerID},
+		seed:          maphash.MakeSeed(),
+		logs:          make(map[TopicPartition]*Log),
+		offline:       make(map[TopicPartition]offlinePartition),
+		preferredDirs: make(map[TopicPartition]*logDir),
+		moveSlots:     make(chan struct{}, concurrentMoves),
 	}
 	if s.logger == nil {
 		s.logger = slog.New(slog.DiscardHandler)
 	}
-	s.cleanerThrottle.rate = func() float64 { return s.settings.Broker().CleanerMaxBytesPerSecond }
+	s.flushes = flush.NewScheduler(s.flushers, s.spawn)
+	s.cleaner.store, s.cleaner.maxMapBytes = s, cmp.Or(options.MaxCleanerBytes, config.Unlimited)
+	s.cleaner.throttler.rate = func() float64 { return s.settings.Broker().CleanerMaxBytesPerSecond }
 	s.moveThrottle.rate = func() float64 { return float64(s.settings.Broker().AlterLogDirsRate) }
 	defaultLimit := files.DefaultLimit()
 	s.cache = files.NewCache(s.fs, func() int {
@@ -127,10 +127,8 @@ func (s *Store) openDir(path string) error {
 	if s.dirAt(path) != nil {
 		return fmt.Errorf("log directory %s is listed twice", path)
 	}
-	d := &logDir{
-		store: s, path: path, files: s.cache.Dir(path),
-		flushTurns: make(chan struct{}, concurrentFlushes), absent: make(map[TopicPartition]marks),
-	}
+	d := &logDir{store: s, path: path, files: s.cache.Dir(path)}
+	d.disk, d.checkpoints = flush.NewDisk(d.files), checkpoint.New(d.files, d)
 	s.dirs = append(s.dirs, d)
 
 	var data []byte
@@ -146,7 +144,7 @@ func (s *Store) openDir(path string) error {
 		}
 	}
 	if err != nil {
-		_ = d.reportError(files.Fatal(err))
+		_ = d.ReportError(files.Fatal(err))
 		return nil
 	}
 	return s.readIdentity(d, data)
@@ -201,16 +199,16 @@ func (s *Store) dirAt(path string) *logDir {
 }
 
 func (s *Store) liveDirs() []*logDir {
-	return slices.DeleteFunc(slices.Clone(s.dirs), func(d *logDir) bool { return d.failure() != nil })
+	return slices.DeleteFunc(slices.Clone(s.dirs), func(d *logDir) bool { return d.Failure() != nil })
 }
 
 // allFailed returns the failures if no directory is left.
 func (s *Store) allFailed() (err error) {
 	for _, d := range s.dirs {
-		if d.failure() == nil {
+		if d.Failure() == nil {
 			return nil
 		}
-		err = errors.Join(err, d.failure())
+		err = errors.Join(err, d.Failure())
 	}
 	return err
 }
@@ -248,10 +246,7 @@ func (s *Store) Reconfigure() {
 	s.reconfigureMu.Lock()
 	defer s.reconfigureMu.Unlock()
 	for _, l := range s.allLogs() {
-		if now := s.settings.Topic(l.partition.Topic); l.settings.Swap(now) != now {
-			l.uncleanable.Store(false)
-			l.owe(choreSpill) // It also sees to flush.ms.
-		}
+		l.configure(s.settings.Topic(l.partition.Topic))
 	}
 	s.reschedule()
 	if slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.state() == DirFull }) {
@@ -274,9 +269,9 @@ func (s *Store) shutDown() (err error) {
 
 	live := s.liveDirs()
 	var group errgroup.Group
-	group.SetLimit(concurrentFlushes)
+	group.SetLimit(flush.MaxConcurrent)
 	for _, l := range s.allLogs() {
-		group.Go(func() error { return l.close(loaded) })
+		group.Go(func() error { return l.shutDown(loaded) })
 	}
 	err = group.Wait()
 	for _, d := range live {
@@ -293,39 +288,17 @@ func (s *Store) shutDown() (err error) {
 	return err
 }
 
-func (l *Log) close(flush bool) (err error) {
-	l.lockAll()
-	flush = flush && l.checkOpen() == nil
-	l.markClosed(apierr.New(kerr.KafkaStorageError, "the log of %s is closed", l.partition))
-	l.writeMu.Unlock()
-	if flush {
-		// Whatever else fails on a full disk, the batches are safe.
-		if err = l.flushLocked(flushEverything); err != nil {
-			err = errors.Join(err, l.syncBatches())
-		} else {
-			err = l.syncParts(smallFiles)
-		}
-	}
-	l.writeMu.Lock()
-	defer l.unlockAll()
-	l.closeFiles()
-	if err != nil {
-		l.logDir.Load().unclean.Store(true)
-	}
-	return l.reportError(err)
-}
-
 func (d *logDir) shutDown() error {
-	if err := d.checkpointAll(); err != nil {
+	if err := d.checkpoints.WriteAll(); err != nil {
 		return err
 	}
 	// A clean start would not look at a damaged partition again.
-	if d.unclean.Load() || len(d.absent) > 0 {
+	if d.unclean.Load() || d.checkpoints.HoldsAny() {
 		return nil
 	}
 	err := d.files.Write(logfile.CleanShutdownFile, logfile.AppendCleanShutdown(nil, -1))
 	if err == nil {
 		err = d.files.Sync()
 	}
-	return d.reportError(err)
+	return d.ReportError(err)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 func TestForeignOrLockedDirectoryIsRefusedUntouched(t *testing.T) {
@@ -68,7 +69,7 @@ func TestCreateChecksNamesAndTopicIDs(t *testing.T) {
 		r.must(err)
 		r.equal("without an id", []any{old.TopicID().IsZero(), r.names("/a/other-0", ".metadata")}, []any{true, []string{}})
 		r.equal("adopted by the same log", r.log(other) == old, true)
-		advance(sweepInterval)
+		advance(flush.Delay)
 		r.must(r.disk.SyncDir("/a"))
 		r.crash(memfs.LoseAll)
 		old, _ = r.Log(other)
@@ -79,7 +80,7 @@ func TestCreateChecksNamesAndTopicIDs(t *testing.T) {
 func TestManyLogsNeedNoFsyncsFewDescriptorsAndNoWorkWhenIdle(t *testing.T) {
 	simulate(t, nil, func(r *fixture, _ *Log) {
 		r.tune(func(broker *config.Broker) { broker.LogMaxOpenFiles = 10 })
-		for i := range int32(promptLogs) {
+		for i := range int32(flush.EagerBurst) {
 			r.log(TopicPartition{Topic: "few", Index: i})
 		}
 		synctest.Wait()
@@ -309,7 +310,7 @@ func TestTruncationAndCompactionWaitForRoom(t *testing.T) {
 	simulate(t, compacted, func(r *fixture, l *Log) {
 		r.must(l.AppendAsFollower(slices.Concat(at(0, 0, plain("a=1")), at(1, 0, plain("a=2")), at(50, 0, plain("b=1"))), 0))
 		l.SetHighWatermark(math.MaxInt64)
-		advance(sweepInterval)
+		advance(flush.Delay)
 		r.mem().SetCapacity(r.mem().Used())
 		r.wantError(l.TruncateTo(20), kerr.KafkaStorageError)
 		advance(2 * cleanerBackoff)

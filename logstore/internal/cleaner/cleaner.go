@@ -12,16 +12,16 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
 // Job is one pass over a log. Times are in Unix milliseconds.
 type Job struct {
+	Dir      *files.Dir
 	Segments segment.Chain
-	// The keys from FirstDirty up to Limit, a segment's base, are new to the
-	// cleaner. Every transaction below Limit has ended.
-	FirstDirty, FirstUncleanable int64
-	LogEnd                       int64
+	Cleanable
+	LogEnd int64
 	// Producers are those that the log remembers, by id.
 	Producers []logfile.ProducerEntry
 
@@ -33,8 +33,6 @@ type Job struct {
 	LoadFactor     float64
 	BufferBytes    int
 
-	// Create makes an empty segment for the copy.
-	Create func(base int64) (*segment.Segment, error)
 	// Swap puts a durable copy in the place of old, and owns it from then on.
 	Swap func(old segment.Chain, cleaned *segment.Segment) error
 	// Throttle hears of all bytes read or about to be written. It may sleep, or end
@@ -173,7 +171,7 @@ func (p *pass) groupSize(i int) (n int) {
 
 func (p *pass) cleanGroup(first, n int) error {
 	group := p.Segments[first : first+n]
-	cleaned, err := p.Create(group[0].Base())
+	cleaned, err := segment.Create(p.Dir, group[0].Base(), logfile.Cleaned)
 	if err != nil {
 		return err
 	}

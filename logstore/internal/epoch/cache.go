@@ -37,6 +37,9 @@ func Parse(data []byte) (Cache, error) {
 // Encode returns the content of a leader-epoch-checkpoint.
 func (h *Cache) Encode() []byte { return logfile.AppendEpochCheckpoint(nil, h.entries) }
 
+// Clone returns a copy that later changes leave alone.
+func (h *Cache) Clone() Cache { return Cache{slices.Clone(h.entries)} }
+
 // Latest returns the newest epoch, or -1.
 func (h *Cache) Latest() (int32, bool) {
 	if len(h.entries) == 0 {

@@ -90,3 +90,6 @@ func OutOfDescriptors(err error) bool {
 func OutOfSpace(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
+
+// OutOfResources reports whether err can pass: a lack of disk space or of descriptors.
+func OutOfResources(err error) bool { return OutOfSpace(err) || OutOfDescriptors(err) }

@@ -204,6 +204,9 @@ func (t *State) Entries() []logfile.ProducerEntry {
 	return entries
 }
 
+// Snapshot returns the content of a producer snapshot file.
+func (t *State) Snapshot() []byte { return logfile.AppendSnapshot(nil, t.Entries()) }
+
 // Restore returns the table that a snapshot holds.
 func Restore(entries []logfile.ProducerEntry) State {
 	var t State

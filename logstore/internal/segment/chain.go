@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"slices"
 	"sort"
 
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
@@ -26,6 +27,27 @@ func (c Chain) Size() (size int64) {
 		size += s.Size()
 	}
 	return size
+}
+
+// Close closes every segment.
+func (c Chain) Close() {
+	for _, s := range c {
+		s.Close()
+	}
+}
+
+// RemoveNewestFirst removes the segments so that a power cut at any point leaves a prefix of them.
+func (c Chain) RemoveNewestFirst() error {
+	c.Close()
+	for _, s := range slices.Backward(c) {
+		if err := s.Remove(); err != nil {
+			return err
+		}
+		if err := s.dir.Sync(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Aborted visits the aborted transactions that overlap the offsets from to

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,10 +55,11 @@ type Segment struct {
 	abortsBelow    int64 // no transaction was aborted at or after this offset; 0 if unknown
 
 	// The writer's own.
-	indexedPosition  int64 // of the last entry in the offset index
-	indexedTimestamp int64 // of the last entry in the time index
-	startedAt        int64 // for rolling a segment that has no timestamps
-	preallocatedTo   int64 // the position up to which blocks were asked for
+	indexedPosition  int64   // of the last entry in the offset index
+	indexedTimestamp int64   // of the last entry in the time index
+	startedAt        int64   // for rolling a segment that has no timestamps
+	jitter           float64 // the share of segment.jitter.ms by which the segment rolls early
+	preallocatedTo   int64   // the position up to which blocks were asked for
 
 	reindexed atomic.Bool
 }
@@ -72,7 +74,7 @@ func newSegment(dir *files.Dir, base int64, stage logfile.Stage) *Segment {
 	s.end = Boundary{Offset: base}
 	s.maxTimestamp = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: base}
 	s.firstTimestamp, s.indexedTimestamp = unknownTimestamp, record.NoTimestamp
-	s.startedAt = time.Now().UnixMilli()
+	s.startedAt, s.jitter = time.Now().UnixMilli(), rand.Float64()
 	return s
 }
 

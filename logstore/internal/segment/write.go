@@ -55,7 +55,7 @@ func (s *Segment) indexBatch(h *record.Header, indexing Indexing) {
 	s.tailCache = append(s.tailCache, s.relative(s.end))
 	s.mu.Unlock()
 
-	if position-s.indexedPosition > int64(indexing.IntervalBytes) && !s.IndexFull(indexing) {
+	if position-s.indexedPosition > int64(indexing.IntervalBytes) && !s.indexFull(indexing) {
 		var entry [logfile.IndexEntrySize]byte
 		s.indexMaxTimestamp()
 		s.offsetIndex.add(logfile.IndexEntry{Offset: h.LastOffset, Position: int32(position)}.Append(entry[:0], s.base))
@@ -74,9 +74,9 @@ func (s *Segment) indexMaxTimestamp() {
 	}
 }
 
-// IndexFull reports whether an index has no room for another entry, beyond the
+// indexFull reports whether an index has no room for another entry, beyond the
 // one that Seal needs.
-func (s *Segment) IndexFull(indexing Indexing) bool {
+func (s *Segment) indexFull(indexing Indexing) bool {
 	return s.offsetIndex.len() >= indexing.MaxBytes/logfile.IndexEntrySize ||
 		s.timeIndex.len() >= indexing.MaxBytes/logfile.TimeIndexEntrySize-1
 }
@@ -90,14 +90,40 @@ func OffsetFits(base, offset int64) bool { return offset-base <= math.MaxInt32 }
 // CanHold reports whether the segment Spans the offset.
 func (s *Segment) CanHold(offset int64) bool { return OffsetFits(s.base, offset) }
 
-// Age returns how long the segment will have been active once it takes a batch
-// of the given timestamp: by the records' clock, or by ours if they have none.
-func (s *Segment) Age(timestamp, now int64) (int64, error) {
-	first, err := s.FirstTimestamp()
-	if first < 0 {
-		return now - s.startedAt, err
+// RollPolicy says when the active segment is closed. Times are in milliseconds.
+type RollPolicy struct {
+	SegmentBytes      int
+	MaxAge, MaxJitter int64
+	Indexing
+}
+
+// Fit returns how many bytes of whole batches the segment should take. Zero means that the log should roll.
+func (s *Segment) Fit(batches []byte, policy RollPolicy, now int64) (size int) {
+	used := s.end.Position
+	if used > 0 && s.indexFull(policy.Indexing) {
+		return 0
 	}
-	return timestamp - first, err
+	maxAge := policy.MaxAge - int64(s.jitter*float64(policy.MaxJitter))
+	for size < len(batches) {
+		batch, _, _ := record.Next(batches[size:])
+		if used+int64(size+batch.Size()) > int64(policy.SegmentBytes) || !s.CanHold(batch.LastOffset()) {
+			break
+		}
+		if used == 0 {
+			return batch.Size() // Its timestamp is the one that the others are measured against.
+		}
+		// The age goes by the records' timestamps, or by our clock if they have none.
+		first, err := s.FirstTimestamp()
+		age := batch.MaxTimestamp() - first
+		if first < 0 {
+			age = now - s.startedAt
+		}
+		if err != nil || age > maxAge { // A segment whose first batch cannot be read is best closed.
+			break
+		}
+		size += batch.Size()
+	}
+	return size
 }
 
 // AddAborted records a transaction whose abort marker is in this segment.

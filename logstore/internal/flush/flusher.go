@@ -1,0 +1,198 @@
+// Package flush decides when a log is synced, syncs its files in a safe order,
+// and knows how much of it is durable. Offsets says what that means.
+//
+// Each log has a Flusher. Flushers share a Disk, which bounds concurrent syncs,
+// and a Scheduler, which runs the work that can wait.
+//
+// Flusher.mu comes after all of the log's locks, and is never held during I/O.
+package flush
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-mq/klamm/logstore/internal/producer"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// Offsets says how much of a log is durable. They never decrease in the order
+// of the fields, and only a truncation lowers them.
+type Offsets struct {
+	// Below RecoveryPoint the batches are durable, and so is all that is derived
+	// from them: indexes, producer snapshot and leader epochs. Recovery starts here.
+	RecoveryPoint int64
+	// Below Synced the batches are durable, with the names that lead to them.
+	Synced int64
+	// Below Ackable the Policy allows an acknowledgement. It equals End unless
+	// flush.messages records are unsynced.
+	Ackable int64
+	// End is the log end offset.
+	End int64
+}
+
+// Policy is a topic's flush.messages and flush.ms. The largest value of each means never.
+type Policy struct {
+	Messages int64
+	Interval time.Duration
+}
+
+// Log is what a Flusher needs of its log.
+type Log interface {
+	// Segments returns the segments and the log end offset at one instant.
+	Segments() (segment.Chain, int64)
+	// LeaderEpochs returns the content for leader-epoch-checkpoint.
+	LeaderEpochs() []byte
+	// WithLayoutLock runs work while no segment can be truncated, swapped or
+	// deleted, unless the log is closed. It reports errors to the log directory.
+	WithLayoutLock(work func() error) error
+	// WithWriteLock runs work between appends.
+	WithWriteLock(work func(*producer.State) error) error
+	// WriteIndexes writes the active segment's buffered index entries.
+	WriteIndexes() error
+	// PublishAckable shows readers the new Offsets.Ackable, in the middle of a flush.
+	PublishAckable()
+	// Notify follows a flush that has moved Offsets.Ackable. No lock is held.
+	Notify()
+}
+
+// Flusher makes one log durable. Appends never wait for it: they report
+// themselves, and share the next sync.
+type Flusher struct {
+	log       Log
+	scheduler *Scheduler
+	dir       *Dir // changes under the log's layout and write locks
+	// firstAppendWaits is set while a new log's metadata files are being synced.
+	firstAppendWaits atomic.Bool
+
+	mu            sync.Mutex
+	disk          *Disk
+	policy        Policy
+	offsets       Offsets
+	unsyncedSince int64 // Unix milliseconds; 0 if flush.ms has nothing to wait for
+	pending       [urgencies]Work
+	running       bool // a goroutine is doing the immediate work
+}
+
+// New returns the Flusher of a log that has just been recovered.
+func New(log Log, scheduler *Scheduler, dir *Dir, recoveryPoint, end int64) *Flusher {
+	f := &Flusher{log: log, scheduler: scheduler, dir: dir, disk: dir.disk, offsets: Offsets{recoveryPoint, recoveryPoint, end, end}}
+	if dir.isUnsynced(metadataFiles) {
+		f.schedule(whenIdle, MetadataFiles)
+	}
+	return f
+}
+
+// Offsets returns how much of the log is durable.
+func (f *Flusher) Offsets() Offsets {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.offsets
+}
+
+// SetPolicy applies a topic's settings, also to the records that are already unsynced.
+func (f *Flusher) SetPolicy(policy Policy) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.policy = policy; f.unsyncedSince != 0 {
+		f.scheduleLocked(nextTick, afterAppend)
+	}
+}
+
+// Appended moves the log end offset, at a time in Unix milliseconds, and
+// returns Offsets.Ackable. It requests a sync if the Policy calls for one.
+func (f *Flusher) Appended(end, now int64) (ackable int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	o := &f.offsets
+	if o.Ackable == o.End && end-o.Synced < f.policy.Messages {
+		o.Ackable = end
+	} else {
+		f.scheduleLocked(immediately, Batches)
+	}
+	o.End = end
+	if f.unsyncedSince == 0 {
+		f.unsyncedSince = now
+	}
+	f.scheduleLocked(nextTick, afterAppend)
+	return o.Ackable
+}
+
+// checkInterval applies flush.ms.
+func (f *Flusher) checkInterval() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case f.unsyncedSince == 0 || f.policy.Interval == math.MaxInt64:
+	case time.Now().UnixMilli()-f.unsyncedSince >= f.policy.Interval.Milliseconds():
+		f.unsyncedSince = 0
+		f.scheduleLocked(immediately, Batches)
+	default:
+		f.scheduleLocked(nextTick, afterAppend)
+	}
+}
+
+// markSynced raises Synced and RecoveryPoint, and with them Ackable.
+func (f *Flusher) markSynced(synced, recoveryPoint int64) {
+	f.mu.Lock()
+	o := &f.offsets
+	o.Synced, o.RecoveryPoint = max(o.Synced, synced), max(o.RecoveryPoint, recoveryPoint)
+	if o.Synced == o.End {
+		f.unsyncedSince = 0
+	}
+	if o.Synced == o.End || o.End-o.Synced < f.policy.Messages {
+		o.Ackable = o.End
+	}
+	o.Ackable = max(o.Ackable, o.Synced)
+	f.mu.Unlock()
+	f.log.PublishAckable()
+}
+
+// Truncated lowers the offsets to a log that runs from start to end, and
+// returns Offsets.Ackable.
+func (f *Flusher) Truncated(start, end int64) (ackable int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	o := &f.offsets
+	*o = Offsets{min(o.RecoveryPoint, end), min(o.Synced, end), max(min(o.Ackable, end), start), end}
+	return o.Ackable
+}
+
+// Reset says that the log ends at end in dir, with nothing left to sync: it has
+// been emptied, or replaced by its future log. It needs the layout and write locks.
+func (f *Flusher) Reset(dir *Dir, end int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.dir, f.disk, f.offsets, f.unsyncedSince = dir, dir.disk, Offsets{end, end, end, end}, 0
+}
+
+// SyncLater has a changed TopicID or LeaderEpochs synced in the background. Recovery
+// can do without them until the recovery point moves. It needs the write lock.
+func (f *Flusher) SyncLater(file Item) {
+	f.dir.MarkUnsynced(file)
+	f.schedule(whenIdle, MetadataFiles)
+}
+
+// SyncSoon is SyncLater, but starts at once unless too many logs are asking.
+func (f *Flusher) SyncSoon(file Item) {
+	f.SyncLater(file)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.pending[immediately]&MetadataFiles == 0 && f.scheduler.Eager.Allow() {
+		f.scheduleLocked(immediately, MetadataFiles)
+		if f.offsets.End == 0 {
+			f.firstAppendWaits.Store(true)
+		}
+	}
+}
+
+// AwaitFirstSync lets whoever has written a log's first record find its metadata
+// files, as with Kafka. When many partitions are created at once, the first
+// append does not wait for these files. The caller holds none of the log's locks.
+func (f *Flusher) AwaitFirstSync() {
+	if f.firstAppendWaits.Load() {
+		_ = f.flush(MetadataFiles) // It is tried again, and the append does not depend on it.
+		f.firstAppendWaits.Store(false)
+	}
+}

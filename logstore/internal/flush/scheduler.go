@@ -1,0 +1,168 @@
+package flush
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/klamm-mq/klamm/logstore/internal/files"
+)
+
+const (
+	// Delay is how long index entries and metadata files may wait, so that many
+	// changes share one write.
+	Delay = time.Second
+	// MaxConcurrent bounds the threads that wait for one disk.
+	MaxConcurrent = 32
+	// EagerBurst logs, and eagerPerSecond more, may sync their metadata files at once.
+	EagerBurst, eagerPerSecond = 256, 32
+)
+
+// urgency says when scheduled Work is done.
+type urgency int
+
+const (
+	immediately urgency = iota // by a goroutine that the log borrows
+	nextTick                   // by RunTicks
+	whenIdle                   // by RunIdle
+	urgencies
+)
+
+// Disk is the log directory that holds a set of logs. Each immediate flush
+// takes one of its Slots.
+type Disk struct {
+	dir   *files.Dir
+	Slots chan struct{}
+}
+
+// NewDisk returns the Disk of a log directory.
+func NewDisk(dir *files.Dir) *Disk { return &Disk{dir: dir, Slots: make(chan struct{}, MaxConcurrent)} }
+
+// Scheduler runs the background work of all Flushers. Its loops sleep while there is none.
+type Scheduler struct {
+	// Eager limits the logs whose metadata files do not wait for RunIdle.
+	Eager *rate.Limiter
+
+	spawn    func(job func()) bool
+	flushers iter.Seq[*Flusher]
+	due      [urgencies]chan struct{}
+}
+
+// NewScheduler returns a Scheduler for the Flushers of the open logs. Spawn
+// starts a goroutine, or returns false during shutdown.
+func NewScheduler(flushers iter.Seq[*Flusher], spawn func(job func()) bool) *Scheduler {
+	return &Scheduler{
+		Eager: rate.NewLimiter(eagerPerSecond, EagerBurst), spawn: spawn, flushers: flushers,
+		due: [urgencies]chan struct{}{nextTick: make(chan struct{}, 1), whenIdle: make(chan struct{}, 1)},
+	}
+}
+
+// LogAdded follows the opening of a log, whose work the loops could not see before.
+func (s *Scheduler) LogAdded() {
+	s.wake(nextTick)
+	s.wake(whenIdle)
+}
+
+func (s *Scheduler) wake(when urgency) {
+	select {
+	case s.due[when] <- struct{}{}:
+	default:
+	}
+}
+
+// await waits for work, and then for more to gather. It returns false once ctx has ended.
+func (s *Scheduler) await(ctx context.Context, when urgency, delay func() time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-s.due[when]:
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(max(min(delay(), Delay), time.Millisecond)):
+	}
+	return ctx.Err() == nil
+}
+
+// RunTicks does the delayed work that waits for no fsync, until ctx ends. The
+// interval is log.flush.scheduler.interval.ms, of which at most Delay is used.
+func (s *Scheduler) RunTicks(ctx context.Context, interval func() time.Duration) {
+	for s.await(ctx, nextTick, interval) {
+		for f := range s.flushers {
+			work := f.take(nextTick)
+			if work&afterAppend != 0 {
+				if f.log.WriteIndexes() != nil {
+					f.schedule(nextTick, afterAppend)
+				}
+				f.checkInterval()
+			}
+			if work &^= afterAppend; work != 0 {
+				f.Request(work)
+			}
+		}
+	}
+}
+
+// RunIdle does the syncs for which nobody waits, until ctx ends. It takes one
+// log at a time, so as not to delay an fsync that a producer needs. It calls
+// checkpoint after a round that has moved recovery points.
+func (s *Scheduler) RunIdle(ctx context.Context, checkpoint func()) {
+	for s.await(ctx, whenIdle, func() time.Duration { return Delay }) {
+		var done Work
+		for f := range s.flushers {
+			if work := f.take(whenIdle); work != 0 {
+				done |= work
+				_ = f.Flush(work) // The log has reported it, and it is tried again.
+			}
+		}
+		if done&Everything != 0 {
+			checkpoint()
+		}
+	}
+}
+
+// Request starts work in the background. All that is requested during one flush shares the next.
+func (f *Flusher) Request(work Work) { f.schedule(immediately, work) }
+
+// RetryLater has a flush tried at the next tick, after a lack of disk space or descriptors.
+func (f *Flusher) RetryLater() { f.schedule(nextTick, Batches|ClosedSegments) }
+
+func (f *Flusher) schedule(when urgency, work Work) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.scheduleLocked(when, work)
+}
+
+func (f *Flusher) scheduleLocked(when urgency, work Work) {
+	switch {
+	case when == immediately && !f.running:
+		f.running = f.scheduler.spawn(f.run)
+	case when != immediately && f.pending[when] == 0:
+		f.scheduler.wake(when)
+	}
+	f.pending[when] |= work
+}
+
+func (f *Flusher) take(when urgency) (work Work) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	work, f.pending[when] = f.pending[when], 0
+	return work
+}
+
+// run flushes until nothing more is requested.
+func (f *Flusher) run() {
+	for {
+		f.mu.Lock()
+		f.running = f.pending[immediately] != 0
+		more, disk := f.running, f.disk
+		f.mu.Unlock()
+		if !more {
+			return
+		}
+		disk.Slots <- struct{}{}
+		_ = f.Flush(0) // The log has reported it, and it is tried again.
+		<-disk.Slots
+	}
+}

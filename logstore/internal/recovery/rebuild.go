@@ -1,0 +1,166 @@
+package recovery
+
+import (
+	"errors"
+	"io/fs"
+	"log/slog"
+	"slices"
+
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
+	"github.com/klamm-mq/klamm/logstore/internal/producer"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
+
+// Rebuilder derives indexes and producer state from a log's batches. Its user
+// keeps the log from changing meanwhile.
+type Rebuilder struct {
+	Dir          *flush.Dir
+	Logger       *slog.Logger
+	Indexing     segment.Indexing
+	MaxProducers int
+	// ReportError hears why rebuilt indexes could not be written. They then serve from memory.
+	ReportError func(error)
+}
+
+// ProducersAt returns the producer state as it was at an offset.
+func (b Rebuilder) ProducersAt(segments segment.Chain, offset int64) (producers producer.State, err error) {
+	snapshots, err := segment.Snapshots(b.Dir.Dir)
+	if err == nil {
+		producers, _, err = b.producersAt(segments, snapshots, offset)
+	}
+	return producers, err
+}
+
+// producersAt also returns the offset of the snapshot that it began with, or -1.
+func (b Rebuilder) producersAt(segments segment.Chain, snapshots []int64, offset int64) (producer.State, int64, error) {
+	oldest := offset
+	if len(segments) > 0 {
+		oldest = min(segments[0].Base(), offset)
+	}
+	producers, at, err := b.readSnapshot(snapshots, oldest, offset)
+	if err == nil {
+		err = b.applyBatches(&producers, segments, max(at, oldest), offset, func(producer.TxnChange) {})
+	}
+	return producers, at, err
+}
+
+// readSnapshot returns the newest valid snapshot between two offsets, and its
+// offset, or -1. It removes the damaged ones that it meets.
+func (b Rebuilder) readSnapshot(snapshots []int64, from, to int64) (producers producer.State, at int64, err error) {
+	for _, offset := range slices.Backward(snapshots) {
+		if offset < from || offset > to {
+			continue
+		}
+		name := segment.SnapshotName(offset)
+		data, err := b.Dir.Read(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return producers, -1, err
+		}
+		entries, damage := logfile.ParseSnapshot(data)
+		if damage == nil {
+			return producer.Restore(entries), offset, nil
+		}
+		b.Logger.Warn("a producer snapshot is damaged, and will be rebuilt from the log", "file", name, "cause", damage)
+		if err := b.Dir.Remove(name); err != nil {
+			return producers, -1, err
+		}
+	}
+	return producers, -1, nil
+}
+
+// applyBatches brings the producer state from one offset to another.
+func (b Rebuilder) applyBatches(producers *producer.State, segments segment.Chain, from, below int64, visit func(producer.TxnChange)) error {
+	return segments.Walk(from, below, nil, func(c *segment.Cursor) (err error) {
+		var batch record.Batch
+		if c.Header.IsControl {
+			if batch, err = c.Batch(); err != nil {
+				return err
+			}
+		}
+		parsed, err := producer.ParseBatch(&c.Header, batch)
+		visit(producers.Apply(parsed))
+		producers.Limit(b.MaxProducers)
+		return err
+	})
+}
+
+// Reindex rebuilds a segment's indexes if cause is damage in it, and reports
+// whether a second try may end differently. Each segment gets one rebuild.
+func (b Rebuilder) Reindex(segments segment.Chain, cause error) bool {
+	damage := segment.AsDamage(cause)
+	if damage == nil || damage.Segment == nil {
+		return false
+	}
+	tried, err := damage.Segment.Reindex(b.Indexing)
+	if !tried {
+		return false
+	}
+	if err == nil && damage.Segment.HasAborts() {
+		err = b.rebuildTxnIndex(segments, damage.Segment)
+	}
+	if inBatches := segment.AsDamage(err); inBatches != nil {
+		b.Logger.Error("a segment is damaged: reads of that place fail, and nothing has been cut", "dir", b.Dir.Path(""), "cause", inBatches)
+		return true
+	}
+	b.Logger.Warn("rebuilt a segment's indexes", "segment", damage.Segment.Base(), "cause", damage)
+	b.ReportError(err)
+	return true
+}
+
+func (b Rebuilder) rebuildTxnIndex(segments segment.Chain, s *segment.Segment) error {
+	producers, err := b.ProducersAt(segments, s.Base())
+	if err != nil {
+		return err
+	}
+	var aborted []logfile.AbortedTxn
+	err = b.applyBatches(&producers, segment.Chain{s}, s.Base(), s.End().Offset, func(change producer.TxnChange) {
+		if change.Aborted {
+			aborted = append(aborted, change.Txn)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return s.ReplaceAborted(aborted)
+}
+
+// EarlierBatches returns the headers of a producer's last few batches before an
+// offset, which a snapshot leaves out. With an error, it returns those found by then.
+func EarlierBatches(segments segment.Chain, producerID, before int64) (found []record.Header, err error) {
+	budget := int64(16 << 20) // how many bytes to search
+	for i := segments.Index(before); i >= 0 && budget > 0 && len(found) < producer.RetainedBatches-1; i-- {
+		headers, searched, err := batchesOf(producerID, segments[i], before, budget)
+		if err != nil {
+			return found, err
+		}
+		found, budget = append(headers, found...), budget-searched
+	}
+	return found, nil
+}
+
+// batchesOf is EarlierBatches for one segment. It also returns how many bytes it searched.
+func batchesOf(producerID int64, s *segment.Segment, before, budget int64) (found []record.Header, searched int64, err error) {
+	end, err := s.Locate(before)
+	if err != nil {
+		return nil, 0, err
+	}
+	from, err := s.Floor(segment.Boundary{Offset: before, Position: max(end.Position-budget, 0)})
+	if err != nil {
+		return nil, 0, err
+	}
+	c := s.Scan(from.Position, nil)
+	defer c.Close()
+	for c.Next() && c.Position < end.Position {
+		if c.Header.ProducerID == producerID && !c.Header.IsControl {
+			found = append(found[max(len(found)-producer.RetainedBatches, 0):], c.Header)
+		}
+	}
+	if c.Err() != nil {
+		return nil, 0, c.Err()
+	}
+	return found, end.Position - from.Position, nil
+}

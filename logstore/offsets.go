@@ -1,0 +1,139 @@
+package logstore
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
+)
+
+// Offsets returns the log's positions. It never waits for I/O.
+func (l *Log) Offsets() Offsets {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.offsets
+}
+
+// SetHighWatermark moves the high watermark, either way, to the nearest offset
+// between Start and Ackable, and reports whether it changed. It never waits
+// for I/O.
+func (l *Log) SetHighWatermark(offset int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	before := l.offsets.HighWatermark
+	l.setHighWatermark(offset)
+	return l.offsets.HighWatermark != before
+}
+
+// setHighWatermark also moves the last stable offset. It needs mu.
+func (l *Log) setHighWatermark(offset int64) {
+	o := &l.offsets
+	o.HighWatermark = min(max(offset, o.Start), o.Ackable)
+	o.LastStable = max(l.unstableTxns.LastStable(o.HighWatermark), o.Start)
+}
+
+// AwaitAckable waits until all that was appended before the call may be
+// acknowledged. It returns at once unless flush.messages calls for an fsync.
+func (l *Log) AwaitAckable(ctx context.Context) error {
+	target := l.Offsets().End
+	for {
+		l.mu.Lock()
+		if l.offsets.Ackable >= min(target, l.offsets.End) {
+			l.mu.Unlock()
+			return nil
+		}
+		if l.ackableMoved == nil {
+			l.ackableMoved = make(chan struct{})
+		}
+		moved := l.ackableMoved
+		l.mu.Unlock()
+		if err := l.checkOpen(); err != nil {
+			return err
+		}
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// setAckable publishes the flusher's offset, and wakes AwaitAckable. It needs mu.
+func (l *Log) setAckable(offset int64) {
+	l.offsets.Ackable = offset
+	if l.ackableMoved != nil {
+		close(l.ackableMoved)
+		l.ackableMoved = nil
+	}
+}
+
+// OnChange sets the one function to call when Ackable or Start has moved in
+// the background. It must not block for long.
+func (l *Log) OnChange(callback func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.onChange = callback
+}
+
+func (l *Log) notify() {
+	l.mu.Lock()
+	callback := l.onChange
+	l.mu.Unlock()
+	if callback != nil {
+		callback()
+	}
+}
+
+// AdvanceLogStartOffset hides the records below offset, and lets retention
+// delete their segments. A lower offset than Start changes nothing.
+func (l *Log) AdvanceLogStartOffset(offset int64) error {
+	if offset <= l.Offsets().Start { // Followers call it with every fetch.
+		return l.checkOpen()
+	}
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if err := l.checkOpen(); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if offset > l.offsets.HighWatermark {
+		return apierr.New(kerr.OffsetOutOfRange, "%s cannot start at offset %d, above its high watermark of %d", l.partition, offset, l.offsets.HighWatermark)
+	}
+	l.advanceStart(offset)
+	if l.DirState() == DirFull {
+		l.store.spaceNeeded.raise()
+	}
+	return nil
+}
+
+// advanceStart needs writeMu and mu.
+func (l *Log) advanceStart(offset int64) {
+	l.offsets.Start = max(l.offsets.Start, offset)
+	l.setHighWatermark(l.offsets.HighWatermark)
+	if l.epochs.TruncateFromStart(l.offsets.Start) {
+		l.flusher.SyncLater(flush.LeaderEpochs)
+	}
+}
+
+// CheckpointLogStartOffset makes Start survive a crash. It writes one file for all
+// the logs of a directory, and nothing if that has this log's Start already.
+func (l *Log) CheckpointLogStartOffset() error {
+	checkpoints := l.logDir.Load().checkpoints
+	if err := l.checkOpen(); err != nil || checkpoints.Has(checkpoint.LogStart, l.partition, l.checkpointOffsets()[checkpoint.LogStart]) {
+		return err
+	}
+	return checkpoints.Write(checkpoint.LogStart)
+}
+
+func (l *Log) checkpointOffsets() checkpoint.Offsets {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.checkpointLimits.Apply(checkpoint.Offsets{
+		checkpoint.RecoveryPoint: l.flusher.Offsets().RecoveryPoint, checkpoint.HighWatermark: l.offsets.HighWatermark,
+		checkpoint.LogStart: l.offsets.Start, checkpoint.FirstDirty: l.firstDirty,
+	})
+}

@@ -36,8 +36,7 @@ func (c *Controller) AlterPartition(ctx context.Context, req *kmsg.AlterPartitio
 }
 
 func (t *term) alterTopic(req *kmsg.AlterPartitionRequest, proposals kmsg.AlterPartitionRequestTopic, seen map[topic.Partition]bool) kmsg.AlterPartitionResponseTopic {
-	results := kmsg.NewAlterPartitionResponseTopic()
-	results.Topic, results.TopidID = proposals.Topic, proposals.TopicID
+	results := kmsg.AlterPartitionResponseTopic{Topic: proposals.Topic, TopidID: proposals.TopicID}
 	name, found := proposals.Topic, true
 	if req.Version >= 2 {
 		name, found = t.state.TopicName(proposals.TopicID)
@@ -55,8 +54,7 @@ func (t *term) alterTopic(req *kmsg.AlterPartitionRequest, proposals kmsg.AlterP
 			info, err = t.state.AlterISR(parseProposal(req.BrokerID, tp, p))
 		}
 		seen[tp] = true
-		result := kmsg.NewAlterPartitionResponseTopicPartition()
-		result.Partition, result.ErrorCode = p.Partition, alterPartitionCode(err, req.Version)
+		result := kmsg.AlterPartitionResponseTopicPartition{Partition: p.Partition, ErrorCode: alterPartitionCode(err, req.Version)}
 		if err != nil {
 			t.stateLog.Debug("rejected an ISR change", "partition", tp, "error", err)
 		} else {

@@ -51,8 +51,7 @@ func (c *Controller) ControlledShutdown(ctx context.Context, req *kmsg.Controlle
 		remaining, shutdownErr := t.state.ControlledShutdown(req.BrokerID, epoch)
 		resp.ErrorCode = apierr.Code(shutdownErr)
 		for _, tp := range remaining {
-			p := kmsg.NewControlledShutdownResponsePartitionsRemaining()
-			p.Topic, p.Partition = tp.Topic, tp.Index
+			p := kmsg.ControlledShutdownResponsePartitionsRemaining{Topic: tp.Topic, Partition: tp.Index}
 			resp.PartitionsRemaining = append(resp.PartitionsRemaining, p)
 		}
 		return resp, nil

@@ -19,9 +19,7 @@ import (
 func (c *Controller) DeleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
 	targets := slices.Clone(req.Topics)
 	for _, name := range req.TopicNames {
-		target := kmsg.NewDeleteTopicsRequestTopic()
-		target.Topic = &name
-		targets = append(targets, target)
+		targets = append(targets, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
 	r := c.newRequest(req.TimeoutMillis)
 	results, err := r.queueDeletions(ctx, req.Version, targets)

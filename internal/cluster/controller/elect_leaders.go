@@ -48,16 +48,13 @@ func (c *Controller) ElectLeaders(ctx context.Context, req *kmsg.ElectLeadersReq
 	}
 	for _, tp := range slices.SortedFunc(maps.Keys(results), topic.Partition.Compare) {
 		if len(resp.Topics) == 0 || resp.Topics[len(resp.Topics)-1].Topic != tp.Topic {
-			t := kmsg.NewElectLeadersResponseTopic()
-			t.Topic = tp.Topic
-			resp.Topics = append(resp.Topics, t)
+			resp.Topics = append(resp.Topics, kmsg.ElectLeadersResponseTopic{Topic: tp.Topic})
 		}
 		err := results[tp]
 		if err == nil {
 			err = timedOut
 		}
-		p := kmsg.NewElectLeadersResponseTopicPartition()
-		p.Partition, p.ErrorCode, p.ErrorMessage = tp.Index, apierr.Code(err), apierr.Message(err)
+		p := kmsg.ElectLeadersResponseTopicPartition{Partition: tp.Index, ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err)}
 		t := &resp.Topics[len(resp.Topics)-1]
 		t.Partitions = append(t.Partitions, p)
 	}

@@ -31,8 +31,7 @@ func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.Al
 	// A timeout here is no error: the reassignments are stored, which is all that Kafka promises.
 	r.awaitBrokers(ctx)
 	for _, t := range req.Topics {
-		results := kmsg.NewAlterPartitionAssignmentsResponseTopic()
-		results.Topic = t.Topic
+		results := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			err := errs[topic.Partition{Topic: t.Topic, Index: p.Partition}]
 			result := kmsg.NewAlterPartitionAssignmentsResponseTopicPartition()
@@ -67,9 +66,7 @@ func (c *Controller) ListPartitionReassignments(ctx context.Context, req *kmsg.L
 	}
 	for i, entry := range reassignments {
 		if i == 0 || entry.Topic != reassignments[i-1].Topic {
-			t := kmsg.NewListPartitionReassignmentsResponseTopic()
-			t.Topic = entry.Topic
-			resp.Topics = append(resp.Topics, t)
+			resp.Topics = append(resp.Topics, kmsg.ListPartitionReassignmentsResponseTopic{Topic: entry.Topic})
 		}
 		p := kmsg.NewListPartitionReassignmentsResponseTopicPartition()
 		p.Partition, p.Replicas, p.AddingReplicas, p.RemovingReplicas = entry.Index, entry.Replicas, entry.Adding, entry.Removing

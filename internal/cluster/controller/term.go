@@ -189,13 +189,12 @@ func (t *term) publish(effects core.Effects) {
 	close(t.progress)
 	t.progress = make(chan struct{})
 
-	warnings := effects.Warnings
 	t.offlinePartitions.Store(int64(t.state.OfflinePartitions()))
-	t.uncleanElections.Add(int64(len(warnings.Unclean)))
-	t.lastReplicaElections.Add(int64(len(warnings.LastReplica)))
-	t.warn("partitions have no leader, because no in-sync replica is alive", warnings.Offline)
-	t.warn("unclean leader election: records that the new leader lacks are lost", warnings.Unclean)
-	t.warn("the last in-sync replica leads again; if it lost unflushed records, the other replicas will drop them too", warnings.LastReplica)
+	t.uncleanElections.Add(int64(len(effects.AtRisk[core.RiskUnclean])))
+	t.lastReplicaElections.Add(int64(len(effects.AtRisk[core.RiskLastReplica])))
+	t.warn("partitions have no leader, because no in-sync replica is alive", effects.AtRisk[core.RiskOffline])
+	t.warn("unclean leader election: records that the new leader lacks are lost", effects.AtRisk[core.RiskUnclean])
+	t.warn("the last in-sync replica leads again; if it lost unflushed records, the other replicas will drop them too", effects.AtRisk[core.RiskLastReplica])
 	if t.state.OfflinePartitions() > 0 {
 		t.changes.add(uncleanElectionDue)
 	}

@@ -31,8 +31,7 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 	for _, candidate := range []groupState{empty, preparingRebalance, completingRebalance, stable} {
 		wanted[candidate] = matchesFilter(req.StatesFilter, string(candidate)) && matchesFilter(req.TypesFilter, classic)
 	}
-	resp := kmsg.NewPtrListGroupsResponse()
-	resp.Version = req.Version
+	resp := &kmsg.ListGroupsResponse{Version: req.Version}
 	resp.ErrorCode = apierr.Code(c.runtime.DoAll(ctx, func(p *partition) (coordinator.Position, error) {
 		for _, g := range p.groups {
 			if wanted[g.state] {
@@ -55,8 +54,7 @@ func matchesFilter(filter []string, name string) bool {
 func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
 	ctx, cancel := c.withCommitTimeout(ctx)
 	defer cancel()
-	resp := kmsg.NewPtrDescribeGroupsResponse()
-	resp.Version = req.Version
+	resp := &kmsg.DescribeGroupsResponse{Version: req.Version}
 	for _, id := range req.Groups {
 		described := kmsg.NewDescribeGroupsResponseGroup()
 		described.Group = id
@@ -93,15 +91,12 @@ func (g *group) describe(described *kmsg.DescribeGroupsResponseGroup) {
 
 // DeleteGroups deletes empty groups and their offsets, and waits for replication.
 func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
-	resp := kmsg.NewPtrDeleteGroupsResponse()
-	resp.Version = req.Version
+	resp := &kmsg.DeleteGroupsResponse{Version: req.Version}
 	named := map[string]bool{}
 	for _, id := range req.Groups {
 		if !named[id] {
 			named[id] = true
-			result := kmsg.NewDeleteGroupsResponseGroup()
-			result.Group = id
-			resp.Groups = append(resp.Groups, result)
+			resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id})
 		}
 	}
 	var deletions errgroup.Group
@@ -142,17 +137,14 @@ func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRe
 		}
 	}
 	all = c.checkPartitions(all)
-	resp := kmsg.NewPtrOffsetDeleteResponse()
-	resp.Version = req.Version
+	resp := &kmsg.OffsetDeleteResponse{Version: req.Version}
 	if resp.ErrorCode = apierr.Code(c.offsetDelete(ctx, req.Group, all)); resp.ErrorCode != 0 {
 		return resp
 	}
 	for _, topicEntries := range all.byTopic() {
-		t := kmsg.NewOffsetDeleteResponseTopic()
-		t.Topic = topicEntries[0].Partition.Topic
+		t := kmsg.OffsetDeleteResponseTopic{Topic: topicEntries[0].Partition.Topic}
 		for _, e := range topicEntries {
-			p := kmsg.NewOffsetDeleteResponseTopicPartition()
-			p.Partition, p.ErrorCode = e.Partition.Index, codeOf(e.Err)
+			p := kmsg.OffsetDeleteResponseTopicPartition{Partition: e.Partition.Index, ErrorCode: codeOf(e.Err)}
 			t.Partitions = append(t.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, t)

@@ -40,14 +40,11 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 		})))
 	}
 
-	resp := kmsg.NewPtrOffsetCommitResponse()
-	resp.Version = req.Version
+	resp := &kmsg.OffsetCommitResponse{Version: req.Version}
 	for _, topicEntries := range all.byTopic() {
-		t := kmsg.NewOffsetCommitResponseTopic()
-		t.Topic = topicEntries[0].Partition.Topic
+		t := kmsg.OffsetCommitResponseTopic{Topic: topicEntries[0].Partition.Topic}
 		for _, e := range topicEntries {
-			p := kmsg.NewOffsetCommitResponseTopicPartition()
-			p.Partition, p.ErrorCode = e.Partition.Index, codeOf(e.Err)
+			p := kmsg.OffsetCommitResponseTopicPartition{Partition: e.Partition.Index, ErrorCode: codeOf(e.Err)}
 			t.Partitions = append(t.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, t)

@@ -16,8 +16,7 @@ import (
 func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
 	ctx, cancel := c.withCommitTimeout(ctx)
 	defer cancel()
-	resp := kmsg.NewPtrOffsetFetchResponse()
-	resp.Version = req.Version
+	resp := &kmsg.OffsetFetchResponse{Version: req.Version}
 	if req.Version >= 8 {
 		for _, g := range req.Groups {
 			resp.Groups = append(resp.Groups, c.fetchGroup(ctx, g, req.RequireStable))
@@ -46,8 +45,7 @@ func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequ
 	}
 	resp.ErrorCode = codeOf(apiErr)
 	for _, topicEntries := range found.byTopic() {
-		t := kmsg.NewOffsetFetchResponseTopic()
-		t.Topic = topicEntries[0].Partition.Topic
+		t := kmsg.OffsetFetchResponseTopic{Topic: topicEntries[0].Partition.Topic}
 		for _, e := range topicEntries {
 			t.Partitions = append(t.Partitions, fetchResult(e))
 		}
@@ -62,11 +60,9 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req kmsg.OffsetFetchReques
 		requested = requested.appendPartitions(t.Topic, t.Partitions)
 	}
 	found, apiErr := c.fetch(ctx, req.Group, requested, req.Topics == nil, requireStable)
-	resp := kmsg.NewOffsetFetchResponseGroup()
-	resp.Group, resp.ErrorCode = req.Group, codeOf(apiErr)
+	resp := kmsg.OffsetFetchResponseGroup{Group: req.Group, ErrorCode: codeOf(apiErr)}
 	for _, topicEntries := range found.byTopic() {
-		t := kmsg.NewOffsetFetchResponseGroupTopic()
-		t.Topic = topicEntries[0].Partition.Topic
+		t := kmsg.OffsetFetchResponseGroupTopic{Topic: topicEntries[0].Partition.Topic}
 		for _, e := range topicEntries {
 			t.Partitions = append(t.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition(fetchResult(e)))
 		}

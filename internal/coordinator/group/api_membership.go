@@ -159,8 +159,7 @@ func (c *Coordinator) sync(ctx context.Context, req *kmsg.SyncGroupRequest) (*km
 
 // Heartbeat keeps a member's session alive. It never waits for replication.
 func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
-	resp := kmsg.NewPtrHeartbeatResponse()
-	resp.Version = req.Version
+	resp := &kmsg.HeartbeatResponse{Version: req.Version}
 	apiErr := c.applyToGroup(ctx, req.Group, func(_ *partition, g *group, now time.Time) *kerr.Error {
 		return g.heartbeat(identity{req.MemberID, req.InstanceID}, req.Generation, now)
 	})
@@ -190,8 +189,7 @@ func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupReques
 		return nil
 	})
 
-	resp := kmsg.NewPtrLeaveGroupResponse()
-	resp.Version = req.Version
+	resp := &kmsg.LeaveGroupResponse{Version: req.Version}
 	switch {
 	case apiErr != nil && apiErr != kerr.UnknownMemberID:
 		resp.ErrorCode = apiErr.Code

@@ -48,14 +48,11 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 		all.setError(txnCommitError(c.commitInTransaction(ctx, req, all), req.Version))
 	}
 
-	resp := kmsg.NewPtrTxnOffsetCommitResponse()
-	resp.Version = req.Version
+	resp := &kmsg.TxnOffsetCommitResponse{Version: req.Version}
 	for _, topicEntries := range all.byTopic() {
-		t := kmsg.NewTxnOffsetCommitResponseTopic()
-		t.Topic = topicEntries[0].Partition.Topic
+		t := kmsg.TxnOffsetCommitResponseTopic{Topic: topicEntries[0].Partition.Topic}
 		for _, e := range topicEntries {
-			p := kmsg.NewTxnOffsetCommitResponseTopicPartition()
-			p.Partition, p.ErrorCode = e.Partition.Index, codeOf(e.Err)
+			p := kmsg.TxnOffsetCommitResponseTopicPartition{Partition: e.Partition.Index, ErrorCode: codeOf(e.Err)}
 			t.Partitions = append(t.Partitions, p)
 		}
 		resp.Topics = append(resp.Topics, t)

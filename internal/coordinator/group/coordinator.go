@@ -12,8 +12,8 @@ package group
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
-	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -89,18 +89,8 @@ func (c *Coordinator) PartitionsDeleted(deleted []topic.Partition) {
 // TopicRequest says how to create __consumer_offsets.
 func (c *Coordinator) TopicRequest() kmsg.CreateTopicsRequestTopic {
 	settings := c.opts.Settings.Broker()
-	t := kmsg.NewCreateTopicsRequestTopic()
-	t.Topic, t.NumPartitions, t.ReplicationFactor = topic.ConsumerOffsets, settings.OffsetsTopicPartitions, settings.OffsetsTopicReplicationFactor
-	for _, pair := range [][2]string{
-		{"compression.type", "producer"},
-		{"cleanup.policy", "compact"},
-		{"segment.bytes", strconv.Itoa(int(settings.OffsetsTopicSegmentBytes))},
-	} {
-		setting := kmsg.NewCreateTopicsRequestTopicConfig()
-		setting.Name, setting.Value = pair[0], new(pair[1])
-		t.Configs = append(t.Configs, setting)
-	}
-	return t
+	return coordinator.TopicRequest(topic.ConsumerOffsets, settings.OffsetsTopicPartitions, settings.OffsetsTopicReplicationFactor,
+		"compression.type=producer", "cleanup.policy=compact", fmt.Sprint("segment.bytes=", settings.OffsetsTopicSegmentBytes))
 }
 
 // withCommitTimeout bounds a request that may wait once for each group that it names.

@@ -201,15 +201,11 @@ func (m *member) respondToSync(resp *kmsg.SyncGroupResponse) {
 }
 
 func (g *group) syncResponse(m *member) *kmsg.SyncGroupResponse {
-	resp := kmsg.NewPtrSyncGroupResponse()
-	resp.ProtocolType, resp.Protocol, resp.MemberAssignment = new(g.protocolType), new(g.protocol), m.assignment
-	return resp
+	return &kmsg.SyncGroupResponse{ProtocolType: new(g.protocolType), Protocol: new(g.protocol), MemberAssignment: m.assignment}
 }
 
 func syncError(apiErr *kerr.Error) *kmsg.SyncGroupResponse {
-	resp := kmsg.NewPtrSyncGroupResponse()
-	resp.ErrorCode = apiErr.Code
-	return resp
+	return &kmsg.SyncGroupResponse{ErrorCode: apiErr.Code}
 }
 
 // withReason adds the client's reason (KIP-800) to the cause of a rebalance.

@@ -21,8 +21,7 @@ const (
 )
 
 func encodeKey(groupID string) []byte {
-	k := kmsg.NewGroupMetadataKey()
-	k.Version, k.Group = keyVersion, groupID
+	k := kmsg.GroupMetadataKey{Version: keyVersion, Group: groupID}
 	return k.AppendTo(nil)
 }
 

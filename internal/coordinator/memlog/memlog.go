@@ -210,11 +210,9 @@ func Metadata(topics map[string]int32) *metadata.Cache {
 	req := kmsg.NewPtrUpdateMetadataRequest()
 	req.Version = 8
 	for name, count := range topics {
-		t := kmsg.NewUpdateMetadataRequestTopicState()
-		t.Topic = name
+		t := kmsg.UpdateMetadataRequestTopicState{Topic: name}
 		for index := range count {
-			p := kmsg.NewUpdateMetadataRequestTopicPartition()
-			p.Partition, p.Replicas, p.ISR = index, []int32{0}, []int32{0}
+			p := kmsg.UpdateMetadataRequestTopicPartition{Partition: index, Replicas: []int32{0}, ISR: []int32{0}}
 			t.PartitionStates = append(t.PartitionStates, p)
 		}
 		req.TopicStates = append(req.TopicStates, t)

@@ -30,8 +30,7 @@ func Owns(entry coordinator.Entry) bool {
 
 // EncodeKey returns the key of an offset commit record.
 func EncodeKey(groupID string, tp topic.Partition) []byte {
-	k := kmsg.NewOffsetCommitKey()
-	k.Version, k.Group, k.Topic, k.Partition = keyVersion, groupID, tp.Topic, tp.Index
+	k := kmsg.OffsetCommitKey{Version: keyVersion, Group: groupID, Topic: tp.Topic, Partition: tp.Index}
 	return k.AppendTo(make([]byte, 0, 10+len(groupID)+len(tp.Topic)))
 }
 
@@ -46,8 +45,7 @@ func DecodeKey(data []byte) (groupID string, _ topic.Partition, _ error) {
 
 // EncodeValue returns the value of an offset commit record.
 func EncodeValue(o Offset) []byte {
-	v := kmsg.NewOffsetCommitValue()
-	v.Version = valueVersion
+	v := kmsg.OffsetCommitValue{Version: valueVersion}
 	if o.ExpireTimestamp != None {
 		v.Version = expiringValueVersion
 	}

@@ -25,8 +25,7 @@ const (
 // AddPartitionsToTxn adds partitions to transactions, or verifies that they
 // were added.
 func (c *Coordinator) AddPartitionsToTxn(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
-	resp := kmsg.NewPtrAddPartitionsToTxnResponse()
-	resp.Version = req.Version
+	resp := &kmsg.AddPartitionsToTxnResponse{Version: req.Version}
 	if req.Version < firstBrokerVersion {
 		resp.Topics = c.addForClient(ctx, req)
 		return resp
@@ -56,11 +55,9 @@ func (c *Coordinator) addForClient(ctx context.Context, req *kmsg.AddPartitionsT
 	}
 
 	for name, indexes := range byTopic(partitions) {
-		t := kmsg.NewAddPartitionsToTxnResponseTopic()
-		t.Topic = name
+		t := kmsg.AddPartitionsToTxnResponseTopic{Topic: name}
 		for _, index := range indexes {
-			p := kmsg.NewAddPartitionsToTxnResponseTopicPartition()
-			p.Partition = index
+			p := kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: index}
 			p.ErrorCode = errorCode(errs[topic.Partition{Topic: name, Index: index}], req.Version >= fencedSinceOthers)
 			t.Partitions = append(t.Partitions, p)
 		}
@@ -83,11 +80,9 @@ func (c *Coordinator) addForBroker(ctx context.Context, req kmsg.AddPartitionsTo
 		errs = failAll(partitions, c.add(ctx, req.TransactionalID, sender, partitions))
 	}
 
-	resp := kmsg.NewAddPartitionsToTxnResponseTransaction()
-	resp.TransactionalID = req.TransactionalID
+	resp := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: req.TransactionalID}
 	for name, indexes := range byTopic(partitions) {
-		t := kmsg.NewAddPartitionsToTxnResponseTransactionTopic()
-		t.Topic = name
+		t := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: name}
 		for _, index := range indexes {
 			p := kmsg.NewAddPartitionsToTxnResponseTransactionTopicPartition()
 			p.Partition, p.ErrorCode = index, apierr.Code(errs[topic.Partition{Topic: name, Index: index}])
@@ -132,7 +127,5 @@ func (c *Coordinator) AddOffsetsToTxn(ctx context.Context, req *kmsg.AddOffsetsT
 	offsets.Index, _ = coordinator.Locate(c.options.Metadata.Snapshot(), offsets.Topic, req.Group, c.options.Settings.Broker().OffsetsTopicPartitions)
 	err := c.add(ctx, req.TransactionalID, producer{req.ProducerID, req.ProducerEpoch}, []topic.Partition{offsets})
 
-	resp := kmsg.NewPtrAddOffsetsToTxnResponse()
-	resp.Version, resp.ErrorCode = req.Version, errorCode(err, req.Version >= fencedSinceOthers)
-	return resp
+	return &kmsg.AddOffsetsToTxnResponse{Version: req.Version, ErrorCode: errorCode(err, req.Version >= fencedSinceOthers)}
 }

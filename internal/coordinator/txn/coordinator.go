@@ -14,8 +14,8 @@ package txn
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -111,21 +111,9 @@ func (c *Coordinator) PartitionFor(transactionalID string) int32 {
 // TopicRequest says how to create __transaction_state.
 func (c *Coordinator) TopicRequest() kmsg.CreateTopicsRequestTopic {
 	settings := c.options.Settings.Broker()
-	t := kmsg.NewCreateTopicsRequestTopic()
-	t.Topic = topic.TransactionState
-	t.NumPartitions, t.ReplicationFactor = settings.TransactionTopicPartitions, settings.TransactionTopicReplicationFactor
-	for _, setting := range [][2]string{
-		{"compression.type", "uncompressed"},
-		{"cleanup.policy", "compact"},
-		{"min.insync.replicas", strconv.Itoa(settings.TransactionTopicMinISR)},
-		{"segment.bytes", strconv.Itoa(int(settings.TransactionTopicSegmentBytes))},
-		{"unclean.leader.election.enable", "false"},
-	} {
-		entry := kmsg.NewCreateTopicsRequestTopicConfig()
-		entry.Name, entry.Value = setting[0], new(setting[1])
-		t.Configs = append(t.Configs, entry)
-	}
-	return t
+	return coordinator.TopicRequest(topic.TransactionState, settings.TransactionTopicPartitions, settings.TransactionTopicReplicationFactor,
+		"compression.type=uncompressed", "cleanup.policy=compact", fmt.Sprint("min.insync.replicas=", settings.TransactionTopicMinISR),
+		fmt.Sprint("segment.bytes=", settings.TransactionTopicSegmentBytes), "unclean.leader.election.enable=false")
 }
 
 // transition applies one event to a transaction. See transaction.go.

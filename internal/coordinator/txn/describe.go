@@ -19,8 +19,7 @@ import (
 // DescribeTransactions lists, for a prepared transaction, only the partitions whose
 // marker is pending.
 func (c *Coordinator) DescribeTransactions(ctx context.Context, req *kmsg.DescribeTransactionsRequest) *kmsg.DescribeTransactionsResponse {
-	resp := kmsg.NewPtrDescribeTransactionsResponse()
-	resp.Version = req.Version
+	resp := &kmsg.DescribeTransactionsResponse{Version: req.Version}
 	// An id that is repeated would multiply its partitions in the response.
 	described := make(map[string]bool)
 	for _, id := range req.TransactionalIDs {
@@ -33,8 +32,7 @@ func (c *Coordinator) DescribeTransactions(ctx context.Context, req *kmsg.Descri
 }
 
 func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeTransactionsResponseTransactionState {
-	out := kmsg.NewDescribeTransactionsResponseTransactionState()
-	out.TransactionalID = id
+	out := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id}
 	var e entry
 	err := errEmptyID
 	if id != "" {
@@ -56,17 +54,14 @@ func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeTran
 		partitions = e.pendingMarkers
 	}
 	for name, indexes := range byTopic(partitions) {
-		t := kmsg.NewDescribeTransactionsResponseTransactionStateTopic()
-		t.Topic, t.Partitions = name, indexes
-		out.Topics = append(out.Topics, t)
+		out.Topics = append(out.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: name, Partitions: indexes})
 	}
 	return out
 }
 
 // ListTransactions lists the ids that this broker coordinates, in order.
 func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransactionsRequest) *kmsg.ListTransactionsResponse {
-	resp := kmsg.NewPtrListTransactionsResponse()
-	resp.Version = req.Version
+	resp := &kmsg.ListTransactionsResponse{Version: req.Version}
 	f, unknown := newFilter(req, time.Now())
 	var listed []kmsg.ListTransactionsResponseTransactionState
 	err := c.runtime.DoAll(ctx, func(m *stateManager) (coordinator.Position, error) {

@@ -129,16 +129,12 @@ func needsNoMarker(err error) bool {
 
 // writeTxnMarkers is the sendFunc for markers.
 func (m *markerSender) writeTxnMarkers(ctx context.Context, broker int32, items []item) ([]partitionErrors, error) {
-	req := kmsg.NewPtrWriteTxnMarkersRequest()
-	req.Version = m.settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.WriteTxnMarkers)
+	req := &kmsg.WriteTxnMarkersRequest{Version: m.settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.WriteTxnMarkers)}
 	for _, it := range items {
-		marker := kmsg.NewWriteTxnMarkersRequestMarker()
-		marker.ProducerID, marker.ProducerEpoch = it.producer.id, it.producer.epoch
+		marker := kmsg.WriteTxnMarkersRequestMarker{ProducerID: it.producer.id, ProducerEpoch: it.producer.epoch}
 		marker.Committed, marker.CoordinatorEpoch = it.commit, it.coordinatorEpoch
 		for name, indexes := range byTopic(it.partitions) {
-			t := kmsg.NewWriteTxnMarkersRequestMarkerTopic()
-			t.Topic, t.Partitions = name, indexes
-			marker.Topics = append(marker.Topics, t)
+			marker.Topics = append(marker.Topics, kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: name, Partitions: indexes})
 		}
 		req.Markers = append(req.Markers, marker)
 	}

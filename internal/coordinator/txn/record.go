@@ -17,8 +17,7 @@ const (
 
 // encodeKey relies on the protocol's limit of 32,767 bytes in a string.
 func encodeKey(transactionalID string) []byte {
-	key := kmsg.NewTxnMetadataKey()
-	key.Version, key.TransactionalID = keyVersion, transactionalID
+	key := kmsg.TxnMetadataKey{Version: keyVersion, TransactionalID: transactionalID}
 	return key.AppendTo(nil)
 }
 
@@ -44,9 +43,7 @@ func encodeValue(t transaction) []byte {
 		value.Topics = []kmsg.TxnMetadataValueTopic{}
 	}
 	for name, indexes := range byTopic(t.partitions) {
-		stored := kmsg.NewTxnMetadataValueTopic()
-		stored.Topic, stored.Partitions = name, indexes
-		value.Topics = append(value.Topics, stored)
+		value.Topics = append(value.Topics, kmsg.TxnMetadataValueTopic{Topic: name, Partitions: indexes})
 	}
 	return value.AppendTo(nil)
 }

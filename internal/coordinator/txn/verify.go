@@ -113,8 +113,7 @@ func (c *Coordinator) sendVerifications(ctx context.Context, broker int32, items
 	if able, err := c.canVerify(ctx, broker); err != nil || !able {
 		return results, err
 	}
-	req := kmsg.NewPtrAddPartitionsToTxnRequest()
-	req.Version = c.options.Settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.AddPartitionsToTxn)
+	req := &kmsg.AddPartitionsToTxnRequest{Version: c.options.Settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.AddPartitionsToTxn)}
 	for _, it := range items {
 		req.Transactions = append(req.Transactions, verifyOnlyTransaction(it))
 	}
@@ -143,9 +142,7 @@ func verifyOnlyTransaction(it item) kmsg.AddPartitionsToTxnRequestTransaction {
 	out := kmsg.NewAddPartitionsToTxnRequestTransaction()
 	out.TransactionalID, out.ProducerID, out.ProducerEpoch, out.VerifyOnly = it.transactionalID, it.producer.id, it.producer.epoch, true
 	for name, indexes := range byTopic(it.partitions) {
-		t := kmsg.NewAddPartitionsToTxnRequestTransactionTopic()
-		t.Topic, t.Partitions = name, indexes
-		out.Topics = append(out.Topics, t)
+		out.Topics = append(out.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: name, Partitions: indexes})
 	}
 	return out
 }

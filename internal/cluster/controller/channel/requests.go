@@ -65,9 +65,7 @@ func (c *channel) updateMetadataRequest(liveBrokers []core.Broker, infos []*core
 	}
 	for i, info := range infos {
 		if i == 0 || info.TopicID != infos[i-1].TopicID {
-			t := kmsg.NewUpdateMetadataRequestTopicState()
-			t.Topic, t.TopicID = info.Topic, info.TopicID
-			req.TopicStates = append(req.TopicStates, t)
+			req.TopicStates = append(req.TopicStates, kmsg.UpdateMetadataRequestTopicState{Topic: info.Topic, TopicID: info.TopicID})
 		}
 		p := kmsg.NewUpdateMetadataRequestTopicPartition()
 		p.Partition, p.ControllerEpoch, p.ISR, p.Replicas, p.OfflineReplicas = info.Index, info.ControllerEpoch, info.ISR, info.Replicas, info.OfflineReplicas
@@ -86,12 +84,9 @@ func (c *channel) leaderAndISRRequest(liveBrokers []core.Broker, states []core.L
 	leads := map[int32]bool{}
 	for i, state := range states {
 		if i == 0 || state.TopicID != states[i-1].TopicID {
-			t := kmsg.NewLeaderAndISRRequestTopicState()
-			t.Topic, t.TopicID = state.Topic, state.TopicID
-			req.TopicStates = append(req.TopicStates, t)
+			req.TopicStates = append(req.TopicStates, kmsg.LeaderAndISRRequestTopicState{Topic: state.Topic, TopicID: state.TopicID})
 		}
-		p := kmsg.NewLeaderAndISRRequestTopicPartition()
-		p.Partition, p.ControllerEpoch, p.IsNew = state.Index, state.ControllerEpoch, state.IsNew
+		p := kmsg.LeaderAndISRRequestTopicPartition{Partition: state.Index, ControllerEpoch: state.ControllerEpoch, IsNew: state.IsNew}
 		p.Leader, p.LeaderEpoch, p.ISR, p.ZKVersion = state.Leader, state.LeaderEpoch, state.ISR, state.PartitionEpoch
 		p.Replicas, p.AddingReplicas, p.RemovingReplicas = state.Replicas, state.Adding, state.Removing
 		if state.Recovering {
@@ -103,9 +98,7 @@ func (c *channel) leaderAndISRRequest(liveBrokers []core.Broker, states []core.L
 	}
 	for _, b := range liveBrokers {
 		if e, found := b.Endpoint(c.Settings.InterBrokerListener); found && leads[b.ID] {
-			leader := kmsg.NewLeaderAndISRRequestLiveLeader()
-			leader.BrokerID, leader.Host, leader.Port = b.ID, e.Host, e.Port
-			req.LiveLeaders = append(req.LiveLeaders, leader)
+			req.LiveLeaders = append(req.LiveLeaders, kmsg.LeaderAndISRRequestLiveLeader{BrokerID: b.ID, Host: e.Host, Port: e.Port})
 		}
 	}
 	return req
@@ -147,9 +140,7 @@ func (c *channel) stopReplicaRequest(stops []core.StopReplica) *kmsg.StopReplica
 	req.ControllerID, req.ControllerEpoch, req.BrokerEpoch = c.ControllerID, c.ControllerEpoch, c.brokerEpoch
 	for i, stop := range stops {
 		if i == 0 || stop.Topic != stops[i-1].Topic {
-			t := kmsg.NewStopReplicaRequestTopic()
-			t.Topic = stop.Topic
-			req.Topics = append(req.Topics, t)
+			req.Topics = append(req.Topics, kmsg.StopReplicaRequestTopic{Topic: stop.Topic})
 		}
 		p := kmsg.NewStopReplicaRequestTopicPartitionState()
 		if p.Partition, p.Delete, p.LeaderEpoch = stop.Index, stop.Delete, stop.LeaderEpoch; stop.Deleted {

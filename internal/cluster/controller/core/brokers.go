@@ -93,9 +93,6 @@ func (s *State) updateBrokers(live []Broker) (changed bool) {
 
 // queueFullMetadata queues an UpdateMetadata with every partition for a broker.
 func (s *State) queueFullMetadata(id int32) {
-	if s.pending.needFullMetadata == nil {
-		s.pending.needFullMetadata = map[int32]bool{}
-	}
 	s.pending.needFullMetadata[id], s.pending.brokersChanged = true, true
 }
 

@@ -17,7 +17,8 @@ type Effects struct {
 	// Brokers lists the live brokers, sorted by id. It is nil if they have not changed.
 	Brokers  []Broker
 	Requests map[int32]*Requests
-	Warnings Warnings
+	// AtRisk lists the partitions whose elections had a Risk, for warnings and metrics.
+	AtRisk map[Risk][]topic.Partition
 }
 
 // Write is a few operations that must be applied together.
@@ -59,29 +60,6 @@ type StopReplica struct {
 	Delete bool
 }
 
-// Warnings lists the partitions whose elections the controller warns about.
-type Warnings struct {
-	// Offline partitions have no live in-sync replica.
-	Offline []topic.Partition
-	// Unclean partitions are now led by a replica that was out of sync.
-	Unclean []topic.Partition
-	// LastReplica partitions are led again by their last in-sync replica, which
-	// may have lost unflushed records while it was down.
-	LastReplica []topic.Partition
-}
-
-func (w *Warnings) add(risk electionRisk, tp topic.Partition) {
-	switch risk {
-	case riskOffline:
-		w.Offline = append(w.Offline, tp)
-	case riskUnclean:
-		w.Unclean = append(w.Unclean, tp)
-	case riskLastReplica:
-		w.LastReplica = append(w.LastReplica, tp)
-	case noRisk:
-	}
-}
-
 // Empty reports whether there is nothing to do.
 func (e Effects) Empty() bool { return len(e.Stages) == 0 && e.Brokers == nil && len(e.Requests) == 0 }
 
@@ -109,7 +87,11 @@ type pending struct {
 	brokersChanged          bool
 	// needFullMetadata has the brokers that need the metadata of every partition.
 	needFullMetadata map[int32]bool
-	warnings         Warnings
+	atRisk           map[Risk][]topic.Partition
+}
+
+func newPending() pending {
+	return pending{topics: map[*topicState]Write{}, needFullMetadata: map[int32]bool{}, atRisk: map[Risk][]topic.Partition{}}
 }
 
 // queueUpdateMetadata queues p's state for every broker.
@@ -139,9 +121,6 @@ func (s *State) queueStateWrite(p *partition) {
 
 // queueTopicWrite queues a write of t's znode, in one multi with ops.
 func (s *State) queueTopicWrite(t *topicState, ops ...znode.Op) {
-	if s.pending.topics == nil {
-		s.pending.topics = map[*topicState]Write{}
-	}
 	s.pending.topics[t] = append(s.pending.topics[t], ops...)
 }
 
@@ -149,7 +128,7 @@ func (s *State) queueTopicWrite(t *topicState, ops ...znode.Op) {
 // writes succeed: call Persisted if they do, and Load if they do not.
 func (s *State) Effects() Effects {
 	slices.SortFunc(s.pending.partitions, (*partition).compare)
-	e := Effects{Warnings: s.pending.warnings, Requests: map[int32]*Requests{}}
+	e := Effects{AtRisk: s.pending.atRisk, Requests: map[int32]*Requests{}}
 	// A partition's parent znode and assignment must be stored before its state. An
 	// admin znode is deleted only after the work that it asked for is stored.
 	for _, stage := range [][]Write{s.topicWrites(), s.stateWrites(), s.pending.partitionDeletes, append(s.pending.final, s.reassignZnode.writes()...)} {
@@ -163,7 +142,7 @@ func (s *State) Effects() Effects {
 	if len(s.pending.partitions) > 0 || s.pending.brokersChanged {
 		s.buildRequests(e.Requests)
 	}
-	s.pending = pending{}
+	s.pending = newPending()
 	return e
 }
 

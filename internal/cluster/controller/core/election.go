@@ -27,17 +27,21 @@ type election struct {
 type electionResult struct {
 	leader int32
 	isr    []int32
-	risk   electionRisk
+	risk   Risk
 }
 
-// electionRisk says whether a result may cost availability or records.
-type electionRisk int8
+// Risk says whether an election may cost availability or records.
+type Risk int8
 
 const (
-	noRisk electionRisk = iota
-	riskOffline
-	riskLastReplica
-	riskUnclean
+	noRisk Risk = iota
+	// RiskOffline means that no in-sync replica is alive, so there is no leader.
+	RiskOffline
+	// RiskLastReplica means that the last in-sync replica leads again after a
+	// restart, in which it may have lost unflushed records.
+	RiskLastReplica
+	// RiskUnclean means that the leader was not in the ISR.
+	RiskUnclean
 )
 
 func (s *State) election(p *partition) election {
@@ -101,9 +105,9 @@ func (e election) removeIneligible() (_ electionResult, changed bool) {
 	result := electionResult{leader: leader, isr: isr}
 	switch {
 	case leader == znode.NoLeader:
-		result.risk = riskOffline
+		result.risk = RiskOffline
 	case e.leader == znode.NoLeader && len(e.isr) == 1 && len(e.replicas) > 1:
-		result.risk = riskLastReplica
+		result.risk = RiskLastReplica
 	}
 	return result, leader != e.leader || len(isr) != len(e.isr)
 }
@@ -118,7 +122,7 @@ func (e election) removeRestarted(stateZxid int64) (_ electionResult, changed bo
 	}
 	leader, isr := e.leader, filter(e.isr, func(id int32) bool { return e.eligible(id) && !restarted(id) })
 	if len(isr) == 0 {
-		return electionResult{leader: leader, isr: e.isr, risk: riskLastReplica}, true
+		return electionResult{leader: leader, isr: e.isr, risk: RiskLastReplica}, true
 	}
 	if !slices.Contains(isr, leader) {
 		leader = first(e.replicas, func(id int32) bool { return slices.Contains(isr, id) })
@@ -152,7 +156,7 @@ func (e election) unclean() (_ electionResult, err error) {
 	case id == znode.NoLeader:
 		err = apierr.New(kerr.EligibleLeadersNotAvailable, "every replica of %s is offline", e.partition)
 	}
-	return electionResult{leader: id, isr: []int32{id}, risk: riskUnclean}, err
+	return electionResult{leader: id, isr: []int32{id}, risk: RiskUnclean}, err
 }
 
 // handOver replaces a leader that asked for it, and takes it out of the ISR.

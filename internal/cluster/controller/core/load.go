@@ -34,7 +34,7 @@ type StoredTopic struct {
 // every broker. It keeps what the znodes do not hold about brokers, such as a
 // controlled shutdown in progress.
 func (s *State) Load(snapshot Snapshot) {
-	s.topicIndex, s.pending = newTopicIndex(), pending{}
+	s.topicIndex, s.pending = newTopicIndex(), newPending()
 	s.updateBrokers(snapshot.Brokers)
 	for id := range s.brokers {
 		s.queueFullMetadata(id)

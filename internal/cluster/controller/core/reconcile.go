@@ -55,7 +55,9 @@ func (s *State) startLeaderEpoch(p *partition, result electionResult) {
 	former := p.leadership.Leader
 	p.leadership.Leader, p.leadership.ISR = result.leader, result.isr
 	s.queueStateWrite(p)
-	s.pending.warnings.add(result.risk, p.name())
+	if result.risk != noRisk {
+		s.pending.atRisk[result.risk] = append(s.pending.atRisk[result.risk], p.name())
+	}
 	if result.leader == znode.NoLeader {
 		s.transitionPartition(p, OfflinePartition)
 	} else {

@@ -114,6 +114,7 @@ func New(options Options) *State {
 		everSeen:   map[int32]bool{},
 		bounced:    map[int32]bool{},
 		topicIndex: newTopicIndex(),
+		pending:    newPending(),
 	}
 }
 

@@ -2,7 +2,10 @@ package coordinator
 
 import (
 	"math"
+	"strings"
 	"unicode/utf16"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
@@ -34,4 +37,15 @@ func PartitionFor(key string, count int32) int32 {
 		return 0
 	}
 	return max(hash, -hash) % count
+}
+
+// TopicRequest returns the CreateTopics entry for an internal topic. Each config
+// has the form name=value.
+func TopicRequest(name string, partitions int32, replicationFactor int16, configs ...string) kmsg.CreateTopicsRequestTopic {
+	t := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: replicationFactor}
+	for _, config := range configs {
+		key, value, _ := strings.Cut(config, "=")
+		t.Configs = append(t.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
+	}
+	return t
 }

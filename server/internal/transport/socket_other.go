@@ -6,6 +6,6 @@ import "net"
 
 // Elsewhere, a parked request runs its course, and the kernel sizes its buffers.
 
-func hungUp(net.Conn) bool { return false }
+func peerClosed(net.Conn) bool { return false }
 
 func limitUnsent(net.Conn, int) {}

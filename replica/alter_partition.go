@@ -11,13 +11,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
 
 const (
-	alterPartitionTimeout    = 30 * time.Second
-	maxAlterPartitionBackoff = time.Second
+	alterPartitionTimeout = 30 * time.Second
 	// The first version of AlterPartition that names topics by id.
 	alterPartitionWithTopicIDs = 2
 )
@@ -82,7 +83,7 @@ func (m *Manager) runAlterPartition() {
 		}
 		// The controller may have applied these, so they stay pending, and
 		// are repeated until an answer or a new leader epoch settles them.
-		pause(m.ctx, retryDelay(failures, maxAlterPartitionBackoff))
+		backoff.Exponential{First: 5 * time.Millisecond, Max: time.Second}.Wait(m.ctx, failures, nil)
 		failures++
 		for _, again := range unanswered {
 			again.ifPending(func(p *partition) { p.submitAlterPartition(again.Proposal) })
@@ -199,7 +200,7 @@ func (c proposal) handleResponse(result kmsg.AlterPartitionResponseTopicPartitio
 				p.m.countISRChange(before, result.ISR)
 			}
 			p.tracker.Confirm(result.ISR, result.PartitionEpoch)
-			p.notifyLocked(roleChanged)
+			p.notifyLocked(fetchsession.StateChanged)
 		})
 	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
 		// Only these two vouch that no attempt of ours was applied.

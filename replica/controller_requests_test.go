@@ -5,6 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
 func (c *cluster) leaderAndISR(isr ...int32) *kmsg.LeaderAndISRRequest {
@@ -52,6 +54,6 @@ func TestTheFirstVersionOfLeaderAndISRWorks(t *testing.T) {
 			c.must(kerr.ErrorForCode(answer.ErrorCode))
 		}
 		c.brokers[1].commit("a")
-		want(c, "the version of Fetch for a topic with no id", c.fetches[0].Version, fetchByID-1)
+		want(c, "the version of Fetch for a topic with no id", c.fetches[0].Version, fetchsession.TopicIDVersion-1)
 	})
 }

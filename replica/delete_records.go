@@ -10,6 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
 // upToHighWatermark is the offset with which DeleteRecords asks for everything.
@@ -74,7 +75,7 @@ func (m *Manager) deleteRecords(id logstore.TopicPartition, offset int64) (delay
 	if err := p.log.AdvanceLogStartOffset(offset); err != nil {
 		return delayedDeleteRecords{}, err
 	}
-	p.notify(startMoved)
+	p.Notify(fetchsession.LogStartAdvanced)
 	return delayedDeleteRecords{partition: p, leadership: p.leadership, offset: offset}, nil
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
 // FetchOptions describe the connection that a Fetch came over.
@@ -58,12 +59,12 @@ type fetch struct {
 	settings *config.Broker
 	req      *kmsg.FetchRequest
 	mayRead  func(topic string) bool
-	session  *session
+	session  *fetchsession.Session
 	arrived  time.Time
 	maxBytes int
 
 	// The outcome of the latest pass over session.due, in the same order.
-	reads []read
+	reads []fetchsession.Read
 	bytes int
 	// completeNow means that the fetcher should hear now, whatever its minimum.
 	completeNow bool
@@ -79,20 +80,20 @@ type fetch struct {
 // protocol.DecodeRequest puts it.
 func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchOptions) *FetchResult {
 	settings := m.settings.Load()
-	if opts.Throttled && isFullFetch(req) {
+	if opts.Throttled && fetchsession.IsFull(req) {
 		return emptyResult(req, 0, 0)
 	}
-	s, refusal := m.sessions.open(req, settings)
+	s, refusal := m.sessions.Open(req, settings)
 	if refusal != nil {
 		return emptyResult(req, 0, refusal.Code)
 	}
+	defer s.Release()
 	if opts.Throttled {
-		defer s.release(time.Now())
-		return emptyResult(req, s.idIfAlive(), 0)
+		return emptyResult(req, s.ID(), 0)
 	}
-	s.noteAccess(opts.ACLRevision)
+	s.SetACLRevision(opts.ACLRevision)
 
-	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, session: s, arrived: time.Now(), reads: s.spareReads}
+	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, session: s, arrived: time.Now()}
 	f.maxBytes = min(int(req.MaxBytes), int(settings.FetchMaxBytes))
 	if opts.MaxBytes > 0 {
 		f.maxBytes = min(f.maxBytes, opts.MaxBytes)
@@ -107,19 +108,16 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	}
 
 	f.readAll()
-	s.pulse.Set(f.arrived)
+	s.LastFetch.Set(f.arrived)
 	if wait > 0 && !f.canComplete() {
 		f.delay(ctx, f.arrived.Add(wait))
 	}
 	if converts && f.bytes > 0 && opts.MayConvert != nil && !opts.MayConvert(f.bytes) {
 		for i := range f.reads {
-			f.reads[i].drop()
+			f.reads[i].DropRecords()
 		}
 	}
-	answer := f.result()
-	s.keepSpareReads(f.reads)
-	s.release(time.Now())
-	return answer
+	return f.result()
 }
 
 func emptyResult(req *kmsg.FetchRequest, sessionID int32, code int16) *FetchResult {
@@ -130,33 +128,25 @@ func emptyResult(req *kmsg.FetchRequest, sessionID int32, code int16) *FetchResu
 
 // readAll reads every partition that is due.
 func (f *fetch) readAll() {
-	s := f.session
-	s.collect()
-	f.reads = append(f.reads[:0], make([]read, len(s.due))...)
+	s, unknown := f.session, 0
 	f.bytes, f.completeNow, f.throttledFor = 0, false, 0
-	unknown := 0
-	for i, entry := range s.due {
-		if entry.forgotten {
-			continue
-		}
-		r := &f.reads[i]
-		r.preferred = -1
-		r.err = f.read(entry, r)
-		f.bytes += r.slice.Len()
+	f.reads = s.ReadDue(func(entry *fetchsession.Entry, r *fetchsession.Read) {
+		r.Err = f.read(entry, r)
+		f.bytes += r.Slice.Len()
 		switch {
-		case s.replica < 0 && isUnknown(r.err):
-			// As in Kafka, a consumer of a deleted or forbidden topic does not
+		case s.ReplicaID < 0 && isUnknown(r.Err):
+			// As in Kafka, a consumer of a deleted or unauthorized topic does not
 			// spin while it has other partitions to wait for.
 			unknown++
-		case r.err != nil, r.diverged, r.preferred >= 0:
+		case r.Err != nil, r.Diverged, r.PreferredReplica >= 0:
 			f.completeNow = true
-		case r.slice.Len() > 0 && r.slice.More():
+		case r.Slice.Len() > 0 && r.Slice.More():
 			f.completeNow = true // waiting would add nothing to this partition
-		case s.replica >= 0 && entry.told.highWatermark >= 0:
-			f.completeNow = f.completeNow || f.followerNeedsOffsets(entry, r.offsets)
+		case s.ReplicaID >= 0 && entry.Sent.HighWatermark >= 0:
+			f.completeNow = f.completeNow || f.followerNeedsOffsets(entry, r.Offsets)
 		}
-	}
-	f.completeNow = f.completeNow || unknown == len(s.entries)
+	})
+	f.completeNow = f.completeNow || unknown == s.Len()
 }
 
 func isUnknown(err error) bool {
@@ -166,9 +156,9 @@ func isUnknown(err error) bool {
 
 // followerNeedsOffsets reports news that others are waiting on: DeleteRecords on
 // a new start offset, and the follower's own consumers on a high watermark.
-func (f *fetch) followerNeedsOffsets(entry *sessionEntry, now logstore.Offsets) bool {
-	return now.Start > entry.told.start ||
-		f.settings.RackAwareSelector && now.HighWatermark > entry.told.highWatermark
+func (f *fetch) followerNeedsOffsets(entry *fetchsession.Entry, now logstore.Offsets) bool {
+	return now.Start > entry.Sent.LogStart ||
+		f.settings.RackAwareSelector && now.HighWatermark > entry.Sent.HighWatermark
 }
 
 func (f *fetch) canComplete() bool {
@@ -182,15 +172,15 @@ func (f *fetch) delay(ctx context.Context, deadline time.Time) {
 	defer timer.Stop()
 	for {
 		for i := range f.reads {
-			f.reads[i].slice.Release()
+			f.reads[i].Slice.Release()
 		}
 		if f.throttledFor > 0 {
 			timer.Reset(min(f.throttledFor, time.Until(deadline)))
 		}
 		var last bool
 		select {
-		case <-f.session.wake:
-			last = f.session.hasEnded()
+		case <-f.session.Wake():
+			last = f.session.Evicted()
 		case <-timer.C:
 			left := time.Until(deadline)
 			last = left <= 0

@@ -7,6 +7,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
 
@@ -19,174 +20,160 @@ const (
 	readCommitted = 1
 )
 
-// read is what one pass found in one partition.
-type read struct {
-	err     error
-	offsets logstore.Offsets
-	slice   logstore.Slice
-	// diverged means that the fetcher's log leaves ours at epochEnd.
-	diverged bool
-	epochEnd logstore.EpochEndOffset
-	// preferred is the replica that the consumer should turn to, or -1.
-	preferred int32
-	// revisit asks for a look at the next request, even if nothing changes.
-	revisit bool
-}
-
-func (f *fetch) read(entry *sessionEntry, r *read) error {
+func (f *fetch) read(entry *fetchsession.Entry, r *fetchsession.Read) error {
 	p, err := f.acquire(entry)
 	if err != nil {
 		return err
 	}
 	defer p.roleMu.RUnlock()
 
-	r.offsets = p.log.Offsets()
-	if f.session.replica >= 0 {
-		return f.readForFollower(p, entry.want, r)
+	r.Offsets = p.log.Offsets()
+	if f.session.ReplicaID >= 0 {
+		return f.readForFollower(p, entry.Position, r)
 	}
 	if f.settings.RackAwareSelector && p.state == leading {
-		if r.preferred = p.preferredReadReplica(f.req.Rack, entry.want.offset); r.preferred >= 0 {
+		if r.PreferredReplica = p.preferredReadReplica(f.req.Rack, entry.Position.FetchOffset); r.PreferredReplica >= 0 {
 			return nil
 		}
 	}
-	if err := p.findDivergingEpoch(entry.want, r); err != nil || r.diverged {
+	if err := p.findDivergingEpoch(entry.Position, r); err != nil || r.Diverged {
 		return err
 	}
 	limit := logstore.ToHighWatermark
 	if f.req.IsolationLevel == readCommitted {
 		limit = logstore.ToLastStable
 	}
-	return f.readLog(p, entry.want, limit, r)
+	return f.readLog(p, entry.Position, limit, r)
 }
 
 // acquire returns the entry's partition with its role read-locked. The entry
 // watches the partition from before the read, so no later change is missed.
-func (f *fetch) acquire(entry *sessionEntry) (*partition, error) {
-	if entry.partition == nil {
-		p, err := f.resolve(entry.key)
-		if err != nil {
+func (f *fetch) acquire(entry *fetchsession.Entry) (*partition, error) {
+	p, watching := entry.Partition.(*partition)
+	if !watching {
+		var err error
+		if p, err = f.resolve(entry.Key); err != nil {
 			return nil, err
 		}
-		entry.watch(p)
-	} else if f.mayRead != nil && !f.mayRead(entry.partition.id.Topic) {
-		entry.unwatch()
+		p.watch(entry)
+	} else if f.mayRead != nil && !f.mayRead(p.id.Topic) {
+		entry.Unwatch()
 		return nil, kerr.TopicAuthorizationFailed
 	}
-	p := entry.partition
 	p.roleMu.RLock()
-	err := p.check(entry.want.leaderEpoch, f.scope())
-	if err == nil && f.session.byID && p.log.TopicID() != entry.key.topicID && !p.log.TopicID().IsZero() {
-		err = apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", p.id, p.log.TopicID(), entry.key.topicID)
+	err := p.check(entry.Position.LeaderEpoch, f.scope())
+	if err == nil && f.session.UsesTopicIDs && p.log.TopicID() != entry.Key.TopicID && !p.log.TopicID().IsZero() {
+		err = apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", p.id, p.log.TopicID(), entry.Key.TopicID)
 	}
 	if err != nil {
 		p.roleMu.RUnlock()
 		// The partition may be deleted and made anew, so look it up again.
-		entry.unwatch()
+		entry.Unwatch()
 		return nil, err
 	}
 	return p, nil
 }
 
 // resolve does not let on whether a forbidden topic exists.
-func (f *fetch) resolve(key entryKey) (*partition, error) {
-	m, name := f.m, key.topic
-	if f.session.byID {
+func (f *fetch) resolve(key fetchsession.Key) (*partition, error) {
+	m, name := f.m, key.Topic
+	if f.session.UsesTopicIDs {
 		var known bool
-		if name, known = m.topicNames.get(key.topicID); !known {
-			name, known = m.opts.Cluster.TopicName(key.topicID)
+		if name, known = m.topicNames.get(key.TopicID); !known {
+			name, known = m.opts.Cluster.TopicName(key.TopicID)
 		}
 		if !known {
-			return nil, apierr.New(kerr.UnknownTopicID, "no topic has the id %s", key.topicID)
+			return nil, apierr.New(kerr.UnknownTopicID, "no topic has the id %s", key.TopicID)
 		}
 	}
 	if f.mayRead != nil && !f.mayRead(name) {
 		return nil, kerr.TopicAuthorizationFailed
 	}
-	return m.getPartition(logstore.TopicPartition{Topic: name, Index: key.index})
+	return m.getPartition(logstore.TopicPartition{Topic: name, Index: key.Index})
 }
 
 func (f *fetch) scope() replicaScope {
-	consumerNearby := f.session.replica < 0 && f.settings.RackAwareSelector && f.req.Version >= fetchWithRackID
-	if consumerNearby || f.session.replica == debuggingReplicaID {
+	consumerNearby := f.session.ReplicaID < 0 && f.settings.RackAwareSelector && f.req.Version >= fetchWithRackID
+	if consumerNearby || f.session.ReplicaID == debuggingReplicaID {
 		return anyReplica
 	}
 	return leaderOnly
 }
 
-func (f *fetch) readLog(p *partition, want position, limit logstore.Isolation, r *read) error {
+func (f *fetch) readLog(p *partition, pos fetchsession.Position, limit logstore.Isolation, r *fetchsession.Read) error {
 	slice, err := p.log.Read(logstore.ReadOptions{
-		Offset:     want.offset,
-		MaxBytes:   max(min(int(want.maxBytes), f.maxBytes-f.bytes), 0),
+		Offset:     pos.FetchOffset,
+		MaxBytes:   max(min(int(pos.MaxBytes), f.maxBytes-f.bytes), 0),
 		AtLeastOne: f.bytes == 0,
 		Isolation:  limit,
 	})
 	if err != nil {
 		return err
 	}
-	r.slice, r.offsets, r.revisit = slice, slice.Offsets(), r.revisit || slice.More()
+	r.Slice, r.Offsets, r.ReadAgain = slice, slice.Offsets(), r.ReadAgain || slice.More()
 	return nil
 }
 
 // findDivergingEpoch checks that the fetcher's log is a prefix of ours, as far as
 // the epoch of its last batch can tell (KIP-101, KIP-279).
-func (p *partition) findDivergingEpoch(want position, r *read) error {
-	if want.lastEpoch < 0 {
+func (p *partition) findDivergingEpoch(pos fetchsession.Position, r *fetchsession.Read) error {
+	if pos.LastFetchedEpoch < 0 {
 		return nil
 	}
-	end, known := p.log.EndOffsetForEpoch(want.lastEpoch)
-	if !known || want.offset < r.offsets.Start {
-		return apierr.New(kerr.OffsetOutOfRange, "%s has no offset %d in leader epoch %d", p.id, want.offset, want.lastEpoch)
+	end, known := p.log.EndOffsetForEpoch(pos.LastFetchedEpoch)
+	if !known || pos.FetchOffset < r.Offsets.Start {
+		return apierr.New(kerr.OffsetOutOfRange, "%s has no offset %d in leader epoch %d", p.id, pos.FetchOffset, pos.LastFetchedEpoch)
 	}
-	r.epochEnd, r.diverged = end, end.Epoch < want.lastEpoch || end.EndOffset < want.offset
+	r.DivergingEpoch, r.Diverged = end, end.Epoch < pos.LastFetchedEpoch || end.EndOffset < pos.FetchOffset
 	return nil
 }
 
-func (f *fetch) readForFollower(p *partition, want position, r *read) error {
-	inISR, err := p.checkFollower(f.session.replica, f.req.ReplicaState.Epoch, want)
+func (f *fetch) readForFollower(p *partition, pos fetchsession.Position, r *fetchsession.Read) error {
+	inISR, err := p.checkFollower(f.session.ReplicaID, f.req.ReplicaState.Epoch, pos)
 	if err != nil {
 		return err
 	}
-	if err := p.findDivergingEpoch(want, r); err != nil || r.diverged {
+	if err := p.findDivergingEpoch(pos, r); err != nil || r.Diverged {
 		return err
 	}
 	// Take the end from before the read: a later append must not make the
 	// follower look behind.
-	leaderEnd := r.offsets.Ackable
+	leaderEnd := r.Offsets.Ackable
 	// Joining may have to be proposed more than once.
-	r.revisit = !inISR
+	r.ReadAgain = !inISR
 	// A throttle never holds back a replica in the ISR, which would slow producers.
 	// It comes before the read, which may go to the disk.
 	throttled, delay := p.settings.Load().LeaderThrottled.Contains(p.id.Index, p.m.opts.BrokerID), time.Duration(0)
-	if throttled && !inISR && r.offsets.Start <= want.offset && want.offset < leaderEnd {
+	if throttled && !inISR && r.Offsets.Start <= pos.FetchOffset && pos.FetchOffset < leaderEnd {
 		delay = f.m.leaderThrottle.Delay(time.Now())
 	}
 	if delay > 0 {
 		f.throttledFor = delay
-	} else if err := f.readLog(p, want, logstore.ToAckable, r); err != nil {
+	} else if err := f.readLog(p, pos, logstore.ToAckable, r); err != nil {
 		return err
 	}
 	if !f.delayed {
-		p.updateFollowerFetchState(f.session.replica, leaderEnd, isr.Fetch{
-			Start: want.start, End: want.offset, BrokerEpoch: f.req.ReplicaState.Epoch, At: f.arrived, Session: &f.session.pulse,
+		p.updateFollowerFetchState(f.session.ReplicaID, leaderEnd, isr.Fetch{
+			Start: pos.LogStartOffset, End: pos.FetchOffset, BrokerEpoch: f.req.ReplicaState.Epoch, At: f.arrived, Session: &f.session.LastFetch,
 		})
 		// This very fetch may have moved the high watermark.
-		r.offsets = p.log.Offsets()
+		r.Offsets = p.log.Offsets()
 	}
-	if throttled && r.slice.Len() > 0 {
+	if throttled && r.Slice.Len() > 0 {
 		// The rate may have been raised while this fetch was parked.
-		f.m.leaderThrottle.Record(r.slice.Len(), f.m.settings.Load().LeaderThrottledRate, time.Now())
+		f.m.leaderThrottle.Record(r.Slice.Len(), f.m.settings.Load().LeaderThrottledRate, time.Now())
 		f.completeNow = true // it is paid for
 	}
 	return nil
 }
 
 // checkFollower refuses a broker that is not an assigned follower.
-func (p *partition) checkFollower(replica int32, brokerEpoch int64, want position) (inISR bool, err error) {
+func (p *partition) checkFollower(replica int32, brokerEpoch int64, pos fetchsession.Position) (inISR bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	follower := p.tracker.Follower(replica)
 	switch {
-	case follower == nil && want.leaderEpoch != anyEpoch:
+	case follower == nil && pos.LeaderEpoch != anyEpoch:
 		return false, apierr.New(kerr.UnknownLeaderEpoch, "broker %d is not a replica of %s in leader epoch %d", replica, p.id, p.role.LeaderEpoch)
 	case follower == nil:
 		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d is not a replica of %s", replica, p.id)

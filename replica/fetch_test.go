@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
 func TestAFetchIsRefusedWithTheReason(t *testing.T) {
@@ -203,7 +204,7 @@ func TestSessionErrors(t *testing.T) {
 		for wantErr, corrupt := range map[*kerr.Error]func(*kmsg.FetchRequest){
 			kerr.FetchSessionIDNotFound:   func(r *kmsg.FetchRequest) { r.SessionID++ },
 			kerr.InvalidFetchSessionEpoch: func(r *kmsg.FetchRequest) { r.SessionEpoch++ },
-			kerr.FetchSessionTopicIDError: func(r *kmsg.FetchRequest) { r.Version = fetchByID },
+			kerr.FetchSessionTopicIDError: func(r *kmsg.FetchRequest) { r.Version = fetchsession.TopicIDVersion },
 		} {
 			req := s.request()
 			corrupt(req)
@@ -212,7 +213,7 @@ func TestSessionErrors(t *testing.T) {
 		want(c, "the session afterwards", s.send(s.request()), "")
 
 		closing, stale := s.request(0, 0), s.request()
-		closing.SessionEpoch = noSessionEpoch
+		closing.SessionEpoch = fetchsession.FinalEpoch
 		want(c, "the closing response", s.send(closing), "0:")
 		want(c, "the error", s.send(stale), kerr.FetchSessionIDNotFound.Message)
 		p, _ := s.leader.partitions.get(orders)
@@ -231,7 +232,7 @@ func TestAFullSessionCacheMakesRoomForFollowersAndAtTheCostOfTheAbsent(t *testin
 		second := &consumer{leader: first.leader}
 		want(c, "the first session granted", granted(first), true)
 		want(c, "the second granted", granted(second), false)
-		advance(evictableAfter + 1)
+		advance(fetchsession.EvictableAfter + 1)
 		want(c, "the second granted later", granted(second), true)
 
 		c.elect(1, 2)

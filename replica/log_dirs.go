@@ -44,11 +44,9 @@ func (m *Manager) handleDirFailures() {
 			}
 		}
 	}
-	m.shutdownIdleFetchers()
+	m.fetchers.ShutdownIdle()
 	m.opts.OnDirFailed()
 }
-
-func (p *partition) dirFull() bool { return p.log.DirState() == logstore.DirFull }
 
 // applyOrPostponeRole accepts a role that it lacks the room to take, and takes it
 // when there is room. The controller would hold a refusal against the replica

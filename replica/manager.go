@@ -13,8 +13,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/statelog"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
-	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetcher"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/throttle"
 )
 
@@ -28,19 +29,17 @@ type Manager struct {
 
 	partitions      syncMap[logstore.TopicPartition, *partition]
 	topicNames      syncMap[logstore.TopicID, string]
-	sessions        sessionCache
+	sessions        fetchsession.Cache
 	alterPartitions alterPartitionQueue
 	dirFailures     dirFailures
 	fence           controllerFence
 
-	leaderThrottle, followerThrottle throttle.Throttle
-	// lostRecords counts the records cut from below a high watermark.
-	lostRecords            atomic.Int64
+	leaderThrottle         throttle.Throttle
 	isrShrinks, isrExpands atomic.Int64
 
 	// stateChangeMu orders role changes, and guards the fields below it.
 	stateChangeMu sync.Mutex
-	fetchers      map[fetcherKey]*fetcher
+	fetchers      fetcher.Manager
 	postponed     map[logstore.TopicPartition]metadata.Role
 	// topicIDConflicts has the other topic id under which a replica was given a role.
 	topicIDConflicts map[logstore.TopicPartition]logstore.TopicID
@@ -58,7 +57,6 @@ func New(opts Options) *Manager {
 		opts:             opts,
 		log:              opts.Logger,
 		stateChangeLog:   statelog.Of(opts.Logger),
-		fetchers:         make(map[fetcherKey]*fetcher),
 		postponed:        make(map[logstore.TopicPartition]metadata.Role),
 		topicIDConflicts: make(map[logstore.TopicPartition]logstore.TopicID),
 		checkNow:         make(chan struct{}, 1),
@@ -69,7 +67,8 @@ func New(opts Options) *Manager {
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.settings.Store(opts.Settings.Broker())
-	m.sessions.maxBytes = opts.MaxFetchSessionBytes
+	m.sessions.MaxBytes = opts.MaxFetchSessionBytes
+	m.fetchers = fetcher.Manager{BrokerID: opts.BrokerID, Cluster: opts.Cluster, Logger: opts.Logger, Settings: m.settings.Load}
 	m.alterPartitions.ready = make(chan struct{}, 1)
 	opts.Store.OnDirChange(m.onDirChange)
 	m.workers.Go(m.runAlterPartition)
@@ -85,7 +84,9 @@ func (m *Manager) Close() {
 	for p := range m.partitions.values() {
 		m.stopPartition(p, stopped)
 	}
+	m.fetchers.ShutdownIdle()
 	m.stateChangeMu.Unlock()
+	m.fetchers.Wait()
 	m.workers.Wait()
 }
 
@@ -108,7 +109,7 @@ func (m *Manager) Reconfigure() {
 		m.leaderThrottle.Reset()
 	}
 	if now.FollowerThrottledRate != before.FollowerThrottledRate {
-		m.followerThrottle.Reset()
+		m.fetchers.Throttle.Reset()
 	}
 	for p := range m.partitions.values() {
 		p.configure(m.opts.Settings.Topic(p.id.Topic))
@@ -116,7 +117,7 @@ func (m *Manager) Reconfigure() {
 			m.makeFollower(p, p.role)
 		}
 	}
-	m.shutdownIdleFetchers()
+	m.fetchers.ShutdownIdle()
 }
 
 // BrokerLost tells the Manager that a broker has left the cluster, so that
@@ -200,7 +201,7 @@ func (m *Manager) runChecks() {
 		for p := range m.partitions.values() {
 			p.maybeShrinkISR()
 		}
-		m.sessions.expire(time.Now())
+		m.sessions.Expire(time.Now())
 	}
 }
 
@@ -210,25 +211,4 @@ func signal(ch chan<- struct{}) {
 	case ch <- struct{}{}:
 	default:
 	}
-}
-
-// pause waits for d, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
-	}
-}
-
-// firstBackoff is short because most failures between brokers are races with
-// the controller's requests, which are over in milliseconds.
-const firstBackoff = 5 * time.Millisecond
-
-// retryDelay never returns 0, which would spin.
-func retryDelay(failures int, limit time.Duration) time.Duration {
-	return backoff.Exponential{First: firstBackoff, Max: max(limit, time.Millisecond)}.Delay(failures)
 }

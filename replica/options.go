@@ -8,7 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore"
-	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/replica/internal/fetcher"
 )
 
 // Options are what New needs. Every field is required.
@@ -35,17 +35,12 @@ type Options struct {
 
 // Cluster is the rest of the cluster, as this broker knows it.
 type Cluster interface {
-	// BrokerEpoch identifies this broker's current registration.
-	BrokerEpoch() int64
+	fetcher.Cluster
 	// Broker reports whether a broker is alive, and its rack if it has one.
 	Broker(id int32) (rack string, alive bool)
 	// TopicName and HasPartition also know topics with no replica here.
 	TopicName(id logstore.TopicID) (string, bool)
 	HasPartition(partition logstore.TopicPartition) bool
-	// RequestVersion is the version of an API that brokers send each other.
-	RequestVersion(key kmsg.Key) int16
-	// Dial connects to a broker's inter-broker listener.
-	Dial(ctx context.Context, id int32) (*protocol.Conn, error)
 	// AlterPartition sends req to whichever broker is controller.
 	AlterPartition(ctx context.Context, req *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, error)
 }

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +11,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetcher"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
 
@@ -30,10 +31,12 @@ type partition struct {
 	role       metadata.Role // the latest that was applied
 	leadership *leadership   // while leading
 	tracker    *isr.Tracker  // while leading; its contents are under mu
-	fetchState *follow       // while fetching
 
-	mu       sync.Mutex
-	watchers []*sessionEntry
+	mu sync.Mutex
+	// fetchState is set while a follower fetches. Either mu or
+	// Manager.stateChangeMu allows a read.
+	fetchState *fetcher.Partition
+	watchers   fetchsession.Watchers
 	// progress is closed when something that a write waits for has moved.
 	// It exists only while someone waits.
 	progress chan struct{}
@@ -98,59 +101,24 @@ func (p *partition) changeRole(change func()) {
 		p.leadership.ended, p.leadership.final = true, p.log.Offsets()
 		p.leadership, p.tracker = nil, nil
 	}
-	p.notifyLocked(roleChanged)
+	p.notifyLocked(fetchsession.StateChanged)
 }
 
 func (p *partition) configure(settings *config.Topic) {
 	if before := p.settings.Swap(settings); before != nil && before != settings {
-		p.notify(roleChanged)
+		p.Notify(fetchsession.StateChanged)
 	}
 }
 
-// change is a set of things that have happened to a partition.
-type change uint8
-
-const (
-	logGrew change = 1 << iota
-	logSynced
-	committedGrew
-	startMoved
-	// roleChanged also covers the ISR and the settings.
-	roleChanged
-)
-
-// notify is publish for a caller that does not hold mu.
-func (p *partition) notify(what change) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.notifyLocked(what)
+// FollowerThrottled implements fetcher.Replica.
+func (p *partition) FollowerThrottled() bool {
+	return p.settings.Load().FollowerThrottled.Contains(p.id.Index, p.m.opts.BrokerID)
 }
 
-// notifyLocked moves a leader's high watermark as far as it may now go, and wakes
-// the requests that care about it or about what.
-func (p *partition) notifyLocked(what change) {
-	if p.state == leading {
-		view := p.view()
-		if committed := p.tracker.HighWatermark(view); committed > view.HighWatermark && p.log.SetHighWatermark(committed) {
-			what |= committedGrew
-		}
-	}
-	if what == 0 {
-		return
-	}
-	for _, entry := range p.watchers {
-		entry.notify(what)
-	}
-	if what != logGrew {
-		p.wakeDelayed()
-	}
-}
-
-func (p *partition) wakeDelayed() {
-	if p.progress != nil {
-		close(p.progress)
-		p.progress = nil
-	}
+func (p *partition) maybeAdvanceHighWatermark() bool {
+	view := p.view()
+	highWatermark := p.tracker.HighWatermark(view)
+	return highWatermark > view.HighWatermark && p.log.SetHighWatermark(highWatermark)
 }
 
 func (p *partition) view() isr.View {
@@ -165,31 +133,6 @@ func (p *partition) view() isr.View {
 	}
 }
 
-// await returns once done, which runs under mu, reports true, or ctx ends.
-func (p *partition) await(ctx context.Context, done func() bool) bool {
-	for {
-		p.mu.Lock()
-		if done() {
-			p.mu.Unlock()
-			return true
-		}
-		if ctx.Err() != nil {
-			p.mu.Unlock()
-			return false
-		}
-		if p.progress == nil {
-			p.progress = make(chan struct{})
-		}
-		progress := p.progress
-		p.mu.Unlock()
-
-		select {
-		case <-progress:
-		case <-ctx.Done():
-		}
-	}
-}
-
 // maybeShrinkISR proposes the ISR change that the passage of time calls for.
 func (p *partition) maybeShrinkISR() {
 	p.mu.Lock()
@@ -199,7 +142,7 @@ func (p *partition) maybeShrinkISR() {
 	}
 	view := p.view()
 	p.submitAlterPartition(p.tracker.ProposeShrink(view))
-	if p.dirFull() {
+	if p.log.DirState() == logstore.DirFull {
 		p.submitAlterPartition(p.tracker.ProposeHandOver(view.Now))
 	}
 	// A follower outside the ISR may have died, and with it the need to wait

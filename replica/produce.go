@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
 // AppendOptions say who writes, and what the write waits for.
@@ -63,7 +64,7 @@ func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts Append
 		return DelayedProduce{}, err
 	}
 	if !appended.Duplicate {
-		p.notify(logGrew)
+		p.Notify(fetchsession.LogAppended)
 	}
 	return DelayedProduce{AppendInfo: appended, partition: p, leadership: p.leadership, acksAll: opts.AcksAll}, nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetcher"
 )
 
 func TestFollowersCopyAtOnceUnderEveryProtocolVersion(t *testing.T) {
@@ -223,7 +224,7 @@ func TestDroppingCommittedRecordsIsNeverSilent(t *testing.T) {
 		c.elect(1).commit("c")
 		waitOutBackoffs()
 		c.wantLogs("c@1", 1, 2)
-		want(c, "records counted as lost", c.brokers[2].lostRecords.Load(), 2)
+		want(c, "records counted as lost", c.brokers[2].Stats().LostRecords, 2)
 		want(c, "logged", strings.Contains(c.log.String(), "level=ERROR"), true)
 	})
 }
@@ -367,7 +368,7 @@ func TestANewPartitionDoesNotWaitOutAParkedFetch(t *testing.T) {
 		waitOutBackoffs()
 		start := time.Now()
 		c.elect(1, 2).commit("a")
-		want(c, "the time to the first commit", time.Since(start), interruptAfter)
+		want(c, "the time to the first commit", time.Since(start), fetcher.InterruptAfter)
 	})
 }
 
@@ -537,12 +538,12 @@ func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
 		c.apply(first, 1, 2)
 		waitOutBackoffs()
 		// No answer can arrive before the next partition would interrupt it.
-		defer c.net.Delay(host(1), host(2), 5*interruptAfter)()
+		defer c.net.Delay(host(1), host(2), 5*fetcher.InterruptAfter)()
 		var w DelayedProduce
 		for index := int32(1); index <= 100; index++ {
 			first[0].Partition.Index = index
 			c.apply(first, 1, 2)
-			if advance(2 * interruptAfter); index == 10 {
+			if advance(2 * fetcher.InterruptAfter); index == 10 {
 				w = c.brokers[1].write("a")
 			}
 		}
@@ -559,9 +560,9 @@ func TestPartitionsThatComeTogetherCostOneNewSession(t *testing.T) {
 		for index := int32(1); index <= 20; index++ {
 			next[0].Partition.Index = index
 			c.apply(next, 1, 2)
-			advance(interruptAfter / 2)
+			advance(fetcher.InterruptAfter / 2)
 		}
-		advance(interruptAfter)
+		advance(fetcher.InterruptAfter)
 		want(c, "new connections", c.dials.Load()-before, 1)
 	})
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetcher"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
 
@@ -39,7 +41,7 @@ func (m *Manager) TopicsChanged() {
 // finishStateChange releases control.
 func (m *Manager) finishStateChange() {
 	m.stopReplacedReplicas()
-	m.shutdownIdleFetchers()
+	m.fetchers.ShutdownIdle()
 	m.stateChangeMu.Unlock()
 }
 
@@ -150,7 +152,7 @@ func (m *Manager) getOrCreatePartition(id logstore.TopicPartition, opts logstore
 	if !known {
 		p = &partition{m: m, id: id, log: log, role: metadata.Role{Partition: id, TopicID: opts.TopicID, Leader: -1, LeaderEpoch: -1}}
 		p.configure(m.opts.Settings.Topic(id.Topic))
-		log.OnChange(func() { p.notify(logSynced | startMoved) })
+		log.OnChange(func() { p.Notify(fetchsession.LogFlushed | fetchsession.LogStartAdvanced) })
 		m.partitions.put(id, p)
 	}
 	return p, nil
@@ -180,8 +182,8 @@ func stateAfterError(failure error) state {
 
 func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 	var err error
+	p.stopFetching()
 	p.changeRole(func() {
-		p.stopFetching()
 		var start int64
 		if start, err = p.log.AssignEpochStartOffset(role.LeaderEpoch); err != nil {
 			return
@@ -211,11 +213,13 @@ func (m *Manager) updateFetching(p *partition) {
 	inISR := slices.Contains(p.role.ISR, m.opts.BrokerID)
 	switch {
 	case p.role.Leader < 0 || m.shuttingDown && !inISR:
-		p.changeRole(p.stopFetching)
+		p.stopFetching()
 	case p.fetchState == nil:
-		p.changeRole(func() { p.fetchState = m.fetcherFor(p.role.Leader, p.id).add(p, inISR) })
+		p.setFetchState(m.fetchers.Add(fetcher.Assignment{
+			Replica: p, Log: p.log, TopicID: p.role.TopicID, Leader: p.role.Leader, LeaderEpoch: p.role.LeaderEpoch, InISR: inISR,
+		}))
 	default:
-		p.fetchState.inISR.Store(inISR)
+		p.fetchState.SetInISR(inISR)
 	}
 }
 
@@ -227,18 +231,24 @@ func (m *Manager) stopPartition(p *partition, to state) {
 
 func (m *Manager) stepDown(p *partition, change func()) {
 	led := p.state == leading
-	p.changeRole(func() {
-		p.stopFetching()
-		change()
-	})
+	p.stopFetching()
+	p.changeRole(change)
 	if led {
 		m.opts.OnResigned(p.id)
 	}
 }
 
+// stopFetching comes before every change of role, so that no replicated record
+// is appended under a role that has ended.
 func (p *partition) stopFetching() {
 	if p.fetchState != nil {
-		p.fetchState.fetcher.remove(p.id)
-		p.fetchState = nil
+		p.fetchState.Stop()
+		p.setFetchState(nil)
 	}
+}
+
+func (p *partition) setFetchState(state *fetcher.Partition) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.fetchState = state
 }

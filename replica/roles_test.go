@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
 func TestADuplicateOrOlderRoleIsStale(t *testing.T) {
@@ -58,7 +59,7 @@ func TestATopicWithNoIDIsFetchedByName(t *testing.T) {
 		roles[0].TopicID = logstore.TopicID{}
 		c.apply(roles, 1, 2)
 		c.brokers[1].commit("a")
-		want(c, "the version of Fetch", c.fetches[0].Version, fetchByID-1)
+		want(c, "the version of Fetch", c.fetches[0].Version, fetchsession.TopicIDVersion-1)
 	})
 }
 

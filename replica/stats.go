@@ -30,7 +30,7 @@ type Stats struct {
 // Stats visits every partition, and waits for no I/O.
 func (m *Manager) Stats() Stats {
 	stats := Stats{
-		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(), LostRecords: m.lostRecords.Load(),
+		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(), LostRecords: m.fetchers.LostRecords.Load(),
 		FollowerLag: make(map[int32]int64), FetchErrors: make(map[logstore.TopicPartition]error),
 	}
 	for p := range m.partitions.values() {
@@ -45,11 +45,9 @@ func (p *partition) addTo(stats *Stats) {
 	if p.state == following {
 		stats.Followers++
 	}
-	if w := p.fetchState; w != nil {
-		if err := w.fetcher.lastError.Load(); err != nil {
-			stats.FetchErrors[p.id] = *err
-		} else if err := w.lastError.Load(); err != nil {
-			stats.FetchErrors[p.id] = *err
+	if p.fetchState != nil {
+		if err := p.fetchState.Err(); err != nil {
+			stats.FetchErrors[p.id] = err
 		}
 	}
 	if p.state != leading {

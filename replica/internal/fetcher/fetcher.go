@@ -1,0 +1,289 @@
+package fetcher
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
+)
+
+// InterruptAfter is how long a new partition waits for a fetch that the leader
+// is delaying. Waiting for the response would hold up the first acks=all write
+// after every election by up to replica.fetch.wait.max.ms.
+const InterruptAfter = 10 * time.Millisecond
+
+// firstBackoff is short because most errors between brokers are races with the
+// controller's requests, which are over in milliseconds.
+const firstBackoff = 5 * time.Millisecond
+
+// scanInterval spaces out the steps that visit all of a fetcher's partitions,
+// so that they take a fixed share of its time however many it has.
+func scanInterval(partitions int) time.Duration {
+	const perPartition = 25 * time.Microsecond
+	return (time.Duration(partitions) * perPartition).Truncate(time.Millisecond)
+}
+
+// fetcher copies some partitions from one leader, over one connection.
+type fetcher struct {
+	m        *Manager
+	leader   int32
+	assigned int // its partitions; belongs to the Manager's caller
+	cancel   context.CancelFunc
+	wake     chan struct{}
+	// lastError is that of the latest fetch as a whole.
+	lastError atomic.Pointer[error]
+
+	mu sync.Mutex
+	// pending holds the assignments that the goroutine has yet to see. Nil
+	// removes a partition.
+	pending        map[logstore.TopicPartition]*Partition
+	interrupt      context.CancelCauseFunc // cancels the fetch in flight, if any
+	interruptTimer *time.Timer             // runs once a new partition is waiting
+
+	// The rest belongs to the goroutine.
+	conn       *connection
+	partitions map[logstore.TopicPartition]*Partition
+	delayed    map[*Partition]time.Time // left out of requests until then
+	nextScan   time.Time                // of delayed
+	session    sessionHandler
+	// interrupted says that the last fetch was. The next one is then left to
+	// finish, or a stream of new partitions would starve the old ones.
+	interrupted bool
+}
+
+func (m *Manager) startFetcher(leader int32) *fetcher {
+	ctx, cancel := context.WithCancel(context.Background())
+	f := &fetcher{
+		m: m, leader: leader, cancel: cancel,
+		wake:       make(chan struct{}, 1),
+		pending:    make(map[logstore.TopicPartition]*Partition),
+		partitions: make(map[logstore.TopicPartition]*Partition),
+		delayed:    make(map[*Partition]time.Time),
+	}
+	f.session.restart(nil)
+	m.running.Go(func() { f.run(ctx) })
+	return f
+}
+
+func (f *fetcher) add(p *Partition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.pending[p.id] = p
+	f.assigned++
+	select {
+	case f.wake <- struct{}{}:
+	default:
+	}
+	// An interrupt closes the connection, and the next fetch is a full one. So
+	// partitions that are added together share one, after the last of them.
+	switch delay, interrupt := InterruptAfter+scanInterval(f.assigned), f.interrupt; {
+	case f.interruptTimer != nil:
+		f.interruptTimer.Reset(delay)
+	case interrupt != nil:
+		f.interruptTimer = time.AfterFunc(delay, func() { interrupt(errInterrupted) })
+	}
+}
+
+func (f *fetcher) remove(id logstore.TopicPartition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.pending[id] = nil
+	f.assigned--
+}
+
+func (f *fetcher) run(ctx context.Context) {
+	defer f.disconnect()
+	var failures int
+	var failingSince time.Time
+	for ctx.Err() == nil {
+		err := f.fetchOnce(ctx)
+		f.interrupted = errors.Is(err, errInterrupted)
+		if err == nil {
+			failures, failingSince = 0, time.Time{}
+			f.lastError.Store(nil)
+			continue
+		}
+		f.disconnect()
+		f.session.restart(f.active())
+		if f.interrupted {
+			continue
+		}
+		f.lastError.Store(new(err))
+		// A leader that shuts down cleanly is replaced within the second.
+		if failures == 0 {
+			failingSince = time.Now()
+		} else if !failingSince.IsZero() && time.Since(failingSince) > time.Second {
+			f.m.Logger.Warn("cannot fetch from a leader; trying again", "leader", f.leader, "partitions", len(f.partitions), "error", err)
+			failingSince = time.Time{}
+		}
+		f.backoff().Wait(ctx, failures, f.wake)
+		failures++
+	}
+}
+
+// fetchOnce sends one Fetch and applies the response.
+func (f *fetcher) fetchOnce(ctx context.Context) error {
+	settings := f.m.Settings()
+	if f.conn == nil {
+		f.conn = newConnection(ctx)
+	}
+	wait, interrupt := settings.ReplicaFetchWaitMax, f.conn.cancel
+	if f.interrupted {
+		wait, interrupt = min(wait, InterruptAfter), nil
+	}
+	f.applyPending(interrupt)
+	wait = f.resumeDelayed(wait)
+	if len(f.delayed) == len(f.partitions) {
+		f.disableInterrupt()
+		select {
+		case <-ctx.Done():
+		case <-f.wake:
+		case <-time.After(max(wait, time.Millisecond)):
+		}
+		return nil
+	}
+
+	req := f.session.request(f, settings, wait)
+	response, err := f.send(req, wait+settings.ReplicaSocketTimeout)
+	f.disableInterrupt()
+	if err != nil {
+		return err
+	}
+	resp := response.(*kmsg.FetchResponse)
+	if resp.ErrorCode != 0 {
+		// A leader may evict a session at any time.
+		f.session.restart(f.active())
+		if fetchsession.IsFull(req) {
+			return kerr.ErrorForCode(resp.ErrorCode)
+		}
+		return nil
+	}
+	if !f.session.advance(resp.SessionID) {
+		f.session.restart(f.active())
+	}
+	return f.processResponse(ctx, resp)
+}
+
+// backoff never waits for 0, which would spin.
+func (f *fetcher) backoff() backoff.Exponential {
+	return backoff.Exponential{First: firstBackoff, Max: max(f.m.Settings().ReplicaFetchBackoff, time.Millisecond)}
+}
+
+// applyPending takes in the partitions added and removed so far. Those added
+// later call interrupt, unless it is nil.
+func (f *fetcher) applyPending(interrupt context.CancelCauseFunc) {
+	f.mu.Lock()
+	pending := f.pending
+	if len(pending) > 0 {
+		f.pending = make(map[logstore.TopicPartition]*Partition)
+	} else {
+		pending = nil
+	}
+	f.interrupt = interrupt
+	f.mu.Unlock()
+
+	for id, p := range pending {
+		delete(f.delayed, f.partitions[id])
+		delete(f.partitions, id)
+		f.session.forget(id)
+		if p != nil {
+			f.partitions[id] = p
+			f.schedule(p)
+		}
+	}
+}
+
+// disableInterrupt runs after each fetch. An interrupt that has already fired
+// only costs a new session.
+func (f *fetcher) disableInterrupt() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.interruptTimer != nil {
+		f.interruptTimer.Stop()
+	}
+	f.interrupt, f.interruptTimer = nil, nil
+}
+
+// schedule puts a partition into the next request, or delays it if it must wait.
+func (f *fetcher) schedule(p *Partition) {
+	if !p.initialized {
+		if err := p.write(p.truncateWithoutEpochs); err != nil {
+			f.handleError(p, err)
+			return
+		}
+		p.initialized, p.tail.matchedTo = true, p.log.Offsets().HighWatermark
+	}
+	if d := p.fetchDelay(); d > 0 {
+		f.delayPartition(p, d)
+		return
+	}
+	f.session.include(p)
+}
+
+// handleError backs a partition off. Errors are routine while leadership
+// moves, so only one that lasts is logged.
+func (f *fetcher) handleError(p *Partition, err error) {
+	if p.failures == 0 {
+		p.failingSince = time.Now()
+	}
+	if !p.logged && time.Since(p.failingSince) > f.m.Settings().ReplicaLagTimeMax/4 {
+		p.logged = true
+		f.m.Logger.Warn("cannot replicate a partition; trying again", "partition", p.id, "leader", f.leader, "error", err)
+	}
+	f.delayPartition(p, f.backoff().Delay(p.failures))
+	p.failures++
+	p.lastError.Store(new(err))
+}
+
+// delayPartition leaves a partition out of requests for d, so that its error or
+// its throttle holds up no other.
+func (f *fetcher) delayPartition(p *Partition, d time.Duration) {
+	until := time.Now().Add(d)
+	if scan := until.Add(scanInterval(len(f.delayed))); len(f.delayed) == 0 || scan.Before(f.nextScan) {
+		f.nextScan = scan
+	}
+	f.delayed[p] = until
+	f.session.forget(p.id)
+}
+
+// resumeDelayed schedules the partitions whose delay is over. It returns
+// maxWait, shortened so that the fetch returns when the next delay ends.
+func (f *fetcher) resumeDelayed(maxWait time.Duration) time.Duration {
+	if len(f.delayed) == 0 {
+		return maxWait
+	}
+	now := time.Now()
+	if now.Before(f.nextScan) {
+		return min(maxWait, f.nextScan.Sub(now))
+	}
+	for p, until := range f.delayed {
+		if !until.After(now) {
+			delete(f.delayed, p)
+			f.schedule(p)
+		}
+	}
+	for _, until := range f.delayed {
+		maxWait = min(maxWait, max(until.Sub(now), scanInterval(len(f.delayed))))
+	}
+	f.nextScan = now.Add(maxWait)
+	return maxWait
+}
+
+// active lists the partitions that are not delayed.
+func (f *fetcher) active() []*Partition {
+	active := make([]*Partition, 0, len(f.partitions))
+	for _, p := range f.partitions {
+		if _, delayed := f.delayed[p]; !delayed {
+			active = append(active, p)
+		}
+	}
+	return active
+}

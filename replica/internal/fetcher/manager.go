@@ -1,0 +1,104 @@
+// Package fetcher is the replica fetcher: it copies partitions from their
+// leaders, and truncates a follower's log where it diverges from the leader's.
+// It owns the fetcher goroutines, their connections and their fetch sessions.
+//
+// Partition.mu is held while a log is written and while Replica.Notify runs.
+// A fetcher's own lock is a leaf.
+package fetcher
+
+import (
+	"context"
+	"hash/crc32"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/protocol"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
+	"github.com/klamm-mq/klamm/replica/internal/throttle"
+)
+
+// Cluster is how a fetcher reaches leaders.
+type Cluster interface {
+	// BrokerEpoch identifies this broker's current registration.
+	BrokerEpoch() int64
+	// RequestVersion is the version of an API that brokers send each other.
+	RequestVersion(key kmsg.Key) int16
+	// Dial connects to a broker's inter-broker listener.
+	Dial(ctx context.Context, id int32) (*protocol.Conn, error)
+}
+
+// Replica is the local replica that a fetcher writes to.
+type Replica interface {
+	// FollowerThrottled reports whether follower.replication.throttled.replicas lists it.
+	FollowerThrottled() bool
+	// Notify wakes the requests that wait on its log.
+	Notify(fetchsession.Change)
+}
+
+// Assignment says which log to copy from which leader.
+type Assignment struct {
+	Replica             Replica
+	Log                 *logstore.Log
+	TopicID             logstore.TopicID // may be zero
+	Leader, LeaderEpoch int32
+	InISR               bool
+}
+
+// Manager spreads partitions over num.replica.fetchers fetchers for each leader.
+// The caller serializes Add, ShutdownIdle and Partition.Stop.
+type Manager struct {
+	BrokerID int32
+	Cluster  Cluster
+	Logger   *slog.Logger
+	Settings func() *config.Broker
+
+	// Throttle enforces follower.replication.throttled.rate.
+	Throttle throttle.Throttle
+	// LostRecords counts the records truncated from below a high watermark.
+	LostRecords atomic.Int64
+
+	fetchers map[fetcherKey]*fetcher
+	running  sync.WaitGroup
+}
+
+type fetcherKey struct {
+	leader    int32
+	fetcherID int
+}
+
+// Add starts to fetch a partition, which nothing else may write to until Stop.
+func (m *Manager) Add(a Assignment) *Partition {
+	id := a.Log.Partition()
+	hash := int(crc32.ChecksumIEEE([]byte(id.Topic))>>1) + int(id.Index)
+	key := fetcherKey{a.Leader, hash % max(m.Settings().NumReplicaFetchers, 1)}
+	if m.fetchers == nil {
+		m.fetchers = make(map[fetcherKey]*fetcher)
+	}
+	if m.fetchers[key] == nil {
+		m.fetchers[key] = m.startFetcher(a.Leader)
+	}
+	p := &Partition{fetcher: m.fetchers[key], replica: a.Replica, log: a.Log, id: id, topicID: a.TopicID, leaderEpoch: a.LeaderEpoch}
+	if p.SetInISR(a.InISR); a.InISR {
+		p.tail.stage = tailTrusted
+	}
+	p.fetcher.add(p)
+	return p
+}
+
+// ShutdownIdle stops the fetchers that have no partitions left.
+func (m *Manager) ShutdownIdle() {
+	for key, f := range m.fetchers {
+		if f.assigned == 0 {
+			f.cancel()
+			delete(m.fetchers, key)
+		}
+	}
+}
+
+// Wait returns once every fetcher has been shut down and has exited.
+func (m *Manager) Wait() { m.running.Wait() }

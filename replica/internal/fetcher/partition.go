@@ -1,0 +1,104 @@
+package fetcher
+
+import (
+	"cmp"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// Partition is a follower's fetch state for one partition in one leader epoch.
+type Partition struct {
+	fetcher     *fetcher
+	replica     Replica
+	log         *logstore.Log
+	id          logstore.TopicPartition
+	topicID     logstore.TopicID
+	leaderEpoch int32
+	inISR       atomic.Bool
+	lastError   atomic.Pointer[error]
+
+	mu      sync.Mutex // held around each write to the log
+	stopped bool
+
+	// The rest belongs to the fetcher's goroutine.
+	initialized  bool
+	tail         tailCheck
+	dirFullSince time.Time
+	caughtUp     bool
+	failures     int
+	failingSince time.Time
+	logged       bool // the present run of failures
+}
+
+// Stop returns once the fetcher can no longer write to the log. It does not
+// wait for a fetch in flight, whose response is dropped.
+func (p *Partition) Stop() {
+	p.mu.Lock()
+	p.stopped = true
+	p.mu.Unlock()
+	p.fetcher.remove(p.id)
+}
+
+// SetInISR records whether the controller last named this replica in the ISR.
+func (p *Partition) SetInISR(inISR bool) { p.inISR.Store(inISR) }
+
+// Err says why the latest fetch of the partition failed, if it did.
+func (p *Partition) Err() error {
+	if err := cmp.Or(p.fetcher.lastError.Load(), p.lastError.Load()); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// write runs change, which writes to the log, unless the partition is stopped.
+func (p *Partition) write(change func() error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stopped {
+		return nil
+	}
+	return change()
+}
+
+func (p *Partition) request(maxBytes int32) kmsg.FetchRequestTopicPartition {
+	offsets := p.log.Offsets()
+	req := kmsg.NewFetchRequestTopicPartition()
+	req.Partition, req.CurrentLeaderEpoch = p.id.Index, p.leaderEpoch
+	req.FetchOffset, req.LogStartOffset, req.PartitionMaxBytes = offsets.End, offsets.Start, maxBytes
+	if p.tail.stage == tailComparing {
+		req.FetchOffset = p.tail.matchedTo
+	}
+	if epoch, ok := p.log.LatestEpoch(); ok {
+		req.LastFetchedEpoch = epoch
+	}
+	return req
+}
+
+// fetchDelay is how long the partition must stay out of requests.
+func (p *Partition) fetchDelay() time.Duration {
+	m := p.fetcher.m
+	// A fetch acknowledges everything below its offset, so it waits for the flush.
+	if offsets := p.log.Offsets(); offsets.Ackable < offsets.End {
+		return firstBackoff
+	}
+	// A replica that has just handed over leadership because its disk is full is
+	// caught up. It would rejoin the ISR at once, and then hold up every write.
+	if !p.inISR.Load() && p.log.DirState() == logstore.DirFull {
+		if p.dirFullSince.IsZero() {
+			p.dirFullSince = time.Now()
+		}
+		if settings := m.Settings(); time.Since(p.dirFullSince) < settings.ReplicaLagTimeMax {
+			return max(settings.ReplicaFetchBackoff, firstBackoff)
+		}
+	}
+	if !p.caughtUp && p.replica.FollowerThrottled() {
+		// Check again soon, in case the throttle is lifted.
+		return min(m.Throttle.Delay(time.Now()), time.Second)
+	}
+	return 0
+}

@@ -1,0 +1,155 @@
+package fetcher
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
+)
+
+// partitionData is one partition of a Fetch response.
+type partitionData = kmsg.FetchResponseTopicPartition
+
+// processResponse writes every partition before it waits for any fsync, so that
+// the fsyncs overlap.
+func (f *fetcher) processResponse(ctx context.Context, resp *kmsg.FetchResponse) error {
+	type result struct {
+		p     *Partition
+		data  *partitionData
+		moved bool
+	}
+	var written []result
+	var outOfRange []*Partition
+	// Truncations that are announced together share one checkpoint write.
+	var truncationsDone []func()
+	for p, data := range f.partitionsIn(resp) {
+		if data.ErrorCode == 0 && hasDivergingEpoch(data) {
+			_ = p.write(func() error {
+				truncationsDone = append(truncationsDone, p.log.ExpectTruncation(p.truncationOffset(data)))
+				return nil
+			})
+		}
+	}
+	for p, data := range f.partitionsIn(resp) {
+		moved, err := p.appendOrTruncate(data)
+		switch {
+		case data.ErrorCode == kerr.OffsetOutOfRange.Code:
+			outOfRange = append(outOfRange, p)
+		case err != nil:
+			f.handleError(p, err)
+		default:
+			written = append(written, result{p, data, moved})
+		}
+	}
+	for _, done := range truncationsDone {
+		done()
+	}
+	for _, w := range written {
+		if err := w.p.updateOffsets(ctx, w.data); err != nil {
+			f.handleError(w.p, err)
+			continue
+		}
+		w.p.failures, w.p.logged = 0, false
+		w.p.lastError.Store(nil)
+		if w.moved {
+			f.schedule(w.p)
+		}
+	}
+	return f.handleOffsetOutOfRange(outOfRange)
+}
+
+// partitionsIn leaves out the partitions that have been removed from the fetcher.
+func (f *fetcher) partitionsIn(resp *kmsg.FetchResponse) iter.Seq2[*Partition, *partitionData] {
+	return func(yield func(*Partition, *partitionData) bool) {
+		for t := range resp.Topics {
+			topic := &resp.Topics[t]
+			name := f.session.topicName(topic)
+			for i := range topic.Partitions {
+				data := &topic.Partitions[i]
+				if p := f.partitions[logstore.TopicPartition{Topic: name, Index: data.Partition}]; p != nil && !yield(p, data) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// appendOrTruncate reports whether the partition's fetch position may have moved.
+func (p *Partition) appendOrTruncate(data *partitionData) (moved bool, err error) {
+	if data.ErrorCode != 0 {
+		p.tail.abort()
+		return false, kerr.ErrorForCode(data.ErrorCode)
+	}
+	if hasDivergingEpoch(data) {
+		p.tail.abort()
+		return true, p.write(func() error { return p.truncate(p.truncationOffset(data), data.DivergingEpoch.EndOffset) })
+	}
+	m, batches := p.fetcher.m, data.RecordBatches
+	if len(batches) > 0 && p.replica.FollowerThrottled() {
+		// The rate may have been raised while the fetch was in flight.
+		m.Throttle.Record(len(batches), m.Settings().FollowerThrottledRate, time.Now())
+	}
+	switch p.tail.stage {
+	case tailUnchecked:
+		p.tail.matchedTo = max(p.tail.matchedTo, data.LogStartOffset)
+		if p.tail.stage = p.checkTail(data); p.tail.stage == tailComparing {
+			return true, nil
+		}
+	case tailComparing:
+		return len(batches) > 0, p.write(func() error { return p.compareTail(batches) })
+	case tailTrusted:
+	}
+	before := p.log.Offsets()
+	if len(batches) == 0 {
+		return data.LogStartOffset > before.Start, nil
+	}
+	return true, p.write(func() error {
+		if err := p.truncateIfDivergedBelowLeaderStart(data); err != nil {
+			return err
+		}
+		if err := p.log.AppendAsFollower(batches, p.leaderEpoch); err != nil {
+			// A replica on a full disk must still learn which records it may delete.
+			return errors.Join(err, p.advanceLogStart(data.LogStartOffset))
+		}
+		if p.log.Offsets().End == before.End {
+			return errors.New("the leader sent no complete batch of this leader epoch")
+		}
+		return nil
+	})
+}
+
+// updateOffsets waits for any fsync that the append needs, and then takes the
+// leader's high watermark and log start offset.
+func (p *Partition) updateOffsets(ctx context.Context, data *partitionData) error {
+	if err := p.log.AwaitAckable(ctx); err != nil {
+		return err
+	}
+	// Until the logs agree, the leader's offsets say nothing about ours.
+	if hasDivergingEpoch(data) || p.tail.stage == tailComparing {
+		return nil
+	}
+	return p.write(func() error {
+		offsets := p.log.Offsets()
+		p.caughtUp = offsets.End >= data.HighWatermark
+		if data.HighWatermark > offsets.HighWatermark && p.log.SetHighWatermark(data.HighWatermark) {
+			p.replica.Notify(fetchsession.HighWatermarkAdvanced)
+		}
+		return p.advanceLogStart(data.LogStartOffset)
+	})
+}
+
+func (p *Partition) advanceLogStart(leaderStart int64) error {
+	offsets := p.log.Offsets()
+	start := min(leaderStart, offsets.HighWatermark)
+	if start <= offsets.Start {
+		return nil
+	}
+	defer p.replica.Notify(fetchsession.LogStartAdvanced)
+	return p.log.AdvanceLogStartOffset(start)
+}

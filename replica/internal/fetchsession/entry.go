@@ -1,0 +1,138 @@
+package fetchsession
+
+import (
+	"sync/atomic"
+
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// Key names a partition as the session's requests do: by topic name or by id.
+type Key struct {
+	Topic   string
+	TopicID logstore.TopicID
+	Index   int32
+}
+
+// bytes estimates the memory that the key's entry takes.
+func (k Key) bytes() int64 { return 256 + int64(len(k.Topic)) }
+
+// Position is what the client last asked of one partition.
+type Position struct {
+	FetchOffset, LogStartOffset   int64
+	LeaderEpoch, LastFetchedEpoch int32
+	MaxBytes                      int32
+}
+
+// Partition is the local replica that an Entry watches.
+type Partition interface {
+	// Unwatch removes the entry from the partition's Watchers.
+	Unwatch(*Entry)
+}
+
+// Entry is one partition of a session.
+type Entry struct {
+	Key      Key
+	Session  *Session
+	Position Position
+	// Sent is the offsets in the latest response, so that an incremental
+	// response can leave out what has not changed.
+	Sent struct{ HighWatermark, LastStable, LogStart int64 }
+	// Partition is nil unless the entry is among that partition's Watchers.
+	Partition Partition
+
+	slot      int32       // its index in those Watchers, under their lock
+	changed   atomic.Bool // it is in Session.changed
+	due       bool        // it is in Session.due
+	forgotten bool
+}
+
+// Read is the result of reading one partition.
+type Read struct {
+	Err     error
+	Offsets logstore.Offsets
+	Slice   logstore.Slice
+	// Diverged means that the client's log departs from ours at DivergingEpoch.
+	Diverged       bool
+	DivergingEpoch logstore.EpochEndOffset
+	// PreferredReplica is the replica that the consumer should fetch from, or -1.
+	PreferredReplica int32
+	// ReadAgain has the next request read the partition even if it is unchanged.
+	ReadAgain bool
+}
+
+// DropRecords releases the records, and leaves the read without any.
+func (r *Read) DropRecords() {
+	r.Slice.Release()
+	r.Slice = logstore.Slice{}
+}
+
+func (e *Entry) mustRespond(r *Read) bool {
+	return r.Err != nil || r.Slice.Len() > 0 || r.Diverged || r.PreferredReplica >= 0 ||
+		r.Offsets.HighWatermark != e.Sent.HighWatermark || r.Offsets.LastStable != e.Sent.LastStable || r.Offsets.Start != e.Sent.LogStart
+}
+
+func (e *Entry) noteSent(r *Read) {
+	if r.Err == nil {
+		e.Sent.HighWatermark, e.Sent.LastStable, e.Sent.LogStart = r.Offsets.HighWatermark, r.Offsets.LastStable, r.Offsets.Start
+	}
+	// A diverged follower ignores the high watermark until it has truncated.
+	if r.Err != nil || r.Diverged {
+		e.Sent.HighWatermark = -1
+	}
+}
+
+// Unwatch detaches the entry from its partition, if it has one.
+func (e *Entry) Unwatch() {
+	if p := e.Partition; p != nil {
+		e.Partition = nil
+		p.Unwatch(e)
+	}
+}
+
+// Change is a set of things that have happened to a partition.
+type Change uint8
+
+// StateChanged covers the role, the ISR, the topic's settings and truncation.
+const (
+	LogAppended Change = 1 << iota
+	LogFlushed
+	HighWatermarkAdvanced
+	LogStartAdvanced
+	StateChanged
+)
+
+// Watchers are the entries that watch one partition, whose lock guards them.
+type Watchers []*Entry
+
+// Add has e watch p, which these watchers belong to.
+func (w *Watchers) Add(e *Entry, p Partition) {
+	e.Partition, e.slot = p, int32(len(*w))
+	*w = append(*w, e)
+}
+
+// Remove undoes Add.
+func (w *Watchers) Remove(e *Entry) {
+	entries, last := *w, len(*w)-1
+	entries[e.slot] = entries[last]
+	entries[e.slot].slot = e.slot
+	entries[last] = nil
+	*w = entries[:last]
+}
+
+// Notify makes the entries due, and wakes the delayed fetches that wait for change.
+func (w *Watchers) Notify(change Change) {
+	for _, e := range *w {
+		s := e.Session
+		if change == LogAppended && s.ReplicaID < 0 {
+			continue // consumers cannot see the records yet
+		}
+		if e.changed.CompareAndSwap(false, true) {
+			s.mu.Lock()
+			s.changed = append(s.changed, e)
+			s.mu.Unlock()
+		}
+		if change&s.wakesOn != 0 {
+			s.signal()
+		}
+	}
+}

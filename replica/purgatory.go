@@ -1,0 +1,82 @@
+package replica
+
+// The purgatory has no goroutine or timer wheel of its own. A delayed request
+// waits on its caller's goroutine, and the partition that changes wakes it. A
+// delayed fetch watches its partitions through its fetch session. A delayed
+// produce or DeleteRecords waits in await.
+
+import (
+	"context"
+
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
+)
+
+// Notify is notifyLocked for a caller that does not hold mu.
+func (p *partition) Notify(change fetchsession.Change) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.notifyLocked(change)
+}
+
+// notifyLocked advances a leader's high watermark if it can, and wakes the
+// delayed requests that wait for that or for change, which may be 0.
+func (p *partition) notifyLocked(change fetchsession.Change) {
+	if p.state == leading && p.maybeAdvanceHighWatermark() {
+		change |= fetchsession.HighWatermarkAdvanced
+	}
+	if change == 0 {
+		return
+	}
+	p.watchers.Notify(change)
+	if change != fetchsession.LogAppended {
+		p.wakeDelayed()
+	}
+}
+
+func (p *partition) watch(entry *fetchsession.Entry) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.watchers.Add(entry, p)
+}
+
+// Unwatch implements fetchsession.Partition.
+func (p *partition) Unwatch(entry *fetchsession.Entry) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.watchers.Remove(entry)
+	if p.state == leading {
+		if f := p.tracker.Follower(entry.Session.ReplicaID); f != nil {
+			f.LeaveSession(&entry.Session.LastFetch)
+		}
+	}
+}
+
+// await waits until done, which runs under mu, reports true. It reports false
+// if ctx ends first.
+func (p *partition) await(ctx context.Context, done func() bool) bool {
+	for {
+		p.mu.Lock()
+		if completed := done(); completed || ctx.Err() != nil {
+			p.mu.Unlock()
+			return completed
+		}
+		if p.progress == nil {
+			p.progress = make(chan struct{})
+		}
+		progress := p.progress
+		p.mu.Unlock()
+
+		select {
+		case <-progress:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// wakeDelayed wakes the requests in await. The caller holds mu.
+func (p *partition) wakeDelayed() {
+	if p.progress != nil {
+		close(p.progress)
+		p.progress = nil
+	}
+}

@@ -23,8 +23,8 @@ const (
 	alterPartitionWithTopicIDs = 2
 )
 
-// alterPartitionQueue gathers ISR changes, so that one AlterPartition carries all that
-// arose while the last was under way. A partition has one at a time.
+// alterPartitionQueue batches ISR changes: one AlterPartition carries all that were
+// proposed while the last was in flight. A partition has one at a time.
 type alterPartitionQueue struct {
 	mu     sync.Mutex
 	queued map[logstore.TopicPartition]proposal
@@ -39,71 +39,65 @@ type proposal struct {
 }
 
 // submitAlterPartition queues a proposal, if there is one. The caller holds p.mu.
-func (p *partition) submitAlterPartition(change *isr.Proposal) {
-	if change == nil {
+func (p *partition) submitAlterPartition(proposed *isr.Proposal) {
+	if proposed == nil {
 		return
 	}
 	q := &p.m.alterPartitions
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.queued == nil {
-		q.queued = make(map[logstore.TopicPartition]proposal)
-	}
-	q.queued[p.id] = proposal{Proposal: change, partition: p, topicID: p.role.TopicID, leaderEpoch: p.role.LeaderEpoch}
+	q.queued[p.id] = proposal{Proposal: proposed, partition: p, topicID: p.role.TopicID, leaderEpoch: p.role.LeaderEpoch}
 	signal(q.ready)
 }
 
-func (q *alterPartitionQueue) take() map[logstore.TopicPartition]proposal {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	taken := q.queued
-	q.queued = nil
-	return taken
-}
-
 func (m *Manager) runAlterPartition() {
+	q := &m.alterPartitions
 	for failures := 0; ; {
 		select {
 		case <-m.ctx.Done():
 			return
-		case <-m.alterPartitions.ready:
+		case <-q.ready:
 		}
-		unanswered := m.alterPartitions.take()
+		q.mu.Lock()
+		proposals := q.queued
+		q.queued = make(map[logstore.TopicPartition]proposal)
+		q.mu.Unlock()
 		// A role may have overtaken a proposal while it was queued.
-		maps.DeleteFunc(unanswered, func(_ logstore.TopicPartition, c proposal) bool { return !c.ifPending(func(*partition) {}) })
-		if len(unanswered) == 0 {
+		maps.DeleteFunc(proposals, func(_ logstore.TopicPartition, change proposal) bool { return !change.ifPending(func(*partition) {}) })
+		if len(proposals) == 0 {
 			continue
 		}
-		if err := m.sendAlterPartition(unanswered); err != nil && failures == 0 && m.ctx.Err() == nil {
-			m.log.Warn("cannot report ISR changes to the controller; trying again", "partitions", len(unanswered), "error", err)
+		if err := m.sendAlterPartition(proposals); err != nil && failures == 0 && m.ctx.Err() == nil {
+			m.log.Warn("cannot report ISR changes to the controller; trying again", "partitions", len(proposals), "error", err)
 		}
-		if len(unanswered) == 0 {
+		if len(proposals) == 0 {
 			failures = 0
 			continue
 		}
-		// The controller may have applied these, so they stay pending, and
-		// are repeated until an answer or a new leader epoch settles them.
+		// The controller may have applied these, so they stay pending, and are
+		// sent again until a response or a newer role settles them.
 		backoff.Exponential{First: 5 * time.Millisecond, Max: time.Second}.Wait(m.ctx, failures, nil)
 		failures++
-		for _, again := range unanswered {
-			again.ifPending(func(p *partition) { p.submitAlterPartition(again.Proposal) })
+		for _, retry := range proposals {
+			retry.ifPending(func(p *partition) { p.submitAlterPartition(retry.Proposal) })
 		}
 	}
 }
 
-// ifPending runs act under the partition's mu, unless the proposal is moot.
-func (c proposal) ifPending(act func(*partition)) bool {
-	p := c.partition
+// ifPending runs act under the partition's mu if the proposal is still pending,
+// and reports whether it is.
+func (change proposal) ifPending(act func(*partition)) bool {
+	p := change.partition
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	pending := p.state == leading && p.tracker.IsPending(c.Proposal)
+	pending := p.state == leading && p.tracker.IsPending(change.Proposal)
 	if pending {
 		act(p)
 	}
 	return pending
 }
 
-// sendAlterPartition sends proposals, and removes those that need no repeating.
+// sendAlterPartition sends proposals, and deletes those that need no retry.
 func (m *Manager) sendAlterPartition(proposals map[logstore.TopicPartition]proposal) error {
 	req := m.alterPartitionRequest(proposals)
 	ctx, cancel := context.WithTimeout(m.ctx, alterPartitionTimeout)
@@ -140,7 +134,7 @@ func (m *Manager) sendAlterPartition(proposals map[logstore.TopicPartition]propo
 	return err
 }
 
-// isrChangeSummary makes one log line of an answer that may cover thousands of partitions.
+// isrChangeSummary makes one log line of a response that may cover thousands of partitions.
 type isrChangeSummary struct {
 	changed  int
 	example  logstore.TopicPartition
@@ -152,48 +146,48 @@ func (m *Manager) alterPartitionRequest(proposals map[logstore.TopicPartition]pr
 	req.Version = m.opts.Cluster.RequestVersion(kmsg.AlterPartition)
 	req.BrokerID, req.BrokerEpoch = m.opts.BrokerID, m.opts.Cluster.BrokerEpoch()
 	topicIndex := make(map[string]int)
-	for id, c := range proposals {
+	for id, change := range proposals {
 		at, ok := topicIndex[id.Topic]
 		if !ok {
 			at = len(req.Topics)
 			topicIndex[id.Topic] = at
 			t := kmsg.NewAlterPartitionRequestTopic()
-			t.Topic, t.TopicID = id.Topic, c.topicID
+			t.Topic, t.TopicID = id.Topic, change.topicID
 			req.Topics = append(req.Topics, t)
 		}
-		if c.topicID.IsZero() {
+		if change.topicID.IsZero() {
 			req.Version = min(req.Version, alterPartitionWithTopicIDs-1)
 		}
-		req.Topics[at].Partitions = append(req.Topics[at].Partitions, c.request())
+		req.Topics[at].Partitions = append(req.Topics[at].Partitions, change.request())
 	}
 	return req
 }
 
-func (c proposal) request() kmsg.AlterPartitionRequestTopicPartition {
+func (change proposal) request() kmsg.AlterPartitionRequestTopicPartition {
 	part := kmsg.NewAlterPartitionRequestTopicPartition()
-	part.Partition, part.LeaderEpoch, part.PartitionEpoch = c.partition.id.Index, c.leaderEpoch, c.PartitionEpoch
-	part.NewISR = c.ISR
-	for _, id := range c.ISR {
+	part.Partition, part.LeaderEpoch, part.PartitionEpoch = change.partition.id.Index, change.leaderEpoch, change.PartitionEpoch
+	part.NewISR = change.ISR
+	for _, id := range change.ISR {
 		member := kmsg.NewAlterPartitionRequestTopicPartitionNewEpochISR()
 		member.BrokerID = id
-		if id == c.Added {
-			member.BrokerEpoch = c.AddedBrokerEpoch
+		if id == change.Added {
+			member.BrokerEpoch = change.AddedBrokerEpoch
 		}
 		part.NewEpochISR = append(part.NewEpochISR, member)
 	}
-	if c.HandOver {
+	if change.HandOver {
 		part.UnknownTags.Set(ibp.HandOverTag, nil)
 	}
 	return part
 }
 
-// handleResponse applies the controller's answer, and reports whether it is final.
-func (c proposal) handleResponse(result kmsg.AlterPartitionResponseTopicPartition, summary *isrChangeSummary) bool {
+// handleResponse applies the controller's response, and reports whether it is final.
+func (change proposal) handleResponse(result kmsg.AlterPartitionResponseTopicPartition, summary *isrChangeSummary) bool {
 	switch result.ErrorCode {
 	case 0:
-		c.ifPending(func(p *partition) {
+		change.ifPending(func(p *partition) {
 			if result.LeaderEpoch != p.role.LeaderEpoch {
-				return // LeaderAndIsr is on its way
+				return // a role with the new leader epoch is on its way
 			}
 			if before := p.tracker.ISR(); !slices.Equal(before, result.ISR) {
 				*summary = isrChangeSummary{changed: summary.changed + 1, example: p.id, from: before, to: result.ISR}
@@ -203,16 +197,16 @@ func (c proposal) handleResponse(result kmsg.AlterPartitionResponseTopicPartitio
 			p.notifyLocked(fetchsession.StateChanged)
 		})
 	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
-		// Only these two vouch that no attempt of ours was applied.
-		c.ifPending(func(p *partition) {
+		// Only these two errors guarantee that no attempt was applied.
+		change.ifPending(func(p *partition) {
 			p.tracker.Reject(time.Now())
 			p.notifyLocked(0)
 		})
 	case kerr.FencedLeaderEpoch.Code, kerr.InvalidUpdateVersion.Code, kerr.InvalidRequest.Code,
 		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.NewLeaderElected.Code:
-		// Our view is stale. The proposal stays pending, which is the safe
-		// side, until the controller's next word on the partition.
-		c.partition.m.stateChangeLog.Debug("the controller refused an ISR change", "partition", c.partition.id, "error", kerr.ErrorForCode(result.ErrorCode))
+		// Our state is stale. The proposal stays pending, which is safe, until the
+		// controller sends a newer role.
+		change.partition.m.stateChangeLog.Debug("the controller refused an ISR change", "partition", change.partition.id, "error", kerr.ErrorForCode(result.ErrorCode))
 	default:
 		return false
 	}

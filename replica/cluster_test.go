@@ -83,7 +83,7 @@ type broker struct {
 	leadership []string
 }
 
-// runCluster runs tell on brokers 1 to n, which are all the replicas of orders.
+// runCluster runs test on brokers 1 to n, which are all the replicas of orders.
 func runCluster(t *testing.T, n int32, test func(*cluster), prepare ...func(*cluster)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
@@ -345,7 +345,7 @@ func (c *cluster) nextEpoch(isr ...int32) []metadata.Role {
 	}}
 }
 
-// elect announces a new leader epoch to every live broker, and returns its leader.
+// elect starts a new leader epoch on every live broker, and returns its leader.
 func (c *cluster) elect(isr ...int32) *broker {
 	c.t.Helper()
 	c.apply(c.nextEpoch(isr...), c.replicas...)
@@ -418,7 +418,7 @@ func batch(opts record.BuilderOptions, values ...string) []byte {
 	return builder.Finish()
 }
 
-// write appends each of the words as a batch under acks=all, and returns the
+// write appends each of the values as a batch under acks=all, and returns the
 // last write without waiting for it.
 func (b *broker) write(values string) DelayedProduce {
 	b.c.t.Helper()

@@ -40,15 +40,15 @@ func compacted(c *cluster) { c.topic.Compact = true }
 func oneBatchPerFetch(c *cluster) { c.settings.ReplicaFetchMaxBytes = 1 }
 
 func TestAReturningReplicaOfACompactedLogDropsOnlyWhatTheLeaderLacks(t *testing.T) {
-	a, b, diverged := valueAt(0, 0, "a"), valueAt(1, 0, "b"), valueAt(2, 0, "stray")
+	a, b, diverged := valueAt(0, 0, "a"), valueAt(1, 0, "b"), valueAt(2, 0, "diverged")
 	for name, test := range map[string]struct {
 		leader, follower [][]byte
 		want             string
 	}{
 		// Epoch 1 began at offset 2, with a record that was compacted away before the leader came for it.
-		"a stray":              {[][]byte{a, b, valueAt(3, 1, "c")}, [][]byte{a, b, diverged}, "a@0 b@0 c@1"},
-		"a stray before a gap": {[][]byte{a, b, valueAt(9, 1, "c")}, [][]byte{a, b, diverged}, "a@0 b@0 c@1"},
-		"a stray after a tombstone": {
+		"a diverged record":              {[][]byte{a, b, valueAt(3, 1, "c")}, [][]byte{a, b, diverged}, "a@0 b@0 c@1"},
+		"a diverged record before a gap": {[][]byte{a, b, valueAt(9, 1, "c")}, [][]byte{a, b, diverged}, "a@0 b@0 c@1"},
+		"a diverged record after a tombstone": {
 			[][]byte{a, valueAt(3, 1, "c")}, [][]byte{a, tombstoneAt(1), diverged}, "a@0 @0 c@1",
 		},
 		"an expired tombstone": {[][]byte{valueAt(2, 1, "c")}, [][]byte{a, tombstoneAt(1)}, "a@0 @0 c@1"},
@@ -98,11 +98,11 @@ func TestComparingATailNeverShortensALogThatTheLeaderHas(t *testing.T) {
 	}, compacted, oneBatchPerFetch)
 }
 
-func TestComparingATailSurvivesTheLeadersStartMovingPastIt(t *testing.T) {
+func TestComparingATailSurvivesTheLeadersLogStartOffsetMovingPastIt(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		shared := [][]byte{valueAt(0, 0, "a"), valueAt(1, 0, "b"), valueAt(2, 0, "c")}
 		leader := c.seed(1, 6, append(shared, valueAt(5, 1, "d"))...)
-		c.seed(2, 0, append(shared, valueAt(3, 0, "stray"))...)
+		c.seed(2, 0, append(shared, valueAt(3, 0, "diverged"))...)
 		defer c.net.Delay(host(1), host(2), fetcherWait/5)()
 		c.elect(1)
 		for range 100 {
@@ -118,12 +118,12 @@ func TestComparingATailSurvivesTheLeadersStartMovingPastIt(t *testing.T) {
 	}, compacted, oneBatchPerFetch)
 }
 
-func TestAnAnswerThatAThrottleEmptiedDoesNotVouchForATail(t *testing.T) {
+func TestAResponseThatAThrottleEmptiedDoesNotEndTheTailCheck(t *testing.T) {
 	for _, highWatermark := range []int64{0, 3, 4} {
 		runCluster(t, 2, func(c *cluster) {
 			a, b := valueAt(0, 0, "a"), valueAt(1, 0, "b")
 			c.seed(1, highWatermark, a, b, valueAt(3, 1, "c"))
-			c.seed(2, 0, a, b, valueAt(2, 0, "stray"))
+			c.seed(2, 0, a, b, valueAt(2, 0, "diverged"))
 			c.brokers[1].leaderThrottle.Record(2000, 1000, time.Now())
 			c.elect(1)
 			advance(10 * time.Second)
@@ -136,7 +136,7 @@ func TestAnAnswerThatAThrottleEmptiedDoesNotVouchForATail(t *testing.T) {
 }
 
 // Comparing from within the ISR would hold up every write.
-func TestAReplicaThatReturnsLevelComparesNothing(t *testing.T) {
+func TestAReplicaThatReturnsCaughtUpComparesNothing(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		a, b := valueAt(0, 0, "a"), valueAt(1, 0, "b")
 		c.seed(1, 2, a, b)

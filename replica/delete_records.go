@@ -13,10 +13,10 @@ import (
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
-// upToHighWatermark is the offset with which DeleteRecords asks for everything.
+// upToHighWatermark is the offset with which DeleteRecords asks for all committed records.
 const upToHighWatermark = -1
 
-// delayedDeleteRecords is a new start offset that the followers have yet to adopt.
+// delayedDeleteRecords waits for the followers to reach a new log start offset.
 type delayedDeleteRecords struct {
 	partition  *partition
 	leadership *leadership
@@ -24,7 +24,7 @@ type delayedDeleteRecords struct {
 	result     *kmsg.DeleteRecordsResponseTopicPartition
 }
 
-// DeleteRecords moves the start of logs, and waits until every live replica
+// DeleteRecords advances log start offsets, and waits until every live replica
 // has done the same.
 func (m *Manager) DeleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(req.TimeoutMillis)*time.Millisecond)
@@ -39,23 +39,23 @@ func (m *Manager) DeleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequ
 		for i, part := range t.Partitions {
 			result := &results.Partitions[i]
 			result.Partition, result.LowWatermark = part.Partition, -1
-			started, err := m.deleteRecords(logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}, part.Offset)
+			d, err := m.deleteRecords(logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}, part.Offset)
 			if result.ErrorCode = apierr.Code(err); err == nil {
-				started.result = result
-				delayed = append(delayed, started)
+				d.result = result
+				delayed = append(delayed, d)
 			}
 		}
 		resp.Topics = append(resp.Topics, results)
 	}
-	for _, t := range delayed {
-		t.result.ErrorCode = apierr.Code(t.await(ctx))
+	for _, d := range delayed {
+		d.result.ErrorCode = apierr.Code(d.await(ctx))
 	}
 	return resp
 }
 
 func (m *Manager) deleteRecords(id logstore.TopicPartition, offset int64) (delayedDeleteRecords, error) {
 	if topic.IsInternal(id.Topic) && m.opts.Cluster.HasPartition(id) {
-		return delayedDeleteRecords{}, apierr.New(kerr.InvalidTopicException, "the records of %s are a coordinator's state", id)
+		return delayedDeleteRecords{}, apierr.New(kerr.InvalidTopicException, "cannot delete records from %s, which is an internal topic", id)
 	}
 	p, err := m.acquire(id, anyEpoch, leaderOnly)
 	if err != nil {
@@ -79,18 +79,18 @@ func (m *Manager) deleteRecords(id logstore.TopicPartition, offset int64) (delay
 	return delayedDeleteRecords{partition: p, leadership: p.leadership, offset: offset}, nil
 }
 
-func (t delayedDeleteRecords) await(ctx context.Context) error {
-	p := t.partition
+func (d delayedDeleteRecords) await(ctx context.Context) error {
+	p := d.partition
 	// Deleted records must not come back after a crash.
 	if err := p.log.CheckpointLogStartOffset(); err != nil {
 		return err
 	}
 	var resigned bool
 	completed := p.await(ctx, func() bool {
-		if resigned = t.leadership.ended; !resigned {
-			t.result.LowWatermark = p.lowWatermark()
+		if resigned = d.leadership.ended; !resigned {
+			d.result.LowWatermark = p.lowWatermark()
 		}
-		return resigned || t.result.LowWatermark >= t.offset
+		return resigned || d.result.LowWatermark >= d.offset
 	})
 	switch {
 	case resigned:
@@ -101,7 +101,7 @@ func (t delayedDeleteRecords) await(ctx context.Context) error {
 	return nil
 }
 
-// lowWatermark is the earliest start offset among the live replicas.
+// lowWatermark is the lowest log start offset among the live replicas.
 func (p *partition) lowWatermark() int64 {
 	low := p.log.Offsets().Start
 	for _, f := range p.tracker.Followers() {

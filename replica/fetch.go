@@ -17,27 +17,27 @@ import (
 type FetchOptions struct {
 	// MaxWait caps the wait that the request asks for. Zero means no cap.
 	MaxWait time.Duration
-	// MaxBytes caps the records that the request asks for. Zero means no cap.
+	// MaxBytes caps the bytes that the request asks for. Zero means no cap.
 	MaxBytes int
-	// Throttled answers at once and with no partitions, as to a throttled client.
-	// What its session owes it is sent later.
+	// Throttled responds at once and with no partitions, as for a client over its
+	// quota. A later response of the session carries what this one leaves out.
 	Throttled bool
-	// MayRead, if set, is asked before every read of a topic. When
-	// ACLRevision changes, a session also asks about its idle partitions.
+	// MayRead, if set, authorizes every read of a topic. When ACLRevision
+	// changes, the idle partitions of a session are authorized again too.
 	MayRead     func(topic string) bool
 	ACLRevision uint64
-	// MayConvert, if set, is asked before so many bytes of records are turned
-	// into an old format, in memory. It may wait. If it refuses, none are sent.
+	// MayConvert, if set, is called before so many bytes of records are
+	// down-converted in memory. It may block. If it refuses, no records are sent.
 	MayConvert func(bytes int) bool
 }
 
-// FetchResult is the answer to a Fetch, with its records still in their files.
+// FetchResult is the response to a Fetch, with its records still in their files.
 type FetchResult struct {
 	// Response lacks the records that Records returns.
 	Response *kmsg.FetchResponse
 
 	slices []logstore.Slice
-	// firstOf indexes slices by the position of a topic in Response.
+	// firstOf has, for each topic in Response, the index of its first slice.
 	firstOf []int
 }
 
@@ -45,7 +45,7 @@ type FetchResult struct {
 // valid until Release. If empty, they may be in that partition's RecordBatches.
 func (f *FetchResult) Records(t, p int) logstore.Slice { return f.slices[f.firstOf[t]+p] }
 
-// Release lets go of the files.
+// Release releases the segment files.
 func (f *FetchResult) Release() {
 	for i := range f.slices {
 		f.slices[i].Release()
@@ -63,15 +63,15 @@ type fetch struct {
 	arrived  time.Time
 	maxBytes int
 
-	// The outcome of the latest pass over session.due, in the same order.
+	// The outcome of the latest readAll.
 	reads []fetchsession.Read
 	bytes int
-	// completeNow means that the fetcher should hear now, whatever its minimum.
+	// completeNow means that the response must not wait for the minimum bytes.
 	completeNow bool
-	// throttledFor is when a throttle will allow what it held back.
+	// throttledFor is how long the leader throttle holds back records, if it does.
 	throttledFor time.Duration
-	// delayed is set after the first pass. Only that one tells a follower's
-	// position: by a later one, the follower may be dead.
+	// delayed is set after the first read. Only that one updates a follower's
+	// fetch state: by a later one, the follower may be dead.
 	delayed bool
 }
 
@@ -83,9 +83,9 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	if opts.Throttled && fetchsession.IsFull(req) {
 		return emptyResult(req, 0, 0)
 	}
-	s, refusal := m.sessions.Open(req, settings)
-	if refusal != nil {
-		return emptyResult(req, 0, refusal.Code)
+	s, sessionErr := m.sessions.Open(req, settings)
+	if sessionErr != nil {
+		return emptyResult(req, 0, sessionErr.Code)
 	}
 	defer s.Release()
 	if opts.Throttled {
@@ -134,7 +134,7 @@ func (f *fetch) readAll() {
 		r.Err = f.read(entry, r)
 		f.bytes += r.Slice.Len()
 		switch {
-		case s.ReplicaID < 0 && isUnknown(r.Err):
+		case s.ReplicaID < 0 && isUnknownOrUnauthorized(r.Err):
 			// As in Kafka, a consumer of a deleted or unauthorized topic does not
 			// spin while it has other partitions to wait for.
 			unknown++
@@ -149,23 +149,25 @@ func (f *fetch) readAll() {
 	f.completeNow = f.completeNow || unknown == s.Len()
 }
 
-func isUnknown(err error) bool {
+func isUnknownOrUnauthorized(err error) bool {
 	return err != nil && (errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition) ||
 		errors.Is(err, kerr.TopicAuthorizationFailed))
 }
 
-// followerNeedsOffsets reports news that others are waiting on: DeleteRecords on
-// a new start offset, and the follower's own consumers on a high watermark.
-func (f *fetch) followerNeedsOffsets(entry *fetchsession.Entry, now logstore.Offsets) bool {
-	return now.Start > entry.Sent.LogStart ||
-		f.settings.RackAwareSelector && now.HighWatermark > entry.Sent.HighWatermark
+// followerNeedsOffsets reports whether others wait for the follower to learn an
+// offset: DeleteRecords for the log start offset, or the follower's own consumers
+// for the high watermark.
+func (f *fetch) followerNeedsOffsets(entry *fetchsession.Entry, offsets logstore.Offsets) bool {
+	return offsets.Start > entry.Sent.LogStart ||
+		f.settings.RackAwareSelector && offsets.HighWatermark > entry.Sent.HighWatermark
 }
 
 func (f *fetch) canComplete() bool {
 	return f.completeNow || f.bytes >= min(int(f.req.MinBytes), f.maxBytes)
 }
 
-// delay repeats the pass at each change, until one satisfies or time is up.
+// delay is the delayed fetch: it reads again whenever a partition changes, until
+// the fetch can complete or its deadline passes.
 func (f *fetch) delay(ctx context.Context, deadline time.Time) {
 	f.delayed = true
 	timer := time.NewTimer(time.Until(deadline))

@@ -39,15 +39,15 @@ func (f *fetch) read(entry *fetchsession.Entry, r *fetchsession.Read) error {
 	if err := p.findDivergingEpoch(entry.Position, r); err != nil || r.Diverged {
 		return err
 	}
-	limit := logstore.ToHighWatermark
+	isolation := logstore.ToHighWatermark
 	if f.req.IsolationLevel == readCommitted {
-		limit = logstore.ToLastStable
+		isolation = logstore.ToLastStable
 	}
-	return f.readLog(p, entry.Position, limit, r)
+	return f.readLog(p, entry.Position, isolation, r)
 }
 
-// acquire returns the entry's partition with its role read-locked. The entry
-// watches the partition from before the read, so no later change is missed.
+// acquire returns the entry's partition with roleMu read-locked. The entry watches
+// the partition from before the read, so no later change is missed.
 func (f *fetch) acquire(entry *fetchsession.Entry) (*partition, error) {
 	p, watching := entry.Partition.(*partition)
 	if !watching {
@@ -67,14 +67,14 @@ func (f *fetch) acquire(entry *fetchsession.Entry) (*partition, error) {
 	}
 	if err != nil {
 		p.roleMu.RUnlock()
-		// The partition may be deleted and made anew, so look it up again.
+		// The partition may be deleted and re-created, so look it up again.
 		entry.Unwatch()
 		return nil, err
 	}
 	return p, nil
 }
 
-// resolve does not let on whether a forbidden topic exists.
+// resolve finds a partition. It does not reveal whether an unauthorized topic exists.
 func (f *fetch) resolve(key fetchsession.Key) (*partition, error) {
 	m, name := f.m, key.Topic
 	if f.session.UsesTopicIDs {
@@ -93,19 +93,19 @@ func (f *fetch) resolve(key fetchsession.Key) (*partition, error) {
 }
 
 func (f *fetch) scope() replicaScope {
-	consumerNearby := f.session.ReplicaID < 0 && f.settings.RackAwareSelector && f.req.Version >= fetchWithRackID
-	if consumerNearby || f.session.ReplicaID == debuggingReplicaID {
+	fromFollower := f.session.ReplicaID < 0 && f.settings.RackAwareSelector && f.req.Version >= fetchWithRackID
+	if fromFollower || f.session.ReplicaID == debuggingReplicaID {
 		return anyReplica
 	}
 	return leaderOnly
 }
 
-func (f *fetch) readLog(p *partition, pos fetchsession.Position, limit logstore.Isolation, r *fetchsession.Read) error {
+func (f *fetch) readLog(p *partition, pos fetchsession.Position, isolation logstore.Isolation, r *fetchsession.Read) error {
 	slice, err := p.log.Read(logstore.ReadOptions{
 		Offset:     pos.FetchOffset,
 		MaxBytes:   max(min(int(pos.MaxBytes), f.maxBytes-f.bytes), 0),
 		AtLeastOne: f.bytes == 0,
-		Isolation:  limit,
+		Isolation:  isolation,
 	})
 	if err != nil {
 		return err
@@ -114,8 +114,8 @@ func (f *fetch) readLog(p *partition, pos fetchsession.Position, limit logstore.
 	return nil
 }
 
-// findDivergingEpoch checks that the fetcher's log is a prefix of ours, as far as
-// the epoch of its last batch can tell (KIP-101, KIP-279).
+// findDivergingEpoch checks that the client's log is a prefix of ours, as far as
+// the leader epoch of its last batch can tell (KIP-101, KIP-279).
 func (p *partition) findDivergingEpoch(pos fetchsession.Position, r *fetchsession.Read) error {
 	if pos.LastFetchedEpoch < 0 {
 		return nil
@@ -136,13 +136,13 @@ func (f *fetch) readForFollower(p *partition, pos fetchsession.Position, r *fetc
 	if err := p.findDivergingEpoch(pos, r); err != nil || r.Diverged {
 		return err
 	}
-	// Take the end from before the read: a later append must not make the
-	// follower look behind.
+	// Take the log end offset before the read: a later append must not make the
+	// follower appear to lag.
 	leaderEnd := r.Offsets.Ackable
-	// Joining may have to be proposed more than once.
+	// An ISR expansion may have to be proposed more than once.
 	r.ReadAgain = !inISR
-	// A throttle never holds back a replica in the ISR, which would slow producers.
-	// It comes before the read, which may go to the disk.
+	// The leader throttle never delays a replica in the ISR, which would slow
+	// producers. It is checked before the read, which may go to the disk.
 	throttled, delay := p.settings.Load().LeaderThrottled.Contains(p.id.Index, p.m.opts.BrokerID), time.Duration(0)
 	if throttled && !inISR && r.Offsets.Start <= pos.FetchOffset && pos.FetchOffset < leaderEnd {
 		delay = f.m.leaderThrottle.Delay(time.Now())
@@ -156,54 +156,23 @@ func (f *fetch) readForFollower(p *partition, pos fetchsession.Position, r *fetc
 		p.updateFollowerFetchState(f.session.ReplicaID, leaderEnd, isr.Fetch{
 			Start: pos.LogStartOffset, End: pos.FetchOffset, BrokerEpoch: f.req.ReplicaState.Epoch, At: f.arrived, Session: &f.session.LastFetch,
 		})
-		// This very fetch may have moved the high watermark.
+		// This fetch may have advanced the high watermark.
 		r.Offsets = p.log.Offsets()
 	}
 	if throttled && r.Slice.Len() > 0 {
-		// The rate may have been raised while this fetch was parked.
+		// The rate may have been raised while this fetch was delayed.
 		f.m.leaderThrottle.Record(r.Slice.Len(), f.m.settings.Load().LeaderThrottledRate, time.Now())
-		f.completeNow = true // it is paid for
+		f.completeNow = true // the throttle has counted these records
 	}
 	return nil
 }
 
-// checkFollower refuses a broker that is not an assigned follower.
-func (p *partition) checkFollower(replica int32, brokerEpoch int64, pos fetchsession.Position) (inISR bool, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	follower := p.tracker.Follower(replica)
-	switch {
-	case follower == nil && pos.LeaderEpoch != anyEpoch:
-		return false, apierr.New(kerr.UnknownLeaderEpoch, "broker %d is not a replica of %s in leader epoch %d", replica, p.id, p.role.LeaderEpoch)
-	case follower == nil:
-		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d is not a replica of %s", replica, p.id)
-	case follower.IsStaleBrokerEpoch(brokerEpoch):
-		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d has registered again since epoch %d", replica, brokerEpoch)
-	}
-	return p.tracker.InISR(replica), nil
-}
-
-// updateFollowerFetchState notes the position of a follower that admit has let through.
-func (p *partition) updateFollowerFetchState(replica int32, leaderEnd int64, position isr.Fetch) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	follower := p.tracker.Follower(replica)
-	if position.Start > follower.Start {
-		p.wakeDelayed() // DeleteRecords waits for this
-	}
-	follower.UpdateFetchState(position, leaderEnd)
-	if !p.tracker.InISR(replica) {
-		p.submitAlterPartition(p.tracker.ProposeExpand(follower, p.view()))
-	}
-	p.notifyLocked(0)
-}
-
 // preferredReadReplica picks the in-sync follower in a consumer's rack that has the
-// most, or -1 if the leader should serve the consumer itself (KIP-392).
+// longest log, or -1 if the leader should serve the consumer itself (KIP-392).
 func (p *partition) preferredReadReplica(rack string, offset int64) int32 {
 	inRack := func(id int32) bool {
-		its, alive := p.m.opts.Cluster.Broker(id)
-		return alive && its == rack
+		brokerRack, alive := p.m.opts.Cluster.Broker(id)
+		return alive && brokerRack == rack
 	}
 	if rack == "" || inRack(p.role.Leader) {
 		return -1

@@ -13,16 +13,15 @@ import (
 )
 
 const (
-	// The first versions of Fetch whose senders know of these things.
+	// The first versions of Fetch that support KAFKA_STORAGE_ERROR and zstd.
 	fetchWithStorageError = 6
 	fetchWithZstd         = 10
 
-	// maxConvertedBytes bounds a fetch whose records pass through memory.
+	// maxConvertedBytes bounds a down-converted fetch, which is built in memory.
 	maxConvertedBytes = 8 << 20
 )
 
-// result builds the response from the last pass, and leaves due only the
-// entries that the next request must visit.
+// result builds the response from the latest reads.
 func (f *fetch) result() *FetchResult {
 	resp := kmsg.NewPtrFetchResponse()
 	resp.Version, resp.SessionID = f.req.Version, f.session.ID()
@@ -36,7 +35,7 @@ func (f *fetch) result() *FetchResult {
 	return out
 }
 
-// add enters the last of partitions in the response.
+// add puts the last of partitions into the response.
 func (f *FetchResult) add(key fetchsession.Key, partitions []kmsg.FetchResponseTopicPartition, slice logstore.Slice) {
 	topics := f.Response.Topics
 	last := len(topics) - 1
@@ -50,7 +49,6 @@ func (f *FetchResult) add(key fetchsession.Key, partitions []kmsg.FetchResponseT
 	f.Response.Topics, f.slices = topics, append(f.slices, slice)
 }
 
-// partitionResponse returns the entry's part of the response, and notes it as told.
 func (f *fetch) partitionResponse(entry *fetchsession.Entry, r *fetchsession.Read) kmsg.FetchResponseTopicPartition {
 	part := kmsg.NewFetchResponseTopicPartition()
 	part.Partition = entry.Key.Index
@@ -87,8 +85,8 @@ func magicFor(fetchVersion int16) (magic int8, converts bool) {
 	return int8(fetchVersion / 2), fetchVersion < 4
 }
 
-// maybeDownConvert refuses what the client could not read, and converts the
-// records if it needs an old format.
+// maybeDownConvert rejects what the client could not read, and down-converts the
+// records if it needs an old message format.
 func (f *fetch) maybeDownConvert(entry *fetchsession.Entry, r *fetchsession.Read) ([]byte, error) {
 	p := entry.Partition.(*partition)
 	settings := p.settings.Load()
@@ -105,8 +103,8 @@ func (f *fetch) maybeDownConvert(entry *fetchsession.Entry, r *fetchsession.Read
 	return downConvert(p.log, r, entry.Position, magic)
 }
 
-// downConvert reads on past batches that an old format has no room for, such as
-// transaction markers. Its client could not get past them by itself.
+// downConvert reads on past batches that an old message format cannot represent,
+// such as transaction markers. The client could not skip them by itself.
 func downConvert(log *logstore.Log, r *fetchsession.Read, pos fetchsession.Position, magic int8) ([]byte, error) {
 	for r.Slice.Len() > 0 {
 		more := r.Slice.More()

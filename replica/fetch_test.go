@@ -34,7 +34,7 @@ func TestAFetchIsRefusedWithTheReason(t *testing.T) {
 			// Brokers that are not among the assigned replicas.
 			{kerr.NotLeaderForPartition, func(r *kmsg.FetchRequest, _ *partition) { r.ReplicaID = 7 }},
 			{kerr.UnknownLeaderEpoch, func(r *kmsg.FetchRequest, p *partition) { r.ReplicaID, p.CurrentLeaderEpoch = 7, 1 }},
-			// An earlier life of broker 2.
+			// A stale broker epoch of broker 2.
 			{kerr.NotLeaderForPartition, func(r *kmsg.FetchRequest, _ *partition) { r.ReplicaID, r.ReplicaState.Epoch = 2, 99 }},
 		} {
 			req := fetchRequest(0)
@@ -90,7 +90,7 @@ func TestAConsumerIsSentToTheReplicaInItsRack(t *testing.T) {
 	}, func(c *cluster) { c.settings.RackAwareSelector = true })
 }
 
-func TestAParkedFetchEndsWithEnoughRecordsOrItsTimeOrTheLeadership(t *testing.T) {
+func TestADelayedFetchCompletesOnMinBytesTimeoutOrLeaderChange(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		timed := func(req *kmsg.FetchRequest, wait time.Duration) kmsg.FetchResponseTopicPartition {
@@ -160,7 +160,7 @@ func (s *consumer) produce(index int32, value string) {
 	s.leader.c.must(err)
 }
 
-func TestASessionIsToldOnlyTheNews(t *testing.T) {
+func TestAnIncrementalFetchReturnsOnlyWhatChanged(t *testing.T) {
 	runCluster(t, 1, func(c *cluster) {
 		s := newConsumer(c)
 		want(c, "the first response", s.send(s.request(0, 0, 1, 0, 2, 0)), "0: 1: 2:")
@@ -221,7 +221,7 @@ func TestSessionErrors(t *testing.T) {
 	})
 }
 
-func TestAFullSessionCacheMakesRoomForFollowersAndAtTheCostOfTheAbsent(t *testing.T) {
+func TestAFullSessionCacheEvictsUnusedSessionsAndPrefersFollowers(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		first := newConsumer(c)
 		granted := func(s *consumer) bool {
@@ -241,7 +241,7 @@ func TestAFullSessionCacheMakesRoomForFollowersAndAtTheCostOfTheAbsent(t *testin
 	}, func(c *cluster) { c.settings.FetchSessionSlots = 1 })
 }
 
-func TestOldClientsGetAFormatThatTheyKnow(t *testing.T) {
+func TestRecordsAreDownConvertedForOldClients(t *testing.T) {
 	runCluster(t, 1, func(c *cluster) {
 		leader, req := c.elect(1), fetchRequest(1)
 		_, err := leader.Append(orders, batch(record.BuilderOptions{}, "a", "b"), AppendOptions{})

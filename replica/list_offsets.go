@@ -10,7 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/logstore"
 )
 
-// The timestamps that ListOffsets reads as questions.
+// The special timestamps of ListOffsets.
 const (
 	latestTimestamp        = -1
 	earliestTimestamp      = -2
@@ -35,7 +35,7 @@ func supportsTimestamp(version int16, timestamp int64) bool {
 	return timestamp >= earliestTimestamp
 }
 
-// ListOffsets finds offsets by time, and the two ends of logs.
+// ListOffsets finds offsets by timestamp, and the start and end offsets of logs.
 func (m *Manager) ListOffsets(req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
 	occurrences := make(map[logstore.TopicPartition]int)
 	for _, t := range req.Topics {
@@ -75,14 +75,14 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 	defer p.roleMu.RUnlock()
 
 	offsets := p.log.Offsets()
-	visible := offsets.Ackable
-	// A new leader's high watermark may trail its predecessor's, and a client
+	lastFetchable := offsets.Ackable
+	// A new leader's high watermark may trail the old leader's, and a client
 	// must not see the end of the log move backwards (KIP-207).
 	var notAvailable error
 	if req.ReplicaID == consumerReplicaID {
-		visible = offsets.HighWatermark
+		lastFetchable = offsets.HighWatermark
 		if req.IsolationLevel == readCommitted {
-			visible = offsets.LastStable
+			lastFetchable = offsets.LastStable
 		}
 		if offsets.HighWatermark < p.tracker.EpochStart() {
 			notAvailable = kerr.OffsetNotAvailable
@@ -96,7 +96,7 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 	var ok bool
 	switch {
 	case req.Version == 0:
-		result.OldStyleOffsets, err = p.segmentOffsets(part, visible)
+		result.OldStyleOffsets, err = p.segmentOffsets(part, lastFetchable)
 		return err
 	case part.Timestamp == earliestTimestamp, part.Timestamp == earliestLocalTimestamp:
 		result.Offset = offsets.Start
@@ -105,7 +105,7 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 		}
 		return nil
 	case part.Timestamp == latestTimestamp && notAvailable == nil:
-		result.Offset, result.LeaderEpoch = visible, p.role.LeaderEpoch
+		result.Offset, result.LeaderEpoch = lastFetchable, p.role.LeaderEpoch
 	case part.Timestamp == maxTimestamp:
 		found, ok, err = p.log.OffsetOfMaxTimestamp()
 	case part.Timestamp >= 0:
@@ -114,7 +114,7 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 	switch {
 	case err != nil:
 		return err
-	case !ok || found.Offset >= visible:
+	case !ok || found.Offset >= lastFetchable:
 		return notAvailable
 	}
 	result.Offset, result.Timestamp, result.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
@@ -122,16 +122,16 @@ func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPart
 }
 
 // segmentOffsets answers version 0, which lists where segments begin, newest first.
-func (p *partition) segmentOffsets(part kmsg.ListOffsetsRequestTopicPartition, visible int64) ([]int64, error) {
+func (p *partition) segmentOffsets(part kmsg.ListOffsetsRequestTopicPartition, lastFetchable int64) ([]int64, error) {
 	offsets, err := p.log.SegmentOffsetsBefore(part.Timestamp, max(int(part.MaxNumOffsets), 0))
 	for i := range offsets {
-		offsets[i] = min(offsets[i], visible)
+		offsets[i] = min(offsets[i], lastFetchable)
 	}
 	return slices.Compact(offsets), err
 }
 
-// OffsetForLeaderEpoch tells where leader epochs end, so that a consumer or an
-// older follower can notice truncation (KIP-320).
+// OffsetForLeaderEpoch returns the end offsets of leader epochs, so that a
+// consumer or an older follower can detect truncation (KIP-320).
 func (m *Manager) OffsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
 	resp := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	resp.Version = req.Version

@@ -23,7 +23,7 @@ import (
 type Manager struct {
 	opts           Options
 	log            *slog.Logger
-	stateChangeLog *slog.Logger // the state-change log
+	stateChangeLog *slog.Logger
 	settings       atomic.Pointer[config.Broker]
 	alive          func(id int32) bool
 
@@ -40,8 +40,9 @@ type Manager struct {
 	// stateChangeMu orders role changes, and guards the fields below it.
 	stateChangeMu sync.Mutex
 	fetchers      fetcher.Manager
-	postponed     map[logstore.TopicPartition]metadata.Role
-	// topicIDConflicts has the other topic id under which a replica was given a role.
+	postponed     map[logstore.TopicPartition]metadata.Role // for lack of resources
+	// topicIDConflicts has the topic id of each role that was refused because the
+	// log belongs to another topic of the same name.
 	topicIDConflicts map[logstore.TopicPartition]logstore.TopicID
 	shuttingDown     bool
 
@@ -59,6 +60,7 @@ func New(opts Options) *Manager {
 		stateChangeLog:   statelog.Of(opts.Logger),
 		postponed:        make(map[logstore.TopicPartition]metadata.Role),
 		topicIDConflicts: make(map[logstore.TopicPartition]logstore.TopicID),
+		alterPartitions:  alterPartitionQueue{queued: make(map[logstore.TopicPartition]proposal), ready: make(chan struct{}, 1)},
 		checkNow:         make(chan struct{}, 1),
 	}
 	m.alive = func(id int32) bool {
@@ -69,14 +71,13 @@ func New(opts Options) *Manager {
 	m.settings.Store(opts.Settings.Broker())
 	m.sessions.MaxBytes = opts.MaxFetchSessionBytes
 	m.fetchers = fetcher.Manager{BrokerID: opts.BrokerID, Cluster: opts.Cluster, Logger: opts.Logger, Settings: m.settings.Load}
-	m.alterPartitions.ready = make(chan struct{}, 1)
 	opts.Store.OnDirChange(m.onDirChange)
 	m.workers.Go(m.runAlterPartition)
 	m.workers.Go(m.runChecks)
 	return m
 }
 
-// Close gives up every role, which fails the parked requests, and waits for the
+// Close stops every replica, which fails the delayed requests, and waits for the
 // Manager's goroutines. It leaves the store open.
 func (m *Manager) Close() {
 	m.stateChangeMu.Lock()
@@ -90,8 +91,8 @@ func (m *Manager) Close() {
 	m.workers.Wait()
 }
 
-// BeginControlledShutdown keeps this broker from rejoining the ISRs that a controlled
-// shutdown is about to take it out of.
+// BeginControlledShutdown keeps this broker from rejoining the ISRs that the
+// controller is about to remove it from.
 func (m *Manager) BeginControlledShutdown() {
 	m.stateChangeMu.Lock()
 	defer m.stateChangeMu.Unlock()
@@ -103,25 +104,25 @@ func (m *Manager) Reconfigure() {
 	m.stateChangeMu.Lock()
 	defer m.stateChangeMu.Unlock()
 
-	now := m.opts.Settings.Broker()
-	before := m.settings.Swap(now)
-	if now.LeaderThrottledRate != before.LeaderThrottledRate {
+	settings := m.opts.Settings.Broker()
+	before := m.settings.Swap(settings)
+	if settings.LeaderThrottledRate != before.LeaderThrottledRate {
 		m.leaderThrottle.Reset()
 	}
-	if now.FollowerThrottledRate != before.FollowerThrottledRate {
+	if settings.FollowerThrottledRate != before.FollowerThrottledRate {
 		m.fetchers.Throttle.Reset()
 	}
 	for p := range m.partitions.values() {
 		p.configure(m.opts.Settings.Topic(p.id.Topic))
-		if p.fetchState != nil && now.NumReplicaFetchers != before.NumReplicaFetchers {
+		if p.fetchState != nil && settings.NumReplicaFetchers != before.NumReplicaFetchers {
 			m.makeFollower(p, p.role)
 		}
 	}
 	m.fetchers.ShutdownIdle()
 }
 
-// BrokerLost tells the Manager that a broker has left the cluster, so that
-// nothing goes on waiting for it.
+// BrokerLost tells the Manager that a broker has left the cluster, so that the
+// high watermark and DeleteRecords stop waiting for it.
 func (m *Manager) BrokerLost() { signal(m.checkNow) }
 
 // LeaderLog returns the log of a partition that this broker leads.
@@ -165,8 +166,8 @@ func (m *Manager) getPartition(id logstore.TopicPartition) (*partition, error) {
 	return nil, apierr.New(kerr.UnknownTopicOrPartition, "there is no partition %d of topic %q", id.Index, id.Topic)
 }
 
-// acquire returns a partition with its role read-locked, if it can serve a
-// request made under leaderEpoch.
+// acquire returns a partition with roleMu read-locked, if it can serve a request
+// made under leaderEpoch.
 func (m *Manager) acquire(id logstore.TopicPartition, leaderEpoch int32, scope replicaScope) (*partition, error) {
 	p, err := m.getPartition(id)
 	if err != nil {
@@ -180,11 +181,12 @@ func (m *Manager) acquire(id logstore.TopicPartition, leaderEpoch int32, scope r
 	return p, nil
 }
 
-// maxCheckInterval bounds how long a laggard outstays replica.lag.time.max.ms.
+// maxCheckInterval bounds how long an out-of-sync replica stays in the ISR
+// beyond replica.lag.time.max.ms.
 const maxCheckInterval = 2 * time.Second
 
-// runChecks does what no request prompts: it notices the followers that have gone
-// quiet, and the disks that have failed or filled.
+// runChecks does the work that no request triggers: it shrinks ISRs, handles log
+// directory failures, retries postponed roles and expires fetch sessions.
 func (m *Manager) runChecks() {
 	interval := min(max(m.settings.Load().ReplicaLagTimeMax/4, time.Millisecond), maxCheckInterval)
 	ticker := time.NewTicker(interval)
@@ -205,7 +207,7 @@ func (m *Manager) runChecks() {
 	}
 }
 
-// signal wakes the reader of a channel of capacity 1, if it is not due to wake.
+// signal wakes the reader of a channel of capacity 1, without blocking.
 func signal(ch chan<- struct{}) {
 	select {
 	case ch <- struct{}{}:

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/replica/internal/fetcher"
 )
 
-// Options are what New needs. Every field is required.
+// Options are the dependencies of a Manager. Only MaxFetchSessionBytes is optional.
 type Options struct {
 	BrokerID int32
 	// Store must be loaded, and must outlive the Manager.
@@ -24,10 +24,9 @@ type Options struct {
 	// MaxFetchSessionBytes bounds the memory of all fetch sessions, unless it is 0.
 	MaxFetchSessionBytes int64
 
-	// OnElected and OnResigned report, in order, each leader epoch under which
-	// this broker leads a partition, and the end of its leadership.
-	// OnDirFailed reports that a disk took its replicas offline.
-	// None of them may block.
+	// OnElected and OnResigned report, in order, each leader epoch in which this
+	// broker leads a partition, and the end of its leadership. OnDirFailed reports
+	// that a log directory has failed and its replicas are offline. None may block.
 	OnElected   func(partition logstore.TopicPartition, leaderEpoch int32)
 	OnResigned  func(partition logstore.TopicPartition)
 	OnDirFailed func()

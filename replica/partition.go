@@ -3,7 +3,6 @@ package replica
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -23,9 +22,9 @@ type partition struct {
 	log      *logstore.Log
 	settings atomic.Pointer[config.Topic]
 
-	// roleMu is read-locked around each use of the log, so that no write lands
-	// under a role that has ended. The fields below change under
-	// Manager.control, role and mu together, so any one of them allows a read.
+	// roleMu is read-locked while a request uses the log, so that nothing is
+	// appended under a role that has ended. The fields below change under
+	// Manager.stateChangeMu, roleMu and mu together, so any one allows a read.
 	roleMu     sync.RWMutex
 	state      state
 	role       metadata.Role // the latest that was applied
@@ -37,8 +36,7 @@ type partition struct {
 	// Manager.stateChangeMu allows a read.
 	fetchState *fetcher.Partition
 	watchers   fetchsession.Watchers
-	// progress is closed when something that a write waits for has moved.
-	// It exists only while someone waits.
+	// progress is closed to wake the requests in await. It is nil while none waits.
 	progress chan struct{}
 }
 
@@ -48,13 +46,14 @@ const (
 	stopped state = iota
 	leading
 	following
-	offline // its disk has failed
+	offline // its log directory has failed
 )
 
-// leadership is an unbroken stretch of leadership, which may span several leader
-// epochs. Within it the log only grows.
+// leadership lasts from when this broker becomes the leader until it stops being
+// the leader, and may span several leader epochs. Within it the log is never
+// truncated, so delayed requests stay valid.
 type leadership struct {
-	// Set under partition.mu when the term ends.
+	// Set under partition.mu when it ends.
 	ended bool
 	final logstore.Offsets
 }
@@ -67,7 +66,7 @@ const (
 	anyReplica replicaScope = false
 )
 
-// anyEpoch is how a request declines the leader epoch check.
+// anyEpoch is the leader epoch of a request that skips the leader epoch check.
 const anyEpoch int32 = -1
 
 // check says why the partition cannot serve a request made under leaderEpoch.
@@ -76,9 +75,9 @@ func (p *partition) check(leaderEpoch int32, scope replicaScope) error {
 	case p.state == offline:
 		return apierr.New(kerr.KafkaStorageError, "the log directory of %s is offline", p.id)
 	case leaderEpoch != anyEpoch && leaderEpoch < p.role.LeaderEpoch:
-		return apierr.New(kerr.FencedLeaderEpoch, "%s is at leader epoch %d, past %d", p.id, p.role.LeaderEpoch, leaderEpoch)
+		return apierr.New(kerr.FencedLeaderEpoch, "%s is at leader epoch %d, which is newer than %d", p.id, p.role.LeaderEpoch, leaderEpoch)
 	case leaderEpoch > p.role.LeaderEpoch:
-		return apierr.New(kerr.UnknownLeaderEpoch, "%s is at leader epoch %d, not yet %d", p.id, p.role.LeaderEpoch, leaderEpoch)
+		return apierr.New(kerr.UnknownLeaderEpoch, "%s is at leader epoch %d, which is older than %d", p.id, p.role.LeaderEpoch, leaderEpoch)
 	case p.state == stopped, p.state == following && scope == leaderOnly:
 		return p.errNotLeader()
 	}
@@ -86,10 +85,11 @@ func (p *partition) check(leaderEpoch int32, scope replicaScope) error {
 }
 
 func (p *partition) errNotLeader() error {
-	return apierr.New(kerr.NotLeaderForPartition, "broker %d does not lead %s", p.m.opts.BrokerID, p.id)
+	return apierr.New(kerr.NotLeaderForPartition, "broker %d is not the leader of %s", p.m.opts.BrokerID, p.id)
 }
 
-// changeRole runs change with the log at rest, then wakes everyone who waits.
+// changeRole runs change while no request uses the log, and then wakes the
+// delayed requests.
 func (p *partition) changeRole(change func()) {
 	p.roleMu.Lock()
 	defer p.roleMu.Unlock()
@@ -113,40 +113,4 @@ func (p *partition) configure(settings *config.Topic) {
 // FollowerThrottled implements fetcher.Replica.
 func (p *partition) FollowerThrottled() bool {
 	return p.settings.Load().FollowerThrottled.Contains(p.id.Index, p.m.opts.BrokerID)
-}
-
-func (p *partition) maybeAdvanceHighWatermark() bool {
-	view := p.view()
-	highWatermark := p.tracker.HighWatermark(view)
-	return highWatermark > view.HighWatermark && p.log.SetHighWatermark(highWatermark)
-}
-
-func (p *partition) view() isr.View {
-	offsets := p.log.Offsets()
-	return isr.View{
-		End:           offsets.Ackable,
-		HighWatermark: offsets.HighWatermark,
-		Now:           time.Now(),
-		MaxLag:        p.m.settings.Load().ReplicaLagTimeMax,
-		MinISR:        p.settings.Load().MinInSyncReplicas,
-		Alive:         p.m.alive,
-	}
-}
-
-// maybeShrinkISR proposes the ISR change that the passage of time calls for.
-func (p *partition) maybeShrinkISR() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.state != leading || len(p.tracker.Followers()) == 0 {
-		return
-	}
-	view := p.view()
-	p.submitAlterPartition(p.tracker.ProposeShrink(view))
-	if p.log.DirState() == logstore.DirFull {
-		p.submitAlterPartition(p.tracker.ProposeHandOver(view.Now))
-	}
-	// A follower outside the ISR may have died, and with it the need to wait
-	// for its end offset or for its start offset.
-	p.notifyLocked(0)
-	p.wakeDelayed()
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
-// AppendOptions say who writes, and what the write waits for.
+// AppendOptions describe the writer, and what the append waits for.
 type AppendOptions struct {
-	// AcksAll is acks=all.
+	// AcksAll waits for the whole ISR, and enforces min.insync.replicas.
 	AcksAll bool
-	// LeaderEpoch, if set, refuses the write under any other epoch.
+	// LeaderEpoch, if set, fails the append in any other leader epoch.
 	LeaderEpoch *int32
 
 	// As in logstore.AppendOptions.
@@ -24,8 +24,8 @@ type AppendOptions struct {
 	RequireGuard bool
 }
 
-// DelayedProduce is an append that is in the leader's log. It may be acknowledged once
-// Wait returns nil.
+// DelayedProduce is an append that is in the leader's log, and waits in the
+// purgatory for its acks. It may be acknowledged once Wait returns nil.
 type DelayedProduce struct {
 	logstore.AppendInfo
 
@@ -34,8 +34,8 @@ type DelayedProduce struct {
 	acksAll    bool
 }
 
-// Append writes batches to a partition that this broker leads. It stamps them
-// in place, does not keep them, and does not wait for replicas or for the disk.
+// Append writes batches to a partition that this broker leads. It assigns their
+// offsets in place, does not keep them, and waits for neither followers nor a flush.
 func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts AppendOptions) (DelayedProduce, error) {
 	p, err := m.acquire(id, anyEpoch, leaderOnly)
 	if err != nil {
@@ -44,7 +44,7 @@ func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts Append
 	defer p.roleMu.RUnlock()
 
 	if opts.LeaderEpoch != nil && *opts.LeaderEpoch != p.role.LeaderEpoch {
-		return DelayedProduce{}, p.errEpochEnded(*opts.LeaderEpoch)
+		return DelayedProduce{}, p.errNotLeaderInEpoch(*opts.LeaderEpoch)
 	}
 	if opts.AcksAll {
 		p.mu.Lock()
@@ -74,77 +74,77 @@ func (p *partition) checkMinISR(code *kerr.Error) error {
 	if p.tracker.HasMinISR(minISR) {
 		return nil
 	}
-	return apierr.New(code, "the in-sync replicas of %s are %v, and min.insync.replicas asks for %d",
+	return apierr.New(code, "the in-sync replicas of %s are %v, and min.insync.replicas requires %d",
 		p.id, p.tracker.ISR(), p.tracker.EffectiveMinISR(minISR))
 }
 
 // Done reports whether Wait would return at once.
-func (w DelayedProduce) Done() bool {
-	w.partition.mu.Lock()
-	defer w.partition.mu.Unlock()
-	return w.done()
+func (d DelayedProduce) Done() bool {
+	d.partition.mu.Lock()
+	defer d.partition.mu.Unlock()
+	return d.done()
 }
 
-// Wait returns nil once the write is as safe as its options ask. A duplicate
-// waits for the batch that it repeats. After an error the records may still
-// come to be committed.
-func (w DelayedProduce) Wait(ctx context.Context) error {
-	p := w.partition
+// Wait returns nil once the append has the acks that its options ask for. A
+// duplicate waits for the original batch. After an error the records may still
+// be committed later.
+func (d DelayedProduce) Wait(ctx context.Context) error {
+	p := d.partition
 	var err error
 	if !p.await(ctx, func() bool {
-		done := w.done()
+		done := d.done()
 		if done {
-			err = w.outcome()
+			err = d.outcome()
 		}
 		return done
 	}) {
-		return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", w.LastOffset, p.id)
+		return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", d.LastOffset, p.id)
 	}
 	return err
 }
 
-func (w DelayedProduce) done() bool {
-	return w.leadership.ended || w.reached(w.partition.log.Offsets())
+func (d DelayedProduce) done() bool {
+	return d.leadership.ended || d.reached(d.partition.log.Offsets())
 }
 
-func (w DelayedProduce) reached(offsets logstore.Offsets) bool {
-	if w.acksAll {
-		return offsets.HighWatermark > w.LastOffset
+func (d DelayedProduce) reached(offsets logstore.Offsets) bool {
+	if d.acksAll {
+		return offsets.HighWatermark > d.LastOffset
 	}
-	return offsets.Ackable > w.LastOffset
+	return offsets.Ackable > d.LastOffset
 }
 
-func (w DelayedProduce) outcome() error {
+func (d DelayedProduce) outcome() error {
 	switch {
-	// Once the term is over, the log's own high watermark proves nothing:
-	// another leader's records may stand at these offsets.
-	case w.leadership.ended && !w.reached(w.leadership.final):
-		return w.partition.errNotLeader()
-	case w.acksAll && !w.leadership.ended:
-		return w.partition.checkMinISR(kerr.NotEnoughReplicasAfterAppend)
+	// Once the leadership has ended, the log's present high watermark proves
+	// nothing: these offsets may hold another leader's records.
+	case d.leadership.ended && !d.reached(d.leadership.final):
+		return d.partition.errNotLeader()
+	case d.acksAll && !d.leadership.ended:
+		return d.partition.checkMinISR(kerr.NotEnoughReplicasAfterAppend)
 	}
 	return nil
 }
 
 // AwaitCommitted returns nil once the high watermark of a partition that this
-// broker leads under leaderEpoch has reached end.
+// broker leads in leaderEpoch has reached end.
 func (m *Manager) AwaitCommitted(ctx context.Context, id logstore.TopicPartition, leaderEpoch int32, end int64) error {
 	p, err := m.acquire(id, anyEpoch, leaderOnly)
 	if err != nil {
 		return err
 	}
-	current, w := p.role.LeaderEpoch, DelayedProduce{partition: p, leadership: p.leadership, acksAll: true}
+	current, d := p.role.LeaderEpoch, DelayedProduce{partition: p, leadership: p.leadership, acksAll: true}
 	p.roleMu.RUnlock()
 	if current != leaderEpoch {
-		return p.errEpochEnded(leaderEpoch)
+		return p.errNotLeaderInEpoch(leaderEpoch)
 	}
-	w.LastOffset = end - 1
-	if err := w.Wait(ctx); !errors.Is(err, kerr.NotEnoughReplicasAfterAppend) {
+	d.LastOffset = end - 1
+	if err := d.Wait(ctx); !errors.Is(err, kerr.NotEnoughReplicasAfterAppend) {
 		return err
 	}
 	return nil
 }
 
-func (p *partition) errEpochEnded(leaderEpoch int32) error {
-	return apierr.New(kerr.NotLeaderForPartition, "broker %d does not lead %s under epoch %d", p.m.opts.BrokerID, p.id, leaderEpoch)
+func (p *partition) errNotLeaderInEpoch(leaderEpoch int32) error {
+	return apierr.New(kerr.NotLeaderForPartition, "broker %d is not the leader of %s in leader epoch %d", p.m.opts.BrokerID, p.id, leaderEpoch)
 }

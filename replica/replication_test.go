@@ -22,7 +22,7 @@ import (
 	"github.com/klamm-mq/klamm/replica/internal/fetcher"
 )
 
-func TestFollowersCopyAtOnceUnderEveryProtocolVersion(t *testing.T) {
+func TestFollowersReplicateAtOnceUnderEveryProtocolVersion(t *testing.T) {
 	for _, version := range []ibp.Version{ibp.Oldest, ibp.Latest} {
 		runCluster(t, 3, func(c *cluster) {
 			leader := c.elect(1, 2)
@@ -38,7 +38,7 @@ func TestFollowersCopyAtOnceUnderEveryProtocolVersion(t *testing.T) {
 	}
 }
 
-func TestALaggardLeavesTheISRAndRejoinsAtItsEnd(t *testing.T) {
+func TestAnOutOfSyncReplicaLeavesTheISRAndRejoinsLast(t *testing.T) {
 	runCluster(t, 3, func(c *cluster) {
 		leader := c.elect(1, 2, 3)
 		advance(10 * maxLag) // idle time must not count against anyone
@@ -181,11 +181,11 @@ func TestADuplicateWaitsForTheBatchThatItRepeats(t *testing.T) {
 }
 
 // KIP-497.
-func TestNothingIsAcknowledgedBehindTheBackOfAnUnconfirmedJoiner(t *testing.T) {
+func TestAcksAllWaitsForAPendingISRExpansion(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		result := c.holdAlterPartition()
 		leader := c.elect(1)
-		want(c, "the joiner's broker epoch", c.proposals[0].NewEpochISR[1].BrokerEpoch, 100)
+		want(c, "the added replica's broker epoch", c.proposals[0].NewEpochISR[1].BrokerEpoch, 100)
 		c.crash(2, memfs.LoseNothing)
 		write := leader.write("a")
 
@@ -202,7 +202,7 @@ func TestNothingIsAcknowledgedBehindTheBackOfAnUnconfirmedJoiner(t *testing.T) {
 	})
 }
 
-func TestARefusedJoinerOfAnIdlePartitionIsProposedAgain(t *testing.T) {
+func TestARejectedISRExpansionOfAnIdlePartitionIsProposedAgain(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		c.alterPartitionResult = func(context.Context) int16 { return kerr.IneligibleReplica.Code }
 		c.elect(1)
@@ -215,7 +215,7 @@ func TestARefusedJoinerOfAnIdlePartitionIsProposedAgain(t *testing.T) {
 }
 
 // KIP-966.
-func TestDroppingCommittedRecordsIsNeverSilent(t *testing.T) {
+func TestTruncatingCommittedRecordsIsLoggedAndCounted(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit("a b")
 		waitOutBackoffs()
@@ -255,7 +255,7 @@ func TestDeleteRecordsWaitsForEveryLiveReplica(t *testing.T) {
 	})
 }
 
-func TestAFollowerBehindTheLeadersStartBeginsAnew(t *testing.T) {
+func TestAFollowerBehindTheLeadersLogStartOffsetTruncatesFully(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		leader.commit("a")
@@ -274,7 +274,7 @@ func TestAFollowerBehindTheLeadersStartBeginsAnew(t *testing.T) {
 	})
 }
 
-func TestAFollowerThatDivergedBelowTheLeadersStartBeginsAnew(t *testing.T) {
+func TestAFollowerThatDivergedBelowTheLeadersLogStartOffsetTruncatesFully(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		former := c.elect(2, 1)
 		former.commit("a")
@@ -327,12 +327,12 @@ func TestPartitionsThatDivergeTogetherShareOneCheckpoint(t *testing.T) {
 	})
 }
 
-func TestAFollowerGivesUpOnALeaderThatDoesNotAnswer(t *testing.T) {
+func TestAFollowerReconnectsToALeaderThatDoesNotRespond(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit("a")
 		timeout, before := locked(c, &c.settings).ReplicaSocketTimeout, c.dials.Load()
 		advance(3 * timeout)
-		want(c, "new connections while it answers", c.dials.Load()-before, 0)
+		want(c, "new connections while it responds", c.dials.Load()-before, 0)
 		defer c.net.Delay(host(1), host(2), 10*timeout)()
 		advance(timeout + 3*fetcherWait)
 		want(c, "new connections once it is silent", c.dials.Load()-before, 1)
@@ -362,7 +362,7 @@ func TestAFailingPartitionStallsNoOther(t *testing.T) {
 	})
 }
 
-func TestANewPartitionDoesNotWaitOutAParkedFetch(t *testing.T) {
+func TestANewPartitionInterruptsADelayedFetch(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		c.apply(withPartitions(c.nextEpoch(1, 2), 1)[1:], 1, 2)
 		waitOutBackoffs()
@@ -408,7 +408,7 @@ func TestTheNumberOfFetchersChangesLive(t *testing.T) {
 	})
 }
 
-func TestABatchLargerThanTheFetchLimitIsStillCopied(t *testing.T) {
+func TestABatchLargerThanTheFetchLimitIsStillReplicated(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		c.elect(1, 2).commit(strings.Repeat("x", 5000) + " y")
 		c.wantLogs("xxxxxxxx@0 y@0", 2)
@@ -440,7 +440,7 @@ func TestThrottlesSlowOnlyAReplicaThatIsCatchingUp(t *testing.T) {
 	}
 }
 
-func TestNoAcknowledgementPassesUnsyncedData(t *testing.T) {
+func TestAcksWaitForTheFlushThatFlushMessagesRequires(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		leader.commit("warm-up")
@@ -471,7 +471,7 @@ func TestNoAcknowledgementPassesUnsyncedData(t *testing.T) {
 	}, func(c *cluster) { c.topic.FlushMessages = 1 })
 }
 
-func TestAFullLeaderAsksToHandOverAndDoesNotRejoinAtOnce(t *testing.T) {
+func TestALeaderWithAFullDiskHandsOverAndDoesNotRejoinAtOnce(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		leader.commit("a")
@@ -494,7 +494,7 @@ func TestAFullLeaderAsksToHandOverAndDoesNotRejoinAtOnce(t *testing.T) {
 	})
 }
 
-func TestAFailedDiskTakesItsPartitionsOffline(t *testing.T) {
+func TestALogDirFailureTakesItsPartitionsOffline(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		leader := c.elect(1, 2)
 		c.isolate(2)
@@ -514,7 +514,7 @@ func TestAFailedDiskTakesItsPartitionsOffline(t *testing.T) {
 	})
 }
 
-func TestAFollowerWithNoEpochsFallsBackOnItsHighWatermark(t *testing.T) {
+func TestAFollowerWithNoEpochsTruncatesToItsHighWatermark(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		current := batch(record.BuilderOptions{}, "old", "unsure")
 		legacy, err := record.DownConvert(nil, current, 1, 0)
@@ -537,7 +537,7 @@ func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
 		first := c.nextEpoch(1, 2)
 		c.apply(first, 1, 2)
 		waitOutBackoffs()
-		// No answer can arrive before the next partition would interrupt it.
+		// No response can arrive before the next partition would interrupt it.
 		defer c.net.Delay(host(1), host(2), 5*fetcher.InterruptAfter)()
 		var w DelayedProduce
 		for index := int32(1); index <= 100; index++ {
@@ -551,7 +551,7 @@ func TestAStreamOfNewPartitionsDoesNotStarveTheOldOnes(t *testing.T) {
 	})
 }
 
-func TestPartitionsThatComeTogetherCostOneNewSession(t *testing.T) {
+func TestPartitionsAddedTogetherCostOneNewFetchSession(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		next := c.nextEpoch(1, 2)
 		c.apply(next, 1, 2)

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -17,9 +18,10 @@ import (
 )
 
 // ApplyRoles makes this broker the leader or a follower of each partition, and
-// creates its log if there is none. It returns the partitions that failed. A
-// duplicate or older role fails with STALE_CONTROLLER_EPOCH. The caller must not
-// change the roles' slices afterwards.
+// creates its log if there is none. It returns the partitions that failed. A role
+// that changes neither the leader epoch nor the replicas, such as a duplicate or
+// an older one, fails with STALE_CONTROLLER_EPOCH; a newer ISR in it still takes
+// effect. The Manager keeps the roles' slices, which must not change afterwards.
 func (m *Manager) ApplyRoles(roles []metadata.Role) map[topic.Partition]error {
 	m.stateChangeMu.Lock()
 	defer m.finishStateChange()
@@ -38,7 +40,7 @@ func (m *Manager) TopicsChanged() {
 	m.finishStateChange()
 }
 
-// finishStateChange releases control.
+// finishStateChange releases stateChangeMu.
 func (m *Manager) finishStateChange() {
 	m.stopReplacedReplicas()
 	m.fetchers.ShutdownIdle()
@@ -52,10 +54,45 @@ func (m *Manager) checkOpen() error {
 	return nil
 }
 
+// applyOrPostponeRole accepts a role even if the log store lacks the resources for
+// it, such as disk space, and applies it when it has them. Given an error, the
+// controller would treat the replica as offline until this broker restarts.
+func (m *Manager) applyOrPostponeRole(role metadata.Role) error {
+	if err := m.checkOpen(); err != nil {
+		return err
+	}
+	id := role.Partition
+	earlier, waiting := m.postponed[id]
+	if waiting && cmp.Or(cmp.Compare(role.LeaderEpoch, earlier.LeaderEpoch), cmp.Compare(role.PartitionEpoch, earlier.PartitionEpoch)) < 0 {
+		return errStaleRole(earlier)
+	}
+	err := m.applyRole(role)
+	if !errors.Is(err, logstore.ErrResourceExhausted) {
+		delete(m.postponed, id)
+		return err
+	}
+	if len(m.postponed) == 0 {
+		m.log.Error("cannot create a replica yet; trying again", "partition", id, "error", err)
+	}
+	m.postponed[id] = role
+	return nil
+}
+
+func (m *Manager) retryPostponed() {
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
+	for id, role := range m.postponed {
+		err := m.applyOrPostponeRole(role)
+		if _, waiting := m.postponed[id]; waiting || err != nil {
+			return // the rest would fail too
+		}
+	}
+}
+
 func (m *Manager) applyRole(role metadata.Role) error {
 	id := role.Partition
 	if err := validatePartition(id); err != nil {
-		m.log.Error("refused a replica", "error", err)
+		m.log.Error("refused a role for an invalid partition", "error", err)
 		return err
 	}
 	if !slices.Contains(role.Replicas, m.opts.BrokerID) {
@@ -67,8 +104,8 @@ func (m *Manager) applyRole(role metadata.Role) error {
 	}
 
 	isLeader := role.Leader == m.opts.BrokerID
-	// A stopped follower may resume in the same epoch. So may one whose topic
-	// has gained or lost its id, with a new inter.broker.protocol.version.
+	// A stopped follower may resume in the same leader epoch. So may one whose
+	// topic has gained or lost its id with a new inter.broker.protocol.version.
 	resumes := !isLeader && (p.state == stopped || p.role.TopicID != role.TopicID)
 	switch {
 	case role.LeaderEpoch < p.role.LeaderEpoch:
@@ -98,7 +135,7 @@ func (m *Manager) updateRole(p *partition, role metadata.Role) error {
 		return errStaleRole(before)
 	}
 	p.changeRole(func() {
-		if p.state == following || p.tracker.Update(assignmentOf(role), time.Now()) {
+		if p.state == following || p.tracker.Update(role, time.Now()) {
 			p.role = role
 		}
 	})
@@ -112,15 +149,11 @@ func (m *Manager) updateRole(p *partition, role metadata.Role) error {
 	return nil
 }
 
-func assignmentOf(role metadata.Role) isr.Assignment {
-	return isr.Assignment{Leader: role.Leader, Replicas: role.Replicas, ISR: role.ISR, PartitionEpoch: role.PartitionEpoch}
-}
-
 func errStaleRole(current metadata.Role) error {
 	return apierr.New(kerr.StaleControllerEpoch, "%s is already at leader epoch %d", current.Partition, current.LeaderEpoch)
 }
 
-// validatePartition keeps a name from the wire inside the log directory.
+// validatePartition rejects a name that could lead outside the log directory.
 func validatePartition(id logstore.TopicPartition) error {
 	if err := topic.ValidateName(id.Topic); err != nil {
 		return apierr.New(kerr.InvalidTopicException, "%w", err)
@@ -159,8 +192,9 @@ func (m *Manager) getOrCreatePartition(id logstore.TopicPartition, opts logstore
 }
 
 // stopReplacedReplicas stops a replica once the cluster's metadata confirms that its
-// name has passed to another topic: producers name topics, not ids, so the new
-// topic's records would land in its log. A stray request alone stops nothing.
+// topic was re-created with another id. Producers name topics, not ids, so the new
+// topic's records would be appended to the old log. A role with the other id is not
+// proof enough.
 func (m *Manager) stopReplacedReplicas() {
 	for id, newID := range m.topicIDConflicts {
 		if name, exists := m.opts.Cluster.TopicName(newID); exists && name == id.Topic {
@@ -173,8 +207,8 @@ func (m *Manager) stopReplacedReplicas() {
 	}
 }
 
-func stateAfterError(failure error) state {
-	if errors.Is(failure, kerr.KafkaStorageError) && !errors.Is(failure, logstore.ErrResourceExhausted) {
+func stateAfterError(err error) state {
+	if errors.Is(err, kerr.KafkaStorageError) && !errors.Is(err, logstore.ErrResourceExhausted) {
 		return offline
 	}
 	return stopped
@@ -188,7 +222,7 @@ func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 		if start, err = p.log.AssignEpochStartOffset(role.LeaderEpoch); err != nil {
 			return
 		}
-		p.state, p.role, p.tracker = leading, role, isr.NewTracker(assignmentOf(role), start, time.Now())
+		p.state, p.role, p.tracker = leading, role, isr.NewTracker(role, start, time.Now())
 		if p.leadership == nil {
 			p.leadership = new(leadership)
 		}
@@ -215,25 +249,23 @@ func (m *Manager) updateFetching(p *partition) {
 	case p.role.Leader < 0 || m.shuttingDown && !inISR:
 		p.stopFetching()
 	case p.fetchState == nil:
-		p.setFetchState(m.fetchers.Add(fetcher.Assignment{
-			Replica: p, Log: p.log, TopicID: p.role.TopicID, Leader: p.role.Leader, LeaderEpoch: p.role.LeaderEpoch, InISR: inISR,
-		}))
+		p.setFetchState(m.fetchers.Add(p, p.log, p.role))
 	default:
 		p.fetchState.SetInISR(inISR)
 	}
 }
 
-// stopPartition leaves a partition with no role, but remembers its leader epoch so that
-// a late request cannot revive it.
+// stopPartition takes a partition out of service. It keeps the leader epoch, so
+// that a late role cannot start it again.
 func (m *Manager) stopPartition(p *partition, to state) {
 	m.stepDown(p, func() { p.state = to })
 }
 
 func (m *Manager) stepDown(p *partition, change func()) {
-	led := p.state == leading
+	wasLeader := p.state == leading
 	p.stopFetching()
 	p.changeRole(change)
-	if led {
+	if wasLeader {
 		m.opts.OnResigned(p.id)
 	}
 }

@@ -66,18 +66,18 @@ func TestATopicWithNoIDIsFetchedByName(t *testing.T) {
 func TestAnotherTopicOfTheSameNameIsRefusedAndTheDataKept(t *testing.T) {
 	runCluster(t, 1, func(c *cluster) {
 		b := c.elect(1)
-		b.commit("precious")
+		b.commit("existing")
 		roles := c.nextEpoch(1)
 		roles[0].TopicID = logstore.TopicID{2}
 		c.wantError(b.ApplyRoles(roles)[orders], kerr.InconsistentTopicID)
 		b.commit("more")
-		want(c, "what the replica still serves", c.render(b.fetch(fetchRequest(0)).RecordBatches), "precious@0 more@0")
+		want(c, "what the replica still serves", c.render(b.fetch(fetchRequest(0)).RecordBatches), "existing@0 more@0")
 
 		c.recreatedID.Store(&logstore.TopicID{2})
 		b.TopicsChanged()
-		_, err := b.Append(orders, batch(record.BuilderOptions{}, "stray"), AppendOptions{})
+		_, err := b.Append(orders, batch(record.BuilderOptions{}, "diverged"), AppendOptions{})
 		c.wantError(err, kerr.NotLeaderForPartition)
-		c.wantLogs("precious@0 more@0", 1)
+		c.wantLogs("existing@0 more@0", 1)
 	})
 }
 
@@ -92,7 +92,7 @@ func TestAConfirmedDeletionSurvivesAPowerCut(t *testing.T) {
 		waitOutBackoffs()
 		dir := b.store.Dirs()[0].Path
 		c.must(b.disk.SyncDir(dir))
-		// No sync in the background can then come before the answer.
+		// No sync in the background can then come before the response.
 		b.disk.Intercept(func(op memfs.Op) error {
 			if op.Kind == memfs.SyncDir && op.Path == dir {
 				time.Sleep(time.Millisecond)
@@ -142,7 +142,7 @@ func TestABrokerThatIsShuttingDownDoesNotRejoin(t *testing.T) {
 	})
 }
 
-func TestAReplicaThatFindsNoRoomIsCreatedOnceThereIs(t *testing.T) {
+func TestAReplicaIsCreatedOnceTheDiskHasSpace(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		c.brokers[2].disk.Intercept(func(op memfs.Op) error {
 			if op.Kind.Mutates() {

@@ -6,24 +6,24 @@ import (
 	"github.com/klamm-mq/klamm/logstore"
 )
 
-// Stats is what a Manager has to tell an operator. Its counts run from New.
+// Stats are a Manager's metrics. The counters start at New.
 type Stats struct {
 	// ISRShrinks and ISRExpands count the changes that this broker proposed as
 	// leader, and the controller made.
 	ISRShrinks, ISRExpands int64
-	// LostRecords counts the records cut from below a high watermark.
+	// LostRecords counts the records truncated from below a high watermark.
 	LostRecords int64
 
 	// Leaders and Followers count the replicas in each role.
 	Leaders, Followers int
-	// Of the partitions led here, UnderReplicated lack a replica in their ISR,
-	// not counting those that a reassignment adds, AtMinISR can spare no more,
-	// and UnderMinISR refuse acks=all.
+	// Of the partitions led here, UnderReplicated have a replica outside the ISR,
+	// not counting those that a reassignment adds. AtMinISR have exactly
+	// min.insync.replicas in the ISR, and UnderMinISR have fewer and refuse acks=all.
 	UnderReplicated, AtMinISR, UnderMinISR int
-	// FollowerLag is, by broker, the most offsets by which one of its replicas
-	// trails a log led here. One that has not fetched from this leader is left out.
+	// FollowerLag is, for each broker, the largest lag in offsets of its replicas
+	// of logs led here. A replica that has not yet fetched is left out.
 	FollowerLag map[int32]int64
-	// FetchErrors says why the latest attempt to copy a partition failed.
+	// FetchErrors says why the latest fetch of a followed partition failed.
 	FetchErrors map[logstore.TopicPartition]error
 }
 

@@ -2,7 +2,7 @@ package replica
 
 import "testing"
 
-func TestStatsFollowALaggardOutOfTheISRAndBack(t *testing.T) {
+func TestStatsTrackAnISRShrinkAndExpansion(t *testing.T) {
 	runCluster(t, 3, func(c *cluster) {
 		leader := c.elect(1, 2, 3)
 		waitOutBackoffs()
@@ -12,15 +12,15 @@ func TestStatsFollowALaggardOutOfTheISRAndBack(t *testing.T) {
 		stats := leader.Stats()
 		want(c, "shrinks", stats.ISRShrinks, 1)
 		want(c, "under-replicated partitions", stats.UnderReplicated, 1)
-		want(c, "the laggard's lag", stats.FollowerLag[2], leader.offsets().End)
+		want(c, "the isolated follower's lag", stats.FollowerLag[2], leader.offsets().End)
 		want(c, "the other's lag", stats.FollowerLag[3], 0)
-		want(c, "whether the laggard knows why", c.brokers[2].Stats().FetchErrors[orders] != nil, true)
+		want(c, "whether the isolated follower has a fetch error", c.brokers[2].Stats().FetchErrors[orders] != nil, true)
 
 		heal()
 		advance(10 * maxLag)
 		stats = leader.Stats()
 		want(c, "expansions", stats.ISRExpands, 1)
 		want(c, "under-replicated partitions", stats.UnderReplicated, 0)
-		want(c, "the laggard's errors", len(c.brokers[2].Stats().FetchErrors), 0)
+		want(c, "the isolated follower's errors", len(c.brokers[2].Stats().FetchErrors), 0)
 	})
 }

@@ -1,10 +1,7 @@
 package replica
 
 import (
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
-	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -41,11 +38,8 @@ func (m *Manager) stopReplica(stop metadata.Stop) error {
 	}
 	p, hosted := m.partitions.get(stop.Partition)
 	if hosted {
-		if p.state == offline {
-			return p.check(anyEpoch, anyReplica)
-		}
-		if stop.LeaderEpoch >= 0 && stop.LeaderEpoch < p.role.LeaderEpoch {
-			return apierr.New(kerr.FencedLeaderEpoch, "%s is at leader epoch %d, past %d", p.id, p.role.LeaderEpoch, stop.LeaderEpoch)
+		if p.state == offline || stop.LeaderEpoch >= 0 && stop.LeaderEpoch < p.role.LeaderEpoch {
+			return p.check(stop.LeaderEpoch, anyReplica)
 		}
 		m.stopPartition(p, stopped)
 	}
@@ -57,7 +51,7 @@ func (m *Manager) stopReplica(stop metadata.Stop) error {
 	if hosted {
 		m.partitions.remove(stop.Partition)
 		delete(m.topicIDConflicts, stop.Partition)
-		// The topic's other partitions are then found through the cluster.
+		// The topic's other partitions are then resolved through Cluster.TopicName.
 		m.topicNames.remove(p.role.TopicID)
 	}
 	// A log can be here without a role: its topic was deleted while this

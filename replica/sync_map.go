@@ -5,8 +5,7 @@ import (
 	"sync"
 )
 
-// syncMap is a typed sync.Map: every request looks things up in one, and none of
-// them takes a lock to do it.
+// syncMap is a typed sync.Map. Every request does lookups in one, without a lock.
 type syncMap[K comparable, V comparable] struct{ entries sync.Map }
 
 func (t *syncMap[K, V]) get(key K) (V, bool) {

@@ -10,11 +10,13 @@ import (
 	"context"
 	"hash/crc32"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/protocol"
@@ -40,15 +42,6 @@ type Replica interface {
 	Notify(fetchsession.Change)
 }
 
-// Assignment says which log to copy from which leader.
-type Assignment struct {
-	Replica             Replica
-	Log                 *logstore.Log
-	TopicID             logstore.TopicID // may be zero
-	Leader, LeaderEpoch int32
-	InISR               bool
-}
-
 // Manager spreads partitions over num.replica.fetchers fetchers for each leader.
 // The caller serializes Add, ShutdownIdle and Partition.Stop.
 type Manager struct {
@@ -71,19 +64,21 @@ type fetcherKey struct {
 	fetcherID int
 }
 
-// Add starts to fetch a partition, which nothing else may write to until Stop.
-func (m *Manager) Add(a Assignment) *Partition {
-	id := a.Log.Partition()
+// Add starts to fetch from the role's leader into log, which nothing else may
+// write to until Stop.
+func (m *Manager) Add(replica Replica, log *logstore.Log, role metadata.Role) *Partition {
+	id := role.Partition
 	hash := int(crc32.ChecksumIEEE([]byte(id.Topic))>>1) + int(id.Index)
-	key := fetcherKey{a.Leader, hash % max(m.Settings().NumReplicaFetchers, 1)}
+	key := fetcherKey{role.Leader, hash % max(m.Settings().NumReplicaFetchers, 1)}
 	if m.fetchers == nil {
 		m.fetchers = make(map[fetcherKey]*fetcher)
 	}
 	if m.fetchers[key] == nil {
-		m.fetchers[key] = m.startFetcher(a.Leader)
+		m.fetchers[key] = m.startFetcher(role.Leader)
 	}
-	p := &Partition{fetcher: m.fetchers[key], replica: a.Replica, log: a.Log, id: id, topicID: a.TopicID, leaderEpoch: a.LeaderEpoch}
-	if p.SetInISR(a.InISR); a.InISR {
+	p := &Partition{fetcher: m.fetchers[key], replica: replica, log: log, id: id, topicID: role.TopicID, leaderEpoch: role.LeaderEpoch}
+	if slices.Contains(role.ISR, m.BrokerID) {
+		p.inISR.Store(true)
 		p.tail.stage = tailTrusted
 	}
 	p.fetcher.add(p)

@@ -8,14 +8,14 @@ import (
 // Follower is what a leader has learned from one follower's fetches.
 type Follower struct {
 	ID int32
-	// Start and End bound the follower's log. They are -1 until it fetches.
+	// Start and End are its log start and end offsets, or -1 until it fetches.
 	Start, End int64
 
 	brokerEpoch      int64
 	caughtUpAt       time.Time
 	fetchedAt        time.Time
 	leaderEndAtFetch int64
-	// idleSession is the pulse of the follower's session while it holds everything.
+	// idleSession is the follower's fetch session, while it has the whole log.
 	idleSession *SessionFetchTime
 }
 
@@ -24,17 +24,17 @@ type Fetch struct {
 	Start, End  int64
 	BrokerEpoch int64
 	At          time.Time
-	// Session beats at each later request of the same fetch session.
+	// Session is set again by each later request of the same fetch session.
 	Session *SessionFetchTime
 }
 
-// IsStaleBrokerEpoch reports whether a fetch comes from an earlier life of the broker
-// than one already seen.
+// IsStaleBrokerEpoch reports whether the follower has already fetched with a later
+// broker epoch.
 func (f *Follower) IsStaleBrokerEpoch(brokerEpoch int64) bool {
 	return brokerEpoch >= 0 && brokerEpoch < f.brokerEpoch
 }
 
-// UpdateFetchState notes a fetch that found the leader's log ending at leaderEnd.
+// UpdateFetchState records a fetch that found the leader's log ending at leaderEnd.
 func (f *Follower) UpdateFetchState(fetch Fetch, leaderEnd int64) {
 	f.LeaveSession(f.idleSession)
 	switch {
@@ -42,8 +42,8 @@ func (f *Follower) UpdateFetchState(fetch Fetch, leaderEnd int64) {
 		f.caughtUpAt = later(f.caughtUpAt, fetch.At)
 		f.idleSession = fetch.Session
 	case fetch.End >= f.leaderEndAtFetch:
-		// Under a steady load a follower is never at the end, but it has all
-		// that there was when it last asked.
+		// Under a steady load a follower is never at the log end offset, but it
+		// has everything that the leader had at its previous fetch.
 		f.caughtUpAt = later(f.caughtUpAt, f.fetchedAt)
 	}
 	f.Start, f.End, f.brokerEpoch = fetch.Start, fetch.End, fetch.BrokerEpoch
@@ -64,7 +64,7 @@ func (f *Follower) lastCaughtUp() time.Time {
 	return later(f.caughtUpAt, f.idleSession.get())
 }
 
-// On an idle partition, holding everything counts as in sync.
+// On an idle partition, a follower that has the whole log is always caught up.
 func (f *Follower) isCaughtUp(v View) bool {
 	return f.End == v.End || v.Now.Sub(f.lastCaughtUp()) <= v.MaxLag
 }
@@ -76,23 +76,22 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-// SessionFetchTime is the time of a fetch session's latest request. It stands in for the
-// fetches of every idle partition in the session, which a request therefore
-// need not visit.
+// SessionFetchTime is the time of a fetch session's latest request. It counts as
+// a fetch of every idle partition in the session, so a request need not read them.
 type SessionFetchTime struct {
 	mu sync.Mutex
 	at time.Time
 }
 
-// Set notes a request.
-func (p *SessionFetchTime) Set(at time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.at = at
+// Set records a request.
+func (s *SessionFetchTime) Set(at time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.at = at
 }
 
-func (p *SessionFetchTime) get() time.Time {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.at
+func (s *SessionFetchTime) get() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.at
 }

@@ -1,27 +1,21 @@
-// Package isr holds the rules by which a leader decides who is in sync and how
-// far the high watermark may go. It does no I/O and reads no clock. The caller
-// guards a Tracker; a Pulse has a lock of its own, which is a leaf.
+// Package isr has the rules by which a leader shrinks and expands the in-sync
+// replicas (ISR), and advances the high watermark. It does no I/O and reads no
+// clock. The caller guards a Tracker. A SessionFetchTime has its own lock, a leaf.
 package isr
 
 import (
 	"slices"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
 
-// rejectionBackoff spaces out proposals that the controller keeps refusing, such
-// as for a follower that is shutting down.
+// rejectionBackoff spaces out proposals that the controller keeps rejecting, such
+// as one to add a follower that is shutting down.
 const rejectionBackoff = 250 * time.Millisecond
 
-// Assignment is a partition's state as the controller announced it.
-type Assignment struct {
-	Leader   int32
-	Replicas []int32
-	ISR      []int32
-	// PartitionEpoch is the partition epoch, which a proposal must quote.
-	PartitionEpoch int32
-}
-
-// Proposal is an ISR that the controller has not yet confirmed.
+// Proposal is an ISR change for AlterPartition. It is pending until the controller
+// confirms or rejects it.
 type Proposal struct {
 	ISR            []int32
 	PartitionEpoch int32
@@ -29,7 +23,7 @@ type Proposal struct {
 	// epoch under which it was seen to catch up (KIP-903).
 	Added            int32
 	AddedBrokerEpoch int64
-	// HandOver asks the controller to elect someone else.
+	// HandOver asks the controller to elect another leader.
 	HandOver bool
 }
 
@@ -46,30 +40,30 @@ type Tracker struct {
 }
 
 // NewTracker starts a leader epoch whose first offset is epochStart.
-func NewTracker(a Assignment, epochStart int64, now time.Time) *Tracker {
-	t := &Tracker{leader: a.Leader, epochStart: epochStart, isr: a.ISR, partitionEpoch: a.PartitionEpoch}
-	t.setReplicas(a.Replicas, now)
+func NewTracker(role metadata.Role, epochStart int64, now time.Time) *Tracker {
+	t := &Tracker{leader: role.Leader, epochStart: epochStart, isr: role.ISR, partitionEpoch: role.PartitionEpoch}
+	t.setReplicas(role.Replicas, now)
 	return t
 }
 
-// Update applies a state that the controller announces within the leader epoch.
+// Update applies a role of the same leader epoch.
 // It reports false, and changes nothing, if it knows a later partition epoch. An
 // equal one is applied, because an AlterPartition response can bring the epoch
 // first, and does not carry the replicas.
-func (t *Tracker) Update(a Assignment, now time.Time) bool {
+func (t *Tracker) Update(role metadata.Role, now time.Time) bool {
 	switch {
-	case a.PartitionEpoch < t.partitionEpoch:
+	case role.PartitionEpoch < t.partitionEpoch:
 		return false
-	case a.PartitionEpoch > t.partitionEpoch:
+	case role.PartitionEpoch > t.partitionEpoch:
 		// A pending proposal names an older partition epoch. Either this ISR
 		// already reflects it, or the controller will never apply it.
-		t.Confirm(a.ISR, a.PartitionEpoch)
-	case t.pending != nil && t.pending.Added >= 0 && !slices.Contains(a.Replicas, t.pending.Added):
+		t.Confirm(role.ISR, role.PartitionEpoch)
+	case t.pending != nil && t.pending.Added >= 0 && !slices.Contains(role.Replicas, t.pending.Added):
 		// A proposal that can still be applied stays pending, unless all that
 		// it adds is a broker that is no replica, and so cannot be elected.
 		t.pending = nil
 	}
-	t.setReplicas(a.Replicas, now)
+	t.setReplicas(role.Replicas, now)
 	return true
 }
 
@@ -118,8 +112,8 @@ func (t *Tracker) Follower(id int32) *Follower {
 	return nil
 }
 
-// EffectiveMinISR is the smallest ISR that may commit records. As in Kafka, it never
-// exceeds the number of replicas.
+// EffectiveMinISR is the smallest ISR that may commit records. As in Kafka, it is
+// min.insync.replicas, but never more than the number of replicas.
 func (t *Tracker) EffectiveMinISR(minISR int) int { return min(minISR, len(t.followers)+1) }
 
 // InSyncCount is the number of replicas in the confirmed ISR.
@@ -135,9 +129,9 @@ func (t *Tracker) InSyncCount() (count int) {
 // HasMinISR reports whether the confirmed ISR may commit records.
 func (t *Tracker) HasMinISR(minISR int) bool { return t.InSyncCount() >= t.EffectiveMinISR(minISR) }
 
-// View is what the rules need to know of the present moment.
+// View is the leader's present state and settings, as the rules need them.
 type View struct {
-	// End is the end of the leader's log, as far as followers may read it.
+	// End is the leader's log end offset, as far as followers may read it.
 	End           int64
 	HighWatermark int64
 	Now           time.Time
@@ -160,19 +154,19 @@ func (t *Tracker) HighWatermark(v View) int64 {
 	return max(committed, v.HighWatermark)
 }
 
-// waitsFor covers the union of the confirmed and the proposed ISR, because
-// the controller may already have elected from either (KIP-497). It also
-// covers a follower that is keeping up from outside: under a steady load it
-// could otherwise never reach the high watermark, and never join.
+// waitsFor covers the maximal ISR, the union of the confirmed and the proposed one,
+// because the controller may already have elected from either (KIP-497). It also
+// covers a caught-up follower outside the ISR: under a steady load it could
+// otherwise never reach the high watermark, and so never join.
 func (t *Tracker) waitsFor(f *Follower, v View) bool {
 	return t.InISR(f.ID) ||
 		t.pending != nil && t.pending.Added == f.ID ||
 		f.isCaughtUp(v) && v.Alive(f.ID)
 }
 
-// ProposeExpand returns a proposal that adds f, or nil if it is not due. A
-// joiner must hold everything committed. Since a new leader's high watermark
-// may trail the old leader's, that includes all that precedes this epoch.
+// ProposeExpand returns an ISR expansion that adds f, or nil if f cannot join yet.
+// It must hold every committed record. A new leader's high watermark may trail the
+// old leader's, so that includes everything before this leader epoch.
 func (t *Tracker) ProposeExpand(f *Follower, v View) *Proposal {
 	if !t.mayPropose(v.Now) || t.InISR(f.ID) || f.End < max(v.HighWatermark, t.epochStart) || !v.Alive(f.ID) {
 		return nil
@@ -181,8 +175,8 @@ func (t *Tracker) ProposeExpand(f *Follower, v View) *Proposal {
 	return t.propose(Proposal{ISR: append(isr, f.ID), Added: f.ID, AddedBrokerEpoch: f.brokerEpoch})
 }
 
-// ProposeShrink returns a proposal without the laggards, or nil if there are
-// none. They hold back the high watermark until the controller agrees.
+// ProposeShrink returns an ISR shrink that removes the out-of-sync replicas, or nil
+// if there are none. They hold back the high watermark until it is confirmed.
 func (t *Tracker) ProposeShrink(v View) *Proposal {
 	outOfSync := func(id int32) bool {
 		f := t.Follower(id)
@@ -194,8 +188,8 @@ func (t *Tracker) ProposeShrink(v View) *Proposal {
 	return t.propose(Proposal{ISR: slices.DeleteFunc(slices.Clone(t.isr), outOfSync), Added: -1})
 }
 
-// ProposeHandOver returns a proposal that another member lead, or nil if there
-// is nobody to take over.
+// ProposeHandOver returns a proposal that another in-sync replica become the
+// leader, or nil if there is none.
 func (t *Tracker) ProposeHandOver(now time.Time) *Proposal {
 	if !t.mayPropose(now) || len(t.isr) < 2 {
 		return nil
@@ -213,10 +207,10 @@ func (t *Tracker) propose(p Proposal) *Proposal {
 	return t.pending
 }
 
-// IsPending reports whether p is still the unconfirmed proposal.
+// IsPending reports whether p is still the pending proposal.
 func (t *Tracker) IsPending(p *Proposal) bool { return t.pending == p }
 
-// Confirm settles the proposal with the controller's answer to it.
+// Confirm takes the ISR that the controller has committed, and ends the proposal.
 func (t *Tracker) Confirm(isr []int32, partitionEpoch int32) {
 	if partitionEpoch >= t.partitionEpoch {
 		t.isr, t.partitionEpoch, t.pending = isr, partitionEpoch, nil

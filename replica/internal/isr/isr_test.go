@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
 
 const maxLag = 30 * time.Second
@@ -18,7 +20,7 @@ type leader struct {
 func newLeader(epochStart int64, isr ...int32) *leader {
 	l := &leader{View: View{End: epochStart, Now: time.Unix(1e9, 0), MaxLag: maxLag, MinISR: 1}}
 	l.Alive = func(id int32) bool { return !slices.Contains(l.dead, id) }
-	l.Tracker = NewTracker(Assignment{Leader: 1, Replicas: []int32{1, 2, 3}, ISR: isr, PartitionEpoch: 7}, epochStart, l.Now)
+	l.Tracker = NewTracker(metadata.Role{Leader: 1, Replicas: []int32{1, 2, 3}, ISR: isr, PartitionEpoch: 7}, epochStart, l.Now)
 	return l
 }
 
@@ -28,7 +30,7 @@ func (l *leader) fetch(id int32, offset int64) {
 	l.Follower(id).UpdateFetchState(Fetch{End: offset, BrokerEpoch: 100 + int64(id), At: l.Now}, l.End)
 }
 
-func (l *leader) join(id int32) *Proposal { return l.ProposeExpand(l.Follower(id), l.View) }
+func (l *leader) expand(id int32) *Proposal { return l.ProposeExpand(l.Follower(id), l.View) }
 
 func (l *leader) wantCommitted(t *testing.T, want int64) {
 	t.Helper()
@@ -45,7 +47,7 @@ func wantISR(t *testing.T, got *Proposal, want ...int32) {
 	}
 }
 
-func TestTheSlowestMemberSetsTheHighWatermark(t *testing.T) {
+func TestTheSlowestInSyncReplicaSetsTheHighWatermark(t *testing.T) {
 	l := newLeader(0, 1, 2, 3)
 	l.End = 10
 	l.fetch(2, 10)
@@ -56,7 +58,7 @@ func TestTheSlowestMemberSetsTheHighWatermark(t *testing.T) {
 	l.wantCommitted(t, 4) // it never moves back
 }
 
-func TestALaggardHoldsTheHighWatermarkUntilTheControllerAgrees(t *testing.T) {
+func TestAnOutOfSyncReplicaHoldsTheHighWatermarkUntilTheShrinkIsConfirmed(t *testing.T) {
 	l := newLeader(0, 1, 3, 2)
 	l.fetch(3, 0)
 	l.End = 10
@@ -102,7 +104,7 @@ func TestAFollowerThatFetchesWithoutCatchingUpLags(t *testing.T) {
 	wantISR(t, l.ProposeShrink(l.View), 1)
 }
 
-func TestASessionVouchesForItsIdlePartitions(t *testing.T) {
+func TestAFetchSessionKeepsItsIdlePartitionsCaughtUp(t *testing.T) {
 	for name, leaves := range map[string]bool{"while in it": false, "but not after they leave": true} {
 		t.Run(name, func(t *testing.T) {
 			l, session := newLeader(0, 1, 2), new(SessionFetchTime)
@@ -122,32 +124,32 @@ func TestASessionVouchesForItsIdlePartitions(t *testing.T) {
 	}
 }
 
-func TestAJoinerNeedsTheHighWatermarkAndTheStartOfTheEpoch(t *testing.T) {
+func TestAnExpansionNeedsTheHighWatermarkAndTheEpochStartOffset(t *testing.T) {
 	l := newLeader(10, 1, 3)
 	l.View.HighWatermark = 4 // inherited; the old leader may have committed up to 10
 	l.fetch(2, 9)
-	wantISR(t, l.join(2))
+	wantISR(t, l.expand(2))
 
 	l.End, l.View.HighWatermark = 20, 15
 	l.fetch(2, 14)
-	wantISR(t, l.join(2))
+	wantISR(t, l.expand(2))
 
 	l.fetch(2, 15)
 	l.dead = []int32{2}
-	wantISR(t, l.join(2))
+	wantISR(t, l.expand(2))
 
 	l.dead = nil
-	join := l.join(2)
-	wantISR(t, join, 1, 3, 2)
-	if join.AddedBrokerEpoch != 102 || join.PartitionEpoch != 7 {
-		t.Errorf("proposal = %+v, want broker epoch 102 and version 7", join)
+	proposal := l.expand(2)
+	wantISR(t, proposal, 1, 3, 2)
+	if proposal.AddedBrokerEpoch != 102 || proposal.PartitionEpoch != 7 {
+		t.Errorf("proposal = %+v, want broker epoch 102 and partition epoch 7", proposal)
 	}
 }
 
-func TestAnUnconfirmedJoinerHoldsTheHighWatermark(t *testing.T) {
+func TestAPendingExpansionHoldsTheHighWatermark(t *testing.T) {
 	l := newLeader(0, 1)
 	l.fetch(2, 0)
-	wantISR(t, l.join(2), 1, 2)
+	wantISR(t, l.expand(2), 1, 2)
 	l.End, l.dead = 10, []int32{2}
 	l.after(time.Hour)
 	l.wantCommitted(t, 0)
@@ -156,12 +158,12 @@ func TestAnUnconfirmedJoinerHoldsTheHighWatermark(t *testing.T) {
 	l.wantCommitted(t, 10)
 	l.dead = nil
 	l.fetch(2, 10)
-	wantISR(t, l.join(2))
+	wantISR(t, l.expand(2))
 	l.after(rejectionBackoff)
-	wantISR(t, l.join(2), 1, 2)
+	wantISR(t, l.expand(2), 1, 2)
 }
 
-func TestTheHighWatermarkWaitsForALiveFollowerThatKeepsUpFromOutside(t *testing.T) {
+func TestTheHighWatermarkWaitsForACaughtUpFollowerOutsideTheISR(t *testing.T) {
 	l := newLeader(0, 1)
 	l.End = 10
 	l.wantCommitted(t, 10)
@@ -180,24 +182,24 @@ func TestNothingIsCommittedBelowTheMinimumISR(t *testing.T) {
 
 	l.MinISR = 5 // more than there are replicas
 	l.fetch(3, 10)
-	l.Confirm(l.join(3).ISR, 8)
+	l.Confirm(l.expand(3).ISR, 8)
 	l.wantCommitted(t, 10)
 }
 
-func TestHandingOverNeedsAnotherMember(t *testing.T) {
+func TestHandingOverNeedsAnotherInSyncReplica(t *testing.T) {
 	alone, pair := newLeader(0, 1), newLeader(0, 1, 3)
 	wantISR(t, alone.ProposeHandOver(alone.Now))
 	wantISR(t, pair.ProposeHandOver(pair.Now), 1, 3)
 }
 
 func (l *leader) update(partitionEpoch int32, replicas []int32, isr ...int32) bool {
-	return l.Update(Assignment{Leader: 1, Replicas: replicas, ISR: isr, PartitionEpoch: partitionEpoch}, l.Now)
+	return l.Update(metadata.Role{Leader: 1, Replicas: replicas, ISR: isr, PartitionEpoch: partitionEpoch}, l.Now)
 }
 
 func TestOnlyALaterPartitionEpochSettlesAProposal(t *testing.T) {
 	l, replicas := newLeader(0, 1), []int32{1, 2, 3}
 	l.fetch(2, 0)
-	expand := l.join(2)
+	expand := l.expand(2)
 	l.End, l.dead = 10, []int32{2}
 	if l.update(6, []int32{1}, 1) || l.Follower(2) == nil {
 		t.Fatal("an earlier partition epoch was applied")
@@ -216,14 +218,14 @@ func TestAProposalToAddARemovedReplicaIsDropped(t *testing.T) {
 	for _, partitionEpoch := range []int32{7, 8} {
 		l := newLeader(0, 1)
 		l.fetch(2, 0)
-		expand := l.join(2)
+		expand := l.expand(2)
 		l.End = 10
 		if l.update(partitionEpoch, []int32{1, 3}, 1); l.IsPending(expand) {
 			t.Fatalf("the proposal is still pending at partition epoch %d", partitionEpoch)
 		}
 		l.wantCommitted(t, 10)
 		l.fetch(3, 10)
-		wantISR(t, l.join(3), 1, 3)
+		wantISR(t, l.expand(3), 1, 3)
 	}
 }
 
@@ -249,7 +251,7 @@ func TestAReplicaThatIsRemovedAndAddedAgainStartsOver(t *testing.T) {
 	l.fetch(2, 10)
 	l.update(8, []int32{1}, 1)
 	l.update(9, []int32{1, 2}, 1)
-	wantISR(t, l.join(2))
+	wantISR(t, l.expand(2))
 }
 
 func TestARemovedReplicaThatTheISRStillNamesCountsForNothing(t *testing.T) {
@@ -258,7 +260,7 @@ func TestARemovedReplicaThatTheISRStillNamesCountsForNothing(t *testing.T) {
 	l.update(8, []int32{1, 2}, 1, 3)
 	l.wantCommitted(t, 0) // under min ISR
 	l.fetch(2, 10)
-	wantISR(t, l.join(2), 1, 2)
+	wantISR(t, l.expand(2), 1, 2)
 
 	l.update(9, []int32{1}, 1, 3)
 	l.wantCommitted(t, 10)

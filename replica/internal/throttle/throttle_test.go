@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-func TestTransfersWaitUntilEarlierOnesArePaidFor(t *testing.T) {
+func TestAFetchIsDelayedUntilTheRateIsBackUnderTheLimit(t *testing.T) {
 	var throttle Throttle
 	now := time.Unix(1e9, 0)
 	wantDelay := func(want time.Duration) {

@@ -1,0 +1,81 @@
+package replica
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
+	"github.com/klamm-mq/klamm/replica/internal/isr"
+)
+
+// checkFollower rejects a fetch from a broker that is not an assigned follower.
+func (p *partition) checkFollower(replicaID int32, brokerEpoch int64, pos fetchsession.Position) (inISR bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	follower := p.tracker.Follower(replicaID)
+	switch {
+	case follower == nil && pos.LeaderEpoch != anyEpoch:
+		return false, apierr.New(kerr.UnknownLeaderEpoch, "broker %d is not a replica of %s in leader epoch %d", replicaID, p.id, p.role.LeaderEpoch)
+	case follower == nil:
+		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d is not a replica of %s", replicaID, p.id)
+	case follower.IsStaleBrokerEpoch(brokerEpoch):
+		return false, apierr.New(kerr.NotLeaderForPartition, "broker %d fetched with the stale broker epoch %d", replicaID, brokerEpoch)
+	}
+	return p.tracker.InISR(replicaID), nil
+}
+
+// updateFollowerFetchState records a fetch, which may expand the ISR or advance
+// the high watermark. The caller has held roleMu since checkFollower.
+func (p *partition) updateFollowerFetchState(replicaID int32, leaderEnd int64, fetch isr.Fetch) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	follower := p.tracker.Follower(replicaID)
+	if fetch.Start > follower.Start {
+		p.wakeDelayed() // DeleteRecords waits for this
+	}
+	follower.UpdateFetchState(fetch, leaderEnd)
+	if !p.tracker.InISR(replicaID) {
+		p.submitAlterPartition(p.tracker.ProposeExpand(follower, p.view()))
+	}
+	p.notifyLocked(0)
+}
+
+// maybeShrinkISR proposes to remove the out-of-sync replicas from the ISR. A
+// leader whose disk is full also asks for another leader to be elected.
+func (p *partition) maybeShrinkISR() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.state != leading || len(p.tracker.Followers()) == 0 {
+		return
+	}
+	view := p.view()
+	p.submitAlterPartition(p.tracker.ProposeShrink(view))
+	if p.log.DirState() == logstore.DirFull {
+		p.submitAlterPartition(p.tracker.ProposeHandOver(view.Now))
+	}
+	// A follower outside the ISR may have died. Then neither the high watermark
+	// nor DeleteRecords has to wait for it.
+	p.notifyLocked(0)
+	p.wakeDelayed()
+}
+
+func (p *partition) maybeAdvanceHighWatermark() bool {
+	view := p.view()
+	highWatermark := p.tracker.HighWatermark(view)
+	return highWatermark > view.HighWatermark && p.log.SetHighWatermark(highWatermark)
+}
+
+func (p *partition) view() isr.View {
+	offsets := p.log.Offsets()
+	return isr.View{
+		End:           offsets.Ackable,
+		HighWatermark: offsets.HighWatermark,
+		Now:           time.Now(),
+		MaxLag:        p.m.settings.Load().ReplicaLagTimeMax,
+		MinISR:        p.settings.Load().MinInSyncReplicas,
+		Alive:         p.m.alive,
+	}
+}

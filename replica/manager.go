@@ -31,7 +31,7 @@ type Manager struct {
 	topicNames      syncMap[logstore.TopicID, string]
 	sessions        fetchsession.Cache
 	alterPartitions alterPartitionQueue
-	dirFailures     dirFailures
+	dirFailed       atomic.Bool // a log directory failure awaits runChecks
 	fence           controllerFence
 
 	leaderThrottle         throttle.Throttle
@@ -198,7 +198,9 @@ func (m *Manager) runChecks() {
 		case <-ticker.C:
 		case <-m.checkNow:
 		}
-		m.handleDirFailures()
+		if m.dirFailed.Swap(false) {
+			m.handleLogDirFailure()
+		}
 		m.retryPostponed()
 		for p := range m.partitions.values() {
 			p.maybeShrinkISR()

@@ -174,8 +174,9 @@ func (r *Runtime[S]) locate(key string) (partition int32, topicKnown bool) {
 	return Locate(r.opts.Metadata.Snapshot(), r.opts.Topic, key, r.opts.Partitions)
 }
 
-// Do runs op on the state that holds key, alone, and then waits until the
-// Position that op returned is committed. It returns op's error, or one of these:
+// Do runs op as an operation on the state that holds key, and then waits for the
+// high watermark to reach the Position that op returned. It returns op's error, or
+// one of these:
 //
 //   - NOT_COORDINATOR: the partition is not, or no longer, led here.
 //   - COORDINATOR_LOAD_IN_PROGRESS: op did not run.

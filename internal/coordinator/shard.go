@@ -73,9 +73,9 @@ func (s *Shard) Logger() *slog.Logger { return s.logger }
 // from an operation.
 func (s *Shard) End() Position { return Position(s.end) }
 
-// Committed returns the high watermark, for an operation that responds with older
-// values instead of waiting.
-func (s *Shard) Committed() Position {
+// HighWatermark is for an operation that responds with older values instead of
+// waiting for replication.
+func (s *Shard) HighWatermark() Position {
 	if s.highWatermark < s.end {
 		if bounds, err := s.log.Bounds(s.partition); err == nil {
 			s.highWatermark = max(s.highWatermark, bounds.HighWatermark)
@@ -123,7 +123,7 @@ func (s *Shard) waitFor(position Position) func(context.Context) error {
 	switch {
 	case written.Wait != nil && end > written.Base:
 		return written.Wait
-	case end > s.highWatermark && position > s.Committed():
+	case end > s.highWatermark && position > s.HighWatermark():
 		return func(ctx context.Context) error { return s.awaitHighWatermark(ctx, end) }
 	}
 	return nil

@@ -37,7 +37,7 @@ func (c *Controller) ElectLeaders(ctx context.Context, req *kmsg.ElectLeadersReq
 		for tp := range named {
 			results[tp] = err
 		}
-		// As in Kafka, a broker that is not the controller says so by partition.
+		// As in Kafka, NOT_CONTROLLER is reported for each partition.
 		if !errors.Is(err, kerr.NotController) || len(named) == 0 {
 			resp.ErrorCode = apierr.Code(err)
 		}

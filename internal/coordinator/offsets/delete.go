@@ -80,7 +80,7 @@ func (e Expiration) expired(o Offset, now time.Time) bool {
 // pending offset. It returns how many expired.
 func (s *Store) DeleteExpired(groupID string, e Expiration, now time.Time) (int, error) {
 	g := s.group(groupID)
-	if g.trimHistory(s.shard.Committed()); len(g.history) == 0 {
+	if g.trimHistory(s.shard.HighWatermark()); len(g.history) == 0 {
 		g.history = nil // free an idle group's memory
 	}
 	var expired []topic.Partition

@@ -139,7 +139,7 @@ func (s *Store) Commit(groupID string, producer *coordinator.Producer, entries [
 	}
 	g := s.group(groupID)
 	s.groups[groupID] = g
-	g.trimHistory(s.shard.Committed())
+	g.trimHistory(s.shard.HighWatermark())
 	for _, e := range entries {
 		if e.Err == nil {
 			e.Offset.position = position
@@ -164,7 +164,7 @@ func (s *Store) apply(g *groupOffsets, producer *coordinator.Producer, tp topic.
 // UNSTABLE_OFFSET_COMMIT. The response must wait for the returned Position.
 func (s *Store) Fetch(groupID string, requested []Entry, all, requireStable bool) (found []Entry, _ coordinator.Position) {
 	g := s.group(groupID)
-	replicated := g.asOf(s.shard.Committed())
+	replicated := g.asOf(s.shard.HighWatermark())
 	if all {
 		for _, tp := range g.partitions(anyPartition) {
 			requested = append(requested, Entry{Partition: tp, Offset: NoOffset})

@@ -177,7 +177,7 @@ func (s *State) lookup(tp topic.Partition) *partition {
 	return nil
 }
 
-// allPartitions is an iterator.
+// allPartitions yields every partition, in no order.
 func (s *State) allPartitions(yield func(*partition) bool) {
 	for _, t := range s.topics {
 		for _, p := range t.partitions {

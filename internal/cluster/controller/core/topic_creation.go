@@ -27,7 +27,7 @@ const (
 type TopicSpec struct {
 	Name string
 	ID   topic.ID
-	// Replicas is indexed by partition. If nil, Partitions and Factor apply.
+	// Replicas is indexed by partition. If nil, Partitions and ReplicationFactor apply.
 	Replicas                      [][]int32
 	Partitions, ReplicationFactor int
 	// Config is the data of the topic's config znode.

@@ -1,5 +1,5 @@
-// Package placement chooses the brokers for new partitions. It holds only
-// values, and takes no locks.
+// Package placement is replica assignment: it chooses the brokers for new
+// partitions, with rack awareness. It holds only values, and takes no locks.
 package placement
 
 import (
@@ -17,13 +17,13 @@ type Broker struct {
 	Load int
 }
 
-// Place returns the replicas of each new partition, the leader first. The
-// factor must be between 1 and the number of brokers.
+// Place returns the replicas of each new partition, the preferred leader first. The
+// replication factor must be between 1 and the number of brokers.
 //
-// Leaders go round a ring of the brokers, starting at the least loaded. Each
-// time a broker leads again, its followers sit one step further round, so that
-// its failure spreads the work over all the others. A follower comes from a
-// rack that has the fewest of the partition's replicas.
+// Leaders are assigned round robin, starting at the least loaded broker. Each time a
+// broker leads again, its followers shift by one, so that its failure spreads the
+// load over all the others. Each follower comes from a rack with the fewest of the
+// partition's replicas.
 func Place(brokers []Broker, partitions, factor int) [][]int32 {
 	ring, racks := interleave(brokers)
 	first := 0

@@ -117,12 +117,12 @@ func (raw *rawSettings) warn(name, format string, args ...any) {
 }
 
 func (raw *rawSettings) readFile(path string) error {
+	var data []byte
 	file, err := os.Open(path)
-	if err != nil {
-		return fmt.Errorf("cannot read the settings: %w", err)
+	if err == nil {
+		defer file.Close()
+		data, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	if err != nil {
 		return fmt.Errorf("cannot read the settings: %w", err)
 	}

@@ -62,14 +62,16 @@ func (r Registration) Encode() []byte {
 		strings.Join(protocols, ","), strings.Join(endpoints, ","), rack, port, host, r.Timestamp)
 }
 
-// jsonString quotes text, leaving <, > and & alone as Kafka does.
-func jsonString(text string) string {
+// encodeJSON leaves <, > and & unescaped, as Kafka does in "<default>".
+func encodeJSON[T string | configJSON | configChangeJSON](value T) []byte {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // a string always encodes
-	return strings.TrimSuffix(out.String(), "\n")
+	_ = encoder.Encode(value) // strings and ints always encode
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
 }
+
+func jsonString(text string) string { return string(encodeJSON(text)) }
 
 // DecodeRegistration reads versions 1 to 5. As in Kafka, a later version is
 // read as 5.

@@ -1,10 +1,10 @@
 package znode
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"strconv"
 	"strings"
 )
@@ -14,6 +14,8 @@ const (
 	ConfigPath        = "/config"
 	TopicConfigsPath  = ConfigPath + "/topics"
 	BrokerConfigsPath = ConfigPath + "/brokers"
+	// UserConfigsPath has a child for each user with SCRAM credentials or quotas.
+	UserConfigsPath = ConfigPath + "/users"
 	// DefaultBrokerConfigPath holds the cluster-wide defaults.
 	DefaultBrokerConfigPath = BrokerConfigsPath + "/<default>"
 	// ConfigChangesPath has a sequential child for each recent change.
@@ -28,6 +30,17 @@ func TopicConfigPath(name string) string { return TopicConfigsPath + "/" + name 
 // BrokerConfigPath is the node that holds one broker's dynamic settings.
 func BrokerConfigPath(id int32) string { return BrokerConfigsPath + "/" + strconv.Itoa(int(id)) }
 
+// UserConfigPath is the node that holds a user's SCRAM credentials and quotas.
+func UserConfigPath(user string) string { return UserConfigsPath + "/" + SanitizeEntity(user) }
+
+// SanitizeEntity turns a user's name or a client id into the name of a node.
+func SanitizeEntity(name string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(url.QueryEscape(name), "+", "%20"), "~", "%7E")
+}
+
+// DesanitizeEntity undoes SanitizeEntity.
+func DesanitizeEntity(node string) (string, error) { return url.QueryUnescape(node) }
+
 type configJSON struct {
 	Version int               `json:"version"`
 	Config  map[string]string `json:"config"`
@@ -38,7 +51,7 @@ func EncodeConfig(settings map[string]string) []byte {
 	if settings == nil {
 		settings = map[string]string{}
 	}
-	return encodeConfigJSON(configJSON{Version: 1, Config: settings})
+	return encodeJSON(configJSON{Version: 1, Config: settings})
 }
 
 // DecodeConfig reads a node of settings. One without data holds none. The
@@ -76,7 +89,7 @@ type configChangeJSON struct {
 // does.
 func NotifyConfigChange(path string) Op {
 	change := configChangeJSON{Version: 2, EntityPath: strings.TrimPrefix(path, ConfigPath+"/")}
-	return CreateSequential(ConfigChangePrefix, encodeConfigJSON(change))
+	return CreateSequential(ConfigChangePrefix, encodeJSON(change))
 }
 
 // DecodeConfigChange returns the path of the settings that a notification is
@@ -97,13 +110,4 @@ func DecodeConfigChange(data []byte) (path string, err error) {
 		return ConfigPath + "/" + change.EntityPath, nil
 	}
 	return "", errors.New(`a change notification must have the form {"version":2,"entity_path":"type/name"}`)
-}
-
-// encodeConfigJSON leaves "<default>" unescaped, as Kafka does.
-func encodeConfigJSON[T configJSON | configChangeJSON](value T) []byte {
-	var buf bytes.Buffer
-	encoder := json.NewEncoder(&buf)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // strings and ints always encode
-	return bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
 }

@@ -66,20 +66,20 @@ type hostProvider struct {
 	tried   int // since the last connection or pause
 }
 
-func (r *hostProvider) Init(servers []string) error {
-	r.servers = servers
+func (p *hostProvider) Init(servers []string) error {
+	p.servers = servers
 	return nil
 }
 
-func (r *hostProvider) Len() int { return len(r.servers) }
+func (p *hostProvider) Len() int { return len(p.servers) }
 
-func (r *hostProvider) Next() (server string, pauseFirst bool) {
-	if pauseFirst = r.tried == len(r.servers); pauseFirst {
-		r.tried = 0
+func (p *hostProvider) Next() (server string, pauseFirst bool) {
+	if pauseFirst = p.tried == len(p.servers); pauseFirst {
+		p.tried = 0
 	}
-	r.tried++
-	r.next = (r.next + 1) % len(r.servers)
-	return r.servers[r.next], pauseFirst
+	p.tried++
+	p.next = (p.next + 1) % len(p.servers)
+	return p.servers[p.next], pauseFirst
 }
 
-func (r *hostProvider) Connected() { r.tried = 0 }
+func (p *hostProvider) Connected() { p.tried = 0 }

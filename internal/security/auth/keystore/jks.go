@@ -77,11 +77,11 @@ func jksKeyPair(store jks.KeyStore, alias, keyPassword string) (tls.Certificate,
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	var ders [][]byte
+	var der []byte
 	for _, certificate := range entry.CertificateChain {
-		ders = append(ders, certificate.Content)
+		der = append(der, certificate.Content...)
 	}
-	chain, err := parseCertificates(ders)
+	chain, err := x509.ParseCertificates(der)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
@@ -94,13 +94,13 @@ func jksTrusted(data []byte, password string) ([]*x509.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	var ders [][]byte
+	var der []byte
 	for _, alias := range store.Aliases() {
 		if entry, err := store.GetTrustedCertificateEntry(alias); err == nil {
-			ders = append(ders, entry.Certificate.Content)
+			der = append(der, entry.Certificate.Content...)
 		} else if chain, _ := store.GetPrivateKeyEntryCertificateChain(alias); len(chain) > 0 {
-			ders = append(ders, chain[0].Content)
+			der = append(der, chain[0].Content...)
 		}
 	}
-	return parseCertificates(ders)
+	return x509.ParseCertificates(der)
 }

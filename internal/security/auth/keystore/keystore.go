@@ -113,14 +113,3 @@ func newKeyPair(key crypto.PrivateKey, certificates []*x509.Certificate) (tls.Ce
 	}
 	return keyPair, rest, nil
 }
-
-func parseCertificates(ders [][]byte) ([]*x509.Certificate, error) {
-	certificates := make([]*x509.Certificate, len(ders))
-	for i, der := range ders {
-		var err error
-		if certificates[i], err = x509.ParseCertificate(der); err != nil {
-			return nil, fmt.Errorf("certificate %d: %w", i+1, err)
-		}
-	}
-	return certificates, nil
-}

@@ -44,11 +44,11 @@ func pemTrusted(data []byte, _ string) ([]*x509.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	var ders [][]byte
+	var der []byte
 	for _, b := range blocks {
-		ders = append(ders, b.der)
+		der = append(der, b.der...)
 	}
-	return parseCertificates(ders)
+	return x509.ParseCertificates(der)
 }
 
 func pemKeyPairs(data []byte, _, keyPassword string) ([]tls.Certificate, error) {

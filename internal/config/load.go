@@ -218,8 +218,7 @@ func (raw *rawSettings) alias(name, other string) error {
 	return nil
 }
 
-// embeddedDefaults returns the defaults that let a broker without ZooKeeper run with
-// no set-up.
+// embeddedDefaults returns the defaults that differ for a broker without ZooKeeper.
 func (raw *rawSettings) embeddedDefaults() layer {
 	defaults := layer{source: kmsg.ConfigSourceDefaultConfig}
 	if trim(raw.values["zookeeper.connect"]) == "" {

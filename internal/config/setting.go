@@ -92,8 +92,7 @@ func classify(level support, feature string, rows []*setting) []*setting {
 	return rows
 }
 
-// parse validates text and returns it in the form that Kafka prints. The error says
-// what is allowed.
+// parse returns text in the form that Kafka prints, or an error that says what is allowed.
 func (s *setting) parse(text string) (string, error) {
 	value, ok := s.kind.canonical(text)
 	if !ok || !s.validator.accepts(s.kind, value) {

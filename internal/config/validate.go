@@ -49,8 +49,7 @@ var keyStoreSettings = []string{
 // listenerSettings are dynamic in Kafka, but Klamm binds its listeners only at start-up.
 var listenerSettings = []string{"listeners", "advertised.listeners", "listener.security.protocol.map"}
 
-// checkAllowed returns an error if the setting cannot be set in this scope, whatever
-// its value.
+// checkAllowed rejects a setting that cannot be set in this scope, whatever its value.
 func (scope Scope) checkAllowed(s *setting) error {
 	switch {
 	case scope == ScopeTopic:

@@ -19,8 +19,7 @@ type layer struct {
 	origins map[string]string
 }
 
-// view looks up a table's settings in layers, in order of precedence, and then in the
-// table's defaults.
+// view looks a setting up in layers, in order of precedence, and then in the table.
 type view struct {
 	table  *table
 	layers []layer

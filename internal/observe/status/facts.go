@@ -182,8 +182,7 @@ type CoordinatorState struct {
 	State           string    `json:"state"`
 	Began           time.Time `json:"began"`
 	Deadline        time.Time `json:"deadline"`
-	// Includes means that the coordinator lists the partition as part of the unfinished
-	// transaction.
+	// Includes means that the unfinished transaction includes the partition.
 	Includes bool `json:"includes"`
 }
 

@@ -12,9 +12,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// readTransactions keeps only the transactions that were open both before and after
-// their coordinators were queried. One that ended in between would look like a hanging
-// transaction.
+// readTransactions keeps only those open both before and after their coordinators were
+// queried. One that ended in between would look like a hanging transaction.
 func (g *gatherer) readTransactions(ctx context.Context) {
 	blocked := make(partitionsByBroker)
 	leaders := g.leadersWhere(func(_ *Topic, p *Partition) bool { return p.HighWatermark > 0 })
@@ -96,9 +95,8 @@ func (v coordinatorView) in(id topic.Partition) *CoordinatorState {
 	}
 }
 
-// probeID is described only to learn whether the user is authorized to.
-// ListTransactions silently omits unauthorized ids, and their transactions would look
-// hanging.
+// probeID tests whether the user may describe any transactional id. ListTransactions
+// silently omits unauthorized ids, so their transactions would seem to hang.
 const probeID = "klamm-status-probe"
 
 // queryCoordinators returns the coordinators' views by producer id, and whether all responded.

@@ -59,8 +59,7 @@ type Recovery struct {
 type Endpoints struct {
 	Health  func() Health
 	Metrics http.Handler
-	// Describe describes the cluster. It is called only while the broker is Waiting
-	// or Serving.
+	// Describe is called only while the broker is Waiting or Serving.
 	Describe func(context.Context) (View, error)
 	// LocalOnly rejects any Host header but localhost or a loopback address. A web site
 	// could otherwise point its own name at loopback (DNS rebinding), and read the page

@@ -10,8 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/security/auth/jaas"
 )
 
-// Client is the TLS and SASL configuration for connections to brokers. The zero value
-// is PLAINTEXT.
+// Client holds TLS and SASL for connections to brokers. The zero value is PLAINTEXT.
 type Client struct {
 	// TLS is nil without encryption.
 	TLS *TLS

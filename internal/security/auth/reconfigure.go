@@ -10,9 +10,8 @@ import (
 	"strings"
 )
 
-// ValidateReconfiguration returns an error if next, built from altered settings, may
-// not replace these listeners because clients or other brokers would reject its
-// certificates.
+// ValidateReconfiguration returns an error if clients or other brokers would reject
+// the certificates of next, which is to replace these listeners.
 func (listeners Listeners) ValidateReconfiguration(next Listeners) error {
 	for _, name := range slices.Sorted(maps.Keys(listeners)) {
 		if old := listeners[name]; old.ssl != nil {

@@ -64,8 +64,7 @@ func (s *store) load() (err error) {
 	case info.Size() == 0:
 		return fmt.Errorf("%w: it is empty", errDamaged)
 	}
-	// bbolt does not validate the file that it maps, so corruption shows as a panic or a
-	// memory fault.
+	// bbolt maps the file unchecked, so corruption shows as a panic or a memory fault.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -44,8 +44,7 @@ func DecodeClusterID(data []byte) (string, error) {
 	return stored.ID, nil
 }
 
-// EncodeLogDirEvent returns the notification that one of a broker's log directories
-// has failed.
+// EncodeLogDirEvent returns the notification of a broker's log directory failure.
 func EncodeLogDirEvent(brokerID int32) []byte {
 	return fmt.Appendf(nil, `{"version":1,"broker":%d,"event":1}`, brokerID)
 }

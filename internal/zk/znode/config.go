@@ -84,9 +84,8 @@ type configChangeJSON struct {
 	EntityPath string `json:"entity_path"`
 }
 
-// NotifyConfigChange returns the operation that makes every broker read the settings
-// at path again. Put it in the Multi that writes them, so that both happen or neither
-// does.
+// NotifyConfigChange makes every broker read the settings at path again. Put it in the
+// Multi that writes them, so that both happen or neither does.
 func NotifyConfigChange(path string) Op {
 	change := configChangeJSON{Version: 2, EntityPath: strings.TrimPrefix(path, ConfigPath+"/")}
 	return CreateSequential(ConfigChangePrefix, encodeJSON(change))

@@ -108,8 +108,7 @@ func PurgeNotifications(ctx context.Context, s Session, seen map[string]int64) e
 	return nil
 }
 
-// maxWriteAttempts bounds the attempts of one ReadModifyWrite that conflicts with
-// other writers.
+// maxWriteAttempts bounds the attempts of one ReadModifyWrite.
 const maxWriteAttempts = 20
 
 // ReadModifyWrite reads path and applies the operations that plan returns for it. It

@@ -164,8 +164,7 @@ func (c *frameConn) Write(p []byte) (int, error) {
 // suffix, which is random and never leaves the process.
 var watchSuffix = rand.Text()
 
-// setWatchFlag rewrites a read whose path ends in watchSuffix, and returns other
-// frames unchanged.
+// setWatchFlag rewrites a read whose path ends in watchSuffix, and no other frame.
 func setWatchFlag(frame []byte) []byte {
 	head, marked := bytes.CutSuffix(frame, []byte(watchSuffix+"\x00"))
 	if !marked {

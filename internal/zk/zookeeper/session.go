@@ -75,8 +75,7 @@ func newSession(st *store) (*session, error) {
 	return s, nil
 }
 
-// shutDown closes the session on the server, if it is reachable, and waits for the
-// library to stop.
+// shutDown closes the session on the server, if it can, and waits for the library to stop.
 func (s *session) shutDown(events <-chan zk.Event) {
 	s.conn.Close()
 	s.closeSocket()

@@ -35,8 +35,7 @@ type Exchange struct {
 	user       string
 	credential Credential
 	nonce      string
-	// authMessagePrefix is the first two messages, which begin the AuthMessage that both
-	// sides sign.
+	// authMessagePrefix is the first two messages, which both sides sign.
 	authMessagePrefix string
 }
 

@@ -125,8 +125,7 @@ func (t *Tree) write(s *Session, ops []znode.Op) ([]znode.Result, []watch.Key, e
 	if s.ended() {
 		return nil, nil, znode.ErrSessionEnded
 	}
-	// A failed write consumes its zxid too: if Persist failed, the write may still have
-	// reached the disk.
+	// A failed write consumes its zxid too, because it may still have reached the disk.
 	t.zxid++
 	tx := newTransaction(t, znode.Stat{CreatedZxid: t.zxid, ModifiedZxid: t.zxid, CreatedMillis: time.Now().UnixMilli(), EphemeralOwner: s.id})
 	results := make([]znode.Result, len(ops))

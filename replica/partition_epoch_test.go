@@ -238,3 +238,17 @@ func TestAPostponedRoleIsNotReplacedByAnEarlierPartitionEpoch(t *testing.T) {
 		c.brokers[1].commit("a")
 	})
 }
+
+// One outside the ISR pauses instead, and so would not learn what it may delete.
+func TestAFollowerThatHasEnteredTheISRKeepsFetchingOnAFullDisk(t *testing.T) {
+	runCluster(t, 2, func(c *cluster) {
+		leader, follower := c.elect(1), c.brokers[2]
+		leader.commit("a")
+		c.applyISR(c.sameEpoch(c.replicas, 1, 2), 1, 2)
+		waitOutBackoffs()
+		follower.disk.SetCapacity(follower.disk.Used())
+		leader.write(strings.Repeat("x", 10_000))
+		waitOutBackoffs()
+		want(c, "the low watermark", deleteRecords(leader, 1).LowWatermark, 1)
+	})
+}

@@ -160,3 +160,18 @@ func TestAReplicaIsCreatedOnceTheDiskHasSpace(t *testing.T) {
 		c.wantLogs("a@0", 2)
 	})
 }
+
+func TestAFetchResponseInFlightIsDroppedWhenTheRoleEnds(t *testing.T) {
+	runCluster(t, 2, func(c *cluster) {
+		c.apply(withPartitions(c.nextEpoch(1, 2), 1), 1, 2) // the other partition keeps the fetcher running
+		c.brokers[1].commit("a")
+		waitOutBackoffs()
+		defer c.net.Delay(host(1), host(2), fetcherWait/5)()
+		c.brokers[1].write("late")
+		advance(fetcherWait / 10)
+		c.apply(c.nextEpoch(2), 2)
+		waitOutBackoffs()
+		c.brokers[2].commit("b")
+		c.wantLogs("a@0 b@1", 2)
+	})
+}

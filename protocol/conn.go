@@ -16,14 +16,14 @@ import (
 
 const (
 	defaultMaxResponseBytes = 1 << 30
-	responseHeadSize        = prefixSize + 4 // the length and the correlation id
+	responseHeaderSize      = prefixSize + 4 // the length and the correlation id
 
 	minBufferSize = 4 << 10
 
 	// A large buffer is let go after this many exchanges in a row have used
 	// less than a quarter of it.
-	largeBufferSize = 64 << 10
-	maxUnderuses    = 32
+	largeBufferSize   = 64 << 10
+	maxSmallExchanges = 32
 )
 
 // DialOptions are the settings of a [Conn]. The zero value is usable.
@@ -46,13 +46,13 @@ type DialOptions struct {
 // as it is given: it negotiates no versions and retries nothing. Close may be
 // called at any time; Request must not be called concurrently.
 type Conn struct {
-	conn          net.Conn
-	address       string
-	options       DialOptions
-	interrupt     func()
-	correlationID int32
-	buffer        []byte // holds a request, and then its response
-	underuses     int
+	conn           net.Conn
+	address        string
+	options        DialOptions
+	interrupt      func()
+	correlationID  int32
+	buffer         []byte // holds a request, and then its response
+	smallExchanges int
 }
 
 // Dial connects to the broker at address, which has the form host:port.
@@ -99,8 +99,8 @@ func (c *Conn) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, er
 }
 
 func (c *Conn) exchange(req kmsg.Request) (kmsg.Response, error) {
-	if c.buffer == nil || c.underuses >= maxUnderuses {
-		c.buffer, c.underuses = make([]byte, minBufferSize), 0
+	if c.buffer == nil || c.smallExchanges >= maxSmallExchanges {
+		c.buffer, c.smallExchanges = make([]byte, minBufferSize), 0
 	}
 	c.buffer = AppendRequest(c.buffer[:0], c.correlationID, c.options.ClientID, req)
 	sent := len(c.buffer)
@@ -118,9 +118,9 @@ func (c *Conn) exchange(req kmsg.Request) (kmsg.Response, error) {
 		return nil, err
 	}
 	if size := cap(c.buffer); size > largeBufferSize && max(sent, len(body)) < size/4 {
-		c.underuses++
+		c.smallExchanges++
 	} else {
-		c.underuses = 0
+		c.smallExchanges = 0
 	}
 	if c.options.CopyResponses {
 		body = append([]byte(nil), body...)
@@ -132,7 +132,7 @@ func (c *Conn) exchange(req kmsg.Request) (kmsg.Response, error) {
 // its way, so the first read takes all there is, which is usually the frame.
 func (c *Conn) readResponse(correlationID int32) ([]byte, error) {
 	buffer := c.buffer[:cap(c.buffer)]
-	have, err := io.ReadAtLeast(c.conn, buffer, responseHeadSize)
+	have, err := io.ReadAtLeast(c.conn, buffer, responseHeaderSize)
 	if err != nil {
 		return nil, err
 	}
@@ -155,5 +155,5 @@ func (c *Conn) readResponse(correlationID int32) ([]byte, error) {
 	if _, err := io.ReadFull(c.conn, buffer[have:end]); err != nil {
 		return nil, err
 	}
-	return buffer[responseHeadSize:end], nil
+	return buffer[responseHeaderSize:end], nil
 }

@@ -70,12 +70,12 @@ func fetchRecords(t *testing.T, conn *Conn, size int32) []byte {
 	return records
 }
 
-func TestConnReusesItsBufferAndLetsALargeOneGo(t *testing.T) {
+func TestConnReusesItsBufferAndDropsALargeOne(t *testing.T) {
 	conn := dialPipe(t, DialOptions{}, answerFetch)
 	if first, second := fetchRecords(t, conn, 1<<20), fetchRecords(t, conn, 1<<20); &first[0] != &second[0] || second[1<<20-1] != 1 {
 		t.Error("the second response is not where the first was")
 	}
-	for range maxUnderuses + 1 {
+	for range maxSmallExchanges + 1 {
 		fetchRecords(t, conn, 0)
 	}
 	if cap(conn.buffer) != minBufferSize {

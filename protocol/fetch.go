@@ -55,10 +55,10 @@ func appendFetchBody(dst []byte, resp *kmsg.FetchResponse, records FetchRecords)
 	e.length(len(resp.Topics))
 	for t := range resp.Topics {
 		topic := &resp.Topics[t]
-		e.topicHead(topic)
+		e.topicHeader(topic)
 		for p := range topic.Partitions {
 			partition := &topic.Partitions[p]
-			e.partitionHead(partition)
+			e.partitionHeader(partition)
 			if records == nil {
 				e.length(len(partition.RecordBatches))
 				e.out = append(e.out, partition.RecordBatches...)
@@ -99,7 +99,7 @@ func (e *fetchEncoder) noTags() {
 	}
 }
 
-func (e *fetchEncoder) topicHead(t *kmsg.FetchResponseTopic) {
+func (e *fetchEncoder) topicHeader(t *kmsg.FetchResponseTopic) {
 	switch {
 	case e.version >= 13:
 		e.out = append(e.out, t.TopicID[:]...)
@@ -111,7 +111,7 @@ func (e *fetchEncoder) topicHead(t *kmsg.FetchResponseTopic) {
 	e.length(len(t.Partitions))
 }
 
-func (e *fetchEncoder) partitionHead(p *kmsg.FetchResponseTopicPartition) {
+func (e *fetchEncoder) partitionHeader(p *kmsg.FetchResponseTopicPartition) {
 	e.int32(p.Partition)
 	e.int16(p.ErrorCode)
 	e.int64(p.HighWatermark)

@@ -103,7 +103,7 @@ func TestFetchRecordsAreNeverNullAndEndpointsNeverEarly(t *testing.T) {
 	for version := range latestFetch + 1 {
 		resp := fetchResponse(version, 1, nil)
 		resp.Brokers = make([]kmsg.FetchResponseBroker, 1)
-		decoded, err := decodeResponse(&kmsg.FetchRequest{Version: version}, AppendResponse(nil, 1, resp)[responseHeadSize:])
+		decoded, err := decodeResponse(&kmsg.FetchRequest{Version: version}, AppendResponse(nil, 1, resp)[responseHeaderSize:])
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -126,7 +126,7 @@ func (f faultyRecords) Append(dst []byte, _, _ int) ([]byte, error) {
 	return append(dst, f.appended...), f.err
 }
 
-func TestFetchEncoderWritesNoFrameThatWouldLie(t *testing.T) {
+func TestFetchEncoderWritesNoFrameWithAWrongLength(t *testing.T) {
 	for name, records := range map[string]faultyRecords{
 		"a failed read":         {size: 5, err: errors.New("disk")},
 		"a short read":          {size: 5, appended: "abc"},

@@ -65,7 +65,7 @@ func TestKafkasFramesSurviveDecodingAndEncoding(t *testing.T) {
 			if len(x.Response) == 0 {
 				return
 			}
-			resp, err := decodeResponse(req, x.Response[responseHeadSize:])
+			resp, err := decodeResponse(req, x.Response[responseHeaderSize:])
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -63,7 +63,7 @@ func DecodeRequestIf(frame []byte, check func(h RequestHeader, flexible bool, bo
 	if err := req.ReadFrom(body); err != nil {
 		return h, nil, fmt.Errorf("malformed %s v%d request: %w", h.Key.Name(), h.Version, err)
 	}
-	repairDecoded(req, body)
+	fixDecodedRequest(req, body)
 	return h, req, nil
 }
 

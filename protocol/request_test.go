@@ -43,7 +43,7 @@ func TestOldVersionsGetKafkasDefaults(t *testing.T) {
 	}
 }
 
-func TestFetchNamesItsSenderOnlyWhereItsVersionAllows(t *testing.T) {
+func TestFetchPutsTheReplicaIDWhereItsVersionHasIt(t *testing.T) {
 	for version := range latestFetch + 1 {
 		byID, byState, want := kmsg.NewPtrFetchRequest(), kmsg.NewPtrFetchRequest(), kmsg.NewPtrFetchRequest()
 		byID.Version, byState.Version, want.Version = version, version, version

@@ -53,7 +53,7 @@ func hasHeaderTags(resp kmsg.Response) bool {
 // memory. It sets the version in resp.
 func CopyResponse(req kmsg.Request, resp kmsg.Response) (kmsg.Response, error) {
 	resp.SetVersion(req.GetVersion())
-	return decodeResponse(req, AppendResponse(nil, 0, resp)[responseHeadSize:])
+	return decodeResponse(req, AppendResponse(nil, 0, resp)[responseHeaderSize:])
 }
 
 // decodeResponse decodes what follows the correlation id in the response to req.

@@ -14,7 +14,7 @@ import (
 // exchange repeats one request over loopback. It allocates nothing itself, so
 // what a benchmark counts is the broker's.
 type exchange struct {
-	*wire
+	*rawClient
 	request, response []byte
 }
 
@@ -32,7 +32,7 @@ func (e *exchange) run() {
 }
 
 // dataPath returns a Produce and a Fetch of one batch of 100-byte records.
-func dataPath(t testing.TB, w *wire, codec record.Codec, records int) (produce, fetch *exchange, batchBytes int64) {
+func dataPath(t testing.TB, w *rawClient, codec record.Codec, records int) (produce, fetch *exchange, batchBytes int64) {
 	name := fmt.Sprint("topic-", codec, "-", records)
 	w.createTopic(name, 1)
 	batch := batchOf(record.BuilderOptions{Codec: codec}, slices.Repeat([]string{strings.Repeat("x", 100)}, records)...)

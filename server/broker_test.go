@@ -17,8 +17,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
-// patience bounds every wait. Only a failing test ever uses it up.
-const patience = time.Minute
+// testTimeout bounds every wait. Only a failing test ever uses it up.
+const testTimeout = time.Minute
 
 // Values from Kafka's protocol.
 const (
@@ -85,20 +85,20 @@ func wantCode(t testing.TB, code int16, want *kerr.Error) {
 	}
 }
 
-// wire is a client that sends exactly what it is given, framed by kmsg and not
+// rawClient is a client that sends exactly what it is given, framed by kmsg and not
 // by the code under test.
-type wire struct {
+type rawClient struct {
 	net.Conn
 	t              testing.TB
 	sent, received int32
 }
 
-func connect(t testing.TB, s *Server) *wire {
+func connect(t testing.TB, s *Server) *rawClient {
 	t.Helper()
 	conn, err := net.Dial("tcp", s.Addr())
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
-	return &wire{Conn: conn, t: t}
+	return &rawClient{Conn: conn, t: t}
 }
 
 func frameOf(req kmsg.Request, correlationID int32) []byte {
@@ -111,7 +111,7 @@ func frameOf(req kmsg.Request, correlationID int32) []byte {
 	return frame
 }
 
-func (w *wire) send(requests ...kmsg.Request) {
+func (w *rawClient) send(requests ...kmsg.Request) {
 	w.t.Helper()
 	var frames []byte
 	for _, req := range requests {
@@ -127,9 +127,9 @@ func (w *wire) send(requests ...kmsg.Request) {
 }
 
 // body returns the next response, which must be that of the oldest request.
-func (w *wire) body(req kmsg.Request) []byte {
+func (w *rawClient) body(req kmsg.Request) []byte {
 	w.t.Helper()
-	must(w.t, w.SetReadDeadline(time.Now().Add(patience)))
+	must(w.t, w.SetReadDeadline(time.Now().Add(testTimeout)))
 	var header struct{ Size, CorrelationID int32 }
 	must(w.t, binary.Read(w, binary.BigEndian, &header))
 	w.received++
@@ -143,22 +143,22 @@ func (w *wire) body(req kmsg.Request) []byte {
 	return body
 }
 
-func receive[R kmsg.Response](w *wire, req kmsg.Request) R {
+func receive[R kmsg.Response](w *rawClient, req kmsg.Request) R {
 	w.t.Helper()
 	resp := req.ResponseKind()
 	must(w.t, resp.ReadFrom(w.body(req)))
 	return resp.(R)
 }
 
-func ask[R kmsg.Response](w *wire, req kmsg.Request) R {
+func roundTrip[R kmsg.Response](w *rawClient, req kmsg.Request) R {
 	w.t.Helper()
 	w.send(req)
 	return receive[R](w, req)
 }
 
-func (w *wire) wantClosed() {
+func (w *rawClient) wantClosed() {
 	w.t.Helper()
-	must(w.t, w.SetReadDeadline(time.Now().Add(patience)))
+	must(w.t, w.SetReadDeadline(time.Now().Add(testTimeout)))
 	var timeout net.Error
 	if n, err := w.Read(make([]byte, 1)); n > 0 || errors.As(err, &timeout) && timeout.Timeout() {
 		w.t.Fatalf("read %d bytes, %v; want a closed connection", n, err)
@@ -166,7 +166,7 @@ func (w *wire) wantClosed() {
 }
 
 // createTopic makes a topic with settings given as key=value.
-func (w *wire) createTopic(name string, partitions int32, settings ...string) {
+func (w *rawClient) createTopic(name string, partitions int32, settings ...string) {
 	w.t.Helper()
 	t := kmsg.NewCreateTopicsRequestTopic()
 	t.Topic, t.NumPartitions, t.ReplicationFactor = name, partitions, 1
@@ -176,7 +176,7 @@ func (w *wire) createTopic(name string, partitions int32, settings ...string) {
 	}
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.Version, req.Topics = 7, append(req.Topics, t)
-	wantCode(w.t, ask[*kmsg.CreateTopicsResponse](w, req).Topics[0].ErrorCode, nil)
+	wantCode(w.t, roundTrip[*kmsg.CreateTopicsResponse](w, req).Topics[0].ErrorCode, nil)
 }
 
 func batchOf(opts record.BuilderOptions, values ...string) record.Batch {
@@ -187,22 +187,22 @@ func batchOf(opts record.BuilderOptions, values ...string) record.Batch {
 	return builder.Finish()
 }
 
-func plain(values ...string) record.Batch { return batchOf(record.BuilderOptions{}, values...) }
+func plainBatch(values ...string) record.Batch { return batchOf(record.BuilderOptions{}, values...) }
 
 func produceRequest(topic string, batch []byte) *kmsg.ProduceRequest {
 	req := kmsg.NewPtrProduceRequest()
-	req.Version, req.Acks, req.TimeoutMillis = 11, acksAll, int32(patience.Milliseconds())
+	req.Version, req.Acks, req.TimeoutMillis = 11, acksAll, int32(testTimeout.Milliseconds())
 	req.Topics = []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}}}}
 	return req
 }
 
-func (w *wire) produce(req *kmsg.ProduceRequest) kmsg.ProduceResponseTopicPartition {
+func (w *rawClient) produce(req *kmsg.ProduceRequest) kmsg.ProduceResponseTopicPartition {
 	w.t.Helper()
-	return ask[*kmsg.ProduceResponse](w, req).Topics[0].Partitions[0]
+	return roundTrip[*kmsg.ProduceResponse](w, req).Topics[0].Partitions[0]
 }
 
 // append returns the offset at which the batch stands.
-func (w *wire) append(topic string, batch []byte) int64 {
+func (w *rawClient) append(topic string, batch []byte) int64 {
 	w.t.Helper()
 	answer := w.produce(produceRequest(topic, batch))
 	wantCode(w.t, answer.ErrorCode, nil)
@@ -218,9 +218,9 @@ func fetchRequest(topic string, offset int64) *kmsg.FetchRequest {
 	return req
 }
 
-func (w *wire) fetch(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPartition {
+func (w *rawClient) fetch(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPartition {
 	w.t.Helper()
-	return ask[*kmsg.FetchResponse](w, req).Topics[0].Partitions[0]
+	return roundTrip[*kmsg.FetchResponse](w, req).Topics[0].Partitions[0]
 }
 
 // values joins with spaces the values of the whole batches given. A marker

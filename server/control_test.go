@@ -20,7 +20,7 @@ func TestALateCopyOnTheControllersFormerConnectionUndoesNothing(t *testing.T) {
 		return req
 	}
 	former, current := connect(t, s), connect(t, s)
-	wantCode(t, ask[*kmsg.UpdateMetadataResponse](current, announce(0, 1)).ErrorCode, nil)
+	wantCode(t, roundTrip[*kmsg.UpdateMetadataResponse](current, announce(0, 1)).ErrorCode, nil)
 	deposed := announce(0)
 	deposed.ControllerEpoch = 0
 	stranger, err := protocol.Dial(t.Context(), s.Addr(), protocol.DialOptions{ClientID: "a deposed controller"})

@@ -24,17 +24,17 @@ import (
 // FuzzPeer has the broker follow, and control, a peer that answers with anything.
 func FuzzPeer(f *testing.F) {
 	f.Add(make([]byte, 200))
-	f.Add(randomRolls(2))
-	f.Fuzz(playPeer)
+	f.Add(randomInput(2))
+	f.Fuzz(runPeer)
 }
 
-func TestRandomPeer(t *testing.T) { withRandomRolls(t, playPeer) }
+func TestRandomPeer(t *testing.T) { withRandomInputs(t, runPeer) }
 
-func playPeer(t *testing.T, rolls []byte) {
-	d := &dice{rolls}
+func runPeer(t *testing.T, input []byte) {
+	d := &generator{input}
 	version := "inter.broker.protocol.version=" + pick(d, []string{"3.9", "2.8"})
-	inArena(t, func(s *arena) {
-		p := &peer{arena: s, dice: d}
+	withFuzzBroker(t, func(s *fuzzBroker) {
+		p := &peer{fuzzBroker: s, generator: d}
 		listener, err := s.net.Host("peer").Listen(s.t.Context(), "peer:9092")
 		must(s.t, err)
 		p.running.Go(func() { p.accept(listener) })
@@ -50,19 +50,19 @@ func playPeer(t *testing.T, rolls []byte) {
 		time.Sleep(time.Second)
 		topic := kmsg.CreateTopicsRequestTopic{Topic: "fresh", NumPartitions: -1, ReplicationFactor: -1}
 		topic.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{1, 0}}}
-		ask[kmsg.Response](s.client(), &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{topic}})
+		roundTrip[kmsg.Response](s.client(), &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{topic}})
 		time.Sleep(30 * time.Second)
 		s.checkOffsetsRise("fresh")
 	}, version)
 }
 
-func (s *arena) session() znode.Session {
+func (s *fuzzBroker) session() znode.Session {
 	session, err := s.tree.Connect(s.t.Context())
 	must(s.t, err)
 	return session
 }
 
-func (s *arena) checkOffsetsRise(name string) {
+func (s *fuzzBroker) checkOffsetsRise(name string) {
 	l, ok := s.store.Log(logstore.TopicPartition{Topic: name})
 	equal(s.t, "whether the log exists", ok, true)
 	o := l.Offsets()
@@ -85,10 +85,10 @@ func (s *arena) checkOffsetsRise(name string) {
 
 // peer is broker 1, until its dice run out. Then it only listens.
 type peer struct {
-	*arena
-	running sync.WaitGroup
-	mu      sync.Mutex
-	dice    *dice
+	*fuzzBroker
+	running   sync.WaitGroup
+	mu        sync.Mutex
+	generator *generator
 }
 
 func (p *peer) accept(listener net.Listener) {
@@ -115,31 +115,31 @@ func (p *peer) accept(listener net.Listener) {
 func (p *peer) answer(header protocol.RequestHeader, request kmsg.Request) []byte {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	d, response := p.dice, request.ResponseKind()
+	d, response := p.generator, request.ResponseKind()
 	if resp, ok := response.(*kmsg.ApiVersionsResponse); ok {
 		resp.ApiKeys = api.Versions()
 		return protocol.AppendResponse(nil, header.CorrelationID, resp)
 	}
-	if len(d.rolls) == 0 {
+	if len(d.input) == 0 {
 		return nil
 	}
 	d.fill(reflect.ValueOf(response).Elem(), "")
 	if resp, ok := response.(*kmsg.FetchResponse); ok {
-		aim(resp, request.(*kmsg.FetchRequest))
+		matchRequest(resp, request.(*kmsg.FetchRequest))
 	}
 	frame := []byte(strings.ReplaceAll(string(protocol.AppendResponse(nil, header.CorrelationID, response)[4:]), "\x00\x06orders", "\x00\x05fresh"))
 	if !request.IsFlexible() {
 		return withLength(frame)
 	}
 	frame = []byte(strings.ReplaceAll(string(frame), "\x07orders", "\x06fresh"))
-	for d.roll() >= 240 {
-		frame[d.roll()*len(frame)/256] = byte(d.roll())
+	for d.nextByte() >= 240 {
+		frame[d.nextByte()*len(frame)/256] = byte(d.nextByte())
 	}
 	return withLength(frame)
 }
 
-// aim makes a response one about the partition and the offset that were asked for.
-func aim(resp *kmsg.FetchResponse, req *kmsg.FetchRequest) {
+// matchRequest makes a response one about the partition and the offset that were asked for.
+func matchRequest(resp *kmsg.FetchResponse, req *kmsg.FetchRequest) {
 	if len(resp.Topics) == 0 || len(req.Topics) == 0 || len(req.Topics[0].Partitions) == 0 {
 		return
 	}
@@ -157,15 +157,15 @@ func aim(resp *kmsg.FetchResponse, req *kmsg.FetchRequest) {
 // or a tool might, and has the controller read it all again.
 func FuzzZnodes(f *testing.F) {
 	f.Add([]byte{1}, `{"version":1}`)
-	f.Add(randomRolls(3), "null")
-	f.Fuzz(playZnodes)
+	f.Add(randomInput(3), "null")
+	f.Fuzz(runZnodes)
 }
 
 func TestRandomZnodes(t *testing.T) {
-	withRandomRolls(t, func(t *testing.T, rolls []byte) { playZnodes(t, rolls, "{") })
+	withRandomInputs(t, func(t *testing.T, input []byte) { runZnodes(t, input, "{") })
 }
 
-const someMoves = `{"version":1,"partitions":[{"topic":"orders","partition":0,"replicas":[0,1]},{"topic":"orders","partition":1,"replicas":[0]}]}`
+const someReassignments = `{"version":1,"partitions":[{"topic":"orders","partition":0,"replicas":[0,1]},{"topic":"orders","partition":1,"replicas":[0]}]}`
 
 // editable are znodes with what they might hold. Those that concern the whole
 // cluster come first.
@@ -188,9 +188,9 @@ var editable = [][2]string{
 	{"/brokers/topics/not a name", `{"version":1,"partitions":{"0":[0]}}`},
 	{"/admin/delete_topics/orders", ``},
 	{"/admin/delete_topics/fresh", ``},
-	{znode.ReassignPartitionsPath, someMoves},
-	{znode.PreferredElectionPath, someMoves},
-	{znode.ISRChangesPath + "/isr_change_0000000000", someMoves},
+	{znode.ReassignPartitionsPath, someReassignments},
+	{znode.PreferredElectionPath, someReassignments},
+	{znode.ISRChangesPath + "/isr_change_0000000000", someReassignments},
 	{znode.LogDirEventPrefix + "0000000000", `{"version":1,"broker":0,"event":1}`},
 	{znode.ConfigChangePrefix + "0000000099", `{"version":2,"entity_path":"topics/orders"}`},
 	{znode.ProducerIDBlockPath, `{"version":1,"broker":0,"block_start":"0","block_end":"999"}`},
@@ -199,19 +199,19 @@ var editable = [][2]string{
 const clusterWideZnodes = 6
 
 var (
-	jsonValue = regexp.MustCompile(`"[^"]*"|-?\d+|\[[^\[\]{}]*\]|\{\}`)
-	oddJSON   = strings.Fields(`null 0 1 -1 -2 2147483647 2147483646 -2147483648 9223372036854775807 1e99 0.5 true [] [0] [1] [0,0] [-1] [null] [[0]] [2147483647] {}
+	jsonValue   = regexp.MustCompile(`"[^"]*"|-?\d+|\[[^\[\]{}]*\]|\{\}`)
+	unusualJSON = strings.Fields(`null 0 1 -1 -2 2147483647 2147483646 -2147483648 9223372036854775807 1e99 0.5 true [] [0] [1] [0,0] [-1] [null] [[0]] [2147483647] {}
 		"" "0" "1" "-1" "00" "7" "2147483647" "9223372036854775807" "orders" "fresh" "../x" "topics/" "AAAAAAAAAAAAAAAAAAAAAA" ["PLAINTEXT://:-1"] "\u0000"`)
 )
 
-func playZnodes(t *testing.T, rolls []byte, text string) {
-	inArena(t, func(s *arena) {
+func runZnodes(t *testing.T, input []byte, text string) {
+	withFuzzBroker(t, func(s *fuzzBroker) {
 		delete(s.records, "orders")
-		d, session := &dice{rolls}, s.session()
+		d, session := &generator{input}, s.session()
 		defer session.Close()
 		var undo []znode.Node
-		for n := 0; len(d.rolls) > 0 && n < 6; n++ {
-			i := d.roll() % len(editable)
+		for n := 0; len(d.input) > 0 && n < 6; n++ {
+			i := d.nextByte() % len(editable)
 			node, err := znode.Lookup(s.t.Context(), session, editable[i][0])
 			must(s.t, err)
 			if i < clusterWideZnodes {
@@ -219,7 +219,7 @@ func playZnodes(t *testing.T, rolls []byte, text string) {
 			}
 			s.put(session, node.Path, d.json(editable[i][1], text))
 			time.Sleep(time.Second)
-			if d.odd() {
+			if d.unusual() {
 				s.tree.Expire(s.member.Session().ID())
 			}
 		}
@@ -234,19 +234,19 @@ func playZnodes(t *testing.T, rolls []byte, text string) {
 }
 
 // json returns a sample with some of its values changed, other text, or nil.
-func (d *dice) json(sample, text string) []byte {
-	if d.odd() {
+func (d *generator) json(sample, text string) []byte {
+	if d.unusual() {
 		return pick(d, [][]byte{nil, []byte(text), {}, []byte(sample[:len(sample)/2])})
 	}
-	for places := jsonValue.FindAllStringIndex(sample, -1); len(places) > 0 && d.roll() >= 90; places = jsonValue.FindAllStringIndex(sample, -1) {
-		place := places[d.roll()%len(places)]
-		sample = sample[:place[0]] + pick(d, append(slices.Clip(oddJSON), text)) + sample[place[1]:]
+	for places := jsonValue.FindAllStringIndex(sample, -1); len(places) > 0 && d.nextByte() >= 90; places = jsonValue.FindAllStringIndex(sample, -1) {
+		place := places[d.nextByte()%len(places)]
+		sample = sample[:place[0]] + pick(d, append(slices.Clip(unusualJSON), text)) + sample[place[1]:]
 	}
 	return []byte(sample)
 }
 
 // put writes a znode, or with nil deletes it. The broker may get in between.
-func (s *arena) put(session znode.Session, name string, data []byte) {
+func (s *fuzzBroker) put(session znode.Session, name string, data []byte) {
 	ctx := s.t.Context()
 	s.t.Logf("%s: %.700q", name, data)
 	if data == nil {

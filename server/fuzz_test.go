@@ -25,40 +25,40 @@ var (
 	scripts     = flag.Uint64("scripts", 12, "the number of random scripts of each kind")
 )
 
-// withRandomRolls plays inputs that need no fuzzer.
-func withRandomRolls(t *testing.T, play func(*testing.T, []byte)) {
+// withRandomInputs plays inputs that need no fuzzer.
+func withRandomInputs(t *testing.T, run func(*testing.T, []byte)) {
 	for seed := *firstScript; seed < *firstScript+*scripts; seed++ {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { play(t, randomRolls(seed)) })
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { run(t, randomInput(seed)) })
 	}
 }
 
-func randomRolls(seed uint64) []byte {
-	random, rolls := rand.New(rand.NewPCG(seed, 0)), make([]byte, 1500)
-	for i := range rolls {
+func randomInput(seed uint64) []byte {
+	random, input := rand.New(rand.NewPCG(seed, 0)), make([]byte, 1500)
+	for i := range input {
 		// Some scripts are tamer than others, and so get further.
-		if rolls[i] = byte(random.Uint32()); random.Uint64N(4) < seed%4 {
-			rolls[i] %= 128
+		if input[i] = byte(random.Uint32()); random.Uint64N(4) < seed%4 {
+			input[i] %= 128
 		}
 	}
-	return rolls
+	return input
 }
 
 // FuzzFrames sends any bytes as one frame.
 func FuzzFrames(f *testing.F) {
-	for _, rolls := range fuzzSeeds() {
-		f.Add(frameOf((&dice{rolls}).request(), 1)[4:])
+	for _, input := range fuzzSeeds() {
+		f.Add(frameOf((&generator{input}).request(), 1)[4:])
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		inArena(t, func(s *arena) { s.exchange(nil, frame) })
+		withFuzzBroker(t, func(s *fuzzBroker) { s.exchange(nil, frame) })
 	})
 }
 
 // FuzzRequests sends a few well-formed requests, which get past the decoder.
 func FuzzRequests(f *testing.F) {
-	for i, rolls := range fuzzSeeds() {
-		f.Add(append(rolls, randomRolls(uint64(i))[:300]...))
+	for i, input := range fuzzSeeds() {
+		f.Add(append(input, randomInput(uint64(i))[:300]...))
 	}
-	f.Fuzz(playRequests)
+	f.Fuzz(runRequests)
 }
 
 // fuzzSeeds spares a plain test run a broker for each version, since
@@ -70,16 +70,16 @@ func fuzzSeeds() [][]byte {
 	return everyVersion()
 }
 
-func TestRandomRequests(t *testing.T) { withRandomRolls(t, playRequests) }
+func TestRandomRequests(t *testing.T) { withRandomInputs(t, runRequests) }
 
-func playRequests(t *testing.T, rolls []byte) {
+func runRequests(t *testing.T, input []byte) {
 	var settings []string
-	if len(rolls)%2 == 0 {
+	if len(input)%2 == 0 {
 		settings = []string{"authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "allow.everyone.if.no.acl.found=true"}
 	}
-	inArena(t, func(s *arena) {
+	withFuzzBroker(t, func(s *fuzzBroker) {
 		var conn net.Conn
-		for d, n := (&dice{rolls}), 0; len(d.rolls) > 0 && n < 24; n++ {
+		for d, n := (&generator{input}), 0; len(d.input) > 0 && n < 24; n++ {
 			conn, _ = s.exchange(conn, frameOf(d.request(), int32(n))[4:])
 		}
 	}, settings...)
@@ -88,9 +88,9 @@ func playRequests(t *testing.T, rolls []byte) {
 func TestSeedsReachTheHandlerOfEveryVersion(t *testing.T) {
 	answered := make(map[[2]int16]bool)
 	for seeds := range slices.Chunk(everyVersion(), 40) {
-		inArena(t, func(s *arena) {
-			for _, rolls := range seeds {
-				req := (&dice{rolls}).request()
+		withFuzzBroker(t, func(s *fuzzBroker) {
+			for _, input := range seeds {
+				req := (&generator{input}).request()
 				_, resp := s.exchange(nil, frameOf(req, 1)[4:])
 				answered[[2]int16{req.Key(), req.GetVersion()}] = resp != nil
 			}
@@ -108,14 +108,14 @@ func TestSeedsReachTheHandlerOfEveryVersion(t *testing.T) {
 // exchange sends a frame, on a new connection if need be. The broker must answer
 // in the request's version or hang up, unless it was asked to wait. The
 // connection is returned if it can take another frame.
-func (s *arena) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Response) {
-	frame = []byte(s.swaps.Replace(string(frame)))
+func (s *fuzzBroker) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Response) {
+	frame = []byte(s.placeholders.Replace(string(frame)))
 	header, req, malformed := decodeRequest(frame)
-	if createsMuch(req) {
+	if createsManyPartitions(req) {
 		return conn, nil
 	}
 	s.t.Logf("%s v%d %.700s", header.Key.Name(), header.Version, fmt.Sprintf("%+v", req))
-	s.concede(req, frame)
+	s.relaxChecks(req, frame)
 	if conn == nil {
 		var err error
 		if conn, err = s.dial(); err != nil && s.reconfigured {
@@ -123,7 +123,7 @@ func (s *arena) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Response) 
 		}
 		must(s.t, err)
 	}
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(testTimeout))
 	if _, err := conn.Write(withLength(frame)); err != nil {
 		return nil, nil
 	}
@@ -154,8 +154,8 @@ func (s *arena) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Response) 
 	return conn, resp
 }
 
-// createsMuch picks out requests that are within their rights, but too slow to fuzz.
-func createsMuch(request kmsg.Request) bool {
+// createsManyPartitions picks out requests that are within their rights, but too slow to fuzz.
+func createsManyPartitions(request kmsg.Request) bool {
 	much := func(partitions int32) bool { return 200 < partitions && partitions <= 1_000_000 }
 	switch req := request.(type) {
 	case *kmsg.CreateTopicsRequest:
@@ -169,29 +169,29 @@ func createsMuch(request kmsg.Request) bool {
 // mayWait reports whether a request has leave to outlast our patience.
 func mayWait(req kmsg.Request) bool {
 	for _, name := range []string{"TimeoutMillis", "MaxWaitMillis"} {
-		if field := reflect.ValueOf(req).Elem().FieldByName(name); field.IsValid() && field.Int() >= patience.Milliseconds() {
+		if field := reflect.ValueOf(req).Elem().FieldByName(name); field.IsValid() && field.Int() >= testTimeout.Milliseconds() {
 			return true
 		}
 	}
 	return req.Key() == kmsg.JoinGroup.Int16() || req.Key() == kmsg.SyncGroup.Int16()
 }
 
-// concede gives up those expectations that a request has the right to defeat.
-func (s *arena) concede(req kmsg.Request, frame []byte) {
+// relaxChecks gives up those expectations that a request has the right to defeat.
+func (s *fuzzBroker) relaxChecks(req kmsg.Request, frame []byte) {
 	if req == nil {
 		return
 	}
 	names := func(text string) bool { return bytes.Contains(frame, []byte(text)) }
-	namesOrders := names("orders") || names(s.swaps.Replace(someTopicID))
+	namesOrders := names("orders") || names(s.placeholders.Replace(someTopicID))
 	switch kmsg.Key(req.Key()) {
 	case kmsg.DeleteTopics, kmsg.DeleteRecords:
 	case kmsg.LeaderAndISR, kmsg.StopReplica:
-		s.disturbed = true
+		s.needsRestart = true
 	case kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
 		broker := strings.Contains(fmt.Sprintf("%+v", req), "ResourceType:BROKER ")
 		s.reconfigured, namesOrders = s.reconfigured || broker, namesOrders || broker
 	case kmsg.UpdateMetadata, kmsg.ControlledShutdown:
-		s.disturbed = true
+		s.needsRestart = true
 		return
 	case kmsg.AlterClientQuotas, kmsg.CreateACLs:
 		s.reconfigured = true

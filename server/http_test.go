@@ -25,8 +25,8 @@ import (
 
 const anyHTTPPort = "klamm.http.listener=127.0.0.1:0"
 
-// request returns status 0 if there is no response.
-func request(t *testing.T, method, address, host string) (code int, header http.Header, body string) {
+// httpRequest returns status 0 if there is no response.
+func httpRequest(t *testing.T, method, address, host string) (code int, header http.Header, body string) {
 	t.Helper()
 	req, err := http.NewRequestWithContext(t.Context(), method, address, nil)
 	must(t, err)
@@ -44,8 +44,8 @@ func request(t *testing.T, method, address, host string) (code int, header http.
 // awaitBody waits for a response with this status that holds all the phrases.
 func awaitBody(t *testing.T, address string, wantCode int, phrases ...string) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
-		code, _, body := request(t, http.MethodGet, address, "")
+	for deadline := time.Now().Add(testTimeout); ; time.Sleep(10 * time.Millisecond) {
+		code, _, body := httpRequest(t, http.MethodGet, address, "")
 		var missing []string
 		for _, phrase := range phrases {
 			if !strings.Contains(body, phrase) {
@@ -65,11 +65,11 @@ func TestMetricsFollowTheTraffic(t *testing.T) {
 	s := startBroker(t, testOptions(t, anyHTTPPort))
 	w := connect(t, s)
 	w.createTopic("orders", 1)
-	batch := plain("a", "b", "c")
+	batch := plainBatch("a", "b", "c")
 	w.append("orders", batch)
 	w.fetch(fetchRequest("orders", 0))
 	wantCode(t, w.fetch(fetchRequest("orders", 9)).ErrorCode, kerr.OffsetOutOfRange)
-	wantCode(t, w.produce(produceRequest("absent", plain("d"))).ErrorCode, kerr.UnknownTopicOrPartition)
+	wantCode(t, w.produce(produceRequest("absent", plainBatch("d"))).ErrorCode, kerr.UnknownTopicOrPartition)
 
 	client, err := kgo.NewClient(kgo.SeedBrokers(s.Addr()))
 	must(t, err)
@@ -92,7 +92,7 @@ func TestMetricsFollowTheTraffic(t *testing.T) {
 	awaitBody(t, s.StatusURL()+"metrics", http.StatusOK, want...)
 }
 
-func TestTheCleanersBacklogIsItsClosedSegments(t *testing.T) {
+func TestTheLogCleanerBacklogCountsInactiveSegments(t *testing.T) {
 	s := startBroker(t, testOptions(t, anyHTTPPort, "log.cleaner.enable=false"))
 	w := connect(t, s)
 	w.createTopic("orders", 1, "cleanup.policy=compact", "segment.bytes=100")
@@ -114,7 +114,7 @@ func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing
 	first := startBrokerIn(t, Environment{FS: disk, Store: tree}, opts)
 	w := connect(t, first)
 	w.createTopic("orders", 3)
-	w.append("orders", plain("a"))
+	w.append("orders", plainBatch("a"))
 	disk = disk.Crash(memfs.LoseNothing, 1)
 	must(t, first.Close())
 
@@ -149,7 +149,7 @@ func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing
 
 	disk.SetCapacity(disk.Used() + 10)
 	w = connect(t, second)
-	for w.produce(produceRequest("orders", plain(strings.Repeat("x", 5000)))).ErrorCode != kerr.KafkaStorageError.Code {
+	for w.produce(produceRequest("orders", plainBatch(strings.Repeat("x", 5000)))).ErrorCode != kerr.KafkaStorageError.Code {
 		time.Sleep(10 * time.Millisecond)
 	}
 	awaitBody(t, site+"metrics", http.StatusOK, `klamm_log_dir_full{dir="/data"} 1`)
@@ -175,18 +175,18 @@ func TestThePageNeedsNoAccessToTheListeners(t *testing.T) {
 	equal(t, "the phase after Close", s.web.Health().Phase, status.Stopping)
 }
 
-func TestTheSiteIsReadOnlyAndAnswersOnlyToLocalNames(t *testing.T) {
+func TestTheHTTPListenerIsReadOnlyAndAcceptsOnlyLocalHostNames(t *testing.T) {
 	site := startBroker(t, testOptions(t, anyHTTPPort)).StatusURL()
 	for _, path := range []string{"", "page.js", "status.json", "metrics", "readyz"} {
 		for host, want := range map[string]int{
 			"": 200, "localhost:1": 200, "LOCALHOST": 200, "[::1]:80": 200,
 			"attacker.example": 403, "localhost.attacker.example": 403, "127.0.0.1.attacker.example:80": 403,
 		} {
-			code, header, _ := request(t, http.MethodGet, site+path, host)
+			code, header, _ := httpRequest(t, http.MethodGet, site+path, host)
 			equal(t, fmt.Sprintf("the status of /%s on %q", path, host), code, want)
 			equal(t, "whether there is a policy", strings.HasPrefix(header.Get("Content-Security-Policy"), "default-src 'none';"), true)
 		}
-		code, _, _ := request(t, http.MethodPost, site+path, "")
+		code, _, _ := httpRequest(t, http.MethodPost, site+path, "")
 		equal(t, "the status of a POST", code, http.StatusMethodNotAllowed)
 	}
 }

@@ -25,7 +25,7 @@ func TestARequestTooLargeForTheBrokersMemoryClosesItsConnection(t *testing.T) {
 		must(t, err)
 		w.wantClosed()
 	}
-	equal(t, "topics", len(ask[*kmsg.MetadataResponse](connect(t, s), metadataRequest(slices.Repeat([]string{""}, 20_000)...)).Topics), 1)
+	equal(t, "topics", len(roundTrip[*kmsg.MetadataResponse](connect(t, s), metadataRequest(slices.Repeat([]string{""}, 20_000)...)).Topics), 1)
 }
 
 func TestFetchSessionsShareABoundOnMemory(t *testing.T) {
@@ -39,7 +39,7 @@ func TestFetchSessionsShareABoundOnMemory(t *testing.T) {
 		}
 		return req
 	}
-	session := func(req *kmsg.FetchRequest) int32 { return ask[*kmsg.FetchResponse](w, req).SessionID }
+	session := func(req *kmsg.FetchRequest) int32 { return roundTrip[*kmsg.FetchResponse](w, req).SessionID }
 	first := session(large(0, 0, -1))
 	equal(t, "the first has a session", first != 0, true)
 	equal(t, "the second's session", session(large(0, 0, -1)), 0)
@@ -58,17 +58,17 @@ func TestATopicsNameCannotLeaveTheLogDirectoryOrItsZnode(t *testing.T) {
 		state := kmsg.LeaderAndISRRequestTopicPartition{Leader: s.id, ISR: []int32{s.id}, Replicas: []int32{s.id}, IsNew: true}
 		lead := &kmsg.LeaderAndISRRequest{Version: 4, ControllerEpoch: math.MaxInt32, BrokerEpoch: s.member.Epoch()}
 		lead.TopicStates = []kmsg.LeaderAndISRRequestTopicState{{Topic: name, PartitionStates: []kmsg.LeaderAndISRRequestTopicPartition{state}}}
-		wantCode(t, ask[*kmsg.LeaderAndISRResponse](w, lead).Partitions[0].ErrorCode, kerr.InvalidTopicException)
+		wantCode(t, roundTrip[*kmsg.LeaderAndISRResponse](w, lead).Partitions[0].ErrorCode, kerr.InvalidTopicException)
 
 		stop := &kmsg.StopReplicaRequest{Version: 2, ControllerEpoch: math.MaxInt32, BrokerEpoch: s.member.Epoch(), DeletePartitions: true}
 		stop.Topics = []kmsg.StopReplicaRequestTopic{{Topic: name, Partitions: []int32{0}}}
-		wantCode(t, ask[*kmsg.StopReplicaResponse](w, stop).ErrorCode, nil)
+		wantCode(t, roundTrip[*kmsg.StopReplicaResponse](w, stop).ErrorCode, nil)
 
 		create := &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: 1, ReplicationFactor: 1}}}
-		wantCode(t, ask[*kmsg.CreateTopicsResponse](w, create).Topics[0].ErrorCode, kerr.InvalidTopicException)
-		wantCode(t, ask[*kmsg.DeleteTopicsResponse](w, &kmsg.DeleteTopicsRequest{TopicNames: []string{name}}).Topics[0].ErrorCode, kerr.UnknownTopicOrPartition)
+		wantCode(t, roundTrip[*kmsg.CreateTopicsResponse](w, create).Topics[0].ErrorCode, kerr.InvalidTopicException)
+		wantCode(t, roundTrip[*kmsg.DeleteTopicsResponse](w, &kmsg.DeleteTopicsRequest{TopicNames: []string{name}}).Topics[0].ErrorCode, kerr.UnknownTopicOrPartition)
 		alter := &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name}}}
-		equal(t, "its settings were altered", ask[*kmsg.AlterConfigsResponse](w, alter).Resources[0].ErrorCode == 0, false)
+		equal(t, "its settings were altered", roundTrip[*kmsg.AlterConfigsResponse](w, alter).Resources[0].ErrorCode == 0, false)
 	}
 	beside, err := filepath.Glob(filepath.Join(outside, "*"))
 	must(t, err)

@@ -9,7 +9,7 @@ import (
 )
 
 func TestLocalRequestsNeedNoLoginOrACLAndShareNoMemory(t *testing.T) {
-	c := startAuthorizing(t)
+	c := startACLBroker(t)
 	create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 60_000, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "orders", NumPartitions: 1, ReplicationFactor: 1}}}
 	created, err := c.api.Local(t.Context(), create)
 	must(t, err)

@@ -17,43 +17,43 @@ func metadataRequest(names ...string) *kmsg.MetadataRequest {
 	return req
 }
 
-func (w *wire) describe(name string) kmsg.MetadataResponseTopic {
+func (w *rawClient) describe(name string) kmsg.MetadataResponseTopic {
 	w.t.Helper()
-	return ask[*kmsg.MetadataResponse](w, metadataRequest(name)).Topics[0]
+	return roundTrip[*kmsg.MetadataResponse](w, metadataRequest(name)).Topics[0]
 }
 
-func (w *wire) autoCreate(name string) kmsg.MetadataResponseTopic {
+func (w *rawClient) autoCreate(name string) kmsg.MetadataResponseTopic {
 	w.t.Helper()
 	req := metadataRequest(name)
 	req.AllowAutoTopicCreation = true
 	for {
 		// On a busy machine, creation may outlast one request's wait.
-		if answer := ask[*kmsg.MetadataResponse](w, req).Topics[0]; answer.ErrorCode != kerr.LeaderNotAvailable.Code {
+		if answer := roundTrip[*kmsg.MetadataResponse](w, req).Topics[0]; answer.ErrorCode != kerr.LeaderNotAvailable.Code {
 			return answer
 		}
 	}
 }
 
-func (w *wire) findCoordinator(kind int8, key string) kmsg.FindCoordinatorResponseCoordinator {
+func (w *rawClient) findCoordinator(kind int8, key string) kmsg.FindCoordinatorResponseCoordinator {
 	w.t.Helper()
 	req := kmsg.NewPtrFindCoordinatorRequest()
 	req.Version, req.CoordinatorType, req.CoordinatorKeys = 4, kind, []string{key}
 	for {
-		answer := ask[*kmsg.FindCoordinatorResponse](w, req).Coordinators[0]
+		answer := roundTrip[*kmsg.FindCoordinatorResponse](w, req).Coordinators[0]
 		if answer.ErrorMessage == nil || !strings.Contains(*answer.ErrorMessage, "is being created") {
 			return answer
 		}
 	}
 }
 
-func TestATopicIsCreatedOnlyIfClientAndBrokerAllowIt(t *testing.T) {
+func TestATopicIsAutoCreatedOnlyIfClientAndBrokerAllowIt(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t, "num.partitions=3")))
 	wantCode(t, w.describe("orders").ErrorCode, kerr.UnknownTopicOrPartition)
 	wantCode(t, w.autoCreate("no/slashes").ErrorCode, kerr.InvalidTopicException)
 	created := w.autoCreate("orders")
 	wantCode(t, created.ErrorCode, nil)
 	equal(t, "partitions", len(created.Partitions), 3)
-	equal(t, "the first offset", w.append("orders", plain("a")), 0)
+	equal(t, "the first offset", w.append("orders", plainBatch("a")), 0)
 
 	strict := connect(t, startBroker(t, testOptions(t, "auto.create.topics.enable=false")))
 	wantCode(t, strict.autoCreate("orders").ErrorCode, kerr.UnknownTopicOrPartition)
@@ -77,22 +77,22 @@ func TestMetadataFindsTopicsByID(t *testing.T) {
 	w.createTopic("orders", 1)
 	req := metadataRequest()
 	req.Topics = []kmsg.MetadataRequestTopic{{TopicID: w.describe("orders").TopicID}, {TopicID: [16]byte{9}}}
-	topics := ask[*kmsg.MetadataResponse](w, req).Topics
+	topics := roundTrip[*kmsg.MetadataResponse](w, req).Topics
 	equal(t, "the name", *topics[0].Topic, "orders")
 	wantCode(t, topics[1].ErrorCode, kerr.UnknownTopicID)
 
 	req.Version = 11
-	wantCode(t, ask[*kmsg.MetadataResponse](w, req).Topics[0].ErrorCode, kerr.InvalidRequest)
+	wantCode(t, roundTrip[*kmsg.MetadataResponse](w, req).Topics[0].ErrorCode, kerr.InvalidRequest)
 }
 
-func TestEachListenerIsToldItsOwnAddresses(t *testing.T) {
+func TestMetadataGivesTheAdvertisedAddressesOfTheClientsListener(t *testing.T) {
 	s := startBroker(t, testOptions(t, "broker.id=7", "broker.rack=r1",
 		"listeners=OUTSIDE://127.0.0.1:0,INSIDE://127.0.0.1:0", "advertised.listeners=OUTSIDE://localhost:0,INSIDE://127.0.0.1:0",
 		"listener.security.protocol.map=OUTSIDE:PLAINTEXT,INSIDE:PLAINTEXT", "inter.broker.listener.name=INSIDE"))
 	w := connect(t, s)
-	cluster := ask[*kmsg.DescribeClusterResponse](w, kmsg.NewPtrDescribeClusterRequest())
+	cluster := roundTrip[*kmsg.DescribeClusterResponse](w, kmsg.NewPtrDescribeClusterRequest())
 	equal(t, "the controller", cluster.ControllerID, 7)
-	equal(t, "the cluster id", cluster.ClusterID, *ask[*kmsg.MetadataResponse](w, metadataRequest()).ClusterID)
+	equal(t, "the cluster id", cluster.ClusterID, *roundTrip[*kmsg.MetadataResponse](w, metadataRequest()).ClusterID)
 	equal(t, "the host", cluster.Brokers[0].Host, "localhost")
 	equal(t, "the rack", *cluster.Brokers[0].Rack, "r1")
 	equal(t, "the coordinator's port", w.findCoordinator(transactionKey, "tx").Port, s.advertised[0].Port)

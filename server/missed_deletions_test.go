@@ -19,7 +19,7 @@ func TestATopicDeletedWhileTheSessionWasLostIsForgotten(t *testing.T) {
 	}})
 	tree.Expire(s.member.Session().ID())
 
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
 	must(t, s.metadata.Await(ctx, func(view *metadata.Snapshot) bool { return len(view.Topics()) == 1 }))
 	equal(t, "the topic left", s.metadata.Snapshot().Topics()[0].Name, "kept")

@@ -52,18 +52,18 @@ func clientAs(t *testing.T, s *Server, login sasl.Mechanism, options ...kgo.Opt)
 	return client
 }
 
-func (w *wire) handshake(mechanism string) *kmsg.SASLHandshakeResponse {
-	return ask[*kmsg.SASLHandshakeResponse](w, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism})
+func (w *rawClient) handshake(mechanism string) *kmsg.SASLHandshakeResponse {
+	return roundTrip[*kmsg.SASLHandshakeResponse](w, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism})
 }
 
-func (w *wire) logIn(user, password string) *kmsg.SASLAuthenticateResponse {
+func (w *rawClient) logIn(user, password string) *kmsg.SASLAuthenticateResponse {
 	w.t.Helper()
 	wantCode(w.t, w.handshake("PLAIN").ErrorCode, nil)
-	return ask[*kmsg.SASLAuthenticateResponse](w, &kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: []byte("\x00" + user + "\x00" + password)})
+	return roundTrip[*kmsg.SASLAuthenticateResponse](w, &kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: []byte("\x00" + user + "\x00" + password)})
 }
 
-// kafkasUsers returns a store with the users that Apache Kafka wrote.
-func kafkasUsers(t *testing.T) znode.Store {
+// kafkaUsers returns a store with the users that Apache Kafka wrote.
+func kafkaUsers(t *testing.T) znode.Store {
 	data, err := os.ReadFile("../logstore/testdata/cluster/znodes.json")
 	must(t, err)
 	var nodes []struct{ Path, Data string }
@@ -85,7 +85,7 @@ func TestEveryMechanismLogsInWithEitherHandshake(t *testing.T) {
 	authority := authtest.NewAuthority(t)
 	// The broker's own value of ssl.client.auth is not for SASL listeners.
 	opts := saslOptions(t, "SASL_SSL", append(storesOf(authority, "PKCS12"), "ssl.client.auth=required")...)
-	s := startBrokerIn(t, Environment{Store: kafkasUsers(t)}, opts)
+	s := startBrokerIn(t, Environment{Store: kafkaUsers(t)}, opts)
 	logins := func(suffix string) []sasl.Mechanism {
 		alice := scram.Auth{User: "alice", Pass: "alice" + suffix}
 		return []sasl.Mechanism{plainLogin("bob", "bob"+suffix), alice.AsSha256Mechanism(), alice.AsSha512Mechanism()}
@@ -106,7 +106,7 @@ func TestEveryMechanismLogsInWithEitherHandshake(t *testing.T) {
 	}
 
 	got, err := principalOf(t, s, "SASL_SSL", func(conn net.Conn) {
-		w := &wire{Conn: tls.Client(conn, authority.ClientConfig(authority.Issue("other"))), t: t}
+		w := &rawClient{Conn: tls.Client(conn, authority.ClientConfig(authority.Issue("other"))), t: t}
 		w.logIn("bob", "bob-secret")
 	})
 	must(t, err)
@@ -115,19 +115,21 @@ func TestEveryMechanismLogsInWithEitherHandshake(t *testing.T) {
 
 func TestNothingIsServedBeforeALogin(t *testing.T) {
 	s := startBroker(t, saslOptions(t, "SASL_PLAINTEXT"))
-	for name, misstep := range map[string]func(*wire){
-		"a request":                 func(w *wire) { w.send(metadataRequest()) },
-		"a request after handshake": func(w *wire) { w.handshake("PLAIN"); w.send(metadataRequest()) },
-		"no handshake":              func(w *wire) { w.send(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00bob\x00bob-secret")}) },
-		"a large frame":             func(w *wire) { must(t, binary.Write(w, binary.BigEndian, int32(1<<20))) },
-		"an empty frame":            func(w *wire) { must(t, binary.Write(w, binary.BigEndian, int32(0))) },
-		"an unknown user":           func(w *wire) { wantCode(t, w.logIn("eve", "bob-secret").ErrorCode, kerr.SaslAuthenticationFailed) },
-		"no password":               func(w *wire) { wantCode(t, w.logIn("bob", "").ErrorCode, kerr.SaslAuthenticationFailed) },
-		"two handshakes": func(w *wire) {
+	for name, violation := range map[string]func(*rawClient){
+		"a request":                 func(w *rawClient) { w.send(metadataRequest()) },
+		"a request after handshake": func(w *rawClient) { w.handshake("PLAIN"); w.send(metadataRequest()) },
+		"no handshake": func(w *rawClient) {
+			w.send(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00bob\x00bob-secret")})
+		},
+		"a large frame":   func(w *rawClient) { must(t, binary.Write(w, binary.BigEndian, int32(1<<20))) },
+		"an empty frame":  func(w *rawClient) { must(t, binary.Write(w, binary.BigEndian, int32(0))) },
+		"an unknown user": func(w *rawClient) { wantCode(t, w.logIn("eve", "bob-secret").ErrorCode, kerr.SaslAuthenticationFailed) },
+		"no password":     func(w *rawClient) { wantCode(t, w.logIn("bob", "").ErrorCode, kerr.SaslAuthenticationFailed) },
+		"two handshakes": func(w *rawClient) {
 			w.handshake("PLAIN")
 			wantCode(t, w.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
 		},
-		"an unknown mechanism": func(w *wire) {
+		"an unknown mechanism": func(w *rawClient) {
 			resp := w.handshake("GSSAPI")
 			wantCode(t, resp.ErrorCode, kerr.UnsupportedSaslMechanism)
 			equal(t, "mechanisms", strings.Join(resp.SupportedMechanisms, ","), "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512")
@@ -135,14 +137,14 @@ func TestNothingIsServedBeforeALogin(t *testing.T) {
 	} {
 		t.Log(name)
 		w := connect(t, s)
-		misstep(w)
+		violation(w)
 		w.wantClosed()
 	}
 
 	w, tooNew := connect(t, s), &kmsg.ApiVersionsRequest{Version: 99}
 	w.send(tooNew)
 	wantCode(t, int16(binary.BigEndian.Uint16(w.body(tooNew))), kerr.UnsupportedVersion)
-	wantCode(t, ask[*kmsg.ApiVersionsResponse](w, kmsg.NewPtrApiVersionsRequest()).ErrorCode, nil)
+	wantCode(t, roundTrip[*kmsg.ApiVersionsResponse](w, kmsg.NewPtrApiVersionsRequest()).ErrorCode, nil)
 	equal(t, "lifetime", w.logIn("bob", "bob-secret").SessionLifetimeMillis, 0)
 	wantCode(t, w.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
 	w.createTopic("orders", 1)
@@ -160,23 +162,23 @@ func TestABrokerIsToldWhyAnotherRefusesIt(t *testing.T) {
 	}
 }
 
-// inBubble runs a broker on a fake clock.
-func inBubble(t *testing.T, settings []string, test func(t *testing.T, s *Server, dial func() *wire)) {
+// withSASLBroker runs a broker on a fake clock.
+func withSASLBroker(t *testing.T, settings []string, test func(t *testing.T, s *Server, dial func() *rawClient)) {
 	synctest.Test(t, func(t *testing.T) {
 		host := memnet.New().Host("broker")
 		env := Environment{FS: memfs.New(), Network: host, Store: memstore.New()}
 		s := startBrokerIn(t, env, saslOptions(t, "SASL_PLAINTEXT", append(settings, "listeners=SASL_PLAINTEXT://broker:9092")...))
-		test(t, s, func() *wire {
+		test(t, s, func() *rawClient {
 			conn, err := host.Dial(t.Context(), s.Addr())
 			must(t, err)
 			t.Cleanup(func() { conn.Close() })
-			return &wire{Conn: conn, t: t}
+			return &rawClient{Conn: conn, t: t}
 		})
 	})
 }
 
 func TestAFailureIsDelayedAndALoginHasADeadline(t *testing.T) {
-	inBubble(t, []string{"connection.failed.authentication.delay.ms=700"}, func(t *testing.T, _ *Server, dial func() *wire) {
+	withSASLBroker(t, []string{"connection.failed.authentication.delay.ms=700"}, func(t *testing.T, _ *Server, dial func() *rawClient) {
 		began := time.Now()
 		wantCode(t, dial().logIn("bob", "guess").ErrorCode, kerr.SaslAuthenticationFailed)
 		equal(t, "delay", time.Since(began), 700*time.Millisecond)
@@ -193,10 +195,10 @@ func TestAFailureIsDelayedAndALoginHasADeadline(t *testing.T) {
 	})
 }
 
-func TestALoginLastsOnlyIfItIsRenewed(t *testing.T) {
-	inBubble(t, []string{"listener.name.sasl_plaintext.plain.connections.max.reauth.ms=10000"}, func(t *testing.T, s *Server, dial func() *wire) {
+func TestASessionExpiresWithoutReauthentication(t *testing.T) {
+	withSASLBroker(t, []string{"listener.name.sasl_plaintext.plain.connections.max.reauth.ms=10000"}, func(t *testing.T, s *Server, dial func() *rawClient) {
 		renewing, lapsing, switching := dial(), dial(), dial()
-		for _, w := range []*wire{renewing, lapsing, switching} {
+		for _, w := range []*rawClient{renewing, lapsing, switching} {
 			equal(t, "lifetime", w.logIn("bob", "bob-secret").SessionLifetimeMillis, 10000)
 		}
 		peer, err := s.security.dialer("SASL_PLAINTEXT")(t.Context(), s.Addr())
@@ -206,7 +208,7 @@ func TestALoginLastsOnlyIfItIsRenewed(t *testing.T) {
 		time.Sleep(11 * time.Second)
 		equal(t, "lifetime", renewing.logIn("bob", "bob-secret").SessionLifetimeMillis, 10000)
 		renewing.createTopic("renewed", 1)
-		wantCode(t, (&wire{Conn: peer, t: t}).describe("renewed").ErrorCode, nil)
+		wantCode(t, (&rawClient{Conn: peer, t: t}).describe("renewed").ErrorCode, nil)
 		lapsing.send(metadataRequest())
 		lapsing.wantClosed()
 		wantCode(t, switching.logIn("admin", "admin-secret").ErrorCode, kerr.SaslAuthenticationFailed)
@@ -214,7 +216,7 @@ func TestALoginLastsOnlyIfItIsRenewed(t *testing.T) {
 	})
 }
 
-func TestSCRAMUsersComeAndGo(t *testing.T) {
+func TestSCRAMCredentialsCanBeAddedAndDeleted(t *testing.T) {
 	// The broker stores its own credential, as the cluster has none.
 	t.Setenv("KAFKA_OPTS", "-Xmx1g -Djava.security.auth.login.config="+authtest.File(t, "KafkaServer {"+authtest.ScramModule("broker")+"};"))
 	s := startBroker(t, securedOptions(t, "SASL_PLAINTEXT", "sasl.enabled.mechanisms=SCRAM-SHA-256", "sasl.mechanism.inter.broker.protocol=SCRAM-SHA-256"))

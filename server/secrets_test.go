@@ -39,7 +39,7 @@ func TestNoSecretIsShownAnywhere(t *testing.T) {
 	equal(t, "the stored setting is listed", strings.Contains(shown["DescribeConfigs"], "plugin.other.token"), true)
 	for _, page := range []string{"", "status.json", "metrics", "readyz"} {
 		awaitBody(t, s.StatusURL()+page, http.StatusOK)
-		_, _, shown["/"+page] = request(t, http.MethodGet, s.StatusURL()+page, "")
+		_, _, shown["/"+page] = httpRequest(t, http.MethodGet, s.StatusURL()+page, "")
 	}
 	for where, text := range shown {
 		if strings.Contains(text, "-secret") {

@@ -14,35 +14,35 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 )
 
-// ensemble starts the brokers of one cluster, all in memory.
-type ensemble struct {
+// memCluster starts the brokers of one cluster, all in memory.
+type memCluster struct {
 	t     *testing.T
 	tree  *memstore.Store
 	net   *memnet.Net
 	disks [2]*memfs.FS
 }
 
-func inEnsemble(t *testing.T, test func(*ensemble)) {
+func withMemCluster(t *testing.T, test func(*memCluster)) {
 	synctest.Test(t, func(t *testing.T) {
-		test(&ensemble{t: t, tree: memstore.New(), net: memnet.New(), disks: [2]*memfs.FS{memfs.New(), memfs.New()}})
+		test(&memCluster{t: t, tree: memstore.New(), net: memnet.New(), disks: [2]*memfs.FS{memfs.New(), memfs.New()}})
 	})
 }
 
-func (e *ensemble) start(ctx context.Context, id int) (*Server, error) {
+func (e *memCluster) start(ctx context.Context, id int) (*Server, error) {
 	host := fmt.Sprint("broker", id)
 	env := Environment{FS: e.disks[id], Network: e.net.Host(host), Store: e.tree}
 	return env.Start(ctx, testOptions(e.t, "zookeeper.connect=in-memory", "log.dirs=/data", fmt.Sprint("broker.id=", id), "listeners=PLAINTEXT://"+host+":9092"))
 }
 
-func (e *ensemble) mustStart(id int) *Server {
+func (e *memCluster) mustStart(id int) *Server {
 	s, err := e.start(e.t.Context(), id)
 	must(e.t, err)
 	e.t.Cleanup(func() { must(e.t, s.Close()) })
 	return s
 }
 
-func TestAShutdownDoesNotWaitForAZooKeeperThatIsAway(t *testing.T) {
-	inEnsemble(t, func(e *ensemble) {
+func TestControlledShutdownDoesNotWaitOutAZooKeeperOutage(t *testing.T) {
+	withMemCluster(t, func(e *memCluster) {
 		controller, other := e.mustStart(0), e.mustStart(1)
 		defer e.tree.Outage()()
 		for _, s := range []*Server{other, controller} {
@@ -60,7 +60,7 @@ func TestAShutdownDoesNotWaitForAZooKeeperThatIsAway(t *testing.T) {
 
 func TestAStartThatIsInterruptedAtAnyDiskOperationLeavesNothingBehind(t *testing.T) {
 	for step, interrupted := int64(0), true; interrupted; step++ {
-		inEnsemble(t, func(e *ensemble) {
+		withMemCluster(t, func(e *memCluster) {
 			ctx, cancel := context.WithCancel(e.t.Context())
 			defer cancel()
 			var operations atomic.Int64

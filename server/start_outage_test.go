@@ -14,38 +14,38 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// trippingStore calls trip before each read, with its number.
-type trippingStore struct {
+// hookedStore calls trip before each read, with its number.
+type hookedStore struct {
 	*memstore.Store
-	reads atomic.Int32
-	trip  func(read int32, session int64)
+	reads      atomic.Int32
+	beforeRead func(read int32, session int64)
 }
 
-func (s *trippingStore) Connect(ctx context.Context) (znode.Session, error) {
+func (s *hookedStore) Connect(ctx context.Context) (znode.Session, error) {
 	session, err := s.Store.Connect(ctx)
-	return trippingSession{session, s}, err
+	return hookedSession{session, s}, err
 }
 
-type trippingSession struct {
+type hookedSession struct {
 	znode.Session
-	store *trippingStore
+	store *hookedStore
 }
 
-func (s trippingSession) Get(ctx context.Context, path string) ([]byte, znode.Stat, error) {
-	s.store.trip(s.store.reads.Add(1), s.ID())
+func (s hookedSession) Get(ctx context.Context, path string) ([]byte, znode.Stat, error) {
+	s.store.beforeRead(s.store.reads.Add(1), s.ID())
 	return s.Session.Get(ctx, path)
 }
 
-func (s trippingSession) Children(ctx context.Context, path string) ([]string, error) {
-	s.store.trip(s.store.reads.Add(1), s.ID())
+func (s hookedSession) Children(ctx context.Context, path string) ([]string, error) {
+	s.store.beforeRead(s.store.reads.Add(1), s.ID())
 	return s.Session.Children(ctx, path)
 }
 
-// startTripping starts and closes a broker that reads settings and ACLs.
-func startTripping(t *testing.T, trip func(tree *memstore.Store, read int32, session int64)) (err error) {
+// startWithReadHook starts and closes a broker that reads settings and ACLs.
+func startWithReadHook(t *testing.T, beforeRead func(tree *memstore.Store, read int32, session int64)) (err error) {
 	synctest.Test(t, func(t *testing.T) {
-		store := &trippingStore{Store: memstore.New()}
-		store.trip = func(read int32, session int64) { trip(store.Store, read, session) }
+		store := &hookedStore{Store: memstore.New()}
+		store.beforeRead = func(read int32, session int64) { beforeRead(store.Store, read, session) }
 		ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
 		defer cancel()
 		env := Environment{FS: memfs.New(), Network: memnet.New().Host("broker"), Store: store}
@@ -63,9 +63,9 @@ func startTripping(t *testing.T, trip func(tree *memstore.Store, read int32, ses
 // fault at that read.
 func atEveryRead(t *testing.T, fault func(tree *memstore.Store, session int64), check func(read int32, err error)) {
 	var reads atomic.Int32
-	must(t, startTripping(t, func(*memstore.Store, int32, int64) { reads.Add(1) }))
+	must(t, startWithReadHook(t, func(*memstore.Store, int32, int64) { reads.Add(1) }))
 	for at := int32(1); at <= reads.Load(); at++ {
-		check(at, startTripping(t, func(tree *memstore.Store, read int32, session int64) {
+		check(at, startWithReadHook(t, func(tree *memstore.Store, read int32, session int64) {
 			if read == at {
 				fault(tree, session)
 			}
@@ -73,7 +73,7 @@ func atEveryRead(t *testing.T, fault func(tree *memstore.Store, session int64), 
 	}
 }
 
-func TestAStartEndsAndSaysWhyWheneverZooKeeperVanishes(t *testing.T) {
+func TestAZooKeeperOutageAtAnyReadFailsTheStartWithAReason(t *testing.T) {
 	atEveryRead(t, func(tree *memstore.Store, _ int64) { tree.Outage() }, func(read int32, err error) {
 		if err != nil && !strings.Contains(err.Error(), "ZooKeeper stopped answering") {
 			t.Errorf("with an outage at read %d: %v", read, err)
@@ -81,7 +81,7 @@ func TestAStartEndsAndSaysWhyWheneverZooKeeperVanishes(t *testing.T) {
 	})
 }
 
-func TestAStartOutlivesItsSessionWheneverThatExpires(t *testing.T) {
+func TestAStartSurvivesASessionExpiryAtAnyRead(t *testing.T) {
 	atEveryRead(t, (*memstore.Store).Expire, func(read int32, err error) {
 		if err != nil {
 			t.Errorf("with an expiry at read %d: %v", read, err)

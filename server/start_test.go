@@ -35,7 +35,7 @@ func TestARefusedStartSaysWhyInOneLineAndTouchesNoData(t *testing.T) {
 	first := startBroker(t, opts)
 	w := connect(t, first)
 	w.createTopic("orders", 1)
-	w.append("orders", plain("precious"))
+	w.append("orders", plainBatch("precious"))
 
 	refused := func(err error, cause string) {
 		t.Helper()
@@ -75,11 +75,11 @@ func TestABrokerThatLosesItsLastDiskSaysSo(t *testing.T) {
 	w := connect(t, s)
 	w.createTopic("orders", 1)
 	disk.Halt()
-	w.produce(produceRequest("orders", plain("a")))
+	w.produce(produceRequest("orders", plainBatch("a")))
 	select {
 	case err := <-s.Failed():
 		equal(t, "caused by EIO", errors.Is(err, syscall.EIO), true)
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatal("the broker carries on without a disk")
 	}
 }

@@ -14,16 +14,16 @@ import (
 )
 
 // withQuotas runs test on a fake clock, on a broker with Kafka's quotas.
-func withQuotas(t *testing.T, test func(t *testing.T, s *Server, dial func() *wire)) {
+func withQuotas(t *testing.T, test func(t *testing.T, s *Server, dial func() *rawClient)) {
 	synctest.Test(t, func(t *testing.T) {
 		host := memnet.New().Host("broker")
-		env := Environment{FS: memfs.New(), Network: host, Store: kafkasTree(t)}
+		env := Environment{FS: memfs.New(), Network: host, Store: kafkaACLsAndQuotas(t)}
 		s := startBrokerIn(t, env, testOptions(t, "listeners=PLAINTEXT://broker:9092"))
-		dial := func() *wire {
+		dial := func() *rawClient {
 			conn, err := host.Dial(t.Context(), s.Addr())
 			must(t, err)
 			t.Cleanup(func() { conn.Close() })
-			return &wire{Conn: conn, t: t}
+			return &rawClient{Conn: conn, t: t}
 		}
 		dial().createTopic("orders", 1)
 		test(t, s, dial)
@@ -31,17 +31,17 @@ func withQuotas(t *testing.T, test func(t *testing.T, s *Server, dial func() *wi
 }
 
 // setQuota limits the client id that wire sends.
-func (w *wire) setQuota(key string, value float64) {
+func (w *rawClient) setQuota(key string, value float64) {
 	w.t.Helper()
 	req := &kmsg.AlterClientQuotasRequest{Version: 1, Entries: []kmsg.AlterClientQuotasRequestEntry{{
 		Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: "client-id", Name: new("test")}},
 		Ops:    []kmsg.AlterClientQuotasRequestEntryOp{{Key: key, Value: value}},
 	}}}
-	wantCode(w.t, ask[*kmsg.AlterClientQuotasResponse](w, req).Entries[0].ErrorCode, nil)
+	wantCode(w.t, roundTrip[*kmsg.AlterClientQuotasResponse](w, req).Entries[0].ErrorCode, nil)
 }
 
-// askAs sends a request under another client id.
-func askAs[R kmsg.Response](w *wire, clientID string, req kmsg.Request) R {
+// roundTripAs sends a request under another client id.
+func roundTripAs[R kmsg.Response](w *rawClient, clientID string, req kmsg.Request) R {
 	w.t.Helper()
 	w.sent++
 	_, err := w.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID)).AppendRequest(nil, req, w.sent))
@@ -50,11 +50,11 @@ func askAs[R kmsg.Response](w *wire, clientID string, req kmsg.Request) R {
 }
 
 func TestKafkasQuotasTakeEffectAsTheyAre(t *testing.T) {
-	withQuotas(t, func(t *testing.T, s *Server, dial func() *wire) {
-		w, mebibyte := dial(), produceRequest("orders", plain(strings.Repeat("x", 1<<20-200)))
+	withQuotas(t, func(t *testing.T, s *Server, dial func() *rawClient) {
+		w, mebibyte := dial(), produceRequest("orders", plainBatch(strings.Repeat("x", 1<<20-200)))
 		began := time.Now()
 		for range 30 {
-			askAs[*kmsg.ProduceResponse](w, "slow-client", mebibyte)
+			roundTripAs[*kmsg.ProduceResponse](w, "slow-client", mebibyte)
 		}
 		// Ten seconds' worth is free, and the last throttle is not waited for.
 		equal(t, "time to write 30 MiB at 1 MiB/s", time.Since(began).Round(time.Second), 19*time.Second)
@@ -63,21 +63,21 @@ func TestKafkasQuotasTakeEffectAsTheyAre(t *testing.T) {
 		for offset := range int64(30) {
 			req := fetchRequest("orders", offset)
 			req.Topics[0].Partitions[0].PartitionMaxBytes = 1
-			equal(t, "topics", len(askAs[*kmsg.FetchResponse](w, "slow-client", req).Topics), 1)
+			equal(t, "topics", len(roundTripAs[*kmsg.FetchResponse](w, "slow-client", req).Topics), 1)
 		}
 		equal(t, "time to read them at 2 MiB/s", time.Since(began).Round(time.Second/2), 4500*time.Millisecond)
-		equal(t, "another client's throttle", ask[*kmsg.ProduceResponse](dial(), mebibyte).ThrottleMillis, 0)
+		equal(t, "another client's throttle", roundTrip[*kmsg.ProduceResponse](dial(), mebibyte).ThrottleMillis, 0)
 		equal(t, "seconds of work that alice's reports may save up", s.quotas.Meter(quota.Request, "User:alice", "reports/eu 1").Burst(), 5)
-		equal(t, "entities", len(ask[*kmsg.DescribeClientQuotasResponse](dial(), kmsg.NewPtrDescribeClientQuotasRequest()).Entries), 2)
+		equal(t, "entities", len(roundTrip[*kmsg.DescribeClientQuotasResponse](dial(), kmsg.NewPtrDescribeClientQuotasRequest()).Entries), 2)
 	})
 }
 
 func TestAThrottleHoldsBackLaterAppends(t *testing.T) {
 	for _, acks := range []int16{acksNone, acksAll} {
-		withQuotas(t, func(t *testing.T, _ *Server, dial func() *wire) {
+		withQuotas(t, func(t *testing.T, _ *Server, dial func() *rawClient) {
 			w, observer := dial(), dial()
 			w.setQuota("producer_byte_rate", 100)
-			req := produceRequest("orders", plain(strings.Repeat("x", 2000)))
+			req := produceRequest("orders", plainBatch(strings.Repeat("x", 2000)))
 			req.Acks = acks
 			owed := time.Duration(len(frameOf(req, 0))-4-1000) * 10 * time.Millisecond
 			w.send(req, req)
@@ -92,42 +92,42 @@ func TestAThrottleHoldsBackLaterAppends(t *testing.T) {
 	}
 }
 
-func TestAConsumerInDebtGetsNothingOnAnyConnection(t *testing.T) {
-	withQuotas(t, func(t *testing.T, _ *Server, dial func() *wire) {
+func TestAThrottledConsumerGetsNoRecordsOnAnyConnection(t *testing.T) {
+	withQuotas(t, func(t *testing.T, _ *Server, dial func() *rawClient) {
 		w := dial()
-		w.append("orders", plain(strings.Repeat("a", 2000)))
-		w.append("orders", plain("b"))
+		w.append("orders", plainBatch(strings.Repeat("a", 2000)))
+		w.append("orders", plainBatch("b"))
 		w.setQuota("consumer_byte_rate", 100)
 		req := fetchRequest("orders", 0)
 		req.SessionEpoch = 0
-		first := ask[*kmsg.FetchResponse](w, req)
+		first := roundTrip[*kmsg.FetchResponse](w, req)
 		equal(t, "records within the burst, or one batch", len(values(t, first.Topics[0].Partitions[0].RecordBatches)), 2000)
 
 		other := dial()
 		req.SessionID, req.SessionEpoch, req.Topics[0].Partitions[0].FetchOffset = first.SessionID, 1, 1
-		withheld := ask[*kmsg.FetchResponse](other, req)
+		withheld := roundTrip[*kmsg.FetchResponse](other, req)
 		equal(t, "throttled, and empty", withheld.ThrottleMillis > 10_000 && len(withheld.Topics) == 0, true)
 		req.SessionEpoch, req.Topics = 2, nil
 		equal(t, "what the session was owed", values(t, other.fetch(req).RecordBatches), "b")
 
 		follower := fetchRequest("orders", 0)
 		follower.ReplicaID = 7
-		equal(t, "a follower's throttle", ask[*kmsg.FetchResponse](dial(), follower).ThrottleMillis, 0)
+		equal(t, "a follower's throttle", roundTrip[*kmsg.FetchResponse](dial(), follower).ThrottleMillis, 0)
 	})
 }
 
 func TestTheRequestQuotaChargesWorkAndNotWaiting(t *testing.T) {
-	withQuotas(t, func(t *testing.T, _ *Server, dial func() *wire) {
+	withQuotas(t, func(t *testing.T, _ *Server, dial func() *rawClient) {
 		w, poll := dial(), fetchRequest("orders", 0)
 		poll.MaxWaitMillis = 500
 		w.setQuota("request_percentage", 0.1)
 		for range 100 {
-			equal(t, "an idle consumer's throttle", ask[*kmsg.FetchResponse](w, poll).ThrottleMillis, 0)
+			equal(t, "an idle consumer's throttle", roundTrip[*kmsg.FetchResponse](w, poll).ThrottleMillis, 0)
 		}
 		w.setQuota("request_percentage", 0.0001)
-		equal(t, "the longest throttle", ask[*kmsg.FetchResponse](w, poll).ThrottleMillis, 1000)
+		equal(t, "the longest throttle", roundTrip[*kmsg.FetchResponse](w, poll).ThrottleMillis, 1000)
 		began := time.Now()
-		equal(t, "the throttle of any API", ask[*kmsg.MetadataResponse](w, metadataRequest()).ThrottleMillis, 1000)
+		equal(t, "the throttle of any API", roundTrip[*kmsg.MetadataResponse](w, metadataRequest()).ThrottleMillis, 1000)
 		equal(t, "time muted", time.Since(began), time.Second)
 	})
 }

@@ -55,13 +55,13 @@ func storesOf(authority *authtest.Identity, format string) []string {
 	return slices.Concat(authority.Issue("broker", loopback).KeyStore("", format), authority.TrustStore("", format))
 }
 
-func connectTLS(t testing.TB, s *Server, config *tls.Config) *wire {
+func connectTLS(t testing.TB, s *Server, config *tls.Config) *rawClient {
 	w := connect(t, s)
 	w.Conn = tls.Client(w.Conn, config)
 	return w
 }
 
-func TestRecordsOfEverySizeCrossTLS(t *testing.T) {
+func TestRecordsOfEverySizeRoundTripOverTLS(t *testing.T) {
 	authority := authtest.NewAuthority(t)
 	for _, format := range []string{"PEM", "PKCS12", "JKS"} {
 		s := startBroker(t, securedOptions(t, "SSL", append(storesOf(authority, format), "ssl.client.auth=required")...))
@@ -69,7 +69,7 @@ func TestRecordsOfEverySizeCrossTLS(t *testing.T) {
 		w.createTopic("orders", 1)
 		for _, size := range []int{1, minSendfileBytes - 100, minSendfileBytes, 64 << 10, 900_001} {
 			value := strings.Repeat(fmt.Sprint(size), size)[:size]
-			req := fetchRequest("orders", w.append("orders", plain(value)))
+			req := fetchRequest("orders", w.append("orders", plainBatch(value)))
 			if values(t, w.fetch(req).RecordBatches) != value {
 				t.Fatalf("%s: a record of %d bytes came back changed", format, size)
 			}
@@ -99,7 +99,7 @@ func principalOf(t *testing.T, s *Server, listener string, client func(net.Conn)
 	return conn.Principal, err
 }
 
-func TestAClientIsNamedByItsCertificate(t *testing.T) {
+func TestThePrincipalComesFromTheClientCertificate(t *testing.T) {
 	authority := authtest.NewAuthority(t)
 	s := startBroker(t, securedOptions(t, "SSL", append(storesOf(authority, "PEM"),
 		"listeners=SSL://127.0.0.1:0,OPTIONAL://127.0.0.1:0,MAPPED://127.0.0.1:0,NONE://127.0.0.1:0",
@@ -137,7 +137,7 @@ func TestATLSListenerClosesOnPlaintextAndOnSilence(t *testing.T) {
 	w.wantClosed()
 }
 
-func (w *wire) alterBroker(settings ...string) (int16, string) {
+func (w *rawClient) alterBroker(settings ...string) (int16, string) {
 	resource := kmsg.NewIncrementalAlterConfigsRequestResource()
 	resource.ResourceType, resource.ResourceName = kmsg.ConfigResourceTypeBroker, "0"
 	for _, setting := range settings {
@@ -146,7 +146,7 @@ func (w *wire) alterBroker(settings ...string) (int16, string) {
 	}
 	req := kmsg.NewPtrIncrementalAlterConfigsRequest()
 	req.Resources = append(req.Resources, resource)
-	result := ask[*kmsg.IncrementalAlterConfigsResponse](w, req).Resources[0]
+	result := roundTrip[*kmsg.IncrementalAlterConfigsResponse](w, req).Resources[0]
 	if result.ErrorMessage == nil {
 		return result.ErrorCode, ""
 	}

@@ -11,7 +11,7 @@ import (
 
 // producer is one epoch of the transactional id "tx".
 type producer struct {
-	*wire
+	*rawClient
 	id       int64
 	epoch    int16
 	sequence int32
@@ -22,15 +22,15 @@ func retriable(code int16) bool {
 	return code == kerr.CoordinatorLoadInProgress.Code || code == kerr.ConcurrentTransactions.Code
 }
 
-func initProducer(w *wire) *producer {
+func initProducer(w *rawClient) *producer {
 	w.t.Helper()
 	w.findCoordinator(transactionKey, "tx")
 	req := kmsg.NewPtrInitProducerIDRequest()
 	req.Version, req.TransactionalID, req.TransactionTimeoutMillis = 4, new("tx"), 600_000
 	for {
-		if resp := ask[*kmsg.InitProducerIDResponse](w, req); !retriable(resp.ErrorCode) {
+		if resp := roundTrip[*kmsg.InitProducerIDResponse](w, req); !retriable(resp.ErrorCode) {
 			wantCode(w.t, resp.ErrorCode, nil)
-			return &producer{wire: w, id: resp.ProducerID, epoch: resp.ProducerEpoch}
+			return &producer{rawClient: w, id: resp.ProducerID, epoch: resp.ProducerEpoch}
 		}
 	}
 }
@@ -41,7 +41,7 @@ func (p *producer) add(topic string) {
 	req.Version, req.TransactionalID, req.ProducerID, req.ProducerEpoch = 3, "tx", p.id, p.epoch
 	req.Topics = []kmsg.AddPartitionsToTxnRequestTopic{{Topic: topic, Partitions: []int32{0}}}
 	for {
-		if code := ask[*kmsg.AddPartitionsToTxnResponse](p.wire, req).Topics[0].Partitions[0].ErrorCode; !retriable(code) {
+		if code := roundTrip[*kmsg.AddPartitionsToTxnResponse](p.rawClient, req).Topics[0].Partitions[0].ErrorCode; !retriable(code) {
 			wantCode(p.t, code, nil)
 			return
 		}
@@ -65,21 +65,21 @@ func (p *producer) end(commit bool) {
 	p.t.Helper()
 	req := kmsg.NewPtrEndTxnRequest()
 	req.Version, req.TransactionalID, req.ProducerID, req.ProducerEpoch, req.Commit = 3, "tx", p.id, p.epoch, commit
-	wantCode(p.t, ask[*kmsg.EndTxnResponse](p.wire, req).ErrorCode, nil)
+	wantCode(p.t, roundTrip[*kmsg.EndTxnResponse](p.rawClient, req).ErrorCode, nil)
 }
 
 // readCommitted waits until the last stable offset has passed offset, and then
 // reads orders from the start.
-func (w *wire) readCommitted(offset int64) kmsg.FetchResponseTopicPartition {
+func (w *rawClient) readCommitted(offset int64) kmsg.FetchResponseTopicPartition {
 	w.t.Helper()
 	req := fetchRequest("orders", offset)
-	req.IsolationLevel, req.MaxWaitMillis = 1, int32(patience.Milliseconds())
+	req.IsolationLevel, req.MaxWaitMillis = 1, int32(testTimeout.Milliseconds())
 	wantCode(w.t, w.fetch(req).ErrorCode, nil)
 	req.Topics[0].Partitions[0].FetchOffset = 0
 	return w.fetch(req)
 }
 
-func TestInitialisingAgainAbortsBeforeTheNewEpochWrites(t *testing.T) {
+func TestInitProducerIDAbortsTheOpenTransactionAndFencesTheOldEpoch(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
 	w.createTopic("orders", 1)
 	zombie := initProducer(w)
@@ -94,7 +94,7 @@ func TestInitialisingAgainAbortsBeforeTheNewEpochWrites(t *testing.T) {
 
 	describe := kmsg.NewPtrDescribeProducersRequest()
 	describe.Topics = []kmsg.DescribeProducersRequestTopic{{Topic: "orders", Partitions: []int32{0}}}
-	active := ask[*kmsg.DescribeProducersResponse](w, describe).Topics[0].Partitions[0].ActiveProducers
+	active := roundTrip[*kmsg.DescribeProducersResponse](w, describe).Topics[0].Partitions[0].ActiveProducers
 	equal(t, "where the open transaction starts", active[0].CurrentTxnStartOffset, 2)
 
 	successor.end(true)
@@ -104,7 +104,7 @@ func TestInitialisingAgainAbortsBeforeTheNewEpochWrites(t *testing.T) {
 	equal(t, "where it starts", read.AbortedTransactions[0].FirstOffset, 0)
 }
 
-func TestAPartitionOutsideTheTransactionRefusesItsRecords(t *testing.T) {
+func TestVerificationRejectsAPartitionOutsideTheTransaction(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
 	w.createTopic("orders", 1)
 	w.createTopic("other", 2)
@@ -124,7 +124,7 @@ func TestAPartitionOutsideTheTransactionRefusesItsRecords(t *testing.T) {
 	if answer := w.produce(p.request("delayed")); answer.ErrorCode == 0 {
 		t.Fatal("a batch was accepted after its transaction ended")
 	}
-	w.append("orders", plain("b"))
+	w.append("orders", plainBatch("b"))
 	equal(t, "records", values(t, w.readCommitted(2).RecordBatches), "a ABORT b")
 }
 
@@ -172,17 +172,17 @@ func TestTheLastFiveBatchesAreRecognisedAfterARestartAndAfterDeleteRecords(t *te
 
 	trim := kmsg.NewPtrDeleteRecordsRequest()
 	trim.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: "orders", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 6}}}}
-	equal(t, "the new start", ask[*kmsg.DeleteRecordsResponse](w, trim).Topics[0].Partitions[0].LowWatermark, 6)
+	equal(t, "the new start", roundTrip[*kmsg.DeleteRecordsResponse](w, trim).Topics[0].Partitions[0].LowWatermark, 6)
 	repeatLastFive()
 	equal(t, "the next offset", w.append("orders", numbered(6)), 6)
 }
 
-func TestTheCoordinatorsTopicsCannotGrow(t *testing.T) {
+func TestCreatePartitionsRefusesInternalTopics(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
 	w.awaitCoordinators()
 	for _, name := range []string{"__consumer_offsets", "__transaction_state"} {
 		req := &kmsg.CreatePartitionsRequest{Version: 3, TimeoutMillis: 60_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: 3}}}
-		wantCode(t, ask[*kmsg.CreatePartitionsResponse](w, req).Topics[0].ErrorCode, kerr.InvalidRequest)
+		wantCode(t, roundTrip[*kmsg.CreatePartitionsResponse](w, req).Topics[0].ErrorCode, kerr.InvalidRequest)
 		equal(t, "the partitions of "+name, len(w.describe(name).Partitions), 2)
 	}
 }

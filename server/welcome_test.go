@@ -13,20 +13,20 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// restartUnwelcomed restarts a broker that has the topic "orders", and runs
+// restartWithoutController restarts a broker that has the topic "orders", and runs
 // clients while no controller speaks to it. welcome lets one speak.
-func restartUnwelcomed(t *testing.T, partitions int32, clients func(t *testing.T, dial func() *wire, welcome func())) {
+func restartWithoutController(t *testing.T, partitions int32, clients func(t *testing.T, dial func() *rawClient, welcome func())) {
 	t.Helper()
 	opts := testOptions(t, "listeners=PLAINTEXT://broker:9092", "zookeeper.connect=unused:2181", "broker.id=0", "klamm.memory.limit.bytes=67108864")
 	synctest.Test(t, func(t *testing.T) {
 		hosts, tree := memnet.New(), memstore.New()
 		defer tree.Close()
 		ctx, env := t.Context(), Environment{Network: hosts.Host("broker"), Store: tree}
-		dial := func() *wire {
+		dial := func() *rawClient {
 			conn, err := hosts.Host("client").Dial(ctx, "broker:9092")
 			must(t, err)
 			t.Cleanup(func() { conn.Close() })
-			return &wire{Conn: conn, t: t}
+			return &rawClient{Conn: conn, t: t}
 		}
 		first, err := env.Start(ctx, opts)
 		must(t, err)
@@ -61,9 +61,9 @@ func restartUnwelcomed(t *testing.T, partitions int32, clients func(t *testing.T
 // A broker can be back before its clients know that it was gone. Some of them
 // give up on a topic after a few answers that it is unknown.
 func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing.T) {
-	restartUnwelcomed(t, 1, func(t *testing.T, dial func() *wire, welcome func()) {
+	restartWithoutController(t, 1, func(t *testing.T, dial func() *rawClient, welcome func()) {
 		producer, consumer, member := dial(), dial(), dial()
-		produce, fetch := produceRequest("orders", plain("a")), fetchRequest("orders", 0)
+		produce, fetch := produceRequest("orders", plainBatch("a")), fetchRequest("orders", 0)
 		producer.send(produce)
 		consumer.send(fetch)
 		commit := kmsg.NewPtrOffsetCommitRequest()
@@ -86,7 +86,7 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 
 func TestWaitingClientsDoNotKeepMemoryFromTheController(t *testing.T) {
 	const partitions = 200
-	restartUnwelcomed(t, partitions, func(t *testing.T, dial func() *wire, welcome func()) {
+	restartWithoutController(t, partitions, func(t *testing.T, dial func() *rawClient, welcome func()) {
 		// Together, these ask for more than the broker has for serving requests.
 		for range 10 {
 			dial().send(metadataRequest(slices.Repeat([]string{""}, 1000)...))

@@ -280,7 +280,7 @@ func TestSplicedDataGoesInItsPlace(t *testing.T) {
 	})
 }
 
-func TestAClosedConnectionFreesItsPlace(t *testing.T) {
+func TestAClosedConnectionNoLongerCounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		listener := serve(t, echo, func(o *Options) {
 			o.Admit = func(_ string, _ netip.Addr, open ConnCounts) error {
@@ -301,7 +301,7 @@ func TestAClosedConnectionFreesItsPlace(t *testing.T) {
 	})
 }
 
-func TestRetiringLeavesANewConnectionTimeForItsFirstRequest(t *testing.T) {
+func TestStopAcceptingLeavesANewConnectionTimeForItsFirstRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		listener := serve(t, echo)
 		conn := listener.dial()

@@ -19,7 +19,7 @@ import (
 
 func TestEveryAdvertisedVersionIsAnswered(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
-	advertised := ask[*kmsg.ApiVersionsResponse](w, kmsg.NewPtrApiVersionsRequest()).ApiKeys
+	advertised := roundTrip[*kmsg.ApiVersionsResponse](w, kmsg.NewPtrApiVersionsRequest()).ApiKeys
 	equal(t, "APIs", len(advertised), len(api.Versions()))
 	for _, served := range advertised {
 		for version := served.MinVersion; version <= served.MaxVersion; version++ {
@@ -31,7 +31,7 @@ func TestEveryAdvertisedVersionIsAnswered(t *testing.T) {
 			case *kmsg.ControlledShutdownRequest:
 				req.BrokerID = 404
 			}
-			if resp := ask[kmsg.Response](w, req); resp.GetVersion() != version {
+			if resp := roundTrip[kmsg.Response](w, req); resp.GetVersion() != version {
 				t.Errorf("%s v%d was answered at v%d", kmsg.NameForKey(served.ApiKey), version, resp.GetVersion())
 			}
 		}
@@ -49,9 +49,9 @@ func TestANewerClientIsToldWhichApiVersionsToUse(t *testing.T) {
 	}
 
 	req.Version = 4
-	wantCode(t, ask[*kmsg.ApiVersionsResponse](w, req).ErrorCode, nil)
+	wantCode(t, roundTrip[*kmsg.ApiVersionsResponse](w, req).ErrorCode, nil)
 	req.ClientSoftwareName = "no spaces"
-	wantCode(t, ask[*kmsg.ApiVersionsResponse](w, req).ErrorCode, kerr.InvalidRequest)
+	wantCode(t, roundTrip[*kmsg.ApiVersionsResponse](w, req).ErrorCode, kerr.InvalidRequest)
 }
 
 func TestEveryVersionOfProduceIsReadByEveryVersionOfFetch(t *testing.T) {
@@ -98,9 +98,9 @@ func TestResponsesKeepTheOrderOfRequests(t *testing.T) {
 	w.createTopic("fast", 1)
 	slowFetch := fetchRequest("fast", 0)
 	slowFetch.MaxWaitMillis = 20
-	unanswered := produceRequest("fast", plain("b"))
+	unanswered := produceRequest("fast", plainBatch("b"))
 	unanswered.Acks = acksNone
-	slow, fast, read := produceRequest("synced", plain("x")), produceRequest("fast", plain("a")), fetchRequest("fast", 0)
+	slow, fast, read := produceRequest("synced", plainBatch("x")), produceRequest("fast", plainBatch("a")), fetchRequest("fast", 0)
 
 	w.send(slowFetch, slow, fast, unanswered, slow, read)
 	equal(t, "records", values(t, receive[*kmsg.FetchResponse](w, slowFetch).Topics[0].Partitions[0].RecordBatches), "")
@@ -114,15 +114,15 @@ func TestAFailureUnderAcksZeroClosesTheConnectionBeforeTheNextAppend(t *testing.
 	s := startBroker(t, testOptions(t))
 	w := connect(t, s)
 	w.createTopic("orders", 1)
-	failing := produceRequest("missing", plain("x"))
+	failing := produceRequest("missing", plainBatch("x"))
 	failing.Acks = acksNone
-	w.send(failing, produceRequest("orders", plain("too late")))
+	w.send(failing, produceRequest("orders", plainBatch("too late")))
 	w.wantClosed()
 	equal(t, "the end of the log", connect(t, s).fetch(fetchRequest("orders", 0)).HighWatermark, 0)
 }
 
-// edit returns batch as change leaves it, with its length and CRC made right.
-func edit(t *testing.T, batch []byte, change func(*kmsg.RecordBatch)) []byte {
+// editBatch returns batch as change leaves it, with its length and CRC made right.
+func editBatch(t *testing.T, batch []byte, change func(*kmsg.RecordBatch)) []byte {
 	var b kmsg.RecordBatch
 	must(t, b.ReadFrom(batch))
 	change(&b)
@@ -135,8 +135,8 @@ func edit(t *testing.T, batch []byte, change func(*kmsg.RecordBatch)) []byte {
 func TestTheLeaderRepairsWhatSaramaLeavesOut(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
 	w.createTopic("orders", 1)
-	sound := plain("a", "b")
-	w.append("orders", edit(t, sound, func(b *kmsg.RecordBatch) { b.PartitionLeaderEpoch, b.MaxTimestamp = 77, -1 }))
+	sound := plainBatch("a", "b")
+	w.append("orders", editBatch(t, sound, func(b *kmsg.RecordBatch) { b.PartitionLeaderEpoch, b.MaxTimestamp = 77, -1 }))
 	stored := record.Batch(w.fetch(fetchRequest("orders", 0)).RecordBatches)
 	equal(t, "records", values(t, stored), "a b")
 	equal(t, "leader epoch", stored.LeaderEpoch(), 0)
@@ -146,9 +146,9 @@ func TestTheLeaderRepairsWhatSaramaLeavesOut(t *testing.T) {
 func TestSnappyIsReadInBothFramingsAndWrittenAsXerial(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
 	w.createTopic("orders", 1, "compression.type=snappy")
-	w.append("orders", plain("recompressed"))
+	w.append("orders", plainBatch("recompressed"))
 	w.append("orders", batchOf(record.BuilderOptions{Codec: record.Snappy}, "xerial"))
-	w.append("orders", edit(t, plain("raw"), func(b *kmsg.RecordBatch) {
+	w.append("orders", editBatch(t, plainBatch("raw"), func(b *kmsg.RecordBatch) {
 		b.Attributes, b.Records = int16(record.Snappy), snappy.Encode(nil, b.Records)
 	}))
 	stored := w.fetch(fetchRequest("orders", 0)).RecordBatches
@@ -162,26 +162,26 @@ func TestARefusedProduceSaysWhyAndWritesNothing(t *testing.T) {
 	w.createTopic("table", 1, "cleanup.policy=compact")
 	w.findCoordinator(groupKey, "makes-the-offsets-topic")
 
-	flipped := plain("a")
+	flipped := plainBatch("a")
 	flipped[len(flipped)-2] ^= 1
-	billionHeaders := edit(t, plain("a"), func(b *kmsg.RecordBatch) {
+	billionHeaders := editBatch(t, plainBatch("a"), func(b *kmsg.RecordBatch) {
 		body := binary.AppendVarint(slices.Clone(b.Records[1:len(b.Records)-1]), 1e9)
 		b.Records = append(binary.AppendVarint(nil, int64(len(body))), body...)
 	})
-	badAcks, oldZstd := produceRequest("orders", plain("a")), produceRequest("orders", batchOf(record.BuilderOptions{Codec: record.Zstd}, "a"))
+	badAcks, oldZstd := produceRequest("orders", plainBatch("a")), produceRequest("orders", batchOf(record.BuilderOptions{Codec: record.Zstd}, "a"))
 	badAcks.Acks, oldZstd.Version = 2, 6
 
 	for name, bad := range map[string]struct {
 		req  *kmsg.ProduceRequest
 		want *kerr.Error
 	}{
-		"unknown topic":     {produceRequest("missing", plain("a")), kerr.UnknownTopicOrPartition},
-		"internal topic":    {produceRequest("__consumer_offsets", plain("a")), kerr.InvalidTopicException},
-		"too large":         {produceRequest("orders", plain(strings.Repeat("x", 1000))), kerr.MessageTooLarge},
-		"null key":          {produceRequest("table", plain("a")), kerr.InvalidRecord},
+		"unknown topic":     {produceRequest("missing", plainBatch("a")), kerr.UnknownTopicOrPartition},
+		"internal topic":    {produceRequest("__consumer_offsets", plainBatch("a")), kerr.InvalidTopicException},
+		"too large":         {produceRequest("orders", plainBatch(strings.Repeat("x", 1000))), kerr.MessageTooLarge},
+		"null key":          {produceRequest("table", plainBatch("a")), kerr.InvalidRecord},
 		"wrong CRC":         {produceRequest("orders", flipped), kerr.CorruptMessage},
 		"a billion headers": {produceRequest("orders", billionHeaders), kerr.InvalidRecord},
-		"two batches":       {produceRequest("orders", slices.Concat(plain("a"), plain("b"))), kerr.InvalidRecord},
+		"two batches":       {produceRequest("orders", slices.Concat(plainBatch("a"), plainBatch("b"))), kerr.InvalidRecord},
 		"no batch":          {produceRequest("orders", nil), kerr.InvalidRecord},
 		"a marker":          {produceRequest("orders", record.AppendMarker(nil, 1, 0, record.Marker{}, 1)), kerr.TransactionalIDAuthorizationFailed},
 		"acks=2":            {badAcks, kerr.InvalidRequiredAcks},
@@ -198,7 +198,7 @@ func TestARefusedProduceSaysWhyAndWritesNothing(t *testing.T) {
 			t.Errorf("%s: record errors %v, want one", name, answer.ErrorRecords)
 		}
 	}
-	equal(t, "the next offset", w.append("orders", plain("a")), 0)
+	equal(t, "the next offset", w.append("orders", plainBatch("a")), 0)
 }
 
 func TestAFetchBelowTheFirstBatchGetsThatBatchAndNoMore(t *testing.T) {
@@ -206,16 +206,16 @@ func TestAFetchBelowTheFirstBatchGetsThatBatchAndNoMore(t *testing.T) {
 	w.createTopic("first", 1)
 	w.createTopic("second", 1)
 	for _, topic := range []string{"first", "first", "second"} {
-		w.append(topic, plain(topic))
+		w.append(topic, plainBatch(topic))
 	}
 	req := fetchRequest("first", 0)
 	req.MaxBytes, req.Topics = 10, append(req.Topics, fetchRequest("second", 0).Topics...)
-	resp := ask[*kmsg.FetchResponse](w, req)
+	resp := roundTrip[*kmsg.FetchResponse](w, req)
 	equal(t, "the first partition", values(t, resp.Topics[0].Partitions[0].RecordBatches), "first")
 	equal(t, "bytes of the second", len(resp.Topics[1].Partitions[0].RecordBatches), 0)
 }
 
-func TestSmallAndLargeRangesShareAResponse(t *testing.T) {
+func TestCopiedAndSendfileRangesShareAResponse(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
 	sizes := []int{10, 900_000, 0, minSendfileBytes, 500_000, 20}
 	req := fetchRequest("", 0)
@@ -224,11 +224,11 @@ func TestSmallAndLargeRangesShareAResponse(t *testing.T) {
 		name := fmt.Sprint("topic", i)
 		w.createTopic(name, 1)
 		if size > 0 {
-			w.append(name, plain(strings.Repeat(name[5:], size)))
+			w.append(name, plainBatch(strings.Repeat(name[5:], size)))
 		}
 		req.Topics = append(req.Topics, fetchRequest(name, 0).Topics...)
 	}
-	for i, topic := range ask[*kmsg.FetchResponse](w, req).Topics {
+	for i, topic := range roundTrip[*kmsg.FetchResponse](w, req).Topics {
 		if got := values(t, topic.Partitions[0].RecordBatches); got != strings.Repeat(fmt.Sprint(i), sizes[i]) {
 			t.Errorf("%s has %d bytes that begin %.10q, want %d", topic.Topic, len(got), got, sizes[i])
 		}
@@ -239,30 +239,30 @@ func TestAFullIndexRollsTheSegment(t *testing.T) {
 	w := connect(t, startBroker(t, testOptions(t)))
 	w.createTopic("orders", 1, "segment.index.bytes=24", "index.interval.bytes=1")
 	for i := range int64(20) {
-		equal(t, "offset", w.append("orders", plain("a")), i)
+		equal(t, "offset", w.append("orders", plainBatch("a")), i)
 	}
 	p := kmsg.NewListOffsetsRequestTopicPartition()
 	p.Timestamp, p.MaxNumOffsets = -1, 100
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: "orders", Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
-	if starts := ask[*kmsg.ListOffsetsResponse](w, req).Topics[0].Partitions[0].OldStyleOffsets; len(starts) < 5 {
+	if starts := roundTrip[*kmsg.ListOffsetsResponse](w, req).Topics[0].Partitions[0].OldStyleOffsets; len(starts) < 5 {
 		t.Errorf("segments start at %v, want at least five", starts)
 	}
 }
 
 func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 	s := startBroker(t, testOptions(t, "socket.request.max.bytes=1000"))
-	bystander := connect(t, s)
-	bystander.createTopic("orders", 1)
+	other := connect(t, s)
+	other.createTopic("orders", 1)
 
 	tooNew := kmsg.NewPtrMetadataRequest()
 	tooNew.Version = 13
-	cutShort := frameOf(produceRequest("orders", plain("a")), 1)[:60]
+	cutShort := frameOf(produceRequest("orders", plainBatch("a")), 1)[:60]
 	binary.BigEndian.PutUint32(cutShort, uint32(len(cutShort)-4))
 	for _, frame := range [][]byte{
 		frameOf(tooNew, 1),
 		frameOf(kmsg.NewPtrVoteRequest(), 1),
-		frameOf(produceRequest("orders", plain(strings.Repeat("x", 1000))), 1),
+		frameOf(produceRequest("orders", plainBatch(strings.Repeat("x", 1000))), 1),
 		cutShort,
 		[]byte("\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03"), // TLS
 	} {
@@ -271,7 +271,7 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 		must(t, err)
 		w.wantClosed()
 	}
-	equal(t, "the next offset", bystander.append("orders", plain("a")), 0)
+	equal(t, "the next offset", other.append("orders", plainBatch("a")), 0)
 }
 
 func TestConnectionsAreLimitedByAddress(t *testing.T) {

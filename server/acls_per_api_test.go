@@ -12,9 +12,9 @@ import (
 	"github.com/klamm-mq/klamm/server/internal/api"
 )
 
-// demands lists, for each API, the rights that its request of sampleRequest
+// requiredACLs lists, for each API, the rights that its request of sampleRequest
 // needs, in the order in which their lack is reported.
-var demands = map[kmsg.Key]string{
+var requiredACLs = map[kmsg.Key]string{
 	kmsg.ApiVersions: "", kmsg.SASLHandshake: "", kmsg.SASLAuthenticate: "", kmsg.DescribeCluster: "",
 	kmsg.ListGroups: "", kmsg.ListTransactions: "",
 
@@ -47,24 +47,24 @@ var denialOf = map[string]*kerr.Error{
 	"Cluster": kerr.ClusterAuthorizationFailed, "TransactionalId": kerr.TransactionalIDAuthorizationFailed,
 }
 
-// nameEverything gives every list one item, and calls everything "x".
-func nameEverything(v reflect.Value) {
+// fillWithX gives every list one item, and calls everything "x".
+func fillWithX(v reflect.Value) {
 	switch v.Kind() {
 	case reflect.Struct:
 		for _, field := range v.Fields() {
 			if field.CanSet() {
-				nameEverything(field)
+				fillWithX(field)
 			}
 		}
 	case reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
-		nameEverything(v.Elem())
+		fillWithX(v.Elem())
 	case reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		if item, ok := reflect.TypeAssert[interface{ Default() }](v.Index(0).Addr()); ok {
 			item.Default()
 		}
-		nameEverything(v.Index(0))
+		fillWithX(v.Index(0))
 	case reflect.String:
 		v.SetString("x")
 	default:
@@ -77,7 +77,7 @@ func nameEverything(v reflect.Value) {
 // sampleRequest changes nothing even if it is allowed.
 func sampleRequest(key kmsg.Key, version int16, topicID [16]byte) kmsg.Request {
 	request := key.Request()
-	nameEverything(reflect.ValueOf(request).Elem())
+	fillWithX(reflect.ValueOf(request).Elem())
 	request.SetVersion(version)
 	switch req := request.(type) {
 	case *kmsg.ProduceRequest:
@@ -113,8 +113,8 @@ func denialsIn(v reflect.Value) (codes []int16) {
 	return slices.Compact(codes)
 }
 
-func TestEveryAPIDemandsItsRights(t *testing.T) {
-	c := startAuthorizing(t)
+func TestEveryAPIRequiresItsACLs(t *testing.T) {
+	c := startACLBroker(t)
 	c.admin.createTopic("x", 1)
 	id := c.admin.describe("x").TopicID
 	c.admin.awaitCoordinators()
@@ -123,13 +123,13 @@ func TestEveryAPIDemandsItsRights(t *testing.T) {
 
 	for _, served := range api.Versions() {
 		key := kmsg.Key(served.ApiKey)
-		demand, listed := demands[key]
+		required, listed := requiredACLs[key]
 		if !listed {
 			t.Errorf("%s is served, so it needs a row in demands", key.Name())
 			continue
 		}
 		for version := range served.MaxVersion + 1 {
-			rights := strings.Split(demand, ", ")
+			rights := strings.Split(required, ", ")
 			if key == kmsg.AddPartitionsToTxn && version >= 4 { // only brokers send these
 				rights = []string{"ClusterAction Cluster"}
 			}
@@ -137,10 +137,10 @@ func TestEveryAPIDemandsItsRights(t *testing.T) {
 				continue // it has no error code: see TestListsShowOnlyWhatMayBeDescribed
 			}
 			denials := func() []int16 {
-				return denialsIn(reflect.ValueOf(ask[kmsg.Response](c.bob, sampleRequest(key, version, id))))
+				return denialsIn(reflect.ValueOf(roundTrip[kmsg.Response](c.bob, sampleRequest(key, version, id))))
 			}
 			if key == kmsg.OffsetDelete {
-				ask[kmsg.Response](c.admin, commit)
+				roundTrip[kmsg.Response](c.admin, commit)
 			}
 			c.revokeAll()
 			for _, right := range slices.DeleteFunc(rights, func(right string) bool { return right == "" }) {
@@ -154,5 +154,5 @@ func TestEveryAPIDemandsItsRights(t *testing.T) {
 			}
 		}
 	}
-	equal(t, "rules", len(demands), len(api.Versions()))
+	equal(t, "rules", len(requiredACLs), len(api.Versions()))
 }

@@ -24,17 +24,17 @@ import (
 
 const withACLs = "authorizer.class.name=kafka.security.authorizer.AclAuthorizer"
 
-// authorizing is a broker with ACLs. Its own principal, User:admin, has
+// aclBroker is a broker with ACLs. Its own principal, User:admin, has
 // ClusterAction and nothing else.
-type authorizing struct {
+type aclBroker struct {
 	*Server
 	t          *testing.T
-	admin, bob *wire
+	admin, bob *rawClient
 	log        *secretLog
 }
 
-// kafkasTree returns a store with the ACLs and quotas that Apache Kafka wrote.
-func kafkasTree(t *testing.T, more ...znode.Op) znode.Store {
+// kafkaACLsAndQuotas returns a store with the ACLs and quotas that Apache Kafka wrote.
+func kafkaACLsAndQuotas(t *testing.T, more ...znode.Op) znode.Store {
 	data, err := os.ReadFile("../logstore/testdata/cluster/znodes.json")
 	must(t, err)
 	var nodes []struct{ Path, Data string }
@@ -57,10 +57,10 @@ func kafkasTree(t *testing.T, more ...znode.Op) znode.Store {
 	return store
 }
 
-func startAuthorizing(t *testing.T) *authorizing {
+func startACLBroker(t *testing.T) *aclBroker {
 	const clusterACLs = `{"version":1,"acls":[{"principal":"User:admin","permissionType":"Allow","host":"*","operation":"ClusterAction"}]}`
-	tree := kafkasTree(t, znode.Create("/kafka-acl/Cluster/*", []byte(clusterACLs)))
-	c := &authorizing{t: t, log: new(secretLog)}
+	tree := kafkaACLsAndQuotas(t, znode.Create("/kafka-acl/Cluster/*", []byte(clusterACLs)))
+	c := &aclBroker{t: t, log: new(secretLog)}
 	opts := saslOptions(t, "SASL_PLAINTEXT", withACLs, "super.users=User:nobody; User:root",
 		"listener.name.sasl_plaintext.plain.sasl.jaas.config="+authtest.PlainModule("admin", "root", "alice", "bob"))
 	opts.Logger = slog.New(slog.NewTextHandler(c.log, nil))
@@ -69,14 +69,14 @@ func startAuthorizing(t *testing.T) *authorizing {
 	return c
 }
 
-func (c *authorizing) as(user string) *wire {
+func (c *aclBroker) as(user string) *rawClient {
 	w := connect(c.t, c.Server)
 	wantCode(c.t, w.logIn(user, user+"-secret").ErrorCode, nil)
 	return w
 }
 
 // allow gives bob rights such as "Read Topic orders". A name that ends in … is a prefix.
-func (c *authorizing) allow(rights ...string) {
+func (c *aclBroker) allow(rights ...string) {
 	c.t.Helper()
 	req := &kmsg.CreateACLsRequest{Version: 3}
 	for _, right := range rights {
@@ -91,34 +91,34 @@ func (c *authorizing) allow(rights ...string) {
 		}
 		req.Creations = append(req.Creations, creation)
 	}
-	for _, result := range ask[*kmsg.CreateACLsResponse](c.admin, req).Results {
+	for _, result := range roundTrip[*kmsg.CreateACLsResponse](c.admin, req).Results {
 		wantCode(c.t, result.ErrorCode, nil)
 	}
 }
 
-func (c *authorizing) revokeAll() {
+func (c *aclBroker) revokeAll() {
 	c.t.Helper()
 	req := &kmsg.DeleteACLsRequest{Version: 3, Filters: []kmsg.DeleteACLsRequestFilter{{
 		ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny, Principal: new("User:bob"),
 		Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
 	}}}
-	wantCode(c.t, ask[*kmsg.DeleteACLsResponse](c.admin, req).Results[0].ErrorCode, nil)
+	wantCode(c.t, roundTrip[*kmsg.DeleteACLsResponse](c.admin, req).Results[0].ErrorCode, nil)
 }
 
-func (w *wire) awaitCoordinators() {
+func (w *rawClient) awaitCoordinators() {
 	initProducer(w)
 	w.findCoordinator(groupKey, "x")
-	for retriable(ask[*kmsg.ListGroupsResponse](w, kmsg.NewPtrListGroupsRequest()).ErrorCode) {
+	for retriable(roundTrip[*kmsg.ListGroupsResponse](w, kmsg.NewPtrListGroupsRequest()).ErrorCode) {
 	}
 }
 
 func TestKafkasACLsTakeEffectAsTheyAre(t *testing.T) {
-	c := startAuthorizing(t)
+	c := startACLBroker(t)
 	for _, name := range []string{"first", "codec-gzip", "secret"} {
 		c.admin.createTopic(name, 1)
 	}
-	c.admin.append("codec-gzip", plain("from the admin"))
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	c.admin.append("codec-gzip", plainBatch("from the admin"))
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
 	alice := func(options ...kgo.Opt) *kgo.Client {
 		return clientAs(t, c.Server, plainLogin("alice", "alice-secret"), options...)
@@ -149,14 +149,14 @@ func TestKafkasACLsTakeEffectAsTheyAre(t *testing.T) {
 }
 
 func TestMetadataHidesTopicsAndCreatesOnlyForThoseWhoMay(t *testing.T) {
-	c := startAuthorizing(t)
+	c := startACLBroker(t)
 	c.admin.createTopic("open", 1)
 	c.admin.createTopic("secret", 1)
 	c.allow("Read Topic open", "Describe Topic new…", "Create Topic new-allowed", "Create Topic unseen")
 
 	all := metadataRequest()
 	all.Version, all.IncludeTopicAuthorizedOperations, all.IncludeClusterAuthorizedOperations = 10, true, true
-	resp := ask[*kmsg.MetadataResponse](c.bob, all)
+	resp := roundTrip[*kmsg.MetadataResponse](c.bob, all)
 	equal(t, "topics", len(resp.Topics), 1)
 	equal(t, "operations on it", resp.Topics[0].AuthorizedOperations, 1<<authz.Read|1<<authz.Describe)
 	equal(t, "operations on the cluster", resp.AuthorizedOperations, 0)
@@ -171,8 +171,8 @@ func TestMetadataHidesTopicsAndCreatesOnlyForThoseWhoMay(t *testing.T) {
 	wantCode(t, c.bob.autoCreate("new-allowed").ErrorCode, nil)
 
 	id := c.admin.describe("secret").TopicID
-	byID := ask[*kmsg.MetadataResponse](c.bob, &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{TopicID: id}}}).Topics[0]
-	deletion := ask[*kmsg.DeleteTopicsResponse](c.bob, &kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: id}}}).Topics[0]
+	byID := roundTrip[*kmsg.MetadataResponse](c.bob, &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{TopicID: id}}}).Topics[0]
+	deletion := roundTrip[*kmsg.DeleteTopicsResponse](c.bob, &kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: id}}}).Topics[0]
 	wantCode(t, byID.ErrorCode, kerr.TopicAuthorizationFailed)
 	wantCode(t, deletion.ErrorCode, kerr.TopicAuthorizationFailed)
 	equal(t, "its name is hidden", byID.Topic == nil && deletion.Topic == nil, true)
@@ -180,31 +180,31 @@ func TestMetadataHidesTopicsAndCreatesOnlyForThoseWhoMay(t *testing.T) {
 	// The tag of a broker's own requests is of no use to others.
 	create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 60_000}
 	create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: "unseen", NumPartitions: 1, ReplicationFactor: 1}, {Topic: "forged", NumPartitions: 1, ReplicationFactor: 1}}
-	wantCode(t, ask[*kmsg.CreateTopicsResponse](c.as("admin"), create).Topics[0].ErrorCode, kerr.TopicAuthorizationFailed)
+	wantCode(t, roundTrip[*kmsg.CreateTopicsResponse](c.as("admin"), create).Topics[0].ErrorCode, kerr.TopicAuthorizationFailed)
 	const autoCreateTag = 10000
 	create.UnknownTags.Set(autoCreateTag, nil)
-	created := ask[*kmsg.CreateTopicsResponse](c.bob, create).Topics
+	created := roundTrip[*kmsg.CreateTopicsResponse](c.bob, create).Topics
 	wantCode(t, created[0].ErrorCode, nil)
 	wantCode(t, created[0].ConfigErrorCode, kerr.TopicAuthorizationFailed)
 	equal(t, "settings shown", len(created[0].Configs), 0)
 	wantCode(t, created[1].ErrorCode, kerr.TopicAuthorizationFailed)
 }
 
-func TestAFetchSessionFollowsChangesToItsRights(t *testing.T) {
-	c := startAuthorizing(t)
+func TestAFetchSessionFollowsACLChanges(t *testing.T) {
+	c := startACLBroker(t)
 	c.admin.createTopic("orders", 1)
 	req := fetchRequest("orders", 0)
 	req.Version, req.SessionEpoch, req.Topics[0].TopicID = 17, 0, c.admin.describe("orders").TopicID
 	c.allow("Read Topic orders")
-	req.SessionID, req.Topics = ask[*kmsg.FetchResponse](c.bob, req).SessionID, nil
-	next := func(w *wire) kmsg.FetchResponseTopicPartition {
+	req.SessionID, req.Topics = roundTrip[*kmsg.FetchResponse](c.bob, req).SessionID, nil
+	next := func(w *rawClient) kmsg.FetchResponseTopicPartition {
 		req.SessionEpoch++
 		return w.fetch(req)
 	}
 
 	c.revokeAll()
 	wantCode(t, next(c.bob).ErrorCode, kerr.TopicAuthorizationFailed)
-	c.admin.append("orders", plain("a"))
+	c.admin.append("orders", plainBatch("a"))
 	wantCode(t, next(c.bob).ErrorCode, kerr.TopicAuthorizationFailed)
 	c.allow("Read Topic orders")
 	equal(t, "records", values(t, next(c.bob).RecordBatches), "a")
@@ -213,12 +213,12 @@ func TestAFetchSessionFollowsChangesToItsRights(t *testing.T) {
 }
 
 func TestOnlyABrokerFetchesAsAFollower(t *testing.T) {
-	c := startAuthorizing(t)
+	c := startACLBroker(t)
 	c.admin.createTopic("orders", 1)
 	fetchAs := func(replica int32) *kmsg.FetchResponse {
 		req := fetchRequest("orders", 0)
 		req.ReplicaID, req.SessionEpoch = replica, 0
-		return ask[*kmsg.FetchResponse](c.bob, req)
+		return roundTrip[*kmsg.FetchResponse](c.bob, req)
 	}
 	const follower, debugger = 7, -2
 	c.allow("Read Topic orders")
@@ -231,21 +231,21 @@ func TestOnlyABrokerFetchesAsAFollower(t *testing.T) {
 	wantCode(t, fetchAs(debugger).Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
 }
 
-func TestWhatAProducerNeeds(t *testing.T) {
-	c := startAuthorizing(t)
+func TestTheACLsThatAProducerNeeds(t *testing.T) {
+	c := startACLBroker(t)
 	c.admin.createTopic("orders", 1)
 	c.admin.createTopic("secret", 1)
 	idempotent := kmsg.NewPtrInitProducerIDRequest()
-	wantCode(t, ask[*kmsg.InitProducerIDResponse](c.bob, idempotent).ErrorCode, kerr.ClusterAuthorizationFailed)
+	wantCode(t, roundTrip[*kmsg.InitProducerIDResponse](c.bob, idempotent).ErrorCode, kerr.ClusterAuthorizationFailed)
 	for _, right := range []string{"IdempotentWrite Cluster", "Write Topic orders"} {
 		c.revokeAll()
 		c.allow(right)
-		equal(t, "refused with "+right, ask[*kmsg.InitProducerIDResponse](c.bob, idempotent).ErrorCode == kerr.ClusterAuthorizationFailed.Code, false)
+		equal(t, "refused with "+right, roundTrip[*kmsg.InitProducerIDResponse](c.bob, idempotent).ErrorCode == kerr.ClusterAuthorizationFailed.Code, false)
 	}
 
-	mixed := produceRequest("secret", plain("x"))
-	mixed.Topics = append(mixed.Topics, produceRequest("orders", plain("a")).Topics...)
-	for _, answer := range ask[*kmsg.ProduceResponse](c.bob, mixed).Topics {
+	mixed := produceRequest("secret", plainBatch("x"))
+	mixed.Topics = append(mixed.Topics, produceRequest("orders", plainBatch("a")).Topics...)
+	for _, answer := range roundTrip[*kmsg.ProduceResponse](c.bob, mixed).Topics {
 		wantCode(t, answer.Partitions[0].ErrorCode, map[string]*kerr.Error{"secret": kerr.TopicAuthorizationFailed}[answer.Topic])
 	}
 	transactional := produceRequest("orders", batchOf(record.BuilderOptions{Transactional: true}, "x"))
@@ -258,18 +258,18 @@ func TestWhatAProducerNeeds(t *testing.T) {
 }
 
 func TestListsShowOnlyWhatMayBeDescribed(t *testing.T) {
-	c := startAuthorizing(t)
+	c := startACLBroker(t)
 	c.admin.createTopic("x", 1)
 	c.admin.awaitCoordinators()
-	ask[kmsg.Response](c.admin, sampleRequest(kmsg.OffsetCommit, 2, [16]byte{}))
+	roundTrip[kmsg.Response](c.admin, sampleRequest(kmsg.OffsetCommit, 2, [16]byte{}))
 	initProducer(c.admin).add("x")
 	seen := func() string {
-		offsets := ask[*kmsg.OffsetFetchResponse](c.bob, &kmsg.OffsetFetchRequest{Version: 7, Group: "x"})
-		batched := ask[*kmsg.OffsetFetchResponse](c.bob, &kmsg.OffsetFetchRequest{Version: 8, Groups: []kmsg.OffsetFetchRequestGroup{{Group: "x"}}})
-		state := ask[*kmsg.DescribeTransactionsResponse](c.bob, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{"tx"}}).TransactionStates[0]
+		offsets := roundTrip[*kmsg.OffsetFetchResponse](c.bob, &kmsg.OffsetFetchRequest{Version: 7, Group: "x"})
+		batched := roundTrip[*kmsg.OffsetFetchResponse](c.bob, &kmsg.OffsetFetchRequest{Version: 8, Groups: []kmsg.OffsetFetchRequestGroup{{Group: "x"}}})
+		state := roundTrip[*kmsg.DescribeTransactionsResponse](c.bob, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{"tx"}}).TransactionStates[0]
 		return fmt.Sprintf("%d groups, %d transactions, topics in %d %d %d",
-			len(ask[*kmsg.ListGroupsResponse](c.bob, kmsg.NewPtrListGroupsRequest()).Groups),
-			len(ask[*kmsg.ListTransactionsResponse](c.bob, kmsg.NewPtrListTransactionsRequest()).TransactionStates),
+			len(roundTrip[*kmsg.ListGroupsResponse](c.bob, kmsg.NewPtrListGroupsRequest()).Groups),
+			len(roundTrip[*kmsg.ListTransactionsResponse](c.bob, kmsg.NewPtrListTransactionsRequest()).TransactionStates),
 			len(offsets.Topics), len(batched.Groups[0].Topics), len(state.Topics))
 	}
 	equal(t, "with no rights", seen(), "0 groups, 0 transactions, topics in 0 0 0")
@@ -278,7 +278,7 @@ func TestListsShowOnlyWhatMayBeDescribed(t *testing.T) {
 	c.allow("Describe Topic x")
 	equal(t, "with all", seen(), "1 groups, 1 transactions, topics in 1 1 1")
 
-	equal(t, "log directories", len(ask[*kmsg.DescribeLogDirsResponse](c.bob, kmsg.NewPtrDescribeLogDirsRequest()).Dirs), 0)
-	described := ask[*kmsg.DescribeGroupsResponse](c.bob, &kmsg.DescribeGroupsRequest{Version: 5, Groups: []string{"x"}, IncludeAuthorizedOperations: true})
+	equal(t, "log directories", len(roundTrip[*kmsg.DescribeLogDirsResponse](c.bob, kmsg.NewPtrDescribeLogDirsRequest()).Dirs), 0)
+	described := roundTrip[*kmsg.DescribeGroupsResponse](c.bob, &kmsg.DescribeGroupsRequest{Version: 5, Groups: []string{"x"}, IncludeAuthorizedOperations: true})
 	equal(t, "operations on the group", described.Groups[0].AuthorizedOperations, 1<<authz.Read|1<<authz.Describe)
 }

@@ -23,8 +23,8 @@ const (
 	produceLeaderHintVersion = 10
 )
 
-// repairDecoded corrects what kmsg made of body.
-func repairDecoded(req kmsg.Request, body []byte) {
+// fixDecodedRequest corrects what kmsg made of body.
+func fixDecodedRequest(req kmsg.Request, body []byte) {
 	switch req := req.(type) {
 	case *kmsg.FetchRequest:
 		if req.Version >= fetchReplicaStateVersion {

@@ -14,9 +14,9 @@ import (
 	"github.com/klamm-mq/klamm/server/internal/api"
 )
 
-// dice makes well-formed messages from a fuzzer's bytes. A low byte, or the lack
+// generator makes well-formed messages from a fuzzer's bytes. A low byte, or the lack
 // of one, chooses a value that means something in the arena; a high one, an odd value.
-type dice struct{ rolls []byte }
+type generator struct{ input []byte }
 
 // Stand-ins for what differs from run to run. The arena puts in the real values.
 const (
@@ -25,30 +25,30 @@ const (
 	someBrokerEpoch = 0x7e90c47e90c47e90
 )
 
-func (d *dice) roll() int {
-	if len(d.rolls) == 0 {
+func (d *generator) nextByte() int {
+	if len(d.input) == 0 {
 		return 0
 	}
-	first := d.rolls[0]
-	d.rolls = d.rolls[1:]
+	first := d.input[0]
+	d.input = d.input[1:]
 	return int(first)
 }
 
-func (d *dice) odd() bool { return d.roll() >= 216 }
+func (d *generator) unusual() bool { return d.nextByte() >= 216 }
 
 // pick prefers the first choice.
-func pick[T any](d *dice, choices []T) T {
-	if n := d.roll(); n >= 128 || len(choices) > 8 {
+func pick[T any](d *generator, choices []T) T {
+	if n := d.nextByte(); n >= 128 || len(choices) > 8 {
 		return choices[n%len(choices)]
 	}
 	return choices[0]
 }
 
 var (
-	oddNumbers = []int64{
+	unusualNumbers = []int64{
 		-1, 0, 1, 2, 3, 7, -2, -3, -4, 100, math.MinInt64, math.MaxInt64, math.MaxInt64 - 1, math.MinInt32, math.MaxInt32, math.MaxInt32 - 1, 1 << 30, 1 << 62,
 	}
-	oddTexts = []string{
+	unusualStrings = []string{
 		"", " ", ".", "..", "../a", "a/b", "/", "orders", "ORDERS", "orders-0", "or.ders", "or_ders", "readers", "tx", "*", "<default>", "%", "\x00", "a\nb", "\xff\xfe",
 		"\U0001F600", `"`, "0", "-1", "9223372036854775807", "__cluster_metadata", "zookeeper",
 		strings.Repeat("n", 249), strings.Repeat("n", 250), strings.Repeat("\x01", math.MaxInt16), strings.Repeat("n", math.MaxInt16),
@@ -63,8 +63,8 @@ var (
 		num.recovery.threads.per.data.dir producer.id.expiration.ms message.max.bytes listeners advertised.listeners klamm.log.level`)
 )
 
-// sensibleTexts are by the end of "Struct.Field". The first that fits applies.
-var sensibleTexts = []struct {
+// typicalStrings are by the end of "Struct.Field". The first that fits applies.
+var typicalStrings = []struct {
 	fields string
 	values []string
 }{
@@ -89,7 +89,7 @@ var sensibleTexts = []struct {
 	{".InstanceID", []string{"", "static"}},
 }
 
-var sensibleNumbers = []struct {
+var typicalNumbers = []struct {
 	fields string
 	values []int64
 }{
@@ -110,49 +110,49 @@ var sensibleNumbers = []struct {
 	{"", []int64{0, 1, 2, 3}},
 }
 
-func fits(field, endings string) bool {
+func hasSuffixIn(field, endings string) bool {
 	return endings == "" || slices.ContainsFunc(strings.Fields(endings), func(ending string) bool { return strings.HasSuffix(field, ending) })
 }
 
-func (d *dice) text(field string) string {
-	if d.odd() {
-		return pick(d, oddTexts)
+func (d *generator) text(field string) string {
+	if d.unusual() {
+		return pick(d, unusualStrings)
 	}
-	for _, sensible := range sensibleTexts {
-		if fits(field, sensible.fields) {
-			return pick(d, sensible.values)
+	for _, typical := range typicalStrings {
+		if hasSuffixIn(field, typical.fields) {
+			return pick(d, typical.values)
 		}
 	}
 	return "test"
 }
 
-func (d *dice) number(field string, bits int) int64 {
-	if !d.odd() {
-		for _, sensible := range sensibleNumbers {
-			if fits(field, sensible.fields) {
-				return pick(d, sensible.values)
+func (d *generator) number(field string, bits int) int64 {
+	if !d.unusual() {
+		for _, typical := range typicalNumbers {
+			if hasSuffixIn(field, typical.fields) {
+				return pick(d, typical.values)
 			}
 		}
 	}
 	most := int64(math.MaxInt64) >> (64 - bits)
-	return min(max(pick(d, oddNumbers), -most-1), most)
+	return min(max(pick(d, unusualNumbers), -most-1), most)
 }
 
 // batches are sound by their CRC, whatever their headers say.
-func (d *dice) batches() (all []byte) {
+func (d *generator) batches() (all []byte) {
 	for offset := range pick(d, []int64{1, 1, 1, 2, 3, 0}) {
 		opts := pick(d, []record.BuilderOptions{{}, {ProducerID: txnProducerID, BaseSequence: 1, Transactional: true}, {ProducerID: 9}})
 		opts.Codec = pick(d, []record.Codec{record.None, record.Snappy})
 		batch := []byte(batchOf(opts, "new"))
-		if d.odd() {
-			batch = record.AppendMarker(nil, txnProducerID, 0, record.Marker{Commit: d.odd()}, 0)
+		if d.unusual() {
+			batch = record.AppendMarker(nil, txnProducerID, 0, record.Marker{Commit: d.unusual()}, 0)
 		}
 		record.Batch(batch).SetBaseOffset(offset)
 		record.Batch(batch).SetLeaderEpoch(0)
-		for d.roll() >= 160 {
+		for d.nextByte() >= 160 {
 			// Base offset, epoch, attributes, last delta, two timestamps, producer id, its epoch, sequence and count.
-			field := [][2]int{{0, 8}, {12, 4}, {21, 2}, {23, 4}, {27, 8}, {35, 8}, {43, 8}, {51, 2}, {53, 4}, {57, 4}}[d.roll()%10]
-			value := binary.BigEndian.AppendUint64(nil, uint64(pick(d, oddNumbers)))
+			field := [][2]int{{0, 8}, {12, 4}, {21, 2}, {23, 4}, {27, 8}, {35, 8}, {43, 8}, {51, 2}, {53, 4}, {57, 4}}[d.nextByte()%10]
+			value := binary.BigEndian.AppendUint64(nil, uint64(pick(d, unusualNumbers)))
 			copy(batch[field[0]:], value[8-field[1]:])
 		}
 		binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], crc32.MakeTable(crc32.Castagnoli)))
@@ -161,20 +161,20 @@ func (d *dice) batches() (all []byte) {
 	return all
 }
 
-func (d *dice) bytes(field string) []byte {
+func (d *generator) bytes(field string) []byte {
 	switch {
-	case d.odd():
+	case d.unusual():
 		return pick(d, [][]byte{nil, {}, {0xff}, []byte("\x00\x01\x7f\xff\xff\xff"), make([]byte, 70_000)})
-	case fits(field, ".Records .RecordBatches"):
+	case hasSuffixIn(field, ".Records .RecordBatches"):
 		return d.batches()
-	case fits(field, ".Metadata"):
+	case hasSuffixIn(field, ".Metadata"):
 		return (&kmsg.ConsumerMemberMetadata{Topics: []string{"orders"}}).AppendTo(nil)
 	}
 	return make([]byte, 32)
 }
 
 // fill gives every field of a message a value.
-func (d *dice) fill(v reflect.Value, field string) {
+func (d *generator) fill(v reflect.Value, field string) {
 	switch v.Kind() {
 	case reflect.Struct:
 		for i := range v.NumField() {
@@ -184,7 +184,7 @@ func (d *dice) fill(v reflect.Value, field string) {
 		}
 	case reflect.Pointer:
 		// Most requests have no instance id.
-		if d.odd() == fits(field, ".InstanceID") {
+		if d.unusual() == hasSuffixIn(field, ".InstanceID") {
 			v.Set(reflect.New(v.Type().Elem()))
 			d.fill(v.Elem(), field)
 		}
@@ -195,7 +195,7 @@ func (d *dice) fill(v reflect.Value, field string) {
 	case reflect.String:
 		v.SetString(d.text(field))
 	case reflect.Bool:
-		v.SetBool(d.roll() >= 160)
+		v.SetBool(d.nextByte() >= 160)
 	case reflect.Float64:
 		v.SetFloat(pick(d, []float64{1e6, 0, -1, 1, 1e-300, math.MaxFloat64, math.Inf(1), math.NaN()}))
 	default:
@@ -203,14 +203,14 @@ func (d *dice) fill(v reflect.Value, field string) {
 	}
 }
 
-func (d *dice) fillSlice(v reflect.Value, field string) {
+func (d *generator) fillSlice(v reflect.Value, field string) {
 	if v.Type().Elem().Kind() == reflect.Uint8 {
 		v.SetBytes(d.bytes(field))
 		return
 	}
 	const null, repeated = -1, 300
 	lengths := []int{1, 2, 2, 3, 0, null, repeated}
-	if fits(field, ".ReplicaAssignment .Assignment .ForgottenTopics .AddingReplicas .RemovingReplicas .OfflineReplicas") {
+	if hasSuffixIn(field, ".ReplicaAssignment .Assignment .ForgottenTopics .AddingReplicas .RemovingReplicas .OfflineReplicas") {
 		lengths[0], lengths[5] = null, 1
 	}
 	n := pick(d, lengths)
@@ -250,11 +250,11 @@ func weight(v reflect.Value) (n int) {
 }
 
 // request is of any API and version that the broker advertises.
-func (d *dice) request() kmsg.Request {
+func (d *generator) request() kmsg.Request {
 	apis := api.Versions()
-	served := apis[d.roll()%len(apis)]
+	served := apis[d.nextByte()%len(apis)]
 	req := kmsg.RequestForKey(served.ApiKey)
-	req.SetVersion(served.MaxVersion - int16(d.roll())%(served.MaxVersion+1))
+	req.SetVersion(served.MaxVersion - int16(d.nextByte())%(served.MaxVersion+1))
 	d.fill(reflect.ValueOf(req).Elem(), "")
 	return req
 }

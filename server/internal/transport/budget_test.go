@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-func TestACrowdOfSlowSendersDoesNotHoldUpANewcomer(t *testing.T) {
+func TestManySlowSendersDoNotBlockANewClient(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		listener := serve(t, echo)
 		beginning := request(testMaxFrame, 0)[:allowanceBytes+1]
@@ -30,7 +30,7 @@ func TestACrowdOfSlowSendersDoesNotHoldUpANewcomer(t *testing.T) {
 	})
 }
 
-func TestASlowSenderThatGetsSomewhereKeepsItsMemory(t *testing.T) {
+func TestASlowSenderThatMakesProgressIsNotEvicted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		listener := serve(t, echo)
 		slow, other, frame := listener.dial(), listener.dial(), request(testMaxFrame, 's')
@@ -64,7 +64,7 @@ func reserveAndWait(ctx context.Context, conn *Conn, frame []byte) error {
 	return echo(ctx, conn, frame)
 }
 
-func TestWhoGivesUpMemoryForWork(t *testing.T) {
+func TestWhichHoldersOfTheWorkBudgetAreEvicted(t *testing.T) {
 	for name, c := range map[string]struct {
 		holder byte
 		waits  time.Duration
@@ -113,7 +113,7 @@ func TestUnreadResponsesAreBounded(t *testing.T) {
 	})
 }
 
-func TestAParkedRequestEndsWhenItsClientLeaves(t *testing.T) {
+func TestAParkedRequestEndsWhenItsClientDisconnects(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux tells of a hang-up without a read")
 	}

@@ -28,9 +28,9 @@ import (
 )
 
 const (
-	// witness is a topic that no input names, so nothing may touch its records.
-	witness       = "witness-5f0c93e1"
-	txnProducerID = 1
+	// untouchedTopic is a topic that no input names, so nothing may touch its records.
+	untouchedTopic = "witness-5f0c93e1"
+	txnProducerID  = 1
 	// maxAllocation is far more than any input here entitles the broker to.
 	maxAllocation = 512 << 20
 )
@@ -44,31 +44,31 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// arena is a broker whose disk, network, znodes and clock are in memory, so no
+// fuzzBroker is a broker whose disk, network, znodes and clock are in memory, so no
 // name or address in an input reaches anything real. It holds the topic orders,
 // the group readers with one member, and the open transaction tx.
-type arena struct {
+type fuzzBroker struct {
 	*Server
-	t     *testing.T
-	opts  Options
-	tree  *memstore.Store
-	net   *memnet.Net
-	disk  *memfs.FS
-	said  transcript
-	swaps *strings.Replacer
+	t            *testing.T
+	opts         Options
+	tree         *memstore.Store
+	net          *memnet.Net
+	disk         *memfs.FS
+	logs         boundedLog
+	placeholders *strings.Replacer
 	// The records that must stay, by topic.
 	records map[string]string
-	// disturbed means that the broker may rightly refuse service until it is
+	// needsRestart means that the broker may rightly refuse service until it is
 	// restarted, and reconfigured that it may even then.
-	disturbed, reconfigured bool
+	needsRestart, reconfigured bool
 }
 
-type transcript struct {
+type boundedLog struct {
 	mu   sync.Mutex
 	text []byte
 }
 
-func (s *transcript) Write(line []byte) (int, error) {
+func (s *boundedLog) Write(line []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.text) < 1<<20 {
@@ -84,42 +84,42 @@ func allocated() uint64 {
 	return sample[0].Value.Uint64()
 }
 
-// inArena plays an input, and then checks what must hold after any. A panic ends
+// withFuzzBroker plays an input, and then checks what must hold after any. A panic ends
 // the process, and so does a goroutine that outlives the broker.
-func inArena(t *testing.T, play func(*arena), settings ...string) {
+func withFuzzBroker(t *testing.T, run func(*fuzzBroker), settings ...string) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &arena{t: t, tree: memstore.New(), net: memnet.New(), disk: memfs.New()}
+		s := &fuzzBroker{t: t, tree: memstore.New(), net: memnet.New(), disk: memfs.New()}
 		s.opts = with(testOptions(t, settings...), "zookeeper.connect=in-memory", "broker.id=0", "log.dirs=/a,/b", "listeners=PLAINTEXT://broker:9092",
 			"offsets.topic.replication.factor=1", "transaction.state.log.replication.factor=1", "transaction.state.log.min.isr=1")
-		s.opts.Logger = slog.New(slog.NewTextHandler(&s.said, nil))
+		s.opts.Logger = slog.New(slog.NewTextHandler(&s.logs, nil))
 		must(t, s.start())
 		defer func() {
 			err := s.Close()
 			if t.Failed() || err != nil {
-				t.Errorf("closing: %v. The broker said:\n%s", err, s.said.text[max(len(s.said.text)-6000, 0):])
+				t.Errorf("closing: %v. The broker said:\n%s", err, s.logs.text[max(len(s.logs.text)-6000, 0):])
 			}
 		}()
-		s.furnish()
+		s.createFixtures()
 
 		before := allocated()
-		play(s)
+		run(s)
 		time.Sleep(3 * time.Second)
 		if used := allocated() - before; used > maxAllocation {
 			t.Errorf("%d MiB were allocated", used>>20)
 		}
 		s.check()
 		must(t, s.Close())
-		if bytes.Contains(s.said.text, []byte("panic")) {
+		if bytes.Contains(s.logs.text, []byte("panic")) {
 			t.Error("a panic was recovered")
 		}
-		s.disturbed = false
+		s.needsRestart = false
 		must(t, s.start())
 		s.check()
 	})
 }
 
-func (s *arena) start() error {
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+func (s *fuzzBroker) start() error {
+	ctx, cancel := context.WithTimeout(s.t.Context(), testTimeout)
 	defer cancel()
 	started, err := Environment{FS: s.disk, Network: s.net.Host("broker"), Store: s.tree}.Start(ctx, s.opts)
 	if err == nil {
@@ -128,7 +128,7 @@ func (s *arena) start() error {
 	return err
 }
 
-func (s *arena) dial() (net.Conn, error) {
+func (s *fuzzBroker) dial() (net.Conn, error) {
 	conn, err := s.net.Host("client").Dial(s.t.Context(), "broker:9092")
 	if err == nil {
 		s.t.Cleanup(func() { conn.Close() })
@@ -136,52 +136,52 @@ func (s *arena) dial() (net.Conn, error) {
 	return conn, err
 }
 
-func (s *arena) client() *wire {
+func (s *fuzzBroker) client() *rawClient {
 	conn, err := s.dial()
 	must(s.t, err)
-	return &wire{Conn: conn, t: s.t}
+	return &rawClient{Conn: conn, t: s.t}
 }
 
-func (s *arena) furnish() {
+func (s *fuzzBroker) createFixtures() {
 	w := s.client()
-	w.createTopic(witness, 1, "retention.ms=-1", "retention.bytes=-1", "cleanup.policy=delete")
+	w.createTopic(untouchedTopic, 1, "retention.ms=-1", "retention.bytes=-1", "cleanup.policy=delete")
 	w.createTopic("orders", 2)
 	w.findCoordinator(groupKey, "readers")
 	w.findCoordinator(transactionKey, "tx")
 	synctest.Wait()
-	s.records = map[string]string{witness: "a b c", "orders": "a b c open"}
+	s.records = map[string]string{untouchedTopic: "a b c", "orders": "a b c open"}
 	for name := range s.records {
-		w.append(name, plain("a", "b"))
-		w.append(name, plain("c"))
+		w.append(name, plainBatch("a", "b"))
+		w.append(name, plainBatch("c"))
 	}
 
-	ask[kmsg.Response](w, kmsg.NewPtrInitProducerIDRequest())
+	roundTrip[kmsg.Response](w, kmsg.NewPtrInitProducerIDRequest())
 	p := initProducer(w)
 	equal(s.t, "producer id", p.id, txnProducerID)
 	p.add("orders")
 	p.write("open")
 	offsets := &kmsg.AddOffsetsToTxnRequest{TransactionalID: "tx", ProducerID: p.id, Group: "readers"}
-	wantCode(s.t, ask[*kmsg.AddOffsetsToTxnResponse](w, offsets).ErrorCode, nil)
+	wantCode(s.t, roundTrip[*kmsg.AddOffsetsToTxnResponse](w, offsets).ErrorCode, nil)
 
 	join := &kmsg.JoinGroupRequest{
 		Version: 3, Group: "readers", SessionTimeoutMillis: 300_000, RebalanceTimeoutMillis: 5000, ProtocolType: "consumer",
-		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: new(dice).bytes(".Metadata")}},
+		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: new(generator).bytes(".Metadata")}},
 	}
-	member := ask[*kmsg.JoinGroupResponse](w, join).MemberID
+	member := roundTrip[*kmsg.JoinGroupResponse](w, join).MemberID
 	equal(s.t, "length of the member id", len(member), len(someMemberID))
-	wantCode(s.t, ask[*kmsg.SyncGroupResponse](w, &kmsg.SyncGroupRequest{Group: "readers", Generation: 1, MemberID: member}).ErrorCode, nil)
-	s.standIn("orders", member)
+	wantCode(s.t, roundTrip[*kmsg.SyncGroupResponse](w, &kmsg.SyncGroupRequest{Group: "readers", Generation: 1, MemberID: member}).ErrorCode, nil)
+	s.setPlaceholders("orders", member)
 }
 
-// standIn says what the stand-ins in messages stand for.
-func (s *arena) standIn(topicName, member string) {
+// setPlaceholders says what the stand-ins in messages stand for.
+func (s *fuzzBroker) setPlaceholders(topicName, member string) {
 	id := s.client().describe(topicName).TopicID
 	number := func(n int64) string { return string(binary.BigEndian.AppendUint64(nil, uint64(n))) }
-	s.swaps = strings.NewReplacer(someTopicID, string(id[:]), someMemberID, member, number(someBrokerEpoch), number(s.member.Epoch()))
+	s.placeholders = strings.NewReplacer(someTopicID, string(id[:]), someMemberID, member, number(someBrokerEpoch), number(s.member.Epoch()))
 }
 
 // stored returns the values in a topic's first partition, whoever leads it.
-func (s *arena) stored(name string) string {
+func (s *fuzzBroker) stored(name string) string {
 	l, ok := s.store.Log(logstore.TopicPartition{Topic: name})
 	if !ok {
 		s.t.Fatalf("the log of %s is gone", name)
@@ -194,7 +194,7 @@ func (s *arena) stored(name string) string {
 	return values(s.t, batches)
 }
 
-func (s *arena) check() {
+func (s *fuzzBroker) check() {
 	s.t.Helper()
 	for _, dir := range s.store.Dirs() {
 		must(s.t, dir.Err)
@@ -211,10 +211,10 @@ func (s *arena) check() {
 		return
 	}
 	w := s.client()
-	ask[kmsg.Response](w, metadataRequest(witness))
-	if !s.disturbed {
+	roundTrip[kmsg.Response](w, metadataRequest(untouchedTopic))
+	if !s.needsRestart {
 		synctest.Wait()
-		equal(s.t, "read back", values(s.t, w.fetch(fetchRequest(witness, w.append(witness, plain("more")))).RecordBatches), "more")
+		equal(s.t, "read back", values(s.t, w.fetch(fetchRequest(untouchedTopic, w.append(untouchedTopic, plainBatch("more")))).RecordBatches), "more")
 	}
 }
 

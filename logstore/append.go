@@ -19,9 +19,9 @@ import (
 
 var notAppended = AppendInfo{BaseOffset: -1, LastOffset: -1, AppendTime: record.NoTimestamp, Start: -1}
 
-// AppendAsLeader validates what a producer sent, gives it offsets and writes it. It
-// changes batches in place and does not keep them. It never waits for their
-// fsync: the records may be acknowledged once Offsets().Settled has passed them.
+// AppendAsLeader validates what a producer sent, assigns offsets and writes it.
+// It changes batches in place and does not keep them. It never waits for their
+// fsync: the records may be acknowledged once Offsets().Ackable has passed them.
 func (l *Log) AppendAsLeader(batches []byte, options AppendOptions) (AppendInfo, error) {
 	settings := l.settings.Load()
 	validated, err := record.Validate(batches, validationRules(settings, options.Origin))
@@ -103,10 +103,10 @@ func codecOf(compression string) (codec record.Codec, recompress bool) {
 	return codec, compression != "producer"
 }
 
-// AppendAsFollower appends a leader's batches as they are. It ignores a partial batch
-// at the end, and stops at the first batch of an epoch after leaderEpoch, which
-// the leader can only have written after a truncation. If the log is empty and
-// the first batch straddles its start, the log starts again at that batch.
+// AppendAsFollower appends a leader's batches as they are. It ignores a partial
+// batch at the end, and stops at the first batch of an epoch after leaderEpoch,
+// which the leader can only have written after a truncation. If the log is empty
+// and the first batch straddles its start, the log starts again at that batch.
 func (l *Log) AppendAsFollower(batches []byte, leaderEpoch int32) error {
 	batches, err := validateLeaderBatches(batches, leaderEpoch)
 	if err != nil || len(batches) == 0 {
@@ -152,7 +152,7 @@ func validateLeaderBatches(batches []byte, leaderEpoch int32) ([]byte, error) {
 		}
 		h := batch.Header()
 		if h.BaseOffset < next || !offsetsAreValid(&h) {
-			return nil, apierr.New(kerr.CorruptMessage, "the leader sent a batch with offsets %d to %d, where %d or more is due", h.BaseOffset, h.LastOffset, next)
+			return nil, apierr.New(kerr.CorruptMessage, "the leader sent a batch with offsets %d to %d, but %d or more was expected", h.BaseOffset, h.LastOffset, next)
 		}
 		if _, err := producer.ParseBatch(&h, batch); err != nil {
 			return nil, err
@@ -248,7 +248,7 @@ func (l *Log) roll(base int64) error {
 	return nil
 }
 
-// addSegment needs writeMu.
+// addSegment starts a new active segment. It needs writeMu.
 func (l *Log) addSegment(base int64) error {
 	fresh, err := l.dir.CreateSegment(base)
 	if err != nil {

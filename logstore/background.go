@@ -2,7 +2,6 @@ package logstore
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -78,15 +77,15 @@ func await(ctx context.Context, wake signal, limit time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// every runs a job with pauses whose length may change meanwhile.
-func (b *background) every(pause func() time.Duration, job func()) {
+// every runs a job periodically. The interval may change while it waits.
+func (b *background) every(interval func() time.Duration, job func()) {
 	wake := make(signal, 1)
 	b.spawnMu.Lock()
 	b.timers = append(b.timers, wake)
 	b.spawnMu.Unlock()
 	b.spawn(func() {
 		for last := time.Now(); ; {
-			if left := max(pause(), time.Millisecond) - time.Since(last); left <= 0 {
+			if left := max(interval(), time.Millisecond) - time.Since(last); left <= 0 {
 				job()
 				last = time.Now()
 			} else if !await(b.ctx, wake, left) {
@@ -96,7 +95,7 @@ func (b *background) every(pause func() time.Duration, job func()) {
 	})
 }
 
-// reschedule makes the periodic jobs ask for their pauses again.
+// reschedule makes the periodic jobs read their intervals again.
 func (b *background) reschedule() {
 	b.spawnMu.RLock()
 	defer b.spawnMu.RUnlock()
@@ -110,7 +109,7 @@ func (s *Store) startBackground() {
 		s.flushes.RunTicks(s.ctx, func() time.Duration { return s.settings.Broker().LogFlushSchedulerInterval })
 	})
 	s.spawn(s.deletionLoop)
-	s.spawn(s.reportLoop)
+	s.spawn(s.reportDirChanges)
 	s.spawn(func() {
 		for await(s.ctx, s.spaceNeeded, config.Forever) {
 			s.deletionsChanged.raise()
@@ -182,60 +181,5 @@ func (s *Store) freePreallocated() {
 func (s *Store) checkpoint(kind checkpoint.Kind) {
 	for _, d := range s.liveDirs() {
 		_ = d.checkpoints.Write(kind) // The directory has reported it, and the next round tries again.
-	}
-}
-
-// OnDirChange sets the one function to call when a directory changes state. It
-// also hears of those that are already full or failed. Calls come one at a
-// time, from Load on, and must not wait for Close.
-func (s *Store) OnDirChange(callback func(DirEvent)) {
-	s.mu.Lock()
-	s.onDirChange = callback
-	s.mu.Unlock()
-	s.dirsChanged.raise()
-}
-
-func (s *Store) reportLoop() {
-	reported := make([]DirState, len(s.dirs))
-	closed := make([]bool, len(s.dirs))
-	for await(s.ctx, s.dirsChanged, config.Forever) {
-		s.mu.RLock()
-		callback := s.onDirChange
-		s.mu.RUnlock()
-		for i, d := range s.dirs {
-			state := d.state()
-			if callback != nil && state != reported[i] {
-				reported[i] = state
-				callback(DirEvent{Dir: d.path, State: state, Partitions: d.partitions()})
-			}
-			if state == DirFailed && !closed[i] {
-				closed[i] = true
-				s.spawn(d.closeLogs) // A dying disk may take its time.
-			}
-		}
-	}
-}
-
-func (d *logDir) partitions() (partitions []TopicPartition) {
-	for _, l := range d.store.allLogs() {
-		if l.logDir.Load() == d {
-			partitions = append(partitions, l.partition)
-		}
-	}
-	slices.SortFunc(partitions, TopicPartition.Compare)
-	return partitions
-}
-
-// closeLogs closes the files of a failed directory, so that it can be unmounted.
-func (d *logDir) closeLogs() {
-	for _, l := range d.store.allLogs() {
-		if l.logDir.Load() == d {
-			l.lockAll()
-			if l.logDir.Load() == d {
-				l.markClosed(d.Failure())
-				l.closeFiles()
-			}
-			l.unlockAll()
-		}
 	}
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/recovery"
 )
 
-// lockPartition takes a partition's stripe, if the Store serves.
+// lockPartition takes a partition's lock, if the Store is loaded and not closed.
 func (s *Store) lockPartition(partition TopicPartition) (*sync.Mutex, error) {
 	lock := &s.partitionLocks[maphash.Comparable(s.seed, partition)%uint64(len(s.partitionLocks))]
 	lock.Lock()
@@ -46,7 +46,7 @@ func validate(partition TopicPartition) error {
 	return checkNameLength(partition, logfile.DirCurrent)
 }
 
-// checkNameLength keeps a name that no file system takes from failing the disk.
+// checkNameLength refuses a name that is too long, whose error would fail the log directory.
 func checkNameLength(partition TopicPartition, state logfile.DirState) error {
 	const maxFileName = 255
 	if n := len(logfile.DirName(partition, state)); n > maxFileName {
@@ -57,7 +57,7 @@ func checkNameLength(partition TopicPartition, state logfile.DirState) error {
 
 // Create returns a partition's log, making it if need be. It waits for no
 // fsync, unless a log of this name has just been deleted. A log without a topic
-// id adopts the given one. One with another id keeps its data, and the error
+// id takes the given one. One with another id keeps its data, and the error
 // is INCONSISTENT_TOPIC_ID. A log that is damaged, or that is or may be in a
 // failed directory, gives KAFKA_STORAGE_ERROR.
 func (s *Store) Create(partition TopicPartition, options CreateOptions) (*Log, error) {
@@ -107,7 +107,7 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 		}
 		s.countLog(d, -1)
 		errs = errors.Join(errs, err)
-		// What stayed here would outlive the deletion of a log in the next directory.
+		// Files left here would bring the partition back after its log in the next directory is deleted.
 		if begun && !d.removeFailedCreation(partition) {
 			break
 		}
@@ -115,8 +115,8 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 	return nil, cmp.Or(errs, s.allFailed())
 }
 
-// chooseDir counts a new log in the directory that Move asked for, or else in the
-// one with the fewest, sparing those that are full.
+// chooseDir counts a new log in its preferred directory, or else in the one with
+// the fewest logs. Full directories come last.
 func (s *Store) chooseDir(partition TopicPartition) *logDir {
 	live := s.liveDirs()
 	if len(live) == 0 {
@@ -202,7 +202,7 @@ func (s *Store) Delete(partition TopicPartition) error {
 	defer lock.Unlock()
 	l, off := s.find(partition)
 	if l == nil {
-		// Success would let the topic's name pass on while this log may yet come back.
+		// After a success the topic could be created again, while this log may yet come back.
 		for _, d := range s.dirs {
 			if err := d.Failure(); err != nil {
 				return apierr.New(kerr.KafkaStorageError, "%s cannot be deleted, since it may be in a failed directory: %w", partition, err)
@@ -245,7 +245,7 @@ func (s *Store) deleteLog(l *Log) error {
 	return nil
 }
 
-// renameForDeletion renames a partition's directory for deletion. Readers follow it there.
+// renameForDeletion gives a partition's directory the -delete suffix. Reads under way go on.
 func (d *logDir) renameForDeletion(partition TopicPartition, dir *files.Dir) error {
 	if err := d.Failure(); err != nil {
 		return err
@@ -257,7 +257,7 @@ func (d *logDir) renameForDeletion(partition TopicPartition, dir *files.Dir) err
 	return nil
 }
 
-// deletePartitionDir puts a partition's directory in the trash, if it belongs to no Log.
+// deletePartitionDir deletes a partition's directory that belongs to no Log.
 func (d *logDir) deletePartitionDir(partition TopicPartition, name string, delay time.Duration) error {
 	dir := d.store.cache.Dir(d.files.Path(name))
 	if err := d.renameForDeletion(partition, dir); err != nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-// deletionQueue is the renamed files and directories that wait to be removed. What is
-// left of it at Close, the next Load finds by its name.
+// deletionQueue holds the renamed files and directories that wait for
+// file.delete.delay.ms. The next Load finds by their names those left at Close.
 type deletionQueue struct {
 	mu    sync.Mutex
 	items []pendingDelete
@@ -43,12 +43,12 @@ func (l *Log) deleteSegment(s *segment.Segment) error {
 	return err
 }
 
-// takeDue returns what may go now, and how long until more may.
-func (t *deletionQueue) takeDue() (due []pendingDelete, wait time.Duration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+// takeDue returns what can be removed, and how long until the next item is due.
+func (q *deletionQueue) takeDue() (due []pendingDelete, wait time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	now, wait := time.Now(), config.Forever
-	t.items = slices.DeleteFunc(t.items, func(item pendingDelete) bool {
+	q.items = slices.DeleteFunc(q.items, func(item pendingDelete) bool {
 		if item.due.After(now) && item.dir.state() == DirOnline {
 			wait = min(wait, item.due.Sub(now))
 			return false
@@ -73,7 +73,7 @@ func (s *Store) SyncDeletions() error {
 	return errs
 }
 
-func (d *logDir) syncRenames() {
+func (d *logDir) syncDeletes() {
 	if !d.unsyncedDeletes.Swap(false) {
 		return
 	}
@@ -89,7 +89,7 @@ func (s *Store) deletionLoop() {
 		due, wait = s.deletions.takeDue()
 		// Until its rename is durable, a half-removed log could come back.
 		for _, d := range s.liveDirs() {
-			d.syncRenames()
+			d.syncDeletes()
 		}
 		for _, item := range due {
 			if s.ctx.Err() != nil || item.dir.Failure() != nil {
@@ -100,7 +100,7 @@ func (s *Store) deletionLoop() {
 			}
 		}
 		if len(due) > 0 {
-			wait = 0 // Time has passed.
+			wait = 0 // More may have become due meanwhile.
 		}
 	}
 }

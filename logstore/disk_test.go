@@ -178,7 +178,7 @@ func TestMoveOutlastsATruncationThatIsUnderWay(t *testing.T) {
 	r.equal("directory and end", []any{l.logDir.Load().path, l.Offsets().End}, []any{"/b", 7})
 }
 
-func TestReaderThatIsAlwaysOvertakenStillFinishes(t *testing.T) {
+func TestReaderFinishesAlthoughTheSegmentsKeepChanging(t *testing.T) {
 	simulate(t, nil, func(r *fixture, l *Log) {
 		r.must(l.search(func(view) error {
 			if l.layoutMu.TryLock() {

@@ -82,7 +82,7 @@ func (s *logBuffer) String() string {
 	return s.text.String()
 }
 
-// newFixture returns a rig whose Store is not open yet. Records are kept for ever.
+// newFixture returns a fixture whose Store is not open yet. Records are kept for ever.
 func newFixture(t tester, disk vfs.FS, paths ...string) *fixture {
 	if len(paths) == 0 {
 		paths = []string{"/a"}
@@ -152,7 +152,7 @@ func (r *fixture) open() *fixture {
 
 func (r *fixture) mem() *memfs.FS { return r.disk.(*memfs.FS) }
 
-// restart closes the Store, lets meddle at its files, and opens it again.
+// restart closes the Store, lets tamper change its files, and opens it again.
 func (r *fixture) restart(tamper ...func()) {
 	r.t.Helper()
 	r.must(r.Close())
@@ -169,7 +169,7 @@ func (r *fixture) crash(loss memfs.Loss, tamper ...func()) {
 	r.reopen(tamper)
 }
 
-// abandon stops the Store without letting it write or say anything more.
+// abandon stops the Store without letting it write or log anything more.
 func (r *fixture) abandon() {
 	logged := len(r.logged.String())
 	r.mem().Halt()
@@ -185,7 +185,7 @@ func (r *fixture) reopen(tamper []func()) {
 	r.open()
 }
 
-// on returns a rig with the same settings on another disk.
+// on returns a fixture with the same settings on another disk.
 func (r *fixture) on(disk vfs.FS) *fixture {
 	clone := &fixture{t: r.t, disk: disk, paths: r.paths}
 	clone.settings.Store(r.settings.Load())
@@ -203,7 +203,7 @@ func (r *fixture) log(partition TopicPartition) *Log {
 func (r *fixture) must(err error) {
 	r.t.Helper()
 	if err != nil {
-		r.t.Fatalf("%v\nthe store said:\n%s", err, r.logged.String())
+		r.t.Fatalf("%v\nthe store logged:\n%s", err, r.logged.String())
 	}
 }
 
@@ -218,14 +218,14 @@ func (r *fixture) wantError(err, want error) {
 func (r *fixture) equal(what string, got, want any) {
 	r.t.Helper()
 	if g, w := fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want); g != w {
-		r.t.Fatalf("%s:\n got %s\nwant %s\nthe store said:\n%s", what, g, w, r.logged.String())
+		r.t.Fatalf("%s:\n got %s\nwant %s\nthe store logged:\n%s", what, g, w, r.logged.String())
 	}
 }
 
 func (r *fixture) wantLogged(text string) {
 	r.t.Helper()
 	if !strings.Contains(r.logged.String(), text) {
-		r.t.Fatalf("the store did not say %q, but:\n%s", text, r.logged.String())
+		r.t.Fatalf("the store did not log %q, but:\n%s", text, r.logged.String())
 	}
 }
 

@@ -2,8 +2,9 @@ package logstore
 
 import "github.com/klamm-mq/klamm/logstore/internal/flush"
 
-// AssignEpochStartOffset records that this replica leads from the log's end on, and returns
-// that offset. It waits for no fsync, and works on a full disk.
+// AssignEpochStartOffset records in the leader epoch cache that this replica leads
+// from the log's end on, and returns that offset. It waits for no fsync, and works
+// on a full disk.
 func (l *Log) AssignEpochStartOffset(leaderEpoch int32) (startOffset int64, err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()

@@ -35,10 +35,10 @@ type dirScan struct {
 	recoveryPoints map[TopicPartition]int64 // nil if they have been lost
 }
 
-// Load refuses directories that belong to another broker or cluster, claims the
-// others, recovers their logs and starts the background work. A damaged log
-// stays offline while the others serve. If ctx ends first, the recovery's
-// progress is kept. After an error the Store can only be closed.
+// Load refuses directories that belong to another broker or cluster. It writes
+// meta.properties in the others, recovers their logs and starts the background
+// work. A damaged log stays offline while the others serve. If ctx ends first,
+// recovery's progress is kept. After an error the Store can only be closed.
 func (s *Store) Load(ctx context.Context, identity Identity) error {
 	for _, d := range s.dirs {
 		if err := d.checkIdentity(identity, "this broker"); err != nil {
@@ -65,7 +65,7 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 	for _, d := range s.liveDirs() {
 		d.checkpoints.LogsLoaded()
 		d.checkHealth()
-		// A full disk must not prevent a start. It takes no appends until examine has lowered them.
+		// A full disk must not prevent a start. It takes no appends until checkHealth has lowered the checkpoints.
 		if err := d.lowerAllCheckpoints(); files.OutOfDescriptors(err) {
 			return err
 		}
@@ -85,7 +85,7 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 	return nil
 }
 
-// scan claims the directory and sorts out its entries.
+// scan lists the directory's partitions, and removes its clean shutdown file.
 func (d *logDir) scan(identity Identity) (*dirScan, error) {
 	if err := d.writeMetaProperties(identity); err != nil {
 		return nil, err
@@ -135,11 +135,12 @@ func (d *logDir) writeMetaProperties(identity Identity) error {
 	}
 	// The directory may be as new as the file, and so may its ancestors.
 	for path := d.path; d.meta == nil && path != filepath.Dir(path); path = filepath.Dir(path) {
-		_ = d.store.fs.SyncDir(filepath.Dir(path)) // One that we may not read is not one that we made.
+		_ = d.store.fs.SyncDir(filepath.Dir(path)) // If we may not read it, we did not create it.
 	}
 	return nil
 }
 
+// add sorts a subdirectory by its name. A stray partition, which Kafka has set aside, is left alone.
 func (found *dirScan) add(name string) {
 	d := found.dir
 	partition, state, err := logfile.ParseDirName(name)
@@ -162,8 +163,8 @@ func (found *dirScan) add(name string) {
 	}
 }
 
-// reconcile settles what only all directories together can tell, and returns
-// the moves to begin again.
+// reconcile deals with future logs, and with partitions that are in two
+// directories. It returns the moves to begin again.
 func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
 	dirsOf := make(map[TopicPartition][]*logDir)
 	for _, found := range scans {
@@ -174,7 +175,7 @@ func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
 	moves := make(map[TopicPartition]*logDir)
 	for _, found := range scans {
 		d := found.dir
-		// A creation that fails in one directory is tried in the next, and may leave its beginnings behind.
+		// A creation that fails in one directory is tried in the next, and may leave empty files behind.
 		found.partitions = slices.DeleteFunc(found.partitions, func(p TopicPartition) bool {
 			if len(dirsOf[p]) < 2 || !d.neverHeldRecords(p) || d.deletePartitionDir(p, p.String(), 0) != nil {
 				return false
@@ -240,7 +241,7 @@ func (s *Store) loadAll(ctx context.Context, scans []*dirScan) error {
 		total += len(found.partitions)
 		s.logsFound.Store(int64(total))
 		if !found.clean && len(found.partitions) > 0 {
-			s.logger.Info("recovering a log directory that was not closed", "dir", found.dir.path, "partitions", len(found.partitions))
+			s.logger.Info("recovering a log directory after an unclean shutdown", "dir", found.dir.path, "partitions", len(found.partitions))
 		}
 		workers.Go(func() { found.load(ctx) })
 	}
@@ -282,12 +283,12 @@ func (found *dirScan) load(ctx context.Context) {
 			return nil
 		})
 	}
-	_ = group.Wait() // Each log's fate is recorded where it belongs.
+	_ = group.Wait() // loadLog has dealt with each error.
 }
 
 func (found *dirScan) loadLog(ctx context.Context, partition TopicPartition) {
 	d := found.dir
-	// A clean shutdown lists every log, so one that it left out was brought in by hand.
+	// A clean shutdown lists every log, so one that it left out was copied in by hand.
 	_, listed := found.recoveryPoints[partition]
 	l, err := d.openLog(ctx, partition, recovery.LastRun{
 		Checkpoints: d.checkpoints.Hold(partition), CleanShutdown: found.clean,
@@ -305,7 +306,7 @@ func (found *dirScan) loadLog(ctx context.Context, partition TopicPartition) {
 	}
 }
 
-// reportLoadError keeps what is wrong with one log from condemning its directory.
+// reportLoadError keeps what is wrong with one log from failing its directory.
 func (d *logDir) reportLoadError(partition TopicPartition, err error) error {
 	_, coded := errors.AsType[*kerr.Error](err)
 	if coded || segment.AsDamage(err) != nil || errors.Is(err, fs.ErrPermission) {

@@ -20,7 +20,7 @@ import (
 )
 
 // errPostponed ends a cleaning that may well succeed another time.
-var errPostponed = errors.New("the compaction is postponed")
+var errPostponed = errors.New("the log cleaner has postponed its work")
 
 // logCleaner compacts the logs whose cleanup.policy includes compact. Package
 // cleaner decides what is cleanable and copies it. This type chooses the logs,
@@ -113,7 +113,7 @@ func (p *cleaning) run(broker *config.Broker) bool {
 		p.fail(err)
 		return false
 	}
-	l.logger().Info("compacted the log", "up_to", firstDirty, "size_bytes", l.Size(), "took", time.Since(began).Round(time.Millisecond))
+	l.logger().Info("the log cleaner has compacted the log", "up_to", firstDirty, "size_bytes", l.Size(), "took", time.Since(began).Round(time.Millisecond))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.truncations == v.truncations {

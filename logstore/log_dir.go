@@ -3,11 +3,13 @@ package logstore
 import (
 	"errors"
 	"io"
+	"slices"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
@@ -15,11 +17,11 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
-// ErrResourceExhausted matches a KAFKA_STORAGE_ERROR that can pass: a lack of disk space
-// or of file descriptors.
+// ErrResourceExhausted matches a KAFKA_STORAGE_ERROR that is temporary: a lack
+// of disk space or of file descriptors.
 var ErrResourceExhausted = errors.New("for now")
 
-// maxAllowance is the most that is appended between two looks at the free space.
+// maxAllowance is the most that is appended between two checks of the free space.
 const maxAllowance = 256 << 20
 
 // logDir is one of log.dirs.
@@ -33,12 +35,12 @@ type logDir struct {
 	disk        *flush.Disk
 	checkpoints *checkpoint.Files
 
-	failedWith      atomic.Pointer[error] // of its failure
+	failedWith      atomic.Pointer[error] // nil unless the directory has failed
 	full            atomic.Bool
-	ampleSpace      atomic.Bool  // the last look found room for several allowances
+	ampleSpace      atomic.Bool  // the last check found space for several allowances
 	unsyncedDeletes atomic.Bool  // a partition was deleted, and that is not durable yet
-	unclean         atomic.Bool  // a log could not be closed in good order
-	allowance       atomic.Int64 // bytes that may be appended before the next look
+	unclean         atomic.Bool  // a log could not be shut down cleanly
+	allowance       atomic.Int64 // bytes that may be appended before the next check
 	refusedBytes    atomic.Int64 // the size of the append that did not fit
 
 	logCount int // guarded by Store.mu
@@ -55,6 +57,7 @@ func (d *logDir) state() DirState {
 	}
 }
 
+// Failure is nil unless the directory has failed.
 func (d *logDir) Failure() error {
 	if err := d.failedWith.Load(); err != nil {
 		return *err
@@ -62,8 +65,8 @@ func (d *logDir) Failure() error {
 	return nil
 }
 
-// reportError judges the error of a file operation, and returns the one for a client.
-// It takes no lock.
+// ReportError marks the directory full or failed, as the error of a file
+// operation requires, and returns the error for a client. It takes no lock.
 func (d *logDir) ReportError(err error) error {
 	switch {
 	case err == nil:
@@ -96,7 +99,7 @@ func (d *logDir) setFull(full bool, details ...any) {
 	d.store.dirsChanged.raise()
 }
 
-// reserveSpace asks for room to append. It makes a system call only when the
+// reserveSpace asks for disk space to append. It makes a system call only when the
 // allowance has run out.
 func (d *logDir) reserveSpace(size int64) error {
 	if !d.full.Load() && d.allowance.Add(-size) >= 0 {
@@ -117,7 +120,7 @@ func (d *logDir) reserveSpace(size int64) error {
 	return apierr.New(kerr.KafkaStorageError, "log directory %s is full %w", d.path, ErrResourceExhausted)
 }
 
-// grantPreallocation grants bytes that would be nice to have, only while there is plenty of room.
+// grantPreallocation allows preallocation only while there is plenty of space.
 func (d *logDir) grantPreallocation(size int64) bool {
 	if d.full.Load() || !d.ampleSpace.Load() {
 		return false
@@ -136,7 +139,7 @@ func (d *logDir) requireSpace(size int64) error {
 	return d.ReportError(err)
 }
 
-// setAllowance grants only a part of the room, since others may share the volume.
+// setAllowance grants only a part of the free space, since others may share the volume.
 func (d *logDir) setAllowance(free int64) {
 	d.allowance.Store(min(free/4, maxAllowance))
 	d.ampleSpace.Store(free/4 >= maxAllowance)
@@ -150,7 +153,7 @@ func (d *logDir) freeSpace() (free, reserve int64, err error) {
 }
 
 // checkHealth notices what no append may show: that the directory has gone or
-// turned read-only, that others have filled it, or that there is room again.
+// turned read-only, that others have filled it, or that there is space again.
 func (d *logDir) checkHealth() {
 	if d.Failure() != nil {
 		return
@@ -193,4 +196,60 @@ func (d *logDir) lowerAllCheckpoints() (err error) {
 		}
 	}
 	return err
+}
+
+// OnDirChange sets the one function to call when a directory changes state. It
+// also hears of those that are already full or failed. Calls come one at a
+// time, from Load on, and must not wait for Close.
+func (s *Store) OnDirChange(callback func(DirEvent)) {
+	s.mu.Lock()
+	s.onDirChange = callback
+	s.mu.Unlock()
+	s.dirsChanged.raise()
+}
+
+// reportDirChanges calls OnDirChange's callback, and closes the logs of a directory that has failed.
+func (s *Store) reportDirChanges() {
+	reported := make([]DirState, len(s.dirs))
+	closed := make([]bool, len(s.dirs))
+	for await(s.ctx, s.dirsChanged, config.Forever) {
+		s.mu.RLock()
+		callback := s.onDirChange
+		s.mu.RUnlock()
+		for i, d := range s.dirs {
+			state := d.state()
+			if callback != nil && state != reported[i] {
+				reported[i] = state
+				callback(DirEvent{Dir: d.path, State: state, Partitions: d.partitions()})
+			}
+			if state == DirFailed && !closed[i] {
+				closed[i] = true
+				s.spawn(d.closeLogs) // A dying disk may take its time.
+			}
+		}
+	}
+}
+
+func (d *logDir) partitions() (partitions []TopicPartition) {
+	for _, l := range d.store.allLogs() {
+		if l.logDir.Load() == d {
+			partitions = append(partitions, l.partition)
+		}
+	}
+	slices.SortFunc(partitions, TopicPartition.Compare)
+	return partitions
+}
+
+// closeLogs closes the files of a failed directory, so that it can be unmounted.
+func (d *logDir) closeLogs() {
+	for _, l := range d.store.allLogs() {
+		if l.logDir.Load() == d {
+			l.lockAll()
+			if l.logDir.Load() == d {
+				l.markClosed(d.Failure())
+				l.closeFiles()
+			}
+			l.unlockAll()
+		}
+	}
 }

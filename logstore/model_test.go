@@ -262,6 +262,9 @@ func (r *fixture) verify(l *Log, m model, draw func(n int) int) {
 	r.t.Helper()
 	l.SetHighWatermark(math.MaxInt64)
 	r.equal("offsets", l.Offsets(), Offsets{m.start, m.lastStable(), m.end, m.end, m.end})
+	if o := l.flusher.Offsets(); !slices.IsSorted([]int64{o.RecoveryPoint, o.Synced, o.Ackable}) || o.Ackable != m.end || o.End != m.end {
+		r.t.Fatalf("the flusher has %+v, and the log ends at %d", o, m.end)
+	}
 	r.verifyProducers(l, m)
 	for _, b := range m.batches {
 		if b.BaseOffset() >= m.start {

@@ -46,7 +46,7 @@ func crashImages(disk *memfs.FS, random *rand.Rand, action func()) (all []crashI
 	return all
 }
 
-// annotated puts the story of a crash before every complaint.
+// annotated says which crash a failure comes from.
 type annotated struct {
 	tester
 	prefix string
@@ -64,7 +64,7 @@ type expectation struct {
 	restarted     bool
 }
 
-// verifyRecovery opens a wreck, which must hold a whole prefix of the log with all that
+// verifyRecovery opens a crash image, which must hold a whole prefix of the log with all that
 // was durable. With again, the power also fails throughout that recovery.
 func (r *fixture) verifyRecovery(w crashImage, o expectation, random *rand.Rand, again bool) {
 	clone := r.on(w.disk)
@@ -110,7 +110,7 @@ func TestPowerCutAtEveryFileOperation(t *testing.T) {
 				a := newDriver(t, rand.New(rand.NewPCG(1, 1)).IntN, compact)
 				a.configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
 				a.cutPowerThroughout(t, 0, strings.Fields(script))
-				a.wantLogged(map[bool]string{false: "retention removes", true: "compacted the log"}[compact])
+				a.wantLogged(map[bool]string{false: "retention deletes", true: "compacted the log"}[compact])
 				a.wantLogged("truncating the log")
 			})
 		})

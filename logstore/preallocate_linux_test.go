@@ -41,20 +41,20 @@ func TestPreallocatedBlocksAreFreedWithoutChangingSizeOrAge(t *testing.T) {
 			var volume unix.Statfs_t
 			r.must(unix.Statfs(path, &volume))
 			if volume.Type != unix.EXT4_SUPER_MAGIC || !l.logDir.Load().ampleSpace.Load() {
-				t.Skip("only a roomy ext4 gives headroom")
+				t.Skip("only ext4 with ample space preallocates")
 			}
 			written := time.Now().Add(-time.Hour)
 			r.must(os.Chtimes(path, written, written))
 			var file unix.Stat_t
-			hasHeadroom := func() bool {
+			isPreallocated := func() bool {
 				r.must(unix.Stat(path, &file))
 				r.equal("the size", file.Size, size)
 				return file.Blocks*512 > size+64<<10
 			}
-			r.equal("headroom while active", hasHeadroom(), true)
+			r.equal("preallocated while active", isPreallocated(), true)
 
 			occasion(r)
-			for deadline := time.Now().Add(time.Minute); hasHeadroom() || file.Mtim.Sec != written.Unix(); time.Sleep(time.Millisecond) {
+			for deadline := time.Now().Add(time.Minute); isPreallocated() || file.Mtim.Sec != written.Unix(); time.Sleep(time.Millisecond) {
 				if time.Now().After(deadline) {
 					t.Fatalf("%d bytes take %d blocks, and were written at %d instead of %d", size, file.Blocks, file.Mtim.Sec, written.Unix())
 				}

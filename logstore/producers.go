@@ -12,7 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-// Producers returns the producers that the log remembers, by id.
+// Producers returns the log's producer state, sorted by producer id.
 func (l *Log) Producers() []ProducerState {
 	l.writeMu.Lock()
 	entries := l.producers.Entries()
@@ -29,8 +29,8 @@ func (l *Log) Producers() []ProducerState {
 
 // BeginVerification says whether the coordinator must be asked before the
 // producer's next transactional batch, which is so unless its transaction is
-// open here. The Guard goes with that append, and fails it if a marker has
-// arrived since the question.
+// open here. The guard goes with that append, and fails it if a marker has
+// arrived in between.
 func (l *Log) BeginVerification(producerID int64, epoch int16, sequence int32) (g VerificationGuard, needed bool, err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
@@ -55,7 +55,7 @@ func (l *Log) checkProducer(h *record.Header, batch record.Batch, options Append
 	if err != nil {
 		return err
 	}
-	return l.producers.Validate(event, options.Origin == FromClient)
+	return l.producers.Check(event, options.Origin == FromClient)
 }
 
 func (l *Log) findDuplicate(h *record.Header) (earlier producer.BatchMetadata, found bool, err error) {
@@ -70,7 +70,7 @@ func (l *Log) findDuplicate(h *record.Header) (earlier producer.BatchMetadata, f
 		return earlier, false, nil
 	}
 	headers, err := recovery.EarlierBatches(l.segments, h.ProducerID, before)
-	// Past damage, the answer is the one that Kafka always gives.
+	// If damage hides the batch, answer as Kafka does, which never looks for it.
 	if segment.AsDamage(err) != nil {
 		err = nil
 	}
@@ -83,15 +83,15 @@ func (l *Log) findDuplicate(h *record.Header) (earlier producer.BatchMetadata, f
 	return earlier, found, nil
 }
 
-// limitProducers needs writeMu.
+// limitProducers applies Options.MaxProducers. It needs writeMu.
 func (l *Log) limitProducers() {
 	limit := l.store.maxProducers
-	if forgotten := l.producers.Limit(limit); forgotten > 0 {
-		l.logger().Warn("too many producers: the longest silent ones expire early", "limit", limit, "expired", forgotten)
+	if expired := l.producers.Limit(limit); expired > 0 {
+		l.logger().Warn("too many producers: those idle longest expire early", "limit", limit, "expired", expired)
 	}
 }
 
-// expireProducers needs writeMu.
+// expireProducers applies producer.id.expiration.ms. It needs writeMu.
 func (l *Log) expireProducers() {
 	l.producers.Expire(time.Now().UnixMilli() - l.store.settings.Broker().ProducerIDExpiration.Milliseconds())
 	l.limitProducers()

@@ -34,7 +34,7 @@ func (s Slice) Offsets() Offsets { return s.offsets }
 // overlap the slice.
 func (s Slice) Aborted() []AbortedTxn { return s.aborted }
 
-// More reports whether the read left out batches that its Limit allowed.
+// More reports whether the read left out batches that its Isolation allowed.
 func (s Slice) More() bool { return s.more }
 
 // Release ends the use of the bytes.
@@ -64,7 +64,7 @@ func (s Slice) AppendTo(dst []byte) ([]byte, error) {
 }
 
 // Read finds the batches from the one that holds options.Offset on, or from the
-// next if compaction has removed it. An offset between the limit and End gives
+// next if compaction has removed it. An offset between the isolation's limit and End gives
 // an empty Slice. One outside the log gives OFFSET_OUT_OF_RANGE, with a Slice
 // that has only its Offsets.
 func (l *Log) Read(options ReadOptions) (Slice, error) {
@@ -84,8 +84,8 @@ func (l *Log) Read(options ReadOptions) (Slice, error) {
 	return slice, nil
 }
 
-func (o Offsets) at(limit Isolation) int64 {
-	switch limit {
+func (o Offsets) limit(isolation Isolation) int64 {
+	switch isolation {
 	case ToHighWatermark:
 		return o.HighWatermark
 	case ToLastStable:
@@ -96,7 +96,7 @@ func (o Offsets) at(limit Isolation) int64 {
 }
 
 func (s *Slice) find(segments segment.Chain, options ReadOptions) error {
-	limit := s.offsets.at(options.Isolation)
+	limit := s.offsets.limit(options.Isolation)
 	if options.Offset >= limit {
 		return nil
 	}
@@ -109,14 +109,14 @@ func (s *Slice) find(segments segment.Chain, options ReadOptions) error {
 			return err
 		}
 		if from.Position < candidate.Size() {
-			return s.take(segments, candidate, from, limit, options)
+			return s.fill(segments, candidate, from, limit, options)
 		}
 	}
 	return nil
 }
 
-// take fills the slice with batches of one segment.
-func (s *Slice) take(segments segment.Chain, source *segment.Segment, from segment.Boundary, limit int64, options ReadOptions) error {
+// fill fills the slice with batches of one segment.
+func (s *Slice) fill(segments segment.Chain, source *segment.Segment, from segment.Boundary, limit int64, options ReadOptions) error {
 	maxBytes := min(max(int64(options.MaxBytes), 0), segment.MaxSize)
 	to, err := source.EndOfRead(from.Position, segment.Boundary{Offset: limit, Position: from.Position + maxBytes})
 	if err != nil {

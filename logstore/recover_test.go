@@ -64,7 +64,7 @@ func TestTornTailIsCutAndReported(t *testing.T) {
 	}
 }
 
-func TestTornTailBelowTheRecoveryPointIsCutLoudlyAndKept(t *testing.T) {
+func TestTornTailBelowTheRecoveryPointIsCutReportedAndKept(t *testing.T) {
 	tests := map[string]struct {
 		tear func([]byte) []byte
 		end  int
@@ -100,7 +100,7 @@ func TestTornTailBelowTheRecoveryPointIsCutLoudlyAndKept(t *testing.T) {
 	}
 }
 
-func TestPartitionBroughtInByHandIsNotTakenForUnflushed(t *testing.T) {
+func TestPartitionCopiedInByHandIsTrusted(t *testing.T) {
 	simulate(t, smallSegments, func(r *fixture, l *Log) {
 		r.fill(l, 11)
 		r.restart(r.edit(fileOf(0, logfile.Log), flip(190)), func() { r.write(recoveryPointFile, []byte("0\n0\n")) })

@@ -104,7 +104,7 @@ func (r retention) run() error {
 	}
 	dropped, err := r.publish()
 	if len(dropped) > 0 {
-		l.logger().Info("retention removes segments", "segments", r.count, "bytes", dropped.Size(), "new_start", l.view().segments[0].Base())
+		l.logger().Info("retention deletes segments", "segments", r.count, "bytes", dropped.Size(), "new_start", l.view().segments[0].Base())
 	}
 	dropped.Close()
 	for _, s := range dropped {

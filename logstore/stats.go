@@ -1,21 +1,19 @@
 package logstore
 
-// Stats is what a Store has to tell an operator, beyond Dirs and Offline.
+// Stats describes a Store's recovery, directories and log cleaner.
 type Stats struct {
 	// LogsFound and LogsLoaded are how far Load has come. RecoveredBytes is what
-	// it has had to check, after an unclean stop.
+	// it has had to check, after an unclean shutdown.
 	LogsFound, LogsLoaded, RecoveredBytes int64
 	// DirStates is the health of each directory, by path.
 	DirStates map[string]DirState
-	// DirtyBytes is the size of the closed segments that the cleaner has
-	// yet to pass over.
+	// DirtyBytes is the size of the closed segments that the log cleaner has yet to compact.
 	DirtyBytes int64
-	// Uncleanable are the logs on which the cleaner has given up, in order.
+	// Uncleanable are the logs on which the log cleaner has given up, in order.
 	Uncleanable []TopicPartition
 }
 
-// Stats may be called while Load runs. Until that is done, it tells only of the
-// progress.
+// Stats may be called while Load runs. Until then, it has only the progress.
 func (s *Store) Stats() Stats {
 	stats := Stats{LogsFound: s.logsFound.Load(), LogsLoaded: s.logsLoaded.Load(), RecoveredBytes: s.recoveredBytes.Load()}
 	if !s.loaded.Load() {
@@ -56,12 +54,12 @@ func (s *Store) Dirs() []DirInfo {
 
 func (d *logDir) replicas(logs []*Log) (replicas []ReplicaInfo) {
 	for _, l := range logs {
-		m := l.future.Load()
+		f := l.future.Load()
 		if l.logDir.Load() == d {
 			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: l.Size()})
-		} else if m != nil && m.to == d {
-			lag := max(l.Offsets().End-m.endOffset.Load(), 0)
-			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: m.size.Load(), OffsetLag: lag, Future: true})
+		} else if f != nil && f.to == d {
+			lag := max(l.Offsets().End-f.endOffset.Load(), 0)
+			replicas = append(replicas, ReplicaInfo{Partition: l.partition, Size: f.size.Load(), OffsetLag: lag, Future: true})
 		}
 	}
 	return replicas

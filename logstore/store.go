@@ -46,12 +46,12 @@ type Store struct {
 	logs          map[TopicPartition]*Log
 	list          []*Log // the values of logs, or nil until asked for; never changed in place
 	offline       map[TopicPartition]offlinePartition
-	preferredDirs map[TopicPartition]*logDir // where Move wants logs that do not exist yet
+	preferredDirs map[TopicPartition]*logDir // from AlterReplicaLogDir, for logs that do not exist yet
 	onDirChange   func(DirEvent)
 
 	reconfigureMu         sync.Mutex
 	loadBegun, loaded     atomic.Bool
-	recoveredBytes        atomic.Int64 // by recovery
+	recoveredBytes        atomic.Int64
 	logsFound, logsLoaded atomic.Int64
 
 	background
@@ -69,7 +69,7 @@ type offlinePartition struct {
 	cause error
 }
 
-// Open creates and locks the directories and reads whose they are. It touches
+// Open creates and locks the directories and reads their meta.properties. It touches
 // no data: that is for Load. A directory that cannot be used counts as failed,
 // unless none can. The Store outlives ctx.
 func Open(ctx context.Context, options Options) (*Store, error) {
@@ -183,8 +183,8 @@ func (d *logDir) checkIdentity(id Identity, whose string) error {
 	return nil
 }
 
-// Identity returns whose the directories were when Open read them, and false if
-// they were new.
+// Identity returns the ids that Open found in meta.properties, and false if the
+// directories were new.
 func (s *Store) Identity() (Identity, bool) {
 	return s.identity, s.identity != Identity{BrokerID: logfile.NoBrokerID}
 }
@@ -240,8 +240,7 @@ func (s *Store) allLogs() []*Log {
 	return s.list
 }
 
-// Reconfigure applies the current settings to every log, and to the background
-// work.
+// Reconfigure applies the current settings to every log, and to the background work.
 func (s *Store) Reconfigure() {
 	s.reconfigureMu.Lock()
 	defer s.reconfigureMu.Unlock()
@@ -250,7 +249,7 @@ func (s *Store) Reconfigure() {
 	}
 	s.reschedule()
 	if slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.state() == DirFull }) {
-		s.spaceNeeded.raise() // Someone may have shortened a retention to make room.
+		s.spaceNeeded.raise() // Someone may have shortened a retention to free space.
 	}
 }
 
@@ -263,7 +262,7 @@ func (s *Store) shutDown() (err error) {
 	loaded := s.loaded.Swap(false)
 	for i := range s.partitionLocks {
 		s.partitionLocks[i].Lock()
-		s.partitionLocks[i].Unlock() //nolint:staticcheck // It waits out the calls that saw the Store open.
+		s.partitionLocks[i].Unlock() //nolint:staticcheck // It waits for the calls that saw the Store open.
 	}
 	s.stop()
 

@@ -306,7 +306,7 @@ func TestDeletedRecordsMakeRoomAtOnce(t *testing.T) {
 	})
 }
 
-func TestTruncationAndCompactionWaitForRoom(t *testing.T) {
+func TestTruncationAndCompactionWaitForDiskSpace(t *testing.T) {
 	simulate(t, compacted, func(r *fixture, l *Log) {
 		r.must(l.AppendAsFollower(slices.Concat(at(0, 0, plain("a=1")), at(1, 0, plain("a=2")), at(50, 0, plain("b=1"))), 0))
 		l.SetHighWatermark(math.MaxInt64)
@@ -383,7 +383,7 @@ func TestMoveIsRefusedRememberedCancelledAndResumed(t *testing.T) {
 		r.wantError(r.AlterReplicaLogDir(TopicPartition{Topic: strings.Repeat("x", 240)}, "/b"), kerr.InvalidTopicException)
 		r.wantError(r.AlterReplicaLogDir(other, "/a"), kerr.ReplicaNotAvailable)
 		r.log(other)
-		r.equal("as wished", r.names("/a", "-0"), []string{"orders-0", "other-0"})
+		r.equal("in the preferred directory", r.names("/a", "-0"), []string{"orders-0", "other-0"})
 
 		r.tune(func(broker *config.Broker) { broker.AlterLogDirsRate = 100 })
 		r.fill(l, 10)

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// throttler holds all its callers together to a rate, in the order of their calls.
+// throttler limits the total rate of its callers, in the order of their calls.
 type throttler struct {
 	// rate is in bytes per second. A caller that waits asks again every second.
 	rate func() float64
@@ -16,7 +16,7 @@ type throttler struct {
 	grantedAt      time.Time
 }
 
-// wait waits until the rate allows the bytes. Short waits are saved up.
+// wait waits until the rate allows the bytes. Short waits are added to the next one.
 func (t *throttler) wait(ctx context.Context, bytes int) error {
 	const shortestPause, longestPause = 0.01, 1.0
 	for rate, turn := max(t.rate(), 1), 0.0; ; rate = max(t.rate(), 1) {

@@ -15,64 +15,65 @@ const (
 	earliestTimestamp = -2
 )
 
-// OffsetForTimestamp returns the first record from Start on whose timestamp is at
-// least ms. It may lie at or above the high watermark.
+// OffsetForTimestamp returns the first record from Start on whose timestamp is
+// at least ms. It may lie at or above the high watermark.
 func (l *Log) OffsetForTimestamp(ms int64) (TimestampAndOffset, bool, error) {
-	return l.searchByTimestamp(func(v view) (segment.TimestampAndOffset, bool, error) {
+	return l.searchByTimestamp(func(v view) (TimestampAndOffset, bool, error) {
 		for _, s := range v.segments.From(v.offsets.Start) {
-			newest, err := s.MaxTimestamp()
+			largest, err := s.MaxTimestamp()
 			if err != nil {
-				return segment.TimestampAndOffset{}, false, err
+				return TimestampAndOffset{}, false, err
 			}
-			if newest.Timestamp < ms {
+			if largest.Timestamp < ms {
 				continue
 			}
-			if timed, found, err := s.FindByTimestamp(ms, v.offsets.Start); found || err != nil {
-				return timed, found, err
+			if result, found, err := s.FindByTimestamp(ms, v.offsets.Start); found || err != nil {
+				return TimestampAndOffset(result), found, err
 			}
 		}
-		return segment.TimestampAndOffset{}, false, nil
+		return TimestampAndOffset{}, false, nil
 	})
 }
 
-// OffsetOfMaxTimestamp returns the first record from Start on that has the largest
-// timestamp. It may lie at or above the high watermark.
+// OffsetOfMaxTimestamp returns the first record from Start on that has the
+// largest timestamp. It may lie at or above the high watermark.
 func (l *Log) OffsetOfMaxTimestamp() (TimestampAndOffset, bool, error) {
-	return l.searchByTimestamp(func(v view) (segment.TimestampAndOffset, bool, error) {
+	return l.searchByTimestamp(func(v view) (TimestampAndOffset, bool, error) {
 		var holder *segment.Segment
 		largest := int64(record.NoTimestamp)
 		for _, s := range v.segments.From(v.offsets.Start) {
 			timestamp, err := s.MaxTimestampFrom(v.offsets.Start)
 			if err != nil {
-				return segment.TimestampAndOffset{}, false, err
+				return TimestampAndOffset{}, false, err
 			}
 			if timestamp > largest {
 				holder, largest = s, timestamp
 			}
 		}
 		if holder == nil {
-			return segment.TimestampAndOffset{}, false, nil
+			return TimestampAndOffset{}, false, nil
 		}
-		return holder.FindByTimestamp(largest, v.offsets.Start)
+		result, found, err := holder.FindByTimestamp(largest, v.offsets.Start)
+		return TimestampAndOffset(result), found, err
 	})
 }
 
-func (l *Log) searchByTimestamp(search func(view) (segment.TimestampAndOffset, bool, error)) (TimestampAndOffset, bool, error) {
+func (l *Log) searchByTimestamp(find func(view) (TimestampAndOffset, bool, error)) (TimestampAndOffset, bool, error) {
 	files.Yield()
-	var timed segment.TimestampAndOffset
+	var result TimestampAndOffset
 	var found bool
 	err := l.search(func(v view) (err error) {
 		// While a truncation is unfinished, the files hold more than the log does.
 		if found = false; v.offsets.Start < v.offsets.End {
-			timed, found, err = search(v)
-			found = found && timed.Offset < v.offsets.End
+			result, found, err = find(v)
+			found = found && result.Offset < v.offsets.End
 		}
 		return err
 	})
 	if err != nil || !found {
 		return TimestampAndOffset{Offset: -1, Timestamp: record.NoTimestamp, LeaderEpoch: record.NoLeaderEpoch}, false, err
 	}
-	return TimestampAndOffset(timed), true, nil
+	return result, true, nil
 }
 
 // SegmentOffsetsBefore answers ListOffsets v0: the first offsets of at most

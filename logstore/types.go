@@ -8,7 +8,7 @@ type TopicPartition = topic.Partition
 // TopicID tells a topic from an earlier one of the same name. Zero means none.
 type TopicID = topic.ID
 
-// Identity says whose data a log directory holds. A directory from an old Kafka
+// Identity is the cluster and broker that a log directory belongs to. A directory from an old Kafka
 // may lack either part: ClusterID is then empty, or BrokerID is -1.
 type Identity struct {
 	ClusterID string
@@ -19,23 +19,23 @@ type Identity struct {
 type CreateOptions struct {
 	TopicID TopicID
 	// IsNew says that the replica never existed on this broker, so that it
-	// cannot be hiding in a failed directory.
+	// cannot be in a failed directory.
 	IsNew bool
 }
 
-// Offsets are a log's positions at one instant. They never decrease from Start
-// to End in the order of the fields.
+// Offsets are a log's positions at one instant, from the log start offset to
+// the log end offset. They never decrease in the order of the fields.
 type Offsets struct {
 	Start         int64
 	LastStable    int64
 	HighWatermark int64
-	// Ackable equals End unless flush.messages owes an fsync. It is the end of
-	// what may be acknowledged.
+	// Ackable is the end of what may be acknowledged or replicated. It equals
+	// End unless flush.messages calls for an fsync.
 	Ackable int64
 	End     int64
 }
 
-// AppendOrigin says who wrote the batches given to Append.
+// AppendOrigin says who wrote the batches given to AppendAsLeader.
 type AppendOrigin int8
 
 // A coordinator may write markers, and its sequence numbers are not checked.
@@ -45,10 +45,10 @@ const (
 )
 
 // VerificationGuard ties a transactional append to the check that preceded it; see
-// Log.BeginVerification. The zero Guard matches nothing.
+// Log.BeginVerification. The zero value matches nothing.
 type VerificationGuard struct{ token uint64 }
 
-// AppendOptions are the arguments of Log.Append.
+// AppendOptions are the arguments of Log.AppendAsLeader.
 type AppendOptions struct {
 	LeaderEpoch int32
 	Origin      AppendOrigin
@@ -57,7 +57,7 @@ type AppendOptions struct {
 	RequireGuard bool
 }
 
-// AppendInfo says where Append put the records.
+// AppendInfo says where AppendAsLeader put the records.
 type AppendInfo struct {
 	BaseOffset, LastOffset int64
 	// AppendTime is -1 unless the topic uses LogAppendTime.
@@ -68,10 +68,10 @@ type AppendInfo struct {
 	Duplicate bool
 }
 
-// Isolation is the offset at which a read stops.
+// Isolation chooses the offset at which a read stops.
 type Isolation int8
 
-// The limits for followers, for consumers, and for read_committed consumers.
+// The isolations for followers, for consumers, and for read_committed consumers.
 const (
 	ToAckable Isolation = iota
 	ToHighWatermark
@@ -104,7 +104,7 @@ type TimestampAndOffset struct {
 	LeaderEpoch       int32
 }
 
-// ProducerState is what DescribeProducers tells of a producer. An unknown
+// ProducerState is what DescribeProducers reports of a producer. An unknown
 // value is -1, as is TxnStartOffset while no transaction is open.
 type ProducerState struct {
 	ProducerID       int64
@@ -118,7 +118,7 @@ type ProducerState struct {
 // DirState is the health of a log directory.
 type DirState int32
 
-// A full directory refuses appends until there is room again. A failed one
+// A full directory refuses appends until there is space again. A failed one
 // serves nothing until the Store is opened again.
 const (
 	DirOnline DirState = iota
@@ -133,7 +133,7 @@ type DirEvent struct {
 	Partitions []TopicPartition
 }
 
-// DirInfo is what DescribeLogDirs tells of a directory.
+// DirInfo is what DescribeLogDirs reports of a directory.
 type DirInfo struct {
 	Path string
 	// Err is set if the directory has failed. The sizes are then -1.
@@ -142,12 +142,12 @@ type DirInfo struct {
 	Replicas                []ReplicaInfo
 }
 
-// ReplicaInfo describes a log in a directory or, if Future is set, the copy
-// that Store.Move is making there.
+// ReplicaInfo describes a log in a directory or, if Future is set, the future
+// log that Store.AlterReplicaLogDir is making there.
 type ReplicaInfo struct {
 	Partition TopicPartition
 	Size      int64
-	// OffsetLag is how far a copy is behind its log.
+	// OffsetLag is how far a future log is behind the current one.
 	OffsetLag int64
 	Future    bool
 }

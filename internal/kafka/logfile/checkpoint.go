@@ -26,7 +26,7 @@ func AppendEpochCheckpoint(dst []byte, epochs []EpochEntry) []byte {
 }
 
 // ParseEpochCheckpoint decodes a leader-epoch-checkpoint file. It leaves the
-// order of the entries for the caller to judge.
+// order of the entries for the caller to check.
 func ParseEpochCheckpoint(data []byte) ([]EpochEntry, error) {
 	var epochs []EpochEntry
 	err := parseCheckpoint(data, "an epoch and an offset", func(fields []string) bool {
@@ -78,7 +78,7 @@ func appendCheckpointHeader(dst []byte, count int) []byte {
 }
 
 // parseCheckpoint hands each entry's fields to add. An empty file, which Kafka
-// creates before it has anything to say, has no entries.
+// creates before it has entries to write, has no entries.
 func parseCheckpoint(data []byte, expected string, add func(fields []string) bool) error {
 	number, count, position := 0, 0, int64(0)
 	for line := range strings.Lines(string(data)) {

@@ -128,7 +128,7 @@ func TestDamageNamesItsCause(t *testing.T) {
 	}
 }
 
-func TestEmptyCheckpointsAndMarkersAreSound(t *testing.T) {
+func TestEmptyCheckpointsAndMarkersAreValid(t *testing.T) {
 	epochs, epochsErr := ParseEpochCheckpoint(nil)
 	offsets, offsetsErr := ParseOffsetCheckpoint(nil)
 	if len(epochs)+len(offsets) != 0 || epochsErr != nil || offsetsErr != nil || ParseCleanShutdown(nil) != -1 {

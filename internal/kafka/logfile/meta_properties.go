@@ -15,7 +15,7 @@ import (
 // NoBrokerID stands for a broker id that meta.properties does not state.
 const NoBrokerID = -1
 
-// MetaProperties says whose a log directory is.
+// MetaProperties names the cluster and broker that a log directory belongs to.
 type MetaProperties struct {
 	// Version is 0 in ZooKeeper mode. KRaft writes 1, which needs both ids.
 	Version   int

@@ -39,14 +39,14 @@ func ParsePartitionMetadata(data []byte) (topic.ID, error) {
 	return id, nil
 }
 
-// AppendCleanShutdown encodes the clean-shutdown marker. A broker in ZooKeeper
+// AppendCleanShutdown encodes the clean shutdown file. A broker in ZooKeeper
 // mode writes -1 for its epoch.
 func AppendCleanShutdown(dst []byte, brokerEpoch int64) []byte {
 	return fmt.Appendf(dst, `{"version":0,"brokerEpoch":%d}`, brokerEpoch)
 }
 
-// ParseCleanShutdown returns the broker epoch in a clean-shutdown marker, or
-// -1. The marker counts whatever it holds: before Kafka 3.7 it was empty.
+// ParseCleanShutdown returns the broker epoch in a clean shutdown file, or
+// -1. The file counts whatever it holds: before Kafka 3.7 it was empty.
 func ParseCleanShutdown(data []byte) (brokerEpoch int64) {
 	marker := struct {
 		BrokerEpoch int64 `json:"brokerEpoch"`

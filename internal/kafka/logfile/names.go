@@ -47,11 +47,11 @@ const (
 	Snapshot  Kind = ".snapshot"
 )
 
-// Stage says how far a segment's file is on its way in or out. Its value is
-// the suffix that follows the Kind.
+// Stage says whether a segment's file is being cleaned, swapped or deleted.
+// Its value is the suffix that follows the Kind.
 type Stage string
 
-// Compaction writes Cleaned files, renames them to Swap when they are
+// The log cleaner writes Cleaned files, renames them to Swap when they are
 // complete, and to Live when the files that they replace are Deleted.
 const (
 	Live    Stage = ""
@@ -108,8 +108,8 @@ type DirState string
 const (
 	DirCurrent DirState = ""
 	DirDelete  DirState = "-delete" // waits to be removed
-	DirFuture  DirState = "-future" // a copy on its way from another log directory
-	DirStray   DirState = "-stray"  // set aside for the operator
+	DirFuture  DirState = "-future" // a future log, copied from another log directory
+	DirStray   DirState = "-stray"  // a stray partition: one that Kafka found orphaned
 )
 
 const maxFileName = 255

@@ -260,7 +260,7 @@ func (b Batch) SetBaseOffset(offset int64) {
 	}
 }
 
-// SetLeaderEpoch stamps a magic 2 batch, whose CRC does not cover its epoch.
+// SetLeaderEpoch sets the epoch of a magic 2 batch, which its CRC does not cover.
 // The older formats have none.
 func (b Batch) SetLeaderEpoch(epoch int32) {
 	if !b.isLegacy() {

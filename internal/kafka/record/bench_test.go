@@ -23,7 +23,7 @@ func events(compression Codec, count, size int, headers ...HeaderField) (Batch, 
 	return b.Finish(), plainBytes
 }
 
-func admitAndStamp(t testing.TB, b Batch, rules Rules) {
+func validateAndAssign(t testing.TB, b Batch, rules Rules) {
 	a, err := Validate(b, rules)
 	if err != nil {
 		t.Fatal(err)
@@ -38,11 +38,11 @@ func TestTheSteadyStateAllocatesNothing(t *testing.T) {
 	}
 	for _, compression := range allCodecs {
 		b, _ := events(compression, 1000, 100, HeaderField{"trace", []byte("id")})
-		recompress := DefaultRules()
+		recompress := defaultRules()
 		recompress.Recompress, recompress.Codec = true, (compression+1)%5
 		for name, step := range map[string]func(){
-			"Admit":      func() { admitAndStamp(t, b, DefaultRules()) },
-			"recompress": func() { admitAndStamp(t, b, recompress) },
+			"Admit":      func() { validateAndAssign(t, b, defaultRules()) },
+			"recompress": func() { validateAndAssign(t, b, recompress) },
 			"Records": func() {
 				for r, err := range b.Records() {
 					for key := range r.Headers() {
@@ -60,7 +60,7 @@ func TestTheSteadyStateAllocatesNothing(t *testing.T) {
 	}
 }
 
-func BenchmarkAdmit(b *testing.B) {
+func BenchmarkValidate(b *testing.B) {
 	for _, compression := range allCodecs {
 		for _, shape := range []struct{ count, size int }{{1, 100}, {150, 100}, {1000, 10}, {1000, 900}} {
 			b.Run(fmt.Sprintf("%s/%dx%dB", compression, shape.count, shape.size), func(b *testing.B) {
@@ -68,7 +68,7 @@ func BenchmarkAdmit(b *testing.B) {
 				b.SetBytes(plainBytes)
 				b.ReportAllocs()
 				for b.Loop() {
-					admitAndStamp(b, batch, DefaultRules())
+					validateAndAssign(b, batch, defaultRules())
 				}
 				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*shape.count), "ns/record")
 			})
@@ -80,12 +80,12 @@ func BenchmarkRecompress(b *testing.B) {
 	batch, plainBytes := events(None, 150, 100)
 	for _, compression := range allCodecs[1:] {
 		b.Run(compression.String(), func(b *testing.B) {
-			rules := DefaultRules()
+			rules := defaultRules()
 			rules.Recompress, rules.Codec = true, compression
 			b.SetBytes(plainBytes)
 			b.ReportAllocs()
 			for b.Loop() {
-				admitAndStamp(b, batch, rules)
+				validateAndAssign(b, batch, rules)
 			}
 		})
 	}

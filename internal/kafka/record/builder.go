@@ -59,9 +59,5 @@ func (b *Builder) Len() int { return int(b.encoder.header.Count) }
 // Size returns the size of the batch so far, were it not compressed.
 func (b *Builder) Size() int { return b.encoder.plainBytes }
 
-// MaxRecordOverhead is the most that a record without headers adds to Size
-// beyond its key and value.
-const MaxRecordOverhead = 2 + binary.MaxVarintLen64 + 4*binary.MaxVarintLen32
-
 // Finish returns the batch, and ends the use of the Builder.
 func (b *Builder) Finish() Batch { return b.encoder.finish() }

@@ -14,7 +14,7 @@ func TestWhatABatchMerelyClaimsIsNeverAllocated(t *testing.T) {
 	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := Validate(batch, DefaultRules())
+		_, err := Validate(batch, defaultRules())
 		runtime.ReadMemStats(&after)
 		const roomForTheError = 64 << 10
 		if allocated := after.TotalAlloc - before.TotalAlloc; err == nil || allocated > roomForTheError {

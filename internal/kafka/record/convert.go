@@ -61,7 +61,7 @@ func downConvert(dst []byte, b Batch, toMagic int8, fromOffset int64) ([]byte, e
 			}
 			return true
 		})
-		out, err = afterUnlessFailed(dst, e.finish(), err)
+		out, err = resultOr(dst, e.finish(), err)
 		return err
 	})
 	return out, err

@@ -39,7 +39,7 @@ func FuzzBatch(f *testing.F) {
 			split(t, old)
 		}
 
-		rules := DefaultRules()
+		rules := defaultRules()
 		rules.Recompress, rules.Codec = target%6 > 0, Codec(target%6-1)
 		a, err := Validate(bytes.Clone(b), rules)
 		if err != nil {
@@ -52,12 +52,12 @@ func FuzzBatch(f *testing.F) {
 		}
 		stored := Batch(a.AssignOffsets(100, 1))
 		if diff := cmp.Diff(want, recordsOf(t, stored)); diff != "" || stored.MaxTimestamp() != maxTimestamp || stored.LastOffset() != want[len(want)-1].Offset {
-			t.Fatalf("admitted as %+v\n%s", stored.Header(), diff)
+			t.Fatalf("validated as %+v\n%s", stored.Header(), diff)
 		}
 	})
 }
 
-// FuzzCheckFast checks that the careful path agrees on all that skim passes over.
+// FuzzCheckFast checks that the careful path agrees on all that checkFast accepts.
 func FuzzCheckFast(f *testing.F) {
 	for _, b := range seeds(f) {
 		if b.Magic() == 2 && b.Codec() == None {

@@ -128,3 +128,8 @@ func downConverted(t testing.TB, magic int8, batches []byte) []byte {
 	}
 	return old
 }
+
+// defaultRules returns the rules of a topic with Kafka's default settings.
+func defaultRules() Rules {
+	return Rules{MaxBatchBytes: 1<<20 + framingSize, MaxTimestampBefore: NoTimeLimit, MaxTimestampAfter: NoTimeLimit}
+}

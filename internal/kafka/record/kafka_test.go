@@ -56,7 +56,7 @@ func TestWeBuildTheBytesThatKafkaStored(t *testing.T) {
 			if m, err := want.Marker(); err == nil {
 				got = AppendMarker(nil, want.ProducerID(), want.ProducerEpoch(), m, want.MaxTimestamp())
 			}
-			rules := DefaultRules()
+			rules := defaultRules()
 			rules.FromCoordinator = want.IsControl()
 			a, err := Validate(got, rules)
 			if err != nil {
@@ -69,11 +69,11 @@ func TestWeBuildTheBytesThatKafkaStored(t *testing.T) {
 	}
 }
 
-func TestJavasCompressedBatchesAreAdmittedUntouched(t *testing.T) {
+func TestJavasCompressedBatchesPassValidationUntouched(t *testing.T) {
 	for _, b := range split(t, segments(t, kafkaCluster, "data", "codec-*")) {
 		sent := Batch(bytes.Clone(b))
 		sent.SetBaseOffset(0)
-		a, err := Validate(sent, DefaultRules())
+		a, err := Validate(sent, defaultRules())
 		if err != nil || !bytes.Equal(a.AssignOffsets(b.BaseOffset(), b.LeaderEpoch()), b) {
 			t.Errorf("the %s batch at offset %d: %v", b.Codec(), b.BaseOffset(), err)
 		}
@@ -86,7 +86,7 @@ func TestOldMessagesBecomeOneBatchAndComeBack(t *testing.T) {
 		if old.BaseOffset() != want[0].Offset || int(old.Count()) != len(want) || old.LastOffset() != want[len(want)-1].Offset {
 			t.Errorf("offsets %d to %d and count %d for %+v", old.BaseOffset(), old.LastOffset(), old.Count(), want)
 		}
-		a, err := Validate(bytes.Clone(old), DefaultRules())
+		a, err := Validate(bytes.Clone(old), defaultRules())
 		if err != nil {
 			t.Fatal(err)
 		}

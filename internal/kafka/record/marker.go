@@ -2,7 +2,7 @@ package record
 
 import "errors"
 
-// Marker ends a transaction. It is the one record of a control batch: its key
+// Marker is a transaction marker, which commits or aborts. It is the one record of a control batch: its key
 // is an int16 version and an int16 type, and its value an int16 version and
 // the coordinator's epoch.
 type Marker struct {
@@ -16,7 +16,7 @@ const (
 	commitType = 1
 )
 
-// ErrNoMarker means that a sound batch ends no transaction: it holds data, or
+// ErrNoMarker means that a valid batch ends no transaction: it holds data, or
 // another type of control record, or compaction has removed its marker.
 var ErrNoMarker = errors.New("the batch holds no transaction marker")
 

@@ -99,7 +99,7 @@ func (b Batch) each(slot *codec.Slot, visit func(Record) bool) error {
 // cursor walks the bytes of a batch's records, decompressing as it goes.
 type cursor struct {
 	batch  Batch
-	data   []byte        // at hand and unread
+	data   []byte        // decompressed and unread
 	source *codec.Reader // nil if data is all there is
 }
 
@@ -120,7 +120,7 @@ func (c *cursor) close() {
 	}
 }
 
-// fill brings n bytes to hand, or all that are left.
+// fill makes data hold n bytes, or all that are left.
 func (c *cursor) fill(n int) error {
 	if c.source == nil || len(c.data) >= n {
 		return nil
@@ -207,7 +207,7 @@ func parseRecord(b Batch, body []byte) (r Record, problem string) {
 }
 
 // fields reads varints and the bytes that they measure. Once it has overrun
-// its data it is broken, and returns zeros.
+// its data, it returns zeros.
 type fields struct {
 	rest    []byte
 	overrun bool

@@ -2,11 +2,11 @@ package record
 
 import "github.com/klamm-mq/klamm/internal/kafka/record/codec"
 
-// RetainOptions says what compaction wants of a magic 2 batch beyond its
+// RetainOptions says what the log cleaner wants of a magic 2 batch beyond its
 // records. The older formats can do neither.
 type RetainOptions struct {
-	// KeepEmpty keeps the header of a batch that loses every record, for the
-	// sake of its producer's sequence number or of its last offset.
+	// KeepEmpty keeps the header of a batch that loses every record, to
+	// preserve its producer's sequence number or its last offset.
 	KeepEmpty bool
 	// DeleteHorizon, unless 0, goes on a batch that has none yet and keeps a
 	// tombstone or a marker. For a marker, pass it only once no data of its
@@ -41,7 +41,7 @@ func Retain(dst []byte, b Batch, keep func(Record) bool, options RetainOptions) 
 	case b.isLegacy():
 		e := newLegacyEncoder(dst, b.Magic(), b)
 		err = selected.forEachKept(b, e.add)
-		return afterUnlessFailed(dst, e.finish(), err)
+		return resultOr(dst, e.finish(), err)
 	}
 	e := newEncoder(dst, b.Header(), codec.Levels{})
 	if hasHorizon {
@@ -51,7 +51,7 @@ func Retain(dst []byte, b Batch, keep func(Record) bool, options RetainOptions) 
 		e.setAppendTime(b.MaxTimestamp())
 	}
 	err = selected.forEachKept(b, e.add)
-	return afterUnlessFailed(dst, e.finish(), err)
+	return resultOr(dst, e.finish(), err)
 }
 
 // selection remembers which records to keep, since how to write the first depends
@@ -104,7 +104,7 @@ func appendEmptied(dst []byte, b Batch) []byte {
 	return dst
 }
 
-func afterUnlessFailed(before, after []byte, err error) ([]byte, error) {
+func resultOr(before, after []byte, err error) ([]byte, error) {
 	if err != nil {
 		return before, err
 	}

@@ -111,10 +111,10 @@ func TestDownConvertStopsAtWhatItCannotConvert(t *testing.T) {
 		t.Errorf("got %+v, want the records before the zstd batch", recordsOf(t, got))
 	}
 	_, err := DownConvert(nil, zstd, 1, 0)
-	wantRefusal(t, "zstd", err, kerr.UnsupportedCompressionType, "zstd")
+	wantRejected(t, "zstd", err, kerr.UnsupportedCompressionType, "zstd")
 	good[len(good)-2] ^= 1
 	_, err = DownConvert(nil, good, 1, 0)
-	wantRefusal(t, "damage", err, kerr.CorruptMessage, "CRC")
+	wantRejected(t, "damage", err, kerr.CorruptMessage, "CRC")
 }
 
 func TestFirstAtOrAfter(t *testing.T) {

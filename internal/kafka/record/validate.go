@@ -16,8 +16,7 @@ import (
 // within a second of it, which a saturated setting may be.
 const NoTimeLimit = time.Duration(math.MaxInt64)
 
-// Rules is what a topic demands of a new batch. Zero limits are real limits,
-// so start from DefaultRules.
+// Rules is what a topic demands of a new batch. Zero limits are real limits.
 type Rules struct {
 	// MaxBatchBytes is max.message.bytes.
 	MaxBatchBytes int
@@ -38,13 +37,8 @@ type Rules struct {
 	Levels     Levels
 }
 
-// DefaultRules returns the rules of a topic with Kafka's default settings.
-func DefaultRules() Rules {
-	return Rules{MaxBatchBytes: 1<<20 + framingSize, MaxTimestampBefore: NoTimeLimit, MaxTimestampAfter: NoTimeLimit}
-}
-
 // CheckProduce returns an error unless a Produce request of this version may
-// carry data for one partition. Admit does not repeat these checks.
+// carry data for one partition. Validate does not repeat these checks.
 func CheckProduce(version int16, data []byte) error {
 	const firstWithMagic2, firstWithZstd = 3, 7
 	if version < firstWithMagic2 {
@@ -74,28 +68,28 @@ func errNoBatch(data []byte) error {
 	return invalid("the %d bytes for the partition hold no whole batch", len(data))
 }
 
-// Validated is a batch that may enter the log, and lacks only its place there.
+// Validated is a batch that may be appended, and lacks only its offsets.
 type Validated struct {
 	batch  Batch
 	buffer *[]byte // that batch lies in, if it was rewritten
 }
 
-// Validate validates what a producer sent for one partition, and turns it into
+// Validate checks what a producer sent for one partition, and turns it into
 // exactly one magic 2 batch. That is data itself, corrected in place, unless
 // the magic, the codec or the records' offsets have to change. As in Kafka, a
 // partial batch at the end is ignored.
 //
 // The errors are Kafka's: CORRUPT_MESSAGE for the framing or a CRC,
 // MESSAGE_TOO_LARGE, INVALID_RECORD, INVALID_TIMESTAMP, and
-// UNKNOWN_SERVER_ERROR for what cannot be decompressed. Those that blame
+// UNKNOWN_SERVER_ERROR for what cannot be decompressed. Those caused by
 // single records wrap an *InvalidRecords.
 func Validate(data []byte, rules Rules) (Validated, error) {
-	a, err := validate(data, &rules)
+	validated, err := validate(data, &rules)
 	if errors.Is(err, errUndecodable) {
-		// A client would retry CORRUPT_MESSAGE, and the CRC shows it is no accident.
+		// A client would retry CORRUPT_MESSAGE, and the CRC shows that the batch was sent like this.
 		err = apierr.New(kerr.UnknownServerError, "%s", err.Error())
 	}
-	return a, err
+	return validated, err
 }
 
 func validate(data []byte, rules *Rules) (Validated, error) {
@@ -107,12 +101,12 @@ func validate(data []byte, rules *Rules) (Validated, error) {
 	if rules.Recompress && !first.IsControl() {
 		target = rules.Codec
 	}
-	var a Validated
+	var validated Validated
 	err = inSlot(first.Codec() != None || target != None, func(slot *codec.Slot) (err error) {
-		a, err = validateRecords(first, whole, target, rules, slot)
+		validated, err = validateRecords(first, whole, target, rules, slot)
 		return err
 	})
-	return a, err
+	return validated, err
 }
 
 // validateRecords changes nothing unless it succeeds.
@@ -122,12 +116,12 @@ func validateRecords(first Batch, whole []byte, target Codec, rules *Rules, slot
 			return Validated{}, err
 		}
 		if target == first.Codec() {
-			j := newValidator(rules, first)
-			if err := j.validateInPlace(first, slot); err != nil {
+			v := newValidator(rules, first)
+			if err := v.validateInPlace(first, slot); err != nil {
 				return Validated{}, err
 			}
-			if !j.mustRewrite {
-				first.setTimestamps(rules.LogAppendTime, j.maxTimestamp)
+			if !v.mustRewrite {
+				first.setTimestamps(rules.LogAppendTime, v.maxTimestamp)
 				return Validated{batch: first}, nil
 			}
 		}
@@ -138,7 +132,7 @@ func validateRecords(first Batch, whole []byte, target Codec, rules *Rules, slot
 // checkBatches checks all that needs no look at a record. It returns the first
 // batch, and data without its partial tail.
 func checkBatches(data []byte, rules *Rules) (first Batch, whole []byte, err error) {
-	var mismatch error // ranks below any batch's own fault
+	var mismatch error // reported only if every batch is valid by itself
 	rest := data
 	for len(rest) > 0 {
 		var b Batch
@@ -217,58 +211,58 @@ const maxPooledBytes = 4 << 20
 
 var rewriteBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// rewrite judges the records of batches while it gathers them into a new one.
+// rewrite validates the records of batches while it gathers them into a new one.
 func rewrite(first Batch, batches []byte, target Codec, rules *Rules, slot *codec.Slot) (Validated, error) {
 	h := first.Header()
 	h.BaseOffset, h.LastOffset, h.Codec = 0, 0, target
-	a := Validated{buffer: rewriteBuffers.Get().(*[]byte)}
-	e := newEncoder((*a.buffer)[:0], h, rules.Levels)
-	j := newValidator(rules, first)
-	err := j.copyRecords(&e, batches, slot)
+	validated := Validated{buffer: rewriteBuffers.Get().(*[]byte)}
+	e := newEncoder((*validated.buffer)[:0], h, rules.Levels)
+	v := newValidator(rules, first)
+	err := v.copyRecords(&e, batches, slot)
 	if rules.LogAppendTime {
 		e.setAppendTime(time.Now().UnixMilli())
 	}
-	*a.buffer = e.finish()
-	a.batch = *a.buffer
+	*validated.buffer = e.finish()
+	validated.batch = *validated.buffer
 
-	if err == nil && len(a.batch) > rules.MaxBatchBytes {
+	if err == nil && len(validated.batch) > rules.MaxBatchBytes {
 		err = apierr.New(kerr.MessageTooLarge, "stored as magic 2 with compression %s, the batch has over %d bytes, which is max.message.bytes",
 			target, rules.MaxBatchBytes)
 	}
 	if err != nil {
-		a.Release()
+		validated.Release()
 		return Validated{}, err
 	}
-	return a, nil
+	return validated, nil
 }
 
 // Batch returns the batch, whose offsets and leader epoch mean nothing before
-// Stamp.
-func (a Validated) Batch() Batch { return a.batch }
+// AssignOffsets.
+func (v Validated) Batch() Batch { return v.batch }
 
-// AssignOffsets gives the batch its place in the log, and returns the bytes to write.
+// AssignOffsets sets the base offset and the leader epoch, and returns the bytes to write.
 // Under LogAppendTime it also brings the timestamp up to date, so that times
 // rise with offsets: read MaxTimestamp and AppendTime afterwards.
-func (a Validated) AssignOffsets(baseOffset int64, leaderEpoch int32) []byte {
-	a.batch.SetBaseOffset(baseOffset)
-	a.batch.SetLeaderEpoch(leaderEpoch)
-	if a.batch.IsLogAppendTime() {
-		a.batch.setTimestamps(true, 0)
+func (v Validated) AssignOffsets(baseOffset int64, leaderEpoch int32) []byte {
+	v.batch.SetBaseOffset(baseOffset)
+	v.batch.SetLeaderEpoch(leaderEpoch)
+	if v.batch.IsLogAppendTime() {
+		v.batch.setTimestamps(true, 0)
 	}
-	return a.batch
+	return v.batch
 }
 
 // AppendTime returns the timestamp that the broker set, or NoTimestamp.
-func (a Validated) AppendTime() int64 {
-	if !a.batch.IsLogAppendTime() {
+func (v Validated) AppendTime() int64 {
+	if !v.batch.IsLogAppendTime() {
 		return NoTimestamp
 	}
-	return a.batch.MaxTimestamp()
+	return v.batch.MaxTimestamp()
 }
 
 // Release ends the use of the batch. Call it at most once.
-func (a Validated) Release() {
-	if a.buffer != nil && cap(*a.buffer) <= maxPooledBytes {
-		rewriteBuffers.Put(a.buffer)
+func (v Validated) Release() {
+	if v.buffer != nil && cap(*v.buffer) <= maxPooledBytes {
+		rewriteBuffers.Put(v.buffer)
 	}
 }

@@ -17,14 +17,14 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record/codec"
 )
 
-func wantRefusal(t *testing.T, name string, err error, code *kerr.Error, cause string) {
+func wantRejected(t *testing.T, name string, err error, code *kerr.Error, cause string) {
 	t.Helper()
 	if apierr.Code(err) != code.Code || !strings.Contains(err.Error(), cause) {
 		t.Errorf("%s: got code %d (%v), want %s and %q", name, apierr.Code(err), err, code.Message, cause)
 	}
 }
 
-func TestAdmitRefusesABadBatch(t *testing.T) {
+func TestValidateRejectsABadBatch(t *testing.T) {
 	good := build(BuilderOptions{}, threeRecords()...)
 	flipped := bytes.Clone(good)
 	flipped[len(flipped)-2] ^= 1
@@ -70,12 +70,12 @@ func TestAdmitRefusesABadBatch(t *testing.T) {
 		"a low wrapper offset":  {with(wrapper, offsetAt, int64(1)), kerr.InvalidRecord, "relative offset 2"},
 		"a key beyond its size": {with(wrapper, legacyKeyAt(1), int32(math.MaxInt32)), kerr.CorruptMessage, "overruns"},
 	} {
-		_, err := Validate(c.data, DefaultRules())
-		wantRefusal(t, name, err, c.code, c.cause)
+		_, err := Validate(c.data, defaultRules())
+		wantRejected(t, name, err, c.code, c.cause)
 	}
 }
 
-func TestAdmitRefusesMalformedRecordsUnderEveryCodec(t *testing.T) {
+func TestValidateRejectsMalformedRecordsUnderEveryCodec(t *testing.T) {
 	sound := rawRecord(0, 0, -1, -1, 0)
 	for name, c := range map[string]struct {
 		count   int32
@@ -94,18 +94,18 @@ func TestAdmitRefusesMalformedRecordsUnderEveryCodec(t *testing.T) {
 		"an endless length": {1, bytes.Repeat([]byte{0x80}, 9), "no valid length"},
 	} {
 		for _, compression := range allCodecs {
-			_, err := Validate(around(compression, c.count, c.payload), DefaultRules())
-			wantRefusal(t, name+", "+compression.String(), err, kerr.InvalidRecord, c.cause)
+			_, err := Validate(around(compression, c.count, c.payload), defaultRules())
+			wantRejected(t, name+", "+compression.String(), err, kerr.InvalidRecord, c.cause)
 		}
 	}
 }
 
-func TestAdmitBlamesSingleRecords(t *testing.T) {
+func TestValidateNamesInvalidRecords(t *testing.T) {
 	for _, compression := range allCodecs {
 		// A bubble each, so that a pooled codec must survive its bubble.
 		synctest.Test(t, func(t *testing.T) {
 			now, key := time.Now().UnixMilli(), []byte("k")
-			rules := DefaultRules()
+			rules := defaultRules()
 			rules.RequireKeys, rules.MaxTimestampBefore, rules.MaxTimestampAfter = true, time.Second, 0
 			records := []plain{
 				{Timestamp: now, Key: key}, {Timestamp: now}, {Timestamp: now - 1000, Key: key}, {Timestamp: NoTimestamp, Key: key},
@@ -118,7 +118,7 @@ func TestAdmitBlamesSingleRecords(t *testing.T) {
 				for _, rules.Recompress = range []bool{false, true} {
 					rules.Codec = Zstd
 					_, err := Validate(build(BuilderOptions{Codec: compression}, records[:n]...), rules)
-					wantRefusal(t, compression.String(), err, want.code, "record 1 is refused: a compacted topic")
+					wantRejected(t, compression.String(), err, want.code, "record 1 is rejected: a compacted topic")
 					var indexes []int32
 					faults, _ := errors.AsType[*InvalidRecords](err)
 					for _, r := range faults.Records {
@@ -133,8 +133,8 @@ func TestAdmitBlamesSingleRecords(t *testing.T) {
 	}
 }
 
-func TestTheListOfFaultsIsBounded(t *testing.T) {
-	rules := DefaultRules()
+func TestTheListOfInvalidRecordsIsBounded(t *testing.T) {
+	rules := defaultRules()
 	rules.RequireKeys = true
 	_, err := Validate(build(BuilderOptions{}, make([]plain, 5000)...), rules)
 	if faults, _ := errors.AsType[*InvalidRecords](err); faults.Total != 5000 || len(faults.Records) != maxListedRecords {
@@ -142,7 +142,7 @@ func TestTheListOfFaultsIsBounded(t *testing.T) {
 	}
 }
 
-func TestAdmitCorrectsWhatClientsGetWrong(t *testing.T) {
+func TestValidateCorrectsWhatClientsGetWrong(t *testing.T) {
 	for _, compression := range allCodecs {
 		good := build(BuilderOptions{Codec: compression}, threeRecords()...)
 		good.SetLeaderEpoch(7)
@@ -150,7 +150,7 @@ func TestAdmitCorrectsWhatClientsGetWrong(t *testing.T) {
 			"sarama's header": with(with(good, maxTimestampAt, int64(-1)), leaderEpochAt, int32(0)),
 			"a partial tail":  slices.Concat(good, good[:30]),
 		} {
-			if a, err := Validate(sent, DefaultRules()); err != nil || !bytes.Equal(a.AssignOffsets(0, 7), good) {
+			if a, err := Validate(sent, defaultRules()); err != nil || !bytes.Equal(a.AssignOffsets(0, 7), good) {
 				t.Errorf("%s, %s: %v", name, compression, err)
 			}
 		}
@@ -159,15 +159,15 @@ func TestAdmitCorrectsWhatClientsGetWrong(t *testing.T) {
 
 func TestNoOffsetIsStoredTwice(t *testing.T) {
 	twice := bytes.Repeat(rawRecord(0, 0, -1, -1, 0), 2)
-	a, err := Validate(around(None, 2, twice), DefaultRules())
+	a, err := Validate(around(None, 2, twice), defaultRules())
 	if err != nil {
 		t.Fatal(err)
 	}
 	if got := recordsOf(t, a.AssignOffsets(10, 0)); got[0].Offset != 10 || got[1].Offset != 11 {
 		t.Errorf("records with one offset became %+v", got)
 	}
-	_, err = Validate(around(LZ4, 2, twice), DefaultRules())
-	wantRefusal(t, "compressed", err, kerr.InvalidRecord, "record 1 has the offset delta 0")
+	_, err = Validate(around(LZ4, 2, twice), defaultRules())
+	wantRejected(t, "compressed", err, kerr.InvalidRecord, "record 1 has the offset delta 0")
 }
 
 func TestRecompressionKeepsRecordsAndProducer(t *testing.T) {
@@ -176,7 +176,7 @@ func TestRecompressionKeepsRecordsAndProducer(t *testing.T) {
 	for _, from := range allCodecs {
 		for _, to := range allCodecs {
 			options := BuilderOptions{Codec: from, ProducerEpoch: 2, BaseSequence: math.MaxInt32, Transactional: true}
-			rules := DefaultRules()
+			rules := defaultRules()
 			rules.Recompress, rules.Codec = true, to
 			a, err := Validate(build(options, want...), rules)
 			if err != nil {
@@ -192,7 +192,7 @@ func TestRecompressionKeepsRecordsAndProducer(t *testing.T) {
 }
 
 func TestTheSizeLimitAlsoBindsTheStoredBatch(t *testing.T) {
-	rules := DefaultRules()
+	rules := defaultRules()
 	rules.MaxBatchBytes = 10_000
 	sent := build(BuilderOptions{Codec: Zstd}, slices.Repeat([]plain{{Value: make([]byte, 1000)}}, 100)...)
 	if _, err := Validate(sent, rules); err != nil {
@@ -200,11 +200,11 @@ func TestTheSizeLimitAlsoBindsTheStoredBatch(t *testing.T) {
 	}
 	rules.Recompress = true
 	_, err := Validate(sent, rules)
-	wantRefusal(t, "stored uncompressed", err, kerr.MessageTooLarge, "compression none")
+	wantRejected(t, "stored uncompressed", err, kerr.MessageTooLarge, "compression none")
 }
 
 func TestAMarkerIsNeverCompressed(t *testing.T) {
-	rules := DefaultRules()
+	rules := defaultRules()
 	rules.FromCoordinator, rules.Recompress, rules.Codec = true, true, Gzip
 	want := Marker{Commit: true, CoordinatorEpoch: 9}
 	a, err := Validate(AppendMarker(nil, 0, 0, want, 1), rules)
@@ -216,9 +216,9 @@ func TestAMarkerIsNeverCompressed(t *testing.T) {
 	}
 }
 
-func TestLogAppendTimeIsTheTimeOfStamp(t *testing.T) {
+func TestLogAppendTimeIsSetWithTheOffsets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rules := DefaultRules()
+		rules := defaultRules()
 		rules.LogAppendTime, rules.MaxTimestampBefore = true, 0
 		v2 := build(BuilderOptions{Codec: LZ4}, threeRecords()...)
 		for _, sent := range [][]byte{downConverted(t, 0, v2), downConverted(t, 1, v2), v2} {
@@ -234,7 +234,7 @@ func TestLogAppendTimeIsTheTimeOfStamp(t *testing.T) {
 			}
 		}
 		_, err := Validate(v2, rules)
-		wantRefusal(t, "the broker's flag", err, kerr.InvalidTimestamp, "only a broker")
+		wantRejected(t, "the broker's flag", err, kerr.InvalidTimestamp, "only a broker")
 	})
 }
 
@@ -267,7 +267,7 @@ func TestRecordsLargerThanABlockAreStreamed(t *testing.T) {
 		want = append(want, plain{Offset: int64(i), Value: bytes.Repeat([]byte{byte(i)}, size)})
 	}
 	for _, compression := range allCodecs[1:] {
-		a, err := Validate(build(BuilderOptions{Codec: compression}, want...), DefaultRules())
+		a, err := Validate(build(BuilderOptions{Codec: compression}, want...), defaultRules())
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -279,8 +279,8 @@ func TestRecordsLargerThanABlockAreStreamed(t *testing.T) {
 
 func TestAWindowBeyondZstdsOwnLimitIsTooLarge(t *testing.T) {
 	frame := []byte{0x28, 0xb5, 0x2f, 0xfd, 0, 19 << 3, 9, 0, 0, 0} // 512 MiB for one byte
-	_, err := Validate(with(around(None, 1, frame), attributesAt, int16(Zstd)), DefaultRules())
-	wantRefusal(t, "zstd", err, kerr.MessageTooLarge, "window of 536870912 bytes")
+	_, err := Validate(with(around(None, 1, frame), attributesAt, int16(Zstd)), defaultRules())
+	wantRejected(t, "zstd", err, kerr.MessageTooLarge, "window of 536870912 bytes")
 	if !errors.Is(err, codec.ErrTooLarge) {
 		t.Errorf("got %v", err)
 	}

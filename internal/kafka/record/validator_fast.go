@@ -1,11 +1,11 @@
 package record
 
-// checkFast is the broker's hottest loop. It passes over the records at the start
-// of data that are plainly acceptable, and returns the rest. It refuses
-// nothing: at anything unusual it stops, and leaves that record to parseRecord
-// and check, which define the rules. FuzzCheckFast holds it to them.
-func (j *validator) checkFast(data []byte, baseTimestamp int64, count int32) []byte {
-	index, maxTimestamp := j.count, j.maxTimestamp
+// checkFast is the broker's hottest loop. It accepts the records at the start of
+// data that are plainly valid, and returns the rest. It rejects nothing: at
+// anything unusual it stops, and leaves that record to parseRecord and check,
+// which define the rules. FuzzCheckFast tests that they agree.
+func (v *validator) checkFast(data []byte, baseTimestamp int64, count int32) []byte {
+	index, maxTimestamp := v.count, v.maxTimestamp
 	at := 0
 	for ; index < count; index++ {
 		length, p := shortVarint(data, at)
@@ -19,7 +19,7 @@ func (j *validator) checkFast(data []byte, baseTimestamp int64, count int32) []b
 		timestamp := baseTimestamp + int64(delta>>1^-(delta&1))
 		offset, p := shortVarint(body, p)
 		key, p := shortVarint(body, p)
-		if offset != int(index)<<1 || timestamp < j.earliest || timestamp > j.latest || key&1 != 0 && j.rules.RequireKeys {
+		if offset != int(index)<<1 || timestamp < v.earliest || timestamp > v.latest || key&1 != 0 && v.rules.RequireKeys {
 			break
 		}
 		value, p := shortVarint(body, p+payloadSize(key))
@@ -31,11 +31,11 @@ func (j *validator) checkFast(data []byte, baseTimestamp int64, count int32) []b
 		maxTimestamp = max(maxTimestamp, timestamp)
 		at = end
 	}
-	j.count, j.maxTimestamp = index, maxTimestamp
+	v.count, v.maxTimestamp = index, maxTimestamp
 	return data[at:]
 }
 
-// headersAreValid reports whether sound headers fill body from p on.
+// headersAreValid reports whether valid headers fill body from p on.
 func headersAreValid(body []byte, p int) bool {
 	count, p := shortVarint(body, p)
 	if count&1 != 0 {

@@ -28,7 +28,7 @@ func (OS) OpenFile(name string, flag int) (File, error) {
 	return file, nil
 }
 
-// open spares the system calls with which os.OpenFile finds out that a
+// open avoids the system calls with which os.OpenFile finds out that a
 // file cannot be polled.
 func open(name string, flag int) (*os.File, error) {
 	for {

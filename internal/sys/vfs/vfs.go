@@ -1,4 +1,4 @@
-// Package vfs is the seam between the log store and the file system, so that a
+// Package vfs is the file system as the log store sees it, so that a
 // test can supply a disk that fails, fills up or loses power. It takes no locks.
 package vfs
 

@@ -1,6 +1,7 @@
-// Package cleaner compacts a log: it notes the newest offset of each key in the
-// dirty part, then copies the closed segments without what those replace. It
-// reads beside the log's writer and takes no locks; its caller swaps the
+// Package cleaner is the core of the log cleaner. It finds the cleanable part of
+// a log, builds an offset map with the newest offset of each key there, and copies
+// the closed segments to .cleaned files without the records that those replace.
+// It reads beside the log's writer and takes no locks. Its caller swaps the
 // segments in.
 package cleaner
 
@@ -22,7 +23,7 @@ type Job struct {
 	Segments segment.Chain
 	Cleanable
 	LogEnd int64
-	// Producers are those that the log remembers, by id.
+	// Producers is the log's producer state, sorted by producer id.
 	Producers []logfile.ProducerEntry
 
 	Now, DeleteRetention int64
@@ -33,9 +34,9 @@ type Job struct {
 	LoadFactor     float64
 	BufferBytes    int
 
-	// Swap puts a durable copy in the place of old, and owns it from then on.
+	// Swap puts a synced, cleaned segment in the place of old, and owns it from then on.
 	Swap func(old segment.Chain, cleaned *segment.Segment) error
-	// Throttle hears of all bytes read or about to be written. It may sleep, or end
+	// Throttle is told of all bytes read or about to be written. It may sleep, or end
 	// the job with an error.
 	Throttle func(bytes int, writing bool) error
 }
@@ -44,21 +45,21 @@ type Job struct {
 type pass struct {
 	Job
 	offsets *offsetMap
-	// mappedTo is the offset below which keys is complete. Nothing at or above
+	// mappedTo is the offset below which the offset map is complete. Nothing at or above
 	// it is removed.
 	mappedTo int64
 	// legacyDeleteHorizon is the age at which a segment loses its tombstones in the
 	// old formats, which have no delete horizon.
 	legacyDeleteHorizon int64
-	// aborted holds, by producer, the aborted transactions that overlap the segment in hand.
+	// aborted holds, by producer, the aborted transactions that overlap the current segment.
 	aborted map[int64][]logfile.AbortedTxn
 	// txnHasBatches holds the producers whose current transaction has kept a batch.
 	txnHasBatches map[int64]bool
 	in, out       []byte
 }
 
-// Run compacts the log, and returns the offset below which it is now clean.
-// That is Limit unless the keys did not all fit in memory.
+// Run compacts the log, and returns the offset below which it is clean.
+// That is FirstUncleanable unless the keys did not all fit in memory.
 func Run(job Job) (cleanedTo int64, err error) {
 	p := &pass{
 		Job: job, offsets: newOffsetMap(job.OffsetMapBytes, job.LoadFactor),
@@ -120,7 +121,7 @@ func (p *pass) abortedAt(h *record.Header) (logfile.AbortedTxn, bool) {
 	return txns[i], true
 }
 
-var errMapFull = errors.New("the key map is full")
+var errMapFull = errors.New("the offset map is full")
 
 func (p *pass) buildOffsetMap() error {
 	p.mappedTo = p.FirstUncleanable

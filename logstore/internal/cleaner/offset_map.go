@@ -17,7 +17,7 @@ const (
 )
 
 // offsetMap knows the newest offset of each key, by a 128-bit hash whose seeds no
-// producer can know. It starts small and doubles up to its budget.
+// producer can know. It starts small and doubles up to its limit.
 type offsetMap struct {
 	seeds      [2]maphash.Seed
 	slots      []slot

@@ -1,5 +1,5 @@
-// Package epoch owns a log's history of leader epochs: the offset at which
-// each began. It does no I/O and takes no locks.
+// Package epoch is the leader epoch cache: the offset at which each leader epoch
+// of a log began. It does no I/O and takes no locks.
 package epoch
 
 import (
@@ -24,104 +24,104 @@ func Parse(data []byte) (Cache, error) {
 		return Cache{}, errors.New("the file is incomplete")
 	}
 	entries, err := logfile.ParseEpochCheckpoint(data)
-	var h Cache
+	var c Cache
 	for _, e := range entries {
 		if e.Epoch < 0 || e.StartOffset < 0 {
 			return Cache{}, errors.New("an epoch or an offset is negative")
 		}
-		h.Assign(e.Epoch, e.StartOffset)
+		c.Assign(e.Epoch, e.StartOffset)
 	}
-	return h, err
+	return c, err
 }
 
 // Encode returns the content of a leader-epoch-checkpoint.
-func (h *Cache) Encode() []byte { return logfile.AppendEpochCheckpoint(nil, h.entries) }
+func (c *Cache) Encode() []byte { return logfile.AppendEpochCheckpoint(nil, c.entries) }
 
 // Clone returns a copy that later changes leave alone.
-func (h *Cache) Clone() Cache { return Cache{slices.Clone(h.entries)} }
+func (c *Cache) Clone() Cache { return Cache{slices.Clone(c.entries)} }
 
 // Latest returns the newest epoch, or -1.
-func (h *Cache) Latest() (int32, bool) {
-	if len(h.entries) == 0 {
+func (c *Cache) Latest() (int32, bool) {
+	if len(c.entries) == 0 {
 		return record.NoLeaderEpoch, false
 	}
-	return h.entries[len(h.entries)-1].Epoch, true
+	return c.entries[len(c.entries)-1].Epoch, true
 }
 
 // At returns the epoch in which an offset was, or will be, written.
-func (h *Cache) At(offset int64) (int32, bool) {
-	n := h.startedBy(offset)
+func (c *Cache) At(offset int64) (int32, bool) {
+	n := c.startedBy(offset)
 	if n == 0 {
 		return record.NoLeaderEpoch, false
 	}
-	return h.entries[n-1].Epoch, true
+	return c.entries[n-1].Epoch, true
 }
 
-func (h *Cache) startedBy(offset int64) int {
-	return sort.Search(len(h.entries), func(i int) bool { return h.entries[i].StartOffset > offset })
+func (c *Cache) startedBy(offset int64) int {
+	return sort.Search(len(c.entries), func(i int) bool { return c.entries[i].StartOffset > offset })
 }
 
 // EndOffsetFor returns the newest epoch that is not above the given one, and the offset
 // at which it ended. An epoch older than all is said to end where they begin.
-func (h *Cache) EndOffsetFor(epoch int32, logEnd int64) (found int32, end int64, ok bool) {
+func (c *Cache) EndOffsetFor(epoch int32, logEnd int64) (found int32, end int64, ok bool) {
 	if epoch == record.NoLeaderEpoch {
 		return 0, 0, false
 	}
-	if latest, _ := h.Latest(); latest == epoch {
+	if latest, _ := c.Latest(); latest == epoch {
 		return epoch, logEnd, true
 	}
-	later := sort.Search(len(h.entries), func(i int) bool { return h.entries[i].Epoch > epoch })
-	if later == len(h.entries) {
+	later := sort.Search(len(c.entries), func(i int) bool { return c.entries[i].Epoch > epoch })
+	if later == len(c.entries) {
 		return 0, 0, false
 	}
 	if later > 0 {
-		epoch = h.entries[later-1].Epoch
+		epoch = c.entries[later-1].Epoch
 	}
-	return epoch, h.entries[later].StartOffset, true
+	return epoch, c.entries[later].StartOffset, true
 }
 
 // Assign starts an epoch unless it is under way, and drops what contradicts it.
-func (h *Cache) Assign(epoch int32, offset int64) bool {
-	n := len(h.entries)
-	if epoch < 0 || n > 0 && h.entries[n-1].Epoch == epoch && h.entries[n-1].StartOffset <= offset {
+func (c *Cache) Assign(epoch int32, offset int64) bool {
+	n := len(c.entries)
+	if epoch < 0 || n > 0 && c.entries[n-1].Epoch == epoch && c.entries[n-1].StartOffset <= offset {
 		return false
 	}
-	for n > 0 && (h.entries[n-1].Epoch >= epoch || h.entries[n-1].StartOffset >= offset) {
+	for n > 0 && (c.entries[n-1].Epoch >= epoch || c.entries[n-1].StartOffset >= offset) {
 		n--
 	}
-	h.entries = append(h.entries[:n], logfile.EpochEntry{Epoch: epoch, StartOffset: offset})
+	c.entries = append(c.entries[:n], logfile.EpochEntry{Epoch: epoch, StartOffset: offset})
 	return true
 }
 
-// Observe makes the history agree with a batch of the log. One in an old
+// Observe makes the cache agree with a batch of the log. One in an old
 // format empties it, so that followers fall back on their high watermark.
-func (h *Cache) Observe(batch *record.Header) bool {
+func (c *Cache) Observe(batch *record.Header) bool {
 	if batch.Magic < 2 {
-		return h.TruncateFromEnd(0)
+		return c.TruncateFromEnd(0)
 	}
-	if epoch, _ := h.At(batch.BaseOffset); epoch == batch.LeaderEpoch || batch.LeaderEpoch < 0 {
+	if epoch, _ := c.At(batch.BaseOffset); epoch == batch.LeaderEpoch || batch.LeaderEpoch < 0 {
 		return false
 	}
-	h.TruncateFromEnd(batch.BaseOffset)
-	h.Assign(batch.LeaderEpoch, batch.BaseOffset)
+	c.TruncateFromEnd(batch.BaseOffset)
+	c.Assign(batch.LeaderEpoch, batch.BaseOffset)
 	return true
 }
 
 // TruncateFromEnd forgets the epochs that start at or after offset.
-func (h *Cache) TruncateFromEnd(offset int64) bool {
-	n := h.startedBy(offset - 1)
-	changed := n < len(h.entries)
-	h.entries = h.entries[:n]
+func (c *Cache) TruncateFromEnd(offset int64) bool {
+	n := c.startedBy(offset - 1)
+	changed := n < len(c.entries)
+	c.entries = c.entries[:n]
 	return changed
 }
 
-// TruncateFromStart makes the history start no earlier than offset.
-func (h *Cache) TruncateFromStart(offset int64) bool {
-	n := h.startedBy(offset)
-	if n == 0 || h.entries[0].StartOffset == offset {
+// TruncateFromStart makes the cache start no earlier than offset.
+func (c *Cache) TruncateFromStart(offset int64) bool {
+	n := c.startedBy(offset)
+	if n == 0 || c.entries[0].StartOffset == offset {
 		return false
 	}
-	h.entries = slices.Delete(h.entries, 0, n-1)
-	h.entries[0].StartOffset = offset
+	c.entries = slices.Delete(c.entries, 0, n-1)
+	c.entries[0].StartOffset = offset
 	return true
 }

@@ -1,5 +1,5 @@
 // Package files owns the log store's descriptors. A file is opened when it is
-// first used and closed when others need its place, so that the number of
+// first used and closed when the cache is full, so that the number of
 // partitions is not bounded by the number of descriptors.
 //
 // Lock order: Handle.mu, then Dir.mu or Cache.mu. Using a file that is already
@@ -15,7 +15,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
 
-// ErrClosed reports a file or directory that its owner has given up.
+// ErrClosed reports a file or directory that its log has closed.
 var ErrClosed = errors.New("the file is no longer part of a log")
 
 // Cache bounds the open files that no one has pinned.
@@ -24,7 +24,7 @@ type Cache struct {
 	limit func() int
 
 	mu   sync.Mutex
-	open list.List // of *Handle, in the order of their next chance to be closed
+	open list.List // of *Handle, in the order of eviction
 }
 
 // NewCache returns a cache of limit() descriptors.
@@ -62,7 +62,7 @@ func (c *Cache) remove(h *Handle) {
 }
 
 // evictDownTo closes idle files until at most keep are open. A file that was used
-// since its last turn gets a second chance.
+// since the last pass gets a second chance.
 func (c *Cache) evictDownTo(keep int) {
 	var evicted []vfs.File
 	c.mu.Lock()
@@ -81,7 +81,7 @@ func (c *Cache) evictDownTo(keep int) {
 	}
 }
 
-// OutOfDescriptors reports whether err blames the process rather than the disk.
+// OutOfDescriptors reports whether err says that no file descriptor is free.
 func OutOfDescriptors(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
@@ -91,5 +91,5 @@ func OutOfSpace(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-// OutOfResources reports whether err can pass: a lack of disk space or of descriptors.
+// OutOfResources reports whether err is temporary: a lack of disk space or of descriptors.
 func OutOfResources(err error) bool { return OutOfSpace(err) || OutOfDescriptors(err) }

@@ -12,7 +12,7 @@ import (
 )
 
 // Dir is a directory through which all of its files are reached. Once it is
-// retired no name in it can be touched, so a straggler cannot harm a new
+// closed no name in it can be touched, so a late caller cannot harm a new
 // directory that has taken its path.
 type Dir struct {
 	cache *Cache
@@ -101,7 +101,7 @@ func (d *Dir) Stat(name string) (info fs.FileInfo, err error) {
 	return info, err
 }
 
-// SetModTime sets a file's age.
+// SetModTime sets a file's modification time.
 func (d *Dir) SetModTime(name string, unixMilli int64) error {
 	return d.withPath(name, func(fsys vfs.FS, path string) error { return fsys.SetModTime(path, unixMilli) })
 }
@@ -156,7 +156,7 @@ func (d *Dir) Write(name string, data []byte) error {
 	})
 }
 
-// ReplaceAndSync is Install, and the new content survives once it has returned.
+// ReplaceAndSync is Replace, and the new content survives once it has returned.
 func (d *Dir) ReplaceAndSync(name string, data []byte) error {
 	if err := d.Replace(name, data); err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
 
-// Handle is a file that is open only while it is in demand. It must not be
+// Handle is a file that is open only while it is being used. It must not be
 // copied after Init.
 type Handle struct {
 	dir *Dir
@@ -40,7 +40,7 @@ func (h *Handle) Name() string {
 }
 
 // Pin opens the file if need be, and keeps it open until Unpin, even if it is
-// retired and removed meanwhile.
+// closed and removed meanwhile.
 func (h *Handle) Pin() (vfs.File, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -91,7 +91,7 @@ func (h *Handle) Unpin() {
 	h.closeIfDone()
 }
 
-// Close refuses all further pins. The file is closed when the last one ends.
+// Close refuses all further pins. The descriptor is closed when the last one ends.
 func (h *Handle) Close() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -107,7 +107,7 @@ func (h *Handle) closeIfDone() {
 	}
 }
 
-// evict hands the file to the cache for closing, unless it is in demand.
+// evict hands the file to the cache for closing, unless it is pinned or was recently used.
 func (h *Handle) evict() vfs.File {
 	if !h.mu.TryLock() { // The cache's lock is held, which is the wrong order for waiting.
 		return nil
@@ -134,14 +134,29 @@ func (h *Handle) Rename(name string) error {
 	return nil
 }
 
-// ReadAt fills p, or fails.
-func (h *Handle) ReadAt(p []byte, position int64) error {
+// withPin runs an operation on the open file.
+func (h *Handle) withPin(operation func(vfs.File) error) error {
 	file, err := h.Pin()
 	if err != nil {
 		return err
 	}
 	defer h.Unpin()
-	return readFull(file, p, position)
+	return operation(file)
+}
+
+// withDescriptor is withPin for an optimisation that only the operating system's files have.
+func (h *Handle) withDescriptor(operation func(fd int) error) error {
+	return h.withPin(func(vfs.File) error {
+		if h.fd < 0 {
+			return nil
+		}
+		return operation(int(h.fd))
+	})
+}
+
+// ReadAt fills p, or fails.
+func (h *Handle) ReadAt(p []byte, position int64) error {
+	return h.withPin(func(file vfs.File) error { return readFull(file, p, position) })
 }
 
 func readFull(file vfs.File, p []byte, position int64) error {
@@ -171,13 +186,7 @@ func (h *Handle) Append(p []byte, size int64) error {
 // Allocate gives a range of the file its blocks ahead of time, without changing
 // its size, where that makes writes cheaper.
 func (h *Handle) Allocate(position, length int64) {
-	if _, err := h.Pin(); err != nil {
-		return // The write will meet the error.
-	}
-	defer h.Unpin()
-	if h.fd >= 0 {
-		allocate(int(h.fd), position, length)
-	}
+	_ = h.withDescriptor(func(fd int) error { return allocate(fd, position, length) }) // Writes work without it.
 }
 
 // ReadAheadTo brings a file into the page cache up to target, in order, unless target
@@ -186,53 +195,27 @@ func (h *Handle) Allocate(position, length int64) {
 func (h *Handle) ReadAheadTo(from, target int64) {
 	// A short jump lands in what was read ahead. A long one is rare for its bytes, and would be a long wait.
 	const shortest, longest = 64 << 10, 2 << 20
-	if target-from < shortest || target-from > longest {
-		return
-	}
-	if _, err := h.Pin(); err != nil {
-		return // The read will meet the error.
-	}
-	defer h.Unpin()
-	if h.fd >= 0 {
-		readAheadTo(int(h.fd), from, target)
+	if target-from >= shortest && target-from <= longest {
+		_ = h.withDescriptor(func(fd int) error { return readAheadTo(fd, from, target) }) // The read will meet any error.
 	}
 }
 
 // Trim frees what Allocate left unused. No write may be under way.
-func (h *Handle) Trim() error {
-	if _, err := h.Pin(); err != nil {
-		return err
-	}
-	defer h.Unpin()
-	if h.fd < 0 {
-		return nil
-	}
-	return trim(int(h.fd))
-}
+func (h *Handle) Trim() error { return h.withDescriptor(trim) }
 
-// Truncate cuts the file.
+// Truncate sets the file's size.
 func (h *Handle) Truncate(size int64) error {
-	file, err := h.Pin()
-	if err != nil {
-		return err
-	}
-	defer h.Unpin()
-	return file.Truncate(size)
+	return h.withPin(func(file vfs.File) error { return file.Truncate(size) })
 }
 
 // Sync makes the file's content survive a power cut. Its failure is Fatal: the
-// kernel may have dropped the pages, so that a second try would lie.
+// kernel may have dropped the pages, so that a second try would succeed falsely.
 func (h *Handle) Sync() error {
-	file, err := h.Pin()
-	if err != nil {
-		return err
-	}
-	defer h.Unpin()
-	return Fatal(file.Sync())
+	return h.withPin(func(file vfs.File) error { return Fatal(file.Sync()) })
 }
 
 // Fatal hides the cause of err from errors.Is, so that it counts as a failure
-// of the disk even if it began as a passing lack of space or descriptors.
+// of the disk even if it began as a temporary lack of space or descriptors.
 func Fatal(err error) error {
 	if err == nil {
 		return nil

@@ -21,10 +21,10 @@ type Span struct {
 	cold     bool // long, and perhaps on disk
 }
 
-// longTransfer is where the time to send from disk dwarfs that of a Yield.
+// longTransfer is the length at which a Yield costs nothing beside sending from disk.
 const longTransfer = 256 << 10
 
-// Span pins the file for the sake of a range. An old one may have left the page cache.
+// Span pins the file to read a range. An old one may have left the page cache.
 func (h *Handle) Span(position int64, length int, old bool) (Span, error) {
 	file, err := h.Pin()
 	if err != nil {
@@ -43,7 +43,7 @@ func (s Span) Release() {
 	}
 }
 
-// AppendTo reads the bytes. It fails with io.EOF if the file has been cut.
+// AppendTo reads the bytes. It fails with io.EOF if the file has been truncated.
 func (s Span) AppendTo(dst []byte) ([]byte, error) {
 	if s.length == 0 {
 		return dst, nil
@@ -56,7 +56,7 @@ func (s Span) AppendTo(dst []byte) ([]byte, error) {
 }
 
 // WriteTo sends the bytes, without copying them if w has a descriptor. It
-// fails with io.ErrUnexpectedEOF if the file has been cut.
+// fails with io.ErrUnexpectedEOF if the file has been truncated.
 func (s Span) WriteTo(w io.Writer) (int64, error) {
 	if s.length == 0 {
 		return 0, nil

@@ -1,6 +1,6 @@
-// Package producer owns what one log knows of idempotent and transactional
-// producers: their epochs, their last batches and their open transactions. It
-// does no I/O and takes no locks.
+// Package producer is a log's producer state: the epochs, last batches and open
+// transactions of idempotent and transactional producers. It does no I/O and
+// takes no locks.
 package producer
 
 import (
@@ -28,15 +28,15 @@ type BatchMetadata struct {
 
 func metadataOf(h *record.Header) BatchMetadata {
 	delta := int32(h.LastOffset - h.BaseOffset)
-	w := BatchMetadata{LastOffset: h.LastOffset, Timestamp: h.MaxTimestamp, LastSequence: record.NoSequence, OffsetDelta: delta}
+	m := BatchMetadata{LastOffset: h.LastOffset, Timestamp: h.MaxTimestamp, LastSequence: record.NoSequence, OffsetDelta: delta}
 	if h.BaseSequence != record.NoSequence {
-		w.LastSequence = record.AddSequence(h.BaseSequence, delta)
+		m.LastSequence = record.AddSequence(h.BaseSequence, delta)
 	}
-	return w
+	return m
 }
 
 // BaseOffset returns the batch's first offset.
-func (w BatchMetadata) BaseOffset() int64 { return w.LastOffset - int64(w.OffsetDelta) }
+func (m BatchMetadata) BaseOffset() int64 { return m.LastOffset - int64(m.OffsetDelta) }
 
 type entry struct {
 	batches          [RetainedBatches]BatchMetadata // newest first
@@ -45,15 +45,15 @@ type entry struct {
 	coordinatorEpoch int32
 	epoch            int16
 	count            int8
-	// fromSnapshot says that a snapshot, which keeps one batch, hid the earlier ones.
+	// fromSnapshot says that earlier batches may be missing: a snapshot keeps only the last.
 	fromSnapshot bool
 }
 
-func (s *entry) lastSequence() int32 {
-	if s.count == 0 {
+func (p *entry) lastSequence() int32 {
+	if p.count == 0 {
 		return record.NoSequence
 	}
-	return s.batches[0].LastSequence
+	return p.batches[0].LastSequence
 }
 
 // State is the state of all producers of a log. The zero value is empty.
@@ -64,28 +64,28 @@ type State struct {
 }
 
 // Len returns the number of producers.
-func (t *State) Len() int { return len(t.producers) }
+func (s *State) Len() int { return len(s.producers) }
 
 // Batch is a batch as far as producers are concerned.
 type Batch struct {
 	*record.Header
-	// Marker is valid if Ends is set.
+	// Marker is valid if EndsTxn is set.
 	Marker  record.Marker
 	EndsTxn bool
 }
 
 // ParseBatch reads a batch, whose body is needed only if it is a control batch.
 func ParseBatch(h *record.Header, batch record.Batch) (Batch, error) {
-	e := Batch{Header: h}
+	b := Batch{Header: h}
 	if !h.IsControl {
-		return e, nil
+		return b, nil
 	}
 	marker, err := batch.Marker()
 	if errors.Is(err, record.ErrNoMarker) {
-		return e, nil
+		return b, nil
 	}
-	e.Marker, e.EndsTxn = marker, err == nil
-	return e, err
+	b.Marker, b.EndsTxn = marker, err == nil
+	return b, err
 }
 
 // TxnChange is what a batch did to its producer's transaction.
@@ -95,109 +95,109 @@ type TxnChange struct {
 	Txn logfile.AbortedTxn
 }
 
-// Apply takes in a batch that is in the log. It refuses nothing: the leader
-// that wrote the batch has judged it.
-func (t *State) Apply(e Batch) TxnChange {
-	if e.ProducerID < 0 {
+// Apply records a batch that is in the log. It rejects nothing: the leader that
+// wrote the batch has checked it.
+func (s *State) Apply(b Batch) TxnChange {
+	if b.ProducerID < 0 {
 		return TxnChange{}
 	}
-	if e.IsTransactional {
-		delete(t.verifications, e.ProducerID)
+	if b.IsTransactional {
+		delete(s.verifications, b.ProducerID)
 	}
-	if e.IsControl && !e.EndsTxn {
+	if b.IsControl && !b.EndsTxn {
 		return TxnChange{}
 	}
-	s := t.producers[e.ProducerID]
-	if s == nil {
-		s = t.add(e.ProducerID)
+	p := s.producers[b.ProducerID]
+	if p == nil {
+		p = s.add(b.ProducerID)
 	}
-	if s.epoch != e.ProducerEpoch {
-		s.epoch, s.count, s.fromSnapshot = e.ProducerEpoch, 0, false
+	if p.epoch != b.ProducerEpoch {
+		p.epoch, p.count, p.fromSnapshot = b.ProducerEpoch, 0, false
 	}
-	s.timestamp = e.MaxTimestamp
-	if e.EndsTxn {
-		return t.endTransaction(s, e)
+	p.timestamp = b.MaxTimestamp
+	if b.EndsTxn {
+		return s.endTransaction(p, b)
 	}
-	copy(s.batches[1:], s.batches[:])
-	s.batches[0], s.count = metadataOf(e.Header), min(s.count+1, RetainedBatches)
-	if !e.IsTransactional || s.txnStart != none {
+	copy(p.batches[1:], p.batches[:])
+	p.batches[0], p.count = metadataOf(b.Header), min(p.count+1, RetainedBatches)
+	if !b.IsTransactional || p.txnStart != none {
 		return TxnChange{}
 	}
-	s.txnStart = e.BaseOffset
-	t.openTxns = append(t.openTxns, s.txnStart)
-	return TxnChange{Began: true, Txn: logfile.AbortedTxn{FirstOffset: s.txnStart}}
+	p.txnStart = b.BaseOffset
+	s.openTxns = append(s.openTxns, p.txnStart)
+	return TxnChange{Began: true, Txn: logfile.AbortedTxn{FirstOffset: p.txnStart}}
 }
 
-func (t *State) add(id int64) *entry {
-	if t.producers == nil {
-		t.producers = make(map[int64]*entry)
+func (s *State) add(id int64) *entry {
+	if s.producers == nil {
+		s.producers = make(map[int64]*entry)
 	}
-	s := &entry{epoch: record.NoProducerEpoch, txnStart: none, coordinatorEpoch: none}
-	t.producers[id] = s
-	return s
+	p := &entry{epoch: record.NoProducerEpoch, txnStart: none, coordinatorEpoch: none}
+	s.producers[id] = p
+	return p
 }
 
-func (t *State) endTransaction(s *entry, e Batch) TxnChange {
-	s.coordinatorEpoch = e.Marker.CoordinatorEpoch
-	if s.txnStart == none {
+func (s *State) endTransaction(p *entry, b Batch) TxnChange {
+	p.coordinatorEpoch = b.Marker.CoordinatorEpoch
+	if p.txnStart == none {
 		return TxnChange{}
 	}
-	txn := logfile.AbortedTxn{ProducerID: e.ProducerID, FirstOffset: s.txnStart, LastOffset: e.BaseOffset, LastStableOffset: e.BaseOffset + 1}
-	if i, found := slices.BinarySearch(t.openTxns, s.txnStart); found {
-		t.openTxns = slices.Delete(t.openTxns, i, i+1)
+	txn := logfile.AbortedTxn{ProducerID: b.ProducerID, FirstOffset: p.txnStart, LastOffset: b.BaseOffset, LastStableOffset: b.BaseOffset + 1}
+	if i, found := slices.BinarySearch(s.openTxns, p.txnStart); found {
+		s.openTxns = slices.Delete(s.openTxns, i, i+1)
 	}
-	if len(t.openTxns) > 0 {
-		txn.LastStableOffset = t.openTxns[0]
+	if len(s.openTxns) > 0 {
+		txn.LastStableOffset = s.openTxns[0]
 	}
-	s.txnStart = none
-	return TxnChange{Ended: true, Aborted: !e.Marker.Commit, Txn: txn}
+	p.txnStart = none
+	return TxnChange{Ended: true, Aborted: !b.Marker.Commit, Txn: txn}
 }
 
 // Expire forgets the producers and verifications that are not newer than
-// horizon, a time in Unix milliseconds. An open transaction never expires.
-func (t *State) Expire(cutoff int64) {
-	before := len(t.producers)
-	maps.DeleteFunc(t.producers, func(_ int64, s *entry) bool { return s.txnStart == none && s.timestamp <= cutoff })
-	maps.DeleteFunc(t.verifications, func(_ int64, v verification) bool { return v.startedAt <= cutoff })
-	if len(t.producers) < before/2 { // A map never gives memory back.
-		t.producers = maps.Collect(maps.All(t.producers))
+// cutoff, a time in Unix milliseconds. An open transaction never expires.
+func (s *State) Expire(cutoff int64) {
+	before := len(s.producers)
+	maps.DeleteFunc(s.producers, func(_ int64, p *entry) bool { return p.txnStart == none && p.timestamp <= cutoff })
+	maps.DeleteFunc(s.verifications, func(_ int64, v verification) bool { return v.startedAt <= cutoff })
+	if len(s.producers) < before/2 { // A map never gives memory back.
+		s.producers = maps.Collect(maps.All(s.producers))
 	}
 }
 
-// Limit makes room if more than most producers have no open transaction, by
-// forgetting the longest silent eighth of them. It returns their number.
-func (t *State) Limit(limit int) int {
-	if len(t.producers)-len(t.openTxns) <= limit {
+// Limit acts if more than limit producers have no open transaction: it expires
+// the eighth of them that have been idle longest, and returns their number.
+func (s *State) Limit(limit int) int {
+	if len(s.producers)-len(s.openTxns) <= limit {
 		return 0
 	}
 	var idle []int64
-	for id, s := range t.producers {
-		if s.txnStart == none {
+	for id, p := range s.producers {
+		if p.txnStart == none {
 			idle = append(idle, id)
 		}
 	}
-	// Offsets, unlike timestamps, are not the clients' to choose.
+	// Sort by offset, since clients choose the timestamps.
 	slices.SortFunc(idle, func(a, b int64) int {
-		return cmp.Or(cmp.Compare(t.producers[a].batches[0].LastOffset, t.producers[b].batches[0].LastOffset), cmp.Compare(a, b))
+		return cmp.Or(cmp.Compare(s.producers[a].batches[0].LastOffset, s.producers[b].batches[0].LastOffset), cmp.Compare(a, b))
 	})
 	idle = idle[:max(len(idle)-(limit-limit/8), 0)]
 	for _, id := range idle {
-		delete(t.producers, id)
+		delete(s.producers, id)
 	}
 	return len(idle)
 }
 
-// Entries returns the table as a snapshot holds it, by producer id.
-func (t *State) Entries() []logfile.ProducerEntry {
-	entries := make([]logfile.ProducerEntry, 0, len(t.producers))
-	for _, id := range slices.Sorted(maps.Keys(t.producers)) {
-		s := t.producers[id]
+// Entries returns the state as a snapshot holds it, by producer id.
+func (s *State) Entries() []logfile.ProducerEntry {
+	entries := make([]logfile.ProducerEntry, 0, len(s.producers))
+	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
+		p := s.producers[id]
 		entry := logfile.ProducerEntry{
-			ProducerID: id, Epoch: s.epoch, LastSequence: s.lastSequence(), LastOffset: none,
-			Timestamp: s.timestamp, CoordinatorEpoch: s.coordinatorEpoch, TxnFirstOffset: s.txnStart,
+			ProducerID: id, Epoch: p.epoch, LastSequence: p.lastSequence(), LastOffset: none,
+			Timestamp: p.timestamp, CoordinatorEpoch: p.coordinatorEpoch, TxnFirstOffset: p.txnStart,
 		}
-		if s.count > 0 {
-			entry.LastOffset, entry.OffsetDelta = s.batches[0].LastOffset, s.batches[0].OffsetDelta
+		if p.count > 0 {
+			entry.LastOffset, entry.OffsetDelta = p.batches[0].LastOffset, p.batches[0].OffsetDelta
 		}
 		entries = append(entries, entry)
 	}
@@ -205,22 +205,22 @@ func (t *State) Entries() []logfile.ProducerEntry {
 }
 
 // Snapshot returns the content of a producer snapshot file.
-func (t *State) Snapshot() []byte { return logfile.AppendSnapshot(nil, t.Entries()) }
+func (s *State) Snapshot() []byte { return logfile.AppendSnapshot(nil, s.Entries()) }
 
-// Restore returns the table that a snapshot holds.
+// Restore returns the state that a snapshot holds.
 func Restore(entries []logfile.ProducerEntry) State {
-	var t State
+	var s State
 	for _, e := range entries {
-		s := t.add(e.ProducerID)
-		s.epoch, s.timestamp, s.coordinatorEpoch = e.Epoch, e.Timestamp, e.CoordinatorEpoch
+		p := s.add(e.ProducerID)
+		p.epoch, p.timestamp, p.coordinatorEpoch = e.Epoch, e.Timestamp, e.CoordinatorEpoch
 		if e.LastOffset >= 0 {
-			s.batches[0], s.count, s.fromSnapshot = BatchMetadata{e.LastOffset, e.Timestamp, e.LastSequence, e.OffsetDelta}, 1, true
+			p.batches[0], p.count, p.fromSnapshot = BatchMetadata{e.LastOffset, e.Timestamp, e.LastSequence, e.OffsetDelta}, 1, true
 		}
 		if e.TxnFirstOffset >= 0 {
-			s.txnStart = e.TxnFirstOffset
-			t.openTxns = append(t.openTxns, s.txnStart)
+			p.txnStart = e.TxnFirstOffset
+			s.openTxns = append(s.openTxns, p.txnStart)
 		}
 	}
-	slices.Sort(t.openTxns)
-	return t
+	slices.Sort(s.openTxns)
+	return s
 }

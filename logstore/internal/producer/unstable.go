@@ -8,7 +8,7 @@ import (
 
 // UnstableTxns holds the transactions that hold back the last stable offset: those
 // that are open, and those whose marker is not committed yet. It is apart from
-// Table because it follows the high watermark, which never waits for an append.
+// State because it follows the high watermark, which never waits for an append.
 type UnstableTxns struct {
 	txns []txnRange // by first offset
 }
@@ -17,36 +17,36 @@ type txnRange struct{ first, marker int64 }
 
 const stillOpen = math.MaxInt64
 
-// UnstableTxns returns the table's open transactions.
-func (t *State) UnstableTxns() UnstableTxns {
+// UnstableTxns returns the open transactions.
+func (s *State) UnstableTxns() UnstableTxns {
 	var u UnstableTxns
-	for _, first := range t.openTxns {
+	for _, first := range s.openTxns {
 		u.txns = append(u.txns, txnRange{first, stillOpen})
 	}
 	return u
 }
 
-// Apply takes in what Table.Apply returned.
-func (u *UnstableTxns) Apply(o TxnChange) {
-	if o.Began {
-		u.txns = append(u.txns, txnRange{o.Txn.FirstOffset, stillOpen})
+// Apply records what State.Apply returned.
+func (u *UnstableTxns) Apply(change TxnChange) {
+	if change.Began {
+		u.txns = append(u.txns, txnRange{change.Txn.FirstOffset, stillOpen})
 	}
-	if !o.Ended {
+	if !change.Ended {
 		return
 	}
-	i, found := slices.BinarySearchFunc(u.txns, o.Txn.FirstOffset, func(s txnRange, first int64) int { return cmp.Compare(s.first, first) })
+	i, found := slices.BinarySearchFunc(u.txns, change.Txn.FirstOffset, func(txn txnRange, first int64) int { return cmp.Compare(txn.first, first) })
 	switch {
 	case !found:
 	case i > 0 && u.txns[i-1].marker == stillOpen:
 		// It cannot matter: the earlier transaction will have the later marker.
 		u.txns = slices.Delete(u.txns, i, i+1)
 	default:
-		u.txns[i].marker = o.Txn.LastOffset
+		u.txns[i].marker = change.Txn.LastOffset
 	}
 }
 
-// LastStable forgets what the high watermark has settled, and returns the last
-// stable offset.
+// LastStable drops the transactions whose markers lie below the high watermark,
+// and returns the last stable offset.
 func (u *UnstableTxns) LastStable(highWatermark int64) int64 {
 	committed := 0
 	for committed < len(u.txns) && u.txns[committed].marker < highWatermark {

@@ -20,7 +20,7 @@ type Rebuilder struct {
 	Logger       *slog.Logger
 	Indexing     segment.Indexing
 	MaxProducers int
-	// ReportError hears why rebuilt indexes could not be written. They then serve from memory.
+	// ReportError is told why rebuilt indexes could not be written. They then serve from memory.
 	ReportError func(error)
 }
 
@@ -103,7 +103,7 @@ func (b Rebuilder) Reindex(segments segment.Chain, cause error) bool {
 		err = b.rebuildTxnIndex(segments, damage.Segment)
 	}
 	if inBatches := segment.AsDamage(err); inBatches != nil {
-		b.Logger.Error("a segment is damaged: reads of that place fail, and nothing has been cut", "dir", b.Dir.Path(""), "cause", inBatches)
+		b.Logger.Error("a segment is damaged: reads of that place fail, and nothing has been truncated", "dir", b.Dir.Path(""), "cause", inBatches)
 		return true
 	}
 	b.Logger.Warn("rebuilt a segment's indexes", "segment", damage.Segment.Base(), "cause", damage)

@@ -262,7 +262,7 @@ func belowRecoveryPoint(err error) error {
 	if segment.AsDamage(err) == nil {
 		return err
 	}
-	return fmt.Errorf("%w. That is in data known to have reached the disk, so it is not cut away. "+
+	return fmt.Errorf("%w. That is in data known to have reached the disk, so it is not truncated. "+
 		"Remove the partition's directory to copy it from another replica or, to drop all from the damage on, "+
 		"set its offset in %s to 0", err, logfile.RecoveryPointCheckpoint)
 }

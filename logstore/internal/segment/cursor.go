@@ -10,8 +10,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
-// maxUncheckedBytes is the most that is allocated on the word of a length field,
-// which may be the very thing that is damaged.
+// maxUncheckedBytes is the most that is allocated for a batch before its CRC is checked,
+// since its length field may be damaged.
 const maxUncheckedBytes = 4 << 20
 
 // Cursor steps through a segment's batches, and reads their bodies only on
@@ -84,7 +84,7 @@ func (c *Cursor) Next() bool {
 	case int64(h.Size) > c.end-c.Position:
 		c.err = c.damage(fmt.Sprintf("the file ends %d bytes into a batch of %d", c.end-c.Position, h.Size))
 	case h.BaseOffset < c.minOffset || h.LastOffset < h.BaseOffset || !c.segment.CanHold(h.LastOffset):
-		c.err = c.damage(fmt.Sprintf("a batch has offsets %d to %d, where %d or a little more is due", h.BaseOffset, h.LastOffset, c.minOffset))
+		c.err = c.damage(fmt.Sprintf("a batch has offsets %d to %d, but %d or a little more was expected", h.BaseOffset, h.LastOffset, c.minOffset))
 	default:
 		c.Header, c.minOffset = h, h.LastOffset+1
 	}

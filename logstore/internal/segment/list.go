@@ -2,7 +2,6 @@ package segment
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -72,7 +71,7 @@ func readDir(dir *files.Dir) (entries []entry, listing Listing, err error) {
 	return entries, listing, err
 }
 
-// List finishes or undoes an interrupted compaction or deletion, Kafka's or
+// List finishes or undoes an interrupted swap or deletion, Kafka's or
 // ours, and then says what dir holds. It reads no live segment.
 func List(dir *files.Dir) (Listing, error) {
 	entries, listing, err := readDir(dir)
@@ -106,7 +105,7 @@ func List(dir *files.Dir) (Listing, error) {
 
 func addFileSize(dir *files.Dir, e entry, into *Files) error {
 	if into == nil {
-		return dir.Remove(e.name) // An index that has outlived its batches.
+		return dir.Remove(e.name) // An orphaned index, without a log file.
 	}
 	info, err := dir.Stat(e.name)
 	if err != nil {
@@ -128,9 +127,8 @@ func addFileSize(dir *files.Dir, e entry, into *Files) error {
 	return nil
 }
 
-// completeSwaps follows the rule that Kafka's files were written under: a Swap segment
-// is complete, and replaces the segments in its range, unless a file at or
-// below its offset is still Cleaned.
+// completeSwaps follows Kafka's rule: a .swap segment is complete, and replaces
+// the segments in its range, unless a .cleaned file remains at or below its offset.
 func completeSwaps(dir *files.Dir, entries []entry) error {
 	unfinished := int64(math.MaxInt64)
 	for _, e := range entries {
@@ -159,7 +157,7 @@ func completeSwaps(dir *files.Dir, entries []entry) error {
 			return err
 		}
 	}
-	// As in Promote, the batches go live first.
+	// As in ChangeSuffixes, the log files are renamed first.
 	slices.SortStableFunc(swaps, func(a, b entry) int { return cmp.Compare(len(a.Kind), len(b.Kind)) })
 	for _, e := range swaps {
 		if err := dir.Rename(e.name, logfile.SegmentName(e.BaseOffset, e.Kind)); err != nil {
@@ -212,13 +210,4 @@ func swapEnd(dir *files.Dir, e entry) (int64, error) {
 	s.end.Position = info.Size()
 	t, err := s.readTail(math.MaxInt64)
 	return t.end.Offset, err
-}
-
-// AsDamage returns the Damage in err, or nil.
-func AsDamage(err error) *Damage {
-	if err == nil {
-		return nil
-	}
-	damage, _ := errors.AsType[*Damage](err)
-	return damage
 }

@@ -130,7 +130,7 @@ func (s *Segment) After(b Boundary) (Boundary, error) {
 	return c.after(), nil
 }
 
-// Span pins a range of the batches' file.
+// Span pins a range of the log file.
 func (s *Segment) Span(position int64, length int) (files.Span, error) {
 	s.mu.Lock()
 	old := len(s.tailCache) == 0 || position < int64(s.tailCache[0].position)

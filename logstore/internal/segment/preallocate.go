@@ -7,8 +7,8 @@ const (
 	preallocationDivisor               = 8
 )
 
-// Preallocate comes before an append of so many bytes. Once the last headroom is
-// used up, it takes a share of the segment's size, if spare allows that.
+// Preallocate comes before an append of so many bytes. Once the preallocated blocks
+// are used up, it asks grant for a share of the segment's size.
 func (s *Segment) Preallocate(bytes, segmentBytes int, grant func(bytes int64) bool) {
 	end := s.end.Position + int64(bytes)
 	if end <= s.preallocatedTo {

@@ -25,8 +25,8 @@ func (s *Segment) readTail(limit int64) (tail, error) {
 	t := tail{end: Boundary{Offset: s.base}, leaderEpoch: record.NoLeaderEpoch}
 	t.maxTimestamp = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: s.base}
 	var rawTime [logfile.TimeIndexEntrySize]byte
-	timed, err := s.timeIndex.last(rawTime[:])
-	if timed && err == nil {
+	hasTime, err := s.timeIndex.last(rawTime[:])
+	if hasTime && err == nil {
 		t.maxTimestamp = logfile.ParseTimeIndexEntry(rawTime[:], s.base)
 		err = s.checkTimeEntry(t.maxTimestamp)
 	}
@@ -84,9 +84,9 @@ func (s *Segment) endAt(limit int64) (leaderEpoch int32, err error) {
 }
 
 // Rewind makes the segment end before the first batch that reaches limit, and
-// returns the leader epoch before that, or -1. It cuts the indexes there, or
+// returns the leader epoch before that, or -1. It truncates the indexes there, or
 // where they stop making sense, as those that Kafka preallocates do. The
-// batches' file stays as it is, for Replay or Cut.
+// log file stays as it is, for Replay or TruncateFile.
 func (s *Segment) Rewind(limit int64) (leaderEpoch int32, err error) {
 	size := s.Size()
 	lastOffset := logfile.IndexEntry{Offset: s.base - 1}
@@ -128,7 +128,7 @@ func Reset(dir *files.Dir, found Files) (*Segment, error) {
 	s := newSegment(dir, found.Base, logfile.Live)
 	s.tailCache = []relativeBoundary{{}}
 	if found == (Files{Base: found.Base, TxnIndexSize: Missing}) {
-		return s, nil // It is empty indeed.
+		return s, nil // The segment is empty, and has its indexes.
 	}
 	s.offsetIndex.missing, s.timeIndex.missing = true, true
 	if found.TxnIndexSize != Missing {
@@ -143,7 +143,7 @@ func Reset(dir *files.Dir, found Files) (*Segment, error) {
 	return s, s.removeIndexes()
 }
 
-// Replay takes in the batches between the segment's end and fileSize, checking
+// Replay indexes the batches between the segment's end and fileSize, checking
 // their CRCs, and shows each to visit. It stops at the first Damage.
 func (s *Segment) Replay(fileSize int64, indexing Indexing, buffer []byte, visit func(*record.Header, record.Batch) error) error {
 	c := s.scan(s.end, fileSize, buffer)
@@ -161,8 +161,8 @@ func (s *Segment) Replay(fileSize int64, indexing Indexing, buffer []byte, visit
 	return c.Err()
 }
 
-// CheckLastBatch checks the CRC of the batch that a tear would reach first. It
-// passes over one so large that reading it would slow a start.
+// CheckLastBatch checks the CRC of the batch that a torn write would damage first. It
+// skips one so large that reading it would slow a start.
 func (s *Segment) CheckLastBatch() error {
 	const maxBytes = 2 << 20
 	end := s.End()
@@ -183,7 +183,7 @@ func (s *Segment) CheckLastBatch() error {
 }
 
 // TornTail returns the bytes between the segment's end and fileSize, if they are
-// what a tear leaves: few, and with no sound later batch anywhere among them.
+// what a torn write leaves: few, and with no valid later batch anywhere among them.
 func (s *Segment) TornTail(fileSize int64) (tail []byte, torn bool, err error) {
 	const maxBytes = 16 << 20
 	if fileSize-s.end.Position > maxBytes {
@@ -211,7 +211,7 @@ func (s *Segment) TruncateFile() error {
 	return s.log.Truncate(s.end.Position)
 }
 
-// Reindexed reports whether Reindex has had its one try.
+// Reindexed reports whether Reindex has been tried.
 func (s *Segment) Reindexed() bool { return s.reindexed.Load() }
 
 // Reindex rebuilds the offset and time indexes from the batches' headers. It
@@ -247,7 +247,7 @@ func (s *Segment) Reindex(indexing Indexing) (tried bool, err error) {
 func (s *Segment) HasAborts() bool { return s.txnIndex.len() > 0 }
 
 // ReplaceAborted gives the transaction index new content. Unlike the others it
-// is wrong when it is short, so it is overwritten before it is cut.
+// is wrong when it is short, so it is overwritten before it is truncated.
 func (s *Segment) ReplaceAborted(txns []logfile.AbortedTxn) error {
 	var entries []byte
 	for _, txn := range txns {

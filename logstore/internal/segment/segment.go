@@ -25,12 +25,21 @@ type Damage struct {
 	File     string
 	Position int64
 	Cause    string
-	// Segment is the segment whose indexes, or whose batches, are to blame.
+	// Segment is the segment whose indexes or batches are wrong.
 	Segment *Segment
 }
 
 func (d *Damage) Error() string {
 	return fmt.Sprintf("%s is damaged at byte %d: %s", d.File, d.Position, d.Cause)
+}
+
+// AsDamage returns the Damage in err, or nil.
+func AsDamage(err error) *Damage {
+	if err == nil {
+		return nil
+	}
+	damage, _ := errors.AsType[*Damage](err)
+	return damage
 }
 
 // unknownTimestamp stands for a timestamp that has not been looked up yet.
@@ -49,12 +58,12 @@ type Segment struct {
 	// end follows the last batch. In a closed segment that has not been read,
 	// its offset is the next segment's base.
 	end            Boundary
-	tailCache      []relativeBoundary // the last few, ending with end; may be empty
+	tailCache      []relativeBoundary // the last few boundaries, ending with end; may be empty
 	maxTimestamp   logfile.TimeIndexEntry
 	firstTimestamp int64
 	abortsBelow    int64 // no transaction was aborted at or after this offset; 0 if unknown
 
-	// The writer's own.
+	// Only the writer uses these.
 	indexedPosition  int64   // of the last entry in the offset index
 	indexedTimestamp int64   // of the last entry in the time index
 	startedAt        int64   // for rolling a segment that has no timestamps
@@ -83,7 +92,7 @@ type namedIndex struct {
 	entries *indexFile
 }
 
-// indexes lists the offset index last: its presence vouches for the others.
+// indexes lists the offset index last: recovery trusts the others only if it exists.
 func (s *Segment) indexes() [3]namedIndex {
 	return [3]namedIndex{{logfile.TxnIndex, &s.txnIndex}, {logfile.TimeIndex, &s.timeIndex}, {logfile.Index, &s.offsetIndex}}
 }
@@ -151,7 +160,7 @@ func (s *Segment) ModTime() (int64, error) {
 	return info.ModTime().UnixMilli(), nil
 }
 
-// SetModTime lets a copy keep the age of its source.
+// SetModTime lets a copy keep its source's modification time.
 func (s *Segment) SetModTime(unixMilli int64) error {
 	return s.dir.SetModTime(s.log.Name(), unixMilli)
 }
@@ -173,8 +182,8 @@ func (s *Segment) Remove() error {
 	return s.removeIndexes()
 }
 
-// RemoveCleaned is Remove for a compacted segment that may be partly promoted. List
-// would let an index go live that had outlasted the batches' file.
+// RemoveCleaned is Remove for a cleaned segment that may be partly renamed to .swap.
+// The indexes go first: List would put into use one that outlasted the log file.
 func (s *Segment) RemoveCleaned() error {
 	s.Close()
 	if err := errors.Join(s.removeIndexes(), s.dir.Sync()); err != nil {
@@ -183,8 +192,8 @@ func (s *Segment) RemoveCleaned() error {
 	return s.dir.Remove(s.log.Name())
 }
 
-// MarkDeleted is Remove, but it only renames the batches' file, which may take
-// long to remove, and returns its path.
+// MarkDeleted is Remove, but it only renames the log file to .deleted, since
+// removing it may take long. It returns the new path.
 func (s *Segment) MarkDeleted() (string, error) {
 	s.Close()
 	name := s.name(logfile.Log, logfile.Deleted)
@@ -204,9 +213,9 @@ func (s *Segment) removeIndexes() error {
 	return nil
 }
 
-// ChangeSuffixes renames a compacted segment to its next stage while it is being
-// read. List takes the stage of the batches' file for that of the whole, so
-// that file is the last to become Swap and the first to cease.
+// ChangeSuffixes renames a cleaned segment to .swap, or a swap segment to its final
+// name, while it is being read. List takes the suffix of the log file for that of
+// the whole, so that file is the last to get .swap and the first to lose it.
 func (s *Segment) ChangeSuffixes(stage logfile.Stage) error {
 	if stage == logfile.Live {
 		if err := s.log.Rename(s.name(logfile.Log, stage)); err != nil {
@@ -224,7 +233,7 @@ func (s *Segment) ChangeSuffixes(stage logfile.Stage) error {
 	return s.log.Rename(s.name(logfile.Log, stage))
 }
 
-// attribute attributes damage that a lookup met to this segment.
+// attribute names this segment in the Damage that a lookup met.
 func (s *Segment) attribute(err error) error {
 	if damage, ok := errors.AsType[*Damage](err); ok {
 		damage.Segment = s

@@ -33,14 +33,14 @@ func (s *Segment) FirstTimestamp() (int64, error) {
 // first batch that has it.
 func (s *Segment) MaxTimestamp() (logfile.TimeIndexEntry, error) {
 	s.mu.Lock()
-	newest := s.maxTimestamp
+	largest := s.maxTimestamp
 	s.mu.Unlock()
-	if newest.Timestamp != unknownTimestamp {
-		return newest, nil
+	if largest.Timestamp != unknownTimestamp {
+		return largest, nil
 	}
 	found, err := s.readTail(math.MaxInt64)
 	if err != nil {
-		return newest, err
+		return largest, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -53,9 +53,9 @@ func (s *Segment) MaxTimestamp() (logfile.TimeIndexEntry, error) {
 // LargestTimestamp returns the largest timestamp or, if the records have none, the
 // time of the last write.
 func (s *Segment) LargestTimestamp() (int64, error) {
-	newest, err := s.MaxTimestamp()
-	if err != nil || newest.Timestamp >= 0 {
-		return newest.Timestamp, err
+	largest, err := s.MaxTimestamp()
+	if err != nil || largest.Timestamp >= 0 {
+		return largest.Timestamp, err
 	}
 	return s.ModTime()
 }
@@ -114,13 +114,13 @@ func (s *Segment) checkTimeEntry(entry logfile.TimeIndexEntry) error {
 
 // MaxTimestampFrom returns the largest timestamp of the records from an offset on, or -1.
 func (s *Segment) MaxTimestampFrom(offset int64) (int64, error) {
-	newest, err := s.MaxTimestamp()
+	whole, err := s.MaxTimestamp()
 	if err != nil || offset <= s.base {
-		return newest.Timestamp, err
+		return whole.Timestamp, err
 	}
-	// The index cannot tell whether its record is one of the deleted.
-	if _, found, err := s.FindByTimestamp(newest.Timestamp, offset); found || err != nil {
-		return newest.Timestamp, err
+	// The index cannot tell whether its record is below the log start offset.
+	if _, found, err := s.FindByTimestamp(whole.Timestamp, offset); found || err != nil {
+		return whole.Timestamp, err
 	}
 	largest := int64(record.NoTimestamp)
 	err = s.walk(offset, math.MaxInt64, nil, func(c *Cursor) error {

@@ -17,7 +17,7 @@ type Indexing struct {
 	MaxBytes      int
 }
 
-// Append writes whole, sound batches with one system call. If it fails, the
+// Append writes whole, valid batches with one system call. If it fails, the
 // segment is unchanged.
 func (s *Segment) Append(batches []byte, indexing Indexing) error {
 	if err := s.log.Append(batches, s.end.Position); err != nil {
@@ -32,13 +32,13 @@ func (s *Segment) Append(batches []byte, indexing Indexing) error {
 		batches = batches[h.Size:]
 	}
 	if s.offsetIndex.shouldWrite() {
-		// The entries stay in memory if this fails, and the next Spill reports why.
+		// The entries stay in memory if this fails, and the next WriteIndexes reports why.
 		_ = s.writeIndexes(true)
 	}
 	return nil
 }
 
-// indexBatch takes the batch at the end of the file into the segment.
+// indexBatch moves the segment's end past a batch that is in the file, and indexes it.
 func (s *Segment) indexBatch(h *record.Header, indexing Indexing) {
 	position := s.end.Position
 	s.mu.Lock()
@@ -65,12 +65,12 @@ func (s *Segment) indexBatch(h *record.Header, indexing Indexing) {
 
 func (s *Segment) indexMaxTimestamp() {
 	s.mu.Lock()
-	newest := s.maxTimestamp
+	largest := s.maxTimestamp
 	s.mu.Unlock()
-	if newest.Timestamp > s.indexedTimestamp {
+	if largest.Timestamp > s.indexedTimestamp {
 		var entry [logfile.TimeIndexEntrySize]byte
-		s.timeIndex.add(newest.Append(entry[:0], s.base))
-		s.indexedTimestamp = newest.Timestamp
+		s.timeIndex.add(largest.Append(entry[:0], s.base))
+		s.indexedTimestamp = largest.Timestamp
 	}
 }
 
@@ -87,7 +87,7 @@ const MaxSize = math.MaxInt32
 // OffsetFits reports whether an index entry can express offset in a segment at base.
 func OffsetFits(base, offset int64) bool { return offset-base <= math.MaxInt32 }
 
-// CanHold reports whether the segment Spans the offset.
+// CanHold reports whether the offset fits the segment; see OffsetFits.
 func (s *Segment) CanHold(offset int64) bool { return OffsetFits(s.base, offset) }
 
 // RollPolicy says when the active segment is closed. Times are in milliseconds.
@@ -136,7 +136,7 @@ func (s *Segment) AddAborted(txn logfile.AbortedTxn) {
 }
 
 // Seal ends the time index with the largest timestamp, where Kafka looks for
-// it, and spills. The segment may still be appended to.
+// it, and writes the indexes. The segment may still be appended to.
 func (s *Segment) Seal() error {
 	s.indexMaxTimestamp()
 	return s.WriteIndexes()
@@ -160,7 +160,7 @@ func (s *Segment) writeIndexes(keepBuffers bool) error {
 }
 
 // syncTxnIndex makes a rebuilt transaction index durable before the offset index
-// exists, since that vouches for it and nothing else can tell that it is short.
+// exists, since recovery then trusts it, and cannot tell that it is short.
 func (s *Segment) syncTxnIndex() error {
 	if err := s.txnIndex.writeBuffer(false); err != nil {
 		return err
@@ -174,7 +174,7 @@ func (s *Segment) syncTxnIndex() error {
 // SyncBatches makes the batches durable. It may run beside the writer.
 func (s *Segment) SyncBatches() error { return s.log.Sync() }
 
-// Sync makes the batches and the spilled index entries durable. It may run
+// Sync makes the batches and the written index entries durable. It may run
 // beside the writer.
 func (s *Segment) Sync() error {
 	for _, index := range s.indexes() {
@@ -193,7 +193,7 @@ func (s *Segment) SealAndSync() error {
 	return s.Sync()
 }
 
-// DropTailCache frees the memory that speeds up reads at the tail, but for the end.
+// DropTailCache frees the memory that speeds up reads at the tail, except for the last boundary.
 func (s *Segment) DropTailCache() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -56,8 +56,8 @@ type Options struct {
 }
 
 // MaxRecordBytes is the most that a Reader holds at once: one record, or one
-// unframed snappy block. Confine lowers it for work in a Slot.
+// unframed snappy block. SetMemoryLimit lowers it for work in a Slot.
 const MaxRecordBytes = 256 << 20
 
-// ErrTooLarge means that sound data would take too much memory or time.
+// ErrTooLarge means that valid data would take too much memory or time.
 var ErrTooLarge = errors.New("too large to decompress")

@@ -85,7 +85,7 @@ func (r *Reader) More(unread []byte, n int) ([]byte, error) {
 	return r.buf, nil
 }
 
-// maxStreamBytes ends a bomb. Kafka's own producer counts the uncompressed
+// maxStreamBytes stops a decompression bomb. Kafka's own producer counts the uncompressed
 // bytes of a batch in an int32.
 func (r *Reader) maxStreamBytes() int64 { return min(16*int64(r.maxBytes), math.MaxInt32) }
 

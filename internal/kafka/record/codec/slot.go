@@ -12,7 +12,7 @@ const (
 	// largeBytes is the buffer, or the zstd window, that any Slot may have.
 	largeBytes = 8 << 20
 
-	// Work is heavy once it has put out freeBytes more than ordinaryRatio times
+	// Work is heavy once it has decompressed freeBytes more than ordinaryRatio times
 	// its input, or holds more than largeBytes.
 	freeBytes     = 2 << 20
 	ordinaryRatio = 32
@@ -24,7 +24,7 @@ var (
 	// The work is all CPU, so more slots would not finish it sooner. Twice the
 	// processors lets small batches pass a long one.
 	slots = make([]Slot, 2*max(runtime.GOMAXPROCS(0), 2))
-	// Heavy work takes turns in a Slot of its own, so that it holds up no other.
+	// Heavy work queues for a Slot of its own, so that it delays no other work.
 	heavySlot  Slot
 	heavyQueue atomic.Int32
 	// memoryLimit is the argument of Confine.
@@ -40,12 +40,12 @@ var errHeavy = errors.New("the work needs the heavy slot")
 // the given memory. Zero lifts the limit.
 func SetMemoryLimit(memoryBytes int64) { memoryLimit.Store(memoryBytes) }
 
-// Slot is the right to compress and decompress for a client. Its holder must
+// Slot is a permit to compress and decompress for a client. Its holder must
 // not block. A nil Slot sets no bounds beyond MaxRecordBytes.
 type Slot struct {
 	mu           sync.Mutex
-	outputBudget int64  // the bytes that the work may yet put out
-	spare        []byte // a Reader's buffer, kept here under confinement
+	outputBudget int64  // the bytes that the work may yet decompress
+	spare        []byte // a Reader's buffer, kept here under a memory limit
 	tooHeavy     bool
 	_            [23]byte // keeps neighbours off one cache line
 }
@@ -96,7 +96,7 @@ func (s *Slot) maxRecordBytes() int {
 
 func (s *Slot) isOrdinary() bool { return s != nil && s != &heavySlot }
 
-// countInput and spend count the bytes that go into Readers, and that come out.
+// countInput and countOutput count the bytes that go into Readers, and that come out.
 func (s *Slot) countInput(compressed int) {
 	if s.isOrdinary() {
 		s.outputBudget += ordinaryRatio * int64(compressed)
@@ -111,7 +111,7 @@ func (s *Slot) countOutput(decompressed int) error {
 	return s.failIf(s.outputBudget < 0)
 }
 
-// checkMemory asks to keep so many bytes at once.
+// checkMemory fails if holding so many bytes at once makes the work heavy.
 func (s *Slot) checkMemory(bytes int) error { return s.failIf(s.isOrdinary() && bytes > largeBytes) }
 
 func (s *Slot) failIf(heavy bool) error {

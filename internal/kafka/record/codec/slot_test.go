@@ -30,7 +30,7 @@ func TestHeavyWorkQueuesApartAndWithinABound(t *testing.T) {
 	waiting.Wait()
 }
 
-func TestConfinementBindsOnlyWorkForClients(t *testing.T) {
+func TestMemoryLimitAppliesOnlyToWorkForClients(t *testing.T) {
 	SetMemoryLimit(16 * largeBytes)
 	defer SetMemoryLimit(0)
 	readLargeRecord := func(slot *Slot) error {

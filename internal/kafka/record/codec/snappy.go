@@ -60,7 +60,7 @@ func (r *Reader) decodeSnappy(block []byte) error {
 	if err := r.slot.checkMemory(len(r.buf) + size); err != nil {
 		return err
 	}
-	// The lenient decoder would admit S2's extensions, which no consumer reads.
+	// The lenient decoder would accept S2's extensions, which no consumer reads.
 	if _, err := snappy.DecodeStrict(r.room(size), block); err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ const (
 	wholeZstdBytes = 1 << 20
 )
 
-// zstdStream is a Reader's hold on a decoder.
+// zstdStream is the decoder that a Reader is using.
 type zstdStream struct {
 	decoder   *zstd.Decoder
 	shared    bool // it belongs to idleZstd

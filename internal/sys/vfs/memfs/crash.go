@@ -94,7 +94,7 @@ func (c *powerCut) survivor(n *node) *node {
 	for _, e := range c.persisted[n] {
 		e.applyTo(entries)
 	}
-	for _, name := range sortedNames(entries) { // in order, for the seed's sake
+	for _, name := range sortedNames(entries) { // in order, so that a seed gives the same disk
 		entries[name] = c.survivor(entries[name])
 	}
 	return &node{modified: n.modified, entries: entries, syncedEntries: maps.Clone(entries)}

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package files
-
-func readAheadTo(int, int64, int64) {}

@@ -1,0 +1,57 @@
+package files
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// isExt4 decides whether to preallocate. XFS does so by itself, and file systems
+// that copy on write would only lose by it.
+func isExt4(fd int) bool {
+	var volume unix.Statfs_t
+	return unix.Fstatfs(fd, &volume) == nil && volume.Type == unix.EXT4_SUPER_MAGIC
+}
+
+func allocate(fd int, position, length int64) error {
+	if !isExt4(fd) {
+		return nil
+	}
+	return unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, position, length)
+}
+
+func trim(fd int) error {
+	const statBlock, overhead = 512, 32 << 10
+	var file unix.Stat_t
+	if err := unix.Fstat(fd, &file); err != nil {
+		return os.NewSyscallError("fstat", err)
+	}
+	if file.Blocks*statBlock <= file.Size+overhead || !isExt4(fd) {
+		return nil
+	}
+	if err := unix.Ftruncate(fd, file.Size); err != nil {
+		return os.NewSyscallError("ftruncate", err)
+	}
+	// Retention uses this time for records without timestamps. If this fails, they are only kept longer.
+	_ = unix.UtimesNanoAt(fd, "", []unix.Timespec{file.Atim, file.Mtim}, unix.AT_EMPTY_PATH)
+	return nil
+}
+
+// readAheadTo sends the pages to the null device, which reads them without a copy.
+// Before Linux 6.5 it cannot tell that they are missing, and does nothing.
+func readAheadTo(fd int, from, target int64) error {
+	var pages unix.Cachestat_t
+	if unix.Cachestat(uint(fd), &unix.CachestatRange{Off: uint64(target), Len: 1}, &pages, 0) != nil || pages.Cache > 0 {
+		return nil //nolint:nilerr // An old kernel is no error.
+	}
+	sink, err := unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(sink)
+	var device unix.Stat_t
+	if unix.Fstat(sink, &device) == nil && device.Mode&unix.S_IFMT == unix.S_IFCHR { // A broken system may have a file there.
+		_, err = unix.Sendfile(sink, fd, &from, int(target+1-from))
+	}
+	return err
+}

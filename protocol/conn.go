@@ -20,7 +20,7 @@ const (
 
 	minBufferSize = 4 << 10
 
-	// A large buffer is let go after this many exchanges in a row have used
+	// A large buffer is dropped after this many exchanges in a row have used
 	// less than a quarter of it.
 	largeBufferSize   = 64 << 10
 	maxSmallExchanges = 32
@@ -72,14 +72,14 @@ func Dial(ctx context.Context, address string, options DialOptions) (*Conn, erro
 	return &Conn{conn: conn, address: address, options: options, interrupt: func() { conn.Close() }}, nil
 }
 
-// Close closes the connection, and so ends a Request that is under way.
+// Close closes the connection, and so ends a Request that is in progress.
 func (c *Conn) Close() error { return c.conn.Close() }
 
 // Request sends req at the version set in it, and waits for the response until
 // ctx ends. Any error closes the Conn. Unless CopyResponses is set, the byte
 // fields of the response are valid only until the next Request.
 //
-// A Fetch may name its sender in either ReplicaID or ReplicaState, whatever its
+// A Fetch may give its replica id in either ReplicaID or ReplicaState, whatever its
 // version. A Produce with acks=0 returns an empty response once it is sent.
 func (c *Conn) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	var resp kmsg.Response
@@ -128,8 +128,8 @@ func (c *Conn) exchange(req kmsg.Request) (kmsg.Response, error) {
 	return decodeResponse(req, body)
 }
 
-// readResponse returns what follows the correlation id. Nothing else can be on
-// its way, so the first read takes all there is, which is usually the frame.
+// readResponse returns what follows the correlation id. Only one response can be
+// in flight, so the first read takes all there is, which is usually the whole frame.
 func (c *Conn) readResponse(correlationID int32) ([]byte, error) {
 	buffer := c.buffer[:cap(c.buffer)]
 	have, err := io.ReadAtLeast(c.conn, buffer, responseHeaderSize)
@@ -140,14 +140,14 @@ func (c *Conn) readResponse(correlationID int32) ([]byte, error) {
 	end := prefixSize + size
 	switch got := int32(binary.BigEndian.Uint32(buffer[prefixSize:])); {
 	case got != correlationID:
-		return nil, fmt.Errorf("the answer has correlation id %d instead of %d; is this a broker's listener, with the same security protocol?", got, correlationID)
+		return nil, fmt.Errorf("the response has correlation id %d instead of %d; is this a broker's listener, with the same security protocol?", got, correlationID)
 	case size > c.options.MaxResponseBytes:
 		return nil, fmt.Errorf("the response has %d bytes, and the limit is %d", size, c.options.MaxResponseBytes)
 	case end < have:
 		return nil, fmt.Errorf("the response claims %d bytes, but %d arrived", size, have-prefixSize)
 	}
 	if end > len(buffer) {
-		// The slack spares a run of slightly growing responses a buffer each.
+		// With spare capacity, responses that grow slightly do not each allocate.
 		c.buffer = make([]byte, end, end+end/8)
 		copy(c.buffer, buffer[:have])
 		buffer = c.buffer

@@ -195,7 +195,7 @@ func (e *fetchEncoder) endpointTags(brokers []kmsg.FetchResponseBroker) {
 	}
 	e.out = append(e.out, 1, endpointsTag)
 
-	// The field's size comes first and has no fixed width: write it twice.
+	// The field's size comes first, as a varint. Write the field once to measure it.
 	start := len(e.out)
 	e.endpoints(brokers)
 	e.out = kbin.AppendUvarint(e.out[:start], uint32(len(e.out)-start))

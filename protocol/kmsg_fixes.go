@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// This file holds every place where kmsg and Kafka 3.9 disagree.
+// This file corrects kmsg wherever it differs from Kafka 3.9.
 
 // From v4, StopReplica has a flag between the controller's id and its epoch.
 // kmsg expects it after the epoch.
@@ -16,14 +16,14 @@ const (
 )
 
 // Versions from which a tagged field exists. kmsg writes it in any flexible
-// version, and Java refuses a message that has it too early.
+// version, and Java rejects a message that has it in an earlier one.
 const (
 	fetchReplicaStateVersion = 15
 	fetchEndpointsVersion    = 16
 	produceLeaderHintVersion = 10
 )
 
-// fixDecodedRequest corrects what kmsg made of body.
+// fixDecodedRequest corrects a request that kmsg decoded from body.
 func fixDecodedRequest(req kmsg.Request, body []byte) {
 	switch req := req.(type) {
 	case *kmsg.FetchRequest:
@@ -70,7 +70,7 @@ func appendRequestBody(dst []byte, req kmsg.Request) []byte {
 	return req.AppendTo(dst)
 }
 
-// appendFetchRequestBody takes the sender's id from either of its two fields,
+// appendFetchRequestBody takes the replica id from either of its two fields,
 // and puts it in the one that the version has.
 func appendFetchRequestBody(dst []byte, req kmsg.FetchRequest) []byte {
 	if req.ReplicaID == -1 {

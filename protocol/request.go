@@ -29,7 +29,7 @@ func (h RequestHeader) hasClientID() bool {
 // Fields that the request's version lacks hold what Kafka would assume:
 //   - Metadata allows topic creation before v4, and nil Topics means all of
 //     them in every version.
-//   - Fetch has the sender's id in both ReplicaID and ReplicaState.ID.
+//   - Fetch has the replica id in both ReplicaID and ReplicaState.ID.
 //   - JoinGroup v0 has its session timeout as its rebalance timeout.
 //
 // It allocates whatever the frame asks for, so the sender must be trusted.

@@ -44,7 +44,7 @@ func appendResponseHeader(dst []byte, correlationID int32, resp kmsg.Response) [
 }
 
 // hasHeaderTags is never true of ApiVersions, which a client must be able to
-// read before it knows what the broker speaks.
+// read before it knows which versions the broker supports.
 func hasHeaderTags(resp kmsg.Response) bool {
 	return resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16()
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/server/internal/api"
 )
 
-// requiredACLs lists, for each API, the rights that its request of sampleRequest
+// requiredACLs lists, for each API, the ACLs that its sampleRequest
 // needs, in the order in which their lack is reported.
 var requiredACLs = map[kmsg.Key]string{
 	kmsg.ApiVersions: "", kmsg.SASLHandshake: "", kmsg.SASLAuthenticate: "", kmsg.DescribeCluster: "",
@@ -125,13 +125,13 @@ func TestEveryAPIRequiresItsACLs(t *testing.T) {
 		key := kmsg.Key(served.ApiKey)
 		required, listed := requiredACLs[key]
 		if !listed {
-			t.Errorf("%s is served, so it needs a row in demands", key.Name())
+			t.Errorf("%s is served, so it needs a row in requiredACLs", key.Name())
 			continue
 		}
 		for version := range served.MaxVersion + 1 {
-			rights := strings.Split(required, ", ")
+			acls := strings.Split(required, ", ")
 			if key == kmsg.AddPartitionsToTxn && version >= 4 { // only brokers send these
-				rights = []string{"ClusterAction Cluster"}
+				acls = []string{"ClusterAction Cluster"}
 			}
 			if key == kmsg.DescribeLogDirs && version < 3 {
 				continue // it has no error code: see TestListsShowOnlyWhatMayBeDescribed
@@ -143,16 +143,16 @@ func TestEveryAPIRequiresItsACLs(t *testing.T) {
 				roundTrip[kmsg.Response](c.admin, commit)
 			}
 			c.revokeAll()
-			for _, right := range slices.DeleteFunc(rights, func(right string) bool { return right == "" }) {
-				if got, want := denials(), denialOf[strings.Fields(right)[1]]; !slices.Equal(got, []int16{want.Code}) {
-					t.Errorf("%s v%d without %s gave the denials %v, want %s", key.Name(), version, right, got, want.Message)
+			for _, needed := range slices.DeleteFunc(acls, func(needed string) bool { return needed == "" }) {
+				if got, want := denials(), denialOf[strings.Fields(needed)[1]]; !slices.Equal(got, []int16{want.Code}) {
+					t.Errorf("%s v%d without %s gave the denials %v, want %s", key.Name(), version, needed, got, want.Message)
 				}
-				c.allow(right + " x…")
+				c.allow(needed + " x…")
 			}
 			if got := denials(); got != nil {
-				t.Errorf("%s v%d with %v gave the denials %v", key.Name(), version, rights, got)
+				t.Errorf("%s v%d with %v gave the denials %v", key.Name(), version, acls, got)
 			}
 		}
 	}
-	equal(t, "rules", len(requiredACLs), len(api.Versions()))
+	equal(t, "APIs", len(requiredACLs), len(api.Versions()))
 }

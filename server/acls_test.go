@@ -75,7 +75,7 @@ func (c *aclBroker) as(user string) *rawClient {
 	return w
 }
 
-// allow gives bob rights such as "Read Topic orders". A name that ends in … is a prefix.
+// allow gives bob ACLs such as "Read Topic orders". A name that ends in … is a prefix.
 func (c *aclBroker) allow(rights ...string) {
 	c.t.Helper()
 	req := &kmsg.CreateACLsRequest{Version: 3}
@@ -208,7 +208,7 @@ func TestAFetchSessionFollowsACLChanges(t *testing.T) {
 	wantCode(t, next(c.bob).ErrorCode, kerr.TopicAuthorizationFailed)
 	c.allow("Read Topic orders")
 	equal(t, "records", values(t, next(c.bob).RecordBatches), "a")
-	// A session's id carries no rights.
+	// A session's id grants no access.
 	wantCode(t, next(c.as("alice")).ErrorCode, kerr.TopicAuthorizationFailed)
 }
 
@@ -272,9 +272,9 @@ func TestListsShowOnlyWhatMayBeDescribed(t *testing.T) {
 			len(roundTrip[*kmsg.ListTransactionsResponse](c.bob, kmsg.NewPtrListTransactionsRequest()).TransactionStates),
 			len(offsets.Topics), len(batched.Groups[0].Topics), len(state.Topics))
 	}
-	equal(t, "with no rights", seen(), "0 groups, 0 transactions, topics in 0 0 0")
+	equal(t, "with no ACLs", seen(), "0 groups, 0 transactions, topics in 0 0 0")
 	c.allow("Read Group x", "Describe TransactionalId tx")
-	equal(t, "with no right to the topic", seen(), "1 groups, 1 transactions, topics in 0 0 0")
+	equal(t, "with no ACL for the topic", seen(), "1 groups, 1 transactions, topics in 0 0 0")
 	c.allow("Describe Topic x")
 	equal(t, "with all", seen(), "1 groups, 1 transactions, topics in 1 1 1")
 

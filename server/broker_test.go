@@ -17,7 +17,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
-// testTimeout bounds every wait. Only a failing test ever uses it up.
+// testTimeout bounds every wait. Only a failing test reaches it.
 const testTimeout = time.Minute
 
 // Values from Kafka's protocol.
@@ -201,7 +201,7 @@ func (w *rawClient) produce(req *kmsg.ProduceRequest) kmsg.ProduceResponseTopicP
 	return roundTrip[*kmsg.ProduceResponse](w, req).Topics[0].Partitions[0]
 }
 
-// append returns the offset at which the batch stands.
+// append returns the batch's base offset.
 func (w *rawClient) append(topic string, batch []byte) int64 {
 	w.t.Helper()
 	answer := w.produce(produceRequest(topic, batch))
@@ -224,7 +224,7 @@ func (w *rawClient) fetch(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPartiti
 }
 
 // values joins with spaces the values of the whole batches given. A marker
-// stands as COMMIT or ABORT.
+// appears as COMMIT or ABORT.
 func values(t testing.TB, batches []byte) string {
 	t.Helper()
 	var all []string

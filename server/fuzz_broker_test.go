@@ -29,9 +29,9 @@ import (
 
 const (
 	// untouchedTopic is a topic that no input names, so nothing may touch its records.
-	untouchedTopic = "witness-5f0c93e1"
+	untouchedTopic = "untouched-5f0c93"
 	txnProducerID  = 1
-	// maxAllocation is far more than any input here entitles the broker to.
+	// maxAllocation is far more than any input here should make the broker allocate.
 	maxAllocation = 512 << 20
 )
 
@@ -58,8 +58,8 @@ type fuzzBroker struct {
 	placeholders *strings.Replacer
 	// The records that must stay, by topic.
 	records map[string]string
-	// needsRestart means that the broker may rightly refuse service until it is
-	// restarted, and reconfigured that it may even then.
+	// needsRestart means that the broker may correctly refuse requests until it is
+	// restarted. reconfigured means that it may do so even afterwards.
 	needsRestart, reconfigured bool
 }
 
@@ -84,7 +84,7 @@ func allocated() uint64 {
 	return sample[0].Value.Uint64()
 }
 
-// withFuzzBroker plays an input, and then checks what must hold after any. A panic ends
+// withFuzzBroker runs an input, and then checks what must hold after any. A panic ends
 // the process, and so does a goroutine that outlives the broker.
 func withFuzzBroker(t *testing.T, run func(*fuzzBroker), settings ...string) {
 	synctest.Test(t, func(t *testing.T) {
@@ -96,7 +96,7 @@ func withFuzzBroker(t *testing.T, run func(*fuzzBroker), settings ...string) {
 		defer func() {
 			err := s.Close()
 			if t.Failed() || err != nil {
-				t.Errorf("closing: %v. The broker said:\n%s", err, s.logs.text[max(len(s.logs.text)-6000, 0):])
+				t.Errorf("closing: %v. The broker logged:\n%s", err, s.logs.text[max(len(s.logs.text)-6000, 0):])
 			}
 		}()
 		s.createFixtures()
@@ -173,7 +173,7 @@ func (s *fuzzBroker) createFixtures() {
 	s.setPlaceholders("orders", member)
 }
 
-// setPlaceholders says what the stand-ins in messages stand for.
+// setPlaceholders sets the real values of the placeholders in messages.
 func (s *fuzzBroker) setPlaceholders(topicName, member string) {
 	id := s.client().describe(topicName).TopicID
 	number := func(n int64) string { return string(binary.BigEndian.AppendUint64(nil, uint64(n))) }

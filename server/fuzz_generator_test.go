@@ -15,10 +15,10 @@ import (
 )
 
 // generator makes well-formed messages from a fuzzer's bytes. A low byte, or the lack
-// of one, chooses a value that means something in the arena; a high one, an odd value.
+// of one, chooses a value that the fuzzBroker knows. A high one chooses an unusual value.
 type generator struct{ input []byte }
 
-// Stand-ins for what differs from run to run. The arena puts in the real values.
+// Placeholders for what differs from run to run. The fuzzBroker puts in the real values.
 const (
 	someTopicID     = "the-topic-id-16b"
 	someMemberID    = "test-00000000-0000-0000-0000-000000000000"
@@ -63,7 +63,7 @@ var (
 		num.recovery.threads.per.data.dir producer.id.expiration.ms message.max.bytes listeners advertised.listeners klamm.log.level`)
 )
 
-// typicalStrings are by the end of "Struct.Field". The first that fits applies.
+// typicalStrings are chosen by the end of "Struct.Field". The first match applies.
 var typicalStrings = []struct {
 	fields string
 	values []string
@@ -138,7 +138,7 @@ func (d *generator) number(field string, bits int) int64 {
 	return min(max(pick(d, unusualNumbers), -most-1), most)
 }
 
-// batches are sound by their CRC, whatever their headers say.
+// batches have a valid CRC, whatever their headers say.
 func (d *generator) batches() (all []byte) {
 	for offset := range pick(d, []int64{1, 1, 1, 2, 3, 0}) {
 		opts := pick(d, []record.BuilderOptions{{}, {ProducerID: txnProducerID, BaseSequence: 1, Transactional: true}, {ProducerID: 9}})
@@ -222,7 +222,7 @@ func (d *generator) fillSlice(v reflect.Value, field string) {
 		if n == repeated && i > 0 {
 			v.Index(i).Set(v.Index(0))
 		} else if d.fill(v.Index(i), field); n == repeated && weight(v.Index(0)) > 200 {
-			v.SetLen(2) // Repeats within repeats would only try the test's own memory.
+			v.SetLen(2) // Repeats within repeats would only exhaust the test's own memory.
 			v.Index(1).Set(v.Index(0))
 			return
 		}
@@ -259,7 +259,7 @@ func (d *generator) request() kmsg.Request {
 	return req
 }
 
-// everyVersion returns, for each API and version, the rolls that make a sensible request of it.
+// everyVersion returns, for each API and version, the input that makes a typical request of it.
 func everyVersion() (all [][]byte) {
 	for i, served := range api.Versions() {
 		for age := range served.MaxVersion - served.MinVersion + 1 {

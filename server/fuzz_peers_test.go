@@ -83,7 +83,7 @@ func (s *fuzzBroker) checkOffsetsRise(name string) {
 	}
 }
 
-// peer is broker 1, until its dice run out. Then it only listens.
+// peer is broker 1, until its input runs out. Then it only listens.
 type peer struct {
 	*fuzzBroker
 	running   sync.WaitGroup

@@ -25,7 +25,7 @@ var (
 	scripts     = flag.Uint64("scripts", 12, "the number of random scripts of each kind")
 )
 
-// withRandomInputs plays inputs that need no fuzzer.
+// withRandomInputs runs inputs that need no fuzzer.
 func withRandomInputs(t *testing.T, run func(*testing.T, []byte)) {
 	for seed := *firstScript; seed < *firstScript+*scripts; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { run(t, randomInput(seed)) })
@@ -35,7 +35,7 @@ func withRandomInputs(t *testing.T, run func(*testing.T, []byte)) {
 func randomInput(seed uint64) []byte {
 	random, input := rand.New(rand.NewPCG(seed, 0)), make([]byte, 1500)
 	for i := range input {
-		// Some scripts are tamer than others, and so get further.
+		// Some scripts have fewer unusual values, and so get further.
 		if input[i] = byte(random.Uint32()); random.Uint64N(4) < seed%4 {
 			input[i] %= 128
 		}
@@ -62,7 +62,7 @@ func FuzzRequests(f *testing.F) {
 }
 
 // fuzzSeeds spares a plain test run a broker for each version, since
-// TestSeedsReachTheHandlerOfEveryVersion plays them all.
+// TestSeedsReachTheHandlerOfEveryVersion runs them all.
 func fuzzSeeds() [][]byte {
 	if flag.Lookup("test.fuzz").Value.String() == "" {
 		return everyVersion()[:1]
@@ -106,7 +106,7 @@ func TestSeedsReachTheHandlerOfEveryVersion(t *testing.T) {
 }
 
 // exchange sends a frame, on a new connection if need be. The broker must answer
-// in the request's version or hang up, unless it was asked to wait. The
+// in the request's version or disconnect, unless it was asked to wait. The
 // connection is returned if it can take another frame.
 func (s *fuzzBroker) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Response) {
 	frame = []byte(s.placeholders.Replace(string(frame)))
@@ -154,7 +154,7 @@ func (s *fuzzBroker) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Respo
 	return conn, resp
 }
 
-// createsManyPartitions picks out requests that are within their rights, but too slow to fuzz.
+// createsManyPartitions picks out requests that are valid, but too slow to fuzz.
 func createsManyPartitions(request kmsg.Request) bool {
 	much := func(partitions int32) bool { return 200 < partitions && partitions <= 1_000_000 }
 	switch req := request.(type) {
@@ -166,7 +166,7 @@ func createsManyPartitions(request kmsg.Request) bool {
 	return false
 }
 
-// mayWait reports whether a request has leave to outlast our patience.
+// mayWait reports whether a request may wait longer than testTimeout.
 func mayWait(req kmsg.Request) bool {
 	for _, name := range []string{"TimeoutMillis", "MaxWaitMillis"} {
 		if field := reflect.ValueOf(req).Elem().FieldByName(name); field.IsValid() && field.Int() >= testTimeout.Milliseconds() {
@@ -176,7 +176,7 @@ func mayWait(req kmsg.Request) bool {
 	return req.Key() == kmsg.JoinGroup.Int16() || req.Key() == kmsg.SyncGroup.Int16()
 }
 
-// relaxChecks gives up those expectations that a request has the right to defeat.
+// relaxChecks drops the checks that a valid request may break.
 func (s *fuzzBroker) relaxChecks(req kmsg.Request, frame []byte) {
 	if req == nil {
 		return

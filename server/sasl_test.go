@@ -189,7 +189,7 @@ func TestAFailureIsDelayedAndALoginHasADeadline(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		slow.handshake("PLAIN")
 		slow.wantClosed()
-		equal(t, "patience", time.Since(began), 30*time.Second)
+		equal(t, "the authentication timeout", time.Since(began), 30*time.Second)
 		time.Sleep(time.Second)
 		prompt.createTopic("orders", 1)
 	})

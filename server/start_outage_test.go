@@ -14,7 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// hookedStore calls trip before each read, with its number.
+// hookedStore calls beforeRead before each read, with its number.
 type hookedStore struct {
 	*memstore.Store
 	reads      atomic.Int32
@@ -59,7 +59,7 @@ func startWithReadHook(t *testing.T, beforeRead func(tree *memstore.Store, read 
 	return err
 }
 
-// atEveryRead starts one broker for each read that a start makes, and brings the
+// atEveryRead starts one broker for each read that a start makes, and injects the
 // fault at that read.
 func atEveryRead(t *testing.T, fault func(tree *memstore.Store, session int64), check func(read int32, err error)) {
 	var reads atomic.Int32

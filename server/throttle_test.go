@@ -108,7 +108,7 @@ func TestAThrottledConsumerGetsNoRecordsOnAnyConnection(t *testing.T) {
 		withheld := roundTrip[*kmsg.FetchResponse](other, req)
 		equal(t, "throttled, and empty", withheld.ThrottleMillis > 10_000 && len(withheld.Topics) == 0, true)
 		req.SessionEpoch, req.Topics = 2, nil
-		equal(t, "what the session was owed", values(t, other.fetch(req).RecordBatches), "b")
+		equal(t, "the records that were withheld", values(t, other.fetch(req).RecordBatches), "b")
 
 		follower := fetchRequest("orders", 0)
 		follower.ReplicaID = 7

@@ -120,7 +120,7 @@ func TestThePrincipalComesFromTheClientCertificate(t *testing.T) {
 		{"NONE", alice, transport.Anonymous},
 	} {
 		got, err := principalOf(t, s, c.listener, func(conn net.Conn) {
-			_ = tls.Client(conn, c.client).Handshake() // the broker's verdict is the one that counts
+			_ = tls.Client(conn, c.client).Handshake() // only the broker's result is checked
 		})
 		if (err != nil) != (c.want == refused) || err == nil && got != c.want {
 			t.Errorf("case %d: %s, %v; want %q", i, got, err, c.want)

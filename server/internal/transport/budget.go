@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// While others wait for a budget, a holder that has kept the broker waiting
-	// loses its connection: after maxEvictionGrace, or sooner the longer the queue is.
+	// While others wait for a budget, a holder that is stalled is evicted: its
+	// connection is closed. The longer the queue, the shorter the grace period.
 	maxEvictionGrace, minEvictionGrace = time.Second, 250 * time.Millisecond
 	evictionInterval                   = 50 * time.Millisecond
 )
@@ -32,9 +32,8 @@ const (
 	budgetKinds
 )
 
-// budget shares out bytes of memory among connections. A client can hold some
-// for as long as it likes only while nobody else needs it. While there is enough
-// for all, it takes no lock.
+// budget is a memory pool that connections share. It counts bytes, and allocates
+// nothing. While there is enough for all, it takes no lock.
 type budget struct {
 	server   *Server
 	kind     budgetKind
@@ -46,9 +45,9 @@ type budget struct {
 
 	mu      sync.Mutex
 	waiters []*waiter // in order of arrival
-	// next is the waiter whose turn it is. Smaller ones do not pass it.
+	// next is granted first, even if a smaller request would fit sooner.
 	next         *waiter
-	preferActive bool // how the next turn is given
+	preferActive bool // alternates; see nextWaiter
 	evicting     bool
 }
 
@@ -58,8 +57,8 @@ type waiter struct {
 	granted chan struct{}
 }
 
-// acquire waits for bytes, and returns the charge to release later. A need
-// beyond the budget is met by taking most of it, so only one is met at a time.
+// acquire waits for bytes, and returns the charge to release later. A request
+// larger than the budget is charged most of it, so only one such runs at a time.
 func (b *budget) acquire(c *Conn, bytes int64) (charge int64, err error) {
 	charge = min(bytes, b.capacity/4*3)
 	if b.contended.Load() || !b.tryAcquire(c, charge) {
@@ -67,7 +66,7 @@ func (b *budget) acquire(c *Conn, bytes int64) (charge int64, err error) {
 			return 0, err
 		}
 	}
-	// What the last holder gave back may not have been collected yet.
+	// What the last holder released may not have been garbage collected yet.
 	memlimit.MakeRoom(bytes)
 	return charge, nil
 }
@@ -90,7 +89,7 @@ func (b *budget) await(w *waiter) (err error) {
 	return err
 }
 
-// tryAcquire charges bytes to c, if so many are free.
+// tryAcquire charges bytes to c, if that many are free.
 func (b *budget) tryAcquire(c *Conn, bytes int64) bool {
 	for {
 		used := b.used.Load()
@@ -139,14 +138,14 @@ func (b *budget) dequeue(w *waiter) bool {
 	return i >= 0
 }
 
-// forceAcquire accounts for memory that is already in use. Past twice the budget,
-// the holders that have kept the broker waiting longest get no grace.
+// forceAcquire accounts for memory that is already in use. Beyond twice the
+// budget, it evicts the holder that has been stalled longest, with no grace period.
 func (b *budget) forceAcquire(c *Conn, bytes int64) {
 	c.held[b.kind].Add(bytes)
 	if b.used.Add(bytes) <= 2*b.capacity {
 		return
 	}
-	// One at a time, so that two do not choose the same holder.
+	// One at a time, so that two callers do not evict the same holder.
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var slowest *Conn
@@ -192,9 +191,10 @@ func (b *budget) grant() {
 	}
 }
 
-// nextWaiter gives every other turn to whoever has waited longest, so that nobody
-// starves. The rest go to the connection that has had the most requests served,
-// or else to the newest, so that a crowd that never finishes one is passed.
+// nextWaiter alternates between two choices. One is the oldest waiter, so that
+// nobody starves. The other is the connection with the most requests served, the
+// newest among equals, so that many clients that never finish a request cannot
+// block those that do.
 func (b *budget) nextWaiter() *waiter {
 	chosen := b.waiters[0]
 	if b.preferActive = !b.preferActive; b.preferActive {
@@ -221,4 +221,36 @@ func (b *budget) evictStalled() {
 		}
 	}
 	time.AfterFunc(evictionInterval, b.evictStalled)
+}
+
+// reservation is the memory that serving one request takes, beyond its frame.
+type reservation struct {
+	bytes int64
+	// charged is the part that was taken from the budget.
+	charged int64
+}
+
+// Reserve takes memory from the work budget for the current request, until its
+// response is sent. It may wait, unless the request is within the connection's allowance.
+func (c *Conn) Reserve(bytes int64) (err error) {
+	s := c.server
+	c.reserved.bytes += bytes
+	switch {
+	case c.reserved.charged > 0:
+		// Waiting for a budget while holding part of it could deadlock.
+		c.reserved.charged += bytes
+		s.work.forceAcquire(c, bytes)
+	case c.reserved.bytes+c.pipelinedBytes.Load() > 2*int64(s.opts.AllowanceBytes):
+		if err = c.flushBeforeWaiting(); err == nil {
+			c.reserved.charged, err = s.work.acquire(c, c.reserved.bytes)
+		}
+	}
+	return err
+}
+
+// takeReservation leaves the caller to release the current request's reservation.
+func (c *Conn) takeReservation() reservation {
+	taken := c.reserved
+	c.reserved = reservation{}
+	return taken
 }

@@ -25,7 +25,7 @@ func TestManySlowSendersDoNotBlockANewClient(t *testing.T) {
 		send(conn, frame)
 		expect(t, conn, frame[lengthBytes:])
 		if waited := time.Since(began); waited > 3*minEvictionGrace {
-			t.Errorf("the newcomer waited %v", waited)
+			t.Errorf("the new client waited %v", waited)
 		}
 	})
 }
@@ -115,7 +115,7 @@ func TestUnreadResponsesAreBounded(t *testing.T) {
 
 func TestAParkedRequestEndsWhenItsClientDisconnects(t *testing.T) {
 	if runtime.GOOS != "linux" {
-		t.Skip("only Linux tells of a hang-up without a read")
+		t.Skip("only Linux reports a disconnect without a read")
 	}
 	t.Parallel()
 	ended := make(chan error, 1)

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// Anonymous is the principal of a client that has proved nothing.
+// Anonymous is the principal of a client that has not authenticated.
 const Anonymous = "User:ANONYMOUS"
 
 // Conn is one client's connection. Only its handler may call its methods.
@@ -18,7 +18,7 @@ type Conn struct {
 	Listener string
 	// From is the client's address.
 	From netip.Addr
-	// Principal is who the client has proved to be, as "User:name".
+	// Principal is the authenticated client, as "User:name".
 	Principal string
 	// Number is higher for a connection that was accepted later.
 	Number uint64
@@ -39,8 +39,8 @@ type Conn struct {
 	held            [budgetKinds]atomic.Int64
 	reading, parked stopwatch
 
-	// out belongs to the responder while waiting is above zero, and otherwise
-	// to the reader.
+	// out belongs to the sender goroutine while pending is above zero, and
+	// otherwise to the goroutine that reads.
 	out     Output
 	queue   chan queued
 	pending atomic.Int32
@@ -48,7 +48,7 @@ type Conn struct {
 	sender  sync.WaitGroup
 }
 
-// queued is a response in the pipeline, with the memory that it keeps.
+// queued is a response in the pipeline, with its reserved memory.
 type queued struct {
 	Pending
 	reserved reservation
@@ -79,7 +79,7 @@ func (c *Conn) serve() error {
 	// What came before a bad frame, or before a half-close, is still answered.
 	c.drained.Wait()
 	_ = c.out.Flush() // err is the one to report
-	c.socket.Close()  // TLS says goodbye
+	c.socket.Close()  // sends the TLS close alert
 	c.abort(err)
 	if c.queue != nil {
 		close(c.queue)
@@ -119,8 +119,8 @@ func (c *Conn) handleFrames() error {
 	}
 }
 
-// Pipeline sends a response in its turn, without keeping the next request
-// waiting, unless the pipeline is full.
+// Pipeline queues a response, to be sent in request order once it is ready. It
+// returns at once, so that the next request can be read, unless the queue is full.
 func (c *Conn) Pipeline(response Pending) error {
 	if c.pending.Load() == 0 && response.Ready() {
 		c.out.Buffer = response.Finish(c.ctx, c.out.Begin())
@@ -141,7 +141,7 @@ func (c *Conn) Pipeline(response Pending) error {
 	return context.Cause(c.ctx)
 }
 
-// sendResponses gathers into one write the responses that become ready together.
+// sendResponses combines responses that are ready together into one write.
 func (c *Conn) sendResponses() {
 	flush := func(write func() error) {
 		if err := write(); err != nil {
@@ -176,8 +176,8 @@ func (c *Conn) Drain() (*Output, error) {
 	return &c.out, context.Cause(c.ctx)
 }
 
-// flushBeforeWaiting sends the responses held back while more requests were at
-// hand.
+// flushBeforeWaiting sends the responses that were buffered because more requests
+// had already been read.
 func (c *Conn) flushBeforeWaiting() error {
 	if c.pending.Load() > 0 {
 		return nil

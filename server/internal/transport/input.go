@@ -13,7 +13,7 @@ const (
 	// A connection's buffer starts small, and grows to its allowance if its
 	// traffic fills it.
 	firstBufferBytes = 4 << 10
-	// A large frame gets somewhere with each of so many parts that arrives.
+	// A large frame makes progress each time 1/progressSteps of it arrives.
 	progressSteps = 8
 
 	lengthBytes = 4
@@ -29,7 +29,7 @@ var errIdle = errors.New("idle for longer than connections.max.idle.ms")
 type input struct {
 	buffer     *buffer
 	start, end int
-	// filled means that the last read took all the room it was given.
+	// filled means that the last read filled the buffer.
 	filled bool
 }
 
@@ -40,7 +40,7 @@ func (in *input) unread() []byte {
 	return in.buffer.bytes[in.start:in.end]
 }
 
-// makeRoom moves the unread bytes to the front of a buffer that can hold need.
+// makeRoom moves the unread bytes to the front of a buffer that can hold need bytes.
 func (in *input) makeRoom(need, allowanceBytes int) {
 	target := in.buffer
 	switch {
@@ -75,7 +75,8 @@ func (f frame) release(c *Conn) {
 	if f.buffer == nil {
 		return
 	}
-	// The pool keeps a buffer for each processor, outside any budget.
+	// A large buffer is not pooled: the pool keeps one for each processor, outside
+	// any budget.
 	if f.charge <= f.budget.capacity/8 {
 		f.buffer.release()
 	}
@@ -112,7 +113,7 @@ func (c *Conn) nextFrame() (frame, error) {
 	return frame{bytes: bytes}, nil
 }
 
-// fill reads until need bytes are at hand.
+// fill reads until need bytes are buffered.
 func (c *Conn) fill(need int) error {
 	for len(c.in.unread()) < need {
 		if err := c.flushBeforeWaiting(); err != nil {
@@ -157,7 +158,7 @@ func (c *Conn) readLargeFrame(size int) (frame, error) {
 	return f, nil
 }
 
-// readRest has one deadline for the whole frame, so that a trickle cannot hold
+// readRest has one deadline for the whole frame, so that a slow sender cannot hold
 // the budget for long.
 func (c *Conn) readRest(rest []byte) error {
 	if err := c.socket.SetReadDeadline(deadlineAfter(time.Now(), c.server.opts.StallTimeout)); err != nil {
@@ -195,7 +196,7 @@ func (c *Conn) read(room []byte, midFrame bool) (int, error) {
 	case !errors.Is(err, os.ErrDeadlineExceeded):
 		return 0, err
 	case c.pending.Load() > 0:
-		return 0, nil // the client is waiting for us
+		return 0, nil // the client is waiting for a response
 	}
 	return 0, errIdle
 }
@@ -205,7 +206,7 @@ func incompleteFrameError(err error) error {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return errors.New("a frame stalled for longer than request.timeout.ms")
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return errors.New("the client hung up in the middle of a frame")
+		return errors.New("the client disconnected in the middle of a frame")
 	}
 	return err
 }

@@ -7,13 +7,13 @@ import (
 )
 
 const (
-	// A large response gets somewhere with each writeChunkBytes that the client takes.
+	// A large response makes progress each time the client takes writeChunkBytes.
 	writeChunkBytes = 256 << 10
-	// tlsWriteBytes is the memory that a long write takes on its way through TLS.
+	// tlsWriteBytes is the memory that TLS uses for a long write.
 	tlsWriteBytes = tlsBufferBytes + 64<<10
 )
 
-// Output gathers responses on their way to a socket.
+// Output buffers the responses for a socket.
 type Output struct {
 	// Buffer is what has yet to be sent. Start from Begin, and store the result.
 	Buffer []byte
@@ -24,7 +24,8 @@ type Output struct {
 	splices []splice
 }
 
-// splice is data that goes to the socket by itself, at an offset of Buffer.
+// splice is data that writes itself to the socket, as with sendfile, at an offset
+// of Buffer.
 type splice struct {
 	at   int
 	data io.WriterTo
@@ -41,8 +42,8 @@ func (o *Output) Begin() []byte {
 
 func (o *Output) allowance() int { return o.conn.server.opts.AllowanceBytes }
 
-// Room returns how long Buffer may grow where its size is a matter of choice:
-// as long as is wanted, unless memory is short.
+// Room returns how long Buffer may grow by copying data that could be spliced
+// instead. That is wanted, unless memory is short.
 func (o *Output) Room(wanted int) int {
 	if work := o.conn.server.work; work.used.Load() > work.capacity/2 {
 		return min(wanted, o.allowance()/4)
@@ -51,13 +52,13 @@ func (o *Output) Room(wanted int) int {
 }
 
 // Splice has data write itself to the socket once the first at bytes of Buffer
-// have gone. It must stay valid until the next Flush.
+// are sent. It must stay valid until the next Flush.
 func (o *Output) Splice(at int, data io.WriterTo) {
 	o.splices = append(o.splices, splice{at, data})
 }
 
-// Flush sends everything. After an error the connection is out of step, and
-// must be closed.
+// Flush sends everything. After an error part of a frame may be missing, so
+// the connection must be closed.
 func (o *Output) Flush() error {
 	if o.Buffer == nil {
 		return nil
@@ -67,7 +68,7 @@ func (o *Output) Flush() error {
 	if err := c.socket.SetWriteDeadline(deadlineAfter(now, c.server.opts.IdleTimeout)); err != nil {
 		return err
 	}
-	// The client may never read this.
+	// A client that never reads this counts as stalled.
 	o.writing.start(c.server, now)
 	defer o.writing.stop()
 	if held := o.heldBytes(); held > 0 {

@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// disconnectCheckInterval is how often long waits are checked for clients that have
-// left, and what counts as long.
+// disconnectCheckInterval is how often parked requests are checked for a client
+// that has disconnected, and how long one must have been parked to be checked.
 const disconnectCheckInterval = 3 * time.Second
 
-var errDisconnected = errors.New("the client left while its request was waiting")
+var errDisconnected = errors.New("the client disconnected while its request was waiting")
 
 // stopwatch times a wait, for other goroutines to read.
 type stopwatch struct {
@@ -28,21 +28,22 @@ func (w *stopwatch) elapsed(s *Server) time.Duration {
 	return 0
 }
 
-// stalledFor is how long the broker has been waiting on the client's behalf
-// without getting anywhere.
+// stalledFor is how long the connection has made no progress in reading a frame
+// or writing a response, or has been parked.
 func (c *Conn) stalledFor() time.Duration {
 	return max(c.reading.elapsed(c.server), c.out.writing.elapsed(c.server), c.parked.elapsed(c.server))
 }
 
-// Park says that the request may now wait for as long as its client has asked.
-// Until Unpark, the connection is closed if the client leaves, or if others
-// need memory that it holds.
+// Park marks the request as waiting for as long as its client has asked, like a
+// delayed fetch. Until Unpark, the connection is closed if the client disconnects,
+// or if others need memory that it holds.
 func (c *Conn) Park() { c.parked.start(c.server, time.Now()) }
 
 // Unpark ends what Park began.
 func (c *Conn) Unpark() { c.parked.stop() }
 
-// Mute puts off the connection's next request. Responses still go out.
+// Mute throttles the connection: its next request is not read for that long.
+// Responses are still sent.
 func (c *Conn) Mute(duration time.Duration) { c.mute = max(c.mute, duration) }
 
 func (c *Conn) waitWhileMuted() error {
@@ -56,7 +57,7 @@ func (c *Conn) waitWhileMuted() error {
 	}
 	timer := time.NewTimer(duration)
 	defer timer.Stop()
-	// A client that expects no responses may have left requests behind.
+	// A disconnect does not end the wait: with acks=0, unread requests may remain.
 	select {
 	case <-timer.C:
 		return outcome
@@ -65,41 +66,8 @@ func (c *Conn) waitWhileMuted() error {
 	}
 }
 
-// reservation is the memory that serving one request takes, beyond its frame.
-type reservation struct {
-	bytes int64
-	// charged is the part that was taken from the budget.
-	charged int64
-}
-
-// Reserve is called before serving the request takes so many more bytes. They
-// are given back when its response is sent. Beyond the connection's allowance,
-// it may wait.
-func (c *Conn) Reserve(bytes int64) (err error) {
-	s := c.server
-	c.reserved.bytes += bytes
-	switch {
-	case c.reserved.charged > 0:
-		// Nothing waits for a budget while it holds a part of it.
-		c.reserved.charged += bytes
-		s.work.forceAcquire(c, bytes)
-	case c.reserved.bytes+c.pipelinedBytes.Load() > 2*int64(s.opts.AllowanceBytes):
-		if err = c.flushBeforeWaiting(); err == nil {
-			c.reserved.charged, err = s.work.acquire(c, c.reserved.bytes)
-		}
-	}
-	return err
-}
-
-// takeReservation leaves the caller to release the current request's claim.
-func (c *Conn) takeReservation() reservation {
-	taken := c.reserved
-	c.reserved = reservation{}
-	return taken
-}
-
-// closeDisconnected ends the parked requests of clients that have left, whose
-// sockets nobody is reading.
+// closeDisconnected ends the parked requests of clients that have disconnected.
+// Nobody reads those sockets, so nothing else would notice.
 func (s *Server) closeDisconnected() {
 	ticker := time.NewTicker(disconnectCheckInterval)
 	defer ticker.Stop()

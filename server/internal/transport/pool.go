@@ -23,7 +23,7 @@ func bufferBytes(size int) int {
 	return size
 }
 
-// getBuffer returns at least size bytes, with whatever they last held.
+// getBuffer returns at least size bytes, which are not zeroed.
 func getBuffer(size int) *buffer {
 	class := classOf(size)
 	if class > maxPooledClass {

@@ -1,14 +1,13 @@
-// Package transport owns client connections: it accepts them, cuts their bytes
-// into frames within a memory budget, and sends responses in request order.
-// What a frame means is its handler's business.
+// Package transport owns client connections, like Kafka's SocketServer. It accepts
+// them, reads request frames within a memory budget, and sends responses in request
+// order. It leaves the meaning of a frame to its handler.
 //
-// A connection has one goroutine, which reads and handles. A second one starts
-// when a response first has to wait, and then sends while the first reads on.
+// A connection has one goroutine, which reads and handles requests. A second one
+// starts when a response first has to wait, and sends while the first keeps reading.
 //
 // Lock order: budget.mu, taken only while memory is short, then Server.mu, taken
-// when a connection opens or closes. A connection's batcher.mu, taken for each
-// TLS record, is a leaf. A request waits for a frame's budget first, then for
-// that of work.
+// when a connection opens or closes. bufferedConn.mu, taken for each TLS record,
+// is a leaf. A request waits for the frame budget first, then for the work budget.
 package transport
 
 import (
@@ -32,10 +31,10 @@ type Handler func(ctx context.Context, conn *Conn, frame []byte) error
 // Options are what NewServer needs.
 type Options struct {
 	Handle Handler
-	// Secure, if set, has each new connection to itself before any frame is
+	// Authenticate, if set, runs on each new connection before any frame is
 	// read. It returns the socket and the handler to use from then on.
 	Authenticate func(ctx context.Context, conn *Conn, socket net.Conn) (net.Conn, Handler, error)
-	// MaxFrameBytes refuses a frame by its length alone.
+	// MaxFrameBytes bounds a frame of any API.
 	MaxFrameBytes int
 	// MaxRequestBytes bounds a request of the given API. Zero refuses the API.
 	MaxRequestBytes func(key int16) int
@@ -43,36 +42,36 @@ type Options struct {
 	// Requests that fit never wait for memory, so replication, heartbeats and
 	// most control traffic always flow.
 	AllowanceBytes int
-	// FrameBudgetBytes is shared by all the frames that do not fit.
+	// FrameBudgetBytes is shared by all the frames that are larger than that.
 	FrameBudgetBytes int64
-	// WorkBudgetBytes is shared by what Reserve is asked for, and by large responses.
+	// WorkBudgetBytes is shared by calls of Reserve, and by large responses.
 	WorkBudgetBytes int64
-	// UnsentBytes, unless zero, bounds what the kernel keeps for each client.
+	// UnsentBytes, unless zero, bounds the unsent data in each socket.
 	UnsentBytes int
 	// PipelineDepth bounds the responses that one connection may have waiting.
 	PipelineDepth int
 	// A connection is closed when it makes no progress for IdleTimeout, or for
 	// StallTimeout in the middle of a frame.
 	IdleTimeout, StallTimeout time.Duration
-	// Admit is asked about each new connection.
+	// Admit applies the connection quotas. An error refuses the new connection.
 	Admit  func(listener string, from netip.Addr, open ConnCounts) error
 	Logger *slog.Logger
 }
 
-// ConnCounts counts the connections that a new one would join.
+// ConnCounts counts the open connections, without the new one.
 type ConnCounts struct{ Total, OnListener, FromAddr int }
 
 // Server serves any number of listeners.
 type Server struct {
 	opts  Options
 	began time.Time
-	// Huge frames have a budget of their own, so they hold up no ordinary one.
+	// Huge frames have a budget of their own, so that they cannot block ordinary ones.
 	frames, hugeFrames, work *budget
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
-	// accepting ends at Retire or Close.
+	// accepting ends at StopAccepting or Close.
 	accepting       context.Context
 	cancelAccepting context.CancelFunc
 
@@ -117,7 +116,7 @@ func (s *Server) Serve(name string, listener net.Listener, prepare func(net.Conn
 	})
 }
 
-// acceptBackoff is the wait for descriptors to come free.
+// acceptBackoff is the wait after a failed accept, as when file descriptors run out.
 const acceptBackoff = time.Second
 
 func (s *Server) retryAccept(listener string, err error) bool {
@@ -136,9 +135,9 @@ func (s *Server) retryAccept(listener string, err error) bool {
 // firstRequestGrace is the time that a new connection gets for its first request.
 const firstRequestGrace = 500 * time.Millisecond
 
-// StopAccepting stops accepting, and lets the newest connections be answered once.
-// Clients retry when a connection that has served them closes, but some give
-// up when a new one does, taking it for a fault in their security settings.
+// StopAccepting closes the listeners, and gives the newest connections time for
+// one request. Clients retry when a connection that has served them closes. Some
+// give up when a new one does, taking it for a mistake in their security settings.
 func (s *Server) StopAccepting(ctx context.Context) {
 	s.cancelAccepting()
 	for ctx.Err() == nil {
@@ -215,8 +214,7 @@ func (s *Server) connsWhere(wanted func(*Conn) bool) (conns []*Conn) {
 	return conns
 }
 
-// isNormalClose tells the ordinary ends of a connection from those worth a line
-// in the log.
+// isNormalClose reports whether the end of a connection is not worth logging.
 func isNormalClose(err error) bool {
 	for _, ordinary := range []error{io.EOF, errIdle, errDisconnected, net.ErrClosed, io.ErrClosedPipe, syscall.ECONNRESET, syscall.EPIPE} {
 		if errors.Is(err, ordinary) {

@@ -16,11 +16,11 @@ func peerClosed(socket net.Conn) (ended bool) {
 	return ended
 }
 
-// limitUnsent bounds what the kernel keeps for a client that does not read.
+// limitUnsent bounds the data that the kernel holds for a client that does not read.
 // Unlike a small send buffer, it does not slow down one that does.
 func limitUnsent(socket net.Conn, bytes int) {
 	control(socket, func(fd uintptr) {
-		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) // the socket works without
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) // the socket works without it
 	})
 }
 

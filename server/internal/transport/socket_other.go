@@ -4,7 +4,7 @@ package transport
 
 import "net"
 
-// Elsewhere, a parked request runs its course, and the kernel sizes its buffers.
+// On other systems, a parked request waits until its timeout, and the kernel sizes its buffers.
 
 func peerClosed(net.Conn) bool { return false }
 

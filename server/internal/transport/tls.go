@@ -12,8 +12,8 @@ const (
 	tlsBufferBytes = 128 << 10
 )
 
-// TLSConn is the server's end of an encrypted connection. Where package tls
-// makes a system call for each record of a long write, it makes one for many.
+// TLSConn is the server's end of an encrypted connection. Package tls makes a
+// system call for each TLS record of a long write. TLSConn makes one for many.
 type TLSConn struct {
 	*tls.Conn
 	socket *bufferedConn
@@ -32,19 +32,19 @@ func (c TLSConn) Write(p []byte) (int, error) {
 	}
 	c.socket.startBuffering()
 	n, err := c.Conn.Write(p)
-	if errRelease := c.socket.stopBuffering(); err == nil && errRelease != nil {
-		return 0, errRelease
+	if errFlush := c.socket.stopBuffering(); err == nil && errFlush != nil {
+		return 0, errFlush
 	}
 	return n, err
 }
 
-// bufferedConn gathers what is written between hold and release.
+// bufferedConn buffers what is written between startBuffering and stopBuffering.
 type bufferedConn struct {
 	net.Conn
 
 	// mu is needed because reading can make package tls write.
 	mu     sync.Mutex
-	buffer *buffer // nil unless holding
+	buffer *buffer // nil unless buffering
 	used   int
 }
 

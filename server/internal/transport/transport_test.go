@@ -103,7 +103,7 @@ func send(conn net.Conn, chunks ...[]byte) {
 	go func() {
 		for _, chunk := range chunks {
 			if _, err := conn.Write(chunk); err != nil {
-				return // the test judges by what comes back
+				return // the test checks what comes back
 			}
 		}
 	}()
@@ -199,7 +199,7 @@ func TestAFullBudgetHoldsUpOnlyLargeFrames(t *testing.T) {
 		}
 		expect(t, large, largeFrame[lengthBytes:])
 		if waited := time.Since(began); waited != maxEvictionGrace {
-			t.Errorf("a large frame waited %v, want until the hog was evicted", waited)
+			t.Errorf("a large frame waited %v, want until the stalled client was evicted", waited)
 		}
 	})
 }
@@ -248,7 +248,7 @@ func TestPipelinedResponsesOverlapAndKeepTheirOrder(t *testing.T) {
 }
 
 func TestThePipelineIsBounded(t *testing.T) {
-	// One request more than the depth is handled, and then waits for its place.
+	// One request more than the depth is handled, and then waits for room in the queue.
 	for depth, want := range map[int]int32{1: 1, 4: 5} {
 		synctest.Test(t, func(t *testing.T) {
 			var handled atomic.Int32

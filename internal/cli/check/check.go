@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/network"
@@ -88,8 +89,8 @@ type Options struct {
 // Run checks a broker.
 func Run(ctx context.Context, options Options) Report {
 	c := &checker{Options: options, replicas: map[topic.Partition]replica{}}
-	if c.checkSettings(c.Sources) {
-		c.checkLogDirs(c.FS)
+	if c.checkSettings() {
+		c.checkLogDirs()
 		c.checkZooKeeper(ctx)
 	}
 	return c.report
@@ -101,12 +102,8 @@ func (c *checker) add(severity Severity, format string, args ...any) {
 
 // addList adds one finding for many names, unless there are none.
 func (c *checker) addList(severity Severity, what string, names []string) {
-	const shown = 5
-	switch {
-	case len(names) > shown:
-		c.add(severity, "%s: %s and %d more", what, strings.Join(names[:shown], ", "), len(names)-shown)
-	case len(names) > 0:
-		c.add(severity, "%s: %s", what, strings.Join(names, ", "))
+	if len(names) > 0 {
+		c.add(severity, "%s: %s", what, clientcmd.JoinFirstFew(names))
 	}
 }
 
@@ -118,9 +115,9 @@ func (c *checker) addBlockers(err error) {
 }
 
 // checkSettings reports whether the settings are sound enough to go on.
-func (c *checker) checkSettings(sources config.Sources) bool {
+func (c *checker) checkSettings() bool {
 	c.area = Settings
-	static, warnings, err := config.Load(sources)
+	static, warnings, err := config.Load(c.Sources)
 	for _, warning := range warnings {
 		c.add(Warning, "%s", warning)
 	}

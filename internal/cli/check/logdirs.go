@@ -10,7 +10,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
 )
 
@@ -23,7 +22,7 @@ type replica struct {
 	id   topic.ID // zero if it has none
 }
 
-func (c *checker) checkLogDirs(disk vfs.FS) {
+func (c *checker) checkLogDirs() {
 	c.area = LogDirs
 	for _, dir := range c.settings.Broker().LogDirs {
 		entries, err := os.ReadDir(dir)
@@ -37,7 +36,7 @@ func (c *checker) checkLogDirs(disk vfs.FS) {
 			c.checkMetaProperties(dir)
 			c.checkPartitionDirs(dir, entries)
 			c.checkCheckpoints(dir)
-			c.checkFreeSpace(disk, dir)
+			c.checkFreeSpace(dir)
 			c.add(OK, "%s holds %s, and %s", dir, formatPartitionCount(len(c.replicas)-before), describeShutdown(dir))
 		}
 	}
@@ -140,8 +139,8 @@ func (c *checker) checkCheckpoints(dir string) {
 	}
 }
 
-func (c *checker) checkFreeSpace(disk vfs.FS, dir string) {
-	space, err := disk.Space(dir)
+func (c *checker) checkFreeSpace(dir string) {
+	space, err := c.FS.Space(dir)
 	if err != nil {
 		c.add(Warning, "%v", err)
 	} else if reserve := space.Reserve(c.settings.Broker().LogDirReserveBytes); space.Free <= reserve {

@@ -67,19 +67,30 @@ func (s *Session) AlterConfigs(ctx context.Context, kind kmsg.ConfigResourceType
 	if kind == kmsg.ConfigResourceTypeBroker {
 		Await(ctx, PropagationTimeout, func(ctx context.Context) bool {
 			described, err := s.Configs(ctx, kind, name)
-			return err != nil || configsApplied(described[name], name == "", changes)
+			return err != nil || configsApplied(DynamicConfigs(kind, name, described[name]), changes)
 		})
 	}
 	return nil
 }
 
-func configsApplied(configs []Config, isDefault bool, changes map[string]*string) bool {
+// DynamicConfigs returns the settings that were set on a resource itself, without
+// those that it inherits.
+func DynamicConfigs(kind kmsg.ConfigResourceType, name string, configs []Config) []Config {
 	source := kmsg.ConfigSourceDynamicBrokerConfig
-	if isDefault {
+	switch {
+	case kind == kmsg.ConfigResourceTypeBrokerLogger:
+		return configs
+	case kind == kmsg.ConfigResourceTypeTopic:
+		source = kmsg.ConfigSourceDynamicTopicConfig
+	case name == "":
 		source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
 	}
+	return slices.DeleteFunc(slices.Clone(configs), func(c Config) bool { return c.Source != source })
+}
+
+func configsApplied(configs []Config, changes map[string]*string) bool {
 	for key, value := range changes {
-		i := slices.IndexFunc(configs, func(c Config) bool { return c.Name == key && c.Source == source })
+		i := slices.IndexFunc(configs, func(c Config) bool { return c.Name == key })
 		if (i >= 0) != (value != nil) || i >= 0 && configs[i].Value != nil && *configs[i].Value != *value {
 			return false
 		}

@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	toolAnnotation = "kit.tool"
+	toolAnnotation = "klamm.tool"
 	// rejectedAnnotation, followed by a flag's name, holds the reason.
-	rejectedAnnotation = "kit.refused."
+	rejectedAnnotation = "klamm.rejected."
 	// multiValueAnnotation, followed by a flag's name, marks one that takes several values.
-	multiValueAnnotation = "kit.several."
+	multiValueAnnotation = "klamm.multi-value."
 )
 
 // RejectFlag makes one of Kafka's flags an error that gives the reason.

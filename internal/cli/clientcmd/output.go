@@ -10,6 +10,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
 )
 
 // Output is where a command's results and warnings go. A failed write makes the
@@ -156,16 +158,12 @@ func withPoint(digits string) string {
 	return digits + ".0"
 }
 
-// IsTerminal reports whether a stream, in or out, leads to a person.
+// IsTerminal reports whether a reader or writer is a terminal.
 func IsTerminal[Stream any](stream Stream) bool {
 	file, ok := any(stream).(*os.File)
 	if !ok {
 		return false
 	}
-	info, err := file.Stat()
-	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
-		return false
-	}
-	null, err := os.Stat(os.DevNull)
-	return err != nil || !os.SameFile(info, null)
+	_, err := unix.IoctlGetWinsize(int(file.Fd()), unix.TIOCGWINSZ)
+	return err == nil
 }

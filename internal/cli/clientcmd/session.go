@@ -46,7 +46,11 @@ type Session struct {
 
 // NewClient returns another client of the same cluster, with more options.
 func (s *Session) NewClient(options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(slices.Clip(s.options), options...)...)
+	client, err := kgo.NewClient(append(slices.Clip(s.options), options...)...)
+	if err != nil {
+		return nil, fmt.Errorf("invalid client settings: %w", err)
+	}
+	return client, nil
 }
 
 // TimeoutMillis is Timeout for a request's field.
@@ -80,7 +84,7 @@ func (t *Tool) connect(ctx context.Context, out *Output) (*Session, error) {
 		out.Warn("%v", unused)
 	}
 	if s.Client, err = s.NewClient(); err != nil {
-		return nil, fmt.Errorf("the client settings do not fit together: %w", err)
+		return nil, err
 	}
 	s.Admin = kadm.NewClient(s.Client)
 	s.Admin.SetTimeoutMillis(s.TimeoutMillis())

@@ -1,6 +1,7 @@
 package clientcmd
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -125,11 +126,7 @@ func (s *Settings) Reject(key, reason string) {
 }
 
 // Fail records a fault, unless there is an earlier one.
-func (s *Settings) Fail(err error) {
-	if s.err == nil {
-		s.err = err
-	}
-}
+func (s *Settings) Fail(err error) { s.err = cmp.Or(s.err, err) }
 
 // Err returns the first fault.
 func (s *Settings) Err() error { return s.err }

@@ -3,6 +3,7 @@
 package configs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -246,11 +247,7 @@ func (t *tool) keys() []string { return slices.Sorted(maps.Keys(t.changes)) }
 func (t *tool) checkDeletions(set []string) error {
 	for _, key := range t.keys() {
 		if t.changes[key] == nil && !slices.Contains(set, key) {
-			hint := spelling.Suggest(key, set)
-			if hint == "" {
-				hint = "; see --describe"
-			}
-			return fmt.Errorf("%s is not set here, so it cannot be deleted%s", clientcmd.Printable(key), hint)
+			return fmt.Errorf("%s is not set here, so it cannot be deleted%s", clientcmd.Printable(key), cmp.Or(spelling.Suggest(key, set), "; see --describe"))
 		}
 	}
 	return nil

@@ -28,20 +28,6 @@ func (k entityType) resourceType() kmsg.ConfigResourceType {
 	}
 }
 
-// dynamicConfigs returns the settings that were made for this very topic or broker.
-func (k entityType) dynamicConfigs(name string, configs []clientcmd.Config) []clientcmd.Config {
-	source := kmsg.ConfigSourceDynamicBrokerConfig
-	switch {
-	case k == loggerEntity:
-		return configs
-	case k == topicEntity:
-		source = kmsg.ConfigSourceDynamicTopicConfig
-	case name == "":
-		source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
-	}
-	return slices.DeleteFunc(slices.Clone(configs), func(c clientcmd.Config) bool { return c.Source != source })
-}
-
 // resources returns the names of the topics or brokers that an entity stands for.
 func (e entity) resources(cluster *clientcmd.Cluster) ([]string, error) {
 	switch {
@@ -107,7 +93,7 @@ func (t *tool) describeResources(ctx context.Context, s *clientcmd.Session) erro
 	for _, name := range names {
 		configs, which := described[name], "All"
 		if !t.all {
-			configs, which = e.typ.dynamicConfigs(name, configs), "Dynamic"
+			configs, which = clientcmd.DynamicConfigs(e.typ.resourceType(), name, configs), "Dynamic"
 		}
 		if name == "" {
 			s.Printf("Default configs for %ss in the cluster are:\n", e.typ)
@@ -142,7 +128,7 @@ func (t *tool) alterResource(ctx context.Context, s *clientcmd.Session) error {
 	if err != nil {
 		return err
 	}
-	if err := t.checkDeletions(configNames(e.typ.dynamicConfigs(name, described[name]))); err != nil {
+	if err := t.checkDeletions(configNames(clientcmd.DynamicConfigs(e.typ.resourceType(), name, described[name]))); err != nil {
 		return err
 	}
 	if e.typ == brokerEntity && !t.force && len(cluster.Brokers) > 0 {

@@ -120,7 +120,7 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 	}
 	client, err := s.NewClient(options...)
 	if err != nil {
-		return fmt.Errorf("the client settings do not fit together: %w", err)
+		return err
 	}
 	defer client.CloseAllowingRebalance()
 

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"encoding/base64"
 	"encoding/binary"
 	"fmt"
 	"maps"
@@ -166,7 +165,7 @@ func (p payload) MarshalJSON() ([]byte, error) {
 	case utf8.Valid(p):
 		return []byte(clientcmd.Marshal(string(p))), nil
 	}
-	return []byte(clientcmd.Marshal(map[string]string{"base64": base64.StdEncoding.EncodeToString(p)})), nil
+	return []byte(clientcmd.Marshal(map[string][]byte{"base64": p})), nil
 }
 
 func appendJSON(line []byte, r *kgo.Record) []byte {

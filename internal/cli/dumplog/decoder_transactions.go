@@ -15,10 +15,6 @@ import (
 
 const lastTransactionValueVersion = 1
 
-var transactionStates = [...]string{
-	"Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort", "Dead", "PrepareEpochFence",
-}
-
 type transactionState struct {
 	ProducerID          int64    `json:"producerId"`
 	ProducerEpoch       int16    `json:"producerEpoch"`
@@ -56,11 +52,11 @@ func decodeTransactionState(data []byte) (field, error) {
 		return field{}, err
 	}
 	v := kmsg.NewTxnMetadataValue()
-	if v.ReadFrom(data) != nil || v.State < 0 || int(v.State) >= len(transactionStates) {
+	if v.ReadFrom(data) != nil || v.State < kmsg.TransactionStateEmpty || v.State > kmsg.TransactionStatePrepareEpochFence {
 		return field{}, errors.New("its value is not one of __transaction_state")
 	}
 	s := transactionState{
-		ProducerID: v.ProducerID, ProducerEpoch: v.ProducerEpoch, State: transactionStates[v.State], Partitions: partitionsInHashOrder(v.Topics),
+		ProducerID: v.ProducerID, ProducerEpoch: v.ProducerEpoch, State: v.State.String(), Partitions: partitionsInHashOrder(v.Topics),
 		StartTimestamp: v.StartTimestamp, LastUpdateTimestamp: v.LastUpdateTimestamp, TimeoutMs: v.TimeoutMillis,
 	}
 	text := fmt.Appendf(nil, "producerId:%d,producerEpoch:%d,state=%s,partitions=[%s],txnLastUpdateTimestamp=%d,txnTimeoutMs=%d",

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
@@ -211,7 +212,7 @@ func (m member) assignmentText() string {
 			topics, indexes = append(topics, "("+clientcmd.Join(indexes)+")"), nil
 		}
 	}
-	return clientcmd.JoinWith(topics, ", ")
+	return strings.Join(topics, ", ")
 }
 
 func (d *description) printState(out *clientcmd.Output, coordinator kadm.BrokerDetail) {

@@ -135,7 +135,7 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 		}),
 	)...)
 	if err != nil {
-		return fmt.Errorf("the client settings do not fit together: %w", err)
+		return err
 	}
 	defer client.CloseAllowingRebalance()
 

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
 type samples struct{ count, sum, max float64 }
@@ -46,10 +47,9 @@ func (m *metrics) OnBrokerThrottle(_ kgo.BrokerMetadata, pause time.Duration, _ 
 }
 
 func (m *metrics) OnProduceBatchWritten(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.ProduceBatchMetrics) {
-	const header = 61
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.batchBytes.add(float64(header + batch.CompressedBytes))
+	m.batchBytes.add(float64(record.HeaderSize + batch.CompressedBytes))
 	m.batchRecords.add(float64(batch.NumRecords))
 	m.compressionRate.add(float64(batch.CompressedBytes) / float64(max(batch.UncompressedBytes, 1)))
 }

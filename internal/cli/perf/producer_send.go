@@ -35,7 +35,7 @@ func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
 	metrics := new(metrics)
 	client, err := s.NewClient(append(p.config.Options, kgo.WithHooks(metrics))...)
 	if err != nil {
-		return fmt.Errorf("the client settings do not fit together: %w", err)
+		return err
 	}
 	defer client.Close()
 	if err := p.initProducerID(ctx, client); err != nil {

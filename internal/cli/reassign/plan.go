@@ -3,6 +3,7 @@ package reassign
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 
@@ -93,11 +94,7 @@ func (p *plan) current(cluster *clientcmd.Cluster) (assignment, error) {
 }
 
 func (a assignment) topics() []string {
-	var names []string
-	for _, tp := range clientcmd.SortedPartitions(a) {
-		names = append(names, tp.Topic)
-	}
-	return slices.Compact(names)
+	return slices.Sorted(maps.Keys(clientcmd.TopicsSet(clientcmd.SortedPartitions(a))))
 }
 
 // planFile is an assignment in the form that readPlan reads.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
@@ -146,7 +147,7 @@ func (st *status) print(out *clientcmd.Output) {
 	for _, d := range st.Dirs {
 		lines = append(lines, d.text)
 	}
-	out.Printf("%s\n", clientcmd.JoinWith(lines, "\n"))
+	out.Printf("%s\n", strings.Join(lines, "\n"))
 }
 
 // partitionsIn returns the partitions of which some part is in a state.

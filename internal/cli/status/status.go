@@ -3,10 +3,12 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -108,11 +110,8 @@ func printReport(out *clientcmd.Output, report status.Report) {
 	for _, b := range report.Brokers {
 		l, size, free := loads[b.ID], "-", "-"
 		if dirs := slices.DeleteFunc(slices.Clone(b.Dirs), func(d status.Dir) bool { return d.UsableBytes < 0 }); len(dirs) > 0 {
-			tightest := dirs[0].UsableBytes
-			for _, dir := range dirs {
-				tightest = min(tightest, dir.UsableBytes)
-			}
-			size, free = clientcmd.FormatBytes(l.bytes), clientcmd.FormatBytes(tightest)
+			fullest := slices.MinFunc(dirs, func(a, b status.Dir) int { return cmp.Compare(a.UsableBytes, b.UsableBytes) })
+			size, free = clientcmd.FormatBytes(l.bytes), clientcmd.FormatBytes(fullest.UsableBytes)
 		}
 		address := "-"
 		if b.Registered {
@@ -160,6 +159,6 @@ func printFindings(out *clientcmd.Output, findings []status.Finding) {
 		if f.Count > len(f.Examples) {
 			more = fmt.Sprintf(" and %d more", f.Count-len(f.Examples))
 		}
-		out.Printf("  Partitions: %s%s\n", clientcmd.Printable(clientcmd.JoinWith(f.Examples, ", ")), more)
+		out.Printf("  Partitions: %s%s\n", clientcmd.Printable(strings.Join(f.Examples, ", ")), more)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -123,7 +124,7 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 	if err != nil {
 		return err
 	}
-	s.Printf("%s\n", clientcmd.JoinWith(names(selected), "\n"))
+	s.Printf("%s\n", strings.Join(names(selected), "\n"))
 	s.PrintJSON(map[string][]string{"topics": names(selected)})
 	return nil
 }

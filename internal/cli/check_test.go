@@ -10,7 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/check"
 )
 
-func TestCheckExitsWithOneOnABlockerAndKeepsNamesFromForgingLines(t *testing.T) {
+func TestCheckExitsWithOneOnABlockerAndEscapesLineEndsInNames(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a\nok")
 	if err := os.WriteFile(path, []byte("process.roles=broker\n"), 0o600); err != nil {
 		t.Fatal(err)

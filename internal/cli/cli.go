@@ -1,5 +1,6 @@
-// Package cli is the klamm command: its flags, its output and its exit codes.
-// It takes no locks.
+// Package cli is the klamm command. It has the root and server commands, maps the
+// names of Kafka's scripts to commands, and turns errors into exit codes. The other
+// commands are in the packages below it. It takes no locks.
 package cli
 
 import (
@@ -32,8 +33,8 @@ type Streams struct {
 	Out, Err io.Writer
 }
 
-// Main runs the command line args, whose first is the program's name, and
-// returns the exit code.
+// Main runs a command line, which starts with the program's name, and returns the exit
+// code.
 func Main(args []string, streams Streams) int {
 	err := run(context.Background(), args, streams)
 	if code, ok := errors.AsType[clientcmd.ExitCode](err); ok || err == nil {

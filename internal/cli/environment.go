@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// ignoredVariables are the KAFKA_ variables that configure a JVM, its scripts or its
-// logging. So do those that begin with one of ignoredPrefixes; Kubernetes
-// sets the last two for a service named kafka.
+// ignoredVariables and ignoredPrefixes name the KAFKA_ variables that configure the
+// JVM, Kafka's scripts or logging, and not the broker. Kubernetes sets KAFKA_PORT and
+// KAFKA_SERVICE_* for a service named kafka.
 var (
 	ignoredVariables = []string{"VERSION", "HOME", "OPTS", "DEBUG", "CLUSTER_ID"}
 	ignoredPrefixes  = []string{"HEAP_", "JMX_", "JVM_", "GC_", "LOG4J_", "TOOLS_", "PORT", "SERVICE_"}

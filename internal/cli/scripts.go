@@ -14,7 +14,7 @@ import (
 type kafkaTool struct {
 	script  string   // without ".sh"
 	command []string // what follows "klamm"
-	classes []string // for kafka-run-class.sh, today's and those of older runbooks
+	classes []string // for kafka-run-class.sh, the current name and older ones
 }
 
 var kafkaTools = []kafkaTool{
@@ -36,14 +36,14 @@ var kafkaTools = []kafkaTool{
 	{"kafka-consumer-perf-test", []string{"consumer-perf-test"}, []string{"org.apache.kafka.tools.ConsumerPerformance", "kafka.tools.ConsumerPerformance"}},
 }
 
-// runClass is the script that takes a Java class instead of standing for one.
+// runClass is the script whose first argument, a Java class, selects the tool.
 const runClass = "kafka-run-class"
 
 // serverStart, unlike "klamm server", never runs without a properties file.
 const serverStart = "kafka-server-start"
 
-// resolveLink returns the arguments for klamm of a command line that may have
-// come through a link with the name of one of Kafka's scripts.
+// resolveLink returns klamm's arguments. If the program was run through a link named
+// after one of Kafka's scripts, they start with that script's command.
 func resolveLink(commandLine []string) ([]string, error) {
 	program, args := filepath.Base(commandLine[0]), commandLine[1:]
 	script := strings.TrimSuffix(program, ".sh")

@@ -26,15 +26,15 @@ func serverCommand(commandLine []string) *cobra.Command {
 		Long: `Run a broker with Kafka's settings. Without a file, they come from KAFKA_ variables,
 as in Kafka's Docker image: KAFKA_LOG_DIRS is log.dirs.
 
-SIGTERM or Ctrl-C moves its leaderships to other brokers and then stops it.
-A second signal cuts the handover short.`,
+SIGTERM or Ctrl-C starts a controlled shutdown, which moves leadership to other brokers.
+A second signal stops the broker without waiting for that.`,
 		Example: `  klamm server config/server.properties
   klamm server -daemon config/server.properties
   klamm server --override log.dirs=/var/lib/klamm --override listeners=PLAINTEXT://127.0.0.1:19092`,
 		Args: brokercmd.OptionalFile,
 	}
 	setBrokerRun(cmd, commandLine)
-	inBackground := cmd.Flags().Bool("daemon", false, "run in the background, with the log in $LOG_DIR, and return once the broker serves")
+	inBackground := cmd.Flags().Bool("daemon", false, "run in the background, with the log in $LOG_DIR, and return once the broker is ready")
 	cmd.Flags().Bool("env", false, "let KAFKA_ variables override the file (default true without a file)")
 	inForeground := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -47,7 +47,7 @@ A second signal cuts the handover short.`,
 	return cmd
 }
 
-// setBrokerRun makes cmd run a broker, on the properties file that is its argument.
+// setBrokerRun makes cmd run a broker. The root and server commands share it.
 func setBrokerRun(cmd *cobra.Command, commandLine []string) {
 	readSources := brokercmd.OverrideFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -56,8 +56,8 @@ func setBrokerRun(cmd *cobra.Command, commandLine []string) {
 			return err
 		}
 		opts := server.Options{PropertiesFile: sources.File, Settings: make(map[string]string), Dedicated: true, LogOutput: cmd.ErrOrStderr()}
-		// Kafka's own script ignores the environment, so a file that it ran
-		// with must mean the same here.
+		// kafka-server-start.sh ignores the environment, so by default it is ignored
+		// here too when there is a file.
 		if env := cmd.Flags().Lookup("env"); env != nil && (env.Value.String() == "true" || !env.Changed && len(args) == 0) {
 			opts.Settings = settingsFromEnv(os.Environ())
 		}

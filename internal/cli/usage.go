@@ -13,7 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// rejectUnknownCommand refuses a word that cobra did not find among the subcommands.
+// rejectUnknownCommand rejects an argument that is not one of the subcommands.
 func rejectUnknownCommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
@@ -32,8 +32,8 @@ func subcommands(cmd *cobra.Command) []string {
 	return names
 }
 
-// requireSubcommand makes a group of commands fail by itself, where cobra would print
-// its help and succeed.
+// requireSubcommand makes a command fail without a subcommand. Cobra would print the
+// help and exit with 0.
 func requireSubcommand(group *cobra.Command) {
 	group.Args = rejectUnknownCommand
 	group.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -10,11 +10,12 @@ import (
 func TestAMistakenCommandLineGetsOneLineAndStartsNothing(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("TMPDIR", t.TempDir())
-	// Should a line get as far as a broker after all, that stops at once.
+	// An invalid broker.id makes sure that no broker keeps running if a check is
+	// missed.
 	const harmless = " --override broker.id=none"
 	for line, want := range map[string]string{
 		"klamm topcs --bootstrap-server x":          `unknown command "topcs"; did you mean topics?`,
-		"klamm stray" + harmless:                    `unknown command "stray"; see 'klamm --help'`,
+		"klamm bogus" + harmless:                    `unknown command "bogus"; see 'klamm --help'`,
 		"klamm server.properties" + harmless:        "put 'klamm server' before it",
 		"klamm help topcs":                          "did you mean topics?",
 		"klamm completion":                          "add one of the commands bash, fish",

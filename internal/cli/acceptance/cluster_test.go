@@ -68,7 +68,7 @@ func (tc *testCluster) start(id int, more ...string) {
 	}
 	settings := map[string]string{
 		"broker.id": fmt.Sprint(id), "listeners": "PLAINTEXT://" + tc.addrs[id], "log.dirs": tc.dataDir(id),
-		// Never dialled: the tree in the context takes its place.
+		// Never dialled: the store in memory takes its place.
 		"zookeeper.connect":                tc.addrs[id],
 		"offsets.topic.num.partitions":     "3",
 		"offsets.topic.replication.factor": "1",

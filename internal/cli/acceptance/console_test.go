@@ -73,7 +73,7 @@ func TestOffsetsCanBeSavedAndRestored(t *testing.T) {
 	tc.prints(reset+"--all-topics --to-current --export", "orders,0,3\n\n")
 }
 
-func TestAGroupsNameCannotDriveTheTerminal(t *testing.T) {
+func TestTerminalEscapesInAGroupNameAreQuoted(t *testing.T) {
 	t.Parallel()
 	tc := startCluster(t, 1)
 	tc.ok("topics --create --topic orders")

@@ -2,7 +2,7 @@ package acceptance
 
 import "testing"
 
-func TestAFileWithAFaultDeletesNoRecords(t *testing.T) {
+func TestAFileWithAnErrorDeletesNoRecords(t *testing.T) {
 	t.Parallel()
 	tc := startCluster(t, 1)
 	tc.ok("topics --create --topic orders")

@@ -73,7 +73,7 @@ func TestThePerfConsumerCommitsOnlyWhatItCounted(t *testing.T) {
 	tc.prints("console-consumer --topic load --group g --max-messages 2", "7\n8\n")
 }
 
-func TestThePerfProducerDrawsItsPayloads(t *testing.T) {
+func TestThePerfProducerGeneratesItsPayloads(t *testing.T) {
 	t.Parallel()
 	tc := startCluster(t, 1)
 	distinct := func(topic, flags string, phrases ...string) []string {
@@ -90,7 +90,7 @@ func TestThePerfProducerDrawsItsPayloads(t *testing.T) {
 	}
 }
 
-func TestThePerfProducerObeysItsSettings(t *testing.T) {
+func TestThePerfProducerAppliesItsSettings(t *testing.T) {
 	t.Parallel()
 	tc := startCluster(t, 1)
 	tc.ok("topics --create --topic load")

@@ -36,7 +36,7 @@ func TestWaitShowsTheBytesAndRemovesItsThrottle(t *testing.T) {
 	tc.ok("configs --describe --broker 1", "leader.replication.throttled.rate=50000000")
 }
 
-func TestWaitFailsIfTheMoveIsCancelledAndSparesOtherMovesThrottles(t *testing.T) {
+func TestWaitFailsIfTheMoveIsCancelledAndKeepsOtherThrottles(t *testing.T) {
 	t.Parallel()
 	tc := startCluster(t, 2)
 	for _, name := range []string{"slow", "other"} {
@@ -108,7 +108,7 @@ func TestFilesAreReadAsUsersSaveThemAndBrokenOnesChangeNothing(t *testing.T) {
 	}
 	tc.ok(tc.reassign(planFor("orders", `[0],"log_dir":["/x"]`), "--verify"), `line 1: the unknown field "log_dir" is ignored`)
 
-	// The first entry is sound, and must not be carried out.
+	// The first entry is valid, and must not be carried out.
 	const start = "{\"version\":1,\"partitions\":[\r\n{\"topic\":\"orders\",\"partition\":0,\"replicas\":[1]},\r\n"
 	for rest, phrase := range map[string]string{
 		`]}`: "line 3: this is not valid JSON",

@@ -22,8 +22,8 @@ type entry struct {
 type script struct {
 	// before holds what happened between the commands.
 	before map[int]func()
-	// errors hold a phrase of the error. Every entry that failed needs one. For
-	// an entry that did not, it marks a fault of Kafka's tool that ours lacks.
+	// errors holds a phrase of our error message. Every entry that failed needs one.
+	// For an entry that succeeded, it marks an error that Kafka's tool misses.
 	errors map[int]string
 	// normalize holds what to disregard in the output.
 	normalize map[int]func(string) string
@@ -124,7 +124,7 @@ func (tc *testCluster) compare(e entry, got result, s script) error {
 		return got.expectError(phrase)
 	}
 	if e.Exit != 0 {
-		return fmt.Errorf("the script lacks the refusal of %s", got)
+		return fmt.Errorf("the script lacks the expected error of %s", got)
 	}
 	if got.stdout != "" && !strings.HasSuffix(got.stdout, "\n") {
 		return fmt.Errorf("the last line has no end: %s", got)

@@ -24,7 +24,7 @@ func selfSigned(t *testing.T) (key, certificate string) {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded})), string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}))
 }
 
-func TestCommandsLogInOverTLSAndSayWhySettingsDoNotFit(t *testing.T) {
+func TestCommandsLogInOverTLSAndExplainWrongSettings(t *testing.T) {
 	t.Parallel()
 	tc, secured := newCluster(t), freeAddr(t)
 	tc.addrs[0] = freeAddr(t)

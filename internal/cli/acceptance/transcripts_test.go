@@ -54,7 +54,7 @@ func TestKafkasTranscriptsOnARestoredBroker(t *testing.T) {
 		errors: map[int]string{
 			7: `topic "missing" does not exist`, 19: `topic "missing" does not exist`, 20: "milliseconds since 1970",
 			23: "broker 7 is unknown", 24: "--describe", 33: "--group and --all-groups", 34: `"sleepy" must be one of`,
-			44: `topic "missing" does not exist`, 45: "say whose settings", 64: "--offset needs --partition",
+			44: `topic "missing" does not exist`, 45: "name an entity", 64: "--offset needs --partition",
 			65: "--group and --partition", 66: "--from-beginning and --offset", 67: "--topic, --include",
 			70: "check the user name and password", 71: "klamm acls --add", 76: "exists", 79: "collides", 80: "bad name",
 			81: "at least 1", 82: `"many"`, 83: "fewer replicas", 84: "no.such", 85: "retention.ms", 86: "broker 7 is unknown",

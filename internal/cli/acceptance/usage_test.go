@@ -60,7 +60,7 @@ func TestFlagsTakeTheFormsThatKafkasToolsDo(t *testing.T) {
 		"acls --list --cluster production":     "is called kafka-cluster",
 		"topics --lsit":                        "did you mean --list?",
 		"topics --de":                          "could be --delete or --describe",
-		"topics --list orders":                 `"orders" belongs to no flag`,
+		"topics --list orders":                 `unexpected argument "orders"`,
 		"topics --delete --topic a --topic b":  "--topic is given twice",
 		"topics --delete=false --topic orders": "--delete takes no value",
 		"topics --topic --describe":            "--topic needs a value",
@@ -88,7 +88,7 @@ func TestTheShellCompletesNamesFromTheCluster(t *testing.T) {
 	must(t, runProgram("klamm", "", "__complete", "console-consumer", "--bootstrap-server", tc.addrs[0], "--topic", "").expect(0, "orders\n"))
 }
 
-func TestAPortThatStaysSilentIsGivenUpOn(t *testing.T) {
+func TestAPortThatNeverRespondsTimesOut(t *testing.T) {
 	t.Parallel()
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)

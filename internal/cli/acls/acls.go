@@ -30,7 +30,7 @@ type tool struct {
 func Command() *cobra.Command {
 	t := &tool{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "acls",
-		Short: "List, add and remove access rules",
+		Short: "List, add and remove ACLs",
 		Example: `  klamm acls --bootstrap-server 127.0.0.1:9092 --add --allow-principal User:alice --producer --topic orders
   klamm acls --bootstrap-server 127.0.0.1:9092 --add --allow-principal User:bob --consumer --topic orders --group readers
   klamm acls --bootstrap-server 127.0.0.1:9092 --list --topic orders --resource-pattern-type match`,
@@ -50,13 +50,13 @@ func Command() *cobra.Command {
 		flags.StringArray(verb+"-host", nil, "the IP `address` to "+verb+" it from (default: all; repeatable)")
 	}
 	flags.StringArrayVar(&t.operations, "operation", nil, "an `operation`, such as Read, Write or Describe (default: All; repeatable)")
-	flags.StringArrayVar(&t.principals, "principal", nil, "list only the rules of this `principal` (repeatable)")
+	flags.StringArrayVar(&t.principals, "principal", nil, "list only the ACLs of this `principal` (repeatable)")
 	flags.BoolVar(&t.producer, "producer", false, "what a producer needs of a --topic and a --transactional-id")
 	flags.BoolVar(&t.consumer, "consumer", false, "what a consumer needs of a --topic and a --group")
 	flags.BoolVar(&t.idempotent, "idempotent", false, "with --producer, also IdempotentWrite on the cluster")
 	flags.BoolVar(&t.force, "force", false, "remove without asking")
 	for _, flag := range []string{"authorizer", "authorizer-properties", "zk-tls-config-file"} {
-		t.RejectFlag(flag, "rules are changed through a broker; use --bootstrap-server")
+		t.RejectFlag(flag, "ACLs are changed through a broker; use --bootstrap-server")
 	}
 	t.CompleteFromList("resource-pattern-type", "literal", "prefixed", "any", "match")
 	t.CompleteFromCluster("topic", clientcmd.TopicNames)
@@ -67,9 +67,9 @@ func Command() *cobra.Command {
 		"producer|operation", "consumer|operation", "producer|deny-principal", "consumer|deny-principal",
 	}
 	return t.WithActions(
-		clientcmd.Action{Flag: "list", Help: "list rules", Optional: []string{"principal"}, Prepare: t.readResources, Run: t.list},
-		clientcmd.Action{Flag: "add", Help: "add rules", Optional: entryFlags, Prepare: t.readEntries, Run: t.add},
-		clientcmd.Action{Flag: "remove", Help: "remove rules; without a principal, all of a resource's", Optional: entryFlags, Prepare: t.readEntries, Run: t.remove},
+		clientcmd.Action{Flag: "list", Help: "list ACLs", Optional: []string{"principal"}, Prepare: t.readResources, Run: t.list},
+		clientcmd.Action{Flag: "add", Help: "add ACLs", Optional: entryFlags, Prepare: t.readEntries, Run: t.add},
+		clientcmd.Action{Flag: "remove", Help: "remove ACLs; without a principal, all of a resource's", Optional: entryFlags, Prepare: t.readEntries, Run: t.remove},
 	)
 }
 
@@ -141,7 +141,7 @@ func (t *tool) remove(ctx context.Context, s *clientcmd.Session) error {
 	}
 	removed, err := deleteACLs(ctx, s, filters)
 	if err == nil && len(removed) == 0 {
-		s.Warn("no rule matches, so none was removed; see --list")
+		s.Warn("no ACL matches, so none was removed; see --list")
 	}
 	s.PrintJSON(toJSON("removed", removed))
 	return err

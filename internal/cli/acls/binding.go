@@ -13,7 +13,7 @@ import (
 )
 
 type resource struct {
-	kind    kmsg.ACLResourceType
+	typ     kmsg.ACLResourceType
 	name    string
 	pattern kmsg.ACLResourcePatternType
 }
@@ -24,20 +24,20 @@ type entry struct {
 	permission      kmsg.ACLPermissionType
 }
 
-// A binding is a rule on a resource, or a filter for them. In a filter, empty
-// text matches anything.
+// A binding is an ACL: an access control entry on a resource pattern. It also serves
+// as a filter, in which an empty string matches anything.
 type binding struct {
 	resource
 	entry
 }
 
 var (
-	anyResource = resource{kind: kmsg.ACLResourceTypeAny, pattern: kmsg.ACLResourcePatternTypeAny}
+	anyResource = resource{typ: kmsg.ACLResourceTypeAny, pattern: kmsg.ACLResourcePatternTypeAny}
 	anyEntry    = entry{operation: kmsg.ACLOperationAny, permission: kmsg.ACLPermissionTypeAny}
 )
 
 func (r resource) String() string {
-	return fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", r.kind, clientcmd.Printable(r.name), r.pattern)
+	return fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", r.typ, clientcmd.Printable(r.name), r.pattern)
 }
 
 func entryLines(entries []entry) string {
@@ -50,7 +50,7 @@ func entryLines(entries []entry) string {
 
 func sorted(bindings []binding) []binding {
 	return slices.Compact(slices.SortedFunc(slices.Values(bindings), func(a, b binding) int {
-		return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name), cmp.Compare(a.pattern, b.pattern),
+		return cmp.Or(cmp.Compare(a.typ, b.typ), cmp.Compare(a.name, b.name), cmp.Compare(a.pattern, b.pattern),
 			cmp.Compare(a.principal, b.principal), cmp.Compare(a.host, b.host), cmp.Compare(a.operation, b.operation), cmp.Compare(a.permission, b.permission))
 	}))
 }
@@ -80,7 +80,7 @@ type bindingJSON struct {
 func toJSON(key string, bindings []binding) map[string][]bindingJSON {
 	rows := []bindingJSON{}
 	for _, b := range sorted(bindings) {
-		rows = append(rows, bindingJSON{b.kind.String(), b.name, b.pattern.String(), b.principal, b.host, b.operation.String(), b.permission.String()})
+		rows = append(rows, bindingJSON{b.typ.String(), b.name, b.pattern.String(), b.principal, b.host, b.operation.String(), b.permission.String()})
 	}
 	return map[string][]bindingJSON{key: rows}
 }
@@ -94,14 +94,14 @@ func nilIfEmpty(text string) *string {
 
 func describeACLs(ctx context.Context, broker kmsg.Requestor, filter binding) ([]binding, error) {
 	req := kmsg.NewPtrDescribeACLsRequest()
-	req.ResourceType, req.ResourceName, req.ResourcePatternType = filter.kind, nilIfEmpty(filter.name), filter.pattern
+	req.ResourceType, req.ResourceName, req.ResourcePatternType = filter.typ, nilIfEmpty(filter.name), filter.pattern
 	req.Principal, req.Host, req.Operation, req.PermissionType = nilIfEmpty(filter.principal), nilIfEmpty(filter.host), filter.operation, filter.permission
 	resp, err := req.RequestWith(ctx, broker)
 	if err == nil {
 		err = clientcmd.ResponseError(resp.ErrorCode, resp.ErrorMessage)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot list the rules: %w", err)
+		return nil, fmt.Errorf("cannot list the ACLs: %w", err)
 	}
 	var found []binding
 	for _, r := range resp.Resources {
@@ -116,13 +116,13 @@ func createACLs(ctx context.Context, broker kmsg.Requestor, bindings []binding) 
 	req := kmsg.NewPtrCreateACLsRequest()
 	for _, b := range bindings {
 		c := kmsg.NewCreateACLsRequestCreation()
-		c.ResourceType, c.ResourceName, c.ResourcePatternType = b.kind, b.name, b.pattern
+		c.ResourceType, c.ResourceName, c.ResourcePatternType = b.typ, b.name, b.pattern
 		c.Principal, c.Host, c.Operation, c.PermissionType = b.principal, b.host, b.operation, b.permission
 		req.Creations = append(req.Creations, c)
 	}
 	resp, err := req.RequestWith(ctx, broker)
 	if err != nil {
-		return fmt.Errorf("cannot add the rules: %w", err)
+		return fmt.Errorf("cannot add the ACLs: %w", err)
 	}
 	failed := 0
 	for _, r := range resp.Results {
@@ -131,7 +131,7 @@ func createACLs(ctx context.Context, broker kmsg.Requestor, bindings []binding) 
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("cannot add %d of %d rule%s: %w", failed, len(bindings), clientcmd.Plural(bindings), err)
+		return fmt.Errorf("cannot add %d of %d ACL%s: %w", failed, len(bindings), clientcmd.Plural(bindings), err)
 	}
 	return nil
 }
@@ -140,13 +140,13 @@ func deleteACLs(ctx context.Context, broker kmsg.Requestor, filters []binding) (
 	req := kmsg.NewPtrDeleteACLsRequest()
 	for _, b := range filters {
 		f := kmsg.NewDeleteACLsRequestFilter()
-		f.ResourceType, f.ResourceName, f.ResourcePatternType = b.kind, nilIfEmpty(b.name), b.pattern
+		f.ResourceType, f.ResourceName, f.ResourcePatternType = b.typ, nilIfEmpty(b.name), b.pattern
 		f.Principal, f.Host, f.Operation, f.PermissionType = nilIfEmpty(b.principal), nilIfEmpty(b.host), b.operation, b.permission
 		req.Filters = append(req.Filters, f)
 	}
 	resp, err := req.RequestWith(ctx, broker)
 	if err != nil {
-		return nil, fmt.Errorf("cannot remove the rules: %w", err)
+		return nil, fmt.Errorf("cannot remove the ACLs: %w", err)
 	}
 	var removed []binding
 	for _, r := range resp.Results {
@@ -158,7 +158,7 @@ func deleteACLs(ctx context.Context, broker kmsg.Requestor, filters []binding) (
 		}
 	}
 	if err != nil {
-		return removed, fmt.Errorf("cannot remove the rules: %w", err)
+		return removed, fmt.Errorf("cannot remove the ACLs: %w", err)
 	}
 	return removed, nil
 }

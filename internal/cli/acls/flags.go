@@ -13,11 +13,11 @@ import (
 
 type operations = []kmsg.ACLOperation
 
-// A resourceType has a flag, the operations that apply to it beside All, and
-// those that --producer and --consumer stand for.
+// A resourceType has a flag, the operations that apply to it besides All, and those
+// that --producer and --consumer grant.
 type resourceType struct {
 	flag                          string
-	kind                          kmsg.ACLResourceType
+	typ                           kmsg.ACLResourceType
 	supported, producer, consumer operations
 }
 
@@ -29,17 +29,17 @@ const (
 
 var resourceTypes = []resourceType{
 	{
-		flag: "topic", kind: kmsg.ACLResourceTypeTopic,
+		flag: "topic", typ: kmsg.ACLResourceTypeTopic,
 		supported: operations{opRead, opWrite, opCreate, opDelete, opAlter, opDescribe, opDescribeConfigs, opAlterConfigs},
 		producer:  operations{opWrite, opCreate, opDescribe}, consumer: operations{opRead, opDescribe},
 	},
-	{flag: "group", kind: kmsg.ACLResourceTypeGroup, supported: operations{opRead, opDelete, opDescribe}, consumer: operations{opRead}},
-	{flag: "cluster", kind: kmsg.ACLResourceTypeCluster, supported: operations{
+	{flag: "group", typ: kmsg.ACLResourceTypeGroup, supported: operations{opRead, opDelete, opDescribe}, consumer: operations{opRead}},
+	{flag: "cluster", typ: kmsg.ACLResourceTypeCluster, supported: operations{
 		opCreate, opAlter, opDescribe, kmsg.ACLOperationClusterAction, opDescribeConfigs, opAlterConfigs, kmsg.ACLOperationIdempotentWrite,
 	}},
-	{flag: "transactional-id", kind: kmsg.ACLResourceTypeTransactionalId, supported: operations{opWrite, opDescribe}, producer: operations{opWrite, opDescribe}},
-	{flag: "delegation-token", kind: kmsg.ACLResourceTypeDelegationToken, supported: operations{opDescribe}},
-	{flag: "user-principal", kind: kmsg.ACLResourceTypeUser, supported: operations{kmsg.ACLOperationCreateTokens, kmsg.ACLOperationDescribeTokens}},
+	{flag: "transactional-id", typ: kmsg.ACLResourceTypeTransactionalId, supported: operations{opWrite, opDescribe}, producer: operations{opWrite, opDescribe}},
+	{flag: "delegation-token", typ: kmsg.ACLResourceTypeDelegationToken, supported: operations{opDescribe}},
+	{flag: "user-principal", typ: kmsg.ACLResourceTypeUser, supported: operations{kmsg.ACLOperationCreateTokens, kmsg.ACLOperationDescribeTokens}},
 }
 
 var clusterResource = resource{kmsg.ACLResourceTypeCluster, "kafka-cluster", kmsg.ACLResourcePatternTypeLiteral}
@@ -56,7 +56,7 @@ func (t *tool) values(flag string) []string {
 func (t *tool) pattern() (kmsg.ACLResourcePatternType, error) {
 	pattern, err := kmsg.ParseACLResourcePatternType(t.patternType)
 	if t.Given("add") && pattern != kmsg.ACLResourcePatternTypeLiteral && pattern != kmsg.ACLResourcePatternTypePrefixed {
-		return 0, t.UsageError("--resource-pattern-type must be literal or prefixed for a new rule")
+		return 0, t.UsageError("--resource-pattern-type must be literal or prefixed for a new ACL")
 	}
 	if err != nil {
 		return 0, t.UsageError("--resource-pattern-type must be literal, prefixed, any or match")
@@ -70,22 +70,22 @@ func (t *tool) readResources(*clientcmd.Output) error {
 		return err
 	}
 	for _, k := range resourceTypes {
-		if k.kind == clusterResource.kind {
+		if k.typ == clusterResource.typ {
 			if name, _ := t.Flags().GetString(k.flag); t.Given(k.flag) && name != clusterResource.name {
-				return t.UsageError("--cluster needs no name; in rules, every cluster is called %s", clusterResource.name)
+				return t.UsageError("--cluster needs no name; in ACLs, every cluster is called %s", clusterResource.name)
 			}
 			if t.Given(k.flag) || t.idempotent {
 				t.resources = append(t.resources, clusterResource)
 			}
 			continue
 		}
-		// As a filter, an empty name would match every rule.
+		// As a filter, an empty name would match every ACL.
 		names := t.values(k.flag)
 		if t.Given(k.flag) && (len(names) == 0 || slices.Contains(names, "")) {
 			return t.UsageError("--%s needs a name, or * for all", k.flag)
 		}
 		for _, name := range names {
-			t.resources = append(t.resources, resource{k.kind, name, pattern})
+			t.resources = append(t.resources, resource{k.typ, name, pattern})
 		}
 	}
 	return checkPrincipals(t.principals)
@@ -116,13 +116,13 @@ func (t *tool) readEntries(out *clientcmd.Output) error {
 		return t.UsageError("--producer and --consumer need a --topic")
 	case t.consumer && !t.Given("group"):
 		return t.UsageError("--consumer needs a --group")
-	// Without a principal, --remove takes every rule, whatever the operation.
+	// Without a principal, --remove deletes every ACL, whatever the operation.
 	case len(partial) == 0 && (t.Given("add") || t.Given("operation") || t.producer || t.consumer):
 		return t.UsageError("add --allow-principal or --deny-principal")
 	}
 	t.entries = make(map[resource][]entry)
 	for _, res := range t.resources {
-		ops, err := t.operationsOn(resourceTypes[slices.IndexFunc(resourceTypes, func(k resourceType) bool { return k.kind == res.kind })])
+		ops, err := t.operationsOn(resourceTypes[slices.IndexFunc(resourceTypes, func(k resourceType) bool { return k.typ == res.typ })])
 		if err != nil {
 			return err
 		}
@@ -135,7 +135,8 @@ func (t *tool) readEntries(out *clientcmd.Output) error {
 	return nil
 }
 
-// principalEntries returns a rule, still without its operation, for each principal and host.
+// principalEntries returns an entry for each principal and host, with the operation
+// not yet set.
 func (t *tool) principalEntries(out *clientcmd.Output) ([]entry, error) {
 	var partial []entry
 	for _, permission := range []kmsg.ACLPermissionType{kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny} {
@@ -154,7 +155,7 @@ func (t *tool) principalEntries(out *clientcmd.Output) ([]entry, error) {
 		}
 		for _, host := range hosts {
 			if _, err := netip.ParseAddr(host); err != nil && host != "*" && t.Given("add") {
-				out.Warn("the host %q is no IP address, so the rule will match no client", host)
+				out.Warn("the host %q is not an IP address, so the ACL will match no client", host)
 			}
 			for _, principal := range principals {
 				partial = append(partial, entry{principal: principal, host: host, permission: permission})
@@ -172,7 +173,7 @@ func (t *tool) operationsOn(k resourceType) (operations, error) {
 	if t.consumer {
 		ops = append(ops, k.consumer...)
 	}
-	if t.idempotent && k.kind == clusterResource.kind {
+	if t.idempotent && k.typ == clusterResource.typ {
 		ops = append(ops, kmsg.ACLOperationIdempotentWrite)
 	}
 	for _, text := range t.operations {
@@ -183,7 +184,7 @@ func (t *tool) operationsOn(k resourceType) (operations, error) {
 		ops = append(ops, op)
 	}
 	if len(ops) == 0 && (t.producer || t.consumer) {
-		return nil, t.UsageError("this role needs nothing of --%s; give it in a command of its own", k.flag)
+		return nil, t.UsageError("--producer and --consumer grant nothing on --%s; use a separate command for it", k.flag)
 	}
 	if len(ops) == 0 {
 		return operations{kmsg.ACLOperationAll}, nil

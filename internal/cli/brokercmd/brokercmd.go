@@ -1,5 +1,5 @@
-// Package brokercmd has the arguments that the commands which take a broker's
-// server.properties share: server, check and metadata. It takes no locks.
+// Package brokercmd parses the properties file argument and --override, for the
+// server, check and metadata commands. It takes no locks.
 package brokercmd
 
 import (

@@ -31,10 +31,10 @@ var ibpVersionedAPIs = []kmsg.Key{
 	kmsg.ControlledShutdown, kmsg.AlterPartition, kmsg.WriteTxnMarkers,
 }
 
-// checkBrokers loads the keys and logins, which stored settings may name, and with
-// them asks each live broker whether it knows what Klamm would send. A file
-// that does not set the protocol version means an older one to an older Kafka
-// than it does to Klamm, and ZooKeeper does not record which.
+// checkBrokers loads the TLS and SASL settings, which may be dynamic configs, and uses
+// them to ask each live broker whether it supports the requests that Klamm would send.
+// It has to ask: the default of inter.broker.protocol.version depends on the Kafka
+// release, and ZooKeeper does not record it.
 func (c *checker) checkBrokers(ctx context.Context, session znode.Session) error {
 	c.area = Security
 	listeners, err := auth.NewListeners(c.settings.Broker(), c.JavaOptions)
@@ -89,7 +89,7 @@ func (c *checker) checkBroker(ctx context.Context, client auth.Client, node znod
 	defer socket.Close()
 	supported, err := fetchAPIVersions(ctx, client, socket, endpoint.Address())
 	if err != nil {
-		return Blocker, fmt.Sprintf("at %s took a connection but would not talk to Klamm: %v", endpoint.Address(), err)
+		return Blocker, fmt.Sprintf("at %s accepted a connection, but the ApiVersions request failed: %v", endpoint.Address(), err)
 	}
 	version := settings.InterBrokerProtocol
 	for _, key := range ibpVersionedAPIs {

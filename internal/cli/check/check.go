@@ -1,5 +1,5 @@
-// Package check tells whether Klamm can take the place of an Apache Kafka
-// broker, from its settings, its log directories, ZooKeeper and the other
+// Package check is "klamm check", which tells whether Klamm can replace an Apache
+// Kafka broker, from its settings, its log directories, ZooKeeper and the other
 // brokers. It only reads, so it may run beside the broker. It takes no locks.
 package check
 
@@ -16,12 +16,12 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Severity says what a finding means for the swap.
+// Severity says what a finding means for replacing the broker.
 type Severity string
 
 // The severities.
 const (
-	// OK is a fact that stands in nobody's way.
+	// OK is information only.
 	OK Severity = "ok"
 	// Warning is something that will differ, or that could not be checked.
 	Warning Severity = "warning"
@@ -63,7 +63,8 @@ func (r Report) Count(severity Severity) (count int) {
 	return count
 }
 
-// checker is one run. Each step adds findings, and what later steps need.
+// checker is the state of one run. Each step adds findings, and stores what later
+// steps need.
 type checker struct {
 	Options
 	report Report
@@ -114,7 +115,7 @@ func (c *checker) addBlockers(err error) {
 	}
 }
 
-// checkSettings reports whether the settings are sound enough to go on.
+// checkSettings reports whether the settings are valid, so that the checks can go on.
 func (c *checker) checkSettings() bool {
 	c.area = Settings
 	static, warnings, err := config.Load(c.Sources)

@@ -245,7 +245,7 @@ func TestARunningBrokerIsNoticedByItsLock(t *testing.T) {
 	wantFinding(t, s.check(t), "ok: a running broker has it locked")
 }
 
-// wantFinding looks for "severity: part of the text", and allows no graver finding.
+// wantFinding looks for "severity: part of the text", and allows none that is more severe.
 func wantFinding(t *testing.T, lines []string, want string) {
 	t.Helper()
 	rank := func(line string) int {
@@ -255,7 +255,7 @@ func wantFinding(t *testing.T, lines []string, want string) {
 	_, text, _ := strings.Cut(want, ": ")
 	found := slices.ContainsFunc(lines, func(line string) bool { return rank(line) == rank(want) && strings.Contains(line, text) })
 	if !found || slices.ContainsFunc(lines, func(line string) bool { return rank(line) > rank(want) }) {
-		t.Errorf("want %q and nothing graver, got:\n%s", want, strings.Join(lines, "\n"))
+		t.Errorf("want %q and nothing more severe, got:\n%s", want, strings.Join(lines, "\n"))
 	}
 }
 
@@ -266,7 +266,7 @@ func file(name, content string) edit  { return func(s *fixture) { s.files[name] 
 func node(name, data string) edit     { return func(s *fixture) { s.znodes[name] = data } }
 func peer(v *kversion.Versions) edit  { return func(s *fixture) { s.peer = v } }
 
-func TestEachObstacleIsNamed(t *testing.T) {
+func TestEachBlockerAndWarningIsReported(t *testing.T) {
 	const ordersState, metadata = "/brokers/topics/orders/partitions/0/state", "a/orders-0/partition.metadata"
 	twoDirs := setting("log.dirs", "ROOT/a,ROOT/b")
 	for want, edits := range map[string][]edit{
@@ -318,7 +318,7 @@ func TestEachObstacleIsNamed(t *testing.T) {
 		"blocker: absent.jaas": {func(s *fixture) {
 			s.realClient, s.javaOptions = true, "-Djava.security.auth.login.config="+filepath.Join(t.TempDir(), "absent.jaas")
 		}},
-		"blocker: would not talk to Klamm":            {func(s *fixture) { s.peerHangsUp = true }},
+		"blocker: the ApiVersions request failed":     {func(s *fixture) { s.peerHangsUp = true }},
 		"blocker: broker 1 does not know Fetch v17":   {peer(kversion.V3_4_0())},
 		"ok: understands protocol 3.4-IV0":            {peer(kversion.V3_4_0()), setting("inter.broker.protocol.version", "3.4")},
 		"ok: understands protocol 2.8-IV1":            {peer(kversion.V2_8_0()), setting("inter.broker.protocol.version", "2.8")},

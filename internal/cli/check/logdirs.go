@@ -97,7 +97,7 @@ func (c *checker) checkPartitionDirs(dir string, entries []fs.DirEntry) {
 	}
 	c.addList(Blocker, "this user may not read and write (run the check as the broker's user)", inaccessible)
 	c.addList(Warning, "directories that are not partitions, which Klamm will leave alone", unknown)
-	c.addList(Warning, "moves into "+dir+" that Klamm will begin again", futureReplicas)
+	c.addList(Warning, "future replicas in "+dir+", whose copy Klamm will begin again", futureReplicas)
 }
 
 func isDirectory(path string) bool {
@@ -148,7 +148,7 @@ func (c *checker) checkFreeSpace(dir string) {
 	}
 }
 
-// describeShutdown completes a sentence about a log directory.
+// describeShutdown says whether a log directory is in use, or how it was closed.
 func describeShutdown(dir string) string {
 	if isLocked(filepath.Join(dir, logfile.LockFile)) {
 		return "a running broker has it locked"
@@ -159,7 +159,7 @@ func describeShutdown(dir string) string {
 	return "was not closed cleanly, so Klamm will recover it first"
 }
 
-// isLocked asks about the lock without taking it, which would keep a starting broker out.
+// isLocked tests the lock without taking it, which would make a starting broker fail.
 func isLocked(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {

@@ -49,7 +49,7 @@ func (c *checker) checkPartitions(ctx context.Context, session znode.Session) er
 
 	c.add(OK, "this broker has replicas of %s", formatPartitionCount(len(assigned)))
 	c.addList(Blocker, "the topic id on disk is not the one in ZooKeeper, so Klamm would not serve", found.wrongTopicID)
-	c.addList(Blocker, "this broker is the only one in sync, but has no directory for", found.lost)
+	c.addList(Blocker, "this broker is the only in-sync replica, but has no directory for", found.lost)
 	c.addList(Warning, "not on disk, and to be fetched from their leaders", found.missing)
 	c.addList(Warning, "on disk but not assigned here, and to be left alone", found.strays)
 	c.addList(Warning, "being reassigned", found.reassigning)
@@ -65,7 +65,7 @@ func formatPartitionCount(count int) string {
 	return fmt.Sprint(count, " partitions")
 }
 
-// partitionProblems has the names of partitions, by what is to be said of them.
+// partitionProblems groups the names of partitions by what is wrong with them.
 type partitionProblems struct {
 	wrongTopicID, lost, missing, strays, reassigning, offline, underMinISR []string
 }

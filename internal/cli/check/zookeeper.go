@@ -15,10 +15,10 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
 )
 
-// migrationPath is where a KRaft controller notes how far it has copied the tree.
+// migrationPath is where a KRaft controller records the progress of a migration.
 const migrationPath = "/migration"
 
-// readTimeout bounds all reading, should ZooKeeper go away in the middle.
+// readTimeout bounds all reads, in case ZooKeeper becomes unreachable.
 const readTimeout = 5 * time.Minute
 
 func (c *checker) checkZooKeeper(ctx context.Context) {
@@ -69,7 +69,7 @@ func (c *checker) checkZnodes(ctx context.Context, store znode.Store) error {
 	return nil
 }
 
-// checkClusterID reports whether the tree is that of this broker's cluster.
+// checkClusterID reports whether ZooKeeper holds this broker's cluster.
 func (c *checker) checkClusterID(node znode.Node) bool {
 	connect := c.settings.Broker().ZooKeeperConnect
 	id, err := znode.DecodeClusterID(node.Data)
@@ -95,7 +95,7 @@ func (c *checker) checkController(controller, migration znode.Node) {
 	case err != nil:
 		c.add(Blocker, "znode %s: %v", controller.Path, err)
 	case isKRaftController(controller.Data):
-		c.add(Blocker, "the controller is KRaft node %d: a migration to KRaft is under way", id)
+		c.add(Blocker, "the controller is KRaft node %d: a migration to KRaft is in progress", id)
 	default:
 		c.add(OK, "the controller is broker %d", id)
 	}
@@ -132,7 +132,7 @@ func (c *checker) checkTopicConfigs(ctx context.Context, session znode.Session) 
 	for i, name := range names {
 		stored[name] = c.decodeConfig(nodes[i])
 	}
-	// Thousands of topics may share one fault.
+	// Thousands of topics may share one warning.
 	topicsOf := map[config.Warning][]string{}
 	warnings := c.settings.SetTopics(stored)
 	for _, name := range names {
@@ -160,8 +160,9 @@ func (c *checker) addConfigWarnings(path string, warnings []config.Warning) {
 	}
 }
 
-// severityOf judges a stored setting. A running broker can only pass over one
-// that it would refuse in its file, such as a topic's tiered storage.
+// severityOf rates a warning about a dynamic config. One that Klamm would reject in
+// server.properties, such as tiered storage, is a blocker: the broker would start, but
+// ignore it.
 func severityOf(warning config.Warning) Severity {
 	if strings.Contains(string(warning), "refused, because") {
 		return Blocker

@@ -13,24 +13,24 @@ import (
 type Config = kmsg.DescribeConfigsResponseResourceConfig
 
 // Configs describes resources of one type. Each one's settings are sorted by name.
-func (s *Session) Configs(ctx context.Context, kind kmsg.ConfigResourceType, names ...string) (map[string][]Config, error) {
+func (s *Session) Configs(ctx context.Context, typ kmsg.ConfigResourceType, names ...string) (map[string][]Config, error) {
 	described := make(map[string][]Config)
-	// A topic's description is a few kilobytes; this keeps an answer far below any limit.
+	// A topic's description is a few kilobytes; this keeps a response far below any limit.
 	for batch := range slices.Chunk(names, 500) {
 		req := kmsg.NewPtrDescribeConfigsRequest()
 		req.IncludeSynonyms = true
 		for _, name := range batch {
 			resource := kmsg.NewDescribeConfigsRequestResource()
-			resource.ResourceType, resource.ResourceName = kind, name
+			resource.ResourceType, resource.ResourceName = typ, name
 			req.Resources = append(req.Resources, resource)
 		}
 		resp, err := req.RequestWith(ctx, s)
 		if err != nil {
-			return nil, fmt.Errorf("cannot read the settings of %s: %w", resourceName(kind, batch[0]), err)
+			return nil, fmt.Errorf("cannot read the settings of %s: %w", resourceName(typ, batch[0]), err)
 		}
 		for _, r := range resp.Resources {
 			if err := ResponseError(r.ErrorCode, r.ErrorMessage); err != nil {
-				return nil, fmt.Errorf("cannot read the settings of %s: %w", resourceName(kind, r.ResourceName), err)
+				return nil, fmt.Errorf("cannot read the settings of %s: %w", resourceName(typ, r.ResourceName), err)
 			}
 			slices.SortFunc(r.Configs, func(a, b Config) int { return cmp.Compare(a.Name, b.Name) })
 			described[r.ResourceName] = r.Configs
@@ -41,9 +41,9 @@ func (s *Session) Configs(ctx context.Context, kind kmsg.ConfigResourceType, nam
 
 // AlterConfigs changes some settings of one resource and leaves the others.
 // A nil value removes the setting.
-func (s *Session) AlterConfigs(ctx context.Context, kind kmsg.ConfigResourceType, name string, changes map[string]*string) error {
+func (s *Session) AlterConfigs(ctx context.Context, typ kmsg.ConfigResourceType, name string, changes map[string]*string) error {
 	resource := kmsg.NewIncrementalAlterConfigsRequestResource()
-	resource.ResourceType, resource.ResourceName = kind, name
+	resource.ResourceType, resource.ResourceName = typ, name
 	for key, value := range changes {
 		change := kmsg.NewIncrementalAlterConfigsRequestResourceConfig()
 		change.Name, change.Value = key, value
@@ -61,13 +61,13 @@ func (s *Session) AlterConfigs(ctx context.Context, kind kmsg.ConfigResourceType
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("cannot change the settings of %s: %w", resourceName(kind, name), err)
+		return fmt.Errorf("cannot change the settings of %s: %w", resourceName(typ, name), err)
 	}
-	// A broker takes its own settings up a moment after it has stored them.
-	if kind == kmsg.ConfigResourceTypeBroker {
+	// A broker applies a dynamic config a moment after it has stored it.
+	if typ == kmsg.ConfigResourceTypeBroker {
 		Await(ctx, PropagationTimeout, func(ctx context.Context) bool {
-			described, err := s.Configs(ctx, kind, name)
-			return err != nil || configsApplied(DynamicConfigs(kind, name, described[name]), changes)
+			described, err := s.Configs(ctx, typ, name)
+			return err != nil || configsApplied(DynamicConfigs(typ, name, described[name]), changes)
 		})
 	}
 	return nil
@@ -75,12 +75,12 @@ func (s *Session) AlterConfigs(ctx context.Context, kind kmsg.ConfigResourceType
 
 // DynamicConfigs returns the settings that were set on a resource itself, without
 // those that it inherits.
-func DynamicConfigs(kind kmsg.ConfigResourceType, name string, configs []Config) []Config {
+func DynamicConfigs(typ kmsg.ConfigResourceType, name string, configs []Config) []Config {
 	source := kmsg.ConfigSourceDynamicBrokerConfig
 	switch {
-	case kind == kmsg.ConfigResourceTypeBrokerLogger:
+	case typ == kmsg.ConfigResourceTypeBrokerLogger:
 		return configs
-	case kind == kmsg.ConfigResourceTypeTopic:
+	case typ == kmsg.ConfigResourceTypeTopic:
 		source = kmsg.ConfigSourceDynamicTopicConfig
 	case name == "":
 		source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
@@ -98,9 +98,9 @@ func configsApplied(configs []Config, changes map[string]*string) bool {
 	return true
 }
 
-func resourceName(kind kmsg.ConfigResourceType, name string) string {
+func resourceName(typ kmsg.ConfigResourceType, name string) string {
 	switch {
-	case kind == kmsg.ConfigResourceTypeTopic:
+	case typ == kmsg.ConfigResourceTypeTopic:
 		return "topic " + name
 	case name == "":
 		return "all brokers"

@@ -12,15 +12,15 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// leaveGroupTimeout bounds the last commit and the leaving of the group.
+// leaveGroupTimeout bounds the last offset commit and the LeaveGroup request.
 const leaveGroupTimeout = 10 * time.Second
 
-// ConsumerConfig is a consumer's client settings. Its client also yields transaction
-// markers. In a group, it commits the records that were marked, and rebalances
-// only when allowed to.
+// ConsumerConfig is a consumer's client settings. A client with its Options also
+// returns control records. In a group, it commits only marked records, and rebalances
+// only after AllowRebalance.
 type ConsumerConfig struct {
 	Options          []kgo.Opt
-	AutoOffsetReset  string // auto.offset.reset
+	AutoOffsetReset  string
 	ReadCommitted    bool
 	AutoCommit       bool
 	AutoCreateTopics bool
@@ -37,32 +37,32 @@ var assignors = map[string]func() kgo.GroupBalancer{
 func NewConsumerConfig(settings *Settings, group, reset string) ConsumerConfig {
 	settings.Reject("interceptor.classes", "Java classes cannot be loaded")
 	settings.Choice("group.protocol", "classic", "classic")
-	r := ConsumerConfig{
+	c := ConsumerConfig{
 		AutoOffsetReset:  settings.Choice("auto.offset.reset", reset, "earliest", "latest", "none"),
 		ReadCommitted:    settings.Choice("isolation.level", "read_uncommitted", "read_uncommitted", "read_committed") == "read_committed",
 		AutoCommit:       settings.Bool("enable.auto.commit", true),
 		AutoCreateTopics: settings.Bool("allow.auto.create.topics", true),
 		MaxPollRecords:   int(settings.Int("max.poll.records", 500, 1)),
 	}
-	r.Options = []kgo.Opt{
+	c.Options = []kgo.Opt{
 		kgo.KeepControlRecords(),
-		kgo.ConsumeStartOffset(r.ResetOffset()), kgo.ConsumeResetOffset(r.ResetOffset()),
+		kgo.ConsumeStartOffset(c.ResetOffset()), kgo.ConsumeResetOffset(c.ResetOffset()),
 		kgo.FetchMinBytes(settings.Int("fetch.min.bytes", 1, 0)),
 		kgo.FetchMaxBytes(min(settings.Int("fetch.max.bytes", 50<<20, 1), 100<<20)),
 		kgo.FetchMaxPartitionBytes(settings.Int("max.partition.fetch.bytes", 1<<20, 1)),
 		kgo.FetchMaxWait(max(settings.Millis("fetch.max.wait.ms", 500*time.Millisecond), 10*time.Millisecond)),
 		kgo.Rack(settings.String("client.rack", "")),
 	}
-	if r.ReadCommitted {
-		r.Options = append(r.Options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	if c.ReadCommitted {
+		c.Options = append(c.Options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
 	if group != "" {
-		r.Options = append(r.Options, r.groupOptions(settings, group)...)
+		c.Options = append(c.Options, c.groupOptions(settings, group)...)
 	}
-	return r
+	return c
 }
 
-func (r ConsumerConfig) groupOptions(settings *Settings, group string) []kgo.Opt {
+func (c ConsumerConfig) groupOptions(settings *Settings, group string) []kgo.Opt {
 	var strategies []kgo.GroupBalancer
 	for _, class := range SplitList(settings.String("partition.assignment.strategy", "RangeAssignor,CooperativeStickyAssignor")) {
 		if balancer, ok := assignors[ClassName(class)]; ok {
@@ -80,15 +80,15 @@ func (r ConsumerConfig) groupOptions(settings *Settings, group string) []kgo.Opt
 	if id := settings.String("group.instance.id", ""); id != "" {
 		options = append(options, kgo.InstanceID(id))
 	}
-	if !r.AutoCommit {
+	if !c.AutoCommit {
 		return append(options, kgo.DisableAutoCommit())
 	}
 	return append(options, kgo.AutoCommitMarks(), kgo.AutoCommitInterval(settings.Millis("auto.commit.interval.ms", 5*time.Second)))
 }
 
 // ResetOffset is where to read when there is no valid offset.
-func (r ConsumerConfig) ResetOffset() kgo.Offset {
-	switch r.AutoOffsetReset {
+func (c ConsumerConfig) ResetOffset() kgo.Offset {
+	switch c.AutoOffsetReset {
 	case "earliest":
 		return kgo.NewOffset().AtStart()
 	case "latest":
@@ -98,21 +98,22 @@ func (r ConsumerConfig) ResetOffset() kgo.Offset {
 }
 
 // LeaveGroup commits and leaves the group, even after a signal.
-func (r ConsumerConfig) LeaveGroup(ctx context.Context, member *kgo.Client) (err error) {
+func (c ConsumerConfig) LeaveGroup(ctx context.Context, member *kgo.Client) (err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveGroupTimeout)
 	defer cancel()
-	if r.AutoCommit {
+	if c.AutoCommit {
 		if err = member.CommitMarkedOffsets(ctx); err != nil {
 			err = fmt.Errorf("cannot commit, so the group will see the last records again: %w", err)
 		}
 	}
 	member.AllowRebalance()
-	// A member that cannot say goodbye is dropped when its session ends.
+	// If this fails, the coordinator removes the member when its session times out.
 	_ = member.LeaveGroupContext(ctx)
 	return err
 }
 
-// FatalFetchError warns about what the client recovers from, and returns the rest.
+// FatalFetchError returns the first error that the client does not recover from, and
+// prints a warning for each one before it.
 func FatalFetchError(out *Output, fetches kgo.Fetches) error {
 	for _, f := range fetches.Errors() {
 		err := f.Err

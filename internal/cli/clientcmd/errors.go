@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// responseError is an error code in a response, in the broker's words if it had any.
+// responseError is a response's error code, and the broker's error message if any.
 type responseError struct {
 	code    *kerr.Error
 	message string
@@ -35,7 +35,7 @@ func ResponseError(code int16, message *string) error {
 	return WithMessage(kerr.ErrorForCode(code), *message)
 }
 
-// WithMessage is Refusal for the pairs that kadm returns.
+// WithMessage is ResponseError for the error and message that kadm returns.
 func WithMessage(err error, message string) error {
 	if code, ok := errors.AsType[*kerr.Error](err); ok {
 		return &responseError{code, message}
@@ -43,14 +43,14 @@ func WithMessage(err error, message string) error {
 	return err
 }
 
-// advice says what to do about the errors that any command can meet.
+// advice says what to do about errors that any command can get.
 var advice = map[*kerr.Error]string{
 	kerr.TopicAuthorizationFailed:     adviceACLs,
 	kerr.GroupAuthorizationFailed:     adviceACLs,
 	kerr.ClusterAuthorizationFailed:   adviceACLs,
 	kerr.SecurityDisabled:             "set authorizer.class.name on the brokers to use ACLs",
-	kerr.RequestTimedOut:              "the change may still take effect, so look before you repeat it",
-	kerr.NotController:                "the cluster is choosing a controller, so try again in a moment",
+	kerr.RequestTimedOut:              "the change may still take effect, so check before you repeat it",
+	kerr.NotController:                "a controller election is in progress, so try again in a moment",
 	kerr.CoordinatorNotAvailable:      adviceOffline,
 	kerr.LeaderNotAvailable:           adviceOffline,
 	kerr.NotEnoughReplicas:            adviceUnderMinISR,
@@ -63,13 +63,13 @@ var advice = map[*kerr.Error]string{
 }
 
 const (
-	adviceACLs        = "log in as a user who may, or grant access with 'klamm acls --add'"
+	adviceACLs        = "log in as an authorized user, or grant access with 'klamm acls --add'"
 	adviceOffline     = "see which brokers are missing with 'klamm topics --describe --unavailable-partitions'"
 	adviceUnderMinISR = "see which replicas are missing with 'klamm topics --describe --under-min-isr-partitions'"
 )
 
-// AddAdvice adds what to do next to an error, if that is known. Errors that were
-// joined are explained one by one.
+// AddAdvice appends what to do next to an error, if that is known. Each of several
+// joined errors gets its own advice.
 func AddAdvice(err error) error {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") {
 		var each []error

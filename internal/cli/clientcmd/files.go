@@ -17,7 +17,7 @@ import (
 // maxFileBytes is room for about a million partitions.
 const maxFileBytes = 128 << 20
 
-// ReadFile returns a file as it is, unless it is absurdly large.
+// ReadFile returns a file's bytes, unless it is larger than maxFileBytes.
 func ReadFile(path string) ([]byte, error) {
 	var data []byte
 	file, err := os.Open(path)
@@ -58,13 +58,13 @@ func ReadText(path string) ([]byte, error) {
 	return text, nil
 }
 
-// A FileLine is a line of a user's file.
+// A FileLine is a line of an input file.
 type FileLine struct {
 	Path   string
 	Number int
 }
 
-// Errorf returns an error that starts with the place.
-func (p FileLine) Errorf(format string, args ...any) error {
-	return fmt.Errorf("%s line %d: %w", Printable(p.Path), p.Number, fmt.Errorf(format, args...))
+// Errorf returns an error that starts with the file and the line number.
+func (l FileLine) Errorf(format string, args ...any) error {
+	return fmt.Errorf("%s line %d: %w", Printable(l.Path), l.Number, fmt.Errorf(format, args...))
 }

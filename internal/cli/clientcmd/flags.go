@@ -23,7 +23,8 @@ const (
 	multiValueAnnotation = "klamm.multi-value."
 )
 
-// RejectFlag makes one of Kafka's flags an error that gives the reason.
+// RejectFlag makes a flag of Kafka's tool fail with the reason why it is not
+// supported.
 func (t *Tool) RejectFlag(flag, reason string) { t.Annotations[rejectedAnnotation+flag] = reason }
 
 // MultiValueFlag adds a flag that takes every argument up to the next flag.
@@ -37,10 +38,10 @@ func (t *Tool) Alias(old, current string) {
 	t.Flags().Var(t.Flags().Lookup(current).Value, old, "another name for --"+current)
 }
 
-// Normalize rewrites the arguments of a Tool from the forms that Kafka's tools
-// accept to those that cobra does: a flag may have one dash, may be cut short
-// while it stays unambiguous, and may stand apart from an optional value.
-// Other commands' arguments come back as they are.
+// Normalize rewrites a Tool's arguments from the forms that Kafka's tools accept to
+// those that cobra does: a flag may have one dash, may be any unambiguous prefix, and
+// may have a space before an optional value. Other commands' arguments are returned
+// unchanged.
 func Normalize(root *cobra.Command, args []string) ([]string, error) {
 	cmd, _, _ := root.Find(args[:min(1, len(args))])
 	if _, isTool := cmd.Annotations[toolAnnotation]; !isTool {
@@ -155,10 +156,11 @@ func ParseIDs(list, separator string) ([]int32, error) {
 // completionTimeout is how long a shell may stall on a tab.
 const completionTimeout = 2 * time.Second
 
-// CompleteFromCluster lets the shell complete a flag's value with names from the cluster
-// that the command line so far points to.
+// CompleteFromCluster lets the shell complete a flag's value with names from the
+// cluster in --bootstrap-server.
 func (t *Tool) CompleteFromCluster(flag string, names func(context.Context, *Session) ([]string, error)) {
-	// Registering fails only for an unknown or repeated flag, which costs no more than the completion.
+	// Registering fails only for an unknown or repeated flag, and then only completion
+	// is lost.
 	_ = t.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
@@ -178,7 +180,7 @@ func (t *Tool) CompleteFromList(flag string, values ...string) {
 	_ = t.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// TopicNames is for Complete.
+// TopicNames lists the topics, for CompleteFromCluster.
 func TopicNames(ctx context.Context, s *Session) ([]string, error) {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
@@ -187,7 +189,7 @@ func TopicNames(ctx context.Context, s *Session) ([]string, error) {
 	return cluster.TopicNames(), nil
 }
 
-// GroupNames is for Complete.
+// GroupNames lists the groups, for CompleteFromCluster.
 func GroupNames(ctx context.Context, s *Session) ([]string, error) {
 	groups, err := s.Admin.ListGroups(ctx)
 	return groups.Groups(), err

@@ -23,7 +23,7 @@ func ReadJSONList[Entry any](out *Output, path, list string, visit func(FileLine
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
 		return f.at(max(syntax.Offset-1, 0)).Errorf("this is not valid JSON (%v); the file must hold %s and nothing else", syntax, shape)
 	}
-	// The syntax is sound, so the decoder cannot fail to find a token or a value.
+	// The syntax is valid, so the decoder cannot fail to find a token or a value.
 	start := f.next()
 	if token, _ := f.decoder.Token(); token != json.Delim('{') {
 		return start.Errorf("the file must hold %s", shape)
@@ -60,7 +60,7 @@ type jsonFile struct {
 	data    []byte
 	decoder *json.Decoder
 	line    FileLine
-	counted int64 // the offset that place stands for
+	counted int64 // the offset up to which lines are counted
 	warned  bool
 }
 
@@ -124,7 +124,7 @@ type PartitionEntry struct {
 // PartitionLines remembers where a file names each partition.
 type PartitionLines map[topic.Partition]FileLine
 
-// Add returns the entry's partition, which must not have come before.
+// Add records and returns the entry's partition. A duplicate is an error.
 func (p PartitionLines) Add(line FileLine, entry PartitionEntry) (topic.Partition, error) {
 	if entry.Topic == nil || entry.Partition == nil {
 		return topic.Partition{}, errors.New(`each entry needs a "topic" and a "partition"`)
@@ -140,7 +140,7 @@ func (p PartitionLines) Add(line FileLine, entry PartitionEntry) (topic.Partitio
 	return tp, nil
 }
 
-// WithLine puts the line that names a partition, if there is one, before an error.
+// WithLine prefixes an error with the line that names a partition, if there is one.
 func (p PartitionLines) WithLine(tp topic.Partition, err error) error {
 	if line, ok := p[tp]; ok && err != nil {
 		return line.Errorf("%w", err)

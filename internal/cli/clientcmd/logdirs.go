@@ -12,16 +12,16 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// A LogDir is one data directory of a broker.
+// A LogDir is one log directory of a broker.
 type LogDir struct {
 	Path string
-	// Err is set if the directory has failed.
+	// Err is set if the directory is offline.
 	Err      error
 	Replicas map[topic.Partition]ReplicaInfo
 }
 
-// A ReplicaInfo is a partition's files in one directory. A future one is the
-// copy that a move between directories is filling.
+// A ReplicaInfo describes a partition's log in one directory. A future replica is the
+// copy that a move between log directories is filling.
 type ReplicaInfo = kmsg.DescribeLogDirsResponseDirTopicPartition
 
 // LogDirs describes a broker's directories, sorted by path.

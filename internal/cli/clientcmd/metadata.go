@@ -19,8 +19,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// Cluster is one broker's answer to Metadata, sorted. It holds the live brokers,
-// and the topics that the user may describe.
+// Cluster is one broker's Metadata response, sorted. It holds the live brokers, and
+// the topics that the user may describe.
 type Cluster struct {
 	Brokers    []kmsg.MetadataResponseBroker
 	Controller int32
@@ -35,14 +35,14 @@ type Topic struct {
 	Partitions []kmsg.MetadataResponseTopicPartition
 }
 
-// Cluster describes the cluster as it is now.
+// Cluster fetches the metadata of every broker and topic.
 func (s *Session) Cluster(ctx context.Context) (c *Cluster, err error) {
-	// A broker that has not heard from the controller would deny every topic.
+	// Until its first UpdateMetadata, a broker reports every topic as unknown.
 	if !Await(ctx, s.retryTimeout, func(context.Context) bool {
 		c, err = fetchMetadata(ctx, s.Client, nil)
 		return err != nil || len(c.Brokers) > 0
 	}) {
-		return nil, cmp.Or(ctx.Err(), errors.New("the broker knows of no cluster yet; see its log, or try another --bootstrap-server"))
+		return nil, cmp.Or(ctx.Err(), errors.New("the broker has no cluster metadata yet; see its log, or try another --bootstrap-server"))
 	}
 	return c, err
 }
@@ -75,8 +75,9 @@ func fetchMetadata(ctx context.Context, broker kmsg.Requestor, topics []string) 
 // PropagationTimeout bounds the wait for a change to reach every broker.
 const PropagationTimeout = 2 * time.Second
 
-// AwaitPropagation waits a moment for every broker to show a change to some topics. These
-// commands start so quickly that a script's next one could otherwise miss it.
+// AwaitPropagation waits briefly for every broker's metadata to show a change to some
+// topics. These commands start so quickly that the next one in a script could
+// otherwise miss it.
 func (s *Session) AwaitPropagation(ctx context.Context, topics []string, applied func(*Cluster) bool) {
 	pending := s.DiscoveredBrokers()
 	Await(ctx, PropagationTimeout, func(ctx context.Context) bool {
@@ -157,7 +158,7 @@ func (c *Cluster) CheckLeader(tp topic.Partition) error {
 	return err
 }
 
-// TopicPartitions names a topic's partitions.
+// TopicPartitions returns a topic's partitions.
 func (t Topic) TopicPartitions() []topic.Partition {
 	all := make([]topic.Partition, len(t.Partitions))
 	for i, p := range t.Partitions {
@@ -176,7 +177,7 @@ func TopicPattern(pattern string) (*regexp.Regexp, error) {
 	return regexp.Compile("^(?:" + expression + ")$")
 }
 
-// ByTopic splits partitions into one run for each topic, as requests want them.
+// ByTopic sorts partitions and groups them by topic, as requests need them.
 func ByTopic(partitions []topic.Partition) [][]topic.Partition {
 	var groups [][]topic.Partition
 	for _, tp := range slices.SortedFunc(slices.Values(partitions), topic.Partition.Compare) {
@@ -188,24 +189,24 @@ func ByTopic(partitions []topic.Partition) [][]topic.Partition {
 	return groups
 }
 
-// The times that ListOffsets takes for the two ends of a log.
+// The ListOffsets timestamps that ask for the two ends of a log.
 const (
 	Latest   int64 = -1
 	Earliest int64 = -2
 )
 
-// ListOffsets returns each partition's first offset at or after a time, or -1 if
-// there is none. Partitions that cannot be asked are left out, and named in the error.
+// ListOffsets returns each partition's first offset at or after a timestamp, or -1 if
+// there is none. Partitions that fail are left out, and named in the error.
 func (s *Session) ListOffsets(ctx context.Context, partitions []topic.Partition, at int64) (map[topic.Partition]int64, error) {
 	return s.ListOffsetsIsolated(ctx, partitions, at, false)
 }
 
-// ListOffsetsIsolated is ListOffsets for a reader that may be read_committed.
+// ListOffsetsIsolated is ListOffsets with an isolation level.
 func (s *Session) ListOffsetsIsolated(ctx context.Context, partitions []topic.Partition, at int64, readCommitted bool) (map[topic.Partition]int64, error) {
 	offsets := make(map[topic.Partition]int64)
 	pending, errs := slices.Clone(partitions), make(map[topic.Partition]error)
 	var requestErr error
-	// A new leader refuses for a moment, until its high watermark has caught up.
+	// A new leader returns a retriable error until its high watermark has caught up.
 	Await(ctx, PropagationTimeout, func(context.Context) bool {
 		retry := false
 		for _, shard := range s.RequestSharded(ctx, listOffsetsRequest(pending, at, readCommitted)) {
@@ -230,7 +231,7 @@ func (s *Session) ListOffsetsIsolated(ctx context.Context, partitions []topic.Pa
 	if len(pending) == 0 {
 		return offsets, nil
 	}
-	cause := cmp.Or(errs[pending[0]], requestErr, errors.New("no answer"))
+	cause := cmp.Or(errs[pending[0]], requestErr, errors.New("no response"))
 	return offsets, fmt.Errorf("cannot read the offsets of %s: %w", JoinFirstFew(pending), cause)
 }
 
@@ -252,7 +253,7 @@ func listOffsetsRequest(partitions []topic.Partition, at int64, readCommitted bo
 	return req
 }
 
-// JoinFirstFew names the first few of many items, to keep an error on one line.
+// JoinFirstFew joins the first few items and counts the rest, to keep a message short.
 func JoinFirstFew[T any](items []T) string {
 	const few = 5
 	if len(items) <= few {

@@ -85,8 +85,8 @@ func (o *Output) Table(columns []Column, rows [][]string) {
 	}
 }
 
-// Printable returns a name that someone else chose, in quotes and escaped if it could
-// forge a line or drive the terminal.
+// Printable makes an untrusted name safe to print. It quotes and escapes one that
+// holds a line end, a terminal escape or anything else unprintable.
 func Printable(name string) string {
 	if !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsGraphic(r) }) {
 		return strconv.Quote(name)

@@ -9,10 +9,11 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// A Reassignment is a move under way. Its replicas are the old and the new together.
+// A Reassignment is one in progress. Its Replicas include those being added and those
+// being removed.
 type Reassignment = kmsg.ListPartitionReassignmentsResponseTopicPartition
 
-// Reassignments returns every move under way.
+// Reassignments returns every reassignment in progress.
 func (s *Session) Reassignments(ctx context.Context) (map[topic.Partition]Reassignment, error) {
 	req := kmsg.NewPtrListPartitionReassignmentsRequest()
 	req.TimeoutMillis = s.TimeoutMillis()

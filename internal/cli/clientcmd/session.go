@@ -22,12 +22,12 @@ import (
 )
 
 const (
-	// connectRetryTimeout is how long a refused connection is tried again, for the sake
-	// of scripts that have only just started the broker.
+	// connectRetryTimeout is how long a refused connection is retried, for scripts
+	// that have only just started the broker.
 	connectRetryTimeout = 3 * time.Second
-	// firstResponseTimeout is how long a broker may stay silent at the first contact.
+	// firstResponseTimeout bounds the TLS handshake and the first response.
 	firstResponseTimeout = 8 * time.Second
-	// defaultRetryTimeout is how long a request is tried again.
+	// defaultRetryTimeout is the default of default.api.timeout.ms.
 	defaultRetryTimeout   = 15 * time.Second
 	defaultRequestTimeout = 30 * time.Second
 )
@@ -37,11 +37,11 @@ type Session struct {
 	*kgo.Client
 	*Output
 	Admin *kadm.Client
-	// Timeout is how long a broker may work on one request.
+	// Timeout is request.timeout.ms.
 	Timeout time.Duration
 
 	options      []kgo.Opt
-	retryTimeout time.Duration // for trying a request again
+	retryTimeout time.Duration // how long a request is retried
 }
 
 // NewClient returns another client of the same cluster, with more options.
@@ -174,8 +174,8 @@ type handshakeError struct{ cause error }
 
 func (e *handshakeError) Error() string { return e.cause.Error() }
 
-// ping makes the first contact, so that a wrong address or password is
-// reported as such, and soon.
+// ping connects before the command runs, so that a wrong address or password is
+// reported as such, and quickly.
 func (s *Session) ping(ctx context.Context, apiTimeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(apiTimeout, firstResponseTimeout*time.Duration(len(s.SeedBrokers()))))
 	defer cancel()
@@ -197,7 +197,7 @@ func explainUnreachable(bootstrap string, err error) error {
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		return fmt.Errorf("%s refused the login; check the user name and password in sasl.jaas.config", bootstrap)
 	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
-		return fmt.Errorf("%s does not offer this login; check security.protocol and sasl.mechanism", bootstrap)
+		return fmt.Errorf("%s does not offer this SASL mechanism; check security.protocol and sasl.mechanism", bootstrap)
 	case isHandshake:
 		advice = "check security.protocol and the ssl.* settings"
 	case isNetwork && op.Op == "dial":
@@ -208,8 +208,8 @@ func explainUnreachable(bootstrap string, err error) error {
 	return fmt.Errorf("cannot reach a broker at %s: %w; %s", bootstrap, err, advice)
 }
 
-// Retry repeats a call while it fails for a passing reason. The client does that
-// for one broker's answer, but not while it looks for the coordinators to ask.
+// Retry repeats a call while it fails with a retriable error. The client retries a
+// request to one broker itself, but not its search for the coordinators.
 func (s *Session) Retry(ctx context.Context, call func() error) (err error) {
 	Await(ctx, s.retryTimeout, func(context.Context) bool {
 		err = call()
@@ -221,8 +221,8 @@ func (s *Session) Retry(ctx context.Context, call func() error) (err error) {
 	return err
 }
 
-// Await polls until done, for limit at most, and reports whether it was. The
-// context that done gets ends with the limit.
+// Await polls until done returns true or the limit passes, and reports whether done
+// did. The context passed to done expires at the limit.
 func Await(ctx context.Context, limit time.Duration, done func(context.Context) bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

@@ -14,9 +14,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// Settings are key=value pairs from a file and from flags. They remember which
-// keys were asked for, so that the rest can be questioned, and the first value
-// that could not be read, so that callers check once.
+// Settings are key=value pairs from a file and from flags. They track which keys were
+// read, so that the others can be reported as unused, and keep the first error, so
+// that callers check once.
 type Settings struct {
 	values map[string]string
 	read   []string
@@ -95,8 +95,8 @@ func (s *Settings) Bool(key string, fallback bool) bool {
 	return s.Choice(key, strconv.FormatBool(fallback), "true", "false") == "true"
 }
 
-// Int returns a number of at least least. Larger ones than an int32 holds all
-// mean "no limit", and come back as its maximum.
+// Int returns a number of at least minimum. One that is too large for an int32 means
+// "no limit", and becomes math.MaxInt32.
 func (s *Settings) Int(key string, fallback, minimum int32) int32 {
 	value, ok := s.Lookup(key)
 	if !ok {
@@ -118,20 +118,21 @@ func (s *Settings) Millis(key string, fallback time.Duration) time.Duration {
 // ClassName returns a Java class's name without its package or outer class.
 func ClassName(class string) string { return class[strings.LastIndexAny(class, ".$")+1:] }
 
-// Reject fails if a setting that would change what the command does is present.
+// Reject fails if an unsupported setting is present. It is for those that would change
+// the result if they were ignored.
 func (s *Settings) Reject(key, reason string) {
 	if s.String(key, "") != "" {
 		s.Fail(fmt.Errorf("%s is not supported: %s", key, reason))
 	}
 }
 
-// Fail records a fault, unless there is an earlier one.
+// Fail records an error, unless there is an earlier one.
 func (s *Settings) Fail(err error) { s.err = cmp.Or(s.err, err) }
 
-// Err returns the first fault.
+// Err returns the first error.
 func (s *Settings) Err() error { return s.err }
 
-// An UnusedSetting is one that nobody asked for.
+// An UnusedSetting is one that the command never read.
 type UnusedSetting struct {
 	Key string
 	// Hint names a setting that was probably meant, if there is one.
@@ -142,7 +143,7 @@ func (u UnusedSetting) Error() string {
 	return "the setting " + Printable(u.Key) + " has no effect on this command" + u.Hint
 }
 
-// Unused returns the settings that nobody asked for.
+// Unused returns the settings that were never read.
 func (s *Settings) Unused() []UnusedSetting {
 	absent := slices.DeleteFunc(slices.Clone(s.read), func(key string) bool { _, set := s.values[key]; return set })
 	var unused []UnusedSetting

@@ -1,9 +1,8 @@
-// Package clientcmd is what the commands that talk to a cluster share: Kafka's flag
-// conventions, client settings, the connection, users' files, tables and JSON.
+// Package clientcmd is the base of the commands that connect to a cluster: Kafka's
+// flag conventions, client settings, the connection, input files, tables and JSON.
 //
-// A command is a Tool. It runs with a Session, prints text with Printf and gives
-// the same facts to Report; --json decides which of the two is heard. The package
-// takes no locks.
+// A command is a Tool. It runs with a Session, and passes its results to both Printf
+// and PrintJSON; --json decides which of the two prints. The package takes no locks.
 package clientcmd
 
 import (
@@ -27,11 +26,10 @@ const kafkaRelease = "3.9.0"
 // A Tool is a command that connects to a cluster.
 type Tool struct {
 	*cobra.Command
-	// Bootstrap is --bootstrap-server. If it is set before the command runs, that
-	// is the default.
+	// Bootstrap is the value of --bootstrap-server. Prepare may change it.
 	Bootstrap string
-	// Configure may adjust the settings from the tool's file, and add options to
-	// the client. Settings that nobody reads are warned about.
+	// Configure may adjust the settings from the tool's file, and add options to the
+	// client. A setting that is never read gets a warning.
 	Configure func(*Settings) ([]kgo.Opt, error)
 
 	configFile string
@@ -45,7 +43,7 @@ func NewTool(cmd *cobra.Command, configFlag string) *Tool {
 	cmd.Annotations = map[string]string{toolAnnotation: ""}
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) > 0 {
-			return t.UsageError("%q belongs to no flag", args[0])
+			return t.UsageError("unexpected argument %q", args[0])
 		}
 		return nil
 	}
@@ -65,16 +63,16 @@ func NewTool(cmd *cobra.Command, configFlag string) *Tool {
 type Action struct {
 	// Flag chooses the action. A tool with a single action may leave it empty.
 	Flag, Help string
-	// Required are the flags that must be given, each a name or a choice such as
-	// "group|all-groups". Takes are those that may be; of a choice, one at most.
-	// A flag that only other actions list is refused.
+	// Required and Optional list the action's flags. An item such as
+	// "group|all-groups" names flags that exclude each other. A flag that only other
+	// actions list is rejected.
 	Required, Optional []string
 	// Prepare, if set, checks flags and reads files before any connection is made.
 	Prepare func(*Output) error
 	Run     func(context.Context, *Session) error
 }
 
-// WithActions makes the tool run the one action that its flags choose, and returns the
+// WithActions makes the tool run the one action that its flags select, and returns the
 // finished command.
 func (t *Tool) WithActions(actions ...Action) *cobra.Command {
 	for _, action := range actions {
@@ -163,7 +161,8 @@ func (t *Tool) UsageError(format string, args ...any) error {
 	return UsageError(t.Command, fmt.Sprintf(format, args...))
 }
 
-// UsageError is Tool.Misuse for any command. A fault that ends in a suggestion needs no help.
+// UsageError is Tool.UsageError for any command. A message that ends in "did you mean
+// X?" does not point to the help.
 func UsageError(cmd *cobra.Command, message string) error {
 	if strings.HasSuffix(message, "?") {
 		return errors.New(message)

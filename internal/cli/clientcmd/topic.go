@@ -12,7 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// ErrNoTopic is for a topic that the broker will not create.
+// ErrNoTopic means that a topic does not exist and is not auto-created.
 var ErrNoTopic = errors.New("create it with 'klamm topics --create'")
 
 // AwaitTopic waits for a topic to exist, and warns if it did not at first.
@@ -38,7 +38,8 @@ func (s *Session) AwaitTopic(ctx context.Context, name string, create bool, time
 		start := time.Now()
 		Await(ctx, timeout, func(context.Context) bool {
 			err = fetch()
-			// A broker that is creating the topic says so at once.
+			// A broker that is auto-creating the topic returns LEADER_NOT_AVAILABLE at
+			// once.
 			return !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) && time.Since(start) > PropagationTimeout
 		})
 	}

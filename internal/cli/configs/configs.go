@@ -17,7 +17,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// A entityType is an entity type. Its flag is its name, and --entity-type its plural.
+// An entityType is a value of --entity-type, in the singular, which is also the name
+// of its short flag.
 type entityType string
 
 const (
@@ -31,11 +32,13 @@ const (
 
 var entityTypes = []entityType{topicEntity, clientEntity, userEntity, brokerEntity, loggerEntity, ipEntity}
 
-func (k entityType) hasQuotas() bool   { return k == clientEntity || k == userEntity || k == ipEntity }
-func (k entityType) hasDefaults() bool { return k != topicEntity && k != loggerEntity }
+func (typ entityType) hasQuotas() bool {
+	return typ == clientEntity || typ == userEntity || typ == ipEntity
+}
+func (typ entityType) hasDefaults() bool { return typ != topicEntity && typ != loggerEntity }
 
-// An entity is what has settings. Its name is nil for every one of the kind, and
-// empty for their default.
+// An entity is a topic, broker, user and so on. A nil name means all of its type, and
+// an empty name their default.
 type entity struct {
 	typ  entityType
 	name *string
@@ -75,14 +78,14 @@ func Command() *cobra.Command {
 		t.names = append(t.names, "")
 		return nil
 	})
-	for _, k := range entityTypes {
-		flags.String(string(k), "", fmt.Sprintf("short for --entity-type %ss --entity-name `name`", k))
-		if k.hasDefaults() {
-			flags.Bool(string(k)+"-defaults", false, fmt.Sprintf("short for --entity-type %ss --entity-default", k))
+	for _, typ := range entityTypes {
+		flags.String(string(typ), "", fmt.Sprintf("short for --entity-type %ss --entity-name `name`", typ))
+		if typ.hasDefaults() {
+			flags.Bool(string(typ)+"-defaults", false, fmt.Sprintf("short for --entity-type %ss --entity-default", typ))
 		}
 	}
-	flags.StringVar(&t.addText, "add-config", "", "`settings` to make, as in a=1,b=[x,y]")
-	flags.StringVar(&t.addFile, "add-config-file", "", "a .properties `file` of settings to make")
+	flags.StringVar(&t.addText, "add-config", "", "`settings` to add or change, as in a=1,b=[x,y]")
+	flags.StringVar(&t.addFile, "add-config-file", "", "a .properties `file` of settings to add or change")
 	flags.StringArrayVar(&t.deleteLists, "delete-config", nil, "`keys` to remove, as in a,b")
 	flags.BoolVar(&t.all, "all", false, "also describe settings that were not changed")
 	flags.BoolVar(&t.force, "force", false, "store a broker setting although the broker does not know its name")
@@ -103,8 +106,8 @@ func Command() *cobra.Command {
 
 func typeNames() []string {
 	var names []string
-	for _, k := range entityTypes {
-		names = append(names, string(k)+"s")
+	for _, typ := range entityTypes {
+		names = append(names, string(typ)+"s")
 	}
 	return names
 }
@@ -132,15 +135,15 @@ func (t *tool) readEntities(*clientcmd.Output) error {
 		}
 		t.entities = append(t.entities, e)
 	}
-	for _, k := range entityTypes {
-		if name, _ := t.Flags().GetString(string(k)); t.Given(string(k)) {
+	for _, typ := range entityTypes {
+		if name, _ := t.Flags().GetString(string(typ)); t.Given(string(typ)) {
 			if err := checkName(name); err != nil {
-				return t.UsageError("--%s: %v", k, err)
+				return t.UsageError("--%s: %v", typ, err)
 			}
-			t.entities = append(t.entities, entity{k, &name})
+			t.entities = append(t.entities, entity{typ, &name})
 		}
-		if t.Given(string(k) + "-defaults") {
-			t.entities = append(t.entities, entity{k, new("")})
+		if t.Given(string(typ) + "-defaults") {
+			t.entities = append(t.entities, entity{typ, new("")})
 		}
 	}
 	return t.checkEntities()
@@ -160,7 +163,7 @@ func (t *tool) checkEntities() error {
 	slices.Sort(given)
 	switch {
 	case len(given) == 0:
-		return t.UsageError("say whose settings, as with --topic NAME, --broker ID or --entity-type TYPE")
+		return t.UsageError("name an entity, as with --topic NAME, --broker ID or --entity-type TYPE")
 	case len(given) > 1 && !slices.Equal(given, []entityType{clientEntity, userEntity}):
 		return t.UsageError("name one entity; only a user and a client combine")
 	case t.all && given[0].hasQuotas():
@@ -243,7 +246,7 @@ func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
 
 func (t *tool) keys() []string { return slices.Sorted(maps.Keys(t.changes)) }
 
-// checkDeletions questions the removal of a key that is not set.
+// checkDeletions rejects the deletion of a key that is not set.
 func (t *tool) checkDeletions(set []string) error {
 	for _, key := range t.keys() {
 		if t.changes[key] == nil && !slices.Contains(set, key) {

@@ -17,16 +17,16 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// quotaType is the kind's name in the quota APIs.
-func (k entityType) quotaType() string {
-	if k == clientEntity {
+// quotaType is the entity type's name in the quota APIs.
+func (typ entityType) quotaType() string {
+	if typ == clientEntity {
 		return "client-id"
 	}
-	return string(k)
+	return string(typ)
 }
 
-func (k entityType) quotaKeys() []string {
-	if k == ipEntity {
+func (typ entityType) quotaKeys() []string {
+	if typ == ipEntity {
 		return []string{"connection_creation_rate"}
 	}
 	return []string{"producer_byte_rate", "consumer_byte_rate", "request_percentage", "controller_mutation_rate"}

@@ -14,11 +14,12 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/spelling"
 )
 
-// throttleRateConfigs are broker settings that a broker describes only while they are set.
+// throttleRateConfigs are broker settings that DescribeConfigs returns only while they
+// are set.
 var throttleRateConfigs = []string{"leader.replication.throttled.rate", "follower.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second"}
 
-func (k entityType) resourceType() kmsg.ConfigResourceType {
-	switch k {
+func (typ entityType) resourceType() kmsg.ConfigResourceType {
+	switch typ {
 	case topicEntity:
 		return kmsg.ConfigResourceTypeTopic
 	case loggerEntity:
@@ -139,8 +140,8 @@ func (t *tool) alterResource(ctx context.Context, s *clientcmd.Session) error {
 	return s.AlterConfigs(ctx, e.typ.resourceType(), name, t.changes)
 }
 
-// checkBrokerKeys questions names that the broker does not know. Kafka would
-// store them without a word, in case a plug-in reads them.
+// checkBrokerKeys rejects names that the broker does not know. Kafka would store them
+// silently, in case a plug-in reads them.
 func (t *tool) checkBrokerKeys(ctx context.Context, s *clientcmd.Session, broker string) error {
 	described, err := s.Configs(ctx, kmsg.ConfigResourceTypeBroker, broker)
 	if err != nil {
@@ -149,7 +150,7 @@ func (t *tool) checkBrokerKeys(ctx context.Context, s *clientcmd.Session, broker
 	known := append(configNames(described[broker]), throttleRateConfigs...)
 	for _, key := range t.keys() {
 		if t.changes[key] != nil && !slices.Contains(known, key) && !strings.HasPrefix(key, "listener.name.") {
-			return fmt.Errorf("brokers have no setting %s%s To store it all the same, add --force", clientcmd.Printable(key), cmp.Or(spelling.Suggest(key, known), "."))
+			return fmt.Errorf("brokers have no setting %s%s To store it anyway, add --force", clientcmd.Printable(key), cmp.Or(spelling.Suggest(key, known), "."))
 		}
 	}
 	return nil

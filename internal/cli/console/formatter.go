@@ -15,7 +15,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
-// A deserializer prints bytes of a fixed size. The zero value prints any as they are.
+// A deserializer prints a value of a fixed size. The zero deserializer prints the
+// bytes unchanged.
 type deserializer struct {
 	size int
 	text func([]byte) string
@@ -59,7 +60,7 @@ func (d deserializer) decode(data []byte) ([]byte, error) {
 	return []byte(d.text(data)), nil
 }
 
-// A formatter prints a record as Kafka's default one does, or as JSON.
+// A formatter prints a record as Kafka's DefaultMessageFormatter does, or as JSON.
 type formatter struct {
 	timestamp, partition, offset, headers, key, value          bool
 	keySeparator, headersSeparator, lineSeparator, nullLiteral []byte

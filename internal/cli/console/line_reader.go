@@ -53,8 +53,8 @@ func readLines(ctx context.Context, in io.Reader, maxBytes int) iter.Seq2[[]byte
 	}
 }
 
-// A lineParser reads "h1:v1,h2:v2<tab>key<tab>value", of which the value alone
-// is the default.
+// A lineParser parses a line as Kafka's LineMessageReader does:
+// "h1:v1,h2:v2<tab>key<tab>value". By default a line is only the value.
 type lineParser struct {
 	parseKey, hasHeaders, ignoreError                   bool
 	keySeparator, headersDelimiter, headersKeySeparator []byte
@@ -101,7 +101,8 @@ func (p *lineParser) nullable(text []byte) []byte {
 	return text
 }
 
-// cut splits off what comes before a separator, which is nil if a lenient parser finds none.
+// cut splits text at a separator. With ignore.error, a missing separator gives a nil
+// first part.
 func (p *lineParser) cut(text, separator []byte, property string) (before, after []byte, err error) {
 	before, after, found := bytes.Cut(text, separator)
 	switch {

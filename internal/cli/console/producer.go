@@ -1,6 +1,5 @@
 // Package console is "klamm console-producer" and "klamm console-consumer", which
-// stand in for Kafka's scripts of those names. Its only lock is a delivery's, which
-// is never held across a call.
+// stand in for Kafka's scripts of those names. Its only lock is sendResults.mu.
 package console
 
 import (
@@ -19,7 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// settingFlags are the producer's flags that only stand for a setting.
+// settingFlags are the producer's flags that are shorthand for a client setting.
 var settingFlags = []struct{ flag, setting string }{
 	{"compression-codec", "compression.type"},
 	{"request-required-acks", "acks"},
@@ -41,7 +40,7 @@ const (
 	recordOverhead = 32
 )
 
-// deliveryTimeout outlasts the failover from a broker that has crashed.
+// deliveryTimeout is longer than a leader election after a broker crash.
 const deliveryTimeout = 30 * time.Second
 
 type producer struct {
@@ -155,7 +154,8 @@ func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
 	readCtx, stop := context.WithCancel(ctx)
 	defer stop()
 	results := &sendResults{stop: stop}
-	// Lines that were read are written even after a signal; the client's limits bound that.
+	// Lines that were read are sent even after a signal. The delivery timeout bounds
+	// that.
 	sendCtx := context.WithoutCancel(ctx)
 	prompt := func() {}
 	if clientcmd.IsTerminal(p.InOrStdin()) && clientcmd.IsTerminal(s.Out) {
@@ -177,7 +177,8 @@ func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
 			results.done(number, err)
 			break
 		}
-		// To the client, a batch's limit is also a record's, so smaller batches are cut here.
+		// kgo's batch limit also limits a single record, so batch.size is enforced by
+		// flushing.
 		size := len(text) + recordOverhead
 		if unflushed += size; p.sync || p.batchSize > 0 && unflushed+batchOverhead > p.batchSize {
 			if unflushed = size; s.Flush(sendCtx) != nil || readCtx.Err() != nil {
@@ -204,8 +205,8 @@ func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
 	return nil
 }
 
-// awaitTopic lets the broker create the topic if it is set up to, and keeps
-// batches below the topic's limit.
+// awaitTopic lets the broker auto-create the topic, and keeps batches below the
+// topic's max.message.bytes.
 func (p *producer) awaitTopic(ctx context.Context, s *clientcmd.Session) error {
 	if err := s.AwaitTopic(ctx, p.topic, true, p.maxBlock); err != nil {
 		return err

@@ -106,9 +106,9 @@ func (c *consumer) partitionStartOffset(ctx context.Context, s *clientcmd.Sessio
 
 type groupOffsets = map[string]map[int32]kgo.Offset
 
-// commitStartOffsets commits where a group starts on partitions for which it has no offset.
-// A consumer that stopped before its first record would otherwise start at the
-// end again, and skip what was written in between.
+// commitStartOffsets commits the starting offset of each partition for which the group
+// has none. Otherwise a consumer that stopped before its first record would reset to
+// the latest offset again, and skip what was written in between.
 func (c *consumer) commitStartOffsets(s *clientcmd.Session) []kgo.Opt {
 	if !c.config.AutoCommit || c.config.AutoOffsetReset != "latest" {
 		return nil

@@ -1,5 +1,5 @@
 // Package daemon starts a broker in the background, and finds the brokers of an
-// installation again in order to stop them. It has no locks but those on files.
+// installation again in order to stop them. It takes only file locks.
 package daemon
 
 import (
@@ -100,7 +100,7 @@ func createEntry(self Broker) (*Entry, error) {
 		return nil, err
 	}
 	entry := &Entry{file, self}
-	// It gets its name only once it is locked, or it could be taken for stale.
+	// It is renamed only once it is locked, or Running could remove it as stale.
 	err = errors.Join(syscall.Flock(int(file.Fd()), syscall.LOCK_EX), entry.write())
 	if err == nil {
 		err = os.Rename(file.Name(), entry.path())
@@ -170,7 +170,8 @@ func readEntry(path string) (b Broker, alive bool) {
 	return b, b.Pid > 0
 }
 
-// isUnlocked reports whether an entry's broker has let go of it.
+// isUnlocked reports whether the broker has released its entry's lock, as it does on
+// exit.
 func isUnlocked(entry *os.File) bool {
 	return syscall.Flock(int(entry.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil
 }

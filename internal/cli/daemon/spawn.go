@@ -73,8 +73,8 @@ func Spawn(commandLine []string, out, errs io.Writer) error {
 	return err
 }
 
-// logDir is where Kafka's scripts would log, unless Klamm is installed among
-// the system's programs.
+// logDir is the directory for server.log: where Kafka's scripts would log, unless
+// Klamm is installed in a system directory.
 func logDir(installation string) string {
 	if dir := os.Getenv("LOG_DIR"); dir != "" {
 		return dir
@@ -88,8 +88,8 @@ func logDir(installation string) string {
 // IsChild reports whether Spawn started this process.
 func IsChild() bool { return os.Getenv(childVariable) != "" }
 
-// Ready greets whoever started this process through Spawn, and lets that return.
-// The greeting is plain text, so it stays out of a log that may be JSON.
+// Ready sends the startup banner to the parent process, which lets its Spawn return.
+// The banner is plain text, so it stays out of a log that may be JSON.
 func Ready(printBanner func(io.Writer)) {
 	if IsChild() {
 		pipe := os.NewFile(readyDescriptor, "ready")

@@ -22,7 +22,7 @@ func StopCommand(program string) *cobra.Command {
 		Use:   "stop [server.properties]",
 		Short: "Stop the brokers of this installation, and wait for them",
 		Long: `Stop the brokers that this user started through a program or link in the same
-directory as this one, and wait until they have. A file or an id picks out one.`,
+directory as this one, and wait for them. A file or an id selects one.`,
 		Args: brokercmd.OptionalFile,
 	}
 	id := cmd.Flags().Int32("node-id", 0, "stop only the broker with this `id`")

@@ -13,7 +13,7 @@ import (
 // maxSmallFileBytes is far more than a checkpoint of any real broker.
 const maxSmallFileBytes = 64 << 20
 
-// smallFile prints a file that is parsed whole. Its error is damage.
+// smallFile prints a file that is parsed whole. Its error is reported as damage.
 type smallFile func(d *dumper, data []byte) error
 
 var smallFiles = map[string]smallFile{

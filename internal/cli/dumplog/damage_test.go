@@ -37,7 +37,7 @@ func TestDamageIsReportedWithItsPosition(t *testing.T) {
 	for _, c := range []struct {
 		name, file string
 		change     func([]byte) []byte
-		want       string // empty if the result is sound
+		want       string // empty if the result is valid
 	}{
 		{"zeros after a log", first + ".log", pad, "byte 2009: there are zeros"},
 		{"a cut batch", first + ".log", cut, "but the file ends after"},
@@ -103,7 +103,7 @@ func TestBadArgumentsNameTheCause(t *testing.T) {
 	}
 }
 
-func TestALinkBackUpDoesNotLoop(t *testing.T) {
+func TestASymlinkCycleDoesNotLoop(t *testing.T) {
 	dir := t.TempDir()
 	write(t, filepath.Join(dir, "00000000000000000007.log.deleted"), nil)
 	if err := os.Symlink(dir, filepath.Join(dir, "again")); err != nil {
@@ -114,7 +114,7 @@ func TestALinkBackUpDoesNotLoop(t *testing.T) {
 	}
 }
 
-func TestAHugeBatchIsCheckedWithoutBeingHeld(t *testing.T) {
+func TestAHugeBatchIsCheckedWithoutLoadingIt(t *testing.T) {
 	b := record.NewBuilder(record.BuilderOptions{})
 	b.Add(1, nil, make([]byte, maxUncheckedBytes))
 	batch := b.Finish()

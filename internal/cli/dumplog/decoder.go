@@ -24,10 +24,10 @@ type keyValue struct {
 	Value field `json:"value"`
 }
 
-// field is a key or a value. The zero datum is null.
+// field is a key or a value. The zero field is null.
 type field struct {
 	text       []byte          // for the text layouts
-	structured json.RawMessage // for JSON Lines, if that can do better than text
+	structured json.RawMessage // for JSON Lines, if the decoder has a structured form
 }
 
 // MarshalJSON loses no byte: what is not UTF-8 becomes {"base64": "..."}.

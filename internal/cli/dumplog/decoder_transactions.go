@@ -70,8 +70,8 @@ func partitionsInHashOrder(topics []kmsg.TxnMetadataValueTopic) []string {
 	var partitions []topic.Partition
 	buckets := 16
 	for _, t := range topics {
-		// The set makes room for each topic as if it were the only one, and
-		// looks at its own size only while it adds a handful.
+		// The set grows to fit each topic as if it were the only one. It checks its
+		// total size only while it adds a topic with at most four partitions.
 		for len(t.Partitions) >= buckets*3/4 {
 			buckets *= 2
 		}

@@ -59,7 +59,7 @@ type dumper struct {
 	path    string // of the file being dumped
 	line    []byte
 	failed  bool
-	stopped bool // nobody reads the output any more
+	stopped bool // a write to the output has failed
 }
 
 func (d *dumper) dumpPath(path string) {

@@ -13,7 +13,8 @@ import (
 
 const windowBytes = 64 << 10
 
-// file is an input as long as it was when opened: a broker may be appending.
+// file is an input file, limited to its size when it was opened: a broker may be
+// appending.
 type file struct {
 	handle *os.File
 	size   int64
@@ -45,7 +46,8 @@ func (f *file) stream(position, end int64) io.Reader {
 	return bufio.NewReaderSize(io.NewSectionReader(f.handle, position, end-position), windowBytes)
 }
 
-// read returns n bytes, or as many as the file has, until the next read.
+// read returns n bytes, or as many as the file has. They are valid until the next
+// read.
 func (f *file) read(position int64, n int) ([]byte, error) {
 	end := min(position+int64(n), f.size)
 	if position < f.windowAt || end > f.windowAt+int64(len(f.window)) {
@@ -65,14 +67,15 @@ func (f *file) read(position int64, n int) ([]byte, error) {
 // framingError means that no whole batch starts at a position.
 type framingError struct{ error }
 
-// batchHeader is a header, and the magic in the file if no format has it.
+// batchHeader is a header and the magic byte on disk. If that is invalid, the header
+// is parsed as magic 2.
 type batchHeader struct {
 	record.Header
 	storedMagic int8
 }
 
-// header reads the header of the batch at position. A framingError is the
-// file's fault, and any other error the disk's.
+// header reads the header of the batch at position. A framingError means that the file
+// is corrupt; any other error is from I/O.
 func (f *file) header(position int64) (batchHeader, error) {
 	prefix, err := f.read(position, record.HeaderSize)
 	if err != nil {

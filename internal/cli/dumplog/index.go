@@ -95,7 +95,8 @@ func endOfEntries(f *file, entrySize int64) (int64, error) {
 	return 0, nil
 }
 
-// openLogOf returns nil if the index is to be looked at on its own.
+// openLogOf opens an index's log segment. It returns nil if the index is checked
+// without it.
 func (d *dumper) openLogOf(index logfile.SegmentFile) (*file, error) {
 	if d.indexSanityOnly {
 		return nil, nil
@@ -155,8 +156,8 @@ func (x *offsetIndex) next(data []byte, at origin) (e entry, reason string) {
 	return offsetIndexEntry{origin: at, Offset: this.Offset, Position: this.Position}, reason
 }
 
-// An entry stands for one append: where its first batch starts, and where its
-// last ends. A follower appends many batches at once.
+// An index entry covers one append: the position of its first batch, and the last
+// offset of its last. A follower appends many batches at once.
 func (x *offsetIndex) verify(log *file) (string, error) {
 	h, _, reason, err := seek(log, int64(x.last.Position), x.last.Offset)
 	if reason != "" || err != nil || h.LastOffset == x.last.Offset {

@@ -96,7 +96,7 @@ func TestLayout39PrintsWhatKafkaPrints(t *testing.T) {
 	}
 }
 
-func TestEveryFileThatKafkaWroteIsSoundAndStaysUntouched(t *testing.T) {
+func TestEveryFileThatKafkaWroteIsValidAndIsNotModified(t *testing.T) {
 	enterFixtures(t)
 	before := must(os.Stat("cluster/data/first-0/00000000000000000105.index"))
 	got := run("--json", "--print-data-log", "cluster/data", "dump/legacy")
@@ -121,7 +121,7 @@ func TestEveryFileThatKafkaWroteIsSoundAndStaysUntouched(t *testing.T) {
 	}
 }
 
-func TestOutputBeyondKafkas(t *testing.T) {
+func TestOutputThatKafkasToolLacks(t *testing.T) {
 	enterFixtures(t)
 	const log = "/00000000000000000000.log"
 	for args, want := range map[string]string{

@@ -10,17 +10,17 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
-// maxUncheckedBytes is the most that is read into memory on the word of a
-// batch's length alone, which may be damaged.
+// maxUncheckedBytes is the largest batch that is read into memory before its CRC is
+// checked. Its length field may be corrupt.
 const maxUncheckedBytes = 8 << 20
 
 // logDump is the state of one .log file's dump.
 type logDump struct {
 	*dumper
 	file     *file
-	position int64 // of the batch at hand
+	position int64 // of the current batch
 
-	nextOffset int64 // the least that the next batch may end at
+	nextOffset int64 // the lowest valid last offset of the next batch
 	lastRecord int64 // the offset of the last record printed, or -1
 	sawGap     bool
 }
@@ -70,8 +70,8 @@ func (l *logDump) dumpBatch(h batchHeader) error {
 	return nil
 }
 
-// readBatch returns only the header of a huge batch, unless its records are
-// wanted and its CRC vouches for its length.
+// readBatch returns only the header of a very large batch, unless its records are
+// needed and its CRC is valid.
 func (l *logDump) readBatch(h batchHeader) (b record.Batch, crcErr, err error) {
 	size := h.Size
 	if size > maxUncheckedBytes {
@@ -116,7 +116,8 @@ func (l *logDump) dumpRecords(b record.Batch) {
 	}
 }
 
-// reportOffsetGap mentions missing offsets, which are no damage: compaction leaves them.
+// reportOffsetGap reports missing offsets. They are not damage: compaction leaves
+// gaps.
 func (l *logDump) reportOffsetGap(offset int64) {
 	if l.lastRecord >= 0 && offset != l.lastRecord+1 && !l.jsonLines {
 		if !l.sawGap {

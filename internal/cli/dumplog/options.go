@@ -23,7 +23,7 @@ The exit code is 1 if a file is damaged or unreadable, and 2 for a bad option.
 Options:
 `
 
-// layout chooses between the two wordings of a log's dump.
+// layout selects one of the two text formats of a log's dump.
 type layout string
 
 const (
@@ -51,7 +51,7 @@ type options struct {
 }
 
 // errHelpOrVersion means that the arguments asked only for help or the version.
-var errHelpOrVersion = errors.New("answered")
+var errHelpOrVersion = errors.New("help or version requested")
 
 func parseOptions(args []string, stdout io.Writer) (options, error) {
 	var o options

@@ -13,7 +13,7 @@ type entry interface {
 	appendText(dst []byte, o *options) []byte
 }
 
-// origin opens every JSON line.
+// origin is the first two fields of every JSON line.
 type origin struct {
 	Type string `json:"type"`
 	File string `json:"file"`
@@ -45,7 +45,7 @@ func (d *dumper) printText(format string, args ...any) {
 	}
 }
 
-// checkWrite ends the work once the output fails. Main's last flush reports why.
+// checkWrite stops the dump once a write fails. Main's last flush reports the error.
 func (d *dumper) checkWrite(err error) { d.stopped = d.stopped || err != nil }
 
 // printStderr writes to standard error, in step with standard output.
@@ -61,7 +61,7 @@ type problem struct {
 	Message  string `json:"message"`
 }
 
-// reportDamage reports that the file is wrong from a byte on.
+// reportDamage reports corruption at a byte position.
 func (d *dumper) reportDamage(position int64, format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
 	d.report(problem{origin: d.origin("damage"), Position: &position, Message: message},
@@ -92,7 +92,7 @@ func optionalLong(value *int64) string {
 	return fmt.Sprintf("OptionalLong[%d]", *value)
 }
 
-// ptrIf returns value if present, and otherwise nil.
+// ptrIf returns a pointer to value if present, and otherwise nil.
 func ptrIf[T any](present bool, value T) *T {
 	if !present {
 		return nil

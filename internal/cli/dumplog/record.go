@@ -19,14 +19,14 @@ type recordMetadata struct {
 	Timestamp     int64         `json:"timestamp"`
 	KeySize       int           `json:"keySize"`
 	ValueSize     int           `json:"valueSize"`
-	Sequence      *int32        `json:"sequence,omitempty"` // these two in magic 2
+	Sequence      *int32        `json:"sequence,omitempty"` // Sequence and Headers: magic 2
 	Headers       []headerEntry `json:"headers,omitempty"`
-	Valid         *bool         `json:"isValid,omitempty"` // these two before it
+	Valid         *bool         `json:"isValid,omitempty"` // Valid and CRC: magic 0 and 1
 	CRC           *uint32       `json:"crc,omitempty"`
 
 	EndTxnMarker     string `json:"endTxnMarker,omitempty"`
 	CoordinatorEpoch *int32 `json:"coordinatorEpoch,omitempty"`
-	ControlType      *int16 `json:"controlType,omitempty"` // if it is no marker
+	ControlType      *int16 `json:"controlType,omitempty"` // if it is not a transaction marker
 }
 
 type headerEntry struct {
@@ -57,7 +57,7 @@ func (l *logDump) newRecordMetadata(b record.Batch, r record.Record) (*recordMet
 		err := message.CheckCRC()
 		m.Valid, m.CRC = new(err == nil), new(message.CRC())
 		if b.Codec() == record.None {
-			return m, nil // it is the batch, whose CRC has been judged
+			return m, nil // it is the batch, whose CRC has been checked
 		}
 		return m, err
 	}
@@ -116,7 +116,7 @@ func (e recordEntry) appendText(dst []byte, _ *options) []byte {
 func (m *recordMetadata) appendMetadata(dst []byte) []byte {
 	dst = fmt.Appendf(dst, " %s: %d keySize: %d valueSize: %d", m.TimestampType, m.Timestamp, m.KeySize, m.ValueSize)
 	if m.Sequence == nil {
-		// The stray brace is in Kafka's output.
+		// The unmatched brace is in Kafka's output.
 		return fmt.Appendf(dst, " isValid: %t crc: %d}", *m.Valid, *m.CRC)
 	}
 	dst = fmt.Appendf(dst, " sequence: %d headerKeys: [", *m.Sequence)

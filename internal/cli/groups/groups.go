@@ -20,7 +20,7 @@ import (
 
 const (
 	stateEmpty = "Empty"
-	stateDead  = "Dead" // also that of a group that never was
+	stateDead  = "Dead" // also the state of a group that does not exist
 	// allValues stands for --state or --type without a value.
 	allValues = "all"
 )
@@ -55,8 +55,8 @@ func Command() *cobra.Command {
 	flags.Bool("offsets", false, "describe offsets and lag (the default)")
 	flags.BoolVar(&t.members, "members", false, "describe the members")
 	flags.BoolVar(&t.verbose, "verbose", false, "with --members, show their partitions")
-	flags.StringVar(&t.states, "state", "", "show the state; with --list, perhaps only of groups in these `states`")
-	flags.StringVar(&t.types, "type", "", "with --list, show the type, perhaps only of groups of these `types`")
+	flags.StringVar(&t.states, "state", "", "show the state; with --list, optionally only groups in these `states`")
+	flags.StringVar(&t.types, "type", "", "with --list, show the type, optionally only groups of these `types`")
 	flags.Lookup("state").NoOptDefVal, flags.Lookup("type").NoOptDefVal = allValues, allValues
 	timeout := flags.String("timeout", "", "how many `milliseconds` to keep trying a request")
 	t.reset.register(flags)
@@ -133,7 +133,7 @@ func (t *tool) describeSelected(ctx context.Context, s *clientcmd.Session) ([]ka
 			return nil, fmt.Errorf("cannot describe group %q: %w", g.Group, clientcmd.WithMessage(g.Err, g.ErrMessage))
 		}
 		if !isConsumer(g.ProtocolType) {
-			return nil, fmt.Errorf("group %q is of the kind %q, not one of consumers; see --list", g.Group, g.ProtocolType)
+			return nil, fmt.Errorf("group %q has the protocol type %q, so it is not a consumer group; see --list", g.Group, g.ProtocolType)
 		}
 	}
 	return groups, nil
@@ -163,7 +163,7 @@ func committedOffsets(ctx context.Context, s *clientcmd.Session, group string) (
 	return offsets, nil
 }
 
-// namedPartitions returns those of --topic.
+// namedPartitions returns the partitions that --topic names.
 func (t *tool) namedPartitions(cluster *clientcmd.Cluster) ([]topic.Partition, error) {
 	var named []topic.Partition
 	for _, text := range t.topics {
@@ -192,8 +192,8 @@ func (t *tool) namedPartitions(cluster *clientcmd.Cluster) ([]topic.Partition, e
 	return slices.Compact(named), nil
 }
 
-// valueFilter returns a test for the values that a flag lists, in any case. Without a
-// list, all pass.
+// valueFilter returns a case-insensitive test for the values that a flag lists.
+// Without a list, every value passes.
 func (t *tool) valueFilter(flag, list string, known []string) (func(string) bool, error) {
 	if list == "" || list == allValues {
 		return func(string) bool { return true }, nil

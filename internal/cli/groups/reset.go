@@ -120,8 +120,8 @@ func (t *tool) checkResettable(ctx context.Context, s *clientcmd.Session, g kadm
 	case g.State != stateDead:
 		return fmt.Errorf("group %q is in use (%s); stop its consumers first", g.Group, g.State)
 	}
-	// Offsets may be set for a group that has yet to start, but this is also
-	// what a slip of the finger looks like.
+	// Offsets may be set for a group that has not started yet, but a name close to
+	// another group's is more likely a typo.
 	if hint := suggest(ctx, s, g.Group); hint != "" && !t.reset.force {
 		return fmt.Errorf("consumer group %q does not exist%s To create it, add --force", g.Group, hint)
 	}
@@ -162,7 +162,7 @@ func (t *tool) planReset(ctx context.Context, s *clientcmd.Session, cluster *cli
 		return nil, err
 	}
 
-	// A partition without a wish goes to its end.
+	// A partition without a target offset is reset to the latest.
 	targets := offsets{}
 	switch {
 	case t.Given("to-earliest"):
@@ -243,7 +243,7 @@ func (t *tool) printReset(out *clientcmd.Output, rows []resetRow) {
 	}
 	if t.reset.export {
 		var text strings.Builder
-		_ = csv.NewWriter(&text).WriteAll(cells) // a Builder takes everything
+		_ = csv.NewWriter(&text).WriteAll(cells) // a Builder cannot fail
 		out.Printf("%s\n", &text)
 	} else if len(cells) > 0 {
 		out.Printf("\n")

@@ -85,8 +85,8 @@ func parseRow(line clientcmd.FileLine, fields []string, oneGroup bool) (csvOffse
 	return row, nil
 }
 
-// formatGroupCell puts quotes around a name that a terminal would obey, or that a
-// spreadsheet would take for a formula. Any client can name a group.
+// formatGroupCell quotes a name that holds terminal escapes, or that a spreadsheet
+// would run as a formula. Any client can name a group.
 func formatGroupCell(group string) string {
 	if clientcmd.Printable(group) != group || strings.IndexAny(strings.TrimSpace(group), `=+-@"`) == 0 {
 		return strconv.Quote(group)
@@ -126,7 +126,7 @@ func parseDateTime(text string) (time.Time, error) {
 			return at, nil
 		}
 	}
-	return time.Time{}, fmt.Errorf("--to-datetime %q must be like 2025-01-31T08:00:00.000, perhaps with a zone such as +01:00", text)
+	return time.Time{}, fmt.Errorf("--to-datetime %q must be like 2025-01-31T08:00:00.000, optionally with a zone such as +01:00", text)
 }
 
 var isoDuration = regexp.MustCompile(`^(?i)P(?:(\d{1,5})D)?(?:T(?:(\d{1,6})H)?(?:(\d{1,8})M)?(?:(\d{1,9}(?:\.\d+)?)S)?)?$`)

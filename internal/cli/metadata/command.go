@@ -15,15 +15,15 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 )
 
-// copyTimeout ends a copy whose ZooKeeper goes away in the middle.
+// copyTimeout ends a copy whose ZooKeeper becomes unreachable.
 const copyTimeout = 10 * time.Minute
 
 // Command returns "klamm metadata".
 func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "metadata",
-		Short: "Copy the cluster's znodes out of and into either store",
-		Long: `Copy the cluster's znodes out of and into the store that a broker's settings name:
+		Short: "Export or import the cluster's znodes",
+		Long: `Export or import the cluster's znodes, in the store that a broker's settings name:
 ZooKeeper if zookeeper.connect is set, and otherwise the embedded store in log.dirs.
 Neither command overwrites anything. Stop the brokers first.`,
 		Example: `  klamm metadata export --file metadata.json

@@ -90,7 +90,7 @@ func Import(ctx context.Context, broker *config.Broker, tree Tree) (Imported, er
 	return result, err
 }
 
-// checkSingleBroker refuses a tree that a lone broker on these directories could not serve.
+// checkSingleBroker refuses a tree that a single broker on these directories could not serve.
 func checkSingleBroker(logs *logstore.Store, broker *config.Broker, tree Tree) error {
 	self := logstore.Identity{BrokerID: max(broker.ID, 0)}
 	if stored, ok := logs.Identity(); ok {
@@ -127,7 +127,8 @@ func checkTopicsOnDisk(logDirs []string, tree Tree) error {
 	return nil
 }
 
-// importIntoZooKeeper succeeds only once ZooKeeper has all that the embedded store holds.
+// importIntoZooKeeper moves a broker from the embedded store to ZooKeeper. It succeeds
+// only once ZooKeeper has everything that the embedded store holds.
 func importIntoZooKeeper(ctx context.Context, broker *config.Broker, tree Tree, file string, write func(znode.Session) error) error {
 	holdsTree := func(session znode.Session) error {
 		held, err := Read(ctx, session)
@@ -148,7 +149,8 @@ func importIntoZooKeeper(ctx context.Context, broker *config.Broker, tree Tree, 
 	})
 }
 
-// renameImported renames an embedded store, and spares those that earlier imports left.
+// renameImported renames an embedded store, without overwriting one that an earlier
+// import renamed.
 func renameImported(file string) (string, error) {
 	name := file + importedSuffix
 	for n := 2; ; n++ {
@@ -175,7 +177,7 @@ func findEmbedded(broker *config.Broker) string {
 	return ""
 }
 
-// withLogDirs keeps a broker from running on the directories meanwhile.
+// withLogDirs locks the log directories, so that no broker runs on them meanwhile.
 func withLogDirs(ctx context.Context, broker *config.Broker, use func(*logstore.Store) error) error {
 	logs, err := logstore.Open(ctx, logstore.Options{Dirs: broker.LogDirs})
 	if err != nil {

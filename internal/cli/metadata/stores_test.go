@@ -30,7 +30,7 @@ func TestAnExportOlderThanTheDataIsRefused(t *testing.T) {
 	must(t, err)
 }
 
-func TestRetiringAStoreSparesEarlierOnes(t *testing.T) {
+func TestRenamingAnImportedStoreKeepsEarlierOnes(t *testing.T) {
 	file := filepath.Join(t.TempDir(), embedded.FileName)
 	kept := map[string]string{}
 	for _, content := range []string{"first", "second", "third"} {

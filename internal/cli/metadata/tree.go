@@ -1,5 +1,5 @@
-// Package metadata copies a cluster's znodes out of one store and into another,
-// by way of a JSON file. It takes no locks.
+// Package metadata is "klamm metadata", which copies a cluster's znodes out of one
+// store and into another through a JSON file. It takes no locks.
 package metadata
 
 import (
@@ -38,7 +38,7 @@ type Tree []Node
 // zooKeeperSystemPath is visible where there is no chroot, and is not the cluster's.
 const zooKeeperSystemPath = "/zookeeper"
 
-// Read returns every node of a store. It is one instant's state only if no
+// Read returns every node of a store. The result is a consistent snapshot only if no
 // broker is running.
 func Read(ctx context.Context, session znode.Session) (Tree, error) {
 	if err := session.Sync(ctx); err != nil {
@@ -144,7 +144,7 @@ func withLineNumber(text []byte, err error) error {
 func (t Tree) ClusterID() (string, error) {
 	at := slices.IndexFunc(t, func(n Node) bool { return n.Path == znode.ClusterIDPath })
 	if at < 0 {
-		return "", fmt.Errorf("there is no %s, so this is no cluster's metadata", znode.ClusterIDPath)
+		return "", fmt.Errorf("there is no %s, so this is not a cluster's metadata", znode.ClusterIDPath)
 	}
 	return znode.DecodeClusterID(t[at].bytes())
 }
@@ -166,22 +166,22 @@ func (t Tree) Brokers() []int32 {
 	return slices.Compact(ids)
 }
 
-// notificationQueues tell running brokers what to read again. Their numbers
-// come from a counter that cannot be copied, and a starting broker reads
-// everything anyway.
+// notificationQueues hold the change notifications for running brokers. Their sequence
+// numbers cannot be copied, and a starting broker reads everything anyway.
 var notificationQueues = []string{
 	znode.ConfigChangesPath, znode.ISRChangesPath, znode.LogDirEventsPath,
 	"/kafka-acl-changes", "/kafka-acl-extended-changes", "/delegation_token/token_changes",
 }
 
-// Persistent returns the nodes that still mean something when every broker has stopped.
+// Persistent returns the nodes to import: all but ephemeral nodes and change
+// notifications.
 func (t Tree) Persistent() Tree {
 	return slices.DeleteFunc(slices.Clone(t), func(n Node) bool {
 		return n.Ephemeral || slices.Contains(notificationQueues, path.Dir(n.Path))
 	})
 }
 
-// Difference returns a path at which two trees' lasting nodes differ, if any.
+// Difference returns a path at which two trees' persistent nodes differ, if any.
 func (t Tree) Difference(other Tree) (path string, differ bool) {
 	if path, differ = t.Persistent().firstNotIn(other); !differ {
 		path, differ = other.Persistent().firstNotIn(t)

@@ -49,7 +49,7 @@ func wantTree(t *testing.T, session znode.Session, want Tree) {
 	}
 }
 
-func TestKafkasTreeSurvivesImportAndExport(t *testing.T) {
+func TestKafkasZnodesSurviveImportAndExport(t *testing.T) {
 	tree := treeWrittenByKafka(t)
 	_, session := emptyStore(t)
 	must(t, tree.Write(t.Context(), session, 1000))

@@ -19,7 +19,7 @@ const (
 // mix with.
 var ErrNotEmpty = errors.New("it is not empty, and import never overwrites")
 
-// Write creates the tree's lasting nodes in an empty store. The cluster id
+// Write creates the tree's persistent nodes in an empty store. The cluster id
 // comes last: until it is there, a broker with data refuses the store, and
 // another Write of the same tree finishes the job.
 func (t Tree) Write(ctx context.Context, session znode.Session, maxReservedID int32) error {
@@ -50,8 +50,9 @@ func (t Tree) Write(ctx context.Context, session znode.Session, maxReservedID in
 	return writeInBatches(ctx, session, slices.Concat(creates, t.skipGeneratedIDs(maxReservedID), last))
 }
 
-// skipGeneratedIDs keeps a new broker from being given the id of one that has
-// replicas. The counter is the version of a node, which the file lacks.
+// skipGeneratedIDs advances the broker id generator past the ids that have replicas,
+// so that no new broker gets one. The generator is the version of a znode, which the
+// file does not hold.
 func (t Tree) skipGeneratedIDs(maxReservedID int32) []znode.Op {
 	sequence, exists := t.byPath()[znode.BrokerSequencePath]
 	var steps []znode.Op

@@ -31,8 +31,8 @@ func DeleteRecords() *cobra.Command {
 	t := clientcmd.NewTool(&cobra.Command{
 		Use:   "delete-records",
 		Short: "Delete the records before an offset",
-		Long: `Delete each partition's records before an offset, for good. The offset -1
-deletes them all. A file with any fault deletes nothing.`,
+		Long: `Delete each partition's records before an offset, permanently. The offset -1
+deletes them all. If the file has any error, nothing is deleted.`,
 		Example: `  echo '{"version":1,"partitions":[{"topic":"orders","partition":0,"offset":100}]}' > trim.json
   klamm delete-records --bootstrap-server 127.0.0.1:9092 --offset-json-file trim.json`,
 	}, "command-config")
@@ -83,7 +83,7 @@ func (d *deleteRecords) check(ctx context.Context, s *clientcmd.Session) error {
 }
 
 // checkCleanupPolicies finds a compacted topic, which the brokers would refuse only
-// after they had trimmed the others.
+// after they had deleted the others' records.
 func (d *deleteRecords) checkCleanupPolicies(ctx context.Context, s *clientcmd.Session, partitions []topic.Partition) error {
 	for _, ofTopic := range clientcmd.ByTopic(partitions) {
 		first := ofTopic[0]

@@ -16,7 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// namedTimes are the times -1, -2 and so on of ListOffsets.
+// namedTimes are the ListOffsets timestamps -1, -2 and so on.
 var namedTimes = []string{"latest", "earliest", "max-timestamp", "earliest-local", "latest-tiered"}
 
 type getOffsets struct {
@@ -28,7 +28,7 @@ type getOffsets struct {
 	time    int64
 }
 
-// A partitionFilter selects the partitions from first up to, but without, end.
+// A partitionFilter selects the partitions from first up to, but not including, end.
 type partitionFilter struct {
 	topics     *regexp.Regexp
 	first, end int32
@@ -52,7 +52,7 @@ func GetOffsets() *cobra.Command {
 	flags.StringVar(&o.partitions, "partitions", "", "partition `numbers`, as in 0,2 (default: all)")
 	flags.StringVar(&o.topicPartitions, "topic-partitions", "", "a `list` of TOPIC, TOPIC:N or TOPIC:FROM-BELOW; any part may be left out")
 	flags.StringVar(&o.timeText, "time", "latest", "a `time` in milliseconds since 1970, or one of "+strings.Join(namedTimes, ", "))
-	flags.BoolVar(&o.excludeInternal, "exclude-internal-topics", false, "leave out the coordinators' topics")
+	flags.BoolVar(&o.excludeInternal, "exclude-internal-topics", false, "leave out the internal topics")
 	o.Alias("broker-list", "bootstrap-server")
 	o.CompleteFromList("time", namedTimes...)
 	o.CompleteFromCluster("topic", clientcmd.TopicNames)

@@ -29,9 +29,9 @@ type election struct {
 func LeaderElection() *cobra.Command {
 	e := &election{lines: clientcmd.PartitionLines{}, Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "leader-election",
-		Short: "Give partitions back to their preferred leaders, or elect out-of-sync ones",
+		Short: "Run a preferred or unclean leader election",
 		Long: `Elect leaders. A preferred election gives a partition to its first replica, if
-that is in sync. An unclean election revives a partition that has no leader with a
+that is in sync. An unclean election gives an offline partition to a
 replica that is out of sync, and loses the records that this replica lacks.`,
 		Example: `  klamm leader-election --bootstrap-server 127.0.0.1:9092 --election-type preferred --all-topic-partitions
   klamm leader-election --bootstrap-server 127.0.0.1:9092 --election-type unclean --topic orders --partition 0`,
@@ -91,7 +91,7 @@ func (e *election) run(ctx context.Context, s *clientcmd.Session) error {
 	}
 	responses, err := s.Admin.ElectLeaders(ctx, electionType, set)
 	if err != nil {
-		return fmt.Errorf("cannot hold the election: %w", err)
+		return fmt.Errorf("cannot elect leaders: %w", err)
 	}
 	results := make(map[topic.Partition]error)
 	for name, partitions := range responses {

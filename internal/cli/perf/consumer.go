@@ -32,7 +32,7 @@ type consumer struct {
 func Consumer() *cobra.Command {
 	c := &consumer{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "consumer-perf-test",
-		Short: "Measure how fast a cluster gives records",
+		Short: "Measure consumer throughput",
 		Long: `Read a topic in a group, until --messages records have come or none has for
 --timeout, and print the throughput with and without the time spent joining.`,
 		Example: `  klamm consumer-perf-test --bootstrap-server 127.0.0.1:9092 --topic load --messages 1000000
@@ -97,7 +97,8 @@ func (c *consumer) prepare(out *clientcmd.Output) error {
 	return nil
 }
 
-// printWarning is a warning that Kafka's tool prints among its results, where scripts look for it.
+// printWarning prints a warning on standard output, as Kafka's tool does, because
+// scripts look for it there.
 func (c *consumer) printWarning(text string) {
 	if c.out.Printf("WARNING: %s\n", text); c.out.JSON {
 		c.out.Warn("%s", text)
@@ -123,13 +124,13 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 	if err := s.AwaitTopic(ctx, c.topic, c.config.AutoCreateTopics, 10*time.Second); err != nil && !errors.Is(err, clientcmd.ErrNoTopic) {
 		return err
 	}
-	metrics, progress := new(metrics), newProgress(time.Now())
+	metrics, stats := new(metrics), newConsumerStats(time.Now())
 	client, err := s.NewClient(append(c.config.Options,
 		kgo.ConsumeTopics(c.topic), kgo.DisableFetchCRCValidation(), kgo.WithHooks(metrics),
-		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { progress.joined(time.Now()) }),
-		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) { progress.rejoining(time.Now()) }),
+		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { stats.joined(time.Now()) }),
+		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) { stats.rejoining(time.Now()) }),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, member *kgo.Client, _ map[string][]int32) {
-			if progress.rejoining(time.Now()); c.config.AutoCommit {
+			if stats.rejoining(time.Now()); c.config.AutoCommit {
 				_ = member.CommitMarkedOffsets(ctx) // at worst, the next owner reads some records again
 			}
 		}),
@@ -146,8 +147,8 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 		}
 		s.Printf("%s, data.consumed.in.MB, MB.sec, data.consumed.in.nMsg, nMsg.sec, rebalance.time.ms, fetch.time.ms, fetch.MB.sec, fetch.nMsg.sec\n", first)
 	}
-	err = c.consume(ctx, client, progress)
-	result := progress.snapshotAt(time.Now()).since(progress.start)
+	err = c.consume(ctx, client, stats)
+	result := stats.snapshotAt(time.Now()).since(stats.start)
 	if !c.detailed {
 		result.print(s.Output, c.formatTime(result.Start), c.formatTime(result.End))
 	}
@@ -159,23 +160,23 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 	return cmp.Or(err, c.config.LeaveGroup(ctx, client))
 }
 
-func (c *consumer) consume(ctx context.Context, client *kgo.Client, progress *progress) error {
-	reported, lastRecord := progress.start, progress.start.time
-	for progress.records < c.messages {
+func (c *consumer) consume(ctx context.Context, client *kgo.Client, stats *consumerStats) error {
+	reported, lastRecord := stats.start, stats.start.time
+	for stats.records < c.messages {
 		pollCtx, cancel := context.WithDeadline(ctx, lastRecord.Add(millis(c.timeoutMillis)))
 		fetches := client.PollRecords(pollCtx, c.config.MaxPollRecords)
 		idle := pollCtx.Err() != nil && fetches.NumRecords() == 0
 		cancel()
-		before := progress.records
+		before := stats.records
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-			if progress.count(p.Records); len(p.Records) > 0 && c.config.AutoCommit {
+			if stats.count(p.Records); len(p.Records) > 0 && c.config.AutoCommit {
 				client.MarkCommitRecords(p.Records[len(p.Records)-1])
 			}
 		})
 		client.AllowRebalance()
 		switch {
 		case ctx.Err() != nil:
-			return fmt.Errorf("interrupted after %d of %d records", progress.records, c.messages)
+			return fmt.Errorf("interrupted after %d of %d records", stats.records, c.messages)
 		case idle:
 			c.printWarning(fmt.Sprintf("Exiting before consuming the expected number of messages: timeout (%d ms) exceeded. "+
 				"You can use the --timeout option to increase the timeout.", c.timeoutMillis))
@@ -184,11 +185,11 @@ func (c *consumer) consume(ctx context.Context, client *kgo.Client, progress *pr
 		if err := clientcmd.FatalFetchError(c.out, fetches); err != nil {
 			return err
 		}
-		if progress.records == before {
+		if stats.records == before {
 			continue
 		}
 		if lastRecord = time.Now(); c.detailed && lastRecord.Sub(reported.time) >= millis(c.reportMillis) {
-			now := progress.snapshotAt(lastRecord)
+			now := stats.snapshotAt(lastRecord)
 			now.since(reported).print(c.out, c.formatTime(now.time), "0")
 			reported = now
 		}

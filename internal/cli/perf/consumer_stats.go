@@ -9,8 +9,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
-// progress is what the consumer has read, and how long its group kept it waiting.
-type progress struct {
+// consumerStats is what the consumer has read, and how long it spent in rebalances.
+type consumerStats struct {
 	start          snapshot
 	records, bytes int64
 
@@ -26,44 +26,44 @@ type snapshot struct {
 	joining        time.Duration
 }
 
-func newProgress(now time.Time) *progress {
-	return &progress{start: snapshot{time: now}, joiningSince: now}
+func newConsumerStats(now time.Time) *consumerStats {
+	return &consumerStats{start: snapshot{time: now}, joiningSince: now}
 }
 
-func (p *progress) count(records []*kgo.Record) {
+func (s *consumerStats) count(records []*kgo.Record) {
 	for _, r := range records {
 		if !r.Attrs.IsControl() {
-			p.records++
-			p.bytes += int64(len(r.Key) + len(r.Value))
+			s.records++
+			s.bytes += int64(len(r.Key) + len(r.Value))
 		}
 	}
 }
 
-func (p *progress) rejoining(now time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.joiningSince.IsZero() {
-		p.joiningSince = now
+func (s *consumerStats) rejoining(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.joiningSince.IsZero() {
+		s.joiningSince = now
 	}
 }
 
-func (p *progress) joined(now time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.joining, p.joiningSince = p.joiningUntil(now), time.Time{}
+func (s *consumerStats) joined(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.joining, s.joiningSince = s.joiningUntil(now), time.Time{}
 }
 
-func (p *progress) joiningUntil(now time.Time) time.Duration {
-	if p.joiningSince.IsZero() {
-		return p.joining
+func (s *consumerStats) joiningUntil(now time.Time) time.Duration {
+	if s.joiningSince.IsZero() {
+		return s.joining
 	}
-	return p.joining + max(now.Sub(p.joiningSince), 0)
+	return s.joining + max(now.Sub(s.joiningSince), 0)
 }
 
-func (p *progress) snapshotAt(now time.Time) snapshot {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return snapshot{now, p.records, p.bytes, p.joiningUntil(now)}
+func (s *consumerStats) snapshotAt(now time.Time) snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return snapshot{now, s.records, s.bytes, s.joiningUntil(now)}
 }
 
 // consumerResult has the totals at the end of a period, and the rates and times within it.

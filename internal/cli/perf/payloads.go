@@ -21,13 +21,13 @@ func monotonicPayloads(records int64) payloads {
 	return payloads{len(strconv.FormatInt(records-1, 10)), func(record int64) []byte { return strconv.AppendInt(nil, record, 10) }}
 }
 
-// randomPoolBytes is far more than a compressor looks back, so values that are cut
-// from it compress like freshly drawn ones, at no cost for each record.
+// randomPoolBytes is far larger than a compressor's window, so values cut from the
+// pool compress like new random ones, at no cost for each record.
 const randomPoolBytes = 16 << 20
 
 func randomPayloads(size int, records int64) payloads {
 	distinct := max(min(records, int64(randomPoolBytes/max(size, 1))), 1)
-	// Not yet, as the size may still be refused.
+	// Allocated on first use, because the size may still be rejected.
 	pool := sync.OnceValue(func() []byte {
 		pool := make([]byte, int(distinct)*size)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(pool) // it cannot fail

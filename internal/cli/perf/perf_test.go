@@ -13,10 +13,10 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
 
-func TestTheTallyPrintsWindowsAndExactPercentiles(t *testing.T) {
+func TestProducerStatsPrintWindowsAndExactPercentiles(t *testing.T) {
 	var text strings.Builder
 	out, began := &clientcmd.Output{Out: &text, Err: &text}, time.Now()
-	stats := newStats(out, began)
+	stats := newProducerStats(out, began)
 	for i := range 1000 {
 		now := began.Add(time.Duration(i+1) * 8 * time.Millisecond)
 		stats.sent.Add(1)
@@ -31,10 +31,10 @@ func TestTheTallyPrintsWindowsAndExactPercentiles(t *testing.T) {
 	}
 }
 
-func TestTheTallyAccountsForEveryFailureInFewLines(t *testing.T) {
+func TestProducerStatsCountEveryFailureInFewLines(t *testing.T) {
 	var text strings.Builder
 	now := time.Now()
-	stats := newStats(&clientcmd.Output{Out: &text, Err: &text}, now)
+	stats := newProducerStats(&clientcmd.Output{Out: &text, Err: &text}, now)
 	stats.sent.Add(203)
 	for i := range 100 {
 		stats.record(1, now, now, fmt.Errorf("%w (batch %d)", kerr.MessageTooLarge, i))
@@ -44,16 +44,16 @@ func TestTheTallyAccountsForEveryFailureInFewLines(t *testing.T) {
 	if result.Failed != 203 || len(failures) != maxCauses+2 {
 		t.Fatalf("got %+v and %v", result, failures)
 	}
-	for _, want := range []string{"100 of 203 records failed: MESSAGE_TOO_LARGE", "85 of 203 records failed: various", "3 of 203 records failed: no answer"} {
+	for _, want := range []string{"100 of 203 records failed: MESSAGE_TOO_LARGE", "85 of 203 records failed: various", "3 of 203 records failed: no response"} {
 		if !strings.Contains(fmt.Sprint(failures), want) {
 			t.Errorf("%v lacks %q", failures, want)
 		}
 	}
 }
 
-func TestOnlyARecordThatWaitsMakesTheProducerGiveUp(t *testing.T) {
+func TestOnlyAnUnacknowledgedRecordCountsAsAStall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		stats := newStats(&clientcmd.Output{JSON: true}, time.Now())
+		stats := newProducerStats(&clientcmd.Output{JSON: true}, time.Now())
 		ctx, cancel := context.WithCancelCause(t.Context())
 		go stats.watchForStall(ctx, time.Minute, cancel)
 		for range 3 {
@@ -75,7 +75,7 @@ func TestOnlyARecordThatWaitsMakesTheProducerGiveUp(t *testing.T) {
 func TestFetchTimeLeavesOutEveryRebalance(t *testing.T) {
 	began := time.Now()
 	second := func(n int) time.Time { return began.Add(time.Duration(n) * time.Second) }
-	p := newProgress(began)
+	p := newConsumerStats(began)
 	p.joined(second(3))
 	p.records, p.bytes = 10, mebibyte
 	first := p.snapshotAt(second(5))

@@ -21,7 +21,7 @@ import (
 const (
 	// A batch of one record is at most this much longer than its value.
 	batchOverhead = 88
-	// The client's least limit for a batch.
+	// The lowest batch limit that kgo accepts.
 	minBatchSize = 512
 	// A request's header, without the transactional id, takes less than this.
 	requestOverhead = 1024
@@ -31,8 +31,8 @@ const (
 	idempotentInFlight = 5
 )
 
-// At its default levels the client hardly shrinks random letters, so brokers would
-// get half as many bytes again as from Kafka's tool.
+// At its default levels kgo hardly compresses random letters, so brokers would get
+// about 50% more bytes than from Kafka's tool.
 var javaLevelCodecs = map[string]kgo.CompressionCodec{"gzip": kgo.GzipCompression().WithLevel(7), "zstd": kgo.ZstdCompression().WithLevel(3)}
 
 // Kafka's defaults, so that the two tools measure the same thing.
@@ -59,7 +59,7 @@ type producer struct {
 func Producer() *cobra.Command {
 	p := &producer{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "producer-perf-test",
-		Short: "Measure how fast a cluster takes records",
+		Short: "Measure producer throughput and latency",
 		Long: `Write records to a topic, and print the throughput and latency every five seconds
 and at the end. The command succeeds only if every record was acknowledged.`,
 		Example: `  klamm producer-perf-test --bootstrap-server 127.0.0.1:9092 --topic load --num-records 1000000 --record-size 1000 --throughput -1
@@ -143,7 +143,7 @@ func (p *producer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	if p.payloads.maxSize+batchOverhead > config.MaxRequestSize {
 		settings.Fail(fmt.Errorf("a record of %d bytes does not fit in max.request.size=%d; raise that setting", p.payloads.maxSize, config.MaxRequestSize))
 	}
-	// To the client, a batch's limit is also a record's.
+	// kgo's batch limit also limits a single record.
 	batch := min(max(config.BatchSize, p.payloads.maxSize+batchOverhead, minBatchSize), config.MaxRequestSize)
 	config.Options = append(config.Options,
 		kgo.DefaultProduceTopic(p.topic),
@@ -198,5 +198,5 @@ func override(out *clientcmd.Output, settings *clientcmd.Settings, key, value, b
 	settings.Set(key, value)
 }
 
-// millis is a flag's time, cut off where it could overflow.
+// millis converts a flag's milliseconds, capped to avoid overflow.
 func millis(n int64) time.Duration { return time.Duration(min(n, 1<<40)) * time.Millisecond }

@@ -17,11 +17,11 @@ import (
 type sender struct {
 	*producer
 	client *kgo.Client
-	stats  *stats
-	pool   sync.Pool // of *envelope
+	stats  *producerStats
+	pool   sync.Pool // of *pooledRecord
 }
 
-// An pooledRecord carries one record after another, so that sending allocates nothing.
+// A pooledRecord is reused for many records, so that sending allocates nothing.
 type pooledRecord struct {
 	record kgo.Record
 	sent   time.Time
@@ -41,11 +41,11 @@ func (p *producer) run(ctx context.Context, s *clientcmd.Session) error {
 	if err := p.initProducerID(ctx, client); err != nil {
 		return err
 	}
-	p.payloads.value(0) // so that making them is not timed
+	p.payloads.value(0) // generate them before the clock starts
 
-	// After a signal, the records under way are still waited for.
+	// After a signal, the records in flight are still waited for.
 	sendCtx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	run := &sender{producer: p, client: client, stats: newStats(s.Output, time.Now())}
+	run := &sender{producer: p, client: client, stats: newProducerStats(s.Output, time.Now())}
 	var watchdog sync.WaitGroup
 	watchdog.Go(func() { run.stats.watchForStall(sendCtx, p.config.DeliveryTimeout+p.config.Linger, cancel) })
 	err = run.sendAll(ctx, sendCtx)
@@ -79,7 +79,7 @@ func (p *producer) initProducerID(ctx context.Context, client *kgo.Client) error
 	return nil
 }
 
-// sendAll stops early when ctx ends, and stops waiting when sending does.
+// sendAll stops early when ctx ends, and stops waiting when sendCtx does.
 func (s *sender) sendAll(ctx, sendCtx context.Context) error {
 	var opened time.Time // when the open transaction began
 	for i := int64(0); i < s.records && ctx.Err() == nil && sendCtx.Err() == nil; i++ {

@@ -23,11 +23,11 @@ const (
 )
 
 var (
-	errNoResponse  = errors.New("no answer had come when the test ended")
+	errNoResponse  = errors.New("no response had come when the test ended")
 	errOtherCauses = errors.New("various other causes")
 )
 
-// A interval adds up the records that were acknowledged since it began.
+// An interval adds up the records that were acknowledged since its start.
 type interval struct {
 	start          time.Time
 	records, bytes int64
@@ -59,7 +59,6 @@ func rate(amount float64, elapsed time.Duration) float64 {
 	return amount / elapsed.Seconds()
 }
 
-// producerResult is the producer's result.
 type producerResult struct {
 	Records          int64        `json:"records"`
 	Failed           int64        `json:"failed"`
@@ -84,8 +83,9 @@ type failureCause struct {
 	records int64
 }
 
-// A stats counts how records fared. Its size does not depend on their number.
-type stats struct {
+// producerStats counts acknowledged and failed records. Its size does not depend on their
+// number.
+type producerStats struct {
 	start     time.Time
 	sent      atomic.Int64
 	hasFailed atomic.Bool
@@ -99,78 +99,78 @@ type stats struct {
 	failedAtLastAck int64
 }
 
-func newStats(out *clientcmd.Output, now time.Time) *stats {
-	return &stats{start: now, out: out, total: interval{start: now}, window: interval{start: now}}
+func newProducerStats(out *clientcmd.Output, now time.Time) *producerStats {
+	return &producerStats{start: now, out: out, total: interval{start: now}, window: interval{start: now}}
 }
 
-func (t *stats) record(bytes int, sent, now time.Time, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (s *producerStats) record(bytes int, sent, now time.Time, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	switch {
-	case t.out == nil, errors.Is(err, context.Canceled): // counted as unanswered
+	case s.out == nil, errors.Is(err, context.Canceled): // finish counts it as errNoResponse
 		return
 	case err != nil:
-		t.recordFailure(err)
+		s.recordFailure(err)
 		return
 	}
 	latency := now.Sub(sent)
-	t.total.add(bytes, latency)
-	t.window.add(bytes, latency)
-	t.failedAtLastAck = t.failed
+	s.total.add(bytes, latency)
+	s.window.add(bytes, latency)
+	s.failedAtLastAck = s.failed
 	slot := int(min(latency.Round(time.Millisecond).Milliseconds(), maxLatencyMillis))
-	if missing := slot + 1 - len(t.byLatency); missing > 0 {
-		t.byLatency = append(t.byLatency, make([]int64, missing)...)
+	if missing := slot + 1 - len(s.byLatency); missing > 0 {
+		s.byLatency = append(s.byLatency, make([]int64, missing)...)
 	}
-	t.byLatency[slot]++
+	s.byLatency[slot]++
 
-	if now.Sub(t.window.start) >= reportEvery {
-		w := t.window.until(now)
-		t.out.Printf("%d records sent, %.1f records/sec (%.2f MB/sec), %.1f ms avg latency, %.1f ms max latency.\n",
+	if now.Sub(s.window.start) >= reportEvery {
+		w := s.window.until(now)
+		s.out.Printf("%d records sent, %.1f records/sec (%.2f MB/sec), %.1f ms avg latency, %.1f ms max latency.\n",
 			w.Records, w.RecordsPerSecond, w.MBPerSecond, w.Mean, w.Max)
-		t.window = interval{start: now}
+		s.window = interval{start: now}
 	}
 }
 
-func (t *stats) recordFailure(err error) {
-	t.failed++
-	t.hasFailed.Store(true)
-	// The client adds a batch's particulars to the error code.
+func (s *producerStats) recordFailure(err error) {
+	s.failed++
+	s.hasFailed.Store(true)
+	// The client adds a batch's details to the error code.
 	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
 		err = inner
 	}
 	find := func() int {
-		return slices.IndexFunc(t.causes, func(c failureCause) bool { return errors.Is(err, c.err) || c.err.Error() == err.Error() })
+		return slices.IndexFunc(s.causes, func(c failureCause) bool { return errors.Is(err, c.err) || c.err.Error() == err.Error() })
 	}
 	i := find()
-	if i < 0 && len(t.causes) >= maxCauses {
+	if i < 0 && len(s.causes) >= maxCauses {
 		err = errOtherCauses
 		i = find()
 	}
 	if i < 0 {
-		i, t.causes = len(t.causes), append(t.causes, failureCause{err: err})
-		t.out.Warn("records are failing: %v", err)
+		i, s.causes = len(s.causes), append(s.causes, failureCause{err: err})
+		s.out.Warn("records are failing: %v", err)
 	}
-	t.causes[i].records++
+	s.causes[i].records++
 }
 
-// watchForStall gives up when records have been offered for a whole delivery timeout and
-// none was acknowledged. A transactional client alone would wait for ever, and
-// any other would go on failing for all of --num-records.
-func (t *stats) watchForStall(ctx context.Context, timeout time.Duration, cancel context.CancelCauseFunc) {
+// watchForStall cancels the test when records have been pending for a whole delivery
+// timeout and none was acknowledged. A transactional client would otherwise wait for
+// ever, and any other would go on failing for all of --num-records.
+func (s *producerStats) watchForStall(ctx context.Context, timeout time.Duration, cancel context.CancelCauseFunc) {
 	const checks = 8
 	ticker := time.NewTicker(timeout / checks)
 	defer ticker.Stop()
-	// The looks beyond the timeout let the client name the cause first.
+	// Two more checks after the timeout let the client report the cause first.
 	for seen, stalled := int64(0), 0; stalled < checks+2; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		t.mu.Lock()
-		acknowledged, completed := t.total.records, t.total.records+t.failedAtLastAck
-		t.mu.Unlock()
-		if stalled++; acknowledged != seen || completed == t.sent.Load() {
+		s.mu.Lock()
+		acknowledged, completed := s.total.records, s.total.records+s.failedAtLastAck
+		s.mu.Unlock()
+		if stalled++; acknowledged != seen || completed == s.sent.Load() {
 			seen, stalled = acknowledged, 0
 		}
 	}
@@ -178,27 +178,27 @@ func (t *stats) watchForStall(ctx context.Context, timeout time.Duration, cancel
 }
 
 // finish returns the result and an error for each cause of failure. Later
-// answers do not count.
-func (t *stats) finish(now time.Time) (producerResult, []error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.out = nil
-	result, sent := t.total.until(now), t.sent.Load()
+// responses do not count.
+func (s *producerStats) finish(now time.Time) (producerResult, []error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.out = nil
+	result, sent := s.total.until(now), s.sent.Load()
 	result.Failed = sent - result.Records
-	result.P50, result.P95, result.P99, result.P999 = t.percentile(0.5), t.percentile(0.95), t.percentile(0.99), t.percentile(0.999)
-	if noResponse := result.Failed - t.failed; noResponse > 0 {
-		t.causes = append(t.causes, failureCause{errNoResponse, noResponse})
+	result.P50, result.P95, result.P99, result.P999 = s.percentile(0.5), s.percentile(0.95), s.percentile(0.99), s.percentile(0.999)
+	if noResponse := result.Failed - s.failed; noResponse > 0 {
+		s.causes = append(s.causes, failureCause{errNoResponse, noResponse})
 	}
 	var failures []error
-	for _, c := range t.causes {
+	for _, c := range s.causes {
 		failures = append(failures, fmt.Errorf("%d of %d records failed: %w", c.records, sent, c.err))
 	}
 	return result, failures
 }
 
-func (t *stats) percentile(share float64) int {
-	rank := int64(share * float64(t.total.records))
-	for latency, records := range t.byLatency {
+func (s *producerStats) percentile(share float64) int {
+	rank := int64(share * float64(s.total.records))
+	for latency, records := range s.byLatency {
 		if rank -= records; rank < 0 {
 			return latency
 		}

@@ -29,7 +29,7 @@ func (t *tool) execute(ctx context.Context, s *clientcmd.Session) error {
 		return err
 	}
 	report := executeResult{Rollback: before.replicas.file(), Started: []clientcmd.JSONPartition{}}
-	// The way back matters most when something goes wrong.
+	// The rollback plan is printed even after an error, when it is needed most.
 	defer func() { s.PrintJSON(report) }()
 	s.Printf("Current partition replica assignment\n\n%s\n\n", clientcmd.Marshal(report.Rollback))
 	s.Printf("Save this to use as the --reassignment-json-file option during rollback\n")
@@ -80,7 +80,7 @@ func (t *tool) validatePlan(now *clusterState) error {
 		}
 	}
 	if len(now.reassignments) > 0 && !t.additional {
-		return fmt.Errorf("a reassignment of %s is under way; wait for it, or add --additional", clientcmd.JoinFirstFew(clientcmd.SortedPartitions(now.reassignments)))
+		return fmt.Errorf("a reassignment of %s is in progress; wait for it, or add --additional", clientcmd.JoinFirstFew(clientcmd.SortedPartitions(now.reassignments)))
 	}
 	return nil
 }
@@ -97,8 +97,8 @@ func (t *tool) start(ctx context.Context, s *clientcmd.Session, report *executeR
 	return t.moveDirs(ctx, s, t.plan.dirs)
 }
 
-// alterReassignments starts moves, or cancels those with nil replicas, and returns the
-// partitions for which it did.
+// alterReassignments starts reassignments, or cancels those with nil replicas, and
+// returns the partitions for which it succeeded.
 func alterReassignments(ctx context.Context, s *clientcmd.Session, wanted assignment) ([]topic.Partition, error) {
 	var req kadm.AlterPartitionAssignmentsReq
 	for tp, replicas := range wanted {

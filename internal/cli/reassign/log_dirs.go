@@ -49,16 +49,16 @@ func moveDir(ctx context.Context, s *clientcmd.Session, move dirMove) error {
 	return results[move.Topic][move.Index].Err
 }
 
-// A location is where a broker keeps a replica, and where it is copying it to.
-// A directory is empty if there is no such copy.
+// A location is where a broker keeps a replica, and its future replica. A directory is
+// empty if there is no such replica.
 type location struct {
 	dir, futureDir   string
 	size, futureSize int64
 }
 
-func (v *clusterState) locate(broker int32, tp topic.Partition) location {
+func (cs *clusterState) locate(broker int32, tp topic.Partition) location {
 	var at location
-	for _, dir := range v.dirs[broker] {
+	for _, dir := range cs.dirs[broker] {
 		switch stored, ok := dir.Replicas[tp]; {
 		case ok && stored.IsFuture:
 			at.futureDir, at.futureSize = dir.Path, stored.Size
@@ -69,13 +69,13 @@ func (v *clusterState) locate(broker int32, tp topic.Partition) location {
 	return at
 }
 
-// readDirs adds the directories of those of the brokers that are live.
-func (v *clusterState) readDirs(ctx context.Context, s *clientcmd.Session, brokers ...int32) (err error) {
+// readDirs reads the log directories of the brokers, and skips those that are down.
+func (cs *clusterState) readDirs(ctx context.Context, s *clientcmd.Session, brokers ...int32) (err error) {
 	for _, id := range brokers {
-		if _, known := v.dirs[id]; known || v.cluster.CheckBrokers(id) != nil {
+		if _, known := cs.dirs[id]; known || cs.cluster.CheckBrokers(id) != nil {
 			continue
 		}
-		if v.dirs[id], err = s.LogDirs(ctx, id); err != nil {
+		if cs.dirs[id], err = s.LogDirs(ctx, id); err != nil {
 			return err
 		}
 	}

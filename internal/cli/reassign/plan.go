@@ -36,7 +36,7 @@ func (m dirMove) replica() string { return fmt.Sprintf("%s-%d", m.Partition, m.b
 
 type planEntry struct {
 	clientcmd.PartitionEntry
-	// A null must not pass for broker 0.
+	// Pointers, so that a null is not read as broker 0.
 	Replicas []*int32 `json:"replicas"`
 	LogDirs  []string `json:"log_dirs"`
 }

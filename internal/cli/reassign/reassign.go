@@ -35,7 +35,7 @@ func Command() *cobra.Command {
   {"topic":"orders","partition":0,"replicas":[0,1]},
   {"topic":"orders","partition":1,"replicas":[1,2],"log_dirs":["any","/disk2"]}]}
 
-The first replica is the preferred leader. A file with any fault changes nothing.`,
+The first replica is the preferred leader. If the file has any error, nothing changes.`,
 		Example: `  klamm reassign-partitions --bootstrap-server 127.0.0.1:9092 --generate --topics-to-move-json-file topics.json --broker-list 2,3 --json > plan.json
   klamm reassign-partitions --bootstrap-server 127.0.0.1:9092 --reassignment-json-file plan.json --execute --throttle 50000000 --wait
   klamm reassign-partitions --bootstrap-server 127.0.0.1:9092 --reassignment-json-file plan.json --verify`,
@@ -49,7 +49,7 @@ The first replica is the preferred leader. A file with any fault changes nothing
 	flags.Int64Var(&t.throttle, "throttle", noThrottle, "limit each broker's copying to this many `bytes` a second")
 	flags.Int64Var(&t.dirThrottle, "replica-alter-log-dirs-throttle", noThrottle, "limit copying between directories to this many `bytes` a second")
 	flags.Uint32Var(&t.timeoutMillis, "timeout", 10000, "how many `milliseconds` to wait for moves between directories to start")
-	flags.BoolVar(&t.additional, "additional", false, "start although other moves are under way, or change the throttle")
+	flags.BoolVar(&t.additional, "additional", false, "start although other moves are in progress, or change the throttle")
 	flags.BoolVar(&t.preserveThrottles, "preserve-throttles", false, "leave the throttles in place")
 	flags.BoolVar(&t.wait, "wait", false, "show progress until the moves end, then remove the throttle")
 
@@ -67,10 +67,10 @@ The first replica is the preferred leader. A file with any fault changes nothing
 			Required: []string{planFlag}, Optional: []string{"preserve-throttles", "wait"},
 		},
 		clientcmd.Action{
-			Flag: "cancel", Help: "undo the moves that are still under way", Prepare: t.readPlan, Run: t.cancel,
+			Flag: "cancel", Help: "undo the moves that are still in progress", Prepare: t.readPlan, Run: t.cancel,
 			Required: []string{planFlag}, Optional: []string{"preserve-throttles", "timeout"},
 		},
-		clientcmd.Action{Flag: "list", Help: "list the moves under way", Run: list},
+		clientcmd.Action{Flag: "list", Help: "list the moves in progress", Run: list},
 	)
 }
 

@@ -22,7 +22,7 @@ const (
 	dirRate          = "replica.alter.log.dirs.io.max.bytes.per.second"
 )
 
-// throttles say which settings were made where.
+// throttles are the throttle configs of each broker and topic.
 type throttles struct {
 	brokers map[int32]map[string]*string
 	topics  map[string]map[string]*string
@@ -43,8 +43,8 @@ func (th throttles) setRate(broker int32, rate int64, keys ...string) {
 	}
 }
 
-// addReplicationThrottles throttles the plan's moves together with those under way, whose lists
-// of replicas it would otherwise overwrite.
+// addReplicationThrottles throttles the plan's reassignments together with those in
+// progress, whose throttled replica lists it would otherwise overwrite.
 func (th throttles) addReplicationThrottles(wanted assignment, now *clusterState, rate int64) {
 	type flow struct{ from, to []int32 }
 	flows := make(map[topic.Partition]flow)
@@ -112,8 +112,9 @@ func (t *tool) setThrottles(ctx context.Context, s *clientcmd.Session, now *clus
 	return th, nil
 }
 
-// apply sets the topics first. Brokers learn of changes in order and AlterConfigs
-// waits for one to show its rate, so it then knows the topics' lists too.
+// apply alters the topics first. A broker applies config changes in order, and
+// AlterConfigs waits for it to show its rate, so by then it also has the topics'
+// throttled replicas.
 func (th throttles) apply(ctx context.Context, s *clientcmd.Session) error {
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(th.topics)) {
@@ -137,7 +138,7 @@ func (t *tool) allThrottles(now *clusterState) throttles {
 	return th
 }
 
-// clear removes the throttles, but for those that other moves still rely on.
+// clear removes the throttles, except those that other reassignments still use.
 func (th throttles) clear(ctx context.Context, s *clientcmd.Session, now *clusterState) error {
 	all := len(th.topics) + len(th.brokers)
 	for tp, move := range now.reassignments {

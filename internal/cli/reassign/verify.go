@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// A clusterState is what the cluster says about a plan at one moment.
+// A clusterState is the state of a plan's partitions at one moment.
 type clusterState struct {
 	cluster       *clientcmd.Cluster
 	reassignments map[topic.Partition]clientcmd.Reassignment // of the whole cluster
@@ -19,47 +19,49 @@ type clusterState struct {
 	dirs          map[int32][]clientcmd.LogDir               // at least of the brokers in the plan's log_dirs
 }
 
-func (t *tool) readState(ctx context.Context, s *clientcmd.Session) (v *clusterState, err error) {
-	v = &clusterState{dirs: make(map[int32][]clientcmd.LogDir)}
-	if v.reassignments, err = s.Reassignments(ctx); err != nil {
+func (t *tool) readState(ctx context.Context, s *clientcmd.Session) (cs *clusterState, err error) {
+	cs = &clusterState{dirs: make(map[int32][]clientcmd.LogDir)}
+	if cs.reassignments, err = s.Reassignments(ctx); err != nil {
 		return nil, err
 	}
-	if v.cluster, err = s.Cluster(ctx); err != nil {
+	if cs.cluster, err = s.Cluster(ctx); err != nil {
 		return nil, err
 	}
-	if v.replicas, err = t.plan.current(v.cluster); err != nil {
+	if cs.replicas, err = t.plan.current(cs.cluster); err != nil {
 		return nil, err
 	}
 	for _, move := range t.plan.dirs {
-		if err := v.readDirs(ctx, s, move.broker); err != nil {
+		if err := cs.readDirs(ctx, s, move.broker); err != nil {
 			return nil, err
 		}
 	}
-	return v, nil
+	return cs, nil
 }
 
-// readFinalState is look for a verdict. The controller knows that a move has ended a
-// moment before the other brokers do, which must not pass for one that never happened.
+// readFinalState is readState for the result that is printed. The controller sees a
+// reassignment complete a moment before the other brokers do, and their stale metadata
+// would make it look as if it never happened.
 func (t *tool) readFinalState(ctx context.Context, s *clientcmd.Session) (*clusterState, error) {
-	v, err := t.readState(ctx, s)
+	cs, err := t.readState(ctx, s)
 	if err != nil {
 		return nil, err
 	}
 	s.AwaitPropagation(ctx, t.plan.replicas.topics(), func(c *clientcmd.Cluster) bool {
 		for tp, wanted := range t.plan.replicas {
 			p, _ := c.Partition(tp)
-			if _, moving := v.reassignments[tp]; !moving && !slices.Equal(p.Replicas, wanted) {
+			if _, moving := cs.reassignments[tp]; !moving && !slices.Equal(p.Replicas, wanted) {
 				return false
 			}
 		}
 		return true
 	})
-	// The moves are not read again, or one that has ended since would raise the same doubt.
-	if v.cluster, err = s.Cluster(ctx); err != nil {
+	// The reassignments are not read again: one that has completed since would have
+	// the same race.
+	if cs.cluster, err = s.Cluster(ctx); err != nil {
 		return nil, err
 	}
-	v.replicas, err = t.plan.current(v.cluster)
-	return v, err
+	cs.replicas, err = t.plan.current(cs.cluster)
+	return cs, err
 }
 
 type state string
@@ -92,11 +94,11 @@ type dirStatus struct {
 	text   string
 }
 
-func (t *tool) statusOf(v *clusterState) *status {
+func (t *tool) statusOf(cs *clusterState) *status {
 	st := &status{Dirs: []dirStatus{}}
 	for _, tp := range clientcmd.SortedPartitions(t.plan.replicas) {
-		p := partitionStatus{clientcmd.JSONPartition(tp), notMoved, v.replicas[tp], t.plan.replicas[tp]}
-		if _, moving := v.reassignments[tp]; moving {
+		p := partitionStatus{clientcmd.JSONPartition(tp), notMoved, cs.replicas[tp], t.plan.replicas[tp]}
+		if _, moving := cs.reassignments[tp]; moving {
 			p.State = inProgress
 		} else if slices.Equal(p.Replicas, p.Target) {
 			p.State = completed
@@ -104,18 +106,18 @@ func (t *tool) statusOf(v *clusterState) *status {
 		st.Partitions = append(st.Partitions, p)
 	}
 	for _, move := range t.plan.dirs {
-		st.Dirs = append(st.Dirs, dirStatusOf(v, move))
+		st.Dirs = append(st.Dirs, dirStatusOf(cs, move))
 	}
 	return st
 }
 
-func dirStatusOf(v *clusterState, move dirMove) dirStatus {
-	at := v.locate(move.broker, move.Partition)
+func dirStatusOf(cs *clusterState, move dirMove) dirStatus {
+	at := cs.locate(move.broker, move.Partition)
 	d := dirStatus{JSONPartition: clientcmd.JSONPartition(move.Partition), Broker: move.broker, State: notMoved, Dir: at.dir, Target: move.dir}
 	switch {
 	case at.dir == "":
 		d.text = fmt.Sprintf("Partition %s cannot be found in any live log directory on broker %d.", move.Partition, move.broker)
-		if _, moving := v.reassignments[move.Partition]; moving {
+		if _, moving := cs.reassignments[move.Partition]; moving {
 			d.State = inProgress
 		}
 	case at.futureDir == move.dir:
@@ -174,18 +176,18 @@ func (st *status) failure() error {
 }
 
 func (t *tool) verify(ctx context.Context, s *clientcmd.Session) error {
-	v, err := t.readFinalState(ctx, s)
+	cs, err := t.readFinalState(ctx, s)
 	if err == nil && t.wait {
-		v, err = t.awaitCompletion(ctx, s, v)
+		cs, err = t.awaitCompletion(ctx, s, cs)
 	}
 	if err != nil {
 		return err
 	}
-	st := t.statusOf(v)
+	st := t.statusOf(cs)
 	st.print(s.Output)
 	s.PrintJSON(st)
 	if len(st.partitionsIn(inProgress)) == 0 && !t.preserveThrottles {
-		err = t.allThrottles(v).clear(ctx, s, v)
+		err = t.allThrottles(cs).clear(ctx, s, cs)
 	}
 	return errors.Join(err, st.failure())
 }

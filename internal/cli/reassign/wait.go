@@ -13,10 +13,10 @@ import (
 
 const (
 	maxPollInterval = time.Second
-	// outageTimeout is how long the cluster may fail to answer, as while its
-	// controller changes, before the wait gives up.
+	// outageTimeout is how long --wait tolerates failed requests, as during a
+	// controller failover.
 	outageTimeout = time.Minute
-	// logEvery spaces the lines of progress that go to a file or a pipe.
+	// logEvery is the interval between lines of progress in a file or a pipe.
 	logEvery = 10 * time.Second
 	barWidth = 20
 )
@@ -28,8 +28,8 @@ type progress struct {
 	down            []int32 // brokers that a move waits for
 }
 
-// awaitCompletion shows progress until none of the plan's moves is under way. The bytes
-// are those of the replicas that were missing in before.
+// awaitCompletion shows progress until the plan's reassignments have ended. It counts
+// the bytes of the replicas that did not exist in the state before.
 func (t *tool) awaitCompletion(ctx context.Context, s *clientcmd.Session, before *clusterState) (*clusterState, error) {
 	bar := progressBar{out: s.Err, terminal: clientcmd.IsTerminal(s.Err)}
 	defer bar.end()

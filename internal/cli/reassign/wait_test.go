@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-func TestTheBarIsRedrawnOnATerminalAndLoggedSparinglyElsewhere(t *testing.T) {
+func TestTheProgressBarIsRedrawnOnATerminalAndRateLimitedElsewhere(t *testing.T) {
 	lines := []string{
 		"[--------------------]   0%  0 B of 4.0 MiB  0/2 partitions",
 		"[#####---------------]  25%  1.0 MiB of 4.0 MiB  0/2 partitions  15s left",

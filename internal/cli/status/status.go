@@ -1,5 +1,5 @@
-// Package status is "klamm status". Package status gathers and diagnoses; this
-// one connects and prints. It takes no locks.
+// Package status is "klamm status". It connects and prints; the diagnosis is in
+// internal/observe/status. It takes no locks.
 package status
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/observe/status"
 )
 
-// maxRequestTimeout is how long a broker may stay silent before that is the finding.
+// maxRequestTimeout is how long a broker may take before it is reported as silent.
 const maxRequestTimeout = 8 * time.Second
 
 // Command returns "klamm status".
@@ -56,7 +56,7 @@ func source(s *clientcmd.Session) status.Source {
 		if id != status.AnyBroker {
 			return s.Broker(int(id)).Request(ctx, req)
 		}
-		// Left to itself, the client might choose the very broker that hangs.
+		// The client on its own might keep choosing the broker that hangs.
 		for _, seed := range s.SeedBrokers() {
 			ctx, cancel := context.WithTimeout(ctx, timeout)
 			resp, err = seed.Request(ctx, req)

@@ -40,8 +40,8 @@ func (t *tool) readAssignment(*clientcmd.Output) error {
 	return nil
 }
 
-// checkAssignment refuses a partition that no live broker could lead, for which
-// the controller would wait in vain. A broker that is down may hold a replica.
+// checkAssignment rejects a partition with no replica on a live broker, which would
+// never get a leader. Some of its replicas may be on brokers that are down.
 func checkAssignment(s *clientcmd.Session, cluster *clientcmd.Cluster, assignment [][]int32) error {
 	var absent []int32
 	for _, replicas := range assignment {

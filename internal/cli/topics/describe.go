@@ -38,7 +38,7 @@ type partition struct {
 // replicationFactor leaves out replicas that a reassignment is still filling.
 func (p partition) replicationFactor() int { return len(p.Replicas) - len(p.Adding) }
 
-// filters are the --*-partitions flags. A partition that any of them wants is shown.
+// filters are the --*-partitions flags. A partition that matches any is shown.
 type filters struct{ underReplicated, unavailable, underMinISR, atMinISR bool }
 
 func (f filters) none() bool { return f == filters{} }
@@ -62,8 +62,8 @@ func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
 			return err
 		}
 	}
-	// Only the controller knows of moves. The rest is worth seeing without it, and
-	// to users who may not ask it.
+	// Only the controller knows the reassignments. The rest is printed even if it is
+	// unreachable, or the user is not authorized to list them.
 	reassignCtx, cancel := context.WithTimeout(ctx, 2*clientcmd.PropagationTimeout)
 	defer cancel()
 	reassignments, err := s.Reassignments(reassignCtx)
@@ -105,9 +105,10 @@ func newDescription(cluster *clientcmd.Cluster, found clientcmd.Topic, configs [
 		if slices.Contains(live, p.Leader) {
 			described.Leader = new(p.Leader)
 		}
-		// The two answers are from different moments; a move counts if both show it.
-		if move := reassignments[topic.Partition{Topic: found.Name, Index: p.Partition}]; len(move.Replicas) == len(p.Replicas) {
-			described.Adding, described.Removing = move.AddingReplicas, move.RemovingReplicas
+		// The two responses are from different moments; a reassignment counts if both
+		// show it.
+		if reassignment := reassignments[topic.Partition{Topic: found.Name, Index: p.Partition}]; len(reassignment.Replicas) == len(p.Replicas) {
+			described.Adding, described.Removing = reassignment.AddingReplicas, reassignment.RemovingReplicas
 		}
 		if i == 0 {
 			d.ReplicationFactor = described.replicationFactor()
@@ -147,14 +148,14 @@ func compareConfigNames(a, b string) int {
 
 func (d description) printPartitions(out *clientcmd.Output) {
 	for _, p := range d.Partitions {
-		leader, move := "none", ""
+		leader, reassignment := "none", ""
 		if p.Leader != nil {
 			leader = strconv.Itoa(int(*p.Leader))
 		}
 		if len(p.Adding)+len(p.Removing) > 0 {
-			move = "\tAdding Replicas: " + clientcmd.Join(p.Adding) + "\tRemoving Replicas: " + clientcmd.Join(p.Removing)
+			reassignment = "\tAdding Replicas: " + clientcmd.Join(p.Adding) + "\tRemoving Replicas: " + clientcmd.Join(p.Removing)
 		}
 		out.Printf("\tTopic: %s\tPartition: %d\tLeader: %s\tReplicas: %s\tIsr: %s%s\tElr: N/A\tLastKnownElr: N/A\n",
-			d.Name, p.Index, leader, clientcmd.Join(p.Replicas), clientcmd.Join(p.ISR), move)
+			d.Name, p.Index, leader, clientcmd.Join(p.Replicas), clientcmd.Join(p.ISR), reassignment)
 	}
 }

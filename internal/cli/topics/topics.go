@@ -33,13 +33,13 @@ type tool struct {
 func Command() *cobra.Command {
 	t := &tool{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "topics",
-		Short: "Create, list, describe, grow and delete topics",
+		Short: "Create, list, describe, alter and delete topics",
 		Example: `  klamm topics --bootstrap-server 127.0.0.1:9092 --create --topic orders --partitions 6 --replication-factor 3
   klamm topics --bootstrap-server 127.0.0.1:9092 --describe --topic orders
   klamm topics --bootstrap-server 127.0.0.1:9092 --describe --under-replicated-partitions`,
 	}, "command-config")}
 	flags := t.Flags()
-	flags.StringVar(&t.topic, "topic", "", "the topic's `name`; except with --create, a regular expression will do")
+	flags.StringVar(&t.topic, "topic", "", "the topic's `name`; except with --create, it may be a regular expression")
 	flags.StringVar(&t.topicID, "topic-id", "", "describe the topic with this `id`")
 	flags.Int32Var(&t.partitions, "partitions", 0, "the `number` of partitions (default: the broker's num.partitions)")
 	flags.Int16Var(&t.replicationFactor, "replication-factor", 0, "the `number` of replicas (default: the broker's default.replication.factor)")
@@ -47,7 +47,7 @@ func Command() *cobra.Command {
 	flags.StringArrayVar(&t.configs, "config", nil, "a setting of the new topic, as `key=value` (repeatable)")
 	flags.BoolVar(&t.ifExists, "if-exists", false, "succeed if there is no such topic")
 	flags.BoolVar(&t.ifNotExists, "if-not-exists", false, "succeed if the topic is already there")
-	flags.BoolVar(&t.excludeInternal, "exclude-internal", false, "leave out the coordinators' topics")
+	flags.BoolVar(&t.excludeInternal, "exclude-internal", false, "leave out the internal topics")
 	flags.BoolVar(&t.overridesOnly, "topics-with-overrides", false, "describe only topics with settings that are not the defaults")
 	flags.BoolVar(&t.only.underReplicated, "under-replicated-partitions", false, "describe only partitions with a replica out of sync")
 	flags.BoolVar(&t.only.unavailable, "unavailable-partitions", false, "describe only partitions without a leader")

@@ -308,7 +308,6 @@ func TestPartitionsThatDivergeTogetherShareOneCheckpoint(t *testing.T) {
 			c.must(err)
 		}
 		c.brokers[2].stop() // which moves every recovery point to the end
-		heal()
 		follower := c.start(2, c.brokers[2].disk)
 		var rewrites atomic.Int32
 		follower.disk.Intercept(func(op memfs.Op) error {
@@ -318,6 +317,7 @@ func TestPartitionsThatDivergeTogetherShareOneCheckpoint(t *testing.T) {
 			return nil
 		})
 		c.apply(withPartitions(c.nextEpoch(1), others...), 1, 2)
+		heal() // only now, so that one fetch carries every partition
 		waitOutBackoffs()
 		c.wantLogs("a@0", 1, 2)
 		for _, log := range follower.store.Logs()[1:] {

@@ -16,7 +16,7 @@ func (s *Server) startCoordinators() {
 		BrokerID:    s.id,
 		BrokerEpoch: s.member.Epoch,
 		Caller:      s.caller,
-		Session:     s.member.Session,
+		Claim:       s.source.ClaimProducerIDs,
 		Settings:    s.settings,
 		Logger:      s.log,
 	})

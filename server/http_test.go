@@ -82,7 +82,7 @@ func TestMetricsFollowTheTraffic(t *testing.T) {
 	for _, sample := range []string{
 		"ready 1", "controller_active 1", "under_replicated_partitions 0", "at_min_isr_partitions 3", `replicas{role="leader"} 3`,
 		`request_duration_seconds_count{api="Produce"} 2`, `request_duration_seconds_count{api="FetchConsumer"} 2`,
-		`request_duration_seconds_count{api="CreateTopics"} 2`, "produced_records_total 3",
+		`request_duration_seconds_count{api="CreateTopics"} 1`, "produced_records_total 3",
 		fmt.Sprint("produced_bytes_total ", len(batch)), fmt.Sprint(`fetched_bytes_total{by="consumer"} `, len(batch)),
 		fmt.Sprint(`topic_size_bytes{topic="orders"} `, len(batch)), `group_lag_offsets{group="billing",topic="orders"} 2`,
 		`partition_errors_total{api="Fetch",error="OFFSET_OUT_OF_RANGE"} 1`, `partition_errors_total{api="Produce",error="UNKNOWN_TOPIC_OR_PARTITION"} 1`,
@@ -163,7 +163,7 @@ func TestThePageNeedsNoAccessToTheListeners(t *testing.T) {
 	producer := initProducer(w)
 	producer.add("orders")
 	producer.write("a")
-	s.caller.Close()
+	s.connections.Close()
 
 	view, err := s.web.View(t.Context())
 	must(t, err)

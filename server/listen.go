@@ -11,7 +11,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/server/internal/api"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )
@@ -93,11 +92,11 @@ func (s *Server) register(ctx context.Context, ports map[string]int32) error {
 		return fmt.Errorf("finding a host name to advertise: %w", err)
 	}
 	s.advertised = static.Advertise(hostname, ports)
-	registration := znode.Registration{Rack: static.Rack}
+	var endpoints []endpoint.Endpoint
 	for _, l := range s.advertised {
-		registration.Endpoints = append(registration.Endpoints, endpoint.Endpoint{Listener: l.Name, Protocol: l.Protocol, Host: l.Host, Port: l.Port})
+		endpoints = append(endpoints, endpoint.Endpoint{Listener: l.Name, Protocol: l.Protocol, Host: l.Host, Port: l.Port})
 	}
-	return s.member.Register(ctx, registration)
+	return s.member.Register(ctx, endpoints, static.Rack)
 }
 
 // sizeBuffers leaves a size that is not positive to the kernel's own tuning.

@@ -33,7 +33,12 @@ func (s *Server) startReplicas() {
 				c.Resigned(id.Index)
 			}
 		},
-		OnDirFailed: func() { signal(s.dirFailed) },
+		OnDirFailed: func() {
+			select {
+			case s.dirFailed <- struct{}{}:
+			default: // A report is already due.
+			}
+		},
 	})
 	s.onStop(s.replicas.Close)
 }

@@ -275,9 +275,9 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 }
 
 func TestConnectionsAreLimitedByAddress(t *testing.T) {
-	// The controller's own connection is the first.
 	s := startBroker(t, testOptions(t, "max.connections.per.ip=1", "max.connections.per.ip.overrides=127.0.0.1:2"))
 	connect(t, s).createTopic("orders", 1)
+	wantCode(t, connect(t, s).describe("orders").ErrorCode, nil)
 	connect(t, s).wantClosed()
 }
 

@@ -9,37 +9,13 @@ import (
 	"sync/atomic"
 
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/config/dynconfig"
-	"github.com/klamm-mq/klamm/internal/security/acl"
 	"github.com/klamm-mq/klamm/internal/security/auth"
 	"github.com/klamm-mq/klamm/internal/security/auth/scram"
-	"github.com/klamm-mq/klamm/internal/security/auth/users"
-	"github.com/klamm-mq/klamm/internal/security/quota"
 	"github.com/klamm-mq/klamm/internal/sys/network"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // javaOptions may name a JAAS file, as they do for Kafka's start script.
 func javaOptions() string { return os.Getenv("KAFKA_OPTS") }
-
-// newSecurity makes the SCRAM users, the client quotas and the listeners' security,
-// and returns the subscriptions that keep them up to date.
-func (s *Server) newSecurity() []dynconfig.Subscriber {
-	static := s.settings.Broker()
-	reread := func(ctx context.Context, paths ...string) error { return s.configs.Reread(ctx, paths...) }
-	s.security = &listenerSecurity{settings: s.settings, network: s.env.Network, log: s.log}
-	s.users = users.New(users.Options{Session: s.member.Session, Reread: reread, Timeout: static.RequestTimeout, Logger: s.log})
-	s.quotas = quota.New(quota.Options{Window: static.QuotaWindow, Windows: static.QuotaWindows, Session: s.member.Session, Reread: reread, Logger: s.log})
-	subscribers := []dynconfig.Subscriber{
-		{Root: znode.UserConfigsPath, Apply: s.users.Apply},
-		// Even a write that changes no setting reloads the key stores.
-		{Root: znode.BrokerConfigPath(s.id), Apply: func(string, map[string]string) { s.security.reload() }},
-	}
-	for _, root := range quota.Roots() {
-		subscribers = append(subscribers, dynconfig.Subscriber{Root: root, Apply: s.quotas.Apply})
-	}
-	return subscribers
-}
 
 // startSecurity needs the dynamic configs, which may name the key stores.
 func (s *Server) startSecurity(ctx context.Context) error {
@@ -53,8 +29,8 @@ func (s *Server) startSecurity(ctx context.Context) error {
 		return err
 	})
 	account := listeners[s.settings.Broker().InterBrokerListener].Client.Account()
-	return s.member.WhileAnswering(ctx, func(ctx context.Context, _ znode.Session) error {
-		if err := s.configs.Reseal(ctx); err != nil {
+	return s.member.WhileAnswering(ctx, func(ctx context.Context) error {
+		if err := s.configs.ReencodePasswords(ctx); err != nil {
 			return err
 		}
 		if mechanism, ok := scram.ParseMechanism(account.Mechanism); ok {
@@ -64,25 +40,6 @@ func (s *Server) startSecurity(ctx context.Context) error {
 		}
 		return nil
 	})
-}
-
-// loadACLs comes before the listeners open, so that no request is checked against no ACLs.
-func (s *Server) loadACLs(ctx context.Context) error {
-	static := s.settings.Broker()
-	if !static.AuthorizerEnabled {
-		return nil
-	}
-	s.acls = acl.New(acl.Options{SuperUsers: static.SuperUsers, AllowUnlisted: static.AllowIfNoACL, Session: s.member.Session, Logger: s.log})
-	if err := s.member.WhileAnswering(ctx, s.acls.Load); err != nil {
-		return fmt.Errorf("reading the cluster's ACLs: %w", err)
-	}
-	return nil
-}
-
-func (s *Server) followACLs(ctx context.Context, session znode.Session) {
-	if s.acls != nil {
-		s.acls.Run(ctx, session)
-	}
 }
 
 // listenerSecurity holds the listeners' TLS and SASL settings, which can change

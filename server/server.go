@@ -5,8 +5,7 @@
 // Below it, package transport has the connections, api the request handlers, authz
 // the access checks, and web the HTTP listener.
 //
-// It has no locks on the data path. controllerLine.mu comes before those of
-// package replica.
+// It takes no locks.
 package server
 
 import (
@@ -17,11 +16,12 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
 
+	"github.com/klamm-mq/klamm/internal/cluster/applier"
 	"github.com/klamm-mq/klamm/internal/cluster/controller"
 	"github.com/klamm-mq/klamm/internal/cluster/membership"
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/cluster/zksource"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/config/dynconfig"
 	"github.com/klamm-mq/klamm/internal/coordinator/group"
@@ -71,9 +71,11 @@ type Server struct {
 	web          web.Server
 	store        *logstore.Store
 	member       *membership.Member
+	source       *zksource.Source
+	applier      *applier.Applier
 	configs      *dynconfig.Service
 	security     *listenerSecurity
-	users        *users.Directory
+	users        *users.Admin
 	acls         *acl.Authorizer // nil unless the settings ask for one
 	quotas       *quota.Quotas
 	metadata     *metadata.Cache
@@ -83,11 +85,9 @@ type Server struct {
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 
-	welcome         welcome
-	controllerLine  controllerLine
-	missed          missedDeletions
-	sessionExpiries atomic.Int64
-	dirFailed       chan struct{}
+	// serving is closed when clients no longer wait for the initial metadata.
+	serving   chan struct{}
+	dirFailed chan struct{}
 
 	// closers undo start-up, last first.
 	closers []func() error
@@ -116,8 +116,7 @@ func (env Environment) Start(ctx context.Context, opts Options) (*Server, error)
 	s := &Server{
 		env:       env,
 		metadata:  metadata.NewCache(),
-		welcome:   welcome{news: make(chan struct{}, 1), over: make(chan struct{})},
-		missed:    missedDeletions{due: make(chan struct{}, 1)},
+		serving:   make(chan struct{}),
 		dirFailed: make(chan struct{}, 1),
 		failure:   make(chan error, 1),
 	}

@@ -68,7 +68,7 @@ func (s controlledShutdown) awaitZooKeeperLoss(ctx context.Context) error {
 	defer ticker.Stop()
 	for {
 		ping, cancel := context.WithTimeout(ctx, zooKeeperPingTimeout)
-		err := pingZooKeeper(ping, s.member.Session())
+		err := s.member.Ping(ping)
 		cancel()
 		if err != nil {
 			return fmt.Errorf("no leadership can move without ZooKeeper: %w", err)

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm-mq/klamm/internal/cluster/controller"
-	"github.com/klamm-mq/klamm/internal/cluster/membership"
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/cluster/zksource"
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/config/dynconfig"
-	"github.com/klamm-mq/klamm/internal/observe/status"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/server/internal/api"
 	"github.com/klamm-mq/klamm/server/internal/web"
@@ -39,10 +39,10 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	if err := s.join(ctx); err != nil {
 		return err
 	}
-	if err := s.startSecurity(ctx); err != nil {
+	if err := s.loadMetadata(ctx); err != nil {
 		return err
 	}
-	if err := s.loadACLs(ctx); err != nil {
+	if err := s.startSecurity(ctx); err != nil {
 		return err
 	}
 	s.web.Store = s.store
@@ -58,11 +58,10 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	s.web.SetStage(web.Registered)
 	defer s.web.SetStage(web.Started)
 	s.background(func(ctx context.Context) {
-		s.member.Run(ctx, s.configs.Run, s.followACLs, s.controller.Run, s.countSessionExpiry)
+		s.member.Run(ctx, s.source.Run, s.controller.Run)
 	})
 	s.background(s.reportDirFailures)
-	s.background(s.sweepMissedDeletions)
-	return s.awaitWelcome(ctx)
+	return s.awaitInitialMetadata(ctx)
 }
 
 func (s *Server) readSettings(opts Options) error {
@@ -99,69 +98,13 @@ func (s *Server) lockLogDirs(ctx context.Context) (err error) {
 	return err
 }
 
-// join learns who this broker is, and the settings that the cluster keeps.
-func (s *Server) join(ctx context.Context) error {
-	static := s.settings.Broker()
-	var stored *membership.Identity
-	if identity, ok := s.store.Identity(); ok {
-		stored = new(membership.Identity(identity))
-	}
-	tree, err := s.openMetadataStore(stored)
-	if err != nil {
-		return err
-	}
-	s.member, err = membership.Join(ctx, membership.Options{
-		Store:               tree,
-		Stored:              stored,
-		BrokerID:            static.ID,
-		GenerateBrokerID:    static.GenerateID,
-		MaxReservedBrokerID: static.MaxReservedID,
-		SessionTimeout:      static.ZooKeeperSessionTimeout,
-		Logger:              s.log,
-	})
-	if err != nil {
-		return err
-	}
-	s.onClose(s.member.Close)
-	s.id, s.clusterID = s.member.BrokerID(), s.member.ClusterID()
-
-	s.configs = dynconfig.New(dynconfig.Options{
-		BrokerID: s.id,
-		Live:     s.settings,
-		Session:  s.member.Session,
-		TopicExists: func(name string) bool {
-			_, exists := s.metadata.Snapshot().Topic(name)
-			return exists
-		},
-		Logger:      s.log,
-		LogLevel:    &s.logLevel,
-		Subscribers: s.newSecurity(),
-	})
-	if err := s.member.WhileAnswering(ctx, s.configs.LoadAll); err != nil {
-		return fmt.Errorf("reading the cluster's settings: %w", err)
-	}
-	return nil
-}
-
-func (s *Server) openMetadataStore(stored *membership.Identity) (membership.Store, error) {
-	if s.env.Store != nil {
-		return s.env.Store, nil
-	}
-	zooKeeper, err := membership.ZooKeeperOptions(s.settings.Broker(), s.env.Network, javaOptions(), s.log)
-	if err != nil {
-		return nil, err
-	}
-	store, err := membership.OpenStore(membership.StoreOptions{LogDirs: s.LogDirs(), Stored: stored, ZooKeeper: zooKeeper})
-	if err == nil {
-		s.onClose(store.Close)
-	}
-	return store, err
-}
-
 // assemble makes the parts that serve requests.
 func (s *Server) assemble() {
 	static := s.settings.Broker()
+	local := func(ctx context.Context, req kmsg.Request) (kmsg.Response, error) { return s.api.Local(ctx, req) }
 	s.caller = metadata.NewCaller(metadata.CallerOptions{
+		BrokerID:    s.id,
+		Local:       local,
 		Cache:       s.metadata,
 		Listener:    static.InterBrokerListener,
 		Dial:        s.security.dialer(static.InterBrokerListener),
@@ -171,16 +114,17 @@ func (s *Server) assemble() {
 	})
 	s.onStop(s.caller.Close)
 	controlPlane := s.security.dialer(cmp.Or(static.ControlPlaneListener, static.InterBrokerListener))
-	s.controller = controller.New(controller.Options{BrokerID: s.id, Settings: s.settings, Dial: controlPlane, Logger: s.log})
+	s.controller = controller.New(controller.Options{BrokerID: s.id, Settings: s.settings, Local: local, Dial: controlPlane, Logger: s.log})
 	s.startReplicas()
 	s.startCoordinators()
+	s.applier.Attach(s.replicas, s.groups)
 	s.settings.OnChange(func() {
 		s.store.Reconfigure()
 		s.replicas.Reconfigure()
 	})
 	s.api = s.newHandler()
 	s.web.Broker = web.Broker{
-		ID: s.id, Replicas: s.replicas, ControllerStats: s.controller.Stats, HasInitialMetadata: s.isWelcome,
+		ID: s.id, Replicas: s.replicas, ControllerStats: s.controller.Stats, HasInitialMetadata: s.applier.HasInitialMetadata,
 		Local: s.api.Local, Remote: s.caller.Broker, ZooKeeper: s.zooKeeperMetrics,
 	}
 }
@@ -191,11 +135,11 @@ func (s *Server) newHandler() *api.Handler {
 		MaxRequestMemory: s.limits.maxRequestMemory, MaxLoginFrameBytes: s.limits.maxLoginFrameBytes,
 		Metadata: s.metadata, Store: s.store, Replicas: s.replicas, Groups: s.groups, Transactions: s.transactions,
 		Configs: s.configs, Users: s.users, Quotas: s.quotas, ACLs: s.acls,
-		Admin:            admin{s.id, s.metadata, s.controller, s.configs, s.acls, s.quotas, s.users},
-		Applier:          applier{s},
-		InitialMetadata:  s.welcome.over,
+		Admin:            zksource.Admin{Source: s.source, Controller: s.controller, Configs: s.configs, Users: s.users, ACLs: s.acls},
+		Applier:          s.source,
+		InitialMetadata:  s.serving,
 		Security:         s.security.listener,
 		SendToController: s.caller.Controller,
-		PendingDeletions: func(ctx context.Context) ([]status.Deletion, error) { return pendingDeletions(ctx, s.member.Session()) },
+		PendingDeletions: s.source.PendingDeletions,
 	})
 }

@@ -2,11 +2,16 @@ package server
 
 import (
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
 )
 
 // producer is one epoch of the transactional id "tx".
@@ -185,4 +190,26 @@ func TestCreatePartitionsRefusesInternalTopics(t *testing.T) {
 		wantCode(t, roundTrip[*kmsg.CreatePartitionsResponse](w, req).Topics[0].ErrorCode, kerr.InvalidRequest)
 		equal(t, "the partitions of "+name, len(w.describe(name).Partitions), 2)
 	}
+}
+
+// As in a container whose port is published under another number.
+func TestABrokerThatCannotReachItsOwnAdvertisedAddressServes(t *testing.T) {
+	opts := testOptions(t, "listeners=PLAINTEXT://broker:9092", "advertised.listeners=PLAINTEXT://outside:29092")
+	synctest.Test(t, func(t *testing.T) {
+		hosts := memnet.New()
+		startBrokerIn(t, Environment{FS: memfs.New(), Network: hosts.Host("broker"), Store: memstore.New()}, opts)
+		conn, err := hosts.Host("client").Dial(t.Context(), "broker:9092")
+		must(t, err)
+		defer conn.Close()
+
+		w := &rawClient{Conn: conn, t: t}
+		w.createTopic("orders", 1)
+		producer := initProducer(w)
+		producer.add("orders")
+		producer.write("a")
+		producer.end(true)
+		time.Sleep(time.Second) // for the marker, on the fake clock
+		fetched := roundTrip[*kmsg.FetchResponse](w, fetchRequest("orders", 0)).Topics[0].Partitions[0]
+		equal(t, "the last stable offset", fetched.LastStableOffset, 2)
+	})
 }

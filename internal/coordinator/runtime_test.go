@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/coordinator"
 	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
@@ -382,12 +382,8 @@ func TestNothingIsServedWithoutTheTopicsMetadataOrAfterClose(t *testing.T) {
 }
 
 func TestAPartitionMissingFromMetadataMovesNoKey(t *testing.T) {
-	state := kmsg.UpdateMetadataRequestTopicState{Topic: statePartition.Topic}
-	for _, index := range []int32{0, 1, 3, 4} {
-		state.PartitionStates = append(state.PartitionStates, kmsg.UpdateMetadataRequestTopicPartition{Partition: index})
-	}
 	cache := memlog.Metadata(nil)
-	cache.Apply(&kmsg.UpdateMetadataRequest{Version: 8, TopicStates: []kmsg.UpdateMetadataRequestTopicState{state}})
+	cache.Apply(metadata.Update{Topics: []metadata.Topic{{Name: statePartition.Topic, Partitions: []*metadata.Partition{{Index: 0}, {Index: 1}, {Index: 3}, {Index: 4}}}}})
 	for _, key := range []string{"a", "b", "c", "d", "e"} {
 		if got, known := coordinator.Locate(cache.Snapshot(), statePartition.Topic, key, 50); !known || got != coordinator.PartitionFor(key, 5) {
 			t.Errorf("%q is in partition %d, and the topic is known: %v", key, got, known)

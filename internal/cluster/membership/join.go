@@ -10,7 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Join connects, and settles the cluster's id and the broker's. It founds the
+// Join connects, and finds the cluster's id and the broker's. It creates the
 // cluster if there is none. Log directories of another cluster or broker are
 // refused before anything is written.
 func Join(ctx context.Context, options Options) (*Member, error) {

@@ -1,4 +1,4 @@
-// Package membership does what a broker must do in the znode tree for itself:
+// Package membership owns a broker's ZooKeeper session and its registration:
 // it learns the cluster's id and its own, registers, and registers again under
 // a new session whenever one expires. A broker starts in this order:
 //
@@ -77,6 +77,8 @@ type Member struct {
 	epoch      atomic.Int64  // every fetch reads it, without mu
 	registered bool          // under session
 	changed    chan struct{} // closed and replaced when the above change
+
+	expiries atomic.Int64
 }
 
 // ClusterID returns the cluster's id.
@@ -92,12 +94,21 @@ func (m *Member) Session() znode.Session {
 	return m.session
 }
 
+// Ping makes one small read, to find out whether the store answers.
+func (m *Member) Ping(ctx context.Context) error {
+	_, err := m.Session().Children(ctx, znode.BrokerIDsPath)
+	return err
+}
+
+// Expiries counts the sessions that have expired during Run.
+func (m *Member) Expiries() int64 { return m.expiries.Load() }
+
 // Epoch returns the epoch of the newest registration, or NoEpoch.
 func (m *Member) Epoch() int64 { return m.epoch.Load() }
 
 // AwaitEpoch is Epoch, but waits while the broker has yet to register under a
 // live session. The controller can see a registration before we see its answer,
-// so judge the controller's requests by this.
+// so check the controller's requests against this.
 func (m *Member) AwaitEpoch(ctx context.Context) (int64, error) {
 	_, epoch, err := m.awaitRegistration(ctx)
 	return epoch, err
@@ -142,6 +153,7 @@ func (m *Member) Run(ctx context.Context, perSession ...func(context.Context, zn
 		select {
 		case <-ctx.Done():
 		case <-session.Done():
+			m.expiries.Add(1)
 			m.log.Warn("the ZooKeeper session has expired; registering again", "broker", m.brokerID, "epoch", m.Epoch())
 		}
 		cancel()
@@ -151,11 +163,11 @@ func (m *Member) Run(ctx context.Context, perSession ...func(context.Context, zn
 }
 
 // registerAgain never gives up: the broker's leaders keep serving meanwhile,
-// and whatever is in the way may yet be mended.
+// and the cause of the failure may go away.
 func (m *Member) registerAgain(ctx context.Context) {
 	var reported string
 	for failures := 0; ctx.Err() == nil; failures++ {
-		err := m.Register(ctx, m.registration)
+		err := m.Register(ctx, m.registration.Endpoints, m.registration.Rack)
 		if err == nil || ctx.Err() != nil {
 			return
 		}
@@ -168,7 +180,7 @@ func (m *Member) registerAgain(ctx context.Context) {
 }
 
 // ReportLogDirFailure tells the controller that a log directory has failed, so
-// that it moves leadership off its partitions. It outwaits expiry until ctx ends.
+// that it moves leadership off its partitions. It retries across sessions until ctx ends.
 func (m *Member) ReportLogDirFailure(ctx context.Context) error {
 	for {
 		session, _, err := m.awaitRegistration(ctx)
@@ -218,7 +230,7 @@ func errNoAnswer(limit time.Duration) error {
 // WhileAnswering runs a step of start-up between Join and Register, and again
 // under a new session if that expires. The step may take as long as a large tree
 // needs, but ends once ZooKeeper has been silent for longer than Join would wait.
-func (m *Member) WhileAnswering(ctx context.Context, step func(context.Context, znode.Session) error) error {
+func (m *Member) WhileAnswering(ctx context.Context, step func(context.Context) error) error {
 	for {
 		session, err := m.liveSession(ctx)
 		if err != nil {
@@ -233,7 +245,7 @@ func (m *Member) WhileAnswering(ctx context.Context, step func(context.Context, 
 			}
 			silent <- stoppedAnswering
 		}()
-		err = step(stepCtx, session)
+		err = step(stepCtx)
 		giveUp()
 		switch stoppedAnswering := <-silent; {
 		case err == nil || ctx.Err() != nil:

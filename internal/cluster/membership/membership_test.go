@@ -70,7 +70,7 @@ func (c *cluster) join(brokerID int32, stored *Identity) *Member {
 func (c *cluster) registered(brokerID int32) *Member {
 	c.t.Helper()
 	m := c.join(brokerID, nil)
-	storetest.Must(c.t, m.Register(c.t.Context(), at(1)))
+	storetest.Must(c.t, m.Register(c.t.Context(), at(1), ""))
 	return m
 }
 
@@ -89,8 +89,8 @@ func (c *cluster) wantRegistration(m *Member) {
 	}
 }
 
-func at(port int32) znode.Registration {
-	return znode.Registration{Endpoints: []endpoint.Endpoint{{Listener: "PLAINTEXT", Host: "h", Port: port}}}
+func at(port int32) []endpoint.Endpoint {
+	return []endpoint.Endpoint{{Listener: "PLAINTEXT", Host: "h", Port: port}}
 }
 
 func wantError(t *testing.T, err error, parts ...string) {
@@ -225,11 +225,11 @@ func TestALiveBrokersIDOrAddressIsRefusedAfterTheWait(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *cluster) {
 		live, start := c.registered(0), time.Now()
 		c.forbidWrites()
-		wantError(t, c.join(0, nil).Register(t.Context(), at(2)), "broker id 0", "h:1", "its own broker.id")
+		wantError(t, c.join(0, nil).Register(t.Context(), at(2), ""), "broker id 0", "h:1", "its own broker.id")
 		if waited := time.Since(start); waited != sessionTimeout+expirySlack {
 			t.Errorf("waited %v", waited)
 		}
-		wantError(t, c.join(1, nil).Register(t.Context(), at(1)), "h:1", "/brokers/ids/0", "advertised.listeners")
+		wantError(t, c.join(1, nil).Register(t.Context(), at(1), ""), "h:1", "/brokers/ids/0", "advertised.listeners")
 		c.wantRegistration(live)
 	})
 }
@@ -238,7 +238,7 @@ func TestAnOutageDuringStartUpIsBounded(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *cluster) {
 		m := c.join(0, nil)
 		defer c.Outage()()
-		wantError(t, m.Register(t.Context(), at(1)), "ZooKeeper stopped answering")
+		wantError(t, m.Register(t.Context(), at(1), ""), "ZooKeeper stopped answering")
 	})
 }
 
@@ -251,7 +251,7 @@ func TestAwaitEpochCoversARequestThatOutrunsTheRegistration(t *testing.T) {
 			seen <- epoch
 		}()
 		synctest.Wait()
-		storetest.Must(t, m.Register(t.Context(), at(1)))
+		storetest.Must(t, m.Register(t.Context(), at(1), ""))
 		if epoch := <-seen; epoch != m.Epoch() || epoch == NoEpoch {
 			t.Errorf("AwaitEpoch = %d, with epoch %d", epoch, m.Epoch())
 		}
@@ -363,7 +363,7 @@ func TestALogDirFailureIsReportedAcrossAnExpiry(t *testing.T) {
 
 func TestAStepOfStartUpMayBeSlowWhileZooKeeperAnswers(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *cluster) {
-		storetest.Must(t, c.join(1, nil).WhileAnswering(t.Context(), func(ctx context.Context, _ znode.Session) error {
+		storetest.Must(t, c.join(1, nil).WhileAnswering(t.Context(), func(ctx context.Context) error {
 			time.Sleep(10 * sessionTimeout)
 			return ctx.Err()
 		}))

@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Register makes the broker live, with a new epoch, and sets the registration's
-// timestamp. If the broker's id or one of its addresses is registered already,
-// that may be its own former life, so it waits as long as a dead session can last.
-func (m *Member) Register(ctx context.Context, registration znode.Registration) error {
-	m.registration = registration
+// Register makes the broker live, with a new epoch.
+// If the broker's id or one of its addresses is registered already,
+// that may be left from its own last run, so it waits as long as a dead session can last.
+func (m *Member) Register(ctx context.Context, endpoints []endpoint.Endpoint, rack string) error {
+	m.registration = znode.Registration{Endpoints: endpoints, Rack: rack}
 	return m.withSession(ctx, 2*m.sessionExpiry(), m.register)
 }
 

@@ -21,7 +21,7 @@ func startOnce(t *testing.T, options StoreOptions) (*Member, error) {
 	}
 	m, err := Join(t.Context(), Options{Store: store, Stored: options.Stored, SessionTimeout: time.Minute})
 	if err == nil {
-		err = errors.Join(m.Register(t.Context(), at(1)), m.Close())
+		err = errors.Join(m.Register(t.Context(), at(1), ""), m.Close())
 	}
 	return m, errors.Join(err, store.Close())
 }

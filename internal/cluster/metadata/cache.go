@@ -1,25 +1,20 @@
-// Package metadata owns a broker's view of the cluster, built from the
-// controller's UpdateMetadata requests, and the connections on which the broker
-// calls the others that it finds there.
+// Package metadata owns the metadata cache, which is a broker's view of the
+// cluster; the values in which changes to the cluster arrive; and the connections
+// on which the broker calls the others.
 //
-// Readers take immutable snapshots and no lock. Cache.mu only orders updates,
-// and Caller.mu guards idle connections; neither is held while waiting, or
-// while taking the other.
+// Readers take immutable snapshots and no lock. Caller.mu guards idle
+// connections, and is never held while waiting.
 package metadata
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// Cache holds the latest Snapshot.
+// Cache holds the latest Snapshot. It has one writer, the applier.
 type Cache struct {
-	mu     sync.Mutex
 	latest atomic.Pointer[Snapshot]
 }
 
@@ -53,38 +48,36 @@ func (c *Cache) Await(ctx context.Context, condition func(*Snapshot) bool) error
 	}
 }
 
-// Apply takes in a request of any version whose epochs the caller has checked,
-// and keeps nothing of it. It returns the partitions that the request declares
-// deleted, whether or not the cache knew them.
-func (c *Cache) Apply(req *kmsg.UpdateMetadataRequest) (deleted []topic.Partition) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	old := c.latest.Load()
-	next, deleted := old.updated(req)
-	c.latest.Store(next)
-	close(old.superseded)
+// Apply publishes the snapshot that follows u, and keeps u's slices. It returns
+// the partitions that u deletes, whether or not the cache knew them.
+func (c *Cache) Apply(u Update) (deleted []topic.Partition) {
+	c.publish(func(next *editor) {
+		next.controllerID, next.brokers = u.ControllerID, u.Brokers
+		for _, t := range u.Topics {
+			for _, index := range next.merge(t) {
+				deleted = append(deleted, topic.Partition{Topic: t.Name, Index: index})
+			}
+		}
+	})
 	return deleted
 }
 
-// Forget drops topics of an earlier snapshot, except those that an update has
-// mentioned since.
-func (c *Cache) Forget(topics []*Topic) {
-	if len(topics) == 0 {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	old := c.latest.Load()
-	next := *old
-	next.sorted, next.superseded = new(sortedTopics), make(chan struct{})
-	byName := mapEditor[string, *Topic]{m: &next.byName}
-	byID := mapEditor[topic.ID, *Topic]{m: &next.byID}
-	for _, t := range topics {
-		if current, _ := old.Topic(t.Name); current == t {
-			byName.remove(t.Name)
-			byID.remove(t.ID)
+// Remove drops topics of an earlier snapshot, but not later ones of the same
+// names. Without an id, a topic counts as a later one once it has been updated.
+func (c *Cache) Remove(topics []*Topic) {
+	c.publish(func(next *editor) {
+		for _, t := range topics {
+			if current, ok := next.Topic(t.Name); current == t || ok && !t.ID.IsZero() && current.ID == t.ID {
+				next.remove(t)
+			}
 		}
-	}
-	c.latest.Store(&next)
+	})
+}
+
+func (c *Cache) publish(change func(*editor)) {
+	old := c.latest.Load()
+	next := old.edit()
+	change(next)
+	c.latest.Store(next.Snapshot)
 	close(old.superseded)
 }

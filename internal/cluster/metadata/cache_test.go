@@ -13,26 +13,17 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-type (
-	topicState     = kmsg.UpdateMetadataRequestTopicState
-	partitionState = kmsg.UpdateMetadataRequestTopicPartition
-)
-
 // update has the given brokers live at broker-N:9092 on listener INNER.
-func update(controller int32, brokers []int32, topics ...topicState) *kmsg.UpdateMetadataRequest {
-	req := &kmsg.UpdateMetadataRequest{Version: 8, ControllerID: controller, TopicStates: topics}
+func update(controller int32, brokers []int32, topics ...Topic) Update {
+	u := Update{ControllerID: controller, Topics: topics}
 	for _, id := range brokers {
-		req.LiveBrokers = append(req.LiveBrokers, kmsg.UpdateMetadataRequestLiveBroker{
-			ID:        id,
-			Endpoints: []kmsg.UpdateMetadataRequestLiveBrokerEndpoint{{Host: fmt.Sprint("broker-", id), Port: 9092, ListenerName: "INNER"}},
-		})
+		u.Brokers = append(u.Brokers, Broker{ID: id, Endpoints: []Endpoint{{Listener: "INNER", Host: fmt.Sprint("broker-", id), Port: 9092}}})
 	}
-	return req
+	return u
 }
 
 func leaders(s *Snapshot) map[topic.Partition]int32 {
@@ -54,16 +45,16 @@ func TestSnapshotsFollowUpdatesAndNeverChange(t *testing.T) {
 	ids := make(map[string]topic.ID)
 	for range 300 {
 		name := fmt.Sprint("topic-", random.IntN(5))
-		state := topicState{Topic: name, TopicID: [16]byte{name[6], byte(random.IntN(2))}}
-		if ids[name] != state.TopicID {
-			ids[name] = state.TopicID
+		state := Topic{Name: name, ID: [16]byte{name[6], byte(random.IntN(2))}}
+		if ids[name] != state.ID {
+			ids[name] = state.ID
 			maps.DeleteFunc(model, func(tp topic.Partition, _ int32) bool { return tp.Topic == name })
 		}
 		gone := make(map[topic.Partition]bool)
 		for range random.IntN(6) {
-			p := partitionState{Partition: random.Int32N(4) * random.Int32N(3), Leader: max(LeaderDuringDelete, random.Int32N(9)-6)}
-			state.PartitionStates = append(state.PartitionStates, p)
-			tp := topic.Partition{Topic: name, Index: p.Partition}
+			p := &Partition{Index: random.Int32N(4) * random.Int32N(3), Leader: max(LeaderDuringDelete, random.Int32N(9)-6)}
+			state.Partitions = append(state.Partitions, p)
+			tp := topic.Partition{Topic: name, Index: p.Index}
 			model[tp], gone[tp] = p.Leader, p.Leader == LeaderDuringDelete
 		}
 		maps.DeleteFunc(model, func(tp topic.Partition, _ int32) bool { return gone[tp] })
@@ -75,9 +66,9 @@ func TestSnapshotsFollowUpdatesAndNeverChange(t *testing.T) {
 		}
 		s := cache.Snapshot()
 		byName, _ := s.Topic(name)
-		byID, _ := s.TopicByID(state.TopicID)
-		state.TopicID[1] ^= 1
-		if _, stale := s.TopicByID(state.TopicID); byName != byID || stale {
+		byID, _ := s.TopicByID(state.ID)
+		state.ID[1] ^= 1
+		if _, stale := s.TopicByID(state.ID); byName != byID || stale {
 			t.Fatalf("by name %v, by id %v, under a former id: %t", byName, byID, stale)
 		}
 		history[s] = maps.Clone(model)
@@ -92,38 +83,11 @@ func TestSnapshotsFollowUpdatesAndNeverChange(t *testing.T) {
 	}
 }
 
-func TestOldRequestsFillTheSameSnapshot(t *testing.T) {
-	cache := NewCache()
-	cache.Apply(&kmsg.UpdateMetadataRequest{
-		ControllerID:    -5,
-		PartitionStates: []partitionState{{Topic: "a", Leader: 1}, {Topic: "b", Leader: 2}, {Topic: "a", Partition: 1, Leader: 3}},
-		LiveBrokers:     []kmsg.UpdateMetadataRequestLiveBroker{{ID: 2, Host: "::1", Port: 9}},
-	})
-	s := cache.Snapshot()
-	if diff := cmp.Diff(map[topic.Partition]int32{{Topic: "a"}: 1, {Topic: "b"}: 2, {Topic: "a", Index: 1}: 3}, leaders(s)); diff != "" {
-		t.Error(diff)
-	}
-	if e, _ := s.Endpoint(2, "PLAINTEXT"); e.Address() != "[::1]:9" || s.ControllerID() != NoBroker {
-		t.Errorf("v0 gave endpoint %+v and controller %d", e, s.ControllerID())
-	}
-	if _, ok := s.TopicByID(topic.ID{}); ok {
-		t.Error("the zero id names a topic")
-	}
-
-	cache.Apply(&kmsg.UpdateMetadataRequest{Version: 2, LiveBrokers: []kmsg.UpdateMetadataRequestLiveBroker{
-		{ID: 7, Rack: new("east"), Endpoints: []kmsg.UpdateMetadataRequestLiveBrokerEndpoint{{Host: "h", Port: 1, SecurityProtocol: 1}}},
-		{ID: 3},
-	}})
-	if diff := cmp.Diff([]Broker{{ID: 3}, {7, "east", []Endpoint{{"SSL", "h", 1}}}}, cache.Snapshot().Brokers()); diff != "" {
-		t.Error(diff)
-	}
-}
-
 func TestDescribeTopicAnswersAsKafkaDoes(t *testing.T) {
 	cache := NewCache()
-	cache.Apply(update(1, []int32{1, 2}, topicState{Topic: topic.ConsumerOffsets, PartitionStates: []partitionState{
-		{Partition: 0, Leader: 1, LeaderEpoch: 4, Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2}, OfflineReplicas: []int32{3}},
-		{Partition: 1, Leader: 3, LeaderEpoch: 5, Replicas: []int32{3}, ISR: []int32{3}},
+	cache.Apply(update(1, []int32{1, 2}, Topic{Name: topic.ConsumerOffsets, Partitions: []*Partition{
+		{Index: 0, Leader: 1, LeaderEpoch: 4, Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2}, Offline: []int32{3}},
+		{Index: 1, Leader: 3, LeaderEpoch: 5, Replicas: []int32{3}, ISR: []int32{3}},
 	}}))
 	s := cache.Snapshot()
 	for _, c := range []struct {
@@ -173,9 +137,9 @@ func TestAwaitWakesOnTheUpdateThatItNeeds(t *testing.T) {
 func BenchmarkApplyOnePartition(b *testing.B) {
 	for _, topics := range []int{1000, 100_000} {
 		b.Run(fmt.Sprint(topics, " topics"), func(b *testing.B) {
-			states := make([]topicState, topics)
+			states := make([]Topic, topics)
 			for i := range states {
-				states[i] = topicState{Topic: fmt.Sprint("topic-", i), TopicID: topic.NewID(), PartitionStates: make([]partitionState, 1)}
+				states[i] = Topic{Name: fmt.Sprint("topic-", i), ID: topic.NewID(), Partitions: []*Partition{{}}}
 			}
 			cache, req := NewCache(), update(0, []int32{0, 1, 2}, states[0])
 			cache.Apply(update(0, nil, states...))

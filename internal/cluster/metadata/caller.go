@@ -32,7 +32,10 @@ var ErrClosed = errors.New("the broker is shutting down")
 
 // CallerOptions are the settings of a Caller.
 type CallerOptions struct {
-	Cache    *Cache
+	Cache *Cache
+	// Local serves the requests for BrokerID, which is this broker, in process.
+	BrokerID int32
+	Local    func(context.Context, kmsg.Request) (kmsg.Response, error)
 	Listener string // the inter-broker listener's name
 	Dial     func(ctx context.Context, address string) (net.Conn, error)
 	ClientID string
@@ -153,7 +156,7 @@ func (c *Caller) try(ctx context.Context, id int32, req kmsg.Request, wanted fun
 		}
 	})
 
-	resp, err := c.exchange(ctx, c.peer(id), endpoint.Address(), req)
+	resp, err := c.exchange(ctx, id, endpoint.Address(), req)
 	if err == nil {
 		return resp, nil
 	}
@@ -165,7 +168,11 @@ func (c *Caller) try(ctx context.Context, id int32, req kmsg.Request, wanted fun
 	return nil, cmp.Or(moved, err)
 }
 
-func (c *Caller) exchange(ctx context.Context, p *peer, address string, req kmsg.Request) (kmsg.Response, error) {
+func (c *Caller) exchange(ctx context.Context, id int32, address string, req kmsg.Request) (kmsg.Response, error) {
+	if id == c.options.BrokerID {
+		return c.options.Local(ctx, req)
+	}
+	p := c.peer(id)
 	select {
 	case p.inFlight <- struct{}{}:
 		defer func() { <-p.inFlight }()

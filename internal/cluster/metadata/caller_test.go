@@ -159,3 +159,14 @@ func TestControllerCallNamesWhyItGaveUp(t *testing.T) {
 		}
 	})
 }
+
+func TestACallToThisBrokerDialsNothing(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *fakeCluster) {
+		c.caller.options.BrokerID = 3
+		c.caller.options.Local = func(_ context.Context, req kmsg.Request) (kmsg.Response, error) { return req.ResponseKind(), nil }
+		_, err := c.caller.Controller(t.Context(), kmsg.NewPtrAllocateProducerIDsRequest())
+		if err = errors.Join(err, c.call(t, 3)); err != nil || c.dials.Load() != 0 {
+			t.Errorf("got %v after %d dials", err, c.dials.Load())
+		}
+	})
+}

@@ -1,6 +1,10 @@
 package metadata
 
-import "github.com/klamm-mq/klamm/internal/kafka/topic"
+import (
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
 
 // Role is a partition's state, as the controller gives it to one of its
 // replicas. The replica becomes the leader if it is Leader, and else a follower.
@@ -26,4 +30,14 @@ type Stop struct {
 	LeaderEpoch int32
 	// Delete also removes the replica's log.
 	Delete bool
+}
+
+// PendingDeletion is a topic that is marked for deletion, and still exists.
+type PendingDeletion struct {
+	Topic string    `json:"topic"`
+	Since time.Time `json:"since"`
+	// Brokers are those that its replicas are assigned to.
+	Brokers []int32 `json:"brokers"`
+	// Reassigning means that the deletion waits for a reassignment to finish.
+	Reassigning bool `json:"moving,omitempty"`
 }

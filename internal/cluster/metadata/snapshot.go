@@ -14,7 +14,7 @@ import (
 // NoBroker stands for a missing controller or leader.
 const NoBroker = -1
 
-// Snapshot is the cluster as of one UpdateMetadata request. Neither it nor
+// Snapshot is the cluster as of one Update. Neither it nor
 // anything that it returns may be modified.
 type Snapshot struct {
 	controllerID int32

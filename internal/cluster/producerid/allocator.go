@@ -18,7 +18,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 const (
@@ -41,8 +40,9 @@ type Options struct {
 	BrokerID    int32
 	BrokerEpoch func() int64
 	Caller      Caller
-	// Session is used in place of Caller below inter.broker.protocol.version 3.0.
-	Session  func() znode.Session
+	// Claim takes the ids from first up to end without the controller, as brokers
+	// do below inter.broker.protocol.version 3.0.
+	Claim    func(context.Context) (first, end int64, err error)
 	Settings *config.Live
 	Logger   *slog.Logger
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/zksource"
 	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
@@ -134,7 +135,8 @@ func TestBrokersOfAnOldProtocolShareTheZnode(t *testing.T) {
 		ids := make([]int64, brokers*each)
 		var clients sync.WaitGroup
 		for broker := range int32(brokers) {
-			a := start(t, Options{BrokerID: broker, Session: func() znode.Session { return session }}, "inter.broker.protocol.version=2.8")
+			source := zksource.New(zksource.Options{Member: member{id: broker, session: session}})
+			a := start(t, Options{BrokerID: broker, Claim: source.ClaimProducerIDs}, "inter.broker.protocol.version=2.8")
 			for share := range slices.Chunk(ids[broker*each:][:each], each/5) {
 				clients.Go(func() {
 					for i := range share {
@@ -156,3 +158,12 @@ func TestBrokersOfAnOldProtocolShareTheZnode(t *testing.T) {
 		}
 	})
 }
+
+type member struct {
+	zksource.Member
+	id      int32
+	session znode.Session
+}
+
+func (m member) BrokerID() int32        { return m.id }
+func (m member) Session() znode.Session { return m.session }

@@ -2,14 +2,11 @@ package producerid
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // fetch tries once to claim a block. A claim whose answer is lost only wastes
@@ -21,11 +18,8 @@ func (a *Allocator) fetch() (block, error) {
 	if settings.InterBrokerProtocol.AtLeast(3, 0) {
 		return a.fromController(ctx, settings.InterBrokerProtocol.RequestVersion(kmsg.AllocateProducerIDs))
 	}
-	b, err := a.fromZnode(ctx)
-	if err != nil {
-		return block{}, fmt.Errorf("%s: %w", znode.ProducerIDBlockPath, err)
-	}
-	return b, nil
+	first, end, err := a.options.Claim(ctx)
+	return block{first, end}, err
 }
 
 func (a *Allocator) fromController(ctx context.Context, version int16) (block, error) {
@@ -45,26 +39,4 @@ func (a *Allocator) fromController(ctx context.Context, version int16) (block, e
 	}
 	a.claimedEnd = first + size
 	return block{next: first, end: a.claimedEnd}, nil
-}
-
-// fromZnode competes with the other brokers by the znode's version.
-func (a *Allocator) fromZnode(ctx context.Context) (block, error) {
-	session := a.options.Session()
-	data, stat, err := session.Get(ctx, znode.ProducerIDBlockPath)
-	missing := errors.Is(err, znode.ErrNoNode)
-	if err != nil && !missing {
-		return block{}, err
-	}
-	next, err := znode.NextProducerIDBlock(data, a.options.BrokerID)
-	if err != nil {
-		return block{}, err
-	}
-	claim := znode.Set(znode.ProducerIDBlockPath, next.Encode(), stat.Version)
-	if missing {
-		claim = znode.Create(znode.ProducerIDBlockPath, next.Encode())
-	}
-	if _, err := session.Multi(ctx, claim); err != nil {
-		return block{}, err
-	}
-	return block{next: next.First, end: next.Last + 1}, nil
 }

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// refreshTimeout is how long a description waits for the store, before it
-	// settles for the settings in force.
+	// refreshTimeout is how long DescribeConfigs waits for the store, before it
+	// answers with the settings in force.
 	refreshTimeout = 2 * time.Second
 	// maxRepeats bounds the answer to a small request that names one resource
 	// again and again.
@@ -27,18 +27,18 @@ const (
 
 // DescribeConfigs answers with what any broker has stored by now.
 func (s *Service) DescribeConfigs(ctx context.Context, req *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
-	targets := make([]target, len(req.Resources))
+	entities := make([]Entity, len(req.Resources))
 	errs := make([]error, len(req.Resources))
-	seen := map[target]bool{}
-	var paths []string
+	seen := map[Entity]bool{}
+	var stored []Entity
 	repeats := 0
 	for i, r := range req.Resources {
-		targets[i], errs[i] = s.locateToDescribe(resource{r.ResourceType, r.ResourceName})
+		entities[i], errs[i] = s.locateToDescribe(resource{r.ResourceType, r.ResourceName})
 		switch {
-		case errs[i] != nil || targets[i].path == "":
-		case !seen[targets[i]]:
-			seen[targets[i]] = true
-			paths = append(paths, targets[i].path)
+		case errs[i] != nil || r.ResourceType == kmsg.ConfigResourceTypeBrokerLogger:
+		case !seen[entities[i]]:
+			seen[entities[i]] = true
+			stored = append(stored, entities[i])
 		case repeats < maxRepeats:
 			repeats++
 		default:
@@ -47,7 +47,7 @@ func (s *Service) DescribeConfigs(ctx context.Context, req *kmsg.DescribeConfigs
 	}
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
-	if err := s.refresh(ctx, paths); err != nil {
+	if err := s.refresh(ctx, stored); err != nil {
 		s.opts.Logger.Debug("describing the settings in force, as the store did not answer", "error", err)
 	}
 
@@ -59,7 +59,7 @@ func (s *Service) DescribeConfigs(ctx context.Context, req *kmsg.DescribeConfigs
 		result.ErrorCode, result.ErrorMessage = apierr.Code(errs[i]), apierr.Message(errs[i])
 		if errs[i] == nil {
 			result.ErrorMessage = new("") // as Kafka sends it
-			for _, entry := range s.entries(targets[i]) {
+			for _, entry := range s.entries(r.ResourceType, entities[i]) {
 				if len(r.ConfigNames) == 0 || slices.Contains(r.ConfigNames, entry.Name) {
 					result.Configs = append(result.Configs, wireEntry(entry, req))
 				}
@@ -70,27 +70,27 @@ func (s *Service) DescribeConfigs(ctx context.Context, req *kmsg.DescribeConfigs
 	return resp
 }
 
-// locateToDescribe returns the zero target for this broker's loggers.
-func (s *Service) locateToDescribe(r resource) (target, error) {
+// locateToDescribe returns the zero Entity for this broker's loggers.
+func (s *Service) locateToDescribe(r resource) (Entity, error) {
 	if r.kind == kmsg.ConfigResourceTypeBrokerLogger {
-		return target{}, s.checkBrokerName(r.name)
+		return Entity{}, s.checkBrokerName(r.name)
 	}
 	if r.kind == kmsg.ConfigResourceTypeTopic {
 		if err := topic.ValidateName(r.name); err != nil {
-			return target{}, apierr.New(kerr.InvalidTopicException, "%w", err)
+			return Entity{}, apierr.New(kerr.InvalidTopicException, "%w", err)
 		}
 	}
 	return s.locate(r)
 }
 
-func (s *Service) entries(t target) []config.Entry {
+func (s *Service) entries(kind kmsg.ConfigResourceType, e Entity) []config.Entry {
 	live := s.opts.Live
 	switch {
-	case t.path == "":
+	case kind == kmsg.ConfigResourceTypeBrokerLogger:
 		return []config.Entry{s.describeLogger()}
-	case t.scope == config.ScopeTopic:
-		return live.DescribeTopic(live.TopicValues(t.topic))
-	case t.scope == config.ScopeBroker:
+	case e.Scope == config.ScopeTopic:
+		return live.DescribeTopic(live.TopicValues(e.Topic))
+	case e.Scope == config.ScopeBroker:
 		return live.DescribeBroker()
 	default:
 		return live.DescribeCluster()

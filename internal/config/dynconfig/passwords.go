@@ -4,12 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // encodePasswords returns a broker's alteration with its passwords encrypted.
@@ -27,22 +23,28 @@ func (a alteration) encodePasswords(live *config.Live) (alteration, error) {
 	return a, nil
 }
 
-// Reseal moves this broker's stored passwords from password.encoder.old.secret
-// to password.encoder.secret, so that the old one can be forgotten.
-func (s *Service) Reseal(ctx context.Context) error {
-	node, err := znode.Lookup(ctx, s.opts.Session(), znode.BrokerConfigPath(s.opts.BrokerID))
+// ReencodePasswords moves this broker's stored passwords from
+// password.encoder.old.secret to password.encoder.secret, so that the old secret
+// can be removed.
+func (s *Service) ReencodePasswords(ctx context.Context) error {
+	broker, changed := Entity{Scope: config.ScopeBroker}, false
+	err := s.opts.Store.Update(ctx, broker, func(stored map[string]string, _ error) (_ map[string]string, err error) {
+		old := s.opts.Live.PasswordsUnderOldSecret(stored)
+		if len(old) == 0 {
+			return nil, nil
+		}
+		for name, password := range old {
+			if stored[name], err = s.opts.Live.EncodePassword(name, password); err != nil {
+				return nil, err
+			}
+		}
+		changed = true
+		return stored, nil
+	})
+	if err == nil && changed {
+		err = s.opts.Store.Refresh(ctx, broker)
+	}
 	if err != nil {
-		return err
-	}
-	stored, _ := znode.DecodeConfig(node.Data) // LoadAll has reported a failure
-	a := alteration{resource: resource{kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(s.opts.BrokerID))}}
-	for name, password := range s.opts.Live.PasswordsUnderOldSecret(stored) {
-		a.edits = append(a.edits, edit{name, opSet, &password})
-	}
-	if a.edits == nil {
-		return nil
-	}
-	if err := s.alterAll(ctx, []alteration{a}, false)[0]; err != nil {
 		return fmt.Errorf("encrypting the stored passwords with the new password.encoder.secret: %w", err)
 	}
 	return nil

@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/coordinator"
@@ -207,17 +206,13 @@ func (l *Log) check(tp topic.Partition, leaderEpoch int32, end int64) (<-chan st
 
 // Metadata returns a cache that knows topics with these numbers of partitions.
 func Metadata(topics map[string]int32) *metadata.Cache {
-	req := kmsg.NewPtrUpdateMetadataRequest()
-	req.Version = 8
-	for name, count := range topics {
-		t := kmsg.UpdateMetadataRequestTopicState{Topic: name}
-		for index := range count {
-			p := kmsg.UpdateMetadataRequestTopicPartition{Partition: index, Replicas: []int32{0}, ISR: []int32{0}}
-			t.PartitionStates = append(t.PartitionStates, p)
-		}
-		req.TopicStates = append(req.TopicStates, t)
-	}
 	cache := metadata.NewCache()
-	cache.Apply(req)
+	for name, count := range topics {
+		t := metadata.Topic{Name: name}
+		for index := range count {
+			t.Partitions = append(t.Partitions, &metadata.Partition{Index: index, Replicas: []int32{0}, ISR: []int32{0}})
+		}
+		cache.Apply(metadata.Update{Topics: []metadata.Topic{t}})
+	}
 	return cache
 }

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/coordinator"
 	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
@@ -79,13 +79,11 @@ func startBroker(t *testing.T) (*coordinator.Runtime[*replayed], func(epoch int3
 	t.Cleanup(runtime.Close)
 
 	return runtime, func(epoch int32, isr ...int32) {
-		p := kmsg.NewLeaderAndISRRequestTopicPartition()
-		p.Leader, p.LeaderEpoch, p.ZKVersion, p.ISR, p.Replicas, p.IsNew = 1, epoch, epoch, isr, []int32{1, 2}, epoch == 0
-		state := kmsg.NewLeaderAndISRRequestTopicState()
-		state.Topic, state.TopicID, state.PartitionStates = topic.ConsumerOffsets, [16]byte{1}, append(state.PartitionStates, p)
-		req := kmsg.NewPtrLeaderAndISRRequest()
-		req.Version, req.BrokerEpoch, req.TopicStates = 7, 1, append(req.TopicStates, state)
-		check(t, kerr.ErrorForCode(replicas.LeaderAndISR(req).Topics[0].Partitions[0].ErrorCode), nil)
+		role := metadata.Role{
+			Partition: topic.Partition{Topic: topic.ConsumerOffsets}, TopicID: topic.ID{1},
+			Leader: 1, LeaderEpoch: epoch, PartitionEpoch: epoch, ISR: isr, Replicas: []int32{1, 2}, IsNew: epoch == 0,
+		}
+		check(t, replicas.ApplyRoles([]metadata.Role{role})[role.Partition], nil)
 	}
 }
 

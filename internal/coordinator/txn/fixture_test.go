@@ -74,10 +74,7 @@ func newFixture(t *testing.T, settings ...string) *fixture {
 }
 
 func (f *fixture) setLeader(tp topic.Partition, leader int32) {
-	f.metadata.Apply(&kmsg.UpdateMetadataRequest{TopicStates: []kmsg.UpdateMetadataRequestTopicState{{
-		Topic:           tp.Topic,
-		PartitionStates: []kmsg.UpdateMetadataRequestTopicPartition{{Partition: tp.Index, Leader: leader}},
-	}}})
+	f.metadata.Apply(metadata.Update{Topics: []metadata.Topic{{Name: tp.Topic, Partitions: []*metadata.Partition{{Index: tp.Index, Leader: leader}}}}})
 }
 
 func (f *fixture) delete(tp topic.Partition) { f.setLeader(tp, -2) }

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
 
 // detailsTag is a tagged field of DescribeLogDirs. Empty in a request, it asks for
@@ -14,11 +16,11 @@ const detailsTag = 10000
 type BrokerDetails struct {
 	FullDirs []string `json:"fullDirs,omitempty"`
 	// FailedDirs has each one's cause, by path.
-	FailedDirs     map[string]string `json:"failedDirs,omitempty"`
-	Damaged        []ReplicaError    `json:"damaged,omitempty"`
-	FetchErrors    []ReplicaError    `json:"fetchErrors,omitempty"`
-	ZooKeeperError string            `json:"zooKeeperError,omitempty"`
-	Deletions      []Deletion        `json:"deletions,omitempty"`
+	FailedDirs     map[string]string          `json:"failedDirs,omitempty"`
+	Damaged        []ReplicaError             `json:"damaged,omitempty"`
+	FetchErrors    []ReplicaError             `json:"fetchErrors,omitempty"`
+	ZooKeeperError string                     `json:"zooKeeperError,omitempty"`
+	Deletions      []metadata.PendingDeletion `json:"deletions,omitempty"`
 }
 
 // ReplicaError is the error of one replica.

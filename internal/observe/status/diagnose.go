@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
 
 // Severity says how soon somebody should look.
@@ -164,7 +166,7 @@ func (d *diagnosis) checkBrokers() {
 	}
 }
 
-func (d *diagnosis) checkDeletion(deletion Deletion) {
+func (d *diagnosis) checkDeletion(deletion metadata.PendingDeletion) {
 	where := func(matches func(*Broker) bool) []int32 {
 		return slices.DeleteFunc(slices.Clone(deletion.Brokers), func(id int32) bool { return !matches(d.broker(id)) })
 	}

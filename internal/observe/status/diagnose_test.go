@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
 
 var now = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
@@ -50,7 +52,7 @@ func minISR(n int) func(*Facts) { return func(f *Facts) { f.Topics[0].MinISR = n
 
 func leaderless(f *Facts) { orders(f).Leader, f.Controller = Unknown, 2 }
 
-func deleting(d Deletion) func(*Facts) {
+func deleting(d metadata.PendingDeletion) func(*Facts) {
 	d.Topic, d.Since = "old", now.Add(-90*time.Second)
 	return func(f *Facts) { f.Deletions = append(f.Deletions, d) }
 }
@@ -126,10 +128,10 @@ func TestDiagnose(t *testing.T) {
 			[]string{"warning reassignment|broker 2 is down|--cancel"}},
 		"reassignment off a dead broker": {changes{with(Replica{Broker: 2, Removing: true}), gone(2)}, []string{"notice reassignment|remove the old replicas"}},
 
-		"deletion":                       {changes{deleting(Deletion{Brokers: []int32{0}})}, []string{"notice deletion|topic old|1m30s"}},
-		"deletion behind a reassignment": {changes{deleting(Deletion{Reassigning: true})}, []string{"warning deletion|reassignment to finish"}},
-		"deletion on absent brokers":     {changes{deleting(Deletion{Brokers: []int32{0, 7, 8}})}, []string{"warning deletion|brokers 7, 8 to come back"}},
-		"deletion on a dead disk":        {changes{deleting(Deletion{Brokers: []int32{2}}), failedDir}, []string{"failed-dir", "deletion|broker 2 to be restarted"}},
+		"deletion":                       {changes{deleting(metadata.PendingDeletion{Brokers: []int32{0}})}, []string{"notice deletion|topic old|1m30s"}},
+		"deletion behind a reassignment": {changes{deleting(metadata.PendingDeletion{Reassigning: true})}, []string{"warning deletion|reassignment to finish"}},
+		"deletion on absent brokers":     {changes{deleting(metadata.PendingDeletion{Brokers: []int32{0, 7, 8}})}, []string{"warning deletion|brokers 7, 8 to come back"}},
+		"deletion on a dead disk":        {changes{deleting(metadata.PendingDeletion{Brokers: []int32{2}}), failedDir}, []string{"failed-dir", "deletion|broker 2 to be restarted"}},
 
 		"young transaction":     {changes{open("Ongoing", time.Second, true)}, nil},
 		"ending transaction":    {changes{open("PrepareCommit", time.Second, true)}, nil},

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -24,14 +25,14 @@ const Unknown = -1
 // Facts are a cluster's state as its brokers reported it at about At. Every list is
 // sorted. They contain no record data and no secrets.
 type Facts struct {
-	At           time.Time     `json:"at"`
-	ClusterID    string        `json:"clusterId"`
-	Controller   int32         `json:"controller"`
-	Brokers      []Broker      `json:"brokers"`
-	Topics       []Topic       `json:"topics"`
-	Groups       []Group       `json:"groups"`
-	Deletions    []Deletion    `json:"deletions"`
-	Transactions []Transaction `json:"transactions"`
+	At           time.Time                  `json:"at"`
+	ClusterID    string                     `json:"clusterId"`
+	Controller   int32                      `json:"controller"`
+	Brokers      []Broker                   `json:"brokers"`
+	Topics       []Topic                    `json:"topics"`
+	Groups       []Group                    `json:"groups"`
+	Deletions    []metadata.PendingDeletion `json:"deletions"`
+	Transactions []Transaction              `json:"transactions"`
 	// HiddenTopics counts the topics known to exist that the user is not authorized to describe.
 	HiddenTopics int `json:"hiddenTopics"`
 	// Gaps describe the information that is missing, as when a broker returned an error.
@@ -148,15 +149,6 @@ type GroupLag struct {
 	// whose leader did not respond.
 	Partitions int `json:"partitions"`
 	Unmeasured int `json:"unmeasured,omitempty"`
-}
-
-// Deletion is a topic that is marked for deletion.
-type Deletion struct {
-	Topic string    `json:"topic"`
-	Since time.Time `json:"since"`
-	// Brokers are those that its replicas are assigned to.
-	Brokers     []int32 `json:"brokers"`
-	Reassigning bool    `json:"moving,omitempty"`
 }
 
 // Transaction is an open transaction, as a partition's leader reports it.

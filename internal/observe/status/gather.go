@@ -14,6 +14,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
 
 // AnyBroker lets a Source choose the broker.
@@ -58,7 +60,7 @@ func Gather(ctx context.Context, source Source) (*Facts, error) {
 func newGatherer(ctx context.Context, source Source) (*gatherer, error) {
 	g := &gatherer{Source: source, Facts: &Facts{
 		At: time.Now(), Brokers: []Broker{}, Topics: []Topic{}, Groups: []Group{},
-		Deletions: []Deletion{}, Transactions: []Transaction{}, Gaps: []string{},
+		Deletions: []metadata.PendingDeletion{}, Transactions: []Transaction{}, Gaps: []string{},
 	}}
 	resp, err := g.Send(ctx, AnyBroker, metadataRequest())
 	if err != nil {

@@ -7,24 +7,20 @@ import (
 	"testing/synctest"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
 
 // update gives ten partitions of orders one state.
-func update(live []int32, leader int32, isr ...int32) *kmsg.UpdateMetadataRequest {
-	req := kmsg.NewPtrUpdateMetadataRequest()
-	req.Version, req.ControllerID = 8, live[0]
+func update(live []int32, leader int32, isr ...int32) metadata.Update {
+	u := metadata.Update{ControllerID: live[0], Topics: []metadata.Topic{{Name: "orders"}}}
 	for _, id := range live {
-		req.LiveBrokers = append(req.LiveBrokers, kmsg.UpdateMetadataRequestLiveBroker{ID: id})
+		u.Brokers = append(u.Brokers, metadata.Broker{ID: id})
 	}
-	req.TopicStates = []kmsg.UpdateMetadataRequestTopicState{{Topic: "orders"}}
 	for index := range int32(10) {
-		req.TopicStates[0].PartitionStates = append(req.TopicStates[0].PartitionStates,
-			kmsg.UpdateMetadataRequestTopicPartition{Partition: index, Leader: leader, ISR: isr, Replicas: []int32{0, 1}})
+		u.Topics[0].Partitions = append(u.Topics[0].Partitions, &metadata.Partition{Index: index, Leader: leader, ISR: isr, Replicas: []int32{0, 1}})
 	}
-	return req
+	return u
 }
 
 func TestHistorySummarizesEachUpdateAndStaysBounded(t *testing.T) {
@@ -34,9 +30,9 @@ func TestHistorySummarizesEachUpdateAndStaysBounded(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
 		go history.Record(ctx, cache)
-		apply := func(req *kmsg.UpdateMetadataRequest) {
+		apply := func(u metadata.Update) {
 			synctest.Wait()
-			cache.Apply(req)
+			cache.Apply(u)
 			synctest.Wait()
 		}
 		apply(update([]int32{0, 1}, 0, 0, 1))

@@ -1,8 +1,7 @@
-// Package acl decides what a client may do, as Kafka's AclAuthorizer does and
-// from the same znodes. It also serves the three APIs that manage ACLs.
+// Package acl decides what a client may do, as Kafka's AclAuthorizer does. It
+// also serves the three APIs that manage ACLs.
 //
-// Decisions read an immutable table and take no lock. Whoever replaces the
-// table holds Authorizer.turn.
+// Decisions read an immutable table and take no lock.
 package acl
 
 import (
@@ -13,8 +12,6 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // ClusterName is the name of the one resource of type Cluster.
@@ -26,6 +23,22 @@ const (
 
 	literal  = kmsg.ACLResourcePatternTypeLiteral
 	prefixed = kmsg.ACLResourcePatternTypePrefixed
+)
+
+// Kafka's names for the values that an ACL may have.
+var (
+	ResourceNames = map[kmsg.ACLResourceType]string{
+		kmsg.ACLResourceTypeTopic: "Topic", kmsg.ACLResourceTypeGroup: "Group", kmsg.ACLResourceTypeCluster: "Cluster",
+		kmsg.ACLResourceTypeTransactionalId: "TransactionalId", kmsg.ACLResourceTypeDelegationToken: "DelegationToken", kmsg.ACLResourceTypeUser: "User",
+	}
+	OperationNames = map[kmsg.ACLOperation]string{
+		kmsg.ACLOperationAll: "All", kmsg.ACLOperationRead: "Read", kmsg.ACLOperationWrite: "Write", kmsg.ACLOperationCreate: "Create",
+		kmsg.ACLOperationDelete: "Delete", kmsg.ACLOperationAlter: "Alter", kmsg.ACLOperationDescribe: "Describe",
+		kmsg.ACLOperationClusterAction: "ClusterAction", kmsg.ACLOperationDescribeConfigs: "DescribeConfigs",
+		kmsg.ACLOperationAlterConfigs: "AlterConfigs", kmsg.ACLOperationIdempotentWrite: "IdempotentWrite",
+		kmsg.ACLOperationCreateTokens: "CreateTokens", kmsg.ACLOperationDescribeTokens: "DescribeTokens",
+	}
+	PermissionNames = map[kmsg.ACLPermissionType]string{kmsg.ACLPermissionTypeAllow: "Allow", kmsg.ACLPermissionTypeDeny: "Deny"}
 )
 
 // Client is who asks.
@@ -49,13 +62,14 @@ func setOf(ops ...kmsg.ACLOperation) (set Operations) {
 
 const allOperations Operations = -1
 
-// Pattern is the resources that some entries are about. Each has a znode.
+// Pattern is the resources that some entries are about.
 type Pattern struct {
 	Resource kmsg.ACLResourceType
 	Type     kmsg.ACLResourcePatternType
 	Name     string
 }
 
+// Compare orders patterns by resource type, pattern type and name.
 func (p Pattern) Compare(other Pattern) int {
 	return cmp.Or(cmp.Compare(p.Resource, other.Resource), cmp.Compare(p.Type, other.Type), strings.Compare(p.Name, other.Name))
 }
@@ -68,6 +82,7 @@ func (p Pattern) covers(name string) bool {
 	return p.Name == name || p.Name == wildcard
 }
 
+// Validate says why no ACL can have this pattern.
 func (p Pattern) Validate() error {
 	switch {
 	case ResourceNames[p.Resource] == "":
@@ -76,8 +91,6 @@ func (p Pattern) Validate() error {
 		return fmt.Errorf("an ACL's pattern is LITERAL or PREFIXED, not %s", p.Type)
 	case p.Name == "":
 		return errors.New("an ACL needs a resource name")
-	case strings.Contains(p.Name, "/") || znode.ValidatePath(p.path()) != nil:
-		return fmt.Errorf("the resource name %q cannot be the name of a znode", p.Name)
 	}
 	return nil
 }
@@ -89,6 +102,7 @@ type Entry struct {
 	Permission      kmsg.ACLPermissionType
 }
 
+// Validate says why no ACL can have this entry.
 func (e Entry) Validate() error {
 	switch {
 	case OperationNames[e.Operation] == "":

@@ -3,7 +3,6 @@ package acl
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,11 +11,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// writeTimeout bounds the wait for ZooKeeper over one request.
+// writeTimeout bounds the wait for the store over one request.
 const writeTimeout = time.Minute
+
+// Store is where a cluster keeps its ACLs.
+type Store interface {
+	// Update stores what edit makes of a pattern's entries. It calls edit again
+	// if another writer came first, or the outcome of a write is unknown.
+	Update(ctx context.Context, p Pattern, edit func([]Entry) []Entry) error
+	// Refresh puts in force on this broker every completed change. If it fails,
+	// they take effect when the store answers again.
+	Refresh(ctx context.Context) error
+}
 
 var errDisabled = apierr.New(kerr.SecurityDisabled, "this broker has no ACLs, since authorizer.class.name is not set")
 
@@ -45,7 +53,7 @@ func (a *Authorizer) DescribeACLs(req *kmsg.DescribeACLsRequest) *kmsg.DescribeA
 	t := a.table.Load()
 	for _, p := range t.matching(f) {
 		found := kmsg.DescribeACLsResponseResource{ResourceType: p.Resource, ResourceName: p.Name, ResourcePatternType: p.Type}
-		for _, e := range t.lists[p].entries {
+		for _, e := range t.lists[p].Entries {
 			if f.matchesEntry(e) {
 				found.ACLs = append(found.ACLs, kmsg.DescribeACLsResponseResourceACL{Principal: e.Principal, Host: e.Host, Operation: e.Operation, PermissionType: e.Permission})
 			}
@@ -58,7 +66,7 @@ func (a *Authorizer) DescribeACLs(req *kmsg.DescribeACLsRequest) *kmsg.DescribeA
 }
 
 // CreateACLs answers when the ACLs are stored, and in force on this broker.
-func (a *Authorizer) CreateACLs(ctx context.Context, req *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
+func (a *Authorizer) CreateACLs(ctx context.Context, store Store, req *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
 	errs, entries := make([]error, len(req.Creations)), make([]Entry, len(req.Creations))
 	wanted := make(map[Pattern][]int)
 	for i, c := range req.Creations {
@@ -75,7 +83,7 @@ func (a *Authorizer) CreateACLs(ctx context.Context, req *kmsg.CreateACLsRequest
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	for p, indexes := range wanted {
-		err := a.rewrite(ctx, p, func(stored []Entry) []Entry {
+		err := store.Update(ctx, p, func(stored []Entry) []Entry {
 			for _, i := range indexes {
 				stored = append(stored, entries[i])
 			}
@@ -86,7 +94,7 @@ func (a *Authorizer) CreateACLs(ctx context.Context, req *kmsg.CreateACLsRequest
 		}
 	}
 	if len(wanted) > 0 {
-		a.refresh(ctx)
+		_ = store.Refresh(ctx)
 	}
 
 	resp := kmsg.NewPtrCreateACLsResponse()
@@ -97,10 +105,10 @@ func (a *Authorizer) CreateACLs(ctx context.Context, req *kmsg.CreateACLsRequest
 }
 
 // DeleteACLs reports each ACL that it removes under the first filter to match it.
-func (a *Authorizer) DeleteACLs(ctx context.Context, req *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
+func (a *Authorizer) DeleteACLs(ctx context.Context, store Store, req *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
 	resp := kmsg.NewPtrDeleteACLsResponse()
 	resp.Results = make([]kmsg.DeleteACLsResponseResult, len(req.Filters))
-	// A faulty filter stays the zero value, which matches nothing.
+	// An invalid filter stays the zero value, which matches nothing.
 	filters := make([]filter, len(req.Filters))
 	for i, f := range req.Filters {
 		err := a.check(filter(f).validate())
@@ -114,29 +122,29 @@ func (a *Authorizer) DeleteACLs(ctx context.Context, req *kmsg.DeleteACLsRequest
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	// An ACL that was created through another broker just now must be found.
-	a.refresh(ctx)
+	_ = store.Refresh(ctx)
 	for _, p := range a.table.Load().matching(filters...) {
-		a.deleteIn(ctx, p, filters, resp.Results)
+		a.deleteIn(ctx, store, p, filters, resp.Results)
 	}
-	a.refresh(ctx)
+	_ = store.Refresh(ctx)
 	return resp
 }
 
-func (a *Authorizer) deleteIn(ctx context.Context, p Pattern, filters []filter, results []kmsg.DeleteACLsResponseResult) {
+func (a *Authorizer) deleteIn(ctx context.Context, store Store, p Pattern, filters []filter, results []kmsg.DeleteACLsResponseResult) {
 	firstMatch := func(e Entry) int {
 		return slices.IndexFunc(filters, func(f filter) bool { return f.matchesPattern(p) && f.matchesEntry(e) })
 	}
 	matched := func(e Entry) bool { return firstMatch(e) >= 0 }
-	if l := a.table.Load().lists[p]; l == nil || !slices.ContainsFunc(l.entries, matched) {
+	if l := a.table.Load().lists[p]; l == nil || !slices.ContainsFunc(l.Entries, matched) {
 		return
 	}
 	var seen []Entry
-	err := a.rewrite(ctx, p, func(stored []Entry) []Entry {
+	err := store.Update(ctx, p, func(stored []Entry) []Entry {
 		seen = append(seen, stored...)
 		return slices.DeleteFunc(stored, matched)
 	})
 	if l := a.table.Load().lists[p]; err != nil && l != nil {
-		seen = append(seen, l.entries...) // to have something to pin the error on
+		seen = append(seen, l.Entries...) // the error must be reported under some ACL
 	}
 	for _, e := range distinct(seen) {
 		if i := firstMatch(e); i >= 0 {
@@ -156,34 +164,4 @@ func distinct(entries []Entry) []Entry {
 		seen[e] = true
 		return again
 	})
-}
-
-// rewrite stores what edit makes of a pattern's entries, with a notification.
-func (a *Authorizer) rewrite(ctx context.Context, p Pattern, edit func([]Entry) []Entry) error {
-	err := znode.ReadModifyWrite(ctx, a.opts.Session(), p.path(), func(node znode.Node) ([]znode.Op, error) {
-		stored, err := decodeEntries(node.Data)
-		if err != nil {
-			return nil, fmt.Errorf("the ACLs at %s cannot be read; repair or delete that znode: %w", node.Path, err)
-		}
-		switch entries := edit(stored); {
-		case len(entries) > 0:
-			return []znode.Op{node.Put(encodeEntries(entries)), p.notify()}, nil
-		case node.Exists:
-			return []znode.Op{znode.Delete(node.Path, node.Stat.Version), p.notify()}, nil
-		}
-		return nil, nil
-	})
-	switch {
-	case errors.Is(err, znode.ErrTooLarge):
-		return apierr.New(kerr.InvalidRequest, "too many ACLs for one resource: %w", err)
-	case err != nil && ctx.Err() != nil:
-		return apierr.New(kerr.RequestTimedOut, "ZooKeeper did not finish within %v", writeTimeout)
-	}
-	return err
-}
-
-// refresh puts in force every change made so far.
-func (a *Authorizer) refresh(ctx context.Context) {
-	// Run reports a failure, and makes up for it.
-	_ = a.inTurn(ctx, func() error { return a.catchUp(ctx, a.opts.Session()) })
 }

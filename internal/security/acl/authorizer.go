@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/sys/lograte"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // Options are what New needs.
@@ -18,12 +17,10 @@ type Options struct {
 	SuperUsers []string
 	// AllowUnlisted is allow.everyone.if.no.acl.found.
 	AllowUnlisted bool
-	// Session returns the broker's current session.
-	Session func() znode.Session
-	Logger  *slog.Logger
+	Logger        *slog.Logger
 }
 
-// Authorizer holds the cluster's ACLs. Call Load before anything else.
+// Authorizer holds the cluster's ACLs.
 //
 // A nil Authorizer stands for a broker without one: Allowed returns every
 // operation, and the APIs answer SECURITY_DISABLED.
@@ -31,21 +28,25 @@ type Authorizer struct {
 	opts    Options
 	denials *slog.Logger
 	table   atomic.Pointer[table]
-
-	// turn is a lock that can be waited for under a context. It guards the rest.
-	turn chan struct{}
-	// synced is the session in which everything was last read.
-	synced znode.Session
-	// seen has the creation time of each notification that has taken effect.
-	seen map[string]int64
 }
 
-// New returns an Authorizer that has read nothing yet.
+// New returns an Authorizer that has no ACLs yet.
 func New(opts Options) *Authorizer {
-	a := &Authorizer{opts: opts, denials: lograte.Limit(opts.Logger), turn: make(chan struct{}, 1)}
+	a := &Authorizer{opts: opts, denials: lograte.Limit(opts.Logger)}
 	a.table.Store(&table{lists: map[Pattern]*list{}})
 	return a
 }
+
+// List is the ACLs of one pattern. The zero value has none.
+type List struct {
+	Entries []Entry
+	// Unreadable means that the stored entries could not be read. They may deny
+	// anything, so everything is denied.
+	Unreadable bool
+}
+
+// Set replaces the ACLs of some patterns, all at once. Calls must not overlap.
+func (a *Authorizer) Set(changes map[Pattern]List) { a.table.Store(a.table.Load().with(changes)) }
 
 // supported is what can be done with each type of resource that we serve.
 var supported = [...]Operations{

@@ -22,10 +22,8 @@ type table struct {
 // list is the entries of one pattern, of which there is at least one unless
 // they are unreadable.
 type list struct {
-	entries     []Entry
+	List
 	byPrincipal map[string][]rule
-	// unreadable entries may deny anything, so they deny everything.
-	unreadable bool
 }
 
 // rule is an entry as decisions need it.
@@ -34,9 +32,9 @@ type rule struct {
 	allowed, denied Operations
 }
 
-func newList(entries []Entry) *list {
-	l := &list{entries: entries, byPrincipal: make(map[string][]rule)}
-	for _, e := range entries {
+func newList(stored List) *list {
+	l := &list{List: stored, byPrincipal: make(map[string][]rule)}
+	for _, e := range stored.Entries {
 		from, possible := parseHost(e.Host)
 		if !possible {
 			continue
@@ -93,7 +91,7 @@ func (f *decision) add(l *list, who Client) {
 		return
 	}
 	f.hasACLs = true
-	if l.unreadable {
+	if l.Unreadable {
 		f.denied = allOperations
 	}
 	for _, principal := range [...]string{who.Principal, everyone} {
@@ -105,7 +103,7 @@ func (f *decision) add(l *list, who Client) {
 	}
 }
 
-// decide consults every list that applies to all the resources of p.
+// decide reads every list that applies to all the resources of p.
 func (t *table) decide(who Client, p Pattern) (f decision) {
 	f.add(t.lists[Pattern{p.Resource, literal, wildcard}], who)
 	if p.Type == literal {
@@ -134,11 +132,13 @@ func (t *table) allowsSome(who Client, op kmsg.ACLOperation, resource kmsg.ACLRe
 	return false
 }
 
-// with returns the table after changes, in which nil removes a list.
-func (t *table) with(changes map[Pattern]*list) *table {
+// with returns the table after changes, in which an empty list removes its pattern.
+func (t *table) with(changes map[Pattern]List) *table {
 	next := &table{revision: t.revision + 1, lists: maps.Clone(t.lists), prefixLengths: make(map[kmsg.ACLResourceType][]int)}
 	for p, l := range changes {
-		if next.lists[p] = l; l == nil {
+		if len(l.Entries) > 0 || l.Unreadable {
+			next.lists[p] = newList(l)
+		} else {
 			delete(next.lists, p)
 		}
 	}

@@ -2,9 +2,7 @@ package quota
 
 import (
 	"context"
-	"fmt"
 	"math"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,19 +11,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// writeTimeout bounds the wait for ZooKeeper over one request.
+// writeTimeout bounds the wait for the store over one request.
 const writeTimeout = time.Minute
 
 // AlterClientQuotas answers when the quotas are stored, and in force on this
 // broker.
-func (q *Quotas) AlterClientQuotas(ctx context.Context, req *kmsg.AlterClientQuotasRequest) *kmsg.AlterClientQuotasResponse {
+func AlterClientQuotas(ctx context.Context, store config.Store[Entity], req *kmsg.AlterClientQuotasRequest) *kmsg.AlterClientQuotasResponse {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	var written []string
+	var written []Entity
 	resp := Answer(req, func(entry kmsg.AlterClientQuotasRequestEntry) error {
 		e, err := parseEntity(entry.Entity)
 		if err != nil {
@@ -35,14 +33,22 @@ func (q *Quotas) AlterClientQuotas(ctx context.Context, req *kmsg.AlterClientQuo
 		if err != nil || req.ValidateOnly {
 			return err
 		}
-		written = append(written, e.path())
-		if err = q.store(ctx, e.path(), changes); err != nil && ctx.Err() != nil {
-			return apierr.New(kerr.RequestTimedOut, "ZooKeeper did not finish within %v", writeTimeout)
-		}
-		return err
+		written = append(written, e)
+		return store.Update(ctx, e, func(stored map[string]string, unreadable error) (map[string]string, error) {
+			if unreadable != nil {
+				return nil, unreadable
+			}
+			// Other settings, such as SCRAM credentials, stay.
+			for key, text := range changes {
+				if stored[key] = text; text == "" {
+					delete(stored, key)
+				}
+			}
+			return stored, nil
+		})
 	})
-	// The notifications make up for a failure.
-	_ = q.opts.Reread(ctx, written...)
+	// If this fails, the quotas take effect when the store answers again.
+	_ = store.Refresh(ctx, written...)
 	return resp
 }
 
@@ -115,29 +121,4 @@ func formatPercentage(value float64) string {
 		text += ".0"
 	}
 	return text
-}
-
-// store keeps whatever else the node holds, such as SCRAM credentials.
-func (q *Quotas) store(ctx context.Context, at string, changes map[string]string) error {
-	session := q.opts.Session()
-	return znode.ReadModifyWrite(ctx, session, at, func(node znode.Node) ([]znode.Op, error) {
-		settings, err := znode.DecodeConfig(node.Data)
-		if err != nil {
-			return nil, fmt.Errorf("the settings at %s cannot be read; repair or delete that znode: %w", at, err)
-		}
-		for key, text := range changes {
-			if settings[key] = text; text == "" {
-				delete(settings, key)
-			}
-		}
-		if len(settings) == 0 && !node.Exists {
-			return nil, nil
-		}
-		write := node.Put(znode.EncodeConfig(settings))
-		if children, err := session.Children(ctx, at); len(settings) == 0 && err == nil && len(children) == 0 {
-			write = znode.Delete(at, node.Stat.Version)
-		}
-		ops, err := znode.CreateMissing(ctx, session, path.Dir(at), znode.ConfigChangesPath)
-		return append(ops, write, znode.NotifyConfigChange(at)), err
-	})
 }

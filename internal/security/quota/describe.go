@@ -2,7 +2,6 @@ package quota
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,14 +16,14 @@ func (q *Quotas) DescribeClientQuotas(req *kmsg.DescribeClientQuotasRequest) *km
 		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
 	}
-	found := make(map[Entity]map[string]float64)
+	found := make(map[Entity]Values)
 	var order []Entity
 	for key, values := range q.stored.Range {
 		if e := key.(Entity); e.matches(req) {
-			found[e], order = values.(map[string]float64), append(order, e)
+			found[e], order = values.(Values), append(order, e)
 		}
 	}
-	slices.SortFunc(order, func(a, b Entity) int { return strings.Compare(a.path(), b.path()) })
+	slices.SortFunc(order, Entity.compare)
 
 	// Null would mean that the request failed.
 	resp.Entries = make([]kmsg.DescribeClientQuotasResponseEntry, len(order))

@@ -1,50 +1,24 @@
 package quota
 
 import (
+	"cmp"
 	"strings"
-
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Where quotas are stored, besides znode.UserConfigsPath.
-const (
-	clientsPath = znode.ConfigPath + "/clients"
-	ipsPath     = znode.ConfigPath + "/ips"
-	// clientsBelow joins a user's node to those of its client ids.
-	clientsBelow = "/clients/"
-	defaultNode  = "<default>"
-)
-
-// Roots returns the nodes under which quotas are stored.
-func Roots() []string { return []string{znode.UserConfigsPath, clientsPath, ipsPath} }
-
-// Scope is how an entity speaks of users, client ids or addresses.
+// Scope says whether an entity applies to users, client ids or addresses.
 type Scope uint8
 
+// The scopes.
 const (
 	Absent  Scope = iota
 	Default       // each that has no quota of its own
 	Named
 )
 
+// Part is the user, the client id or the address of an Entity.
 type Part struct {
 	Scope Scope
 	Name  string
-}
-
-func (p Part) node() string {
-	if p.Scope == Default {
-		return defaultNode
-	}
-	return znode.SanitizeEntity(p.Name)
-}
-
-func partOf(node string) (Part, bool) {
-	if node == defaultNode {
-		return Part{Scope: Default}, true
-	}
-	name, err := znode.DesanitizeEntity(node)
-	return Part{Named, name}, err == nil && !strings.Contains(node, "/")
 }
 
 // Entity is whom a quota is for. One with an address has nothing else.
@@ -68,31 +42,12 @@ func (e *Entity) part(partType string) *Part {
 	return nil
 }
 
-func (e Entity) path() string {
-	switch {
-	case e.IP.Scope != Absent:
-		return ipsPath + "/" + e.IP.node()
-	case e.User.Scope == Absent:
-		return clientsPath + "/" + e.Client.node()
-	case e.Client.Scope == Absent:
-		return znode.UserConfigsPath + "/" + e.User.node()
-	}
-	return znode.UserConfigsPath + "/" + e.User.node() + clientsBelow + e.Client.node()
+func (e Entity) compare(other Entity) int {
+	return cmp.Or(e.User.compare(other.User), e.IP.compare(other.IP), e.Client.compare(other.Client))
 }
 
-// entityAt undoes path.
-func entityAt(path string) (e Entity, ok bool) {
-	if node, under := strings.CutPrefix(path, ipsPath+"/"); under {
-		e.IP, ok = partOf(node)
-	} else if node, under := strings.CutPrefix(path, clientsPath+"/"); under {
-		e.Client, ok = partOf(node)
-	} else if node, under := strings.CutPrefix(path, znode.UserConfigsPath+"/"); under {
-		user, client, both := strings.Cut(node, clientsBelow)
-		if e.User, ok = partOf(user); ok && both {
-			e.Client, ok = partOf(client)
-		}
-	}
-	return e, ok
+func (p Part) compare(other Part) int {
+	return cmp.Or(cmp.Compare(p.Scope, other.Scope), strings.Compare(p.Name, other.Name))
 }
 
 // shape is an entity less its names.

@@ -12,21 +12,21 @@ const (
 	// maxThrottle is the most that a response can state.
 	maxThrottle = math.MaxInt32 * time.Millisecond
 	// maxMeters bounds memory, since clients choose their own ids. Past it,
-	// newcomers under one limit share a meter.
+	// new clients under one limit share a meter.
 	maxMeters = 100_000
 )
 
-// Meter is the use of one quota. Use is paid for with time, and up to a burst
-// of idle time can be saved. A nil Meter allows everything.
+// Meter measures the use of one quota, as a token bucket that holds up to one
+// burst. A nil Meter allows everything.
 type Meter struct {
 	all       *meters
 	kind      Kind
 	perSecond float64
-	// underQuotaAt is when all use so far will have been paid for, on all's clock.
+	// underQuotaAt is when the use so far will be within the quota, on all's clock.
 	underQuotaAt atomic.Int64
 }
 
-// Charge records use, and returns how long the client should now be held back.
+// Charge records use, and returns how long the client should be throttled.
 func (m *Meter) Charge(amount float64) time.Duration {
 	if m == nil {
 		return 0
@@ -37,7 +37,7 @@ func (m *Meter) Charge(amount float64) time.Duration {
 	}
 	maxAhead, maxDelay := maxThrottle, maxThrottle
 	if m.kind == Request {
-		// As in Kafka, one slow request does not shut its client out for long.
+		// As in Kafka, one slow request does not throttle its client for long.
 		maxAhead, maxDelay = m.all.burst, m.all.window
 	}
 	now := m.all.now()
@@ -50,10 +50,10 @@ func (m *Meter) Charge(amount float64) time.Duration {
 	}
 }
 
-// Owed returns how long the client should be held back for its earlier use.
+// Owed returns how long the client should be throttled for its earlier use.
 func (m *Meter) Owed() time.Duration { return m.Charge(0) }
 
-// Burst returns the most that a client can save up.
+// Burst returns the most that an idle client can use at once.
 func (m *Meter) Burst() float64 {
 	if m == nil {
 		return math.Inf(1)
@@ -61,8 +61,8 @@ func (m *Meter) Burst() float64 {
 	return m.perSecond * m.all.burst.Seconds()
 }
 
-// meterKey says who shares a meter. It includes the limit, so that a debt does
-// not outlive the quota under which it was run up.
+// meterKey says who shares a meter. It includes the limit, so that a client
+// is no longer throttled for an old quota once that has changed.
 type meterKey struct {
 	kind           Kind
 	limit          float64
@@ -70,7 +70,7 @@ type meterKey struct {
 	user, clientID string
 }
 
-// meters are keyed by the hash of an account, as a client id can take 32 KiB.
+// meters are keyed by the hash of a meterKey, as a client id can take 32 KiB.
 type meters struct {
 	burst, window time.Duration
 	began         time.Time
@@ -107,7 +107,7 @@ func (all *meters) find(a meterKey) *Meter {
 	return m.(*Meter)
 }
 
-// expireIdle forgets, now and then, the meters that are as good as new.
+// expireIdle removes, at most once a burst, the meters whose buckets are full.
 func (all *meters) expireIdle() {
 	now, last := all.now(), all.expiredAt.Load()
 	if now-time.Duration(last) < all.burst || !all.expiredAt.CompareAndSwap(last, int64(now)) {

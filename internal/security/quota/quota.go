@@ -1,13 +1,13 @@
 // Package quota owns client quotas: which one applies to a client, how much of
-// it is used, and the two APIs that manage them. Holding a client back is the
+// it is used, and the two APIs that manage them. Throttling a client is the
 // server's job.
 //
-// Charging takes no lock. Clients that share a quota share one atomic counter.
+// Recording use takes no lock. Clients that share a quota share one atomic counter.
 package quota
 
 import (
-	"context"
-	"log/slog"
+	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -15,8 +15,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // Kind is what a quota limits.
@@ -44,21 +42,8 @@ var (
 	allKeys      = []string{produceKey, fetchKey, requestKey, mutationRateKey, connectionRateKey}
 )
 
-// Options are what New needs.
-type Options struct {
-	// Window and Windows are quota.window.size.seconds and quota.window.num.
-	Window  time.Duration
-	Windows int
-	// Session returns the broker's current session.
-	Session func() znode.Session
-	// Reread has Apply called with whatever has been written to paths.
-	Reread func(ctx context.Context, paths ...string) error
-	Logger *slog.Logger
-}
-
-// Quotas holds the cluster's quotas, and this broker's account of their use.
+// Quotas holds the cluster's quotas, and measures their use on this broker.
 type Quotas struct {
-	opts Options
 	// stored maps an entity to its values by key, which are immutable.
 	stored sync.Map
 	// entities counts those in stored, and byShape does so in order of precedence.
@@ -67,21 +52,38 @@ type Quotas struct {
 	meters   meters
 }
 
-// New returns Quotas that limit nobody yet.
-func New(opts Options) *Quotas {
-	q := &Quotas{opts: opts}
-	q.meters.init(max(opts.Window*time.Duration(opts.Windows-1), opts.Window), opts.Window)
+// New returns Quotas that limit nobody yet, given quota.window.size.seconds and
+// quota.window.num.
+func New(window time.Duration, windows int) *Quotas {
+	q := new(Quotas)
+	q.meters.init(max(window*time.Duration(windows-1), window), window)
 	return q
 }
 
-// Apply takes in the node at path. Settings is nil if it cannot be read, and
-// then its quotas stay as they were. Calls must not overlap.
-func (q *Quotas) Apply(path string, settings map[string]string) {
-	e, ok := entityAt(path)
-	if !ok || settings == nil {
-		return
+// Values are one entity's quotas, by Kafka's keys.
+type Values map[string]float64
+
+// Decode reads the quotas among an entity's stored settings. The error says
+// which of them have no effect on this broker.
+func Decode(settings map[string]string) (values Values, ignored error) {
+	values = make(Values)
+	for _, key := range allKeys {
+		text, set := settings[key]
+		if !set {
+			continue
+		}
+		value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+		if err != nil || !isRate(value) {
+			ignored = errors.Join(ignored, fmt.Errorf("%s is %q, which is not a rate", key, text))
+		} else if values[key] = value; !slices.Contains(enforcedKeys[:], key) {
+			ignored = errors.Join(ignored, fmt.Errorf("this broker does not enforce %s", key))
+		}
 	}
-	values := q.parse(path, settings)
+	return values, ignored
+}
+
+// Set replaces an entity's quotas. Calls must not overlap.
+func (q *Quotas) Set(e Entity, values Values) {
 	var change int32
 	if len(values) == 0 {
 		if _, had := q.stored.LoadAndDelete(e); had {
@@ -94,25 +96,6 @@ func (q *Quotas) Apply(path string, settings map[string]string) {
 		q.byShape[rank].Add(change)
 		q.entities.Add(change)
 	}
-}
-
-func (q *Quotas) parse(path string, settings map[string]string) map[string]float64 {
-	values := make(map[string]float64)
-	for _, key := range allKeys {
-		text, set := settings[key]
-		if !set {
-			continue
-		}
-		value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-		if err != nil || !isRate(value) {
-			q.opts.Logger.Error("a stored quota is not a rate, and has no effect", "path", path, "quota", key, "value", text)
-			continue
-		}
-		if values[key] = value; !slices.Contains(enforcedKeys[:], key) {
-			q.opts.Logger.Warn("this broker does not enforce a stored quota", "path", path, "quota", key)
-		}
-	}
-	return values
 }
 
 func isRate(value float64) bool { return value >= 0 && !math.IsInf(value, 1) }
@@ -132,7 +115,7 @@ func (q *Quotas) Meter(kind Kind, principal, clientID string) *Meter {
 		if !exists {
 			continue
 		}
-		limit, set := values.(map[string]float64)[enforcedKeys[kind]]
+		limit, set := values.(Values)[enforcedKeys[kind]]
 		if !set {
 			continue
 		}

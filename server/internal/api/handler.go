@@ -25,7 +25,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/coordinator/group"
 	"github.com/klamm-mq/klamm/internal/coordinator/txn"
 	"github.com/klamm-mq/klamm/internal/observe/metrics"
-	"github.com/klamm-mq/klamm/internal/observe/status"
 	"github.com/klamm-mq/klamm/internal/security/acl"
 	"github.com/klamm-mq/klamm/internal/security/auth"
 	"github.com/klamm-mq/klamm/internal/security/auth/users"
@@ -67,7 +66,7 @@ type Options struct {
 	Groups       *group.Coordinator
 	Transactions *txn.Coordinator
 	Configs      *dynconfig.Service
-	Users        *users.Directory
+	Users        *users.Admin
 	Quotas       *quota.Quotas
 	ACLs         *acl.Authorizer // nil if there is no authorizer
 	Admin        Admin
@@ -81,7 +80,7 @@ type Options struct {
 	// SendToController sends a request as this broker, and retries until ctx ends.
 	SendToController func(context.Context, kmsg.Request) (kmsg.Response, error)
 	// PendingDeletions lists the topics that are marked for deletion.
-	PendingDeletions func(context.Context) ([]status.Deletion, error)
+	PendingDeletions func(context.Context) ([]metadata.PendingDeletion, error)
 }
 
 // Handler serves the requests of one broker.

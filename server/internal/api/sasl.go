@@ -133,7 +133,7 @@ func (s *saslConn) handshake(req *kmsg.SASLHandshakeRequest) (resp *kmsg.SASLHan
 	if s.rawTokens = req.Version == 0; s.rawTokens && s.session.Principal() != "" {
 		err = apierr.New(kerr.IllegalSaslState, "re-authentication needs version 1 of the SASL handshake")
 	} else {
-		err = s.session.Handshake(listener, req.Mechanism, s.handler.Users.Lookup)
+		err = s.session.Handshake(listener, req.Mechanism, s.handler.Users.Cache.Lookup)
 	}
 	return &kmsg.SASLHandshakeResponse{ErrorCode: apierr.Code(err), SupportedMechanisms: listener.Mechanisms()}, err
 }

@@ -3,8 +3,6 @@ package users
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -12,7 +10,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/security/auth/scram"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 // change has a user's new credentials, encoded. An empty one is to be deleted.
@@ -30,7 +27,7 @@ type alteration struct {
 func (a *alteration) add(m scram.Mechanism, credential string) {
 	_, repeated := a.change[m]
 	switch {
-	case a.user == "" || znode.ValidatePath(znode.UserConfigPath(a.user)) != nil:
+	case a.user == "" || a.user == "." || a.user == "..":
 		a.invalid = apierr.New(kerr.UnacceptableCredential, "%q cannot be a user's name", a.user)
 	case !slices.Contains(scram.Mechanisms(), m):
 		a.invalid = apierr.New(kerr.UnsupportedSaslMechanism, "there is no SCRAM mechanism number %d", m)
@@ -68,19 +65,19 @@ func alterationsOf(req *kmsg.AlterUserSCRAMCredentialsRequest) []*alteration {
 
 // Alter stores and deletes credentials. The changes are in force on this
 // broker when it returns.
-func (d *Directory) Alter(ctx context.Context, req *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
-	ctx, cancel := context.WithTimeout(ctx, d.opts.Timeout)
+func (d *Admin) Alter(ctx context.Context, req *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
+	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
 	var written []string
 	resp := answer(req, func(a *alteration) error {
 		if err := cmp.Or(a.invalid, a.repeated); err != nil {
 			return err
 		}
-		written = append(written, znode.UserConfigPath(a.user))
-		return unanswered(d.store(ctx, a.user, a.change))
+		written = append(written, a.user)
+		return d.store(ctx, a.user, a.change)
 	})
-	if err := d.opts.Reread(ctx, written...); err != nil {
-		d.opts.Logger.Warn("stored credentials will take effect when the store answers again", "error", err)
+	if err := d.Store.Refresh(ctx, written...); err != nil {
+		d.Logger.Warn("stored credentials will take effect when the store answers again", "error", err)
 	}
 	return resp
 }
@@ -101,64 +98,27 @@ func answer(req *kmsg.AlterUserSCRAMCredentialsRequest, outcome func(*alteration
 	return resp
 }
 
-// store tries until its write meets no other, such as one of the user's quotas.
-func (d *Directory) store(ctx context.Context, user string, c change) error {
-	session, path := d.opts.Session(), znode.UserConfigPath(user)
-	for maybeDone := false; ctx.Err() == nil; {
-		write, err := plan(ctx, session, path, c)
-		if maybeDone && errors.Is(err, kerr.ResourceNotFound) {
-			return nil
-		} else if err != nil {
-			return err
+// store keeps the user's other settings, such as quotas.
+func (d *Admin) store(ctx context.Context, user string, c change) error {
+	attempted := false
+	err := d.Store.Update(ctx, user, func(stored map[string]string, unreadable error) (map[string]string, error) {
+		if unreadable != nil {
+			return nil, unreadable
 		}
-		if _, err = session.Multi(ctx, write, znode.NotifyConfigChange(path)); err == nil {
-			d.opts.Logger.Info("changed SCRAM credentials", "user", user)
-			return nil
+		for m, credential := range c {
+			// After an attempt, it may be our own write that has deleted it.
+			if _, present := stored[m.String()]; !present && credential == "" && !attempted {
+				return nil, apierr.New(kerr.ResourceNotFound, "the user has no %s credential to delete", m)
+			}
+			if stored[m.String()] = credential; credential == "" {
+				delete(stored, m.String())
+			}
 		}
-		if !znode.ShouldRetry(err) && !errors.Is(err, znode.ErrBadVersion) && !errors.Is(err, znode.ErrNotEmpty) {
-			return err
-		}
-		maybeDone = maybeDone || errors.Is(err, znode.ErrUnknownOutcome)
-	}
-	return ctx.Err()
-}
-
-// plan returns a write that succeeds only if what it read still holds.
-func plan(ctx context.Context, session znode.Session, path string, c change) (znode.Op, error) {
-	if err := session.Sync(ctx); err != nil {
-		return znode.Op{}, err
-	}
-	node, err := znode.Lookup(ctx, session, path)
-	if err != nil {
-		return znode.Op{}, err
-	}
-	values, err := znode.DecodeConfig(node.Data)
-	if err != nil {
-		return znode.Op{}, fmt.Errorf("znode %s must be corrected first: %w", path, err)
-	}
-	for m, credential := range c {
-		if _, present := values[m.String()]; !present && credential == "" {
-			return znode.Op{}, apierr.New(kerr.ResourceNotFound, "the user has no %s credential to delete", m)
-		}
-		if values[m.String()] = credential; credential == "" {
-			delete(values, m.String())
-		}
-	}
-	if !node.Exists {
-		return znode.Create(path, znode.EncodeConfig(values)), nil
-	}
-	if len(values) == 0 {
-		if children, err := session.Children(ctx, path); err == nil && len(children) == 0 {
-			return znode.Delete(path, node.Stat.Version), nil
-		}
-	}
-	return znode.Set(path, znode.EncodeConfig(values), node.Stat.Version), nil
-}
-
-// unanswered gives the store's silence an error code.
-func unanswered(err error) error {
-	if errors.Is(err, znode.ErrSessionEnded) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		return apierr.New(kerr.RequestTimedOut, "the store did not answer: %w", err)
+		attempted = true
+		return stored, nil
+	})
+	if err == nil {
+		d.Logger.Info("changed SCRAM credentials", "user", user)
 	}
 	return err
 }

@@ -2,28 +2,25 @@ package users
 
 import (
 	"context"
-	"errors"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/security/auth/scram"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
 type credentialInfo = kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo
 
 // Describe lists the mechanisms and iterations of some users, or of all.
-func (d *Directory) Describe(ctx context.Context, req *kmsg.DescribeUserSCRAMCredentialsRequest) *kmsg.DescribeUserSCRAMCredentialsResponse {
-	ctx, cancel := context.WithTimeout(ctx, d.opts.Timeout)
+func (d *Admin) Describe(ctx context.Context, req *kmsg.DescribeUserSCRAMCredentialsRequest) *kmsg.DescribeUserSCRAMCredentialsResponse {
+	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
 	resp := kmsg.NewPtrDescribeUserSCRAMCredentialsResponse()
 	resp.Version = req.Version
-	nodes, err := d.readAll(ctx)
-	if err != nil {
-		resp.ErrorCode, resp.ErrorMessage = apierr.Code(unanswered(err)), apierr.Message(err)
+	// A change that another broker has just confirmed must be seen.
+	if err := d.Store.Refresh(ctx); err != nil {
+		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
 	}
 
@@ -35,13 +32,10 @@ func (d *Directory) Describe(ctx context.Context, req *kmsg.DescribeUserSCRAMCre
 		}
 	}
 	if len(req.Users) == 0 {
-		for name := range nodes {
-			names = append(names, name)
-		}
-		slices.Sort(names)
+		names = d.Cache.names()
 	}
 	for _, name := range names {
-		infos, err := describe(nodes[name])
+		infos, err := describe(d.Cache.get(name))
 		switch {
 		case name != "" && mentions[name] > 1:
 			infos, err = nil, apierr.New(kerr.DuplicateResource, "user %q is named more than once", name)
@@ -59,48 +53,13 @@ func (d *Directory) Describe(ctx context.Context, req *kmsg.DescribeUserSCRAMCre
 	return resp
 }
 
-// readAll returns the data of every user's node. It asks the store, so that a
-// change that another broker has just confirmed is seen.
-func (d *Directory) readAll(ctx context.Context) (map[string][]byte, error) {
-	session := d.opts.Session()
-	if err := session.Sync(ctx); err != nil {
-		return nil, err
-	}
-	paths, err := session.Children(ctx, znode.UserConfigsPath)
-	if err != nil && !errors.Is(err, znode.ErrNoNode) {
-		return nil, err
-	}
-	for i, name := range paths {
-		paths[i] = znode.UserConfigsPath + "/" + name
-	}
-	nodes, err := znode.GetAll(ctx, session, paths)
-	byUser := make(map[string][]byte, len(nodes))
-	for _, node := range nodes {
-		if user, ok := userAt(node.Path); ok {
-			byUser[user] = node.Data
-		}
-	}
-	return byUser, err
-}
-
-func describe(node []byte) ([]credentialInfo, error) {
-	values, err := znode.DecodeConfig(node)
-	if err != nil {
-		return nil, err
-	}
-	var infos []credentialInfo
+func describe(c Credentials) (infos []credentialInfo, err error) {
 	for _, m := range scram.Mechanisms() {
-		text, present := values[m.String()]
-		if !present {
-			continue
+		if credential, present := c.ByMechanism[m]; present && c.Err == nil {
+			info := kmsg.NewDescribeUserSCRAMCredentialsResponseResultCredentialInfo()
+			info.Mechanism, info.Iterations = int8(m), credential.Iterations
+			infos = append(infos, info)
 		}
-		credential, err := scram.DecodeCredential(text)
-		if err != nil {
-			return nil, err
-		}
-		info := kmsg.NewDescribeUserSCRAMCredentialsResponseResultCredentialInfo()
-		info.Mechanism, info.Iterations = int8(m), credential.Iterations
-		infos = append(infos, info)
 	}
-	return infos, nil
+	return infos, c.Err
 }

@@ -1,84 +1,91 @@
-// Package users keeps SCRAM credentials in the nodes under /config/users, and
-// serves the two requests that manage them. Logins read a copy in memory, so
-// they cost the store nothing and outlast its outages. It takes no locks.
+// Package users has the cluster's SCRAM credentials, and serves the two requests
+// that manage them. Authentication reads a copy in memory, so it costs the store
+// nothing and works while the store is down. It takes no locks.
 package users
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/security/auth/scram"
-	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// Options are what New needs.
-type Options struct {
-	// Session returns the broker's current session.
-	Session func() znode.Session
-	// Reread has Apply called for those of these nodes that have changed.
-	Reread func(ctx context.Context, paths ...string) error
+// Credentials are those of one user.
+type Credentials struct {
+	ByMechanism map[scram.Mechanism]scram.Credential
+	// Err says why some credential could not be read. That one lets nobody in.
+	Err error
+}
+
+// Decode reads the credentials among a user's stored settings.
+func Decode(settings map[string]string) Credentials {
+	c := Credentials{ByMechanism: map[scram.Mechanism]scram.Credential{}}
+	for _, m := range scram.Mechanisms() {
+		if text, present := settings[m.String()]; present {
+			if credential, err := scram.DecodeCredential(text); err == nil {
+				c.ByMechanism[m] = credential
+			} else {
+				c.Err = fmt.Errorf("%s: %w", m, err)
+			}
+		}
+	}
+	return c
+}
+
+// Cache holds the credentials in force. The zero value has none. It is safe for
+// concurrent use.
+type Cache struct {
+	byUser sync.Map // of Credentials
+}
+
+// Set replaces a user's credentials.
+func (c *Cache) Set(user string, credentials Credentials) {
+	if len(credentials.ByMechanism) == 0 && credentials.Err == nil {
+		c.byUser.Delete(user)
+	} else {
+		c.byUser.Store(user, credentials)
+	}
+}
+
+// Lookup is a scram.Lookup.
+func (c *Cache) Lookup(user string, m scram.Mechanism) (scram.Credential, bool) {
+	credential, ok := c.get(user).ByMechanism[m]
+	return credential, ok
+}
+
+func (c *Cache) get(user string) Credentials {
+	value, _ := c.byUser.Load(user)
+	credentials, _ := value.(Credentials)
+	return credentials
+}
+
+func (c *Cache) names() (names []string) {
+	for user := range c.byUser.Range {
+		names = append(names, user.(string))
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Admin serves DescribeUserScramCredentials and AlterUserScramCredentials.
+type Admin struct {
+	Cache *Cache
+	// Store has the settings of each user, by name.
+	Store config.Store[string]
 	// Timeout bounds each request.
 	Timeout time.Duration
 	Logger  *slog.Logger
 }
 
-// Directory is the cluster's SCRAM users. It is safe for concurrent use.
-type Directory struct {
-	opts Options
-	// credentials maps a key to a scram.Credential.
-	credentials sync.Map
-}
-
-type key struct {
-	user      string
-	mechanism scram.Mechanism
-}
-
-// New returns a Directory that knows no users until Apply is called.
-func New(opts Options) *Directory { return &Directory{opts: opts} }
-
-// Lookup is a scram.Lookup.
-func (d *Directory) Lookup(user string, m scram.Mechanism) (scram.Credential, bool) {
-	value, _ := d.credentials.Load(key{user, m})
-	credential, ok := value.(scram.Credential)
-	return credential, ok
-}
-
-// Apply takes note of the content of a node under /config/users. A credential
-// that cannot be read lets nobody in.
-func (d *Directory) Apply(path string, values map[string]string) {
-	user, ok := userAt(path)
-	if !ok {
-		return
-	}
-	for _, m := range scram.Mechanisms() {
-		text, present := values[m.String()]
-		credential, err := scram.DecodeCredential(text)
-		if err == nil {
-			d.credentials.Store(key{user, m}, credential)
-			continue
-		}
-		d.credentials.Delete(key{user, m})
-		if present {
-			d.opts.Logger.Error("a user cannot log in", "path", path, "mechanism", m.String(), "error", err)
-		}
-	}
-}
-
-// userAt leaves out the default user, and the nodes below a user's own.
-func userAt(path string) (string, bool) {
-	node, ok := strings.CutPrefix(path, znode.UserConfigsPath+"/")
-	user, err := znode.DesanitizeEntity(node)
-	return user, ok && err == nil && znode.SanitizeEntity(user) == node
-}
-
 // AddFirst stores a credential if the cluster has none at all. Brokers that
-// log in to each other with SCRAM could otherwise never be asked to store one.
-func (d *Directory) AddFirst(ctx context.Context, user string, m scram.Mechanism, password string) error {
-	for range d.credentials.Range {
+// authenticate to each other with SCRAM could otherwise never be asked to store one.
+func (d *Admin) AddFirst(ctx context.Context, user string, m scram.Mechanism, password string) error {
+	if slices.ContainsFunc(d.Cache.names(), func(name string) bool { return len(d.Cache.get(name).ByMechanism) > 0 }) {
 		return nil
 	}
 	credential, err := m.FromPassword(password)
@@ -88,5 +95,5 @@ func (d *Directory) AddFirst(ctx context.Context, user string, m scram.Mechanism
 	if err := d.store(ctx, user, change{m: credential.Encode()}); err != nil {
 		return err
 	}
-	return d.opts.Reread(ctx, znode.UserConfigPath(user))
+	return d.Store.Refresh(ctx, user)
 }

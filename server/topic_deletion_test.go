@@ -4,8 +4,7 @@ import (
 	"context"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
+	"github.com/klamm-mq/klamm/internal/cluster/applier"
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 )
@@ -14,8 +13,9 @@ func TestATopicDeletedWhileTheSessionWasLostIsForgotten(t *testing.T) {
 	tree := memstore.New()
 	s := startBrokerIn(t, Environment{Store: tree}, testOptions(t))
 	connect(t, s).createTopic("kept", 1)
-	s.metadata.Apply(&kmsg.UpdateMetadataRequest{Version: 8, TopicStates: []kmsg.UpdateMetadataRequestTopicState{
-		{Topic: "deleted", PartitionStates: make([]kmsg.UpdateMetadataRequestTopicPartition, 1)},
+	snapshot := s.metadata.Snapshot()
+	s.applier.Apply(applier.Change{Snapshot: &metadata.Update{
+		ControllerID: snapshot.ControllerID(), Brokers: snapshot.Brokers(), Topics: []metadata.Topic{{Name: "deleted", Partitions: []*metadata.Partition{{}}}},
 	}})
 	tree.Expire(s.member.Session().ID())
 

@@ -1,4 +1,4 @@
-package acl
+package zksource
 
 import (
 	"slices"
@@ -7,7 +7,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-func FuzzNodes(f *testing.F) {
+func FuzzACLNodes(f *testing.F) {
 	f.Add([]byte(`{"version":1,"acls":[{"principal":"User:a","permissionType":"Allow","operation":"Read","host":"*"}]}`))
 	f.Add([]byte(`{"version":1,"resourceType":"TOPIC","name":"a","patternType":"PREFIXED"}`))
 	f.Add([]byte("TOPIC:a"))
@@ -18,7 +18,7 @@ func FuzzNodes(f *testing.F) {
 			}
 		}
 		for _, parent := range []string{literalChanges, prefixedChanges} {
-			if p, ok := decodeChange(znode.Node{Path: parent + changePrefix, Data: data}); ok && p.Name == "" {
+			if p, ok := decodeACLChange(znode.Node{Path: parent + aclChangePrefix, Data: data}); ok && p.Name == "" {
 				t.Errorf("%q names a pattern without a name", data)
 			}
 		}

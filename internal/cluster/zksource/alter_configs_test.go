@@ -1,4 +1,4 @@
-package dynconfig
+package zksource
 
 import (
 	"errors"
@@ -90,7 +90,7 @@ func TestRefusedChangesWriteNothing(t *testing.T) {
 			"overlong list":        {incremental(topicT, "cleanup.policy+="+strings.Repeat("compact,", 4095)+"compact"), kerr.InvalidConfig},
 			"name twice":           {incremental(topicT, "segment.ms=1", "segment.ms"), kerr.InvalidRequest},
 			"resource twice":       {twice, kerr.InvalidRequest},
-			"null value":           {withOp(opSet), kerr.InvalidRequest},
+			"null value":           {withOp(kmsg.IncrementalAlterConfigOpSet), kerr.InvalidRequest},
 			"unknown operation":    {withOp(9), kerr.InvalidRequest},
 			"empty topic name":     {incremental(resource{topicT.kind, ""}), kerr.InvalidRequest},
 			"unknown topic":        {incremental(resource{topicT.kind, "missing"}), kerr.UnknownTopicOrPartition},
@@ -195,6 +195,6 @@ func TestLogLevel(t *testing.T) {
 		expect(c, "before", *b.describe(loggers).Configs[0].Value, "INFO")
 		c.must(b.edit(loggers, "root=DEBUG"))
 		expect(c, "after", *b.describe(loggers).Configs[0].Value, "DEBUG")
-		expect(c, "level", b.opts.LogLevel.Level(), slog.LevelDebug)
+		expect(c, "level", b.logLevel.Level(), slog.LevelDebug)
 	})
 }

@@ -1,4 +1,4 @@
-package dynconfig
+package zksource
 
 import (
 	"context"
@@ -8,16 +8,29 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/applier"
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/config/configtest"
+	"github.com/klamm-mq/klamm/internal/config/dynconfig"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/security/acl"
+	"github.com/klamm-mq/klamm/internal/security/auth/users"
+	"github.com/klamm-mq/klamm/internal/security/quota"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
+
+type resource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
 
 var (
 	topicT     = resource{kmsg.ConfigResourceTypeTopic, "t"}
@@ -40,7 +53,7 @@ func inCluster(t *testing.T, test func(c *cluster)) {
 		c := &cluster{T: t, store: memstore.New()}
 		t.Cleanup(func() { _ = c.store.Close() })
 		c.admin = c.connect()
-		c.must(znode.EnsurePath(t.Context(), c.admin, znode.PersistentPaths()...))
+		c.must(znode.EnsurePath(c.Context(), c.admin, znode.PersistentPaths()...))
 		c.createTopic("t")
 		test(c)
 	})
@@ -91,32 +104,55 @@ func (c *cluster) notifications() []string {
 	return data
 }
 
+// broker is a Source with all that it feeds. It stands in for the member, the
+// replica manager and the group coordinator itself.
 type broker struct {
-	*Service
-	c       *cluster
-	live    *config.Live
-	session znode.Session
-	log     logBuffer
+	*Source
+	*dynconfig.Service
+	c          *cluster
+	id         int32
+	epoch      int64
+	session    znode.Session
+	live       *config.Live
+	logLevel   slog.LevelVar
+	cache      *metadata.Cache
+	users      users.Admin
+	quotas     *quota.Quotas
+	authorizer *acl.Authorizer
+	log        logBuffer
+
+	mu   sync.Mutex
+	logs map[topic.Partition]bool
+	// events are the calls to the replica manager and the group coordinator.
+	events []string
+}
+
+func (b *broker) BrokerID() int32                           { return b.id }
+func (b *broker) Session() znode.Session                    { return b.session }
+func (b *broker) AwaitEpoch(context.Context) (int64, error) { return b.epoch, nil }
+
+func (c *cluster) unloadedBroker(id int32, settings ...string) *broker {
+	b := &broker{c: c, id: id, epoch: 100, live: configtest.New(c, settings...), session: c.connect(), cache: metadata.NewCache(), quotas: quota.New(time.Second, 11), logs: map[topic.Partition]bool{}}
+	logger, credentials := slog.New(slog.NewTextHandler(&b.log, nil)), new(users.Cache)
+	b.authorizer = acl.New(acl.Options{SuperUsers: b.live.Broker().SuperUsers, AllowUnlisted: b.live.Broker().AllowIfNoACL, Logger: logger})
+	changes := applier.New(applier.Options{
+		BrokerID: id, BrokerEpoch: func() int64 { return b.epoch }, Settings: b.live, OnBrokerConfig: func() {},
+		Users: credentials, Quotas: b.quotas, ACLs: b.authorizer, Cache: b.cache, Logger: logger,
+	})
+	changes.Attach(b, b)
+	b.Source = New(Options{Member: b, Applier: changes, Settings: b.live, Cache: b.cache, HasLog: b.hasLog, Logger: logger})
+	b.Service = dynconfig.New(dynconfig.Options{
+		BrokerID: id, Live: b.live, Store: b.Configs(), TopicExists: func(name string) bool { return name != "missing" }, Logger: logger, LogLevel: &b.logLevel,
+	})
+	b.users = users.Admin{Cache: credentials, Store: b.Users(), Timeout: time.Minute, Logger: logger}
+	return b
 }
 
 // newBroker has loaded the settings, but follows no changes. Its metadata has
 // every topic but "missing".
-func (c *cluster) newBroker(id int32) *broker {
-	b := c.unloadedBroker(id)
-	c.must(b.LoadAll(c.Context(), b.session))
-	return b
-}
-
-func (c *cluster) unloadedBroker(id int32) *broker {
-	b := &broker{c: c, live: configtest.New(c), session: c.connect()}
-	b.Service = New(Options{
-		BrokerID:    id,
-		Live:        b.live,
-		Session:     func() znode.Session { return b.session },
-		TopicExists: func(name string) bool { return name != "missing" },
-		Logger:      slog.New(slog.NewTextHandler(&b.log, nil)),
-		LogLevel:    new(slog.LevelVar),
-	})
+func (c *cluster) newBroker(id int32, settings ...string) *broker {
+	b := c.unloadedBroker(id, settings...)
+	c.must(b.LoadConfigs(c.Context()))
 	return b
 }
 
@@ -141,11 +177,11 @@ func incremental(r resource, edits ...string) *kmsg.IncrementalAlterConfigsReque
 		c.Name, c.Value = strings.TrimRight(name, "+-"), &value
 		switch {
 		case !hasValue:
-			c.Op, c.Value = opDelete, nil
+			c.Op, c.Value = kmsg.IncrementalAlterConfigOpDelete, nil
 		case strings.HasSuffix(name, "+"):
-			c.Op = opAppend
+			c.Op = kmsg.IncrementalAlterConfigOpAppend
 		case strings.HasSuffix(name, "-"):
-			c.Op = opSubtract
+			c.Op = kmsg.IncrementalAlterConfigOpSubtract
 		}
 		part.Configs = append(part.Configs, c)
 	}

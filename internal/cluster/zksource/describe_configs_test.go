@@ -1,4 +1,4 @@
-package dynconfig
+package zksource
 
 import (
 	"fmt"
@@ -92,6 +92,7 @@ func TestDescribeErrors(t *testing.T) {
 			expect(c, fmt.Sprint(r), []int{int(result.ErrorCode), len(result.Configs)}, []int{int(want.Code), 0})
 		}
 
+		const maxRepeats = 100
 		req := describeRequest(topicT, "segment.ms", "no.such")
 		req.Resources = slices.Repeat(req.Resources, maxRepeats+2)
 		results := b.DescribeConfigs(c.Context(), req).Resources

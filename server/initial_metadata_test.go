@@ -14,8 +14,8 @@ import (
 )
 
 // restartWithoutController restarts a broker that has the topic "orders", and runs
-// clients while no controller speaks to it. welcome lets one speak.
-func restartWithoutController(t *testing.T, partitions int32, clients func(t *testing.T, dial func() *rawClient, welcome func())) {
+// clients while no controller sends it anything. elect lets one do so.
+func restartWithoutController(t *testing.T, partitions int32, clients func(t *testing.T, dial func() *rawClient, elect func())) {
 	t.Helper()
 	opts := testOptions(t, "listeners=PLAINTEXT://broker:9092", "zookeeper.connect=unused:2181", "broker.id=0", "klamm.memory.limit.bytes=67108864")
 	synctest.Test(t, func(t *testing.T) {
@@ -61,7 +61,7 @@ func restartWithoutController(t *testing.T, partitions int32, clients func(t *te
 // A broker can be back before its clients know that it was gone. Some of them
 // give up on a topic after a few answers that it is unknown.
 func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing.T) {
-	restartWithoutController(t, 1, func(t *testing.T, dial func() *rawClient, welcome func()) {
+	restartWithoutController(t, 1, func(t *testing.T, dial func() *rawClient, elect func()) {
 		producer, consumer, member := dial(), dial(), dial()
 		produce, fetch := produceRequest("orders", plainBatch("a")), fetchRequest("orders", 0)
 		producer.send(produce)
@@ -70,7 +70,7 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 		commit.Version, commit.Group = 8, "readers"
 		commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)}}
 		member.send(commit)
-		welcome()
+		elect()
 
 		for _, code := range []int16{
 			receive[*kmsg.ProduceResponse](producer, produce).Topics[0].Partitions[0].ErrorCode,
@@ -86,14 +86,14 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 
 func TestWaitingClientsDoNotKeepMemoryFromTheController(t *testing.T) {
 	const partitions = 200
-	restartWithoutController(t, partitions, func(t *testing.T, dial func() *rawClient, welcome func()) {
+	restartWithoutController(t, partitions, func(t *testing.T, dial func() *rawClient, elect func()) {
 		// Together, these ask for more than the broker has for serving requests.
 		for range 10 {
 			dial().send(metadataRequest(slices.Repeat([]string{""}, 1000)...))
 		}
 		modest, req := dial(), metadataRequest("orders")
 		modest.send(req)
-		welcome()
+		elect()
 		equal(t, "partitions", len(receive[*kmsg.MetadataResponse](modest, req).Topics[0].Partitions), partitions)
 	})
 }

@@ -1,4 +1,4 @@
-package dynconfig
+package zksource
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/config/dynconfig"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -18,7 +19,7 @@ func TestTopicsAreFollowedAsTheyComeAndGo(t *testing.T) {
 		following, idle := c.newBroker(1).follow(), c.newBroker(2)
 		c.createTopic("new", "cleanup.policy=compact")
 		expect(c, "followed", following.live.Topic("new").Compact, true)
-		c.must(idle.Refresh(c.Context(), []string{"new", "absent", "not/valid"}))
+		c.must(idle.Configs().Refresh(c.Context(), dynconfig.Entity{Topic: "new"}, dynconfig.Entity{Topic: "absent"}, dynconfig.Entity{Topic: "not/valid"}))
 		expect(c, "refreshed", idle.live.Topic("new").Compact, true)
 
 		// The new node has the old one's version, but not its settings.
@@ -26,7 +27,7 @@ func TestTopicsAreFollowedAsTheyComeAndGo(t *testing.T) {
 		c.write(znode.Delete(path, znode.AnyVersion))
 		expect(c, "deleted", following.live.Topic("new").Compact, false)
 		c.write(znode.Create(path, c.encode()))
-		c.must(idle.Refresh(c.Context(), []string{"new"}))
+		c.must(idle.Configs().Refresh(c.Context(), dynconfig.Entity{Topic: "new"}))
 		expect(c, "made again", idle.live.Topic("new").Compact, false)
 	})
 }
@@ -97,7 +98,7 @@ func TestStoredSecureListenerStopsTheStart(t *testing.T) {
 			znode.Create("/config/brokers/2", c.encode("listeners=PLAINTEXT://:9093")),
 		)
 		b := c.unloadedBroker(1)
-		if err := b.LoadAll(c.Context(), b.session); err == nil || !strings.Contains(err.Error(), "/config/brokers/1: listeners") {
+		if err := b.LoadConfigs(c.Context()); err == nil || !strings.Contains(err.Error(), "/config/brokers/1: listeners") {
 			c.Errorf("got %v", err)
 		}
 		expect(c, "warnings for a plain one", c.newBroker(2).log.count("ignoring listeners"), 1)

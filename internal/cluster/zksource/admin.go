@@ -1,0 +1,67 @@
+package zksource
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller"
+	"github.com/klamm-mq/klamm/internal/config/dynconfig"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/security/acl"
+	"github.com/klamm-mq/klamm/internal/security/auth/users"
+	"github.com/klamm-mq/klamm/internal/security/quota"
+)
+
+// Admin serves the requests that change the cluster's metadata. Some are the
+// controller's, and get NOT_CONTROLLER elsewhere. For the others, any broker writes
+// to ZooKeeper itself.
+type Admin struct {
+	Source     *Source
+	Controller *controller.Controller
+	Configs    *dynconfig.Service
+	Users      *users.Admin
+	ACLs       *acl.Authorizer // nil if there is no authorizer
+}
+
+// Serve answers a request that has been authorized.
+func (a Admin) Serve(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	switch req := request.(type) {
+	case *kmsg.CreateTopicsRequest:
+		return a.Controller.CreateTopics(ctx, req), nil
+	case *kmsg.DeleteTopicsRequest:
+		return a.Controller.DeleteTopics(ctx, req), nil
+	case *kmsg.CreatePartitionsRequest:
+		return a.Controller.CreatePartitions(ctx, req), nil
+	case *kmsg.ElectLeadersRequest:
+		return a.Controller.ElectLeaders(ctx, req), nil
+	case *kmsg.AlterPartitionAssignmentsRequest:
+		return a.Controller.AlterPartitionAssignments(ctx, req), nil
+	case *kmsg.ListPartitionReassignmentsRequest:
+		return a.Controller.ListPartitionReassignments(ctx, req), nil
+	case *kmsg.AlterPartitionRequest:
+		return a.Controller.AlterPartition(ctx, req), nil
+	case *kmsg.ControlledShutdownRequest:
+		return a.Controller.ControlledShutdown(ctx, req), nil
+	case *kmsg.AllocateProducerIDsRequest:
+		return a.Controller.AllocateProducerIDs(ctx, req), nil
+	case *kmsg.AlterConfigsRequest:
+		return a.Configs.AlterConfigs(ctx, req), nil
+	case *kmsg.IncrementalAlterConfigsRequest:
+		return a.Configs.IncrementalAlterConfigs(ctx, req), nil
+	case *kmsg.CreateACLsRequest:
+		return a.ACLs.CreateACLs(ctx, a.Source.ACLs(), req), nil
+	case *kmsg.DeleteACLsRequest:
+		return a.ACLs.DeleteACLs(ctx, a.Source.ACLs(), req), nil
+	case *kmsg.AlterClientQuotasRequest:
+		return quota.AlterClientQuotas(ctx, a.Source.Quotas(), req), nil
+	case *kmsg.AlterUserSCRAMCredentialsRequest:
+		if id := a.Source.opts.Member.BrokerID(); a.Source.opts.Cache.Snapshot().ControllerID() != id {
+			return users.Refuse(req, apierr.New(kerr.NotController, "broker %d is not the controller", id)), nil
+		}
+		return a.Users.Alter(ctx, req), nil
+	}
+	return nil, fmt.Errorf("%s is not an admin request", kmsg.NameForKey(request.Key()))
+}

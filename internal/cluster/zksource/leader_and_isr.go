@@ -1,0 +1,56 @@
+package zksource
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// decodeLeaderAndISR reads any version, and keeps nothing of req.
+func decodeLeaderAndISR(req *kmsg.LeaderAndISRRequest) (roles []metadata.Role) {
+	for _, t := range leaderAndISRTopics(req) {
+		for _, p := range t.PartitionStates {
+			roles = append(roles, metadata.Role{
+				Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, TopicID: t.TopicID,
+				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.ZKVersion,
+				Replicas: slices.Clone(p.Replicas), ISR: slices.Clone(p.ISR), Adding: slices.Clone(p.AddingReplicas), IsNew: p.IsNew,
+			})
+		}
+	}
+	return roles
+}
+
+// leaderAndISRTopics gives every version of the request the shape of the latest.
+func leaderAndISRTopics(req *kmsg.LeaderAndISRRequest) []kmsg.LeaderAndISRRequestTopicState {
+	states := slices.Clip(req.TopicStates)
+	for i, p := range req.PartitionStates {
+		states = append(states, kmsg.LeaderAndISRRequestTopicState{Topic: p.Topic, PartitionStates: req.PartitionStates[i : i+1]})
+	}
+	return states
+}
+
+func leaderAndISRResponse(req *kmsg.LeaderAndISRRequest, result outcome) *kmsg.LeaderAndISRResponse {
+	resp := req.ResponseKind().(*kmsg.LeaderAndISRResponse)
+	resp.ErrorCode = apierr.Code(result.refusal)
+	for _, t := range leaderAndISRTopics(req) {
+		answers := kmsg.NewLeaderAndISRResponseTopic()
+		answers.TopicID = t.TopicID
+		for _, p := range t.PartitionStates {
+			one := kmsg.NewLeaderAndISRResponseTopicPartition()
+			one.Topic, one.Partition = t.Topic, p.Partition
+			one.ErrorCode = apierr.Code(cmp.Or(result.refusal, result.failures[topic.Partition{Topic: t.Topic, Index: p.Partition}]))
+			answers.Partitions = append(answers.Partitions, one)
+		}
+		if req.Version >= 5 {
+			resp.Topics = append(resp.Topics, answers)
+		} else {
+			resp.Partitions = append(resp.Partitions, answers.Partitions...)
+		}
+	}
+	return resp
+}

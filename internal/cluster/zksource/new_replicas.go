@@ -1,0 +1,117 @@
+package zksource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/applier"
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// newReplicas are the roles in one LeaderAndIsr request whose partitions have no
+// log here yet. The request can arrive before the watch that reports a new topic's
+// settings, and a log must never run without them. So these roles wait in a queue
+// for the settings, while the rest of the request is applied at once.
+type newReplicas struct {
+	roles []metadata.Role
+	// failures is set before done is closed.
+	failures applier.Failures
+	done     chan struct{}
+}
+
+const (
+	// newReplicasTimeout is how long the response waits for queued roles. After
+	// that it reports success, so that the controller's next request, which may
+	// be a failover, is not held up by this broker's connection to ZooKeeper.
+	newReplicasTimeout = 2 * time.Second
+	maxQueuedRequests  = 256
+)
+
+var errQueueFull = errors.New("too many new replicas are waiting for their topics' settings")
+
+// takeRolesWithoutLog removes those roles from change, and returns them.
+func (s *Source) takeRolesWithoutLog(change *applier.Change) (taken []metadata.Role) {
+	change.Roles = slices.DeleteFunc(change.Roles, func(role metadata.Role) bool {
+		if s.opts.HasLog(role.Partition) {
+			return false
+		}
+		taken = append(taken, role)
+		return true
+	})
+	return taken
+}
+
+func (s *Source) queueNewReplicas(roles []metadata.Role) *newReplicas {
+	if len(roles) == 0 {
+		return nil
+	}
+	queued := &newReplicas{roles: roles, done: make(chan struct{})}
+	s.newReplicas = append(s.newReplicas, queued)
+	signal(s.replicasQueued)
+	return queued
+}
+
+// cancelNewReplicas keeps a queued role from creating a replica that the
+// controller has stopped since.
+func (s *Source) cancelNewReplicas(stops []metadata.Stop) {
+	if len(s.newReplicas) == 0 {
+		return
+	}
+	stoppedAt := make(map[topic.Partition]int32, len(stops))
+	for _, stop := range stops {
+		stoppedAt[stop.Partition] = stop.LeaderEpoch
+	}
+	for _, queued := range s.newReplicas {
+		queued.roles = slices.DeleteFunc(queued.roles, func(role metadata.Role) bool {
+			epoch, stopped := stoppedAt[role.Partition]
+			return stopped && (epoch < 0 || epoch >= role.LeaderEpoch)
+		})
+	}
+}
+
+// awaitNewReplicas adds the failures of the queued roles to result.
+func (s *Source) awaitNewReplicas(ctx context.Context, result outcome) {
+	if result.queued == nil {
+		return
+	}
+	select {
+	case <-result.queued.done:
+		maps.Copy(result.failures, result.queued.failures)
+	case <-time.After(newReplicasTimeout):
+	case <-ctx.Done():
+	}
+}
+
+// startNewReplicas reads the settings for the queued roles, and applies the roles.
+func (s *Source) startNewReplicas(ctx context.Context, session znode.Session) error {
+	var paths []string
+	s.mu.Lock()
+	count := len(s.newReplicas)
+	for _, queued := range s.newReplicas {
+		for _, role := range queued.roles {
+			paths = append(paths, znode.TopicConfigPath(role.Partition.Topic))
+		}
+	}
+	s.mu.Unlock()
+	if count == 0 {
+		return nil
+	}
+	if err := s.configs.refresh(ctx, session, paths); err != nil {
+		return fmt.Errorf("the settings of new replicas: %w", err)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, queued := range s.newReplicas[:count] {
+		queued.failures = s.opts.Applier.Apply(applier.Change{Roles: queued.roles})
+		close(queued.done)
+	}
+	s.newReplicas = slices.Delete(s.newReplicas, 0, count)
+	return nil
+}

@@ -1,0 +1,134 @@
+// Package zksource is the source of cluster metadata in ZooKeeper mode. It turns
+// the controller's LeaderAndIsr, StopReplica and UpdateMetadata requests, and the
+// znodes of settings and ACLs, into changes for the applier. It also makes the
+// writes that admin requests ask for. The broker's session belongs to package
+// membership.
+//
+// Lock order: a watcher's lock or Source.mu, never both, then the applier's. Only
+// a watcher's lock is held across a call to ZooKeeper. Run joins its goroutines.
+package zksource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/applier"
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/security/acl"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
+	"github.com/klamm-mq/klamm/internal/zk/znode"
+)
+
+// Member is the broker's session and registration. *membership.Member is one.
+type Member interface {
+	BrokerID() int32
+	Session() znode.Session
+	AwaitEpoch(context.Context) (int64, error)
+}
+
+// Options are what New needs.
+type Options struct {
+	Member   Member
+	Applier  *applier.Applier
+	Settings *config.Live
+	Cache    *metadata.Cache
+	// HasLog reports whether a partition has a log on this broker.
+	HasLog func(topic.Partition) bool
+	Logger *slog.Logger
+}
+
+// Source is safe for concurrent use.
+type Source struct {
+	opts    Options
+	configs configWatcher
+	acls    aclWatcher
+
+	// Each of these has room for one signal to a goroutine of Run.
+	replicasQueued, epochsChanged chan struct{}
+
+	// mu orders the controller's requests, and guards the rest.
+	mu          sync.Mutex
+	conn        controllerConn
+	newReplicas []*newReplicas
+	// unverified is the snapshot from before the epochs last changed.
+	unverified *metadata.Snapshot
+}
+
+// New returns a Source that has read nothing yet.
+func New(opts Options) *Source {
+	s := &Source{opts: opts, replicasQueued: make(chan struct{}, 1), epochsChanged: make(chan struct{}, 1)}
+	s.configs = configWatcher{Options: opts, applied: map[string]znode.Stat{}}
+	s.configs.init(s.configs.read, znode.ConfigChangesPath)
+	s.acls = aclWatcher{Options: opts, applied: map[acl.Pattern]bool{}}
+	s.acls.init(s.acls.read, literalChanges, prefixedChanges)
+	return s
+}
+
+// LoadConfigs applies every stored setting, quota and credential, and writes
+// nothing. It must succeed before the logs are loaded, or retention would run on
+// the defaults.
+func (s *Source) LoadConfigs(ctx context.Context) error {
+	session := s.opts.Member.Session()
+	own, err := znode.Lookup(ctx, session, znode.BrokerConfigPath(s.opts.Member.BrokerID()))
+	if err == nil {
+		err = s.configs.catchUp(ctx, session)
+	}
+	if err != nil {
+		return fmt.Errorf("reading the settings under %s: %w", znode.ConfigPath, err)
+	}
+	values, _ := znode.DecodeConfig(own.Data) // catchUp has reported a failure
+	if err := s.opts.Settings.CheckStoredListeners(values); err != nil {
+		return fmt.Errorf("znode %s: %w", own.Path, err)
+	}
+	return nil
+}
+
+// Run applies the changes made in ZooKeeper, until ctx or the session ends.
+func (s *Source) Run(ctx context.Context, session znode.Session) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	// Nobody writes a notification when a topic's node is created or deleted.
+	running.Go(func() { s.configs.run(ctx, session, s.opts.Logger.With("of", "settings"), znode.TopicConfigsPath) })
+	if s.opts.Settings.Broker().AuthorizerEnabled {
+		running.Go(func() { s.acls.run(ctx, session, s.opts.Logger.With("of", "ACLs")) })
+	}
+	running.Go(func() { s.repeat(ctx, session, s.replicasQueued, s.startNewReplicas) })
+	running.Go(func() { s.repeat(ctx, session, s.epochsChanged, s.removeMissingTopics) })
+}
+
+var retry = backoff.Exponential{First: 100 * time.Millisecond, Max: 5 * time.Second}
+
+// repeat runs step at once and after each signal, and retries it if it fails.
+func (s *Source) repeat(ctx context.Context, session znode.Session, signals <-chan struct{}, step func(context.Context, znode.Session) error) {
+	for failures := 0; ctx.Err() == nil; {
+		err := step(ctx, session)
+		if ctx.Err() != nil || errors.Is(err, znode.ErrSessionEnded) {
+			return
+		}
+		if err != nil {
+			s.opts.Logger.Warn("cannot read from ZooKeeper; trying again", "error", err)
+			retry.Wait(ctx, failures, nil)
+			failures++
+			continue
+		}
+		select {
+		case <-signals:
+			failures = 0
+		case <-ctx.Done():
+		}
+	}
+}
+
+// signal wakes the reader of a channel of capacity 1, if it is not due to wake.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

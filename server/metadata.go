@@ -1,0 +1,127 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/applier"
+	"github.com/klamm-mq/klamm/internal/cluster/membership"
+	"github.com/klamm-mq/klamm/internal/cluster/zksource"
+	"github.com/klamm-mq/klamm/internal/config/dynconfig"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/observe/metrics"
+	"github.com/klamm-mq/klamm/internal/security/acl"
+	"github.com/klamm-mq/klamm/internal/security/auth/users"
+	"github.com/klamm-mq/klamm/internal/security/quota"
+)
+
+// join connects to the metadata store, and learns the cluster's id and the broker's.
+func (s *Server) join(ctx context.Context) error {
+	static := s.settings.Broker()
+	var stored *membership.Identity
+	if identity, ok := s.store.Identity(); ok {
+		stored = new(membership.Identity(identity))
+	}
+	tree, err := s.openMetadataStore(stored)
+	if err != nil {
+		return err
+	}
+	s.member, err = membership.Join(ctx, membership.Options{
+		Store:               tree,
+		Stored:              stored,
+		BrokerID:            static.ID,
+		GenerateBrokerID:    static.GenerateID,
+		MaxReservedBrokerID: static.MaxReservedID,
+		SessionTimeout:      static.ZooKeeperSessionTimeout,
+		Logger:              s.log,
+	})
+	if err != nil {
+		return err
+	}
+	s.onClose(s.member.Close)
+	s.id, s.clusterID = s.member.BrokerID(), s.member.ClusterID()
+	return nil
+}
+
+func (s *Server) openMetadataStore(stored *membership.Identity) (membership.Store, error) {
+	if s.env.Store != nil {
+		return s.env.Store, nil
+	}
+	zooKeeper, err := membership.ZooKeeperOptions(s.settings.Broker(), s.env.Network, javaOptions(), s.log)
+	if err != nil {
+		return nil, err
+	}
+	store, err := membership.OpenStore(membership.StoreOptions{LogDirs: s.LogDirs(), Stored: stored, ZooKeeper: zooKeeper})
+	if err == nil {
+		s.onClose(store.Close)
+	}
+	return store, err
+}
+
+// loadMetadata connects the source to the applier, and reads the settings,
+// credentials, quotas and ACLs. No log is loaded, and no listener opened, without them.
+func (s *Server) loadMetadata(ctx context.Context) error {
+	static, credentials := s.settings.Broker(), new(users.Cache)
+	s.security = &listenerSecurity{settings: s.settings, network: s.env.Network, log: s.log}
+	s.quotas = quota.New(static.QuotaWindow, static.QuotaWindows)
+	if static.AuthorizerEnabled {
+		s.acls = acl.New(acl.Options{SuperUsers: static.SuperUsers, AllowUnlisted: static.AllowIfNoACL, Logger: s.log})
+	}
+	s.applier = applier.New(applier.Options{
+		BrokerID: s.id, BrokerEpoch: s.member.Epoch, Settings: s.settings, OnBrokerConfig: s.security.reload,
+		Users: credentials, Quotas: s.quotas, ACLs: s.acls, Cache: s.metadata, Logger: s.log,
+	})
+	s.source = zksource.New(zksource.Options{
+		Member: s.member, Applier: s.applier, Settings: s.settings, Cache: s.metadata, Logger: s.log,
+		HasLog: func(id topic.Partition) bool {
+			_, exists := s.store.Log(id)
+			return exists
+		},
+	})
+	s.users = &users.Admin{Cache: credentials, Store: s.source.Users(), Timeout: static.RequestTimeout, Logger: s.log}
+	s.configs = dynconfig.New(dynconfig.Options{
+		BrokerID: s.id, Live: s.settings, Store: s.source.Configs(), Logger: s.log, LogLevel: &s.logLevel,
+		TopicExists: func(name string) bool {
+			_, exists := s.metadata.Snapshot().Topic(name)
+			return exists
+		},
+	})
+
+	if err := s.member.WhileAnswering(ctx, s.source.LoadConfigs); err != nil {
+		return fmt.Errorf("reading the cluster's settings: %w", err)
+	}
+	if s.acls == nil {
+		return nil
+	}
+	if err := s.member.WhileAnswering(ctx, s.source.LoadACLs); err != nil {
+		return fmt.Errorf("reading the cluster's ACLs: %w", err)
+	}
+	return nil
+}
+
+// initialMetadataTimeout is how long start-up, and clients, wait for the controller.
+const initialMetadataTimeout = 5 * time.Second
+
+func (s *Server) awaitInitialMetadata(ctx context.Context) error {
+	defer close(s.serving)
+	select {
+	case <-s.applier.InitialMetadata():
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(initialMetadataTimeout):
+		if len(s.metadata.Snapshot().Brokers()) == 0 {
+			s.log.Warn("the controller has not reached this broker yet; check that it can connect to advertised.listeners", "advertised", s.advertised)
+		}
+	}
+	return nil
+}
+
+func (s *Server) zooKeeperMetrics(ctx context.Context) *metrics.ZooKeeper {
+	if s.Embedded() {
+		return nil
+	}
+	began := time.Now()
+	err := s.member.Ping(ctx)
+	return &metrics.ZooKeeper{Connected: err == nil, ReadTime: time.Since(began), Expiries: s.member.Expiries()}
+}

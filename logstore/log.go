@@ -172,13 +172,13 @@ func (l *Log) closeFiles() {
 	l.segments.Close()
 }
 
-// shutDown closes the log, and with sync makes all of it durable first.
-func (l *Log) shutDown(sync bool) (err error) {
+// shutDown closes the log. With flushFirst, it makes all of it durable.
+func (l *Log) shutDown(flushFirst bool) (err error) {
 	l.lockAll()
-	sync = sync && l.checkOpen() == nil
+	flushFirst = flushFirst && l.checkOpen() == nil
 	l.markClosed(apierr.New(kerr.KafkaStorageError, "the log of %s is closed", l.partition))
 	l.writeMu.Unlock()
-	if sync {
+	if flushFirst {
 		if err = (flushedLog{l}).afterPendingSteps(l.flusher.SyncForShutdown); err != nil {
 			err = errors.Join(err, l.flusher.SyncBatches()) // Even on a full disk, the batches are safe.
 			l.logDir.Load().unclean.Store(true)

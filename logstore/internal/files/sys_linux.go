@@ -41,8 +41,8 @@ func trim(fd int) error {
 // Before Linux 6.5 it cannot tell that they are missing, and does nothing.
 func readAheadTo(fd int, from, target int64) error {
 	var pages unix.Cachestat_t
-	if unix.Cachestat(uint(fd), &unix.CachestatRange{Off: uint64(target), Len: 1}, &pages, 0) != nil || pages.Cache > 0 {
-		return nil //nolint:nilerr // An old kernel is no error.
+	if err := unix.Cachestat(uint(fd), &unix.CachestatRange{Off: uint64(target), Len: 1}, &pages, 0); err != nil || pages.Cache > 0 {
+		return err
 	}
 	sink, err := unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {

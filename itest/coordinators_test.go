@@ -57,13 +57,14 @@ func awaitOffsets(t *testing.T, admin *kadm.Client, group string, want ...kadm.O
 	})
 }
 
-// joinAsOnlyMember makes a static member the whole of a group, and returns its heartbeat.
+// joinAsOnlyMember joins an empty group as a static member, and returns its heartbeat
+// request.
 func joinAsOnlyMember(t *testing.T, client *kgo.Client, group, assignment string) *kmsg.HeartbeatRequest {
 	t.Helper()
 	join := kmsg.NewPtrJoinGroupRequest()
 	join.Group, join.InstanceID, join.ProtocolType = group, new("instance"), "custom"
 	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = 600_000, 600_000
-	join.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "by-hand", Metadata: []byte("wishes")}}
+	join.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "by-hand", Metadata: []byte("subscription")}}
 	joined, err := join.RequestWith(t.Context(), client)
 	harness.Must(t, err)
 	harness.Must(t, harness.ErrorFor(joined.ErrorCode, nil))
@@ -122,7 +123,7 @@ func TestGroupSurvivesCoordinatorFailoverWithoutRebalance(t *testing.T) {
 	}
 	wantGroupIntact := func(coordinator *harness.Broker) {
 		t.Helper()
-		want := "0 Stable custom by-hand " + member.MemberID + " instance /127.0.0.1 wishes everything"
+		want := "0 Stable custom by-hand " + member.MemberID + " instance /127.0.0.1 subscription everything"
 		harness.Await(t, "the group to load", func() error { return harness.Same(described(coordinator), want) })
 		harness.Must(t, harness.ErrorFor(harness.Request[*kmsg.HeartbeatResponse](coordinator, member).ErrorCode, nil))
 		admin := kadm.NewClient(c.Client(fastRetries()...)) // an old one would keep asking the dead broker

@@ -48,27 +48,27 @@ func TestRecreatedTopicInheritsNothing(t *testing.T) {
 func TestTopicDeletionWaitsForOfflineBrokerAndSurvivesControllerFailover(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: 3})
-	c.CreateTopic(harness.NewTopic{Name: "doomed", Assignment: "0,1,2"})
-	c.Brokers[0].Write("doomed", harness.AcksAll, "a")
+	c.CreateTopic(harness.NewTopic{Name: "deleted", Assignment: "0,1,2"})
+	c.Brokers[0].Write("deleted", harness.AcksAll, "a")
 	absent := c.Brokers[2]
 	absent.Stop()
 	c.AwaitBrokers()
 
 	controller := c.Controller()
-	harness.Must(t, controller.DeleteTopic("doomed"))
-	awaitUnlisted(c, "doomed")
-	c.AwaitReplicaDirs("doomed", 0, absent.ID)
-	harness.Equal(t, "the pending deletions", c.Znodes.Children("/admin/delete_topics"), []string{"doomed"})
-	wantError(t, "creating it again", controller.CreateTopic(harness.NewTopic{Name: "doomed", Assignment: "0"}), kerr.TopicAlreadyExists)
-	wantError(t, "growing it", controller.CreatePartitions("doomed", 2, ""), kerr.InvalidTopicException)
-	wantErrorMessage(t, "reassigning it", controller.Reassign("doomed", "1,0"), kerr.UnknownTopicOrPartition, "delet")
+	harness.Must(t, controller.DeleteTopic("deleted"))
+	awaitUnlisted(c, "deleted")
+	c.AwaitReplicaDirs("deleted", 0, absent.ID)
+	harness.Equal(t, "the pending deletions", c.Znodes.Children("/admin/delete_topics"), []string{"deleted"})
+	wantError(t, "creating it again", controller.CreateTopic(harness.NewTopic{Name: "deleted", Assignment: "0"}), kerr.TopicAlreadyExists)
+	wantError(t, "growing it", controller.CreatePartitions("deleted", 2, ""), kerr.InvalidTopicException)
+	wantErrorMessage(t, "reassigning it", controller.Reassign("deleted", "1,0"), kerr.UnknownTopicOrPartition, "delet")
 
 	controller.Stop()
 	c.Controller()
-	harness.Equal(t, "the pending deletions", c.Znodes.Children("/admin/delete_topics"), []string{"doomed"})
+	harness.Equal(t, "the pending deletions", c.Znodes.Children("/admin/delete_topics"), []string{"deleted"})
 	controller.Start()
 	absent.Start()
-	awaitDeleted(c, "doomed")
+	awaitDeleted(c, "deleted")
 }
 
 func TestTheStateChangeLogFollowsAReplicaFromCreationToDeletion(t *testing.T) {

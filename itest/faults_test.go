@@ -61,8 +61,8 @@ func TestRandomFaultsLoseNothingAndTheClusterHeals(t *testing.T) {
 	}
 }
 
-// faults disturbs a cluster at random, with at most two brokers out at a time.
-// None of its faults loses a disk's cache, so none excuses a lost record.
+// faults injects random faults, with at most two brokers down at a time. None loses the
+// page cache, so no acknowledged record may be lost.
 type faults struct {
 	t       *testing.T
 	cluster *harness.Cluster

@@ -42,7 +42,7 @@ func TestEveryReplicaIsADirectoryOfSegmentsNamedByTheirFirstOffset(t *testing.T)
 		harness.Equal(t, "the first epoch", harness.HasLine(string(epochs), "0 0"), true)
 		watermarks, err := os.ReadFile(filepath.Join(broker.Dir, "replication-offset-checkpoint"))
 		harness.Must(t, err)
-		if broker.ID == 0 { // a follower may not have heard the last word
+		if broker.ID == 0 { // a follower may not have the last high watermark yet
 			harness.Equal(t, "the high watermarks", string(watermarks), "0\n1\nfirst 0 184\n")
 		}
 	}

@@ -21,7 +21,7 @@ func TestABadFrameClosesOnlyItsOwnConnection(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Embedded: true, Settings: []string{
 		"socket.request.max.bytes=1000000",
-		"request.timeout.ms=600000", // a refusal must not pass for one by timing out
+		"request.timeout.ms=600000", // so that a timeout cannot be what closes the connection
 	}})
 	broker := c.Brokers[0]
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 1, Replicas: 1})

@@ -17,7 +17,7 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// build runs a command that may compile for longer than a test's usual patience.
+// build runs a command that may compile for longer than harness.Timeout.
 func build(t *testing.T, dir string, env []string, args ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)

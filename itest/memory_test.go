@@ -69,8 +69,8 @@ func fetchFrame(version int16, topic string, partitions int32, wait time.Duratio
 	return harness.Frame(req)
 }
 
-// badRequests returns, by kind, what the connections of a crowd send. None of
-// them reads.
+// badRequests returns, by kind, what the bad clients send. None of them reads a
+// response.
 func badRequests(t *testing.T) map[string][][]byte {
 	emptyNames := func(n int) []byte {
 		return harness.Frame(&kmsg.MetadataRequest{Version: 9, Topics: slices.Repeat([]kmsg.MetadataRequestTopic{{Topic: new("")}}, n)})
@@ -89,8 +89,8 @@ func badRequests(t *testing.T) map[string][][]byte {
 	}
 }
 
-// openBadClients opens connections that each send one of scripts, and hold on until
-// disperse.
+// openBadClients opens connections that each send one of scripts, and stay open until
+// closeAll.
 func openBadClients(t *testing.T, addr string, scripts [][]byte) (closeAll func()) {
 	var conns []net.Conn
 	var senders sync.WaitGroup
@@ -105,7 +105,7 @@ func openBadClients(t *testing.T, addr string, scripts [][]byte) (closeAll func(
 		conn, err := harness.Dial(addr)
 		harness.Must(t, err)
 		conns = append(conns, conn)
-		// Small buffers spare the kernel, and make the broker feel every stall.
+		// Small buffers save kernel memory, and expose the broker to every stall.
 		harness.Must(t, conn.(*net.TCPConn).SetWriteBuffer(64<<10))
 		senders.Go(func() { _, _ = conn.Write(scripts[i%len(scripts)]) }) // the broker is free to hang up
 	}
@@ -145,7 +145,7 @@ func TestBrokerWith256MiBKeepsServingAmongManyBadClients(t *testing.T) {
 	kinds["all at once"] = slices.Concat(kinds["oversized"], kinds["half-finished"], kinds["highly compressed"], kinds["never read"])
 	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
 		closeAll, start := openBadClients(t, broker.Addr, kinds[kind]), time.Now()
-		// The crowd needs time to take all that it can.
+		// The bad clients need time to take all the memory that they can.
 		harness.Consistently(t, "the broker stays within its memory amid requests that are "+kind, 2*time.Second, func() error {
 			load.AwaitProgress()
 			if peak := peakResidentBytes(t, broker.Pid()); peak > memoryCap {

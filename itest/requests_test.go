@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// wantErrorMessage checks a refusal's code, and that Klamm's message names the cause.
+// wantErrorMessage checks an error code, and that Klamm's error message names the cause.
 func wantErrorMessage(t *testing.T, what string, err error, code *kerr.Error, cause string) {
 	t.Helper()
 	if mismatch := harness.Is(err, code); mismatch != nil {

@@ -70,7 +70,8 @@ func TestASecuredCluster(t *testing.T) {
 	}
 }
 
-// wantStatusAndToolsToWork uses what logs in with a broker's own credentials.
+// wantStatusAndToolsToWork checks the status page and the commands that log in with a
+// broker's own credentials.
 func wantStatusAndToolsToWork(t *testing.T, c *harness.Secured) {
 	b := c.Brokers[1]
 	var page string
@@ -130,7 +131,7 @@ func wantKafkasACLs(t *testing.T, c *harness.Secured) {
 	}
 	for _, path := range []string{"/config/users", "/config/users/alice", "/config/brokers"} {
 		if _, _, err := anonymous.Get(c.Chroot + path); !errors.Is(err, zk.ErrNoAuth) {
-			t.Errorf("a stranger reading %s got %v", path, err)
+			t.Errorf("an anonymous client reading %s got %v", path, err)
 		}
 	}
 }
@@ -153,7 +154,7 @@ func wantOtherZooKeeperLogins(t *testing.T, c *harness.Secured) {
 	b.Start()
 	conn := connectToZooKeeper(t, c)
 	if _, _, err := conn.Get("/digest/config/users"); !errors.Is(err, zk.ErrNoAuth) {
-		t.Errorf("a stranger reading the users got %v", err)
+		t.Errorf("an anonymous client reading the users got %v", err)
 	}
 	harness.Must(t, conn.AddAuth("digest", []byte("ops:ops-secret")))
 	_, _, err := conn.Get("/digest/config/users")

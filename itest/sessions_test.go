@@ -22,7 +22,7 @@ func TestABrokerWhoseSessionExpiredRegistersAgainWithoutARestart(t *testing.T) {
 	c.AwaitStates("orders", "0: 0,1", "0: 0,1")
 	load.AwaitProgress()
 
-	// It wakes up believing that it leads, with produce requests in its sockets.
+	// It resumes as a stale leader, with produce requests in its sockets.
 	paused.Resume()
 	c.AwaitBrokers()
 	c.AwaitStates("orders", "0: 0,1,2", "0: 0,1,2")

@@ -192,11 +192,12 @@ func TestThePageAndTheCommandSayWhyThingsAreStuck(t *testing.T) {
 	awaitFindings(t, home, hanging, throttled)
 	awaitMetrics(t, home, `isr_expands_total [1-9]\d*`, "under_replicated_partitions 0")
 	browser.AwaitText("#partitions", "orders-0 Leader In sync In sync")
-	harness.Equal(t, "the browser's complaints", browser.Errors, nil)
+	harness.Equal(t, "the browser's errors", browser.Errors, nil)
 }
 
-// sendMetadataWithManyPartitions plays the controller, which spares the test 10,000
-// directories. Of these partitions, wide-7000 also has a replica on a dead broker.
+// sendMetadataWithManyPartitions sends UpdateMetadata in the controller's place, which
+// avoids creating 10,000 directories. Of these partitions, wide-7000 also has a replica
+// on a dead broker.
 func sendMetadataWithManyPartitions(t *testing.T, b *harness.Broker) {
 	self := harness.Request[*kmsg.MetadataResponse](b, kmsg.NewPtrMetadataRequest()).Brokers[0]
 	req := kmsg.NewPtrUpdateMetadataRequest()
@@ -259,7 +260,7 @@ func TestThePageKeepsNamesAsTextAndCopesWithTenThousandPartitions(t *testing.T) 
 	harness.Equal(t, "whether the narrow page overflows", browser.Eval(`document.documentElement.scrollWidth > innerWidth`), "false")
 	browser.Screenshot("narrow")
 
-	harness.Equal(t, "the browser's complaints", browser.Errors, nil)
+	harness.Equal(t, "the browser's errors", browser.Errors, nil)
 	for _, url := range browser.Requests {
 		if !strings.HasPrefix(url, pageOf(broker)) {
 			t.Errorf("the page asked for %s", url)

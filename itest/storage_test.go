@@ -26,8 +26,8 @@ func addLogDir(t *testing.T, b *harness.Broker) string {
 	return second
 }
 
-// awaitLogDirs waits until DescribeLogDirs shows these partitions of "orders", or
-// this error, in each directory. A copy under way is marked with a plus.
+// awaitLogDirs waits until DescribeLogDirs shows these partitions of "orders", or this
+// error, in each directory. A future replica is marked with a plus.
 func awaitLogDirs(t *testing.T, admin *kadm.Client, b *harness.Broker, want map[string]string) {
 	t.Helper()
 	harness.Await(t, "the log directories of "+b.String(), func() error {
@@ -103,7 +103,7 @@ func TestLeaderWithFullDiskGivesUpLeadershipServesReadsAndResumes(t *testing.T) 
 	b := c.Brokers[1]
 	c.CreateTopic(harness.NewTopic{Name: "shared", Assignment: "1,0"})
 	c.CreateTopic(harness.NewTopic{Name: "alone", Assignment: "1"})
-	c.CreateTopic(harness.NewTopic{Name: "doomed", Assignment: "1"})
+	c.CreateTopic(harness.NewTopic{Name: "deleted", Assignment: "1"})
 	b.Write("shared", harness.AcksAll, "a")
 	b.Write("alone", harness.AcksAll, "a")
 
@@ -115,8 +115,8 @@ func TestLeaderWithFullDiskGivesUpLeadershipServesReadsAndResumes(t *testing.T) 
 	b.AwaitValues(harness.Fetch{Topic: "alone"}, "a")
 	c.AwaitStates("shared", "1: 1")
 	wantError(t, "a write to a full disk", produceErr(b, "alone", 0, harness.AcksAll, "b"), kerr.KafkaStorageError)
-	harness.Must(t, b.DeleteTopic("doomed"))
-	c.AwaitReplicaDirs("doomed", 0)
+	harness.Must(t, b.DeleteTopic("deleted"))
+	c.AwaitReplicaDirs("deleted", 0)
 
 	c.Brokers[0].Start()
 	c.AwaitStates("shared", "0: 0")

@@ -31,8 +31,8 @@ func TestMain(m *testing.M) {
 	harness.Main(m)
 }
 
-// BenchmarkBesideKafka prints the table. Except under real clients, one contender
-// runs at a time, so that none pays for another's idling.
+// BenchmarkBesideKafka prints the comparison table. Except with real clients, one kind
+// of broker runs at a time, so that none is slowed by another's idle work.
 func BenchmarkBesideKafka(b *testing.B) {
 	var chosen []harness.Kind
 	for name := range strings.SplitSeq(*kindsFlag, ",") {

@@ -42,7 +42,8 @@ type realClient struct {
 	produce, consume func(over endpoint, topic string) float64
 }
 
-// clientRunner is the amount that a client moves in a round.
+// clientRunner runs the rounds of the real clients. Each round moves the same number of
+// records.
 type clientRunner struct {
 	b       *testing.B
 	results *table
@@ -50,9 +51,9 @@ type clientRunner struct {
 	topics  int
 }
 
-// realClients measures Kafka's Java tools and librdkafka, with idempotence on,
-// in plain text and over TLS. The clients do most of the work, so the contenders
-// take turns: each meets the same JVM, equally warm, and the same moods of the machine.
+// realClients measures Kafka's Java tools and librdkafka, with idempotence on, in plain
+// text and over TLS. The clients do most of the work, so the kinds of broker take turns:
+// each gets the same JVM, equally warm, and the same machine noise.
 func realClients(b *testing.B, kinds []harness.Kind, results *table) {
 	var endpoints []endpoint
 	for _, kind := range kinds {
@@ -286,8 +287,8 @@ func (s *clientRunner) kcat(over endpoint, output io.Writer, args ...string) (fi
 	}
 }
 
-// A byteCounter counts bytes. It times those between the first write and the final
-// one, which kcat makes only after it has shut its client down.
+// A byteCounter counts bytes. It times those between the first write and the final one,
+// which kcat makes only after it has shut its client down.
 type byteCounter struct {
 	want, all, timed int
 	first, last      time.Time

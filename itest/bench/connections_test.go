@@ -31,7 +31,7 @@ func dialMany(b *testing.B, addr string, size int) *connPool {
 	return c
 }
 
-// each has every connection act at once.
+// each calls act for all connections concurrently.
 func (c *connPool) each(act func(i int, conn net.Conn) error) {
 	var group errgroup.Group
 	for i, conn := range c.conns {
@@ -40,7 +40,7 @@ func (c *connPool) each(act func(i int, conn net.Conn) error) {
 	harness.Must(c.b, group.Wait())
 }
 
-// produce leaves partition 0 alone.
+// produce writes to every partition but 0.
 func (c *connPool) produce(topic string, times int) {
 	batch := smallRequests.batch()
 	c.each(func(i int, conn net.Conn) error {

@@ -48,7 +48,7 @@ func (w *largeCluster) create(partitions int) {
 func (w *largeCluster) awaitLed(isr int) (led map[*harness.Broker]partitionsByTopic) {
 	start := time.Now()
 	harness.Await(w.b, "every partition to be led", func() (err error) {
-		time.Sleep(time.Since(start) / 30) // or the slower contender would pay for more checks
+		time.Sleep(time.Since(start) / 30) // or the slower broker would pay for more checks
 		led = nil
 		err = w.CheckMetadata(func(metadata harness.Metadata) error {
 			leaders, err := w.leadersIn(metadata, isr)

@@ -97,7 +97,7 @@ const (
 func TestStockClients(t *testing.T) {
 	cluster := harness.Start(t, harness.Options{Brokers: 3, Settings: []string{
 		"min.insync.replicas=2",
-		"auto.create.topics.enable=false", // or a client's next question would undo a deletion
+		"auto.create.topics.enable=false", // or a client's next Metadata request would undo a deletion
 	}})
 	for i, c := range clients {
 		t.Run(c.name, func(t *testing.T) {
@@ -114,8 +114,8 @@ func TestStockClients(t *testing.T) {
 	}
 }
 
-// A scenario takes one client through a topic's life. The witness checks what the
-// client did, and stands in for what it cannot do.
+// A scenario takes one client through a topic's life. The observer checks what the
+// client did, and does for it what it cannot do.
 type scenario struct {
 	t            *testing.T
 	client       client

@@ -13,7 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// A observer looks at the cluster through franz-go, whichever client is on trial.
+// An observer inspects the cluster through franz-go, whichever client is under test.
 type observer struct {
 	*franz
 	brokers []*harness.Broker

@@ -139,7 +139,8 @@ func (c *cluster) awaitAllInSync() {
 	}
 }
 
-// makeController makes b the controller, by freezing its rivals for the election.
+// makeController makes b the controller, by pausing the other brokers during the
+// election.
 func (c *cluster) makeController(b *harness.Broker) {
 	c.t.Helper()
 	if c.Controller() == b {

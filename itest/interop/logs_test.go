@@ -10,11 +10,11 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// logProblem matches an error of either kind of broker, and any warning of
-// Kafka's. Kafka reports a damaged file, which it then repairs, as a warning.
+// logProblem matches an error from either kind of broker, and any warning from Kafka,
+// which reports a corrupt file as a warning and then repairs it.
 var logProblem = regexp.MustCompile(`^\[[^]]+\] (WARN|ERROR|FATAL) | level=ERROR `)
 
-// expectedLogLines lists what Kafka also logs among brokers of its own kind.
+// expectedLogLines are those that Kafka also logs in a cluster of only Kafka brokers.
 var expectedLogLines = []*regexp.Regexp{
 	// A peer has stopped.
 	regexp.MustCompile(`WARN .*Connection to node \d+ .* could not be established`),
@@ -37,7 +37,7 @@ var expectedLogLines = []*regexp.Regexp{
 	// A follower takes over the high watermark of a new leader, which may trail the old leader's (KIP-207).
 	regexp.MustCompile(`WARN .* Non-monotonic update of high watermark`),
 
-	// The rest are allowed only for the topic on which a test brings them about.
+	// The rest are allowed only for the topic on which a test causes them.
 	// Kafka's controller repeats the first step of each reassignment that it inherits.
 	regexp.MustCompile(`ERROR .* partition half-moved-0 from OnlineReplica to NewReplica failed`),
 	// A partition has no live in-sync replica.
@@ -46,7 +46,7 @@ var expectedLogLines = []*regexp.Regexp{
 	regexp.MustCompile(`WARN .*(Truncate fully .* partition trimmed-0 |Failed atomic move of \S+/trimmed-0/)`),
 }
 
-// checkLog fails the test for each complaint of the broker's latest process.
+// checkLog fails the test for each problem that the broker's latest process has logged.
 func (c *cluster) checkLog(b *harness.Broker) {
 	c.t.Helper()
 	const most = 12
@@ -56,8 +56,8 @@ func (c *cluster) checkLog(b *harness.Broker) {
 	}
 }
 
-// logProblems returns the entries of a log that are not harmless, each with the
-// start of its stack trace, and without those that differ only in numbers.
+// logProblems returns a log's unexpected errors and warnings, each with the start of its
+// stack trace. It leaves out those that differ from an earlier one only in numbers.
 func logProblems(log string) (found []string) {
 	const traceLines = 3
 	numbers := regexp.MustCompile(`\d+`)

@@ -17,8 +17,8 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// A mixed cluster begins with the host as its controller. The guest is of the
-// other kind, and a third broker is Klamm.
+// A mixed cluster has three brokers. The first starts as the controller, the second is
+// of the other kind, and the third is Klamm.
 type mixed struct {
 	*cluster
 	first, second *harness.Broker
@@ -115,7 +115,7 @@ func (m *mixed) moveCoordinators() {
 	harness.Equal(m.t, "the reader's membership", fmt.Sprint(memberNow, generationNow), fmt.Sprint(member, generation))
 }
 
-// changeConfigs has each kind store settings that the other must then obey.
+// changeConfigs has each kind store settings that the other must then apply.
 func (m *mixed) changeConfigs() {
 	m.step("config changes")
 	m.CreateTopic(harness.NewTopic{Name: "tuned", Assignment: "0,1 1,0"})
@@ -123,7 +123,7 @@ func (m *mixed) changeConfigs() {
 	for _, pair := range [][2]*harness.Broker{{m.first, m.second}, {m.second, m.first}} {
 		writer, reader := pair[0], pair[1]
 		harness.Must(m.t, writer.AlterConfigs(tuned, "max.message.bytes=2000"))
-		harness.Await(m.t, "the topic's limit to bind", func() error {
+		harness.Await(m.t, "the topic's limit to apply", func() error {
 			_, err := reader.Produce("tuned", reader.ID, harness.AcksLeader, large)
 			return harness.Is(err, kerr.MessageTooLarge)
 		})
@@ -188,8 +188,8 @@ func (m *mixed) shrinkAndExpandISR(follower, leader *harness.Broker) {
 	m.traffic.awaitProgress()
 }
 
-// failOverMidOperation has the guest become the controller in the middle of a
-// reassignment and a deletion, which a frozen broker holds up.
+// failOverMidOperation makes the second broker the controller in the middle of a
+// reassignment and a topic deletion, which a paused broker holds up.
 func (m *mixed) failOverMidOperation() {
 	m.step("%s finishes what %s began as controller", m.second.Kind, m.first.Kind)
 	m.CreateTopic(harness.NewTopic{Name: "half-moved", Assignment: "0,1"})
@@ -212,8 +212,9 @@ func (m *mixed) failOverMidOperation() {
 	m.traffic.awaitProgress()
 }
 
-// electUncleanly makes the guest lead from outside the ISR. From protocol 3.2 it
-// must then tell the controller that it has recovered, before any replica may join.
+// electUncleanly makes the second broker the leader by unclean leader election. From
+// protocol 3.2 it must then report to the controller that it has recovered, before any
+// replica may join the ISR.
 func (m *mixed) electUncleanly() {
 	m.step("%s elects %s uncleanly", m.first.Kind, m.second.Kind)
 	m.CreateTopic(harness.NewTopic{Name: "unclean", Assignment: "2,1"})
@@ -236,7 +237,7 @@ func (m *mixed) electUncleanly() {
 // topic is deleted and another is trimmed beyond the end of its replica.
 func (m *mixed) shutDownSecond() {
 	m.step("controlled shutdown of %s", m.second.Kind)
-	m.CreateTopic(harness.NewTopic{Name: "doomed", Assignment: "1,0"})
+	m.CreateTopic(harness.NewTopic{Name: "deleted", Assignment: "1,0"})
 	m.CreateTopic(harness.NewTopic{Name: "trimmed", Assignment: "1,0"})
 	m.second.Write("trimmed", harness.AcksAll, "0")
 	m.makeLeader(m.second, offsetsTopic)
@@ -244,7 +245,7 @@ func (m *mixed) shutDownSecond() {
 	m.stop(m.second)
 	m.AwaitBrokers()
 
-	m.Znodes.Put("/admin/delete_topics/doomed", "")
+	m.Znodes.Put("/admin/delete_topics/deleted", "")
 	m.first.Write("trimmed", harness.AcksAll, "1", "2")
 	m.first.Write("trimmed", harness.AcksAll, "3", "4") // the log will start inside this batch
 	var before kadm.Offsets
@@ -254,7 +255,7 @@ func (m *mixed) shutDownSecond() {
 	m.traffic.awaitProgress()
 
 	m.start(m.second)
-	m.awaitDeleted("doomed", 1)
+	m.awaitDeleted("deleted", 1)
 	m.awaitAllInSync()
 	m.electPreferred("trimmed")
 	m.wantValues("trimmed", "4")
@@ -283,7 +284,7 @@ func (m *mixed) diverge(leader, follower *harness.Broker) {
 	m.wantTruncated(topic)
 }
 
-// writeAheadOfFollower freezes a follower, and writes records that it will never get.
+// writeAheadOfFollower pauses a follower, and writes records that it will never get.
 func (m *mixed) writeAheadOfFollower(leader, follower *harness.Broker, topic string) {
 	follower.Pause()
 	// A fetch that is already waiting has room for the first of these only.
@@ -291,7 +292,7 @@ func (m *mixed) writeAheadOfFollower(leader, follower *harness.Broker, topic str
 	leader.Write(topic, harness.AcksLeader, "lost", "lost", "lost")
 }
 
-// wantTruncated reads from the replica that had outrun the other.
+// wantTruncated reads from the replica that was ahead, and has had to truncate.
 func (m *mixed) wantTruncated(topic string) {
 	m.t.Helper()
 	m.AwaitIdentical(topic)

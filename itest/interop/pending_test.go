@@ -22,7 +22,7 @@ func TestKafkaStartsFromAPartitionWhoseSmallFilesWerePending(t *testing.T) {
 	b.Write("orders", harness.AcksAll, "a", "b")
 	b.Stop()
 
-	// This is what a power cut leaves of a partition that was created in a crowd.
+	// A power cut can leave these files when many partitions are created at once.
 	dir := b.PartitionDir("orders", 0)
 	harness.Must(t, os.Remove(filepath.Join(b.Dir, ".kafka_cleanshutdown")))
 	harness.Must(t, os.Remove(filepath.Join(dir, "partition.metadata")))

@@ -123,7 +123,7 @@ func segmentFiles(t *testing.T, dir string) []string {
 	return slices.DeleteFunc(all, func(name string) bool { return !slices.Contains(kinds, filepath.Ext(name)) })
 }
 
-// validDumpLine matches each line that DumpLogSegments prints about a sound file.
+// validDumpLine matches each line that DumpLogSegments prints about a valid file.
 var validDumpLine = regexp.MustCompile(`^(\[.*\] INFO |Dumping |Log starting offset: |baseOffset: .* isvalid: true$|\| offset: |` +
 	`offset: \d+ position: \d+$|timestamp: \d+ offset: \d+$|version: 0 producerId: |producerId: |.*\.index is empty\.$)`)
 
@@ -182,6 +182,6 @@ func (s *swap) checkDump(b *harness.Broker, dump string) {
 		}
 	}
 	if len(faults) > 0 {
-		s.t.Errorf("DumpLogSegments finds fault with %v in %d lines:\n%s", b, len(faults), strings.Join(faults[:min(len(faults), 20)], "\n"))
+		s.t.Errorf("DumpLogSegments reports problems on %v in %d lines:\n%s", b, len(faults), strings.Join(faults[:min(len(faults), 20)], "\n"))
 	}
 }

@@ -20,16 +20,17 @@ import (
 )
 
 const (
-	// permanentTopic outlives the rounds, so what they leave in it must expire.
-	permanentTopic = "standing"
+	// permanentTopic outlives the rounds, so the producer state that they leave in it
+	// must expire.
+	permanentTopic = "permanent"
 	memberSession  = 2 * time.Second
-	// abandonEvery fills a broker's slots for fetch sessions in a little over the
-	// two minutes after which a session gives way, so that long runs evict.
+	// abandonEvery fills a broker's fetch session cache in a little over two minutes,
+	// after which a session can be evicted, so that long runs cover eviction.
 	abandonEvery = 5 * time.Second
 	sessionSlots = 40
 )
 
-// churn makes, uses and removes all that a broker keeps for its clients.
+// churn creates, uses and removes every kind of state that a broker keeps for clients.
 type churn struct {
 	cluster *harness.Cluster
 	// stalling are connections that wait for the broker to hang up.
@@ -39,13 +40,13 @@ type churn struct {
 	abandoned   map[*harness.Broker][]int32 // fetch sessions
 	abandonedAt map[*harness.Broker]time.Time
 	stallErr    error
-	// failedRounds are rounds in which a step failed. The timeouts are so short that a
-	// busy machine can miss one, and that must leave nothing behind either.
+	// failedRounds are those in which a step failed. The timeouts are so short that a
+	// busy machine can miss one, and that must not leak either.
 	failedRounds []error
 }
 
-// A churnRound is one round of churn. Its name is that of its topic, its group, its
-// transactional id and its client. Its number chooses how each of them ends.
+// A churnRound is one round of churn. Its name is that of its topic, group,
+// transactional id and client. Its number chooses how each of them ends.
 type churnRound struct {
 	*churn
 	ctx    context.Context
@@ -96,7 +97,8 @@ func (v *churnRound) retry(send func() (code int16, err error)) error {
 	}
 }
 
-// request sends a request where it belongs, until code finds no retriable error in the answer.
+// request sends req through franz-go, and retries while code finds a retriable error in
+// the response.
 func request[R kmsg.Response](v *churnRound, req kmsg.Request, code func(R) int16) (resp R, err error) {
 	err = v.retry(func() (int16, error) {
 		answer, err := v.client.Request(v.ctx, req)

@@ -9,8 +9,8 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// majorFaults come in families, of which only one touches ZooKeeper's
-// processes. No fault loses a disk's cache, so none excuses a lost record.
+// majorFaults come in families, of which only one touches ZooKeeper's processes. No
+// fault loses the page cache, so no acknowledged record may be lost.
 func majorFaults() [][]fault {
 	return [][]fault{{
 		{"kill -9 a broker", kill(anyBroker)},
@@ -35,16 +35,16 @@ func majorFaults() [][]fault {
 	}}
 }
 
-// minorFaults leave most of the cluster at work.
+// minorFaults leave most of the cluster working.
 func minorFaults() []fault {
 	return []fault{
 		{"drop what one broker sends to another", betweenTwoBrokers((*harness.Network).Drop)},
 		{"reset one broker's calls to another", betweenTwoBrokers((*harness.Network).Reject)},
 		{"delay what a broker sends", delayBroker},
-		{"lose ZooKeeper's answers to the controller", loseZooKeeperResponses},
+		{"lose ZooKeeper's responses to the controller", loseZooKeeperResponses},
 		{"reset a broker's calls to ZooKeeper", rejectAtZooKeeper},
 		{"drop what clients send to a broker", dropClientRequests},
-		{"lose a broker's answers to clients", loseClientResponses},
+		{"lose a broker's responses to clients", loseClientResponses},
 	}
 }
 
@@ -55,7 +55,7 @@ func anyBroker(in *injection) *machine { return pick(in.random, in.machines...) 
 
 func theController(in *injection) *machine { return anyBroker(in).controller() }
 
-// onProcess runs harm with a broker's process to itself.
+// onProcess calls apply with sole use of a broker's process.
 func (in *injection) onProcess(choose target, apply func(*machine)) {
 	var m *machine
 	if in.await(func() bool { m = choose(in); return m != nil && m.busy.TryLock() }) {
@@ -92,8 +92,8 @@ func killAll(in *injection) {
 	})
 }
 
-// rollingRestart is a hasty operator, who waits for a broker to answer, but not
-// for long, and never for it to be in sync.
+// rollingRestart waits only briefly for each broker to respond, and never for it to
+// rejoin the ISRs.
 func rollingRestart(in *injection) {
 	for _, m := range in.machines {
 		if in.ctx.Err() != nil {
@@ -118,7 +118,7 @@ func pause(choose target, length faultDuration) func(*injection) {
 	}
 }
 
-// onZooKeeperLeader gives harm the nodes, the leader first.
+// onZooKeeperLeader calls apply with ZooKeeper's nodes, the leader first.
 func (in *injection) onZooKeeperLeader(apply func(nodes []*zktest.Node)) {
 	var leader *zktest.Node
 	if in.await(func() bool { leader = in.ensemble.Leader(); return leader != nil }) {
@@ -167,7 +167,8 @@ func loseQuorum(in *injection) {
 	})
 }
 
-// isolateZooKeeperLeader leaves it within the brokers' reach, with stale answers.
+// isolateZooKeeperLeader cuts it off from its peers only, so that it serves stale data
+// to brokers.
 func isolateZooKeeperLeader(in *injection) {
 	in.onZooKeeperLeader(func(nodes []*zktest.Node) { in.partition(hosts(nodes[0]), hosts(nodes[1:]...), anyDuration) })
 }
@@ -191,7 +192,8 @@ func (in *injection) onLink(apply linkFault, from, to harness.Hosts, length faul
 	})
 }
 
-// loseResponses lets requests through, and ends with a reset in place of their answers.
+// loseResponses lets requests through, holds back their responses, and finally resets
+// the connections.
 func loseResponses(n *harness.Network, from, to harness.Hosts) (heal func()) {
 	release := n.Drop(from, to)
 	return func() {

@@ -56,7 +56,8 @@ func parseLog(line string) (when time.Time, text string, ok bool) {
 	return head.Time, strings.Join(words, " "), true
 }
 
-// readLogs counts what the faults caused, and fails if a broker admits a loss.
+// readLogs counts the effects of the faults, and fails if a broker has logged a loss of
+// committed records.
 func (r *round) readLogs() checker.Counts {
 	effects := checker.Counts{}
 	for _, e := range r.logs() {
@@ -80,7 +81,7 @@ func (r *round) readLogs() checker.Counts {
 	return effects
 }
 
-// report prints the judge's story and the brokers' logs as one history.
+// report prints the checker's history and the brokers' logs, merged by time.
 func (r *round) report() {
 	if !r.t.Failed() && !*printHistory {
 		return

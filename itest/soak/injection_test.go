@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	// injectionLimit is several times what the longest storm takes.
+	// injectionLimit is several times what the longest round's faults take.
 	injectionLimit = 8 * time.Minute
 	// recoveryLimit is the longest time between two waves.
 	recoveryLimit = 15 * time.Second
 )
 
-// A fault is one kind of harm. bring returns once it has passed.
+// A fault is one kind of failure. inject returns once it has ended.
 type fault struct {
 	name   string
 	inject func(*injection)
@@ -34,10 +34,10 @@ type injection struct {
 	injected bool
 }
 
-// injectFaults brings every kind of fault, and returns once all have passed. Those that
-// can stop the cluster come in waves, with just enough time between for it to
-// take writes again: a cluster that is always down has nothing to lose. The
-// others go on throughout, and so fall on each recovery.
+// injectFaults injects every kind of fault, and returns once all have ended. Major
+// faults can stop the cluster, so they come in waves, with just enough time between for
+// it to accept writes again: a cluster that is always down has nothing to lose. Minor
+// faults run throughout, and so hit each recovery.
 func (r *round) injectFaults(load *harness.Load) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), injectionLimit)
 	defer cancel()
@@ -77,12 +77,12 @@ func (r *round) injectFaults(load *harness.Load) {
 
 	for _, f := range slices.Concat(append(majorFaults(), minorFaults())...) {
 		if r.faults[f.name] == 0 {
-			r.checker.Failf("in %v the storm found no occasion to %s", injectionLimit, f.name)
+			r.checker.Failf("in %v there was no occasion to %s", injectionLimit, f.name)
 		}
 	}
 }
 
-// planWaves deals each greater fault once, and no two of a family to one wave.
+// planWaves uses each major fault once, and puts no two of a family in one wave.
 func (r *round) planWaves(random *rand.Rand) (waves [][]fault) {
 	families := majorFaults()
 	for i := range families {
@@ -100,8 +100,8 @@ func (r *round) planWaves(random *rand.Rand) (waves [][]fault) {
 	return waves
 }
 
-// awaitWrites waits until most partitions take writes. It demands nothing, since
-// faults are still in force.
+// awaitWrites waits until most partitions accept writes. It gives up silently, since
+// minor faults are still active.
 func awaitWrites(ctx context.Context, load *harness.Load) {
 	ctx, cancel := context.WithTimeout(ctx, recoveryLimit)
 	defer cancel()
@@ -122,7 +122,7 @@ func (r *round) inject(ctx context.Context, f fault, seed uint64) {
 	}
 }
 
-// during tells the story of a fault that is in force while harm runs.
+// during logs and counts a fault that is active while apply runs.
 func (in *injection) during(target any, apply func()) {
 	in.injected = true
 	in.checker.Logf("FAULT: %s: %v", in.name, target)
@@ -154,10 +154,10 @@ func anyDuration(random *rand.Rand) time.Duration {
 	return pick(random, briefly, pastSessionTimeout)(random)
 }
 
-// hold lets a fault last, but not beyond the storm's end.
+// hold lets a fault last, but not beyond the end of fault injection.
 func (in *injection) hold(length faultDuration) { checker.Sleep(in.ctx, length(in.random)) }
 
-// await polls until found reports true, and reports false if the storm ends first.
+// await polls until found returns true, and returns false if fault injection ends first.
 func (in *injection) await(found func() bool) bool {
 	for !found() {
 		if !checker.Sleep(in.ctx, pollInterval) {

@@ -19,8 +19,8 @@ var churnTime = flag.Duration("leaks.time", 0, "churn for this long; 0 runs the 
 
 const (
 	churners = 3
-	// minRounds fill what a broker keeps by design, such as the status page's
-	// last changes, and outnumber the slack many times.
+	// minRounds fill the bounded caches of a broker, such as the status page's recent
+	// changes, and are many times the tolerance.
 	minRounds = 100
 )
 
@@ -57,7 +57,7 @@ func TestChurnLeaksNothing(t *testing.T) {
 	}
 
 	rounds := churnFor(t, work, warmUp, *churnTime)
-	t.Logf("%d rounds after %d to warm up; the slack is %v, or %d bytes of heap a round", rounds, warmUp, tolerance, tolerance.heapBytes/rounds)
+	t.Logf("%d rounds after %d to warm up; the tolerance is %v, or %d bytes of heap a round", rounds, warmUp, tolerance, tolerance.heapBytes/rounds)
 	if len(work.failedRounds) > 0 {
 		t.Logf("a step failed in %d rounds, first in %v", len(work.failedRounds), work.failedRounds[0])
 	}
@@ -81,8 +81,8 @@ func TestChurnLeaksNothing(t *testing.T) {
 	}
 }
 
-// warmUpConnections holds more connections at once than churn ever does. Go keeps a record of
-// each goroutine, and the room in each map, that it has once needed.
+// warmUpConnections opens more connections at once than churn ever does. Go never frees
+// goroutine records or map buckets, so the baseline must include them.
 func warmUpConnections(t *testing.T, b *harness.Broker) {
 	for range 500 {
 		conn, err := harness.Dial(b.Addr)
@@ -130,7 +130,7 @@ func churnFor(t *testing.T, work *churn, first int, span time.Duration) int {
 		t.FailNow()
 	}
 	for _, b := range work.cluster.Brokers {
-		harness.Await(t, b.String()+" to forget the churn", func() error { return checkAllExpired(b) })
+		harness.Await(t, b.String()+" to expire all state of the churn", func() error { return checkAllExpired(b) })
 	}
 	return int(rounds.Load())
 }

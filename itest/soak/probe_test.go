@@ -16,14 +16,14 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// resourceUsage are what a broker's process keeps.
+// resourceUsage is what a broker's process uses.
 type resourceUsage struct{ goroutines, descriptors, heapBytes int }
 
 func (h resourceUsage) String() string {
 	return fmt.Sprintf("%d goroutines, %d descriptors and %d KiB of heap", h.goroutines, h.descriptors, h.heapBytes>>10)
 }
 
-// checkGrowth names what has grown by more than the slack.
+// checkGrowth returns an error that names what has grown by more than the tolerance.
 func (h resourceUsage) checkGrowth(before resourceUsage) error {
 	check := func(what string, grown, tolerance int) error {
 		if grown > tolerance {
@@ -98,10 +98,10 @@ func (g probe) read() (resourceUsage, error) {
 }
 
 // permanentFile matches the path of a file that exists in a log that outlives the churn.
-var permanentFile = regexp.MustCompile(`/(standing|__\w+)-\d+/\d+\.[a-z]+$`)
+var permanentFile = regexp.MustCompile(`/(permanent|__\w+)-\d+/\d+\.[a-z]+$`)
 
-// descriptors lists what the broker has open. It leaves out one for each standing
-// file, since segments roll, and are opened when they are first needed.
+// descriptors lists what the broker has open. It leaves out one descriptor for each
+// permanent file, since segments roll and are opened on first use.
 func (g probe) descriptors() (open []string, err error) {
 	dir := fmt.Sprintf("/proc/%d/fd/", g.broker.Pid())
 	entries, err := os.ReadDir(dir)

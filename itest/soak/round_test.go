@@ -27,9 +27,9 @@ var (
 
 const (
 	sessionTimeout = 3 * time.Second
-	// enoughForAllOperations gives the rarest kind of work many chances.
+	// enoughForAllOperations gives the rarest kind of operation many chances.
 	enoughForAllOperations = 10 * time.Minute
-	// stockTopic is written and read by franz-go, beside the judge's own clients.
+	// stockTopic is written and read by franz-go, beside the checker's own clients.
 	stockTopic = "stock"
 )
 
@@ -45,11 +45,11 @@ func TestFaultInjectionLosesNothingAndClusterRecovers(t *testing.T) {
 	for seed := *firstSeed; !t.Failed() && (seed == *firstSeed || total.underFaults < *faultTime); seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newRound(t, seed, network, ensemble).run(&total) })
 	}
-	t.Logf("%d rounds passed in %v, with faults in force for %v\nfaults:%s\nwhat they caused:%s\nwork that was audited:%s",
+	t.Logf("%d rounds passed in %v, with faults in force for %v\nfaults:%s\nwhat they caused:%s\noperations verified:%s",
 		total.rounds, time.Since(start).Round(time.Second), total.underFaults.Round(time.Second),
 		table(total.faults), table(total.effects), table(total.work))
 	if missing := total.work.Missing(); len(missing) > 0 && total.underFaults >= enoughForAllOperations {
-		t.Errorf("these kinds of work never succeeded, so the run proves nothing about them: %q", missing)
+		t.Errorf("these operations never succeeded, so the run proves nothing about them: %q", missing)
 	}
 }
 
@@ -68,8 +68,8 @@ func table(counts checker.Counts) string {
 	return text.String()
 }
 
-// A round is one fresh cluster, one storm and one audit. Its seed fixes the
-// cluster, the work and the order of faults, but not their timing.
+// A round is one new cluster, one run of fault injection and one verification. Its seed
+// fixes the cluster, the workloads and the order of faults, but not their timing.
 type round struct {
 	t        *testing.T
 	seed     uint64
@@ -79,7 +79,7 @@ type round struct {
 	machines []*machine
 	checker  *checker.Checker
 	start    time.Time
-	// waveSizes are how many greater faults a wave may have.
+	// waveSizes are how many major faults a wave may have.
 	waveSizes []int
 
 	mu          sync.Mutex
@@ -89,7 +89,7 @@ type round struct {
 	underFaults time.Duration
 }
 
-// newRound gives any nine seeds in a row every size of cluster with every width of wave.
+// newRound gives any nine seeds in a row every size of cluster with every size of wave.
 func newRound(t *testing.T, seed uint64, network *harness.Network, ensemble *zktest.Ensemble) *round {
 	r := &round{t: t, seed: seed, network: network, ensemble: ensemble, faults: checker.Counts{}}
 	r.waveSizes = [][]int{{4}, {1, 2}, {2, 3}}[seed%3]
@@ -152,12 +152,12 @@ func (r *round) run(total *summary) {
 	r.injectFaults(load)
 	stopWork()
 
-	r.checker.Logf("every fault has passed")
+	r.checker.Logf("every fault has ended")
 	cancel := time.Now()
 	harness.Must(r.t, r.ensemble.AwaitQuorum())
 	r.awaitBrokers()
 	load.AwaitProgress()
-	load.Verify() // first, since the audit writes to every topic
+	load.Verify() // first, since the checker's Verify writes to every topic
 	r.checker.Verify()
 	effects := r.readLogs()
 	if r.t.Failed() {
@@ -170,7 +170,7 @@ func (r *round) run(total *summary) {
 	total.effects.Add(effects)
 	total.work.Add(r.checker.Counts())
 	total.work["records of the stock client"] += int(load.Records())
-	r.t.Logf("%d brokers, %v under faults, healed and audited in %v",
+	r.t.Logf("%d brokers, %v under faults, recovered and verified in %v",
 		len(r.machines), r.underFaults.Round(time.Second), time.Since(cancel).Round(time.Second))
 }
 

@@ -10,7 +10,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// counterConfig has no effect on the work. Each change gives it the next number.
+// counterConfig is a topic config that does not affect the workloads. Each change sets
+// it to the next number, which shows the last change that a broker applied.
 const counterConfig = "max.compaction.lag.ms"
 
 func (c *client) createTopic(name string, partitions int32) error {
@@ -52,8 +53,8 @@ func (c *client) runAdmin(ctx context.Context) {
 	}
 }
 
-// anyPartition leaves out the scratch topic. A move can leave a directory behind,
-// as in Kafka, and that would keep a later topic of the same name from the broker.
+// anyPartition never picks the scratch topic. As in Kafka, a reassignment can leave a
+// stray directory, which would block a later topic of the same name on that broker.
 func (c *client) anyPartition() topic.Partition {
 	name := pick(c.random, append(c.ck.topics(), dataTopic, topic.ConsumerOffsets, topic.TransactionState)...)
 	if name == dataTopic {
@@ -62,7 +63,7 @@ func (c *client) anyPartition() topic.Partition {
 	return topic.Partition{Topic: name}
 }
 
-// reassign moves a partition to two brokers or more, or cancels its move.
+// reassign starts a reassignment to two or three brokers, or cancels one.
 func (c *client) reassign() {
 	target, brokers := c.anyPartition(), c.ck.opts.Brokers
 	var replicas []int32
@@ -117,7 +118,8 @@ func (c *client) alterConfigs() {
 	c.logAdmin(configChanges, "sets "+other[0]+"="+other[1], err)
 }
 
-// runDeleteRecords writes to a topic, deletes the start of its first partition, and adds others.
+// runDeleteRecords produces to trimmedTopic, sends DeleteRecords for its first
+// partition, and adds partitions.
 func (c *client) runDeleteRecords(ctx context.Context) {
 	const maxPartitions = 3
 	for partitions := int32(1); c.think(ctx, 2); {
@@ -128,7 +130,7 @@ func (c *client) runDeleteRecords(ctx context.Context) {
 		case n < 3:
 			c.deleteRecords()
 		default:
-			_ = c.write(topic.Partition{Topic: trimmedTopic, Index: pick(c.random, 0, partitions-1)}, acksAll) // the ledger has the outcome
+			_ = c.write(topic.Partition{Topic: trimmedTopic, Index: pick(c.random, 0, partitions-1)}, acksAll) // the model records the outcome
 		}
 	}
 }
@@ -153,11 +155,11 @@ func (c *client) deleteRecords() {
 	req.Version, req.TimeoutMillis = 2, brokerTimeoutMillis
 	req.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: trimmedTopic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: offset}}}}
 	_, err := request(c, route{leaderOf: trimmed}, req, func(r *kmsg.DeleteRecordsResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
-	c.logAdmin(recordDeletions, fmt.Sprint("trims ", trimmed, " to ", offset), err)
+	c.logAdmin(recordDeletions, fmt.Sprint("deletes the records of ", trimmed, " before ", offset), err)
 }
 
-// recreateTopic makes, uses and deletes topics of one name. It deletes by id, so that
-// a late request cannot hit a later topic.
+// recreateTopic creates, uses and deletes a topic of the same name repeatedly. It
+// deletes by topic id, so that a delayed request cannot hit a later incarnation.
 func (c *client) recreateTopic(ctx context.Context) {
 	for incarnations := 0; c.think(ctx, 3); {
 		metadata, err := c.metadata(c.anyBroker(), scratchTopic)
@@ -178,7 +180,7 @@ func (c *client) recreateTopic(ctx context.Context) {
 			incarnations++
 		}
 		if ctx.Err() == nil {
-			_ = c.deleteScratch(id) // it is asked for again while the topic is listed
+			_ = c.deleteScratch(id) // retried while the topic is listed
 		}
 	}
 }

@@ -1,10 +1,8 @@
-// Package checker puts work on a cluster, remembers what its clients were told,
-// and holds the cluster to that. It reaches brokers only by the wire protocol and
-// the znodes only through a session, so one checker serves the simulation and real
-// processes alike.
+// Package checker runs client workloads on a cluster, records what the clients observe,
+// and verifies the cluster against that. It uses only the wire protocol, the znodes and
+// the files, so it serves both the simulation and real processes.
 //
-// Judge.mu and ledger.mu are never held across a request. Lock order: ledger.mu,
-// then Judge.mu.
+// Lock order: model.mu, then Checker.mu. Neither is held across a request.
 package checker
 
 import (
@@ -29,28 +27,29 @@ type Broker struct {
 	Address string
 }
 
-// Options describe the cluster to be judged.
+// Options describe the cluster to check.
 type Options struct {
 	T testing.TB
-	// Seed chooses the work.
+	// Seed chooses the workloads and their requests.
 	Seed uint64
 	// Brokers are three or more, and run with Settings.
 	Brokers []Broker
 	// Dial connects the named client. The default is plain TCP.
 	Dial func(ctx context.Context, client, address string) (net.Conn, error)
-	// Store holds the cluster's znodes. The judge opens its own sessions, and only reads.
+	// Store holds the cluster's znodes. The checker opens its own sessions, and only
+	// reads.
 	Store znode.Store
 	// Disks returns a broker's file system and log directories. Without it, files are not checked.
 	Disks func(id int32) (vfs.FS, []string)
-	// Timeout is how long a healed cluster has for each step of progress. The default is 90 s.
+	// Timeout bounds each wait for the cluster to make progress. The default is 90 s.
 	Timeout time.Duration
 	// ThinkTime is a client's longest pause between two requests. The default is 400 ms.
 	ThinkTime time.Duration
-	// AllWorkloads runs every kind of work, where the seed would choose some.
+	// AllWorkloads runs every workload. Otherwise the seed chooses some.
 	AllWorkloads bool
 }
 
-// Settings returns the broker settings on which the work and its checks rely.
+// Settings returns the broker settings that the workloads and checks rely on.
 func Settings() map[string]string {
 	return map[string]string{
 		"auto.create.topics.enable":            "false",
@@ -65,9 +64,9 @@ func Settings() map[string]string {
 	}
 }
 
-// Checker is one run's checker. Call Prepare, then Work while faults are brought,
-// then Audit once they have passed, and Close. Prepare, Audit and Eventually end
-// the test if the cluster makes no progress, so they belong on its goroutine.
+// Checker checks one run. Call Prepare, then RunClients while faults are injected, then
+// Verify once they have ended, then Close. Prepare, Verify and Eventually end the test
+// if the cluster makes no progress, so call them on the test's goroutine.
 type Checker struct {
 	opts      Options
 	start     time.Time
@@ -83,23 +82,23 @@ type Checker struct {
 	clients  []*client
 }
 
-// Counts counts what a run has exercised, by kind.
+// Counts says how often a run has exercised each kind of operation or fault.
 type Counts map[string]int
 
-// Add counts other in too.
+// Add adds other to these counts.
 func (t Counts) Add(other Counts) {
 	for kind, n := range other {
 		t[kind] += n
 	}
 }
 
-// Missing returns the kinds of work that never succeeded. Runs in which one is
-// missing prove nothing about it.
+// Missing returns the kinds of operation that never succeeded. A run proves nothing
+// about those.
 func (t Counts) Missing() []string {
 	return slices.DeleteFunc(operationKinds(), func(kind string) bool { return t[kind] > 0 })
 }
 
-// New returns a judge that has not yet touched the cluster.
+// New returns a Checker. It does not contact the cluster.
 func New(opts Options) *Checker {
 	if opts.Timeout == 0 {
 		opts.Timeout = 90 * time.Second
@@ -119,7 +118,7 @@ func New(opts Options) *Checker {
 	return ck
 }
 
-// Close hangs up.
+// Close closes all connections and sessions.
 func (ck *Checker) Close() {
 	ck.mu.Lock()
 	clients, session := ck.clients, ck.session
@@ -132,7 +131,7 @@ func (ck *Checker) Close() {
 	}
 }
 
-// Logf adds a line to the story.
+// Logf adds a line to the history of the run.
 func (ck *Checker) Logf(format string, args ...any) {
 	line := fmt.Sprintf("%7.3fs %s", time.Since(ck.start).Seconds(), fmt.Sprintf(format, args...))
 	ck.mu.Lock()
@@ -140,7 +139,7 @@ func (ck *Checker) Logf(format string, args ...any) {
 	ck.history = append(ck.history, strings.TrimSpace(line))
 }
 
-// Failf fails the test, and tells why in the story.
+// Failf fails the test, and records the reason in the history.
 func (ck *Checker) Failf(format string, args ...any) {
 	ck.opts.T.Helper()
 	ck.mu.Lock()
@@ -153,7 +152,7 @@ func (ck *Checker) Failf(format string, args ...any) {
 	}
 }
 
-// maxFailures keeps the echoes of one fault from burying it.
+// maxFailures keeps follow-on failures from hiding the first.
 const maxFailures = 8
 
 // Eventually waits for check to pass.
@@ -171,21 +170,22 @@ func (ck *Checker) Eventually(what string, check func() error) {
 	}
 }
 
-// History returns all that was noted, a line each.
+// History returns everything logged so far, one event per line.
 func (ck *Checker) History() string {
 	ck.mu.Lock()
 	defer ck.mu.Unlock()
 	return strings.Join(ck.history, "\n")
 }
 
-// ResetHistory drops the story so far.
+// ResetHistory frees the history and the finished clients, so that a leak test does not
+// count them.
 func (ck *Checker) ResetHistory() {
 	ck.mu.Lock()
 	defer ck.mu.Unlock()
 	ck.history, ck.clients = nil, nil
 }
 
-// Count adds n to the tally of a kind.
+// Count adds n to the count of a kind.
 func (ck *Checker) Count(kind string, n int) {
 	ck.mu.Lock()
 	defer ck.mu.Unlock()
@@ -205,7 +205,7 @@ func within(random *rand.Rand, limit time.Duration) time.Duration {
 	return time.Duration(random.Int64N(int64(limit)))
 }
 
-// Sleep reports whether ctx outlasted d.
+// Sleep waits for d, and returns false if ctx ends first.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()

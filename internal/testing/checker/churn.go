@@ -7,7 +7,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// Churn makes, uses and removes a topic, a group and a client.
+// Churn creates, uses and removes a topic, a group and a client.
 func (ck *Checker) Churn(name string) {
 	c, partition := ck.newClient("churner"), topic.Partition{Topic: name}
 	defer c.closeConns()
@@ -28,12 +28,12 @@ func (ck *Checker) Churn(name string) {
 			_, err = c.fetch(partition, read)
 		}
 		if err == nil {
-			// The member vanishes without leaving.
+			// The member never sends LeaveGroup.
 			_, err = request(c, coordinator, join, func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode })
 		}
 		return err
 	})
-	ck.Eventually("the topic to go", func() error {
+	ck.Eventually("the topic to be deleted", func() error {
 		_, err := request(c, toController, remove, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
 		return err
 	})

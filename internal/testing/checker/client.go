@@ -22,8 +22,8 @@ const (
 	brokerTimeoutMillis = 2500
 )
 
-// client sends single requests, so that the ledger knows each one's fate. Like a
-// real one, it stays with a broker until that fails it.
+// client sends each request once, so that the model knows its outcome. Like a real
+// client, it keeps using a broker until a request there fails.
 type client struct {
 	ck      *Checker
 	model   *model
@@ -32,10 +32,11 @@ type client struct {
 	random  *rand.Rand
 	conns   map[int32]*protocol.Conn
 	routes  map[route]int32
-	epochs  map[topic.Partition]int32 // the newest leader epoch heard of
+	epochs  map[topic.Partition]int32 // the highest leader epoch seen
 }
 
-// route names a broker by its duty.
+// route names a broker by its role: a partition's leader, a coordinator, or the
+// controller if it is zero.
 type route struct {
 	leaderOf      topic.Partition
 	coordinatorOf coordinatorKey
@@ -70,7 +71,8 @@ func (c *client) closeConns() {
 	clear(c.conns)
 }
 
-// think pauses for up to so many paces, and reports whether to go on.
+// think sleeps for up to that multiple of Options.ThinkTime, and reports whether ctx is
+// still live.
 func (c *client) think(ctx context.Context, thinkTimes int) bool {
 	return Sleep(ctx, time.Millisecond+within(c.random, time.Duration(thinkTimes)*c.ck.opts.ThinkTime))
 }
@@ -108,7 +110,8 @@ func request[R kmsg.Response](c *client, to route, req kmsg.Request, code func(R
 	return resp, err
 }
 
-// takeRoute returns the broker for a duty, and forgets it unless the caller puts it back.
+// takeRoute returns the broker for a route and drops it from the cache. The caller puts
+// it back after a successful request.
 func (c *client) takeRoute(to route) (int32, error) {
 	id, known := c.routes[to]
 	if !known {
@@ -148,14 +151,14 @@ func (c *client) resolveRoute(to route) (int32, error) {
 	}
 	id := metadata.ControllerID
 	if to != toController {
-		// Real clients, too, never go back to an older leader (KIP-320).
+		// Like the Java client, never go back to an older leader epoch (KIP-320).
 		id = -1
 		if p, known := partitionsOf(metadata)[to.leaderOf]; known && p.LeaderEpoch >= c.epochs[to.leaderOf] {
 			id, c.epochs[to.leaderOf] = p.Leader, p.LeaderEpoch
 		}
 	}
 	if id < 0 {
-		return id, fmt.Errorf("nobody is known for %v", to)
+		return id, fmt.Errorf("no broker is known for %v", to)
 	}
 	return id, nil
 }

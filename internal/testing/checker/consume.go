@@ -17,7 +17,8 @@ type logRecord struct {
 	entry
 	offset, producerID    int64
 	transactional, marker bool
-	// inAbortedTxn means that the broker's list of aborted transactions covers it.
+	// inAbortedTxn means that the fetch response's list of aborted transactions covers
+	// it.
 	inAbortedTxn bool
 }
 
@@ -28,7 +29,8 @@ func (s logRecord) transaction() string {
 	return name
 }
 
-// decodeFetched decodes an answer as a consumer does, and returns the offset to ask for next.
+// decodeFetched decodes a fetched partition as a consumer does, and returns the next
+// fetch offset.
 func (ck *Checker) decodeFetched(result *kmsg.FetchResponseTopicPartition, from int64) (records []logRecord, next int64) {
 	next = from
 	pending := slices.SortedFunc(slices.Values(result.AbortedTransactions), func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
@@ -37,14 +39,14 @@ func (ck *Checker) decodeFetched(result *kmsg.FetchResponseTopicPartition, from 
 	aborting := make(map[int64]bool)
 	for batch, rest, err := record.Next(result.RecordBatches); err == nil; batch, rest, err = record.Next(rest) {
 		if err := batch.CheckCRC(); err != nil {
-			ck.Failf("a consumer was sent damage: %v", err)
+			ck.Failf("a consumer was sent a corrupt batch: %v", err)
 		}
 		for ; len(pending) > 0 && pending[0].FirstOffset <= batch.LastOffset(); pending = pending[1:] {
 			aborting[pending[0].ProducerID] = true
 		}
 		for r, err := range batch.Records() {
 			if err != nil {
-				ck.Failf("a consumer was sent damage: %v", err)
+				ck.Failf("a consumer was sent a corrupt batch: %v", err)
 			}
 			found := logRecordOf(batch, r)
 			if found.marker && found.value == abortMarker {
@@ -72,14 +74,15 @@ func logRecordOf(batch record.Batch, r record.Record) logRecord {
 	return found
 }
 
-// cursor is a consumer's place in a partition that is neither compacted nor trimmed.
+// cursor is a consumer's position in a partition that is never compacted or trimmed.
 type cursor struct {
 	partition topic.Partition
 	isolation int8
 	next      int64
 }
 
-// checkFetched checks an answer as it is read, and returns how many records it had.
+// checkFetched checks a fetched partition, advances the cursor, and returns the number
+// of records.
 func (c *client) checkFetched(at *cursor, result *kmsg.FetchResponseTopicPartition) int {
 	limit, limitName := result.HighWatermark, "high watermark"
 	if at.isolation == readCommitted {
@@ -113,7 +116,8 @@ func (c *client) consume(ctx context.Context) { c.consumeAt(ctx, readUncommitted
 
 func (c *client) consumeCommitted(ctx context.Context) { c.consumeAt(ctx, readCommitted) }
 
-// consumeAt waits at the end of the partitions, where a wrong answer is likeliest. At times it reads a stretch again.
+// consumeAt consumes at the end of the log, where a wrong response is most likely.
+// Sometimes it seeks back and reads records again.
 func (c *client) consumeAt(ctx context.Context, isolation int8) {
 	cursors := []*cursor{{data[0], isolation, 0}, {data[1], isolation, 0}}
 	for c.think(ctx, 1) {
@@ -129,7 +133,8 @@ func (c *client) consumeAt(ctx context.Context, isolation int8) {
 	}
 }
 
-// consumeInSessions reads from any broker, leader or not, and names only the partitions whose position has moved.
+// consumeInSessions uses incremental fetch sessions on any broker, leader or follower.
+// Each request names only the partitions whose position has moved.
 func (c *client) consumeInSessions(ctx context.Context) {
 	isolation := pick[int8](c.random, readUncommitted, readCommitted)
 	cursors := []*cursor{{data[0], isolation, 0}, {data[1], isolation, 0}}

@@ -69,8 +69,9 @@ func replicaDirs(disk vfs.FS, logDirs []string) (found []replicaDir, err error) 
 	return found, nil
 }
 
-// CheckHasLastRecord says so if a broker's files lack the newest record that a client was
-// told of, in a partition that keeps all its records. It needs Disks, at rest.
+// CheckHasLastRecord returns an error if a broker's segment files lack the last record
+// that any client has observed in a partition of the data topic. It needs Options.Disks,
+// with no write in progress.
 func (ck *Checker) CheckHasLastRecord(broker int32, partition topic.Partition) error {
 	var offset int64
 	var want observation
@@ -117,7 +118,8 @@ func entryOnDisk(disk vfs.FS, dir string, offset int64) entry {
 	return entry{}
 }
 
-// CheckFiles says which of a broker's files is not well-formed. It needs Disks, at rest.
+// CheckFiles returns an error for the first of a broker's files that does not parse. It
+// needs Options.Disks, with no write in progress.
 func (ck *Checker) CheckFiles(broker int32) error {
 	disk, paths := ck.opts.Disks(broker)
 	dirs, err := replicaDirs(disk, paths)
@@ -152,7 +154,8 @@ func (ck *Checker) CheckFiles(broker int32) error {
 	return nil
 }
 
-// checkFile is given a directory's files in order, and where its segments have ended so far.
+// checkFile is called with a directory's files in name order. end is the end offset of
+// the segments checked so far.
 func checkFile(name string, content []byte, end *int64) (err error) {
 	switch name {
 	case logfile.MetaPropertiesFile:
@@ -194,7 +197,7 @@ func checkSegment(content []byte, end *int64) error {
 			return err
 		}
 		if batch.BaseOffset() < *end {
-			return fmt.Errorf("a batch starts at %d, where %d or more is due", batch.BaseOffset(), *end)
+			return fmt.Errorf("a batch starts at %d, want %d or more", batch.BaseOffset(), *end)
 		}
 		content, *end = rest, batch.LastOffset()+1
 	}

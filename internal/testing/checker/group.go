@@ -13,12 +13,14 @@ import (
 )
 
 const (
-	groupID, firstMember = "team", "member0"
-	// longPause is in paces. At the default pace it can outlast a session or a transaction.
+	groupID, firstMember = "group", "member0"
+	// longPause is a multiple of Options.ThinkTime. By default it can outlast a group
+	// session or a transaction timeout.
 	longPause = 30
 )
 
-// member is one consumer of the group. It alone commits offsets for its partition, if it has one.
+// member is one consumer in the group. If it has a partition, no other member commits
+// offsets for that partition.
 type member struct {
 	*client
 	partition  topic.Partition
@@ -44,7 +46,7 @@ func groupMember(partition topic.Partition) func(*client, context.Context) {
 
 func (m *member) join() error {
 	req := kmsg.NewPtrJoinGroupRequest()
-	req.Version, req.Group, req.MemberID, req.ProtocolType = 7, groupID, m.id, "judge"
+	req.Version, req.Group, req.MemberID, req.ProtocolType = 7, groupID, m.id, "checker"
 	req.SessionTimeoutMillis, req.RebalanceTimeoutMillis = 3000, 2000
 	req.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "marked"}}
 	joined, err := request(m.client, toGroupCoordinator(groupID), req, func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode })
@@ -73,16 +75,17 @@ func (m *member) join() error {
 	return err
 }
 
-// checkAssignment holds a generation to one leader's one assignment. Joins cannot be held
-// to that: a generation is stored only with its assignment, so a new coordinator
-// may use the number of an unfinished one again.
+// checkAssignment checks that all members of a generation get the same leader's
+// assignment. JoinGroup responses cannot be checked this way: a generation is stored
+// only with its assignment, so a new coordinator may reuse the number of an unfinished
+// one.
 func (m *member) checkAssignment(assignment string) {
 	if assignment == "" {
-		return // the leader's list was of such an unfinished generation
+		return // the leader assigned the members of an unfinished generation
 	}
 	assignmentID, owner, _ := strings.Cut(assignment, "/")
 	if owner != m.id {
-		m.ck.Failf("%s was given the share of %s in generation %d", m.id, owner, m.generation)
+		m.ck.Failf("%s was given the assignment of %s in generation %d", m.id, owner, m.generation)
 	}
 	m.model.locked(func() {
 		if before, known := m.model.assignments[m.generation]; !known {
@@ -102,11 +105,11 @@ func (m *member) step(ctx context.Context) error {
 		_, err := request(m.client, toGroupCoordinator(groupID), req, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode })
 		return errors.Join(err, kerr.UnknownMemberID)
 	case n == 1:
-		// It stalls, and carries on as if nothing had happened.
+		// The member stalls, then commits in a generation that may be stale.
 		m.think(ctx, longPause)
 		return m.commit(m.generation)
 	case n == 2 && m.generation > 1:
-		_ = m.commit(m.generation - 1) // as if delayed, so its refusal is no news
+		_ = m.commit(m.generation - 1) // like a delayed request, so an error is no reason to rejoin
 		return nil
 	case n < 15:
 		return m.commit(m.generation)
@@ -137,10 +140,10 @@ func fenced(err error) bool {
 	return errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.UnknownMemberID)
 }
 
-// commitOffsets is a consumer that assigns its own partitions.
+// commitOffsets commits as a standalone consumer, which joins no group.
 func (c *client) commitOffsets(ctx context.Context) {
 	for offset := int64(1); c.think(ctx, 2); offset++ {
-		_ = c.commitOffset(offsetKey{fmt.Sprint("loner-", offset/commitsPerGroup), data[0]}, offset, "", -1) // the ledger has the outcome
+		_ = c.commitOffset(offsetKey{fmt.Sprint("standalone-", offset/commitsPerGroup), data[0]}, offset, "", -1) // the model records the outcome
 	}
 }
 
@@ -160,7 +163,7 @@ func (c *client) commitOffset(key offsetKey, offset int64, memberID string, gene
 	return err
 }
 
-// fetchOffset fails while a commit is undecided.
+// fetchOffset fails while a transactional offset commit is pending.
 func (c *client) fetchOffset(key offsetKey) (int64, error) {
 	req := kmsg.NewPtrOffsetFetchRequest()
 	req.Version, req.Group, req.RequireStable = 7, key.group, true

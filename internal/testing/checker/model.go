@@ -9,8 +9,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// model is what the clients were told. It objects as soon as two answers
-// contradict each other, and is held against the cluster in the end.
+// model is what the clients have observed. It fails the test as soon as two responses
+// contradict each other, and Verify compares it with the final cluster.
 type model struct {
 	ck *Checker
 
@@ -20,23 +20,24 @@ type model struct {
 	transactions map[string]*transaction
 	producerIDs  map[int64]string
 	offsets      map[offsetKey]*register
-	// assignments has, by generation, the leader's mark on the one that members were given.
+	// assignments identifies, by generation, the assignment that members received.
 	assignments map[int32]string
 	generation  int32
 	// deleteRecordsOffset is the highest offset that DeleteRecords was asked for.
 	deleteRecordsOffset int64
 	partitions          int32 // of trimmedTopic, at least
 	config              register
-	// deleting are the scratch topics whose deletion was asked for, and whether it was accepted.
+	// deleting holds the scratch topics for which DeleteTopics was sent, and whether it
+	// succeeded.
 	deleting map[topic.ID]bool
-	// deletedValues are the values that those topics held.
+	// deletedValues are the record values that those topics held.
 	deletedValues map[string]bool
 }
 
 // entry is a record's content. No two records have the same value.
 type entry struct{ key, value string }
 
-// observation is the first word of a committed record.
+// observation is the first time that a client saw a committed record.
 type observation struct {
 	entry
 	observer string
@@ -44,7 +45,7 @@ type observation struct {
 }
 
 func (t observation) String() string {
-	return fmt.Sprintf("%q (told to %s at %.3fs)", t.value, t.observer, t.at.Seconds())
+	return fmt.Sprintf("%q (seen by %s at %.3fs)", t.value, t.observer, t.at.Seconds())
 }
 
 func newModel(ck *Checker) *model {
@@ -61,7 +62,7 @@ func (m *model) locked(change func()) {
 	change()
 }
 
-// observe notes a record that was acknowledged or consumed.
+// observe checks and stores a record that was acknowledged or consumed.
 func (m *model) observe(c *client, partition topic.Partition, offset int64, e entry) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -97,8 +98,8 @@ func (m *model) observeProducerID(c *client, id int64) {
 	m.producerIDs[id] = c.name
 }
 
-// register is a positive number with one writer. It must hold the last value
-// that was acknowledged, or one whose write was not answered and may land at any time.
+// register models a positive number with one writer. It must hold the last acknowledged
+// value, or one whose write failed and may still take effect at any time.
 type register struct {
 	acknowledged   int64
 	unacknowledged []int64
@@ -112,7 +113,7 @@ func (r *register) recordWrite(value int64, err error) {
 	}
 }
 
-// allows takes any value below 1 for none.
+// allows treats any value below 1 as unset.
 func (r *register) allows(value int64) bool {
 	return max(value, 0) == r.acknowledged || slices.Contains(r.unacknowledged, value)
 }
@@ -140,15 +141,15 @@ const (
 	aborted    outcome = "aborted"
 )
 
-// transaction also commits offset to group.
+// transaction is one transaction, which also commits offset for group.
 type transaction struct {
 	outcome outcome
 	group   string
 	offset  int64
 }
 
-// observeOutcome notes what a witness has learned of a transaction. Only its producer's
-// wish can commit one, and an outcome is final.
+// observeOutcome checks and stores what an observer has learned about a transaction. It
+// can commit only after its producer asked to, and its outcome never changes.
 func (m *model) observeOutcome(observer, name string, how outcome) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

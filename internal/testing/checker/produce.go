@@ -52,24 +52,26 @@ func (c *client) write(to topic.Partition, acks int16) error {
 	return err
 }
 
-// produceNonIdempotent mixes in acks=1, which promises nothing and lets a cut-off leader's log diverge.
+// produceNonIdempotent mixes in acks=1, which guarantees nothing and lets an isolated
+// leader's log diverge.
 func (c *client) produceNonIdempotent(ctx context.Context) {
 	for c.think(ctx, 1) {
-		_ = c.write(pick(c.random, data...), pick[int16](c.random, acksAll, acksAll, 1)) // the ledger has the outcome
+		_ = c.write(pick(c.random, data...), pick[int16](c.random, acksAll, acksAll, 1)) // the model records the outcome
 	}
 }
 
 func (c *client) produceKeyed(ctx context.Context) {
 	for c.think(ctx, 1) {
-		_ = c.write(compacted, acksAll) // the ledger has the outcome
+		_ = c.write(compacted, acksAll) // the model records the outcome
 	}
 }
 
-// maxInFlight is how many batches of a producer a broker must remember.
+// maxInFlight is how many of a producer's batches a broker keeps for duplicate
+// detection.
 const maxInFlight = 5
 
-// idempotentProducer is an idempotent producer with several requests in flight. It repeats
-// each batch until it is acknowledged, and now and then once more.
+// idempotentProducer keeps several requests in flight. It resends each batch until it is
+// acknowledged, and sometimes once more.
 type idempotentProducer struct {
 	*client
 	to     topic.Partition
@@ -95,7 +97,8 @@ func (c *client) producePipelined(ctx context.Context) {
 	c.model.observeProducerID(c, producer.ProducerID)
 	p := &idempotentProducer{client: c, to: pick(c.random, data...), lastOffset: -1}
 	defer p.disconnect()
-	// A broker takes any sequence from a producer that it does not know, so the first batch goes alone.
+	// A broker accepts any sequence from an unknown producer, so the first batch is sent
+	// alone.
 	depth, opts := 1, record.BuilderOptions{ProducerID: producer.ProducerID, Idempotent: true}
 	for c.think(ctx, 1) {
 		for want := 1 + c.random.IntN(1+c.random.IntN(depth)); len(p.window) < want; {
@@ -115,7 +118,7 @@ func (c *client) producePipelined(ctx context.Context) {
 	}
 }
 
-// checkOrder holds the acknowledged batches to the order of their sequences.
+// checkOrder checks that acknowledged offsets rise with the sequence numbers.
 func (p *idempotentProducer) checkOrder() {
 	last := p.lastOffset
 	for _, f := range p.window {
@@ -126,7 +129,8 @@ func (p *idempotentProducer) checkOrder() {
 	}
 }
 
-// confirmOutOfOrder tries again on the leader that the store names, since a deposed one may lack earlier batches.
+// confirmOutOfOrder retries on the leader that the partition's state znode names, since
+// a deposed leader may lack the earlier batches.
 func (p *idempotentProducer) confirmOutOfOrder(ctx context.Context) bool {
 	if p.ck.opts.Store == nil {
 		return true
@@ -149,7 +153,8 @@ func (p *idempotentProducer) disconnect() {
 	}
 }
 
-// sendWindow sends the whole window, reads every answer, and returns the first batch's error.
+// sendWindow sends every batch in the window, reads every response, and returns the
+// first batch's error.
 func (p *idempotentProducer) sendWindow() (first error) {
 	to := route{leaderOf: p.to}
 	if err := p.send(to); err != nil {
@@ -183,7 +188,7 @@ func (p *idempotentProducer) checkAck(f *inFlightBatch, offset int64, position i
 	case f.offset == offset:
 		p.ck.Count(repeatedBatches, 1)
 	default:
-		p.ck.Failf("%s had %q acknowledged at offset %d of %s, and its repeat at %d", p.name, f.entries[0].value, f.offset, p.to, offset)
+		p.ck.Failf("%s had %q acknowledged at offset %d of %s, and its duplicate at %d", p.name, f.entries[0].value, f.offset, p.to, offset)
 	}
 	f.offset = offset
 }
@@ -214,14 +219,14 @@ func (p *idempotentProducer) send(to route) error {
 }
 
 func (p *idempotentProducer) receive(correlationID int32) (result kmsg.ProduceResponseTopicPartition, err error) {
-	const afterLength, maxAnswer = 5, 1 << 16 // the correlation id, and no tags
+	const afterLength, maxResponse = 5, 1 << 16 // the correlation id, and no tags
 	var head [4 + afterLength]byte
 	if _, err := io.ReadFull(p.conn, head[:]); err != nil {
 		return result, err
 	}
 	size, got := int(binary.BigEndian.Uint32(head[:])), int32(binary.BigEndian.Uint32(head[4:]))
-	if got != correlationID || size < afterLength || size > maxAnswer {
-		err = fmt.Errorf("%s awaited answer %d from broker %d, and got answer %d of %d bytes", p.name, correlationID, p.broker, got, size)
+	if got != correlationID || size < afterLength || size > maxResponse {
+		err = fmt.Errorf("%s expected response %d from broker %d, and got response %d of %d bytes", p.name, correlationID, p.broker, got, size)
 		p.ck.Failf("%v", err)
 		return result, err
 	}
@@ -231,7 +236,7 @@ func (p *idempotentProducer) receive(correlationID int32) (result kmsg.ProduceRe
 	}
 	resp := produceRequest(p.to, nil, acksAll).ResponseKind().(*kmsg.ProduceResponse)
 	if err := resp.ReadFrom(body); err != nil {
-		p.ck.Failf("%s cannot read an answer from broker %d: %v", p.name, p.broker, err)
+		p.ck.Failf("%s cannot decode a response from broker %d: %v", p.name, p.broker, err)
 		return result, err
 	}
 	return resp.Topics[0].Partitions[0], nil

@@ -14,7 +14,8 @@ import (
 
 type partitionMetadata = map[topic.Partition]kmsg.MetadataResponseTopicPartition
 
-// awaitRecovery waits for all that a healed cluster owes, and returns its partitions.
+// awaitRecovery waits until reassignments and deletions have finished, ISRs are full and
+// every partition accepts writes. It returns the partitions.
 func (ck *Checker) awaitRecovery() (partitions []topic.Partition) {
 	c := ck.admin
 	ck.Eventually("reassignments to finish", func() error {
@@ -32,7 +33,7 @@ func (ck *Checker) awaitRecovery() (partitions []topic.Partition) {
 		}
 		return ck.checkZnodes(context.Background(), metadata)
 	})
-	ck.Eventually("every broker to have the last setting", ck.checkConfig)
+	ck.Eventually("every broker to have the last topic config", ck.checkConfig)
 	if _, added := metadata[topic.Partition{Topic: trimmedTopic, Index: ck.model.partitions - 1}]; !added && ck.model.partitions > 0 {
 		ck.Failf("%s was given %d partitions, and has fewer", trimmedTopic, ck.model.partitions)
 	}

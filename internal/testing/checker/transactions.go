@@ -14,7 +14,7 @@ import (
 // commitsPerGroup is small, so that a later commit seldom hides the loss of an earlier one.
 const commitsPerGroup = 3
 
-// txnProducer is one epoch of a transactional producer.
+// txnProducer is one producer epoch of a transactional id.
 type txnProducer struct {
 	*client
 	id        int64
@@ -22,8 +22,9 @@ type txnProducer struct {
 	sequences map[topic.Partition]int32
 }
 
-// produceTransactional writes to every data partition and commits an offset in each transaction.
-// After any error it starts a new epoch, which aborts what is open and fences its late requests.
+// produceTransactional writes to every data partition and commits an offset in each
+// transaction. After any error it starts a new producer epoch, which aborts the open
+// transaction and fences delayed requests.
 func (c *client) produceTransactional(ctx context.Context) {
 	for n := int64(1); c.think(ctx, 1); {
 		producer, err := c.initProducer(&c.name)
@@ -62,7 +63,8 @@ func (t txnProducer) run(ctx context.Context, n int64) error {
 	if err := t.commitOffset(group, n); err != nil {
 		return err
 	}
-	// Readers and faults meet the transaction open, and now and then it times out or is abandoned.
+	// Keep the transaction open for consumers and faults to meet. Sometimes it times out
+	// or is abandoned.
 	if t.random.IntN(3) == 0 && !t.think(ctx, pick(t.random, 1, 1, 1, 1, 1, 1, 1, longPause)) {
 		return ctx.Err()
 	}

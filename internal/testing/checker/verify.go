@@ -14,8 +14,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-// Verify demands progress of the healed cluster, and compares it with all that
-// the clients were told. Work must have returned.
+// Verify waits for the cluster to recover, and compares its contents with everything
+// that the clients observed. RunClients must have returned.
 func (ck *Checker) Verify() {
 	partitions := ck.awaitRecovery()
 	visible := make(map[string]map[topic.Partition]bool) // by transaction
@@ -38,14 +38,14 @@ func (ck *Checker) Verify() {
 				}
 				visible[name][partition] = true
 			}
-			ck.model.observeOutcome("the audit of "+partition.String(), name, how)
+			ck.model.observeOutcome("the final read of "+partition.String(), name, how)
 		}
 	}
 	ck.verifyOffsets(ck.verifyTransactions(visible))
 	if ck.opts.Disks != nil {
-		ck.Eventually("sound files, and none of a deleted topic", ck.checkDisks)
+		ck.Eventually("valid files, and no directory of a deleted topic", ck.checkDisks)
 	}
-	ck.Logf("audited %d partitions and %d transactions", len(partitions), len(ck.model.transactions))
+	ck.Logf("verified %d partitions and %d transactions", len(partitions), len(ck.model.transactions))
 }
 
 func comparePartitions(a, b topic.Partition) int {
@@ -54,11 +54,11 @@ func comparePartitions(a, b topic.Partition) int {
 
 func isCompacted(p topic.Partition) bool { return p == compacted || topic.IsInternal(p.Topic) }
 
-// replicaLog is a replica as a read_committed consumer is given it.
+// replicaLog is one replica's log, as a read_committed consumer sees it.
 type replicaLog struct {
 	start, end int64
 	records    []logRecord
-	// batches are the bytes of those that are not wholly before start, by last offset.
+	// batches holds the bytes of each batch that ends at or after start, by last offset.
 	batches map[int64]string
 }
 
@@ -70,7 +70,8 @@ func (log replicaLog) at(offset int64) (logRecord, bool) {
 	return log.records[i], true
 }
 
-// latestByKey is what compaction must keep: each key's last record that was not aborted.
+// latestByKey returns what compaction must keep: each key's last record that was not
+// aborted.
 func (log replicaLog) latestByKey() map[string]logRecord {
 	latestByKey := make(map[string]logRecord)
 	for _, r := range log.records {
@@ -116,21 +117,22 @@ func (ck *Checker) readReplica(broker int32, partition topic.Partition) (replica
 	}
 }
 
-// compare allows for replicas that have been trimmed or compacted to different degrees.
+// compare returns an error if two replicas differ. It allows for different log start
+// offsets, and for compaction that has got further on one.
 func (log replicaLog) compare(other replicaLog, compacted bool) error {
 	if log.end != other.end {
-		return fmt.Errorf("one ends at %d, and one at %d", log.end, other.end)
+		return fmt.Errorf("the log end offsets are %d and %d", log.end, other.end)
 	}
 	for _, r := range log.records {
 		if its, has := other.at(r.offset); has && its != r || !has && !compacted && r.offset >= other.start {
-			return fmt.Errorf("one has %+v, and one %+v", r, its)
+			return fmt.Errorf("one has %+v, and the other %+v", r, its)
 		}
 	}
 	if compacted {
 		theirs := other.latestByKey()
 		for key, r := range log.latestByKey() {
 			if theirs[key] != r {
-				return fmt.Errorf("the last of key %q is %+v in one, and %+v in one", key, r, theirs[key])
+				return fmt.Errorf("the last record of key %q is %+v in one, and %+v in the other", key, r, theirs[key])
 			}
 		}
 		return nil
@@ -152,7 +154,7 @@ func (ck *Checker) awaitIdenticalReplicas(partition topic.Partition) (agreed rep
 		}
 		replicas := partitionsOf(metadata)[partition].Replicas
 		if len(replicas) == 0 {
-			return errors.New("it has none")
+			return errors.New("it has no replicas")
 		}
 		for i, broker := range replicas {
 			log, err := ck.readReplica(broker, partition)
@@ -161,7 +163,7 @@ func (ck *Checker) awaitIdenticalReplicas(partition topic.Partition) (agreed rep
 			}
 			if i > 0 {
 				if err := cmp.Or(log.compare(agreed, isCompacted(partition)), agreed.compare(log, isCompacted(partition))); err != nil {
-					return fmt.Errorf("broker %d is not like the rest of %v: %w", broker, replicas, err)
+					return fmt.Errorf("broker %d differs from the other replicas of %v: %w", broker, replicas, err)
 				}
 			}
 			if i == 0 || len(log.records) < len(agreed.records) {
@@ -173,7 +175,8 @@ func (ck *Checker) awaitIdenticalReplicas(partition topic.Partition) (agreed rep
 	return agreed
 }
 
-// verifyMarkers holds the broker's list of aborted transactions against the markers.
+// verifyMarkers checks the broker's list of aborted transactions against the transaction
+// markers.
 func (ck *Checker) verifyMarkers(partition topic.Partition, log replicaLog) {
 	nextMarker := make(map[int64]string)
 	for _, r := range slices.Backward(log.records) {
@@ -187,7 +190,7 @@ func (ck *Checker) verifyMarkers(partition topic.Partition, log replicaLog) {
 
 func (ck *Checker) verifyRecords(partition topic.Partition, log replicaLog) {
 	if log.start > 0 && (partition != trimmed || log.start > ck.model.deleteRecordsOffset) && !isCompacted(partition) {
-		ck.Failf("%s starts at %d, which nobody asked for", partition, log.start)
+		ck.Failf("%s has log start offset %d, which no DeleteRecords asked for", partition, log.start)
 	}
 	first := make(map[string]int64)
 	for i, r := range log.records {
@@ -218,7 +221,8 @@ func (ck *Checker) verifyRecords(partition topic.Partition, log replicaLog) {
 	}
 }
 
-// verifyTransactions checks that each is whole, and returns the offset that they leave each group with.
+// verifyTransactions checks that each transaction is atomic, and returns the offsets
+// that each group may have as a result.
 func (ck *Checker) verifyTransactions(visible map[string]map[topic.Partition]bool) map[offsetKey]*register {
 	offsets := maps.Clone(ck.model.offsets)
 	for name, txn := range ck.model.transactions {

@@ -22,7 +22,7 @@ var (
 	scratch   = topic.Partition{Topic: scratchTopic}
 )
 
-// The kinds of work in a Tally. Each counts successes.
+// The kinds of operation in Counts. Only successes are counted.
 const (
 	Records      = "records acknowledged"
 	Transactions = "transactions committed"
@@ -30,7 +30,7 @@ const (
 
 	recordsRead      = "records read"
 	pipelinedBatches = "batches acknowledged in a pipeline"
-	repeatedBatches  = "repeated batches recognised"
+	repeatedBatches  = "duplicate batches detected"
 	abortedSkipped   = "aborted records skipped"
 	committedRead    = "committed records read"
 	sessionReads     = "records read in a fetch session"
@@ -39,7 +39,7 @@ const (
 	txnOffsetCommits = "offsets committed in a transaction"
 	fencedCommits    = "fenced commits refused"
 	compactedAway    = "records compacted away"
-	recordDeletions  = "logs trimmed"
+	recordDeletions  = "DeleteRecords requests"
 	addedPartitions  = "partitions added"
 	configChanges    = "settings changed"
 	recreations      = "topics created again"
@@ -54,7 +54,7 @@ func operationKinds() []string {
 	}
 }
 
-// workload is some clients that run together, and the topic that only they need.
+// workload is a set of clients that run together, and any topic that only they need.
 type workload struct {
 	percent int // of seeds
 	topic   string
@@ -66,26 +66,27 @@ type workloadClient struct {
 	run  func(*client, context.Context)
 }
 
-// chooseWorkloads gives each seed only some of the work, so that no kind always masks another.
+// chooseWorkloads gives each seed only some workloads, so that none always masks a bug
+// that another would show.
 func (ck *Checker) chooseWorkloads() []workload {
 	random := rand.New(rand.NewPCG(ck.opts.Seed, 1))
 	return slices.DeleteFunc([]workload{
-		{100, dataTopic, []workloadClient{{"piper", (*client).producePipelined}, {"reader", (*client).consume}}},
+		{100, dataTopic, []workloadClient{{"idempotent", (*client).producePipelined}, {"consumer", (*client).consume}}},
 		{50, "", []workloadClient{{"plain", (*client).produceNonIdempotent}}},
-		{25, "", []workloadClient{{"piper2", (*client).producePipelined}}},
-		{50, "", []workloadClient{{"txn", (*client).produceTransactional}, {"isolated", (*client).consumeCommitted}}},
+		{25, "", []workloadClient{{"idempotent2", (*client).producePipelined}}},
+		{50, "", []workloadClient{{"txn", (*client).produceTransactional}, {"read-committed", (*client).consumeCommitted}}},
 		{15, "", []workloadClient{{"txn2", (*client).produceTransactional}}},
-		{30, "", []workloadClient{{"roamer", (*client).consumeInSessions}}},
+		{30, "", []workloadClient{{"session-consumer", (*client).consumeInSessions}}},
 		{30, "", []workloadClient{{"committer", (*client).commitOffsets}}},
 		{40, "", []workloadClient{{firstMember, groupMember(data[0])}, {"member1", groupMember(data[1])}, {"member2", groupMember(topic.Partition{})}}},
 		{35, compactedTopic, []workloadClient{{"keyed", (*client).produceKeyed}}},
-		{30, trimmedTopic, []workloadClient{{"trimmer", (*client).runDeleteRecords}}},
-		{40, "", []workloadClient{{"recreator", (*client).recreateTopic}}},
+		{30, trimmedTopic, []workloadClient{{"delete-records", (*client).runDeleteRecords}}},
+		{40, "", []workloadClient{{"recreate-topic", (*client).recreateTopic}}},
 		{70, "", []workloadClient{{"operator", (*client).runAdmin}}},
 	}, func(w workload) bool { return random.IntN(100) >= w.percent && !ck.opts.AllWorkloads })
 }
 
-// topics are those that last the whole run.
+// topics returns the topics that last the whole run.
 func (ck *Checker) topics() (names []string) {
 	for _, w := range ck.workloads {
 		if w.topic != "" {
@@ -110,7 +111,8 @@ func (ck *Checker) Prepare() {
 		})
 	}
 	if slices.ContainsFunc(ck.workloads, func(w workload) bool { return w.clients[0].name == firstMember }) {
-		// A group with neither members nor offsets is forgotten, and its generations start again.
+		// A group with neither members nor offsets is deleted, and its generations
+		// restart.
 		ck.Eventually("the group's first offset", func() error { return ck.admin.commitOffset(offsetKey{groupID, data[0]}, 1, "", -1) })
 	}
 }

@@ -13,20 +13,22 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// ZnodeHistory checks that znodes are well-formed, and that each follows from what it
-// held before. It may be shown every version, or only some. It takes no locks.
+// ZnodeHistory checks that znodes parse, and that each value is a valid successor of the
+// one before. It may be given every version or only some. It is not safe for concurrent
+// use.
 type ZnodeHistory struct {
 	ControllerEpoch int32
 	Topics          map[string]znode.Topic
 	States          map[topic.Partition]znode.PartitionState
 }
 
-// NewZnodeHistory returns one that has seen nothing.
+// NewZnodeHistory returns an empty ZnodeHistory.
 func NewZnodeHistory() *ZnodeHistory {
 	return &ZnodeHistory{Topics: make(map[string]znode.Topic), States: make(map[topic.Partition]znode.PartitionState)}
 }
 
-// PartitionOfState returns the partition whose state is at a path, if one's is.
+// PartitionOfState returns the partition of a state znode's path, and false for any
+// other path.
 func PartitionOfState(at string) (topic.Partition, bool) {
 	if !strings.HasPrefix(at, znode.TopicsPath+"/") || !strings.HasSuffix(at, "/state") {
 		return topic.Partition{}, false
@@ -36,7 +38,7 @@ func PartitionOfState(at string) (topic.Partition, bool) {
 	return topic.Partition{Topic: path.Base(path.Dir(path.Dir(parent))), Index: int32(index)}, err == nil
 }
 
-// Deleted notes that a node was deleted.
+// Deleted records that a znode was deleted.
 func (h *ZnodeHistory) Deleted(at string) {
 	if p, ok := PartitionOfState(at); ok {
 		delete(h.States, p)
@@ -45,7 +47,7 @@ func (h *ZnodeHistory) Deleted(at string) {
 	}
 }
 
-// Observe notes what a node holds, and says what is wrong with that.
+// Observe records a znode's data, and returns an error if it is invalid.
 func (h *ZnodeHistory) Observe(at string, data []byte) (err error) {
 	partition, isState := PartitionOfState(at)
 	switch parent := path.Dir(at); {
@@ -99,7 +101,7 @@ func (h *ZnodeHistory) observeState(p topic.Partition, data []byte) error {
 	h.States[p] = now
 	switch {
 	case len(now.ISR) == 0 || now.Leader != znode.NoLeader && !slices.Contains(now.ISR, now.Leader):
-		return errors.New("the ISR lacks a leader")
+		return errors.New("the ISR is empty or lacks the leader")
 	case known && (now.LeaderEpoch < before.LeaderEpoch || now.ControllerEpoch < before.ControllerEpoch):
 		return fmt.Errorf("an epoch went back from %+v", before)
 	case known && now.LeaderEpoch == before.LeaderEpoch && now.Leader != before.Leader:
@@ -108,7 +110,7 @@ func (h *ZnodeHistory) observeState(p topic.Partition, data []byte) error {
 	return nil
 }
 
-// withSession runs a reading on a session that has seen every completed write.
+// withSession calls read with a session that has seen every completed write.
 func (ck *Checker) withSession(ctx context.Context, read func(context.Context, znode.Session) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
 	defer cancel()
@@ -161,7 +163,7 @@ func (ck *Checker) readPartitionState(ctx context.Context, p topic.Partition) (s
 	return state, err
 }
 
-// znodeScan shows a History the nodes that have changed since its last walk.
+// znodeScan gives a ZnodeHistory the znodes that have changed since its last walk.
 type znodeScan struct {
 	*ZnodeHistory
 	ck   *Checker
@@ -207,12 +209,13 @@ func (s znodeScan) visit(ctx context.Context, session znode.Session, at string) 
 func (ck *Checker) scanZnodes(ctx context.Context) {
 	for s := ck.newZnodeScan(); Sleep(ctx, 8*ck.opts.ThinkTime); {
 		if ck.withSession(ctx, s.walk) == nil { // the store may be out of reach
-			ck.Count("surveys of the znodes", 1)
+			ck.Count("scans of the znodes", 1)
 		}
 	}
 }
 
-// checkZnodes holds the store against the brokers' view of a healed cluster.
+// checkZnodes compares the znodes with the brokers' metadata, once the cluster has
+// recovered.
 func (ck *Checker) checkZnodes(ctx context.Context, metadata partitionMetadata) error {
 	s := ck.newZnodeScan()
 	if err := ck.withSession(ctx, s.walk); err != nil {

@@ -19,16 +19,16 @@ import (
 
 const (
 	sessionTimeout = 4 * time.Second
-	// progressTimeout is how long a healed cluster has for each step of progress.
+	// progressTimeout bounds each wait for the cluster to make progress.
 	progressTimeout = 90 * time.Second
 )
 
-// cluster is the machines, and the judge of what happens to them.
+// cluster is the simulated machines, network and znode store, with their checker.
 type cluster struct {
 	*checker.Checker
 	t             *testing.T
 	seed          uint64
-	random        *rand.Rand // of the goroutine that brings the faults
+	random        *rand.Rand // used only by the goroutine that injects faults
 	net           *memnet.Net
 	store         *memstore.Store
 	monitor       *monitor
@@ -39,7 +39,7 @@ type cluster struct {
 	settings          map[string]string
 	// storeLatency is that of each write to the znodes, and syncLatency that of an fsync.
 	storeLatency, syncLatency time.Duration
-	// processes are processes, also those that are dying.
+	// processes tracks the goroutines of all processes, including crashed ones.
 	processes sync.WaitGroup
 }
 
@@ -117,7 +117,7 @@ func (c *cluster) close() {
 	c.processes.Wait()
 }
 
-// gate holds callers up while anyone has it shut. The zero gate is open.
+// gate makes callers wait while anyone blocks it. The zero gate is open.
 type gate struct {
 	mu       sync.Mutex
 	blockers int
@@ -158,7 +158,7 @@ func (g *gate) wait(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// whenOpen never blocks.
+// whenOpen calls run now, or once the gate opens. It never blocks.
 func (g *gate) whenOpen(run func()) {
 	g.mu.Lock()
 	shut := g.blockers > 0

@@ -1,8 +1,7 @@
-// Package sim runs whole clusters of the real code in one process, on a disk, a
-// network, a znode store and a clock that are all simulated. A seed chooses the
-// cluster, the work and the faults. Package judge does the work and holds the
-// cluster to its answers; this one adds the checks that need a view of every
-// write to the store and every disk operation.
+// Package sim runs whole clusters of the real broker code in one process, on a simulated
+// disk, network, znode store and clock. A seed chooses the cluster, the workloads and
+// the faults. Package checker runs the workloads and verifies what clients observe. This
+// package adds the checks that need to see every znode write and every disk operation.
 //
-// It consists of tests, and takes only their locks. Nothing waits under one.
+// It contains only tests. Nothing blocks while holding one of its locks.
 package sim

@@ -18,8 +18,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// injection is one fault's share of the storm. It befalls a machine and perhaps a
-// peer, and lasts about as long as span.
+// injection is one occurrence of a fault. It affects a machine and perhaps a peer, for
+// about its duration.
 type injection struct {
 	c        *cluster
 	m, peer  *machine
@@ -29,10 +29,10 @@ type injection struct {
 
 type fault func(injection)
 
-// faultPrefix marks the faults in a tally.
+// faultPrefix marks the faults among the checker's counts.
 const faultPrefix = "fault: "
 
-// The kinds of fault in a tally.
+// The kinds of fault that are counted.
 const (
 	kills                 = "kills"
 	powerCuts             = "power cuts with flush.messages=1"
@@ -44,15 +44,15 @@ const (
 	fullDisks             = "full disks"
 	failedDisks           = "failing disks"
 	pauses                = "pauses"
-	partitions            = "partitions"
+	partitions            = "network partitions"
 	delays                = "delayed links"
 	cuts                  = "cut connections"
 	sessionExpiries       = "expired sessions"
 	storePartitions       = "brokers cut off from ZooKeeper"
 	outages               = "ZooKeeper outages"
-	unknownOutcomes       = "spells of writes of unknown outcome"
+	unknownOutcomes       = "periods of ZooKeeper writes with unknown outcome"
 	controllerDepositions = "controllers deposed"
-	writeStalls           = "ambushes at a chosen ZooKeeper write"
+	writeStalls           = "stalls at a chosen ZooKeeper write"
 )
 
 func faultKinds() []string {
@@ -62,14 +62,16 @@ func faultKinds() []string {
 	}
 }
 
-// withFaults brings overlapping faults until ctx ends, and returns once all have passed.
-func (c *cluster) withFaults(ctx context.Context) {
+// injectFaults injects overlapping faults until ctx ends, and returns once all have
+// ended.
+func (c *cluster) injectFaults(ctx context.Context) {
 	all := []fault{
 		injection.kill, injection.cutPower, injection.cutPower, injection.cutPowerEverywhere, injection.replaceDisk, injection.crashAtOperation, injection.crashAtOperation, injection.controlledRestart,
 		injection.fillDisk, injection.failDisk, injection.pause, injection.partitionOneWay, injection.partitionOneWay, injection.isolate, injection.delayLink, injection.cutConnections,
 		injection.expireSession, injection.cutOffFromStore, injection.stopStore, injection.loseStoreResponses, injection.deposeController, injection.faultDuringWrite, injection.faultDuringWrite, injection.stallISRExpansion,
 	}
-	// Each seed has only some kinds, so that no kind always masks another.
+	// Each seed gets only some kinds, so that none always masks a bug that another would
+	// show.
 	var kinds []fault
 	for range 2 + c.random.IntN(6) {
 		kinds = append(kinds, pick(c.random, all...))
@@ -84,7 +86,7 @@ func (c *cluster) withFaults(ctx context.Context) {
 		active.Go(func() { inject(in) })
 	}
 	active.Wait()
-	c.Logf("every fault has passed")
+	c.Logf("every fault has ended")
 }
 
 func (c *cluster) recordFault(kind, what string) {
@@ -92,7 +94,8 @@ func (c *cluster) recordFault(kind, what string) {
 	c.Logf("FAULT: %s", what)
 }
 
-// injectFor calls begin, and after the span what that returned.
+// injectFor calls begin, waits for the duration, and calls the functions that begin
+// returned.
 func (in injection) injectFor(kind, what string, begin func() (ends []func())) {
 	in.c.recordFault(kind, fmt.Sprint(what, ", for ", in.duration.Round(time.Millisecond)))
 	ends := begin()
@@ -103,7 +106,8 @@ func (in injection) injectFor(kind, what string, begin func() (ends []func())) {
 	}
 }
 
-// exclusively runs a fault that needs the machine's process and disk to itself, unless another has them.
+// exclusively runs a fault that needs sole use of the machine's process and disk. It
+// does nothing if another fault has them.
 func (in injection) exclusively(run func(*process)) {
 	if in.m.busy.CompareAndSwap(false, true) {
 		defer in.m.busy.Store(false)
@@ -111,7 +115,8 @@ func (in injection) exclusively(run func(*process)) {
 	}
 }
 
-// restart starts the broker again after the span. At times it first crashes in its recovery.
+// restart starts the broker again after the duration. Sometimes it first crashes during
+// log recovery.
 func (in injection) restart() {
 	time.Sleep(in.duration)
 	if in.random.IntN(6) == 0 {
@@ -148,9 +153,10 @@ func (in injection) replaceDisk() {
 	in.loseData(emptiedDisks, "has an empty disk", func(*memfs.FS) *memfs.FS { return memfs.New() })
 }
 
-// loseData takes acknowledged records from a broker where the promise survives
-// that: the broker is in no ISR when it returns, and a leader that had seen it catch
-// up must name the life in which it did (KIP-903). Anywhere else it is only a kill.
+// loseData destroys acknowledged records on a broker, but only where the guarantees
+// survive that: the broker is in no ISR when it returns, and AlterPartition carries
+// broker epochs (KIP-903), so a leader cannot add it for having caught up before the
+// loss. Otherwise it only kills the broker.
 func (in injection) loseData(kind, what string, remains func(*memfs.FS) *memfs.FS) {
 	in.exclusively(func(p *process) {
 		in.c.recordFault(kills, in.m.name+" is killed")
@@ -165,7 +171,8 @@ func (in injection) loseData(kind, what string, remains func(*memfs.FS) *memfs.F
 	})
 }
 
-// cutPowerEverywhere spares only machines that another fault has. Without flush.messages=1 it kills.
+// cutPowerEverywhere skips only machines that another fault is using. Without
+// flush.messages=1 it kills the brokers instead.
 func (in injection) cutPowerEverywhere() {
 	if in.c.flushEveryMessage && !slices.ContainsFunc(in.c.machines, func(m *machine) bool { return m.busy.Load() }) {
 		in.c.recordFault(clusterPowerCuts, "the power fails everywhere")
@@ -182,7 +189,8 @@ func (in injection) cutPowerEverywhere() {
 	all.Wait()
 }
 
-// armCrash makes a process crash at one of its next few changes to the disk, of one kind or of any.
+// armCrash makes a process crash at one of its next few disk operations of a kind. The
+// empty kind means any that changes the disk.
 func (in injection) armCrash(p *process, among int64, kind memfs.Kind) {
 	loss := memfs.LoseNothing
 	if in.c.flushEveryMessage {
@@ -252,7 +260,7 @@ func (in injection) failDisk() {
 		p.setDiskFault(diskFault)
 		time.Sleep(in.duration + time.Second)
 		if in.random.IntN(3) == 0 {
-			// The first restart finds the directory no better.
+			// The directory still fails at the first restart.
 			p.crash(memfs.LoseNothing)
 			in.m.start(func(next *process) { next.setDiskFault(diskFault) })
 			time.Sleep(sessionTimeout + time.Second)
@@ -266,7 +274,8 @@ func (in injection) failDisk() {
 	})
 }
 
-// disconnectStore shuts a process off from the store, whose patience then runs out.
+// disconnectStore cuts a process off from the store. Its session expires after the
+// session timeout.
 func (p *process) disconnectStore() (reconnect func()) {
 	open := p.toStore.block()
 	expiry := time.AfterFunc(sessionTimeout, func() { p.c.store.Expire(p.sessionID.Load()) })
@@ -276,9 +285,9 @@ func (p *process) disconnectStore() (reconnect func()) {
 	}
 }
 
-// pause stalls all that a process hears and does. Its timers still fire, but what
-// they lead to waits too. It resumes with the state that it had, and may act on
-// that for a while before it hears from the store.
+// pause blocks all of a process's I/O. Its timers still fire, but the I/O they start
+// blocks too. It resumes with stale state, and may act on that for a while before it
+// reaches the store again.
 func (in injection) pause() {
 	in.exclusively(func(p *process) {
 		net, name, reconnect := in.c.net, in.m.name, p.disconnectStore()
@@ -307,7 +316,7 @@ func (in injection) partitionOneWay() {
 	in.injectFor(partitions, in.m.name+" cannot reach "+in.peer.name, func() []func() { return []func(){in.c.net.Partition(in.m.name, in.peer.name)} })
 }
 
-// isolate leaves a broker its clients and its session.
+// isolate cuts a broker off from the other brokers, but not from clients or ZooKeeper.
 func (in injection) isolate() {
 	in.injectFor(partitions, in.m.name+" cannot reach the other brokers", func() (heals []func()) {
 		for _, other := range in.c.machines {
@@ -324,7 +333,7 @@ func (in injection) delayLink() {
 	in.injectFor(delays, in.m.name+" sends "+delay.String()+" late", func() []func() { return []func(){in.c.net.Delay(in.m.name, memnet.Any, delay)} })
 }
 
-// cutConnections loses what was on its way.
+// cutConnections resets a broker's connections, and loses the data in flight.
 func (in injection) cutConnections() {
 	in.duration /= 4
 	in.injectFor(cuts, in.m.name+"'s output is dropped", func() []func() {
@@ -332,10 +341,11 @@ func (in injection) cutConnections() {
 	})
 }
 
-// stopStore at times ends every session, as an ensemble that comes back slowly does.
+// stopStore makes ZooKeeper unavailable. Sometimes every session then expires, as when
+// an ensemble recovers slowly.
 func (in injection) stopStore() {
 	store, expire := in.c.store, in.random.IntN(3) == 0
-	in.injectFor(outages, fmt.Sprint("ZooKeeper is away (sessions end: ", expire, ")"), func() []func() {
+	in.injectFor(outages, fmt.Sprint("ZooKeeper is down (sessions expire: ", expire, ")"), func() []func() {
 		return []func(){store.Outage(), func() {
 			for _, id := range store.Sessions() {
 				if expire {
@@ -348,7 +358,7 @@ func (in injection) stopStore() {
 
 func (in injection) loseStoreResponses() {
 	var mu sync.Mutex
-	in.injectFor(unknownOutcomes, "ZooKeeper loses requests and answers", func() []func() {
+	in.injectFor(unknownOutcomes, "ZooKeeper loses requests and responses", func() []func() {
 		in.c.store.Intercept(func(int64, []znode.Op) memstore.Fault {
 			mu.Lock()
 			defer mu.Unlock()

@@ -72,7 +72,7 @@ func TestCheckerCatchesInjectedBugs(t *testing.T) {
 			}
 			// What a broker says of itself does not count.
 			run := func(seed string, count uint64) ([]byte, error) {
-				return exec.Command(binary, "-test.run=TestNothingIsLost", "-test.failfast", "-believe-log=false", "-stories=false",
+				return exec.Command(binary, "-test.run=TestNothingIsLost", "-test.failfast", "-check-broker-logs=false", "-history=false",
 					"-seed="+seed, fmt.Sprint("-seeds=", count)).CombinedOutput()
 			}
 			out, err := run(fmt.Sprint(*firstSeed), *bugSeeds)

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// resourceUsage is what a cluster at rest keeps.
+// resourceUsage is what an idle cluster uses.
 type resourceUsage struct {
 	goroutines, files, connections int
 	heapBytes                      int64

@@ -25,7 +25,7 @@ type machine struct {
 	id   int32
 	name string
 	dirs []string
-	// busy belongs to the one fault that has the process and the disk to itself.
+	// busy is set by the one fault that has sole use of the process and the disk.
 	busy atomic.Bool
 
 	mu      sync.Mutex
@@ -33,8 +33,8 @@ type machine struct {
 	process *process
 }
 
-// process is one run of a broker. Once it is dead, nothing that its goroutines
-// still do reaches the disk, the network, the znodes or the story.
+// process is one run of a broker. After a crash, nothing that its goroutines still do
+// reaches the disk, the network, the znodes or the history.
 type process struct {
 	m       *machine
 	c       *cluster
@@ -45,7 +45,7 @@ type process struct {
 	server  *server.Server // nil if it died first
 	// closing lets only one caller close the server: a second would wait on a mutex, and stop the clock.
 	closing atomic.Bool
-	// The gates stand before the disk and the store.
+	// These gates block access to the disk and to the store.
 	toDisk, toStore gate
 	diskFault       atomic.Pointer[memfs.Interceptor]
 	sessionID       atomic.Int64
@@ -72,7 +72,7 @@ func (m *machine) setDisk(disk *memfs.FS) {
 	m.disk = disk
 }
 
-// start starts a process, and shows it to prepare first if there is one.
+// start starts a process. If prepare is not nil, it is called first.
 func (m *machine) start(prepare func(*process)) {
 	p := &process{m: m, c: m.c, started: make(chan struct{})}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
@@ -91,7 +91,7 @@ func (p *process) run() {
 	maps.Copy(settings, p.c.settings)
 	env := server.Environment{FS: p.disk, Network: p, Store: p}
 	logger := slog.New(slog.NewTextHandler(p, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
-	// As a supervisor would, since a start can meet a fault.
+	// Retry as a service manager would, since a fault can fail the start.
 	for p.server == nil && p.ctx.Err() == nil {
 		var err error
 		if p.server, err = env.Start(p.ctx, server.Options{Settings: settings, Logger: logger}); err != nil {
@@ -120,13 +120,14 @@ func withoutTime(_ []string, attr slog.Attr) slog.Attr {
 	return attr
 }
 
-// intercept runs under the broker's locks, so it may take time only where the clock runs on meanwhile.
+// intercept runs under the broker's locks. It may sleep only on the exact runtime, whose
+// fake clock advances while goroutines wait for a mutex.
 func (p *process) intercept(op memfs.Op) error {
 	if exactRuntime {
 		if (op.Kind == memfs.Sync || op.Kind == memfs.SyncDir) && p.c.syncLatency > 0 {
 			time.Sleep(p.c.syncLatency)
 		}
-		_ = p.toDisk.wait(p.ctx) // death is noticed below
+		_ = p.toDisk.wait(p.ctx) // a crash is checked for below
 	}
 	if diskFault := p.diskFault.Load(); diskFault != nil && p.ctx.Err() == nil {
 		if err := (*diskFault)(op); err != nil {
@@ -179,7 +180,7 @@ func (p *process) stop() (clean bool) {
 	return err == nil && p.ctx.Err() == nil
 }
 
-// Write takes the broker's log.
+// Write receives the broker's log lines.
 func (p *process) Write(line []byte) (int, error) {
 	if p.ctx.Err() == nil {
 		p.c.Logf("%s: %s", p.m.name, line)

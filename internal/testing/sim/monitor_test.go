@@ -16,7 +16,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// monitor sees every write to the store and every disk operation, and checks what no client could.
+// monitor sees every znode write and every disk operation, and checks the invariants
+// that no client can.
 type monitor struct {
 	c    *cluster
 	wake chan struct{}
@@ -69,7 +70,7 @@ func (mon *monitor) onMulti(session int64, ops []znode.Op) {
 		switch {
 		case op.Kind == znode.OpDelete:
 			mon.znodes.Deleted(op.Path)
-		case op.Kind == znode.OpCheck, i+1 < len(ops) && ops[i+1].Path == op.Path && ops[i+1].Kind == znode.OpSet: // nobody sees it
+		case op.Kind == znode.OpCheck, i+1 < len(ops) && ops[i+1].Path == op.Path && ops[i+1].Kind == znode.OpSet: // overwritten in the same multi
 		default:
 			mon.onWrite(session, op)
 		}
@@ -129,7 +130,8 @@ func (mon *monitor) inAnyISR(broker int32) bool {
 	return false
 }
 
-// onDiskOp objects when a partition's directory is about to go without cause.
+// onDiskOp fails the test if a replica's directory is removed although its topic is not
+// deleted and it is not reassigned.
 func (mon *monitor) onDiskOp(m *machine, op memfs.Op) {
 	if op.Kind == memfs.Truncate && strings.HasSuffix(op.Path, string(logfile.Log)) {
 		mon.scheduleISRCheck()
@@ -155,7 +157,8 @@ func (mon *monitor) onDiskOp(m *machine, op memfs.Op) {
 	}
 }
 
-// hasOnlyCopy reports whether a directory holds records, and is not giving way to a copy in another log directory.
+// hasOnlyCopy reports whether a directory holds records, and is not being replaced by a
+// future replica in another log directory.
 func (m *machine) hasOnlyCopy(dir string) bool {
 	disk := m.snapshotDisk()
 	for _, logDir := range m.dirs {
@@ -182,8 +185,9 @@ func (mon *monitor) scheduleISRCheck() {
 	}
 }
 
-// checkISRsOnDisk checks that whoever the store could elect has every acknowledged record. It
-// looks after each change of an ISR, after each truncation, and twice a second.
+// checkISRsOnDisk checks that every ISR member, and so every possible leader, has the
+// last acknowledged record on disk. It runs after each ISR change and each truncation,
+// and twice a second.
 func (mon *monitor) checkISRsOnDisk(ctx context.Context) {
 	for tick := time.Tick(500 * time.Millisecond); ; {
 		select {

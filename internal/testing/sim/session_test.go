@@ -9,8 +9,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// session is the store as a process knows it. While the process's gate is shut it
-// hears nothing, not even that the session has expired.
+// session is one process's session with the store. While the process's gate is blocked
+// it receives nothing, not even the session's expiry.
 type session struct {
 	znode.Session
 	p     *process
@@ -50,7 +50,8 @@ func (p *process) Close() error { return nil }
 
 func (s *session) Done() <-chan struct{} { return s.ended }
 
-// Close does not reach the store from a dead process, nor through a shut gate.
+// Close does not reach the store from a crashed process, and waits for a blocked gate to
+// open.
 func (s *session) Close() error {
 	s.end()
 	s.p.toStore.whenOpen(func() {
@@ -76,7 +77,7 @@ func (s *session) awaitReachable(ctx context.Context) error {
 	}
 }
 
-// noteError closes Done before a call says that the session has ended, as every store does.
+// noteError closes Done before a call returns ErrSessionEnded, as every store does.
 func (s *session) noteError(err error) error {
 	if errors.Is(err, znode.ErrSessionEnded) {
 		s.end()
@@ -114,7 +115,7 @@ func (s *session) Watch(ctx context.Context, path string, kind znode.WatchKind, 
 	return s.noteError(s.Session.Watch(ctx, path, kind, func() { s.p.toStore.whenOpen(notify) }))
 }
 
-// Multi cannot be called back once it is on its way, even by the death of its sender.
+// Multi cannot be cancelled once it is sent, even if the sender crashes.
 func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, error) {
 	if err := s.awaitReachable(ctx); err != nil {
 		return nil, err

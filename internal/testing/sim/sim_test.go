@@ -25,8 +25,8 @@ var (
 	firstSeed       = flag.Uint64("seed", 1, "the first seed")
 	seeds           = flag.Uint64("seeds", 8, "how many seeds to run")
 	churnPause      = flag.Duration("churn-pause", 8*time.Second, "simulated time between rounds of churn")
-	checkBrokerLogs = flag.Bool("believe-log", true, "also fail when a broker logs that it has lost records")
-	printHistory    = flag.Bool("stories", true, "print the story of a seed that fails")
+	checkBrokerLogs = flag.Bool("check-broker-logs", true, "also fail when a broker logs that it has lost records")
+	printHistory    = flag.Bool("history", true, "print the history of a seed that fails")
 	hangLimit       = flag.Duration("hang-limit", 2*time.Minute, "how much real time one seed may take")
 	replay          = flag.Bool("replay", false, "measure how exactly the seeds replay")
 )
@@ -34,7 +34,8 @@ var (
 const (
 	// faultDuration is simulated time. It covers several session timeouts.
 	faultDuration = 30 * time.Second
-	// enoughSeeds are so many that every kind of work and fault must have happened.
+	// enoughSeeds is the number of seeds after which every kind of operation and fault
+	// must have occurred.
 	enoughSeeds = 200
 )
 
@@ -116,7 +117,7 @@ func firstDifference(a, in string) string {
 	}
 }
 
-// runSeed runs one cluster as a subtest. Without a storm, it has every kind of work.
+// runSeed runs one cluster as a subtest. Without faults, it runs every workload.
 func runSeed(t *testing.T, seed uint64, withFaults bool) (counts checker.Counts, history string, passed bool) {
 	// Collecting only between seeds is faster, and keeps the collector from reordering goroutines.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
@@ -168,7 +169,7 @@ func (c *cluster) simulate(withFaults bool) {
 	defer cancel()
 	work.Go(func() { c.RunClients(ctx) })
 	if withFaults {
-		c.withFaults(ctx)
+		c.injectFaults(ctx)
 	}
 	work.Wait()
 	c.awaitBrokers()
@@ -178,6 +179,6 @@ func (c *cluster) simulate(withFaults bool) {
 func (c *cluster) logHistory() {
 	again := fmt.Sprintf("go test ./internal/testing/sim -run Lost -seed=%d -seeds=1 -exact=%v", c.seed, exactRuntime)
 	if c.t.Failed() && *printHistory || testing.Verbose() && *seeds == 1 {
-		c.t.Logf("the story of seed %d (%s):\n%s", c.seed, again, c.History())
+		c.t.Logf("the history of seed %d (%s):\n%s", c.seed, again, c.History())
 	}
 }

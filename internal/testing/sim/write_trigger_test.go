@@ -14,15 +14,16 @@ import (
 type writePhase string
 
 const (
-	beforeWrite writePhase = "before it lands"
-	afterWrite  writePhase = "before it is answered"
+	beforeWrite writePhase = "before it is applied"
+	afterWrite  writePhase = "before its response"
 )
 
-// writeTrigger waits for a broker to write to the store, so that a fault falls in the middle of an operation.
+// writeTrigger fires when a broker makes a matching znode write, so that a fault hits in
+// the middle of an operation.
 type writeTrigger struct {
 	writePhase writePhase
 	matches    func(znode.Op) bool
-	// stall is how long the write is then held at that moment.
+	// stall is how long the write is then delayed in that phase.
 	stall time.Duration
 	fired chan triggeredWrite
 }
@@ -37,7 +38,7 @@ type writeTriggers struct {
 	waiting []*writeTrigger
 }
 
-// fire returns how long the writer must stall.
+// fire fires the first matching trigger, and returns how long the writer must stall.
 func (all *writeTriggers) fire(p *process, ops []znode.Op, now writePhase) time.Duration {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -70,7 +71,8 @@ func (c *cluster) awaitWrite(a *writeTrigger) (triggeredWrite, bool) {
 	}
 }
 
-// faultDuringWrite strikes the writer, or the leader that its write names.
+// faultDuringWrite injects a fault into the broker that makes a znode write, or into the
+// leader that the write names.
 func (in injection) faultDuringWrite() {
 	under := pick(in.random, "/", znode.TopicsPath, znode.TopicsPath, znode.TopicsPath+"/data", znode.TopicsPath+"/scratch", "/admin", znode.ControllerPath, znode.BrokerIDsPath)
 	hit, ok := in.c.awaitWrite(&writeTrigger{
@@ -87,7 +89,8 @@ func (in injection) faultDuringWrite() {
 	pick(in.random, injection.deposeController, injection.deposeController, injection.kill, injection.cutPower, injection.pause, injection.expireSession, injection.cutOffFromStore, injection.isolate)(in)
 }
 
-// stallISRExpansion keeps a leader from hearing that a replica has joined its ISR, and that replica from fetching.
+// stallISRExpansion delays the response to an ISR expansion, and meanwhile keeps the
+// added replica from fetching.
 func (in injection) stallISRExpansion() {
 	in.duration += sessionTimeout
 	hit, ok := in.c.awaitWrite(&writeTrigger{writePhase: afterWrite, stall: in.duration, matches: in.c.monitor.expandedISR})

@@ -23,8 +23,8 @@ func userOutput() string {
 	return "/dev/tty"
 }
 
-// stopped reports whether every thread has obeyed SIGSTOP, which on a busy
-// machine comes some time after it was sent.
+// stopped reports whether every thread has stopped. On a busy machine that happens some
+// time after SIGSTOP was sent.
 func stopped(pid int) bool {
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid)) // the pattern is valid
 	for _, path := range threads {

@@ -35,7 +35,7 @@ func Need(t testing.TB, missing error) {
 // announced holds the reasons for skipping that the user has been told.
 var announced sync.Map
 
-// announce goes round "go test", which hides all that a passing package prints.
+// announce prints past "go test", which hides the output of a passing package.
 func announce(line string) {
 	out, err := os.OpenFile(userOutput(), os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/testing/testenv"
 )
 
-// SyncLimit is how long the nodes of an ensemble bear each other's silence.
+// SyncLimit is ZooKeeper's syncLimit: how long a node waits for a silent peer.
 const SyncLimit = 15 * Tick
 
 // An Ensemble is three ZooKeeper nodes that elect a leader.
@@ -67,7 +67,7 @@ func NewEnsemble(t testing.TB) *Ensemble {
 	return e
 }
 
-// Start launches every node and waits until the ensemble is whole.
+// Start launches every node and waits until all have joined the quorum.
 func (e *Ensemble) Start() error {
 	for _, n := range e.Nodes {
 		if err := n.Launch(); err != nil {

@@ -225,15 +225,15 @@ func (s *Server) mode() string {
 	if _, err := io.WriteString(conn, "srvr"); err != nil {
 		return ""
 	}
-	output, _ := io.ReadAll(conn) // a partial answer is judged like any other
+	output, _ := io.ReadAll(conn) // partial output is parsed all the same
 	_, mode, _ := strings.Cut(string(output), "Mode: ")
 	mode, _, _ = strings.Cut(mode, "\n")
 	return mode
 }
 
-// CLI runs one command of ZooKeeper's own zkCli, such as "ls", "/brokers", and
-// returns what it printed, without the connection banner or the final newline.
-// A refusal, such as "Node does not exist: /x", is returned like any answer.
+// CLI runs one command of ZooKeeper's own zkCli, such as "ls", "/brokers", and returns
+// what it printed, without the connection banner or the final newline. An error, such as
+// "Node does not exist: /x", is returned like any output.
 func (s *Server) CLI(t testing.TB, args ...string) string {
 	t.Helper()
 	args = append([]string{"-server", s.Addr, "-waitforconnection"}, args...)

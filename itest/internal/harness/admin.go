@@ -13,7 +13,7 @@ import (
 // requestTimeout is the time that requests allow a broker, in milliseconds.
 var requestTimeout = int32(Timeout.Milliseconds() / 2)
 
-// A Assignment gives each partition's replicas, as in "3,0,2 1,2,3" for two partitions.
+// An Assignment lists each partition's replicas, as in "3,0,2 1,2,3" for two partitions.
 type Assignment string
 
 func (l Assignment) replicas() [][]int32 {
@@ -23,7 +23,7 @@ func (l Assignment) replicas() [][]int32 {
 		for text := range strings.SplitSeq(list, ",") {
 			id, err := strconv.Atoi(text)
 			if err != nil {
-				panic(fmt.Sprintf("layout %q: %v", l, err))
+				panic(fmt.Sprintf("assignment %q: %v", l, err))
 			}
 			ids = append(ids, int32(id))
 		}
@@ -32,7 +32,8 @@ func (l Assignment) replicas() [][]int32 {
 	return partitions
 }
 
-// A NewTopic has either a Layout, or Partitions and Replicas for the controller to place.
+// A NewTopic has either an Assignment, or Partitions and Replicas for the controller to
+// assign.
 type NewTopic struct {
 	Name       string
 	Assignment Assignment
@@ -41,8 +42,8 @@ type NewTopic struct {
 	Configs    []string // "key=value"
 }
 
-// WithController calls ask with the controller, and again while the answer is
-// NOT_CONTROLLER, as an admin client does.
+// WithController calls send with the controller, and retries on NOT_CONTROLLER as an
+// admin client does.
 func (c *Cluster) WithController(send func(controller *Broker) error) (answer error) {
 	c.t.Helper()
 	Await(c.t, "a controller to take a request", func() error {
@@ -84,8 +85,8 @@ func (b *Broker) CreateTopic(topic NewTopic) error {
 	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
 
-// CreatePartitions sends CreatePartitions. An empty layout leaves the placing of the
-// new partitions to the controller.
+// CreatePartitions sends CreatePartitions. With an empty assignment, the controller
+// assigns the new partitions.
 func (b *Broker) CreatePartitions(topic string, count int32, added Assignment) error {
 	b.t.Helper()
 	wanted := kmsg.NewCreatePartitionsRequestTopic()
@@ -112,13 +113,13 @@ func (b *Broker) DeleteTopic(topic string) error {
 	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
 
-// Reassign starts to move a topic's first partitions to the layout's replicas.
+// Reassign starts a reassignment of a topic's first partitions.
 func (b *Broker) Reassign(topic string, assignments Assignment) error {
 	b.t.Helper()
 	return b.alterAssignments(topic, assignments.replicas())
 }
 
-// CancelReassignment cancels the move of a topic's partition 0.
+// CancelReassignment cancels the reassignment of a topic's partition 0.
 func (b *Broker) CancelReassignment(topic string) error {
 	b.t.Helper()
 	return b.alterAssignments(topic, [][]int32{nil})
@@ -145,7 +146,8 @@ func (b *Broker) alterAssignments(topic string, targets [][]int32) error {
 	return err
 }
 
-// Reassignments lists the moves under way, each as in "moving-0: 2,0,1 adding 2 removing 1".
+// Reassignments lists those in progress, each as in "moving-0: 2,0,1 adding 2 removing
+// 1".
 func (c *Cluster) Reassignments() []string {
 	c.t.Helper()
 	var resp *kmsg.ListPartitionReassignmentsResponse

@@ -8,8 +8,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// Timeout bounds every wait. Only a failing test uses it up, so it is sized
-// for a machine that is very busy.
+// Timeout bounds every wait. Only a failing test reaches it, so it is sized for a very
+// busy machine.
 const Timeout = 90 * time.Second
 
 const pollInterval = 40 * time.Millisecond
@@ -29,8 +29,8 @@ func Await(t testing.TB, what string, check func() error) {
 	}
 }
 
-// Consistently polls check for a while and fails the test at its first error. It shows
-// that something does not happen, which no condition can be awaited for.
+// Consistently polls check for a while, and fails the test at its first error. Use it to
+// show that something does not happen.
 func Consistently(t testing.TB, what string, span time.Duration, check func() error) {
 	t.Helper()
 	for deadline := time.Now().Add(span); ; time.Sleep(pollInterval) {

@@ -174,7 +174,7 @@ func (b *Broker) Output() string { return b.process.Output() }
 // AwaitOutput waits until the broker prints a line that holds all the words.
 func (b *Broker) AwaitOutput(words ...string) {
 	b.t.Helper()
-	Await(b.t, b.String()+" to say so", func() error {
+	Await(b.t, b.String()+" to log a line", func() error {
 		if !HasLine(b.Output(), words...) {
 			return fmt.Errorf("no line of its output holds all of %q", words)
 		}

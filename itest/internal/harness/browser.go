@@ -17,8 +17,8 @@ import (
 
 // A Browser is a tab of headless Chromium, driven over its DevTools pipe.
 type Browser struct {
-	// Errors are the page's exceptions and the browser's errors so far, such
-	// as a breach of the content security policy. Requests are the URLs it asked for.
+	// Errors are the page's exceptions and the browser's errors so far, such as a breach
+	// of the content security policy. Requests are the URLs it asked for.
 	Errors, Requests []string
 
 	t         testing.TB
@@ -37,7 +37,8 @@ func StartBrowser(t testing.TB) *Browser {
 	t.Helper()
 	program, err := exec.LookPath(cmp.Or(os.Getenv("KLAMM_TEST_CHROMIUM"), "chromium"))
 	testenv.Need(t, err)
-	// Its helper processes may go on writing there for a moment, which t.TempDir would not forgive.
+	// Its child processes may keep writing there for a moment, which would fail
+	// t.TempDir's cleanup.
 	profile, err := os.MkdirTemp("", "klamm-chromium") //nolint:usetesting // See above.
 	Must(t, err)
 	t.Cleanup(func() { os.RemoveAll(profile) })
@@ -57,7 +58,7 @@ func StartBrowser(t testing.TB) *Browser {
 	b.commands, b.responses, b.buffered, cmd.ExtraFiles = commands, responses, bufio.NewReader(responses), []*os.File{theirCommands, theirResponses}
 	process := Spawn(t, "chromium", cmd)
 	t.Cleanup(func() {
-		commands.Close() // That asks it to leave.
+		commands.Close() // That makes it exit.
 		process.Wait(Timeout)
 		responses.Close()
 	})

@@ -38,9 +38,9 @@ const (
 	Kafka Kind = "kafka"
 )
 
-// kinds are dealt to a cluster's brokers in turn. They are all Klamm, unless
-// KLAMM_TEST_BROKER says otherwise: "kafka" checks the tests themselves against
-// Apache Kafka, and "klamm,kafka" or "kafka,klamm" mixes every cluster.
+// kinds are given to a cluster's brokers in turn. They are all Klamm, unless
+// KLAMM_TEST_BROKER says otherwise: "kafka" checks the tests themselves against Apache
+// Kafka, and "klamm,kafka" or "kafka,klamm" mixes every cluster.
 func kinds() []Kind {
 	var kinds []Kind
 	for name := range strings.SplitSeq(cmp.Or(os.Getenv("KLAMM_TEST_BROKER"), string(Klamm)), ",") {

@@ -125,8 +125,8 @@ func (l *Load) consume(ctx context.Context, consumer *kgo.Client) {
 	}
 }
 
-// record takes a record that was acknowledged to, or read by, a client that had
-// counts records of each partition before it.
+// record checks a record that was acknowledged or consumed. counts is the number of
+// records that this client has had so far, by partition.
 func (l *Load) record(who string, counts []int64, record *kgo.Record, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -241,9 +241,9 @@ func (l *Load) Verify() {
 	}
 }
 
-// firstDataError returns the first of a consumer's errors that may tell of lost or damaged
-// records. A consumer also reports, and then retries, a broker that it cannot
-// reach and one that has restarted and not yet heard from a controller.
+// firstDataError returns the first of a consumer's errors that may mean lost or corrupt
+// records. It ignores those that a consumer reports and then retries: an unreachable
+// broker, and one that has restarted and has no metadata yet.
 func firstDataError(failures []kgo.FetchError) error {
 	for _, failed := range failures {
 		_, unreachable := errors.AsType[*net.OpError](failed.Err)

@@ -11,14 +11,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A Metadata is what one broker answers to Metadata.
+// Metadata is one broker's response to a Metadata request.
 type Metadata struct {
 	Controller int32
 	Brokers    []int32 // sorted
 	Topics     map[string]Topic
 }
 
-// A Topic is one topic of a View.
+// A Topic is one topic in Metadata.
 type Topic struct {
 	ID         [16]byte
 	Partitions []Partition // by index
@@ -27,7 +27,7 @@ type Topic struct {
 // IDText returns the topic's id as znodes and tools show it.
 func (t Topic) IDText() string { return base64.RawURLEncoding.EncodeToString(t.ID[:]) }
 
-// A Partition is one partition of a View, or what its state znode holds.
+// A Partition is one partition in Metadata, or the content of its state znode.
 type Partition struct {
 	Leader      int32   `json:"leader"`
 	LeaderEpoch int32   `json:"leader_epoch"`
@@ -67,7 +67,8 @@ func (b *Broker) Metadata() (Metadata, error) {
 	return metadata, nil
 }
 
-// CheckMetadata returns the first error of check over the view of each broker that is up.
+// CheckMetadata calls check with the metadata of each broker that is up, and returns the
+// first error.
 func (c *Cluster) CheckMetadata(check func(Metadata) error) error {
 	c.t.Helper()
 	if len(c.Up()) == 0 {

@@ -12,9 +12,9 @@ import (
 	"time"
 )
 
-// A Network carries connections between named hosts through loopback proxies,
-// and can fail them as a real one does. It needs no privileges. Its faults may
-// be brought from any goroutine, and each returns the function that ends it.
+// A Network carries connections between named hosts through loopback proxies, and
+// injects faults into them. It needs no privileges. A fault may be injected from any
+// goroutine, and returns the function that ends it.
 type Network struct {
 	mu      sync.Mutex
 	faults  []*linkFault
@@ -40,20 +40,20 @@ func (f *linkFault) covers(from, to string) bool {
 	return from != to && slices.Contains(f.from, from) && slices.Contains(f.to, to)
 }
 
-// Drop makes a black hole of one direction. What is sent on open connections,
-// and their closing, arrives after the fault, as TCP would send it again. No
-// new connection comes about, whichever side calls.
+// Drop drops the packets of one direction. Data and closes on open connections arrive
+// once the fault ends, as TCP would retransmit them. Neither side can open a new
+// connection.
 func (n *Network) Drop(from, to Hosts) (heal func()) {
 	return n.inject(&linkFault{from: from, to: to, drops: true})
 }
 
-// Reject resets the connections that the callers have made or make to the
-// callees, and loses what is on its way. Calls the other way go through.
+// Reject resets existing and new connections from the callers to the callees, and loses
+// the data in flight. Connections the other way are unaffected.
 func (n *Network) Reject(callers, callees Hosts) (heal func()) {
 	return n.inject(&linkFault{from: callers, to: callees, resets: true})
 }
 
-// Delay holds each write in one direction back.
+// Delay delays each write in one direction.
 func (n *Network) Delay(from, to Hosts, delay time.Duration) (heal func()) {
 	return n.inject(&linkFault{from: from, to: to, delay: delay})
 }
@@ -76,7 +76,7 @@ func (n *Network) inject(fault *linkFault) (heal func()) {
 	}
 }
 
-// linkState sums up the faults of one direction.
+// linkState returns the combined faults of one direction.
 func (n *Network) linkState(from, to string) (sum linkFault, changed <-chan struct{}) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -183,7 +183,8 @@ func (n *Network) proxy(ctx context.Context, via route, in *net.TCPConn) {
 	there, _ := n.linkState(caller, via.callee)
 	back, _ := n.linkState(via.callee, caller)
 	if there.drops || back.drops {
-		// The kernel has accepted the call, so silence stands for a lost handshake.
+		// The kernel has already accepted the connection, so silence stands in for a
+		// lost handshake.
 		n.awaitUnblocked(ctx, caller, via.callee)
 		n.awaitUnblocked(ctx, via.callee, caller)
 	}
@@ -219,7 +220,7 @@ func resetWith(ctx context.Context, conn *net.TCPConn) (closeConn func()) {
 	}
 }
 
-// pump passes one direction on, and then the way in which it ended.
+// pump forwards one direction, including its EOF or reset.
 func (n *Network) pump(ctx context.Context, r *relay, from, to string, source io.Reader, sink *net.TCPConn) {
 	buffer := make([]byte, 16<<10)
 	for {

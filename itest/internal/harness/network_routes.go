@@ -40,9 +40,9 @@ func (n *Network) StartEnsemble(t testing.TB) *zktest.Ensemble {
 	return e
 }
 
-// identifyElectionPeer keeps elections on the network. A node opens with a version, its id
-// and an address to call it back at, which must be the proxy's and not its own.
-// All ports have five digits, so the length stays right.
+// identifyElectionPeer keeps ZooKeeper's leader election on the proxied network. A node
+// starts a connection with a version, its id and its own address, which must be
+// rewritten to the proxy's. All ports have five digits, so the length stays right.
 func identifyElectionPeer(caller, own, proxy string) func(io.Reader) (string, []byte, error) {
 	port := func(addr string) []byte { return []byte(addr[strings.LastIndexByte(addr, ':'):]) }
 	return func(conn io.Reader) (string, []byte, error) {
@@ -55,9 +55,9 @@ func identifyElectionPeer(caller, own, proxy string) func(io.Reader) (string, []
 	}
 }
 
-// Attach makes a cluster that is not yet started use the network, for all calls to
-// an advertised address and to the ensemble. It returns those addresses, by
-// broker id. Broker.Addr stays a way in that no fault touches.
+// Attach routes a cluster that has not been started through the network: every
+// connection to an advertised address or to the ensemble. It returns the advertised
+// addresses by broker id. Broker.Addr stays reachable whatever the faults.
 func (n *Network) Attach(c *Cluster, e *zktest.Ensemble) (advertised []string) {
 	c.t.Helper()
 	for _, b := range c.Brokers {

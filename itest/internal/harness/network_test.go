@@ -44,7 +44,7 @@ func send(t *testing.T, conn net.Conn) {
 	Must(t, err)
 }
 
-// wantRead reads one byte. Wanting a timeout means wanting silence.
+// wantRead reads one byte. Expecting a timeout means expecting no data.
 func wantRead(t *testing.T, conn net.Conn, want error) {
 	t.Helper()
 	limit := Timeout

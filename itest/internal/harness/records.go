@@ -86,7 +86,7 @@ type Fetch struct {
 	LeaderEpoch *int32
 }
 
-// Fetched is the answer to a Fetch.
+// Fetched is the response to a Fetch.
 type Fetched struct {
 	Values           []string
 	HighWatermark    int64

@@ -28,7 +28,7 @@ func Request[Response kmsg.Response](b *Broker, req kmsg.Request) Response {
 	return resp
 }
 
-// TryRequest is Ask for callers that expect it may fail.
+// TryRequest is Request for callers that expect that it may fail.
 func TryRequest[Response kmsg.Response](b *Broker, req kmsg.Request) (Response, error) {
 	var none Response
 	conn, err := Dial(b.Addr)

@@ -12,7 +12,7 @@ import (
 	"github.com/go-zookeeper/zk"
 )
 
-// A Znodes reads and edits a cluster's znodes. Paths are given without the chroot.
+// Znodes reads and edits a cluster's znodes. Paths are given without the chroot.
 type Znodes struct {
 	t      testing.TB
 	conn   *zk.Conn

@@ -22,7 +22,7 @@ type batch struct {
 	ProducerEpoch int16
 	Sequence      int32
 
-	// Faults.
+	// These make the batch invalid.
 	BaseOffset int64
 	ExtraCount int32 // added to the declared count
 	Stride     int32 // between the records' offset deltas
@@ -90,7 +90,8 @@ func (b batch) message(offset int64, attributes int8, key, value []byte) []byte 
 	return data
 }
 
-// compress knows gzip only. A batch that claims another codec is a faulty one.
+// compress supports only gzip. A batch that names another codec is left uncompressed,
+// and so is invalid.
 func (b batch) compress(data []byte) []byte {
 	if b.Attributes&codecMask != codecGzip {
 		return data

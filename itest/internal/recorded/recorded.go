@@ -1,5 +1,5 @@
-// Package recorded plays scripts of requests to one new broker, and compares its
-// answers with those that Apache Kafka 3.9 gave. scripts/README.md has the format.
+// Package recorded sends scripted requests to one new broker, and compares its answers
+// with those recorded from Apache Kafka 3.9. scripts/README.md has the format.
 package recorded
 
 import (
@@ -34,7 +34,7 @@ type exchange struct {
 	klamm    []string // where Klamm differs on purpose
 }
 
-// A runner has what the broker's answers have taught so far.
+// A runner sends the requests, and keeps the ids and variables captured from responses.
 type runner struct {
 	t         *testing.T
 	broker    *harness.Broker
@@ -126,7 +126,8 @@ func (r *runner) load(name string) (exchanges []exchange) {
 
 func (e exchange) retried() bool { return strings.HasPrefix(e.request, ">>") }
 
-// sendAllVersions sends a request at each of its versions. Neighbours with one answer share a line.
+// sendAllVersions sends a request at each of its versions. Consecutive versions with the
+// same answer share a line.
 func (r *runner) sendAllVersions(e exchange) (lines []string) {
 	request, captures, _ := strings.Cut(e.request, " -> ")
 	words := append(strings.SplitN(request, " ", 4), "")

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// ignoredFields are the fields whose content is each broker's own affair.
+// ignoredFields may differ between implementations.
 var ignoredFields = []string{"Version", "UnknownTags", "ErrorMessage", "Documentation"}
 
 // volatileFields are the fields that differ between runs, when they are positive or not empty.
@@ -38,8 +38,9 @@ func (r *runner) showFields(v reflect.Value) string {
 	return strings.Join(shown, " ")
 }
 
-// isIrrelevant reports a field that means nothing beside its struct's error: a list,
-// be it empty or null, or the log start, unless it may explain a lost sequence.
+// isIrrelevant reports whether a field has no meaning because its struct has an error
+// code: an empty or null list, or the log start offset, unless the error is
+// OUT_OF_ORDER_SEQUENCE_NUMBER, which it may explain.
 func isIrrelevant(v reflect.Value, name string) bool {
 	code, field := v.FieldByName("ErrorCode"), v.FieldByName(name)
 	if !code.IsValid() || code.IsZero() {

@@ -26,7 +26,8 @@ type Load struct {
 	cluster  *Cluster
 	topic    string
 	producer *kgo.Client
-	rewinds  rewinds // of the following consumer
+	// deposedFetches counts the correct OFFSET_OUT_OF_RANGE errors. See fetchEpochs.
+	deposedFetches atomic.Int64
 
 	stopProducing, stopConsuming context.CancelFunc
 	producing, consuming         sync.WaitGroup
@@ -34,8 +35,8 @@ type Load struct {
 	mu       sync.Mutex
 	sent     int64   // to each partition
 	acked    []int64 // by partition
-	consumed []int64 // by the following consumer, by partition
-	firstErr error   // the first
+	consumed []int64 // by partition
+	firstErr error
 }
 
 // StartLoad starts a Load and waits for its first acknowledgements.
@@ -56,14 +57,14 @@ func (c *Cluster) StartLoadEvery(topic string, interval time.Duration) *Load {
 		kgo.UnknownTopicRetries(-1), // as Java's producer does: a replica that moved away answers so
 		kgo.StopProducerOnDataLossDetected(),
 	)...)
-	l.rewinds.load, l.rewinds.pastAt = l, make([]atomic.Int64, partitions)
-	consumer := c.consumer(topic, kgo.WithLogger(&l.rewinds))
+	epochs := newFetchEpochs()
+	consumer := c.consumer(topic, kgo.Dialer(epochs.dial))
 
 	var producing, consuming context.Context
 	producing, l.stopProducing = context.WithCancel(c.t.Context())
 	consuming, l.stopConsuming = context.WithCancel(c.t.Context())
 	l.producing.Go(func() { l.produce(producing, interval) })
-	l.consuming.Go(func() { l.consume(consuming, consumer) })
+	l.consuming.Go(func() { l.consume(consuming, consumer, epochs) })
 	c.t.Cleanup(func() {
 		l.producing.Wait()
 		l.consuming.Wait()
@@ -109,25 +110,36 @@ func (l *Load) produce(ctx context.Context, interval time.Duration) {
 		for partition := range int32(len(l.acked)) {
 			record := &kgo.Record{Topic: l.topic, Partition: partition, Value: []byte(loadValue(partition, n))}
 			l.producer.Produce(l.cluster.t.Context(), record, func(record *kgo.Record, err error) {
-				l.record("the producer", l.acked, record, err)
+				l.check("the producer", l.acked, record, err)
 			})
 		}
 	}
 }
 
-func (l *Load) consume(ctx context.Context, consumer *kgo.Client) {
+func (l *Load) consume(ctx context.Context, consumer *kgo.Client, epochs *fetchEpochs) {
+	lastEpoch := make([]int32, len(l.consumed)) // of each partition's last record
+	fromDeposedLeader := func(failed kgo.FetchError) bool {
+		deposed := errors.Is(failed.Err, kerr.OffsetOutOfRange) && epochs.outOfRangeOnlyBefore(failed.Partition, lastEpoch[failed.Partition])
+		if deposed {
+			l.deposedFetches.Add(1)
+		}
+		return deposed
+	}
 	for ctx.Err() == nil {
 		fetches := consumer.PollFetches(ctx)
-		if err := firstDataError(slices.DeleteFunc(fetches.Errors(), l.rewinds.excuses)); err != nil {
-			l.record("the consumer", l.consumed, nil, err)
+		if err := firstDataError(slices.DeleteFunc(fetches.Errors(), fromDeposedLeader)); err != nil {
+			l.check("the consumer", l.consumed, nil, err)
 		}
-		fetches.EachRecord(func(record *kgo.Record) { l.record("the consumer", l.consumed, record, nil) })
+		for record := range fetches.RecordsAll() {
+			lastEpoch[record.Partition] = record.LeaderEpoch
+			l.check("the consumer", l.consumed, record, nil)
+		}
 	}
 }
 
-// record checks a record that was acknowledged or consumed. counts is the number of
+// check verifies a record that was acknowledged or consumed. counts is the number of
 // records that this client has had so far, by partition.
-func (l *Load) record(who string, counts []int64, record *kgo.Record, err error) {
+func (l *Load) check(who string, counts []int64, record *kgo.Record, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil {
@@ -174,7 +186,7 @@ func (l *Load) Progress() func() float64 {
 }
 
 // FetchedFromDeposedLeader reports whether the consumer has gone back to a deposed leader, and found its log too short.
-func (l *Load) FetchedFromDeposedLeader() bool { return l.rewinds.excused.Load() > 0 }
+func (l *Load) FetchedFromDeposedLeader() bool { return l.deposedFetches.Load() > 0 }
 
 // Records returns how many records have been sent, to all partitions together.
 func (l *Load) Records() int64 { return l.sentSoFar() * int64(len(l.acked)) }

@@ -70,6 +70,29 @@ func Exchange(conn net.Conn, req kmsg.Request) (kmsg.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	return decodeResponse(req, frame)
+}
+
+// decodeRequest returns nil for a frame that is no valid request.
+func decodeRequest(frame []byte) kmsg.Request {
+	reader := kbin.Reader{Src: frame}
+	req := kmsg.RequestForKey(reader.Int16())
+	if req == nil {
+		return nil
+	}
+	req.SetVersion(reader.Int16())
+	reader.Int32()          // correlation id
+	reader.NullableString() // client id
+	if req.IsFlexible() {
+		kmsg.SkipTags(&reader)
+	}
+	if req.ReadFrom(reader.Src) != nil {
+		return nil
+	}
+	return req
+}
+
+func decodeResponse(req kmsg.Request, frame []byte) (kmsg.Response, error) {
 	resp := req.ResponseKind()
 	reader := kbin.Reader{Src: frame}
 	reader.Int32() // correlation id

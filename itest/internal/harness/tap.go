@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -74,25 +73,19 @@ func (tap *Tap) relay(ctx context.Context, caller net.Conn) {
 }
 
 func (tap *Tap) record(frame []byte) {
-	reader := kbin.Reader{Src: frame}
-	req := kmsg.RequestForKey(reader.Int16())
-	if req == nil {
-		return
-	}
-	req.SetVersion(reader.Int16())
-	reader.Int32()          // correlation id
-	reader.NullableString() // client id
-	if req.IsFlexible() {
-		kmsg.SkipTags(&reader)
-	}
-	if req.ReadFrom(reader.Src) != nil {
-		return
-	}
+	req := decodeRequest(frame)
 	tap.mu.Lock()
 	defer tap.mu.Unlock()
-	if len(tap.requests) < tapLimit {
+	if req != nil && len(tap.requests) < tapLimit {
 		tap.requests = append(tap.requests, req)
 	}
+}
+
+// Requests returns the requests kept so far, oldest first.
+func (tap *Tap) Requests() []kmsg.Request {
+	tap.mu.Lock()
+	defer tap.mu.Unlock()
+	return slices.Clone(tap.requests)
 }
 
 // Reset drops the requests kept so far.
@@ -106,10 +99,7 @@ func (tap *Tap) Reset() {
 func AwaitRequest[Request kmsg.Request](tap *Tap, what string, matches func(Request) bool) (found Request) {
 	tap.broker.t.Helper()
 	Await(tap.broker.t, what, func() error {
-		tap.mu.Lock()
-		requests := slices.Clone(tap.requests)
-		tap.mu.Unlock()
-		for _, kept := range requests {
+		for _, kept := range tap.Requests() {
 			if req, ok := kept.(Request); ok && matches(req) {
 				found = req
 				return nil

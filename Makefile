@@ -1,6 +1,8 @@
-# docs/testing.md describes these targets.
+# docs/internals/testing.md describes these targets.
 
 GOLANGCI_LINT_VERSION := 2.15.0
+# That of golang.org/x/tools.
+DEADCODE_VERSION := 0.54.0
 
 # Flags for "go test". RACE= turns the race detector off.
 RACE ?= -race
@@ -16,22 +18,14 @@ build:
 dist:
 	@scripts/dist
 
-# Go 1.26's race detector can crash when two processors run timers of one
-# synctest bubble at once, so the packages that use synctest get one processor.
-TEST_IMPORTS = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./...
-WITH_SYNCTEST = $$($(TEST_IMPORTS) | grep testing/synctest | cut -d' ' -f1)
-WITHOUT_SYNCTEST = $$($(TEST_IMPORTS) | grep -v testing/synctest | cut -d' ' -f1)
-
 test: test-deps
-	KLAMM_TEST_STRICT=1 go test $(RACE) -count=1 -timeout=12m -cpu=1 $(TESTFLAGS) $(WITH_SYNCTEST)
-	KLAMM_TEST_STRICT=1 go test $(RACE) -count=1 -timeout=12m $(TESTFLAGS) $(WITHOUT_SYNCTEST)
-	KLAMM_TEST_STRICT=1 go -C itest/clients test $(RACE) -count=1 -timeout=5m $(TESTFLAGS) ./...
+	@RACE='$(RACE)' scripts/test $(TESTFLAGS)
 
 test-deps:
 	@scripts/install-test-deps
 
 lint:
-	@scripts/lint $(GOLANGCI_LINT_VERSION)
+	@scripts/lint $(GOLANGCI_LINT_VERSION) $(DEADCODE_VERSION)
 
 # Measures Klamm beside Apache Kafka. Run it on an otherwise idle machine.
 BENCH ?= .
@@ -42,7 +36,7 @@ bench: test-deps
 bench-controller: test-deps
 	KLAMM_TEST_STRICT=1 go test -run='^$$' -bench=BenchmarkController -benchtime=3x -timeout=30m $(TESTFLAGS) ./itest
 
-# The long runs behind docs/guarantees.md. They do not disturb each other, so -j works.
+# The long runs behind docs/internals/fault-testing.md. They are independent, so -j works.
 SOAK_SEEDS ?= 10000
 SOAK_FAULT_TIME ?= 30m
 SOAK_CHURN_TIME ?= 10m
@@ -52,9 +46,11 @@ soak: soak-sim soak-plants soak-storms soak-leaks soak-elections
 soak-sim:
 	@scripts/simulate $(SOAK_SEEDS)
 
+# Injects bugs into the broker, one at a time, which the checker must catch.
 soak-plants:
-	go test -v -timeout=0 -run=CatchesInjectedBugs $(TESTFLAGS) ./internal/testing/sim -bug-seeds=1000
+	go test -tags=soak -v -timeout=0 -run=CatchesInjectedBugs $(TESTFLAGS) ./internal/testing/sim
 
+# Injects faults into real processes and a ZooKeeper ensemble.
 soak-storms: test-deps
 	KLAMM_TEST_STRICT=1 go test -v -timeout=0 -run=FaultInjection $(TESTFLAGS) ./itest/soak -faults.time=$(SOAK_FAULT_TIME)
 

@@ -1,3 +1,4 @@
 // Package itest tests Klamm from outside: real processes, a real ZooKeeper and
-// stock clients. It holds only tests; docs/testing.md says how to run them.
+// stock clients. It holds only tests; docs/internals/testing.md says how to run
+// them.
 package itest

@@ -11,7 +11,6 @@ import (
 	"net"
 	"os"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -122,9 +121,6 @@ func peakResidentBytes(t *testing.T, pid int) int {
 
 func TestBrokerWith256MiBKeepsServingAmongManyBadClients(t *testing.T) {
 	harness.OnlyKlamm(t, "it bounds neither decoding nor unread responses")
-	if runtime.GOOS != "linux" {
-		t.Skip("the peak of resident memory is read from /proc")
-	}
 	// The setting stands in for a cgroup, which a test has no right to make.
 	c := harness.New(t, harness.Options{Embedded: true, Settings: []string{fmt.Sprint("klamm.memory.limit.bytes=", memoryCap)}})
 	broker := c.Brokers[0]

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -30,9 +29,6 @@ var tolerance = resourceUsage{goroutines: 3, descriptors: 3, heapBytes: 256 << 1
 func TestChurnLeaksNothing(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "the test reads Go's runtime metrics")
-	if runtime.GOOS != "linux" {
-		t.Skip("the test reads /proc")
-	}
 	c := harness.New(t, harness.Options{Brokers: 3, Settings: shortExpirySettings()})
 	var probes []probe
 	for _, b := range c.Brokers {

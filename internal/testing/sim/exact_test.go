@@ -8,28 +8,44 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
 
 var (
-	exact       = flag.Bool("exact", false, "run on a copy of Go's runtime that replays a seed closely, and lets disks take time")
+	exact       = flag.Bool("exact", false, "run on a copy of Go's runtime that replays a seed exactly, and lets disks take time")
 	exactBinary = flag.String("exact-binary", "", "write the test binary for -exact to this path, and run nothing")
 )
 
-// edit replaces a text that occurs once. Its file is relative to the module, or starts with $GOROOT.
-type edit struct{ file, old, replacement string }
+// An edit replaces text in a source file, whose path is relative to the module or
+// starts with $GOROOT. The text must occur once, unless all is set.
+type edit struct {
+	file, old, replacement string
+	all                    bool
+}
 
-// exactEdits take from a bubble most of what its seed does not fix: the order of maps,
-// of select's cases and of equal timers, and preemption by the real clock. Maps keyed
-// by address, such as a context's children, still vary. The edits also
-// let the fake clock run while a goroutine waits for a mutex, so that a disk operation
-// can take time under one. They go into one test binary by overlay, and touch no broker code.
+func replace(file, old, replacement string) edit { return edit{file, old, replacement, false} }
+
+const goRuntime = "$GOROOT/src/runtime/"
+
+// exactEdits remove from Go's runtime what a seed does not determine. They go into
+// one test binary by overlay, and touch no broker code.
 func exactEdits() []edit {
-	const runtime = "$GOROOT/src/runtime/"
+	return slices.Concat(randomnessEdits(), mapEdits(), schedulerEdits(), []edit{
+		replace("internal/testing/sim/runtime_test.go", "exactRuntime = false", "exactRuntime = true"),
+		// The fake clock advances while a goroutine waits for a mutex, so that a disk
+		// operation can take time under one.
+		replace(goRuntime+"runtime2.go", "var isIdleInSynctest = [len(waitReasonStrings)]bool{",
+			"var isIdleInSynctest = [len(waitReasonStrings)]bool{\nwaitReasonSyncMutexLock: true, waitReasonSyncRWMutexRLock: true, waitReasonSyncRWMutexLock: true,"),
+	})
+}
+
+// randomnessEdits derive from the fake clock the order of select's cases, of equal
+// timers and of maps, and the values of math/rand.
+func randomnessEdits() []edit {
 	return []edit{
-		{"internal/testing/sim/runtime_test.go", "exactRuntime = false", "exactRuntime = true"},
-		{runtime + "synctest.go", "type synctestBubble struct {", `func bubbleMix(x uint64) uint64 {
+		replace(goRuntime+"synctest.go", "type synctestBubble struct {", `func bubbleMix(x uint64) uint64 {
 	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
 	x = (x ^ x>>27) * 0x94d049bb133111eb
 	return x ^ x>>31
@@ -45,26 +61,62 @@ func bubbleDraw() uint32 {
 }
 
 type synctestBubble struct {
-	draws uint64`},
+	draws uint64`),
 		// This has no state, since caches that only the first seed fills would advance it.
-		{runtime + "rand.go", "func rand() uint64 {", "func rand() uint64 {\nif b := getg().bubble; b != nil {\nreturn bubbleMix(uint64(b.now))\n}"},
-		{"$GOROOT/src/math/rand/v2/rand.go", "func (runtimeSource) Uint64() uint64 {\n\treturn runtime_rand()", `var instant, draws uint64
+		// Goroutine 1 initialises package variables, among them maps and hash seeds.
+		replace(goRuntime+"rand.go", "func rand() uint64 {", `func rand() uint64 {
+	if b := getg().bubble; b != nil {
+		return bubbleMix(uint64(b.now))
+	} else if getg().goid == 1 {
+		return bubbleMix(1)
+	}`),
+		replace("$GOROOT/src/math/rand/v2/rand.go", "func (runtimeSource) Uint64() uint64 {\n\treturn runtime_rand()", `var instant, draws uint64
 
 func (runtimeSource) Uint64() uint64 {
 	if x := runtime_rand(); x != instant {
 		instant, draws = x, 0
 	}
 	draws++
-	return instant + draws*0x9e3779b97f4a7c15`},
-		{runtime + "select.go", "cheaprandn(uint32(norder + 1))", "bubbleDraw() % uint32(norder+1)"},
-		{runtime + "time.go", "t.rand = cheaprand()", "t.rand = bubbleDraw()"},
-		{runtime + "alg.go", "\tkey[i] = bootstrapRand()", "\tkey[i] = bubbleMix(uint64(i + 1))"},
-		{runtime + "proc.go", "const forcePreemptNS = 10 * 1000 * 1000", "const forcePreemptNS = 10 * 1000 * 1000 * 1000"},
-		{runtime + "sema.go", "func internal_sync_nanotime() int64 {", "func internal_sync_nanotime() int64 {\nif b := getg().bubble; b != nil {\nreturn b.now\n}"},
-		{
-			runtime + "runtime2.go", "var isIdleInSynctest = [len(waitReasonStrings)]bool{",
-			"var isIdleInSynctest = [len(waitReasonStrings)]bool{\nwaitReasonSyncMutexLock: true, waitReasonSyncRWMutexRLock: true, waitReasonSyncRWMutexLock: true,",
-		},
+	return instant + draws*0x9e3779b97f4a7c15`),
+		replace(goRuntime+"select.go", "cheaprandn(uint32(norder + 1))", "bubbleDraw() % uint32(norder+1)"),
+		replace(goRuntime+"time.go", "t.rand = cheaprand()", "t.rand = bubbleDraw()"),
+		replace(goRuntime+"alg.go", "\tkey[i] = bootstrapRand()", "\tkey[i] = bubbleMix(uint64(i + 1))"),
+	}
+}
+
+// mapEdits give every key that may be an address the same hash, so that the order of
+// a map, such as a context's children, does not depend on where objects were allocated.
+// Go cannot split a table of equal hashes, which limits the size of such a map.
+func mapEdits() (edits []edit) {
+	const dir = "$GOROOT/src/internal/runtime/maps/"
+	for _, file := range []string{"map.go", "table.go", "runtime.go", "runtime_fast32.go", "runtime_fast64.go"} {
+		edits = append(edits, edit{dir + file, "typ.Hasher(", "m.exactHash(typ, ", true})
+	}
+	return append(edits, replace(dir+"map.go", "type Map struct {", `func (m *Map) exactHash(typ *abi.MapType, key unsafe.Pointer, seed uintptr) uintptr {
+	if kind := typ.Key.Kind(); kind != abi.Pointer && kind != abi.Chan && kind != abi.Interface {
+		return typ.Hasher(key, seed)
+	}
+	if m.used > maxTableCapacity*3/4 {
+		fatal("a map keyed by address is too large for the exact runtime")
+	}
+	return 0
+}
+
+type Map struct {`))
+}
+
+// schedulerEdits keep the real clock and the runtime's own goroutines from
+// reordering the goroutines of a bubble.
+func schedulerEdits() []edit {
+	return []edit{
+		// No preemption, and no handing over of the processor during a slow system call.
+		replace(goRuntime+"proc.go", "const forcePreemptNS = 10 * 1000 * 1000", "const forcePreemptNS = 10 * 1000 * 1000 * 1000"),
+		replace(goRuntime+"proc.go", "!sysretake && int64(pd.syscalltick) != syst", "!sysretake && (thread.gp.bubble != nil || int64(pd.syscalltick) != syst)"),
+		// A goroutine that yields waits until no other can run. It would otherwise
+		// resume at every 61st switch, counted since the process started.
+		replace(goRuntime+"proc.go", "if pp.schedtick%61 == 0 &&", "if false &&"),
+		// A mutex measures starvation by the fake clock.
+		replace(goRuntime+"sema.go", "func internal_sync_nanotime() int64 {", "func internal_sync_nanotime() int64 {\nif b := getg().bubble; b != nil {\nreturn b.now\n}"),
 	}
 }
 
@@ -88,10 +140,10 @@ func applyEdits(edits []edit) (map[string]string, error) {
 			}
 			texts[name] = string(text)
 		}
-		if n := strings.Count(texts[name], e.old); n != 1 {
+		if n := strings.Count(texts[name], e.old); n == 0 || n > 1 && !e.all {
 			return nil, fmt.Errorf("%s has %q %d times, and must have it once", name, e.old, n)
 		}
-		texts[name] = strings.Replace(texts[name], e.old, e.replacement, 1)
+		texts[name] = strings.ReplaceAll(texts[name], e.old, e.replacement)
 	}
 	return texts, nil
 }

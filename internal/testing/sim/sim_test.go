@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"runtime/pprof"
@@ -28,7 +29,7 @@ var (
 	checkBrokerLogs = flag.Bool("check-broker-logs", true, "also fail when a broker logs that it has lost records")
 	printHistory    = flag.Bool("history", true, "print the history of a seed that fails")
 	hangLimit       = flag.Duration("hang-limit", 2*time.Minute, "how much real time one seed may take")
-	replay          = flag.Bool("replay", false, "measure how exactly the seeds replay")
+	historyDir      = flag.String("history-dir", "", "write each seed's history to a file in this directory")
 )
 
 const (
@@ -56,6 +57,11 @@ func TestNothingIsLostAndTheClusterRecovers(t *testing.T) {
 		counts, history, passed := runSeed(t, seed, true)
 		if counts == nil {
 			break // -failfast
+		}
+		if *historyDir != "" {
+			if err := os.WriteFile(filepath.Join(*historyDir, fmt.Sprint(seed)), []byte(history), 0o600); err != nil {
+				t.Fatal(err)
+			}
 		}
 		if total.Add(counts); !passed {
 			// At once, since a long run may be cut short.
@@ -85,35 +91,6 @@ func TestEveryOperationSucceedsWithoutFaults(t *testing.T) {
 	counts, _, _ := runSeed(t, 1, false)
 	if missing := counts.Missing(); len(missing) > 0 {
 		t.Errorf("these never succeeded: %q", missing)
-	}
-}
-
-func TestSeedsReplay(t *testing.T) {
-	if !*replay {
-		t.Skip("needs -replay")
-	}
-	// A seed's second run comes after all the others, as it must not depend on what ran before.
-	first, same := make(map[uint64]string), uint64(0)
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		_, first[seed], _ = runSeed(t, seed, true)
-	}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		if _, history, _ := runSeed(t, seed, true); history == first[seed] {
-			same++
-		} else if exactRuntime {
-			t.Logf("seed %d parts from its first story at:\n%s", seed, firstDifference(first[seed], history))
-		}
-	}
-	fmt.Printf("%d of %d seeds told the same story twice\n", same, *seeds)
-}
-
-func firstDifference(a, in string) string {
-	for {
-		line, restA, _ := strings.Cut(a, "\n")
-		other, restB, _ := strings.Cut(in, "\n")
-		if a, in = restA, restB; line != other || a+in == "" {
-			return line + "\n" + other
-		}
 	}
 }
 
@@ -156,9 +133,9 @@ func runSeed(t *testing.T, seed uint64, withFaults bool) (counts checker.Counts,
 func (c *cluster) simulate(withFaults bool) {
 	var monitoring, work sync.WaitGroup
 	defer monitoring.Wait()
-	watching, over := context.WithCancel(c.t.Context())
-	defer over()
-	monitoring.Go(func() { c.monitor.checkISRsOnDisk(watching) })
+	monitorCtx, stopMonitor := context.WithCancel(c.t.Context())
+	defer stopMonitor()
+	monitoring.Go(func() { c.monitor.checkISRsOnDisk(monitorCtx) })
 	c.Prepare()
 
 	length := faultDuration

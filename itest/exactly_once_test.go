@@ -70,7 +70,7 @@ type pipeline struct {
 
 	mu       sync.Mutex
 	copied   []int64 // by partition
-	firstErr error   // the first
+	firstErr error
 }
 
 func copyOf(partition int32, offset int64) *kgo.Record {

@@ -28,7 +28,7 @@ const (
 	clientBytesPerSecond = 200e6
 )
 
-// A endpoint is a listener, and what each client needs to use it.
+// An endpoint is a listener, and what each client needs to use it.
 type endpoint struct {
 	c                *harness.Cluster
 	name, addr       string

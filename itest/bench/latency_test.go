@@ -51,7 +51,7 @@ func (t *schedule) follow(send func(record int) error) error {
 	return nil
 }
 
-// A latencyClient produces a timetable's records, and consumes them from the offsets given.
+// A latencyClient produces a schedule's records, and consumes them from the offsets given.
 type latencyClient struct {
 	name     string
 	exchange func(s *topicRunner, l load, from []int64, t *schedule) error

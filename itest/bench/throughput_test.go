@@ -103,7 +103,7 @@ func (s *topicRunner) warmUp(workloads []workload) {
 	}
 }
 
-// run warms Kafka up, and then measures each kind of work.
+// run warms Kafka up, and then measures each workload.
 func (s *topicRunner) run(kind harness.Kind, workloads []workload, record recorder) {
 	if kind == harness.Kafka {
 		s.warmUp(workloads)
@@ -134,7 +134,7 @@ func oneBroker(b *testing.B, kind harness.Kind, record recorder) {
 	record("Resident memory, at its peak under load", megabytes, processesOf(c).peakMB(b))
 }
 
-// reading gives every contender the same long warm-up, as the kernel too needs time
+// reading gives every kind of broker the same long warm-up, as the kernel too needs time
 // to finish with pages that were just written.
 func reading(b *testing.B, kind harness.Kind, record recorder) {
 	fillAndRead := func(l load) {

@@ -28,7 +28,7 @@ var expectedLogLines = []*regexp.Regexp{
 	regexp.MustCompile(`\[RequestSendThread .*\n\S+DisconnectException: NetworkClient is no longer active, state is CLOSING`),
 	// A partition has no leader for now. Kafka's controller says so at each takeover from a dead leader.
 	regexp.MustCompile(`ERROR .* cannot become follower since the new leader -1 is unavailable`),
-	// A test has frozen one broker of three and killed another.
+	// A test has paused one broker of three and killed another.
 	regexp.MustCompile(`ERROR .*Error processing append operation .*\n\S+NotEnoughReplicasException`),
 	// A follower heard of a new topic before its leader.
 	regexp.MustCompile(`WARN .*Received UNKNOWN_TOPIC_(ID|OR_PARTITION) from the leader`),

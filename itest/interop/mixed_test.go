@@ -172,7 +172,7 @@ func (c *cluster) awaitDeleted(topic string, partitions int) {
 	c.AwaitMetadata(topic+" to be forgotten", func(v harness.Metadata) error { return harness.Same(len(v.Topics[topic].Partitions), 0) })
 }
 
-// shrinkAndExpandISR freezes a follower. It stays registered, so it is the leader that
+// shrinkAndExpandISR pauses a follower. It stays registered, so it is the leader that
 // asks the controller to take it out of the ISR, and later to put it back.
 func (m *mixed) shrinkAndExpandISR(follower, leader *harness.Broker) {
 	m.step("%s lags behind %s", follower.Kind, leader.Kind)

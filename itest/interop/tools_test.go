@@ -156,18 +156,18 @@ func TestKafkasToolsMoveReplicasAndLeaders(t *testing.T) {
 
 func TestKafkasToolsInspectAndAbortTransactions(t *testing.T) {
 	c := klammOnly(t)
-	c.CreateTopic(harness.NewTopic{Name: "ledger", Assignment: "2,0,1"})
-	c.begin("settled", "ledger").end(kgo.TryCommit, "settled too")
-	c.wantValues("ledger", "settled", "settled too")
-	c.begin("stuck", "ledger")
+	c.CreateTopic(harness.NewTopic{Name: "payments", Assignment: "2,0,1"})
+	c.begin("settled", "payments").end(kgo.TryCommit, "settled too")
+	c.wantValues("payments", "settled", "settled too")
+	c.begin("stuck", "payments")
 
 	c.tool(transactionsTool, "list").shows(`^settled \d \d+ CompleteCommit`, `^stuck \d \d+ Ongoing`)
-	c.tool(transactionsTool, "describe --transactional-id stuck").shows(`^\d stuck \d+ 0 Ongoing 900000 \d+ \d+ ledger-0`)
-	c.tool(transactionsTool, "describe-producers --topic ledger --partition 0").shows(`^\d+ 0 0 1 \d+ None`, `^\d+ 0 -1 0 \d+ 3`)
+	c.tool(transactionsTool, "describe --transactional-id stuck").shows(`^\d stuck \d+ 0 Ongoing 900000 \d+ \d+ payments-0`)
+	c.tool(transactionsTool, "describe-producers --topic payments --partition 0").shows(`^\d+ 0 0 1 \d+ None`, `^\d+ 0 -1 0 \d+ 3`)
 	c.tool(transactionsTool, "find-hanging --broker-id 2 --max-transaction-timeout 0").shows(`^Topic Partition .*\n\z`)
-	c.tool(transactionsTool, "abort --topic ledger --partition 0 --start-offset 3")
-	c.Brokers[2].Write("ledger", harness.AcksAll, "after")
-	c.wantValues("ledger", "settled", "settled too", "after")
+	c.tool(transactionsTool, "abort --topic payments --partition 0 --start-offset 3")
+	c.Brokers[2].Write("payments", harness.AcksAll, "after")
+	c.wantValues("payments", "settled", "settled too", "after")
 	c.checkLogs()
 }
 

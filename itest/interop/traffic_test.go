@@ -63,7 +63,7 @@ type traffic struct {
 	acked, read counts
 	committed   counts                     // by the reader
 	offsets     [trafficPartitions][]int64 // at which the reader saw each copy
-	firstErr    error                      // the first
+	firstErr    error
 }
 
 func (c *cluster) startTraffic() *traffic {

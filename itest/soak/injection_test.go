@@ -25,7 +25,7 @@ type fault struct {
 	inject func(*injection)
 }
 
-// A injection is one occurrence of a fault.
+// An injection is one occurrence of a fault.
 type injection struct {
 	*round
 	ctx      context.Context

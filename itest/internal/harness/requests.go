@@ -43,7 +43,7 @@ func TryRequest[Response kmsg.Response](b *Broker, req kmsg.Request) (Response, 
 	return resp.(Response), nil
 }
 
-// Dial opens a connection on which nothing can block for longer than Patience.
+// Dial opens a connection on which nothing can block for longer than Timeout.
 func Dial(addr string) (net.Conn, error) {
 	conn, err := net.DialTimeout("tcp", addr, Timeout)
 	if err != nil {
@@ -125,7 +125,7 @@ type ResponseError struct {
 func (r *ResponseError) Error() string { return fmt.Sprintf("%s %q", r.Code.Message, r.Message) }
 func (r *ResponseError) Unwrap() error { return r.Code }
 
-// ErrorFor returns a *Refusal, or nil for code 0. The message may be nil.
+// ErrorFor returns a *ResponseError, or nil for code 0. The message may be nil.
 func ErrorFor(code int16, message *string) error {
 	if code == 0 {
 		return nil

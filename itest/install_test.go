@@ -81,7 +81,7 @@ func TestKlammRunsWhenInstalledFromAnArchiveAndFromGit(t *testing.T) {
 	harness.Must(t, err)
 
 	dist, name := t.TempDir(), "klamm-1.2.3-"+runtime.GOOS+"-"+runtime.GOARCH
-	made := build(t, root, []string{"DIST=" + dist, "VERSION=1.2.3", "TARGETS=" + runtime.GOOS + "/" + runtime.GOARCH}, "scripts/dist")
+	build(t, root, []string{"DIST=" + dist, "VERSION=1.2.3", "TARGETS=" + runtime.GOOS + "/" + runtime.GOARCH}, "scripts/dist")
 	build(t, dist, nil, "tar", "-xzf", name+".tar.gz")
 	unpacked := installation{t, filepath.Join(dist, name, "bin"), t.TempDir()}
 	if version := unpacked.run("", "klamm", "version"); !strings.Contains(version, "1.2.3") {
@@ -92,7 +92,8 @@ func TestKlammRunsWhenInstalledFromAnArchiveAndFromGit(t *testing.T) {
 	harness.Equal(t, "topics", unpacked.run("", "kafka-topics.sh", "--bootstrap-server", addr, "--list"), "greetings\n")
 	unpacked.run("", "kafka-server-stop.sh")
 
-	if deb := filepath.Join(dist, "klamm_1.2.3_"+runtime.GOARCH+".deb"); strings.Contains(made, deb) {
+	if _, err := exec.LookPath("dpkg-deb"); err == nil && runtime.GOOS == "linux" {
+		deb := filepath.Join(dist, "klamm_1.2.3_"+runtime.GOARCH+".deb")
 		build(t, dist, nil, "dpkg-deb", "--extract", deb, "deb")
 		packaged := installation{t, filepath.Join(dist, "deb", "usr", "lib", "klamm", "bin"), t.TempDir()}
 		addr := packaged.daemon("kafka-server-start.sh", "-daemon", filepath.Join(dist, "deb", "etc", "klamm", "server.properties"))

@@ -61,7 +61,7 @@ func parseLog(line string) (when time.Time, text string, ok bool) {
 func (r *round) readLogs() checker.Counts {
 	effects := checker.Counts{}
 	for _, e := range r.logs() {
-		if strings.Contains(e.text, "lacks committed records") {
+		if strings.Contains(e.text, checker.DataLossLog) {
 			r.checker.Failf("committed records were dropped:%s", e.text)
 		}
 		for words, effect := range map[string]string{

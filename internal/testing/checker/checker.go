@@ -64,6 +64,9 @@ func Settings() map[string]string {
 	}
 }
 
+// DataLossLog is part of what a broker logs when it truncates committed records.
+const DataLossLog = "lacks committed records"
+
 // Checker checks one run. Call Prepare, then RunClients while faults are injected, then
 // Verify once they have ended, then Close. Prepare, Verify and Eventually end the test
 // if the cluster makes no progress, so call them on the test's goroutine.

@@ -47,6 +47,9 @@ const (
 	elections        = "preferred elections"
 )
 
+// ZnodeScans counts the complete scans of the znodes while clients run.
+const ZnodeScans = "scans of the znodes"
+
 func operationKinds() []string {
 	return []string{
 		Records, Transactions, Rebalances, recordsRead, pipelinedBatches, repeatedBatches, abortedSkipped, committedRead, sessionReads, followerReads,

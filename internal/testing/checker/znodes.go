@@ -209,7 +209,7 @@ func (s znodeScan) visit(ctx context.Context, session znode.Session, at string) 
 func (ck *Checker) scanZnodes(ctx context.Context) {
 	for s := ck.newZnodeScan(); Sleep(ctx, 8*ck.opts.ThinkTime); {
 		if ck.withSession(ctx, s.walk) == nil { // the store may be out of reach
-			ck.Count("scans of the znodes", 1)
+			ck.Count(ZnodeScans, 1)
 		}
 	}
 }

@@ -180,11 +180,14 @@ func (p *process) stop() (clean bool) {
 	return err == nil && p.ctx.Err() == nil
 }
 
+// fatalLogPhrases fail the run if a broker logs one.
+var fatalLogPhrases = []string{checker.DataLossLog, "illegal"}
+
 // Write receives the broker's log lines.
 func (p *process) Write(line []byte) (int, error) {
 	if p.ctx.Err() == nil {
 		p.c.Logf("%s: %s", p.m.name, line)
-		for _, phrase := range []string{"lacks committed records", "illegal"} {
+		for _, phrase := range fatalLogPhrases {
 			if *checkBrokerLogs && bytes.Contains(line, []byte(phrase)) {
 				p.c.Failf("%s logs %s", p.m.name, line)
 			}

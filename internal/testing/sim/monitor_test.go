@@ -30,6 +30,13 @@ type monitor struct {
 	isrExpanded       map[string]bool    // by path: whether the last write added to the ISR
 }
 
+// The monitor counts its checks, so that a test can tell that they took place.
+const (
+	writesChecked     = "controller writes checked"
+	removalsChecked   = "removals of a directory checked"
+	isrMembersChecked = "ISR members checked on disk"
+)
+
 type replicaID struct {
 	partition topic.Partition
 	broker    int32
@@ -56,7 +63,7 @@ func (mon *monitor) onMulti(session int64, ops []znode.Op) {
 	mon.mu.Lock()
 	defer mon.mu.Unlock()
 	if at := slices.IndexFunc(ops, isControllerWrite); at >= 0 {
-		mon.c.Count("controller writes checked", 1)
+		mon.c.Count(writesChecked, 1)
 		if session != mon.controller {
 			mon.c.Failf("a deposed controller wrote %s, in the epoch %d of its successor", ops[at].Path, mon.znodes.ControllerEpoch)
 		} else if !slices.ContainsFunc(ops, isFence) {
@@ -149,7 +156,7 @@ func (mon *monitor) onDiskOp(m *machine, op memfs.Op) {
 	}
 	mon.mu.Lock()
 	defer mon.mu.Unlock()
-	mon.c.Count("removals of a directory checked", 1)
+	mon.c.Count(removalsChecked, 1)
 	_, exists := mon.znodes.Topics[partition.Topic]
 	movedAway := mon.reassignedAway[replicaID{partition, m.id}] && !slices.Contains(mon.znodes.States[partition].ISR, m.id)
 	if exists && !mon.markedForDeletion[partition.Topic] && !movedAway {
@@ -207,7 +214,7 @@ func (mon *monitor) checkISRsOnDisk(ctx context.Context) {
 					mon.c.Failf("the store has the ISR %v, but %v", isr, err)
 				}
 			}
-			mon.c.Count("ISR members checked on disk", len(isr))
+			mon.c.Count(isrMembersChecked, len(isr))
 		}
 	}
 }

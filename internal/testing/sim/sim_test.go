@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"runtime/pprof"
@@ -91,6 +93,33 @@ func TestEveryOperationSucceedsWithoutFaults(t *testing.T) {
 	counts, _, _ := runSeed(t, 1, false)
 	if missing := counts.Missing(); len(missing) > 0 {
 		t.Errorf("these never succeeded: %q", missing)
+	}
+	for _, check := range []string{writesChecked, removalsChecked, isrMembersChecked, checker.ZnodeScans} {
+		if counts[check] == 0 {
+			t.Errorf("there were no %s", check)
+		}
+	}
+}
+
+// A check for a log line passes for ever once that line is reworded.
+func TestBrokerStillLogsTheFatalPhrases(t *testing.T) {
+	files, err := exec.Command("go", "list", "-deps", "-f", `{{if and .Module .Module.Main}}{{range .GoFiles}}{{$.Dir}}/{{.}}{{"\n"}}{{end}}{{end}}`,
+		"github.com/klamm-mq/klamm/server").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var source []byte
+	for file := range strings.Lines(string(files)) {
+		text, err := os.ReadFile(strings.TrimSpace(file))
+		if err != nil {
+			t.Fatal(err)
+		}
+		source = append(source, text...)
+	}
+	for _, phrase := range fatalLogPhrases {
+		if !regexp.MustCompile(`\.(Error|Warn)\("[^"]*` + regexp.QuoteMeta(phrase)).Match(source) {
+			t.Errorf("no error or warning of the broker says %q", phrase)
+		}
 	}
 }
 

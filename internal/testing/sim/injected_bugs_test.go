@@ -13,13 +13,13 @@ func injectedBugs() []injectedBug {
 	skipDuplicates := replace("logstore/append.go", "if repeated {", "if repeated && false {")
 	return []injectedBug{
 		{"truncating to the high watermark", []edit{
-			replace("replica/follow.go", "hasEpochs || offsets.HighWatermark == offsets.End", "hasEpochs && false || offsets.HighWatermark == offsets.End"),
+			replace("replica/internal/fetcher/truncate.go", "hasEpochs || offsets.HighWatermark == offsets.End", "hasEpochs && false || offsets.HighWatermark == offsets.End"),
 		}},
 		{"acknowledging before the ISR has the record", []edit{
-			replace("replica/append.go", "return offsets.HighWatermark > w.LastOffset", "return offsets.Ackable > w.LastOffset"),
+			replace("replica/produce.go", "return offsets.HighWatermark > d.LastOffset", "return offsets.Ackable > d.LastOffset"),
 		}},
 		{"ignoring a pending ISR expansion", []edit{
-			replace("replica/internal/isr/isr.go", "t.proposal != nil && t.proposal.Joiner == f.ID ||", ""),
+			replace("replica/internal/isr/isr.go", "t.pending != nil && t.pending.Added == f.ID ||", ""),
 		}},
 		{"an unfenced controller write", []edit{
 			replace(persist, fence, "znode.Check(znode.ControllerEpochPath, znode.AnyVersion)"),

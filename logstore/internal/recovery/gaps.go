@@ -41,7 +41,7 @@ func (r *loader) endAtGap(i int, end, next int64) error {
 	if r.rolledWithin(end, next) {
 		return r.truncateTail(i, fmt.Sprintf("offsets %d to %d never reached the disk", end, next-1))
 	}
-	r.Logger.Warn("truncating the log at an unexplained gap: the segments after it are kept as .cut files",
+	r.Logger.Warn("cutting the log at an unexplained gap: the segments after it are kept as .cut files",
 		"dir", r.Dir.Path(""), "end_offset", end, "next_segment", next)
 	for _, found := range slices.Backward(r.found.Segments[i+1:]) {
 		name := logfile.SegmentName(found.Base, logfile.Log)

@@ -146,7 +146,7 @@ func (raw *rawSettings) readFile(path string) error {
 			raw.warn(e.Key, "replaces the value at %s", earlier)
 		}
 		if e.NonASCII && findBrokerSetting(e.Key) != nil { // an unknown name may be part of a password
-			raw.warn(e.Key, `has characters outside ASCII, which Kafka reads as Latin-1, as does Klamm unless the file has a byte order mark; write them as \uXXXX`)
+			raw.warn(e.Key, `has characters outside ASCII, which are read as Latin-1, as Kafka reads them, unless the file is UTF-16; write them as \uXXXX`)
 		}
 	}
 	return err

@@ -4,6 +4,7 @@
 package properties
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
@@ -39,11 +40,11 @@ const blanks = " \t\f"
 
 // Parse returns the entries in order, repeated keys included; in Java the last one
 // counts. The text is Latin-1, as in Java, unless a byte order mark says that it is
-// UTF-8 or UTF-16. Unlike Java, Parse rejects an entry that cannot be text in that
-// encoding.
+// UTF-16. A UTF-8 mark is only skipped: Kafka reads such a file as Latin-1 too, and
+// a path must name the same directory for both.
 func Parse(data []byte) ([]Entry, error) {
 	// These decoders never fail: bad input comes out as what RuneError matches.
-	data, _, _ = transform.Bytes(unicode.BOMOverride(charmap.ISO8859_1.NewDecoder()), data)
+	data, _, _ = transform.Bytes(unicode.BOMOverride(charmap.ISO8859_1.NewDecoder()), bytes.TrimPrefix(data, []byte("\ufeff")))
 	lines := scanner{rest: string(data)}
 	var entries []Entry
 	for {
@@ -56,7 +57,7 @@ func Parse(data []byte) ([]Entry, error) {
 		case strings.Contains(rawKey, "\x00"):
 			return nil, &SyntaxError{Line: line, Reason: "the file has a NUL byte, so it is not text, or is UTF-16 without a byte order mark; save it as ASCII"}
 		case strings.ContainsRune(text, utf8.RuneError):
-			return nil, &SyntaxError{Line: line, Reason: `the text is not in the encoding that the file's byte order mark names; write characters outside ASCII as \uXXXX`}
+			return nil, &SyntaxError{Line: line, Reason: `the file has a UTF-16 byte order mark, but is not valid UTF-16`}
 		}
 		key, ok := unescape(rawKey)
 		if !ok {

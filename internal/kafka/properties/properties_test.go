@@ -31,7 +31,7 @@ func TestParse(t *testing.T) {
 		"surrogate pair":                  {`a=\ud83d\ude00`, []Entry{{"a", "😀", 1, false}}},
 		"Latin-1":                         {"a=\xe9", []Entry{{"a", "é", 1, true}}},
 		"UTF-8 without a mark is Latin-1": {"a=é", []Entry{{"a", "Ã©", 1, true}}},
-		"UTF-8 with a mark":               {"\ufeff# \xe9\na=é\\😀\\u00e9", []Entry{{"a", "é😀é", 2, true}}},
+		"a UTF-8 mark changes nothing":    {"\ufeff# \xe9\na=é\\u00e9", []Entry{{"a", "Ã©é", 2, true}}},
 		"UTF-16 LE":                       {"\xff\xfea\x00=\x00\xac\x20\r\x00\n\x00b\x00", []Entry{{"a", "€", 1, true}, {"b", "", 2, false}}},
 		"UTF-16 BE":                       {"\xfe\xff\x00a\x00=\xd8\x3d\xde\x00", []Entry{{"a", "😀", 1, true}}},
 		"empty key, empty value":          {"=1\nb", []Entry{{"", "1", 1, false}, {"b", "", 2, false}}},
@@ -50,11 +50,11 @@ func TestParse(t *testing.T) {
 
 func TestErrorsNameTheLineButNotTheValue(t *testing.T) {
 	for input, want := range map[string]string{
-		"a=1\nlog.dirs=C:\\users\\secret": `line 2: the value of "log.dirs": \u must be followed by four hexadecimal digits`,
-		"\n\nsecret\\u12":                 `line 3: \u must be`,
-		"\ufeffa=1\nb=secret\xe9":         "line 2: the text is not in the encoding",
-		"\xff\xfea\x00=\x00\x3d\xd8":      "line 1: the text is not in the encoding",
-		"a\x00=\x001\x00":                 "line 1: the file has a NUL byte",
+		"a=1\nlog.dirs=C:\\users\\secret":  `line 2: the value of "log.dirs": \u must be followed by four hexadecimal digits`,
+		"\n\nsecret\\u12":                  `line 3: \u must be`,
+		"\xff\xfe\n\x00a\x00=\x00\x00\xd8": "line 2: the file has a UTF-16 byte order mark",
+		"\xff\xfea\x00=\x00\x3d\xd8":       "line 1: the file has a UTF-16 byte order mark",
+		"a\x00=\x001\x00":                  "line 1: the file has a NUL byte",
 	} {
 		_, err := Parse([]byte(input))
 		if err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "secret") {

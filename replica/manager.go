@@ -32,7 +32,6 @@ type Manager struct {
 	sessions        fetchsession.Cache
 	alterPartitions alterPartitionQueue
 	dirFailed       atomic.Bool // a log directory failure awaits runChecks
-	fence           controllerFence
 
 	leaderThrottle         throttle.Throttle
 	isrShrinks, isrExpands atomic.Int64

@@ -33,47 +33,143 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports point one way:
-    #   cmd -> server -> {group, txn} -> replica -> logstore
-    #   server -> controller -> znode
+    # Imports point one way. Each group may import only what its rule allows;
+    # tests may import anything. docs/internals/architecture.md has the order.
     depguard:
       rules:
-        nothing-below-imports-the-server:
-          files: ["!$test", "!**/cmd/**", "!**/server/**", "!**/itest/**", "!**/internal/cli/**", "!**/internal/testing/sim/**"]
+        sys:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/sys/**"]
           deny:
-            - { pkg: github.com/klamm-mq/klamm/server, desc: the server puts the other packages together }
-            - { pkg: github.com/klamm-mq/klamm/internal/cli, desc: commands sit on top }
+            - { pkg: github.com/klamm-mq/klamm, desc: "imports point one way" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/sys
+        kafka-and-protocol:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/kafka/**", "${config-path}/protocol/**"]
+          deny:
+            - { pkg: github.com/klamm-mq/klamm, desc: "imports point one way" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/sys
+            - github.com/klamm-mq/klamm/internal/kafka
+        config:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/config/**"]
+          deny:
+            - { pkg: github.com/klamm-mq/klamm, desc: "imports point one way" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/sys
+            - github.com/klamm-mq/klamm/internal/kafka
+            - github.com/klamm-mq/klamm/internal/config
+        zk:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/zk/**"]
+          deny:
+            - { pkg: github.com/klamm-mq/klamm, desc: "imports point one way" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/sys
+            - github.com/klamm-mq/klamm/internal/kafka
+            - github.com/klamm-mq/klamm/internal/zk
+        security:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/security/**"]
+          deny:
+            - { pkg: github.com/klamm-mq/klamm, desc: "imports point one way" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/sys
+            - github.com/klamm-mq/klamm/internal/kafka
+            - github.com/klamm-mq/klamm/internal/config
+            - github.com/klamm-mq/klamm/protocol
+            - github.com/klamm-mq/klamm/internal/security
+            - github.com/klamm-mq/klamm/internal/zk/zookeeper
         logstore:
-          files: ["**/logstore/**", "**/internal/kafka/record/**", "**/internal/kafka/logfile/**"]
+          list-mode: lax
+          files: ["!$test", "${config-path}/logstore/**"]
           deny:
-            - { pkg: net$, desc: storage knows nothing of the network }
-            - { pkg: github.com/klamm-mq/klamm/internal/sys/network, desc: storage knows nothing of the network }
-            - { pkg: github.com/klamm-mq/klamm/protocol, desc: storage knows nothing of the network }
-            - { pkg: github.com/klamm-mq/klamm/replica, desc: replica sits above logstore }
-        replica-and-below:
-          files: ["**/replica/**", "**/logstore/**", "**/protocol/**"]
+            - { pkg: github.com/klamm-mq/klamm, desc: "storage knows nothing of the network or the cluster" }
+            - { pkg: net$, desc: "storage knows nothing of the network or the cluster" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/kafka
+            - github.com/klamm-mq/klamm/internal/config
+            - github.com/klamm-mq/klamm/internal/sys/vfs
+            - github.com/klamm-mq/klamm/logstore
+        cluster:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/cluster/**"]
           deny:
-            - { pkg: github.com/klamm-mq/klamm/internal/zk/znode, desc: replicas know nothing of ZooKeeper }
-            - { pkg: github.com/go-zookeeper/zk, desc: replicas know nothing of ZooKeeper }
-            - { pkg: github.com/klamm-mq/klamm/internal/cluster/controller, desc: replicas reach the controller through requests }
-            - { pkg: github.com/klamm-mq/klamm/internal/coordinator, desc: coordinators sit above replica }
-            - { pkg: github.com/klamm-mq/klamm/internal/coordinator/group, desc: coordinators sit above replica }
-            - { pkg: github.com/klamm-mq/klamm/internal/coordinator/txn, desc: coordinators sit above replica }
-        controller-and-below:
-          files: ["**/internal/cluster/controller/**", "**/internal/zk/znode/**"]
+            - { pkg: github.com/klamm-mq/klamm, desc: "imports point one way" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/sys
+            - github.com/klamm-mq/klamm/internal/kafka
+            - github.com/klamm-mq/klamm/internal/config
+            - github.com/klamm-mq/klamm/protocol
+            - github.com/klamm-mq/klamm/internal/zk
+            - github.com/klamm-mq/klamm/internal/security
+            - github.com/klamm-mq/klamm/internal/cluster
+        replica:
+          list-mode: lax
+          files: ["!$test", "${config-path}/replica/**"]
           deny:
-            - { pkg: github.com/klamm-mq/klamm/replica, desc: the controller reaches replicas through requests }
-            - { pkg: github.com/klamm-mq/klamm/logstore, desc: the controller reaches replicas through requests }
-            - { pkg: github.com/klamm-mq/klamm/internal/coordinator/group, desc: the controller knows no coordinator }
-            - { pkg: github.com/klamm-mq/klamm/internal/coordinator/txn, desc: the controller knows no coordinator }
-        znode:
-          files: ["**/internal/zk/znode/**"]
+            - { pkg: github.com/klamm-mq/klamm, desc: "imports point one way" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/sys
+            - github.com/klamm-mq/klamm/internal/kafka
+            - github.com/klamm-mq/klamm/internal/config
+            - github.com/klamm-mq/klamm/protocol
+            - github.com/klamm-mq/klamm/logstore
+            - github.com/klamm-mq/klamm/internal/cluster/metadata
+            - github.com/klamm-mq/klamm/internal/cluster/statelog
+            - github.com/klamm-mq/klamm/replica
+        coordinator:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/coordinator/**"]
           deny:
-            - { pkg: github.com/klamm-mq/klamm/internal/cluster/controller, desc: the controller sits above znode }
-        coordinators:
-          files: ["**/internal/coordinator/**", "**/internal/coordinator/group/**", "**/internal/coordinator/txn/**"]
+            - { pkg: github.com/klamm-mq/klamm, desc: "imports point one way" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/sys
+            - github.com/klamm-mq/klamm/internal/kafka
+            - github.com/klamm-mq/klamm/internal/config
+            - github.com/klamm-mq/klamm/logstore
+            - github.com/klamm-mq/klamm/internal/cluster/metadata
+            - github.com/klamm-mq/klamm/replica
+            - github.com/klamm-mq/klamm/internal/coordinator
+        observe:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/observe/**"]
           deny:
-            - { pkg: github.com/klamm-mq/klamm/internal/cluster/controller, desc: coordinators reach the controller through requests }
+            - { pkg: github.com/klamm-mq/klamm, desc: "imports point one way" }
+          allow:
+            - github.com/klamm-mq/klamm/internal/sys
+            - github.com/klamm-mq/klamm/internal/kafka
+            - github.com/klamm-mq/klamm/internal/config
+            - github.com/klamm-mq/klamm/logstore
+            - github.com/klamm-mq/klamm/internal/cluster/metadata
+            - github.com/klamm-mq/klamm/internal/cluster/controller$
+            - github.com/klamm-mq/klamm/replica
+            - github.com/klamm-mq/klamm/internal/observe
+        server:
+          list-mode: lax
+          files: ["!$test", "${config-path}/server/**"]
+          deny:
+            - { pkg: github.com/klamm-mq/klamm/internal/cli, desc: "imports point one way" }
+            - { pkg: github.com/klamm-mq/klamm/internal/testing, desc: "imports point one way" }
+        cli:
+          list-mode: lax
+          files: ["!$test", "${config-path}/internal/cli/**"]
+          deny:
+            - { pkg: github.com/klamm-mq/klamm/internal/testing, desc: "imports point one way" }
+        who-knows-znodes:
+          list-mode: lax
+          files: ["!$test", "${config-path}/**", "!${config-path}/internal/zk/**", "!${config-path}/internal/cluster/zksource/**", "!${config-path}/internal/cluster/membership/**", "!${config-path}/internal/cluster/controller/**", "!${config-path}/internal/cli/check/**", "!${config-path}/internal/cli/metadata/**", "!${config-path}/internal/testing/**", "!${config-path}/itest/**", "!${config-path}/internal/security/auth/zookeeper.go"]
+          deny:
+            - { pkg: github.com/klamm-mq/klamm/internal/zk, desc: "only zk, the ZooKeeper source, the controller and the tools that copy or check znodes know them" }
+            - { pkg: github.com/go-zookeeper/zk, desc: "only zk, the ZooKeeper source, the controller and the tools that copy or check znodes know them" }
+        who-knows-the-source:
+          list-mode: lax
+          files: ["!$test", "${config-path}/server/internal/**", "${config-path}/internal/cluster/applier/**", "${config-path}/internal/cluster/metadata/**", "${config-path}/internal/cluster/producerid/**"]
+          deny:
+            - { pkg: github.com/klamm-mq/klamm/internal/cluster/zksource, desc: "only package server knows which source of metadata there is" }
+            - { pkg: github.com/klamm-mq/klamm/internal/cluster/membership, desc: "only package server knows which source of metadata there is" }
   exclusions:
     presets: [std-error-handling]
 

@@ -1,9 +1,12 @@
 package server
 
 import (
+	"io"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -13,24 +16,27 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
+const kafkaAddress, httpAddress = "broker:9092", "broker:9480"
+
 // restartWithoutController restarts a broker that has the topic "orders", and runs
 // clients while no controller sends it anything. elect lets one do so.
-func restartWithoutController(t *testing.T, partitions int32, clients func(t *testing.T, dial func() *rawClient, elect func())) {
+func restartWithoutController(t *testing.T, partitions int32, clients func(t *testing.T, dial func(address string) *rawClient, elect func())) {
 	t.Helper()
-	opts := testOptions(t, "listeners=PLAINTEXT://broker:9092", "zookeeper.connect=unused:2181", "broker.id=0", "klamm.memory.limit.bytes=67108864")
+	opts := testOptions(t, "listeners=PLAINTEXT://"+kafkaAddress, "klamm.http.listener="+httpAddress,
+		"zookeeper.connect=unused:2181", "broker.id=0", "klamm.memory.limit.bytes=67108864")
 	synctest.Test(t, func(t *testing.T) {
 		hosts, tree := memnet.New(), memstore.New()
 		defer tree.Close()
 		ctx, env := t.Context(), Environment{Network: hosts.Host("broker"), Store: tree}
-		dial := func() *rawClient {
-			conn, err := hosts.Host("client").Dial(ctx, "broker:9092")
+		dial := func(address string) *rawClient {
+			conn, err := hosts.Host("client").Dial(ctx, address)
 			must(t, err)
 			t.Cleanup(func() { conn.Close() })
 			return &rawClient{Conn: conn, t: t}
 		}
 		first, err := env.Start(ctx, opts)
 		must(t, err)
-		dial().createTopic("orders", partitions)
+		dial(kafkaAddress).createTopic("orders", partitions)
 		must(t, first.Close())
 
 		slowController, err := tree.Connect(ctx)
@@ -61,8 +67,8 @@ func restartWithoutController(t *testing.T, partitions int32, clients func(t *te
 // A broker can be back before its clients know that it was gone. Some of them
 // give up on a topic after a few answers that it is unknown.
 func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing.T) {
-	restartWithoutController(t, 1, func(t *testing.T, dial func() *rawClient, elect func()) {
-		producer, consumer, member := dial(), dial(), dial()
+	restartWithoutController(t, 1, func(t *testing.T, dial func(address string) *rawClient, elect func()) {
+		producer, consumer, member := dial(kafkaAddress), dial(kafkaAddress), dial(kafkaAddress)
 		produce, fetch := produceRequest("orders", plainBatch("a")), fetchRequest("orders", 0)
 		producer.send(produce)
 		consumer.send(fetch)
@@ -86,14 +92,28 @@ func TestARestartedBrokerDoesNotDenyItsTopicsWhileTheControllerIsSlow(t *testing
 
 func TestWaitingClientsDoNotKeepMemoryFromTheController(t *testing.T) {
 	const partitions = 200
-	restartWithoutController(t, partitions, func(t *testing.T, dial func() *rawClient, elect func()) {
+	restartWithoutController(t, partitions, func(t *testing.T, dial func(address string) *rawClient, elect func()) {
 		// Together, these ask for more than the broker has for serving requests.
 		for range 10 {
-			dial().send(metadataRequest(slices.Repeat([]string{""}, 1000)...))
+			dial(kafkaAddress).send(metadataRequest(slices.Repeat([]string{""}, 1000)...))
 		}
-		modest, req := dial(), metadataRequest("orders")
+		modest, req := dial(kafkaAddress), metadataRequest("orders")
 		modest.send(req)
 		elect()
 		equal(t, "partitions", len(receive[*kmsg.MetadataResponse](modest, req).Topics[0].Partitions), partitions)
+	})
+}
+
+func TestTheStatusPageDoesNotWaitForTheInitialMetadata(t *testing.T) {
+	restartWithoutController(t, 1, func(t *testing.T, dial func(address string) *rawClient, _ func()) {
+		browser, began := dial(httpAddress), time.Now()
+		_, err := io.WriteString(browser.Conn, "GET /status.json HTTP/1.0\r\n\r\n")
+		must(t, err)
+		response, err := io.ReadAll(browser.Conn)
+		must(t, err)
+		equal(t, "the wait", time.Since(began), 0)
+		if !strings.Contains(string(response), `"kind":"no-controller"`) {
+			t.Errorf("the response is %s", response)
+		}
 	})
 }

@@ -147,11 +147,13 @@ func (c call) send(resp kmsg.Response, began time.Time) error {
 
 // Local serves a request that this broker sends to itself, on the caller's
 // goroutine and at the version set in it. No ACL, quota or memory budget applies,
-// and the metrics do not count it. Produce and Fetch need a connection.
+// and the metrics do not count it. Produce and Fetch need a connection. It does not
+// wait for the initial metadata: the status page must show a broker that has none,
+// and the broker's own parts retry.
 //
 // Otherwise it behaves like the inter-broker listener. The request and the
-// response are copied, so they belong to the caller. Most APIs wait for the
-// initial metadata. If ctx ends, the result is an error and the outcome unknown.
+// response are copied, so they belong to the caller. If ctx ends, the result is
+// an error and the outcome unknown.
 func (h *Handler) Local(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	header := protocol.RequestHeader{Key: kmsg.Key(req.Key()), Version: req.GetVersion(), ClientID: fmt.Sprintf("broker-%d", h.BrokerID)}
 	row, err := lookUp(header)

@@ -71,11 +71,8 @@ func (a *api[Req]) schema() schema {
 // the connection.
 func (a *api[Req]) serve(c call, request kmsg.Request) (err error) {
 	req := request.(Req)
-	if !a.beforeMetadata && !c.hasInitialMetadata() {
-		// The controller's request may need the memory that this one holds.
-		c.conn.Park()
+	if !a.beforeMetadata {
 		err = c.awaitInitialMetadata()
-		c.conn.Unpark()
 	}
 	if err == nil && !a.pipelined {
 		c.out, err = c.conn.Drain()
@@ -109,11 +106,6 @@ func (a *api[Req]) serve(c call, request kmsg.Request) (err error) {
 func (a *api[Req]) serveLocal(c call, req kmsg.Request) (kmsg.Response, error) {
 	if a.stream != nil {
 		return nil, fmt.Errorf("%s is served only over a connection", c.Key.Name())
-	}
-	if !a.beforeMetadata {
-		if err := c.awaitInitialMetadata(); err != nil {
-			return nil, err
-		}
 	}
 	return a.callHandler(c, req.(Req))
 }
@@ -163,17 +155,15 @@ func (a *api[Req]) callHandler(c call, req Req) (kmsg.Response, error) {
 	return a.handle(c, req), nil
 }
 
-// hasInitialMetadata takes no lock, as a select with a single channel.
-func (h *Handler) hasInitialMetadata() bool {
-	select {
-	case <-h.InitialMetadata:
-		return true
-	default:
-		return false
-	}
-}
-
 func (c call) awaitInitialMetadata() error {
+	select {
+	case <-c.InitialMetadata: // Alone in its select, this takes no lock.
+		return nil
+	default:
+	}
+	// The controller's request may need the memory that this one holds.
+	c.conn.Park()
+	defer c.conn.Unpark()
 	select {
 	case <-c.InitialMetadata:
 		return nil

@@ -93,11 +93,8 @@ func (s *Server) readMetrics(ctx context.Context) metrics.Snapshot {
 		Dirs:        s.Store.Dirs(),
 		DamagedLogs: len(s.Store.Offline()),
 	}
-	// Any earlier, the scrape would wait for the initial metadata.
-	if stage == Started {
-		// It fails only if ctx has ended, since the metadata comes from this broker.
-		snapshot.Running.Groups, _ = status.GatherGroups(ctx, status.Source{Send: s.request, Timeout: scrapeTimeout}, s.Broker.ID)
-	}
+	// It fails only if ctx has ended, since the metadata comes from this broker.
+	snapshot.Running.Groups, _ = status.GatherGroups(ctx, status.Source{Send: s.request, Timeout: scrapeTimeout}, s.Broker.ID)
 	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 	defer cancel()
 	snapshot.Running.ZooKeeper = s.Broker.ZooKeeper(ctx)

@@ -168,7 +168,7 @@ func TestThePageNeedsNoAccessToTheListeners(t *testing.T) {
 	view, err := s.web.View(t.Context())
 	must(t, err)
 	equal(t, "the findings and gaps", fmt.Sprint(view.Report.Findings, view.Report.Gaps), "[] []")
-	open := view.Report.Transactions[0].Coordinated
+	open := view.Report.Transactions[0].CoordinatorState
 	equal(t, "the transaction", fmt.Sprint(open.TransactionalID, " ", open.State, " ", open.Includes), "tx Ongoing true")
 	equal(t, "the phase", s.web.Health().Phase, status.Serving)
 	must(t, s.Close())

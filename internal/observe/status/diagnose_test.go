@@ -61,7 +61,7 @@ func open(state string, age time.Duration, includes bool) func(*Facts) {
 	return func(f *Facts) {
 		t := Transaction{Topic: "orders", ProducerID: 7, StartOffset: 40, CoordinatorUnavailable: state == "unasked"}
 		if state != "" && !t.CoordinatorUnavailable {
-			t.Coordinated = &CoordinatorState{TransactionalID: "tx\n", Coordinator: 1, State: state, Began: now.Add(-age), Deadline: now.Add(5*time.Minute - age), Includes: includes}
+			t.CoordinatorState = &CoordinatorState{TransactionalID: "tx\n", Coordinator: 1, State: state, Began: now.Add(-age), Deadline: now.Add(5*time.Minute - age), Includes: includes}
 		}
 		f.Transactions = append(f.Transactions, t)
 	}

@@ -24,7 +24,7 @@ func (d *diagnosis) checkTransaction(t Transaction) {
 		}}, example)
 	}
 
-	c := t.Coordinated
+	c := t.CoordinatorState
 	if c == nil && t.CoordinatorUnavailable {
 		if d.At.Sub(t.LastWrite) >= longTransaction {
 			open(cause{

@@ -158,8 +158,8 @@ type Transaction struct {
 	ProducerID  int64     `json:"producerId"`
 	StartOffset int64     `json:"startOffset"`
 	LastWrite   time.Time `json:"lastWrite"`
-	// Coordinated is nil if no coordinator that answered knows the producer.
-	Coordinated *CoordinatorState `json:"coordinated,omitempty"`
+	// CoordinatorState is nil if no coordinator that answered knows the producer.
+	CoordinatorState *CoordinatorState `json:"coordinated,omitempty"`
 	// CoordinatorUnavailable means that some coordinator did not respond, or may have
 	// hidden the transaction because of an ACL.
 	CoordinatorUnavailable bool `json:"unasked,omitempty"`
@@ -167,7 +167,7 @@ type Transaction struct {
 
 func (t Transaction) id() topic.Partition { return topic.Partition{Topic: t.Topic, Index: t.Partition} }
 
-// Coordinated is a producer's present transaction, as its coordinator sees it.
+// CoordinatorState is a producer's current transaction, as its coordinator sees it.
 type CoordinatorState struct {
 	TransactionalID string    `json:"transactionalId"`
 	Coordinator     int32     `json:"coordinator"`

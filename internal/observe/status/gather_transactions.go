@@ -32,7 +32,7 @@ func (g *gatherer) readTransactions(ctx context.Context) {
 			continue
 		}
 		if view, known := views[t.ProducerID]; known {
-			t.Coordinated = view.in(t.id())
+			t.CoordinatorState = view.in(t.id())
 		} else {
 			t.CoordinatorUnavailable = !complete
 		}

@@ -69,7 +69,7 @@ type changeList struct {
 	total int
 }
 
-func (t *changeList) replicaErr(format string, args ...any) {
+func (t *changeList) add(format string, args ...any) {
 	if t.total++; t.total <= maxListedChanges {
 		t.texts = append(t.texts, fmt.Sprintf(format, args...))
 	}
@@ -104,16 +104,16 @@ func describeChanges(before, after *metadata.Snapshot) (texts []string) {
 	var partitions partitionChanges
 	for _, t := range before.Topics() {
 		if now, stays := after.Topic(t.Name); !stays || now.ID != t.ID {
-			gone.replicaErr("The deletion of topic %s began", t.Name)
+			gone.add("The deletion of topic %s began", t.Name)
 		}
 	}
 	for _, t := range after.Topics() {
 		switch old, known := before.Topic(t.Name); {
 		case !known || old.ID != t.ID:
-			created.replicaErr("Topic %s was created", t.Name)
+			created.add("Topic %s was created", t.Name)
 		case old != t:
 			if len(t.Partitions) > len(old.Partitions) {
-				grown.replicaErr("Topic %s gained partitions", t.Name)
+				grown.add("Topic %s gained partitions", t.Name)
 			}
 			for _, p := range t.Partitions {
 				if was, existed := old.Partition(p.Index); existed {
@@ -129,20 +129,20 @@ type partitionChanges struct{ reassigned, shrunk, expanded, led, offline changeL
 
 func (c *partitionChanges) compare(name string, was, now *metadata.Partition) {
 	if !slices.Equal(was.Replicas, now.Replicas) {
-		c.reassigned.replicaErr("The replicas of %s-%d changed from %v to %v", name, now.Index, was.Replicas, now.Replicas)
+		c.reassigned.add("The replicas of %s-%d changed from %v to %v", name, now.Index, was.Replicas, now.Replicas)
 	}
 	switch {
 	case slices.ContainsFunc(was.ISR, func(id int32) bool { return !slices.Contains(now.ISR, id) }):
-		c.shrunk.replicaErr("The ISR of %s-%d shrank from %v to %v", name, now.Index, was.ISR, now.ISR)
+		c.shrunk.add("The ISR of %s-%d shrank from %v to %v", name, now.Index, was.ISR, now.ISR)
 	case len(now.ISR) > len(was.ISR):
-		c.expanded.replicaErr("The ISR of %s-%d expanded from %v to %v", name, now.Index, was.ISR, now.ISR)
+		c.expanded.add("The ISR of %s-%d expanded from %v to %v", name, now.Index, was.ISR, now.ISR)
 	}
 	switch now.Leader {
 	case was.Leader:
 	case metadata.NoBroker:
-		c.offline.replicaErr("%s-%d went offline", name, now.Index)
+		c.offline.add("%s-%d went offline", name, now.Index)
 	default:
-		c.led.replicaErr("Broker %d became the leader of %s-%d", now.Leader, name, now.Index)
+		c.led.add("Broker %d became the leader of %s-%d", now.Leader, name, now.Index)
 	}
 }
 

@@ -37,7 +37,7 @@ func fetchBy(follower int32, offset int64) func(*kmsg.FetchRequest) bool {
 
 func TestLeaderAndIsrCreatesReplicasAndMovesFollowersToNewLeader(t *testing.T) {
 	t.Parallel()
-	c, taps := startTapped(t, harness.Options{Brokers: 4})
+	c, taps := startTapped(t, harness.Options{Brokers: 5})
 	c.CreateTopic(harness.NewTopic{Name: "orders", Assignment: "1,2,3"})
 
 	for _, id := range []int32{1, 2, 3} {
@@ -46,14 +46,14 @@ func TestLeaderAndIsrCreatesReplicasAndMovesFollowersToNewLeader(t *testing.T) {
 		harness.Equal(t, "its state", harness.Partition{Leader: state.Leader, ISR: state.ISR}.String(), "1: 1,2,3")
 		harness.Equal(t, "its broker epoch", req.BrokerEpoch, c.Znodes.BrokerEpoch(id))
 	}
-	harness.AwaitRequest(taps[0], "UpdateMetadata at a broker with no replica", func(req *kmsg.UpdateMetadataRequest) bool {
+	harness.AwaitRequest(taps[4], "UpdateMetadata at a broker with no replica", func(req *kmsg.UpdateMetadataRequest) bool {
 		return len(req.TopicStates) == 1 && req.TopicStates[0].Topic == "orders"
 	})
 	c.AwaitReplicaDirs("orders", 0, 1, 2, 3)
 
 	c.Brokers[1].Write("orders", harness.AcksAll, "a", "b")
 	harness.AwaitRequest(taps[1], "broker 3 to fetch from broker 1", fetchBy(3, 2))
-	for _, broker := range c.Brokers[1:] {
+	for _, broker := range c.Brokers[1:4] {
 		metadata, err := os.ReadFile(filepath.Join(broker.PartitionDir("orders", 0), "partition.metadata"))
 		harness.Must(t, err)
 		harness.Equal(t, "partition.metadata", string(metadata), "version: 0\ntopic_id: "+c.Topic("orders").IDText())

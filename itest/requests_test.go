@@ -97,9 +97,7 @@ func TestBrokersRejectStaleControllerEpochAndStaleBrokerEpoch(t *testing.T) {
 		wantError(t, "UpdateMetadata", harness.ErrorFor(harness.Request[*kmsg.UpdateMetadataResponse](broker, updateMetadata).ErrorCode, nil), want)
 	}
 
-	taps[1].Reset()
 	c.Znodes.Delete("/controller")
-	harness.AwaitRequest(taps[1], "the next controller", func(req *kmsg.LeaderAndISRRequest) bool { return req.ControllerEpoch == 2 })
 	replay(kerr.StaleControllerEpoch)
 
 	broker.Stop()

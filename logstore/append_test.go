@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -262,6 +263,38 @@ func TestAppendsShareAnFsyncAndAreNotAckableBeforeIt(t *testing.T) {
 		r.equal("fsyncs, and what was announced", []any{syncs.Load(), announced.Load()}, []any{2, 50})
 		r.crash(memfs.LoseAll)
 		r.equal("end after a power cut", r.log(orders).Offsets().End, 50)
+	})
+}
+
+// delayedLayoutLock runs meanwhile before a flush gets the layout lock.
+type delayedLayoutLock struct {
+	flushedLog
+	meanwhile func()
+}
+
+func (l delayedLayoutLock) WithLayoutLock(work func() error) error {
+	l.meanwhile()
+	return l.flushedLog.WithLayoutLock(work)
+}
+
+func TestFlushThatWaitedForATruncationAnnouncesItsRecords(t *testing.T) {
+	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *fixture, l *Log) {
+		r.commit(l, plain("old=1"))
+		advance(2 * flush.Delay)
+		for range flush.MaxConcurrent { // Nothing is flushed in the background.
+			r.dirs[0].disk.Slots <- struct{}{}
+			defer func() { <-r.dirs[0].disk.Slots }()
+		}
+		l.flusher = flush.New(delayedLayoutLock{flushedLog{l}, sync.OnceFunc(func() {
+			r.must(l.TruncateTo(0))
+			_, err := tryAppend(l, plain("new=1"))
+			r.must(err)
+		})}, r.flushes, l.dir, 0, 1)
+		l.configure(l.Config())
+		var announced atomic.Int64
+		l.OnChange(func() { announced.Store(l.Offsets().Ackable) })
+		r.must(l.flusher.Flush(flush.Batches))
+		r.equal("announced", announced.Load(), 1)
 	})
 }
 

@@ -70,8 +70,8 @@ func (l *Log) setAckable(offset int64) {
 	}
 }
 
-// OnChange sets the one function to call when Ackable or Start has moved in
-// the background. It must not block for long.
+// OnChange sets the one function to call when Ackable or Start may have moved
+// in the background. It must not block for long.
 func (l *Log) OnChange(callback func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -53,7 +53,7 @@ type Log interface {
 	WriteIndexes() error
 	// PublishAckable shows readers the new Offsets.Ackable, in the middle of a flush.
 	PublishAckable()
-	// Notify follows a flush that has moved Offsets.Ackable. No lock is held.
+	// Notify follows a flush that may have moved Offsets.Ackable. No lock is held.
 	Notify()
 }
 

@@ -27,9 +27,10 @@ const (
 // Flush does the given work and all that has been requested, and waits for it.
 // After a failure it is tried again in the background.
 func (f *Flusher) Flush(work Work) error {
-	before := f.Offsets().Ackable
-	err := f.flush(work | f.take(immediately))
-	if f.Offsets().Ackable != before {
+	work |= f.take(immediately)
+	err := f.flush(work)
+	// Comparing Ackable would not do: a truncation may lower it while the flush waits for its lock.
+	if work != MetadataFiles {
 		f.log.Notify()
 	}
 	return err

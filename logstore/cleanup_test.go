@@ -188,6 +188,11 @@ func TestDamagedPartitionDoesNotStopTheCleaner(t *testing.T) {
 		r.equal("the damaged segment", r.read(fileOf(0, logfile.Log)), damaged)
 		r.equal("left-overs", r.names(ordersDir, ".cleaned"), []string{})
 		r.commit(r.log(orders), plain("still=serves"))
+
+		r.tune(func(broker *config.Broker) { broker.CleanerThreads = 2 })
+		r.equal("uncleanable after a change of other settings", r.Stats().Uncleanable, []TopicPartition{orders})
+		r.configure(func(c *config.Topic) { c.MinCleanableDirtyRatio /= 2 })
+		r.equal("uncleanable after a change of its settings", r.Stats().Uncleanable, []TopicPartition{})
 	})
 }
 

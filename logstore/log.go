@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -99,7 +100,7 @@ func (d *logDir) openLog(ctx context.Context, partition TopicPartition, last rec
 
 // configure applies a topic's settings. Changed ones give an uncleanable log another chance.
 func (l *Log) configure(settings *config.Topic) {
-	if l.settings.Swap(settings) != settings {
+	if old := l.settings.Swap(settings); l.uncleanable.Load() && !reflect.DeepEqual(old, settings) {
 		l.uncleanable.Store(false)
 	}
 	l.flusher.SetPolicy(flush.Policy{Messages: settings.FlushMessages, Interval: settings.FlushInterval})

@@ -121,6 +121,9 @@ type broker struct {
 	authorizer *acl.Authorizer
 	log        logBuffer
 
+	// disk, if not nil, holds up every role until it is closed.
+	disk chan struct{}
+
 	mu   sync.Mutex
 	logs map[topic.Partition]bool
 	// events are the calls to the replica manager and the group coordinator.
@@ -130,6 +133,11 @@ type broker struct {
 func (b *broker) BrokerID() int32                           { return b.id }
 func (b *broker) Session() znode.Session                    { return b.session }
 func (b *broker) AwaitEpoch(context.Context) (int64, error) { return b.epoch, nil }
+
+func (b *broker) ReportLogDirFailure(context.Context) error {
+	b.note("log dir failure reported")
+	return nil
+}
 
 func (c *cluster) unloadedBroker(id int32, settings ...string) *broker {
 	b := &broker{c: c, id: id, epoch: 100, live: configtest.New(c, settings...), session: c.connect(), cache: metadata.NewCache(), quotas: quota.New(time.Second, 11), logs: map[topic.Partition]bool{}}

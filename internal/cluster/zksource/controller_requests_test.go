@@ -42,6 +42,9 @@ func (b *broker) hasLog(tp topic.Partition) bool {
 
 // ApplyRoles fails for a topic named "broken".
 func (b *broker) ApplyRoles(roles []metadata.Role) applier.Failures {
+	if b.disk != nil {
+		<-b.disk
+	}
 	failures := applier.Failures{}
 	for _, role := range roles {
 		if role.Partition.Topic == "broken" {
@@ -183,6 +186,20 @@ func TestWithoutZooKeeperOnlyNewReplicasWait(t *testing.T) {
 
 		restore()
 		b.wantEvents("role new-0 epoch=2 min-isr=3", "role new-0 epoch=3 min-isr=3")
+	})
+}
+
+// The controller would otherwise keep a replica without a log as a partition's leader.
+func TestAStorageErrorAfterTheResponseReachesTheController(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		b := c.newBroker(1).follow()
+		restore := c.store.Outage()
+		expect(c, "codes", b.assign(leaderAndISR(0, "broken")), []int16{0})
+		restore()
+		b.wantEvents("log dir failure reported")
+
+		expect(c, "codes when it asks again", b.assign(leaderAndISR(0, "broken")), []int16{kerr.KafkaStorageError.Code})
+		b.wantEvents()
 	})
 }
 

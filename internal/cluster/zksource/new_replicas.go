@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm-mq/klamm/internal/cluster/applier"
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
@@ -20,13 +22,15 @@ import (
 // for the settings, while the rest of the request is applied at once.
 type newReplicas struct {
 	roles []metadata.Role
-	// failures is set before done is closed.
+	// failures are set when done is closed.
 	failures applier.Failures
 	done     chan struct{}
+	// answered means that the response has been sent.
+	answered bool
 }
 
 const (
-	// newReplicasTimeout is how long the response waits for queued roles. After
+	// newReplicasTimeout is how long the response waits for the settings. After
 	// that it reports success, so that the controller's next request, which may
 	// be a failover, is not held up by this broker's connection to ZooKeeper.
 	newReplicasTimeout = 2 * time.Second
@@ -82,10 +86,14 @@ func (s *Source) awaitNewReplicas(ctx context.Context, result outcome) {
 	}
 	select {
 	case <-result.queued.done:
-		maps.Copy(result.failures, result.queued.failures)
 	case <-time.After(newReplicasTimeout):
 	case <-ctx.Done():
 	}
+	// If the logs are being created, this waits for the outcome.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.Copy(result.failures, result.queued.failures)
+	result.queued.answered = true
 }
 
 // startNewReplicas reads the settings for the queued roles, and applies the roles.
@@ -105,13 +113,25 @@ func (s *Source) startNewReplicas(ctx context.Context, session znode.Session) er
 	if err := s.configs.refresh(ctx, session, paths); err != nil {
 		return fmt.Errorf("the settings of new replicas: %w", err)
 	}
+	if s.applyNewReplicas(count) {
+		// The controller then sends the roles again, and gets their errors.
+		return s.opts.Member.ReportLogDirFailure(ctx)
+	}
+	return nil
+}
 
+// applyNewReplicas applies the first count entries of the queue. It reports
+// whether a replica is offline although its response said otherwise.
+func (s *Source) applyNewReplicas(count int) (offline bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, queued := range s.newReplicas[:count] {
 		queued.failures = s.opts.Applier.Apply(applier.Change{Roles: queued.roles})
 		close(queued.done)
+		for _, err := range queued.failures {
+			offline = offline || queued.answered && errors.Is(err, kerr.KafkaStorageError)
+		}
 	}
 	s.newReplicas = slices.Delete(s.newReplicas, 0, count)
-	return nil
+	return offline
 }

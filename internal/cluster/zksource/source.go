@@ -30,6 +30,7 @@ type Member interface {
 	BrokerID() int32
 	Session() znode.Session
 	AwaitEpoch(context.Context) (int64, error)
+	ReportLogDirFailure(context.Context) error
 }
 
 // Options are what New needs.

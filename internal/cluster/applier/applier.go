@@ -3,6 +3,11 @@
 // epochs, and hands each part of the change to its owner, in a fixed order.
 // Nothing behind it knows which source there is.
 //
+// Applier.mu orders the changes to the snapshot and the replicas, and is held while
+// they wait for a disk. Settings, users, quotas and ACLs do not need it, so a slow
+// disk never delays the revocation of access. A source must not apply two changes
+// to one of those four at the same time.
+//
 // Lock order: the source's locks, Applier.mu, then those of the settings, the
 // replicas and the coordinators. The applier never calls a source, and starts
 // no goroutine.
@@ -30,13 +35,13 @@ import (
 // from first to last: a log never runs without its topic's settings, and no
 // client finds a topic before the ACLs that came with it are in force.
 type Change struct {
-	// ClusterConfig, BrokerConfig and TopicConfigs replace dynamic settings.
-	ClusterConfig, BrokerConfig *config.Stored
-	TopicConfigs                map[string]config.Stored
-
 	Users  map[string]users.Credentials
 	Quotas map[quota.Entity]quota.Values
 	ACLs   map[acl.Pattern]acl.List
+
+	// ClusterConfig, BrokerConfig and TopicConfigs replace dynamic settings.
+	ClusterConfig, BrokerConfig *config.Stored
+	TopicConfigs                map[string]config.Stored
 
 	Snapshot *metadata.Update
 	// MissingTopics are topics of an earlier snapshot that no longer exist,
@@ -81,7 +86,7 @@ type Options struct {
 	Logger         *slog.Logger
 }
 
-// Applier applies one Change at a time.
+// Applier is safe for concurrent use.
 type Applier struct {
 	opts         Options
 	stateChanges *slog.Logger
@@ -137,27 +142,22 @@ func (a *Applier) ApplyFromController(epochs Epochs, c Change) (Failures, error)
 		return nil, apierr.New(kerr.StaleControllerEpoch, "controller epoch %d precedes %d", epochs.Controller, a.epochs.Controller)
 	}
 	a.epochs = epochs
-	return a.apply(c), nil
+	a.applyConfigs(c)
+	return a.applyPartitions(c), nil
 }
 
 // Apply returns when the change is in force.
 func (a *Applier) Apply(c Change) Failures {
+	a.applyConfigs(c)
+	if c.Snapshot == nil && len(c.MissingTopics)+len(c.Roles)+len(c.Stops) == 0 {
+		return nil
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.apply(c)
+	return a.applyPartitions(c)
 }
 
-func (a *Applier) apply(c Change) Failures {
-	a.applyConfigs(c)
-	for user, credentials := range c.Users {
-		a.opts.Users.Set(user, credentials)
-	}
-	for entity, values := range c.Quotas {
-		a.opts.Quotas.Set(entity, values)
-	}
-	if len(c.ACLs) > 0 {
-		a.opts.ACLs.Set(c.ACLs)
-	}
+func (a *Applier) applyPartitions(c Change) Failures {
 	if c.Snapshot != nil {
 		a.updateSnapshot(*c.Snapshot)
 	}
@@ -176,7 +176,18 @@ func (a *Applier) apply(c Change) Failures {
 	return failures
 }
 
+// applyConfigs leaves the settings for last, because their listeners may wait for
+// the replica manager.
 func (a *Applier) applyConfigs(c Change) {
+	for user, credentials := range c.Users {
+		a.opts.Users.Set(user, credentials)
+	}
+	for entity, values := range c.Quotas {
+		a.opts.Quotas.Set(entity, values)
+	}
+	if len(c.ACLs) > 0 {
+		a.opts.ACLs.Set(c.ACLs)
+	}
 	warn := func(warnings []config.Warning, of string) {
 		for _, warning := range warnings {
 			a.opts.Logger.Warn(string(warning), "settings_of", of)

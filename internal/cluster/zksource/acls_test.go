@@ -15,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/applier"
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/security/acl"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
@@ -244,5 +246,22 @@ func TestAWithheldNodeIsClosedUntilItCanBeRead(t *testing.T) {
 		refuses.Store(false)
 		time.Sleep(time.Minute)
 		b.wantAllowed("orders", "Read Describe")
+	})
+}
+
+func TestAHungDiskDelaysNoChangeToAccess(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		b := c.newAuthorizer().create("allow User:alice * all t")
+		b.alterUsers("a:ok", nil, upsert("a", 1, 4096))
+		b.disk = make(chan struct{})
+		defer close(b.disk)
+		go b.Source.opts.Applier.Apply(applier.Change{Roles: make([]metadata.Role, 1)})
+		synctest.Wait()
+
+		b.create("deny User:alice * all t").wantAllowed("t", "")
+		b.alterUsers("a:ok", []deletion{{Name: "a", Mechanism: 1}})
+		b.knows("a", false)
+		expect(c, "error", b.alterQuotas("user", set("producer_byte_rate", 1)), nil)
+		expect(c, "any quota", b.quotas.Any(), true)
 	})
 }

@@ -8,9 +8,10 @@ type Store[K comparable] interface {
 	// Update stores what edit makes of the settings under key. It calls edit
 	// again if another writer came first, or the outcome of a write is unknown.
 	Update(ctx context.Context, key K, edit Edit) error
-	// Refresh puts in force on this broker every completed write to keys or,
-	// given no keys, every change that has been announced.
+	// Refresh puts in force on this broker every completed write to keys.
 	Refresh(ctx context.Context, keys ...K) error
+	// CatchUp does so for every change that has been announced.
+	CatchUp(ctx context.Context) error
 }
 
 // Edit returns the settings to store, or nil to write nothing. It may change and

@@ -46,9 +46,13 @@ type configStore[K comparable] struct {
 
 func (c configStore[K]) Refresh(ctx context.Context, keys ...K) error {
 	if len(keys) == 0 {
-		return withErrorCode(c.catchUp(ctx, c.Member.Session()))
+		return nil
 	}
 	return withErrorCode(c.refresh(ctx, c.Member.Session(), pathsOf(keys, c.pathOf)))
+}
+
+func (c configStore[K]) CatchUp(ctx context.Context) error {
+	return withErrorCode(c.catchUp(ctx, c.Member.Session()))
 }
 
 func (c configStore[K]) Update(ctx context.Context, key K, edit config.Edit) error {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -88,5 +89,15 @@ func TestQuotasAreReadFromEveryKindOfNode(t *testing.T) {
 		}
 		c.writeConfig(znode.Set("/config/clients/<default>", []byte("{"), znode.AnyVersion))
 		expect(c, "under an unreadable node", rate(follower, "x", "x"), 1)
+	})
+}
+
+func TestARequestThatWritesNothingDoesNotWaitForZooKeeper(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		b, began := c.newBroker(1), time.Now()
+		defer c.store.Outage()()
+		expect(c, "error", b.alterQuotas("team=a"), kerr.InvalidRequest)
+		b.alterUsers("a:UNACCEPTABLE_CREDENTIAL", nil, upsert("a", 1, 1))
+		expect(c, "the wait", time.Since(began), 0)
 	})
 }

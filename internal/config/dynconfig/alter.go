@@ -82,7 +82,7 @@ func (s *Service) alterAll(ctx context.Context, alterations []alteration, valida
 	}
 	_ = writers.Wait() // the outcomes are in errs
 
-	if err := s.refresh(ctx, slices.Concat(written...)); err != nil {
+	if err := s.opts.Store.Refresh(ctx, slices.Concat(written...)...); err != nil {
 		s.opts.Logger.Warn("stored settings will take effect when the store answers again", "error", err)
 	}
 	return errs

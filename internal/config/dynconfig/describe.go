@@ -47,7 +47,7 @@ func (s *Service) DescribeConfigs(ctx context.Context, req *kmsg.DescribeConfigs
 	}
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
-	if err := s.refresh(ctx, stored); err != nil {
+	if err := s.opts.Store.Refresh(ctx, stored...); err != nil {
 		s.opts.Logger.Debug("describing the settings in force, as the store did not answer", "error", err)
 	}
 

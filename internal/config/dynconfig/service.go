@@ -5,7 +5,6 @@
 package dynconfig
 
 import (
-	"context"
 	"log/slog"
 
 	"github.com/klamm-mq/klamm/internal/config"
@@ -36,10 +35,3 @@ type Service struct{ opts Options }
 
 // New returns a Service.
 func New(opts Options) *Service { return &Service{opts} }
-
-func (s *Service) refresh(ctx context.Context, entities []Entity) error {
-	if len(entities) == 0 {
-		return nil
-	}
-	return s.opts.Store.Refresh(ctx, entities...)
-}

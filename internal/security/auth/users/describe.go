@@ -19,7 +19,7 @@ func (d *Admin) Describe(ctx context.Context, req *kmsg.DescribeUserSCRAMCredent
 	resp := kmsg.NewPtrDescribeUserSCRAMCredentialsResponse()
 	resp.Version = req.Version
 	// A change that another broker has just confirmed must be seen.
-	if err := d.Store.Refresh(ctx); err != nil {
+	if err := d.Store.CatchUp(ctx); err != nil {
 		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
 	}

@@ -144,8 +144,9 @@ func TestJAASAndPEMFilesAsEditorsSaveThem(t *testing.T) {
 			}
 		}
 	}
-	if _, err := load(charmap.ISO8859_1, "\n"); err == nil || !strings.Contains(err.Error(), `file": line 2: expected UTF-8`) {
-		t.Errorf("a password in Latin-1: %v", err)
+	// Kafka starts with such a file, and a client may send the same bytes.
+	if c, err := load(charmap.ISO8859_1, "\n"); err != nil || c.Account().Password != "p\xe4ssword" {
+		t.Errorf("in Latin-1: password %q, %v", c.Account().Password, err)
 	}
 }
 

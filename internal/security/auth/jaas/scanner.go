@@ -5,7 +5,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 )
 
 // A token is one of these, or else a byte of punctuation.
@@ -88,9 +87,6 @@ func (s *scanner) expect(punctuation byte) {
 func (s *scanner) text(what string) string {
 	if s.kind != textToken {
 		s.fail(what)
-	}
-	if !utf8.ValidString(s.value) {
-		s.fail("UTF-8, the encoding in which Java reads a JAAS file")
 	}
 	value := s.value
 	s.next()

@@ -191,7 +191,7 @@ func TestDamagedPartitionDoesNotStopTheCleaner(t *testing.T) {
 
 		r.tune(func(broker *config.Broker) { broker.CleanerThreads = 2 })
 		r.equal("uncleanable after a change of other settings", r.Stats().Uncleanable, []TopicPartition{orders})
-		r.configure(func(c *config.Topic) { c.MinCleanableDirtyRatio /= 2 })
+		r.configure(func(c *config.Topic) { c.DeleteRetention += time.Hour })
 		r.equal("uncleanable after a change of its settings", r.Stats().Uncleanable, []TopicPartition{})
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/record/codec"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
@@ -73,34 +74,19 @@ func offsetsAreValid(h *record.Header) bool {
 }
 
 func validationRules(c *config.Topic, origin AppendOrigin) record.Rules {
-	codec, recompress := codecOf(c.Compression)
-	return record.Rules{
+	rules := record.Rules{
 		MaxBatchBytes:      c.MaxMessageBytes,
 		FromCoordinator:    origin == FromCoordinator,
 		RequireKeys:        c.Compact,
 		LogAppendTime:      c.LogAppendTime,
 		MaxTimestampBefore: c.TimestampBeforeMax,
 		MaxTimestampAfter:  c.TimestampAfterMax,
-		Recompress:         recompress,
-		Codec:              codec,
 		Levels:             record.Levels{Gzip: c.GzipLevel, LZ4: c.LZ4Level, Zstd: c.ZstdLevel},
 	}
-}
-
-// codecOf reads compression.type. Every value but "producer" makes the leader
-// recompress batches that arrive in another codec.
-func codecOf(compression string) (codec record.Codec, recompress bool) {
-	switch compression {
-	case "gzip":
-		codec = record.Gzip
-	case "snappy":
-		codec = record.Snappy
-	case "lz4":
-		codec = record.LZ4
-	case "zstd":
-		codec = record.Zstd
+	if c.Compression != "producer" {
+		rules.Recompress, rules.Codec = true, codec.ByName(c.Compression)
 	}
-	return codec, compression != "producer"
+	return rules
 }
 
 // AppendAsFollower appends a leader's batches as they are. It ignores a partial
@@ -164,11 +150,11 @@ func validateLeaderBatches(batches []byte, leaderEpoch int32) ([]byte, error) {
 // write appends those of the checked batches that belong in one segment, with
 // one system call, and returns the rest. It needs writeMu.
 func (l *Log) write(batches []byte, settings *config.Topic) (rest []byte, err error) {
-	now, policy := time.Now().UnixMilli(), rollPolicy(settings)
+	now := time.Now().UnixMilli()
 	if err := l.logDir.Load().reserveSpace(int64(len(batches))); err != nil {
 		return nil, err
 	}
-	size := l.segments.Active().Fit(batches, policy, now)
+	size := l.segments.Active().Fit(batches, settings, now)
 	if size == 0 {
 		first, _, _ := record.Next(batches)
 		base := l.offsets.End
@@ -181,26 +167,15 @@ func (l *Log) write(batches []byte, settings *config.Topic) (rest []byte, err er
 				return nil, err
 			}
 		}
-		size = max(l.segments.Active().Fit(batches, policy, now), first.Size())
+		size = max(l.segments.Active().Fit(batches, settings, now), first.Size())
 	}
 	active := l.segments.Active()
 	active.Preallocate(size, settings.SegmentBytes, l.logDir.Load().grantPreallocation)
-	if err := active.Append(batches[:size], policy.Indexing); err != nil {
+	if err := active.Append(batches[:size], settings); err != nil {
 		return nil, err
 	}
 	l.publishAppend(active, batches[:size], now)
 	return batches[size:], nil
-}
-
-func rollPolicy(c *config.Topic) segment.RollPolicy {
-	maxAge := c.SegmentAge
-	if c.Compact && c.MaxCompactionLag > 0 {
-		maxAge = min(maxAge, c.MaxCompactionLag) // Only closed segments are compacted.
-	}
-	return segment.RollPolicy{
-		SegmentBytes: c.SegmentBytes, MaxAge: maxAge.Milliseconds(),
-		MaxJitter: min(c.SegmentJitter, c.SegmentAge).Milliseconds(), Indexing: indexing(c),
-	}
 }
 
 // publishAppend brings all that derives from batches up to date, then shows them to readers.

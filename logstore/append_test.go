@@ -289,8 +289,7 @@ func TestFlushThatWaitedForATruncationAnnouncesItsRecords(t *testing.T) {
 			r.must(l.TruncateTo(0))
 			_, err := tryAppend(l, plain("new=1"))
 			r.must(err)
-		})}, r.flushes, l.dir, 0, 1)
-		l.configure(l.Config())
+		})}, r.flushes, l.dir, l.Config(), 0, 1)
 		var announced atomic.Int64
 		l.OnChange(func() { announced.Store(l.Offsets().Ackable) })
 		r.must(l.flusher.Flush(flush.Batches))

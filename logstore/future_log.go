@@ -301,7 +301,7 @@ func (f *futureLog) write(ctx context.Context, copied, source *segment.Segment) 
 		return err
 	}
 	from := copied.End().Offset
-	if err := copied.Append(batches, indexing(f.log.settings.Load())); err != nil {
+	if err := copied.Append(batches, f.log.Config()); err != nil {
 		return f.to.ReportError(err)
 	}
 	to := copied.End().Offset

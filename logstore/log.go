@@ -72,7 +72,7 @@ func (d *logDir) openLog(ctx context.Context, partition TopicPartition, last rec
 	l.logDir.Store(d)
 	l.settings.Store(settings)
 	found, err := recovery.Load(ctx, recovery.Options{
-		Rebuilder: l.rebuilder(), LastRun: last, Compacted: settings.Compact, CheckedBytes: &s.recoveredBytes,
+		Rebuilder: l.rebuilder(), LastRun: last, CheckedBytes: &s.recoveredBytes,
 		SaveProgress: func(point int64) { d.checkpoints.SetRecoveryPoint(partition, point) },
 	})
 	if err != nil {
@@ -87,8 +87,7 @@ func (d *logDir) openLog(ctx context.Context, partition TopicPartition, last rec
 	l.expireProducers()
 	l.unstableTxns = l.producers.UnstableTxns()
 	l.setHighWatermark(last.Checkpoints[checkpoint.HighWatermark])
-	l.flusher = flush.New(flushedLog{l}, s.flushes, l.dir, found.RecoveryPoint, found.End)
-	l.configure(settings)
+	l.flusher = flush.New(flushedLog{l}, s.flushes, l.dir, settings, found.RecoveryPoint, found.End)
 	if found.Replayed {
 		if err := l.flusher.SyncRecovered(); err != nil {
 			l.closeFiles()
@@ -103,7 +102,7 @@ func (l *Log) configure(settings *config.Topic) {
 	if old := l.settings.Swap(settings); l.uncleanable.Load() && !reflect.DeepEqual(old, settings) {
 		l.uncleanable.Store(false)
 	}
-	l.flusher.SetPolicy(flush.Policy{Messages: settings.FlushMessages, Interval: settings.FlushInterval})
+	l.flusher.Configure(settings)
 }
 
 // Partition returns the log's name.
@@ -223,8 +222,4 @@ func (l *Log) reportReadError(err error) error {
 
 func (l *Log) logger() *slog.Logger {
 	return l.store.logger.With("partition", l.partition.String())
-}
-
-func indexing(c *config.Topic) segment.Indexing {
-	return segment.Indexing{IntervalBytes: c.IndexIntervalBytes, MaxBytes: c.SegmentIndexBytes}
 }

@@ -100,11 +100,10 @@ func (p *cleaning) run(broker *config.Broker) bool {
 	if l.flusher.Flush(flush.Batches) != nil || l.logDir.Load().checkpoints.Write(checkpoint.RecoveryPoint) != nil {
 		return false
 	}
-	settings, threads, began := l.Config(), max(broker.CleanerThreads, 1), time.Now()
+	threads, began := max(broker.CleanerThreads, 1), time.Now()
 	firstDirty, err := cleaner.Run(cleaner.Job{
 		Dir: dir, Segments: v.segments, Cleanable: p.dirty, LogEnd: v.offsets.End, Producers: producers,
-		Now: began.UnixMilli(), DeleteRetention: settings.DeleteRetention.Milliseconds(),
-		SegmentBytes: settings.SegmentBytes, Indexing: indexing(settings),
+		Now: began.UnixMilli(), Settings: l.Config(),
 		OffsetMapBytes: min(broker.CleanerDedupeBufferBytes, l.store.cleaner.maxMapBytes) / int64(threads),
 		LoadFactor:     broker.CleanerLoadFactor, BufferBytes: broker.CleanerIOBufferBytes / threads,
 		Swap: p.swap, Throttle: p.throttle,

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
@@ -26,10 +27,8 @@ type Job struct {
 	// Producers is the log's producer state, sorted by producer id.
 	Producers []logfile.ProducerEntry
 
-	Now, DeleteRetention int64
-	SegmentBytes         int
-	Indexing             segment.Indexing
-
+	Now            int64
+	Settings       *config.Topic
 	OffsetMapBytes int64
 	LoadFactor     float64
 	BufferBytes    int
@@ -73,7 +72,7 @@ func Run(job Job) (cleanedTo int64, err error) {
 		if err != nil {
 			return 0, err
 		}
-		p.legacyDeleteHorizon = modified - p.DeleteRetention
+		p.legacyDeleteHorizon = modified - p.Settings.DeleteRetention.Milliseconds()
 	}
 	for i := 0; p.Segments[i].Base() < p.mappedTo; {
 		n := p.groupSize(i)
@@ -160,7 +159,7 @@ func (p *pass) groupSize(i int) (n int) {
 		s := p.Segments[j]
 		offsets, times := s.IndexSizes()
 		size, offsetBytes, timeBytes = size+s.Size(), offsetBytes+offsets, timeBytes+times
-		fits := size <= int64(p.SegmentBytes) && max(offsetBytes, timeBytes) <= p.Indexing.MaxBytes &&
+		fits := size <= int64(p.Settings.SegmentBytes) && max(offsetBytes, timeBytes) <= p.Settings.SegmentIndexBytes &&
 			(s.Size() == 0 || p.Segments[i].CanHold(p.Segments[j+1].Base()-1))
 		if n > 0 && !fits {
 			break
@@ -218,7 +217,7 @@ func (p *pass) write(cleaned *segment.Segment) error {
 	if err := p.Throttle(len(batches), true); err != nil {
 		return err
 	}
-	return cleaned.Append(batches, p.Indexing)
+	return cleaned.Append(batches, p.Settings)
 }
 
 // filter appends what remains of a batch to the output.
@@ -228,7 +227,7 @@ func (p *pass) filter(h *record.Header, batch record.Batch, keepLegacyTombstones
 	expired := hasHorizon && horizon <= p.Now || h.Magic < 2 && !keepLegacyTombstones
 	options := record.RetainOptions{KeepEmpty: p.mustKeepEmpty(h)}
 	if h.LastOffset < p.mappedTo {
-		options.DeleteHorizon = p.Now + p.DeleteRetention
+		options.DeleteHorizon = p.Now + p.Settings.DeleteRetention.Milliseconds()
 	}
 
 	if h.IsControl {

@@ -8,11 +8,11 @@
 package flush
 
 import (
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
@@ -25,17 +25,11 @@ type Offsets struct {
 	RecoveryPoint int64
 	// Below Synced the batches are durable, with the names that lead to them.
 	Synced int64
-	// Below Ackable the Policy allows an acknowledgement. It equals End unless
-	// flush.messages records are unsynced.
+	// Below Ackable flush.messages allows an acknowledgement. It equals End
+	// unless that many records are unsynced.
 	Ackable int64
 	// End is the log end offset.
 	End int64
-}
-
-// Policy is a topic's flush.messages and flush.ms. The largest value of each means never.
-type Policy struct {
-	Messages int64
-	Interval time.Duration
 }
 
 // Log is what a Flusher needs of its log.
@@ -62,13 +56,12 @@ type Log interface {
 type Flusher struct {
 	log       Log
 	scheduler *Scheduler
-	dir       *Dir // changes under the log's layout and write locks
+	dir       *Dir // changes under mu and the log's layout and write locks
 	// firstAppendWaits is set while a new log's metadata files are being synced.
 	firstAppendWaits atomic.Bool
 
 	mu            sync.Mutex
-	disk          *Disk
-	policy        Policy
+	settings      *config.Topic // for flush.messages and flush.ms
 	offsets       Offsets
 	unsyncedSince int64 // Unix milliseconds; 0 if flush.ms has nothing to wait for
 	pending       [urgencies]Work
@@ -76,8 +69,8 @@ type Flusher struct {
 }
 
 // New returns the Flusher of a log that has just been recovered.
-func New(log Log, scheduler *Scheduler, dir *Dir, recoveryPoint, end int64) *Flusher {
-	f := &Flusher{log: log, scheduler: scheduler, dir: dir, disk: dir.disk, offsets: Offsets{recoveryPoint, recoveryPoint, end, end}}
+func New(log Log, scheduler *Scheduler, dir *Dir, settings *config.Topic, recoveryPoint, end int64) *Flusher {
+	f := &Flusher{log: log, scheduler: scheduler, dir: dir, settings: settings, offsets: Offsets{recoveryPoint, recoveryPoint, end, end}}
 	if dir.isUnsynced(metadataFiles) {
 		f.schedule(whenIdle, MetadataFiles)
 	}
@@ -91,22 +84,22 @@ func (f *Flusher) Offsets() Offsets {
 	return f.offsets
 }
 
-// SetPolicy applies a topic's settings, also to the records that are already unsynced.
-func (f *Flusher) SetPolicy(policy Policy) {
+// Configure applies a topic's settings, also to the records that are already unsynced.
+func (f *Flusher) Configure(settings *config.Topic) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.policy = policy; f.unsyncedSince != 0 {
+	if f.settings = settings; f.unsyncedSince != 0 {
 		f.scheduleLocked(nextTick, afterAppend)
 	}
 }
 
 // Appended moves the log end offset, at a time in Unix milliseconds, and
-// returns Offsets.Ackable. It requests a sync if the Policy calls for one.
+// returns Offsets.Ackable. It requests a sync if flush.messages calls for one.
 func (f *Flusher) Appended(end, now int64) (ackable int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	o := &f.offsets
-	if o.Ackable == o.End && end-o.Synced < f.policy.Messages {
+	if o.Ackable == o.End && end-o.Synced < f.settings.FlushMessages {
 		o.Ackable = end
 	} else {
 		f.scheduleLocked(immediately, Batches)
@@ -124,8 +117,8 @@ func (f *Flusher) checkInterval() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
-	case f.unsyncedSince == 0 || f.policy.Interval == math.MaxInt64:
-	case time.Now().UnixMilli()-f.unsyncedSince >= f.policy.Interval.Milliseconds():
+	case f.unsyncedSince == 0 || f.settings.FlushInterval == config.Forever:
+	case time.Now().UnixMilli()-f.unsyncedSince >= f.settings.FlushInterval.Milliseconds():
 		f.unsyncedSince = 0
 		f.scheduleLocked(immediately, Batches)
 	default:
@@ -141,7 +134,7 @@ func (f *Flusher) markSynced(synced, recoveryPoint int64) {
 	if o.Synced == o.End {
 		f.unsyncedSince = 0
 	}
-	if o.Synced == o.End || o.End-o.Synced < f.policy.Messages {
+	if o.Synced == o.End || o.End-o.Synced < f.settings.FlushMessages {
 		o.Ackable = o.End
 	}
 	o.Ackable = max(o.Ackable, o.Synced)
@@ -164,7 +157,7 @@ func (f *Flusher) Truncated(start, end int64) (ackable int64) {
 func (f *Flusher) Reset(dir *Dir, end int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.dir, f.disk, f.offsets, f.unsyncedSince = dir, dir.disk, Offsets{end, end, end, end}, 0
+	f.dir, f.offsets, f.unsyncedSince = dir, Offsets{end, end, end, end}, 0
 }
 
 // SyncLater has a changed TopicID or LeaderEpochs synced in the background. Recovery

@@ -156,7 +156,7 @@ func (f *Flusher) run() {
 	for {
 		f.mu.Lock()
 		f.running = f.pending[immediately] != 0
-		more, disk := f.running, f.disk
+		more, disk := f.running, f.dir.disk
 		f.mu.Unlock()
 		if !more {
 			return

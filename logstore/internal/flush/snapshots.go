@@ -53,7 +53,8 @@ func (d *Dir) renamePendingSnapshot(offset int64, segments segment.Chain) error 
 }
 
 // SaveSnapshot writes and syncs a snapshot under its final name, for a log
-// whose batches are all durable.
+// whose batches are all durable. The pending name would make a gap before offset
+// look like lost data.
 func (d *Dir) SaveSnapshot(offset int64, producers *producer.State) error {
 	name := segment.SnapshotName(offset)
 	if err := d.Write(name, producers.Snapshot()); err != nil {

@@ -184,7 +184,7 @@ func (f *Flusher) SyncRecovered() error {
 		f.schedule(whenIdle, Everything)
 	}
 	f.mu.Lock()
-	overdue := end-f.offsets.Synced >= f.policy.Messages
+	overdue := end-f.offsets.Synced >= f.settings.FlushMessages
 	f.mu.Unlock()
 	if overdue {
 		return f.SyncBatches()

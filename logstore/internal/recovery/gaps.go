@@ -27,7 +27,7 @@ func (r *loader) isLoss(end, next int64) bool {
 	case next <= r.Checkpoints[checkpoint.FirstDirty] || next-end > hugeGap:
 		return false
 	}
-	return !r.Compacted || !slices.ContainsFunc(r.found.Snapshots, func(offset int64) bool { return offset > next })
+	return !r.Settings.Compact || !slices.ContainsFunc(r.found.Snapshots, func(offset int64) bool { return offset > next })
 }
 
 // rolledWithin reports whether the log is known to have reached into a gap.

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
@@ -18,7 +19,7 @@ import (
 type Rebuilder struct {
 	Dir          *flush.Dir
 	Logger       *slog.Logger
-	Indexing     segment.Indexing
+	Settings     *config.Topic
 	MaxProducers int
 	// ReportError is told why rebuilt indexes could not be written. They then serve from memory.
 	ReportError func(error)
@@ -95,7 +96,7 @@ func (b Rebuilder) Reindex(segments segment.Chain, cause error) bool {
 	if damage == nil || damage.Segment == nil {
 		return false
 	}
-	tried, err := damage.Segment.Reindex(b.Indexing)
+	tried, err := damage.Segment.Reindex(b.Settings)
 	if !tried {
 		return false
 	}

@@ -43,8 +43,6 @@ type LastRun struct {
 type Options struct {
 	Rebuilder
 	LastRun
-	// Compacted says that the topic's cleanup.policy includes compact.
-	Compacted bool
 	// CheckedBytes counts the bytes of the batches that are replayed.
 	CheckedBytes *atomic.Int64
 	// SaveProgress takes the recovery point that the next start should use.

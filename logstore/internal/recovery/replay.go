@@ -87,7 +87,7 @@ func (r *loader) replay(s *segment.Segment, found segment.Files, observeEpochs b
 	defer replayBuffers.Put(buffer)
 	unreported := 0
 	defer func() { r.CheckedBytes.Add(int64(unreported)) }()
-	return s.Replay(found.LogSize, r.Indexing, buffer[:], func(h *record.Header, batch record.Batch) error {
+	return s.Replay(found.LogSize, r.Settings, buffer[:], func(h *record.Header, batch record.Batch) error {
 		parsed, err := producer.ParseBatch(h, batch)
 		if err != nil {
 			return err

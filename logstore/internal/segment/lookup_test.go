@@ -5,6 +5,7 @@ import (
 	"sort"
 	"testing"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
@@ -23,7 +24,7 @@ func TestLookupsInLargeIndexes(t *testing.T) {
 	for i := range int64(batches) {
 		builder := record.NewBuilder(record.BuilderOptions{BaseOffset: base + i*i})
 		builder.Add(10*i, nil, nil)
-		if err := s.Append(builder.Finish(), Indexing{MaxBytes: 1 << 20}); err != nil {
+		if err := s.Append(builder.Finish(), &config.Topic{SegmentIndexBytes: 1 << 20}); err != nil {
 			t.Fatal(err)
 		}
 		boundaries = append(boundaries, s.End())

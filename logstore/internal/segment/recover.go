@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
@@ -145,7 +146,7 @@ func Reset(dir *files.Dir, found Files) (*Segment, error) {
 
 // Replay indexes the batches between the segment's end and fileSize, checking
 // their CRCs, and shows each to visit. It stops at the first Damage.
-func (s *Segment) Replay(fileSize int64, indexing Indexing, buffer []byte, visit func(*record.Header, record.Batch) error) error {
+func (s *Segment) Replay(fileSize int64, settings *config.Topic, buffer []byte, visit func(*record.Header, record.Batch) error) error {
 	c := s.scan(s.end, fileSize, buffer)
 	defer c.Close()
 	for c.Next() {
@@ -156,7 +157,7 @@ func (s *Segment) Replay(fileSize int64, indexing Indexing, buffer []byte, visit
 		if err != nil {
 			return err
 		}
-		s.indexBatch(&c.Header, indexing)
+		s.indexBatch(&c.Header, settings)
 	}
 	return c.Err()
 }
@@ -217,7 +218,7 @@ func (s *Segment) Reindexed() bool { return s.reindexed.Load() }
 // Reindex rebuilds the offset and time indexes from the batches' headers. It
 // tries once in a segment's life, and reports whether this was the time. If the
 // batches are damaged it keeps the indexes, which reach past the damage.
-func (s *Segment) Reindex(indexing Indexing) (tried bool, err error) {
+func (s *Segment) Reindex(settings *config.Topic) (tried bool, err error) {
 	if s.reindexed.Swap(true) {
 		return false, nil
 	}
@@ -225,7 +226,7 @@ func (s *Segment) Reindex(indexing Indexing) (tried bool, err error) {
 	c := s.Scan(0, nil)
 	defer c.Close()
 	for c.Next() {
-		fresh.indexBatch(&c.Header, indexing)
+		fresh.indexBatch(&c.Header, settings)
 	}
 	if c.Err() != nil {
 		return true, c.Err()

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
@@ -11,15 +12,9 @@ import (
 // maxTailCache bounds the boundaries kept in memory for readers at the tail.
 const maxTailCache = 512
 
-// Indexing says how dense and how large the indexes may be.
-type Indexing struct {
-	IntervalBytes int
-	MaxBytes      int
-}
-
 // Append writes whole, valid batches with one system call. If it fails, the
 // segment is unchanged.
-func (s *Segment) Append(batches []byte, indexing Indexing) error {
+func (s *Segment) Append(batches []byte, settings *config.Topic) error {
 	if err := s.log.Append(batches, s.end.Position); err != nil {
 		return err
 	}
@@ -28,7 +23,7 @@ func (s *Segment) Append(batches []byte, indexing Indexing) error {
 		if err != nil {
 			return err
 		}
-		s.indexBatch(&h, indexing)
+		s.indexBatch(&h, settings)
 		batches = batches[h.Size:]
 	}
 	if s.offsetIndex.shouldWrite() {
@@ -39,7 +34,7 @@ func (s *Segment) Append(batches []byte, indexing Indexing) error {
 }
 
 // indexBatch moves the segment's end past a batch that is in the file, and indexes it.
-func (s *Segment) indexBatch(h *record.Header, indexing Indexing) {
+func (s *Segment) indexBatch(h *record.Header, settings *config.Topic) {
 	position := s.end.Position
 	s.mu.Lock()
 	if position == 0 {
@@ -55,7 +50,7 @@ func (s *Segment) indexBatch(h *record.Header, indexing Indexing) {
 	s.tailCache = append(s.tailCache, s.relative(s.end))
 	s.mu.Unlock()
 
-	if position-s.indexedPosition > int64(indexing.IntervalBytes) && !s.indexFull(indexing) {
+	if position-s.indexedPosition > int64(settings.IndexIntervalBytes) && !s.indexFull(settings) {
 		var entry [logfile.IndexEntrySize]byte
 		s.indexMaxTimestamp()
 		s.offsetIndex.add(logfile.IndexEntry{Offset: h.LastOffset, Position: int32(position)}.Append(entry[:0], s.base))
@@ -76,9 +71,9 @@ func (s *Segment) indexMaxTimestamp() {
 
 // indexFull reports whether an index has no room for another entry, beyond the
 // one that Seal needs.
-func (s *Segment) indexFull(indexing Indexing) bool {
-	return s.offsetIndex.len() >= indexing.MaxBytes/logfile.IndexEntrySize ||
-		s.timeIndex.len() >= indexing.MaxBytes/logfile.TimeIndexEntrySize-1
+func (s *Segment) indexFull(settings *config.Topic) bool {
+	return s.offsetIndex.len() >= settings.SegmentIndexBytes/logfile.IndexEntrySize ||
+		s.timeIndex.len() >= settings.SegmentIndexBytes/logfile.TimeIndexEntrySize-1
 }
 
 // MaxSize is the largest position that an index entry can express.
@@ -90,23 +85,16 @@ func OffsetFits(base, offset int64) bool { return offset-base <= math.MaxInt32 }
 // CanHold reports whether the offset fits the segment; see OffsetFits.
 func (s *Segment) CanHold(offset int64) bool { return OffsetFits(s.base, offset) }
 
-// RollPolicy says when the active segment is closed. Times are in milliseconds.
-type RollPolicy struct {
-	SegmentBytes      int
-	MaxAge, MaxJitter int64
-	Indexing
-}
-
 // Fit returns how many bytes of whole batches the segment should take. Zero means that the log should roll.
-func (s *Segment) Fit(batches []byte, policy RollPolicy, now int64) (size int) {
+func (s *Segment) Fit(batches []byte, settings *config.Topic, now int64) (size int) {
 	used := s.end.Position
-	if used > 0 && s.indexFull(policy.Indexing) {
+	if used > 0 && s.indexFull(settings) {
 		return 0
 	}
-	maxAge := policy.MaxAge - int64(s.jitter*float64(policy.MaxJitter))
+	maxAge := s.maxAge(settings)
 	for size < len(batches) {
 		batch, _, _ := record.Next(batches[size:])
-		if used+int64(size+batch.Size()) > int64(policy.SegmentBytes) || !s.CanHold(batch.LastOffset()) {
+		if used+int64(size+batch.Size()) > int64(settings.SegmentBytes) || !s.CanHold(batch.LastOffset()) {
 			break
 		}
 		if used == 0 {
@@ -124,6 +112,15 @@ func (s *Segment) Fit(batches []byte, policy RollPolicy, now int64) (size int) {
 		size += batch.Size()
 	}
 	return size
+}
+
+// maxAge returns the age in milliseconds at which the segment is closed.
+func (s *Segment) maxAge(settings *config.Topic) int64 {
+	age, jitter := settings.SegmentAge, min(settings.SegmentJitter, settings.SegmentAge)
+	if settings.Compact && settings.MaxCompactionLag > 0 {
+		age = min(age, settings.MaxCompactionLag) // Only closed segments are compacted.
+	}
+	return age.Milliseconds() - int64(s.jitter*float64(jitter.Milliseconds()))
 }
 
 // AddAborted records a transaction whose abort marker is in this segment.

@@ -13,6 +13,7 @@ package codec
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Codec is a compression format.
@@ -36,6 +37,9 @@ func (c Codec) String() string {
 	}
 	return names[c]
 }
+
+// ByName is the inverse of String. Any other name, such as "uncompressed", gives None.
+func ByName(name string) Codec { return max(Codec(slices.Index(names[:], name)), None) }
 
 // Levels holds compression.gzip.level, compression.lz4.level and
 // compression.zstd.level. Zero means Kafka's default, and a level out of range

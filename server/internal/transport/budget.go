@@ -73,12 +73,10 @@ func (b *budget) acquire(c *Conn, bytes int64) (charge int64, err error) {
 
 func (b *budget) await(w *waiter) (err error) {
 	c := w.conn
-	timeout := time.NewTimer(c.server.opts.StallTimeout)
-	defer timeout.Stop()
 	select {
 	case <-w.granted:
 		return nil
-	case <-timeout.C:
+	case <-time.After(c.server.opts.StallTimeout):
 		err = errNoMemory
 	case <-c.ctx.Done():
 		err = c.ctx.Err()

@@ -55,32 +55,31 @@ func (c *Conn) waitWhileMuted() error {
 	if err := c.flushBeforeWaiting(); err != nil {
 		return err
 	}
-	timer := time.NewTimer(duration)
-	defer timer.Stop()
 	// A disconnect does not end the wait: with acks=0, unread requests may remain.
-	select {
-	case <-timer.C:
-		return outcome
-	case <-c.ctx.Done():
+	if !sleep(c.ctx, duration) {
 		return context.Cause(c.ctx)
 	}
+	return outcome
 }
 
 // closeDisconnected ends the parked requests of clients that have disconnected.
 // Nobody reads those sockets, so nothing else would notice.
 func (s *Server) closeDisconnected() {
-	ticker := time.NewTicker(disconnectCheckInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-s.ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for sleep(s.ctx, disconnectCheckInterval) {
 		for _, c := range s.connsWhere(func(c *Conn) bool { return c.parked.elapsed(s) >= disconnectCheckInterval }) {
 			if peerClosed(c.raw) {
 				c.abort(errDisconnected)
 			}
 		}
+	}
+}
+
+// sleep returns false if ctx ends first.
+func sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -104,13 +105,16 @@ func (s *Server) Serve(name string, listener net.Listener, prepare func(net.Conn
 		listener.Close()
 	})
 	s.workers.Go(func() {
-		for {
-			socket, err := listener.Accept()
-			if err == nil {
+		for s.ctx.Err() == nil {
+			switch socket, err := listener.Accept(); {
+			case err == nil:
 				prepare(socket)
 				s.start(name, socket)
-			} else if !s.retryAccept(name, err) {
+			case errors.Is(err, net.ErrClosed) || s.ctx.Err() != nil:
 				return
+			default:
+				s.opts.Logger.Error("cannot accept a connection", "listener", name, "error", err)
+				sleep(s.ctx, acceptBackoff)
 			}
 		}
 	})
@@ -118,19 +122,6 @@ func (s *Server) Serve(name string, listener net.Listener, prepare func(net.Conn
 
 // acceptBackoff is the wait after a failed accept, as when file descriptors run out.
 const acceptBackoff = time.Second
-
-func (s *Server) retryAccept(listener string, err error) bool {
-	if errors.Is(err, net.ErrClosed) || s.ctx.Err() != nil {
-		return false
-	}
-	s.opts.Logger.Error("cannot accept a connection", "listener", listener, "error", err)
-	select {
-	case <-s.ctx.Done():
-		return false
-	case <-time.After(acceptBackoff):
-		return true
-	}
-}
 
 // firstRequestGrace is the time that a new connection gets for its first request.
 const firstRequestGrace = 500 * time.Millisecond
@@ -140,16 +131,12 @@ const firstRequestGrace = 500 * time.Millisecond
 // give up when a new one does, taking it for a mistake in their security settings.
 func (s *Server) StopAccepting(ctx context.Context) {
 	s.cancelAccepting()
-	for ctx.Err() == nil {
+	for {
 		s.mu.Lock()
 		left := firstRequestGrace - time.Since(s.lastAccepted)
 		s.mu.Unlock()
-		if left <= 0 {
+		if left <= 0 || !sleep(ctx, left) {
 			return
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(left):
 		}
 	}
 }
@@ -216,10 +203,6 @@ func (s *Server) connsWhere(wanted func(*Conn) bool) (conns []*Conn) {
 
 // isNormalClose reports whether the end of a connection is not worth logging.
 func isNormalClose(err error) bool {
-	for _, ordinary := range []error{io.EOF, errIdle, errDisconnected, net.ErrClosed, io.ErrClosedPipe, syscall.ECONNRESET, syscall.EPIPE} {
-		if errors.Is(err, ordinary) {
-			return true
-		}
-	}
-	return false
+	normal := []error{io.EOF, errIdle, errDisconnected, net.ErrClosed, io.ErrClosedPipe, syscall.ECONNRESET, syscall.EPIPE}
+	return slices.ContainsFunc(normal, func(target error) bool { return errors.Is(err, target) })
 }

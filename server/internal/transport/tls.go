@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bufio"
 	"crypto/tls"
 	"net"
 	"sync"
@@ -38,48 +39,38 @@ func (c TLSConn) Write(p []byte) (int, error) {
 	return n, err
 }
 
+var tlsWriters = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, tlsBufferBytes) }}
+
 // bufferedConn buffers what is written between startBuffering and stopBuffering.
 type bufferedConn struct {
 	net.Conn
 
 	// mu is needed because reading can make package tls write.
 	mu     sync.Mutex
-	buffer *buffer // nil unless buffering
-	used   int
+	writer *bufio.Writer // nil unless buffering
 }
 
 func (b *bufferedConn) startBuffering() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.buffer = getBuffer(tlsBufferBytes)
+	b.writer = tlsWriters.Get().(*bufio.Writer)
+	b.writer.Reset(b.Conn)
 }
 
 func (b *bufferedConn) Write(record []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.buffer != nil && b.used+len(record) > tlsBufferBytes {
-		if err := b.flush(); err != nil {
-			return 0, err
-		}
-	}
-	if b.buffer == nil || len(record) > tlsBufferBytes {
+	if b.writer == nil {
 		return b.Conn.Write(record)
 	}
-	b.used += copy(b.buffer.bytes[b.used:], record)
-	return len(record), nil
-}
-
-func (b *bufferedConn) flush() error {
-	_, err := b.Conn.Write(b.buffer.bytes[:b.used])
-	b.used = 0
-	return err
+	return b.writer.Write(record)
 }
 
 func (b *bufferedConn) stopBuffering() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	err := b.flush()
-	b.buffer.release()
-	b.buffer = nil
+	err := b.writer.Flush()
+	tlsWriters.Put(b.writer)
+	b.writer = nil
 	return err
 }

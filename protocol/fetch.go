@@ -28,23 +28,7 @@ type FetchRecords interface {
 // never null, and tagged fields that Kafka 3.9 does not send in ZooKeeper mode
 // are left out. On an error, dst is returned at its original length.
 func AppendFetchResponse(dst []byte, correlationID int32, resp *kmsg.FetchResponse, records FetchRecords) ([]byte, error) {
-	start := len(dst)
-	out, external, err := appendFetchBody(appendResponseHeader(dst, correlationID, resp), resp, records)
-	if err != nil {
-		return dst, err
-	}
-	size := int64(len(out)-start-prefixSize) + external
-	if size > math.MaxInt32 {
-		return dst, fmt.Errorf("a Fetch response of %d bytes does not fit in a frame", size)
-	}
-	binary.BigEndian.PutUint32(out[start:], uint32(size))
-	return out, nil
-}
-
-// appendFetchBody also returns how many bytes of records were left out of dst.
-// If records is nil, they are taken from resp.
-func appendFetchBody(dst []byte, resp *kmsg.FetchResponse, records FetchRecords) (_ []byte, external int64, _ error) {
-	e := fetchEncoder{out: dst, version: resp.Version, flexible: resp.IsFlexible()}
+	e := fetchEncoder{out: appendResponseHeader(dst, correlationID, resp), version: resp.Version, flexible: resp.IsFlexible()}
 	if e.version >= 1 {
 		e.int32(resp.ThrottleMillis)
 	}
@@ -59,23 +43,26 @@ func appendFetchBody(dst []byte, resp *kmsg.FetchResponse, records FetchRecords)
 		for p := range topic.Partitions {
 			partition := &topic.Partitions[p]
 			e.partitionHeader(partition)
-			if records == nil {
-				e.length(len(partition.RecordBatches))
-				e.out = append(e.out, partition.RecordBatches...)
-			} else if err := e.records(records, t, p); err != nil {
-				return nil, 0, err
+			if err := e.records(records, t, p); err != nil {
+				return dst, err
 			}
 			e.partitionTags(partition)
 		}
 		e.noTags()
 	}
 	e.endpointTags(resp.Brokers)
-	return e.out, e.external, nil
+
+	size := int64(len(e.out)-len(dst)-prefixSize) + e.external
+	if size > math.MaxInt32 {
+		return dst, fmt.Errorf("a Fetch response of %d bytes does not fit in a frame", size)
+	}
+	binary.BigEndian.PutUint32(e.out[len(dst):], uint32(size))
+	return e.out, nil
 }
 
 type fetchEncoder struct {
 	out      []byte
-	external int64
+	external int64 // the bytes of records that were left out
 	version  int16
 	flexible bool
 }

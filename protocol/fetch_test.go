@@ -38,6 +38,15 @@ func (s *splicedRecords) whole(frame []byte) []byte {
 	return frame
 }
 
+func encodeInPlace(t *testing.T, resp *kmsg.FetchResponse) []byte {
+	t.Helper()
+	frame, err := AppendFetchResponse(nil, 9, resp, &splicedRecords{resp: resp, maxInline: math.MaxInt})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return frame
+}
+
 func fetchResponses(version int16) *rapid.Generator[*kmsg.FetchResponse] {
 	small := rapid.Int32Range(-1, 1)
 	partitions := rapid.Custom(func(t *rapid.T) kmsg.FetchResponseTopicPartition {
@@ -79,7 +88,7 @@ func TestFetchEncoderAgreesWithKmsgAtEveryVersion(t *testing.T) {
 			size := len(want) - prefixSize
 			want[2], want[3] = byte(size>>8), byte(size)
 
-			if got := AppendResponse(nil, 9, resp); !bytes.Equal(got, want) {
+			if got := encodeInPlace(t, resp); !bytes.Equal(got, want) {
 				t.Fatalf("v%d, seed %d, records in place:\n got %x\nwant %x", version, seed, got, want)
 			}
 			records := &splicedRecords{resp: resp, maxInline: 126}
@@ -103,7 +112,7 @@ func TestFetchRecordsAreNeverNullAndEndpointsNeverEarly(t *testing.T) {
 	for version := range latestFetch + 1 {
 		resp := fetchResponse(version, 1, nil)
 		resp.Brokers = make([]kmsg.FetchResponseBroker, 1)
-		decoded, err := decodeResponse(&kmsg.FetchRequest{Version: version}, AppendResponse(nil, 1, resp)[responseHeaderSize:])
+		decoded, err := decodeResponse(&kmsg.FetchRequest{Version: version}, encodeInPlace(t, resp)[responseHeaderSize:])
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -14,21 +14,14 @@ const noTags = 0
 
 // AppendResponse appends the whole frame of resp, with its length prefix, at
 // the version set in resp. It clears fields of resp that this version cannot
-// carry.
+// carry. A broker sends a Fetch response with [AppendFetchResponse] instead.
 func AppendResponse(dst []byte, correlationID int32, resp kmsg.Response) []byte {
 	start := len(dst)
 	dst = appendResponseHeader(dst, correlationID, resp)
-	switch resp := resp.(type) {
-	case *kmsg.FetchResponse:
-		dst, _, _ = appendFetchBody(dst, resp, nil) // only FetchRecords can fail
-	case *kmsg.ProduceResponse:
-		if resp.Version < produceLeaderHintVersion {
-			dropLeaderHints(resp)
-		}
-		dst = resp.AppendTo(dst)
-	default:
-		dst = resp.AppendTo(dst)
+	if produce, ok := resp.(*kmsg.ProduceResponse); ok && produce.Version < produceLeaderHintVersion {
+		dropLeaderHints(produce)
 	}
+	dst = resp.AppendTo(dst)
 	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-prefixSize))
 	return dst
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
-	"github.com/klamm-mq/klamm/internal/observe/status"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
@@ -170,9 +169,9 @@ func TestThePageNeedsNoAccessToTheListeners(t *testing.T) {
 	equal(t, "the findings and gaps", fmt.Sprint(view.Report.Findings, view.Report.Gaps), "[] []")
 	open := view.Report.Transactions[0].CoordinatorState
 	equal(t, "the transaction", fmt.Sprint(open.TransactionalID, " ", open.State, " ", open.Includes), "tx Ongoing true")
-	equal(t, "the phase", s.web.Health().Phase, status.Serving)
+	equal(t, "the phase", s.web.Health().Phase, "serving")
 	must(t, s.Close())
-	equal(t, "the phase after Close", s.web.Health().Phase, status.Stopping)
+	equal(t, "the phase after Close", s.web.Health().Phase, "stopping")
 }
 
 func TestTheHTTPListenerIsReadOnlyAndAcceptsOnlyLocalHostNames(t *testing.T) {

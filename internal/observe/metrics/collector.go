@@ -27,27 +27,20 @@ type Snapshot struct {
 	Running *Running
 }
 
-// Options say where the metrics come from.
-type Options struct {
-	Traffic *Traffic
-	Read    func(context.Context) Snapshot
-	Logger  *slog.Logger
-}
-
 // Handler serves the metrics of one broker, and of its process. Ending ctx cuts
 // short any scrape.
-func Handler(ctx context.Context, options Options) http.Handler {
+func Handler(ctx context.Context, traffic *Traffic, read func(context.Context) Snapshot, log *slog.Logger) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(func(s samples) {
-			s.traffic(options.Traffic)
-			s.snapshot(options.Read(ctx))
+			s.traffic(traffic)
+			s.snapshot(read(ctx))
 		}),
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-		ErrorLog:            slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
+		ErrorLog:            slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ErrorHandling:       promhttp.ContinueOnError,
 		MaxRequestsInFlight: maxScrapes,
 		OfferedCompressions: []promhttp.Compression{promhttp.Identity, promhttp.Gzip},

@@ -24,11 +24,8 @@ import (
 func scrape(t *testing.T, traffic *Traffic, running *Running) string {
 	var logged strings.Builder
 	response := httptest.NewRecorder()
-	Handler(t.Context(), Options{
-		Traffic: traffic,
-		Read:    func(context.Context) Snapshot { return Snapshot{Running: running} },
-		Logger:  slog.New(slog.NewTextHandler(&logged, nil)),
-	}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	read := func(context.Context) Snapshot { return Snapshot{Running: running} }
+	Handler(t.Context(), traffic, read, slog.New(slog.NewTextHandler(&logged, nil))).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	if strings.Contains(logged.String(), "klamm_") {
 		t.Error(logged.String())
 	}

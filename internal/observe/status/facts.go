@@ -1,5 +1,4 @@
-// Package status diagnoses a cluster for "klamm status" and the status page, and
-// serves the page and the health checks.
+// Package status diagnoses a cluster for "klamm status" and the status page.
 //
 // Gather collects Facts from the brokers, using only the Kafka protocol. Diagnose and
 // SafeToStop are pure functions of those. The page and the command differ only in how

@@ -53,37 +53,59 @@ const (
 // SetStage also publishes the fields that the stage requires.
 func (s *Server) SetStage(stage Stage) { s.stage.Store(int32(stage)) }
 
+func (s *Server) currentStage() Stage { return Stage(s.stage.Load()) }
+
+// hasBroker reports whether the broker's parts all exist and are running.
+func (s Stage) hasBroker() bool { return s == Registered || s == Started }
+
+// Health is the answer to both health checks.
+type Health struct {
+	Ready bool   `json:"ready"`
+	Phase string `json:"phase"`
+	// Detail says in words what the broker is doing.
+	Detail string `json:"detail"`
+	// Recovery is present while the logs load.
+	Recovery *Recovery `json:"recovery,omitempty"`
+}
+
+// Recovery is the progress of loading the logs.
+type Recovery struct {
+	LogsLoaded   int64 `json:"logsLoaded"`
+	Logs         int64 `json:"logs"`
+	CheckedBytes int64 `json:"checkedBytes"`
+}
+
 // Health answers /livez and /readyz.
-func (s *Server) Health() status.Health {
-	switch Stage(s.stage.Load()) {
+func (s *Server) Health() Health {
+	switch s.currentStage() {
 	case Stopping:
-		return status.Health{Phase: status.Stopping, Detail: "stopping"}
+		return Health{Phase: "stopping", Detail: "stopping"}
 	case Joining:
-		return status.Health{Phase: status.Joining, Detail: "joining the cluster"}
+		return Health{Phase: "joining", Detail: "joining the cluster"}
 	case Loading:
 		stats := s.Store.Stats()
-		return status.Health{
-			Phase:    status.Loading,
+		return Health{
+			Phase:    "loading",
 			Detail:   fmt.Sprintf("loading logs: %d of %d", stats.LogsLoaded, stats.LogsFound),
-			Recovery: &status.Recovery{LogsLoaded: stats.LogsLoaded, Logs: stats.LogsFound, CheckedBytes: stats.RecoveredBytes},
+			Recovery: &Recovery{LogsLoaded: stats.LogsLoaded, Logs: stats.LogsFound, CheckedBytes: stats.RecoveredBytes},
 		}
 	case Registering:
-		return status.Health{Phase: status.Registering, Detail: "registering; after a crash, that waits for the old session to expire"}
+		return Health{Phase: "registering", Detail: "registering; after a crash, that waits for the old session to expire"}
 	case Registered:
 	case Started:
 		if _, listed := s.Metadata.Snapshot().Broker(s.Broker.ID); listed && s.Broker.HasInitialMetadata() {
-			return status.Health{Ready: true, Phase: status.Serving, Detail: "serving"}
+			return Health{Ready: true, Phase: "serving", Detail: "serving"}
 		}
 	}
-	return status.Health{Phase: status.Waiting, Detail: "waiting to hear from the controller"}
+	return Health{Phase: "waiting", Detail: "waiting to hear from the controller"}
 }
 
 func (s *Server) readMetrics(ctx context.Context) metrics.Snapshot {
-	snapshot, stage := metrics.Snapshot{Ready: s.Health().Ready}, Stage(s.stage.Load())
+	snapshot, stage := metrics.Snapshot{Ready: s.Health().Ready}, s.currentStage()
 	if stage >= Loading && s.Store != nil {
 		snapshot.Storage = s.Store.Stats()
 	}
-	if stage != Registered && stage != Started {
+	if !stage.hasBroker() {
 		return snapshot
 	}
 	snapshot.Running = &metrics.Running{

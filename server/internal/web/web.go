@@ -1,9 +1,12 @@
 // Package web runs a broker's HTTP listener: the health checks, the metrics and
-// the status page. Package status has the routes and the page, and package
+// the status page. Package status has the diagnosis that the page shows, and package
 // metrics the metrics' names. This one feeds them from the broker.
 //
 // The listener opens before the broker's other parts exist, so that the health
-// checks answer during log recovery. The package takes no locks.
+// checks answer during log recovery.
+//
+// Server.viewMu, the only lock, is held while the page's data is gathered. Nothing
+// else in the broker takes it.
 package web
 
 import (
@@ -53,6 +56,10 @@ type Server struct {
 	log     *slog.Logger
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+
+	viewMu      sync.Mutex
+	view        []byte // /status.json
+	viewExpires time.Time
 }
 
 // URL is the address of the status page, or empty if there is no listener.
@@ -76,14 +83,9 @@ func (s *Server) Start(ctx context.Context, static *config.Broker, host network.
 	s.url = "http://" + net.JoinHostPort(name, strconv.Itoa(int(bound.Port()))) + "/"
 
 	ctx, s.cancel = context.WithCancel(context.Background())
-	endpoints := &status.Endpoints{
-		Health:    s.Health,
-		Metrics:   metrics.Handler(ctx, metrics.Options{Traffic: &s.Traffic, Read: s.readMetrics, Logger: log}),
-		Describe:  s.View,
-		LocalOnly: bound.Addr().IsLoopback(),
-	}
+	routes := s.routes(ctx, bound.Addr().IsLoopback())
 	s.running.Go(func() { s.history.Record(ctx, s.Metadata) })
-	s.running.Go(func() { s.serve(ctx, netutil.LimitListener(socket, maxConnections), endpoints.Handler(ctx)) })
+	s.running.Go(func() { s.serve(ctx, netutil.LimitListener(socket, maxConnections), routes) })
 	return nil
 }
 

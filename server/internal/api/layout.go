@@ -14,7 +14,7 @@ type layout []field
 
 type field struct {
 	kind        fieldKind
-	size        int    // of a fixed field
+	size        int    // of a fixed field, or of each item of a packed one
 	element     layout // of a list or of structs
 	first, last int16  // the versions that have the field
 }
@@ -24,8 +24,7 @@ type fieldKind uint8
 const (
 	fixedField fieldKind = iota
 	textField
-	blobField
-	brokerIDsField
+	packedField // a length, and then that many items, which do not count as elements
 	listField
 	structsField
 )
@@ -37,8 +36,8 @@ var (
 	i64       = fixed(8)
 	uuid      = fixed(16)
 	text      = field{kind: textField, last: math.MaxInt16}
-	blob      = field{kind: blobField, last: math.MaxInt16}
-	brokerIDs = field{kind: brokerIDsField, last: math.MaxInt16}
+	blob      = field{kind: packedField, size: 1, last: math.MaxInt16}
+	brokerIDs = field{kind: packedField, size: 4, last: math.MaxInt16}
 )
 
 func fixed(size int) field { return field{kind: fixedField, size: size, last: math.MaxInt16} }
@@ -95,10 +94,8 @@ func (s *scanner) skipFields(fields layout) {
 			s.in.Span(f.size)
 		case textField:
 			s.skipText()
-		case blobField:
-			s.in.Span(s.length())
-		case brokerIDsField:
-			s.in.Span(4 * s.length())
+		case packedField:
+			s.in.Span(f.size * s.length())
 		case listField, structsField:
 			s.skipArray(f)
 		}

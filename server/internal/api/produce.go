@@ -245,8 +245,5 @@ func (c call) authorizeProduce(req *kmsg.ProduceRequest) authz.Decision {
 }
 
 func hasTransactionalBatch(t kmsg.ProduceRequestTopic) bool {
-	return slices.ContainsFunc(t.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool {
-		batch, _, err := record.Next(p.Records)
-		return err == nil && batch.IsTransactional()
-	})
+	return slices.ContainsFunc(t.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool { return transactionalBatch(p.Records) != nil })
 }

@@ -29,7 +29,7 @@ func (h *Handler) verifyTransaction(ctx context.Context, req *kmsg.ProduceReques
 
 	var unverified []topic.Partition
 	for i := range appends {
-		if a := &appends[i]; a.transactionalBatch() != nil && h.beginVerification(a) {
+		if a := &appends[i]; a.err == nil && transactionalBatch(a.batches) != nil && h.beginVerification(a) {
 			unverified = append(unverified, a.id)
 		}
 	}
@@ -47,8 +47,8 @@ func (h *Handler) verifyTransaction(ctx context.Context, req *kmsg.ProduceReques
 // firstTransactionalBatch also checks that all such batches have one producer.
 func firstTransactionalBatch(req *kmsg.ProduceRequest, appends []partitionAppend) (first record.Batch, err error) {
 	for i := range appends {
-		switch batch := appends[i].transactionalBatch(); {
-		case batch == nil:
+		switch batch := transactionalBatch(appends[i].batches); {
+		case batch == nil || appends[i].err != nil:
 		case req.TransactionID == nil:
 			return nil, apierr.New(kerr.TransactionalIDAuthorizationFailed, "the request has a transactional batch but no transactional id")
 		case first == nil:
@@ -60,12 +60,9 @@ func firstTransactionalBatch(req *kmsg.ProduceRequest, appends []partitionAppend
 	return first, nil
 }
 
-// transactionalBatch returns nil if the append has failed or is not transactional.
-func (a *partitionAppend) transactionalBatch() record.Batch {
-	if a.err != nil {
-		return nil
-	}
-	if batch, _, err := record.Next(a.batches); err == nil && batch.IsTransactional() {
+// transactionalBatch returns the first batch, or nil if it is not transactional.
+func transactionalBatch(batches []byte) record.Batch {
+	if batch, _, err := record.Next(batches); err == nil && batch.IsTransactional() {
 		return batch
 	}
 	return nil
@@ -74,7 +71,7 @@ func (a *partitionAppend) transactionalBatch() record.Batch {
 // beginVerification takes a verification guard, which fails the append if the
 // transaction ends first. It reports whether the coordinator must be asked.
 func (h *Handler) beginVerification(a *partitionAppend) (askCoordinator bool) {
-	batch := a.transactionalBatch()
+	batch := transactionalBatch(a.batches)
 	log, err := h.Replicas.LeaderLog(a.id)
 	if err == nil {
 		a.options.Guard, askCoordinator, err = log.BeginVerification(batch.ProducerID(), batch.ProducerEpoch(), batch.BaseSequence())

@@ -71,12 +71,9 @@ func newGatherer(ctx context.Context, source Source) (*gatherer, error) {
 }
 
 func metadataRequest(names ...string) *kmsg.MetadataRequest {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Version, req.AllowAutoTopicCreation = 9, false
+	req := &kmsg.MetadataRequest{Version: 9, AllowAutoTopicCreation: false}
 	for _, name := range names {
-		requested := kmsg.NewMetadataRequestTopic()
-		requested.Topic = &name
-		req.Topics = append(req.Topics, requested)
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 	}
 	return req
 }
@@ -191,8 +188,7 @@ func (g *gatherer) addGap(gap string) {
 // readLogDirs returns the topics that are on some disk, but not in the metadata.
 func (g *gatherer) readLogDirs(ctx context.Context) (unlisted []string) {
 	for _, a := range sendToEach[*kmsg.DescribeLogDirsResponse](ctx, g, g.reachableBrokers(), func(int32) kmsg.Request {
-		req := kmsg.NewPtrDescribeLogDirsRequest()
-		req.Version = 4
+		req := &kmsg.DescribeLogDirsRequest{Version: 4}
 		req.UnknownTags.Set(detailsTag, nil)
 		return req
 	}) {
@@ -243,8 +239,7 @@ func (g *gatherer) countHidden(ctx context.Context, unlisted []string) {
 }
 
 func (g *gatherer) readReassignments(ctx context.Context) {
-	req := kmsg.NewPtrListPartitionReassignmentsRequest()
-	req.TimeoutMillis = 250
+	req := &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: 250}
 	a, ok := sendToAny[*kmsg.ListPartitionReassignmentsResponse](ctx, g, []int32{g.Controller}, req)
 	if !ok || g.recordError(a.from, "the reassignments", a.resp.ErrorCode) {
 		return

@@ -41,9 +41,7 @@ func GatherGroups(ctx context.Context, source Source, coordinator int32) ([]Grou
 func (g *gatherer) readCommits(ctx context.Context, coordinators []int32) commits {
 	pending := make(map[int32][]kmsg.ListGroupsResponseGroup)
 	for _, a := range sendToEach[*kmsg.ListGroupsResponse](ctx, g, coordinators, func(int32) kmsg.Request {
-		req := kmsg.NewPtrListGroupsRequest()
-		req.Version = 4
-		return req
+		return &kmsg.ListGroupsRequest{Version: 4}
 	}) {
 		g.recordError(a.from, "all its groups", a.resp.ErrorCode)
 		if len(a.resp.Groups) > maxGroups {
@@ -81,8 +79,7 @@ func offsetFetchRequest(groups []kmsg.ListGroupsResponseGroup) kmsg.Request {
 	if len(groups) == 0 {
 		return nil
 	}
-	req := kmsg.NewPtrOffsetFetchRequest()
-	req.Version = 8
+	req := &kmsg.OffsetFetchRequest{Version: 8}
 	for _, listed := range groups {
 		group := kmsg.NewOffsetFetchRequestGroup()
 		group.Group = listed.Group

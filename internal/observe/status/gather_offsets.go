@@ -29,11 +29,11 @@ var (
 // partitionsByBroker groups sorted partitions by the broker to query.
 type partitionsByBroker map[int32][]topic.Partition
 
-func (h partitionsByBroker) brokers() []int32 { return slices.Sorted(maps.Keys(h)) }
+func (m partitionsByBroker) brokers() []int32 { return slices.Sorted(maps.Keys(m)) }
 
 // byTopic groups a broker's partitions by topic, as requests list them.
-func (h partitionsByBroker) byTopic(broker int32, visit func(name string, indexes []int32)) {
-	for rest := h[broker]; len(rest) > 0; {
+func (m partitionsByBroker) byTopic(broker int32, visit func(name string, indexes []int32)) {
+	for rest := m[broker]; len(rest) > 0; {
 		name := rest[0].Topic
 		var indexes []int32
 		for ; len(rest) > 0 && rest[0].Topic == name; rest = rest[1:] {
@@ -59,8 +59,7 @@ func (g *gatherer) listOffsets(ctx context.Context, targets partitionsByBroker, 
 		req := kmsg.NewPtrListOffsetsRequest()
 		req.Version, req.ReplicaID, req.IsolationLevel = 6, query.replicaID, query.isolation
 		targets.byTopic(broker, func(name string, indexes []int32) {
-			t := kmsg.NewListOffsetsRequestTopic()
-			t.Topic = name
+			t := kmsg.ListOffsetsRequestTopic{Topic: name}
 			for _, index := range indexes {
 				p := kmsg.NewListOffsetsRequestTopicPartition()
 				p.Partition, p.Timestamp = index, query.timestamp

@@ -21,12 +21,9 @@ const (
 )
 
 func configsRequest(kind kmsg.ConfigResourceType, names []string, settings ...string) *kmsg.DescribeConfigsRequest {
-	req := kmsg.NewPtrDescribeConfigsRequest()
-	req.Version = 4
+	req := &kmsg.DescribeConfigsRequest{Version: 4}
 	for _, name := range names {
-		resource := kmsg.NewDescribeConfigsRequestResource()
-		resource.ResourceType, resource.ResourceName, resource.ConfigNames = kind, name, settings
-		req.Resources = append(req.Resources, resource)
+		req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kind, ResourceName: name, ConfigNames: settings})
 	}
 	return req
 }

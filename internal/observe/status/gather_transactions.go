@@ -48,9 +48,7 @@ func (g *gatherer) openTransactions(ctx context.Context, targets partitionsByBro
 	for _, a := range sendToEach[*kmsg.DescribeProducersResponse](ctx, g, targets.brokers(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrDescribeProducersRequest()
 		targets.byTopic(broker, func(name string, indexes []int32) {
-			t := kmsg.NewDescribeProducersRequestTopic()
-			t.Topic, t.Partitions = name, indexes
-			req.Topics = append(req.Topics, t)
+			req.Topics = append(req.Topics, kmsg.DescribeProducersRequestTopic{Topic: name, Partitions: indexes})
 		})
 		return req
 	}) {
@@ -123,9 +121,7 @@ func (g *gatherer) queryCoordinators(ctx context.Context, open []Transaction) (v
 
 	views = make(map[int64]coordinatorView)
 	for _, a := range sendToEach[*kmsg.DescribeTransactionsResponse](ctx, g, g.reachableBrokers(), func(broker int32) kmsg.Request {
-		req := kmsg.NewPtrDescribeTransactionsRequest()
-		req.TransactionalIDs = append([]string{probeID}, names[broker]...)
-		return req
+		return &kmsg.DescribeTransactionsRequest{TransactionalIDs: append([]string{probeID}, names[broker]...)}
 	}) {
 		for _, state := range a.resp.TransactionStates {
 			switch {

@@ -64,22 +64,21 @@ func (h *History) Recent() []Change {
 
 // changeList collects the changes of one kind. It formats only those that it may show.
 type changeList struct {
-	noun  string
 	texts []string
 	total int
 }
 
-func (t *changeList) add(format string, args ...any) {
-	if t.total++; t.total <= maxListedChanges {
-		t.texts = append(t.texts, fmt.Sprintf(format, args...))
+func (l *changeList) add(format string, args ...any) {
+	if l.total++; l.total <= maxListedChanges {
+		l.texts = append(l.texts, fmt.Sprintf(format, args...))
 	}
 }
 
-func (t *changeList) lines() []string {
-	if t.total > maxListedChanges {
-		return []string{fmt.Sprintf("%s; likewise %s", t.texts[0], count(t.total-1, "more "+t.noun))}
+func (l *changeList) lines(noun string) []string {
+	if l.total > maxListedChanges {
+		return []string{fmt.Sprintf("%s; likewise %s", l.texts[0], count(l.total-1, "more "+noun))}
 	}
-	return t.texts
+	return l.texts
 }
 
 func describeChanges(before, after *metadata.Snapshot) (texts []string) {
@@ -100,7 +99,7 @@ func describeChanges(before, after *metadata.Snapshot) (texts []string) {
 		texts = append(texts, fmt.Sprintf("Broker %d became the controller", id))
 	}
 
-	gone, created, grown := changeList{noun: "topic"}, changeList{noun: "topic"}, changeList{noun: "topic"}
+	var gone, created, grown changeList
 	var partitions partitionChanges
 	for _, t := range before.Topics() {
 		if now, stays := after.Topic(t.Name); !stays || now.ID != t.ID {
@@ -122,7 +121,7 @@ func describeChanges(before, after *metadata.Snapshot) (texts []string) {
 			}
 		}
 	}
-	return slices.Concat(texts, gone.lines(), created.lines(), grown.lines(), partitions.lines())
+	return slices.Concat(texts, gone.lines("topic"), created.lines("topic"), grown.lines("topic"), partitions.lines())
 }
 
 type partitionChanges struct{ reassigned, shrunk, expanded, led, offline changeList }
@@ -147,9 +146,8 @@ func (c *partitionChanges) compare(name string, was, now *metadata.Partition) {
 }
 
 func (c *partitionChanges) lines() (texts []string) {
-	for _, t := range []changeList{c.reassigned, c.shrunk, c.expanded, c.led, c.offline} {
-		t.noun = "partition"
-		texts = append(texts, t.lines()...)
+	for _, list := range []changeList{c.reassigned, c.shrunk, c.expanded, c.led, c.offline} {
+		texts = append(texts, list.lines("partition")...)
 	}
 	return texts
 }

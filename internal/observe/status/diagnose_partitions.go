@@ -17,11 +17,11 @@ func (d *diagnosis) checkPartition(t *Topic, p *Partition) {
 	case p.Leader == Unknown:
 		d.reportPartition(symptom{Critical, OfflinePartition, "offline", d.whyOffline(t, p)}, name)
 	case len(isr) < required:
-		joiner := needsAll
+		separator := needsAll
 		if required < len(p.Replicas) {
-			joiner = needsAny
+			separator = needsAny
 		}
-		c := combine(d.whyEachOutOfSync(t, p, p.brokersWhere(outOfSync)), joiner)
+		c := combine(d.whyEachOutOfSync(t, p, p.brokersWhere(outOfSync)), separator)
 		d.reportPartition(symptom{Critical, UnderMinISR, "below min.insync.replicas, so acks=all is refused", c},
 			fmt.Sprintf("%s (%d of %d in sync)", name, len(isr), required))
 	default:

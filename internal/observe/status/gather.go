@@ -158,7 +158,7 @@ func sendToEach[R kmsg.Response](ctx context.Context, g *gatherer, ids []int32, 
 		})
 	}
 	requests.Wait()
-	return slices.DeleteFunc(responses, func(a response[R]) bool { return a.from == nil })
+	return slices.DeleteFunc(responses, func(reply response[R]) bool { return reply.from == nil })
 }
 
 // sendToAny tries the brokers in turn, until one responds.
@@ -187,28 +187,28 @@ func (g *gatherer) addGap(gap string) {
 
 // readLogDirs returns the topics that are on some disk, but not in the metadata.
 func (g *gatherer) readLogDirs(ctx context.Context) (unlisted []string) {
-	for _, a := range sendToEach[*kmsg.DescribeLogDirsResponse](ctx, g, g.reachableBrokers(), func(int32) kmsg.Request {
+	for _, reply := range sendToEach[*kmsg.DescribeLogDirsResponse](ctx, g, g.reachableBrokers(), func(int32) kmsg.Request {
 		req := &kmsg.DescribeLogDirsRequest{Version: 4}
 		req.UnknownTags.Set(detailsTag, nil)
 		return req
 	}) {
-		if g.recordError(a.from, "its log directories", a.resp.ErrorCode) {
+		if g.recordError(reply.from, "its log directories", reply.resp.ErrorCode) {
 			continue
 		}
-		details := detailsIn(a.resp)
-		g.applyDetails(a.from, details)
-		for _, d := range a.resp.Dirs {
+		details := detailsIn(reply.resp)
+		g.applyDetails(reply.from, details)
+		for _, d := range reply.resp.Dirs {
 			dir := Dir{Path: d.Dir, TotalBytes: d.TotalBytes, UsableBytes: d.UsableBytes, Full: slices.Contains(details.FullDirs, d.Dir)}
 			if d.ErrorCode != 0 {
 				dir.Failure = cmp.Or(details.FailedDirs[d.Dir], kerr.TypedErrorForCode(d.ErrorCode).Message)
 			}
-			a.from.Dirs = append(a.from.Dirs, dir)
+			reply.from.Dirs = append(reply.from.Dirs, dir)
 			for _, t := range d.Topics {
 				if g.topic(t.Topic) == nil {
 					unlisted = append(unlisted, t.Topic)
 				}
 				for _, p := range t.Partitions {
-					if r := g.replica(t.Topic, p.Partition, a.from.ID); r != nil && !p.IsFuture {
+					if r := g.replica(t.Topic, p.Partition, reply.from.ID); r != nil && !p.IsFuture {
 						r.Bytes, r.DiskFull = p.Size, dir.Full
 					}
 				}
@@ -223,11 +223,11 @@ func (g *gatherer) readLogDirs(ctx context.Context) (unlisted []string) {
 // others are stray partitions.
 func (g *gatherer) countHidden(ctx context.Context, unlisted []string) {
 	for names := range slices.Chunk(unlisted, namesPerRequest) {
-		a, ok := sendToAny[*kmsg.MetadataResponse](ctx, g, g.reachableBrokers(), metadataRequest(names...))
+		reply, ok := sendToAny[*kmsg.MetadataResponse](ctx, g, g.reachableBrokers(), metadataRequest(names...))
 		if !ok {
 			return
 		}
-		for _, t := range a.resp.Topics {
+		for _, t := range reply.resp.Topics {
 			if t.ErrorCode == kerr.TopicAuthorizationFailed.Code {
 				g.HiddenTopics++
 			}
@@ -240,11 +240,11 @@ func (g *gatherer) countHidden(ctx context.Context, unlisted []string) {
 
 func (g *gatherer) readReassignments(ctx context.Context) {
 	req := &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: 250}
-	a, ok := sendToAny[*kmsg.ListPartitionReassignmentsResponse](ctx, g, []int32{g.Controller}, req)
-	if !ok || g.recordError(a.from, "the reassignments", a.resp.ErrorCode) {
+	reply, ok := sendToAny[*kmsg.ListPartitionReassignmentsResponse](ctx, g, []int32{g.Controller}, req)
+	if !ok || g.recordError(reply.from, "the reassignments", reply.resp.ErrorCode) {
 		return
 	}
-	for _, t := range a.resp.Topics {
+	for _, t := range reply.resp.Topics {
 		for _, reassigned := range t.Partitions {
 			if p := g.partition(t.Topic, reassigned.Partition); p != nil {
 				for i := range p.Replicas {

@@ -40,16 +40,16 @@ func GatherGroups(ctx context.Context, source Source, coordinator int32) ([]Grou
 // readCommits lists the groups, and returns their committed offsets.
 func (g *gatherer) readCommits(ctx context.Context, coordinators []int32) commits {
 	pending := make(map[int32][]kmsg.ListGroupsResponseGroup)
-	for _, a := range sendToEach[*kmsg.ListGroupsResponse](ctx, g, coordinators, func(int32) kmsg.Request {
+	for _, reply := range sendToEach[*kmsg.ListGroupsResponse](ctx, g, coordinators, func(int32) kmsg.Request {
 		return &kmsg.ListGroupsRequest{Version: 4}
 	}) {
-		g.recordError(a.from, "all its groups", a.resp.ErrorCode)
-		if len(a.resp.Groups) > maxGroups {
-			g.addGap(fmt.Sprintf("broker %d has %d groups, of which %d are shown", a.from.ID, len(a.resp.Groups), maxGroups))
+		g.recordError(reply.from, "all its groups", reply.resp.ErrorCode)
+		if len(reply.resp.Groups) > maxGroups {
+			g.addGap(fmt.Sprintf("broker %d has %d groups, of which %d are shown", reply.from.ID, len(reply.resp.Groups), maxGroups))
 		}
-		pending[a.from.ID] = a.resp.Groups[:min(len(a.resp.Groups), maxGroups)]
-		for _, listed := range pending[a.from.ID] {
-			g.Groups = append(g.Groups, Group{Name: listed.Group, State: listed.GroupState, Coordinator: a.from.ID, Topics: []GroupLag{}})
+		pending[reply.from.ID] = reply.resp.Groups[:min(len(reply.resp.Groups), maxGroups)]
+		for _, listed := range pending[reply.from.ID] {
+			g.Groups = append(g.Groups, Group{Name: listed.Group, State: listed.GroupState, Coordinator: reply.from.ID, Topics: []GroupLag{}})
 		}
 	}
 	slices.SortFunc(g.Groups, func(a, b Group) int { return cmp.Compare(a.Name, b.Name) })
@@ -64,9 +64,9 @@ func (g *gatherer) readCommits(ctx context.Context, coordinators []int32) commit
 		if len(responses) == 0 {
 			return committed
 		}
-		for _, a := range responses {
-			for _, group := range a.resp.Groups {
-				if !g.recordError(a.from, "the offsets of some groups", group.ErrorCode) {
+		for _, reply := range responses {
+			for _, group := range reply.resp.Groups {
+				if !g.recordError(reply.from, "the offsets of some groups", group.ErrorCode) {
 					committed[group.Group] = offsetsOf(group)
 				}
 			}

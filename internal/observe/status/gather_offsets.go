@@ -55,7 +55,7 @@ func (g *gatherer) leadersWhere(wanted func(*Topic, *Partition) bool) partitions
 
 // listOffsets ignores most errors, which are routine while leadership moves.
 func (g *gatherer) listOffsets(ctx context.Context, targets partitionsByBroker, query offsetQuery, found func(broker int32, id topic.Partition, p *Partition, offset int64)) {
-	for _, a := range sendToEach[*kmsg.ListOffsetsResponse](ctx, g, targets.brokers(), func(broker int32) kmsg.Request {
+	for _, reply := range sendToEach[*kmsg.ListOffsetsResponse](ctx, g, targets.brokers(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrListOffsetsRequest()
 		req.Version, req.ReplicaID, req.IsolationLevel = 6, query.replicaID, query.isolation
 		targets.byTopic(broker, func(name string, indexes []int32) {
@@ -69,13 +69,13 @@ func (g *gatherer) listOffsets(ctx context.Context, targets partitionsByBroker, 
 		})
 		return req
 	}) {
-		for _, t := range a.resp.Topics {
+		for _, t := range reply.resp.Topics {
 			for _, listed := range t.Partitions {
 				if listed.ErrorCode == kerr.TopicAuthorizationFailed.Code {
-					g.recordError(a.from, "the offsets of some topics", listed.ErrorCode)
+					g.recordError(reply.from, "the offsets of some topics", listed.ErrorCode)
 				}
 				if p := g.partition(t.Topic, listed.Partition); p != nil && listed.ErrorCode == 0 {
-					found(a.from.ID, topic.Partition{Topic: t.Topic, Index: p.Index}, p, listed.Offset)
+					found(reply.from.ID, topic.Partition{Topic: t.Topic, Index: p.Index}, p, listed.Offset)
 				}
 			}
 		}

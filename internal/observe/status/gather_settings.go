@@ -44,13 +44,13 @@ func (g *gatherer) readSettings(ctx context.Context) {
 	}
 	for some := range slices.Chunk(names, namesPerRequest) {
 		req := configsRequest(kmsg.ConfigResourceTypeTopic, some, minISRSetting, uncleanSetting, leaderThrottledSetting, followerThrottledSetting)
-		a, ok := sendToAny[*kmsg.DescribeConfigsResponse](ctx, g, g.reachableBrokers(), req)
+		reply, ok := sendToAny[*kmsg.DescribeConfigsResponse](ctx, g, g.reachableBrokers(), req)
 		if !ok {
 			return
 		}
-		for _, r := range a.resp.Resources {
+		for _, r := range reply.resp.Resources {
 			t := g.topic(r.ResourceName)
-			if t == nil || r.ErrorCode == kerr.UnknownTopicOrPartition.Code || g.recordError(a.from, "the settings of some topics", r.ErrorCode) {
+			if t == nil || r.ErrorCode == kerr.UnknownTopicOrPartition.Code || g.recordError(reply.from, "the settings of some topics", r.ErrorCode) {
 				continue
 			}
 			t.MinISR, _ = strconv.Atoi(setting(r, minISRSetting))
@@ -70,12 +70,12 @@ func (g *gatherer) readThrottles(ctx context.Context) {
 		}
 		return 0
 	}
-	for _, a := range sendToEach[*kmsg.DescribeConfigsResponse](ctx, g, g.reachableBrokers(), func(broker int32) kmsg.Request {
+	for _, reply := range sendToEach[*kmsg.DescribeConfigsResponse](ctx, g, g.reachableBrokers(), func(broker int32) kmsg.Request {
 		return configsRequest(kmsg.ConfigResourceTypeBroker, []string{strconv.Itoa(int(broker))}, leaderRateSetting, followerRateSetting)
 	}) {
-		for _, r := range a.resp.Resources {
-			if !g.recordError(a.from, "its throttles", r.ErrorCode) {
-				a.from.LeaderRate, a.from.FollowerRate = rate(setting(r, leaderRateSetting)), rate(setting(r, followerRateSetting))
+		for _, r := range reply.resp.Resources {
+			if !g.recordError(reply.from, "its throttles", r.ErrorCode) {
+				reply.from.LeaderRate, reply.from.FollowerRate = rate(setting(r, leaderRateSetting)), rate(setting(r, followerRateSetting))
 			}
 		}
 	}

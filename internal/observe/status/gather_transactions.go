@@ -45,16 +45,16 @@ func compareTransactions(a, b Transaction) int {
 }
 
 func (g *gatherer) openTransactions(ctx context.Context, targets partitionsByBroker) (open []Transaction) {
-	for _, a := range sendToEach[*kmsg.DescribeProducersResponse](ctx, g, targets.brokers(), func(broker int32) kmsg.Request {
+	for _, reply := range sendToEach[*kmsg.DescribeProducersResponse](ctx, g, targets.brokers(), func(broker int32) kmsg.Request {
 		req := kmsg.NewPtrDescribeProducersRequest()
 		targets.byTopic(broker, func(name string, indexes []int32) {
 			req.Topics = append(req.Topics, kmsg.DescribeProducersRequestTopic{Topic: name, Partitions: indexes})
 		})
 		return req
 	}) {
-		for _, t := range a.resp.Topics {
+		for _, t := range reply.resp.Topics {
 			for _, p := range t.Partitions {
-				g.recordError(a.from, "the producers of some partitions", p.ErrorCode)
+				g.recordError(reply.from, "the producers of some partitions", p.ErrorCode)
 				for _, producer := range p.ActiveProducers {
 					if producer.CurrentTxnStartOffset >= 0 {
 						open = append(open, Transaction{
@@ -108,29 +108,29 @@ func (g *gatherer) queryCoordinators(ctx context.Context, open []Transaction) (v
 
 	complete = true
 	names := make(map[int32][]string)
-	for _, a := range sendToEach[*kmsg.ListTransactionsResponse](ctx, g, g.reachableBrokers(), func(int32) kmsg.Request {
+	for _, reply := range sendToEach[*kmsg.ListTransactionsResponse](ctx, g, g.reachableBrokers(), func(int32) kmsg.Request {
 		req := kmsg.NewPtrListTransactionsRequest()
 		req.ProducerIDFilters = producers
 		return req
 	}) {
-		complete = !g.recordError(a.from, "its transactions", a.resp.ErrorCode) && complete
-		for _, listed := range a.resp.TransactionStates {
-			names[a.from.ID] = append(names[a.from.ID], listed.TransactionalID)
+		complete = !g.recordError(reply.from, "its transactions", reply.resp.ErrorCode) && complete
+		for _, listed := range reply.resp.TransactionStates {
+			names[reply.from.ID] = append(names[reply.from.ID], listed.TransactionalID)
 		}
 	}
 
 	views = make(map[int64]coordinatorView)
-	for _, a := range sendToEach[*kmsg.DescribeTransactionsResponse](ctx, g, g.reachableBrokers(), func(broker int32) kmsg.Request {
+	for _, reply := range sendToEach[*kmsg.DescribeTransactionsResponse](ctx, g, g.reachableBrokers(), func(broker int32) kmsg.Request {
 		return &kmsg.DescribeTransactionsRequest{TransactionalIDs: append([]string{probeID}, names[broker]...)}
 	}) {
-		for _, state := range a.resp.TransactionStates {
+		for _, state := range reply.resp.TransactionStates {
 			switch {
 			case state.ErrorCode == kerr.TransactionalIDNotFound.Code:
 			case state.TransactionalID == probeID && state.ErrorCode != kerr.TransactionalIDAuthorizationFailed.Code:
-			case g.recordError(a.from, "the state of some transactions", state.ErrorCode):
+			case g.recordError(reply.from, "the state of some transactions", state.ErrorCode):
 				complete = false
 			default:
-				views[state.ProducerID] = coordinatorView{a.from.ID, state}
+				views[state.ProducerID] = coordinatorView{reply.from.ID, state}
 			}
 		}
 	}

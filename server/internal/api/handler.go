@@ -1,8 +1,9 @@
 // Package api serves Kafka's APIs, as KafkaApis does in Kafka.
 //
 // table.go has one row for each API, and row.go says what a row holds and takes
-// a request through it. The other files are mostly named after an API, and have
-// its handler and access rule. To add an API, write its row and its handler.
+// a request through it. Each other file is mostly named after an API or a family of
+// them, and has their handlers and access rules. To add an API, write its row and
+// its handler.
 //
 // The package takes no locks. A request runs on its connection's goroutine.
 package api

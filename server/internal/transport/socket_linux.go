@@ -8,12 +8,12 @@ import (
 )
 
 // peerClosed reports whether the peer has ended its stream, without reading from it.
-func peerClosed(socket net.Conn) (ended bool) {
+func peerClosed(socket net.Conn) (closed bool) {
 	control(socket, func(fd uintptr) {
 		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
-		ended = err == nil && n > 0
+		closed = err == nil && n > 0
 	})
-	return ended
+	return closed
 }
 
 // limitUnsent bounds the data that the kernel holds for a client that does not read.

@@ -22,8 +22,8 @@ type TLSConn struct {
 
 // NewTLSConn does not start the handshake.
 func NewTLSConn(socket net.Conn, config *tls.Config) TLSConn {
-	wire := &bufferedConn{Conn: socket}
-	return TLSConn{tls.Server(wire, config), wire}
+	buffered := &bufferedConn{Conn: socket}
+	return TLSConn{tls.Server(buffered, config), buffered}
 }
 
 // Write must not be called concurrently.

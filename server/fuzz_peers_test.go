@@ -15,6 +15,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/zk/storetest"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/protocol"
@@ -250,7 +251,7 @@ func (s *fuzzBroker) put(session znode.Session, name string, data []byte) {
 	ctx := s.t.Context()
 	s.t.Logf("%s: %.700q", name, data)
 	if data == nil {
-		_ = znode.DeleteTree(ctx, session, name)
+		_ = storetest.DeleteTree(ctx, session, name)
 	} else if _, err := session.Multi(ctx, znode.Set(name, data, znode.AnyVersion)); err != nil {
 		_ = znode.EnsurePath(ctx, session, path.Dir(name))
 		_, _ = session.Multi(ctx, znode.Create(name, data))

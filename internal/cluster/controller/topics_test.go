@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/storetest"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -284,7 +285,7 @@ func TestHalfDoneWorkOfKafkasControllerIsFinished(t *testing.T) {
 func TestTopicRemovedByHandKeepsItsData(t *testing.T) {
 	runScenario(t, 2, func(tc *testCluster) {
 		tc.create(topicWithAssignment("t", "0,1"))
-		tc.check(znode.DeleteTree(tc.Context(), tc.admin, znode.TopicPath("t")))
+		tc.check(storetest.DeleteTree(tc.Context(), tc.admin, znode.TopicPath("t")))
 		tc.waitIdle()
 		tc.expectLogged("WARN", "removed by hand", "/brokers/topics/t")
 		tc.equal("who has it", tc.brokersWith(partition("t", 0)), "[0 1]")

@@ -78,30 +78,23 @@ func TestExpiryEndsCallsThatWaitOutAnOutage(t *testing.T) {
 	})
 }
 
-func TestTreeOperationsRetryAfterLostResponsesAndConflicts(t *testing.T) {
+func TestEnsurePathRetriesAfterLostResponsesAndConflicts(t *testing.T) {
 	store := New()
 	s, other := storetest.Connect(t, store), storetest.Connect(t, store)
-	otherPaths := []string{"/a", "/a/b/late"}
-	interfereOnce := func() {
-		path, done := otherPaths[0], false
-		otherPaths = otherPaths[1:]
-		store.Intercept(func(session int64, _ []znode.Op) Fault {
-			if session == other.ID() {
-				return Fault{}
-			}
-			if !done {
-				done = true
-				storetest.Write(t, other, znode.Create(path, nil))
-				return Fault{}
-			}
-			return Fault{LoseResponse: true}
-		})
-	}
-	interfereOnce()
+	conflicted := false
+	store.Intercept(func(session int64, _ []znode.Op) Fault {
+		if session == other.ID() {
+			return Fault{}
+		}
+		if !conflicted {
+			conflicted = true
+			storetest.Write(t, other, znode.Create("/a", nil))
+			return Fault{}
+		}
+		return Fault{LoseResponse: true}
+	})
 	storetest.Must(t, znode.EnsurePath(t.Context(), s, "/a/b"))
-	interfereOnce()
-	storetest.Must(t, znode.DeleteTree(t.Context(), s, "/a"))
-	if storetest.Read(t, s, "/a").Exists {
-		t.Error("/a is still there")
+	if !storetest.Read(t, s, "/a/b").Exists {
+		t.Error("/a/b is missing")
 	}
 }

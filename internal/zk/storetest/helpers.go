@@ -2,6 +2,8 @@ package storetest
 
 import (
 	"context"
+	"path"
+	"slices"
 	"testing"
 	"time"
 
@@ -65,4 +67,22 @@ func Await(t testing.TB, signal <-chan struct{}, what string) {
 	case <-ctx.Done():
 		t.Fatalf("gave up waiting for %s", what)
 	}
+}
+
+// DeleteTree removes root and all below it, in one write.
+func DeleteTree(ctx context.Context, s znode.Session, root string) error {
+	var deletes []znode.Op
+	for queue := []string{root}; len(queue) > 0; queue = queue[1:] {
+		children, err := s.Children(ctx, queue[0])
+		if err != nil {
+			return err
+		}
+		for _, name := range children {
+			queue = append(queue, path.Join(queue[0], name))
+		}
+		deletes = append(deletes, znode.Delete(queue[0], znode.AnyVersion))
+	}
+	slices.Reverse(deletes)
+	_, err := s.Multi(ctx, deletes...)
+	return err
 }

@@ -370,10 +370,6 @@ func treeOperations(t *testing.T, store znode.Store) {
 	if nodes[len(paths)].Exists {
 		t.Error("GetAll found /none")
 	}
-	wantError(t, "a stale check", znode.DeleteTree(t.Context(), s, "/t", znode.Check("/epoch", 1)), znode.ErrBadVersion)
-	wantError(t, "a check of a missing node", znode.DeleteTree(t.Context(), s, "/t", znode.Check("/none", 0)), znode.ErrNoNode)
-	for range 2 {
-		Must(t, znode.DeleteTree(t.Context(), s, "/t", znode.Check("/epoch", 0)))
-		wantChildren(t, s, "/", "epoch")
-	}
+	Must(t, DeleteTree(t.Context(), s, "/t"))
+	wantChildren(t, s, "/", "epoch")
 }

@@ -9,12 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-const (
-	// concurrentReads is enough to hide the round trip to ZooKeeper.
-	concurrentReads = 64
-	// deletesPerMulti stays far below MaxMultiBytes with the longest topic name.
-	deletesPerMulti = 500
-)
+// concurrentReads is enough to hide the round trip to ZooKeeper.
+const concurrentReads = 64
 
 // Node is the outcome of reading one path.
 type Node struct {
@@ -123,60 +119,4 @@ func CreateMissing(ctx context.Context, s Session, paths ...string) ([]Op, error
 func ShouldRetry(err error) bool {
 	return errors.Is(err, ErrNodeExists) || errors.Is(err, ErrNoNode) ||
 		errors.Is(err, ErrNotEmpty) || errors.Is(err, ErrUnknownOutcome)
-}
-
-// DeleteTree removes root and all below it, deepest first, in as many writes as that
-// takes. An absent root is no error. Each write begins with checks, and a failed check
-// is returned as an *OpError with its index.
-func DeleteTree(ctx context.Context, s Session, root string, checks ...Op) error {
-	for {
-		paths, err := subtree(ctx, s, root)
-		if err != nil {
-			return err
-		}
-		slices.Reverse(paths)
-		err = deleteInOrder(ctx, s, paths, checks)
-		opErr, isOpErr := errors.AsType[*OpError](err)
-		if !ShouldRetry(err) || isOpErr && opErr.Index < len(checks) {
-			return err
-		}
-		if err := s.Sync(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// subtree lists root and its descendants, level by level.
-func subtree(ctx context.Context, s Session, root string) ([]string, error) {
-	if node, err := Lookup(ctx, s, root); !node.Exists {
-		return nil, err
-	}
-	paths := []string{root}
-	for listed := 0; listed < len(paths); {
-		level := paths[listed:]
-		listed = len(paths)
-		children, err := ChildrenOfAll(ctx, s, level)
-		if err != nil {
-			return nil, err
-		}
-		for i, names := range children {
-			for _, name := range names {
-				paths = append(paths, path.Join(level[i], name))
-			}
-		}
-	}
-	return paths, nil
-}
-
-func deleteInOrder(ctx context.Context, s Session, paths []string, checks []Op) error {
-	for batch := range slices.Chunk(paths, deletesPerMulti) {
-		ops := slices.Clone(checks)
-		for _, path := range batch {
-			ops = append(ops, Delete(path, AnyVersion))
-		}
-		if _, err := s.Multi(ctx, ops...); err != nil {
-			return err
-		}
-	}
-	return nil
 }

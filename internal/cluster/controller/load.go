@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 
@@ -54,7 +53,7 @@ func (t *term) load(ctx context.Context) (err error) {
 		return err
 	}
 	var snapshot core.Snapshot
-	if snapshot.DeletionQueue, err = t.children(ctx, znode.DeleteTopicsPath); err != nil {
+	if snapshot.DeletionQueue, err = znode.ChildrenOf(ctx, t.session, znode.DeleteTopicsPath); err != nil {
 		return err
 	}
 	if snapshot.ReassignZnode, err = znode.Lookup(ctx, t.session, znode.ReassignPartitionsPath); err != nil {
@@ -74,15 +73,6 @@ func (t *term) load(ctx context.Context) (err error) {
 	t.state.Load(snapshot)
 	t.changes.add(preferredElectionRequested | isrChangeNotified | logDirEventNotified)
 	return nil
-}
-
-// children treats an absent node as empty.
-func (t *term) children(ctx context.Context, parent string) ([]string, error) {
-	names, err := t.session.Children(ctx, parent)
-	if errors.Is(err, znode.ErrNoNode) {
-		return nil, nil
-	}
-	return names, err
 }
 
 func (t *term) readChildren(ctx context.Context, parent string, names []string) ([]znode.Node, error) {

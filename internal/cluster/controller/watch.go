@@ -131,7 +131,7 @@ type watches map[string]map[string]context.CancelFunc
 // watchChildren lists parent, watches the data of its new children, and stops
 // watching those that are gone. It returns all names, and the new ones.
 func (t *term) watchChildren(ctx context.Context, parent string, notify func(name string)) (all, added []string, err error) {
-	if all, err = t.children(ctx, parent); err != nil {
+	if all, err = znode.ChildrenOf(ctx, t.session, parent); err != nil {
 		return nil, nil, err
 	}
 	if t.watches[parent] == nil {

@@ -12,7 +12,7 @@ import (
 // The events in this file handle the admin and notification znodes that tools and brokers write.
 
 func (t *term) refreshDeletions(ctx context.Context) error {
-	queued, err := t.children(ctx, znode.DeleteTopicsPath)
+	queued, err := znode.ChildrenOf(ctx, t.session, znode.DeleteTopicsPath)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (t *term) electPreferredFromZnode(ctx context.Context) error {
 
 // readNotifications returns the children of parent, and queues their deletion.
 func (t *term) readNotifications(ctx context.Context, parent string) ([]znode.Node, error) {
-	names, err := t.children(ctx, parent)
+	names, err := znode.ChildrenOf(ctx, t.session, parent)
 	if err != nil {
 		return nil, err
 	}

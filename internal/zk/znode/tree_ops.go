@@ -36,15 +36,20 @@ func GetAll(ctx context.Context, s Session, paths []string) ([]Node, error) {
 	})
 }
 
+// ChildrenOf is Children for a node that may be absent, and then has none.
+func ChildrenOf(ctx context.Context, s Session, path string) ([]string, error) {
+	names, err := s.Children(ctx, path)
+	if errors.Is(err, ErrNoNode) {
+		return nil, nil
+	}
+	return names, err
+}
+
 // ChildrenOfAll lists paths concurrently, and returns their children's names
 // in the same order. An absent node has none.
 func ChildrenOfAll(ctx context.Context, s Session, paths []string) ([][]string, error) {
 	return readEach(ctx, paths, func(ctx context.Context, path string) ([]string, error) {
-		names, err := s.Children(ctx, path)
-		if errors.Is(err, ErrNoNode) {
-			return nil, nil
-		}
-		return names, err
+		return ChildrenOf(ctx, s, path)
 	})
 }
 

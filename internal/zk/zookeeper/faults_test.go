@@ -227,8 +227,11 @@ func TestNodesThatAreGoneLeaveNoWatchesBehind(t *testing.T) {
 		storetest.Await(t, changed, "the deletion")
 		cancel()
 	}
-	if paths := r.s.(*session).watches.registeredPaths(); len(paths) > 2 {
-		t.Errorf("the server still watches %q, where the parent would do", paths)
+	w := r.s.(*session).watches
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.registered) > 2 {
+		t.Errorf("the server still watches %v, where the parent would do", w.registered)
 	}
 }
 

@@ -169,20 +169,12 @@ func (w *watches) send(key watch.Key, request *serverWatch) {
 
 // onDisconnect marks every watch as fired: the server drops them with the connection.
 func (w *watches) onDisconnect() {
-	for _, path := range w.registeredPaths() {
-		w.onEvent(zk.Event{Type: zk.EventNodeDeleted, Path: path})
-	}
-}
-
-// registeredPaths returns the paths on which the server may hold a watch.
-func (w *watches) registeredPaths() []string {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	var paths []string
-	for key := range w.registered {
-		paths = append(paths, key.Path)
+	registered := slices.Collect(maps.Keys(w.registered))
+	w.mu.Unlock()
+	for _, key := range registered {
+		w.onEvent(zk.Event{Type: zk.EventNodeDeleted, Path: key.Path})
 	}
-	return paths
 }
 
 // onEvent records that a watch has fired, and so is no longer set on the server.

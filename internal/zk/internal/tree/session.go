@@ -13,7 +13,8 @@ import (
 type Session struct {
 	tree     *Tree
 	id       int64
-	done     chan struct{}
+	ctx      context.Context // ends with the session
+	cancel   context.CancelFunc
 	watchers watch.Table
 }
 
@@ -73,29 +74,21 @@ func (s *Session) Watch(ctx context.Context, path string, kind znode.WatchKind, 
 func (s *Session) NotifyAll() { s.watchers.Notify(s.watchers.Keys()...) }
 
 // Done implements znode.Session.
-func (s *Session) Done() <-chan struct{} { return s.done }
+func (s *Session) Done() <-chan struct{} { return s.ctx.Done() }
 
 // Close implements znode.Session.
 func (s *Session) Close() error {
-	s.tree.end(s)
+	s.watchers.Close()
+	s.tree.notify(s.tree.remove(s))
 	return nil
 }
 
 func (s *Session) checkCall(ctx context.Context, path string) error {
-	if s.ended() {
+	if s.ctx.Err() != nil {
 		return znode.ErrSessionEnded
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	return znode.ValidatePath(path)
-}
-
-func (s *Session) ended() bool {
-	select {
-	case <-s.done:
-		return true
-	default:
-		return false
-	}
 }

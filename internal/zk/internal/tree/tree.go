@@ -95,7 +95,8 @@ func (t *Tree) Connect(ctx context.Context) (znode.Session, error) {
 		return nil, errClosed
 	}
 	t.lastSession++
-	s := &Session{tree: t, id: t.lastSession, done: make(chan struct{})}
+	s := &Session{tree: t, id: t.lastSession}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	t.sessions = append(t.sessions, s)
 	return s, nil
 }
@@ -106,7 +107,7 @@ func (t *Tree) Close() error {
 	t.closed = true
 	t.writeMu.Unlock()
 	for _, s := range t.Sessions() {
-		t.end(s)
+		_ = s.Close() // cannot fail
 	}
 	return nil
 }
@@ -122,7 +123,7 @@ func (t *Tree) Sessions() []*Session {
 func (t *Tree) write(s *Session, ops []znode.Op) ([]znode.Result, []watch.Key, error) {
 	t.writeMu.Lock()
 	defer t.writeMu.Unlock()
-	if s.ended() {
+	if s.ctx.Err() != nil {
 		return nil, nil, znode.ErrSessionEnded
 	}
 	// A failed write consumes its zxid too, because it may still have reached the disk.
@@ -148,21 +149,16 @@ func (t *Tree) write(s *Session, ops []znode.Op) ([]znode.Result, []watch.Key, e
 	return results, tx.fired, nil
 }
 
-// end removes a session and its ephemeral nodes.
-func (t *Tree) end(s *Session) {
-	s.watchers.Close()
-	t.notify(t.remove(s))
-}
-
+// remove ends a session, deletes its ephemeral nodes, and returns the watches to fire.
 func (t *Tree) remove(s *Session) (fired []watch.Key) {
 	t.writeMu.Lock()
 	defer t.writeMu.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if s.ended() {
+	if s.ctx.Err() != nil {
 		return nil
 	}
-	close(s.done)
+	s.cancel()
 	t.sessions = slices.DeleteFunc(t.sessions, func(other *Session) bool { return other == s })
 	var owned []string
 	for name, node := range t.nodes {

@@ -107,11 +107,7 @@ func (t *term) allocateProducerIDBlock(ctx context.Context, brokerID int32) (blo
 		if block, err = znode.NextProducerIDBlock(node.Data, brokerID); err != nil {
 			return block, fmt.Errorf("%w: znode %s: %w", errNoProducerIDs, node.Path, err)
 		}
-		op := znode.Set(node.Path, block.Encode(), node.Stat.Version)
-		if !node.Exists {
-			op = znode.Create(node.Path, op.Data)
-		}
-		if err = t.write(ctx, op); !errors.Is(err, znode.ErrBadVersion) || errors.Is(err, errControllerMoved) {
+		if err = t.write(ctx, node.Put(block.Encode())); !errors.Is(err, znode.ErrBadVersion) || errors.Is(err, errControllerMoved) {
 			break
 		}
 	}

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -83,7 +84,7 @@ func (r *request) create(ctx context.Context, names []string, validateOnly bool,
 		return errs
 	})
 	if err != nil {
-		return repeat(err, len(names))
+		return slices.Repeat([]error{err}, len(names))
 	}
 	if !validateOnly {
 		r.awaitAccepted(ctx, names, errs, (*core.State).Initialized, "every partition had a leader")
@@ -105,14 +106,6 @@ func (r *request) awaitAccepted(ctx context.Context, names []string, errs []erro
 			errs[i] = errTimedOut(goal)
 		}
 	}
-}
-
-func repeat(err error, n int) []error {
-	errs := make([]error, n)
-	for i := range errs {
-		errs[i] = err
-	}
-	return errs
 }
 
 func (c *Controller) parseNewTopic(t kmsg.CreateTopicsRequestTopic) newTopic {

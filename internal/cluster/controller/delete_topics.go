@@ -24,7 +24,7 @@ func (c *Controller) DeleteTopics(ctx context.Context, req *kmsg.DeleteTopicsReq
 	r := c.newRequest(req.TimeoutMillis)
 	results, err := r.queueDeletions(ctx, req.Version, targets)
 	if err != nil {
-		results = deletions{names: make([]string, len(targets)), errs: repeat(err, len(targets))}
+		results = deletions{names: make([]string, len(targets)), errs: slices.Repeat([]error{err}, len(targets))}
 	}
 	r.awaitAccepted(ctx, results.names, results.errs, func(s *core.State, name string) bool { return !s.Visible(name) }, "the topic was deleted")
 

@@ -32,10 +32,8 @@ func (t *term) enableFeatures(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !node.Exists {
-		return t.write(ctx, znode.Create(node.Path, want.Encode()))
-	}
 	switch have, err := znode.DecodeFeatures(node.Data); {
+	case !node.Exists:
 	case err != nil:
 		t.log.Error("cannot use a znode", "path", node.Path, "error", err)
 		return nil
@@ -44,7 +42,7 @@ func (t *term) enableFeatures(ctx context.Context) error {
 	case have.Enabled:
 		want.Levels = have.Levels
 	}
-	return t.write(ctx, znode.Set(node.Path, want.Encode(), node.Stat.Version))
+	return t.write(ctx, node.Put(want.Encode()))
 }
 
 // load builds the state from the znodes.

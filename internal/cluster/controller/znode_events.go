@@ -24,29 +24,19 @@ func (t *term) refreshDeletions(ctx context.Context) error {
 	return nil
 }
 
-// readAdminZnode reads an admin znode, and then loads any new topics that it may name.
-func (t *term) readAdminZnode(ctx context.Context, path string) (znode.Node, error) {
-	node, err := znode.Lookup(ctx, t.session, path)
-	if err != nil || !node.Exists {
-		return node, err
+// adminZnodeEvent returns the event that reads an admin znode, loads any new topics
+// that it may name, and applies it.
+func (t *term) adminZnodeEvent(path string, apply func(znode.Node)) event {
+	return func(ctx context.Context) error {
+		node, err := znode.Lookup(ctx, t.session, path)
+		if err == nil && node.Exists {
+			err = t.discoverTopics(ctx)
+		}
+		if err == nil {
+			apply(node)
+		}
+		return err
 	}
-	return node, t.discoverTopics(ctx)
-}
-
-func (t *term) refreshReassignZnode(ctx context.Context) error {
-	node, err := t.readAdminZnode(ctx, znode.ReassignPartitionsPath)
-	if err == nil {
-		t.state.SetReassignZnode(node)
-	}
-	return err
-}
-
-func (t *term) electPreferredFromZnode(ctx context.Context) error {
-	node, err := t.readAdminZnode(ctx, znode.PreferredElectionPath)
-	if err == nil {
-		t.state.ElectPreferredFromZnode(node)
-	}
-	return err
 }
 
 // readNotifications returns the children of parent, and queues their deletion.

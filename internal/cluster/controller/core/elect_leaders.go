@@ -24,33 +24,39 @@ func (s *State) Partitions() (all []topic.Partition) {
 
 // ElectPreferred holds a preferred leader election.
 func (s *State) ElectPreferred(tp topic.Partition) error {
-	p, err := s.electable(tp)
-	if err != nil {
-		return err
+	p, err := s.elect(tp, election.preferred)
+	if err == nil {
+		s.reconcile(p)
 	}
-	result, err := s.election(p).preferred()
-	if err != nil {
-		return err
-	}
-	s.startLeaderEpoch(p, result)
-	s.reconcile(p)
-	return nil
+	return err
 }
 
 // ElectUnclean holds an unclean leader election. If recovering is set, the new
 // leader starts in the RECOVERING state (KIP-704).
 func (s *State) ElectUnclean(tp topic.Partition, recovering bool) error {
-	p, err := s.electable(tp)
-	if err != nil {
-		return err
+	p, err := s.elect(tp, election.unclean)
+	if err == nil && recovering {
+		p.leadership.Recovering = true
 	}
-	result, err := s.election(p).unclean()
-	if err != nil {
-		return err
+	return err
+}
+
+// elect holds a requested election under one of the rules of election.go.
+func (s *State) elect(tp topic.Partition, rule func(election) (electionResult, error)) (*partition, error) {
+	p := s.lookup(tp)
+	switch {
+	case p == nil:
+		return nil, errNoPartition(tp)
+	case p.topic.queuedForDeletion:
+		return nil, apierr.New(kerr.InvalidTopicException, "topic %q is being deleted", tp.Topic)
+	case p.znodeErr != nil:
+		return nil, p.errCorrupt()
 	}
-	p.leadership.Recovering = p.leadership.Recovering || recovering
-	s.startLeaderEpoch(p, result)
-	return nil
+	result, err := rule(s.election(p))
+	if err == nil {
+		s.startLeaderEpoch(p, result)
+	}
+	return p, err
 }
 
 // UncleanCandidates lists, in order, the offline partitions that an unclean election
@@ -62,19 +68,6 @@ func (s *State) UncleanCandidates() (candidates []topic.Partition) {
 		}
 	}
 	return candidates
-}
-
-func (s *State) electable(tp topic.Partition) (*partition, error) {
-	switch p := s.lookup(tp); {
-	case p == nil:
-		return nil, errNoPartition(tp)
-	case p.topic.queuedForDeletion:
-		return nil, apierr.New(kerr.InvalidTopicException, "topic %q is being deleted", tp.Topic)
-	case p.znodeErr != nil:
-		return nil, p.errCorrupt()
-	default:
-		return p, nil
-	}
 }
 
 func errNoPartition(tp topic.Partition) error {

@@ -216,10 +216,10 @@ func (c *Creation) place(partitions, factor int, load map[int32]int) ([][]int32,
 		return nil, apierr.New(kerr.InvalidReplicationFactor, "replication factor %d is larger than the number of live brokers, %d", factor, len(c.brokers))
 	case partitions > maxTopicBytes/len(`"0":[0],`):
 		return nil, apierr.New(kerr.InvalidPartitions, "%d partitions do not fit into a topic's znode", partitions)
+	case partitions*factor > maxReplicasPerRequest-c.replicas:
+		return nil, apierr.New(kerr.PolicyViolation, "one request may place at most %d replicas", maxReplicasPerRequest)
 	}
-	if err := c.reserve(partitions * factor); err != nil {
-		return nil, err
-	}
+	c.replicas += partitions * factor
 	var all, staying []placement.Broker
 	racked := 0
 	for id, b := range c.brokers {
@@ -238,14 +238,6 @@ func (c *Creation) place(partitions, factor int, load map[int32]int) ([][]int32,
 		all = staying
 	}
 	return placement.Place(all, partitions, factor), nil
-}
-
-func (c *Creation) reserve(replicas int) error {
-	if replicas > maxReplicasPerRequest-c.replicas {
-		return apierr.New(kerr.PolicyViolation, "one request may place at most %d replicas", maxReplicasPerRequest)
-	}
-	c.replicas += replicas
-	return nil
 }
 
 // appendPartitions adds partitions to t, if its znode and otherBytes still fit into a write.

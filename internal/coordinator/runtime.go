@@ -8,8 +8,8 @@
 // leadership ends and the state is discarded. Operations do not wait for
 // replication. Only their responses do, each for the Position that it depends on.
 //
-// Lock order: Shard.mu, then Runtime.mu or the log's locks. Nothing waits for
-// replication while holding either. Close joins every goroutine.
+// Lock order: Shard.firing, Shard.mu, then Runtime.mu or the log's locks. Nothing waits
+// for replication while holding any. Close joins every goroutine.
 package coordinator
 
 import (
@@ -123,6 +123,7 @@ func (r *Runtime[S]) startLoad(partition, leaderEpoch int32) {
 		commitTimeout: r.opts.CommitTimeout,
 		logger:        r.opts.Logger.With("partition", tp.String()),
 		tasks:         &r.tasks,
+		timers:        map[TimerKey]*time.Timer{},
 		reload:        func() { r.reload(partition, l) },
 	}
 	l.shard.open(leaderEpoch)

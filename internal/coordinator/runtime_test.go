@@ -361,6 +361,22 @@ func TestTimersFireInOrderAndCanBeMovedOrCancelled(t *testing.T) {
 	})
 }
 
+func TestATimerThatIsDueCanStillBeCancelled(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		at := time.Now().Add(time.Second)
+		f.run(func(j *journal) {
+			for id, other := range map[string]string{"a": "b", "b": "a"} {
+				j.shard.Schedule(coordinator.TimerKey{ID: id}, at, func() {
+					j.words = append(j.words, "fired")
+					j.shard.Cancel(coordinator.TimerKey{ID: other})
+				})
+			}
+		})
+		time.Sleep(time.Minute)
+		f.expectWords("fired")
+	})
+}
+
 func TestNothingIsServedWithoutTheTopicsMetadataOrAfterClose(t *testing.T) {
 	r := coordinator.New(coordinator.Options[*journal]{
 		Topic: statePartition.Topic, Partitions: 50, Metadata: memlog.Metadata(nil), Log: &memlog.Log{},

@@ -39,11 +39,15 @@ type Shard struct {
 	cancel context.CancelFunc
 	epoch  atomic.Int32
 
+	// firing lets one due timer at a time wait for mu, so that requests do not queue
+	// behind all of them.
+	firing sync.Mutex
+
 	mu            sync.Mutex
 	end           int64    // of the log, as the state reflects it
 	highWatermark int64    // as last seen
 	lastAppend    Appended // the running operation's last write
-	timers        timers
+	timers        map[TimerKey]*time.Timer
 }
 
 func (s *Shard) open(leaderEpoch int32) {
@@ -56,7 +60,9 @@ func (s *Shard) open(leaderEpoch int32) {
 		defer s.tasks.Done()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.disarm()
+		for key := range s.timers {
+			s.Cancel(key)
+		}
 	})
 }
 

@@ -27,14 +27,17 @@ type Entry struct {
 	Marker *record.Marker
 }
 
-// CheckVersion checks the version that every key and value begins with. what
-// names data in the error.
-func CheckVersion(data []byte, what string, newest uint16) error {
+// Decode checks the version that every key and value begins with, and then gives
+// data to read. what names data in the error.
+func Decode(data []byte, what string, newest uint16, read func([]byte) error) error {
 	if len(data) < 2 {
 		return fmt.Errorf("%s of %d bytes has no version", what, len(data))
 	}
 	if version := binary.BigEndian.Uint16(data); version > newest {
 		return fmt.Errorf("%s has version %d, and the newest known is %d", what, version, newest)
+	}
+	if err := read(data); err != nil {
+		return fmt.Errorf("reading %s: %w", what, err)
 	}
 	return nil
 }

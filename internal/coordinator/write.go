@@ -35,6 +35,29 @@ func (s *Shard) WriteInTransaction(producer Producer, records ...Record) (Positi
 	}, records)
 }
 
+// WriteTombstones deletes keys, in batches of about batchBytes. After each batch
+// is appended, it calls deleted for the keys in it. Call it from an operation.
+func WriteTombstones[K any](s *Shard, keys []K, batchBytes int, encode func(K) []byte, deleted func(K, Position)) error {
+	const recordOverhead = 16
+	for len(keys) > 0 {
+		var tombstones []Record
+		for size := 0; len(tombstones) < len(keys) && size < batchBytes; {
+			key := encode(keys[len(tombstones)])
+			tombstones = append(tombstones, Record{Key: key})
+			size += len(key) + recordOverhead
+		}
+		position, err := s.Write(tombstones...)
+		if err != nil {
+			return err
+		}
+		for _, key := range keys[:len(tombstones)] {
+			deleted(key, position)
+		}
+		keys = keys[len(tombstones):]
+	}
+	return nil
+}
+
 // WriteMarker is Write for the marker that ends the producer's transaction.
 func (s *Shard) WriteMarker(producer Producer, marker record.Marker) (Position, error) {
 	return s.append(record.AppendMarker(nil, producer.ID, producer.Epoch, marker, time.Now().UnixMilli()))

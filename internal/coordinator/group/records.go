@@ -3,7 +3,6 @@ package group
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -46,25 +45,17 @@ func groupRecord(g *group) coordinator.Record {
 	return coordinator.Record{Key: encodeKey(g.id), Value: v.AppendTo(nil)}
 }
 
-func decodeKey(data []byte) (groupID string, _ error) {
-	if err := coordinator.CheckVersion(data, "a key", keyVersion); err != nil {
-		return "", err
-	}
+func decodeKey(data []byte) (groupID string, err error) {
 	k := kmsg.NewGroupMetadataKey()
-	if err := k.ReadFrom(data); err != nil {
-		return "", fmt.Errorf("reading a group's key: %w", err)
-	}
-	return k.Group, nil
+	err = coordinator.Decode(data, "a group's key", keyVersion, k.ReadFrom)
+	return k.Group, err
 }
 
 // decodeGroup reads a group metadata record. It keeps no reference to data.
 func decodeGroup(id string, l limits, data []byte) (*group, error) {
-	if err := coordinator.CheckVersion(data, "a group", maxValueVersion); err != nil {
-		return nil, err
-	}
 	v := kmsg.NewGroupMetadataValue()
-	if err := v.ReadFrom(data); err != nil {
-		return nil, fmt.Errorf("reading a group: %w", err)
+	if err := coordinator.Decode(data, "a group", maxValueVersion, v.ReadFrom); err != nil {
+		return nil, err
 	}
 	g := newGroup(id, l, time.Time{})
 	g.protocolType, g.protocol, g.generation = v.ProtocolType, orEmpty(v.Protocol), v.Generation

@@ -36,24 +36,9 @@ func (s *Store) DeleteAll(groupID string) error {
 }
 
 func (s *Store) writeTombstones(g *groupOffsets, partitions []topic.Partition) error {
-	for len(partitions) > 0 {
-		var tombstones []coordinator.Record
-		for size := 0; len(tombstones) < len(partitions) && size < tombstoneBatchBytes; {
-			key := EncodeKey(g.id, partitions[len(tombstones)])
-			tombstones = append(tombstones, coordinator.Record{Key: key})
-			size += len(key)
-		}
-		position, err := s.shard.Write(tombstones...)
-		if err != nil {
-			return err
-		}
-		for _, tp := range partitions[:len(tombstones)] {
-			g.delete(tp, position)
-		}
-		partitions = partitions[len(tombstones):]
-	}
-	s.removeIfEmpty(g)
-	return nil
+	defer s.removeIfEmpty(g)
+	encode := func(tp topic.Partition) []byte { return EncodeKey(g.id, tp) }
+	return coordinator.WriteTombstones(s.shard, partitions, tombstoneBatchBytes, encode, g.delete)
 }
 
 // Expiration says when one group's offsets expire.

@@ -2,7 +2,6 @@ package offsets
 
 import (
 	"encoding/binary"
-	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -35,12 +34,10 @@ func EncodeKey(groupID string, tp topic.Partition) []byte {
 }
 
 // DecodeKey reads the key of an offset commit record.
-func DecodeKey(data []byte) (groupID string, _ topic.Partition, _ error) {
+func DecodeKey(data []byte) (groupID string, _ topic.Partition, err error) {
 	k := kmsg.NewOffsetCommitKey()
-	if err := k.ReadFrom(data); err != nil {
-		return "", topic.Partition{}, fmt.Errorf("reading an offset's key: %w", err)
-	}
-	return k.Group, topic.Partition{Topic: k.Topic, Index: k.Partition}, nil
+	err = coordinator.Decode(data, "an offset's key", keyVersion, k.ReadFrom)
+	return k.Group, topic.Partition{Topic: k.Topic, Index: k.Partition}, err
 }
 
 // EncodeValue returns the value of an offset commit record.
@@ -56,12 +53,9 @@ func EncodeValue(o Offset) []byte {
 
 // DecodeValue reads the value of an offset commit record.
 func DecodeValue(data []byte) (Offset, error) {
-	if err := coordinator.CheckVersion(data, "an offset", maxValueVersion); err != nil {
-		return Offset{}, err
-	}
 	v := kmsg.NewOffsetCommitValue()
-	if err := v.ReadFrom(data); err != nil {
-		return Offset{}, fmt.Errorf("reading an offset: %w", err)
+	if err := coordinator.Decode(data, "an offset", maxValueVersion, v.ReadFrom); err != nil {
+		return Offset{}, err
 	}
 	// kmsg leaves zero in the fields that a version lacks.
 	o := Offset{Value: v.Offset, LeaderEpoch: None, Metadata: v.Metadata, CommitTimestamp: v.CommitTimestamp, ExpireTimestamp: None}

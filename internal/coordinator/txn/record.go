@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/coordinator"
 )
 
 // Kafka 3.9 in ZooKeeper mode writes version 0 of both key and value, and can
@@ -23,14 +25,8 @@ func encodeKey(transactionalID string) []byte {
 
 func decodeKey(data []byte) (transactionalID string, err error) {
 	key := kmsg.NewTxnMetadataKey()
-	err = key.ReadFrom(data)
-	switch {
-	case key.Version != keyVersion:
-		return "", fmt.Errorf("a transaction's key has the unknown version %d", key.Version)
-	case err != nil:
-		return "", fmt.Errorf("a transaction's key is malformed: %w", err)
-	}
-	return key.TransactionalID, nil
+	err = coordinator.Decode(data, "a transaction's key", keyVersion, key.ReadFrom)
+	return key.TransactionalID, err
 }
 
 func encodeValue(t transaction) []byte {
@@ -50,12 +46,9 @@ func encodeValue(t transaction) []byte {
 
 func decodeValue(data []byte) (transaction, error) {
 	value := kmsg.NewTxnMetadataValue()
-	err := value.ReadFrom(data)
-	switch {
-	case value.Version < 0 || value.Version > maxValueVersion:
-		return unknownID, fmt.Errorf("its state has the unknown version %d", value.Version)
+	switch err := coordinator.Decode(data, "its state", maxValueVersion, value.ReadFrom); {
 	case err != nil:
-		return unknownID, fmt.Errorf("its state is malformed: %w", err)
+		return unknownID, err
 	case value.State < empty || value.State > completeAbort:
 		return unknownID, fmt.Errorf("its state is %d, which is never stored", value.State)
 	case value.ProducerID < 0 || value.ProducerEpoch < 0:

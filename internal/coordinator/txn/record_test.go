@@ -90,12 +90,13 @@ func TestReplayReportsWhatItCannotUnderstand(t *testing.T) {
 	}
 	key := encodeKey("a")
 	for cause, r := range map[string]coordinator.Record{
-		"key is malformed":              {Value: value(0, empty, 1)},
-		"key has the unknown version 1": {Key: []byte{0, 1, 9}},
-		"state is malformed":            {Key: key, Value: value(0, empty, 1)[:9]},
-		"unknown version 2":             {Key: key, Value: value(2, empty, 1)},
-		"state is 7":                    {Key: key, Value: value(0, 7, 1)},
-		"is negative":                   {Key: key, Value: value(0, empty, -1)},
+		"key of 0 bytes":              {Value: value(0, empty, 1)},
+		"reading a transaction's key": {Key: key[:3]},
+		"key has version 1":           {Key: []byte{0, 1, 9}},
+		"reading its state":           {Key: key, Value: value(0, empty, 1)[:9]},
+		"state has version 2":         {Key: key, Value: value(2, empty, 1)},
+		"state is 7":                  {Key: key, Value: value(0, 7, 1)},
+		"is negative":                 {Key: key, Value: value(0, empty, -1)},
 	} {
 		m := stateManager{entries: make(map[string]*entry)}
 		if err := m.Replay(coordinator.Entry{Record: r}); err == nil || !strings.Contains(err.Error(), cause) || len(m.entries) > 0 {

@@ -175,38 +175,14 @@ func (m *stateManager) scheduleExpiry() {
 
 func (m *stateManager) expireTransactionalIDs(now time.Time) error {
 	expiration := m.settings.Broker().TransactionalIDExpiration
-	var (
-		ids  []string
-		size int
-	)
+	var expired []string
 	for id, e := range m.entries {
-		if !e.expired(now, expiration) {
-			continue
-		}
-		const recordOverhead = 16
-		ids, size = append(ids, id), size+len(id)+recordOverhead
-		if size >= maxTombstoneBytes {
-			if err := m.writeTombstones(ids); err != nil {
-				return err
-			}
-			ids, size = ids[:0], 0
+		if e.expired(now, expiration) {
+			expired = append(expired, id)
 		}
 	}
-	return m.writeTombstones(ids)
-}
-
-func (m *stateManager) writeTombstones(ids []string) error {
-	tombstones := make([]coordinator.Record, len(ids))
-	for i, id := range ids {
-		tombstones[i].Key = encodeKey(id)
-	}
-	position, err := m.shard.Write(tombstones...)
-	if err != nil {
-		return err
-	}
-	m.lastExpiry = max(m.lastExpiry, position)
-	for _, id := range ids {
+	return coordinator.WriteTombstones(m.shard, expired, maxTombstoneBytes, encodeKey, func(id string, at coordinator.Position) {
 		delete(m.entries, id)
-	}
-	return nil
+		m.lastExpiry = at
+	})
 }

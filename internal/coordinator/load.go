@@ -52,7 +52,7 @@ func (r *Runtime[S]) load(l *leadership[S]) {
 			s.logger.Debug("coordinator partition loaded", "epoch", s.Epoch(), "took", time.Since(began))
 			return
 		}
-		if !s.waitToRetry() {
+		if !retry.Wait(s.ctx, 0, nil) {
 			return
 		}
 		if !reported && !errors.Is(err, kerr.NotLeaderForPartition) {

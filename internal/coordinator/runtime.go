@@ -90,9 +90,9 @@ func New[S State](opts Options[S]) *Runtime[S] {
 	}
 }
 
-// Elected starts loading a partition in the background. If this broker also led the
-// previous leader epoch, as when the controller shrinks the ISR, the state and its
-// waiting requests are kept.
+// Elected starts loading a partition in the background. Call it for every new leader
+// epoch. If this broker also led the previous one, as when the controller shrinks the
+// ISR, the state and its waiting requests are kept.
 func (r *Runtime[S]) Elected(partition, leaderEpoch int32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -167,12 +167,8 @@ func (r *Runtime[S]) Close() {
 
 // PartitionFor returns the partition that holds a key's state.
 func (r *Runtime[S]) PartitionFor(key string) int32 {
-	partition, _ := r.locate(key)
+	partition, _ := Locate(r.opts.Metadata.Snapshot(), r.opts.Topic, key, r.opts.Partitions)
 	return partition
-}
-
-func (r *Runtime[S]) locate(key string) (partition int32, topicKnown bool) {
-	return Locate(r.opts.Metadata.Snapshot(), r.opts.Topic, key, r.opts.Partitions)
 }
 
 // Do runs op as an operation on the state that holds key, and then waits for the
@@ -184,7 +180,7 @@ func (r *Runtime[S]) locate(key string) (partition int32, topicKnown bool) {
 //   - COORDINATOR_NOT_AVAILABLE: too few replicas are in sync.
 //   - REQUEST_TIMED_OUT: what op wrote may still commit, and stays in the state.
 func (r *Runtime[S]) Do(ctx context.Context, key string, op func(S) (Position, error)) error {
-	partition, topicKnown := r.locate(key)
+	partition, topicKnown := Locate(r.opts.Metadata.Snapshot(), r.opts.Topic, key, r.opts.Partitions)
 	if !topicKnown {
 		// Guessing the partition count could put the key in the wrong partition.
 		return apierr.New(kerr.NotCoordinator, "this broker has no metadata for %s", r.opts.Topic)

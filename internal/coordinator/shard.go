@@ -13,10 +13,11 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/backoff"
 )
 
-// retryDelay is the wait before a failed load, or a failed wait for replication, is retried.
-const retryDelay = 250 * time.Millisecond
+// retry is the fixed wait before a failed load, or a failed wait for replication, is retried.
+var retry = backoff.Exponential{First: 250 * time.Millisecond, Max: 250 * time.Millisecond}
 
 // Position is the end offset of a write. A State keeps the Position of the write
 // that last changed a value, and a response that shows the value waits for the high
@@ -174,21 +175,11 @@ func (s *Shard) Go(task func(context.Context)) {
 // false if the leadership ends first. It is for tasks, not for operations.
 func (s *Shard) AwaitCommitted(position Position) bool {
 	for s.awaitHighWatermark(s.ctx, int64(position)) != nil {
-		if !s.waitToRetry() {
+		if !retry.Wait(s.ctx, 0, nil) {
 			return false
 		}
 	}
 	return s.ctx.Err() == nil
-}
-
-// waitToRetry sleeps for retryDelay. It returns false if the leadership ends first.
-func (s *Shard) waitToRetry() bool {
-	select {
-	case <-s.ctx.Done():
-		return false
-	case <-time.After(retryDelay):
-		return true
-	}
 }
 
 // Await waits for a later operation to send a request's response on reply, which

@@ -32,7 +32,7 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 		wanted[candidate] = matchesFilter(req.StatesFilter, string(candidate)) && matchesFilter(req.TypesFilter, classic)
 	}
 	resp := &kmsg.ListGroupsResponse{Version: req.Version}
-	resp.ErrorCode = apierr.Code(c.runtime.DoAll(ctx, func(p *partition) (coordinator.Position, error) {
+	resp.ErrorCode = apierr.Code(c.DoAll(ctx, func(p *partition) (coordinator.Position, error) {
 		for _, g := range p.groups {
 			if wanted[g.state] {
 				listed := kmsg.NewListGroupsResponseGroup()
@@ -58,7 +58,7 @@ func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGrou
 	for _, id := range req.Groups {
 		described := kmsg.NewDescribeGroupsResponseGroup()
 		described.Group = id
-		described.ErrorCode = apierr.Code(c.runtime.Do(ctx, id, func(p *partition) (coordinator.Position, error) {
+		described.ErrorCode = apierr.Code(c.Do(ctx, id, func(p *partition) (coordinator.Position, error) {
 			described.State = string(dead)
 			if g := p.groups[id]; g != nil {
 				g.describe(&described)
@@ -112,7 +112,7 @@ func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRe
 }
 
 func (c *Coordinator) deleteGroup(ctx context.Context, id string) error {
-	return c.runtime.Do(ctx, id, func(p *partition) (coordinator.Position, error) {
+	return c.Do(ctx, id, func(p *partition) (coordinator.Position, error) {
 		g := p.groups[id]
 		switch {
 		case g == nil:
@@ -156,7 +156,7 @@ func (c *Coordinator) offsetDelete(ctx context.Context, groupID string, all entr
 	if groupID == "" {
 		return kerr.InvalidGroupID
 	}
-	return c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
+	return c.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
 		g := p.groups[groupID]
 		switch {
 		case g == nil:

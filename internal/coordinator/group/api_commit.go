@@ -23,7 +23,7 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 		c.checkMetadataSize(all)
 		c.commitV0(ctx, req.Group, all)
 	default:
-		all.setError(commitError(c.runtime.Do(ctx, req.Group, func(p *partition) (coordinator.Position, error) {
+		all.setError(commitError(c.Do(ctx, req.Group, func(p *partition) (coordinator.Position, error) {
 			if req.Generation >= 0 && p.groups[req.Group] == nil {
 				return 0, kerr.IllegalGeneration
 			}

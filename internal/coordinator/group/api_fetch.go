@@ -73,7 +73,7 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req kmsg.OffsetFetchReques
 
 // fetch returns the offsets of the requested partitions, or of all.
 func (c *Coordinator) fetch(ctx context.Context, groupID string, requested entries, all, requireStable bool) (found entries, apiErr *kerr.Error) {
-	apiErr = toAPIError(c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
+	apiErr = toAPIError(c.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
 		var position coordinator.Position
 		found, position = p.offsets.Fetch(groupID, requested, all, requireStable)
 		return position, nil

@@ -28,7 +28,7 @@ func (c *Coordinator) applyToGroup(ctx context.Context, groupID string, event fu
 	if groupID == "" {
 		return kerr.InvalidGroupID
 	}
-	return toAPIError(c.runtime.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
+	return toAPIError(c.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
 		apiErr := kerr.UnknownMemberID
 		if g := p.groups[groupID]; g != nil {
 			p.apply(g, func(now time.Time) { apiErr = event(p, g, now) })
@@ -57,7 +57,7 @@ func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, clie
 	reply := make(chan *kmsg.JoinGroupResponse, 1)
 	e := newJoinEvent(req, client, reply)
 	var shard *coordinator.Shard
-	err := c.runtime.Do(ctx, req.Group, func(p *partition) (coordinator.Position, error) {
+	err := c.Do(ctx, req.Group, func(p *partition) (coordinator.Position, error) {
 		if s := p.settings.Broker(); e.sessionTimeout < s.GroupMinSessionTimeout || e.sessionTimeout > s.GroupMaxSessionTimeout {
 			return 0, kerr.InvalidSessionTimeout
 		}

@@ -18,7 +18,7 @@ import (
 // __consumer_offsets, commits or drops the pending offsets, and waits for
 // replication. Its errors are those of WriteTxnMarkers.
 func (c *Coordinator) CompleteTransaction(ctx context.Context, index int32, producer coordinator.Producer, marker record.Marker) error {
-	err := c.runtime.DoPartition(ctx, index, func(p *partition) (coordinator.Position, error) {
+	err := c.DoPartition(ctx, index, func(p *partition) (coordinator.Position, error) {
 		return p.offsets.CompleteTransaction(producer, marker)
 	})
 	// The sender treats this as an ordinary partition, and retries only a partition's errors.
@@ -83,7 +83,7 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 		owner *partition
 		guard *offsets.VerificationGuard
 	)
-	err := c.runtime.Do(ctx, req.Group, func(p *partition) (coordinator.Position, error) {
+	err := c.Do(ctx, req.Group, func(p *partition) (coordinator.Position, error) {
 		if p.offsets.InTransaction(producer) || !p.settings.Broker().TransactionPartitionVerification {
 			return write(p)
 		}

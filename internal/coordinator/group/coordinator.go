@@ -38,8 +38,8 @@ type Options struct {
 // Coordinator serves the groups whose partitions this broker leads. Its API methods
 // may block, keep no reference to a request, and always return a response.
 type Coordinator struct {
-	opts    Options
-	runtime *coordinator.Runtime[*partition]
+	*coordinator.Runtime[*partition]
+	opts Options
 }
 
 // New returns a Coordinator that leads no partition yet.
@@ -48,7 +48,7 @@ func New(opts Options) *Coordinator {
 	if settings.OffsetsCommitRequiredAcks != -1 {
 		opts.Logger.Warn("offsets.commit.required.acks has no effect: a commit always waits for every in-sync replica")
 	}
-	return &Coordinator{opts: opts, runtime: coordinator.New(coordinator.Options[*partition]{
+	return &Coordinator{opts: opts, Runtime: coordinator.New(coordinator.Options[*partition]{
 		Topic:         topic.ConsumerOffsets,
 		Partitions:    settings.OffsetsTopicPartitions,
 		Metadata:      opts.Metadata,
@@ -63,26 +63,11 @@ func New(opts Options) *Coordinator {
 	})}
 }
 
-// Close fails the parked requests with NOT_COORDINATOR, and ends all background work.
-func (c *Coordinator) Close() { c.runtime.Close() }
-
-// Elected loads a partition of __consumer_offsets in the background. Call it for
-// every new leader epoch.
-func (c *Coordinator) Elected(partition, leaderEpoch int32) {
-	c.runtime.Elected(partition, leaderEpoch)
-}
-
-// Resigned unloads a partition of __consumer_offsets.
-func (c *Coordinator) Resigned(partition int32) { c.runtime.Resigned(partition) }
-
-// PartitionFor returns the partition whose leader coordinates a group.
-func (c *Coordinator) PartitionFor(groupID string) int32 { return c.runtime.PartitionFor(groupID) }
-
 // PartitionsDeleted deletes every group's offsets in the partitions of deleted
 // topics. It appends tombstones, but waits for neither loads nor replication.
 func (c *Coordinator) PartitionsDeleted(deleted []topic.Partition) {
 	if len(deleted) > 0 {
-		c.runtime.Broadcast(func(p *partition) { p.deleteOffsets(deleted) })
+		c.Broadcast(func(p *partition) { p.deleteOffsets(deleted) })
 	}
 }
 

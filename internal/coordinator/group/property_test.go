@@ -181,7 +181,7 @@ type snapshot struct {
 
 func (f *fixture) snapshot() (s snapshot) {
 	var fault string
-	err := f.runtime.DoPartition(context.Background(), 0, func(p *partition) (coordinator.Position, error) {
+	err := f.DoPartition(context.Background(), 0, func(p *partition) (coordinator.Position, error) {
 		s.Offsets = p.offsets
 		g := p.groups["g"]
 		if g == nil && p.offsets.HasOffsets("g") {

@@ -59,8 +59,8 @@ type Options struct {
 // Coordinator is safe for concurrent use. Its handlers take every version of their
 // request, and block until the state change is replicated or ctx ends.
 type Coordinator struct {
+	*coordinator.Runtime[*stateManager]
 	options       Options
-	runtime       *coordinator.Runtime[*stateManager]
 	markers       *markerSender
 	verifications *batcher
 }
@@ -73,7 +73,7 @@ func New(options Options) *Coordinator {
 	c.verifications = newBatcher(c.sendVerifications)
 
 	settings := options.Settings.Broker()
-	c.runtime = coordinator.New(coordinator.Options[*stateManager]{
+	c.Runtime = coordinator.New(coordinator.Options[*stateManager]{
 		Topic:      topic.TransactionState,
 		Partitions: settings.TransactionTopicPartitions,
 		Metadata:   options.Metadata,
@@ -90,22 +90,9 @@ func New(options Options) *Coordinator {
 
 // Close resigns from every partition. The next coordinator sends any pending markers.
 func (c *Coordinator) Close() {
-	c.runtime.Close()
+	c.Runtime.Close()
 	c.markers.batcher.close()
 	c.verifications.close()
-}
-
-// Elected loads a partition of __transaction_state in the background.
-func (c *Coordinator) Elected(partition, leaderEpoch int32) {
-	c.runtime.Elected(partition, leaderEpoch)
-}
-
-// Resigned drops a partition of __transaction_state.
-func (c *Coordinator) Resigned(partition int32) { c.runtime.Resigned(partition) }
-
-// PartitionFor returns the partition whose leader coordinates a transactional id.
-func (c *Coordinator) PartitionFor(transactionalID string) int32 {
-	return c.runtime.PartitionFor(transactionalID)
 }
 
 // TopicRequest says how to create __transaction_state.
@@ -125,7 +112,7 @@ func (c *Coordinator) apply(ctx context.Context, id string, decide transition) (
 	if id == "" {
 		return result, errEmptyID
 	}
-	err := c.runtime.Do(ctx, id, func(m *stateManager) (coordinator.Position, error) {
+	err := c.Do(ctx, id, func(m *stateManager) (coordinator.Position, error) {
 		next, ruleErr := decide(m.get(id).transaction, time.Now())
 		if next != nil {
 			if err := m.write(id, next); err != nil {

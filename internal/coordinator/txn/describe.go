@@ -36,7 +36,7 @@ func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeTran
 	var e entry
 	err := errEmptyID
 	if id != "" {
-		err = c.runtime.Do(ctx, id, func(m *stateManager) (coordinator.Position, error) {
+		err = c.Do(ctx, id, func(m *stateManager) (coordinator.Position, error) {
 			if e = m.get(id); !e.exists() {
 				return 0, kerr.TransactionalIDNotFound
 			}
@@ -64,7 +64,7 @@ func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransa
 	resp := &kmsg.ListTransactionsResponse{Version: req.Version}
 	f, unknown := newFilter(req, time.Now())
 	var listed []kmsg.ListTransactionsResponseTransactionState
-	err := c.runtime.DoAll(ctx, func(m *stateManager) (coordinator.Position, error) {
+	err := c.DoAll(ctx, func(m *stateManager) (coordinator.Position, error) {
 		for id, e := range m.entries {
 			if f.matches(e.transaction) {
 				out := kmsg.NewListTransactionsResponseTransactionState()

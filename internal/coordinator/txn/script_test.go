@@ -180,7 +180,7 @@ func (p *scriptRunner) applyEvent(s step) bool {
 		p.locked(func() { p.tooOld = true })
 	case "given": // an idle id with a producer, as a former coordinator left it
 		idle := transaction{producer: s.producer, startMillis: neverStarted, updateMillis: time.Now().UnixMilli()}
-		if err := p.local.runtime.Do(p.t.Context(), s.subject, func(m *stateManager) (coordinator.Position, error) {
+		if err := p.local.Do(p.t.Context(), s.subject, func(m *stateManager) (coordinator.Position, error) {
 			return 0, m.write(s.subject, &idle)
 		}); err != nil {
 			p.t.Fatal(err)

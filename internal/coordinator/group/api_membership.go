@@ -28,13 +28,17 @@ func (c *Coordinator) applyToGroup(ctx context.Context, groupID string, event fu
 	if groupID == "" {
 		return kerr.InvalidGroupID
 	}
-	return toAPIError(c.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
-		apiErr := kerr.UnknownMemberID
+	eventErr := kerr.UnknownMemberID
+	err := c.Do(ctx, groupID, func(p *partition) (coordinator.Position, error) {
 		if g := p.groups[groupID]; g != nil {
-			p.apply(g, func(now time.Time) { apiErr = event(p, g, now) })
+			p.apply(g, func(now time.Time) { eventErr = event(p, g, now) })
 		}
-		return 0, toError(apiErr)
-	}))
+		return 0, nil
+	})
+	if err != nil {
+		return toAPIError(err)
+	}
+	return eventErr
 }
 
 // JoinGroup returns when the member has joined a generation, or has been rejected.

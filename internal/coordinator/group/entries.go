@@ -75,14 +75,6 @@ func toAPIError(err error) *kerr.Error {
 	return kerr.UnknownServerError
 }
 
-// toError converts without turning a nil pointer into a non-nil error.
-func toError(apiErr *kerr.Error) error {
-	if apiErr == nil {
-		return nil
-	}
-	return apiErr
-}
-
 func codeOf(apiErr *kerr.Error) int16 {
 	if apiErr == nil {
 		return 0

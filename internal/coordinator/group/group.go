@@ -9,6 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/config"
 )
 
 // groupState is a group's state in the rebalance protocol.
@@ -25,18 +27,12 @@ const (
 	dead groupState = "Dead"
 )
 
-// limits are the broker settings that apply to every group.
-type limits struct {
-	maxSize               int
-	initialRebalanceDelay time.Duration
-}
-
 // group is the state machine of one group. Its methods take an event and the time,
 // and use no clock, log or lock. They respond to parked requests through buffered
 // channels, and record everything else that must be done in effects.
 type group struct {
-	id     string
-	limits limits
+	id       string
+	settings *config.Broker
 
 	state          groupState
 	stateTimestamp time.Time // zero if loaded from an old record version
@@ -116,8 +112,8 @@ type member struct {
 	syncReply       chan<- *kmsg.SyncGroupResponse
 }
 
-func newGroup(id string, l limits, now time.Time) *group {
-	return &group{id: id, limits: l, state: empty, stateTimestamp: now}
+func newGroup(id string, settings *config.Broker, now time.Time) *group {
+	return &group{id: id, settings: settings, state: empty, stateTimestamp: now}
 }
 
 func (g *group) transitionTo(next groupState, now time.Time) {

@@ -109,7 +109,7 @@ func (g *group) onLoaded(now time.Time) {
 		g.renewSession(m, now)
 	}
 	g.updateSubscribedTopics()
-	if len(g.members) > g.limits.maxSize {
+	if len(g.members) > g.settings.GroupMaxSize {
 		g.prepareRebalance(now, "the group is larger than group.max.size")
 	}
 }

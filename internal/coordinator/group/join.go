@@ -64,9 +64,9 @@ func (g *group) join(e joinEvent, now time.Time) {
 func (g *group) hasRoomFor(id string) bool {
 	m := g.members[id]
 	if g.state == preparingRebalance {
-		return m != nil && m.joinReply != nil || g.awaitingJoin < g.limits.maxSize
+		return m != nil && m.joinReply != nil || g.awaitingJoin < g.settings.GroupMaxSize
 	}
-	return m != nil || len(g.members) < g.limits.maxSize
+	return m != nil || len(g.members) < g.settings.GroupMaxSize
 }
 
 // isCompatible reports whether all members would still support a common protocol.

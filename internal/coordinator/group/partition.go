@@ -32,11 +32,6 @@ func newPartition(shard *coordinator.Shard, settings *config.Live) *partition {
 	return &partition{shard: shard, settings: settings, groups: map[string]*group{}, offsets: offsets.NewStore(shard)}
 }
 
-func (p *partition) limits() limits {
-	settings := p.settings.Broker()
-	return limits{maxSize: settings.GroupMaxSize, initialRebalanceDelay: settings.GroupInitialRebalanceDelay}
-}
-
 // Replay implements coordinator.State.
 func (p *partition) Replay(entry coordinator.Entry) error {
 	if offsets.Owns(entry) {
@@ -50,7 +45,7 @@ func (p *partition) Replay(entry coordinator.Entry) error {
 		delete(p.groups, id)
 		return nil
 	}
-	g, err := decodeGroup(id, p.limits(), entry.Value)
+	g, err := decodeGroup(id, p.settings.Broker(), entry.Value)
 	if err == nil {
 		p.groups[id] = g
 	}
@@ -76,7 +71,7 @@ func (p *partition) Start() {
 func (p *partition) getOrCreate(id string) *group {
 	g := p.groups[id]
 	if g == nil {
-		g = newGroup(id, p.limits(), time.Now())
+		g = newGroup(id, p.settings.Broker(), time.Now())
 		p.groups[id] = g
 	}
 	p.scheduleCleanup()

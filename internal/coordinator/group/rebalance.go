@@ -26,8 +26,8 @@ func (g *group) prepareRebalance(now time.Time, cause string) {
 	g.respondToSyncs(kerr.RebalanceInProgress, now)
 	wait := g.rebalanceTimeout()
 	if g.state == empty {
-		g.initialDelay = &initialDelay{remaining: wait - g.limits.initialRebalanceDelay}
-		wait = g.limits.initialRebalanceDelay
+		g.initialDelay = &initialDelay{remaining: wait - g.settings.GroupInitialRebalanceDelay}
+		wait = g.settings.GroupInitialRebalanceDelay
 	}
 	g.transitionTo(preparingRebalance, now)
 	g.deadline = g.watchDeadline(now.Add(wait))
@@ -49,7 +49,7 @@ func (g *group) maybeCompleteJoin(now time.Time) {
 
 func (g *group) onJoinTimeout(now time.Time) {
 	if d := g.initialDelay; d != nil && d.memberAdded && d.remaining > 0 {
-		extension := min(g.limits.initialRebalanceDelay, d.remaining)
+		extension := min(g.settings.GroupInitialRebalanceDelay, d.remaining)
 		*d = initialDelay{remaining: d.remaining - extension}
 		g.deadline = g.watchDeadline(now.Add(extension))
 		return

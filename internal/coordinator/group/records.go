@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/coordinator"
 )
 
@@ -52,12 +53,12 @@ func decodeKey(data []byte) (groupID string, err error) {
 }
 
 // decodeGroup reads a group metadata record. It keeps no reference to data.
-func decodeGroup(id string, l limits, data []byte) (*group, error) {
+func decodeGroup(id string, settings *config.Broker, data []byte) (*group, error) {
 	v := kmsg.NewGroupMetadataValue()
 	if err := coordinator.Decode(data, "a group", maxValueVersion, v.ReadFrom); err != nil {
 		return nil, err
 	}
-	g := newGroup(id, l, time.Time{})
+	g := newGroup(id, settings, time.Time{})
 	g.protocolType, g.protocol, g.generation = v.ProtocolType, orEmpty(v.Protocol), v.Generation
 	if v.CurrentStateTimestamp != -1 {
 		g.stateTimestamp = time.UnixMilli(v.CurrentStateTimestamp)

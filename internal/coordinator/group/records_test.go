@@ -117,7 +117,7 @@ func rewrite(r coordinator.Record) (coordinator.Record, error) {
 	if err != nil || r.Value == nil {
 		return coordinator.Record{Key: encodeKey(id)}, err
 	}
-	g, err := decodeGroup(id, limits{}, r.Value)
+	g, err := decodeGroup(id, nil, r.Value)
 	if err != nil {
 		return r, err
 	}
@@ -150,7 +150,7 @@ func TestOlderAndNewerRecordVersionsAreRead(t *testing.T) {
 		equal(t, value, must(offsets.DecodeValue(fromHex(value))), want)
 	}
 
-	g := must(decodeGroup("g", limits{}, fromHex("0000 000163 00000007 000170 00016d 00000001 00016d 000169 000168 00001770 0000000153 0000000141")))
+	g := must(decodeGroup("g", nil, fromHex("0000 000163 00000007 000170 00016d 00000001 00016d 000169 000168 00001770 0000000153 0000000141")))
 	m := g.members["m"]
 	if g.state != stable || g.generation != 7 || g.leader != m || !g.stateTimestamp.IsZero() || m.rebalanceTimeout != 6*time.Second || string(m.assignment) != "A" {
 		t.Errorf("version 0 was read as %+v with %+v", g, m)

@@ -108,36 +108,17 @@ func (g *groupOffsets) partitions(match func(topic.Partition) bool) (matched []t
 	return slices.Compact(matched)
 }
 
-// view is a group's offsets as of the high watermark. It lasts for one operation.
-type view struct {
-	*groupOffsets
-	unreplicated map[topic.Partition]overwritten
-}
-
-func (g *groupOffsets) asOf(highWatermark coordinator.Position) view {
+// unreplicated returns, for each partition with a write above the high watermark,
+// what the first such write overwrote.
+func (g *groupOffsets) unreplicated(highWatermark coordinator.Position) (first map[topic.Partition]overwritten) {
 	g.trimHistory(highWatermark)
-	v := view{groupOffsets: g}
 	for _, o := range slices.Backward(g.history) {
 		// The reader waits for lastDeletion, and so for every write before it.
 		if o.at > g.lastDeletion {
-			put(&v.unreplicated, o.partition, o)
+			put(&first, o.partition, o)
 		}
 	}
-	return v
-}
-
-func (v view) get(tp topic.Partition) (Offset, bool) {
-	if o, ok := v.unreplicated[tp]; ok {
-		return o.previous, o.existed
-	}
-	o, ok := v.committed[tp]
-	return o, ok
-}
-
-// isStable reports whether no write or transaction is about to change an offset.
-func (v view) isStable(tp topic.Partition) bool {
-	_, changing := v.unreplicated[tp]
-	return !changing && !v.hasPending(tp)
+	return first
 }
 
 // put makes its map on first use, since most of these maps stay empty.

@@ -52,7 +52,8 @@ type Store struct {
 	shard *coordinator.Shard
 	// groups has only the groups with a committed or pending offset.
 	groups map[string]*groupOffsets
-	// lastDeletion is the latest deletion among the groups that have left groups.
+	// lastDeletion is the latest tombstone of any group that has no offsets left. A
+	// response that a group has none waits for it.
 	lastDeletion coordinator.Position
 
 	transactions map[int64]*transaction // the open ones, by producer id
@@ -164,17 +165,22 @@ func (s *Store) apply(g *groupOffsets, producer *coordinator.Producer, tp topic.
 // UNSTABLE_OFFSET_COMMIT. The response must wait for the returned Position.
 func (s *Store) Fetch(groupID string, requested []Entry, all, requireStable bool) (found []Entry, _ coordinator.Position) {
 	g := s.group(groupID)
-	replicated := g.asOf(s.shard.HighWatermark())
+	unreplicated := g.unreplicated(s.shard.HighWatermark())
 	if all {
 		for _, tp := range g.partitions(anyPartition) {
 			requested = append(requested, Entry{Partition: tp, Offset: NoOffset})
 		}
 	}
 	for _, e := range requested {
-		switch o, exists := replicated.get(e.Partition); {
+		o, exists := g.committed[e.Partition]
+		write, changing := unreplicated[e.Partition]
+		if changing {
+			o, exists = write.previous, write.existed
+		}
+		switch {
 		case all && !exists:
 			continue
-		case requireStable && !replicated.isStable(e.Partition):
+		case requireStable && (changing || g.hasPending(e.Partition)):
 			e.Err = kerr.UnstableOffsetCommit
 		case exists:
 			e.Offset = o

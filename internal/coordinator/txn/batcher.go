@@ -20,20 +20,6 @@ const (
 	maxRequestPartitions = 10_000
 )
 
-// partitionErrors holds an error for each partition that failed. Nil means none did.
-type partitionErrors = map[topic.Partition]error
-
-func failAll(partitions []topic.Partition, err error) partitionErrors {
-	if err == nil {
-		return nil
-	}
-	errs := make(partitionErrors, len(partitions))
-	for _, tp := range partitions {
-		errs[tp] = err
-	}
-	return errs
-}
-
 // item is one transaction's part of a request to another broker.
 type item struct {
 	transactionalID string
@@ -43,6 +29,10 @@ type item struct {
 	// Only markers have these.
 	commit           bool
 	coordinatorEpoch int32
+
+	// submit sets these.
+	ctx    context.Context
+	result chan partitionErrors
 }
 
 // sendFunc sends one request for items, and returns the errors of each.
@@ -62,14 +52,8 @@ type batcher struct {
 }
 
 type queue struct {
-	waiting []queuedItem
+	waiting []item
 	senders int
-}
-
-type queuedItem struct {
-	item
-	ctx    context.Context
-	result chan partitionErrors
 }
 
 func newBatcher(send sendFunc) *batcher {
@@ -88,11 +72,11 @@ func (b *batcher) close() {
 // submit queues an item, and returns the function that waits for its result. An item
 // whose ctx has ended is not sent.
 func (b *batcher) submit(ctx context.Context, broker int32, it item) (await func() partitionErrors) {
-	result := make(chan partitionErrors, 1)
-	b.enqueue(broker, queuedItem{item: it, ctx: ctx, result: result})
+	it.ctx, it.result = ctx, make(chan partitionErrors, 1)
+	b.enqueue(broker, it)
 	return func() partitionErrors {
 		select {
-		case errs := <-result:
+		case errs := <-it.result:
 			return errs
 		case <-ctx.Done():
 		case <-b.ctx.Done():
@@ -101,7 +85,7 @@ func (b *batcher) submit(ctx context.Context, broker int32, it item) (await func
 	}
 }
 
-func (b *batcher) enqueue(broker int32, waiter queuedItem) {
+func (b *batcher) enqueue(broker int32, it item) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.ctx.Err() != nil {
@@ -112,7 +96,7 @@ func (b *batcher) enqueue(broker int32, waiter queuedItem) {
 		q = new(queue)
 		b.queues[broker] = q
 	}
-	q.waiting = append(q.waiting, waiter)
+	q.waiting = append(q.waiting, it)
 	if q.senders < maxRequestsInFlight {
 		q.senders++
 		b.senders.Go(func() { b.drain(broker, q) })
@@ -121,16 +105,12 @@ func (b *batcher) enqueue(broker int32, waiter queuedItem) {
 
 func (b *batcher) drain(broker int32, q *queue) {
 	for batch := b.take(q); len(batch) > 0; batch = b.take(q) {
-		items := make([]item, len(batch))
-		for i, waiter := range batch {
-			items[i] = waiter.item
-		}
-		results, err := b.send(b.ctx, broker, items)
-		for i, waiter := range batch {
+		results, err := b.send(b.ctx, broker, batch)
+		for i, it := range batch {
 			if err != nil {
-				waiter.result <- failAll(waiter.partitions, apierr.New(kerr.NetworkException, "no response from broker %d: %w", broker, err))
+				it.result <- failAll(it.partitions, apierr.New(kerr.NetworkException, "no response from broker %d: %w", broker, err))
 			} else {
-				waiter.result <- results[i]
+				it.result <- results[i]
 			}
 		}
 	}
@@ -139,23 +119,23 @@ func (b *batcher) drain(broker int32, q *queue) {
 // take returns the next request's items. If there are none, the sender must exit.
 // Responses are matched by transactional id or producer id, so a request repeats
 // neither.
-func (b *batcher) take(q *queue) (batch []queuedItem) {
+func (b *batcher) take(q *queue) (batch []item) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var (
-		later       []queuedItem
+		later       []item
 		partitions  int
 		ids         = make(map[string]bool)
 		producerIDs = make(map[int64]bool)
 	)
-	for _, waiter := range q.waiting {
+	for _, it := range q.waiting {
 		switch {
-		case waiter.ctx.Err() != nil || b.ctx.Err() != nil:
-		case partitions >= maxRequestPartitions || ids[waiter.transactionalID] || producerIDs[waiter.producer.id]:
-			later = append(later, waiter)
+		case it.ctx.Err() != nil || b.ctx.Err() != nil:
+		case partitions >= maxRequestPartitions || ids[it.transactionalID] || producerIDs[it.producer.id]:
+			later = append(later, it)
 		default:
-			ids[waiter.transactionalID], producerIDs[waiter.producer.id] = true, true
-			batch, partitions = append(batch, waiter), partitions+len(waiter.partitions)
+			ids[it.transactionalID], producerIDs[it.producer.id] = true, true
+			batch, partitions = append(batch, it), partitions+len(it.partitions)
 		}
 	}
 	if q.waiting = later; len(batch) == 0 {
@@ -186,13 +166,5 @@ func (rc responseCodes[K]) errorsFor(key K, partitions []topic.Partition) (errs 
 			errs = addError(errs, tp, err)
 		}
 	}
-	return errs
-}
-
-func addError(errs partitionErrors, tp topic.Partition, err error) partitionErrors {
-	if errs == nil {
-		errs = make(partitionErrors)
-	}
-	errs[tp] = err
 	return errs
 }

@@ -68,7 +68,7 @@ type Coordinator struct {
 // New returns a Coordinator that leads nothing yet.
 func New(options Options) *Coordinator {
 	c := &Coordinator{options: options}
-	c.markers = &markerSender{metadata: options.Metadata, caller: options.Caller, settings: options.Settings, logger: options.Logger}
+	c.markers = &markerSender{Options: options}
 	c.markers.batcher = newBatcher(c.markers.writeTxnMarkers)
 	c.verifications = newBatcher(c.sendVerifications)
 

@@ -62,11 +62,11 @@ func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeTran
 // ListTransactions lists the ids that this broker coordinates, in order.
 func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransactionsRequest) *kmsg.ListTransactionsResponse {
 	resp := &kmsg.ListTransactionsResponse{Version: req.Version}
-	f, unknown := newFilter(req, time.Now())
+	matches, unknown := parseFilters(req, time.Now())
 	var listed []kmsg.ListTransactionsResponseTransactionState
 	err := c.DoAll(ctx, func(m *stateManager) (coordinator.Position, error) {
 		for id, e := range m.entries {
-			if f.matches(e.transaction) {
+			if matches(e.transaction) {
 				out := kmsg.NewListTransactionsResponseTransactionState()
 				out.TransactionalID, out.ProducerID, out.TransactionState = id, e.producer.id, e.state.String()
 				listed = append(listed, out)
@@ -84,31 +84,24 @@ func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransa
 	return resp
 }
 
-// filter is what ListTransactions asks for. An empty set matches everything.
-type filter struct {
-	states        map[string]bool
-	producerIDs   map[int64]bool
-	minAgeMillis  int64 // negative for any age
-	currentMillis int64
-}
-
-func newFilter(req *kmsg.ListTransactionsRequest, now time.Time) (f filter, unknownStates []string) {
-	f = filter{
-		states:        make(map[string]bool),
-		producerIDs:   make(map[int64]bool),
-		minAgeMillis:  req.DurationFilterMillis,
-		currentMillis: now.UnixMilli(),
-	}
+// parseFilters returns the test that ListTransactions asks for. An empty list, or a
+// negative duration, matches everything.
+func parseFilters(req *kmsg.ListTransactionsRequest, now time.Time) (matches func(transaction) bool, unknownStates []string) {
+	states, producerIDs := map[string]bool{}, map[int64]bool{}
 	for _, name := range req.StateFilters {
-		if !f.states[name] && !isStateName(name) {
+		if !states[name] && !isStateName(name) {
 			unknownStates = append(unknownStates, name)
 		}
-		f.states[name] = true
+		states[name] = true
 	}
 	for _, id := range req.ProducerIDFilters {
-		f.producerIDs[id] = true
+		producerIDs[id] = true
 	}
-	return f, unknownStates
+	return func(t transaction) bool {
+		return (len(states) == 0 || states[t.state.String()]) &&
+			(len(producerIDs) == 0 || producerIDs[t.producer.id]) &&
+			(req.DurationFilterMillis < 0 || now.UnixMilli()-t.startMillis > req.DurationFilterMillis)
+	}, unknownStates
 }
 
 // isStateName also accepts Dead and PrepareEpochFence, which Kafka has only in memory.
@@ -119,10 +112,4 @@ func isStateName(name string) bool {
 		}
 	}
 	return false
-}
-
-func (f filter) matches(t transaction) bool {
-	return (len(f.states) == 0 || f.states[t.state.String()]) &&
-		(len(f.producerIDs) == 0 || f.producerIDs[t.producer.id]) &&
-		(f.minAgeMillis < 0 || f.currentMillis-t.startMillis > f.minAgeMillis)
 }

@@ -3,7 +3,6 @@ package txn
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
-	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
@@ -30,25 +28,21 @@ const (
 
 // markerSender sends transaction markers to the leaders of their partitions.
 type markerSender struct {
-	metadata *metadata.Cache
-	caller   Caller
-	settings *config.Live
-	logger   *slog.Logger
-	batcher  *batcher
+	Options
+	batcher *batcher
 }
 
 // pendingTxn is a prepared transaction whose markers are being sent.
 type pendingTxn struct {
 	transactionalID string
-	transaction
-	metadataMayLag   bool
+	entry
 	coordinatorEpoch func() int32
 	// progress is called with the remaining partitions after each attempt that leaves some.
 	progress func(pendingMarkers []topic.Partition)
 }
 
 func (m *markerSender) knowsAll(partitions []topic.Partition) bool {
-	cluster := m.metadata.Snapshot()
+	cluster := m.Metadata.Snapshot()
 	return !slices.ContainsFunc(partitions, func(tp topic.Partition) bool {
 		_, known := cluster.Partition(tp)
 		return !known
@@ -65,7 +59,7 @@ func (m *markerSender) send(ctx context.Context, txn pendingTxn) bool {
 		began    = time.Now()
 	)
 	for pendingMarkers, failures := txn.partitions, 0; ; failures++ {
-		changed, cluster := m.metadata.Changed(), m.metadata.Snapshot()
+		changed, cluster := m.Metadata.Changed(), m.Metadata.Snapshot()
 		_, hasMetadata := cluster.Topic(topic.TransactionState)
 		unknownIsDeleted := hasMetadata && (!txn.metadataMayLag || time.Since(began) >= metadataLagLimit)
 		failed := m.sendOnce(ctx, txn, pendingMarkers, cluster, unknownIsDeleted)
@@ -78,7 +72,7 @@ func (m *markerSender) send(ctx context.Context, txn pendingTxn) bool {
 			return false
 		}
 		if !reported && time.Since(began) >= slowMarkersThreshold {
-			m.logger.Warn("cannot write a transaction's markers; retrying", "transactional_id", txn.transactionalID,
+			m.Logger.Warn("cannot write a transaction's markers; retrying", "transactional_id", txn.transactionalID,
 				"partitions", len(pendingMarkers), "first", pendingMarkers[0].String(), "error", failed[pendingMarkers[0]])
 			reported = true
 		}
@@ -109,7 +103,7 @@ func (m *markerSender) sendOnce(ctx context.Context, txn pendingTxn, partitions 
 	for _, await := range results {
 		for tp, err := range await() {
 			if needsNoMarker(err) {
-				m.logger.Warn("a partition cannot take a transaction's marker; skipping it",
+				m.Logger.Warn("a partition cannot take a transaction's marker; skipping it",
 					"transactional_id", txn.transactionalID, "partition", tp.String(), "error", err)
 			} else {
 				failed = addError(failed, tp, err)
@@ -129,7 +123,7 @@ func needsNoMarker(err error) bool {
 
 // writeTxnMarkers is the sendFunc for markers.
 func (m *markerSender) writeTxnMarkers(ctx context.Context, broker int32, items []item) ([]partitionErrors, error) {
-	req := &kmsg.WriteTxnMarkersRequest{Version: m.settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.WriteTxnMarkers)}
+	req := &kmsg.WriteTxnMarkersRequest{Version: m.Settings.Broker().InterBrokerProtocol.RequestVersion(kmsg.WriteTxnMarkers)}
 	for _, it := range items {
 		marker := kmsg.WriteTxnMarkersRequestMarker{ProducerID: it.producer.id, ProducerEpoch: it.producer.epoch}
 		marker.Committed, marker.CoordinatorEpoch = it.commit, it.coordinatorEpoch
@@ -138,7 +132,7 @@ func (m *markerSender) writeTxnMarkers(ctx context.Context, broker int32, items 
 		}
 		req.Markers = append(req.Markers, marker)
 	}
-	resp, err := m.caller.Broker(ctx, broker, req)
+	resp, err := m.Caller.Broker(ctx, broker, req)
 	if err != nil {
 		return nil, err
 	}

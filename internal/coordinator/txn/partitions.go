@@ -36,3 +36,25 @@ func byTopic(partitions []topic.Partition) iter.Seq2[string, []int32] {
 		}
 	}
 }
+
+// partitionErrors holds an error for each partition that failed. Nil means none did.
+type partitionErrors = map[topic.Partition]error
+
+func failAll(partitions []topic.Partition, err error) partitionErrors {
+	if err == nil {
+		return nil
+	}
+	errs := make(partitionErrors, len(partitions))
+	for _, tp := range partitions {
+		errs[tp] = err
+	}
+	return errs
+}
+
+func addError(errs partitionErrors, tp topic.Partition, err error) partitionErrors {
+	if errs == nil {
+		errs = make(partitionErrors)
+	}
+	errs[tp] = err
+	return errs
+}

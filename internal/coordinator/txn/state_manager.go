@@ -128,8 +128,7 @@ func (m *stateManager) sendMarkersAndComplete(ctx context.Context, id string, pr
 	}
 	sent := m.markers.send(ctx, pendingTxn{
 		transactionalID:  id,
-		transaction:      prepared.transaction,
-		metadataMayLag:   prepared.metadataMayLag,
+		entry:            prepared,
 		coordinatorEpoch: m.shard.Epoch,
 		progress: func(pendingMarkers []topic.Partition) {
 			_ = do(func() error { m.entries[id].pendingMarkers = pendingMarkers; return nil }) // fails only when ctx has ended

@@ -2,7 +2,10 @@ package coordinator
 
 import (
 	"context"
+	"errors"
+	"time"
 
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -28,4 +31,97 @@ type Appended struct {
 	Base, End int64
 	// Wait returns once the batch may be acknowledged under acks=all.
 	Wait func(context.Context) error
+}
+
+// Record is one change to the state. A nil Value deletes the key.
+type Record struct{ Key, Value []byte }
+
+// Producer identifies the owner of a transaction.
+type Producer struct {
+	ID    int64
+	Epoch int16
+}
+
+// Write appends records as one batch, so that all of them commit or none. Call
+// it from an operation, and change the state only if it succeeds. It does not
+// wait for replication. Its errors are those of Runtime.Do, and the log's own,
+// such as MESSAGE_TOO_LARGE.
+func (s *Shard) Write(records ...Record) (Position, error) {
+	return s.write(record.BuilderOptions{Codec: s.codec}, records)
+}
+
+// WriteInTransaction is Write for records that count only if the producer's
+// transaction commits.
+func (s *Shard) WriteInTransaction(producer Producer, records ...Record) (Position, error) {
+	return s.write(record.BuilderOptions{
+		Codec:         s.codec,
+		ProducerID:    producer.ID,
+		ProducerEpoch: producer.Epoch,
+		Transactional: true,
+	}, records)
+}
+
+// WriteTombstones deletes keys, in batches of about batchBytes. After each batch
+// is appended, it calls deleted for the keys in it. Call it from an operation.
+func WriteTombstones[K any](s *Shard, keys []K, batchBytes int, encode func(K) []byte, deleted func(K, Position)) error {
+	const recordOverhead = 16
+	for len(keys) > 0 {
+		var tombstones []Record
+		for size := 0; len(tombstones) < len(keys) && size < batchBytes; {
+			key := encode(keys[len(tombstones)])
+			tombstones = append(tombstones, Record{Key: key})
+			size += len(key) + recordOverhead
+		}
+		position, err := s.Write(tombstones...)
+		if err != nil {
+			return err
+		}
+		for _, key := range keys[:len(tombstones)] {
+			deleted(key, position)
+		}
+		keys = keys[len(tombstones):]
+	}
+	return nil
+}
+
+// WriteMarker is Write for the marker that ends the producer's transaction.
+func (s *Shard) WriteMarker(producer Producer, marker record.Marker) (Position, error) {
+	return s.append(record.AppendMarker(nil, producer.ID, producer.Epoch, marker, time.Now().UnixMilli()))
+}
+
+func (s *Shard) write(opts record.BuilderOptions, records []Record) (Position, error) {
+	if len(records) == 0 {
+		return 0, nil
+	}
+	builder, now := record.NewBuilder(opts), time.Now().UnixMilli()
+	for _, r := range records {
+		builder.Add(now, r.Key, r.Value)
+	}
+	return s.append(builder.Finish())
+}
+
+func (s *Shard) append(batch []byte) (Position, error) {
+	if s.ctx.Err() != nil {
+		return 0, s.errUnloaded()
+	}
+	appended, err := s.log.Append(s.partition, s.Epoch(), batch)
+	if err != nil {
+		// A failed append may still have written the batch.
+		if bounds, boundsErr := s.log.Bounds(s.partition); boundsErr == nil && bounds.End != s.end {
+			return 0, s.reloadAfter(err)
+		}
+		return 0, s.translateError(err)
+	}
+	if appended.Base != s.end {
+		return 0, s.reloadAfter(errors.New("something else wrote to it"))
+	}
+	s.end, s.lastAppend = appended.End, appended
+	return Position(appended.End), nil
+}
+
+// reloadAfter reloads the partition, because the state no longer matches the log.
+func (s *Shard) reloadAfter(cause error) error {
+	s.logger.Warn("a coordinator partition's log has changed unexpectedly; loading it again", "cause", cause)
+	s.reload()
+	return s.errUnloaded()
 }

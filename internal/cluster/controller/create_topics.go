@@ -87,25 +87,9 @@ func (r *request) create(ctx context.Context, names []string, validateOnly bool,
 		return slices.Repeat([]error{err}, len(names))
 	}
 	if !validateOnly {
-		r.awaitAccepted(ctx, names, errs, (*core.State).Initialized, "every partition had a leader")
+		r.awaitTopics(ctx, names, errs, (*core.State).Initialized, "every partition had a leader")
 	}
 	return errs
-}
-
-// awaitAccepted waits for the topics that have no error, and sets one for those that time out.
-func (r *request) awaitAccepted(ctx context.Context, names []string, errs []error, finished func(*core.State, string) bool, goal string) {
-	var accepted []string
-	for i, name := range names {
-		if errs[i] == nil {
-			accepted = append(accepted, name)
-		}
-	}
-	timedOut := r.awaitTopics(ctx, accepted, finished)
-	for i, name := range names {
-		if errs[i] == nil && timedOut[name] {
-			errs[i] = errTimedOut(goal)
-		}
-	}
 }
 
 func (c *Controller) parseNewTopic(t kmsg.CreateTopicsRequestTopic) newTopic {

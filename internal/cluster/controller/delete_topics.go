@@ -26,7 +26,7 @@ func (c *Controller) DeleteTopics(ctx context.Context, req *kmsg.DeleteTopicsReq
 	if err != nil {
 		results = deletions{names: make([]string, len(targets)), errs: slices.Repeat([]error{err}, len(targets))}
 	}
-	r.awaitAccepted(ctx, results.names, results.errs, func(s *core.State, name string) bool { return !s.Visible(name) }, "the topic was deleted")
+	r.awaitTopics(ctx, results.names, results.errs, func(s *core.State, name string) bool { return !s.Visible(name) }, "the topic was deleted")
 
 	resp := req.ResponseKind().(*kmsg.DeleteTopicsResponse)
 	for i, target := range targets {

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -91,31 +92,25 @@ func (r *request) awaitBrokers(ctx context.Context) bool {
 	return r.handled.delivery.Wait(ctx)
 }
 
-// awaitTopics waits until finished holds for each topic, and the brokers have been
-// updated. It returns the topics that timed out.
-func (r *request) awaitTopics(ctx context.Context, names []string, finished func(*core.State, string) bool) map[string]bool {
+// awaitTopics waits until finished holds for each topic that has no error, and the
+// brokers have been updated. It sets the error of those that time out before goal.
+func (r *request) awaitTopics(ctx context.Context, names []string, errs []error, finished func(*core.State, string) bool, goal string) {
 	ctx, cancel := context.WithDeadline(ctx, r.deadline)
 	defer cancel()
-	timedOut := map[string]bool{}
-	for _, name := range names {
-		timedOut[name] = true
+	var waiting []int
+	for i := range names {
+		if errs[i] == nil {
+			waiting = append(waiting, i)
+		}
 	}
-	for len(timedOut) > 0 && ctx.Err() == nil {
-		done, err := runDecision(ctx, r, func(s *core.State) (done []string) {
-			for _, name := range names {
-				if finished(s, name) {
-					done = append(done, name)
-				}
-			}
-			return done
+	for len(waiting) > 0 && ctx.Err() == nil {
+		unfinished, err := runDecision(ctx, r, func(s *core.State) []int {
+			return slices.DeleteFunc(slices.Clone(waiting), func(i int) bool { return finished(s, names[i]) })
 		})
 		if err != nil || !r.awaitBrokers(ctx) {
 			break
 		}
-		for _, name := range done {
-			delete(timedOut, name)
-		}
-		if len(timedOut) > 0 {
+		if waiting = unfinished; len(waiting) > 0 {
 			select {
 			case <-r.handled.progress:
 			case <-r.term.ended:
@@ -123,5 +118,7 @@ func (r *request) awaitTopics(ctx context.Context, names []string, finished func
 			}
 		}
 	}
-	return timedOut
+	for _, i := range waiting {
+		errs[i] = errTimedOut(goal)
+	}
 }

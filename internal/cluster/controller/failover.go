@@ -144,11 +144,11 @@ func (c *candidate) elect(ctx context.Context) (electedEpoch, error) {
 
 // runTerm acts as the controller until it must resign.
 func (c *candidate) runTerm(ctx context.Context, won electedEpoch) error {
-	var guard sync.WaitGroup
-	defer guard.Wait()
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
 	ctx, resign := context.WithCancelCause(ctx)
 	defer resign(nil)
-	guard.Go(func() { resign(c.awaitControllerChange(ctx)) })
+	watcher.Go(func() { resign(c.awaitControllerChange(ctx)) })
 
 	t := newTerm(c.Controller, c.session, won, ctx.Done())
 	t.log.Info("elected controller")

@@ -201,7 +201,7 @@ func FuzzRecords(f *testing.F) {
 			for !g.effects.tickAt.IsZero() {
 				g.tick(g.effects.tickAt)
 			}
-			equal(t, "the phase in the end", g.state, empty)
+			equal(t, "the state in the end", g.state, empty)
 		}
 	})
 }

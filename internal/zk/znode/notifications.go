@@ -13,7 +13,7 @@ const (
 	// NotificationExpiry is how long a notification is kept for slow brokers, as in Kafka.
 	NotificationExpiry = 15 * time.Minute
 	purgesPerMulti     = 100
-	followRetryDelay   = time.Second
+	stepRetryDelay     = time.Second
 )
 
 // OnChildChange calls step at once, and again whenever the children of one of parents
@@ -38,7 +38,7 @@ func OnChildChange(ctx context.Context, s Session, parents []string, step func(c
 			return
 		} else if err != nil {
 			report(err)
-			retry = time.After(followRetryDelay)
+			retry = time.After(stepRetryDelay)
 		}
 		select {
 		case <-changed:

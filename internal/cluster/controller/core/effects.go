@@ -80,8 +80,8 @@ type pending struct {
 	partitions []*partition
 	// topics holds, for each topic to write, the operations that go with it.
 	topics map[*topicState]Write
-	// deletionMarks create znodes under /admin/delete_topics, in the same stage as topics.
-	deletionMarks []Write
+	// queuedDeletions create znodes under /admin/delete_topics, in the same stage as topics.
+	queuedDeletions []Write
 	// partitionDeletes, and then final, are written after the partition states.
 	partitionDeletes, final []Write
 	brokersChanged          bool
@@ -150,7 +150,7 @@ func (s *State) Effects() Effects {
 func (s *State) Persisted() { clear(s.bounced) }
 
 func (s *State) topicWrites() []Write {
-	writes := s.pending.deletionMarks
+	writes := s.pending.queuedDeletions
 	for _, t := range slices.SortedFunc(maps.Keys(s.pending.topics), (*topicState).compare) {
 		write, path, data := s.pending.topics[t], znode.TopicPath(t.name), t.stored().Encode()
 		if t.version == noZnode {

@@ -16,7 +16,7 @@ func (s *State) DeleteTopic(name string) error {
 	case len(t.partitions) == 0:
 		return t.errCorrupt()
 	case !t.queuedForDeletion:
-		s.pending.deletionMarks = append(s.pending.deletionMarks, Write{znode.Create(znode.DeleteTopicPath(name), nil)})
+		s.pending.queuedDeletions = append(s.pending.queuedDeletions, Write{znode.Create(znode.DeleteTopicPath(name), nil)})
 		s.queueDeletion(t)
 	}
 	return nil

@@ -218,7 +218,7 @@ func TestCompactionAndRetentionFollowSettingsChangedLive(t *testing.T) {
 	c.CreateTopic(harness.NewTopic{Name: "table", Assignment: "0", Configs: []string{"segment.ms=1"}})
 	client := c.Client()
 	admin, start := kadm.NewClient(client), time.Now().Add(-time.Hour).Truncate(time.Second)
-	// Record n is stamped n seconds after began, so each has a segment to itself.
+	// Record n is stamped n seconds after start, so each has a segment to itself.
 	written := 0
 	write := func(pairs ...string) {
 		for _, pair := range pairs {

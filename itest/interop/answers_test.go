@@ -11,7 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/recorded"
 )
 
-// The ordinary tests hold Klamm to the same scripts.
+// The ordinary tests run the same scripts against Klamm.
 func TestKafkaGivesTheRecordedAnswers(t *testing.T) {
 	needJVMs(t, 1)
 	if os.Getenv("KLAMM_TEST_RECORD") != "1" {

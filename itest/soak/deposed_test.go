@@ -29,7 +29,7 @@ func TestAConsumerThatReturnsToADeposedLeaderMissesNothing(t *testing.T) {
 
 	readmit()
 	heal := network.Reject(clients, harness.Hosts{successor.String()})
-	harness.Await(t, "the consumer to believe the deposed leader", func() error { return harness.Same(load.FetchedFromDeposedLeader(), true) })
+	harness.Await(t, "the consumer to fetch from the deposed leader", func() error { return harness.Same(load.FetchedFromDeposedLeader(), true) })
 	heal()
 	rejoin()
 	reconnect()

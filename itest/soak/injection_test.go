@@ -126,13 +126,13 @@ func (r *round) inject(ctx context.Context, f fault, seed uint64) {
 func (in *injection) during(target any, apply func()) {
 	in.injected = true
 	in.checker.Logf("FAULT: %s: %v", in.name, target)
-	in.countInForce(1)
-	defer in.countInForce(-1)
+	in.countActive(1)
+	defer in.countActive(-1)
 	apply()
 	in.checker.Logf("OVER: %s: %v", in.name, target)
 }
 
-func (r *round) countInForce(change int) {
+func (r *round) countActive(change int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.active > 0 {

@@ -66,9 +66,12 @@ func faultKinds() []string {
 // ended.
 func (c *cluster) injectFaults(ctx context.Context) {
 	all := []fault{
-		injection.kill, injection.cutPower, injection.cutPower, injection.cutPowerEverywhere, injection.replaceDisk, injection.crashAtOperation, injection.crashAtOperation, injection.controlledRestart,
-		injection.fillDisk, injection.failDisk, injection.pause, injection.partitionOneWay, injection.partitionOneWay, injection.isolate, injection.delayLink, injection.cutConnections,
-		injection.expireSession, injection.cutOffFromStore, injection.stopStore, injection.loseStoreResponses, injection.deposeController, injection.faultDuringWrite, injection.faultDuringWrite, injection.stallISRExpansion,
+		injection.kill, injection.cutPower, injection.cutPower, injection.cutPowerEverywhere, injection.replaceDisk,
+		injection.crashAtOperation, injection.crashAtOperation, injection.controlledRestart,
+		injection.fillDisk, injection.failDisk, injection.pause,
+		injection.partitionOneWay, injection.partitionOneWay, injection.isolate, injection.delayLink, injection.cutConnections,
+		injection.expireSession, injection.cutOffFromStore, injection.stopStore, injection.loseStoreResponses,
+		injection.deposeController, injection.faultDuringWrite, injection.faultDuringWrite, injection.stallISRExpansion,
 	}
 	// Each seed gets only some kinds, so that none always masks a bug that another would
 	// show.

@@ -21,8 +21,8 @@ const (
 // writeTrigger fires when a broker makes a matching znode write, so that a fault hits in
 // the middle of an operation.
 type writeTrigger struct {
-	writePhase writePhase
-	matches    func(znode.Op) bool
+	phase   writePhase
+	matches func(znode.Op) bool
 	// stall is how long the write is then delayed in that phase.
 	stall time.Duration
 	fired chan triggeredWrite
@@ -39,34 +39,34 @@ type writeTriggers struct {
 }
 
 // fire fires the first matching trigger, and returns how long the writer must stall.
-func (all *writeTriggers) fire(p *process, ops []znode.Op, now writePhase) time.Duration {
+func (all *writeTriggers) fire(p *process, ops []znode.Op, phase writePhase) time.Duration {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	for i, a := range all.waiting {
-		if at := slices.IndexFunc(ops, a.matches); a.writePhase == now && at >= 0 {
+	for i, trigger := range all.waiting {
+		if at := slices.IndexFunc(ops, trigger.matches); trigger.phase == phase && at >= 0 {
 			all.waiting = slices.Delete(all.waiting, i, i+1)
-			a.fired <- triggeredWrite{p.m, ops[at]}
-			return a.stall + time.Millisecond
+			trigger.fired <- triggeredWrite{p.m, ops[at]}
+			return trigger.stall + time.Millisecond
 		}
 	}
 	return 0
 }
 
-func (c *cluster) awaitWrite(a *writeTrigger) (triggeredWrite, bool) {
+func (c *cluster) awaitWrite(trigger *writeTrigger) (triggeredWrite, bool) {
 	const longestWait = 6 * time.Second
 	all := &c.writeTriggers
-	a.fired = make(chan triggeredWrite, 1)
+	trigger.fired = make(chan triggeredWrite, 1)
 	all.mu.Lock()
-	all.waiting = append(all.waiting, a)
+	all.waiting = append(all.waiting, trigger)
 	all.mu.Unlock()
 	select {
-	case hit := <-a.fired:
-		c.recordFault(writeStalls, fmt.Sprintf("%s's write to %s is held for %v %s", hit.writer.name, hit.op.Path, a.stall.Round(time.Millisecond), a.writePhase))
+	case hit := <-trigger.fired:
+		c.recordFault(writeStalls, fmt.Sprintf("%s's write to %s is held for %v %s", hit.writer.name, hit.op.Path, trigger.stall.Round(time.Millisecond), trigger.phase))
 		return hit, true
 	case <-time.After(longestWait):
 		all.mu.Lock()
 		defer all.mu.Unlock()
-		all.waiting = slices.DeleteFunc(all.waiting, func(other *writeTrigger) bool { return other == a })
+		all.waiting = slices.DeleteFunc(all.waiting, func(other *writeTrigger) bool { return other == trigger })
 		return triggeredWrite{}, false
 	}
 }
@@ -76,7 +76,7 @@ func (c *cluster) awaitWrite(a *writeTrigger) (triggeredWrite, bool) {
 func (in injection) faultDuringWrite() {
 	under := pick(in.random, "/", znode.TopicsPath, znode.TopicsPath, znode.TopicsPath+"/data", znode.TopicsPath+"/scratch", "/admin", znode.ControllerPath, znode.BrokerIDsPath)
 	hit, ok := in.c.awaitWrite(&writeTrigger{
-		writePhase: pick(in.random, beforeWrite, afterWrite), stall: pick(in.random, 0, in.duration/2),
+		phase: pick(in.random, beforeWrite, afterWrite), stall: pick(in.random, 0, in.duration/2),
 		matches: func(op znode.Op) bool { return op.Kind != znode.OpCheck && strings.HasPrefix(op.Path, under) },
 	})
 	if !ok {
@@ -93,7 +93,7 @@ func (in injection) faultDuringWrite() {
 // added replica from fetching.
 func (in injection) stallISRExpansion() {
 	in.duration += sessionTimeout
-	hit, ok := in.c.awaitWrite(&writeTrigger{writePhase: afterWrite, stall: in.duration, matches: in.c.monitor.expandedISR})
+	hit, ok := in.c.awaitWrite(&writeTrigger{phase: afterWrite, stall: in.duration, matches: in.c.monitor.expandedISR})
 	if ok {
 		state, _ := stateIn(hit.op)
 		in.m, in.peer = in.c.machines[state.ISR[len(state.ISR)-1]], in.c.machines[state.Leader]

@@ -48,7 +48,7 @@ func (p *partition) updateFollowerFetchState(replicaID int32, leaderEnd int64, f
 func (p *partition) maybeShrinkISR() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.state != leading || len(p.tracker.Followers()) == 0 {
+	if p.state != leading || len(p.tracker.Followers()) == 0 && len(p.tracker.ISR()) == 1 {
 		return
 	}
 	view := p.view()

@@ -252,3 +252,23 @@ func TestAFollowerThatHasEnteredTheISRKeepsFetchingOnAFullDisk(t *testing.T) {
 		want(c, "the low watermark", deleteRecords(leader, 1).LowWatermark, 1)
 	})
 }
+
+// Kafka's ZooKeeper controller ends a reassignment in three steps: it announces the
+// new replicas, shrinks the ISR, and stores the replicas. If it dies after the
+// first, its successor can elect a removed replica.
+func TestNothingIsCommittedWhileTheISRNamesARemovedReplica(t *testing.T) {
+	runCluster(t, 2, func(c *cluster) {
+		c.elect(1, 2).commit("a")
+		codes := c.holdAlterPartition()
+		c.replicas = []int32{1}
+		write := c.elect(1, 2).write("b")
+		waitOutBackoffs()
+		c.wantLogs("a@0", 2)
+		want(c, "done", write.Done(), false)
+
+		close(codes)
+		waitOutBackoffs()
+		c.wantISR(1)
+		want(c, "done", write.Done(), true)
+	})
+}

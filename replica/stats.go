@@ -55,7 +55,7 @@ func (p *partition) addTo(stats *Stats) {
 	}
 
 	stats.Leaders++
-	inSync, followers := p.tracker.InSyncCount(), p.tracker.Followers()
+	inSync, followers := len(p.tracker.ISR()), p.tracker.Followers()
 	if inSync < len(followers)+1-len(p.role.Adding) {
 		stats.UnderReplicated++
 	}

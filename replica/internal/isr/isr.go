@@ -86,8 +86,9 @@ func (t *Tracker) setReplicas(replicas []int32, now time.Time) {
 	t.followers = followers
 }
 
-// isRemoved reports whether a broker is no longer among the replicas. The ISR
-// can name one until it next changes.
+// isRemoved reports whether a broker is no longer among the replicas. Kafka's
+// ZooKeeper controller removes it from the ISR only afterwards, and stores the new
+// replicas last. Until it has left the ISR, the next controller could elect it.
 func (t *Tracker) isRemoved(id int32) bool { return id != t.leader && t.Follower(id) == nil }
 
 // EpochStart is the first offset of this leader epoch.
@@ -116,18 +117,8 @@ func (t *Tracker) Follower(id int32) *Follower {
 // min.insync.replicas, but never more than the number of replicas.
 func (t *Tracker) EffectiveMinISR(minISR int) int { return min(minISR, len(t.followers)+1) }
 
-// InSyncCount is the number of replicas in the confirmed ISR.
-func (t *Tracker) InSyncCount() (count int) {
-	for _, id := range t.isr {
-		if !t.isRemoved(id) {
-			count++
-		}
-	}
-	return count
-}
-
 // HasMinISR reports whether the confirmed ISR may commit records.
-func (t *Tracker) HasMinISR(minISR int) bool { return t.InSyncCount() >= t.EffectiveMinISR(minISR) }
+func (t *Tracker) HasMinISR(minISR int) bool { return len(t.isr) >= t.EffectiveMinISR(minISR) }
 
 // View is the leader's present state and settings, as the rules need them.
 type View struct {
@@ -142,7 +133,7 @@ type View struct {
 
 // HighWatermark is the offset below which records are committed.
 func (t *Tracker) HighWatermark(v View) int64 {
-	if !t.HasMinISR(v.MinISR) {
+	if !t.HasMinISR(v.MinISR) || slices.ContainsFunc(t.isr, t.isRemoved) {
 		return v.HighWatermark
 	}
 	committed := v.End
@@ -171,8 +162,7 @@ func (t *Tracker) ProposeExpand(f *Follower, v View) *Proposal {
 	if !t.mayPropose(v.Now) || t.InISR(f.ID) || f.End < max(v.HighWatermark, t.epochStart) || !v.Alive(f.ID) {
 		return nil
 	}
-	isr := slices.DeleteFunc(slices.Clone(t.isr), t.isRemoved)
-	return t.propose(Proposal{ISR: append(isr, f.ID), Added: f.ID, AddedBrokerEpoch: f.brokerEpoch})
+	return t.propose(Proposal{ISR: append(slices.Clone(t.isr), f.ID), Added: f.ID, AddedBrokerEpoch: f.brokerEpoch})
 }
 
 // ProposeShrink returns an ISR shrink that removes the out-of-sync replicas, or nil

@@ -254,15 +254,16 @@ func TestAReplicaThatIsRemovedAndAddedAgainStartsOver(t *testing.T) {
 	wantISR(t, l.expand(2))
 }
 
-func TestARemovedReplicaThatTheISRStillNamesCountsForNothing(t *testing.T) {
-	l := newLeader(0, 1, 3)
-	l.End, l.MinISR = 10, 2
-	l.update(8, []int32{1, 2}, 1, 3)
-	l.wantCommitted(t, 0) // under min ISR
+func TestARemovedReplicaHoldsTheHighWatermarkUntilItLeavesTheISR(t *testing.T) {
+	l := newLeader(0, 1, 2, 3)
+	l.End = 10
 	l.fetch(2, 10)
-	wantISR(t, l.expand(2), 1, 2)
+	l.update(8, []int32{1, 2}, 1, 2, 3)
+	l.wantCommitted(t, 0)
 
-	l.update(9, []int32{1}, 1, 3)
+	shrink := l.ProposeShrink(l.View)
+	wantISR(t, shrink, 1, 2)
+	l.wantCommitted(t, 0)
+	l.Confirm(shrink.ISR, 9)
 	l.wantCommitted(t, 10)
-	wantISR(t, l.ProposeShrink(l.View), 1)
 }

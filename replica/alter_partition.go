@@ -196,13 +196,14 @@ func (change proposal) handleResponse(result kmsg.AlterPartitionResponseTopicPar
 			p.tracker.Confirm(result.ISR, result.PartitionEpoch)
 			p.notifyLocked(fetchsession.StateChanged)
 		})
-	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
-		// Only these two errors guarantee that no attempt was applied.
+	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code, kerr.InvalidRequest.Code:
+		// Only these errors guarantee that no attempt was applied: a controller
+		// gives them after it has found the partition epoch unchanged.
 		change.ifPending(func(p *partition) {
 			p.tracker.Reject(time.Now())
 			p.notifyLocked(0)
 		})
-	case kerr.FencedLeaderEpoch.Code, kerr.InvalidUpdateVersion.Code, kerr.InvalidRequest.Code,
+	case kerr.FencedLeaderEpoch.Code, kerr.InvalidUpdateVersion.Code,
 		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.NewLeaderElected.Code:
 		// Our state is stale. The proposal stays pending, which is safe, until the
 		// controller sends a newer role.

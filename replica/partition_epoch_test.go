@@ -272,3 +272,37 @@ func TestNothingIsCommittedWhileTheISRNamesARemovedReplica(t *testing.T) {
 		want(c, "done", write.Done(), true)
 	})
 }
+
+// A controller that takes over during a reassignment can announce fewer replicas
+// under the partition epoch that an AlterPartition response has already brought.
+func TestAnExpansionByARemovedReplicaWaitsForTheController(t *testing.T) {
+	for name, code := range map[string]int16{
+		"Kafka's ZooKeeper controller applies it": 0,
+		"Klamm's controller rejects it":           kerr.IneligibleReplica.Code,
+		"a KRaft controller rejects it":           kerr.InvalidRequest.Code,
+	} {
+		t.Run(name, func(t *testing.T) {
+			runCluster(t, 3, func(c *cluster) {
+				roles, leader := c.nextEpoch(1), c.brokers[1]
+				c.apply(roles, 1, 2)
+				waitOutBackoffs()
+				codes := c.holdAlterPartition()
+				c.apply(roles, 3)
+				waitOutBackoffs()
+
+				roles[0].PartitionEpoch, roles[0].Replicas, roles[0].ISR = c.partitionEpoch, []int32{1, 2}, []int32{1, 2}
+				c.apply(roles, 1)
+				write := leader.write("a")
+				waitOutBackoffs()
+				want(c, "done before the response", write.Done(), false)
+
+				want(c, "proposals", len(c.proposals), 2)
+				codes <- code
+				close(codes)
+				waitOutBackoffs()
+				want(c, "done", write.Done(), true)
+				c.wantISR(1, 2)
+			})
+		})
+	}
+}

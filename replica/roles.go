@@ -125,8 +125,8 @@ func (m *Manager) applyRole(role metadata.Role) error {
 // updateRole applies a later partition epoch within the present leader epoch.
 // Delayed requests and fetches in progress carry on.
 //
-// A KRaft controller changes the replicas in this way. A ZooKeeper controller
-// does not, but after a failover it repeats each role with the latest ISR, which
+// A KRaft controller changes the replicas in this way. A ZooKeeper controller, after
+// a failover, repeats each role with the stored replicas and the latest ISR, which
 // also settles an AlterPartition whose response was lost. Kafka answers that with
 // STALE_CONTROLLER_EPOCH, so only a change of the replicas counts as a success.
 func (m *Manager) updateRole(p *partition, role metadata.Role) error {

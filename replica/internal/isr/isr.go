@@ -46,22 +46,17 @@ func NewTracker(role metadata.Role, epochStart int64, now time.Time) *Tracker {
 	return t
 }
 
-// Update applies a role of the same leader epoch.
-// It reports false, and changes nothing, if it knows a later partition epoch. An
-// equal one is applied, because an AlterPartition response can bring the epoch
-// first, and does not carry the replicas.
+// Update applies a role of the same leader epoch. It reports false, and changes
+// nothing, if it knows a later partition epoch. An equal one is applied, because an
+// AlterPartition response can bring the epoch first, and does not carry the replicas.
 func (t *Tracker) Update(role metadata.Role, now time.Time) bool {
-	switch {
-	case role.PartitionEpoch < t.partitionEpoch:
+	if role.PartitionEpoch < t.partitionEpoch {
 		return false
-	case role.PartitionEpoch > t.partitionEpoch:
+	}
+	if role.PartitionEpoch > t.partitionEpoch {
 		// A pending proposal names an older partition epoch. Either this ISR
 		// already reflects it, or the controller will never apply it.
 		t.Confirm(role.ISR, role.PartitionEpoch)
-	case t.pending != nil && t.pending.Added >= 0 && !slices.Contains(role.Replicas, t.pending.Added):
-		// A proposal that can still be applied stays pending, unless all that
-		// it adds is a broker that is no replica, and so cannot be elected.
-		t.pending = nil
 	}
 	t.setReplicas(role.Replicas, now)
 	return true
@@ -85,11 +80,6 @@ func (t *Tracker) setReplicas(replicas []int32, now time.Time) {
 	}
 	t.followers = followers
 }
-
-// isRemoved reports whether a broker is no longer among the replicas. Kafka's
-// ZooKeeper controller removes it from the ISR only afterwards, and stores the new
-// replicas last. Until it has left the ISR, the next controller could elect it.
-func (t *Tracker) isRemoved(id int32) bool { return id != t.leader && t.Follower(id) == nil }
 
 // EpochStart is the first offset of this leader epoch.
 func (t *Tracker) EpochStart() int64 { return t.epochStart }
@@ -133,7 +123,7 @@ type View struct {
 
 // HighWatermark is the offset below which records are committed.
 func (t *Tracker) HighWatermark(v View) int64 {
-	if !t.HasMinISR(v.MinISR) || slices.ContainsFunc(t.isr, t.isRemoved) {
+	if !t.HasMinISR(v.MinISR) || t.hasRemovedReplica() {
 		return v.HighWatermark
 	}
 	committed := v.End
@@ -143,6 +133,15 @@ func (t *Tracker) HighWatermark(v View) int64 {
 		}
 	}
 	return max(committed, v.HighWatermark)
+}
+
+// hasRemovedReplica reports whether the maximal ISR names a broker that is no longer
+// a replica, and so cannot fetch. Kafka's ZooKeeper controller announces the new
+// replicas before it shrinks the ISR, and stores them last. If it dies in between,
+// the next controller can elect that broker.
+func (t *Tracker) hasRemovedReplica() bool {
+	removed := func(id int32) bool { return id != t.leader && t.Follower(id) == nil }
+	return slices.ContainsFunc(t.isr, removed) || t.pending != nil && slices.ContainsFunc(t.pending.ISR, removed)
 }
 
 // waitsFor covers the maximal ISR, the union of the confirmed and the proposed one,

@@ -214,19 +214,20 @@ func TestOnlyALaterPartitionEpochSettlesAProposal(t *testing.T) {
 	l.wantCommitted(t, 0)
 }
 
-func TestAProposalToAddARemovedReplicaIsDropped(t *testing.T) {
-	for _, partitionEpoch := range []int32{7, 8} {
-		l := newLeader(0, 1)
-		l.fetch(2, 0)
-		expand := l.expand(2)
-		l.End = 10
-		if l.update(partitionEpoch, []int32{1, 3}, 1); l.IsPending(expand) {
-			t.Fatalf("the proposal is still pending at partition epoch %d", partitionEpoch)
-		}
-		l.wantCommitted(t, 10)
-		l.fetch(3, 10)
-		wantISR(t, l.expand(3), 1, 3)
+func TestAProposalToAddARemovedReplicaHoldsTheHighWatermarkUntilItIsSettled(t *testing.T) {
+	l := newLeader(0, 1)
+	l.fetch(2, 0)
+	expand := l.expand(2)
+	l.End = 10
+	if l.update(7, []int32{1, 3}, 1); !l.IsPending(expand) {
+		t.Fatal("a proposal that can still be applied was dropped")
 	}
+	l.wantCommitted(t, 0)
+
+	l.update(8, []int32{1, 3}, 1)
+	l.wantCommitted(t, 10)
+	l.fetch(3, 10)
+	wantISR(t, l.expand(3), 1, 3)
 }
 
 func TestAFollowerThatStaysKeepsItsFetchState(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"syscall"
 
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/server/internal/api"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )
@@ -54,7 +53,7 @@ func (s *Server) serve(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		sockets[l.Name], ports[l.Name] = socket, int32(bound.Port())
+		sockets[l.Listener], ports[l.Listener] = socket, int32(bound.Port())
 	}
 	if err := s.register(ctx, ports); err != nil {
 		return err
@@ -92,11 +91,7 @@ func (s *Server) register(ctx context.Context, ports map[string]int32) error {
 		return fmt.Errorf("finding a host name to advertise: %w", err)
 	}
 	s.advertised = static.Advertise(hostname, ports)
-	var endpoints []endpoint.Endpoint
-	for _, l := range s.advertised {
-		endpoints = append(endpoints, endpoint.Endpoint{Listener: l.Name, Protocol: l.Protocol, Host: l.Host, Port: l.Port})
-	}
-	return s.member.Register(ctx, endpoints, static.Rack)
+	return s.member.Register(ctx, s.advertised, static.Rack)
 }
 
 // sizeBuffers leaves a size that is not positive to the kernel's own tuning.

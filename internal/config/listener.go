@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -13,24 +12,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
-// Listener is one entry of listeners or advertised.listeners.
-type Listener struct {
-	// Name is in upper case.
-	Name string
-	// Host is empty for every interface. An IPv6 address has no brackets.
-	Host string
-	// Port is 0 to let the kernel choose.
-	Port     int32
-	Protocol endpoint.SecurityProtocol
-}
-
-// Address returns host:port, for package net.
-func (l Listener) Address() string {
-	return net.JoinHostPort(l.Host, strconv.Itoa(int(l.Port)))
-}
-
-// String returns NAME://host:port.
-func (l Listener) String() string { return l.Name + "://" + l.Address() }
+// Listener is one entry of listeners or advertised.listeners. Its Host is empty
+// for every interface, and has no brackets. Its Port is 0 to let the kernel choose.
+type Listener = endpoint.Endpoint
 
 // Advertise returns the addresses to publish: AdvertisedListeners, with
 // hostname for an empty host and the bound port, by listener name, for port 0.
@@ -42,7 +26,7 @@ func (b *Broker) Advertise(hostname string, boundPorts map[string]int32) []Liste
 			l.Host = hostname
 		}
 		if l.Port == 0 {
-			l.Port = boundPorts[l.Name]
+			l.Port = boundPorts[l.Listener]
 		}
 	}
 	return listeners
@@ -66,12 +50,12 @@ func parseListeners(text string, protocols map[string]string) ([]Listener, error
 		if err != nil {
 			return nil, fmt.Errorf("the port of %q must be from 0 to 65535", item)
 		}
-		l := Listener{Name: strings.ToUpper(match[1]), Host: match[2], Port: int32(port)}
-		switch l.Protocol, err = endpoint.ParseSecurityProtocol(protocols[l.Name]); {
+		l := Listener{Listener: strings.ToUpper(match[1]), Host: match[2], Port: int32(port)}
+		switch l.Protocol, err = endpoint.ParseSecurityProtocol(protocols[l.Listener]); {
 		case err != nil:
-			return nil, fmt.Errorf("listener %q is missing from listener.security.protocol.map", l.Name)
-		case hasListener(listeners, l.Name):
-			return nil, fmt.Errorf("two listeners are named %q", l.Name)
+			return nil, fmt.Errorf("listener %q is missing from listener.security.protocol.map", l.Listener)
+		case hasListener(listeners, l.Listener):
+			return nil, fmt.Errorf("two listeners are named %q", l.Listener)
 		}
 		listeners = append(listeners, l)
 	}
@@ -82,13 +66,13 @@ func parseListeners(text string, protocols map[string]string) ([]Listener, error
 }
 
 func hasListener(listeners []Listener, name string) bool {
-	return slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name })
+	return slices.ContainsFunc(listeners, func(l Listener) bool { return l.Listener == name })
 }
 
 func listenerNames(listeners []Listener) string {
 	names := make([]string, len(listeners))
 	for i, l := range listeners {
-		names[i] = l.Name
+		names[i] = l.Listener
 	}
 	return strings.Join(names, ", ")
 }
@@ -98,7 +82,7 @@ func checkPorts(listeners []Listener) error {
 	for i, a := range listeners {
 		for _, b := range listeners[:i] {
 			if a.Port != 0 && a.Port == b.Port && !differInIPVersion(a.Host, b.Host) {
-				return fmt.Errorf("%s and %s share port %d, which only an IPv4 and an IPv6 address may do", b.Name, a.Name, a.Port)
+				return fmt.Errorf("%s and %s share port %d, which only an IPv4 and an IPv6 address may do", b.Listener, a.Listener, a.Port)
 			}
 		}
 	}
@@ -174,8 +158,8 @@ func readListeners(v *view, b *Broker) *settingError {
 		return v.errorAt(advertised, err)
 	}
 	for _, l := range b.AdvertisedListeners {
-		if !hasListener(b.Listeners, l.Name) {
-			return v.errorf(advertised, "%q must be one of the listeners: %s", l.Name, listenerNames(b.Listeners))
+		if !hasListener(b.Listeners, l.Listener) {
+			return v.errorf(advertised, "%q must be one of the listeners: %s", l.Listener, listenerNames(b.Listeners))
 		}
 		if l.Host == "0.0.0.0" {
 			return v.errorf(advertised, "clients cannot connect to 0.0.0.0; give advertised.listeners a host that they can reach")

@@ -10,12 +10,12 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
-// prefix returns the prefix of the settings that apply to this listener only.
-func (l Listener) prefix() string { return "listener.name." + strings.ToLower(l.Name) + "." }
+// listenerPrefix begins the settings that apply to one listener only.
+func listenerPrefix(l Listener) string { return "listener.name." + strings.ToLower(l.Listener) + "." }
 
-// isOverride reports whether name overrides the setting base for this listener.
-func (l Listener) isOverride(name string, base *setting) bool {
-	switch rest, prefixed := strings.CutPrefix(name, l.prefix()); {
+// isOverride reports whether name overrides the setting base for l.
+func isOverride(l Listener, name string, base *setting) bool {
+	switch rest, prefixed := strings.CutPrefix(name, listenerPrefix(l)); {
 	case !prefixed:
 		return false
 	case rest == base.name:
@@ -30,9 +30,9 @@ func (l Listener) isOverride(name string, base *setting) bool {
 func readListenerLimits(v *view, b *Broker) *settingError {
 	b.MaxConnectionsByListener = map[string]int{}
 	for _, l := range b.Listeners {
-		name := l.prefix() + "max.connections"
+		name := listenerPrefix(l) + "max.connections"
 		if layer := v.layerOf(name); layer != nil {
-			b.MaxConnectionsByListener[l.Name], _ = strconv.Atoi(trim(layer.values[name])) // already validated
+			b.MaxConnectionsByListener[l.Listener], _ = strconv.Atoi(trim(layer.values[name])) // already validated
 		}
 	}
 	return nil
@@ -44,7 +44,7 @@ func (r *resolved) securityWarnings() (warnings []Warning) {
 	v, b := r.view, r.broker
 	unmatched := slices.DeleteFunc(slices.Sorted(maps.Keys(v.layers[0].values)), func(name string) bool {
 		base := listenerBase(name)
-		return base == nil || !base.perListener || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.isOverride(name, base) })
+		return base == nil || !base.perListener || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return isOverride(l, name, base) })
 	})
 	if len(unmatched) > 0 {
 		warnings = append(warnings, noEffectWarning(unmatched)+"; a listener's prefix has its name in lower case")
@@ -52,9 +52,9 @@ func (r *resolved) securityWarnings() (warnings []Warning) {
 
 	const clientAuth = "ssl.client.auth"
 	for _, l := range b.Listeners {
-		if l.Protocol == endpoint.SASLSSL && v.text(clientAuth) != "none" && !v.isSet(l.prefix()+clientAuth) {
+		if l.Protocol == endpoint.SASLSSL && v.text(clientAuth) != "none" && !v.isSet(listenerPrefix(l)+clientAuth) {
 			warnings = append(warnings, Warning(fmt.Sprintf("%s does not apply to SASL_SSL listeners; to ask for certificates on %s, set %s%[1]s",
-				clientAuth, l.Name, l.prefix())))
+				clientAuth, l.Listener, listenerPrefix(l))))
 		}
 	}
 

@@ -71,7 +71,7 @@ func TestOrdinaryFile(t *testing.T) {
 	expect(t, "id", b.ID, 4)
 	expect(t, "embedded", b.Embedded(), false)
 	expect(t, "directories", b.LogDirs, []string{"/data/a", "/data/b"})
-	expect(t, "listeners", b.Listeners, []Listener{{Name: "PLAINTEXT", Port: 9092}})
+	expect(t, "listeners", b.Listeners, []Listener{{Listener: "PLAINTEXT", Port: 9092}})
 	expect(t, "auto-creation", b.AutoCreateTopics, false)
 	expect(t, "socket buffers", []int{b.SocketSendBufferBytes, b.SocketReceiveBufferBytes}, []int{102400, 0})
 	expect(t, "connection timeout", b.ZooKeeperConnectionTimeout, 18*time.Second)
@@ -115,7 +115,7 @@ func TestEmbeddedDefaults(t *testing.T) {
 	b := mustLoad(t).Broker()
 	expect(t, "embedded", b.Embedded(), true)
 	expect(t, "id", b.ID, 0)
-	expect(t, "advertised", b.AdvertisedListeners, []Listener{{Name: "PLAINTEXT", Host: "127.0.0.1", Port: 9092}})
+	expect(t, "advertised", b.AdvertisedListeners, []Listener{{Listener: "PLAINTEXT", Host: "127.0.0.1", Port: 9092}})
 	expect(t, "directories", b.LogDirs, []string{"./klamm-data"})
 	expect(t, "replicas", []int{int(b.OffsetsTopicReplicationFactor), int(b.TransactionTopicReplicationFactor), b.TransactionTopicMinISR}, []int{1, 1, 1})
 

@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -21,7 +22,7 @@ import (
 func update(controller int32, brokers []int32, topics ...Topic) Update {
 	u := Update{ControllerID: controller, Topics: topics}
 	for _, id := range brokers {
-		u.Brokers = append(u.Brokers, Broker{ID: id, Endpoints: []Endpoint{{Listener: "INNER", Host: fmt.Sprint("broker-", id), Port: 9092}}})
+		u.Brokers = append(u.Brokers, Broker{ID: id, Endpoints: []endpoint.Endpoint{{Listener: "INNER", Host: fmt.Sprint("broker-", id), Port: 9092}}})
 	}
 	return u
 }

@@ -2,12 +2,11 @@ package metadata
 
 import (
 	"cmp"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -35,14 +34,7 @@ type sortedTopics struct {
 type Broker struct {
 	ID        int32
 	Rack      string // empty if it has none
-	Endpoints []Endpoint
-}
-
-// Endpoint is the address that a broker advertises for one listener.
-type Endpoint struct {
-	Listener string
-	Host     string
-	Port     int32
+	Endpoints []endpoint.Endpoint
 }
 
 // Topic is a topic with at least one partition.
@@ -78,7 +70,7 @@ func (s *Snapshot) Broker(id int32) (Broker, bool) {
 }
 
 // Endpoint finds a live broker's endpoint for a listener.
-func (s *Snapshot) Endpoint(brokerID int32, listener string) (Endpoint, bool) {
+func (s *Snapshot) Endpoint(brokerID int32, listener string) (endpoint.Endpoint, bool) {
 	b, _ := s.Broker(brokerID)
 	return b.Endpoint(listener)
 }
@@ -123,14 +115,11 @@ func position(partitions []*Partition, index int32) (int, bool) {
 }
 
 // Endpoint finds the broker's endpoint for a listener.
-func (b Broker) Endpoint(listener string) (Endpoint, bool) {
+func (b Broker) Endpoint(listener string) (endpoint.Endpoint, bool) {
 	for _, e := range b.Endpoints {
 		if e.Listener == listener {
 			return e, true
 		}
 	}
-	return Endpoint{}, false
+	return endpoint.Endpoint{}, false
 }
-
-// Address returns host:port.
-func (e Endpoint) Address() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/applier"
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
@@ -270,7 +271,7 @@ func TestTheOldestVersionsAreUnderstood(t *testing.T) {
 		b.handle(&kmsg.UpdateMetadataRequest{Version: 2, BrokerEpoch: -1, LiveBrokers: []kmsg.UpdateMetadataRequestLiveBroker{
 			{ID: 7, Rack: new("east"), Endpoints: []kmsg.UpdateMetadataRequestLiveBrokerEndpoint{{Host: "h", Port: 1, SecurityProtocol: 1}}}, {ID: 3},
 		}})
-		expect(c, "version 2", b.cache.Snapshot().Brokers(), []metadata.Broker{{ID: 3}, {ID: 7, Rack: "east", Endpoints: []metadata.Endpoint{{Listener: "SSL", Host: "h", Port: 1}}}})
+		expect(c, "version 2", b.cache.Snapshot().Brokers(), []metadata.Broker{{ID: 3}, {ID: 7, Rack: "east", Endpoints: []endpoint.Endpoint{{Listener: "SSL", Host: "h", Port: 1, Protocol: endpoint.SSL}}}})
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
 // decodeUpdateMetadata reads any version, and keeps nothing of req.
@@ -54,10 +55,6 @@ func newPartition(state *kmsg.UpdateMetadataRequestTopicPartition) *metadata.Par
 	}
 }
 
-// defaultListeners names the listener of each security protocol, for requests
-// from before listeners had names.
-var defaultListeners = map[int16]string{0: "PLAINTEXT", 1: "SSL", 2: "SASL_PLAINTEXT", 3: "SASL_SSL"}
-
 func liveBrokers(req *kmsg.UpdateMetadataRequest) []metadata.Broker {
 	brokers := make([]metadata.Broker, len(req.LiveBrokers))
 	for i, live := range req.LiveBrokers {
@@ -66,11 +63,12 @@ func liveBrokers(req *kmsg.UpdateMetadataRequest) []metadata.Broker {
 			b.Rack = *live.Rack
 		}
 		for _, e := range live.Endpoints {
-			listener := cmp.Or(e.ListenerName, defaultListeners[e.SecurityProtocol])
-			b.Endpoints = append(b.Endpoints, metadata.Endpoint{Listener: listener, Host: e.Host, Port: e.Port})
+			// Before listeners had names, each was known by its protocol.
+			protocol := endpoint.SecurityProtocol(e.SecurityProtocol)
+			b.Endpoints = append(b.Endpoints, endpoint.Endpoint{Listener: cmp.Or(e.ListenerName, protocol.String()), Host: e.Host, Port: e.Port, Protocol: protocol})
 		}
 		if req.Version == 0 && len(b.Endpoints) == 0 {
-			b.Endpoints = []metadata.Endpoint{{Listener: defaultListeners[0], Host: live.Host, Port: live.Port}}
+			b.Endpoints = []endpoint.Endpoint{{Listener: endpoint.Plaintext.String(), Host: live.Host, Port: live.Port}}
 		}
 		brokers[i] = b
 	}

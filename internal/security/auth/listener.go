@@ -60,9 +60,9 @@ func NewListeners(b *config.Broker, javaOptions string) (Listeners, error) {
 	for _, address := range b.Listeners {
 		l := &Listener{
 			Protocol:    address.Protocol,
-			interBroker: address.Name == b.InterBrokerListener || address.Name == b.ControlPlaneListener,
+			interBroker: address.Listener == b.InterBrokerListener || address.Listener == b.ControlPlaneListener,
 		}
-		scope := listenerScope{b.Security.Lookup, strings.ToLower(address.Name)}
+		scope := listenerScope{b.Security.Lookup, strings.ToLower(address.Listener)}
 		var errTLS, errSASL error
 		if l.Protocol.UsesTLS() {
 			errTLS = l.readTLS(scope)
@@ -71,9 +71,9 @@ func NewListeners(b *config.Broker, javaOptions string) (Listeners, error) {
 			errSASL = l.readSASL(scope, file)
 		}
 		if err := errors.Join(errTLS, errSASL); err != nil {
-			errs = append(errs, fmt.Errorf("listener %s: %w", address.Name, err))
+			errs = append(errs, fmt.Errorf("listener %s: %w", address.Listener, err))
 		}
-		listeners[address.Name] = l
+		listeners[address.Listener] = l
 	}
 	return listeners, errors.Join(errs...)
 }

@@ -18,7 +18,6 @@ import (
 
 // join connects to the metadata store, and learns the cluster's id and the broker's.
 func (s *Server) join(ctx context.Context) error {
-	static := s.settings.Broker()
 	var stored *membership.Identity
 	if identity, ok := s.store.Identity(); ok {
 		stored = new(membership.Identity(identity))
@@ -27,15 +26,7 @@ func (s *Server) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.member, err = membership.Join(ctx, membership.Options{
-		Store:               tree,
-		Stored:              stored,
-		BrokerID:            static.ID,
-		GenerateBrokerID:    static.GenerateID,
-		MaxReservedBrokerID: static.MaxReservedID,
-		SessionTimeout:      static.ZooKeeperSessionTimeout,
-		Logger:              s.log,
-	})
+	s.member, err = membership.Join(ctx, membership.Options{Store: tree, Stored: stored, Settings: s.settings.Broker(), Logger: s.log})
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,8 @@ import (
 // cluster if there is none. Log directories of another cluster or broker are
 // refused before anything is written.
 func Join(ctx context.Context, options Options) (*Member, error) {
-	m := newMember(options)
+	m := &Member{store: options.Store, settings: options.Settings, log: options.Logger, brokerID: options.Settings.ID, changed: make(chan struct{})}
+	m.epoch.Store(NoEpoch)
 	if stored := options.Stored; stored != nil {
 		m.clusterID = stored.ClusterID
 		if m.brokerID < 0 {
@@ -23,7 +24,7 @@ func Join(ctx context.Context, options Options) (*Member, error) {
 			return nil, fmt.Errorf("broker.id is %d, but the log directories belong to broker %d (see their meta.properties)", m.brokerID, stored.BrokerID)
 		}
 	}
-	if m.brokerID < 0 && !options.GenerateBrokerID {
+	if m.brokerID < 0 && !m.settings.GenerateID {
 		return nil, errors.New("broker.id is not set, and broker.id.generation.enable is false")
 	}
 	if err := m.withSession(ctx, m.sessionExpiry(), m.resolveIDs); err != nil {
@@ -61,9 +62,9 @@ func (m *Member) resolveIDs(ctx context.Context, session znode.Session) error {
 		case err != nil:
 			return err
 		case m.brokerID < 0:
-			id := int64(m.options.MaxReservedBrokerID) + int64(results[len(results)-1].Stat.Version)
+			id := int64(m.settings.MaxReservedID) + int64(results[len(results)-1].Stat.Version)
 			if id > math.MaxInt32 {
-				return fmt.Errorf("reserved.broker.max.id=%d leaves no broker id to generate", m.options.MaxReservedBrokerID)
+				return fmt.Errorf("reserved.broker.max.id=%d leaves no broker id to generate", m.settings.MaxReservedID)
 			}
 			m.brokerID = int32(id)
 		}

@@ -11,7 +11,6 @@
 package membership
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
@@ -27,13 +27,11 @@ import (
 // NoEpoch is a broker's epoch before it first registers.
 const NoEpoch int64 = -1
 
-const (
-	// expirySlack is how long after its timeout a session may linger. ZooKeeper
-	// raises a timeout to two ticks and expires on a tick, commonly of 2 or 3 s.
-	expirySlack = 8 * time.Second
+// expirySlack is how long after its timeout a session may linger. ZooKeeper
+// raises a timeout to two ticks and expires on a tick, commonly of 2 or 3 s.
+const expirySlack = 8 * time.Second
 
-	probeInterval = time.Second
-)
+const probeInterval = time.Second
 
 var registerRetry = backoff.Exponential{First: 100 * time.Millisecond, Max: 5 * time.Second}
 
@@ -48,22 +46,16 @@ type Identity struct {
 type Options struct {
 	Store znode.Store
 	// Stored is nil if the log directories are new.
-	Stored *Identity
-	// BrokerID is broker.id, or negative if that is not set.
-	BrokerID int32
-	// GenerateBrokerID is broker.id.generation.enable.
-	GenerateBrokerID bool
-	// MaxReservedBrokerID is reserved.broker.max.id. Generated ids lie above it.
-	MaxReservedBrokerID int32
-	// SessionTimeout is zookeeper.session.timeout.ms.
-	SessionTimeout time.Duration
-	Logger         *slog.Logger
+	Stored   *Identity
+	Settings *config.Broker
+	Logger   *slog.Logger
 }
 
 // Member is one broker's place in the cluster. Register, Run and Close are
 // called in that order; the other methods are safe at any time.
 type Member struct {
-	options   Options
+	store     znode.Store
+	settings  *config.Broker
 	log       *slog.Logger
 	clusterID string
 	brokerID  int32
@@ -236,41 +228,36 @@ func (m *Member) WhileAnswering(ctx context.Context, step func(context.Context) 
 		if err != nil {
 			return err
 		}
-		stepCtx, giveUp := context.WithCancel(ctx)
-		silent := make(chan bool)
-		go func() {
-			stoppedAnswering := m.stopsAnswering(stepCtx, session)
-			if stoppedAnswering {
-				giveUp()
-			}
-			silent <- stoppedAnswering
-		}()
+		stepCtx, cancel := context.WithCancelCause(ctx)
+		var prober sync.WaitGroup
+		prober.Go(func() { cancel(m.awaitSilence(stepCtx, session)) })
 		err = step(stepCtx)
-		giveUp()
-		switch stoppedAnswering := <-silent; {
+		cancel(nil)
+		prober.Wait()
+		switch cause := context.Cause(stepCtx); {
 		case err == nil || ctx.Err() != nil:
 			return err
-		case stoppedAnswering:
-			return errNoAnswer(m.sessionExpiry())
+		case !errors.Is(cause, context.Canceled):
+			return cause
 		case !ended(session):
 			return err
 		}
 	}
 }
 
-// stopsAnswering probes the session until ctx ends or a probe goes unanswered.
-func (m *Member) stopsAnswering(ctx context.Context, session znode.Session) bool {
+// awaitSilence probes the session until ctx ends or a probe goes unanswered.
+func (m *Member) awaitSilence(ctx context.Context, session znode.Session) error {
 	for {
 		select {
 		case <-ctx.Done():
-			return false
+			return ctx.Err()
 		case <-time.After(probeInterval):
 		}
 		bounded, cancel := context.WithTimeout(ctx, m.sessionExpiry())
 		err := session.Sync(bounded)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) {
-			return true
+			return errNoAnswer(m.sessionExpiry())
 		}
 	}
 }
@@ -282,7 +269,7 @@ func (m *Member) liveSession(ctx context.Context) (znode.Session, error) {
 	if err := m.Close(); err != nil {
 		return nil, err
 	}
-	session, err := m.options.Store.Connect(ctx)
+	session, err := m.store.Connect(ctx)
 	if err == nil {
 		m.publish(session, m.Epoch(), false)
 	}
@@ -290,7 +277,9 @@ func (m *Member) liveSession(ctx context.Context) (znode.Session, error) {
 }
 
 // sessionExpiry is how long a dead broker's session can last.
-func (m *Member) sessionExpiry() time.Duration { return m.options.SessionTimeout + expirySlack }
+func (m *Member) sessionExpiry() time.Duration {
+	return m.settings.ZooKeeperSessionTimeout + expirySlack
+}
 
 func ended(session znode.Session) bool {
 	select {
@@ -299,15 +288,4 @@ func ended(session znode.Session) bool {
 	default:
 		return false
 	}
-}
-
-func newMember(options Options) *Member {
-	m := &Member{
-		options:  options,
-		log:      cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		brokerID: options.BrokerID,
-		changed:  make(chan struct{}),
-	}
-	m.epoch.Store(NoEpoch)
-	return m
 }

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/storetest"
@@ -55,8 +56,8 @@ func (c *cluster) wantLogged(text string, times int) {
 
 func (c *cluster) options(brokerID int32, stored *Identity) Options {
 	return Options{
-		Store: c.Store, Stored: stored, BrokerID: brokerID, GenerateBrokerID: true, MaxReservedBrokerID: 1000,
-		SessionTimeout: sessionTimeout, Logger: slog.New(slog.NewTextHandler(c, nil)),
+		Settings: &config.Broker{ID: brokerID, GenerateID: true, MaxReservedID: 1000, ZooKeeperSessionTimeout: sessionTimeout},
+		Store:    c.Store, Stored: stored, Logger: slog.New(slog.NewTextHandler(c, nil)),
 	}
 }
 
@@ -164,7 +165,7 @@ func TestAWrongIdentityIsRefusedBeforeAnyWrite(t *testing.T) {
 		refuse(c.options(1, foreign), `"theirs"`, ours)
 		refuse(c.options(2, &Identity{ClusterID: ours, BrokerID: 1}), "broker.id is 2", "broker 1")
 		noID := c.options(-1, nil)
-		noID.GenerateBrokerID = false
+		noID.Settings.GenerateID = false
 		refuse(noID, "broker.id.generation.enable")
 		storetest.Write(t, c.onlooker, znode.Set(znode.ClusterIDPath, []byte("edited"), 0))
 		refuse(c.options(1, nil), znode.ClusterIDPath)
@@ -174,7 +175,7 @@ func TestAWrongIdentityIsRefusedBeforeAnyWrite(t *testing.T) {
 func TestAGeneratedIDNeverOverflows(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *cluster) {
 		options := c.options(-1, nil)
-		options.MaxReservedBrokerID = math.MaxInt32
+		options.Settings.MaxReservedID = math.MaxInt32
 		_, err := Join(t.Context(), options)
 		wantError(t, err, "reserved.broker.max.id")
 	})

@@ -2,11 +2,13 @@ package membership
 
 import (
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/testing/zktest"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
 	"github.com/klamm-mq/klamm/internal/zk/storetest"
@@ -19,7 +21,7 @@ func startOnce(t *testing.T, options StoreOptions) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := Join(t.Context(), Options{Store: store, Stored: options.Stored, SessionTimeout: time.Minute})
+	m, err := Join(t.Context(), Options{Store: store, Stored: options.Stored, Settings: &config.Broker{ZooKeeperSessionTimeout: time.Minute}, Logger: slog.New(slog.DiscardHandler)})
 	if err == nil {
 		err = errors.Join(m.Register(t.Context(), at(1), ""), m.Close())
 	}

@@ -18,12 +18,8 @@ import (
 	"github.com/klamm-mq/klamm/protocol"
 )
 
-const (
-	defaultCallTimeout = 30 * time.Second
-
-	// connectionsPerBroker bounds the calls in flight to one broker. More wait.
-	connectionsPerBroker = 16
-)
+// connectionsPerBroker bounds the calls in flight to one broker. More wait.
+const connectionsPerBroker = 16
 
 var retry = backoff.Exponential{First: 10 * time.Millisecond, Max: time.Second}
 
@@ -39,7 +35,7 @@ type CallerOptions struct {
 	Listener string // the inter-broker listener's name
 	Dial     func(ctx context.Context, address string) (net.Conn, error)
 	ClientID string
-	Timeout  time.Duration // of one try, connecting included; 30 s by default
+	Timeout  time.Duration // of one try, connecting included
 	// IdleTimeout, if positive, is how long an unused connection is kept.
 	IdleTimeout time.Duration
 }
@@ -71,7 +67,6 @@ type idleConn struct {
 
 // NewCaller returns a Caller with no connections yet.
 func NewCaller(options CallerOptions) *Caller {
-	options.Timeout = cmp.Or(options.Timeout, defaultCallTimeout)
 	c := &Caller{options: options, peers: make(map[int32]*peer)}
 	c.open, c.close = context.WithCancel(context.Background())
 	return c
@@ -259,4 +254,26 @@ func (p *peer) closeIdle() {
 		conn.Close()
 	}
 	p.idle = nil
+}
+
+// isNotController reports whether a response sends the caller elsewhere. It knows
+// the four APIs by which a broker calls the controller.
+func isNotController(resp kmsg.Response) bool {
+	switch resp := resp.(type) {
+	case *kmsg.AlterPartitionResponse:
+		return notController(resp.ErrorCode)
+	case *kmsg.AllocateProducerIDsResponse:
+		return notController(resp.ErrorCode)
+	case *kmsg.ControlledShutdownResponse:
+		return notController(resp.ErrorCode)
+	case *kmsg.CreateTopicsResponse:
+		return slices.ContainsFunc(resp.Topics, func(t kmsg.CreateTopicsResponseTopic) bool { return notController(t.ErrorCode) })
+	}
+	return false
+}
+
+// notController includes STALE_CONTROLLER_EPOCH, which is how Kafka answers when it
+// loses the role while a request waits, or gets a ControlledShutdown without it.
+func notController(code int16) bool {
+	return code == kerr.NotController.Code || code == kerr.StaleControllerEpoch.Code
 }

@@ -75,7 +75,7 @@ func (s *Source) submit(conn controllerConn, epochs applier.Epochs, change appli
 	}
 	s.conn = conn
 	if epochs != previous {
-		s.unverified = snapshot
+		s.unverified.Store(snapshot)
 		signal(s.epochsChanged)
 	}
 	s.cancelNewReplicas(change.Stops)

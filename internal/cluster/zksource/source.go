@@ -14,7 +14,10 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/klamm-mq/klamm/internal/cluster/applier"
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
@@ -52,22 +55,22 @@ type Source struct {
 
 	// Each of these has room for one signal to a goroutine of Run.
 	replicasQueued, epochsChanged chan struct{}
+	// unverified is the snapshot from before the epochs last changed.
+	unverified atomic.Pointer[metadata.Snapshot]
 
 	// mu orders the controller's requests, and guards the rest.
 	mu          sync.Mutex
 	conn        controllerConn
 	newReplicas []*newReplicas
-	// unverified is the snapshot from before the epochs last changed.
-	unverified *metadata.Snapshot
 }
 
 // New returns a Source that has read nothing yet.
 func New(opts Options) *Source {
 	s := &Source{opts: opts, replicasQueued: make(chan struct{}, 1), epochsChanged: make(chan struct{}, 1)}
 	s.configs = configWatcher{Options: opts, applied: map[string]znode.Stat{}}
-	s.configs.init(s.configs.read, znode.ConfigChangesPath)
+	s.configs.watcher = watcher{parents: []string{znode.ConfigChangesPath}, apply: s.configs.read, lock: semaphore.NewWeighted(1)}
 	s.acls = aclWatcher{Options: opts, applied: map[acl.Pattern]bool{}}
-	s.acls.init(s.acls.read, literalChanges, prefixedChanges)
+	s.acls.watcher = watcher{parents: []string{literalChanges, prefixedChanges}, apply: s.acls.read, lock: semaphore.NewWeighted(1)}
 	return s
 }
 

@@ -15,9 +15,7 @@ import (
 // reach this broker. A controller announces a deletion only while it is under way,
 // and a broker misses nothing for as long as both epochs stay the same.
 func (s *Source) removeMissingTopics(ctx context.Context, session znode.Session) error {
-	s.mu.Lock()
-	snapshot := s.unverified
-	s.mu.Unlock()
+	snapshot := s.unverified.Load()
 	if snapshot == nil || len(snapshot.Topics()) == 0 {
 		return nil
 	}
@@ -32,12 +30,7 @@ func (s *Source) removeMissingTopics(ctx context.Context, session znode.Session)
 		_, exists := slices.BinarySearch(existing, t.Name)
 		return exists
 	})})
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.unverified == snapshot {
-		s.unverified = nil
-	}
+	s.unverified.CompareAndSwap(snapshot, nil)
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
@@ -20,26 +21,20 @@ type watcher struct {
 	apply func(ctx context.Context, session znode.Session, notifications []znode.Node, all bool) error
 
 	// lock is held from a read until it is applied, so that an older read never
-	// overwrites a newer one. It is a channel, so that a waiter can give up.
-	lock chan struct{}
+	// overwrites a newer one. It is a semaphore, so that a waiter can give up.
+	lock *semaphore.Weighted
 	// synced is the session in which all nodes were last read.
 	synced znode.Session
 	// seen has the creation time of each notification that was applied, by path.
 	seen map[string]int64
 }
 
-func (w *watcher) init(apply func(context.Context, znode.Session, []znode.Node, bool) error, parents ...string) {
-	w.parents, w.apply, w.lock = parents, apply, make(chan struct{}, 1)
-}
-
 func (w *watcher) locked(ctx context.Context, work func() error) error {
-	select {
-	case w.lock <- struct{}{}:
-		defer func() { <-w.lock }()
-		return work()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := w.lock.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer w.lock.Release(1)
+	return work()
 }
 
 // run catches up after each notification, and whenever the children of one of

@@ -71,13 +71,13 @@ func (s *Server) loadMetadata(ctx context.Context) error {
 		},
 	})
 	s.users = &users.Admin{Cache: credentials, Store: s.source.Users(), Timeout: static.RequestTimeout, Logger: s.log}
-	s.configs = dynconfig.New(dynconfig.Options{
+	s.configs = &dynconfig.Service{
 		BrokerID: s.id, Live: s.settings, Store: s.source.Configs(), Logger: s.log, LogLevel: &s.logLevel,
 		TopicExists: func(name string) bool {
 			_, exists := s.metadata.Snapshot().Topic(name)
 			return exists
 		},
-	})
+	}
 
 	if err := s.member.WhileAnswering(ctx, s.source.LoadConfigs); err != nil {
 		return fmt.Errorf("reading the cluster's settings: %w", err)

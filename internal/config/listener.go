@@ -41,7 +41,7 @@ var (
 // parseListeners reads NAME://host:port entries.
 func parseListeners(text string, protocols map[string]string) ([]Listener, error) {
 	var listeners []Listener
-	for _, item := range nonEmpty(splitList(text)) {
+	for _, item := range SplitList(text) {
 		match := listenerPattern.FindStringSubmatch(item)
 		if match == nil {
 			return nil, fmt.Errorf("%q must have the form NAME://host:port", item)
@@ -99,7 +99,7 @@ func differInIPVersion(hostA, hostB string) bool {
 // IPv6 address.
 func parsePairs(text string) (map[string]string, bool) {
 	pairs := map[string]string{}
-	for _, item := range nonEmpty(splitList(text)) {
+	for _, item := range SplitList(text) {
 		colon := strings.LastIndexByte(item, ':')
 		if colon < 0 {
 			return nil, false

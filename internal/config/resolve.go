@@ -75,7 +75,7 @@ func readLogDirs(v *view, b *Broker) *settingError {
 	if _, ok := v.lookup(name); !ok {
 		name = "log.dir"
 	}
-	b.LogDirs = nonEmpty(splitList(v.text(name)))
+	b.LogDirs = SplitList(v.text(name))
 	if len(b.LogDirs) == 0 {
 		return v.errorf(name, "must name at least one directory")
 	}
@@ -173,7 +173,7 @@ func (r *resolved) topicView(overrides map[string]string) *view {
 
 func readTopic(v *view) *Topic {
 	t := fill[Topic](v)
-	policy := splitList(v.text("cleanup.policy"))
+	policy := SplitList(v.text("cleanup.policy"))
 	t.Delete, t.Compact = slices.Contains(policy, "delete"), slices.Contains(policy, "compact")
 	t.LogAppendTime = v.text("message.timestamp.type") == "LogAppendTime"
 	for name, limit := range map[string]*time.Duration{

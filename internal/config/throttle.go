@@ -20,7 +20,7 @@ func (t ThrottledReplicas) Contains(partition, broker int32) bool {
 }
 
 func parseThrottledReplicas(text string) (ThrottledReplicas, bool) {
-	items := nonEmpty(splitList(text))
+	items := SplitList(text)
 	if strings.Join(items, "") == "*" {
 		return ThrottledReplicas{all: true}, true
 	}

@@ -60,7 +60,7 @@ func (k kind) canonical(text string) (string, bool) {
 		x, ok := parseDouble(text)
 		return formatDouble(x), ok
 	case listKind:
-		return strings.Join(splitList(text), ","), true
+		return strings.Join(splitKeepingEmpty(text), ","), true
 	default:
 		return text, true
 	}
@@ -88,7 +88,8 @@ func trim(text string) string {
 	return strings.TrimFunc(text, func(r rune) bool { return r <= ' ' })
 }
 
-func splitList(text string) []string {
+// splitKeepingEmpty splits a list at its commas, as Kafka does.
+func splitKeepingEmpty(text string) []string {
 	if text = trim(text); text == "" {
 		return nil
 	}
@@ -98,6 +99,9 @@ func splitList(text string) []string {
 	}
 	return items
 }
+
+// SplitList returns the items of a comma-separated list that are not empty.
+func SplitList(text string) []string { return nonEmpty(splitKeepingEmpty(text)) }
 
 func nonEmpty(items []string) []string {
 	return slices.DeleteFunc(items, func(item string) bool { return item == "" })
@@ -200,7 +204,7 @@ func oneOfFunc(choices []string, equal func(a, b string) bool) option {
 		s.validator = textValidator(names, isChoice)
 		if s.kind == listKind {
 			s.validator = textValidator("a list of "+names, func(value string) bool {
-				return !slices.ContainsFunc(splitList(value), func(item string) bool { return !isChoice(item) })
+				return !slices.ContainsFunc(splitKeepingEmpty(value), func(item string) bool { return !isChoice(item) })
 			})
 		}
 	}

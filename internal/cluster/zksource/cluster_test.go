@@ -149,9 +149,9 @@ func (c *cluster) unloadedBroker(id int32, settings ...string) *broker {
 	})
 	changes.Attach(b, b)
 	b.Source = New(Options{Member: b, Applier: changes, Settings: b.live, Cache: b.cache, HasLog: b.hasLog, Logger: logger})
-	b.Service = dynconfig.New(dynconfig.Options{
+	b.Service = &dynconfig.Service{
 		BrokerID: id, Live: b.live, Store: b.Configs(), TopicExists: func(name string) bool { return name != "missing" }, Logger: logger, LogLevel: &b.logLevel,
-	})
+	}
 	b.users = users.Admin{Cache: credentials, Store: b.Users(), Timeout: time.Minute, Logger: logger}
 	return b
 }

@@ -59,7 +59,7 @@ func (s *Service) IncrementalAlterConfigs(ctx context.Context, req *kmsg.Increme
 // alterAll returns the outcome of each alteration. Those that succeed are in
 // force on this broker when it returns.
 func (s *Service) alterAll(ctx context.Context, alterations []alteration, validateOnly bool) []error {
-	ctx, cancel := context.WithTimeout(ctx, s.opts.Live.Broker().RequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.Live.Broker().RequestTimeout)
 	defer cancel()
 
 	mentions := make(map[resource]int, len(alterations))
@@ -82,8 +82,8 @@ func (s *Service) alterAll(ctx context.Context, alterations []alteration, valida
 	}
 	_ = writers.Wait() // the outcomes are in errs
 
-	if err := s.opts.Store.Refresh(ctx, slices.Concat(written...)...); err != nil {
-		s.opts.Logger.Warn("stored settings will take effect when the store answers again", "error", err)
+	if err := s.Store.Refresh(ctx, slices.Concat(written...)...); err != nil {
+		s.Logger.Warn("stored settings will take effect when the store answers again", "error", err)
 	}
 	return errs
 }
@@ -101,18 +101,18 @@ func (s *Service) alter(ctx context.Context, a alteration, validateOnly bool) (w
 	}
 	e, err := s.locate(a.resource)
 	if err == nil && e.Scope == config.ScopeBroker {
-		a, err = a.encodePasswords(s.opts.Live)
+		a, err = a.encodePasswords(s.Live)
 	}
 	if err != nil {
 		return nil, err
 	}
-	err = s.opts.Store.Update(ctx, e, func(before map[string]string, unreadable error) (map[string]string, error) {
+	err = s.Store.Update(ctx, e, func(before map[string]string, unreadable error) (map[string]string, error) {
 		if unreadable != nil && !a.replace {
 			return nil, apierr.New(kerr.InvalidConfig, "%w; AlterConfigs can replace the settings whole", unreadable)
 		}
 		after, err := a.apply(e.Scope, before)
 		if err == nil {
-			err = s.opts.Live.CheckChange(e.Scope, before, after)
+			err = s.Live.CheckChange(e.Scope, before, after)
 		}
 		if err != nil || validateOnly {
 			return nil, err
@@ -122,6 +122,6 @@ func (s *Service) alter(ctx context.Context, a alteration, validateOnly bool) (w
 	if err != nil || validateOnly {
 		return nil, err
 	}
-	s.opts.Logger.Info("stored settings", "resource_type", a.kind, "resource", a.name, "names", a.names())
+	s.Logger.Info("stored settings", "resource_type", a.kind, "resource", a.name, "names", a.names())
 	return []Entity{e}, nil
 }

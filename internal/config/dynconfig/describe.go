@@ -47,8 +47,8 @@ func (s *Service) DescribeConfigs(ctx context.Context, req *kmsg.DescribeConfigs
 	}
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
-	if err := s.opts.Store.Refresh(ctx, stored...); err != nil {
-		s.opts.Logger.Debug("describing the settings in force, as the store did not answer", "error", err)
+	if err := s.Store.Refresh(ctx, stored...); err != nil {
+		s.Logger.Debug("describing the settings in force, as the store did not answer", "error", err)
 	}
 
 	resp := kmsg.NewPtrDescribeConfigsResponse()
@@ -84,7 +84,7 @@ func (s *Service) locateToDescribe(r resource) (Entity, error) {
 }
 
 func (s *Service) entries(kind kmsg.ConfigResourceType, e Entity) []config.Entry {
-	live := s.opts.Live
+	live := s.Live
 	switch {
 	case kind == kmsg.ConfigResourceTypeBrokerLogger:
 		return []config.Entry{s.describeLogger()}

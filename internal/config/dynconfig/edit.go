@@ -82,7 +82,7 @@ func (a alteration) apply(scope config.Scope, before map[string]string) (map[str
 
 // applyToList appends the items that are missing, or subtracts those present.
 func (e edit) applyToList(list string) string {
-	items, given := splitItems(list), splitItems(*e.value)
+	items, given := config.SplitList(list), config.SplitList(*e.value)
 	if e.op == opSubtract {
 		return strings.Join(without(items, given), ",")
 	}
@@ -95,16 +95,6 @@ func without(items, unwanted []string) []string {
 		drop[item] = true
 	}
 	return slices.DeleteFunc(items, func(item string) bool { return drop[item] })
-}
-
-func splitItems(list string) []string {
-	var items []string
-	for item := range strings.SplitSeq(list, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
 }
 
 // names lists what was edited, for the log. Values may be secrets.

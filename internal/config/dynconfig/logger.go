@@ -27,22 +27,13 @@ var logLevels = [...]struct {
 }
 
 func (s *Service) describeLogger() config.Entry {
-	level := s.opts.Live.Broker().LogLevel
-	if s.opts.LogLevel != nil {
-		level = s.opts.LogLevel.Level()
-	}
 	name := logLevels[0].name
 	for _, l := range logLevels {
-		if l.level <= level {
+		if l.level <= s.LogLevel.Level() {
 			name = l.name
 		}
 	}
-	return config.Entry{
-		Name:     rootLogger,
-		Value:    &name,
-		Source:   kmsg.ConfigSourceDynamicBrokerLoggerConfig,
-		ReadOnly: s.opts.LogLevel == nil,
-	}
+	return config.Entry{Name: rootLogger, Value: &name, Source: kmsg.ConfigSourceDynamicBrokerLoggerConfig}
 }
 
 // alterLogger changes the level until the broker restarts, as in Kafka.
@@ -61,14 +52,12 @@ func (s *Service) alterLogger(a alteration, validateOnly bool) error {
 	// Names are distinct, so there is just one edit.
 	value := *a.edits[0].value
 	for _, l := range logLevels {
-		switch {
-		case l.name != value:
+		if l.name != value {
 			continue
-		case s.opts.LogLevel == nil:
-			return apierr.New(kerr.InvalidRequest, "the program that embeds this broker controls its logging")
-		case !validateOnly:
-			s.opts.Logger.Warn("changing the log level", "to", value)
-			s.opts.LogLevel.Set(l.level)
+		}
+		if !validateOnly {
+			s.Logger.Warn("changing the log level", "to", value)
+			s.LogLevel.Set(l.level)
 		}
 		return nil
 	}

@@ -28,13 +28,13 @@ func (a alteration) encodePasswords(live *config.Live) (alteration, error) {
 // can be removed.
 func (s *Service) ReencodePasswords(ctx context.Context) error {
 	broker, changed := Entity{Scope: config.ScopeBroker}, false
-	err := s.opts.Store.Update(ctx, broker, func(stored map[string]string, _ error) (_ map[string]string, err error) {
-		old := s.opts.Live.PasswordsUnderOldSecret(stored)
+	err := s.Store.Update(ctx, broker, func(stored map[string]string, _ error) (_ map[string]string, err error) {
+		old := s.Live.PasswordsUnderOldSecret(stored)
 		if len(old) == 0 {
 			return nil, nil
 		}
 		for name, password := range old {
-			if stored[name], err = s.opts.Live.EncodePassword(name, password); err != nil {
+			if stored[name], err = s.Live.EncodePassword(name, password); err != nil {
 				return nil, err
 			}
 		}
@@ -42,7 +42,7 @@ func (s *Service) ReencodePasswords(ctx context.Context) error {
 		return stored, nil
 	})
 	if err == nil && changed {
-		err = s.opts.Store.Refresh(ctx, broker)
+		err = s.Store.Refresh(ctx, broker)
 	}
 	if err != nil {
 		return fmt.Errorf("encrypting the stored passwords with the new password.encoder.secret: %w", err)

@@ -6,8 +6,14 @@ package dynconfig
 
 import (
 	"log/slog"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // Entity is what a set of settings belongs to: a topic, this broker, or the
@@ -17,8 +23,8 @@ type Entity struct {
 	Topic string // for config.ScopeTopic
 }
 
-// Options configure a Service.
-type Options struct {
+// Service is safe for concurrent use.
+type Service struct {
 	BrokerID int32
 	Live     *config.Live
 	Store    config.Store[Entity]
@@ -26,12 +32,40 @@ type Options struct {
 	TopicExists func(name string) bool
 	Logger      *slog.Logger
 	// LogLevel is the level that clients see and change as the logger "root".
-	// If it is nil, they cannot change it.
 	LogLevel *slog.LevelVar
 }
 
-// Service is safe for concurrent use.
-type Service struct{ opts Options }
+// resource is what a request names.
+type resource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
 
-// New returns a Service.
-func New(opts Options) *Service { return &Service{opts} }
+// locate finds the settings of a topic, of this broker or, for a broker with
+// no name, of the cluster.
+func (s *Service) locate(r resource) (Entity, error) {
+	switch {
+	case r.kind == kmsg.ConfigResourceTypeTopic:
+		if topic.ValidateName(r.name) != nil || !s.TopicExists(r.name) {
+			return Entity{}, apierr.New(kerr.UnknownTopicOrPartition, "topic %q does not exist", r.name)
+		}
+		return Entity{Scope: config.ScopeTopic, Topic: r.name}, nil
+	case r.kind != kmsg.ConfigResourceTypeBroker:
+		return Entity{}, apierr.New(kerr.InvalidRequest, "this request cannot reach the settings of resource type %d (%s)", r.kind, r.kind)
+	case r.name == "":
+		return Entity{Scope: config.ScopeCluster}, nil
+	default:
+		return Entity{Scope: config.ScopeBroker}, s.checkBrokerName(r.name)
+	}
+}
+
+func (s *Service) checkBrokerName(name string) error {
+	id, err := strconv.ParseInt(name, 10, 32)
+	if err != nil {
+		return apierr.New(kerr.InvalidRequest, "%q is not a broker id", name)
+	}
+	if int32(id) != s.BrokerID {
+		return apierr.New(kerr.InvalidRequest, "this is broker %d; ask broker %d for its own settings", s.BrokerID, id)
+	}
+	return nil
+}

@@ -163,7 +163,7 @@ func (l *Listener) readSASL(scope listenerScope, file jaasFile) error {
 	if limit, err := strconv.Atoi(settings.text("sasl.server.max.receive.size")); err == nil && limit > 0 {
 		l.MaxSASLReceiveBytes = min(limit, maxSASLReceiveBytes)
 	}
-	if l.mechanisms = settings.list("sasl.enabled.mechanisms"); l.mechanisms == nil {
+	if l.mechanisms = settings.list("sasl.enabled.mechanisms"); len(l.mechanisms) == 0 {
 		l.mechanisms = []string{kafkaDefaultMechanism}
 	}
 	l.sessionLifetimes = map[string]time.Duration{}

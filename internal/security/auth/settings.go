@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/klamm-mq/klamm/internal/config"
 )
 
 // Settings looks up a setting by Kafka's name. It does not apply defaults.
@@ -27,15 +29,7 @@ func (s Settings) textOr(name, fallback string) string {
 	return fallback
 }
 
-func (s Settings) list(name string) []string {
-	var items []string
-	for item := range strings.SplitSeq(s.text(name), ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
-}
+func (s Settings) list(name string) []string { return config.SplitList(s.text(name)) }
 
 // refusePlugIns returns an error if any of the settings names a Java class.
 func (s Settings) refusePlugIns(names ...string) error {

@@ -57,7 +57,7 @@ func (t *TLS) chooseCiphers(settings Settings) error {
 	possible[tls.VersionTLS13] = slices.Contains(t.suites, tls.TLS_AES_128_GCM_SHA256)
 
 	for version, name := range map[uint16]string{tls.VersionTLS12: "TLSv1.2", tls.VersionTLS13: "TLSv1.3"} {
-		if (protocols == nil || slices.Contains(protocols, name)) && (names == nil || possible[version]) {
+		if (len(protocols) == 0 || slices.Contains(protocols, name)) && (len(names) == 0 || possible[version]) {
 			t.versions = append(t.versions, version)
 		}
 	}
@@ -65,7 +65,7 @@ func (t *TLS) chooseCiphers(settings Settings) error {
 	switch {
 	case t.versions != nil:
 		return nil
-	case names == nil:
+	case len(names) == 0:
 		return fmt.Errorf("ssl.enabled.protocols=%q: must include TLSv1.2 or TLSv1.3", strings.Join(protocols, ","))
 	default:
 		return errors.New("ssl.cipher.suites: must include TLS_AES_128_GCM_SHA256 for TLSv1.3, or an ECDHE suite for TLSv1.2, and ssl.enabled.protocols must allow that version")

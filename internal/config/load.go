@@ -50,32 +50,36 @@ func Load(sources Sources) (*Static, []Warning, error) {
 }
 
 // Unchecked is a broker's settings, read but not yet validated.
-type Unchecked struct{ raw *rawSettings }
+type Unchecked struct {
+	layer
+	// order lists the file's names in the order of their lines, then the others.
+	order    []string
+	warnings []Warning
+}
 
 // Read is the first half of Load. It fails only on a file that it cannot read.
-func Read(sources Sources) (Unchecked, error) {
-	raw := newRawSettings()
+func Read(sources Sources) (*Unchecked, error) {
+	raw := &Unchecked{layer: layer{source: kmsg.ConfigSourceStaticBrokerConfig, values: map[string]string{}, origins: map[string]string{}}}
 	if sources.File != "" {
 		if err := raw.readFile(sources.File); err != nil {
-			return Unchecked{}, err
+			return nil, err
 		}
 	}
-	for name, value := range sources.Overrides {
-		raw.set(overrideOrigin, name, value)
+	for _, name := range slices.Sorted(maps.Keys(sources.Overrides)) {
+		raw.set(overrideOrigin, name, sources.Overrides[name])
 	}
-	return Unchecked{raw}, nil
+	return raw, nil
 }
 
 // LogAsJSON reports whether klamm.log.format is json. It lets the caller set up
 // logging before Check, which may produce warnings and then fail.
-func (d Unchecked) LogAsJSON() bool { return isJSON(d.raw.values["klamm.log.format"]) }
+func (raw *Unchecked) LogAsJSON() bool { return isJSON(raw.values["klamm.log.format"]) }
 
 func isJSON(format string) bool { return strings.EqualFold(trim(format), "json") }
 
 // Check is the second half of Load.
-func (d Unchecked) Check() (*Static, []Warning, error) {
-	raw := d.raw
-	if err := raw.check(); err != nil {
+func (raw *Unchecked) Check() (*Static, []Warning, error) {
+	if err := raw.checkEach(); err != nil {
 		return nil, raw.warnings, err
 	}
 	layers := []layer{raw.layer, raw.embeddedDefaults()}
@@ -92,31 +96,18 @@ func (d Unchecked) Check() (*Static, []Warning, error) {
 	return &Static{layers: layers, resolved: r}, append(raw.warnings, r.securityWarnings()...), nil
 }
 
-// rawSettings holds the settings from the file and from --override.
-type rawSettings struct {
-	layer
-	// order lists the file's names in the order of their lines.
-	order    []string
-	warnings []Warning
-}
-
-func newRawSettings() *rawSettings {
-	return &rawSettings{layer: layer{
-		source:  kmsg.ConfigSourceStaticBrokerConfig,
-		values:  map[string]string{},
-		origins: map[string]string{},
-	}}
-}
-
-func (raw *rawSettings) set(origin, name, value string) {
+func (raw *Unchecked) set(origin, name, value string) {
+	if _, known := raw.values[name]; !known {
+		raw.order = append(raw.order, name)
+	}
 	raw.values[name], raw.origins[name] = value, origin
 }
 
-func (raw *rawSettings) warn(name, format string, args ...any) {
+func (raw *Unchecked) warn(name, format string, args ...any) {
 	raw.warnings = append(raw.warnings, Warning(newSettingError(raw.origins[name], name, nil, "", fmt.Errorf(format, args...)).Error()))
 }
 
-func (raw *rawSettings) readFile(path string) error {
+func (raw *Unchecked) readFile(path string) error {
 	var data []byte
 	file, err := os.Open(path)
 	if err == nil {
@@ -140,9 +131,7 @@ func (raw *rawSettings) readFile(path string) error {
 		earlier, repeated := raw.origins[e.Key]
 		differs := trim(raw.values[e.Key]) != trim(e.Value)
 		raw.set(fmt.Sprintf("%s:%d", path, e.Line), e.Key, e.Value)
-		if !repeated {
-			raw.order = append(raw.order, e.Key)
-		} else if differs {
+		if repeated && differs {
 			raw.warn(e.Key, "replaces the value at %s", earlier)
 		}
 		if e.NonASCII && findBrokerSetting(e.Key) != nil { // an unknown name may be part of a password
@@ -152,21 +141,12 @@ func (raw *rawSettings) readFile(path string) error {
 	return err
 }
 
-// names returns the file's names in order, then the others sorted.
-func (raw *rawSettings) names() []string {
-	rest := maps.Clone(raw.values)
-	for _, name := range raw.order {
-		delete(rest, name)
-	}
-	return slices.Concat(raw.order, slices.Sorted(maps.Keys(rest)))
-}
-
-// check validates each setting by itself.
-func (raw *rawSettings) check() error {
+// checkEach validates each setting by itself.
+func (raw *Unchecked) checkEach() error {
 	var errs []error
 	var ineffective []string
 	var password string // the previous setting's name, if it is a password
-	for _, name := range raw.names() {
+	for _, name := range raw.order {
 		s := findBrokerSetting(name)
 		if s == nil && password != "" && !strings.Contains(name, ".") && raw.origins[name] != overrideOrigin {
 			// It may be a line of a private key, and must not be shown.
@@ -205,7 +185,7 @@ func noEffectWarning(names []string) Warning {
 }
 
 // alias gives two names for one setting the same value.
-func (raw *rawSettings) alias(name, other string) error {
+func (raw *Unchecked) alias(name, other string) error {
 	v := &view{table: brokerTable, layers: []layer{raw.layer}}
 	switch hasName, hasOther := v.isSet(name), v.isSet(other); {
 	case hasName && hasOther && v.text(name) != v.text(other):
@@ -219,7 +199,7 @@ func (raw *rawSettings) alias(name, other string) error {
 }
 
 // embeddedDefaults returns the defaults that differ for a broker without ZooKeeper.
-func (raw *rawSettings) embeddedDefaults() layer {
+func (raw *Unchecked) embeddedDefaults() layer {
 	defaults := layer{source: kmsg.ConfigSourceDefaultConfig}
 	if trim(raw.values["zookeeper.connect"]) == "" {
 		defaults.values = map[string]string{

@@ -119,3 +119,21 @@ func (l *Live) PasswordsUnderOldSecret(stored map[string]string) map[string]stri
 	}
 	return passwords
 }
+
+// minMemoryLimit is the least memory with which a broker can serve a few clients.
+const minMemoryLimit = 64 << 20
+
+func readAccess(v *view, b *Broker) *settingError {
+	b.AuthorizerEnabled = v.text("authorizer.class.name") == aclAuthorizer
+	for principal := range strings.SplitSeq(v.text("super.users"), ";") {
+		if principal = trim(principal); strings.Contains(principal, ":") {
+			b.SuperUsers = append(b.SuperUsers, principal)
+		} else if principal != "" && b.AuthorizerEnabled {
+			return v.errorf("super.users", "must list principals such as User:name, with semicolons between them")
+		}
+	}
+	if 0 < b.MemoryLimitBytes && b.MemoryLimitBytes < minMemoryLimit {
+		return v.errorf("klamm.memory.limit.bytes", "must be 0, or at least %d", minMemoryLimit)
+	}
+	return nil
+}

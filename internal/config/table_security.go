@@ -63,3 +63,23 @@ var securitySettings = slices.Concat(
 		define("klamm.zookeeper.digest", passwordKind, unset),
 	),
 )
+
+const aclAuthorizer = "kafka.security.authorizer.AclAuthorizer"
+
+var accessSettings = slices.Concat(
+	implemented("ACLs, quotas and memory",
+		define("authorizer.class.name", stringKind, "", authorizerClass),
+		define("allow.everyone.if.no.acl.found", boolKind, "false", hidden),
+		define("super.users", stringKind, unset, hidden),
+		define("quota.window.num", intKind, "11", between(1, 3600)),
+		define("quota.window.size.seconds", intKind, "1", between(1, 86400)),
+		define("klamm.memory.limit.bytes", longKind, "0", atLeast(0)),
+	),
+	refused("ACLs in another ZooKeeper",
+		define("authorizer.zookeeper.url", stringKind, unset, hidden),
+	),
+)
+
+func authorizerClass(s *setting) {
+	s.validator = textValidator(aclAuthorizer+", or nothing", func(value string) bool { return value == "" || value == aclAuthorizer })
+}

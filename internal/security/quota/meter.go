@@ -81,10 +81,6 @@ type meters struct {
 	expiredAt atomic.Int64
 }
 
-func (all *meters) init(burst, window time.Duration) {
-	all.burst, all.window, all.began, all.seed = burst, window, time.Now(), maphash.MakeSeed()
-}
-
 func (all *meters) now() time.Duration { return time.Since(all.began) }
 
 func (all *meters) find(a meterKey) *Meter {

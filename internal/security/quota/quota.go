@@ -8,6 +8,7 @@ package quota
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"math"
 	"slices"
 	"strconv"
@@ -55,9 +56,8 @@ type Quotas struct {
 // New returns Quotas that limit nobody yet, given quota.window.size.seconds and
 // quota.window.num.
 func New(window time.Duration, windows int) *Quotas {
-	q := new(Quotas)
-	q.meters.init(max(window*time.Duration(windows-1), window), window)
-	return q
+	burst := max(window*time.Duration(windows-1), window)
+	return &Quotas{meters: meters{burst: burst, window: window, began: time.Now(), seed: maphash.MakeSeed()}}
 }
 
 // Values are one entity's quotas, by Kafka's keys.

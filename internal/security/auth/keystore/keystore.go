@@ -5,6 +5,7 @@ package keystore
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/tls"
 	"crypto/x509"
@@ -15,33 +16,27 @@ import (
 
 // KeyPairs returns each private key of a store, with its certificate chain.
 // An empty keyPassword means that the store's password also protects the keys.
-func KeyPairs(data []byte, password, keyPassword string) ([]tls.Certificate, error) {
-	if keyPassword == "" {
-		keyPassword = password
+func KeyPairs(data []byte, password, keyPassword string) (_ []tls.Certificate, err error) {
+	defer recoverPanic(&err)
+	format, err := formatOf(data)
+	if err != nil {
+		return nil, err
 	}
-	return recoverPanic(func() ([]tls.Certificate, error) {
-		format, err := formatOf(data)
-		if err != nil {
-			return nil, err
-		}
-		return format.keyPairs(data, password, keyPassword)
-	})
+	return format.keyPairs(data, password, cmp.Or(keyPassword, password))
 }
 
 // TrustedCertificates returns the certificates that a store trusts. As in Java, a private
 // key's own certificate is among them, and its issuers are not.
-func TrustedCertificates(data []byte, password string) ([]*x509.Certificate, error) {
-	return recoverPanic(func() ([]*x509.Certificate, error) {
-		format, err := formatOf(data)
-		if err != nil {
-			return nil, err
-		}
-		trusted, err := format.trusted(data, password)
-		if err == nil && len(trusted) == 0 {
-			err = errNoCertificate
-		}
-		return trusted, err
-	})
+func TrustedCertificates(data []byte, password string) (trusted []*x509.Certificate, err error) {
+	defer recoverPanic(&err)
+	format, err := formatOf(data)
+	if err != nil {
+		return nil, err
+	}
+	if trusted, err = format.trusted(data, password); err == nil && len(trusted) == 0 {
+		err = errNoCertificate
+	}
+	return trusted, err
 }
 
 var (
@@ -70,13 +65,10 @@ func formatOf(data []byte) (format, error) {
 }
 
 // recoverPanic turns a panic into an error: the libraries panic on some corrupt ciphertexts.
-func recoverPanic[T any](read func() (T, error)) (result T, err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("is damaged: %v", cause)
-		}
-	}()
-	return read()
+func recoverPanic(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("is damaged: %v", cause)
+	}
 }
 
 // newKeyPair builds the key's certificate chain from certificates, which may be in any

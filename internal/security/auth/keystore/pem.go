@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"regexp"
@@ -15,13 +16,8 @@ import (
 // properties file. Package encoding/pem requires them.
 var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END [A-Z0-9 ]+-----`)
 
-type block struct {
-	label string
-	der   []byte
-}
-
-func pemBlocks(data []byte, wanted func(label string) bool) ([]block, error) {
-	var blocks []block
+func pemBlocks(data []byte, wanted func(label string) bool) ([]pem.Block, error) {
+	var blocks []pem.Block
 	for _, match := range pemBlock.FindAllStringSubmatch(string(data), -1) {
 		label, body := match[1], match[2]
 		if !wanted(label) {
@@ -34,7 +30,7 @@ func pemBlocks(data []byte, wanted func(label string) bool) ([]block, error) {
 		if err != nil {
 			return nil, fmt.Errorf("its %s is damaged: %w", label, err)
 		}
-		blocks = append(blocks, block{label, der})
+		blocks = append(blocks, pem.Block{Type: label, Bytes: der})
 	}
 	return blocks, nil
 }
@@ -46,7 +42,7 @@ func pemTrusted(data []byte, _ string) ([]*x509.Certificate, error) {
 	}
 	var der []byte
 	for _, b := range blocks {
-		der = append(der, b.der...)
+		der = append(der, b.Bytes...)
 	}
 	return x509.ParseCertificates(der)
 }
@@ -76,15 +72,15 @@ func pemKeyPairs(data []byte, _, keyPassword string) ([]tls.Certificate, error) 
 	return []tls.Certificate{keyPair}, nil
 }
 
-func parseKey(b block, password string) (crypto.PrivateKey, error) {
-	switch b.label {
+func parseKey(b pem.Block, password string) (crypto.PrivateKey, error) {
+	switch b.Type {
 	case "RSA PRIVATE KEY":
-		return x509.ParsePKCS1PrivateKey(b.der)
+		return x509.ParsePKCS1PrivateKey(b.Bytes)
 	case "EC PRIVATE KEY":
-		return x509.ParseECPrivateKey(b.der)
+		return x509.ParseECPrivateKey(b.Bytes)
 	case "ENCRYPTED PRIVATE KEY":
-		return decryptKey(b.der, password)
+		return decryptKey(b.Bytes, password)
 	default:
-		return x509.ParsePKCS8PrivateKey(b.der)
+		return x509.ParsePKCS8PrivateKey(b.Bytes)
 	}
 }

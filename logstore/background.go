@@ -23,7 +23,7 @@ func (s signal) raise() {
 	}
 }
 
-// background is a Store's goroutines and what wakes them.
+// background is a Store's goroutines.
 type background struct {
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -31,15 +31,6 @@ type background struct {
 	spawnMu sync.RWMutex
 	running sync.WaitGroup
 	timers  []signal // of the periodic jobs; guarded by spawnMu
-
-	dirsChanged, spaceNeeded, deletionsChanged signal
-}
-
-func (b *background) initBackground(ctx context.Context) {
-	b.ctx, b.cancel = context.WithCancel(ctx)
-	for _, s := range []*signal{&b.dirsChanged, &b.spaceNeeded, &b.deletionsChanged} {
-		*s = make(signal, 1)
-	}
 }
 
 // spawn runs a job that stop will wait for, unless stop has been called.
@@ -65,9 +56,7 @@ func (b *background) stop() {
 func await(ctx context.Context, wake signal, limit time.Duration) bool {
 	var expired <-chan time.Time
 	if limit != config.Forever {
-		timer := time.NewTimer(limit)
-		defer timer.Stop()
-		expired = timer.C
+		expired = time.After(limit)
 	}
 	select {
 	case <-ctx.Done():

@@ -105,7 +105,7 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 			s.reconfigureMu.Unlock()
 			return l, nil
 		}
-		s.countLog(d, -1)
+		d.logCount.Add(-1)
 		errs = errors.Join(errs, err)
 		// Files left here would bring the partition back after its log in the next directory is deleted.
 		if begun && !d.removeFailedCreation(partition) {
@@ -128,17 +128,11 @@ func (s *Store) chooseDir(partition TopicPartition) *logDir {
 	delete(s.preferredDirs, partition)
 	if !slices.Contains(live, d) {
 		d = slices.MinFunc(live, func(a, b *logDir) int {
-			return cmp.Or(cmp.Compare(a.state(), b.state()), cmp.Compare(a.logCount, b.logCount))
+			return cmp.Or(cmp.Compare(a.state(), b.state()), cmp.Compare(a.logCount.Load(), b.logCount.Load()))
 		})
 	}
-	d.logCount++
+	d.logCount.Add(1)
 	return d
-}
-
-func (s *Store) countLog(d *logDir, change int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	d.logCount += change
 }
 
 // createLog also reports whether it came as far as making the directory.
@@ -219,13 +213,11 @@ func (s *Store) Delete(partition TopicPartition) error {
 		if err := s.deleteLog(l); err != nil {
 			return err
 		}
+		l.logDir.Load().logCount.Add(-1)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if l != nil {
-		l.logDir.Load().logCount--
-		s.list = nil
-	}
+	s.list = nil
 	delete(s.logs, partition)
 	delete(s.offline, partition)
 	delete(s.preferredDirs, partition)

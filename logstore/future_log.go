@@ -352,8 +352,8 @@ func (f *futureLog) replaceCurrent(ctx context.Context) error {
 	_ = f.to.ReportError(files.Fatal(err)) // The log is offline with it, and the next start finishes the move.
 
 	old := l.segments
-	l.store.countLog(from, -1)
-	l.store.countLog(f.to, 1)
+	from.logCount.Add(-1)
+	f.to.logCount.Add(1)
 	l.logDir.Store(f.to)
 	l.dir = flush.NewDir(f.dir, f.to.disk)
 	l.dir.LatestSnapshot = l.offsets.End

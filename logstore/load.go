@@ -245,27 +245,20 @@ func (s *Store) loadAll(ctx context.Context, scans []*dirScan) error {
 		}
 		workers.Go(func() { found.load(ctx) })
 	}
-	finished := make(chan struct{})
+	loading, finished := context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		workers.Wait()
-		close(finished)
+		finished()
 	}()
-	ticker := time.NewTicker(progressInterval)
-	defer ticker.Stop()
-	for running := true; running; {
-		select {
-		case <-finished:
-			running = false
-		case <-ticker.C:
-			s.logger.Info("loading logs", "done", s.logsLoaded.Load(), "of", total, "checked_bytes", s.recoveredBytes.Load())
-		}
-		if running || ctx.Err() != nil {
-			for _, found := range scans {
-				_ = found.dir.checkpoints.Write(checkpoint.RecoveryPoint)
-			}
-		}
+	for await(loading, nil, progressInterval) {
+		s.logger.Info("loading logs", "done", s.logsLoaded.Load(), "of", total, "checked_bytes", s.recoveredBytes.Load())
+		s.checkpoint(checkpoint.RecoveryPoint)
 	}
-	if checked := s.recoveredBytes.Load(); checked > 0 && ctx.Err() == nil {
+	if err := ctx.Err(); err != nil {
+		s.checkpoint(checkpoint.RecoveryPoint)
+		return err
+	}
+	if checked := s.recoveredBytes.Load(); checked > 0 {
 		s.logger.Info("recovered the logs", "partitions", total, "checked_bytes", checked, "took", time.Since(began).Round(time.Millisecond))
 	}
 	return ctx.Err()
@@ -296,7 +289,7 @@ func (found *dirScan) loadLog(ctx context.Context, partition TopicPartition) {
 	})
 	switch {
 	case err == nil:
-		d.store.countLog(d, 1)
+		d.logCount.Add(1)
 		d.store.register(l)
 		d.checkpoints.Release(partition)
 	case ctx.Err() == nil:

@@ -3,7 +3,6 @@ package logstore
 import (
 	"errors"
 	"io"
-	"slices"
 	"sync/atomic"
 	"syscall"
 
@@ -42,8 +41,7 @@ type logDir struct {
 	unclean         atomic.Bool  // a log could not be shut down cleanly
 	allowance       atomic.Int64 // bytes that may be appended before the next check
 	refusedBytes    atomic.Int64 // the size of the append that did not fit
-
-	logCount int // guarded by Store.mu
+	logCount        atomic.Int64
 }
 
 func (d *logDir) state() DirState {
@@ -220,7 +218,7 @@ func (s *Store) reportDirChanges() {
 			state := d.state()
 			if callback != nil && state != reported[i] {
 				reported[i] = state
-				callback(DirEvent{Dir: d.path, State: state, Partitions: d.partitions()})
+				callback(DirEvent{Dir: d.path, State: state})
 			}
 			if state == DirFailed && !closed[i] {
 				closed[i] = true
@@ -228,16 +226,6 @@ func (s *Store) reportDirChanges() {
 			}
 		}
 	}
-}
-
-func (d *logDir) partitions() (partitions []TopicPartition) {
-	for _, l := range d.store.allLogs() {
-		if l.logDir.Load() == d {
-			partitions = append(partitions, l.partition)
-		}
-	}
-	slices.SortFunc(partitions, TopicPartition.Compare)
-	return partitions
 }
 
 // closeLogs closes the files of a failed directory, so that it can be unmounted.

@@ -26,6 +26,27 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
+// Options configures a Store.
+type Options struct {
+	// Dirs is log.dirs.
+	Dirs []string
+	// FS holds the directories. Nil means the operating system's.
+	FS vfs.FS
+	// Settings may change while the Store runs. Reconfigure then applies them.
+	// A Store that is only opened, and never loaded, needs none.
+	Settings config.View
+	// MaxCleanerBytes, if positive, caps log.cleaner.dedupe.buffer.size.
+	MaxCleanerBytes int64
+	// MaxProducers bounds the producers that one log remembers, at 100,000 by
+	// default. Beyond it, those that have been idle longest and have no open
+	// transaction expire early.
+	MaxProducers int
+	// Logger may be nil, for silence.
+	Logger *slog.Logger
+}
+
+const defaultMaxProducers = 100_000
+
 // Store is the logs of one broker, in one or more directories. Its methods are
 // safe for concurrent use, but Load must have returned before Close is called.
 type Store struct {
@@ -53,6 +74,8 @@ type Store struct {
 	loadBegun, loaded     atomic.Bool
 	recoveredBytes        atomic.Int64
 	logsFound, logsLoaded atomic.Int64
+
+	dirsChanged, spaceNeeded, deletionsChanged signal
 
 	background
 	flushes      *flush.Scheduler
@@ -91,7 +114,8 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 func newStore(ctx context.Context, options Options) *Store {
 	const concurrentMoves = 2
 	s := &Store{
-		fs: cmp.Or[vfs.FS](options.FS, vfs.OS{}), logger: options.Logger, settings: options.Settings,
+		fs: cmp.Or[vfs.FS](options.FS, vfs.OS{}), settings: options.Settings,
+		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		maxProducers:  cmp.Or(options.MaxProducers, defaultMaxProducers),
 		identity:      Identity{BrokerID: logfile.NoBrokerID},
 		seed:          maphash.MakeSeed(),
@@ -99,9 +123,8 @@ func newStore(ctx context.Context, options Options) *Store {
 		offline:       make(map[TopicPartition]offlinePartition),
 		preferredDirs: make(map[TopicPartition]*logDir),
 		moveSlots:     make(chan struct{}, concurrentMoves),
-	}
-	if s.logger == nil {
-		s.logger = slog.New(slog.DiscardHandler)
+
+		dirsChanged: make(signal, 1), spaceNeeded: make(signal, 1), deletionsChanged: make(signal, 1),
 	}
 	s.flushes = flush.NewScheduler(s.flushers, s.spawn)
 	s.cleaner.store, s.cleaner.maxMapBytes = s, cmp.Or(options.MaxCleanerBytes, config.Unlimited)
@@ -114,7 +137,7 @@ func newStore(ctx context.Context, options Options) *Store {
 		}
 		return defaultLimit
 	})
-	s.initBackground(context.WithoutCancel(ctx))
+	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	s.closeOnce = sync.OnceValue(s.shutDown)
 	return s
 }

@@ -143,7 +143,7 @@ func TestFailedDirectoryTakesOnlyItsOwnLogsOffline(t *testing.T) {
 		r.fill(l, 1)
 		r.breakDir("/a", syscall.EIO)
 		r.wantRejected(l, plain("k=v"), kerr.KafkaStorageError)
-		r.equal("events", events(), []DirEvent{{"/a", DirFailed, []TopicPartition{orders}}})
+		r.equal("events", events(), []DirEvent{{"/a", DirFailed}})
 		_, err := l.Read(ReadOptions{})
 		r.wantError(err, kerr.KafkaStorageError)
 		r.wantError(r.Dirs()[0].Err, kerr.KafkaStorageError)
@@ -246,7 +246,7 @@ func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
 		err := fillUp(l)
 		r.wantError(err, kerr.KafkaStorageError)
 		r.equal("retriable", kerr.IsRetriable(err), true)
-		r.equal("events", events(), []DirEvent{{"/a", DirFull, []TopicPartition{orders}}})
+		r.equal("events", events(), []DirEvent{{"/a", DirFull}})
 		if free := capacity - r.mem().Used(); free < capacity/15 || free > capacity/8 {
 			t.Errorf("%d bytes are free, want about a tenth of %d", free, capacity)
 		}
@@ -261,7 +261,7 @@ func TestFullDiskStopsAppendsAtTheReserveAndRecovers(t *testing.T) {
 
 		r.configure(func(c *config.Topic) { c.RetentionBytes = capacity / 4 })
 		advance(healthCheckInterval)
-		r.equal("events", events(), []DirEvent{{"/a", DirOnline, []TopicPartition{orders}}})
+		r.equal("events", events(), []DirEvent{{"/a", DirOnline}})
 		r.fill(l, 1)
 	})
 }

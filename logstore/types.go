@@ -126,11 +126,10 @@ const (
 	DirFailed
 )
 
-// DirEvent reports that a directory, which holds Partitions, has entered State.
+// DirEvent reports that a directory has entered State.
 type DirEvent struct {
-	Dir        string
-	State      DirState
-	Partitions []TopicPartition
+	Dir   string
+	State DirState
 }
 
 // DirInfo is what DescribeLogDirs reports of a directory.

@@ -159,7 +159,7 @@ func (f *futureLog) run(ctx context.Context) {
 	}
 	if l.store.ctx.Err() != nil {
 		// The empty directory tells the next start, ours or Kafka's, to begin again.
-		_ = f.dropCopies(func(int) bool { return true })
+		_ = f.keepCopies(0, 0)
 		return
 	}
 	f.dir.Close()
@@ -206,7 +206,7 @@ func (f *futureLog) catchUp(ctx context.Context, v view) error {
 		same++
 	}
 	f.truncations = v.truncations
-	if err := f.dropCopies(func(i int) bool { return i < gone || i >= gone+same }); err != nil {
+	if err := f.keepCopies(max(gone, 0), same); err != nil {
 		return err
 	}
 	for i := max(same-1, 0); i < len(v.segments); i++ {
@@ -239,17 +239,13 @@ func (f *futureLog) copySnapshot(base int64) error {
 	return nil // It can be rebuilt from the log.
 }
 
-func (f *futureLog) dropCopies(obsolete func(i int) bool) (err error) {
-	var sources, copies segment.Chain
-	for i, s := range f.copies {
-		if obsolete(i) {
-			err = errors.Join(err, f.dir.Remove(segment.SnapshotName(s.Base())), s.Remove())
-		} else {
-			sources, copies = append(sources, f.sources[i]), append(copies, s)
-		}
+// keepCopies removes the copied segments, except for n of them that begin at index first.
+func (f *futureLog) keepCopies(first, n int) (err error) {
+	for _, s := range slices.Concat(f.copies[:first], f.copies[first+n:]) {
+		err = errors.Join(err, f.dir.Remove(segment.SnapshotName(s.Base())), s.Remove())
 	}
-	f.sources, f.copies = sources, copies
-	f.size.Store(copies.Size())
+	f.sources, f.copies = slices.Clone(f.sources[first:first+n]), slices.Clone(f.copies[first:first+n])
+	f.size.Store(f.copies.Size())
 	return f.to.ReportError(err)
 }
 
@@ -279,11 +275,7 @@ func (f *futureLog) extend(ctx context.Context, copied, source *segment.Segment,
 	if err != nil {
 		return err
 	}
-	if err := copied.SetModTime(modified); err != nil {
-		return f.to.ReportError(err)
-	}
-	copied.DropTailCache()
-	return f.to.ReportError(copied.SealAndSync())
+	return f.to.ReportError(copied.FinishCopy(modified))
 }
 
 func (f *futureLog) write(ctx context.Context, copied, source *segment.Segment) error {

@@ -40,10 +40,7 @@ func (l *Log) EndOffsetForEpoch(epoch int32) (EpochEndOffset, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	found, end, ok := l.epochs.EndOffsetFor(epoch, l.offsets.End)
-	if !ok {
-		return EpochEndOffset{Epoch: -1, EndOffset: -1}, false
-	}
-	return EpochEndOffset{Epoch: found, EndOffset: end}, true
+	return EpochEndOffset{Epoch: found, EndOffset: end}, ok
 }
 
 // truncateEpochsOnly is the usual case of TruncateTo, which must not wait for a flush.

@@ -362,11 +362,11 @@ func (r *fixture) verifyTimes(l *Log, m model, draw func(n int) int) {
 	for _, b := range m.batches {
 		for rec, err := range b.Records() {
 			if err == nil && rec.Offset >= m.start {
-				all = append(all, TimestampAndOffset{rec.Offset, rec.Timestamp, b.LeaderEpoch()})
+				all = append(all, TimestampAndOffset{Offset: rec.Offset, Timestamp: rec.Timestamp, LeaderEpoch: b.LeaderEpoch()})
 			}
 		}
 	}
-	none := TimestampAndOffset{-1, -1, -1}
+	none := TimestampAndOffset{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
 	target, first, newest := int64(0), none, none
 	if len(all) > 0 {
 		target = all[draw(len(all))].Timestamp + int64(draw(3))

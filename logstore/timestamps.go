@@ -28,7 +28,7 @@ func (l *Log) OffsetForTimestamp(ms int64) (TimestampAndOffset, bool, error) {
 				continue
 			}
 			if result, found, err := s.FindByTimestamp(ms, v.offsets.Start); found || err != nil {
-				return TimestampAndOffset(result), found, err
+				return result, found, err
 			}
 		}
 		return TimestampAndOffset{}, false, nil
@@ -53,8 +53,7 @@ func (l *Log) OffsetOfMaxTimestamp() (TimestampAndOffset, bool, error) {
 		if holder == nil {
 			return TimestampAndOffset{}, false, nil
 		}
-		result, found, err := holder.FindByTimestamp(largest, v.offsets.Start)
-		return TimestampAndOffset(result), found, err
+		return holder.FindByTimestamp(largest, v.offsets.Start)
 	})
 }
 

@@ -1,6 +1,9 @@
 package logstore
 
-import "github.com/klamm-mq/klamm/internal/kafka/topic"
+import (
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/logstore/internal/segment"
+)
 
 // TopicPartition names a log.
 type TopicPartition = topic.Partition
@@ -99,10 +102,7 @@ type EpochEndOffset struct {
 }
 
 // TimestampAndOffset is a record found by its timestamp. LeaderEpoch is -1 if unknown.
-type TimestampAndOffset struct {
-	Offset, Timestamp int64
-	LeaderEpoch       int32
-}
+type TimestampAndOffset = segment.TimestampAndOffset
 
 // ProducerState is what DescribeProducers reports of a producer. An unknown
 // value is -1, as is TxnStartOffset while no transaction is open.

@@ -200,12 +200,7 @@ func (p *pass) copyGroup(first, n int, cleaned *segment.Segment) (err error) {
 	if err := p.write(cleaned); err != nil {
 		return err
 	}
-	cleaned.DropTailCache()
-	// Retention and the old formats' tombstones go by the age of the file.
-	if err := cleaned.SetModTime(modified); err != nil {
-		return err
-	}
-	return cleaned.SealAndSync()
+	return cleaned.FinishCopy(modified)
 }
 
 func (p *pass) write(cleaned *segment.Segment) error {

@@ -65,14 +65,14 @@ func (c *Cache) startedBy(offset int64) int {
 // at which it ended. An epoch older than all is said to end where they begin.
 func (c *Cache) EndOffsetFor(epoch int32, logEnd int64) (found int32, end int64, ok bool) {
 	if epoch == record.NoLeaderEpoch {
-		return 0, 0, false
+		return record.NoLeaderEpoch, -1, false
 	}
 	if latest, _ := c.Latest(); latest == epoch {
 		return epoch, logEnd, true
 	}
 	later := sort.Search(len(c.entries), func(i int) bool { return c.entries[i].Epoch > epoch })
 	if later == len(c.entries) {
-		return 0, 0, false
+		return record.NoLeaderEpoch, -1, false
 	}
 	if later > 0 {
 		epoch = c.entries[later-1].Epoch

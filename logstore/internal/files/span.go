@@ -3,6 +3,7 @@ package files
 import (
 	"errors"
 	"io"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -20,6 +21,13 @@ type Span struct {
 	length   int
 	cold     bool // long, and perhaps on disk
 }
+
+// Yield comes before a system call that may take long, such as a read of old data.
+//
+// The thread that takes a request from Go's network poller leaves nobody polling,
+// and a system call keeps its processor for up to 20 ms. Other connections would
+// wait that long, however many cores are idle. Yielding wakes a thread to poll.
+func Yield() { runtime.Gosched() }
 
 // longTransfer is the length at which a Yield costs nothing beside sending from disk.
 const longTransfer = 256 << 10

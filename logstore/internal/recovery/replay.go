@@ -65,7 +65,8 @@ func (r *loader) resume(found segment.Files) (*segment.Segment, error) {
 				r.Segments, r.Producers, r.Dir.LatestSnapshot = append(r.Segments, s), producers, offset
 				return s, nil
 			}
-			if s.Close(); unlessDamage(err) != nil {
+			s.Close()
+			if unlessDamage(err) != nil {
 				return nil, err
 			}
 			r.lastEpoch = record.NoLeaderEpoch
@@ -119,10 +120,12 @@ func (r *loader) advanceRecoveryPoint(s *segment.Segment, next int64) error {
 	if err == nil {
 		err = r.syncSnapshot(next)
 	}
-	if r.outOfSpace = r.outOfSpace || files.OutOfSpace(err); err != nil && !files.OutOfSpace(err) {
+	switch {
+	case files.OutOfSpace(err):
+		r.outOfSpace = true
+	case err != nil:
 		return err
-	}
-	if !r.outOfSpace {
+	case !r.outOfSpace:
 		r.RecoveryPoint, r.Dir.LatestSnapshot = max(r.RecoveryPoint, next), next
 		r.SaveProgress(r.RecoveryPoint)
 	}

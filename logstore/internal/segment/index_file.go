@@ -6,6 +6,7 @@ import (
 	"sort"
 	"sync"
 
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 )
 
@@ -17,6 +18,7 @@ var pages = sync.Pool{New: func() any { return new([pageSize]byte) }}
 // memory so that an append costs no second write.
 type indexFile struct {
 	file      files.Handle
+	kind      logfile.Kind
 	entrySize int
 
 	mu           sync.Mutex

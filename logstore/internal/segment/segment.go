@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,9 +77,11 @@ type Segment struct {
 func newSegment(dir *files.Dir, base int64, stage logfile.Stage) *Segment {
 	s := &Segment{base: base, dir: dir}
 	s.log.Init(dir, s.name(logfile.Log, stage), false)
-	s.offsetIndex.entrySize, s.timeIndex.entrySize, s.txnIndex.entrySize = logfile.IndexEntrySize, logfile.TimeIndexEntrySize, logfile.TxnIndexEntrySize
+	s.offsetIndex.kind, s.offsetIndex.entrySize = logfile.Index, logfile.IndexEntrySize
+	s.timeIndex.kind, s.timeIndex.entrySize = logfile.TimeIndex, logfile.TimeIndexEntrySize
+	s.txnIndex.kind, s.txnIndex.entrySize = logfile.TxnIndex, logfile.TxnIndexEntrySize
 	for _, index := range s.indexes() {
-		index.entries.file.Init(dir, s.name(index.kind, stage), true)
+		index.file.Init(dir, s.name(index.kind, stage), true)
 	}
 	s.end = Boundary{Offset: base}
 	s.maxTimestamp = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: base}
@@ -87,14 +90,9 @@ func newSegment(dir *files.Dir, base int64, stage logfile.Stage) *Segment {
 	return s
 }
 
-type namedIndex struct {
-	kind    logfile.Kind
-	entries *indexFile
-}
-
 // indexes lists the offset index last: recovery trusts the others only if it exists.
-func (s *Segment) indexes() [3]namedIndex {
-	return [3]namedIndex{{logfile.TxnIndex, &s.txnIndex}, {logfile.TimeIndex, &s.timeIndex}, {logfile.Index, &s.offsetIndex}}
+func (s *Segment) indexes() []*indexFile {
+	return []*indexFile{&s.txnIndex, &s.timeIndex, &s.offsetIndex}
 }
 
 func (s *Segment) name(kind logfile.Kind, stage logfile.Stage) string {
@@ -160,16 +158,21 @@ func (s *Segment) ModTime() (int64, error) {
 	return info.ModTime().UnixMilli(), nil
 }
 
-// SetModTime lets a copy keep its source's modification time.
-func (s *Segment) SetModTime(unixMilli int64) error {
-	return s.dir.SetModTime(s.log.Name(), unixMilli)
+// FinishCopy makes a copied segment durable. It takes its source's modification time,
+// because retention and the old formats' tombstones go by the age of the file.
+func (s *Segment) FinishCopy(modified int64) error {
+	s.DropTailCache()
+	if err := s.dir.SetModTime(s.log.Name(), modified); err != nil {
+		return err
+	}
+	return s.SealAndSync()
 }
 
 // Close gives up the segment's descriptors for good. Spans stay readable.
 func (s *Segment) Close() {
 	s.log.Close()
 	for _, index := range s.indexes() {
-		index.entries.file.Close()
+		index.file.Close()
 	}
 }
 
@@ -205,8 +208,8 @@ func (s *Segment) MarkDeleted() (string, error) {
 
 func (s *Segment) removeIndexes() error {
 	// The offset index goes first; see indexes.
-	for _, t := range []*indexFile{&s.offsetIndex, &s.timeIndex, &s.txnIndex} {
-		if err := s.dir.Remove(t.file.Name()); err != nil {
+	for _, index := range slices.Backward(s.indexes()) {
+		if err := s.dir.Remove(index.file.Name()); err != nil {
 			return err
 		}
 	}
@@ -223,7 +226,7 @@ func (s *Segment) ChangeSuffixes(stage logfile.Stage) error {
 		}
 	}
 	for _, index := range s.indexes() {
-		if err := index.entries.file.Rename(s.name(index.kind, stage)); err != nil {
+		if err := index.file.Rename(s.name(index.kind, stage)); err != nil {
 			return err
 		}
 	}
@@ -235,7 +238,7 @@ func (s *Segment) ChangeSuffixes(stage logfile.Stage) error {
 
 // attribute names this segment in the Damage that a lookup met.
 func (s *Segment) attribute(err error) error {
-	if damage, ok := errors.AsType[*Damage](err); ok {
+	if damage := AsDamage(err); damage != nil {
 		damage.Segment = s
 	}
 	return err

@@ -149,7 +149,7 @@ func (s *Segment) writeIndexes(keepBuffers bool) error {
 		}
 	}
 	for _, index := range s.indexes() {
-		if err := index.entries.writeBuffer(keepBuffers); err != nil {
+		if err := index.writeBuffer(keepBuffers); err != nil {
 			return err
 		}
 	}
@@ -175,7 +175,7 @@ func (s *Segment) SyncBatches() error { return s.log.Sync() }
 // beside the writer.
 func (s *Segment) Sync() error {
 	for _, index := range s.indexes() {
-		if err := index.entries.sync(); err != nil {
+		if err := index.sync(); err != nil {
 			return err
 		}
 	}

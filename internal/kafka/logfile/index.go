@@ -7,6 +7,18 @@ import (
 
 var be = binary.BigEndian
 
+// DamageError says where and how an index, a snapshot or a checkpoint is wrong.
+type DamageError struct {
+	Position int64 // the byte at which it shows
+	Cause    string
+}
+
+func (e *DamageError) Error() string { return fmt.Sprintf("at byte %d: %s", e.Position, e.Cause) }
+
+func damageAt(position int64, format string, args ...any) error {
+	return &DamageError{Position: position, Cause: fmt.Sprintf(format, args...)}
+}
+
 // The sizes of index entries in bytes. An index file is its entries and
 // nothing else, though Kafka pads an active segment's with zeros.
 const (

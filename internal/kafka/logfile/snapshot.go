@@ -2,6 +2,7 @@ package logfile
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -23,8 +24,8 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// ProducerEntry is what a snapshot remembers of one producer, in the order of
-// the fields on disk. Only the last batch is kept.
+// ProducerEntry is what a snapshot remembers of one producer, with the order and
+// the sizes of the fields on disk. Only the last batch is kept.
 type ProducerEntry struct {
 	ProducerID       int64
 	Epoch            int16
@@ -42,16 +43,7 @@ func AppendSnapshot(dst []byte, producers []ProducerEntry) []byte {
 	dst = be.AppendUint16(dst, snapshotVersion)
 	dst = be.AppendUint32(dst, 0)
 	dst = be.AppendUint32(dst, uint32(len(producers)))
-	for _, p := range producers {
-		dst = be.AppendUint64(dst, uint64(p.ProducerID))
-		dst = be.AppendUint16(dst, uint16(p.Epoch))
-		dst = be.AppendUint32(dst, uint32(p.LastSequence))
-		dst = be.AppendUint64(dst, uint64(p.LastOffset))
-		dst = be.AppendUint32(dst, uint32(p.OffsetDelta))
-		dst = be.AppendUint64(dst, uint64(p.Timestamp))
-		dst = be.AppendUint32(dst, uint32(p.CoordinatorEpoch))
-		dst = be.AppendUint64(dst, uint64(p.TxnFirstOffset))
-	}
+	dst, _ = binary.Append(dst, be, producers) // Their fields have fixed sizes.
 	be.PutUint32(dst[start+snapshotCRCAt:], crc32.Checksum(dst[start+snapshotCountAt:], castagnoli))
 	return dst
 }
@@ -91,12 +83,12 @@ func readSnapshot(r io.Reader, yield func(ProducerEntry) bool) error {
 	sum.Write(header[snapshotCountAt:])
 	r = io.TeeReader(r, sum)
 
-	entry := make([]byte, producerEntrySize)
+	var entry ProducerEntry
 	for i := range count {
-		if _, err := io.ReadFull(r, entry); err != nil {
+		if err := binary.Read(r, be, &entry); err != nil {
 			return shortSnapshot(err, snapshotHeaderSize+i*producerEntrySize, fmt.Sprintf("entry %d of %d", i+1, count))
 		}
-		if !yield(parseProducerEntry(entry)) {
+		if !yield(entry) {
 			return nil
 		}
 	}
@@ -114,17 +106,4 @@ func shortSnapshot(err error, position int64, part string) error {
 		return damageAt(position, "the snapshot ends within %s", part)
 	}
 	return err
-}
-
-func parseProducerEntry(data []byte) ProducerEntry {
-	return ProducerEntry{
-		ProducerID:       int64At(data, 0),
-		Epoch:            int16At(data, 8),
-		LastSequence:     int32At(data, 10),
-		LastOffset:       int64At(data, 14),
-		OffsetDelta:      int32At(data, 22),
-		Timestamp:        int64At(data, 26),
-		CoordinatorEpoch: int32At(data, 34),
-		TxnFirstOffset:   int64At(data, 38),
-	}
 }

@@ -11,16 +11,17 @@ import (
 // events returns a batch of JSON-like records, and its size uncompressed.
 func events(compression Codec, count, size int, headers ...HeaderField) (Batch, int64) {
 	random := rand.New(rand.NewPCG(1, 2))
-	b := NewBuilder(BuilderOptions{Codec: compression})
+	b, plain := NewBuilder(BuilderOptions{Codec: compression}), NewBuilder(BuilderOptions{})
 	for i := range count {
 		var value []byte
 		for len(value) < size {
 			value = fmt.Appendf(value, `{"user":%d,"page":"/items/%x","ok":true}`, random.IntN(1e6), random.Uint32())
 		}
-		b.Add(1_700_000_000_000+int64(i/10), fmt.Appendf(nil, "key-%d", i), value[:size], headers...)
+		for _, builder := range []*Builder{b, plain} {
+			builder.Add(1_700_000_000_000+int64(i/10), fmt.Appendf(nil, "key-%d", i), value[:size], headers...)
+		}
 	}
-	plainBytes := int64(b.Size())
-	return b.Finish(), plainBytes
+	return b.Finish(), int64(plain.Finish().Size())
 }
 
 func validateAndAssign(t testing.TB, b Batch, rules Rules) {

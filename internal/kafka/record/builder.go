@@ -53,11 +53,5 @@ func (b *Builder) Add(timestamp int64, key, value []byte, headers ...HeaderField
 	b.encoder.add(Record{Offset: b.encoder.header.LastOffset + 1, Timestamp: timestamp, Key: key, Value: value, headers: b.headers})
 }
 
-// Len returns the number of records so far.
-func (b *Builder) Len() int { return int(b.encoder.header.Count) }
-
-// Size returns the size of the batch so far, were it not compressed.
-func (b *Builder) Size() int { return b.encoder.plainBytes }
-
 // Finish returns the batch, and ends the use of the Builder.
 func (b *Builder) Finish() Batch { return b.encoder.finish() }

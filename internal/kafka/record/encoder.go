@@ -16,14 +16,13 @@ type encoder struct {
 	attributes byte
 	// baseTimestamp is the first record's, unless it is the delete horizon.
 	baseTimestamp int64
-	plainBytes    int // the size of the batch were it not compressed
 }
 
 // newEncoder takes the offsets, the leader epoch, the codec, the producer and
 // the two flags from h. Records may take LastOffset further.
 func newEncoder(dst []byte, h Header, levels Levels) encoder {
 	h.Count, h.MaxTimestamp = 0, NoTimestamp
-	e := encoder{header: h, start: len(dst), attributes: byte(h.Codec), baseTimestamp: NoTimestamp, plainBytes: HeaderSize}
+	e := encoder{header: h, start: len(dst), attributes: byte(h.Codec), baseTimestamp: NoTimestamp}
 	if h.IsTransactional {
 		e.attributes |= transactionalFlag
 	}
@@ -63,7 +62,6 @@ func (e *encoder) add(r Record) {
 	timestampDelta, offsetDelta := r.Timestamp-e.baseTimestamp, r.Offset-h.BaseOffset
 	length := 1 + varintSize(timestampDelta) + varintSize(offsetDelta) +
 		varintSize(lengthOf(r.Key)) + len(r.Key) + varintSize(lengthOf(r.Value)) + len(r.Value) + len(r.headers)
-	e.plainBytes += varintSize(int64(length)) + length
 
 	var scratch [1 + 4*binary.MaxVarintLen64]byte
 	head := append(binary.AppendVarint(scratch[:0], int64(length)), 0)

@@ -2,9 +2,9 @@ package record
 
 import "errors"
 
-// Marker is a transaction marker, which commits or aborts. It is the one record of a control batch: its key
-// is an int16 version and an int16 type, and its value an int16 version and
-// the coordinator's epoch.
+// Marker is a transaction marker, which commits or aborts. It is the one record
+// of a control batch: its key is an int16 version and an int16 type, and its value
+// an int16 version and the coordinator's epoch.
 type Marker struct {
 	Commit           bool
 	CoordinatorEpoch int32

@@ -27,7 +27,7 @@ var (
 	// Heavy work queues for a Slot of its own, so that it delays no other work.
 	heavySlot  Slot
 	heavyQueue atomic.Int32
-	// memoryLimit is the argument of Confine.
+	// memoryLimit is the argument of SetMemoryLimit.
 	memoryLimit atomic.Int64
 )
 

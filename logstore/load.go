@@ -50,12 +50,12 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 	}
 	var scans []*dirScan
 	for _, d := range s.liveDirs() {
-		found, err := d.scan(identity)
+		scan, err := d.scan(identity)
 		if err != nil {
 			_ = d.ReportError(files.Fatal(err))
 			continue
 		}
-		scans = append(scans, found)
+		scans = append(scans, scan)
 	}
 	moves := s.reconcile(scans)
 	s.spawn(func() { s.flushes.RunIdle(s.ctx, func() { s.checkpoint(checkpoint.RecoveryPoint) }) })
@@ -98,20 +98,20 @@ func (d *logDir) scan(identity Identity) (*dirScan, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := &dirScan{dir: d, futures: make(map[TopicPartition]string), recoveryPoints: points}
+	scan := &dirScan{dir: d, futures: make(map[TopicPartition]string), recoveryPoints: points}
 	for _, entry := range entries {
-		found.clean = found.clean || entry.Name() == logfile.CleanShutdownFile
+		scan.clean = scan.clean || entry.Name() == logfile.CleanShutdownFile
 		if d.isDirectory(entry) {
-			found.add(entry.Name())
+			scan.add(entry.Name())
 		}
 	}
-	if !found.clean {
-		return found, nil
+	if !scan.clean {
+		return scan, nil
 	}
 	if err := d.files.Remove(logfile.CleanShutdownFile); err != nil {
 		return nil, err
 	}
-	return found, d.files.Sync()
+	return scan, d.files.Sync()
 }
 
 func (d *logDir) isDirectory(entry fs.DirEntry) bool {
@@ -141,8 +141,8 @@ func (d *logDir) writeMetaProperties(identity Identity) error {
 }
 
 // add sorts a subdirectory by its name. A stray partition, which Kafka has set aside, is left alone.
-func (found *dirScan) add(name string) {
-	d := found.dir
+func (scan *dirScan) add(name string) {
+	d := scan.dir
 	partition, state, err := logfile.ParseDirName(name)
 	if err == nil && state == logfile.DirCurrent && name != partition.String() {
 		err = fmt.Errorf("it should be named %s", partition)
@@ -154,12 +154,12 @@ func (found *dirScan) add(name string) {
 	case state == logfile.DirDelete:
 		d.store.scheduleDeletion(d, d.files.Path(name), 0)
 	case state == logfile.DirFuture:
-		if older, ok := found.futures[partition]; ok {
+		if older, ok := scan.futures[partition]; ok {
 			_ = d.deletePartitionDir(partition, older, 0)
 		}
-		found.futures[partition] = name
+		scan.futures[partition] = name
 	default:
-		found.partitions = append(found.partitions, partition)
+		scan.partitions = append(scan.partitions, partition)
 	}
 }
 
@@ -167,16 +167,16 @@ func (found *dirScan) add(name string) {
 // directories. It returns the moves to begin again.
 func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
 	dirsOf := make(map[TopicPartition][]*logDir)
-	for _, found := range scans {
-		for _, partition := range found.partitions {
-			dirsOf[partition] = append(dirsOf[partition], found.dir)
+	for _, scan := range scans {
+		for _, partition := range scan.partitions {
+			dirsOf[partition] = append(dirsOf[partition], scan.dir)
 		}
 	}
 	moves := make(map[TopicPartition]*logDir)
-	for _, found := range scans {
-		d := found.dir
+	for _, scan := range scans {
+		d := scan.dir
 		// A creation that fails in one directory is tried in the next, and may leave empty files behind.
-		found.partitions = slices.DeleteFunc(found.partitions, func(p TopicPartition) bool {
+		scan.partitions = slices.DeleteFunc(scan.partitions, func(p TopicPartition) bool {
 			if len(dirsOf[p]) < 2 || !d.neverHeldRecords(p) || d.deletePartitionDir(p, p.String(), 0) != nil {
 				return false
 			}
@@ -184,7 +184,7 @@ func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
 			dirsOf[p] = slices.DeleteFunc(dirsOf[p], func(other *logDir) bool { return other == d })
 			return true
 		})
-		for partition, name := range found.futures {
+		for partition, name := range scan.futures {
 			switch {
 			case len(dirsOf[partition]) > 0:
 				moves[partition] = d
@@ -193,20 +193,20 @@ func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
 				// The original may be on the failed disk, and the copy may be all that is left.
 			case d.ReportError(d.files.Rename(name, partition.String())) == nil:
 				s.logger.Info("finishing an interrupted move", "partition", partition.String(), "dir", d.path)
-				found.partitions, found.clean = append(found.partitions, partition), false
+				scan.partitions, scan.clean = append(scan.partitions, partition), false
 				dirsOf[partition] = []*logDir{d}
 			}
 		}
 	}
-	for _, found := range scans {
-		d := found.dir
-		for _, partition := range found.partitions {
+	for _, scan := range scans {
+		d := scan.dir
+		for _, partition := range scan.partitions {
 			d.checkpoints.Hold(partition)
 			if dirs := dirsOf[partition]; len(dirs) > 1 && dirs[0] == d {
 				s.takeOffline(partition, dirs, fmt.Errorf("it is in both %s and %s; remove the copy that is out of date", dirs[0].path, dirs[1].path))
 			}
 		}
-		found.partitions = slices.DeleteFunc(found.partitions, func(p TopicPartition) bool { return len(dirsOf[p]) > 1 })
+		scan.partitions = slices.DeleteFunc(scan.partitions, func(p TopicPartition) bool { return len(dirsOf[p]) > 1 })
 	}
 	return moves
 }
@@ -237,13 +237,13 @@ func (s *Store) takeOffline(partition TopicPartition, dirs []*logDir, cause erro
 func (s *Store) loadAll(ctx context.Context, scans []*dirScan) error {
 	var workers sync.WaitGroup
 	total, began := 0, time.Now()
-	for _, found := range scans {
-		total += len(found.partitions)
+	for _, scan := range scans {
+		total += len(scan.partitions)
 		s.logsFound.Store(int64(total))
-		if !found.clean && len(found.partitions) > 0 {
-			s.logger.Info("recovering a log directory after an unclean shutdown", "dir", found.dir.path, "partitions", len(found.partitions))
+		if !scan.clean && len(scan.partitions) > 0 {
+			s.logger.Info("recovering a log directory after an unclean shutdown", "dir", scan.dir.path, "partitions", len(scan.partitions))
 		}
-		workers.Go(func() { found.load(ctx) })
+		workers.Go(func() { scan.load(ctx) })
 	}
 	loading, finished := context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
@@ -264,14 +264,14 @@ func (s *Store) loadAll(ctx context.Context, scans []*dirScan) error {
 	return ctx.Err()
 }
 
-func (found *dirScan) load(ctx context.Context) {
+func (scan *dirScan) load(ctx context.Context) {
 	var group errgroup.Group
-	group.SetLimit(max(found.dir.store.settings.Broker().RecoveryThreadsPerDir, runtime.GOMAXPROCS(0)))
-	for _, partition := range found.partitions {
+	group.SetLimit(max(scan.dir.store.settings.Broker().RecoveryThreadsPerDir, runtime.GOMAXPROCS(0)))
+	for _, partition := range scan.partitions {
 		group.Go(func() error {
-			if ctx.Err() == nil && found.dir.Failure() == nil {
-				found.loadLog(ctx, partition)
-				found.dir.store.logsLoaded.Add(1)
+			if ctx.Err() == nil && scan.dir.Failure() == nil {
+				scan.loadLog(ctx, partition)
+				scan.dir.store.logsLoaded.Add(1)
 			}
 			return nil
 		})
@@ -279,13 +279,13 @@ func (found *dirScan) load(ctx context.Context) {
 	_ = group.Wait() // loadLog has dealt with each error.
 }
 
-func (found *dirScan) loadLog(ctx context.Context, partition TopicPartition) {
-	d := found.dir
+func (scan *dirScan) loadLog(ctx context.Context, partition TopicPartition) {
+	d := scan.dir
 	// A clean shutdown lists every log, so one that it left out was copied in by hand.
-	_, listed := found.recoveryPoints[partition]
+	_, listed := scan.recoveryPoints[partition]
 	l, err := d.openLog(ctx, partition, recovery.LastRun{
-		Checkpoints: d.checkpoints.Hold(partition), CleanShutdown: found.clean,
-		RecoveryPointLost: found.recoveryPoints == nil || found.clean && !listed,
+		Checkpoints: d.checkpoints.Hold(partition), CleanShutdown: scan.clean,
+		RecoveryPointLost: scan.recoveryPoints == nil || scan.clean && !listed,
 	})
 	switch {
 	case err == nil:

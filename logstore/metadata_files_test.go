@@ -121,7 +121,7 @@ func TestOneOfManyNewLogsWaitsForNoFsyncAndKeepsItsIDThroughAKill(t *testing.T) 
 
 		release()
 		advance(2 * flush.Delay)
-		r.equal("after the sweep", r.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
+		r.equal("after the background sync", r.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
 		r.equal("once recovered", clone.names(ordersDir, "metadata"), []string{logfile.PartitionMetadataFile})
 	})
 }

@@ -114,7 +114,8 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 func newStore(ctx context.Context, options Options) *Store {
 	const concurrentMoves = 2
 	s := &Store{
-		fs: cmp.Or[vfs.FS](options.FS, vfs.OS{}), settings: options.Settings,
+		fs:            cmp.Or[vfs.FS](options.FS, vfs.OS{}),
+		settings:      options.Settings,
 		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		maxProducers:  cmp.Or(options.MaxProducers, defaultMaxProducers),
 		identity:      Identity{BrokerID: logfile.NoBrokerID},
@@ -124,7 +125,9 @@ func newStore(ctx context.Context, options Options) *Store {
 		preferredDirs: make(map[TopicPartition]*logDir),
 		moveSlots:     make(chan struct{}, concurrentMoves),
 
-		dirsChanged: make(signal, 1), spaceNeeded: make(signal, 1), deletionsChanged: make(signal, 1),
+		dirsChanged:      make(signal, 1),
+		spaceNeeded:      make(signal, 1),
+		deletionsChanged: make(signal, 1),
 	}
 	s.flushes = flush.NewScheduler(s.flushers, s.spawn)
 	s.cleaner.store, s.cleaner.maxMapBytes = s, cmp.Or(options.MaxCleanerBytes, config.Unlimited)

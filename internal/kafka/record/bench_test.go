@@ -42,7 +42,7 @@ func TestTheSteadyStateAllocatesNothing(t *testing.T) {
 		recompress := defaultRules()
 		recompress.Recompress, recompress.Codec = true, (compression+1)%5
 		for name, step := range map[string]func(){
-			"Admit":      func() { validateAndAssign(t, b, defaultRules()) },
+			"Validate":   func() { validateAndAssign(t, b, defaultRules()) },
 			"recompress": func() { validateAndAssign(t, b, recompress) },
 			"Records": func() {
 				for r, err := range b.Records() {

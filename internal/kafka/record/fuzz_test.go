@@ -74,12 +74,12 @@ func FuzzCheckFast(f *testing.F) {
 		for careful.count < fast.count {
 			r, err := c.nextRecord(careful.count)
 			if err != nil || r.Offset != int64(careful.count) {
-				t.Fatalf("skim passed over record %d: offset %d, %v", careful.count, r.Offset, err)
+				t.Fatalf("checkFast passed over record %d: offset %d, %v", careful.count, r.Offset, err)
 			}
 			careful.check(r)
 		}
 		if careful != fast || len(rest) != len(c.data) {
-			t.Fatalf("skim gave %+v and left %d bytes, want %+v and %d", fast, len(rest), careful, len(c.data))
+			t.Fatalf("checkFast gave %+v and left %d bytes, want %+v and %d", fast, len(rest), careful, len(c.data))
 		}
 	})
 }

@@ -76,15 +76,15 @@ func TestValidateRejectsABadBatch(t *testing.T) {
 }
 
 func TestValidateRejectsMalformedRecordsUnderEveryCodec(t *testing.T) {
-	sound := rawRecord(0, 0, -1, -1, 0)
+	valid := rawRecord(0, 0, -1, -1, 0)
 	for name, c := range map[string]struct {
 		count   int32
 		payload []byte
 		cause   string
 	}{
-		"too few":           {2, sound, "holds 1"},
-		"two billion":       {math.MaxInt32, sound, "holds 1"},
-		"too many":          {1, slices.Concat(sound, sound), "more bytes follow"},
+		"too few":           {2, valid, "holds 1"},
+		"two billion":       {math.MaxInt32, valid, "holds 1"},
+		"too many":          {1, slices.Concat(valid, valid), "more bytes follow"},
 		"a billion headers": {1, rawRecord(0, 0, -1, -1, 1e9), "number of headers"},
 		"negative headers":  {1, rawRecord(0, 0, -1, -1, -1), "number of headers"},
 		"a null header key": {1, rawRecord(0, 0, -1, -1, 1, -1, -1), "null key"},

@@ -69,7 +69,7 @@ func (s *Segment) searchFloor(limit, end Boundary, readFrom int64) (Boundary, er
 		return Boundary{entry.Offset, int64(entry.Position)}.within(limit)
 	})
 	if err != nil {
-		return Boundary{}, s.attribute(err)
+		return Boundary{}, s.tagDamage(err)
 	}
 	if n > 0 {
 		s.log.ReadAheadTo(readFrom, int64(logfile.ParseIndexEntry(raw[:], s.base).Position))
@@ -152,7 +152,7 @@ func (s *Segment) Aborted(from, below int64, visit func(logfile.AbortedTxn)) (co
 		return err == nil && txn.LastOffset < from
 	})
 	if err != nil {
-		return false, s.attribute(err)
+		return false, s.tagDamage(err)
 	}
 	var bad error
 	at, err := s.txnIndex.walk(first, func(raw []byte) bool {
@@ -169,7 +169,7 @@ func (s *Segment) Aborted(from, below int64, visit func(logfile.AbortedTxn)) (co
 	if bad != nil {
 		err = &Damage{File: s.txnIndex.file.Name(), Position: int64(at * s.txnIndex.entrySize), Cause: bad.Error()}
 	}
-	return complete, s.attribute(err)
+	return complete, s.tagDamage(err)
 }
 
 func (s *Segment) parseAborted(raw []byte) (logfile.AbortedTxn, error) {

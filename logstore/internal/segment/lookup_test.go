@@ -39,7 +39,7 @@ func TestLookupsInLargeIndexes(t *testing.T) {
 		}
 		i := random.Int64N(batches)
 		if got, _, err := s.FindByTimestamp(10*i-5, 0); err != nil || got.Offset != base+i*i {
-			t.Fatalf("FindTime(%d) = %v, %v; want offset %d", 10*i-5, got, err, base+i*i)
+			t.Fatalf("FindByTimestamp(%d) = %v, %v; want offset %d", 10*i-5, got, err, base+i*i)
 		}
 	}
 }

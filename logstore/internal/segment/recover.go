@@ -32,14 +32,14 @@ func (s *Segment) readTail(limit int64) (tail, error) {
 		err = s.checkTimeEntry(t.maxTimestamp)
 	}
 	if err != nil {
-		return t, s.attribute(err)
+		return t, s.tagDamage(err)
 	}
 	t.indexedTimestamp = t.maxTimestamp.Timestamp
 
 	raw := make([]byte, logfile.IndexEntrySize)
 	indexed, err := s.offsetIndex.last(raw)
 	if err != nil {
-		return t, s.attribute(err)
+		return t, s.tagDamage(err)
 	}
 	if !indexed {
 		raw = nil
@@ -98,7 +98,7 @@ func (s *Segment) Rewind(limit int64) (leaderEpoch int32, err error) {
 			previous.Position < lastOffset.Position && int64(lastOffset.Position) < size
 	})
 	if err != nil {
-		return 0, s.attribute(err)
+		return 0, s.tagDamage(err)
 	}
 	lastTime := logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: s.base}
 	err = s.timeIndex.keepWhile(func(raw []byte) bool {
@@ -107,7 +107,7 @@ func (s *Segment) Rewind(limit int64) (leaderEpoch int32, err error) {
 		return previous.Timestamp < lastTime.Timestamp && previous.Offset <= lastTime.Offset && lastTime.Offset < limit
 	})
 	if err != nil {
-		return 0, s.attribute(err)
+		return 0, s.tagDamage(err)
 	}
 	lastMarker := s.base - 1
 	err = s.txnIndex.keepWhile(func(raw []byte) bool {
@@ -117,7 +117,7 @@ func (s *Segment) Rewind(limit int64) (leaderEpoch int32, err error) {
 		return err == nil && previous < lastMarker && lastMarker < limit
 	})
 	if err != nil {
-		return 0, s.attribute(err)
+		return 0, s.tagDamage(err)
 	}
 	return s.endAt(limit)
 }

@@ -236,8 +236,8 @@ func (s *Segment) ChangeSuffixes(stage logfile.Stage) error {
 	return s.log.Rename(s.name(logfile.Log, stage))
 }
 
-// attribute names this segment in the Damage that a lookup met.
-func (s *Segment) attribute(err error) error {
+// tagDamage names this segment in the Damage that a lookup met.
+func (s *Segment) tagDamage(err error) error {
 	if damage := AsDamage(err); damage != nil {
 		damage.Segment = s
 	}

@@ -79,7 +79,7 @@ func (s *Segment) FindByTimestamp(ms, fromOffset int64) (TimestampAndOffset, boo
 		start, err = max(start, entry.Offset), s.checkTimeEntry(entry)
 	}
 	if err != nil {
-		return TimestampAndOffset{}, false, s.attribute(err)
+		return TimestampAndOffset{}, false, s.tagDamage(err)
 	}
 	c := s.ScanFrom(start, nil)
 	defer c.Close()

@@ -63,7 +63,7 @@ func (c *chaos) actions() map[string]func(*rapid.T) {
 	producer := rapid.Int64Range(0, 2)
 	// send starts a request that the log may refuse, and that may stay parked.
 	send := func(t *rapid.T, request func()) {
-		if rapid.IntRange(0, 7).Draw(t, "luck") == 7 {
+		if rapid.IntRange(0, 7).Draw(t, "fault") == 7 {
 			c.log.Fail(memlog.Faults{Append: kerr.NotEnoughReplicas})
 			defer c.log.Fail(memlog.Faults{})
 		}
@@ -78,22 +78,22 @@ func (c *chaos) actions() map[string]func(*rapid.T) {
 			m.protocols = rapid.SampledFrom([][]string{{"range"}, {"range", "sticky"}, {"sticky", "range"}, {"sticky"}}).Draw(t, "protocols")
 			c.joins[m] = m.join()
 		},
-		"restart":   func(t *rapid.T) { m := client(t); m.id = ""; c.joins[m] = m.join() },
-		"sync":      func(t *rapid.T) { client(t).sync(c.clients...) },
-		"heartbeat": func(t *rapid.T) { client(t).heartbeat() },
-		"leave":     func(t *rapid.T) { client(t).leave() },
-		"behave":    func(*rapid.T) { c.rejoinAndSync() },
+		"restart":         func(t *rapid.T) { m := client(t); m.id = ""; c.joins[m] = m.join() },
+		"sync":            func(t *rapid.T) { client(t).sync(c.clients...) },
+		"heartbeat":       func(t *rapid.T) { client(t).heartbeat() },
+		"leave":           func(t *rapid.T) { client(t).leave() },
+		"rejoin and sync": func(*rapid.T) { c.rejoinAndSync() },
 		"commit": func(t *rapid.T) {
 			req := client(t).commitRequest(offset(t), offset(t))
 			req.RetentionTimeMillis = 30_000
 			version := rapid.SampledFrom([]int16{9, 2}).Draw(t, "version")
 			send(t, func() { c.sendCommit(req, version) })
 		},
-		"stage": func(t *rapid.T) {
+		"commit in a transaction": func(t *rapid.T) {
 			id, o := producer.Draw(t, "producer"), offset(t)
 			send(t, func() { c.tool().sendTransactional(id, 4, o) })
 		},
-		"mark": func(t *rapid.T) {
+		"write a marker": func(t *rapid.T) {
 			id, commit := producer.Draw(t, "producer"), rapid.Bool().Draw(t, "commit")
 			send(t, func() { _ = c.writeMarker(id, commit) })
 		},
@@ -158,7 +158,13 @@ func (c *chaos) check(t *rapid.T) {
 		// Only the outcome of a rebalance is in the log.
 		live.Membership, live.IsRebalancing = loaded.Membership, false
 	}
-	if diff := cmp.Diff(live, loaded, storedState); diff != "" {
+	// The snapshot points at the live offsets, so only an operation may read it.
+	var diff string
+	equal(t, "comparing the state", c.DoPartition(context.Background(), 0, func(*partition) (coordinator.Position, error) {
+		diff = cmp.Diff(live, loaded, storedState)
+		return 0, nil
+	}), nil)
+	if diff != "" {
 		t.Fatalf("the state differs (-live +replayed):\n%s", diff)
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
-	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetcher"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
@@ -22,10 +21,10 @@ import (
 // that changes neither the leader epoch nor the replicas, such as a duplicate or
 // an older one, fails with STALE_CONTROLLER_EPOCH; a newer ISR in it still takes
 // effect. The Manager keeps the roles' slices, which must not change afterwards.
-func (m *Manager) ApplyRoles(roles []metadata.Role) map[topic.Partition]error {
+func (m *Manager) ApplyRoles(roles []metadata.Role) map[logstore.TopicPartition]error {
 	m.stateChangeMu.Lock()
 	defer m.finishStateChange()
-	failed := make(map[topic.Partition]error)
+	failed := make(map[logstore.TopicPartition]error)
 	for _, role := range roles {
 		if err := m.applyOrPostponeRole(role); err != nil {
 			failed[role.Partition] = err
@@ -91,10 +90,6 @@ func (m *Manager) retryPostponed() {
 
 func (m *Manager) applyRole(role metadata.Role) error {
 	id := role.Partition
-	if err := validatePartition(id); err != nil {
-		m.log.Error("refused a role for an invalid partition", "error", err)
-		return err
-	}
 	if !slices.Contains(role.Replicas, m.opts.BrokerID) {
 		return apierr.New(kerr.UnknownTopicOrPartition, "broker %d is not among the replicas %v of %s", m.opts.BrokerID, role.Replicas, id)
 	}
@@ -151,17 +146,6 @@ func (m *Manager) updateRole(p *partition, role metadata.Role) error {
 
 func errStaleRole(current metadata.Role) error {
 	return apierr.New(kerr.StaleControllerEpoch, "%s is already at leader epoch %d", current.Partition, current.LeaderEpoch)
-}
-
-// validatePartition rejects a name that could lead outside the log directory.
-func validatePartition(id logstore.TopicPartition) error {
-	if err := topic.ValidateName(id.Topic); err != nil {
-		return apierr.New(kerr.InvalidTopicException, "%w", err)
-	}
-	if id.Index < 0 {
-		return apierr.New(kerr.UnknownTopicOrPartition, "topic %q cannot have a partition %d", id.Topic, id.Index)
-	}
-	return nil
 }
 
 // getOrCreatePartition returns the partition, with its log created if it is new here.

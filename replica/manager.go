@@ -113,7 +113,7 @@ func (m *Manager) Reconfigure() {
 	}
 	for p := range m.partitions.values() {
 		p.configure(m.opts.Settings.Topic(p.id.Topic))
-		if p.fetchState != nil && settings.NumReplicaFetchers != before.NumReplicaFetchers {
+		if p.fetchState.Load() != nil && settings.NumReplicaFetchers != before.NumReplicaFetchers {
 			m.makeFollower(p, p.role)
 		}
 	}

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -21,6 +22,8 @@ type partition struct {
 	id       logstore.TopicPartition
 	log      *logstore.Log
 	settings atomic.Pointer[config.Topic]
+	// fetchState is set while a follower fetches. It changes under Manager.stateChangeMu.
+	fetchState atomic.Pointer[fetcher.Partition]
 
 	// roleMu is read-locked while a request uses the log, so that nothing is
 	// appended under a role that has ended. The fields below change under
@@ -31,11 +34,8 @@ type partition struct {
 	leadership *leadership   // while leading
 	tracker    *isr.Tracker  // while leading; its contents are under mu
 
-	mu sync.Mutex
-	// fetchState is set while a follower fetches. Either mu or
-	// Manager.stateChangeMu allows a read.
-	fetchState *fetcher.Partition
-	watchers   fetchsession.Watchers
+	mu       sync.Mutex
+	watchers fetchsession.Watchers
 	// progress is closed to wake the requests in await. It is nil while none waits.
 	progress chan struct{}
 }
@@ -113,4 +113,11 @@ func (p *partition) configure(settings *config.Topic) {
 // FollowerThrottled implements fetcher.Replica.
 func (p *partition) FollowerThrottled() bool {
 	return p.settings.Load().FollowerThrottled.Contains(p.id.Index, p.m.opts.BrokerID)
+}
+
+// InISR implements fetcher.Replica.
+func (p *partition) InISR() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Contains(p.role.ISR, p.m.opts.BrokerID)
 }

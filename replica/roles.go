@@ -11,7 +11,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/logstore"
-	"github.com/klamm-mq/klamm/replica/internal/fetcher"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
@@ -221,34 +220,28 @@ func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 }
 
 func (m *Manager) makeFollower(p *partition, role metadata.Role) {
-	m.stepDown(p, func() { p.state, p.role = following, role })
+	m.stepDown(p, following, role)
 	m.updateFetching(p)
 }
 
 // updateFetching has a follower fetch if it has a leader. During a controlled
 // shutdown only a member of the ISR fetches, so that no other rejoins it.
 func (m *Manager) updateFetching(p *partition) {
-	inISR := slices.Contains(p.role.ISR, m.opts.BrokerID)
-	switch {
-	case p.role.Leader < 0 || m.shuttingDown && !inISR:
+	if p.role.Leader < 0 || m.shuttingDown && !p.InISR() {
 		p.stopFetching()
-	case p.fetchState == nil:
-		p.setFetchState(m.fetchers.Add(p, p.log, p.role))
-	default:
-		p.fetchState.SetInISR(inISR)
+	} else if p.fetchState.Load() == nil {
+		p.fetchState.Store(m.fetchers.Add(p, p.log, p.role))
 	}
 }
 
 // stopPartition takes a partition out of service. It keeps the leader epoch, so
 // that a late role cannot start it again.
-func (m *Manager) stopPartition(p *partition, to state) {
-	m.stepDown(p, func() { p.state = to })
-}
+func (m *Manager) stopPartition(p *partition, to state) { m.stepDown(p, to, p.role) }
 
-func (m *Manager) stepDown(p *partition, change func()) {
+func (m *Manager) stepDown(p *partition, to state, role metadata.Role) {
 	wasLeader := p.state == leading
 	p.stopFetching()
-	p.changeRole(change)
+	p.changeRole(func() { p.state, p.role = to, role })
 	if wasLeader {
 		m.opts.OnResigned(p.id)
 	}
@@ -257,14 +250,7 @@ func (m *Manager) stepDown(p *partition, change func()) {
 // stopFetching comes before every change of role, so that no replicated record
 // is appended under a role that has ended.
 func (p *partition) stopFetching() {
-	if p.fetchState != nil {
-		p.fetchState.Stop()
-		p.setFetchState(nil)
+	if fetchState := p.fetchState.Swap(nil); fetchState != nil {
+		fetchState.Stop()
 	}
-}
-
-func (p *partition) setFetchState(state *fetcher.Partition) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.fetchState = state
 }

@@ -45,8 +45,8 @@ func (p *partition) addTo(stats *Stats) {
 	if p.state == following {
 		stats.Followers++
 	}
-	if p.fetchState != nil {
-		if err := p.fetchState.Err(); err != nil {
+	if fetchState := p.fetchState.Load(); fetchState != nil {
+		if err := fetchState.Err(); err != nil {
 			stats.FetchErrors[p.id] = err
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"context"
 	"hash/crc32"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -38,6 +37,8 @@ type Cluster interface {
 type Replica interface {
 	// FollowerThrottled reports whether follower.replication.throttled.replicas lists it.
 	FollowerThrottled() bool
+	// InISR reports whether the controller last named it in the ISR.
+	InISR() bool
 	// Notify wakes the requests that wait on its log.
 	Notify(fetchsession.Change)
 }
@@ -77,8 +78,7 @@ func (m *Manager) Add(replica Replica, log *logstore.Log, role metadata.Role) *P
 		m.fetchers[key] = m.startFetcher(role.Leader)
 	}
 	p := &Partition{fetcher: m.fetchers[key], replica: replica, log: log, id: id, topicID: role.TopicID, leaderEpoch: role.LeaderEpoch}
-	if slices.Contains(role.ISR, m.BrokerID) {
-		p.inISR.Store(true)
+	if replica.InISR() {
 		p.tail.stage = tailTrusted
 	}
 	p.fetcher.add(p)

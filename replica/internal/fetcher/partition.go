@@ -19,7 +19,6 @@ type Partition struct {
 	id          logstore.TopicPartition
 	topicID     logstore.TopicID
 	leaderEpoch int32
-	inISR       atomic.Bool
 	lastError   atomic.Pointer[error]
 
 	mu      sync.Mutex // held around each write to the log
@@ -43,9 +42,6 @@ func (p *Partition) Stop() {
 	p.mu.Unlock()
 	p.fetcher.remove(p.id)
 }
-
-// SetInISR records whether the controller last named this replica in the ISR.
-func (p *Partition) SetInISR(inISR bool) { p.inISR.Store(inISR) }
 
 // Err says why the latest fetch of the partition failed, if it did.
 func (p *Partition) Err() error {
@@ -88,7 +84,7 @@ func (p *Partition) fetchDelay() time.Duration {
 	}
 	// A replica that has just handed over leadership because its disk is full is
 	// caught up. It would rejoin the ISR at once, and then hold up every write.
-	if !p.inISR.Load() && p.log.DirState() == logstore.DirFull {
+	if p.log.DirState() == logstore.DirFull && !p.replica.InISR() {
 		if p.dirFullSince.IsZero() {
 			p.dirFullSince = time.Now()
 		}

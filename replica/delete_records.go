@@ -48,7 +48,7 @@ func (m *Manager) DeleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequ
 		resp.Topics = append(resp.Topics, results)
 	}
 	for _, d := range delayed {
-		d.result.ErrorCode = apierr.Code(d.await(ctx))
+		d.result.ErrorCode = apierr.Code(d.wait(ctx))
 	}
 	return resp
 }
@@ -79,35 +79,29 @@ func (m *Manager) deleteRecords(id logstore.TopicPartition, offset int64) (delay
 	return delayedDeleteRecords{partition: p, leadership: p.leadership, offset: offset}, nil
 }
 
-func (d delayedDeleteRecords) await(ctx context.Context) error {
-	p := d.partition
+func (d delayedDeleteRecords) wait(ctx context.Context) error {
 	// Deleted records must not come back after a crash.
-	if err := p.log.CheckpointLogStartOffset(); err != nil {
+	if err := d.partition.log.CheckpointLogStartOffset(); err != nil {
 		return err
 	}
-	var resigned bool
-	completed := p.await(ctx, func() bool {
-		if resigned = d.leadership.ended; !resigned {
-			d.result.LowWatermark = p.lowWatermark()
-		}
-		return resigned || d.result.LowWatermark >= d.offset
-	})
-	switch {
-	case resigned:
-		return p.errNotLeader()
-	case !completed:
-		return kerr.RequestTimedOut
+	if completed, err := d.partition.await(ctx, d.tryComplete); completed {
+		return err
 	}
-	return nil
+	return kerr.RequestTimedOut
 }
 
-// lowWatermark is the lowest log start offset among the live replicas.
-func (p *partition) lowWatermark() int64 {
+// tryComplete sets the low watermark: the lowest log start offset of a live replica.
+func (d delayedDeleteRecords) tryComplete() (bool, error) {
+	p := d.partition
+	if d.leadership.ended {
+		return true, p.errNotLeader()
+	}
 	low := p.log.Offsets().Start
 	for _, f := range p.tracker.Followers() {
 		if p.m.alive(f.ID) {
 			low = min(low, f.Start)
 		}
 	}
-	return low
+	d.result.LowWatermark = low
+	return low >= d.offset, nil
 }

@@ -82,29 +82,34 @@ func (p *partition) checkMinISR(code *kerr.Error) error {
 func (d DelayedProduce) Done() bool {
 	d.partition.mu.Lock()
 	defer d.partition.mu.Unlock()
-	return d.done()
+	completed, _ := d.tryComplete()
+	return completed
 }
 
 // Wait returns nil once the append has the acks that its options ask for. A
 // duplicate waits for the original batch. After an error the records may still
 // be committed later.
 func (d DelayedProduce) Wait(ctx context.Context) error {
-	p := d.partition
-	var err error
-	if !p.await(ctx, func() bool {
-		done := d.done()
-		if done {
-			err = d.outcome()
-		}
-		return done
-	}) {
-		return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", d.LastOffset, p.id)
+	if completed, err := d.partition.await(ctx, d.tryComplete); completed {
+		return err
 	}
-	return err
+	return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", d.LastOffset, d.partition.id)
 }
 
-func (d DelayedProduce) done() bool {
-	return d.leadership.ended || d.reached(d.partition.log.Offsets())
+func (d DelayedProduce) tryComplete() (bool, error) {
+	switch p := d.partition; {
+	// Once the leadership has ended, the log's present high watermark proves
+	// nothing: these offsets may hold another leader's records.
+	case d.leadership.ended && d.reached(d.leadership.final):
+		return true, nil
+	case d.leadership.ended:
+		return true, p.errNotLeader()
+	case !d.reached(p.log.Offsets()):
+		return false, nil
+	case d.acksAll:
+		return true, p.checkMinISR(kerr.NotEnoughReplicasAfterAppend)
+	}
+	return true, nil
 }
 
 func (d DelayedProduce) reached(offsets logstore.Offsets) bool {
@@ -112,18 +117,6 @@ func (d DelayedProduce) reached(offsets logstore.Offsets) bool {
 		return offsets.HighWatermark > d.LastOffset
 	}
 	return offsets.Ackable > d.LastOffset
-}
-
-func (d DelayedProduce) outcome() error {
-	switch {
-	// Once the leadership has ended, the log's present high watermark proves
-	// nothing: these offsets may hold another leader's records.
-	case d.leadership.ended && !d.reached(d.leadership.final):
-		return d.partition.errNotLeader()
-	case d.acksAll && !d.leadership.ended:
-		return d.partition.checkMinISR(kerr.NotEnoughReplicasAfterAppend)
-	}
-	return nil
 }
 
 // AwaitCommitted returns nil once the high watermark of a partition that this

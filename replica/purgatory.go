@@ -51,14 +51,14 @@ func (p *partition) Unwatch(entry *fetchsession.Entry) {
 	}
 }
 
-// await waits until done, which runs under mu, reports true. It reports false
-// if ctx ends first.
-func (p *partition) await(ctx context.Context, done func() bool) bool {
+// await calls tryComplete, under mu, until it reports that the request is complete,
+// and returns its result. It gives up when ctx ends.
+func (p *partition) await(ctx context.Context, tryComplete func() (bool, error)) (completed bool, err error) {
 	for {
 		p.mu.Lock()
-		if completed := done(); completed || ctx.Err() != nil {
+		if completed, err = tryComplete(); completed || ctx.Err() != nil {
 			p.mu.Unlock()
-			return completed
+			return completed, err
 		}
 		if p.progress == nil {
 			p.progress = make(chan struct{})

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -27,7 +26,7 @@ const (
 // proposed while the last was in flight. A partition has one at a time.
 type alterPartitionQueue struct {
 	mu     sync.Mutex
-	queued map[logstore.TopicPartition]proposal
+	queued map[*partition]struct{}
 	ready  chan struct{}
 }
 
@@ -38,32 +37,40 @@ type proposal struct {
 	leaderEpoch int32
 }
 
-// submitAlterPartition queues a proposal, if there is one. The caller holds p.mu.
-func (p *partition) submitAlterPartition(proposed *isr.Proposal) {
-	if proposed == nil {
-		return
-	}
-	q := &p.m.alterPartitions
+// add has the next request carry the proposal that p then has pending.
+func (q *alterPartitionQueue) add(p *partition) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.queued[p.id] = proposal{Proposal: proposed, partition: p, topicID: p.role.TopicID, leaderEpoch: p.role.LeaderEpoch}
+	q.queued[p] = struct{}{}
 	signal(q.ready)
 }
 
+// take empties the queue, and returns the proposals that no role has overtaken.
+func (q *alterPartitionQueue) take() map[logstore.TopicPartition]proposal {
+	q.mu.Lock()
+	queued := q.queued
+	q.queued = make(map[*partition]struct{})
+	q.mu.Unlock()
+
+	proposals := make(map[logstore.TopicPartition]proposal, len(queued))
+	for p := range queued {
+		p.mu.Lock()
+		if p.state == leading && p.tracker.Pending() != nil {
+			proposals[p.id] = proposal{p.tracker.Pending(), p, p.role.TopicID, p.role.LeaderEpoch}
+		}
+		p.mu.Unlock()
+	}
+	return proposals
+}
+
 func (m *Manager) runAlterPartition() {
-	q := &m.alterPartitions
 	for failures := 0; ; {
 		select {
 		case <-m.ctx.Done():
 			return
-		case <-q.ready:
+		case <-m.alterPartitions.ready:
 		}
-		q.mu.Lock()
-		proposals := q.queued
-		q.queued = make(map[logstore.TopicPartition]proposal)
-		q.mu.Unlock()
-		// A role may have overtaken a proposal while it was queued.
-		maps.DeleteFunc(proposals, func(_ logstore.TopicPartition, change proposal) bool { return !change.ifPending(func(*partition) {}) })
+		proposals := m.alterPartitions.take()
 		if len(proposals) == 0 {
 			continue
 		}
@@ -79,22 +86,9 @@ func (m *Manager) runAlterPartition() {
 		backoff.Exponential{First: 5 * time.Millisecond, Max: time.Second}.Wait(m.ctx, failures, nil)
 		failures++
 		for _, retry := range proposals {
-			retry.ifPending(func(p *partition) { p.submitAlterPartition(retry.Proposal) })
+			m.alterPartitions.add(retry.partition)
 		}
 	}
-}
-
-// ifPending runs act under the partition's mu if the proposal is still pending,
-// and reports whether it is.
-func (change proposal) ifPending(act func(*partition)) bool {
-	p := change.partition
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	pending := p.state == leading && p.tracker.IsPending(change.Proposal)
-	if pending {
-		act(p)
-	}
-	return pending
 }
 
 // sendAlterPartition sends proposals, and deletes those that need no retry.
@@ -183,31 +177,33 @@ func (change proposal) request() kmsg.AlterPartitionRequestTopicPartition {
 
 // handleResponse applies the controller's response, and reports whether it is final.
 func (change proposal) handleResponse(result kmsg.AlterPartitionResponseTopicPartition, summary *isrChangeSummary) bool {
+	p := change.partition
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.state != leading || p.tracker.Pending() != change.Proposal {
+		return true // a role has overtaken it
+	}
 	switch result.ErrorCode {
 	case 0:
-		change.ifPending(func(p *partition) {
-			if result.LeaderEpoch != p.role.LeaderEpoch {
-				return // a role with the new leader epoch is on its way
-			}
-			if before := p.tracker.ISR(); !slices.Equal(before, result.ISR) {
-				*summary = isrChangeSummary{changed: summary.changed + 1, example: p.id, from: before, to: result.ISR}
-				p.m.countISRChange(before, result.ISR)
-			}
-			p.tracker.Confirm(result.ISR, result.PartitionEpoch)
-			p.notifyLocked(fetchsession.StateChanged)
-		})
+		if result.LeaderEpoch != p.role.LeaderEpoch {
+			break // a role with the new leader epoch is on its way
+		}
+		if before := p.tracker.ISR(); !slices.Equal(before, result.ISR) {
+			*summary = isrChangeSummary{changed: summary.changed + 1, example: p.id, from: before, to: result.ISR}
+			p.m.countISRChange(before, result.ISR)
+		}
+		p.tracker.Confirm(result.ISR, result.PartitionEpoch)
+		p.notifyLocked(fetchsession.StateChanged)
 	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code, kerr.InvalidRequest.Code:
 		// Only these errors guarantee that no attempt was applied: a controller
 		// gives them after it has found the partition epoch unchanged.
-		change.ifPending(func(p *partition) {
-			p.tracker.Reject(time.Now())
-			p.notifyLocked(0)
-		})
+		p.tracker.Reject(time.Now())
+		p.notifyLocked(0)
 	case kerr.FencedLeaderEpoch.Code, kerr.InvalidUpdateVersion.Code,
 		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.NewLeaderElected.Code:
 		// Our state is stale. The proposal stays pending, which is safe, until the
 		// controller sends a newer role.
-		change.partition.m.stateChangeLog.Debug("the controller refused an ISR change", "partition", change.partition.id, "error", kerr.ErrorForCode(result.ErrorCode))
+		p.m.stateChangeLog.Debug("the controller refused an ISR change", "partition", p.id, "error", kerr.ErrorForCode(result.ErrorCode))
 	default:
 		return false
 	}

@@ -37,8 +37,8 @@ func (p *partition) updateFollowerFetchState(replicaID int32, leaderEnd int64, f
 		p.wakeDelayed() // DeleteRecords waits for this
 	}
 	follower.UpdateFetchState(fetch, leaderEnd)
-	if !p.tracker.InISR(replicaID) {
-		p.submitAlterPartition(p.tracker.ProposeExpand(follower, p.view()))
+	if !p.tracker.InISR(replicaID) && p.tracker.ProposeExpand(follower, p.view()) != nil {
+		p.m.alterPartitions.add(p)
 	}
 	p.notifyLocked(0)
 }
@@ -52,9 +52,12 @@ func (p *partition) maybeShrinkISR() {
 		return
 	}
 	view := p.view()
-	p.submitAlterPartition(p.tracker.ProposeShrink(view))
-	if p.log.DirState() == logstore.DirFull {
-		p.submitAlterPartition(p.tracker.ProposeHandOver(view.Now))
+	proposed := p.tracker.ProposeShrink(view)
+	if proposed == nil && p.log.DirState() == logstore.DirFull {
+		proposed = p.tracker.ProposeHandOver(view.Now)
+	}
+	if proposed != nil {
+		p.m.alterPartitions.add(p)
 	}
 	// A follower outside the ISR may have died. Then neither the high watermark
 	// nor DeleteRecords has to wait for it.

@@ -59,7 +59,7 @@ func New(opts Options) *Manager {
 		stateChangeLog:   statelog.Of(opts.Logger),
 		postponed:        make(map[logstore.TopicPartition]metadata.Role),
 		topicIDConflicts: make(map[logstore.TopicPartition]logstore.TopicID),
-		alterPartitions:  alterPartitionQueue{queued: make(map[logstore.TopicPartition]proposal), ready: make(chan struct{}, 1)},
+		alterPartitions:  alterPartitionQueue{queued: make(map[*partition]struct{}), ready: make(chan struct{}, 1)},
 		checkNow:         make(chan struct{}, 1),
 	}
 	m.alive = func(id int32) bool {

@@ -196,8 +196,8 @@ func (t *Tracker) propose(p Proposal) *Proposal {
 	return t.pending
 }
 
-// IsPending reports whether p is still the pending proposal.
-func (t *Tracker) IsPending(p *Proposal) bool { return t.pending == p }
+// Pending returns the proposal that awaits the controller, or nil.
+func (t *Tracker) Pending() *Proposal { return t.pending }
 
 // Confirm takes the ISR that the controller has committed, and ends the proposal.
 func (t *Tracker) Confirm(isr []int32, partitionEpoch int32) {

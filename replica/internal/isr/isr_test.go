@@ -204,11 +204,11 @@ func TestOnlyALaterPartitionEpochSettlesAProposal(t *testing.T) {
 	if l.update(6, []int32{1}, 1) || l.Follower(2) == nil {
 		t.Fatal("an earlier partition epoch was applied")
 	}
-	if !l.update(7, append(replicas, 4), 1) || !l.IsPending(expand) {
+	if !l.update(7, append(replicas, 4), 1) || l.Pending() != expand {
 		t.Fatal("the same partition epoch dropped a proposal that can still be applied")
 	}
 	l.wantCommitted(t, 0)
-	if !l.update(8, replicas, 1, 2) || l.IsPending(expand) || !l.InISR(2) {
+	if !l.update(8, replicas, 1, 2) || l.Pending() != nil || !l.InISR(2) {
 		t.Fatal("a later partition epoch was not applied")
 	}
 	l.wantCommitted(t, 0)
@@ -219,7 +219,7 @@ func TestAProposalToAddARemovedReplicaHoldsTheHighWatermarkUntilItIsSettled(t *t
 	l.fetch(2, 0)
 	expand := l.expand(2)
 	l.End = 10
-	if l.update(7, []int32{1, 3}, 1); !l.IsPending(expand) {
+	if l.update(7, []int32{1, 3}, 1); l.Pending() != expand {
 		t.Fatal("a proposal that can still be applied was dropped")
 	}
 	l.wantCommitted(t, 0)

@@ -53,13 +53,9 @@ func (f *fetcher) send(req kmsg.Request, timeout time.Duration) (resp kmsg.Respo
 	return resp, err
 }
 
-func (f *fetcher) disconnect() {
-	if f.conn == nil {
-		return
+func (c *connection) close() {
+	c.cancel(nil)
+	if c.socket != nil {
+		c.socket.Close()
 	}
-	f.conn.cancel(nil)
-	if f.conn.socket != nil {
-		f.conn.socket.Close()
-	}
-	f.conn = nil
 }

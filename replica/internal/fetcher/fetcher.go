@@ -54,7 +54,7 @@ type fetcher struct {
 	delayed    map[*Partition]time.Time // left out of requests until then
 	nextScan   time.Time                // of delayed
 	session    sessionHandler
-	// interrupted says that the last fetch was. The next one is then left to
+	// interrupted is set after an interrupted fetch. The next one is left to
 	// finish, or a stream of new partitions would starve the old ones.
 	interrupted bool
 }
@@ -62,13 +62,13 @@ type fetcher struct {
 func (m *Manager) startFetcher(leader int32) *fetcher {
 	ctx, cancel := context.WithCancel(context.Background())
 	f := &fetcher{
-		m: m, leader: leader, cancel: cancel,
+		m: m, leader: leader, cancel: cancel, conn: newConnection(ctx),
 		wake:       make(chan struct{}, 1),
 		pending:    make(map[logstore.TopicPartition]*Partition),
 		partitions: make(map[logstore.TopicPartition]*Partition),
 		delayed:    make(map[*Partition]time.Time),
 	}
-	f.session.restart(nil)
+	f.restartSession()
 	m.running.Go(func() { f.run(ctx) })
 	return f
 }
@@ -100,7 +100,7 @@ func (f *fetcher) remove(id logstore.TopicPartition) {
 }
 
 func (f *fetcher) run(ctx context.Context) {
-	defer f.disconnect()
+	defer func() { f.conn.close() }()
 	var failures int
 	var failingSince time.Time
 	for ctx.Err() == nil {
@@ -111,8 +111,9 @@ func (f *fetcher) run(ctx context.Context) {
 			f.lastError.Store(nil)
 			continue
 		}
-		f.disconnect()
-		f.session.restart(f.active())
+		f.conn.close()
+		f.conn = newConnection(ctx)
+		f.restartSession()
 		if f.interrupted {
 			continue
 		}
@@ -132,9 +133,6 @@ func (f *fetcher) run(ctx context.Context) {
 // fetchOnce sends one Fetch and applies the response.
 func (f *fetcher) fetchOnce(ctx context.Context) error {
 	settings := f.m.Settings()
-	if f.conn == nil {
-		f.conn = newConnection(ctx)
-	}
 	wait, interrupt := settings.ReplicaFetchWaitMax, f.conn.cancel
 	if f.interrupted {
 		wait, interrupt = min(wait, InterruptAfter), nil
@@ -151,7 +149,7 @@ func (f *fetcher) fetchOnce(ctx context.Context) error {
 		return nil
 	}
 
-	req := f.session.request(f, settings, wait)
+	req := f.fetchRequest(settings, wait)
 	response, err := f.send(req, wait+settings.ReplicaSocketTimeout)
 	f.disableInterrupt()
 	if err != nil {
@@ -160,14 +158,15 @@ func (f *fetcher) fetchOnce(ctx context.Context) error {
 	resp := response.(*kmsg.FetchResponse)
 	if resp.ErrorCode != 0 {
 		// A leader may evict a session at any time.
-		f.session.restart(f.active())
+		f.restartSession()
 		if fetchsession.IsFull(req) {
 			return kerr.ErrorForCode(resp.ErrorCode)
 		}
 		return nil
 	}
-	if !f.session.advance(resp.SessionID) {
-		f.session.restart(f.active())
+	f.session.id, f.session.epoch = resp.SessionID, fetchsession.NextEpoch(f.session.epoch)
+	if resp.SessionID == 0 {
+		f.restartSession() // the leader keeps no session
 	}
 	return f.processResponse(ctx, resp)
 }
@@ -275,15 +274,4 @@ func (f *fetcher) resumeDelayed(maxWait time.Duration) time.Duration {
 	}
 	f.nextScan = now.Add(maxWait)
 	return maxWait
-}
-
-// active lists the partitions that are not delayed.
-func (f *fetcher) active() []*Partition {
-	active := make([]*Partition, 0, len(f.partitions))
-	for _, p := range f.partitions {
-		if _, delayed := f.delayed[p]; !delayed {
-			active = append(active, p)
-		}
-	}
-	return active
 }

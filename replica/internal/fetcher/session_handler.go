@@ -22,26 +22,23 @@ type sessionHandler struct {
 	topicNames map[logstore.TopicID]string
 }
 
-// restart makes the next request a full fetch. It keeps the session id, which
-// tells the leader which session to discard.
-func (s *sessionHandler) restart(active []*Partition) {
+// restartSession makes the next request a full fetch of the partitions that are not
+// delayed. It keeps the session id, which tells the leader which session to discard.
+func (f *fetcher) restartSession() {
+	s := &f.session
 	s.epoch = fetchsession.InitialEpoch
 	s.cached = make(map[logstore.TopicPartition]logstore.TopicID)
-	s.changes = make(map[logstore.TopicPartition]*Partition, len(active))
-	for _, p := range active {
-		s.include(p)
+	s.changes = make(map[logstore.TopicPartition]*Partition, len(f.partitions))
+	for _, p := range f.partitions {
+		if _, delayed := f.delayed[p]; !delayed {
+			s.include(p)
+		}
 	}
 }
 
 func (s *sessionHandler) include(p *Partition) { s.changes[p.id] = p }
 
 func (s *sessionHandler) forget(id logstore.TopicPartition) { s.changes[id] = nil }
-
-// advance notes a response, and reports whether the leader keeps a session.
-func (s *sessionHandler) advance(sessionID int32) bool {
-	s.id, s.epoch = sessionID, fetchsession.NextEpoch(s.epoch)
-	return sessionID != 0
-}
 
 // canContinue reports whether an incremental fetch can carry the changes. A
 // session names all its topics by id or all by name, and no id may change.
@@ -67,9 +64,10 @@ func (s *sessionHandler) chooseVersion(newest int16) {
 	}
 }
 
-func (s *sessionHandler) request(f *fetcher, settings *config.Broker, wait time.Duration) *kmsg.FetchRequest {
+func (f *fetcher) fetchRequest(settings *config.Broker, wait time.Duration) *kmsg.FetchRequest {
+	s := &f.session
 	if s.epoch != fetchsession.InitialEpoch && !s.canContinue() {
-		s.restart(f.active())
+		f.restartSession()
 	}
 	if s.epoch == fetchsession.InitialEpoch {
 		s.chooseVersion(f.m.Cluster.RequestVersion(kmsg.Fetch))

@@ -53,7 +53,7 @@ type cluster struct {
 	// The state of orders as the controller has it.
 	replicas    []int32
 	leaderEpoch int32
-	// successor, once set, is the id that the metadata gives the name orders.
+	// recreatedID, once set, is the id that the metadata gives the name orders.
 	recreatedID atomic.Pointer[logstore.TopicID]
 
 	mu             sync.Mutex
@@ -64,7 +64,7 @@ type cluster struct {
 	isr            []int32
 	partitionEpoch int32
 	proposals      []kmsg.AlterPartitionRequestTopicPartition
-	// alterPartitionResult may replace the controller's consent with an error code, or delay it.
+	// alterPartitionResult may delay the controller's response, or make it an error.
 	alterPartitionResult func(context.Context) int16
 	fetches              []*kmsg.FetchRequest
 	log                  bytes.Buffer
@@ -118,7 +118,7 @@ type settingsView struct{ c *cluster }
 func (v settingsView) Broker() *config.Broker     { return new(locked(v.c, &v.c.settings)) }
 func (v settingsView) Topic(string) *config.Topic { return new(locked(v.c, &v.c.topic)) }
 
-// acksAll is the value "*" of a list of throttled replicas.
+// allReplicas is the value "*" of a list of throttled replicas.
 func allReplicas(c *cluster) config.ThrottledReplicas {
 	live := configtest.New(c.t)
 	configtest.SetTopic(c.t, live, "t", "leader.replication.throttled.replicas=*")

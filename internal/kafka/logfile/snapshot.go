@@ -83,12 +83,12 @@ func readSnapshot(r io.Reader, yield func(ProducerEntry) bool) error {
 	sum.Write(header[snapshotCountAt:])
 	r = io.TeeReader(r, sum)
 
-	var entry ProducerEntry
+	entry := make([]byte, producerEntrySize)
 	for i := range count {
-		if err := binary.Read(r, be, &entry); err != nil {
+		if _, err := io.ReadFull(r, entry); err != nil {
 			return shortSnapshot(err, snapshotHeaderSize+i*producerEntrySize, fmt.Sprintf("entry %d of %d", i+1, count))
 		}
-		if !yield(entry) {
+		if !yield(parseProducerEntry(entry)) {
 			return nil
 		}
 	}
@@ -106,4 +106,18 @@ func shortSnapshot(err error, position int64, part string) error {
 		return damageAt(position, "the snapshot ends within %s", part)
 	}
 	return err
+}
+
+// parseProducerEntry avoids binary.Read, whose reflection would slow a start with many producers.
+func parseProducerEntry(data []byte) ProducerEntry {
+	return ProducerEntry{
+		ProducerID:       int64At(data, 0),
+		Epoch:            int16At(data, 8),
+		LastSequence:     int32At(data, 10),
+		LastOffset:       int64At(data, 14),
+		OffsetDelta:      int32At(data, 22),
+		Timestamp:        int64At(data, 26),
+		CoordinatorEpoch: int32At(data, 34),
+		TxnFirstOffset:   int64At(data, 38),
+	}
 }

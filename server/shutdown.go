@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,10 +18,7 @@ import (
 
 // Without ZooKeeper, the retries of a controlled shutdown take minutes, and a
 // service manager would kill the broker before it had flushed its logs.
-const (
-	zooKeeperPingTimeout  = 5 * time.Second
-	zooKeeperPingInterval = 500 * time.Millisecond
-)
+const zooKeeperPingTimeout = 5 * time.Second
 
 // controlledShutdown has the controller move leadership off this broker. If it
 // fails, the broker still stops, and the controller elects leaders as after a crash.
@@ -35,11 +31,8 @@ type controlledShutdown struct {
 }
 
 func (s controlledShutdown) run(ctx context.Context) {
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	watcher.Go(func() { cancel(s.awaitZooKeeperLoss(ctx)) })
+	ctx, stop := s.member.UntilSilent(ctx, zooKeeperPingTimeout)
+	defer stop()
 
 	for attempt := 1; ; attempt++ {
 		remaining, err := s.request(ctx)
@@ -59,25 +52,6 @@ func (s controlledShutdown) run(ctx context.Context) {
 		}
 		s.log.Info("cannot hand over every partition yet; trying again", "error", err)
 		s.awaitRetry(ctx, remaining)
-	}
-}
-
-// awaitZooKeeperLoss returns an error once ZooKeeper stops answering, or ctx ends.
-func (s controlledShutdown) awaitZooKeeperLoss(ctx context.Context) error {
-	ticker := time.NewTicker(zooKeeperPingInterval)
-	defer ticker.Stop()
-	for {
-		ping, cancel := context.WithTimeout(ctx, zooKeeperPingTimeout)
-		err := s.member.Ping(ping)
-		cancel()
-		if err != nil {
-			return fmt.Errorf("no leadership can move without ZooKeeper: %w", err)
-		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 	}
 }
 

@@ -7,7 +7,7 @@
 //	Register          appear in /brokers/ids; the controller may call at once
 //	Run               until shutdown, then Close
 //
-// Member.mu is a leaf lock. Run joins the goroutines that it starts.
+// Member.mu is a leaf lock. Run and UntilSilent join the goroutines that they start.
 package membership
 
 import (
@@ -31,7 +31,8 @@ const NoEpoch int64 = -1
 // raises a timeout to two ticks and expires on a tick, commonly of 2 or 3 s.
 const expirySlack = 8 * time.Second
 
-const probeInterval = time.Second
+// pingInterval is how often UntilSilent checks that the store answers.
+const pingInterval = 500 * time.Millisecond
 
 var registerRetry = backoff.Exponential{First: 100 * time.Millisecond, Max: 5 * time.Second}
 
@@ -228,37 +229,41 @@ func (m *Member) WhileAnswering(ctx context.Context, step func(context.Context) 
 		if err != nil {
 			return err
 		}
-		stepCtx, cancel := context.WithCancelCause(ctx)
-		var prober sync.WaitGroup
-		prober.Go(func() { cancel(m.awaitSilence(stepCtx, session)) })
+		stepCtx, stop := m.UntilSilent(ctx, m.sessionExpiry())
 		err = step(stepCtx)
-		cancel(nil)
-		prober.Wait()
-		switch cause := context.Cause(stepCtx); {
+		stop()
+		switch {
 		case err == nil || ctx.Err() != nil:
 			return err
-		case !errors.Is(cause, context.Canceled):
-			return cause
+		case errors.Is(context.Cause(stepCtx), context.DeadlineExceeded):
+			return errNoAnswer(m.sessionExpiry())
 		case !ended(session):
 			return err
 		}
 	}
 }
 
-// awaitSilence probes the session until ctx ends or a probe goes unanswered.
-func (m *Member) awaitSilence(ctx context.Context, session znode.Session) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(probeInterval):
+// UntilSilent returns a context that ends when a Ping fails, or takes longer than
+// timeout. Its cause says so. The caller must call stop, which ends the pings.
+func (m *Member) UntilSilent(ctx context.Context, timeout time.Duration) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var pinger sync.WaitGroup
+	pinger.Go(func() {
+		for ctx.Err() == nil {
+			ping, cancelPing := context.WithTimeout(ctx, timeout)
+			if err := m.Ping(ping); err != nil {
+				cancel(fmt.Errorf("ZooKeeper does not answer: %w", err))
+			}
+			cancelPing()
+			select {
+			case <-time.After(pingInterval):
+			case <-ctx.Done():
+			}
 		}
-		bounded, cancel := context.WithTimeout(ctx, m.sessionExpiry())
-		err := session.Sync(bounded)
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) {
-			return errNoAnswer(m.sessionExpiry())
-		}
+	})
+	return ctx, func() {
+		cancel(nil)
+		pinger.Wait()
 	}
 }
 

@@ -31,7 +31,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/security/quota"
 )
 
-// Change is news of the cluster. Every field is optional, and they are applied
+// Change is an update to the cluster's metadata. Every field is optional, and they are applied
 // from first to last: a log never runs without its topic's settings, and no
 // client finds a topic before the ACLs that came with it are in force.
 type Change struct {
@@ -92,11 +92,11 @@ type Applier struct {
 	stateChanges *slog.Logger
 	initialized  chan struct{}
 
-	mu       sync.Mutex
-	replicas Replicas
-	groups   Groups
-	epochs   Epochs
-	hasRoles bool
+	mu              sync.Mutex
+	replicas        Replicas
+	groups          Groups
+	controllerEpoch int32
+	hasRoles        bool
 }
 
 // New returns an Applier for settings, users, quotas and ACLs, which a broker
@@ -119,13 +119,6 @@ type Epochs struct {
 	Broker     int64
 }
 
-// Epochs returns those of the last change that was accepted from a controller.
-func (a *Applier) Epochs() Epochs {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.epochs
-}
-
 // ApplyFromController is Apply, but refuses the whole change if its controller
 // epoch or its broker epoch is stale.
 func (a *Applier) ApplyFromController(epochs Epochs, c Change) (Failures, error) {
@@ -137,11 +130,11 @@ func (a *Applier) ApplyFromController(epochs Epochs, c Change) (Failures, error)
 	case epochs.Broker != -1 && epochs.Broker < current:
 		a.stateChanges.Info("refused a request meant for an earlier registration of this broker", "broker_epoch", epochs.Broker, "current", current)
 		return nil, apierr.New(kerr.StaleBrokerEpoch, "broker epoch %d precedes %d", epochs.Broker, current)
-	case epochs.Controller < a.epochs.Controller:
-		a.stateChanges.Warn("refused a request with a stale controller epoch", "controller_epoch", epochs.Controller, "current", a.epochs.Controller)
-		return nil, apierr.New(kerr.StaleControllerEpoch, "controller epoch %d precedes %d", epochs.Controller, a.epochs.Controller)
+	case epochs.Controller < a.controllerEpoch:
+		a.stateChanges.Warn("refused a request with a stale controller epoch", "controller_epoch", epochs.Controller, "current", a.controllerEpoch)
+		return nil, apierr.New(kerr.StaleControllerEpoch, "controller epoch %d precedes %d", epochs.Controller, a.controllerEpoch)
 	}
-	a.epochs = epochs
+	a.controllerEpoch = epochs.Controller
 	a.applyConfigs(c)
 	return a.applyPartitions(c), nil
 }

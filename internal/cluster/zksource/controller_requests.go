@@ -69,15 +69,15 @@ func (s *Source) submit(conn controllerConn, epochs applier.Epochs, change appli
 		return result, errQueueFull
 	}
 
-	snapshot, previous := s.opts.Cache.Snapshot(), s.opts.Applier.Epochs()
+	snapshot := s.opts.Cache.Snapshot()
 	if result.failures, result.refusal = s.opts.Applier.ApplyFromController(epochs, change); result.refusal != nil {
 		return result, nil
 	}
-	s.conn = conn
-	if epochs != previous {
+	if epochs != s.epochs {
 		s.unverified.Store(snapshot)
 		signal(s.epochsChanged)
 	}
+	s.conn, s.epochs = conn, epochs
 	s.cancelNewReplicas(change.Stops)
 	result.queued = s.queueNewReplicas(withoutLog)
 	return result, nil

@@ -60,7 +60,8 @@ type Source struct {
 
 	// mu orders the controller's requests, and guards the rest.
 	mu          sync.Mutex
-	conn        controllerConn
+	conn        controllerConn // of the last request that was accepted
+	epochs      applier.Epochs // likewise
 	newReplicas []*newReplicas
 }
 

@@ -22,11 +22,11 @@ func (s *Server) join(ctx context.Context) error {
 	if identity, ok := s.store.Identity(); ok {
 		stored = new(membership.Identity(identity))
 	}
-	tree, err := s.openMetadataStore(stored)
+	store, err := s.openMetadataStore(stored)
 	if err != nil {
 		return err
 	}
-	s.member, err = membership.Join(ctx, membership.Options{Store: tree, Stored: stored, Settings: s.settings.Broker(), Logger: s.log})
+	s.member, err = membership.Join(ctx, membership.Options{Store: store, Stored: stored, Settings: s.settings.Broker(), Logger: s.log})
 	if err != nil {
 		return err
 	}

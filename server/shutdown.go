@@ -30,12 +30,12 @@ type controlledShutdown struct {
 	log      *slog.Logger
 }
 
-func (s controlledShutdown) run(ctx context.Context) {
-	ctx, stop := s.member.UntilSilent(ctx, zooKeeperPingTimeout)
+func (c controlledShutdown) run(ctx context.Context) {
+	ctx, stop := c.member.UntilSilent(ctx, zooKeeperPingTimeout)
 	defer stop()
 
 	for attempt := 1; ; attempt++ {
-		remaining, err := s.request(ctx)
+		remaining, err := c.request(ctx)
 		switch {
 		case err == nil && len(remaining) == 0:
 			return
@@ -45,24 +45,24 @@ func (s controlledShutdown) run(ctx context.Context) {
 			err = context.Cause(ctx)
 		}
 		// Waiting helps only if a live replica can still catch up.
-		noFollowers := len(remaining) > 0 && !slices.ContainsFunc(remaining, s.hasLiveFollower)
-		if noFollowers || attempt >= s.settings.ControlledShutdownMaxRetries || ctx.Err() != nil {
-			s.log.Warn("stopping without handing over every partition", "error", err)
+		noFollowers := len(remaining) > 0 && !slices.ContainsFunc(remaining, c.hasLiveFollower)
+		if noFollowers || attempt >= c.settings.ControlledShutdownMaxRetries || ctx.Err() != nil {
+			c.log.Warn("stopping without handing over every partition", "error", err)
 			return
 		}
-		s.log.Info("cannot hand over every partition yet; trying again", "error", err)
-		s.awaitRetry(ctx, remaining)
+		c.log.Info("cannot hand over every partition yet; trying again", "error", err)
+		c.awaitRetry(ctx, remaining)
 	}
 }
 
 // request sends ControlledShutdown, and returns the partitions that this broker still leads.
-func (s controlledShutdown) request(ctx context.Context) (remaining []topic.Partition, err error) {
-	ctx, cancel := context.WithTimeout(ctx, s.settings.ControllerSocketTimeout)
+func (c controlledShutdown) request(ctx context.Context) (remaining []topic.Partition, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.settings.ControllerSocketTimeout)
 	defer cancel()
 
 	req := kmsg.NewPtrControlledShutdownRequest()
-	req.Version, req.BrokerID, req.BrokerEpoch = s.settings.InterBrokerProtocol.RequestVersion(kmsg.ControlledShutdown), s.member.BrokerID(), s.member.Epoch()
-	response, err := s.caller.Controller(ctx, req)
+	req.Version, req.BrokerID, req.BrokerEpoch = c.settings.InterBrokerProtocol.RequestVersion(kmsg.ControlledShutdown), c.member.BrokerID(), c.member.Epoch()
+	response, err := c.caller.Controller(ctx, req)
 	if err != nil {
 		return nil, fmt.Errorf("asking the controller: %w", err)
 	}
@@ -73,25 +73,25 @@ func (s controlledShutdown) request(ctx context.Context) (remaining []topic.Part
 	return remaining, kerr.ErrorForCode(resp.ErrorCode)
 }
 
-func (s controlledShutdown) hasLiveFollower(id topic.Partition) bool {
-	snapshot := s.metadata.Snapshot()
+func (c controlledShutdown) hasLiveFollower(id topic.Partition) bool {
+	snapshot := c.metadata.Snapshot()
 	partition, _ := snapshot.Partition(id)
 	return slices.ContainsFunc(partition.Replicas, func(replica int32) bool {
 		_, alive := snapshot.Broker(replica)
-		return alive && replica != s.member.BrokerID()
+		return alive && replica != c.member.BrokerID()
 	})
 }
 
 // awaitRetry waits for the backoff. It returns sooner once every remaining
 // partition has gained an in-sync follower or lost its last live one.
-func (s controlledShutdown) awaitRetry(ctx context.Context, remaining []topic.Partition) {
-	ctx, cancel := context.WithTimeout(ctx, s.settings.ControlledShutdownRetryBackoff)
+func (c controlledShutdown) awaitRetry(ctx context.Context, remaining []topic.Partition) {
+	ctx, cancel := context.WithTimeout(ctx, c.settings.ControlledShutdownRetryBackoff)
 	defer cancel()
 	// Either way, the next attempt follows.
-	_ = s.metadata.Await(ctx, func(snapshot *metadata.Snapshot) bool {
+	_ = c.metadata.Await(ctx, func(snapshot *metadata.Snapshot) bool {
 		return len(remaining) > 0 && !slices.ContainsFunc(remaining, func(id topic.Partition) bool {
 			partition, _ := snapshot.Partition(id)
-			return len(partition.ISR) < 2 && s.hasLiveFollower(id)
+			return len(partition.ISR) < 2 && c.hasLiveFollower(id)
 		})
 	})
 }

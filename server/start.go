@@ -65,12 +65,12 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 }
 
 func (s *Server) readSettings(opts Options) error {
-	draft, err := config.Read(config.Sources{File: opts.PropertiesFile, Overrides: opts.Settings})
+	unchecked, err := config.Read(config.Sources{File: opts.PropertiesFile, Overrides: opts.Settings})
 	if err != nil {
 		return err
 	}
-	s.log = slog.New(levelFilter{logHandler(opts, draft.LogAsJSON()), &s.logLevel})
-	static, warnings, err := draft.Check()
+	s.log = slog.New(levelFilter{logHandler(opts, unchecked.LogAsJSON()), &s.logLevel})
+	static, warnings, err := unchecked.Check()
 	if err == nil {
 		s.settings = config.NewLive(static)
 		s.logLevel.Set(s.settings.Broker().LogLevel)

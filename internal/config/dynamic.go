@@ -58,7 +58,7 @@ func (l *Live) filterUsable(scope Scope, stored map[string]string, previous dyna
 
 const cleanupPaused Warning = "retention and compaction that depend on these settings are paused until they are corrected"
 
-func ignoredWarning(f *settingError) Warning { return Warning("ignoring " + f.Error()) }
+func ignoredWarning(invalid *settingError) Warning { return Warning("ignoring " + invalid.Error()) }
 
 func (l *Live) readStored(scope Scope, stored Stored, previous dynamic) (dynamic, []Warning) {
 	if stored.Unreadable {
@@ -79,12 +79,12 @@ func (l *Live) resolveLeniently(stored brokerLayers) (*resolved, []Warning) {
 	}
 	var warnings []Warning
 	for {
-		r, f := resolve(l.layers(stored)...)
-		if f == nil {
+		r, invalid := resolve(l.layers(stored)...)
+		if invalid == nil {
 			return r, warnings
 		}
-		warnings = append(warnings, ignoredWarning(f))
-		if !stored.dropOne(f.name, f.other) {
+		warnings = append(warnings, ignoredWarning(invalid))
+		if !stored.dropOne(invalid.name, invalid.other) {
 			return l.static.resolved, warnings
 		}
 	}

@@ -59,55 +59,55 @@ type Unchecked struct {
 
 // Read is the first half of Load. It fails only on a file that it cannot read.
 func Read(sources Sources) (*Unchecked, error) {
-	raw := &Unchecked{layer: layer{source: kmsg.ConfigSourceStaticBrokerConfig, values: map[string]string{}, origins: map[string]string{}}}
+	u := &Unchecked{layer: layer{source: kmsg.ConfigSourceStaticBrokerConfig, values: map[string]string{}, origins: map[string]string{}}}
 	if sources.File != "" {
-		if err := raw.readFile(sources.File); err != nil {
+		if err := u.readFile(sources.File); err != nil {
 			return nil, err
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(sources.Overrides)) {
-		raw.set(overrideOrigin, name, sources.Overrides[name])
+		u.set(overrideOrigin, name, sources.Overrides[name])
 	}
-	return raw, nil
+	return u, nil
 }
 
 // LogAsJSON reports whether klamm.log.format is json. It lets the caller set up
 // logging before Check, which may produce warnings and then fail.
-func (raw *Unchecked) LogAsJSON() bool { return isJSON(raw.values["klamm.log.format"]) }
+func (u *Unchecked) LogAsJSON() bool { return isJSON(u.values["klamm.log.format"]) }
 
 func isJSON(format string) bool { return strings.EqualFold(trim(format), "json") }
 
 // Check is the second half of Load.
-func (raw *Unchecked) Check() (*Static, []Warning, error) {
-	if err := raw.checkEach(); err != nil {
-		return nil, raw.warnings, err
+func (u *Unchecked) Check() (*Static, []Warning, error) {
+	if err := u.checkEach(); err != nil {
+		return nil, u.warnings, err
 	}
-	layers := []layer{raw.layer, raw.embeddedDefaults()}
-	r, f := resolve(layers...)
-	if f == nil && r.broker.isSecured() {
+	layers := []layer{u.layer, u.embeddedDefaults()}
+	r, invalid := resolve(layers...)
+	if invalid == nil && r.broker.isSecured() {
 		// The status page has no authentication or ACLs, so a secured broker serves it only if
 		// klamm.http.listener is set explicitly.
 		delete(layers[1].values, "klamm.http.listener")
-		r, f = resolve(layers...)
+		r, invalid = resolve(layers...)
 	}
-	if f != nil {
-		return nil, raw.warnings, f
+	if invalid != nil {
+		return nil, u.warnings, invalid
 	}
-	return &Static{layers: layers, resolved: r}, append(raw.warnings, r.securityWarnings()...), nil
+	return &Static{layers: layers, resolved: r}, append(u.warnings, r.securityWarnings()...), nil
 }
 
-func (raw *Unchecked) set(origin, name, value string) {
-	if _, known := raw.values[name]; !known {
-		raw.order = append(raw.order, name)
+func (u *Unchecked) set(origin, name, value string) {
+	if _, known := u.values[name]; !known {
+		u.order = append(u.order, name)
 	}
-	raw.values[name], raw.origins[name] = value, origin
+	u.values[name], u.origins[name] = value, origin
 }
 
-func (raw *Unchecked) warn(name, format string, args ...any) {
-	raw.warnings = append(raw.warnings, Warning(newSettingError(raw.origins[name], name, nil, "", fmt.Errorf(format, args...)).Error()))
+func (u *Unchecked) warn(name, format string, args ...any) {
+	u.warnings = append(u.warnings, Warning(newSettingError(u.origins[name], name, nil, "", fmt.Errorf(format, args...)).Error()))
 }
 
-func (raw *Unchecked) readFile(path string) error {
+func (u *Unchecked) readFile(path string) error {
 	var data []byte
 	file, err := os.Open(path)
 	if err == nil {
@@ -125,55 +125,55 @@ func (raw *Unchecked) readFile(path string) error {
 		return fmt.Errorf("%s:%d: %s", path, syntax.Line, syntax.Reason)
 	}
 	if len(entries) == 0 {
-		raw.warnings = append(raw.warnings, Warning(path+": the file has no settings, so the defaults apply"))
+		u.warnings = append(u.warnings, Warning(path+": the file has no settings, so the defaults apply"))
 	}
 	for _, e := range entries {
-		earlier, repeated := raw.origins[e.Key]
-		differs := trim(raw.values[e.Key]) != trim(e.Value)
-		raw.set(fmt.Sprintf("%s:%d", path, e.Line), e.Key, e.Value)
+		earlier, repeated := u.origins[e.Key]
+		differs := trim(u.values[e.Key]) != trim(e.Value)
+		u.set(fmt.Sprintf("%s:%d", path, e.Line), e.Key, e.Value)
 		if repeated && differs {
-			raw.warn(e.Key, "replaces the value at %s", earlier)
+			u.warn(e.Key, "replaces the value at %s", earlier)
 		}
 		if e.NonASCII && findBrokerSetting(e.Key) != nil { // an unknown name may be part of a password
-			raw.warn(e.Key, `has characters outside ASCII, which are read as Latin-1, as Kafka reads them, unless the file is UTF-16; write them as \uXXXX`)
+			u.warn(e.Key, `has characters outside ASCII, which are read as Latin-1, as Kafka reads them, unless the file is UTF-16; write them as \uXXXX`)
 		}
 	}
 	return err
 }
 
 // checkEach validates each setting by itself.
-func (raw *Unchecked) checkEach() error {
+func (u *Unchecked) checkEach() error {
 	var errs []error
 	var ineffective []string
 	var password string // the previous setting's name, if it is a password
-	for _, name := range raw.order {
+	for _, name := range u.order {
 		s := findBrokerSetting(name)
-		if s == nil && password != "" && !strings.Contains(name, ".") && raw.origins[name] != overrideOrigin {
+		if s == nil && password != "" && !strings.Contains(name, ".") && u.origins[name] != overrideOrigin {
 			// It may be a line of a private key, and must not be shown.
-			raw.warnings = append(raw.warnings, Warning(raw.origins[name]+": is not a setting; if it continues "+printable(password)+`, end the line before with \`))
-			delete(raw.values, name)
+			u.warnings = append(u.warnings, Warning(u.origins[name]+": is not a setting; if it continues "+printable(password)+`, end the line before with \`))
+			delete(u.values, name)
 			continue
 		}
 		if password = ""; isPassword(name) {
 			password = name
 		}
 		if s == nil {
-			raw.warn(name, "is not a broker setting, and is ignored%s", suggestBrokerSetting(name))
+			u.warn(name, "is not a broker setting, and is ignored%s", suggestBrokerSetting(name))
 			continue
 		}
-		if _, err := s.parse(raw.values[name]); err != nil {
-			errs = append(errs, newSettingError(raw.origins[name], name, s, raw.values[name], err))
+		if _, err := s.parse(u.values[name]); err != nil {
+			errs = append(errs, newSettingError(u.origins[name], name, s, u.values[name], err))
 		} else if s.support == supportIgnored {
 			ineffective = append(ineffective, name)
 		}
 	}
 	if len(ineffective) > 0 {
-		raw.warnings = append(raw.warnings, noEffectWarning(ineffective))
+		u.warnings = append(u.warnings, noEffectWarning(ineffective))
 	}
 	if len(errs) > 0 {
 		return errors.Join(errs...)
 	}
-	return errors.Join(raw.alias("broker.id", "node.id"), raw.alias("replica.fetch.wait.max.ms", "replica.fetch.interval.ms"))
+	return errors.Join(u.alias("broker.id", "node.id"), u.alias("replica.fetch.wait.max.ms", "replica.fetch.interval.ms"))
 }
 
 func noEffectWarning(names []string) Warning {
@@ -185,23 +185,23 @@ func noEffectWarning(names []string) Warning {
 }
 
 // alias gives two names for one setting the same value.
-func (raw *Unchecked) alias(name, other string) error {
-	v := &view{table: brokerTable, layers: []layer{raw.layer}}
+func (u *Unchecked) alias(name, other string) error {
+	v := &view{table: brokerTable, layers: []layer{u.layer}}
 	switch hasName, hasOther := v.isSet(name), v.isSet(other); {
 	case hasName && hasOther && v.text(name) != v.text(other):
 		return v.conflict(other, "is another name for, and must equal,", name)
 	case hasName && !hasOther && !brokerTable.byName[other].hidden:
-		raw.set(raw.origins[name], other, raw.values[name])
+		u.set(u.origins[name], other, u.values[name])
 	case hasOther && !hasName:
-		raw.set(raw.origins[other], name, raw.values[other])
+		u.set(u.origins[other], name, u.values[other])
 	}
 	return nil
 }
 
 // embeddedDefaults returns the defaults that differ for a broker without ZooKeeper.
-func (raw *Unchecked) embeddedDefaults() layer {
+func (u *Unchecked) embeddedDefaults() layer {
 	defaults := layer{source: kmsg.ConfigSourceDefaultConfig}
-	if trim(raw.values["zookeeper.connect"]) == "" {
+	if trim(u.values["zookeeper.connect"]) == "" {
 		defaults.values = map[string]string{
 			"broker.id":                        "0",
 			"node.id":                          "0",

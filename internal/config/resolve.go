@@ -25,8 +25,8 @@ func resolve(layers ...layer) (*resolved, *settingError) {
 	v := &view{table: brokerTable, layers: layers}
 	b := fill[Broker](v)
 	for _, step := range []func(*view, *Broker) *settingError{readDerivedValues, readListeners, readListenerLimits, readSecurity, readAccess, readLogDirs, crossCheck} {
-		if f := step(v, b); f != nil {
-			return nil, f
+		if invalid := step(v, b); invalid != nil {
+			return nil, invalid
 		}
 	}
 	return &resolved{view: v, broker: b, inherited: inheritedLayer(v, b)}, nil

@@ -74,8 +74,8 @@ func (l *Live) checkValue(s *setting, text string) error {
 		return errors.New("takes effect only from the broker's file; set it there and restart")
 	}
 	if s.name == "message.format.version" {
-		if f := checkMessageFormat(l.static.topicView(map[string]string{s.name: value}), s.name, l.static.broker.InterBrokerProtocol); f != nil {
-			return f.cause
+		if invalid := checkMessageFormat(l.static.topicView(map[string]string{s.name: value}), s.name, l.static.broker.InterBrokerProtocol); invalid != nil {
+			return invalid.cause
 		}
 	}
 	return nil
@@ -133,12 +133,12 @@ func (l *Live) CheckChange(scope Scope, before, after map[string]string) error {
 		_, err := l.ResolveTopic(usable.values)
 		return err
 	}
-	next, f := l.checkBrokerChange(scope, changed, usable)
+	next, invalid := l.checkBrokerChange(scope, changed, usable)
 	switch {
-	case f != nil && errors.Is(f.cause, errNoEncoderSecret):
-		return apierr.New(kerr.InvalidConfig, "%w", f)
-	case f != nil:
-		return apierr.New(kerr.InvalidRequest, "%w", f)
+	case invalid != nil && errors.Is(invalid.cause, errNoEncoderSecret):
+		return apierr.New(kerr.InvalidConfig, "%w", invalid)
+	case invalid != nil:
+		return apierr.New(kerr.InvalidRequest, "%w", invalid)
 	}
 	if err := l.checkSecurity(l.current.Load().stored[scope], usable, next.broker); err != nil {
 		return apierr.New(kerr.InvalidRequest, "%w", err)
@@ -167,10 +167,10 @@ func (l *Live) checkBrokerChange(scope Scope, changed map[string]string, after d
 	current := l.current.Load()
 	stored := current.stored
 	stored[scope] = after
-	next, f := resolve(l.layers(stored)...)
-	if f != nil {
-		f.origin = "" // the broker's file names are not shown to clients
-		return nil, f
+	next, invalid := resolve(l.layers(stored)...)
+	if invalid != nil {
+		invalid.origin = "" // the broker's file names are not shown to clients
+		return nil, invalid
 	}
 	return next, cmp.Or(checkThreadCounts(current.view, next.view), checkLocalRetention(next))
 }

@@ -121,24 +121,24 @@ type settingError struct {
 	cause  error
 }
 
-func (f *settingError) Error() string {
-	text := printable(f.name)
-	if f.value != nil {
-		text += fmt.Sprintf("=%.200q", *f.value)
+func (e *settingError) Error() string {
+	text := printable(e.name)
+	if e.value != nil {
+		text += fmt.Sprintf("=%.200q", *e.value)
 	}
-	if f.origin != "" {
-		text = f.origin + ": " + text
+	if e.origin != "" {
+		text = e.origin + ": " + text
 	}
-	return text + ": " + f.cause.Error()
+	return text + ": " + e.cause.Error()
 }
 
 // newSettingError shows the value only if s is known not to be a password.
 func newSettingError(origin, name string, s *setting, value string, cause error) *settingError {
-	f := &settingError{origin: origin, name: name, cause: cause}
+	e := &settingError{origin: origin, name: name, cause: cause}
 	if s != nil && s.kind != passwordKind {
-		f.value = &value
+		e.value = &value
 	}
-	return f
+	return e
 }
 
 // printable quotes a name that would otherwise garble a message.
@@ -168,10 +168,10 @@ func (v *view) conflict(name, relation, other string) *settingError {
 
 // involving records the other setting of a failed cross-check. If only that one was
 // set explicitly, the error points at its line.
-func (f *settingError) involving(v *view, other string) *settingError {
-	f.other = other
-	if f.origin == "" {
-		f.origin = v.errorAt(other, nil).origin
+func (e *settingError) involving(v *view, other string) *settingError {
+	e.other = other
+	if e.origin == "" {
+		e.origin = v.errorAt(other, nil).origin
 	}
-	return f
+	return e
 }

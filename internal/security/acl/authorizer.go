@@ -64,11 +64,11 @@ func (a *Authorizer) Allowed(who Client, resource kmsg.ACLResourceType, name str
 	if a == nil || slices.Contains(a.opts.SuperUsers, who.Principal) {
 		return supported[resource]
 	}
-	f := a.table.Load().decide(who, Pattern{resource, literal, name})
-	if !f.hasACLs && a.opts.AllowUnlisted {
+	d := a.table.Load().decide(who, Pattern{resource, literal, name})
+	if !d.hasACLs && a.opts.AllowUnlisted {
 		return supported[resource]
 	}
-	return supported[resource] & f.allowed &^ f.denied
+	return supported[resource] & d.allowed &^ d.denied
 }
 
 // MayWriteSomeTopic reports whether there is, or could be, a topic that the

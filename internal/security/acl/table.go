@@ -86,36 +86,36 @@ type decision struct {
 	hasACLs         bool // whether there was a list, for anyone
 }
 
-func (f *decision) add(l *list, who Client) {
+func (d *decision) add(l *list, who Client) {
 	if l == nil {
 		return
 	}
-	f.hasACLs = true
+	d.hasACLs = true
 	if l.Unreadable {
-		f.denied = allOperations
+		d.denied = allOperations
 	}
 	for _, principal := range [...]string{who.Principal, everyone} {
 		for _, r := range l.byPrincipal[principal] {
 			if !r.from.IsValid() || r.from == who.From.WithZone("") {
-				f.allowed, f.denied = f.allowed|r.allowed, f.denied|r.denied
+				d.allowed, d.denied = d.allowed|r.allowed, d.denied|r.denied
 			}
 		}
 	}
 }
 
 // decide reads every list that applies to all the resources of p.
-func (t *table) decide(who Client, p Pattern) (f decision) {
-	f.add(t.lists[Pattern{p.Resource, literal, wildcard}], who)
+func (t *table) decide(who Client, p Pattern) (d decision) {
+	d.add(t.lists[Pattern{p.Resource, literal, wildcard}], who)
 	if p.Type == literal {
-		f.add(t.lists[p], who)
+		d.add(t.lists[p], who)
 	}
 	for _, n := range t.prefixLengths[p.Resource] {
 		if n > len(p.Name) {
 			break
 		}
-		f.add(t.lists[Pattern{p.Resource, prefixed, p.Name[:n]}], who)
+		d.add(t.lists[Pattern{p.Resource, prefixed, p.Name[:n]}], who)
 	}
-	return f
+	return d
 }
 
 // allowsSome reports whether op is allowed on any resource of a type.

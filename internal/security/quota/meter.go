@@ -83,20 +83,20 @@ type meters struct {
 
 func (all *meters) now() time.Duration { return time.Since(all.began) }
 
-func (all *meters) find(a meterKey) *Meter {
-	if m, ok := all.byHash.Load(maphash.Comparable(all.seed, a)); ok {
+func (all *meters) find(key meterKey) *Meter {
+	if m, ok := all.byHash.Load(maphash.Comparable(all.seed, key)); ok {
 		return m.(*Meter)
 	}
 	all.expireIdle()
 	if all.count.Load() >= maxMeters {
-		a = meterKey{kind: a.kind, limit: a.limit}
+		key = meterKey{kind: key.kind, limit: key.limit}
 	}
-	fresh := &Meter{all: all, kind: a.kind, perSecond: a.limit}
-	if a.kind == Request {
+	fresh := &Meter{all: all, kind: key.kind, perSecond: key.limit}
+	if key.kind == Request {
 		fresh.perSecond /= 100
 	}
 	fresh.underQuotaAt.Store(int64(all.now() - all.burst))
-	m, raced := all.byHash.LoadOrStore(maphash.Comparable(all.seed, a), fresh)
+	m, raced := all.byHash.LoadOrStore(maphash.Comparable(all.seed, key), fresh)
 	if !raced {
 		all.count.Add(1)
 	}

@@ -65,8 +65,8 @@ func alterationsOf(req *kmsg.AlterUserSCRAMCredentialsRequest) []*alteration {
 
 // Alter stores and deletes credentials. The changes are in force on this
 // broker when it returns.
-func (d *Admin) Alter(ctx context.Context, req *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
-	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
+func (admin *Admin) Alter(ctx context.Context, req *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
+	ctx, cancel := context.WithTimeout(ctx, admin.Timeout)
 	defer cancel()
 	var written []string
 	resp := answer(req, func(a *alteration) error {
@@ -74,10 +74,10 @@ func (d *Admin) Alter(ctx context.Context, req *kmsg.AlterUserSCRAMCredentialsRe
 			return err
 		}
 		written = append(written, a.user)
-		return d.store(ctx, a.user, a.change)
+		return admin.store(ctx, a.user, a.change)
 	})
-	if err := d.Store.Refresh(ctx, written...); err != nil {
-		d.Logger.Warn("stored credentials will take effect when the store answers again", "error", err)
+	if err := admin.Store.Refresh(ctx, written...); err != nil {
+		admin.Logger.Warn("stored credentials will take effect when the store answers again", "error", err)
 	}
 	return resp
 }
@@ -99,9 +99,9 @@ func answer(req *kmsg.AlterUserSCRAMCredentialsRequest, outcome func(*alteration
 }
 
 // store keeps the user's other settings, such as quotas.
-func (d *Admin) store(ctx context.Context, user string, c change) error {
+func (admin *Admin) store(ctx context.Context, user string, c change) error {
 	attempted := false
-	err := d.Store.Update(ctx, user, func(stored map[string]string, unreadable error) (map[string]string, error) {
+	err := admin.Store.Update(ctx, user, func(stored map[string]string, unreadable error) (map[string]string, error) {
 		if unreadable != nil {
 			return nil, unreadable
 		}
@@ -118,7 +118,7 @@ func (d *Admin) store(ctx context.Context, user string, c change) error {
 		return stored, nil
 	})
 	if err == nil {
-		d.Logger.Info("changed SCRAM credentials", "user", user)
+		admin.Logger.Info("changed SCRAM credentials", "user", user)
 	}
 	return err
 }

@@ -13,13 +13,13 @@ import (
 type credentialInfo = kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo
 
 // Describe lists the mechanisms and iterations of some users, or of all.
-func (d *Admin) Describe(ctx context.Context, req *kmsg.DescribeUserSCRAMCredentialsRequest) *kmsg.DescribeUserSCRAMCredentialsResponse {
-	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
+func (admin *Admin) Describe(ctx context.Context, req *kmsg.DescribeUserSCRAMCredentialsRequest) *kmsg.DescribeUserSCRAMCredentialsResponse {
+	ctx, cancel := context.WithTimeout(ctx, admin.Timeout)
 	defer cancel()
 	resp := kmsg.NewPtrDescribeUserSCRAMCredentialsResponse()
 	resp.Version = req.Version
 	// A change that another broker has just confirmed must be seen.
-	if err := d.Store.CatchUp(ctx); err != nil {
+	if err := admin.Store.CatchUp(ctx); err != nil {
 		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
 	}
@@ -32,10 +32,10 @@ func (d *Admin) Describe(ctx context.Context, req *kmsg.DescribeUserSCRAMCredent
 		}
 	}
 	if len(req.Users) == 0 {
-		names = d.Cache.names()
+		names = admin.Cache.names()
 	}
 	for _, name := range names {
-		infos, err := describe(d.Cache.get(name))
+		infos, err := describe(admin.Cache.get(name))
 		switch {
 		case name != "" && mentions[name] > 1:
 			infos, err = nil, apierr.New(kerr.DuplicateResource, "user %q is named more than once", name)

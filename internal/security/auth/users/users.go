@@ -84,16 +84,16 @@ type Admin struct {
 
 // AddFirst stores a credential if the cluster has none at all. Brokers that
 // authenticate to each other with SCRAM could otherwise never be asked to store one.
-func (d *Admin) AddFirst(ctx context.Context, user string, m scram.Mechanism, password string) error {
-	if slices.ContainsFunc(d.Cache.names(), func(name string) bool { return len(d.Cache.get(name).ByMechanism) > 0 }) {
+func (admin *Admin) AddFirst(ctx context.Context, user string, m scram.Mechanism, password string) error {
+	if slices.ContainsFunc(admin.Cache.names(), func(name string) bool { return len(admin.Cache.get(name).ByMechanism) > 0 }) {
 		return nil
 	}
 	credential, err := m.FromPassword(password)
 	if err != nil {
 		return err
 	}
-	if err := d.store(ctx, user, change{m: credential.Encode()}); err != nil {
+	if err := admin.store(ctx, user, change{m: credential.Encode()}); err != nil {
 		return err
 	}
-	return d.Store.Refresh(ctx, user)
+	return admin.Store.Refresh(ctx, user)
 }

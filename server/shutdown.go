@@ -30,8 +30,8 @@ type controlledShutdown struct {
 	log      *slog.Logger
 }
 
-func (c controlledShutdown) run(ctx context.Context) {
-	ctx, stop := c.member.UntilSilent(ctx, zooKeeperPingTimeout)
+func (c controlledShutdown) run(parent context.Context) {
+	ctx, stop := c.member.UntilSilent(parent, zooKeeperPingTimeout)
 	defer stop()
 
 	for attempt := 1; ; attempt++ {
@@ -41,8 +41,10 @@ func (c controlledShutdown) run(ctx context.Context) {
 			return
 		case err == nil:
 			err = fmt.Errorf("%d partitions, such as %s, have no other replica in sync", len(remaining), remaining[0])
+		case parent.Err() != nil:
+			err = context.Cause(parent)
 		case ctx.Err() != nil:
-			err = context.Cause(ctx)
+			err = fmt.Errorf("no leadership can move without ZooKeeper: %w", context.Cause(ctx))
 		}
 		// Waiting helps only if a live replica can still catch up.
 		noFollowers := len(remaining) > 0 && !slices.ContainsFunc(remaining, c.hasLiveFollower)

@@ -232,19 +232,22 @@ func (m *Member) WhileAnswering(ctx context.Context, step func(context.Context) 
 		stepCtx, stop := m.UntilSilent(ctx, m.sessionExpiry())
 		err = step(stepCtx)
 		stop()
-		switch {
+		switch cause := context.Cause(stepCtx); {
 		case err == nil || ctx.Err() != nil:
 			return err
-		case errors.Is(context.Cause(stepCtx), context.DeadlineExceeded):
+		case errors.Is(cause, context.DeadlineExceeded):
 			return errNoAnswer(m.sessionExpiry())
-		case !ended(session):
+		case ended(session): // and the step runs again
+		case errors.Is(err, context.Canceled):
+			return cause
+		default:
 			return err
 		}
 	}
 }
 
 // UntilSilent returns a context that ends when a Ping fails, or takes longer than
-// timeout. Its cause says so. The caller must call stop, which ends the pings.
+// timeout. Its cause is the Ping's error. The caller must call stop.
 func (m *Member) UntilSilent(ctx context.Context, timeout time.Duration) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var pinger sync.WaitGroup
@@ -252,7 +255,7 @@ func (m *Member) UntilSilent(ctx context.Context, timeout time.Duration) (_ cont
 		for ctx.Err() == nil {
 			ping, cancelPing := context.WithTimeout(ctx, timeout)
 			if err := m.Ping(ping); err != nil {
-				cancel(fmt.Errorf("ZooKeeper does not answer: %w", err))
+				cancel(err)
 			}
 			cancelPing()
 			select {

@@ -44,18 +44,21 @@ func ReadText(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w", Printable(path), err)
-	}
+	// Decoding never fails: invalid bytes show as RuneError. In a valid file that is
+	// an ordinary character.
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	valid := utf8.Valid(data) || isUTF16Of(text, data, unicode.LittleEndian) || isUTF16Of(text, data, unicode.BigEndian)
 	text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
-	// Invalid UTF-8 and invalid UTF-16 both show as RuneError. In valid UTF-8 that is an ordinary character.
-	isUTF8 := utf8.Valid(data)
-	if at := bytes.IndexFunc(text, func(r rune) bool { return r == 0 || r == utf8.RuneError && !isUTF8 }); at >= 0 {
+	if at := bytes.IndexFunc(text, func(r rune) bool { return r == 0 || r == utf8.RuneError && !valid }); at >= 0 {
 		line := FileLine{path, 1 + bytes.Count(text[:at], []byte("\n"))}
 		return nil, line.Errorf("this is not valid text; save the file as UTF-8, or as UTF-16 with a byte order mark")
 	}
 	return text, nil
+}
+
+func isUTF16Of(text, data []byte, order unicode.Endianness) bool {
+	encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().Bytes(text)
+	return err == nil && bytes.Equal(encoded, data)
 }
 
 // A FileLine is a line of an input file.

@@ -27,7 +27,8 @@ func utf16Of(t *testing.T, order unicode.Endianness, text string) string {
 }
 
 func TestReadTextAcceptsByteOrderMarksAndAnyLineEnds(t *testing.T) {
-	const want = "grüppe,orders,0,1\n😀,orders,0,2\n"
+	// An exported znode may hold the replacement character.
+	const want = "grüppe,orders,0,1\n😀\ufffd,orders,0,2\n"
 	crlf := strings.ReplaceAll(want, "\n", "\r\n")
 	for name, content := range map[string]string{
 		"UTF-8":             want,
@@ -41,7 +42,6 @@ func TestReadTextAcceptsByteOrderMarksAndAnyLineEnds(t *testing.T) {
 			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 	}
-	// An exported znode may hold the replacement character.
 	for _, content := range []string{"", "a", "a\ufffd"} {
 		if got, err := readTextOf(t, content); got != content || err != nil {
 			t.Errorf("%q: got %q, %v", content, got, err)

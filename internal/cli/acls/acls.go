@@ -59,8 +59,6 @@ func Command() *cobra.Command {
 		t.RejectFlag(flag, "ACLs are changed through a broker; use --bootstrap-server")
 	}
 	t.CompleteFromList("resource-pattern-type", "literal", "prefixed", "any", "match")
-	t.CompleteFromCluster("topic", clientcmd.TopicNames)
-	t.CompleteFromCluster("group", clientcmd.GroupNames)
 
 	entryFlags := []string{
 		"allow-principal", "allow-host", "deny-principal", "deny-host", "idempotent", "force",

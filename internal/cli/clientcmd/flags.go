@@ -50,11 +50,12 @@ func Normalize(root *cobra.Command, args []string) ([]string, error) {
 	cmd.InitDefaultHelpFlag()
 	out, rest := []string{args[0]}, args[1:]
 	seen := make(map[string]bool)
+	var repeatFlag string // goes before each further value of a multi-value flag
 	for len(rest) > 0 {
 		arg := rest[0]
 		rest = rest[1:]
 		if !isFlag(arg) {
-			out = append(out, arg)
+			out = append(out, repeatFlag+arg)
 			continue
 		}
 		name, value, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
@@ -80,20 +81,12 @@ func Normalize(root *cobra.Command, args []string) ([]string, error) {
 		if hasValue {
 			value = "=" + value
 		}
-		out = append(out, "--"+flag.Name+value)
+		out, repeatFlag = append(out, "--"+flag.Name+value), ""
 		if _, multiValue := cmd.Annotations[multiValueAnnotation+flag.Name]; multiValue {
-			out, rest = takeValues(out, rest, flag.Name)
+			repeatFlag = "--" + flag.Name + "="
 		}
 	}
 	return out, nil
-}
-
-// takeValues repeats a flag for each argument up to the next flag.
-func takeValues(out, rest []string, flag string) (longer, left []string) {
-	for ; len(rest) > 0 && !isFlag(rest[0]); rest = rest[1:] {
-		out = append(out, "--"+flag+"="+rest[0])
-	}
-	return out, rest
 }
 
 func isFlag(arg string) bool {
@@ -156,11 +149,9 @@ func ParseIDs(list, separator string) ([]int32, error) {
 // completionTimeout is how long a shell may stall on a tab.
 const completionTimeout = 2 * time.Second
 
-// CompleteFromCluster lets the shell complete a flag's value with names from the
-// cluster in --bootstrap-server.
-func (t *Tool) CompleteFromCluster(flag string, names func(context.Context, *Session) ([]string, error)) {
-	// Registering fails only for an unknown or repeated flag, and then only completion
-	// is lost.
+// completeFromCluster lets the shell complete a flag's value, if the tool has that
+// flag, with names from the cluster in --bootstrap-server.
+func (t *Tool) completeFromCluster(flag string, names func(*Session, context.Context) []string) {
 	_ = t.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
@@ -170,7 +161,7 @@ func (t *Tool) CompleteFromCluster(flag string, names func(context.Context, *Ses
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		defer session.Close()
-		found, _ := names(ctx, session)
+		found := names(session, ctx)
 		return slices.DeleteFunc(found, func(name string) bool { return Printable(name) != name }), cobra.ShellCompDirectiveNoFileComp
 	})
 }
@@ -180,17 +171,16 @@ func (t *Tool) CompleteFromList(flag string, values ...string) {
 	_ = t.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// TopicNames lists the topics, for CompleteFromCluster.
-func TopicNames(ctx context.Context, s *Session) ([]string, error) {
+func (s *Session) topicNames(ctx context.Context) []string {
 	cluster, err := s.Cluster(ctx)
 	if err != nil {
-		return nil, err
+		return nil
 	}
-	return cluster.TopicNames(), nil
+	return cluster.TopicNames()
 }
 
-// GroupNames lists the groups, for CompleteFromCluster.
-func GroupNames(ctx context.Context, s *Session) ([]string, error) {
-	groups, err := s.Admin.ListGroups(ctx)
-	return groups.Groups(), err
+// GroupNames lists as many groups as it can, for completions and suggestions.
+func (s *Session) GroupNames(ctx context.Context) []string {
+	groups, _ := s.Admin.ListGroups(ctx)
+	return groups.Groups()
 }

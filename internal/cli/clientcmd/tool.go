@@ -36,8 +36,8 @@ type Tool struct {
 	json       bool
 }
 
-// NewTool gives cmd --bootstrap-server, --json, --version and a flag, such as
-// "command-config", that names a file of client settings.
+// NewTool gives cmd --bootstrap-server, --json, --version and a flag that names a file
+// of client settings. That is --command-config, whatever else Kafka's tool calls it.
 func NewTool(cmd *cobra.Command, configFlag string) *Tool {
 	t := &Tool{Command: cmd}
 	cmd.Annotations = map[string]string{toolAnnotation: ""}
@@ -56,6 +56,9 @@ func NewTool(cmd *cobra.Command, configFlag string) *Tool {
 	flags.StringVar(&t.configFile, configFlag, "", "a `file` of client settings, such as those for TLS and SASL")
 	flags.BoolVar(&t.json, "json", false, "print JSON instead of text")
 	flags.Bool("version", false, "print the Kafka release whose tool this stands in for")
+	if configFlag != "command-config" {
+		t.Alias("command-config", configFlag)
+	}
 	return t
 }
 
@@ -80,6 +83,9 @@ func (t *Tool) WithActions(actions ...Action) *cobra.Command {
 			t.Flags().Bool(action.Flag, false, action.Help)
 		}
 	}
+	t.completeFromCluster("topic", (*Session).topicNames)
+	t.completeFromCluster("topic-list", (*Session).topicNames)
+	t.completeFromCluster("group", (*Session).GroupNames)
 	t.RunE = func(cmd *cobra.Command, _ []string) error {
 		action, err := t.chooseAction(actions)
 		if err != nil {

@@ -93,7 +93,6 @@ func Command() *cobra.Command {
 		t.RejectFlag(flag, "settings are changed through a broker; use --bootstrap-server")
 	}
 	t.CompleteFromList("entity-type", typeNames()...)
-	t.CompleteFromCluster("topic", clientcmd.TopicNames)
 
 	return t.WithActions(
 		clientcmd.Action{Flag: "describe", Help: "show settings", Optional: []string{"all"}, Prepare: t.readEntities, Run: t.describe},

@@ -63,11 +63,8 @@ null.literal, key.deserializer, value.deserializer, headers.deserializer.`,
 	flags.String("value-deserializer", "", "one of Kafka's deserializer `classes`, such as LongDeserializer")
 	flags.BoolVar(&c.skipErrors, "skip-message-on-error", false, "go on after a record that does not deserialize")
 	flags.StringArrayVar(&c.consumerPairs, "consumer-property", nil, "a client setting, as `key=value` (repeatable)")
-	c.Alias("command-config", "consumer.config")
 	c.RejectFlag("enable-systest-events", "it serves Kafka's own tests; leave it out")
 	c.CompleteFromList("isolation-level", "read_committed", "read_uncommitted")
-	c.CompleteFromCluster("topic", clientcmd.TopicNames)
-	c.CompleteFromCluster("group", clientcmd.GroupNames)
 	c.Configure = c.configure
 	return c.WithActions(clientcmd.Action{
 		Required: []string{"topic|include|whitelist"},

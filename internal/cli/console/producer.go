@@ -80,8 +80,6 @@ headers.separator, headers.key.separator, null.marker, ignore.error.`,
 	}
 	flags.Lookup("compression-codec").NoOptDefVal = "gzip"
 	p.Alias("broker-list", "bootstrap-server")
-	p.Alias("command-config", "producer.config")
-	p.CompleteFromCluster("topic", clientcmd.TopicNames)
 	p.Configure = p.configure
 	return p.WithActions(clientcmd.Action{Required: []string{"topic"}, Prepare: p.prepare, Run: p.run})
 }

@@ -60,8 +60,6 @@ func Command() *cobra.Command {
 	flags.Lookup("state").NoOptDefVal, flags.Lookup("type").NoOptDefVal = allValues, allValues
 	timeout := flags.String("timeout", "", "how many `milliseconds` to keep trying a request")
 	t.reset.register(flags)
-	t.CompleteFromCluster("group", clientcmd.GroupNames)
-	t.CompleteFromCluster("topic", clientcmd.TopicNames)
 	t.Configure = func(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 		if t.Given("timeout") {
 			settings.Set("default.api.timeout.ms", *timeout)
@@ -141,8 +139,7 @@ func (t *tool) describeSelected(ctx context.Context, s *clientcmd.Session) ([]ka
 
 // suggest returns "; did you mean X?", or nothing.
 func suggest(ctx context.Context, s *clientcmd.Session, group string) string {
-	names, _ := clientcmd.GroupNames(ctx, s)
-	return clientcmd.Printable(spelling.Suggest(group, names))
+	return clientcmd.Printable(spelling.Suggest(group, s.GroupNames(ctx)))
 }
 
 func noSuchGroup(ctx context.Context, s *clientcmd.Session, group string) error {

@@ -55,7 +55,6 @@ func GetOffsets() *cobra.Command {
 	flags.BoolVar(&o.excludeInternal, "exclude-internal-topics", false, "leave out the internal topics")
 	o.Alias("broker-list", "bootstrap-server")
 	o.CompleteFromList("time", namedTimes...)
-	o.CompleteFromCluster("topic", clientcmd.TopicNames)
 	return o.WithActions(clientcmd.Action{Optional: []string{"topic|topic-partitions", "partitions|topic-partitions"}, Prepare: o.prepare, Run: o.run})
 }
 

@@ -42,9 +42,7 @@ replica that is out of sync, and loses the records that this replica lacks.`,
 	flags.Int32Var(&e.partition.Index, "partition", 0, "that partition's `number`")
 	flags.StringVar(&e.file, "path-to-json-file", "", "a `file` such as {\"partitions\":[{\"topic\":\"orders\",\"partition\":0}]}")
 	flags.Bool("all-topic-partitions", false, "every partition that needs it")
-	e.Alias("command-config", "admin.config")
 	e.CompleteFromList("election-type", "preferred", "unclean")
-	e.CompleteFromCluster("topic", clientcmd.TopicNames)
 	return e.WithActions(clientcmd.Action{
 		Required: []string{"election-type", "topic|path-to-json-file|all-topic-partitions"},
 		Prepare:  e.prepare, Run: e.run,

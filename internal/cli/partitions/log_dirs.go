@@ -49,7 +49,6 @@ func LogDirs() *cobra.Command {
 	}, "command-config")}
 	l.Flags().StringVar(&l.brokers, "broker-list", "", "broker `ids`, as in 0,1 (default: all)")
 	l.Flags().StringVar(&l.topics, "topic-list", "", "topic `names`, as in orders,logs (default: all)")
-	l.CompleteFromCluster("topic-list", clientcmd.TopicNames)
 	return l.WithActions(clientcmd.Action{Flag: "describe", Help: "describe the log directories", Run: l.run})
 }
 

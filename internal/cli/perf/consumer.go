@@ -55,9 +55,6 @@ func Consumer() *cobra.Command {
 	flags.BoolVar(&c.printMetrics, "print-metrics", false, "print the client's metrics at the end")
 	flags.Int32("threads", 0, "a `count` that is ignored, as by Kafka")
 	flags.Int32("num-fetch-threads", 0, "a `count` that is ignored, as by Kafka")
-	c.Alias("command-config", "consumer.config")
-	c.CompleteFromCluster("topic", clientcmd.TopicNames)
-	c.CompleteFromCluster("group", clientcmd.GroupNames)
 	c.Configure = c.configure
 	return c.WithActions(clientcmd.Action{Required: []string{"topic", "messages"}, Prepare: c.prepare, Run: c.run})
 }

@@ -78,8 +78,6 @@ and at the end. The command succeeds only if every record was acknowledged.`,
 	flags.Int64Var(&p.transactionMillis, "transaction-duration-ms", 0, "write in transactions, and commit each after this many `milliseconds`")
 	flags.StringVar(&p.transactionalID, "transactional-id", "performance-producer-default-transactional-id", "the `id` of those transactions")
 	flags.BoolVar(&p.printMetrics, "print-metrics", false, "print the client's metrics at the end")
-	p.Alias("command-config", "producer.config")
-	p.CompleteFromCluster("topic", clientcmd.TopicNames)
 	p.Configure = p.configure
 	return p.WithActions(clientcmd.Action{
 		Required: []string{"topic", "num-records", "throughput", "record-size|payload-file|payload-monotonic"},

@@ -55,7 +55,6 @@ func Command() *cobra.Command {
 	flags.BoolVar(&t.only.atMinISR, "at-min-isr-partitions", false, "describe only partitions exactly at min.insync.replicas")
 	t.RejectFlag("delete-config", "use 'klamm configs --alter --topic NAME --delete-config KEY'")
 	t.RejectFlag("partition-size-limit-per-response", "brokers in ZooKeeper mode answer in one response; leave it out")
-	t.CompleteFromCluster("topic", clientcmd.TopicNames)
 
 	return t.WithActions(
 		clientcmd.Action{Flag: "list", Help: "list topics", Optional: []string{"topic", "exclude-internal"}, Run: t.list},

@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -177,116 +175,42 @@ func TopicPattern(pattern string) (*regexp.Regexp, error) {
 	return regexp.Compile("^(?:" + expression + ")$")
 }
 
-// ByTopic sorts partitions and groups them by topic, as requests need them.
-func ByTopic(partitions []topic.Partition) [][]topic.Partition {
-	var groups [][]topic.Partition
-	for _, tp := range slices.SortedFunc(slices.Values(partitions), topic.Partition.Compare) {
-		if len(groups) == 0 || groups[len(groups)-1][0].Topic != tp.Topic {
-			groups = append(groups, nil)
+// ErrNoTopic means that a topic does not exist and is not auto-created.
+var ErrNoTopic = errors.New("create it with 'klamm topics --create'")
+
+// AwaitTopic waits for a topic to exist, and warns if it did not at first.
+func (s *Session) AwaitTopic(ctx context.Context, name string, create bool, timeout time.Duration) error {
+	req, wanted := kmsg.NewPtrMetadataRequest(), kmsg.NewMetadataRequestTopic()
+	wanted.Topic = &name
+	req.Topics = append(req.Topics, wanted)
+	fetch := func() error {
+		resp, err := req.RequestWith(ctx, s)
+		if err != nil || len(resp.Topics) == 0 {
+			return err
 		}
-		groups[len(groups)-1] = append(groups[len(groups)-1], tp)
+		return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
 	}
-	return groups
-}
-
-// The ListOffsets timestamps that ask for the two ends of a log.
-const (
-	Latest   int64 = -1
-	Earliest int64 = -2
-)
-
-// ListOffsets returns each partition's first offset at or after a timestamp, or -1 if
-// there is none. Partitions that fail are left out, and named in the error.
-func (s *Session) ListOffsets(ctx context.Context, partitions []topic.Partition, at int64) (map[topic.Partition]int64, error) {
-	return s.ListOffsetsIsolated(ctx, partitions, at, false)
-}
-
-// ListOffsetsIsolated is ListOffsets with an isolation level.
-func (s *Session) ListOffsetsIsolated(ctx context.Context, partitions []topic.Partition, at int64, readCommitted bool) (map[topic.Partition]int64, error) {
-	offsets := make(map[topic.Partition]int64)
-	pending, errs := slices.Clone(partitions), make(map[topic.Partition]error)
-	var requestErr error
-	// A new leader returns a retriable error until its high watermark has caught up.
-	Await(ctx, PropagationTimeout, func(context.Context) bool {
-		retry := false
-		for _, shard := range s.RequestSharded(ctx, listOffsetsRequest(pending, at, readCommitted)) {
-			resp, ok := shard.Resp.(*kmsg.ListOffsetsResponse)
-			if !ok || shard.Err != nil {
-				requestErr = shard.Err
-				continue
-			}
-			for _, t := range resp.Topics {
-				for _, p := range t.Partitions {
-					tp := topic.Partition{Topic: t.Topic, Index: p.Partition}
-					if errs[tp] = kerr.ErrorForCode(p.ErrorCode); errs[tp] == nil {
-						offsets[tp] = p.Offset
-					}
-					retry = retry || kerr.IsRetriable(errs[tp])
-				}
-			}
+	err := fetch()
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		cluster, listErr := s.Cluster(ctx)
+		if listErr != nil {
+			return listErr
 		}
-		pending = slices.DeleteFunc(pending, func(tp topic.Partition) bool { _, done := offsets[tp]; return done })
-		return !retry
-	})
-	if len(pending) == 0 {
-		return offsets, nil
+		s.Warn("topic %q does not exist yet%s", name, spelling.Suggest(name, cluster.TopicNames()))
+		req.AllowAutoTopicCreation = create
+		start := time.Now()
+		Await(ctx, timeout, func(context.Context) bool {
+			err = fetch()
+			// A broker that is auto-creating the topic returns LEADER_NOT_AVAILABLE at
+			// once.
+			return !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) && time.Since(start) > PropagationTimeout
+		})
 	}
-	cause := cmp.Or(errs[pending[0]], requestErr, errors.New("no response"))
-	return offsets, fmt.Errorf("cannot read the offsets of %s: %w", JoinFirstFew(pending), cause)
-}
-
-func listOffsetsRequest(partitions []topic.Partition, at int64, readCommitted bool) *kmsg.ListOffsetsRequest {
-	req := kmsg.NewPtrListOffsetsRequest()
-	if readCommitted {
-		req.IsolationLevel = 1
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return fmt.Errorf("topic %s is not created automatically; %w", name, ErrNoTopic)
+	case err != nil:
+		return fmt.Errorf("cannot use topic %s: %w", name, err)
 	}
-	for _, ofTopic := range ByTopic(partitions) {
-		t := kmsg.NewListOffsetsRequestTopic()
-		t.Topic = ofTopic[0].Topic
-		for _, tp := range ofTopic {
-			p := kmsg.NewListOffsetsRequestTopicPartition()
-			p.Partition, p.Timestamp = tp.Index, at
-			t.Partitions = append(t.Partitions, p)
-		}
-		req.Topics = append(req.Topics, t)
-	}
-	return req
-}
-
-// JoinFirstFew joins the first few items and counts the rest, to keep a message short.
-func JoinFirstFew[T any](items []T) string {
-	const few = 5
-	if len(items) <= few {
-		return JoinWith(items, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", JoinWith(items[:few], ", "), len(items)-few)
-}
-
-// SortedPartitions returns a map's partitions in order.
-func SortedPartitions[Map ~map[topic.Partition]V, V any](m Map) []topic.Partition {
-	return slices.SortedFunc(maps.Keys(m), topic.Partition.Compare)
-}
-
-// TopicsSet returns partitions as kadm takes them.
-func TopicsSet(partitions []topic.Partition) kadm.TopicsSet {
-	set := make(kadm.TopicsSet)
-	for _, tp := range partitions {
-		set.Add(tp.Topic, tp.Index)
-	}
-	return set
-}
-
-// JSONPartition names a partition in JSON.
-type JSONPartition struct {
-	Topic string `json:"topic"`
-	Index int32  `json:"partition"`
-}
-
-// JSONPartitions returns partitions for JSON.
-func JSONPartitions(partitions []topic.Partition) []JSONPartition {
-	named := make([]JSONPartition, len(partitions))
-	for i, tp := range partitions {
-		named[i] = JSONPartition(tp)
-	}
-	return named
+	return nil
 }

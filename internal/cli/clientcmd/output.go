@@ -106,6 +106,15 @@ func JoinWith[T any](items []T, separator string) string {
 	return strings.Join(texts, separator)
 }
 
+// JoinFirstFew joins the first few items and counts the rest, to keep a message short.
+func JoinFirstFew[T any](items []T) string {
+	const few = 5
+	if len(items) <= few {
+		return JoinWith(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", JoinWith(items[:few], ", "), len(items)-few)
+}
+
 // Plural returns "s" unless there is exactly one item.
 func Plural[T any](items []T) string {
 	if len(items) == 1 {

@@ -145,12 +145,12 @@ func commitAsMember(ctx context.Context, member *kgo.Client, group string, offse
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group = group
 	req.MemberID, req.Generation = member.GroupMetadata()
-	for _, run := range clientcmd.ByTopic(clientcmd.SortedPartitions(offsets)) {
+	for _, ofTopic := range clientcmd.TopicsSet(clientcmd.SortedPartitions(offsets)).Sorted() {
 		t := kmsg.NewOffsetCommitRequestTopic()
-		t.Topic = run[0].Topic
-		for _, tp := range run {
+		t.Topic = ofTopic.Topic
+		for _, index := range ofTopic.Partitions {
 			p := kmsg.NewOffsetCommitRequestTopicPartition()
-			p.Partition, p.Offset = tp.Index, offsets[tp]
+			p.Partition, p.Offset = index, offsets[topic.Partition{Topic: t.Topic, Index: index}]
 			t.Partitions = append(t.Partitions, p)
 		}
 		req.Topics = append(req.Topics, t)

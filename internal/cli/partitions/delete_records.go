@@ -38,7 +38,7 @@ deletes them all. If the file has any error, nothing is deleted.`,
 	}, "command-config")
 	d := &deleteRecords{lines: clientcmd.PartitionLines{}, beforeOffsets: map[topic.Partition]int64{}}
 	t.Flags().StringVar(&d.file, "offset-json-file", "", "the `file` of partitions and offsets")
-	return t.WithActions(clientcmd.Action{Required: []string{"offset-json-file"}, Prepare: d.read, Run: d.ofTopic})
+	return t.WithActions(clientcmd.Action{Required: []string{"offset-json-file"}, Prepare: d.read, Run: d.run})
 }
 
 func (d *deleteRecords) read(out *clientcmd.Output) error {
@@ -85,8 +85,8 @@ func (d *deleteRecords) check(ctx context.Context, s *clientcmd.Session) error {
 // checkCleanupPolicies finds a compacted topic, which the brokers would refuse only
 // after they had deleted the others' records.
 func (d *deleteRecords) checkCleanupPolicies(ctx context.Context, s *clientcmd.Session, partitions []topic.Partition) error {
-	for _, ofTopic := range clientcmd.ByTopic(partitions) {
-		first := ofTopic[0]
+	for _, ofTopic := range clientcmd.TopicsSet(partitions).Sorted() {
+		first := topic.Partition{Topic: ofTopic.Topic, Index: ofTopic.Partitions[0]}
 		described, err := s.Configs(ctx, kmsg.ConfigResourceTypeTopic, first.Topic)
 		if errors.Is(err, kerr.TopicAuthorizationFailed) {
 			continue // deleting does not need the right to read settings
@@ -102,7 +102,7 @@ func (d *deleteRecords) checkCleanupPolicies(ctx context.Context, s *clientcmd.S
 	return nil
 }
 
-func (d *deleteRecords) ofTopic(ctx context.Context, s *clientcmd.Session) error {
+func (d *deleteRecords) run(ctx context.Context, s *clientcmd.Session) error {
 	if err := d.check(ctx, s); err != nil {
 		return err
 	}

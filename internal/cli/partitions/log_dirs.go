@@ -3,9 +3,11 @@ package partitions
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
@@ -92,16 +94,16 @@ func (l *logDirs) run(ctx context.Context, s *clientcmd.Session) error {
 	return nil
 }
 
-func describeDir(dir clientcmd.LogDir, topics []string) logDir {
-	described := logDir{LogDir: dir.Path, Partitions: []replicaInfo{}}
+func describeDir(dir kadm.DescribedLogDir, topics []string) logDir {
+	described := logDir{LogDir: dir.Dir, Partitions: []replicaInfo{}}
 	if errors.Is(dir.Err, kerr.KafkaStorageError) {
 		described.Error = new("org.apache.kafka.common.errors.KafkaStorageException")
 	} else if dir.Err != nil {
 		described.Error = new(dir.Err.Error())
 	}
-	for _, tp := range clientcmd.SortedPartitions(dir.Replicas) {
-		if r := dir.Replicas[tp]; len(topics) == 0 || slices.Contains(topics, tp.Topic) {
-			described.Partitions = append(described.Partitions, replicaInfo{tp.String(), r.Size, r.OffsetLag, r.IsFuture})
+	for _, r := range dir.Topics.Sorted() {
+		if len(topics) == 0 || slices.Contains(topics, r.Topic) {
+			described.Partitions = append(described.Partitions, replicaInfo{fmt.Sprintf("%s-%d", r.Topic, r.Partition), r.Size, r.OffsetLag, r.IsFuture})
 		}
 	}
 	return described

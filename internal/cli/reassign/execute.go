@@ -72,7 +72,7 @@ func (t *tool) validatePlan(now *clusterState) error {
 		var usable []string
 		for _, dir := range now.dirs[move.broker] {
 			if dir.Err == nil {
-				usable = append(usable, dir.Path)
+				usable = append(usable, dir.Dir)
 			}
 		}
 		if !slices.Contains(usable, move.dir) {

@@ -59,11 +59,11 @@ type location struct {
 func (cs *clusterState) locate(broker int32, tp topic.Partition) location {
 	var at location
 	for _, dir := range cs.dirs[broker] {
-		switch stored, ok := dir.Replicas[tp]; {
+		switch stored, ok := dir.Topics.Lookup(tp.Topic, tp.Index); {
 		case ok && stored.IsFuture:
-			at.futureDir, at.futureSize = dir.Path, stored.Size
+			at.futureDir, at.futureSize = dir.Dir, stored.Size
 		case ok:
-			at.dir, at.size = dir.Path, stored.Size
+			at.dir, at.size = dir.Dir, stored.Size
 		}
 	}
 	return at

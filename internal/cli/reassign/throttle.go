@@ -58,18 +58,18 @@ func (th throttles) addReplicationThrottles(wanted assignment, now *clusterState
 		}
 		flows[tp] = flow{from, without(replicas, from)}
 	}
-	for _, ofTopic := range clientcmd.ByTopic(clientcmd.SortedPartitions(flows)) {
-		var leaders, followers []string
-		for _, tp := range ofTopic {
-			leaders = append(leaders, replicaList(tp, flows[tp].from)...)
-			followers = append(followers, replicaList(tp, flows[tp].to)...)
-			for _, broker := range slices.Concat(flows[tp].from, flows[tp].to) {
-				if now.cluster.CheckBrokers(broker) == nil {
-					th.setRate(broker, rate, leaderRate, followerRate)
-				}
+	leaders, followers := map[string][]string{}, map[string][]string{} // by topic
+	for _, tp := range clientcmd.SortedPartitions(flows) {
+		leaders[tp.Topic] = append(leaders[tp.Topic], replicaList(tp, flows[tp].from)...)
+		followers[tp.Topic] = append(followers[tp.Topic], replicaList(tp, flows[tp].to)...)
+		for _, broker := range slices.Concat(flows[tp].from, flows[tp].to) {
+			if now.cluster.CheckBrokers(broker) == nil {
+				th.setRate(broker, rate, leaderRate, followerRate)
 			}
 		}
-		th.topics[ofTopic[0].Topic] = map[string]*string{leaderReplicas: new(clientcmd.Join(leaders)), followerReplicas: new(clientcmd.Join(followers))}
+	}
+	for name := range leaders {
+		th.topics[name] = map[string]*string{leaderReplicas: new(clientcmd.Join(leaders[name])), followerReplicas: new(clientcmd.Join(followers[name]))}
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
@@ -16,11 +18,11 @@ type clusterState struct {
 	cluster       *clientcmd.Cluster
 	reassignments map[topic.Partition]clientcmd.Reassignment // of the whole cluster
 	replicas      assignment                                 // of the plan's partitions
-	dirs          map[int32][]clientcmd.LogDir               // at least of the brokers in the plan's log_dirs
+	dirs          map[int32][]kadm.DescribedLogDir           // at least of the brokers in the plan's log_dirs
 }
 
 func (t *tool) readState(ctx context.Context, s *clientcmd.Session) (cs *clusterState, err error) {
-	cs = &clusterState{dirs: make(map[int32][]clientcmd.LogDir)}
+	cs = &clusterState{dirs: make(map[int32][]kadm.DescribedLogDir)}
 	if cs.reassignments, err = s.Reassignments(ctx); err != nil {
 		return nil, err
 	}

@@ -176,7 +176,7 @@ func (s *Session) topicNames(ctx context.Context) []string {
 	if err != nil {
 		return nil
 	}
-	return cluster.TopicNames()
+	return cluster.Topics.Names()
 }
 
 // GroupNames lists as many groups as it can, for completions and suggestions.

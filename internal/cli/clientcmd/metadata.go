@@ -22,7 +22,7 @@ import (
 type Cluster struct {
 	Brokers    []kmsg.MetadataResponseBroker
 	Controller int32
-	Topics     []Topic
+	Topics     Topics
 }
 
 // Topic is one topic of a Cluster.
@@ -109,10 +109,13 @@ func (c *Cluster) CheckBrokers(ids ...int32) error {
 	return nil
 }
 
-// TopicNames returns every topic's name.
-func (c *Cluster) TopicNames() []string {
-	names := make([]string, len(c.Topics))
-	for i, t := range c.Topics {
+// Topics are sorted by name.
+type Topics []Topic
+
+// Names returns the topics' names.
+func (topics Topics) Names() []string {
+	names := make([]string, len(topics))
+	for i, t := range topics {
 		names[i] = t.Name
 	}
 	return names
@@ -129,7 +132,7 @@ func (c *Cluster) Topic(name string) (Topic, error) {
 
 // NoSuchTopic returns the error for a name or a pattern that finds nothing.
 func (c *Cluster) NoSuchTopic(name string) error {
-	return fmt.Errorf("topic %q does not exist%s", name, cmp.Or(spelling.Suggest(name, c.TopicNames()), "; see 'klamm topics --list'"))
+	return fmt.Errorf("topic %q does not exist%s", name, cmp.Or(spelling.Suggest(name, c.Topics.Names()), "; see 'klamm topics --list'"))
 }
 
 // Partition finds a partition.
@@ -196,7 +199,7 @@ func (s *Session) AwaitTopic(ctx context.Context, name string, create bool, time
 		if listErr != nil {
 			return listErr
 		}
-		s.Warn("topic %q does not exist yet%s", name, spelling.Suggest(name, cluster.TopicNames()))
+		s.Warn("topic %q does not exist yet%s", name, spelling.Suggest(name, cluster.Topics.Names()))
 		req.AllowAutoTopicCreation = create
 		start := time.Now()
 		Await(ctx, timeout, func(context.Context) bool {

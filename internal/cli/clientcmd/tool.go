@@ -75,6 +75,17 @@ type Action struct {
 	Run     func(context.Context, *Session) error
 }
 
+// WithCluster is the Run of an action that starts from the cluster's metadata.
+func WithCluster(run func(context.Context, *Session, *Cluster) error) func(context.Context, *Session) error {
+	return func(ctx context.Context, s *Session) error {
+		cluster, err := s.Cluster(ctx)
+		if err != nil {
+			return err
+		}
+		return run(ctx, s, cluster)
+	}
+}
+
 // WithActions makes the tool run the one action that its flags select, and returns the
 // finished command.
 func (t *Tool) WithActions(actions ...Action) *cobra.Command {

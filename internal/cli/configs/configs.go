@@ -223,11 +223,11 @@ func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
 	if t.entities[0].typ.hasQuotas() {
 		return t.describeClients(ctx, s)
 	}
-	return t.describeResources(ctx, s)
+	return clientcmd.WithCluster(t.describeResources)(ctx, s)
 }
 
 func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
-	first, change := t.entities[0], t.alterResource
+	first, change := t.entities[0], clientcmd.WithCluster(t.alterResource)
 	if first.typ.hasQuotas() {
 		change = t.alterClient
 	}

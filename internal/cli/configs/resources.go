@@ -33,7 +33,7 @@ func (typ entityType) resourceType() kmsg.ConfigResourceType {
 func (e entity) resources(cluster *clientcmd.Cluster) ([]string, error) {
 	switch {
 	case e.typ == topicEntity && e.name == nil:
-		return cluster.TopicNames(), nil
+		return cluster.Topics.Names(), nil
 	case e.typ == topicEntity:
 		_, err := cluster.Topic(*e.name)
 		return []string{*e.name}, err
@@ -47,15 +47,6 @@ func (e entity) resources(cluster *clientcmd.Cluster) ([]string, error) {
 		return nil, fmt.Errorf("a broker's name is its id, not %q; choose among %s", *e.name, clientcmd.Join(cluster.BrokerIDs()))
 	}
 	return []string{strconv.Itoa(int(id))}, cluster.CheckBrokers(int32(id))
-}
-
-func (e entity) resolve(ctx context.Context, s *clientcmd.Session) (*clientcmd.Cluster, []string, error) {
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	names, err := e.resources(cluster)
-	return cluster, names, err
 }
 
 type (
@@ -80,9 +71,9 @@ func (s synonym) pair() string {
 	return clientcmd.Printable(s.Name) + "=" + clientcmd.Printable(*cmp.Or(s.Value, new("null")))
 }
 
-func (t *tool) describeResources(ctx context.Context, s *clientcmd.Session) error {
+func (t *tool) describeResources(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	e := t.entities[0]
-	_, names, err := e.resolve(ctx, s)
+	names, err := e.resources(cluster)
 	if err != nil {
 		return err
 	}
@@ -118,9 +109,9 @@ func (t *tool) describeResources(ctx context.Context, s *clientcmd.Session) erro
 	return nil
 }
 
-func (t *tool) alterResource(ctx context.Context, s *clientcmd.Session) error {
+func (t *tool) alterResource(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	e := t.entities[0]
-	cluster, names, err := e.resolve(ctx, s)
+	names, err := e.resources(cluster)
 	if err != nil {
 		return err
 	}

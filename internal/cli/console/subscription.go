@@ -69,7 +69,7 @@ func (c *consumer) matchingTopics(ctx context.Context, s *clientcmd.Session, opt
 	if err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(cluster.TopicNames(), pattern.MatchString) {
+	if !slices.ContainsFunc(cluster.Topics.Names(), pattern.MatchString) {
 		s.Warn("no topic matches %q yet; see 'klamm topics --list'", c.include)
 	}
 	return append(options, kgo.ConsumeRegex(), kgo.ConsumeTopics(pattern.String())), nil

@@ -40,15 +40,11 @@ func (t *tool) delete(ctx context.Context, s *clientcmd.Session) error {
 	return errors.Join(errs...)
 }
 
-func (t *tool) deleteOffsets(ctx context.Context, s *clientcmd.Session) error {
+func (t *tool) deleteOffsets(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	if len(t.groups) > 1 {
 		return t.UsageError("--delete-offsets takes one --group")
 	}
 	group := t.groups[0]
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return err
-	}
 	partitions, err := t.namedPartitions(cluster)
 	if err != nil {
 		return err

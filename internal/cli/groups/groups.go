@@ -80,7 +80,7 @@ func Command() *cobra.Command {
 			Required: []string{whichGroups, "to-offset|to-earliest|to-latest|to-current|to-datetime|by-duration|shift-by|from-file"},
 			Optional: []string{"topic|all-topics", "dry-run|execute", "export", "force"},
 		},
-		clientcmd.Action{Flag: "delete-offsets", Help: "delete a group's offsets for some topics", Required: []string{"group", "topic"}, Run: t.deleteOffsets},
+		clientcmd.Action{Flag: "delete-offsets", Help: "delete a group's offsets for some topics", Required: []string{"group", "topic"}, Run: clientcmd.WithCluster(t.deleteOffsets)},
 	)
 }
 

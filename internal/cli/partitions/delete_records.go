@@ -38,7 +38,7 @@ deletes them all. If the file has any error, nothing is deleted.`,
 	}, "command-config")
 	d := &deleteRecords{lines: clientcmd.PartitionLines{}, beforeOffsets: map[topic.Partition]int64{}}
 	t.Flags().StringVar(&d.file, "offset-json-file", "", "the `file` of partitions and offsets")
-	return t.WithActions(clientcmd.Action{Required: []string{"offset-json-file"}, Prepare: d.read, Run: d.run})
+	return t.WithActions(clientcmd.Action{Required: []string{"offset-json-file"}, Prepare: d.read, Run: clientcmd.WithCluster(d.run)})
 }
 
 func (d *deleteRecords) read(out *clientcmd.Output) error {
@@ -59,11 +59,7 @@ func (d *deleteRecords) read(out *clientcmd.Output) error {
 	})
 }
 
-func (d *deleteRecords) check(ctx context.Context, s *clientcmd.Session) error {
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return err
-	}
+func (d *deleteRecords) check(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	partitions := clientcmd.SortedPartitions(d.beforeOffsets)
 	for _, tp := range partitions {
 		if err := cluster.CheckLeader(tp); err != nil {
@@ -102,8 +98,8 @@ func (d *deleteRecords) checkCleanupPolicies(ctx context.Context, s *clientcmd.S
 	return nil
 }
 
-func (d *deleteRecords) run(ctx context.Context, s *clientcmd.Session) error {
-	if err := d.check(ctx, s); err != nil {
+func (d *deleteRecords) run(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
+	if err := d.check(ctx, s, cluster); err != nil {
 		return err
 	}
 	var wanted kadm.Offsets

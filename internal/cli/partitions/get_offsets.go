@@ -55,7 +55,7 @@ func GetOffsets() *cobra.Command {
 	flags.BoolVar(&o.excludeInternal, "exclude-internal-topics", false, "leave out the internal topics")
 	o.Alias("broker-list", "bootstrap-server")
 	o.CompleteFromList("time", namedTimes...)
-	return o.WithActions(clientcmd.Action{Optional: []string{"topic|topic-partitions", "partitions|topic-partitions"}, Prepare: o.prepare, Run: o.run})
+	return o.WithActions(clientcmd.Action{Optional: []string{"topic|topic-partitions", "partitions|topic-partitions"}, Prepare: o.prepare, Run: clientcmd.WithCluster(o.run)})
 }
 
 func (o *getOffsets) prepare(*clientcmd.Output) (err error) {
@@ -109,11 +109,7 @@ func (o *getOffsets) addFilter(topics, span string) (err error) {
 	return nil
 }
 
-func (o *getOffsets) run(ctx context.Context, s *clientcmd.Session) error {
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return err
-	}
+func (o *getOffsets) run(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	var withLeader, leaderless []topic.Partition
 	for _, t := range cluster.Topics {
 		for _, tp := range t.TopicPartitions() {

@@ -45,7 +45,7 @@ replica that is out of sync, and loses the records that this replica lacks.`,
 	e.CompleteFromList("election-type", "preferred", "unclean")
 	return e.WithActions(clientcmd.Action{
 		Required: []string{"election-type", "topic|path-to-json-file|all-topic-partitions"},
-		Prepare:  e.prepare, Run: e.run,
+		Prepare:  e.prepare, Run: clientcmd.WithCluster(e.run),
 	})
 }
 
@@ -69,11 +69,7 @@ func (e *election) prepare(out *clientcmd.Output) error {
 	})
 }
 
-func (e *election) run(ctx context.Context, s *clientcmd.Session) error {
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return err
-	}
+func (e *election) run(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	for _, tp := range e.selected {
 		if _, err := cluster.Partition(tp); err != nil {
 			return e.lines.WithLine(tp, err)

@@ -51,16 +51,13 @@ func LogDirs() *cobra.Command {
 	}, "command-config")}
 	l.Flags().StringVar(&l.brokers, "broker-list", "", "broker `ids`, as in 0,1 (default: all)")
 	l.Flags().StringVar(&l.topics, "topic-list", "", "topic `names`, as in orders,logs (default: all)")
-	return l.WithActions(clientcmd.Action{Flag: "describe", Help: "describe the log directories", Run: l.run})
+	return l.WithActions(clientcmd.Action{Flag: "describe", Help: "describe the log directories", Run: clientcmd.WithCluster(l.run)})
 }
 
-func (l *logDirs) run(ctx context.Context, s *clientcmd.Session) error {
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return err
-	}
+func (l *logDirs) run(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	brokers, topics := cluster.BrokerIDs(), clientcmd.SplitList(l.topics)
 	if l.brokers != "" {
+		var err error
 		if brokers, err = clientcmd.ParseIDs(l.brokers, ","); err != nil {
 			return l.UsageError("--broker-list %v", err)
 		}

@@ -10,11 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/controller/placement"
 )
 
-func (t *tool) generate(ctx context.Context, s *clientcmd.Session) error {
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return err
-	}
+func (t *tool) generate(_ context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	brokers, err := t.targetBrokers(cluster)
 	if err != nil {
 		return err

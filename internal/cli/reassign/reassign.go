@@ -55,7 +55,7 @@ The first replica is the preferred leader. If the file has any error, nothing ch
 
 	return t.WithActions(
 		clientcmd.Action{
-			Flag: "generate", Help: "propose a plan", Run: t.generate,
+			Flag: "generate", Help: "propose a plan", Run: clientcmd.WithCluster(t.generate),
 			Required: []string{"topics-to-move-json-file", "broker-list"}, Optional: []string{"disable-rack-aware"},
 		},
 		clientcmd.Action{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -58,12 +59,8 @@ func checkAssignment(s *clientcmd.Session, cluster *clientcmd.Cluster, assignmen
 	return nil
 }
 
-func (t *tool) create(ctx context.Context, s *clientcmd.Session) error {
+func (t *tool) create(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
 	wanted, err := t.newTopic()
-	if err != nil {
-		return err
-	}
-	cluster, err := s.Cluster(ctx)
 	if err != nil {
 		return err
 	}
@@ -134,8 +131,8 @@ func (t *tool) prepareAlter(out *clientcmd.Output) error {
 	return nil
 }
 
-func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
-	cluster, selected, err := t.selectTopics(ctx, s, !t.ifExists)
+func (t *tool) alter(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
+	selected, err := t.selectTopics(cluster, !t.ifExists)
 	if err != nil {
 		return err
 	}
@@ -155,57 +152,52 @@ func (t *tool) alter(ctx context.Context, s *clientcmd.Session) error {
 		}
 		req.Topics = append(req.Topics, expanded)
 	}
-	results := topicResults{errPrefix: "cannot add partitions to topic"}
+	results := make(map[string]error)
 	if len(selected) > 0 {
 		resp, err := req.RequestWith(ctx, s)
 		if err != nil {
 			return err
 		}
 		for _, r := range resp.Topics {
-			results.add(r.Topic, clientcmd.ResponseError(r.ErrorCode, r.ErrorMessage))
+			results[r.Topic] = clientcmd.ResponseError(r.ErrorCode, r.ErrorMessage)
 		}
 	}
-	return results.finish(ctx, s, "altered", func(c *clientcmd.Cluster) bool {
+	return reportChange(ctx, s, results, "altered", "add partitions to", func(c *clientcmd.Cluster) bool {
 		return !slices.ContainsFunc(c.Topics, func(found clientcmd.Topic) bool { return len(found.Partitions) < int(t.partitions) })
 	})
 }
 
-func (t *tool) delete(ctx context.Context, s *clientcmd.Session) error {
-	_, selected, err := t.selectTopics(ctx, s, !t.ifExists)
+func (t *tool) delete(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
+	selected, err := t.selectTopics(cluster, !t.ifExists)
 	if err != nil {
 		return err
 	}
-	results := topicResults{errPrefix: "cannot delete topic"}
-	deleted, err := s.Admin.DeleteTopics(ctx, names(selected)...)
+	results := make(map[string]error)
+	deleted, err := s.Admin.DeleteTopics(ctx, selected.Names()...)
 	if err != nil {
-		return fmt.Errorf("cannot delete %s: %w", clientcmd.JoinFirstFew(names(selected)), err)
+		return fmt.Errorf("cannot delete %s: %w", clientcmd.JoinFirstFew(selected.Names()), err)
 	}
-	for _, r := range deleted.Sorted() {
-		results.add(r.Topic, clientcmd.WithMessage(r.Err, r.ErrMessage))
+	for _, r := range deleted {
+		results[r.Topic] = clientcmd.WithMessage(r.Err, r.ErrMessage)
 	}
-	return results.finish(ctx, s, "deleted", func(c *clientcmd.Cluster) bool { return len(c.Topics) == 0 })
+	return reportChange(ctx, s, results, "deleted", "delete", func(c *clientcmd.Cluster) bool { return len(c.Topics) == 0 })
 }
 
-// topicResults collects the results of one request for several topics.
-type topicResults struct {
-	errPrefix string
-	done      []string
-	errs      []error
-}
-
-func (o *topicResults) add(name string, err error) {
-	if err != nil {
-		o.errs = append(o.errs, fmt.Errorf("%s %s: %w", o.errPrefix, name, err))
-		return
+// reportChange waits until the brokers show a change to the topics for which it
+// succeeded, and returns the errors of the others.
+func reportChange(ctx context.Context, s *clientcmd.Session, results map[string]error, jsonKey, verb string, applied func(*clientcmd.Cluster) bool) error {
+	changed := []string{}
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(results)) {
+		if err := results[name]; err != nil {
+			errs = append(errs, fmt.Errorf("cannot %s topic %s: %w", verb, name, err))
+		} else {
+			changed = append(changed, name)
+		}
 	}
-	o.done = append(o.done, name)
-}
-
-func (o *topicResults) finish(ctx context.Context, s *clientcmd.Session, verb string, applied func(*clientcmd.Cluster) bool) error {
-	if len(o.done) > 0 {
-		s.AwaitPropagation(ctx, o.done, applied)
+	if len(changed) > 0 {
+		s.AwaitPropagation(ctx, changed, applied)
 	}
-	slices.Sort(o.done)
-	s.PrintJSON(map[string][]string{verb: clientcmd.NonNil(o.done)})
-	return errors.Join(o.errs...)
+	s.PrintJSON(map[string][]string{jsonKey: changed})
+	return errors.Join(errs...)
 }

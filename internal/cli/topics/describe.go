@@ -51,14 +51,14 @@ func (f filters) want(p partition, minISR int) bool {
 		f.atMinISR && len(p.ISR) == minISR
 }
 
-func (t *tool) describe(ctx context.Context, s *clientcmd.Session) error {
-	cluster, selected, err := t.selectTopics(ctx, s, !t.ifExists)
+func (t *tool) describe(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
+	selected, err := t.selectTopics(cluster, !t.ifExists)
 	if err != nil {
 		return err
 	}
 	var configs map[string][]clientcmd.Config
 	if t.only.none() || t.only.underMinISR || t.only.atMinISR {
-		if configs, err = s.Configs(ctx, kmsg.ConfigResourceTypeTopic, names(selected)...); err != nil {
+		if configs, err = s.Configs(ctx, kmsg.ConfigResourceTypeTopic, selected.Names()...); err != nil {
 			return err
 		}
 	}

@@ -57,46 +57,42 @@ func Command() *cobra.Command {
 	t.RejectFlag("partition-size-limit-per-response", "brokers in ZooKeeper mode answer in one response; leave it out")
 
 	return t.WithActions(
-		clientcmd.Action{Flag: "list", Help: "list topics", Optional: []string{"topic", "exclude-internal"}, Run: t.list},
-		clientcmd.Action{Flag: "describe", Help: "show settings, leaders and replicas", Run: t.describe, Optional: []string{
+		clientcmd.Action{Flag: "list", Help: "list topics", Optional: []string{"topic", "exclude-internal"}, Run: clientcmd.WithCluster(t.list)},
+		clientcmd.Action{Flag: "describe", Help: "show settings, leaders and replicas", Run: clientcmd.WithCluster(t.describe), Optional: []string{
 			"topic|topic-id", "if-exists", "exclude-internal",
 			"topics-with-overrides|under-replicated-partitions", "topics-with-overrides|unavailable-partitions",
 			"topics-with-overrides|under-min-isr-partitions", "topics-with-overrides|at-min-isr-partitions",
 		}},
 		clientcmd.Action{
-			Flag: "create", Help: "create a topic", Prepare: t.readAssignment, Run: t.create,
+			Flag: "create", Help: "create a topic", Prepare: t.readAssignment, Run: clientcmd.WithCluster(t.create),
 			Required: []string{"topic"},
 			Optional: []string{"partitions|replica-assignment", "replication-factor|replica-assignment", "config", "if-not-exists"},
 		},
 		clientcmd.Action{
-			Flag: "alter", Help: "add partitions", Prepare: t.prepareAlter, Run: t.alter,
+			Flag: "alter", Help: "add partitions", Prepare: t.prepareAlter, Run: clientcmd.WithCluster(t.alter),
 			Required: []string{"topic"}, Optional: []string{"partitions", "replica-assignment", "if-exists", "config"},
 		},
-		clientcmd.Action{Flag: "delete", Help: "delete topics", Required: []string{"topic"}, Optional: []string{"if-exists", "exclude-internal"}, Run: t.delete},
+		clientcmd.Action{Flag: "delete", Help: "delete topics", Required: []string{"topic"}, Optional: []string{"if-exists", "exclude-internal"}, Run: clientcmd.WithCluster(t.delete)},
 	)
 }
 
 // selectTopics returns the topics that the flags select. If required, --topic and
 // --topic-id must find one.
-func (t *tool) selectTopics(ctx context.Context, s *clientcmd.Session, required bool) (*clientcmd.Cluster, []clientcmd.Topic, error) {
-	cluster, err := s.Cluster(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
+func (t *tool) selectTopics(cluster *clientcmd.Cluster, required bool) (clientcmd.Topics, error) {
 	wanted := func(clientcmd.Topic) bool { return true }
 	var missing error
 	switch {
 	case t.Given("topic-id"):
 		id, err := topic.ParseID(t.topicID)
 		if err != nil {
-			return nil, nil, t.UsageError("--topic-id: %v", err)
+			return nil, t.UsageError("--topic-id: %v", err)
 		}
 		wanted = func(found clientcmd.Topic) bool { return found.ID == id }
 		missing = fmt.Errorf("no topic has the id %s; see 'klamm topics --describe'", id)
 	case t.Given("topic"):
 		pattern, err := clientcmd.TopicPattern(t.topic)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		wanted = func(found clientcmd.Topic) bool { return pattern.MatchString(found.Name) }
 		// As a pattern, the name "a.b" would also select, and delete, the topic "a-b".
@@ -109,21 +105,17 @@ func (t *tool) selectTopics(ctx context.Context, s *clientcmd.Session, required 
 		return !wanted(found) || t.excludeInternal && found.Internal
 	})
 	if len(selected) == 0 && required {
-		return cluster, nil, missing
+		return nil, missing
 	}
-	return cluster, selected, nil
+	return selected, nil
 }
 
-func names(topics []clientcmd.Topic) []string {
-	return (&clientcmd.Cluster{Topics: topics}).TopicNames()
-}
-
-func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
-	_, selected, err := t.selectTopics(ctx, s, false)
+func (t *tool) list(_ context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {
+	selected, err := t.selectTopics(cluster, false)
 	if err != nil {
 		return err
 	}
-	s.Printf("%s\n", strings.Join(names(selected), "\n"))
-	s.PrintJSON(map[string][]string{"topics": names(selected)})
+	s.Printf("%s\n", strings.Join(selected.Names(), "\n"))
+	s.PrintJSON(map[string][]string{"topics": selected.Names()})
 	return nil
 }

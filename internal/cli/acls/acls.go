@@ -23,7 +23,7 @@ type tool struct {
 	idempotent, force  bool
 
 	resources []resource
-	entries   map[resource][]entry
+	bindings  []binding // of those resources, to add or remove
 }
 
 // Command returns the command.
@@ -39,7 +39,7 @@ func Command() *cobra.Command {
 	for _, kind := range resourceTypes {
 		if kind.flag == "cluster" {
 			flags.String(kind.flag, "", "the cluster itself, whose `name` may be left out")
-			flags.Lookup(kind.flag).NoOptDefVal = clusterResource.name
+			flags.Lookup(kind.flag).NoOptDefVal = clusterResource.Name
 		} else {
 			flags.StringArray(kind.flag, nil, "a "+strings.ReplaceAll(kind.flag, "-", " ")+"'s `name`, or * for all (repeatable)")
 		}
@@ -76,7 +76,7 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 	if len(filters) == 0 {
 		filters = []resource{anyResource}
 		if t.Given("resource-pattern-type") {
-			filters[0].pattern, _ = t.pattern()
+			filters[0].Pattern, _ = t.pattern()
 		}
 	}
 	var found []binding
@@ -88,7 +88,7 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 		found = append(found, some...)
 	}
 	only := func(principals ...string) []binding {
-		return slices.DeleteFunc(slices.Clone(found), func(b binding) bool { return !slices.Contains(principals, b.principal) })
+		return slices.DeleteFunc(slices.Clone(found), func(b binding) bool { return !slices.Contains(principals, b.Principal) })
 	}
 	if len(t.principals) == 0 {
 		printBindings(s.Output, "Current ACLs", found)
@@ -104,13 +104,7 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 }
 
 func (t *tool) add(ctx context.Context, s *clientcmd.Session) error {
-	var wanted []binding
-	for res, entries := range t.entries {
-		for _, r := range entries {
-			wanted = append(wanted, binding{res, r})
-		}
-	}
-	wanted = sorted(wanted)
+	wanted := sorted(t.bindings)
 	if err := createACLs(ctx, s, wanted); err != nil {
 		return err
 	}
@@ -124,18 +118,16 @@ func (t *tool) remove(ctx context.Context, s *clientcmd.Session) error {
 	answers := bufio.NewScanner(t.InOrStdin())
 	var filters []binding
 	for _, res := range t.resources {
-		entries := t.entries[res]
-		question := fmt.Sprintf("Are you sure you want to remove ACLs: \n %s \n from resource filter `%s`? (y/n)", entryLines(entries), res)
-		if len(entries) == 0 {
-			entries = []entry{anyEntry}
+		ofResource := slices.DeleteFunc(slices.Clone(t.bindings), func(b binding) bool { return b.resource != res })
+		question := fmt.Sprintf("Are you sure you want to remove ACLs: \n %s \n from resource filter `%s`? (y/n)", entryLines(ofResource), res)
+		if len(ofResource) == 0 {
+			ofResource = []binding{{res, anyEntry}}
 			question = fmt.Sprintf("Are you sure you want to delete all ACLs for resource filter `%s`? (y/n)", res)
 		}
 		if !t.force && !confirm(ctx, s.Output, answers, question) {
 			return errors.New("nothing was removed; answer y, or add --force")
 		}
-		for _, r := range entries {
-			filters = append(filters, binding{res, r})
-		}
+		filters = append(filters, ofResource...)
 	}
 	removed, err := deleteACLs(ctx, s, filters)
 	if err == nil && len(removed) == 0 {

@@ -13,15 +13,16 @@ import (
 )
 
 type resource struct {
-	typ     kmsg.ACLResourceType
-	name    string
-	pattern kmsg.ACLResourcePatternType
+	Type    kmsg.ACLResourceType        `json:"resource_type"`
+	Name    string                      `json:"name"`
+	Pattern kmsg.ACLResourcePatternType `json:"pattern_type"`
 }
 
 type entry struct {
-	principal, host string
-	operation       kmsg.ACLOperation
-	permission      kmsg.ACLPermissionType
+	Principal  string                 `json:"principal"`
+	Host       string                 `json:"host"`
+	Operation  kmsg.ACLOperation      `json:"operation"`
+	Permission kmsg.ACLPermissionType `json:"permission"`
 }
 
 // A binding is an ACL: an access control entry on a resource pattern. It also serves
@@ -32,57 +33,42 @@ type binding struct {
 }
 
 var (
-	anyResource = resource{typ: kmsg.ACLResourceTypeAny, pattern: kmsg.ACLResourcePatternTypeAny}
-	anyEntry    = entry{operation: kmsg.ACLOperationAny, permission: kmsg.ACLPermissionTypeAny}
+	anyResource = resource{Type: kmsg.ACLResourceTypeAny, Pattern: kmsg.ACLResourcePatternTypeAny}
+	anyEntry    = entry{Operation: kmsg.ACLOperationAny, Permission: kmsg.ACLPermissionTypeAny}
 )
 
 func (r resource) String() string {
-	return fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", r.typ, clientcmd.Printable(r.name), r.pattern)
-}
-
-func entryLines(entries []entry) string {
-	lines := make([]string, len(entries))
-	for i, r := range entries {
-		lines[i] = fmt.Sprintf("\t(principal=%s, host=%s, operation=%s, permissionType=%s)", clientcmd.Printable(r.principal), clientcmd.Printable(r.host), r.operation, r.permission)
-	}
-	return strings.Join(lines, "\n")
+	return fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", r.Type, clientcmd.Printable(r.Name), r.Pattern)
 }
 
 func sorted(bindings []binding) []binding {
 	return slices.Compact(slices.SortedFunc(slices.Values(bindings), func(a, b binding) int {
-		return cmp.Or(cmp.Compare(a.typ, b.typ), cmp.Compare(a.name, b.name), cmp.Compare(a.pattern, b.pattern),
-			cmp.Compare(a.principal, b.principal), cmp.Compare(a.host, b.host), cmp.Compare(a.operation, b.operation), cmp.Compare(a.permission, b.permission))
+		return cmp.Or(cmp.Compare(a.Type, b.Type), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pattern, b.Pattern),
+			cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Host, b.Host), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
 	}))
+}
+
+func entryLines(bindings []binding) string {
+	lines := make([]string, len(bindings))
+	for i, b := range bindings {
+		lines[i] = fmt.Sprintf("\t(principal=%s, host=%s, operation=%s, permissionType=%s)", clientcmd.Printable(b.Principal), clientcmd.Printable(b.Host), b.Operation, b.Permission)
+	}
+	return strings.Join(lines, "\n")
 }
 
 func printBindings(out *clientcmd.Output, heading string, bindings []binding) {
 	bindings = sorted(bindings)
-	var entries []entry
+	first := 0 // of the current resource
 	for i, b := range bindings {
-		entries = append(entries, b.entry)
 		if i+1 == len(bindings) || bindings[i+1].resource != b.resource {
-			out.Printf("%s for resource `%s`: \n %s \n\n", heading, b.resource, entryLines(entries))
-			entries = nil
+			out.Printf("%s for resource `%s`: \n %s \n\n", heading, b.resource, entryLines(bindings[first:i+1]))
+			first = i + 1
 		}
 	}
 }
 
-type bindingJSON struct {
-	ResourceType string `json:"resource_type"`
-	Name         string `json:"name"`
-	PatternType  string `json:"pattern_type"`
-	Principal    string `json:"principal"`
-	Host         string `json:"host"`
-	Operation    string `json:"operation"`
-	Permission   string `json:"permission"`
-}
-
-func toJSON(key string, bindings []binding) map[string][]bindingJSON {
-	rows := []bindingJSON{}
-	for _, b := range sorted(bindings) {
-		rows = append(rows, bindingJSON{b.typ.String(), b.name, b.pattern.String(), b.principal, b.host, b.operation.String(), b.permission.String()})
-	}
-	return map[string][]bindingJSON{key: rows}
+func toJSON(key string, bindings []binding) map[string][]binding {
+	return map[string][]binding{key: clientcmd.NonNil(sorted(bindings))}
 }
 
 func nilIfEmpty(text string) *string {
@@ -94,8 +80,8 @@ func nilIfEmpty(text string) *string {
 
 func describeACLs(ctx context.Context, broker kmsg.Requestor, filter binding) ([]binding, error) {
 	req := kmsg.NewPtrDescribeACLsRequest()
-	req.ResourceType, req.ResourceName, req.ResourcePatternType = filter.typ, nilIfEmpty(filter.name), filter.pattern
-	req.Principal, req.Host, req.Operation, req.PermissionType = nilIfEmpty(filter.principal), nilIfEmpty(filter.host), filter.operation, filter.permission
+	req.ResourceType, req.ResourceName, req.ResourcePatternType = filter.Type, nilIfEmpty(filter.Name), filter.Pattern
+	req.Principal, req.Host, req.Operation, req.PermissionType = nilIfEmpty(filter.Principal), nilIfEmpty(filter.Host), filter.Operation, filter.Permission
 	resp, err := req.RequestWith(ctx, broker)
 	if err == nil {
 		err = clientcmd.ResponseError(resp.ErrorCode, resp.ErrorMessage)
@@ -116,8 +102,8 @@ func createACLs(ctx context.Context, broker kmsg.Requestor, bindings []binding) 
 	req := kmsg.NewPtrCreateACLsRequest()
 	for _, b := range bindings {
 		c := kmsg.NewCreateACLsRequestCreation()
-		c.ResourceType, c.ResourceName, c.ResourcePatternType = b.typ, b.name, b.pattern
-		c.Principal, c.Host, c.Operation, c.PermissionType = b.principal, b.host, b.operation, b.permission
+		c.ResourceType, c.ResourceName, c.ResourcePatternType = b.Type, b.Name, b.Pattern
+		c.Principal, c.Host, c.Operation, c.PermissionType = b.Principal, b.Host, b.Operation, b.Permission
 		req.Creations = append(req.Creations, c)
 	}
 	resp, err := req.RequestWith(ctx, broker)
@@ -140,8 +126,8 @@ func deleteACLs(ctx context.Context, broker kmsg.Requestor, filters []binding) (
 	req := kmsg.NewPtrDeleteACLsRequest()
 	for _, b := range filters {
 		f := kmsg.NewDeleteACLsRequestFilter()
-		f.ResourceType, f.ResourceName, f.ResourcePatternType = b.typ, nilIfEmpty(b.name), b.pattern
-		f.Principal, f.Host, f.Operation, f.PermissionType = nilIfEmpty(b.principal), nilIfEmpty(b.host), b.operation, b.permission
+		f.ResourceType, f.ResourceName, f.ResourcePatternType = b.Type, nilIfEmpty(b.Name), b.Pattern
+		f.Principal, f.Host, f.Operation, f.PermissionType = nilIfEmpty(b.Principal), nilIfEmpty(b.Host), b.Operation, b.Permission
 		req.Filters = append(req.Filters, f)
 	}
 	resp, err := req.RequestWith(ctx, broker)

@@ -70,9 +70,9 @@ func (t *tool) readResources(*clientcmd.Output) error {
 		return err
 	}
 	for _, k := range resourceTypes {
-		if k.typ == clusterResource.typ {
-			if name, _ := t.Flags().GetString(k.flag); t.Given(k.flag) && name != clusterResource.name {
-				return t.UsageError("--cluster needs no name; in ACLs, every cluster is called %s", clusterResource.name)
+		if k.typ == clusterResource.Type {
+			if name, _ := t.Flags().GetString(k.flag); t.Given(k.flag) && name != clusterResource.Name {
+				return t.UsageError("--cluster needs no name; in ACLs, every cluster is called %s", clusterResource.Name)
 			}
 			if t.Given(k.flag) || t.idempotent {
 				t.resources = append(t.resources, clusterResource)
@@ -120,15 +120,14 @@ func (t *tool) readEntries(out *clientcmd.Output) error {
 	case len(partial) == 0 && (t.Given("add") || t.Given("operation") || t.producer || t.consumer):
 		return t.UsageError("add --allow-principal or --deny-principal")
 	}
-	t.entries = make(map[resource][]entry)
 	for _, res := range t.resources {
-		ops, err := t.operationsOn(resourceTypes[slices.IndexFunc(resourceTypes, func(k resourceType) bool { return k.typ == res.typ })])
+		ops, err := t.operationsOn(resourceTypes[slices.IndexFunc(resourceTypes, func(k resourceType) bool { return k.typ == res.Type })])
 		if err != nil {
 			return err
 		}
-		for _, r := range partial {
-			for _, r.operation = range ops {
-				t.entries[res] = append(t.entries[res], r)
+		for _, e := range partial {
+			for _, e.Operation = range ops {
+				t.bindings = append(t.bindings, binding{res, e})
 			}
 		}
 	}
@@ -158,7 +157,7 @@ func (t *tool) principalEntries(out *clientcmd.Output) ([]entry, error) {
 				out.Warn("the host %q is not an IP address, so the ACL will match no client", host)
 			}
 			for _, principal := range principals {
-				partial = append(partial, entry{principal: principal, host: host, permission: permission})
+				partial = append(partial, entry{Principal: principal, Host: host, Permission: permission})
 			}
 		}
 	}
@@ -173,7 +172,7 @@ func (t *tool) operationsOn(k resourceType) (operations, error) {
 	if t.consumer {
 		ops = append(ops, k.consumer...)
 	}
-	if t.idempotent && k.typ == clusterResource.typ {
+	if t.idempotent && k.typ == clusterResource.Type {
 		ops = append(ops, kmsg.ACLOperationIdempotentWrite)
 	}
 	for _, text := range t.operations {

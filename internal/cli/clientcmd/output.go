@@ -54,6 +54,20 @@ func Marshal(value any) string {
 	return strings.TrimSuffix(text.String(), "\n")
 }
 
+// JSONBytes is bytes in JSON: null, a string, or {"base64":"..."} if they are not text.
+type JSONBytes []byte
+
+// MarshalJSON loses no byte.
+func (b JSONBytes) MarshalJSON() ([]byte, error) {
+	switch {
+	case b == nil:
+		return []byte("null"), nil
+	case utf8.Valid(b):
+		return []byte(Marshal(string(b))), nil
+	}
+	return []byte(Marshal(map[string][]byte{"base64": b})), nil
+}
+
 // A Column has a title, and is at least Width wide.
 type Column struct {
 	Title string

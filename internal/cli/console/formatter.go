@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -156,37 +155,24 @@ func (f *formatter) appendNullable(line, data []byte) []byte {
 	return append(line, data...)
 }
 
-// payload is bytes in JSON: null, a string, or {"base64":"..."} if they are not text.
-type payload []byte
-
-func (p payload) MarshalJSON() ([]byte, error) {
-	switch {
-	case p == nil:
-		return []byte("null"), nil
-	case utf8.Valid(p):
-		return []byte(clientcmd.Marshal(string(p))), nil
-	}
-	return []byte(clientcmd.Marshal(map[string][]byte{"base64": p})), nil
-}
-
 func appendJSON(line []byte, r *kgo.Record) []byte {
 	type header struct {
-		Key   string  `json:"key"`
-		Value payload `json:"value"`
+		Key   string              `json:"key"`
+		Value clientcmd.JSONBytes `json:"value"`
 	}
 	headers := make([]header, len(r.Headers))
 	for i, h := range r.Headers {
 		headers[i] = header{h.Key, h.Value}
 	}
 	text := clientcmd.Marshal(struct {
-		Topic         string   `json:"topic"`
-		Partition     int32    `json:"partition"`
-		Offset        int64    `json:"offset"`
-		Timestamp     int64    `json:"timestamp"`
-		TimestampType string   `json:"timestamp_type"`
-		Headers       []header `json:"headers"`
-		Key           payload  `json:"key"`
-		Value         payload  `json:"value"`
+		Topic         string              `json:"topic"`
+		Partition     int32               `json:"partition"`
+		Offset        int64               `json:"offset"`
+		Timestamp     int64               `json:"timestamp"`
+		TimestampType string              `json:"timestamp_type"`
+		Headers       []header            `json:"headers"`
+		Key           clientcmd.JSONBytes `json:"key"`
+		Value         clientcmd.JSONBytes `json:"value"`
 	}{r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), timestampType(r), headers, r.Key, r.Value})
 	return append(append(line, text...), '\n')
 }

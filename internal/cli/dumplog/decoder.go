@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
@@ -30,30 +31,16 @@ type field struct {
 	structured json.RawMessage // for JSON Lines, if the decoder has a structured form
 }
 
-// MarshalJSON loses no byte: what is not UTF-8 becomes {"base64": "..."}.
-func (d field) MarshalJSON() ([]byte, error) {
-	switch {
-	case d.structured != nil:
-		return d.structured, nil
-	case d.text == nil:
-		return jsonNull, nil
-	case utf8.Valid(d.text):
-		return toJSON(string(d.text)), nil
+func (f field) MarshalJSON() ([]byte, error) {
+	if f.structured != nil {
+		return f.structured, nil
 	}
-	return toJSON(map[string][]byte{"base64": d.text}), nil
+	return clientcmd.JSONBytes(f.text).MarshalJSON()
 }
 
-var (
-	jsonNull  = json.RawMessage("null")
-	tombstone = field{text: []byte("<DELETE>"), structured: jsonNull}
-)
+var tombstone = field{text: []byte("<DELETE>"), structured: json.RawMessage("null")}
 
-// toJSON encodes one of this package's own types, which cannot fail.
-func toJSON[T any](value T) json.RawMessage {
-	var out bytes.Buffer
-	_ = newJSONEncoder(&out).Encode(value)
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
-}
+func toJSON[T any](value T) json.RawMessage { return json.RawMessage(clientcmd.Marshal(value)) }
 
 func jsonField(encoded json.RawMessage) field { return field{text: encoded, structured: encoded} }
 

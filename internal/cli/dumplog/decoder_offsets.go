@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
 
@@ -171,14 +172,14 @@ func decodeGroupMetadata(data []byte) (json.RawMessage, error) {
 func decodeSubscription(data []byte, isConsumer bool) json.RawMessage {
 	m := kmsg.NewConsumerMemberMetadata()
 	if !isConsumer || m.ReadFrom(data) != nil {
-		return toJSON(nonNil(data))
+		return toJSON(clientcmd.NonNil(data))
 	}
 	owned := []topicPartition{}
 	for _, t := range m.OwnedPartitions {
-		owned = append(owned, topicPartition{Topic: t.Topic, Partitions: nonNil(t.Partitions)})
+		owned = append(owned, topicPartition{Topic: t.Topic, Partitions: clientcmd.NonNil(t.Partitions)})
 	}
 	return toJSON(subscription{
-		Topics: nonNil(m.Topics), UserData: m.UserData, Owned: ptrIf(m.Version >= 1, owned),
+		Topics: clientcmd.NonNil(m.Topics), UserData: m.UserData, Owned: ptrIf(m.Version >= 1, owned),
 		Generation: ptrIf(m.Version >= 2, m.Generation), Rack: ptrIf(m.Version >= 3, m.Rack),
 	})
 }
@@ -186,18 +187,11 @@ func decodeSubscription(data []byte, isConsumer bool) json.RawMessage {
 func decodeAssignment(data []byte, isConsumer bool) json.RawMessage {
 	m := kmsg.NewConsumerMemberAssignment()
 	if !isConsumer || m.ReadFrom(data) != nil {
-		return toJSON(nonNil(data))
+		return toJSON(clientcmd.NonNil(data))
 	}
 	a := assignment{Assigned: []topicPartition{}, UserData: m.UserData}
 	for _, t := range m.Topics {
-		a.Assigned = append(a.Assigned, topicPartition{Topic: t.Topic, Partitions: nonNil(t.Partitions)})
+		a.Assigned = append(a.Assigned, topicPartition{Topic: t.Topic, Partitions: clientcmd.NonNil(t.Partitions)})
 	}
 	return toJSON(a)
-}
-
-func nonNil[T any](list []T) []T {
-	if list == nil {
-		return []T{}
-	}
-	return list
 }

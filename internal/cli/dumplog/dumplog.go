@@ -36,7 +36,8 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	}
 
 	d := &dumper{options: options, stdout: bufio.NewWriterSize(stdout, 64<<10), stderr: stderr}
-	d.json = newJSONEncoder(d.stdout)
+	d.json = json.NewEncoder(d.stdout)
+	d.json.SetEscapeHTML(false)
 	for _, path := range options.paths {
 		d.dumpPath(path)
 	}

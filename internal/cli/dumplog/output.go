@@ -1,10 +1,8 @@
 package dumplog
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 )
 
@@ -20,12 +18,6 @@ type origin struct {
 }
 
 func (d *dumper) origin(entryType string) origin { return origin{Type: entryType, File: d.path} }
-
-func newJSONEncoder(w io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder
-}
 
 func (d *dumper) print(e entry) {
 	if d.jsonLines {

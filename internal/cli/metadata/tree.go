@@ -15,6 +15,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -86,21 +87,12 @@ func (t Tree) sort() {
 
 // Encode writes the tree as a JSON array, with a line for each node.
 func (t Tree) Encode(w io.Writer) error {
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
 	out := bufio.NewWriter(w)
-	separator := "[\n"
+	fmt.Fprint(out, "[")
+	separator := "\n"
 	for _, node := range t {
-		line.Reset()
-		if err := encoder.Encode(node); err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "%s%s", separator, bytes.TrimSpace(line.Bytes()))
+		fmt.Fprint(out, separator, clientcmd.Marshal(node))
 		separator = ",\n"
-	}
-	if len(t) == 0 {
-		fmt.Fprint(out, "[")
 	}
 	fmt.Fprint(out, "\n]\n")
 	return out.Flush()

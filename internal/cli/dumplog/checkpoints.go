@@ -50,7 +50,7 @@ type epochEntry struct {
 	StartOffset int64 `json:"startOffset"`
 }
 
-func (e epochEntry) appendText(dst []byte, _ *options) []byte {
+func (e epochEntry) appendText(dst []byte) []byte {
 	return fmt.Appendf(dst, "epoch: %d startOffset: %d", e.Epoch, e.StartOffset)
 }
 
@@ -69,7 +69,7 @@ type checkpointEntry struct {
 	Offset    int64  `json:"offset"`
 }
 
-func (e checkpointEntry) appendText(dst []byte, _ *options) []byte {
+func (e checkpointEntry) appendText(dst []byte) []byte {
 	return fmt.Appendf(dst, "topic: %s partition: %d offset: %d", e.Topic, e.Partition, e.Offset)
 }
 
@@ -87,7 +87,7 @@ type propertyEntry struct {
 	Value string `json:"value"`
 }
 
-func (e propertyEntry) appendText(dst []byte, _ *options) []byte {
+func (e propertyEntry) appendText(dst []byte) []byte {
 	return fmt.Appendf(dst, "%s: %s", e.Name, e.Value)
 }
 

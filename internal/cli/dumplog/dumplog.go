@@ -112,8 +112,10 @@ func (d *dumper) dumpFile(path string) {
 
 func (d *dumper) dumpByName(base string) error {
 	name, isSegment := logfile.ParseSegmentFile(base)
-	if name.Kind == logfile.Log {
-		d.printText("%s: %d", d.layout.heading(), name.BaseOffset)
+	if name.Kind == logfile.Log && d.kafka39Layout {
+		d.printText("Log starting offset: %d", name.BaseOffset)
+	} else if name.Kind == logfile.Log {
+		d.printText("Starting offset: %d", name.BaseOffset)
 	}
 	f, err := openFile(d.path)
 	if err != nil {

@@ -140,7 +140,7 @@ type offsetIndexEntry struct {
 	Position int32 `json:"position"`
 }
 
-func (e offsetIndexEntry) appendText(dst []byte, _ *options) []byte {
+func (e offsetIndexEntry) appendText(dst []byte) []byte {
 	return fmt.Appendf(dst, "offset: %d position: %d", e.Offset, e.Position)
 }
 
@@ -182,7 +182,7 @@ type timeIndexEntry struct {
 	Offset    int64 `json:"offset"`
 }
 
-func (e timeIndexEntry) appendText(dst []byte, _ *options) []byte {
+func (e timeIndexEntry) appendText(dst []byte) []byte {
 	return fmt.Appendf(dst, "timestamp: %d offset: %d", e.Timestamp, e.Offset)
 }
 

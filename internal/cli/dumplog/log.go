@@ -141,6 +141,7 @@ type batchEntry struct {
 	CRC             uint32 `json:"crc"`
 	Valid           bool   `json:"isValid"`
 	*magic2Metadata        // nil in the older formats
+	kafka39Layout   bool
 }
 
 type magic2Metadata struct {
@@ -159,7 +160,7 @@ type magic2Metadata struct {
 func (l *logDump) newBatchEntry(h batchHeader, b record.Batch, valid bool) batchEntry {
 	e := batchEntry{
 		origin: l.origin("batch"), Position: l.position, Size: h.Size, Magic: h.storedMagic, LastOffset: h.LastOffset,
-		TimestampType: timestampType(b), MaxTimestamp: h.MaxTimestamp, Codec: h.Codec.String(), CRC: b.CRC(), Valid: valid,
+		TimestampType: timestampType(b), MaxTimestamp: h.MaxTimestamp, Codec: h.Codec.String(), CRC: b.CRC(), Valid: valid, kafka39Layout: l.kafka39Layout,
 	}
 	if h.Magic == 2 {
 		horizon, hasHorizon := b.DeleteHorizon()
@@ -172,7 +173,7 @@ func (l *logDump) newBatchEntry(h batchHeader, b record.Batch, valid bool) batch
 	return e
 }
 
-func (e batchEntry) appendText(dst []byte, o *options) []byte {
+func (e batchEntry) appendText(dst []byte) []byte {
 	if e.magic2Metadata == nil {
 		dst = fmt.Appendf(dst, "offset: %d", e.LastOffset)
 	} else {
@@ -180,7 +181,7 @@ func (e batchEntry) appendText(dst []byte, o *options) []byte {
 			e.BaseOffset, e.LastOffset, e.Count, e.BaseSequence, e.LastSequence)
 		dst = fmt.Appendf(dst, " producerId: %d producerEpoch: %d partitionLeaderEpoch: %d isTransactional: %t isControl: %t",
 			e.ProducerID, e.ProducerEpoch, e.LeaderEpoch, e.Transactional, e.Control)
-		if o.layout == kafka39Layout {
+		if e.kafka39Layout {
 			dst = fmt.Appendf(dst, " deleteHorizonMs: %s", optionalLong(e.DeleteHorizonMs))
 		}
 	}

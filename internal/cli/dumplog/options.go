@@ -23,24 +23,9 @@ The exit code is 1 if a file is damaged or unreadable, and 2 for a bad option.
 Options:
 `
 
-// layout selects one of the two text formats of a log's dump.
-type layout string
-
-const (
-	defaultLayout layout = "default"
-	kafka39Layout layout = "3.9"
-)
-
-func (l layout) heading() string {
-	if l == kafka39Layout {
-		return "Log starting offset"
-	}
-	return "Starting offset"
-}
-
 type options struct {
 	paths              []string
-	layout             layout
+	kafka39Layout      bool // the text of Kafka 3.9, and not of earlier releases
 	jsonLines          bool
 	maxBytes           int64
 	deep               bool
@@ -71,7 +56,7 @@ func parseOptions(args []string, stdout io.Writer) (options, error) {
 	flags.BoolVar(&o.indexSanityOnly, "index-sanity-check", false, "check an index on its own, without printing it")
 	flags.BoolVar(&o.verifyIndexOnly, "verify-index-only", false, "check an index against its log, without printing it")
 	flags.Int64("max-message-size", 0, "accepted for Kafka's scripts; a batch of any number of `bytes` can be read")
-	layoutName := flags.String("layout", string(defaultLayout), "`name` of the text layout: default, or 3.9 for Kafka 3.9's")
+	layout := flags.String("layout", "default", "`name` of the text layout: default, or 3.9 for Kafka 3.9's")
 	flags.BoolVar(&o.jsonLines, "json", false, "print JSON Lines")
 	version := flags.Bool("version", false, "print the version")
 	help := flags.BoolP("help", "h", false, "print this text")
@@ -104,14 +89,14 @@ func parseOptions(args []string, stdout io.Writer) (options, error) {
 	for _, list := range *files {
 		o.paths = append(o.paths, strings.FieldsFunc(list, func(r rune) bool { return r == ',' })...)
 	}
-	o.paths, o.layout = append(o.paths, flags.Args()...), layout(*layoutName)
+	o.paths, o.kafka39Layout = append(o.paths, flags.Args()...), *layout == "3.9"
 
 	var err error
 	switch {
 	case len(o.paths) == 0:
 		err = errors.New("--files is required")
-	case o.layout != defaultLayout && o.layout != kafka39Layout:
-		err = fmt.Errorf("--layout is %q, and must be %s or %s", o.layout, defaultLayout, kafka39Layout)
+	case *layout != "default" && !o.kafka39Layout:
+		err = fmt.Errorf("--layout is %q, and must be default or 3.9", *layout)
 	case o.maxBytes < 0:
 		err = fmt.Errorf("--max-bytes is %d, and cannot be negative", o.maxBytes)
 	case *offsets && *transactions:

@@ -8,7 +8,7 @@ import (
 
 // entry is one line of output. Its JSON form is its exported fields.
 type entry interface {
-	appendText(dst []byte, o *options) []byte
+	appendText(dst []byte) []byte
 }
 
 // origin is the first two fields of every JSON line.
@@ -24,7 +24,7 @@ func (d *dumper) print(e entry) {
 		d.checkWrite(d.json.Encode(e))
 		return
 	}
-	d.line = append(e.appendText(d.line[:0], &d.options), '\n')
+	d.line = append(e.appendText(d.line[:0]), '\n')
 	_, err := d.stdout.Write(d.line)
 	d.checkWrite(err)
 }

@@ -16,7 +16,7 @@ type abortedTxnEntry struct {
 	LastStableOffset int64 `json:"lastStableOffset"`
 }
 
-func (e abortedTxnEntry) appendText(dst []byte, _ *options) []byte {
+func (e abortedTxnEntry) appendText(dst []byte) []byte {
 	return fmt.Appendf(dst, "version: 0 producerId: %d firstOffset: %d lastOffset: %d lastStableOffset: %d",
 		e.ProducerID, e.FirstOffset, e.LastOffset, e.LastStableOffset)
 }
@@ -59,7 +59,7 @@ type lastBatch struct {
 	OffsetDelta   int32 `json:"offsetDelta"`
 }
 
-func (e producerEntry) appendText(dst []byte, _ *options) []byte {
+func (e producerEntry) appendText(dst []byte) []byte {
 	dst = fmt.Appendf(dst, "producerId: %d producerEpoch: %d coordinatorEpoch: %d currentTxnFirstOffset: %s lastTimestamp: %d ",
 		e.ProducerID, e.ProducerEpoch, e.CoordinatorEpoch, optionalLong(e.TxnFirstOffset), e.LastTimestamp)
 	if e.lastBatch == nil {

@@ -95,7 +95,7 @@ func sizeOf(nullable []byte) int {
 	return len(nullable)
 }
 
-func (e recordEntry) appendText(dst []byte, _ *options) []byte {
+func (e recordEntry) appendText(dst []byte) []byte {
 	beforeKey := "| "
 	if e.recordMetadata != nil {
 		dst = e.appendMetadata(fmt.Appendf(dst, "| offset: %d", e.Offset))

@@ -68,34 +68,33 @@ func (b JSONBytes) MarshalJSON() ([]byte, error) {
 	return []byte(Marshal(map[string][]byte{"base64": b})), nil
 }
 
-// A Column has a title, and is at least Width wide.
+// A Column of a Table is at least Width wide. With no Width, it is not padded.
 type Column struct {
-	Title string
-	Width int
+	Title  string
+	Width  int
+	Hidden bool
 }
 
 // Table prints rows under titles, with each column as wide as its widest cell.
-// A last column of width 0 is not padded.
 func (o *Output) Table(columns []Column, rows [][]string) {
-	titles, widths := make([]string, len(columns)), make([]int, len(columns))
+	lines := make([][]string, 1+len(rows))
 	for i, column := range columns {
-		titles[i], widths[i] = column.Title, column.Width
-	}
-	rows = append([][]string{titles}, rows...)
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(Printable(cell)))
+		if column.Hidden {
+			continue
+		}
+		cells, width := []string{column.Title}, column.Width
+		for _, row := range rows {
+			cell := Printable(row[i])
+			if cells = append(cells, cell); width > 0 {
+				width = max(width, utf8.RuneCountInString(cell))
+			}
+		}
+		for line, cell := range cells {
+			lines[line] = append(lines[line], fmt.Sprintf("%-*s", width, cell))
 		}
 	}
-	if last := len(columns) - 1; columns[last].Width == 0 {
-		widths[last] = 0
-	}
-	cells := make([]string, len(columns))
-	for _, row := range rows {
-		for i, cell := range row {
-			cells[i] = fmt.Sprintf("%-*s", widths[i], Printable(cell))
-		}
-		o.Printf("%s\n", strings.Join(cells, " "))
+	for _, line := range lines {
+		o.Printf("%s\n", strings.Join(line, " "))
 	}
 }
 

@@ -33,6 +33,7 @@ type member struct {
 	Host       string                    `json:"host"`
 	ClientID   string                    `json:"client_id"`
 	Assignment []clientcmd.JSONPartition `json:"assignment"`
+	assigned   kadm.TopicsSet
 }
 
 type offsetRow struct {
@@ -94,7 +95,7 @@ func newDescription(g kadm.DescribedGroup) description {
 			}
 		}
 		slices.SortFunc(assigned, topic.Partition.Compare)
-		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientHost, m.ClientID, clientcmd.JSONPartitions(assigned)})
+		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientHost, m.ClientID, clientcmd.JSONPartitions(assigned), clientcmd.TopicsSet(assigned)})
 	}
 	slices.SortFunc(d.Members, func(a, b member) int { return cmp.Compare(a.ID, b.ID) })
 	return d
@@ -177,42 +178,26 @@ func (d *description) printOffsets(out *clientcmd.Output) {
 }
 
 func (d *description) printMembers(out *clientcmd.Output, verbose bool) {
-	static := slices.ContainsFunc(d.Members, func(m member) bool { return m.InstanceID != nil })
-	columns := []clientcmd.Column{{Title: "GROUP", Width: 15}, {Title: "CONSUMER-ID", Width: 15}}
-	if static {
-		columns = append(columns, clientcmd.Column{Title: "GROUP-INSTANCE-ID", Width: 17})
-	}
-	columns = append(columns, clientcmd.Column{Title: "HOST", Width: 15}, clientcmd.Column{Title: "CLIENT-ID", Width: 15}, clientcmd.Column{Title: "#PARTITIONS", Width: 15}, clientcmd.Column{})
-	if verbose {
-		columns[len(columns)-1].Title = "ASSIGNMENT"
-	}
 	var rows [][]string
 	for _, m := range d.Members {
-		row := []string{d.Group, m.ID}
-		if static {
-			row = append(row, *cmp.Or(m.InstanceID, new("")))
-		}
-		assignment := ""
-		if verbose {
-			assignment = cmp.Or(m.assignmentText(), emptyCell)
-		}
-		rows = append(rows, append(row, m.Host, m.ClientID, strconv.Itoa(len(m.Assignment)), assignment))
+		rows = append(rows, []string{d.Group, m.ID, *cmp.Or(m.InstanceID, new("")), m.Host, m.ClientID, strconv.Itoa(len(m.Assignment)), m.assignmentText(), ""})
 	}
+	static := slices.ContainsFunc(d.Members, func(m member) bool { return m.InstanceID != nil })
 	out.Printf("\n")
-	out.Table(columns, rows)
+	out.Table([]clientcmd.Column{
+		{Title: "GROUP", Width: 15}, {Title: "CONSUMER-ID", Width: 15}, {Title: "GROUP-INSTANCE-ID", Width: 17, Hidden: !static},
+		{Title: "HOST", Width: 15}, {Title: "CLIENT-ID", Width: 15}, {Title: "#PARTITIONS", Width: 15},
+		{Title: "ASSIGNMENT", Hidden: !verbose}, {Hidden: verbose}, // without it, Kafka's lines end in a space
+	}, rows)
 }
 
 // assignmentText gives each topic's partitions, as in "(0,1), (2)".
 func (m member) assignmentText() string {
 	var topics []string
-	var indexes []int32
-	for i, tp := range m.Assignment {
-		indexes = append(indexes, tp.Index)
-		if i+1 == len(m.Assignment) || m.Assignment[i+1].Topic != tp.Topic {
-			topics, indexes = append(topics, "("+clientcmd.Join(indexes)+")"), nil
-		}
+	for _, ofTopic := range m.assigned.Sorted() {
+		topics = append(topics, "("+clientcmd.Join(ofTopic.Partitions)+")")
 	}
-	return strings.Join(topics, ", ")
+	return cmp.Or(strings.Join(topics, ", "), emptyCell)
 }
 
 func (d *description) printState(out *clientcmd.Output, coordinator kadm.BrokerDetail) {

@@ -226,6 +226,7 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 		State string `json:"state"`
 	}
 	rows, longest := []row{}, 15
+	var cells [][]string
 	for _, g := range listed {
 		r := row{g.Group, "Classic", g.State}
 		if strings.EqualFold(g.GroupType, "consumer") {
@@ -233,27 +234,19 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 		}
 		if wantState(r.State) && wantType(r.Type) {
 			rows, longest = append(rows, r), max(longest, len(r.Group))
+			cells = append(cells, []string{r.Group, r.Type, r.State})
 		}
 	}
 	s.PrintJSON(map[string][]row{"groups": rows})
 
-	line := func(r row) {
-		s.Printf("%-*s", longest+10, clientcmd.Printable(r.Group))
-		if t.Given("type") {
-			s.Printf(" %-20s", r.Type)
-		}
-		if t.Given("state") {
-			s.Printf(" %-20s", r.State)
-		}
-		s.Printf("\n")
-	}
 	if t.Given("type") || t.Given("state") {
-		line(row{"GROUP", "TYPE", "STATE"})
-	} else {
-		line = func(r row) { s.Printf("%s\n", clientcmd.Printable(r.Group)) }
+		s.Table([]clientcmd.Column{
+			{Title: "GROUP", Width: longest + 10}, {Title: "TYPE", Width: 20, Hidden: !t.Given("type")}, {Title: "STATE", Width: 20, Hidden: !t.Given("state")},
+		}, cells)
+		return nil
 	}
 	for _, r := range rows {
-		line(r)
+		s.Printf("%s\n", clientcmd.Printable(r.Group))
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package clientcmd
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -82,6 +83,8 @@ func (f *jsonFile) value() json.RawMessage {
 	return raw
 }
 
+var kindNames = map[reflect.Kind]string{reflect.String: "text in quotes", reflect.Slice: "a list"}
+
 func visitEntry[Entry any](f *jsonFile, visit func(FileLine, Entry) error) error {
 	line, raw := f.next(), f.value()
 	var entry Entry
@@ -90,7 +93,7 @@ func visitEntry[Entry any](f *jsonFile, visit func(FileLine, Entry) error) error
 		if field == "" {
 			return line.Errorf("each entry must be an object, in { and }")
 		}
-		return f.at(f.counted+wrong.Offset-1).Errorf("%q has a JSON %s where %s belongs", field, wrong.Value, kindName(wrong.Type.Kind()))
+		return f.at(f.counted+wrong.Offset-1).Errorf("%q has a JSON %s where %s belongs", field, wrong.Value, cmp.Or(kindNames[wrong.Type.Kind()], "a whole number"))
 	}
 	strict := json.NewDecoder(bytes.NewReader(raw))
 	strict.DisallowUnknownFields()
@@ -104,40 +107,36 @@ func visitEntry[Entry any](f *jsonFile, visit func(FileLine, Entry) error) error
 	return nil
 }
 
-func kindName(kind reflect.Kind) string {
-	switch kind {
-	case reflect.String:
-		return "text in quotes"
-	case reflect.Slice:
-		return "a list"
-	default:
-		return "a whole number"
-	}
-}
-
 // PartitionEntry is the part of a file's entry that names a partition.
 type PartitionEntry struct {
 	Topic     *string `json:"topic"`
 	Partition *int32  `json:"partition"`
 }
 
+func (e PartitionEntry) partitionEntry() PartitionEntry { return e }
+
 // PartitionLines remembers where a file names each partition.
 type PartitionLines map[topic.Partition]FileLine
 
-// Add records and returns the entry's partition. A duplicate is an error.
-func (p PartitionLines) Add(line FileLine, entry PartitionEntry) (topic.Partition, error) {
-	if entry.Topic == nil || entry.Partition == nil {
-		return topic.Partition{}, errors.New(`each entry needs a "topic" and a "partition"`)
-	}
-	tp := topic.Partition{Topic: *entry.Topic, Index: *entry.Partition}
-	if err := topic.ValidateName(tp.Topic); err != nil {
-		return tp, err
-	}
-	if earlier, repeated := p[tp]; repeated {
-		return tp, fmt.Errorf("%s is also on line %d; remove one of the two", tp, earlier.Number)
-	}
-	p[tp] = line
-	return tp, nil
+// ReadPartitions is ReadJSONList for a list of "partitions", whose Entry embeds
+// PartitionEntry. A duplicate is an error.
+func ReadPartitions[Entry interface{ partitionEntry() PartitionEntry }](out *Output, path string, visit func(topic.Partition, Entry) error) (PartitionLines, error) {
+	lines := PartitionLines{}
+	return lines, ReadJSONList(out, path, "partitions", func(line FileLine, entry Entry) error {
+		named := entry.partitionEntry()
+		if named.Topic == nil || named.Partition == nil {
+			return errors.New(`each entry needs a "topic" and a "partition"`)
+		}
+		tp := topic.Partition{Topic: *named.Topic, Index: *named.Partition}
+		if err := topic.ValidateName(tp.Topic); err != nil {
+			return err
+		}
+		if earlier, repeated := lines[tp]; repeated {
+			return fmt.Errorf("%s is also on line %d; remove one of the two", tp, earlier.Number)
+		}
+		lines[tp] = line
+		return visit(tp, entry)
+	})
 }
 
 // WithLine prefixes an error with the line that names a partition, if there is one.

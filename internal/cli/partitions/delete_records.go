@@ -36,27 +36,24 @@ deletes them all. If the file has any error, nothing is deleted.`,
 		Example: `  echo '{"version":1,"partitions":[{"topic":"orders","partition":0,"offset":100}]}' > trim.json
   klamm delete-records --bootstrap-server 127.0.0.1:9092 --offset-json-file trim.json`,
 	}, "command-config")
-	d := &deleteRecords{lines: clientcmd.PartitionLines{}, beforeOffsets: map[topic.Partition]int64{}}
+	d := &deleteRecords{beforeOffsets: map[topic.Partition]int64{}}
 	t.Flags().StringVar(&d.file, "offset-json-file", "", "the `file` of partitions and offsets")
 	return t.WithActions(clientcmd.Action{Required: []string{"offset-json-file"}, Prepare: d.read, Run: clientcmd.WithCluster(d.run)})
 }
 
-func (d *deleteRecords) read(out *clientcmd.Output) error {
+func (d *deleteRecords) read(out *clientcmd.Output) (err error) {
 	type entry struct {
 		clientcmd.PartitionEntry
 		Offset *int64 `json:"offset"`
 	}
-	return clientcmd.ReadJSONList(out, d.file, "partitions", func(line clientcmd.FileLine, e entry) error {
-		tp, err := d.lines.Add(line, e.PartitionEntry)
-		if err != nil {
-			return err
-		}
+	d.lines, err = clientcmd.ReadPartitions(out, d.file, func(tp topic.Partition, e entry) error {
 		if e.Offset == nil || *e.Offset < -1 {
 			return fmt.Errorf(`%s needs an "offset" from 0, or -1 for all its records`, tp)
 		}
 		d.beforeOffsets[tp] = *e.Offset
 		return nil
 	})
+	return err
 }
 
 func (d *deleteRecords) check(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {

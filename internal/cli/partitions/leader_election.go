@@ -27,7 +27,7 @@ type election struct {
 
 // LeaderElection returns the command that stands in for kafka-leader-election.sh.
 func LeaderElection() *cobra.Command {
-	e := &election{lines: clientcmd.PartitionLines{}, Tool: clientcmd.NewTool(&cobra.Command{
+	e := &election{Tool: clientcmd.NewTool(&cobra.Command{
 		Use:   "leader-election",
 		Short: "Run a preferred or unclean leader election",
 		Long: `Elect leaders. A preferred election gives a partition to its first replica, if
@@ -49,7 +49,7 @@ replica that is out of sync, and loses the records that this replica lacks.`,
 	})
 }
 
-func (e *election) prepare(out *clientcmd.Output) error {
+func (e *election) prepare(out *clientcmd.Output) (err error) {
 	if e.electionType = strings.ToUpper(e.electionType); e.electionType != "PREFERRED" && e.electionType != "UNCLEAN" {
 		return e.UsageError("--election-type must be preferred or unclean")
 	}
@@ -59,14 +59,13 @@ func (e *election) prepare(out *clientcmd.Output) error {
 	if e.Given("topic") {
 		e.selected = []topic.Partition{e.partition}
 	}
-	if !e.Given("path-to-json-file") {
-		return nil
+	if e.Given("path-to-json-file") {
+		e.lines, err = clientcmd.ReadPartitions(out, e.file, func(tp topic.Partition, _ clientcmd.PartitionEntry) error {
+			e.selected = append(e.selected, tp)
+			return nil
+		})
 	}
-	return clientcmd.ReadJSONList(out, e.file, "partitions", func(line clientcmd.FileLine, entry clientcmd.PartitionEntry) error {
-		tp, err := e.lines.Add(line, entry)
-		e.selected = append(e.selected, tp)
-		return err
-	})
+	return err
 }
 
 func (e *election) run(ctx context.Context, s *clientcmd.Session, cluster *clientcmd.Cluster) error {

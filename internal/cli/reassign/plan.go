@@ -41,18 +41,19 @@ type planEntry struct {
 	LogDirs  []string `json:"log_dirs"`
 }
 
-func readPlan(out *clientcmd.Output, file string) (plan, error) {
-	p := plan{replicas: assignment{}, lines: clientcmd.PartitionLines{}}
-	err := clientcmd.ReadJSONList(out, file, "partitions", p.add)
-	slices.SortFunc(p.dirs, func(a, b dirMove) int { return cmp.Or(a.Compare(b.Partition), cmp.Compare(a.broker, b.broker)) })
-	return p, err
+func (t *tool) readPlan(out *clientcmd.Output) (err error) {
+	for _, rate := range []int64{t.throttle, t.dirThrottle} {
+		if rate < 1 && rate != noThrottle {
+			return t.UsageError("a throttle must be at least 1 byte a second")
+		}
+	}
+	t.plan.replicas = assignment{}
+	t.plan.lines, err = clientcmd.ReadPartitions(out, t.planFile, t.plan.add)
+	slices.SortFunc(t.plan.dirs, func(a, b dirMove) int { return cmp.Or(a.Compare(b.Partition), cmp.Compare(a.broker, b.broker)) })
+	return err
 }
 
-func (p *plan) add(line clientcmd.FileLine, entry planEntry) error {
-	tp, err := p.lines.Add(line, entry.PartitionEntry)
-	if err != nil {
-		return err
-	}
+func (p *plan) add(tp topic.Partition, entry planEntry) error {
 	if len(entry.Replicas) == 0 {
 		return fmt.Errorf(`%s needs "replicas", with at least one broker's id`, tp)
 	}

@@ -74,16 +74,6 @@ The first replica is the preferred leader. If the file has any error, nothing ch
 	)
 }
 
-func (t *tool) readPlan(out *clientcmd.Output) (err error) {
-	for _, rate := range []int64{t.throttle, t.dirThrottle} {
-		if rate < 1 && rate != noThrottle {
-			return t.UsageError("a throttle must be at least 1 byte a second")
-		}
-	}
-	t.plan, err = readPlan(out, t.planFile)
-	return err
-}
-
 func list(ctx context.Context, s *clientcmd.Session) error {
 	reassignments, err := s.Reassignments(ctx)
 	if err != nil {

@@ -152,6 +152,7 @@ const completionTimeout = 2 * time.Second
 // completeFromCluster lets the shell complete a flag's value, if the tool has that
 // flag, with names from the cluster in --bootstrap-server.
 func (t *Tool) completeFromCluster(flag string, names func(*Session, context.Context) []string) {
+	// Registering fails only for an unknown or repeated flag.
 	_ = t.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()

@@ -20,9 +20,8 @@ import (
 // Cluster is one broker's Metadata response, sorted. It holds the live brokers, and
 // the topics that the user may describe.
 type Cluster struct {
-	Brokers    []kmsg.MetadataResponseBroker
-	Controller int32
-	Topics     Topics
+	Brokers []kmsg.MetadataResponseBroker
+	Topics  Topics
 }
 
 // Topic is one topic of a Cluster.
@@ -57,7 +56,7 @@ func fetchMetadata(ctx context.Context, broker kmsg.Requestor, topics []string) 
 	if err != nil {
 		return nil, fmt.Errorf("cannot describe the cluster: %w", err)
 	}
-	c := &Cluster{Brokers: resp.Brokers, Controller: resp.ControllerID}
+	c := &Cluster{Brokers: resp.Brokers}
 	for _, t := range resp.Topics {
 		if t.Topic == nil || t.ErrorCode != 0 {
 			continue

@@ -63,9 +63,7 @@ func (t *Tool) connect(ctx context.Context, out *Output) (*Session, error) {
 	}
 	var extra []kgo.Opt
 	if t.Configure != nil {
-		if extra, err = t.Configure(settings); err != nil {
-			return nil, err
-		}
+		extra = t.Configure(settings)
 	}
 	bootstrap := cmp.Or(t.Bootstrap, settings.String("bootstrap.servers", ""))
 	seeds, err := parseBootstrapServers(bootstrap)

@@ -28,9 +28,10 @@ type Tool struct {
 	*cobra.Command
 	// Bootstrap is the value of --bootstrap-server. Prepare may change it.
 	Bootstrap string
-	// Configure may adjust the settings from the tool's file, and add options to the
-	// client. A setting that is never read gets a warning.
-	Configure func(*Settings) ([]kgo.Opt, error)
+	// Configure may adjust the settings from the tool's file, and return options for
+	// the client. It reports errors with Settings.Fail. A setting that is never read gets
+	// a warning.
+	Configure func(*Settings) []kgo.Opt
 
 	configFile string
 	json       bool

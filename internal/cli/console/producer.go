@@ -112,7 +112,7 @@ func (p *producer) prepare(out *clientcmd.Output) error {
 	return loadProperties(out, p.readerFile, p.readerPairs, p.parser.configure)
 }
 
-func (p *producer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
+func (p *producer) configure(settings *clientcmd.Settings) []kgo.Opt {
 	settings.SetPairs("producer-property", p.producerPairs)
 	for _, f := range settingFlags {
 		if value, _ := p.Flags().GetString(f.flag); p.Given(f.flag) {
@@ -123,7 +123,7 @@ func (p *producer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	settings.Reject("partitioner.class", "Java classes cannot be loaded")
 	config := clientcmd.NewProducerConfig(settings, clientcmd.ProducerConfig{Linger: 10 * time.Millisecond, RequestTimeout: 10 * time.Second, DeliveryTimeout: deliveryTimeout, MaxBlock: 10 * time.Second})
 	p.maxRequestSize, p.batchSize, p.maxBlock = config.MaxRequestSize, config.BatchSize, config.MaxBlock
-	return append(config.Options, kgo.ClientID(settings.String("client.id", "console-producer")), kgo.DefaultProduceTopic(p.topic)), nil
+	return append(config.Options, kgo.ClientID(settings.String("client.id", "console-producer")), kgo.DefaultProduceTopic(p.topic))
 }
 
 // sendResults counts acknowledgements and keeps the earliest line's failure.

@@ -16,12 +16,12 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
-func (c *consumer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
+func (c *consumer) configure(settings *clientcmd.Settings) []kgo.Opt {
 	settings.SetPairs("consumer-property", c.consumerPairs)
 	if group := settings.String("group.id", c.group); c.Given("group") && group != c.group {
-		return nil, fmt.Errorf("--group is %q, but the setting group.id is %q; remove one of the two", c.group, group)
+		settings.Fail(fmt.Errorf("--group is %q, but the setting group.id is %q; remove one of the two", c.group, group))
 	} else if c.group = group; group != "" && c.Given("partition") {
-		return nil, errors.New("--partition cannot be used in a group; remove the setting group.id")
+		settings.Fail(errors.New("--partition cannot be used in a group; remove the setting group.id"))
 	}
 	if c.Given("isolation-level") {
 		settings.Set("isolation.level", c.isolation)
@@ -31,9 +31,9 @@ func (c *consumer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 		reset = "earliest"
 	}
 	if c.config = clientcmd.NewConsumerConfig(settings, c.group, reset); c.fromBeginning && c.config.AutoOffsetReset != "earliest" {
-		return nil, fmt.Errorf("--from-beginning contradicts auto.offset.reset=%s; remove one of the two", c.config.AutoOffsetReset)
+		settings.Fail(fmt.Errorf("--from-beginning contradicts auto.offset.reset=%s; remove one of the two", c.config.AutoOffsetReset))
 	}
-	return []kgo.Opt{kgo.ClientID(settings.String("client.id", "console-consumer"))}, nil
+	return []kgo.Opt{kgo.ClientID(settings.String("client.id", "console-consumer"))}
 }
 
 // subscribeOptions returns the options that say what to read, and from where.

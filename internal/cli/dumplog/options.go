@@ -25,7 +25,7 @@ Options:
 
 type options struct {
 	paths              []string
-	kafka39Layout      bool // the text of Kafka 3.9, and not of earlier releases
+	kafka39Layout      bool // --layout 3.9
 	jsonLines          bool
 	maxBytes           int64
 	deep               bool

@@ -60,11 +60,11 @@ func Command() *cobra.Command {
 	flags.Lookup("state").NoOptDefVal, flags.Lookup("type").NoOptDefVal = allValues, allValues
 	timeout := flags.String("timeout", "", "how many `milliseconds` to keep trying a request")
 	t.reset.register(flags)
-	t.Configure = func(settings *clientcmd.Settings) ([]kgo.Opt, error) {
+	t.Configure = func(settings *clientcmd.Settings) []kgo.Opt {
 		if t.Given("timeout") {
 			settings.Set("default.api.timeout.ms", *timeout)
 		}
-		return nil, nil
+		return nil
 	}
 
 	const whichGroups = "group|all-groups"

@@ -102,7 +102,7 @@ func (c *consumer) printWarning(text string) {
 	}
 }
 
-func (c *consumer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
+func (c *consumer) configure(settings *clientcmd.Settings) []kgo.Opt {
 	reset, by := "earliest", "leaving out --from-latest"
 	if c.fromLatest {
 		reset, by = "latest", "--from-latest"
@@ -113,7 +113,7 @@ func (c *consumer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 	override(c.out, settings, "receive.buffer.bytes", strconv.Itoa(int(c.socketBuffer)), "--socket-buffer-size")
 	override(c.out, settings, "check.crcs", "false", "this test")
 	c.config, c.clientID = clientcmd.NewConsumerConfig(settings, c.group, reset), settings.String("client.id", "perf-consumer-client")
-	return []kgo.Opt{kgo.ClientID(c.clientID)}, nil
+	return []kgo.Opt{kgo.ClientID(c.clientID)}
 }
 
 func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {

@@ -119,7 +119,7 @@ func (p *producer) prepare(out *clientcmd.Output) (err error) {
 	return err
 }
 
-func (p *producer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
+func (p *producer) configure(settings *clientcmd.Settings) []kgo.Opt {
 	settings.SetPairs("producer-props", p.pairs)
 	defaults := producerDefaults
 	if p.transactional() {
@@ -154,7 +154,7 @@ func (p *producer) configure(settings *clientcmd.Settings) ([]kgo.Opt, error) {
 		config.Options = append(config.Options, kgo.ProducerBatchCompression(codec))
 	}
 	p.config, p.clientID = config, settings.String("client.id", "perf-producer-client")
-	return []kgo.Opt{kgo.ClientID(p.clientID)}, nil
+	return []kgo.Opt{kgo.ClientID(p.clientID)}
 }
 
 // resolveIdempotence follows Kafka: a setting that rules idempotence out turns it

@@ -92,7 +92,9 @@ func Run(ctx context.Context, options Options) Report {
 	c := &checker{Options: options, replicas: map[topic.Partition]replica{}}
 	if c.checkSettings() {
 		c.checkLogDirs()
-		c.checkZooKeeper(ctx)
+		if err := c.checkZooKeeper(ctx); err != nil {
+			c.addBlockers(err)
+		}
 	}
 	return c.report
 }

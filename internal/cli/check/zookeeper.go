@@ -21,33 +21,21 @@ const migrationPath = "/migration"
 // readTimeout bounds all reads, in case ZooKeeper becomes unreachable.
 const readTimeout = 5 * time.Minute
 
-func (c *checker) checkZooKeeper(ctx context.Context) {
+func (c *checker) checkZooKeeper(ctx context.Context) error {
 	c.area = ZooKeeper
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	store := c.Store
 	if store == nil {
-		var err error
-		if store, err = c.openZooKeeper(); err != nil {
-			c.addBlockers(err)
-			return
+		options, err := membership.ZooKeeperOptions(c.settings.Broker(), c.Network, c.JavaOptions, slog.New(slog.DiscardHandler))
+		if err != nil {
+			return err
+		}
+		if store, err = zookeeper.New(options); err != nil {
+			return err
 		}
 		defer store.Close()
 	}
-	if err := c.checkZnodes(ctx, store); err != nil {
-		c.addBlockers(err)
-	}
-}
-
-func (c *checker) openZooKeeper() (znode.Store, error) {
-	options, err := membership.ZooKeeperOptions(c.settings.Broker(), c.Network, c.JavaOptions, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return nil, err
-	}
-	return zookeeper.New(options)
-}
-
-func (c *checker) checkZnodes(ctx context.Context, store znode.Store) error {
 	session, err := store.Connect(ctx)
 	if err != nil {
 		return err

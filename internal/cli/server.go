@@ -34,23 +34,20 @@ A second signal stops the broker without waiting for that.`,
 		Args: brokercmd.OptionalFile,
 	}
 	setBrokerRun(cmd, commandLine)
-	inBackground := cmd.Flags().Bool("daemon", false, "run in the background, with the log in $LOG_DIR, and return once the broker is ready")
+	cmd.Flags().Bool("daemon", false, "run in the background, with the log in $LOG_DIR, and return once the broker is ready")
 	cmd.Flags().Bool("env", false, "let KAFKA_ variables override the file (default true without a file)")
-	inForeground := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *inBackground && !daemon.IsChild() {
-			return daemon.Spawn(commandLine, cmd.OutOrStdout(), cmd.ErrOrStderr())
-		}
-		return inForeground(cmd, args)
-	}
 	cmd.AddCommand(daemon.StopCommand(commandLine[0]))
 	return cmd
 }
 
-// setBrokerRun makes cmd run a broker. The root and server commands share it.
+// setBrokerRun makes cmd run a broker. The root and server commands share it, but only
+// the server command has --daemon and --env.
 func setBrokerRun(cmd *cobra.Command, commandLine []string) {
 	readSources := brokercmd.OverrideFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if inBackground, _ := cmd.Flags().GetBool("daemon"); inBackground && !daemon.IsChild() {
+			return daemon.Spawn(commandLine, cmd.OutOrStdout(), cmd.ErrOrStderr())
+		}
 		sources, err := readSources(args)
 		if err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func must(t *testing.T, err error) {
@@ -57,7 +58,7 @@ func TestStopGivesUpOnABrokerThatDoesNotEnd(t *testing.T) {
 	signal.Notify(signals, syscall.SIGTERM)
 	defer signal.Stop(signals)
 
-	err := wantRunning(t, self.Installation, 1)[0].Stop(stopPollInterval)
+	err := wantRunning(t, self.Installation, 1)[0].Stop(t.Context(), 20*time.Millisecond)
 	<-signals
 	if err == nil || !strings.Contains(err.Error(), "is still running") {
 		t.Errorf("got %v", err)

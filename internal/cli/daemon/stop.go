@@ -1,9 +1,9 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -15,6 +15,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/cli/brokercmd"
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 )
+
+// stopTimeout equals the systemd unit's TimeoutStopSec.
+const stopTimeout = 5 * time.Minute
 
 // StopCommand returns "klamm server stop". program is the command line's first word.
 func StopCommand(program string) *cobra.Command {
@@ -48,28 +51,17 @@ directory as this one, and wait for them. A file or an id selects one.`,
 		if len(selected) == 0 {
 			return fmt.Errorf("there is no such broker to stop; this installation runs %s", clientcmd.JoinWith(brokers, ", "))
 		}
-		return stopAll(selected, cmd.OutOrStdout())
+		var errs []error
+		for _, b := range selected {
+			if err := b.Stop(cmd.Context(), stopTimeout); err != nil {
+				errs = append(errs, err)
+				continue
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Stopped %v.\n", b)
+		}
+		return errors.Join(errs...)
 	}
 	return cmd
-}
-
-const (
-	// stopTimeout equals the systemd unit's TimeoutStopSec.
-	stopTimeout = 5 * time.Minute
-	// A stopping broker's lock is polled, because flock has no timeout.
-	stopPollInterval = 20 * time.Millisecond
-)
-
-func stopAll(brokers []Broker, out io.Writer) error {
-	var errs []error
-	for _, b := range brokers {
-		if err := b.Stop(stopTimeout); err != nil {
-			errs = append(errs, err)
-			continue
-		}
-		fmt.Fprintf(out, "Stopped %v.\n", b)
-	}
-	return errors.Join(errs...)
 }
 
 func sameFile(a, b string) bool {
@@ -79,7 +71,7 @@ func sameFile(a, b string) bool {
 }
 
 // Stop asks the broker to shut down, and waits until it has.
-func (b Broker) Stop(timeout time.Duration) error {
+func (b Broker) Stop(ctx context.Context, timeout time.Duration) error {
 	file, err := os.Open(b.entry)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -93,10 +85,9 @@ func (b Broker) Stop(timeout time.Duration) error {
 	if err := syscall.Kill(b.Pid, syscall.SIGTERM); err != nil {
 		return fmt.Errorf("cannot signal %v: %w", b, err)
 	}
-	for deadline := time.Now().Add(timeout); !isUnlocked(file); time.Sleep(stopPollInterval) {
-		if time.Now().After(deadline) {
-			return fmt.Errorf("%v is still running %v after SIGTERM; see its log, or end it with kill -9", b, timeout)
-		}
+	// The lock is polled, because flock has no timeout.
+	if !clientcmd.Await(ctx, timeout, func(context.Context) bool { return isUnlocked(file) }) {
+		return fmt.Errorf("%v is still running %v after SIGTERM; see its log, or end it with kill -9", b, timeout)
 	}
 	return nil
 }

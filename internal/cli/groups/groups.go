@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -85,7 +86,7 @@ func Command() *cobra.Command {
 }
 
 // consumerGroups leaves out other users of groups, such as Kafka Connect's workers.
-func consumerGroups(ctx context.Context, s *clientcmd.Session) ([]kadm.ListedGroup, error) {
+func consumerGroups(ctx context.Context, s *clientcmd.Session) (kadm.ListedGroups, error) {
 	var listed kadm.ListedGroups
 	err := s.Retry(ctx, func() (err error) {
 		listed, err = s.Admin.ListGroups(ctx)
@@ -94,7 +95,8 @@ func consumerGroups(ctx context.Context, s *clientcmd.Session) ([]kadm.ListedGro
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the groups: %w", err)
 	}
-	return slices.DeleteFunc(listed.Sorted(), func(g kadm.ListedGroup) bool { return !isConsumer(g.ProtocolType) }), nil
+	maps.DeleteFunc(listed, func(_ string, g kadm.ListedGroup) bool { return !isConsumer(g.ProtocolType) })
+	return listed, nil
 }
 
 func isConsumer(protocolType string) bool { return protocolType == "" || protocolType == "consumer" }
@@ -105,11 +107,7 @@ func (t *tool) selectedGroups(ctx context.Context, s *clientcmd.Session) ([]stri
 		return slices.Compact(slices.Sorted(slices.Values(t.groups))), nil
 	}
 	listed, err := consumerGroups(ctx, s)
-	names := make([]string, len(listed))
-	for i, g := range listed {
-		names[i] = g.Group
-	}
-	return names, err
+	return listed.Groups(), err
 }
 
 func (t *tool) describeSelected(ctx context.Context, s *clientcmd.Session) ([]kadm.DescribedGroup, error) {
@@ -227,7 +225,7 @@ func (t *tool) list(ctx context.Context, s *clientcmd.Session) error {
 	}
 	rows, longest := []row{}, 15
 	var cells [][]string
-	for _, g := range listed {
+	for _, g := range listed.Sorted() {
 		r := row{g.Group, "Classic", g.State}
 		if strings.EqualFold(g.GroupType, "consumer") {
 			r.Type = "Consumer"

@@ -17,7 +17,7 @@ import (
 // controller has told it of the replica, so that is tried again until --timeout.
 func (t *tool) moveDirs(ctx context.Context, s *clientcmd.Session, pending []dirMove) error {
 	var errs []error
-	started := clientcmd.Await(ctx, time.Duration(t.timeoutMillis)*time.Millisecond, func(context.Context) bool {
+	clientcmd.Await(ctx, time.Duration(t.timeoutMillis)*time.Millisecond, func(context.Context) bool {
 		var later []dirMove
 		for _, move := range pending {
 			switch err := moveDir(ctx, s, move); {
@@ -32,10 +32,8 @@ func (t *tool) moveDirs(ctx context.Context, s *clientcmd.Session, pending []dir
 		pending = later
 		return len(pending) == 0
 	})
-	if !started {
-		for _, move := range pending {
-			errs = append(errs, fmt.Errorf("broker %d does not hold %s yet; repeat the command with --additional and a longer --timeout", move.broker, move.Partition))
-		}
+	for _, move := range pending {
+		errs = append(errs, fmt.Errorf("broker %d does not hold %s yet; repeat the command with --additional and a longer --timeout", move.broker, move.Partition))
 	}
 	return errors.Join(errs...)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -60,7 +61,6 @@ func (t *tool) readProgress(ctx context.Context, s *clientcmd.Session, before *c
 		return progress{}, err
 	}
 	p := progress{pending: len(t.statusOf(now).partitionsIn(inProgress)), inPlan: len(t.plan.replicas)}
-	down := make(map[int32]bool)
 	for _, tp := range clientcmd.SortedPartitions(t.plan.replicas) {
 		added := without(t.plan.replicas[tp], without(before.replicas[tp], before.reassignments[tp].AddingReplicas))
 		found, _ := now.cluster.Partition(tp)
@@ -73,8 +73,8 @@ func (t *tool) readProgress(ctx context.Context, s *clientcmd.Session, before *c
 			p.copied += min(now.locate(broker, tp).size, size)
 		}
 		for _, broker := range without(t.plan.replicas[tp], now.cluster.BrokerIDs()) {
-			if _, moving := now.reassignments[tp]; moving && !down[broker] {
-				down[broker], p.down = true, append(p.down, broker)
+			if _, moving := now.reassignments[tp]; moving && !slices.Contains(p.down, broker) {
+				p.down = append(p.down, broker)
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package topics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,14 +93,9 @@ func (t *tool) create(ctx context.Context, s *clientcmd.Session, cluster *client
 }
 
 func (t *tool) newTopic() (kmsg.CreateTopicsRequestTopic, error) {
+	const brokerDefault = -1
 	wanted := kmsg.NewCreateTopicsRequestTopic()
-	wanted.Topic, wanted.NumPartitions, wanted.ReplicationFactor = t.topic, -1, -1
-	if t.partitions > 0 {
-		wanted.NumPartitions = t.partitions
-	}
-	if t.replicationFactor > 0 {
-		wanted.ReplicationFactor = t.replicationFactor
-	}
+	wanted.Topic, wanted.NumPartitions, wanted.ReplicationFactor = t.topic, cmp.Or(t.partitions, brokerDefault), cmp.Or(t.replicationFactor, brokerDefault)
 	for i, replicas := range t.assignment {
 		placed := kmsg.NewCreateTopicsRequestTopicReplicaAssignment()
 		placed.Partition, placed.Replicas = int32(i), replicas

@@ -92,13 +92,13 @@ func importMetadata(ctx context.Context, cmd *cobra.Command, broker *config.Brok
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	imported, err := Import(ctx, broker, tree)
+	store, renamed, err := Import(ctx, broker, tree)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "Imported %d znodes into %s.\n", len(tree.Persistent()), imported.Store)
-	if imported.Renamed != "" {
-		fmt.Fprintf(cmd.OutOrStdout(), "The embedded store is no longer used, and is kept as %s.\n", imported.Renamed)
+	fmt.Fprintf(cmd.OutOrStdout(), "Imported %d znodes into %s.\n", len(tree.Persistent()), store)
+	if renamed != "" {
+		fmt.Fprintf(cmd.OutOrStdout(), "The embedded store is no longer used, and is kept as %s.\n", renamed)
 	}
 	return nil
 }

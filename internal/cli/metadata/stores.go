@@ -47,27 +47,20 @@ func Export(ctx context.Context, broker *config.Broker) (tree Tree, err error) {
 	return tree, nil
 }
 
-// Imported says what Import did.
-type Imported struct {
-	// Store is ZooKeeper's address, or the embedded store's file.
-	Store string
-	// Renamed is the new name of the embedded store that ZooKeeper replaces, if any.
-	Renamed string
-}
-
-// Import writes a tree to the store that a broker with these settings uses.
-func Import(ctx context.Context, broker *config.Broker, tree Tree) (Imported, error) {
-	result := Imported{Store: broker.ZooKeeperConnect}
+// Import writes a tree to the store that a broker with these settings uses. It returns
+// ZooKeeper's address or the embedded store's file, and the new name of an embedded store
+// that ZooKeeper replaces, if there is one.
+func Import(ctx context.Context, broker *config.Broker, tree Tree) (store, renamed string, err error) {
+	store = broker.ZooKeeperConnect
 	write := func(session znode.Session) error {
 		if err := tree.Write(ctx, session, broker.MaxReservedID); err != nil {
-			return fmt.Errorf("%s: %w", result.Store, err)
+			return fmt.Errorf("%s: %w", store, err)
 		}
 		return nil
 	}
-	var err error
 	switch file := findEmbedded(broker); {
 	case broker.Embedded():
-		result.Store = cmp.Or(file, filepath.Join(broker.LogDirs[0], embedded.FileName))
+		store = cmp.Or(file, filepath.Join(broker.LogDirs[0], embedded.FileName))
 		err = withLogDirs(ctx, broker, func(logs *logstore.Store) error {
 			if err := checkSingleBroker(logs, broker, tree); err != nil {
 				return err
@@ -75,19 +68,19 @@ func Import(ctx context.Context, broker *config.Broker, tree Tree) (Imported, er
 			if err := checkTopicsOnDisk(broker.LogDirs, tree); err != nil {
 				return err
 			}
-			return withEmbedded(ctx, result.Store, write)
+			return withEmbedded(ctx, store, write)
 		})
 	case file == "":
 		err = withZooKeeper(ctx, broker, write)
 	default:
 		err = withLogDirs(ctx, broker, func(*logstore.Store) (err error) {
 			if err = importIntoZooKeeper(ctx, broker, tree, file, write); err == nil {
-				result.Renamed, err = renameImported(file)
+				renamed, err = renameImported(file)
 			}
 			return err
 		})
 	}
-	return result, err
+	return store, renamed, err
 }
 
 // checkSingleBroker refuses a tree that a single broker on these directories could not serve.

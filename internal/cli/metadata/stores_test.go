@@ -19,14 +19,14 @@ func TestAnExportOlderThanTheDataIsRefused(t *testing.T) {
 		must(t, os.Mkdir(filepath.Join(dir, name), 0o700))
 	}
 
-	if _, err := Import(t.Context(), static.Broker(), tree); err == nil || !strings.Contains(err.Error(), "later-0") {
+	if _, _, err := Import(t.Context(), static.Broker(), tree); err == nil || !strings.Contains(err.Error(), "later-0") {
 		t.Fatalf("got %v", err)
 	}
 	if file := findEmbedded(static.Broker()); file != "" {
 		t.Fatalf("the refusal left %s", file)
 	}
 	must(t, os.Remove(filepath.Join(dir, "later-0")))
-	_, err = Import(t.Context(), static.Broker(), tree)
+	_, _, err = Import(t.Context(), static.Broker(), tree)
 	must(t, err)
 }
 

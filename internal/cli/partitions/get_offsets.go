@@ -1,6 +1,7 @@
 package partitions
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -83,29 +84,22 @@ func (o *getOffsets) prepare(*clientcmd.Output) (err error) {
 	return nil
 }
 
-func (o *getOffsets) addFilter(topics, span string) (err error) {
-	r := partitionFilter{end: math.MaxInt32}
-	if topics == "" {
-		topics = ".*"
-	}
-	if r.topics, err = clientcmd.TopicPattern(topics); err != nil {
+// addFilter reads a span of partitions: N or FROM-BELOW, with any part left out.
+func (o *getOffsets) addFilter(topics, span string) error {
+	pattern, err := clientcmd.TopicPattern(cmp.Or(topics, ".*"))
+	if err != nil {
 		return err
 	}
-	first, end, isRange := strings.Cut(span, "-")
-	for bound, text := range map[*int32]string{&r.first: first, &r.end: end} {
-		if text == "" {
-			continue
-		}
-		n, err := strconv.ParseUint(text, 10, 30)
-		if err != nil {
-			return o.UsageError("%q is neither a partition's number nor a range such as 0-3", span)
-		}
-		*bound = int32(n)
+	firstText, endText, isRange := strings.Cut(span, "-")
+	first, firstErr := strconv.ParseUint(cmp.Or(firstText, "0"), 10, 30)
+	end, endErr := strconv.ParseUint(cmp.Or(endText, strconv.Itoa(math.MaxInt32)), 10, 31)
+	if firstErr != nil || endErr != nil {
+		return o.UsageError("%q is neither a partition's number nor a range such as 0-3", span)
 	}
-	if !isRange && first != "" {
-		r.end = r.first + 1
+	if !isRange && firstText != "" {
+		end = first + 1
 	}
-	o.filters = append(o.filters, r)
+	o.filters = append(o.filters, partitionFilter{pattern, int32(first), int32(end)})
 	return nil
 }
 
@@ -145,7 +139,7 @@ func (o *getOffsets) run(ctx context.Context, s *clientcmd.Session, cluster *cli
 }
 
 func (o *getOffsets) selects(tp topic.Partition) bool {
-	return slices.ContainsFunc(o.filters, func(r partitionFilter) bool {
-		return r.first <= tp.Index && tp.Index < r.end && r.topics.MatchString(tp.Topic)
+	return slices.ContainsFunc(o.filters, func(f partitionFilter) bool {
+		return f.first <= tp.Index && tp.Index < f.end && f.topics.MatchString(tp.Topic)
 	})
 }

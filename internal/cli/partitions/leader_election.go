@@ -21,7 +21,7 @@ type election struct {
 	*clientcmd.Tool
 	electionType, file string
 	partition          topic.Partition
-	selected           []topic.Partition // nil for all
+	selected           []topic.Partition // empty for all
 	lines              clientcmd.PartitionLines
 }
 
@@ -78,11 +78,7 @@ func (e *election) run(ctx context.Context, s *clientcmd.Session, cluster *clien
 	if e.electionType == "UNCLEAN" {
 		electionType = kadm.ElectLiveReplica
 	}
-	var set kadm.TopicsSet
-	if e.selected != nil {
-		set = clientcmd.TopicsSet(e.selected)
-	}
-	responses, err := s.Admin.ElectLeaders(ctx, electionType, set)
+	responses, err := s.Admin.ElectLeaders(ctx, electionType, clientcmd.TopicsSet(e.selected))
 	if err != nil {
 		return fmt.Errorf("cannot elect leaders: %w", err)
 	}

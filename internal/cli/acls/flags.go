@@ -69,23 +69,23 @@ func (t *tool) readResources(*clientcmd.Output) error {
 	if err != nil {
 		return err
 	}
-	for _, k := range resourceTypes {
-		if k.typ == clusterResource.Type {
-			if name, _ := t.Flags().GetString(k.flag); t.Given(k.flag) && name != clusterResource.Name {
+	for _, kind := range resourceTypes {
+		if kind.typ == clusterResource.Type {
+			if name, _ := t.Flags().GetString(kind.flag); t.Given(kind.flag) && name != clusterResource.Name {
 				return t.UsageError("--cluster needs no name; in ACLs, every cluster is called %s", clusterResource.Name)
 			}
-			if t.Given(k.flag) || t.idempotent {
+			if t.Given(kind.flag) || t.idempotent {
 				t.resources = append(t.resources, clusterResource)
 			}
 			continue
 		}
 		// As a filter, an empty name would match every ACL.
-		names := t.values(k.flag)
-		if t.Given(k.flag) && (len(names) == 0 || slices.Contains(names, "")) {
-			return t.UsageError("--%s needs a name, or * for all", k.flag)
+		names := t.values(kind.flag)
+		if t.Given(kind.flag) && (len(names) == 0 || slices.Contains(names, "")) {
+			return t.UsageError("--%s needs a name, or * for all", kind.flag)
 		}
 		for _, name := range names {
-			t.resources = append(t.resources, resource{k.typ, name, pattern})
+			t.resources = append(t.resources, resource{kind.typ, name, pattern})
 		}
 	}
 	return checkPrincipals(t.principals)
@@ -121,7 +121,7 @@ func (t *tool) readEntries(out *clientcmd.Output) error {
 		return t.UsageError("add --allow-principal or --deny-principal")
 	}
 	for _, res := range t.resources {
-		ops, err := t.operationsOn(resourceTypes[slices.IndexFunc(resourceTypes, func(k resourceType) bool { return k.typ == res.Type })])
+		ops, err := t.operationsOn(resourceTypes[slices.IndexFunc(resourceTypes, func(kind resourceType) bool { return kind.typ == res.Type })])
 		if err != nil {
 			return err
 		}
@@ -164,26 +164,26 @@ func (t *tool) principalEntries(out *clientcmd.Output) ([]entry, error) {
 	return partial, nil
 }
 
-func (t *tool) operationsOn(k resourceType) (operations, error) {
+func (t *tool) operationsOn(kind resourceType) (operations, error) {
 	var ops operations
 	if t.producer {
-		ops = append(ops, k.producer...)
+		ops = append(ops, kind.producer...)
 	}
 	if t.consumer {
-		ops = append(ops, k.consumer...)
+		ops = append(ops, kind.consumer...)
 	}
-	if t.idempotent && k.typ == clusterResource.Type {
+	if t.idempotent && kind.typ == clusterResource.Type {
 		ops = append(ops, kmsg.ACLOperationIdempotentWrite)
 	}
 	for _, text := range t.operations {
 		op, _ := kmsg.ParseACLOperation(strings.TrimSpace(text))
-		if op != kmsg.ACLOperationAll && !slices.Contains(k.supported, op) {
-			return nil, t.UsageError("--operation %q does not apply to --%s, which has %s and ALL", text, k.flag, clientcmd.JoinWith(k.supported, ", "))
+		if op != kmsg.ACLOperationAll && !slices.Contains(kind.supported, op) {
+			return nil, t.UsageError("--operation %q does not apply to --%s, which has %s and ALL", text, kind.flag, clientcmd.JoinWith(kind.supported, ", "))
 		}
 		ops = append(ops, op)
 	}
 	if len(ops) == 0 && (t.producer || t.consumer) {
-		return nil, t.UsageError("--producer and --consumer grant nothing on --%s; use a separate command for it", k.flag)
+		return nil, t.UsageError("--producer and --consumer grant nothing on --%s; use a separate command for it", kind.flag)
 	}
 	if len(ops) == 0 {
 		return operations{kmsg.ACLOperationAll}, nil

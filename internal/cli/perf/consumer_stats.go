@@ -81,11 +81,11 @@ type consumerResult struct {
 	Metrics               metricValues `json:"metrics,omitempty"`
 }
 
-func (m snapshot) since(earlier snapshot) consumerResult {
-	elapsed, joining := m.time.Sub(earlier.time), m.joining-earlier.joining
-	records, mb := float64(m.records-earlier.records), float64(m.bytes-earlier.bytes)/mebibyte
+func (s snapshot) since(earlier snapshot) consumerResult {
+	elapsed, joining := s.time.Sub(earlier.time), s.joining-earlier.joining
+	records, mb := float64(s.records-earlier.records), float64(s.bytes-earlier.bytes)/mebibyte
 	return consumerResult{
-		Start: earlier.time, End: m.time, MB: float64(m.bytes) / mebibyte, Records: m.records,
+		Start: earlier.time, End: s.time, MB: float64(s.bytes) / mebibyte, Records: s.records,
 		MBPerSecond: rate(mb, elapsed), RecordsPerSecond: rate(records, elapsed),
 		RebalanceMillis: joining.Milliseconds(), FetchMillis: elapsed.Milliseconds() - joining.Milliseconds(),
 		FetchMBPerSecond: rate(mb, elapsed-joining), FetchRecordsPerSecond: rate(records, elapsed-joining),

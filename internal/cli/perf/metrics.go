@@ -57,53 +57,53 @@ func (m *metrics) OnProduceBatchWritten(_ kgo.BrokerMetadata, _ string, _ int32,
 // metricValues have the names of the Java client's metrics.
 type metricValues map[string]float64
 
-func (r metricValues) add(group, clientID string, values metricValues) {
+func (v metricValues) add(group, clientID string, values metricValues) {
 	for name, value := range values {
-		r[fmt.Sprintf("%s:%s:{client-id=%s}", group, name, clientcmd.Printable(clientID))] = value
+		v[fmt.Sprintf("%s:%s:{client-id=%s}", group, name, clientcmd.Printable(clientID))] = value
 	}
 }
 
-func (r metricValues) print(out *clientcmd.Output) {
+func (v metricValues) print(out *clientcmd.Output) {
 	width := 0
-	for name := range r {
+	for name := range v {
 		width = max(width, len(name))
 	}
 	out.Printf("\n%-*s   Value\n", width, "Metric Name")
-	for _, name := range slices.Sorted(maps.Keys(r)) {
-		out.Printf("%-*s : %.3f\n", width, name, r[name])
+	for _, name := range slices.Sorted(maps.Keys(v)) {
+		out.Printf("%-*s : %.3f\n", width, name, v[name])
 	}
 }
 
 func (m *metrics) traffic(group, clientID string) metricValues {
-	r := make(metricValues)
-	r.add(group, clientID, metricValues{"request-total": m.sent.count, "outgoing-byte-total": m.sent.sum, "incoming-byte-total": m.received.sum})
-	return r
+	all := make(metricValues)
+	all.add(group, clientID, metricValues{"request-total": m.sent.count, "outgoing-byte-total": m.sent.sum, "incoming-byte-total": m.received.sum})
+	return all
 }
 
 func (m *metrics) producerMetrics(clientID string, result producerResult) metricValues {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	requests := max(m.latency.count, 1)
-	r := m.traffic("producer-metrics", clientID)
-	r.add("producer-metrics", clientID, metricValues{
+	all := m.traffic("producer-metrics", clientID)
+	all.add("producer-metrics", clientID, metricValues{
 		"record-send-total": float64(result.Records), "record-send-rate": result.RecordsPerSecond, "record-error-total": float64(result.Failed),
 		"batch-size-avg": m.batchBytes.mean(), "batch-size-max": m.batchBytes.max, "compression-rate-avg": m.compressionRate.mean(),
 		"records-per-request-avg": m.batchRecords.sum / requests,
 		"request-latency-avg":     m.latency.mean(), "request-latency-max": m.latency.max,
 		"produce-throttle-time-avg": m.throttle.sum / requests, "produce-throttle-time-max": m.throttle.max,
 	})
-	return r
+	return all
 }
 
 func (m *metrics) consumerMetrics(clientID string, result consumerResult) metricValues {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	r := m.traffic("consumer-metrics", clientID)
-	r.add("consumer-fetch-manager-metrics", clientID, metricValues{
+	all := m.traffic("consumer-metrics", clientID)
+	all.add("consumer-fetch-manager-metrics", clientID, metricValues{
 		"records-consumed-total": float64(result.Records), "records-consumed-rate": result.RecordsPerSecond,
 		"bytes-consumed-total": result.MB * mebibyte, "bytes-consumed-rate": result.MBPerSecond * mebibyte,
 		"fetch-total": m.latency.count, "fetch-latency-avg": m.latency.mean(), "fetch-latency-max": m.latency.max,
 		"fetch-throttle-time-avg": m.throttle.sum / max(m.latency.count, 1), "fetch-throttle-time-max": m.throttle.max,
 	})
-	return r
+	return all
 }

@@ -108,17 +108,17 @@ func (s *sender) sendAll(ctx, sendCtx context.Context) error {
 }
 
 func (s *sender) send(ctx context.Context, value []byte, now time.Time) {
-	e, ok := s.pool.Get().(*pooledRecord)
+	pooled, ok := s.pool.Get().(*pooledRecord)
 	if !ok {
-		e = new(pooledRecord)
-		e.done = func(r *kgo.Record, err error) {
-			s.stats.record(len(r.Value), e.sent, time.Now(), err)
-			s.pool.Put(e)
+		pooled = new(pooledRecord)
+		pooled.done = func(r *kgo.Record, err error) {
+			s.stats.record(len(r.Value), pooled.sent, time.Now(), err)
+			s.pool.Put(pooled)
 		}
 	}
-	e.record, e.sent = kgo.Record{Value: value, Timestamp: now}, now
+	pooled.record, pooled.sent = kgo.Record{Value: value, Timestamp: now}, now
 	s.stats.sent.Add(1)
-	s.client.Produce(ctx, &e.record, e.done)
+	s.client.Produce(ctx, &pooled.record, pooled.done)
 }
 
 // throttle waits while the run is ahead of its rate. Shorter sleeps than a

@@ -18,16 +18,16 @@ import (
 )
 
 const (
-	// InitialEpoch asks for a new session, and FinalEpoch for none. A request
-	// with either is a full fetch: it lists every partition.
+	// InitialEpoch is the session epoch that asks for a new session.
 	InitialEpoch = 0
-	FinalEpoch   = -1
+	// FinalEpoch asks for no session, and closes the one that the request names.
+	FinalEpoch = -1
 
 	// TopicIDVersion is the first version of Fetch that names topics by id.
 	TopicIDVersion = 13
 )
 
-// IsFull reports whether req is a full fetch, and not an incremental one.
+// IsFull reports whether req is a full fetch, which lists every partition.
 func IsFull(req *kmsg.FetchRequest) bool {
 	return req.SessionEpoch == InitialEpoch || req.SessionEpoch == FinalEpoch
 }

@@ -255,7 +255,7 @@ func TestAHungDiskDelaysNoChangeToAccess(t *testing.T) {
 		b.alterUsers("a:ok", nil, upsert("a", 1, 4096))
 		b.disk = make(chan struct{})
 		defer close(b.disk)
-		go b.Source.opts.Applier.Apply(applier.Change{Roles: make([]metadata.Role, 1)})
+		go b.opts.Applier.Apply(applier.Change{Roles: make([]metadata.Role, 1)})
 		synctest.Wait()
 
 		b.create("deny User:alice * all t").wantAllowed("t", "")

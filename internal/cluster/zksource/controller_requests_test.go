@@ -237,7 +237,7 @@ func TestOnlyAnAnnouncedDeletionDeletesOffsets(t *testing.T) {
 
 func TestTheInitialMetadataIncludesTheRoles(t *testing.T) {
 	inCluster(t, func(c *cluster) {
-		initialized := func(b *broker) bool { return b.Source.opts.Applier.HasInitialMetadata() }
+		initialized := func(b *broker) bool { return b.opts.Applier.HasInitialMetadata() }
 		replica, other := c.newBroker(1).follow(), c.newBroker(3).follow()
 		expect(c, "at first", initialized(other), false)
 		replica.handle(updateMetadata(1, 2, "t"))

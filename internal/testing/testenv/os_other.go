@@ -10,4 +10,4 @@ func dieWithParent() *syscall.SysProcAttr { return nil }
 func userOutput() string { return "/dev/tty" }
 
 // Without /proc a stop cannot be observed, so it counts once it is sent.
-func frozen(int) bool { return true }
+func stopped(int) bool { return true }

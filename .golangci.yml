@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [interop, suites]
+  build-tags: [interop, soak, suites]
 
 linters:
   default: standard
@@ -92,6 +92,7 @@ linters:
             - github.com/klamm-mq/klamm/internal/kafka
             - github.com/klamm-mq/klamm/internal/config
             - github.com/klamm-mq/klamm/internal/sys/vfs
+            - github.com/klamm-mq/klamm/internal/sys/wake
             - github.com/klamm-mq/klamm/logstore
         cluster:
           list-mode: lax

@@ -6,22 +6,13 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 // healthCheckInterval is how often the log directories are checked.
 const healthCheckInterval = 2 * time.Second
-
-// signal wakes one goroutine. Raising it never blocks.
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
 
 // background is a Store's goroutines.
 type background struct {
@@ -30,7 +21,7 @@ type background struct {
 
 	spawnMu sync.RWMutex
 	running sync.WaitGroup
-	timers  []signal // of the periodic jobs; guarded by spawnMu
+	timers  []wake.Signal // of the periodic jobs; guarded by spawnMu
 }
 
 // spawn runs a job that stop will wait for, unless stop has been called.
@@ -51,33 +42,18 @@ func (b *background) stop() {
 	b.running.Wait()
 }
 
-// await waits for a signal, which may be nil, or a time. It returns false once
-// ctx has ended.
-func await(ctx context.Context, wake signal, limit time.Duration) bool {
-	var expired <-chan time.Time
-	if limit != config.Forever {
-		expired = time.After(limit)
-	}
-	select {
-	case <-ctx.Done():
-	case <-wake:
-	case <-expired:
-	}
-	return ctx.Err() == nil
-}
-
 // every runs a job periodically. The interval may change while it waits.
 func (b *background) every(interval func() time.Duration, job func()) {
-	wake := make(signal, 1)
+	reschedule := wake.NewSignal()
 	b.spawnMu.Lock()
-	b.timers = append(b.timers, wake)
+	b.timers = append(b.timers, reschedule)
 	b.spawnMu.Unlock()
 	b.spawn(func() {
 		for last := time.Now(); ; {
 			if left := max(interval(), time.Millisecond) - time.Since(last); left <= 0 {
 				job()
 				last = time.Now()
-			} else if !await(b.ctx, wake, left) {
+			} else if !wake.On(b.ctx, reschedule, left) {
 				return
 			}
 		}
@@ -88,8 +64,8 @@ func (b *background) every(interval func() time.Duration, job func()) {
 func (b *background) reschedule() {
 	b.spawnMu.RLock()
 	defer b.spawnMu.RUnlock()
-	for _, wake := range b.timers {
-		wake.raise()
+	for _, reschedule := range b.timers {
+		reschedule.Send()
 	}
 }
 
@@ -100,8 +76,8 @@ func (s *Store) startBackground() {
 	s.spawn(s.deletionLoop)
 	s.spawn(s.reportDirChanges)
 	s.spawn(func() {
-		for await(s.ctx, s.spaceNeeded, config.Forever) {
-			s.deletionsChanged.raise()
+		for wake.On(s.ctx, s.spaceNeeded, config.Forever) {
+			s.deletionsChanged.Send()
 			s.freePreallocated()
 			s.checkRetention()
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
@@ -28,7 +29,7 @@ func (s *Store) scheduleDeletion(d *logDir, path string, delay time.Duration) {
 	s.deletions.mu.Lock()
 	s.deletions.items = append(s.deletions.items, pendingDelete{d, path, time.Now().Add(delay)})
 	s.deletions.mu.Unlock()
-	s.deletionsChanged.raise()
+	s.deletionsChanged.Send()
 }
 
 // deleteSegment renames a segment to .deleted, and queues its removal.
@@ -84,7 +85,7 @@ func (d *logDir) syncDeletes() {
 }
 
 func (s *Store) deletionLoop() {
-	for wait := time.Duration(0); await(s.ctx, s.deletionsChanged, wait); {
+	for wait := time.Duration(0); wake.On(s.ctx, s.deletionsChanged, wait); {
 		var due []pendingDelete
 		due, wait = s.deletions.takeDue()
 		// Until its rename is durable, a half-removed log could come back.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
@@ -189,7 +190,7 @@ func (f *futureLog) complete(ctx context.Context) error {
 		switch {
 		case err == nil || l.generation.Load() != seen.generation || l.repairForRetry(seen, err):
 		case f.to.state() == DirFull || files.OutOfDescriptors(err):
-			await(ctx, nil, healthCheckInterval)
+			wake.After(ctx, healthCheckInterval)
 		default:
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/recovery"
@@ -250,7 +251,7 @@ func (s *Store) loadAll(ctx context.Context, scans []*dirScan) error {
 		workers.Wait()
 		finished()
 	}()
-	for await(loading, nil, progressInterval) {
+	for wake.After(loading, progressInterval) {
 		s.logger.Info("loading logs", "done", s.logsLoaded.Load(), "of", total, "checked_bytes", s.recoveredBytes.Load())
 		s.checkpoint(checkpoint.RecoveryPoint)
 	}

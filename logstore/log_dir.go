@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
@@ -78,7 +79,7 @@ func (d *logDir) ReportError(err error) error {
 	failure := apierr.New(kerr.KafkaStorageError, "log directory %s has failed: %w", d.path, err)
 	if d.failedWith.CompareAndSwap(nil, &failure) {
 		d.store.logger.Error("a log directory has failed: its partitions are offline until the broker restarts", "dir", d.path, "cause", err)
-		d.store.dirsChanged.raise()
+		d.store.dirsChanged.Send()
 	}
 	return d.Failure()
 }
@@ -90,11 +91,11 @@ func (d *logDir) setFull(full bool, details ...any) {
 	logger := d.store.logger.With("dir", d.path)
 	if full {
 		logger.Error("a log directory is full: appends are refused until there is room", details...)
-		d.store.spaceNeeded.raise()
+		d.store.spaceNeeded.Send()
 	} else {
 		logger.Info("a log directory has room again", details...)
 	}
-	d.store.dirsChanged.raise()
+	d.store.dirsChanged.Send()
 }
 
 // reserveSpace asks for disk space to append. It makes a system call only when the
@@ -203,14 +204,14 @@ func (s *Store) OnDirChange(callback func(DirEvent)) {
 	s.mu.Lock()
 	s.onDirChange = callback
 	s.mu.Unlock()
-	s.dirsChanged.raise()
+	s.dirsChanged.Send()
 }
 
 // reportDirChanges calls OnDirChange's callback, and closes the logs of a directory that has failed.
 func (s *Store) reportDirChanges() {
 	reported := make([]DirState, len(s.dirs))
 	closed := make([]bool, len(s.dirs))
-	for await(s.ctx, s.dirsChanged, config.Forever) {
+	for wake.On(s.ctx, s.dirsChanged, config.Forever) {
 		s.mu.RLock()
 		callback := s.onDirChange
 		s.mu.RUnlock()

@@ -105,7 +105,7 @@ func (l *Log) AdvanceLogStartOffset(offset int64) error {
 	}
 	l.advanceStart(offset)
 	if l.DirState() == DirFull {
-		l.store.spaceNeeded.raise()
+		l.store.spaceNeeded.Send()
 	}
 	return nil
 }

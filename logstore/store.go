@@ -21,6 +21,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
@@ -75,7 +76,7 @@ type Store struct {
 	recoveredBytes        atomic.Int64
 	logsFound, logsLoaded atomic.Int64
 
-	dirsChanged, spaceNeeded, deletionsChanged signal
+	dirsChanged, spaceNeeded, deletionsChanged wake.Signal
 
 	background
 	flushes      *flush.Scheduler
@@ -125,9 +126,9 @@ func newStore(ctx context.Context, options Options) *Store {
 		preferredDirs: make(map[TopicPartition]*logDir),
 		moveSlots:     make(chan struct{}, concurrentMoves),
 
-		dirsChanged:      make(signal, 1),
-		spaceNeeded:      make(signal, 1),
-		deletionsChanged: make(signal, 1),
+		dirsChanged:      wake.NewSignal(),
+		spaceNeeded:      wake.NewSignal(),
+		deletionsChanged: wake.NewSignal(),
 	}
 	s.flushes = flush.NewScheduler(s.flushers, s.spawn)
 	s.cleaner.store, s.cleaner.maxMapBytes = s, cmp.Or(options.MaxCleanerBytes, config.Unlimited)
@@ -275,7 +276,7 @@ func (s *Store) Reconfigure() {
 	}
 	s.reschedule()
 	if slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.state() == DirFull }) {
-		s.spaceNeeded.raise() // Someone may have shortened a retention to free space.
+		s.spaceNeeded.Send() // Someone may have shortened a retention to free space.
 	}
 }
 

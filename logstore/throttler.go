@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
 
 // throttler limits the total rate of its callers, in the order of their calls.
@@ -25,7 +27,7 @@ func (t *throttler) wait(ctx context.Context, bytes int) error {
 			turn, bytes = asked, 0
 		}
 		wait := (turn - granted) / rate
-		if wait < shortestPause || !await(ctx, nil, time.Duration(min(wait, longestPause)*float64(time.Second))) {
+		if wait < shortestPause || !wake.After(ctx, time.Duration(min(wait, longestPause)*float64(time.Second))) {
 			return ctx.Err()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
@@ -27,7 +28,7 @@ const (
 type alterPartitionQueue struct {
 	mu     sync.Mutex
 	queued map[*partition]struct{}
-	ready  chan struct{}
+	ready  wake.Signal
 }
 
 type proposal struct {
@@ -42,7 +43,7 @@ func (q *alterPartitionQueue) add(p *partition) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.queued[p] = struct{}{}
-	signal(q.ready)
+	q.ready.Send()
 }
 
 // take empties the queue, and returns the proposals that no role has overtaken.

@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/statelog"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetcher"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
@@ -82,7 +83,7 @@ type Manager struct {
 	ctx      context.Context // ends at Close
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
-	checkNow chan struct{}
+	checkNow wake.Signal
 }
 
 // New returns a Manager that hosts no partition until ApplyRoles gives it one.
@@ -93,8 +94,8 @@ func New(opts Options) *Manager {
 		stateChangeLog:   statelog.Of(opts.Logger),
 		postponed:        make(map[logstore.TopicPartition]metadata.Role),
 		topicIDConflicts: make(map[logstore.TopicPartition]logstore.TopicID),
-		alterPartitions:  alterPartitionQueue{queued: make(map[*partition]struct{}), ready: make(chan struct{}, 1)},
-		checkNow:         make(chan struct{}, 1),
+		alterPartitions:  alterPartitionQueue{queued: make(map[*partition]struct{}), ready: wake.NewSignal()},
+		checkNow:         wake.NewSignal(),
 	}
 	m.alive = func(id int32) bool {
 		_, alive := opts.Cluster.Broker(id)
@@ -156,7 +157,7 @@ func (m *Manager) Reconfigure() {
 
 // BrokerLost tells the Manager that a broker has left the cluster, so that the
 // high watermark and DeleteRecords stop waiting for it.
-func (m *Manager) BrokerLost() { signal(m.checkNow) }
+func (m *Manager) BrokerLost() { m.checkNow.Send() }
 
 // LeaderLog returns the log of a partition that this broker leads.
 func (m *Manager) LeaderLog(id logstore.TopicPartition) (*logstore.Log, error) {
@@ -248,7 +249,7 @@ func (m *Manager) onDirChange(event logstore.DirEvent) {
 	if event.State == logstore.DirFailed {
 		m.dirFailed.Store(true)
 	}
-	signal(m.checkNow)
+	m.checkNow.Send()
 }
 
 // handleLogDirFailure takes the replicas in failed log directories offline.
@@ -261,12 +262,4 @@ func (m *Manager) handleLogDirFailure() {
 		}
 	}
 	m.opts.OnDirFailed()
-}
-
-// signal wakes the reader of a channel of capacity 1, without blocking.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }

@@ -33,12 +33,7 @@ func (s *Server) startReplicas() {
 				c.Resigned(id.Index)
 			}
 		},
-		OnDirFailed: func() {
-			select {
-			case s.dirFailed <- struct{}{}:
-			default: // A report is already due.
-			}
-		},
+		OnDirFailed: s.dirFailed.Send,
 	})
 	s.onStop(s.replicas.Close)
 }

@@ -31,6 +31,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/security/quota"
 	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica"
 	"github.com/klamm-mq/klamm/server/internal/api"
@@ -87,7 +88,7 @@ type Server struct {
 
 	// serving is closed when clients no longer wait for the initial metadata.
 	serving   chan struct{}
-	dirFailed chan struct{}
+	dirFailed wake.Signal
 
 	// closers undo start-up, last first.
 	closers []func() error
@@ -117,7 +118,7 @@ func (env Environment) Start(ctx context.Context, opts Options) (*Server, error)
 		env:       env,
 		metadata:  metadata.NewCache(),
 		serving:   make(chan struct{}),
-		dirFailed: make(chan struct{}, 1),
+		dirFailed: wake.NewSignal(),
 		failure:   make(chan error, 1),
 	}
 	s.web.Metadata = s.metadata

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
 
 // A sender is one run of the producer.
@@ -127,11 +128,7 @@ func (s *sender) throttle(ctx, sendCtx context.Context, secondsAhead float64) {
 	if secondsAhead < 1e-3 {
 		return
 	}
-	select {
-	case <-time.After(time.Duration(min(secondsAhead, 1e9) * float64(time.Second))):
-	case <-ctx.Done():
-	case <-sendCtx.Done():
-	}
+	wake.On(ctx, sendCtx.Done(), time.Duration(min(secondsAhead, 1e9)*float64(time.Second)))
 }
 
 // endTransaction commits, or aborts if a record has failed.

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -60,7 +61,7 @@ func (c *Controller) Run(ctx context.Context, session znode.Session) {
 			reported = err.Error()
 			c.options.Logger.Error("cannot act as controller; will try again", "error", err)
 		}
-		sleep(ctx, retryDelay)
+		wake.After(ctx, retryDelay)
 	}
 }
 
@@ -68,16 +69,9 @@ func (c *Controller) Run(ctx context.Context, session znode.Session) {
 // After a session ends, it waits for ctx to be cancelled too.
 func isShutdown(ctx context.Context, err error) bool {
 	if errors.Is(err, znode.ErrSessionEnded) {
-		sleep(ctx, retryDelay)
+		wake.After(ctx, retryDelay)
 	}
 	return ctx.Err() != nil
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }
 
 // runOnce serves one term, or waits for another broker's to end.

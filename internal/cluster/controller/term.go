@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
 	"github.com/klamm-mq/klamm/internal/cluster/statelog"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -73,7 +74,7 @@ func newTerm(c *Controller, session znode.Session, won electedEpoch, ended <-cha
 		progress:   make(chan struct{}),
 		ended:      ended,
 	}
-	t.changes.wake = make(chan struct{}, 1)
+	t.changes.wake = wake.NewSignal()
 	t.state = core.New(core.Options{
 		Epoch:           won.epoch,
 		DeletionEnabled: c.settings().DeleteTopicEnable,
@@ -154,7 +155,7 @@ func (t *term) handle(ctx context.Context, e event) error {
 			break
 		}
 		t.log.Warn("reloading the controller's state from ZooKeeper", "reason", err)
-		sleep(ctx, time.Duration(attempt-1)*retryDelay/4)
+		wake.After(ctx, time.Duration(attempt-1)*retryDelay/4)
 		if err = t.apply(ctx, t.load); err == nil {
 			err = t.apply(ctx, e)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -34,7 +35,7 @@ const (
 // changeSet collects what watches report until the event loop takes it. Repeats
 // merge, so it is bounded by the number of topics. Its lock is a leaf.
 type changeSet struct {
-	wake chan struct{}
+	wake wake.Signal
 
 	mu      sync.Mutex
 	pending change
@@ -45,7 +46,7 @@ func (cs *changeSet) add(what change) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	cs.pending |= what
-	cs.signal()
+	cs.wake.Send()
 }
 
 func (cs *changeSet) addTopics(names ...string) {
@@ -56,14 +57,7 @@ func (cs *changeSet) addTopics(names ...string) {
 			cs.topics = map[string]bool{}
 		}
 		cs.topics[name] = true
-		cs.signal()
-	}
-}
-
-func (cs *changeSet) signal() {
-	select {
-	case cs.wake <- struct{}{}:
-	default:
+		cs.wake.Send()
 	}
 }
 

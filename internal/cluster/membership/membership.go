@@ -21,6 +21,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -258,10 +259,7 @@ func (m *Member) UntilSilent(ctx context.Context, timeout time.Duration) (_ cont
 				cancel(err)
 			}
 			cancelPing()
-			select {
-			case <-time.After(pingInterval):
-			case <-ctx.Done():
-			}
+			wake.After(ctx, pingInterval)
 		}
 	})
 	return ctx, func() {

@@ -75,7 +75,7 @@ func (s *Source) submit(conn controllerConn, epochs applier.Epochs, change appli
 	}
 	if epochs != s.epochs {
 		s.unverified.Store(snapshot)
-		signal(s.epochsChanged)
+		s.epochsChanged.Send()
 	}
 	s.conn, s.epochs = conn, epochs
 	s.cancelNewReplicas(change.Stops)

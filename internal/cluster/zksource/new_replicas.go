@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/applier"
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -57,7 +58,7 @@ func (s *Source) queueNewReplicas(roles []metadata.Role) *newReplicas {
 	}
 	queued := &newReplicas{roles: roles, done: make(chan struct{})}
 	s.newReplicas = append(s.newReplicas, queued)
-	signal(s.replicasQueued)
+	s.replicasQueued.Send()
 	return queued
 }
 
@@ -84,11 +85,7 @@ func (s *Source) awaitNewReplicas(ctx context.Context, result outcome) {
 	if result.queued == nil {
 		return
 	}
-	select {
-	case <-result.queued.done:
-	case <-time.After(newReplicasTimeout):
-	case <-ctx.Done():
-	}
+	wake.On(ctx, result.queued.done, newReplicasTimeout)
 	// If the logs are being created, this waits for the outcome.
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -25,6 +25,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/security/acl"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -53,8 +54,8 @@ type Source struct {
 	configs configWatcher
 	acls    aclWatcher
 
-	// Each of these has room for one signal to a goroutine of Run.
-	replicasQueued, epochsChanged chan struct{}
+	// Each of these wakes a goroutine of Run.
+	replicasQueued, epochsChanged wake.Signal
 	// unverified is the snapshot from before the epochs last changed.
 	unverified atomic.Pointer[metadata.Snapshot]
 
@@ -67,7 +68,7 @@ type Source struct {
 
 // New returns a Source that has read nothing yet.
 func New(opts Options) *Source {
-	s := &Source{opts: opts, replicasQueued: make(chan struct{}, 1), epochsChanged: make(chan struct{}, 1)}
+	s := &Source{opts: opts, replicasQueued: wake.NewSignal(), epochsChanged: wake.NewSignal()}
 	s.configs = configWatcher{Options: opts, applied: map[string]znode.Stat{}}
 	s.configs.watcher = watcher{parents: []string{znode.ConfigChangesPath}, apply: s.configs.read, lock: semaphore.NewWeighted(1)}
 	s.acls = aclWatcher{Options: opts, applied: map[acl.Pattern]bool{}}
@@ -127,13 +128,5 @@ func (s *Source) repeat(ctx context.Context, session znode.Session, signals <-ch
 			failures = 0
 		case <-ctx.Done():
 		}
-	}
-}
-
-// signal wakes the reader of a channel of capacity 1, if it is not due to wake.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
 	}
 }

@@ -4,6 +4,8 @@ package backoff
 import (
 	"context"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
 
 // Exponential is a delay that doubles with each failure, from First up to Max.
@@ -17,13 +19,8 @@ func (e Exponential) Delay(earlierFailures int) time.Duration {
 	return e.First << earlierFailures
 }
 
-// Wait sleeps for the delay, or until wake is ready, which may be nil. It
+// Wait sleeps for the delay, or until ch is ready, which may be nil. It
 // reports whether ctx is still live.
-func (e Exponential) Wait(ctx context.Context, earlierFailures int, wake <-chan struct{}) bool {
-	select {
-	case <-time.After(e.Delay(earlierFailures)):
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
+func (e Exponential) Wait(ctx context.Context, earlierFailures int, ch <-chan struct{}) bool {
+	return wake.On(ctx, ch, e.Delay(earlierFailures))
 }

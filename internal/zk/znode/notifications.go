@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
 
 // Kafka announces a change to settings or ACLs with a sequential node, which
@@ -23,10 +25,10 @@ func OnChildChange(ctx context.Context, s Session, parents []string, step func(c
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	changed := make(chan struct{}, 1)
+	changed := wake.NewSignal()
 	watchAndStep := func() error {
 		for ; len(parents) > 0; parents = parents[1:] {
-			if err := s.Watch(ctx, parents[0], WatchChildren, signalFunc(changed)); err != nil {
+			if err := s.Watch(ctx, parents[0], WatchChildren, changed.Send); err != nil {
 				return err
 			}
 		}
@@ -47,15 +49,6 @@ func OnChildChange(ctx context.Context, s Session, parents []string, step func(c
 			return
 		case <-s.Done():
 			return
-		}
-	}
-}
-
-func signalFunc(changed chan<- struct{}) func() {
-	return func() {
-		select {
-		case changed <- struct{}{}:
-		default:
 		}
 	}
 }

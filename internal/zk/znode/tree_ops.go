@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
 
 // concurrentReads is enough to hide the round trip to ZooKeeper.
@@ -74,8 +76,8 @@ func readEach[T any](ctx context.Context, paths []string, read func(context.Cont
 // WatchChan watches path until ctx or the session ends. The channel buffers one
 // signal, so changes in quick succession are merged.
 func WatchChan(ctx context.Context, s Session, path string, kind WatchKind) (<-chan struct{}, error) {
-	changed := make(chan struct{}, 1)
-	return changed, s.Watch(ctx, path, kind, signalFunc(changed))
+	changed := wake.NewSignal()
+	return changed, s.Watch(ctx, path, kind, changed.Send)
 }
 
 // EnsurePath creates whichever of paths and their ancestors are missing, with

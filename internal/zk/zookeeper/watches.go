@@ -13,6 +13,7 @@ import (
 	"github.com/go-zookeeper/zk"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/internal/watch"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
@@ -32,7 +33,7 @@ const (
 type watches struct {
 	session  *session
 	watchers watch.Table
-	wake     chan struct{}
+	wake     wake.Signal
 
 	mu sync.Mutex
 	// registered has the server's watches, shared by all watchers of a path.
@@ -52,7 +53,7 @@ type serverWatch struct {
 func newWatches(s *session) *watches {
 	return &watches{
 		session:    s,
-		wake:       make(chan struct{}, 1),
+		wake:       wake.NewSignal(),
 		registered: make(map[watch.Key]*serverWatch),
 		stale:      make(map[watch.Key]struct{}),
 		absent:     make(map[string]map[watch.Key]struct{}),
@@ -207,10 +208,7 @@ func (w *watches) markStale(triggered []watch.Key, keys ...watch.Key) {
 	for _, key := range keys {
 		w.stale[key] = struct{}{}
 	}
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	w.wake.Send()
 }
 
 func (w *watches) takeStale() []watch.Key {

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 )
 
@@ -47,7 +48,7 @@ type Scheduler struct {
 
 	spawn    func(job func()) bool
 	flushers iter.Seq[*Flusher]
-	due      [urgencies]chan struct{}
+	due      [urgencies]wake.Signal
 }
 
 // NewScheduler returns a Scheduler for the Flushers of the open logs. Spawn
@@ -55,21 +56,14 @@ type Scheduler struct {
 func NewScheduler(flushers iter.Seq[*Flusher], spawn func(job func()) bool) *Scheduler {
 	return &Scheduler{
 		Eager: rate.NewLimiter(eagerPerSecond, EagerBurst), spawn: spawn, flushers: flushers,
-		due: [urgencies]chan struct{}{nextTick: make(chan struct{}, 1), whenIdle: make(chan struct{}, 1)},
+		due: [urgencies]wake.Signal{nextTick: wake.NewSignal(), whenIdle: wake.NewSignal()},
 	}
 }
 
 // LogAdded follows the opening of a log, whose work the loops could not see before.
 func (s *Scheduler) LogAdded() {
-	s.wake(nextTick)
-	s.wake(whenIdle)
-}
-
-func (s *Scheduler) wake(when urgency) {
-	select {
-	case s.due[when] <- struct{}{}:
-	default:
-	}
+	s.due[nextTick].Send()
+	s.due[whenIdle].Send()
 }
 
 // await waits for work, and then for more to gather. It returns false once ctx has ended.
@@ -78,11 +72,7 @@ func (s *Scheduler) await(ctx context.Context, when urgency, delay func() time.D
 	case <-ctx.Done():
 	case <-s.due[when]:
 	}
-	select {
-	case <-ctx.Done():
-	case <-time.After(max(min(delay(), Delay), time.Millisecond)):
-	}
-	return ctx.Err() == nil
+	return wake.After(ctx, max(min(delay(), Delay), time.Millisecond))
 }
 
 // RunTicks does the delayed work that waits for no fsync, until ctx ends. The
@@ -139,7 +129,7 @@ func (f *Flusher) scheduleLocked(when urgency, work Work) {
 	case when == immediately && !f.running:
 		f.running = f.scheduler.spawn(f.run)
 	case when != immediately && f.pending[when] == 0:
-		f.scheduler.wake(when)
+		f.scheduler.due[when].Send()
 	}
 	f.pending[when] |= work
 }

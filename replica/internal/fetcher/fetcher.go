@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
@@ -37,7 +38,7 @@ type fetcher struct {
 	leader   int32
 	assigned int // its partitions; belongs to the Manager's caller
 	cancel   context.CancelFunc
-	wake     chan struct{}
+	wake     wake.Signal
 	// lastError is that of the latest fetch as a whole.
 	lastError atomic.Pointer[error]
 
@@ -63,7 +64,7 @@ func (m *Manager) startFetcher(leader int32) *fetcher {
 	ctx, cancel := context.WithCancel(context.Background())
 	f := &fetcher{
 		m: m, leader: leader, cancel: cancel, conn: newConnection(ctx),
-		wake:       make(chan struct{}, 1),
+		wake:       wake.NewSignal(),
 		pending:    make(map[logstore.TopicPartition]*Partition),
 		partitions: make(map[logstore.TopicPartition]*Partition),
 		delayed:    make(map[*Partition]time.Time),
@@ -78,10 +79,7 @@ func (f *fetcher) add(p *Partition) {
 	defer f.mu.Unlock()
 	f.pending[p.id] = p
 	f.assigned++
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
+	f.wake.Send()
 	// An interrupt closes the connection, and the next fetch is a full one. So
 	// partitions that are added together share one, after the last of them.
 	switch delay, interrupt := InterruptAfter+scanInterval(f.assigned), f.interrupt; {
@@ -141,11 +139,7 @@ func (f *fetcher) fetchOnce(ctx context.Context) error {
 	wait = f.resumeDelayed(wait)
 	if len(f.delayed) == len(f.partitions) {
 		f.disableInterrupt()
-		select {
-		case <-ctx.Done():
-		case <-f.wake:
-		case <-time.After(max(wait, time.Millisecond)):
-		}
+		wake.On(ctx, f.wake, max(wait, time.Millisecond))
 		return nil
 	}
 

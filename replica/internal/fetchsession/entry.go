@@ -132,7 +132,7 @@ func (w *Watchers) Notify(change Change) {
 			s.mu.Unlock()
 		}
 		if change&s.wakesOn != 0 {
-			s.signal()
+			s.wake.Send()
 		}
 	}
 }

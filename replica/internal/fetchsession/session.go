@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
 
@@ -51,7 +52,7 @@ type Session struct {
 	// wakesOn is the changes that wake a delayed fetch. Others are reported
 	// with the next response.
 	wakesOn Change
-	wake    chan struct{}
+	wake    wake.Signal
 
 	// These belong to the request that has the session open.
 	entries     map[Key]*Entry
@@ -76,7 +77,7 @@ func newSession(req *kmsg.FetchRequest, fetchFromFollower bool) *Session {
 		ReplicaID:    req.ReplicaID,
 		UsesTopicIDs: req.Version >= TopicIDVersion,
 		wakesOn:      HighWatermarkAdvanced | LogStartAdvanced | StateChanged,
-		wake:         make(chan struct{}, 1),
+		wake:         wake.NewSignal(),
 		entries:      make(map[Key]*Entry),
 		open:         true,
 	}
@@ -214,13 +215,6 @@ func (s *Session) Respond(full bool, include func(*Entry, *Read)) {
 // Wake receives when a delayed fetch should read again, or has been evicted.
 func (s *Session) Wake() <-chan struct{} { return s.wake }
 
-func (s *Session) signal() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
 // Release ends a request's use of the session.
 func (s *Session) Release() {
 	// The next request reuses the memory of a small one.
@@ -246,7 +240,7 @@ func (s *Session) evict() {
 	open := s.open
 	s.mu.Unlock()
 	if open {
-		s.signal() // Release cleans up
+		s.wake.Send() // Release cleans up
 	} else {
 		s.unwatchAll()
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/security/auth"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/server/internal/transport"
 )
 
@@ -58,8 +59,5 @@ func (h *Handler) acceptTLS(ctx context.Context, conn *transport.Conn, socket ne
 // delayFailedAuthentication slows down a client that guesses passwords, or
 // retries in a tight loop.
 func (h *Handler) delayFailedAuthentication(ctx context.Context) {
-	select {
-	case <-time.After(h.Settings.Broker().FailedAuthenticationDelay):
-	case <-ctx.Done():
-	}
+	wake.After(ctx, h.Settings.Broker().FailedAuthenticationDelay)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
 
 // disconnectCheckInterval is how often parked requests are checked for a client
@@ -56,7 +58,7 @@ func (c *Conn) waitWhileMuted() error {
 		return err
 	}
 	// A disconnect does not end the wait: with acks=0, unread requests may remain.
-	if !sleep(c.ctx, duration) {
+	if !wake.After(c.ctx, duration) {
 		return context.Cause(c.ctx)
 	}
 	return outcome
@@ -65,21 +67,11 @@ func (c *Conn) waitWhileMuted() error {
 // closeDisconnected ends the parked requests of clients that have disconnected.
 // Nobody reads those sockets, so nothing else would notice.
 func (s *Server) closeDisconnected() {
-	for sleep(s.ctx, disconnectCheckInterval) {
+	for wake.After(s.ctx, disconnectCheckInterval) {
 		for _, c := range s.connsWhere(func(c *Conn) bool { return c.parked.elapsed(s) >= disconnectCheckInterval }) {
 			if peerClosed(c.raw) {
 				c.abort(errDisconnected)
 			}
 		}
-	}
-}
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/sys/lograte"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
 
 // Handler serves one frame, given without its length prefix and valid only
@@ -114,7 +115,7 @@ func (s *Server) Serve(name string, listener net.Listener, prepare func(net.Conn
 				return
 			default:
 				s.opts.Logger.Error("cannot accept a connection", "listener", name, "error", err)
-				sleep(s.ctx, acceptBackoff)
+				wake.After(s.ctx, acceptBackoff)
 			}
 		}
 	})
@@ -135,7 +136,7 @@ func (s *Server) StopAccepting(ctx context.Context) {
 		s.mu.Lock()
 		left := firstRequestGrace - time.Since(s.lastAccepted)
 		s.mu.Unlock()
-		if left <= 0 || !sleep(ctx, left) {
+		if left <= 0 || !wake.After(ctx, left) {
 			return
 		}
 	}

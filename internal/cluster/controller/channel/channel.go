@@ -17,6 +17,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/protocol"
 )
@@ -34,7 +35,7 @@ type channel struct {
 	brokerEpoch int64
 	log         *slog.Logger
 	cancel      context.CancelFunc
-	wake        chan struct{}
+	wake        wake.Signal
 	// conn belongs to run.
 	conn *protocol.Conn
 
@@ -57,7 +58,7 @@ func newChannel(options *Options, b core.Broker) *channel {
 		brokerID:    b.ID,
 		brokerEpoch: b.Epoch,
 		log:         options.Logger.With("to_broker", b.ID),
-		wake:        make(chan struct{}, 1),
+		wake:        wake.NewSignal(),
 		failing:     make(chan struct{}),
 	}
 }
@@ -77,10 +78,7 @@ func (c *channel) enqueue(fill func(*batch)) {
 	}
 	fill(c.waiting)
 	c.mu.Unlock()
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	c.wake.Send()
 }
 
 func (c *channel) pending() pendingBatch {

@@ -81,7 +81,7 @@ func TestSliceIsSentWithoutCopyingAndAShortSendFails(t *testing.T) {
 
 func TestSecondStoreInOneProcessIsLockedOut(t *testing.T) {
 	if runtime.GOOS != "linux" {
-		t.Skip("only Linux has locks that belong to a descriptor")
+		t.Skip("needs Linux, for locks that belong to a descriptor")
 	}
 	r := diskFixture(t).open()
 	_, err := r.openOnly()

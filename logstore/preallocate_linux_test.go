@@ -41,7 +41,7 @@ func TestPreallocatedBlocksAreFreedWithoutChangingSizeOrAge(t *testing.T) {
 			var volume unix.Statfs_t
 			r.must(unix.Statfs(path, &volume))
 			if volume.Type != unix.EXT4_SUPER_MAGIC || !l.logDir.Load().ampleSpace.Load() {
-				t.Skip("only ext4 with ample space preallocates")
+				t.Skip("needs Linux with ext4 and ample space, since nothing else preallocates")
 			}
 			written := time.Now().Add(-time.Hour)
 			r.must(os.Chtimes(path, written, written))

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
 	"github.com/klamm-mq/klamm/logstore/internal/recovery"
@@ -13,18 +14,10 @@ import (
 )
 
 // Producers returns the log's producer state, sorted by producer id.
-func (l *Log) Producers() []ProducerState {
+func (l *Log) Producers() []logfile.ProducerEntry {
 	l.writeMu.Lock()
-	entries := l.producers.Entries()
-	l.writeMu.Unlock()
-	states := make([]ProducerState, len(entries))
-	for i, e := range entries {
-		states[i] = ProducerState{
-			ProducerID: e.ProducerID, ProducerEpoch: e.Epoch, LastSequence: e.LastSequence,
-			LastTimestamp: e.Timestamp, CoordinatorEpoch: e.CoordinatorEpoch, TxnStartOffset: e.TxnFirstOffset,
-		}
-	}
-	return states
+	defer l.writeMu.Unlock()
+	return l.producers.Entries()
 }
 
 // BeginVerification says whether the coordinator must be asked before the

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
@@ -60,7 +61,7 @@ func TestSequencesAndEpochs(t *testing.T) {
 		r.wantRejected(l, idempotent(1, 2, 1, "zombie=1"), kerr.InvalidProducerEpoch)
 		r.wantRejected(l, idempotent(1, 4, 1, "new epoch=must start at 0"), kerr.OutOfOrderSequenceNumber)
 		r.commit(l, idempotent(1, 3, 1, "b=1"), idempotent(1, 4, 0, "c=1"))
-		r.equal("producers", l.Producers(), []ProducerState{{1, 4, 0, time.Now().UnixMilli(), -1, -1}})
+		r.equal("producers", l.Producers(), []logfile.ProducerEntry{{ProducerID: 1, Epoch: 4, LastOffset: l.Offsets().End - 1, Timestamp: time.Now().UnixMilli(), CoordinatorEpoch: -1, TxnFirstOffset: -1}})
 	})
 }
 

@@ -29,7 +29,7 @@ func TestAReadOfOldDataLeavesNoGapBeforeItsEnd(t *testing.T) {
 	r.must(unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
 	var pages unix.Cachestat_t
 	if unix.Cachestat(uint(file.Fd()), new(unix.CachestatRange), &pages, 0) != nil || pages.Cache > 0 {
-		t.Skip("this system does not show an empty page cache")
+		t.Skip("needs Linux 6.5 and a disk, to see that the page cache is empty")
 	}
 
 	slice, err := l.Read(ReadOptions{MaxBytes: 2 << 20})

@@ -104,17 +104,6 @@ type EpochEndOffset struct {
 // TimestampAndOffset is a record found by its timestamp. LeaderEpoch is -1 if unknown.
 type TimestampAndOffset = segment.TimestampAndOffset
 
-// ProducerState is what DescribeProducers reports of a producer. An unknown
-// value is -1, as is TxnStartOffset while no transaction is open.
-type ProducerState struct {
-	ProducerID       int64
-	ProducerEpoch    int16
-	LastSequence     int32
-	LastTimestamp    int64
-	CoordinatorEpoch int32
-	TxnStartOffset   int64
-}
-
 // DirState is the health of a log directory.
 type DirState int32
 

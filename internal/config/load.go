@@ -30,6 +30,11 @@ type Sources struct {
 // Warning is a one-line message about a problem that does not stop the broker.
 type Warning string
 
+const unsupported = "refused, because Klamm does not support"
+
+// Unsupported reports whether a setting was ignored because Klamm lacks its feature.
+func (w Warning) Unsupported() bool { return strings.Contains(string(w), unsupported) }
+
 // Static is a broker's start-up settings, checked and immutable.
 type Static struct {
 	layers []layer

@@ -99,7 +99,7 @@ func (s *setting) parse(text string) (string, error) {
 		return "", errors.New("must be " + s.allowed())
 	}
 	if s.support == supportRefused && value != s.defaultValue && value != "" {
-		return "", fmt.Errorf("refused, because Klamm does not support %s", s.feature)
+		return "", fmt.Errorf("%s %s", unsupported, s.feature)
 	}
 	return value, nil
 }

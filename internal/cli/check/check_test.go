@@ -238,7 +238,7 @@ func TestAHealthyBrokerCanBeSwapped(t *testing.T) {
 
 func TestARunningBrokerIsNoticedByItsLock(t *testing.T) {
 	if runtime.GOOS != "linux" {
-		t.Skip("elsewhere a process cannot see its own lock")
+		t.Skip("needs Linux: elsewhere a process cannot see its own lock")
 	}
 	s := healthy()
 	s.locked = true

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/cluster/membership"
@@ -152,7 +151,7 @@ func (c *checker) addConfigWarnings(path string, warnings []config.Warning) {
 // server.properties, such as tiered storage, is a blocker: the broker would start, but
 // ignore it.
 func severityOf(warning config.Warning) Severity {
-	if strings.Contains(string(warning), "refused, because") {
+	if warning.Unsupported() {
 		return Blocker
 	}
 	return Warning

@@ -125,18 +125,3 @@ func TopicsSet(partitions []topic.Partition) kadm.TopicsSet {
 	}
 	return set
 }
-
-// JSONPartition names a partition in JSON.
-type JSONPartition struct {
-	Topic string `json:"topic"`
-	Index int32  `json:"partition"`
-}
-
-// JSONPartitions returns partitions for JSON.
-func JSONPartitions(partitions []topic.Partition) []JSONPartition {
-	named := make([]JSONPartition, len(partitions))
-	for i, tp := range partitions {
-		named[i] = JSONPartition(tp)
-	}
-	return named
-}

@@ -71,7 +71,7 @@ func (t *tool) deleteOffsets(ctx context.Context, s *clientcmd.Session, cluster 
 	if len(rows) > 0 {
 		s.Table([]clientcmd.Column{{Title: "TOPIC", Width: 30}, {Title: "PARTITION", Width: 15}, {Title: "STATUS", Width: 15}}, rows)
 	}
-	s.PrintJSON(map[string][]clientcmd.JSONPartition{"deleted": clientcmd.JSONPartitions(deleted)})
+	s.PrintJSON(map[string][]topic.Partition{"deleted": clientcmd.NonNil(deleted)})
 	if err != nil {
 		return fmt.Errorf("cannot delete the offsets of group %q for %s: %w", group, clientcmd.JoinFirstFew(kept), err)
 	}

@@ -28,16 +28,16 @@ type description struct {
 }
 
 type member struct {
-	ID         string                    `json:"consumer_id"`
-	InstanceID *string                   `json:"group_instance_id"`
-	Host       string                    `json:"host"`
-	ClientID   string                    `json:"client_id"`
-	Assignment []clientcmd.JSONPartition `json:"assignment"`
+	ID         string            `json:"consumer_id"`
+	InstanceID *string           `json:"group_instance_id"`
+	Host       string            `json:"host"`
+	ClientID   string            `json:"client_id"`
+	Assignment []topic.Partition `json:"assignment"`
 	assigned   kadm.TopicsSet
 }
 
 type offsetRow struct {
-	clientcmd.JSONPartition
+	topic.Partition
 	Current    *int64 `json:"current_offset"`
 	End        *int64 `json:"log_end_offset"`
 	Lag        *int64 `json:"lag"`
@@ -95,7 +95,7 @@ func newDescription(g kadm.DescribedGroup) description {
 			}
 		}
 		slices.SortFunc(assigned, topic.Partition.Compare)
-		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientHost, m.ClientID, clientcmd.JSONPartitions(assigned), clientcmd.TopicsSet(assigned)})
+		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientHost, m.ClientID, clientcmd.NonNil(assigned), clientcmd.TopicsSet(assigned)})
 	}
 	slices.SortFunc(d.Members, func(a, b member) int { return cmp.Compare(a.ID, b.ID) })
 	return d
@@ -130,7 +130,7 @@ func (d *description) addOffsets(ctx context.Context, s *clientcmd.Session, clus
 	ends, err := s.ListOffsets(ctx, withLeader, clientcmd.Latest)
 	d.Offsets = []offsetRow{}
 	for _, tp := range clientcmd.SortedPartitions(owners) {
-		row := offsetRow{JSONPartition: clientcmd.JSONPartition(tp), ConsumerID: owners[tp]}
+		row := offsetRow{Partition: tp, ConsumerID: owners[tp]}
 		if offset, ok := committed[tp]; ok {
 			row.Current = &offset
 		}

@@ -66,7 +66,7 @@ func (t *tool) prepareReset(out *clientcmd.Output) (err error) {
 
 type resetRow struct {
 	Group string `json:"group"`
-	clientcmd.JSONPartition
+	topic.Partition
 	Offset int64 `json:"new_offset"`
 }
 
@@ -103,7 +103,7 @@ func (t *tool) resetOffsets(ctx context.Context, s *clientcmd.Session) error {
 			}
 		}
 		for _, tp := range clientcmd.SortedPartitions(plans[g.Group]) {
-			rows = append(rows, resetRow{g.Group, clientcmd.JSONPartition(tp), plans[g.Group][tp]})
+			rows = append(rows, resetRow{g.Group, tp, plans[g.Group][tp]})
 		}
 	}
 	t.printReset(s.Output, rows)

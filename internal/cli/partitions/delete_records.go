@@ -22,7 +22,7 @@ type deleteRecords struct {
 }
 
 type lowWatermarkRow struct {
-	clientcmd.JSONPartition
+	topic.Partition
 	LowWatermark int64 `json:"low_watermark"`
 }
 
@@ -116,7 +116,7 @@ func (d *deleteRecords) run(ctx context.Context, s *clientcmd.Session, cluster *
 			s.Printf("Records delete operation completed:\n")
 		}
 		s.Printf("partition: %s\tlow_watermark: %d\n", tp, r.LowWatermark)
-		rows = append(rows, lowWatermarkRow{clientcmd.JSONPartition(tp), r.LowWatermark})
+		rows = append(rows, lowWatermarkRow{tp, r.LowWatermark})
 	}
 	s.PrintJSON(map[string][]lowWatermarkRow{"partitions": rows})
 	return errors.Join(errs...)

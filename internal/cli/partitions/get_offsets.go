@@ -36,7 +36,7 @@ type partitionFilter struct {
 }
 
 type offsetRow struct {
-	clientcmd.JSONPartition
+	topic.Partition
 	Offset int64 `json:"offset"`
 }
 
@@ -128,7 +128,7 @@ func (o *getOffsets) run(ctx context.Context, s *clientcmd.Session, cluster *cli
 	for _, tp := range clientcmd.SortedPartitions(found) {
 		if found[tp] >= 0 {
 			s.Printf("%s:%d:%d\n", tp.Topic, tp.Index, found[tp])
-			rows = append(rows, offsetRow{clientcmd.JSONPartition(tp), found[tp]})
+			rows = append(rows, offsetRow{tp, found[tp]})
 		}
 	}
 	s.PrintJSON(map[string][]offsetRow{"offsets": rows})

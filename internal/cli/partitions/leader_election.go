@@ -114,7 +114,7 @@ func (e *election) run(ctx context.Context, s *clientcmd.Session, cluster *clien
 	if len(unchanged) > 0 {
 		s.Printf("Valid replica already elected for partitions %s\n", clientcmd.JoinWith(unchanged, ", "))
 	}
-	s.PrintJSON(map[string][]clientcmd.JSONPartition{"elected": clientcmd.JSONPartitions(elected), "unchanged": clientcmd.JSONPartitions(unchanged)})
+	s.PrintJSON(map[string][]topic.Partition{"elected": clientcmd.NonNil(elected), "unchanged": clientcmd.NonNil(unchanged)})
 	return errors.Join(errs...)
 }
 

@@ -14,8 +14,8 @@ import (
 )
 
 type executeResult struct {
-	Rollback planFile                  `json:"rollback"`
-	Started  []clientcmd.JSONPartition `json:"started"`
+	Rollback planFile          `json:"rollback"`
+	Started  []topic.Partition `json:"started"`
 	// Status is how the moves ended, with --wait.
 	Status *status `json:"status,omitempty"`
 }
@@ -28,7 +28,7 @@ func (t *tool) execute(ctx context.Context, s *clientcmd.Session) error {
 	if err := t.validatePlan(before); err != nil {
 		return err
 	}
-	report := executeResult{Rollback: before.replicas.file(), Started: []clientcmd.JSONPartition{}}
+	report := executeResult{Rollback: before.replicas.file(), Started: []topic.Partition{}}
 	// The rollback plan is printed even after an error, when it is needed most.
 	defer func() { s.PrintJSON(report) }()
 	s.Printf("Current partition replica assignment\n\n%s\n\n", clientcmd.Marshal(report.Rollback))
@@ -87,7 +87,7 @@ func (t *tool) validatePlan(now *clusterState) error {
 
 func (t *tool) start(ctx context.Context, s *clientcmd.Session, report *executeResult) error {
 	started, err := alterReassignments(ctx, s, t.plan.replicas)
-	report.Started = clientcmd.JSONPartitions(started)
+	report.Started = clientcmd.NonNil(started)
 	if len(started) > 0 {
 		s.Printf("Successfully started partition reassignment%s for %s\n", clientcmd.Plural(started), clientcmd.Join(started))
 	}
@@ -134,7 +134,7 @@ func (t *tool) cancel(ctx context.Context, s *clientcmd.Session) error {
 		}
 	}
 	cancelled, err := alterReassignments(ctx, s, active)
-	defer s.PrintJSON(map[string][]clientcmd.JSONPartition{"cancelled": clientcmd.JSONPartitions(cancelled)})
+	defer s.PrintJSON(map[string][]topic.Partition{"cancelled": clientcmd.NonNil(cancelled)})
 	if len(cancelled) > 0 {
 		s.AwaitPropagation(ctx, active.topics(), func(c *clientcmd.Cluster) bool {
 			return !slices.ContainsFunc(cancelled, func(tp topic.Partition) bool {

@@ -105,7 +105,7 @@ type planFile struct {
 }
 
 type planFileEntry struct {
-	clientcmd.JSONPartition
+	topic.Partition
 	Replicas []int32  `json:"replicas"`
 	LogDirs  []string `json:"log_dirs"`
 }
@@ -113,7 +113,7 @@ type planFileEntry struct {
 func (a assignment) file() planFile {
 	file := planFile{Version: 1}
 	for _, tp := range clientcmd.SortedPartitions(a) {
-		file.Partitions = append(file.Partitions, planFileEntry{clientcmd.JSONPartition(tp), a[tp], slices.Repeat([]string{anyDir}, len(a[tp]))})
+		file.Partitions = append(file.Partitions, planFileEntry{tp, a[tp], slices.Repeat([]string{anyDir}, len(a[tp]))})
 	}
 	return file
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // noThrottle is the value of a throttle flag that was not given.
@@ -85,7 +86,7 @@ func list(ctx context.Context, s *clientcmd.Session) error {
 		s.Printf("Current partition reassignments:\n")
 	}
 	type row struct {
-		clientcmd.JSONPartition
+		topic.Partition
 		Replicas []int32 `json:"replicas"`
 		Adding   []int32 `json:"adding_replicas"`
 		Removing []int32 `json:"removing_replicas"`
@@ -101,7 +102,7 @@ func list(ctx context.Context, s *clientcmd.Session) error {
 			s.Printf(" removing: %s.", clientcmd.Join(move.RemovingReplicas))
 		}
 		s.Printf("\n")
-		rows = append(rows, row{clientcmd.JSONPartition(tp), move.Replicas, clientcmd.NonNil(move.AddingReplicas), clientcmd.NonNil(move.RemovingReplicas)})
+		rows = append(rows, row{tp, move.Replicas, clientcmd.NonNil(move.AddingReplicas), clientcmd.NonNil(move.RemovingReplicas)})
 	}
 	s.PrintJSON(map[string][]row{"reassignments": rows})
 	return nil

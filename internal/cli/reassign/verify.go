@@ -81,14 +81,14 @@ type status struct {
 }
 
 type partitionStatus struct {
-	clientcmd.JSONPartition
+	topic.Partition
 	State    state   `json:"state"`
 	Replicas []int32 `json:"replicas"`
 	Target   []int32 `json:"target"`
 }
 
 type dirStatus struct {
-	clientcmd.JSONPartition
+	topic.Partition
 	Broker int32  `json:"broker"`
 	State  state  `json:"state"`
 	Dir    string `json:"dir"`
@@ -99,7 +99,7 @@ type dirStatus struct {
 func (t *tool) statusOf(cs *clusterState) *status {
 	st := &status{Dirs: []dirStatus{}}
 	for _, tp := range clientcmd.SortedPartitions(t.plan.replicas) {
-		p := partitionStatus{clientcmd.JSONPartition(tp), notMoved, cs.replicas[tp], t.plan.replicas[tp]}
+		p := partitionStatus{tp, notMoved, cs.replicas[tp], t.plan.replicas[tp]}
 		if _, moving := cs.reassignments[tp]; moving {
 			p.State = inProgress
 		} else if slices.Equal(p.Replicas, p.Target) {
@@ -115,7 +115,7 @@ func (t *tool) statusOf(cs *clusterState) *status {
 
 func dirStatusOf(cs *clusterState, move dirMove) dirStatus {
 	at := cs.locate(move.broker, move.Partition)
-	d := dirStatus{JSONPartition: clientcmd.JSONPartition(move.Partition), Broker: move.broker, State: notMoved, Dir: at.dir, Target: move.dir}
+	d := dirStatus{Partition: move.Partition, Broker: move.broker, State: notMoved, Dir: at.dir, Target: move.dir}
 	switch {
 	case at.dir == "":
 		d.text = fmt.Sprintf("Partition %s cannot be found in any live log directory on broker %d.", move.Partition, move.broker)
@@ -138,7 +138,7 @@ func dirStatusOf(cs *clusterState, move dirMove) dirStatus {
 func (st *status) print(out *clientcmd.Output) {
 	out.Printf("Status of partition reassignment:\n")
 	for _, p := range st.Partitions {
-		switch tp := topic.Partition(p.JSONPartition); p.State {
+		switch tp := p.Partition; p.State {
 		case completed:
 			out.Printf("Reassignment of partition %s is completed.\n", tp)
 		case inProgress:
@@ -159,12 +159,12 @@ func (st *status) partitionsIn(wanted state) []topic.Partition {
 	found := make(map[topic.Partition]bool)
 	for _, p := range st.Partitions {
 		if p.State == wanted {
-			found[topic.Partition(p.JSONPartition)] = true
+			found[p.Partition] = true
 		}
 	}
 	for _, d := range st.Dirs {
 		if d.State == wanted {
-			found[topic.Partition(d.JSONPartition)] = true
+			found[d.Partition] = true
 		}
 	}
 	return clientcmd.SortedPartitions(found)

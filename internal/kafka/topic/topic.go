@@ -49,8 +49,8 @@ func isNameCharacter(r rune) bool {
 
 // Partition identifies one partition of a topic.
 type Partition struct {
-	Topic string
-	Index int32
+	Topic string `json:"topic"`
+	Index int32  `json:"partition"`
 }
 
 // String returns the form used for directories, such as "orders-3".

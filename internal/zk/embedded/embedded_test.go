@@ -140,7 +140,7 @@ func TestASecondBrokerCannotTakeTheFile(t *testing.T) {
 func failWrites(t *testing.T, st *store) (restore func()) {
 	t.Helper()
 	if runtime.GOOS != "linux" {
-		t.Skip("needs /dev/full")
+		t.Skip("needs Linux, for /dev/full")
 	}
 	var file *os.File
 	storetest.Must(t, st.db.Close())

@@ -32,11 +32,11 @@ func (h *Handler) activeProducers(id topic.Partition) (producers []activeProduce
 	for _, p := range log.Producers() {
 		producers = append(producers, activeProducer{
 			ProducerID:            p.ProducerID,
-			ProducerEpoch:         int32(p.ProducerEpoch),
+			ProducerEpoch:         int32(p.Epoch),
 			LastSequence:          p.LastSequence,
-			LastTimestamp:         p.LastTimestamp,
+			LastTimestamp:         p.Timestamp,
 			CoordinatorEpoch:      p.CoordinatorEpoch,
-			CurrentTxnStartOffset: p.TxnStartOffset,
+			CurrentTxnStartOffset: p.TxnFirstOffset,
 		})
 	}
 	return producers, nil

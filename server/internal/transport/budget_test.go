@@ -115,7 +115,7 @@ func TestUnreadResponsesAreBounded(t *testing.T) {
 
 func TestAParkedRequestEndsWhenItsClientDisconnects(t *testing.T) {
 	if runtime.GOOS != "linux" {
-		t.Skip("only Linux reports a disconnect without a read")
+		t.Skip("needs Linux, which reports a disconnect without a read")
 	}
 	t.Parallel()
 	ended := make(chan error, 1)

@@ -34,7 +34,8 @@ func TestKlammAndKafkaSendSameVersionsUnderEveryIBP(t *testing.T) {
 		}
 		for _, b := range []*harness.Broker{klamm, kafka} {
 			c.makeController(b)
-			c.initProducers(b, 1)
+			// The other broker asks, since Klamm's requests to itself do not reach a tap.
+			c.initProducers(c.Brokers[1-b.ID], 1)
 			c.exercise(fmt.Sprintf("brief-%s-%s", version, b.Kind))
 		}
 		load.AwaitProgress()

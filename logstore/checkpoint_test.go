@@ -14,7 +14,7 @@ import (
 // manyLogs returns logs of two committed records each.
 func (r *fixture) manyLogs() (logs []*Log) {
 	for index := range int32(20) {
-		l := r.log(TopicPartition{Topic: "crowd", Index: index})
+		l := r.log(TopicPartition{Topic: "many", Index: index})
 		r.commit(l, plain("a"), plain("b"))
 		logs = append(logs, l)
 	}

@@ -22,20 +22,20 @@ import (
 
 const sessionTimeout = 18 * time.Second
 
-// cluster is a store, an onlooker's session, and the log of all brokers.
+// cluster is a store, an observer's session, and the log of all brokers.
 type cluster struct {
 	*memstore.Store
 	t        *testing.T
-	onlooker znode.Session
+	observer znode.Session
 
 	mu     sync.Mutex
 	logged strings.Builder
 }
 
-func inCluster(t *testing.T, story func(*testing.T, *cluster)) {
+func inCluster(t *testing.T, test func(*testing.T, *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		store := memstore.New()
-		story(t, &cluster{Store: store, t: t, onlooker: storetest.Connect(t, store)})
+		test(t, &cluster{Store: store, t: t, observer: storetest.Connect(t, store)})
 	})
 }
 
@@ -84,7 +84,7 @@ func (c *cluster) forbidWrites() {
 
 func (c *cluster) wantRegistration(m *Member) {
 	c.t.Helper()
-	node := storetest.Read(c.t, c.onlooker, znode.BrokerPath(m.BrokerID()))
+	node := storetest.Read(c.t, c.observer, znode.BrokerPath(m.BrokerID()))
 	if node.Stat.CreatedZxid != m.Epoch() || node.Stat.EphemeralOwner != m.Session().ID() || node.Stat.Version != 1 {
 		c.t.Errorf("epoch %d and session %d, but the registration is %+v", m.Epoch(), m.Session().ID(), node.Stat)
 	}
@@ -112,7 +112,7 @@ func TestTheFirstBrokerFoundsTheClusterInOneWriteAndOthersWriteNothing(t *testin
 			t.Errorf("%d writes, cluster ids %q and %q, epoch %d", writes, first.ClusterID(), second.ClusterID(), first.Epoch())
 		}
 		for _, path := range znode.PersistentPaths() {
-			if node := storetest.Read(t, c.onlooker, path); !node.Exists || node.Data != nil {
+			if node := storetest.Read(t, c.observer, path); !node.Exists || node.Data != nil {
 				t.Errorf("want null data in %+v", node)
 			}
 		}
@@ -167,7 +167,7 @@ func TestAWrongIdentityIsRefusedBeforeAnyWrite(t *testing.T) {
 		noID := c.options(-1, nil)
 		noID.Settings.GenerateID = false
 		refuse(noID, "broker.id.generation.enable")
-		storetest.Write(t, c.onlooker, znode.Set(znode.ClusterIDPath, []byte("edited"), 0))
+		storetest.Write(t, c.observer, znode.Set(znode.ClusterIDPath, []byte("edited"), 0))
 		refuse(c.options(1, nil), znode.ClusterIDPath)
 	})
 }
@@ -199,7 +199,7 @@ func TestStartingOutlastsAFaultInEitherWrite(t *testing.T) {
 					})
 					m := c.registered(0)
 					c.wantRegistration(m)
-					if got := storetest.Read(t, c.onlooker, znode.ClusterIDPath).Data; string(got) != string(znode.EncodeClusterID(m.ClusterID())) {
+					if got := storetest.Read(t, c.observer, znode.ClusterIDPath).Data; string(got) != string(znode.EncodeClusterID(m.ClusterID())) {
 						t.Errorf("the broker is of cluster %s, the tree has %s", m.ClusterID(), got)
 					}
 					c.wantLogged("waiting", 0)
@@ -272,23 +272,23 @@ func run(t *testing.T, m *Member, perSession ...func(context.Context, znode.Sess
 func TestExpiryBringsANewSessionAndEpochOnceTheOldWorkHasStopped(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *cluster) {
 		m := c.registered(0)
-		story := make(chan string, 16)
+		events := make(chan string, 16)
 		run(t, m, func(ctx context.Context, s znode.Session) {
-			story <- fmt.Sprint("start ", s.ID())
+			events <- fmt.Sprint("start ", s.ID())
 			<-ctx.Done()
 			time.Sleep(time.Second)
-			story <- fmt.Sprint("stop ", s.ID())
+			events <- fmt.Sprint("stop ", s.ID())
 		})
 		for range 3 {
 			session, before := m.Session().ID(), m.Epoch()
-			if got := <-story; got != fmt.Sprint("start ", session) {
+			if got := <-events; got != fmt.Sprint("start ", session) {
 				t.Fatalf("%s, in session %d", got, session)
 			}
 			c.Expire(session)
 			if epoch, err := m.AwaitEpoch(t.Context()); err != nil || epoch <= before {
 				t.Fatalf("epoch %d follows %d: %v", epoch, before, err)
 			}
-			if got := <-story; got != fmt.Sprint("stop ", session) {
+			if got := <-events; got != fmt.Sprint("stop ", session) {
 				t.Fatalf("%s, after session %d", got, session)
 			}
 			c.wantRegistration(m)
@@ -300,7 +300,7 @@ func TestAnExpiredBrokerKeepsTryingAndNeverJoinsAnotherCluster(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *cluster) {
 		m := c.registered(0)
 		run(t, m)
-		storetest.Write(t, c.onlooker, znode.Set(znode.ClusterIDPath, znode.EncodeClusterID("other"), 0))
+		storetest.Write(t, c.observer, znode.Set(znode.ClusterIDPath, znode.EncodeClusterID("other"), 0))
 		c.forbidWrites()
 		c.Expire(m.Session().ID())
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
@@ -311,7 +311,7 @@ func TestAnExpiredBrokerKeepsTryingAndNeverJoinsAnotherCluster(t *testing.T) {
 		c.wantLogged("cannot register", 1)
 
 		c.Intercept(nil)
-		storetest.Write(t, c.onlooker, znode.Set(znode.ClusterIDPath, znode.EncodeClusterID(m.ClusterID()), 1))
+		storetest.Write(t, c.observer, znode.Set(znode.ClusterIDPath, znode.EncodeClusterID(m.ClusterID()), 1))
 		_, err := m.AwaitEpoch(t.Context())
 		storetest.Must(t, err)
 		c.wantRegistration(m)
@@ -355,7 +355,7 @@ func TestALogDirFailureIsReportedAcrossAnExpiry(t *testing.T) {
 			return memstore.Fault{}
 		})
 		storetest.Must(t, m.ReportLogDirFailure(t.Context()))
-		event := storetest.Read(t, c.onlooker, "/log_dir_event_notification/log_dir_event_0000000000")
+		event := storetest.Read(t, c.observer, "/log_dir_event_notification/log_dir_event_0000000000")
 		if string(event.Data) != `{"version":1,"broker":7,"event":1}` {
 			t.Errorf("the event is %+v", event)
 		}

@@ -94,7 +94,7 @@ func TestAConnectionIsKeptOnlyWhileItIsUsed(t *testing.T) {
 }
 
 func TestCallToASilentBrokerEnds(t *testing.T) {
-	for name, story := range map[string]struct {
+	for name, tc := range map[string]struct {
 		event func(*fakeCluster)
 		want  error
 		after time.Duration
@@ -105,9 +105,9 @@ func TestCallToASilentBrokerEnds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withCluster(t, 2, func(t *testing.T, c *fakeCluster) {
-				time.AfterFunc(time.Second, func() { story.event(c) })
+				time.AfterFunc(time.Second, func() { tc.event(c) })
 				start := time.Now()
-				if err := c.call(t, 3); !errors.Is(err, story.want) || time.Since(start) != story.after {
+				if err := c.call(t, 3); !errors.Is(err, tc.want) || time.Since(start) != tc.after {
 					t.Errorf("got %v after %v", err, time.Since(start))
 				}
 			})

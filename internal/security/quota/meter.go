@@ -26,8 +26,8 @@ type Meter struct {
 	underQuotaAt atomic.Int64
 }
 
-// Charge records use, and returns how long the client should be throttled.
-func (m *Meter) Charge(amount float64) time.Duration {
+// Record records use, and returns how long the client should be throttled.
+func (m *Meter) Record(amount float64) time.Duration {
 	if m == nil {
 		return 0
 	}
@@ -50,8 +50,8 @@ func (m *Meter) Charge(amount float64) time.Duration {
 	}
 }
 
-// Owed returns how long the client should be throttled for its earlier use.
-func (m *Meter) Owed() time.Duration { return m.Charge(0) }
+// ThrottleTime returns how long the client should be throttled for its earlier use.
+func (m *Meter) ThrottleTime() time.Duration { return m.Record(0) }
 
 // Burst returns the most that an idle client can use at once.
 func (m *Meter) Burst() float64 {

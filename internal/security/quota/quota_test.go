@@ -62,18 +62,18 @@ func TestThrottleTimes(t *testing.T) {
 		q := New(time.Second, 11)
 		q.store("client-id=c", map[string]string{produceKey: "1000", fetchKey: "0", requestKey: "1.0"})
 		m := q.Meter(Produce, "User:a", "c")
-		equal(t, "after the burst", m.Charge(10_000), 0)
-		equal(t, "beyond it", m.Charge(2500), 2500*time.Millisecond)
+		equal(t, "after the burst", m.Record(10_000), 0)
+		equal(t, "beyond it", m.Record(2500), 2500*time.Millisecond)
 		time.Sleep(time.Second)
-		equal(t, "a second later", m.Owed(), 1500*time.Millisecond)
+		equal(t, "a second later", m.ThrottleTime(), 1500*time.Millisecond)
 		time.Sleep(time.Hour)
-		equal(t, "after a long idle time", m.Charge(11_000), time.Second)
+		equal(t, "after a long idle time", m.Record(11_000), time.Second)
 
-		equal(t, "under a rate of 0", q.Meter(Fetch, "User:a", "c").Charge(1) > time.Hour, true)
-		equal(t, "for 105 ms of work", q.Meter(Request, "User:a", "c").Charge(0.105).Round(time.Millisecond), 500*time.Millisecond)
-		equal(t, "for a minute of work", q.Meter(Request, "User:a", "c").Charge(60), time.Second)
+		equal(t, "under a rate of 0", q.Meter(Fetch, "User:a", "c").Record(1) > time.Hour, true)
+		equal(t, "for 105 ms of work", q.Meter(Request, "User:a", "c").Record(0.105).Round(time.Millisecond), 500*time.Millisecond)
+		equal(t, "for a minute of work", q.Meter(Request, "User:a", "c").Record(60), time.Second)
 		q.store("client-id=c", map[string]string{produceKey: "2000"})
-		equal(t, "under a new quota", q.Meter(Produce, "User:a", "c").Owed(), 0)
+		equal(t, "under a new quota", q.Meter(Produce, "User:a", "c").ThrottleTime(), 0)
 	})
 }
 
@@ -82,7 +82,7 @@ func TestMetersAreBoundedAndForgotten(t *testing.T) {
 		q := New(time.Second, 11)
 		q.store("client-id", map[string]string{produceKey: "1"})
 		throttled := q.Meter(Produce, "User:a", "throttled")
-		throttled.Charge(1000)
+		throttled.Record(1000)
 		q.Meter(Produce, "User:a", "idle")
 		q.meters.count.Add(maxMeters - 2)
 		equal(t, "new clients share", q.Meter(Produce, "User:a", "x"), q.Meter(Produce, "User:a", "y"))
@@ -125,11 +125,11 @@ func TestFilters(t *testing.T) {
 	}
 }
 
-func BenchmarkCharge(b *testing.B) {
+func BenchmarkRecord(b *testing.B) {
 	q := New(time.Second, 11)
 	q.store("user", map[string]string{produceKey: "1000000000"})
 	b.ReportAllocs()
 	for b.Loop() {
-		q.Meter(Produce, "User:alice", "producer-1").Charge(100)
+		q.Meter(Produce, "User:alice", "producer-1").Record(100)
 	}
 }

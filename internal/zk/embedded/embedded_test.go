@@ -136,7 +136,7 @@ func TestASecondBrokerCannotTakeTheFile(t *testing.T) {
 }
 
 // failWrites points the store's descriptor at /dev/full, so that bbolt gets a
-// real ENOSPC, until mend is called.
+// real ENOSPC, until the returned function is called.
 func failWrites(t *testing.T, st *store) (restore func()) {
 	t.Helper()
 	if runtime.GOOS != "linux" {

@@ -47,7 +47,7 @@ func (c call) handleFetch(req *kmsg.FetchRequest) error {
 	bytes := records.total()
 	defer c.recordFetchMetrics(began, req, fetched.Response, bytes)
 	if !isFollower {
-		c.throttle(fetched.Response, max(meter.Charge(float64(bytes)), c.recordRequestTime()))
+		c.throttle(fetched.Response, max(meter.Record(float64(bytes)), c.recordRequestTime()))
 	}
 
 	var err error
@@ -66,7 +66,7 @@ func (c call) fetchOptions(req *kmsg.FetchRequest, meter *quota.Meter) replica.F
 	}
 	if meter != nil {
 		// A client that is over its quota gains nothing by opening another connection.
-		opts.MaxBytes, opts.Throttled = int(min(max(meter.Burst(), 1), math.MaxInt32)), meter.Owed() >= time.Millisecond
+		opts.MaxBytes, opts.Throttled = int(min(max(meter.Burst(), 1), math.MaxInt32)), meter.ThrottleTime() >= time.Millisecond
 	}
 	if conn := c.conn; req.Version < fetchWithRecordBatches {
 		opts.MayConvert = func(bytes int) bool {

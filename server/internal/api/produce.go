@@ -87,7 +87,7 @@ func (c call) handleProduce(req *kmsg.ProduceRequest) error {
 	p.prepare(req, c.ClientID)
 	c.verifyTransaction(c.ctx, req, p.appends)
 	p.appendAll()
-	throttleTime := c.meter(quota.Produce).Charge(float64(c.frameBytes))
+	throttleTime := c.meter(quota.Produce).Record(float64(c.frameBytes))
 	if req.Acks != acksNone {
 		c.throttle(&p.response, max(throttleTime, c.recordRequestTime()))
 		return c.conn.Pipeline(p)

@@ -51,7 +51,7 @@ func (c call) recordRequestTime() time.Duration {
 	if !c.quota.fullTime {
 		took = min(took, maxWaitingCharge)
 	}
-	return meter.Charge(took.Seconds())
+	return meter.Record(took.Seconds())
 }
 
 // throttle puts the throttle time in a response, which is sent at once, and

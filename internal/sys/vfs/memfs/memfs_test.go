@@ -179,9 +179,9 @@ func TestARenameIsAtomicButSyncsNoData(t *testing.T) {
 
 func TestAnInterceptorCanCrashOrFailAnyOperation(t *testing.T) {
 	f := New()
-	var story []string
+	var seen []string
 	f.Intercept(func(op Op) error {
-		story = append(story, fmt.Sprintf("%d %s %s [%s]", op.Number, op.Kind, op.Path, dump(t, f.Crash(LoseNothing, 0), "/")))
+		seen = append(seen, fmt.Sprintf("%d %s %s [%s]", op.Number, op.Kind, op.Path, dump(t, f.Crash(LoseNothing, 0), "/")))
 		if op.Kind == Truncate {
 			return syscall.EIO
 		}
@@ -192,8 +192,8 @@ func TestAnInterceptorCanCrashOrFailAnyOperation(t *testing.T) {
 		t.Errorf("Truncate = %v", err)
 	}
 	must(t, file.Sync())
-	if want := []string{"1 create /a []", "2 write /a [a=]", "3 truncate /a [a=x]", "4 sync /a [a=x]"}; !slices.Equal(story, want) {
-		t.Errorf("got %q, want %q", story, want)
+	if want := []string{"1 create /a []", "2 write /a [a=]", "3 truncate /a [a=x]", "4 sync /a [a=x]"}; !slices.Equal(seen, want) {
+		t.Errorf("got %q, want %q", seen, want)
 	}
 	if f.Count() != 4 || f.Count(Sync, SyncDir) != 1 {
 		t.Errorf("counted %d operations and %d syncs", f.Count(), f.Count(Sync, SyncDir))

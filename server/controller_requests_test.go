@@ -21,14 +21,14 @@ func TestALateCopyOnTheControllersFormerConnectionUndoesNothing(t *testing.T) {
 	}
 	former, current := connect(t, s), connect(t, s)
 	wantCode(t, roundTrip[*kmsg.UpdateMetadataResponse](current, announce(0, 1)).ErrorCode, nil)
-	deposed := announce(0)
-	deposed.ControllerEpoch = 0
-	stranger, err := protocol.Dial(t.Context(), s.Addr(), protocol.DialOptions{ClientID: "a deposed controller"})
+	stale := announce(0)
+	stale.ControllerEpoch = 0
+	other, err := protocol.Dial(t.Context(), s.Addr(), protocol.DialOptions{ClientID: "a former controller"})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer stranger.Close()
-	refusal, err := stranger.Request(t.Context(), deposed)
+	defer other.Close()
+	refusal, err := other.Request(t.Context(), stale)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -46,31 +46,31 @@ func TestRefusedAppendLeavesNoTrace(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, test.configure, func(r *fixture, l *Log) {
+			simulate(t, test.configure, func(fx *fixture, l *Log) {
 				appended, err := l.AppendAsLeader(test.batch, AppendOptions{})
-				r.wantError(err, test.want)
-				r.equal("offset", appended.BaseOffset, -1)
-				r.equal("size", l.Size(), 0)
+				fx.wantError(err, test.want)
+				fx.equal("offset", appended.BaseOffset, -1)
+				fx.equal("size", l.Size(), 0)
 			})
 		})
 	}
 }
 
 func TestTopicDecidesCodecAndTimestamp(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
+	simulate(t, nil, func(fx *fixture, l *Log) {
 		codecs := map[string]record.Codec{
 			"producer": record.Gzip, "uncompressed": record.None, "gzip": record.Gzip, "snappy": record.Snappy, "lz4": record.LZ4, "zstd": record.Zstd,
 		}
 		for compression, want := range codecs {
-			r.configure(func(c *config.Topic) { c.Compression, c.LogAppendTime = compression, true })
+			fx.configure(func(c *config.Topic) { c.Compression, c.LogAppendTime = compression, true })
 			appended, err := tryAppend(l, batchOf(record.BuilderOptions{Codec: record.Gzip}, 5, "k=v"))
-			r.must(err)
-			r.equal("append time", appended.AppendTime, time.Now().UnixMilli())
-			r.eachBatch(l, appended.BaseOffset, ToAckable, func(batch record.Batch, _ []AbortedTxn) {
-				r.equal("stored", []any{batch.Codec(), batch.MaxTimestamp()}, []any{want, appended.AppendTime})
+			fx.must(err)
+			fx.equal("append time", appended.AppendTime, time.Now().UnixMilli())
+			fx.eachBatch(l, appended.BaseOffset, ToAckable, func(batch record.Batch, _ []AbortedTxn) {
+				fx.equal("stored", []any{batch.Codec(), batch.MaxTimestamp()}, []any{want, appended.AppendTime})
 			})
 		}
-		r.equal("records", len(r.records(l, ToAckable)), len(codecs))
+		fx.equal("records", len(fx.records(l, ToAckable)), len(codecs))
 	})
 }
 
@@ -86,22 +86,22 @@ func TestSegmentRolls(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, test.configure, func(r *fixture, l *Log) {
+			simulate(t, test.configure, func(fx *fixture, l *Log) {
 				for range 10 {
-					r.fill(l, 1)
+					fx.fill(l, 1)
 					advance(time.Second)
 				}
-				r.equal("segments", bases(l), test.want)
-				r.equal("snapshots", len(r.names(ordersDir, ".snapshot")), len(test.want)-1)
+				fx.equal("segments", bases(l), test.want)
+				fx.equal("snapshots", len(fx.names(ordersDir, ".snapshot")), len(test.want)-1)
 			})
 		})
 	}
 }
 
 func TestJitterSpreadsRollsWithinItsBound(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.SegmentAge, c.SegmentJitter = 20*time.Second, 10*time.Second }, func(r *fixture, l *Log) {
+	simulate(t, func(c *config.Topic) { c.SegmentAge, c.SegmentJitter = 20*time.Second, 10*time.Second }, func(fx *fixture, l *Log) {
 		for i := range int64(400) {
-			r.commit(l, batchOf(record.BuilderOptions{}, i*1000, "k=v"))
+			fx.commit(l, batchOf(record.BuilderOptions{}, i*1000, "k=v"))
 		}
 		var lengths []int64
 		for all := bases(l); len(all) > 1; all = all[1:] {
@@ -114,100 +114,100 @@ func TestJitterSpreadsRollsWithinItsBound(t *testing.T) {
 }
 
 func TestAppendAsFollowerChecksWhatTheLeaderSends(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.wantError(l.AppendAsFollower(slices.Concat(at(0, 1, plain("a=1")), flip(65)(at(1, 1, plain("b=1")))), 1), kerr.CorruptMessage)
-		r.wantError(l.AppendAsFollower(slices.Concat(at(5, 1, plain("a=1")), at(5, 1, plain("b=1"))), 1), kerr.CorruptMessage)
-		r.must(l.AppendAsFollower(slices.Concat(at(0, 1, plain("a=1")), at(1, 2, plain("newer=1")), at(2, 1, plain("c=1"))), 1))
-		r.wantError(l.AppendAsFollower(at(0, 1, plain("again=1")), 1), kerr.InvalidRecord)
-		r.must(l.AppendAsFollower(nil, 1))
-		r.equal("records", r.records(l, ToAckable), []string{"0:a=1"})
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.wantError(l.AppendAsFollower(slices.Concat(at(0, 1, plain("a=1")), flip(65)(at(1, 1, plain("b=1")))), 1), kerr.CorruptMessage)
+		fx.wantError(l.AppendAsFollower(slices.Concat(at(5, 1, plain("a=1")), at(5, 1, plain("b=1"))), 1), kerr.CorruptMessage)
+		fx.must(l.AppendAsFollower(slices.Concat(at(0, 1, plain("a=1")), at(1, 2, plain("newer=1")), at(2, 1, plain("c=1"))), 1))
+		fx.wantError(l.AppendAsFollower(at(0, 1, plain("again=1")), 1), kerr.InvalidRecord)
+		fx.must(l.AppendAsFollower(nil, 1))
+		fx.equal("records", fx.records(l, ToAckable), []string{"0:a=1"})
 	})
 }
 
 func TestEmptyFollowerTakesABatchThatStraddlesItsStart(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.must(l.TruncateFullyAndStartAt(11))
-		r.must(l.AppendAsFollower(at(10, 0, plain("a=1", "b=1")), 0))
-		r.equal("records", r.records(l, ToAckable), []string{"10:a=1", "11:b=1"})
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.must(l.TruncateFullyAndStartAt(11))
+		fx.must(l.AppendAsFollower(at(10, 0, plain("a=1", "b=1")), 0))
+		fx.equal("records", fx.records(l, ToAckable), []string{"10:a=1", "11:b=1"})
 	})
 }
 
 func TestGapsOfACompactedLeaderSurviveTruncationAndCrashes(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
+	simulate(t, nil, func(fx *fixture, l *Log) {
 		const far = 1 << 40
-		r.must(l.AppendAsFollower(slices.Concat(at(3, 0, plain("a=1")), at(50, 0, plain("b=1")), at(far, 0, plain("c=1"))), 0))
-		r.equal("segments", bases(l), []int64{0, far})
-		r.crash(memfs.LoseNothing)
-		l = r.log(orders)
-		r.equal("records", r.records(l, ToAckable), []string{"3:a=1", "50:b=1", fmt.Sprint(far, ":c=1")})
+		fx.must(l.AppendAsFollower(slices.Concat(at(3, 0, plain("a=1")), at(50, 0, plain("b=1")), at(far, 0, plain("c=1"))), 0))
+		fx.equal("segments", bases(l), []int64{0, far})
+		fx.crash(memfs.LoseNothing)
+		l = fx.log(orders)
+		fx.equal("records", fx.records(l, ToAckable), []string{"3:a=1", "50:b=1", fmt.Sprint(far, ":c=1")})
 
-		r.must(l.TruncateTo(20))
-		r.crash(memfs.LoseAll)
-		l = r.log(orders)
-		r.commit(l, plain("d=1"))
-		r.equal("records", r.records(l, ToAckable), []string{"3:a=1", "20:d=1"})
+		fx.must(l.TruncateTo(20))
+		fx.crash(memfs.LoseAll)
+		l = fx.log(orders)
+		fx.commit(l, plain("d=1"))
+		fx.equal("records", fx.records(l, ToAckable), []string{"3:a=1", "20:d=1"})
 	})
 }
 
 func TestOffsetsNeverOverflow(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.wantError(l.AppendAsFollower(at(math.MaxInt64, 0, plain("a=1")), 0), kerr.CorruptMessage)
-		r.wantError(l.AppendAsFollower(at(math.MaxInt64-1, 0, plain("a=1", "b=1")), 0), kerr.CorruptMessage)
-		r.must(l.TruncateFullyAndStartAt(math.MaxInt64 - 1))
-		r.wantRejected(l, plain("a=1", "b=1", "c=1"), kerr.InvalidRecord)
-		r.commit(l, plain("a=1"))
-		r.wantRejected(l, plain("a=1"), kerr.InvalidRecord)
-		r.restart()
-		r.equal("records", r.records(r.log(orders), ToAckable), []string{"9223372036854775806:a=1"})
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.wantError(l.AppendAsFollower(at(math.MaxInt64, 0, plain("a=1")), 0), kerr.CorruptMessage)
+		fx.wantError(l.AppendAsFollower(at(math.MaxInt64-1, 0, plain("a=1", "b=1")), 0), kerr.CorruptMessage)
+		fx.must(l.TruncateFullyAndStartAt(math.MaxInt64 - 1))
+		fx.wantRejected(l, plain("a=1", "b=1", "c=1"), kerr.InvalidRecord)
+		fx.commit(l, plain("a=1"))
+		fx.wantRejected(l, plain("a=1"), kerr.InvalidRecord)
+		fx.restart()
+		fx.equal("records", fx.records(fx.log(orders), ToAckable), []string{"9223372036854775806:a=1"})
 	})
 }
 
 func TestLeaderEpochs(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
+	simulate(t, nil, func(fx *fixture, l *Log) {
 		lead := func(epoch int32, batches int) {
 			start, err := l.AssignEpochStartOffset(epoch)
-			r.must(err)
-			r.equal("start of the epoch", start, l.Offsets().End)
-			r.fill(l, batches)
+			fx.must(err)
+			fx.equal("start of the epoch", start, l.Offsets().End)
+			fx.fill(l, batches)
 		}
 		lead(2, 3)
 		lead(3, 0)
 		lead(5, 2)
 		lead(7, 0)
 		advance(flush.Delay)
-		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n3\n2 0\n5 3\n7 5\n")
+		fx.equal("file", string(fx.read(ordersDir+"/leader-epoch-checkpoint")), "0\n3\n2 0\n5 3\n7 5\n")
 		ends := map[int32]EpochEndOffset{-1: {-1, -1}, 1: {1, 0}, 2: {2, 3}, 4: {2, 3}, 5: {5, 5}, 6: {5, 5}, 7: {7, 5}, 8: {-1, -1}}
 		for epoch, want := range ends {
 			got, ok := l.EndOffsetForEpoch(epoch)
-			r.equal(fmt.Sprint("end of epoch ", epoch), []any{got, ok}, []any{want, want.Epoch >= 0})
+			fx.equal(fmt.Sprint("end of epoch ", epoch), []any{got, ok}, []any{want, want.Epoch >= 0})
 		}
 
-		r.must(l.TruncateTo(100))
+		fx.must(l.TruncateTo(100))
 		latest, _ := l.LatestEpoch()
-		r.equal("after a truncation beyond the end", latest, 5)
-		r.wantError(l.AdvanceLogStartOffset(6), kerr.OffsetOutOfRange)
-		r.must(l.AdvanceLogStartOffset(4))
+		fx.equal("after a truncation beyond the end", latest, 5)
+		fx.wantError(l.AdvanceLogStartOffset(6), kerr.OffsetOutOfRange)
+		fx.must(l.AdvanceLogStartOffset(4))
 		advance(flush.Delay)
-		r.equal("file", string(r.read(ordersDir+"/leader-epoch-checkpoint")), "0\n1\n5 4\n")
+		fx.equal("file", string(fx.read(ordersDir+"/leader-epoch-checkpoint")), "0\n1\n5 4\n")
 	})
 }
 
 func TestAppendIsOneWriteAndATailReadIsNone(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.IndexIntervalBytes = 200 }, func(r *fixture, l *Log) {
-		r.fill(l, 100)
+	simulate(t, func(c *config.Topic) { c.IndexIntervalBytes = 200 }, func(fx *fixture, l *Log) {
+		fx.fill(l, 100)
 		advance(0)
-		before := r.mem().Count()
+		before := fx.mem().Count()
 		for range 300 {
-			r.fill(l, 1)
+			fx.fill(l, 1)
 			slice, err := l.Read(ReadOptions{Offset: l.Offsets().End - 3, MaxBytes: 250, Isolation: ToLastStable})
-			r.must(err)
-			r.equal("slice", []any{slice.Len(), slice.More()}, []any{200, true})
+			fx.must(err)
+			fx.equal("slice", []any{slice.Len(), slice.More()}, []any{200, true})
 			slice.Release()
 		}
-		r.equal("file operations", r.mem().Count()-before, 300)
+		fx.equal("file operations", fx.mem().Count()-before, 300)
 
 		advance(flush.Delay)
-		r.equal("index entries a moment later", len(r.read(fileOf(0, logfile.Index)))/logfile.IndexEntrySize, 133)
+		fx.equal("index entries a moment later", len(fx.read(fileOf(0, logfile.Index)))/logfile.IndexEntrySize, 133)
 	})
 }
 
@@ -226,43 +226,43 @@ func stall(disk *memfs.FS, kind memfs.Kind, file string) (count *atomic.Int32, r
 }
 
 func TestReadersDoNotWaitForAnAppend(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.fill(l, 2)
-		_, resume := stall(r.mem(), memfs.Write, fileOf(0, logfile.Log))
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.fill(l, 2)
+		_, resume := stall(fx.mem(), memfs.Write, fileOf(0, logfile.Log))
 		go func() { _, _ = tryAppend(l, plain("k=v")) }()
 		advance(0)
 		l.SetHighWatermark(1)
 		end, _ := l.EndOffsetForEpoch(0)
-		r.equal("during the write", []any{len(r.records(l, ToHighWatermark)), end.EndOffset}, []any{1, 2})
+		fx.equal("during the write", []any{len(fx.records(l, ToHighWatermark)), end.EndOffset}, []any{1, 2})
 		resume()
 		advance(0)
-		r.equal("end", l.Offsets().End, 3)
+		fx.equal("end", l.Offsets().End, 3)
 	})
 }
 
 func TestAppendsShareAnFsyncAndAreNotAckableBeforeIt(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *fixture, l *Log) {
+	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(fx *fixture, l *Log) {
 		var announced atomic.Int64
 		l.OnChange(func() { announced.Store(l.Offsets().Ackable) })
-		syncs, resume := stall(r.mem(), memfs.Sync, fileOf(0, logfile.Log))
+		syncs, resume := stall(fx.mem(), memfs.Sync, fileOf(0, logfile.Log))
 		for range 50 {
 			_, err := tryAppend(l, plain("k=v"))
-			r.must(err)
+			fx.must(err)
 			advance(0)
 		}
 		l.SetHighWatermark(math.MaxInt64)
-		r.equal("offsets", l.Offsets(), Offsets{End: 50})
-		r.equal("records for a follower", len(r.records(l, ToAckable)), 0)
+		fx.equal("offsets", l.Offsets(), Offsets{End: 50})
+		fx.equal("records for a follower", len(fx.records(l, ToAckable)), 0)
 		ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
 		defer cancel()
-		r.wantError(l.AwaitAckable(ctx), context.DeadlineExceeded)
+		fx.wantError(l.AwaitAckable(ctx), context.DeadlineExceeded)
 
 		resume()
-		r.must(l.AwaitAckable(context.Background()))
+		fx.must(l.AwaitAckable(context.Background()))
 		advance(0)
-		r.equal("fsyncs, and what was announced", []any{syncs.Load(), announced.Load()}, []any{2, 50})
-		r.crash(memfs.LoseAll)
-		r.equal("end after a power cut", r.log(orders).Offsets().End, 50)
+		fx.equal("fsyncs, and what was announced", []any{syncs.Load(), announced.Load()}, []any{2, 50})
+		fx.crash(memfs.LoseAll)
+		fx.equal("end after a power cut", fx.log(orders).Offsets().End, 50)
 	})
 }
 
@@ -278,22 +278,22 @@ func (l delayedLayoutLock) WithLayoutLock(work func() error) error {
 }
 
 func TestFlushThatWaitedForATruncationAnnouncesItsRecords(t *testing.T) {
-	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(r *fixture, l *Log) {
-		r.commit(l, plain("old=1"))
+	simulate(t, func(c *config.Topic) { c.FlushMessages = 1 }, func(fx *fixture, l *Log) {
+		fx.commit(l, plain("old=1"))
 		advance(2 * flush.Delay)
 		for range flush.MaxConcurrent { // Nothing is flushed in the background.
-			r.dirs[0].disk.Slots <- struct{}{}
-			defer func() { <-r.dirs[0].disk.Slots }()
+			fx.dirs[0].disk.Slots <- struct{}{}
+			defer func() { <-fx.dirs[0].disk.Slots }()
 		}
 		l.flusher = flush.New(delayedLayoutLock{flushedLog{l}, sync.OnceFunc(func() {
-			r.must(l.TruncateTo(0))
+			fx.must(l.TruncateTo(0))
 			_, err := tryAppend(l, plain("new=1"))
-			r.must(err)
-		})}, r.flushes, l.dir, l.Config(), 0, 1)
+			fx.must(err)
+		})}, fx.flushes, l.dir, l.Config(), 0, 1)
 		var announced atomic.Int64
 		l.OnChange(func() { announced.Store(l.Offsets().Ackable) })
-		r.must(l.flusher.Flush(flush.Batches))
-		r.equal("announced", announced.Load(), 1)
+		fx.must(l.flusher.Flush(flush.Batches))
+		fx.equal("announced", announced.Load(), 1)
 	})
 }
 
@@ -308,37 +308,37 @@ func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, test.configure, func(r *fixture, l *Log) {
-				r.fill(l, 7)
+			simulate(t, test.configure, func(fx *fixture, l *Log) {
+				fx.fill(l, 7)
 				advance(5*time.Second + flush.Delay)
-				r.crash(memfs.LoseAll)
-				r.equal("end", r.log(orders).Offsets().End, test.want)
+				fx.crash(memfs.LoseAll)
+				fx.equal("end", fx.log(orders).Offsets().End, test.want)
 			})
 		})
 	}
 }
 
 func TestOversizedFirstBatch(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.fill(l, 3)
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.fill(l, 3)
 		for want, options := range map[int]ReadOptions{0: {}, 100: {AtLeastOne: true}} {
 			options.MaxBytes = 30
 			slice, err := l.Read(options)
-			r.must(err)
-			r.equal(fmt.Sprintf("%+v", options), []any{slice.Len(), slice.More()}, []any{want, true})
+			fx.must(err)
+			fx.equal(fmt.Sprintf("%+v", options), []any{slice.Len(), slice.More()}, []any{want, true})
 			slice.Release()
 		}
 	})
 }
 
 func TestSegmentOffsetsBefore(t *testing.T) {
-	simulate(t, smallSegments, func(r *fixture, l *Log) {
+	simulate(t, smallSegments, func(fx *fixture, l *Log) {
 		began := time.Now().UnixMilli()
 		for range 10 {
-			r.fill(l, 1)
+			fx.fill(l, 1)
 			advance(time.Second)
 		}
-		r.must(l.AdvanceLogStartOffset(1))
+		fx.must(l.AdvanceLogStartOffset(1))
 		tests := []struct {
 			ms    int64
 			limit int
@@ -346,8 +346,8 @@ func TestSegmentOffsetsBefore(t *testing.T) {
 		}{{-1, 9, []int64{10, 8, 4, 1}}, {-1, 2, []int64{10, 8}}, {-2, 9, []int64{1}}, {began + 7500, 9, []int64{4, 1}}, {began, 9, nil}, {-1, -1, nil}}
 		for _, test := range tests {
 			got, err := l.SegmentOffsetsBefore(test.ms, test.limit)
-			r.must(err)
-			r.equal(fmt.Sprint(test), got, test.want)
+			fx.must(err)
+			fx.equal(fmt.Sprint(test), got, test.want)
 		}
 	})
 }

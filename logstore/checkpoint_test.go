@@ -7,15 +7,16 @@ import (
 	"testing"
 
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 // manyLogs returns logs of two committed records each.
-func (r *fixture) manyLogs() (logs []*Log) {
+func (fx *fixture) manyLogs() (logs []*Log) {
 	for index := range int32(20) {
-		l := r.log(TopicPartition{Topic: "many", Index: index})
-		r.commit(l, plain("a"), plain("b"))
+		l := fx.log(topic.Partition{Topic: "many", Index: index})
+		fx.commit(l, plain("a"), plain("b"))
 		logs = append(logs, l)
 	}
 	return logs
@@ -32,118 +33,118 @@ func countRewrites(disk *memfs.FS, checkpoint string) *atomic.Int32 {
 	return rewrites
 }
 
-func (r *fixture) checkpointed(name string, l *Log) int64 {
-	entries, err := logfile.ParseOffsetCheckpoint(r.read("/a/" + name))
-	r.must(err)
+func (fx *fixture) checkpointed(name string, l *Log) int64 {
+	entries, err := logfile.ParseOffsetCheckpoint(fx.read("/a/" + name))
+	fx.must(err)
 	return entries[l.Partition()]
 }
 
 func TestExpectedTruncationsShareOneRewrite(t *testing.T) {
-	simulate(t, nil, func(r *fixture, _ *Log) {
-		r.manyLogs()
-		r.restart()
-		logs := r.Logs()[:20]
-		rewrites := countRewrites(r.mem(), logfile.RecoveryPointCheckpoint)
+	simulate(t, nil, func(fx *fixture, _ *Log) {
+		fx.manyLogs()
+		fx.restart()
+		logs := fx.Logs()[:20]
+		rewrites := countRewrites(fx.mem(), logfile.RecoveryPointCheckpoint)
 		for _, l := range logs {
 			l.SetHighWatermark(1)
 			defer l.ExpectTruncation(1)()
 		}
 		for _, l := range logs {
-			r.must(l.TruncateTo(1))
-			r.equal("the recovery point on disk", r.checkpointed(logfile.RecoveryPointCheckpoint, l), 1)
+			fx.must(l.TruncateTo(1))
+			fx.equal("the recovery point on disk", fx.checkpointed(logfile.RecoveryPointCheckpoint, l), 1)
 		}
-		r.equal("rewrites", rewrites.Load(), 1)
+		fx.equal("rewrites", rewrites.Load(), 1)
 	})
 }
 
 func TestATruncationThatNeverComesExposesNothingCommitted(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.commit(l, plain("a"), plain("b"), plain("c"))
-		r.must(l.AdvanceLogStartOffset(2))
-		r.must(l.flusher.Flush(flush.Everything))
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.commit(l, plain("a"), plain("b"), plain("c"))
+		fx.must(l.AdvanceLogStartOffset(2))
+		fx.must(l.flusher.Flush(flush.Everything))
 		done := l.ExpectTruncation(1)
-		r.must(l.logDir.Load().checkpoints.WriteAll())
-		r.equal("the start on disk", r.checkpointed(logfile.LogStartCheckpoint, l), 2)
-		r.equal("the recovery point on disk", r.checkpointed(logfile.RecoveryPointCheckpoint, l), 3)
+		fx.must(l.logDir.Load().checkpoints.WriteAll())
+		fx.equal("the start on disk", fx.checkpointed(logfile.LogStartCheckpoint, l), 2)
+		fx.equal("the recovery point on disk", fx.checkpointed(logfile.RecoveryPointCheckpoint, l), 3)
 		done()
-		r.crash(memfs.LoseAll)
-		r.equal("the offsets", r.log(orders).Offsets(), Offsets{2, 3, 3, 3, 3})
+		fx.crash(memfs.LoseAll)
+		fx.equal("the offsets", fx.log(orders).Offsets(), Offsets{2, 3, 3, 3, 3})
 	})
 }
 
 func TestLogsThatAPowerCutShortenedShareOneRewrite(t *testing.T) {
-	simulate(t, nil, func(r *fixture, _ *Log) {
-		logs := r.manyLogs()
-		advance(2 * r.Broker().HighWatermarkCheckpointInterval)
-		r.equal("the high watermark before", r.checkpointed(logfile.HighWatermarkCheckpoint, logs[0]), 2)
+	simulate(t, nil, func(fx *fixture, _ *Log) {
+		logs := fx.manyLogs()
+		advance(2 * fx.Broker().HighWatermarkCheckpointInterval)
+		fx.equal("the high watermark before", fx.checkpointed(logfile.HighWatermarkCheckpoint, logs[0]), 2)
 		var rewrites *atomic.Int32
-		r.crash(memfs.LoseAll, func() { rewrites = countRewrites(r.mem(), logfile.HighWatermarkCheckpoint) })
+		fx.crash(memfs.LoseAll, func() { rewrites = countRewrites(fx.mem(), logfile.HighWatermarkCheckpoint) })
 		for _, l := range logs {
-			r.equal("the high watermark after", r.checkpointed(logfile.HighWatermarkCheckpoint, l), 0)
+			fx.equal("the high watermark after", fx.checkpointed(logfile.HighWatermarkCheckpoint, l), 0)
 		}
-		r.equal("rewrites", rewrites.Load(), 1)
+		fx.equal("rewrites", rewrites.Load(), 1)
 	})
 }
 
 func TestAFullDiskTakesNoAppendUntilItsCheckpointsAreLowered(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.commit(l, plain("a"), plain("b"))
-		advance(2 * r.Broker().HighWatermarkCheckpointInterval)
-		r.crash(memfs.LoseAll, func() {
-			r.mem().Intercept(func(op memfs.Op) error {
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.commit(l, plain("a"), plain("b"))
+		advance(2 * fx.Broker().HighWatermarkCheckpointInterval)
+		fx.crash(memfs.LoseAll, func() {
+			fx.mem().Intercept(func(op memfs.Op) error {
 				if op.Kind == memfs.Write && strings.Contains(op.Path, logfile.HighWatermarkCheckpoint) {
 					return syscall.ENOSPC
 				}
 				return nil
 			})
 		})
-		l = r.log(orders)
+		l = fx.log(orders)
 		advance(healthCheckInterval)
 		_, err := tryAppend(l, plain("c"))
-		r.wantError(err, ErrResourceExhausted)
+		fx.wantError(err, ErrResourceExhausted)
 
-		r.mem().Intercept(func(memfs.Op) error { return nil })
+		fx.mem().Intercept(func(memfs.Op) error { return nil })
 		advance(healthCheckInterval)
-		r.equal("the high watermark on disk", r.checkpointed(logfile.HighWatermarkCheckpoint, l), 0)
-		r.commit(l, plain("c"))
+		fx.equal("the high watermark on disk", fx.checkpointed(logfile.HighWatermarkCheckpoint, l), 0)
+		fx.commit(l, plain("c"))
 	})
 }
 
 func TestAStoreThatLacksADescriptorToLowerItsCheckpointsDoesNotLoad(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.commit(l, plain("a"), plain("b"))
-		advance(2 * r.Broker().HighWatermarkCheckpointInterval)
-		image := r.mem().Crash(memfs.LoseAll, 1)
-		r.abandon()
-		r.disk = image
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.commit(l, plain("a"), plain("b"))
+		advance(2 * fx.Broker().HighWatermarkCheckpointInterval)
+		image := fx.mem().Crash(memfs.LoseAll, 1)
+		fx.abandon()
+		fx.disk = image
 		image.Intercept(func(op memfs.Op) error {
 			if strings.HasSuffix(op.Path, logfile.HighWatermarkCheckpoint+logfile.TempSuffix) {
 				return syscall.EMFILE
 			}
 			return nil
 		})
-		store, err := r.openOnly()
-		r.must(err)
-		r.Store = store
-		r.wantError(r.Load(t.Context(), identity), syscall.EMFILE)
+		store, err := fx.openOnly()
+		fx.must(err)
+		fx.Store = store
+		fx.wantError(fx.Load(t.Context(), identity), syscall.EMFILE)
 	})
 }
 
 func TestCheckpointLogStartOffsetDoesNotTrustAFailedWrite(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.commit(l, plain("a"), plain("b"))
-		r.must(l.AdvanceLogStartOffset(1))
-		r.mem().Intercept(func(op memfs.Op) error {
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.commit(l, plain("a"), plain("b"))
+		fx.must(l.AdvanceLogStartOffset(1))
+		fx.mem().Intercept(func(op memfs.Op) error {
 			if op.Kind == memfs.Create {
 				return syscall.EMFILE
 			}
 			return nil
 		})
-		r.wantError(l.CheckpointLogStartOffset(), ErrResourceExhausted)
-		rewrites := countRewrites(r.mem(), logfile.LogStartCheckpoint)
-		r.must(l.CheckpointLogStartOffset())
-		r.must(l.CheckpointLogStartOffset())
-		r.equal("rewrites", rewrites.Load(), 1)
-		r.equal("the start on disk", r.checkpointed(logfile.LogStartCheckpoint, l), 1)
+		fx.wantError(l.CheckpointLogStartOffset(), ErrResourceExhausted)
+		rewrites := countRewrites(fx.mem(), logfile.LogStartCheckpoint)
+		fx.must(l.CheckpointLogStartOffset())
+		fx.must(l.CheckpointLogStartOffset())
+		fx.equal("rewrites", rewrites.Load(), 1)
+		fx.equal("the start on disk", fx.checkpointed(logfile.LogStartCheckpoint, l), 1)
 	})
 }

@@ -20,7 +20,7 @@ import (
 )
 
 // lockPartition takes a partition's lock, if the Store is loaded and not closed.
-func (s *Store) lockPartition(partition TopicPartition) (*sync.Mutex, error) {
+func (s *Store) lockPartition(partition topic.Partition) (*sync.Mutex, error) {
 	lock := &s.partitionLocks[maphash.Comparable(s.seed, partition)%uint64(len(s.partitionLocks))]
 	lock.Lock()
 	if !s.loaded.Load() {
@@ -30,13 +30,13 @@ func (s *Store) lockPartition(partition TopicPartition) (*sync.Mutex, error) {
 	return lock, nil
 }
 
-func (s *Store) find(partition TopicPartition) (*Log, offlinePartition) {
+func (s *Store) find(partition topic.Partition) (*Log, offlinePartition) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.logs[partition], s.offline[partition]
 }
 
-func validate(partition TopicPartition) error {
+func validate(partition topic.Partition) error {
 	if err := topic.ValidateName(partition.Topic); err != nil {
 		return apierr.New(kerr.InvalidTopicException, "%w", err)
 	}
@@ -47,7 +47,7 @@ func validate(partition TopicPartition) error {
 }
 
 // checkNameLength refuses a name that is too long, whose error would fail the log directory.
-func checkNameLength(partition TopicPartition, state logfile.DirState) error {
+func checkNameLength(partition topic.Partition, state logfile.DirState) error {
 	const maxFileName = 255
 	if n := len(logfile.DirName(partition, state)); n > maxFileName {
 		return apierr.New(kerr.InvalidTopicException, "the directory for %s would have a name of %d bytes, and the limit is %d", partition, n, maxFileName)
@@ -60,7 +60,7 @@ func checkNameLength(partition TopicPartition, state logfile.DirState) error {
 // id takes the given one. One with another id keeps its data, and the error
 // is INCONSISTENT_TOPIC_ID. A log that is damaged, or that is or may be in a
 // failed directory, gives KAFKA_STORAGE_ERROR.
-func (s *Store) Create(partition TopicPartition, options CreateOptions) (*Log, error) {
+func (s *Store) Create(partition topic.Partition, options CreateOptions) (*Log, error) {
 	if err := validate(partition); err != nil {
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func (s *Store) Create(partition TopicPartition, options CreateOptions) (*Log, e
 	return l, nil
 }
 
-func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
+func (s *Store) createLog(partition topic.Partition, isNew bool) (*Log, error) {
 	for _, d := range s.dirs {
 		if err := d.Failure(); err != nil && !isNew {
 			return nil, apierr.New(kerr.KafkaStorageError, "%s is not created again, since it may be in a failed directory: %w", partition, err)
@@ -117,7 +117,7 @@ func (s *Store) createLog(partition TopicPartition, isNew bool) (*Log, error) {
 
 // chooseDir counts a new log in its preferred directory, or else in the one with
 // the fewest logs. Full directories come last.
-func (s *Store) chooseDir(partition TopicPartition) *logDir {
+func (s *Store) chooseDir(partition topic.Partition) *logDir {
 	live := s.liveDirs()
 	if len(live) == 0 {
 		return nil
@@ -136,7 +136,7 @@ func (s *Store) chooseDir(partition TopicPartition) *logDir {
 }
 
 // createLog also reports whether it came as far as making the directory.
-func (d *logDir) createLog(partition TopicPartition) (l *Log, begun bool, err error) {
+func (d *logDir) createLog(partition topic.Partition) (l *Log, begun bool, err error) {
 	// The offsets of an earlier log of this name must not be taken for this one's.
 	if err := d.checkpoints.Lower(partition, 0); err != nil {
 		return nil, false, err
@@ -151,7 +151,7 @@ func (d *logDir) createLog(partition TopicPartition) (l *Log, begun bool, err er
 }
 
 // removeFailedCreation removes what a failed creation has left, and reports whether it could.
-func (d *logDir) removeFailedCreation(partition TopicPartition) bool {
+func (d *logDir) removeFailedCreation(partition topic.Partition) bool {
 	return d.neverHeldRecords(partition) && d.store.fs.RemoveAll(d.files.Path(partition.String())) == nil
 }
 
@@ -162,7 +162,7 @@ func (s *Store) register(l *Log) {
 	s.flushes.LogAdded()
 }
 
-func (l *Log) assignTopicID(id TopicID) error {
+func (l *Log) assignTopicID(id topic.ID) error {
 	if current := l.TopicID(); current == id || id.IsZero() {
 		return l.checkOpen()
 	}
@@ -188,7 +188,7 @@ func (l *Log) assignTopicID(id TopicID) error {
 // file.delete.delay.ms, or sooner if the disk is full. It also deletes a damaged
 // log, and does nothing if there is none. A log that is or may be in a failed
 // directory gives KAFKA_STORAGE_ERROR.
-func (s *Store) Delete(partition TopicPartition) error {
+func (s *Store) Delete(partition topic.Partition) error {
 	lock, err := s.lockPartition(partition)
 	if err != nil {
 		return err
@@ -238,7 +238,7 @@ func (s *Store) deleteLog(l *Log) error {
 }
 
 // renameForDeletion gives a partition's directory the -delete suffix. Reads under way go on.
-func (d *logDir) renameForDeletion(partition TopicPartition, dir *files.Dir) error {
+func (d *logDir) renameForDeletion(partition topic.Partition, dir *files.Dir) error {
 	if err := d.Failure(); err != nil {
 		return err
 	}
@@ -250,7 +250,7 @@ func (d *logDir) renameForDeletion(partition TopicPartition, dir *files.Dir) err
 }
 
 // deletePartitionDir deletes a partition's directory that belongs to no Log.
-func (d *logDir) deletePartitionDir(partition TopicPartition, name string, delay time.Duration) error {
+func (d *logDir) deletePartitionDir(partition topic.Partition, name string, delay time.Duration) error {
 	dir := d.store.cache.Dir(d.files.Path(name))
 	if err := d.renameForDeletion(partition, dir); err != nil {
 		return err

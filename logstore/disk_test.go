@@ -22,6 +22,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
@@ -33,28 +34,28 @@ type socket struct{ *os.File }
 
 func (socket) Write([]byte) (int, error) { return 0, errors.New("the bytes were copied") }
 
-func socketPair(r *fixture) (socket, *os.File) {
+func socketPair(fx *fixture) (socket, *os.File) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	r.must(err)
-	r.must(unix.SetNonblock(fds[0], true))
+	fx.must(err)
+	fx.must(unix.SetNonblock(fds[0], true))
 	near, far := os.NewFile(uintptr(fds[0]), "near"), os.NewFile(uintptr(fds[1]), "far")
-	r.t.Cleanup(func() { _, _ = near.Close(), far.Close() })
+	fx.t.Cleanup(func() { _, _ = near.Close(), far.Close() })
 	return socket{near}, far
 }
 
 func TestSliceIsSentWithoutCopyingAndAShortSendFails(t *testing.T) {
-	r := diskFixture(t).open()
-	l := r.log(orders)
+	fx := diskFixture(t).open()
+	l := fx.log(orders)
 	for i := range 20 {
-		r.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
+		fx.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
 	}
 	slice, err := l.Read(ReadOptions{Offset: 3, MaxBytes: math.MaxInt})
-	r.must(err)
+	fx.must(err)
 	defer slice.Release()
 	want, err := slice.AppendTo(nil)
-	r.must(err)
+	fx.must(err)
 
-	near, far := socketPair(r)
+	near, far := socketPair(fx)
 	var sender errgroup.Group
 	sender.Go(func() error {
 		defer near.Close()
@@ -62,31 +63,31 @@ func TestSliceIsSentWithoutCopyingAndAShortSendFails(t *testing.T) {
 		return err
 	})
 	got, err := io.ReadAll(far)
-	r.must(errors.Join(err, sender.Wait()))
+	fx.must(errors.Join(err, sender.Wait()))
 	var copied bytes.Buffer
 	_, err = slice.WriteTo(&copied)
-	r.must(err)
-	r.equal("sent, and copied", []bool{bytes.Equal(got, want), bytes.Equal(copied.Bytes(), want)}, []bool{true, true})
+	fx.must(err)
+	fx.equal("sent, and copied", []bool{bytes.Equal(got, want), bytes.Equal(copied.Bytes(), want)}, []bool{true, true})
 
-	r.must(l.TruncateTo(3))
-	near, _ = socketPair(r)
+	fx.must(l.TruncateTo(3))
+	near, _ = socketPair(fx)
 	for _, w := range []io.Writer{near, io.Discard} {
 		_, err = slice.WriteTo(w)
-		r.wantError(err, io.ErrUnexpectedEOF)
+		fx.wantError(err, io.ErrUnexpectedEOF)
 	}
 	_, err = slice.AppendTo(nil)
-	r.wantError(err, kerr.NotLeaderForPartition)
-	r.equal("state", l.DirState(), DirOnline)
+	fx.wantError(err, kerr.NotLeaderForPartition)
+	fx.equal("state", l.DirState(), DirOnline)
 }
 
 func TestSecondStoreInOneProcessIsLockedOut(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("needs Linux, for locks that belong to a descriptor")
 	}
-	r := diskFixture(t).open()
-	_, err := r.openOnly()
-	r.wantError(err, vfs.ErrLocked)
-	r.restart()
+	fx := diskFixture(t).open()
+	_, err := fx.openOnly()
+	fx.wantError(err, vfs.ErrLocked)
+	fx.restart()
 }
 
 // wide returns a batch of many small records.
@@ -98,33 +99,33 @@ func wide(records int) []byte {
 	return builder.Finish()
 }
 
-func appendAndRead(r *fixture, l *Log, batch []byte) {
+func appendAndRead(fx *fixture, l *Log, batch []byte) {
 	record.Batch(batch).SetBaseOffset(0)
 	appended, err := l.AppendAsLeader(batch, AppendOptions{})
-	r.must(err)
+	fx.must(err)
 	l.SetHighWatermark(appended.LastOffset + 1)
 	slice, err := l.Read(ReadOptions{Offset: appended.BaseOffset, MaxBytes: 1 << 20, Isolation: ToLastStable})
-	r.must(err)
+	fx.must(err)
 	slice.Release()
 }
 
 func TestAppendAndReadAllocateNothing(t *testing.T) {
-	r := diskFixture(t).open()
-	l, batch := r.log(orders), wide(50)
-	r.equal("allocations", testing.AllocsPerRun(200, func() { appendAndRead(r, l, batch) }), 0)
+	fx := diskFixture(t).open()
+	l, batch := fx.log(orders), wide(50)
+	fx.equal("allocations", testing.AllocsPerRun(200, func() { appendAndRead(fx, l, batch) }), 0)
 }
 
 // TestConcurrentUse is for the race detector. Each record names its key in
 // its value, so that a reader can tell that it got what was written.
 func TestConcurrentUse(t *testing.T) {
-	r := newFixture(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
+	fx := newFixture(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
 		c.SegmentBytes, c.IndexIntervalBytes, c.FlushMessages, c.FileDeleteDelay = 2000, 200, 20, 0
 		c.Compact, c.MinCleanableDirtyRatio, c.RetentionBytes = true, 0, 6000
 	}).tune(func(broker *config.Broker) {
 		broker.LogMaxOpenFiles, broker.CleanerIOBufferBytes = 4, 16<<10
 		broker.CleanerBackoff, broker.LogRetentionCheckInterval, broker.HighWatermarkCheckpointInterval = 0, 0, 0
 	}).open()
-	l := r.log(orders)
+	l := fx.log(orders)
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	var readers errgroup.Group
@@ -139,7 +140,7 @@ func TestConcurrentUse(t *testing.T) {
 				_, err := tryAppend(l, plain(fmt.Sprintf("%d=%[1]d", i%150)))
 				l.SetHighWatermark(l.Offsets().End - 5)
 				if i%100 == 0 {
-					err = errors.Join(err, r.AlterReplicaLogDir(orders, r.paths[i/100%2]), l.TruncateTo(max(l.Offsets().End-2, 0)))
+					err = errors.Join(err, fx.AlterReplicaLogDir(orders, fx.paths[i/100%2]), l.TruncateTo(max(l.Offsets().End-2, 0)))
 				}
 				failures[w] = err
 				runtime.Gosched()
@@ -148,19 +149,19 @@ func TestConcurrentUse(t *testing.T) {
 	}
 	writers.Wait()
 	stop()
-	r.must(errors.Join(failures[0], failures[1], readers.Wait()))
+	fx.must(errors.Join(failures[0], failures[1], readers.Wait()))
 	end := l.Offsets().End
-	r.restart()
-	r.equal("end, and complaints", []any{r.log(orders).Offsets().End, bytes.Contains([]byte(r.logged.String()), []byte("level=ERROR"))}, []any{end, false})
+	fx.restart()
+	fx.equal("end, and complaints", []any{fx.log(orders).Offsets().End, bytes.Contains([]byte(fx.logged.String()), []byte("level=ERROR"))}, []any{end, false})
 }
 
 func TestMoveOutlastsATruncationThatIsUnderWay(t *testing.T) {
-	r := newFixture(t, memfs.New(), "/a", "/b").open()
-	l := r.log(orders)
-	r.fill(l, 3)
+	fx := newFixture(t, memfs.New(), "/a", "/b").open()
+	l := fx.log(orders)
+	fx.fill(l, 3)
 	copying, removing := make(chan struct{}), make(chan struct{})
 	beginCopying, beginRemoving := sync.OnceFunc(func() { close(copying) }), sync.OnceFunc(func() { close(removing) })
-	r.mem().Intercept(func(op memfs.Op) error {
+	fx.mem().Intercept(func(op memfs.Op) error {
 		if op.Kind == memfs.Create && strings.Contains(op.Path, "-future/") {
 			beginCopying()
 			<-removing
@@ -170,17 +171,17 @@ func TestMoveOutlastsATruncationThatIsUnderWay(t *testing.T) {
 		}
 		return nil
 	})
-	r.must(r.AlterReplicaLogDir(orders, "/b"))
+	fx.must(fx.AlterReplicaLogDir(orders, "/b"))
 	m := l.future.Load()
 	<-copying
-	r.must(l.TruncateFullyAndStartAt(7))
+	fx.must(l.TruncateFullyAndStartAt(7))
 	<-m.done
-	r.equal("directory and end", []any{l.logDir.Load().path, l.Offsets().End}, []any{"/b", 7})
+	fx.equal("directory and end", []any{l.logDir.Load().path, l.Offsets().End}, []any{"/b", 7})
 }
 
 func TestReaderFinishesAlthoughTheSegmentsKeepChanging(t *testing.T) {
-	simulate(t, nil, func(r *fixture, l *Log) {
-		r.must(l.search(func(view) error {
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.must(l.search(func(view) error {
 			if l.layoutMu.TryLock() {
 				l.generation.Add(1)
 				l.layoutMu.Unlock()
@@ -219,8 +220,8 @@ func readUntil(ctx context.Context, l *Log) error {
 func BenchmarkAppend(b *testing.B) {
 	for _, records := range []int{1, 150} {
 		b.Run(fmt.Sprint("records=", records), func(b *testing.B) {
-			r := diskFixture(b).open()
-			l, batch := r.log(orders), wide(records)
+			fx := diskFixture(b).open()
+			l, batch := fx.log(orders), wide(records)
 			b.SetBytes(int64(len(batch)))
 			b.ReportAllocs()
 			for b.Loop() {
@@ -234,8 +235,8 @@ func BenchmarkAppend(b *testing.B) {
 }
 
 func BenchmarkAppendWithGroupCommit(b *testing.B) {
-	r := diskFixture(b).configure(func(c *config.Topic) { c.FlushMessages = 1 }).open()
-	l := r.log(orders)
+	fx := diskFixture(b).configure(func(c *config.Topic) { c.FlushMessages = 1 }).open()
+	l := fx.log(orders)
 	b.SetParallelism(8)
 	b.RunParallel(func(pb *testing.PB) {
 		for batch := wide(1); pb.Next(); {
@@ -249,10 +250,10 @@ func BenchmarkAppendWithGroupCommit(b *testing.B) {
 }
 
 func BenchmarkRead(b *testing.B) {
-	r := diskFixture(b).open()
-	l, batch := r.log(orders), wide(150)
+	fx := diskFixture(b).open()
+	l, batch := fx.log(orders), wide(150)
 	for range 4000 {
-		appendAndRead(r, l, batch)
+		appendAndRead(fx, l, batch)
 	}
 	end := l.Offsets().End
 	for name, next := range map[string]func(int64) int64{
@@ -273,7 +274,7 @@ func BenchmarkRead(b *testing.B) {
 }
 
 func BenchmarkCreateAndLead(b *testing.B) {
-	r := diskFixture(b).open()
+	fx := diskFixture(b).open()
 	heap := func() float64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -282,8 +283,8 @@ func BenchmarkCreateAndLead(b *testing.B) {
 	}
 	before, index := heap(), int32(0)
 	for ; b.Loop(); index++ {
-		_, err := r.log(TopicPartition{Topic: "many", Index: index}).AssignEpochStartOffset(0)
-		r.must(err)
+		_, err := fx.log(topic.Partition{Topic: "many", Index: index}).AssignEpochStartOffset(0)
+		fx.must(err)
 	}
 	b.ReportMetric((heap()-before)/float64(index), "heap-B/log")
 }
@@ -292,18 +293,18 @@ func BenchmarkCreateAndLead(b *testing.B) {
 func BenchmarkCleanStart(b *testing.B) {
 	for _, gigabytes := range []int64{1, 100} {
 		b.Run(fmt.Sprint(gigabytes, "GB"), func(b *testing.B) {
-			r := diskFixture(b).configure(func(c *config.Topic) { c.SegmentBytes = 100 }).open()
-			r.fill(r.log(orders), 101)
-			r.must(r.Close())
-			segments, err := filepath.Glob(filepath.Join(r.paths[0], "orders-0", "*.log"))
-			r.must(err)
+			fx := diskFixture(b).configure(func(c *config.Topic) { c.SegmentBytes = 100 }).open()
+			fx.fill(fx.log(orders), 101)
+			fx.must(fx.Close())
+			segments, err := filepath.Glob(filepath.Join(fx.paths[0], "orders-0", "*.log"))
+			fx.must(err)
 			for _, file := range segments[:100] {
-				r.must(os.Truncate(file, gigabytes<<30/100))
+				fx.must(os.Truncate(file, gigabytes<<30/100))
 			}
 			for b.Loop() {
-				r.open()
+				fx.open()
 				b.StopTimer()
-				r.must(r.Close())
+				fx.must(fx.Close())
 				b.StartTimer()
 			}
 		})

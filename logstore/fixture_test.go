@@ -23,6 +23,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
@@ -37,9 +38,9 @@ func TestMain(m *testing.M) {
 }
 
 var (
-	orders   = TopicPartition{Topic: "orders", Index: 0}
-	other    = TopicPartition{Topic: "other", Index: 0}
-	ordersID = TopicID{1}
+	orders   = topic.Partition{Topic: "orders", Index: 0}
+	other    = topic.Partition{Topic: "other", Index: 0}
+	ordersID = topic.ID{1}
 	identity = Identity{ClusterID: "r_t-L4dvTQqQ55qVTghKyw", BrokerID: 0}
 )
 
@@ -87,145 +88,145 @@ func newFixture(t tester, disk vfs.FS, paths ...string) *fixture {
 	if len(paths) == 0 {
 		paths = []string{"/a"}
 	}
-	r := &fixture{t: t, disk: disk, paths: paths}
+	fx := &fixture{t: t, disk: disk, paths: paths}
 	settings := *defaults.Topic("")
 	settings.Retention = -1
-	r.settings.Store(&settings)
-	r.tuned.Store(defaults.Broker())
+	fx.settings.Store(&settings)
+	fx.tuned.Store(defaults.Broker())
 	t.Cleanup(func() {
-		if r.Store != nil {
-			_ = r.Close()
+		if fx.Store != nil {
+			_ = fx.Close()
 		}
 	})
-	return r
+	return fx
 }
 
 // simulate runs a test on a fake clock, with an open Store on a disk in memory.
-func simulate(t *testing.T, configure func(*config.Topic), test func(r *fixture, l *Log)) {
+func simulate(t *testing.T, configure func(*config.Topic), test func(fx *fixture, l *Log)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newFixture(t, memfs.New()).configure(configure).open()
-		test(r, r.log(orders))
+		fx := newFixture(t, memfs.New()).configure(configure).open()
+		test(fx, fx.log(orders))
 	})
 }
 
 func smallSegments(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 400, 100 }
 
-func (r *fixture) configure(change func(*config.Topic)) *fixture {
-	settings := *r.settings.Load()
+func (fx *fixture) configure(change func(*config.Topic)) *fixture {
+	settings := *fx.settings.Load()
 	if change != nil {
 		change(&settings)
 	}
-	r.settings.Store(&settings)
-	if r.Store != nil {
-		r.Reconfigure()
+	fx.settings.Store(&settings)
+	if fx.Store != nil {
+		fx.Reconfigure()
 	}
-	return r
+	return fx
 }
 
-func (r *fixture) tune(change func(*config.Broker)) *fixture {
-	broker := *r.tuned.Load()
+func (fx *fixture) tune(change func(*config.Broker)) *fixture {
+	broker := *fx.tuned.Load()
 	change(&broker)
-	r.tuned.Store(&broker)
-	return r.configure(nil)
+	fx.tuned.Store(&broker)
+	return fx.configure(nil)
 }
 
-func (r *fixture) Broker() *config.Broker     { return r.tuned.Load() }
-func (r *fixture) Topic(string) *config.Topic { return r.settings.Load() }
+func (fx *fixture) Broker() *config.Broker     { return fx.tuned.Load() }
+func (fx *fixture) Topic(string) *config.Topic { return fx.settings.Load() }
 
 var defaults = configtest.Defaults()
 
-func (r *fixture) openOnly() (*Store, error) {
+func (fx *fixture) openOnly() (*Store, error) {
 	return Open(context.Background(), Options{
-		Dirs: r.paths, Logger: slog.New(slog.NewTextHandler(&r.logged, nil)),
-		FS: r.disk, Settings: r, MaxProducers: r.producerLimit,
+		Dirs: fx.paths, Logger: slog.New(slog.NewTextHandler(&fx.logged, nil)),
+		FS: fx.disk, Settings: fx, MaxProducers: fx.producerLimit,
 	})
 }
 
-func (r *fixture) open() *fixture {
-	r.t.Helper()
-	store, err := r.openOnly()
-	r.must(err)
-	r.Store = store
-	r.must(r.Load(context.Background(), identity))
-	return r
+func (fx *fixture) open() *fixture {
+	fx.t.Helper()
+	store, err := fx.openOnly()
+	fx.must(err)
+	fx.Store = store
+	fx.must(fx.Load(context.Background(), identity))
+	return fx
 }
 
-func (r *fixture) mem() *memfs.FS { return r.disk.(*memfs.FS) }
+func (fx *fixture) mem() *memfs.FS { return fx.disk.(*memfs.FS) }
 
 // restart closes the Store, lets tamper change its files, and opens it again.
-func (r *fixture) restart(tamper ...func()) {
-	r.t.Helper()
-	r.must(r.Close())
-	r.reopen(tamper)
+func (fx *fixture) restart(tamper ...func()) {
+	fx.t.Helper()
+	fx.must(fx.Close())
+	fx.reopen(tamper)
 }
 
 // crash is restart without a clean shutdown.
-func (r *fixture) crash(loss memfs.Loss, tamper ...func()) {
-	r.t.Helper()
+func (fx *fixture) crash(loss memfs.Loss, tamper ...func()) {
+	fx.t.Helper()
 	synctest.Wait()
-	image := r.mem().Crash(loss, 1)
-	r.abandon()
-	r.disk = image
-	r.reopen(tamper)
+	image := fx.mem().Crash(loss, 1)
+	fx.abandon()
+	fx.disk = image
+	fx.reopen(tamper)
 }
 
 // abandon stops the Store without letting it write or log anything more.
-func (r *fixture) abandon() {
-	logged := len(r.logged.String())
-	r.mem().Halt()
-	_ = r.Close()
-	r.logged.text.Truncate(logged)
+func (fx *fixture) abandon() {
+	logged := len(fx.logged.String())
+	fx.mem().Halt()
+	_ = fx.Close()
+	fx.logged.text.Truncate(logged)
 }
 
-func (r *fixture) reopen(tamper []func()) {
-	r.t.Helper()
+func (fx *fixture) reopen(tamper []func()) {
+	fx.t.Helper()
 	for _, step := range tamper {
 		step()
 	}
-	r.open()
+	fx.open()
 }
 
 // on returns a fixture with the same settings on another disk.
-func (r *fixture) on(disk vfs.FS) *fixture {
-	clone := &fixture{t: r.t, disk: disk, paths: r.paths}
-	clone.settings.Store(r.settings.Load())
-	clone.tuned.Store(r.tuned.Load())
+func (fx *fixture) on(disk vfs.FS) *fixture {
+	clone := &fixture{t: fx.t, disk: disk, paths: fx.paths}
+	clone.settings.Store(fx.settings.Load())
+	clone.tuned.Store(fx.tuned.Load())
 	return clone
 }
 
-func (r *fixture) log(partition TopicPartition) *Log {
-	r.t.Helper()
-	l, err := r.Create(partition, CreateOptions{TopicID: ordersID, IsNew: true})
-	r.must(err)
+func (fx *fixture) log(partition topic.Partition) *Log {
+	fx.t.Helper()
+	l, err := fx.Create(partition, CreateOptions{TopicID: ordersID, IsNew: true})
+	fx.must(err)
 	return l
 }
 
-func (r *fixture) must(err error) {
-	r.t.Helper()
+func (fx *fixture) must(err error) {
+	fx.t.Helper()
 	if err != nil {
-		r.t.Fatalf("%v\nthe store logged:\n%s", err, r.logged.String())
+		fx.t.Fatalf("%v\nthe store logged:\n%s", err, fx.logged.String())
 	}
 }
 
-func (r *fixture) wantError(err, want error) {
-	r.t.Helper()
+func (fx *fixture) wantError(err, want error) {
+	fx.t.Helper()
 	if !errors.Is(err, want) {
-		r.t.Fatalf("got error %v, want %v", err, want)
+		fx.t.Fatalf("got error %v, want %v", err, want)
 	}
 }
 
 // equal compares printed values, so that untyped constants serve for any integer.
-func (r *fixture) equal(what string, got, want any) {
-	r.t.Helper()
+func (fx *fixture) equal(what string, got, want any) {
+	fx.t.Helper()
 	if g, w := fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want); g != w {
-		r.t.Fatalf("%s:\n got %s\nwant %s\nthe store logged:\n%s", what, g, w, r.logged.String())
+		fx.t.Fatalf("%s:\n got %s\nwant %s\nthe store logged:\n%s", what, g, w, fx.logged.String())
 	}
 }
 
-func (r *fixture) wantLogged(text string) {
-	r.t.Helper()
-	if !strings.Contains(r.logged.String(), text) {
-		r.t.Fatalf("the store did not log %q, but:\n%s", text, r.logged.String())
+func (fx *fixture) wantLogged(text string) {
+	fx.t.Helper()
+	if !strings.Contains(fx.logged.String(), text) {
+		fx.t.Fatalf("the store did not log %q, but:\n%s", text, fx.logged.String())
 	}
 }
 
@@ -275,41 +276,41 @@ func tryAppend(l *Log, batch []byte) (AppendInfo, error) {
 }
 
 // commit appends batches and moves the high watermark past them.
-func (r *fixture) commit(l *Log, batches ...[]byte) {
-	r.t.Helper()
+func (fx *fixture) commit(l *Log, batches ...[]byte) {
+	fx.t.Helper()
 	for _, batch := range batches {
 		_, err := tryAppend(l, batch)
-		r.must(err)
+		fx.must(err)
 	}
-	r.must(l.AwaitAckable(context.Background()))
+	fx.must(l.AwaitAckable(context.Background()))
 	l.SetHighWatermark(math.MaxInt64)
 }
 
 // fill commits n batches of 100 bytes, with one record each.
-func (r *fixture) fill(l *Log, n int) {
-	r.t.Helper()
+func (fx *fixture) fill(l *Log, n int) {
+	fx.t.Helper()
 	for range n {
-		r.commit(l, plain(fmt.Sprintf("%04d=%028d", l.Offsets().End, 0)))
+		fx.commit(l, plain(fmt.Sprintf("%04d=%028d", l.Offsets().End, 0)))
 	}
 }
 
 // eachBatch reads the log from an offset, as a consumer with a small buffer would.
-func (r *fixture) eachBatch(l *Log, from int64, limit Isolation, visit func(record.Batch, []AbortedTxn)) {
-	r.t.Helper()
+func (fx *fixture) eachBatch(l *Log, from int64, limit Isolation, visit func(record.Batch, []AbortedTxn)) {
+	fx.t.Helper()
 	for {
 		slice, err := l.Read(ReadOptions{Offset: from, MaxBytes: 300, AtLeastOne: true, Isolation: limit})
-		r.must(err)
+		fx.must(err)
 		data, err := slice.AppendTo(nil)
 		slice.Release()
-		r.must(err)
+		fx.must(err)
 		if len(data) == 0 {
 			return
 		}
 		for len(data) > 0 {
 			var batch record.Batch
 			batch, data, err = record.Next(data)
-			r.must(err)
-			r.must(batch.CheckCRC())
+			fx.must(err)
+			fx.must(batch.CheckCRC())
 			visit(batch, slice.Aborted())
 			from = batch.LastOffset() + 1
 		}
@@ -317,10 +318,10 @@ func (r *fixture) eachBatch(l *Log, from int64, limit Isolation, visit func(reco
 }
 
 // consume shows visit the records that a consumer gets from the log's start.
-func (r *fixture) consume(l *Log, limit Isolation, visit func(record.Record)) {
-	r.t.Helper()
+func (fx *fixture) consume(l *Log, limit Isolation, visit func(record.Record)) {
+	fx.t.Helper()
 	start, endedAt := l.Offsets().Start, make(map[int64]int64)
-	r.eachBatch(l, start, limit, func(batch record.Batch, aborted []AbortedTxn) {
+	fx.eachBatch(l, start, limit, func(batch record.Batch, aborted []AbortedTxn) {
 		id := batch.ProducerID()
 		if batch.IsControl() {
 			endedAt[id] = batch.LastOffset()
@@ -332,7 +333,7 @@ func (r *fixture) consume(l *Log, limit Isolation, visit func(record.Record)) {
 			return
 		}
 		for rec, err := range batch.Records() {
-			r.must(err)
+			fx.must(err)
 			if rec.Offset >= start {
 				visit(rec)
 			}
@@ -348,9 +349,9 @@ func describe(rec record.Record) string {
 }
 
 // records returns what a consumer gets, as "offset:key=value".
-func (r *fixture) records(l *Log, limit Isolation) (records []string) {
-	r.t.Helper()
-	r.consume(l, limit, func(rec record.Record) { records = append(records, describe(rec)) })
+func (fx *fixture) records(l *Log, limit Isolation) (records []string) {
+	fx.t.Helper()
+	fx.consume(l, limit, func(rec record.Record) { records = append(records, describe(rec)) })
 	return records
 }
 
@@ -365,40 +366,40 @@ func fileOf(base int64, kind logfile.Kind) string {
 	return path.Join(ordersDir, logfile.SegmentName(base, kind))
 }
 
-func (r *fixture) dirOf(file string) *files.Dir {
-	return files.NewCache(r.disk, files.DefaultLimit).Dir(path.Dir(file))
+func (fx *fixture) dirOf(file string) *files.Dir {
+	return files.NewCache(fx.disk, files.DefaultLimit).Dir(path.Dir(file))
 }
 
-func (r *fixture) read(file string) []byte {
-	r.t.Helper()
-	data, err := r.dirOf(file).Read(path.Base(file))
-	r.must(err)
+func (fx *fixture) read(file string) []byte {
+	fx.t.Helper()
+	data, err := fx.dirOf(file).Read(path.Base(file))
+	fx.must(err)
 	return data
 }
 
-func (r *fixture) write(file string, data []byte) {
-	r.t.Helper()
-	r.must(r.disk.MkdirAll(path.Dir(file)))
-	r.must(r.dirOf(file).Write(path.Base(file), data))
+func (fx *fixture) write(file string, data []byte) {
+	fx.t.Helper()
+	fx.must(fx.disk.MkdirAll(path.Dir(file)))
+	fx.must(fx.dirOf(file).Write(path.Base(file), data))
 }
 
-func (r *fixture) edit(file string, change func([]byte) []byte) func() {
-	return func() { r.write(file, change(r.read(file))) }
+func (fx *fixture) edit(file string, change func([]byte) []byte) func() {
+	return func() { fx.write(file, change(fx.read(file))) }
 }
 
-func (r *fixture) remove(files ...string) func() {
+func (fx *fixture) remove(files ...string) func() {
 	return func() {
 		for _, file := range files {
-			r.must(r.disk.RemoveAll(file))
+			fx.must(fx.disk.RemoveAll(file))
 		}
 	}
 }
 
 // names lists the entries of a directory that end in suffix.
-func (r *fixture) names(dir, suffix string) (names []string) {
-	r.t.Helper()
-	entries, err := r.disk.ReadDir(dir)
-	r.must(err)
+func (fx *fixture) names(dir, suffix string) (names []string) {
+	fx.t.Helper()
+	entries, err := fx.disk.ReadDir(dir)
+	fx.must(err)
 	for _, entry := range entries {
 		if strings.HasSuffix(entry.Name(), suffix) {
 			names = append(names, entry.Name())
@@ -408,18 +409,18 @@ func (r *fixture) names(dir, suffix string) (names []string) {
 }
 
 // install copies a directory of testdata to the first log directory.
-func (r *fixture) install(source string) *fixture {
-	r.t.Helper()
+func (fx *fixture) install(source string) *fixture {
+	fx.t.Helper()
 	fixture := os.DirFS(source)
-	r.must(fs.WalkDir(fixture, ".", func(name string, entry fs.DirEntry, err error) error {
+	fx.must(fs.WalkDir(fixture, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
 		data, err := fs.ReadFile(fixture, name)
-		r.write(path.Join(r.paths[0], name), data)
+		fx.write(path.Join(fx.paths[0], name), data)
 		return err
 	}))
-	return r
+	return fx
 }
 
 func flip(position int) func([]byte) []byte {

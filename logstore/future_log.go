@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
@@ -52,7 +53,7 @@ type futureLog struct {
 // background, and then serves it from there. Naming its current directory cancels
 // the move. If there is no such log, the error is REPLICA_NOT_AVAILABLE, and
 // Create will put it in dir.
-func (s *Store) AlterReplicaLogDir(partition TopicPartition, dir string) error {
+func (s *Store) AlterReplicaLogDir(partition topic.Partition, dir string) error {
 	if err := validate(partition); err != nil {
 		return err
 	}
@@ -89,7 +90,7 @@ func (s *Store) AlterReplicaLogDir(partition TopicPartition, dir string) error {
 	return s.startFutureLog(l, to)
 }
 
-func (s *Store) setPreferredDir(partition TopicPartition, to *logDir) {
+func (s *Store) setPreferredDir(partition topic.Partition, to *logDir) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for other := range s.preferredDirs {

@@ -12,13 +12,13 @@ import (
 // checkpoints. Whatever that does to the log,
 // the Store must open, keep its directory, and answer without a panic.
 func FuzzLoad(f *testing.F) {
-	r := newFixture(f, memfs.New()).configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 600, 50 }).open()
+	fx := newFixture(f, memfs.New()).configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes = 600, 50 }).open()
 	for i := range int32(5) {
-		r.commit(r.log(orders), transactional(1, 2*i, "a=1", "b=2"), plain("c=3"), marker(1, i%2 == 0))
+		fx.commit(fx.log(orders), transactional(1, 2*i, "a=1", "b=2"), plain("c=3"), marker(1, i%2 == 0))
 	}
-	r.must(r.Close())
-	names := r.names(ordersDir, "")
-	for _, name := range r.names("/a", "-checkpoint") {
+	fx.must(fx.Close())
+	names := fx.names(ordersDir, "")
+	for _, name := range fx.names("/a", "-checkpoint") {
 		names = append(names, "../"+name)
 	}
 	for i := range uint8(len(names)) {
@@ -26,7 +26,7 @@ func FuzzLoad(f *testing.F) {
 	}
 	f.Add(uint8(200), uint16(13), uint16(0), []byte("9223372036854775807\n"), false)
 	f.Fuzz(func(t *testing.T, file uint8, position, cut uint16, patch []byte, clean bool) {
-		clone := r.on(r.mem().Crash(memfs.LoseNothing, 0))
+		clone := fx.on(fx.mem().Crash(memfs.LoseNothing, 0))
 		clone.t = t
 		clone.edit(path.Join(ordersDir, names[int(file)%len(names)]), func(data []byte) []byte {
 			copy(data[min(int(position), len(data)):], patch)

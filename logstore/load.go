@@ -17,6 +17,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
@@ -30,10 +31,10 @@ const progressInterval = 2 * time.Second
 // dirScan is what a directory held when Load began.
 type dirScan struct {
 	dir            *logDir
-	partitions     []TopicPartition
-	futures        map[TopicPartition]string // directory names
+	partitions     []topic.Partition
+	futures        map[topic.Partition]string // directory names
 	clean          bool
-	recoveryPoints map[TopicPartition]int64 // nil if they have been lost
+	recoveryPoints map[topic.Partition]int64 // nil if they have been lost
 }
 
 // Load refuses directories that belong to another broker or cluster. It writes
@@ -99,7 +100,7 @@ func (d *logDir) scan(identity Identity) (*dirScan, error) {
 	if err != nil {
 		return nil, err
 	}
-	scan := &dirScan{dir: d, futures: make(map[TopicPartition]string), recoveryPoints: points}
+	scan := &dirScan{dir: d, futures: make(map[topic.Partition]string), recoveryPoints: points}
 	for _, entry := range entries {
 		scan.clean = scan.clean || entry.Name() == logfile.CleanShutdownFile
 		if d.isDirectory(entry) {
@@ -166,18 +167,18 @@ func (scan *dirScan) add(name string) {
 
 // reconcile deals with future logs, and with partitions that are in two
 // directories. It returns the moves to begin again.
-func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
-	dirsOf := make(map[TopicPartition][]*logDir)
+func (s *Store) reconcile(scans []*dirScan) map[topic.Partition]*logDir {
+	dirsOf := make(map[topic.Partition][]*logDir)
 	for _, scan := range scans {
 		for _, partition := range scan.partitions {
 			dirsOf[partition] = append(dirsOf[partition], scan.dir)
 		}
 	}
-	moves := make(map[TopicPartition]*logDir)
+	moves := make(map[topic.Partition]*logDir)
 	for _, scan := range scans {
 		d := scan.dir
 		// A creation that fails in one directory is tried in the next, and may leave empty files behind.
-		scan.partitions = slices.DeleteFunc(scan.partitions, func(p TopicPartition) bool {
+		scan.partitions = slices.DeleteFunc(scan.partitions, func(p topic.Partition) bool {
 			if len(dirsOf[p]) < 2 || !d.neverHeldRecords(p) || d.deletePartitionDir(p, p.String(), 0) != nil {
 				return false
 			}
@@ -207,13 +208,13 @@ func (s *Store) reconcile(scans []*dirScan) map[TopicPartition]*logDir {
 				s.takeOffline(partition, dirs, fmt.Errorf("it is in both %s and %s; remove the copy that is out of date", dirs[0].path, dirs[1].path))
 			}
 		}
-		scan.partitions = slices.DeleteFunc(scan.partitions, func(p TopicPartition) bool { return len(dirsOf[p]) > 1 })
+		scan.partitions = slices.DeleteFunc(scan.partitions, func(p topic.Partition) bool { return len(dirsOf[p]) > 1 })
 	}
 	return moves
 }
 
 // neverHeldRecords errs on the side of keeping a partition's directory.
-func (d *logDir) neverHeldRecords(partition TopicPartition) bool {
+func (d *logDir) neverHeldRecords(partition topic.Partition) bool {
 	entries, err := d.store.fs.ReadDir(d.files.Path(partition.String()))
 	for _, entry := range entries {
 		switch strings.TrimSuffix(entry.Name(), logfile.TempSuffix) {
@@ -228,7 +229,7 @@ func (d *logDir) neverHeldRecords(partition TopicPartition) bool {
 	return err == nil
 }
 
-func (s *Store) takeOffline(partition TopicPartition, dirs []*logDir, cause error) {
+func (s *Store) takeOffline(partition topic.Partition, dirs []*logDir, cause error) {
 	s.logger.Error("a partition is offline, and its batches are left as they are", "partition", partition.String(), "dir", dirs[0].path, "cause", cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -280,7 +281,7 @@ func (scan *dirScan) load(ctx context.Context) {
 	_ = group.Wait() // loadLog has dealt with each error.
 }
 
-func (scan *dirScan) loadLog(ctx context.Context, partition TopicPartition) {
+func (scan *dirScan) loadLog(ctx context.Context, partition topic.Partition) {
 	d := scan.dir
 	// A clean shutdown lists every log, so one that it left out was copied in by hand.
 	_, listed := scan.recoveryPoints[partition]
@@ -301,7 +302,7 @@ func (scan *dirScan) loadLog(ctx context.Context, partition TopicPartition) {
 }
 
 // reportLoadError keeps what is wrong with one log from failing its directory.
-func (d *logDir) reportLoadError(partition TopicPartition, err error) error {
+func (d *logDir) reportLoadError(partition topic.Partition, err error) error {
 	_, coded := errors.AsType[*kerr.Error](err)
 	if coded || segment.AsDamage(err) != nil || errors.Is(err, fs.ErrPermission) {
 		return apierr.New(kerr.KafkaStorageError, "%s: %s", d.files.Path(partition.String()), err.Error())

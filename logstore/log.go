@@ -13,6 +13,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
@@ -27,7 +28,7 @@ import (
 // directory has failed or its Store is closed, with KAFKA_STORAGE_ERROR.
 type Log struct {
 	store            *Store
-	partition        TopicPartition
+	partition        topic.Partition
 	flusher          *flush.Flusher // alone knows how much of the log is durable
 	checkpointLimits checkpoint.Limits
 
@@ -58,7 +59,7 @@ type Log struct {
 	offsets      Offsets
 	epochs       epoch.Cache
 	unstableTxns producer.UnstableTxns
-	topicID      TopicID
+	topicID      topic.ID
 	truncations  int
 	firstDirty   int64         // the log cleaner has seen the keys below it
 	ackableMoved chan struct{} // nil unless someone waits
@@ -66,7 +67,7 @@ type Log struct {
 }
 
 // openLog recovers a partition's directory, which may be empty.
-func (d *logDir) openLog(ctx context.Context, partition TopicPartition, last recovery.LastRun) (*Log, error) {
+func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last recovery.LastRun) (*Log, error) {
 	s, settings := d.store, d.store.settings.Topic(partition.Topic)
 	l := &Log{store: s, partition: partition, dir: flush.NewDir(s.cache.Dir(d.files.Path(partition.String())), d.disk)}
 	l.logDir.Store(d)
@@ -106,10 +107,10 @@ func (l *Log) configure(settings *config.Topic) {
 }
 
 // Partition returns the log's name.
-func (l *Log) Partition() TopicPartition { return l.partition }
+func (l *Log) Partition() topic.Partition { return l.partition }
 
 // TopicID returns the id of the log's topic, or zero.
-func (l *Log) TopicID() TopicID {
+func (l *Log) TopicID() topic.ID {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.topicID

@@ -38,9 +38,9 @@ func (c *logCleaner) run() {
 		var group errgroup.Group
 		var cleaned atomic.Bool
 		group.SetLimit(max(broker.CleanerThreads, 1))
-		for _, p := range due {
+		for _, c := range due {
 			group.Go(func() error {
-				if p.run(broker) {
+				if c.run(broker) {
 					cleaned.Store(true)
 				}
 				return nil
@@ -60,11 +60,11 @@ func (c *logCleaner) dueLogs() (due []*cleaning) {
 		}
 		// Kafka's cleaner also applies retention to the logs that it compacts.
 		_ = applyRetention(l) // The retention check reports it.
-		p := &cleaning{log: l}
-		if err := l.search(p.measure); err != nil {
-			p.markUncleanable(err)
-		} else if p.dirty.Due {
-			due = append(due, p)
+		c := &cleaning{log: l}
+		if err := l.search(c.measure); err != nil {
+			c.markUncleanable(err)
+		} else if c.dirty.Due {
+			due = append(due, c)
 		}
 	}
 	slices.SortFunc(due, func(a, b *cleaning) int { return cmp.Compare(b.dirty.Ratio, a.dirty.Ratio) })
@@ -78,21 +78,21 @@ type cleaning struct {
 	dirty cleaner.Cleanable
 }
 
-func (p *cleaning) measure(v view) (err error) {
+func (c *cleaning) measure(v view) (err error) {
 	// A record that a power cut could still take must not replace one that it could not.
-	limit := min(v.offsets.LastStable, p.log.flusher.Offsets().RecoveryPoint)
-	p.seen = v
-	p.dirty, err = cleaner.Measure(v.segments, max(v.firstDirty, v.offsets.Start), limit, p.log.Config(), time.Now().UnixMilli())
+	limit := min(v.offsets.LastStable, c.log.flusher.Offsets().RecoveryPoint)
+	c.seen = v
+	c.dirty, err = cleaner.Measure(v.segments, max(v.firstDirty, v.offsets.Start), limit, c.log.Config(), time.Now().UnixMilli())
 	return err
 }
 
 // run reports whether it has moved the log's first dirty offset.
-func (p *cleaning) run(broker *config.Broker) bool {
-	l := p.log
+func (c *cleaning) run(broker *config.Broker) bool {
+	l := c.log
 	l.writeMu.Lock()
 	v, dir, producers := l.view(), l.dir.Dir, l.producers.Entries()
 	l.writeMu.Unlock()
-	if p.measure(v) != nil || !p.dirty.Due || l.store.ctx.Err() != nil || !l.Config().Compact {
+	if c.measure(v) != nil || !c.dirty.Due || l.store.ctx.Err() != nil || !l.Config().Compact {
 		return false // The next round measures it again.
 	}
 	// No power cut may reopen a transaction whose records have replaced others. Nor
@@ -102,14 +102,14 @@ func (p *cleaning) run(broker *config.Broker) bool {
 	}
 	threads, began := max(broker.CleanerThreads, 1), time.Now()
 	firstDirty, err := cleaner.Run(cleaner.Job{
-		Dir: dir, Segments: v.segments, Cleanable: p.dirty, LogEnd: v.offsets.End, Producers: producers,
+		Dir: dir, Segments: v.segments, Cleanable: c.dirty, LogEnd: v.offsets.End, Producers: producers,
 		Now: began.UnixMilli(), Settings: l.Config(),
 		OffsetMapBytes: min(broker.CleanerDedupeBufferBytes, l.store.cleaner.maxMapBytes) / int64(threads),
 		LoadFactor:     broker.CleanerLoadFactor, BufferBytes: broker.CleanerIOBufferBytes / threads,
-		Swap: p.swap, Throttle: p.throttle,
+		Swap: c.swap, Throttle: c.throttle,
 	})
 	if err != nil {
-		p.fail(err)
+		c.fail(err)
 		return false
 	}
 	l.logger().Info("the log cleaner has compacted the log", "up_to", firstDirty, "size_bytes", l.Size(), "took", time.Since(began).Round(time.Millisecond))
@@ -122,8 +122,8 @@ func (p *cleaning) run(broker *config.Broker) bool {
 }
 
 // throttle lets the cleaner use half of the disk's reserve, since it frees space.
-func (p *cleaning) throttle(bytes int, writing bool) error {
-	l := p.log
+func (c *cleaning) throttle(bytes int, writing bool) error {
+	l := c.log
 	if l.checkOpen() != nil || !l.Config().Compact {
 		return errPostponed
 	}
@@ -137,34 +137,34 @@ func (p *cleaning) throttle(bytes int, writing bool) error {
 	return l.store.cleaner.throttler.wait(l.store.ctx, bytes)
 }
 
-func (p *cleaning) fail(err error) {
-	l := p.log
+func (c *cleaning) fail(err error) {
+	l := c.log
 	l.lockAll()
 	damage := segment.AsDamage(err)
 	transient := errors.Is(err, errPostponed) || errors.Is(err, files.ErrClosed) || errors.Is(err, context.Canceled) ||
-		l.checkOpen() != nil || l.truncations != p.seen.truncations ||
+		l.checkOpen() != nil || l.truncations != c.seen.truncations ||
 		damage != nil && slices.Contains(l.segments, damage.Segment) && l.reindex(err)
 	l.unlockAll()
 	if !transient && !files.OutOfSpace(err) {
-		p.markUncleanable(l.reportReadError(err))
+		c.markUncleanable(l.reportReadError(err))
 	}
 }
 
-func (p *cleaning) markUncleanable(err error) {
-	if l := p.log; l.checkOpen() == nil && !files.OutOfDescriptors(err) {
+func (c *cleaning) markUncleanable(err error) {
+	if l := c.log; l.checkOpen() == nil && !files.OutOfDescriptors(err) {
 		l.uncleanable.Store(true)
 		l.logger().Error("a partition is uncleanable: it cannot be compacted, and the log cleaner skips it until its settings change or the broker restarts", "cause", err)
 	}
 }
 
 // swap puts a cleaned segment in the place of those that it was made from.
-func (p *cleaning) swap(old segment.Chain, cleaned *segment.Segment) error {
-	l := p.log
+func (c *cleaning) swap(old segment.Chain, cleaned *segment.Segment) error {
+	l := c.log
 	l.layoutMu.Lock()
 	defer l.layoutMu.Unlock()
 	now := l.view()
 	first := slices.Index(now.segments, old[0])
-	if l.checkOpen() != nil || l.finishPendingSteps() != nil || now.truncations != p.seen.truncations || first < 0 {
+	if l.checkOpen() != nil || l.finishPendingSteps() != nil || now.truncations != c.seen.truncations || first < 0 {
 		return errors.Join(errPostponed, cleaned.Remove())
 	}
 	// Each step must be durable before the next, since recovery goes by the names that it finds.
@@ -176,7 +176,7 @@ func (p *cleaning) swap(old segment.Chain, cleaned *segment.Segment) error {
 		return errors.Join(err, cleaned.RemoveCleaned())
 	}
 	// From here on the next start would finish the swap, so there is no way back.
-	l.pendingSteps = p.publishSwap(first, old, cleaned)
+	l.pendingSteps = c.publishSwap(first, old, cleaned)
 	if err := l.runSteps(); err != nil {
 		return errors.Join(errPostponed, err)
 	}
@@ -184,8 +184,8 @@ func (p *cleaning) swap(old segment.Chain, cleaned *segment.Segment) error {
 }
 
 // publishSwap shows readers the cleaned segment, and returns what is left to do.
-func (p *cleaning) publishSwap(first int, old segment.Chain, cleaned *segment.Segment) []step {
-	l := p.log
+func (c *cleaning) publishSwap(first int, old segment.Chain, cleaned *segment.Segment) []step {
+	l := c.log
 	l.writeMu.Lock()
 	l.mu.Lock()
 	next := l.segments[first+len(old)].Base()

@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
@@ -178,7 +179,7 @@ func (d *logDir) checkHealth() {
 }
 
 // CheckpointOffsets implements checkpoint.LogDir.
-func (d *logDir) CheckpointOffsets(yield func(TopicPartition, checkpoint.Offsets) bool) {
+func (d *logDir) CheckpointOffsets(yield func(topic.Partition, checkpoint.Offsets) bool) {
 	for _, l := range d.store.allLogs() {
 		if l.isCheckpointedIn(d) && !yield(l.partition, l.checkpointOffsets()) {
 			return

@@ -105,7 +105,7 @@ type driver struct {
 
 func newDriver(t tester, draw func(n int) int, compact bool) *driver {
 	pick := func(values ...int) int { return values[draw(len(values))] }
-	r := newFixture(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
+	fx := newFixture(t, memfs.New(), "/a", "/b").configure(func(c *config.Topic) {
 		c.SegmentBytes, c.SegmentIndexBytes = pick(250, 600, 2000, 1<<20), pick(1<<20, 1<<20, 48)
 		c.IndexIntervalBytes, c.FlushMessages = pick(0, 150, 4096), int64(pick(math.MaxInt64, math.MaxInt64, 1, 4))
 		c.Compact, c.MinCleanableDirtyRatio, c.DeleteRetention = compact, 0, time.Duration(pick(0, 1))*time.Hour
@@ -115,177 +115,177 @@ func newDriver(t tester, draw func(n int) int, compact bool) *driver {
 		broker.CleanerBackoff, broker.LogInitialTaskDelay, broker.LogRetentionCheckInterval = config.Forever, config.Forever, config.Forever
 		broker.CleanerIOBufferBytes = 16 << 10
 	}).open()
-	return &driver{fixture: r, l: r.log(orders), draw: draw}
+	return &driver{fixture: fx, l: fx.log(orders), draw: draw}
 }
 
-func (a *driver) newBatch() record.Batch {
-	options := record.BuilderOptions{ProducerID: int64(a.draw(4))}
-	if a.draw(8) == 0 {
+func (d *driver) newBatch() record.Batch {
+	options := record.BuilderOptions{ProducerID: int64(d.draw(4))}
+	if d.draw(8) == 0 {
 		options.Codec = record.Snappy
 	}
-	if options.Transactional = options.ProducerID >= 2; options.Transactional && a.draw(3) == 0 {
-		return marker(options.ProducerID, a.draw(2) == 0)
+	if options.Transactional = options.ProducerID >= 2; options.Transactional && d.draw(3) == 0 {
+		return marker(options.ProducerID, d.draw(2) == 0)
 	}
-	if last, ok := a.lastBatches()[options.ProducerID]; ok {
+	if last, ok := d.lastBatches()[options.ProducerID]; ok {
 		options.BaseSequence = last.LastSequence() + 1
 	}
 	builder := record.NewBuilder(options)
-	for range 1 + a.draw(3) {
+	for range 1 + d.draw(3) {
 		var value []byte
-		if a.draw(6) > 0 {
-			value = fmt.Appendf(nil, "%0*d", a.draw(30), a.draw(1000))
+		if d.draw(6) > 0 {
+			value = fmt.Appendf(nil, "%0*d", d.draw(30), d.draw(1000))
 		}
-		builder.Add(time.Now().UnixMilli()+a.end+int64(a.draw(20)), fmt.Appendf(nil, "k%d", a.draw(6)), value)
+		builder.Add(time.Now().UnixMilli()+d.end+int64(d.draw(20)), fmt.Appendf(nil, "k%d", d.draw(6)), value)
 	}
 	return builder.Finish()
 }
 
-func (a *driver) record(batch record.Batch) {
-	a.batches, a.end = append(slices.Clip(a.batches), batch), batch.LastOffset()+1
+func (d *driver) record(batch record.Batch) {
+	d.batches, d.end = append(slices.Clip(d.batches), batch), batch.LastOffset()+1
 }
 
-func (a *driver) produce() { a.append(a.newBatch()) }
+func (d *driver) produce() { d.append(d.newBatch()) }
 
-func (a *driver) endTransactions() {
-	a.append(marker(2, false))
-	a.append(marker(3, true))
+func (d *driver) endTransactions() {
+	d.append(marker(2, false))
+	d.append(marker(3, true))
 }
 
-func (a *driver) append(batch record.Batch) {
-	options := AppendOptions{LeaderEpoch: a.epoch}
+func (d *driver) append(batch record.Batch) {
+	options := AppendOptions{LeaderEpoch: d.epoch}
 	if batch.IsControl() {
 		options.Origin = FromCoordinator
 	}
-	appended, err := a.l.AppendAsLeader(batch, options)
-	a.must(err)
-	a.equal("appended", appended, AppendInfo{BaseOffset: a.end, LastOffset: batch.LastOffset(), AppendTime: -1, Start: a.start})
-	a.record(batch)
+	appended, err := d.l.AppendAsLeader(batch, options)
+	d.must(err)
+	d.equal("appended", appended, AppendInfo{BaseOffset: d.end, LastOffset: batch.LastOffset(), AppendTime: -1, Start: d.start})
+	d.record(batch)
 }
 
-func (a *driver) replicate() {
+func (d *driver) replicate() {
 	var data []byte
-	for range 1 + a.draw(4) {
-		batch := a.newBatch()
-		batch.SetBaseOffset(a.end)
-		batch.SetLeaderEpoch(a.epoch)
+	for range 1 + d.draw(4) {
+		batch := d.newBatch()
+		batch.SetBaseOffset(d.end)
+		batch.SetLeaderEpoch(d.epoch)
 		data = append(data, batch...)
-		a.record(batch)
+		d.record(batch)
 	}
-	a.must(a.l.AppendAsFollower(append(data, data[:a.draw(60)]...), a.epoch))
+	d.must(d.l.AppendAsFollower(append(data, data[:d.draw(60)]...), d.epoch))
 }
 
-func (a *driver) between(low, high int64) int64 { return low + int64(a.draw(int(high-low)+1)) }
+func (d *driver) between(low, high int64) int64 { return low + int64(d.draw(int(high-low)+1)) }
 
-func (a *driver) truncate() {
-	offset := a.between(max(a.floor, a.start, a.end-12), a.end)
-	a.must(a.l.TruncateTo(offset))
-	for _, b := range a.batches {
+func (d *driver) truncate() {
+	offset := d.between(max(d.floor, d.start, d.end-12), d.end)
+	d.must(d.l.TruncateTo(offset))
+	for _, b := range d.batches {
 		if b.BaseOffset() < offset && offset <= b.LastOffset() {
 			offset = b.BaseOffset()
 		}
 	}
-	a.model = a.upTo(offset)
-	a.start = min(a.start, offset)
-	a.epoch++
+	d.model = d.upTo(offset)
+	d.start = min(d.start, offset)
+	d.epoch++
 }
 
-func (a *driver) restartAt() {
-	offset := a.between(max(a.start-3, 0), a.end+10)
-	a.must(a.l.TruncateFullyAndStartAt(offset))
-	a.model, a.floor = model{start: offset, end: offset}, 0
+func (d *driver) restartAt() {
+	offset := d.between(max(d.start-3, 0), d.end+10)
+	d.must(d.l.TruncateFullyAndStartAt(offset))
+	d.model, d.floor = model{start: offset, end: offset}, 0
 }
 
-func (a *driver) deleteRecords() {
-	a.l.SetHighWatermark(a.end)
-	a.start = a.between(a.start, min(a.start+8, a.end))
-	a.must(a.l.AdvanceLogStartOffset(a.start))
-	a.must(a.l.CheckpointLogStartOffset())
-	a.must(applyRetention(a.l))
+func (d *driver) deleteRecords() {
+	d.l.SetHighWatermark(d.end)
+	d.start = d.between(d.start, min(d.start+8, d.end))
+	d.must(d.l.AdvanceLogStartOffset(d.start))
+	d.must(d.l.CheckpointLogStartOffset())
+	d.must(applyRetention(d.l))
 }
 
-func (a *driver) retain() {
-	limit := int64(a.draw(1500))
-	a.l.SetHighWatermark(a.end)
-	before := a.l.Size()
-	a.configure(func(c *config.Topic) { c.RetentionBytes = limit })
-	a.must(applyRetention(a.l))
-	a.configure(func(c *config.Topic) { c.RetentionBytes = -1 })
-	if start := a.l.Offsets().Start; start > a.start && a.l.Size() < min(before, limit) {
-		a.t.Fatalf("retention to %d bytes left %d of %d", limit, a.l.Size(), before)
+func (d *driver) retain() {
+	limit := int64(d.draw(1500))
+	d.l.SetHighWatermark(d.end)
+	before := d.l.Size()
+	d.configure(func(c *config.Topic) { c.RetentionBytes = limit })
+	d.must(applyRetention(d.l))
+	d.configure(func(c *config.Topic) { c.RetentionBytes = -1 })
+	if start := d.l.Offsets().Start; start > d.start && d.l.Size() < min(before, limit) {
+		d.t.Fatalf("retention to %d bytes left %d of %d", limit, d.l.Size(), before)
 	}
-	a.start = max(a.start, bases(a.l)[0])
+	d.start = max(d.start, bases(d.l)[0])
 }
 
-func (a *driver) clean() {
-	a.l.SetHighWatermark(a.end)
-	if a.cleaner.run(); a.settings.Load().Compact {
-		a.floor = a.end
+func (d *driver) clean() {
+	d.l.SetHighWatermark(d.end)
+	if d.cleaner.run(); d.settings.Load().Compact {
+		d.floor = d.end
 	}
-	a.equal("uncleanable", a.l.uncleanable.Load(), false)
+	d.equal("uncleanable", d.l.uncleanable.Load(), false)
 }
 
-func (a *driver) reopened() {
-	a.l = a.log(orders)
-	a.equal("end after a restart", a.l.Offsets().End, a.end)
-	a.start = a.l.Offsets().Start
+func (d *driver) reopened() {
+	d.l = d.log(orders)
+	d.equal("end after a restart", d.l.Offsets().End, d.end)
+	d.start = d.l.Offsets().Start
 }
 
 // do does one thing, and waits for the flushes that it caused.
-func (a *driver) do(name string) {
+func (d *driver) do(name string) {
 	map[string]func(){
-		"produce": a.produce, "replicate": a.replicate, "truncate": a.truncate, "restart-at": a.restartAt,
-		"delete-records": a.deleteRecords, "retain": a.retain, "compact": a.clean, "end-transactions": a.endTransactions,
-		"flush":      func() { a.must(a.l.flusher.Flush(flush.Everything)); a.checkpoint(checkpoint.RecoveryPoint) },
-		"checkpoint": func() { a.l.SetHighWatermark(a.end); a.must(a.l.logDir.Load().checkpoints.WriteAll()) },
+		"produce": d.produce, "replicate": d.replicate, "truncate": d.truncate, "restart-at": d.restartAt,
+		"delete-records": d.deleteRecords, "retain": d.retain, "compact": d.clean, "end-transactions": d.endTransactions,
+		"flush":      func() { d.must(d.l.flusher.Flush(flush.Everything)); d.checkpoint(checkpoint.RecoveryPoint) },
+		"checkpoint": func() { d.l.SetHighWatermark(d.end); d.must(d.l.logDir.Load().checkpoints.WriteAll()) },
 		"wait":       func() { advance(3 * time.Second) },
-		"lead":       func() { a.epoch++; _, err := a.l.AssignEpochStartOffset(a.epoch); a.must(err) },
-		"move":       func() { a.must(a.AlterReplicaLogDir(orders, a.paths[1-slices.Index(a.paths, a.l.logDir.Load().path)])) },
-		"restart":    func() { a.restart(); a.reopened() },
-		"kill":       func() { a.crash(memfs.LoseNothing); a.reopened() },
-		"close":      func() { a.must(a.Close()) },
+		"lead":       func() { d.epoch++; _, err := d.l.AssignEpochStartOffset(d.epoch); d.must(err) },
+		"move":       func() { d.must(d.AlterReplicaLogDir(orders, d.paths[1-slices.Index(d.paths, d.l.logDir.Load().path)])) },
+		"restart":    func() { d.restart(); d.reopened() },
+		"kill":       func() { d.crash(memfs.LoseNothing); d.reopened() },
+		"close":      func() { d.must(d.Close()) },
 	}[name]()
 	synctest.Wait()
 }
 
 // choose names a random thing to do, which may be one of the extras.
-func (a *driver) choose(extras string) string {
+func (d *driver) choose(extras string) string {
 	choices := strings.Fields(strings.Repeat("produce produce replicate ", 5) + extras +
 		" truncate truncate delete-records retain flush checkpoint checkpoint wait lead move end-transactions compact compact")
-	if a.draw(100) == 1 {
+	if d.draw(100) == 1 {
 		return "restart-at"
 	}
-	return choices[a.draw(len(choices))]
+	return choices[d.draw(len(choices))]
 }
 
 // verify compares everything that a log tells with a model.
-func (r *fixture) verify(l *Log, m model, draw func(n int) int) {
-	r.t.Helper()
+func (fx *fixture) verify(l *Log, m model, draw func(n int) int) {
+	fx.t.Helper()
 	l.SetHighWatermark(math.MaxInt64)
-	r.equal("offsets", l.Offsets(), Offsets{m.start, m.lastStable(), m.end, m.end, m.end})
+	fx.equal("offsets", l.Offsets(), Offsets{m.start, m.lastStable(), m.end, m.end, m.end})
 	if o := l.flusher.Offsets(); !slices.IsSorted([]int64{o.RecoveryPoint, o.Synced, o.Ackable}) || o.Ackable != m.end || o.End != m.end {
-		r.t.Fatalf("the flusher has %+v, and the log ends at %d", o, m.end)
+		fx.t.Fatalf("the flusher has %+v, and the log ends at %d", o, m.end)
 	}
-	r.verifyProducers(l, m)
+	fx.verifyProducers(l, m)
 	for _, b := range m.batches {
 		if b.BaseOffset() >= m.start {
 			epoch, _ := l.EpochAt(b.BaseOffset())
-			if epoch != b.LeaderEpoch() && !r.settings.Load().Compact {
-				r.t.Fatalf("offset %d is in epoch %d, want %d\n%s", b.BaseOffset(), epoch, b.LeaderEpoch(), r.logged.String())
+			if epoch != b.LeaderEpoch() && !fx.settings.Load().Compact {
+				fx.t.Fatalf("offset %d is in epoch %d, want %d\n%s", b.BaseOffset(), epoch, b.LeaderEpoch(), fx.logged.String())
 			}
 		}
 	}
-	if r.settings.Load().Compact {
-		r.verifyCompacted(l, m)
+	if fx.settings.Load().Compact {
+		fx.verifyCompacted(l, m)
 		return
 	}
 	var want []string
 	m.committed(func(rec record.Record) { want = append(want, describe(rec)) })
-	r.equal("committed records", r.records(l, ToLastStable), want)
-	r.verifyRead(l, m, draw)
-	r.verifyTimes(l, m, draw)
+	fx.equal("committed records", fx.records(l, ToLastStable), want)
+	fx.verifyRead(l, m, draw)
+	fx.verifyTimes(l, m, draw)
 }
 
-func (r *fixture) verifyProducers(l *Log, m model) {
+func (fx *fixture) verifyProducers(l *Log, m model) {
 	got, want := make(map[int64]int32), make(map[int64]int32)
 	for _, state := range l.Producers() {
 		if state.LastSequence >= 0 {
@@ -295,12 +295,12 @@ func (r *fixture) verifyProducers(l *Log, m model) {
 	for id, batch := range m.lastBatches() {
 		want[id] = batch.LastSequence()
 	}
-	r.equal("last sequences", got, want)
+	fx.equal("last sequences", got, want)
 }
 
 // verifyCompacted checks that nothing was invented, and that replaying the log
 // gives every key its last committed value.
-func (r *fixture) verifyCompacted(l *Log, m model) {
+func (fx *fixture) verifyCompacted(l *Log, m model) {
 	written, got, want := make(map[string]bool), make(map[string]string), make(map[string]string)
 	apply := func(table map[string]string, rec record.Record) {
 		if table[string(rec.Key)] = describe(rec); rec.Value == nil {
@@ -311,26 +311,26 @@ func (r *fixture) verifyCompacted(l *Log, m model) {
 		written[describe(rec)] = true
 		apply(want, rec)
 	})
-	r.consume(l, ToLastStable, func(rec record.Record) {
+	fx.consume(l, ToLastStable, func(rec record.Record) {
 		if !written[describe(rec)] {
-			r.t.Fatalf("read %s, which is not among %v", describe(rec), slices.Sorted(maps.Keys(written)))
+			fx.t.Fatalf("read %s, which is not among %v", describe(rec), slices.Sorted(maps.Keys(written)))
 		}
 		apply(got, rec)
 	})
-	r.equal("values", got, want)
+	fx.equal("values", got, want)
 }
 
-func (r *fixture) verifyRead(l *Log, m model, draw func(n int) int) {
+func (fx *fixture) verifyRead(l *Log, m model, draw func(n int) int) {
 	highWatermark := m.start + int64(draw(int(m.end-m.start)+1))
 	l.SetHighWatermark(highWatermark)
 	options := ReadOptions{Offset: m.start - 1 + int64(draw(int(m.end-m.start)+3)), MaxBytes: draw(700), AtLeastOne: draw(2) == 0, Isolation: ToHighWatermark}
 	slice, err := l.Read(options)
 	defer slice.Release()
 	if options.Offset < m.start || options.Offset > m.end {
-		r.wantError(err, kerr.OffsetOutOfRange)
+		fx.wantError(err, kerr.OffsetOutOfRange)
 		return
 	}
-	r.must(err)
+	fx.must(err)
 	segmentEnd := m.end
 	for _, base := range slices.Backward(bases(l)) {
 		if base > options.Offset {
@@ -344,20 +344,20 @@ func (r *fixture) verifyRead(l *Log, m model, draw func(n int) int) {
 		}
 		if b.LastOffset() >= min(highWatermark, segmentEnd) || len(want)+len(b) > options.MaxBytes && (len(want) > 0 || !options.AtLeastOne) {
 			if b.LastOffset() < highWatermark {
-				r.equal("more", slice.More(), true)
+				fx.equal("more", slice.More(), true)
 			}
 			break
 		}
 		want = append(want, b...)
 	}
 	got, err := slice.AppendTo(nil)
-	r.must(err)
+	fx.must(err)
 	if !bytes.Equal(got, want) {
-		r.t.Fatalf("%+v below %d gave %d bytes, want %d", options, highWatermark, len(got), len(want))
+		fx.t.Fatalf("%+v below %d gave %d bytes, want %d", options, highWatermark, len(got), len(want))
 	}
 }
 
-func (r *fixture) verifyTimes(l *Log, m model, draw func(n int) int) {
+func (fx *fixture) verifyTimes(l *Log, m model, draw func(n int) int) {
 	var all []TimestampAndOffset
 	for _, b := range m.batches {
 		for rec, err := range b.Records() {
@@ -380,11 +380,11 @@ func (r *fixture) verifyTimes(l *Log, m model, draw func(n int) int) {
 		}
 	}
 	got, _, err := l.OffsetForTimestamp(target)
-	r.must(err)
-	r.equal("offset for a time", got, first)
+	fx.must(err)
+	fx.equal("offset for a time", got, first)
 	got, _, err = l.OffsetOfMaxTimestamp()
-	r.must(err)
-	r.equal("offset of the largest time", got, newest)
+	fx.must(err)
+	fx.equal("offset of the largest time", got, newest)
 }
 
 func TestLogAgreesWithModel(t *testing.T) {
@@ -392,15 +392,15 @@ func TestLogAgreesWithModel(t *testing.T) {
 		t.Run(fmt.Sprint("compact=", compact), rapid.MakeCheck(func(t *rapid.T) {
 			rapid.SyncTest(t, func(t *rapid.T) {
 				draw := func(n int) int { return rapid.IntRange(0, 1<<16).Draw(t, "") * 7919 % 65537 % n }
-				a := newDriver(t, draw, compact)
+				d := newDriver(t, draw, compact)
 				for range 40 {
-					name := a.choose("restart kill")
-					a.do(name)
-					t.Log(name, a.l.Offsets(), bases(a.l))
-					a.verify(a.l, a.model, draw)
+					name := d.choose("restart kill")
+					d.do(name)
+					t.Log(name, d.l.Offsets(), bases(d.l))
+					d.verify(d.l, d.model, draw)
 				}
-				a.must(a.Close())
-				a.equal("open files", a.mem().OpenFiles(), 0)
+				d.must(d.Close())
+				d.equal("open files", d.mem().OpenFiles(), 0)
 			})
 		}))
 	}

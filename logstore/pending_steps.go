@@ -8,8 +8,8 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-// step brings the files nearer to what readers already see, after a truncation
-// or a swap by the log cleaner. One that has failed can be run again.
+// step is one file operation of a truncation, or of a swap by the log cleaner,
+// whose result readers already see in memory. One that has failed can be run again.
 type step func() error
 
 // runSteps runs the pending steps. There is no way back, since memory is ahead

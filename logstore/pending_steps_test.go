@@ -18,9 +18,9 @@ import (
 
 // runOutAt has every change to the disk from the n-th on fail for lack of space,
 // as even a removal can where blocks are copied on write.
-func (r *fixture) runOutAt(n int64) (reached func() bool) {
+func (fx *fixture) runOutAt(n int64) (reached func() bool) {
 	var changes atomic.Int64
-	r.mem().Intercept(func(op memfs.Op) error {
+	fx.mem().Intercept(func(op memfs.Op) error {
 		if op.Kind.Mutates() && op.Kind != memfs.Sync && op.Kind != memfs.SyncDir && changes.Add(1) > n {
 			return syscall.ENOSPC
 		}
@@ -31,16 +31,16 @@ func (r *fixture) runOutAt(n int64) (reached func() bool) {
 
 func TestFullDiskOnlyDelaysATruncationOrCleaning(t *testing.T) {
 	// Each change returns the model that holds once it is done. It may be repeated.
-	changes := map[string]func(a *driver, m model) (model, error){
-		"truncate": func(a *driver, m model) (model, error) {
+	changes := map[string]func(d *driver, m model) (model, error){
+		"truncate": func(d *driver, m model) (model, error) {
 			end := m.batches[3].BaseOffset()
-			return m.upTo(end), a.l.TruncateTo(end)
+			return m.upTo(end), d.l.TruncateTo(end)
 		},
-		"truncate in a gap": func(a *driver, m model) (model, error) { return m.upTo(m.end - 20), a.l.TruncateTo(m.end - 20) },
-		"restart": func(a *driver, _ model) (model, error) {
-			return model{start: 500, end: 500}, a.l.TruncateFullyAndStartAt(500)
+		"truncate in a gap": func(d *driver, m model) (model, error) { return m.upTo(m.end - 20), d.l.TruncateTo(m.end - 20) },
+		"restart": func(d *driver, _ model) (model, error) {
+			return model{start: 500, end: 500}, d.l.TruncateFullyAndStartAt(500)
 		},
-		"compact": func(a *driver, m model) (model, error) { a.clean(); return m, nil },
+		"compact": func(d *driver, m model) (model, error) { d.clean(); return m, nil },
 	}
 	for name, change := range changes {
 		t.Run(name, func(t *testing.T) {
@@ -53,88 +53,88 @@ func TestFullDiskOnlyDelaysATruncationOrCleaning(t *testing.T) {
 
 func runOutInMidChange(t *testing.T, n int64, name string, change func(*driver, model) (model, error)) bool {
 	random := rand.New(rand.NewPCG(1, 1))
-	a := newDriver(annotated{t, fmt.Sprint("no space from change ", n)}, random.IntN, name == "compact" || name == "truncate in a gap")
-	a.configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
+	d := newDriver(annotated{t, fmt.Sprint("no space from change ", n)}, random.IntN, name == "compact" || name == "truncate in a gap")
+	d.configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
 	for step := range strings.FieldsSeq("lead replicate replicate replicate replicate end-transactions") {
-		a.do(step)
+		d.do(step)
 	}
-	a.record(at(a.end+50, a.epoch, plain("k0=last")))
-	a.must(a.l.AppendAsFollower(a.batches[len(a.batches)-1], a.epoch))
-	a.do("flush")
-	a.configure(func(c *config.Topic) { c.SegmentBytes = 2000 })
+	d.record(at(d.end+50, d.epoch, plain("k0=last")))
+	d.must(d.l.AppendAsFollower(d.batches[len(d.batches)-1], d.epoch))
+	d.do("flush")
+	d.configure(func(c *config.Topic) { c.SegmentBytes = 2000 })
 
-	before, reached := a.model, a.runOutAt(n)
-	after, err := change(a, before)
+	before, reached := d.model, d.runOutAt(n)
+	after, err := change(d, before)
 	if err != nil && !errors.Is(err, ErrResourceExhausted) {
-		a.must(err)
+		d.must(err)
 	}
 	advance(3 * flush.Delay)
-	a.equal("the directory's failure", a.Dirs()[0].Err, nil)
-	offsets := a.l.Offsets()
+	d.equal("the directory's failure", d.Dirs()[0].Err, nil)
+	offsets := d.l.Offsets()
 	visible := before.upTo(offsets.End)
 	if offsets.End == after.end {
 		visible = after
 	}
-	a.verify(a.l, visible, random.IntN)
+	d.verify(d.l, visible, random.IntN)
 
 	o := expectation{before: before, after: after, durable: min(before.end, after.end), restarted: name == "restart"}
 	if name == "truncate in a gap" {
 		o.durable = after.batches[len(after.batches)-1].LastOffset() + 1
 	}
 	for _, loss := range []memfs.Loss{memfs.LoseRandom, memfs.LoseNothing} {
-		a.verifyRecovery(crashImage{disk: a.mem().Crash(loss, uint64(n)), loss: loss}, o, random, false)
+		d.verifyRecovery(crashImage{disk: d.mem().Crash(loss, uint64(n)), loss: loss}, o, random, false)
 	}
 
 	ranOut := reached()
-	a.mem().Intercept(nil)
+	d.mem().Intercept(nil)
 	advance(2 * healthCheckInterval)
-	a.equal("what is unfinished once there is room", len(a.l.pendingSteps), 0)
-	if a.l.Offsets().End == before.end {
-		_, err = change(a, before) // It may have been refused before it began.
-		a.must(err)
+	d.equal("what is unfinished once there is room", len(d.l.pendingSteps), 0)
+	if d.l.Offsets().End == before.end {
+		_, err = change(d, before) // It may have been refused before it began.
+		d.must(err)
 	}
-	a.model = after
-	a.do("produce")
-	a.verify(a.l, a.model, random.IntN)
-	a.do("restart")
-	a.verify(a.l, a.model, random.IntN)
-	a.equal("repairs", regexp.MustCompile("damaged|rebuil|cutting").MatchString(a.logged.String()), false)
-	a.must(a.Close())
-	a.equal("open files", a.mem().OpenFiles(), 0)
+	d.model = after
+	d.do("produce")
+	d.verify(d.l, d.model, random.IntN)
+	d.do("restart")
+	d.verify(d.l, d.model, random.IntN)
+	d.equal("repairs", regexp.MustCompile("damaged|rebuil|cutting").MatchString(d.logged.String()), false)
+	d.must(d.Close())
+	d.equal("open files", d.mem().OpenFiles(), 0)
 	return ranOut
 }
 
 func TestUnfinishedTruncationTakesNoWritesAndHoldsUpNothingElse(t *testing.T) {
 	for _, then := range []string{"restart", "delete"} {
-		simulate(t, smallSegments, func(r *fixture, l *Log) {
-			r.fill(l, 10)
+		simulate(t, smallSegments, func(fx *fixture, l *Log) {
+			fx.fill(l, 10)
 			advance(flush.Delay)
-			r.mem().Intercept(func(op memfs.Op) error {
+			fx.mem().Intercept(func(op memfs.Op) error {
 				if op.Kind == memfs.Truncate {
 					return syscall.ENOSPC
 				}
 				return nil
 			})
 			for range 2 {
-				r.wantError(l.TruncateTo(2), ErrResourceExhausted)
+				fx.wantError(l.TruncateTo(2), ErrResourceExhausted)
 			}
 			l.logDir.Load().checkHealth()
 			_, err := tryAppend(l, plain("k=v"))
-			r.wantError(err, ErrResourceExhausted)
+			fx.wantError(err, ErrResourceExhausted)
 			_, err = l.AssignEpochStartOffset(9)
-			r.wantError(err, ErrResourceExhausted)
-			r.fill(r.log(other), 1)
+			fx.wantError(err, ErrResourceExhausted)
+			fx.fill(fx.log(other), 1)
 
 			if then == "delete" {
-				r.must(r.Delete(orders))
-				r.must(r.Close())
+				fx.must(fx.Delete(orders))
+				fx.must(fx.Close())
 				return
 			}
-			r.wantError(r.Close(), ErrResourceExhausted)
-			r.mem().Intercept(nil)
-			l = r.open().log(orders)
-			r.must(l.TruncateTo(2))
-			r.equal("records", len(r.records(l, ToAckable)), 2)
+			fx.wantError(fx.Close(), ErrResourceExhausted)
+			fx.mem().Intercept(nil)
+			l = fx.open().log(orders)
+			fx.must(l.TruncateTo(2))
+			fx.equal("records", len(fx.records(l, ToAckable)), 2)
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
@@ -66,9 +67,9 @@ type expectation struct {
 
 // verifyRecovery opens a crash image, which must hold a whole prefix of the log with all that
 // was durable. With again, the power also fails throughout that recovery.
-func (r *fixture) verifyRecovery(w crashImage, o expectation, random *rand.Rand, again bool) {
-	clone := r.on(w.disk)
-	clone.t = annotated{r.t, fmt.Sprintf("%v before %s %s", w.loss, w.op.Kind, w.op.Path)}
+func (fx *fixture) verifyRecovery(w crashImage, o expectation, random *rand.Rand, again bool) {
+	clone := fx.on(w.disk)
+	clone.t = annotated{fx.t, fmt.Sprintf("%v before %s %s", w.loss, w.op.Kind, w.op.Path)}
 	clone.kafkaCanReadMetadataFiles()
 	defer clone.abandon()
 	if again {
@@ -92,7 +93,7 @@ func (r *fixture) verifyRecovery(w crashImage, o expectation, random *rand.Rand,
 	want = want.upTo(offsets.End)
 	want.start = offsets.Start
 	// A prefix of a compacted log lacks the values that its lost part replaced.
-	if !o.restarted || !r.settings.Load().Compact {
+	if !o.restarted || !fx.settings.Load().Compact {
 		clone.verify(l, want, random.IntN)
 	}
 	clone.commit(l, plain("k=v"))
@@ -107,63 +108,63 @@ func TestPowerCutAtEveryFileOperation(t *testing.T) {
 	for compact, script := range scripts {
 		t.Run(fmt.Sprint("compact=", compact), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				a := newDriver(t, rand.New(rand.NewPCG(1, 1)).IntN, compact)
-				a.configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
-				a.cutPowerThroughout(t, 0, strings.Fields(script))
-				a.wantLogged(map[bool]string{false: "retention deletes", true: "compacted the log"}[compact])
-				a.wantLogged("truncating the log")
+				d := newDriver(t, rand.New(rand.NewPCG(1, 1)).IntN, compact)
+				d.configure(func(c *config.Topic) { c.SegmentBytes, c.IndexIntervalBytes, c.SegmentIndexBytes = 500, 100, 1000 })
+				d.cutPowerThroughout(t, 0, strings.Fields(script))
+				d.wantLogged(map[bool]string{false: "retention deletes", true: "compacted the log"}[compact])
+				d.wantLogged("truncating the log")
 			})
 		})
 	}
 	for seed := range uint64(*powerCutSeeds) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				a := newDriver(t, rand.New(rand.NewPCG(seed, 1)).IntN, seed%2 == 1)
+				d := newDriver(t, rand.New(rand.NewPCG(seed, 1)).IntN, seed%2 == 1)
 				var script []string
 				for range 35 {
-					script = append(script, a.choose(""))
+					script = append(script, d.choose(""))
 				}
-				a.cutPowerThroughout(t, seed, append(script, "close"))
+				d.cutPowerThroughout(t, seed, append(script, "close"))
 			})
 		})
 	}
 }
 
-func (a *driver) cutPowerThroughout(t *testing.T, seed uint64, script []string) {
+func (d *driver) cutPowerThroughout(t *testing.T, seed uint64, script []string) {
 	random := rand.New(rand.NewPCG(seed, 2))
 	for _, name := range script {
-		o := expectation{before: a.model, durable: a.l.flusher.Offsets().Synced}
-		all := crashImages(a.mem(), random, func() { a.do(name) })
-		t.Log(name, a.l.Offsets(), bases(a.l), len(all))
-		o.after, o.durable, o.restarted = a.model, min(o.durable, a.end), name == "restart-at"
+		o := expectation{before: d.model, durable: d.l.flusher.Offsets().Synced}
+		all := crashImages(d.mem(), random, func() { d.do(name) })
+		t.Log(name, d.l.Offsets(), bases(d.l), len(all))
+		o.after, o.durable, o.restarted = d.model, min(o.durable, d.end), name == "restart-at"
 		for _, w := range all {
 			if w.loss == memfs.LoseNothing {
 				killed := o
 				killed.durable = min(o.before.end, o.after.end)
-				a.verifyRecovery(w, killed, random, false)
+				d.verifyRecovery(w, killed, random, false)
 			} else {
-				a.verifyRecovery(w, o, random, random.IntN(80) == 0)
+				d.verifyRecovery(w, o, random, random.IntN(80) == 0)
 			}
 		}
 	}
 }
 
 func TestPowerCutWhileAPartitionIsDeletedAndCreatedAgain(t *testing.T) {
-	simulate(t, smallSegments, func(r *fixture, l *Log) {
-		r.fill(l, 10)
-		r.must(l.AdvanceLogStartOffset(7))
-		r.restart()
-		old, newID := r.records(r.log(orders), ToAckable), TopicID{2}
-		all := crashImages(r.mem(), rand.New(rand.NewPCG(1, 1)), func() {
-			r.must(r.Delete(orders))
-			l, err := r.Create(orders, CreateOptions{TopicID: newID, IsNew: true})
-			r.must(err)
-			r.commit(l, plain("new=1"))
-			r.must(l.flusher.Flush(flush.Everything))
+	simulate(t, smallSegments, func(fx *fixture, l *Log) {
+		fx.fill(l, 10)
+		fx.must(l.AdvanceLogStartOffset(7))
+		fx.restart()
+		old, newID := fx.records(fx.log(orders), ToAckable), topic.ID{2}
+		all := crashImages(fx.mem(), rand.New(rand.NewPCG(1, 1)), func() {
+			fx.must(fx.Delete(orders))
+			l, err := fx.Create(orders, CreateOptions{TopicID: newID, IsNew: true})
+			fx.must(err)
+			fx.commit(l, plain("new=1"))
+			fx.must(l.flusher.Flush(flush.Everything))
 			advance(2 * l.Config().FileDeleteDelay)
 		})
 		for i, w := range all {
-			clone := r.on(w.disk).open()
+			clone := fx.on(w.disk).open()
 			clone.equal("offline", len(clone.Offline()), 0)
 			var got []string
 			l, exists := clone.Log(orders)

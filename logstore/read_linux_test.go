@@ -13,31 +13,31 @@ import (
 )
 
 func TestAReadOfOldDataLeavesNoGapBeforeItsEnd(t *testing.T) {
-	r := diskFixture(t).open()
-	l := r.log(orders)
+	fx := diskFixture(t).open()
+	l := fx.log(orders)
 	for i := range 60 {
-		r.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
+		fx.commit(l, plain(fmt.Sprintf("k=%0100000d", i)))
 	}
-	r.restart()
-	l = r.log(orders)
+	fx.restart()
+	l = fx.log(orders)
 	path := filepath.Join(l.dir.Path(""), logfile.SegmentName(0, logfile.Log))
 	written, err := os.ReadFile(path)
-	r.must(err)
+	fx.must(err)
 	file, err := os.Open(path)
-	r.must(err)
+	fx.must(err)
 	defer file.Close()
-	r.must(unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+	fx.must(unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
 	var pages unix.Cachestat_t
 	if unix.Cachestat(uint(file.Fd()), new(unix.CachestatRange), &pages, 0) != nil || pages.Cache > 0 {
 		t.Skip("needs Linux 6.5 and a disk, to see that the page cache is empty")
 	}
 
 	slice, err := l.Read(ReadOptions{MaxBytes: 2 << 20})
-	r.must(err)
+	fx.must(err)
 	defer slice.Release()
-	r.must(unix.Cachestat(uint(file.Fd()), &unix.CachestatRange{Len: uint64(slice.Len())}, &pages, 0))
-	r.equal("all its pages have been read", int(pages.Cache+pages.Evicted) >= slice.Len()/os.Getpagesize(), true)
+	fx.must(unix.Cachestat(uint(file.Fd()), &unix.CachestatRange{Len: uint64(slice.Len())}, &pages, 0))
+	fx.equal("all its pages have been read", int(pages.Cache+pages.Evicted) >= slice.Len()/os.Getpagesize(), true)
 	read, err := slice.AppendTo(nil)
-	r.must(err)
-	r.equal("it has 20 batches, as they were written", bytes.Equal(read, written[:len(written)/60*20]), true)
+	fx.must(err)
+	fx.equal("it has 20 batches, as they were written", bytes.Equal(read, written[:len(written)/60*20]), true)
 }

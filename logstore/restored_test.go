@@ -10,11 +10,11 @@ import (
 )
 
 // restore leaves a partition with nothing but segments' batches, as from a backup.
-func (r *fixture) restore(offsets ...int64) func() {
+func (fx *fixture) restore(offsets ...int64) func() {
 	return func() {
-		r.remove(ordersDir)()
+		fx.remove(ordersDir)()
 		for _, offset := range offsets {
-			r.write(path.Join(ordersDir, logfile.SegmentName(offset, logfile.Log)), at(offset, 0, plain("k=v")))
+			fx.write(path.Join(ordersDir, logfile.SegmentName(offset, logfile.Log)), at(offset, 0, plain("k=v")))
 		}
 	}
 }
@@ -22,21 +22,21 @@ func (r *fixture) restore(offsets ...int64) func() {
 func TestNoGapIsALossAfterACleanShutdown(t *testing.T) {
 	for _, compact := range []bool{true, false} {
 		t.Run(map[bool]string{true: "compact", false: "delete"}[compact], func(t *testing.T) {
-			simulate(t, func(c *config.Topic) { c.Compact = compact }, func(r *fixture, _ *Log) {
-				r.fill(r.log(orders), 1) // The recovery point is then not zero.
-				r.restart(r.restore(0, 50, 90))
+			simulate(t, func(c *config.Topic) { c.Compact = compact }, func(fx *fixture, _ *Log) {
+				fx.fill(fx.log(orders), 1) // The recovery point is then not zero.
+				fx.restart(fx.restore(0, 50, 90))
 				want := []string{"0:k=v", "50:k=v", "90:k=v"}
-				r.equal("records", r.records(r.log(orders), ToAckable), want)
-				r.crash(memfs.LoseNothing)
-				r.equal("after a kill", r.records(r.log(orders), ToAckable), want)
+				fx.equal("records", fx.records(fx.log(orders), ToAckable), want)
+				fx.crash(memfs.LoseNothing)
+				fx.equal("after a kill", fx.records(fx.log(orders), ToAckable), want)
 			})
 		})
 	}
 }
 
 func TestALogRestoredIntoAKilledBrokerMayBeginAnywhere(t *testing.T) {
-	simulate(t, nil, func(r *fixture, _ *Log) {
-		r.crash(memfs.LoseNothing, r.restore(70, 71))
-		r.equal("records", r.records(r.log(orders), ToAckable), []string{"70:k=v", "71:k=v"})
+	simulate(t, nil, func(fx *fixture, _ *Log) {
+		fx.crash(memfs.LoseNothing, fx.restore(70, 71))
+		fx.equal("records", fx.records(fx.log(orders), ToAckable), []string{"70:k=v", "71:k=v"})
 	})
 }

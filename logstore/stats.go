@@ -1,5 +1,7 @@
 package logstore
 
+import "github.com/klamm-mq/klamm/internal/kafka/topic"
+
 // Stats describes a Store's recovery, directories and log cleaner.
 type Stats struct {
 	// LogsFound and LogsLoaded are how far Load has come. RecoveredBytes is what
@@ -10,7 +12,7 @@ type Stats struct {
 	// DirtyBytes is the size of the closed segments that the log cleaner has yet to compact.
 	DirtyBytes int64
 	// Uncleanable are the logs on which the log cleaner has given up, in order.
-	Uncleanable []TopicPartition
+	Uncleanable []topic.Partition
 }
 
 // Stats may be called while Load runs. Until then, it has only the progress.
@@ -67,10 +69,10 @@ func (d *logDir) replicas(logs []*Log) (replicas []ReplicaInfo) {
 
 // Offline returns the partitions that are on disk but that Load found damaged
 // or in two directories, with the cause for each.
-func (s *Store) Offline() map[TopicPartition]error {
+func (s *Store) Offline() map[topic.Partition]error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	causes := make(map[TopicPartition]error, len(s.offline))
+	causes := make(map[topic.Partition]error, len(s.offline))
 	for partition, off := range s.offline {
 		causes[partition] = off.cause
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
@@ -65,10 +66,10 @@ type Store struct {
 	seed           maphash.Seed
 
 	mu            sync.RWMutex
-	logs          map[TopicPartition]*Log
+	logs          map[topic.Partition]*Log
 	list          []*Log // the values of logs, or nil until asked for; never changed in place
-	offline       map[TopicPartition]offlinePartition
-	preferredDirs map[TopicPartition]*logDir // from AlterReplicaLogDir, for logs that do not exist yet
+	offline       map[topic.Partition]offlinePartition
+	preferredDirs map[topic.Partition]*logDir // from AlterReplicaLogDir, for logs that do not exist yet
 	onDirChange   func(DirEvent)
 
 	reconfigureMu         sync.Mutex
@@ -121,9 +122,9 @@ func newStore(ctx context.Context, options Options) *Store {
 		maxProducers:  cmp.Or(options.MaxProducers, defaultMaxProducers),
 		identity:      Identity{BrokerID: logfile.NoBrokerID},
 		seed:          maphash.MakeSeed(),
-		logs:          make(map[TopicPartition]*Log),
-		offline:       make(map[TopicPartition]offlinePartition),
-		preferredDirs: make(map[TopicPartition]*logDir),
+		logs:          make(map[topic.Partition]*Log),
+		offline:       make(map[topic.Partition]offlinePartition),
+		preferredDirs: make(map[topic.Partition]*logDir),
 		moveSlots:     make(chan struct{}, concurrentMoves),
 
 		dirsChanged:      wake.NewSignal(),
@@ -241,7 +242,7 @@ func (s *Store) allFailed() (err error) {
 }
 
 // Log returns a partition's log, unless it has none or that is offline.
-func (s *Store) Log(partition TopicPartition) (*Log, bool) {
+func (s *Store) Log(partition topic.Partition) (*Log, bool) {
 	s.mu.RLock()
 	l := s.logs[partition]
 	s.mu.RUnlock()

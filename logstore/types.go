@@ -5,12 +5,6 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-// TopicPartition names a log.
-type TopicPartition = topic.Partition
-
-// TopicID tells a topic from an earlier one of the same name. Zero means none.
-type TopicID = topic.ID
-
 // Identity is the cluster and broker that a log directory belongs to. A directory from an old Kafka
 // may lack either part: ClusterID is then empty, or BrokerID is -1.
 type Identity struct {
@@ -20,7 +14,7 @@ type Identity struct {
 
 // CreateOptions are the arguments of Store.Create.
 type CreateOptions struct {
-	TopicID TopicID
+	TopicID topic.ID
 	// IsNew says that the replica never existed on this broker, so that it
 	// cannot be in a failed directory.
 	IsNew bool
@@ -133,7 +127,7 @@ type DirInfo struct {
 // ReplicaInfo describes a log in a directory or, if Future is set, the future
 // log that Store.AlterReplicaLogDir is making there.
 type ReplicaInfo struct {
-	Partition TopicPartition
+	Partition topic.Partition
 	Size      int64
 	// OffsetLag is how far a future log is behind the current one.
 	OffsetLag int64

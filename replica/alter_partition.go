@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
-	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
@@ -34,7 +34,7 @@ type alterPartitionQueue struct {
 type proposal struct {
 	*isr.Proposal
 	partition   *partition
-	topicID     logstore.TopicID
+	topicID     topic.ID
 	leaderEpoch int32
 }
 
@@ -47,13 +47,13 @@ func (q *alterPartitionQueue) add(p *partition) {
 }
 
 // take empties the queue, and returns the proposals that no role has overtaken.
-func (q *alterPartitionQueue) take() map[logstore.TopicPartition]proposal {
+func (q *alterPartitionQueue) take() map[topic.Partition]proposal {
 	q.mu.Lock()
 	queued := q.queued
 	q.queued = make(map[*partition]struct{})
 	q.mu.Unlock()
 
-	proposals := make(map[logstore.TopicPartition]proposal, len(queued))
+	proposals := make(map[topic.Partition]proposal, len(queued))
 	for p := range queued {
 		p.mu.Lock()
 		if p.state == leading && p.tracker.Pending() != nil {
@@ -93,7 +93,7 @@ func (m *Manager) runAlterPartition() {
 }
 
 // sendAlterPartition sends proposals, and deletes those that need no retry.
-func (m *Manager) sendAlterPartition(proposals map[logstore.TopicPartition]proposal) error {
+func (m *Manager) sendAlterPartition(proposals map[topic.Partition]proposal) error {
 	req := m.alterPartitionRequest(proposals)
 	ctx, cancel := context.WithTimeout(m.ctx, alterPartitionTimeout)
 	defer cancel()
@@ -105,7 +105,7 @@ func (m *Manager) sendAlterPartition(proposals map[logstore.TopicPartition]propo
 		return err
 	}
 
-	names := make(map[logstore.TopicID]string, len(req.Topics))
+	names := make(map[topic.ID]string, len(req.Topics))
 	for _, t := range req.Topics {
 		names[t.TopicID] = t.Topic
 	}
@@ -115,7 +115,7 @@ func (m *Manager) sendAlterPartition(proposals map[logstore.TopicPartition]propo
 			t.Topic = names[t.TopidID]
 		}
 		for _, result := range t.Partitions {
-			id := logstore.TopicPartition{Topic: t.Topic, Index: result.Partition}
+			id := topic.Partition{Topic: t.Topic, Index: result.Partition}
 			if sent, ok := proposals[id]; ok && sent.handleResponse(result, &summary) {
 				delete(proposals, id)
 			} else if result.ErrorCode != 0 {
@@ -132,11 +132,11 @@ func (m *Manager) sendAlterPartition(proposals map[logstore.TopicPartition]propo
 // isrChangeSummary makes one log line of a response that may cover thousands of partitions.
 type isrChangeSummary struct {
 	changed  int
-	example  logstore.TopicPartition
+	example  topic.Partition
 	from, to []int32
 }
 
-func (m *Manager) alterPartitionRequest(proposals map[logstore.TopicPartition]proposal) *kmsg.AlterPartitionRequest {
+func (m *Manager) alterPartitionRequest(proposals map[topic.Partition]proposal) *kmsg.AlterPartitionRequest {
 	req := kmsg.NewPtrAlterPartitionRequest()
 	req.Version = m.opts.Cluster.RequestVersion(kmsg.AlterPartition)
 	req.BrokerID, req.BrokerEpoch = m.opts.BrokerID, m.opts.Cluster.BrokerEpoch()

@@ -27,6 +27,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore"
@@ -39,8 +40,8 @@ const (
 )
 
 var (
-	orders   = logstore.TopicPartition{Topic: "orders"}
-	ordersID = logstore.TopicID{1}
+	orders   = topic.Partition{Topic: "orders"}
+	ordersID = topic.ID{1}
 )
 
 // cluster is real Managers on disks and a network in memory, under a fake
@@ -54,7 +55,7 @@ type cluster struct {
 	replicas    []int32
 	leaderEpoch int32
 	// recreatedID, once set, is the id that the metadata gives the name orders.
-	recreatedID atomic.Pointer[logstore.TopicID]
+	recreatedID atomic.Pointer[topic.ID]
 
 	mu             sync.Mutex
 	settings       config.Broker
@@ -166,8 +167,8 @@ func (c *cluster) start(id int32, disk *memfs.FS) *broker {
 	}
 	b.Manager = New(Options{
 		BrokerID: id, Store: b.store, Cluster: view{c, b}, Logger: logger, Settings: settingsView{c},
-		OnElected:   func(_ logstore.TopicPartition, epoch int32) { note(fmt.Sprint("elected ", epoch)) },
-		OnResigned:  func(logstore.TopicPartition) { note("resigned") },
+		OnElected:   func(_ topic.Partition, epoch int32) { note(fmt.Sprint("elected ", epoch)) },
+		OnResigned:  func(topic.Partition) { note("resigned") },
 		OnDirFailed: func() { note("disk failed") },
 	})
 
@@ -285,11 +286,11 @@ func (v view) Broker(id int32) (string, bool) {
 	return []string{"even", "odd"}[id%2], !v.c.dead[id]
 }
 
-func (v view) TopicName(id logstore.TopicID) (string, bool) {
+func (v view) TopicName(id topic.ID) (string, bool) {
 	return orders.Topic, id == *cmp.Or(v.c.recreatedID.Load(), &ordersID)
 }
 
-func (v view) HasPartition(id logstore.TopicPartition) bool { return id.Topic == orders.Topic }
+func (v view) HasPartition(id topic.Partition) bool { return id.Topic == orders.Topic }
 
 func (v view) RequestVersion(key kmsg.Key) int16 { return v.c.protocol.RequestVersion(key) }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -39,7 +38,7 @@ func (m *Manager) DeleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequ
 		for i, part := range t.Partitions {
 			result := &results.Partitions[i]
 			result.Partition, result.LowWatermark = part.Partition, -1
-			d, err := m.deleteRecords(logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}, part.Offset)
+			d, err := m.deleteRecords(topic.Partition{Topic: t.Topic, Index: part.Partition}, part.Offset)
 			if result.ErrorCode = apierr.Code(err); err == nil {
 				d.result = result
 				delayed = append(delayed, d)
@@ -53,7 +52,7 @@ func (m *Manager) DeleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequ
 	return resp
 }
 
-func (m *Manager) deleteRecords(id logstore.TopicPartition, offset int64) (delayedDeleteRecords, error) {
+func (m *Manager) deleteRecords(id topic.Partition, offset int64) (delayedDeleteRecords, error) {
 	if topic.IsInternal(id.Topic) && m.opts.Cluster.HasPartition(id) {
 		return delayedDeleteRecords{}, apierr.New(kerr.InvalidTopicException, "cannot delete records from %s, which is an internal topic", id)
 	}

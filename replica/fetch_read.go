@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
@@ -89,7 +90,7 @@ func (f *fetch) resolve(key fetchsession.Key) (*partition, error) {
 	if f.mayRead != nil && !f.mayRead(name) {
 		return nil, kerr.TopicAuthorizationFailed
 	}
-	return m.getPartition(logstore.TopicPartition{Topic: name, Index: key.Index})
+	return m.getPartition(topic.Partition{Topic: name, Index: key.Index})
 }
 
 func (f *fetch) scope() replicaScope {

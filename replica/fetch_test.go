@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
@@ -30,7 +31,7 @@ func TestAFetchIsRefusedWithTheReason(t *testing.T) {
 			{kerr.OffsetOutOfRange, func(_ *kmsg.FetchRequest, p *partition) { p.FetchOffset = -1 }},
 			{kerr.NotLeaderForPartition, func(_ *kmsg.FetchRequest, p *partition) { p.Partition = 5 }},
 			{kerr.UnknownTopicOrPartition, func(r *kmsg.FetchRequest, _ *partition) { r.Topics[0].Topic = "nothing" }},
-			{kerr.UnknownTopicID, func(r *kmsg.FetchRequest, _ *partition) { r.Version, r.Topics[0].TopicID = 13, logstore.TopicID{9} }},
+			{kerr.UnknownTopicID, func(r *kmsg.FetchRequest, _ *partition) { r.Version, r.Topics[0].TopicID = 13, topic.ID{9} }},
 			// Brokers that are not among the assigned replicas.
 			{kerr.NotLeaderForPartition, func(r *kmsg.FetchRequest, _ *partition) { r.ReplicaID = 7 }},
 			{kerr.UnknownLeaderEpoch, func(r *kmsg.FetchRequest, p *partition) { r.ReplicaID, p.CurrentLeaderEpoch = 7, 1 }},
@@ -126,9 +127,9 @@ func newConsumer(c *cluster) *consumer {
 }
 
 // request sets each partition named to the offset that follows it.
-func (s *consumer) request(positions ...int) *kmsg.FetchRequest {
+func (cons *consumer) request(positions ...int) *kmsg.FetchRequest {
 	req := fetchRequest(0)
-	req.SessionID, req.SessionEpoch = s.id, s.epoch
+	req.SessionID, req.SessionEpoch = cons.id, cons.epoch
 	p := req.Topics[0].Partitions[0]
 	req.Topics[0].Partitions = nil
 	for ; len(positions) > 0; positions = positions[2:] {
@@ -139,13 +140,13 @@ func (s *consumer) request(positions ...int) *kmsg.FetchRequest {
 }
 
 // send renders each partition of the response as its number and its records.
-func (s *consumer) send(req *kmsg.FetchRequest) string {
-	c := s.leader.c
-	resp := s.leader.fetchInto(c.t.Context(), req)
+func (cons *consumer) send(req *kmsg.FetchRequest) string {
+	c := cons.leader.c
+	resp := cons.leader.fetchInto(c.t.Context(), req)
 	if resp.ErrorCode != 0 {
 		return kerr.TypedErrorForCode(resp.ErrorCode).Message
 	}
-	s.id, s.epoch = resp.SessionID, s.epoch+1
+	cons.id, cons.epoch = resp.SessionID, cons.epoch+1
 	var parts []string
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
@@ -155,40 +156,40 @@ func (s *consumer) send(req *kmsg.FetchRequest) string {
 	return strings.Join(parts, " ")
 }
 
-func (s *consumer) produce(index int32, value string) {
-	_, err := s.leader.Append(logstore.TopicPartition{Topic: orders.Topic, Index: index}, batch(record.BuilderOptions{}, value), AppendOptions{})
-	s.leader.c.must(err)
+func (cons *consumer) produce(index int32, value string) {
+	_, err := cons.leader.Append(topic.Partition{Topic: orders.Topic, Index: index}, batch(record.BuilderOptions{}, value), AppendOptions{})
+	cons.leader.c.must(err)
 }
 
 func TestAnIncrementalFetchReturnsOnlyWhatChanged(t *testing.T) {
 	runCluster(t, 1, func(c *cluster) {
-		s := newConsumer(c)
-		want(c, "the first response", s.send(s.request(0, 0, 1, 0, 2, 0)), "0: 1: 2:")
-		want(c, "an idle response", s.send(s.request()), "")
+		cons := newConsumer(c)
+		want(c, "the first response", cons.send(cons.request(0, 0, 1, 0, 2, 0)), "0: 1: 2:")
+		want(c, "an idle response", cons.send(cons.request()), "")
 
-		s.produce(1, "a")
-		want(c, "after a write", s.send(s.request()), "1:a@0")
-		want(c, "until the position moves", s.send(s.request()), "1:a@0")
-		want(c, "once it has", s.send(s.request(1, 1)), "")
+		cons.produce(1, "a")
+		want(c, "after a write", cons.send(cons.request()), "1:a@0")
+		want(c, "until the position moves", cons.send(cons.request()), "1:a@0")
+		want(c, "once it has", cons.send(cons.request(1, 1)), "")
 
-		forget := s.request()
+		forget := cons.request()
 		forget.ForgottenTopics = []kmsg.FetchRequestForgottenTopic{{Topic: orders.Topic, Partitions: []int32{2}}}
-		s.produce(2, "unseen")
-		want(c, "after forgetting", s.send(forget), "")
+		cons.produce(2, "unseen")
+		want(c, "after forgetting", cons.send(forget), "")
 	})
 }
 
 func TestAByteLimitServesASessionsPartitionsInTurn(t *testing.T) {
 	runCluster(t, 1, func(c *cluster) {
-		s := newConsumer(c)
+		cons := newConsumer(c)
 		for index := range int32(3) {
-			s.produce(index, "a")
-			s.produce(index, "b")
+			cons.produce(index, "a")
+			cons.produce(index, "b")
 		}
 		limited := func(positions ...int) string {
-			req := s.request(positions...)
+			req := cons.request(positions...)
 			req.MaxBytes = 1
-			return s.send(req)
+			return cons.send(req)
 		}
 		want(c, "round 1", limited(0, 0, 1, 0, 2, 0), "0:a@0 1: 2:")
 		want(c, "round 2", limited(0, 1), "1:a@0")
@@ -199,24 +200,24 @@ func TestAByteLimitServesASessionsPartitionsInTurn(t *testing.T) {
 
 func TestSessionErrors(t *testing.T) {
 	runCluster(t, 1, func(c *cluster) {
-		s := newConsumer(c)
-		s.send(s.request(0, 0))
+		cons := newConsumer(c)
+		cons.send(cons.request(0, 0))
 		for wantErr, corrupt := range map[*kerr.Error]func(*kmsg.FetchRequest){
 			kerr.FetchSessionIDNotFound:   func(r *kmsg.FetchRequest) { r.SessionID++ },
 			kerr.InvalidFetchSessionEpoch: func(r *kmsg.FetchRequest) { r.SessionEpoch++ },
 			kerr.FetchSessionTopicIDError: func(r *kmsg.FetchRequest) { r.Version = fetchsession.TopicIDVersion },
 		} {
-			req := s.request()
+			req := cons.request()
 			corrupt(req)
-			want(c, "the error", s.send(req), wantErr.Message)
+			want(c, "the error", cons.send(req), wantErr.Message)
 		}
-		want(c, "the session afterwards", s.send(s.request()), "")
+		want(c, "the session afterwards", cons.send(cons.request()), "")
 
-		closing, stale := s.request(0, 0), s.request()
+		closing, stale := cons.request(0, 0), cons.request()
 		closing.SessionEpoch = fetchsession.FinalEpoch
-		want(c, "the closing response", s.send(closing), "0:")
-		want(c, "the error", s.send(stale), kerr.FetchSessionIDNotFound.Message)
-		p, _ := s.leader.partitions.get(orders)
+		want(c, "the closing response", cons.send(closing), "0:")
+		want(c, "the error", cons.send(stale), kerr.FetchSessionIDNotFound.Message)
+		p, _ := cons.leader.partitions.get(orders)
 		want(c, "watchers left", len(p.watchers), 0)
 	})
 }
@@ -224,10 +225,10 @@ func TestSessionErrors(t *testing.T) {
 func TestAFullSessionCacheEvictsUnusedSessionsAndPrefersFollowers(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		first := newConsumer(c)
-		granted := func(s *consumer) bool {
-			s.id, s.epoch = 0, 0
-			s.send(s.request(0, 0))
-			return s.id != 0
+		granted := func(cons *consumer) bool {
+			cons.id, cons.epoch = 0, 0
+			cons.send(cons.request(0, 0))
+			return cons.id != 0
 		}
 		second := &consumer{leader: first.leader}
 		want(c, "the first session granted", granted(first), true)

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -37,10 +38,10 @@ func supportsTimestamp(version int16, timestamp int64) bool {
 
 // ListOffsets finds offsets by timestamp, and the start and end offsets of logs.
 func (m *Manager) ListOffsets(req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
-	occurrences := make(map[logstore.TopicPartition]int)
+	occurrences := make(map[topic.Partition]int)
 	for _, t := range req.Topics {
 		for _, part := range t.Partitions {
-			occurrences[logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}]++
+			occurrences[topic.Partition{Topic: t.Topic, Index: part.Partition}]++
 		}
 	}
 	resp := kmsg.NewPtrListOffsetsResponse()
@@ -49,7 +50,7 @@ func (m *Manager) ListOffsets(req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRes
 		results := kmsg.NewListOffsetsResponseTopic()
 		results.Topic = t.Topic
 		for _, part := range t.Partitions {
-			id := logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}
+			id := topic.Partition{Topic: t.Topic, Index: part.Partition}
 			result := kmsg.NewListOffsetsResponseTopicPartition()
 			result.Partition = part.Partition
 			switch {
@@ -67,7 +68,7 @@ func (m *Manager) ListOffsets(req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRes
 	return resp
 }
 
-func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id logstore.TopicPartition, part kmsg.ListOffsetsRequestTopicPartition, result *kmsg.ListOffsetsResponseTopicPartition) error {
+func (m *Manager) listOffset(req *kmsg.ListOffsetsRequest, id topic.Partition, part kmsg.ListOffsetsRequestTopicPartition, result *kmsg.ListOffsetsResponseTopicPartition) error {
 	p, err := m.acquire(id, part.CurrentLeaderEpoch, replicaScope(req.ReplicaID != debuggingReplicaID))
 	if err != nil {
 		return err
@@ -141,7 +142,7 @@ func (m *Manager) OffsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest) *k
 		for _, part := range t.Partitions {
 			result := kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
 			result.Partition, result.LeaderEpoch, result.EndOffset = part.Partition, -1, -1
-			p, err := m.acquire(logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}, part.CurrentLeaderEpoch, leaderOnly)
+			p, err := m.acquire(topic.Partition{Topic: t.Topic, Index: part.Partition}, part.CurrentLeaderEpoch, leaderOnly)
 			if result.ErrorCode = apierr.Code(err); err == nil {
 				if end, known := p.log.EndOffsetForEpoch(part.LeaderEpoch); known {
 					result.LeaderEpoch, result.EndOffset = end.Epoch, end.EndOffset

@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/statelog"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetcher"
@@ -37,8 +38,8 @@ type Options struct {
 	// OnElected and OnResigned report, in order, each leader epoch in which this
 	// broker leads a partition, and the end of its leadership. OnDirFailed reports
 	// that a log directory has failed and its replicas are offline. None may block.
-	OnElected   func(partition logstore.TopicPartition, leaderEpoch int32)
-	OnResigned  func(partition logstore.TopicPartition)
+	OnElected   func(partition topic.Partition, leaderEpoch int32)
+	OnResigned  func(partition topic.Partition)
 	OnDirFailed func()
 }
 
@@ -48,8 +49,8 @@ type Cluster interface {
 	// Broker reports whether a broker is alive, and its rack if it has one.
 	Broker(id int32) (rack string, alive bool)
 	// TopicName and HasPartition also know topics with no replica here.
-	TopicName(id logstore.TopicID) (string, bool)
-	HasPartition(partition logstore.TopicPartition) bool
+	TopicName(id topic.ID) (string, bool)
+	HasPartition(partition topic.Partition) bool
 	// AlterPartition sends req to whichever broker is controller.
 	AlterPartition(ctx context.Context, req *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, error)
 }
@@ -62,8 +63,8 @@ type Manager struct {
 	settings       atomic.Pointer[config.Broker]
 	alive          func(id int32) bool
 
-	partitions      syncMap[logstore.TopicPartition, *partition]
-	topicNames      syncMap[logstore.TopicID, string]
+	partitions      syncMap[topic.Partition, *partition]
+	topicNames      syncMap[topic.ID, string]
 	sessions        fetchsession.Cache
 	alterPartitions alterPartitionQueue
 	dirFailed       atomic.Bool // a log directory failure awaits runChecks
@@ -74,10 +75,10 @@ type Manager struct {
 	// stateChangeMu orders role changes, and guards the fields below it.
 	stateChangeMu sync.Mutex
 	fetchers      fetcher.Manager
-	postponed     map[logstore.TopicPartition]metadata.Role // for lack of resources
+	postponed     map[topic.Partition]metadata.Role // for lack of resources
 	// topicIDConflicts has the topic id of each role that was refused because the
 	// log belongs to another topic of the same name.
-	topicIDConflicts map[logstore.TopicPartition]logstore.TopicID
+	topicIDConflicts map[topic.Partition]topic.ID
 	shuttingDown     bool
 
 	ctx      context.Context // ends at Close
@@ -92,8 +93,8 @@ func New(opts Options) *Manager {
 		opts:             opts,
 		log:              opts.Logger,
 		stateChangeLog:   statelog.Of(opts.Logger),
-		postponed:        make(map[logstore.TopicPartition]metadata.Role),
-		topicIDConflicts: make(map[logstore.TopicPartition]logstore.TopicID),
+		postponed:        make(map[topic.Partition]metadata.Role),
+		topicIDConflicts: make(map[topic.Partition]topic.ID),
 		alterPartitions:  alterPartitionQueue{queued: make(map[*partition]struct{}), ready: wake.NewSignal()},
 		checkNow:         wake.NewSignal(),
 	}
@@ -160,16 +161,16 @@ func (m *Manager) Reconfigure() {
 func (m *Manager) BrokerLost() { m.checkNow.Send() }
 
 // LeaderLog returns the log of a partition that this broker leads.
-func (m *Manager) LeaderLog(id logstore.TopicPartition) (*logstore.Log, error) {
+func (m *Manager) LeaderLog(id topic.Partition) (*logstore.Log, error) {
 	return m.logOf(id, leaderOnly)
 }
 
 // LocalLog returns the log of a partition that this broker leads or follows.
-func (m *Manager) LocalLog(id logstore.TopicPartition) (*logstore.Log, error) {
+func (m *Manager) LocalLog(id topic.Partition) (*logstore.Log, error) {
 	return m.logOf(id, anyReplica)
 }
 
-func (m *Manager) logOf(id logstore.TopicPartition, scope replicaScope) (*logstore.Log, error) {
+func (m *Manager) logOf(id topic.Partition, scope replicaScope) (*logstore.Log, error) {
 	p, err := m.acquire(id, anyEpoch, scope)
 	if err != nil {
 		return nil, err
@@ -180,7 +181,7 @@ func (m *Manager) logOf(id logstore.TopicPartition, scope replicaScope) (*logsto
 
 // Leader returns the leader that the controller last named for a partition
 // with a replica here.
-func (m *Manager) Leader(id logstore.TopicPartition) (leader, leaderEpoch int32, ok bool) {
+func (m *Manager) Leader(id topic.Partition) (leader, leaderEpoch int32, ok bool) {
 	p, err := m.acquire(id, anyEpoch, anyReplica)
 	if err != nil {
 		return -1, -1, false
@@ -190,7 +191,7 @@ func (m *Manager) Leader(id logstore.TopicPartition) (leader, leaderEpoch int32,
 }
 
 // getPartition finds a partition, whatever its role.
-func (m *Manager) getPartition(id logstore.TopicPartition) (*partition, error) {
+func (m *Manager) getPartition(id topic.Partition) (*partition, error) {
 	if p, ok := m.partitions.get(id); ok {
 		return p, nil
 	}
@@ -202,7 +203,7 @@ func (m *Manager) getPartition(id logstore.TopicPartition) (*partition, error) {
 
 // acquire returns a partition with roleMu read-locked, if it can serve a request
 // made under leaderEpoch.
-func (m *Manager) acquire(id logstore.TopicPartition, leaderEpoch int32, scope replicaScope) (*partition, error) {
+func (m *Manager) acquire(id topic.Partition, leaderEpoch int32, scope replicaScope) (*partition, error) {
 	p, err := m.getPartition(id)
 	if err != nil {
 		return nil, err

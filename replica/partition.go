@@ -10,6 +10,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetcher"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
@@ -19,7 +20,7 @@ import (
 // partition is the local replica of one partition.
 type partition struct {
 	m        *Manager
-	id       logstore.TopicPartition
+	id       topic.Partition
 	log      *logstore.Log
 	settings atomic.Pointer[config.Topic]
 	// fetchState is set while a follower fetches. It changes under Manager.stateChangeMu.

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
@@ -36,7 +37,7 @@ type DelayedProduce struct {
 
 // Append writes batches to a partition that this broker leads. It assigns their
 // offsets in place, does not keep them, and waits for neither followers nor a flush.
-func (m *Manager) Append(id logstore.TopicPartition, batches []byte, opts AppendOptions) (DelayedProduce, error) {
+func (m *Manager) Append(id topic.Partition, batches []byte, opts AppendOptions) (DelayedProduce, error) {
 	p, err := m.acquire(id, anyEpoch, leaderOnly)
 	if err != nil {
 		return DelayedProduce{}, err
@@ -121,7 +122,7 @@ func (d DelayedProduce) reached(offsets logstore.Offsets) bool {
 
 // AwaitCommitted returns nil once the high watermark of a partition that this
 // broker leads in leaderEpoch has reached end.
-func (m *Manager) AwaitCommitted(ctx context.Context, id logstore.TopicPartition, leaderEpoch int32, end int64) error {
+func (m *Manager) AwaitCommitted(ctx context.Context, id topic.Partition, leaderEpoch int32, end int64) error {
 	p, err := m.acquire(id, anyEpoch, leaderOnly)
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
@@ -20,10 +21,10 @@ import (
 // that changes neither the leader epoch nor the replicas, such as a duplicate or
 // an older one, fails with STALE_CONTROLLER_EPOCH; a newer ISR in it still takes
 // effect. The Manager keeps the roles' slices, which must not change afterwards.
-func (m *Manager) ApplyRoles(roles []metadata.Role) map[logstore.TopicPartition]error {
+func (m *Manager) ApplyRoles(roles []metadata.Role) map[topic.Partition]error {
 	m.stateChangeMu.Lock()
 	defer m.finishStateChange()
-	failed := make(map[logstore.TopicPartition]error)
+	failed := make(map[topic.Partition]error)
 	for _, role := range roles {
 		if err := m.applyOrPostponeRole(role); err != nil {
 			failed[role.Partition] = err
@@ -148,7 +149,7 @@ func errStaleRole(current metadata.Role) error {
 }
 
 // getOrCreatePartition returns the partition, with its log created if it is new here.
-func (m *Manager) getOrCreatePartition(id logstore.TopicPartition, opts logstore.CreateOptions) (*partition, error) {
+func (m *Manager) getOrCreatePartition(id topic.Partition, opts logstore.CreateOptions) (*partition, error) {
 	p, known := m.partitions.get(id)
 	log, err := m.opts.Store.Create(id, opts)
 	if err != nil {

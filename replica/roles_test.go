@@ -11,8 +11,8 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
-	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -56,7 +56,7 @@ func TestAClosedManagerFailsEveryPartition(t *testing.T) {
 func TestATopicWithNoIDIsFetchedByName(t *testing.T) {
 	runCluster(t, 2, func(c *cluster) {
 		roles := c.nextEpoch(1, 2)
-		roles[0].TopicID = logstore.TopicID{}
+		roles[0].TopicID = topic.ID{}
 		c.apply(roles, 1, 2)
 		c.brokers[1].commit("a")
 		want(c, "the version of Fetch", c.fetches[0].Version, fetchsession.TopicIDVersion-1)
@@ -68,12 +68,12 @@ func TestAnotherTopicOfTheSameNameIsRefusedAndTheDataKept(t *testing.T) {
 		b := c.elect(1)
 		b.commit("existing")
 		roles := c.nextEpoch(1)
-		roles[0].TopicID = logstore.TopicID{2}
+		roles[0].TopicID = topic.ID{2}
 		c.wantError(b.ApplyRoles(roles)[orders], kerr.InconsistentTopicID)
 		b.commit("more")
 		want(c, "what the replica still serves", c.render(b.fetch(fetchRequest(0)).RecordBatches), "existing@0 more@0")
 
-		c.recreatedID.Store(&logstore.TopicID{2})
+		c.recreatedID.Store(&topic.ID{2})
 		b.TopicsChanged()
 		_, err := b.Append(orders, batch(record.BuilderOptions{}, "diverged"), AppendOptions{})
 		c.wantError(err, kerr.NotLeaderForPartition)

@@ -3,7 +3,7 @@ package replica
 import (
 	"slices"
 
-	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // Stats are a Manager's metrics. The counters start at New.
@@ -24,14 +24,14 @@ type Stats struct {
 	// of logs led here. A replica that has not yet fetched is left out.
 	FollowerLag map[int32]int64
 	// FetchErrors says why the latest fetch of a followed partition failed.
-	FetchErrors map[logstore.TopicPartition]error
+	FetchErrors map[topic.Partition]error
 }
 
 // Stats visits every partition, and waits for no I/O.
 func (m *Manager) Stats() Stats {
 	stats := Stats{
 		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(), LostRecords: m.fetchers.LostRecords.Load(),
-		FollowerLag: make(map[int32]int64), FetchErrors: make(map[logstore.TopicPartition]error),
+		FollowerLag: make(map[int32]int64), FetchErrors: make(map[topic.Partition]error),
 	}
 	for p := range m.partitions.values() {
 		p.addTo(&stats)

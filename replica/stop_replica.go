@@ -2,16 +2,16 @@ package replica
 
 import (
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
-	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
 // StopReplicas takes each replica out of service, and deletes its log if asked.
 // Nothing else deletes a log. It returns the partitions that failed.
-func (m *Manager) StopReplicas(stops []metadata.Stop) map[logstore.TopicPartition]error {
+func (m *Manager) StopReplicas(stops []metadata.Stop) map[topic.Partition]error {
 	m.stateChangeMu.Lock()
 	defer m.finishStateChange()
-	failed := make(map[logstore.TopicPartition]error)
-	var deleted []logstore.TopicPartition
+	failed := make(map[topic.Partition]error)
+	var deleted []topic.Partition
 	for _, stop := range stops {
 		if err := m.stopReplica(stop); err != nil {
 			failed[stop.Partition] = err

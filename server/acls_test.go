@@ -70,9 +70,9 @@ func startACLBroker(t *testing.T) *aclBroker {
 }
 
 func (c *aclBroker) as(user string) *rawClient {
-	w := connect(c.t, c.Server)
-	wantCode(c.t, w.logIn(user, user+"-secret").ErrorCode, nil)
-	return w
+	raw := connect(c.t, c.Server)
+	wantCode(c.t, raw.logIn(user, user+"-secret").ErrorCode, nil)
+	return raw
 }
 
 // allow gives bob ACLs such as "Read Topic orders". A name that ends in … is a prefix.
@@ -105,10 +105,10 @@ func (c *aclBroker) revokeAll() {
 	wantCode(c.t, roundTrip[*kmsg.DeleteACLsResponse](c.admin, req).Results[0].ErrorCode, nil)
 }
 
-func (w *rawClient) awaitCoordinators() {
-	initProducer(w)
-	w.findCoordinator(groupKey, "x")
-	for retriable(roundTrip[*kmsg.ListGroupsResponse](w, kmsg.NewPtrListGroupsRequest()).ErrorCode) {
+func (raw *rawClient) awaitCoordinators() {
+	initProducer(raw)
+	raw.findCoordinator(groupKey, "x")
+	for retriable(roundTrip[*kmsg.ListGroupsResponse](raw, kmsg.NewPtrListGroupsRequest()).ErrorCode) {
 	}
 }
 
@@ -197,9 +197,9 @@ func TestAFetchSessionFollowsACLChanges(t *testing.T) {
 	req.Version, req.SessionEpoch, req.Topics[0].TopicID = 17, 0, c.admin.describe("orders").TopicID
 	c.allow("Read Topic orders")
 	req.SessionID, req.Topics = roundTrip[*kmsg.FetchResponse](c.bob, req).SessionID, nil
-	next := func(w *rawClient) kmsg.FetchResponseTopicPartition {
+	next := func(raw *rawClient) kmsg.FetchResponseTopicPartition {
 		req.SessionEpoch++
-		return w.fetch(req)
+		return raw.fetch(req)
 	}
 
 	c.revokeAll()

@@ -32,17 +32,17 @@ func (e *exchange) run() {
 }
 
 // dataPath returns a Produce and a Fetch of one batch of 100-byte records.
-func dataPath(t testing.TB, w *rawClient, codec record.Codec, records int) (produce, fetch *exchange, batchBytes int64) {
+func dataPath(t testing.TB, raw *rawClient, codec record.Codec, records int) (produce, fetch *exchange, batchBytes int64) {
 	name := fmt.Sprint("topic-", codec, "-", records)
-	w.createTopic(name, 1)
+	raw.createTopic(name, 1)
 	batch := batchOf(record.BuilderOptions{Codec: codec}, slices.Repeat([]string{strings.Repeat("x", 100)}, records)...)
-	w.append(name, batch)
+	raw.append(name, batch)
 	read := fetchRequest(name, 0)
 	read.MaxBytes = int32(len(batch))
-	equal(t, "bytes fetched", len(w.fetch(read).RecordBatches), len(batch))
+	equal(t, "bytes fetched", len(raw.fetch(read).RecordBatches), len(batch))
 
 	room := make([]byte, len(batch)+1024)
-	return &exchange{w, frameOf(produceRequest(name, batch), 1), room}, &exchange{w, frameOf(read, 1), room}, int64(len(batch))
+	return &exchange{raw, frameOf(produceRequest(name, batch), 1), room}, &exchange{raw, frameOf(read, 1), room}, int64(len(batch))
 }
 
 var batchSizes = []int{1, 100, 5000}
@@ -76,9 +76,9 @@ func measure(b *testing.B, e *exchange, bytes int64) {
 }
 
 func TestAllocationsDoNotGrowWithTheRecords(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
+	raw := connect(t, startBroker(t, testOptions(t)))
 	const records = 2000
-	produce, fetch, _ := dataPath(t, w, record.None, records)
+	produce, fetch, _ := dataPath(t, raw, record.None, records)
 	for name, e := range map[string]*exchange{"Produce": produce, "Fetch": fetch} {
 		if allocations := testing.AllocsPerRun(20, e.run); allocations > records/20 {
 			t.Errorf("a %s of %d records costs %v allocations", name, records, allocations)

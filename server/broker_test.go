@@ -111,63 +111,63 @@ func frameOf(req kmsg.Request, correlationID int32) []byte {
 	return frame
 }
 
-func (w *rawClient) send(requests ...kmsg.Request) {
-	w.t.Helper()
+func (raw *rawClient) send(requests ...kmsg.Request) {
+	raw.t.Helper()
 	var frames []byte
 	for _, req := range requests {
 		id := int32(-1)
 		if produce, ok := req.(*kmsg.ProduceRequest); !ok || produce.Acks != acksNone {
-			w.sent++
-			id = w.sent
+			raw.sent++
+			id = raw.sent
 		}
 		frames = append(frames, frameOf(req, id)...)
 	}
-	_, err := w.Write(frames)
-	must(w.t, err)
+	_, err := raw.Write(frames)
+	must(raw.t, err)
 }
 
 // body returns the next response, which must be that of the oldest request.
-func (w *rawClient) body(req kmsg.Request) []byte {
-	w.t.Helper()
-	must(w.t, w.SetReadDeadline(time.Now().Add(testTimeout)))
+func (raw *rawClient) body(req kmsg.Request) []byte {
+	raw.t.Helper()
+	must(raw.t, raw.SetReadDeadline(time.Now().Add(testTimeout)))
 	var header struct{ Size, CorrelationID int32 }
-	must(w.t, binary.Read(w, binary.BigEndian, &header))
-	w.received++
-	equal(w.t, "correlation id", header.CorrelationID, w.received)
+	must(raw.t, binary.Read(raw, binary.BigEndian, &header))
+	raw.received++
+	equal(raw.t, "correlation id", header.CorrelationID, raw.received)
 	body := make([]byte, header.Size-4)
-	_, err := io.ReadFull(w, body)
-	must(w.t, err)
+	_, err := io.ReadFull(raw, body)
+	must(raw.t, err)
 	if req.IsFlexible() && req.Key() != kmsg.ApiVersions.Int16() {
 		body = body[1:] // no tags
 	}
 	return body
 }
 
-func receive[R kmsg.Response](w *rawClient, req kmsg.Request) R {
-	w.t.Helper()
+func receive[R kmsg.Response](raw *rawClient, req kmsg.Request) R {
+	raw.t.Helper()
 	resp := req.ResponseKind()
-	must(w.t, resp.ReadFrom(w.body(req)))
+	must(raw.t, resp.ReadFrom(raw.body(req)))
 	return resp.(R)
 }
 
-func roundTrip[R kmsg.Response](w *rawClient, req kmsg.Request) R {
-	w.t.Helper()
-	w.send(req)
-	return receive[R](w, req)
+func roundTrip[R kmsg.Response](raw *rawClient, req kmsg.Request) R {
+	raw.t.Helper()
+	raw.send(req)
+	return receive[R](raw, req)
 }
 
-func (w *rawClient) wantClosed() {
-	w.t.Helper()
-	must(w.t, w.SetReadDeadline(time.Now().Add(testTimeout)))
+func (raw *rawClient) wantClosed() {
+	raw.t.Helper()
+	must(raw.t, raw.SetReadDeadline(time.Now().Add(testTimeout)))
 	var timeout net.Error
-	if n, err := w.Read(make([]byte, 1)); n > 0 || errors.As(err, &timeout) && timeout.Timeout() {
-		w.t.Fatalf("read %d bytes, %v; want a closed connection", n, err)
+	if n, err := raw.Read(make([]byte, 1)); n > 0 || errors.As(err, &timeout) && timeout.Timeout() {
+		raw.t.Fatalf("read %d bytes, %v; want a closed connection", n, err)
 	}
 }
 
 // createTopic makes a topic with settings given as key=value.
-func (w *rawClient) createTopic(name string, partitions int32, settings ...string) {
-	w.t.Helper()
+func (raw *rawClient) createTopic(name string, partitions int32, settings ...string) {
+	raw.t.Helper()
 	t := kmsg.NewCreateTopicsRequestTopic()
 	t.Topic, t.NumPartitions, t.ReplicationFactor = name, partitions, 1
 	for _, setting := range settings {
@@ -176,7 +176,7 @@ func (w *rawClient) createTopic(name string, partitions int32, settings ...strin
 	}
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.Version, req.Topics = 7, append(req.Topics, t)
-	wantCode(w.t, roundTrip[*kmsg.CreateTopicsResponse](w, req).Topics[0].ErrorCode, nil)
+	wantCode(raw.t, roundTrip[*kmsg.CreateTopicsResponse](raw, req).Topics[0].ErrorCode, nil)
 }
 
 func batchOf(opts record.BuilderOptions, values ...string) record.Batch {
@@ -196,16 +196,16 @@ func produceRequest(topic string, batch []byte) *kmsg.ProduceRequest {
 	return req
 }
 
-func (w *rawClient) produce(req *kmsg.ProduceRequest) kmsg.ProduceResponseTopicPartition {
-	w.t.Helper()
-	return roundTrip[*kmsg.ProduceResponse](w, req).Topics[0].Partitions[0]
+func (raw *rawClient) produce(req *kmsg.ProduceRequest) kmsg.ProduceResponseTopicPartition {
+	raw.t.Helper()
+	return roundTrip[*kmsg.ProduceResponse](raw, req).Topics[0].Partitions[0]
 }
 
 // append returns the batch's base offset.
-func (w *rawClient) append(topic string, batch []byte) int64 {
-	w.t.Helper()
-	answer := w.produce(produceRequest(topic, batch))
-	wantCode(w.t, answer.ErrorCode, nil)
+func (raw *rawClient) append(topic string, batch []byte) int64 {
+	raw.t.Helper()
+	answer := raw.produce(produceRequest(topic, batch))
+	wantCode(raw.t, answer.ErrorCode, nil)
 	return answer.BaseOffset
 }
 
@@ -218,9 +218,9 @@ func fetchRequest(topic string, offset int64) *kmsg.FetchRequest {
 	return req
 }
 
-func (w *rawClient) fetch(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPartition {
-	w.t.Helper()
-	return roundTrip[*kmsg.FetchResponse](w, req).Topics[0].Partitions[0]
+func (raw *rawClient) fetch(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPartition {
+	raw.t.Helper()
+	return roundTrip[*kmsg.FetchResponse](raw, req).Topics[0].Partitions[0]
 }
 
 // values joins with spaces the values of the whole batches given. A marker

@@ -19,6 +19,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
@@ -68,12 +69,12 @@ type boundedLog struct {
 	text []byte
 }
 
-func (s *boundedLog) Write(line []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.text) < 1<<20 {
-		s.text = append(s.text, line[:min(len(line)-1, 400)]...)
-		s.text = append(s.text, '\n')
+func (l *boundedLog) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.text) < 1<<20 {
+		l.text = append(l.text, line[:min(len(line)-1, 400)]...)
+		l.text = append(l.text, '\n')
 	}
 	return len(line), nil
 }
@@ -88,133 +89,133 @@ func allocated() uint64 {
 // the process, and so does a goroutine that outlives the broker.
 func withFuzzBroker(t *testing.T, run func(*fuzzBroker), settings ...string) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &fuzzBroker{t: t, tree: memstore.New(), net: memnet.New(), disk: memfs.New()}
-		s.opts = with(testOptions(t, settings...), "zookeeper.connect=in-memory", "broker.id=0", "log.dirs=/a,/b", "listeners=PLAINTEXT://broker:9092",
+		b := &fuzzBroker{t: t, tree: memstore.New(), net: memnet.New(), disk: memfs.New()}
+		b.opts = with(testOptions(t, settings...), "zookeeper.connect=in-memory", "broker.id=0", "log.dirs=/a,/b", "listeners=PLAINTEXT://broker:9092",
 			"offsets.topic.replication.factor=1", "transaction.state.log.replication.factor=1", "transaction.state.log.min.isr=1")
-		s.opts.Logger = slog.New(slog.NewTextHandler(&s.logs, nil))
-		must(t, s.start())
+		b.opts.Logger = slog.New(slog.NewTextHandler(&b.logs, nil))
+		must(t, b.start())
 		defer func() {
-			err := s.Close()
+			err := b.Close()
 			if t.Failed() || err != nil {
-				t.Errorf("closing: %v. The broker logged:\n%s", err, s.logs.text[max(len(s.logs.text)-6000, 0):])
+				t.Errorf("closing: %v. The broker logged:\n%s", err, b.logs.text[max(len(b.logs.text)-6000, 0):])
 			}
 		}()
-		s.createFixtures()
+		b.createFixtures()
 
 		before := allocated()
-		run(s)
+		run(b)
 		time.Sleep(3 * time.Second)
 		if used := allocated() - before; used > maxAllocation {
 			t.Errorf("%d MiB were allocated", used>>20)
 		}
-		s.check()
-		must(t, s.Close())
-		if bytes.Contains(s.logs.text, []byte("panic")) {
+		b.check()
+		must(t, b.Close())
+		if bytes.Contains(b.logs.text, []byte("panic")) {
 			t.Error("a panic was recovered")
 		}
-		s.needsRestart = false
-		must(t, s.start())
-		s.check()
+		b.needsRestart = false
+		must(t, b.start())
+		b.check()
 	})
 }
 
-func (s *fuzzBroker) start() error {
-	ctx, cancel := context.WithTimeout(s.t.Context(), testTimeout)
+func (b *fuzzBroker) start() error {
+	ctx, cancel := context.WithTimeout(b.t.Context(), testTimeout)
 	defer cancel()
-	started, err := Environment{FS: s.disk, Network: s.net.Host("broker"), Store: s.tree}.Start(ctx, s.opts)
+	started, err := Environment{FS: b.disk, Network: b.net.Host("broker"), Store: b.tree}.Start(ctx, b.opts)
 	if err == nil {
-		s.Server = started
+		b.Server = started
 	}
 	return err
 }
 
-func (s *fuzzBroker) dial() (net.Conn, error) {
-	conn, err := s.net.Host("client").Dial(s.t.Context(), "broker:9092")
+func (b *fuzzBroker) dial() (net.Conn, error) {
+	conn, err := b.net.Host("client").Dial(b.t.Context(), "broker:9092")
 	if err == nil {
-		s.t.Cleanup(func() { conn.Close() })
+		b.t.Cleanup(func() { conn.Close() })
 	}
 	return conn, err
 }
 
-func (s *fuzzBroker) client() *rawClient {
-	conn, err := s.dial()
-	must(s.t, err)
-	return &rawClient{Conn: conn, t: s.t}
+func (b *fuzzBroker) client() *rawClient {
+	conn, err := b.dial()
+	must(b.t, err)
+	return &rawClient{Conn: conn, t: b.t}
 }
 
-func (s *fuzzBroker) createFixtures() {
-	w := s.client()
-	w.createTopic(untouchedTopic, 1, "retention.ms=-1", "retention.bytes=-1", "cleanup.policy=delete")
-	w.createTopic("orders", 2)
-	w.findCoordinator(groupKey, "readers")
-	w.findCoordinator(transactionKey, "tx")
+func (b *fuzzBroker) createFixtures() {
+	raw := b.client()
+	raw.createTopic(untouchedTopic, 1, "retention.ms=-1", "retention.bytes=-1", "cleanup.policy=delete")
+	raw.createTopic("orders", 2)
+	raw.findCoordinator(groupKey, "readers")
+	raw.findCoordinator(transactionKey, "tx")
 	synctest.Wait()
-	s.records = map[string]string{untouchedTopic: "a b c", "orders": "a b c open"}
-	for name := range s.records {
-		w.append(name, plainBatch("a", "b"))
-		w.append(name, plainBatch("c"))
+	b.records = map[string]string{untouchedTopic: "a b c", "orders": "a b c open"}
+	for name := range b.records {
+		raw.append(name, plainBatch("a", "b"))
+		raw.append(name, plainBatch("c"))
 	}
 
-	roundTrip[kmsg.Response](w, kmsg.NewPtrInitProducerIDRequest())
-	p := initProducer(w)
-	equal(s.t, "producer id", p.id, txnProducerID)
+	roundTrip[kmsg.Response](raw, kmsg.NewPtrInitProducerIDRequest())
+	p := initProducer(raw)
+	equal(b.t, "producer id", p.id, txnProducerID)
 	p.add("orders")
 	p.write("open")
 	offsets := &kmsg.AddOffsetsToTxnRequest{TransactionalID: "tx", ProducerID: p.id, Group: "readers"}
-	wantCode(s.t, roundTrip[*kmsg.AddOffsetsToTxnResponse](w, offsets).ErrorCode, nil)
+	wantCode(b.t, roundTrip[*kmsg.AddOffsetsToTxnResponse](raw, offsets).ErrorCode, nil)
 
 	join := &kmsg.JoinGroupRequest{
 		Version: 3, Group: "readers", SessionTimeoutMillis: 300_000, RebalanceTimeoutMillis: 5000, ProtocolType: "consumer",
 		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: new(generator).bytes(".Metadata")}},
 	}
-	member := roundTrip[*kmsg.JoinGroupResponse](w, join).MemberID
-	equal(s.t, "length of the member id", len(member), len(someMemberID))
-	wantCode(s.t, roundTrip[*kmsg.SyncGroupResponse](w, &kmsg.SyncGroupRequest{Group: "readers", Generation: 1, MemberID: member}).ErrorCode, nil)
-	s.setPlaceholders("orders", member)
+	member := roundTrip[*kmsg.JoinGroupResponse](raw, join).MemberID
+	equal(b.t, "length of the member id", len(member), len(someMemberID))
+	wantCode(b.t, roundTrip[*kmsg.SyncGroupResponse](raw, &kmsg.SyncGroupRequest{Group: "readers", Generation: 1, MemberID: member}).ErrorCode, nil)
+	b.setPlaceholders("orders", member)
 }
 
 // setPlaceholders sets the real values of the placeholders in messages.
-func (s *fuzzBroker) setPlaceholders(topicName, member string) {
-	id := s.client().describe(topicName).TopicID
+func (b *fuzzBroker) setPlaceholders(topicName, member string) {
+	id := b.client().describe(topicName).TopicID
 	number := func(n int64) string { return string(binary.BigEndian.AppendUint64(nil, uint64(n))) }
-	s.placeholders = strings.NewReplacer(someTopicID, string(id[:]), someMemberID, member, number(someBrokerEpoch), number(s.member.Epoch()))
+	b.placeholders = strings.NewReplacer(someTopicID, string(id[:]), someMemberID, member, number(someBrokerEpoch), number(b.member.Epoch()))
 }
 
 // stored returns the values in a topic's first partition, whoever leads it.
-func (s *fuzzBroker) stored(name string) string {
-	l, ok := s.store.Log(logstore.TopicPartition{Topic: name})
+func (b *fuzzBroker) stored(name string) string {
+	l, ok := b.store.Log(topic.Partition{Topic: name})
 	if !ok {
-		s.t.Fatalf("the log of %s is gone", name)
+		b.t.Fatalf("the log of %s is gone", name)
 	}
 	slice, err := l.Read(logstore.ReadOptions{MaxBytes: math.MaxInt32, Isolation: logstore.ToAckable})
-	must(s.t, err)
+	must(b.t, err)
 	defer slice.Release()
 	batches, err := slice.AppendTo(nil)
-	must(s.t, err)
-	return values(s.t, batches)
+	must(b.t, err)
+	return values(b.t, batches)
 }
 
-func (s *fuzzBroker) check() {
-	s.t.Helper()
-	for _, dir := range s.store.Dirs() {
-		must(s.t, dir.Err)
+func (b *fuzzBroker) check() {
+	b.t.Helper()
+	for _, dir := range b.store.Dirs() {
+		must(b.t, dir.Err)
 	}
-	for _, cause := range s.store.Offline() {
-		s.t.Error(cause)
+	for _, cause := range b.store.Offline() {
+		b.t.Error(cause)
 	}
-	for name, want := range s.records {
-		if got := s.stored(name); !strings.HasPrefix(got, want) {
-			s.t.Errorf("%s holds %q, and held %q", name, got, want)
+	for name, want := range b.records {
+		if got := b.stored(name); !strings.HasPrefix(got, want) {
+			b.t.Errorf("%s holds %q, and held %q", name, got, want)
 		}
 	}
-	if s.reconfigured {
+	if b.reconfigured {
 		return
 	}
-	w := s.client()
-	roundTrip[kmsg.Response](w, metadataRequest(untouchedTopic))
-	if !s.needsRestart {
+	raw := b.client()
+	roundTrip[kmsg.Response](raw, metadataRequest(untouchedTopic))
+	if !b.needsRestart {
 		synctest.Wait()
-		equal(s.t, "read back", values(s.t, w.fetch(fetchRequest(untouchedTopic, w.append(untouchedTopic, plainBatch("more")))).RecordBatches), "more")
+		equal(b.t, "read back", values(b.t, raw.fetch(fetchRequest(untouchedTopic, raw.append(untouchedTopic, plainBatch("more")))).RecordBatches), "more")
 	}
 }
 

@@ -25,20 +25,20 @@ const (
 	someBrokerEpoch = 0x7e90c47e90c47e90
 )
 
-func (d *generator) nextByte() int {
-	if len(d.input) == 0 {
+func (g *generator) nextByte() int {
+	if len(g.input) == 0 {
 		return 0
 	}
-	first := d.input[0]
-	d.input = d.input[1:]
+	first := g.input[0]
+	g.input = g.input[1:]
 	return int(first)
 }
 
-func (d *generator) unusual() bool { return d.nextByte() >= 216 }
+func (g *generator) unusual() bool { return g.nextByte() >= 216 }
 
 // pick prefers the first choice.
-func pick[T any](d *generator, choices []T) T {
-	if n := d.nextByte(); n >= 128 || len(choices) > 8 {
+func pick[T any](g *generator, choices []T) T {
+	if n := g.nextByte(); n >= 128 || len(choices) > 8 {
 		return choices[n%len(choices)]
 	}
 	return choices[0]
@@ -114,45 +114,45 @@ func hasSuffixIn(field, endings string) bool {
 	return endings == "" || slices.ContainsFunc(strings.Fields(endings), func(ending string) bool { return strings.HasSuffix(field, ending) })
 }
 
-func (d *generator) text(field string) string {
-	if d.unusual() {
-		return pick(d, unusualStrings)
+func (g *generator) text(field string) string {
+	if g.unusual() {
+		return pick(g, unusualStrings)
 	}
 	for _, typical := range typicalStrings {
 		if hasSuffixIn(field, typical.fields) {
-			return pick(d, typical.values)
+			return pick(g, typical.values)
 		}
 	}
 	return "test"
 }
 
-func (d *generator) number(field string, bits int) int64 {
-	if !d.unusual() {
+func (g *generator) number(field string, bits int) int64 {
+	if !g.unusual() {
 		for _, typical := range typicalNumbers {
 			if hasSuffixIn(field, typical.fields) {
-				return pick(d, typical.values)
+				return pick(g, typical.values)
 			}
 		}
 	}
 	most := int64(math.MaxInt64) >> (64 - bits)
-	return min(max(pick(d, unusualNumbers), -most-1), most)
+	return min(max(pick(g, unusualNumbers), -most-1), most)
 }
 
 // batches have a valid CRC, whatever their headers say.
-func (d *generator) batches() (all []byte) {
-	for offset := range pick(d, []int64{1, 1, 1, 2, 3, 0}) {
-		opts := pick(d, []record.BuilderOptions{{}, {ProducerID: txnProducerID, BaseSequence: 1, Transactional: true}, {ProducerID: 9}})
-		opts.Codec = pick(d, []record.Codec{record.None, record.Snappy})
+func (g *generator) batches() (all []byte) {
+	for offset := range pick(g, []int64{1, 1, 1, 2, 3, 0}) {
+		opts := pick(g, []record.BuilderOptions{{}, {ProducerID: txnProducerID, BaseSequence: 1, Transactional: true}, {ProducerID: 9}})
+		opts.Codec = pick(g, []record.Codec{record.None, record.Snappy})
 		batch := []byte(batchOf(opts, "new"))
-		if d.unusual() {
-			batch = record.AppendMarker(nil, txnProducerID, 0, record.Marker{Commit: d.unusual()}, 0)
+		if g.unusual() {
+			batch = record.AppendMarker(nil, txnProducerID, 0, record.Marker{Commit: g.unusual()}, 0)
 		}
 		record.Batch(batch).SetBaseOffset(offset)
 		record.Batch(batch).SetLeaderEpoch(0)
-		for d.nextByte() >= 160 {
+		for g.nextByte() >= 160 {
 			// Base offset, epoch, attributes, last delta, two timestamps, producer id, its epoch, sequence and count.
-			field := [][2]int{{0, 8}, {12, 4}, {21, 2}, {23, 4}, {27, 8}, {35, 8}, {43, 8}, {51, 2}, {53, 4}, {57, 4}}[d.nextByte()%10]
-			value := binary.BigEndian.AppendUint64(nil, uint64(pick(d, unusualNumbers)))
+			field := [][2]int{{0, 8}, {12, 4}, {21, 2}, {23, 4}, {27, 8}, {35, 8}, {43, 8}, {51, 2}, {53, 4}, {57, 4}}[g.nextByte()%10]
+			value := binary.BigEndian.AppendUint64(nil, uint64(pick(g, unusualNumbers)))
 			copy(batch[field[0]:], value[8-field[1]:])
 		}
 		binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], crc32.MakeTable(crc32.Castagnoli)))
@@ -161,12 +161,12 @@ func (d *generator) batches() (all []byte) {
 	return all
 }
 
-func (d *generator) bytes(field string) []byte {
+func (g *generator) bytes(field string) []byte {
 	switch {
-	case d.unusual():
-		return pick(d, [][]byte{nil, {}, {0xff}, []byte("\x00\x01\x7f\xff\xff\xff"), make([]byte, 70_000)})
+	case g.unusual():
+		return pick(g, [][]byte{nil, {}, {0xff}, []byte("\x00\x01\x7f\xff\xff\xff"), make([]byte, 70_000)})
 	case hasSuffixIn(field, ".Records .RecordBatches"):
-		return d.batches()
+		return g.batches()
 	case hasSuffixIn(field, ".Metadata"):
 		return (&kmsg.ConsumerMemberMetadata{Topics: []string{"orders"}}).AppendTo(nil)
 	}
@@ -174,38 +174,38 @@ func (d *generator) bytes(field string) []byte {
 }
 
 // fill gives every field of a message a value.
-func (d *generator) fill(v reflect.Value, field string) {
+func (g *generator) fill(v reflect.Value, field string) {
 	switch v.Kind() {
 	case reflect.Struct:
 		for i := range v.NumField() {
 			if name := v.Type().Field(i).Name; name != "Version" && name != "UnknownTags" && v.Field(i).CanSet() {
-				d.fill(v.Field(i), v.Type().Name()+"."+name)
+				g.fill(v.Field(i), v.Type().Name()+"."+name)
 			}
 		}
 	case reflect.Pointer:
 		// Most requests have no instance id.
-		if d.unusual() == hasSuffixIn(field, ".InstanceID") {
+		if g.unusual() == hasSuffixIn(field, ".InstanceID") {
 			v.Set(reflect.New(v.Type().Elem()))
-			d.fill(v.Elem(), field)
+			g.fill(v.Elem(), field)
 		}
 	case reflect.Slice:
-		d.fillSlice(v, field)
+		g.fillSlice(v, field)
 	case reflect.Array:
-		reflect.Copy(v, reflect.ValueOf([]byte(pick(d, []string{someTopicID, someTopicID, "", "an unknown topic"}))))
+		reflect.Copy(v, reflect.ValueOf([]byte(pick(g, []string{someTopicID, someTopicID, "", "an unknown topic"}))))
 	case reflect.String:
-		v.SetString(d.text(field))
+		v.SetString(g.text(field))
 	case reflect.Bool:
-		v.SetBool(d.nextByte() >= 160)
+		v.SetBool(g.nextByte() >= 160)
 	case reflect.Float64:
-		v.SetFloat(pick(d, []float64{1e6, 0, -1, 1, 1e-300, math.MaxFloat64, math.Inf(1), math.NaN()}))
+		v.SetFloat(pick(g, []float64{1e6, 0, -1, 1, 1e-300, math.MaxFloat64, math.Inf(1), math.NaN()}))
 	default:
-		v.SetInt(d.number(field, v.Type().Bits()))
+		v.SetInt(g.number(field, v.Type().Bits()))
 	}
 }
 
-func (d *generator) fillSlice(v reflect.Value, field string) {
+func (g *generator) fillSlice(v reflect.Value, field string) {
 	if v.Type().Elem().Kind() == reflect.Uint8 {
-		v.SetBytes(d.bytes(field))
+		v.SetBytes(g.bytes(field))
 		return
 	}
 	const null, repeated = -1, 300
@@ -213,7 +213,7 @@ func (d *generator) fillSlice(v reflect.Value, field string) {
 	if hasSuffixIn(field, ".ReplicaAssignment .Assignment .ForgottenTopics .AddingReplicas .RemovingReplicas .OfflineReplicas") {
 		lengths[0], lengths[5] = null, 1
 	}
-	n := pick(d, lengths)
+	n := pick(g, lengths)
 	if n == null {
 		return
 	}
@@ -221,7 +221,7 @@ func (d *generator) fillSlice(v reflect.Value, field string) {
 	for i := range n {
 		if n == repeated && i > 0 {
 			v.Index(i).Set(v.Index(0))
-		} else if d.fill(v.Index(i), field); n == repeated && weight(v.Index(0)) > 200 {
+		} else if g.fill(v.Index(i), field); n == repeated && weight(v.Index(0)) > 200 {
 			v.SetLen(2) // Repeats within repeats would only exhaust the test's own memory.
 			v.Index(1).Set(v.Index(0))
 			return
@@ -250,12 +250,12 @@ func weight(v reflect.Value) (n int) {
 }
 
 // request is of any API and version that the broker advertises.
-func (d *generator) request() kmsg.Request {
+func (g *generator) request() kmsg.Request {
 	apis := api.Versions()
-	served := apis[d.nextByte()%len(apis)]
+	served := apis[g.nextByte()%len(apis)]
 	req := kmsg.RequestForKey(served.ApiKey)
-	req.SetVersion(served.MaxVersion - int16(d.nextByte())%(served.MaxVersion+1))
-	d.fill(reflect.ValueOf(req).Elem(), "")
+	req.SetVersion(served.MaxVersion - int16(g.nextByte())%(served.MaxVersion+1))
+	g.fill(reflect.ValueOf(req).Elem(), "")
 	return req
 }
 

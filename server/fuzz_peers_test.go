@@ -15,6 +15,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/zk/storetest"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/logstore"
@@ -32,54 +33,54 @@ func FuzzPeer(f *testing.F) {
 func TestRandomPeer(t *testing.T) { withRandomInputs(t, runPeer) }
 
 func runPeer(t *testing.T, input []byte) {
-	d := &generator{input}
-	version := "inter.broker.protocol.version=" + pick(d, []string{"3.9", "2.8"})
-	withFuzzBroker(t, func(s *fuzzBroker) {
-		p := &peer{fuzzBroker: s, generator: d}
-		listener, err := s.net.Host("peer").Listen(s.t.Context(), "peer:9092")
-		must(s.t, err)
+	g := &generator{input}
+	version := "inter.broker.protocol.version=" + pick(g, []string{"3.9", "2.8"})
+	withFuzzBroker(t, func(b *fuzzBroker) {
+		p := &peer{fuzzBroker: b, generator: g}
+		listener, err := b.net.Host("peer").Listen(b.t.Context(), "peer:9092")
+		must(b.t, err)
 		p.running.Go(func() { p.accept(listener) })
 		defer p.running.Wait()
-		defer s.net.Cut("broker", "peer")
+		defer b.net.Cut("broker", "peer")
 		defer listener.Close()
 
-		session := s.session()
+		session := b.session()
 		defer session.Close()
 		registration := znode.Registration{Endpoints: []endpoint.Endpoint{{Listener: "PLAINTEXT", Host: "peer", Port: 9092}}}
-		_, err = session.Multi(s.t.Context(), znode.CreateEphemeral(znode.BrokerPath(1), registration.Encode()))
-		must(s.t, err)
+		_, err = session.Multi(b.t.Context(), znode.CreateEphemeral(znode.BrokerPath(1), registration.Encode()))
+		must(b.t, err)
 		time.Sleep(time.Second)
 		topic := kmsg.CreateTopicsRequestTopic{Topic: "fresh", NumPartitions: -1, ReplicationFactor: -1}
 		topic.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{1, 0}}}
-		roundTrip[kmsg.Response](s.client(), &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{topic}})
+		roundTrip[kmsg.Response](b.client(), &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{topic}})
 		time.Sleep(30 * time.Second)
-		s.checkOffsetsRise("fresh")
+		b.checkOffsetsRise("fresh")
 	}, version)
 }
 
-func (s *fuzzBroker) session() znode.Session {
-	session, err := s.tree.Connect(s.t.Context())
-	must(s.t, err)
+func (b *fuzzBroker) session() znode.Session {
+	session, err := b.tree.Connect(b.t.Context())
+	must(b.t, err)
 	return session
 }
 
-func (s *fuzzBroker) checkOffsetsRise(name string) {
-	l, ok := s.store.Log(logstore.TopicPartition{Topic: name})
-	equal(s.t, "whether the log exists", ok, true)
+func (b *fuzzBroker) checkOffsetsRise(name string) {
+	l, ok := b.store.Log(topic.Partition{Topic: name})
+	equal(b.t, "whether the log exists", ok, true)
 	o := l.Offsets()
 	if !slices.IsSorted([]int64{0, o.Start, o.LastStable, o.HighWatermark, o.End}) {
-		s.t.Fatalf("the offsets are %+v", o)
+		b.t.Fatalf("the offsets are %+v", o)
 	}
 	for next := o.Start; next < o.End; {
 		slice, err := l.Read(logstore.ReadOptions{Offset: next, AtLeastOne: true, Isolation: logstore.ToAckable})
-		must(s.t, err)
+		must(b.t, err)
 		batch, err := slice.AppendTo(nil)
 		slice.Release()
-		if must(s.t, err); len(batch) == 0 {
+		if must(b.t, err); len(batch) == 0 {
 			return
 		}
-		must(s.t, record.Batch(batch).CheckCRC())
-		equal(s.t, "whether the offsets rise", record.Batch(batch).LastOffset() >= next, true)
+		must(b.t, record.Batch(batch).CheckCRC())
+		equal(b.t, "whether the offsets rise", record.Batch(batch).LastOffset() >= next, true)
 		next = record.Batch(batch).LastOffset() + 1
 	}
 }
@@ -116,15 +117,15 @@ func (p *peer) accept(listener net.Listener) {
 func (p *peer) answer(header protocol.RequestHeader, request kmsg.Request) []byte {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	d, response := p.generator, request.ResponseKind()
+	g, response := p.generator, request.ResponseKind()
 	if resp, ok := response.(*kmsg.ApiVersionsResponse); ok {
 		resp.ApiKeys = api.Versions()
 		return protocol.AppendResponse(nil, header.CorrelationID, resp)
 	}
-	if len(d.input) == 0 {
+	if len(g.input) == 0 {
 		return nil
 	}
-	d.fill(reflect.ValueOf(response).Elem(), "")
+	g.fill(reflect.ValueOf(response).Elem(), "")
 	if resp, ok := response.(*kmsg.FetchResponse); ok {
 		matchRequest(resp, request.(*kmsg.FetchRequest))
 	}
@@ -133,8 +134,8 @@ func (p *peer) answer(header protocol.RequestHeader, request kmsg.Request) []byt
 		return withLength(frame)
 	}
 	frame = []byte(strings.ReplaceAll(string(frame), "\x07orders", "\x06fresh"))
-	for d.nextByte() >= 240 {
-		frame[d.nextByte()*len(frame)/256] = byte(d.nextByte())
+	for g.nextByte() >= 240 {
+		frame[g.nextByte()*len(frame)/256] = byte(g.nextByte())
 	}
 	return withLength(frame)
 }
@@ -206,50 +207,50 @@ var (
 )
 
 func runZnodes(t *testing.T, input []byte, text string) {
-	withFuzzBroker(t, func(s *fuzzBroker) {
-		delete(s.records, "orders")
-		d, session := &generator{input}, s.session()
+	withFuzzBroker(t, func(b *fuzzBroker) {
+		delete(b.records, "orders")
+		g, session := &generator{input}, b.session()
 		defer session.Close()
 		var undo []znode.Node
-		for n := 0; len(d.input) > 0 && n < 6; n++ {
-			i := d.nextByte() % len(editable)
-			node, err := znode.Lookup(s.t.Context(), session, editable[i][0])
-			must(s.t, err)
+		for n := 0; len(g.input) > 0 && n < 6; n++ {
+			i := g.nextByte() % len(editable)
+			node, err := znode.Lookup(b.t.Context(), session, editable[i][0])
+			must(b.t, err)
 			if i < clusterWideZnodes {
-				s.reconfigured, undo = true, append(undo, node)
+				b.reconfigured, undo = true, append(undo, node)
 			}
-			s.put(session, node.Path, d.json(editable[i][1], text))
+			b.put(session, node.Path, g.json(editable[i][1], text))
 			time.Sleep(time.Second)
-			if d.unusual() {
-				s.tree.Expire(s.member.Session().ID())
+			if g.unusual() {
+				b.tree.Expire(b.member.Session().ID())
 			}
 		}
-		s.tree.Expire(s.member.Session().ID())
+		b.tree.Expire(b.member.Session().ID())
 		time.Sleep(20 * time.Second)
-		s.check()
+		b.check()
 		// A broker may refuse to start from these.
 		for _, node := range slices.Backward(undo) {
-			s.put(session, node.Path, node.Data)
+			b.put(session, node.Path, node.Data)
 		}
 	}, "authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "allow.everyone.if.no.acl.found=true")
 }
 
 // json returns a sample with some of its values changed, other text, or nil.
-func (d *generator) json(sample, text string) []byte {
-	if d.unusual() {
-		return pick(d, [][]byte{nil, []byte(text), {}, []byte(sample[:len(sample)/2])})
+func (g *generator) json(sample, text string) []byte {
+	if g.unusual() {
+		return pick(g, [][]byte{nil, []byte(text), {}, []byte(sample[:len(sample)/2])})
 	}
-	for places := jsonValue.FindAllStringIndex(sample, -1); len(places) > 0 && d.nextByte() >= 90; places = jsonValue.FindAllStringIndex(sample, -1) {
-		place := places[d.nextByte()%len(places)]
-		sample = sample[:place[0]] + pick(d, append(slices.Clip(unusualJSON), text)) + sample[place[1]:]
+	for places := jsonValue.FindAllStringIndex(sample, -1); len(places) > 0 && g.nextByte() >= 90; places = jsonValue.FindAllStringIndex(sample, -1) {
+		place := places[g.nextByte()%len(places)]
+		sample = sample[:place[0]] + pick(g, append(slices.Clip(unusualJSON), text)) + sample[place[1]:]
 	}
 	return []byte(sample)
 }
 
 // put writes a znode, or with nil deletes it. The broker may get in between.
-func (s *fuzzBroker) put(session znode.Session, name string, data []byte) {
-	ctx := s.t.Context()
-	s.t.Logf("%s: %.700q", name, data)
+func (b *fuzzBroker) put(session znode.Session, name string, data []byte) {
+	ctx := b.t.Context()
+	b.t.Logf("%s: %.700q", name, data)
 	if data == nil {
 		_ = storetest.DeleteTree(ctx, session, name)
 	} else if _, err := session.Multi(ctx, znode.Set(name, data, znode.AnyVersion)); err != nil {

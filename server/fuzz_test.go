@@ -49,7 +49,7 @@ func FuzzFrames(f *testing.F) {
 		f.Add(frameOf((&generator{input}).request(), 1)[4:])
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		withFuzzBroker(t, func(s *fuzzBroker) { s.exchange(nil, frame) })
+		withFuzzBroker(t, func(b *fuzzBroker) { b.exchange(nil, frame) })
 	})
 }
 
@@ -77,10 +77,10 @@ func runRequests(t *testing.T, input []byte) {
 	if len(input)%2 == 0 {
 		settings = []string{"authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "allow.everyone.if.no.acl.found=true"}
 	}
-	withFuzzBroker(t, func(s *fuzzBroker) {
+	withFuzzBroker(t, func(b *fuzzBroker) {
 		var conn net.Conn
-		for d, n := (&generator{input}), 0; len(d.input) > 0 && n < 24; n++ {
-			conn, _ = s.exchange(conn, frameOf(d.request(), int32(n))[4:])
+		for g, n := (&generator{input}), 0; len(g.input) > 0 && n < 24; n++ {
+			conn, _ = b.exchange(conn, frameOf(g.request(), int32(n))[4:])
 		}
 	}, settings...)
 }
@@ -88,10 +88,10 @@ func runRequests(t *testing.T, input []byte) {
 func TestSeedsReachTheHandlerOfEveryVersion(t *testing.T) {
 	answered := make(map[[2]int16]bool)
 	for seeds := range slices.Chunk(everyVersion(), 40) {
-		withFuzzBroker(t, func(s *fuzzBroker) {
+		withFuzzBroker(t, func(b *fuzzBroker) {
 			for _, input := range seeds {
 				req := (&generator{input}).request()
-				_, resp := s.exchange(nil, frameOf(req, 1)[4:])
+				_, resp := b.exchange(nil, frameOf(req, 1)[4:])
 				answered[[2]int16{req.Key(), req.GetVersion()}] = resp != nil
 			}
 		})
@@ -108,20 +108,20 @@ func TestSeedsReachTheHandlerOfEveryVersion(t *testing.T) {
 // exchange sends a frame, on a new connection if need be. The broker must answer
 // in the request's version or disconnect, unless it was asked to wait. The
 // connection is returned if it can take another frame.
-func (s *fuzzBroker) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Response) {
-	frame = []byte(s.placeholders.Replace(string(frame)))
+func (b *fuzzBroker) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Response) {
+	frame = []byte(b.placeholders.Replace(string(frame)))
 	header, req, malformed := decodeRequest(frame)
 	if createsManyPartitions(req) {
 		return conn, nil
 	}
-	s.t.Logf("%s v%d %.700s", header.Key.Name(), header.Version, fmt.Sprintf("%+v", req))
-	s.relaxChecks(req, frame)
+	b.t.Logf("%s v%d %.700s", header.Key.Name(), header.Version, fmt.Sprintf("%+v", req))
+	b.relaxChecks(req, frame)
 	if conn == nil {
 		var err error
-		if conn, err = s.dial(); err != nil && s.reconfigured {
+		if conn, err = b.dial(); err != nil && b.reconfigured {
 			return nil, nil
 		}
-		must(s.t, err)
+		must(b.t, err)
 	}
 	_ = conn.SetDeadline(time.Now().Add(testTimeout))
 	if _, err := conn.Write(withLength(frame)); err != nil {
@@ -131,25 +131,25 @@ func (s *fuzzBroker) exchange(conn net.Conn, frame []byte) (net.Conn, kmsg.Respo
 		return conn, nil
 	}
 	answer, err := readFrame(conn)
-	if errors.Is(err, os.ErrDeadlineExceeded) && (s.reconfigured || req != nil && mayWait(req)) {
+	if errors.Is(err, os.ErrDeadlineExceeded) && (b.reconfigured || req != nil && mayWait(req)) {
 		return nil, nil
 	}
-	if must(s.t, err); answer == nil {
+	if must(b.t, err); answer == nil {
 		return nil, nil
 	}
 
 	if malformed != nil {
-		equal(s.t, "the API of a malformed request that was answered", header.Key, kmsg.ApiVersions)
+		equal(b.t, "the API of a malformed request that was answered", header.Key, kmsg.ApiVersions)
 		req = kmsg.NewPtrApiVersionsRequest()
 	}
-	equal(s.t, "correlation id", int32(binary.BigEndian.Uint32(answer)), header.CorrelationID)
+	equal(b.t, "correlation id", int32(binary.BigEndian.Uint32(answer)), header.CorrelationID)
 	if answer = answer[4:]; req.IsFlexible() && header.Key != kmsg.ApiVersions {
 		answer = answer[1:] // no tags
 	}
 	resp := req.ResponseKind()
-	must(s.t, resp.ReadFrom(answer))
+	must(b.t, resp.ReadFrom(answer))
 	if header.Key != kmsg.Fetch {
-		equal(s.t, "bytes in the response", len(answer), len(resp.AppendTo(nil)))
+		equal(b.t, "bytes in the response", len(answer), len(resp.AppendTo(nil)))
 	}
 	return conn, resp
 }
@@ -177,29 +177,29 @@ func mayWait(req kmsg.Request) bool {
 }
 
 // relaxChecks drops the checks that a valid request may break.
-func (s *fuzzBroker) relaxChecks(req kmsg.Request, frame []byte) {
+func (b *fuzzBroker) relaxChecks(req kmsg.Request, frame []byte) {
 	if req == nil {
 		return
 	}
 	names := func(text string) bool { return bytes.Contains(frame, []byte(text)) }
-	namesOrders := names("orders") || names(s.placeholders.Replace(someTopicID))
+	namesOrders := names("orders") || names(b.placeholders.Replace(someTopicID))
 	switch kmsg.Key(req.Key()) {
 	case kmsg.DeleteTopics, kmsg.DeleteRecords:
 	case kmsg.LeaderAndISR, kmsg.StopReplica:
-		s.needsRestart = true
+		b.needsRestart = true
 	case kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
 		broker := strings.Contains(fmt.Sprintf("%+v", req), "ResourceType:BROKER ")
-		s.reconfigured, namesOrders = s.reconfigured || broker, namesOrders || broker
+		b.reconfigured, namesOrders = b.reconfigured || broker, namesOrders || broker
 	case kmsg.UpdateMetadata, kmsg.ControlledShutdown:
-		s.needsRestart = true
+		b.needsRestart = true
 		return
 	case kmsg.AlterClientQuotas, kmsg.CreateACLs:
-		s.reconfigured = true
+		b.reconfigured = true
 		return
 	default:
 		return
 	}
 	if namesOrders {
-		delete(s.records, "orders")
+		delete(b.records, "orders")
 	}
 }

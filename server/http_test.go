@@ -62,13 +62,13 @@ func awaitBody(t *testing.T, address string, wantCode int, phrases ...string) {
 
 func TestMetricsFollowTheTraffic(t *testing.T) {
 	s := startBroker(t, testOptions(t, anyHTTPPort))
-	w := connect(t, s)
-	w.createTopic("orders", 1)
+	raw := connect(t, s)
+	raw.createTopic("orders", 1)
 	batch := plainBatch("a", "b", "c")
-	w.append("orders", batch)
-	w.fetch(fetchRequest("orders", 0))
-	wantCode(t, w.fetch(fetchRequest("orders", 9)).ErrorCode, kerr.OffsetOutOfRange)
-	wantCode(t, w.produce(produceRequest("absent", plainBatch("d"))).ErrorCode, kerr.UnknownTopicOrPartition)
+	raw.append("orders", batch)
+	raw.fetch(fetchRequest("orders", 0))
+	wantCode(t, raw.fetch(fetchRequest("orders", 9)).ErrorCode, kerr.OffsetOutOfRange)
+	wantCode(t, raw.produce(produceRequest("absent", plainBatch("d"))).ErrorCode, kerr.UnknownTopicOrPartition)
 
 	client, err := kgo.NewClient(kgo.SeedBrokers(s.Addr()))
 	must(t, err)
@@ -93,13 +93,13 @@ func TestMetricsFollowTheTraffic(t *testing.T) {
 
 func TestTheLogCleanerBacklogCountsInactiveSegments(t *testing.T) {
 	s := startBroker(t, testOptions(t, anyHTTPPort, "log.cleaner.enable=false"))
-	w := connect(t, s)
-	w.createTopic("orders", 1, "cleanup.policy=compact", "segment.bytes=100")
+	raw := connect(t, s)
+	raw.createTopic("orders", 1, "cleanup.policy=compact", "segment.bytes=100")
 	builder := record.NewBuilder(record.BuilderOptions{})
 	builder.Add(time.Now().UnixMilli(), []byte("key"), nil)
 	batch := builder.Finish()
 	for range 3 {
-		w.append("orders", batch)
+		raw.append("orders", batch)
 	}
 	awaitBody(t, s.StatusURL()+"metrics", http.StatusOK, fmt.Sprintf("\nklamm_cleaner_backlog_bytes %d\n", 2*len(batch)))
 }
@@ -111,9 +111,9 @@ func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing
 	site := "http://" + address + "/"
 	opts := testOptions(t, "klamm.http.listener="+address, "zookeeper.connect=in-memory", "broker.id=0", "log.dirs=/data", "num.recovery.threads.per.data.dir=4")
 	first := startBrokerIn(t, Environment{FS: disk, Store: tree}, opts)
-	w := connect(t, first)
-	w.createTopic("orders", 3)
-	w.append("orders", plainBatch("a"))
+	raw := connect(t, first)
+	raw.createTopic("orders", 3)
+	raw.append("orders", plainBatch("a"))
 	disk = disk.Crash(memfs.LoseNothing, 1)
 	must(t, first.Close())
 
@@ -147,8 +147,8 @@ func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing
 	awaitBody(t, site+"metrics", http.StatusOK, "\nklamm_zookeeper_session_expiries_total 1\n", "\nklamm_zookeeper_connected 1\n")
 
 	disk.SetCapacity(disk.Used() + 10)
-	w = connect(t, second)
-	for w.produce(produceRequest("orders", plainBatch(strings.Repeat("x", 5000)))).ErrorCode != kerr.KafkaStorageError.Code {
+	raw = connect(t, second)
+	for raw.produce(produceRequest("orders", plainBatch(strings.Repeat("x", 5000)))).ErrorCode != kerr.KafkaStorageError.Code {
 		time.Sleep(10 * time.Millisecond)
 	}
 	awaitBody(t, site+"metrics", http.StatusOK, `klamm_log_dir_full{dir="/data"} 1`)
@@ -157,9 +157,9 @@ func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing
 
 func TestThePageNeedsNoAccessToTheListeners(t *testing.T) {
 	s := startBroker(t, testOptions(t, anyHTTPPort))
-	w := connect(t, s)
-	w.createTopic("orders", 1)
-	producer := initProducer(w)
+	raw := connect(t, s)
+	raw.createTopic("orders", 1)
+	producer := initProducer(raw)
 	producer.add("orders")
 	producer.write("a")
 	s.connections.Close()

@@ -18,8 +18,8 @@ import (
 )
 
 func TestEveryAdvertisedVersionIsAnswered(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	advertised := roundTrip[*kmsg.ApiVersionsResponse](w, kmsg.NewPtrApiVersionsRequest()).ApiKeys
+	raw := connect(t, startBroker(t, testOptions(t)))
+	advertised := roundTrip[*kmsg.ApiVersionsResponse](raw, kmsg.NewPtrApiVersionsRequest()).ApiKeys
 	equal(t, "APIs", len(advertised), len(api.Versions()))
 	for _, served := range advertised {
 		for version := served.MinVersion; version <= served.MaxVersion; version++ {
@@ -31,7 +31,7 @@ func TestEveryAdvertisedVersionIsAnswered(t *testing.T) {
 			case *kmsg.ControlledShutdownRequest:
 				req.BrokerID = 404
 			}
-			if resp := roundTrip[kmsg.Response](w, req); resp.GetVersion() != version {
+			if resp := roundTrip[kmsg.Response](raw, req); resp.GetVersion() != version {
 				t.Errorf("%s v%d was answered at v%d", kmsg.NameForKey(served.ApiKey), version, resp.GetVersion())
 			}
 		}
@@ -39,24 +39,24 @@ func TestEveryAdvertisedVersionIsAnswered(t *testing.T) {
 }
 
 func TestANewerClientIsToldWhichApiVersionsToUse(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
+	raw := connect(t, startBroker(t, testOptions(t)))
 	req := kmsg.NewPtrApiVersionsRequest()
 	req.Version, req.ClientSoftwareName, req.ClientSoftwareVersion = 99, "future", "1.0"
-	w.send(req)
+	raw.send(req)
 	unsupported, oneAPI, apiVersions0to4 := []byte{0, 35}, []byte{0, 0, 0, 1}, []byte{0, 18, 0, 0, 0, 4}
-	if got, want := w.body(req), slices.Concat(unsupported, oneAPI, apiVersions0to4); !bytes.Equal(got, want) {
+	if got, want := raw.body(req), slices.Concat(unsupported, oneAPI, apiVersions0to4); !bytes.Equal(got, want) {
 		t.Fatalf("body = %v, want %v", got, want)
 	}
 
 	req.Version = 4
-	wantCode(t, roundTrip[*kmsg.ApiVersionsResponse](w, req).ErrorCode, nil)
+	wantCode(t, roundTrip[*kmsg.ApiVersionsResponse](raw, req).ErrorCode, nil)
 	req.ClientSoftwareName = "no spaces"
-	wantCode(t, roundTrip[*kmsg.ApiVersionsResponse](w, req).ErrorCode, kerr.InvalidRequest)
+	wantCode(t, roundTrip[*kmsg.ApiVersionsResponse](raw, req).ErrorCode, kerr.InvalidRequest)
 }
 
 func TestEveryVersionOfProduceIsReadByEveryVersionOfFetch(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("orders", 1)
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("orders", 1)
 	var written []string
 	for version := range int16(12) {
 		written = append(written, fmt.Sprint("v", version))
@@ -68,24 +68,24 @@ func TestEveryVersionOfProduceIsReadByEveryVersionOfFetch(t *testing.T) {
 		}
 		req := produceRequest("orders", batch)
 		req.Version = version
-		answer := w.produce(req)
+		answer := raw.produce(req)
 		wantCode(t, answer.ErrorCode, nil)
 		equal(t, "offset", answer.BaseOffset, int64(version))
 	}
 	for version := range int16(18) {
 		req := fetchRequest("orders", 0)
-		req.Version, req.Topics[0].TopicID = version, w.describe("orders").TopicID
-		equal(t, fmt.Sprint("records of Fetch v", version), values(t, w.fetch(req).RecordBatches), strings.Join(written, " "))
+		req.Version, req.Topics[0].TopicID = version, raw.describe("orders").TopicID
+		equal(t, fmt.Sprint("records of Fetch v", version), values(t, raw.fetch(req).RecordBatches), strings.Join(written, " "))
 	}
 }
 
 func TestRecordsAreNeverNull(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("empty", 1)
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("empty", 1)
 	for _, version := range []int16{0, 4, 11, 12} {
 		for _, req := range []*kmsg.FetchRequest{fetchRequest("empty", 0), fetchRequest("empty", 9), fetchRequest("missing", 0)} {
 			req.Version = version
-			if got := w.fetch(req).RecordBatches; got == nil || len(got) > 0 {
+			if got := raw.fetch(req).RecordBatches; got == nil || len(got) > 0 {
 				t.Errorf("Fetch v%d of %s gave records %#v", version, req.Topics[0].Topic, got)
 			}
 		}
@@ -93,31 +93,31 @@ func TestRecordsAreNeverNull(t *testing.T) {
 }
 
 func TestResponsesKeepTheOrderOfRequests(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("synced", 1, "flush.messages=1")
-	w.createTopic("fast", 1)
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("synced", 1, "flush.messages=1")
+	raw.createTopic("fast", 1)
 	slowFetch := fetchRequest("fast", 0)
 	slowFetch.MaxWaitMillis = 20
 	unanswered := produceRequest("fast", plainBatch("b"))
 	unanswered.Acks = acksNone
 	slow, fast, read := produceRequest("synced", plainBatch("x")), produceRequest("fast", plainBatch("a")), fetchRequest("fast", 0)
 
-	w.send(slowFetch, slow, fast, unanswered, slow, read)
-	equal(t, "records", values(t, receive[*kmsg.FetchResponse](w, slowFetch).Topics[0].Partitions[0].RecordBatches), "")
+	raw.send(slowFetch, slow, fast, unanswered, slow, read)
+	equal(t, "records", values(t, receive[*kmsg.FetchResponse](raw, slowFetch).Topics[0].Partitions[0].RecordBatches), "")
 	for _, want := range []string{"synced", "fast", "synced"} {
-		equal(t, "topic", receive[*kmsg.ProduceResponse](w, slow).Topics[0].Topic, want)
+		equal(t, "topic", receive[*kmsg.ProduceResponse](raw, slow).Topics[0].Topic, want)
 	}
-	equal(t, "records", values(t, receive[*kmsg.FetchResponse](w, read).Topics[0].Partitions[0].RecordBatches), "a b")
+	equal(t, "records", values(t, receive[*kmsg.FetchResponse](raw, read).Topics[0].Partitions[0].RecordBatches), "a b")
 }
 
 func TestAFailureUnderAcksZeroClosesTheConnectionBeforeTheNextAppend(t *testing.T) {
 	s := startBroker(t, testOptions(t))
-	w := connect(t, s)
-	w.createTopic("orders", 1)
+	raw := connect(t, s)
+	raw.createTopic("orders", 1)
 	failing := produceRequest("missing", plainBatch("x"))
 	failing.Acks = acksNone
-	w.send(failing, produceRequest("orders", plainBatch("too late")))
-	w.wantClosed()
+	raw.send(failing, produceRequest("orders", plainBatch("too late")))
+	raw.wantClosed()
 	equal(t, "the end of the log", connect(t, s).fetch(fetchRequest("orders", 0)).HighWatermark, 0)
 }
 
@@ -133,34 +133,34 @@ func editBatch(t *testing.T, batch []byte, change func(*kmsg.RecordBatch)) []byt
 }
 
 func TestTheLeaderRepairsWhatSaramaLeavesOut(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("orders", 1)
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("orders", 1)
 	sound := plainBatch("a", "b")
-	w.append("orders", editBatch(t, sound, func(b *kmsg.RecordBatch) { b.PartitionLeaderEpoch, b.MaxTimestamp = 77, -1 }))
-	stored := record.Batch(w.fetch(fetchRequest("orders", 0)).RecordBatches)
+	raw.append("orders", editBatch(t, sound, func(b *kmsg.RecordBatch) { b.PartitionLeaderEpoch, b.MaxTimestamp = 77, -1 }))
+	stored := record.Batch(raw.fetch(fetchRequest("orders", 0)).RecordBatches)
 	equal(t, "records", values(t, stored), "a b")
 	equal(t, "leader epoch", stored.LeaderEpoch(), 0)
 	equal(t, "largest timestamp", stored.MaxTimestamp(), sound.MaxTimestamp())
 }
 
 func TestSnappyIsReadInBothFramingsAndWrittenAsXerial(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("orders", 1, "compression.type=snappy")
-	w.append("orders", plainBatch("recompressed"))
-	w.append("orders", batchOf(record.BuilderOptions{Codec: record.Snappy}, "xerial"))
-	w.append("orders", editBatch(t, plainBatch("raw"), func(b *kmsg.RecordBatch) {
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("orders", 1, "compression.type=snappy")
+	raw.append("orders", plainBatch("recompressed"))
+	raw.append("orders", batchOf(record.BuilderOptions{Codec: record.Snappy}, "xerial"))
+	raw.append("orders", editBatch(t, plainBatch("raw"), func(b *kmsg.RecordBatch) {
 		b.Attributes, b.Records = int16(record.Snappy), snappy.Encode(nil, b.Records)
 	}))
-	stored := w.fetch(fetchRequest("orders", 0)).RecordBatches
+	stored := raw.fetch(fetchRequest("orders", 0)).RecordBatches
 	equal(t, "records", values(t, stored), "recompressed xerial raw")
 	equal(t, "framing", string(stored[record.HeaderSize:][:7]), "\x82SNAPPY")
 }
 
 func TestARefusedProduceSaysWhyAndWritesNothing(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("orders", 1, "max.message.bytes=1000")
-	w.createTopic("table", 1, "cleanup.policy=compact")
-	w.findCoordinator(groupKey, "makes-the-offsets-topic")
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("orders", 1, "max.message.bytes=1000")
+	raw.createTopic("table", 1, "cleanup.policy=compact")
+	raw.findCoordinator(groupKey, "makes-the-offsets-topic")
 
 	flipped := plainBatch("a")
 	flipped[len(flipped)-2] ^= 1
@@ -187,7 +187,7 @@ func TestARefusedProduceSaysWhyAndWritesNothing(t *testing.T) {
 		"acks=2":            {badAcks, kerr.InvalidRequiredAcks},
 		"zstd too early":    {oldZstd, kerr.UnsupportedCompressionType},
 	} {
-		answer := w.produce(bad.req)
+		answer := raw.produce(bad.req)
 		if got := kerr.TypedErrorForCode(answer.ErrorCode); got != bad.want || answer.BaseOffset != -1 || answer.LogAppendTime != -1 {
 			t.Errorf("%s: %v at offset %d, want %v at -1", name, got, answer.BaseOffset, bad.want)
 		}
@@ -198,37 +198,37 @@ func TestARefusedProduceSaysWhyAndWritesNothing(t *testing.T) {
 			t.Errorf("%s: record errors %v, want one", name, answer.ErrorRecords)
 		}
 	}
-	equal(t, "the next offset", w.append("orders", plainBatch("a")), 0)
+	equal(t, "the next offset", raw.append("orders", plainBatch("a")), 0)
 }
 
 func TestAFetchBelowTheFirstBatchGetsThatBatchAndNoMore(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("first", 1)
-	w.createTopic("second", 1)
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("first", 1)
+	raw.createTopic("second", 1)
 	for _, topic := range []string{"first", "first", "second"} {
-		w.append(topic, plainBatch(topic))
+		raw.append(topic, plainBatch(topic))
 	}
 	req := fetchRequest("first", 0)
 	req.MaxBytes, req.Topics = 10, append(req.Topics, fetchRequest("second", 0).Topics...)
-	resp := roundTrip[*kmsg.FetchResponse](w, req)
+	resp := roundTrip[*kmsg.FetchResponse](raw, req)
 	equal(t, "the first partition", values(t, resp.Topics[0].Partitions[0].RecordBatches), "first")
 	equal(t, "bytes of the second", len(resp.Topics[1].Partitions[0].RecordBatches), 0)
 }
 
 func TestCopiedAndSendfileRangesShareAResponse(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
+	raw := connect(t, startBroker(t, testOptions(t)))
 	sizes := []int{10, 900_000, 0, minSendfileBytes, 500_000, 20}
 	req := fetchRequest("", 0)
 	req.Topics = nil
 	for i, size := range sizes {
 		name := fmt.Sprint("topic", i)
-		w.createTopic(name, 1)
+		raw.createTopic(name, 1)
 		if size > 0 {
-			w.append(name, plainBatch(strings.Repeat(name[5:], size)))
+			raw.append(name, plainBatch(strings.Repeat(name[5:], size)))
 		}
 		req.Topics = append(req.Topics, fetchRequest(name, 0).Topics...)
 	}
-	for i, topic := range roundTrip[*kmsg.FetchResponse](w, req).Topics {
+	for i, topic := range roundTrip[*kmsg.FetchResponse](raw, req).Topics {
 		if got := values(t, topic.Partitions[0].RecordBatches); got != strings.Repeat(fmt.Sprint(i), sizes[i]) {
 			t.Errorf("%s has %d bytes that begin %.10q, want %d", topic.Topic, len(got), got, sizes[i])
 		}
@@ -236,16 +236,16 @@ func TestCopiedAndSendfileRangesShareAResponse(t *testing.T) {
 }
 
 func TestAFullIndexRollsTheSegment(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("orders", 1, "segment.index.bytes=24", "index.interval.bytes=1")
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("orders", 1, "segment.index.bytes=24", "index.interval.bytes=1")
 	for i := range int64(20) {
-		equal(t, "offset", w.append("orders", plainBatch("a")), i)
+		equal(t, "offset", raw.append("orders", plainBatch("a")), i)
 	}
 	p := kmsg.NewListOffsetsRequestTopicPartition()
 	p.Timestamp, p.MaxNumOffsets = -1, 100
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: "orders", Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
-	if starts := roundTrip[*kmsg.ListOffsetsResponse](w, req).Topics[0].Partitions[0].OldStyleOffsets; len(starts) < 5 {
+	if starts := roundTrip[*kmsg.ListOffsetsResponse](raw, req).Topics[0].Partitions[0].OldStyleOffsets; len(starts) < 5 {
 		t.Errorf("segments start at %v, want at least five", starts)
 	}
 }
@@ -266,10 +266,10 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 		cutShort,
 		[]byte("\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03"), // TLS
 	} {
-		w := connect(t, s)
-		_, err := w.Write(frame)
+		raw := connect(t, s)
+		_, err := raw.Write(frame)
 		must(t, err)
-		w.wantClosed()
+		raw.wantClosed()
 	}
 	equal(t, "the next offset", other.append("orders", plainBatch("a")), 0)
 }

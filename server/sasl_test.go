@@ -52,14 +52,14 @@ func clientAs(t *testing.T, s *Server, login sasl.Mechanism, options ...kgo.Opt)
 	return client
 }
 
-func (w *rawClient) handshake(mechanism string) *kmsg.SASLHandshakeResponse {
-	return roundTrip[*kmsg.SASLHandshakeResponse](w, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism})
+func (raw *rawClient) handshake(mechanism string) *kmsg.SASLHandshakeResponse {
+	return roundTrip[*kmsg.SASLHandshakeResponse](raw, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism})
 }
 
-func (w *rawClient) logIn(user, password string) *kmsg.SASLAuthenticateResponse {
-	w.t.Helper()
-	wantCode(w.t, w.handshake("PLAIN").ErrorCode, nil)
-	return roundTrip[*kmsg.SASLAuthenticateResponse](w, &kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: []byte("\x00" + user + "\x00" + password)})
+func (raw *rawClient) logIn(user, password string) *kmsg.SASLAuthenticateResponse {
+	raw.t.Helper()
+	wantCode(raw.t, raw.handshake("PLAIN").ErrorCode, nil)
+	return roundTrip[*kmsg.SASLAuthenticateResponse](raw, &kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: []byte("\x00" + user + "\x00" + password)})
 }
 
 // kafkaUsers returns a store with the users that Apache Kafka wrote.
@@ -106,8 +106,8 @@ func TestEveryMechanismLogsInWithEitherHandshake(t *testing.T) {
 	}
 
 	got, err := principalOf(t, s, "SASL_SSL", func(conn net.Conn) {
-		w := &rawClient{Conn: tls.Client(conn, authority.ClientConfig(authority.Issue("other"))), t: t}
-		w.logIn("bob", "bob-secret")
+		raw := &rawClient{Conn: tls.Client(conn, authority.ClientConfig(authority.Issue("other"))), t: t}
+		raw.logIn("bob", "bob-secret")
 	})
 	must(t, err)
 	equal(t, "principal", got, "User:bob")
@@ -116,38 +116,40 @@ func TestEveryMechanismLogsInWithEitherHandshake(t *testing.T) {
 func TestNothingIsServedBeforeALogin(t *testing.T) {
 	s := startBroker(t, saslOptions(t, "SASL_PLAINTEXT"))
 	for name, violation := range map[string]func(*rawClient){
-		"a request":                 func(w *rawClient) { w.send(metadataRequest()) },
-		"a request after handshake": func(w *rawClient) { w.handshake("PLAIN"); w.send(metadataRequest()) },
-		"no handshake": func(w *rawClient) {
-			w.send(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00bob\x00bob-secret")})
+		"a request":                 func(raw *rawClient) { raw.send(metadataRequest()) },
+		"a request after handshake": func(raw *rawClient) { raw.handshake("PLAIN"); raw.send(metadataRequest()) },
+		"no handshake": func(raw *rawClient) {
+			raw.send(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00bob\x00bob-secret")})
 		},
-		"a large frame":   func(w *rawClient) { must(t, binary.Write(w, binary.BigEndian, int32(1<<20))) },
-		"an empty frame":  func(w *rawClient) { must(t, binary.Write(w, binary.BigEndian, int32(0))) },
-		"an unknown user": func(w *rawClient) { wantCode(t, w.logIn("eve", "bob-secret").ErrorCode, kerr.SaslAuthenticationFailed) },
-		"no password":     func(w *rawClient) { wantCode(t, w.logIn("bob", "").ErrorCode, kerr.SaslAuthenticationFailed) },
-		"two handshakes": func(w *rawClient) {
-			w.handshake("PLAIN")
-			wantCode(t, w.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
+		"a large frame":  func(raw *rawClient) { must(t, binary.Write(raw, binary.BigEndian, int32(1<<20))) },
+		"an empty frame": func(raw *rawClient) { must(t, binary.Write(raw, binary.BigEndian, int32(0))) },
+		"an unknown user": func(raw *rawClient) {
+			wantCode(t, raw.logIn("eve", "bob-secret").ErrorCode, kerr.SaslAuthenticationFailed)
 		},
-		"an unknown mechanism": func(w *rawClient) {
-			resp := w.handshake("GSSAPI")
+		"no password": func(raw *rawClient) { wantCode(t, raw.logIn("bob", "").ErrorCode, kerr.SaslAuthenticationFailed) },
+		"two handshakes": func(raw *rawClient) {
+			raw.handshake("PLAIN")
+			wantCode(t, raw.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
+		},
+		"an unknown mechanism": func(raw *rawClient) {
+			resp := raw.handshake("GSSAPI")
 			wantCode(t, resp.ErrorCode, kerr.UnsupportedSaslMechanism)
 			equal(t, "mechanisms", strings.Join(resp.SupportedMechanisms, ","), "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512")
 		},
 	} {
 		t.Log(name)
-		w := connect(t, s)
-		violation(w)
-		w.wantClosed()
+		raw := connect(t, s)
+		violation(raw)
+		raw.wantClosed()
 	}
 
-	w, tooNew := connect(t, s), &kmsg.ApiVersionsRequest{Version: 99}
-	w.send(tooNew)
-	wantCode(t, int16(binary.BigEndian.Uint16(w.body(tooNew))), kerr.UnsupportedVersion)
-	wantCode(t, roundTrip[*kmsg.ApiVersionsResponse](w, kmsg.NewPtrApiVersionsRequest()).ErrorCode, nil)
-	equal(t, "lifetime", w.logIn("bob", "bob-secret").SessionLifetimeMillis, 0)
-	wantCode(t, w.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
-	w.createTopic("orders", 1)
+	raw, tooNew := connect(t, s), &kmsg.ApiVersionsRequest{Version: 99}
+	raw.send(tooNew)
+	wantCode(t, int16(binary.BigEndian.Uint16(raw.body(tooNew))), kerr.UnsupportedVersion)
+	wantCode(t, roundTrip[*kmsg.ApiVersionsResponse](raw, kmsg.NewPtrApiVersionsRequest()).ErrorCode, nil)
+	equal(t, "lifetime", raw.logIn("bob", "bob-secret").SessionLifetimeMillis, 0)
+	wantCode(t, raw.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
+	raw.createTopic("orders", 1)
 }
 
 func TestABrokerIsToldWhyAnotherRefusesIt(t *testing.T) {
@@ -198,8 +200,8 @@ func TestAFailureIsDelayedAndALoginHasADeadline(t *testing.T) {
 func TestASessionExpiresWithoutReauthentication(t *testing.T) {
 	withSASLBroker(t, []string{"listener.name.sasl_plaintext.plain.connections.max.reauth.ms=10000"}, func(t *testing.T, s *Server, dial func() *rawClient) {
 		renewing, lapsing, switching := dial(), dial(), dial()
-		for _, w := range []*rawClient{renewing, lapsing, switching} {
-			equal(t, "lifetime", w.logIn("bob", "bob-secret").SessionLifetimeMillis, 10000)
+		for _, raw := range []*rawClient{renewing, lapsing, switching} {
+			equal(t, "lifetime", raw.logIn("bob", "bob-secret").SessionLifetimeMillis, 10000)
 		}
 		peer, err := s.security.dialer("SASL_PLAINTEXT")(t.Context(), s.Addr())
 		must(t, err)

@@ -21,21 +21,21 @@ func TestNoSecretIsShownAnywhere(t *testing.T) {
 		"plugin.api.token=unknown-secret", "listener.name.other.ssl.key.password=stray-secret",
 	})...))
 	wantCode(t, connectTLS(t, s, authority.ClientConfig()).logIn("bob", "mistyped-secret").ErrorCode, kerr.SaslAuthenticationFailed)
-	w := connectTLS(t, s, authority.ClientConfig())
-	w.logIn("bob", "bob-secret")
+	raw := connectTLS(t, s, authority.ClientConfig())
+	raw.logIn("bob", "bob-secret")
 
 	shown := map[string]string{}
-	code, _ := w.alterBroker(jaas+authtest.PlainModule("admin", "carol"), "plugin.other.token=stored-secret")
+	code, _ := raw.alterBroker(jaas+authtest.PlainModule("admin", "carol"), "plugin.other.token=stored-secret")
 	wantCode(t, code, nil)
-	code, shown["a refused login module"] = w.alterBroker(jaas + `M required password="unclosed-secret;`)
+	code, shown["a refused login module"] = raw.alterBroker(jaas + `M required password="unclosed-secret;`)
 	wantCode(t, code, kerr.InvalidRequest)
-	code, shown["a refused password"] = w.alterBroker("listener.name.sasl_ssl.ssl.keystore.password=wrong-secret")
+	code, shown["a refused password"] = raw.alterBroker("listener.name.sasl_ssl.ssl.keystore.password=wrong-secret")
 	wantCode(t, code, kerr.InvalidRequest)
 
 	describe := &kmsg.DescribeConfigsRequest{Version: 4, IncludeSynonyms: true, IncludeDocumentation: true}
 	describe.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "0"}}
-	w.send(describe)
-	shown["DescribeConfigs"] = string(w.body(describe))
+	raw.send(describe)
+	shown["DescribeConfigs"] = string(raw.body(describe))
 	equal(t, "the stored setting is listed", strings.Contains(shown["DescribeConfigs"], "plugin.other.token"), true)
 	for _, page := range []string{"", "status.json", "metrics", "readyz"} {
 		awaitBody(t, s.StatusURL()+page, http.StatusOK)

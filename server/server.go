@@ -1,11 +1,9 @@
-// Package server puts a broker together and runs it. Start embeds one in any
-// Go program.
+// Package server runs a Kafka broker inside a Go program. Start returns one that
+// serves, and Shutdown or Close stops it. This package, apart from Environment, is
+// Klamm's stable Go API.
 //
-// It owns the wiring of the parts, and the order in which they start and stop.
-// Below it, package transport has the connections, api the request handlers, authz
-// the access checks, and web the HTTP listener.
-//
-// It takes no locks.
+// Within Klamm, it owns the wiring of the broker's parts, and the order in which
+// they start and stop. It takes no locks.
 package server
 
 import (
@@ -174,7 +172,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	return err
 }
 
-// Close stops the broker without warning the cluster. It flushes the logs, and
+// Close stops the broker without a controlled shutdown. It flushes the logs, and
 // waits for every goroutine. Calling it again does nothing.
 func (s *Server) Close() error { return s.close() }
 

@@ -136,7 +136,7 @@ func (s *Server) newHandler() *api.Handler {
 		Metadata: s.metadata, Store: s.store, Replicas: s.replicas, Groups: s.groups, Transactions: s.transactions,
 		Configs: s.configs, Users: s.users, Quotas: s.quotas, ACLs: s.acls,
 		Admin:            zksource.Admin{Source: s.source, Controller: s.controller, Configs: s.configs, Users: s.users, ACLs: s.acls},
-		Applier:          s.source,
+		Source:           s.source,
 		InitialMetadata:  s.serving,
 		Security:         s.security.listener,
 		SendToController: s.caller.Controller,

@@ -33,9 +33,9 @@ func TestARefusedStartSaysWhyInOneLineAndTouchesNoData(t *testing.T) {
 	opts := testOptions(t)
 	dir := opts.Settings["log.dirs"]
 	first := startBroker(t, opts)
-	w := connect(t, first)
-	w.createTopic("orders", 1)
-	w.append("orders", plainBatch("precious"))
+	raw := connect(t, first)
+	raw.createTopic("orders", 1)
+	raw.append("orders", plainBatch("precious"))
 
 	refused := func(err error, cause string) {
 		t.Helper()
@@ -72,10 +72,10 @@ func TestABrokerThatLosesItsLastDiskSaysSo(t *testing.T) {
 	s, err := Environment{FS: disk, Store: memstore.New()}.Start(t.Context(), testOptions(t))
 	must(t, err)
 	defer s.Close()
-	w := connect(t, s)
-	w.createTopic("orders", 1)
+	raw := connect(t, s)
+	raw.createTopic("orders", 1)
 	disk.Halt()
-	w.produce(produceRequest("orders", plainBatch("a")))
+	raw.produce(produceRequest("orders", plainBatch("a")))
 	select {
 	case err := <-s.Failed():
 		equal(t, "caused by EIO", errors.Is(err, syscall.EIO), true)

@@ -31,39 +31,39 @@ func withQuotas(t *testing.T, test func(t *testing.T, s *Server, dial func() *ra
 }
 
 // setQuota limits the client id that wire sends.
-func (w *rawClient) setQuota(key string, value float64) {
-	w.t.Helper()
+func (raw *rawClient) setQuota(key string, value float64) {
+	raw.t.Helper()
 	req := &kmsg.AlterClientQuotasRequest{Version: 1, Entries: []kmsg.AlterClientQuotasRequestEntry{{
 		Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: "client-id", Name: new("test")}},
 		Ops:    []kmsg.AlterClientQuotasRequestEntryOp{{Key: key, Value: value}},
 	}}}
-	wantCode(w.t, roundTrip[*kmsg.AlterClientQuotasResponse](w, req).Entries[0].ErrorCode, nil)
+	wantCode(raw.t, roundTrip[*kmsg.AlterClientQuotasResponse](raw, req).Entries[0].ErrorCode, nil)
 }
 
 // roundTripAs sends a request under another client id.
-func roundTripAs[R kmsg.Response](w *rawClient, clientID string, req kmsg.Request) R {
-	w.t.Helper()
-	w.sent++
-	_, err := w.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID)).AppendRequest(nil, req, w.sent))
-	must(w.t, err)
-	return receive[R](w, req)
+func roundTripAs[R kmsg.Response](raw *rawClient, clientID string, req kmsg.Request) R {
+	raw.t.Helper()
+	raw.sent++
+	_, err := raw.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID)).AppendRequest(nil, req, raw.sent))
+	must(raw.t, err)
+	return receive[R](raw, req)
 }
 
 func TestKafkasQuotasTakeEffectAsTheyAre(t *testing.T) {
 	withQuotas(t, func(t *testing.T, s *Server, dial func() *rawClient) {
-		w, mebibyte := dial(), produceRequest("orders", plainBatch(strings.Repeat("x", 1<<20-200)))
+		raw, mebibyte := dial(), produceRequest("orders", plainBatch(strings.Repeat("x", 1<<20-200)))
 		began := time.Now()
 		for range 30 {
-			roundTripAs[*kmsg.ProduceResponse](w, "slow-client", mebibyte)
+			roundTripAs[*kmsg.ProduceResponse](raw, "slow-client", mebibyte)
 		}
 		// Ten seconds' worth is free, and the last throttle is not waited for.
 		equal(t, "time to write 30 MiB at 1 MiB/s", time.Since(began).Round(time.Second), 19*time.Second)
 
-		w, began = dial(), time.Now()
+		raw, began = dial(), time.Now()
 		for offset := range int64(30) {
 			req := fetchRequest("orders", offset)
 			req.Topics[0].Partitions[0].PartitionMaxBytes = 1
-			equal(t, "topics", len(roundTripAs[*kmsg.FetchResponse](w, "slow-client", req).Topics), 1)
+			equal(t, "topics", len(roundTripAs[*kmsg.FetchResponse](raw, "slow-client", req).Topics), 1)
 		}
 		equal(t, "time to read them at 2 MiB/s", time.Since(began).Round(time.Second/2), 4500*time.Millisecond)
 		equal(t, "another client's throttle", roundTrip[*kmsg.ProduceResponse](dial(), mebibyte).ThrottleMillis, 0)
@@ -75,14 +75,14 @@ func TestKafkasQuotasTakeEffectAsTheyAre(t *testing.T) {
 func TestAThrottleHoldsBackLaterAppends(t *testing.T) {
 	for _, acks := range []int16{acksNone, acksAll} {
 		withQuotas(t, func(t *testing.T, _ *Server, dial func() *rawClient) {
-			w, observer := dial(), dial()
-			w.setQuota("producer_byte_rate", 100)
+			raw, observer := dial(), dial()
+			raw.setQuota("producer_byte_rate", 100)
 			req := produceRequest("orders", plainBatch(strings.Repeat("x", 2000)))
 			req.Acks = acks
 			owed := time.Duration(len(frameOf(req, 0))-4-1000) * 10 * time.Millisecond
-			w.send(req, req)
+			raw.send(req, req)
 			if acks == acksAll {
-				equal(t, "throttle", int64(receive[*kmsg.ProduceResponse](w, req).ThrottleMillis), owed.Milliseconds())
+				equal(t, "throttle", int64(receive[*kmsg.ProduceResponse](raw, req).ThrottleMillis), owed.Milliseconds())
 			}
 			time.Sleep(owed - time.Millisecond)
 			equal(t, "records while muted", observer.fetch(fetchRequest("orders", 0)).HighWatermark, 1)
@@ -94,13 +94,13 @@ func TestAThrottleHoldsBackLaterAppends(t *testing.T) {
 
 func TestAThrottledConsumerGetsNoRecordsOnAnyConnection(t *testing.T) {
 	withQuotas(t, func(t *testing.T, _ *Server, dial func() *rawClient) {
-		w := dial()
-		w.append("orders", plainBatch(strings.Repeat("a", 2000)))
-		w.append("orders", plainBatch("b"))
-		w.setQuota("consumer_byte_rate", 100)
+		raw := dial()
+		raw.append("orders", plainBatch(strings.Repeat("a", 2000)))
+		raw.append("orders", plainBatch("b"))
+		raw.setQuota("consumer_byte_rate", 100)
 		req := fetchRequest("orders", 0)
 		req.SessionEpoch = 0
-		first := roundTrip[*kmsg.FetchResponse](w, req)
+		first := roundTrip[*kmsg.FetchResponse](raw, req)
 		equal(t, "records within the burst, or one batch", len(values(t, first.Topics[0].Partitions[0].RecordBatches)), 2000)
 
 		other := dial()
@@ -118,16 +118,16 @@ func TestAThrottledConsumerGetsNoRecordsOnAnyConnection(t *testing.T) {
 
 func TestTheRequestQuotaChargesWorkAndNotWaiting(t *testing.T) {
 	withQuotas(t, func(t *testing.T, _ *Server, dial func() *rawClient) {
-		w, poll := dial(), fetchRequest("orders", 0)
+		raw, poll := dial(), fetchRequest("orders", 0)
 		poll.MaxWaitMillis = 500
-		w.setQuota("request_percentage", 0.1)
+		raw.setQuota("request_percentage", 0.1)
 		for range 100 {
-			equal(t, "an idle consumer's throttle", roundTrip[*kmsg.FetchResponse](w, poll).ThrottleMillis, 0)
+			equal(t, "an idle consumer's throttle", roundTrip[*kmsg.FetchResponse](raw, poll).ThrottleMillis, 0)
 		}
-		w.setQuota("request_percentage", 0.0001)
-		equal(t, "the longest throttle", roundTrip[*kmsg.FetchResponse](w, poll).ThrottleMillis, 1000)
+		raw.setQuota("request_percentage", 0.0001)
+		equal(t, "the longest throttle", roundTrip[*kmsg.FetchResponse](raw, poll).ThrottleMillis, 1000)
 		began := time.Now()
-		equal(t, "the throttle of any API", roundTrip[*kmsg.MetadataResponse](w, metadataRequest()).ThrottleMillis, 1000)
+		equal(t, "the throttle of any API", roundTrip[*kmsg.MetadataResponse](raw, metadataRequest()).ThrottleMillis, 1000)
 		equal(t, "time muted", time.Since(began), time.Second)
 	})
 }

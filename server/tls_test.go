@@ -56,21 +56,21 @@ func storesOf(authority *authtest.Identity, format string) []string {
 }
 
 func connectTLS(t testing.TB, s *Server, config *tls.Config) *rawClient {
-	w := connect(t, s)
-	w.Conn = tls.Client(w.Conn, config)
-	return w
+	raw := connect(t, s)
+	raw.Conn = tls.Client(raw.Conn, config)
+	return raw
 }
 
 func TestRecordsOfEverySizeRoundTripOverTLS(t *testing.T) {
 	authority := authtest.NewAuthority(t)
 	for _, format := range []string{"PEM", "PKCS12", "JKS"} {
 		s := startBroker(t, securedOptions(t, "SSL", append(storesOf(authority, format), "ssl.client.auth=required")...))
-		w := connectTLS(t, s, authority.ClientConfig(authority.Issue("alice")))
-		w.createTopic("orders", 1)
+		raw := connectTLS(t, s, authority.ClientConfig(authority.Issue("alice")))
+		raw.createTopic("orders", 1)
 		for _, size := range []int{1, minSendfileBytes - 100, minSendfileBytes, 64 << 10, 900_001} {
 			value := strings.Repeat(fmt.Sprint(size), size)[:size]
-			req := fetchRequest("orders", w.append("orders", plainBatch(value)))
-			if values(t, w.fetch(req).RecordBatches) != value {
+			req := fetchRequest("orders", raw.append("orders", plainBatch(value)))
+			if values(t, raw.fetch(req).RecordBatches) != value {
 				t.Fatalf("%s: a record of %d bytes came back changed", format, size)
 			}
 		}
@@ -132,12 +132,12 @@ func TestATLSListenerClosesOnPlaintextAndOnSilence(t *testing.T) {
 	s := startBroker(t, securedOptions(t, "PLAINTEXT", append(storesOf(authtest.NewAuthority(t), "PEM"),
 		"listeners=SSL://127.0.0.1:0,PLAINTEXT://127.0.0.1:0", "klamm.authentication.timeout.ms=50")...))
 	connect(t, s).wantClosed()
-	w := connect(t, s)
-	w.send(kmsg.NewPtrApiVersionsRequest())
-	w.wantClosed()
+	raw := connect(t, s)
+	raw.send(kmsg.NewPtrApiVersionsRequest())
+	raw.wantClosed()
 }
 
-func (w *rawClient) alterBroker(settings ...string) (int16, string) {
+func (raw *rawClient) alterBroker(settings ...string) (int16, string) {
 	resource := kmsg.NewIncrementalAlterConfigsRequestResource()
 	resource.ResourceType, resource.ResourceName = kmsg.ConfigResourceTypeBroker, "0"
 	for _, setting := range settings {
@@ -146,7 +146,7 @@ func (w *rawClient) alterBroker(settings ...string) (int16, string) {
 	}
 	req := kmsg.NewPtrIncrementalAlterConfigsRequest()
 	req.Resources = append(req.Resources, resource)
-	result := roundTrip[*kmsg.IncrementalAlterConfigsResponse](w, req).Resources[0]
+	result := roundTrip[*kmsg.IncrementalAlterConfigsResponse](raw, req).Resources[0]
 	if result.ErrorMessage == nil {
 		return result.ErrorCode, ""
 	}
@@ -164,11 +164,11 @@ func TestACertificateIsReplacedWithoutARestart(t *testing.T) {
 	const prefix = "listener.name.ssl."
 	authority := authtest.NewAuthority(t)
 	s := startBroker(t, securedOptions(t, "SSL", storesOf(authority, "PEM")...))
-	w := connectTLS(t, s, authority.ClientConfig())
+	raw := connectTLS(t, s, authority.ClientConfig())
 
 	second := authority.Issue("broker", loopback, "more.example")
 	store := second.KeyStore(prefix, "PEM")
-	code, _ := w.alterBroker(store...)
+	code, _ := raw.alterBroker(store...)
 	wantCode(t, code, nil)
 	wantCertificate(t, s, authority, second)
 
@@ -176,7 +176,7 @@ func TestACertificateIsReplacedWithoutARestart(t *testing.T) {
 	third := authority.Issue("broker", loopback, "more.example")
 	_, path, _ := strings.Cut(store[0], "=")
 	must(t, os.WriteFile(path, []byte(third.KeyPEM()+third.CertificatePEM()), 0o600))
-	code, _ = w.alterBroker(store[0])
+	code, _ = raw.alterBroker(store[0])
 	wantCode(t, code, nil)
 	wantCertificate(t, s, authority, third)
 
@@ -189,7 +189,7 @@ func TestACertificateIsReplacedWithoutARestart(t *testing.T) {
 		"trust store in use":      slices.Concat(another.Issue("broker", loopback, "more.example").KeyStore(prefix, "PEM"), another.TrustStore(prefix, "PEM")),
 		"password.encoder.secret": third.KeyStore(prefix, "JKS"),
 	} {
-		if code, message := w.alterBroker(settings...); code == 0 || !strings.Contains(message, cause) {
+		if code, message := raw.alterBroker(settings...); code == 0 || !strings.Contains(message, cause) {
 			t.Errorf("got %v: %s; want a mention of %q", kerr.ErrorForCode(code), message, cause)
 		}
 	}
@@ -203,17 +203,17 @@ func TestStoredPasswordsAreEncryptedAndOutliveAChangeOfSecret(t *testing.T) {
 	opts := securedOptions(t, "SSL", slices.Concat(authority.TrustStore("", "PEM"), []string{"ssl.keystore.type=PEM", "password.encoder.secret=first-secret"})...)
 	first := authority.Issue("broker", loopback)
 	s := startBrokerIn(t, env, with(opts, "ssl.keystore.key="+first.KeyPEM(), "ssl.keystore.certificate.chain="+first.CertificatePEM()))
-	w := connectTLS(t, s, authority.ClientConfig())
-	code, _ := w.alterBroker(prefix+"key="+stored.KeyPEM(), prefix+"certificate.chain="+stored.CertificatePEM())
+	raw := connectTLS(t, s, authority.ClientConfig())
+	code, _ := raw.alterBroker(prefix+"key="+stored.KeyPEM(), prefix+"certificate.chain="+stored.CertificatePEM())
 	wantCode(t, code, nil)
 
 	describe := kmsg.NewPtrDescribeConfigsRequest()
 	describe.Version, describe.IncludeSynonyms = 3, true
 	describe.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "0"}}
-	w.send(describe)
+	raw.send(describe)
 	node, _, err := s.member.Session().Get(t.Context(), znode.BrokerConfigPath(0))
 	must(t, err)
-	for what, text := range map[string]string{"the description": string(w.body(describe)), "the znode": string(node), "the settings": fmt.Sprintf("%+v", s.settings.Broker())} {
+	for what, text := range map[string]string{"the description": string(raw.body(describe)), "the znode": string(node), "the settings": fmt.Sprintf("%+v", s.settings.Broker())} {
 		if !strings.Contains(text, prefix+"key") || strings.Contains(text, "BEGIN") || strings.Contains(text, "-secret") {
 			t.Errorf("%s should name the key and hide it: %q", what, text)
 		}

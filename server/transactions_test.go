@@ -27,15 +27,15 @@ func retriable(code int16) bool {
 	return code == kerr.CoordinatorLoadInProgress.Code || code == kerr.ConcurrentTransactions.Code
 }
 
-func initProducer(w *rawClient) *producer {
-	w.t.Helper()
-	w.findCoordinator(transactionKey, "tx")
+func initProducer(raw *rawClient) *producer {
+	raw.t.Helper()
+	raw.findCoordinator(transactionKey, "tx")
 	req := kmsg.NewPtrInitProducerIDRequest()
 	req.Version, req.TransactionalID, req.TransactionTimeoutMillis = 4, new("tx"), 600_000
 	for {
-		if resp := roundTrip[*kmsg.InitProducerIDResponse](w, req); !retriable(resp.ErrorCode) {
-			wantCode(w.t, resp.ErrorCode, nil)
-			return &producer{rawClient: w, id: resp.ProducerID, epoch: resp.ProducerEpoch}
+		if resp := roundTrip[*kmsg.InitProducerIDResponse](raw, req); !retriable(resp.ErrorCode) {
+			wantCode(raw.t, resp.ErrorCode, nil)
+			return &producer{rawClient: raw, id: resp.ProducerID, epoch: resp.ProducerEpoch}
 		}
 	}
 }
@@ -75,70 +75,70 @@ func (p *producer) end(commit bool) {
 
 // readCommitted waits until the last stable offset has passed offset, and then
 // reads orders from the start.
-func (w *rawClient) readCommitted(offset int64) kmsg.FetchResponseTopicPartition {
-	w.t.Helper()
+func (raw *rawClient) readCommitted(offset int64) kmsg.FetchResponseTopicPartition {
+	raw.t.Helper()
 	req := fetchRequest("orders", offset)
 	req.IsolationLevel, req.MaxWaitMillis = 1, int32(testTimeout.Milliseconds())
-	wantCode(w.t, w.fetch(req).ErrorCode, nil)
+	wantCode(raw.t, raw.fetch(req).ErrorCode, nil)
 	req.Topics[0].Partitions[0].FetchOffset = 0
-	return w.fetch(req)
+	return raw.fetch(req)
 }
 
 func TestInitProducerIDAbortsTheOpenTransactionAndFencesTheOldEpoch(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("orders", 1)
-	zombie := initProducer(w)
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("orders", 1)
+	zombie := initProducer(raw)
 	zombie.add("orders")
 	zombie.write("old")
 
-	successor := initProducer(w)
+	successor := initProducer(raw)
 	successor.add("orders")
 	successor.write("new")
-	wantCode(t, w.produce(zombie.request("late")).ErrorCode, kerr.InvalidProducerEpoch)
-	equal(t, "the last stable offset", w.fetch(fetchRequest("orders", 0)).LastStableOffset, 2)
+	wantCode(t, raw.produce(zombie.request("late")).ErrorCode, kerr.InvalidProducerEpoch)
+	equal(t, "the last stable offset", raw.fetch(fetchRequest("orders", 0)).LastStableOffset, 2)
 
 	describe := kmsg.NewPtrDescribeProducersRequest()
 	describe.Topics = []kmsg.DescribeProducersRequestTopic{{Topic: "orders", Partitions: []int32{0}}}
-	active := roundTrip[*kmsg.DescribeProducersResponse](w, describe).Topics[0].Partitions[0].ActiveProducers
+	active := roundTrip[*kmsg.DescribeProducersResponse](raw, describe).Topics[0].Partitions[0].ActiveProducers
 	equal(t, "where the open transaction starts", active[0].CurrentTxnStartOffset, 2)
 
 	successor.end(true)
-	read := w.readCommitted(2)
+	read := raw.readCommitted(2)
 	equal(t, "records", values(t, read.RecordBatches), "old ABORT new COMMIT")
 	equal(t, "aborted transactions", len(read.AbortedTransactions), 1)
 	equal(t, "where it starts", read.AbortedTransactions[0].FirstOffset, 0)
 }
 
 func TestVerificationRejectsAPartitionOutsideTheTransaction(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("orders", 1)
-	w.createTopic("other", 2)
-	p := initProducer(w)
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("orders", 1)
+	raw.createTopic("other", 2)
+	p := initProducer(raw)
 	p.add("other")
 
 	req := p.request("stray")
-	wantCode(t, w.produce(req).ErrorCode, kerr.TransactionAbortable)
+	wantCode(t, raw.produce(req).ErrorCode, kerr.TransactionAbortable)
 	req.Version = 10
-	wantCode(t, w.produce(req).ErrorCode, kerr.InvalidTxnState)
+	wantCode(t, raw.produce(req).ErrorCode, kerr.InvalidTxnState)
 
 	// Nor may a delayed batch reopen a transaction that has ended.
 	p.add("orders")
 	p.write("a")
 	p.end(false)
-	w.readCommitted(0)
-	if answer := w.produce(p.request("delayed")); answer.ErrorCode == 0 {
+	raw.readCommitted(0)
+	if answer := raw.produce(p.request("delayed")); answer.ErrorCode == 0 {
 		t.Fatal("a batch was accepted after its transaction ended")
 	}
-	w.append("orders", plainBatch("b"))
-	equal(t, "records", values(t, w.readCommitted(2).RecordBatches), "a ABORT b")
+	raw.append("orders", plainBatch("b"))
+	equal(t, "records", values(t, raw.readCommitted(2).RecordBatches), "a ABORT b")
 }
 
 // The protocol gives a transaction no number, so this limit cannot be lifted
 // without Kafka 4's clients.
 func TestADelayedEndTxnEndsTheNextTransaction(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.createTopic("orders", 1)
-	p := initProducer(w)
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.createTopic("orders", 1)
+	p := initProducer(raw)
 	p.add("orders")
 	p.write("first")
 	p.end(true)
@@ -147,48 +147,48 @@ func TestADelayedEndTxnEndsTheNextTransaction(t *testing.T) {
 
 	delayed := *p
 	delayed.end(true)
-	equal(t, "records", values(t, w.readCommitted(2).RecordBatches), "first COMMIT second COMMIT")
+	equal(t, "records", values(t, raw.readCommitted(2).RecordBatches), "first COMMIT second COMMIT")
 }
 
 func TestTheLastFiveBatchesAreRecognisedAfterARestartAndAfterDeleteRecords(t *testing.T) {
 	opts := testOptions(t)
 	s := startBroker(t, opts)
-	w := connect(t, s)
-	w.createTopic("orders", 1)
+	raw := connect(t, s)
+	raw.createTopic("orders", 1)
 	numbered := func(sequence int32) []byte {
 		return batchOf(record.BuilderOptions{ProducerID: 7, BaseSequence: sequence}, "x")
 	}
 	repeatLastFive := func() {
 		t.Helper()
 		for sequence := int32(1); sequence <= 5; sequence++ {
-			equal(t, "the offset of a repeated batch", w.append("orders", numbered(sequence)), int64(sequence))
+			equal(t, "the offset of a repeated batch", raw.append("orders", numbered(sequence)), int64(sequence))
 		}
-		wantCode(t, w.produce(produceRequest("orders", numbered(0))).ErrorCode, kerr.OutOfOrderSequenceNumber)
-		wantCode(t, w.produce(produceRequest("orders", numbered(7))).ErrorCode, kerr.OutOfOrderSequenceNumber)
+		wantCode(t, raw.produce(produceRequest("orders", numbered(0))).ErrorCode, kerr.OutOfOrderSequenceNumber)
+		wantCode(t, raw.produce(produceRequest("orders", numbered(7))).ErrorCode, kerr.OutOfOrderSequenceNumber)
 	}
 	for sequence := range int32(6) {
-		w.append("orders", numbered(sequence))
+		raw.append("orders", numbered(sequence))
 	}
 	repeatLastFive()
 
 	must(t, s.Close())
-	w = connect(t, startBroker(t, opts))
+	raw = connect(t, startBroker(t, opts))
 	repeatLastFive()
 
 	trim := kmsg.NewPtrDeleteRecordsRequest()
 	trim.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: "orders", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 6}}}}
-	equal(t, "the new start", roundTrip[*kmsg.DeleteRecordsResponse](w, trim).Topics[0].Partitions[0].LowWatermark, 6)
+	equal(t, "the new start", roundTrip[*kmsg.DeleteRecordsResponse](raw, trim).Topics[0].Partitions[0].LowWatermark, 6)
 	repeatLastFive()
-	equal(t, "the next offset", w.append("orders", numbered(6)), 6)
+	equal(t, "the next offset", raw.append("orders", numbered(6)), 6)
 }
 
 func TestCreatePartitionsRefusesInternalTopics(t *testing.T) {
-	w := connect(t, startBroker(t, testOptions(t)))
-	w.awaitCoordinators()
+	raw := connect(t, startBroker(t, testOptions(t)))
+	raw.awaitCoordinators()
 	for _, name := range []string{"__consumer_offsets", "__transaction_state"} {
 		req := &kmsg.CreatePartitionsRequest{Version: 3, TimeoutMillis: 60_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: 3}}}
-		wantCode(t, roundTrip[*kmsg.CreatePartitionsResponse](w, req).Topics[0].ErrorCode, kerr.InvalidRequest)
-		equal(t, "the partitions of "+name, len(w.describe(name).Partitions), 2)
+		wantCode(t, roundTrip[*kmsg.CreatePartitionsResponse](raw, req).Topics[0].ErrorCode, kerr.InvalidRequest)
+		equal(t, "the partitions of "+name, len(raw.describe(name).Partitions), 2)
 	}
 }
 
@@ -202,14 +202,14 @@ func TestABrokerThatCannotReachItsOwnAdvertisedAddressServes(t *testing.T) {
 		must(t, err)
 		defer conn.Close()
 
-		w := &rawClient{Conn: conn, t: t}
-		w.createTopic("orders", 1)
-		producer := initProducer(w)
+		raw := &rawClient{Conn: conn, t: t}
+		raw.createTopic("orders", 1)
+		producer := initProducer(raw)
 		producer.add("orders")
 		producer.write("a")
 		producer.end(true)
 		time.Sleep(time.Second) // for the marker, on the fake clock
-		fetched := roundTrip[*kmsg.FetchResponse](w, fetchRequest("orders", 0)).Topics[0].Partitions[0]
+		fetched := roundTrip[*kmsg.FetchResponse](raw, fetchRequest("orders", 0)).Topics[0].Partitions[0]
 		equal(t, "the last stable offset", fetched.LastStableOffset, 2)
 	})
 }

@@ -143,7 +143,7 @@ type validator struct {
 	describe func(k kind) string
 }
 
-func (r validator) accepts(k kind, value string) bool { return r.test == nil || r.test(k, value) }
+func (v validator) accepts(k kind, value string) bool { return v.test == nil || v.test(k, value) }
 
 func textValidator(description string, test func(value string) bool) validator {
 	return validator{
@@ -162,8 +162,8 @@ func numberValidator(description string, test func(x float64) bool) validator {
 func atLeast(low float64) option { return between(low, math.Inf(1)) }
 
 func between(low, high float64) option {
-	r := numberValidator("", func(x float64) bool { return x >= low && x <= high })
-	r.describe = func(k kind) string {
+	v := numberValidator("", func(x float64) bool { return x >= low && x <= high })
+	v.describe = func(k kind) string {
 		switch {
 		case k == doubleKind:
 			return fmt.Sprintf("a number from %v to %v", low, high)
@@ -173,7 +173,7 @@ func between(low, high float64) option {
 			return fmt.Sprintf("a whole number from %.0f to %.0f", low, min(high, float64(k.maxValue())))
 		}
 	}
-	return func(s *setting) { s.validator = r }
+	return func(s *setting) { s.validator = v }
 }
 
 func positive(s *setting) {

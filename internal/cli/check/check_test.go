@@ -94,17 +94,17 @@ func must(t *testing.T, err error) {
 }
 
 // check returns the findings as lines. It fails the test if anything was written.
-func (s *fixture) check(t *testing.T) []string {
+func (f *fixture) check(t *testing.T) []string {
 	t.Helper()
-	root := s.writeFiles(t)
-	if s.locked {
+	root := f.writeFiles(t)
+	if f.locked {
 		lock, err := vfs.OS{}.Lock(filepath.Join(root, "a", ".lock"))
 		must(t, err)
 		defer lock.Close()
 	}
-	options := check.Options{Sources: config.Sources{File: filepath.Join(root, "server.properties")}, JavaOptions: s.javaOptions, FS: s.disk, Network: s.startPeer(t)}
-	if !s.realClient {
-		options.Store = s.fillTree(t)
+	options := check.Options{Sources: config.Sources{File: filepath.Join(root, "server.properties")}, JavaOptions: f.javaOptions, FS: f.disk, Network: f.startPeer(t)}
+	if !f.realClient {
+		options.Store = f.fillTree(t)
 	}
 
 	before := snapshot(t, root)
@@ -119,14 +119,14 @@ func (s *fixture) check(t *testing.T) []string {
 	return lines
 }
 
-func (s *fixture) writeFiles(t *testing.T) (root string) {
+func (f *fixture) writeFiles(t *testing.T) (root string) {
 	root = t.TempDir()
-	for name, value := range s.settings {
+	for name, value := range f.settings {
 		if value != "" {
-			s.files["server.properties"] += name + "=" + strings.ReplaceAll(value, "ROOT", root) + "\n"
+			f.files["server.properties"] += name + "=" + strings.ReplaceAll(value, "ROOT", root) + "\n"
 		}
 	}
-	for name, content := range s.files {
+	for name, content := range f.files {
 		if content != "" {
 			must(t, os.MkdirAll(filepath.Join(root, filepath.Dir(name)), 0o700))
 			must(t, os.WriteFile(filepath.Join(root, name), []byte(content), 0o600))
@@ -146,12 +146,12 @@ func snapshot(t *testing.T, root string) map[string]string {
 	return files
 }
 
-func (s *fixture) fillTree(t *testing.T) znode.Store {
+func (f *fixture) fillTree(t *testing.T) znode.Store {
 	store := memstore.New()
 	t.Cleanup(func() { store.Close() })
 	session, err := store.Connect(t.Context())
 	must(t, err)
-	for name, data := range s.znodes {
+	for name, data := range f.znodes {
 		if data != "" {
 			must(t, znode.EnsurePath(t.Context(), session, path.Dir(name), name))
 			_, err = session.Multi(t.Context(), znode.Set(name, []byte(data), znode.AnyVersion))
@@ -182,17 +182,17 @@ func (r readOnlySession) Multi(_ context.Context, ops ...znode.Op) ([]znode.Resu
 }
 
 // startPeer returns a network in memory, on which broker 1 answers ApiVersions.
-func (s *fixture) startPeer(t *testing.T) network.Network {
+func (f *fixture) startPeer(t *testing.T) network.Network {
 	hosts := memnet.New()
-	if s.peer != nil {
+	if f.peer != nil {
 		listener, err := hosts.Host("peer").Listen(t.Context(), "peer:9092")
 		must(t, err)
 		var serving sync.WaitGroup
 		serving.Go(func() {
 			if conn, err := listener.Accept(); err == nil {
 				defer conn.Close()
-				if !s.peerHangsUp {
-					s.serveAPIVersions(t, conn)
+				if !f.peerHangsUp {
+					f.serveAPIVersions(t, conn)
 				}
 			}
 		})
@@ -204,7 +204,7 @@ func (s *fixture) startPeer(t *testing.T) network.Network {
 	return hosts.Host("operator")
 }
 
-func (s *fixture) serveAPIVersions(t *testing.T, conn net.Conn) {
+func (f *fixture) serveAPIVersions(t *testing.T, conn net.Conn) {
 	var size uint32
 	_ = binary.Read(conn, binary.BigEndian, &size) // decoding reports any failure
 	frame, _ := io.ReadAll(io.LimitReader(conn, int64(size)))
@@ -215,7 +215,7 @@ func (s *fixture) serveAPIVersions(t *testing.T, conn net.Conn) {
 	}
 	resp := kmsg.NewPtrApiVersionsResponse()
 	resp.Version = header.Version
-	s.peer.EachMaxKeyVersion(func(key, version int16) {
+	f.peer.EachMaxKeyVersion(func(key, version int16) {
 		resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: version})
 	})
 	_, _ = conn.Write(protocol.AppendResponse(nil, header.CorrelationID, resp)) // the check reports any failure
@@ -240,9 +240,9 @@ func TestARunningBrokerIsNoticedByItsLock(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("needs Linux: elsewhere a process cannot see its own lock")
 	}
-	s := healthy()
-	s.locked = true
-	wantFinding(t, s.check(t), "ok: a running broker has it locked")
+	f := healthy()
+	f.locked = true
+	wantFinding(t, f.check(t), "ok: a running broker has it locked")
 }
 
 // wantFinding looks for "severity: part of the text", and allows none that is more severe.
@@ -261,10 +261,10 @@ func wantFinding(t *testing.T, lines []string, want string) {
 
 type edit func(*fixture)
 
-func setting(name, value string) edit { return func(s *fixture) { s.settings[name] = value } }
-func file(name, content string) edit  { return func(s *fixture) { s.files[name] = content } }
-func node(name, data string) edit     { return func(s *fixture) { s.znodes[name] = data } }
-func peer(v *kversion.Versions) edit  { return func(s *fixture) { s.peer = v } }
+func setting(name, value string) edit { return func(f *fixture) { f.settings[name] = value } }
+func file(name, content string) edit  { return func(f *fixture) { f.files[name] = content } }
+func node(name, data string) edit     { return func(f *fixture) { f.znodes[name] = data } }
+func peer(v *kversion.Versions) edit  { return func(f *fixture) { f.peer = v } }
 
 func TestEachBlockerAndWarningIsReported(t *testing.T) {
 	const ordersState, metadata = "/brokers/topics/orders/partitions/0/state", "a/orders-0/partition.metadata"
@@ -275,7 +275,7 @@ func TestEachBlockerAndWarningIsReported(t *testing.T) {
 		"blocker: does not support KRaft":             {setting("zookeeper.metadata.migration.enable", "true")},
 		"blocker: 2.8":                                {setting("inter.broker.protocol.version", "2.7")},
 		"blocker: zookeeper.connect is not set":       {setting("zookeeper.connect", "")},
-		"blocker: Klamm appends nothing":              {func(s *fixture) { s.disk.free = 1000 }},
+		"blocker: Klamm appends nothing":              {func(f *fixture) { f.disk.free = 1000 }},
 		"warning: no effect in Klamm: metric.report":  {setting("metric.reporters", "com.example.Reporter")},
 		"ok: this broker has replicas of 1 partition": {setting("broker.id", "")},
 
@@ -294,7 +294,7 @@ func TestEachBlockerAndWarningIsReported(t *testing.T) {
 		"warning: Klamm will begin again: orders-1": {file("a/orders-1.0123456789abcdef0123456789abcdef-future/x", "x")},
 		"ok: so Klamm will recover it first":        {file("a/.kafka_cleanshutdown", "")},
 
-		"blocker: cannot reach ZooKeeper":           {setting("zookeeper.connection.timeout.ms", "50"), func(s *fixture) { s.realClient = true }},
+		"blocker: cannot reach ZooKeeper":           {setting("zookeeper.connection.timeout.ms", "50"), func(f *fixture) { f.realClient = true }},
 		"blocker: holds no cluster":                 {node("/cluster/id", "")},
 		"blocker: holds cluster theirs":             {node("/cluster/id", `{"version":"1","id":"theirs"}`)},
 		"blocker: znode /migration shows":           {node("/migration", `{"version":0}`)},
@@ -315,10 +315,10 @@ func TestEachBlockerAndWarningIsReported(t *testing.T) {
 		"warning: being reassigned: orders-0":            {node("/brokers/topics/orders", `{"partitions":{"0":[0,1]},"adding_replicas":{"0":[1]},"version":2}`)},
 
 		"blocker: absent.p12": {setting("listeners", "PLAINTEXT://:9092,SSL://:9093"), setting("ssl.keystore.location", "ROOT/absent.p12"), setting("ssl.keystore.password", "secret")},
-		"blocker: absent.jaas": {func(s *fixture) {
-			s.realClient, s.javaOptions = true, "-Djava.security.auth.login.config="+filepath.Join(t.TempDir(), "absent.jaas")
+		"blocker: absent.jaas": {func(f *fixture) {
+			f.realClient, f.javaOptions = true, "-Djava.security.auth.login.config="+filepath.Join(t.TempDir(), "absent.jaas")
 		}},
-		"blocker: the ApiVersions request failed":     {func(s *fixture) { s.peerHangsUp = true }},
+		"blocker: the ApiVersions request failed":     {func(f *fixture) { f.peerHangsUp = true }},
 		"blocker: broker 1 does not know Fetch v17":   {peer(kversion.V3_4_0())},
 		"ok: understands protocol 3.4-IV0":            {peer(kversion.V3_4_0()), setting("inter.broker.protocol.version", "3.4")},
 		"ok: understands protocol 2.8-IV1":            {peer(kversion.V2_8_0()), setting("inter.broker.protocol.version", "2.8")},
@@ -327,11 +327,11 @@ func TestEachBlockerAndWarningIsReported(t *testing.T) {
 		"warning: none is running":                    {node("/brokers/ids/1", "")},
 	} {
 		t.Run(want, func(t *testing.T) {
-			s := healthy()
+			f := healthy()
 			for _, edit := range edits {
-				edit(s)
+				edit(f)
 			}
-			wantFinding(t, s.check(t), want)
+			wantFinding(t, f.check(t), want)
 		})
 	}
 }

@@ -56,14 +56,14 @@ func classDecoder(keyClass, valueClass string) (decoder, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(r record.Record) (c keyValue, err error) {
+	return func(r record.Record) (kv keyValue, err error) {
 		if r.Key != nil {
-			c.Key, err = decodeKey(r.Key)
+			kv.Key, err = decodeKey(r.Key)
 		}
 		if r.Value != nil && err == nil {
-			c.Value, err = decodeValue(r.Value)
+			kv.Value, err = decodeValue(r.Value)
 		}
-		return c, err
+		return kv, err
 	}, nil
 }
 

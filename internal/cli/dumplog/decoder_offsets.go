@@ -107,9 +107,9 @@ func decodeOffsetsRecord(r record.Record) (keyValue, error) {
 		return keyValue{}, errors.New("its key is not one of __consumer_offsets")
 	}
 
-	c := keyValue{Key: jsonField(toJSON(typedKey{Type: keyType, Data: toJSON(key)})), Value: tombstone}
+	kv := keyValue{Key: jsonField(toJSON(typedKey{Type: keyType, Data: toJSON(key)})), Value: tombstone}
 	if r.Value == nil {
-		return c, nil
+		return kv, nil
 	}
 	version, err := valueVersion(r.Value, lastValueVersion)
 	if err != nil {
@@ -119,8 +119,8 @@ func decodeOffsetsRecord(r record.Record) (keyValue, error) {
 	if err != nil {
 		return keyValue{}, errors.New("its value is not one of __consumer_offsets")
 	}
-	c.Value = jsonField(toJSON(versionedValue{Version: version, Data: value}))
-	return c, nil
+	kv.Value = jsonField(toJSON(versionedValue{Version: version, Data: value}))
+	return kv, nil
 }
 
 func keyVersion(key []byte) (int16, error) {

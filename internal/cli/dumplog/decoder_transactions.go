@@ -37,14 +37,14 @@ func decodeTransactionRecord(r record.Record) (keyValue, error) {
 	if key.ReadFrom(r.Key) != nil {
 		return keyValue{}, errors.New("its key is not one of __transaction_state")
 	}
-	c := keyValue{Value: tombstone, Key: field{
+	kv := keyValue{Value: tombstone, Key: field{
 		text:       []byte("transaction_metadata::transactionalId=" + key.TransactionalID),
 		structured: toJSON(map[string]string{"transactionalId": key.TransactionalID}),
 	}}
 	if r.Value != nil {
-		c.Value, err = decodeTransactionState(r.Value)
+		kv.Value, err = decodeTransactionState(r.Value)
 	}
-	return c, err
+	return kv, err
 }
 
 func decodeTransactionState(data []byte) (field, error) {

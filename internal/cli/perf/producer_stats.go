@@ -35,18 +35,18 @@ type interval struct {
 	maxLatency     time.Duration
 }
 
-func (s *interval) add(bytes int, latency time.Duration) {
-	s.records++
-	s.bytes += int64(bytes)
-	s.latencyMillis += inMillis(latency)
-	s.maxLatency = max(s.maxLatency, latency)
+func (in *interval) add(bytes int, latency time.Duration) {
+	in.records++
+	in.bytes += int64(bytes)
+	in.latencyMillis += inMillis(latency)
+	in.maxLatency = max(in.maxLatency, latency)
 }
 
-func (s *interval) until(now time.Time) producerResult {
-	elapsed := now.Sub(s.start)
+func (in *interval) until(now time.Time) producerResult {
+	elapsed := now.Sub(in.start)
 	return producerResult{
-		Records: s.records, RecordsPerSecond: rate(float64(s.records), elapsed), MBPerSecond: rate(float64(s.bytes)/mebibyte, elapsed),
-		Mean: s.latencyMillis / float64(max(s.records, 1)), Max: inMillis(s.maxLatency),
+		Records: in.records, RecordsPerSecond: rate(float64(in.records), elapsed), MBPerSecond: rate(float64(in.bytes)/mebibyte, elapsed),
+		Mean: in.latencyMillis / float64(max(in.records, 1)), Max: inMillis(in.maxLatency),
 	}
 }
 

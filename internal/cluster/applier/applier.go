@@ -31,8 +31,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/security/quota"
 )
 
-// Change is an update to the cluster's metadata. Every field is optional, and they are applied
-// from first to last: a log never runs without its topic's settings, and no
+// Change is an update to the cluster's metadata. Every field is optional. They are
+// applied from first to last: a log never runs without its topic's settings, and no
 // client finds a topic before the ACLs that came with it are in force.
 type Change struct {
 	Users  map[string]users.Credentials
@@ -120,7 +120,7 @@ type Epochs struct {
 }
 
 // ApplyFromController is Apply, but refuses the whole change if its controller
-// epoch or its broker epoch is stale.
+// epoch or its broker epoch is stale. It applies all of the change under the lock.
 func (a *Applier) ApplyFromController(epochs Epochs, c Change) (Failures, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -331,8 +331,8 @@ func (f *fixture) expectGroup(want string) {
 // offsetSpec is an offset in a request, written as "orders-0=5".
 type offsetSpec string
 
-func (a offsetSpec) parse() (name string, index int32, value int64) {
-	name, rest, _ := strings.Cut(string(a), "-")
+func (spec offsetSpec) parse() (name string, index int32, value int64) {
+	name, rest, _ := strings.Cut(string(spec), "-")
 	_, _ = fmt.Sscanf(rest, "%d=%d", &index, &value) // a partition alone leaves the value 0
 	return name, index, value
 }
@@ -455,7 +455,7 @@ func (f *fixture) deleteGroup() int16 {
 	return overWire(f.DeleteGroups, req, 2).Groups[0].ErrorCode
 }
 
-// offsetDelete returns each partition's result, or the group's error.
+// deleteOffsets returns each partition's result, or the group's error.
 func (f *fixture) deleteOffsets(partitions ...offsetSpec) string {
 	req := kmsg.NewPtrOffsetDeleteRequest()
 	req.Group = "g"

@@ -29,15 +29,15 @@ import (
 func runScenario(t *testing.T, script string, settings ...string) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		p := &scriptRunner{fixture: newFixture(t, settings...), t: t}
-		p.local.Elected(0, 0)
+		runner := &scriptRunner{fixture: newFixture(t, settings...), t: t}
+		runner.local.Elected(0, 0)
 		for line := range strings.Lines(script) {
 			command, want, _ := strings.Cut(line, "->")
 			if command = strings.TrimSpace(command); command == "" || command[0] == '#' {
 				continue
 			}
 			synctest.Wait()
-			if got, want := p.runStep(parseStep(command)), strings.TrimSpace(want); got != want {
+			if got, want := runner.runStep(parseStep(command)), strings.TrimSpace(want); got != want {
 				t.Fatalf("%s\n got: %s\nwant: %s", command, got, want)
 			}
 		}
@@ -112,81 +112,81 @@ func codeName(code int16) string {
 	return kerr.TypedErrorForCode(code).Message
 }
 
-func (p *scriptRunner) runStep(s step) string {
+func (runner *scriptRunner) runStep(s step) string {
 	switch s.verb {
 	case "log":
-		return p.newRecords()
+		return runner.newRecords()
 	case "sent":
 		var sent []string
-		p.locked(func() { sent, p.requests = p.requests, nil })
+		runner.locked(func() { sent, runner.requests = runner.requests, nil })
 		slices.Sort(sent)
 		return cmp.Or(strings.Join(slices.Compact(sent), "; "), "nothing")
 	case "answer":
 	default:
-		if p.applyEvent(s) {
+		if runner.applyEvent(s) {
 			return ""
 		}
 		response := make(chan string, 1)
-		go func() { response <- p.request(p.t.Context(), s) }()
+		go func() { response <- runner.request(runner.t.Context(), s) }()
 		synctest.Wait()
 		if len(response) > 0 {
 			return <-response
 		}
-		p.waiting = append(p.waiting, response)
+		runner.waiting = append(runner.waiting, response)
 		return "waits"
 	}
-	response := p.waiting[0]
+	response := runner.waiting[0]
 	if len(response) == 0 {
 		return "waits"
 	}
-	p.waiting = p.waiting[1:]
+	runner.waiting = runner.waiting[1:]
 	return <-response
 }
 
 // applyEvent applies s if it is an event, and not a request.
-func (p *scriptRunner) applyEvent(s step) bool {
+func (runner *scriptRunner) applyEvent(s step) bool {
 	broker := number(s.subject)
 	switch s.verb {
 	case "sleep":
 		d, _ := time.ParseDuration(s.subject)
 		time.Sleep(d)
 	case "stall": // the replication of __transaction_state
-		p.log.Stall()
+		runner.log.Stall()
 	case "resume":
-		p.log.Resume()
+		runner.log.Resume()
 	case "appends": // to __transaction_state, with the given result
-		p.log.Fail(memlog.Faults{Append: s.fault()})
+		runner.log.Fail(memlog.Faults{Append: s.fault()})
 	case "failover":
-		p.failOver()
+		runner.failOver()
 	case "reelect":
-		p.raiseEpoch(func() {})
+		runner.raiseEpoch(func() {})
 	case "resign":
-		p.local.Resigned(0)
+		runner.local.Resigned(0)
 	case "leader":
-		p.setLeader(s.partitions[0], s.option("is", metadata.NoBroker))
+		runner.setLeader(s.partitions[0], s.option("is", metadata.NoBroker))
 	case "delete":
-		p.delete(s.partitions[0])
+		runner.delete(s.partitions[0])
 	case "markers": // for a partition, with the given result
-		p.locked(func() { p.markerErrors[s.partitions[0]] = s.fault() })
+		runner.locked(func() { runner.markerErrors[s.partitions[0]] = s.fault() })
 	case "down", "up":
-		p.locked(func() { p.down[broker] = s.verb == "down" })
+		runner.locked(func() { runner.down[broker] = s.verb == "down" })
 	case "hold":
-		p.locked(func() { p.held[broker] = make(chan struct{}) })
+		runner.locked(func() { runner.held[broker] = make(chan struct{}) })
 	case "release":
-		p.locked(func() { close(p.held[broker]) })
+		runner.locked(func() { close(runner.held[broker]) })
 	case "ids":
-		p.locked(func() { p.noIDs = s.subject == "unavailable" })
+		runner.locked(func() { runner.noIDs = s.subject == "unavailable" })
 	case "downgrade":
-		p.locked(func() { p.tooOld = true })
+		runner.locked(func() { runner.tooOld = true })
 	case "given": // an idle id with a producer, as a former coordinator left it
 		idle := transaction{producer: s.producer, startMillis: neverStarted, updateMillis: time.Now().UnixMilli()}
-		if err := p.local.Do(p.t.Context(), s.subject, func(m *stateManager) (coordinator.Position, error) {
+		if err := runner.local.Do(runner.t.Context(), s.subject, func(m *stateManager) (coordinator.Position, error) {
 			return 0, m.write(s.subject, &idle)
 		}); err != nil {
-			p.t.Fatal(err)
+			runner.t.Fatal(err)
 		}
-		p.failOver()
-		p.newRecords()
+		runner.failOver()
+		runner.newRecords()
 	default:
 		return false
 	}
@@ -291,14 +291,14 @@ func (f *fixture) list(ctx context.Context, s step) string {
 	return cmp.Or(strings.Join(lines, "; "), "nothing")
 }
 
-func (p *scriptRunner) newRecords() string {
+func (runner *scriptRunner) newRecords() string {
 	var lines []string
-	batches := p.log.Batches(statePartition)
-	for _, batch := range batches[min(p.shown, len(batches)):] {
+	batches := runner.log.Batches(statePartition)
+	for _, batch := range batches[min(runner.shown, len(batches)):] {
 		for r, err := range batch.Records() {
 			id, keyErr := decodeKey(r.Key)
 			if err := cmp.Or(err, keyErr); err != nil {
-				p.t.Fatal(err)
+				runner.t.Fatal(err)
 			}
 			if r.Value == nil {
 				lines = append(lines, id+" forgotten")
@@ -306,11 +306,11 @@ func (p *scriptRunner) newRecords() string {
 			}
 			t, err := decodeValue(r.Value)
 			if err != nil {
-				p.t.Fatal(err)
+				runner.t.Fatal(err)
 			}
 			lines = append(lines, fmt.Sprintf("%s %s %d/%d", id, t.state, t.producer.id, t.producer.epoch))
 		}
 	}
-	p.shown = len(batches)
+	runner.shown = len(batches)
 	return cmp.Or(strings.Join(lines, "; "), "nothing")
 }

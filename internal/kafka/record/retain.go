@@ -64,28 +64,28 @@ type selection struct {
 }
 
 func selectRecords(b Batch, keep func(Record) bool, bits []uint64) (selection, error) {
-	var c selection
+	var sel selection
 	err := b.each(nil, func(r Record) bool {
-		if c.seen%64 == 0 {
+		if sel.seen%64 == 0 {
 			bits = append(bits, 0)
 		}
 		if keep(r) {
-			bits[c.seen/64] |= 1 << (c.seen % 64)
-			c.kept++
-			c.keepsTombstone = c.keepsTombstone || r.Value == nil
-			c.mixesMagic = c.mixesMagic || r.message != nil && r.message.Magic() != b.Magic()
+			bits[sel.seen/64] |= 1 << (sel.seen % 64)
+			sel.kept++
+			sel.keepsTombstone = sel.keepsTombstone || r.Value == nil
+			sel.mixesMagic = sel.mixesMagic || r.message != nil && r.message.Magic() != b.Magic()
 		}
-		c.seen++
+		sel.seen++
 		return true
 	})
-	c.bits = bits
-	return c, err
+	sel.bits = bits
+	return sel, err
 }
 
-func (c *selection) forEachKept(b Batch, add func(Record)) error {
+func (sel *selection) forEachKept(b Batch, add func(Record)) error {
 	index := 0
 	return b.each(nil, func(r Record) bool {
-		if c.bits[index/64]&(1<<(index%64)) != 0 {
+		if sel.bits[index/64]&(1<<(index%64)) != 0 {
 			add(r)
 		}
 		index++

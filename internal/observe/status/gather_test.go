@@ -20,9 +20,9 @@ type fakeCluster struct {
 	idsCode int16
 }
 
-func (s *fakeCluster) send(ctx context.Context, broker int32, request kmsg.Request) (kmsg.Response, error) {
+func (c *fakeCluster) send(ctx context.Context, broker int32, request kmsg.Request) (kmsg.Response, error) {
 	if broker == 1 {
-		s.hung++
+		c.hung++
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
@@ -43,11 +43,11 @@ func (s *fakeCluster) send(ctx context.Context, broker int32, request kmsg.Reque
 		offset := kmsg.ListOffsetsResponseTopicPartition{Offset: 100 - 50*int64(req.IsolationLevel)}
 		return &kmsg.ListOffsetsResponse{Topics: []kmsg.ListOffsetsResponseTopic{{Topic: "orders", Partitions: []kmsg.ListOffsetsResponseTopicPartition{offset}}}}, nil
 	case *kmsg.DescribeProducersRequest:
-		p := kmsg.DescribeProducersResponseTopicPartition{ActiveProducers: []kmsg.DescribeProducersResponseTopicPartitionActiveProducer{{ProducerID: 7, CurrentTxnStartOffset: s.openFrom[0]}}}
-		s.openFrom = s.openFrom[1:]
+		p := kmsg.DescribeProducersResponseTopicPartition{ActiveProducers: []kmsg.DescribeProducersResponseTopicPartitionActiveProducer{{ProducerID: 7, CurrentTxnStartOffset: c.openFrom[0]}}}
+		c.openFrom = c.openFrom[1:]
 		return &kmsg.DescribeProducersResponse{Topics: []kmsg.DescribeProducersResponseTopic{{Topic: "orders", Partitions: []kmsg.DescribeProducersResponseTopicPartition{p}}}}, nil
 	case *kmsg.DescribeTransactionsRequest:
-		state := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: req.TransactionalIDs[0], ErrorCode: s.idsCode}
+		state := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: req.TransactionalIDs[0], ErrorCode: c.idsCode}
 		return &kmsg.DescribeTransactionsResponse{TransactionStates: []kmsg.DescribeTransactionsResponseTransactionState{state}}, nil
 	case *kmsg.ListPartitionReassignmentsRequest:
 		return &kmsg.ListPartitionReassignmentsResponse{ErrorCode: kerr.ClusterAuthorizationFailed.Code}, nil
@@ -55,10 +55,10 @@ func (s *fakeCluster) send(ctx context.Context, broker int32, request kmsg.Reque
 	return request.ResponseKind(), nil
 }
 
-func gatherFrom(t *testing.T, s *fakeCluster) (facts *Facts) {
+func gatherFrom(t *testing.T, c *fakeCluster) (facts *Facts) {
 	synctest.Test(t, func(t *testing.T) {
 		var err error
-		if facts, err = Gather(t.Context(), Source{Send: s.send, Timeout: time.Second}); err != nil {
+		if facts, err = Gather(t.Context(), Source{Send: c.send, Timeout: time.Second}); err != nil {
 			t.Fatal(err)
 		}
 	})
@@ -66,11 +66,11 @@ func gatherFrom(t *testing.T, s *fakeCluster) (facts *Facts) {
 }
 
 func TestTimeoutsAndErrorsAreReported(t *testing.T) {
-	s := &fakeCluster{openFrom: []int64{-1}}
-	facts := gatherFrom(t, s)
+	c := &fakeCluster{openFrom: []int64{-1}}
+	facts := gatherFrom(t, c)
 	wantFindings(t, Diagnose(facts).Findings, "Broker 1 does not answer|no answer within 1s")
-	if s.hung != 1 || facts.HiddenTopics != 1 || len(facts.Gaps) != 2 {
-		t.Errorf("asked the silent broker %d times, and found %d hidden topics and the gaps %q", s.hung, facts.HiddenTopics, facts.Gaps)
+	if c.hung != 1 || facts.HiddenTopics != 1 || len(facts.Gaps) != 2 {
+		t.Errorf("asked the silent broker %d times, and found %d hidden topics and the gaps %q", c.hung, facts.HiddenTopics, facts.Gaps)
 	}
 }
 

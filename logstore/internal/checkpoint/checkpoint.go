@@ -142,7 +142,7 @@ func (f *Files) HoldsAny() bool {
 	return len(f.held) > 0
 }
 
-// Write brings files up to date, in the order given. It skips those that are.
+// Write writes the given files, in order, but only those whose offsets have changed.
 func (f *Files) Write(which ...Kind) (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -17,8 +17,8 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-// Offsets says how much of a log is durable. They never decrease in the order
-// of the fields, and only a truncation lowers them.
+// Offsets says how much of a log is durable. Each field is at most the next,
+// and only a truncation lowers them.
 type Offsets struct {
 	// Below RecoveryPoint the batches are durable, and so is all that is derived
 	// from them: indexes, producer snapshot and leader epochs. Recovery starts here.
@@ -51,8 +51,8 @@ type Log interface {
 	Notify()
 }
 
-// Flusher makes one log durable. Appends never wait for it: they report
-// themselves, and share the next sync.
+// Flusher makes one log durable. Appends never wait for it: they only note
+// what they wrote, and the next sync covers them all.
 type Flusher struct {
 	log       Log
 	scheduler *Scheduler

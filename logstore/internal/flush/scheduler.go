@@ -17,7 +17,8 @@ const (
 	Delay = time.Second
 	// MaxConcurrent bounds the threads that wait for one disk.
 	MaxConcurrent = 32
-	// EagerBurst logs, and eagerPerSecond more, may sync their metadata files at once.
+	// A log syncs its metadata files without delay, unless more than EagerBurst logs
+	// do so together, or more than eagerPerSecond keep doing so.
 	EagerBurst, eagerPerSecond = 256, 32
 )
 

@@ -12,53 +12,53 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
-func (r *loader) readEpochs() error {
-	data, err := r.Dir.Read(logfile.LeaderEpochCheckpoint)
+func (l *loader) readEpochs() error {
+	data, err := l.Dir.Read(logfile.LeaderEpochCheckpoint)
 	if errors.Is(err, fs.ErrNotExist) {
-		r.Dir.MarkUnsynced(flush.Entries)
-		err = r.Dir.Write(logfile.LeaderEpochCheckpoint, nil)
+		l.Dir.MarkUnsynced(flush.Entries)
+		err = l.Dir.Write(logfile.LeaderEpochCheckpoint, nil)
 	}
 	if err != nil {
 		return err
 	}
 	var damage error
-	r.Epochs, damage = epoch.Parse(data)
-	r.epochsLost, r.epochsBlank = damage != nil, len(data) == 0
+	l.Epochs, damage = epoch.Parse(data)
+	l.epochsLost, l.epochsBlank = damage != nil, len(data) == 0
 	return nil
 }
 
-func (r *loader) markEpochs(changed bool) {
+func (l *loader) markEpochs(changed bool) {
 	if changed {
-		r.Dir.MarkUnsynced(flush.LeaderEpochs)
+		l.Dir.MarkUnsynced(flush.LeaderEpochs)
 	}
 }
 
 // observeEpoch corrects the leader epoch cache by a replayed batch. The cache
 // rightly has nothing below the log start offset.
-func (r *loader) observeEpoch(h *record.Header) {
-	if h.BaseOffset >= r.Checkpoints[checkpoint.LogStart] && h.Magic >= 2 {
-		r.markEpochs(r.Epochs.Observe(h))
+func (l *loader) observeEpoch(h *record.Header) {
+	if h.BaseOffset >= l.Checkpoints[checkpoint.LogStart] && h.Magic >= 2 {
+		l.markEpochs(l.Epochs.Observe(h))
 	}
 }
 
 // checkEpochs rebuilds the leader epoch cache from the headers of all batches below
 // end, if its file was lost, or stops short of the last batch that was not replayed.
-func (r *loader) checkEpochs(end int64) error {
-	latest, _ := r.Epochs.Latest()
-	hasRecords := end > max(r.Checkpoints[checkpoint.LogStart], r.Segments[0].Base())
-	lost := r.epochsLost || hasRecords && latest < r.lastEpoch
-	r.epochsLost, r.lastEpoch = false, record.NoLeaderEpoch
-	if !lost || end == r.Segments[0].Base() {
-		r.markEpochs(lost && !r.epochsBlank)
+func (l *loader) checkEpochs(end int64) error {
+	latest, _ := l.Epochs.Latest()
+	hasRecords := end > max(l.Checkpoints[checkpoint.LogStart], l.Segments[0].Base())
+	lost := l.epochsLost || hasRecords && latest < l.lastEpoch
+	l.epochsLost, l.lastEpoch = false, record.NoLeaderEpoch
+	if !lost || end == l.Segments[0].Base() {
+		l.markEpochs(lost && !l.epochsBlank)
 		return nil
 	}
-	r.Logger.Warn("leader-epoch-checkpoint is missing or damaged, and is being rebuilt from the log")
-	r.markEpochs(true)
-	return r.withReindexing(func() error {
-		r.Epochs = epoch.Cache{}
-		return r.Segments.Walk(0, end, nil, func(c *segment.Cursor) error {
-			r.Epochs.Observe(&c.Header)
-			return r.ctx.Err()
+	l.Logger.Warn("leader-epoch-checkpoint is missing or damaged, and is being rebuilt from the log")
+	l.markEpochs(true)
+	return l.withReindexing(func() error {
+		l.Epochs = epoch.Cache{}
+		return l.Segments.Walk(0, end, nil, func(c *segment.Cursor) error {
+			l.Epochs.Observe(&c.Header)
+			return l.ctx.Err()
 		})
 	})
 }

@@ -79,45 +79,45 @@ type loader struct {
 
 // Load recovers the log in a partition's directory, which may be empty.
 func Load(ctx context.Context, options Options) (Log, error) {
-	r := loader{Options: options, ctx: ctx, lastEpoch: record.NoLeaderEpoch}
-	r.Replayed = !r.CleanShutdown
-	if err := r.load(); err != nil {
-		r.Segments.Close()
+	l := loader{Options: options, ctx: ctx, lastEpoch: record.NoLeaderEpoch}
+	l.Replayed = !l.CleanShutdown
+	if err := l.load(); err != nil {
+		l.Segments.Close()
 		return Log{}, err
 	}
-	return r.Log, nil
+	return l.Log, nil
 }
 
-func (r *loader) load() (err error) {
-	if r.found, err = segment.List(r.Dir.Dir); err != nil {
+func (l *loader) load() (err error) {
+	if l.found, err = segment.List(l.Dir.Dir); err != nil {
 		return err
 	}
-	if err := errors.Join(r.readTopicID(), r.readEpochs()); err != nil {
+	if err := errors.Join(l.readTopicID(), l.readEpochs()); err != nil {
 		return err
 	}
-	if !r.CleanShutdown {
+	if !l.CleanShutdown {
 		// After kill -9 the files may exist in the page cache alone.
-		r.Dir.MarkUnsynced(flush.Entries | flush.ParentEntry | flush.FirstSegment)
+		l.Dir.MarkUnsynced(flush.Entries | flush.ParentEntry | flush.FirstSegment)
 	}
-	if len(r.found.Segments) == 0 {
-		r.Dir.MarkUnsynced(flush.FirstSegment)
-	} else if err := r.openSegments(); err != nil {
+	if len(l.found.Segments) == 0 {
+		l.Dir.MarkUnsynced(flush.FirstSegment)
+	} else if err := l.openSegments(); err != nil {
 		return err
 	}
-	start := r.Checkpoints[checkpoint.LogStart]
-	if len(r.Segments) == 0 || r.Segments.Active().End().Offset < start {
-		if err := r.startEmptyAt(start); err != nil {
+	start := l.Checkpoints[checkpoint.LogStart]
+	if len(l.Segments) == 0 || l.Segments.Active().End().Offset < start {
+		if err := l.startEmptyAt(start); err != nil {
 			return err
 		}
 	}
-	return r.finish()
+	return l.finish()
 }
 
 // readTopicID does without a file that is damaged, or that a power cut tore
 // before it was renamed: the controller supplies the id again.
-func (r *loader) readTopicID() error {
+func (l *loader) readTopicID() error {
 	for _, name := range []string{logfile.PartitionMetadataFile, flush.PendingTopicIDFile} {
-		data, err := r.Dir.Read(name)
+		data, err := l.Dir.Read(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -125,11 +125,11 @@ func (r *loader) readTopicID() error {
 		}
 		id, damage := logfile.ParsePartitionMetadata(data)
 		if damage != nil {
-			r.Logger.Warn(name+" is damaged: the log will take the topic id that the controller sends", "cause", damage)
-			return r.Dir.Remove(name)
+			l.Logger.Warn(name+" is damaged: the log will take the topic id that the controller sends", "cause", damage)
+			return l.Dir.Remove(name)
 		}
-		if r.TopicID = id; name == flush.PendingTopicIDFile {
-			r.Dir.MarkUnsynced(flush.TopicID)
+		if l.TopicID = id; name == flush.PendingTopicIDFile {
+			l.Dir.MarkUnsynced(flush.TopicID)
 		}
 		break
 	}
@@ -137,59 +137,59 @@ func (r *loader) readTopicID() error {
 }
 
 // openSegments trusts the segments below the recovery point, and replays the rest.
-func (r *loader) openSegments() error {
-	found, point := r.found.Segments, r.Checkpoints[checkpoint.RecoveryPoint]
+func (l *loader) openSegments() error {
+	found, point := l.found.Segments, l.Checkpoints[checkpoint.RecoveryPoint]
 	last := len(found) - 1
 	firstUnflushed := last
-	for r.Replayed && firstUnflushed > 0 && found[firstUnflushed].Base > point {
+	for l.Replayed && firstUnflushed > 0 && found[firstUnflushed].Base > point {
 		firstUnflushed--
 	}
 	for i, closed := range found[:firstUnflushed] {
 		if closed.Indexed() {
-			r.Segments = append(r.Segments, segment.Open(r.Dir.Dir, closed, found[i+1].Base))
-		} else if err := r.rebuildClosed(closed, found[i+1].Base); err != nil {
+			l.Segments = append(l.Segments, segment.Open(l.Dir.Dir, closed, found[i+1].Base))
+		} else if err := l.rebuildClosed(closed, found[i+1].Base); err != nil {
 			return err
 		}
 	}
-	if r.Replayed {
-		if r.RecoveryPointLost {
+	if l.Replayed {
+		if l.RecoveryPointLost {
 			point = found[last].Base // Damage to a closed segment is then too likely to be real.
 		}
-		return r.replayFrom(firstUnflushed, point)
+		return l.replayFrom(firstUnflushed, point)
 	}
-	if ok, err := r.openClean(found[last]); ok || err != nil {
+	if ok, err := l.openClean(found[last]); ok || err != nil {
 		return err
 	}
-	r.Logger.Warn("the log is not as it was closed, and is being recovered")
-	r.Dir.MarkUnsynced(flush.Entries)
-	r.Segments.Close()
-	r.Segments, r.Producers, r.rebuiltTo, r.Replayed = nil, producer.State{}, 0, true
-	return r.openSegments()
+	l.Logger.Warn("the log is not as it was closed, and is being recovered")
+	l.Dir.MarkUnsynced(flush.Entries)
+	l.Segments.Close()
+	l.Segments, l.Producers, l.rebuiltTo, l.Replayed = nil, producer.State{}, 0, true
+	return l.openSegments()
 }
 
 // openClean opens the active segment by its last few batches, if they are as a
 // clean shutdown leaves them.
-func (r *loader) openClean(found segment.Files) (ok bool, err error) {
+func (l *loader) openClean(found segment.Files) (ok bool, err error) {
 	if !found.Indexed() {
 		return false, nil
 	}
-	active := segment.Open(r.Dir.Dir, found, math.MaxInt64)
-	r.Segments = append(r.Segments, active)
-	if r.lastEpoch, err = active.Activate(); err == nil {
+	active := segment.Open(l.Dir.Dir, found, math.MaxInt64)
+	l.Segments = append(l.Segments, active)
+	if l.lastEpoch, err = active.Activate(); err == nil {
 		err = active.CheckLastBatch()
 	}
 	if err != nil {
 		return false, unlessDamage(err)
 	}
 	end := active.End().Offset
-	if end != r.Checkpoints[checkpoint.RecoveryPoint] && !r.RecoveryPointLost {
+	if end != l.Checkpoints[checkpoint.RecoveryPoint] && !l.RecoveryPointLost {
 		return false, nil
 	}
-	r.RecoveryPoint = end
-	if len(r.found.Snapshots) == 0 && r.rebuiltTo == 0 {
+	l.RecoveryPoint = end
+	if len(l.found.Snapshots) == 0 && l.rebuiltTo == 0 {
 		return true, nil // As in Kafka: without a snapshot, there is no producer state.
 	}
-	return true, r.restoreProducers(end)
+	return true, l.restoreProducers(end)
 }
 
 func unlessDamage(err error) error {
@@ -199,60 +199,60 @@ func unlessDamage(err error) error {
 	return err
 }
 
-func (r *loader) restoreProducers(offset int64) error {
-	if offset == r.rebuiltTo && !slices.Contains(r.found.Snapshots, offset) {
+func (l *loader) restoreProducers(offset int64) error {
+	if offset == l.rebuiltTo && !slices.Contains(l.found.Snapshots, offset) {
 		return nil
 	}
-	return r.withReindexing(func() (err error) {
-		r.Producers, r.Dir.LatestSnapshot, err = r.producersAt(r.Segments, r.found.Snapshots, offset)
+	return l.withReindexing(func() (err error) {
+		l.Producers, l.Dir.LatestSnapshot, err = l.producersAt(l.Segments, l.found.Snapshots, offset)
 		return err
 	})
 }
 
 // withReindexing runs a walk over trusted segments, rebuilding the indexes that fail it.
-func (r *loader) withReindexing(walk func() error) error {
+func (l *loader) withReindexing(walk func() error) error {
 	for {
-		if err := walk(); !r.Reindex(r.Segments, err) {
+		if err := walk(); !l.Reindex(l.Segments, err) {
 			return err
 		}
 	}
 }
 
 // rebuildClosed gives a segment below the recovery point new indexes.
-func (r *loader) rebuildClosed(found segment.Files, next int64) error {
-	r.Logger.Warn("rebuilding a segment's missing or damaged indexes", "segment", found.Base)
-	if err := r.restoreProducers(found.Base); err != nil {
+func (l *loader) rebuildClosed(found segment.Files, next int64) error {
+	l.Logger.Warn("rebuilding a segment's missing or damaged indexes", "segment", found.Base)
+	if err := l.restoreProducers(found.Base); err != nil {
 		return err
 	}
-	s, err := r.openUnindexed(found)
+	s, err := l.openUnindexed(found)
 	if err != nil {
 		return err
 	}
-	if err := r.replay(s, found, false); err != nil {
+	if err := l.replay(s, found, false); err != nil {
 		return belowRecoveryPoint(err)
 	}
 	s.DropTailCache()
-	r.rebuiltTo = next
-	if err := r.syncSegment(s); !files.OutOfSpace(err) {
+	l.rebuiltTo = next
+	if err := l.syncSegment(s); !files.OutOfSpace(err) {
 		return err
 	}
 	return nil // The indexes serve from memory.
 }
 
 // syncSegment makes a replayed segment durable.
-func (r *loader) syncSegment(s *segment.Segment) error {
+func (l *loader) syncSegment(s *segment.Segment) error {
 	if err := s.SealAndSync(); err != nil {
 		return err
 	}
-	r.Dir.MarkUnsynced(flush.Entries)
-	return r.Dir.SyncItems(flush.AllItems, r.Epochs.Encode)
+	l.Dir.MarkUnsynced(flush.Entries)
+	return l.Dir.SyncItems(flush.AllItems, l.Epochs.Encode)
 }
 
 // openUnindexed adds a segment that is to be replayed from its start.
-func (r *loader) openUnindexed(found segment.Files) (*segment.Segment, error) {
-	s, err := segment.Reset(r.Dir.Dir, found)
-	r.Segments = append(r.Segments, s)
-	r.Dir.MarkUnsynced(flush.Entries)
+func (l *loader) openUnindexed(found segment.Files) (*segment.Segment, error) {
+	s, err := segment.Reset(l.Dir.Dir, found)
+	l.Segments = append(l.Segments, s)
+	l.Dir.MarkUnsynced(flush.Entries)
 	return s, err
 }
 
@@ -267,46 +267,46 @@ func belowRecoveryPoint(err error) error {
 
 // startEmptyAt gives the log one empty segment: it is new, or all that survived
 // of it lies below the log start offset.
-func (r *loader) startEmptyAt(start int64) error {
-	if len(r.Segments) > 0 {
-		r.Logger.Warn("the log ends before its start offset, and starts again there", "end", r.Segments.Active().End().Offset, "start", start)
-		if err := r.Segments.RemoveNewestFirst(); err != nil {
+func (l *loader) startEmptyAt(start int64) error {
+	if len(l.Segments) > 0 {
+		l.Logger.Warn("the log ends before its start offset, and starts again there", "end", l.Segments.Active().End().Offset, "start", start)
+		if err := l.Segments.RemoveNewestFirst(); err != nil {
 			return err
 		}
 	}
-	r.Segments, r.Producers, r.lastEpoch, r.RecoveryPoint = nil, producer.State{}, record.NoLeaderEpoch, start
-	r.markEpochs(r.Epochs.TruncateFromEnd(0))
-	if len(r.found.Snapshots) > 0 {
-		if err := r.Dir.RemoveSnapshots(func(int64) bool { return true }); err != nil {
+	l.Segments, l.Producers, l.lastEpoch, l.RecoveryPoint = nil, producer.State{}, record.NoLeaderEpoch, start
+	l.markEpochs(l.Epochs.TruncateFromEnd(0))
+	if len(l.found.Snapshots) > 0 {
+		if err := l.Dir.RemoveSnapshots(func(int64) bool { return true }); err != nil {
 			return err
 		}
 	}
-	s, err := r.Dir.CreateSegment(start)
+	s, err := l.Dir.CreateSegment(start)
 	if err == nil {
-		r.Segments = segment.Chain{s}
+		l.Segments = segment.Chain{s}
 	}
 	return err
 }
 
 // finish derives the log's offsets from its segments, and makes the other files agree.
-func (r *loader) finish() error {
-	active := r.Segments.Active()
-	r.Start, r.End = max(r.Checkpoints[checkpoint.LogStart], r.Segments[0].Base()), active.End().Offset
-	if point := r.Checkpoints[checkpoint.RecoveryPoint]; point > r.End {
-		r.Logger.Error("the log ends before its recovery point: records that had reached the disk are gone", "end", r.End, "recovery_point", point)
+func (l *loader) finish() error {
+	active := l.Segments.Active()
+	l.Start, l.End = max(l.Checkpoints[checkpoint.LogStart], l.Segments[0].Base()), active.End().Offset
+	if point := l.Checkpoints[checkpoint.RecoveryPoint]; point > l.End {
+		l.Logger.Error("the log ends before its recovery point: records that had reached the disk are gone", "end", l.End, "recovery_point", point)
 	}
-	r.RecoveryPoint = min(r.RecoveryPoint, r.End)
-	r.markEpochs(r.Epochs.TruncateFromEnd(r.End))
-	if err := r.checkEpochs(r.End); err != nil {
+	l.RecoveryPoint = min(l.RecoveryPoint, l.End)
+	l.markEpochs(l.Epochs.TruncateFromEnd(l.End))
+	if err := l.checkEpochs(l.End); err != nil {
 		return err
 	}
-	r.markEpochs(r.Epochs.TruncateFromStart(r.Start))
-	if err := r.removeStaleSnapshots(); err != nil || !r.Replayed {
+	l.markEpochs(l.Epochs.TruncateFromStart(l.Start))
+	if err := l.removeStaleSnapshots(); err != nil || !l.Replayed {
 		return err
 	}
 	err := active.WriteIndexes()
-	if err == nil && active.Base() < r.RecoveryPoint && r.Dir.LatestSnapshot < r.RecoveryPoint {
-		err = r.syncSegment(active) // The next recovery may trust these indexes.
+	if err == nil && active.Base() < l.RecoveryPoint && l.Dir.LatestSnapshot < l.RecoveryPoint {
+		err = l.syncSegment(active) // The next recovery may trust these indexes.
 	}
 	if files.OutOfSpace(err) {
 		return nil // The indexes serve from memory.
@@ -314,21 +314,21 @@ func (r *loader) finish() error {
 	return err
 }
 
-func (r *loader) removeStaleSnapshots() error {
-	beyondEnd := func(offset int64) bool { return offset > r.End }
-	for _, offset := range r.found.PendingSnapshots {
-		if offset > r.RecoveryPoint && offset <= r.End && r.Segments[r.Segments.Index(offset)].Base() == offset {
+func (l *loader) removeStaleSnapshots() error {
+	beyondEnd := func(offset int64) bool { return offset > l.End }
+	for _, offset := range l.found.PendingSnapshots {
+		if offset > l.RecoveryPoint && offset <= l.End && l.Segments[l.Segments.Index(offset)].Base() == offset {
 			continue // The segment before it is still not durable.
 		}
-		if err := r.Dir.Remove(segment.PendingSnapshotName(offset)); err != nil {
+		if err := l.Dir.Remove(segment.PendingSnapshotName(offset)); err != nil {
 			return err
 		}
 	}
-	if !slices.ContainsFunc(r.found.Snapshots, beyondEnd) {
+	if !slices.ContainsFunc(l.found.Snapshots, beyondEnd) {
 		return nil
 	}
-	if err := r.Dir.RemoveSnapshots(beyondEnd); err != nil {
+	if err := l.Dir.RemoveSnapshots(beyondEnd); err != nil {
 		return err
 	}
-	return r.Dir.Sync()
+	return l.Dir.Sync()
 }

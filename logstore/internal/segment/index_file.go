@@ -42,7 +42,7 @@ func (x *indexFile) add(entry []byte) {
 }
 
 // shouldWrite reports whether the buffer should be written now. The first entries are
-// written at once, for someone who tries the broker and looks at its files.
+// written at once, so that dump-log shows an index even for a small log.
 func (x *indexFile) shouldWrite() bool {
 	const eagerEntries, bufferBytes = 16, 4 << 10
 	x.mu.Lock()

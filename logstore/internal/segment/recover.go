@@ -216,7 +216,7 @@ func (s *Segment) TruncateFile() error {
 func (s *Segment) Reindexed() bool { return s.reindexed.Load() }
 
 // Reindex rebuilds the offset and time indexes from the batches' headers. It
-// tries once in a segment's life, and reports whether this was the time. If the
+// tries only once for each segment, and reports whether this call tried. If the
 // batches are damaged it keeps the indexes, which reach past the damage.
 func (s *Segment) Reindex(settings *config.Topic) (tried bool, err error) {
 	if s.reindexed.Swap(true) {

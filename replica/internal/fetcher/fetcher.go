@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
-	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -45,13 +45,13 @@ type fetcher struct {
 	mu sync.Mutex
 	// pending holds the assignments that the goroutine has yet to see. Nil
 	// removes a partition.
-	pending        map[logstore.TopicPartition]*Partition
+	pending        map[topic.Partition]*Partition
 	interrupt      context.CancelCauseFunc // cancels the fetch in flight, if any
 	interruptTimer *time.Timer             // runs once a new partition is waiting
 
 	// The rest belongs to the goroutine.
 	conn       *connection
-	partitions map[logstore.TopicPartition]*Partition
+	partitions map[topic.Partition]*Partition
 	delayed    map[*Partition]time.Time // left out of requests until then
 	nextScan   time.Time                // of delayed
 	session    sessionHandler
@@ -65,8 +65,8 @@ func (m *Manager) startFetcher(leader int32) *fetcher {
 	f := &fetcher{
 		m: m, leader: leader, cancel: cancel, conn: newConnection(ctx),
 		wake:       wake.NewSignal(),
-		pending:    make(map[logstore.TopicPartition]*Partition),
-		partitions: make(map[logstore.TopicPartition]*Partition),
+		pending:    make(map[topic.Partition]*Partition),
+		partitions: make(map[topic.Partition]*Partition),
 		delayed:    make(map[*Partition]time.Time),
 	}
 	f.restartSession()
@@ -90,7 +90,7 @@ func (f *fetcher) add(p *Partition) {
 	}
 }
 
-func (f *fetcher) remove(id logstore.TopicPartition) {
+func (f *fetcher) remove(id topic.Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.pending[id] = nil
@@ -176,7 +176,7 @@ func (f *fetcher) applyPending(interrupt context.CancelCauseFunc) {
 	f.mu.Lock()
 	pending := f.pending
 	if len(pending) > 0 {
-		f.pending = make(map[logstore.TopicPartition]*Partition)
+		f.pending = make(map[topic.Partition]*Partition)
 	} else {
 		pending = nil
 	}

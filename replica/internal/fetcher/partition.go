@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -16,8 +17,8 @@ type Partition struct {
 	fetcher     *fetcher
 	replica     Replica
 	log         *logstore.Log
-	id          logstore.TopicPartition
-	topicID     logstore.TopicID
+	id          topic.Partition
+	topicID     topic.ID
 	leaderEpoch int32
 	lastError   atomic.Pointer[error]
 

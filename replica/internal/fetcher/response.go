@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -67,12 +67,12 @@ func (f *fetcher) processResponse(ctx context.Context, resp *kmsg.FetchResponse)
 // partitionsIn leaves out the partitions that have been removed from the fetcher.
 func (f *fetcher) partitionsIn(resp *kmsg.FetchResponse) iter.Seq2[*Partition, *partitionData] {
 	return func(yield func(*Partition, *partitionData) bool) {
-		for t := range resp.Topics {
-			topic := &resp.Topics[t]
-			name := f.session.topicName(topic)
-			for i := range topic.Partitions {
-				data := &topic.Partitions[i]
-				if p := f.partitions[logstore.TopicPartition{Topic: name, Index: data.Partition}]; p != nil && !yield(p, data) {
+		for n := range resp.Topics {
+			t := &resp.Topics[n]
+			name := f.session.topicName(t)
+			for i := range t.Partitions {
+				data := &t.Partitions[i]
+				if p := f.partitions[topic.Partition{Topic: name, Index: data.Partition}]; p != nil && !yield(p, data) {
 					return
 				}
 			}

@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
-	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -16,10 +16,10 @@ type sessionHandler struct {
 	id, epoch int32
 	version   int16
 	// cached is the partitions in the leader's session, each with its topic id.
-	cached map[logstore.TopicPartition]logstore.TopicID
+	cached map[topic.Partition]topic.ID
 	// changes is what the next request must carry. Nil forgets a partition.
-	changes    map[logstore.TopicPartition]*Partition
-	topicNames map[logstore.TopicID]string
+	changes    map[topic.Partition]*Partition
+	topicNames map[topic.ID]string
 }
 
 // restartSession makes the next request a full fetch of the partitions that are not
@@ -27,8 +27,8 @@ type sessionHandler struct {
 func (f *fetcher) restartSession() {
 	s := &f.session
 	s.epoch = fetchsession.InitialEpoch
-	s.cached = make(map[logstore.TopicPartition]logstore.TopicID)
-	s.changes = make(map[logstore.TopicPartition]*Partition, len(f.partitions))
+	s.cached = make(map[topic.Partition]topic.ID)
+	s.changes = make(map[topic.Partition]*Partition, len(f.partitions))
 	for _, p := range f.partitions {
 		if _, delayed := f.delayed[p]; !delayed {
 			s.include(p)
@@ -38,7 +38,7 @@ func (f *fetcher) restartSession() {
 
 func (s *sessionHandler) include(p *Partition) { s.changes[p.id] = p }
 
-func (s *sessionHandler) forget(id logstore.TopicPartition) { s.changes[id] = nil }
+func (s *sessionHandler) forget(id topic.Partition) { s.changes[id] = nil }
 
 // canContinue reports whether an incremental fetch can carry the changes. A
 // session names all its topics by id or all by name, and no id may change.
@@ -56,7 +56,7 @@ func (s *sessionHandler) canContinue() bool {
 
 // chooseVersion picks the version of Fetch for a new session.
 func (s *sessionHandler) chooseVersion(newest int16) {
-	s.version, s.topicNames = newest, make(map[logstore.TopicID]string)
+	s.version, s.topicNames = newest, make(map[topic.ID]string)
 	for _, p := range s.changes {
 		if p != nil && p.topicID.IsZero() {
 			s.version = min(newest, fetchsession.TopicIDVersion-1)
@@ -101,13 +101,13 @@ func (f *fetcher) fetchRequest(settings *config.Broker, wait time.Duration) *kms
 	// A map never shrinks, and every later request would walk its empty slots.
 	const maxReusedChanges = 64
 	if len(s.changes) > maxReusedChanges {
-		s.changes = make(map[logstore.TopicPartition]*Partition)
+		s.changes = make(map[topic.Partition]*Partition)
 	}
 	clear(s.changes)
 	return req
 }
 
-func (s *sessionHandler) addForgotten(id logstore.TopicPartition, req *kmsg.FetchRequest) {
+func (s *sessionHandler) addForgotten(id topic.Partition, req *kmsg.FetchRequest) {
 	if topicID, ok := s.cached[id]; ok {
 		delete(s.cached, id)
 		t := kmsg.NewFetchRequestForgottenTopic()

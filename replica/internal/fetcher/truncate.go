@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
-	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -120,7 +120,7 @@ func (p *Partition) resetOffset(leaderStart, leaderEnd int64) error {
 }
 
 // listOffsets leaves out the partitions for which the leader gave an error.
-func (f *fetcher) listOffsets(partitions []*Partition, timestamp int64) (map[logstore.TopicPartition]int64, error) {
+func (f *fetcher) listOffsets(partitions []*Partition, timestamp int64) (map[topic.Partition]int64, error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Version, req.ReplicaID = f.m.Cluster.RequestVersion(kmsg.ListOffsets), f.m.BrokerID
 	for _, p := range partitions {
@@ -134,11 +134,11 @@ func (f *fetcher) listOffsets(partitions []*Partition, timestamp int64) (map[log
 	if err != nil {
 		return nil, err
 	}
-	offsets := make(map[logstore.TopicPartition]int64, len(partitions))
+	offsets := make(map[topic.Partition]int64, len(partitions))
 	for _, t := range resp.(*kmsg.ListOffsetsResponse).Topics {
 		for _, part := range t.Partitions {
 			if part.ErrorCode == 0 && part.Offset >= 0 {
-				offsets[logstore.TopicPartition{Topic: t.Topic, Index: part.Partition}] = part.Offset
+				offsets[topic.Partition{Topic: t.Topic, Index: part.Partition}] = part.Offset
 			}
 		}
 	}

@@ -3,13 +3,14 @@ package fetchsession
 import (
 	"sync/atomic"
 
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
 // Key names a partition as the session's requests do: by topic name or by id.
 type Key struct {
 	Topic   string
-	TopicID logstore.TopicID
+	TopicID topic.ID
 	Index   int32
 }
 

@@ -43,9 +43,10 @@ type Admin interface {
 	Serve(ctx context.Context, req kmsg.Request) (kmsg.Response, error)
 }
 
-// Applier serves LeaderAndIsr, StopReplica and UpdateMetadata. A connection that
-// was accepted later has a higher number. An error closes the connection.
-type Applier interface {
+// Source is the source of cluster metadata, which takes LeaderAndIsr, StopReplica
+// and UpdateMetadata. A connection that was accepted later has a higher number.
+// An error closes the connection.
+type Source interface {
 	HandleControllerRequest(ctx context.Context, clientID string, connection uint64, req kmsg.Request) (kmsg.Response, error)
 }
 
@@ -71,7 +72,7 @@ type Options struct {
 	Quotas       *quota.Quotas
 	ACLs         *acl.Authorizer // nil if there is no authorizer
 	Admin        Admin
-	Applier      Applier
+	Source       Source
 
 	// InitialMetadata is closed once the controller has described the cluster, or
 	// the broker has given up waiting for that.

@@ -21,7 +21,7 @@ type api[Req kmsg.Request] struct {
 	layout layout
 
 	// The handler is one of these three. handle returns the response. forward
-	// passes the request to Admin or Applier. stream writes the response itself,
+	// passes the request to Admin or Source. stream writes the response itself,
 	// and does its own parking, throttling and metrics.
 	handle  func(call, Req) kmsg.Response
 	forward func(call, kmsg.Request) (kmsg.Response, error)
@@ -47,9 +47,8 @@ type api[Req kmsg.Request] struct {
 	// Kafka's purgatories; see transport.Conn.Park.
 	parks bool
 	// beforeMetadata serves the API before the initial metadata has arrived. Other
-	// APIs wait, or they could deny that a topic exists. A broker restarts so fast
-	// that clients still take it for their leader or coordinator, and some give up
-	// at that answer.
+	// APIs wait, or they could deny that a topic exists. Clients reconnect as soon
+	// as a broker has restarted, and some give up if they get that answer.
 	beforeMetadata bool
 	// quota says how the API counts against request_percentage.
 	quota requestQuota
@@ -174,8 +173,8 @@ func (c call) awaitInitialMetadata() error {
 
 func (c call) toAdmin(req kmsg.Request) (kmsg.Response, error) { return c.Admin.Serve(c.ctx, req) }
 
-func (c call) toApplier(req kmsg.Request) (kmsg.Response, error) {
-	return c.Applier.HandleControllerRequest(c.ctx, c.ClientID, c.conn.Number, req)
+func (c call) toSource(req kmsg.Request) (kmsg.Response, error) {
+	return c.Source.HandleControllerRequest(c.ctx, c.ClientID, c.conn.Number, req)
 }
 
 // toGroups makes a handler of a method of the group coordinator.

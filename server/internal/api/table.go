@@ -128,19 +128,19 @@ var table = byKey(
 			structs(text, i32, i32, i32, i32, brokerIDs, i32, brokerIDs, i8.from(1)).upTo(1),
 			structs(text, uuid.from(5), structs(i32, i32, i32, i32, brokerIDs, i32, brokerIDs, brokerIDs.from(3), brokerIDs.from(3), i8, i8.from(6))).from(2),
 			structs(i32, text, i32)},
-		forward: call.toApplier, clusterOp: authz.ClusterAction, deny: denyLeaderAndISR, beforeMetadata: true, quota: exempt},
+		forward: call.toSource, clusterOp: authz.ClusterAction, deny: denyLeaderAndISR, beforeMetadata: true, quota: exempt},
 	&api[*kmsg.StopReplicaRequest]{
 		maxVersion: 4, size: brokerSize, layout: layout{
 			i32, i8.from(4), i32, i64.from(1), i8.upTo(2),
 			structs(text, i32).upTo(0), structs(text, list(i32)).from(1).upTo(2), structs(text, structs(i32, i32, i8)).from(3)},
-		forward: call.toApplier, clusterOp: authz.ClusterAction, deny: denyStopReplica, beforeMetadata: true, quota: exempt},
+		forward: call.toSource, clusterOp: authz.ClusterAction, deny: denyStopReplica, beforeMetadata: true, quota: exempt},
 	&api[*kmsg.UpdateMetadataRequest]{
 		maxVersion: 8, size: brokerSize, layout: layout{
 			i32, i8.from(8), i32, i64.from(5),
 			structs(text, i32, i32, i32, i32, brokerIDs, i32, brokerIDs, brokerIDs.from(4)).upTo(4),
 			structs(text, uuid.from(7), structs(i32, i32, i32, i32, brokerIDs, i32, brokerIDs, brokerIDs)).from(5),
 			structs(i32, text.upTo(0), i32.upTo(0), structs(i32, text, text.from(3), i16).from(1), text.from(2))},
-		forward: call.toApplier, clusterOp: authz.ClusterAction, beforeMetadata: true, quota: exempt},
+		forward: call.toSource, clusterOp: authz.ClusterAction, beforeMetadata: true, quota: exempt},
 
 	// From brokers to the controller
 	&api[*kmsg.AlterPartitionRequest]{

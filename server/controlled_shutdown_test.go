@@ -28,57 +28,57 @@ func withMemCluster(t *testing.T, test func(*memCluster)) {
 	})
 }
 
-func (e *memCluster) start(ctx context.Context, id int) (*Server, error) {
+func (c *memCluster) start(ctx context.Context, id int) (*Server, error) {
 	host := fmt.Sprint("broker", id)
-	env := Environment{FS: e.disks[id], Network: e.net.Host(host), Store: e.tree}
-	return env.Start(ctx, testOptions(e.t, "zookeeper.connect=in-memory", "log.dirs=/data", fmt.Sprint("broker.id=", id), "listeners=PLAINTEXT://"+host+":9092"))
+	env := Environment{FS: c.disks[id], Network: c.net.Host(host), Store: c.tree}
+	return env.Start(ctx, testOptions(c.t, "zookeeper.connect=in-memory", "log.dirs=/data", fmt.Sprint("broker.id=", id), "listeners=PLAINTEXT://"+host+":9092"))
 }
 
-func (e *memCluster) mustStart(id int) *Server {
-	s, err := e.start(e.t.Context(), id)
-	must(e.t, err)
-	e.t.Cleanup(func() { must(e.t, s.Close()) })
+func (c *memCluster) mustStart(id int) *Server {
+	s, err := c.start(c.t.Context(), id)
+	must(c.t, err)
+	c.t.Cleanup(func() { must(c.t, s.Close()) })
 	return s
 }
 
 func TestControlledShutdownDoesNotWaitOutAZooKeeperOutage(t *testing.T) {
-	withMemCluster(t, func(e *memCluster) {
-		controller, other := e.mustStart(0), e.mustStart(1)
-		defer e.tree.Outage()()
+	withMemCluster(t, func(c *memCluster) {
+		controller, other := c.mustStart(0), c.mustStart(1)
+		defer c.tree.Outage()()
 		for _, s := range []*Server{other, controller} {
 			began := time.Now()
-			must(e.t, s.Shutdown(e.t.Context()))
+			must(c.t, s.Shutdown(c.t.Context()))
 			// Docker kills a container 10 seconds after asking it to stop.
 			if took := time.Since(began); took >= 10*time.Second {
-				e.t.Errorf("broker %d took %v to stop", s.id, took)
+				c.t.Errorf("broker %d took %v to stop", s.id, took)
 			}
-			_, err := e.disks[s.id].Stat("/data/.kafka_cleanshutdown")
-			must(e.t, err)
+			_, err := c.disks[s.id].Stat("/data/.kafka_cleanshutdown")
+			must(c.t, err)
 		}
 	})
 }
 
 func TestAStartThatIsInterruptedAtAnyDiskOperationLeavesNothingBehind(t *testing.T) {
 	for step, interrupted := int64(0), true; interrupted; step++ {
-		withMemCluster(t, func(e *memCluster) {
-			ctx, cancel := context.WithCancel(e.t.Context())
+		withMemCluster(t, func(c *memCluster) {
+			ctx, cancel := context.WithCancel(c.t.Context())
 			defer cancel()
 			var operations atomic.Int64
-			e.disks[0].Intercept(func(memfs.Op) error {
+			c.disks[0].Intercept(func(memfs.Op) error {
 				if operations.Add(1) > step {
 					cancel()
 				}
 				return nil
 			})
-			s, err := e.start(ctx, 0)
+			s, err := c.start(ctx, 0)
 			if interrupted = ctx.Err() != nil; err == nil {
-				must(e.t, s.Close())
+				must(c.t, s.Close())
 			} else if !errors.Is(err, context.Canceled) {
-				e.t.Fatalf("at operation %d: %v", step, err)
+				c.t.Fatalf("at operation %d: %v", step, err)
 			}
-			equal(e.t, "sessions", len(e.tree.Sessions()), 0)
-			equal(e.t, "open files", e.disks[0].OpenFiles(), 0)
-			e.mustStart(0)
+			equal(c.t, "sessions", len(c.tree.Sessions()), 0)
+			equal(c.t, "open files", c.disks[0].OpenFiles(), 0)
+			c.mustStart(0)
 		})
 	}
 }

@@ -86,9 +86,6 @@ func (c *client) reassign() {
 }
 
 func (c *client) alterReplicaLogDirs() {
-	if c.ck.opts.Disks == nil {
-		return
-	}
 	broker, target := c.anyBroker(), c.anyPartition()
 	_, dirs := c.ck.opts.Disks(broker)
 	if len(dirs) < 2 {

@@ -39,7 +39,7 @@ type Options struct {
 	// Store holds the cluster's znodes. The checker opens its own sessions, and only
 	// reads.
 	Store znode.Store
-	// Disks returns a broker's file system and log directories. Without it, files are not checked.
+	// Disks returns a broker's file system and log directories.
 	Disks func(id int32) (vfs.FS, []string)
 	// Timeout bounds each wait for the cluster to make progress. The default is 90 s.
 	Timeout time.Duration
@@ -81,8 +81,6 @@ type Checker struct {
 	history  []string
 	counts   Counts
 	failures int
-	session  znode.Session
-	clients  []*client
 }
 
 // Counts says how often a run has exercised each kind of operation or fault.
@@ -121,18 +119,8 @@ func New(opts Options) *Checker {
 	return ck
 }
 
-// Close closes all connections and sessions.
-func (ck *Checker) Close() {
-	ck.mu.Lock()
-	clients, session := ck.clients, ck.session
-	ck.mu.Unlock()
-	for _, c := range clients {
-		c.closeConns()
-	}
-	if session != nil {
-		session.Close()
-	}
-}
+// Close closes the checker's own connections. Each client closes its own when it ends.
+func (ck *Checker) Close() { ck.admin.closeConns() }
 
 // Logf adds a line to the history of the run.
 func (ck *Checker) Logf(format string, args ...any) {
@@ -180,12 +168,11 @@ func (ck *Checker) History() string {
 	return strings.Join(ck.history, "\n")
 }
 
-// ResetHistory frees the history and the finished clients, so that a leak test does not
-// count them.
+// ResetHistory frees the history, so that a leak test does not count it.
 func (ck *Checker) ResetHistory() {
 	ck.mu.Lock()
 	defer ck.mu.Unlock()
-	ck.history, ck.clients = nil, nil
+	ck.history = nil
 }
 
 // Count adds n to the count of a kind.
@@ -210,12 +197,10 @@ func within(random *rand.Rand, limit time.Duration) time.Duration {
 
 // Sleep waits for d, and returns false if ctx ends first.
 func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
 	case <-ctx.Done():
 		return false
-	case <-timer.C:
+	case <-time.After(d):
 		return true
 	}
 }

@@ -54,14 +54,10 @@ func toGroupCoordinator(id string) route { return route{coordinatorOf: coordinat
 func toTxnCoordinator(id string) route { return route{coordinatorOf: coordinatorKey{1, id}} }
 
 func (ck *Checker) newClient(name string) *client {
-	c := &client{
+	return &client{
 		ck: ck, model: ck.model, name: name, random: rand.New(rand.NewPCG(ck.opts.Seed, uint64(crc32.ChecksumIEEE([]byte(name))))),
 		conns: make(map[int32]*protocol.Conn), routes: make(map[route]int32), epochs: make(map[topic.Partition]int32),
 	}
-	ck.mu.Lock()
-	defer ck.mu.Unlock()
-	ck.clients = append(ck.clients, c)
-	return c
 }
 
 func (c *client) closeConns() {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"math"
 	"os"
 	"path"
 	"slices"
@@ -30,16 +31,7 @@ func readFile(disk vfs.FS, name string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	data := make([]byte, info.Size())
-	n, err := file.ReadAt(data, 0)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return data[:n], err
+	return io.ReadAll(io.NewSectionReader(file, 0, math.MaxInt64))
 }
 
 // replicaDir is a directory of a partition, in any state.
@@ -70,8 +62,8 @@ func replicaDirs(disk vfs.FS, logDirs []string) (found []replicaDir, err error) 
 }
 
 // CheckHasLastRecord returns an error if a broker's segment files lack the last record
-// that any client has observed in a partition of the data topic. It needs Options.Disks,
-// with no write in progress.
+// that any client has observed in a partition of the data topic. No write may be in
+// progress.
 func (ck *Checker) CheckHasLastRecord(broker int32, partition topic.Partition) error {
 	var offset int64
 	var want observation
@@ -118,8 +110,8 @@ func entryOnDisk(disk vfs.FS, dir string, offset int64) entry {
 	return entry{}
 }
 
-// CheckFiles returns an error for the first of a broker's files that does not parse. It
-// needs Options.Disks, with no write in progress.
+// CheckFiles returns an error for the first of a broker's files that does not parse. No
+// write may be in progress.
 func (ck *Checker) CheckFiles(broker int32) error {
 	disk, paths := ck.opts.Disks(broker)
 	dirs, err := replicaDirs(disk, paths)

@@ -132,9 +132,6 @@ func (p *idempotentProducer) checkOrder() {
 // confirmOutOfOrder retries on the leader that the partition's state znode names, since
 // a deposed leader may lack the earlier batches.
 func (p *idempotentProducer) confirmOutOfOrder(ctx context.Context) bool {
-	if p.ck.opts.Store == nil {
-		return true
-	}
 	state, err := p.ck.readPartitionState(ctx, p.to)
 	if err != nil || state.Leader < 0 {
 		return false

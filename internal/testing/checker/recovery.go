@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -16,7 +17,7 @@ type partitionMetadata = map[topic.Partition]kmsg.MetadataResponseTopicPartition
 
 // awaitRecovery waits until reassignments and deletions have finished, ISRs are full and
 // every partition accepts writes. It returns the partitions.
-func (ck *Checker) awaitRecovery() (partitions []topic.Partition) {
+func (ck *Checker) awaitRecovery() []topic.Partition {
 	c := ck.admin
 	ck.Eventually("reassignments to finish", func() error {
 		req := kmsg.NewPtrListPartitionReassignmentsRequest()
@@ -28,7 +29,7 @@ func (ck *Checker) awaitRecovery() (partitions []topic.Partition) {
 	})
 	var metadata partitionMetadata
 	ck.Eventually("every broker and the store to agree on full ISRs, with nothing left to delete", func() (err error) {
-		if metadata, err = ck.agreedMetadata(); err != nil || ck.opts.Store == nil {
+		if metadata, err = ck.agreedMetadata(); err != nil {
 			return err
 		}
 		return ck.checkZnodes(context.Background(), metadata)
@@ -42,10 +43,7 @@ func (ck *Checker) awaitRecovery() (partitions []topic.Partition) {
 			ck.Failf("%s held records, and is gone", p)
 		}
 	}
-	for p := range metadata {
-		partitions = append(partitions, p)
-	}
-	slices.SortFunc(partitions, comparePartitions)
+	partitions := slices.SortedFunc(maps.Keys(metadata), topic.Partition.Compare)
 	for _, to := range partitions {
 		if !topic.IsInternal(to.Topic) {
 			ck.Eventually("a write to "+to.String(), func() error { return c.write(to, acksAll) })

@@ -42,14 +42,8 @@ func (ck *Checker) Verify() {
 		}
 	}
 	ck.verifyOffsets(ck.verifyTransactions(visible))
-	if ck.opts.Disks != nil {
-		ck.Eventually("valid files, and no directory of a deleted topic", ck.checkDisks)
-	}
+	ck.Eventually("valid files, and no directory of a deleted topic", ck.checkDisks)
 	ck.Logf("verified %d partitions and %d transactions", len(partitions), len(ck.model.transactions))
-}
-
-func comparePartitions(a, b topic.Partition) int {
-	return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
 }
 
 func isCompacted(p topic.Partition) bool { return p == compacted || topic.IsInternal(p.Topic) }
@@ -244,7 +238,7 @@ func (ck *Checker) verifyTransactions(visible map[string]map[topic.Partition]boo
 
 func (ck *Checker) verifyOffsets(offsets map[offsetKey]*register) {
 	for _, key := range slices.SortedFunc(maps.Keys(offsets), func(a, b offsetKey) int {
-		return cmp.Or(strings.Compare(a.group, b.group), comparePartitions(a.partition, b.partition))
+		return cmp.Or(strings.Compare(a.group, b.group), a.partition.Compare(b.partition))
 	}) {
 		ck.Eventually("the offset of group "+key.group, func() error {
 			offset, err := ck.admin.fetchOffset(key)

@@ -135,8 +135,6 @@ func (ck *Checker) RunClients(ctx context.Context) {
 		}
 	}
 	ck.Logf("the clients are %v", names)
-	if ck.opts.Store != nil {
-		clients.Go(func() { ck.scanZnodes(ctx) })
-	}
+	clients.Go(func() { ck.scanZnodes(ctx) })
 	clients.Wait()
 }

@@ -110,46 +110,19 @@ func (h *ZnodeHistory) observeState(p topic.Partition, data []byte) error {
 	return nil
 }
 
-// withSession calls read with a session that has seen every completed write.
+// withSession calls read with a new session that has seen every completed write.
 func (ck *Checker) withSession(ctx context.Context, read func(context.Context, znode.Session) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
 	defer cancel()
-	session, err := ck.liveSession(ctx)
-	if err == nil {
-		err = session.Sync(ctx)
-	}
-	if err == nil {
-		err = read(ctx, session)
-	}
-	return err
-}
-
-func (ck *Checker) liveSession(ctx context.Context) (znode.Session, error) {
-	ck.mu.Lock()
-	held := ck.session
-	ck.mu.Unlock()
-	if held != nil {
-		select {
-		case <-held.Done():
-		default:
-			return held, nil
-		}
-	}
-	fresh, err := ck.opts.Store.Connect(ctx)
+	session, err := ck.opts.Store.Connect(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	ck.mu.Lock()
-	spare := fresh
-	if ck.session == held {
-		ck.session, spare = fresh, held
+	defer session.Close()
+	if err := session.Sync(ctx); err != nil {
+		return err
 	}
-	session := ck.session
-	ck.mu.Unlock()
-	if spare != nil {
-		spare.Close()
-	}
-	return session, nil
+	return read(ctx, session)
 }
 
 func (ck *Checker) readPartitionState(ctx context.Context, p topic.Partition) (state znode.PartitionState, err error) {

@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -37,7 +38,7 @@ func TestTheComposeFilesSettingsFormACluster(t *testing.T) {
 	c := harness.New(t, harness.Options{Brokers: len(compose.Services) - 1})
 	var healthChecks [][]string
 	for _, b := range c.Brokers {
-		name, inside := fmt.Sprint("broker-", b.ID), harness.FreeAddr(t)
+		name, inside := fmt.Sprint("broker-", b.ID), testenv.FreeAddr(t)
 		service := compose.Services[name]
 		published := strings.TrimSuffix(service.Ports[0], ":9092")
 		private := strings.NewReplacer(

@@ -50,7 +50,7 @@ func (in installation) run(stdin, program string, args ...string) string {
 // daemon starts a broker with the given program and arguments, and returns its address.
 func (in installation) daemon(program string, args ...string) string {
 	in.t.Helper()
-	addr := harness.FreeAddr(in.t)
+	addr := testenv.FreeAddr(in.t)
 	output := in.run("", program, append(args, "--override", "listeners=PLAINTEXT://"+addr)...)
 	match := regexp.MustCompile(`(?s)is listening on.*process (\d+)`).FindStringSubmatch(output)
 	if match == nil {

@@ -43,7 +43,7 @@ func TestASecuredCluster(t *testing.T) {
 
 	// The controller and leader leaves, and the brokers reconnect to ZooKeeper.
 	c.Brokers[0].Stop()
-	c.ZooKeeper.Restart()
+	c.ZooKeeper.Restart(t)
 	kcat := func(mechanism, user, stdin string, args ...string) string {
 		return harness.Output(t, stdin, harness.Kcat(t, c.SecureAddrs[1], append(args, "-q", "-t", "orders",
 			"-X", "security.protocol=SASL_SSL", "-X", "ssl.ca.location="+authtest.File(t, c.Authority.CertificatePEM()),

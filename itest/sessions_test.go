@@ -73,7 +73,7 @@ func TestLeadersKeepServingWhileZooKeeperIsDown(t *testing.T) {
 	}
 	load.Verify() // with a new consumer, which has to find the leaders first
 
-	c.ZooKeeper.Restart()
+	c.ZooKeeper.Restart(t)
 	c.CreateTopic(harness.NewTopic{Name: "after", Assignment: "0,1,2"})
 	c.Brokers[0].Stop()
 	c.AwaitStates("after", "1: 1,2")

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -140,7 +141,7 @@ func TestRefusedStartsSayWhyInOneLineAndTouchNoData(t *testing.T) {
 	broker.Write("kept", harness.AcksAll, "precious")
 
 	// The running broker may write checkpoints meanwhile, but not to the partition.
-	wantRefusedStart(t, broker.Command("listeners=PLAINTEXT://"+harness.FreeAddr(t)),
+	wantRefusedStart(t, broker.Command("listeners=PLAINTEXT://"+testenv.FreeAddr(t)),
 		broker.PartitionDir("kept", 0), broker.Dir, "lock")
 
 	// After a kill, merely loading the logs would change them.
@@ -151,7 +152,7 @@ func TestRefusedStartsSayWhyInOneLineAndTouchNoData(t *testing.T) {
 	wantRefusedStart(t, broker.Command(), broker.Dir, broker.Addr, "in use")
 	harness.Must(t, occupier.Close())
 
-	nobody := harness.FreeAddr(t)
+	nobody := testenv.FreeAddr(t)
 	wantRefusedStart(t, broker.Command("zookeeper.connect="+nobody, "zookeeper.connection.timeout.ms=500"),
 		broker.Dir, "ZooKeeper", nobody)
 

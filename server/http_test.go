@@ -106,8 +106,7 @@ func TestTheLogCleanerBacklogCountsInactiveSegments(t *testing.T) {
 
 func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing.T) {
 	disk, tree := memfs.New(), memstore.New()
-	address, err := testenv.FreeAddr()
-	must(t, err)
+	address := testenv.FreeAddr(t)
 	site := "http://" + address + "/"
 	opts := testOptions(t, "klamm.http.listener="+address, "zookeeper.connect=in-memory", "broker.id=0", "log.dirs=/data", "num.recovery.threads.per.data.dir=4")
 	first := startBrokerIn(t, Environment{FS: disk, Store: tree}, opts)
@@ -126,6 +125,7 @@ func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing
 		return nil
 	})
 	var second *Server
+	var err error
 	var starting sync.WaitGroup
 	starting.Go(func() { second, err = Environment{FS: disk, Store: tree}.Start(t.Context(), opts) })
 	t.Cleanup(func() {
@@ -199,8 +199,7 @@ func TestOnlyAChosenHTTPPortCanStopABroker(t *testing.T) {
 
 	taken, err := url.Parse(first.StatusURL())
 	must(t, err)
-	free, err := testenv.FreeAddr()
-	must(t, err)
+	free := testenv.FreeAddr(t)
 	for cause, settings := range map[string][]string{
 		"already in use":    {"klamm.http.listener=" + taken.Host},
 		"also in listeners": {"klamm.http.listener=" + free, "listeners=PLAINTEXT://" + free},

@@ -33,7 +33,7 @@ type bareServer struct {
 func startBare(b *testing.B) bareServer {
 	self, err := os.Executable()
 	harness.Must(b, err)
-	addr, cmd := harness.FreeAddr(b), exec.Command(self)
+	addr, cmd := testenv.FreeAddr(b), exec.Command(self)
 	cmd.Dir, cmd.Env = b.TempDir(), append(os.Environ(), bareAddrVariable+"="+addr)
 	process := harness.Spawn(b, "the bare server", cmd)
 	harness.Await(b, "the bare server to listen", func() error {

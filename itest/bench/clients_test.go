@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -81,7 +82,7 @@ func realClients(b *testing.B, kinds []harness.Kind, results *table) {
 }
 
 func listenWithTLS(b *testing.B, c *harness.Cluster) []endpoint {
-	broker, authority, addr := c.Brokers[0], authtest.NewAuthority(b), harness.FreeAddr(b)
+	broker, authority, addr := c.Brokers[0], authtest.NewAuthority(b), testenv.FreeAddr(b)
 	broker.Set(authority.Issue("broker", "127.0.0.1").KeyStore("", "PKCS12")...)
 	broker.Set(fmt.Sprintf("listeners=PLAINTEXT://%s,SSL://%s", broker.Addr, addr))
 	return []endpoint{{c: c, name: "plain text", addr: broker.Addr}, {

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -54,7 +55,7 @@ type probe struct {
 
 // launchWithProbe starts a broker without the race detector, whose pools drop at random.
 func launchWithProbe(t *testing.T, b *harness.Broker) probe {
-	addr := harness.FreeAddr(t)
+	addr := testenv.FreeAddr(t)
 	b.Set("klamm.http.listener=" + addr)
 	cmd := b.Command()
 	cmd.Path = harness.PlainBinary(t)

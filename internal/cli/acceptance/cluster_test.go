@@ -52,19 +52,13 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func freeAddr(t *testing.T) string {
-	addr, err := testenv.FreeAddr()
-	must(t, err)
-	return addr
-}
-
 func (tc *testCluster) dataDir(id int) string { return filepath.Join(tc.dir, fmt.Sprint("data", id)) }
 
 // start returns once every broker knows of the new one.
 func (tc *testCluster) start(id int, more ...string) {
 	tc.t.Helper()
 	if tc.addrs[id] == "" {
-		tc.addrs[id] = freeAddr(tc.t)
+		tc.addrs[id] = testenv.FreeAddr(tc.t)
 	}
 	settings := map[string]string{
 		"broker.id": fmt.Sprint(id), "listeners": "PLAINTEXT://" + tc.addrs[id], "log.dirs": tc.dataDir(id),

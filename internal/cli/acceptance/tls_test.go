@@ -10,6 +10,8 @@ import (
 	"net"
 	"testing"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 )
 
 // selfSigned returns a key and its certificate for the loopback address, as PEM.
@@ -26,8 +28,8 @@ func selfSigned(t *testing.T) (key, certificate string) {
 
 func TestCommandsLogInOverTLSAndExplainWrongSettings(t *testing.T) {
 	t.Parallel()
-	tc, secured := newCluster(t), freeAddr(t)
-	tc.addrs[0] = freeAddr(t)
+	tc, secured := newCluster(t), testenv.FreeAddr(t)
+	tc.addrs[0] = testenv.FreeAddr(t)
 	key, certificate := selfSigned(t)
 	const module = "org.apache.kafka.common.security.plain.PlainLoginModule required "
 	tc.start(0, "listeners=PLAINTEXT://"+tc.addrs[0]+",SASL_SSL://"+secured,

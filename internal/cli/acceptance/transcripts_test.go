@@ -4,12 +4,14 @@ import (
 	"maps"
 	"strings"
 	"testing"
+
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 )
 
 func TestKafkasTranscriptsOnARestoredBroker(t *testing.T) {
 	t.Parallel()
-	tc, secured := newCluster(t), freeAddr(t)
-	tc.addrs[0] = freeAddr(t)
+	tc, secured := newCluster(t), testenv.FreeAddr(t)
+	tc.addrs[0] = testenv.FreeAddr(t)
 	tc.restore()
 	tc.start(0, "listeners=PLAINTEXT://"+tc.addrs[0]+",SASL_PLAINTEXT://"+secured,
 		"sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512",

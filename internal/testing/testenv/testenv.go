@@ -62,15 +62,17 @@ var reservations struct {
 // FreeAddr returns a loopback address that nothing listens on. No other call
 // returns it while this process lives, in this test binary or another: the UDP
 // port of the same number serves as a machine-wide lock.
-func FreeAddr() (string, error) {
+func FreeAddr(t testing.TB) string {
+	t.Helper()
 	var lastErr error
 	for range portTries {
 		addr := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))
 		if lastErr = reserve(addr); lastErr == nil {
-			return addr, nil
+			return addr
 		}
 	}
-	return "", fmt.Errorf("no free loopback port in %d tries: %w", portTries, lastErr)
+	t.Fatalf("no free loopback port in %d tries: %v", portTries, lastErr)
+	return ""
 }
 
 func reserve(addr string) error {

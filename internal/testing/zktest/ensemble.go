@@ -1,7 +1,6 @@
 package zktest
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -39,26 +38,19 @@ type PeerAddrs struct{ Quorum, Election string }
 // the test. It skips or fails the test as Start does.
 func NewEnsemble(t testing.TB) *Ensemble {
 	t.Helper()
-	testenv.Need(t, Missing())
 	e := &Ensemble{}
 	var peers []PeerAddrs
 	for index := range 3 {
-		server, err := newServer(Options{JavaOptions: []string{
+		server := newServer(t, Options{JavaOptions: []string{
 			"-Xmx96m",
 			// Without these a node that is cut off backs off for up to a minute.
 			"-Dzookeeper.fastleader.maxNotificationInterval=1000", "-Dzookeeper.cnxTimeout=1000",
 		}})
-		if err != nil {
+		t.Cleanup(server.close)
+		if err := os.WriteFile(filepath.Join(server.dir, "myid"), []byte(strconv.Itoa(index+1)), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(server.Close)
-		quorum, quorumErr := testenv.FreeAddr()
-		election, electionErr := testenv.FreeAddr()
-		idErr := os.WriteFile(filepath.Join(server.dir, "myid"), []byte(strconv.Itoa(index+1)), 0o600)
-		if err := errors.Join(quorumErr, electionErr, idErr); err != nil {
-			t.Fatal(err)
-		}
-		peers = append(peers, PeerAddrs{quorum, election})
+		peers = append(peers, PeerAddrs{testenv.FreeAddr(t), testenv.FreeAddr(t)})
 		e.Nodes = append(e.Nodes, &Node{Addr: server.Addr, index: index, server: server})
 	}
 	for _, n := range e.Nodes {
@@ -89,7 +81,7 @@ func (e *Ensemble) Addrs() []string {
 // Leader returns a node that says it leads, or nil.
 func (e *Ensemble) Leader() *Node {
 	for _, n := range e.Nodes {
-		if n.Mode() == "leader" {
+		if n.server.mode() == "leader" {
 			return n
 		}
 	}
@@ -104,7 +96,7 @@ func (e *Ensemble) AwaitQuorum() error {
 			if process := n.server.process; process.Exited() {
 				return fmt.Errorf("%v has exited:\n%s", n, process.Output())
 			}
-			modes = append(modes, n.Mode())
+			modes = append(modes, n.server.mode())
 		}
 		if slices.Equal(slices.Sorted(slices.Values(modes)), []string{"follower", "follower", "leader"}) {
 			return nil
@@ -116,9 +108,6 @@ func (e *Ensemble) AwaitQuorum() error {
 }
 
 func (n *Node) String() string { return fmt.Sprint("zookeeper ", n.index) }
-
-// Mode returns "leader" or "follower", or "" if the node does not serve.
-func (n *Node) Mode() string { return n.server.mode() }
 
 // Launch starts the node with the data that it has, and does not wait for it.
 func (n *Node) Launch() error {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -41,7 +42,6 @@ type Server struct {
 	options Options
 	dir     string
 	process *testenv.Process
-	fatalf  func(format string, args ...any)
 }
 
 // Start runs a ZooKeeper until the test ends. If none is installed it skips the
@@ -62,64 +62,42 @@ type Options struct {
 // StartWith is Start for a server with more settings.
 func StartWith(t testing.TB, options Options) *Server {
 	t.Helper()
-	testenv.Need(t, Missing())
-	s, err := launch(options)
-	if err != nil {
-		t.Fatal(err)
-	}
-	s.fatalf = t.Fatalf
-	t.Cleanup(s.Close)
+	s := newServer(t, options)
+	t.Cleanup(s.close)
+	s.Restart(t)
 	return s
 }
 
-// Launch runs a ZooKeeper until Close, for callers that have no testing.TB.
-func Launch() (*Server, error) { return launch(Options{}) }
-
-func launch(options Options) (*Server, error) {
-	s, err := newServer(options)
+func newServer(t testing.TB, options Options) *Server {
+	t.Helper()
+	testenv.Need(t, missing())
+	dir, err := os.MkdirTemp("", "zktest") //nolint:usetesting // A shared server outlives the test.
 	if err != nil {
-		return nil, err
+		t.Fatal(err)
 	}
-	if err := s.run(); err != nil {
-		s.Close()
-		return nil, err
-	}
-	return s, nil
-}
-
-func newServer(options Options) (*Server, error) {
-	if err := Missing(); err != nil {
-		return nil, err
-	}
-	addr, err := testenv.FreeAddr()
-	if err != nil {
-		return nil, err
-	}
-	dir, err := os.MkdirTemp("", "zktest")
-	if err != nil {
-		return nil, err
-	}
-	s := &Server{Addr: addr, options: options, dir: dir}
-	s.fatalf = func(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
-	return s, nil
+	return &Server{Addr: testenv.FreeAddr(t), options: options, dir: dir}
 }
 
 // Shared is a ZooKeeper for all the tests of a package, which keep apart by
 // chroot. It starts on first use, and TestMain calls Close after m.Run.
 // The zero value is ready to use.
 type Shared struct {
-	once   sync.Once
-	server *Server
-	err    error
+	once    sync.Once
+	server  *Server
+	started bool
 }
 
 // Get returns the server, skipping or failing the test as Start does.
 func (sh *Shared) Get(t testing.TB) *Server {
 	t.Helper()
-	testenv.Need(t, Missing())
-	sh.once.Do(func() { sh.server, sh.err = Launch() })
-	if sh.err != nil {
-		t.Fatal(sh.err)
+	testenv.Need(t, missing())
+	sh.once.Do(func() {
+		sh.server = newServer(t, Options{})
+		sh.server.Restart(t)
+		sh.started = true
+	})
+	if !sh.started {
+		t.Fatal("the shared ZooKeeper failed to start in an earlier test")
 	}
 	return sh.server
 }
@@ -127,12 +105,12 @@ func (sh *Shared) Get(t testing.TB) *Server {
 // Close stops the server if it was started.
 func (sh *Shared) Close() {
 	if sh.server != nil {
-		sh.server.Close()
+		sh.server.close()
 	}
 }
 
-// Missing returns the reason why ZooKeeper cannot run here, or nil.
-func Missing() error {
+// missing returns the reason why ZooKeeper cannot run here, or nil.
+func missing() error {
 	if _, err := exec.LookPath("java"); err != nil {
 		return errors.New("ZooKeeper needs java, which is not on PATH")
 	}
@@ -151,10 +129,16 @@ func (s *Server) Stop() {
 
 // Restart stops the server if it runs, and starts it again with the same
 // address and data. It returns when the server answers.
-func (s *Server) Restart() {
+func (s *Server) Restart(t testing.TB) {
+	t.Helper()
 	s.Stop()
-	if err := s.run(); err != nil {
-		s.fatalf("%v", err)
+	if err := s.spawn("org.apache.zookeeper.server.ZooKeeperServerMain"); err != nil {
+		t.Fatal(err)
+	}
+	for deadline := time.Now().Add(jvmLimit); !s.serving(); {
+		if s.process.Wait(20*time.Millisecond) || time.Now().After(deadline) {
+			t.Fatalf("ZooKeeper did not start on %s:\n%s", s.Addr, s.process.Output())
+		}
 	}
 }
 
@@ -164,22 +148,10 @@ func (s *Server) Pause() { s.process.Pause() }
 // Resume undoes Pause.
 func (s *Server) Resume() { s.process.Resume() }
 
-// Close stops the server and removes its data.
-func (s *Server) Close() {
+// close stops the server and removes its data.
+func (s *Server) close() {
 	s.Stop()
 	os.RemoveAll(s.dir)
-}
-
-func (s *Server) run() error {
-	if err := s.spawn("org.apache.zookeeper.server.ZooKeeperServerMain"); err != nil {
-		return err
-	}
-	for deadline := time.Now().Add(jvmLimit); !s.serving(); {
-		if s.process.Wait(20*time.Millisecond) || time.Now().After(deadline) {
-			return fmt.Errorf("ZooKeeper did not start on %s:\n%s", s.Addr, s.process.Output())
-		}
-	}
-	return nil
 }
 
 func (s *Server) spawn(mainClass string) error {
@@ -245,23 +217,10 @@ func (s *Server) CLI(t testing.TB, args ...string) string {
 	if !cli.Wait(jvmLimit) {
 		t.Fatalf("zkCli %q did not finish:\n%s", args, cli.Output())
 	}
-	var output strings.Builder
-	for line := range strings.Lines(cli.Output()) {
-		if !isBanner(line) {
-			output.WriteString(line)
-		}
-	}
-	return strings.TrimSpace(output.String())
+	return strings.TrimSpace(banner.ReplaceAllString(cli.Output(), ""))
 }
 
-func isBanner(line string) bool {
-	for _, prefix := range []string{"Connecting to ", "SLF4J", "WATCHER::", "WatchedEvent ", "Picked up "} {
-		if strings.HasPrefix(line, prefix) {
-			return true
-		}
-	}
-	return false
-}
+var banner = regexp.MustCompile(`(?m)^(Connecting to |SLF4J|WATCHER::|WatchedEvent |Picked up ).*\n?`)
 
 // java returns the command for a JVM tuned to start fast and stay small.
 func java(mainClass string, args ...string) *exec.Cmd {

@@ -12,7 +12,7 @@ func TestDataOutlivesARestartAndAPause(t *testing.T) {
 	if s.serving() {
 		t.Fatal("a stopped server answers")
 	}
-	s.Restart()
+	s.Restart(t)
 	s.Pause()
 	if s.serving() {
 		t.Fatal("a paused server answers")

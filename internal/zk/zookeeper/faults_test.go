@@ -320,8 +320,7 @@ func TestNamesAreResolvedOnEveryDialAndOneBadNameDoesNoHarm(t *testing.T) {
 
 func TestAnUnreachableZooKeeperIsOneLineWithTheCause(t *testing.T) {
 	t.Parallel()
-	unused, err := testenv.FreeAddr()
-	storetest.Must(t, err)
+	unused := testenv.FreeAddr(t)
 	answering := func(answer string) string {
 		return serve(t, func(conn net.Conn) {
 			_, _ = io.WriteString(conn, answer)
@@ -354,7 +353,7 @@ func TestASessionAndItsWatchesOutliveARestartOfZooKeeper(t *testing.T) {
 	s := connect(t, server.Addr+"/kafka")
 	storetest.Write(t, s, znode.CreateEphemeral("/alive", nil))
 	changed := storetest.Watch(t, s, "/a", znode.WatchData)
-	server.Restart()
+	server.Restart(t)
 	storetest.Await(t, changed, "the notification after reconnecting")
 	storetest.Write(t, s, znode.Check("/alive", 0), znode.Create("/a", nil))
 	storetest.Await(t, changed, "a change after the restart")

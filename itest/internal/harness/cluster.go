@@ -90,7 +90,7 @@ func New(t testing.TB, options Options) *Cluster {
 }
 
 func (c *Cluster) newBroker(id int32, options Options) *Broker {
-	b := &Broker{ID: id, Addr: FreeAddr(c.t), Kind: kinds()[int(id)%len(kinds())], t: c.t, cluster: c, home: c.t.TempDir()}
+	b := &Broker{ID: id, Addr: testenv.FreeAddr(c.t), Kind: kinds()[int(id)%len(kinds())], t: c.t, cluster: c, home: c.t.TempDir()}
 	b.Dir = filepath.Join(b.home, "klamm-data") // the embedded broker's default
 	b.Set("listeners=PLAINTEXT://" + b.Addr)
 	if c.servers != nil {
@@ -112,14 +112,6 @@ func (c *Cluster) newBroker(id int32, options Options) *Broker {
 	}
 	b.Set(options.Settings...)
 	return b
-}
-
-// FreeAddr returns a loopback address that is this test's alone.
-func FreeAddr(t testing.TB) string {
-	t.Helper()
-	addr, err := testenv.FreeAddr()
-	Must(t, err)
-	return addr
 }
 
 // Start starts broker 0, so that it becomes the controller, then the others,

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 )
 
 // A Network carries connections between named hosts through loopback proxies, and
@@ -129,7 +131,7 @@ type route struct {
 // until the test ends.
 func (n *Network) Route(t testing.TB, caller, callee, target string) string {
 	t.Helper()
-	addr := FreeAddr(t)
+	addr := testenv.FreeAddr(t)
 	n.serve(t, route{addr, target, callee, func(io.Reader) (string, []byte, error) { return caller, nil, nil }})
 	return addr
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/internal/testing/zktest"
 )
 
@@ -24,7 +25,7 @@ func (n *Network) StartEnsemble(t testing.TB) *zktest.Ensemble {
 	for i, caller := range e.Nodes {
 		for j, callee := range e.Nodes {
 			if i != j {
-				caller.Peers[j] = zktest.PeerAddrs{Quorum: n.Route(t, caller.String(), callee.String(), callee.Peers[j].Quorum), Election: FreeAddr(t)}
+				caller.Peers[j] = zktest.PeerAddrs{Quorum: n.Route(t, caller.String(), callee.String(), callee.Peers[j].Quorum), Election: testenv.FreeAddr(t)}
 			}
 		}
 	}
@@ -65,7 +66,7 @@ func (n *Network) Attach(c *Cluster, e *zktest.Ensemble) (advertised []string) {
 		for _, node := range e.Nodes {
 			servers = append(servers, n.Route(c.t, b.String(), node.String(), node.Addr))
 		}
-		addr := FreeAddr(c.t)
+		addr := testenv.FreeAddr(c.t)
 		n.serve(c.t, route{addr, b.Addr, b.String(), identifyKafkaCaller})
 		b.Set("advertised.listeners=PLAINTEXT://"+addr, "zookeeper.connect="+strings.Join(servers, ",")+c.Chroot)
 		advertised = append(advertised, addr)

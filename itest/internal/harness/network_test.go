@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 )
 
 // testLink is a connection from host a to host b.
@@ -20,7 +22,7 @@ type testLink struct {
 var hostA, hostB = Hosts{"a"}, Hosts{"b"}
 
 func newTestLink(t *testing.T) testLink {
-	listener, err := net.Listen("tcp", FreeAddr(t))
+	listener, err := net.Listen("tcp", testenv.FreeAddr(t))
 	Must(t, err)
 	t.Cleanup(func() { listener.Close() })
 	l := testLink{Network: NewNetwork()}

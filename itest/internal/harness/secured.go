@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/klamm-mq/klamm/internal/security/auth/authtest"
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/internal/testing/zktest"
 )
 
@@ -50,7 +51,7 @@ func NewSecured(t testing.TB, options Options) *Secured {
 	options.Session = 2 * Timeout
 	for id := range options.Brokers {
 		b := s.newBroker(int32(id), options)
-		s.Brokers, s.SecureAddrs = append(s.Brokers, b), append(s.SecureAddrs, FreeAddr(t))
+		s.Brokers, s.SecureAddrs = append(s.Brokers, b), append(s.SecureAddrs, testenv.FreeAddr(t))
 		format := []string{"JKS", "PKCS12", "PEM"}[id%3]
 		own := s.Authority.Issue("broker", "127.0.0.1")
 		b.Set(slices.Concat(
@@ -58,7 +59,7 @@ func NewSecured(t testing.TB, options Options) *Secured {
 			own.KeyStore("zookeeper.", format), s.Authority.TrustStore("zookeeper.", format),
 		)...)
 		b.Set(
-			fmt.Sprintf("listeners=PLAINTEXT://%s,SECURE://%s,CONTROL://%s", b.Addr, s.SecureAddrs[id], FreeAddr(t)),
+			fmt.Sprintf("listeners=PLAINTEXT://%s,SECURE://%s,CONTROL://%s", b.Addr, s.SecureAddrs[id], testenv.FreeAddr(t)),
 			"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROL:SSL",
 			"inter.broker.listener.name=SECURE",
 			"control.plane.listener.name=CONTROL",
@@ -86,7 +87,7 @@ func ZooKeeperLogin(password string) string {
 
 // startZooKeeper returns its TLS address. Its Addr stays open, and has no TLS.
 func (s *Secured) startZooKeeper() string {
-	addr := FreeAddr(s.t)
+	addr := testenv.FreeAddr(s.t)
 	host, port, _ := net.SplitHostPort(addr)
 	// Java's client can verify the name that it looks up for the address.
 	identity := s.Authority.Issue("zookeeper", host, "localhost")

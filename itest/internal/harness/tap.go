@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/testing/testenv"
 )
 
 // tapLimit bounds the requests that a Tap keeps.
@@ -26,7 +28,7 @@ type Tap struct {
 // Tap puts a Tap in front of the broker, from its next start.
 func (b *Broker) Tap() *Tap {
 	b.t.Helper()
-	listener, err := net.Listen("tcp", FreeAddr(b.t))
+	listener, err := net.Listen("tcp", testenv.FreeAddr(b.t))
 	Must(b.t, err)
 	b.Set("advertised.listeners=PLAINTEXT://" + listener.Addr().String())
 

@@ -50,7 +50,7 @@ func TestASecuredCluster(t *testing.T) {
 			"-X", "sasl.mechanism="+mechanism, "-X", "sasl.username="+user, "-X", "sasl.password="+authtest.Password(user))...))
 	}
 	kcat("PLAIN", "admin", lines(values[3:]), "-P")
-	c.Launch(c.Brokers[0])
+	c.Brokers[0].Launch(c.Brokers[0].Command())
 	c.Brokers[0].AwaitReady()
 	c.AwaitInSync("orders")
 	c.AwaitIdentical("orders")
@@ -140,6 +140,7 @@ func wantKafkasACLs(t *testing.T, c *harness.Secured) {
 func wantOtherZooKeeperLogins(t *testing.T, c *harness.Secured) {
 	b := c.Brokers[2]
 	b.Stop()
+	b.JAASFile = ""
 	b.Settings = []string{"broker.id=2", "listeners=PLAINTEXT://" + b.Addr, "log.dirs=" + t.TempDir(), "zookeeper.connect=" + c.ZooKeeper.Addr + c.Chroot}
 	for cause, overrides := range map[string][]string{
 		"ACL denies access":                    nil,

@@ -103,7 +103,7 @@ func TestASecuredMixedCluster(t *testing.T) {
 			logChecker.stop(b)
 			b.Kind = first
 			b.Set("listener.name.secure.ssl.keystore.password=mistyped") // the stored one must win
-			c.Launch(b)
+			b.Launch(b.Command())
 			b.AwaitReady()
 			c.AwaitCertificate(b, renewed)
 			c.AwaitInSync("orders")

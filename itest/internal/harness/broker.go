@@ -13,13 +13,14 @@ import (
 )
 
 // A Broker is an id, a port and a data directory, and at times a process that
-// serves them. Kind and Settings may change between a stop and a start.
+// serves them. Kind, Settings and JAASFile may change between a stop and a start.
 type Broker struct {
 	ID       int32
 	Addr     string // where it listens
 	Dir      string // its log directory
 	Kind     Kind
 	Settings []string // "key=value"; of two with one key, the later counts
+	JAASFile string   // its logins, if any
 
 	t        testing.TB
 	cluster  *Cluster
@@ -61,6 +62,12 @@ func (b *Broker) Command(overrides ...string) *exec.Cmd {
 		cmd = exec.Command(Binary(b.t), args...)
 	default:
 		b.t.Fatalf("%v is of kind %q, which is neither %s nor %s", b, b.Kind, Klamm, Kafka)
+	}
+	if b.JAASFile != "" {
+		cmd.Env = append(cmd.Environ(), "KAFKA_OPTS="+jaasOption(b.JAASFile))
+		if b.Kind == Kafka {
+			cmd.Args = slices.Insert(cmd.Args, 1, jaasOption(b.JAASFile))
+		}
 	}
 	cmd.Dir = b.home
 	return cmd
@@ -121,8 +128,7 @@ func (b *Broker) AwaitReady() {
 // Stop sends SIGTERM and waits for a clean exit.
 func (b *Broker) Stop() {
 	b.t.Helper()
-	b.stopping = true
-	b.process.Terminate()
+	b.Terminate()
 	if !b.process.Wait(Timeout) {
 		b.process.Quit()
 		b.process.Wait(Timeout / 10)

@@ -30,14 +30,12 @@ import (
 //     and the nodes get ACLs.
 //   - Brokers and "admin" are super users, and other users need Allow.
 //
-// Each broker's Addr stays PLAINTEXT, for the harness alone. Tree is nil.
+// Each broker's Addr stays PLAINTEXT, for the harness alone. Znodes is nil.
 type Secured struct {
 	*Cluster
 	Authority *authtest.Identity
 	// SecureAddrs has the address of each broker's listener SECURE.
 	SecureAddrs []string
-
-	jaasFile string
 }
 
 // NewSecured returns a cluster whose brokers have not been started.
@@ -45,12 +43,13 @@ func NewSecured(t testing.TB, options Options) *Secured {
 	t.Helper()
 	s := &Secured{Cluster: &Cluster{t: t, Chroot: "/kafka"}, Authority: authtest.NewAuthority(t)}
 	s.servers = []string{s.startZooKeeper()}
-	s.jaasFile = authtest.File(t, fmt.Sprintf("KafkaServer {\n%s\n%s\n};\n%s", authtest.PlainModule("broker", "admin"),
+	jaasFile := authtest.File(t, fmt.Sprintf("KafkaServer {\n%s\n%s\n};\n%s", authtest.PlainModule("broker", "admin"),
 		"org.apache.kafka.common.security.scram.ScramLoginModule required;", ZooKeeperLogin(authtest.Password("kafka"))))
 
 	options.Session = 2 * Timeout
 	for id := range options.Brokers {
 		b := s.newBroker(int32(id), options)
+		b.JAASFile = jaasFile
 		s.Brokers, s.SecureAddrs = append(s.Brokers, b), append(s.SecureAddrs, testenv.FreeAddr(t))
 		format := []string{"JKS", "PKCS12", "PEM"}[id%3]
 		own := s.Authority.Issue("broker", "127.0.0.1")
@@ -107,36 +106,11 @@ func (s *Secured) startZooKeeper() string {
 
 func jaasOption(file string) string { return "-Djava.security.auth.login.config=" + file }
 
-// Launch runs a broker with the JAAS file, and does not wait for it.
-func (s *Secured) Launch(b *Broker) {
-	s.t.Helper()
-	cmd := b.Command()
-	if b.Kind == Kafka {
-		cmd.Args = slices.Insert(cmd.Args, 1, jaasOption(s.jaasFile))
-	}
-	cmd.Env = append(cmd.Environ(), "KAFKA_OPTS="+jaasOption(s.jaasFile))
-	b.Launch(cmd)
-}
-
 // Tool returns a klamm command that has the brokers' JAAS file.
 func (s *Secured) Tool(args ...string) *exec.Cmd {
 	cmd := exec.Command(Binary(s.t), args...)
-	cmd.Env = append(cmd.Environ(), "KAFKA_OPTS="+jaasOption(s.jaasFile))
+	cmd.Env = append(cmd.Environ(), "KAFKA_OPTS="+jaasOption(s.Brokers[0].JAASFile))
 	return cmd
-}
-
-// Start starts broker 0, so that it becomes the controller, then the others.
-func (s *Secured) Start() {
-	s.t.Helper()
-	for _, group := range [][]*Broker{s.Brokers[:1], s.Brokers[1:]} {
-		for _, b := range group {
-			s.Launch(b)
-		}
-		for _, b := range group {
-			b.AwaitReady()
-		}
-	}
-	s.AwaitBrokers()
 }
 
 // ClientAs returns a franz-go client of the listener SECURE, by way of one

@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -123,8 +122,8 @@ type route struct {
 	addr, target string
 	callee       string
 	// identify names a connection's caller. It may read from the connection, and
-	// returns what to pass on in place of that.
-	identify func(io.Reader) (caller string, opening []byte, err error)
+	// returns the stream to pass on in its place.
+	identify func(conn io.Reader) (caller string, stream io.Reader, err error)
 }
 
 // Route returns an address at which one host reaches the target of another,
@@ -132,7 +131,7 @@ type route struct {
 func (n *Network) Route(t testing.TB, caller, callee, target string) string {
 	t.Helper()
 	addr := testenv.FreeAddr(t)
-	n.serve(t, route{addr, target, callee, func(io.Reader) (string, []byte, error) { return caller, nil, nil }})
+	n.serve(t, route{addr, target, callee, func(conn io.Reader) (string, io.Reader, error) { return caller, conn, nil }})
 	return addr
 }
 
@@ -168,7 +167,7 @@ func (n *Network) proxy(ctx context.Context, via route, in *net.TCPConn) {
 	ctx, reset := context.WithCancel(ctx)
 	defer reset()
 	defer resetWith(ctx, in)()
-	caller, opening, err := via.identify(in)
+	caller, stream, err := via.identify(in)
 	if err != nil {
 		return
 	}
@@ -203,7 +202,7 @@ func (n *Network) proxy(ctx context.Context, via route, in *net.TCPConn) {
 	defer resetWith(ctx, out)()
 	var responses sync.WaitGroup
 	responses.Go(func() { n.pump(ctx, r, via.callee, caller, out, in) })
-	n.pump(ctx, r, caller, via.callee, io.MultiReader(bytes.NewReader(opening), in), out)
+	n.pump(ctx, r, caller, via.callee, stream, out)
 	responses.Wait()
 }
 

@@ -44,15 +44,16 @@ func (n *Network) StartEnsemble(t testing.TB) *zktest.Ensemble {
 // identifyElectionPeer keeps ZooKeeper's leader election on the proxied network. A node
 // starts a connection with a version, its id and its own address, which must be
 // rewritten to the proxy's. All ports have five digits, so the length stays right.
-func identifyElectionPeer(caller, own, proxy string) func(io.Reader) (string, []byte, error) {
+func identifyElectionPeer(caller, own, proxy string) func(io.Reader) (string, io.Reader, error) {
 	port := func(addr string) []byte { return []byte(addr[strings.LastIndexByte(addr, ':'):]) }
-	return func(conn io.Reader) (string, []byte, error) {
+	return func(conn io.Reader) (string, io.Reader, error) {
 		versionAndID := make([]byte, 16)
 		if _, err := io.ReadFull(conn, versionAndID); err != nil {
 			return "", nil, err
 		}
 		addr, err := readFrame(conn)
-		return caller, appendFrame(versionAndID, bytes.ReplaceAll(addr, port(own), port(proxy))), err
+		opening := appendFrame(versionAndID, bytes.ReplaceAll(addr, port(own), port(proxy)))
+		return caller, io.MultiReader(bytes.NewReader(opening), conn), err
 	}
 }
 
@@ -80,7 +81,7 @@ var brokersClientID = regexp.MustCompile(`^(?:broker-)?(\d+)(?:-fetcher.*)?$`)
 
 // identifyKafkaCaller tells callers apart by the client id of their first request,
 // since a broker advertises one address to them all.
-func identifyKafkaCaller(conn io.Reader) (string, []byte, error) {
+func identifyKafkaCaller(conn io.Reader) (string, io.Reader, error) {
 	frame, err := readFrame(conn)
 	reader := kbin.Reader{Src: frame}
 	reader.Span(8) // key, version and correlation id
@@ -88,7 +89,7 @@ func identifyKafkaCaller(conn io.Reader) (string, []byte, error) {
 	if id := brokersClientID.FindStringSubmatch(orEmpty(reader.NullableString())); id != nil {
 		caller = "broker " + id[1]
 	}
-	return caller, appendFrame(nil, frame), err
+	return caller, io.MultiReader(bytes.NewReader(appendFrame(nil, frame)), conn), err
 }
 
 func appendFrame(to, frame []byte) []byte {

@@ -1,10 +1,9 @@
 package harness
 
 import (
-	"context"
+	"bytes"
 	"errors"
 	"io"
-	"net"
 	"slices"
 	"sync"
 
@@ -28,50 +27,31 @@ type Tap struct {
 // Tap puts a Tap in front of the broker, from its next start.
 func (b *Broker) Tap() *Tap {
 	b.t.Helper()
-	listener, err := net.Listen("tcp", testenv.FreeAddr(b.t))
-	Must(b.t, err)
-	b.Set("advertised.listeners=PLAINTEXT://" + listener.Addr().String())
-
-	tap, ctx := &Tap{broker: b}, b.t.Context()
-	var relays sync.WaitGroup
-	relays.Go(func() {
-		for {
-			caller, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			relays.Go(func() { tap.relay(ctx, caller) })
-		}
-	})
-	b.t.Cleanup(func() {
-		listener.Close()
-		relays.Wait()
-	})
+	tap, addr := &Tap{broker: b}, testenv.FreeAddr(b.t)
+	NewNetwork().serve(b.t, route{addr, b.Addr, b.String(), func(conn io.Reader) (string, io.Reader, error) {
+		return Clients, &tapReader{tap: tap, conn: conn}, nil
+	}})
+	b.Set("advertised.listeners=PLAINTEXT://" + addr)
 	return tap
 }
 
-func (tap *Tap) relay(ctx context.Context, caller net.Conn) {
-	defer caller.Close()
-	broker, err := net.DialTimeout("tcp", tap.broker.Addr, Timeout)
-	if err != nil {
-		return
-	}
-	defer context.AfterFunc(ctx, func() { caller.Close() })()
+// A tapReader shows each request to a Tap before it passes it on.
+type tapReader struct {
+	tap    *Tap
+	conn   io.Reader
+	unread bytes.Buffer
+}
 
-	var responses sync.WaitGroup
-	defer responses.Wait()
-	defer broker.Close()
-	responses.Go(func() {
-		_, _ = io.Copy(caller, broker) // either side's hanging up ends the relay
-		caller.Close()
-	})
-	for forwarded := io.TeeReader(caller, broker); ; {
-		frame, err := readFrame(forwarded)
+func (r *tapReader) Read(buf []byte) (int, error) {
+	if r.unread.Len() == 0 {
+		frame, err := readFrame(r.conn)
 		if err != nil {
-			return
+			return 0, err
 		}
-		tap.record(frame)
+		r.tap.record(frame)
+		r.unread.Write(appendFrame(nil, frame))
 	}
+	return r.unread.Read(buf)
 }
 
 func (tap *Tap) record(frame []byte) {

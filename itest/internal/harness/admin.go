@@ -65,22 +65,16 @@ func (c *Cluster) CreateTopic(topic NewTopic) {
 // CreateTopic sends CreateTopics to this broker.
 func (b *Broker) CreateTopic(topic NewTopic) error {
 	b.t.Helper()
-	wanted := kmsg.NewCreateTopicsRequestTopic()
-	wanted.Topic, wanted.NumPartitions, wanted.ReplicationFactor = topic.Name, topic.Partitions, topic.Replicas
+	wanted := kmsg.CreateTopicsRequestTopic{Topic: topic.Name, NumPartitions: topic.Partitions, ReplicationFactor: topic.Replicas}
 	for index, replicas := range topic.Assignment.replicas() {
-		assignment := kmsg.NewCreateTopicsRequestTopicReplicaAssignment()
-		assignment.Partition, assignment.Replicas = int32(index), replicas
-		wanted.ReplicaAssignment = append(wanted.ReplicaAssignment, assignment)
+		wanted.ReplicaAssignment = append(wanted.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(index), Replicas: replicas})
 		wanted.NumPartitions, wanted.ReplicationFactor = -1, -1
 	}
 	for _, setting := range topic.Configs {
 		key, value, _ := strings.Cut(setting, "=")
-		config := kmsg.NewCreateTopicsRequestTopicConfig()
-		config.Name, config.Value = key, &value
-		wanted.Configs = append(wanted.Configs, config)
+		wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
 	}
-	req := kmsg.NewPtrCreateTopicsRequest()
-	req.TimeoutMillis, req.Topics = requestTimeout, append(req.Topics, wanted)
+	req := &kmsg.CreateTopicsRequest{TimeoutMillis: requestTimeout, Topics: []kmsg.CreateTopicsRequestTopic{wanted}}
 	result := Request[*kmsg.CreateTopicsResponse](b, req).Topics[0]
 	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
@@ -89,15 +83,11 @@ func (b *Broker) CreateTopic(topic NewTopic) error {
 // assigns the new partitions.
 func (b *Broker) CreatePartitions(topic string, count int32, added Assignment) error {
 	b.t.Helper()
-	wanted := kmsg.NewCreatePartitionsRequestTopic()
-	wanted.Topic, wanted.Count = topic, count
+	wanted := kmsg.CreatePartitionsRequestTopic{Topic: topic, Count: count}
 	for _, replicas := range added.replicas() {
-		assignment := kmsg.NewCreatePartitionsRequestTopicAssignment()
-		assignment.Replicas = replicas
-		wanted.Assignment = append(wanted.Assignment, assignment)
+		wanted.Assignment = append(wanted.Assignment, kmsg.CreatePartitionsRequestTopicAssignment{Replicas: replicas})
 	}
-	req := kmsg.NewPtrCreatePartitionsRequest()
-	req.TimeoutMillis, req.Topics = requestTimeout, append(req.Topics, wanted)
+	req := &kmsg.CreatePartitionsRequest{TimeoutMillis: requestTimeout, Topics: []kmsg.CreatePartitionsRequestTopic{wanted}}
 	result := Request[*kmsg.CreatePartitionsResponse](b, req).Topics[0]
 	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
@@ -105,10 +95,7 @@ func (b *Broker) CreatePartitions(topic string, count int32, added Assignment) e
 // DeleteTopic sends DeleteTopics.
 func (b *Broker) DeleteTopic(topic string) error {
 	b.t.Helper()
-	wanted := kmsg.NewDeleteTopicsRequestTopic()
-	wanted.Topic = &topic
-	req := kmsg.NewPtrDeleteTopicsRequest()
-	req.TimeoutMillis, req.Topics = requestTimeout, append(req.Topics, wanted)
+	req := &kmsg.DeleteTopicsRequest{TimeoutMillis: requestTimeout, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &topic}}}
 	result := Request[*kmsg.DeleteTopicsResponse](b, req).Topics[0]
 	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
@@ -127,12 +114,9 @@ func (b *Broker) CancelReassignment(topic string) error {
 
 func (b *Broker) alterAssignments(topic string, targets [][]int32) error {
 	b.t.Helper()
-	wanted := kmsg.NewAlterPartitionAssignmentsRequestTopic()
-	wanted.Topic = topic
+	wanted := kmsg.AlterPartitionAssignmentsRequestTopic{Topic: topic}
 	for index, replicas := range targets {
-		partition := kmsg.NewAlterPartitionAssignmentsRequestTopicPartition()
-		partition.Partition, partition.Replicas = int32(index), replicas
-		wanted.Partitions = append(wanted.Partitions, partition)
+		wanted.Partitions = append(wanted.Partitions, kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: int32(index), Replicas: replicas})
 	}
 	req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	req.TimeoutMillis, req.Topics = requestTimeout, append(req.Topics, wanted)
@@ -177,10 +161,8 @@ const (
 // ElectLeader sends ElectLeaders for one partition.
 func (b *Broker) ElectLeader(election Election, topic string, partition int32) error {
 	b.t.Helper()
-	wanted := kmsg.NewElectLeadersRequestTopic()
-	wanted.Topic, wanted.Partitions = topic, []int32{partition}
-	req := kmsg.NewPtrElectLeadersRequest()
-	req.ElectionType, req.TimeoutMillis, req.Topics = int8(election), requestTimeout, append(req.Topics, wanted)
+	wanted := kmsg.ElectLeadersRequestTopic{Topic: topic, Partitions: []int32{partition}}
+	req := &kmsg.ElectLeadersRequest{ElectionType: int8(election), TimeoutMillis: requestTimeout, Topics: []kmsg.ElectLeadersRequestTopic{wanted}}
 	resp := Request[*kmsg.ElectLeadersResponse](b, req)
 	if resp.ErrorCode != 0 {
 		return ErrorFor(resp.ErrorCode, nil)

@@ -25,19 +25,16 @@ func OfBroker(b *Broker) Resource { return Resource{kmsg.ConfigResourceTypeBroke
 // AlterConfigs sends IncrementalAlterConfigs: "key=value" sets, and a bare key deletes.
 func (b *Broker) AlterConfigs(of Resource, changes ...string) error {
 	b.t.Helper()
-	resource := kmsg.NewIncrementalAlterConfigsRequestResource()
-	resource.ResourceType, resource.ResourceName = of.Type, of.Name
+	resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: of.Type, ResourceName: of.Name}
 	for _, change := range changes {
 		key, value, set := strings.Cut(change, "=")
-		config := kmsg.NewIncrementalAlterConfigsRequestResourceConfig()
-		config.Name, config.Op = key, kmsg.IncrementalAlterConfigOpDelete
+		config := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: key, Op: kmsg.IncrementalAlterConfigOpDelete}
 		if set {
 			config.Op, config.Value = kmsg.IncrementalAlterConfigOpSet, &value
 		}
 		resource.Configs = append(resource.Configs, config)
 	}
-	req := kmsg.NewPtrIncrementalAlterConfigsRequest()
-	req.Resources = append(req.Resources, resource)
+	req := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{resource}}
 	result := Request[*kmsg.IncrementalAlterConfigsResponse](b, req).Resources[0]
 	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
@@ -45,16 +42,12 @@ func (b *Broker) AlterConfigs(of Resource, changes ...string) error {
 // ReplaceConfigs sends the older AlterConfigs, which drops every setting it does not name.
 func (b *Broker) ReplaceConfigs(of Resource, settings ...string) error {
 	b.t.Helper()
-	resource := kmsg.NewAlterConfigsRequestResource()
-	resource.ResourceType, resource.ResourceName = of.Type, of.Name
+	resource := kmsg.AlterConfigsRequestResource{ResourceType: of.Type, ResourceName: of.Name}
 	for _, setting := range settings {
 		key, value, _ := strings.Cut(setting, "=")
-		config := kmsg.NewAlterConfigsRequestResourceConfig()
-		config.Name, config.Value = key, &value
-		resource.Configs = append(resource.Configs, config)
+		resource.Configs = append(resource.Configs, kmsg.AlterConfigsRequestResourceConfig{Name: key, Value: &value})
 	}
-	req := kmsg.NewPtrAlterConfigsRequest()
-	req.Resources = append(req.Resources, resource)
+	req := &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{resource}}
 	result := Request[*kmsg.AlterConfigsResponse](b, req).Resources[0]
 	return ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
@@ -69,10 +62,8 @@ type Config struct {
 // Configs returns this broker's description of a resource, by key.
 func (b *Broker) Configs(of Resource) map[string]Config {
 	b.t.Helper()
-	resource := kmsg.NewDescribeConfigsRequestResource()
-	resource.ResourceType, resource.ResourceName = of.Type, of.Name
-	req := kmsg.NewPtrDescribeConfigsRequest()
-	req.IncludeSynonyms, req.Resources = true, append(req.Resources, resource)
+	resource := kmsg.DescribeConfigsRequestResource{ResourceType: of.Type, ResourceName: of.Name}
+	req := &kmsg.DescribeConfigsRequest{IncludeSynonyms: true, Resources: []kmsg.DescribeConfigsRequestResource{resource}}
 	result := Request[*kmsg.DescribeConfigsResponse](b, req).Resources[0]
 	Must(b.t, ErrorFor(result.ErrorCode, result.ErrorMessage))
 

@@ -36,12 +36,8 @@ func (b *Broker) Produce(topic string, partition int32, acks Acks, values ...str
 // ProduceWithin is Produce with the time that the broker may wait for replicas.
 func (b *Broker) ProduceWithin(timeout time.Duration, topic string, partition int32, acks Acks, values ...string) (int64, error) {
 	b.t.Helper()
-	data := kmsg.NewProduceRequestTopicPartition()
-	data.Partition, data.Records = partition, batchOf(values)
-	wanted := kmsg.NewProduceRequestTopic()
-	wanted.Topic, wanted.Partitions = topic, append(wanted.Partitions, data)
-	req := kmsg.NewPtrProduceRequest()
-	req.Acks, req.TimeoutMillis, req.Topics = int16(acks), int32(timeout.Milliseconds()), append(req.Topics, wanted)
+	wanted := kmsg.ProduceRequestTopic{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batchOf(values)}}}
+	req := &kmsg.ProduceRequest{Acks: int16(acks), TimeoutMillis: int32(timeout.Milliseconds()), Topics: []kmsg.ProduceRequestTopic{wanted}}
 	result := Request[*kmsg.ProduceResponse](b, req).Topics[0].Partitions[0]
 	return result.BaseOffset, ErrorFor(result.ErrorCode, result.ErrorMessage)
 }
@@ -109,9 +105,7 @@ func (b *Broker) Fetch(fetch Fetch) (Fetched, error) {
 	if fetch.LeaderEpoch != nil {
 		partition.CurrentLeaderEpoch = *fetch.LeaderEpoch
 	}
-	wanted := kmsg.NewFetchRequestTopic()
-	wanted.Topic, wanted.Partitions = fetch.Topic, append(wanted.Partitions, partition)
-	req.Topics = append(req.Topics, wanted)
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: fetch.Topic, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 
 	result := Request[*kmsg.FetchResponse](b, req).Topics[0].Partitions[0]
 	if result.ErrorCode != 0 {
@@ -139,8 +133,7 @@ func (b *Broker) AwaitValues(fetch Fetch, want ...string) {
 
 // EndOffsets returns the high watermarks of partitions that this broker leads.
 func (b *Broker) EndOffsets(topic string, partitions ...int32) (map[int32]int64, error) {
-	wanted := kmsg.NewListOffsetsRequestTopic()
-	wanted.Topic = topic
+	wanted := kmsg.ListOffsetsRequestTopic{Topic: topic}
 	for _, index := range partitions {
 		partition := kmsg.NewListOffsetsRequestTopicPartition()
 		partition.Partition, partition.Timestamp = index, -1

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 )
@@ -20,10 +22,27 @@ type Znodes struct {
 }
 
 func openZnodes(t testing.TB, addrs []string, chroot string) *Znodes {
-	conn, _, err := zk.Connect(addrs, Timeout, zk.WithLogger(log.New(io.Discard, "", 0)))
+	conn, _, err := zk.Connect(addrs, Timeout, zk.WithDialer(dialZooKeeper), zk.WithLogger(log.New(io.Discard, "", 0)))
 	Must(t, err)
 	t.Cleanup(conn.Close)
 	return &Znodes{t: t, conn: conn, chroot: chroot}
+}
+
+func dialZooKeeper(network, addr string, timeout time.Duration) (net.Conn, error) {
+	conn, err := net.DialTimeout(network, addr, timeout)
+	return zkConn{conn}, err
+}
+
+// zkConn shortens the client's wait for a session, which would be ten minutes, and is
+// its only wait beyond Timeout. A ZooKeeper that is starting may accept a connection
+// and never answer.
+type zkConn struct{ net.Conn }
+
+func (c zkConn) SetReadDeadline(deadline time.Time) error {
+	if time.Until(deadline) > Timeout {
+		deadline = time.Now().Add(ShortSession)
+	}
+	return c.Conn.SetReadDeadline(deadline)
 }
 
 // TryGet returns a znode's data and stat.

@@ -117,7 +117,7 @@ func New(opts Options) *Manager {
 func (m *Manager) Close() {
 	m.stateChangeMu.Lock()
 	m.cancel()
-	for p := range m.partitions.values() {
+	for p := range m.partitions.values {
 		m.stopPartition(p, stopped)
 	}
 	m.fetchers.ShutdownIdle()
@@ -147,7 +147,7 @@ func (m *Manager) Reconfigure() {
 	if settings.FollowerThrottledRate != before.FollowerThrottledRate {
 		m.fetchers.Throttle.Reset()
 	}
-	for p := range m.partitions.values() {
+	for p := range m.partitions.values {
 		p.configure(m.opts.Settings.Topic(p.id.Topic))
 		if p.fetchState.Load() != nil && settings.NumReplicaFetchers != before.NumReplicaFetchers {
 			m.makeFollower(p, p.role)
@@ -237,7 +237,7 @@ func (m *Manager) runChecks() {
 			m.handleLogDirFailure()
 		}
 		m.retryPostponed()
-		for p := range m.partitions.values() {
+		for p := range m.partitions.values {
 			p.maybeShrinkISR()
 		}
 		m.sessions.Expire(time.Now())
@@ -257,7 +257,7 @@ func (m *Manager) onDirChange(event logstore.DirEvent) {
 func (m *Manager) handleLogDirFailure() {
 	m.stateChangeMu.Lock()
 	defer m.finishStateChange()
-	for p := range m.partitions.values() {
+	for p := range m.partitions.values {
 		if p.log.DirState() == logstore.DirFailed {
 			m.stopPartition(p, offline)
 		}

@@ -33,7 +33,7 @@ func (m *Manager) Stats() Stats {
 		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(), LostRecords: m.fetchers.LostRecords.Load(),
 		FollowerLag: make(map[int32]int64), FetchErrors: make(map[topic.Partition]error),
 	}
-	for p := range m.partitions.values() {
+	for p := range m.partitions.values {
 		p.addTo(&stats)
 	}
 	return stats

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"iter"
 	"sync"
 )
 
@@ -18,12 +17,10 @@ func (m *syncMap[K, V]) put(key K, value V) { m.entries.Store(key, value) }
 
 func (m *syncMap[K, V]) remove(key K) { m.entries.Delete(key) }
 
-func (m *syncMap[K, V]) values() iter.Seq[V] {
-	return func(yield func(V) bool) {
-		for _, value := range m.entries.Range {
-			if !yield(value.(V)) {
-				return
-			}
+func (m *syncMap[K, V]) values(yield func(V) bool) {
+	for _, value := range m.entries.Range {
+		if !yield(value.(V)) {
+			return
 		}
 	}
 }

@@ -60,7 +60,6 @@ func (s *Server) serve(ctx context.Context) error {
 	}
 
 	connections := transport.NewServer(transport.Options{
-		Handle:           s.api.Handle,
 		Authenticate:     s.api.Authenticate,
 		MaxFrameBytes:    s.limits.maxFrameBytes,
 		MaxRequestBytes:  api.MaxRequestBytes,

@@ -39,7 +39,7 @@ func (s *Server) openMetadataStore(stored *membership.Identity) (membership.Stor
 	if s.env.Store != nil {
 		return s.env.Store, nil
 	}
-	zooKeeper, err := membership.ZooKeeperOptions(s.settings.Broker(), s.env.Network, javaOptions(), s.log)
+	zooKeeper, err := membership.ZooKeeper(s.settings.Broker(), s.env.Network, javaOptions(), s.log)
 	if err != nil {
 		return nil, err
 	}

@@ -63,19 +63,19 @@ func realClients(b *testing.B, kinds []harness.Kind, results *table) {
 		startAll(b, c)
 	}
 	slices.SortStableFunc(endpoints, func(a, b endpoint) int { return strings.Compare(b.name, a.name) })
-	s := &clientRunner{b: b, results: new(table), records: int(min(roundTime.Seconds()*clientBytesPerSecond, roundBytes)) / clientRecordBytes}
-	clients := []realClient{s.java(), s.librdkafka()}
+	runner := &clientRunner{b: b, results: new(table), records: int(min(roundTime.Seconds()*clientBytesPerSecond, roundBytes)) / clientRecordBytes}
+	clients := []realClient{runner.java(), runner.librdkafka()}
 	pass := func() {
 		for _, client := range clients {
 			for _, over := range endpoints {
-				s.round(client, over)
+				runner.round(client, over)
 			}
 		}
 	}
 	for start := time.Now(); time.Since(start) < *warmUpTime*time.Duration(len(kinds)); {
 		pass()
 	}
-	s.results = results
+	runner.results = results
 	for range *rounds {
 		pass()
 	}
@@ -93,36 +93,36 @@ func listenWithTLS(b *testing.B, c *harness.Cluster) []endpoint {
 }
 
 // round fills a fresh topic, and reads it back.
-func (s *clientRunner) round(client realClient, over endpoint) {
-	s.topics++
-	topic, broker, servers := fmt.Sprint("clients", s.topics), over.c.Brokers[0], processesOf(over.c)
-	record := s.results.recorder("clients", broker.Kind)
+func (runner *clientRunner) round(client realClient, over endpoint) {
+	runner.topics++
+	topic, broker, servers := fmt.Sprint("clients", runner.topics), over.c.Brokers[0], processesOf(over.c)
+	record := runner.results.recorder("clients", broker.Kind)
 	measure := func(role string, move func(endpoint, string) float64) {
 		workload := fmt.Sprintf("%s %s, %s", client.name, role, over.name)
-		before := servers.cpuSeconds(s.b)
+		before := servers.cpuSeconds(runner.b)
 		record(workload, megabytesPerS, move(over, topic)*clientRecordBytes/1e6)
-		record(workload, cpuPerGB, (servers.cpuSeconds(s.b)-before)/(float64(s.records)*clientRecordBytes/1e9))
+		record(workload, cpuPerGB, (servers.cpuSeconds(runner.b)-before)/(float64(runner.records)*clientRecordBytes/1e9))
 	}
 	over.c.CreateTopic(harness.NewTopic{Name: topic, Partitions: partitions, Replicas: 1})
 	measure("producer", client.produce)
-	harness.Equal(s.b, "the records in the log", s.stored(over, topic), s.records)
+	harness.Equal(runner.b, "the records in the log", runner.stored(over, topic), runner.records)
 	measure("consumer", client.consume)
 
-	harness.Must(s.b, broker.DeleteTopic(topic))
-	harness.Await(s.b, "the round's files to go", func() error {
+	harness.Must(runner.b, broker.DeleteTopic(topic))
+	harness.Await(runner.b, "the round's files to go", func() error {
 		left, _ := filepath.Glob(filepath.Join(broker.Dir, topic+"-*"))
 		return harness.Same(len(left), 0)
 	})
 	syscall.Sync()
 }
 
-func (s *clientRunner) stored(over endpoint, topic string) (records int) {
+func (runner *clientRunner) stored(over endpoint, topic string) (records int) {
 	indexes := make([]int32, partitions)
 	for i := range indexes {
 		indexes[i] = int32(i)
 	}
 	ends, err := over.c.Brokers[0].EndOffsets(topic, indexes...)
-	harness.Must(s.b, err)
+	harness.Must(runner.b, err)
 	for _, end := range ends {
 		records += int(end)
 	}
@@ -130,50 +130,50 @@ func (s *clientRunner) stored(over endpoint, topic string) (records int) {
 }
 
 // payloadFile has a record on each line.
-func (s *clientRunner) payloadFile(records int) string {
+func (runner *clientRunner) payloadFile(records int) string {
 	random := rand.New(rand.NewPCG(1, 2))
 	line := make([]byte, clientRecordBytes, clientRecordBytes+1)
 	for i := range line {
 		line[i] = 'A' + byte(random.IntN(26))
 	}
 	line = append(line, '\n')
-	file, err := os.Create(filepath.Join(s.b.TempDir(), "payloads"))
-	harness.Must(s.b, err)
+	file, err := os.Create(filepath.Join(runner.b.TempDir(), "payloads"))
+	harness.Must(runner.b, err)
 	defer file.Close()
 	text := bufio.NewWriterSize(file, 1<<20)
 	for range records {
 		_, _ = text.Write(line) // Flush returns the error
 	}
-	harness.Must(s.b, text.Flush())
-	harness.Must(s.b, file.Sync())
+	harness.Must(runner.b, text.Flush())
+	harness.Must(runner.b, file.Sync())
 	return file.Name()
 }
 
-func (s *clientRunner) java() realClient {
-	tools := startJavaTools(s.b)
+func (runner *clientRunner) java() realClient {
+	tools := startJavaTools(runner.b)
 	// With --record-size, the tool spends most of its time drawing random letters.
-	payloads, count := s.payloadFile(1), strconv.Itoa(s.records)
+	payloads, count := runner.payloadFile(1), strconv.Itoa(runner.records)
 	produce := func(over endpoint, topic string) float64 {
 		printed := tools.run(slices.Concat([]string{
 			"ProducerPerformance", "--topic", topic, "--num-records", count, "--throughput", "-1", "--payload-file", payloads, "--print-metrics",
 			"--producer-props", "bootstrap.servers=" + over.addr, "enable.idempotence=true", "acks=all", "linger.ms=5",
 		}, over.java)...)
-		total := figuresIn(s.b, printed, `(?m)^(\d+) records sent, (\S+) records/sec .*99\.9th\.$`)
-		harness.Equal(s.b, "the records acknowledged", int(total[0]), s.records)
+		total := figuresIn(runner.b, printed, `(?m)^(\d+) records sent, (\S+) records/sec .*99\.9th\.$`)
+		harness.Equal(runner.b, "the records acknowledged", int(total[0]), runner.records)
 		// A request holds one batch of a partition at most, and a batch 16 KiB.
-		perRequest := figuresIn(s.b, printed, `producer-metrics:records-per-request-avg:\S+ +: (\S+)`)[0]
+		perRequest := figuresIn(runner.b, printed, `producer-metrics:records-per-request-avg:\S+ +: (\S+)`)[0]
 		if batches := perRequest / (16 << 10 / clientRecordBytes); batches < 2 {
-			s.b.Logf("over %s, a request held only %.1f batches' worth of records", over.name, batches)
+			runner.b.Logf("over %s, a request held only %.1f batches' worth of records", over.name, batches)
 		}
 		return total[1]
 	}
 	consume := func(over endpoint, topic string) float64 {
 		settings := fmt.Sprintf("fetch.max.wait.ms=%d\n%s", javaWait.Milliseconds(), strings.Join(over.java, "\n"))
 		printed := tools.run("ConsumerPerformance", "--bootstrap-server", over.addr, "--topic", topic, "--group", topic, "--messages", count,
-			"--date-format", "'t'", "--consumer.config", authtest.File(s.b, settings))
+			"--date-format", "'t'", "--consumer.config", authtest.File(runner.b, settings))
 		// The last column leaves out the joining of the group.
-		total := figuresIn(s.b, printed, `(?m)^t, t, \S+, \S+, (\d+), .*, (\S+)$`)
-		harness.Equal(s.b, "the records consumed", int(total[0]), s.records)
+		total := figuresIn(runner.b, printed, `(?m)^t, t, \S+, \S+, (\d+), .*, (\S+)$`)
+		harness.Equal(runner.b, "the records consumed", int(total[0]), runner.records)
 		return total[1]
 	}
 	return realClient{"Java", produce, consume}
@@ -246,44 +246,44 @@ func (t *javaTools) run(line ...string) string {
 
 // librdkafka is driven by kcat, as no package has a build of its own tool. It
 // fetches several partitions in a request, but produces to only one.
-func (s *clientRunner) librdkafka() realClient {
-	payloads := s.payloadFile(s.records)
+func (runner *clientRunner) librdkafka() realClient {
+	payloads := runner.payloadFile(runner.records)
 	produce := func(over endpoint, topic string) float64 {
-		finish := s.kcat(over, io.Discard, "-P", "-t", topic, "-X", "enable.idempotence=true", "-l", payloads)
+		finish := runner.kcat(over, io.Discard, "-P", "-t", topic, "-X", "enable.idempotence=true", "-l", payloads)
 		// It idles for up to a second before it asks for a producer id.
 		early := 0
-		for start := time.Now(); early == 0 && time.Since(start) < harness.Timeout; early = s.stored(over, topic) {
+		for start := time.Now(); early == 0 && time.Since(start) < harness.Timeout; early = runner.stored(over, topic) {
 			time.Sleep(20 * time.Millisecond)
 		}
 		start := time.Now()
 		finish()
-		return float64(s.records-early) / time.Since(start).Seconds()
+		return float64(runner.records-early) / time.Since(start).Seconds()
 	}
 	consume := func(over endpoint, topic string) float64 {
-		dots := byteCounter{want: s.records}
+		dots := byteCounter{want: runner.records}
 		// With its usual queue, it would pause for a second each time that was full.
-		s.kcat(over, &dots, "-C", "-t", topic, "-o", "beginning", "-c", strconv.Itoa(s.records), "-f", ".",
+		runner.kcat(over, &dots, "-C", "-t", topic, "-o", "beginning", "-c", strconv.Itoa(runner.records), "-f", ".",
 			"-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2000000")()
-		harness.Equal(s.b, "the records consumed", dots.all, s.records)
+		harness.Equal(runner.b, "the records consumed", dots.all, runner.records)
 		return float64(dots.timed) / dots.last.Sub(dots.first).Seconds()
 	}
 	return realClient{"librdkafka", produce, consume}
 }
 
 // kcat starts it, and returns a function that waits for its success.
-func (s *clientRunner) kcat(over endpoint, output io.Writer, args ...string) (finish func()) {
+func (runner *clientRunner) kcat(over endpoint, output io.Writer, args ...string) (finish func()) {
 	for _, setting := range over.librdkafka {
 		args = append([]string{"-X", setting}, args...)
 	}
-	ctx, cancel := context.WithTimeout(s.b.Context(), harness.Timeout)
+	ctx, cancel := context.WithTimeout(runner.b.Context(), harness.Timeout)
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, "kcat", harness.Kcat(s.b, over.addr, args...).Args[1:]...)
+	cmd := exec.CommandContext(ctx, "kcat", harness.Kcat(runner.b, over.addr, args...).Args[1:]...)
 	cmd.Stdout, cmd.Stderr = output, &stderr
-	s.b.Cleanup(cancel)
-	harness.Must(s.b, cmd.Start())
+	runner.b.Cleanup(cancel)
+	harness.Must(runner.b, cmd.Start())
 	return func() {
 		if err := cmd.Wait(); err != nil {
-			s.b.Fatalf("%s: %v\n%s", cmd, err, &stderr)
+			runner.b.Fatalf("%s: %v\n%s", cmd, err, &stderr)
 		}
 	}
 }

@@ -43,31 +43,31 @@ func BenchmarkGrowth(b *testing.B) {
 }
 
 func growPartitions(b *testing.B, partitions int, record recorder) {
-	w := &largeCluster{Cluster: newCluster(b, harness.Klamm, 3), b: b}
-	startAll(b, w.Cluster)
+	lc := &largeCluster{Cluster: newCluster(b, harness.Klamm, 3), b: b}
+	startAll(b, lc.Cluster)
 	// Only the larger cluster is slow enough for background work to overlap a step.
 	step := func(name string, run func()) {
-		servers := processesOf(w.Cluster)
+		servers := processesOf(lc.Cluster)
 		before := servers.cpuSeconds(b)
 		record(name, seconds, timed(run))
-		awaitIdle(b, w.Cluster)
+		awaitIdle(b, lc.Cluster)
 		record(name, cpuSeconds, servers.cpuSeconds(b)-before)
 	}
-	step("Create, until all are led", func() { w.create(partitions) })
-	led := w.awaitLed(len(w.Brokers))
-	step("Write a record to each, acks=all", func() { w.writeToEach(led) })
-	cpu, memory := w.idleCosts()
+	step("Create, until all are led", func() { lc.create(partitions) })
+	led := lc.awaitLed(len(lc.Brokers))
+	step("Write a record to each, acks=all", func() { lc.writeToEach(led) })
+	cpu, memory := lc.idleCosts()
 	record("Idle CPU, whole cluster", cores, cpu)
 	record("Idle memory, whole cluster", megabytes, memory)
-	record("Descriptors of one broker", count, processes{w.Brokers[0].Pid()}.descriptors(b))
+	record("Descriptors of one broker", count, processes{lc.Brokers[0].Pid()}.descriptors(b))
 
-	leaving := w.Brokers[1]
+	leaving := lc.Brokers[1]
 	record("Controlled shutdown", seconds, timed(leaving.Stop))
-	awaitIdle(b, w.Cluster)
-	record("Restart, until every ISR is full", seconds, timed(func() { w.rejoin(leaving) }))
-	w.electPreferredLeaders()
-	gone, elapsed := w.killController()
+	awaitIdle(b, lc.Cluster)
+	record("Restart, until every ISR is full", seconds, timed(func() { lc.rejoin(leaving) }))
+	lc.electPreferredLeaders()
+	gone, elapsed := lc.killController()
 	record("Controller gone, until all are led", seconds, elapsed)
-	awaitIdle(b, w.Cluster)
-	record("Restart after `kill -9`", seconds, timed(func() { w.rejoin(gone) }))
+	awaitIdle(b, lc.Cluster)
+	record("Restart after `kill -9`", seconds, timed(func() { lc.rejoin(gone) }))
 }

@@ -29,29 +29,29 @@ type partitionsByTopic map[string][]int32
 const partitionsPerTopic = 100
 
 // create returns once all the partitions are led.
-func (w *largeCluster) create(partitions int) {
+func (lc *largeCluster) create(partitions int) {
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.TimeoutMillis = int32(harness.Timeout.Milliseconds())
-	for until := w.partitions + partitions; w.partitions < until; w.partitions += partitionsPerTopic {
+	for until := lc.partitions + partitions; lc.partitions < until; lc.partitions += partitionsPerTopic {
 		t := kmsg.NewCreateTopicsRequestTopic()
-		t.Topic, t.NumPartitions, t.ReplicationFactor = fmt.Sprint("wide", w.partitions), partitionsPerTopic, 3
+		t.Topic, t.NumPartitions, t.ReplicationFactor = fmt.Sprint("wide", lc.partitions), partitionsPerTopic, 3
 		req.Topics = append(req.Topics, t)
 	}
-	for _, t := range harness.Request[*kmsg.CreateTopicsResponse](w.Controller(), req).Topics {
-		harness.Must(w.b, harness.ErrorFor(t.ErrorCode, t.ErrorMessage))
+	for _, t := range harness.Request[*kmsg.CreateTopicsResponse](lc.Controller(), req).Topics {
+		harness.Must(lc.b, harness.ErrorFor(t.ErrorCode, t.ErrorMessage))
 	}
-	w.awaitLed(1)
+	lc.awaitLed(1)
 }
 
 // awaitLed waits until the brokers that are up agree on a leader among them for
 // every partition, with an ISR of at least that size, and it serves.
-func (w *largeCluster) awaitLed(isr int) (led map[*harness.Broker]partitionsByTopic) {
+func (lc *largeCluster) awaitLed(isr int) (led map[*harness.Broker]partitionsByTopic) {
 	start := time.Now()
-	harness.Await(w.b, "every partition to be led", func() (err error) {
+	harness.Await(lc.b, "every partition to be led", func() (err error) {
 		time.Sleep(time.Since(start) / 30) // or the slower broker would pay for more checks
 		led = nil
-		err = w.CheckMetadata(func(metadata harness.Metadata) error {
-			leaders, err := w.leadersIn(metadata, isr)
+		err = lc.CheckMetadata(func(metadata harness.Metadata) error {
+			leaders, err := lc.leadersIn(metadata, isr)
 			if err == nil && led != nil && !maps.EqualFunc(led, leaders, samePartitions) {
 				return errors.New("it names other leaders than the rest")
 			}
@@ -70,22 +70,22 @@ func (w *largeCluster) awaitLed(isr int) (led map[*harness.Broker]partitionsByTo
 
 func samePartitions(a, b partitionsByTopic) bool { return maps.EqualFunc(a, b, slices.Equal) }
 
-func (w *largeCluster) leadersIn(metadata harness.Metadata, isr int) (map[*harness.Broker]partitionsByTopic, error) {
+func (lc *largeCluster) leadersIn(metadata harness.Metadata, isr int) (map[*harness.Broker]partitionsByTopic, error) {
 	led, count := make(map[*harness.Broker]partitionsByTopic), 0
 	for name, t := range metadata.Topics {
 		for index, p := range t.Partitions {
-			if p.Leader < 0 || !w.Brokers[p.Leader].Up() || len(p.ISR) < isr {
+			if p.Leader < 0 || !lc.Brokers[p.Leader].Up() || len(p.ISR) < isr {
 				return nil, fmt.Errorf("%s-%d is at %q", name, index, p)
 			}
-			leader := w.Brokers[p.Leader]
+			leader := lc.Brokers[p.Leader]
 			if led[leader] == nil {
 				led[leader] = make(partitionsByTopic)
 			}
 			led[leader][name], count = append(led[leader][name], int32(index)), count+1
 		}
 	}
-	if count < w.partitions {
-		return nil, fmt.Errorf("it knows %d partitions of %d", count, w.partitions)
+	if count < lc.partitions {
+		return nil, fmt.Errorf("it knows %d partitions of %d", count, lc.partitions)
 	}
 	return led, nil
 }
@@ -117,7 +117,7 @@ func serves(leader *harness.Broker, partitions partitionsByTopic) error {
 }
 
 // writeToEach has a record replicated in every partition, a topic at a time.
-func (w *largeCluster) writeToEach(led map[*harness.Broker]partitionsByTopic) {
+func (lc *largeCluster) writeToEach(led map[*harness.Broker]partitionsByTopic) {
 	batch := smallRequests.batch()
 	var writers errgroup.Group
 	for leader, partitions := range led {
@@ -141,50 +141,50 @@ func (w *largeCluster) writeToEach(led map[*harness.Broker]partitionsByTopic) {
 			return nil
 		})
 	}
-	harness.Must(w.b, writers.Wait())
+	harness.Must(lc.b, writers.Wait())
 }
 
 // idleCosts returns the cores and the megabytes that the brokers take at rest.
-func (w *largeCluster) idleCosts() (cpu, memory float64) {
-	servers := processesOf(w.Cluster)
+func (lc *largeCluster) idleCosts() (cpu, memory float64) {
+	servers := processesOf(lc.Cluster)
 	time.Sleep(quietTime)
-	awaitIdle(w.b, w.Cluster)
-	before := servers.cpuSeconds(w.b)
+	awaitIdle(lc.b, lc.Cluster)
+	before := servers.cpuSeconds(lc.b)
 	time.Sleep(quietTime)
-	return (servers.cpuSeconds(w.b) - before) / quietTime.Seconds(), servers.residentMB(w.b)
+	return (servers.cpuSeconds(lc.b) - before) / quietTime.Seconds(), servers.residentMB(lc.b)
 }
 
 // rejoin starts a broker, and returns once every ISR is full.
-func (w *largeCluster) rejoin(broker *harness.Broker) {
-	launch(w.b, broker)
-	w.awaitLed(len(w.Brokers))
+func (lc *largeCluster) rejoin(broker *harness.Broker) {
+	launch(lc.b, broker)
+	lc.awaitLed(len(lc.Brokers))
 }
 
 // killController kills it, and times the election from the end of its session.
-func (w *largeCluster) killController() (gone *harness.Broker, elapsed float64) {
-	gone = w.Controller()
+func (lc *largeCluster) killController() (gone *harness.Broker, elapsed float64) {
+	gone = lc.Controller()
 	gone.Kill()
 	return gone, timed(func() {
-		w.Znodes.ExpireKilled(gone.ID)
-		w.awaitLed(1)
+		lc.Znodes.ExpireKilled(gone.ID)
+		lc.awaitLed(1)
 	})
 }
 
 // electPreferredLeaders gives every partition back to its preferred leader.
-func (w *largeCluster) electPreferredLeaders() {
+func (lc *largeCluster) electPreferredLeaders() {
 	req := kmsg.NewPtrElectLeadersRequest()
 	req.TimeoutMillis = int32(harness.Timeout.Milliseconds())
-	w.AwaitMetadata("preferred leaders", func(metadata harness.Metadata) error {
+	lc.AwaitMetadata("preferred leaders", func(metadata harness.Metadata) error {
 		for name, t := range metadata.Topics {
 			if slices.ContainsFunc(t.Partitions, func(p harness.Partition) bool { return p.Leader != p.Replicas[0] }) {
-				harness.Request[*kmsg.ElectLeadersResponse](w.Brokers[metadata.Controller], req)
+				harness.Request[*kmsg.ElectLeadersResponse](lc.Brokers[metadata.Controller], req)
 				return fmt.Errorf("%s has another leader", name)
 			}
 		}
 		return nil
 	})
-	w.awaitLed(len(w.Brokers))
-	awaitIdle(w.b, w.Cluster)
+	lc.awaitLed(len(lc.Brokers))
+	awaitIdle(lc.b, lc.Cluster)
 }
 
 func timed(run func()) (seconds float64) {

@@ -54,7 +54,7 @@ func (t *schedule) follow(send func(record int) error) error {
 // A latencyClient produces a schedule's records, and consumes them from the offsets given.
 type latencyClient struct {
 	name     string
-	exchange func(s *topicRunner, l load, from []int64, t *schedule) error
+	exchange func(runner *topicRunner, l load, from []int64, t *schedule) error
 }
 
 var (
@@ -62,20 +62,20 @@ var (
 	franzGo  = latencyClient{"The same through franz-go", exchangeThroughFranzGo}
 )
 
-func (c latencyClient) run(s *topicRunner, l load) (delays []float64) {
-	from := s.c.AwaitServing(l.topic)
+func (c latencyClient) run(runner *topicRunner, l load) (delays []float64) {
+	from := runner.c.AwaitServing(l.topic)
 	records := (settlingRecords + int(*roundTime/recordInterval)) / partitions * partitions
 	t := &schedule{time.Now(), make([]float64, records)}
-	harness.Must(s.b, c.exchange(s, l, from, t))
+	harness.Must(runner.b, c.exchange(runner, l, from, t))
 	delays = t.delays[settlingRecords:]
 	if slices.Min(delays) <= 0 {
-		s.b.Fatal("a record did not arrive, or did before it was due")
+		runner.b.Fatal("a record did not arrive, or did before it was due")
 	}
 	return delays
 }
 
-func (c latencyClient) measure(s *topicRunner, l load, record recorder) {
-	delays := c.run(s, l)
+func (c latencyClient) measure(runner *topicRunner, l load, record recorder) {
+	delays := c.run(runner, l)
 	record(c.name+", p50", milliseconds, median(delays))
 	record(c.name+", p99", milliseconds, quantile(delays, 0.99))
 }
@@ -176,15 +176,15 @@ func tail(addr, topic string, partition int32, from int64, count int, arrived fu
 }
 
 // exchangeThroughFranzGo has no linger, so it batches only when its requests queue.
-func exchangeThroughFranzGo(s *topicRunner, l load, from []int64, t *schedule) error {
+func exchangeThroughFranzGo(runner *topicRunner, l load, from []int64, t *schedule) error {
 	offsets := make(map[int32]kgo.Offset)
 	for partition, end := range from {
 		offsets[int32(partition)] = kgo.NewOffset().At(end)
 	}
-	client := s.c.Client(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{l.topic: offsets}),
+	client := runner.c.Client(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{l.topic: offsets}),
 		kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	defer client.Close()
-	withTimeout, cancel := context.WithTimeout(s.b.Context(), harness.Timeout)
+	withTimeout, cancel := context.WithTimeout(runner.b.Context(), harness.Timeout)
 	defer cancel()
 	ctx, fail := context.WithCancelCause(withTimeout)
 	defer fail(nil)

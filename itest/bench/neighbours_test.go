@@ -39,19 +39,19 @@ func besideIdlePartitions(b *testing.B) {
 		stages[column] = &topicRunner{b: b, c: newCluster(b, harness.Klamm, 3), acks: harness.AcksAll}
 		startAll(b, stages[column].c)
 	}
-	w := &largeCluster{Cluster: stages[beside].c, b: b}
-	w.create(10_000)
-	w.writeToEach(w.awaitLed(len(w.Brokers)))
-	awaitIdle(b, w.Cluster)
+	lc := &largeCluster{Cluster: stages[beside].c, b: b}
+	lc.create(10_000)
+	lc.writeToEach(lc.awaitLed(len(lc.Brokers)))
+	awaitIdle(b, lc.Cluster)
 
 	results := new(table)
 	for round := range *rounds {
 		for _, workload := range []workload{smallRequests, mediumBatches} {
 			for _, column := range rotated(round, alone, beside) {
-				s := stages[column]
-				s.with(workload, func(l load) {
+				runner := stages[column]
+				runner.with(workload, func(l load) {
 					l.spread = 1
-					s.measure(l, results.recorder("One partition of 3 replicas, and 10,000 idle ones", column))
+					runner.measure(l, results.recorder("One partition of 3 replicas, and 10,000 idle ones", column))
 				})
 			}
 		}
@@ -78,8 +78,8 @@ func besideReadersOfOldData(b *testing.B) {
 	c, other := newCluster(b, harness.Klamm, 1), startBare(b)
 	defer other.stop(b)
 	startAll(b, c)
-	s, results := &topicRunner{b: b, c: c, acks: harness.AcksAll}, new(table)
-	s.with(largeBatches, func(old load) {
+	runner, results := &topicRunner{b: b, c: c, acks: harness.AcksAll}, new(table)
+	runner.with(largeBatches, func(old load) {
 		sources := map[harness.Kind]oldData{
 			fromBroker: {old, filepath.Join(c.Brokers[0].Dir, old.topic+"-*", "*.log")},
 			fromBare:   {other.load(largeBatches), filepath.Join(other.dir, "*")},
@@ -89,13 +89,13 @@ func besideReadersOfOldData(b *testing.B) {
 			harness.Must(b, err)
 		}
 		for round := range *rounds {
-			s.with(smallRequests, func(l load) { s.produceBesideReaders(l, sources, round, results) })
+			runner.with(smallRequests, func(l load) { runner.produceBesideReaders(l, sources, round, results) })
 		}
 	})
 	results.printColumns(os.Stdout, alone, fromBare, fromBroker)
 }
 
-func (s *topicRunner) produceBesideReaders(l load, sources map[harness.Kind]oldData, round int, results *table) {
+func (runner *topicRunner) produceBesideReaders(l load, sources map[harness.Kind]oldData, round int, results *table) {
 	for _, reader := range []struct {
 		scenario       string
 		bytesPerSecond float64
@@ -104,15 +104,15 @@ func (s *topicRunner) produceBesideReaders(l load, sources map[harness.Kind]oldD
 		{"A consumer reads from disk as fast as it can", math.Inf(1)},
 	} {
 		for _, produce := range []func(recorder){
-			func(record recorder) { prepared.measure(s, l, record) },
-			func(record recorder) { s.measure(l, record) },
+			func(record recorder) { prepared.measure(runner, l, record) },
+			func(record recorder) { runner.measure(l, record) },
 		} {
 			for _, column := range rotated(round, alone, fromBare, fromBroker) {
 				unix.Sync()
 				if record := results.recorder(reader.scenario, column); column == alone {
 					produce(record)
 				} else {
-					sources[column].readDuring(s.b, produce, reader.bytesPerSecond, record)
+					sources[column].readDuring(runner.b, produce, reader.bytesPerSecond, record)
 				}
 			}
 		}

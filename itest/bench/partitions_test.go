@@ -11,37 +11,37 @@ import (
 // replicas.
 func manyPartitions(b *testing.B, kind harness.Kind, record recorder) {
 	create := func() *largeCluster {
-		w := &largeCluster{Cluster: newCluster(b, kind, 3), b: b}
-		startAll(b, w.Cluster)
+		lc := &largeCluster{Cluster: newCluster(b, kind, 3), b: b}
+		startAll(b, lc.Cluster)
 		syscall.Sync()
-		record("Create, until all are led", seconds, timed(func() { w.create(3000) }))
-		return w
+		record("Create, until all are led", seconds, timed(func() { lc.create(3000) }))
+		return lc
 	}
 	for range slowRounds() - 1 {
 		for _, broker := range create().Brokers {
 			broker.Kill()
 		}
 	}
-	w := create()
-	cpu, memory := w.idleCosts()
+	lc := create()
+	cpu, memory := lc.idleCosts()
 	record("Idle CPU, whole cluster", cores, cpu)
 	record("Idle memory, whole cluster", megabytes, memory)
 
-	s := &topicRunner{b: b, c: w.Cluster, acks: harness.AcksAll}
+	runner := &topicRunner{b: b, c: lc.Cluster, acks: harness.AcksAll}
 	for range slowRounds() {
-		leaving := w.Brokers[(w.Controller().ID+1)%3]
+		leaving := lc.Brokers[(lc.Controller().ID+1)%3]
 		record("Controlled shutdown", seconds, timed(leaving.Stop))
-		awaitIdle(b, w.Cluster)
-		record("Restart, until every ISR is full", seconds, timed(func() { w.rejoin(leaving) }))
-		w.electPreferredLeaders()
+		awaitIdle(b, lc.Cluster)
+		record("Restart, until every ISR is full", seconds, timed(func() { lc.rejoin(leaving) }))
+		lc.electPreferredLeaders()
 
-		gone, elapsed := w.killController()
+		gone, elapsed := lc.killController()
 		record("Controller gone, until all are led", seconds, elapsed)
-		awaitIdle(b, w.Cluster)
-		w.rejoin(gone)
-		w.electPreferredLeaders()
+		awaitIdle(b, lc.Cluster)
+		lc.rejoin(gone)
+		lc.electPreferredLeaders()
 
-		s.with(largeBatches, func(l load) {
+		runner.with(largeBatches, func(l load) {
 			// In parts, as Kafka can take longer for the whole than a connection may last.
 			for range 4 {
 				_, _, err := l.run(harness.Timeout, 2e9/4)
@@ -49,9 +49,9 @@ func manyPartitions(b *testing.B, kind harness.Kind, record recorder) {
 			}
 			// Three replicas' write-back to one disk would decide the result. No recovery point moves.
 			syscall.Sync()
-			gone, _ := w.killController()
-			record("Restart after `kill -9`, with 2 GB to recover", seconds, timed(func() { w.rejoin(gone) }))
+			gone, _ := lc.killController()
+			record("Restart after `kill -9`, with 2 GB to recover", seconds, timed(func() { lc.rejoin(gone) }))
 		})
-		w.electPreferredLeaders()
+		lc.electPreferredLeaders()
 	}
 }

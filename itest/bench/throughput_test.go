@@ -48,22 +48,22 @@ func roundRobinAssignment(c *harness.Cluster) harness.Assignment {
 	return harness.Assignment(strings.Join(assignment, " "))
 }
 
-func (s *topicRunner) with(w workload, use func(load)) {
-	s.topics++
-	l := load{workload: w, topic: fmt.Sprint("round", s.topics), acks: s.acks}
-	for _, broker := range s.c.Brokers {
+func (runner *topicRunner) with(w workload, use func(load)) {
+	runner.topics++
+	l := load{workload: w, topic: fmt.Sprint("round", runner.topics), acks: runner.acks}
+	for _, broker := range runner.c.Brokers {
 		l.leaders = append(l.leaders, broker.Addr)
 	}
-	s.c.CreateTopic(harness.NewTopic{Name: l.topic, Assignment: roundRobinAssignment(s.c), Configs: w.topicSettings})
+	runner.c.CreateTopic(harness.NewTopic{Name: l.topic, Assignment: roundRobinAssignment(runner.c), Configs: w.topicSettings})
 	// Kafka's followers take up to a second to start on a new partition.
 	_, _, err := l.run(time.Minute, w.connections*inFlight*w.bytes())
-	harness.Must(s.b, err)
+	harness.Must(runner.b, err)
 
 	use(l)
 
-	harness.Must(s.b, s.c.Controller().DeleteTopic(l.topic))
-	for _, broker := range s.c.Brokers {
-		harness.Await(s.b, "the round's files to go", func() error {
+	harness.Must(runner.b, runner.c.Controller().DeleteTopic(l.topic))
+	for _, broker := range runner.c.Brokers {
+		harness.Await(runner.b, "the round's files to go", func() error {
 			left, err := filepath.Glob(filepath.Join(broker.Dir, l.topic+"-*"))
 			return errors.Join(err, harness.Same(len(left), 0))
 		})
@@ -72,30 +72,30 @@ func (s *topicRunner) with(w workload, use func(load)) {
 }
 
 // measure also checks that every replica took part, and that the log has it all.
-func (s *topicRunner) measure(l load, record recorder) {
+func (runner *topicRunner) measure(l load, record recorder) {
 	stored := func() (records int64) {
-		for _, end := range s.c.AwaitServing(l.topic) {
+		for _, end := range runner.c.AwaitServing(l.topic) {
 			records += end
 		}
 		return records
 	}
 	before := stored()
-	acknowledged := measure(s.b, l, processesOf(s.c), record)
-	for _, p := range s.c.Topic(l.topic).Partitions {
-		harness.Equal(s.b, "the size of an ISR", len(p.ISR), len(s.c.Brokers))
+	acknowledged := measure(runner.b, l, processesOf(runner.c), record)
+	for _, p := range runner.c.Topic(l.topic).Partitions {
+		harness.Equal(runner.b, "the size of an ISR", len(p.ISR), len(runner.c.Brokers))
 	}
-	harness.Await(s.b, "the log to hold what was acknowledged", func() error { return harness.Same(stored()-before, acknowledged) })
+	harness.Await(runner.b, "the log to hold what was acknowledged", func() error { return harness.Same(stored()-before, acknowledged) })
 }
 
 // warmUp lasts for its least time, and then until a pass beats no earlier one by 5%.
-func (s *topicRunner) warmUp(workloads []workload) {
-	least, best := *warmUpTime*time.Duration(len(s.c.Brokers)), make(map[string]float64)
+func (runner *topicRunner) warmUp(workloads []workload) {
+	least, best := *warmUpTime*time.Duration(len(runner.c.Brokers)), make(map[string]float64)
 	for start, gaining := time.Now(), true; gaining || time.Since(start) < least; {
 		gaining = false
 		for _, w := range workloads {
-			s.with(w, func(l load) {
+			runner.with(w, func(l load) {
 				requests, elapsed, err := l.run(least/10, roundBytes/len(l.leaders))
-				harness.Must(s.b, err)
+				harness.Must(runner.b, err)
 				rate := requests / elapsed.Seconds()
 				gaining, best[w.name] = gaining || rate > 1.05*best[w.name], max(best[w.name], rate)
 			})
@@ -104,13 +104,13 @@ func (s *topicRunner) warmUp(workloads []workload) {
 }
 
 // run warms Kafka up, and then measures each workload.
-func (s *topicRunner) run(kind harness.Kind, workloads []workload, record recorder) {
+func (runner *topicRunner) run(kind harness.Kind, workloads []workload, record recorder) {
 	if kind == harness.Kafka {
-		s.warmUp(workloads)
+		runner.warmUp(workloads)
 	}
 	for range *rounds {
 		for _, w := range workloads {
-			s.with(w, func(l load) { s.measure(l, record) })
+			runner.with(w, func(l load) { runner.measure(l, record) })
 		}
 	}
 }
@@ -129,8 +129,8 @@ func oneBroker(b *testing.B, kind harness.Kind, record recorder) {
 	time.Sleep(quietTime)
 	record("Resident memory, idle", megabytes, processesOf(c).residentMB(b))
 
-	s := &topicRunner{b: b, c: c, acks: harness.AcksLeader}
-	s.run(kind, []workload{smallRequests, mediumBatches, largeBatches, lz4Batches, syncedWrites}, record)
+	runner := &topicRunner{b: b, c: c, acks: harness.AcksLeader}
+	runner.run(kind, []workload{smallRequests, mediumBatches, largeBatches, lz4Batches, syncedWrites}, record)
 	record("Resident memory, at its peak under load", megabytes, processesOf(c).peakMB(b))
 }
 
@@ -195,17 +195,17 @@ func timeLaunches(b *testing.B, c *harness.Cluster, record recorder) {
 func threeBrokers(b *testing.B, kind harness.Kind, record recorder) {
 	c := newCluster(b, kind, 3)
 	startAll(b, c)
-	s := &topicRunner{b: b, c: c, acks: harness.AcksAll}
-	s.run(kind, []workload{smallRequests, mediumBatches, largeBatches}, record)
+	runner := &topicRunner{b: b, c: c, acks: harness.AcksAll}
+	runner.run(kind, []workload{smallRequests, mediumBatches, largeBatches}, record)
 	for _, client := range []latencyClient{prepared, franzGo} {
-		s.with(singleRecords, func(l load) {
+		runner.with(singleRecords, func(l load) {
 			// Each client takes other paths than the throughput rounds did.
-			client.run(s, l)
+			client.run(runner, l)
 			for start := time.Now(); kind == harness.Kafka && time.Since(start) < *warmUpTime; {
-				client.run(s, l)
+				client.run(runner, l)
 			}
 			for range *rounds {
-				client.measure(s, l, record)
+				client.measure(runner, l, record)
 			}
 		})
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/testing/checker"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -58,40 +58,40 @@ type churnRound struct {
 func (c *churn) round(ctx context.Context, number int) error {
 	ctx, cancel := context.WithTimeout(ctx, harness.Timeout)
 	defer cancel()
-	v := &churnRound{churn: c, ctx: ctx, number: number, name: fmt.Sprint("churn-", number)}
+	round := &churnRound{churn: c, ctx: ctx, number: number, name: fmt.Sprint("churn-", number)}
 	var err error
-	v.client, err = kgo.NewClient(
-		kgo.SeedBrokers(c.cluster.Brokers[number%len(c.cluster.Brokers)].Addr), kgo.ClientID(v.name),
-		kgo.TransactionalID(v.name), kgo.TransactionTimeout(3*time.Second),
+	round.client, err = kgo.NewClient(
+		kgo.SeedBrokers(c.cluster.Brokers[number%len(c.cluster.Brokers)].Addr), kgo.ClientID(round.name),
+		kgo.TransactionalID(round.name), kgo.TransactionTimeout(3*time.Second),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 		kgo.MetadataMinAge(10*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }),
 	)
 	if err != nil {
 		return err
 	}
-	defer v.client.Close()
-	if err := v.createTopic(); err != nil {
-		return fmt.Errorf("creating topic %s: %w", v.name, err)
+	defer round.client.Close()
+	if err := round.createTopic(); err != nil {
+		return fmt.Errorf("creating topic %s: %w", round.name, err)
 	}
-	if err := errors.Join(v.transact(), v.joinGroup(), v.fetch(), v.connect()); err != nil {
+	if err := errors.Join(round.transact(), round.joinGroup(), round.fetch(), round.connect()); err != nil {
 		c.mu.Lock()
 		c.failedRounds = append(c.failedRounds, fmt.Errorf("round %d: %w", number, err))
 		c.mu.Unlock()
 	}
-	if err := v.deleteTopic(); err != nil {
-		return fmt.Errorf("deleting topic %s: %w", v.name, err)
+	if err := round.deleteTopic(); err != nil {
+		return fmt.Errorf("deleting topic %s: %w", round.name, err)
 	}
 	return nil
 }
 
 // retry repeats a request whose error code says to.
-func (v *churnRound) retry(send func() (code int16, err error)) error {
+func (round *churnRound) retry(send func() (code int16, err error)) error {
 	for {
 		code, err := send()
 		if err == nil {
 			err = kerr.ErrorForCode(code)
 		}
-		if !kerr.IsRetriable(err) || !checker.Sleep(v.ctx, 10*time.Millisecond) {
+		if !kerr.IsRetriable(err) || !wake.After(round.ctx, 10*time.Millisecond) {
 			return err
 		}
 	}
@@ -99,9 +99,9 @@ func (v *churnRound) retry(send func() (code int16, err error)) error {
 
 // request sends req through franz-go, and retries while code finds a retriable error in
 // the response.
-func request[R kmsg.Response](v *churnRound, req kmsg.Request, code func(R) int16) (resp R, err error) {
-	err = v.retry(func() (int16, error) {
-		answer, err := v.client.Request(v.ctx, req)
+func request[R kmsg.Response](round *churnRound, req kmsg.Request, code func(R) int16) (resp R, err error) {
+	err = round.retry(func() (int16, error) {
+		answer, err := round.client.Request(round.ctx, req)
 		if err != nil {
 			return 0, err
 		}
@@ -111,89 +111,89 @@ func request[R kmsg.Response](v *churnRound, req kmsg.Request, code func(R) int1
 	return resp, err
 }
 
-func (v *churnRound) createTopic() error {
+func (round *churnRound) createTopic() error {
 	topic := kmsg.NewCreateTopicsRequestTopic()
-	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = v.name, 1, int16(len(v.cluster.Brokers))
+	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = round.name, 1, int16(len(round.cluster.Brokers))
 	topic.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "retention.ms", Value: new("60000")}}
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.Topics = append(req.Topics, topic)
-	_, err := request(v, req, func(r *kmsg.CreateTopicsResponse) int16 { return r.Topics[0].ErrorCode })
+	_, err := request(round, req, func(r *kmsg.CreateTopicsResponse) int16 { return r.Topics[0].ErrorCode })
 	return err
 }
 
-func (v *churnRound) deleteTopic() error {
+func (round *churnRound) deleteTopic() error {
 	req := kmsg.NewPtrDeleteTopicsRequest()
 	req.TimeoutMillis = int32(harness.Timeout.Milliseconds())
-	req.TopicNames, req.Topics = []string{v.name}, []kmsg.DeleteTopicsRequestTopic{{Topic: &v.name}}
-	_, err := request(v, req, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
+	req.TopicNames, req.Topics = []string{round.name}, []kmsg.DeleteTopicsRequestTopic{{Topic: &round.name}}
+	_, err := request(round, req, func(r *kmsg.DeleteTopicsResponse) int16 { return r.Topics[0].ErrorCode })
 	return err
 }
 
 // transact commits, aborts, or leaves the transaction to time out.
-func (v *churnRound) transact() error {
-	if err := v.client.BeginTransaction(); err != nil {
+func (round *churnRound) transact() error {
+	if err := round.client.BeginTransaction(); err != nil {
 		return err
 	}
-	records := []*kgo.Record{{Topic: v.name, Value: []byte(v.name)}}
-	for partition := range int32(len(v.cluster.Brokers)) {
-		records = append(records, &kgo.Record{Topic: permanentTopic, Partition: partition, Value: []byte(v.name)})
+	records := []*kgo.Record{{Topic: round.name, Value: []byte(round.name)}}
+	for partition := range int32(len(round.cluster.Brokers)) {
+		records = append(records, &kgo.Record{Topic: permanentTopic, Partition: partition, Value: []byte(round.name)})
 	}
-	if err := v.client.ProduceSync(v.ctx, records...).FirstErr(); err != nil || v.number%3 == 0 {
+	if err := round.client.ProduceSync(round.ctx, records...).FirstErr(); err != nil || round.number%3 == 0 {
 		return err
 	}
-	return v.client.EndTransaction(v.ctx, v.number%3 == 1)
+	return round.client.EndTransaction(round.ctx, round.number%3 == 1)
 }
 
 // joinGroup has a member commit an offset, and then vanish, leave, or leave and
 // delete the group. Otherwise the group goes with the topic, and its last offset.
-func (v *churnRound) joinGroup() error {
+func (round *churnRound) joinGroup() error {
 	join := kmsg.NewPtrJoinGroupRequest()
-	join.Group, join.ProtocolType, join.Protocols = v.name, "churn", []kmsg.JoinGroupRequestProtocol{{Name: "any"}}
+	join.Group, join.ProtocolType, join.Protocols = round.name, "churn", []kmsg.JoinGroupRequestProtocol{{Name: "any"}}
 	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = int32(memberSession.Milliseconds()), int32(memberSession.Milliseconds())
-	if v.number%5 == 0 {
-		join.InstanceID = &v.name
+	if round.number%5 == 0 {
+		join.InstanceID = &round.name
 	}
 	joinCode := func(r *kmsg.JoinGroupResponse) int16 { return r.ErrorCode }
-	member, err := request(v, join, joinCode)
+	member, err := request(round, join, joinCode)
 	if errors.Is(err, kerr.MemberIDRequired) {
-		if v.number%7 == 0 {
+		if round.number%7 == 0 {
 			return nil // it never comes back with its id
 		}
 		join.MemberID = member.MemberID
 		// As in Kafka, a check for expiry may delete the empty group between the two.
-		if member, err = request(v, join, joinCode); errors.Is(err, kerr.UnknownMemberID) {
-			return v.joinGroup()
+		if member, err = request(round, join, joinCode); errors.Is(err, kerr.UnknownMemberID) {
+			return round.joinGroup()
 		}
 	}
 	if err == nil {
-		err = v.commitAs(member, join.InstanceID)
+		err = round.commitAs(member, join.InstanceID)
 	}
-	if err != nil || v.number%4 < 2 {
+	if err != nil || round.number%4 < 2 {
 		return err
 	}
 
 	leave := kmsg.NewPtrLeaveGroupRequest()
-	leave.Group, leave.Members = v.name, []kmsg.LeaveGroupRequestMember{{MemberID: member.MemberID}}
-	if _, err := request(v, leave, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode }); err != nil || v.number%4 == 2 {
+	leave.Group, leave.Members = round.name, []kmsg.LeaveGroupRequestMember{{MemberID: member.MemberID}}
+	if _, err := request(round, leave, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode }); err != nil || round.number%4 == 2 {
 		return err
 	}
 	remove := kmsg.NewPtrDeleteGroupsRequest()
-	remove.Groups = []string{v.name}
-	_, err = request(v, remove, func(r *kmsg.DeleteGroupsResponse) int16 { return r.Groups[0].ErrorCode })
+	remove.Groups = []string{round.name}
+	_, err = request(round, remove, func(r *kmsg.DeleteGroupsResponse) int16 { return r.Groups[0].ErrorCode })
 	return err
 }
 
-func (v *churnRound) commitAs(member *kmsg.JoinGroupResponse, instanceID *string) error {
+func (round *churnRound) commitAs(member *kmsg.JoinGroupResponse, instanceID *string) error {
 	syncGroup := kmsg.NewPtrSyncGroupRequest()
-	syncGroup.Group, syncGroup.Generation, syncGroup.MemberID, syncGroup.InstanceID = v.name, member.Generation, member.MemberID, instanceID
+	syncGroup.Group, syncGroup.Generation, syncGroup.MemberID, syncGroup.InstanceID = round.name, member.Generation, member.MemberID, instanceID
 	syncGroup.ProtocolType, syncGroup.Protocol = member.ProtocolType, member.Protocol
-	if _, err := request(v, syncGroup, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode }); err != nil {
+	if _, err := request(round, syncGroup, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode }); err != nil {
 		return err
 	}
 	commit := kmsg.NewPtrOffsetCommitRequest()
-	commit.Group, commit.Generation, commit.MemberID, commit.InstanceID = v.name, member.Generation, member.MemberID, instanceID
-	commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: v.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{kmsg.NewOffsetCommitRequestTopicPartition()}}}
-	_, err := request(v, commit, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
+	commit.Group, commit.Generation, commit.MemberID, commit.InstanceID = round.name, member.Generation, member.MemberID, instanceID
+	commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: round.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{kmsg.NewOffsetCommitRequestTopicPartition()}}}
+	_, err := request(round, commit, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
 	return err
 }
 
@@ -212,13 +212,13 @@ func fetchRequest(sessionID, epoch int32, topics ...string) *kmsg.FetchRequest {
 const closeSession = -1
 
 // fetch opens a session on every broker, and closes it or now and then abandons it.
-func (v *churnRound) fetch() error {
-	for _, b := range v.cluster.Brokers {
-		opened, err := harness.TryRequest[*kmsg.FetchResponse](b, fetchRequest(0, 0, v.name, permanentTopic))
+func (round *churnRound) fetch() error {
+	for _, b := range round.cluster.Brokers {
+		opened, err := harness.TryRequest[*kmsg.FetchResponse](b, fetchRequest(0, 0, round.name, permanentTopic))
 		if err != nil {
 			return err
 		}
-		if opened.SessionID == 0 || v.abandons(b, opened.SessionID) {
+		if opened.SessionID == 0 || round.abandons(b, opened.SessionID) {
 			continue
 		}
 		for _, epoch := range []int32{1, closeSession} {
@@ -241,15 +241,15 @@ func (c *churn) abandons(b *harness.Broker, session int32) bool {
 }
 
 // connect ends a connection to every broker in every way.
-func (v *churnRound) connect() error {
+func (round *churnRound) connect() error {
 	// It waits for more bytes than the topic will ever have.
-	parked := fetchRequest(0, closeSession, v.name)
+	parked := fetchRequest(0, closeSession, round.name)
 	parked.MinBytes, parked.MaxWaitMillis = 1<<20, 2000
 	whole := harness.Frame(kmsg.NewPtrApiVersionsRequest())
 	// The start of a Produce that is too large for a connection's own buffer.
 	large := append(binary.BigEndian.AppendUint32(nil, 200<<10), harness.Frame(kmsg.NewPtrProduceRequest())[4:]...)
 
-	for _, b := range v.cluster.Brokers {
+	for _, b := range round.cluster.Brokers {
 		for _, sent := range [][]byte{nil, whole, whole[:len(whole)/2], large, harness.Frame(parked)} {
 			for _, end := range []func(*net.TCPConn){closeConn, reset} {
 				if err := sendAndEnd(b.Addr, sent, end); err != nil {
@@ -257,7 +257,7 @@ func (v *churnRound) connect() error {
 				}
 			}
 		}
-		if err := sendAndEnd(b.Addr, [][]byte{nil, whole[:2], large}[v.number%3], v.stall); err != nil {
+		if err := sendAndEnd(b.Addr, [][]byte{nil, whole[:2], large}[round.number%3], round.stall); err != nil {
 			return err
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/klamm-mq/klamm/internal/testing/checker"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
@@ -60,7 +60,7 @@ func (r *round) injectFaults(load *harness.Load) {
 		if i > 0 {
 			awaitWrites(ctx, load)
 		}
-		checker.Sleep(ctx, between(random, 2*pollInterval, time.Second))
+		wake.After(ctx, between(random, 2*pollInterval, time.Second))
 		var active sync.WaitGroup
 		for _, f := range wave {
 			delay, seed := between(random, 0, time.Second), random.Uint64()
@@ -155,12 +155,12 @@ func anyDuration(random *rand.Rand) time.Duration {
 }
 
 // hold lets a fault last, but not beyond the end of fault injection.
-func (in *injection) hold(length faultDuration) { checker.Sleep(in.ctx, length(in.random)) }
+func (in *injection) hold(length faultDuration) { wake.After(in.ctx, length(in.random)) }
 
 // await polls until found returns true, and returns false if fault injection ends first.
 func (in *injection) await(found func() bool) bool {
 	for !found() {
-		if !checker.Sleep(in.ctx, pollInterval) {
+		if !wake.After(in.ctx, pollInterval) {
 			return false
 		}
 	}

@@ -46,8 +46,8 @@ func TestChurnLeaksNothing(t *testing.T) {
 	}
 	warmUp := churnFor(t, work, 0, *churnTime/20)
 	var before []resourceUsage
-	for _, g := range probes {
-		held, err := g.read()
+	for _, pr := range probes {
+		held, err := pr.read()
 		harness.Must(t, err)
 		before = append(before, held)
 	}
@@ -60,15 +60,15 @@ func TestChurnLeaksNothing(t *testing.T) {
 	if len(work.failedRounds) > (warmUp+rounds)/20 {
 		t.Error("too many steps failed for the churn to show anything")
 	}
-	for i, g := range probes {
+	for i, pr := range probes {
 		var after resourceUsage
 		t.Cleanup(func() {
-			if open, err := g.descriptors(); t.Failed() && err == nil {
-				t.Logf("%v has these open, among others: %q", g.broker, open[max(0, len(open)-30):])
+			if open, err := pr.descriptors(); t.Failed() && err == nil {
+				t.Logf("%v has these open, among others: %q", pr.broker, open[max(0, len(open)-30):])
 			}
 		})
 		harness.Await(t, fmt.Sprintf("%v to hold no more than it began with, %v", c.Brokers[i], before[i]), func() (err error) {
-			if after, err = g.read(); err == nil {
+			if after, err = pr.read(); err == nil {
 				err = after.checkGrowth(before[i])
 			}
 			return err

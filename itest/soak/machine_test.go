@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-mq/klamm/internal/testing/checker"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
@@ -39,7 +39,7 @@ func (m *machine) start() {
 
 // supervise starts brokers again that gave up on starting.
 func (r *round) supervise(ctx context.Context) {
-	for checker.Sleep(ctx, 5*pollInterval) {
+	for wake.After(ctx, 5*pollInterval) {
 		for _, m := range r.machines {
 			if m.busy.TryLock() {
 				m.restartIfExited()

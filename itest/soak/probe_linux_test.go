@@ -68,12 +68,12 @@ func launchWithProbe(t *testing.T, b *harness.Broker) probe {
 
 // read returns the least that the broker holds over several collections. The
 // garbage of its own requests brings those about.
-func (g probe) read() (resourceUsage, error) {
+func (pr probe) read() (resourceUsage, error) {
 	least := resourceUsage{math.MaxInt, math.MaxInt, math.MaxInt}
 	first := -1
 	for start := time.Now(); time.Since(start) < harness.Timeout; {
-		values, err := g.scrape()
-		open, openErr := g.descriptors()
+		values, err := pr.scrape()
+		open, openErr := pr.descriptors()
 		if err := errors.Join(err, openErr); err != nil {
 			return least, err
 		}
@@ -90,7 +90,7 @@ func (g probe) read() (resourceUsage, error) {
 		}
 		// A collection that a scrape brings about finds the scrape alive.
 		for range 100 {
-			if _, err := g.get("/livez"); err != nil {
+			if _, err := pr.get("/livez"); err != nil {
 				return least, err
 			}
 		}
@@ -103,22 +103,22 @@ var permanentFile = regexp.MustCompile(`/(permanent|__\w+)-\d+/\d+\.[a-z]+$`)
 
 // descriptors lists what the broker has open. It leaves out one descriptor for each
 // permanent file, since segments roll and are opened on first use.
-func (g probe) descriptors() (open []string, err error) {
-	dir := fmt.Sprintf("/proc/%d/fd/", g.broker.Pid())
+func (pr probe) descriptors() (open []string, err error) {
+	dir := fmt.Sprintf("/proc/%d/fd/", pr.broker.Pid())
 	entries, err := os.ReadDir(dir)
 	seen := map[string]bool{}
 	for _, entry := range entries {
 		target, err := os.Readlink(dir + entry.Name())
 		if err == nil && (seen[target] || !permanentFile.MatchString(target)) {
-			open = append(open, strings.TrimPrefix(target, g.broker.Dir))
+			open = append(open, strings.TrimPrefix(target, pr.broker.Dir))
 		}
 		seen[target] = true
 	}
 	return open, err
 }
 
-func (g probe) scrape() (map[string]int, error) {
-	text, err := g.get("/metrics")
+func (pr probe) scrape() (map[string]int, error) {
+	text, err := pr.get("/metrics")
 	values := map[string]int{}
 	for line := range strings.Lines(text) {
 		name, number, _ := strings.Cut(strings.TrimSpace(line), " ")
@@ -129,8 +129,8 @@ func (g probe) scrape() (map[string]int, error) {
 	return values, err
 }
 
-func (g probe) get(path string) (string, error) {
-	resp, err := g.client.Get(g.url + path)
+func (pr probe) get(path string) (string, error) {
+	resp, err := pr.client.Get(pr.url + path)
 	if err != nil {
 		return "", err
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/membership"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
-	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
 )
 
 // migrationPath is where a KRaft controller records the progress of a migration.
@@ -26,11 +25,8 @@ func (c *checker) checkZooKeeper(ctx context.Context) error {
 	defer cancel()
 	store := c.Store
 	if store == nil {
-		options, err := membership.ZooKeeperOptions(c.settings.Broker(), c.Network, c.JavaOptions, slog.New(slog.DiscardHandler))
-		if err != nil {
-			return err
-		}
-		if store, err = zookeeper.New(options); err != nil {
+		var err error
+		if store, err = membership.ZooKeeper(c.settings.Broker(), c.Network, c.JavaOptions, slog.New(slog.DiscardHandler)); err != nil {
 			return err
 		}
 		defer store.Close()

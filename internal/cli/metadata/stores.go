@@ -18,7 +18,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
-	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -31,18 +30,21 @@ func Export(ctx context.Context, broker *config.Broker) (tree Tree, err error) {
 		tree, err = Read(ctx, session)
 		return err
 	}
-	if !broker.Embedded() {
+	file, err := embedded.Find(broker.LogDirs)
+	switch {
+	case !broker.Embedded():
 		err = withZooKeeper(ctx, broker, read)
-	} else if file := findEmbedded(broker); file == "" {
+	case err != nil:
+	case file == "":
 		err = fmt.Errorf("there is no %s in %q, and zookeeper.connect is not set", embedded.FileName, broker.LogDirs)
-	} else {
+	default:
 		err = withLogDirs(ctx, broker, func(*logstore.Store) error { return withEmbedded(ctx, file, read) })
 	}
 	if err != nil {
 		return nil, err
 	}
 	if _, err := tree.ClusterID(); err != nil {
-		return nil, fmt.Errorf("%s: %w", cmp.Or(broker.ZooKeeperConnect, findEmbedded(broker)), err)
+		return nil, fmt.Errorf("%s: %w", cmp.Or(broker.ZooKeeperConnect, file), err)
 	}
 	return tree, nil
 }
@@ -58,7 +60,9 @@ func Import(ctx context.Context, broker *config.Broker, tree Tree) (store, renam
 		}
 		return nil
 	}
-	switch file := findEmbedded(broker); {
+	switch file, findErr := embedded.Find(broker.LogDirs); {
+	case findErr != nil:
+		err = findErr
 	case broker.Embedded():
 		store = cmp.Or(file, filepath.Join(broker.LogDirs[0], embedded.FileName))
 		err = withLogDirs(ctx, broker, func(logs *logstore.Store) error {
@@ -160,16 +164,6 @@ func renameImported(file string) (string, error) {
 	return name, vfs.OS{}.SyncDir(filepath.Dir(file))
 }
 
-func findEmbedded(broker *config.Broker) string {
-	for _, dir := range broker.LogDirs {
-		file := filepath.Join(dir, embedded.FileName)
-		if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
-			return file
-		}
-	}
-	return ""
-}
-
 // withLogDirs locks the log directories, so that no broker runs on them meanwhile.
 func withLogDirs(ctx context.Context, broker *config.Broker, use func(*logstore.Store) error) error {
 	logs, err := logstore.Open(ctx, logstore.Options{Dirs: broker.LogDirs})
@@ -188,11 +182,7 @@ func withEmbedded(ctx context.Context, file string, use func(znode.Session) erro
 }
 
 func withZooKeeper(ctx context.Context, broker *config.Broker, use func(znode.Session) error) error {
-	options, err := membership.ZooKeeperOptions(broker, network.TCP{}, os.Getenv("KAFKA_OPTS"), slog.New(slog.DiscardHandler))
-	if err != nil {
-		return err
-	}
-	store, err := zookeeper.New(options)
+	store, err := membership.ZooKeeper(broker, network.TCP{}, os.Getenv("KAFKA_OPTS"), slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err
 	}

@@ -22,8 +22,8 @@ func TestAnExportOlderThanTheDataIsRefused(t *testing.T) {
 	if _, _, err := Import(t.Context(), static.Broker(), tree); err == nil || !strings.Contains(err.Error(), "later-0") {
 		t.Fatalf("got %v", err)
 	}
-	if file := findEmbedded(static.Broker()); file != "" {
-		t.Fatalf("the refusal left %s", file)
+	if file, err := embedded.Find(static.Broker().LogDirs); file != "" || err != nil {
+		t.Fatalf("the refusal left %q (%v)", file, err)
 	}
 	must(t, os.Remove(filepath.Join(dir, "later-0")))
 	_, _, err = Import(t.Context(), static.Broker(), tree)

@@ -104,22 +104,17 @@ func (m *Member) Epoch() int64 { return m.epoch.Load() }
 // live session. The controller can see a registration before we see its answer,
 // so check the controller's requests against this.
 func (m *Member) AwaitEpoch(ctx context.Context) (int64, error) {
-	_, epoch, err := m.awaitRegistration(ctx)
-	return epoch, err
-}
-
-func (m *Member) awaitRegistration(ctx context.Context) (znode.Session, int64, error) {
 	for {
 		m.mu.Lock()
 		session, epoch, registered, changed := m.session, m.Epoch(), m.registered, m.changed
 		m.mu.Unlock()
 		if registered && !ended(session) {
-			return session, epoch, nil
+			return epoch, nil
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return nil, NoEpoch, ctx.Err()
+			return NoEpoch, ctx.Err()
 		}
 	}
 }
@@ -177,12 +172,11 @@ func (m *Member) registerAgain(ctx context.Context) {
 // that it moves leadership off its partitions. It retries across sessions until ctx ends.
 func (m *Member) ReportLogDirFailure(ctx context.Context) error {
 	for {
-		session, _, err := m.awaitRegistration(ctx)
-		if err != nil {
+		if _, err := m.AwaitEpoch(ctx); err != nil {
 			return err
 		}
 		// A second event does no harm, so an unanswered one is sent again.
-		_, err = session.Multi(ctx, znode.CreateSequential(znode.LogDirEventPrefix, znode.EncodeLogDirEvent(m.brokerID)))
+		_, err := m.Session().Multi(ctx, znode.CreateSequential(znode.LogDirEventPrefix, znode.EncodeLogDirEvent(m.brokerID)))
 		if ctx.Err() != nil || !errors.Is(err, znode.ErrUnknownOutcome) && !errors.Is(err, znode.ErrSessionEnded) {
 			return err
 		}

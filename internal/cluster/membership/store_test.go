@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/testing/zktest"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
+	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/storetest"
 	"github.com/klamm-mq/klamm/internal/zk/zookeeper"
 )
@@ -57,7 +58,7 @@ func TestDirectoriesOfTheOtherKindAreRefused(t *testing.T) {
 
 	_, err := startOnce(t, StoreOptions{LogDirs: []string{clustered}, Stored: foreign})
 	wantError(t, err, clustered, "zookeeper.connect is not set")
-	_, err = OpenStore(StoreOptions{LogDirs: []string{clustered, standalone}, ZooKeeper: zookeeper.Options{Connect: "unused.invalid"}})
+	_, err = OpenStore(StoreOptions{LogDirs: []string{clustered, standalone}, ZooKeeper: memstore.New()})
 	wantError(t, err, filepath.Join(standalone, embedded.FileName), "zookeeper.connect is set")
 	_, err = startOnce(t, StoreOptions{LogDirs: []string{standalone, another}})
 	wantError(t, err, standalone, another)
@@ -70,8 +71,12 @@ func TestDirectoriesOfTheOtherKindAreRefused(t *testing.T) {
 
 func TestOnRealZooKeeper(t *testing.T) {
 	addr := zktest.Start(t).Addr
-	options := StoreOptions{ZooKeeper: zookeeper.Options{Connect: addr + "/kafka"}, Stored: &Identity{ClusterID: "theirs"}}
-	_, err := startOnce(t, options)
+	start := func(stored *Identity) (*Member, error) {
+		chrooted, err := zookeeper.New(zookeeper.Options{Connect: addr + "/kafka"})
+		storetest.Must(t, err)
+		return startOnce(t, StoreOptions{ZooKeeper: chrooted, Stored: stored})
+	}
+	_, err := start(&Identity{ClusterID: "theirs"})
 	wantError(t, err, `"theirs"`, "no cluster")
 	outside, err := zookeeper.New(zookeeper.Options{Connect: addr})
 	storetest.Must(t, err)
@@ -79,11 +84,9 @@ func TestOnRealZooKeeper(t *testing.T) {
 		t.Error("a refused broker created its chroot")
 	}
 
-	options.Stored = nil
-	first, err := startOnce(t, options)
+	first, err := start(nil)
 	storetest.Must(t, err)
-	options.Stored = &Identity{ClusterID: first.ClusterID()}
-	second, err := startOnce(t, options)
+	second, err := start(&Identity{ClusterID: first.ClusterID()})
 	storetest.Must(t, err)
 	if second.Epoch() <= first.Epoch() {
 		t.Errorf("epoch %d follows %d", second.Epoch(), first.Epoch())

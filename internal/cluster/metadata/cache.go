@@ -21,7 +21,7 @@ type Cache struct {
 // NewCache returns a cache that knows no broker and no topic.
 func NewCache() *Cache {
 	c := new(Cache)
-	c.latest.Store(&Snapshot{controllerID: NoBroker, superseded: make(chan struct{}), sorted: new(sortedTopics)})
+	c.latest.Store(&Snapshot{controllerID: NoBroker, superseded: make(chan struct{}), sorted: func() []*Topic { return nil }})
 	return c
 }
 

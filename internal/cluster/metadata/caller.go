@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"slices"
 	"sync"
@@ -56,17 +57,20 @@ type peer struct {
 	inFlight chan struct{} // holds a token for each call in flight
 	address  string        // where the idle connections lead
 	idle     []idleConn    // oldest first
-	// expiry is nil, or due no later than the oldest idle connection.
-	expiry *time.Timer
 }
 
 type idleConn struct {
 	*protocol.Conn
-	since time.Time
+	// expiry closes it. The other side hangs up too, but nobody reads an idle
+	// connection to notice.
+	expiry *time.Timer
 }
 
 // NewCaller returns a Caller with no connections yet.
 func NewCaller(options CallerOptions) *Caller {
+	if options.IdleTimeout <= 0 {
+		options.IdleTimeout = math.MaxInt64
+	}
 	c := &Caller{options: options, peers: make(map[int32]*peer)}
 	c.open, c.close = context.WithCancel(context.Background())
 	return c
@@ -79,9 +83,6 @@ func (c *Caller) Close() {
 	defer c.mu.Unlock()
 	for _, p := range c.peers {
 		p.closeIdle()
-		if p.expiry != nil {
-			p.expiry.Stop()
-		}
 	}
 }
 
@@ -211,13 +212,14 @@ func (c *Caller) takeIdle(p *peer, address string) *protocol.Conn {
 		p.closeIdle()
 		p.address = address
 	}
-	if len(p.idle) == 0 {
-		return nil
+	for len(p.idle) > 0 {
+		last := len(p.idle) - 1
+		conn := p.idle[last]
+		if p.idle = slices.Delete(p.idle, last, last+1); conn.expiry.Stop() {
+			return conn.Conn
+		}
 	}
-	last := len(p.idle) - 1
-	conn := p.idle[last].Conn
-	p.idle[last], p.idle = idleConn{}, p.idle[:last]
-	return conn
+	return nil
 }
 
 func (c *Caller) keep(p *peer, address string, conn *protocol.Conn) {
@@ -227,30 +229,12 @@ func (c *Caller) keep(p *peer, address string, conn *protocol.Conn) {
 		conn.Close()
 		return
 	}
-	p.idle = append(p.idle, idleConn{conn, time.Now()})
-	if p.expiry == nil && c.options.IdleTimeout > 0 {
-		p.expiry = time.AfterFunc(c.options.IdleTimeout, func() { c.expire(p) })
-	}
-}
-
-// expire closes what a burst of calls left behind. The other side hangs up
-// too, but nobody reads an idle connection to notice.
-func (c *Caller) expire(p *peer) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for len(p.idle) > 0 && time.Since(p.idle[0].since) >= c.options.IdleTimeout {
-		p.idle[0].Close()
-		p.idle = slices.Delete(p.idle, 0, 1)
-	}
-	if len(p.idle) == 0 {
-		p.expiry = nil
-		return
-	}
-	p.expiry.Reset(c.options.IdleTimeout - time.Since(p.idle[0].since))
+	p.idle = append(p.idle, idleConn{conn, time.AfterFunc(c.options.IdleTimeout, func() { conn.Close() })})
 }
 
 func (p *peer) closeIdle() {
 	for _, conn := range p.idle {
+		conn.expiry.Stop()
 		conn.Close()
 	}
 	p.idle = nil

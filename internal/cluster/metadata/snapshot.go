@@ -3,8 +3,6 @@ package metadata
 import (
 	"cmp"
 	"slices"
-	"strings"
-	"sync"
 
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
@@ -20,14 +18,9 @@ type Snapshot struct {
 	brokers      []Broker // by id
 	byName       sharedMap[string, *Topic]
 	byID         sharedMap[topic.ID, *Topic]
-	sorted       *sortedTopics
-	superseded   chan struct{}
-}
-
-// sortedTopics is filled on first use, since most snapshots are never listed.
-type sortedTopics struct {
-	once   sync.Once
-	topics []*Topic
+	// sorted lists the topics on first use, since most snapshots are never listed.
+	sorted     func() []*Topic
+	superseded chan struct{}
 }
 
 // Broker is a live broker.
@@ -82,12 +75,7 @@ func (s *Snapshot) Topic(name string) (*Topic, bool) { return s.byName.get(name)
 func (s *Snapshot) TopicByID(id topic.ID) (*Topic, bool) { return s.byID.get(id) }
 
 // Topics returns every topic, ordered by name.
-func (s *Snapshot) Topics() []*Topic {
-	s.sorted.once.Do(func() {
-		s.sorted.topics = slices.SortedFunc(s.byName.values, func(a, b *Topic) int { return strings.Compare(a.Name, b.Name) })
-	})
-	return s.sorted.topics
-}
+func (s *Snapshot) Topics() []*Topic { return s.sorted() }
 
 // Partition finds a partition.
 func (s *Snapshot) Partition(tp topic.Partition) (Partition, bool) {

@@ -3,6 +3,7 @@ package metadata
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
@@ -30,11 +31,13 @@ type editor struct {
 func (s *Snapshot) edit() *editor {
 	next := *s
 	next.superseded = make(chan struct{})
+	next.sorted = sync.OnceValue(func() []*Topic {
+		return slices.SortedFunc(next.byName.values, func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
+	})
 	return &editor{&next, mapEditor[string, *Topic]{m: &next.byName}, mapEditor[topic.ID, *Topic]{m: &next.byID}}
 }
 
 func (e *editor) remove(t *Topic) {
-	e.sorted = new(sortedTopics)
 	e.names.remove(t.Name)
 	e.ids.remove(t.ID)
 }
@@ -49,7 +52,6 @@ func (e *editor) merge(t Topic) (deleted []int32) {
 		e.remove(old)
 	}
 	if t.Partitions, deleted = mergePartitions(known, t.Partitions); len(t.Partitions) > 0 {
-		e.sorted = new(sortedTopics)
 		e.names.shard(t.Name)[t.Name] = &t
 		if !t.ID.IsZero() {
 			e.ids.shard(t.ID)[t.ID] = &t

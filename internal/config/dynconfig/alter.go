@@ -26,15 +26,7 @@ func (s *Service) AlterConfigs(ctx context.Context, req *kmsg.AlterConfigsReques
 			alterations[i].edits = append(alterations[i].edits, edit{c.Name, opSet, c.Value})
 		}
 	}
-	resp := kmsg.NewPtrAlterConfigsResponse()
-	resp.Version = req.Version
-	for i, err := range s.alterAll(ctx, alterations, req.ValidateOnly) {
-		result := kmsg.NewAlterConfigsResponseResource()
-		result.ResourceType, result.ResourceName = alterations[i].kind, alterations[i].name
-		result.ErrorCode, result.ErrorMessage = apierr.Code(err), apierr.Message(err)
-		resp.Resources = append(resp.Resources, result)
-	}
-	return resp
+	return &kmsg.AlterConfigsResponse{Version: req.Version, Resources: s.alterAll(ctx, alterations, req.ValidateOnly)}
 }
 
 // IncrementalAlterConfigs changes only the settings named.
@@ -46,20 +38,16 @@ func (s *Service) IncrementalAlterConfigs(ctx context.Context, req *kmsg.Increme
 			alterations[i].edits = append(alterations[i].edits, edit{c.Name, c.Op, c.Value})
 		}
 	}
-	resp := kmsg.NewPtrIncrementalAlterConfigsResponse()
-	resp.Version = req.Version
-	for i, err := range s.alterAll(ctx, alterations, req.ValidateOnly) {
-		result := kmsg.NewIncrementalAlterConfigsResponseResource()
-		result.ResourceType, result.ResourceName = alterations[i].kind, alterations[i].name
-		result.ErrorCode, result.ErrorMessage = apierr.Code(err), apierr.Message(err)
-		resp.Resources = append(resp.Resources, result)
+	resp := &kmsg.IncrementalAlterConfigsResponse{Version: req.Version}
+	for _, result := range s.alterAll(ctx, alterations, req.ValidateOnly) {
+		resp.Resources = append(resp.Resources, kmsg.IncrementalAlterConfigsResponseResource(result))
 	}
 	return resp
 }
 
 // alterAll returns the outcome of each alteration. Those that succeed are in
 // force on this broker when it returns.
-func (s *Service) alterAll(ctx context.Context, alterations []alteration, validateOnly bool) []error {
+func (s *Service) alterAll(ctx context.Context, alterations []alteration, validateOnly bool) (results []kmsg.AlterConfigsResponseResource) {
 	ctx, cancel := context.WithTimeout(ctx, s.Live.Broker().RequestTimeout)
 	defer cancel()
 
@@ -86,7 +74,10 @@ func (s *Service) alterAll(ctx context.Context, alterations []alteration, valida
 	if err := s.Store.Refresh(ctx, slices.Concat(written...)...); err != nil {
 		s.Logger.Warn("stored settings will take effect when the store answers again", "error", err)
 	}
-	return errs
+	for i, a := range alterations {
+		results = append(results, kmsg.AlterConfigsResponseResource{ResourceType: a.kind, ResourceName: a.name, ErrorCode: apierr.Code(errs[i]), ErrorMessage: apierr.Message(errs[i])})
+	}
+	return results
 }
 
 // alter returns the entity whose settings it wrote, if any.

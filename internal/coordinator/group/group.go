@@ -238,9 +238,4 @@ func nullable(text string) *string {
 }
 
 // orEmpty returns the empty string for nil.
-func orEmpty(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
-}
+func orEmpty(text *string) string { return *cmp.Or(text, new("")) }

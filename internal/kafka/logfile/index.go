@@ -101,20 +101,6 @@ func ParseAbortedTxn(data []byte) (AbortedTxn, error) {
 	}, nil
 }
 
-// ParseTxnIndex decodes a whole transaction index. With an error it returns
-// the entries before the damage.
-func ParseTxnIndex(data []byte) ([]AbortedTxn, error) {
-	txns := make([]AbortedTxn, 0, len(data)/TxnIndexEntrySize)
-	for at := 0; at < len(data); at += TxnIndexEntrySize {
-		txn, err := ParseAbortedTxn(data[at:])
-		if err != nil {
-			return txns, damageAt(int64(at), "%v", err)
-		}
-		txns = append(txns, txn)
-	}
-	return txns, nil
-}
-
 func int16At(data []byte, at int) int16 { return int16(be.Uint16(data[at:])) }
 func int32At(data []byte, at int) int32 { return int32(be.Uint32(data[at:])) }
 func int64At(data []byte, at int) int64 { return int64(be.Uint64(data[at:])) }

@@ -51,7 +51,7 @@ var formats = map[string]format{
 	"epochs":    {pattern: "*/" + LeaderEpochCheckpoint, recode: recoder(ParseEpochCheckpoint, AppendEpochCheckpoint)},
 	"topic id":  {pattern: "*/" + PartitionMetadataFile, recode: recoder(ParsePartitionMetadata, AppendPartitionMetadata)},
 	"offsets":   {pattern: "*-offset-checkpoint", recode: recoder(ParseOffsetCheckpoint, AppendOffsetCheckpoint), anyOrder: true},
-	"txnindex": {pattern: "*/*.txnindex", recode: recoder(ParseTxnIndex, func(dst []byte, txns []AbortedTxn) []byte {
+	"txnindex": {pattern: "*/*.txnindex", recode: recoder(parseTxnIndex, func(dst []byte, txns []AbortedTxn) []byte {
 		for _, t := range txns {
 			dst = t.Append(dst)
 		}
@@ -216,4 +216,18 @@ func FuzzNames(f *testing.F) {
 			}
 		}
 	})
+}
+
+// parseTxnIndex decodes a whole transaction index. With an error it returns
+// the entries before the damage.
+func parseTxnIndex(data []byte) ([]AbortedTxn, error) {
+	txns := make([]AbortedTxn, 0, len(data)/TxnIndexEntrySize)
+	for at := 0; at < len(data); at += TxnIndexEntrySize {
+		txn, err := ParseAbortedTxn(data[at:])
+		if err != nil {
+			return txns, damageAt(int64(at), "%v", err)
+		}
+		txns = append(txns, txn)
+	}
+	return txns, nil
 }

@@ -108,12 +108,7 @@ func (g *gatherer) readMetadata(resp *kmsg.MetadataResponse) {
 	}
 }
 
-func stringOrEmpty(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
-}
+func stringOrEmpty(s *string) string { return *cmp.Or(s, new("")) }
 
 func (g *gatherer) reachableBrokers() (ids []int32) {
 	for _, b := range g.Brokers {

@@ -200,8 +200,8 @@ func (c *client) deleteScratch(id topic.ID) error {
 		if _, deleting := m.deleting[id]; deleting {
 			return
 		}
-		for _, t := range m.observed[scratch] {
-			m.deletedValues[t.value] = true
+		for _, o := range m.observed[scratch] {
+			m.deletedValues[o.value] = true
 		}
 		delete(m.observed, scratch)
 		m.deleting[id] = false

@@ -87,16 +87,16 @@ type Checker struct {
 type Counts map[string]int
 
 // Add adds other to these counts.
-func (t Counts) Add(other Counts) {
+func (counts Counts) Add(other Counts) {
 	for kind, n := range other {
-		t[kind] += n
+		counts[kind] += n
 	}
 }
 
 // Missing returns the kinds of operation that never succeeded. A run proves nothing
 // about those.
-func (t Counts) Missing() []string {
-	return slices.DeleteFunc(operationKinds(), func(kind string) bool { return t[kind] > 0 })
+func (counts Counts) Missing() []string {
+	return slices.DeleteFunc(operationKinds(), func(kind string) bool { return counts[kind] > 0 })
 }
 
 // New returns a Checker. It does not contact the cluster.
@@ -193,14 +193,4 @@ func pick[T comparable](random *rand.Rand, choices ...T) T { return choices[rand
 
 func within(random *rand.Rand, limit time.Duration) time.Duration {
 	return time.Duration(random.Int64N(int64(limit)))
-}
-
-// Sleep waits for d, and returns false if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

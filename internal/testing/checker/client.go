@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -70,7 +71,7 @@ func (c *client) closeConns() {
 // think sleeps for up to that multiple of Options.ThinkTime, and reports whether ctx is
 // still live.
 func (c *client) think(ctx context.Context, thinkTimes int) bool {
-	return Sleep(ctx, time.Millisecond+within(c.random, time.Duration(thinkTimes)*c.ck.opts.ThinkTime))
+	return wake.After(ctx, time.Millisecond+within(c.random, time.Duration(thinkTimes)*c.ck.opts.ThinkTime))
 }
 
 func requestBroker[R kmsg.Response](c *client, id int32, req kmsg.Request) (resp R, err error) {

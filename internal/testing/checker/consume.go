@@ -24,8 +24,8 @@ type logRecord struct {
 
 const commitMarker, abortMarker = "COMMIT", "ABORT"
 
-func (s logRecord) transaction() string {
-	name, _, _ := strings.Cut(s.value, "/")
+func (rec logRecord) transaction() string {
+	name, _, _ := strings.Cut(rec.value, "/")
 	return name
 }
 

@@ -170,7 +170,9 @@ func checkFile(name string, content []byte, end *int64) (err error) {
 	case logfile.Snapshot:
 		_, err = logfile.ParseSnapshot(content)
 	case logfile.TxnIndex:
-		_, err = logfile.ParseTxnIndex(content)
+		for at := 0; at < len(content) && err == nil; at += logfile.TxnIndexEntrySize {
+			_, err = logfile.ParseAbortedTxn(content[at:])
+		}
 	case logfile.Index, logfile.TimeIndex:
 		if size := map[logfile.Kind]int{logfile.Index: logfile.IndexEntrySize, logfile.TimeIndex: logfile.TimeIndexEntrySize}[file.Kind]; len(content)%size != 0 {
 			err = errors.New("it ends within an entry")

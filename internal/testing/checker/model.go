@@ -44,8 +44,8 @@ type observation struct {
 	at       time.Duration
 }
 
-func (t observation) String() string {
-	return fmt.Sprintf("%q (seen by %s at %.3fs)", t.value, t.observer, t.at.Seconds())
+func (o observation) String() string {
+	return fmt.Sprintf("%q (seen by %s at %.3fs)", o.value, o.observer, o.at.Seconds())
 }
 
 func newModel(ck *Checker) *model {

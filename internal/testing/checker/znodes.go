@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -180,7 +181,7 @@ func (s znodeScan) visit(ctx context.Context, session znode.Session, at string) 
 }
 
 func (ck *Checker) scanZnodes(ctx context.Context) {
-	for s := ck.newZnodeScan(); Sleep(ctx, 8*ck.opts.ThinkTime); {
+	for s := ck.newZnodeScan(); wake.After(ctx, 8*ck.opts.ThinkTime); {
 		if ck.withSession(ctx, s.walk) == nil { // the store may be out of reach
 			ck.Count(ZnodeScans, 1)
 		}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
-	"github.com/klamm-mq/klamm/internal/testing/checker"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
@@ -80,7 +80,7 @@ func (c *cluster) injectFaults(ctx context.Context) {
 		kinds = append(kinds, pick(c.random, all...))
 	}
 	var active sync.WaitGroup
-	for interval := pick(c.random, time.Second, 3*time.Second, 3*time.Second, 6*time.Second); checker.Sleep(ctx, within(c.random, interval)); {
+	for interval := pick(c.random, time.Second, 3*time.Second, 3*time.Second, 6*time.Second); wake.After(ctx, within(c.random, interval)); {
 		inject, order := pick(c.random, kinds...), c.random.Perm(len(c.machines))
 		in := injection{
 			c: c, m: c.machines[order[0]], peer: c.machines[order[1]], random: rand.New(rand.NewPCG(c.seed, c.random.Uint64())),
@@ -124,7 +124,7 @@ func (in injection) restart() {
 	time.Sleep(in.duration)
 	if in.random.IntN(6) == 0 {
 		in.m.start(func(p *process) { in.armCrash(p, 12, "") })
-		checker.Sleep(in.m.current().ctx, 200*time.Millisecond)
+		wake.After(in.m.current().ctx, 200*time.Millisecond)
 		in.m.current().crash(memfs.LoseNothing)
 	}
 	in.c.Logf("OVER: %s starts again", in.m.name)
@@ -215,7 +215,7 @@ func (in injection) crashAtOperation() {
 		in.armCrash(p, pick[int64](in.random, 2, 8), pick(in.random, "", memfs.Sync, memfs.SyncDir, memfs.Create, memfs.Rename, memfs.Rename, memfs.Remove, memfs.Truncate))
 		if in.random.IntN(5) == 0 {
 			p.stop()
-		} else if checker.Sleep(p.ctx, 5*time.Second) {
+		} else if wake.After(p.ctx, 5*time.Second) {
 			p.diskFault.Store(nil)
 			return
 		}

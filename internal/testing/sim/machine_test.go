@@ -15,6 +15,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/internal/testing/checker"
 	"github.com/klamm-mq/klamm/server"
 )
@@ -96,7 +97,7 @@ func (p *process) run() {
 		var err error
 		if p.server, err = env.Start(p.ctx, server.Options{Settings: settings, Logger: logger}); err != nil {
 			fmt.Fprintln(p, "cannot start:", err)
-			checker.Sleep(p.ctx, time.Second)
+			wake.After(p.ctx, time.Second)
 		}
 	}
 	close(p.started)

@@ -210,3 +210,23 @@ func writeAndRename(db *bbolt.DB, write func(*bbolt.Tx) error, path string) erro
 	}
 	return os.Rename(db.Path(), path)
 }
+
+// Find returns the store among a broker's log directories, or "" if there is none.
+// It looks in all of them, since their order may have changed.
+func Find(dirs []string) (file string, unreadable error) {
+	for _, dir := range dirs {
+		path := filepath.Join(dir, FileName)
+		switch _, err := os.Stat(path); {
+		case err == nil && file != "":
+			return file, fmt.Errorf("%s and %s are the metadata of different standalone brokers; list only one broker's directories in log.dirs", file, path)
+		case err == nil:
+			file = path
+		case !errors.Is(err, fs.ErrNotExist):
+			unreadable = fmt.Errorf("cannot look for the metadata store: %w", err)
+		}
+	}
+	if file != "" {
+		return file, nil
+	}
+	return "", unreadable
+}

@@ -16,14 +16,14 @@ var requestTimeout = int32(Timeout.Milliseconds() / 2)
 // An Assignment lists each partition's replicas, as in "3,0,2 1,2,3" for two partitions.
 type Assignment string
 
-func (l Assignment) replicas() [][]int32 {
+func (a Assignment) replicas() [][]int32 {
 	var partitions [][]int32
-	for list := range strings.FieldsSeq(string(l)) {
+	for list := range strings.FieldsSeq(string(a)) {
 		var ids []int32
 		for text := range strings.SplitSeq(list, ",") {
 			id, err := strconv.Atoi(text)
 			if err != nil {
-				panic(fmt.Sprintf("assignment %q: %v", l, err))
+				panic(fmt.Sprintf("assignment %q: %v", a, err))
 			}
 			ids = append(ids, int32(id))
 		}

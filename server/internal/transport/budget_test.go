@@ -120,12 +120,12 @@ func TestAParkedRequestEndsWhenItsClientDisconnects(t *testing.T) {
 	t.Parallel()
 	ended := make(chan error, 1)
 	s := NewServer(Options{
-		Handle: func(ctx context.Context, conn *Conn, _ []byte) error {
+		Authenticate: admitTo(func(ctx context.Context, conn *Conn, _ []byte) error {
 			conn.Park()
 			<-ctx.Done()
 			ended <- context.Cause(ctx)
 			return io.EOF
-		},
+		}),
 		MaxFrameBytes: testMaxFrame, MaxRequestBytes: func(int16) int { return testMaxFrame }, AllowanceBytes: allowanceBytes,
 		Admit: func(string, netip.Addr, ConnCounts) error { return nil }, Logger: slog.New(slog.DiscardHandler),
 	})

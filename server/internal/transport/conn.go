@@ -63,7 +63,7 @@ type Pending interface {
 }
 
 func newConn(s *Server, listener string, from netip.Addr, socket net.Conn) *Conn {
-	c := &Conn{Listener: listener, From: from, Principal: Anonymous, server: s, raw: socket, socket: socket, handle: s.opts.Handle}
+	c := &Conn{Listener: listener, From: from, Principal: Anonymous, server: s, raw: socket, socket: socket}
 	c.out.conn = c
 	c.ctx, c.abort = context.WithCancelCause(s.ctx)
 	return c
@@ -72,8 +72,9 @@ func newConn(s *Server, listener string, from netip.Addr, socket net.Conn) *Conn
 // serve returns the reason why the connection ended.
 func (c *Conn) serve() error {
 	context.AfterFunc(c.ctx, func() { c.raw.Close() })
-	err := c.authenticate()
+	socket, handle, err := c.server.opts.Authenticate(c.ctx, c, c.socket)
 	if err == nil {
+		c.socket, c.handle = socket, handle
 		err = c.handleFrames()
 	}
 	// What came before a bad frame, or before a half-close, is still answered.
@@ -87,17 +88,6 @@ func (c *Conn) serve() error {
 	}
 	c.in.release()
 	return context.Cause(c.ctx)
-}
-
-func (c *Conn) authenticate() error {
-	if c.server.opts.Authenticate == nil {
-		return nil
-	}
-	socket, handle, err := c.server.opts.Authenticate(c.ctx, c, c.socket)
-	if err == nil {
-		c.socket, c.handle = socket, handle
-	}
-	return err
 }
 
 func (c *Conn) handleFrames() error {

@@ -32,8 +32,7 @@ type Handler func(ctx context.Context, conn *Conn, frame []byte) error
 
 // Options are what NewServer needs.
 type Options struct {
-	Handle Handler
-	// Authenticate, if set, runs on each new connection before any frame is
+	// Authenticate runs on each new connection before any frame is
 	// read. It returns the socket and the handler to use from then on.
 	Authenticate func(ctx context.Context, conn *Conn, socket net.Conn) (net.Conn, Handler, error)
 	// MaxFrameBytes bounds a frame of any API.

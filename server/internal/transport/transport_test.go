@@ -53,9 +53,15 @@ func (p pipeListener) dial() net.Conn {
 	return client
 }
 
+func admitTo(handle Handler) func(context.Context, *Conn, net.Conn) (net.Conn, Handler, error) {
+	return func(_ context.Context, _ *Conn, socket net.Conn) (net.Conn, Handler, error) {
+		return socket, handle, nil
+	}
+}
+
 func serve(t *testing.T, handle Handler, adjust ...func(*Options)) pipeListener {
 	opts := Options{
-		Handle:        handle,
+		Authenticate:  admitTo(handle),
 		MaxFrameBytes: 2 * testMaxFrame,
 		MaxRequestBytes: func(key int16) int {
 			if key == testKey {

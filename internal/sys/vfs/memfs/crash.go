@@ -144,29 +144,29 @@ func (c *powerCut) applySectors(data *content, change dataChange) {
 // copier copies nodes with all that is pending on them, each only once.
 type copier map[*node]*node
 
-func (t copier) of(n *node) *node {
-	if n == nil || t[n] != nil {
-		return t[n]
+func (c copier) of(n *node) *node {
+	if n == nil || c[n] != nil {
+		return c[n]
 	}
 	copied := &node{modified: n.modified, data: n.data.clone(), syncedData: n.syncedData.clone(), unsynced: slices.Clone(n.unsynced)}
-	t[n] = copied
-	copied.entries, copied.syncedEntries = t.ofEntries(n.entries), t.ofEntries(n.syncedEntries)
+	c[n] = copied
+	copied.entries, copied.syncedEntries = c.ofEntries(n.entries), c.ofEntries(n.syncedEntries)
 	return copied
 }
 
-func (t copier) ofEntries(entries map[string]*node) map[string]*node {
+func (c copier) ofEntries(entries map[string]*node) map[string]*node {
 	entries = maps.Clone(entries)
 	for name, n := range entries {
-		entries[name] = t.of(n)
+		entries[name] = c.of(n)
 	}
 	return entries
 }
 
-func (t copier) ofJournal(journal []entryChange) []entryChange {
+func (c copier) ofJournal(journal []entryChange) []entryChange {
 	copied := make([]entryChange, len(journal))
 	for i, change := range journal {
 		for _, e := range change {
-			copied[i] = append(copied[i], entry{slot{t.of(e.dir), e.name}, t.of(e.node)})
+			copied[i] = append(copied[i], entry{slot{c.of(e.dir), e.name}, c.of(e.node)})
 		}
 	}
 	return copied

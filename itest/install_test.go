@@ -18,16 +18,14 @@ import (
 )
 
 // build runs a command that may compile for longer than harness.Timeout.
-func build(t *testing.T, dir string, env []string, args ...string) string {
+func build(t *testing.T, dir string, env []string, args ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
 	cmd.Dir = dir
 	cmd.Env = append(cmd.Environ(), env...)
-	output, err := cmd.CombinedOutput()
-	if err != nil {
+	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", cmd, err, output)
 	}
-	return string(output)
 }
 
 // installation is a directory of programs, used from a directory elsewhere.

@@ -123,7 +123,7 @@ func (d *description) addOffsets(ctx context.Context, s *clientcmd.Session, clus
 	}
 	for _, m := range d.Members {
 		for _, tp := range m.Assignment {
-			owners[topic.Partition(tp)] = m.ID
+			owners[tp] = m.ID
 		}
 	}
 	withLeader := slices.DeleteFunc(clientcmd.SortedPartitions(owners), func(tp topic.Partition) bool { return cluster.CheckLeader(tp) != nil })

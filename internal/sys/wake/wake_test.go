@@ -15,7 +15,7 @@ func TestSignalsMergeAndASleepEndsWithItsContext(t *testing.T) {
 		s.Send()
 		s.Send()
 		began := time.Now()
-		if !On(ctx, s, time.Second) || !On(ctx, s, time.Second) || time.Since(began) != time.Second {
+		if !On(ctx, s, time.Millisecond) || !On(ctx, s, time.Second) || time.Since(began) != time.Second {
 			t.Errorf("two signals and two sleeps took %v", time.Since(began))
 		}
 		if After(ctx, time.Hour) || time.Since(began) != time.Minute {

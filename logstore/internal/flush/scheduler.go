@@ -17,8 +17,8 @@ const (
 	Delay = time.Second
 	// MaxConcurrent bounds the threads that wait for one disk.
 	MaxConcurrent = 32
-	// A log syncs its metadata files without delay, unless more than EagerBurst logs
-	// do so together, or more than eagerPerSecond keep doing so.
+	// EagerBurst and eagerPerSecond are the burst and the rate at which logs may sync
+	// their metadata files without delay.
 	EagerBurst, eagerPerSecond = 256, 32
 )
 

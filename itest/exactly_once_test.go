@@ -59,6 +59,10 @@ func TestAPipelineWritesEachRecordOnceWhileLeadersAndCoordinatorsAreKilled(t *te
 const (
 	pipelineGroup  = "copiers"
 	restartBackoff = 500 * time.Millisecond
+	// When a partition's leader and the transaction coordinator die together, franz-go
+	// can stop sending that partition's records, and ignores their context. Only closing
+	// the client ends the wait.
+	produceLimit = 30 * time.Second
 )
 
 // A pipeline has workers that write the offset of each record of "input" to the
@@ -136,7 +140,8 @@ func (p *pipeline) work(ctx context.Context, seeds []string, transactionalID str
 	if err != nil {
 		return err
 	}
-	defer session.Close()
+	closeSession := sync.OnceFunc(session.Close)
+	defer closeSession()
 	// This aborts what the last instance left open, whose offsets would hold up the group.
 	if _, _, err := session.Client().ProducerID(ctx); err != nil {
 		return err
@@ -152,7 +157,9 @@ func (p *pipeline) work(ctx context.Context, seeds []string, transactionalID str
 		if err := session.Begin(); err != nil {
 			return err
 		}
+		stalled := time.AfterFunc(produceLimit, closeSession)
 		failed := session.ProduceSync(p.t.Context(), copies...).FirstErr()
+		stalled.Stop()
 		_, err := session.End(p.t.Context(), failed == nil && n%4 != 0)
 		if err := errors.Join(failed, err); err != nil {
 			return err

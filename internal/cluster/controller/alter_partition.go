@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/protocol"
 )
 
 // AlterPartition handles a leader's ISR shrinks and expansions, and responds when they are stored.
@@ -82,7 +83,7 @@ func parseProposal(leader int32, tp topic.Partition, p kmsg.AlterPartitionReques
 	if proposal.ISR == nil {
 		proposal.ISR = p.NewISR
 	}
-	p.UnknownTags.Each(func(tag uint32, _ []byte) { proposal.HandOver = proposal.HandOver || tag == ibp.HandOverTag })
+	_, proposal.HandOver = protocol.Tag(&p.UnknownTags, ibp.HandOverTag)
 	return proposal
 }
 

@@ -16,10 +16,13 @@ type Role struct {
 	// PartitionEpoch rises with every change to the state, the ISR included.
 	PartitionEpoch int32
 	Replicas, ISR  []int32
-	// Adding are the replicas that a reassignment under way adds.
-	Adding []int32
+	// Adding and Removing are the replicas that a reassignment under way adds and removes.
+	Adding, Removing []int32
 	// IsNew means that the controller expects the replica to have no log yet.
 	IsNew bool
+	// ComparesLogs means that after a power cut the controller compares the replicas'
+	// logs. Kafka's controller elects any member of the ISR.
+	ComparesLogs bool
 }
 
 // Stop takes a replica out of service.

@@ -8,17 +8,21 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/protocol"
 )
 
 // decodeLeaderAndISR reads any version, and keeps nothing of req.
 func decodeLeaderAndISR(req *kmsg.LeaderAndISRRequest) (roles []metadata.Role) {
+	_, comparesLogs := protocol.Tag(&req.UnknownTags, ibp.ComparesLogsTag)
 	for _, t := range leaderAndISRTopics(req) {
 		for _, p := range t.PartitionStates {
 			roles = append(roles, metadata.Role{
 				Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, TopicID: t.TopicID,
 				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.ZKVersion,
-				Replicas: slices.Clone(p.Replicas), ISR: slices.Clone(p.ISR), Adding: slices.Clone(p.AddingReplicas), IsNew: p.IsNew,
+				Replicas: slices.Clone(p.Replicas), ISR: slices.Clone(p.ISR), Adding: slices.Clone(p.AddingReplicas), Removing: slices.Clone(p.RemovingReplicas),
+				IsNew: p.IsNew, ComparesLogs: comparesLogs,
 			})
 		}
 	}

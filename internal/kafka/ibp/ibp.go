@@ -12,11 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// HandOverTag is an empty tagged field on a partition of an AlterPartition request. A
-// leader whose disk is full sets it to ask the controller to elect another leader.
-// Kafka's controller skips it like any unknown tag.
-const HandOverTag = 10000
-
 // Version is an inter-broker protocol version. Later versions are greater.
 // Its hexadecimal digits are the major, minor and internal version, so
 // 3.5-IV1 is 0x351.

@@ -18,6 +18,8 @@ type resolved struct {
 	broker *Broker
 	// inherited holds the topic defaults, derived from the broker's settings.
 	inherited layer
+	// flush repeats the flush settings among them that the broker sets explicitly.
+	flush layer
 }
 
 // resolve computes the typed settings, and checks the constraints between settings.
@@ -29,7 +31,7 @@ func resolve(layers ...layer) (*resolved, *settingError) {
 			return nil, invalid
 		}
 	}
-	return &resolved{view: v, broker: b, inherited: inheritedLayer(v, b)}, nil
+	return &resolved{view: v, broker: b, inherited: inheritedLayer(v, b), flush: flushLayer(v)}, nil
 }
 
 // readDerivedValues fills the fields that are more than a copy of a setting.
@@ -166,9 +168,20 @@ func inheritedLayer(v *view, b *Broker) layer {
 	return layer{source: kmsg.ConfigSourceDefaultConfig, values: values}
 }
 
+// flushLayer lets a topic's view tell a flush setting of the broker from an equal default.
+func flushLayer(v *view) layer {
+	values := map[string]string{}
+	for name, inherited := range map[string]string{"flush.messages": "log.flush.interval.messages", "flush.ms": "log.flush.interval.ms"} {
+		if v.isSet(inherited) {
+			values[name] = v.text(inherited)
+		}
+	}
+	return layer{source: kmsg.ConfigSourceStaticBrokerConfig, values: values}
+}
+
 // topicView applies a topic's validated overrides on top of the broker's defaults.
 func (r *resolved) topicView(overrides map[string]string) *view {
-	return &view{table: topicTable, layers: []layer{{source: kmsg.ConfigSourceDynamicTopicConfig, values: overrides}, r.inherited}}
+	return &view{table: topicTable, layers: []layer{{source: kmsg.ConfigSourceDynamicTopicConfig, values: overrides}, r.flush, r.inherited}}
 }
 
 func readTopic(v *view) *Topic {
@@ -176,6 +189,7 @@ func readTopic(v *view) *Topic {
 	policy := SplitList(v.text("cleanup.policy"))
 	t.Delete, t.Compact = slices.Contains(policy, "delete"), slices.Contains(policy, "compact")
 	t.LogAppendTime = v.text("message.timestamp.type") == "LogAppendTime"
+	t.SyncAcks = !v.isSet("flush.messages") && !v.isSet("flush.ms")
 	for name, limit := range map[string]*time.Duration{
 		"message.timestamp.before.max.ms": &t.TimestampBeforeMax,
 		"message.timestamp.after.max.ms":  &t.TimestampAfterMax,

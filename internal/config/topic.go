@@ -28,6 +28,9 @@ type Topic struct {
 	// FlushMessages is Unlimited, and FlushInterval Forever, unless set.
 	FlushMessages int64         `setting:"flush.messages"`
 	FlushInterval time.Duration `setting:"flush.ms"`
+	// SyncAcks means that acks=all waits for the disk. It holds unless the topic or the
+	// broker sets one of those two, to any value, which gives back Kafka's behaviour.
+	SyncAcks bool
 
 	DeleteRetention        time.Duration `setting:"delete.retention.ms"`
 	MinCompactionLag       time.Duration `setting:"min.compaction.lag.ms"`

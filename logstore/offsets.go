@@ -35,13 +35,28 @@ func (l *Log) setHighWatermark(offset int64) {
 	o.LastStable = max(l.unstableTxns.LastStable(o.HighWatermark), o.Start)
 }
 
+// Synced returns the offset below which no power cut can take a record. It never waits for I/O.
+func (l *Log) Synced() int64 { return l.flusher.Offsets().Synced }
+
+// Sync returns once all that was appended before the call is durable. Calls that
+// overlap share an fsync, and a log that is durable already costs none.
+func (l *Log) Sync(ctx context.Context) error {
+	target := l.Offsets().End
+	l.flusher.RequestSync(target)
+	return l.awaitFlush(ctx, func(o flush.Offsets) bool { return o.Synced >= min(target, o.End) })
+}
+
 // AwaitAckable waits until all that was appended before the call may be
 // acknowledged. It returns at once unless flush.messages calls for an fsync.
 func (l *Log) AwaitAckable(ctx context.Context) error {
 	target := l.Offsets().End
+	return l.awaitFlush(ctx, func(flush.Offsets) bool { return l.offsets.Ackable >= min(target, l.offsets.End) })
+}
+
+func (l *Log) awaitFlush(ctx context.Context, done func(flush.Offsets) bool) error {
 	for {
 		l.mu.Lock()
-		if l.offsets.Ackable >= min(target, l.offsets.End) {
+		if done(l.flusher.Offsets()) {
 			l.mu.Unlock()
 			return nil
 		}
@@ -61,7 +76,7 @@ func (l *Log) AwaitAckable(ctx context.Context) error {
 	}
 }
 
-// setAckable publishes the flusher's offset, and wakes AwaitAckable. It needs mu.
+// setAckable publishes the flusher's offset, and wakes awaitFlush. It needs mu.
 func (l *Log) setAckable(offset int64) {
 	l.offsets.Ackable = offset
 	if l.ackableMoved != nil {

@@ -112,6 +112,15 @@ func (f *Flusher) Appended(end, now int64) (ackable int64) {
 	return o.Ackable
 }
 
+// RequestSync has Synced moved to offset, or to the end if that is lower.
+func (f *Flusher) RequestSync(offset int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if min(offset, f.offsets.End) > f.offsets.Synced {
+		f.scheduleLocked(immediately, Batches)
+	}
+}
+
 // checkInterval applies flush.ms.
 func (f *Flusher) checkInterval() {
 	f.mu.Lock()

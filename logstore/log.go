@@ -37,6 +37,7 @@ type Log struct {
 	future      atomic.Pointer[futureLog] // nil unless the log is moving to another directory
 	closed      atomic.Pointer[error]
 	uncleanable atomic.Bool
+	assigned    atomic.Bool // Create has been called with the log's topic id
 	// generation changes with everything but an append, so that a reader can
 	// tell whether what it found without a lock still holds.
 	generation atomic.Uint64

@@ -37,6 +37,10 @@ type Options struct {
 	// Settings may change while the Store runs. Reconfigure then applies them.
 	// A Store that is only opened, and never loaded, needs none.
 	Settings config.View
+	// HasSettings reports whether Settings are known to hold those of the topic with this
+	// name and id. Otherwise its logs are not compacted, and lose nothing to retention.
+	// Nil means that they always do.
+	HasSettings func(name string, id topic.ID) bool
 	// MaxCleanerBytes, if positive, caps log.cleaner.dedupe.buffer.size.
 	MaxCleanerBytes int64
 	// MaxProducers bounds the producers that one log remembers, at 100,000 by
@@ -60,6 +64,7 @@ type Store struct {
 	identity Identity // of the directories, as Open found them
 
 	maxProducers int
+	hasSettings  func(name string, id topic.ID) bool // may be nil
 
 	// partitionLocks serialise the creation, deletion and moving of a partition.
 	partitionLocks [64]sync.Mutex
@@ -120,6 +125,7 @@ func newStore(ctx context.Context, options Options) *Store {
 		settings:      options.Settings,
 		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		maxProducers:  cmp.Or(options.MaxProducers, defaultMaxProducers),
+		hasSettings:   options.HasSettings,
 		identity:      Identity{BrokerID: logfile.NoBrokerID},
 		seed:          maphash.MakeSeed(),
 		logs:          make(map[topic.Partition]*Log),

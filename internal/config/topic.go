@@ -18,6 +18,8 @@ type Topic struct {
 	Retention       time.Duration `setting:"retention.ms"`
 	RetentionBytes  int64         `setting:"retention.bytes"`
 	FileDeleteDelay time.Duration `setting:"file.delete.delay.ms"`
+	// AgeByTimestamps is Broker.AgeByTimestamps, for those who hold only a topic's settings.
+	AgeByTimestamps bool
 
 	SegmentBytes       int           `setting:"segment.bytes"`
 	SegmentAge         time.Duration `setting:"segment.ms"`

@@ -34,7 +34,6 @@ func (l *Log) AppendAsLeader(batches []byte, options AppendOptions) (AppendInfo,
 		return notAppended, apierr.New(kerr.RecordListTooLarge, "a batch of %d bytes cannot fit a segment of %s, whose segment.bytes is %d", size, l.partition, settings.SegmentBytes)
 	}
 
-	l.flusher.AwaitFirstSync()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if err := l.checkWritable(); err != nil {
@@ -107,7 +106,6 @@ func (l *Log) AppendAsFollower(batches []byte, leaderEpoch int32) error {
 	}
 
 	settings := l.settings.Load()
-	defer l.flusher.AwaitFirstSync() // A follower learns its first epoch from the batches.
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if err := l.checkWritable(); err != nil {

@@ -58,14 +58,11 @@ func TestNoPowerCutLeavesAMetadataFileThatKafkaRefuses(t *testing.T) {
 	}
 }
 
-func TestMetadataFilesExistOnceTheFirstRecordIsAppended(t *testing.T) {
+func TestFirstAppendWaitsForNoFsyncAndTheMetadataFilesFollowAtOnce(t *testing.T) {
 	for _, leads := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
 			fx := newFixture(t, memfs.New()).open()
-			for range flush.MaxConcurrent { // Nothing happens in the background.
-				fx.dirs[0].disk.Slots <- struct{}{}
-				defer func() { <-fx.dirs[0].disk.Slots }()
-			}
+			release := fx.stallSyncs(0)
 			if l := fx.log(orders); leads {
 				_, err := l.AssignEpochStartOffset(3)
 				fx.must(err)
@@ -73,10 +70,28 @@ func TestMetadataFilesExistOnceTheFirstRecordIsAppended(t *testing.T) {
 			} else {
 				fx.must(l.AppendAsFollower(at(0, 3, plain("k=v")), 3))
 			}
+			release()
+			synctest.Wait()
 			fx.equal("topic id", fx.read(path.Join(ordersDir, logfile.PartitionMetadataFile)), logfile.AppendPartitionMetadata(nil, ordersID))
 			fx.equal("epochs", string(fx.read(path.Join(ordersDir, logfile.LeaderEpochCheckpoint))), "0\n1\n3 0\n")
 		})
 	}
+}
+
+func TestSyncKeepsTheRecordsAndTheTopicIDOfOneOfManyNewLogs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fx := newFixture(t, memfs.New()).configure(smallSegments).open()
+		fx.flushes.Eager.SetBurst(0)
+		l := fx.log(orders)
+		fx.fill(l, 3)
+		fx.must(l.Sync(t.Context()))
+		syncs := fx.mem().Count(memfs.Sync, memfs.SyncDir)
+		fx.must(l.Sync(t.Context()))
+		fx.equal("the synced offset, and the fsyncs of a second call", []any{l.Synced(), fx.mem().Count(memfs.Sync, memfs.SyncDir) - syncs}, []any{3, 0})
+		fx.crash(memfs.LoseAll)
+		found, _ := fx.Log(orders)
+		fx.equal("after a power cut", []any{found.TopicID(), found.Offsets().End}, []any{ordersID, 3})
+	})
 }
 
 // Kafka, and earlier releases, leave a blank file until the first epoch.

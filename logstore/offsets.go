@@ -36,13 +36,21 @@ func (l *Log) setHighWatermark(offset int64) {
 }
 
 // Synced returns the offset below which no power cut can take a record. It never waits for I/O.
-func (l *Log) Synced() int64 { return l.flusher.Offsets().Synced }
+func (l *Log) Synced() int64 { return l.flusher.Synced() }
+
+// RequestSync starts to make the records below offset durable, if they are not.
+// OnChange's callback follows. It never waits for I/O.
+func (l *Log) RequestSync(offset int64) {
+	if offset > l.Synced() {
+		l.flusher.RequestSync(offset)
+	}
+}
 
 // Sync returns once all that was appended before the call is durable. Calls that
 // overlap share an fsync, and a log that is durable already costs none.
 func (l *Log) Sync(ctx context.Context) error {
 	target := l.Offsets().End
-	l.flusher.RequestSync(target)
+	l.RequestSync(target)
 	return l.awaitFlush(ctx, func(o flush.Offsets) bool { return o.Synced >= min(target, o.End) })
 }
 
@@ -85,8 +93,8 @@ func (l *Log) setAckable(offset int64) {
 	}
 }
 
-// OnChange sets the one function to call when Ackable or Start may have moved
-// in the background. It must not block for long.
+// OnChange sets the one function to call when Ackable, Start or the synced offset
+// may have moved in the background. It must not block for long.
 func (l *Log) OnChange(callback func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -26,7 +26,7 @@ type FetchRecords interface {
 // records instead of from resp. The length prefix also counts the records that
 // were left out of dst. It allocates nothing if dst has room. Records are
 // never null, and tagged fields that Kafka 3.9 does not send in ZooKeeper mode
-// are left out. On an error, dst is returned at its original length.
+// are left out, except for the response's UnknownTags. On an error, dst is returned at its original length.
 func AppendFetchResponse(dst []byte, correlationID int32, resp *kmsg.FetchResponse, records FetchRecords) ([]byte, error) {
 	e := fetchEncoder{out: appendResponseHeader(dst, correlationID, resp), version: resp.Version, flexible: resp.IsFlexible()}
 	if e.version >= 1 {
@@ -50,7 +50,7 @@ func AppendFetchResponse(dst []byte, correlationID int32, resp *kmsg.FetchRespon
 		}
 		e.noTags()
 	}
-	e.endpointTags(resp.Brokers)
+	e.responseTags(resp)
 
 	size := int64(len(e.out)-len(dst)-prefixSize) + e.external
 	if size > math.MaxInt32 {
@@ -175,12 +175,23 @@ func (e *fetchEncoder) partitionTags(p *kmsg.FetchResponseTopicPartition) {
 	}
 }
 
-func (e *fetchEncoder) endpointTags(brokers []kmsg.FetchResponseBroker) {
-	if e.version < fetchEndpointsVersion || len(brokers) == 0 {
-		e.noTags()
+func (e *fetchEncoder) responseTags(resp *kmsg.FetchResponse) {
+	if !e.flexible {
 		return
 	}
-	e.out = append(e.out, 1, endpointsTag)
+	if count := uint32(resp.UnknownTags.Len()); e.version >= fetchEndpointsVersion && len(resp.Brokers) > 0 {
+		e.out = kbin.AppendUvarint(e.out, count+1)
+		e.endpointsTag(resp.Brokers)
+	} else {
+		e.out = kbin.AppendUvarint(e.out, count)
+	}
+	if resp.UnknownTags.Len() > 0 {
+		e.out = resp.UnknownTags.AppendEach(e.out)
+	}
+}
+
+func (e *fetchEncoder) endpointsTag(brokers []kmsg.FetchResponseBroker) {
+	e.out = append(e.out, endpointsTag)
 
 	// The field's size comes first, as a varint. Write the field once to measure it.
 	start := len(e.out)

@@ -82,6 +82,8 @@ type broker struct {
 
 	// Under cluster.mu.
 	leadership []string
+	// ignoresTags makes it serve followers as Kafka does.
+	ignoresTags bool
 }
 
 // runCluster runs test on brokers 1 to n, which are all the replicas of orders.
@@ -246,7 +248,12 @@ func (b *broker) serve(ctx context.Context, conn net.Conn) {
 		switch req := request.(type) {
 		case *kmsg.FetchRequest:
 			b.c.mu.Lock()
-			b.c.fetches = append(b.c.fetches, req)
+			if b.ignoresTags {
+				req.UnknownTags = kmsg.Tags{}
+			}
+			if _, isReport := protocol.Tag(&req.UnknownTags, ibp.SyncReportTag); !isReport {
+				b.c.fetches = append(b.c.fetches, req)
+			}
 			b.c.mu.Unlock()
 			resp = b.fetchInto(ctx, req)
 		case *kmsg.ListOffsetsRequest:

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -9,7 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -68,8 +71,9 @@ type fetch struct {
 	bytes int
 	// completeNow means that the response must not wait for the minimum bytes.
 	completeNow bool
-	// throttledFor is how long the leader throttle holds back records, if it does.
-	throttledFor time.Duration
+	// nextRead, unless it is 0, is how soon a read may differ although no partition has
+	// changed: the leader throttle lets records go, or the follower is asked to sync.
+	nextRead time.Duration
 	// delayed is set after the first read. Only that one updates a follower's
 	// fetch state: by a later one, the follower may be dead.
 	delayed bool
@@ -83,6 +87,10 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	if opts.Throttled && fetchsession.IsFull(req) {
 		return emptyResult(req, 0, 0)
 	}
+	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, arrived: time.Now()}
+	if _, isReport := protocol.Tag(&req.UnknownTags, ibp.SyncReportTag); isReport {
+		return f.applySyncReport()
+	}
 	s, sessionErr := m.sessions.Open(req, settings)
 	if sessionErr != nil {
 		return emptyResult(req, 0, sessionErr.Code)
@@ -93,8 +101,7 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	}
 	s.SetACLRevision(opts.ACLRevision)
 
-	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, session: s, arrived: time.Now()}
-	f.maxBytes = min(int(req.MaxBytes), int(settings.FetchMaxBytes))
+	f.session, f.maxBytes = s, min(int(req.MaxBytes), int(settings.FetchMaxBytes))
 	if opts.MaxBytes > 0 {
 		f.maxBytes = min(f.maxBytes, opts.MaxBytes)
 	}
@@ -129,7 +136,7 @@ func emptyResult(req *kmsg.FetchRequest, sessionID int32, code int16) *FetchResu
 // readAll reads every partition that is due.
 func (f *fetch) readAll() {
 	s, unknown := f.session, 0
-	f.bytes, f.completeNow, f.throttledFor = 0, false, 0
+	f.bytes, f.completeNow, f.nextRead = 0, false, 0
 	f.reads = s.ReadDue(func(entry *fetchsession.Entry, r *fetchsession.Read) {
 		r.Err = f.read(entry, r)
 		f.bytes += r.Slice.Len()
@@ -148,6 +155,8 @@ func (f *fetch) readAll() {
 	})
 	f.completeNow = f.completeNow || unknown == s.Len()
 }
+
+func (f *fetch) readAgainIn(d time.Duration) { f.nextRead = min(cmp.Or(f.nextRead, d), d) }
 
 func isUnknownOrUnauthorized(err error) bool {
 	return err != nil && (errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition) ||
@@ -176,8 +185,8 @@ func (f *fetch) delay(ctx context.Context, deadline time.Time) {
 		for i := range f.reads {
 			f.reads[i].Slice.Release()
 		}
-		if f.throttledFor > 0 {
-			timer.Reset(min(f.throttledFor, time.Until(deadline)))
+		if f.nextRead > 0 {
+			timer.Reset(min(f.nextRead, time.Until(deadline)))
 		}
 		var last bool
 		select {

@@ -63,8 +63,8 @@ func (f *fetch) acquire(entry *fetchsession.Entry) (*partition, error) {
 	}
 	p.roleMu.RLock()
 	err := p.check(entry.Position.LeaderEpoch, f.scope())
-	if err == nil && f.session.UsesTopicIDs && p.log.TopicID() != entry.Key.TopicID && !p.log.TopicID().IsZero() {
-		err = apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", p.id, p.log.TopicID(), entry.Key.TopicID)
+	if err == nil {
+		err = f.checkTopicID(p, entry.Key)
 	}
 	if err != nil {
 		p.roleMu.RUnlock()
@@ -75,10 +75,19 @@ func (f *fetch) acquire(entry *fetchsession.Entry) (*partition, error) {
 	return p, nil
 }
 
+func (f *fetch) usesTopicIDs() bool { return f.req.Version >= fetchsession.TopicIDVersion }
+
+func (f *fetch) checkTopicID(p *partition, key fetchsession.Key) error {
+	if f.usesTopicIDs() && p.log.TopicID() != key.TopicID && !p.log.TopicID().IsZero() {
+		return apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", p.id, p.log.TopicID(), key.TopicID)
+	}
+	return nil
+}
+
 // resolve finds a partition. It does not reveal whether an unauthorized topic exists.
 func (f *fetch) resolve(key fetchsession.Key) (*partition, error) {
 	m, name := f.m, key.Topic
-	if f.session.UsesTopicIDs {
+	if f.usesTopicIDs() {
 		var known bool
 		if name, known = m.topicNames.get(key.TopicID); !known {
 			name, known = m.opts.Cluster.TopicName(key.TopicID)
@@ -149,17 +158,19 @@ func (f *fetch) readForFollower(p *partition, pos fetchsession.Position, r *fetc
 		delay = f.m.leaderThrottle.Delay(time.Now())
 	}
 	if delay > 0 {
-		f.throttledFor = delay
+		f.readAgainIn(delay)
 	} else if err := f.readLog(p, pos, logstore.ToAckable, r); err != nil {
 		return err
 	}
 	if !f.delayed {
 		p.updateFollowerFetchState(f.session.ReplicaID, leaderEnd, isr.Fetch{
-			Start: pos.LogStartOffset, End: pos.FetchOffset, BrokerEpoch: f.req.ReplicaState.Epoch, At: f.arrived, Session: &f.session.LastFetch,
+			Start: pos.LogStartOffset, End: pos.FetchOffset, Synced: pos.Synced,
+			BrokerEpoch: f.req.ReplicaState.Epoch, At: f.arrived, Session: &f.session.LastFetch,
 		})
 		// This fetch may have advanced the high watermark.
 		r.Offsets = p.log.Offsets()
 	}
+	f.askToSync(p, pos, r)
 	if throttled && r.Slice.Len() > 0 {
 		// The rate may have been raised while this fetch was delayed.
 		f.m.leaderThrottle.Record(r.Slice.Len(), f.m.settings.Load().LeaderThrottledRate, time.Now())

@@ -3,10 +3,12 @@ package replica
 import (
 	"errors"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
@@ -28,10 +30,19 @@ func (f *fetch) result() *FetchResult {
 	out := &FetchResult{Response: resp, slices: make([]logstore.Slice, 0, len(f.reads))}
 	// Each topic's partitions are a slice of this one array.
 	partitions := make([]kmsg.FetchResponseTopicPartition, 0, len(f.reads))
+	var syncTo []byte // It ends with the last partition that is asked to sync.
+	asked := 0
 	f.session.Respond(fetchsession.IsFull(f.req), func(entry *fetchsession.Entry, r *fetchsession.Read) {
 		partitions = append(partitions, f.partitionResponse(entry, r))
 		out.add(entry.Key, partitions, r.Slice)
+		if r.SyncTo > 0 {
+			syncTo = append(syncTo, make([]byte, len(partitions)-1-asked)...)
+			syncTo, asked = kbin.AppendVarlong(syncTo, r.SyncTo), len(partitions)
+		}
 	})
+	if asked > 0 {
+		resp.UnknownTags.Set(ibp.SyncToTag, syncTo)
+	}
 	return out
 }
 

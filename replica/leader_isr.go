@@ -37,10 +37,21 @@ func (p *partition) updateFollowerFetchState(replicaID int32, leaderEnd int64, f
 		p.wakeDelayed() // DeleteRecords waits for this
 	}
 	follower.UpdateFetchState(fetch, leaderEnd)
-	if !p.tracker.InISR(replicaID) && p.tracker.ProposeExpand(follower, p.view()) != nil {
+	p.followerMoved(follower)
+}
+
+// followerMoved follows a fetch or a sync report. It needs mu.
+func (p *partition) followerMoved(follower *isr.Follower) {
+	if !p.tracker.InISR(follower.ID) && p.tracker.ProposeExpand(follower, p.view()) != nil {
 		p.m.alterPartitions.add(p)
 	}
 	p.notifyLocked(0)
+	// A duplicate below the high watermark may wait for this follower's sync.
+	if p.progress != nil {
+		if view := p.view(); view.HighWatermark >= p.tracker.SyncTo(view) {
+			p.wakeDelayed()
+		}
+	}
 }
 
 // maybeShrinkISR proposes to remove the out-of-sync replicas from the ISR. A
@@ -65,20 +76,24 @@ func (p *partition) maybeShrinkISR() {
 	p.wakeDelayed()
 }
 
+// maybeAdvanceHighWatermark also starts the leader's sync, if the records need one.
 func (p *partition) maybeAdvanceHighWatermark() bool {
 	view := p.view()
+	p.log.RequestSync(p.tracker.SyncTo(view))
 	highWatermark := p.tracker.HighWatermark(view)
 	return highWatermark > view.HighWatermark && p.log.SetHighWatermark(highWatermark)
 }
 
 func (p *partition) view() isr.View {
-	offsets := p.log.Offsets()
+	offsets, settings := p.log.Offsets(), p.settings.Load()
 	return isr.View{
 		End:           offsets.Ackable,
 		HighWatermark: offsets.HighWatermark,
 		Now:           time.Now(),
 		MaxLag:        p.m.settings.Load().ReplicaLagTimeMax,
-		MinISR:        p.settings.Load().MinInSyncReplicas,
+		MinISR:        settings.MinInSyncReplicas,
 		Alive:         p.m.alive,
+		Synced:        p.log.Synced(),
+		SyncAcks:      settings.SyncAcks,
 	}
 }

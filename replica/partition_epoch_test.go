@@ -69,7 +69,7 @@ func TestAReplicaIsAddedWithinALeaderEpoch(t *testing.T) {
 		c.wantISR(1, 2, 3)
 		leader.commit("b")
 		c.wantLogs("a@0 b@0", 1, 2, 3)
-		want(c, "new connections", c.dials.Load()-dials, 1)
+		want(c, "new connections, for fetches and for sync reports", c.dials.Load()-dials, 2)
 		want(c, "events", strings.Join(leader.leadership, ", "), "elected 0")
 
 		// The AlterPartition response brought this partition epoch first.

@@ -14,7 +14,8 @@ import (
 
 // AppendOptions describe the writer, and what the append waits for.
 type AppendOptions struct {
-	// AcksAll waits for the whole ISR, and enforces min.insync.replicas.
+	// AcksAll waits for the whole ISR and, with the topic's SyncAcks, for the disks
+	// of min.insync.replicas members. It also enforces that minimum.
 	AcksAll bool
 	// LeaderEpoch, if set, fails the append in any other leader epoch.
 	LeaderEpoch *int32
@@ -47,11 +48,9 @@ func (m *Manager) Append(id topic.Partition, batches []byte, opts AppendOptions)
 	if opts.LeaderEpoch != nil && *opts.LeaderEpoch != p.role.LeaderEpoch {
 		return DelayedProduce{}, p.errNotLeaderInEpoch(*opts.LeaderEpoch)
 	}
+	synced := opts.AcksAll && p.settings.Load().SyncAcks
 	if opts.AcksAll {
-		p.mu.Lock()
-		err := p.checkMinISR(kerr.NotEnoughReplicas)
-		p.mu.Unlock()
-		if err != nil {
+		if err := p.beginAcksAll(synced); err != nil {
 			return DelayedProduce{}, err
 		}
 	}
@@ -61,13 +60,33 @@ func (m *Manager) Append(id topic.Partition, batches []byte, opts AppendOptions)
 		Guard:        opts.Guard,
 		RequireGuard: opts.RequireGuard,
 	})
+	if synced {
+		p.endSyncedAppend(appended.LastOffset + 1)
+	} else if err == nil && !appended.Duplicate {
+		p.Notify(fetchsession.LogAppended)
+	}
 	if err != nil {
 		return DelayedProduce{}, err
 	}
-	if !appended.Duplicate {
-		p.Notify(fetchsession.LogAppended)
-	}
 	return DelayedProduce{AppendInfo: appended, partition: p, leadership: p.leadership, acksAll: opts.AcksAll}, nil
+}
+
+func (p *partition) beginAcksAll(synced bool) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	err := p.checkMinISR(kerr.NotEnoughReplicas)
+	if err == nil && synced {
+		p.tracker.BeginSyncedAppend()
+	}
+	return err
+}
+
+// endSyncedAppend also wakes the followers for a duplicate, which they may have to sync.
+func (p *partition) endSyncedAppend(end int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tracker.EndSyncedAppend(end)
+	p.notifyLocked(fetchsession.LogAppended)
 }
 
 func (p *partition) checkMinISR(code *kerr.Error) error {
@@ -101,16 +120,22 @@ func (d DelayedProduce) tryComplete() (bool, error) {
 	switch p := d.partition; {
 	// Once the leadership has ended, the log's present high watermark proves
 	// nothing: these offsets may hold another leader's records.
-	case d.leadership.ended && d.reached(d.leadership.final):
+	case d.leadership.ended && d.reached(d.leadership.final) && !d.repeatsSynced():
 		return true, nil
 	case d.leadership.ended:
 		return true, p.errNotLeader()
-	case !d.reached(p.log.Offsets()):
+	case !d.reached(p.log.Offsets()), d.repeatsSynced() && p.tracker.Durable(p.view()) <= d.LastOffset:
 		return false, nil
 	case d.acksAll:
 		return true, p.checkMinISR(kerr.NotEnoughReplicasAfterAppend)
 	}
 	return true, nil
+}
+
+// repeatsSynced reports whether the high watermark is no proof that the records are
+// durable: the original of a duplicate may have been committed without acks=all.
+func (d DelayedProduce) repeatsSynced() bool {
+	return d.Duplicate && d.acksAll && d.partition.settings.Load().SyncAcks
 }
 
 func (d DelayedProduce) reached(offsets logstore.Offsets) bool {

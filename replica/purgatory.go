@@ -13,6 +13,9 @@ import (
 
 // Notify is notifyLocked for a caller that does not hold mu.
 func (p *partition) Notify(change fetchsession.Change) {
+	if fetchState := p.fetchState.Load(); fetchState != nil && change&fetchsession.LogFlushed != 0 {
+		fetchState.Flushed()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.notifyLocked(change)

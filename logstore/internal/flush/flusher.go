@@ -23,7 +23,7 @@ type Offsets struct {
 	// Below RecoveryPoint the batches are durable, and so is all that is derived
 	// from them: indexes, producer snapshot and leader epochs. Recovery starts here.
 	RecoveryPoint int64
-	// Below Synced the batches are durable, with the names that lead to them.
+	// Below Synced the batches are durable, with the topic id and the names that lead to them.
 	Synced int64
 	// Below Ackable flush.messages allows an acknowledgement. It equals End
 	// unless that many records are unsynced.
@@ -56,13 +56,13 @@ type Log interface {
 type Flusher struct {
 	log       Log
 	scheduler *Scheduler
-	dir       *Dir // changes under mu and the log's layout and write locks
-	// firstAppendWaits is set while a new log's metadata files are being synced.
-	firstAppendWaits atomic.Bool
+	dir       *Dir         // changes under mu and the log's layout and write locks
+	synced    atomic.Int64 // a copy of offsets.Synced, for readers that take no lock
 
 	mu            sync.Mutex
 	settings      *config.Topic // for flush.messages and flush.ms
 	offsets       Offsets
+	requested     int64 // RequestSync has scheduled a sync up to here
 	unsyncedSince int64 // Unix milliseconds; 0 if flush.ms has nothing to wait for
 	pending       [urgencies]Work
 	running       bool // a goroutine is doing the immediate work
@@ -71,6 +71,7 @@ type Flusher struct {
 // New returns the Flusher of a log that has just been recovered.
 func New(log Log, scheduler *Scheduler, dir *Dir, settings *config.Topic, recoveryPoint, end int64) *Flusher {
 	f := &Flusher{log: log, scheduler: scheduler, dir: dir, settings: settings, offsets: Offsets{recoveryPoint, recoveryPoint, end, end}}
+	f.synced.Store(recoveryPoint)
 	if dir.isUnsynced(metadataFiles) {
 		f.schedule(whenIdle, MetadataFiles)
 	}
@@ -83,6 +84,9 @@ func (f *Flusher) Offsets() Offsets {
 	defer f.mu.Unlock()
 	return f.offsets
 }
+
+// Synced returns Offsets.Synced, and takes no lock.
+func (f *Flusher) Synced() int64 { return f.synced.Load() }
 
 // Configure applies a topic's settings, also to the records that are already unsynced.
 func (f *Flusher) Configure(settings *config.Topic) {
@@ -112,11 +116,13 @@ func (f *Flusher) Appended(end, now int64) (ackable int64) {
 	return o.Ackable
 }
 
-// RequestSync has Synced moved to offset, or to the end if that is lower.
+// RequestSync has Synced moved to offset, or to the end if that is lower. Repeating
+// a request costs nothing, since a sync that fails is tried again anyway.
 func (f *Flusher) RequestSync(offset int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if min(offset, f.offsets.End) > f.offsets.Synced {
+	if offset = min(offset, f.offsets.End); offset > max(f.offsets.Synced, f.requested) {
+		f.requested = offset
 		f.scheduleLocked(immediately, Batches)
 	}
 }
@@ -140,6 +146,7 @@ func (f *Flusher) markSynced(synced, recoveryPoint int64) {
 	f.mu.Lock()
 	o := &f.offsets
 	o.Synced, o.RecoveryPoint = max(o.Synced, synced), max(o.RecoveryPoint, recoveryPoint)
+	f.synced.Store(o.Synced)
 	if o.Synced == o.End {
 		f.unsyncedSince = 0
 	}
@@ -158,6 +165,8 @@ func (f *Flusher) Truncated(start, end int64) (ackable int64) {
 	defer f.mu.Unlock()
 	o := &f.offsets
 	*o = Offsets{min(o.RecoveryPoint, end), min(o.Synced, end), max(min(o.Ackable, end), start), end}
+	f.synced.Store(o.Synced)
+	f.requested = min(f.requested, o.Synced)
 	return o.Ackable
 }
 
@@ -166,7 +175,8 @@ func (f *Flusher) Truncated(start, end int64) (ackable int64) {
 func (f *Flusher) Reset(dir *Dir, end int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.dir, f.offsets, f.unsyncedSince = dir, Offsets{end, end, end, end}, 0
+	f.dir, f.offsets, f.requested, f.unsyncedSince = dir, Offsets{end, end, end, end}, 0, 0
+	f.synced.Store(end)
 }
 
 // SyncLater has a changed TopicID or LeaderEpochs synced in the background. Recovery
@@ -183,18 +193,5 @@ func (f *Flusher) SyncSoon(file Item) {
 	defer f.mu.Unlock()
 	if f.pending[immediately]&MetadataFiles == 0 && f.scheduler.Eager.Allow() {
 		f.scheduleLocked(immediately, MetadataFiles)
-		if f.offsets.End == 0 {
-			f.firstAppendWaits.Store(true)
-		}
-	}
-}
-
-// AwaitFirstSync lets whoever has written a log's first record find its metadata
-// files, as with Kafka. When many partitions are created at once, the first
-// append does not wait for these files. The caller holds none of the log's locks.
-func (f *Flusher) AwaitFirstSync() {
-	if f.firstAppendWaits.Load() {
-		_ = f.flush(MetadataFiles) // It is tried again, and the append does not depend on it.
-		f.firstAppendWaits.Store(false)
 	}
 }

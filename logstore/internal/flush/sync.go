@@ -75,7 +75,7 @@ func (f *Flusher) SyncBatches() error {
 			return err
 		}
 	}
-	if err := f.syncItems(Entries | ParentEntry); err != nil {
+	if err := f.syncItems(TopicID | Entries | ParentEntry); err != nil {
 		return err
 	}
 	f.markSynced(end, 0)
@@ -177,17 +177,21 @@ func (f *Flusher) SyncTruncation() error {
 }
 
 // SyncRecovered follows an unclean shutdown. It syncs what recovery has checked:
-// at once if flush.messages demands it, and otherwise in the background.
+// before it returns if flush.messages demands it, and otherwise in the background.
+// A leader must sync the batches before it commits them, so they do not wait their turn.
 func (f *Flusher) SyncRecovered() error {
 	segments, end := f.log.Segments()
 	if end > segments[0].Base() {
 		f.schedule(whenIdle, Everything)
 	}
 	f.mu.Lock()
-	overdue := end-f.offsets.Synced >= f.settings.FlushMessages
+	overdue, syncAcks := end-f.offsets.Synced >= f.settings.FlushMessages, f.settings.SyncAcks
 	f.mu.Unlock()
 	if overdue {
 		return f.SyncBatches()
+	}
+	if syncAcks {
+		f.RequestSync(end)
 	}
 	return nil
 }

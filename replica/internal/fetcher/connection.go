@@ -21,6 +21,8 @@ type connection struct {
 	cancel  context.CancelCauseFunc
 	timeout *time.Timer
 	socket  *protocol.Conn // nil until the first request
+	// greeted is set once takesSyncReports is known.
+	greeted, takesSyncReports bool
 }
 
 func newConnection(ctx context.Context) *connection {
@@ -31,9 +33,21 @@ func newConnection(ctx context.Context) *connection {
 	return c
 }
 
-// send returns an error only if the connection can no longer be used.
-func (f *fetcher) send(req kmsg.Request, timeout time.Duration) (resp kmsg.Response, err error) {
-	c := f.conn
+// greet finds out, once for each connection, whether the leader takes sync reports.
+func (f *fetcher) greet() (err error) {
+	if c := f.conn; !c.greeted {
+		c.takesSyncReports, err = f.sendSyncReport(c, nil)
+		c.greeted = err == nil
+	}
+	return err
+}
+
+func (f *fetcher) send(req kmsg.Request, timeout time.Duration) (kmsg.Response, error) {
+	return f.sendOn(f.conn, req, timeout)
+}
+
+// sendOn returns an error only if the connection can no longer be used.
+func (f *fetcher) sendOn(c *connection, req kmsg.Request, timeout time.Duration) (resp kmsg.Response, err error) {
 	if c.socket == nil {
 		ctx, cancel := context.WithTimeout(c.ctx, timeout)
 		c.socket, err = f.m.Cluster.Dial(ctx, f.leader)

@@ -32,7 +32,7 @@ func scanInterval(partitions int) time.Duration {
 	return (time.Duration(partitions) * perPartition).Truncate(time.Millisecond)
 }
 
-// fetcher copies some partitions from one leader, over one connection.
+// fetcher copies some partitions from one leader.
 type fetcher struct {
 	m        *Manager
 	leader   int32
@@ -41,6 +41,7 @@ type fetcher struct {
 	wake     wake.Signal
 	// lastError is that of the latest fetch as a whole.
 	lastError atomic.Pointer[error]
+	reports   syncReports
 
 	mu sync.Mutex
 	// pending holds the assignments that the goroutine has yet to see. Nil
@@ -54,6 +55,7 @@ type fetcher struct {
 	partitions map[topic.Partition]*Partition
 	delayed    map[*Partition]time.Time // left out of requests until then
 	nextScan   time.Time                // of delayed
+	syncing    map[*Partition]time.Time // left out of requests since then, for an fsync
 	session    sessionHandler
 	// interrupted is set after an interrupted fetch. The next one is left to
 	// finish, or a stream of new partitions would starve the old ones.
@@ -68,9 +70,12 @@ func (m *Manager) startFetcher(leader int32) *fetcher {
 		pending:    make(map[topic.Partition]*Partition),
 		partitions: make(map[topic.Partition]*Partition),
 		delayed:    make(map[*Partition]time.Time),
+		syncing:    make(map[*Partition]time.Time),
+		reports:    syncReports{ready: wake.NewSignal()},
 	}
 	f.restartSession()
 	m.running.Go(func() { f.run(ctx) })
+	m.running.Go(func() { f.runSyncReports(ctx) })
 	return f
 }
 
@@ -137,13 +142,21 @@ func (f *fetcher) fetchOnce(ctx context.Context) error {
 	}
 	f.applyPending(interrupt)
 	wait = f.resumeDelayed(wait)
-	if len(f.delayed) == len(f.partitions) {
+	if len(f.delayed) < len(f.partitions) {
+		if err := f.greet(); err != nil {
+			f.disableInterrupt()
+			return err
+		}
+	}
+	f.includeSyncReports()
+	fetchWait := f.withholdUnsynced(wait)
+	if len(f.delayed)+len(f.syncing) == len(f.partitions) {
 		f.disableInterrupt()
 		wake.On(ctx, f.wake, max(wait, time.Millisecond))
 		return nil
 	}
 
-	req := f.fetchRequest(settings, wait)
+	req := f.fetchRequest(settings, fetchWait)
 	response, err := f.send(req, wait+settings.ReplicaSocketTimeout)
 	f.disableInterrupt()
 	if err != nil {
@@ -162,7 +175,7 @@ func (f *fetcher) fetchOnce(ctx context.Context) error {
 	if resp.SessionID == 0 {
 		f.restartSession() // the leader keeps no session
 	}
-	return f.processResponse(ctx, resp)
+	return f.processResponse(resp)
 }
 
 // backoff never waits for 0, which would spin.
@@ -185,6 +198,7 @@ func (f *fetcher) applyPending(interrupt context.CancelCauseFunc) {
 
 	for id, p := range pending {
 		delete(f.delayed, f.partitions[id])
+		delete(f.syncing, f.partitions[id])
 		delete(f.partitions, id)
 		f.session.forget(id)
 		if p != nil {
@@ -203,6 +217,12 @@ func (f *fetcher) disableInterrupt() {
 		f.interruptTimer.Stop()
 	}
 	f.interrupt, f.interruptTimer = nil, nil
+}
+
+// isFetching reports whether requests name a partition of this fetcher.
+func (f *fetcher) isFetching(p *Partition) bool {
+	_, delayed := f.delayed[p]
+	return !delayed && !p.awaitsSync.Load()
 }
 
 // schedule puts a partition into the next request, or delays it if it must wait.

@@ -3,7 +3,7 @@
 // It owns the fetcher goroutines, their connections and their fetch sessions.
 //
 // Partition.mu is held while a log is written and while Replica.Notify runs.
-// A fetcher's own lock is a leaf.
+// A fetcher's own locks are leaves.
 package fetcher
 
 import (

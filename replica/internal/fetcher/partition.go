@@ -23,11 +23,18 @@ type Partition struct {
 	lastError   atomic.Pointer[error]
 
 	mu      sync.Mutex // held around each write to the log
-	stopped bool
+	stopped atomic.Bool
+
+	syncTo     atomic.Int64 // the offset below which the leader wants the log synced
+	awaitsSync atomic.Bool  // it is in fetcher.syncing
 
 	// The rest belongs to the fetcher's goroutine.
-	initialized  bool
-	tail         tailCheck
+	initialized bool
+	tail        tailCheck
+	// The leader's offsets, from the latest response, and whether the logs then agreed.
+	leaderStart, leaderHighWatermark int64
+	agrees                           bool
+
 	dirFullSince time.Time
 	caughtUp     bool
 	failures     int
@@ -39,7 +46,7 @@ type Partition struct {
 // wait for a fetch in flight, whose response is dropped.
 func (p *Partition) Stop() {
 	p.mu.Lock()
-	p.stopped = true
+	p.stopped.Store(true)
 	p.mu.Unlock()
 	p.fetcher.remove(p.id)
 }
@@ -56,7 +63,7 @@ func (p *Partition) Err() error {
 func (p *Partition) write(change func() error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.stopped {
+	if p.stopped.Load() {
 		return nil
 	}
 	return change()
@@ -79,10 +86,6 @@ func (p *Partition) request(maxBytes int32) kmsg.FetchRequestTopicPartition {
 // fetchDelay is how long the partition must stay out of requests.
 func (p *Partition) fetchDelay() time.Duration {
 	m := p.fetcher.m
-	// A fetch acknowledges everything below its offset, so it waits for the flush.
-	if offsets := p.log.Offsets(); offsets.Ackable < offsets.End {
-		return firstBackoff
-	}
 	// A replica that has just handed over leadership because its disk is full is
 	// caught up. It would rejoin the ISR at once, and then hold up every write.
 	if p.log.DirState() == logstore.DirFull && !p.replica.InISR() {

@@ -1,7 +1,6 @@
 package fetcher
 
 import (
-	"context"
 	"errors"
 	"iter"
 	"time"
@@ -16,16 +15,9 @@ import (
 // partitionData is one partition of a Fetch response.
 type partitionData = kmsg.FetchResponseTopicPartition
 
-// processResponse writes every partition before it waits for any fsync, so that
-// the fsyncs overlap.
-func (f *fetcher) processResponse(ctx context.Context, resp *kmsg.FetchResponse) error {
-	type result struct {
-		p     *Partition
-		data  *partitionData
-		moved bool
-	}
-	var written []result
+func (f *fetcher) processResponse(resp *kmsg.FetchResponse) error {
 	var outOfRange []*Partition
+	f.noteSyncRequests(resp)
 	// Truncations that are announced together share one checkpoint write.
 	var truncationsDone []func()
 	for p, data := range f.partitionsIn(resp) {
@@ -37,31 +29,38 @@ func (f *fetcher) processResponse(ctx context.Context, resp *kmsg.FetchResponse)
 		}
 	}
 	for p, data := range f.partitionsIn(resp) {
-		moved, err := p.appendOrTruncate(data)
-		switch {
+		switch err := f.apply(p, data); {
 		case data.ErrorCode == kerr.OffsetOutOfRange.Code:
 			outOfRange = append(outOfRange, p)
 		case err != nil:
 			f.handleError(p, err)
-		default:
-			written = append(written, result{p, data, moved})
 		}
 	}
 	for _, done := range truncationsDone {
 		done()
 	}
-	for _, w := range written {
-		if err := w.p.updateOffsets(ctx, w.data); err != nil {
-			f.handleError(w.p, err)
-			continue
-		}
-		w.p.failures, w.p.logged = 0, false
-		w.p.lastError.Store(nil)
-		if w.moved {
-			f.schedule(w.p)
-		}
-	}
 	return f.handleOffsetOutOfRange(outOfRange)
+}
+
+// apply writes one partition of a response, and starts the sync that the leader wants.
+func (f *fetcher) apply(p *Partition, data *partitionData) error {
+	moved, err := p.appendOrTruncate(data)
+	p.log.RequestSync(p.syncTo.Load())
+	// Until the logs agree, the leader's offsets say nothing about ours.
+	p.agrees = err == nil && !hasDivergingEpoch(data) && p.tail.stage != tailComparing
+	p.leaderStart, p.leaderHighWatermark = data.LogStartOffset, data.HighWatermark
+	if err == nil {
+		err = p.updateOffsets()
+	}
+	if err != nil {
+		return err
+	}
+	p.failures, p.logged = 0, false
+	p.lastError.Store(nil)
+	if moved {
+		f.schedule(p)
+	}
+	return nil
 }
 
 // partitionsIn leaves out the partitions that have been removed from the fetcher.
@@ -124,23 +123,18 @@ func (p *Partition) appendOrTruncate(data *partitionData) (moved bool, err error
 	})
 }
 
-// updateOffsets waits for any fsync that the append needs, and then takes the
-// leader's high watermark and log start offset.
-func (p *Partition) updateOffsets(ctx context.Context, data *partitionData) error {
-	if err := p.log.AwaitAckable(ctx); err != nil {
-		return err
-	}
-	// Until the logs agree, the leader's offsets say nothing about ours.
-	if hasDivergingEpoch(data) || p.tail.stage == tailComparing {
+// updateOffsets takes the leader's high watermark and log start offset, as far as the log allows.
+func (p *Partition) updateOffsets() error {
+	if !p.agrees {
 		return nil
 	}
 	return p.write(func() error {
 		offsets := p.log.Offsets()
-		p.caughtUp = offsets.End >= data.HighWatermark
-		if data.HighWatermark > offsets.HighWatermark && p.log.SetHighWatermark(data.HighWatermark) {
+		p.caughtUp = offsets.End >= p.leaderHighWatermark
+		if p.leaderHighWatermark > offsets.HighWatermark && p.log.SetHighWatermark(p.leaderHighWatermark) {
 			p.replica.Notify(fetchsession.HighWatermarkAdvanced)
 		}
-		return p.advanceLogStart(data.LogStartOffset)
+		return p.advanceLogStart(p.leaderStart)
 	})
 }
 

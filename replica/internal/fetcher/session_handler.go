@@ -1,6 +1,8 @@
 package fetcher
 
 import (
+	"iter"
+	"maps"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -30,7 +32,7 @@ func (f *fetcher) restartSession() {
 	s.cached = make(map[topic.Partition]topic.ID)
 	s.changes = make(map[topic.Partition]*Partition, len(f.partitions))
 	for _, p := range f.partitions {
-		if _, delayed := f.delayed[p]; !delayed {
+		if f.isFetching(p) {
 			s.include(p)
 		}
 	}
@@ -54,14 +56,36 @@ func (s *sessionHandler) canContinue() bool {
 	return true
 }
 
-// chooseVersion picks the version of Fetch for a new session.
-func (s *sessionHandler) chooseVersion(newest int16) {
-	s.version, s.topicNames = newest, make(map[topic.ID]string)
-	for _, p := range s.changes {
+// fetchVersion picks the version of Fetch that can name the partitions, of which some may be nil.
+func fetchVersion(newest int16, partitions iter.Seq[*Partition]) int16 {
+	for p := range partitions {
 		if p != nil && p.topicID.IsZero() {
-			s.version = min(newest, fetchsession.TopicIDVersion-1)
+			return min(newest, fetchsession.TopicIDVersion-1)
 		}
 	}
+	return newest
+}
+
+func (f *fetcher) newFetchRequest(version int16) *kmsg.FetchRequest {
+	req := kmsg.NewPtrFetchRequest()
+	req.Version, req.ReplicaID = version, f.m.BrokerID
+	req.ReplicaState.ID, req.ReplicaState.Epoch = f.m.BrokerID, f.m.Cluster.BrokerEpoch()
+	return req
+}
+
+// topicIndex has the place of each topic in a request.
+type topicIndex map[string]int
+
+func (index topicIndex) add(req *kmsg.FetchRequest, p *Partition, part kmsg.FetchRequestTopicPartition) {
+	at, ok := index[p.id.Topic]
+	if !ok {
+		at = len(req.Topics)
+		index[p.id.Topic] = at
+		t := kmsg.NewFetchRequestTopic()
+		t.Topic, t.TopicID = p.id.Topic, p.topicID
+		req.Topics = append(req.Topics, t)
+	}
+	req.Topics[at].Partitions = append(req.Topics[at].Partitions, part)
 }
 
 func (f *fetcher) fetchRequest(settings *config.Broker, wait time.Duration) *kmsg.FetchRequest {
@@ -70,33 +94,26 @@ func (f *fetcher) fetchRequest(settings *config.Broker, wait time.Duration) *kms
 		f.restartSession()
 	}
 	if s.epoch == fetchsession.InitialEpoch {
-		s.chooseVersion(f.m.Cluster.RequestVersion(kmsg.Fetch))
+		s.version, s.topicNames = fetchVersion(f.m.Cluster.RequestVersion(kmsg.Fetch), maps.Values(s.changes)), make(map[topic.ID]string)
 	}
-	req := kmsg.NewPtrFetchRequest()
-	req.Version, req.SessionID, req.SessionEpoch = s.version, s.id, s.epoch
-	req.ReplicaID = f.m.BrokerID
-	req.ReplicaState.ID, req.ReplicaState.Epoch = f.m.BrokerID, f.m.Cluster.BrokerEpoch()
+	req := f.newFetchRequest(s.version)
+	req.SessionID, req.SessionEpoch = s.id, s.epoch
 	req.MaxWaitMillis = int32((wait + time.Millisecond - 1).Milliseconds())
 	req.MinBytes, req.MaxBytes = settings.ReplicaFetchMinBytes, settings.ReplicaFetchResponseMaxBytes
 
 	// The map's random order keeps the byte limit from starving a partition
 	// when the leader grants no session.
-	topicIndex := make(map[string]int)
+	topics := make(topicIndex)
 	for id, p := range s.changes {
 		if p == nil {
 			s.addForgotten(id, req)
 			continue
 		}
-		at, ok := topicIndex[id.Topic]
-		if !ok {
-			at = len(req.Topics)
-			topicIndex[id.Topic], s.topicNames[p.topicID] = at, id.Topic
-			t := kmsg.NewFetchRequestTopic()
-			t.Topic, t.TopicID = id.Topic, p.topicID
-			req.Topics = append(req.Topics, t)
-		}
-		req.Topics[at].Partitions = append(req.Topics[at].Partitions, p.request(settings.ReplicaFetchMaxBytes))
-		s.cached[id] = p.topicID
+		topics.add(req, p, p.request(settings.ReplicaFetchMaxBytes))
+		s.cached[id], s.topicNames[p.topicID] = p.topicID, id.Topic
+	}
+	if f.conn.takesSyncReports {
+		f.addSyncState(req)
 	}
 	// A map never shrinks, and every later request would walk its empty slots.
 	const maxReusedChanges = 64

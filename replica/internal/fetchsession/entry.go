@@ -22,6 +22,9 @@ type Position struct {
 	FetchOffset, LogStartOffset   int64
 	LeaderEpoch, LastFetchedEpoch int32
 	MaxBytes                      int32
+	// Synced is a follower's synced offset, or isr.NoSyncReports. SyncTo is
+	// the offset that it was last asked to sync.
+	Synced, SyncTo int64
 }
 
 // Partition is the local replica that an Entry watches.
@@ -57,6 +60,8 @@ type Read struct {
 	DivergingEpoch logstore.EpochEndOffset
 	// PreferredReplica is the replica that the consumer should fetch from, or -1.
 	PreferredReplica int32
+	// SyncTo, unless it is 0, asks a follower to sync its log below that offset.
+	SyncTo int64
 	// ReadAgain has the next request read the partition even if it is unchanged.
 	ReadAgain bool
 }
@@ -68,7 +73,7 @@ func (r *Read) DropRecords() {
 }
 
 func (e *Entry) mustRespond(r *Read) bool {
-	return r.Err != nil || r.Slice.Len() > 0 || r.Diverged || r.PreferredReplica >= 0 ||
+	return r.Err != nil || r.Slice.Len() > 0 || r.Diverged || r.PreferredReplica >= 0 || r.SyncTo > 0 ||
 		r.Offsets.HighWatermark != e.Sent.HighWatermark || r.Offsets.LastStable != e.Sent.LastStable || r.Offsets.Start != e.Sent.LogStart
 }
 

@@ -11,10 +11,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
 
@@ -109,6 +112,8 @@ func (s *Session) claim(req *kmsg.FetchRequest) *kerr.Error {
 
 // update applies the fetch positions and forgotten partitions in req.
 func (s *Session) update(req *kmsg.FetchRequest) {
+	tag, reportsSyncs := protocol.Tag(&req.UnknownTags, ibp.SyncStateTag)
+	syncState := kbin.Reader{Src: tag} // What is missing reads as 0, which claims nothing.
 	for _, t := range req.Topics {
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
@@ -122,7 +127,10 @@ func (s *Session) update(req *kmsg.FetchRequest) {
 			if entry.Partition == nil || entry.Position.LeaderEpoch != p.CurrentLeaderEpoch {
 				entry.Sent.HighWatermark = -1
 			}
-			entry.Position = Position{p.FetchOffset, p.LogStartOffset, p.CurrentLeaderEpoch, p.LastFetchedEpoch, p.PartitionMaxBytes}
+			entry.Position = Position{p.FetchOffset, p.LogStartOffset, p.CurrentLeaderEpoch, p.LastFetchedEpoch, p.PartitionMaxBytes, isr.NoSyncReports, 0}
+			if reportsSyncs {
+				entry.Position.Synced, entry.Position.SyncTo = max(syncState.Varlong(), 0), syncState.Varlong()
+			}
 			s.markDue(entry)
 		}
 	}

@@ -17,11 +17,18 @@ type Follower struct {
 	leaderEndAtFetch int64
 	// idleSession is the follower's fetch session, while it has the whole log.
 	idleSession *SessionFetchTime
+
+	// synced is its synced offset, or NoSyncReports, and syncedAt when that last rose.
+	synced   int64
+	syncedAt time.Time
+	// askedAt is since when it owes a sync and has made no progress, or zero.
+	askedAt time.Time
 }
 
 // Fetch is a follower's position, as one Fetch request gives it.
 type Fetch struct {
 	Start, End  int64
+	Synced      int64 // or NoSyncReports
 	BrokerEpoch int64
 	At          time.Time
 	// Session is set again by each later request of the same fetch session.
@@ -46,8 +53,28 @@ func (f *Follower) UpdateFetchState(fetch Fetch, leaderEnd int64) {
 		// has everything that the leader had at its previous fetch.
 		f.caughtUpAt = later(f.caughtUpAt, f.fetchedAt)
 	}
+	// A report may have overtaken this fetch. But a log that ends sooner, or a broker
+	// that has restarted, may no longer hold what was synced.
+	if fetch.Synced == NoSyncReports || fetch.End < f.synced || fetch.BrokerEpoch != f.brokerEpoch {
+		f.synced = min(f.synced, fetch.Synced, fetch.End)
+	}
+	f.raiseSynced(min(fetch.Synced, fetch.End), fetch.At)
 	f.Start, f.End, f.brokerEpoch = fetch.Start, fetch.End, fetch.BrokerEpoch
 	f.fetchedAt, f.leaderEndAtFetch = fetch.At, leaderEnd
+}
+
+// ReportSynced records a synced offset that came between fetches, and reports whether it
+// is news. It counts only once a fetch has shown that the follower's log matches ours.
+func (f *Follower) ReportSynced(synced, brokerEpoch int64, now time.Time) bool {
+	return f.End >= 0 && f.synced != NoSyncReports && !f.IsStaleBrokerEpoch(brokerEpoch) && f.raiseSynced(synced, now)
+}
+
+func (f *Follower) raiseSynced(synced int64, now time.Time) bool {
+	if synced <= f.synced {
+		return false
+	}
+	f.synced, f.syncedAt, f.askedAt = synced, now, time.Time{}
+	return true
 }
 
 // LeaveSession stops counting a session's requests as fetches of this partition.
@@ -64,8 +91,12 @@ func (f *Follower) lastCaughtUp() time.Time {
 	return later(f.caughtUpAt, f.idleSession.get())
 }
 
-// On an idle partition, a follower that has the whole log is always caught up.
+// On an idle partition, a follower that has the whole log is always caught up. But
+// one whose disk hangs goes on fetching, and would hold back the high watermark for ever.
 func (f *Follower) isCaughtUp(v View) bool {
+	if !f.askedAt.IsZero() && v.Now.Sub(f.askedAt) > v.MaxLag {
+		return false
+	}
 	return f.End == v.End || v.Now.Sub(f.lastCaughtUp()) <= v.MaxLag
 }
 

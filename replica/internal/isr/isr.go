@@ -1,6 +1,8 @@
 // Package isr has the rules by which a leader shrinks and expands the in-sync
-// replicas (ISR), and advances the high watermark. It does no I/O and reads no
-// clock. The caller guards a Tracker. A SessionFetchTime has its own lock, a leaf.
+// replicas (ISR), chooses the followers that sync, and advances the high
+// watermark. It does no I/O and reads no clock.
+//
+// The caller guards a Tracker. A SessionFetchTime has its own lock, a leaf.
 package isr
 
 import (
@@ -37,11 +39,15 @@ type Tracker struct {
 	partitionEpoch int32
 	pending        *Proposal
 	backoffUntil   time.Time
+
+	sync syncState
 }
 
 // NewTracker starts a leader epoch whose first offset is epochStart.
 func NewTracker(role metadata.Role, epochStart int64, now time.Time) *Tracker {
 	t := &Tracker{leader: role.Leader, epochStart: epochStart, isr: role.ISR, partitionEpoch: role.PartitionEpoch}
+	t.sync.to = epochStart // Any of the inherited records may have been written with acks=all.
+	t.SetSyncRule(role)
 	t.setReplicas(role.Replicas, now)
 	return t
 }
@@ -58,6 +64,7 @@ func (t *Tracker) Update(role metadata.Role, now time.Time) bool {
 		// already reflects it, or the controller will never apply it.
 		t.Confirm(role.ISR, role.PartitionEpoch)
 	}
+	t.SetSyncRule(role)
 	t.setReplicas(role.Replicas, now)
 	return true
 }
@@ -119,6 +126,9 @@ type View struct {
 	MaxLag        time.Duration
 	MinISR        int
 	Alive         func(id int32) bool
+	// Synced is the leader's synced offset, and SyncAcks the topic's setting.
+	Synced   int64
+	SyncAcks bool
 }
 
 // HighWatermark is the offset below which records are committed.
@@ -132,7 +142,7 @@ func (t *Tracker) HighWatermark(v View) int64 {
 			committed = f.End
 		}
 	}
-	return max(committed, v.HighWatermark)
+	return max(t.limitToDurable(committed, v), v.HighWatermark)
 }
 
 // hasRemovedReplica reports whether the maximal ISR names a broker that is no longer
@@ -158,7 +168,7 @@ func (t *Tracker) waitsFor(f *Follower, v View) bool {
 // It must hold every committed record. A new leader's high watermark may trail the
 // old leader's, so that includes everything before this leader epoch.
 func (t *Tracker) ProposeExpand(f *Follower, v View) *Proposal {
-	if !t.mayPropose(v.Now) || t.InISR(f.ID) || f.End < max(v.HighWatermark, t.epochStart) || !v.Alive(f.ID) {
+	if !t.mayPropose(v.Now) || t.InISR(f.ID) || f.End < max(v.HighWatermark, t.epochStart) || !t.hasSyncedCommitted(f, v) || !v.Alive(f.ID) {
 		return nil
 	}
 	return t.propose(Proposal{ISR: append(slices.Clone(t.isr), f.ID), Added: f.ID, AddedBrokerEpoch: f.brokerEpoch})
@@ -167,6 +177,9 @@ func (t *Tracker) ProposeExpand(f *Follower, v View) *Proposal {
 // ProposeShrink returns an ISR shrink that removes the out-of-sync replicas, or nil
 // if there are none. They hold back the high watermark until it is confirmed.
 func (t *Tracker) ProposeShrink(v View) *Proposal {
+	for i := range t.followers {
+		t.AskToSync(&t.followers[i], v) // The time for a sync also runs for one that has stopped fetching.
+	}
 	outOfSync := func(id int32) bool {
 		f := t.Follower(id)
 		return id != t.leader && (f == nil || !f.isCaughtUp(v))

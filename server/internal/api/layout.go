@@ -56,6 +56,9 @@ func (f field) upTo(version int16) field { f.last = version; return f }
 // tagElements is how many elements a tagged field counts as, since kmsg makes a map for it.
 const tagElements = 4
 
+// firstOwnTag is the first of Klamm's tagged fields. kmsg keeps their bytes undecoded.
+const firstOwnTag = 10000
+
 var errTruncated = errors.New("it ends in the middle of a field")
 
 // scanner walks a request's body without allocating, so that kmsg only sees
@@ -132,9 +135,12 @@ func (s *scanner) skipTags() {
 		return
 	}
 	for n := s.in.Uvarint(); n > 0 && s.ok(); n-- {
-		s.in.Uvarint()
+		key := s.in.Uvarint()
 		value := s.in.Span(int(s.in.Uvarint()))
-		s.count(tagElements + len(value)/2) // any two bytes of it may be a nested tag
+		s.count(tagElements)
+		if key < firstOwnTag {
+			s.count(len(value) / 2) // any two bytes of it may be a nested tag
+		}
 	}
 }
 

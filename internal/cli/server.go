@@ -24,7 +24,7 @@ func serverCommand(commandLine []string) *cobra.Command {
 		Use:   "server [server.properties]",
 		Short: "Run a broker",
 		Long: `Run a broker with Kafka's settings. Without a file, they come from KAFKA_ variables,
-as in Kafka's Docker image: KAFKA_LOG_DIRS is log.dirs.
+as in Kafka's Docker image: KAFKA_LOG_DIRS is log.dirs, and so is KAFKA_CFG_LOG_DIRS.
 
 SIGTERM or Ctrl-C starts a controlled shutdown, which moves leadership to other brokers.
 A second signal stops the broker without waiting for that.`,
@@ -55,10 +55,17 @@ func setBrokerRun(cmd *cobra.Command, commandLine []string) {
 		opts := server.Options{PropertiesFile: sources.File, Settings: make(map[string]string), Dedicated: true, LogOutput: cmd.ErrOrStderr()}
 		// kafka-server-start.sh ignores the environment, so by default it is ignored
 		// here too when there is a file.
-		if env := cmd.Flags().Lookup("env"); env != nil && (env.Value.String() == "true" || !env.Changed && len(args) == 0) {
+		env := cmd.Flags().Lookup("env")
+		chosen := env != nil && env.Changed
+		if chosen && env.Value.String() == "true" || !chosen && env != nil && len(args) == 0 {
 			opts.Settings = settingsFromEnv(os.Environ())
 		}
 		maps.Copy(opts.Settings, sources.Overrides)
+		if !chosen || env.Value.String() == "true" {
+			if err := checkUnread(os.Environ(), opts, sources.Overrides); err != nil {
+				return err
+			}
+		}
 		entry := daemon.Register(commandLine[0], opts.PropertiesFile)
 		defer entry.Remove()
 		return runBroker(cmd.Context(), opts, cmd.OutOrStdout(), entry)

@@ -44,13 +44,12 @@ func (r *resolved) securityWarnings() (warnings []Warning) {
 	v, b := r.view, r.broker
 	unmatched := slices.DeleteFunc(slices.Sorted(maps.Keys(v.layers[0].values)), func(name string) bool {
 		base := listenerBase(name)
-		return base == nil || !base.perListener || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return isOverride(l, name, base) })
+		return base == nil || !base.perListener || r.appliesToAListener(name)
 	})
 	if len(unmatched) > 0 {
 		warnings = append(warnings, noEffectWarning(unmatched)+"; a listener's prefix has its name in lower case")
 	}
 
-	const clientAuth = "ssl.client.auth"
 	for _, l := range b.Listeners {
 		if l.Protocol == endpoint.SASLSSL && v.text(clientAuth) != "none" && !v.isSet(listenerPrefix(l)+clientAuth) {
 			warnings = append(warnings, Warning(fmt.Sprintf("%s does not apply to SASL_SSL listeners; to ask for certificates on %s, set %s%[1]s",

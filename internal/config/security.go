@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/klamm-mq/klamm/internal/config/passwordenc"
-	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
 )
 
 // Security holds the security settings that are set explicitly, including
@@ -25,9 +24,7 @@ func (s Security) Lookup(name string) (string, bool) {
 func (s Security) String() string { return strings.Join(slices.Sorted(maps.Keys(s.values)), ",") }
 
 // isSecured reports whether the broker has an authorizer, or a TLS or SASL listener.
-func (b *Broker) isSecured() bool {
-	return b.AuthorizerEnabled || slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.Protocol != endpoint.Plaintext })
-}
+func (b *Broker) isSecured() bool { return b.AuthorizerEnabled || b.hasListener(isProtected) }
 
 func isSecuritySetting(name string) bool {
 	s := cmp.Or(brokerTable.byName[name], listenerBase(name))

@@ -135,6 +135,10 @@ func (c *checker) checkSettings() bool {
 		return false
 	}
 	c.settings, c.brokerID = config.NewLive(static), broker.ID
+	if err := static.CheckStart(); err != nil {
+		c.addBlockers(err)
+		return true
+	}
 	c.add(OK, "Klamm accepts them, and will speak inter-broker protocol %s", broker.InterBrokerProtocol)
 	return true
 }

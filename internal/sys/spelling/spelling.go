@@ -29,6 +29,11 @@ func Suggest(name string, known []string) string {
 	return fmt.Sprintf("; did you mean %s?", best)
 }
 
+// IsTypo reports whether name is so close to meant that nothing else can have been meant.
+func IsTypo(name, meant string) bool {
+	return len(name) <= maxNameBytes && editDistance(name, meant) <= 2
+}
+
 // editDistance counts the bytes to insert, delete or replace.
 func editDistance(a, b string) int {
 	row := make([]int, len(b)+1)

@@ -86,6 +86,7 @@ func (d *dumper) dumpDir(dir string, ancestors []fs.FileInfo) (count int) {
 		path := filepath.Join(dir, entry.Name())
 		info, err := os.Stat(path)
 		_, isSegment := logfile.ParseSegmentFile(entry.Name())
+		_, isCut := logfile.ParseCutFile(entry.Name())
 		switch {
 		case err == nil && info.IsDir():
 			if !slices.ContainsFunc(ancestors, func(a fs.FileInfo) bool { return os.SameFile(a, info) }) {
@@ -93,6 +94,11 @@ func (d *dumper) dumpDir(dir string, ancestors []fs.FileInfo) (count int) {
 			}
 		case isSegment || smallFiles[entry.Name()] != nil:
 			d.dumpFile(path)
+			count++
+		case isCut:
+			failed := d.failed
+			d.dumpFile(path)
+			d.failed = failed // Damage is often why it is no longer part of the log.
 			count++
 		}
 	}
@@ -123,6 +129,9 @@ func (d *dumper) dumpByName(base string) error {
 	}
 	defer f.close()
 
+	if cut, isCut := logfile.ParseCutFile(base); isCut {
+		return d.dumpCutFile(f, cut)
+	}
 	if !isSegment { // a copy under another name
 		name.Kind = logfile.Kind(filepath.Ext(base))
 	}

@@ -37,7 +37,7 @@ func (d *dumper) dumpLog(f *file, baseOffset int64) error {
 		if err != nil || l.position+int64(h.Size) > d.maxBytes {
 			return err
 		}
-		if err := l.dumpBatch(h); err != nil {
+		if _, err := l.dumpBatch(h); err != nil {
 			return err
 		}
 		l.position += int64(h.Size)
@@ -45,10 +45,11 @@ func (d *dumper) dumpLog(f *file, baseOffset int64) error {
 	return nil
 }
 
-func (l *logDump) dumpBatch(h batchHeader) error {
+// dumpBatch reports whether the batch's CRC is valid.
+func (l *logDump) dumpBatch(h batchHeader) (valid bool, err error) {
 	b, crcErr, err := l.readBatch(h)
 	if err != nil {
-		return err
+		return false, err
 	}
 	l.print(l.newBatchEntry(h, b, crcErr == nil))
 
@@ -67,7 +68,7 @@ func (l *logDump) dumpBatch(h batchHeader) error {
 	if l.deep && len(b) == h.Size {
 		l.dumpRecords(b)
 	}
-	return nil
+	return crcErr == nil, nil
 }
 
 // readBatch returns only the header of a very large batch, unless its records are

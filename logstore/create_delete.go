@@ -21,7 +21,7 @@ import (
 
 // lockPartition takes a partition's lock, if the Store is loaded and not closed.
 func (s *Store) lockPartition(partition topic.Partition) (*sync.Mutex, error) {
-	lock := &s.partitionLocks[maphash.Comparable(s.seed, partition)%uint64(len(s.partitionLocks))]
+	lock := &s.partitionLocks[maphash.Comparable(s.seed, foldCase(partition))%uint64(len(s.partitionLocks))]
 	lock.Lock()
 	if !s.loaded.Load() {
 		lock.Unlock()
@@ -89,6 +89,9 @@ func (s *Store) createLog(partition topic.Partition, isNew bool) (*Log, error) {
 		if err := d.Failure(); err != nil && !isNew {
 			return nil, apierr.New(kerr.KafkaStorageError, "%s is not created again, since it may be in a failed directory: %w", partition, err)
 		}
+	}
+	if err := s.checkCase(partition, s.liveDirs()...); err != nil {
+		return nil, err
 	}
 	var errs error
 	for range s.dirs {

@@ -87,6 +87,9 @@ func (s *Store) AlterReplicaLogDir(partition topic.Partition, dir string) error 
 	if err := l.checkOpen(); err != nil || l.logDir.Load() == to {
 		return err
 	}
+	if err := s.checkCase(partition, to); err != nil {
+		return err
+	}
 	return s.startFutureLog(l, to)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/tick"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetcher"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
@@ -54,6 +55,7 @@ const (
 // the leader, and may span several leader epochs. Within it the log is never
 // truncated, so delayed requests stay valid.
 type leadership struct {
+	began tick.Tick
 	// Set under partition.mu when it ends.
 	ended bool
 	final logstore.Offsets

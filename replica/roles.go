@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/tick"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
@@ -208,7 +209,7 @@ func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 		}
 		p.state, p.role, p.tracker = leading, role, isr.NewTracker(role, start, time.Now())
 		if p.leadership == nil {
-			p.leadership = new(leadership)
+			p.leadership = &leadership{began: tick.Next()}
 		}
 	})
 	if err != nil {

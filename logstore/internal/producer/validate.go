@@ -75,12 +75,12 @@ func (s *State) Check(b Batch, checkSequence bool) error {
 }
 
 func (s *State) nextSequence(p *entry, h *record.Header) (expected int32, ok bool) {
-	// An earlier batch that is still being verified must not be overtaken.
-	if v, waiting := s.verifications[h.ProducerID]; waiting && h.BaseSequence > v.lowestSequence {
-		return v.lowestSequence, false
-	}
 	switch {
 	case p == nil || p.epoch == record.NoProducerEpoch:
+		// An earlier batch that is still being verified must not be overtaken.
+		if v, waiting := s.verifications[h.ProducerID]; waiting && h.BaseSequence > v.lowestSequence {
+			return v.lowestSequence, false
+		}
 		return 0, true // Its earlier batches may have expired.
 	case p.epoch == h.ProducerEpoch && p.lastSequence() != record.NoSequence:
 		expected = record.AddSequence(p.lastSequence(), 1)

@@ -78,6 +78,9 @@ func (s *Server) readSettings(opts Options) error {
 	for _, warning := range warnings {
 		s.log.Warn(string(warning))
 	}
+	if err == nil {
+		err = static.CheckStart()
+	}
 	if err != nil {
 		return err
 	}
@@ -114,7 +117,9 @@ func (s *Server) assemble() {
 	})
 	s.onStop(s.caller.Close)
 	controlPlane := s.security.dialer(cmp.Or(static.ControlPlaneListener, static.InterBrokerListener))
-	s.controller = controller.New(controller.Options{BrokerID: s.id, Settings: s.settings, Local: local, Dial: controlPlane, Logger: s.log})
+	s.controller = controller.New(controller.Options{
+		BrokerID: s.id, Settings: s.settings, Local: local, Dial: controlPlane, Logger: s.log, AnyDiskIgnoresCase: s.anyDiskIgnoresCase,
+	})
 	s.startReplicas()
 	s.startCoordinators()
 	s.applier.Attach(s.replicas, s.groups)

@@ -34,6 +34,9 @@ type Options struct {
 	// Dial connects to a broker. The default is plain TCP.
 	Dial   func(ctx context.Context, address string) (net.Conn, error)
 	Logger *slog.Logger
+	// AnyDiskIgnoresCase, if set, reports whether some broker cannot store two topics
+	// whose names differ only in letter case.
+	AnyDiskIgnoresCase func(context.Context) bool
 }
 
 // Controller is one broker's controller, active or not. Its methods are safe for

@@ -1,7 +1,9 @@
 package controller
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -27,6 +29,15 @@ type newTopic struct {
 	invalid error
 }
 
+func (t newTopic) addTo(creation *core.Creation) error {
+	if t.invalid == nil {
+		return creation.CreateTopic(t.TopicSpec)
+	}
+	// Report TOPIC_ALREADY_EXISTS first. Applications that create their topics at every
+	// start rely on it.
+	return cmp.Or(creation.CheckName(t.Name), t.invalid)
+}
+
 // CreateTopics responds when the live brokers know the new topics' leaders.
 func (c *Controller) CreateTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
 	r := c.newRequest(req.TimeoutMillis)
@@ -35,17 +46,21 @@ func (c *Controller) CreateTopics(ctx context.Context, req *kmsg.CreateTopicsReq
 	for i, t := range req.Topics {
 		names[i], wanted[i] = t.Topic, c.parseNewTopic(t)
 	}
-	errs := r.create(ctx, names, req.ValidateOnly, func(creation *core.Creation, i int) error {
-		if wanted[i].invalid == nil {
-			return creation.CreateTopic(wanted[i].TopicSpec)
+	create := func(caseSensitive bool) []error {
+		return r.create(ctx, names, req.ValidateOnly, func(creation *core.Creation, i int) error {
+			creation.CaseSensitive = caseSensitive
+			return wanted[i].addTo(creation)
+		})
+	}
+	// The brokers are asked about their disks only if a name makes that matter.
+	errs := create(c.options.AnyDiskIgnoresCase == nil)
+	if errors.Is(errors.Join(errs...), core.ErrDiffersInCase) && !c.options.AnyDiskIgnoresCase(ctx) {
+		for i, err := range create(true) {
+			if errs[i] != nil {
+				errs[i] = err
+			}
 		}
-		// Report TOPIC_ALREADY_EXISTS first. Applications that create their topics at every
-		// start rely on it.
-		if err := creation.CheckName(names[i]); err != nil {
-			return err
-		}
-		return wanted[i].invalid
-	})
+	}
 
 	resp := req.ResponseKind().(*kmsg.CreateTopicsResponse)
 	for i, t := range wanted {
@@ -72,7 +87,7 @@ func (r *request) create(ctx context.Context, names []string, validateOnly bool,
 	for _, name := range names {
 		occurrences[name]++
 	}
-	errs, err := runDecision(ctx, r, func(s *core.State) []error {
+	errs, err := runChange(ctx, r, func(s *core.State) []error {
 		errs, creation := make([]error, len(names)), s.BeginCreation(validateOnly)
 		for i, name := range names {
 			if occurrences[name] > 1 {
@@ -153,19 +168,18 @@ func (c *Controller) describeSettings(own map[string]string) (configs []kmsg.Cre
 // CreatePartitions responds when the live brokers know the new partitions' leaders.
 func (c *Controller) CreatePartitions(ctx context.Context, req *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
 	names := make([]string, len(req.Topics))
+	wanted := make([]core.PartitionsSpec, len(req.Topics))
 	for i, t := range req.Topics {
-		names[i] = t.Topic
-	}
-	errs := c.newRequest(req.TimeoutMillis).create(ctx, names, req.ValidateOnly, func(creation *core.Creation, i int) error {
-		t := req.Topics[i]
-		var manual [][]int32
+		names[i], wanted[i] = t.Topic, core.PartitionsSpec{Topic: t.Topic, Count: int(t.Count)}
 		if t.Assignment != nil {
-			manual = make([][]int32, len(t.Assignment))
+			wanted[i].Replicas = make([][]int32, len(t.Assignment))
 		}
 		for j, a := range t.Assignment {
-			manual[j] = a.Replicas
+			wanted[i].Replicas[j] = a.Replicas
 		}
-		return creation.AddPartitions(t.Topic, int(t.Count), manual)
+	}
+	errs := c.newRequest(req.TimeoutMillis).create(ctx, names, req.ValidateOnly, func(creation *core.Creation, i int) error {
+		return creation.AddPartitions(&wanted[i])
 	})
 
 	resp := req.ResponseKind().(*kmsg.CreatePartitionsResponse)

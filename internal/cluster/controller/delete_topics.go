@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -58,30 +57,48 @@ func (r *request) queueDeletions(ctx context.Context, version int16, targets []k
 	case slices.ContainsFunc(targets, func(t kmsg.DeleteTopicsRequestTopic) bool { return t.Topic != nil && !topic.ID(t.TopicID).IsZero() }):
 		return deletions{}, apierr.New(kerr.InvalidRequest, "give a topic's name or its id, not both")
 	}
-	// A topic that this request is deleting must not be reported as unknown if it is
-	// listed twice, or if the event runs again.
-	queued := map[string]bool{}
-	return runDecision(ctx, r, func(s *core.State) deletions {
+	deleted := deletedTopics{}
+	return runChange(ctx, r, func(s *core.State) deletions {
 		results := deletions{names: make([]string, len(targets)), errs: make([]error, len(targets))}
 		for i, target := range targets {
-			name, err := resolveTopicName(s, target)
-			if err == nil {
-				if err = s.DeleteTopic(name); queued[name] && errors.Is(err, kerr.UnknownTopicOrPartition) {
-					err = nil
-				}
-			}
-			results.names[i], results.errs[i], queued[name] = name, err, err == nil
+			results.names[i], results.errs[i] = deleted.add(s, target)
 		}
 		return results
 	})
 }
 
-func resolveTopicName(s *core.State, target kmsg.DeleteTopicsRequestTopic) (string, error) {
+// deletedTopics has the id of each topic that a request is deleting. If the topic is
+// listed twice, or the event runs again, it must not be reported as unknown, nor a new
+// topic of its name be deleted.
+type deletedTopics map[string]topic.ID
+
+// add deletes a topic, and returns its name.
+func (d deletedTopics) add(s *core.State, target kmsg.DeleteTopicsRequestTopic) (string, error) {
+	name, err := d.resolveName(s, target)
+	if err != nil {
+		return "", err
+	}
+	id, _ := s.TopicID(name)
+	if earlier, ok := d[name]; ok && (id != earlier || !s.Visible(name)) {
+		return name, nil
+	}
+	if err = s.DeleteTopic(name); err == nil {
+		d[name] = id
+	}
+	return name, err
+}
+
+func (d deletedTopics) resolveName(s *core.State, target kmsg.DeleteTopicsRequestTopic) (string, error) {
 	if target.Topic != nil {
 		return *target.Topic, nil
 	}
 	if name, found := s.TopicName(target.TopicID); found {
 		return name, nil
+	}
+	for name, id := range d {
+		if id == target.TopicID {
+			return name, nil
+		}
 	}
 	return "", errNoTopicID(target.TopicID)
 }

@@ -65,6 +65,7 @@ func (r *request) electLeaders(ctx context.Context, kind int8, named map[topic.P
 	if kind != preferredElection && kind != uncleanElection {
 		return nil, apierr.New(kerr.InvalidRequest, "election type %d is neither 0 (preferred) nor 1 (unclean)", kind)
 	}
+	elected := map[topic.Partition]bool{} // by any run of the event
 	return runDecision(ctx, r, func(s *core.State) map[topic.Partition]error {
 		partitions := slices.Collect(maps.Keys(named))
 		if all {
@@ -77,6 +78,9 @@ func (r *request) electLeaders(ctx context.Context, kind int8, named map[topic.P
 				err = s.ElectPreferred(tp)
 			} else {
 				err = s.ElectUnclean(tp, r.supportsLeaderRecovery())
+			}
+			if err == nil || elected[tp] && errors.Is(err, kerr.ElectionNotNeeded) {
+				elected[tp], err = true, nil
 			}
 			if !all || !errors.Is(err, kerr.ElectionNotNeeded) {
 				results[tp] = err

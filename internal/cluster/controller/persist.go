@@ -80,8 +80,12 @@ func (t *term) write(ctx context.Context, ops ...znode.Op) error {
 		case errors.Is(err, znode.ErrUnknownOutcome) && lost < maxUnknownOutcomes:
 			lost++
 			if applied, err := t.wasApplied(ctx, ops); applied || err != nil {
+				t.writes.Add(1)
 				return err
 			}
+		case err == nil:
+			t.writes.Add(1)
+			return nil
 		default:
 			return err
 		}

@@ -23,7 +23,7 @@ func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.Al
 	}
 	resp := req.ResponseKind().(*kmsg.AlterPartitionAssignmentsResponse)
 	r := c.newRequest(req.TimeoutMillis)
-	errs, err := runDecision(ctx, r, func(s *core.State) map[topic.Partition]error { return s.Reassign(requested) })
+	errs, err := runDecision(ctx, r, reassign(requested))
 	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err)
 		return resp
@@ -41,6 +41,24 @@ func (c *Controller) AlterPartitionAssignments(ctx context.Context, req *kmsg.Al
 		resp.Topics = append(resp.Topics, results)
 	}
 	return resp
+}
+
+// reassign returns a decision that, if it runs again, reports no error for what its
+// first run has stored, such as a cancellation.
+func reassign(requested []znode.Reassignment) func(*core.State) map[topic.Partition]error {
+	targets := map[topic.Partition][]int32{}
+	return func(s *core.State) map[topic.Partition]error {
+		errs := s.Reassign(requested)
+		for _, entry := range requested {
+			tp := entry.Partition
+			if errs[tp] == nil {
+				targets[tp] = s.TargetReplicas(tp)
+			} else if target, ok := targets[tp]; ok && slices.Equal(target, s.TargetReplicas(tp)) {
+				delete(errs, tp)
+			}
+		}
+		return errs
+	}
 }
 
 // ListPartitionReassignments lists the reassignments in progress, for the given

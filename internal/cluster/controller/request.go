@@ -2,7 +2,9 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -80,6 +82,21 @@ func runEvent[T any](ctx context.Context, r *request, e func(context.Context, *t
 // runDecision is runEvent for an event that reads nothing from ZooKeeper.
 func runDecision[T any](ctx context.Context, r *request, decision func(*core.State) T) (T, error) {
 	return runEvent(ctx, r, func(_ context.Context, t *term) (T, error) { return decision(t.state), nil })
+}
+
+// runChange is runDecision for a change that would be refused if it were asked for twice.
+// Clients repeat a request after NOT_CONTROLLER, so they are not given that error once
+// the change may be stored.
+func runChange[T any](ctx context.Context, r *request, decision func(*core.State) T) (T, error) {
+	var writesBefore atomic.Pointer[int64]
+	result, err := runDecision(ctx, r, func(s *core.State) T {
+		writesBefore.CompareAndSwap(nil, new(r.term.writes.Load()))
+		return decision(s)
+	})
+	if before := writesBefore.Load(); errors.Is(err, kerr.NotController) && before != nil && r.term.writes.Load() > *before {
+		err = apierr.New(kerr.RequestTimedOut, "the controller resigned while it stored the change; the next one finishes what was stored")
+	}
+	return result, err
 }
 
 // awaitBrokers reports whether the event's requests reached the brokers in time.

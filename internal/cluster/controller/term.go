@@ -24,7 +24,7 @@ const (
 )
 
 // term is the active controller for one controller epoch. Its fields belong to the
-// goroutine in run, except for calls, ended, changes and offlinePartitions.
+// goroutine in run, except for calls, ended, changes and the atomic ones.
 type term struct {
 	*Controller
 	session  znode.Session
@@ -42,6 +42,8 @@ type term struct {
 	ended    <-chan struct{}
 
 	offlinePartitions atomic.Int64
+	// writes counts the multis that were applied, or may have been.
+	writes atomic.Int64
 }
 
 // event is a controller event: it reads what it needs and applies it to the state.

@@ -38,13 +38,16 @@ type TopicSpec struct {
 // brokers' load, and maxReplicasPerRequest. It is valid for one event.
 type Creation struct {
 	*State
+	// CaseSensitive allows a name that differs from another only in letter case.
+	CaseSensitive bool
+
 	validateOnly bool
 	replicas     int
 	// load counts the partitions that prefer each broker. It has an entry for
 	// every broker that is assigned a replica.
 	load map[int32]int
-	// byMetricName finds a topic by its name with dots turned to underscores.
-	byMetricName map[string]string
+	// similar lists the topics by similarName. It is nil until a name is checked.
+	similar map[string][]string
 }
 
 // BeginCreation returns a Creation, which changes nothing if validateOnly is set.
@@ -81,9 +84,7 @@ func (c *Creation) CreateTopic(spec TopicSpec) (err error) {
 		return err
 	}
 	c.topics[t.name], c.topicsByID[t.id] = t, t
-	if c.byMetricName != nil {
-		c.byMetricName[metricName(t.name)] = t.name
-	}
+	c.addSimilar(t.name)
 	c.queueTopicWrite(t, znode.Create(znode.TopicConfigPath(t.name), spec.Config))
 	c.Log.Info("creating a topic", "topic", t.name, "id", t.id, "partitions", len(replicas), "replicas", len(replicas[0]))
 	return nil
@@ -99,20 +100,33 @@ func (c *Creation) CheckName(name string) error {
 	if err := topic.ValidateName(name); err != nil {
 		return apierr.New(kerr.InvalidTopicException, "%w", err)
 	}
-	if !strings.ContainsAny(name, "._") {
-		return nil
-	}
-	if c.byMetricName == nil {
-		c.byMetricName = make(map[string]string, len(c.topics))
+	if c.similar == nil {
+		c.similar = make(map[string][]string, len(c.topics))
 		for existing := range c.topics {
-			c.byMetricName[metricName(existing)] = existing
+			c.addSimilar(existing)
 		}
 	}
-	if other, collides := c.byMetricName[metricName(name)]; collides {
-		return apierr.New(kerr.InvalidTopicException, "topic %q collides with %q, since metrics cannot tell '.' from '_'", name, other)
+	for _, other := range c.similar[similarName(name)] {
+		switch {
+		case metricName(other) == metricName(name):
+			return apierr.New(kerr.InvalidTopicException, "topic %q collides with %q, since metrics cannot tell '.' from '_'", name, other)
+		case !c.CaseSensitive && strings.EqualFold(other, name):
+			return apierr.New(kerr.InvalidTopicException, "topic %q collides with %q, since %w", name, other, ErrDiffersInCase)
+		}
 	}
 	return nil
 }
+
+// ErrDiffersInCase matches the error for a name that only CaseSensitive allows.
+var ErrDiffersInCase = errors.New("they differ only in letter case, which a broker's disk ignores")
+
+func (c *Creation) addSimilar(name string) {
+	key := similarName(name)
+	c.similar[key] = append(c.similar[key], name)
+}
+
+// similarName is the same for all names that may collide.
+func similarName(name string) string { return strings.ToLower(metricName(name)) }
 
 func metricName(name string) string { return strings.ReplaceAll(name, ".", "_") }
 
@@ -151,13 +165,36 @@ func checkReplicas(index int, brokers []int32, factor int) error {
 	return nil
 }
 
-// AddPartitions raises a topic's partition count. manual is nil, or holds the
-// replicas of each new partition.
-func (c *Creation) AddPartitions(name string, count int, manual [][]int32) (err error) {
+// PartitionsSpec describes the partitions to add to a topic.
+type PartitionsSpec struct {
+	Topic string
+	// Count is the new total.
+	Count int
+	// Replicas is nil, or holds the replicas of each new partition.
+	Replicas [][]int32
+
+	// added is what AddPartitions last added.
+	added [][]int32
+}
+
+// isApplied reports whether the topic has the partitions that were added for spec.
+func (spec *PartitionsSpec) isApplied(t *topicState) bool {
+	return spec.added != nil && len(t.partitions) >= spec.Count &&
+		slices.EqualFunc(t.partitions[spec.Count-len(spec.added):spec.Count], spec.added, func(p *partition, replicas []int32) bool {
+			return slices.Equal(p.assignment.Replicas, replicas)
+		})
+}
+
+// AddPartitions raises a topic's partition count. Doing so again with the same spec is
+// no error.
+func (c *Creation) AddPartitions(spec *PartitionsSpec) (err error) {
+	name, count, manual := spec.Topic, spec.Count, spec.Replicas
 	t := c.topics[name]
 	switch {
 	case t == nil:
 		return errNoTopic(name)
+	case spec.isApplied(t):
+		return nil
 	case t.queuedForDeletion:
 		return apierr.New(kerr.InvalidTopicException, "topic %q is being deleted", name)
 	case t.znodeErr != nil:
@@ -185,6 +222,7 @@ func (c *Creation) AddPartitions(name string, count int, manual [][]int32) (err 
 	if err := c.appendPartitions(t, manual, 0); err != nil || c.validateOnly {
 		return err
 	}
+	spec.added = manual
 	c.queueTopicWrite(t)
 	c.Log.Info("adding partitions", "topic", name, "partitions", count)
 	return nil

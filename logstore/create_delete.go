@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
+	"github.com/klamm-mq/klamm/logstore/internal/logends"
 	"github.com/klamm-mq/klamm/logstore/internal/recovery"
 )
 
@@ -101,6 +102,9 @@ func (s *Store) createLog(partition topic.Partition, isNew bool) (*Log, error) {
 		}
 		l, begun, err := d.createLog(partition)
 		if err == nil {
+			if isNew {
+				l.ClearLoss() // It belonged to an earlier replica of this name.
+			}
 			s.register(l)
 			// A Reconfigure that ran meanwhile did not see it.
 			s.reconfigureMu.Lock()
@@ -147,7 +151,7 @@ func (d *logDir) createLog(partition topic.Partition) (l *Log, begun bool, err e
 	if err := d.store.fs.MkdirAll(d.files.Path(partition.String())); err != nil {
 		return nil, false, d.ReportError(err)
 	}
-	if l, err = d.openLog(d.store.ctx, partition, recovery.LastRun{}); err != nil {
+	if l, err = d.openLog(d.store.ctx, partition, recovery.LastRun{}, func(l *Log, _ recovery.Log) { l.ends.Init(partition, logends.Offsets{}) }); err != nil {
 		return nil, true, d.reportLoadError(partition, err)
 	}
 	return l, true, nil
@@ -217,7 +221,9 @@ func (s *Store) Delete(partition topic.Partition) error {
 			return err
 		}
 		l.logDir.Load().logCount.Add(-1)
+		_ = l.ends.Free() // The next start finds that the partition is not assigned.
 	}
+	s.losses.clear(partition)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.list = nil

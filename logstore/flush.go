@@ -46,6 +46,7 @@ func (l flushedLog) WithWriteLock(work func(*producer.State) error) error {
 }
 
 func (l flushedLog) WriteIndexes() error {
+	l.RecordEnds()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if err := l.checkOpen(); err != nil {

@@ -35,6 +35,7 @@ type dirScan struct {
 	futures        map[topic.Partition]string // directory names
 	clean          bool
 	recoveryPoints map[topic.Partition]int64 // nil if they have been lost
+	evidence
 }
 
 // Load refuses directories that belong to another broker or cluster. It writes
@@ -64,6 +65,10 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 	if err := s.loadAll(ctx, scans); err != nil {
 		return err
 	}
+	if err := s.findMissingLogs(ctx, scans); err != nil {
+		return fmt.Errorf("finding the replicas that are assigned to this broker: %w", err)
+	}
+	s.saveEvidence(scans)
 	for _, d := range s.liveDirs() {
 		d.checkpoints.LogsLoaded()
 		d.checkHealth()
@@ -79,6 +84,7 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 	s.loaded.Store(true)
 	s.Reconfigure()
 	s.startBackground()
+	s.spawn(s.saveLosses)
 	for partition, to := range moves {
 		if err := s.AlterReplicaLogDir(partition, to.path); err != nil {
 			s.logger.Warn("an interrupted move is abandoned", "partition", partition.String(), "dir", to.path, "cause", err)
@@ -107,8 +113,8 @@ func (d *logDir) scan(identity Identity) (*dirScan, error) {
 			scan.add(entry.Name())
 		}
 	}
-	if !scan.clean {
-		return scan, nil
+	if scan.evidence, err = d.readEvidence(scan.clean); err != nil || !scan.clean {
+		return scan, err
 	}
 	if err := d.files.Remove(logfile.CleanShutdownFile); err != nil {
 		return nil, err
@@ -285,10 +291,11 @@ func (scan *dirScan) loadLog(ctx context.Context, partition topic.Partition) {
 	d := scan.dir
 	// A clean shutdown lists every log, so one that it left out was copied in by hand.
 	_, listed := scan.recoveryPoints[partition]
-	l, err := d.openLog(ctx, partition, recovery.LastRun{
+	last := recovery.LastRun{
 		Checkpoints: d.checkpoints.Hold(partition), CleanShutdown: scan.clean,
 		RecoveryPointLost: scan.recoveryPoints == nil || scan.clean && !listed,
-	})
+	}
+	l, err := d.openLog(ctx, partition, last, func(l *Log, found recovery.Log) { scan.checkLog(l, last.Checkpoints, found.LatestEpoch) })
 	switch {
 	case err == nil:
 		d.logCount.Add(1)
@@ -297,6 +304,7 @@ func (scan *dirScan) loadLog(ctx context.Context, partition topic.Partition) {
 	case ctx.Err() == nil:
 		if cause := d.reportLoadError(partition, err); d.Failure() == nil {
 			d.store.takeOffline(partition, []*logDir{d}, cause)
+			scan.checkOffline(partition, last.Checkpoints)
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
+	"github.com/klamm-mq/klamm/logstore/internal/logends"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
 	"github.com/klamm-mq/klamm/logstore/internal/recovery"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
@@ -31,6 +32,7 @@ type Log struct {
 	partition        topic.Partition
 	flusher          *flush.Flusher // alone knows how much of the log is durable
 	checkpointLimits checkpoint.Limits
+	ends             logends.Slot
 
 	settings    atomic.Pointer[config.Topic]
 	logDir      atomic.Pointer[logDir]
@@ -68,7 +70,7 @@ type Log struct {
 }
 
 // openLog recovers a partition's directory, which may be empty.
-func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last recovery.LastRun) (*Log, error) {
+func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last recovery.LastRun, recovered func(*Log, recovery.Log)) (*Log, error) {
 	s, settings := d.store, d.store.settings.Topic(partition.Topic)
 	l := &Log{store: s, partition: partition, dir: flush.NewDir(s.cache.Dir(d.files.Path(partition.String())), d.disk)}
 	l.logDir.Store(d)
@@ -96,6 +98,7 @@ func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last re
 			return nil, err
 		}
 	}
+	recovered(l, found)
 	return l, nil
 }
 

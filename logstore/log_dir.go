@@ -16,6 +16,7 @@ import (
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
+	"github.com/klamm-mq/klamm/logstore/internal/logends"
 )
 
 // ErrResourceExhausted matches a KAFKA_STORAGE_ERROR that is temporary: a lack
@@ -35,6 +36,8 @@ type logDir struct {
 
 	disk        *flush.Disk
 	checkpoints *checkpoint.Files
+	generation  generation
+	ends        *logends.File // nil if it could not be written
 
 	failedWith      atomic.Pointer[error] // nil unless the directory has failed
 	full            atomic.Bool
@@ -232,6 +235,7 @@ func (s *Store) reportDirChanges() {
 
 // closeLogs closes the files of a failed directory, so that it can be unmounted.
 func (d *logDir) closeLogs() {
+	defer d.closeEnds()
 	for _, l := range d.store.allLogs() {
 		if l.logDir.Load() == d {
 			l.lockAll()
@@ -241,5 +245,11 @@ func (d *logDir) closeLogs() {
 			}
 			l.unlockAll()
 		}
+	}
+}
+
+func (d *logDir) closeEnds() {
+	if d.ends != nil {
+		d.ends.Close()
 	}
 }

@@ -66,6 +66,12 @@ type Store struct {
 	maxProducers int
 	hasSettings  func(name string, id topic.ID) bool // may be nil
 
+	losses losses
+	// advanceMu guards history after Load. saveMu is held to write the directories'
+	// generations, which change under both.
+	advanceMu, saveMu sync.Mutex
+	history           History
+
 	// partitionLocks serialise the creation, deletion and moving of a partition.
 	partitionLocks [64]sync.Mutex
 	seed           maphash.Seed
@@ -132,6 +138,7 @@ func newStore(ctx context.Context, options Options) *Store {
 		offline:       make(map[topic.Partition]offlinePartition),
 		preferredDirs: make(map[topic.Partition]*logDir),
 		moveSlots:     make(chan struct{}, concurrentMoves),
+		losses:        losses{changed: wake.NewSignal(), current: make(map[topic.Partition]loss), cleared: make(map[topic.Partition]loss)},
 
 		dirsChanged:      wake.NewSignal(),
 		spaceNeeded:      wake.NewSignal(),
@@ -306,13 +313,16 @@ func (s *Store) shutDown() (err error) {
 	for _, l := range s.allLogs() {
 		group.Go(func() error { return l.shutDown(loaded) })
 	}
-	err = group.Wait()
+	if err = group.Wait(); err == nil && loaded && len(s.losses.cleared) > 0 {
+		_ = s.forgetLosses(maps.Clone(s.losses.cleared)) // A loss that stays costs only a comparison.
+	}
 	for _, d := range live {
 		if loaded {
 			err = errors.Join(err, d.shutDown())
 		}
 	}
 	for _, d := range s.dirs {
+		d.closeEnds()
 		d.files.Close()
 		if d.lock != nil {
 			err = errors.Join(err, d.lock.Close())

@@ -104,6 +104,7 @@ func (t truncation) run(from int64, remove func() []step) error {
 		return err
 	}
 	l.pendingSteps, l.truncating = append(remove(), l.flusher.SyncTruncation), true
+	l.RecordEnds()
 	return l.runSteps()
 }
 

@@ -297,7 +297,9 @@ func (v view) TopicName(id topic.ID) (string, bool) {
 	return orders.Topic, id == *cmp.Or(v.c.recreatedID.Load(), &ordersID)
 }
 
-func (v view) HasPartition(id topic.Partition) bool { return id.Topic == orders.Topic }
+func (v view) Partition(id topic.Partition) (metadata.Partition, bool) {
+	return metadata.Partition{Leader: -1, LeaderEpoch: -1}, id.Topic == orders.Topic
+}
 
 func (v view) RequestVersion(key kmsg.Key) int16 { return v.c.protocol.RequestVersion(key) }
 

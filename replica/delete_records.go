@@ -53,7 +53,7 @@ func (m *Manager) DeleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequ
 }
 
 func (m *Manager) deleteRecords(id topic.Partition, offset int64) (delayedDeleteRecords, error) {
-	if topic.IsInternal(id.Topic) && m.opts.Cluster.HasPartition(id) {
+	if _, exists := m.opts.Cluster.Partition(id); exists && topic.IsInternal(id.Topic) {
 		return delayedDeleteRecords{}, apierr.New(kerr.InvalidTopicException, "cannot delete records from %s, which is an internal topic", id)
 	}
 	p, err := m.acquire(id, anyEpoch, leaderOnly)

@@ -91,6 +91,9 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	if _, isReport := protocol.Tag(&req.UnknownTags, ibp.SyncReportTag); isReport {
 		return f.applySyncReport()
 	}
+	if req.ReplicaID >= 0 {
+		m.handleObjections(req)
+	}
 	s, sessionErr := m.sessions.Open(req, settings)
 	if sessionErr != nil {
 		return emptyResult(req, 0, sessionErr.Code)

@@ -36,8 +36,9 @@ type Options struct {
 	MaxFetchSessionBytes int64
 
 	// OnElected and OnResigned report, in order, each leader epoch in which this
-	// broker leads a partition, and the end of its leadership. OnDirFailed reports
-	// that a log directory has failed and its replicas are offline. None may block.
+	// broker leads a partition, and the end of its leadership. OnDirFailed asks
+	// for the controller to send every role again, because replicas have gone offline,
+	// as when a log directory has failed, or can come back. None may block.
 	OnElected   func(partition topic.Partition, leaderEpoch int32)
 	OnResigned  func(partition topic.Partition)
 	OnDirFailed func()
@@ -48,9 +49,9 @@ type Cluster interface {
 	fetcher.Cluster
 	// Broker reports whether a broker is alive, and its rack if it has one.
 	Broker(id int32) (rack string, alive bool)
-	// TopicName and HasPartition also know topics with no replica here.
+	// TopicName and Partition also know topics with no replica here.
 	TopicName(id topic.ID) (string, bool)
-	HasPartition(partition topic.Partition) bool
+	Partition(partition topic.Partition) (metadata.Partition, bool)
 	// AlterPartition sends req to whichever broker is controller.
 	AlterPartition(ctx context.Context, req *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, error)
 }
@@ -79,7 +80,12 @@ type Manager struct {
 	// topicIDConflicts has the topic id of each role that was refused because the
 	// log belongs to another topic of the same name.
 	topicIDConflicts map[topic.Partition]topic.ID
-	shuttingDown     bool
+	// refused has the partitions that Kafka's controller takes as offline, because this
+	// broker would not lead them.
+	refused map[topic.Partition]bool
+	// recovering has the followers that have a loss.
+	recovering   map[*partition]bool
+	shuttingDown bool
 
 	ctx      context.Context // ends at Close
 	cancel   context.CancelFunc
@@ -95,6 +101,8 @@ func New(opts Options) *Manager {
 		stateChangeLog:   statelog.Of(opts.Logger),
 		postponed:        make(map[topic.Partition]metadata.Role),
 		topicIDConflicts: make(map[topic.Partition]topic.ID),
+		refused:          make(map[topic.Partition]bool),
+		recovering:       make(map[*partition]bool),
 		alterPartitions:  alterPartitionQueue{queued: make(map[*partition]struct{}), ready: wake.NewSignal()},
 		checkNow:         wake.NewSignal(),
 	}
@@ -195,7 +203,7 @@ func (m *Manager) getPartition(id topic.Partition) (*partition, error) {
 	if p, ok := m.partitions.get(id); ok {
 		return p, nil
 	}
-	if m.opts.Cluster.HasPartition(id) {
+	if _, exists := m.opts.Cluster.Partition(id); exists {
 		return nil, apierr.New(kerr.NotLeaderForPartition, "broker %d has no replica of %s", m.opts.BrokerID, id)
 	}
 	return nil, apierr.New(kerr.UnknownTopicOrPartition, "there is no partition %d of topic %q", id.Index, id.Topic)
@@ -236,7 +244,7 @@ func (m *Manager) runChecks() {
 		if m.dirFailed.Swap(false) {
 			m.handleLogDirFailure()
 		}
-		m.retryPostponed()
+		m.reviewRoles()
 		for p := range m.partitions.values {
 			p.maybeShrinkISR()
 		}

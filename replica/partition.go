@@ -56,6 +56,10 @@ const (
 // truncated, so delayed requests stay valid.
 type leadership struct {
 	began tick.Tick
+	// start is the log end offset at its beginning. unclean says that it began with an unclean election.
+	start   int64
+	unclean bool
+
 	// Set under partition.mu when it ends.
 	ended bool
 	final logstore.Offsets

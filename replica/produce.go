@@ -111,6 +111,9 @@ func (d DelayedProduce) Done() bool {
 // be committed later.
 func (d DelayedProduce) Wait(ctx context.Context) error {
 	if completed, err := d.partition.await(ctx, d.tryComplete); completed {
+		if d.acksAll {
+			d.partition.log.RecordEnds()
+		}
 		return err
 	}
 	return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", d.LastOffset, d.partition.id)

@@ -37,6 +37,7 @@ func (m *Manager) ApplyRoles(roles []metadata.Role) map[topic.Partition]error {
 // TopicsChanged tells the Manager that Cluster has new metadata about topics.
 func (m *Manager) TopicsChanged() {
 	m.stateChangeMu.Lock()
+	m.reviewLosses()
 	m.finishStateChange()
 }
 
@@ -78,9 +79,11 @@ func (m *Manager) applyOrPostponeRole(role metadata.Role) error {
 	return nil
 }
 
-func (m *Manager) retryPostponed() {
+// reviewRoles is the periodic look at replicas with a loss, and at postponed roles.
+func (m *Manager) reviewRoles() {
 	m.stateChangeMu.Lock()
 	defer m.stateChangeMu.Unlock()
+	m.reviewLosses()
 	for id, role := range m.postponed {
 		err := m.applyOrPostponeRole(role)
 		if _, waiting := m.postponed[id]; waiting || err != nil {
@@ -103,10 +106,13 @@ func (m *Manager) applyRole(role metadata.Role) error {
 	// A stopped follower may resume in the same leader epoch. So may one whose
 	// topic has gained or lost its id with a new inter.broker.protocol.version.
 	resumes := !isLeader && (p.state == stopped || p.role.TopicID != role.TopicID)
-	switch {
-	case role.LeaderEpoch < p.role.LeaderEpoch:
+	if role.LeaderEpoch < p.role.LeaderEpoch {
 		return errStaleRole(p.role)
-	case role.LeaderEpoch == p.role.LeaderEpoch && !resumes:
+	}
+	if err := m.checkLoss(p, role); err != nil {
+		return err
+	}
+	if role.LeaderEpoch == p.role.LeaderEpoch && !resumes {
 		return m.updateRole(p, role)
 	}
 
@@ -209,7 +215,7 @@ func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 		}
 		p.state, p.role, p.tracker = leading, role, isr.NewTracker(role, start, time.Now())
 		if p.leadership == nil {
-			p.leadership = &leadership{began: tick.Next()}
+			p.leadership = &leadership{began: tick.Next(), start: start, unclean: role.Unclean}
 		}
 	})
 	if err != nil {

@@ -26,7 +26,7 @@ func (s *Server) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.member, err = membership.Join(ctx, membership.Options{Store: store, Stored: stored, Settings: s.settings.Broker(), Logger: s.log})
+	s.member, err = membership.Join(ctx, membership.Options{Store: store, Stored: stored, Settings: s.settings.Broker(), HasLosses: s.store.HasLosses, Logger: s.log})
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/protocol"
@@ -74,9 +75,8 @@ func (v clusterView) TopicName(id topic.ID) (string, bool) {
 	return "", false
 }
 
-func (v clusterView) HasPartition(id topic.Partition) bool {
-	_, exists := v.metadata.Snapshot().Partition(id)
-	return exists
+func (v clusterView) Partition(id topic.Partition) (metadata.Partition, bool) {
+	return v.metadata.Snapshot().Partition(id)
 }
 
 func (v clusterView) RequestVersion(key kmsg.Key) int16 {

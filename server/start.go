@@ -47,7 +47,7 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	}
 	s.web.Store = s.store
 	s.web.SetStage(web.Loading)
-	if err := s.store.Load(ctx, logstore.Identity{ClusterID: s.clusterID, BrokerID: s.id}); err != nil {
+	if err := s.loadLogs(ctx); err != nil {
 		return err
 	}
 	s.web.SetStage(web.Registering)
@@ -61,6 +61,7 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 		s.member.Run(ctx, s.source.Run, s.controller.Run)
 	})
 	s.background(s.reportDirFailures)
+	s.background(s.advanceGenerations)
 	return s.awaitInitialMetadata(ctx)
 }
 

@@ -165,11 +165,11 @@ var notificationQueues = []string{
 	"/kafka-acl-changes", "/kafka-acl-extended-changes", "/delegation_token/token_changes",
 }
 
-// Persistent returns the nodes to import: all but ephemeral nodes and change
-// notifications.
+// Persistent returns the nodes to import: all but ephemeral nodes, change notifications
+// and generations. Without those, brokers know that the ISRs may be out of date.
 func (t Tree) Persistent() Tree {
 	return slices.DeleteFunc(slices.Clone(t), func(n Node) bool {
-		return n.Ephemeral || slices.Contains(notificationQueues, path.Dir(n.Path))
+		return n.Ephemeral || slices.Contains(notificationQueues, path.Dir(n.Path)) || path.Dir(n.Path) == znode.GenerationsPath
 	})
 }
 

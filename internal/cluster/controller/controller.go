@@ -54,7 +54,7 @@ func New(options Options) *Controller {
 	c := &Controller{options: options}
 	options.Settings.OnChange(func() {
 		if t := c.term.Load(); t != nil {
-			t.changes.add(uncleanElectionDue)
+			t.changes.add(offlineElectionDue)
 		}
 	})
 	return c
@@ -66,10 +66,10 @@ type Stats struct {
 	Active            bool
 	Epoch             int32
 	OfflinePartitions int64
-	// UncleanElections counts the leaders that it chose from outside the ISR.
+	// UncleanElections counts the leaders that it chose although they may lack committed records.
 	UncleanElections int64
 	// LastReplicaElections counts the times that it let an ISR's last member
-	// lead again after a restart, in which unflushed records may have been lost.
+	// lead again after a restart.
 	LastReplicaElections int64
 }
 

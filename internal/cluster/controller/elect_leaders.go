@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -65,9 +66,33 @@ func (r *request) electLeaders(ctx context.Context, kind int8, named map[topic.P
 	if kind != preferredElection && kind != uncleanElection {
 		return nil, apierr.New(kerr.InvalidRequest, "election type %d is neither 0 (preferred) nor 1 (unclean)", kind)
 	}
+	// An unclean election first waits for the replicas to describe their logs.
+	ctx, cancel := context.WithTimeout(ctx, max(time.Until(r.deadline), minDecisionTime))
+	defer cancel()
+	results, partitions := map[topic.Partition]error{}, slices.Collect(maps.Keys(named))
+	for first := true; ; first = false {
+		round, err := r.electOnce(ctx, kind, partitions, all && first)
+		if err != nil && first {
+			return nil, err
+		}
+		maps.Copy(results, round)
+		maps.DeleteFunc(round, func(_ topic.Partition, err error) bool { return !errors.Is(err, core.ErrQueryingLogs) })
+		if partitions = slices.Collect(maps.Keys(round)); len(partitions) == 0 {
+			return results, nil
+		}
+		select {
+		case <-r.handled.progress:
+		case <-r.term.ended:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *request) electOnce(ctx context.Context, kind int8, named []topic.Partition, all bool) (map[topic.Partition]error, error) {
+	policy := core.ElectionPolicy{Unclean: true, Recovering: r.supportsLeaderRecovery()}
 	elected := map[topic.Partition]bool{} // by any run of the event
 	return runDecision(ctx, r, func(s *core.State) map[topic.Partition]error {
-		partitions := slices.Collect(maps.Keys(named))
+		partitions := named
 		if all {
 			partitions = s.Partitions()
 		}
@@ -77,7 +102,7 @@ func (r *request) electLeaders(ctx context.Context, kind int8, named map[topic.P
 			if kind == preferredElection {
 				err = s.ElectPreferred(tp)
 			} else {
-				err = s.ElectUnclean(tp, r.supportsLeaderRecovery())
+				err = s.ElectOffline(tp, policy)
 			}
 			if err == nil || elected[tp] && errors.Is(err, kerr.ElectionNotNeeded) {
 				elected[tp], err = true, nil

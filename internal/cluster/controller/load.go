@@ -95,6 +95,13 @@ func (t *term) readBrokers(ctx context.Context) (live []core.Broker, err error) 
 		return nil, err
 	}
 	nodes, err := t.readChildren(ctx, znode.BrokerIDsPath, names)
+	if err != nil {
+		return nil, err
+	}
+	klammNodes, err := t.readChildren(ctx, znode.LiveBrokersPath, names)
+	if err != nil {
+		return nil, err
+	}
 	for i, node := range nodes {
 		if !node.Exists {
 			continue
@@ -109,9 +116,11 @@ func (t *term) readBrokers(ctx context.Context) (live []core.Broker, err error) 
 			}
 			b = known
 		}
+		b.Klamm = klammNodes[i].Exists && klammNodes[i].Stat.CreatedZxid == b.Epoch
+		b.HasLosses = b.Klamm && znode.DecodeLiveBroker(klammNodes[i].Data)
 		live = append(live, b)
 	}
-	return live, err
+	return live, nil
 }
 
 func decodeBroker(name string, node znode.Node) (b core.Broker, err error) {

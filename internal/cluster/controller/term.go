@@ -93,7 +93,11 @@ func newTerm(c *Controller, session znode.Session, won electedEpoch, ended <-cha
 		OnStaleEpoch:    func() { t.changes.add(epochRejected) },
 		OnResponses: func(ctx context.Context, responses core.Responses) {
 			// This fails only when the channel is closed or the controller has resigned.
-			_, _ = t.call(ctx, t.decision(func(s *core.State) { s.HandleResponses(responses) }))
+			_, _ = t.call(ctx, t.decision(func(s *core.State) {
+				if s.HandleResponses(responses); len(responses.Logs) > 0 {
+					t.noteProgress()
+				}
+			}))
 		},
 	})
 	return t
@@ -122,6 +126,7 @@ func (t *term) run(ctx context.Context) error {
 		case <-tick.C:
 			t.changes.addTopics(t.state.CorruptTopics()...)
 			err = t.handle(ctx, t.decision((*core.State).Tick))
+			t.noteProgress()
 		}
 	}
 	return err
@@ -188,19 +193,25 @@ func (t *term) apply(ctx context.Context, e event) error {
 	}
 }
 
-func (t *term) publish(effects core.Effects) {
+// noteProgress has whatever waits for a change look again.
+func (t *term) noteProgress() {
 	close(t.progress)
 	t.progress = make(chan struct{})
+	if t.state.OfflinePartitions() > 0 {
+		t.changes.add(offlineElectionDue)
+	}
+}
 
+func (t *term) publish(effects core.Effects) {
+	t.noteProgress()
 	t.offlinePartitions.Store(int64(t.state.OfflinePartitions()))
 	t.uncleanElections.Add(int64(len(effects.AtRisk[core.RiskUnclean])))
 	t.lastReplicaElections.Add(int64(len(effects.AtRisk[core.RiskLastReplica])))
 	t.warn("partitions have no leader, because no in-sync replica is alive", effects.AtRisk[core.RiskOffline])
 	t.warn("unclean leader election: records that the new leader lacks are lost", effects.AtRisk[core.RiskUnclean])
-	t.warn("the last in-sync replica leads again; if it lost unflushed records, the other replicas will drop them too", effects.AtRisk[core.RiskLastReplica])
-	if t.state.OfflinePartitions() > 0 {
-		t.changes.add(uncleanElectionDue)
-	}
+	t.warn("the last in-sync replica leads again", effects.AtRisk[core.RiskLastReplica])
+	t.warn("partitions have no leader until their replicas are compared, because one may have lost records", effects.AtRisk[core.RiskInDoubt])
+	t.warn("no in-sync replica could be trusted, so the best copy leads", effects.AtRisk[core.RiskBestCopy])
 }
 
 func (t *term) warn(message string, partitions []topic.Partition) {

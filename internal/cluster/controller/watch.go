@@ -28,8 +28,8 @@ const (
 	preferredElectionRequested
 	isrChangeNotified
 	logDirEventNotified
-	// uncleanElectionDue is set when a config changes, or partitions are offline.
-	uncleanElectionDue
+	// offlineElectionDue is set when a config changes, partitions are offline, or replicas describe their logs.
+	offlineElectionDue
 )
 
 // changeSet collects what watches report until the event loop takes it. Repeats
@@ -85,7 +85,7 @@ func (t *term) handleChanges(ctx context.Context) error {
 		{changed&preferredElectionRequested != 0, t.adminZnodeEvent(znode.PreferredElectionPath, t.state.ElectPreferredFromZnode)},
 		{changed&isrChangeNotified != 0, t.readISRNotifications},
 		{changed&logDirEventNotified != 0, t.readLogDirNotifications},
-		{changed&uncleanElectionDue != 0, t.electUncleanIfEnabled},
+		{changed&offlineElectionDue != 0, t.electOffline},
 	} {
 		if !handler.due {
 			continue
@@ -112,7 +112,7 @@ func (t *term) watchFixedPaths(ctx context.Context) error {
 		{znode.PreferredElectionPath, znode.WatchData, preferredElectionRequested},
 		{znode.ISRChangesPath, znode.WatchChildren, isrChangeNotified},
 		{znode.LogDirEventsPath, znode.WatchChildren, logDirEventNotified},
-		{znode.ConfigChangesPath, znode.WatchChildren, uncleanElectionDue},
+		{znode.ConfigChangesPath, znode.WatchChildren, offlineElectionDue},
 	} {
 		group.Go(func() error { return t.session.Watch(ctx, w.path, w.kind, func() { t.changes.add(w.what) }) })
 	}

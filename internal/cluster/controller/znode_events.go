@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
@@ -86,45 +85,4 @@ func (t *term) readLogDirNotifications(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// electUncleanIfEnabled holds unclean leader elections where they are enabled. It
-// reads each topic's config from its znode, because this broker's copy may lag, or
-// lack a topic that it does not host.
-func (t *term) electUncleanIfEnabled(ctx context.Context) error {
-	candidates := t.state.UncleanCandidates()
-	var names []string
-	for _, tp := range candidates {
-		names = append(names, tp.Topic)
-	}
-	names = slices.Compact(names)
-	nodes, err := t.readChildren(ctx, znode.TopicConfigsPath, names)
-	allowed := map[string]bool{}
-	for i, node := range nodes {
-		allowed[names[i]] = t.uncleanElectionEnabled(node)
-	}
-	for _, tp := range candidates {
-		if allowed[tp.Topic] {
-			_ = t.state.ElectUnclean(tp, t.supportsLeaderRecovery()) // fails only for a topic queued for deletion
-		}
-	}
-	return err
-}
-
-func (t *term) uncleanElectionEnabled(config znode.Node) bool {
-	own, err := znode.DecodeConfig(config.Data)
-	if err != nil {
-		t.log.Error("holding no unclean election for a topic whose settings cannot be read", "path", config.Path, "error", err)
-		return false
-	}
-	if value, set := own["unclean.leader.election.enable"]; set {
-		return strings.EqualFold(strings.TrimSpace(value), "true")
-	}
-	defaults, err := t.options.Settings.ResolveTopic(nil)
-	return err == nil && defaults.UncleanLeaderElection
-}
-
-// supportsLeaderRecovery reports whether every broker knows the leader recovery state.
-func (c *Controller) supportsLeaderRecovery() bool {
-	return c.settings().InterBrokerProtocol.AtLeast(3, 2)
 }

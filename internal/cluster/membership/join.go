@@ -14,7 +14,7 @@ import (
 // cluster if there is none. Log directories of another cluster or broker are
 // refused before anything is written.
 func Join(ctx context.Context, options Options) (*Member, error) {
-	m := &Member{store: options.Store, settings: options.Settings, log: options.Logger, brokerID: options.Settings.ID, changed: make(chan struct{})}
+	m := &Member{store: options.Store, settings: options.Settings, log: options.Logger, brokerID: options.Settings.ID, hasLosses: options.HasLosses, changed: make(chan struct{})}
 	m.epoch.Store(NoEpoch)
 	if stored := options.Stored; stored != nil {
 		m.clusterID = stored.ClusterID

@@ -50,7 +50,9 @@ type Options struct {
 	// Stored is nil if the log directories are new.
 	Stored   *Identity
 	Settings *config.Broker
-	Logger   *slog.Logger
+	// HasLosses, if set, reports at each registration whether a replica may have lost records.
+	HasLosses func() bool
+	Logger    *slog.Logger
 }
 
 // Member is one broker's place in the cluster. Register, Run and Close are
@@ -61,6 +63,7 @@ type Member struct {
 	log       *slog.Logger
 	clusterID string
 	brokerID  int32
+	hasLosses func() bool
 
 	registration znode.Registration
 	// previousSession is the last session under which we tried to register.

@@ -103,7 +103,16 @@ func (m *Member) tryToRegister(ctx context.Context, session znode.Session) error
 func (m *Member) create(ctx context.Context, session znode.Session, path string) (znode.Stat, error) {
 	m.previousSession = session.ID()
 	m.registration.Timestamp = time.Now().UnixMilli()
-	results, err := session.Multi(ctx, znode.CreateEphemeral(path, nil), znode.Set(path, m.registration.Encode(), 0))
+	ops := []znode.Op{znode.CreateEphemeral(path, nil), znode.Set(path, m.registration.Encode(), 0)}
+	live, err := znode.Lookup(ctx, session, znode.LiveBrokerPath(m.brokerID))
+	if err != nil {
+		return znode.Stat{}, err
+	}
+	if live.Exists { // Its registration was deleted without it.
+		ops = append(ops, znode.Delete(live.Path, znode.AnyVersion))
+	}
+	ops = append(ops, znode.CreateEphemeral(live.Path, znode.EncodeLiveBroker(m.hasLosses != nil && m.hasLosses())))
+	results, err := session.Multi(ctx, ops...)
 	if err != nil {
 		return znode.Stat{}, err
 	}

@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"errors"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
@@ -23,7 +24,15 @@ type Role struct {
 	// ComparesLogs means that after a power cut the controller compares the replicas'
 	// logs. Kafka's controller elects any member of the ISR.
 	ComparesLogs bool
+	// Compared means that the leader was elected in full knowledge of what its log may lack.
+	Compared bool
+	// Unclean means that the leader was elected uncleanly, and has been alone in the ISR since.
+	Unclean bool
 }
+
+// ErrNotCompared matches the error of a replica that refuses to lead, because another
+// may have a better log.
+var ErrNotCompared = errors.New("another replica may have a better log")
 
 // Stop takes a replica out of service.
 type Stop struct {

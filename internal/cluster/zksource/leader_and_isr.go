@@ -2,6 +2,7 @@ package zksource
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -18,11 +19,12 @@ func decodeLeaderAndISR(req *kmsg.LeaderAndISRRequest) (roles []metadata.Role) {
 	_, comparesLogs := protocol.Tag(&req.UnknownTags, ibp.ComparesLogsTag)
 	for _, t := range leaderAndISRTopics(req) {
 		for _, p := range t.PartitionStates {
+			_, compared := protocol.Tag(&p.UnknownTags, ibp.ComparedTag)
 			roles = append(roles, metadata.Role{
 				Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, TopicID: t.TopicID,
 				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.ZKVersion,
 				Replicas: slices.Clone(p.Replicas), ISR: slices.Clone(p.ISR), Adding: slices.Clone(p.AddingReplicas), Removing: slices.Clone(p.RemovingReplicas),
-				IsNew: p.IsNew, ComparesLogs: comparesLogs,
+				IsNew: p.IsNew, ComparesLogs: comparesLogs, Compared: compared, Unclean: p.LeaderRecoveryState != 0,
 			})
 		}
 	}
@@ -47,7 +49,10 @@ func leaderAndISRResponse(req *kmsg.LeaderAndISRRequest, result outcome) *kmsg.L
 		for _, p := range t.PartitionStates {
 			one := kmsg.NewLeaderAndISRResponseTopicPartition()
 			one.Topic, one.Partition = t.Topic, p.Partition
-			one.ErrorCode = apierr.Code(cmp.Or(result.refusal, result.failures[topic.Partition{Topic: t.Topic, Index: p.Partition}]))
+			err := cmp.Or(result.refusal, result.failures[topic.Partition{Topic: t.Topic, Index: p.Partition}])
+			if one.ErrorCode = apierr.Code(err); errors.Is(err, metadata.ErrNotCompared) {
+				one.UnknownTags.Set(ibp.RefusedTag, nil)
+			}
 			answers.Partitions = append(answers.Partitions, one)
 		}
 		if req.Version >= 5 {

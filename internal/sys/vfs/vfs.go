@@ -28,6 +28,9 @@ type FS interface {
 	Lock(name string) (io.Closer, error)
 	// Space describes the volume that holds name.
 	Space(name string) (Space, error)
+	// CacheID stays the same for as long as a file's unsynced writes are sure to be
+	// there. It changes when the machine restarts, and a copy of the file has another.
+	CacheID(name string) (string, error)
 }
 
 // File is an open file with no position of its own, so that readers and the

@@ -23,6 +23,7 @@ func (l *loader) readEpochs() error {
 	}
 	var damage error
 	l.Epochs, damage = epoch.Parse(data)
+	l.LatestEpoch, _ = l.Epochs.Latest()
 	l.epochsLost, l.epochsBlank = damage != nil, len(data) == 0
 	return nil
 }

@@ -55,6 +55,8 @@ type Log struct {
 	Producers producer.State
 	Epochs    epoch.Cache
 	TopicID   topic.ID
+	// LatestEpoch is the last in leader-epoch-checkpoint, even if it has no records, or -1.
+	LatestEpoch int32
 
 	Start, RecoveryPoint, End int64
 	// Replayed is false if the log was as a clean shutdown leaves it.

@@ -6,8 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 )
@@ -21,6 +23,7 @@ type Partition struct {
 	topicID     topic.ID
 	leaderEpoch int32
 	lastError   atomic.Pointer[error]
+	caughtUp    atomic.Bool
 
 	mu      sync.Mutex // held around each write to the log
 	stopped atomic.Bool
@@ -34,9 +37,10 @@ type Partition struct {
 	// The leader's offsets, from the latest response, and whether the logs then agreed.
 	leaderStart, leaderHighWatermark int64
 	agrees                           bool
+	// objection is the offset to which the log would not truncate without telling the leader, or nil.
+	objection *int64
 
 	dirFullSince time.Time
-	caughtUp     bool
 	failures     int
 	failingSince time.Time
 	logged       bool // the present run of failures
@@ -59,6 +63,9 @@ func (p *Partition) Err() error {
 	return nil
 }
 
+// CaughtUp reports whether the log has reached the high watermark that the leader last sent.
+func (p *Partition) CaughtUp() bool { return p.caughtUp.Load() }
+
 // write runs change, which writes to the log, unless the partition is stopped.
 func (p *Partition) write(change func() error) error {
 	p.mu.Lock()
@@ -80,6 +87,9 @@ func (p *Partition) request(maxBytes int32) kmsg.FetchRequestTopicPartition {
 	if epoch, ok := p.log.LatestEpoch(); ok {
 		req.LastFetchedEpoch = epoch
 	}
+	if p.objection != nil {
+		req.UnknownTags.Set(ibp.ObjectionTag, kbin.AppendInt64(nil, *p.objection))
+	}
 	return req
 }
 
@@ -96,7 +106,7 @@ func (p *Partition) fetchDelay() time.Duration {
 			return max(settings.ReplicaFetchBackoff, firstBackoff)
 		}
 	}
-	if !p.caughtUp && p.replica.FollowerThrottled() {
+	if !p.CaughtUp() && p.replica.FollowerThrottled() {
 		// Check again soon, in case the throttle is lifted.
 		return min(m.Throttle.Delay(time.Now()), time.Second)
 	}

@@ -130,10 +130,11 @@ func (p *Partition) updateOffsets() error {
 	}
 	return p.write(func() error {
 		offsets := p.log.Offsets()
-		p.caughtUp = offsets.End >= p.leaderHighWatermark
+		p.caughtUp.Store(offsets.End >= p.leaderHighWatermark)
 		if p.leaderHighWatermark > offsets.HighWatermark && p.log.SetHighWatermark(p.leaderHighWatermark) {
 			p.replica.Notify(fetchsession.HighWatermarkAdvanced)
 		}
+		p.log.RecordEnds()
 		return p.advanceLogStart(p.leaderStart)
 	})
 }

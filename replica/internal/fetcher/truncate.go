@@ -53,6 +53,12 @@ func (p *Partition) truncateIfDivergedBelowLeaderStart(data *partitionData) erro
 // the end offset that the leader gave, of the diverging epoch or of its log.
 func (p *Partition) truncate(offset, leaderEnd int64) error {
 	m, leader, before := p.fetcher.m, p.fetcher.leader, p.log.Offsets()
+	// The leader may step down when it learns that it lacks committed records.
+	if offset < before.HighWatermark && p.objection == nil {
+		p.objection = &offset
+		return nil
+	}
+	p.objection = nil
 	if err := p.log.TruncateTo(offset); err != nil {
 		return err
 	}

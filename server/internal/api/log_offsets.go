@@ -4,16 +4,29 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/server/internal/authz"
 )
 
 // ListOffsets, OffsetForLeaderEpoch and DeleteRecords.
 
 func (c call) handleListOffsets(req *kmsg.ListOffsetsRequest) kmsg.Response {
+	if _, wanted := protocol.Tag(&req.UnknownTags, ibp.LogInfoTag); wanted {
+		_, sync := protocol.Tag(&req.UnknownTags, ibp.SyncTag)
+		return c.Replicas.LogInfo(c.ctx, req, sync)
+	}
 	return c.Replicas.ListOffsets(req)
 }
 
 func (c call) authorizeListOffsets(req *kmsg.ListOffsetsRequest) authz.Decision {
+	// Klamm's controller asks for logs' ends, and only it may have them flushed.
+	if _, wanted := protocol.Tag(&req.UnknownTags, ibp.LogInfoTag); wanted && c.auth.Allows(authz.ClusterAction, authz.Cluster) {
+		return authz.Decision{}
+	}
+	if _, sync := protocol.Tag(&req.UnknownTags, ibp.SyncTag); sync {
+		req.UnknownTags = kmsg.Tags{}
+	}
 	denied := authz.Filter(&req.Topics, func(t kmsg.ListOffsetsRequestTopic) error {
 		return c.auth.Require(authz.Describe, authz.Topic(t.Topic))
 	}, func(t kmsg.ListOffsetsRequestTopic, err error) kmsg.ListOffsetsResponseTopic {

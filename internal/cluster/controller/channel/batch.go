@@ -25,6 +25,7 @@ type batch struct {
 	leaderAndISR   map[topic.Partition]core.LeaderAndISR
 	updateMetadata map[topic.Partition]metadataUpdate
 	stopReplica    map[topic.Partition]core.StopReplica
+	queryLogs      map[topic.Partition]*core.PartitionInfo
 
 	createdAt time.Time
 	// done is closed when the batch has been sent or dropped.
@@ -44,6 +45,7 @@ func newBatch() *batch {
 		leaderAndISR:    map[topic.Partition]core.LeaderAndISR{},
 		updateMetadata:  map[topic.Partition]metadataUpdate{},
 		stopReplica:     map[topic.Partition]core.StopReplica{},
+		queryLogs:       map[topic.Partition]*core.PartitionInfo{},
 		createdAt:       time.Now(),
 		done:            make(chan struct{}),
 	}
@@ -74,6 +76,7 @@ func (b *batch) add(requests *core.Requests) {
 		delete(b.stopReplica, state.Partition)
 		earlier := b.leaderAndISR[state.Partition]
 		state.IsNew, state.Probe = state.IsNew || earlier.IsNew, state.Probe || earlier.Probe
+		state.Compared = state.Compared || earlier.Compared && earlier.Leader == state.Leader
 		b.leaderAndISR[state.Partition] = state
 	}
 	for _, stop := range requests.StopReplica {
@@ -81,5 +84,8 @@ func (b *batch) add(requests *core.Requests) {
 			delete(b.leaderAndISR, stop.Partition)
 		}
 		b.stopReplica[stop.Partition] = stop
+	}
+	for _, info := range requests.QueryLogs {
+		b.queryLogs[info.Partition] = info
 	}
 }

@@ -33,9 +33,11 @@ type channel struct {
 	*Options
 	brokerID    int32
 	brokerEpoch int64
-	log         *slog.Logger
-	cancel      context.CancelFunc
-	wake        wake.Signal
+	// klamm is set if the broker knows Klamm's tagged fields.
+	klamm  bool
+	log    *slog.Logger
+	cancel context.CancelFunc
+	wake   wake.Signal
 	// conn belongs to run.
 	conn *protocol.Conn
 
@@ -57,6 +59,7 @@ func newChannel(options *Options, b core.Broker) *channel {
 		Options:     options,
 		brokerID:    b.ID,
 		brokerEpoch: b.Epoch,
+		klamm:       b.Klamm,
 		log:         options.Logger.With("to_broker", b.ID),
 		wake:        wake.NewSignal(),
 		failing:     make(chan struct{}),
@@ -131,6 +134,7 @@ func (c *channel) sendBatch(ctx context.Context, b *batch) {
 		c.sendUpdateMetadata(ctx, b)
 	}
 	c.sendStopReplica(ctx, b.stopReplica, &responses)
+	c.queryLogs(ctx, b.queryLogs, &responses)
 	if !responses.Empty() {
 		c.OnResponses(ctx, responses)
 	}

@@ -1,6 +1,6 @@
 // Package channel sends the controller's UpdateMetadata, LeaderAndIsr and
-// StopReplica requests, like Kafka's ControllerChannelManager. Each broker has one
-// goroutine, one connection and one waiting batch. Send never blocks, and a batch
+// StopReplica requests, like Kafka's ControllerChannelManager, and its questions
+// about logs. Each broker has one goroutine, one connection and one waiting batch. Send never blocks, and a batch
 // keeps only the latest state of each partition, so a slow or unreachable broker
 // costs bounded memory and delays no other.
 //
@@ -53,7 +53,7 @@ func New(options Options) *Channels {
 func (cs *Channels) Send(ctx context.Context, effects core.Effects) {
 	newEndpoints := effects.Brokers != nil && cs.setLiveBrokers(ctx, effects.Brokers)
 	for id, requests := range effects.Requests {
-		if effects.Brokers != nil || len(requests.UpdateMetadata)+len(requests.LeaderAndISR)+len(requests.StopReplica) > 0 {
+		if effects.Brokers != nil || len(requests.UpdateMetadata)+len(requests.LeaderAndISR)+len(requests.StopReplica)+len(requests.QueryLogs) > 0 {
 			cs.byBroker[id].enqueue(func(b *batch) {
 				b.setLiveBrokers(cs.liveBrokers, effects.Brokers != nil, newEndpoints)
 				b.add(requests)

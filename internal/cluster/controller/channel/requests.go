@@ -9,7 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/protocol"
 )
 
 // duringDeletion stands for the leader in UpdateMetadata, and for the leader
@@ -81,6 +83,9 @@ func (c *channel) updateMetadataRequest(liveBrokers []core.Broker, infos []*core
 func (c *channel) leaderAndISRRequest(liveBrokers []core.Broker, states []core.LeaderAndISR) *kmsg.LeaderAndISRRequest {
 	req := kmsg.NewPtrLeaderAndISRRequest()
 	req.ControllerID, req.ControllerEpoch, req.BrokerEpoch = c.ControllerID, c.ControllerEpoch, c.brokerEpoch
+	if c.klamm {
+		req.UnknownTags.Set(ibp.ComparesLogsTag, nil)
+	}
 	leads := map[int32]bool{}
 	for i, state := range states {
 		if i == 0 || state.TopicID != states[i-1].TopicID {
@@ -91,6 +96,9 @@ func (c *channel) leaderAndISRRequest(liveBrokers []core.Broker, states []core.L
 		p.Replicas, p.AddingReplicas, p.RemovingReplicas = state.Replicas, state.Adding, state.Removing
 		if state.Recovering {
 			p.LeaderRecoveryState = 1
+		}
+		if state.Compared && c.klamm {
+			p.UnknownTags.Set(ibp.ComparedTag, nil)
 		}
 		t := &req.TopicStates[len(req.TopicStates)-1]
 		t.PartitionStates = append(t.PartitionStates, p)
@@ -120,8 +128,11 @@ func (c *channel) sendLeaderAndISR(ctx context.Context, b *batch, responses *cor
 	failed := errorsByCode{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
+			_, refused := protocol.Tag(&p.UnknownTags, ibp.RefusedTag)
 			switch state, sent := b.leaderAndISR[topic.Partition{Topic: names[t.TopicID], Index: p.Partition}]; {
 			case !sent:
+			case refused:
+				responses.Refused = append(responses.Refused, state.PartitionInfo)
 			case p.ErrorCode == 0 && state.Probe:
 				responses.Recovered = append(responses.Recovered, state.PartitionInfo)
 			case p.ErrorCode == 0, p.ErrorCode == kerr.StaleControllerEpoch.Code:

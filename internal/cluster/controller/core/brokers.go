@@ -20,6 +20,10 @@ type Broker struct {
 	// Epoch is the broker epoch: the zxid that created the registration. It rises with each restart.
 	Epoch int64
 	znode.Registration
+	// Klamm is unset for Apache Kafka, and for releases that cannot describe their logs.
+	Klamm bool
+	// HasLosses means that some of its replicas may have lost records before it registered.
+	HasLosses bool
 }
 
 type broker struct {
@@ -29,6 +33,8 @@ type broker struct {
 	treatAsDead bool
 	// offlineReplicas has the replicas that are in an offline log directory.
 	offlineReplicas map[topic.Partition]bool
+	// refused has the partitions that it would not lead, until they have a leader again.
+	refused map[topic.Partition]bool
 }
 
 func (s *State) registered(id int32) *broker {
@@ -79,7 +85,7 @@ func (s *State) updateBrokers(live []Broker) (changed bool) {
 			}
 			continue
 		}
-		s.brokers[current.ID] = &broker{Broker: current, offlineReplicas: map[topic.Partition]bool{}}
+		s.brokers[current.ID] = &broker{Broker: current, offlineReplicas: map[topic.Partition]bool{}, refused: map[topic.Partition]bool{}}
 		s.everSeen[current.ID], changed = true, true
 		s.queueFullMetadata(current.ID)
 	}
@@ -159,7 +165,7 @@ func (s *State) LogDirsChanged(id int32) {
 	}
 }
 
-// Responses is what a broker's LeaderAndIsr and StopReplica responses said about its replicas.
+// Responses is what a broker's responses said about its replicas.
 type Responses struct {
 	Broker int32
 	Epoch  int64
@@ -167,11 +173,14 @@ type Responses struct {
 	Offline, Recovered []*PartitionInfo
 	// Deleted and NotDeleted are the results of StopReplica with Delete.
 	Deleted, NotDeleted []*PartitionInfo
+	// Refused replicas would not lead before the logs are compared.
+	Refused []*PartitionInfo
+	Logs    []LogAnswer
 }
 
 // Empty reports whether there is nothing to handle.
 func (r Responses) Empty() bool {
-	return len(r.Offline)+len(r.Recovered)+len(r.Deleted)+len(r.NotDeleted) == 0
+	return len(r.Offline)+len(r.Recovered)+len(r.Deleted)+len(r.NotDeleted)+len(r.Refused)+len(r.Logs) == 0
 }
 
 // HandleResponses applies responses, unless the broker has restarted since it sent them.
@@ -187,6 +196,12 @@ func (s *State) HandleResponses(responses Responses) {
 				s.reconcile(p)
 			}
 		}
+	}
+	for _, answer := range responses.Logs {
+		each([]*PartitionInfo{answer.PartitionInfo}, func(_ *partition, r *replica) { r.query.settle(answer) })
+	}
+	for _, info := range responses.Refused {
+		each([]*PartitionInfo{info}, func(p *partition, _ *replica) { s.handleRefusal(p, b, info.LeaderEpoch) })
 	}
 	each(responses.Offline, func(p *partition, _ *replica) { b.offlineReplicas[p.name()] = true })
 	each(responses.Recovered, func(p *partition, _ *replica) { delete(b.offlineReplicas, p.name()) })

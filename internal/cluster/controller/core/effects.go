@@ -30,6 +30,8 @@ type Requests struct {
 	LeaderAndISR   []LeaderAndISR
 	// StopReplica is sent after LeaderAndIsr.
 	StopReplica []StopReplica
+	// QueryLogs is sent last, so that the replicas answer in their present roles.
+	QueryLogs []*PartitionInfo
 }
 
 // PartitionInfo is a partition's state, as it is sent to brokers.
@@ -52,6 +54,8 @@ type LeaderAndISR struct {
 	IsNew bool
 	// Probe is set for an offline replica, to find out whether its log directory is back.
 	Probe bool
+	// Compared tells a new leader that it was elected whatever its log may lack.
+	Compared bool
 }
 
 // StopReplica tells a replica to stop.
@@ -72,6 +76,8 @@ const (
 	withProbe
 	sendStopReplica
 	withDelete
+	withCompared
+	sendLogQuery
 )
 
 // pending collects what events queued. However often they change a partition, it is
@@ -213,7 +219,12 @@ func (s *State) buildRequests(to map[int32]*Requests) {
 
 func (rs *Requests) add(p *partition, r *replica, info *PartitionInfo) {
 	if r.unsent&sendLeaderAndISR != 0 && p.initialized() && p.assigned(r.broker) && !info.Deleted {
-		rs.LeaderAndISR = append(rs.LeaderAndISR, LeaderAndISR{PartitionInfo: info, IsNew: p.created || r.unsent&withIsNew != 0, Probe: r.unsent&withProbe != 0})
+		rs.LeaderAndISR = append(rs.LeaderAndISR, LeaderAndISR{
+			PartitionInfo: info, IsNew: p.created || r.unsent&withIsNew != 0, Probe: r.unsent&withProbe != 0, Compared: r.unsent&withCompared != 0,
+		})
+	}
+	if r.unsent&sendLogQuery != 0 {
+		rs.QueryLogs = append(rs.QueryLogs, info)
 	}
 	if r.unsent&sendStopReplica != 0 {
 		rs.StopReplica = append(rs.StopReplica, StopReplica{PartitionInfo: info, Delete: r.unsent&withDelete != 0})

@@ -24,25 +24,66 @@ func (s *State) Partitions() (all []topic.Partition) {
 
 // ElectPreferred holds a preferred leader election.
 func (s *State) ElectPreferred(tp topic.Partition) error {
-	p, err := s.elect(tp, election.preferred)
+	p, err := s.electable(tp)
+	if err != nil {
+		return err
+	}
+	result, err := s.election(p).preferred()
 	if err == nil {
+		s.startLeaderEpoch(p, result)
 		s.reconcile(p)
 	}
 	return err
 }
 
-// ElectUnclean holds an unclean leader election. If recovering is set, the new
-// leader starts in the RECOVERING state (KIP-704).
-func (s *State) ElectUnclean(tp topic.Partition, recovering bool) error {
-	p, err := s.elect(tp, election.unclean)
-	if err == nil && recovering {
-		p.leadership.Recovering = true
-	}
-	return err
+// ElectionPolicy is what the settings or the operator allow for a partition without a leader.
+type ElectionPolicy struct {
+	// FlushedCopies is how many replicas flush a record before it is acknowledged, if there
+	// are that many. With 0, only a comparison of all the replicas is safe.
+	FlushedCopies int
+	// Unclean allows an unclean leader election. With Recovering, its leader starts in the
+	// RECOVERING state (KIP-704).
+	Unclean, Recovering bool
 }
 
-// elect holds a requested election under one of the rules of election.go.
-func (s *State) elect(tp topic.Partition, rule func(election) (electionResult, error)) (*partition, error) {
+// ErrQueryingLogs means that an election must be tried again when replicas have answered.
+var ErrQueryingLogs = apierr.New(kerr.RequestTimedOut, "the replicas have not described their logs yet")
+
+// ElectOffline gives a partition without a leader its best copy, if that is known to hold
+// every acknowledged record, or if the policy accepts the loss.
+func (s *State) ElectOffline(tp topic.Partition, policy ElectionPolicy) error {
+	p, err := s.electable(tp)
+	if err != nil {
+		return err
+	}
+	e := s.election(p)
+	switch {
+	case e.leader != znode.NoLeader:
+		return apierr.New(kerr.ElectionNotNeeded, "%s has a leader", tp)
+	case !slices.ContainsFunc(e.replicas, e.eligible):
+		return apierr.New(kerr.EligibleLeadersNotAvailable, "every replica of %s is offline", tp)
+	case !e.inDoubt() && !policy.Unclean:
+		return apierr.New(kerr.EligibleLeadersNotAvailable, "every in-sync replica of %s is offline", tp)
+	}
+	all, settled := s.queryLogs(p)
+	if !settled {
+		return ErrQueryingLogs
+	}
+	copies := max(min(policy.FlushedCopies, len(e.replicas)-len(p.assignment.Adding)), 1)
+	result, safe := e.resolveDoubt(all, copies)
+	switch {
+	case safe && e.inDoubt():
+	case policy.Unclean:
+		result, p.leadership.Recovering = e.unclean(all), policy.Recovering
+	default:
+		return apierr.New(kerr.EligibleLeadersNotAvailable, "a better copy of %s may exist", tp)
+	}
+	s.startLeaderEpoch(p, result)
+	s.reconcile(p)
+	return nil
+}
+
+func (s *State) electable(tp topic.Partition) (*partition, error) {
 	p := s.lookup(tp)
 	switch {
 	case p == nil:
@@ -52,18 +93,13 @@ func (s *State) elect(tp topic.Partition, rule func(election) (electionResult, e
 	case p.znodeErr != nil:
 		return nil, p.errCorrupt()
 	}
-	result, err := rule(s.election(p))
-	if err == nil {
-		s.startLeaderEpoch(p, result)
-	}
-	return p, err
+	return p, nil
 }
 
-// UncleanCandidates lists, in order, the offline partitions that an unclean election
-// would bring online.
-func (s *State) UncleanCandidates() (candidates []topic.Partition) {
+// OfflineCandidates lists, in order, the partitions without a leader that have a live replica.
+func (s *State) OfflineCandidates() (candidates []topic.Partition) {
 	for _, p := range slices.SortedFunc(maps.Keys(s.offline), (*partition).compare) {
-		if s.election(p).uncleanLeader() != znode.NoLeader {
+		if slices.ContainsFunc(p.assignment.Replicas, s.election(p).eligible) {
 			candidates = append(candidates, p.name())
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
-// This file is the leader election policy: every rule for which replica may lead
-// a partition, and which replicas may join or stay in its ISR. The rules change
+// This file and best_copy.go are the leader election policy: every rule for which replica
+// may lead a partition, and which replicas may join or stay in its ISR. The rules change
 // nothing. State.startLeaderEpoch applies what they return.
 
 // election is everything that the rules may read about one partition.
@@ -19,6 +19,7 @@ type election struct {
 	partition topic.Partition
 	replicas  []int32 // in assignment order
 	leader    int32
+	epoch     int32
 	isr       []int32
 	brokers   map[int32]*broker
 }
@@ -28,6 +29,10 @@ type electionResult struct {
 	leader int32
 	isr    []int32
 	risk   Risk
+	// minEpoch is the lowest leader epoch that no log can have used.
+	minEpoch int32
+	// compared is set if the rule knew what the leader's log may lack.
+	compared bool
 }
 
 // Risk says whether an election may cost availability or records.
@@ -38,14 +43,21 @@ const (
 	// RiskOffline means that no in-sync replica is alive, so there is no leader.
 	RiskOffline
 	// RiskLastReplica means that the last in-sync replica leads again after a
-	// restart, in which it may have lost unflushed records.
+	// restart, in which its broker knows of no loss.
 	RiskLastReplica
-	// RiskUnclean means that the leader was not in the ISR.
+	// RiskInDoubt means that there is no leader until the logs have been compared.
+	RiskInDoubt
+	// RiskBestCopy means that no member of the ISR could be trusted, and the best copy leads.
+	RiskBestCopy
+	// RiskUnclean means that the leader is not known to have every committed record.
 	RiskUnclean
 )
 
 func (s *State) election(p *partition) election {
-	return election{partition: p.name(), replicas: p.assignment.Replicas, leader: p.leadership.Leader, isr: p.leadership.ISR, brokers: s.brokers}
+	return election{
+		partition: p.name(), replicas: p.assignment.Replicas, brokers: s.brokers,
+		leader: p.leadership.Leader, epoch: p.leadership.LeaderEpoch, isr: p.leadership.ISR,
+	}
 }
 
 // alive reports whether the replica is assigned, its broker is registered, and
@@ -88,6 +100,9 @@ func (e election) newPartition() (_ electionResult, ok bool) {
 // that are not eligible leave the ISR, and such a leader is replaced from the ISR.
 // A leader that is still alive stays if there is no replacement.
 func (e election) removeIneligible() (_ electionResult, changed bool) {
+	if e.inDoubt() {
+		return electionResult{}, false
+	}
 	leader := e.leader
 	if !e.eligible(leader) {
 		if next := e.nextLeader(); next != znode.NoLeader || !e.alive(leader) {
@@ -114,7 +129,8 @@ func (e election) removeIneligible() (_ electionResult, changed bool) {
 
 // removeRestarted handles broker restarts that no controller saw, such as that of
 // the previous controller. An ISR member that registered after the state znode was
-// written may have lost records, so it stays only if no other member is eligible.
+// written may have lost records, so it stays only if no other member is eligible. An
+// only replica leads on, unless it refuses, so that a lone broker restarts without a write.
 func (e election) removeRestarted(stateZxid int64) (_ electionResult, changed bool) {
 	restarted := func(id int32) bool { return e.alive(id) && e.brokers[id].Epoch > stateZxid }
 	if e.leader == znode.NoLeader || len(e.replicas) == 1 || !slices.ContainsFunc(e.isr, restarted) {
@@ -122,7 +138,15 @@ func (e election) removeRestarted(stateZxid int64) (_ electionResult, changed bo
 	}
 	leader, isr := e.leader, filter(e.isr, func(id int32) bool { return e.eligible(id) && !restarted(id) })
 	if len(isr) == 0 {
-		return electionResult{leader: leader, isr: e.isr, risk: RiskLastReplica}, true
+		result := electionResult{leader: leader, isr: e.isr, risk: RiskLastReplica}
+		if slices.ContainsFunc(e.isr, e.suspect) {
+			result = e.withoutLeader()
+		}
+		// No broker has seen the metadata since the state was written, so it may be a backup.
+		if len(filter(e.isr, e.alive)) < len(e.isr) {
+			result.minEpoch = e.epoch + epochMargin
+		}
+		return result, true
 	}
 	if !slices.Contains(isr, leader) {
 		leader = first(e.replicas, func(id int32) bool { return slices.Contains(isr, id) })
@@ -142,21 +166,6 @@ func (e election) preferred() (_ electionResult, err error) {
 		err = apierr.New(kerr.PreferredLeaderNotAvailable, "the preferred replica of %s, on broker %d, is not in sync", e.partition, id)
 	}
 	return electionResult{leader: id, isr: e.isr}, err
-}
-
-// uncleanLeader is the replica that unclean would elect, or NoLeader.
-func (e election) uncleanLeader() int32 { return first(e.replicas, e.eligible) }
-
-// unclean is the unclean leader election. Records that the new leader lacks are lost.
-func (e election) unclean() (_ electionResult, err error) {
-	id := e.uncleanLeader()
-	switch {
-	case e.leader != znode.NoLeader:
-		err = apierr.New(kerr.ElectionNotNeeded, "%s has a leader", e.partition)
-	case id == znode.NoLeader:
-		err = apierr.New(kerr.EligibleLeadersNotAvailable, "every replica of %s is offline", e.partition)
-	}
-	return electionResult{leader: id, isr: []int32{id}, risk: RiskUnclean}, err
 }
 
 // handOver replaces a leader that asked for it, and takes it out of the ISR.

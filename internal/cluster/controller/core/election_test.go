@@ -14,7 +14,6 @@ func TestElectionRules(t *testing.T) {
 		ineligible   = election.removeIneligible
 		handOver     = election.handOver
 		preferred    = func(e election) (electionResult, bool) { result, err := e.preferred(); return result, err == nil }
-		unclean      = func(e election) (electionResult, bool) { result, err := e.unclean(); return result, err == nil }
 		restarted    = func(e election) (electionResult, bool) { return e.removeRestarted(25) }
 	)
 	type ids = []int32
@@ -26,23 +25,22 @@ func TestElectionRules(t *testing.T) {
 		dead, stopping ids
 		want           *electionResult // nil for no election
 	}{
-		{"a new partition skips ineligible replicas", newPartition, -1, nil, ids{1}, ids{2}, &electionResult{3, ids{3}, noRisk}},
+		{"a new partition skips ineligible replicas", newPartition, -1, nil, ids{1}, ids{2}, &electionResult{leader: 3, isr: ids{3}}},
 		{"a new partition waits for a replica", newPartition, -1, nil, ids{1, 2, 3}, nil, nil},
 		{"a healthy partition", ineligible, 2, ids{2, 1}, nil, nil, nil},
-		{"a dead leader is replaced in assignment order", ineligible, 1, ids{1, 3, 2}, ids{1}, nil, &electionResult{2, ids{3, 2}, noRisk}},
-		{"a dead follower leaves the ISR", ineligible, 1, ids{1, 2}, ids{2}, nil, &electionResult{1, ids{1}, noRisk}},
-		{"the leader is the last ISR member", ineligible, 2, ids{1, 2}, ids{1, 2}, nil, &electionResult{-1, ids{2}, RiskOffline}},
-		{"the last ISR member returns", ineligible, -1, ids{2}, nil, nil, &electionResult{2, ids{2}, RiskLastReplica}},
-		{"controlled shutdown moves the leader", ineligible, 1, ids{1, 3}, nil, ids{1}, &electionResult{3, ids{3}, noRisk}},
+		{"a dead leader is replaced in assignment order", ineligible, 1, ids{1, 3, 2}, ids{1}, nil, &electionResult{leader: 2, isr: ids{3, 2}}},
+		{"a dead follower leaves the ISR", ineligible, 1, ids{1, 2}, ids{2}, nil, &electionResult{leader: 1, isr: ids{1}}},
+		{"the leader is the last ISR member", ineligible, 2, ids{1, 2}, ids{1, 2}, nil, &electionResult{leader: -1, isr: ids{2}, risk: RiskOffline}},
+		{"the last ISR member returns", ineligible, -1, ids{2}, nil, nil, &electionResult{leader: 2, isr: ids{2}, risk: RiskLastReplica}},
+		{"controlled shutdown moves the leader", ineligible, 1, ids{1, 3}, nil, ids{1}, &electionResult{leader: 3, isr: ids{3}}},
 		{"controlled shutdown keeps an irreplaceable leader", ineligible, 1, ids{1}, nil, ids{1}, nil},
-		{"a restarted leader is replaced", restarted, 3, ids{3, 2, 1}, nil, nil, &electionResult{1, ids{2, 1}, noRisk}},
-		{"a restarted last ISR member stays", restarted, 3, ids{3}, nil, nil, &electionResult{3, ids{3}, RiskLastReplica}},
+		{"a restarted leader is replaced", restarted, 3, ids{3, 2, 1}, nil, nil, &electionResult{leader: 1, isr: ids{2, 1}}},
+		{"a restarted last ISR member stays", restarted, 3, ids{3}, nil, nil, &electionResult{leader: 3, isr: ids{3}, risk: RiskLastReplica}},
+		{"epochs are skipped if no live member saw the metadata", restarted, 1, ids{1, 3}, ids{1}, nil, &electionResult{leader: 1, isr: ids{1, 3}, risk: RiskLastReplica, minEpoch: epochMargin}},
 		{"no ISR member restarted", restarted, 1, ids{1, 2}, nil, nil, nil},
-		{"the preferred replica is in sync", preferred, 2, ids{2, 1}, nil, nil, &electionResult{1, ids{2, 1}, noRisk}},
+		{"the preferred replica is in sync", preferred, 2, ids{2, 1}, nil, nil, &electionResult{leader: 1, isr: ids{2, 1}}},
 		{"the preferred replica is out of sync", preferred, 2, ids{2}, nil, nil, nil},
-		{"an unclean election", unclean, -1, ids{1}, ids{1}, nil, &electionResult{2, ids{2}, RiskUnclean}},
-		{"no unclean election with a leader", unclean, 1, ids{1}, nil, nil, nil},
-		{"a handover", handOver, 1, ids{1, 3}, nil, nil, &electionResult{3, ids{3}, noRisk}},
+		{"a handover", handOver, 1, ids{1, 3}, nil, nil, &electionResult{leader: 3, isr: ids{3}}},
 		{"no handover without another ISR member", handOver, 1, ids{1}, nil, nil, nil},
 	} {
 		e := election{partition: topic.Partition{Topic: "orders"}, replicas: ids{1, 2, 3}, leader: c.leader, isr: c.isr, brokers: map[int32]*broker{}}

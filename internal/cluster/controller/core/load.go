@@ -191,6 +191,7 @@ func (s *State) removeTopic(t *topicState) {
 		s.reassignZnode.remove(p.name())
 		for _, b := range s.brokers {
 			delete(b.offlineReplicas, p.name())
+			delete(b.refused, p.name())
 		}
 	}
 	delete(s.topics, t.name)

@@ -97,8 +97,11 @@ func (s *State) planReassignment(tp topic.Partition, target []int32, onlyToLiveB
 	if down != znode.NoLeader && onlyToLiveBrokers {
 		return next, apierr.New(kerr.InvalidReplicaAssignment, "%s: broker %d is unknown or down", tp, down)
 	}
-	if e := s.election(p); e.anyInISR(p.assignment.Replicas) && !e.anyInISR(next.Replicas) {
+	switch e := s.election(p); {
+	case e.anyInISR(p.assignment.Replicas) && !e.anyInISR(next.Replicas):
 		return next, apierr.New(kerr.InvalidReplicaAssignment, "%s: this would delete its only in-sync replicas, %v", tp, p.leadership.ISR)
+	case e.inDoubt() && len(without(p.assignment.Replicas, next.Replicas)) > 0:
+		return next, apierr.New(kerr.InvalidReplicaAssignment, "%s: this could delete its best copy; wait until it has a leader", tp)
 	}
 	return next, nil
 }
@@ -152,7 +155,7 @@ func (s *State) applyAssignment(p *partition, next znode.Assignment) {
 }
 
 func (s *State) advanceReassignment(p *partition) {
-	if p.assignment.IsBeingReassigned() && s.election(p).canCompleteReassignment(p.assignment.Removing) {
+	if p.assignment.IsBeingReassigned() && s.election(p).canCompleteReassignment(p.assignment.Removing) && s.keptReplicasFlushed(p) {
 		s.applyAssignment(p, znode.Assignment{Replicas: without(p.assignment.Replicas, p.assignment.Removing)})
 		return
 	}

@@ -52,6 +52,7 @@ func (s *State) startLeaderEpoch(p *partition, result electionResult) {
 	if p.initialized() && !p.writeQueued {
 		p.leadership.LeaderEpoch++
 	}
+	p.leadership.LeaderEpoch = max(p.leadership.LeaderEpoch, result.minEpoch)
 	former := p.leadership.Leader
 	p.leadership.Leader, p.leadership.ISR = result.leader, result.isr
 	s.queueStateWrite(p)
@@ -68,6 +69,12 @@ func (s *State) startLeaderEpoch(p *partition, result electionResult) {
 		// StopReplica alone would leave the old leader leading, so it gets LeaderAndIsr first.
 		if e.serving(r.broker) || r.broker == former && e.alive(former) {
 			s.queueRequest(p, r, sendLeaderAndISR)
+		}
+		if r.broker == result.leader && result.compared {
+			s.queueRequest(p, r, withCompared)
+		}
+		if b := s.brokers[r.broker]; b != nil && result.leader != znode.NoLeader {
+			delete(b.refused, p.name())
 		}
 	}
 }

@@ -6,7 +6,7 @@
 // Most events only record a fact and call reconcile, which works out from the facts
 // alone what a partition needs. A new controller does the same with what it reads
 // from ZooKeeper, so controller failover needs no special case. All the rules of
-// leader election are in election.go.
+// leader election are in election.go and best_copy.go.
 //
 // A State belongs to one goroutine, and takes no locks. The slices that it returns
 // are never changed afterwards.
@@ -104,6 +104,8 @@ type replica struct {
 	// deletionFailed is set if the broker answered StopReplica with an error.
 	deletionFailed bool
 	unsent         requestFlags
+	// query is the latest request for the state of its log, or nil.
+	query *logQuery
 }
 
 // New returns the State of an empty cluster.

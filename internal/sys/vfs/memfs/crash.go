@@ -41,13 +41,14 @@ func (f *FS) Crash(loss Loss, seed uint64) *FS {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	image := New()
-	image.capacity = f.capacity
+	image.capacity, image.powerCuts = f.capacity, f.powerCuts
 	if loss == LoseNothing {
 		copies := make(copier)
 		image.root, image.journal = copies.of(f.root), copies.ofJournal(f.journal)
 	} else {
 		cut := powerCut{loss: loss, random: rand.New(rand.NewPCG(seed, 0))}
 		cut.chooseEntries(f)
+		image.powerCuts++
 		image.root = cut.survivor(f.root)
 	}
 	image.used = allocatedBelow(image.root)

@@ -7,6 +7,7 @@ package memfs
 
 import (
 	"io/fs"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -69,6 +70,7 @@ type disk struct {
 	root *node
 	// journal has the changes to directories that are not yet synced, in order.
 	journal   []entryChange
+	powerCuts int // that this disk has been through
 	capacity  int64
 	used      int64
 	openFiles int
@@ -106,6 +108,9 @@ func (f *FS) SetCapacity(bytes int64) {
 	defer f.mu.Unlock()
 	f.capacity = bytes
 }
+
+// CacheID implements vfs.FS. Only a power cut changes it.
+func (f *FS) CacheID(string) (string, error) { return strconv.Itoa(f.powerCuts), nil }
 
 // Used returns the bytes taken up, also by removed files that are still open.
 func (f *FS) Used() int64 {

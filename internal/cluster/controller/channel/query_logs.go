@@ -1,0 +1,64 @@
+package channel
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
+	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/protocol"
+)
+
+// With these, ListOffsets returns the log end offset of any replica, also from Kafka.
+const (
+	debuggingReplicaID = -2
+	latestTimestamp    = -1
+)
+
+// queryLogs asks where logs end. It makes no retries, since the controller asks again.
+func (c *channel) queryLogs(ctx context.Context, asked map[topic.Partition]*core.PartitionInfo, responses *core.Responses) {
+	if len(asked) == 0 {
+		return
+	}
+	infos := sortedValues(asked)
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.Version, req.ReplicaID = c.Settings.InterBrokerProtocol.RequestVersion(kmsg.ListOffsets), debuggingReplicaID
+	req.UnknownTags.Set(ibp.LogInfoTag, nil)
+	for i, info := range infos {
+		if i == 0 || info.Topic != infos[i-1].Topic {
+			req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: info.Topic})
+		}
+		p := kmsg.NewListOffsetsRequestTopicPartition()
+		p.Partition, p.Timestamp = info.Index, latestTimestamp
+		t := &req.Topics[len(req.Topics)-1]
+		t.Partitions = append(t.Partitions, p)
+		if info.Leader >= 0 { // Only a reassignment asks about such a partition.
+			req.UnknownTags.Set(ibp.SyncTag, nil)
+		}
+	}
+	logs := map[topic.Partition]*loginfo.Info{}
+	if resp, err := c.sendOnce(ctx, req); err == nil {
+		for _, t := range resp.(*kmsg.ListOffsetsResponse).Topics {
+			for _, p := range t.Partitions {
+				logs[topic.Partition{Topic: t.Topic, Index: p.Partition}] = logIn(p)
+			}
+		}
+	}
+	for _, info := range infos {
+		responses.Logs = append(responses.Logs, core.LogAnswer{PartitionInfo: info, Log: logs[info.Partition]})
+	}
+}
+
+func logIn(p kmsg.ListOffsetsResponseTopicPartition) *loginfo.Info {
+	value, _ := protocol.Tag(&p.UnknownTags, ibp.LogInfoTag)
+	if log, ok := loginfo.Decode(value); ok {
+		return &log
+	}
+	if p.ErrorCode != 0 || p.Offset < 0 {
+		return nil
+	}
+	return &loginfo.Info{End: p.Offset, LastEpoch: -1, LatestEpoch: -1}
+}

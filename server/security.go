@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"sync/atomic"
 
 	"github.com/klamm-mq/klamm/internal/config"
@@ -14,8 +13,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/network"
 )
 
-// javaOptions may name a JAAS file, as they do for Kafka's start script.
-func javaOptions() string { return os.Getenv("KAFKA_OPTS") }
+// javaOptions may name a JAAS file or a trust store, as they do for Kafka's start script.
+func javaOptions() string { return auth.BrokerJavaOptions() }
 
 // startSecurity needs the dynamic configs, which may name the key stores.
 func (s *Server) startSecurity(ctx context.Context) error {

@@ -79,7 +79,7 @@ type checker struct {
 // Options say which broker to check, and where to look.
 type Options struct {
 	Sources config.Sources
-	// JavaOptions is the value of KAFKA_OPTS.
+	// JavaOptions comes from auth.BrokerJavaOptions.
 	JavaOptions string
 	FS          vfs.FS
 	Network     network.Network

@@ -4,12 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/klamm-mq/klamm/internal/cli/brokercmd"
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
+	"github.com/klamm-mq/klamm/internal/security/auth"
 	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 )
@@ -36,7 +36,7 @@ status is 1 if there is a blocker.`,
 		if err != nil {
 			return err
 		}
-		report := Run(cmd.Context(), Options{Sources: sources, JavaOptions: os.Getenv("KAFKA_OPTS"), FS: vfs.OS{}, Network: network.TCP{}})
+		report := Run(cmd.Context(), Options{Sources: sources, JavaOptions: auth.BrokerJavaOptions(), FS: vfs.OS{}, Network: network.TCP{}})
 		if *asJSON {
 			err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
 		} else {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -114,7 +113,7 @@ func parseBootstrapServers(list string) ([]string, error) {
 func clientOptions(settings *Settings, clientID string, timeout time.Duration) []kgo.Opt {
 	first := settings.Millis("retry.backoff.ms", 100*time.Millisecond)
 	longest := max(first, settings.Millis("retry.backoff.max.ms", time.Second))
-	security, err := auth.NewClient(settings.Lookup, os.Getenv("KAFKA_OPTS"))
+	security, err := auth.NewClient(settings.Lookup, auth.JavaOptions())
 	settings.Fail(err)
 	var options []kgo.Opt
 	if security.SASL != nil {

@@ -38,7 +38,7 @@ func must(t testing.TB, err error) {
 // handshake connects a client to a server that it believes to be host, and returns
 // the version and suite that they agree on, or the client's error.
 func handshake(t *testing.T, server, client []string, host string) string {
-	keys, err := loadTLS(settingsOf(server...))
+	keys, err := loadTLS(settingsOf(server...), nil)
 	must(t, err)
 	c, err := NewClient(settingsOf(append(client, "security.protocol=ssl")...), "")
 	must(t, err)

@@ -28,19 +28,20 @@ type Client struct {
 
 // NewClient reads the settings of a Java client: security.protocol, ssl.* and
 // sasl.*. Without sasl.jaas.config, it logs in as the KafkaClient section of
-// the JAAS file that javaOptions, the value of KAFKA_OPTS, names.
+// the JAAS file that javaOptions names; see JavaOptions.
 func NewClient(settings Settings, javaOptions string) (Client, error) {
 	protocol, err := endpoint.ParseSecurityProtocol(settings.textOr("security.protocol", "PLAINTEXT"))
 	if err != nil {
 		return Client{}, fmt.Errorf("security.protocol: %w", err)
 	}
+	properties := jaas.ParseProperties(javaOptions)
 	var client Client
 	var errTLS, errSASL error
 	if protocol.UsesTLS() {
-		client.TLS, errTLS = loadTLS(settings)
+		client.TLS, errTLS = loadTLS(settings, properties)
 	}
 	if protocol.UsesSASL() {
-		client.account, errSASL = clientAccount(settings, newJAASFile("", jaas.ParseProperties(javaOptions)))
+		client.account, errSASL = clientAccount(settings, newJAASFile("", properties))
 		client.SASL = client.account.saslMechanism()
 	}
 	return client, errors.Join(errTLS, errSASL)

@@ -52,9 +52,10 @@ type Listener struct {
 type Listeners map[string]*Listener
 
 // NewListeners loads the key stores, trust stores and JAAS configuration that a
-// broker's settings name. javaOptions is the value of KAFKA_OPTS.
+// broker's settings name. javaOptions comes from BrokerJavaOptions.
 func NewListeners(b *config.Broker, javaOptions string) (Listeners, error) {
-	file := newJAASFile(b.JAASFile, jaas.ParseProperties(javaOptions))
+	properties := jaas.ParseProperties(javaOptions)
+	file := newJAASFile(b.JAASFile, properties)
 	listeners := Listeners{}
 	var errs []error
 	for _, address := range b.Listeners {
@@ -65,7 +66,7 @@ func NewListeners(b *config.Broker, javaOptions string) (Listeners, error) {
 		scope := listenerScope{b.Security.Lookup, strings.ToLower(address.Listener)}
 		var errTLS, errSASL error
 		if l.Protocol.UsesTLS() {
-			errTLS = l.readTLS(scope)
+			errTLS = l.readTLS(scope, properties)
 		}
 		if l.Protocol.UsesSASL() {
 			errSASL = l.readSASL(scope, file)
@@ -123,9 +124,9 @@ func (s listenerScope) modules(mechanism string, file jaasFile) ([]jaas.Module, 
 	return modules, checkModules(modules)
 }
 
-func (l *Listener) readTLS(scope listenerScope) (err error) {
+func (l *Listener) readTLS(scope listenerScope, properties jaas.Properties) (err error) {
 	settings := Settings(scope.lookup)
-	if l.ssl, err = loadTLS(settings); err != nil {
+	if l.ssl, err = loadTLS(settings, properties); err != nil {
 		return err
 	}
 	if l.ssl.keyPairs == nil {

@@ -3,11 +3,13 @@ package auth
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/asn1"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/klamm-mq/klamm/internal/security/auth/jaas"
 	"github.com/klamm-mq/klamm/internal/security/auth/keystore"
 )
 
@@ -62,9 +64,13 @@ func loadKeyStore(settings Settings) ([]tls.Certificate, error) {
 	return keyPairs, nil
 }
 
-// loadTrustStore returns nil, which means the system's CAs, if no trust store is set.
-func loadTrustStore(settings Settings) (*x509.CertPool, error) {
+// loadTrustStore falls back on the JVM's trust store, as Kafka does. It returns nil,
+// which means the system's CAs, if neither is set.
+func loadTrustStore(settings Settings, properties jaas.Properties) (*x509.CertPool, error) {
 	s, err := readStore(settings, "ssl.truststore.", "certificates")
+	if err == nil && s.data == nil {
+		s, err = defaultTrustStore(settings, properties)
+	}
 	if err != nil || s.data == nil {
 		return nil, err
 	}
@@ -79,6 +85,25 @@ func loadTrustStore(settings Settings) (*x509.CertPool, error) {
 	return pool, nil
 }
 
+func defaultTrustStore(settings Settings, properties jaas.Properties) (s store, err error) {
+	// An empty value, as from an unset shell variable, must not widen the trust.
+	for _, name := range []string{"ssl.truststore.location", "ssl.truststore.certificates"} {
+		if _, set := settings(name); set {
+			return s, fmt.Errorf("%s is empty; name a trust store, or remove the setting to trust the system's CAs", name)
+		}
+	}
+	const property = "javax.net.ssl.trustStore"
+	path, set := properties[property]
+	if !set {
+		return s, nil
+	}
+	s = store{origin: fmt.Sprintf("-D%s=%q", property, path), password: properties[property+"Password"]}
+	if s.data, err = readFile(path); err != nil {
+		err = fmt.Errorf("-D%s: %w", property, err)
+	}
+	return s, err
+}
+
 // verifyChain checks that the first certificate of chain leads to a trusted one.
 func verifyChain(chain []*x509.Certificate, trusted *x509.CertPool, usage x509.ExtKeyUsage) error {
 	if len(chain) == 0 {
@@ -88,6 +113,35 @@ func verifyChain(chain []*x509.Certificate, trusted *x509.CertPool, usage x509.E
 	for _, issuer := range chain[1:] {
 		opts.Intermediates.AddCert(issuer)
 	}
-	_, err := chain[0].Verify(opts)
-	return err
+	verified, err := chain[0].Verify(opts)
+	if err != nil {
+		return err
+	}
+	return checkPurpose(verified, usage)
+}
+
+// checkPurpose checks the extensions that restrict a certificate in Java, and not in Go.
+// A certificate that is itself in the trust store is exempt.
+func checkPurpose(verified [][]*x509.Certificate, usage x509.ExtKeyUsage) error {
+	if len(verified) == 0 || len(verified[0]) == 1 {
+		return nil
+	}
+	const oidNetscapeType, netscapeClient, netscapeServer = "2.16.840.1.113730.1.1", 0, 1
+	leaf, role := verified[0][0], netscapeServer
+	if usage == x509.ExtKeyUsageClientAuth {
+		role = netscapeClient
+	}
+	if leaf.KeyUsage != 0 && leaf.KeyUsage&x509.KeyUsageDigitalSignature == 0 {
+		return fmt.Errorf("the key usage of the certificate %q does not allow digital signatures", leaf.Subject)
+	}
+	for _, extension := range leaf.Extensions {
+		if extension.Id.String() != oidNetscapeType {
+			continue
+		}
+		var roles asn1.BitString
+		if _, err := asn1.Unmarshal(extension.Value, &roles); err != nil || roles.At(role) == 0 {
+			return fmt.Errorf("the Netscape type of the certificate %q does not allow this end of a connection", leaf.Subject)
+		}
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -9,6 +10,8 @@ import (
 	"net"
 	"slices"
 	"strings"
+
+	"github.com/klamm-mq/klamm/internal/security/auth/jaas"
 )
 
 // TLS is a client's or a server's key store, trust store, protocol versions and cipher suites.
@@ -24,12 +27,12 @@ type TLS struct {
 	maxClientVersion uint16
 }
 
-func loadTLS(settings Settings) (*TLS, error) {
+func loadTLS(settings Settings, properties jaas.Properties) (*TLS, error) {
 	t := &TLS{maxClientVersion: tls.VersionTLS13}
-	var errs [5]error
+	var errs [6]error
 	errs[0] = settings.refusePlugIns("ssl.engine.factory.class", "ssl.provider", "security.providers")
 	t.keyPairs, errs[1] = loadKeyStore(settings)
-	t.trusted, errs[2] = loadTrustStore(settings)
+	t.trusted, errs[2] = loadTrustStore(settings, properties)
 	errs[3] = t.chooseCiphers(settings)
 	if settings.text("ssl.protocol") == "TLSv1.2" {
 		t.maxClientVersion = tls.VersionTLS12
@@ -39,6 +42,7 @@ func loadTLS(settings Settings) (*TLS, error) {
 	if t.checkHost = algorithm != ""; t.checkHost && !strings.EqualFold(algorithm, "https") {
 		errs[4] = fmt.Errorf("%s=%q: must be https, or empty to skip the check of host names", identification, algorithm)
 	}
+	errs[5] = refuseRestrictions(settings, properties)
 	return t, errors.Join(errs[:]...)
 }
 
@@ -80,7 +84,9 @@ func (t *TLS) config() *tls.Config {
 		CipherSuites: t.suites,
 		// Small initial records help browsers, but only cost a broker throughput.
 		DynamicRecordSizingDisabled: true,
-		VerifyConnection:            t.checkSuite,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			return cmp.Or(checkPurpose(state.VerifiedChains, x509.ExtKeyUsageClientAuth), t.checkSuite(state))
+		},
 	}
 }
 

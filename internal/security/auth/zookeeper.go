@@ -27,14 +27,14 @@ var javaProperties = map[string]string{
 }
 
 // NewZooKeeper reads how a broker secures its connections to ZooKeeper.
-// javaOptions is the value of KAFKA_OPTS.
+// javaOptions comes from BrokerJavaOptions.
 func NewZooKeeper(b *config.Broker, javaOptions string) (zookeeper.Security, error) {
 	if b.Embedded() {
 		return zookeeper.Security{}, nil
 	}
 	properties := jaas.ParseProperties(javaOptions)
 	security := zookeeper.Security{SetACL: b.ZooKeeperSetACL}
-	keys, err := zooKeeperTLS(zooKeeperSettings(b.Security.Lookup, properties))
+	keys, err := zooKeeperTLS(zooKeeperSettings(b.Security.Lookup, properties), properties)
 	if err == nil {
 		security.SASL, err = zooKeeperLogin(newJAASFile(b.JAASFile, properties), properties)
 	}
@@ -78,7 +78,7 @@ func zooKeeperSettings(broker Settings, properties jaas.Properties) Settings {
 	}
 }
 
-func zooKeeperTLS(settings Settings) (*TLS, error) {
+func zooKeeperTLS(settings Settings, properties jaas.Properties) (*TLS, error) {
 	isTrue := func(name string) bool { return strings.EqualFold(settings.text(name), "true") }
 	switch {
 	case !isTrue("ssl.client.enable"):
@@ -86,7 +86,11 @@ func zooKeeperTLS(settings Settings) (*TLS, error) {
 	case isTrue("ssl.crl.enable") || isTrue("ssl.ocsp.enable"):
 		return nil, errors.New("zookeeper.ssl.crl and zookeeper.ssl.ocsp: Klamm does not check for revoked certificates")
 	}
-	return loadTLS(settings)
+	return loadTLS(func(name string) (string, bool) {
+		// ZooKeeper's client, unlike Kafka's, takes an empty location for none.
+		value, set := settings(name)
+		return value, set && (value != "" || name != "ssl.truststore.location")
+	}, properties)
 }
 
 func zooKeeperLogin(file jaasFile, properties jaas.Properties) (*zookeeper.Account, error) {

@@ -52,6 +52,11 @@ func (id *Identity) Issue(name string, hosts ...string) *Identity {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
+	return id.IssueFrom(template)
+}
+
+// IssueFrom returns an identity whose certificate has the template's names and extensions.
+func (id *Identity) IssueFrom(template *x509.Certificate) *Identity {
 	return newIdentity(id.t, id, template)
 }
 

@@ -77,6 +77,9 @@ type Properties map[string]string
 func ParseProperties(options string) Properties {
 	properties := Properties{}
 	for word := range strings.FieldsSeq(options) {
+		if word[0] == '"' || word[0] == '\'' { // the JVM's own variables may quote an option
+			word = strings.Trim(word, word[:1])
+		}
 		if definition, ok := strings.CutPrefix(word, "-D"); ok {
 			name, value, _ := strings.Cut(definition, "=")
 			properties[name] = value
@@ -86,8 +89,11 @@ func ParseProperties(options string) Properties {
 }
 
 // FilePath returns the path of the JAAS file, or "" if none is named.
-func (p Properties) FilePath() string {
-	path := strings.TrimPrefix(p["java.security.auth.login.config"], "=")
+func (p Properties) FilePath() string { return p.Path("java.security.auth.login.config") }
+
+// Path returns the file that a property names by its path or its URL.
+func (p Properties) Path(name string) string {
+	path := strings.TrimPrefix(p[name], "=")
 	if url, ok := strings.CutPrefix(path, "file:"); ok {
 		return strings.TrimPrefix(url, "//")
 	}

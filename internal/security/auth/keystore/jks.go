@@ -85,8 +85,7 @@ func jksKeyPair(store jks.KeyStore, alias, keyPassword string) (tls.Certificate,
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	keyPair, _, err := newKeyPair(key, chain)
-	return keyPair, err
+	return newKeyPair(key, chain)
 }
 
 func jksTrusted(data []byte, password string) ([]*x509.Certificate, error) {

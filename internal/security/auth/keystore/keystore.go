@@ -72,11 +72,11 @@ func recoverPanic(err *error) {
 }
 
 // newKeyPair builds the key's certificate chain from certificates, which may be in any
-// order. It also returns the certificates that are not in the chain.
-func newKeyPair(key crypto.PrivateKey, certificates []*x509.Certificate) (tls.Certificate, []*x509.Certificate, error) {
+// order.
+func newKeyPair(key crypto.PrivateKey, certificates []*x509.Certificate) (tls.Certificate, error) {
 	signer, ok := key.(crypto.Signer)
 	if !ok {
-		return tls.Certificate{}, nil, errors.New("its key must be RSA, ECDSA or Ed25519")
+		return tls.Certificate{}, errors.New("its key must be RSA, ECDSA or Ed25519")
 	}
 	rest := slices.Clone(certificates)
 	take := func(wanted func(*x509.Certificate) bool) *x509.Certificate {
@@ -93,7 +93,7 @@ func newKeyPair(key crypto.PrivateKey, certificates []*x509.Certificate) (tls.Ce
 		return ok && public.Equal(signer.Public())
 	})
 	if current == nil {
-		return tls.Certificate{}, nil, errors.New("holds no certificate for its private key")
+		return tls.Certificate{}, errors.New("holds no certificate for its private key")
 	}
 	keyPair := tls.Certificate{PrivateKey: key, Leaf: current}
 	for current != nil {
@@ -103,5 +103,5 @@ func newKeyPair(key crypto.PrivateKey, certificates []*x509.Certificate) (tls.Ce
 		}
 		current = take(func(c *x509.Certificate) bool { return bytes.Equal(c.RawSubject, current.RawIssuer) })
 	}
-	return keyPair, rest, nil
+	return keyPair, nil
 }

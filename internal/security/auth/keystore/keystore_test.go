@@ -61,6 +61,9 @@ func TestAStoreTrustsWhatJavaWouldTrust(t *testing.T) {
 		{"java.jks", storePassword, "Test CA,Zoë #1 "},
 		{"java.p12", storePassword, "Test CA,Zoë #1 "},
 		{"openssl.p12", storePassword, "Zoë #1 "},
+		{"bundle.p12", storePassword, "Zoë #1 "},
+		{"imported.p12", storePassword, "Other CA,Zoë #1 "},
+		{"legacy.p12", storePassword, "Other CA,Zoë #1 "},
 		{"aes.pem", "", "Test CA,Zoë #1 "},
 	} {
 		trusted, err := TrustedCertificates(fixture(t, c.name), c.password)

@@ -65,7 +65,7 @@ func pemKeyPairs(data []byte, _, keyPassword string) ([]tls.Certificate, error) 
 	if err != nil {
 		return nil, err
 	}
-	keyPair, _, err := newKeyPair(key, certificates)
+	keyPair, err := newKeyPair(key, certificates)
 	if err != nil {
 		return nil, err
 	}

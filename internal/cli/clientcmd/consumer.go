@@ -123,7 +123,7 @@ func FatalFetchError(out *Output, fetches kgo.Fetches) error {
 		code, isErrorCode := errors.AsType[*kerr.Error](err)
 		_, isDataLoss := errors.AsType[*kgo.ErrDataLoss](err)
 		_, isSession := errors.AsType[*kgo.ErrGroupSession](err)
-		rejoins := isSession && (!isErrorCode || code == kerr.UnknownMemberID || code == kerr.IllegalGeneration)
+		rejoins := isSession && (!isErrorCode || code == kerr.UnknownMemberID || code == kerr.IllegalGeneration || code == kerr.RebalanceInProgress)
 		if !isDataLoss && !rejoins && (!isErrorCode || !code.Retriable) {
 			return err
 		}

@@ -24,11 +24,10 @@ const (
 // ListOffsets returns each partition's first offset at or after a timestamp, or -1 if
 // there is none. Partitions that fail are left out, and named in the error.
 func (s *Session) ListOffsets(ctx context.Context, partitions []topic.Partition, at int64) (map[topic.Partition]int64, error) {
-	return s.ListOffsetsIsolated(ctx, partitions, at, false)
+	return s.listOffsets(ctx, partitions, at, false)
 }
 
-// ListOffsetsIsolated is ListOffsets with an isolation level.
-func (s *Session) ListOffsetsIsolated(ctx context.Context, partitions []topic.Partition, at int64, readCommitted bool) (map[topic.Partition]int64, error) {
+func (s *Session) listOffsets(ctx context.Context, partitions []topic.Partition, at int64, readCommitted bool) (map[topic.Partition]int64, error) {
 	offsets := make(map[topic.Partition]int64)
 	pending, errs := slices.Clone(partitions), make(map[topic.Partition]error)
 	var requestErr error
@@ -106,6 +105,9 @@ func (s *Session) Reassignments(ctx context.Context) (map[topic.Partition]Reassi
 // LogDirs describes a broker's log directories, sorted by path.
 func (s *Session) LogDirs(ctx context.Context, broker int32) ([]kadm.DescribedLogDir, error) {
 	dirs, err := s.Admin.DescribeBrokerLogDirs(ctx, broker, nil)
+	if err == nil && len(dirs) == 0 {
+		err = kerr.ClusterAuthorizationFailed // the response had no error code before Kafka 3.2
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the log directories of broker %d: %w", broker, err)
 	}

@@ -109,7 +109,7 @@ func (t *Tool) WithActions(actions ...Action) *cobra.Command {
 				return err
 			}
 		}
-		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		ctx, stop := signal.NotifyContext(cmd.Context(), stopSignals()...)
 		defer stop()
 		// A second signal ends the process at once.
 		defer context.AfterFunc(ctx, stop)()
@@ -122,6 +122,14 @@ func (t *Tool) WithActions(actions ...Action) *cobra.Command {
 		return errors.Join(AddAdvice(action.Run(ctx, session)), out.writeErr)
 	}
 	return t.Command
+}
+
+// stopSignals are those on which a command finishes its work, as a JVM does.
+func stopSignals() []os.Signal {
+	if signal.Ignored(syscall.SIGHUP) { // as under nohup
+		return []os.Signal{os.Interrupt, syscall.SIGTERM}
+	}
+	return []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}
 }
 
 func (t *Tool) chooseAction(actions []Action) (Action, error) {

@@ -3,9 +3,14 @@ package console
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,6 +33,9 @@ type consumer struct {
 	silent  bool
 	config  clientcmd.ConsumerConfig
 	printed int64
+	// readerLeft is set when the pipe is closed. Its reader has dropped some of what was
+	// printed, so nothing more is committed.
+	readerLeft atomic.Bool
 }
 
 // Consumer returns the command that prints records.
@@ -121,7 +129,15 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 	}
 	defer client.CloseAllowingRebalance()
 
-	err = c.consume(ctx, s, client)
+	// A closed pipe must not kill the process before it has left its group.
+	brokenPipe := make(chan os.Signal, 1)
+	signal.Notify(brokenPipe, syscall.SIGPIPE)
+	defer signal.Stop(brokenPipe)
+
+	if err = c.consume(ctx, s, client); c.readerLeft.Load() {
+		fmt.Fprintln(s.Err, "Unable to write to standard out, closing consumer.")
+		c.config.AutoCommit = false
+	}
 	if c.group != "" {
 		err = cmp.Or(err, c.config.LeaveGroup(ctx, client))
 	}
@@ -156,7 +172,10 @@ func (c *consumer) consume(ctx context.Context, s *clientcmd.Session, client *kg
 			}
 			handled = append(handled, r)
 		}
-		if _, err := s.Out.Write(text); err != nil {
+		if _, err := s.Out.Write(text); errors.Is(err, syscall.EPIPE) {
+			c.readerLeft.Store(true)
+			return nil
+		} else if err != nil {
 			return fmt.Errorf("cannot print: %w", err)
 		}
 		if c.group != "" && c.config.AutoCommit {

@@ -8,9 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
@@ -40,7 +38,12 @@ func (c *consumer) configure(settings *clientcmd.Settings) []kgo.Opt {
 func (c *consumer) subscribeOptions(ctx context.Context, s *clientcmd.Session) ([]kgo.Opt, error) {
 	options := slices.Clip(c.config.Options)
 	if c.group != "" {
-		options = append(options, c.commitStartOffsets(s)...)
+		options = append(options, c.config.CommitStartOffsets(s, c.group)...)
+		options = append(options, kgo.OnPartitionsRevoked(func(ctx context.Context, member *kgo.Client, _ map[string][]int32) {
+			if !c.readerLeft.Load() {
+				_ = member.CommitMarkedOffsets(ctx) // at worst, the next owner prints some records again
+			}
+		}))
 	}
 	if !c.Given("topic") {
 		return c.matchingTopics(ctx, s, options)
@@ -102,67 +105,4 @@ func (c *consumer) partitionStartOffset(ctx context.Context, s *clientcmd.Sessio
 	}
 	s.Warn("%s, so reading starts at the %s", outside, c.config.AutoOffsetReset)
 	return c.config.ResetOffset(), nil
-}
-
-type groupOffsets = map[string]map[int32]kgo.Offset
-
-// commitStartOffsets commits the starting offset of each partition for which the group
-// has none. Otherwise a consumer that stopped before its first record would reset to
-// the latest offset again, and skip what was written in between.
-func (c *consumer) commitStartOffsets(s *clientcmd.Session) []kgo.Opt {
-	if !c.config.AutoCommit || c.config.AutoOffsetReset != "latest" {
-		return nil
-	}
-	// Both callbacks run on the group's one goroutine, in this order.
-	var member *kgo.Client
-	fetched := func(_ context.Context, client *kgo.Client, _ *kmsg.OffsetFetchResponse) error {
-		member = client
-		return nil
-	}
-	adjust := func(ctx context.Context, assigned groupOffsets) (groupOffsets, error) {
-		var uncommitted []topic.Partition
-		for name, partitions := range assigned {
-			for index, offset := range partitions {
-				if offset.EpochOffset().Offset < 0 {
-					uncommitted = append(uncommitted, topic.Partition{Topic: name, Index: index})
-				}
-			}
-		}
-		// A partition without a leader is left to the client, which waits for one.
-		ends, _ := s.ListOffsetsIsolated(ctx, uncommitted, clientcmd.Latest, c.config.ReadCommitted)
-		for tp, end := range ends {
-			assigned[tp.Topic][tp.Index] = kgo.NewOffset().At(end)
-		}
-		return assigned, commitAsMember(ctx, member, c.group, ends)
-	}
-	return []kgo.Opt{kgo.OnOffsetsFetched(fetched), kgo.AdjustFetchOffsetsFn(adjust)}
-}
-
-func commitAsMember(ctx context.Context, member *kgo.Client, group string, offsets map[topic.Partition]int64) error {
-	if len(offsets) == 0 {
-		return nil
-	}
-	req := kmsg.NewPtrOffsetCommitRequest()
-	req.Group = group
-	req.MemberID, req.Generation = member.GroupMetadata()
-	for _, ofTopic := range clientcmd.TopicsSet(clientcmd.SortedPartitions(offsets)).Sorted() {
-		t := kmsg.NewOffsetCommitRequestTopic()
-		t.Topic = ofTopic.Topic
-		for _, index := range ofTopic.Partitions {
-			p := kmsg.NewOffsetCommitRequestTopicPartition()
-			p.Partition, p.Offset = index, offsets[topic.Partition{Topic: t.Topic, Index: index}]
-			t.Partitions = append(t.Partitions, p)
-		}
-		req.Topics = append(req.Topics, t)
-	}
-	resp, err := req.RequestWith(ctx, member)
-	if err != nil {
-		return err
-	}
-	for _, t := range resp.Topics {
-		for _, p := range t.Partitions {
-			err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
-		}
-	}
-	return err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -122,7 +123,7 @@ func (c *consumer) run(ctx context.Context, s *clientcmd.Session) error {
 		return err
 	}
 	metrics, stats := new(metrics), newConsumerStats(time.Now())
-	client, err := s.NewClient(append(c.config.Options,
+	client, err := s.NewClient(append(slices.Concat(c.config.Options, c.config.CommitStartOffsets(s, c.group)),
 		kgo.ConsumeTopics(c.topic), kgo.DisableFetchCRCValidation(), kgo.WithHooks(metrics),
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { stats.joined(time.Now()) }),
 		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) { stats.rejoining(time.Now()) }),

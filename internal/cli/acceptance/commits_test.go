@@ -1,0 +1,98 @@
+package acceptance
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-mq/klamm/internal/cli"
+)
+
+// fillPartitions creates a topic with this many records in each of its partitions.
+func (tc *testCluster) fillPartitions(name string, partitions, each int) {
+	tc.ok(fmt.Sprintf("topics --create --topic %s --partitions %d", name, partitions))
+	client, err := kgo.NewClient(kgo.SeedBrokers(tc.addrs[0]), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	must(tc.t, err)
+	defer client.Close()
+	var records []*kgo.Record
+	for i := range partitions * each {
+		records = append(records, &kgo.Record{Topic: name, Partition: int32(i % partitions), Value: fmt.Append(nil, i)})
+	}
+	must(tc.t, client.ProduceSync(tc.t.Context(), records...).FirstErr())
+}
+
+// wantLeft checks how many records a group has yet to read. It fails for a partition
+// without an offset.
+func (tc *testCluster) wantLeft(group string, partitions, want int) {
+	tc.t.Helper()
+	var described struct {
+		Groups []struct {
+			State   string
+			Offsets []struct{ Lag int }
+		}
+	}
+	readJSON(tc.t, tc.file("group.json", tc.ok("consumer-groups --describe --json --group "+group)), &described)
+	g, left := described.Groups[0], 0
+	for _, offset := range g.Offsets {
+		left += offset.Lag
+	}
+	if g.State != "Empty" || len(g.Offsets) != partitions || left != want {
+		tc.t.Errorf("group %s is %s, with offsets for %d partitions and %d records left; want %d and %d", group, g.State, len(g.Offsets), left, partitions, want)
+	}
+}
+
+func TestAGroupSkipsNothingInThePartitionsThatItNeverReached(t *testing.T) {
+	t.Parallel()
+	tc := startCluster(t, 1)
+	tc.fillPartitions("orders", 6, 600)
+	printed := tc.ok(readAll + "--topic orders --group g --max-messages 300")
+	tc.wantLeft("g", 6, 3300)
+	printed += tc.ok("console-consumer --topic orders --group g --timeout-ms 20000 --max-messages 3300")
+	distinct := map[string]bool{}
+	for line := range strings.Lines(printed) {
+		distinct[line] = true
+	}
+	if len(distinct) != 3600 {
+		t.Errorf("the two runs printed %d of 3600 records", len(distinct))
+	}
+
+	must(t, tc.run(readAll+"--topic orders --group failed --value-deserializer LongDeserializer").expect(1, "cannot print offset 0"))
+	tc.wantLeft("failed", 6, 3600)
+}
+
+func TestAGroupCommitsWhereItResetsOffsetsThatAreOutOfRange(t *testing.T) {
+	t.Parallel()
+	tc := startCluster(t, 1)
+	tc.fillPartitions("orders", 2, 10)
+	tc.ok("consumer-groups --reset-offsets --group g --topic orders --to-offset 1 --execute")
+	tc.ok("delete-records --offset-json-file " +
+		tc.file("trim.json", `{"partitions":[{"topic":"orders","partition":0,"offset":5},{"topic":"orders","partition":1,"offset":5}]}`))
+	tc.ok(readAll + "--topic orders --group g --max-messages 1")
+	tc.wantLeft("g", 2, 9)
+}
+
+// pipeReadOnce is a pipe whose reader leaves after the first write.
+type pipeReadOnce struct{ reader, writer *os.File }
+
+func (p pipeReadOnce) Write(data []byte) (int, error) {
+	defer p.reader.Close()
+	return p.writer.Write(data)
+}
+
+func TestAConsumerWhosePipeIsClosedLeavesItsGroupAndSkipsNothing(t *testing.T) {
+	t.Parallel()
+	tc := startCluster(t, 1)
+	tc.fillPartitions("orders", 2, 600)
+	reader, writer, err := os.Pipe()
+	must(t, err)
+	defer writer.Close()
+	var stderr strings.Builder
+	line := words("klamm " + readAll + "--topic orders --group g --consumer-property auto.commit.interval.ms=600000 --bootstrap-server " + tc.addrs[0])
+	if exit := cli.Main(line, cli.Streams{Out: pipeReadOnce{reader, writer}, Err: &stderr}); exit != 0 {
+		t.Errorf("exit %d: %s", exit, &stderr)
+	}
+	tc.wantLeft("g", 2, 1200)
+}

@@ -53,12 +53,20 @@ func fetchMetadata(ctx context.Context, broker kmsg.Requestor, topics []string) 
 		req.Topics = append(req.Topics, wanted)
 	}
 	resp, err := req.RequestWith(ctx, broker)
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot describe the cluster: %w", err)
 	}
 	c := &Cluster{Brokers: resp.Brokers}
 	for _, t := range resp.Topics {
-		if t.Topic == nil || t.ErrorCode != 0 {
+		err := kerr.ErrorForCode(t.ErrorCode)
+		if err != nil && topics == nil && t.Topic != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+			// A command for all topics would leave this one out, and report success.
+			return nil, fmt.Errorf("cannot describe topic %s: %w", Printable(*t.Topic), err)
+		}
+		if err != nil || t.Topic == nil {
 			continue
 		}
 		slices.SortFunc(t.Partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return cmp.Compare(a.Partition, b.Partition) })

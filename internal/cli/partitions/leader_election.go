@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
@@ -74,19 +75,9 @@ func (e *election) run(ctx context.Context, s *clientcmd.Session, cluster *clien
 			return e.lines.WithLine(tp, err)
 		}
 	}
-	electionType := kadm.ElectPreferredReplica
-	if e.electionType == "UNCLEAN" {
-		electionType = kadm.ElectLiveReplica
-	}
-	responses, err := s.Admin.ElectLeaders(ctx, electionType, clientcmd.TopicsSet(e.selected))
+	results, err := e.elect(ctx, s)
 	if err != nil {
 		return fmt.Errorf("cannot elect leaders: %w", err)
-	}
-	results := make(map[topic.Partition]error)
-	for name, partitions := range responses {
-		for index, r := range partitions {
-			results[topic.Partition{Topic: name, Index: index}] = clientcmd.WithMessage(r.Err, r.ErrMessage)
-		}
 	}
 
 	var elected, unchanged []topic.Partition
@@ -116,6 +107,31 @@ func (e *election) run(ctx context.Context, s *clientcmd.Session, cluster *clien
 	}
 	s.PrintJSON(map[string][]topic.Partition{"elected": clientcmd.NonNil(elected), "unchanged": clientcmd.NonNil(unchanged)})
 	return errors.Join(errs...)
+}
+
+// elect sends the request itself, since kadm drops the response's own error code.
+func (e *election) elect(ctx context.Context, s *clientcmd.Session) (map[topic.Partition]error, error) {
+	req := kmsg.NewPtrElectLeadersRequest()
+	if e.electionType == "UNCLEAN" {
+		req.ElectionType = int8(kadm.ElectLiveReplica)
+	}
+	for _, t := range clientcmd.TopicsSet(e.selected).Sorted() {
+		req.Topics = append(req.Topics, kmsg.ElectLeadersRequestTopic{Topic: t.Topic, Partitions: t.Partitions})
+	}
+	resp, err := req.RequestWith(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	results := make(map[topic.Partition]error)
+	for _, tp := range e.selected {
+		results[tp] = errors.New("the controller's response leaves it out")
+	}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			results[topic.Partition{Topic: t.Topic, Index: p.Partition}] = clientcmd.ResponseError(p.ErrorCode, p.ErrorMessage)
+		}
+	}
+	return results, kerr.ErrorForCode(resp.ErrorCode)
 }
 
 func explainElection(cluster *clientcmd.Cluster, tp topic.Partition, err error) error {

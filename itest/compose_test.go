@@ -56,6 +56,10 @@ func TestTheComposeFilesSettingsFormACluster(t *testing.T) {
 	c.AwaitBrokers()
 	c.CreateTopic(harness.NewTopic{Name: "orders", Partitions: 4, Replicas: -1})
 	harness.Equal(t, "replicas", len(c.Topic("orders").Partitions[0].Replicas), 3)
+	described := harness.Output(t, "", exec.Command(harness.Binary(t), "topics", "--bootstrap-server", c.Brokers[0].Addr, "--describe", "--topic", "orders"))
+	if !strings.Contains(described, "min.insync.replicas=2") {
+		t.Errorf("the topic does not need two replicas in sync:\n%s", described)
+	}
 	c.StartLoad("orders").Verify()
 	awaitFindings(t, c.Brokers[3])
 	for _, check := range healthChecks {

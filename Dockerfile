@@ -3,13 +3,14 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -ldflags="-s -w" -o /klamm ./cmd/klamm && mkdir /data
+RUN CGO_ENABLED=0 go build -trimpath -ldflags="-s -w" -o /klamm ./cmd/klamm && mkdir -p -m 750 /data/klamm
 
 FROM scratch
 COPY --from=build /klamm /usr/bin/klamm
 # TLS without a trust store of its own relies on these.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build --chown=10001:10001 /data /var/lib/klamm
+# A directory keeps its mode only when its parent is copied.
+COPY --from=build --chown=10001:10001 /data /var/lib
 USER 10001:10001
 ENV KAFKA_LOG_DIRS=/var/lib/klamm \
     KAFKA_LISTENERS=PLAINTEXT://:9092 \

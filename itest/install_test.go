@@ -97,6 +97,7 @@ func TestKlammRunsWhenInstalledFromAnArchiveAndFromGit(t *testing.T) {
 		addr := packaged.daemon("kafka-server-start.sh", "-daemon", filepath.Join(dist, "deb", "etc", "klamm", "server.properties"))
 		unpacked.roundTrip(addr)
 		packaged.run("", "kafka-server-stop.sh")
+		wantClosedToOthers(t, filepath.Join(dist, "deb", "etc", "klamm"))
 	}
 
 	// A repository of the tree as it is now, committed or not.
@@ -110,6 +111,27 @@ func TestKlammRunsWhenInstalledFromAnArchiveAndFromGit(t *testing.T) {
 	addr = cloned.daemon("klamm", "server", "-daemon")
 	cloned.roundTrip(addr)
 	cloned.run("", "klamm", "server", "stop")
+}
+
+// wantClosedToOthers checks the mode of dir and of everything in it.
+func wantClosedToOthers(t *testing.T, dir string) {
+	t.Helper()
+	harness.Must(t, filepath.Walk(dir, func(path string, info os.FileInfo, err error) error {
+		if err == nil && info.Mode()&0o007 != 0 {
+			t.Errorf("%s has the mode %v", path, info.Mode())
+		}
+		return err
+	}))
+}
+
+func TestOtherUsersCanReadNothingThatABrokerCreates(t *testing.T) {
+	t.Parallel()
+	harness.OnlyKlamm(t, "Kafka leaves this to the umask")
+	in := linkScripts(t)
+	in.roundTrip(in.daemon("klamm", "server", "-daemon", "server.properties", "--override", "klamm.state.change.log=logs/state-change.log"))
+	in.run("", "klamm", "server", "stop")
+	wantClosedToOthers(t, filepath.Join(in.work, "data"))
+	wantClosedToOthers(t, filepath.Join(in.work, "logs"))
 }
 
 func linkScripts(t *testing.T) installation {

@@ -34,10 +34,10 @@ func Spawn(commandLine []string, out, errs io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(logPath), 0o777); err != nil {
+	if err := os.MkdirAll(filepath.Dir(logPath), 0o770); err != nil {
 		return err
 	}
-	log, err := os.OpenFile(logPath, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o666)
+	log, err := os.OpenFile(logPath, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o660)
 	if err != nil {
 		return err
 	}

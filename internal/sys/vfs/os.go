@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The modes that Java asks for; the umask narrows them.
+// Records are for the broker's user and group alone. The umask narrows these modes.
 const (
-	fileMode = 0o666
-	dirMode  = 0o777
+	fileMode = 0o660
+	dirMode  = 0o770
 )
 
 // OS is the operating system's file system.

@@ -100,7 +100,7 @@ func (s *Store) deletionLoop() {
 				s.logger.Warn("cannot remove deleted data; the next start tries again", "path", item.path, "cause", err)
 			}
 		}
-		if len(due) > 0 {
+		if wait = min(wait, s.sweepCutFiles()); len(due) > 0 {
 			wait = 0 // More may have become due meanwhile.
 		}
 	}

@@ -231,7 +231,7 @@ func (f *futureLog) catchUp(ctx context.Context, v view) error {
 		}
 	}
 	f.endOffset.Store(v.offsets.End)
-	return nil
+	return f.copyCutFiles(ctx)
 }
 
 // copySnapshot copies the producer snapshot at a segment's base.

@@ -78,6 +78,7 @@ func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last re
 	found, err := recovery.Load(ctx, recovery.Options{
 		Rebuilder: l.rebuilder(), LastRun: last, CheckedBytes: &s.recoveredBytes,
 		SaveProgress: func(point int64) { d.checkpoints.SetRecoveryPoint(partition, point) },
+		Saver:        l.saver(last.Checkpoints[checkpoint.LogStart], last.Checkpoints[checkpoint.HighWatermark]),
 	})
 	if err != nil {
 		l.closeFiles()
@@ -88,6 +89,7 @@ func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last re
 	if firstDirty := last.Checkpoints[checkpoint.FirstDirty]; firstDirty <= found.End {
 		l.firstDirty = firstDirty
 	}
+	l.findCutFiles(found.OtherFiles)
 	l.expireProducers()
 	l.unstableTxns = l.producers.UnstableTxns()
 	l.setHighWatermark(last.Checkpoints[checkpoint.HighWatermark])

@@ -15,7 +15,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
-	"github.com/klamm-mq/klamm/logstore/internal/recovery"
 )
 
 // kafkaCanReadMetadataFiles checks the files that Kafka does not repair. It can do
@@ -178,7 +177,7 @@ func TestUnexplainedGapKeepsTheBatchesAfterIt(t *testing.T) {
 		fx.fill(l, 10)
 		last := fx.read(fileOf(8, logfile.Log))
 		fx.crash(memfs.LoseNothing, fx.remove(fileOf(4, logfile.Log), fileOf(8, logfile.Snapshot)))
-		kept := fx.read(path.Join(ordersDir, recovery.CutName(logfile.SegmentName(8, logfile.Log))))
+		kept := fx.read(fx.CutFiles()[0].Path)
 		fx.equal("without one", []any{bases(fx.log(orders)), slices.Equal(kept, last)}, []any{[]int64{0}, true})
 	})
 }

@@ -71,7 +71,7 @@ func TestTornTailBelowTheRecoveryPointIsCutReportedAndKept(t *testing.T) {
 		end  int
 	}{
 		"in a batch":       {shorten(10), 10},
-		"two batches back": {shorten(195), 9},
+		"two batches back": {shorten(190), 9},
 		"zeros in a batch": {blank(280, 300), 10},
 		"zeros over two":   {blank(180, 300), 9},
 		"wrong CRC":        {flip(290), 10},
@@ -88,7 +88,7 @@ func TestTornTailBelowTheRecoveryPointIsCutReportedAndKept(t *testing.T) {
 					fx.wantLogged(fmt.Sprintf("end_offset=%d removed_bytes=%d", test.end, len(torn)-(test.end-8)*100))
 					if test.end < 11 {
 						fx.wantLogged("level=ERROR msg=\"the log's tail is torn")
-						kept := fmt.Sprint(file, ".cut-", time.Now().UnixMilli())
+						kept := fx.CutFiles()[0].Path
 						fx.equal("what stayed and what was kept", append(fx.read(file), fx.read(kept)...), torn)
 					}
 					fx.crash(memfs.LoseAll)

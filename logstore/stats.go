@@ -13,6 +13,8 @@ type Stats struct {
 	DirtyBytes int64
 	// Uncleanable are the logs on which the log cleaner has given up, in order.
 	Uncleanable []topic.Partition
+	// LostRecords counts the offsets that were cut from below a high watermark.
+	LostRecords int64
 }
 
 // Stats may be called while Load runs. Until then, it has only the progress.
@@ -21,7 +23,7 @@ func (s *Store) Stats() Stats {
 	if !s.loaded.Load() {
 		return stats
 	}
-	stats.DirStates = make(map[string]DirState)
+	stats.DirStates, stats.LostRecords = make(map[string]DirState), s.cutFiles.committedRecords.Load()
 	for _, d := range s.dirs {
 		stats.DirStates[d.path] = d.state()
 	}

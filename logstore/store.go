@@ -95,6 +95,7 @@ type Store struct {
 	cleaner      logCleaner
 	moveThrottle throttler
 	deletions    deletionQueue
+	cutFiles     cutFiles
 	moveSlots    chan struct{}
 	closeOnce    func() error
 }

@@ -7,13 +7,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/logstore/internal/cut"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
 
 // TruncateTo removes the records from offset on, and the whole of a batch that
 // straddles it. Even if there are none, it forgets the epochs that begin at the
-// log's end. What it removes stays removed through a power cut.
+// log's end. What it removes is set aside in cut files, and stays removed through
+// a power cut. If committed records do not fit there, it removes nothing.
 func (l *Log) TruncateTo(offset int64) error {
 	if offset < 0 {
 		return apierr.New(kerr.OffsetOutOfRange, "%s cannot be truncated to offset %d", l.partition, offset)
@@ -40,6 +43,7 @@ func (l *Log) TruncateTo(offset int64) error {
 }
 
 // TruncateFullyAndStartAt removes everything. The log then starts and ends at offset.
+// The records below offset count as deleted, and the others are set aside.
 func (l *Log) TruncateFullyAndStartAt(offset int64) error {
 	if offset < 0 {
 		return apierr.New(kerr.OffsetOutOfRange, "%s cannot start at offset %d", l.partition, offset)
@@ -49,7 +53,7 @@ func (l *Log) TruncateFullyAndStartAt(offset int64) error {
 		return err
 	}
 	l.logger().Info("emptying the log", "start", l.offsets.Start, "end", l.offsets.End, "new_start", offset)
-	t := truncation{log: l, end: offset}
+	t := newTruncation(l, offset)
 	return t.run(min(offset, l.offsets.Start), t.removeAll)
 }
 
@@ -66,31 +70,57 @@ type truncation struct {
 	log       *Log
 	end       int64
 	producers producer.State // as they were at end
+	saver     cut.Saver
+	tail      cut.Tail // what leaves a segment that stays
+}
+
+func newTruncation(l *Log, end int64) truncation {
+	o := l.Offsets()
+	return truncation{log: l, end: end, saver: l.saver(max(o.Start, end), o.HighWatermark)}
 }
 
 // planTruncation finds where a truncation at offset ends the log. It changes nothing.
 func planTruncation(l *Log, offset int64) (t truncation, err error) {
-	t = truncation{log: l, end: offset}
-	c := l.segments[l.segments.Index(offset)].ScanFrom(offset, nil)
+	s := l.segments[l.segments.Index(offset)]
+	c := s.ScanFrom(offset, nil)
 	defer c.Close()
 	if c.Next() {
-		if t.end = min(offset, c.Header.BaseOffset); c.Header.Magic < 2 {
+		if offset = min(offset, c.Header.BaseOffset); c.Header.Magic < 2 {
 			batch, err := c.Batch() // A compressed message hides its first offset.
 			if err != nil {
 				return t, err
 			}
-			t.end = min(t.end, batch.BaseOffset())
+			offset = min(offset, batch.BaseOffset())
 		}
 	} else if c.Err() != nil {
 		return t, c.Err()
+	}
+	if t = newTruncation(l, offset); offset >= s.Base() {
+		t.tail = cut.Tail{Base: s.Base(), From: segment.Boundary{Offset: offset, Position: c.Position}, To: s.End()}
 	}
 	t.producers, err = l.rebuilder().ProducersAt(l.segments, t.end)
 	return t, err
 }
 
-// run removes the records from an offset on. It first lowers the checkpoints, or
-// recovery would trust whatever takes their place. Then remove changes what
-// readers see, and returns the steps that change the files.
+// copyTail sets the tail aside or, if space is short, only its committed records.
+func (t truncation) copyTail() (cut.File, error) {
+	l, tail := t.log, t.tail
+	f, err := t.saver.CopyTail(tail)
+	if committed := t.saver.HighWatermark; files.OutOfSpace(err) && committed < tail.To.Offset {
+		if tail.To, err = l.segments[l.segments.Index(tail.Base)].Locate(committed); err == nil {
+			f, err = t.saver.CopyTail(tail)
+		}
+	}
+	if files.OutOfSpace(err) { // The directory may well have room for appends.
+		return f, apierr.New(kerr.KafkaStorageError, "%s has no room %w to set aside the committed records of %s from offset %d on",
+			l.logDir.Load().path, ErrResourceExhausted, l.partition, t.end)
+	}
+	return f, l.reportError(err)
+}
+
+// run removes the records from an offset on. It first copies the tail, and lowers the
+// checkpoints, or recovery would trust whatever takes the records' place. Then remove
+// changes what readers see, and returns the steps that change the files.
 func (t truncation) run(from int64, remove func() []step) error {
 	l, d := t.log, t.log.logDir.Load()
 	// The steps may have to write a snapshot and start a segment.
@@ -98,11 +128,16 @@ func (t truncation) run(from int64, remove func() []step) error {
 	if err := d.requireSpace(int64(l.producers.Len())*snapshotEntryBytes + spareBytes); err != nil {
 		return err
 	}
+	tail, err := t.copyTail()
+	if err != nil {
+		return err
+	}
 	l.checkpointLimits.SetCeiling(from)
 	if err := d.checkpoints.Lower(l.partition, from); err != nil {
 		l.checkpointLimits.ClearCeiling()
-		return err
+		return errors.Join(err, l.dir.Remove(tail.String()))
 	}
+	t.saver.Saved(tail)
 	l.pendingSteps, l.truncating = append(remove(), l.flusher.SyncTruncation), true
 	l.RecordEnds()
 	return l.runSteps()
@@ -130,7 +165,7 @@ func (t truncation) removeTail() []step {
 	l := t.log
 	dropped := t.publish(l.segments.Index(t.end)+1, min(l.offsets.Start, t.end), t.end, t.producers)
 	return []step{
-		dropped.RemoveNewestFirst,
+		func() error { return t.saver.RemoveNewestFirst(dropped) },
 		func() error { return l.dir.RemoveSnapshots(func(offset int64) bool { return offset > t.end }) },
 		t.truncateActive,
 	}
@@ -167,7 +202,7 @@ func (t truncation) removeAll() []step {
 	l, old, start := t.log, t.log.segments, t.log.offsets.Start
 	t.publish(1, start, start, producer.State{})
 	return []step{
-		old.RemoveNewestFirst,
+		func() error { return t.saver.RemoveNewestFirst(old) },
 		func() error {
 			return errors.Join(l.dir.RemoveSnapshots(func(int64) bool { return true }), l.dir.Sync())
 		},

@@ -28,6 +28,7 @@ type Running struct {
 	Controller controller.Stats
 	Replicas   replica.Stats
 	Dirs       []logstore.DirInfo
+	CutFiles   []logstore.CutFile
 	// DamagedLogs could not be loaded from a directory that works.
 	DamagedLogs int
 	// Groups are those coordinated here.
@@ -68,7 +69,6 @@ func (s samples) replication(r *Running) {
 	s.counter("isr_shrinks_total", "ISR shrinks of partitions that this broker leads.")(float64(stats.ISRShrinks))
 	s.counter("isr_expands_total", "ISR expansions of partitions that this broker leads.")(float64(stats.ISRExpands))
 	s.gauge("failing_replicas", "Follower replicas on this broker whose latest fetch from the leader failed.")(float64(len(stats.FetchErrors)))
-	s.counter("lost_committed_records_total", "Records that this broker truncated from below the high watermark.")(float64(stats.LostRecords))
 	lag := s.gauge("follower_max_lag_offsets", "A follower's largest lag, in offsets, over the partitions that this broker leads.", "follower")
 	for follower, offsets := range stats.FollowerLag {
 		lag(float64(offsets), strconv.Itoa(int(follower)))
@@ -98,6 +98,13 @@ func (s samples) storage(r *Running, stats logstore.Stats) {
 		size(float64(bytes), name.topic)
 	}
 	s.gauge("damaged_logs", "Logs that are offline because they could not be loaded.")(float64(r.DamagedLogs))
+	var cutBytes, cutCommitted int64
+	for _, f := range r.CutFiles {
+		cutBytes, cutCommitted = cutBytes+f.Size, cutCommitted+f.Committed
+	}
+	s.counter("lost_committed_records_total", "Records that this broker truncated from below the high watermark.")(float64(stats.LostRecords))
+	s.gauge("set_aside_committed_records", "Committed records that have left this broker's logs, and that it still keeps in files.")(float64(cutCommitted))
+	s.gauge("set_aside_bytes", "The size of the files in which this broker keeps what it truncated.")(float64(cutBytes))
 	s.gauge("cleaner_uncleanable_partitions", "Partitions that the log cleaner has marked uncleanable.")(float64(len(stats.Uncleanable)))
 	s.gauge("cleaner_backlog_bytes", "Bytes in closed segments of compacted topics that the log cleaner has not cleaned yet.")(float64(stats.DirtyBytes))
 }

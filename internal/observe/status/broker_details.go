@@ -21,6 +21,8 @@ type BrokerDetails struct {
 	FetchErrors    []ReplicaError             `json:"fetchErrors,omitempty"`
 	ZooKeeperError string                     `json:"zooKeeperError,omitempty"`
 	Deletions      []metadata.PendingDeletion `json:"deletions,omitempty"`
+	// CutFiles are sorted by partition and offset.
+	CutFiles []CutFile `json:"cutFiles,omitempty"`
 }
 
 // ReplicaError is the error of one replica.
@@ -71,6 +73,11 @@ func (f *Facts) applyDetails(b *Broker, details BrokerDetails) {
 	for _, replicaErr := range details.FetchErrors {
 		if r := f.replica(replicaErr.Topic, replicaErr.Partition, b.ID); r != nil {
 			r.FetchError = replicaErr.Cause
+		}
+	}
+	for _, file := range details.CutFiles {
+		if f.partition(file.Topic, file.Partition) != nil {
+			b.CutFiles = append(b.CutFiles, file)
 		}
 	}
 	// Every broker reads the same list from ZooKeeper.

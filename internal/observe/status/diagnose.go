@@ -13,7 +13,7 @@ import (
 type Severity string
 
 // The severities, worst first. Critical: data cannot be read or written. Warning:
-// redundancy is reduced, or an operation is stuck. Notice: an operation is in
+// redundancy is reduced, records are set aside, or an operation is stuck. Notice: an operation is in
 // progress.
 const (
 	Critical Severity = "critical"
@@ -33,6 +33,7 @@ const (
 	NoZooKeeper       Kind = "no-zookeeper"
 	FailedDir         Kind = "failed-dir"
 	FullDir           Kind = "full-dir"
+	SetAside          Kind = "set-aside"
 	OfflinePartition  Kind = "offline-partition"
 	UnderMinISR       Kind = "under-min-isr"
 	OutOfSync         Kind = "out-of-sync"
@@ -157,6 +158,7 @@ func (d *diagnosis) checkBrokers() {
 				waitsFor: "a ZooKeeper server to answer it; it keeps trying",
 			})
 		}
+		d.checkCutFiles(b)
 		for _, dir := range b.Dirs {
 			switch {
 			case dir.Failure != "":

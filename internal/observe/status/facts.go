@@ -51,7 +51,8 @@ type Broker struct {
 	LeaderRate   int64 `json:"leaderRate,omitempty"`
 	FollowerRate int64 `json:"followerRate,omitempty"`
 	// ZooKeeperError is why it cannot read from ZooKeeper.
-	ZooKeeperError string `json:"zooKeeperError,omitempty"`
+	ZooKeeperError string    `json:"zooKeeperError,omitempty"`
+	CutFiles       []CutFile `json:"cutFiles,omitempty"`
 }
 
 func (b *Broker) reachable() bool { return b.Registered && b.RequestError == "" }

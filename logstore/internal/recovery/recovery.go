@@ -5,7 +5,8 @@
 // It trusts what lies below the recovery point, and checks every batch above.
 // The result is a prefix of the log with all that was durable: damage above the
 // recovery point ends the log, and damage below it is an error, unless it is a
-// torn tail. A crash during recovery leaves a directory that recovers alike.
+// torn tail. Whatever leaves the log is set aside in cut files. A crash during
+// recovery leaves a directory that recovers alike.
 //
 // It takes no locks: nobody else sees a log while it loads.
 package recovery
@@ -23,6 +24,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
+	"github.com/klamm-mq/klamm/logstore/internal/cut"
 	"github.com/klamm-mq/klamm/logstore/internal/epoch"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
@@ -47,6 +49,7 @@ type Options struct {
 	CheckedBytes *atomic.Int64
 	// SaveProgress takes the recovery point that the next start should use.
 	SaveProgress func(recoveryPoint int64)
+	Saver        cut.Saver
 }
 
 // Log is a recovered log. What in it is not durable yet is marked in its flush.Dir.
@@ -57,6 +60,8 @@ type Log struct {
 	TopicID   topic.ID
 	// LatestEpoch is the last in leader-epoch-checkpoint, even if it has no records, or -1.
 	LatestEpoch int32
+	// OtherFiles are the names that the directory had beside its segments and snapshots.
+	OtherFiles []string
 
 	Start, RecoveryPoint, End int64
 	// Replayed is false if the log was as a clean shutdown leaves it.
@@ -94,6 +99,7 @@ func (l *loader) load() (err error) {
 	if l.found, err = segment.List(l.Dir.Dir); err != nil {
 		return err
 	}
+	l.OtherFiles = l.found.Others
 	if err := errors.Join(l.readTopicID(), l.readEpochs()); err != nil {
 		return err
 	}
@@ -272,7 +278,9 @@ func belowRecoveryPoint(err error) error {
 func (l *loader) startEmptyAt(start int64) error {
 	if len(l.Segments) > 0 {
 		l.Logger.Warn("the log ends before its start offset, and starts again there", "end", l.Segments.Active().End().Offset, "start", start)
-		if err := l.Segments.RemoveNewestFirst(); err != nil {
+		saver := l.Saver
+		saver.Start, saver.HighWatermark = 0, 0 // The checkpoint may be what is wrong.
+		if err := saver.RemoveNewestFirst(l.Segments); err != nil {
 			return err
 		}
 	}

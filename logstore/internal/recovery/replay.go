@@ -9,6 +9,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
+	"github.com/klamm-mq/klamm/logstore/internal/cut"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
@@ -23,13 +24,7 @@ func (l *loader) replayFrom(i int, trusted int64) error {
 	for ; err == nil; i++ {
 		err = l.replay(s, found[i], true)
 		if damage := segment.AsDamage(err); damage != nil {
-			if s.End().Offset < trusted {
-				l.SaveProgress(trusted) // So that the next start decides alike.
-				if err := l.saveTornTail(i, damage); err != nil {
-					return err
-				}
-			}
-			return l.truncateTail(i, damage.Error())
+			return l.endAtDamage(i, damage, trusted)
 		}
 		if err != nil || i == len(found)-1 {
 			break
@@ -38,7 +33,7 @@ func (l *loader) replayFrom(i int, trusted int64) error {
 		if end := s.End().Offset; end > next.Base {
 			return &segment.Damage{File: logfile.SegmentName(next.Base, logfile.Log), Cause: fmt.Sprintf("the segment before it reaches offset %d", end)}
 		} else if end >= trusted && l.isLoss(end, next.Base) {
-			return l.endAtGap(i, end, next.Base)
+			return l.truncateTail(i, l.gapCause(end, next.Base))
 		}
 		if err = l.advanceRecoveryPoint(s, next.Base); err == nil {
 			s, err = l.openUnindexed(next)
@@ -146,40 +141,53 @@ func (l *loader) syncSnapshot(offset int64) error {
 	return l.Dir.SyncFile(segment.SnapshotName(offset))
 }
 
-// saveTornTail allows damage in trusted data to be truncated if no valid batch
-// would go with it. It first copies the bytes to a file that no broker reads.
-func (l *loader) saveTornTail(i int, damage *segment.Damage) error {
-	if i < len(l.found.Segments)-1 {
-		return belowRecoveryPoint(damage)
+// endAtDamage ends the log in its i-th segment. Below the trusted offset it does so
+// only if no valid batch would go with the damage.
+func (l *loader) endAtDamage(i int, damage *segment.Damage, trusted int64) (err error) {
+	s := l.Segments.Active()
+	var tail []byte
+	var torn bool
+	if i == len(l.found.Segments)-1 {
+		if tail, torn, err = s.TornTail(l.found.Segments[i].LogSize); err != nil {
+			return err
+		}
 	}
-	tail, torn, err := l.Segments.Active().TornTail(l.found.Segments[i].LogSize)
-	if err != nil {
-		return err
+	if s.End().Offset < trusted {
+		l.SaveProgress(trusted) // So that the next start decides alike.
+		if !torn {
+			return belowRecoveryPoint(damage)
+		}
+		l.Logger.Error("the log's tail is torn although it had reached the disk", "dir", l.Dir.Path(""), "cause", damage)
 	}
-	if !torn {
-		return belowRecoveryPoint(damage)
+	if _, _, err := record.Next(tail); torn && errors.Is(err, record.ErrTruncated) {
+		l.Saver.HighWatermark = 0 // A part of one batch has no record that could be brought back.
 	}
-	name := CutName(damage.File)
-	if err := l.Dir.ReplaceAndSync(name, tail); err != nil {
-		return err
-	}
-	l.Logger.Error("the log's tail is torn although it had reached the disk: its bytes are kept in a file", "file", l.Dir.Path(name), "cause", damage)
-	return nil
+	return l.truncateTail(i, damage.Error())
 }
 
 // truncateTail ends the log after the last valid batch of the i-th segment.
 func (l *loader) truncateTail(i int, cause string) error {
-	s := l.Segments.Active()
-	lost := l.found.Segments[i].LogSize - s.Size()
-	var later segment.Chain
-	for _, found := range l.found.Segments[i+1:] {
-		lost += found.LogSize
-		later = append(later, segment.Open(l.Dir.Dir, found, found.Base))
+	s, found := l.Segments.Active(), l.found.Segments
+	// next bounds the offsets in a segment's file, which are not known beyond the damage.
+	next := func(i int) int64 {
+		if i == len(found)-1 {
+			return math.MaxInt64
+		}
+		return found[i+1].Base
 	}
-	l.Logger.Warn("cutting the log's tail, which was not completely written",
+	var later segment.Chain
+	for j := i + 1; j < len(found); j++ {
+		later = append(later, segment.Open(l.Dir.Dir, found[j], next(j)))
+	}
+	l.Logger.Warn("cutting the log's tail, which is damaged or was not completely written",
 		"file", l.Dir.Path(logfile.SegmentName(s.Base(), logfile.Log)), "position", s.Size(), "end_offset", s.End().Offset,
-		"removed_bytes", lost, "removed_segments", len(later), "cause", cause)
-	if err := later.RemoveNewestFirst(); err != nil {
+		"removed_bytes", found[i].LogSize-s.Size()+later.Size(), "removed_segments", len(later), "cause", cause)
+	tail, err := l.Saver.CopyTail(cut.Tail{Base: s.Base(), From: s.End(), To: segment.Boundary{Offset: next(i), Position: found[i].LogSize}})
+	if err != nil {
+		return err
+	}
+	l.Saver.Saved(tail)
+	if err := l.Saver.RemoveNewestFirst(later); err != nil {
 		return err
 	}
 	if err := s.TruncateFile(); err != nil {

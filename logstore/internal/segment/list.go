@@ -34,6 +34,8 @@ type Listing struct {
 	// Snapshots are the offsets of producer snapshots. Pending ones still have
 	// their temporary name.
 	Snapshots, PendingSnapshots []int64
+	// Others are the names of the remaining files.
+	Others []string
 }
 
 type entry struct {
@@ -59,7 +61,9 @@ func readDir(dir *files.Dir) (entries []entry, listing Listing, err error) {
 		name, temporary := strings.CutSuffix(e.Name(), logfile.TempSuffix)
 		file, ok := logfile.ParseSegmentFile(name)
 		switch snapshot := file.Kind == logfile.Snapshot && file.Stage == logfile.Live; {
-		case !ok || e.IsDir():
+		case e.IsDir():
+		case !ok:
+			listing.Others = append(listing.Others, e.Name())
 		case snapshot && temporary:
 			listing.PendingSnapshots = append(listing.PendingSnapshots, file.BaseOffset)
 		case snapshot:

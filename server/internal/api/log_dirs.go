@@ -63,6 +63,13 @@ func (c call) addBrokerDetails(resp *kmsg.DescribeLogDirsResponse, dirs []logsto
 			details.FullDirs = append(details.FullDirs, dir.Path)
 		}
 	}
+	for _, f := range c.Store.CutFiles() {
+		if f.Committed > 0 {
+			details.CutFiles = append(details.CutFiles, status.CutFile{
+				Topic: f.Partition.Topic, Partition: f.Partition.Index, FirstOffset: f.First, LastOffset: f.First + f.Committed - 1, Path: f.Path, Expires: f.Expires,
+			})
+		}
+	}
 
 	ctx, cancel := context.WithTimeout(c.ctx, pendingDeletionsTimeout)
 	defer cancel()

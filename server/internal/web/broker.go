@@ -113,6 +113,7 @@ func (s *Server) readMetrics(ctx context.Context) metrics.Snapshot {
 		Controller:  s.Broker.ControllerStats(),
 		Replicas:    s.Broker.Replicas.Stats(),
 		Dirs:        s.Store.Dirs(),
+		CutFiles:    s.Store.CutFiles(),
 		DamagedLogs: len(s.Store.Offline()),
 	}
 	// It fails only if ctx has ended, since the metadata comes from this broker.

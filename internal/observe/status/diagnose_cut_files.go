@@ -1,0 +1,37 @@
+package status
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// CutFile is a file in which a broker has set aside committed records that left its log.
+type CutFile struct {
+	Topic       string    `json:"topic"`
+	Partition   int32     `json:"partition"`
+	FirstOffset int64     `json:"firstOffset"`
+	LastOffset  int64     `json:"lastOffset"`
+	Path        string    `json:"path"`
+	Expires     time.Time `json:"expires"`
+}
+
+// checkCutFiles gives each partition one example, with all of its files.
+func (d *diagnosis) checkCutFiles(b Broker) {
+	s := symptom{Warning, SetAside, fmt.Sprintf("missing committed records that broker %d has set aside", b.ID), cause{
+		why:      "its replica had to give them up, because the leader lacked them or its log was damaged before them",
+		waitsFor: "you to read the files on that broker, and to produce again what is still missing; remove the files to end this finding",
+	}}
+	for files := b.CutFiles; len(files) > 0; {
+		all := files[0]
+		var paths []string
+		for ; len(files) > 0 && files[0].Topic == all.Topic && files[0].Partition == all.Partition; files = files[1:] {
+			paths, all.LastOffset = append(paths, files[0].Path), max(all.LastOffset, files[0].LastOffset)
+			if files[0].Expires.Before(all.Expires) {
+				all.Expires = files[0].Expires
+			}
+		}
+		d.reportPartition(s, fmt.Sprintf("%s-%d, offsets %d to %d, kept until %s: klamm dump-log --print-data-log --files %s",
+			all.Topic, all.Partition, all.FirstOffset, all.LastOffset, all.Expires.UTC().Format(time.RFC3339), strings.Join(paths, ",")))
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/producerid"
 	"github.com/klamm-mq/klamm/internal/cluster/zksource"
 	"github.com/klamm-mq/klamm/internal/coordinator/group"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/coordinator/replicalog"
 	"github.com/klamm-mq/klamm/internal/coordinator/txn"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
@@ -22,13 +23,14 @@ func (s *Server) startCoordinators() {
 	})
 	s.onStop(ids.Close)
 
-	logs := replicalog.New(s.replicas)
+	logs, writers := replicalog.New(s.replicas), late.NewWriters(s.replicas)
 	s.transactions = txn.New(txn.Options{
 		BrokerID:    s.id,
 		Log:         logs,
 		Metadata:    s.metadata,
 		Caller:      s.caller,
 		ProducerIDs: ids,
+		Writers:     writers,
 		Settings:    s.settings,
 		Logger:      s.log,
 	})
@@ -39,6 +41,7 @@ func (s *Server) startCoordinators() {
 		Settings:  s.settings,
 		Metadata:  s.metadata,
 		V0Offsets: zksource.ConsumerOffsets{Session: s.member.Session, Logger: s.log},
+		Writers:   writers,
 		Verify: func(ctx context.Context, transactionalID string, producerID int64, epoch int16, id topic.Partition) error {
 			return s.transactions.Verify(ctx, transactionalID, producerID, epoch, []topic.Partition{id})[id]
 		},

@@ -133,23 +133,6 @@ func TestVerificationRejectsAPartitionOutsideTheTransaction(t *testing.T) {
 	equal(t, "records", values(t, raw.readCommitted(2).RecordBatches), "a ABORT b")
 }
 
-// The protocol gives a transaction no number, so this limit cannot be lifted
-// without Kafka 4's clients.
-func TestADelayedEndTxnEndsTheNextTransaction(t *testing.T) {
-	raw := connect(t, startBroker(t, testOptions(t)))
-	raw.createTopic("orders", 1)
-	p := initProducer(raw)
-	p.add("orders")
-	p.write("first")
-	p.end(true)
-	p.add("orders")
-	p.write("second")
-
-	delayed := *p
-	delayed.end(true)
-	equal(t, "records", values(t, raw.readCommitted(2).RecordBatches), "first COMMIT second COMMIT")
-}
-
 func TestTheLastFiveBatchesAreRecognisedAfterARestartAndAfterDeleteRecords(t *testing.T) {
 	opts := testOptions(t)
 	s := startBroker(t, opts)

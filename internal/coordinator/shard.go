@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
+	"github.com/klamm-mq/klamm/internal/sys/tick"
 )
 
 // retry is the fixed wait before a failed load, or a failed wait for replication, is retried.
@@ -39,6 +40,7 @@ type Shard struct {
 	ctx    context.Context // ends with the leadership
 	cancel context.CancelFunc
 	epoch  atomic.Int32
+	began  tick.Tick
 
 	// firing lets one due timer at a time wait for mu, so that requests do not queue
 	// behind all of them.
@@ -54,6 +56,7 @@ type Shard struct {
 func (s *Shard) open(leaderEpoch int32) {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.epoch.Store(leaderEpoch)
+	s.began = tick.Next()
 	// Only operations start tasks. Holding this count until the last operation has ended
 	// keeps Close from returning early.
 	s.tasks.Add(1)
@@ -72,6 +75,9 @@ func (s *Shard) Partition() topic.Partition { return s.partition }
 
 // Epoch returns the partition's leader epoch, which may rise during a leadership.
 func (s *Shard) Epoch() int32 { return s.epoch.Load() }
+
+// Began returns when the leadership began.
+func (s *Shard) Began() tick.Tick { return s.began }
 
 // Logger returns a logger that names the partition.
 func (s *Shard) Logger() *slog.Logger { return s.logger }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
@@ -74,6 +75,11 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 		g := p.getOrCreate(req.Group)
 		if apiErr := g.validateTxnOffsetCommit(identity{req.MemberID, req.InstanceID}, req.Generation); apiErr != nil {
 			return 0, apiErr
+		}
+		w := late.Writer{Partition: p.shard.Partition(), ProducerID: producer.ID, Epoch: producer.Epoch}
+		if err := c.opts.Writers.AdmitWrite(late.FromContext(ctx), w, all.sum()); err != nil {
+			// The producer would take a partition's error to be about its own topic.
+			return 0, kerr.CoordinatorLoadInProgress
 		}
 		c.checkMetadataSize(all)
 		return p.offsets.Commit(g.id, &producer, all)

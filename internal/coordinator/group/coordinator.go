@@ -20,6 +20,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
@@ -30,6 +31,7 @@ type Options struct {
 	Settings  *config.Live
 	Metadata  *metadata.Cache
 	V0Offsets V0Offsets
+	Writers   *late.Writers
 	// Verify asks a producer's coordinator whether tp is in its open transaction.
 	Verify func(ctx context.Context, transactionalID string, producerID int64, epoch int16, tp topic.Partition) error
 	Logger *slog.Logger

@@ -43,6 +43,14 @@ func (all entries) anyAccepted() bool {
 	return false
 }
 
+// sum tells a repeated commit from a producer's other commits.
+func (all entries) sum() (sum int64) {
+	for _, e := range all {
+		sum += e.Offset.Value
+	}
+	return sum
+}
+
 // setError sets the error of every entry that has none.
 func (all entries) setError(apiErr *kerr.Error) {
 	for e := range all.accepted {

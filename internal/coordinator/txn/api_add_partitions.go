@@ -115,7 +115,7 @@ func (c *Coordinator) checkPartitions(partitions []topic.Partition, allowInterna
 }
 
 func (c *Coordinator) add(ctx context.Context, id string, p producer, partitions []topic.Partition) error {
-	_, err := c.applyAfterMarkers(ctx, id, func(t transaction, now time.Time) (*transaction, error) {
+	_, err := c.applyAfterMarkers(ctx, id, kmsg.AddPartitionsToTxn, func(t transaction, now time.Time) (*transaction, error) {
 		return t.add(p, partitions, now)
 	})
 	return err

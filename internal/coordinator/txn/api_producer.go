@@ -46,11 +46,11 @@ func (c *Coordinator) initProducer(ctx context.Context, req *kmsg.InitProducerID
 	}
 
 	decide := func(t transaction, now time.Time) (*transaction, error) { return t.initialize(in, now) }
-	result, err := c.applyAfterMarkers(ctx, *req.TransactionalID, decide)
+	result, err := c.applyAfterMarkers(ctx, *req.TransactionalID, kmsg.InitProducerID, decide)
 	if errors.Is(err, errNeedsProducerID) {
 		// Getting an id may wait for the controller, which a transition must not do.
 		if in.newProducerID, err = c.options.ProducerIDs.Next(ctx); err == nil {
-			result, err = c.applyAfterMarkers(ctx, *req.TransactionalID, decide)
+			result, err = c.applyAfterMarkers(ctx, *req.TransactionalID, kmsg.InitProducerID, decide)
 		}
 	}
 	return result.producer, err
@@ -58,7 +58,7 @@ func (c *Coordinator) initProducer(ctx context.Context, req *kmsg.InitProducerID
 
 // EndTxn responds once the PrepareCommit or PrepareAbort record is replicated. The markers follow.
 func (c *Coordinator) EndTxn(ctx context.Context, req *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
-	_, err := c.apply(ctx, req.TransactionalID, func(t transaction, now time.Time) (*transaction, error) {
+	_, err := c.apply(ctx, req.TransactionalID, kmsg.EndTxn, func(t transaction, now time.Time) (*transaction, error) {
 		return t.end(producer{req.ProducerID, req.ProducerEpoch}, req.Commit, now)
 	})
 	resp := kmsg.NewPtrEndTxnResponse()

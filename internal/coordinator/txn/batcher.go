@@ -29,6 +29,7 @@ type item struct {
 	// Only markers have these.
 	commit           bool
 	coordinatorEpoch int32
+	number           int64
 
 	// submit sets these.
 	ctx    context.Context

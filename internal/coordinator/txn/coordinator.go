@@ -24,6 +24,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
@@ -52,6 +53,7 @@ type Options struct {
 	Metadata    *metadata.Cache
 	Caller      Caller
 	ProducerIDs ProducerIDs
+	Writers     *late.Writers
 	Settings    *config.Live
 	Logger      *slog.Logger
 }
@@ -95,6 +97,9 @@ func (c *Coordinator) Close() {
 	c.verifications.close()
 }
 
+// Writers returns the partition leader's guard against late writes and markers.
+func (c *Coordinator) Writers() *late.Writers { return c.options.Writers }
+
 // TopicRequest says how to create __transaction_state.
 func (c *Coordinator) TopicRequest() kmsg.CreateTopicsRequestTopic {
 	settings := c.options.Settings.Broker()
@@ -108,14 +113,14 @@ type transition func(t transaction, now time.Time) (*transaction, error)
 
 // apply writes the result of a transition, and returns the new state once it is
 // replicated. An error waits too, because it may be due to an unreplicated change.
-func (c *Coordinator) apply(ctx context.Context, id string, decide transition) (result entry, _ error) {
+func (c *Coordinator) apply(ctx context.Context, id string, request kmsg.Key, decide transition) (result entry, _ error) {
 	if id == "" {
 		return result, errEmptyID
 	}
 	err := c.Do(ctx, id, func(m *stateManager) (coordinator.Position, error) {
 		next, ruleErr := decide(m.get(id).transaction, time.Now())
 		if next != nil {
-			if err := m.write(id, next); err != nil {
+			if err := m.writeRequested(id, next, late.FromContext(ctx), request); err != nil {
 				return 0, err
 			}
 		}
@@ -127,14 +132,14 @@ func (c *Coordinator) apply(ctx context.Context, id string, decide transition) (
 
 // applyAfterMarkers is apply, retried once if the previous transaction completes
 // within markerWait.
-func (c *Coordinator) applyAfterMarkers(ctx context.Context, id string, decide transition) (entry, error) {
-	result, err := c.apply(ctx, id, decide)
+func (c *Coordinator) applyAfterMarkers(ctx context.Context, id string, request kmsg.Key, decide transition) (entry, error) {
+	result, err := c.apply(ctx, id, request, decide)
 	if !errors.Is(err, errMarkersPending) {
 		return result, err
 	}
 	select {
 	case <-result.completed:
-		return c.apply(ctx, id, decide)
+		return c.apply(ctx, id, request, decide)
 	case <-time.After(markerWait):
 	case <-ctx.Done():
 	}

@@ -2,6 +2,7 @@ package txn
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"maps"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/backoff"
 )
@@ -98,6 +100,7 @@ func (m *markerSender) sendOnce(ctx context.Context, txn pendingTxn, partitions 
 			partitions:       led,
 			commit:           txn.state == prepareCommit,
 			coordinatorEpoch: txn.coordinatorEpoch(),
+			number:           txn.number,
 		}))
 	}
 	for _, await := range results {
@@ -127,6 +130,7 @@ func (m *markerSender) writeTxnMarkers(ctx context.Context, broker int32, items 
 	for _, it := range items {
 		marker := kmsg.WriteTxnMarkersRequestMarker{ProducerID: it.producer.id, ProducerEpoch: it.producer.epoch}
 		marker.Committed, marker.CoordinatorEpoch = it.commit, it.coordinatorEpoch
+		marker.UnknownTags.Set(ibp.TransactionTag, binary.BigEndian.AppendUint64(nil, uint64(it.number)))
 		for name, indexes := range byTopic(it.partitions) {
 			marker.Topics = append(marker.Topics, kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: name, Partitions: indexes})
 		}

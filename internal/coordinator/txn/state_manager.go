@@ -34,7 +34,10 @@ type entry struct {
 	// partitions yet. An unknown partition then does not count as deleted.
 	metadataMayLag bool
 
+	fences
+
 	// Set only in PrepareCommit and PrepareAbort.
+	number         int64 // see ibp.TransactionTag
 	pendingMarkers []topic.Partition
 	completed      chan struct{}
 }
@@ -63,6 +66,7 @@ func (m *stateManager) Replay(e coordinator.Entry) error {
 // Start implements coordinator.State. It resumes the previous coordinator's transactions.
 func (m *stateManager) Start() {
 	for id, e := range m.entries {
+		e.loaded(e.transaction, m.shard.Began())
 		m.onStateChange(id, e)
 	}
 	m.scheduleExpiry()
@@ -84,10 +88,11 @@ func (m *stateManager) write(id string, next *transaction) error {
 	}
 	e, known := m.entries[id]
 	if !known {
-		e = new(entry)
+		e = &entry{transaction: unknownID}
 		m.entries[id] = e
 	}
 	stateChanged := e.state != next.state
+	e.changed(e.transaction, *next)
 	e.transaction, e.position = *next, position
 	if e.state == ongoing && !m.markers.knowsAll(e.partitions) {
 		e.metadataMayLag = true
@@ -106,7 +111,7 @@ func (m *stateManager) onStateChange(id string, e *entry) {
 		m.scheduleTimeout(id, e.deadline())
 	case e.prepared():
 		m.shard.Cancel(timeoutKey(id))
-		e.pendingMarkers, e.completed = e.partitions, make(chan struct{})
+		e.number, e.pendingMarkers, e.completed = int64(m.shard.End()), e.partitions, make(chan struct{})
 		prepared := *e
 		m.shard.Go(func(ctx context.Context) { m.sendMarkersAndComplete(ctx, id, prepared) })
 	case e.completed != nil:

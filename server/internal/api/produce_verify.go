@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/coordinator/txn"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
@@ -14,8 +15,9 @@ import (
 
 // verifyTransaction is transaction verification (KIP-890). It fails a batch that
 // would open a transaction on a partition which the coordinator has not added to
-// it, since no marker would ever end that transaction. It blocks the connection,
-// whose later appends must not overtake this one.
+// it, since no marker would ever end that transaction. It also fails a batch that may
+// be from an earlier transaction. It blocks the connection, whose later appends must
+// not overtake this one.
 func (h *Handler) verifyTransaction(ctx context.Context, req *kmsg.ProduceRequest, appends []partitionAppend) {
 	first, err := firstTransactionalBatch(req, appends)
 	if err != nil {
@@ -23,10 +25,23 @@ func (h *Handler) verifyTransaction(ctx context.Context, req *kmsg.ProduceReques
 			appends[i].err = err
 		}
 	}
-	if err != nil || first == nil || !h.Settings.Broker().TransactionPartitionVerification {
+	if err != nil || first == nil {
 		return
 	}
+	if h.Settings.Broker().TransactionPartitionVerification {
+		h.verifyPartitions(ctx, req, first, appends)
+	}
+	conn := late.FromContext(ctx)
+	for i := range appends {
+		a := &appends[i]
+		if batch := transactionalBatch(a.batches); a.err == nil && batch != nil {
+			w := late.Writer{Partition: a.id, ProducerID: batch.ProducerID(), Epoch: batch.ProducerEpoch()}
+			a.err = h.Transactions.Writers().AdmitWrite(conn, w, int64(batch.BaseSequence()))
+		}
+	}
+}
 
+func (h *Handler) verifyPartitions(ctx context.Context, req *kmsg.ProduceRequest, first record.Batch, appends []partitionAppend) {
 	var unverified []topic.Partition
 	for i := range appends {
 		if a := &appends[i]; a.err == nil && transactionalBatch(a.batches) != nil && h.beginVerification(a) {

@@ -2,16 +2,20 @@ package api
 
 import (
 	"context"
+	"encoding/binary"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica"
 	"github.com/klamm-mq/klamm/server/internal/authz"
 )
@@ -29,12 +33,16 @@ func (c call) handleWriteTxnMarkers(req *kmsg.WriteTxnMarkersRequest) kmsg.Respo
 
 	resp := writeTxnMarkersResponse(req, nil)
 	for i, m := range req.Markers {
-		producer := coordinator.Producer{ID: m.ProducerID, Epoch: m.ProducerEpoch}
-		marker := record.Marker{Commit: m.Committed, CoordinatorEpoch: m.CoordinatorEpoch}
+		marker := late.Marker{Marker: record.Marker{Commit: m.Committed, CoordinatorEpoch: m.CoordinatorEpoch}}
+		if number, _ := protocol.Tag(&m.UnknownTags, ibp.TransactionTag); len(number) == 8 {
+			marker.Transaction = int64(binary.BigEndian.Uint64(number))
+		}
 		for _, t := range resp.Markers[i].Topics {
 			for j, p := range t.Partitions {
 				writes.Go(func() error {
-					t.Partitions[j].ErrorCode = apierr.Code(c.writeMarker(ctx, topic.Partition{Topic: t.Topic, Index: p.Partition}, producer, marker))
+					w := late.Writer{Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, ProducerID: m.ProducerID, Epoch: m.ProducerEpoch}
+					err := c.Transactions.Writers().WriteMarker(c.conn.Timing, w, marker, func() error { return c.writeMarker(ctx, w, marker.Marker) })
+					t.Partitions[j].ErrorCode = apierr.Code(err)
 					return nil
 				})
 			}
@@ -44,7 +52,8 @@ func (c call) handleWriteTxnMarkers(req *kmsg.WriteTxnMarkersRequest) kmsg.Respo
 	return resp
 }
 
-func (h *Handler) writeMarker(ctx context.Context, id topic.Partition, producer coordinator.Producer, marker record.Marker) error {
+func (h *Handler) writeMarker(ctx context.Context, w late.Writer, marker record.Marker) error {
+	id, producer := w.Partition, coordinator.Producer{ID: w.ProducerID, Epoch: w.Epoch}
 	if id.Topic == topic.ConsumerOffsets {
 		return h.Groups.CompleteTransaction(ctx, id.Index, producer, marker)
 	}

@@ -7,6 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
+	"github.com/klamm-mq/klamm/internal/sys/tick"
 )
 
 // Anonymous is the principal of a client that has not authenticated.
@@ -22,6 +25,9 @@ type Conn struct {
 	Principal string
 	// Number is higher for a connection that was accepted later.
 	Number uint64
+	// Timing tells the coordinators whether the present request may have been delayed.
+	// It is also in the handler's context.
+	Timing *late.Conn
 
 	server   *Server
 	raw      net.Conn // beneath TLS
@@ -65,7 +71,9 @@ type Pending interface {
 func newConn(s *Server, listener string, from netip.Addr, socket net.Conn) *Conn {
 	c := &Conn{Listener: listener, From: from, Principal: Anonymous, server: s, raw: socket, socket: socket}
 	c.out.conn = c
-	c.ctx, c.abort = context.WithCancelCause(s.ctx)
+	c.in.lastRead = tick.Now()
+	c.Timing = &late.Conn{Opened: c.in.lastRead, Closed: func() bool { return peerClosed(socket) }}
+	c.ctx, c.abort = context.WithCancelCause(late.NewContext(s.ctx, c.Timing))
 	return c
 }
 

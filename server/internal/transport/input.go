@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/klamm-mq/klamm/internal/sys/tick"
 )
 
 const (
@@ -31,6 +33,17 @@ type input struct {
 	start, end int
 	// filled means that the last read filled the buffer.
 	filled bool
+	// lastRead is when the last read returned, and arrived is when its bytes may have come.
+	lastRead, arrived tick.Tick
+}
+
+// noteRead times a read that began at the given tick. Unless it is seen to have waited,
+// its bytes may have been there ever since the read before.
+func (in *input) noteRead(began tick.Tick) {
+	in.arrived, in.lastRead = in.lastRead, tick.Now()
+	if in.lastRead != began {
+		in.arrived = in.lastRead
+	}
 }
 
 func (in *input) unread() []byte {
@@ -84,6 +97,10 @@ func (f frame) release(c *Conn) {
 }
 
 func (c *Conn) nextFrame() (frame, error) {
+	if err := c.fill(1); err != nil {
+		return frame{}, err
+	}
+	c.Timing.Read, c.Timing.Arrived = c.in.lastRead, c.in.arrived
 	if err := c.fill(lengthBytes); err != nil {
 		return frame{}, err
 	}
@@ -187,7 +204,9 @@ func (c *Conn) read(room []byte, midFrame bool) (int, error) {
 	if err := c.socket.SetReadDeadline(deadlineAfter(time.Now(), timeout)); err != nil {
 		return 0, err
 	}
+	began := tick.Now()
 	n, err := c.socket.Read(room)
+	c.in.noteRead(began)
 	switch {
 	case n > 0 || err == nil:
 		return n, nil

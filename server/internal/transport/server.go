@@ -174,7 +174,7 @@ func (s *Server) admit(c *Conn) error {
 		return err
 	}
 	s.accepted, s.lastAccepted = s.accepted+1, time.Now()
-	s.conns[c], c.Number = struct{}{}, s.accepted
+	s.conns[c], c.Number, c.Timing.Number = struct{}{}, s.accepted, s.accepted
 	s.countByListener[c.Listener]++
 	s.countByAddr[c.From]++
 	return nil

@@ -1,0 +1,205 @@
+package late
+
+import (
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/tick"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+// generationSize is half the number of writers that are remembered. One that was
+// forgotten is treated as after a change of leader.
+const generationSize = 100_000
+
+// Producers and coordinators of every version retry NOT_ENOUGH_REPLICAS.
+var (
+	errMayBeLate     = apierr.New(kerr.NotEnoughReplicas, "the request may be a delayed one from an earlier transaction; send it again")
+	errMarkerPending = apierr.New(kerr.NotEnoughReplicas, "another marker of the producer is still being written")
+)
+
+// Writer is one epoch of a transactional producer, on one partition.
+type Writer struct {
+	Partition  topic.Partition
+	ProducerID int64
+	Epoch      int16
+}
+
+// Leaders are the partitions that this broker leads. *replica.Manager is one.
+type Leaders interface {
+	LeaderSince(topic.Partition) (*logstore.Log, tick.Tick, error)
+}
+
+// Writers guards the partitions that this broker leads against late batches, offsets
+// and markers. It is safe for concurrent use.
+type Writers struct {
+	leaders Leaders
+
+	mu            sync.Mutex
+	recent, older map[Writer]*writerState
+	lastForgotten tick.Tick
+}
+
+type writerState struct {
+	leadership tick.Tick // in which the rest was learned
+
+	writes Fence
+	// previous is the connection of the last transaction's last write, until the first
+	// write of the next. aborted is how that transaction ended.
+	previous uint64
+	aborted  bool
+
+	markers       Fence
+	lastMarker    Marker
+	writingMarker bool
+}
+
+// Marker is a transaction marker, as it was sent.
+type Marker struct {
+	record.Marker
+	// Transaction is the value of ibp.TransactionTag, or zero.
+	Transaction int64
+}
+
+// NewWriters returns Writers that have seen no request.
+func NewWriters(leaders Leaders) *Writers {
+	return &Writers{leaders: leaders, recent: map[Writer]*writerState{}}
+}
+
+// AdmitWrite returns an error if the batch or the offsets on c may belong to a transaction
+// that has ended. Call it once the transaction is verified. request is as for Fence.Refuses.
+func (ws *Writers) AdmitWrite(c *Conn, w Writer, request int64) error {
+	if c == nil {
+		return nil
+	}
+	return ws.with(w, func(s *writerState) error { return s.admitWrite(c, w.ProducerID, request) })
+}
+
+func (s *writerState) admitWrite(c *Conn, producerID, request int64) error {
+	if c.Number == s.writes.current {
+		return nil
+	}
+	var trusted bool
+	// A producer that talks to its coordinator on c has either begun the present
+	// transaction there, or has moved to another connection.
+	coordinated := c.coordinated.Load()
+	if coordinated != nil && coordinated.producerID == producerID {
+		trusted = coordinated.at >= s.writes.raised
+	} else {
+		trusted, coordinated = s.continuesOn(c), nil
+	}
+	if !trusted {
+		if c.Number == s.previous {
+			s.previous = 0
+		}
+		if s.writes.Refuses(c, request) {
+			return errMayBeLate
+		}
+		c.coordinated.CompareAndSwap(coordinated, nil) // It was the coordinator that moved.
+	}
+	s.writes.Accept(c)
+	s.previous = 0
+	return nil
+}
+
+// continuesOn reports whether c carried the last transaction's writes, and shows no sign
+// of having been given up. A producer commits only when every write has been answered.
+func (s *writerState) continuesOn(c *Conn) bool {
+	ended := s.writes.raised
+	return c.Number == s.previous && c.Read >= ended && (!s.aborted || c.Arrived >= ended && !c.Closed())
+}
+
+// WriteMarker calls write, which appends the marker and waits until it is committed,
+// unless the marker may be a late copy of one that has been written.
+func (ws *Writers) WriteMarker(c *Conn, w Writer, m Marker, write func() error) error {
+	var admitted *writerState
+	err := ws.with(w, func(s *writerState) error {
+		last := s.lastMarker
+		ordered := m.Transaction != 0 && last.Transaction != 0 && m.CoordinatorEpoch == last.CoordinatorEpoch
+		switch {
+		case ordered && m.Transaction <= last.Transaction:
+			return nil
+		case s.writingMarker:
+			// If this copy overtook the other, the next transaction could begin before that is appended.
+			return errMarkerPending
+		case !ordered && s.markers.Refuses(c, m.Transaction):
+			return errMayBeLate
+		}
+		s.writingMarker, admitted = true, s
+		return nil
+	})
+	if admitted == nil {
+		return err
+	}
+
+	ended := tick.Next()
+	err = write()
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if admitted.writingMarker = false; err == nil {
+		admitted.endTransaction(c, m, ended)
+	}
+	return err
+}
+
+func (s *writerState) endTransaction(c *Conn, m Marker, ended tick.Tick) {
+	s.lastMarker = m
+	s.markers.Accept(c)
+	s.markers.Raise()
+
+	// If the transaction wrote nothing here, its batch may still be on the way.
+	s.previous, s.aborted, s.writes = s.writes.current, !m.Commit, RaisedAt(ended)
+}
+
+// with calls use with a writer's state, under the lock.
+func (ws *Writers) with(w Writer, use func(*writerState) error) error {
+	log, leadership, err := ws.leaders.LeaderSince(w.Partition)
+	if err != nil {
+		return err
+	}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	s := ws.find(w, leadership)
+	if s == nil {
+		// The log may be waiting for its disk.
+		ws.mu.Unlock()
+		history := log.ProducerHistory(w.ProducerID, w.Epoch)
+		ws.mu.Lock()
+		if s = ws.find(w, leadership); s == nil {
+			s = &writerState{leadership: leadership}
+			if history.HasMarker {
+				since := max(leadership, ws.lastForgotten)
+				s.writes, s.markers = RaisedAt(since), RaisedAt(since)
+			}
+			ws.remember(w, s)
+		}
+	}
+	return use(s)
+}
+
+func (ws *Writers) find(w Writer, leadership tick.Tick) *writerState {
+	s := ws.recent[w]
+	if s == nil {
+		if s = ws.older[w]; s != nil {
+			ws.remember(w, s)
+		}
+	}
+	if s == nil || s.leadership < leadership {
+		return nil
+	}
+	return s
+}
+
+func (ws *Writers) remember(w Writer, s *writerState) {
+	if len(ws.recent) >= generationSize {
+		if ws.older != nil {
+			ws.lastForgotten = tick.Next()
+		}
+		ws.recent, ws.older = map[Writer]*writerState{}, ws.recent
+	}
+	ws.recent[w] = s
+}

@@ -74,6 +74,11 @@ func (r *Runtime[S]) tryLoad(l *leadership[S]) error {
 	if err := s.awaitHighWatermark(s.ctx, bounds.End); err != nil {
 		return err
 	}
+	if r.opts.BeforeLoad != nil {
+		if err := r.opts.BeforeLoad(s.ctx, s); err != nil {
+			return err
+		}
+	}
 	select {
 	case r.loadSlots <- struct{}{}:
 		defer func() { <-r.loadSlots }()
@@ -166,13 +171,19 @@ func replayBatch(state State, batch record.Batch, from int64, skipped *skippedRe
 		skipped.add(batch.LastOffset(), err)
 		return
 	}
+	var headers []record.HeaderField
 	for r, err := range batch.Records() {
 		if err != nil {
 			skipped.add(batch.LastOffset(), err)
 			return
 		}
-		if r.Offset >= from {
-			skipped.add(r.Offset, state.Replay(Entry{Offset: r.Offset, Record: Record{r.Key, r.Value}, Producer: producer}))
+		if r.Offset < from {
+			continue
 		}
+		headers = headers[:0]
+		for key, value := range r.Headers() {
+			headers = append(headers, record.HeaderField{Key: string(key), Value: value})
+		}
+		skipped.add(r.Offset, state.Replay(Entry{Offset: r.Offset, Record: Record{r.Key, r.Value, headers}, Producer: producer}))
 	}
 }

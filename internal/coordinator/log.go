@@ -34,7 +34,12 @@ type Appended struct {
 }
 
 // Record is one change to the state. A nil Value deletes the key.
-type Record struct{ Key, Value []byte }
+type Record struct {
+	Key, Value []byte
+	// Headers hold what Kafka's formats have no field for. Kafka ignores them, and its
+	// compaction keeps them.
+	Headers []record.HeaderField
+}
 
 // Producer identifies the owner of a transaction.
 type Producer struct {
@@ -61,25 +66,30 @@ func (s *Shard) WriteInTransaction(producer Producer, records ...Record) (Positi
 	}, records)
 }
 
-// WriteTombstones deletes keys, in batches of about batchBytes. After each batch
-// is appended, it calls deleted for the keys in it. Call it from an operation.
+// WriteTombstones is WriteBatches for the deletion of keys.
 func WriteTombstones[K any](s *Shard, keys []K, batchBytes int, encode func(K) []byte, deleted func(K, Position)) error {
+	return WriteBatches(s, keys, batchBytes, func(key K) Record { return Record{Key: encode(key)} }, deleted)
+}
+
+// WriteBatches writes a record for each item, in batches of about batchBytes. After each
+// batch is appended, it calls written for the items in it. Call it from an operation.
+func WriteBatches[T any](s *Shard, items []T, batchBytes int, encode func(T) Record, written func(T, Position)) error {
 	const recordOverhead = 16
-	for len(keys) > 0 {
-		var tombstones []Record
-		for size := 0; len(tombstones) < len(keys) && size < batchBytes; {
-			key := encode(keys[len(tombstones)])
-			tombstones = append(tombstones, Record{Key: key})
-			size += len(key) + recordOverhead
+	for len(items) > 0 {
+		var records []Record
+		for size := 0; len(records) < len(items) && size < batchBytes; {
+			r := encode(items[len(records)])
+			records = append(records, r)
+			size += len(r.Key) + len(r.Value) + recordOverhead
 		}
-		position, err := s.Write(tombstones...)
+		position, err := s.Write(records...)
 		if err != nil {
 			return err
 		}
-		for _, key := range keys[:len(tombstones)] {
-			deleted(key, position)
+		for _, item := range items[:len(records)] {
+			written(item, position)
 		}
-		keys = keys[len(tombstones):]
+		items = items[len(records):]
 	}
 	return nil
 }
@@ -95,7 +105,7 @@ func (s *Shard) write(opts record.BuilderOptions, records []Record) (Position, e
 	}
 	builder, now := record.NewBuilder(opts), time.Now().UnixMilli()
 	for _, r := range records {
-		builder.Add(now, r.Key, r.Value)
+		builder.Add(now, r.Key, r.Value, r.Headers...)
 	}
 	return s.append(builder.Finish())
 }

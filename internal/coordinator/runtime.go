@@ -51,6 +51,8 @@ type Options[S State] struct {
 	Partitions int32
 	Metadata   *metadata.Cache
 	Log        Log
+	// BeforeLoad, if set, waits for whatever else the state needs.
+	BeforeLoad func(context.Context, *Shard) error
 	// NewState returns the empty state of a partition that is about to load.
 	NewState func(*Shard) S
 	// Codec compresses the batches that operations write.
@@ -119,6 +121,7 @@ func (r *Runtime[S]) startLoad(partition, leaderEpoch int32) {
 	l.shard = &Shard{
 		partition:     tp,
 		log:           r.opts.Log,
+		metadata:      r.opts.Metadata,
 		codec:         r.opts.Codec,
 		commitTimeout: r.opts.CommitTimeout,
 		logger:        r.opts.Logger.With("partition", tp.String()),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
@@ -31,6 +32,7 @@ type Position int64
 type Shard struct {
 	partition     topic.Partition
 	log           Log
+	metadata      *metadata.Cache
 	codec         record.Codec
 	commitTimeout time.Duration
 	logger        *slog.Logger
@@ -78,6 +80,9 @@ func (s *Shard) Epoch() int32 { return s.epoch.Load() }
 
 // Began returns when the leadership began.
 func (s *Shard) Began() tick.Tick { return s.began }
+
+// Metadata returns the broker's current view of the cluster.
+func (s *Shard) Metadata() *metadata.Snapshot { return s.metadata.Snapshot() }
 
 // Logger returns a logger that names the partition.
 func (s *Shard) Logger() *slog.Logger { return s.logger }

@@ -35,8 +35,7 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 			if apiErr != nil {
 				return 0, apiErr
 			}
-			c.checkMetadataSize(all)
-			return p.offsets.Commit(g.id, nil, all)
+			return c.commit(p, g, nil, all)
 		})))
 	}
 
@@ -50,6 +49,19 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 		resp.Topics = append(resp.Topics, t)
 	}
 	return resp
+}
+
+// commit writes the entries that can still be accepted.
+func (c *Coordinator) commit(p *partition, g *group, producer *coordinator.Producer, all entries) (coordinator.Position, error) {
+	c.checkMetadataSize(all)
+	// If the topic was replaced while the request waited, it is not known which one it is for.
+	cluster := c.opts.Metadata.Snapshot()
+	for e := range all.accepted {
+		if e.Offset.TopicID != offsets.TopicID(cluster, e.Partition) {
+			e.Err = kerr.UnknownTopicOrPartition
+		}
+	}
+	return p.offsets.Commit(g.id, producer, all)
 }
 
 func commitEntries(req *kmsg.OffsetCommitRequest, now int64) (all entries) {
@@ -68,13 +80,15 @@ func commitEntries(req *kmsg.OffsetCommitRequest, now int64) (all entries) {
 	return all
 }
 
-// checkPartitions drops duplicate entries, and fails those of unknown partitions.
+// checkPartitions drops duplicate entries, fails those of unknown partitions, and gives
+// the others their topic's id.
 func (c *Coordinator) checkPartitions(all entries) entries {
 	all, cluster := all.distinct(), c.opts.Metadata.Snapshot()
 	for e := range all.accepted {
 		if _, ok := cluster.Partition(e.Partition); !ok {
 			e.Err = kerr.UnknownTopicOrPartition
 		}
+		e.Offset.TopicID = offsets.TopicID(cluster, e.Partition)
 	}
 	return all
 }

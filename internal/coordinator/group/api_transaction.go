@@ -81,8 +81,7 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 			// The producer would take a partition's error to be about its own topic.
 			return 0, kerr.CoordinatorLoadInProgress
 		}
-		c.checkMetadataSize(all)
-		return p.offsets.Commit(g.id, &producer, all)
+		return c.commit(p, g, &producer, all)
 	}
 
 	var (

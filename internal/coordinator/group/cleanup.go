@@ -55,8 +55,15 @@ func (p *partition) cleanup() {
 	if count > 0 {
 		p.shard.Logger().Info("offsets have expired", "count", count)
 	}
+	p.addTopicIDs()
 	p.cleanupScheduled = false
 	p.scheduleCleanup()
+}
+
+func (p *partition) addTopicIDs() {
+	if err := p.offsets.AddTopicIDs(); err != nil {
+		p.shard.Logger().Warn("cannot add topic ids to old offsets; the next retention check tries again", "error", err)
+	}
 }
 
 // deleteOffsets deletes the offsets in the partitions of deleted topics, and then

@@ -21,6 +21,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/coordinator"
 	"github.com/klamm-mq/klamm/internal/coordinator/late"
+	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
@@ -59,10 +60,18 @@ func New(opts Options) *Coordinator {
 		ReadBytes:     settings.OffsetsLoadBufferBytes,
 		CommitTimeout: settings.OffsetsCommitTimeout,
 		Logger:        opts.Logger,
-		NewState: func(shard *coordinator.Shard) *partition {
-			return newPartition(shard, opts.Settings)
+		NewState:      func(shard *coordinator.Shard) *partition { return newPartition(shard, opts.Settings) },
+		BeforeLoad: func(ctx context.Context, shard *coordinator.Shard) error {
+			return opts.Metadata.Await(ctx, func(cluster *metadata.Snapshot) bool { return knowsOfElection(cluster, shard) })
 		},
 	})}
+}
+
+// knowsOfElection reports whether the topic ids in cluster are at least as new as those
+// that the previous coordinator stored. A broker gets its roles before its metadata.
+func knowsOfElection(cluster *metadata.Snapshot, shard *coordinator.Shard) bool {
+	p, known := cluster.Partition(shard.Partition())
+	return known && (p.LeaderEpoch >= shard.Epoch() || offsets.TopicID(cluster, shard.Partition()).IsZero())
 }
 
 // PartitionsDeleted deletes every group's offsets in the partitions of deleted

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/coordinator"
@@ -41,6 +42,7 @@ type fixture struct {
 	*Coordinator
 	log      *memlog.Log
 	settings *config.Live
+	metadata *metadata.Cache
 	epoch    int32
 	v0       v0Offsets
 	verify   func() error
@@ -61,6 +63,7 @@ func testSettings(t testing.TB, settings ...string) *config.Live {
 
 func newFixture(t tester, settings *config.Live, log *memlog.Log) *fixture {
 	f := &fixture{tester: t, log: log, settings: settings, verify: func() error { return nil }}
+	f.metadata = memlog.Metadata(map[string]int32{topic.ConsumerOffsets: 1, "orders": 3, "bills": 3})
 	f.start()
 	return f
 }
@@ -68,7 +71,7 @@ func newFixture(t tester, settings *config.Live, log *memlog.Log) *fixture {
 func (f *fixture) start() {
 	f.Coordinator = New(Options{
 		Log: f.log, Settings: f.settings, Logger: slog.New(slog.DiscardHandler),
-		Metadata:  memlog.Metadata(map[string]int32{topic.ConsumerOffsets: 1, "orders": 3, "bills": 3}),
+		Metadata:  f.metadata,
 		V0Offsets: &f.v0,
 		Verify:    func(context.Context, string, int64, int16, topic.Partition) error { return f.verify() },
 	})

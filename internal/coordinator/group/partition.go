@@ -64,6 +64,8 @@ func (p *partition) Start() {
 	for _, id := range p.offsets.Groups() {
 		p.getOrCreate(id)
 	}
+	// Deletions that were announced during the load come first.
+	p.shard.Schedule(coordinator.TimerKey{Kind: "topic-ids"}, time.Now(), p.addTopicIDs)
 	p.scheduleCleanup()
 }
 

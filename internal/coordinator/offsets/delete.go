@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// tombstoneBatchBytes keeps a large deletion below the topic's max.message.bytes.
-	tombstoneBatchBytes = 64 << 10
+	// batchBytes keeps a write of many offsets below the topic's max.message.bytes.
+	batchBytes = 64 << 10
 	// deleteRetryDelay is the wait between attempts to delete a deleted topic's offsets.
 	deleteRetryDelay = time.Second
 )
@@ -38,7 +38,7 @@ func (s *Store) DeleteAll(groupID string) error {
 func (s *Store) writeTombstones(g *groupOffsets, partitions []topic.Partition) error {
 	defer s.removeIfEmpty(g)
 	encode := func(tp topic.Partition) []byte { return EncodeKey(g.id, tp) }
-	return coordinator.WriteTombstones(s.shard, partitions, tombstoneBatchBytes, encode, g.delete)
+	return coordinator.WriteTombstones(s.shard, partitions, batchBytes, encode, g.delete)
 }
 
 // Expiration says when one group's offsets expire.
@@ -78,8 +78,8 @@ func (s *Store) DeleteExpired(groupID string, e Expiration, now time.Time) (int,
 }
 
 // DeletePartitions deletes every group's offsets in the partitions of deleted
-// topics, and then calls next. It retries until both succeed, so that a new topic
-// of the same name does not inherit the offsets. Offsets committed meanwhile stay.
+// topics, and then calls next. It retries until both succeed. Offsets committed
+// meanwhile stay.
 func (s *Store) DeletePartitions(deleted []topic.Partition, next func() error) {
 	for _, tp := range deleted {
 		put(&s.deletedPartitions, tp, s.shard.End())
@@ -92,12 +92,13 @@ func (s *Store) DeletePartitions(deleted []topic.Partition, next func() error) {
 	s.shard.Cancel(deleteRetryTimer)
 }
 
-// deleteStale deletes the offsets that are older than their partition's deletion.
+// deleteStale deletes the offsets that are older than their partition's deletion, unless
+// they are known to be a later topic's.
 func (s *Store) deleteStale() error {
 	for _, g := range s.groups {
 		stale := g.partitions(func(tp topic.Partition) bool {
 			deletedAt, ok := s.deletedPartitions[tp]
-			return ok && g.lastWrite(tp) <= deletedAt
+			return ok && g.lastWrite(tp) <= deletedAt && !s.hasOffsetOfCurrentTopic(g, tp)
 		})
 		if err := s.writeTombstones(g, stale); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -20,6 +21,29 @@ const (
 	// maxValueVersion is read, and never written.
 	maxValueVersion = 4
 )
+
+// topicIDHeader is the header that holds an offset's topic id. Kafka 4 has the id in
+// version 4 of the value, but that version has no expire timestamp, and the older brokers
+// of a mixed cluster cannot load it.
+const topicIDHeader = "topic.id"
+
+func encodeRecord(groupID string, tp topic.Partition, o Offset) coordinator.Record {
+	r := coordinator.Record{Key: EncodeKey(groupID, tp), Value: EncodeValue(o)}
+	if id := o.TopicID; !id.IsZero() {
+		r.Headers = []record.HeaderField{{Key: topicIDHeader, Value: id[:]}}
+	}
+	return r
+}
+
+func decodeRecord(r coordinator.Record) (Offset, error) {
+	o, err := DecodeValue(r.Value)
+	for _, h := range r.Headers {
+		if h.Key == topicIDHeader && len(h.Value) == len(o.TopicID) {
+			o.TopicID = topic.ID(h.Value)
+		}
+	}
+	return o, err
+}
 
 // Owns reports whether an entry of the log is for a Store: an offset commit, its
 // tombstone, or a transaction marker.
@@ -58,7 +82,7 @@ func DecodeValue(data []byte) (Offset, error) {
 		return Offset{}, err
 	}
 	// kmsg leaves zero in the fields that a version lacks.
-	o := Offset{Value: v.Offset, LeaderEpoch: None, Metadata: v.Metadata, CommitTimestamp: v.CommitTimestamp, ExpireTimestamp: None}
+	o := Offset{Value: v.Offset, LeaderEpoch: None, Metadata: v.Metadata, CommitTimestamp: v.CommitTimestamp, ExpireTimestamp: None, TopicID: v.TopicID}
 	if v.Version >= 3 {
 		o.LeaderEpoch = v.LeaderEpoch
 	}

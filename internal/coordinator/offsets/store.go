@@ -5,6 +5,10 @@
 // It knows a group only by its id. Whether a member may commit, and which offsets
 // are still in use, is for the group's protocol to decide.
 //
+// An offset belongs to a topic's id, not to its name. It is shown only while the metadata
+// has that topic, so it does not matter whether this broker heard of a deletion. But it is
+// deleted only on the controller's word, since the metadata may be an old backup.
+//
 // It takes no locks. Except for Replay, a Store's methods must run in an
 // operation of its shard.
 package offsets
@@ -31,6 +35,9 @@ type Offset struct {
 	CommitTimestamp int64
 	// ExpireTimestamp is None, unless the client chose its own retention.
 	ExpireTimestamp int64
+	// TopicID is the topic that had the name at the commit. It is zero if the coordinator
+	// of that time stored none.
+	TopicID topic.ID
 
 	// position orders the records for one partition. The later one wins, as it
 	// does in compaction, whichever transaction ends first.
@@ -111,7 +118,7 @@ func (s *Store) Replay(entry coordinator.Entry) error {
 		s.removeIfEmpty(g)
 		return nil
 	}
-	o, err := DecodeValue(entry.Value)
+	o, err := decodeRecord(entry.Record)
 	if err != nil {
 		return err
 	}
@@ -127,7 +134,7 @@ func (s *Store) Commit(groupID string, producer *coordinator.Producer, entries [
 	records := make([]coordinator.Record, 0, len(entries))
 	for _, e := range entries {
 		if e.Err == nil {
-			records = append(records, coordinator.Record{Key: EncodeKey(groupID, e.Partition), Value: EncodeValue(e.Offset)})
+			records = append(records, encodeRecord(groupID, e.Partition, e.Offset))
 		}
 	}
 	if producer != nil {
@@ -177,6 +184,7 @@ func (s *Store) Fetch(groupID string, requested []Entry, all, requireStable bool
 		if changing {
 			o, exists = write.previous, write.existed
 		}
+		exists = exists && (o.TopicID.IsZero() || s.isOfCurrentTopic(e.Partition, o))
 		switch {
 		case all && !exists:
 			continue

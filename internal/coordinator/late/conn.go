@@ -10,7 +10,9 @@
 // response to a late request, so that is the end of it. A live client repeats its
 // request, and is let through.
 //
-// A Fence is guarded by its owner. Writers.mu is a leaf.
+// Rejections keeps order of another kind: between a producer's first batches.
+//
+// A Fence is guarded by its owner. Writers.mu and Rejections.mu are leaves.
 package late
 
 import (

@@ -12,17 +12,13 @@ import (
 	"github.com/klamm-mq/klamm/logstore"
 )
 
-// generationSize is half the number of writers that are remembered. One that was
-// forgotten is treated as after a change of leader.
-const generationSize = 100_000
-
 // Producers and coordinators of every version retry NOT_ENOUGH_REPLICAS.
 var (
 	errMayBeLate     = apierr.New(kerr.NotEnoughReplicas, "the request may be a delayed one from an earlier transaction; send it again")
 	errMarkerPending = apierr.New(kerr.NotEnoughReplicas, "another marker of the producer is still being written")
 )
 
-// Writer is one epoch of a transactional producer, on one partition.
+// Writer is one epoch of a producer, on one partition.
 type Writer struct {
 	Partition  topic.Partition
 	ProducerID int64
@@ -39,9 +35,9 @@ type Leaders interface {
 type Writers struct {
 	leaders Leaders
 
-	mu            sync.Mutex
-	recent, older map[Writer]*writerState
-	lastForgotten tick.Tick
+	mu sync.Mutex
+	// A writer that is forgotten is treated as after a change of leader.
+	states recentWriters[*writerState]
 }
 
 type writerState struct {
@@ -67,7 +63,7 @@ type Marker struct {
 
 // NewWriters returns Writers that have seen no request.
 func NewWriters(leaders Leaders) *Writers {
-	return &Writers{leaders: leaders, recent: map[Writer]*writerState{}}
+	return &Writers{leaders: leaders}
 }
 
 // AdmitWrite returns an error if the batch or the offsets on c may belong to a transaction
@@ -172,34 +168,18 @@ func (ws *Writers) with(w Writer, use func(*writerState) error) error {
 		if s = ws.find(w, leadership); s == nil {
 			s = &writerState{leadership: leadership}
 			if history.HasMarker {
-				since := max(leadership, ws.lastForgotten)
+				since := max(leadership, ws.states.lastForgotten)
 				s.writes, s.markers = RaisedAt(since), RaisedAt(since)
 			}
-			ws.remember(w, s)
+			ws.states.put(w, s)
 		}
 	}
 	return use(s)
 }
 
 func (ws *Writers) find(w Writer, leadership tick.Tick) *writerState {
-	s := ws.recent[w]
-	if s == nil {
-		if s = ws.older[w]; s != nil {
-			ws.remember(w, s)
-		}
+	if s, ok := ws.states.get(w); ok && s.leadership >= leadership {
+		return s
 	}
-	if s == nil || s.leadership < leadership {
-		return nil
-	}
-	return s
-}
-
-func (ws *Writers) remember(w Writer, s *writerState) {
-	if len(ws.recent) >= generationSize {
-		if ws.older != nil {
-			ws.lastForgotten = tick.Next()
-		}
-		ws.recent, ws.older = map[Writer]*writerState{}, ws.recent
-	}
-	ws.recent[w] = s
+	return nil
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/config/dynconfig"
 	"github.com/klamm-mq/klamm/internal/coordinator/group"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/coordinator/txn"
 	"github.com/klamm-mq/klamm/internal/observe/metrics"
 	"github.com/klamm-mq/klamm/internal/security/acl"
@@ -91,6 +92,7 @@ type Handler struct {
 	// versions is a field because ApiVersions' row cannot refer to its own table.
 	versions          []kmsg.ApiVersionsResponseApiKey
 	autoCreateWarning rate.Sometimes
+	rejections        late.Rejections
 }
 
 // New returns a Handler. It starts nothing, and needs no closing.

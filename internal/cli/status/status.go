@@ -160,5 +160,14 @@ func printFindings(out *clientcmd.Output, findings []status.Finding) {
 			more = fmt.Sprintf(" and %d more", f.Count-len(f.Examples))
 		}
 		out.Printf("  Partitions: %s%s\n", clientcmd.Printable(strings.Join(f.Examples, ", ")), more)
+		if len(f.AcceptLoss) > 0 {
+			out.Printf("  To accept the loss:\n")
+		}
+		for _, command := range f.AcceptLoss {
+			out.Printf("    %s\n", clientcmd.Printable(command))
+		}
+		if len(f.AcceptLoss) > 0 && more != "" {
+			out.Printf("    With --all-topic-partitions in place of --topic and --partition, it does so for every offline partition.\n")
+		}
 	}
 }

@@ -7,6 +7,10 @@ import (
 	"cmp"
 	"encoding/binary"
 	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 )
 
 // Loss is the set of reasons why a replica's place in the ISR may prove nothing.
@@ -47,13 +51,14 @@ type Info struct {
 // Short reports whether the log is known to have lost records.
 func (i Info) Short() bool { return i.FormerEnd > 0 }
 
-// Compare orders two copies of a log. The greater one holds every committed record that
-// the other does. Kafka's brokers report no epoch, which leaves only the length.
-func (i Info) Compare(other Info) int {
-	if i.LastEpoch < 0 || other.LastEpoch < 0 {
-		return cmp.Compare(i.End, other.End)
+// BetterThan compares two copies of a log. The better one holds every committed record
+// that the other does. Among equals, it is the one that has lost nothing.
+func (i Info) BetterThan(other Info) bool {
+	order := cmp.Compare(i.End, other.End)
+	if i.LastEpoch >= 0 && other.LastEpoch >= 0 {
+		order = cmp.Or(cmp.Compare(i.LastEpoch, other.LastEpoch), order)
 	}
-	return cmp.Or(cmp.Compare(i.LastEpoch, other.LastEpoch), cmp.Compare(i.End, other.End))
+	return order > 0 || order == 0 && other.Short() && !i.Short()
 }
 
 // Encode returns the value of a tagged field.
@@ -62,10 +67,20 @@ func (i Info) Encode() []byte {
 	return data
 }
 
-// Decode undoes Encode, and ignores the fields that a later release may add.
-func Decode(data []byte) (i Info, ok bool) {
-	_, err := binary.Decode(data, binary.BigEndian, &i)
-	return i, err == nil
+// FromListOffsets reads the answer to ibp.LogInfoTag, and returns nil for an error. Kafka
+// ignores the tag, and gives only the log end offset.
+func FromListOffsets(p kmsg.ListOffsetsResponseTopicPartition) *Info {
+	if p.ErrorCode != 0 || p.Offset < 0 {
+		return nil
+	}
+	info := &Info{End: p.Offset, LastEpoch: -1, LatestEpoch: -1}
+	p.UnknownTags.Each(func(tag uint32, value []byte) {
+		if tag == ibp.LogInfoTag {
+			// A later release may add fields. A value that is too short changes nothing.
+			_, _ = binary.Decode(value, binary.BigEndian, info)
+		}
+	})
+	return info
 }
 
 // String gives the gravest reason, as a predicate of the broker.

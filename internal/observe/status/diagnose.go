@@ -56,6 +56,8 @@ type Finding struct {
 	// Count is the number of partitions, or else 1. Examples are the first few.
 	Count    int      `json:"count"`
 	Examples []string `json:"examples,omitempty"`
+	// AcceptLoss has, for each example, the command that ends the wait at the cost of records.
+	AcceptLoss []string `json:"acceptLoss,omitempty"`
 }
 
 // Report is Facts with their diagnosis.
@@ -124,8 +126,8 @@ func (d *diagnosis) report(severity Severity, kind Kind, summary string, c cause
 	d.findings = append(d.findings, Finding{Severity: severity, Kind: kind, Summary: summary, Why: c.why, WaitsFor: c.waitsFor, Count: 1})
 }
 
-// reportPartition adds a partition to the finding for its symptom.
-func (d *diagnosis) reportPartition(s symptom, example string) {
+// reportPartition adds a partition to the finding for its symptom, and returns that.
+func (d *diagnosis) reportPartition(s symptom, example string) *Finding {
 	i, seen := d.bySymptom[s]
 	if seen {
 		d.findings[i].Count++
@@ -136,6 +138,7 @@ func (d *diagnosis) reportPartition(s symptom, example string) {
 	if f := &d.findings[i]; len(f.Examples) < maxExamples {
 		f.Examples = append(f.Examples, example)
 	}
+	return &d.findings[i]
 }
 
 func (d *diagnosis) checkBrokers() {

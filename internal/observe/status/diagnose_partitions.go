@@ -15,7 +15,7 @@ func (d *diagnosis) checkPartition(t *Topic, p *Partition) {
 	name, isr := idOf(t, p).String(), p.brokersWhere(inSync)
 	switch required := t.effectiveMinISR(p); {
 	case p.Leader == Unknown:
-		d.reportPartition(symptom{Critical, OfflinePartition, "offline", d.whyOffline(t, p)}, name)
+		d.reportOffline(t, p)
 	case len(isr) < required:
 		separator := needsAll
 		if required < len(p.Replicas) {
@@ -129,34 +129,6 @@ func describeThrottle(leader, follower *Broker) string {
 		return "and the topic has throttled replicas"
 	}
 	return fmt.Sprintf("under a replication throttle of %s a second", count(slices.Min(rates), "byte"))
-}
-
-func (d *diagnosis) whyOffline(t *Topic, p *Partition) cause {
-	isr := p.brokersWhere(inSync)
-	if len(isr) == 0 {
-		isr = p.brokersWhere(outOfSync) // It has never had a leader, so any replica will do.
-	}
-	var causes []cause
-	for _, id := range isr {
-		c, unusable := d.whyUnusable(*p.replica(id))
-		if !unusable {
-			return cause{fmt.Sprintf("broker %d can lead, but has not been elected", id), "the controller to elect it", true}
-		}
-		causes = append(causes, c)
-	}
-	c := combine(causes, needsAny)
-	c.why = "no in-sync replica can serve: " + c.why
-	stale := p.brokersWhere(func(r Replica) bool {
-		_, unusable := d.whyUnusable(r)
-		return !unusable
-	})
-	switch {
-	case len(stale) > 0 && t.UncleanElection:
-		c.waitsFor = "the controller to elect from " + formatBrokers(stale) + ", as unclean.leader.election.enable allows"
-	case len(stale) > 0:
-		c.waitsFor += ". An unclean election (klamm leader-election --election-type unclean) would let " + formatBrokers(stale) + " lead, and lose the records missing there"
-	}
-	return c
 }
 
 func (d *diagnosis) whyReassigning(t *Topic, p *Partition) cause {

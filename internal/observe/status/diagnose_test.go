@@ -118,9 +118,15 @@ func TestDiagnose(t *testing.T) {
 		"minimum above the replicas": {changes{minISR(5)}, nil},
 
 		"offline": {changes{gone(0), down(1), with(Replica{Broker: 2}), leaderless},
-			[]string{"critical offline-partition|broker 0 is down|broker 0 to come back. An unclean election|let broker 2 lead"}},
+			[]string{"critical offline-partition|broker 0 is down|broker 0 to come back. An unclean election|best copy on broker 2 lead|--bootstrap-server host2:9092 --election-type unclean --topic orders --partition 0"}},
 		"offline with unclean elections": {changes{gone(0), down(1), with(Replica{Broker: 2}), leaderless, func(f *Facts) { f.Topics[0].UncleanElection = true }},
 			[]string{"the controller to elect from broker 2"}},
+		"a better copy may exist": {changes{down(0), gone(1), leaderless, with(Replica{Broker: 2, InSync: true, Log: &Log{End: 60, FormerEnd: 100, Loss: "has lost the end of its log", Best: true}})},
+			[]string{"critical offline-partition|broker 2 has lost the end of its log; a better copy may exist|broker 0 to come back; and for broker 1 to come back|broker 2 had 100 offsets, and has 60|--election-type unclean"}},
+		"the only full copy is gone": {changes{leaderless, with(Replica{Broker: 0, InSync: true, Log: &Log{Loss: "came back without its log"}}), with(Replica{Broker: 1, Log: &Log{End: 80, Best: true}}), with(Replica{Broker: 2})},
+			[]string{"acknowledged records may be lost|for you to accept the loss|on broker 1, ends at offset 80|--topic orders"}},
+		"refused under Kafka's controller": {changes{down(0), down(1), leaderless, with(Replica{Broker: 2, InSync: true, Offline: true, Log: &Log{Loss: "came back without its log"}})},
+			[]string{"broker 2 came back without its log|unclean.leader.election.enable=true"}},
 		"not elected yet": {changes{down(0), leaderless}, []string{"broker 1 can lead|the controller to elect it"}},
 
 		"reassignment under way": {changes{with(Replica{Broker: 2, Adding: true, Lag: 9, Bytes: 250})}, []string{"notice reassignment|still catching up|25% copied"}},

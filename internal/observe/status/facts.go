@@ -106,6 +106,18 @@ type Replica struct {
 	DiskFull   bool   `json:"diskFull,omitempty"`
 	Damage     string `json:"damage,omitempty"`
 	FetchError string `json:"fetchError,omitempty"`
+	// Log is read only while the partition has no leader.
+	Log *Log `json:"log,omitempty"`
+}
+
+// Log is what a replica says of its own log.
+type Log struct {
+	End int64 `json:"end"`
+	// Loss says why it may lack records that it once had. FormerEnd is where it ended then, if known.
+	Loss      string `json:"loss,omitempty"`
+	FormerEnd int64  `json:"formerEnd,omitempty"`
+	// Best marks the copy that an unclean election would pick.
+	Best bool `json:"best,omitempty"`
 }
 
 func (p *Partition) replica(broker int32) *Replica {

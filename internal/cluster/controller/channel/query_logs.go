@@ -9,7 +9,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/protocol"
 )
 
 // With these, ListOffsets returns the log end offset of any replica, also from Kafka.
@@ -43,22 +42,11 @@ func (c *channel) queryLogs(ctx context.Context, asked map[topic.Partition]*core
 	if resp, err := c.sendOnce(ctx, req); err == nil {
 		for _, t := range resp.(*kmsg.ListOffsetsResponse).Topics {
 			for _, p := range t.Partitions {
-				logs[topic.Partition{Topic: t.Topic, Index: p.Partition}] = logIn(p)
+				logs[topic.Partition{Topic: t.Topic, Index: p.Partition}] = loginfo.FromListOffsets(p)
 			}
 		}
 	}
 	for _, info := range infos {
 		responses.Logs = append(responses.Logs, core.LogAnswer{PartitionInfo: info, Log: logs[info.Partition]})
 	}
-}
-
-func logIn(p kmsg.ListOffsetsResponseTopicPartition) *loginfo.Info {
-	value, _ := protocol.Tag(&p.UnknownTags, ibp.LogInfoTag)
-	if log, ok := loginfo.Decode(value); ok {
-		return &log
-	}
-	if p.ErrorCode != 0 || p.Offset < 0 {
-		return nil
-	}
-	return &loginfo.Info{End: p.Offset, LastEpoch: -1, LatestEpoch: -1}
 }

@@ -50,13 +50,12 @@ func (e election) staleMetadata(all logs) bool {
 	return false
 }
 
-// bestCopy returns the eligible replica with the best log. Among equals, it prefers one
-// that has lost nothing, and then assignment order. One that gave no answer counts as empty.
+// bestCopy returns the first eligible replica with the best log. One that gave no answer
+// counts as empty.
 func (e election) bestCopy(all logs) int32 {
 	best := znode.NoLeader
 	for _, id := range filter(e.replicas, e.eligible) {
-		order := all[id].Compare(all[best])
-		if best == znode.NoLeader || order > 0 || order == 0 && all[best].Short() && !all[id].Short() {
+		if best == znode.NoLeader || all[id].BetterThan(all[best]) {
 			best = id
 		}
 	}

@@ -61,7 +61,10 @@ function showFindings(report) {
   const examples = ({ examples = [], count }) =>
     examples.join(", ") + (examples.length > 0 && count > examples.length ? ` and ${number(count - examples.length)} more` : "");
   paged("findings", report.findings, 6, (shown) =>
-    shown.map((f) => card(f.severity, f.severity, f.summary, [["Why", f.why], ["Waits for", f.waitsFor], ["Partitions", examples(f)]])));
+    shown.map((f) => card(f.severity, f.severity, f.summary, [
+      ["Why", f.why], ["Waits for", f.waitsFor], ["Partitions", examples(f)],
+      ...(f.acceptLoss ?? []).map((command) => ["To accept the loss", command]),
+    ])));
   if (report.gaps.length > 0) {
     byId("findings").append(card("notice", "Gaps", "Some information is missing", [["Why", report.gaps.join("; ")]]));
   }

@@ -100,8 +100,9 @@ func TestSegmentRolls(t *testing.T) {
 
 func TestJitterSpreadsRollsWithinItsBound(t *testing.T) {
 	simulate(t, func(c *config.Topic) { c.SegmentAge, c.SegmentJitter = 20*time.Second, 10*time.Second }, func(fx *fixture, l *Log) {
-		for i := range int64(400) {
-			fx.commit(l, batchOf(record.BuilderOptions{}, i*1000, "k=v"))
+		for range 400 {
+			fx.commit(l, plain("k=v"))
+			advance(time.Second)
 		}
 		var lengths []int64
 		for all := bases(l); len(all) > 1; all = all[1:] {

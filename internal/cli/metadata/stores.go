@@ -14,6 +14,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/membership"
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/security/auth"
 	"github.com/klamm-mq/klamm/internal/sys/network"
 	"github.com/klamm-mq/klamm/internal/sys/vfs"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
@@ -182,7 +183,7 @@ func withEmbedded(ctx context.Context, file string, use func(znode.Session) erro
 }
 
 func withZooKeeper(ctx context.Context, broker *config.Broker, use func(znode.Session) error) error {
-	store, err := membership.ZooKeeper(broker, network.TCP{}, os.Getenv("KAFKA_OPTS"), slog.New(slog.DiscardHandler))
+	store, err := membership.ZooKeeper(broker, network.TCP{}, auth.BrokerJavaOptions(), slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err
 	}

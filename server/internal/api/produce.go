@@ -147,9 +147,7 @@ func (p *pendingProduce) appendAll() {
 	var bytes, records int64
 	for i := range p.appends {
 		a := &p.appends[i]
-		if a.err == nil {
-			a.write, a.err = p.handler.Replicas.Append(a.id, a.batches, a.options)
-		}
+		p.handler.appendInOrder(a)
 		if a.err == nil && !a.write.Duplicate {
 			bytes, records = bytes+int64(len(a.batches)), records+a.write.LastOffset-a.write.BaseOffset+1
 		}

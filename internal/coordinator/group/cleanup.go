@@ -37,7 +37,8 @@ func (p *partition) scheduleCleanup() {
 	}
 }
 
-// cleanup deletes expired offsets, and empty groups that have none left.
+// cleanup deletes expired offsets, and empty groups that have none left. It also
+// stores the topic ids that offsets lack.
 func (p *partition) cleanup() {
 	now, retention := time.Now(), p.settings.Broker().OffsetsRetention
 	count := 0
@@ -55,15 +56,12 @@ func (p *partition) cleanup() {
 	if count > 0 {
 		p.shard.Logger().Info("offsets have expired", "count", count)
 	}
-	p.addTopicIDs()
+	p.offsets.AssumeTopicIDs()
+	if err := p.offsets.StoreTopicIDs(); err != nil {
+		p.shard.Logger().Warn("cannot add topic ids to old offsets; the next check tries again", "error", err)
+	}
 	p.cleanupScheduled = false
 	p.scheduleCleanup()
-}
-
-func (p *partition) addTopicIDs() {
-	if err := p.offsets.AddTopicIDs(); err != nil {
-		p.shard.Logger().Warn("cannot add topic ids to old offsets; the next retention check tries again", "error", err)
-	}
 }
 
 // deleteOffsets deletes the offsets in the partitions of deleted topics, and then

@@ -65,7 +65,7 @@ func (p *partition) Start() {
 		p.getOrCreate(id)
 	}
 	// Deletions that were announced during the load come first.
-	p.shard.Schedule(coordinator.TimerKey{Kind: "topic-ids"}, time.Now(), p.addTopicIDs)
+	p.shard.Schedule(coordinator.TimerKey{Kind: "topic-ids"}, time.Now(), p.offsets.AssumeTopicIDs)
 	p.scheduleCleanup()
 }
 

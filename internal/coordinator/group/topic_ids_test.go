@@ -69,14 +69,13 @@ func TestALateDeletionKeepsTheNewTopicsOffsets(t *testing.T) {
 func TestOffsetsWithoutATopicIDGetOne(t *testing.T) {
 	t.Run("when they are loaded", func(t *testing.T) {
 		runScenario(t, func(f *fixture) {
-			f.tool().commit("ok ok", "orders-0=500", "orders-1=500")
-			f.commitPending(1, "orders-1=501")
+			f.tool().commit("ok", "orders-0=500")
 			f.setOrders(oldID)
 			f.failOver()
-			f.endTransaction(1, true)
-			f.expectDurable("orders-0=500 orders-1=501")
+			f.expectOffsets("orders-0=500")
+			equal(f, "batches", len(f.log.Batches(offsetsPartition)), 1)
 			f.setOrders(newID)
-			f.expectDurable("")
+			f.expectOffsets("")
 		})
 	})
 	t.Run("unless their topic was deleted during the load", func(t *testing.T) {
@@ -90,13 +89,17 @@ func TestOffsetsWithoutATopicIDGetOne(t *testing.T) {
 			f.expectDurable("")
 		})
 	})
-	t.Run("or else at a retention check", func(t *testing.T) {
+	t.Run("which a retention check stores", func(t *testing.T) {
 		runScenario(t, func(f *fixture) {
-			f.tool().commit("ok", "orders-0=500")
+			f.tool().commit("ok ok", "orders-0=500", "orders-1=500")
+			f.commitPending(1, "orders-1=501")
 			f.setOrders(oldID)
 			f.log.Fail(memlog.Faults{Append: kerr.NotEnoughReplicas})
-			f.failOver()
+			f.advanceClock(check)
 			f.log.Fail(memlog.Faults{})
+			f.advanceClock(check)
+			f.endTransaction(1, true)
+			f.expectDurable("orders-0=500 orders-1=501")
 			f.advanceClock(check)
 			f.setOrders(newID)
 			f.expectDurable("")

@@ -42,6 +42,8 @@ type Offset struct {
 	// position orders the records for one partition. The later one wins, as it
 	// does in compaction, whichever transaction ends first.
 	position coordinator.Position
+	// idIsAssumed means that the record lacks TopicID.
+	idIsAssumed bool
 }
 
 // NoOffset is returned for a partition without a committed offset.

@@ -43,6 +43,25 @@ func fromFile(t *testing.T, c *harness.Cluster, b *harness.Broker, content strin
 	return cmd
 }
 
+func TestVariablesThatMeanAClusterOrSecurityStartNoLoneOpenBroker(t *testing.T) {
+	t.Parallel()
+	harness.OnlyKlamm(t, "Kafka's image, not its broker, reads the environment")
+	for variables, want := range map[string]string{
+		"KAFKA_CFG_ZOOKEEPER_CONNECT=" + testenv.FreeAddr(t):                        "log.dirs: must be set",
+		"KAFKA_NODE_ID=1 KAFKA_CONTROLLER_QUORUM_VOTERS=1@a:9093,2@b:9093,3@c:9093": "controller.quorum.voters: means a KRaft cluster",
+		"KAFKA_ZOOKEEPER_CONECT=zookeeper:2181":                                     "seems to mean a cluster",
+		"ZOOKEEPER_CONNECT=zookeeper:2181":                                          "ZOOKEEPER_CONNECT would have no effect",
+		"KAFKA_CFG_LISTENERS=SASL_PLAINTEXT://127.0.0.1:0":                          "SASL_PLAINTEXT",
+		"KAFKA_CLIENT_USERS=alice":                                                  "every listener is PLAINTEXT",
+	} {
+		cmd := exec.Command(harness.Binary(t), "server")
+		cmd.Dir, cmd.Env = t.TempDir(), append([]string{"KAFKA_LISTENERS=PLAINTEXT://127.0.0.1:0"}, strings.Fields(variables)...)
+		if output, status := harness.Run(t, cmd); status != 1 || !strings.Contains(output, want) {
+			t.Errorf("%s gave status %d, want a refusal with %q:\n%s", variables, status, want, output)
+		}
+	}
+}
+
 func TestAnOrdinaryKafkaFileStartsABroker(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Brokers: 1})

@@ -45,7 +45,7 @@ func (s *Static) checkLogDirIsSet() error {
 		return nil
 	}
 	return fmt.Errorf("log.dirs: must be set on a broker of a cluster, since the default, %s, is emptied by the system; "+
-		"if this broker has data there, move that directory to a lasting disk and set log.dirs to its new path, "+
+		"if this broker has data there, stop it, move that directory to a lasting disk and set log.dirs to its new path, "+
 		"or set log.dirs=%[1]s to leave it where it is", s.broker.LogDirs[0])
 }
 

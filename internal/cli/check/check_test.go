@@ -275,6 +275,7 @@ func TestEachBlockerAndWarningIsReported(t *testing.T) {
 		"blocker: does not support KRaft":             {setting("zookeeper.metadata.migration.enable", "true")},
 		"blocker: 2.8":                                {setting("inter.broker.protocol.version", "2.7")},
 		"blocker: zookeeper.connect is not set":       {setting("zookeeper.connect", "")},
+		"blocker: did you mean authorizer.class.name": {setting("authoriser.class.name", "kafka.security.authorizer.AclAuthorizer")},
 		"blocker: Klamm appends nothing":              {func(f *fixture) { f.disk.free = 1000 }},
 		"warning: no effect in Klamm: metric.report":  {setting("metric.reporters", "com.example.Reporter")},
 		"ok: this broker has replicas of 1 partition": {setting("broker.id", "")},

@@ -74,6 +74,22 @@ func TestAGroupCommitsWhereItResetsOffsetsThatAreOutOfRange(t *testing.T) {
 	tc.wantLeft("g", 2, 9)
 }
 
+func TestAGroupSkipsNothingInAPartitionThatWasOffline(t *testing.T) {
+	t.Parallel()
+	tc := startCluster(t, 1)
+	tc.fillPartitions("first", 1, 1)
+	tc.ok(readAll + "--topic first --group g --max-messages 1") // puts the group's offsets on broker 0
+	tc.start(1)
+	tc.ok("topics --create --topic second --replica-assignment 1")
+	tc.produce("--topic second", "kept\n")
+	tc.produce("--topic first", "more\n")
+	tc.stop(1)
+	tc.await(func() error { return tc.run("get-offsets --topic second").expect(1, "left out second-0") })
+	tc.prints(readAll+"--include first,second --group g --max-messages 1", "more\n")
+	tc.start(1)
+	tc.prints("console-consumer --topic second --group g --timeout-ms 20000 --max-messages 1", "kept\n")
+}
+
 // pipeReadOnce is a pipe whose reader leaves after the first write.
 type pipeReadOnce struct{ reader, writer *os.File }
 

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -111,8 +112,8 @@ func (t *Tool) WithActions(actions ...Action) *cobra.Command {
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), stopSignals()...)
 		defer stop()
-		// A second signal ends the process at once.
-		defer context.AfterFunc(ctx, stop)()
+		// A second signal ends the process at once, unless it comes with the first, as from timeout(1).
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(repeatedSignalDelay, stop) })()
 
 		session, err := t.connect(ctx, out)
 		if err != nil {
@@ -123,6 +124,9 @@ func (t *Tool) WithActions(actions ...Action) *cobra.Command {
 	}
 	return t.Command
 }
+
+// repeatedSignalDelay is less than a person takes to press Ctrl-C again.
+const repeatedSignalDelay = 100 * time.Millisecond
 
 // stopSignals are those on which a command finishes its work, as a JVM does.
 func stopSignals() []os.Signal {

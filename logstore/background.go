@@ -14,7 +14,7 @@ import (
 // healthCheckInterval is how often the log directories are checked.
 const healthCheckInterval = 2 * time.Second
 
-// background is a Store's goroutines.
+// background is a Store's goroutines, and the state of their jobs.
 type background struct {
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -22,6 +22,9 @@ type background struct {
 	spawnMu sync.RWMutex
 	running sync.WaitGroup
 	timers  []wake.Signal // of the periodic jobs; guarded by spawnMu
+
+	clock   clock
+	unknown unknownLogs
 }
 
 // spawn runs a job that stop will wait for, unless stop has been called.
@@ -70,6 +73,7 @@ func (b *background) reschedule() {
 }
 
 func (s *Store) startBackground() {
+	s.clock.begin()
 	s.spawn(func() {
 		s.flushes.RunTicks(s.ctx, func() time.Duration { return s.settings.Broker().LogFlushSchedulerInterval })
 	})

@@ -60,7 +60,8 @@ func checkNameLength(partition topic.Partition, state logfile.DirState) error {
 // fsync, unless a log of this name has just been deleted. A log without a topic
 // id takes the given one. One with another id keeps its data, and the error
 // is INCONSISTENT_TOPIC_ID. A log that is damaged, or that is or may be in a
-// failed directory, gives KAFKA_STORAGE_ERROR.
+// failed directory, gives KAFKA_STORAGE_ERROR. Retention and compaction leave a
+// log alone until Create has returned it.
 func (s *Store) Create(partition topic.Partition, options CreateOptions) (*Log, error) {
 	if err := validate(partition); err != nil {
 		return nil, err
@@ -81,6 +82,9 @@ func (s *Store) Create(partition topic.Partition, options CreateOptions) (*Log, 
 	}
 	if err := l.assignTopicID(options.TopicID); err != nil {
 		return nil, err
+	}
+	if !l.assigned.Swap(true) && l.DirState() == DirFull {
+		s.spaceNeeded.Send() // Retention has had to skip it.
 	}
 	return l, nil
 }
@@ -220,6 +224,14 @@ func (s *Store) Delete(partition topic.Partition) error {
 		if err := s.deleteLog(l); err != nil {
 			return err
 		}
+	}
+	s.forget(partition, l)
+	return nil
+}
+
+// forget takes a partition out of the Store, with its log if it has one.
+func (s *Store) forget(partition topic.Partition, l *Log) {
+	if l != nil {
 		l.logDir.Load().logCount.Add(-1)
 		_ = l.ends.Free() // The next start finds that the partition is not assigned.
 	}
@@ -230,7 +242,6 @@ func (s *Store) Delete(partition topic.Partition) error {
 	delete(s.logs, partition)
 	delete(s.offline, partition)
 	delete(s.preferredDirs, partition)
-	return nil
 }
 
 func (s *Store) deleteLog(l *Log) error {

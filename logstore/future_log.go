@@ -238,10 +238,19 @@ func (f *futureLog) catchUp(ctx context.Context, v view) error {
 func (f *futureLog) copySnapshot(base int64) error {
 	for _, name := range []string{segment.PendingSnapshotName(base), segment.SnapshotName(base)} {
 		if data, err := f.source.Read(name); err == nil {
-			return f.to.ReportError(f.dir.Replace(segment.SnapshotName(base), data))
+			return f.writeCopy(segment.SnapshotName(base), data, name)
 		}
 	}
 	return nil // It can be rebuilt from the log.
+}
+
+// writeCopy writes a small file with the date of its source, from which the start of a segment is known.
+func (f *futureLog) writeCopy(name string, data []byte, source string) error {
+	err := f.dir.Replace(name, data)
+	if info, missing := f.source.Stat(source); err == nil && missing == nil {
+		err = f.dir.SetModTime(name, info.ModTime().UnixMilli())
+	}
+	return f.to.ReportError(err)
 }
 
 // keepCopies removes the copied segments, except for n of them that begin at index first.
@@ -379,8 +388,8 @@ func (f *futureLog) copyMetadataFiles() error {
 		contents[logfile.PartitionMetadataFile] = logfile.AppendPartitionMetadata(nil, l.topicID)
 	}
 	for name, data := range contents {
-		if err := f.dir.Replace(name, data); err != nil {
-			return f.to.ReportError(err)
+		if err := f.writeCopy(name, data, name); err != nil {
+			return err
 		}
 	}
 	return f.sync()

@@ -1,6 +1,8 @@
 package logstore
 
 import (
+	"bytes"
+	"iter"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,6 +21,20 @@ func (l *Log) Producers() []logfile.ProducerEntry {
 	defer l.writeMu.Unlock()
 	return l.producers.Entries()
 }
+
+// HighestProducerID returns the highest id below limit in the producer state of any log, or -1.
+func (s *Store) HighestProducerID(limit int64) int64 {
+	highest := int64(-1)
+	for _, l := range s.allLogs() {
+		l.writeMu.Lock()
+		highest = max(highest, l.producers.HighestID(limit))
+		l.writeMu.Unlock()
+	}
+	return highest
+}
+
+// FoundLogs reports whether the directories held any partition when the Store was loaded.
+func (s *Store) FoundLogs() bool { return s.logsFound.Load() > 0 }
 
 // BeginVerification says whether the coordinator must be asked before the
 // producer's next transactional batch, which is so unless its transaction is
@@ -76,6 +92,43 @@ func (l *Log) findDuplicate(h *record.Header) (earlier producer.BatchMetadata, f
 	return earlier, found, nil
 }
 
+// checkDuplicate refuses a batch that has the sequence numbers of an earlier one, but
+// other records. It comes from a second producer with the same id, which only a loss
+// of metadata can cause, so only state that outlasted a restart is doubted. The
+// error makes a client begin a new epoch, and send the batch again.
+func (l *Log) checkDuplicate(batch record.Batch, earlier producer.BatchMetadata) error {
+	if !l.producers.Rebuilt(batch.ProducerID()) {
+		return nil
+	}
+	c := l.segments[l.segments.Index(earlier.LastOffset)].ScanFrom(earlier.LastOffset, nil)
+	defer c.Close()
+	// A batch that has been deleted, or cannot be read, proves nothing.
+	if !c.Next() || c.Header.LastOffset != earlier.LastOffset {
+		return nil
+	}
+	if stored, err := c.Batch(); err == nil && !holdsRecordsOf(batch, stored) {
+		return apierr.New(kerr.OutOfOrderSequenceNumber, "producer %d has already written other records at sequence %d of %s", batch.ProducerID(), batch.BaseSequence(), l.partition)
+	}
+	return nil
+}
+
+// holdsRecordsOf reports whether a batch has every key and value that compaction has
+// left of a stored one. Some clients set timestamps and headers anew for each try.
+func holdsRecordsOf(batch, stored record.Batch) bool {
+	next, stop := iter.Pull2(batch.Records())
+	defer stop()
+	for kept, err := range stored.Records() {
+		r, _, ok := next()
+		for ok && r.Offset-batch.BaseOffset() < kept.Offset-stored.BaseOffset() {
+			r, _, ok = next()
+		}
+		if err == nil && (!ok || !bytes.Equal(r.Key, kept.Key) || !bytes.Equal(r.Value, kept.Value)) {
+			return false
+		}
+	}
+	return true
+}
+
 // limitProducers applies Options.MaxProducers. It needs writeMu.
 func (l *Log) limitProducers() {
 	limit := l.store.maxProducers
@@ -86,6 +139,10 @@ func (l *Log) limitProducers() {
 
 // expireProducers applies producer.id.expiration.ms. It needs writeMu.
 func (l *Log) expireProducers() {
-	l.producers.Expire(time.Now().UnixMilli() - l.store.settings.Broker().ProducerIDExpiration.Milliseconds())
+	broker := l.store.settings.Broker()
+	l.producers.Expire(producer.Expiry{
+		Now: time.Now().UnixMilli(), Cutoff: l.store.clock.ago(broker.ProducerIDExpiration), ByTimestamps: broker.AgeByTimestamps,
+		ArrivedBy: func(offset int64) int64 { return l.segments.From(offset).ArrivedBy() },
+	})
 	l.limitProducers()
 }

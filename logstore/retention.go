@@ -2,12 +2,14 @@ package logstore
 
 import (
 	"slices"
-	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
+
+// keepEverything stands in for settings that are not known. DeleteRecords still frees space.
+var keepEverything = &config.Topic{}
 
 // checkRetention is the periodic retention check. It also frees the segments' tail caches.
 func (s *Store) checkRetention() {
@@ -19,6 +21,7 @@ func (s *Store) checkRetention() {
 			segment.DropTailCache()
 		}
 	}
+	s.logUnknown()
 }
 
 // retention is the deletion of a log's oldest segments, as decided on one view of it.
@@ -29,10 +32,17 @@ type retention struct {
 }
 
 func applyRetention(l *Log) error {
+	if !l.assigned.Load() {
+		return nil
+	}
 	r := retention{log: l}
 	err := l.search(func(v view) (err error) {
 		r.seen = v
-		r.count, err = deletableSegments(v, l.Config(), time.Now().UnixMilli())
+		settings, known := l.cleanupSettings()
+		if !known {
+			settings = keepEverything
+		}
+		r.count, err = deletableSegments(v, settings, l.store.clock.ago(settings.Retention))
 		return err
 	})
 	if err != nil || r.count == 0 {
@@ -45,10 +55,10 @@ func applyRetention(l *Log) error {
 	return err
 }
 
-// deletableSegments counts the oldest segments that breach retention.bytes or
-// retention.ms, or lie below the log start offset. None may reach beyond the
+// deletableSegments counts the oldest segments that breach retention.bytes, are
+// older than cutoff, or lie below the log start offset. None may reach beyond the
 // high watermark, which the log start offset must never pass.
-func deletableSegments(v view, settings *config.Topic, now int64) (int, error) {
+func deletableSegments(v view, settings *config.Topic, cutoff int64) (int, error) {
 	excess := int64(-1)
 	if settings.Delete && settings.RetentionBytes >= 0 {
 		excess = v.segments.Size() - settings.RetentionBytes
@@ -67,11 +77,7 @@ func deletableSegments(v view, settings *config.Topic, now int64) (int, error) {
 		if !settings.Delete || settings.Retention < 0 {
 			return i, nil
 		}
-		last, err := s.LargestTimestamp()
-		if segment.AsDamage(err) != nil && s.Reindexed() {
-			last, err = s.ModTime() // Or it would keep all later segments for ever.
-		}
-		if err != nil || now-last <= settings.Retention.Milliseconds() {
+		if newest, err := v.segments[i:].NewestTime(settings); err != nil || newest >= cutoff {
 			return i, err
 		}
 	}

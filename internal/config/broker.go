@@ -131,6 +131,10 @@ type Broker struct {
 	LogRecoveryCheckpointInterval    time.Duration `setting:"log.flush.offset.checkpoint.interval.ms"`
 	LogStartOffsetCheckpointInterval time.Duration `setting:"log.flush.start.offset.checkpoint.interval.ms"`
 
+	// AgeByTimestamps takes the age of records and producers from the records'
+	// timestamps, as Kafka does, instead of from their arrival.
+	AgeByTimestamps bool `setting:"klamm.log.age.by.timestamps"`
+
 	CleanerEnable            bool          `setting:"log.cleaner.enable"`
 	CleanerThreads           int           `setting:"log.cleaner.threads"`
 	CleanerBackoff           time.Duration `setting:"log.cleaner.backoff.ms"`

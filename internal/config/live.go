@@ -175,6 +175,7 @@ func (l *Live) publish(r *resolved, stored brokerLayers) *snapshot {
 
 func (s *snapshot) topicState(overrides dynamic) *topicState {
 	t := readTopic(s.topicView(overrides.values))
+	t.AgeByTimestamps = s.broker.AgeByTimestamps
 	_, overridesRetention := overrides.values["retention.ms"]
 	inheritsUnknown := !overridesRetention && (s.stored[ScopeBroker].cleanupUnknown || s.stored[ScopeCluster].cleanupUnknown)
 	if overrides.cleanupUnknown || inheritsUnknown {

@@ -128,6 +128,7 @@ var implementedSettings = slices.Concat(
 		define("log.segment.delete.delay.ms", longKind, "60000", atLeast(0), clusterWide),
 		define("message.max.bytes", intKind, "1048588", atLeast(0), clusterWide),
 		define("num.recovery.threads.per.data.dir", intKind, "1", atLeast(1), clusterWide),
+		define("klamm.log.age.by.timestamps", boolKind, "false"),
 		define("klamm.log.dir.reserve.bytes", longKind, "67108864", atLeast(0)),
 		define("klamm.log.max.open.files", intKind, "0", atLeast(0)),
 	),

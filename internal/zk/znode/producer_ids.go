@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
+	"time"
 )
 
 const (
@@ -45,4 +47,17 @@ func NextProducerIDBlock(data []byte, brokerID int32) (ProducerIDBlock, error) {
 		first = *stored.Last + 1
 	}
 	return ProducerIDBlock{Broker: brokerID, First: first, Last: first + ProducerIDBlockSize - 1}, nil
+}
+
+// FirstUnusedProducerID returns the start of a block, from next on, that was not handed
+// out before now, even if next comes from a backup. No cluster uses a block every
+// millisecond, so the time gives one. If the ids are far ahead of the clock, it or an
+// earlier one was wrong, and a random distance has to do.
+func FirstUnusedProducerID(next int64, now time.Time) int64 {
+	const maxSkew, maxRandomBlocks = time.Minute, 1 << 30
+	block := (next-1)/ProducerIDBlockSize + 1
+	if block > now.Add(maxSkew).UnixMilli() {
+		block += rand.Int64N(maxRandomBlocks)
+	}
+	return min(max(block, now.UnixMilli()), math.MaxInt64/ProducerIDBlockSize) * ProducerIDBlockSize
 }

@@ -4,7 +4,6 @@
 package producer
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -39,14 +38,18 @@ func metadataOf(h *record.Header) BatchMetadata {
 func (m BatchMetadata) BaseOffset() int64 { return m.LastOffset - int64(m.OffsetDelta) }
 
 type entry struct {
-	batches          [RetainedBatches]BatchMetadata // newest first
-	timestamp        int64
+	batches   [RetainedBatches]BatchMetadata // newest first
+	timestamp int64
+	// arrival is when its last batch or marker was appended, or 0 until Expire has estimated that.
+	arrival          int64
 	txnStart         int64
 	coordinatorEpoch int32
 	epoch            int16
 	count            int8
 	// fromSnapshot says that earlier batches may be missing: a snapshot keeps only the last.
 	fromSnapshot bool
+	// rebuilt says that the producer has not appended since its state was read from the files.
+	rebuilt bool
 }
 
 func (p *entry) lastSequence() int32 {
@@ -72,6 +75,8 @@ type Batch struct {
 	// Marker is valid if EndsTxn is set.
 	Marker  record.Marker
 	EndsTxn bool
+	// Arrival is when the batch was appended, in Unix milliseconds, or 0 if it is being replayed.
+	Arrival int64
 }
 
 // ParseBatch reads a batch, whose body is needed only if it is a control batch.
@@ -114,7 +119,7 @@ func (s *State) Apply(b Batch) TxnChange {
 	if p.epoch != b.ProducerEpoch {
 		p.epoch, p.count, p.fromSnapshot = b.ProducerEpoch, 0, false
 	}
-	p.timestamp = b.MaxTimestamp
+	p.timestamp, p.arrival, p.rebuilt = b.MaxTimestamp, b.Arrival, b.Arrival == 0
 	if b.EndsTxn {
 		return s.endTransaction(p, b)
 	}
@@ -132,7 +137,7 @@ func (s *State) add(id int64) *entry {
 	if s.producers == nil {
 		s.producers = make(map[int64]*entry)
 	}
-	p := &entry{epoch: record.NoProducerEpoch, txnStart: none, coordinatorEpoch: none}
+	p := &entry{epoch: record.NoProducerEpoch, txnStart: none, coordinatorEpoch: none, rebuilt: true}
 	s.producers[id] = p
 	return p
 }
@@ -151,40 +156,6 @@ func (s *State) endTransaction(p *entry, b Batch) TxnChange {
 	}
 	p.txnStart = none
 	return TxnChange{Ended: true, Aborted: !b.Marker.Commit, Txn: txn}
-}
-
-// Expire forgets the producers and verifications that are not newer than
-// cutoff, a time in Unix milliseconds. An open transaction never expires.
-func (s *State) Expire(cutoff int64) {
-	before := len(s.producers)
-	maps.DeleteFunc(s.producers, func(_ int64, p *entry) bool { return p.txnStart == none && p.timestamp <= cutoff })
-	maps.DeleteFunc(s.verifications, func(_ int64, v verification) bool { return v.startedAt <= cutoff })
-	if len(s.producers) < before/2 { // A map never gives memory back.
-		s.producers = maps.Collect(maps.All(s.producers))
-	}
-}
-
-// Limit acts if more than limit producers have no open transaction: it expires
-// the eighth of them that have been idle longest, and returns their number.
-func (s *State) Limit(limit int) int {
-	if len(s.producers)-len(s.openTxns) <= limit {
-		return 0
-	}
-	var idle []int64
-	for id, p := range s.producers {
-		if p.txnStart == none {
-			idle = append(idle, id)
-		}
-	}
-	// Sort by offset, since clients choose the timestamps.
-	slices.SortFunc(idle, func(a, b int64) int {
-		return cmp.Or(cmp.Compare(s.producers[a].batches[0].LastOffset, s.producers[b].batches[0].LastOffset), cmp.Compare(a, b))
-	})
-	idle = idle[:max(len(idle)-(limit-limit/8), 0)]
-	for _, id := range idle {
-		delete(s.producers, id)
-	}
-	return len(idle)
 }
 
 // Entries returns the state as a snapshot holds it, by producer id.
@@ -223,4 +194,21 @@ func Restore(entries []logfile.ProducerEntry) State {
 	}
 	slices.Sort(s.openTxns)
 	return s
+}
+
+// HighestID returns the highest producer id below limit, or -1.
+func (s *State) HighestID(limit int64) int64 {
+	highest := int64(none)
+	for id := range s.producers {
+		if id < limit {
+			highest = max(highest, id)
+		}
+	}
+	return highest
+}
+
+// Rebuilt reports whether all that is known of a producer was read from the log's files.
+func (s *State) Rebuilt(producerID int64) bool {
+	p := s.producers[producerID]
+	return p != nil && p.rebuilt
 }

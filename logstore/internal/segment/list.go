@@ -15,10 +15,12 @@ import (
 // Missing is the size of a file that does not exist.
 const Missing = -1
 
-// Files holds the sizes of one segment's files.
+// Files describes one segment's files.
 type Files struct {
 	Base                                            int64
 	LogSize, IndexSize, TimeIndexSize, TxnIndexSize int64
+	// ModTime is the log file's, in Unix milliseconds.
+	ModTime int64
 }
 
 // Indexed reports whether the indexes look whole, judging by their sizes.
@@ -93,7 +95,7 @@ func List(dir *files.Dir) (Listing, error) {
 			return Listing{}, &Damage{File: e.name, Cause: "the file should be named " + e.String()}
 		}
 		if e.Kind == logfile.Log {
-			found[e.BaseOffset] = &Files{e.BaseOffset, Missing, Missing, Missing, Missing}
+			found[e.BaseOffset] = &Files{Base: e.BaseOffset, IndexSize: Missing, TimeIndexSize: Missing, TxnIndexSize: Missing}
 		}
 	}
 	for _, e := range entries {
@@ -123,7 +125,7 @@ func addFileSize(dir *files.Dir, e entry, into *Files) error {
 	case logfile.TxnIndex:
 		into.TxnIndexSize = info.Size()
 	default:
-		into.LogSize = info.Size()
+		into.LogSize, into.ModTime = info.Size(), info.ModTime().UnixMilli()
 		if into.LogSize > MaxSize {
 			return &Damage{File: e.name, Position: MaxSize, Cause: fmt.Sprintf("no segment can have %d bytes", into.LogSize)}
 		}

@@ -3,7 +3,6 @@ package segment
 import (
 	"encoding/binary"
 	"math"
-	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
@@ -79,7 +78,7 @@ func (s *Segment) endAt(limit int64) (leaderEpoch int32, err error) {
 	s.end, s.maxTimestamp, s.tailCache = t.end, t.maxTimestamp, []relativeBoundary{s.relative(t.end)}
 	s.indexedPosition, s.indexedTimestamp = t.indexedPosition, t.indexedTimestamp
 	if t.end.Position == 0 {
-		s.firstTimestamp, s.startedAt = unknownTimestamp, time.Now().UnixMilli()
+		s.firstTimestamp = unknownTimestamp
 	}
 	return t.leaderEpoch, nil
 }
@@ -127,8 +126,8 @@ func (s *Segment) Rewind(limit int64) (leaderEpoch int32, err error) {
 // Replay is never taken for a finished one.
 func Reset(dir *files.Dir, found Files) (*Segment, error) {
 	s := newSegment(dir, found.Base, logfile.Live)
-	s.tailCache = []relativeBoundary{{}}
-	if found == (Files{Base: found.Base, TxnIndexSize: Missing}) {
+	s.tailCache, s.arrival.last = []relativeBoundary{{}}, found.ModTime
+	if found == (Files{Base: found.Base, TxnIndexSize: Missing, ModTime: found.ModTime}) {
 		return s, nil // The segment is empty, and has its indexes.
 	}
 	s.offsetIndex.missing, s.timeIndex.missing = true, true

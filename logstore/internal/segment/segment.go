@@ -49,6 +49,7 @@ const unknownTimestamp = -2
 // Segment is the batches of a log from one base offset on.
 type Segment struct {
 	base        int64
+	openedAt    int64 // in Unix milliseconds
 	dir         *files.Dir
 	log         files.Handle
 	offsetIndex indexFile
@@ -62,12 +63,12 @@ type Segment struct {
 	tailCache      []relativeBoundary // the last few boundaries, ending with end; may be empty
 	maxTimestamp   logfile.TimeIndexEntry
 	firstTimestamp int64
+	arrival        arrival
 	abortsBelow    int64 // no transaction was aborted at or after this offset; 0 if unknown
 
 	// Only the writer uses these.
 	indexedPosition  int64   // of the last entry in the offset index
 	indexedTimestamp int64   // of the last entry in the time index
-	startedAt        int64   // for rolling a segment that has no timestamps
 	jitter           float64 // the share of segment.jitter.ms by which the segment rolls early
 	preallocatedTo   int64   // the position up to which blocks were asked for
 
@@ -86,7 +87,8 @@ func newSegment(dir *files.Dir, base int64, stage logfile.Stage) *Segment {
 	s.end = Boundary{Offset: base}
 	s.maxTimestamp = logfile.TimeIndexEntry{Timestamp: record.NoTimestamp, Offset: base}
 	s.firstTimestamp, s.indexedTimestamp = unknownTimestamp, record.NoTimestamp
-	s.startedAt, s.jitter = time.Now().UnixMilli(), rand.Float64()
+	s.openedAt, s.jitter = time.Now().UnixMilli(), rand.Float64()
+	s.arrival.last = s.openedAt
 	return s
 }
 
@@ -115,7 +117,7 @@ func Create(dir *files.Dir, base int64, stage logfile.Stage) (*Segment, error) {
 // indexes until a lookup proves them wrong.
 func Open(dir *files.Dir, found Files, next int64) *Segment {
 	s := newSegment(dir, found.Base, logfile.Live)
-	s.end = Boundary{Offset: next, Position: found.LogSize}
+	s.end, s.arrival.last = Boundary{Offset: next, Position: found.LogSize}, found.ModTime
 	s.offsetIndex.stored = int(max(found.IndexSize, 0)) / s.offsetIndex.entrySize
 	s.timeIndex.stored = int(max(found.TimeIndexSize, 0)) / s.timeIndex.entrySize
 	s.txnIndex.stored = int(max(found.TxnIndexSize, 0)) / s.txnIndex.entrySize
@@ -162,6 +164,9 @@ func (s *Segment) ModTime() (int64, error) {
 // because retention and the old formats' tombstones go by the age of the file.
 func (s *Segment) FinishCopy(modified int64) error {
 	s.DropTailCache()
+	s.mu.Lock()
+	s.arrival = arrival{last: modified}
+	s.mu.Unlock()
 	if err := s.dir.SetModTime(s.log.Name(), modified); err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ func (s *Segment) Append(batches []byte, settings *config.Topic) error {
 	if err := s.log.Append(batches, s.end.Position); err != nil {
 		return err
 	}
+	s.noteAppend(s.end.Position == 0)
 	for len(batches) > 0 {
 		h, err := record.ParseHeader(batches)
 		if err != nil {
@@ -98,15 +99,9 @@ func (s *Segment) Fit(batches []byte, settings *config.Topic, now int64) (size i
 			break
 		}
 		if used == 0 {
-			return batch.Size() // Its timestamp is the one that the others are measured against.
+			return batch.Size() // The segment's age counts from it.
 		}
-		// The age goes by the records' timestamps, or by our clock if they have none.
-		first, err := s.FirstTimestamp()
-		age := batch.MaxTimestamp() - first
-		if first < 0 {
-			age = now - s.startedAt
-		}
-		if err != nil || age > maxAge { // A segment whose first batch cannot be read is best closed.
+		if age, err := s.ageAt(batch, settings, now); err != nil || age > maxAge { // A segment whose first batch cannot be read is best closed.
 			break
 		}
 		size += batch.Size()

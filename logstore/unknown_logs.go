@@ -1,0 +1,162 @@
+package logstore
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// A log is known once Create has been called with its topic id, and for as long as
+// the settings under its name are that topic's. Any other log may be one that the
+// metadata has lost, so it keeps all its records.
+
+var (
+	errNotAssigned = errors.New("the metadata has no such replica, or gives its name to another topic")
+	errNoSettings  = errors.New("the metadata has no settings for its topic")
+)
+
+// maxLoggedPartitions bounds the partitions that one log line names.
+const maxLoggedPartitions = 20
+
+// unknownLogs is what has been reported of the logs that are not known. Its lock
+// comes before Store.mu.
+type unknownLogs struct {
+	mu        sync.Mutex
+	reporting bool
+	logged    map[topic.Partition]error
+}
+
+// whyUnknown returns nil for a log that is known.
+func (l *Log) whyUnknown() error {
+	switch hasSettings := l.store.hasSettings; {
+	case !l.assigned.Load():
+		return errNotAssigned
+	case hasSettings != nil && !hasSettings(l.partition.Topic, l.TopicID()):
+		return errNoSettings
+	}
+	return nil
+}
+
+// cleanupSettings returns the log's settings, and whether records may be removed by them.
+func (l *Log) cleanupSettings() (settings *config.Topic, known bool) {
+	settings = l.Config()
+	return settings, l.whyUnknown() == nil && l.Config() == settings
+}
+
+// compacts reports whether the log cleaner may work on the log.
+func (l *Log) compacts() bool {
+	if !l.Config().Compact {
+		return false
+	}
+	settings, known := l.cleanupSettings()
+	return known && settings.Compact
+}
+
+// ReportUnknownLogs says that the replicas have had their roles. From then on the
+// Store reports each log that is not known.
+func (s *Store) ReportUnknownLogs() {
+	s.unknown.mu.Lock()
+	s.unknown.reporting = true
+	s.unknown.mu.Unlock()
+	s.logUnknown()
+}
+
+// UnknownLogs returns the logs that are left alone, with the cause for each.
+// There are none before ReportUnknownLogs.
+func (s *Store) UnknownLogs() map[topic.Partition]error {
+	s.unknown.mu.Lock()
+	defer s.unknown.mu.Unlock()
+	return s.findUnknown()
+}
+
+// findUnknown needs unknownLogs.mu.
+func (s *Store) findUnknown() map[topic.Partition]error {
+	if !s.unknown.reporting {
+		return nil
+	}
+	causes := make(map[topic.Partition]error)
+	for l := range s.openLogs {
+		if cause := l.whyUnknown(); cause != nil {
+			causes[l.partition] = cause
+		}
+	}
+	return causes
+}
+
+// logUnknown logs the unknown logs that are new since its last call.
+func (s *Store) logUnknown() {
+	s.unknown.mu.Lock()
+	defer s.unknown.mu.Unlock()
+	causes, fresh := s.findUnknown(), make(map[error][]string)
+	for partition, cause := range causes {
+		if !errors.Is(s.unknown.logged[partition], cause) {
+			fresh[cause] = append(fresh[cause], partition.String())
+		}
+	}
+	s.unknown.logged = causes
+	for cause, names := range fresh {
+		slices.Sort(names)
+		s.logger.Warn("unknown logs are left untouched, without retention or compaction",
+			"count", len(names), "partitions", names[:min(len(names), maxLoggedPartitions)], "cause", cause)
+	}
+}
+
+// UnknownTopicID returns the topic id in a partition's files, unless they are
+// those of a log that is known. It is zero if there is none.
+func (s *Store) UnknownTopicID(partition topic.Partition) topic.ID {
+	l, off := s.find(partition)
+	if l != nil && l.whyUnknown() != nil {
+		return l.TopicID()
+	}
+	for _, d := range off.dirs {
+		data, _ := s.cache.Dir(d.files.Path(partition.String())).Read(logfile.PartitionMetadataFile) // Without it there is no id.
+		if id, err := logfile.ParsePartitionMetadata(data); err == nil {
+			return id
+		}
+	}
+	return topic.ID{}
+}
+
+// RenameStray precedes Create for a partition that has only just come to exist. A log
+// that already has records is then another topic's. If it has no topic id to show that,
+// it would become the new topic's, so it gets a name that no broker loads.
+func (s *Store) RenameStray(partition topic.Partition) error {
+	lock, err := s.lockPartition(partition)
+	if err != nil {
+		return err
+	}
+	defer lock.Unlock()
+	l, _ := s.find(partition)
+	if l == nil || l.assigned.Load() || !l.TopicID().IsZero() || l.Size() == 0 {
+		return nil
+	}
+	if err := l.closeAsStray(); err != nil {
+		return err
+	}
+	s.forget(partition, l)
+	d := l.logDir.Load()
+	return d.ReportError(d.files.Sync())
+}
+
+func (l *Log) closeAsStray() error {
+	l.future.Load().abort()
+	l.lockAll()
+	defer l.unlockAll()
+	if err := l.checkOpen(); err != nil {
+		return err
+	}
+	if err := l.dir.RenameTo(logfile.DirName(l.partition, logfile.DirStray)); err != nil {
+		return l.reportError(err)
+	}
+	l.logger().Warn("a log without a topic id is older than the new topic of its name, and is kept as a stray partition", "dir", l.dir.Path(""))
+	l.markClosed(apierr.New(kerr.NotLeaderForPartition, "this log of %s belongs to an earlier topic", l.partition))
+	l.closeFiles()
+	return nil
+}

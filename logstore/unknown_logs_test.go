@@ -1,0 +1,89 @@
+package logstore
+
+import (
+	"path"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+)
+
+// contents returns the files of a directory by name.
+func (fx *fixture) contents(dir string) map[string]string {
+	all := make(map[string]string)
+	for _, name := range fx.names(dir, "") {
+		all[name] = string(fx.read(path.Join(dir, name)))
+	}
+	return all
+}
+
+func TestAnUnknownLogIsLeftAloneAndReported(t *testing.T) {
+	for name, defaults := range map[string]func(*config.Topic){
+		"by time": func(c *config.Topic) { c.Retention = time.Second },
+		"by size": func(c *config.Topic) { c.RetentionBytes = 1 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, smallSegments, func(fx *fixture, l *Log) {
+				fx.tune(checkEverySecond).fill(l, 10)
+				fx.restart()
+				before := fx.contents(ordersDir)
+				fx.configure(defaults)
+				fx.equal("before the roles", fx.UnknownLogs(), "map[]")
+				fx.ReportUnknownLogs()
+				fx.wantLogged("count=1 partitions=[orders-0]")
+
+				_, err := fx.Create(orders, CreateOptions{TopicID: topic.ID{9}, IsNew: true})
+				fx.wantError(err, kerr.InconsistentTopicID)
+				fx.must(fx.RenameStray(orders))
+				advance(time.Minute)
+				fx.equal("files", fx.contents(ordersDir), before)
+				fx.wantError(fx.UnknownLogs()[orders], errNotAssigned)
+				fx.equal("its id", fx.UnknownTopicID(orders), ordersID)
+
+				l = fx.log(orders)
+				advance(time.Second)
+				fx.equal("with its role", []any{l.Offsets().Start > 0, fx.UnknownLogs(), fx.UnknownTopicID(orders).IsZero()}, "[true map[] true]")
+			})
+		})
+	}
+}
+
+func TestWithoutItsSettingsALogLosesOnlyWhatTheUserDeletes(t *testing.T) {
+	simulate(t, func(c *config.Topic) { smallSegments(c); c.Retention = time.Second }, func(fx *fixture, l *Log) {
+		fx.hasSettings = func(string, topic.ID) bool { return false }
+		fx.tune(checkEverySecond).fill(l, 10)
+		fx.must(l.AdvanceLogStartOffset(5))
+		fx.ReportUnknownLogs()
+		advance(time.Minute)
+		fx.equal("segments", bases(l), []int64{4, 8})
+		fx.wantError(fx.UnknownLogs()[orders], errNoSettings)
+	})
+}
+
+func TestANewTopicDoesNotAdoptALogWithoutATopicID(t *testing.T) {
+	simulate(t, nil, func(fx *fixture, l *Log) {
+		fx.fill(l, 3)
+		fx.restart(fx.remove(path.Join(ordersDir, logfile.PartitionMetadataFile)))
+		before := fx.contents(ordersDir)
+		fx.must(fx.RenameStray(orders))
+		fx.fill(fx.log(orders), 1)
+		fx.must(fx.RenameStray(orders))
+		fx.restart()
+		fx.equal("the new log's end", fx.log(orders).Offsets().End, 1)
+		strays := fx.names("/a", string(logfile.DirStray))
+		fx.equal("strays", len(strays), 1)
+		fx.equal("the stray's files", fx.contents(path.Join("/a", strays[0])), before)
+	})
+}
+
+func TestADamagedLogStillShowsItsTopicID(t *testing.T) {
+	simulate(t, smallSegments, func(fx *fixture, l *Log) {
+		fx.fill(l, 10)
+		fx.restart(fx.edit(fileOf(0, logfile.Log), flip(66)), fx.remove(fileOf(0, logfile.Index)))
+		fx.equal("offline, and its id", []any{len(fx.Offline()), fx.UnknownTopicID(orders)}, []any{1, ordersID})
+	})
+}

@@ -11,14 +11,29 @@ import (
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
+// watchDeletions has the topics checked whenever a deletion begins or ends. The controller
+// waits only for the brokers with a replica, so its announcement may reach the others after
+// the name is in use again. They would take a new topic's offsets for the old one's.
+func (s *Source) watchDeletions(ctx context.Context, session znode.Session) error {
+	return session.Watch(ctx, znode.DeleteTopicsPath, znode.WatchChildren, func() {
+		s.unverified.Store(s.opts.Cache.Snapshot())
+		s.epochsChanged.Send()
+	})
+}
+
 // removeMissingTopics finds the topics that were deleted while no controller could
 // reach this broker. A controller announces a deletion only while it is under way,
-// and a broker misses nothing for as long as both epochs stay the same.
-func (s *Source) removeMissingTopics(ctx context.Context, session znode.Session) error {
-	snapshot := s.unverified.Load()
+// so the announcement is lost if either epoch changes.
+func (s *Source) removeMissingTopics(ctx context.Context, session znode.Session) (err error) {
+	snapshot := s.unverified.Swap(nil)
 	if snapshot == nil || len(snapshot.Topics()) == 0 {
 		return nil
 	}
+	defer func() {
+		if err != nil {
+			s.unverified.CompareAndSwap(nil, snapshot)
+		}
+	}()
 	if err := session.Sync(ctx); err != nil {
 		return err
 	}
@@ -30,7 +45,6 @@ func (s *Source) removeMissingTopics(ctx context.Context, session znode.Session)
 		_, exists := slices.BinarySearch(existing, t.Name)
 		return exists
 	})})
-	s.unverified.CompareAndSwap(snapshot, nil)
 	return nil
 }
 

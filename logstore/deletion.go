@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
@@ -67,6 +68,9 @@ func (s *Store) SyncDeletions() error {
 	for _, d := range s.dirs {
 		if err := d.Failure(); err == nil {
 			errs = errors.Join(errs, d.ReportError(d.files.Sync()))
+			// A recovery point that stayed would make a later topic of the name look lost.
+			// But a full disk must not prevent a deletion.
+			_ = d.checkpoints.Write(checkpoint.RecoveryPoint)
 		} else if d.unsyncedDeletes.Load() {
 			errs = errors.Join(errs, err)
 		}

@@ -64,6 +64,8 @@ type fixture struct {
 	logged   logBuffer
 	// producerLimit takes effect when the Store is opened.
 	producerLimit int
+	// history plays the cluster's metadata.
+	history History
 }
 
 type logBuffer struct {
@@ -147,6 +149,7 @@ func (fx *fixture) open() *fixture {
 	store, err := fx.openOnly()
 	fx.must(err)
 	fx.Store = store
+	fx.SetHistory(fx.history)
 	fx.must(fx.Load(context.Background(), identity))
 	return fx
 }

@@ -28,14 +28,16 @@ func (d *logDir) readEvidence(cleanShutdown bool) (e evidence, err error) {
 	if e.earlier, err = d.readGeneration(); err != nil {
 		return e, err
 	}
-	ends, hasEnds, err := logends.Read(d.store.fs, d.files)
-	if !cleanShutdown {
-		e.ends = ends
-	}
+	ends, state, err := logends.Read(d.store.fs, d.files)
 	e.all = d.generation.lossSince(d.store.history.Generations)
-	e.exact, e.isNew = cleanShutdown || ends != nil, d.generation.Generation == 0
-	// Kafka and earlier releases leave neither file, and are trusted as they trust themselves.
-	if !e.exact && (hasEnds || !e.isNew) {
+	e.exact, e.isNew = cleanShutdown || state == logends.Intact, d.generation.Generation == 0
+	switch {
+	case cleanShutdown:
+	case state == logends.Intact:
+		e.ends = ends
+	case state == logends.Copied:
+		e.all = e.all.plus(loss{Loss: loginfo.Copied, FormerEnd: loginfo.UnknownEnd})
+	case state == logends.Restarted || !e.isNew: // Kafka and earlier releases leave neither file.
 		e.all.Loss |= loginfo.Unflushed
 	}
 	return e, err
@@ -90,7 +92,7 @@ func (s *Store) findMissingLogs(ctx context.Context, scans []*dirScan) error {
 	absentDirs, suspect := maps.Clone(s.history.Generations), false
 	for _, scan := range scans {
 		delete(absentDirs, scan.dir.generation.ID)
-		if scan.isNew || scan.all.Loss&^loginfo.Unflushed != 0 {
+		if scan.isNew || scan.all.Loss&^(loginfo.Unflushed|loginfo.Copied) != 0 {
 			ofAny = wholeLog
 		}
 		suspect = suspect || scan.all.Loss != 0 || scan.mentions(absent)

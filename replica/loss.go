@@ -51,7 +51,7 @@ func (m *Manager) checkLoss(p *partition, role metadata.Role) error {
 	}
 	if mayLead(log, role, p.settings.Load().UncleanLeaderElection) {
 		if log.Short() {
-			m.log.Error("leading from a log that has lost records, because no better copy is available", "partition", p.id, "end", log.End)
+			m.log.Error("leading from a log that may lack records, because no better copy is available", "partition", p.id, "end", log.End, "this_broker", log.Loss)
 		}
 		p.log.ClearLoss()
 		return nil

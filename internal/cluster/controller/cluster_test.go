@@ -18,6 +18,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config/configtest"
 	"github.com/klamm-mq/klamm/internal/kafka/endpoint"
+	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/network/memnet"
 	"github.com/klamm-mq/klamm/internal/zk/memstore"
@@ -38,7 +39,9 @@ type testCluster struct {
 	wrap    func(znode.Session) znode.Session
 	brokers map[int32]*scriptedBroker
 	disks   map[int32]map[topic.Partition]topic.ID
-	log     sharedLog
+	// logs has the brokers that register as Klamm.
+	logs map[int32]*loginfo.Info
+	log  sharedLog
 }
 
 type sharedLog struct {
@@ -139,7 +142,7 @@ func (tc *testCluster) register(id int32, first []znode.Op) {
 	}
 	ctx, cancel := context.WithCancel(tc.Context())
 	b := &scriptedBroker{
-		testCluster: tc, id: id, cancel: cancel, disk: tc.disks[id],
+		testCluster: tc, id: id, cancel: cancel, disk: tc.disks[id], log: tc.logs[id],
 		settings: configtest.New(tc, tc.settings...),
 		session:  must(tc.store.Connect(ctx)),
 		metadata: map[topic.Partition]kmsg.UpdateMetadataRequestTopicPartition{},
@@ -152,6 +155,9 @@ func (tc *testCluster) register(id int32, first []znode.Op) {
 	host := tc.net.Host(address.Host)
 	listener := must(host.Listen(ctx, ":9092"))
 	registration := znode.Registration{Endpoints: []endpoint.Endpoint{address}, Rack: tc.racks[id]}
+	if b.log != nil {
+		first = append(first, znode.CreateEphemeral(znode.LiveBrokerPath(id), znode.EncodeLiveBroker(b.log.Loss != 0)))
+	}
 	must(b.session.Multi(ctx, append(first, znode.CreateEphemeral(znode.BrokerPath(id), registration.Encode()))...))
 	b.epoch = tc.node(znode.BrokerPath(id)).Stat.CreatedZxid
 	b.Controller = New(Options{BrokerID: id, Settings: b.settings, Dial: host.Dial, Logger: slog.New(slog.NewTextHandler(&tc.log, nil)).With("broker", id)})

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 	"github.com/klamm-mq/klamm/protocol"
@@ -45,6 +46,8 @@ type scriptedBroker struct {
 	// stalled holds requests back until it is closed.
 	stalled  chan struct{}
 	requests int
+	// log describes each of its logs. It is nil for a broker that plays Kafka.
+	log *loginfo.Info
 }
 
 func (b *scriptedBroker) serve(ctx context.Context, listener net.Listener) {
@@ -99,6 +102,8 @@ func (b *scriptedBroker) serveOne(ctx context.Context, conn net.Conn) error {
 			b.handleUpdateMetadata(req, resp.(*kmsg.UpdateMetadataResponse))
 		case *kmsg.StopReplicaRequest:
 			b.handleStopReplica(req, resp.(*kmsg.StopReplicaResponse))
+		case *kmsg.ListOffsetsRequest:
+			b.describeLogs(req, resp.(*kmsg.ListOffsetsResponse))
 		}
 	})
 	_, err = conn.Write(protocol.AppendResponse(nil, header.CorrelationID, resp))

@@ -29,6 +29,8 @@ const (
 	// StaleMetadata means that the log is newer than the cluster's metadata, so the ISR
 	// itself may be out of date.
 	StaleMetadata
+	// Copied means that the directory is a copy of a running broker's, which may have gone on.
+	Copied
 )
 
 // UnknownEnd is the FormerEnd of a log that may have held any number of records.
@@ -90,6 +92,8 @@ func (l Loss) String() string {
 		return "came back without its log, or with an old copy"
 	case l&Flushed != 0:
 		return "has lost the end of its log"
+	case l&Copied != 0:
+		return "came back with a copy of its log directory, made while it ran"
 	case l&Replaced != 0:
 		return "ran from another log directory for a time"
 	case l&StaleMetadata != 0:

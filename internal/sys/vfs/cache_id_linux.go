@@ -1,7 +1,6 @@
 package vfs
 
 import (
-	"bytes"
 	"fmt"
 	"io/fs"
 	"os"
@@ -11,14 +10,14 @@ import (
 
 // CacheID implements FS. A copy can get the inode number of a file that was just
 // removed, but not its time of birth.
-func (OS) CacheID(name string) (string, error) {
+func (OS) CacheID(name string) (CacheID, error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return "", err
+		return CacheID{}, err
 	}
 	var stat unix.Statx_t
 	if err := unix.Statx(unix.AT_FDCWD, name, 0, unix.STATX_INO|unix.STATX_BTIME, &stat); err != nil {
-		return "", &fs.PathError{Op: "statx", Path: name, Err: err}
+		return CacheID{}, &fs.PathError{Op: "statx", Path: name, Err: err}
 	}
-	return fmt.Sprint(string(bytes.TrimSpace(boot)), stat.Ino, stat.Btime.Sec, stat.Btime.Nsec), nil
+	return CacheID{string(boot), fmt.Sprint(stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)}, nil
 }

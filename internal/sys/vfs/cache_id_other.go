@@ -10,14 +10,14 @@ import (
 )
 
 // CacheID implements FS on macOS.
-func (OS) CacheID(name string) (string, error) {
+func (OS) CacheID(name string) (CacheID, error) {
 	boot, err := unix.Sysctl("kern.bootsessionuuid")
 	if err != nil {
-		return "", err
+		return CacheID{}, err
 	}
 	var stat unix.Stat_t
 	if err := unix.Stat(name, &stat); err != nil {
-		return "", &fs.PathError{Op: "stat", Path: name, Err: err}
+		return CacheID{}, &fs.PathError{Op: "stat", Path: name, Err: err}
 	}
-	return fmt.Sprint(boot, stat.Ino), nil
+	return CacheID{boot, fmt.Sprint(stat.Ino)}, nil
 }

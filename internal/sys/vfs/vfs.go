@@ -28,10 +28,14 @@ type FS interface {
 	Lock(name string) (io.Closer, error)
 	// Space describes the volume that holds name.
 	Space(name string) (Space, error)
-	// CacheID stays the same for as long as a file's unsynced writes are sure to be
-	// there. It changes when the machine restarts, and a copy of the file has another.
-	CacheID(name string) (string, error)
+	// CacheID identifies a file in the page cache. While it stays the same, so do the
+	// file's unsynced writes.
+	CacheID(name string) (CacheID, error)
 }
+
+// CacheID has a part that changes when the machine restarts, and one that differs in a
+// copy of the file.
+type CacheID struct{ Boot, File string }
 
 // File is an open file with no position of its own, so that readers and the
 // writer share one descriptor. A file of the operating system also implements

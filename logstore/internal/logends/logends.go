@@ -8,6 +8,7 @@
 package logends
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -30,14 +31,17 @@ const (
 	slotBytes = keyBytes + 3*8
 )
 
-// Key stands for a partition's name, or for the file's cache id in the header.
+// Key stands for a partition's name, or for a part of the file's cache id in the header.
 type Key [keyBytes]byte
 
 // KeyOf returns a partition's key.
 func KeyOf(partition topic.Partition) Key { return hash(partition.String()) }
 
 // header also covers the format's version, so that another format reads as a power cut.
-func header(cacheID string) Key { return hash("1 " + cacheID) }
+func header(id vfs.CacheID) []byte {
+	boot, file := hash("1 "+id.Boot), hash(id.File)
+	return append(boot[:], file[:]...)
+}
 
 func hash(text string) Key {
 	sum := sha256.Sum256([]byte(text))
@@ -47,25 +51,45 @@ func hash(text string) Key {
 // Offsets are what the file holds of one log.
 type Offsets struct{ End, Synced, HighWatermark int64 }
 
-// Read returns what the last run left. The offsets are nil if they cannot be trusted.
-func Read(fsys vfs.FS, dir *files.Dir) (offsets map[Key]Offsets, exists bool, err error) {
+// State is what has become of the last run's file.
+type State int8
+
+const (
+	// Absent means that there is none.
+	Absent State = iota
+	// Restarted means that the machine has restarted, or may have.
+	Restarted
+	// Copied means that the file is a copy, made on this machine since it started.
+	Copied
+	// Intact means that the file has every write of the last run.
+	Intact
+)
+
+// Read returns what the last run left. There are offsets only if the file is Copied or Intact.
+func Read(fsys vfs.FS, dir *files.Dir) (offsets map[Key]Offsets, state State, err error) {
 	data, err := dir.Read(FileName)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, false, nil
+		return nil, Absent, nil
 	} else if err != nil {
-		return nil, true, err
+		return nil, Absent, err
 	}
-	// Without a cache id, every crash counts as a power cut.
-	if id, err := fsys.CacheID(dir.Path(FileName)); err == nil && len(data) >= keyBytes && Key(data) == header(id) {
-		offsets = make(map[Key]Offsets)
-		for slot := range slices.Chunk(data[keyBytes:], slotBytes) {
-			if len(slot) == slotBytes && Key(slot) != (Key{}) {
-				field := func(i int) int64 { return int64(binary.BigEndian.Uint64(slot[keyBytes+8*i:])) }
-				offsets[Key(slot)] = Offsets{field(0), field(1), field(2)}
-			}
+	id, unknown := fsys.CacheID(dir.Path(FileName))
+	switch want := header(id); {
+	case unknown != nil || len(data) < len(want) || Key(data) != Key(want):
+		return nil, Restarted, nil //nolint:nilerr // Without a cache id, every crash counts as a power cut.
+	case bytes.HasPrefix(data, want):
+		state = Intact
+	default:
+		state = Copied
+	}
+	offsets = make(map[Key]Offsets)
+	for slot := range slices.Chunk(data[2*keyBytes:], slotBytes) {
+		if len(slot) == slotBytes && Key(slot) != (Key{}) {
+			field := func(i int) int64 { return int64(binary.BigEndian.Uint64(slot[keyBytes+8*i:])) }
+			offsets[Key(slot)] = Offsets{field(0), field(1), field(2)}
 		}
 	}
-	return offsets, true, nil
+	return offsets, state, nil
 }
 
 // File is the file of the present run.
@@ -86,8 +110,7 @@ func Create(fsys vfs.FS, dir *files.Dir, slots []*Slot) (*File, error) {
 		return nil, err
 	}
 	id, _ := fsys.CacheID(dir.Path(temporary)) // Read then trusts nothing.
-	first := header(id)
-	f, data := new(File), first[:]
+	f, data := new(File), header(id)
 	for _, s := range slots {
 		s.position = int64(len(data))
 		data = append(data, s.data[:]...)

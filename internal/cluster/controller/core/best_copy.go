@@ -80,6 +80,10 @@ func (e election) resolveDoubt(all logs, copies int) (_ electionResult, ok bool)
 	if len(e.replicas) > 1 {
 		grave |= loginfo.Flushed
 	}
+	// If every replica runs from a copy, the operator has chosen to go back to those.
+	if slices.ContainsFunc(e.replicas, func(id int32) bool { return all[id].Loss&loginfo.Copied == 0 }) {
+		grave |= loginfo.Copied
+	}
 	absent, lacking, knownLoss := 0, 0, false
 	for _, id := range e.replicas {
 		log, answered := all[id]

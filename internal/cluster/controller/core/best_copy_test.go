@@ -21,6 +21,7 @@ func TestComparingLogs(t *testing.T) {
 		empty    = with(intact(-1, 0), loginfo.Missing, loginfo.UnknownEnd)
 		cut      = with(intact(7, 600), loginfo.Flushed, 1000)
 		powerCut = func(end int64) loginfo.Info { return with(intact(7, end), loginfo.Unflushed, 0) }
+		copied   = func(end int64) loginfo.Info { return with(intact(7, end), loginfo.Copied, loginfo.UnknownEnd) }
 		restored = func(epoch int32, end int64) loginfo.Info { return with(intact(epoch, end), loginfo.StaleMetadata, 0) }
 	)
 	const waits = -1
@@ -47,6 +48,8 @@ func TestComparingLogs(t *testing.T) {
 		{name: "a power cut needs one of two flushed copies", isr: ids{1, 2, 3}, logs: logs{1: powerCut(900), 2: powerCut(1000)}, copies: 2, leader: 2, minEpoch: 8},
 		{name: "committed records may be on the absent replica", isr: ids{1, 2, 3}, logs: logs{1: with(intact(7, 900), loginfo.Unflushed, 950), 2: powerCut(900)}, copies: 2, leader: waits, unclean: 2},
 		{name: "unflushed records are gone everywhere", isr: ids{1, 2, 3}, logs: logs{1: with(intact(7, 910), loginfo.Unflushed, 950), 2: powerCut(900), 3: powerCut(900)}, copies: 1, leader: 1, minEpoch: 8},
+		{name: "a backup of the only flushed copy", isr: ids{1}, logs: logs{1: copied(1000), 2: intact(5, 900), 3: intact(5, 900)}, copies: 1, leader: waits, unclean: 1},
+		{name: "every replica is a backup", isr: ids{1}, logs: logs{1: copied(900), 2: copied(1000), 3: copied(900)}, copies: 1, leader: 2, minEpoch: 8},
 		{name: "the right directory is back", isr: ids{1}, logs: logs{1: with(intact(7, 1000), loginfo.Replaced, 0)}, copies: 1, leader: 1, minEpoch: 8},
 		{name: "it is back, but the partition has had a leader since", isr: ids{1}, logs: logs{1: with(intact(5, 1000), loginfo.Replaced, 0)}, copies: 1, leader: waits, unclean: 1},
 		{name: "an ISR from a backup proves nothing", isr: ids{1}, logs: logs{1: intact(7, 500), 2: restored(12, 1000), 3: restored(12, 1000)}, copies: 1, leader: 2, minEpoch: 13},

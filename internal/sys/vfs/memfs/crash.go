@@ -41,7 +41,7 @@ func (f *FS) Crash(loss Loss, seed uint64) *FS {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	image := New()
-	image.capacity, image.powerCuts = f.capacity, f.powerCuts
+	image.capacity, image.powerCuts, image.copies = f.capacity, f.powerCuts, f.copies
 	if loss == LoseNothing {
 		copies := make(copier)
 		image.root, image.journal = copies.of(f.root), copies.ofJournal(f.journal)
@@ -52,6 +52,13 @@ func (f *FS) Crash(loss Loss, seed uint64) *FS {
 		image.root = cut.survivor(f.root)
 	}
 	image.used = allocatedBelow(image.root)
+	return image
+}
+
+// Copy returns a backup of the files as they are, on the same machine.
+func (f *FS) Copy() *FS {
+	image := f.Crash(LoseNothing, 0)
+	image.copies++
 	return image
 }
 

@@ -69,8 +69,10 @@ type disk struct {
 	mu   sync.Mutex
 	root *node
 	// journal has the changes to directories that are not yet synced, in order.
-	journal   []entryChange
-	powerCuts int // that this disk has been through
+	journal []entryChange
+	// powerCuts and copies count those that led to this disk.
+	powerCuts, copies int
+
 	capacity  int64
 	used      int64
 	openFiles int
@@ -109,8 +111,10 @@ func (f *FS) SetCapacity(bytes int64) {
 	f.capacity = bytes
 }
 
-// CacheID implements vfs.FS. Only a power cut changes it.
-func (f *FS) CacheID(string) (string, error) { return strconv.Itoa(f.powerCuts), nil }
+// CacheID implements vfs.FS. Only a power cut or Copy changes it.
+func (f *FS) CacheID(string) (vfs.CacheID, error) {
+	return vfs.CacheID{Boot: strconv.Itoa(f.powerCuts), File: strconv.Itoa(f.copies)}, nil
+}
 
 // Used returns the bytes taken up, also by removed files that are still open.
 func (f *FS) Used() int64 {

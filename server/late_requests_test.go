@@ -99,6 +99,8 @@ func (raw *rawClient) receiveError(req kmsg.Request) int16 {
 		return resp.ErrorCode
 	case *kmsg.AddPartitionsToTxnResponse:
 		return resp.Topics[0].Partitions[0].ErrorCode
+	case *kmsg.OffsetCommitResponse:
+		return resp.Topics[0].Partitions[0].ErrorCode
 	case *kmsg.TxnOffsetCommitResponse:
 		return resp.Topics[0].Partitions[0].ErrorCode
 	case *kmsg.WriteTxnMarkersResponse:
@@ -320,6 +322,30 @@ func TestALateTxnOffsetCommitDoesNotJoinTheNextTransaction(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		equal(f.t, "the offset", f.committedOffset(), 1)
+	})
+}
+
+func TestALateOffsetCommitDoesNotUndoALaterOne(t *testing.T) {
+	commit := func(offset int64) kmsg.Request {
+		req := kmsg.NewPtrOffsetCommitRequest()
+		req.Version, req.Group = 8, "g"
+		req.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}}}
+		return req
+	}
+	runLate(t, "unless its client repeats it", func(f *lateFixture) {
+		stalled := f.reconnect()
+		f.expect(commit(300), nil)
+		f.expect(commit(200), nil)
+		stalled.expect(commit(100), kerr.CoordinatorLoadInProgress)
+		equal(f.t, "the offset", f.committedOffset(), 200)
+		stalled.expect(commit(100), nil)
+		equal(f.t, "the offset", f.committedOffset(), 100)
+	})
+	runLate(t, "in one transaction", func(f *lateFixture) {
+		stalled := f.reconnect()
+		f.expect(f.addOffsetsRequest(), nil)
+		f.expect(f.offsetRequest(200), nil)
+		stalled.expect(f.offsetRequest(100), kerr.CoordinatorLoadInProgress)
 	})
 }
 

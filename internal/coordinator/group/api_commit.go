@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/coordinator/offsets"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
@@ -35,7 +36,7 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 			if apiErr != nil {
 				return 0, apiErr
 			}
-			return c.commit(p, g, nil, all)
+			return c.commit(ctx, p, g, req.Generation, nil, all)
 		})))
 	}
 
@@ -52,13 +53,23 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRe
 }
 
 // commit writes the entries that can still be accepted.
-func (c *Coordinator) commit(p *partition, g *group, producer *coordinator.Producer, all entries) (coordinator.Position, error) {
+func (c *Coordinator) commit(ctx context.Context, p *partition, g *group, generation int32, producer *coordinator.Producer, all entries) (coordinator.Position, error) {
 	c.checkMetadataSize(all)
 	// If the topic was replaced while the request waited, it is not known which one it is for.
 	cluster := c.opts.Metadata.Snapshot()
 	for e := range all.accepted {
 		if e.Offset.TopicID != offsets.TopicID(cluster, e.Partition) {
 			e.Err = kerr.UnknownTopicOrPartition
+		}
+	}
+	if conn := late.FromContext(ctx); conn != nil {
+		mayBeLate := false
+		for e := range all.accepted {
+			e.Offset.Sender = offsets.Sender{Connection: conn.Number, Generation: generation}
+			mayBeLate = mayBeLate || p.offsets.MayBeOvertaken(g.id, e)
+		}
+		if mayBeLate && !g.refusedCommits.Repeats(conn, all.sum()) {
+			return 0, kerr.CoordinatorLoadInProgress // Every client retries it.
 		}
 	}
 	return p.offsets.Commit(g.id, producer, all)

@@ -81,7 +81,7 @@ func (c *Coordinator) commitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 			// The producer would take a partition's error to be about its own topic.
 			return 0, kerr.CoordinatorLoadInProgress
 		}
-		return c.commit(p, g, &producer, all)
+		return c.commit(ctx, p, g, req.Generation, &producer, all)
 	}
 
 	var (

@@ -54,6 +54,21 @@ func TestSubscribedOffsetsExpireOnlyAfterTheGroupIsEmpty(t *testing.T) {
 	}, shortRetention...)
 }
 
+func TestAnOffsetCommittedToAnEmptyGroupGetsTheWholeRetention(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		a := f.consumer("a")
+		f.formStableGroup(a)
+		a.commit("ok ok", "orders-0=1", "orders-1=1")
+		f.expect(a.leave(), "ok")
+		f.advanceClock(retention - check)
+		f.tool().commit("ok", "orders-0=2")
+		f.advanceClock(retention - check)
+		f.expectOffsets("orders-0=2")
+		f.advanceClock(check)
+		f.expectOffsets("")
+	}, shortRetention...)
+}
+
 func TestNothingExpiresWhileTheSubscriptionsAreUnknown(t *testing.T) {
 	runScenario(t, func(f *fixture) {
 		a := f.consumer("a")

@@ -43,7 +43,7 @@ func (all entries) anyAccepted() bool {
 	return false
 }
 
-// sum tells a repeated commit from a producer's other commits.
+// sum tells a repeated commit from its sender's other commits.
 func (all entries) sum() (sum int64) {
 	for _, e := range all {
 		sum += e.Offset.Value

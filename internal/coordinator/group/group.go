@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 )
 
 // groupState is a group's state in the rebalance protocol.
@@ -55,6 +56,8 @@ type group struct {
 	initialDelay *initialDelay
 	// storingAssignment is set while this generation's assignment is being written.
 	storingAssignment bool
+
+	refusedCommits late.Refusals
 
 	effects effects
 }

@@ -6,22 +6,12 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/tick"
 )
 
-// maxRefusals is how many refused requests a Fence remembers. A producer has at most
-// five batches in flight, and few connections.
-const maxRefusals = 32
-
 // Fence refuses those of one sender's requests that may have been sent before it was
 // last raised. The zero value refuses none.
 type Fence struct {
 	raised   tick.Tick
 	current  uint64 // the connection of the last accepted request
-	refusals []refusal
-}
-
-type refusal struct {
-	conn    uint64
-	request int64
-	at      tick.Tick
+	refusals Refusals
 }
 
 // RaisedAt returns a Fence that trusts no connection from before the given tick.
@@ -31,22 +21,12 @@ func RaisedAt(at tick.Tick) Fence { return Fence{raised: at} }
 // accepted request, since whatever comes after that on its connection is trusted.
 func (f *Fence) Raise() { f.raised, f.refusals = tick.Next(), nil }
 
-// Refuses reports whether the request on c may be late. request tells it from the
-// sender's other requests, and is the same when it is repeated.
+// Refuses reports whether the request on c may be late. request is as for Refusals.Repeats.
 func (f *Fence) Refuses(c *Conn, request int64) bool {
 	if c == nil || f.raised == 0 || c.Number == f.current || c.Opened >= f.raised && !c.Closed() {
 		return false
 	}
-	i := slices.IndexFunc(f.refusals, func(r refusal) bool { return r.conn == c.Number && r.request == request })
-	if i >= 0 {
-		// A copy that came before the refusal does not show that anyone read it.
-		return c.Read < f.refusals[i].at
-	}
-	if len(f.refusals) == maxRefusals {
-		f.refusals = slices.Delete(f.refusals, 0, 1)
-	}
-	f.refusals = append(f.refusals, refusal{c.Number, request, tick.Next()})
-	return true
+	return !f.refusals.Repeats(c, request)
 }
 
 // Accept notes that the request on c has taken effect.
@@ -55,4 +35,31 @@ func (f *Fence) Accept(c *Conn) {
 	if c != nil {
 		f.current = c.Number
 	}
+}
+
+// maxRefusals is how many refused requests are remembered. A producer has at most five
+// batches in flight, and few connections.
+const maxRefusals = 32
+
+// Refusals are the last requests that were refused because they may be late.
+type Refusals []refusal
+
+type refusal struct {
+	conn    uint64
+	request int64
+	at      tick.Tick
+}
+
+// Repeats reports whether the request on c answers its own refusal, which shows that its
+// client is waiting for it. If not, the caller must refuse it. request tells it from the
+// sender's other requests.
+func (rs *Refusals) Repeats(c *Conn, request int64) bool {
+	if i := slices.IndexFunc(*rs, func(r refusal) bool { return r.conn == c.Number && r.request == request }); i >= 0 {
+		return c.Read >= (*rs)[i].at && !c.Closed()
+	}
+	if len(*rs) == maxRefusals {
+		*rs = slices.Delete(*rs, 0, 1)
+	}
+	*rs = append(*rs, refusal{c.Number, request, tick.Next()})
+	return false
 }

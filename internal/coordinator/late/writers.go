@@ -67,7 +67,7 @@ func NewWriters(leaders Leaders) *Writers {
 }
 
 // AdmitWrite returns an error if the batch or the offsets on c may belong to a transaction
-// that has ended. Call it once the transaction is verified. request is as for Fence.Refuses.
+// that has ended. Call it once the transaction is verified. request is as for Refusals.Repeats.
 func (ws *Writers) AdmitWrite(c *Conn, w Writer, request int64) error {
 	if c == nil {
 		return nil

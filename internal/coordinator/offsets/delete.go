@@ -26,7 +26,7 @@ func (s *Store) LastDeletion(groupID string) coordinator.Position {
 // Delete deletes a group's committed and pending offsets in the partitions.
 func (s *Store) Delete(groupID string, partitions []topic.Partition) error {
 	g := s.group(groupID)
-	return s.writeTombstones(g, slices.DeleteFunc(slices.Clone(partitions), func(tp topic.Partition) bool { return g.lastWrite(tp) == 0 }))
+	return s.writeTombstones(g, slices.DeleteFunc(slices.Clone(partitions), func(tp topic.Partition) bool { return g.lastWrite(tp).position == 0 }))
 }
 
 // DeleteAll deletes all of a group's committed and pending offsets.
@@ -44,21 +44,17 @@ func (s *Store) writeTombstones(g *groupOffsets, partitions []topic.Partition) e
 // Expiration says when one group's offsets expire.
 type Expiration struct {
 	Retention time.Duration
-	// Since is when retention began. If zero, it begins at each offset's commit.
+	// Since is when retention began, except for an offset that was committed later.
 	Since time.Time
 	// InUse reports whether a topic's offsets must be kept, whatever their age.
 	InUse func(topic string) bool
 }
 
 func (e Expiration) expired(o Offset, now time.Time) bool {
-	switch {
-	case o.ExpireTimestamp != None:
+	if o.ExpireTimestamp != None {
 		return now.UnixMilli() >= o.ExpireTimestamp
-	case e.Since.IsZero():
-		return now.Sub(time.UnixMilli(o.CommitTimestamp)) >= e.Retention
-	default:
-		return now.Sub(e.Since) >= e.Retention
 	}
+	return min(now.Sub(time.UnixMilli(o.CommitTimestamp)), now.Sub(e.Since)) >= e.Retention
 }
 
 // DeleteExpired deletes a group's expired offsets, except in partitions with a
@@ -98,7 +94,8 @@ func (s *Store) deleteStale() error {
 	for _, g := range s.groups {
 		stale := g.partitions(func(tp topic.Partition) bool {
 			deletedAt, ok := s.deletedPartitions[tp]
-			return ok && g.lastWrite(tp) <= deletedAt && !s.hasOffsetOfCurrentTopic(g, tp)
+			last := g.lastWrite(tp)
+			return ok && last.position <= deletedAt && !s.isOfCurrentTopic(tp, last)
 		})
 		if err := s.writeTombstones(g, stale); err != nil {
 			return err

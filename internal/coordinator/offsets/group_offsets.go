@@ -78,12 +78,13 @@ func (g *groupOffsets) hasPending(tp topic.Partition) bool {
 	return false
 }
 
-// lastWrite returns the position of a partition's newest offset, committed or
-// pending, or zero if it has none.
-func (g *groupOffsets) lastWrite(tp topic.Partition) coordinator.Position {
-	last := g.committed[tp].position
+// lastWrite returns a partition's newest offset, committed or pending, or the zero value.
+func (g *groupOffsets) lastWrite(tp topic.Partition) Offset {
+	last := g.committed[tp]
 	for _, offsets := range g.pending {
-		last = max(last, offsets[tp].position)
+		if o := offsets[tp]; o.position > last.position {
+			last = o
+		}
 	}
 	return last
 }

@@ -38,12 +38,21 @@ type Offset struct {
 	// TopicID is the topic that had the name at the commit. It is zero if the coordinator
 	// of that time stored none.
 	TopicID topic.ID
+	// Sender is not stored.
+	Sender Sender
 
 	// position orders the records for one partition. The later one wins, as it
 	// does in compaction, whichever transaction ends first.
 	position coordinator.Position
 	// idIsAssumed means that the record lacks TopicID.
 	idIsAssumed bool
+}
+
+// Sender is where a commit came from.
+type Sender struct {
+	// Connection is higher for a connection that was opened later.
+	Connection uint64
+	Generation int32
 }
 
 // NoOffset is returned for a partition without a committed offset.
@@ -157,6 +166,17 @@ func (s *Store) Commit(groupID string, producer *coordinator.Producer, entries [
 		}
 	}
 	return position, nil
+}
+
+// MayBeOvertaken reports whether e would move an offset back that was committed in the same
+// generation, on a later connection. Its client may have given up waiting, and gone on there.
+func (s *Store) MayBeOvertaken(groupID string, e *Entry) bool {
+	g := s.groups[groupID]
+	if g == nil {
+		return false
+	}
+	last, sender := g.lastWrite(e.Partition), e.Offset.Sender
+	return e.Offset.Value < last.Value && sender.Generation == last.Sender.Generation && sender.Connection < last.Sender.Connection
 }
 
 // apply applies an offset's record, whether just written or replayed.

@@ -29,15 +29,6 @@ func (s *Store) isOfCurrentTopic(tp topic.Partition, o Offset) bool {
 	return exists && (id == o.TopicID || id.IsZero())
 }
 
-func (s *Store) hasOffsetOfCurrentTopic(g *groupOffsets, tp topic.Partition) bool {
-	for _, offsets := range g.pending {
-		if s.isOfCurrentTopic(tp, offsets[tp]) {
-			return true
-		}
-	}
-	return s.isOfCurrentTopic(tp, g.committed[tp])
-}
-
 // AssumeTopicIDs ties each offset that was stored without a topic id to the topic for
 // which it is served at present, so that it does not apply to a later one.
 func (s *Store) AssumeTopicIDs() {

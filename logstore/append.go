@@ -48,6 +48,9 @@ func (l *Log) AppendAsLeader(batches []byte, options AppendOptions) (AppendInfo,
 			return notAppended, err
 		}
 		if repeated {
+			if err := l.checkDuplicate(batch, earlier); err != nil {
+				return notAppended, err
+			}
 			appended.BaseOffset, appended.LastOffset, appended.Duplicate = earlier.BaseOffset(), earlier.LastOffset, true
 			if settings.LogAppendTime {
 				appended.AppendTime = earlier.Timestamp
@@ -185,6 +188,7 @@ func (l *Log) publishAppend(active *segment.Segment, batches []byte, now int64) 
 		batch, batches, _ = record.Next(batches)
 		h := batch.Header()
 		parsed, _ := producer.ParseBatch(&h, batch)
+		parsed.Arrival = now
 		change := l.producers.Apply(parsed)
 		if change.Aborted {
 			active.AddAborted(change.Txn)

@@ -97,6 +97,11 @@ func (m *Manager) applyRole(role metadata.Role) error {
 	if !slices.Contains(role.Replicas, m.opts.BrokerID) {
 		return apierr.New(kerr.UnknownTopicOrPartition, "broker %d is not among the replicas %v of %s", m.opts.BrokerID, role.Replicas, id)
 	}
+	if role.IsNew && role.LeaderEpoch == 0 {
+		if err := m.opts.Store.RenameStray(id); err != nil {
+			return err
+		}
+	}
 	p, err := m.getOrCreatePartition(id, logstore.CreateOptions{TopicID: role.TopicID, IsNew: role.IsNew})
 	if err != nil {
 		return err

@@ -18,6 +18,7 @@ func (s *Server) startCoordinators() {
 		BrokerEpoch: s.member.Epoch,
 		Caller:      s.caller,
 		Claim:       s.source.ClaimProducerIDs,
+		Skip:        s.source.SkipProducerIDs,
 		Settings:    s.settings,
 		Logger:      s.log,
 	})

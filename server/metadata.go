@@ -64,7 +64,7 @@ func (s *Server) loadMetadata(ctx context.Context) error {
 		Users: credentials, Quotas: s.quotas, ACLs: s.acls, Cache: s.metadata, Logger: s.log,
 	})
 	s.source = zksource.New(zksource.Options{
-		Member: s.member, Applier: s.applier, Settings: s.settings, Cache: s.metadata, Logger: s.log,
+		Member: s.member, Applier: s.applier, Settings: s.settings, Cache: s.metadata, Logs: s.store, Logger: s.log,
 		HasLog: func(id topic.Partition) bool {
 			_, exists := s.store.Log(id)
 			return exists
@@ -106,6 +106,15 @@ func (s *Server) awaitInitialMetadata(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// reportUnknownLogs waits for the roles, before which no log is known.
+func (s *Server) reportUnknownLogs(ctx context.Context) {
+	select {
+	case <-s.applier.InitialMetadata():
+		s.store.ReportUnknownLogs()
+	case <-ctx.Done():
+	}
 }
 
 func (s *Server) zooKeeperMetrics(ctx context.Context) *metrics.ZooKeeper {

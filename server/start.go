@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/cluster/zksource"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
 	"github.com/klamm-mq/klamm/server/internal/api"
 	"github.com/klamm-mq/klamm/server/internal/web"
@@ -62,6 +63,7 @@ func (s *Server) start(ctx context.Context, opts Options) error {
 	})
 	s.background(s.reportDirFailures)
 	s.background(s.advanceGenerations)
+	s.background(s.reportUnknownLogs)
 	return s.awaitInitialMetadata(ctx)
 }
 
@@ -94,6 +96,7 @@ func (s *Server) lockLogDirs(ctx context.Context) (err error) {
 		Logger:          s.log,
 		FS:              s.env.FS,
 		Settings:        s.settings,
+		HasSettings:     func(name string, id topic.ID) bool { return s.source.HasSettings(name, id) },
 		MaxCleanerBytes: s.limits.cleanerBytes,
 	})
 	if err == nil {

@@ -44,7 +44,10 @@ type Options struct {
 	Caller      Caller
 	// Claim takes the ids from first up to end without the controller, as brokers
 	// do below inter.broker.protocol.version 3.0.
-	Claim    func(context.Context) (first, end int64, err error)
+	Claim func(context.Context) (first, end int64, err error)
+	// Skip moves the next block past the ids that restored metadata may not know of.
+	// It comes before the first block of each broker epoch.
+	Skip     func(context.Context) error
 	Settings *config.Live
 	Logger   *slog.Logger
 }
@@ -61,7 +64,9 @@ type Allocator struct {
 	close   context.CancelFunc
 	fetcher sync.WaitGroup
 
-	claimedEnd int64 // of the controller's last block; only the fetcher uses it
+	// Only the fetcher uses these.
+	claimedEnd int64 // of the controller's last block
+	skippedAt  int64 // the broker epoch of the last Skip
 
 	mu            sync.Mutex
 	current, next block
@@ -70,7 +75,7 @@ type Allocator struct {
 
 // New returns an Allocator that fetches nothing until the first id is needed.
 func New(options Options) *Allocator {
-	a := &Allocator{options: options}
+	a := &Allocator{options: options, skippedAt: math.MinInt64}
 	a.open, a.close = context.WithCancel(context.Background())
 	return a
 }
@@ -152,16 +157,23 @@ func (a *Allocator) fetch() (block, error) {
 	settings := a.options.Settings.Broker()
 	ctx, cancel := context.WithTimeout(a.open, settings.RequestTimeout)
 	defer cancel()
+	epoch := a.options.BrokerEpoch()
+	if epoch != a.skippedAt {
+		if err := a.options.Skip(ctx); err != nil {
+			return block{}, err
+		}
+		a.skippedAt = epoch
+	}
 	if settings.InterBrokerProtocol.AtLeast(3, 0) {
-		return a.fromController(ctx, settings.InterBrokerProtocol.RequestVersion(kmsg.AllocateProducerIDs))
+		return a.fromController(ctx, epoch, settings.InterBrokerProtocol.RequestVersion(kmsg.AllocateProducerIDs))
 	}
 	first, end, err := a.options.Claim(ctx)
 	return block{first, end}, err
 }
 
-func (a *Allocator) fromController(ctx context.Context, version int16) (block, error) {
+func (a *Allocator) fromController(ctx context.Context, brokerEpoch int64, version int16) (block, error) {
 	req := kmsg.NewPtrAllocateProducerIDsRequest()
-	req.Version, req.BrokerID, req.BrokerEpoch = version, a.options.BrokerID, a.options.BrokerEpoch()
+	req.Version, req.BrokerID, req.BrokerEpoch = version, a.options.BrokerID, brokerEpoch
 	answer, err := a.options.Caller.Controller(ctx, req)
 	if err != nil {
 		return block{}, err

@@ -43,6 +43,9 @@ func start(t *testing.T, options Options, settings ...string) *Allocator {
 	if options.BrokerEpoch == nil {
 		options.BrokerEpoch = func() int64 { return 1 }
 	}
+	if options.Skip == nil {
+		options.Skip = func(context.Context) error { return nil }
+	}
 	a := New(options)
 	t.Cleanup(a.Close)
 	return a
@@ -167,3 +170,27 @@ type member struct {
 
 func (m member) BrokerID() int32        { return m.id }
 func (m member) Session() znode.Session { return m.session }
+
+func TestEachBrokerEpochSkipsBeforeItsFirstBlock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var epoch, next, skips atomic.Int64
+		a := start(t, Options{
+			BrokerEpoch: epoch.Load,
+			Skip: func(context.Context) error {
+				if skips.Add(1) == 1 {
+					return errors.New("no answer")
+				}
+				next.Add(1000)
+				return nil
+			},
+			Caller: controller(func(*request) response { return response{ProducerIDStart: next.Add(1) - 1, ProducerIDLen: 1} }),
+		})
+		for i, want := range []int64{1000, 1001, 1002, 2003} {
+			if id, err := a.Next(t.Context()); id != want || err != nil {
+				t.Fatalf("got %d, %v; want %d", id, err, want)
+			}
+			synctest.Wait() // The next block is being fetched.
+			epoch.Store(int64(min(i, 1)))
+		}
+	})
+}

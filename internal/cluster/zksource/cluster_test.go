@@ -120,6 +120,7 @@ type broker struct {
 	quotas     *quota.Quotas
 	authorizer *acl.Authorizer
 	log        logBuffer
+	stored     storedLogs
 
 	// disk, if not nil, holds up every role until it is closed.
 	disk chan struct{}
@@ -148,7 +149,7 @@ func (c *cluster) unloadedBroker(id int32, settings ...string) *broker {
 		Users: credentials, Quotas: b.quotas, ACLs: b.authorizer, Cache: b.cache, Logger: logger,
 	})
 	changes.Attach(b, b)
-	b.Source = New(Options{Member: b, Applier: changes, Settings: b.live, Cache: b.cache, HasLog: b.hasLog, Logger: logger})
+	b.Source = New(Options{Member: b, Applier: changes, Settings: b.live, Cache: b.cache, HasLog: b.hasLog, Logs: &b.stored, Logger: logger})
 	b.Service = &dynconfig.Service{
 		BrokerID: id, Live: b.live, Store: b.Configs(), TopicExists: func(name string) bool { return name != "missing" }, Logger: logger, LogLevel: &b.logLevel,
 	}

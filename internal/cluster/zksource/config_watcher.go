@@ -5,9 +5,11 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/klamm-mq/klamm/internal/cluster/applier"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/security/auth/users"
 	"github.com/klamm-mq/klamm/internal/security/quota"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
@@ -20,6 +22,9 @@ type configWatcher struct {
 	watcher
 	// applied has the version in force of each node, by path.
 	applied map[string]znode.Stat
+	// owners maps the name of each topic whose stored settings are in force to its
+	// topic.ID. That is zero if it has not been read.
+	owners sync.Map
 }
 
 func (w *configWatcher) read(ctx context.Context, session znode.Session, notifications []znode.Node, all bool) error {
@@ -108,12 +113,47 @@ func (w *configWatcher) load(ctx context.Context, session znode.Session, paths [
 	if err != nil {
 		return err
 	}
+	owners, err := w.readOwners(ctx, session, nodes)
+	if err != nil {
+		return err
+	}
+	// While one topic's settings replace another's, they are neither's.
+	for _, node := range nodes {
+		name, isTopic := topicAt(node.Path)
+		id, owned := owners[name]
+		if before, _ := w.owners.Load(name); isTopic && (!owned || before != id) {
+			w.owners.Delete(name)
+		}
+	}
+	w.applyChanged(nodes)
+	for name, id := range owners {
+		w.owners.Store(name, id)
+	}
+	return nil
+}
+
+// readOwners returns the ids of the topics that nodes hold settings for. A name may pass
+// to a new topic while the old one's log still has its role. At a start no log has one.
+func (w *configWatcher) readOwners(ctx context.Context, session znode.Session, nodes []znode.Node) (map[string]topic.ID, error) {
+	owners := make(map[string]topic.ID)
+	for _, node := range nodes {
+		if name, ok := topicAt(node.Path); ok && len(node.Data) > 0 {
+			owners[name] = topic.ID{}
+		}
+	}
+	if w.synced == nil {
+		return owners, nil
+	}
+	return readTopicIDs(ctx, session, slices.Collect(maps.Keys(owners)))
+}
+
+func (w *configWatcher) applyChanged(nodes []znode.Node) {
 	nodes = slices.DeleteFunc(nodes, func(node znode.Node) bool {
 		stat, existed := w.applied[node.Path]
 		return existed == node.Exists && stat == node.Stat
 	})
 	if len(nodes) == 0 {
-		return nil
+		return
 	}
 	change := applier.Change{TopicConfigs: map[string]config.Stored{}, Users: map[string]users.Credentials{}, Quotas: map[quota.Entity]quota.Values{}}
 	for _, node := range nodes {
@@ -123,7 +163,6 @@ func (w *configWatcher) load(ctx context.Context, session znode.Session, paths [
 		w.decode(node, &change)
 	}
 	w.Applier.Apply(change)
-	return nil
 }
 
 // decode adds a node to change. If the node cannot be read, settings and quotas

@@ -37,6 +37,9 @@ func (s *Source) HandleControllerRequest(ctx context.Context, clientID string, c
 		return leaderAndISRResponse(req, result), err
 	case *kmsg.StopReplicaRequest:
 		stops := decodeStopReplica(req)
+		if err := s.spareUnknownLogs(ctx, stops); err != nil {
+			return nil, err
+		}
 		result, err := s.submit(conn, applier.Epochs{Controller: req.ControllerEpoch, Broker: req.BrokerEpoch}, applier.Change{Stops: stops})
 		return stopReplicaResponse(req, stops, result), err
 	case *kmsg.UpdateMetadataRequest:

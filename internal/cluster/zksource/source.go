@@ -45,6 +45,7 @@ type Options struct {
 	Cache    *metadata.Cache
 	// HasLog reports whether a partition has a log on this broker.
 	HasLog func(topic.Partition) bool
+	Logs   Logs
 	Logger *slog.Logger
 }
 
@@ -106,6 +107,7 @@ func (s *Source) Run(ctx context.Context, session znode.Session) {
 	}
 	running.Go(func() { s.repeat(ctx, session, s.replicasQueued, s.startNewReplicas) })
 	running.Go(func() { s.repeat(ctx, session, s.epochsChanged, s.removeMissingTopics) })
+	running.Go(func() { s.repeat(ctx, session, nil, s.skipStoredProducerIDs) })
 }
 
 var retry = backoff.Exponential{First: 100 * time.Millisecond, Max: 5 * time.Second}

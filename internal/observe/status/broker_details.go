@@ -18,6 +18,7 @@ type BrokerDetails struct {
 	// FailedDirs has each one's cause, by path.
 	FailedDirs     map[string]string          `json:"failedDirs,omitempty"`
 	Damaged        []ReplicaError             `json:"damaged,omitempty"`
+	UnknownLogs    []ReplicaError             `json:"unknownLogs,omitempty"`
 	FetchErrors    []ReplicaError             `json:"fetchErrors,omitempty"`
 	ZooKeeperError string                     `json:"zooKeeperError,omitempty"`
 	Deletions      []metadata.PendingDeletion `json:"deletions,omitempty"`
@@ -64,7 +65,7 @@ func tagged(tags *kmsg.Tags) (value []byte, found bool) {
 }
 
 func (f *Facts) applyDetails(b *Broker, details BrokerDetails) {
-	b.ZooKeeperError = details.ZooKeeperError
+	b.ZooKeeperError, b.UnknownLogs = details.ZooKeeperError, details.UnknownLogs
 	for _, replicaErr := range details.Damaged {
 		if r := f.replica(replicaErr.Topic, replicaErr.Partition, b.ID); r != nil {
 			r.Damage = replicaErr.Cause

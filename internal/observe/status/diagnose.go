@@ -34,6 +34,7 @@ const (
 	FailedDir         Kind = "failed-dir"
 	FullDir           Kind = "full-dir"
 	SetAside          Kind = "set-aside"
+	UnknownLog        Kind = "unknown-log"
 	OfflinePartition  Kind = "offline-partition"
 	UnderMinISR       Kind = "under-min-isr"
 	OutOfSync         Kind = "out-of-sync"
@@ -100,6 +101,7 @@ type diagnosis struct {
 func Diagnose(facts *Facts) Report {
 	d := diagnosis{Facts: facts, findings: []Finding{}, bySymptom: make(map[symptom]int)}
 	d.checkBrokers()
+	d.checkUnknownLogs()
 	for t, p := range facts.Partitions() {
 		d.checkPartition(t, p)
 	}

@@ -53,6 +53,8 @@ type Broker struct {
 	// ZooKeeperError is why it cannot read from ZooKeeper.
 	ZooKeeperError string    `json:"zooKeeperError,omitempty"`
 	CutFiles       []CutFile `json:"cutFiles,omitempty"`
+	// UnknownLogs are the logs on its disks that the metadata does not know.
+	UnknownLogs []ReplicaError `json:"unknownLogs,omitempty"`
 }
 
 func (b *Broker) reachable() bool { return b.Registered && b.RequestError == "" }

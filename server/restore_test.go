@@ -1,0 +1,79 @@
+package server
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/zk/embedded"
+)
+
+// backUp returns what puts the metadata of a stopped standalone broker back as it is.
+func backUp(t *testing.T, dir string) (restore func()) {
+	files := make(map[string][]byte)
+	for _, name := range []string{embedded.FileName, logfile.MetaPropertiesFile} {
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		must(t, err)
+		files[name] = data
+	}
+	return func() {
+		for name, data := range files {
+			must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+		}
+	}
+}
+
+func (raw *rawClient) newProducerID() int64 {
+	resp := roundTrip[*kmsg.InitProducerIDResponse](raw, kmsg.NewPtrInitProducerIDRequest())
+	wantCode(raw.t, resp.ErrorCode, nil)
+	return resp.ProducerID
+}
+
+func TestOldOrMissingMetadataDestroysNothing(t *testing.T) {
+	for _, how := range []string{"restored", "removed"} {
+		t.Run(how, func(t *testing.T) {
+			opts := testOptions(t, "log.retention.ms=1", "log.retention.check.interval.ms=5")
+			dir := opts.Settings["log.dirs"]
+			must(t, startBroker(t, opts).Close())
+			restoreOld := backUp(t, dir)
+
+			s := startBroker(t, opts)
+			raw := connect(t, s)
+			raw.createTopic("kept", 1, "retention.ms=-1")
+			firstID := raw.newProducerID()
+			raw.append("kept", batchOf(record.BuilderOptions{ProducerID: firstID}, "a", "b"))
+			must(t, s.Close())
+			restoreRight := backUp(t, dir)
+
+			if restoreOld(); how == "removed" {
+				must(t, os.Remove(filepath.Join(dir, embedded.FileName)))
+				must(t, os.Remove(filepath.Join(dir, logfile.MetaPropertiesFile)))
+			}
+			s = startBroker(t, opts)
+			raw = connect(t, s)
+			equal(t, "the next producer id is a new one", raw.newProducerID() > firstID, true)
+			raw.createTopic("expires", 1)
+			raw.append("expires", plainBatch("x"))
+			expires, _ := s.store.Log(topic.Partition{Topic: "expires"})
+			for deadline := time.Now().Add(testTimeout); expires.Offsets().Start == 0; time.Sleep(time.Millisecond) {
+				equal(t, "retention runs", time.Now().Before(deadline), true)
+			}
+			equal(t, "reported", s.store.UnknownLogs()[topic.Partition{Topic: "kept"}] != nil, true)
+
+			raw.createTopic("kept", 1)
+			deletion := &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"kept"}, TimeoutMillis: int32(testTimeout.Milliseconds())}
+			wantCode(t, roundTrip[*kmsg.DeleteTopicsResponse](raw, deletion).Topics[0].ErrorCode, nil)
+			must(t, s.Close())
+
+			restoreRight()
+			raw = connect(t, startBroker(t, opts))
+			equal(t, "the records", values(t, raw.fetch(fetchRequest("kept", 0)).RecordBatches), "a b")
+		})
+	}
+}

@@ -72,7 +72,13 @@ func (ws *Writers) AdmitWrite(c *Conn, w Writer, request int64) error {
 	if c == nil {
 		return nil
 	}
-	return ws.with(w, func(s *writerState) error { return s.admitWrite(c, w.ProducerID, request) })
+	s, err := ws.state(w)
+	if err != nil {
+		return err
+	}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	return s.admitWrite(c, w.ProducerID, request)
 }
 
 func (s *writerState) admitWrite(c *Conn, producerID, request int64) error {
@@ -112,23 +118,14 @@ func (s *writerState) continuesOn(c *Conn) bool {
 // WriteMarker calls write, which appends the marker and waits until it is committed,
 // unless the marker may be a late copy of one that has been written.
 func (ws *Writers) WriteMarker(c *Conn, w Writer, m Marker, write func() error) error {
-	var admitted *writerState
-	err := ws.with(w, func(s *writerState) error {
-		last := s.lastMarker
-		ordered := m.Transaction != 0 && last.Transaction != 0 && m.CoordinatorEpoch == last.CoordinatorEpoch
-		switch {
-		case ordered && m.Transaction <= last.Transaction:
-			return nil
-		case s.writingMarker:
-			// If this copy overtook the other, the next transaction could begin before that is appended.
-			return errMarkerPending
-		case !ordered && s.markers.Refuses(c, m.Transaction):
-			return errMayBeLate
-		}
-		s.writingMarker, admitted = true, s
-		return nil
-	})
-	if admitted == nil {
+	s, err := ws.state(w)
+	if err != nil {
+		return err
+	}
+	ws.mu.Lock()
+	admitted, err := s.admitMarker(c, m)
+	ws.mu.Unlock()
+	if !admitted {
 		return err
 	}
 
@@ -136,10 +133,28 @@ func (ws *Writers) WriteMarker(c *Conn, w Writer, m Marker, write func() error) 
 	err = write()
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if admitted.writingMarker = false; err == nil {
-		admitted.endTransaction(c, m, ended)
+	if s.writingMarker = false; err == nil {
+		s.endTransaction(c, m, ended)
 	}
 	return err
+}
+
+// admitMarker returns false and no error for a marker that has been written. It leaves
+// that of an earlier coordinator epoch for the log to refuse.
+func (s *writerState) admitMarker(c *Conn, m Marker) (bool, error) {
+	last := s.lastMarker
+	numbered := m.Transaction != 0 && last.Transaction != 0
+	switch {
+	case numbered && m.CoordinatorEpoch == last.CoordinatorEpoch && m.Transaction <= last.Transaction:
+		return false, nil
+	case s.writingMarker:
+		// If this copy overtook the other, the next transaction could begin before that is appended.
+		return false, errMarkerPending
+	case !numbered && s.markers.Refuses(c, m.Transaction):
+		return false, errMayBeLate
+	}
+	s.writingMarker = true
+	return true, nil
 }
 
 func (s *writerState) endTransaction(c *Conn, m Marker, ended tick.Tick) {
@@ -151,30 +166,31 @@ func (s *writerState) endTransaction(c *Conn, m Marker, ended tick.Tick) {
 	s.previous, s.aborted, s.writes = s.writes.current, !m.Commit, RaisedAt(ended)
 }
 
-// with calls use with a writer's state, under the lock.
-func (ws *Writers) with(w Writer, use func(*writerState) error) error {
+// state returns a writer's state in the present leadership. ws.mu guards its fields.
+func (ws *Writers) state(w Writer) (*writerState, error) {
 	log, leadership, err := ws.leaders.LeaderSince(w.Partition)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	ws.mu.Lock()
-	defer ws.mu.Unlock()
 	s := ws.find(w, leadership)
-	if s == nil {
-		// The log may be waiting for its disk.
-		ws.mu.Unlock()
-		history := log.ProducerHistory(w.ProducerID, w.Epoch)
-		ws.mu.Lock()
-		if s = ws.find(w, leadership); s == nil {
-			s = &writerState{leadership: leadership}
-			if history.HasMarker {
-				since := max(leadership, ws.states.lastForgotten)
-				s.writes, s.markers = RaisedAt(since), RaisedAt(since)
-			}
-			ws.states.put(w, s)
-		}
+	ws.mu.Unlock()
+	if s != nil {
+		return s, nil
 	}
-	return use(s)
+
+	history := log.ProducerHistory(w.ProducerID, w.Epoch) // may wait for the disk
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if s = ws.find(w, leadership); s == nil {
+		s = &writerState{leadership: leadership}
+		if history.HasMarker {
+			since := max(leadership, ws.states.lastForgotten)
+			s.writes, s.markers = RaisedAt(since), RaisedAt(since)
+		}
+		ws.states.put(w, s)
+	}
+	return s, nil
 }
 
 func (ws *Writers) find(w Writer, leadership tick.Tick) *writerState {

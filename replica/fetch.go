@@ -87,9 +87,8 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	if opts.Throttled && fetchsession.IsFull(req) {
 		return emptyResult(req, 0, 0)
 	}
-	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, arrived: time.Now()}
-	if _, isReport := protocol.Tag(&req.UnknownTags, ibp.SyncReportTag); isReport {
-		return f.applySyncReport()
+	if reports, found := protocol.Tag(&req.UnknownTags, ibp.SyncReportTag); found {
+		return m.applySyncReports(req, reports, opts.MayRead)
 	}
 	if req.ReplicaID >= 0 {
 		m.handleObjections(req)
@@ -104,7 +103,8 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	}
 	s.SetACLRevision(opts.ACLRevision)
 
-	f.session, f.maxBytes = s, min(int(req.MaxBytes), int(settings.FetchMaxBytes))
+	f := fetch{m: m, settings: settings, req: req, mayRead: opts.MayRead, session: s, arrived: time.Now()}
+	f.maxBytes = min(int(req.MaxBytes), int(settings.FetchMaxBytes))
 	if opts.MaxBytes > 0 {
 		f.maxBytes = min(f.maxBytes, opts.MaxBytes)
 	}

@@ -63,8 +63,8 @@ func (f *fetch) acquire(entry *fetchsession.Entry) (*partition, error) {
 	}
 	p.roleMu.RLock()
 	err := p.check(entry.Position.LeaderEpoch, f.scope())
-	if err == nil {
-		err = f.checkTopicID(p, entry.Key)
+	if err == nil && f.session.UsesTopicIDs && p.log.TopicID() != entry.Key.TopicID && !p.log.TopicID().IsZero() {
+		err = apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", p.id, p.log.TopicID(), entry.Key.TopicID)
 	}
 	if err != nil {
 		p.roleMu.RUnlock()
@@ -75,19 +75,10 @@ func (f *fetch) acquire(entry *fetchsession.Entry) (*partition, error) {
 	return p, nil
 }
 
-func (f *fetch) usesTopicIDs() bool { return f.req.Version >= fetchsession.TopicIDVersion }
-
-func (f *fetch) checkTopicID(p *partition, key fetchsession.Key) error {
-	if f.usesTopicIDs() && p.log.TopicID() != key.TopicID && !p.log.TopicID().IsZero() {
-		return apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", p.id, p.log.TopicID(), key.TopicID)
-	}
-	return nil
-}
-
 // resolve finds a partition. It does not reveal whether an unauthorized topic exists.
 func (f *fetch) resolve(key fetchsession.Key) (*partition, error) {
 	m, name := f.m, key.Topic
-	if f.usesTopicIDs() {
+	if f.session.UsesTopicIDs {
 		var known bool
 		if name, known = m.topicNames.get(key.TopicID); !known {
 			name, known = m.opts.Cluster.TopicName(key.TopicID)

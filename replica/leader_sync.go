@@ -6,6 +6,8 @@ package replica
 // has in its next fetch or, while that is delayed, in a request of its own.
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
@@ -29,30 +31,27 @@ func (f *fetch) askToSync(p *partition, pos fetchsession.Position, r *fetchsessi
 	}
 }
 
-// applySyncReport serves a Fetch with ibp.SyncReportTag. It reports no partition's
-// error, since the follower's ordinary fetch meets the same one.
-func (f *fetch) applySyncReport() *FetchResult {
-	for _, t := range f.req.Topics {
-		for i := range t.Partitions {
-			part := &t.Partitions[i]
-			key := fetchsession.Key{Topic: t.Topic, TopicID: t.TopicID, Index: part.Partition}
-			if p, err := f.resolve(key); err == nil {
-				f.applySynced(p, key, part)
-			}
+// applySyncReports serves a Fetch with ibp.SyncReportTag. It ignores a report that it
+// cannot take, since the follower's ordinary fetch meets the same error.
+func (m *Manager) applySyncReports(req *kmsg.FetchRequest, reports []byte, mayRead func(topic string) bool) *FetchResult {
+	for report := range ibp.SyncReports(reports) {
+		if p, ok := m.partitions.get(report.Partition); ok && req.ReplicaID >= 0 && (mayRead == nil || mayRead(p.id.Topic)) {
+			p.applySyncReport(req, report)
 		}
 	}
-	result := emptyResult(f.req, 0, 0)
+	result := emptyResult(req, 0, 0)
 	result.Response.UnknownTags.Set(ibp.SyncReportTag, nil)
 	return result
 }
 
-func (f *fetch) applySynced(p *partition, key fetchsession.Key, part *kmsg.FetchRequestTopicPartition) {
+func (p *partition) applySyncReport(from *kmsg.FetchRequest, report ibp.SyncReport) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.state != leading || p.role.LeaderEpoch != part.CurrentLeaderEpoch || f.checkTopicID(p, key) != nil {
+	otherTopic := report.TopicID != p.role.TopicID && !report.TopicID.IsZero() && !p.role.TopicID.IsZero()
+	if p.state != leading || p.role.LeaderEpoch != report.LeaderEpoch || otherTopic {
 		return
 	}
-	if follower := p.tracker.Follower(f.req.ReplicaID); follower != nil && follower.ReportSynced(part.FetchOffset, f.req.ReplicaState.Epoch, f.arrived) {
+	if follower := p.tracker.Follower(from.ReplicaID); follower != nil && follower.ReportSynced(report.Synced, from.ReplicaState.Epoch, time.Now()) {
 		p.followerMoved(follower)
 	}
 }

@@ -1,8 +1,6 @@
 package fetcher
 
 import (
-	"iter"
-	"maps"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -56,14 +54,14 @@ func (s *sessionHandler) canContinue() bool {
 	return true
 }
 
-// fetchVersion picks the version of Fetch that can name the partitions, of which some may be nil.
-func fetchVersion(newest int16, partitions iter.Seq[*Partition]) int16 {
-	for p := range partitions {
+// chooseVersion picks the version of Fetch for a new session.
+func (s *sessionHandler) chooseVersion(newest int16) {
+	s.version, s.topicNames = newest, make(map[topic.ID]string)
+	for _, p := range s.changes {
 		if p != nil && p.topicID.IsZero() {
-			return min(newest, fetchsession.TopicIDVersion-1)
+			s.version = min(newest, fetchsession.TopicIDVersion-1)
 		}
 	}
-	return newest
 }
 
 func (f *fetcher) newFetchRequest(version int16) *kmsg.FetchRequest {
@@ -73,28 +71,13 @@ func (f *fetcher) newFetchRequest(version int16) *kmsg.FetchRequest {
 	return req
 }
 
-// topicIndex has the place of each topic in a request.
-type topicIndex map[string]int
-
-func (index topicIndex) add(req *kmsg.FetchRequest, p *Partition, part kmsg.FetchRequestTopicPartition) {
-	at, ok := index[p.id.Topic]
-	if !ok {
-		at = len(req.Topics)
-		index[p.id.Topic] = at
-		t := kmsg.NewFetchRequestTopic()
-		t.Topic, t.TopicID = p.id.Topic, p.topicID
-		req.Topics = append(req.Topics, t)
-	}
-	req.Topics[at].Partitions = append(req.Topics[at].Partitions, part)
-}
-
 func (f *fetcher) fetchRequest(settings *config.Broker, wait time.Duration) *kmsg.FetchRequest {
 	s := &f.session
 	if s.epoch != fetchsession.InitialEpoch && !s.canContinue() {
 		f.restartSession()
 	}
 	if s.epoch == fetchsession.InitialEpoch {
-		s.version, s.topicNames = fetchVersion(f.m.Cluster.RequestVersion(kmsg.Fetch), maps.Values(s.changes)), make(map[topic.ID]string)
+		s.chooseVersion(f.m.Cluster.RequestVersion(kmsg.Fetch))
 	}
 	req := f.newFetchRequest(s.version)
 	req.SessionID, req.SessionEpoch = s.id, s.epoch
@@ -103,14 +86,22 @@ func (f *fetcher) fetchRequest(settings *config.Broker, wait time.Duration) *kms
 
 	// The map's random order keeps the byte limit from starving a partition
 	// when the leader grants no session.
-	topics := make(topicIndex)
+	topicIndex := make(map[string]int)
 	for id, p := range s.changes {
 		if p == nil {
 			s.addForgotten(id, req)
 			continue
 		}
-		topics.add(req, p, p.request(settings.ReplicaFetchMaxBytes))
-		s.cached[id], s.topicNames[p.topicID] = p.topicID, id.Topic
+		at, ok := topicIndex[id.Topic]
+		if !ok {
+			at = len(req.Topics)
+			topicIndex[id.Topic], s.topicNames[p.topicID] = at, id.Topic
+			t := kmsg.NewFetchRequestTopic()
+			t.Topic, t.TopicID = id.Topic, p.topicID
+			req.Topics = append(req.Topics, t)
+		}
+		req.Topics[at].Partitions = append(req.Topics[at].Partitions, p.request(settings.ReplicaFetchMaxBytes))
+		s.cached[id] = p.topicID
 	}
 	if f.conn.takesSyncReports {
 		f.addSyncState(req)

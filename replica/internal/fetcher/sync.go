@@ -7,7 +7,6 @@ package fetcher
 
 import (
 	"context"
-	"maps"
 	"sync"
 	"time"
 
@@ -164,17 +163,16 @@ func (f *fetcher) runSyncReports(ctx context.Context) {
 
 // sendSyncReport reports whether the leader understood it.
 func (f *fetcher) sendSyncReport(conn *connection, due map[*Partition]struct{}) (understood bool, err error) {
-	req := f.newFetchRequest(fetchVersion(f.m.Cluster.RequestVersion(kmsg.Fetch), maps.Keys(due)))
-	req.SessionEpoch = fetchsession.FinalEpoch
-	req.UnknownTags.Set(ibp.SyncReportTag, nil)
-	topics := make(topicIndex)
+	var reports []byte
 	for p := range due {
-		part := kmsg.NewFetchRequestTopicPartition()
-		part.Partition, part.CurrentLeaderEpoch, part.FetchOffset = p.id.Index, p.leaderEpoch, p.log.Synced()
+		report := ibp.SyncReport{Partition: p.id, TopicID: p.topicID, LeaderEpoch: p.leaderEpoch, Synced: p.log.Synced()}
 		if !p.stopped.Load() { // Or the offset may be that of another leader's records.
-			topics.add(req, p, part)
+			reports = report.Append(reports)
 		}
 	}
+	req := f.newFetchRequest(f.m.Cluster.RequestVersion(kmsg.Fetch))
+	req.SessionEpoch = fetchsession.FinalEpoch
+	req.UnknownTags.Set(ibp.SyncReportTag, reports)
 	resp, err := f.sendOn(conn, req, f.m.Settings().ReplicaSocketTimeout)
 	if err != nil {
 		return false, err

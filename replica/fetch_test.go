@@ -218,7 +218,7 @@ func TestSessionErrors(t *testing.T) {
 		want(c, "the closing response", cons.send(closing), "0:")
 		want(c, "the error", cons.send(stale), kerr.FetchSessionIDNotFound.Message)
 		p, _ := cons.leader.partitions.get(orders)
-		want(c, "watchers left", len(p.watchers), 0)
+		want(c, "watchers left", p.watchers.Len(), 0)
 	})
 }
 

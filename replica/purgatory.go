@@ -30,7 +30,7 @@ func (p *partition) notifyLocked(change fetchsession.Change) {
 	if change == 0 {
 		return
 	}
-	p.watchers.Notify(change)
+	p.watchers.Notify(change, p.log)
 	if change != fetchsession.LogAppended {
 		p.wakeDelayed()
 	}

@@ -108,26 +108,57 @@ const (
 )
 
 // Watchers are the entries that watch one partition, whose lock guards them.
-type Watchers []*Entry
+type Watchers struct {
+	entries []*Entry
+	// The log's offsets when the entries last heard that they had moved.
+	start, ackable int64
+}
+
+// Len returns the number of entries.
+func (w *Watchers) Len() int { return len(w.entries) }
 
 // Add has e watch p, which these watchers belong to.
 func (w *Watchers) Add(e *Entry, p Partition) {
-	e.Partition, e.slot = p, int32(len(*w))
-	*w = append(*w, e)
+	e.Partition, e.slot = p, int32(len(w.entries))
+	w.entries = append(w.entries, e)
 }
 
 // Remove undoes Add.
 func (w *Watchers) Remove(e *Entry) {
-	entries, last := *w, len(*w)-1
+	entries, last := w.entries, len(w.entries)-1
 	entries[e.slot] = entries[last]
 	entries[e.slot].slot = e.slot
 	entries[last] = nil
-	*w = entries[:last]
+	w.entries = entries[:last]
 }
 
-// Notify makes the entries due, and wakes the delayed fetches that wait for change.
-func (w *Watchers) Notify(change Change) {
-	for _, e := range *w {
+// news leaves out of change what has not happened. A log announces every sync as if it
+// had moved both offsets, and few do.
+func (w *Watchers) news(change Change, offsets logstore.Offsets) Change {
+	if offsets.Start == w.start {
+		change &^= LogStartAdvanced
+	}
+	if offsets.Ackable == w.ackable {
+		change &^= LogFlushed
+	}
+	if change&(LogStartAdvanced|StateChanged) != 0 {
+		w.start = offsets.Start
+	}
+	if change&(LogAppended|LogFlushed|StateChanged) != 0 {
+		w.ackable = offsets.Ackable
+	}
+	return change
+}
+
+// Notify makes the entries due, and wakes the delayed fetches that wait for a change of the log.
+func (w *Watchers) Notify(change Change, log *logstore.Log) {
+	if w.Len() == 0 {
+		return
+	}
+	if change = w.news(change, log.Offsets()); change == 0 {
+		return
+	}
+	for _, e := range w.entries {
 		s := e.Session
 		if change == LogAppended && s.ReplicaID < 0 {
 			continue // consumers cannot see the records yet

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -54,4 +55,36 @@ func readAheadTo(fd int, from, target int64) error {
 		_, err = unix.Sendfile(sink, fd, &from, int(target+1-from))
 	}
 	return err
+}
+
+// volumeOf accepts only ext4. On others, such as FUSE, syncfs may promise less than fsync.
+func volumeOf(fd int) Volume {
+	var file unix.Stat_t
+	if !isExt4(fd) || unix.Fstat(fd, &file) != nil {
+		return 0
+	}
+	return Volume(file.Dev)
+}
+
+func syncVolume(dir int) error {
+	err := unix.Syncfs(dir)
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // A sandbox may forbid it.
+		return ErrNoVolumeSync
+	}
+	if err != nil {
+		return Fatal(os.NewSyscallError("syncfs", err))
+	}
+	// Without a journal, syncfs writes the inodes after it has flushed the disk's cache.
+	// An fsync flushes it again, and also reports a journal that has failed.
+	return Fatal(os.NewSyscallError("fsync", unix.Fsync(dir)))
+}
+
+// checkWriteBack is needed because syncfs reports no file's error before Linux 5.8,
+// and none that another process has been told of.
+func checkWriteBack(fd int) error {
+	err := unix.SyncFileRange(fd, 0, 1, unix.SYNC_FILE_RANGE_WAIT_BEFORE) // The error is that of the whole file.
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+		err = unix.Fsync(fd)
+	}
+	return os.NewSyscallError("sync_file_range", err)
 }

@@ -1,10 +1,11 @@
 // Package flush decides when a log is synced, syncs its files in a safe order,
 // and knows how much of it is durable. Offsets says what that means.
 //
-// Each log has a Flusher. Flushers share a Disk, which bounds concurrent syncs,
-// and a Scheduler, which runs the work that can wait.
+// Each log has a Flusher. Flushers share a Disk, which bounds concurrent syncs
+// or merges them, and a Scheduler, which runs the work that can wait.
 //
 // Flusher.mu comes after all of the log's locks, and is never held during I/O.
+// The lock of a Disk's shared sync is a leaf.
 package flush
 
 import (

@@ -33,14 +33,17 @@ const (
 )
 
 // Disk is the log directory that holds a set of logs. Each immediate flush
-// takes one of its Slots.
+// takes one of its Slots, unless it shares a sync with others.
 type Disk struct {
-	dir   *files.Dir
-	Slots chan struct{}
+	dir    *files.Dir
+	Slots  chan struct{}
+	shared sharedSync
 }
 
 // NewDisk returns the Disk of a log directory.
-func NewDisk(dir *files.Dir) *Disk { return &Disk{dir: dir, Slots: make(chan struct{}, MaxConcurrent)} }
+func NewDisk(dir *files.Dir) *Disk {
+	return &Disk{dir: dir, Slots: make(chan struct{}, MaxConcurrent), shared: sharedSync{syncVolume: dir.SyncVolume}}
+}
 
 // Scheduler runs the background work of all Flushers. Its loops sleep while there is none.
 type Scheduler struct {
@@ -102,7 +105,7 @@ func (s *Scheduler) RunIdle(ctx context.Context, checkpoint func()) {
 	for s.await(ctx, whenIdle, func() time.Duration { return Delay }) {
 		var done Work
 		for f := range s.flushers {
-			if work := f.take(whenIdle); work != 0 {
+			if work := f.take(whenIdle); work != 0 && !f.addIfRunning(work) {
 				done |= work
 				_ = f.Flush(work) // The log has reported it, and it is tried again.
 			}
@@ -135,6 +138,17 @@ func (f *Flusher) scheduleLocked(when urgency, work Work) {
 	f.pending[when] |= work
 }
 
+// addIfRunning leaves work to the goroutine that is flushing the log, if there is one.
+// Waiting for it would let one slow fsync hold up the work of all other logs.
+func (f *Flusher) addIfRunning(work Work) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.running {
+		f.pending[immediately] |= work
+	}
+	return f.running
+}
+
 func (f *Flusher) take(when urgency) (work Work) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -152,8 +166,14 @@ func (f *Flusher) run() {
 		if !more {
 			return
 		}
-		disk.Slots <- struct{}{}
-		_ = f.Flush(0) // The log has reported it, and it is tried again.
-		<-disk.Slots
+		disk.shared.flushing.Add(1)
+		if !f.flushShared(disk) {
+			began := time.Now()
+			disk.Slots <- struct{}{}
+			_ = f.Flush(0) // The log has reported it, and it is tried again.
+			<-disk.Slots
+			disk.shared.ownSyncTime.Store(int64(time.Since(began)))
+		}
+		disk.shared.flushing.Add(-1)
 	}
 }

@@ -44,6 +44,7 @@ func BenchmarkBesideKafka(b *testing.B) {
 		run  func(*testing.B, harness.Kind, recorder)
 	}{
 		{"one-broker", oneBroker},
+		{"acks-all", acksAll},
 		{"reading", reading},
 		{"three-brokers", threeBrokers},
 		{"many-partitions", manyPartitions},

@@ -36,6 +36,8 @@ type workload struct {
 	codec                record.Codec
 	connections          int
 	topicSettings        []string
+	// partitions is the size of the topic, unless it is the usual one.
+	partitions int
 }
 
 var (
@@ -45,7 +47,12 @@ var (
 	largeBatches  = workload{name: "256 KB batches", records: 256, recordBytes: 1000, connections: 4}
 	lz4Batches    = workload{name: "16 KB lz4 batches", records: 16, recordBytes: 1000, connections: 4, codec: record.LZ4}
 	syncedWrites  = workload{name: "Small requests, `flush.messages=1`, 16 connections", records: 1, recordBytes: 100, connections: 16, topicSettings: []string{"flush.messages=1"}}
+	// Under their defaults, Klamm answers these from the disk, and Kafka from memory.
+	durableWrites = workload{name: "Small requests, acks=all, 16 connections", records: 1, recordBytes: 100, connections: 16}
+	spreadWrites  = workload{name: "The same, over 600 partitions", records: 1, recordBytes: 100, connections: 16, partitions: 600}
 )
+
+func (w workload) partitionCount() int { return cmp.Or(w.partitions, partitions) }
 
 func (w workload) bytes() int { return w.records * w.recordBytes }
 
@@ -78,16 +85,16 @@ type load struct {
 func (l load) run(length time.Duration, maxBytes int) (requests float64, elapsed time.Duration, err error) {
 	var left, done atomic.Int64
 	left.Store(int64(maxBytes / l.bytes()))
-	batch, start := l.batch(), time.Now()
+	batch, spread, start := l.batch(), cmp.Or(l.spread, l.partitionCount()), time.Now()
 	var senders errgroup.Group
 	for i := range l.connections {
-		leader := i % min(len(l.leaders), cmp.Or(l.spread, partitions))
+		leader := i % min(len(l.leaders), spread)
 		var frames [][]byte
-		for p := leader; p < cmp.Or(l.spread, partitions); p += len(l.leaders) {
+		for p := leader; p < spread; p += len(l.leaders) {
 			frames = append(frames, produceFrame(l.topic, int32(p), l.acks, batch))
 		}
 		senders.Go(func() error {
-			count, err := send(l.leaders[leader], frames, i, func(n int) bool { return left.Add(int64(-n)) >= 0 && time.Since(start) < length })
+			count, err := send(l.leaders[leader], frames, i*max(len(frames)/l.connections, 1), func(n int) bool { return left.Add(int64(-n)) >= 0 && time.Since(start) < length })
 			done.Add(count)
 			return err
 		})

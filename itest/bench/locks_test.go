@@ -33,7 +33,7 @@ func BenchmarkLocks(b *testing.B) {
 	for i := range topics {
 		l := load{workload: []workload{smallRequests, mediumBatches, largeBatches, lz4Batches}[i%4], topic: fmt.Sprint("locks", i), acks: harness.AcksAll, leaders: leaders}
 		harness.Await(b, "a topic", func() error {
-			return c.Brokers[0].CreateTopic(harness.NewTopic{Name: l.topic, Assignment: roundRobinAssignment(c)})
+			return c.Brokers[0].CreateTopic(harness.NewTopic{Name: l.topic, Assignment: roundRobinAssignment(c, partitions)})
 		})
 		harness.Await(b, "its leaders", func() error {
 			_, _, err := l.run(time.Minute, l.connections*inFlight*l.bytes())

@@ -17,7 +17,7 @@ import (
 // newCluster returns brokers of one kind that have not been started.
 func newCluster(b *testing.B, kind harness.Kind, brokers int) *harness.Cluster {
 	c := harness.New(b, harness.Options{Brokers: brokers, Settings: []string{
-		// Each round's files go before the next round, and never reach the disk.
+		// Each round's files go before the next round.
 		"log.segment.delete.delay.ms=100",
 		// Klamm uses every core anyway.
 		fmt.Sprint("num.recovery.threads.per.data.dir=", runtime.NumCPU()),

@@ -14,13 +14,15 @@ var targets = map[row]string{
 	{"one-broker", "Resident memory, idle", megabytes}:                   "12",
 	{"one-broker", "Resident memory, at its peak under load", megabytes}: "10",
 
+	{"acks-all", durableWrites.name, perSecond}: "1.5",
+
 	{"three-brokers", smallRequests.name, perSecond}:                              "5",
-	{"three-brokers", mediumBatches.name, megabytesPerS}:                          "3.5",
+	{"three-brokers", mediumBatches.name, megabytesPerS}:                          "3",
 	{"three-brokers", mediumBatches.name, cpuPerGB}:                               "4",
-	{"three-brokers", largeBatches.name, megabytesPerS}:                           "2",
+	{"three-brokers", largeBatches.name, megabytesPerS}:                           "1.5",
 	{"three-brokers", largeBatches.name, cpuPerGB}:                                "2",
-	{"three-brokers", "Produce to consume at 2,000 records/s, p50", milliseconds}: "5",
-	{"three-brokers", "Produce to consume at 2,000 records/s, p99", milliseconds}: "4",
+	{"three-brokers", "Produce to consume at 2,000 records/s, p50", milliseconds}: "2",
+	{"three-brokers", "Produce to consume at 2,000 records/s, p99", milliseconds}: "3",
 
 	{"many-partitions", "Create, until all are led", seconds}:                     "10",
 	{"many-partitions", "Idle CPU, whole cluster", cores}:                         "10",

@@ -36,7 +36,7 @@ type topicRunner struct {
 }
 
 // roundRobinAssignment puts each partition on every broker, and leaders on them in turn.
-func roundRobinAssignment(c *harness.Cluster) harness.Assignment {
+func roundRobinAssignment(c *harness.Cluster, partitions int) harness.Assignment {
 	var ids []int32
 	for _, broker := range c.Brokers {
 		ids = append(ids, broker.ID)
@@ -54,9 +54,9 @@ func (runner *topicRunner) with(w workload, use func(load)) {
 	for _, broker := range runner.c.Brokers {
 		l.leaders = append(l.leaders, broker.Addr)
 	}
-	runner.c.CreateTopic(harness.NewTopic{Name: l.topic, Assignment: roundRobinAssignment(runner.c), Configs: w.topicSettings})
+	runner.c.CreateTopic(harness.NewTopic{Name: l.topic, Assignment: roundRobinAssignment(runner.c, w.partitionCount()), Configs: w.topicSettings})
 	// Kafka's followers take up to a second to start on a new partition.
-	_, _, err := l.run(time.Minute, w.connections*inFlight*w.bytes())
+	_, _, err := l.run(time.Minute, w.connections*inFlight*w.bytes()*w.partitionCount()/partitions)
 	harness.Must(runner.b, err)
 
 	use(l)
@@ -132,6 +132,13 @@ func oneBroker(b *testing.B, kind harness.Kind, record recorder) {
 	runner := &topicRunner{b: b, c: c, acks: harness.AcksLeader}
 	runner.run(kind, []workload{smallRequests, mediumBatches, largeBatches, lz4Batches, syncedWrites}, record)
 	record("Resident memory, at its peak under load", megabytes, processesOf(c).peakMB(b))
+}
+
+// acksAll is one broker's rate of acknowledgements that wait for whatever its defaults promise.
+func acksAll(b *testing.B, kind harness.Kind, record recorder) {
+	c := newCluster(b, kind, 1)
+	startAll(b, c)
+	(&topicRunner{b: b, c: c, acks: harness.AcksAll}).run(kind, []workload{durableWrites, spreadWrites}, record)
 }
 
 // reading gives every kind of broker the same long warm-up, as the kernel too needs time

@@ -57,7 +57,7 @@ type Source struct {
 
 	// Each of these wakes a goroutine of Run.
 	replicasQueued, epochsChanged wake.Signal
-	// unverified is the snapshot from before the epochs last changed.
+	// unverified is the snapshot from before the epochs, or the pending deletions, last changed.
 	unverified atomic.Pointer[metadata.Snapshot]
 
 	// mu orders the controller's requests, and guards the rest.
@@ -108,6 +108,7 @@ func (s *Source) Run(ctx context.Context, session znode.Session) {
 	running.Go(func() { s.repeat(ctx, session, s.replicasQueued, s.startNewReplicas) })
 	running.Go(func() { s.repeat(ctx, session, s.epochsChanged, s.removeMissingTopics) })
 	running.Go(func() { s.repeat(ctx, session, nil, s.skipStoredProducerIDs) })
+	running.Go(func() { s.repeat(ctx, session, nil, s.watchDeletions) })
 }
 
 var retry = backoff.Exponential{First: 100 * time.Millisecond, Max: 5 * time.Second}

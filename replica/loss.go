@@ -68,12 +68,12 @@ func (m *Manager) checkLoss(p *partition, role metadata.Role) error {
 	return apierr.New(kerr.KafkaStorageError, "broker %d %s, and does not lead %s: %w", m.opts.BrokerID, reason, p.id, metadata.ErrNotCompared)
 }
 
-// clearLossIfAdmitted trusts a follower again once it is in the ISR. A short log must also
-// have reached the high watermark, since not every controller refuses an ISR expansion that
-// was proposed before a restart.
+// clearLossIfAdmitted trusts a follower again once it is in the ISR and has reached a
+// leader's high watermark. The ISR alone proves nothing: its leader may be about to refuse, and
+// not every controller refuses an ISR expansion that was proposed before a restart.
 func (p *partition) clearLossIfAdmitted(isr []int32) {
 	fetchState := p.fetchState.Load()
-	if p.m.recovering[p] && fetchState != nil && slices.Contains(isr, p.m.opts.BrokerID) && (fetchState.CaughtUp() || !p.log.Info().Short()) {
+	if p.m.recovering[p] && fetchState != nil && slices.Contains(isr, p.m.opts.BrokerID) && fetchState.CaughtUp() {
 		p.log.ClearLoss()
 		delete(p.m.recovering, p)
 	}

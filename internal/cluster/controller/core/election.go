@@ -164,6 +164,8 @@ func (e election) preferred() (_ electionResult, err error) {
 		err = apierr.New(kerr.PreferredLeaderNotAvailable, "the preferred replica of %s, on broker %d, is offline", e.partition, id)
 	case !e.inISR(id):
 		err = apierr.New(kerr.PreferredLeaderNotAvailable, "the preferred replica of %s, on broker %d, is not in sync", e.partition, id)
+	case e.inDoubt():
+		err = apierr.New(kerr.PreferredLeaderNotAvailable, "%s has no leader until its replicas are compared, because one may have lost records", e.partition)
 	}
 	return electionResult{leader: id, isr: e.isr}, err
 }

@@ -3,10 +3,12 @@ package logstore
 import (
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
@@ -95,6 +97,10 @@ func (s *Store) deletionLoop() {
 		// Until its rename is durable, a half-removed log could come back.
 		for _, d := range s.liveDirs() {
 			d.syncDeletes()
+		}
+		// A recovery point that outlasted its log's directory would look like a loss.
+		if slices.ContainsFunc(due, func(item pendingDelete) bool { return strings.HasSuffix(item.path, string(logfile.DirDelete)) }) {
+			s.checkpoint(checkpoint.RecoveryPoint)
 		}
 		for _, item := range due {
 			if s.ctx.Err() != nil || item.dir.Failure() != nil {

@@ -33,6 +33,7 @@ type dirScan struct {
 	dir            *logDir
 	partitions     []topic.Partition
 	futures        map[topic.Partition]string // directory names
+	deleted        []topic.Partition          // that have a directory waiting to be removed
 	clean          bool
 	recoveryPoints map[topic.Partition]int64 // nil if they have been lost
 	evidence
@@ -160,6 +161,7 @@ func (scan *dirScan) add(name string) {
 	case err != nil:
 		d.store.logger.Warn("ignoring a directory that is not a partition's", "dir", d.files.Path(name), "cause", err)
 	case state == logfile.DirDelete:
+		scan.deleted = append(scan.deleted, partition)
 		d.store.scheduleDeletion(d, d.files.Path(name), 0)
 	case state == logfile.DirFuture:
 		if older, ok := scan.futures[partition]; ok {

@@ -130,7 +130,12 @@ func (scan *dirScan) mentions(absent func(topic.Partition) bool) bool {
 }
 
 func (scan *dirScan) lossOfMissing(partition topic.Partition) loss {
-	lost := scan.shortfall(partition, 0, checkpoint.Offsets{checkpoint.RecoveryPoint: scan.recoveryPoints[partition]})
+	var checkpoints checkpoint.Offsets
+	// A deleted log keeps its recovery point until its directory is removed.
+	if scan.clean || !slices.Contains(scan.deleted, partition) {
+		checkpoints[checkpoint.RecoveryPoint] = scan.recoveryPoints[partition]
+	}
+	lost := scan.shortfall(partition, 0, checkpoints)
 	if lost.Loss != 0 {
 		lost.Loss |= loginfo.Missing // No power cut removes a directory while its records are remembered.
 	}

@@ -61,6 +61,7 @@ func (s *Store) Load(ctx context.Context, identity Identity) error {
 		}
 		scans = append(scans, scan)
 	}
+	s.firstStart = !slices.ContainsFunc(scans, func(scan *dirScan) bool { return !scan.isNew })
 	moves := s.reconcile(scans)
 	s.spawn(func() { s.flushes.RunIdle(s.ctx, func() { s.checkpoint(checkpoint.RecoveryPoint) }) })
 	if err := s.loadAll(ctx, scans); err != nil {

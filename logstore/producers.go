@@ -36,6 +36,10 @@ func (s *Store) HighestProducerID(limit int64) int64 {
 // FoundLogs reports whether the directories held any partition when the Store was loaded.
 func (s *Store) FoundLogs() bool { return s.logsFound.Load() > 0 }
 
+// IsFirstStart reports whether the directories were new, or came from Kafka or from a
+// release that keeps no generation in them.
+func (s *Store) IsFirstStart() bool { return s.firstStart }
+
 // BeginVerification says whether the coordinator must be asked before the
 // producer's next transactional batch, which is so unless its transaction is
 // open here. The guard goes with that append, and fails it if a marker has

@@ -64,6 +64,7 @@ type Store struct {
 	identity Identity // of the directories, as Open found them
 
 	maxProducers int
+	firstStart   bool                                // no directory had a generation when Load began
 	hasSettings  func(name string, id topic.ID) bool // may be nil
 
 	losses losses

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
 
@@ -13,15 +14,18 @@ import (
 const maxStoredProducerID = 1 << 62
 
 // SkipProducerIDs moves the next block past the ids that may have been handed out
-// since a backup of the metadata was taken. No broker can rule that out, because the
-// one that knows may be down. Only a new cluster is safe: a restore is followed by a
-// controller election, and a total loss leaves logs behind.
+// since a backup of the metadata was taken. A broker cannot tell a restore from a
+// restart, because the one that knows may be down. So it skips, unless the cluster
+// is new, or it has just taken over from Kafka and no broker is missing.
 func (s *Source) SkipProducerIDs(ctx context.Context) error {
 	session := s.opts.Member.Session()
-	if !s.opts.Logs.FoundLogs() {
-		if first, err := hasFirstController(ctx, session); first || err != nil {
-			return err
-		}
+	// A restore is followed by a controller election, and a total loss leaves logs behind.
+	firstController, err := hasFirstController(ctx, session)
+	switch found := s.opts.Logs.FoundLogs(); {
+	case err != nil || firstController && !found:
+		return err
+	case !firstController && found && s.opts.Logs.IsFirstStart() && s.sessions.Load() <= 1 && allReplicasLive(s.opts.Cache.Snapshot()):
+		return s.skipStoredProducerIDs(ctx, session)
 	}
 	highest := s.opts.Logs.HighestProducerID(maxStoredProducerID)
 	return s.raiseProducerIDs(ctx, session, func(next int64) int64 {
@@ -39,6 +43,20 @@ func hasFirstController(ctx context.Context, session znode.Session) (bool, error
 	}
 	epoch, unreadable := znode.DecodeControllerEpoch(node.Data)
 	return unreadable == nil && epoch <= 1, nil
+}
+
+// allReplicasLive is false if there are none.
+func allReplicasLive(snapshot *metadata.Snapshot) bool {
+	for _, t := range snapshot.Topics() {
+		for _, p := range t.Partitions {
+			for _, id := range p.Replicas {
+				if _, live := snapshot.Broker(id); !live {
+					return false
+				}
+			}
+		}
+	}
+	return len(snapshot.Topics()) > 0
 }
 
 // skipStoredProducerIDs acts if a log holds an id that has not been handed out. It

@@ -67,3 +67,20 @@ func TestProducerIDsMovePastThoseInTheLogs(t *testing.T) {
 		expect(c, "the znode after an ordinary start", c.read(znode.ProducerIDBlockPath), before)
 	})
 }
+
+func TestProducerIDsGoOnFromKafkasOnlyIfNoBrokerIsMissing(t *testing.T) {
+	for liveBrokers, skips := range map[int]bool{1: true, 2: false} {
+		inCluster(t, func(c *cluster) {
+			c.write(
+				znode.Create(znode.ControllerEpochPath, znode.EncodeControllerEpoch(2)),
+				znode.Set(znode.ProducerIDBlockPath, znode.ProducerIDBlock{Last: 999}.Encode(), znode.AnyVersion),
+			)
+			b := c.newBroker(1)
+			b.stored = storedLogs{producerIDs: []int64{5}, firstStart: true}
+			update := updateMetadata(2, 1, "t")
+			update.LiveBrokers = update.LiveBrokers[:liveBrokers]
+			b.follow().handle(update)
+			expect(c, "skips", b.firstBlock() != 1000, skips)
+		})
+	}
+}

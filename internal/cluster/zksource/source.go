@@ -59,6 +59,7 @@ type Source struct {
 	replicasQueued, epochsChanged wake.Signal
 	// unverified is the snapshot from before the epochs, or the pending deletions, last changed.
 	unverified atomic.Pointer[metadata.Snapshot]
+	sessions   atomic.Int64 // how often Run has been called
 
 	// mu orders the controller's requests, and guards the rest.
 	mu          sync.Mutex
@@ -98,6 +99,7 @@ func (s *Source) LoadConfigs(ctx context.Context) error {
 
 // Run applies the changes made in ZooKeeper, until ctx or the session ends.
 func (s *Source) Run(ctx context.Context, session znode.Session) {
+	s.sessions.Add(1)
 	var running sync.WaitGroup
 	defer running.Wait()
 	// Nobody writes a notification when a topic's node is created or deleted.

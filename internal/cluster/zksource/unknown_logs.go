@@ -18,6 +18,8 @@ type Logs interface {
 	UnknownTopicID(topic.Partition) topic.ID
 	HighestProducerID(limit int64) int64
 	FoundLogs() bool
+	// IsFirstStart reports whether Kafka, an earlier release or nobody used the directories before.
+	IsFirstStart() bool
 }
 
 // topicIDsTimeout bounds how long a StopReplica request waits for ZooKeeper.

@@ -13,9 +13,11 @@ import (
 type storedLogs struct {
 	unknown     map[string]topic.ID
 	producerIDs []int64
+	firstStart  bool
 }
 
 func (l *storedLogs) UnknownTopicID(p topic.Partition) topic.ID { return l.unknown[p.Topic] }
+func (l *storedLogs) IsFirstStart() bool                        { return l.firstStart }
 func (l *storedLogs) FoundLogs() bool                           { return len(l.producerIDs) > 0 }
 
 func (l *storedLogs) HighestProducerID(limit int64) int64 {

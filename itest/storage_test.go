@@ -215,10 +215,10 @@ func TestCompactionAndRetentionFollowSettingsChangedLive(t *testing.T) {
 		"log.cleaner.backoff.ms=100", "log.retention.check.interval.ms=100", "log.initial.task.delay.ms=0", "log.segment.delete.delay.ms=0",
 	}})
 	b := c.Brokers[0]
-	c.CreateTopic(harness.NewTopic{Name: "table", Assignment: "0", Configs: []string{"segment.ms=1"}})
+	c.CreateTopic(harness.NewTopic{Name: "table", Assignment: "0", Configs: []string{"segment.index.bytes=12"}})
 	client := c.Client()
 	admin, start := kadm.NewClient(client), time.Now().Add(-time.Hour).Truncate(time.Second)
-	// Record n is stamped n seconds after start, so each has a segment to itself.
+	// Record n is stamped n seconds after start. The tiny index gives each a segment to itself.
 	written := 0
 	write := func(pairs ...string) {
 		for _, pair := range pairs {
@@ -270,7 +270,7 @@ func TestCompactionAndRetentionFollowSettingsChangedLive(t *testing.T) {
 
 	harness.Must(t, b.AlterConfigs(harness.OfTopic("table"), "cleanup.policy=compact,delete", "retention.bytes=1"))
 	awaitRecords(7, "7:d=1")
-	harness.Must(t, b.AlterConfigs(harness.OfTopic("table"), "retention.ms=60000"))
+	harness.Must(t, b.AlterConfigs(harness.OfTopic("table"), "retention.ms=1"))
 	awaitRecords(8, "")
 	b.Kill()
 	b.Start()

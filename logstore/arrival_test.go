@@ -203,6 +203,23 @@ func TestCompactionKeepsTheArrivalTime(t *testing.T) {
 	})
 }
 
+func TestCompactionLagsGoByArrival(t *testing.T) {
+	for name, stamp := range stamps {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(c *config.Topic) {
+				compacted(c)
+				c.MinCleanableDirtyRatio, c.MinCompactionLag, c.MaxCompactionLag = 1, 10*time.Second, 10*time.Second
+			}, func(fx *fixture, l *Log) {
+				fx.tune(checkEverySecond).commit(l, stamped(stamp(), "a=1"), stamped(stamp(), "a=2"), stamped(stamp(), "b=1"))
+				advance(9 * time.Second)
+				fx.equal("records before", len(fx.records(l, ToAckable)), 3)
+				advance(3 * time.Second)
+				fx.equal("records after", len(fx.records(l, ToAckable)), 2)
+			})
+		})
+	}
+}
+
 func TestKafkasRuleGoesByTimestamps(t *testing.T) {
 	simulate(t, func(c *config.Topic) { shortRetention(c); c.AgeByTimestamps = true }, func(fx *fixture, l *Log) {
 		fx.tune(func(b *config.Broker) { checkEverySecond(b); b.AgeByTimestamps = true })

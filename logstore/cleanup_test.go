@@ -183,6 +183,8 @@ func TestDamagedPartitionDoesNotStopTheCleaner(t *testing.T) {
 		}
 		fx.restart(fx.edit(fileOf(0, logfile.Log), flip(66)))
 		damaged := fx.read(fileOf(0, logfile.Log))
+		fx.log(orders)
+		fx.log(other)
 		advance(3 * cleanerBackoff)
 		fx.wantLogged(`cannot be compacted`)
 		fx.equal("the other partition", fx.records(fx.log(other), ToAckable), []string{"1:a=2", "2:a=3"})
@@ -215,6 +217,7 @@ func TestLackOfDescriptorsOnlyDelaysTheCleaner(t *testing.T) {
 		fx.configure(func(c *config.Topic) { c.MinCompactionLag = time.Millisecond })
 		fx.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
 		fx.restart()
+		fx.log(orders)
 		fx.breakDir(ordersDir, syscall.EMFILE)
 		advance(2 * cleanerBackoff)
 		fx.mem().Intercept(nil)

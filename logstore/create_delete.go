@@ -183,6 +183,7 @@ func (l *Log) assignTopicID(id topic.ID) error {
 		return err
 	}
 	if !l.topicID.IsZero() {
+		l.assigned.Store(false) // Its name has passed to another topic.
 		return apierr.New(kerr.InconsistentTopicID, "%s belongs to topic id %s, not %s", l.dir.Path(""), l.topicID, id)
 	}
 	if err := l.dir.WriteTopicID(id); err != nil {

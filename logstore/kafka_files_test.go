@@ -179,6 +179,7 @@ func TestOldFormatsAreReadReplicatedTruncatedAndCompacted(t *testing.T) {
 
 		fx.configure(func(c *config.Topic) { c.Compact, c.SegmentBytes = true, 100 })
 		for _, l := range fx.Logs() {
+			fx.log(l.Partition())
 			newest := make(map[string]string)
 			fx.commit(l, plain("new=1"))
 			fx.consume(l, ToAckable, func(rec record.Record) {

@@ -55,7 +55,7 @@ func (c *logCleaner) run() {
 
 func (c *logCleaner) dueLogs() (due []*cleaning) {
 	for l := range c.store.openLogs {
-		if !l.Config().Compact || l.uncleanable.Load() || l.future.Load() != nil {
+		if !l.compacts() || l.uncleanable.Load() || l.future.Load() != nil {
 			continue
 		}
 		// Kafka's cleaner also applies retention to the logs that it compacts.
@@ -92,7 +92,7 @@ func (c *cleaning) run(broker *config.Broker) bool {
 	l.writeMu.Lock()
 	v, dir, producers := l.view(), l.dir.Dir, l.producers.Entries()
 	l.writeMu.Unlock()
-	if c.measure(v) != nil || !c.dirty.Due || l.store.ctx.Err() != nil || !l.Config().Compact {
+	if c.measure(v) != nil || !c.dirty.Due || l.store.ctx.Err() != nil || !l.compacts() {
 		return false // The next round measures it again.
 	}
 	// No power cut may reopen a transaction whose records have replaced others. Nor
@@ -124,7 +124,7 @@ func (c *cleaning) run(broker *config.Broker) bool {
 // throttle lets the cleaner use half of the disk's reserve, since it frees space.
 func (c *cleaning) throttle(bytes int, writing bool) error {
 	l := c.log
-	if l.checkOpen() != nil || !l.Config().Compact {
+	if l.checkOpen() != nil || !l.compacts() {
 		return errPostponed
 	}
 	if writing {

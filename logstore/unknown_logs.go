@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
 
 // A log is known once Create has been called with its topic id, and for as long as
@@ -22,8 +24,12 @@ var (
 	errNoSettings  = errors.New("the metadata has no settings for its topic")
 )
 
-// maxLoggedPartitions bounds the partitions that one log line names.
-const maxLoggedPartitions = 20
+const (
+	// maxLoggedPartitions bounds the partitions that one log line names.
+	maxLoggedPartitions = 20
+	// lateRolesDelay allows for the roles of partitions that have no leader, which a start does not wait for.
+	lateRolesDelay = time.Second
+)
 
 // unknownLogs is what has been reported of the logs that are not known. Its lock
 // comes before Store.mu.
@@ -65,7 +71,11 @@ func (s *Store) ReportUnknownLogs() {
 	s.unknown.mu.Lock()
 	s.unknown.reporting = true
 	s.unknown.mu.Unlock()
-	s.logUnknown()
+	s.spawn(func() {
+		if wake.After(s.ctx, lateRolesDelay) {
+			s.logUnknown()
+		}
+	})
 }
 
 // UnknownLogs returns the logs that are left alone, with the cause for each.

@@ -34,6 +34,7 @@ func TestAnUnknownLogIsLeftAloneAndReported(t *testing.T) {
 				fx.configure(defaults)
 				fx.equal("before the roles", fx.UnknownLogs(), "map[]")
 				fx.ReportUnknownLogs()
+				advance(lateRolesDelay)
 				fx.wantLogged("count=1 partitions=[orders-0]")
 
 				_, err := fx.Create(orders, CreateOptions{TopicID: topic.ID{9}, IsNew: true})
@@ -47,9 +48,26 @@ func TestAnUnknownLogIsLeftAloneAndReported(t *testing.T) {
 				l = fx.log(orders)
 				advance(time.Second)
 				fx.equal("with its role", []any{l.Offsets().Start > 0, fx.UnknownLogs(), fx.UnknownTopicID(orders).IsZero()}, "[true map[] true]")
+
+				_, err = fx.Create(orders, CreateOptions{TopicID: topic.ID{9}})
+				fx.wantError(err, kerr.InconsistentTopicID)
+				fx.equal("once another topic claims its name", fx.UnknownTopicID(orders), ordersID)
 			})
 		})
 	}
+}
+
+func TestAnUnknownLogIsNotCompacted(t *testing.T) {
+	simulate(t, compacted, func(fx *fixture, l *Log) {
+		fx.commit(l, plain("a=1"), plain("a=2"), plain("a=3"))
+		fx.restart()
+		before := fx.contents(ordersDir)
+		advance(2 * cleanerBackoff)
+		fx.equal("files", fx.contents(ordersDir), before)
+		l = fx.log(orders)
+		advance(cleanerBackoff)
+		fx.equal("with its role", fx.records(l, ToAckable), []string{"1:a=2", "2:a=3"})
+	})
 }
 
 func TestWithoutItsSettingsALogLosesOnlyWhatTheUserDeletes(t *testing.T) {

@@ -22,7 +22,7 @@ func Measure(segments segment.Chain, firstDirty, limit int64, settings *config.T
 	overdue := false
 	for i := first; i < end; i++ {
 		if settings.MinCompactionLag > 0 {
-			if last, err := segments[i].LargestTimestamp(); err != nil {
+			if last, err := segments[i].NewestTime(settings); err != nil {
 				return Cleanable{}, err
 			} else if last > now-settings.MinCompactionLag.Milliseconds() {
 				end = i
@@ -30,7 +30,7 @@ func Measure(segments segment.Chain, firstDirty, limit int64, settings *config.T
 			}
 		}
 		if settings.MaxCompactionLag != config.Forever && !overdue {
-			oldest, err := segments[i].FirstTimestamp()
+			oldest, err := segments[i].OldestTime(settings)
 			if err != nil {
 				return Cleanable{}, err
 			}

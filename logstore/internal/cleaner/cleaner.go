@@ -181,12 +181,14 @@ func (p *pass) cleanGroup(first, n int) error {
 	return p.Swap(group, cleaned)
 }
 
-func (p *pass) copyGroup(first, n int, cleaned *segment.Segment) (err error) {
-	var modified int64
+func (p *pass) copyGroup(first, n int, cleaned *segment.Segment) error {
+	var latest int64
 	for i := first; i < first+n; i++ {
-		if modified, err = p.Segments[i].ModTime(); err != nil {
+		modified, err := p.Segments[i].ModTime()
+		if err != nil {
 			return err
 		}
+		latest = max(latest, modified)
 		err = p.walk(i, 0, func(h *record.Header, batch record.Batch) error {
 			if err := p.filter(h, batch, modified > p.legacyDeleteHorizon, cleaned); err != nil || len(p.out) < len(p.in) {
 				return err
@@ -200,7 +202,7 @@ func (p *pass) copyGroup(first, n int, cleaned *segment.Segment) (err error) {
 	if err := p.write(cleaned); err != nil {
 		return err
 	}
-	return cleaned.FinishCopy(modified)
+	return cleaned.FinishCopy(latest)
 }
 
 func (p *pass) write(cleaned *segment.Segment) error {

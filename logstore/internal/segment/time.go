@@ -50,16 +50,6 @@ func (s *Segment) MaxTimestamp() (logfile.TimeIndexEntry, error) {
 	return s.maxTimestamp, nil
 }
 
-// LargestTimestamp returns the largest timestamp or, if the records have none, the
-// time of the last write.
-func (s *Segment) LargestTimestamp() (int64, error) {
-	largest, err := s.MaxTimestamp()
-	if err != nil || largest.Timestamp >= 0 {
-		return largest.Timestamp, err
-	}
-	return s.ModTime()
-}
-
 // TimestampAndOffset is a record that was found by its timestamp.
 type TimestampAndOffset struct {
 	Offset, Timestamp int64

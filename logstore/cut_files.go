@@ -54,27 +54,18 @@ func (c *cutFiles) add(f cutFile) {
 	c.list = append(c.list, f)
 }
 
-// take returns the files that match, and forgets them and those of closed logs.
-func (c *cutFiles) take(match func(cutFile) bool) (taken []cutFile) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.list = slices.DeleteFunc(c.list, func(f cutFile) bool {
-		if f.log.checkOpen() != nil {
-			return true
-		}
-		matches := match(f)
-		if matches {
-			taken = append(taken, f)
-		}
-		return matches
-	})
-	return taken
-}
-
+// all forgets the files of the logs that are closed, and returns the others.
 func (c *cutFiles) all() []cutFile {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(c.list), func(f cutFile) bool { return f.log.checkOpen() != nil })
+	c.list = slices.DeleteFunc(c.list, func(f cutFile) bool { return f.log.checkOpen() != nil })
+	return slices.Clone(c.list)
+}
+
+func (c *cutFiles) forget(f cutFile) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.list = slices.DeleteFunc(c.list, func(other cutFile) bool { return other == f })
 }
 
 // saver sets aside the log's records from start on. It needs layoutMu.
@@ -117,16 +108,18 @@ func (l *Log) findCutFiles(names []string) {
 }
 
 // sweepCutFiles applies their bounds, and returns how long until the next one expires.
+// Those of a log that the metadata does not know stay, like its records.
 func (s *Store) sweepCutFiles() time.Duration {
-	now, wait := time.Now(), config.Forever
-	for _, f := range s.cutFiles.take(func(f cutFile) bool {
-		left := f.expires().Sub(now)
-		if left > 0 {
+	wait := config.Forever
+	for _, f := range s.cutFiles.all() {
+		switch left := time.Until(f.expires()); {
+		case left > 0:
 			wait = min(wait, left)
+		case f.log.whyUnknown() != nil:
+			wait = min(wait, s.settings.Broker().LogRetentionCheckInterval)
+		default:
+			f.remove("it has expired")
 		}
-		return left <= 0
-	}) {
-		f.remove("it has expired")
 	}
 	for _, d := range s.liveDirs() {
 		d.limitCutFiles(0)
@@ -154,14 +147,13 @@ func (d *logDir) limitCutFiles(more int64) {
 		if used <= free/freeBytesPerCutByte {
 			break
 		}
-		if len(d.store.cutFiles.take(func(other cutFile) bool { return other == f })) > 0 {
-			f.remove("the disk is short of space")
-		}
+		f.remove("the disk is short of space")
 		free, used = free+f.Size, used-f.Size
 	}
 }
 
 func (f cutFile) remove(reason string) {
+	f.log.store.cutFiles.forget(f)
 	switch err := f.log.store.fs.Remove(f.path()); {
 	case err == nil:
 		f.log.logger().Info("removed a file of records that were set aside", "file", f.path(), "reason", reason)

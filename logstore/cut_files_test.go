@@ -113,7 +113,7 @@ func TestNoPowerCutLosesWhatIsBeingSetAside(t *testing.T) {
 func TestRecoverySetsAsideWhatFollowsAFlippedBit(t *testing.T) {
 	simulate(t, smallSegments, func(fx *fixture, l *Log) {
 		fx.fill(l, 11)
-		fx.checkpoint(checkpoint.HighWatermark)
+		l.RecordEnds()
 		fx.crash(memfs.LoseNothing, fx.edit(fileOf(4, logfile.Log), flip(190)))
 		const want = "from-5-committed-to-7[6 7] from-8-committed-to-10[8 9 10]"
 		fx.equal("the end, and what is set aside", []any{fx.log(orders).Offsets().End, fx.setAside()}, []any{5, want})
@@ -141,14 +141,17 @@ func TestCutFilesExpireAlsoAfterARestart(t *testing.T) {
 	simulate(t, smallSegments, func(fx *fixture, l *Log) {
 		fx.tune(rarely).fill(l, 3)
 		fx.must(l.TruncateTo(2))
-		advance(time.Minute)
+		advance(10 * time.Minute)
 		fx.must(l.TruncateTo(1))
 		released := fileOf(7, logfile.Log) + ".cut-1"
 		fx.restart(func() {
 			fx.write(released, plain("k=v"))
-			time.Sleep(cutFileRetention - time.Second)
+			time.Sleep(cutFileRetention - 6*time.Minute)
 		})
 		advance(0)
+		fx.equal("while the metadata does not know the log", len(fx.CutFiles()), 2)
+		fx.log(orders)
+		advance(fx.Broker().LogRetentionCheckInterval)
 		fx.equal("the younger one", fx.setAside(), "from-1-committed-to-1[1]")
 		listings := fx.mem().Count(memfs.ReadDir)
 		advance(time.Minute)

@@ -384,6 +384,9 @@ func (f *futureLog) copyMetadataFiles() error {
 		logfile.LeaderEpochCheckpoint:       l.epochs.Encode(),
 		segment.SnapshotName(l.offsets.End): l.producers.Snapshot(),
 	}
+	if l.resume.cleanedTo >= 0 {
+		contents[resumeFile] = l.resume.encode()
+	}
 	if !l.topicID.IsZero() {
 		contents[logfile.PartitionMetadataFile] = logfile.AppendPartitionMetadata(nil, l.topicID)
 	}

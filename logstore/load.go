@@ -21,6 +21,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
+	"github.com/klamm-mq/klamm/logstore/internal/logends"
 	"github.com/klamm-mq/klamm/logstore/internal/recovery"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
@@ -298,6 +299,8 @@ func (scan *dirScan) loadLog(ctx context.Context, partition topic.Partition) {
 		Checkpoints: d.checkpoints.Hold(partition), CleanShutdown: scan.clean,
 		RecoveryPointLost: scan.recoveryPoints == nil || scan.clean && !listed,
 	}
+	highWatermark := &last.Checkpoints[checkpoint.HighWatermark]
+	*highWatermark = max(*highWatermark, scan.ends[logends.KeyOf(partition)].HighWatermark)
 	l, err := d.openLog(ctx, partition, last, func(l *Log, found recovery.Log) { scan.checkLog(l, last.Checkpoints, found.LatestEpoch) })
 	switch {
 	case err == nil:

@@ -64,7 +64,9 @@ type Log struct {
 	unstableTxns producer.UnstableTxns
 	topicID      topic.ID
 	truncations  int
-	firstDirty   int64         // the log cleaner has seen the keys below it
+	firstDirty   int64 // the log cleaner has seen the keys below it
+	resume       resumeState
+	lagging      map[int32]laggingFollower
 	ackableMoved chan struct{} // nil unless someone waits
 	onChange     func()
 }
@@ -90,6 +92,7 @@ func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last re
 		l.firstDirty = firstDirty
 	}
 	l.findCutFiles(found.OtherFiles)
+	l.readResumeOffset(found.OtherFiles)
 	l.expireProducers()
 	l.unstableTxns = l.producers.UnstableTxns()
 	l.setHighWatermark(last.Checkpoints[checkpoint.HighWatermark])

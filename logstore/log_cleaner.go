@@ -82,7 +82,7 @@ func (c *cleaning) measure(v view) (err error) {
 	// A record that a power cut could still take must not replace one that it could not.
 	limit := min(v.offsets.LastStable, c.log.flusher.Offsets().RecoveryPoint)
 	c.seen = v
-	c.dirty, err = cleaner.Measure(v.segments, max(v.firstDirty, v.offsets.Start), limit, c.log.Config(), time.Now().UnixMilli())
+	c.dirty, err = cleaner.Measure(v.segments, max(v.firstDirty, v.offsets.Start), limit, c.log.Config(), c.log.store.clock.ago)
 	return err
 }
 
@@ -102,7 +102,7 @@ func (c *cleaning) run(broker *config.Broker) bool {
 	}
 	threads, began := max(broker.CleanerThreads, 1), time.Now()
 	firstDirty, err := cleaner.Run(cleaner.Job{
-		Dir: dir, Segments: v.segments, Cleanable: c.dirty, LogEnd: v.offsets.End, Producers: producers,
+		Dir: dir, Segments: v.segments, Cleanable: c.dirty, LogEnd: v.offsets.End, Producers: producers, ExpiryLimit: l.expiryLimit(),
 		Now: began.UnixMilli(), Settings: l.Config(),
 		OffsetMapBytes: min(broker.CleanerDedupeBufferBytes, l.store.cleaner.maxMapBytes) / int64(threads),
 		LoadFactor:     broker.CleanerLoadFactor, BufferBytes: broker.CleanerIOBufferBytes / threads,
@@ -158,7 +158,7 @@ func (c *cleaning) markUncleanable(err error) {
 }
 
 // swap puts a cleaned segment in the place of those that it was made from.
-func (c *cleaning) swap(old segment.Chain, cleaned *segment.Segment) error {
+func (c *cleaning) swap(old segment.Chain, cleaned *segment.Segment, progress cleaner.Progress) error {
 	l := c.log
 	l.layoutMu.Lock()
 	defer l.layoutMu.Unlock()
@@ -168,7 +168,10 @@ func (c *cleaning) swap(old segment.Chain, cleaned *segment.Segment) error {
 		return errors.Join(errPostponed, cleaned.Remove())
 	}
 	// Each step must be durable before the next, since recovery goes by the names that it finds.
-	err := l.dir.Sync()
+	err := c.raiseResumeOffset(progress)
+	if err == nil {
+		err = l.dir.Sync()
+	}
 	if err == nil {
 		err = cleaned.ChangeSuffixes(logfile.Swap)
 	}
@@ -181,6 +184,16 @@ func (c *cleaning) swap(old segment.Chain, cleaned *segment.Segment) error {
 		return errors.Join(errPostponed, err)
 	}
 	return nil
+}
+
+// raiseResumeOffset comes before anyone can see what the cleaner has removed. It needs layoutMu.
+func (c *cleaning) raiseResumeOffset(progress cleaner.Progress) error {
+	old := c.log.resume
+	offset := max(old.offset, progress.ResumeOffset)
+	if c.seen.firstDirty > old.cleanedTo { // Another cleaner may have removed anything there.
+		offset = max(offset, c.seen.firstDirty)
+	}
+	return c.log.saveResumeState(resumeState{offset, progress.MappedTo})
 }
 
 // publishSwap shows readers the cleaned segment, and returns what is left to do.

@@ -70,7 +70,6 @@ func (scan *dirScan) checkLog(l *Log, checkpoints checkpoint.Offsets, latestEpoc
 		l.store.losses.add(l.partition, lost.plus(loss{LatestEpoch: latestEpoch}))
 	}
 	ends := scan.ends[logends.KeyOf(l.partition)]
-	l.SetHighWatermark(max(ends.HighWatermark, l.Offsets().HighWatermark))
 	l.ends.Init(l.partition, logends.Offsets{End: end, Synced: min(max(ends.Synced, l.Synced()), end), HighWatermark: l.Offsets().HighWatermark})
 }
 

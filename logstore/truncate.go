@@ -36,7 +36,7 @@ func (l *Log) TruncateTo(offset int64) error {
 		return l.reportError(err)
 	}
 	l.logger().Info("truncating the log", "from", l.offsets.End, "to", t.end)
-	if t.end < l.segments[0].Base() {
+	if t.removesAll() {
 		return t.run(min(t.end, l.offsets.Start), t.removeAll)
 	}
 	return t.run(t.end, t.removeTail)
@@ -79,6 +79,9 @@ func newTruncation(l *Log, end int64) truncation {
 	return truncation{log: l, end: end, saver: l.saver(max(o.Start, end), o.HighWatermark)}
 }
 
+// removesAll reports whether not even the producer state at the log's start remains.
+func (t truncation) removesAll() bool { return t.end == 0 || t.end < t.log.segments[0].Base() }
+
 // planTruncation finds where a truncation at offset ends the log. It changes nothing.
 func planTruncation(l *Log, offset int64) (t truncation, err error) {
 	s := l.segments[l.segments.Index(offset)]
@@ -95,7 +98,7 @@ func planTruncation(l *Log, offset int64) (t truncation, err error) {
 	} else if c.Err() != nil {
 		return t, c.Err()
 	}
-	if t = newTruncation(l, offset); offset >= s.Base() {
+	if t = newTruncation(l, offset); !t.removesAll() {
 		t.tail = cut.Tail{Base: s.Base(), From: segment.Boundary{Offset: offset, Position: c.Position}, To: s.End()}
 	}
 	t.producers, err = l.rebuilder().ProducersAt(l.segments, t.end)
@@ -127,6 +130,11 @@ func (t truncation) run(from int64, remove func() []step) error {
 	const snapshotEntryBytes, spareBytes = 46, 64 << 10
 	if err := d.requireSpace(int64(l.producers.Len())*snapshotEntryBytes + spareBytes); err != nil {
 		return err
+	}
+	if l.resume.offset > from && l.offsets.Start < l.offsets.End {
+		if err := l.saveResumeState(resumeState{from, l.resume.cleanedTo}); err != nil {
+			return l.reportError(err)
+		}
 	}
 	tail, err := t.copyTail()
 	if err != nil {

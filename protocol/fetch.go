@@ -26,7 +26,7 @@ type FetchRecords interface {
 // records instead of from resp. The length prefix also counts the records that
 // were left out of dst. It allocates nothing if dst has room. Records are
 // never null, and tagged fields that Kafka 3.9 does not send in ZooKeeper mode
-// are left out, except for the response's UnknownTags. On an error, dst is returned at its original length.
+// are left out, except for the UnknownTags of the response and its partitions. On an error, dst is returned at its original length.
 func AppendFetchResponse(dst []byte, correlationID int32, resp *kmsg.FetchResponse, records FetchRecords) ([]byte, error) {
 	e := fetchEncoder{out: appendResponseHeader(dst, correlationID, resp), version: resp.Version, flexible: resp.IsFlexible()}
 	if e.version >= 1 {
@@ -172,6 +172,10 @@ func (e *fetchEncoder) partitionTags(p *kmsg.FetchResponseTopicPartition) {
 		e.int32(l.LeaderID)
 		e.int32(l.LeaderEpoch)
 		e.noTags()
+	}
+	if n := p.UnknownTags.Len(); n > 0 {
+		e.out[countAt] += byte(n)
+		e.out = p.UnknownTags.AppendEach(e.out)
 	}
 }
 

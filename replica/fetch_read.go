@@ -6,8 +6,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
@@ -145,7 +147,8 @@ func (f *fetch) readForFollower(p *partition, pos fetchsession.Position, r *fetc
 	// The leader throttle never delays a replica in the ISR, which would slow
 	// producers. It is checked before the read, which may go to the disk.
 	throttled, delay := p.settings.Load().LeaderThrottled.Contains(p.id.Index, p.m.opts.BrokerID), time.Duration(0)
-	if throttled && !inISR && r.Offsets.Start <= pos.FetchOffset && pos.FetchOffset < leaderEnd {
+	_, compares := protocol.Tag(&f.req.UnknownTags, ibp.CompareTag)
+	if throttled && !inISR && !compares && r.Offsets.Start <= pos.FetchOffset && pos.FetchOffset < leaderEnd {
 		delay = f.m.leaderThrottle.Delay(time.Now())
 	}
 	if delay > 0 {
@@ -153,7 +156,10 @@ func (f *fetch) readForFollower(p *partition, pos fetchsession.Position, r *fetc
 	} else if err := f.readLog(p, pos, logstore.ToAckable, r); err != nil {
 		return err
 	}
-	if !f.delayed {
+	if !f.delayed && !compares {
+		if !inISR {
+			p.log.NoteCatchingUp(f.session.ReplicaID, pos.FetchOffset, f.settings.ReplicaLagTimeMax)
+		}
 		p.updateFollowerFetchState(f.session.ReplicaID, leaderEnd, isr.Fetch{
 			Start: pos.LogStartOffset, End: pos.FetchOffset, Synced: pos.Synced,
 			BrokerEpoch: f.req.ReplicaState.Epoch, At: f.arrived, Session: &f.session.LastFetch,

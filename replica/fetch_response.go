@@ -80,6 +80,12 @@ func (f *fetch) partitionResponse(entry *fetchsession.Entry, r *fetchsession.Rea
 	if r.Diverged {
 		part.DivergingEpoch.Epoch, part.DivergingEpoch.EndOffset = r.DivergingEpoch.Epoch, r.DivergingEpoch.EndOffset
 	}
+	if f.session.ReplicaID >= 0 && entry.Position.FetchOffset < r.Offsets.HighWatermark {
+		// It is taken after the read, so it covers all that the cleaner removed before.
+		if offset, known := entry.Partition.(*partition).log.ResumeOffset(); known {
+			part.UnknownTags.Set(ibp.ResumeOffsetTag, kbin.AppendInt64(nil, offset))
+		}
+	}
 	if f.req.IsolationLevel == readCommitted && f.session.ReplicaID < 0 {
 		aborted := r.Slice.Aborted()
 		part.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(aborted))

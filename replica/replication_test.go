@@ -224,7 +224,7 @@ func TestTruncatingCommittedRecordsIsLoggedAndCounted(t *testing.T) {
 		c.elect(1).commit("c")
 		waitOutBackoffs()
 		c.wantLogs("c@1", 1, 2)
-		want(c, "records counted as lost", c.brokers[2].Stats().LostRecords, 2)
+		want(c, "records counted as lost", c.brokers[2].store.Stats().LostRecords, 2)
 		want(c, "logged", strings.Contains(c.log.String(), "level=ERROR"), true)
 	})
 }

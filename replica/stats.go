@@ -11,8 +11,6 @@ type Stats struct {
 	// ISRShrinks and ISRExpands count the changes that this broker proposed as
 	// leader, and the controller made.
 	ISRShrinks, ISRExpands int64
-	// LostRecords counts the records truncated from below a high watermark.
-	LostRecords int64
 
 	// Leaders and Followers count the replicas in each role.
 	Leaders, Followers int
@@ -30,7 +28,7 @@ type Stats struct {
 // Stats visits every partition, and waits for no I/O.
 func (m *Manager) Stats() Stats {
 	stats := Stats{
-		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(), LostRecords: m.fetchers.LostRecords.Load(),
+		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(),
 		FollowerLag: make(map[int32]int64), FetchErrors: make(map[topic.Partition]error),
 	}
 	for p := range m.partitions.values {

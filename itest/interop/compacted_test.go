@@ -14,8 +14,8 @@ import (
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-func TestAReturningReplicaComparesItsCompactedLogWithKafkas(t *testing.T) {
-	needJVMs(t, 1)
+func TestAReturningReplicaAgreesWithALogThatKafkaHasCompacted(t *testing.T) {
+	needJVMs(t, 2)
 	c := newCluster(t, []harness.Kind{harness.Kafka, harness.Klamm, harness.Klamm})
 	leader, follower, third := c.Brokers[0], c.Brokers[1], c.Brokers[2]
 	c.Start()
@@ -46,12 +46,24 @@ func TestAReturningReplicaComparesItsCompactedLogWithKafkas(t *testing.T) {
 
 	c.start(follower, third)
 	c.AwaitInSync(latestTopic)
-	harness.Equal(t, "whether only the replaced record was dropped",
-		harness.HasLine(follower.Output(), "the leader has compacted away or never had", "from_offset=1 to_offset=2"), true)
+	harness.Equal(t, "whether it started afresh", harness.HasLine(follower.Output(), "copying a compacted log again"), true)
 	ours, err := follower.Batches(latestTopic, 0)
 	harness.Must(t, err)
 	theirs, err := leader.Batches(latestTopic, 0)
 	harness.Must(t, err)
 	harness.Equal(t, "the batches", ours, theirs)
+
+	c.step("Kafka starts beside the files that were set aside, and keeps them")
+	ownFiles := func() []string {
+		names, err := filepath.Glob(filepath.Join(follower.Dir, latestTopic+"-0", "*.log.cut-*"))
+		harness.Must(t, err)
+		return names
+	}
+	before := ownFiles()
+	c.stop(follower)
+	follower.Kind = harness.Kafka
+	c.start(follower)
+	c.AwaitInSync(latestTopic)
+	harness.Equal(t, "the cut files", []any{len(before), ownFiles()}, []any{2, before})
 	c.checkLogs()
 }

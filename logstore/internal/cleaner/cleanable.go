@@ -1,6 +1,8 @@
 package cleaner
 
 import (
+	"time"
+
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
@@ -15,16 +17,16 @@ type Cleanable struct {
 	Due bool
 }
 
-// Measure finds what is cleanable in the segments that lie wholly below limit,
-// at a time in Unix milliseconds.
-func Measure(segments segment.Chain, firstDirty, limit int64, settings *config.Topic, now int64) (Cleanable, error) {
+// Measure finds what is cleanable in the segments that lie wholly below limit.
+// The function ago returns the Unix milliseconds before which a period has passed.
+func Measure(segments segment.Chain, firstDirty, limit int64, settings *config.Topic, ago func(time.Duration) int64) (Cleanable, error) {
 	first, end := segments.Index(firstDirty), segments.Index(limit)
 	overdue := false
 	for i := first; i < end; i++ {
 		if settings.MinCompactionLag > 0 {
-			if last, err := segments[i].NewestTime(settings); err != nil {
+			if last, err := segments[i:].NewestTime(settings); err != nil {
 				return Cleanable{}, err
-			} else if last > now-settings.MinCompactionLag.Milliseconds() {
+			} else if last > ago(settings.MinCompactionLag) {
 				end = i
 				break
 			}
@@ -34,7 +36,7 @@ func Measure(segments segment.Chain, firstDirty, limit int64, settings *config.T
 			if err != nil {
 				return Cleanable{}, err
 			}
-			overdue = oldest >= 0 && oldest < now-settings.MaxCompactionLag.Milliseconds()
+			overdue = oldest >= 0 && oldest < ago(settings.MaxCompactionLag)
 		}
 	}
 	c := Cleanable{FirstDirty: firstDirty, FirstUncleanable: segments[end].Base()}

@@ -24,6 +24,8 @@ type Job struct {
 	Segments segment.Chain
 	Cleanable
 	LogEnd int64
+	// No tombstone or marker at or above ExpiryLimit expires.
+	ExpiryLimit int64
 	// Producers is the log's producer state, sorted by producer id.
 	Producers []logfile.ProducerEntry
 
@@ -34,19 +36,29 @@ type Job struct {
 	BufferBytes    int
 
 	// Swap puts a synced, cleaned segment in the place of old, and owns it from then on.
-	Swap func(old segment.Chain, cleaned *segment.Segment) error
+	Swap func(old segment.Chain, cleaned *segment.Segment, progress Progress) error
 	// Throttle is told of all bytes read or about to be written. It may sleep, or end
 	// the job with an error.
 	Throttle func(bytes int, writing bool) error
 }
 
+// Progress is what a pass has done so far.
+type Progress struct {
+	// ResumeOffset is above each tombstone and marker that has expired, and above each
+	// gap that the dirty part had already, in which another broker may have removed one.
+	ResumeOffset int64
+	// MappedTo is the offset below which the offset map is complete. Nothing at or above
+	// it is removed.
+	MappedTo int64
+}
+
 // pass is the state of a Job.
 type pass struct {
 	Job
+	Progress
 	offsets *offsetMap
-	// mappedTo is the offset below which the offset map is complete. Nothing at or above
-	// it is removed.
-	mappedTo int64
+	// nextDirty follows the last batch that was mapped.
+	nextDirty int64
 	// legacyDeleteHorizon is the age at which a segment loses its tombstones in the
 	// old formats, which have no delete horizon.
 	legacyDeleteHorizon int64
@@ -74,14 +86,14 @@ func Run(job Job) (cleanedTo int64, err error) {
 		}
 		p.legacyDeleteHorizon = modified - p.Settings.DeleteRetention.Milliseconds()
 	}
-	for i := 0; p.Segments[i].Base() < p.mappedTo; {
+	for i := 0; p.Segments[i].Base() < p.MappedTo; {
 		n := p.groupSize(i)
 		if err := p.cleanGroup(i, n); err != nil {
 			return 0, err
 		}
 		i += n
 	}
-	return p.mappedTo, nil
+	return p.MappedTo, nil
 }
 
 // walk visits the batches of the i-th segment that end at or after from.
@@ -123,7 +135,7 @@ func (p *pass) abortedAt(h *record.Header) (logfile.AbortedTxn, bool) {
 var errMapFull = errors.New("the offset map is full")
 
 func (p *pass) buildOffsetMap() error {
-	p.mappedTo = p.FirstUncleanable
+	p.MappedTo, p.nextDirty = p.FirstUncleanable, p.FirstDirty
 	for i := p.Segments.Index(p.FirstDirty); p.Segments[i].Base() < p.FirstUncleanable; i++ {
 		if err := p.walk(i, p.FirstDirty, p.mapBatch); errors.Is(err, errMapFull) {
 			break
@@ -135,6 +147,10 @@ func (p *pass) buildOffsetMap() error {
 }
 
 func (p *pass) mapBatch(h *record.Header, batch record.Batch) error {
+	if base := batch.BaseOffset(); base > p.nextDirty || base == p.nextDirty && int64(batch.Count()) <= h.LastOffset-base {
+		p.ResumeOffset = h.LastOffset + 1
+	}
+	p.nextDirty = h.LastOffset + 1
 	if _, aborted := p.abortedAt(h); aborted || h.IsControl {
 		return nil
 	}
@@ -143,7 +159,7 @@ func (p *pass) mapBatch(h *record.Header, batch record.Batch) error {
 			return err
 		}
 		if r.Key != nil && r.Offset >= p.FirstDirty && !p.offsets.put(r.Key, r.Offset) {
-			p.mappedTo = r.Offset
+			p.MappedTo = r.Offset
 			return errMapFull
 		}
 	}
@@ -155,7 +171,7 @@ func (p *pass) mapBatch(h *record.Header, batch record.Batch) error {
 func (p *pass) groupSize(i int) (n int) {
 	var size int64
 	var offsetBytes, timeBytes int
-	for j := i; p.Segments[j].Base() < p.mappedTo; j++ {
+	for j := i; p.Segments[j].Base() < p.MappedTo; j++ {
 		s := p.Segments[j]
 		offsets, times := s.IndexSizes()
 		size, offsetBytes, timeBytes = size+s.Size(), offsetBytes+offsets, timeBytes+times
@@ -178,7 +194,7 @@ func (p *pass) cleanGroup(first, n int) error {
 	if err := p.copyGroup(first, n, cleaned); err != nil {
 		return errors.Join(err, cleaned.Remove())
 	}
-	return p.Swap(group, cleaned)
+	return p.Swap(group, cleaned, p.Progress)
 }
 
 func (p *pass) copyGroup(first, n int, cleaned *segment.Segment) error {
@@ -221,9 +237,16 @@ func (p *pass) write(cleaned *segment.Segment) error {
 func (p *pass) filter(h *record.Header, batch record.Batch, keepLegacyTombstones bool, cleaned *segment.Segment) (err error) {
 	txn, aborted := p.abortedAt(h)
 	horizon, hasHorizon := batch.DeleteHorizon()
-	expired := hasHorizon && horizon <= p.Now || h.Magic < 2 && !keepLegacyTombstones
+	expired := h.LastOffset < p.ExpiryLimit && (hasHorizon && horizon <= p.Now || h.Magic < 2 && !keepLegacyTombstones)
+	// keepUnlessExpired decides on a tombstone or a marker that nothing has replaced.
+	keepUnlessExpired := func(r record.Record) bool {
+		if expired {
+			p.ResumeOffset = max(p.ResumeOffset, r.Offset+1)
+		}
+		return !expired
+	}
 	options := record.RetainOptions{KeepEmpty: p.mustKeepEmpty(h)}
-	if h.LastOffset < p.mappedTo {
+	if h.LastOffset < p.MappedTo {
 		options.DeleteHorizon = p.Now + p.Settings.DeleteRetention.Milliseconds()
 	}
 
@@ -234,21 +257,21 @@ func (p *pass) filter(h *record.Header, batch record.Batch, keepLegacyTombstones
 		if hasBatches && aborted {
 			cleaned.AddAborted(txn)
 		}
-		if hasBatches || h.LastOffset >= p.mappedTo {
+		if hasBatches || h.LastOffset >= p.MappedTo {
 			p.out = append(p.out, batch...)
 			return nil
 		}
-		p.out, err = record.Retain(p.out, batch, func(record.Record) bool { return !expired }, options)
+		p.out, err = record.Retain(p.out, batch, keepUnlessExpired, options)
 		return err
 	}
 
 	before := len(p.out)
-	if h.BaseOffset >= p.mappedTo && h.Magic >= 2 {
+	if h.BaseOffset >= p.MappedTo && h.Magic >= 2 {
 		p.out = append(p.out, batch...)
 	} else {
 		p.out, err = record.Retain(p.out, batch, func(r record.Record) bool {
-			return r.Offset >= p.mappedTo ||
-				!aborted && r.Key != nil && r.Offset >= p.offsets.get(r.Key) && (r.Value != nil || !expired)
+			return r.Offset >= p.MappedTo ||
+				!aborted && r.Key != nil && r.Offset >= p.offsets.get(r.Key) && (r.Value != nil || keepUnlessExpired(r))
 		}, options)
 	}
 	if h.IsTransactional && len(p.out) > before {

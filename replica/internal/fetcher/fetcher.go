@@ -228,11 +228,17 @@ func (f *fetcher) isFetching(p *Partition) bool {
 // schedule puts a partition into the next request, or delays it if it must wait.
 func (f *fetcher) schedule(p *Partition) {
 	if !p.initialized {
-		if err := p.write(p.truncateWithoutEpochs); err != nil {
+		if err := p.truncateWithoutEpochs(); err != nil {
 			f.handleError(p, err)
 			return
 		}
-		p.initialized, p.tail.matchedTo = true, p.log.Offsets().HighWatermark
+		p.initialized = true
+	}
+	if p.lastBatchDue {
+		if _, err := p.checkLastBatch(p.leaderStart); err != nil {
+			f.handleError(p, err)
+			return
+		}
 	}
 	if d := p.fetchDelay(); d > 0 {
 		f.delayPartition(p, d)

@@ -11,7 +11,6 @@ import (
 	"hash/crc32"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -53,8 +52,6 @@ type Manager struct {
 
 	// Throttle enforces follower.replication.throttled.rate.
 	Throttle throttle.Throttle
-	// LostRecords counts the records truncated from below a high watermark.
-	LostRecords atomic.Int64
 
 	fetchers map[fetcherKey]*fetcher
 	running  sync.WaitGroup
@@ -78,9 +75,7 @@ func (m *Manager) Add(replica Replica, log *logstore.Log, role metadata.Role) *P
 		m.fetchers[key] = m.startFetcher(role.Leader)
 	}
 	p := &Partition{fetcher: m.fetchers[key], replica: replica, log: log, id: id, topicID: role.TopicID, leaderEpoch: role.LeaderEpoch}
-	if replica.InISR() {
-		p.tail.stage = tailTrusted
-	}
+	p.tailChecked = replica.InISR()
 	p.fetcher.add(p)
 	return p
 }

@@ -33,7 +33,7 @@ type Partition struct {
 
 	// The rest belongs to the fetcher's goroutine.
 	initialized bool
-	tail        tailCheck
+	logChecks
 	// The leader's offsets, from the latest response, and whether the logs then agreed.
 	leaderStart, leaderHighWatermark int64
 	agrees                           bool
@@ -81,10 +81,7 @@ func (p *Partition) request(maxBytes int32) kmsg.FetchRequestTopicPartition {
 	req := kmsg.NewFetchRequestTopicPartition()
 	req.Partition, req.CurrentLeaderEpoch = p.id.Index, p.leaderEpoch
 	req.FetchOffset, req.LogStartOffset, req.PartitionMaxBytes = offsets.End, offsets.Start, maxBytes
-	if p.tail.stage == tailComparing {
-		req.FetchOffset = p.tail.matchedTo
-	}
-	if epoch, ok := p.log.LatestEpoch(); ok {
+	if epoch, ok := p.log.LatestEpoch(); ok && !p.ignoresEpochs {
 		req.LastFetchedEpoch = epoch
 	}
 	if p.objection != nil {

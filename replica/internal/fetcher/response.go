@@ -47,7 +47,7 @@ func (f *fetcher) apply(p *Partition, data *partitionData) error {
 	moved, err := p.appendOrTruncate(data)
 	p.log.RequestSync(p.syncTo.Load())
 	// Until the logs agree, the leader's offsets say nothing about ours.
-	p.agrees = err == nil && !hasDivergingEpoch(data) && p.tail.stage != tailComparing
+	p.agrees = err == nil && !hasDivergingEpoch(data)
 	p.leaderStart, p.leaderHighWatermark = data.LogStartOffset, data.HighWatermark
 	if err == nil {
 		err = p.updateOffsets()
@@ -82,43 +82,35 @@ func (f *fetcher) partitionsIn(resp *kmsg.FetchResponse) iter.Seq2[*Partition, *
 // appendOrTruncate reports whether the partition's fetch position may have moved.
 func (p *Partition) appendOrTruncate(data *partitionData) (moved bool, err error) {
 	if data.ErrorCode != 0 {
-		p.tail.abort()
 		return false, kerr.ErrorForCode(data.ErrorCode)
 	}
 	if hasDivergingEpoch(data) {
-		p.tail.abort()
-		return true, p.write(func() error { return p.truncate(p.truncationOffset(data), data.DivergingEpoch.EndOffset) })
+		return true, p.truncateDiverged(data)
 	}
 	m, batches := p.fetcher.m, data.RecordBatches
 	if len(batches) > 0 && p.replica.FollowerThrottled() {
 		// The rate may have been raised while the fetch was in flight.
 		m.Throttle.Record(len(batches), m.Settings().FollowerThrottledRate, time.Now())
 	}
-	switch p.tail.stage {
-	case tailUnchecked:
-		p.tail.matchedTo = max(p.tail.matchedTo, data.LogStartOffset)
-		if p.tail.stage = p.checkTail(data); p.tail.stage == tailComparing {
-			return true, nil
-		}
-	case tailComparing:
-		return len(batches) > 0, p.write(func() error { return p.compareTail(batches) })
-	case tailTrusted:
-	}
 	before := p.log.Offsets()
 	if len(batches) == 0 {
 		return data.LogStartOffset > before.Start, nil
+	}
+	if emptied, err := p.checkCompacted(data); emptied || err != nil {
+		return true, err
 	}
 	return true, p.write(func() error {
 		if err := p.truncateIfDivergedBelowLeaderStart(data); err != nil {
 			return err
 		}
-		if err := p.log.AppendAsFollower(batches, p.leaderEpoch); err != nil {
+		if err := p.log.AppendAsFollower(batches, p.newestAcceptedEpoch(batches)); err != nil {
 			// A replica on a full disk must still learn which records it may delete.
 			return errors.Join(err, p.advanceLogStart(data.LogStartOffset))
 		}
 		if p.log.Offsets().End == before.End {
 			return errors.New("the leader sent no complete batch of this leader epoch")
 		}
+		p.noteAppend()
 		return nil
 	})
 }

@@ -1,6 +1,7 @@
 package fetcher
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,6 +11,9 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
+
+// The special timestamps of ListOffsets.
+const latestTimestamp, earliestTimestamp = -1, -2
 
 func hasDivergingEpoch(data *partitionData) bool { return data.DivergingEpoch.Epoch >= 0 }
 
@@ -24,6 +28,31 @@ func (p *Partition) truncationOffset(data *partitionData) int64 {
 	return offset
 }
 
+// truncateDiverged acts on a diverging epoch.
+func (p *Partition) truncateDiverged(data *partitionData) error {
+	offset, committed := p.truncationOffset(data), p.log.Offsets().HighWatermark
+	from := max(offset, data.LogStartOffset)
+	switch {
+	case p.appended:
+		// The leader disowns what it has sent. If its epochs are wrong, it would do so for ever.
+		ends, err := p.fetcher.listOffsets([]*Partition{p}, latestTimestamp)
+		if end, ok := ends[p.id]; ok {
+			return p.truncateToCommonPrefix(data.LogStartOffset, end)
+		}
+		return cmp.Or[error](err, kerr.OffsetNotAvailable)
+	case p.log.Config().Compact && from < committed && committed <= data.DivergingEpoch.EndOffset:
+		// A leader that copied a compacted log never saw the epochs that compaction had emptied.
+		next, err := p.leaderBatch(from)
+		if err != nil {
+			return err
+		}
+		if next.BaseOffset() >= committed {
+			return p.startAfresh(data.LogStartOffset, committed)
+		}
+	}
+	return p.truncate(offset)
+}
+
 // truncateWithoutEpochs truncates a log in an old message format to its high
 // watermark. It has no leader epochs for the leader to compare, so only what it
 // knows to be committed is safe.
@@ -32,7 +61,7 @@ func (p *Partition) truncateWithoutEpochs() error {
 	if _, hasEpochs := p.log.LatestEpoch(); hasEpochs || offsets.HighWatermark == offsets.End {
 		return nil
 	}
-	return p.truncate(offsets.HighWatermark, offsets.End)
+	return p.truncate(offsets.HighWatermark)
 }
 
 // truncateIfDivergedBelowLeaderStart empties a log that ends at the leader's log
@@ -49,42 +78,22 @@ func (p *Partition) truncateIfDivergedBelowLeaderStart(data *partitionData) erro
 	return nil
 }
 
-// truncate truncates the log to offset, and logs what that removes. leaderEnd is
-// the end offset that the leader gave, of the diverging epoch or of its log.
-func (p *Partition) truncate(offset, leaderEnd int64) error {
-	m, leader, before := p.fetcher.m, p.fetcher.leader, p.log.Offsets()
+// truncate truncates the log to offset. The log sets aside and reports what that removes.
+func (p *Partition) truncate(offset int64) error {
 	// The leader may step down when it learns that it lacks committed records.
-	if offset < before.HighWatermark && p.objection == nil {
+	if offset < p.log.Offsets().HighWatermark && p.objection == nil {
 		p.objection = &offset
 		return nil
 	}
 	p.objection = nil
-	if err := p.log.TruncateTo(offset); err != nil {
-		return err
-	}
-	end := p.log.Offsets().End
-	switch lost := before.HighWatermark - max(offset, before.Start); {
-	case lost > 0 && p.log.Config().Compact && leaderEnd >= before.HighWatermark:
-		// A leader that replicated a compacted log never saw the epochs that
-		// compaction had emptied. A follower cannot tell that from data loss.
-		m.Logger.Warn("dropped records of epochs that the leader has either compacted away or lost",
-			"partition", p.id, "leader", leader, "from_offset", end, "records", lost)
-	case lost > 0:
-		// Only an unclean leader election does this, or a leader that lost
-		// unflushed records (KIP-966).
-		m.Logger.Error("the new leader lacks committed records, so they are being dropped here too",
-			"partition", p.id, "leader", leader, "from_offset", end, "records", lost, "records_since_start", m.LostRecords.Add(lost))
-	case end < before.End:
-		m.Logger.Info("dropped uncommitted records that the new leader lacks",
-			"partition", p.id, "leader", leader, "from_offset", end, "records", before.End-end)
-	}
-	p.replica.Notify(fetchsession.StateChanged)
-	return nil
+	return p.write(func() error {
+		defer p.replica.Notify(fetchsession.StateChanged)
+		return p.log.TruncateTo(offset)
+	})
 }
 
-// handleOffsetOutOfRange resets the logs whose end lies outside the leader's log.
+// handleOffsetOutOfRange resets the logs whose end, or latest epoch, lies outside the leader's log.
 func (f *fetcher) handleOffsetOutOfRange(partitions []*Partition) error {
-	const latestTimestamp, earliestTimestamp = -1, -2
 	if len(partitions) == 0 {
 		return nil
 	}
@@ -101,7 +110,7 @@ func (f *fetcher) handleOffsetOutOfRange(partitions []*Partition) error {
 		end, hasEnd := ends[p.id]
 		err := error(kerr.OffsetOutOfRange)
 		if hasStart && hasEnd {
-			err = p.write(func() error { return p.resetOffset(start, end) })
+			err = p.resetOffset(start, end)
 		}
 		if err != nil {
 			f.handleError(p, err)
@@ -113,13 +122,16 @@ func (f *fetcher) handleOffsetOutOfRange(partitions []*Partition) error {
 }
 
 func (p *Partition) resetOffset(leaderStart, leaderEnd int64) error {
+	latest, _ := p.log.LatestEpoch()
 	switch end := p.log.Offsets().End; {
-	case end > leaderEnd:
-		return p.truncate(leaderEnd, leaderEnd)
 	case end < leaderStart:
 		p.fetcher.m.Logger.Info("truncating the whole log, which ends below the leader's log start offset", "partition", p.id, "end", end, "leader_start", leaderStart)
 		defer p.replica.Notify(fetchsession.StateChanged)
-		return p.log.TruncateFullyAndStartAt(leaderStart)
+		return p.write(func() error { return p.log.TruncateFullyAndStartAt(leaderStart) })
+	case latest > p.leaderEpoch:
+		return p.truncateToCommonPrefix(leaderStart, leaderEnd)
+	case end > leaderEnd:
+		return p.truncate(leaderEnd)
 	default:
 		return fmt.Errorf("the leader says that offset %d is out of range, although its log spans %d to %d", end, leaderStart, leaderEnd)
 	}

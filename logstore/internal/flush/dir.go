@@ -25,9 +25,7 @@ const (
 	FirstSegment
 
 	metadataFiles = TopicID | LeaderEpochs
-	// namesOfBatches is what recovery needs to find the batches, and to know whose they are.
-	namesOfBatches = TopicID | Entries | ParentEntry
-	AllItems       = metadataFiles | Entries | ParentEntry
+	AllItems      = metadataFiles | Entries | ParentEntry
 )
 
 // PendingTopicIDFile keeps the topic id through a kill until it is durable.

@@ -128,7 +128,8 @@ func (f *Flusher) flushShared(disk *Disk) bool {
 	return shared
 }
 
-// shareSync is SyncBatches for a log that has only grown. It needs the layout lock.
+// shareSync is SyncBatches for a log that needs only its active segment, and names, synced.
+// It needs the layout lock.
 func (f *Flusher) shareSync() error {
 	synced := f.Synced()
 	segments, end := f.log.Segments()
@@ -137,11 +138,16 @@ func (f *Flusher) shareSync() error {
 	}
 	file := segments.Active().LogFile()
 	volume := file.Volume()
-	if volume == 0 || synced < segments.Active().Base() || f.dir.isUnsynced(namesOfBatches) {
+	if volume == 0 || synced < segments.Active().Base() || f.dir.isUnsynced(TopicID) {
 		return errNotShared
 	}
+	names := f.dir.take(Entries | ParentEntry)
 	if err := f.dir.disk.shared.await(volume, f.scheduler.spawn); err != nil {
+		f.dir.MarkUnsynced(names)
 		return err
+	}
+	if names&Entries != 0 {
+		f.dir.take(FirstSegment)
 	}
 	if err := file.CheckWriteBack(); err != nil {
 		return err

@@ -75,7 +75,7 @@ func (f *Flusher) SyncBatches() error {
 			return err
 		}
 	}
-	if err := f.syncItems(namesOfBatches); err != nil {
+	if err := f.syncItems(TopicID | Entries | ParentEntry); err != nil {
 		return err
 	}
 	f.markSynced(end, 0)

@@ -94,10 +94,11 @@ func (f *Follower) lastCaughtUp() time.Time {
 // On an idle partition, a follower that has the whole log is always caught up. But
 // one whose disk hangs goes on fetching, and would hold back the high watermark for ever.
 func (f *Follower) isCaughtUp(v View) bool {
-	if !f.askedAt.IsZero() && v.Now.Sub(f.askedAt) > v.MaxLag {
-		return false
-	}
-	return f.End == v.End || v.Now.Sub(f.lastCaughtUp()) <= v.MaxLag
+	return (f.End == v.End || v.Now.Sub(f.lastCaughtUp()) <= v.MaxLag) && !f.owesSyncFor(v.MaxLag, v.Now)
+}
+
+func (f *Follower) owesSyncFor(d time.Duration, now time.Time) bool {
+	return !f.askedAt.IsZero() && now.Sub(f.askedAt) > d
 }
 
 func later(a, b time.Time) time.Time {

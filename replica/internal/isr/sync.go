@@ -12,6 +12,9 @@ import (
 // before the other members of the ISR are asked too.
 const SyncPatience = 20 * time.Millisecond
 
+// joinPatience is how long commits wait for the sync of a follower outside the ISR.
+const joinPatience = time.Second
+
 // NoSyncReports is the synced offset of a follower that does not report one, such as Kafka.
 const NoSyncReports = -1
 
@@ -83,8 +86,10 @@ func (t *Tracker) mustSync(f *Follower, v View) bool {
 	switch {
 	case f.synced == NoSyncReports:
 		return false
+	case t.pending != nil && t.pending.Added == f.ID:
+		return true
 	case !t.InISR(f.ID):
-		return t.waitsFor(f, v)
+		return t.waitsFor(f, v) && !f.owesSyncFor(joinPatience, v.Now)
 	}
 	return t.sync.everyMember || t.membersAheadOf(f) < t.EffectiveMinISR(v.MinISR)-1
 }

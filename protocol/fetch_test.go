@@ -75,6 +75,9 @@ func fetchResponses(version int16) *rapid.Generator[*kmsg.FetchResponse] {
 			brokers := []kmsg.FetchResponseBroker{{NodeID: 1, Host: "a", Port: 9092}, {NodeID: 2, Host: string(make([]byte, 200)), Rack: new("r")}}
 			resp.Brokers = brokers[:rapid.IntRange(0, 2).Draw(t, "brokers")]
 		}
+		if rapid.Bool().Draw(t, "has a tag of Klamm's") {
+			resp.UnknownTags.Set(10000, rapid.SliceOf(rapid.Byte()).Draw(t, "tag"))
+		}
 		return resp
 	})
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/protocol"
 )
 
@@ -210,9 +213,12 @@ func TestLargeClustersFitTheLimits(t *testing.T) {
 		fetch.Topics = append(fetch.Topics, kmsg.FetchRequestTopic{Topic: name, Partitions: []kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}})
 		commit.Topics = append(commit.Topics, kmsg.OffsetCommitRequestTopic{Topic: name, Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)})
 	}
+	fetch.UnknownTags.Set(ibp.SyncStateTag, make([]byte, sample*2*binary.MaxVarintLen64))
+	report := &kmsg.FetchRequest{Version: 12}
+	report.UnknownTags.Set(ibp.SyncReportTag, bytes.Repeat(ibp.SyncReport{Partition: topic.Partition{Topic: name}}.Append(nil), sample))
 	join.GroupAssignment = []kmsg.SyncGroupRequestGroupAssignment{{MemberAssignment: make([]byte, sample*(len(name)+10))}}
 
-	for _, req := range []kmsg.Request{leaders, update, stop, alter, fetch, commit, join} {
+	for _, req := range []kmsg.Request{leaders, update, stop, alter, fetch, report, commit, join} {
 		s, body := table[req.Key()].schema(), bodyOf(req)
 		if _, _, err := s.layout.scan(body, req.GetVersion(), true, s.size.elements/(partitions/sample)); err != nil || len(body)*(partitions/sample) > s.size.bytes {
 			t.Errorf("%s for %d partitions does not fit: %d bytes for %d of them, %v", nameOf(req), partitions, len(body), sample, err)

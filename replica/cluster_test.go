@@ -83,7 +83,8 @@ type broker struct {
 	// Under cluster.mu.
 	leadership []string
 	// ignoresTags makes it serve followers as Kafka does.
-	ignoresTags bool
+	ignoresTags  bool
+	losesReports bool
 }
 
 // runCluster runs test on brokers 1 to n, which are all the replicas of orders.
@@ -253,6 +254,8 @@ func (b *broker) serve(ctx context.Context, conn net.Conn) {
 			}
 			if _, isReport := protocol.Tag(&req.UnknownTags, ibp.SyncReportTag); !isReport {
 				b.c.fetches = append(b.c.fetches, req)
+			} else if b.losesReports {
+				req.UnknownTags.Set(ibp.SyncReportTag, nil)
 			}
 			b.c.mu.Unlock()
 			resp = b.fetchInto(ctx, req)

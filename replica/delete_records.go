@@ -71,6 +71,10 @@ func (m *Manager) deleteRecords(id topic.Partition, offset int64) (delayedDelete
 	case offset < 0:
 		return delayedDeleteRecords{}, apierr.New(kerr.OffsetOutOfRange, "%s has no offset %d", id, offset)
 	}
+	// Before a follower can learn of the offset, which it must store in case it is elected.
+	p.mu.Lock()
+	p.tracker.DeletedTo = max(p.tracker.DeletedTo, min(offset, p.log.Offsets().HighWatermark))
+	p.mu.Unlock()
 	if err := p.log.AdvanceLogStartOffset(offset); err != nil {
 		return delayedDeleteRecords{}, err
 	}

@@ -74,6 +74,8 @@ type fetch struct {
 	// nextRead, unless it is 0, is how soon a read may differ although no partition has
 	// changed: the leader throttle lets records go, or the follower is asked to sync.
 	nextRead time.Duration
+	// syncLogStarts means that DeleteRecords waits for this follower.
+	syncLogStarts bool
 	// delayed is set after the first read. Only that one updates a follower's
 	// fetch state: by a later one, the follower may be dead.
 	delayed bool

@@ -43,6 +43,9 @@ func (f *fetch) result() *FetchResult {
 	if asked > 0 {
 		resp.UnknownTags.Set(ibp.SyncToTag, syncTo)
 	}
+	if f.syncLogStarts {
+		resp.UnknownTags.Set(ibp.SyncLogStartsTag, nil)
+	}
 	return out
 }
 

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -69,6 +70,9 @@ func (p *partition) maybeShrinkISR() {
 	}
 	if proposed != nil {
 		p.m.alterPartitions.add(p)
+	}
+	if slices.ContainsFunc(p.tracker.Followers(), func(f isr.Follower) bool { return f.SyncOverdue(view.Now) }) {
+		p.notifyLocked(fetchsession.StateChanged) // so that its fetch asks again
 	}
 	// A follower outside the ISR may have died. Then neither the high watermark
 	// nor DeleteRecords has to wait for it.

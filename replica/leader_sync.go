@@ -17,7 +17,10 @@ import (
 // askToSync puts into a read what the follower must sync, unless it knows already.
 func (f *fetch) askToSync(p *partition, pos fetchsession.Position, r *fetchsession.Read) {
 	p.mu.Lock()
-	to, again := p.tracker.AskToSync(p.tracker.Follower(f.session.ReplicaID), p.view())
+	follower, view := p.tracker.Follower(f.session.ReplicaID), p.view()
+	to, again := p.tracker.AskToSync(follower, view)
+	overdue := follower.SyncOverdue(view.Now)
+	f.syncLogStarts = f.syncLogStarts || view.SyncAcks && pos.LogStartOffset < p.tracker.DeletedTo
 	p.mu.Unlock()
 	if again > 0 {
 		r.ReadAgain = true
@@ -28,6 +31,8 @@ func (f *fetch) askToSync(p *partition, pos fetchsession.Position, r *fetchsessi
 		r.SyncTo, f.completeNow = to, true // It has the records already.
 	case to > pos.SyncTo && r.Slice.Len() > 0:
 		r.SyncTo = to
+	case overdue:
+		r.SyncTo = to // A report may have been lost. The next fetch then repeats it.
 	}
 }
 

@@ -309,6 +309,32 @@ func TestAStalledSyncHoldsUpNoOtherPartition(t *testing.T) {
 	}
 }
 
+func TestALostSyncReportIsRepeated(t *testing.T) {
+	runCluster(t, 2, func(c *cluster) {
+		leader := c.elect(1, 2)
+		c.change(func() { leader.losesReports = true })
+		syncs := c.brokers[2].watchSyncs(true)
+		w := leader.writeTo(orders, oneRecord(), true)
+		syncs.resume()
+		synctest.Wait()
+		want(c, "answered", w.Done(), false)
+		waitOutBackoffs()
+		want(c, "answered", w.Done(), true)
+	})
+}
+
+func TestNoPowerCutBringsBackDeletedRecordsOnAnyReplica(t *testing.T) {
+	runCluster(t, 3, func(c *cluster) {
+		leader := c.elect(allThree...)
+		leader.commit("a b c")
+		want(c, "the low watermark", deleteRecords(leader, 2).LowWatermark, 2)
+		for _, id := range allThree {
+			c.start(id, c.crash(id, memfs.LoseAll))
+		}
+		c.wantLogs("c@0", allThree...)
+	})
+}
+
 func TestAFailedSyncIsNeverAcknowledged(t *testing.T) {
 	runCluster(t, 1, func(c *cluster) {
 		leader := c.elect(1)

@@ -22,6 +22,10 @@ const (
 	// SyncToTag is on a response. For each partition, in order, it has a varlong: the
 	// offset below which the follower must sync its log, or 0. Zeros at the end are left out.
 	SyncToTag = 10012
+
+	// SyncLogStartsTag is empty, on a response. It asks the follower to make the log start
+	// offsets that it takes from this response durable before it reports them.
+	SyncLogStartsTag = 10013
 )
 
 // SyncReport tells a leader how far a follower has synced one partition.

@@ -29,6 +29,7 @@ type Partition struct {
 	stopped atomic.Bool
 
 	syncTo     atomic.Int64 // the offset below which the leader wants the log synced
+	syncsStart atomic.Bool  // its log start offset is being checkpointed
 	awaitsSync atomic.Bool  // it is in fetcher.syncing
 
 	// The rest belongs to the fetcher's goroutine.

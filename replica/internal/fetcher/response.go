@@ -8,7 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -16,7 +18,7 @@ import (
 type partitionData = kmsg.FetchResponseTopicPartition
 
 func (f *fetcher) processResponse(resp *kmsg.FetchResponse) error {
-	var outOfRange []*Partition
+	var outOfRange, startMoved []*Partition
 	f.noteSyncRequests(resp)
 	// Truncations that are announced together share one checkpoint write.
 	var truncationsDone []func()
@@ -29,12 +31,18 @@ func (f *fetcher) processResponse(resp *kmsg.FetchResponse) error {
 		}
 	}
 	for p, data := range f.partitionsIn(resp) {
+		start := p.log.Offsets().Start
 		switch err := f.apply(p, data); {
 		case data.ErrorCode == kerr.OffsetOutOfRange.Code:
 			outOfRange = append(outOfRange, p)
 		case err != nil:
 			f.handleError(p, err)
+		case data.LogStartOffset > start && p.log.Offsets().Start > start:
+			startMoved = append(startMoved, p)
 		}
+	}
+	if _, asked := protocol.Tag(&resp.UnknownTags, ibp.SyncLogStartsTag); asked {
+		f.syncLogStarts(startMoved)
 	}
 	for _, done := range truncationsDone {
 		done()

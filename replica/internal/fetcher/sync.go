@@ -37,7 +37,22 @@ func (f *fetcher) mayAcknowledge(p *Partition) bool {
 		p.log.RequestSync(offsets.End)
 		return false
 	}
-	return offsets.Ackable == offsets.End
+	return offsets.Ackable == offsets.End && !p.syncsStart.Load()
+}
+
+// syncLogStarts checkpoints log start offsets in the background. The partitions stay
+// out of requests meanwhile, so that each has one such goroutine at most.
+func (f *fetcher) syncLogStarts(partitions []*Partition) {
+	for _, p := range partitions {
+		p.syncsStart.Store(true)
+	}
+	f.m.running.Go(func() {
+		for _, p := range partitions {
+			_ = p.log.CheckpointLogStartOffset() // The directory reports it, and a full one needs the deletion.
+			p.syncsStart.Store(false)
+			f.wake.Send()
+		}
+	})
 }
 
 // withholdUnsynced takes out of the next request the partitions that must be synced

@@ -97,6 +97,9 @@ func (f *Follower) isCaughtUp(v View) bool {
 	return (f.End == v.End || v.Now.Sub(f.lastCaughtUp()) <= v.MaxLag) && !f.owesSyncFor(v.MaxLag, v.Now)
 }
 
+// SyncOverdue reports whether the follower has long owed a sync.
+func (f *Follower) SyncOverdue(now time.Time) bool { return f.owesSyncFor(overdueAfter, now) }
+
 func (f *Follower) owesSyncFor(d time.Duration, now time.Time) bool {
 	return !f.askedAt.IsZero() && now.Sub(f.askedAt) > d
 }

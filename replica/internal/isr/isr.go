@@ -31,6 +31,9 @@ type Proposal struct {
 
 // Tracker is a leader's view of its followers during one leader epoch.
 type Tracker struct {
+	// DeletedTo is the log start offset that DeleteRecords wants every replica to store.
+	DeletedTo int64
+
 	leader     int32
 	epochStart int64
 	followers  []Follower

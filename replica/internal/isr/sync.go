@@ -12,8 +12,9 @@ import (
 // before the other members of the ISR are asked too.
 const SyncPatience = 20 * time.Millisecond
 
-// joinPatience is how long commits wait for the sync of a follower outside the ISR.
-const joinPatience = time.Second
+// overdueAfter is how long a follower may take to sync before it is asked again. Commits
+// then stop waiting for one that is outside the ISR.
+const overdueAfter = time.Second
 
 // NoSyncReports is the synced offset of a follower that does not report one, such as Kafka.
 const NoSyncReports = -1
@@ -89,7 +90,7 @@ func (t *Tracker) mustSync(f *Follower, v View) bool {
 	case t.pending != nil && t.pending.Added == f.ID:
 		return true
 	case !t.InISR(f.ID):
-		return t.waitsFor(f, v) && !f.owesSyncFor(joinPatience, v.Now)
+		return t.waitsFor(f, v) && !f.SyncOverdue(v.Now)
 	}
 	return t.sync.everyMember || t.membersAheadOf(f) < t.EffectiveMinISR(v.MinISR)-1
 }

@@ -70,6 +70,9 @@ func (scan *dirScan) checkLog(l *Log, checkpoints checkpoint.Offsets, latestEpoc
 		l.store.losses.add(l.partition, lost.plus(loss{LatestEpoch: latestEpoch}))
 	}
 	ends := scan.ends[logends.KeyOf(l.partition)]
+	if !scan.exact {
+		ends.Synced = end // Whatever has come through a power cut is on the disk.
+	}
 	l.ends.Init(l.partition, logends.Offsets{End: end, Synced: min(max(ends.Synced, l.Synced()), end), HighWatermark: l.Offsets().HighWatermark})
 }
 

@@ -95,7 +95,7 @@ func (s *Store) startBackground() {
 	s.every(func() time.Duration { return s.settings.Broker().LogStartOffsetCheckpointInterval }, func() { s.checkpoint(checkpoint.LogStart) })
 	s.every(func() time.Duration { return s.settings.Broker().LogRecoveryCheckpointInterval }, func() {
 		for f := range s.flushers {
-			if o := f.Offsets(); o.RecoveryPoint < o.Synced { // flush.messages and flush.ms sync only the batches.
+			if o := f.Offsets(); o.RecoveryPoint < o.Synced { // acks=all and the flush settings sync only the batches.
 				_ = f.Flush(flush.Everything) // The log has reported it, and it is tried again.
 			}
 		}

@@ -10,7 +10,7 @@
 //
 // A killed process loses nothing that was appended. A power cut may take the
 // records at and above a log's synced offset, and nothing below it. That offset
-// moves after a roll, under flush.messages and flush.ms, and at shutdown. Package
+// moves on request, after a roll, under the flush settings, and at shutdown. Package
 // internal/flush owns it, and the recovery point below it. A truncation is
 // durable when it returns. Package internal/checkpoint writes the other
 // offsets periodically, and internal/recovery reads it all back.

@@ -137,6 +137,13 @@ func (m *Manager) applyRole(role metadata.Role) error {
 // also settles an AlterPartition whose response was lost. Kafka answers that with
 // STALE_CONTROLLER_EPOCH, so only a change of the replicas counts as a success.
 func (m *Manager) updateRole(p *partition, role metadata.Role) error {
+	if role.ComparesLogs != p.role.ComparesLogs { // A controller of the other kind has taken over.
+		p.changeRole(func() {
+			if p.role.ComparesLogs = role.ComparesLogs; p.state == leading {
+				p.tracker.SetSyncRule(p.role)
+			}
+		})
+	}
 	before := p.role
 	if role.PartitionEpoch <= before.PartitionEpoch || role.Leader != before.Leader || p.state != leading && p.state != following {
 		return errStaleRole(before)

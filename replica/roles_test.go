@@ -175,3 +175,16 @@ func TestAFetchResponseInFlightIsDroppedWhenTheRoleEnds(t *testing.T) {
 		c.wantLogs("a@0 b@1", 2)
 	})
 }
+
+func TestEveryMemberSyncsOnceKafkasControllerTakesOver(t *testing.T) {
+	runCluster(t, 3, func(c *cluster) {
+		roles := c.nextEpoch(allThree...)
+		roles[0].ComparesLogs = true
+		c.apply(roles, allThree...)
+		c.brokers[1].commit("a")
+		want(c, "the synced offsets", c.syncedOffsets(), "[1 0 0]")
+		roles[0].ComparesLogs = false
+		c.applyISR(roles, allThree...)
+		want(c, "the synced offsets", c.syncedOffsets(), "[1 1 1]")
+	})
+}

@@ -168,7 +168,7 @@ func (c *cleaning) swap(old segment.Chain, cleaned *segment.Segment, progress cl
 		return errors.Join(errPostponed, cleaned.Remove())
 	}
 	// Each step must be durable before the next, since recovery goes by the names that it finds.
-	err := c.raiseResumeOffset(progress)
+	err := l.updateResumeOffset(max(l.resume.offset, progress.ResumeOffset), progress.MappedTo)
 	if err == nil {
 		err = l.dir.Sync()
 	}
@@ -184,16 +184,6 @@ func (c *cleaning) swap(old segment.Chain, cleaned *segment.Segment, progress cl
 		return errors.Join(errPostponed, err)
 	}
 	return nil
-}
-
-// raiseResumeOffset comes before anyone can see what the cleaner has removed. It needs layoutMu.
-func (c *cleaning) raiseResumeOffset(progress cleaner.Progress) error {
-	old := c.log.resume
-	offset := max(old.offset, progress.ResumeOffset)
-	if c.seen.firstDirty > old.cleanedTo { // Another cleaner may have removed anything there.
-		offset = max(offset, c.seen.firstDirty)
-	}
-	return c.log.saveResumeState(resumeState{offset, progress.MappedTo})
 }
 
 // publishSwap shows readers the cleaned segment, and returns what is left to do.

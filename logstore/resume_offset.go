@@ -5,16 +5,18 @@ package logstore
 // start of each leader epoch. A log's resume offset is the lowest end for which that holds.
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"slices"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 )
 
-// resumeFile is in a partition's directory, where Kafka ignores it.
-const resumeFile = "klamm-resume-offset"
+const resumeFile = logfile.ResumeOffsetFile
 
 const resumeFormat = "version: 0\nresume_offset: %d\ncleaned_to: %d\n"
 
@@ -24,8 +26,8 @@ const UnknownResumeOffset = math.MaxInt64
 // resumeState is the content of a resumeFile. Changing it takes layoutMu and mu.
 type resumeState struct {
 	offset int64
-	// cleanedTo is how far the cleaner has kept offset up to date, or -1 without a file.
-	// Kafka and earlier releases move the first dirty offset beyond it.
+	// cleanedTo is CompactedTo when offset was last brought up to date, or -1 without
+	// a file. Kafka and earlier releases move the first dirty offset beyond it.
 	cleanedTo int64
 }
 
@@ -47,7 +49,9 @@ func (l *Log) readResumeOffset(names []string) {
 	if err == nil {
 		_, err = fmt.Sscanf(string(data), resumeFormat, &stored.offset, &stored.cleanedTo)
 	}
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return // Recovery has removed it.
+	} else if err != nil {
 		l.logger().Warn("a file cannot be read, and will be rebuilt", "file", l.dir.Path(resumeFile), "cause", err)
 		return
 	}
@@ -78,9 +82,16 @@ func (l *Log) ResumeOffset() (offset int64, known bool) {
 	return l.resume.offset, l.firstDirty <= l.resume.cleanedTo && l.resume.offset != UnknownResumeOffset
 }
 
-// SetResumeOffset durably replaces the resume offset old, before a follower appends
-// batches that compaction has thinned out.
-func (l *Log) SetResumeOffset(old, offset int64) error {
+// CompactedTo returns the offset below which records may have replaced earlier ones.
+func (l *Log) CompactedTo() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return max(l.firstDirty, l.resume.cleanedTo)
+}
+
+// SetResumeOffset durably replaces the resume offset old, and may raise CompactedTo,
+// before a follower appends batches from which compaction has removed records.
+func (l *Log) SetResumeOffset(old, offset, compactedTo int64) error {
 	l.layoutMu.Lock()
 	defer l.layoutMu.Unlock()
 	if err := l.checkOpen(); err != nil {
@@ -89,7 +100,15 @@ func (l *Log) SetResumeOffset(old, offset int64) error {
 	if l.resume.offset > old { // The cleaner has raised it meanwhile.
 		offset = max(offset, l.resume.offset)
 	}
-	return l.reportError(l.saveResumeState(resumeState{offset, max(l.resume.cleanedTo, 0)}))
+	return l.reportError(l.updateResumeOffset(offset, compactedTo))
+}
+
+// updateResumeOffset comes before anyone can see what it accounts for. It needs layoutMu.
+func (l *Log) updateResumeOffset(offset, compactedTo int64) error {
+	if firstDirty := l.view().firstDirty; firstDirty > l.resume.cleanedTo {
+		offset = max(offset, firstDirty) // Another cleaner may have removed anything there.
+	}
+	return l.saveResumeState(resumeState{offset, max(compactedTo, l.CompactedTo())})
 }
 
 // StartAfresh empties a replica that is to be copied again from start, from a leader that

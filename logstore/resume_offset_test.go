@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
 
@@ -59,6 +60,9 @@ func TestResumeOffsetCoversWhatAnotherBrokerHasCompacted(t *testing.T) {
 		fx.must(fx.log(orders).AppendAsFollower(at(9, 0, plain("c=1")), 0))
 		fx.cleanAfter(0)
 		fx.wantResumeOffset("of a log that was copied with a gap", 10, true)
+
+		fx.restart(fx.remove(path.Join(ordersDir, logfile.LeaderEpochCheckpoint)))
+		fx.wantResumeOffset("of a log whose epochs were rebuilt", 0, false)
 	})
 }
 

@@ -131,8 +131,8 @@ func (t truncation) run(from int64, remove func() []step) error {
 	if err := d.requireSpace(int64(l.producers.Len())*snapshotEntryBytes + spareBytes); err != nil {
 		return err
 	}
-	if l.resume.offset > from && l.offsets.Start < l.offsets.End {
-		if err := l.saveResumeState(resumeState{from, l.resume.cleanedTo}); err != nil {
+	if l.offsets.Start < l.offsets.End {
+		if err := l.saveResumeState(resumeState{min(l.resume.offset, from), min(l.resume.cleanedTo, from)}); err != nil {
 			return l.reportError(err)
 		}
 	}

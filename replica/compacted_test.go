@@ -186,7 +186,9 @@ func (b *broker) values() string {
 		b.c.must(err)
 		data, err := slice.AppendTo(nil)
 		slice.Release()
-		b.c.must(err)
+		if b.c.must(err); len(data) == 0 {
+			break // A truncation has left a gap at the end.
+		}
 		for r, err := range record.Batch(data).Records() {
 			b.c.must(err)
 			latest[string(r.Key)] = string(r.Value)

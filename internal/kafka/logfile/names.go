@@ -30,6 +30,8 @@ const (
 const (
 	LeaderEpochCheckpoint = "leader-epoch-checkpoint"
 	PartitionMetadataFile = "partition.metadata"
+	// ResumeOffsetFile is Klamm's own, and Kafka ignores it.
+	ResumeOffsetFile = "klamm-resume-offset"
 )
 
 // TempSuffix ends the name of a file that is about to replace another.

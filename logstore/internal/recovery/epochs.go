@@ -55,6 +55,10 @@ func (l *loader) checkEpochs(end int64) error {
 	}
 	l.Logger.Warn("leader-epoch-checkpoint is missing or damaged, and is being rebuilt from the log")
 	l.markEpochs(true)
+	// Compacted batches do not show where each epoch began, which that file vouches for.
+	if err := l.Dir.Remove(logfile.ResumeOffsetFile); err != nil {
+		return err
+	}
 	return l.withReindexing(func() error {
 		l.Epochs = epoch.Cache{}
 		return l.Segments.Walk(0, end, nil, func(c *segment.Cursor) error {

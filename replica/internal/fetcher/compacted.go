@@ -61,8 +61,13 @@ func (p *Partition) checkCompacted(data *partitionData) (emptied bool, err error
 	switch {
 	case stale && !c.empty:
 		return true, p.startAfresh(data.LogStartOffset, c.end)
+	case c.gaps.any && c.gaps.end > p.log.CompactedTo():
+		// What has replaced the missing records was committed.
+		err = p.write(func() error {
+			return p.log.SetResumeOffset(c.resumeOffset, resume, max(data.HighWatermark, c.gaps.end))
+		})
 	case resume != c.resumeOffset:
-		err = p.write(func() error { return p.log.SetResumeOffset(c.resumeOffset, resume) })
+		err = p.write(func() error { return p.log.SetResumeOffset(c.resumeOffset, resume, 0) })
 	}
 	return false, err
 }
@@ -132,7 +137,7 @@ func (p *Partition) startAfresh(leaderStart, formerEnd int64) error {
 		if p.log.Info().Loss == 0 || p.formerEnd > 0 { // Any other loss lasts until the replica is in the ISR.
 			p.formerEnd = max(p.formerEnd, formerEnd)
 		}
-		p.fetcher.m.Logger.Warn("copying a compacted log again, because this replica may have missed what the leader has since removed",
+		p.fetcher.m.Logger.Warn("copying a compacted log again, because compaction has removed what this replica needs to agree with the leader",
 			"partition", p.id, "leader", p.fetcher.leader, "end", p.log.Offsets().End)
 		defer p.replica.Notify(fetchsession.StateChanged)
 		return p.log.StartAfresh(leaderStart, formerEnd)

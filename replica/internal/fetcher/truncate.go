@@ -86,10 +86,16 @@ func (p *Partition) truncate(offset int64) error {
 		return nil
 	}
 	p.objection = nil
-	return p.write(func() error {
+	end, compactedTo := p.log.Offsets().End, p.log.CompactedTo()
+	err := p.write(func() error {
 		defer p.replica.Notify(fetchsession.StateChanged)
 		return p.log.TruncateTo(offset)
 	})
+	// The leader still has the records that the truncated ones have replaced here.
+	if left := p.log.Offsets(); err == nil && left.End < min(end, compactedTo) && left.Start < left.End {
+		return p.startAfresh(left.Start, left.End)
+	}
+	return err
 }
 
 // handleOffsetOutOfRange resets the logs whose end, or latest epoch, lies outside the leader's log.

@@ -92,9 +92,8 @@ func (l *Log) CompactedTo() int64 {
 // SetResumeOffset durably replaces the resume offset old, and may raise CompactedTo,
 // before a follower appends batches from which compaction has removed records.
 func (l *Log) SetResumeOffset(old, offset, compactedTo int64) error {
-	l.layoutMu.Lock()
-	defer l.layoutMu.Unlock()
-	if err := l.checkOpen(); err != nil {
+	defer l.unlockAll()
+	if err := l.lockToChange(); err != nil {
 		return err
 	}
 	if l.resume.offset > old { // The cleaner has raised it meanwhile.
@@ -109,6 +108,16 @@ func (l *Log) updateResumeOffset(offset, compactedTo int64) error {
 		offset = max(offset, firstDirty) // Another cleaner may have removed anything there.
 	}
 	return l.saveResumeState(resumeState{offset, max(compactedTo, l.CompactedTo())})
+}
+
+// lowerResumeOffset returns the last step of a truncation that has yet to begin. An empty log
+// keeps the offsets that it has taken from its leader. It needs layoutMu and writeMu.
+func (l *Log) lowerResumeOffset(end int64) step {
+	state := l.resume
+	if l.offsets.Start < l.offsets.End {
+		state = resumeState{min(state.offset, end), min(state.cleanedTo, end)}
+	}
+	return func() error { return l.saveResumeState(state) }
 }
 
 // StartAfresh empties a replica that is to be copied again from start, from a leader that

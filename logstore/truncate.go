@@ -131,11 +131,6 @@ func (t truncation) run(from int64, remove func() []step) error {
 	if err := d.requireSpace(int64(l.producers.Len())*snapshotEntryBytes + spareBytes); err != nil {
 		return err
 	}
-	if l.offsets.Start < l.offsets.End {
-		if err := l.saveResumeState(resumeState{min(l.resume.offset, from), min(l.resume.cleanedTo, from)}); err != nil {
-			return l.reportError(err)
-		}
-	}
 	tail, err := t.copyTail()
 	if err != nil {
 		return err
@@ -146,7 +141,8 @@ func (t truncation) run(from int64, remove func() []step) error {
 		return errors.Join(err, l.dir.Remove(tail.String()))
 	}
 	t.saver.Saved(tail)
-	l.pendingSteps, l.truncating = append(remove(), l.flusher.SyncTruncation), true
+	lowerResumeOffset := l.lowerResumeOffset(from)
+	l.pendingSteps, l.truncating = append(remove(), l.flusher.SyncTruncation, lowerResumeOffset), true
 	l.RecordEnds()
 	return l.runSteps()
 }

@@ -17,6 +17,7 @@ const counterConfig = "max.compaction.lag.ms"
 func (c *client) createTopic(name string, partitions int32) error {
 	t := kmsg.NewCreateTopicsRequestTopic()
 	t.Topic, t.NumPartitions, t.ReplicationFactor = name, partitions, 3
+	t.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "retention.ms", Value: new("-1")}}
 	if name == compactedTopic {
 		t.Configs = []kmsg.CreateTopicsRequestTopicConfig{
 			{Name: "cleanup.policy", Value: new("compact")}, {Name: "segment.bytes", Value: new("1500")}, {Name: "min.cleanable.dirty.ratio", Value: new("0.1")},
@@ -37,16 +38,17 @@ func (c *client) logAdmin(kind, what string, err error) {
 
 func (c *client) runAdmin(ctx context.Context) {
 	for c.think(ctx, 10) {
-		switch c.random.IntN(7) {
-		case 0:
+		switch n := c.random.IntN(7); {
+		case n == 0:
 			req := kmsg.NewPtrElectLeadersRequest()
 			req.Version, req.TimeoutMillis = 2, brokerTimeoutMillis
 			_, err := request(c, toController, req, func(r *kmsg.ElectLeadersResponse) int16 { return r.ErrorCode })
 			c.logAdmin(elections, "elects preferred leaders", err)
-		case 1:
-			c.alterConfigs()
-		case 2:
+		case n == 1:
 			c.alterReplicaLogDirs()
+		case c.ck.opts.FixedTopics:
+		case n == 2:
+			c.alterConfigs()
 		default:
 			c.reassign()
 		}
@@ -121,7 +123,7 @@ func (c *client) runDeleteRecords(ctx context.Context) {
 	const maxPartitions = 3
 	for partitions := int32(1); c.think(ctx, 2); {
 		switch n := c.random.IntN(16); {
-		case n == 0 && partitions < maxPartitions:
+		case n == 0 && partitions < maxPartitions && !c.ck.opts.FixedTopics:
 			partitions++
 			c.addPartitions(partitions)
 		case n < 3:

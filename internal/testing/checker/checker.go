@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -47,6 +48,9 @@ type Options struct {
 	ThinkTime time.Duration
 	// AllWorkloads runs every workload. Otherwise the seed chooses some.
 	AllWorkloads bool
+	// FixedTopics keeps the workloads from changing topics, their settings and their
+	// assignments, for a run in which old metadata is restored.
+	FixedTopics bool
 }
 
 // Settings returns the broker settings that the workloads and checks rely on.
@@ -65,7 +69,7 @@ func Settings() map[string]string {
 }
 
 // DataLossLog is part of what a broker logs when it truncates committed records.
-const DataLossLog = "lacks committed records"
+const DataLossLog = "committed records have left the log"
 
 // Checker checks one run. Call Prepare, then RunClients while faults are injected, then
 // Verify once they have ended, then Close. Prepare, Verify and Eventually end the test
@@ -76,6 +80,7 @@ type Checker struct {
 	model     *model
 	admin     *client
 	workloads []workload
+	restores  atomic.Int32
 
 	mu       sync.Mutex
 	history  []string

@@ -34,6 +34,8 @@ type client struct {
 	conns   map[int32]*protocol.Conn
 	routes  map[route]int32
 	epochs  map[topic.Partition]int32 // the highest leader epoch seen
+	// restores is how many restores of the metadata those epochs have followed.
+	restores int32
 }
 
 // route names a broker by its role: a partition's leader, a coordinator, or the
@@ -150,6 +152,10 @@ func (c *client) resolveRoute(to route) (int32, error) {
 	if to != toController {
 		// Like the Java client, never go back to an older leader epoch (KIP-320).
 		id = -1
+		if restores := c.ck.restores.Load(); restores != c.restores {
+			c.restores = restores
+			clear(c.epochs)
+		}
 		if p, known := partitionsOf(metadata)[to.leaderOf]; known && p.LeaderEpoch >= c.epochs[to.leaderOf] {
 			id, c.epochs[to.leaderOf] = p.Leader, p.LeaderEpoch
 		}

@@ -61,55 +61,6 @@ func replicaDirs(disk vfs.FS, logDirs []string) (found []replicaDir, err error) 
 	return found, nil
 }
 
-// CheckHasLastRecord returns an error if a broker's segment files lack the last record
-// that any client has observed in a partition of the data topic. No write may be in
-// progress.
-func (ck *Checker) CheckHasLastRecord(broker int32, partition topic.Partition) error {
-	var offset int64
-	var want observation
-	ck.model.locked(func() {
-		offset = ck.model.lastOffset[partition]
-		want = ck.model.observed[partition][offset]
-	})
-	if partition.Topic != dataTopic || want.observer == "" {
-		return nil
-	}
-	disk, logDirs := ck.opts.Disks(broker)
-	dirs, err := replicaDirs(disk, logDirs)
-	for _, dir := range dirs {
-		if dir.partition == partition && dir.state != logfile.DirDelete && entryOnDisk(disk, dir.path, offset) == want.entry {
-			return nil
-		}
-	}
-	return errors.Join(fmt.Errorf("broker %d lacks %v at offset %d of %s", broker, want, offset, partition), err)
-}
-
-// entryOnDisk returns the zero entry for one that it cannot read.
-func entryOnDisk(disk vfs.FS, dir string, offset int64) entry {
-	files, _ := disk.ReadDir(dir)
-	for _, f := range slices.Backward(files) {
-		if path.Ext(f.Name()) != string(logfile.Log) {
-			continue
-		}
-		if name, ok := logfile.ParseSegmentFile(f.Name()); !ok || name.BaseOffset > offset {
-			continue
-		}
-		segment, _ := readFile(disk, path.Join(dir, f.Name()))
-		for batch := range batchesIn(segment) {
-			if batch.LastOffset() < offset {
-				continue
-			}
-			for r, err := range batch.Records() {
-				if err == nil && r.Offset == offset {
-					return logRecordOf(batch, r).entry
-				}
-			}
-		}
-		break
-	}
-	return entry{}
-}
-
 // CheckFiles returns an error for the first of a broker's files that does not parse. No
 // write may be in progress.
 func (ck *Checker) CheckFiles(broker int32) error {

@@ -16,6 +16,7 @@ type model struct {
 
 	mu           sync.Mutex
 	observed     map[topic.Partition]map[int64]observation
+	sent         map[string]sending // by value
 	lastOffset   map[topic.Partition]int64
 	transactions map[string]*transaction
 	producerIDs  map[int64]string
@@ -32,6 +33,19 @@ type model struct {
 	deleting map[topic.ID]bool
 	// deletedValues are the record values that those topics held.
 	deletedValues map[string]bool
+	// lastLoss is when a broker last lost what it had not flushed, or more.
+	lastLoss time.Time
+	// coordinationLost means that an accepted loss includes records of transactions or of
+	// the coordinators. Transactions and offsets then promise nothing.
+	coordinationLost bool
+}
+
+// sending is what is known of a record apart from its offset.
+type sending struct {
+	at   time.Time
+	acks int16
+	// committed means that a client has observed it, even if it was lost later.
+	committed bool
 }
 
 // entry is a record's content. No two records have the same value.
@@ -52,7 +66,7 @@ func newModel(ck *Checker) *model {
 	return &model{
 		ck: ck, observed: make(map[topic.Partition]map[int64]observation), lastOffset: make(map[topic.Partition]int64),
 		transactions: make(map[string]*transaction), producerIDs: make(map[int64]string), offsets: make(map[offsetKey]*register),
-		assignments: make(map[int32]string), deleting: make(map[topic.ID]bool), deletedValues: make(map[string]bool),
+		sent: make(map[string]sending), assignments: make(map[int32]string), deleting: make(map[topic.ID]bool), deletedValues: make(map[string]bool),
 	}
 }
 
@@ -62,6 +76,21 @@ func (m *model) locked(change func()) {
 	change()
 }
 
+func (m *model) observeSend(b batch, acks int16) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, e := range b.entries {
+		m.sent[e.value] = sending{at: time.Now(), acks: acks}
+	}
+}
+
+// mayBeLost reports whether a record had acks=1, and a power cut or the loss of a disk
+// has followed it.
+func (m *model) mayBeLost(e entry) bool {
+	s, known := m.sent[e.value]
+	return known && s.acks != acksAll && !s.at.After(m.lastLoss)
+}
+
 // observe checks and stores a record that was acknowledged or consumed.
 func (m *model) observe(c *client, partition topic.Partition, offset int64, e entry) {
 	m.mu.Lock()
@@ -69,8 +98,13 @@ func (m *model) observe(c *client, partition topic.Partition, offset int64, e en
 	if m.deletedValues[e.value] {
 		m.ck.Failf("%s found %q, of a deleted topic, at offset %d of %s", c.name, e.value, offset, partition)
 	}
-	if before, ok := m.observed[partition][offset]; ok {
-		if before.entry != e {
+	if s, ok := m.sent[e.value]; ok {
+		s.committed = true
+		m.sent[e.value] = s
+	}
+	if before, ok := m.observed[partition][offset]; ok && !m.mayBeLost(before.entry) {
+		// A deposed leader can still serve a record that its successor has lost.
+		if before.entry != e && !m.mayBeLost(e) {
 			m.ck.Failf("%s has %q at offset %d of %s, which held %v", c.name, e.value, offset, partition, before)
 		}
 		return

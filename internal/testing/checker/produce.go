@@ -38,6 +38,7 @@ func (c *client) newBatch(to topic.Partition, opts record.BuilderOptions, transa
 		builder.Add(time.Now().UnixMilli(), []byte(e.key), []byte(e.value))
 		b.entries = append(b.entries, e)
 	}
+	c.model.observeSend(b, acksAll)
 	b.bytes = builder.Finish()
 	return b
 }
@@ -45,6 +46,7 @@ func (c *client) newBatch(to topic.Partition, opts record.BuilderOptions, transa
 // write sends a new batch once, so none of its records may appear twice.
 func (c *client) write(to topic.Partition, acks int16) error {
 	b := c.newBatch(to, record.BuilderOptions{}, "")
+	c.model.observeSend(b, acks)
 	offset, err := c.produce(to, produceRequest(to, b.bytes, acks))
 	if err == nil && acks == acksAll {
 		c.model.observeAck(c, b, offset)
@@ -52,7 +54,7 @@ func (c *client) write(to topic.Partition, acks int16) error {
 	return err
 }
 
-// produceNonIdempotent mixes in acks=1, which guarantees nothing and lets an isolated
+// produceNonIdempotent mixes in acks=1, which waits for no replica or disk, and lets an isolated
 // leader's log diverge.
 func (c *client) produceNonIdempotent(ctx context.Context) {
 	for c.think(ctx, 1) {

@@ -22,11 +22,15 @@ func (ck *Checker) Verify() {
 	// The data partitions come first, as they tell how each transaction ended.
 	for _, partition := range slices.Concat(data, slices.DeleteFunc(slices.Clone(partitions), func(p topic.Partition) bool { return p.Topic == dataTopic })) {
 		log := ck.awaitIdenticalReplicas(partition)
-		ck.verifyMarkers(partition, log)
-		if topic.IsInternal(partition.Topic) {
+		if !topic.IsInternal(partition.Topic) {
+			ck.verifyRecords(partition, log)
+		}
+		if ck.model.coordinationLost {
 			continue
 		}
-		ck.verifyRecords(partition, log)
+		if ck.verifyMarkers(partition, log); topic.IsInternal(partition.Topic) {
+			continue
+		}
 		for _, r := range log.records {
 			if !r.transactional || r.marker {
 				continue
@@ -41,7 +45,9 @@ func (ck *Checker) Verify() {
 			ck.model.observeOutcome("the final read of "+partition.String(), name, how)
 		}
 	}
-	ck.verifyOffsets(ck.verifyTransactions(visible))
+	if !ck.model.coordinationLost {
+		ck.verifyOffsets(ck.verifyTransactions(visible))
+	}
 	ck.Eventually("valid files, and no directory of a deleted topic", ck.checkDisks)
 	ck.Logf("verified %d partitions and %d transactions", len(partitions), len(ck.model.transactions))
 }
@@ -52,6 +58,9 @@ func isCompacted(p topic.Partition) bool { return p == compacted || topic.IsInte
 type replicaLog struct {
 	start, end int64
 	records    []logRecord
+	// uncommitted means that it was read with read_uncommitted after all, since a
+	// transaction that has lost its marker never ends.
+	uncommitted bool
 	// batches holds the bytes of each batch that ends at or after start, by last offset.
 	batches map[int64]string
 }
@@ -78,7 +87,10 @@ func (log replicaLog) latestByKey() map[string]logRecord {
 
 func (ck *Checker) readReplica(broker int32, partition topic.Partition) (replicaLog, error) {
 	const anyReplica, earliest = -2, -2
-	log := replicaLog{batches: make(map[int64]string)}
+	log, isolation := replicaLog{batches: make(map[int64]string), uncommitted: ck.model.coordinationLost}, int8(readCommitted)
+	if log.uncommitted {
+		isolation = readUncommitted
+	}
 	p := kmsg.NewListOffsetsRequestTopicPartition()
 	p.Partition, p.Timestamp = partition.Index, earliest
 	list := kmsg.NewPtrListOffsetsRequest()
@@ -90,7 +102,7 @@ func (ck *Checker) readReplica(broker int32, partition topic.Partition) (replica
 	}
 	log.start = max(0, listed.Topics[0].Partitions[0].Offset)
 	for log.end = log.start; ; {
-		req := fetchRequest(partition, log.end, readCommitted)
+		req := fetchRequest(partition, log.end, isolation)
 		req.ReplicaID = anyReplica
 		resp, err := requestBroker[*kmsg.FetchResponse](ck.admin, broker, req)
 		if err != nil {
@@ -98,7 +110,8 @@ func (ck *Checker) readReplica(broker int32, partition topic.Partition) (replica
 		}
 		result := &resp.Topics[0].Partitions[0]
 		records, next := ck.decodeFetched(result, log.end)
-		if result.ErrorCode != 0 || result.LastStableOffset < result.HighWatermark || next == log.end && next != result.HighWatermark {
+		unstable := result.LastStableOffset < result.HighWatermark && !log.uncommitted
+		if result.ErrorCode != 0 || unstable || next == log.end && next != result.HighWatermark {
 			return log, errors.Join(kerr.ErrorForCode(result.ErrorCode),
 				fmt.Errorf("broker %d is read up to %d, and stable up to %d of %d", broker, next, result.LastStableOffset, result.HighWatermark))
 		}
@@ -125,7 +138,7 @@ func (log replicaLog) compare(other replicaLog, compacted bool) error {
 	if compacted {
 		theirs := other.latestByKey()
 		for key, r := range log.latestByKey() {
-			if theirs[key] != r {
+			if theirs[key] != r && !log.uncommitted {
 				return fmt.Errorf("the last record of key %q is %+v in one, and %+v in the other", key, r, theirs[key])
 			}
 		}
@@ -207,8 +220,10 @@ func (ck *Checker) verifyRecords(partition topic.Partition, log replicaLog) {
 		txn := ck.model.transactions[logRecord{entry: was.entry}.transaction()]
 		switch {
 		case present && r.entry == was.entry, partition == trimmed && offset < log.start:
-		case !present && partition == compacted && (latestByKey[was.key].offset > offset || txn != nil && txn.outcome != committed):
+		case !present && partition == compacted && (latestByKey[was.key].offset > offset || txn != nil && (txn.outcome != committed || log.uncommitted)):
 			ck.Count(compactedAway, 1)
+		case ck.model.mayBeLost(was.entry):
+			ck.Count("records with acks=1 lost", 1)
 		default:
 			ck.Failf("offset %d of %s held %v, and now holds %q", offset, partition, was, r.value)
 		}

@@ -57,6 +57,8 @@ func operationKinds() []string {
 	}
 }
 
+const recreator = "recreate-topic"
+
 // workload is a set of clients that run together, and any topic that only they need.
 type workload struct {
 	percent int // of seeds
@@ -84,9 +86,11 @@ func (ck *Checker) chooseWorkloads() []workload {
 		{40, "", []workloadClient{{firstMember, groupMember(data[0])}, {"member1", groupMember(data[1])}, {"member2", groupMember(topic.Partition{})}}},
 		{35, compactedTopic, []workloadClient{{"keyed", (*client).produceKeyed}}},
 		{30, trimmedTopic, []workloadClient{{"delete-records", (*client).runDeleteRecords}}},
-		{40, "", []workloadClient{{"recreate-topic", (*client).recreateTopic}}},
+		{40, "", []workloadClient{{recreator, (*client).recreateTopic}}},
 		{70, "", []workloadClient{{"operator", (*client).runAdmin}}},
-	}, func(w workload) bool { return random.IntN(100) >= w.percent && !ck.opts.AllWorkloads })
+	}, func(w workload) bool {
+		return random.IntN(100) >= w.percent && !ck.opts.AllWorkloads || ck.opts.FixedTopics && w.clients[0].name == recreator
+	})
 }
 
 // topics returns the topics that last the whole run.
@@ -99,7 +103,7 @@ func (ck *Checker) topics() (names []string) {
 	return names
 }
 
-// Prepare creates the topics and the group.
+// Prepare creates the topics and the group. With FixedTopics, that includes the internal topics.
 func (ck *Checker) Prepare() {
 	for _, name := range ck.topics() {
 		ck.Eventually("topic "+name, func() error {
@@ -113,7 +117,13 @@ func (ck *Checker) Prepare() {
 			return nil
 		})
 	}
-	if slices.ContainsFunc(ck.workloads, func(w workload) bool { return w.clients[0].name == firstMember }) {
+	if ck.opts.FixedTopics {
+		ck.Eventually("the topic of transactions", func() error {
+			_, err := ck.admin.initProducer(&ck.admin.name)
+			return err
+		})
+	}
+	if ck.opts.FixedTopics || slices.ContainsFunc(ck.workloads, func(w workload) bool { return w.clients[0].name == firstMember }) {
 		// A group with neither members nor offsets is deleted, and its generations
 		// restart.
 		ck.Eventually("the group's first offset", func() error { return ck.admin.commitOffset(offsetKey{groupID, data[0]}, 1, "", -1) })

@@ -181,8 +181,15 @@ func (s znodeScan) visit(ctx context.Context, session znode.Session, at string) 
 }
 
 func (ck *Checker) scanZnodes(ctx context.Context) {
-	for s := ck.newZnodeScan(); wake.After(ctx, 8*ck.opts.ThinkTime); {
-		if ck.withSession(ctx, s.walk) == nil { // the store may be out of reach
+	s, restores := ck.newZnodeScan(), int32(0)
+	walk := func(ctx context.Context, session znode.Session) error {
+		if now := ck.restores.Load(); now != restores {
+			s, restores = ck.newZnodeScan(), now
+		}
+		return s.walk(ctx, session)
+	}
+	for wake.After(ctx, 8*ck.opts.ThinkTime) {
+		if ck.withSession(ctx, walk) == nil { // the store may be out of reach
 			ck.Count(ZnodeScans, 1)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -34,6 +35,18 @@ type cluster struct {
 	monitor       *monitor
 	writeTriggers writeTriggers
 	machines      []*machine
+	// size is the number of machines.
+	size int32
+	// allWorkloads runs them all. restoresMetadata and endsUncleanly each add a fault
+	// that changes what the rest of the run may do.
+	allWorkloads, restoresMetadata, endsUncleanly bool
+	// restoring and restarting each keep a long fault from queueing behind itself.
+	restoring, restarting atomic.Bool
+	// emptyStore deletes every znode.
+	emptyStore func()
+	// lossy is set by the first fault after which a replica may have to give up
+	// committed records.
+	lossy atomic.Bool
 	// flushEveryMessage means flush.messages=1.
 	flushEveryMessage bool
 	settings          map[string]string
@@ -43,17 +56,22 @@ type cluster struct {
 	processes sync.WaitGroup
 }
 
-func newCluster(t *testing.T, seed uint64, allWorkloads bool, overrides map[string]string) *cluster {
+// newCluster starts the cluster of a seed. adjust may overrule what the seed chose.
+func newCluster(t *testing.T, seed uint64, adjust func(*cluster)) *cluster {
 	c := &cluster{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), net: memnet.New(), store: memstore.New()}
 	c.chooseSettings()
-	maps.Copy(c.settings, overrides)
+	c.size, c.restoresMetadata, c.endsUncleanly = pick[int32](c.random, 3, 3, 4, 5), c.random.IntN(6) == 0, c.random.IntN(6) == 0
+	if adjust(c); c.flushEveryMessage {
+		c.settings["log.flush.interval.messages"] = "1"
+	}
+	c.emptyStore = c.store.Backup()
 	var brokers []checker.Broker
-	for id := range pick[int32](c.random, 3, 3, 4, 5) {
+	for id := range c.size {
 		m := &machine{c: c, id: id, name: fmt.Sprint("broker", id), dirs: []string{"/a", "/b"}[:pick(c.random, 1, 1, 2)], disk: memfs.New()}
 		c.machines, brokers = append(c.machines, m), append(brokers, checker.Broker{ID: id, Address: m.name + ":9092"})
 	}
 	c.Checker = checker.New(checker.Options{
-		T: t, Seed: seed, Brokers: brokers, Store: c.store, Timeout: progressTimeout, AllWorkloads: allWorkloads,
+		T: t, Seed: seed, Brokers: brokers, Store: c.store, Timeout: progressTimeout, AllWorkloads: c.allWorkloads, FixedTopics: c.restoresMetadata,
 		Dial: func(ctx context.Context, client, address string) (net.Conn, error) {
 			return c.net.Host(client).Dial(ctx, address)
 		},
@@ -72,7 +90,7 @@ func newCluster(t *testing.T, seed uint64, allWorkloads bool, overrides map[stri
 }
 
 func (c *cluster) chooseSettings() {
-	c.flushEveryMessage = c.random.IntN(2) == 0
+	c.flushEveryMessage = c.random.IntN(5) == 0
 	c.settings = map[string]string{
 		"zookeeper.connect": "simulated:2181", "zookeeper.session.timeout.ms": fmt.Sprint(sessionTimeout.Milliseconds()),
 		"log.segment.bytes": pick(c.random, "2000", "100000"), "log.index.interval.bytes": pick(c.random, "300", "4096"),
@@ -84,9 +102,8 @@ func (c *cluster) chooseSettings() {
 		"inter.broker.protocol.version":           pick(c.random, "2.8", "3.9", "3.9", "3.9"),
 		"leader.imbalance.check.interval.seconds": pick(c.random, "5", "300"),
 		"offsets.topic.segment.bytes":             "3000", "transaction.state.log.segment.bytes": "6000",
-	}
-	if c.flushEveryMessage {
-		c.settings["log.flush.interval.messages"] = "1"
+		// Every topic overrides this, so it deletes only from a log that runs without its topic's settings.
+		"log.retention.ms": "1000",
 	}
 	maps.Copy(c.settings, checker.Settings())
 }
@@ -112,7 +129,7 @@ func (c *cluster) awaitBrokers() {
 func (c *cluster) close() {
 	c.Close()
 	for _, m := range c.machines {
-		m.current().crash(memfs.LoseNothing)
+		m.current().crash(memfs.LoseAll) // the cheapest to simulate
 	}
 	c.processes.Wait()
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,10 +34,14 @@ const faultPrefix = "fault: "
 // The kinds of fault that are counted.
 const (
 	kills                 = "kills"
-	powerCuts             = "power cuts with flush.messages=1"
+	powerCuts             = "power cuts"
 	clusterPowerCuts      = "power cuts everywhere at once"
-	unsyncedCuts          = "power cuts without flush.messages=1"
-	emptiedDisks          = "disks replaced"
+	clusterRestarts       = "restarts of the whole cluster"
+	slowDisks             = "slow disks"
+	imports               = "imports of old metadata"
+	snapshotRestores      = "restores of an old ZooKeeper snapshot"
+	acceptedLosses        = "partitions that waited for the operator"
+	uncleanElections      = "unclean elections while a better copy is down"
 	chosenCrashes         = "crashes at a chosen disk operation"
 	cleanStops            = "clean stops"
 	fullDisks             = "full disks"
@@ -56,19 +59,25 @@ const (
 )
 
 func faultKinds() []string {
-	return []string{
-		kills, powerCuts, clusterPowerCuts, unsyncedCuts, emptiedDisks, chosenCrashes, cleanStops, fullDisks, failedDisks, pauses,
+	kinds := []string{
+		kills, powerCuts, clusterPowerCuts, clusterRestarts, chosenCrashes, cleanStops, fullDisks, failedDisks, slowDisks, pauses,
 		partitions, delays, cuts, sessionExpiries, storePartitions, outages, unknownOutcomes, controllerDepositions, writeStalls,
+		imports, snapshotRestores, acceptedLosses, uncleanElections,
 	}
+	for _, d := range damages() {
+		kinds = append(kinds, d.kind())
+	}
+	return kinds
 }
 
 // injectFaults injects overlapping faults until ctx ends, and returns once all have
 // ended.
 func (c *cluster) injectFaults(ctx context.Context) {
 	all := []fault{
-		injection.kill, injection.cutPower, injection.cutPower, injection.cutPowerEverywhere, injection.replaceDisk,
+		injection.kill, injection.cutPower, injection.cutPower, injection.cutPowerOfSeveral, injection.cutPowerEverywhere,
+		injection.damageDisk, injection.damageDisk, injection.restartCluster,
 		injection.crashAtOperation, injection.crashAtOperation, injection.controlledRestart,
-		injection.fillDisk, injection.failDisk, injection.pause,
+		injection.fillDisk, injection.failDisk, injection.slowDisk, injection.pause,
 		injection.partitionOneWay, injection.partitionOneWay, injection.isolate, injection.delayLink, injection.cutConnections,
 		injection.expireSession, injection.cutOffFromStore, injection.stopStore, injection.loseStoreResponses,
 		injection.deposeController, injection.faultDuringWrite, injection.faultDuringWrite, injection.stallISRExpansion,
@@ -78,6 +87,9 @@ func (c *cluster) injectFaults(ctx context.Context) {
 	var kinds []fault
 	for range 2 + c.random.IntN(6) {
 		kinds = append(kinds, pick(c.random, all...))
+	}
+	if c.restoresMetadata {
+		kinds = append(kinds, injection.restoreMetadata, injection.restoreMetadata)
 	}
 	var active sync.WaitGroup
 	for interval := pick(c.random, time.Second, 3*time.Second, 3*time.Second, 6*time.Second); wake.After(ctx, within(c.random, interval)); {
@@ -118,9 +130,25 @@ func (in injection) exclusively(run func(*process)) {
 	}
 }
 
+// acquire waits for sole use of the machine's process and disk.
+func (m *machine) acquire() (release func()) {
+	for !m.busy.CompareAndSwap(false, true) {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return func() { m.busy.Store(false) }
+}
+
+// on returns an injection of up to the same duration for another machine.
+func (in injection) on(m *machine) injection {
+	return injection{c: in.c, m: m, duration: within(in.random, in.duration), random: rand.New(rand.NewPCG(in.c.seed, in.random.Uint64()))}
+}
+
 // restart starts the broker again after the duration. Sometimes it first crashes during
 // log recovery.
 func (in injection) restart() {
+	if in.random.IntN(3) == 0 {
+		in.m.backUp()
+	}
 	time.Sleep(in.duration)
 	if in.random.IntN(6) == 0 {
 		in.m.start(func(p *process) { in.armCrash(p, 12, "") })
@@ -139,66 +167,10 @@ func (in injection) kill() {
 	})
 }
 
-func (in injection) cutPower() {
-	loss := pick(in.random, memfs.PowerCuts()...)
-	if !in.c.flushEveryMessage {
-		in.loseData(unsyncedCuts, "has lost what it had not synced ("+loss.String()+")", func(disk *memfs.FS) *memfs.FS { return disk.Crash(loss, in.random.Uint64()) })
-		return
-	}
-	in.exclusively(func(p *process) {
-		in.c.recordFault(powerCuts, in.m.name+" loses power ("+loss.String()+")")
-		p.crash(loss)
-		in.restart()
-	})
-}
-
-func (in injection) replaceDisk() {
-	in.loseData(emptiedDisks, "has an empty disk", func(*memfs.FS) *memfs.FS { return memfs.New() })
-}
-
-// loseData destroys acknowledged records on a broker, but only where the guarantees
-// survive that: the broker is in no ISR when it returns, and AlterPartition carries
-// broker epochs (KIP-903), so a leader cannot add it for having caught up before the
-// loss. Otherwise it only kills the broker.
-func (in injection) loseData(kind, what string, remains func(*memfs.FS) *memfs.FS) {
-	in.exclusively(func(p *process) {
-		in.c.recordFault(kills, in.m.name+" is killed")
-		p.crash(memfs.LoseNothing)
-		time.Sleep(sessionTimeout + 200*time.Millisecond)
-		if !in.c.monitor.inAnyISR(in.m.id) && in.c.settings["inter.broker.protocol.version"] == "3.9" {
-			in.c.recordFault(kind, in.m.name+" "+what)
-			in.m.setDisk(remains(in.m.snapshotDisk()))
-		}
-		in.duration /= 4
-		in.restart()
-	})
-}
-
-// cutPowerEverywhere skips only machines that another fault is using. Without
-// flush.messages=1 it kills the brokers instead.
-func (in injection) cutPowerEverywhere() {
-	if in.c.flushEveryMessage && !slices.ContainsFunc(in.c.machines, func(m *machine) bool { return m.busy.Load() }) {
-		in.c.recordFault(clusterPowerCuts, "the power fails everywhere")
-	}
-	var all sync.WaitGroup
-	for _, m := range in.c.machines {
-		each := injection{c: in.c, m: m, duration: within(in.random, in.duration), random: rand.New(rand.NewPCG(in.c.seed, in.random.Uint64()))}
-		if in.c.flushEveryMessage {
-			all.Go(each.cutPower)
-		} else {
-			all.Go(each.kill)
-		}
-	}
-	all.Wait()
-}
-
 // armCrash makes a process crash at one of its next few disk operations of a kind. The
 // empty kind means any that changes the disk.
 func (in injection) armCrash(p *process, among int64, kind memfs.Kind) {
-	loss := memfs.LoseNothing
-	if in.c.flushEveryMessage {
-		loss = pick(in.random, append(memfs.PowerCuts(), loss)...)
-	}
+	loss := pick(in.random, append(memfs.PowerCuts(), memfs.LoseNothing, memfs.LoseNothing)...)
 	var left atomic.Int64
 	left.Store(1 + in.random.Int64N(among))
 	p.setDiskFault(func(op memfs.Op) error {
@@ -238,8 +210,9 @@ func (in injection) controlledRestart() {
 func (in injection) fillDisk() {
 	in.exclusively(func(p *process) {
 		in.injectFor(fullDisks, in.m.name+" has a full disk", func() []func() {
+			in.c.monitor.onDiskTrouble(in.m)
 			p.disk.SetCapacity(p.disk.Used() + pick[int64](in.random, 0, 0, 8<<10))
-			return []func(){func() { p.disk.SetCapacity(1 << 40) }}
+			return []func(){func() { in.m.snapshotDisk().SetCapacity(1 << 40) }}
 		})
 	})
 }
@@ -254,6 +227,7 @@ func (in injection) failDisk() {
 				return nil
 			}
 			if !failed.Swap(true) {
+				in.c.monitor.onDiskTrouble(in.m)
 				in.c.recordFault(failedDisks, fmt.Sprintf("%s cannot %s %s (only once: %v)", in.m.name, op.Kind, op.Path, once))
 			} else if once {
 				return nil
@@ -274,6 +248,15 @@ func (in injection) failDisk() {
 		p.crash(memfs.LoseNothing)
 		in.duration /= 4
 		in.restart()
+	})
+}
+
+// slowDisk widens the time between a write and its fsync, on the exact runtime.
+func (in injection) slowDisk() {
+	p, delay := in.m.current(), within(in.random, 300*time.Millisecond)
+	in.injectFor(slowDisks, fmt.Sprint(in.m.name, " takes ", delay, " longer to fsync"), func() []func() {
+		p.syncDelay.Add(int64(delay))
+		return []func(){func() { p.syncDelay.Add(-int64(delay)) }}
 	})
 }
 

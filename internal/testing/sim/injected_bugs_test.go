@@ -36,6 +36,18 @@ func injectedBugs() []injectedBug {
 			skipDuplicates,
 			replace("logstore/producers.go", "l.producers.Check(event, options.Origin == FromClient)", "l.producers.Check(event, false)"),
 		}},
+		{"trusting a replica that returned with less", []edit{
+			replace("logstore/loss.go", "ls.current[partition] = ls.current[partition].plus(more)", "if more.FormerEnd == 0 {\nls.current[partition] = ls.current[partition].plus(more)\n}"),
+		}},
+		{"trusting a replica after a power cut", []edit{
+			replace("logstore/loss_detect.go", "e.all.Loss |= loginfo.Unflushed", ""),
+		}},
+		{"truncating without setting records aside", []edit{
+			replace("logstore/internal/cut/cut.go", "if f.Size <= 0 ||", "if true ||"),
+		}},
+		{"answering acks=all before the fsync", []edit{
+			replace("replica/internal/isr/sync.go", "return min(offset, durable)", "return offset"),
+		}},
 	}
 }
 

@@ -20,7 +20,9 @@ func TestChurnLeaksNothing(t *testing.T) {
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
 	runtime.MemProfileRate = profileRate
 	synctest.Test(t, func(t *testing.T) {
-		c := newCluster(t, 1, false, map[string]string{"offsets.topic.segment.bytes": "100000000", "group.initial.rebalance.delay.ms": "0"})
+		c := newCluster(t, 1, func(c *cluster) {
+			c.settings["offsets.topic.segment.bytes"], c.settings["group.initial.rebalance.delay.ms"] = "100000000", "0"
+		})
 		defer c.close()
 		rounds := 0
 		churnFor := func(duration time.Duration) resourceUsage {

@@ -32,6 +32,14 @@ type machine struct {
 	mu      sync.Mutex
 	disk    *memfs.FS
 	process *process
+	// lostAt is when it last lost writes, or stopped being what the metadata says.
+	lostAt time.Time
+	// destroyed has what was on the disk before each time that it was damaged.
+	destroyed []checker.Disk
+	damagedAt time.Time
+	// keepPower turns power cuts into kills, until the broker has stored what it has lost.
+	keepPower bool
+	backup    backup
 }
 
 // process is one run of a broker. After a crash, nothing that its goroutines still do
@@ -50,6 +58,11 @@ type process struct {
 	toDisk, toStore gate
 	diskFault       atomic.Pointer[memfs.Interceptor]
 	sessionID       atomic.Int64
+	// syncDelay is added to each fsync, in nanoseconds.
+	syncDelay atomic.Int64
+	// published means that the metadata has a generation of this run.
+	published atomic.Bool
+	lostPower bool // guarded by machine.mu
 
 	mu        sync.Mutex
 	listeners []net.Listener
@@ -67,10 +80,33 @@ func (m *machine) snapshotDisk() *memfs.FS {
 	return m.disk.Inspect()
 }
 
-func (m *machine) setDisk(disk *memfs.FS) {
+func (p *process) onPublished() {
+	p.published.Store(true)
+	p.m.mu.Lock()
+	defer p.m.mu.Unlock()
+	p.m.keepPower = p.m.keepPower && p.ctx.Err() != nil
+}
+
+func (m *machine) files() checker.Disk { return checker.Disk{FS: m.snapshotDisk(), Dirs: m.dirs} }
+
+// crashDisk replaces the disk with what a crash leaves of it, unless a later process has it.
+func (p *process) crashDisk(loss memfs.Loss) {
+	m := p.m
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.disk = disk
+	if m.keepPower {
+		loss = memfs.LoseNothing
+	}
+	if m.process == p {
+		m.disk = m.disk.Crash(loss, m.c.seed+uint64(m.disk.Count()))
+	}
+	p.lostPower = p.lostPower || loss != memfs.LoseNothing
+	m.mu.Unlock()
+	if loss != memfs.LoseNothing {
+		m.c.monitor.onDiskTrouble(m)
+		if !m.c.flushEveryMessage {
+			m.noteLoss()
+		}
+	}
 }
 
 // start starts a process. If prepare is not nil, it is called first.
@@ -125,8 +161,8 @@ func withoutTime(_ []string, attr slog.Attr) slog.Attr {
 // fake clock advances while goroutines wait for a mutex.
 func (p *process) intercept(op memfs.Op) error {
 	if exactRuntime {
-		if (op.Kind == memfs.Sync || op.Kind == memfs.SyncDir) && p.c.syncLatency > 0 {
-			time.Sleep(p.c.syncLatency)
+		if latency := p.c.syncLatency + time.Duration(p.syncDelay.Load()); (op.Kind == memfs.Sync || op.Kind == memfs.SyncDir) && latency > 0 {
+			wake.After(p.ctx, latency)
 		}
 		_ = p.toDisk.wait(p.ctx) // a crash is checked for below
 	}
@@ -144,11 +180,13 @@ func (p *process) intercept(op memfs.Op) error {
 
 func (p *process) setDiskFault(diskFault memfs.Interceptor) { p.diskFault.Store(&diskFault) }
 
-// crash ends the process at once. ZooKeeper notices when its session expires.
+// crash ends the process at once. ZooKeeper notices when its session expires. A power
+// cut also takes what a process that is already dead had not flushed.
 func (p *process) crash(loss memfs.Loss) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() != nil {
+		p.crashDisk(loss)
 		return
 	}
 	p.cancel()
@@ -156,7 +194,7 @@ func (p *process) crash(loss memfs.Loss) {
 		listener.Close()
 	}
 	p.c.net.Cut(p.m.name, memnet.Any)
-	p.m.setDisk(p.disk.Crash(loss, p.c.seed+uint64(p.disk.Count())))
+	p.crashDisk(loss)
 	p.c.processes.Go(func() {
 		time.Sleep(sessionTimeout)
 		p.c.store.Expire(p.sessionID.Load())
@@ -171,7 +209,7 @@ func (p *process) stop() (clean bool) {
 	default:
 		return false
 	}
-	if p.closing.Swap(true) {
+	if p.server == nil || p.closing.Swap(true) {
 		return false
 	}
 	err := p.server.Shutdown(p.ctx)
@@ -181,17 +219,16 @@ func (p *process) stop() (clean bool) {
 	return err == nil && p.ctx.Err() == nil
 }
 
-// fatalLogPhrases fail the run if a broker logs one.
-var fatalLogPhrases = []string{checker.DataLossLog, "illegal"}
+// illegalLog is part of what the controller logs when its state is inconsistent.
+const illegalLog = "illegal"
 
 // Write receives the broker's log lines.
 func (p *process) Write(line []byte) (int, error) {
 	if p.ctx.Err() == nil {
 		p.c.Logf("%s: %s", p.m.name, line)
-		for _, phrase := range fatalLogPhrases {
-			if *checkBrokerLogs && bytes.Contains(line, []byte(phrase)) {
-				p.c.Failf("%s logs %s", p.m.name, line)
-			}
+		needlessLoss := bytes.Contains(line, []byte(checker.DataLossLog)) && !p.c.lossy.Load()
+		if *checkBrokerLogs && (needlessLoss || bytes.Contains(line, []byte(illegalLog))) {
+			p.c.Failf("%s logs %s", p.m.name, line)
 		}
 	}
 	return len(line), nil

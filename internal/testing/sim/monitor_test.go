@@ -1,17 +1,14 @@
 package sim
 
 import (
-	"context"
+	"cmp"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
-	"testing/synctest"
-	"time"
 
-	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/internal/testing/checker"
 	"github.com/klamm-mq/klamm/internal/zk/znode"
 )
@@ -28,6 +25,17 @@ type monitor struct {
 	markedForDeletion map[string]bool
 	reassignedAway    map[replicaID]bool // by a reassignment, at some time
 	isrExpanded       map[string]bool    // by path: whether the last write added to the ISR
+	minISRs           map[string][]int   // every value that a topic has had
+	// troubled has the brokers that have had a reason to doubt their logs.
+	troubled map[int32]bool
+	// unclean has the partitions for which the operator has asked for an unclean election.
+	unclean map[topic.Partition]bool
+	// restoring means that the writes are the operator's, and forgotten has the topics that
+	// a restore has taken out of the metadata.
+	restoring bool
+	forgotten map[string]bool
+	// beforeTruncation has the committed records that a replica had when it truncated.
+	beforeTruncation map[replicaID]map[checker.Record]bool
 }
 
 // The monitor counts its checks, so that a test can tell that they took place.
@@ -35,6 +43,7 @@ const (
 	writesChecked     = "controller writes checked"
 	removalsChecked   = "removals of a directory checked"
 	isrMembersChecked = "ISR members checked on disk"
+	flushesChecked    = "records checked for an fsync"
 )
 
 type replicaID struct {
@@ -46,6 +55,8 @@ func newMonitor(c *cluster) *monitor {
 	mon := &monitor{
 		c: c, wake: make(chan struct{}, 1), znodes: checker.NewZnodeHistory(),
 		markedForDeletion: make(map[string]bool), reassignedAway: make(map[replicaID]bool), isrExpanded: make(map[string]bool),
+		minISRs: make(map[string][]int), troubled: make(map[int32]bool), unclean: make(map[topic.Partition]bool),
+		forgotten: make(map[string]bool), beforeTruncation: make(map[replicaID]map[checker.Record]bool),
 	}
 	c.store.Observe(mon.onMulti)
 	return mon
@@ -62,6 +73,9 @@ func isFence(op znode.Op) bool {
 func (mon *monitor) onMulti(session int64, ops []znode.Op) {
 	mon.mu.Lock()
 	defer mon.mu.Unlock()
+	if mon.restoring {
+		return
+	}
 	if at := slices.IndexFunc(ops, isControllerWrite); at >= 0 {
 		mon.c.Count(writesChecked, 1)
 		if session != mon.controller {
@@ -100,10 +114,14 @@ func (mon *monitor) onWrite(session int64, op znode.Op) {
 		state := mon.znodes.States[partition]
 		mon.c.Logf("STORE: %s has leader %d in epoch %d, and the ISR %v", partition, state.Leader, state.LeaderEpoch, state.ISR)
 		if hadState && state.Leader != znode.NoLeader && !slices.Contains(formerState.ISR, state.Leader) {
-			mon.c.Failf("broker %d was elected for %s from outside the ISR %v", state.Leader, partition, formerState.ISR)
+			mon.checkElectionFromOutside(partition, formerState, state.Leader)
 		}
 		mon.isrExpanded[op.Path] = hadState && len(state.ISR) > len(formerState.ISR)
 		mon.scheduleISRCheck()
+	case path.Dir(op.Path) == znode.TopicConfigsPath:
+		settings, _ := znode.DecodeConfig(op.Data) // Observe has checked it
+		minISR, _ := strconv.Atoi(cmp.Or(settings["min.insync.replicas"], mon.c.settings["min.insync.replicas"]))
+		mon.minISRs[path.Base(op.Path)] = append(mon.minISRs[path.Base(op.Path)], minISR)
 	case path.Dir(op.Path) == znode.TopicsPath:
 		name := path.Base(op.Path)
 		now := mon.znodes.Topics[name].Partitions
@@ -120,101 +138,42 @@ func (mon *monitor) onWrite(session int64, op znode.Op) {
 	}
 }
 
+// checkElectionFromOutside allows the operator's unclean election, and a comparison of
+// logs after a member of the ISR may have lost records. A comparison may overlook better
+// copies, but fewer than an acknowledged record has.
+func (mon *monitor) checkElectionFromOutside(partition topic.Partition, former znode.PartitionState, leader int32) {
+	if mon.unclean[partition] {
+		delete(mon.unclean, partition)
+		mon.troubled[leader] = true // A follower may yet show it that it lacks records.
+		return
+	}
+	mon.c.Count("elections of a best copy outside the ISR", 1)
+	// A broker that has gone down since it answered may have lost more, and will refuse to lead.
+	p := mon.c.machines[leader].current()
+	answerHolds, elected := p.ctx.Err() == nil && p.published.Load(), p.m.files().End(partition)
+	better := slices.DeleteFunc(mon.replicas(partition), func(id int32) bool { return mon.c.machines[id].files().End(partition).Compare(elected) <= 0 })
+	switch {
+	case former.Leader != znode.NoLeader || !slices.ContainsFunc(former.ISR, func(id int32) bool { return mon.troubled[id] }):
+		mon.c.Failf("broker %d was elected for %s from outside the ISR %v, which had lost nothing", leader, partition, former.ISR)
+	case answerHolds && len(better) >= slices.Max(mon.minISRs[partition.Topic]):
+		mon.c.Failf("broker %d was elected for %s from outside the ISR %v, though %v have better copies", leader, partition, former.ISR, better)
+	}
+}
+
+func (mon *monitor) replicas(partition topic.Partition) []int32 {
+	return slices.Clone(mon.znodes.Topics[partition.Topic].Partitions[partition.Index].Replicas)
+}
+
+func (mon *monitor) locked(use func()) {
+	mon.mu.Lock()
+	defer mon.mu.Unlock()
+	use()
+}
+
+func (mon *monitor) onDiskTrouble(m *machine) { mon.locked(func() { mon.troubled[m.id] = true }) }
+
 func (mon *monitor) expandedISR(op znode.Op) bool {
 	mon.mu.Lock()
 	defer mon.mu.Unlock()
 	return mon.isrExpanded[op.Path] && op.Kind == znode.OpSet && strings.HasPrefix(op.Path, znode.TopicsPath+"/data/")
-}
-
-func (mon *monitor) inAnyISR(broker int32) bool {
-	mon.mu.Lock()
-	defer mon.mu.Unlock()
-	for _, state := range mon.znodes.States {
-		if slices.Contains(state.ISR, broker) {
-			return true
-		}
-	}
-	return false
-}
-
-// onDiskOp fails the test if a replica's directory is removed although its topic is not
-// deleted and it is not reassigned.
-func (mon *monitor) onDiskOp(m *machine, op memfs.Op) {
-	if op.Kind == memfs.Truncate && strings.HasSuffix(op.Path, string(logfile.Log)) {
-		mon.scheduleISRCheck()
-	}
-	if op.Kind != memfs.Mkdir && op.Kind != memfs.Rename && op.Kind != memfs.Remove || !slices.Contains(m.dirs, path.Dir(op.Path)) {
-		return
-	}
-	partition, state, err := logfile.ParseDirName(path.Base(op.Path))
-	if err != nil {
-		return
-	}
-	mon.c.Logf("DISK: %s does %s %s", m.name, op.Kind, op.Path)
-	if op.Kind == memfs.Mkdir || state != logfile.DirCurrent || !m.hasOnlyCopy(op.Path) {
-		return
-	}
-	mon.mu.Lock()
-	defer mon.mu.Unlock()
-	mon.c.Count(removalsChecked, 1)
-	_, exists := mon.znodes.Topics[partition.Topic]
-	movedAway := mon.reassignedAway[replicaID{partition, m.id}] && !slices.Contains(mon.znodes.States[partition].ISR, m.id)
-	if exists && !mon.markedForDeletion[partition.Topic] && !movedAway {
-		mon.c.Failf("%s removes %s, which is neither deleted nor moved away", m.name, op.Path)
-	}
-}
-
-// hasOnlyCopy reports whether a directory holds records, and is not being replaced by a
-// future replica in another log directory.
-func (m *machine) hasOnlyCopy(dir string) bool {
-	disk := m.snapshotDisk()
-	for _, logDir := range m.dirs {
-		entries, _ := disk.ReadDir(logDir) // one that is missing holds no copy
-		for _, e := range entries {
-			if logDir != path.Dir(dir) && strings.HasPrefix(e.Name(), path.Base(dir)) && !strings.HasSuffix(e.Name(), string(logfile.DirDelete)) {
-				return false
-			}
-		}
-	}
-	files, _ := disk.ReadDir(dir) // nor any record
-	for _, f := range files {
-		if info, err := f.Info(); err == nil && info.Size() > 0 && path.Ext(f.Name()) == string(logfile.Log) {
-			return true
-		}
-	}
-	return false
-}
-
-func (mon *monitor) scheduleISRCheck() {
-	select {
-	case mon.wake <- struct{}{}:
-	default:
-	}
-}
-
-// checkISRsOnDisk checks that every ISR member, and so every possible leader, has the
-// last acknowledged record on disk. It runs after each ISR change and each truncation,
-// and twice a second.
-func (mon *monitor) checkISRsOnDisk(ctx context.Context) {
-	for tick := time.Tick(500 * time.Millisecond); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		case <-mon.wake:
-		}
-		synctest.Wait()
-		for index := range int32(2) {
-			partition := topic.Partition{Topic: "data", Index: index}
-			mon.mu.Lock()
-			isr := mon.znodes.States[partition].ISR
-			mon.mu.Unlock()
-			for _, broker := range isr {
-				if err := mon.c.CheckHasLastRecord(broker, partition); err != nil {
-					mon.c.Failf("the store has the ISR %v, but %v", isr, err)
-				}
-			}
-			mon.c.Count(isrMembersChecked, len(isr))
-		}
-	}
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -124,6 +125,9 @@ func (s *session) Multi(ctx context.Context, ops ...znode.Op) ([]znode.Result, e
 	time.Sleep(c.storeLatency + c.writeTriggers.fire(s.p, ops, beforeWrite))
 	results, err := s.Session.Multi(context.WithoutCancel(ctx), ops...)
 	if err == nil {
+		if slices.ContainsFunc(ops, func(op znode.Op) bool { return op.Path == znode.BrokerGenerationsPath(s.p.m.id) }) {
+			s.p.onPublished()
+		}
 		time.Sleep(c.writeTriggers.fire(s.p, ops, afterWrite))
 	}
 	if s.p.toStore.wait(ctx) != nil {

@@ -21,6 +21,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/testing/checker"
 )
 
@@ -94,7 +95,7 @@ func TestEveryOperationSucceedsWithoutFaults(t *testing.T) {
 	if missing := counts.Missing(); len(missing) > 0 {
 		t.Errorf("these never succeeded: %q", missing)
 	}
-	for _, check := range []string{writesChecked, removalsChecked, isrMembersChecked, checker.ZnodeScans} {
+	for _, check := range []string{writesChecked, removalsChecked, isrMembersChecked, flushesChecked, checker.ZnodeScans} {
 		if counts[check] == 0 {
 			t.Errorf("there were no %s", check)
 		}
@@ -116,7 +117,7 @@ func TestBrokerStillLogsTheFatalPhrases(t *testing.T) {
 		}
 		source = append(source, text...)
 	}
-	for _, phrase := range fatalLogPhrases {
+	for _, phrase := range []string{checker.DataLossLog, illegalLog} {
 		if !regexp.MustCompile(`\.(Error|Warn)\("[^"]*` + regexp.QuoteMeta(phrase)).Match(source) {
 			t.Errorf("no error or warning of the broker says %q", phrase)
 		}
@@ -145,7 +146,11 @@ func runSeed(t *testing.T, seed uint64, withFaults bool) (counts checker.Counts,
 		// The label puts the seed into the trace of a panic.
 		pprof.Do(t.Context(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) {
 			synctest.Test(t, func(t *testing.T) {
-				c := newCluster(t, seed, !withFaults, nil)
+				c := newCluster(t, seed, func(c *cluster) {
+					if !withFaults {
+						c.allWorkloads, c.restoresMetadata, c.endsUncleanly = true, false, false
+					}
+				})
 				running.Store(c)
 				defer c.close()
 				defer c.logHistory()
@@ -160,11 +165,8 @@ func runSeed(t *testing.T, seed uint64, withFaults bool) (counts checker.Counts,
 }
 
 func (c *cluster) simulate(withFaults bool) {
-	var monitoring, work sync.WaitGroup
-	defer monitoring.Wait()
-	monitorCtx, stopMonitor := context.WithCancel(c.t.Context())
-	defer stopMonitor()
-	monitoring.Go(func() { c.monitor.checkISRsOnDisk(monitorCtx) })
+	var work sync.WaitGroup
+	defer c.monitor.watchDisks()()
 	c.Prepare()
 
 	length := faultDuration
@@ -178,8 +180,20 @@ func (c *cluster) simulate(withFaults bool) {
 		c.injectFaults(ctx)
 	}
 	work.Wait()
+	c.recoverAndVerify()
+	if c.endsUncleanly {
+		c.electUncleanly()
+		c.recoverAndVerify()
+	}
+}
+
+// recoverAndVerify returns the partitions that needed the operator.
+func (c *cluster) recoverAndVerify() []topic.Partition {
 	c.awaitBrokers()
+	waited := c.operate()
 	c.Verify()
+	c.monitor.checkNothingDestroyed()
+	return waited
 }
 
 func (c *cluster) logHistory() {

@@ -86,7 +86,8 @@ func (in injection) faultDuringWrite() {
 	if state, isState := stateIn(hit.op); isState && state.Leader != znode.NoLeader && in.random.IntN(3) == 0 {
 		in.m = in.c.machines[state.Leader]
 	}
-	pick(in.random, injection.deposeController, injection.deposeController, injection.kill, injection.cutPower, injection.pause, injection.expireSession, injection.cutOffFromStore, injection.isolate)(in)
+	pick(in.random, injection.deposeController, injection.deposeController, injection.kill, injection.cutPower, injection.cutPowerEverywhere,
+		injection.pause, injection.expireSession, injection.cutOffFromStore, injection.isolate)(in)
 }
 
 // stallISRExpansion delays the response to an ISR expansion, and meanwhile keeps the

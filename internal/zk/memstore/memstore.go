@@ -86,6 +86,9 @@ func (s *Store) Expire(sessionID int64) {
 	}
 }
 
+// Backup takes a snapshot, as ZooKeeper does. Restoring it ends every session.
+func (s *Store) Backup() (restore func()) { return s.tree.Backup() }
+
 // Intercept replaces the interceptor; nil removes it.
 func (s *Store) Intercept(intercept Interceptor) {
 	s.mu.Lock()

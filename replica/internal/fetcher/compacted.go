@@ -18,7 +18,8 @@ import (
 
 // gaps is what compaction has removed from the batches of a response.
 type gaps struct {
-	any bool
+	// last is the offset below which they all lie, or 0 if there are none.
+	last int64
 	// epochStart follows the first offset of the last leader epoch that begins after a gap.
 	epochStart int64
 	end        int64 // of the batches
@@ -28,10 +29,18 @@ func findGaps(batches []byte, from int64, epoch int32) gaps {
 	g := gaps{end: from}
 	for batch, rest, err := record.Next(batches); err == nil; batch, rest, err = record.Next(rest) {
 		base, next := batch.BaseOffset(), batch.LastOffset()+1
+		thinned := int64(batch.Count()) < next-base
+		if (thinned || base > g.end) && batch.CheckCRC() != nil {
+			break // The append reports it.
+		}
 		if base > g.end && batch.LeaderEpoch() != epoch {
 			g.epochStart = base + 1
 		}
-		g.any = g.any || base > g.end || int64(batch.Count()) < next-base
+		if thinned {
+			g.last = next
+		} else if base > g.end {
+			g.last = base
+		}
 		g.end, epoch = next, batch.LeaderEpoch()
 	}
 	return g
@@ -61,10 +70,10 @@ func (p *Partition) checkCompacted(data *partitionData) (emptied bool, err error
 	switch {
 	case stale && !c.empty:
 		return true, p.startAfresh(data.LogStartOffset, c.end)
-	case c.gaps.any && c.gaps.end > p.log.CompactedTo():
+	case c.gaps.last > p.log.CompactedTo():
 		// What has replaced the missing records was committed.
 		err = p.write(func() error {
-			return p.log.SetResumeOffset(c.resumeOffset, resume, max(data.HighWatermark, c.gaps.end))
+			return p.log.SetResumeOffset(c.resumeOffset, resume, max(data.HighWatermark, c.gaps.last))
 		})
 	case resume != c.resumeOffset:
 		err = p.write(func() error { return p.log.SetResumeOffset(c.resumeOffset, resume, 0) })
@@ -93,8 +102,8 @@ func (c copyState) byResumeOffset(leaders int64) (resume int64, stale bool) {
 // byGaps lets a copy that began from nothing go on to the high watermark, whatever it misses.
 func (c copyState) byGaps(highWatermark int64) (resume int64, stale bool) {
 	resume = c.resumeOffset
-	stale = c.gaps.any && resume != logstore.UnknownResumeOffset && c.end < highWatermark
-	if c.gaps.any || c.empty && c.gaps.end < highWatermark {
+	stale = c.gaps.last > 0 && resume != logstore.UnknownResumeOffset && c.end < highWatermark
+	if c.gaps.last > 0 || c.empty && c.gaps.end < highWatermark {
 		resume = logstore.UnknownResumeOffset
 	}
 	if c.gaps.end >= highWatermark {

@@ -60,7 +60,7 @@ func (f *fetcher) syncLogStarts(partitions []*Partition) {
 // is delaying, so it shortens maxWait: the less, the longer the fsyncs have taken.
 func (f *fetcher) withholdUnsynced(maxWait time.Duration) time.Duration {
 	for _, p := range f.session.changes {
-		if p != nil && !f.mayAcknowledge(p) {
+		if p != nil && (!f.mayAcknowledge(p) || p.highWatermarkTrails()) {
 			p.awaitsSync.Store(true) // before the check below, so that no Flushed is missed
 			f.syncing[p] = time.Now()
 			f.session.forget(p.id)
@@ -81,6 +81,13 @@ func (f *fetcher) withholdUnsynced(maxWait time.Duration) time.Duration {
 		}
 	}
 	return maxWait
+}
+
+// highWatermarkTrails reports whether a flush has finished since the response was applied.
+// The leader of an idle partition does not send its high watermark again.
+func (p *Partition) highWatermarkTrails() bool {
+	offsets := p.log.Offsets()
+	return p.agrees && offsets.HighWatermark < min(p.leaderHighWatermark, offsets.Ackable)
 }
 
 // noteSyncRequests reads ibp.SyncToTag. The next request tells the leader that it has been heard.

@@ -113,8 +113,10 @@ func TestHealthChecksAnswerDuringRecoveryAndFollowTheDiskAndZooKeeper(t *testing
 	raw := connect(t, first)
 	raw.createTopic("orders", 3)
 	raw.append("orders", plainBatch("a"))
-	disk = disk.Crash(memfs.LoseNothing, 1)
-	must(t, first.Close())
+	killed := disk
+	killed.Halt()
+	disk = killed.Crash(memfs.LoseNothing, 1)
+	_ = first.Close() // Its disk has halted.
 
 	slowDisk := make(chan struct{})
 	release := sync.OnceFunc(func() { close(slowDisk) })

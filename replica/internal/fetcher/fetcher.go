@@ -156,6 +156,9 @@ func (f *fetcher) fetchOnce(ctx context.Context) error {
 		return nil
 	}
 
+	if f.awaitsFirstResponse() {
+		fetchWait = 0
+	}
 	req := f.fetchRequest(settings, fetchWait)
 	response, err := f.send(req, wait+settings.ReplicaSocketTimeout)
 	f.disableInterrupt()
@@ -176,6 +179,18 @@ func (f *fetcher) fetchOnce(ctx context.Context) error {
 		f.restartSession() // the leader keeps no session
 	}
 	return f.processResponse(resp)
+}
+
+// awaitsFirstResponse reports whether the next request has a replica with a loss that has not
+// heard from its leader. That request may admit it to the ISR, and so to an election, but
+// only the response tells it that it has caught up.
+func (f *fetcher) awaitsFirstResponse() bool {
+	for _, p := range f.session.changes {
+		if p != nil && !p.agrees && p.log.Info().Loss != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // backoff never waits for 0, which would spin.

@@ -6,12 +6,12 @@ import (
 	"strconv"
 )
 
-// Klamm's own znodes are under /klamm, which Kafka never reads.
+// Klamm's own znodes are under /cluster/klamm, which Kafka never reads.
 const (
 	// LiveBrokersPath has an ephemeral child for each registered broker that is Klamm.
-	LiveBrokersPath = "/klamm/live"
+	LiveBrokersPath = "/cluster/klamm/live"
 	// GenerationsPath has a child for each broker, with the generations of its log directories.
-	GenerationsPath = "/klamm/generations"
+	GenerationsPath = "/cluster/klamm/generations"
 )
 
 // LiveBrokerPath is created in the same transaction as BrokerPath.

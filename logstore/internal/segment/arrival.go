@@ -116,12 +116,18 @@ func (c Chain) NewestTime(settings *config.Topic) (int64, error) {
 	return arrived, nil
 }
 
-// ageAt returns how old the segment is for segment.ms, when a batch arrives.
+// maxClockLead is how far ahead of the broker's clock a producer's may plausibly be.
+const maxClockLead = int64(time.Hour / time.Millisecond)
+
+// ageAt returns how old the segment is for segment.ms, when a batch arrives. As in Kafka,
+// the span of its timestamps counts too. But one far in the future could roll every batch.
 func (s *Segment) ageAt(batch record.Batch, settings *config.Topic, now int64) (int64, error) {
-	if settings.AgeByTimestamps {
-		if first, err := s.FirstTimestamp(); err != nil || first >= 0 {
-			return batch.MaxTimestamp() - first, err
-		}
+	first, err := s.FirstTimestamp()
+	switch span := batch.MaxTimestamp() - first; {
+	case err != nil || first >= 0 && settings.AgeByTimestamps:
+		return span, err
+	case first >= 0 && batch.MaxTimestamp() <= now+maxClockLead:
+		return max(span, now-s.firstArrival()), nil
 	}
 	return now - s.firstArrival(), nil
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,10 +45,29 @@ it waits for. The exit status is 0 whatever is found, except with --safe-to-stop
 			return printSafeToStop(s.Output, facts, *stopID)
 		}
 		report := status.Diagnose(facts)
+		addClientSettings(report.Findings, t.Flag("command-config").Value.String())
 		s.PrintJSON(report)
 		printReport(s.Output, report)
 		return nil
 	}})
+}
+
+// needsQuotes finds a character that means something to a shell.
+var needsQuotes = regexp.MustCompile(`[^\w./-]`)
+
+// addClientSettings has the suggested commands log in as this one did.
+func addClientSettings(findings []status.Finding, file string) {
+	if file == "" {
+		return
+	}
+	if needsQuotes.MatchString(file) {
+		file = "'" + strings.ReplaceAll(file, "'", `'\''`) + "'"
+	}
+	for _, f := range findings {
+		for i := range f.AcceptLoss {
+			f.AcceptLoss[i] += " --command-config " + file
+		}
+	}
 }
 
 func source(s *clientcmd.Session) status.Source {
@@ -166,8 +186,8 @@ func printFindings(out *clientcmd.Output, findings []status.Finding) {
 		for _, command := range f.AcceptLoss {
 			out.Printf("    %s\n", clientcmd.Printable(command))
 		}
-		if len(f.AcceptLoss) > 0 && more != "" {
-			out.Printf("    With --all-topic-partitions in place of --topic and --partition, it does so for every offline partition.\n")
+		if len(f.AcceptLoss) > len(f.Examples) {
+			out.Printf("    The last command does so for every offline partition, whatever it waits for.\n")
 		}
 	}
 }

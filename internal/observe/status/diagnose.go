@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"strings"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
@@ -58,6 +60,7 @@ type Finding struct {
 	Count    int      `json:"count"`
 	Examples []string `json:"examples,omitempty"`
 	// AcceptLoss has, for each example, the command that ends the wait at the cost of records.
+	// If there are more partitions, a last command does so for every offline partition.
 	AcceptLoss []string `json:"acceptLoss,omitempty"`
 }
 
@@ -102,8 +105,13 @@ func Diagnose(facts *Facts) Report {
 	d := diagnosis{Facts: facts, findings: []Finding{}, bySymptom: make(map[symptom]int)}
 	d.checkBrokers()
 	d.checkUnknownLogs()
-	for t, p := range facts.Partitions() {
-		d.checkPartition(t, p)
+	// The many partitions of the internal topics come last, or they would be the only examples.
+	for _, internal := range []bool{false, true} {
+		for t, p := range facts.Partitions() {
+			if topic.IsInternal(t.Name) == internal {
+				d.checkPartition(t, p)
+			}
+		}
 	}
 	for _, deletion := range facts.Deletions {
 		d.checkDeletion(deletion)

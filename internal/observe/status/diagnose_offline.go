@@ -22,10 +22,14 @@ func (d *diagnosis) reportOffline(t *Topic, p *Partition) {
 		c.waitsFor += ". To go on without the records, set unclean.leader.election.enable=true for the topic, and restart that broker"
 	}
 	f := d.reportPartition(symptom{Critical, OfflinePartition, "offline", c}, idOf(t, p).String()+describeLogs(p))
-	if stuck && len(live) > 0 && f.Count <= maxExamples {
-		f.AcceptLoss = append(f.AcceptLoss, fmt.Sprintf("klamm leader-election --bootstrap-server %s --election-type unclean --topic %s --partition %d",
-			d.broker(live[0]).Address, t.Name, p.Index))
+	if !stuck || len(live) == 0 || f.Count > maxExamples+1 {
+		return
 	}
+	partitions := fmt.Sprintf("--topic %s --partition %d", t.Name, p.Index)
+	if f.Count > maxExamples {
+		partitions = "--all-topic-partitions"
+	}
+	f.AcceptLoss = append(f.AcceptLoss, fmt.Sprintf("klamm leader-election --bootstrap-server %s --election-type unclean %s", d.broker(live[0]).Address, partitions))
 }
 
 func hasLoss(r Replica) bool { return r.Log != nil && r.Log.Loss != "" }

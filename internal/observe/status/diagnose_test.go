@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -164,6 +165,18 @@ func TestOneCauseIsOneFindingHoweverManyPartitions(t *testing.T) {
 	wantFindings(t, findings, "10,000 partitions are out of sync on broker 2")
 	if got := findings[0]; got.Count != 10_000 || len(got.Examples) != maxExamples {
 		t.Errorf("it counts %d, with %d examples", got.Count, len(got.Examples))
+	}
+}
+
+func TestInternalTopicsDoNotHideAnOfflineTopic(t *testing.T) {
+	f := cluster(gone(0), down(1), with(Replica{Broker: 2}), leaderless)
+	offsets := Topic{Name: "__consumer_offsets", Partitions: slices.Repeat(f.Topics[0].Partitions, 50)}
+	f.Topics = slices.Insert(f.Topics, 0, offsets)
+	findings := Diagnose(f).Findings
+	wantFindings(t, findings, "51 partitions are offline|orders-0")
+	commands := findings[0].AcceptLoss
+	if len(commands) != maxExamples+1 || !strings.HasSuffix(commands[0], "--topic orders --partition 0") || !strings.HasSuffix(commands[maxExamples], "--all-topic-partitions") {
+		t.Errorf("the commands are %q", commands)
 	}
 }
 

@@ -11,10 +11,12 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/klamm-mq/klamm/internal/cli/brokercmd"
+	"github.com/klamm-mq/klamm/internal/cli/clientcmd"
 	"github.com/klamm-mq/klamm/internal/cli/daemon"
 	"github.com/klamm-mq/klamm/server"
 )
@@ -92,13 +94,26 @@ func runBroker(ctx context.Context, opts server.Options, out io.Writer, entry *d
 		return errors.Join(err, broker.Close())
 	case <-running.Done():
 	}
-	shutdownCtx, cancel := signal.NotifyContext(ctx, stopSignals...)
+	shutdownCtx, cancel := untilSecondSignal(ctx, stopSignals...)
 	defer cancel()
 	if err := broker.Shutdown(shutdownCtx); err != nil {
 		return err
 	}
 	fmt.Fprintf(out, "Klamm broker %d has stopped.\n", broker.BrokerID())
 	return nil
+}
+
+// untilSecondSignal returns a context that ends at the next signal that is no copy of the
+// first. The caller must still be catching the signals.
+func untilSecondSignal(parent context.Context, signals ...os.Signal) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	time.AfterFunc(clientcmd.RepeatedSignalDelay, func() {
+		signalled, stop := signal.NotifyContext(ctx, signals...)
+		defer stop()
+		<-signalled.Done()
+		cancel()
+	})
+	return ctx, cancel
 }
 
 func printBanner(out io.Writer, broker *server.Server) {

@@ -112,8 +112,8 @@ func (t *Tool) WithActions(actions ...Action) *cobra.Command {
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), stopSignals()...)
 		defer stop()
-		// A second signal ends the process at once, unless it comes with the first, as from timeout(1).
-		defer context.AfterFunc(ctx, func() { time.AfterFunc(repeatedSignalDelay, stop) })()
+		// A second signal ends the process at once.
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(RepeatedSignalDelay, stop) })()
 
 		session, err := t.connect(ctx, out)
 		if err != nil {
@@ -125,8 +125,9 @@ func (t *Tool) WithActions(actions ...Action) *cobra.Command {
 	return t.Command
 }
 
-// repeatedSignalDelay is less than a person takes to press Ctrl-C again.
-const repeatedSignalDelay = 100 * time.Millisecond
+// RepeatedSignalDelay is how long a signal counts as a copy of the first. timeout(1) signals
+// a process and then its group. A person takes longer to press Ctrl-C again.
+const RepeatedSignalDelay = 100 * time.Millisecond
 
 // stopSignals are those on which a command finishes its work, as a JVM does.
 func stopSignals() []os.Signal {

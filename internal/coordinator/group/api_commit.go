@@ -17,7 +17,7 @@ import (
 
 // OffsetCommit returns once the offsets are on every in-sync replica.
 func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
-	all := c.checkPartitions(commitEntries(req, time.Now().UnixMilli()))
+	all := c.checkPartitions(c.commitEntries(req, time.Now().UnixMilli()))
 	switch {
 	case !all.anyAccepted():
 	case req.Version == 0:
@@ -75,11 +75,12 @@ func (c *Coordinator) commit(ctx context.Context, p *partition, g *group, genera
 	return p.offsets.Commit(g.id, producer, all)
 }
 
-func commitEntries(req *kmsg.OffsetCommitRequest, now int64) (all entries) {
+func (c *Coordinator) commitEntries(req *kmsg.OffsetCommitRequest, now int64) (all entries) {
+	byTimestamps := c.opts.Settings.Broker().AgeByTimestamps
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			o := offsets.Offset{Value: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: orEmpty(p.Metadata), CommitTimestamp: now, ExpireTimestamp: offsets.None}
-			if p.Timestamp != offsets.None { // version 1
+			if byTimestamps && p.Timestamp != offsets.None { // version 1
 				o.CommitTimestamp = p.Timestamp
 			}
 			if retention := req.RetentionTimeMillis; retention != offsets.None { // versions 2 to 4

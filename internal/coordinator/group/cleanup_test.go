@@ -99,6 +99,20 @@ func TestOldClientsChooseTheirOwnRetentionOrTimestamp(t *testing.T) {
 		f.expectOffsets("orders-1=1")
 		f.advanceClock(2 * retention)
 		f.expectOffsets("orders-1=1")
+	}, append([]string{"klamm.log.age.by.timestamps=true"}, shortRetention...)...)
+}
+
+func TestByDefaultAnOffsetAgesFromItsArrival(t *testing.T) {
+	runScenario(t, func(f *fixture) {
+		inSeconds, inMicros := f.tool().commitRequest("orders-0=1"), f.tool().commitRequest("orders-1=1")
+		inSeconds.Topics[0].Partitions[0].Timestamp = time.Now().Unix()
+		inMicros.Topics[0].Partitions[0].Timestamp = time.Now().UnixMicro()
+		equal(f, "the commits", f.sendCommit(inSeconds, 1)+f.sendCommit(inMicros, 1), "okok")
+		f.failOver()
+		f.advanceClock(retention - check)
+		f.expectOffsets("orders-0=1 orders-1=1")
+		f.advanceClock(2 * check)
+		f.expectOffsets("")
 	}, shortRetention...)
 }
 

@@ -34,6 +34,7 @@ func (c *cluster) seed(id int32, highWatermark int64, batches ...[]byte) *logsto
 	log, err := c.brokers[id].store.Create(orders, logstore.CreateOptions{TopicID: ordersID, IsNew: true})
 	c.must(err)
 	c.must(log.AppendAsFollower(slices.Concat(batches...), math.MaxInt32))
+	c.must(log.Sync(c.t.Context())) // Or a new leader's high watermark would race with the first fetch.
 	log.SetHighWatermark(highWatermark)
 	c.leaderEpoch = 1
 	return log

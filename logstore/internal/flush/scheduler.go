@@ -167,6 +167,7 @@ func (f *Flusher) run() {
 			return
 		}
 		disk.shared.flushing.Add(1)
+		files.Yield() // Appends that are ready to run then share this sync.
 		if !f.flushShared(disk) {
 			began := time.Now()
 			disk.Slots <- struct{}{}

@@ -88,6 +88,7 @@ func (s *sharedSync) await(volume files.Volume, spawn func(func()) bool) error {
 }
 
 func (s *sharedSync) run() {
+	files.Yield() // Logs that are ready to run then share the first round.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for s.next != nil {

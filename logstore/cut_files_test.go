@@ -110,6 +110,29 @@ func TestNoPowerCutLosesWhatIsBeingSetAside(t *testing.T) {
 	}
 }
 
+func TestATruncationThatACrashInterruptsStillReportsEveryCommittedRecord(t *testing.T) {
+	for _, to := range []int64{0, 2} {
+		simulate(t, smallSegments, func(fx *fixture, l *Log) {
+			fx.fill(l, 11)
+			fx.must(l.flusher.Flush(flush.Everything))
+			fx.checkpoint(checkpoint.HighWatermark)
+			for _, image := range crashImages(fx.mem(), rand.New(rand.NewPCG(1, 1)), func() { fx.must(l.TruncateTo(to)) }) {
+				clone := fx.on(image.disk).open()
+				clone.must(clone.log(orders).TruncateTo(to))
+				reported := make(map[int64]bool)
+				for _, f := range clone.CutFiles() {
+					for i := range f.Committed {
+						reported[f.First+i] = true
+					}
+				}
+				clone.equal(fmt.Sprint("the records reported after a crash before ", image.op), len(reported), 11-to)
+				clone.abandon()
+			}
+			fx.equal("whether the checkpoint is lowered in the end", l.logDir.Load().checkpoints.Has(checkpoint.HighWatermark, orders, to), true)
+		})
+	}
+}
+
 func TestRecoverySetsAsideWhatFollowsAFlippedBit(t *testing.T) {
 	simulate(t, smallSegments, func(fx *fixture, l *Log) {
 		fx.fill(l, 11)

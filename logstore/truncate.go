@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/cut"
 	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/producer"
@@ -135,16 +136,31 @@ func (t truncation) run(from int64, remove func() []step) error {
 	if err != nil {
 		return err
 	}
-	l.checkpointLimits.SetCeiling(from)
-	if err := d.checkpoints.Lower(l.partition, from); err != nil {
+	if err := t.lowerCheckpoints(from, t.saver.HighWatermark); err != nil {
 		l.checkpointLimits.ClearCeiling()
 		return errors.Join(err, l.dir.Remove(tail.String()))
 	}
 	t.saver.Saved(tail)
 	lowerResumeOffset := l.lowerResumeOffset(from)
-	l.pendingSteps, l.truncating = append(remove(), l.flusher.SyncTruncation, lowerResumeOffset), true
+	lowerHighWatermark := func() error { return t.lowerCheckpoints(from, 0) }
+	l.pendingSteps, l.truncating = append(remove(), l.flusher.SyncTruncation, lowerHighWatermark, lowerResumeOffset), true
 	l.RecordEnds()
 	return l.runSteps()
+}
+
+// lowerCheckpoints keeps a high watermark on disk if records below it are to be set aside.
+// The truncation that follows a crash then still knows that they were committed.
+func (t truncation) lowerCheckpoints(to, highWatermark int64) error {
+	l, checkpoints := t.log, t.log.logDir.Load().checkpoints
+	if highWatermark <= t.saver.Start {
+		l.checkpointLimits.SetCeiling(to, 0)
+		return checkpoints.Lower(l.partition, to)
+	}
+	l.checkpointLimits.SetCeiling(to, highWatermark)
+	if err := checkpoints.Lower(l.partition, to); err != nil {
+		return err
+	}
+	return checkpoints.Write(checkpoint.HighWatermark)
 }
 
 // publish shows readers the log as it will be, and returns the segments that it no longer has.

@@ -3,7 +3,8 @@
 //
 // Its invariant is that no file puts a partition above what its log holds, or
 // recovery would trust whatever is later written at those offsets. So a log
-// calls Files.Lower before it removes records or reuses offsets.
+// calls Files.Lower before it removes records or reuses offsets. Only the high
+// watermark may wait until the records are gone; see Limits.SetCeiling.
 //
 // Files.mu is held during I/O, and while the logs are asked for their offsets.
 package checkpoint

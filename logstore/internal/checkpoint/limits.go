@@ -5,11 +5,17 @@ import "sync/atomic"
 // Limits keeps one log's checkpoints below a truncation that is under way or
 // expected. The zero value sets no limit.
 type Limits struct {
-	ceiling, expected atomic.Pointer[int64]
+	ceiling  atomic.Pointer[ceiling]
+	expected atomic.Pointer[int64]
 }
 
-// SetCeiling caps all of the log's offsets, until ClearCeiling.
-func (l *Limits) SetCeiling(offset int64) { l.ceiling.Store(&offset) }
+type ceiling struct{ offset, highWatermark int64 }
+
+// SetCeiling caps all of the log's offsets, until ClearCeiling. Only the high watermark
+// stays at or above the given one, so that a crash does not hide what was committed.
+func (l *Limits) SetCeiling(offset, highWatermark int64) {
+	l.ceiling.Store(&ceiling{offset, highWatermark})
+}
 
 // ClearCeiling ends a truncation.
 func (l *Limits) ClearCeiling() { l.ceiling.Store(nil) }
@@ -30,8 +36,9 @@ func (l *Limits) Apply(offsets Offsets) Offsets {
 	}
 	if ceiling := l.ceiling.Load(); ceiling != nil {
 		for kind := range kinds {
-			offsets[kind] = min(offsets[kind], *ceiling)
+			offsets[kind] = min(offsets[kind], ceiling.offset)
 		}
+		offsets[HighWatermark] = max(offsets[HighWatermark], ceiling.highWatermark)
 	}
 	return offsets
 }

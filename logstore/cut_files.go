@@ -84,12 +84,47 @@ func (l *Log) addCutFile(file cut.File) {
 	s.cutFiles.add(f)
 	s.deletionsChanged.Send()
 	logger := l.logger().With("from_offset", f.First, "bytes", f.Size, "file", f.path(), "kept_until", f.expires())
-	if f.Committed == 0 {
+	switch {
+	case f.Committed == 0:
 		logger.Info("set aside records that are not known to be committed")
-		return
+	case f.Copying:
+		logger.Info("set aside committed records until they have been copied again")
+	default:
+		s.cutFiles.committedRecords.Add(f.Committed)
+		logger.Error("committed records have left the log, and are set aside where klamm dump-log reads them", "records", f.Committed)
 	}
-	s.cutFiles.committedRecords.Add(f.Committed)
-	logger.Error("committed records have left the log, and are set aside where klamm dump-log reads them", "records", f.Committed)
+}
+
+// copied reports whether the log has the committed records of a file back, or has deleted them.
+// A leader that lacked them has written its own at their offsets, in a later epoch.
+func (f cutFile) copied() bool {
+	l := f.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	epoch, known := l.epochs.At(f.Last())
+	return f.Copying && f.Last() < l.offsets.End && (!known || epoch <= f.Epoch)
+}
+
+// release renames a file whose records have been copied, so that it is no longer reported,
+// and may go when space is short.
+func (f cutFile) release() error {
+	l, released := f.log, f
+	if err := l.Sync(l.store.ctx); err != nil {
+		return err
+	}
+	l.layoutMu.Lock()
+	defer l.layoutMu.Unlock()
+	if err := l.checkOpen(); err != nil || !f.copied() {
+		return err
+	}
+	released.CutFile = logfile.CutFile{First: f.First, Time: f.Time}
+	if err := l.dir.Rename(f.String(), released.String()); err == nil {
+		l.store.cutFiles.add(released)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	l.store.cutFiles.forget(f)
+	return nil
 }
 
 // findCutFiles takes the names in the log's directory that belong to no segment. It leaves
@@ -110,13 +145,18 @@ func (l *Log) findCutFiles(names []string) {
 // sweepCutFiles applies their bounds, and returns how long until the next one expires.
 // Those of a log that the metadata does not know stay, like its records.
 func (s *Store) sweepCutFiles() time.Duration {
-	wait := config.Forever
+	wait, again := config.Forever, s.settings.Broker().LogRetentionCheckInterval
+	for _, f := range s.cutFiles.all() {
+		if f.copied() && f.release() != nil {
+			wait = min(wait, again)
+		}
+	}
 	for _, f := range s.cutFiles.all() {
 		switch left := time.Until(f.expires()); {
 		case left > 0:
 			wait = min(wait, left)
 		case f.log.whyUnknown() != nil:
-			wait = min(wait, s.settings.Broker().LogRetentionCheckInterval)
+			wait = min(wait, again)
 		default:
 			f.remove("it has expired")
 		}

@@ -74,6 +74,7 @@ func (s *Store) saveLosses() {
 		if wait = config.Forever; s.flushAndSaveLosses() != nil {
 			wait = flush.Delay
 		}
+		s.deletionsChanged.Send() // A replica may have back what it had set aside.
 	}
 }
 

@@ -120,11 +120,13 @@ func (l *Log) lowerResumeOffset(end int64) step {
 	return func() error { return l.saveResumeState(state) }
 }
 
-// StartAfresh empties a replica that is to be copied again from start, from a leader that
-// has every committed record. Its records are set aside, and not reported as lost. But an
-// election may count on those below formerEnd, so the replica has a loss until ClearLoss.
+// StartAfresh empties a replica that is to be copied again from start. The leader may lack
+// committed records, or be lost during the copy. So they are set aside as such until the log
+// has them back. An election may count on those below formerEnd, so the replica has a loss
+// until ClearLoss.
 func (l *Log) StartAfresh(start, formerEnd int64) error {
-	l.store.losses.add(l.partition, loss{Loss: loginfo.Flushed, FormerEnd: formerEnd, LatestEpoch: l.Info().LatestEpoch})
+	info := l.Info()
+	l.store.losses.add(l.partition, loss{Loss: loginfo.Flushed, FormerEnd: formerEnd, LatestEpoch: info.LatestEpoch})
 	if err := l.store.saveGenerations(func(*generation) {}); err != nil {
 		return err
 	}
@@ -133,7 +135,7 @@ func (l *Log) StartAfresh(start, formerEnd int64) error {
 		return err
 	}
 	t := newTruncation(l, start)
-	t.saver.HighWatermark = 0
+	t.saver.Copying, t.saver.Epoch = true, info.LastEpoch
 	return t.run(min(start, l.offsets.Start), t.removeAll)
 }
 

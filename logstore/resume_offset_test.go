@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 )
@@ -78,12 +79,33 @@ func TestTombstonesWaitOnlyForAFollowerThatKeepsFetching(t *testing.T) {
 	})
 }
 
-func TestAReplicaThatStartsAfreshHasALossEvenAfterAPowerCut(t *testing.T) {
-	simulate(t, compacted, func(fx *fixture, l *Log) {
-		fx.fill(l, 2)
-		fx.must(l.StartAfresh(0, 2))
-		fx.crash(memfs.LoseAll)
-		info := fx.log(orders).Info()
-		fx.equal("the end, the former end, and what is set aside", []any{info.End, info.FormerEnd, fx.setAside()}, []any{0, 2, "from-0[0] from-1[1]"})
+func TestAReplicaThatStartsAfreshKeepsItsRecordsUntilItHasThemBack(t *testing.T) {
+	for leaderEpoch, want := range map[int32]string{0: "from-0[0] from-1[1]", 1: "from-0[0] from-1-committed-to-1-epoch-0[1]"} {
+		simulate(t, compacted, func(fx *fixture, l *Log) {
+			fx.fill(l, 2)
+			fx.must(l.StartAfresh(0, 2))
+			fx.equal("records counted as lost", fx.Stats().LostRecords, 0)
+			fx.crash(memfs.LoseAll)
+			l = fx.log(orders)
+			fx.equal("the end, the former end, and what is set aside", []any{l.Info().End, l.Info().FormerEnd, fx.setAside()},
+				[]any{0, 2, "from-0-committed-to-0-epoch-0[0] from-1-committed-to-1-epoch-0[1]"})
+
+			// An unclean leader has a record of its own at offset 1.
+			fx.must(l.AppendAsFollower(at(0, 0, plain("a=1")), 0))
+			fx.must(l.AppendAsFollower(at(1, leaderEpoch, plain("b=1")), leaderEpoch))
+			l.ClearLoss()
+			advance(0)
+			fx.equal("after the copy", fx.setAside(), want)
+		})
+	}
+}
+
+func TestAFullDiskTakesOnlyWhatAFreshStartHasCopied(t *testing.T) {
+	simulate(t, func(c *config.Topic) { c.SegmentBytes = 1 << 20 }, func(fx *fixture, l *Log) {
+		fx.megabytes(l, 3, 3)
+		fx.must(l.StartAfresh(0, 3))
+		fx.must(l.AppendAsFollower(at(0, 0, plain("a=1")), 0))
+		fx.leaveFree(100 << 10)
+		fx.equal("set aside", fx.cutMegabytes(), []string{"1+1:1", "2+1:1"})
 	})
 }

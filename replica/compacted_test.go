@@ -233,6 +233,7 @@ func TestAReplicaThatMissedAnExpiredTombstoneStartsAfresh(t *testing.T) {
 				info, _ := follower.store.LogInfo(orders)
 				want(c, "its loss, once it has caught up", info.Loss, 0)
 				want(c, "whether its old copy is set aside", len(follower.store.CutFiles()) > 0, true)
+				want(c, "whether that is still reported", slices.ContainsFunc(follower.store.CutFiles(), func(f logstore.CutFile) bool { return f.Committed > 0 }), false)
 			}, cleaned)
 		})
 	}

@@ -4,8 +4,9 @@ import "testing"
 
 func TestCutFileNames(t *testing.T) {
 	for name, want := range map[string]CutFile{
-		"from-0.log.cut-7":                   {Time: 7},
-		"from-92-committed-to-92.log.cut-17": {First: 92, Committed: 1, Time: 17},
+		"from-0-committed-to-9-epoch--1.log.cut-17": {Committed: 10, Time: 17, Copying: true, Epoch: -1},
+		"from-0.log.cut-7":                          {Time: 7},
+		"from-92-committed-to-92.log.cut-17":        {First: 92, Committed: 1, Time: 17},
 	} {
 		if got, ok := ParseCutFile(name); !ok || got != want || want.String() != name {
 			t.Errorf("%s is read as %+v, and %+v is named %s", name, got, want, want)

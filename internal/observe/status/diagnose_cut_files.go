@@ -19,8 +19,8 @@ type CutFile struct {
 // checkCutFiles gives each partition one example, with all of its files.
 func (d *diagnosis) checkCutFiles(b Broker) {
 	s := symptom{Warning, SetAside, fmt.Sprintf("missing committed records that broker %d has set aside", b.ID), cause{
-		why:      "its replica had to give them up, because the leader lacked them or its log was damaged before them",
-		waitsFor: "you to read the files on that broker, and to produce again what is still missing; remove the files to end this finding",
+		why:      "its replica had to give them up, because the leader lacked them, its log was damaged before them, or it had to copy a compacted log again",
+		waitsFor: "you to read the files on that broker, and to produce again what is still missing; remove the files to end this finding. A copy that is under way ends it by itself",
 	}}
 	for files := b.CutFiles; len(files) > 0; {
 		all := files[0]

@@ -35,6 +35,9 @@ type Saver struct {
 	Logger *slog.Logger
 	// The records below Start are deleted ones, and those below HighWatermark were committed.
 	Start, HighWatermark int64
+	// Copying and Epoch go to each file of committed records; see logfile.CutFile.
+	Copying bool
+	Epoch   int32
 	// MakeRoom fails with ENOSPC unless a file of this kind and size may be written.
 	MakeRoom func(File) error
 	// Saved is told of each file whose batches are leaving the log.
@@ -53,7 +56,9 @@ func (s Saver) file(t Tail) (f File, ok bool) {
 	if f.Size <= 0 || f.First >= t.To.Offset {
 		return File{}, false
 	}
-	f.Committed = max(min(s.HighWatermark, t.To.Offset)-f.First, 0)
+	if f.Committed = max(min(s.HighWatermark, t.To.Offset)-f.First, 0); f.Committed > 0 {
+		f.Copying, f.Epoch = s.Copying, s.Epoch
+	}
 	for exists(s.Dir, f.String()) {
 		f.Time++
 	}

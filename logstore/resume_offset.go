@@ -89,6 +89,11 @@ func (l *Log) CompactedTo() int64 {
 	return max(l.firstDirty, l.resume.cleanedTo)
 }
 
+// ArrivalOf returns when the segment that holds an offset was last appended to.
+func (l *Log) ArrivalOf(offset int64) time.Time {
+	return time.UnixMilli(l.view().segments.From(offset).ArrivedBy())
+}
+
 // SetResumeOffset durably replaces the resume offset old, and may raise CompactedTo,
 // before a follower appends batches from which compaction has removed records.
 func (l *Log) SetResumeOffset(old, offset, compactedTo int64) error {

@@ -40,7 +40,8 @@ func (c *cluster) seed(id int32, highWatermark int64, batches ...[]byte) *logsto
 	return log
 }
 
-func compacted(c *cluster) { c.topic.Compact = true }
+// compacted allows for tombstones that have expired at once.
+func compacted(c *cluster) { c.topic.Compact, c.topic.DeleteRetention = true, 0 }
 
 func oneBatchPerFetch(c *cluster) { c.settings.ReplicaFetchMaxBytes = 1 }
 
@@ -75,6 +76,39 @@ func TestAReturningReplicaAgreesWithALogThatAnotherBrokerCompacted(t *testing.T)
 				}, compacted, fetches)
 			})
 		}
+	}
+}
+
+func TestAFollowerOfAnotherBrokerStartsAfreshOnlyIfATombstoneCanHaveExpired(t *testing.T) {
+	for name, test := range map[string]struct {
+		stamped, away time.Duration
+		copying       bool
+		want          string
+	}{
+		"an ordinary restart":            {0, time.Second, false, "a@0 b@0 c@0"},
+		"a long absence":                 {0, time.Minute, false, "b@0 c@0"},
+		"a replica that lagged":          {-time.Minute, time.Second, false, "b@0 c@0"},
+		"a timestamp in the future":      {time.Minute, time.Minute, false, "b@0 c@0"},
+		"a short break in a first copy":  {-time.Minute, time.Second, true, "a@0 b@0 c@0"},
+		"a long break in the first copy": {-time.Minute, time.Minute, true, "b@0 c@0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runCluster(t, 2, func(c *cluster) {
+				builder := record.NewBuilder(record.BuilderOptions{})
+				builder.Add(time.Now().Add(test.stamped).UnixMilli(), nil, []byte("b"))
+				b := placed(builder.Finish(), 1, 0)
+				c.seed(1, 4, b, valueAt(3, 0, "c"))
+				log := c.seed(2, 2, valueAt(0, 0, "a"), b)
+				if test.copying {
+					c.must(log.SetResumeOffset(0, logstore.UnknownResumeOffset, 0))
+				}
+				advance(test.away)
+				c.elect(1)
+				waitOutBackoffs()
+				c.wantISR(1, 2)
+				c.wantLogs(test.want, 2)
+			}, compacted, func(c *cluster) { c.topic.DeleteRetention = time.Minute })
+		})
 	}
 }
 

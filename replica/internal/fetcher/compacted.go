@@ -3,11 +3,13 @@ package fetcher
 // Compaction can remove what a returning follower needs: a tombstone or a marker that has
 // expired, or the first batches of a leader epoch, without which the epochs can hide a
 // divergence. The follower then starts afresh. A Klamm leader says when, by its resume
-// offset. With any other leader, every record that the follower never saw may be one of those.
+// offset. With any other leader, every record that the follower never saw may be one of those,
+// once delete.retention.ms has had time to pass.
 
 import (
 	"encoding/binary"
 	"errors"
+	"time"
 
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
@@ -62,7 +64,7 @@ func (p *Partition) checkCompacted(data *partitionData) (emptied bool, err error
 	var stale bool
 	if told {
 		resume, stale = c.byResumeOffset(int64(binary.BigEndian.Uint64(tag)))
-	} else if resume, stale = c.byGaps(data.HighWatermark); !stale && p.mayHideDivergence(data) {
+	} else if resume, stale = c.byGaps(data.HighWatermark, p.missedBy(c)); !stale && p.mayHideDivergence(data) {
 		if emptied, err = p.checkLastBatch(data.LogStartOffset); emptied || err != nil {
 			return emptied, err
 		}
@@ -99,17 +101,50 @@ func (c copyState) byResumeOffset(leaders int64) (resume int64, stale bool) {
 	return max(resume, c.gaps.epochStart), stale
 }
 
-// byGaps lets a copy that began from nothing go on to the high watermark, whatever it misses.
-func (c copyState) byGaps(highWatermark int64) (resume int64, stale bool) {
-	resume = c.resumeOffset
-	stale = c.gaps.last > 0 && resume != logstore.UnknownResumeOffset && c.end < highWatermark
-	if c.gaps.last > 0 || c.empty && c.gaps.end < highWatermark {
+// byGaps lets a copy that began from nothing go on to the high watermark, or a slow one would never end.
+func (c copyState) byGaps(highWatermark int64, m missed) (resume int64, stale bool) {
+	resume = max(c.resumeOffset, c.gaps.epochStart)
+	stale = c.end < highWatermark && (m == expiredWhileAway || m == mayHaveExpired && resume != logstore.UnknownResumeOffset)
+	if m != nothingExpired || c.empty && c.gaps.end < highWatermark {
 		resume = logstore.UnknownResumeOffset
 	}
 	if c.gaps.end >= highWatermark {
 		resume = min(resume, c.gaps.end)
 	}
 	return resume, stale
+}
+
+// missed says whether the gaps may have held tombstones or markers that have expired.
+type missed int8
+
+const (
+	nothingExpired missed = iota
+	mayHaveExpired
+	// expiredWhileAway is mayHaveExpired, for a replica that has not been fetching meanwhile.
+	expiredWhileAway
+)
+
+// missedBy goes by the age of our last batch. The leader wrote what is missing after that
+// batch, and kept each tombstone for delete.retention.ms. Half of it is left for clocks that differ.
+func (p *Partition) missedBy(c copyState) missed {
+	if c.gaps.last == 0 {
+		return nothingExpired
+	}
+	last, err := p.ownBatch(c.end - 1)
+	if err != nil {
+		return mayHaveExpired
+	}
+	recent := func(at time.Time) bool {
+		return time.Since(at).Abs() < p.log.Config().DeleteRetention/2
+	}
+	// Neither time is enough: a producer chose the one, and we may have lagged at the other.
+	switch arrived := recent(p.log.ArrivalOf(c.end - 1)); {
+	case arrived && recent(time.UnixMilli(last.MaxTimestamp())):
+		return nothingExpired
+	case arrived || p.appended:
+		return mayHaveExpired
+	}
+	return expiredWhileAway
 }
 
 // mayHideDivergence reports whether a gap may end exactly where our log does, and cover

@@ -98,11 +98,14 @@ func (l *Log) addCutFile(file cut.File) {
 // copied reports whether the log has the committed records of a file back, or has deleted them.
 // A leader that lacked them has written its own at their offsets, in a later epoch.
 func (f cutFile) copied() bool {
-	l := f.log
+	l, end := f.log, f.Last()+1
+	if l.DirState() != DirFull { // Or the copy could never get there.
+		end = max(end, l.CompactedTo()) // Later records have replaced some of them.
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	epoch, known := l.epochs.At(f.Last())
-	return f.Copying && f.Last() < l.offsets.End && (!known || epoch <= f.Epoch)
+	return end <= l.offsets.End && (!known || epoch <= f.Epoch)
 }
 
 // release renames a file whose records have been copied, so that it is no longer reported,
@@ -147,7 +150,7 @@ func (l *Log) findCutFiles(names []string) {
 func (s *Store) sweepCutFiles() time.Duration {
 	wait, again := config.Forever, s.settings.Broker().LogRetentionCheckInterval
 	for _, f := range s.cutFiles.all() {
-		if f.copied() && f.release() != nil {
+		if f.Copying && (!f.copied() || f.release() != nil) {
 			wait = min(wait, again)
 		}
 	}

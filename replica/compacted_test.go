@@ -273,6 +273,26 @@ func TestAReplicaThatMissedAnExpiredTombstoneStartsAfresh(t *testing.T) {
 	}
 }
 
+// Past its former end it still lacks b, whose first value the leader has compacted away.
+func TestAReplicaThatStartsAfreshVouchesForNothingUntilItHasWhatReplacedItsRecords(t *testing.T) {
+	runCluster(t, 2, func(c *cluster) {
+		c.elect(1, 2).put("a=1 b=1")
+		image := c.crash(2, memfs.LoseNothing)
+		c.elect(1).put("a c=1 d=1 e=1 b=2 f=1 g=1")
+		defer c.net.Delay(host(1), host(2), 100*time.Millisecond)()
+		follower := c.start(2, image)
+		c.elect(1)
+		for range 100 {
+			advance(50 * time.Millisecond)
+			if info, _ := follower.store.LogInfo(orders); !strings.Contains(follower.values(), "b=") {
+				want(c, "whether it knows that it lacks records", info.FormerEnd > info.End, true)
+				want(c, "whether b is reported as set aside", follower.store.CutFiles()[1].Committed, 1)
+			}
+		}
+		want(c, "the values", follower.values(), "b=2 c=1 d=1 e=1 f=1 g=1")
+	}, cleaned, oneBatchPerFetch)
+}
+
 func TestAReplicaThatMissedNoExpiredTombstoneGoesOn(t *testing.T) {
 	for missed, values := range map[string]string{"": "b=1 c=2", "b=2 b=3 b=4 b=5": "b=5 c=2"} {
 		runCluster(t, 2, func(c *cluster) {

@@ -175,8 +175,10 @@ func (p *Partition) checkLastBatch(leaderStart int64) (emptied bool, err error) 
 	return false, nil
 }
 
-// startAfresh empties the log. It counts as having lost records until it is back at formerEnd.
+// startAfresh empties the log. It counts as having lost records until it is back at formerEnd,
+// and has whatever has replaced its records at the leader.
 func (p *Partition) startAfresh(leaderStart, formerEnd int64) error {
+	formerEnd = max(formerEnd, p.leaderHighWatermark)
 	return p.write(func() error {
 		if p.log.Info().Loss == 0 || p.formerEnd > 0 { // Any other loss lasts until the replica is in the ISR.
 			p.formerEnd = max(p.formerEnd, formerEnd)
@@ -190,7 +192,7 @@ func (p *Partition) startAfresh(leaderStart, formerEnd int64) error {
 
 // noteAppend follows each append.
 func (p *Partition) noteAppend() {
-	if p.appended, p.tailChecked = true, true; p.formerEnd > 0 && p.log.Offsets().End >= p.formerEnd {
+	if p.appended, p.tailChecked = true, true; p.formerEnd > 0 && p.log.Offsets().End >= max(p.formerEnd, p.log.CompactedTo()) {
 		p.formerEnd = 0
 		p.log.ClearLoss()
 	}

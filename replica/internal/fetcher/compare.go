@@ -21,7 +21,7 @@ type logChecks struct {
 	ignoresEpochs bool
 	// laterEpoch is the latest in which the leader has sent a batch, if that is above its own.
 	laterEpoch int32
-	// formerEnd is where the log ended before it started afresh, until it is back there.
+	// formerEnd is where a log that has started afresh will have its records back, until it is there.
 	formerEnd int64
 }
 

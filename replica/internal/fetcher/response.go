@@ -52,11 +52,11 @@ func (f *fetcher) processResponse(resp *kmsg.FetchResponse) error {
 
 // apply writes one partition of a response, and starts the sync that the leader wants.
 func (f *fetcher) apply(p *Partition, data *partitionData) error {
+	p.leaderStart, p.leaderHighWatermark = data.LogStartOffset, data.HighWatermark
 	moved, err := p.appendOrTruncate(data)
 	p.log.RequestSync(p.syncTo.Load())
 	// Until the logs agree, the leader's offsets say nothing about ours.
 	p.agrees = err == nil && !hasDivergingEpoch(data)
-	p.leaderStart, p.leaderHighWatermark = data.LogStartOffset, data.HighWatermark
 	if err == nil {
 		err = p.updateOffsets()
 	}

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"testing"
+	"time"
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 )
@@ -10,7 +11,7 @@ import (
 func TestAFollowerWhoseEpochsAreAheadOfTheLeadersConverges(t *testing.T) {
 	at := func(offset int64, epoch int32, value string) []byte {
 		builder := record.NewBuilder(record.BuilderOptions{})
-		builder.Add(0, nil, []byte(value))
+		builder.Add(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli(), nil, []byte(value)) // when the fake clock starts
 		return placed(builder.Finish(), offset, epoch)
 	}
 	a, b, old2, old7 := at(0, 0, "a"), at(1, 1, "b"), at(2, 2, "c"), at(3, 7, "d")

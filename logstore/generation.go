@@ -80,7 +80,7 @@ func (g generation) lossSince(published Generations) loss {
 		return loss{Loss: loginfo.StaleMetadata}
 	case listed && g.Generation < known:
 		return loss{Loss: loginfo.Missing, FormerEnd: loginfo.UnknownEnd}
-	case !listed && known > 0 && g.Generation <= known:
+	case !listed && known > 0:
 		return loss{Loss: loginfo.Replaced}
 	}
 	return loss{}

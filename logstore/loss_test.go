@@ -39,6 +39,11 @@ func (fx *fixture) nextGeneration() {
 	}))
 }
 
+func (fx *fixture) unpublishedGeneration() {
+	unreachable := errors.New("unreachable")
+	fx.wantError(fx.AdvanceGeneration(context.Background(), func(context.Context, Generations) error { return unreachable }), unreachable)
+}
+
 func (fx *fixture) wantLoss(loss loginfo.Loss, formerEnd int64) {
 	fx.t.Helper()
 	info, err := fx.LogInfo(orders)
@@ -85,6 +90,14 @@ func TestAStartFindsWhatALogHasLost(t *testing.T) {
 			fx.nextGeneration()
 			fx.restart(fx.swapDisk(right))
 		}, loginfo.Replaced, 0},
+		"the right disk, whose last generations never reached the metadata": {func(fx *fixture) {
+			right := fx.mem()
+			fx.unpublishedGeneration()
+			fx.unpublishedGeneration()
+			fx.restart(fx.swapDisk(memfs.New()))
+			fx.nextGeneration()
+			fx.restart(fx.swapDisk(right))
+		}, loginfo.Replaced, 0},
 		"metadata from a backup": {func(fx *fixture) {
 			backup := fx.history
 			fx.nextGeneration()
@@ -92,8 +105,7 @@ func TestAStartFindsWhatALogHasLost(t *testing.T) {
 		}, loginfo.StaleMetadata, 0},
 		"imported metadata": {func(fx *fixture) { fx.restart(func() { fx.history.Generations = nil }) }, loginfo.StaleMetadata, 0},
 		"a generation that never reached the metadata": {func(fx *fixture) {
-			unreachable := errors.New("unreachable")
-			fx.wantError(fx.AdvanceGeneration(context.Background(), func(context.Context, Generations) error { return unreachable }), unreachable)
+			fx.unpublishedGeneration()
 			fx.crash(memfs.LoseNothing)
 		}, 0, 0},
 		"an upgrade after kill -9": {func(fx *fixture) {

@@ -38,8 +38,9 @@ func (s *Server) loadLogs(ctx context.Context) error {
 		return err
 	}
 	// This runs once the replicas have stopped, so a copy that was made earlier is older.
+	// An idle broker needs it too: an earlier copy of the metadata still has it in each ISR.
 	s.onStop(func() {
-		if s.member.Epoch() != membership.NoEpoch && s.store.ChangedInGeneration() {
+		if s.member.Epoch() != membership.NoEpoch {
 			ctx, cancel := context.WithTimeout(context.Background(), lastGenerationTimeout)
 			defer cancel()
 			_ = s.store.AdvanceGeneration(ctx, s.member.PublishGenerations) // The next start advances it.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
+	"github.com/klamm-mq/klamm/logstore"
 )
 
 // backUp returns what puts the metadata of a stopped standalone broker back as it is.
@@ -33,6 +35,26 @@ func (raw *rawClient) newProducerID() int64 {
 	resp := roundTrip[*kmsg.InitProducerIDResponse](raw, kmsg.NewPtrInitProducerIDRequest())
 	wantCode(raw.t, resp.ErrorCode, nil)
 	return resp.ProducerID
+}
+
+func TestAStopOutdatesTheBackupsOfAnIdleBroker(t *testing.T) {
+	opts := testOptions(t)
+	s := startBroker(t, opts)
+	var published logstore.Generations
+	for deadline := time.Now().Add(testTimeout); published == nil; time.Sleep(time.Millisecond) {
+		equal(t, "the first generation is published", time.Now().Before(deadline), true)
+		published, _ = s.member.Generations(t.Context())
+	}
+	must(t, s.Close())
+
+	data, err := os.ReadFile(filepath.Join(opts.Settings["log.dirs"], "klamm-generation"))
+	must(t, err)
+	var stored struct {
+		ID        string
+		Published int64
+	}
+	must(t, json.Unmarshal(data, &stored))
+	equal(t, "the generation", stored.Published, published[stored.ID]+1)
 }
 
 func TestOldOrMissingMetadataDestroysNothing(t *testing.T) {

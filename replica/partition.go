@@ -35,6 +35,8 @@ type partition struct {
 	role       metadata.Role // the latest that was applied
 	leadership *leadership   // while leading
 	tracker    *isr.Tracker  // while leading; its contents are under mu
+	// mayHaveLed is guarded by Manager.stateChangeMu alone.
+	mayHaveLed bool
 
 	mu       sync.Mutex
 	watchers fetchsession.Watchers
@@ -55,7 +57,7 @@ const (
 // the leader, and may span several leader epochs. Within it the log is never
 // truncated, so delayed requests stay valid.
 type leadership struct {
-	began tick.Tick
+	began tick.Tick // see LeaderSince
 	// start is the log end offset at its beginning. unclean says that it began with an unclean election.
 	start   int64
 	unclean bool

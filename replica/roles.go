@@ -227,7 +227,11 @@ func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 		}
 		p.state, p.role, p.tracker = leading, role, isr.NewTracker(role, start, time.Now())
 		if p.leadership == nil {
-			p.leadership = &leadership{began: tick.Next(), start: start, unclean: role.Unclean}
+			p.leadership = &leadership{start: start, unclean: role.Unclean}
+			if p.mayHaveLed {
+				p.leadership.began = tick.Next()
+			}
+			p.mayHaveLed = true
 		}
 	})
 	if err != nil {
@@ -240,6 +244,9 @@ func (m *Manager) makeLeader(p *partition, role metadata.Role) error {
 }
 
 func (m *Manager) makeFollower(p *partition, role metadata.Role) {
+	if p.role.LeaderEpoch < 0 && role.LeaderEpoch > 0 {
+		p.mayHaveLed = true // before a restart or a reassignment
+	}
 	m.stepDown(p, following, role)
 	m.updateFetching(p)
 }

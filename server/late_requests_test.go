@@ -132,6 +132,13 @@ func (p *producer) offsetRequest(offset int64) kmsg.Request {
 	}
 }
 
+func commitRequest(offset int64) *kmsg.OffsetCommitRequest {
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Version, req.Group = 8, "g"
+	req.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}}}
+	return req
+}
+
 func (f *lateFixture) transact(value string, commit bool) {
 	f.t.Helper()
 	f.add("orders")
@@ -213,27 +220,6 @@ func TestALateAddBeginsNoTransaction(t *testing.T) {
 		}, kerr.ConcurrentTransactions)
 		described := roundTrip[*kmsg.DescribeTransactionsResponse](f.rawClient, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{"tx"}})
 		equal(f.t, "the state", described.TransactionStates[0].State, "CompleteCommit")
-	})
-}
-
-func TestALateInitProducerIDDoesNotFenceItsProducer(t *testing.T) {
-	req := kmsg.NewPtrInitProducerIDRequest()
-	req.TransactionalID, req.TransactionTimeoutMillis = new("tx"), 60_000
-	runLate(t, "late", func(f *lateFixture) {
-		stalled := f.reconnect()
-		f.producer = initProducer(f.rawClient)
-		f.add("orders")
-		f.write("a")
-		stalled.expect(req, kerr.ConcurrentTransactions)
-		f.end(true)
-		f.wantLog("a COMMIT")
-	})
-	runLate(t, "but a successor gets past a busy producer", func(f *lateFixture) {
-		successor := f.reconnect()
-		f.producer = initProducer(f.rawClient)
-		successor.expect(req, kerr.ConcurrentTransactions)
-		f.transact("a", true)
-		successor.expect(req, nil)
 	})
 }
 
@@ -326,13 +312,17 @@ func TestALateTxnOffsetCommitDoesNotJoinTheNextTransaction(t *testing.T) {
 }
 
 func TestALateOffsetCommitDoesNotUndoALaterOne(t *testing.T) {
-	commit := func(offset int64) kmsg.Request {
-		req := kmsg.NewPtrOffsetCommitRequest()
-		req.Version, req.Group = 8, "g"
-		req.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}}}
-		return req
-	}
 	runLate(t, "unless its client repeats it", func(f *lateFixture) {
+		member := roundTrip[*kmsg.JoinGroupResponse](f.rawClient, &kmsg.JoinGroupRequest{
+			Group: "g", SessionTimeoutMillis: 60_000, ProtocolType: "consumer", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range"}},
+		})
+		sync := &kmsg.SyncGroupRequest{Group: "g", MemberID: member.MemberID, Generation: member.Generation}
+		wantCode(f.t, roundTrip[*kmsg.SyncGroupResponse](f.rawClient, sync).ErrorCode, nil)
+		commit := func(offset int64) kmsg.Request {
+			req := commitRequest(offset)
+			req.MemberID, req.Generation = member.MemberID, member.Generation
+			return req
+		}
 		stalled := f.reconnect()
 		f.expect(commit(300), nil)
 		f.expect(commit(200), nil)

@@ -91,6 +91,7 @@ func (r *Runtime[S]) tryLoad(l *leadership[S]) error {
 	}
 	if !s.run(func() {
 		s.end, s.highWatermark, l.state = bounds.End, bounds.End, state
+		s.returned = max(s.returned, bounds.Returned)
 		state.Start()
 		for _, op := range l.deferred {
 			op(state)

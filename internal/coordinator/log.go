@@ -7,6 +7,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/tick"
 )
 
 // Log is what a Runtime needs of the partitions that this broker leads. Its
@@ -24,7 +25,11 @@ type Log interface {
 }
 
 // Bounds are a log's start offset, high watermark and end offset.
-type Bounds struct{ Start, HighWatermark, End int64 }
+type Bounds struct {
+	Start, HighWatermark, End int64
+	// Returned is when this broker became the leader again, or zero if it has not led before.
+	Returned tick.Tick
+}
 
 // Appended is a batch that is in the local log.
 type Appended struct {

@@ -28,6 +28,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/tick"
 )
 
 // loadWait is how long a request waits for a loading partition. Most loads take
@@ -112,6 +113,10 @@ func (r *Runtime[S]) Elected(partition, leaderEpoch int32) {
 
 // startLoad starts a new leadership of the partition, and ends any other. The caller holds r.mu.
 func (r *Runtime[S]) startLoad(partition, leaderEpoch int32) {
+	var returned tick.Tick
+	if r.partitions[partition] != nil {
+		returned = tick.Next()
+	}
 	r.unload(partition)
 	if r.closed {
 		return
@@ -127,6 +132,7 @@ func (r *Runtime[S]) startLoad(partition, leaderEpoch int32) {
 		logger:        r.opts.Logger.With("partition", tp.String()),
 		tasks:         &r.tasks,
 		timers:        map[TimerKey]*time.Timer{},
+		returned:      returned,
 		reload:        func() { r.reload(partition, l) },
 	}
 	l.shard.open(leaderEpoch)

@@ -42,7 +42,6 @@ type Shard struct {
 	ctx    context.Context // ends with the leadership
 	cancel context.CancelFunc
 	epoch  atomic.Int32
-	began  tick.Tick
 
 	// firing lets one due timer at a time wait for mu, so that requests do not queue
 	// behind all of them.
@@ -52,13 +51,13 @@ type Shard struct {
 	end           int64    // of the log, as the state reflects it
 	highWatermark int64    // as last seen
 	lastAppend    Appended // the running operation's last write
+	returned      tick.Tick
 	timers        map[TimerKey]*time.Timer
 }
 
 func (s *Shard) open(leaderEpoch int32) {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.epoch.Store(leaderEpoch)
-	s.began = tick.Next()
 	// Only operations start tasks. Holding this count until the last operation has ended
 	// keeps Close from returning early.
 	s.tasks.Add(1)
@@ -78,8 +77,9 @@ func (s *Shard) Partition() topic.Partition { return s.partition }
 // Epoch returns the partition's leader epoch, which may rise during a leadership.
 func (s *Shard) Epoch() int32 { return s.epoch.Load() }
 
-// Began returns when the leadership began.
-func (s *Shard) Began() tick.Tick { return s.began }
+// Returned returns when the leadership began, or zero if no request can have been sent to
+// an earlier one on this broker. Call it from an operation.
+func (s *Shard) Returned() tick.Tick { return s.returned }
 
 // Metadata returns the broker's current view of the cluster.
 func (s *Shard) Metadata() *metadata.Snapshot { return s.metadata.Snapshot() }

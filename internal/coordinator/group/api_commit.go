@@ -63,9 +63,12 @@ func (c *Coordinator) commit(ctx context.Context, p *partition, g *group, genera
 		}
 	}
 	if conn := late.FromContext(ctx); conn != nil {
-		mayBeLate := false
+		owner, mayBeLate := offsets.Owner{Generation: max(generation, offsets.None), ProducerID: offsets.None}, false
+		if producer != nil {
+			owner.ProducerID = producer.ID
+		}
 		for e := range all.accepted {
-			e.Offset.Sender = offsets.Sender{Connection: conn.Number, Generation: generation}
+			e.Offset.Sender = offsets.Sender{Connection: conn.Number, Owner: owner}
 			mayBeLate = mayBeLate || p.offsets.MayBeOvertaken(g.id, e)
 		}
 		if mayBeLate && !g.refusedCommits.Repeats(conn, all.sum()) {

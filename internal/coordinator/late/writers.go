@@ -1,6 +1,7 @@
 package late
 
 import (
+	"math"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -44,8 +45,8 @@ type writerState struct {
 	leadership tick.Tick // in which the rest was learned
 
 	writes Fence
-	// previous is the connection of the last transaction's last write, until the first
-	// write of the next. aborted is how that transaction ended.
+	// previous is the connection of the last transaction's last write, or anyConn, until
+	// the first write of the next. aborted is how that transaction ended.
 	previous uint64
 	aborted  bool
 
@@ -53,6 +54,10 @@ type writerState struct {
 	lastMarker    Marker
 	writingMarker bool
 }
+
+// anyConn stands for every connection, where the writer's transactions have all committed
+// without a write.
+const anyConn = math.MaxUint64
 
 // Marker is a transaction marker, as it was sent.
 type Marker struct {
@@ -112,7 +117,7 @@ func (s *writerState) admitWrite(c *Conn, producerID, request int64) error {
 // of having been given up. A producer commits only when every write has been answered.
 func (s *writerState) continuesOn(c *Conn) bool {
 	ended := s.writes.raised
-	return c.Number == s.previous && c.Read >= ended && (!s.aborted || c.Arrived >= ended && !c.Closed())
+	return (c.Number == s.previous || s.previous == anyConn) && c.Read >= ended && (!s.aborted || c.Arrived >= ended && !c.Closed())
 }
 
 // WriteMarker calls write, which appends the marker and waits until it is committed,
@@ -162,8 +167,14 @@ func (s *writerState) endTransaction(c *Conn, m Marker, ended tick.Tick) {
 	s.markers.Accept(c)
 	s.markers.Raise()
 
-	// If the transaction wrote nothing here, its batch may still be on the way.
-	s.previous, s.aborted, s.writes = s.writes.current, !m.Commit, RaisedAt(ended)
+	switch {
+	case s.writes.current != 0 || !m.Commit:
+		// If an aborted transaction wrote nothing here, its batch may be on any connection.
+		s.previous, s.aborted = s.writes.current, !m.Commit
+	case s.writes.raised == 0:
+		s.previous = anyConn
+	}
+	s.writes = RaisedAt(ended)
 }
 
 // state returns a writer's state in the present leadership. ws.mu guards its fields.

@@ -52,7 +52,14 @@ type Offset struct {
 type Sender struct {
 	// Connection is higher for a connection that was opened later.
 	Connection uint64
+	Owner      Owner
+}
+
+// Owner tells a partition's one consumer from the others. Generation is None for a tool
+// or a consumer that assigns itself partitions, and ProducerID outside a transaction.
+type Owner struct {
 	Generation int32
+	ProducerID int64
 }
 
 // NoOffset is returned for a partition without a committed offset.
@@ -168,15 +175,15 @@ func (s *Store) Commit(groupID string, producer *coordinator.Producer, entries [
 	return position, nil
 }
 
-// MayBeOvertaken reports whether e would move an offset back that was committed in the same
-// generation, on a later connection. Its client may have given up waiting, and gone on there.
+// MayBeOvertaken reports whether e would move an offset back that its owner committed on
+// a later connection. The client may have given up waiting, and gone on there.
 func (s *Store) MayBeOvertaken(groupID string, e *Entry) bool {
 	g := s.groups[groupID]
-	if g == nil {
+	if g == nil || e.Offset.Sender.Owner == (Owner{None, None}) {
 		return false
 	}
 	last, sender := g.lastWrite(e.Partition), e.Offset.Sender
-	return e.Offset.Value < last.Value && sender.Generation == last.Sender.Generation && sender.Connection < last.Sender.Connection
+	return e.Offset.Value < last.Value && sender.Owner == last.Sender.Owner && sender.Connection < last.Sender.Connection
 }
 
 // apply applies an offset's record, whether just written or replayed.

@@ -17,12 +17,12 @@ type log struct{ replicas *replica.Manager }
 func New(replicas *replica.Manager) coordinator.Log { return log{replicas} }
 
 func (l log) Bounds(tp topic.Partition) (coordinator.Bounds, error) {
-	local, err := l.replicas.LeaderLog(tp)
+	local, returned, err := l.replicas.LeaderSince(tp)
 	if err != nil {
 		return coordinator.Bounds{}, err
 	}
 	offsets := local.Offsets()
-	return coordinator.Bounds{Start: offsets.Start, HighWatermark: offsets.HighWatermark, End: offsets.End}, nil
+	return coordinator.Bounds{Start: offsets.Start, HighWatermark: offsets.HighWatermark, End: offsets.End, Returned: returned}, nil
 }
 
 func (l log) Read(dst []byte, tp topic.Partition, offset int64, maxBytes int) ([]byte, error) {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
@@ -115,7 +116,7 @@ func (c *Coordinator) checkPartitions(partitions []topic.Partition, allowInterna
 }
 
 func (c *Coordinator) add(ctx context.Context, id string, p producer, partitions []topic.Partition) error {
-	_, err := c.applyAfterMarkers(ctx, id, kmsg.AddPartitionsToTxn, func(t transaction, now time.Time) (*transaction, error) {
+	_, err := c.applyAfterMarkers(ctx, id, late.FromContext(ctx), func(t transaction, now time.Time) (*transaction, error) {
 		return t.add(p, partitions, now)
 	})
 	return err

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 )
 
@@ -45,12 +46,13 @@ func (c *Coordinator) initProducer(ctx context.Context, req *kmsg.InitProducerID
 			"the timeout is %d ms, and must be from 1 to transaction.max.timeout.ms, which is %d", in.timeoutMillis, maxTimeout)
 	}
 
+	// A late request looks like a new producer's. It fences the present one, which is told so.
 	decide := func(t transaction, now time.Time) (*transaction, error) { return t.initialize(in, now) }
-	result, err := c.applyAfterMarkers(ctx, *req.TransactionalID, kmsg.InitProducerID, decide)
+	result, err := c.applyAfterMarkers(ctx, *req.TransactionalID, nil, decide)
 	if errors.Is(err, errNeedsProducerID) {
 		// Getting an id may wait for the controller, which a transition must not do.
 		if in.newProducerID, err = c.options.ProducerIDs.Next(ctx); err == nil {
-			result, err = c.applyAfterMarkers(ctx, *req.TransactionalID, kmsg.InitProducerID, decide)
+			result, err = c.applyAfterMarkers(ctx, *req.TransactionalID, nil, decide)
 		}
 	}
 	return result.producer, err
@@ -58,7 +60,7 @@ func (c *Coordinator) initProducer(ctx context.Context, req *kmsg.InitProducerID
 
 // EndTxn responds once the PrepareCommit or PrepareAbort record is replicated. The markers follow.
 func (c *Coordinator) EndTxn(ctx context.Context, req *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
-	_, err := c.apply(ctx, req.TransactionalID, kmsg.EndTxn, func(t transaction, now time.Time) (*transaction, error) {
+	_, err := c.apply(ctx, req.TransactionalID, late.FromContext(ctx), func(t transaction, now time.Time) (*transaction, error) {
 		return t.end(producer{req.ProducerID, req.ProducerEpoch}, req.Commit, now)
 	})
 	resp := kmsg.NewPtrEndTxnResponse()

@@ -113,14 +113,15 @@ type transition func(t transaction, now time.Time) (*transaction, error)
 
 // apply writes the result of a transition, and returns the new state once it is
 // replicated. An error waits too, because it may be due to an unreplicated change.
-func (c *Coordinator) apply(ctx context.Context, id string, request kmsg.Key, decide transition) (result entry, _ error) {
+// conn is nil unless a late request could act on another transaction than it was meant for.
+func (c *Coordinator) apply(ctx context.Context, id string, conn *late.Conn, decide transition) (result entry, _ error) {
 	if id == "" {
 		return result, errEmptyID
 	}
 	err := c.Do(ctx, id, func(m *stateManager) (coordinator.Position, error) {
 		next, ruleErr := decide(m.get(id).transaction, time.Now())
 		if next != nil {
-			if err := m.writeRequested(id, next, late.FromContext(ctx), request); err != nil {
+			if err := m.writeRequested(id, next, conn); err != nil {
 				return 0, err
 			}
 		}
@@ -132,14 +133,14 @@ func (c *Coordinator) apply(ctx context.Context, id string, request kmsg.Key, de
 
 // applyAfterMarkers is apply, retried once if the previous transaction completes
 // within markerWait.
-func (c *Coordinator) applyAfterMarkers(ctx context.Context, id string, request kmsg.Key, decide transition) (entry, error) {
-	result, err := c.apply(ctx, id, request, decide)
+func (c *Coordinator) applyAfterMarkers(ctx context.Context, id string, conn *late.Conn, decide transition) (entry, error) {
+	result, err := c.apply(ctx, id, conn, decide)
 	if !errors.Is(err, errMarkersPending) {
 		return result, err
 	}
 	select {
 	case <-result.completed:
-		return c.apply(ctx, id, request, decide)
+		return c.apply(ctx, id, conn, decide)
 	case <-time.After(markerWait):
 	case <-ctx.Done():
 	}

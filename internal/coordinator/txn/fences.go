@@ -2,7 +2,6 @@ package txn
 
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
@@ -15,49 +14,36 @@ var (
 	errBeforeLoad = apierr.New(kerr.CoordinatorLoadInProgress, "the request may have been sent before this broker became the coordinator; send it again")
 )
 
-// fences keep a transactional id's late requests from changing its state. They are not
-// stored: a connection means nothing to the next coordinator.
-type fences struct {
-	// epochFence is for InitProducerId, and is raised with each epoch. If transactions
-	// raised it, a busy producer could keep its successor out.
-	epochFence late.Fence
-	// txnFence is for the other requests. In an epoch's first transaction none can be late.
-	txnFence late.Fence
-}
-
-// loaded raises the fences for whatever other coordinators have done.
-func (f *fences) loaded(t transaction, elected tick.Tick) {
-	f.epochFence = late.RaisedAt(elected)
-	if t.state != empty {
-		f.txnFence = late.RaisedAt(elected)
+// fenceAfterLoad doubts the connections on which a request may have waited while other
+// coordinators ended transactions. The fence is not stored: a connection means nothing to
+// the next coordinator.
+func (e *entry) fenceAfterLoad(returned tick.Tick) {
+	if e.state != empty {
+		e.lateRequests = late.RaisedAt(returned)
 	}
 }
 
-// changed raises the fence that a transition calls for.
-func (f *fences) changed(from, to transaction) {
+// fenceBefore raises the fence if the transition to next calls for it.
+func (e *entry) fenceBefore(next transaction) {
 	switch {
-	case from.producer != to.producer:
-		f.epochFence.Raise()
-		f.txnFence = late.Fence{}
-	case from.state == ongoing && to.prepared():
-		f.txnFence.Raise()
-	case from.state != ongoing && from.state != empty && to.state == ongoing:
+	case e.producer != next.producer:
+		e.lateRequests = late.Fence{} // In an epoch's first transaction no request can be late.
+	case e.state == ongoing && next.prepared():
+		e.lateRequests.Raise()
+	case e.state != ongoing && e.state != empty && next.state == ongoing:
 		// A producer may repeat its EndTxn on a connection that it opens after the first took effect.
-		f.txnFence.Raise()
+		e.lateRequests.Raise()
 	}
 }
 
-func (f *fences) of(request kmsg.Key) *late.Fence {
-	if request == kmsg.InitProducerID {
-		return &f.epochFence
+// writeRequested is write for a transition of a known id that the request on conn asks for.
+func (m *stateManager) writeRequested(id string, next *transaction, conn *late.Conn) error {
+	if conn == nil {
+		return m.write(id, next)
 	}
-	return &f.txnFence
-}
-
-// writeRequested is write for a transition that the request on conn asks for.
-func (m *stateManager) writeRequested(id string, next *transaction, conn *late.Conn, request kmsg.Key) error {
+	e := m.entries[id]
 	// The next state tells a commit from an abort.
-	if e, known := m.entries[id]; known && e.of(request).Refuses(conn, int64(next.state)) {
+	if e.lateRequests.Refuses(conn, int64(next.state)) {
 		if e.position == 0 { // unchanged since the load
 			return errBeforeLoad
 		}
@@ -66,9 +52,7 @@ func (m *stateManager) writeRequested(id string, next *transaction, conn *late.C
 	if err := m.write(id, next); err != nil {
 		return err
 	}
-	m.entries[id].of(request).Accept(conn)
-	if request != kmsg.InitProducerID {
-		conn.Coordinated(next.producer.id)
-	}
+	e.lateRequests.Accept(conn)
+	conn.Coordinated(next.producer.id)
 	return nil
 }

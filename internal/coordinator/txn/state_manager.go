@@ -7,6 +7,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/coordinator"
+	"github.com/klamm-mq/klamm/internal/coordinator/late"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -34,7 +35,7 @@ type entry struct {
 	// partitions yet. An unknown partition then does not count as deleted.
 	metadataMayLag bool
 
-	fences
+	lateRequests late.Fence
 
 	// Set only in PrepareCommit and PrepareAbort.
 	number         int64 // see ibp.TransactionTag
@@ -66,7 +67,7 @@ func (m *stateManager) Replay(e coordinator.Entry) error {
 // Start implements coordinator.State. It resumes the previous coordinator's transactions.
 func (m *stateManager) Start() {
 	for id, e := range m.entries {
-		e.loaded(e.transaction, m.shard.Began())
+		e.fenceAfterLoad(m.shard.Returned())
 		m.onStateChange(id, e)
 	}
 	m.scheduleExpiry()
@@ -92,7 +93,7 @@ func (m *stateManager) write(id string, next *transaction) error {
 		m.entries[id] = e
 	}
 	stateChanged := e.state != next.state
-	e.changed(e.transaction, *next)
+	e.fenceBefore(*next)
 	e.transaction, e.position = *next, position
 	if e.state == ongoing && !m.markers.knowsAll(e.partitions) {
 		e.metadataMayLag = true

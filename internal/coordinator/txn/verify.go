@@ -95,7 +95,7 @@ func (c *Coordinator) verifyLocally(ctx context.Context, id string, p producer, 
 	if errs != nil {
 		return errs
 	}
-	result, err := c.apply(ctx, id, kmsg.AddPartitionsToTxn, func(t transaction, _ time.Time) (*transaction, error) {
+	result, err := c.apply(ctx, id, nil, func(t transaction, _ time.Time) (*transaction, error) {
 		return nil, t.checkCanWrite(p)
 	})
 	if err != nil {

@@ -23,6 +23,9 @@ const (
 	prefixBytes = lengthBytes + 2
 	// The shortest request is a key, a version and a correlation id.
 	minFrameBytes = 8
+
+	// minWait is more than it takes to read bytes that have already arrived.
+	minWait = 100 * time.Microsecond
 )
 
 var errIdle = errors.New("idle for longer than connections.max.idle.ms")
@@ -37,11 +40,11 @@ type input struct {
 	lastRead, arrived tick.Tick
 }
 
-// noteRead times a read that began at the given tick. Unless it is seen to have waited,
-// its bytes may have been there ever since the read before.
-func (in *input) noteRead(began tick.Tick) {
+// noteRead times a read that began at the given tick and time. Unless it is seen to have
+// waited, its bytes may have been there ever since the read before.
+func (in *input) noteRead(began tick.Tick, beganAt time.Time) {
 	in.arrived, in.lastRead = in.lastRead, tick.Now()
-	if in.lastRead != began {
+	if in.arrived != in.lastRead && (in.lastRead != began || time.Since(beganAt) >= minWait) {
 		in.arrived = in.lastRead
 	}
 }
@@ -201,12 +204,13 @@ func (c *Conn) read(room []byte, midFrame bool) (int, error) {
 	if midFrame {
 		timeout = c.server.opts.StallTimeout
 	}
-	if err := c.socket.SetReadDeadline(deadlineAfter(time.Now(), timeout)); err != nil {
+	now := time.Now()
+	if err := c.socket.SetReadDeadline(deadlineAfter(now, timeout)); err != nil {
 		return 0, err
 	}
 	began := tick.Now()
 	n, err := c.socket.Read(room)
-	c.in.noteRead(began)
+	c.in.noteRead(began, now)
 	switch {
 	case n > 0 || err == nil:
 		return n, nil

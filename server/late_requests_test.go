@@ -295,6 +295,25 @@ func TestALateProduceDoesNotJoinTheNextTransaction(t *testing.T) {
 	}
 }
 
+func TestALateProduceThatLeavesNoSignIsNotTakenForItsSuccessor(t *testing.T) {
+	runLate(t, "so the producer aborts", func(f *lateFixture) {
+		batches := f.dial()
+		f.add("orders")
+		batches.expect(f.request("a"), nil)
+		f.sequence++
+		f.end(false)
+		f.add("orders")
+		late := f.request("late")
+		batches.expect(late, nil)
+
+		moved := f.dial()
+		moved.expect(late, nil) // A live producer may repeat its batch.
+		moved.expect(f.request("b"), kerr.OutOfOrderSequenceNumber, kerr.OutOfOrderSequenceNumber)
+		f.end(false)
+		f.wantLog("a ABORT late ABORT")
+	})
+}
+
 func TestALateTxnOffsetCommitDoesNotJoinTheNextTransaction(t *testing.T) {
 	runLate(t, "after a newer offset", func(f *lateFixture) {
 		stalled := f.dial()

@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
@@ -19,33 +20,31 @@ import (
 // the settings under its name are that topic's. Any other log may be one that the
 // metadata has lost, so it keeps all its records.
 
-var (
-	errNotAssigned = errors.New("the metadata has no such replica, or gives its name to another topic")
-	errNoSettings  = errors.New("the metadata has no settings for its topic")
-)
-
 const (
 	// maxLoggedPartitions bounds the partitions that one log line names.
 	maxLoggedPartitions = 20
-	// lateRolesDelay allows for the roles of partitions that have no leader, which a start does not wait for.
-	lateRolesDelay = time.Second
+	// lateMetadataDelay allows for a new controller, whose first metadata may name no topics.
+	lateMetadataDelay = time.Second
 )
 
 // unknownLogs is what has been reported of the logs that are not known. Its lock
 // comes before Store.mu.
 type unknownLogs struct {
-	mu        sync.Mutex
-	reporting bool
-	logged    map[topic.Partition]error
+	mu         sync.Mutex
+	assignment Assignment // nil until they are reported
+	logged     map[topic.Partition]error
 }
+
+// Assignment reports whether the metadata has a replica of the partition on this broker, and its topic id.
+type Assignment func(topic.Partition) (topic.ID, bool)
 
 // whyUnknown returns nil for a log that is known.
 func (l *Log) whyUnknown() error {
 	switch hasSettings := l.store.hasSettings; {
 	case !l.assigned.Load():
-		return errNotAssigned
+		return loginfo.ErrNotAssigned
 	case hasSettings != nil && !hasSettings(l.partition.Topic, l.TopicID()):
-		return errNoSettings
+		return loginfo.ErrNoSettings
 	}
 	return nil
 }
@@ -65,14 +64,14 @@ func (l *Log) compacts() bool {
 	return known && settings.Compact
 }
 
-// ReportUnknownLogs says that the replicas have had their roles. From then on the
-// Store reports each log that is not known.
-func (s *Store) ReportUnknownLogs() {
+// ReportUnknownLogs says that the broker has the cluster's metadata. From then on the
+// Store reports each log that is not known, unless it only waits for its role.
+func (s *Store) ReportUnknownLogs(assignment Assignment) {
 	s.unknown.mu.Lock()
-	s.unknown.reporting = true
+	s.unknown.assignment = assignment
 	s.unknown.mu.Unlock()
 	s.spawn(func() {
-		if wake.After(s.ctx, lateRolesDelay) {
+		if wake.After(s.ctx, lateMetadataDelay) {
 			s.logUnknown()
 		}
 	})
@@ -88,16 +87,31 @@ func (s *Store) UnknownLogs() map[topic.Partition]error {
 
 // findUnknown needs unknownLogs.mu.
 func (s *Store) findUnknown() map[topic.Partition]error {
-	if !s.unknown.reporting {
+	if s.unknown.assignment == nil {
 		return nil
 	}
 	causes := make(map[topic.Partition]error)
 	for l := range s.openLogs {
-		if cause := l.whyUnknown(); cause != nil {
+		cause := l.whyUnknown()
+		if errors.Is(cause, loginfo.ErrNotAssigned) {
+			cause = l.whyWithoutRole(s.unknown.assignment)
+		}
+		if cause != nil {
 			causes[l.partition] = cause
 		}
 	}
 	return causes
+}
+
+// whyWithoutRole returns nil if the role is yet to come, as while the partition has no leader.
+func (l *Log) whyWithoutRole(assignment Assignment) error {
+	switch id, assigned := assignment(l.partition); {
+	case !assigned:
+		return loginfo.ErrNotAssigned
+	case id != l.TopicID() && !id.IsZero() && !l.TopicID().IsZero():
+		return loginfo.ErrNameTaken
+	}
+	return nil
 }
 
 // logUnknown logs the unknown logs that are new since its last call.
@@ -113,7 +127,7 @@ func (s *Store) logUnknown() {
 	s.unknown.logged = causes
 	for cause, names := range fresh {
 		slices.Sort(names)
-		s.logger.Warn("unknown logs are left untouched, without retention or compaction",
+		s.logger.Warn("unknown logs are left untouched, without retention or compaction; klamm status says what to do",
 			"count", len(names), "partitions", names[:min(len(names), maxLoggedPartitions)], "cause", cause)
 	}
 }

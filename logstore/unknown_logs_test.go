@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 )
 
@@ -19,6 +20,25 @@ func (fx *fixture) contents(dir string) map[string]string {
 		all[name] = string(fx.read(path.Join(dir, name)))
 	}
 	return all
+}
+
+// assignedAs plays metadata that has these replicas.
+func assignedAs(ids map[topic.Partition]topic.ID) Assignment {
+	return func(partition topic.Partition) (topic.ID, bool) {
+		id, assigned := ids[partition]
+		return id, assigned
+	}
+}
+
+func TestALogThatWaitsForItsRoleIsNotReported(t *testing.T) {
+	simulate(t, nil, func(fx *fixture, _ *Log) {
+		fx.log(other)
+		fx.restart()
+		fx.ReportUnknownLogs(assignedAs(map[topic.Partition]topic.ID{orders: ordersID, other: {9}}))
+		advance(lateMetadataDelay)
+		fx.equal("reported", fx.UnknownLogs(), map[topic.Partition]error{other: loginfo.ErrNameTaken})
+		fx.wantLogged("count=1 partitions=[other-0]")
+	})
 }
 
 func TestAnUnknownLogIsLeftAloneAndReported(t *testing.T) {
@@ -33,8 +53,8 @@ func TestAnUnknownLogIsLeftAloneAndReported(t *testing.T) {
 				before := fx.contents(ordersDir)
 				fx.configure(defaults)
 				fx.equal("before the roles", fx.UnknownLogs(), "map[]")
-				fx.ReportUnknownLogs()
-				advance(lateRolesDelay)
+				fx.ReportUnknownLogs(assignedAs(nil))
+				advance(lateMetadataDelay)
 				fx.wantLogged("count=1 partitions=[orders-0]")
 
 				_, err := fx.Create(orders, CreateOptions{TopicID: topic.ID{9}, IsNew: true})
@@ -42,7 +62,7 @@ func TestAnUnknownLogIsLeftAloneAndReported(t *testing.T) {
 				fx.must(fx.RenameStray(orders))
 				advance(time.Minute)
 				fx.equal("files", fx.contents(ordersDir), before)
-				fx.wantError(fx.UnknownLogs()[orders], errNotAssigned)
+				fx.wantError(fx.UnknownLogs()[orders], loginfo.ErrNotAssigned)
 				fx.equal("its id", fx.UnknownTopicID(orders), ordersID)
 
 				l = fx.log(orders)
@@ -75,10 +95,10 @@ func TestWithoutItsSettingsALogLosesOnlyWhatTheUserDeletes(t *testing.T) {
 		fx.hasSettings = func(string, topic.ID) bool { return false }
 		fx.tune(checkEverySecond).fill(l, 10)
 		fx.must(l.AdvanceLogStartOffset(5))
-		fx.ReportUnknownLogs()
+		fx.ReportUnknownLogs(assignedAs(nil))
 		advance(time.Minute)
 		fx.equal("segments", bases(l), []int64{4, 8})
-		fx.wantError(fx.UnknownLogs()[orders], errNoSettings)
+		fx.wantError(fx.UnknownLogs()[orders], loginfo.ErrNoSettings)
 	})
 }
 

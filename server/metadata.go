@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/klamm-mq/klamm/internal/cluster/applier"
@@ -112,9 +113,19 @@ func (s *Server) awaitInitialMetadata(ctx context.Context) error {
 func (s *Server) reportUnknownLogs(ctx context.Context) {
 	select {
 	case <-s.applier.InitialMetadata():
-		s.store.ReportUnknownLogs()
+		s.store.ReportUnknownLogs(s.assignment)
 	case <-ctx.Done():
 	}
+}
+
+// assignment is a logstore.Assignment.
+func (s *Server) assignment(partition topic.Partition) (topic.ID, bool) {
+	t, exists := s.metadata.Snapshot().Topic(partition.Topic)
+	if !exists {
+		return topic.ID{}, false
+	}
+	p, exists := t.Partition(partition.Index)
+	return t.ID, exists && slices.Contains(p.Replicas, s.id)
 }
 
 func (s *Server) zooKeeperMetrics(ctx context.Context) *metrics.ZooKeeper {

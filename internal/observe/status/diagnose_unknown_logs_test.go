@@ -1,12 +1,20 @@
 package status
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
+)
 
 func TestUnknownLogsAreFindings(t *testing.T) {
+	notAssigned := loginfo.ErrNotAssigned.Error()
 	facts := cluster(func(f *Facts) {
-		f.applyDetails(&f.Brokers[1], BrokerDetails{UnknownLogs: []ReplicaError{{"lost", 1, "no replica"}, {"orders", 0, "no settings"}, {"lost", 0, "no replica"}}})
+		f.applyDetails(&f.Brokers[1], BrokerDetails{UnknownLogs: []ReplicaError{
+			{"lost", 1, notAssigned}, {"orders", 0, loginfo.ErrNoSettings.Error()}, {"lost", 0, notAssigned}, {"__consumer_offsets", 7, loginfo.ErrNameTaken.Error()},
+		}})
 	})
 	wantFindings(t, Diagnose(facts).Findings,
-		"warning unknown-log|2 partitions are on the disk of broker 1|no replica|to be restored|[lost-0 lost-1]",
+		"critical unknown-log|Consumer groups|stop broker 1|mv LOG_DIR/__consumer_offsets-* |[__consumer_offsets-7]",
+		"warning unknown-log|2 partitions are on the disk of broker 1|no such replica|to be restored|[lost-0 lost-1]",
 		"warning unknown-log|no settings|klamm configs --alter|[orders-0]")
 }

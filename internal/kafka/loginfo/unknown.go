@@ -1,0 +1,10 @@
+package loginfo
+
+import "errors"
+
+// The reasons why a log is left without retention or compaction. Their texts are sent to "klamm status".
+var (
+	ErrNotAssigned = errors.New("the metadata has no such replica")
+	ErrNameTaken   = errors.New("the metadata gives its name to a new topic, whose partition this broker cannot serve")
+	ErrNoSettings  = errors.New("the metadata has no settings for its topic")
+)

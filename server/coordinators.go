@@ -24,7 +24,8 @@ func (s *Server) startCoordinators() {
 	})
 	s.onStop(ids.Close)
 
-	logs, writers := replicalog.New(s.replicas), late.NewWriters(s.replicas)
+	logs := replicalog.New(s.replicas, replicalog.Peers{BrokerID: s.id, Metadata: s.metadata, Caller: s.caller})
+	writers := late.NewWriters(s.replicas)
 	s.transactions = txn.New(txn.Options{
 		BrokerID:    s.id,
 		Log:         logs,

@@ -11,10 +11,13 @@ import (
 	"github.com/klamm-mq/klamm/replica"
 )
 
-type log struct{ replicas *replica.Manager }
+type log struct {
+	replicas *replica.Manager
+	Peers
+}
 
 // New returns the log through which coordinators use replicas.
-func New(replicas *replica.Manager) coordinator.Log { return log{replicas} }
+func New(replicas *replica.Manager, peers Peers) coordinator.Log { return log{replicas, peers} }
 
 func (l log) Bounds(tp topic.Partition) (coordinator.Bounds, error) {
 	local, returned, err := l.replicas.LeaderSince(tp)

@@ -52,7 +52,7 @@ func TestVariablesThatMeanAClusterOrSecurityStartNoLoneOpenBroker(t *testing.T) 
 		"KAFKA_ZOOKEEPER_CONECT=zookeeper:2181":                                     "seems to mean a cluster",
 		"ZOOKEEPER_CONNECT=zookeeper:2181":                                          "ZOOKEEPER_CONNECT would have no effect",
 		"KAFKA_CFG_LISTENERS=SASL_PLAINTEXT://127.0.0.1:0":                          "SASL_PLAINTEXT",
-		"KAFKA_CLIENT_USERS=alice":                                                  "every listener is PLAINTEXT",
+		"KAFKA_SECURITY_PROTOCOL=SASL_SSL":                                          "every listener is PLAINTEXT",
 	} {
 		cmd := exec.Command(harness.Binary(t), "server")
 		cmd.Dir, cmd.Env = t.TempDir(), append([]string{"KAFKA_LISTENERS=PLAINTEXT://127.0.0.1:0"}, strings.Fields(variables)...)

@@ -76,16 +76,25 @@ var imageVariables = []struct {
 // aclName matches the names that ask for access control.
 var aclName = regexp.MustCompile(`^(authorizer(\.class)?|(acls?|authorization)\.enabled?|enable\.(acls?|authorization))$`)
 
-// securityName matches the names that ask for TLS or a login.
-var securityName = regexp.MustCompile(`^(enable\.)?(ssl|tls|sasl|jaas|security\.(protocol|enabled?)|certificate|(client|inter\.broker|broker)\.(users?|passwords?))(\.|$)`)
+var (
+	// securitySwitch matches the names that turn on TLS or a login.
+	securitySwitch = regexp.MustCompile(`^((enable\.)?(ssl|tls|sasl)(\.enabled?)?|security\.(protocol|enabled?))$`)
+	// securityDetail matches those that say how. Kafka and its images ignore them for a
+	// PLAINTEXT listener, so they ask for nothing where the listeners have been chosen.
+	securityDetail = regexp.MustCompile(`^(ssl|tls|sasl|jaas|certificate|(client|inter\.broker|broker)\.(users?|passwords?))(\.|$)`)
+)
 
 // checkSecurityName is for an unknown name whose value turns something on.
 func (s *Static) checkSecurityName(name string) error {
-	if securityName.MatchString(name) && !s.broker.hasListener(isProtected) {
+	asks := securitySwitch.MatchString(name) || securityDetail.MatchString(name) && !s.view.isSet("listeners")
+	if asks && !s.broker.hasListener(isProtected) {
 		return errors.New("is not a broker setting, but asks for security, and every listener is PLAINTEXT; name SSL, SASL_SSL or SASL_PLAINTEXT in listeners, or remove this")
 	}
 	if aclName.MatchString(name) && !s.broker.AuthorizerEnabled {
 		return errors.New("is not a broker setting, but asks for ACLs; set authorizer.class.name=" + aclAuthorizer + ", or remove this")
+	}
+	if !strings.HasPrefix(name, "zookeeper.") && !s.broker.hasListener(func(l Listener) bool { return l.Protocol.UsesTLS() }) {
+		return nil
 	}
 	for _, variable := range imageVariables {
 		if variable.name.MatchString(name) && !slices.ContainsFunc(variable.instead, s.isSetForAnyListener) {

@@ -290,7 +290,7 @@ func TestFlushThatWaitedForATruncationAnnouncesItsRecords(t *testing.T) {
 			fx.must(l.TruncateTo(0))
 			_, err := tryAppend(l, plain("new=1"))
 			fx.must(err)
-		})}, fx.flushes, l.dir, l.Config(), 0, 1)
+		})}, fx.flushes, l.dir, l.Config(), 0, 0, 1)
 		var announced atomic.Int64
 		l.OnChange(func() { announced.Store(l.Offsets().Ackable) })
 		fx.must(l.flusher.Flush(flush.Batches))

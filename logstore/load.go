@@ -295,12 +295,13 @@ func (scan *dirScan) loadLog(ctx context.Context, partition topic.Partition) {
 	d := scan.dir
 	// A clean shutdown lists every log, so one that it left out was copied in by hand.
 	_, listed := scan.recoveryPoints[partition]
+	ends := scan.ends[logends.KeyOf(partition)]
 	last := recovery.LastRun{
-		Checkpoints: d.checkpoints.Hold(partition), CleanShutdown: scan.clean,
+		Checkpoints: d.checkpoints.Hold(partition), CleanShutdown: scan.clean, Synced: ends.Synced,
 		RecoveryPointLost: scan.recoveryPoints == nil || scan.clean && !listed,
 	}
 	highWatermark := &last.Checkpoints[checkpoint.HighWatermark]
-	*highWatermark = max(*highWatermark, scan.ends[logends.KeyOf(partition)].HighWatermark)
+	*highWatermark = max(*highWatermark, ends.HighWatermark)
 	l, err := d.openLog(ctx, partition, last, func(l *Log, found recovery.Log) { scan.checkLog(l, last.Checkpoints, found.LatestEpoch) })
 	switch {
 	case err == nil:

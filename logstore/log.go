@@ -96,7 +96,7 @@ func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last re
 	l.expireProducers()
 	l.unstableTxns = l.producers.UnstableTxns()
 	l.setHighWatermark(last.Checkpoints[checkpoint.HighWatermark])
-	l.flusher = flush.New(flushedLog{l}, s.flushes, l.dir, settings, found.RecoveryPoint, found.End)
+	l.flusher = flush.New(flushedLog{l}, s.flushes, l.dir, settings, found.RecoveryPoint, last.Synced, found.End)
 	if found.Replayed {
 		if err := l.flusher.SyncRecovered(); err != nil {
 			l.closeFiles()

@@ -69,11 +69,11 @@ func (scan *dirScan) checkLog(l *Log, checkpoints checkpoint.Offsets, latestEpoc
 	if lost.Loss != 0 {
 		l.store.losses.add(l.partition, lost.plus(loss{LatestEpoch: latestEpoch}))
 	}
-	ends := scan.ends[logends.KeyOf(l.partition)]
+	synced := l.Synced()
 	if !scan.exact {
-		ends.Synced = end // Whatever has come through a power cut is on the disk.
+		synced = end // Whatever has come through a power cut is on the disk.
 	}
-	l.ends.Init(l.partition, logends.Offsets{End: end, Synced: min(max(ends.Synced, l.Synced()), end), HighWatermark: l.Offsets().HighWatermark})
+	l.ends.Init(l.partition, logends.Offsets{End: end, Synced: synced, HighWatermark: l.Offsets().HighWatermark})
 }
 
 // checkOffline marks a damaged log, which may come back shorter after a repair.

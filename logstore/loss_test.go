@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -130,6 +132,25 @@ func TestKill9KeepsTheHighWatermark(t *testing.T) {
 	withHistory(t, func(fx *fixture, _ *Log) {
 		fx.crash(memfs.LoseNothing)
 		fx.equal("the high watermark", fx.log(orders).Offsets().HighWatermark, 10)
+	})
+}
+
+func TestKill9RepeatsNoSync(t *testing.T) {
+	withHistory(t, func(fx *fixture, l *Log) {
+		fx.must(l.Sync(context.Background()))
+		l.RecordEnds()
+		var syncs atomic.Int32
+		fx.crash(memfs.LoseNothing, func() {
+			fx.mem().Intercept(func(op memfs.Op) error {
+				if op.Kind == memfs.Sync && strings.HasPrefix(op.Path, ordersDir) {
+					syncs.Add(1)
+				}
+				return nil
+			})
+		})
+		synctest.Wait()
+		fx.equal("the synced offset", fx.log(orders).Synced(), 10)
+		fx.equal("syncs of the log", syncs.Load(), 0)
 	})
 }
 

@@ -70,9 +70,10 @@ type Flusher struct {
 }
 
 // New returns the Flusher of a log that has just been recovered.
-func New(log Log, scheduler *Scheduler, dir *Dir, settings *config.Topic, recoveryPoint, end int64) *Flusher {
-	f := &Flusher{log: log, scheduler: scheduler, dir: dir, settings: settings, offsets: Offsets{recoveryPoint, recoveryPoint, end, end}}
-	f.synced.Store(recoveryPoint)
+func New(log Log, scheduler *Scheduler, dir *Dir, settings *config.Topic, recoveryPoint, synced, end int64) *Flusher {
+	synced = max(recoveryPoint, min(synced, end))
+	f := &Flusher{log: log, scheduler: scheduler, dir: dir, settings: settings, offsets: Offsets{recoveryPoint, synced, end, end}}
+	f.synced.Store(synced)
 	if dir.isUnsynced(metadataFiles) {
 		f.schedule(whenIdle, MetadataFiles)
 	}

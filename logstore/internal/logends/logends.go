@@ -190,7 +190,7 @@ func (s *Slot) Update(log Log) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	o, file := log.Ends()
-	// A restart forgets how much was synced, but only a truncation undoes it.
+	// What has come through a power cut is synced before the log knows it.
 	o.Synced = min(max(o.Synced, s.offsets.Synced), o.End)
 	if s.freed || file == nil || o == s.offsets && (file == s.file || o.End == 0) {
 		return nil

@@ -39,6 +39,8 @@ type LastRun struct {
 	CleanShutdown bool
 	// RecoveryPointLost means that the recovery point is unknown, rather than zero.
 	RecoveryPointLost bool
+	// Synced is the offset below which the batches were durable, if kill -9 ended the run.
+	Synced int64
 }
 
 // Options are the arguments of Load.

@@ -94,6 +94,24 @@ func TestALogOutlivesItsTopicsZnodeAndANewTopicOfItsName(t *testing.T) {
 	harness.Equal(t, "the batches", len(batches), 1)
 }
 
+func TestATopicThatWasMadeByHandHasTheDefaultRetention(t *testing.T) {
+	t.Parallel()
+	harness.OnlyKlamm(t, "Kafka's first retention check takes 30 seconds")
+	c := harness.Start(t, harness.Options{Brokers: 1, Settings: []string{"log.retention.check.interval.ms=20", "log.retention.ms=1"}})
+	c.Znodes.Put("/brokers/topics/orders", `{"version":1,"partitions":{"0":[0]}}`)
+	for i := range int64(2) {
+		c.AwaitServing("orders")
+		client := c.Client()
+		produceAt(t, client, "orders", "a", time.Now())
+		harness.Await(t, "retention", func() error {
+			starts, _ := kadm.NewClient(client).ListStartOffsets(t.Context(), "orders")
+			return harness.Same(starts["orders"][0].Offset, i+1)
+		})
+		c.Brokers[0].Stop()
+		c.Brokers[0].Start()
+	}
+}
+
 func TestNoProducerIDIsReusedWhenItsHolderStartsLast(t *testing.T) {
 	t.Parallel()
 	harness.OnlyKlamm(t, "Kafka hands the id out again")

@@ -86,6 +86,7 @@ func (s *Store) Create(partition topic.Partition, options CreateOptions) (*Log, 
 	if !l.assigned.Swap(true) && l.DirState() == DirFull {
 		s.spaceNeeded.Send() // Retention has had to skip it.
 	}
+	l.trustSettings()
 	return l, nil
 }
 
@@ -112,7 +113,9 @@ func (s *Store) createLog(partition topic.Partition, isNew bool) (*Log, error) {
 			s.register(l)
 			// A Reconfigure that ran meanwhile did not see it.
 			s.reconfigureMu.Lock()
-			l.configure(s.settings.Topic(partition.Topic))
+			if l.configure(s.settings.Topic(partition.Topic)); isNew {
+				l.trustFirstSettings()
+			}
 			s.reconfigureMu.Unlock()
 			return l, nil
 		}

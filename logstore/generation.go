@@ -39,8 +39,9 @@ type generation struct {
 	Generation int64  `json:"generation"`
 	// Published is the latest generation that is known to have reached the metadata.
 	Published int64 `json:"published"`
-	// Losses is filled only while the file is read or written.
-	Losses []partitionLoss `json:"losses,omitempty"`
+	// Losses and Cleanup are filled only while the file is read or written.
+	Losses  []partitionLoss `json:"losses,omitempty"`
+	Cleanup []topicsCleanup `json:"cleanup,omitempty"`
 }
 
 type partitionLoss struct {
@@ -50,10 +51,10 @@ type partitionLoss struct {
 }
 
 // readGeneration gives a new id to a directory whose file is missing or damaged.
-func (d *logDir) readGeneration() (losses map[topic.Partition]loss, err error) {
+func (d *logDir) readGeneration() (e evidence, err error) {
 	data, err := d.files.Read(generationFile)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return e, err
 	}
 	if damage := json.Unmarshal(data, &d.generation); damage != nil || d.generation.ID == "" {
 		if err == nil {
@@ -61,12 +62,17 @@ func (d *logDir) readGeneration() (losses map[topic.Partition]loss, err error) {
 		}
 		d.generation = generation{Version: 1, ID: topic.NewID().String()}
 	}
-	losses = make(map[topic.Partition]loss)
+	e.earlier, e.cleanup = make(map[topic.Partition]loss), make(map[string]cleanupHistory)
 	for _, stored := range d.generation.Losses {
-		losses[topic.Partition{Topic: stored.Topic, Index: stored.Index}] = stored.loss
+		e.earlier[topic.Partition{Topic: stored.Topic, Index: stored.Index}] = stored.loss
 	}
-	d.generation.Losses = nil
-	return losses, nil
+	for _, stored := range d.generation.Cleanup {
+		for _, name := range stored.Topics {
+			e.cleanup[name] = stored.cleanupHistory
+		}
+	}
+	d.generation.Losses, d.generation.Cleanup = nil, nil
+	return e, nil
 }
 
 // lossSince says what the published generations show of a directory's logs.
@@ -118,6 +124,9 @@ func (s *Store) AdvanceGeneration(ctx context.Context, publish func(context.Cont
 	return s.saveGenerations(func(g *generation) { g.Published = next })
 }
 
+// GenerationDue is ready when AdvanceGeneration should not wait for its usual time.
+func (s *Store) GenerationDue() <-chan struct{} { return s.generationDue }
+
 // ChangedInGeneration reports whether a log has grown since AdvanceGeneration.
 func (s *Store) ChangedInGeneration() bool {
 	return slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.ends != nil && d.ends.Changed.Load() })
@@ -134,11 +143,11 @@ func (d *logDir) clearChanged() {
 func (s *Store) saveGenerations(change func(*generation)) (err error) {
 	s.saveMu.Lock()
 	defer s.saveMu.Unlock()
-	losses := s.losses.toSave()
+	losses, cleanup := s.losses.toSave(), s.cleanupToSave()
 	for _, d := range s.liveDirs() {
 		change(&d.generation)
 		content := d.generation
-		content.Losses = losses
+		content.Losses, content.Cleanup = losses, cleanup
 		data, _ := json.Marshal(content) // Numbers and strings always encode.
 		err = errors.Join(err, d.ReportError(d.files.ReplaceAndSync(generationFile, append(data, '\n'))))
 	}

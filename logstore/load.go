@@ -17,6 +17,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
@@ -305,6 +306,9 @@ func (scan *dirScan) loadLog(ctx context.Context, partition topic.Partition) {
 	l, err := d.openLog(ctx, partition, last, func(l *Log, found recovery.Log) { scan.checkLog(l, last.Checkpoints, found.LatestEpoch) })
 	switch {
 	case err == nil:
+		if history, saved := scan.cleanup[partition.Topic]; saved {
+			l.loadCleanupHistory(history, scan.all.Loss&loginfo.StaleMetadata != 0)
+		}
 		d.logCount.Add(1)
 		d.store.register(l)
 		d.checkpoints.Release(partition)

@@ -39,7 +39,8 @@ type Log struct {
 	future      atomic.Pointer[futureLog] // nil unless the log is moving to another directory
 	closed      atomic.Pointer[error]
 	uncleanable atomic.Bool
-	assigned    atomic.Bool // Create has been called with the log's topic id
+	assigned    atomic.Bool                    // Create has been called with the log's topic id
+	cleanup     atomic.Pointer[cleanupHistory] // nil until settings have been in force
 	// generation changes with everything but an append, so that a reader can
 	// tell whether what it found without a lock still holds.
 	generation atomic.Uint64
@@ -113,6 +114,7 @@ func (l *Log) configure(settings *config.Topic) {
 		l.uncleanable.Store(false)
 	}
 	l.flusher.Configure(settings)
+	l.trustSettings()
 }
 
 // Partition returns the log's name.

@@ -17,6 +17,8 @@ type evidence struct {
 	all loss
 	// earlier has the losses that the last run had not made up for.
 	earlier map[topic.Partition]loss
+	// cleanup has, by topic, the settings under which the last run kept records.
+	cleanup map[string]cleanupHistory
 	// ends is nil unless the last run was killed, and the machine stayed up.
 	ends map[logends.Key]logends.Offsets
 	// exact means that ends or the checkpoints give the end of each log.
@@ -25,7 +27,7 @@ type evidence struct {
 }
 
 func (d *logDir) readEvidence(cleanShutdown bool) (e evidence, err error) {
-	if e.earlier, err = d.readGeneration(); err != nil {
+	if e, err = d.readGeneration(); err != nil {
 		return e, err
 	}
 	ends, state, err := logends.Read(d.store.fs, d.files)

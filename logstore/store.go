@@ -38,7 +38,7 @@ type Options struct {
 	// A Store that is only opened, and never loaded, needs none.
 	Settings config.View
 	// HasSettings reports whether Settings are known to hold those of the topic with this
-	// name and id. Otherwise its logs are not compacted, and lose nothing to retention.
+	// name and id. Otherwise they apply only if they keep as much as those that did before.
 	// Nil means that they always do.
 	HasSettings func(name string, id topic.ID) bool
 	// MaxCleanerBytes, if positive, caps log.cleaner.dedupe.buffer.size.
@@ -89,7 +89,7 @@ type Store struct {
 	recoveredBytes        atomic.Int64
 	logsFound, logsLoaded atomic.Int64
 
-	dirsChanged, spaceNeeded, deletionsChanged wake.Signal
+	dirsChanged, spaceNeeded, deletionsChanged, generationDue wake.Signal
 
 	background
 	flushes      *flush.Scheduler
@@ -145,6 +145,7 @@ func newStore(ctx context.Context, options Options) *Store {
 		dirsChanged:      wake.NewSignal(),
 		spaceNeeded:      wake.NewSignal(),
 		deletionsChanged: wake.NewSignal(),
+		generationDue:    wake.NewSignal(),
 	}
 	s.flushes = flush.NewScheduler(s.flushers, s.spawn)
 	s.cleaner.store, s.cleaner.maxMapBytes = s, cmp.Or(options.MaxCleanerBytes, config.Unlimited)

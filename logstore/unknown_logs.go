@@ -16,9 +16,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 )
 
-// A log is known once Create has been called with its topic id, and for as long as
-// the settings under its name are that topic's. Any other log may be one that the
-// metadata has lost, so it keeps all its records.
+// A log is known once Create has been called with its topic id, unless the metadata has
+// lost the settings that kept its records. Any other log keeps all its records.
 
 const (
 	// maxLoggedPartitions bounds the partitions that one log line names.
@@ -38,13 +37,20 @@ type unknownLogs struct {
 // Assignment reports whether the metadata has a replica of the partition on this broker, and its topic id.
 type Assignment func(topic.Partition) (topic.ID, bool)
 
+// hasSettings reports whether the settings under the log's name are its topic's.
+func (l *Log) hasSettings() bool {
+	return l.store.hasSettings == nil || l.store.hasSettings(l.partition.Topic, l.TopicID())
+}
+
 // whyUnknown returns nil for a log that is known.
 func (l *Log) whyUnknown() error {
-	switch hasSettings := l.store.hasSettings; {
+	switch history, limits := l.cleanup.Load(), limitsOf(l.Config()); {
 	case !l.assigned.Load():
 		return loginfo.ErrNotAssigned
-	case hasSettings != nil && !hasSettings(l.partition.Topic, l.TopicID()):
+	case (history == nil || history.Trusted.keepMoreThan(limits)) && !l.hasSettings():
 		return loginfo.ErrNoSettings
+	case history != nil && history.undoneBy(limits):
+		return loginfo.ErrOldSettings
 	}
 	return nil
 }
@@ -132,11 +138,11 @@ func (s *Store) logUnknown() {
 	}
 }
 
-// UnknownTopicID returns the topic id in a partition's files, unless they are
-// those of a log that is known. It is zero if there is none.
+// UnknownTopicID returns the topic id in a partition's files, unless they are those of a
+// log that has its role and its topic's settings. It is zero if there is none.
 func (s *Store) UnknownTopicID(partition topic.Partition) topic.ID {
 	l, off := s.find(partition)
-	if l != nil && l.whyUnknown() != nil {
+	if l != nil && (!l.assigned.Load() || !l.hasSettings()) {
 		return l.TopicID()
 	}
 	for _, d := range off.dirs {

@@ -1,7 +1,9 @@
 package logstore
 
 import (
+	"context"
 	"path"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +13,8 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
 	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
 
 // contents returns the files of a directory by name.
@@ -91,15 +95,70 @@ func TestAnUnknownLogIsNotCompacted(t *testing.T) {
 }
 
 func TestWithoutItsSettingsALogLosesOnlyWhatTheUserDeletes(t *testing.T) {
-	simulate(t, func(c *config.Topic) { smallSegments(c); c.Retention = time.Second }, func(fx *fixture, l *Log) {
+	simulate(t, smallSegments, func(fx *fixture, l *Log) {
 		fx.hasSettings = func(string, topic.ID) bool { return false }
-		fx.tune(checkEverySecond).fill(l, 10)
+		fx.configure(func(c *config.Topic) { c.Retention = time.Second }).tune(checkEverySecond).fill(l, 10)
 		fx.must(l.AdvanceLogStartOffset(5))
 		fx.ReportUnknownLogs(assignedAs(nil))
 		advance(time.Minute)
 		fx.equal("segments", bases(l), []int64{4, 8})
 		fx.wantError(fx.UnknownLogs()[orders], loginfo.ErrNoSettings)
 	})
+}
+
+func TestATopicThatWasMadeWithoutSettingsHasTheDefaults(t *testing.T) {
+	simulate(t, func(c *config.Topic) { c.Retention = time.Second }, func(fx *fixture, _ *Log) {
+		fx.hasSettings = func(string, topic.ID) bool { return false }
+		fx.tune(checkEverySecond).fill(fx.log(other), 3)
+		fx.ReportUnknownLogs(assignedAs(nil))
+		advance(time.Minute)
+		fx.equal("its start, and what is reported", []any{fx.log(other).Offsets().Start, fx.UnknownLogs()}, "[3 map[]]")
+	})
+}
+
+func TestABackupOfTheMetadataDoesNotBringBackSettingsThatKeepLess(t *testing.T) {
+	for name, older := range map[string]func(*config.Topic){
+		"retention.ms":    func(c *config.Topic) { c.Retention = time.Second },
+		"retention.bytes": func(c *config.Topic) { c.RetentionBytes = 1 },
+		"cleanup.policy":  func(c *config.Topic) { c.Compact = true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, smallSegments, func(fx *fixture, l *Log) {
+				publish := func() {
+					fx.must(fx.AdvanceGeneration(t.Context(), func(_ context.Context, g Generations) error { fx.history.Generations = g; return nil }))
+				}
+				newer := *fx.tune(checkEverySecond).settings.Load()
+				fx.configure(older)
+				<-fx.GenerationDue()
+				publish()
+				backup := fx.history
+				fx.configure(func(c *config.Topic) { *c = newer })
+				fx.equal("whether a generation is due", len(fx.GenerationDue()), 1)
+				publish()
+				for range 10 {
+					fx.commit(l, plain("k="+strings.Repeat("x", 50)))
+				}
+				fx.must(l.flusher.Flush(flush.Everything))
+
+				fx.crash(memfs.LoseNothing, func() { fx.history = backup; fx.configure(older) })
+				for range 2 {
+					l = fx.log(orders)
+					l.SetHighWatermark(10)
+					publish()
+					fx.ReportUnknownLogs(assignedAs(nil))
+					advance(time.Minute)
+					fx.equal("the records", len(fx.records(l, ToAckable)), 10)
+					fx.wantError(fx.UnknownLogs()[orders], loginfo.ErrOldSettings)
+					fx.restart()
+				}
+
+				l = fx.log(orders)
+				fx.configure(func(c *config.Topic) { *c = newer; c.Retention = 2 * time.Second })
+				advance(time.Minute)
+				fx.equal("the start, once the settings have been stored again", l.Offsets().Start, 10)
+			})
+		})
+	}
 }
 
 func TestANewTopicDoesNotAdoptALogWithoutATopicID(t *testing.T) {

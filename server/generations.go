@@ -7,7 +7,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/membership"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
@@ -50,7 +49,7 @@ func (s *Server) loadLogs(ctx context.Context) error {
 }
 
 // advanceGenerations starts a generation at once, and another whenever one has grown old
-// and the logs have changed in it.
+// and the logs have changed in it, or the store asks.
 func (s *Server) advanceGenerations(ctx context.Context) {
 	for due := true; ctx.Err() == nil; due = due || s.store.ChangedInGeneration() {
 		wait := generationInterval
@@ -59,6 +58,11 @@ func (s *Server) advanceGenerations(ctx context.Context) {
 				wait = time.Second // The disk or the session has reported it.
 			}
 		}
-		wake.After(ctx, wait)
+		select {
+		case <-s.store.GenerationDue():
+			due = true
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
 	}
 }

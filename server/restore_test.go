@@ -57,6 +57,44 @@ func TestAStopOutdatesTheBackupsOfAnIdleBroker(t *testing.T) {
 	equal(t, "the generation", stored.Published, published[stored.ID]+1)
 }
 
+func TestOldMetadataDoesNotShortenARetention(t *testing.T) {
+	opts := testOptions(t, "log.retention.check.interval.ms=5")
+	s := startBroker(t, opts)
+	connect(t, s).createTopic("kept", 1, "retention.ms=1")
+	must(t, s.Close())
+	restoreOld := backUp(t, opts.Settings["log.dirs"])
+
+	s = startBroker(t, opts)
+	raw := connect(t, s)
+	setRetention := func(ms string) {
+		resp := roundTrip[*kmsg.IncrementalAlterConfigsResponse](raw, &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "kept", Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "retention.ms", Value: &ms}},
+		}}})
+		wantCode(t, resp.Resources[0].ErrorCode, nil)
+	}
+	setRetention("-1")
+	raw.append("kept", plainBatch("a"))
+	must(t, s.Close())
+
+	restoreOld()
+	s = startBroker(t, opts)
+	raw = connect(t, s)
+	raw.createTopic("expires", 1, "retention.ms=1")
+	raw.append("expires", plainBatch("x"))
+	awaitRetention(t, s, "expires")
+	equal(t, "the records", values(t, raw.fetch(fetchRequest("kept", 0)).RecordBatches), "a")
+	setRetention("2")
+	awaitRetention(t, s, "kept")
+}
+
+func awaitRetention(t *testing.T, s *Server, name string) {
+	t.Helper()
+	log, _ := s.store.Log(topic.Partition{Topic: name})
+	for deadline := time.Now().Add(testTimeout); log.Offsets().Start == 0; time.Sleep(time.Millisecond) {
+		equal(t, "retention runs", time.Now().Before(deadline), true)
+	}
+}
+
 func TestOldOrMissingMetadataDestroysNothing(t *testing.T) {
 	for _, how := range []string{"restored", "removed"} {
 		t.Run(how, func(t *testing.T) {
@@ -82,10 +120,7 @@ func TestOldOrMissingMetadataDestroysNothing(t *testing.T) {
 			equal(t, "the next producer id is a new one", raw.newProducerID() > firstID, true)
 			raw.createTopic("expires", 1)
 			raw.append("expires", plainBatch("x"))
-			expires, _ := s.store.Log(topic.Partition{Topic: "expires"})
-			for deadline := time.Now().Add(testTimeout); expires.Offsets().Start == 0; time.Sleep(time.Millisecond) {
-				equal(t, "retention runs", time.Now().Before(deadline), true)
-			}
+			awaitRetention(t, s, "expires")
 			equal(t, "reported", s.store.UnknownLogs()[topic.Partition{Topic: "kept"}] != nil, true)
 
 			raw.createTopic("kept", 1)

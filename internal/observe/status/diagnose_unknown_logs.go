@@ -30,6 +30,9 @@ func unknownLogSymptom(broker int32, log ReplicaError) symptom {
 	switch log.Cause {
 	case loginfo.ErrNoSettings.Error():
 		s.waitsFor = "its topic's settings to be stored again: klamm configs --alter --topic NAME --add-config retention.ms=MS"
+	case loginfo.ErrOldSettings.Error():
+		s.waitsFor = "each setting that the backup lowered to get the value that you mean: klamm configs --alter --topic NAME --add-config retention.ms=MS. " +
+			"Any value but the backup's ends the wait. The others are retention.bytes, cleanup.policy, min.compaction.lag.ms and delete.retention.ms"
 	case loginfo.ErrNameTaken.Error():
 		s.severity = Critical
 		s.waitsFor = fmt.Sprintf("the metadata that knows it to be restored; or else for you to stop broker %d, move the directory of each of these partitions "+

@@ -42,6 +42,8 @@ type generation struct {
 	// Losses and Cleanup are filled only while the file is read or written.
 	Losses  []partitionLoss `json:"losses,omitempty"`
 	Cleanup []topicsCleanup `json:"cleanup,omitempty"`
+	// NamesTaken is written at a clean shutdown; see Store.namesTaken.
+	NamesTaken []string `json:"names_taken,omitempty"`
 }
 
 type partitionLoss struct {
@@ -71,7 +73,8 @@ func (d *logDir) readGeneration() (e evidence, err error) {
 			e.cleanup[name] = stored.cleanupHistory
 		}
 	}
-	d.generation.Losses, d.generation.Cleanup = nil, nil
+	e.namesTaken = d.generation.NamesTaken
+	d.generation.Losses, d.generation.Cleanup, d.generation.NamesTaken = nil, nil, nil
 	return e, nil
 }
 

@@ -19,6 +19,8 @@ type evidence struct {
 	earlier map[topic.Partition]loss
 	// cleanup has, by topic, the settings under which the last run kept records.
 	cleanup map[string]cleanupHistory
+	// namesTaken are the partitions whose logs belonged to an earlier topic.
+	namesTaken []string
 	// ends is nil unless the last run was killed, and the machine stayed up.
 	ends map[logends.Key]logends.Offsets
 	// exact means that ends or the checkpoints give the end of each log.
@@ -134,6 +136,9 @@ func (scan *dirScan) mentions(absent func(topic.Partition) bool) bool {
 }
 
 func (scan *dirScan) lossOfMissing(partition topic.Partition) loss {
+	if slices.Contains(scan.namesTaken, partition.String()) {
+		return scan.all
+	}
 	var checkpoints checkpoint.Offsets
 	// A deleted log keeps its recovery point until its directory is removed.
 	if scan.clean || !slices.Contains(scan.deleted, partition) {

@@ -120,6 +120,17 @@ func (l *Log) whyWithoutRole(assignment Assignment) error {
 	return nil
 }
 
+// namesTaken lists the logs that keep a new topic's partitions from being served. The
+// operator is told to remove them, and that is no loss to the new topic.
+func (s *Store) namesTaken() (names []string) {
+	for partition, cause := range s.UnknownLogs() {
+		if errors.Is(cause, loginfo.ErrNameTaken) {
+			names = append(names, partition.String())
+		}
+	}
+	return names
+}
+
 // logUnknown logs the unknown logs that are new since its last call.
 func (s *Store) logUnknown() {
 	s.unknown.mu.Lock()

@@ -2,6 +2,7 @@ package server
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
+	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/zk/embedded"
@@ -85,6 +87,31 @@ func TestOldMetadataDoesNotShortenARetention(t *testing.T) {
 	equal(t, "the records", values(t, raw.fetch(fetchRequest("kept", 0)).RecordBatches), "a")
 	setRetention("2")
 	awaitRetention(t, s, "kept")
+}
+
+func TestRemovingALogThatBlocksANewTopicLetsItServe(t *testing.T) {
+	opts := testOptions(t)
+	dir := opts.Settings["log.dirs"]
+	must(t, startBroker(t, opts).Close())
+	restoreOld := backUp(t, dir)
+	s := startBroker(t, opts)
+	raw := connect(t, s)
+	raw.createTopic("orders", 1)
+	raw.append("orders", plainBatch("old"))
+	must(t, s.Close())
+
+	restoreOld()
+	s = startBroker(t, opts)
+	connect(t, s).createTopic("orders", 1)
+	for deadline := time.Now().Add(testTimeout); !errors.Is(s.store.UnknownLogs()[topic.Partition{Topic: "orders"}], loginfo.ErrNameTaken); time.Sleep(time.Millisecond) {
+		equal(t, "it is reported", time.Now().Before(deadline), true)
+	}
+	must(t, s.Close())
+
+	must(t, os.RemoveAll(filepath.Join(dir, "orders-0")))
+	raw = connect(t, startBroker(t, opts))
+	raw.append("orders", plainBatch("new"))
+	equal(t, "the records", values(t, raw.fetch(fetchRequest("orders", 0)).RecordBatches), "new")
 }
 
 func awaitRetention(t *testing.T, s *Server, name string) {

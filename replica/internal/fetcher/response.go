@@ -20,16 +20,7 @@ type partitionData = kmsg.FetchResponseTopicPartition
 func (f *fetcher) processResponse(resp *kmsg.FetchResponse) error {
 	var outOfRange, startMoved []*Partition
 	f.noteSyncRequests(resp)
-	// Truncations that are announced together share one checkpoint write.
-	var truncationsDone []func()
-	for p, data := range f.partitionsIn(resp) {
-		if data.ErrorCode == 0 && hasDivergingEpoch(data) {
-			_ = p.write(func() error {
-				truncationsDone = append(truncationsDone, p.log.ExpectTruncation(p.truncationOffset(data)))
-				return nil
-			})
-		}
-	}
+	truncationsDone := f.beginTruncations(resp)
 	for p, data := range f.partitionsIn(resp) {
 		start := p.log.Offsets().Start
 		switch err := f.apply(p, data); {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
@@ -26,6 +27,38 @@ func (p *Partition) truncationOffset(data *partitionData) int64 {
 		offset = min(offset, ours.EndOffset)
 	}
 	return offset
+}
+
+// maxConcurrentTruncations bounds the goroutines of beginTruncations.
+const maxConcurrentTruncations = 16
+
+// beginTruncations lets a response's truncations share one checkpoint write, until the functions
+// that it returns are called. Each also takes several fsyncs, and a failover may call for
+// thousands. So it runs together those that remove nothing committed, and need no more of the leader.
+func (f *fetcher) beginTruncations(resp *kmsg.FetchResponse) (done []func()) {
+	uncommitted := make(map[*Partition]int64)
+	for p, data := range f.partitionsIn(resp) {
+		if data.ErrorCode != 0 || !hasDivergingEpoch(data) {
+			continue
+		}
+		offset := p.truncationOffset(data)
+		_ = p.write(func() error {
+			done = append(done, p.log.ExpectTruncation(offset))
+			return nil
+		})
+		if !p.appended && offset >= max(p.log.Offsets().HighWatermark, p.log.CompactedTo()) {
+			uncommitted[p] = offset
+		}
+	}
+	if len(uncommitted) > 1 {
+		var group errgroup.Group
+		group.SetLimit(maxConcurrentTruncations)
+		for p, offset := range uncommitted {
+			group.Go(func() error { return p.truncate(offset) })
+		}
+		_ = group.Wait() // truncateDiverged tries again, and reports the error.
+	}
+	return done
 }
 
 // truncateDiverged acts on a diverging epoch.

@@ -1,0 +1,44 @@
+package replica
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
+	"github.com/klamm-mq/klamm/logstore"
+)
+
+func TestTheTruncationsOfAFailoverWaitForTheDiskTogether(t *testing.T) {
+	const partitions, fsync = 16, 50 * time.Millisecond
+	runCluster(t, 2, func(c *cluster) {
+		c.leaderEpoch = 0
+		first := c.nextEpoch(1)[0]
+		var roles []metadata.Role
+		for index := range int32(partitions) {
+			role := first
+			role.Partition.Index = index
+			roles = append(roles, role)
+			for id, batches := range map[int32][]byte{1: valueAt(0, 0, "a"), 2: slices.Concat(valueAt(0, 0, "a"), valueAt(1, 0, "diverged"))} {
+				log, err := c.brokers[id].store.Create(role.Partition, logstore.CreateOptions{TopicID: ordersID, IsNew: true})
+				c.must(err)
+				c.must(log.AppendAsFollower(batches, math.MaxInt32))
+			}
+		}
+		waitOutBackoffs()
+		follower := c.brokers[2]
+		follower.disk.Intercept(func(op memfs.Op) error {
+			if op.Kind == memfs.Sync && strings.Contains(op.Path, "/cut") {
+				time.Sleep(fsync)
+			}
+			return nil
+		})
+		c.apply(roles, 1, 2)
+		advance(4 * fsync)
+		want(c, "the tails that are set aside", len(follower.store.CutFiles()), partitions)
+		c.wantLogs("a@0", 2)
+	})
+}

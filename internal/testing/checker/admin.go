@@ -46,8 +46,7 @@ func (c *client) runAdmin(ctx context.Context) {
 			c.logAdmin(elections, "elects preferred leaders", err)
 		case n == 1:
 			c.alterReplicaLogDirs()
-		case c.ck.opts.FixedTopics:
-		case n == 2:
+		case n == 2 && !c.ck.opts.FixedTopics:
 			c.alterConfigs()
 		default:
 			c.reassign()

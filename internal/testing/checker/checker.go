@@ -48,8 +48,8 @@ type Options struct {
 	ThinkTime time.Duration
 	// AllWorkloads runs every workload. Otherwise the seed chooses some.
 	AllWorkloads bool
-	// FixedTopics keeps the workloads from changing topics, their settings and their
-	// assignments, for a run in which old metadata is restored.
+	// FixedTopics keeps the workloads from adding or deleting topics and partitions, and from
+	// changing settings, for a run in which old metadata is restored.
 	FixedTopics bool
 }
 

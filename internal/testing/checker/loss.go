@@ -45,7 +45,10 @@ func (ck *Checker) LastRecord(partition topic.Partition, onlyAcksAll bool) (_ Re
 func (ck *Checker) Committed(disk Disk, partition topic.Partition) map[Record]bool {
 	records := disk.records(partition)
 	ck.model.locked(func() {
-		maps.DeleteFunc(records, func(r Record, _ bool) bool { return !ck.model.sent[r.value].committed })
+		maps.DeleteFunc(records, func(r Record, _ bool) bool {
+			s, known := ck.model.sent[r.value]
+			return !known || s.committedAt != r.offset
+		})
 	})
 	return records
 }

@@ -44,8 +44,8 @@ type model struct {
 type sending struct {
 	at   time.Time
 	acks int16
-	// committed means that a client has observed it, even if it was lost later.
-	committed bool
+	// committedAt is the offset at which a client has observed it, even if it was lost later, or -1.
+	committedAt int64
 }
 
 // entry is a record's content. No two records have the same value.
@@ -80,7 +80,7 @@ func (m *model) observeSend(b batch, acks int16) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, e := range b.entries {
-		m.sent[e.value] = sending{at: time.Now(), acks: acks}
+		m.sent[e.value] = sending{at: time.Now(), acks: acks, committedAt: -1}
 	}
 }
 
@@ -99,7 +99,7 @@ func (m *model) observe(c *client, partition topic.Partition, offset int64, e en
 		m.ck.Failf("%s found %q, of a deleted topic, at offset %d of %s", c.name, e.value, offset, partition)
 	}
 	if s, ok := m.sent[e.value]; ok {
-		s.committed = true
+		s.committedAt = offset
 		m.sent[e.value] = s
 	}
 	if before, ok := m.observed[partition][offset]; ok && !m.mayBeLost(before.entry) {

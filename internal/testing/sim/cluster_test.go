@@ -42,6 +42,7 @@ type cluster struct {
 	allWorkloads, restoresMetadata, endsUncleanly bool
 	// restoring and restarting each keep a long fault from queueing behind itself.
 	restoring, restarting atomic.Bool
+	restored              atomic.Bool
 	// emptyStore deletes every znode.
 	emptyStore func()
 	// lossy is set by the first fault after which a replica may have to give up

@@ -1,8 +1,10 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -150,14 +152,23 @@ func removePartitions(m *machine, disk *memfs.FS, random *rand.Rand) error {
 func cutTails(m *machine, disk *memfs.FS, random *rand.Rand) error {
 	for _, dir := range somePartitionDirs(m, disk, random) {
 		files, _ := disk.ReadDir(dir) // it was just listed
-		for _, f := range slices.Backward(files) {
-			if info, _ := f.Info(); path.Ext(f.Name()) == string(logfile.Log) && info.Size() > 0 {
-				name := path.Join(dir, f.Name())
-				if err := copyFile(disk, disk, name, random.Int64N(info.Size())); err != nil {
-					return err
-				}
-				break
-			}
+		if err := cutTailIn(disk, dir, files, random); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// cutTailIn also removes the empty segments that follow, which would leave a gap.
+func cutTailIn(disk *memfs.FS, dir string, files []fs.DirEntry, random *rand.Rand) error {
+	var empty []string
+	for _, f := range slices.Backward(files) {
+		switch info, _ := f.Info(); { // memfs has it at hand
+		case path.Ext(f.Name()) != string(logfile.Log):
+		case info.Size() == 0:
+			empty = append(empty, path.Join(dir, f.Name()))
+		default:
+			return errors.Join(removeAll(disk, empty...), copyFile(disk, disk, path.Join(dir, f.Name()), random.Int64N(info.Size())))
 		}
 	}
 	return nil

@@ -35,8 +35,9 @@ type machine struct {
 	// lostAt is when it last lost writes, or stopped being what the metadata says.
 	lostAt time.Time
 	// destroyed has what was on the disk before each time that it was damaged.
-	destroyed []checker.Disk
-	damagedAt time.Time
+	destroyed   []checker.Disk
+	damagedAt   time.Time
+	hadPowerCut bool
 	// keepPower turns power cuts into kills, until the broker has stored what it has lost.
 	keepPower bool
 	backup    backup
@@ -99,7 +100,9 @@ func (p *process) crashDisk(loss memfs.Loss) {
 	if m.process == p {
 		m.disk = m.disk.Crash(loss, m.c.seed+uint64(m.disk.Count()))
 	}
-	p.lostPower = p.lostPower || loss != memfs.LoseNothing
+	if loss != memfs.LoseNothing {
+		p.lostPower, m.hadPowerCut = true, true
+	}
 	m.mu.Unlock()
 	if loss != memfs.LoseNothing {
 		m.c.monitor.onDiskTrouble(m)

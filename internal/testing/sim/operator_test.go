@@ -33,7 +33,9 @@ func (c *cluster) operate() []topic.Partition {
 				copies = slices.Min(c.monitor.minISRs[partition.Topic])
 			}
 		})
-		damaged := slices.DeleteFunc(replicas, func(id int32) bool { return !c.machines[id].damagedSince(time.Time{}) })
+		damaged := slices.DeleteFunc(replicas, func(id int32) bool {
+			return !c.machines[id].mayLackFlushed() && !c.monitor.mayHaveDeleted(partition, id)
+		})
 		if len(damaged) < copies {
 			c.Failf("%s waits for the operator, though every broker is back, and only the disks of %v were damaged", partition, damaged)
 		}
@@ -41,6 +43,21 @@ func (c *cluster) operate() []topic.Partition {
 		c.acceptLoss(partition)
 	}
 	return waiting
+}
+
+// mayHaveDeleted reports whether restored metadata may name a replica that was moved away.
+func (mon *monitor) mayHaveDeleted(partition topic.Partition, broker int32) bool {
+	mon.mu.Lock()
+	defer mon.mu.Unlock()
+	return mon.c.restored.Load() && mon.reassignedAway[replicaID{partition, broker}]
+}
+
+// mayLackFlushed includes a power cut in a run with a restore. It can take a log that was
+// never flushed, and old metadata cannot tell that from one that a reassignment deleted.
+func (m *machine) mayLackFlushed() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.destroyed) > 0 || m.hadPowerCut && m.c.restored.Load()
 }
 
 // awaitElections returns the partitions that get no leader.
@@ -71,10 +88,9 @@ func (c *cluster) acceptLoss(partition topic.Partition) {
 	var survivors, gone []checker.Disk
 	for _, m := range c.machines {
 		switch gone = append(gone, m.destroyed...); {
-		case !slices.Contains(replicas, m.id):
-		case m.current().ctx.Err() == nil:
+		case slices.Contains(replicas, m.id) && m.current().ctx.Err() == nil:
 			survivors = append(survivors, m.files())
-		default:
+		case slices.Contains(replicas, m.id), c.restored.Load(): // old metadata can lack a replica
 			gone = append(gone, m.files())
 		}
 	}

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -31,6 +32,11 @@ func (in injection) restoreMetadata() {
 	c.Logf("ADMIN: creates %s: %v", name, c.FillTopic(name))
 	time.Sleep(within(in.random, 15*time.Second))
 	in.whileAllAreDown(func(*machine) {
+		// The controller compares only the replicas that the backup lists.
+		var outgrown bool
+		if c.monitor.locked(func() { outgrown = c.monitor.outgrewBackup }); outgrown {
+			return
+		}
 		// A snapshot of the generations that the brokers were killed in looks like no restore.
 		c.restore(b, !slices.ContainsFunc(b.processes, (*process).mayHaveLatestGeneration))
 	})
@@ -42,6 +48,8 @@ func (p *process) mayHaveLatestGeneration() bool {
 }
 
 func (c *cluster) backUpMetadata() (b metadataBackup) {
+	mon := c.monitor
+	mon.locked(func() { mon.backedUp, mon.outgrewBackup = maps.Clone(mon.znodes.Topics), false })
 	b.export = c.readZnodes()
 	b.restoreSnapshot = c.store.Backup()
 	for _, m := range c.machines {
@@ -75,6 +83,7 @@ func (c *cluster) readZnodes() (tree metadata.Tree) {
 func (c *cluster) restore(b metadataBackup, asSnapshot bool) {
 	mon := c.monitor
 	mon.locked(func() { mon.restoring = true })
+	c.restored.Store(true)
 	c.NoteRestore()
 	if asSnapshot {
 		c.recordFault(snapshotRestores, "ZooKeeper is restored from a snapshot")

@@ -32,6 +32,7 @@ var (
 	checkBrokerLogs = flag.Bool("check-broker-logs", true, "also fail when a broker logs that it has lost records")
 	printHistory    = flag.Bool("history", true, "print the history of a seed that fails")
 	hangLimit       = flag.Duration("hang-limit", 2*time.Minute, "how much real time one seed may take")
+	onlyRestores    = flag.Bool("restores", false, "restore old metadata in every seed")
 	historyDir      = flag.String("history-dir", "", "write each seed's history to a file in this directory")
 )
 
@@ -85,7 +86,7 @@ func TestNothingIsLostAndTheClusterRecovers(t *testing.T) {
 	fmt.Printf("%d seeds from %d in %.0f s: %d faults, %d records, %d transactions, %d rebalances; failed: %v\n",
 		total["seeds"], *firstSeed, time.Since(start).Seconds(), faults, total[checker.Records], total[checker.Transactions], total[checker.Rebalances], failed)
 	missing := append(total.Missing(), slices.DeleteFunc(faultKinds(), func(kind string) bool { return total[faultPrefix+kind] > 0 })...)
-	if total["seeds"] >= enoughSeeds && len(missing) > 0 {
+	if total["seeds"] >= enoughSeeds && !*onlyRestores && len(missing) > 0 {
 		t.Errorf("these never happened, so the seeds prove nothing about them: %q", missing)
 	}
 }
@@ -147,7 +148,7 @@ func runSeed(t *testing.T, seed uint64, withFaults bool) (counts checker.Counts,
 		pprof.Do(t.Context(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) {
 			synctest.Test(t, func(t *testing.T) {
 				c := newCluster(t, seed, func(c *cluster) {
-					if !withFaults {
+					if c.restoresMetadata = c.restoresMetadata || *onlyRestores; !withFaults {
 						c.allWorkloads, c.restoresMetadata, c.endsUncleanly = true, false, false
 					}
 				})

@@ -6,6 +6,7 @@ package replica
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"time"
 
@@ -52,6 +53,10 @@ func (m *Manager) checkLoss(p *partition, role metadata.Role) error {
 	if mayLead(log, role, p.settings.Load().UncleanLeaderElection) {
 		if log.Short() {
 			m.log.Error("leading from a log that may lack records, because no better copy is available", "partition", p.id, "end", log.End, "this_broker", log.Loss)
+		}
+		// No operator is asked about an only replica, so status must say what it has lost.
+		if len(role.Replicas) == 1 && log.Loss&(loginfo.Flushed|loginfo.Missing) == loginfo.Flushed {
+			p.lostRecords.Store(new(fmt.Errorf("the log ended at offset %d", log.End)))
 		}
 		p.log.ClearLoss()
 		return nil

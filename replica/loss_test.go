@@ -2,6 +2,8 @@ package replica
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -101,4 +103,19 @@ func TestALeaderStepsDownForAFollowersCommittedRecordsUnlessItHasCommittedItsOwn
 			want(c, "refuses", errors.Is(leader.ApplyRoles(roles)[orders], metadata.ErrNotCompared), minISR == 2)
 		})
 	}
+}
+
+func TestAnOnlyReplicaReportsTheFlushedRecordsThatItGoesOnWithout(t *testing.T) {
+	runCluster(t, 1, func(c *cluster) {
+		c.electByKlamm(1)
+		c.brokers[1].commit("a")
+		disk := c.crash(1, memfs.LoseNothing)
+		file, err := disk.OpenFile("/data/orders-0/00000000000000000000.log", os.O_RDWR|os.O_TRUNC)
+		c.must(err)
+		c.must(file.Close())
+		b := c.start(1, disk)
+		c.electByKlamm(1)
+		b.commit("b")
+		want(c, "the loss", fmt.Sprint(b.Stats().LostRecords), "map[orders-0:the log ended at offset 0]")
+	})
 }

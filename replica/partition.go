@@ -26,6 +26,8 @@ type partition struct {
 	settings atomic.Pointer[config.Topic]
 	// fetchState is set while a follower fetches. It changes under Manager.stateChangeMu.
 	fetchState atomic.Pointer[fetcher.Partition]
+	// lostRecords is set if an only replica has gone on without flushed records.
+	lostRecords atomic.Pointer[error]
 
 	// roleMu is read-locked while a request uses the log, so that nothing is
 	// appended under a role that has ended. The fields below change under

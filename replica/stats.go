@@ -23,13 +23,15 @@ type Stats struct {
 	FollowerLag map[int32]int64
 	// FetchErrors says why the latest fetch of a followed partition failed.
 	FetchErrors map[topic.Partition]error
+	// LostRecords has the only replicas that have gone on without flushed records, since New.
+	LostRecords map[topic.Partition]error
 }
 
 // Stats visits every partition, and waits for no I/O.
 func (m *Manager) Stats() Stats {
 	stats := Stats{
 		ISRShrinks: m.isrShrinks.Load(), ISRExpands: m.isrExpands.Load(),
-		FollowerLag: make(map[int32]int64), FetchErrors: make(map[topic.Partition]error),
+		FollowerLag: make(map[int32]int64), FetchErrors: make(map[topic.Partition]error), LostRecords: make(map[topic.Partition]error),
 	}
 	for p := range m.partitions.values {
 		p.addTo(&stats)
@@ -47,6 +49,9 @@ func (p *partition) addTo(stats *Stats) {
 		if err := fetchState.Err(); err != nil {
 			stats.FetchErrors[p.id] = err
 		}
+	}
+	if lost := p.lostRecords.Load(); lost != nil {
+		stats.LostRecords[p.id] = *lost
 	}
 	if p.state != leading {
 		return

@@ -6,11 +6,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
+	"github.com/klamm-mq/klamm/protocol"
 )
-
-// detailsTag is a tagged field of DescribeLogDirs. Empty in a request, it asks for
-// BrokerDetails, which the response then carries as JSON. Apache Kafka ignores it.
-const detailsTag = 10000
 
 // BrokerDetails are what a broker knows that Kafka's responses have no field for.
 type BrokerDetails struct {
@@ -19,6 +17,7 @@ type BrokerDetails struct {
 	FailedDirs     map[string]string          `json:"failedDirs,omitempty"`
 	Damaged        []ReplicaError             `json:"damaged,omitempty"`
 	UnknownLogs    []ReplicaError             `json:"unknownLogs,omitempty"`
+	LostRecords    []ReplicaError             `json:"lostRecords,omitempty"`
 	FetchErrors    []ReplicaError             `json:"fetchErrors,omitempty"`
 	ZooKeeperError string                     `json:"zooKeeperError,omitempty"`
 	Deletions      []metadata.PendingDeletion `json:"deletions,omitempty"`
@@ -35,33 +34,24 @@ type ReplicaError struct {
 
 // WantsDetails reports whether the response to req should carry BrokerDetails.
 func WantsDetails(req *kmsg.DescribeLogDirsRequest) bool {
-	_, wanted := tagged(&req.UnknownTags)
+	_, wanted := protocol.Tag(&req.UnknownTags, ibp.DetailsTag)
 	return wanted
 }
 
 // AddTo puts the details into a response.
 func (d BrokerDetails) AddTo(resp *kmsg.DescribeLogDirsResponse) {
 	if encoded, err := json.Marshal(d); err == nil {
-		resp.UnknownTags.Set(detailsTag, encoded)
+		resp.UnknownTags.Set(ibp.DetailsTag, encoded)
 	}
 }
 
 // detailsIn returns the zero value if the response has no readable details.
 func detailsIn(resp *kmsg.DescribeLogDirsResponse) BrokerDetails {
 	var details BrokerDetails
-	if encoded, _ := tagged(&resp.UnknownTags); json.Unmarshal(encoded, &details) != nil {
+	if encoded, _ := protocol.Tag(&resp.UnknownTags, ibp.DetailsTag); json.Unmarshal(encoded, &details) != nil {
 		return BrokerDetails{}
 	}
 	return details
-}
-
-func tagged(tags *kmsg.Tags) (value []byte, found bool) {
-	tags.Each(func(tag uint32, data []byte) {
-		if tag == detailsTag {
-			value, found = data, true
-		}
-	})
-	return value, found
 }
 
 func (f *Facts) applyDetails(b *Broker, details BrokerDetails) {
@@ -74,6 +64,11 @@ func (f *Facts) applyDetails(b *Broker, details BrokerDetails) {
 	for _, replicaErr := range details.FetchErrors {
 		if r := f.replica(replicaErr.Topic, replicaErr.Partition, b.ID); r != nil {
 			r.FetchError = replicaErr.Cause
+		}
+	}
+	for _, replicaErr := range details.LostRecords {
+		if r := f.replica(replicaErr.Topic, replicaErr.Partition, b.ID); r != nil {
+			r.LostRecords = replicaErr.Cause
 		}
 	}
 	for _, file := range details.CutFiles {

@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"strings"
+
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 )
@@ -37,6 +38,7 @@ const (
 	FullDir           Kind = "full-dir"
 	SetAside          Kind = "set-aside"
 	UnknownLog        Kind = "unknown-log"
+	LostRecords       Kind = "lost-records"
 	OfflinePartition  Kind = "offline-partition"
 	UnderMinISR       Kind = "under-min-isr"
 	OutOfSync         Kind = "out-of-sync"

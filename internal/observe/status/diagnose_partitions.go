@@ -32,6 +32,14 @@ func (d *diagnosis) checkPartition(t *Topic, p *Partition) {
 			}
 		}
 	}
+	for _, r := range p.Replicas {
+		if r.LostRecords != "" {
+			d.reportPartition(symptom{Warning, LostRecords, fmt.Sprintf("missing records that broker %d had flushed", r.Broker), cause{
+				why:      "the end of its only log was gone when the broker started, so it went on from there, and uses those offsets again",
+				waitsFor: "you to check the disk, and to produce the records again; the broker's next start ends this finding",
+			}}, fmt.Sprintf("%s (%s)", name, r.LostRecords))
+		}
+	}
 	if p.reassigning() {
 		c := d.whyReassigning(t, p)
 		d.reportPartition(symptom{c.severity(), Reassignment, "being reassigned", c}, name+describeProgress(p))

@@ -114,6 +114,8 @@ func TestDiagnose(t *testing.T) {
 		"full disk": {changes{with(Replica{Broker: 2, DiskFull: true}), func(f *Facts) { f.Brokers[2].Dirs[0].Full = true }},
 			[]string{"critical full-dir", "out-of-sync|free space on the disk of broker 2"}},
 
+		"an only replica's lost tail": {changes{with(Replica{Broker: 0, InSync: true, LostRecords: "the log ended at offset 60"})}, []string{"warning lost-records|broker 0 had flushed|orders-0 (the log ended at offset 60)"}},
+
 		"below the minimum":          {changes{down(1), down(2)}, []string{"critical under-min-isr|broker 1 to come back; or for broker 2 to come back|1 of 2"}},
 		"below a minimum of all":     {changes{down(1), down(2), minISR(3)}, []string{"broker 1 to come back; and for broker 2"}},
 		"minimum above the replicas": {changes{minISR(5)}, nil},

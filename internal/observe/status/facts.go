@@ -104,10 +104,11 @@ type Replica struct {
 	Bytes    int64 `json:"bytes"`
 	// Lag is how many offsets an out-of-sync replica is behind its leader.
 	Lag int64 `json:"behind,omitempty"`
-	// DiskFull, Damage and FetchError are reported by the replica's own broker.
-	DiskFull   bool   `json:"diskFull,omitempty"`
-	Damage     string `json:"damage,omitempty"`
-	FetchError string `json:"fetchError,omitempty"`
+	// DiskFull, Damage, FetchError and LostRecords are reported by the replica's own broker.
+	DiskFull    bool   `json:"diskFull,omitempty"`
+	Damage      string `json:"damage,omitempty"`
+	FetchError  string `json:"fetchError,omitempty"`
+	LostRecords string `json:"lostRecords,omitempty"`
 	// Log is read only while the partition has no leader.
 	Log *Log `json:"log,omitempty"`
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 )
 
 // AnyBroker lets a Source choose the broker.
@@ -184,7 +185,7 @@ func (g *gatherer) addGap(gap string) {
 func (g *gatherer) readLogDirs(ctx context.Context) (unlisted []string) {
 	for _, reply := range sendToEach[*kmsg.DescribeLogDirsResponse](ctx, g, g.reachableBrokers(), func(int32) kmsg.Request {
 		req := &kmsg.DescribeLogDirsRequest{Version: 4}
-		req.UnknownTags.Set(detailsTag, nil)
+		req.UnknownTags.Set(ibp.DetailsTag, nil)
 		return req
 	}) {
 		if g.recordError(reply.from, "its log directories", reply.resp.ErrorCode) {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 )
 
 // fakeCluster is a cluster of brokers 0 and 1, where 0 leads orders-0.
@@ -37,7 +39,7 @@ func (c *fakeCluster) send(ctx context.Context, broker int32, request kmsg.Reque
 		}, nil
 	case *kmsg.DescribeLogDirsRequest:
 		resp := &kmsg.DescribeLogDirsResponse{Dirs: []kmsg.DescribeLogDirsResponseDir{{Topics: []kmsg.DescribeLogDirsResponseDirTopic{{Topic: "private"}}}}}
-		resp.UnknownTags.Set(detailsTag, []byte("not JSON"))
+		resp.UnknownTags.Set(ibp.DetailsTag, []byte("not JSON"))
 		return resp, nil
 	case *kmsg.ListOffsetsRequest:
 		offset := kmsg.ListOffsetsResponseTopicPartition{Offset: 100 - 50*int64(req.IsolationLevel)}

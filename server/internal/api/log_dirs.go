@@ -54,8 +54,11 @@ func (c call) handleDescribeLogDirs(req *kmsg.DescribeLogDirsRequest) kmsg.Respo
 
 // addBrokerDetails adds the tagged field that "klamm status" and the status page ask for.
 func (c call) addBrokerDetails(resp *kmsg.DescribeLogDirsResponse, dirs []logstore.DirInfo) {
-	details := status.BrokerDetails{FailedDirs: make(map[string]string), Damaged: replicaErrors(c.Store.Offline()), FetchErrors: replicaErrors(c.Replicas.Stats().FetchErrors)}
-	details.UnknownLogs = replicaErrors(c.Store.UnknownLogs())
+	replicas := c.Replicas.Stats()
+	details := status.BrokerDetails{
+		FailedDirs: make(map[string]string), Damaged: replicaErrors(c.Store.Offline()), UnknownLogs: replicaErrors(c.Store.UnknownLogs()),
+		FetchErrors: replicaErrors(replicas.FetchErrors), LostRecords: replicaErrors(replicas.LostRecords),
+	}
 	states := c.Store.Stats().DirStates
 	for _, dir := range dirs {
 		if dir.Err != nil {

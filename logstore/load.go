@@ -142,14 +142,12 @@ func (d *logDir) writeMetaProperties(identity Identity) error {
 		}
 	}
 	meta.ClusterID, meta.BrokerID = identity.ClusterID, identity.BrokerID
-	if err := d.files.ReplaceAndSync(logfile.MetaPropertiesFile, meta.Append(nil)); err != nil {
-		return err
-	}
-	// The directory may be as new as the file, and so may its ancestors.
+	// The directory may be as new as the file, and so may its ancestors. They come first,
+	// since a later start takes the file as proof that they are durable.
 	for path := d.path; d.meta == nil && path != filepath.Dir(path); path = filepath.Dir(path) {
 		_ = d.store.fs.SyncDir(filepath.Dir(path)) // If we may not read it, we did not create it.
 	}
-	return nil
+	return d.files.ReplaceAndSync(logfile.MetaPropertiesFile, meta.Append(nil))
 }
 
 // add sorts a subdirectory by its name. A stray partition, which Kafka has set aside, is left alone.

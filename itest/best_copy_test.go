@@ -90,7 +90,7 @@ func (o *orders) wantAll() {
 
 // awaitOffline waits until "klamm status" reports the partition as offline, with a cause
 // and a remedy that match the patterns.
-func (o *orders) awaitOffline(why, waitsFor string) (found finding) {
+func (o *orders) awaitOffline(why, waitsFor string) {
 	o.t.Helper()
 	harness.Await(o.t, "the status to explain the wait", func() error {
 		output, _ := klammStatus(o.t, o.Up()[0], "--json")
@@ -98,7 +98,7 @@ func (o *orders) awaitOffline(why, waitsFor string) (found finding) {
 		if err := json.Unmarshal([]byte(output), &report); err != nil {
 			return err
 		}
-		for _, found = range report.Findings {
+		for _, found := range report.Findings {
 			if found.Kind == "offline-partition" && regexp.MustCompile(why).MatchString(found.Why) && regexp.MustCompile(waitsFor).MatchString(found.WaitsFor) {
 				return nil
 			}
@@ -106,7 +106,6 @@ func (o *orders) awaitOffline(why, waitsFor string) (found finding) {
 		return fmt.Errorf("its findings are %+v", report.Findings)
 	})
 	harness.Equal(o.t, "the leader", o.Topic("orders").Partitions[0].Leader, -1)
-	return found
 }
 
 // acceptLoss runs the command that "klamm status" prints, exactly as it is printed.

@@ -244,8 +244,8 @@ func TestAJumpOfTheWallClockAgesNothing(t *testing.T) {
 	fx.equal("and back", c.jumpedWithin(day, 3*time.Hour, 3*time.Hour), year)
 	fx.equal("a short period has passed", c.jumpedWithin(time.Minute, 3*time.Hour, 3*time.Hour), 0*day)
 	fx.equal("a long one has", c.jumpedWithin(day, 2*day, 2*day), 0*day)
-	for i := range time.Duration(100) {
-		c.jumpedWithin(day, 2*day, 2*day+(i+1)*time.Second)
+	for i := range 100 {
+		c.jumpedWithin(day, 2*day, 2*day+time.Duration(i+1)*time.Second)
 	}
 	fx.equal("many jumps", []any{len(c.jumps), c.jumpedWithin(7*day, 2*day, 2*day+100*time.Second)}, []any{maxJumps, year + 100*time.Second})
 }

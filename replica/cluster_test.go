@@ -252,7 +252,7 @@ func (b *broker) serve(ctx context.Context, conn net.Conn) {
 			if b.ignoresTags {
 				req.UnknownTags = kmsg.Tags{}
 			}
-			if _, isReport := protocol.Tag(&req.UnknownTags, ibp.SyncReportTag); !isReport {
+			if _, isReport := ibp.Tag(&req.UnknownTags, ibp.SyncReportTag); !isReport {
 				b.c.fetches = append(b.c.fetches, req)
 			} else if b.losesReports {
 				req.UnknownTags.Set(ibp.SyncReportTag, nil)

@@ -12,7 +12,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/config"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/logstore"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -89,7 +88,7 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, opts FetchO
 	if opts.Throttled && fetchsession.IsFull(req) {
 		return emptyResult(req, 0, 0)
 	}
-	if reports, found := protocol.Tag(&req.UnknownTags, ibp.SyncReportTag); found {
+	if reports, found := ibp.Tag(&req.UnknownTags, ibp.SyncReportTag); found {
 		return m.applySyncReports(req, reports, opts.MayRead)
 	}
 	if req.ReplicaID >= 0 {

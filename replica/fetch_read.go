@@ -9,7 +9,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
@@ -147,7 +146,7 @@ func (f *fetch) readForFollower(p *partition, pos fetchsession.Position, r *fetc
 	// The leader throttle never delays a replica in the ISR, which would slow
 	// producers. It is checked before the read, which may go to the disk.
 	throttled, delay := p.settings.Load().LeaderThrottled.Contains(p.id.Index, p.m.opts.BrokerID), time.Duration(0)
-	_, compares := protocol.Tag(&f.req.UnknownTags, ibp.CompareTag)
+	_, compares := ibp.Tag(&f.req.UnknownTags, ibp.CompareTag)
 	if throttled && !inISR && !compares && r.Offsets.Start <= pos.FetchOffset && pos.FetchOffset < leaderEnd {
 		delay = f.m.leaderThrottle.Delay(time.Now())
 	}

@@ -18,7 +18,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/loginfo"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -110,7 +109,7 @@ func (m *Manager) handleObjections(req *kmsg.FetchRequest) {
 	for t := range req.Topics {
 		for i := range req.Topics[t].Partitions {
 			part := &req.Topics[t].Partitions[i]
-			if value, _ := protocol.Tag(&part.UnknownTags, ibp.ObjectionTag); len(value) == 8 {
+			if value, _ := ibp.Tag(&part.UnknownTags, ibp.ObjectionTag); len(value) == 8 {
 				name, byID := m.topicNames.get(req.Topics[t].TopicID)
 				if !byID {
 					name = req.Topics[t].Topic

@@ -266,7 +266,7 @@ func TestALateProduceDoesNotJoinTheNextTransaction(t *testing.T) {
 			write(frame[:1])
 			return func() { write(frame[1:]) }
 		},
-		"behind a slow request": func(f *lateFixture, batches *rawClient, late kmsg.Request) func() {
+		"behind a slow request": func(_ *lateFixture, batches *rawClient, late kmsg.Request) func() {
 			slow := fetchRequest("orders", 0)
 			slow.MinBytes, slow.MaxWaitMillis = 1<<20, 10_000
 			batches.send(slow)

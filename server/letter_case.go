@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
-	"github.com/klamm-mq/klamm/protocol"
 )
 
 // anyDiskIgnoresCase asks every live broker. One that does not answer in time, or is
@@ -27,7 +26,7 @@ func (s *Server) anyDiskIgnoresCase(ctx context.Context) bool {
 			req := &kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: "klamm", ClientSoftwareVersion: "broker"}
 			req.UnknownTags.Set(ibp.IgnoresCaseTag, nil)
 			if resp, err := s.caller.Broker(ctx, broker.ID, req); err == nil {
-				if _, ignores := protocol.Tag(&resp.(*kmsg.ApiVersionsResponse).UnknownTags, ibp.IgnoresCaseTag); ignores {
+				if _, ignores := ibp.Tag(&resp.(*kmsg.ApiVersionsResponse).UnknownTags, ibp.IgnoresCaseTag); ignores {
 					found.Store(true)
 				}
 			}

@@ -50,9 +50,9 @@ func (p *powerCuts) beforeOperation(op memfs.Op) error {
 	return nil
 }
 
-func (p *powerCuts) answered(name string, records int64) {
+func (p *powerCuts) answered(name string) {
 	p.mu.Lock()
-	p.acknowledged[name] += records
+	p.acknowledged[name]++
 	p.mu.Unlock()
 	p.cut("after an answer for "+name, memfs.LoseAll)
 }
@@ -145,18 +145,18 @@ func TestNoPowerCutTakesWhatWasAcknowledged(t *testing.T) {
 func writeOfEachKind(raw *rawClient, cuts *powerCuts) {
 	for offset := range int64(5) {
 		raw.append("orders", plainBatch("a"))
-		cuts.answered("orders", 1)
+		cuts.answered("orders")
 		raw.commitOffsetOfOrders(offset)
-		cuts.answered(topic.ConsumerOffsets, 1)
+		cuts.answered(topic.ConsumerOffsets)
 	}
 	p := initProducer(raw)
-	cuts.answered(topic.TransactionState, 1)
+	cuts.answered(topic.TransactionState)
 	p.add("orders")
-	cuts.answered(topic.TransactionState, 1)
+	cuts.answered(topic.TransactionState)
 	p.write("b")
-	cuts.answered("orders", 1)
+	cuts.answered("orders")
 	p.end(true)
-	cuts.answered(topic.TransactionState, 1)
+	cuts.answered(topic.TransactionState)
 	raw.readCommitted(5)
-	cuts.answered("orders", 1) // A consumer has seen the marker.
+	cuts.answered("orders") // A consumer has seen the marker.
 }

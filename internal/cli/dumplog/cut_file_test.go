@@ -14,7 +14,7 @@ func TestACutFileIsReadPastItsDamage(t *testing.T) {
 	for i, value := range []string{"first", "second", "third"} {
 		b := record.NewBuilder(record.BuilderOptions{})
 		b.Add(1, nil, []byte(value))
-		batch := record.Batch(b.Finish())
+		batch := b.Finish()
 		batch.SetBaseOffset(int64(92 + i))
 		data = append(data, batch...)
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/protocol"
 )
 
 // AlterPartition handles a leader's ISR shrinks and expansions, and responds when they are stored.
@@ -83,7 +82,7 @@ func parseProposal(leader int32, tp topic.Partition, p kmsg.AlterPartitionReques
 	if proposal.ISR == nil {
 		proposal.ISR = p.NewISR
 	}
-	_, proposal.HandOver = protocol.Tag(&p.UnknownTags, ibp.HandOverTag)
+	_, proposal.HandOver = ibp.Tag(&p.UnknownTags, ibp.HandOverTag)
 	return proposal
 }
 

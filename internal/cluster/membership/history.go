@@ -57,16 +57,16 @@ func (m *Member) Assigned(ctx context.Context, wanted func(topic.Partition) bool
 		return nil, err
 	}
 	var candidates, assigned []topic.Partition
-	paths = nil
+	var statePaths []string
 	for i, node := range topics {
 		stored, _ := znode.DecodeTopic(node.Data) // The controller reports one that it cannot read.
 		for index, assignment := range stored.Partitions {
 			if p := (topic.Partition{Topic: names[i], Index: int32(index)}); slices.Contains(assignment.Replicas, m.brokerID) && wanted(p) {
-				candidates, paths = append(candidates, p), append(paths, znode.PartitionStatePath(p))
+				candidates, statePaths = append(candidates, p), append(statePaths, znode.PartitionStatePath(p))
 			}
 		}
 	}
-	states, err := znode.GetAll(ctx, session, paths)
+	states, err := znode.GetAll(ctx, session, statePaths)
 	for i, state := range states {
 		if state.Exists {
 			assigned = append(assigned, candidates[i])

@@ -11,15 +11,14 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/protocol"
 )
 
 // decodeLeaderAndISR reads any version, and keeps nothing of req.
 func decodeLeaderAndISR(req *kmsg.LeaderAndISRRequest) (roles []metadata.Role) {
-	_, comparesLogs := protocol.Tag(&req.UnknownTags, ibp.ComparesLogsTag)
+	_, comparesLogs := ibp.Tag(&req.UnknownTags, ibp.ComparesLogsTag)
 	for _, t := range leaderAndISRTopics(req) {
 		for _, p := range t.PartitionStates {
-			_, compared := protocol.Tag(&p.UnknownTags, ibp.ComparedTag)
+			_, compared := ibp.Tag(&p.UnknownTags, ibp.ComparedTag)
 			roles = append(roles, metadata.Role{
 				Partition: topic.Partition{Topic: t.Topic, Index: p.Partition}, TopicID: t.TopicID,
 				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.ZKVersion,

@@ -1,5 +1,20 @@
 package ibp
 
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+// Tag returns the value of a tagged field that kmsg does not know.
+func Tag(tags *kmsg.Tags, key uint32) (value []byte, found bool) {
+	if tags.Len() == 0 {
+		return nil, false
+	}
+	tags.Each(func(k uint32, v []byte) {
+		if k == key {
+			value, found = v, true
+		}
+	})
+	return value, found
+}
+
 // Klamm's own tagged fields in Kafka's requests and responses. Kafka skips a tag
 // that it does not know. Brokers of different releases exchange them, so within one
 // API a number never changes its meaning.

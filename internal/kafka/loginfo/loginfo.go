@@ -76,12 +76,9 @@ func FromListOffsets(p kmsg.ListOffsetsResponseTopicPartition) *Info {
 		return nil
 	}
 	info := &Info{End: p.Offset, LastEpoch: -1, LatestEpoch: -1}
-	p.UnknownTags.Each(func(tag uint32, value []byte) {
-		if tag == ibp.LogInfoTag {
-			// A later release may add fields. A value that is too short changes nothing.
-			_, _ = binary.Decode(value, binary.BigEndian, info)
-		}
-	})
+	// A later release may add fields. A value that is absent or too short changes nothing.
+	value, _ := ibp.Tag(&p.UnknownTags, ibp.LogInfoTag)
+	_, _ = binary.Decode(value, binary.BigEndian, info)
 	return info
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
-	"github.com/klamm-mq/klamm/protocol"
 )
 
 // BrokerDetails are what a broker knows that Kafka's responses have no field for.
@@ -34,7 +33,7 @@ type ReplicaError struct {
 
 // WantsDetails reports whether the response to req should carry BrokerDetails.
 func WantsDetails(req *kmsg.DescribeLogDirsRequest) bool {
-	_, wanted := protocol.Tag(&req.UnknownTags, ibp.DetailsTag)
+	_, wanted := ibp.Tag(&req.UnknownTags, ibp.DetailsTag)
 	return wanted
 }
 
@@ -48,7 +47,7 @@ func (d BrokerDetails) AddTo(resp *kmsg.DescribeLogDirsResponse) {
 // detailsIn returns the zero value if the response has no readable details.
 func detailsIn(resp *kmsg.DescribeLogDirsResponse) BrokerDetails {
 	var details BrokerDetails
-	if encoded, _ := protocol.Tag(&resp.UnknownTags, ibp.DetailsTag); json.Unmarshal(encoded, &details) != nil {
+	if encoded, _ := ibp.Tag(&resp.UnknownTags, ibp.DetailsTag); json.Unmarshal(encoded, &details) != nil {
 		return BrokerDetails{}
 	}
 	return details

@@ -14,7 +14,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -51,7 +50,7 @@ func findGaps(batches []byte, from int64, epoch int32) gaps {
 // checkCompacted comes before the append of a response. It reports whether it has emptied
 // the log instead. Otherwise the log takes on the resume offset that the batches call for.
 func (p *Partition) checkCompacted(data *partitionData) (emptied bool, err error) {
-	tag, _ := protocol.Tag(&data.UnknownTags, ibp.ResumeOffsetTag)
+	tag, _ := ibp.Tag(&data.UnknownTags, ibp.ResumeOffsetTag)
 	told := len(tag) >= 8
 	if !told && !p.log.Config().Compact {
 		return false, nil

@@ -10,7 +10,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -32,7 +31,7 @@ func (f *fetcher) processResponse(resp *kmsg.FetchResponse) error {
 			startMoved = append(startMoved, p)
 		}
 	}
-	if _, asked := protocol.Tag(&resp.UnknownTags, ibp.SyncLogStartsTag); asked {
+	if _, asked := ibp.Tag(&resp.UnknownTags, ibp.SyncLogStartsTag); asked {
 		f.syncLogStarts(startMoved)
 	}
 	for _, done := range truncationsDone {

@@ -16,7 +16,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/fetchsession"
 )
 
@@ -92,7 +91,7 @@ func (p *Partition) highWatermarkTrails() bool {
 
 // noteSyncRequests reads ibp.SyncToTag. The next request tells the leader that it has been heard.
 func (f *fetcher) noteSyncRequests(resp *kmsg.FetchResponse) {
-	tag, _ := protocol.Tag(&resp.UnknownTags, ibp.SyncToTag)
+	tag, _ := ibp.Tag(&resp.UnknownTags, ibp.SyncToTag)
 	offsets := kbin.Reader{Src: tag}
 	for i := 0; i < len(resp.Topics) && len(offsets.Src) > 0; i++ {
 		t := &resp.Topics[i]
@@ -199,6 +198,6 @@ func (f *fetcher) sendSyncReport(conn *connection, due map[*Partition]struct{}) 
 	if err != nil {
 		return false, err
 	}
-	_, understood = protocol.Tag(&resp.(*kmsg.FetchResponse).UnknownTags, ibp.SyncReportTag)
+	_, understood = ibp.Tag(&resp.(*kmsg.FetchResponse).UnknownTags, ibp.SyncReportTag)
 	return understood, nil
 }

@@ -17,7 +17,6 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica/internal/isr"
 )
 
@@ -112,7 +111,7 @@ func (s *Session) claim(req *kmsg.FetchRequest) *kerr.Error {
 
 // update applies the fetch positions and forgotten partitions in req.
 func (s *Session) update(req *kmsg.FetchRequest) {
-	tag, reportsSyncs := protocol.Tag(&req.UnknownTags, ibp.SyncStateTag)
+	tag, reportsSyncs := ibp.Tag(&req.UnknownTags, ibp.SyncStateTag)
 	syncState := kbin.Reader{Src: tag} // What is missing reads as 0, which claims nothing.
 	for _, t := range req.Topics {
 		for i := range t.Partitions {

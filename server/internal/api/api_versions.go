@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
-	"github.com/klamm-mq/klamm/protocol"
 )
 
 // From this version on, a client names its software.
@@ -34,7 +33,7 @@ func (c call) handleAPIVersions(req *kmsg.ApiVersionsRequest) kmsg.Response {
 		return resp
 	}
 	resp.ApiKeys = c.versions
-	if _, asked := protocol.Tag(&req.UnknownTags, ibp.IgnoresCaseTag); asked && c.Store.IgnoresCase() {
+	if _, asked := ibp.Tag(&req.UnknownTags, ibp.IgnoresCaseTag); asked && c.Store.IgnoresCase() {
 		resp.UnknownTags.Set(ibp.IgnoresCaseTag, nil)
 	}
 	return resp

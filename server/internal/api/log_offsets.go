@@ -5,15 +5,14 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/server/internal/authz"
 )
 
 // ListOffsets, OffsetForLeaderEpoch and DeleteRecords.
 
 func (c call) handleListOffsets(req *kmsg.ListOffsetsRequest) kmsg.Response {
-	if _, wanted := protocol.Tag(&req.UnknownTags, ibp.LogInfoTag); wanted {
-		_, sync := protocol.Tag(&req.UnknownTags, ibp.SyncTag)
+	if _, wanted := ibp.Tag(&req.UnknownTags, ibp.LogInfoTag); wanted {
+		_, sync := ibp.Tag(&req.UnknownTags, ibp.SyncTag)
 		return c.Replicas.LogInfo(c.ctx, req, sync)
 	}
 	return c.Replicas.ListOffsets(req)
@@ -21,10 +20,10 @@ func (c call) handleListOffsets(req *kmsg.ListOffsetsRequest) kmsg.Response {
 
 func (c call) authorizeListOffsets(req *kmsg.ListOffsetsRequest) authz.Decision {
 	// Klamm's controller asks for logs' ends, and only it may have them flushed.
-	if _, wanted := protocol.Tag(&req.UnknownTags, ibp.LogInfoTag); wanted && c.auth.Allows(authz.ClusterAction, authz.Cluster) {
+	if _, wanted := ibp.Tag(&req.UnknownTags, ibp.LogInfoTag); wanted && c.auth.Allows(authz.ClusterAction, authz.Cluster) {
 		return authz.Decision{}
 	}
-	if _, sync := protocol.Tag(&req.UnknownTags, ibp.SyncTag); sync {
+	if _, sync := ibp.Tag(&req.UnknownTags, ibp.SyncTag); sync {
 		req.UnknownTags = kmsg.Tags{}
 	}
 	denied := authz.Filter(&req.Topics, func(t kmsg.ListOffsetsRequestTopic) error {

@@ -15,7 +15,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore"
-	"github.com/klamm-mq/klamm/protocol"
 	"github.com/klamm-mq/klamm/replica"
 	"github.com/klamm-mq/klamm/server/internal/authz"
 )
@@ -34,7 +33,7 @@ func (c call) handleWriteTxnMarkers(req *kmsg.WriteTxnMarkersRequest) kmsg.Respo
 	resp := writeTxnMarkersResponse(req, nil)
 	for i, m := range req.Markers {
 		marker := late.Marker{Marker: record.Marker{Commit: m.Committed, CoordinatorEpoch: m.CoordinatorEpoch}}
-		if number, _ := protocol.Tag(&m.UnknownTags, ibp.TransactionTag); len(number) == 8 {
+		if number, _ := ibp.Tag(&m.UnknownTags, ibp.TransactionTag); len(number) == 8 {
 			marker.Transaction = int64(binary.BigEndian.Uint64(number))
 		}
 		for _, t := range resp.Markers[i].Topics {

@@ -11,7 +11,6 @@ import (
 	"github.com/klamm-mq/klamm/internal/cluster/controller/core"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
-	"github.com/klamm-mq/klamm/protocol"
 )
 
 // duringDeletion stands for the leader in UpdateMetadata, and for the leader
@@ -128,7 +127,7 @@ func (c *channel) sendLeaderAndISR(ctx context.Context, b *batch, responses *cor
 	failed := errorsByCode{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			_, refused := protocol.Tag(&p.UnknownTags, ibp.RefusedTag)
+			_, refused := ibp.Tag(&p.UnknownTags, ibp.RefusedTag)
 			switch state, sent := b.leaderAndISR[topic.Partition{Topic: names[t.TopicID], Index: p.Partition}]; {
 			case !sent:
 			case refused:

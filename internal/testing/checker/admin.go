@@ -106,6 +106,9 @@ func (c *client) alterConfigs() {
 	c.counter++
 	other := pick(c.random, [2]string{"segment.bytes", "1000"}, [2]string{"segment.bytes", "50000"}, [2]string{"min.insync.replicas", "1"},
 		[2]string{"min.insync.replicas", "2"}, [2]string{"compression.type", "snappy"}, [2]string{"compression.type", "producer"})
+	if other[0] == "min.insync.replicas" && c.ck.opts.OnlyLowerMinISR {
+		other[1] = "1"
+	}
 	req := kmsg.NewPtrIncrementalAlterConfigsRequest()
 	req.Version, req.Resources = 1, []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: dataTopic,

@@ -51,6 +51,8 @@ type Options struct {
 	// FixedTopics keeps the workloads from adding or deleting topics and partitions, and from
 	// changing settings, for a run in which old metadata is restored.
 	FixedTopics bool
+	// OnlyLowerMinISR keeps them from raising min.insync.replicas, for a run that destroys disks.
+	OnlyLowerMinISR bool
 }
 
 // Settings returns the broker settings that the workloads and checks rely on.

@@ -40,6 +40,9 @@ type cluster struct {
 	// allWorkloads runs them all. restoresMetadata and endsUncleanly each add a fault
 	// that changes what the rest of the run may do.
 	allWorkloads, restoresMetadata, endsUncleanly bool
+	// damagesDisks excludes raising min.insync.replicas. The controller takes the new value
+	// for the number of copies that earlier records have, so it may not notice their loss.
+	damagesDisks bool
 	// restoring and restarting each keep a long fault from queueing behind itself.
 	restoring, restarting atomic.Bool
 	restored              atomic.Bool
@@ -62,6 +65,7 @@ func newCluster(t *testing.T, seed uint64, adjust func(*cluster)) *cluster {
 	c := &cluster{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), net: memnet.New(), store: memstore.New()}
 	c.chooseSettings()
 	c.size, c.restoresMetadata, c.endsUncleanly = pick[int32](c.random, 3, 3, 4, 5), c.random.IntN(6) == 0, c.random.IntN(6) == 0
+	c.damagesDisks = c.random.IntN(4) > 0
 	if adjust(c); c.flushEveryMessage {
 		c.settings["log.flush.interval.messages"] = "1"
 	}
@@ -72,7 +76,8 @@ func newCluster(t *testing.T, seed uint64, adjust func(*cluster)) *cluster {
 		c.machines, brokers = append(c.machines, m), append(brokers, checker.Broker{ID: id, Address: m.name + ":9092"})
 	}
 	c.Checker = checker.New(checker.Options{
-		T: t, Seed: seed, Brokers: brokers, Store: c.store, Timeout: progressTimeout, AllWorkloads: c.allWorkloads, FixedTopics: c.restoresMetadata,
+		T: t, Seed: seed, Brokers: brokers, Store: c.store, Timeout: progressTimeout, AllWorkloads: c.allWorkloads,
+		FixedTopics: c.restoresMetadata, OnlyLowerMinISR: c.damagesDisks,
 		Dial: func(ctx context.Context, client, address string) (net.Conn, error) {
 			return c.net.Host(client).Dial(ctx, address)
 		},

@@ -258,6 +258,9 @@ func (in injection) end(p *process) {
 // a part is gone, or that a backup is of the latest generation, it needs what it had written
 // without an fsync. So its power must not fail before it has started again.
 func (in injection) damageAtRandom(m *machine) {
+	if !in.c.damagesDisks {
+		return
+	}
 	m.mu.Lock()
 	choices, ran := []damage{emptyDisk, emptyLogDir}, m.process.published.Load()
 	stayedUp, ofThisRun := ran && !m.process.lostPower, m.backup.of == m.process

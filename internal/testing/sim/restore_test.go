@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -90,14 +91,13 @@ func (c *cluster) restore(b metadataBackup, asSnapshot bool) {
 		b.restoreSnapshot()
 	} else {
 		c.recordFault(imports, "an export is imported into an empty ZooKeeper")
-		c.withStore(func(ctx context.Context, _ znode.Session) error {
-			c.emptyStore() // ends the session
-			session, err := c.store.Connect(ctx)
-			if err != nil {
+		c.emptyStore()
+		c.withStore(func(ctx context.Context, session znode.Session) error {
+			const maxReservedID = 1000
+			if err := b.export.Write(ctx, session, maxReservedID); !errors.Is(err, metadata.ErrNotEmpty) {
 				return err
 			}
-			defer session.Close()
-			return b.export.Write(ctx, session, 1000)
+			return nil // the last attempt lost only its response
 		})
 	}
 	for _, m := range c.machines {

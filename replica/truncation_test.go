@@ -38,7 +38,9 @@ func TestTheTruncationsOfAFailoverWaitForTheDiskTogether(t *testing.T) {
 		})
 		c.apply(roles, 1, 2)
 		advance(4 * fsync)
-		want(c, "the tails that are set aside", len(follower.store.CutFiles()), partitions)
+		setAside := len(follower.store.CutFiles())
+		advance(partitions * fsync) // A broker cannot stop while its disk sleeps.
+		want(c, "the tails that are set aside", setAside, partitions)
 		c.wantLogs("a@0", 2)
 	})
 }

@@ -97,7 +97,8 @@ func (e election) resolveDoubt(all logs, copies int) (_ electionResult, ok bool)
 		}
 	}
 	// A record that was committed with acks=1 is flushed nowhere, but may be on an absent replica.
-	if absent+lacking >= copies || absent > 0 && knownLoss {
+	// Old metadata may not list every replica that flushed a record.
+	if absent+lacking >= copies || absent > 0 && (knownLoss || e.staleMetadata(all)) {
 		return electionResult{}, false
 	}
 	return e.compared(best, []int32{best}, RiskBestCopy, all), true

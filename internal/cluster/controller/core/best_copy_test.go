@@ -53,7 +53,7 @@ func TestComparingLogs(t *testing.T) {
 		{name: "the right directory is back", isr: ids{1}, logs: logs{1: with(intact(7, 1000), loginfo.Replaced, 0)}, copies: 1, leader: 1, minEpoch: 8},
 		{name: "it is back, but the partition has had a leader since", isr: ids{1}, logs: logs{1: with(intact(5, 1000), loginfo.Replaced, 0)}, copies: 1, leader: waits, unclean: 1},
 		{name: "an ISR from a backup proves nothing", isr: ids{1}, logs: logs{1: intact(7, 500), 2: restored(12, 1000), 3: restored(12, 1000)}, copies: 1, leader: 2, minEpoch: 13},
-		{name: "an absent replica may have used later epochs", isr: ids{1}, logs: logs{1: intact(7, 500), 2: restored(12, 1000)}, copies: 2, leader: 2, minEpoch: 13 + epochMargin},
+		{name: "old metadata waits for every replica", isr: ids{1}, logs: logs{1: intact(7, 500), 2: restored(12, 1000)}, copies: 2, leader: waits, unclean: 2, minEpoch: 13 + epochMargin},
 		{name: "Kafka's length alone proves nothing", isr: ids{1}, logs: logs{1: empty, 2: intact(-1, 900), 3: intact(-1, 1000)}, kafka: ids{2, 3}, copies: 2, leader: waits, unclean: 3},
 	} {
 		e := election{replicas: ids{1, 2, 3}, leader: -1, epoch: 8, isr: c.isr, brokers: map[int32]*broker{}}
@@ -65,6 +65,8 @@ func TestComparingLogs(t *testing.T) {
 			t.Errorf("%s: %d leads", c.name, got.leader)
 		case c.leader == waits && e.unclean(c.logs).leader != c.unclean:
 			t.Errorf("%s: an unclean election picks %d, want %d", c.name, e.unclean(c.logs).leader, c.unclean)
+		case c.leader == waits && c.minEpoch != 0 && e.unclean(c.logs).minEpoch != c.minEpoch:
+			t.Errorf("%s: an unclean election starts at epoch %d, want %d", c.name, e.unclean(c.logs).minEpoch, c.minEpoch)
 		case c.leader != waits && (!safe || got.leader != c.leader || got.minEpoch != c.minEpoch):
 			t.Errorf("%s: got %+v, %t; want leader %d from epoch %d", c.name, got, safe, c.leader, c.minEpoch)
 		}

@@ -39,9 +39,10 @@ type generation struct {
 	Generation int64  `json:"generation"`
 	// Published is the latest generation that is known to have reached the metadata.
 	Published int64 `json:"published"`
-	// Losses and Cleanup are filled only while the file is read or written.
-	Losses  []partitionLoss `json:"losses,omitempty"`
-	Cleanup []topicsCleanup `json:"cleanup,omitempty"`
+	// Losses, Cleanup and Replicas are filled only while the file is read or written.
+	Losses   []partitionLoss    `json:"losses,omitempty"`
+	Cleanup  []topicsCleanup    `json:"cleanup,omitempty"`
+	Replicas map[string][]int32 `json:"replicas,omitempty"`
 	// NamesTaken is written at a clean shutdown; see Store.namesTaken.
 	NamesTaken []string `json:"names_taken,omitempty"`
 }
@@ -73,8 +74,8 @@ func (d *logDir) readGeneration() (e evidence, err error) {
 			e.cleanup[name] = stored.cleanupHistory
 		}
 	}
-	e.namesTaken = d.generation.NamesTaken
-	d.generation.Losses, d.generation.Cleanup, d.generation.NamesTaken = nil, nil, nil
+	e.replicas, e.namesTaken = d.generation.Replicas, d.generation.NamesTaken
+	d.generation.Losses, d.generation.Cleanup, d.generation.Replicas, d.generation.NamesTaken = nil, nil, nil, nil
 	return e, nil
 }
 
@@ -146,11 +147,11 @@ func (d *logDir) clearChanged() {
 func (s *Store) saveGenerations(change func(*generation)) (err error) {
 	s.saveMu.Lock()
 	defer s.saveMu.Unlock()
-	losses, cleanup := s.losses.toSave(), s.cleanupToSave()
+	losses, cleanup, replicas := s.losses.toSave(), s.cleanupToSave(), s.replicasToSave()
 	for _, d := range s.liveDirs() {
 		change(&d.generation)
 		content := d.generation
-		content.Losses, content.Cleanup = losses, cleanup
+		content.Losses, content.Cleanup, content.Replicas = losses, cleanup, replicas
 		data, _ := json.Marshal(content) // Numbers and strings always encode.
 		err = errors.Join(err, d.ReportError(d.files.ReplaceAndSync(generationFile, append(data, '\n'))))
 	}

@@ -307,6 +307,9 @@ func (scan *dirScan) loadLog(ctx context.Context, partition topic.Partition) {
 		if history, saved := scan.cleanup[partition.Topic]; saved {
 			l.loadCleanupHistory(history, scan.all.Loss&loginfo.StaleMetadata != 0)
 		}
+		if replicas, saved := scan.replicas[partition.String()]; saved {
+			l.replicas.Store(&replicas)
+		}
 		d.logCount.Add(1)
 		d.store.register(l)
 		d.checkpoints.Release(partition)

@@ -41,6 +41,9 @@ type Log struct {
 	uncleanable atomic.Bool
 	assigned    atomic.Bool                    // Create has been called with the log's topic id
 	cleanup     atomic.Pointer[cleanupHistory] // nil until settings have been in force
+	// replicas is nil until a reassignment adds one. Restored metadata lacks unlistedReplicas of them.
+	replicas         atomic.Pointer[[]int32]
+	unlistedReplicas atomic.Int32
 	// generation changes with everything but an append, so that a reader can
 	// tell whether what it found without a lock still holds.
 	generation atomic.Uint64

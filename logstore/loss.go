@@ -133,7 +133,7 @@ func (l *Log) Info() loginfo.Info {
 	info := loginfo.Info{End: l.offsets.End, Loss: lost.Loss, FormerEnd: lost.FormerEnd, Synced: synced >= l.offsets.End}
 	info.LastEpoch, _ = l.epochs.At(info.End - 1)
 	if info.LatestEpoch, _ = l.epochs.Latest(); lost.Loss != 0 {
-		info.LatestEpoch = max(info.LatestEpoch, lost.LatestEpoch)
+		info.LatestEpoch, info.Unlisted = max(info.LatestEpoch, lost.LatestEpoch), l.unlistedReplicas.Load()
 	}
 	return info
 }

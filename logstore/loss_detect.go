@@ -19,6 +19,8 @@ type evidence struct {
 	earlier map[topic.Partition]loss
 	// cleanup has, by topic, the settings under which the last run kept records.
 	cleanup map[string]cleanupHistory
+	// replicas has, by partition, those that the last run knew after a reassignment.
+	replicas map[string][]int32
 	// namesTaken are the partitions whose logs belonged to an earlier topic.
 	namesTaken []string
 	// ends is nil unless the last run was killed, and the machine stayed up.

@@ -221,3 +221,19 @@ func TestALogThatWasNeverCreatedIsNoLoss(t *testing.T) {
 		fx.wantLoss(0, 0)
 	})
 }
+
+func TestALogCountsTheReplicasThatRestoredMetadataLacks(t *testing.T) {
+	withHistory(t, func(fx *fixture, l *Log) {
+		backup := fx.history
+		l.NoteReplicas([]int32{0, 1, 2}, true)
+		<-fx.GenerationDue()
+		fx.nextGeneration()
+		fx.crash(memfs.LoseNothing, func() { fx.history = backup })
+		for range 2 {
+			l = fx.log(orders)
+			l.NoteReplicas([]int32{0}, false)
+			fx.equal("unlisted replicas", l.Info().Unlisted, 2)
+			fx.restart()
+		}
+	})
+}

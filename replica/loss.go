@@ -28,7 +28,7 @@ func mayLead(log loginfo.Info, role metadata.Role, uncleanEnabled bool) bool {
 		return false // The controller must first move past the log's epochs.
 	case log.Loss == 0, role.Compared:
 		return true
-	case len(role.Replicas) == 1 && log.Loss&(loginfo.Missing|loginfo.Replaced) == 0:
+	case len(role.Replicas) == 1 && log.Unlisted == 0 && log.Loss&(loginfo.Missing|loginfo.Replaced) == 0:
 		return true // No better copy can exist.
 	case role.ComparesLogs:
 		return false
@@ -42,6 +42,7 @@ func mayLead(log loginfo.Info, role metadata.Role, uncleanEnabled bool) bool {
 func (m *Manager) checkLoss(p *partition, role metadata.Role) error {
 	delete(m.refused, p.id)
 	p.clearLossIfAdmitted(role.ISR)
+	p.log.NoteReplicas(role.Replicas, len(role.Adding) > 0)
 	log := p.log.Info()
 	if role.Leader != m.opts.BrokerID {
 		if log.Loss != 0 {

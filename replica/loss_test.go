@@ -34,6 +34,7 @@ func TestWhichLogsMayLead(t *testing.T) {
 		"after a comparison":                  {missing, metadata.Role{Replicas: three, ComparesLogs: true, Compared: true}, false, true},
 		"an earlier unclean election":         {missing, metadata.Role{Replicas: three, ComparesLogs: true, Unclean: true}, false, false},
 		"the only replica's tail":             {cut, metadata.Role{Replicas: one, ComparesLogs: true}, false, true},
+		"the only one that a backup lists":    {loginfo.Info{Loss: loginfo.StaleMetadata, Unlisted: 1}, metadata.Role{Replicas: one, ComparesLogs: true}, false, false},
 		"the only replica's whole log":        {missing, metadata.Role{Replicas: one, ComparesLogs: true}, false, false},
 		"Kafka's controller, a power cut":     {powerCut, metadata.Role{Replicas: three}, false, true},
 		"Kafka's controller, a short log":     {cut, metadata.Role{Replicas: three}, false, false},

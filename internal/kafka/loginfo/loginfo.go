@@ -46,6 +46,8 @@ type Info struct {
 	Loss        Loss
 	// FormerEnd is where the log ended before it lost records, or 0 if it knows of none.
 	FormerEnd int64
+	// Unlisted counts the replicas that the log knows of, and metadata from a backup does not.
+	Unlisted int32
 	// Synced means that every record that was in the log when it was asked is flushed.
 	Synced bool
 }

@@ -71,7 +71,7 @@ func (d *diagnosis) whyInDoubt(p *Partition) cause {
 	if len(absent) == 0 {
 		return cause{
 			why + "; acknowledged records may be lost, since no live replica is known to have them all",
-			"the broker to be restarted with the log directory that it had, or for you to accept the loss", true,
+			"the right log directory or metadata to be put back, or for you to accept the loss", true,
 		}
 	}
 	c := combine(absent, needsAll)

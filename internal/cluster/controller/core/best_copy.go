@@ -84,11 +84,11 @@ func (e election) resolveDoubt(all logs, copies int) (_ electionResult, ok bool)
 	if slices.ContainsFunc(e.replicas, func(id int32) bool { return all[id].Loss&loginfo.Copied == 0 }) {
 		grave |= loginfo.Copied
 	}
-	absent, lacking, knownLoss := 0, 0, false
+	absent, lacking, unlisted, knownLoss := 0, 0, 0, false
 	for _, id := range e.replicas {
 		log, answered := all[id]
 		lost := log.FormerEnd > all[best].End
-		knownLoss = knownLoss || lost
+		knownLoss, unlisted = knownLoss || lost, max(unlisted, int(log.Unlisted))
 		switch {
 		case !answered || !e.brokers[id].Klamm:
 			absent++
@@ -97,8 +97,8 @@ func (e election) resolveDoubt(all logs, copies int) (_ electionResult, ok bool)
 		}
 	}
 	// A record that was committed with acks=1 is flushed nowhere, but may be on an absent replica.
-	// Old metadata may not list every replica that flushed a record.
-	if absent+lacking >= copies || absent > 0 && (knownLoss || e.staleMetadata(all)) {
+	// After a restore, only an absent replica may know of others that flushed a record.
+	if max(absent+lacking, unlisted) >= copies || absent > 0 && (knownLoss || e.staleMetadata(all)) {
 		return electionResult{}, false
 	}
 	return e.compared(best, []int32{best}, RiskBestCopy, all), true

@@ -53,6 +53,8 @@ func TestComparingLogs(t *testing.T) {
 		{name: "the right directory is back", isr: ids{1}, logs: logs{1: with(intact(7, 1000), loginfo.Replaced, 0)}, copies: 1, leader: 1, minEpoch: 8},
 		{name: "it is back, but the partition has had a leader since", isr: ids{1}, logs: logs{1: with(intact(5, 1000), loginfo.Replaced, 0)}, copies: 1, leader: waits, unclean: 1},
 		{name: "an ISR from a backup proves nothing", isr: ids{1}, logs: logs{1: intact(7, 500), 2: restored(12, 1000), 3: restored(12, 1000)}, copies: 1, leader: 2, minEpoch: 13},
+		{name: "the flushed copies may be on replicas added since the backup", isr: ids{1}, logs: logs{1: {Loss: loginfo.StaleMetadata, Unlisted: 2}, 2: intact(7, 500), 3: intact(7, 500)}, copies: 2, leader: waits, unclean: 2},
+		{name: "one of them is on a listed replica", isr: ids{1}, logs: logs{1: {Loss: loginfo.StaleMetadata, Unlisted: 1}, 2: intact(7, 500), 3: intact(7, 500)}, copies: 2, leader: 2, minEpoch: 8},
 		{name: "old metadata waits for every replica", isr: ids{1}, logs: logs{1: intact(7, 500), 2: restored(12, 1000)}, copies: 2, leader: waits, unclean: 2, minEpoch: 13 + epochMargin},
 		{name: "Kafka's length alone proves nothing", isr: ids{1}, logs: logs{1: empty, 2: intact(-1, 900), 3: intact(-1, 1000)}, kafka: ids{2, 3}, copies: 2, leader: waits, unclean: 3},
 	} {

@@ -17,6 +17,8 @@ type AppendOptions struct {
 	// AcksAll waits for the whole ISR and, with the topic's SyncAcks, for the disks
 	// of min.insync.replicas members. It also enforces that minimum.
 	AcksAll bool
+	// SkipFlush has AcksAll wait for no disk. It is for records that the writer can do without.
+	SkipFlush bool
 	// LeaderEpoch, if set, fails the append in any other leader epoch.
 	LeaderEpoch *int32
 	// TopicID, unless it is zero, fails the append to another topic of the same name.
@@ -37,6 +39,7 @@ type DelayedProduce struct {
 	partition  *partition
 	leadership *leadership
 	acksAll    bool
+	skipFlush  bool
 }
 
 // Append writes batches to a partition that this broker leads. It assigns their
@@ -59,7 +62,7 @@ func (m *Manager) Append(id topic.Partition, batches []byte, opts AppendOptions)
 	if !opts.TopicID.IsZero() && !p.role.TopicID.IsZero() && opts.TopicID != p.role.TopicID {
 		return DelayedProduce{}, apierr.New(kerr.UnknownTopicID, "topic %s has the id %s here, and not %s", id.Topic, p.role.TopicID, opts.TopicID)
 	}
-	synced := opts.AcksAll && p.settings.Load().SyncAcks
+	synced := opts.AcksAll && !opts.SkipFlush && p.settings.Load().SyncAcks
 	if opts.AcksAll {
 		if err := p.beginAcksAll(synced); err != nil {
 			return DelayedProduce{}, err
@@ -80,7 +83,7 @@ func (m *Manager) Append(id topic.Partition, batches []byte, opts AppendOptions)
 	if err != nil {
 		return DelayedProduce{}, err
 	}
-	return DelayedProduce{AppendInfo: appended, partition: p, leadership: p.leadership, acksAll: opts.AcksAll}, nil
+	return DelayedProduce{AppendInfo: appended, partition: p, leadership: p.leadership, acksAll: opts.AcksAll, skipFlush: opts.SkipFlush}, nil
 }
 
 func (p *partition) beginAcksAll(synced bool) error {
@@ -123,7 +126,7 @@ func (d DelayedProduce) Done() bool {
 // be committed later.
 func (d DelayedProduce) Wait(ctx context.Context) error {
 	if completed, err := d.partition.await(ctx, d.tryComplete); completed {
-		if d.acksAll {
+		if d.acksAll && !d.skipFlush {
 			d.partition.log.RecordEnds()
 		}
 		return err

@@ -187,6 +187,6 @@ func replayBatch(state State, batch record.Batch, from int64, skipped *skippedRe
 		for key, value := range r.Headers() {
 			headers = append(headers, record.HeaderField{Key: string(key), Value: value})
 		}
-		skipped.add(r.Offset, state.Replay(Entry{Offset: r.Offset, Timestamp: r.Timestamp, Record: Record{r.Key, r.Value, headers}, Producer: producer}))
+		skipped.add(r.Offset, state.Replay(Entry{Offset: r.Offset, Timestamp: r.Timestamp, Record: Record{Key: r.Key, Value: r.Value, Headers: headers}, Producer: producer}))
 	}
 }

@@ -20,7 +20,7 @@ type Log interface {
 	// It fails at damaged batches until they are mended, or known to be lost.
 	Read(dst []byte, tp topic.Partition, offset int64, maxBytes int) ([]byte, error)
 	// Append writes one batch to the local log, and does not keep it.
-	Append(tp topic.Partition, leaderEpoch int32, batch []byte) (Appended, error)
+	Append(tp topic.Partition, leaderEpoch int32, batch []byte, flush Flush) (Appended, error)
 	// AwaitCommitted returns once the high watermark has reached end.
 	AwaitCommitted(ctx context.Context, tp topic.Partition, leaderEpoch int32, end int64) error
 }
@@ -32,10 +32,20 @@ type Bounds struct {
 	Returned tick.Tick
 }
 
+// Flush says whether a write must reach the disk before it commits.
+type Flush bool
+
+const (
+	// AwaitFlush makes a write as durable as any with acks=all.
+	AwaitFlush Flush = false
+	// SkipFlush lets a power failure take a committed write, unless a later one was flushed.
+	SkipFlush Flush = true
+)
+
 // Appended is a batch that is in the local log.
 type Appended struct {
 	Base, End int64
-	// Wait returns once the batch may be acknowledged under acks=all.
+	// Wait returns once the batch may be acknowledged under acks=all. It is nil if it already may.
 	Wait func(context.Context) error
 }
 
@@ -45,6 +55,8 @@ type Record struct {
 	// Headers hold what Kafka's formats have no field for. Kafka ignores them, and its
 	// compaction keeps them.
 	Headers []record.HeaderField
+	// A batch skips its flush only if all of its records do.
+	Flush Flush
 }
 
 // Producer identifies the owner of a transaction.
@@ -105,25 +117,28 @@ func WriteBatches[T any](s *Shard, items []T, batchBytes int, encode func(T) Rec
 
 // WriteMarker is Write for the marker that ends the producer's transaction.
 func (s *Shard) WriteMarker(producer Producer, marker record.Marker) (Position, error) {
-	return s.append(record.AppendMarker(nil, producer.ID, producer.Epoch, marker, time.Now().UnixMilli()))
+	return s.append(record.AppendMarker(nil, producer.ID, producer.Epoch, marker, time.Now().UnixMilli()), AwaitFlush)
 }
 
 func (s *Shard) write(opts record.BuilderOptions, records []Record) (Position, error) {
 	if len(records) == 0 {
 		return 0, nil
 	}
-	builder, now := record.NewBuilder(opts), time.Now().UnixMilli()
+	builder, now, flush := record.NewBuilder(opts), time.Now().UnixMilli(), SkipFlush
 	for _, r := range records {
 		builder.Add(now, r.Key, r.Value, r.Headers...)
+		if r.Flush == AwaitFlush {
+			flush = AwaitFlush
+		}
 	}
-	return s.append(builder.Finish())
+	return s.append(builder.Finish(), flush)
 }
 
-func (s *Shard) append(batch []byte) (Position, error) {
+func (s *Shard) append(batch []byte, flush Flush) (Position, error) {
 	if s.ctx.Err() != nil {
 		return 0, s.errUnloaded()
 	}
-	appended, err := s.log.Append(s.partition, s.Epoch(), batch)
+	appended, err := s.log.Append(s.partition, s.Epoch(), batch, flush)
 	if err != nil {
 		// A failed append may still have written the batch.
 		if bounds, boundsErr := s.log.Bounds(s.partition); boundsErr == nil && bounds.End != s.end {

@@ -213,7 +213,7 @@ func TestALogThatMovesUnexpectedlyIsLoadedAgain(t *testing.T) {
 
 		foreign := record.NewBuilder(record.BuilderOptions{})
 		foreign.Add(0, []byte("k"), []byte("stranger"))
-		if _, err := f.log.Append(statePartition, 0, foreign.Finish()); err != nil {
+		if _, err := f.log.Append(statePartition, 0, foreign.Finish(), coordinator.AwaitFlush); err != nil {
 			f.Fatal(err)
 		}
 		f.expect(f.write("ours"), kerr.NotCoordinator)

@@ -69,6 +69,30 @@ func TestASteadyHeartbeatWritesNothing(t *testing.T) {
 	})
 }
 
+func TestAPowerFailureTakesOnlyEpochsAndFencesNobody(t *testing.T) {
+	runModern(t, func(f *fixture) {
+		a, b, c := f.peer("a"), f.peer("b"), f.peer("c")
+		formPair(a, b)
+		c.topics = []string{"bills"}
+		c.expect("3: bills[0 1 2]")
+		flushed := len(f.log.Batches(offsetsPartition))
+		a.expect("3: orders[0 1]")
+		b.expect("3: orders[2]")
+		f.log.LoseUnflushed(offsetsPartition)
+		equal(f, "the batches that are left", len(f.log.Batches(offsetsPartition)), flushed)
+		f.failOver()
+
+		a.committer().commit("ok", "orders-0@1")
+		c.leave(modern.LeaveEpoch)
+		a.expect("4: orders[0 1]")
+		b.epoch = 4
+		b.expect("FENCED_MEMBER_EPOCH") // Only the new coordinator could have given it that one.
+		b.epoch = 3
+		b.expect("4: orders[2]")
+		f.expectListed("consumer Stable")
+	})
+}
+
 func TestLostResponsesAndFencing(t *testing.T) {
 	runModern(t, func(f *fixture) {
 		a, b := f.peer("a"), f.peer("b")

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
+	"github.com/klamm-mq/klamm/internal/coordinator"
 	"github.com/klamm-mq/klamm/internal/coordinator/memlog"
 	"github.com/klamm-mq/klamm/internal/kafka/coordrecord"
 	"github.com/klamm-mq/klamm/internal/kafka/feature"
@@ -205,7 +206,7 @@ func (f *fixture) failOverTo(records []record.Record) {
 	for _, r := range records {
 		builder := record.NewBuilder(record.BuilderOptions{})
 		builder.Add(r.Timestamp, r.Key, r.Value)
-		must(f.log.Append(offsetsPartition, 0, builder.Finish()))
+		must(f.log.Append(offsetsPartition, 0, builder.Finish(), coordinator.AwaitFlush))
 	}
 	f.log.SetEpoch(offsetsPartition, f.epoch)
 	f.start()

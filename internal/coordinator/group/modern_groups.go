@@ -108,6 +108,9 @@ func (p *partition) store(g *modernGroup, before, after []coordinator.Record) (w
 			if c.Value != nil {
 				r.Value = c.Key.Type.Encode(c.Value)
 			}
+			if c.OnlyRaisesEpoch() {
+				r.Flush = coordinator.SkipFlush
+			}
 			records = append(records, r)
 		}
 		settings := p.settings.Topic(topic.ConsumerOffsets)

@@ -59,6 +59,9 @@ func disturb(f *fixture, r *rand.Rand, p *peer) {
 		f.createTopic("orders", 3+r.Int32N(6))
 	case 8, 9, 10:
 		p.owned = p.assigned
+	case 11:
+		f.log.LoseUnflushed(offsetsPartition)
+		f.failOver()
 	default:
 		p.step()
 	}

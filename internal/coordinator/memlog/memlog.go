@@ -41,6 +41,7 @@ type partition struct {
 	batches            []record.Batch
 	epoch              int32
 	highWatermark, end int64
+	flushed            int64
 }
 
 // change runs edit under the lock, then replicates and wakes the waiters.
@@ -74,6 +75,11 @@ func (p *partition) add(batch record.Batch) {
 	p.end = batch.LastOffset() + 1
 }
 
+func (p *partition) truncate(end int64) {
+	p.batches = slices.DeleteFunc(p.batches, func(b record.Batch) bool { return b.LastOffset() >= end })
+	p.end, p.highWatermark, p.flushed = end, min(p.highWatermark, end), min(p.flushed, end)
+}
+
 func (p *partition) checkEpoch(leaderEpoch int32) error {
 	if leaderEpoch != p.epoch {
 		return apierr.New(kerr.NotLeaderForPartition, "the leader epoch is %d, not %d", p.epoch, leaderEpoch)
@@ -97,11 +103,12 @@ func (l *Log) SetEpoch(tp topic.Partition, leaderEpoch int32) {
 
 // LoseUncommitted truncates a partition to its high watermark.
 func (l *Log) LoseUncommitted(tp topic.Partition) {
-	l.change(func() {
-		p := l.partition(tp)
-		p.batches = slices.DeleteFunc(p.batches, func(b record.Batch) bool { return b.LastOffset() >= p.highWatermark })
-		p.end = p.highWatermark
-	})
+	l.change(func() { l.partition(tp).truncate(l.partition(tp).highWatermark) })
+}
+
+// LoseUnflushed takes from a partition what a power failure could.
+func (l *Log) LoseUnflushed(tp topic.Partition) {
+	l.change(func() { l.partition(tp).truncate(l.partition(tp).flushed) })
 }
 
 // Restore adds the batches of a segment file, at the offsets that they carry.
@@ -150,7 +157,7 @@ func (l *Log) Read(dst []byte, tp topic.Partition, offset int64, maxBytes int) (
 }
 
 // Append implements coordinator.Log.
-func (l *Log) Append(tp topic.Partition, leaderEpoch int32, data []byte) (appended coordinator.Appended, err error) {
+func (l *Log) Append(tp topic.Partition, leaderEpoch int32, data []byte, flush coordinator.Flush) (appended coordinator.Appended, err error) {
 	l.change(func() {
 		p := l.partition(tp)
 		if err = p.checkEpoch(leaderEpoch); err != nil {
@@ -162,7 +169,9 @@ func (l *Log) Append(tp topic.Partition, leaderEpoch int32, data []byte) (append
 		batch := record.Batch(slices.Clone(data))
 		batch.SetBaseOffset(p.end)
 		batch.SetLeaderEpoch(leaderEpoch)
-		p.add(batch)
+		if p.add(batch); flush == coordinator.AwaitFlush {
+			p.flushed = p.end
+		}
 		end, ackErr := p.end, l.faults.Acknowledge
 		appended, err = coordinator.Appended{Base: batch.BaseOffset(), End: end}, l.faults.AfterAppend
 		appended.Wait = func(ctx context.Context) error {

@@ -38,16 +38,21 @@ func (l log) Read(dst []byte, tp topic.Partition, offset int64, maxBytes int) ([
 	return slice.AppendTo(dst)
 }
 
-func (l log) Append(tp topic.Partition, leaderEpoch int32, batch []byte) (coordinator.Appended, error) {
+func (l log) Append(tp topic.Partition, leaderEpoch int32, batch []byte, flush coordinator.Flush) (coordinator.Appended, error) {
 	write, err := l.replicas.Append(tp, batch, replica.AppendOptions{
 		AcksAll:     true,
+		SkipFlush:   flush == coordinator.SkipFlush,
 		LeaderEpoch: &leaderEpoch,
 		Origin:      logstore.FromCoordinator,
 	})
 	if err != nil {
 		return coordinator.Appended{}, err
 	}
-	return coordinator.Appended{Base: write.BaseOffset, End: write.LastOffset + 1, Wait: write.Wait}, nil
+	appended := coordinator.Appended{Base: write.BaseOffset, End: write.LastOffset + 1}
+	if !write.Done() || write.Wait(context.Background()) != nil {
+		appended.Wait = write.Wait
+	}
+	return appended, nil
 }
 
 func (l log) AwaitCommitted(ctx context.Context, tp topic.Partition, leaderEpoch int32, end int64) error {

@@ -53,11 +53,11 @@ func check(t *testing.T, err, want error) {
 
 // startBroker returns a runtime on a real replica manager, and a way to make it
 // leader of the runtime's one partition.
-func startBroker(t *testing.T) (*coordinator.Runtime[*replayed], func(epoch int32, isr ...int32)) {
+func startBroker(t *testing.T, disk *memfs.FS) (*coordinator.Runtime[*replayed], func(epoch int32, isr ...int32)) {
 	logger := slog.New(slog.DiscardHandler)
 	settings := configtest.New(t, "replica.lag.time.max.ms=3600000")
 	store, err := logstore.Open(t.Context(), logstore.Options{
-		Dirs: []string{"/data"}, Logger: logger, FS: memfs.New(), Settings: settings,
+		Dirs: []string{"/data"}, Logger: logger, FS: disk, Settings: settings,
 	})
 	check(t, err, nil)
 	t.Cleanup(func() { check(t, store.Close(), nil) })
@@ -87,9 +87,31 @@ func startBroker(t *testing.T) (*coordinator.Runtime[*replayed], func(epoch int3
 	}
 }
 
+func TestOnlyABatchWhoseRecordsAllSkipTheFlushWaitsForNoDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := memfs.New()
+		runtime, lead := startBroker(t, disk)
+		syncs := func(records ...coordinator.Record) int {
+			synctest.Wait()
+			before := disk.Count(memfs.Sync)
+			check(t, runtime.Do(t.Context(), "key", func(r *replayed) (coordinator.Position, error) { return r.shard.Write(records...) }), nil)
+			return disk.Count(memfs.Sync) - before
+		}
+		lead(0, 1)
+		needed, spare := coordinator.Record{Key: []byte("a")}, coordinator.Record{Key: []byte("b"), Flush: coordinator.SkipFlush}
+		syncs(needed)
+		if got := []int{syncs(spare), syncs(spare, needed), syncs(needed, spare)}; !slices.Equal(got, []int{0, 1, 1}) {
+			t.Errorf("the writes took %d syncs", got)
+		}
+
+		lead(1, 1, 2) // broker 2 never fetches
+		check(t, runtime.Do(t.Context(), "key", func(r *replayed) (coordinator.Position, error) { return r.shard.Write(spare) }), kerr.RequestTimedOut)
+	})
+}
+
 func TestARuntimeWritesToAReplicaAndLoadsFromIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		runtime, lead := startBroker(t)
+		runtime, lead := startBroker(t, memfs.New())
 		write := func(producer *coordinator.Producer, value string) error {
 			return runtime.Do(t.Context(), "key", func(r *replayed) (coordinator.Position, error) {
 				entry := coordinator.Record{Key: []byte("key"), Value: []byte(value)}

@@ -57,6 +57,8 @@ type Group struct {
 	// runs at the next heartbeat, and the epoch rises if it changes anything.
 	verified bool
 	tickAt   time.Time
+	// loadedEpoch is the target epoch at Start.
+	loadedEpoch int32
 }
 
 // Member is a member's three records, which are immutable and never nil.

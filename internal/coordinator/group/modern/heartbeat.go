@@ -46,6 +46,9 @@ func (g *Group) Heartbeat(env Env, h Heartbeat) (Reply, error) {
 	}
 	m, err := g.admit(env, h.MemberID, h.Metadata.InstanceID, h.Epoch == JoinEpoch)
 	if err == nil && m != nil {
+		if g.mayHaveLostEpoch(m, h.Epoch) {
+			g.restoreEpoch(m, h.Epoch)
+		}
 		err = m.checkHeartbeat(h)
 	}
 	if err != nil {
@@ -200,7 +203,7 @@ func (g *Group) CheckEpoch(id string, epoch int32) (*Member, *kerr.Error) {
 	switch m := g.members[id]; {
 	case m == nil:
 		return nil, kerr.UnknownMemberID
-	case epoch == m.Current.Epoch:
+	case epoch == m.Current.Epoch, g.mayHaveLostEpoch(m, epoch):
 		return m, nil
 	case m.IsClassic():
 		return m, kerr.IllegalGeneration

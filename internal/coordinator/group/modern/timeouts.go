@@ -30,6 +30,7 @@ func (g *Group) startRebalanceTimeout(env Env, m *Member) {
 
 // Start begins the timeouts of members that have been loaded, or converted.
 func (g *Group) Start(env Env) {
+	g.loadedEpoch = g.TargetEpoch()
 	for _, m := range g.sorted {
 		if g.renewSession(env, m); len(m.Current.Revoking) > 0 {
 			g.startRebalanceTimeout(env, m)

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/logfile"
@@ -291,19 +290,25 @@ func (s *Store) loadAll(ctx context.Context, scans []*dirScan) error {
 	return ctx.Err()
 }
 
+// load keeps its goroutines, since growing a new stack for each log would add a tenth.
 func (scan *dirScan) load(ctx context.Context) {
-	var group errgroup.Group
-	group.SetLimit(max(scan.dir.store.settings.Broker().RecoveryThreadsPerDir, runtime.GOMAXPROCS(0)))
+	s, queue := scan.dir.store, make(chan topic.Partition, len(scan.partitions))
 	for _, partition := range scan.partitions {
-		group.Go(func() error {
-			if ctx.Err() == nil && scan.dir.Failure() == nil {
-				scan.loadLog(ctx, partition)
-				scan.dir.store.logsLoaded.Add(1)
+		queue <- partition
+	}
+	close(queue)
+	var workers sync.WaitGroup
+	for range min(max(s.settings.Broker().RecoveryThreadsPerDir, runtime.GOMAXPROCS(0)), len(queue)) {
+		workers.Go(func() {
+			for partition := range queue {
+				if ctx.Err() == nil && scan.dir.Failure() == nil {
+					scan.loadLog(ctx, partition)
+					s.logsLoaded.Add(1)
+				}
 			}
-			return nil
 		})
 	}
-	_ = group.Wait() // loadLog has dealt with each error.
+	workers.Wait()
 }
 
 func (scan *dirScan) loadLog(ctx context.Context, partition topic.Partition) {

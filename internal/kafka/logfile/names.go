@@ -81,7 +81,9 @@ func SegmentName(baseOffset int64, kind Kind) string {
 
 // String returns the file's name.
 func (f SegmentFile) String() string {
-	return fmt.Sprintf("%020d%s%s", f.BaseOffset, f.Kind, f.Stage)
+	const zeros = "00000000000000000000" // Sprintf would be a fifteenth of loading a log.
+	digits := strconv.FormatInt(f.BaseOffset, 10)
+	return zeros[len(digits):] + digits + string(f.Kind) + string(f.Stage)
 }
 
 // ParseSegmentFile takes a file name apart, and reports whether it is a

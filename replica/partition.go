@@ -47,7 +47,7 @@ type partition struct {
 	mu            sync.Mutex
 	watchers      fetchsession.Watchers
 	leaderWatches []*LeaderWatch
-	// progress is closed to wake the requests in await. It is nil while none waits.
+	// progress is closed to wake the requests that poll it. It is nil while none waits.
 	progress chan struct{}
 }
 

@@ -32,7 +32,7 @@ type AppendOptions struct {
 }
 
 // DelayedProduce is an append that is in the leader's log, and waits in the
-// purgatory for its acks. It may be acknowledged once Wait returns nil.
+// purgatory for its acks. It may be acknowledged once Result is nil.
 type DelayedProduce struct {
 	logstore.AppendInfo
 
@@ -113,25 +113,34 @@ func (p *partition) checkMinISR(code *kerr.Error) error {
 		p.id, p.tracker.ISR(), p.tracker.EffectiveMinISR(minISR))
 }
 
-// Done reports whether Wait would return at once.
-func (d DelayedProduce) Done() bool {
-	d.partition.mu.Lock()
-	defer d.partition.mu.Unlock()
-	completed, _ := d.tryComplete()
-	return completed
+// Progress returns nil if the append has its result, and otherwise a channel that is
+// closed when it may have.
+func (d DelayedProduce) Progress() <-chan struct{} {
+	progress, _ := d.partition.poll(d.tryComplete)
+	return progress
 }
 
-// Wait returns nil once the append has the acks that its options ask for. A
-// duplicate waits for the original batch. After an error the records may still
-// be committed later.
-func (d DelayedProduce) Wait(ctx context.Context) error {
-	if completed, err := d.partition.await(ctx, d.tryComplete); completed {
-		if d.acksAll && !d.skipFlush {
-			d.partition.log.RecordEnds()
-		}
-		return err
+// Done reports whether the append has its result.
+func (d DelayedProduce) Done() bool { return d.Progress() == nil }
+
+// Result returns nil if the append has the acks that its options ask for, and a timeout
+// if it still waits. A duplicate waits for the original batch. After an error the
+// records may still be committed later.
+func (d DelayedProduce) Result() error {
+	progress, err := d.partition.poll(d.tryComplete)
+	if progress != nil {
+		return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", d.LastOffset, d.partition.id)
 	}
-	return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", d.LastOffset, d.partition.id)
+	if d.acksAll && !d.skipFlush {
+		d.partition.log.RecordEnds()
+	}
+	return err
+}
+
+// Wait returns Result once the append is done, or ctx has ended.
+func (d DelayedProduce) Wait(ctx context.Context) error {
+	_, _ = d.partition.await(ctx, d.tryComplete) // Result tells the outcome.
+	return d.Result()
 }
 
 func (d DelayedProduce) tryComplete() (bool, error) {

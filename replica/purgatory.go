@@ -3,8 +3,8 @@ package replica
 // The purgatory has no goroutine or timer wheel of its own. A delayed request
 // waits on its caller's goroutine, and the partition that changes wakes it. A
 // delayed fetch watches its partitions through its fetch session. A delayed
-// produce or DeleteRecords waits in await. A delayed ShareFetch is woken through
-// a LeaderWatch.
+// produce or DeleteRecords waits for the channel of poll. A delayed ShareFetch is
+// woken through a LeaderWatch.
 
 import (
 	"context"
@@ -60,21 +60,27 @@ func (p *partition) Unwatch(entry *fetchsession.Entry) {
 	}
 }
 
-// await calls tryComplete, under mu, until it reports that the request is complete,
-// and returns its result. It gives up when ctx ends.
+// poll calls tryComplete under mu. It returns the result of a request that is complete,
+// and for any other a channel that is closed when it may be.
+func (p *partition) poll(tryComplete func() (bool, error)) (progress <-chan struct{}, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if completed, err := tryComplete(); completed {
+		return nil, err
+	}
+	if p.progress == nil {
+		p.progress = make(chan struct{})
+	}
+	return p.progress, nil
+}
+
+// await polls until the request is complete, and returns its result. It gives up when ctx ends.
 func (p *partition) await(ctx context.Context, tryComplete func() (bool, error)) (completed bool, err error) {
 	for {
-		p.mu.Lock()
-		if completed, err = tryComplete(); completed || ctx.Err() != nil {
-			p.mu.Unlock()
-			return completed, err
+		progress, err := p.poll(tryComplete)
+		if progress == nil || ctx.Err() != nil {
+			return progress == nil, err
 		}
-		if p.progress == nil {
-			p.progress = make(chan struct{})
-		}
-		progress := p.progress
-		p.mu.Unlock()
-
 		select {
 		case <-progress:
 		case <-ctx.Done():
@@ -82,7 +88,7 @@ func (p *partition) await(ctx context.Context, tryComplete func() (bool, error))
 	}
 }
 
-// wakeDelayed wakes the requests in await. The caller holds mu.
+// wakeDelayed wakes the requests that poll found incomplete. The caller holds mu.
 func (p *partition) wakeDelayed() {
 	if p.progress != nil {
 		close(p.progress)

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -190,28 +189,28 @@ func (p *pendingProduce) complete() {
 	p.handler.Traffic.Completed(&p.request, &p.response)
 }
 
-// Ready implements transport.Pending.
-func (p *pendingProduce) Ready() bool {
+// Progress implements transport.Pending.
+func (p *pendingProduce) Progress() <-chan struct{} {
 	for ; p.firstPending < len(p.appends); p.firstPending++ {
-		if a := &p.appends[p.firstPending]; a.err == nil && !a.write.Done() {
-			return false
+		if a := &p.appends[p.firstPending]; a.err == nil {
+			if progress := a.write.Progress(); progress != nil {
+				return progress
+			}
 		}
 	}
-	return true
+	return nil
 }
 
+// Deadline implements transport.Pending.
+func (p *pendingProduce) Deadline() time.Time { return p.deadline }
+
 // Finish implements transport.Pending.
-func (p *pendingProduce) Finish(ctx context.Context, dst []byte) []byte {
+func (p *pendingProduce) Finish(dst []byte) []byte {
 	defer p.release()
-	if !p.Ready() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, p.deadline)
-		defer cancel()
-	}
 	for i := range p.appends {
 		a := &p.appends[i]
 		if a.err == nil {
-			a.err = a.write.Wait(ctx)
+			a.err = a.write.Result()
 		}
 		p.results[i] = p.result(a)
 	}

@@ -59,7 +59,7 @@ func reserveAndWait(ctx context.Context, conn *Conn, frame []byte) error {
 	case 'w':
 		time.Sleep(2 * stallTimeout)
 	case 'q':
-		return conn.Pipeline(delayed{'q', time.Now().Add(5 * time.Second)})
+		return conn.Pipeline(delay('q', 5*time.Second/'q'))
 	}
 	return echo(ctx, conn, frame)
 }

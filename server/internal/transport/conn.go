@@ -73,20 +73,6 @@ type Conn struct {
 	sender  sync.WaitGroup
 }
 
-// queued is a response in the pipeline, with its reserved memory.
-type queued struct {
-	Pending
-	reserved reservation
-}
-
-// Pending is a response that may not be ready yet.
-type Pending interface {
-	// Ready reports whether Finish would return at once.
-	Ready() bool
-	// Finish waits for the response, and appends its frame to dst. It is the last call.
-	Finish(ctx context.Context, dst []byte) []byte
-}
-
 func newConn(s *Server, l *listener, from netip.Addr, socket net.Conn) *Conn {
 	c := &Conn{Listener: l.name, listener: l, From: from, Principal: Anonymous, server: s, raw: socket, socket: socket}
 	c.out.conn = c
@@ -136,70 +122,4 @@ func (c *Conn) handleFrames() error {
 			return err
 		}
 	}
-}
-
-// Pipeline queues a response, to be sent in request order once it is ready. It
-// returns at once, so that the next request can be read, unless the queue is full.
-func (c *Conn) Pipeline(response Pending) error {
-	if c.pending.Load() == 0 && response.Ready() {
-		c.out.finish(response)
-		return c.out.flushIfFull()
-	}
-	if c.queue == nil {
-		c.queue = make(chan queued, max(c.server.opts.PipelineDepth-1, 0))
-		c.sender.Go(c.sendResponses)
-	}
-	c.drained.Add(1)
-	c.pending.Add(1)
-	next := queued{response, c.takeReservation()}
-	c.pipelinedBytes.Add(next.reserved.bytes)
-	c.queue <- next
-	if c.server.opts.PipelineDepth <= 1 {
-		c.drained.Wait()
-	}
-	return context.Cause(c.ctx)
-}
-
-// sendResponses combines responses that are ready together into one write.
-func (c *Conn) sendResponses() {
-	flush := func(write func() error) {
-		if err := write(); err != nil {
-			c.abort(err)
-		}
-	}
-	for response := range c.queue {
-		if !response.Ready() {
-			flush(c.out.Flush)
-		}
-		c.out.finish(response.Pending)
-		if len(c.queue) == 0 {
-			flush(c.out.Flush)
-		} else {
-			flush(c.out.flushIfFull)
-		}
-		c.server.work.release(c, response.reserved.charged)
-		c.pipelinedBytes.Add(-response.reserved.bytes)
-		c.pending.Add(-1)
-		c.drained.Done()
-	}
-}
-
-// Drain waits until every earlier response is sent, and returns the output for
-// the handler to write its own to. A request that is not pipelined calls it
-// before doing anything, so that it sees the effects of those before it.
-func (c *Conn) Drain() (*Output, error) {
-	c.drained.Wait()
-	if err := c.out.Flush(); err != nil {
-		return nil, err
-	}
-	return &c.out, context.Cause(c.ctx)
-}
-
-// flushBeforeWaiting sends the responses that were buffered because more requests
-// had already been read.
-func (c *Conn) flushBeforeWaiting() error {
-	if c.pending.Load() > 0 {
-		return nil
-	}
-	return c.out.Flush()
 }

@@ -45,9 +45,9 @@ func (o *Output) Begin() []byte {
 	return o.Buffer
 }
 
-// finish waits for a pipelined response, and buffers it.
+// finish buffers a pipelined response.
 func (o *Output) finish(response Pending) {
-	o.Buffer = response.Finish(o.conn.ctx, o.Begin())
+	o.Buffer = response.Finish(o.Begin())
 	if o.pipelined++; o.pipelined == 1 {
 		o.readyAt = time.Now()
 	}

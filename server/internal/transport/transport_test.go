@@ -212,16 +212,40 @@ func TestAFullBudgetHoldsUpOnlyLargeFrames(t *testing.T) {
 	})
 }
 
-// delayed answers with one byte, that many seconds after it was asked.
+// delayed answers with one byte, that many seconds after it was asked, or with timedOut.
 type delayed struct {
-	label byte
-	due   time.Time
+	label    byte
+	deadline time.Time
+	ready    chan struct{}
 }
 
-func (d delayed) Ready() bool { return !time.Now().Before(d.due) }
+const timedOut, pipelineTimeout = 0xfe, time.Minute
 
-func (d delayed) Finish(_ context.Context, dst []byte) []byte {
-	time.Sleep(time.Until(d.due))
+func delay(label byte, unit time.Duration) delayed {
+	d := delayed{label, time.Now().Add(pipelineTimeout), make(chan struct{})}
+	if label == 0 {
+		close(d.ready)
+	} else {
+		time.AfterFunc(time.Duration(label)*unit, func() { close(d.ready) })
+	}
+	return d
+}
+
+func (d delayed) Deadline() time.Time { return d.deadline }
+
+func (d delayed) Progress() <-chan struct{} {
+	select {
+	case <-d.ready:
+		return nil
+	default:
+		return d.ready
+	}
+}
+
+func (d delayed) Finish(dst []byte) []byte {
+	if d.Progress() != nil {
+		return append(dst, timedOut)
+	}
 	return append(dst, d.label)
 }
 
@@ -234,7 +258,7 @@ func pipelining(handled *atomic.Int32) Handler {
 		if label == notPipelined {
 			return echo(ctx, conn, []byte{label})
 		}
-		return conn.Pipeline(delayed{label, time.Now().Add(time.Duration(label) * time.Second)})
+		return conn.Pipeline(delay(label, time.Second))
 	}
 }
 
@@ -253,6 +277,42 @@ func TestPipelinedResponsesOverlapAndKeepTheirOrder(t *testing.T) {
 			t.Errorf("the responses took %v, want 10s", waited)
 		}
 	})
+}
+
+func TestAResponseThatIsNotReadyIsFinishedAtItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conn, began := serve(t, pipelining(new(atomic.Int32))).dial(), time.Now()
+		send(conn, request(8, 100), request(8, 1))
+		expect(t, conn, []byte{timedOut, 1})
+		if waited := time.Since(began); waited != pipelineTimeout {
+			t.Errorf("the responses took %v", waited)
+		}
+	})
+}
+
+func TestRequestsThatAreReadTogetherAreAnsweredTogetherUnlessThatTakesLong(t *testing.T) {
+	soon, later, muchLater := request(8, 1), request(8, 3), request(8, 50)
+	for name, c := range map[string]struct {
+		chunks [][]byte
+		first  []byte
+		after  time.Duration
+	}{
+		"together":  {[][]byte{slices.Concat(soon, later)}, []byte{1, 3}, 3 * time.Millisecond},
+		"apart":     {[][]byte{soon, later}, []byte{1}, time.Millisecond},
+		"very slow": {[][]byte{slices.Concat(soon, later, muchLater)}, []byte{1, 3}, time.Millisecond + maxHold},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			conn := serve(t, func(_ context.Context, conn *Conn, frame []byte) error {
+				return conn.Pipeline(delay(frame[len(frame)-1], time.Millisecond))
+			}).dial()
+			began, got := time.Now(), make([]byte, 3)
+			send(conn, c.chunks...)
+			n, err := conn.Read(got)
+			if waited := time.Since(began); err != nil || !bytes.Equal(got[:n], c.first) || waited != c.after {
+				t.Errorf("%s: the first write has %v, %v after %v; want %v after %v", name, got[:n], err, waited, c.first, c.after)
+			}
+		})
+	}
 }
 
 func TestThePipelineIsBounded(t *testing.T) {

@@ -134,14 +134,17 @@ func TestConcurrentUse(t *testing.T) {
 	}
 	var writers sync.WaitGroup
 	var failures [2]error
+	var commitMu sync.Mutex // Or one writer could commit what the other has chosen to truncate.
 	for w := range failures {
 		writers.Go(func() {
 			for i := 0; i < 700 && failures[w] == nil; i++ {
 				_, err := tryAppend(l, plain(fmt.Sprintf("%d=%[1]d", i%150)))
+				commitMu.Lock()
 				l.SetHighWatermark(l.Offsets().End - 5)
 				if i%100 == 0 {
 					err = errors.Join(err, fx.AlterReplicaLogDir(orders, fx.paths[i/100%2]), l.TruncateTo(max(l.Offsets().End-2, 0)))
 				}
+				commitMu.Unlock()
 				failures[w] = err
 				runtime.Gosched()
 			}

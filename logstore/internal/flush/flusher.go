@@ -70,6 +70,7 @@ type Flusher struct {
 	unsyncedSince int64 // Unix milliseconds; 0 if flush.ms has nothing to wait for
 	pending       [urgencies]Work
 	marks         [urgencies]due.Mark // for Scheduler.waiting
+	gathering     gathering
 	started       bool
 	running       bool // a goroutine is doing the immediate work
 }
@@ -106,7 +107,7 @@ func (f *Flusher) Configure(settings *config.Topic) {
 
 // Appended moves the log end offset, at a time in Unix milliseconds, and
 // returns Offsets.Ackable. It requests a sync if flush.messages calls for one.
-func (f *Flusher) Appended(end, now int64) (ackable int64) {
+func (f *Flusher) Appended(source Source, end, now int64) (ackable int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	o := &f.offsets
@@ -116,6 +117,9 @@ func (f *Flusher) Appended(end, now int64) (ackable int64) {
 		f.scheduleLocked(immediately, Batches)
 	}
 	o.End = end
+	if source == Produced {
+		f.gathering.add()
+	}
 	if f.unsyncedSince == 0 {
 		f.unsyncedSince = now
 	}
@@ -151,6 +155,7 @@ func (f *Flusher) checkInterval() {
 // markSynced raises Synced and RecoveryPoint, and with them Ackable.
 func (f *Flusher) markSynced(synced, recoveryPoint int64) {
 	f.mu.Lock()
+	f.gathering.endSync()
 	o := &f.offsets
 	o.Synced, o.RecoveryPoint = max(o.Synced, synced), max(o.RecoveryPoint, recoveryPoint)
 	f.synced.Store(o.Synced)

@@ -190,6 +190,7 @@ func (f *Flusher) run() {
 		}
 		disk.shared.flushing.Add(1)
 		files.Yield() // Appends that are ready to run then share this sync.
+		f.gather()
 		if !f.flushShared(disk) {
 			began := time.Now()
 			disk.Slots <- struct{}{}

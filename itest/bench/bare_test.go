@@ -3,23 +3,27 @@ package bench
 import (
 	"bufio"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/exec"
+	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
 
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/testing/testenv"
 	"github.com/klamm-mq/klamm/itest/internal/harness"
 )
 
-// bare is a server that only checks the CRC, appends and answers, or sends from its
-// files: the practical limit for a broker on this machine.
+// bare is a server that only checks the CRC, appends, syncs if acks is all, and answers, or
+// sends from its files: the practical limit for a broker on this machine.
 const bare harness.Kind = "bare"
 
 const bareAddrVariable = "KLAMM_BENCH_BARE_ADDR"
@@ -59,6 +63,35 @@ type bareLog struct {
 	file *os.File
 	// All batches are alike, so these two lead from an offset to its position.
 	size, batchBytes atomic.Int64
+	syncs            groupSync
+}
+
+// groupSync runs one sync at a time. Those who ask during one share the next.
+type groupSync struct {
+	sync          func() error
+	mu, syncingMu sync.Mutex
+	next          func() error
+}
+
+// start returns a function that waits for a sync that begins later.
+func (g *groupSync) start() (wait func() error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.next == nil {
+		g.next = sync.OnceValue(g.run)
+		go g.next() //nolint:errcheck // Those who wait get the error.
+	}
+	return g.next
+}
+
+func (g *groupSync) run() error {
+	runtime.Gosched()
+	g.syncingMu.Lock()
+	defer g.syncingMu.Unlock()
+	g.mu.Lock()
+	g.next = nil
+	g.mu.Unlock()
+	return g.sync()
 }
 
 func (l *bareLog) append(batch record.Batch) error {
@@ -101,19 +134,25 @@ func sendBatches(conn net.Conn, body []byte, logs []bareLog) error {
 }
 
 func serveBare(addr string) (err error) {
-	logs := make([]bareLog, partitions)
+	logs := make([]bareLog, spreadWrites.partitions)
 	for i := range logs {
 		if logs[i].file, err = os.Create(fmt.Sprint(i)); err != nil {
 			return err
 		}
+		logs[i].syncs.sync = logs[i].file.Sync
 	}
+	// As in Klamm, many files share a sync of the volume.
+	volume := &groupSync{sync: func() error {
+		unix.Sync()
+		return logs[0].file.Sync()
+	}}
 	listener, err := net.Listen("tcp", addr)
 	for err == nil {
 		var conn net.Conn
 		if conn, err = listener.Accept(); err == nil {
 			go func() {
 				defer conn.Close()
-				_ = appendAndAnswer(conn, logs) // the client reports a closed connection
+				_ = appendAndAnswer(conn, logs, volume) // the client reports a closed connection
 			}()
 		}
 	}
@@ -121,11 +160,12 @@ func serveBare(addr string) (err error) {
 }
 
 // appendAndAnswer understands only the frames of produceFrame and fetchRequest.
-func appendAndAnswer(conn net.Conn, logs []bareLog) error {
+func appendAndAnswer(conn net.Conn, logs []bareLog, volume *groupSync) error {
 	in, out, buf := bufio.NewReaderSize(conn, 64<<10), bufio.NewWriter(conn), make([]byte, 1<<20)
 	// The answer has no error, and is as long as a real one.
 	success := binary.BigEndian.AppendUint32(nil, 54)
 	success = append(success, make([]byte, 54)...)
+	var syncs []func() error
 	for {
 		frame, err := readFrame(in, buf)
 		if err != nil {
@@ -139,17 +179,33 @@ func appendAndAnswer(conn net.Conn, logs []bareLog) error {
 			}
 			continue
 		}
-		afterTopic := afterString(afterString(afterClientID)[2+4+4:])
-		if err := logs[binary.BigEndian.Uint32(afterTopic[4:])].append(afterTopic[12:]); err != nil {
+		atAcks := afterString(afterClientID)
+		afterTopic := afterString(atAcks[2+4+4:])
+		partition := binary.BigEndian.Uint32(afterTopic[4:])
+		if err := logs[partition].append(afterTopic[12:]); err != nil {
 			return err
+		}
+		switch {
+		case harness.Acks(int16(binary.BigEndian.Uint16(atAcks))) != harness.AcksAll:
+		case partition < partitions:
+			syncs = append(syncs, logs[partition].syncs.start())
+		default:
+			syncs = append(syncs, volume.start())
 		}
 		if _, err := out.Write(success); err != nil {
 			return err
 		}
-		if in.Buffered() == 0 {
-			if err := out.Flush(); err != nil {
-				return err
-			}
+		if in.Buffered() > 0 {
+			continue
+		}
+		for _, wait := range syncs {
+			err = errors.Join(err, wait())
+		}
+		if syncs = syncs[:0]; err == nil {
+			err = out.Flush()
+		}
+		if err != nil {
+			return err
 		}
 	}
 }

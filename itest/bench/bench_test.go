@@ -50,7 +50,7 @@ func BenchmarkBesideKafka(b *testing.B) {
 		{"many-partitions", manyPartitions},
 	} {
 		for _, kind := range chosen {
-			if kind == bare && scenario.name != "one-broker" && scenario.name != "reading" {
+			if kind == bare && (scenario.name == "three-brokers" || scenario.name == "many-partitions") {
 				continue
 			}
 			b.Run(scenario.name+"/"+string(kind), func(b *testing.B) {

@@ -52,6 +52,8 @@ var (
 	// Under their defaults, Klamm answers these from the disk, and Kafka from memory.
 	durableWrites = workload{name: "Small requests, acks=all, 16 connections", records: 1, recordBytes: 100, connections: 16}
 	spreadWrites  = workload{name: "The same, over 600 partitions", records: 1, recordBytes: 100, connections: 16, partitions: 600}
+	// This has as much in flight as one Java producer on its defaults.
+	durableBatches = workload{name: "16 KB batches, 30 in flight", records: 16, recordBytes: 1000, connections: partitions}
 )
 
 func (w workload) partitionCount() int { return cmp.Or(w.partitions, partitions) }

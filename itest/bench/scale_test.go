@@ -46,8 +46,11 @@ func BenchmarkScale(b *testing.B) {
 	record("Idle CPU, whole cluster", cores, cpu)
 	record("Idle memory, whole cluster", megabytes, memory)
 
+	zooKeeper := processes{lc.ZooKeeper.Pid()}
+	before := zooKeeper.cpuSeconds(b)
 	gone, elapsed := lc.killController()
 	record("Controller gone, until all are led", seconds, elapsed)
+	record("ZooKeeper's own part of that", cpuPerRound, zooKeeper.cpuSeconds(b)-before)
 	record("The check alone that all are led", seconds, timed(func() { lc.awaitLed(1) }))
 	awaitIdle(b, lc.Cluster)
 	record("Restart after `kill -9`", seconds, timed(func() { lc.rejoin(gone) }))

@@ -93,7 +93,7 @@ func betterKafka(of map[harness.Kind][]float64, u unit) (samples []float64, rele
 func (t *table) printShares(out io.Writer) {
 	small := t.samples[row{"one-broker", smallRequests.name, perSecond}]
 	onFew, onMany := t.samples[row{"acks-all", durableWrites.name, perSecond}], t.samples[row{"acks-all", spreadWrites.name, perSecond}]
-	fmt.Fprint(out, "\n| Klamm's small requests | As a share of | Target | Share |\n|---|---|---|---|\n")
+	fmt.Fprint(out, "\n| Small requests | As a share of | Target | Share |\n|---|---|---|---|\n")
 	share := func(names string, part, whole []float64) {
 		if len(part) > 0 && len(whole) > 0 {
 			fmt.Fprintf(out, "| %s | %s | %.0f%% |\n", names, shareTarget, 100*median(part)/median(whole))
@@ -101,6 +101,7 @@ func (t *table) printShares(out io.Writer) {
 	}
 	share("One broker, acks=1 | The bare server", small[harness.Klamm], small[bare])
 	share("One broker, acks=all, 600 partitions | The same on 6", onMany[harness.Klamm], onFew[harness.Klamm])
+	share("The bare server, acks=all, 600 partitions | The same on 6", onMany[bare], onFew[bare])
 }
 
 // printColumns prints a table that has only Klamm in it. Each column after the

@@ -115,15 +115,21 @@ func (runner *topicRunner) run(kind harness.Kind, workloads []workload, record r
 	}
 }
 
+func measureBare(b *testing.B, acks harness.Acks, workloads []workload, record recorder) {
+	for _, w := range slices.Repeat(workloads, *rounds) {
+		unspoiled(b, record, func(record recorder) {
+			server := startBare(b)
+			l := server.load(w)
+			l.acks = acks
+			measure(b, l, processes{server.process.Pid()}, record)
+			server.stop(b)
+		})
+	}
+}
+
 func oneBroker(b *testing.B, kind harness.Kind, record recorder) {
 	if kind == bare {
-		for _, w := range slices.Repeat([]workload{smallRequests, mediumBatches, largeBatches}, *rounds) {
-			unspoiled(b, record, func(record recorder) {
-				server := startBare(b)
-				measure(b, server.load(w), processes{server.process.Pid()}, record)
-				server.stop(b)
-			})
-		}
+		measureBare(b, harness.AcksLeader, []workload{smallRequests, mediumBatches, largeBatches}, record)
 		return
 	}
 	c := newCluster(b, kind, 1)
@@ -138,9 +144,14 @@ func oneBroker(b *testing.B, kind harness.Kind, record recorder) {
 
 // acksAll is one broker's rate of acknowledgements that wait for whatever its defaults promise.
 func acksAll(b *testing.B, kind harness.Kind, record recorder) {
+	workloads := []workload{durableWrites, spreadWrites, durableBatches}
+	if kind == bare {
+		measureBare(b, harness.AcksAll, workloads, record)
+		return
+	}
 	c := newCluster(b, kind, 1)
 	startAll(b, c)
-	(&topicRunner{b: b, c: c, acks: harness.AcksAll}).run(kind, []workload{durableWrites, spreadWrites}, record)
+	(&topicRunner{b: b, c: c, acks: harness.AcksAll}).run(kind, workloads, record)
 }
 
 // timeLaunches restarts a broker that has one topic, and leaves it running.

@@ -149,6 +149,9 @@ func (s *Server) Pause() { s.process.Pause() }
 func (s *Server) Resume() { s.process.Resume() }
 
 // close stops the server and removes its data.
+// Pid returns the id of the server's process.
+func (s *Server) Pid() int { return s.process.Pid() }
+
 func (s *Server) close() {
 	s.Stop()
 	os.RemoveAll(s.dir)

@@ -64,7 +64,7 @@ func (l *Log) AppendAsLeader(batches []byte, options AppendOptions) (AppendInfo,
 	if err := l.checkProducer(&h, batch, options); err != nil {
 		return notAppended, err
 	}
-	if _, err := l.write(batch, settings, flush.Produced); err != nil {
+	if _, err := l.write(batch, settings); err != nil {
 		return notAppended, l.reportError(err)
 	}
 	return appended, nil
@@ -118,7 +118,7 @@ func (l *Log) AppendAsFollower(batches []byte, leaderEpoch int32) error {
 		return apierr.New(kerr.InvalidRecord, "the leader sent %s a batch at offset %d, but the log already ends at %d", l.partition, base, l.offsets.End)
 	}
 	for len(batches) > 0 && err == nil {
-		batches, err = l.write(batches, settings, flush.Fetched)
+		batches, err = l.write(batches, settings)
 	}
 	return l.reportError(err)
 }
@@ -150,7 +150,7 @@ func validateLeaderBatches(batches []byte, leaderEpoch int32) ([]byte, error) {
 
 // write appends those of the checked batches that belong in one segment, with
 // one system call, and returns the rest. It needs writeMu.
-func (l *Log) write(batches []byte, settings *config.Topic, source flush.Source) (rest []byte, err error) {
+func (l *Log) write(batches []byte, settings *config.Topic) (rest []byte, err error) {
 	now := time.Now().UnixMilli()
 	if err := l.reserveSpace(int64(len(batches))); err != nil {
 		return nil, err
@@ -175,12 +175,12 @@ func (l *Log) write(batches []byte, settings *config.Topic, source flush.Source)
 	if err := active.Append(batches[:size], settings); err != nil {
 		return nil, err
 	}
-	l.publishAppend(active, batches[:size], source, now)
+	l.publishAppend(active, batches[:size], now)
 	return batches[size:], nil
 }
 
 // publishAppend brings all that derives from batches up to date, then shows them to readers.
-func (l *Log) publishAppend(active *segment.Segment, batches []byte, source flush.Source, now int64) {
+func (l *Log) publishAppend(active *segment.Segment, batches []byte, now int64) {
 	epochsChanged := false
 	l.mu.Lock()
 	for len(batches) > 0 {
@@ -197,7 +197,7 @@ func (l *Log) publishAppend(active *segment.Segment, batches []byte, source flus
 		epochsChanged = l.epochs.Observe(&h) || epochsChanged
 		l.offsets.End = h.LastOffset + 1
 	}
-	l.offsets.Ackable = l.flusher.Appended(source, l.offsets.End, now)
+	l.offsets.Ackable = l.flusher.Appended(l.offsets.End, now)
 	l.noteChange()
 	l.mu.Unlock()
 

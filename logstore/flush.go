@@ -64,6 +64,9 @@ func (l flushedLog) PublishAckable() {
 	l.setAckable(l.flusher.Offsets().Ackable)
 	l.noteChange()
 	l.store.outdateCheckpoint(checkpoint.RecoveryPoint)
+	if l.keepsOnlySynced() {
+		l.store.outdateCheckpoint(checkpoint.HighWatermark)
+	}
 }
 
 func (l flushedLog) Notify() { l.notify() }

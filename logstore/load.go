@@ -290,7 +290,7 @@ func (s *Store) loadAll(ctx context.Context, scans []*dirScan) error {
 	return ctx.Err()
 }
 
-// load keeps its goroutines, since growing a new stack for each log would add a tenth.
+// load keeps its goroutines, since growing a new stack for each log would take 10% longer.
 func (scan *dirScan) load(ctx context.Context) {
 	s, queue := scan.dir.store, make(chan topic.Partition, len(scan.partitions))
 	for _, partition := range scan.partitions {

@@ -128,6 +128,40 @@ func TestAStartFindsWhatALogHasLost(t *testing.T) {
 	}
 }
 
+func TestOnlyTheGroupCoordinatorsLogMayLoseUnsyncedRecordsAndNotBeShort(t *testing.T) {
+	for name, short := range map[string]bool{topic.ConsumerOffsets: false, topic.TransactionState: true} {
+		synctest.Test(t, func(t *testing.T) {
+			fx, partition := newFixture(t, memfs.New()).open(), topic.Partition{Topic: name}
+			interval, l := fx.Broker().HighWatermarkCheckpointInterval, fx.log(partition)
+			fx.nextGeneration()
+			fx.fill(l, 6)
+			fx.must(l.Sync(t.Context()))
+			fx.fill(l, 4)
+			// Power fails after the checkpoint, and before any sync that it has asked for.
+			disk, stalled := fx.mem(), make(chan struct{})
+			disk.Intercept(func(op memfs.Op) error {
+				if op.Kind == memfs.Sync && strings.HasSuffix(op.Path, ".log") {
+					<-stalled
+				}
+				return nil
+			})
+			advance(interval)
+			crashed := disk.Crash(memfs.LoseAll, 1)
+			close(stalled)
+			advance(interval)
+			later := disk.Crash(memfs.LoseAll, 1)
+
+			fx.crash(memfs.LoseAll, fx.swapDisk(crashed))
+			info, err := fx.LogInfo(partition)
+			fx.must(err)
+			fx.equal(name+": the end, and whether it is short", []any{info.End, info.Short()}, []any{int64(6), short})
+			if fx.crash(memfs.LoseAll, fx.swapDisk(later)); !short {
+				fx.equal("the high watermark of the next checkpoint", fx.log(partition).Offsets().HighWatermark, int64(10))
+			}
+		})
+	}
+}
+
 func TestKill9KeepsTheHighWatermark(t *testing.T) {
 	withHistory(t, func(fx *fixture, _ *Log) {
 		fx.crash(memfs.LoseNothing)

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
+	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/logstore/internal/checkpoint"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
 )
@@ -49,6 +50,10 @@ func (l *Log) RequestSync(offset int64) {
 		l.flusher.RequestSync(offset)
 	}
 }
+
+// CountWaiting comes before RequestSync for a batch whose producer waits for the sync.
+// The batches that a producer has in flight then share one.
+func (l *Log) CountWaiting() { l.flusher.CountWaiting() }
 
 // Sync returns once all that was appended before the call is durable. Calls that
 // overlap share an fsync, and a log that is durable already costs none.
@@ -165,7 +170,23 @@ func (l *Log) checkpointOffsets() checkpoint.Offsets {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.checkpointLimits.Apply(checkpoint.Offsets{
-		checkpoint.RecoveryPoint: l.flusher.Offsets().RecoveryPoint, checkpoint.HighWatermark: l.offsets.HighWatermark,
+		checkpoint.RecoveryPoint: l.flusher.Offsets().RecoveryPoint, checkpoint.HighWatermark: l.highWatermarkToKeep(),
 		checkpoint.LogStart: l.offsets.Start, checkpoint.FirstDirty: l.firstDirty,
 	})
+}
+
+// highWatermarkToKeep is what a start after a power cut takes as proof that the log had those
+// records. It needs mu.
+func (l *Log) highWatermarkToKeep() int64 {
+	if l.keepsOnlySynced() {
+		l.RequestSync(l.offsets.HighWatermark) // for the next checkpoint
+		return min(l.offsets.HighWatermark, l.Synced())
+	}
+	return l.offsets.HighWatermark
+}
+
+// keepsOnlySynced reports whether the log's writer has synced every record that it needs. The
+// group coordinator commits others without a sync, and their loss must not stop an election.
+func (l *Log) keepsOnlySynced() bool {
+	return l.partition.Topic == topic.ConsumerOffsets && l.Config().SyncAcks
 }

@@ -50,6 +50,7 @@ func TestBatchesThatAreInFlightTogetherShareOneSync(t *testing.T) {
 			for range batches {
 				time.Sleep(spacing)
 				fx.fill(l, 1)
+				l.CountWaiting()
 				l.RequestSync(l.Offsets().End)
 			}
 			began := time.Now()

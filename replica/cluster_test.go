@@ -502,3 +502,9 @@ func fetchRequest(offset int64) *kmsg.FetchRequest {
 func (b *broker) fetch(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPartition {
 	return b.fetchInto(b.c.t.Context(), req).Topics[0].Partitions[0]
 }
+
+// Done reports whether the append has its result.
+func (d DelayedProduce) Done() bool {
+	progress, _ := d.partition.poll(d.tryComplete)
+	return progress == nil
+}

@@ -105,7 +105,8 @@ func (d delayedDeleteRecords) wait(ctx context.Context) error {
 	if err := d.partition.log.CheckpointLogStartOffset(); err != nil {
 		return err
 	}
-	if completed, err := d.partition.await(ctx, d.tryComplete); completed {
+	poll := func() (<-chan struct{}, error) { return d.partition.poll(d.tryComplete) }
+	if completed, err := await(ctx, poll); completed {
 		return err
 	}
 	return kerr.RequestTimedOut

@@ -32,7 +32,7 @@ type AppendOptions struct {
 }
 
 // DelayedProduce is an append that is in the leader's log, and waits in the
-// purgatory for its acks. It may be acknowledged once Result is nil.
+// purgatory for its acks. It may be acknowledged once its result is nil.
 type DelayedProduce struct {
 	logstore.AppendInfo
 
@@ -76,6 +76,9 @@ func (m *Manager) Append(id topic.Partition, batches []byte, opts AppendOptions)
 		BumpsEpoch:   opts.BumpsEpoch,
 	})
 	if synced {
+		if err == nil && !appended.Duplicate {
+			p.log.CountWaiting()
+		}
 		p.endSyncedAppend(appended.LastOffset + 1)
 	} else if err == nil && !appended.Duplicate {
 		p.Notify(fetchsession.LogAppended)
@@ -113,34 +116,29 @@ func (p *partition) checkMinISR(code *kerr.Error) error {
 		p.id, p.tracker.ISR(), p.tracker.EffectiveMinISR(minISR))
 }
 
-// Progress returns nil if the append has its result, and otherwise a channel that is
-// closed when it may have.
-func (d DelayedProduce) Progress() <-chan struct{} {
-	progress, _ := d.partition.poll(d.tryComplete)
-	return progress
-}
-
-// Done reports whether the append has its result.
-func (d DelayedProduce) Done() bool { return d.Progress() == nil }
-
-// Result returns nil if the append has the acks that its options ask for, and a timeout
-// if it still waits. A duplicate waits for the original batch. After an error the
-// records may still be committed later.
-func (d DelayedProduce) Result() error {
-	progress, err := d.partition.poll(d.tryComplete)
-	if progress != nil {
-		return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", d.LastOffset, d.partition.id)
-	}
-	if d.acksAll && !d.skipFlush {
+// Poll returns the append's result, or while it has none, a channel that is closed when it may.
+// The result is nil once the append has the acks that its options ask for. A duplicate waits for
+// the original batch. After an error the records may still be committed later.
+func (d DelayedProduce) Poll() (progress <-chan struct{}, result error) {
+	progress, result = d.partition.poll(d.tryComplete)
+	// Nobody relies on records that skip their flush, so a restart need not know of them.
+	if progress == nil && d.acksAll && !d.skipFlush {
 		d.partition.log.RecordEnds()
 	}
-	return err
+	return progress, result
 }
 
-// Wait returns Result once the append is done, or ctx has ended.
+// Wait returns the append's result, or TimedOut if ctx ends first.
 func (d DelayedProduce) Wait(ctx context.Context) error {
-	_, _ = d.partition.await(ctx, d.tryComplete) // Result tells the outcome.
-	return d.Result()
+	if completed, err := await(ctx, d.Poll); completed {
+		return err
+	}
+	return d.TimedOut()
+}
+
+// TimedOut returns the error of an append that has no result in time.
+func (d DelayedProduce) TimedOut() error {
+	return apierr.New(kerr.RequestTimedOut, "offset %d of %s was not committed in time", d.LastOffset, d.partition.id)
 }
 
 func (d DelayedProduce) tryComplete() (bool, error) {

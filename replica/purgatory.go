@@ -75,9 +75,9 @@ func (p *partition) poll(tryComplete func() (bool, error)) (progress <-chan stru
 }
 
 // await polls until the request is complete, and returns its result. It gives up when ctx ends.
-func (p *partition) await(ctx context.Context, tryComplete func() (bool, error)) (completed bool, err error) {
+func await(ctx context.Context, poll func() (<-chan struct{}, error)) (completed bool, err error) {
 	for {
-		progress, err := p.poll(tryComplete)
+		progress, err := poll()
 		if progress == nil || ctx.Err() != nil {
 			return progress == nil, err
 		}

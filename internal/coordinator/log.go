@@ -33,13 +33,14 @@ type Bounds struct {
 }
 
 // Flush says whether a write must reach the disk before it commits.
-type Flush bool
+type Flush int8
 
 const (
 	// AwaitFlush makes a write as durable as any with acks=all.
-	AwaitFlush Flush = false
+	AwaitFlush Flush = iota
 	// SkipFlush lets a power failure take a committed write, unless a later one was flushed.
-	SkipFlush Flush = true
+	// It is only for __consumer_offsets, where logstore takes no such loss for a short log.
+	SkipFlush
 )
 
 // Appended is a batch that is in the local log.

@@ -93,6 +93,28 @@ func TestAPowerFailureTakesOnlyEpochsAndFencesNobody(t *testing.T) {
 	})
 }
 
+func TestMembersWhoseLostRecordsMovedAPartitionAreFenced(t *testing.T) {
+	runModern(t, func(f *fixture) {
+		a, b, c := f.peer("a"), f.peer("b"), f.peer("c")
+		a.expect("1: orders[0 1 2]")
+		b.expect("2:")
+		kept := f.liveRecords()
+		a.expect("1: orders[0 1]")
+		a.expect("2: orders[0 1]")
+		b.expect("2: orders[2]")
+		f.failOverTo(kept)
+
+		a.committer().commit("STALE_MEMBER_EPOCH", "orders-0@1")
+		a.expect("FENCED_MEMBER_EPOCH")
+
+		// After another change the epoch tells nothing, so the member is told what it has.
+		c.topics = []string{"bills"}
+		c.expect("3: bills[0 1 2]")
+		resp := a.send(&kmsg.ConsumerGroupHeartbeatRequest{Group: "g", MemberID: "a", MemberEpoch: 2, RebalanceTimeoutMillis: -1})
+		equal(f, "whether it is sent its assignment", resp.Assignment != nil, true)
+	})
+}
+
 func TestLostResponsesAndFencing(t *testing.T) {
 	runModern(t, func(f *fixture) {
 		a, b := f.peer("a"), f.peer("b")

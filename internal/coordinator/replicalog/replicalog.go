@@ -49,7 +49,7 @@ func (l log) Append(tp topic.Partition, leaderEpoch int32, batch []byte, flush c
 		return coordinator.Appended{}, err
 	}
 	appended := coordinator.Appended{Base: write.BaseOffset, End: write.LastOffset + 1}
-	if !write.Done() || write.Result() != nil {
+	if progress, err := write.Poll(); progress != nil || err != nil {
 		appended.Wait = write.Wait
 	}
 	return appended, nil

@@ -81,7 +81,7 @@ func SegmentName(baseOffset int64, kind Kind) string {
 
 // String returns the file's name.
 func (f SegmentFile) String() string {
-	const zeros = "00000000000000000000" // Sprintf would be a fifteenth of loading a log.
+	const zeros = "00000000000000000000" // With Sprintf, loading a log takes 6% longer.
 	digits := strconv.FormatInt(f.BaseOffset, 10)
 	return zeros[len(digits):] + digits + string(f.Kind) + string(f.Stage)
 }

@@ -148,10 +148,10 @@ func (s *Server) Pause() { s.process.Pause() }
 // Resume undoes Pause.
 func (s *Server) Resume() { s.process.Resume() }
 
-// close stops the server and removes its data.
 // Pid returns the id of the server's process.
 func (s *Server) Pid() int { return s.process.Pid() }
 
+// close stops the server and removes its data.
 func (s *Server) close() {
 	s.Stop()
 	os.RemoveAll(s.dir)

@@ -107,7 +107,7 @@ func (f *Flusher) Configure(settings *config.Topic) {
 
 // Appended moves the log end offset, at a time in Unix milliseconds, and
 // returns Offsets.Ackable. It requests a sync if flush.messages calls for one.
-func (f *Flusher) Appended(source Source, end, now int64) (ackable int64) {
+func (f *Flusher) Appended(end, now int64) (ackable int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	o := &f.offsets
@@ -117,9 +117,6 @@ func (f *Flusher) Appended(source Source, end, now int64) (ackable int64) {
 		f.scheduleLocked(immediately, Batches)
 	}
 	o.End = end
-	if source == Produced {
-		f.gathering.add()
-	}
 	if f.unsyncedSince == 0 {
 		f.unsyncedSince = now
 	}

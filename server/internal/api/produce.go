@@ -49,7 +49,7 @@ type pendingProduce struct {
 	appends []partitionAppend
 	// results backs the response's partitions, in the same order.
 	results []kmsg.ProduceResponseTopicPartition
-	// firstPending indexes the first append that was not done at the last check.
+	// firstPending indexes the first append that has no result yet.
 	firstPending int
 }
 
@@ -193,7 +193,8 @@ func (p *pendingProduce) complete() {
 func (p *pendingProduce) Progress() <-chan struct{} {
 	for ; p.firstPending < len(p.appends); p.firstPending++ {
 		if a := &p.appends[p.firstPending]; a.err == nil {
-			if progress := a.write.Progress(); progress != nil {
+			var progress <-chan struct{}
+			if progress, a.err = a.write.Poll(); progress != nil {
 				return progress
 			}
 		}
@@ -207,12 +208,12 @@ func (p *pendingProduce) Deadline() time.Time { return p.deadline }
 // Finish implements transport.Pending.
 func (p *pendingProduce) Finish(dst []byte) []byte {
 	defer p.release()
+	for p.Progress() != nil {
+		a := &p.appends[p.firstPending]
+		a.err = a.write.TimedOut()
+	}
 	for i := range p.appends {
-		a := &p.appends[i]
-		if a.err == nil {
-			a.err = a.write.Result()
-		}
-		p.results[i] = p.result(a)
+		p.results[i] = p.result(&p.appends[i])
 	}
 	p.complete()
 	return protocol.AppendResponse(dst, p.correlationID, &p.response)

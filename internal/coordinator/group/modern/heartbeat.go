@@ -45,10 +45,9 @@ func (g *Group) Heartbeat(env Env, h Heartbeat) (Reply, error) {
 		return Reply{Epoch: h.Epoch}, g.leave(env, h)
 	}
 	m, err := g.admit(env, h.MemberID, h.Metadata.InstanceID, h.Epoch == JoinEpoch)
+	var restored bool
 	if err == nil && m != nil {
-		if g.mayHaveLostEpoch(m, h.Epoch) {
-			g.restoreEpoch(m, h.Epoch)
-		}
+		restored = g.restoreEpoch(m, h)
 		err = m.checkHeartbeat(h)
 	}
 	if err != nil {
@@ -59,7 +58,7 @@ func (g *Group) Heartbeat(env Env, h Heartbeat) (Reply, error) {
 		before = m.Current.Assigned
 	}
 	m = g.update(env, m, h)
-	return Reply{m.Current.Epoch, m.Current.Assigned, !m.Current.Assigned.Equal(before), g.dueRegex(env, m)}, nil
+	return Reply{m.Current.Epoch, m.Current.Assigned, restored || !m.Current.Assigned.Equal(before), g.dueRegex(env, m)}, nil
 }
 
 // admit returns the sender of a request. For one that joins, it returns the member that

@@ -29,6 +29,7 @@ func BenchmarkScale(b *testing.B) {
 	}
 	// The tests' ZooKeeper is tuned to start fast, and has no room for so many znodes.
 	b.Setenv("_JAVA_OPTIONS", "-Xmx1g -XX:TieredStopAtLevel=4")
+	reserveMemory(b)
 	results, meter := new(table), meterSteal(b)
 	record := results.recorder(fmt.Sprintf("%d partitions of %d replicas", *scalePartitions, *scaleReplicas), harness.Klamm)
 	defer func() { // A step that fails leaves the figures of those before it.

@@ -58,7 +58,10 @@ func (d *Dir) withPath(name string, operation func(fsys vfs.FS, path string) err
 	if d.closed {
 		return ErrClosed
 	}
-	path := filepath.Join(d.path, name)
+	path := d.path
+	if name != "" {
+		path += string(filepath.Separator) + name // Both are clean, and Join is slow.
+	}
 	err := operation(d.cache.fs, path)
 	if OutOfDescriptors(err) {
 		d.cache.evictDownTo(d.cache.Len() / 2)

@@ -289,6 +289,13 @@ func (s *Store) Logs() []*Log {
 	return logs
 }
 
+// LogCount returns how many logs the Store has.
+func (s *Store) LogCount() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return len(s.logs)
+}
+
 func (s *Store) allLogs() []*Log {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -4,12 +4,16 @@ import (
 	"context"
 	"time"
 
+	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore"
 )
 
 const (
 	// generationInterval is how old a backup of a running broker must be to be recognised.
 	generationInterval = time.Minute
+	// A generation visits every log, and a failover asks for one with every role. The pause
+	// between two keeps that from taking a whole core.
+	generationPausePerLog = 20 * time.Microsecond
 	// lastGenerationTimeout keeps an unreachable ZooKeeper from delaying a shutdown.
 	lastGenerationTimeout = time.Second
 )
@@ -43,6 +47,7 @@ func (s *Server) advanceGenerations(ctx context.Context) {
 			if due = s.mode.advanceGeneration(ctx) != nil; due {
 				wait = time.Second // The disk or the session has reported it.
 			}
+			wake.After(ctx, time.Duration(s.store.LogCount())*generationPausePerLog)
 		}
 		select {
 		case <-s.store.GenerationDue():

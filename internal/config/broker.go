@@ -60,7 +60,7 @@ type Broker struct {
 	LogLevel                     slog.Level
 	LogAsJSON                    bool
 	StateChangeLog               string `setting:"klamm.state.change.log"`
-	// HTTPListener is the host:port of the metrics and the status page, or empty
+	// HTTPListener is the host:port of the metrics and the console, or empty
 	// for none. HTTPListenerIsDefault says that the operator did not choose it.
 	HTTPListener          string `setting:"klamm.http.listener"`
 	HTTPListenerIsDefault bool

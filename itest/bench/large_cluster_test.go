@@ -53,9 +53,12 @@ func (lc *largeCluster) awaitLed(isr int) (led map[*harness.Broker]partitionsByT
 	start := time.Now()
 	harness.Await(lc.b, "every partition to be led", func() (err error) {
 		time.Sleep(time.Since(start) / 30) // or the slower broker would pay for more checks
+		if err := lc.checkLastTopic(isr); err != nil {
+			return err
+		}
 		led = nil
 		err = lc.CheckMetadata(func(metadata harness.Metadata) error {
-			leaders, err := lc.leadersIn(metadata, isr)
+			leaders, err := lc.leadersIn(metadata, isr, lc.partitions)
 			if err == nil && led != nil && !maps.EqualFunc(led, leaders, samePartitions) {
 				return errors.New("it names other leaders than the rest")
 			}
@@ -72,9 +75,18 @@ func (lc *largeCluster) awaitLed(isr int) (led map[*harness.Broker]partitionsByT
 	return led
 }
 
+// checkLastTopic spares the brokers most of the requests for all their metadata.
+func (lc *largeCluster) checkLastTopic(isr int) error {
+	metadata, err := lc.Up()[0].Metadata(fmt.Sprint("wide", lc.partitions-partitionsPerTopic))
+	if err == nil {
+		_, err = lc.leadersIn(metadata, isr, partitionsPerTopic)
+	}
+	return err
+}
+
 func samePartitions(a, b partitionsByTopic) bool { return maps.EqualFunc(a, b, slices.Equal) }
 
-func (lc *largeCluster) leadersIn(metadata harness.Metadata, isr int) (map[*harness.Broker]partitionsByTopic, error) {
+func (lc *largeCluster) leadersIn(metadata harness.Metadata, isr, partitions int) (map[*harness.Broker]partitionsByTopic, error) {
 	led, count := make(map[*harness.Broker]partitionsByTopic), 0
 	for name, t := range metadata.Topics {
 		for index, p := range t.Partitions {
@@ -88,8 +100,8 @@ func (lc *largeCluster) leadersIn(metadata harness.Metadata, isr int) (map[*harn
 			led[leader][name], count = append(led[leader][name], int32(index)), count+1
 		}
 	}
-	if count < lc.partitions {
-		return nil, fmt.Errorf("it knows %d partitions of %d", count, lc.partitions)
+	if count < partitions {
+		return nil, fmt.Errorf("it knows %d partitions of %d", count, partitions)
 	}
 	return led, nil
 }

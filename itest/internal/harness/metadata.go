@@ -43,9 +43,13 @@ func List(ids []int32) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ",")
 }
 
-// Metadata asks the broker about every topic.
-func (b *Broker) Metadata() (Metadata, error) {
-	resp, err := TryRequest[*kmsg.MetadataResponse](b, kmsg.NewPtrMetadataRequest())
+// Metadata asks the broker about some topics, or without names about all.
+func (b *Broker) Metadata(topics ...string) (Metadata, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	for _, name := range topics {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	resp, err := TryRequest[*kmsg.MetadataResponse](b, req)
 	if err != nil {
 		return Metadata{}, err
 	}

@@ -119,9 +119,11 @@ func (f *fetcher) run(ctx context.Context) {
 			f.lastError.Store(nil)
 			continue
 		}
+		if f.conn.greeted { // Otherwise no fetch has used the session, and restarting it visits every partition.
+			f.restartSession()
+		}
 		f.conn.close()
 		f.conn = newConnection(ctx)
-		f.restartSession()
 		if f.interrupted {
 			continue
 		}

@@ -103,7 +103,6 @@ func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last re
 	if firstDirty := last.Checkpoints[checkpoint.FirstDirty]; firstDirty <= found.End {
 		l.firstDirty = firstDirty
 	}
-	l.hadDamage.Store(slices.ContainsFunc(l.segments, func(s *segment.Segment) bool { return len(s.Holes()) > 0 }))
 	l.findCutFiles(found.OtherFiles)
 	l.readResumeOffset(found.OtherFiles)
 	l.evicted.Adopt(found.OtherFiles)
@@ -111,12 +110,14 @@ func (d *logDir) openLog(ctx context.Context, partition topic.Partition, last re
 	l.unstableTxns = l.producers.UnstableTxns()
 	l.setHighWatermark(last.Checkpoints[checkpoint.HighWatermark])
 	l.flusher = flush.New(flushedLog{l}, s.flushes, l.dir, settings, found.RecoveryPoint, last.Synced, found.End)
-	if found.Replayed {
-		if err := l.flusher.SyncRecovered(); err != nil {
-			l.closeFiles()
-			return nil, err
-		}
+	if err = l.findPassedOver(found.OtherFiles); err == nil && found.Replayed {
+		err = l.flusher.SyncRecovered()
 	}
+	if err != nil {
+		l.closeFiles()
+		return nil, err
+	}
+	l.hadDamage.Store(slices.ContainsFunc(l.segments, func(s *segment.Segment) bool { return len(s.Holes()) > 0 }))
 	recovered(l, found)
 	return l, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/logstore/internal/cleaner"
 	"github.com/klamm-mq/klamm/logstore/internal/cut"
+	"github.com/klamm-mq/klamm/logstore/internal/files"
 	"github.com/klamm-mq/klamm/logstore/internal/flush"
 	"github.com/klamm-mq/klamm/logstore/internal/segment"
 )
@@ -289,6 +290,12 @@ func (l *Log) reapply(mended *segment.Segment) error {
 		return nil
 	}
 	producers, err := l.rebuilder().Reapply(l.segments, mended)
+	for err != nil && l.reindex(err) { // It has met damage that was not known.
+		producers, err = l.rebuilder().Reapply(l.segments, mended)
+	}
+	if err == nil && len(mended.Holes()) == 0 {
+		err = mended.ClearPassedOver()
+	}
 	if err != nil {
 		return l.reportError(err)
 	}
@@ -298,6 +305,23 @@ func (l *Log) reapply(mended *segment.Segment) error {
 	defer l.mu.Unlock()
 	l.unstableTxns = l.producers.UnstableTxns()
 	l.setHighWatermark(l.offsets.HighWatermark)
+	return nil
+}
+
+// findPassedOver finds again the holes without which an earlier run has derived the producer
+// state. If they have been mended since, it derives the state again. The log is not shared yet.
+func (l *Log) findPassedOver(names []string) error {
+	segments := l.segments.AdoptPassedOver(names)
+	for _, s := range segments {
+		if err := s.Inspect(l.Config(), l.epochs.At); err != nil && !files.OutOfSpace(err) {
+			return err
+		}
+	}
+	for _, s := range segments {
+		if len(s.Holes()) == 0 && l.checkEnd(l.segments, s) == nil {
+			_ = l.reapply(s) // It has reported any error, and the next start tries again.
+		}
+	}
 	return nil
 }
 

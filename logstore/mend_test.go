@@ -253,6 +253,30 @@ func TestAMendedMarkerEndsItsTransaction(t *testing.T) {
 	})
 }
 
+func TestARestartDoesNotForgetThatTheStateLacksADamagedMarker(t *testing.T) {
+	for _, mendedUnseen := range []bool{false, true} {
+		simulate(t, nil, func(fx *fixture, l *Log) {
+			fx.commit(l, transactional(1, 0, "k=committed"), marker(1, true), plain("k=v"))
+			sound, file := fx.copyOf(l), fileOf(0, logfile.Log)
+			damage := fx.edit(file, flip(len(sound[0])+65))
+			fx.restart(damage, fx.remove(fileOf(0, logfile.Index), fileOf(3, logfile.Snapshot)))
+			fx.log(orders)
+			// This start finds a snapshot in which the transaction is open, and replays nothing.
+			if mendedUnseen {
+				fx.restart(damage)
+			} else {
+				fx.restart()
+				fx.equal("damage", fx.damaged(), "[1-1]")
+			}
+			l = fx.log(orders)
+			fx.mendFrom(sound)
+			fx.commit(l, transactional(1, 1, "k=aborted"), marker(1, false))
+			fx.equal("committed records", fx.records(l, ToLastStable), []string{"0:k=committed", "2:k=v"})
+			fx.equal("notes that are left", fx.names(path.Dir(file), "passed-over-0"), []string{})
+		})
+	}
+}
+
 func TestAMoveWaitsForTheMending(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fx := newFixture(t, memfs.New(), "/a", "/b").configure(threeEpochs).open()

@@ -178,7 +178,7 @@ func (s *Segment) Replay(r Replay) error {
 			return false
 		}
 		s.PassHole(h)
-		s.passedOver.Store(true)
+		s.notePassedOver()
 		return true
 	})
 }
@@ -288,18 +288,6 @@ func (s *Segment) Inspect(settings *config.Topic, epochAt EpochAt) error {
 	s.mu.Unlock()
 	s.indexedPosition, s.indexedTimestamp = fresh.indexedPosition, fresh.indexedTimestamp
 	return s.SealAndSync()
-}
-
-// PassedOver reports whether producer state has been derived without the batches in a hole.
-func (s *Segment) PassedOver() bool { return s.passedOver.Load() }
-
-// NotePassedOver says that producer state is being derived from the offsets from to below.
-func (c Chain) NotePassedOver(from, below int64) {
-	for _, s := range c.From(from) {
-		if slices.ContainsFunc(s.Holes(), func(h Hole) bool { return h.From.Offset < below && from < h.To.Offset }) {
-			s.passedOver.Store(true)
-		}
-	}
 }
 
 // HasAborts reports whether the transaction index has entries.

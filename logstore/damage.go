@@ -88,6 +88,18 @@ func (l *Log) holesChanged() {
 	l.store.damageFound.Send()
 }
 
+// inspectLater is reindex for a caller that holds writeMu, and so cannot take layoutMu.
+func (l *Log) inspectLater(damage *segment.Damage) {
+	seen := l.generation.Load()
+	l.store.spawn(func() {
+		l.lockAll()
+		defer l.unlockAll()
+		if l.generation.Load() == seen && l.checkOpen() == nil {
+			l.reindex(damage)
+		}
+	})
+}
+
 // errEndMissing is what checkEnd finds.
 type errEndMissing struct {
 	segment *segment.Segment

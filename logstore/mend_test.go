@@ -277,6 +277,26 @@ func TestARestartDoesNotForgetThatTheStateLacksADamagedMarker(t *testing.T) {
 	}
 }
 
+func TestARetryThatDamageMayHideWaitsForTheMending(t *testing.T) {
+	simulate(t, func(c *config.Topic) { c.IndexIntervalBytes = 0 }, func(fx *fixture, l *Log) {
+		retry := func() []byte { return idempotent(1, 0, 1, "k=second") }
+		fx.commit(l, idempotent(1, 0, 0, "k=first"), retry(), idempotent(1, 0, 2, "k=third"), plain("k=v"), plain("k=v"))
+		sound := fx.copyOf(l)
+		fx.restart(fx.edit(fileOf(0, logfile.Log), flip(len(sound[0])+9)))
+		l = fx.log(orders)
+		for range 2 {
+			_, err := tryAppend(l, retry())
+			fx.wantError(err, kerr.KafkaStorageError)
+			synctest.Wait()
+			fx.equal("damage", fx.damaged(), "[1-1]")
+		}
+		fx.mendFrom(sound)
+		appended, err := tryAppend(l, retry())
+		fx.must(err)
+		fx.equal("the retry's offset, and whether it is a duplicate", []any{appended.BaseOffset, appended.Duplicate}, []any{1, true})
+	})
+}
+
 func TestAMoveWaitsForTheMending(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fx := newFixture(t, memfs.New(), "/a", "/b").configure(threeEpochs).open()

@@ -90,12 +90,14 @@ func (l *Log) findDuplicate(h *record.Header) (earlier producer.BatchMetadata, f
 		return earlier, false, nil
 	}
 	headers, err := recovery.EarlierBatches(l.segments, h.ProducerID, before)
-	// If damage hides the batch, answer as Kafka does, which never looks for it.
-	if segment.AsDamage(err) != nil {
-		err = nil
-	}
-	if err != nil {
-		// A producer tries again after this. Told that it is out of order, it might send the batch as a new one.
+	// A producer tries again after these errors. Told that it is out of order, it might send the batch as a new one.
+	switch damaged := segment.AsDamage(err); {
+	case damaged != nil:
+		l.inspectLater(damaged)
+		fallthrough
+	case l.awaitsMending():
+		return earlier, false, apierr.New(kerr.KafkaStorageError, "damaged records of %s may hide an earlier batch of producer %d", l.partition, h.ProducerID)
+	case err != nil:
 		return earlier, false, l.reportError(err)
 	}
 	l.producers.AddEarlierBatches(h.ProducerID, headers)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/cluster/metadata"
 	"github.com/klamm-mq/klamm/internal/config"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/kafka/topic"
 	"github.com/klamm-mq/klamm/internal/sys/wake"
 	"github.com/klamm-mq/klamm/logstore"
@@ -112,6 +113,13 @@ func (p *partition) mendFrom(peer int32, role metadata.Role, d logstore.Damage) 
 		return errors.New("the broker is down")
 	}
 	theirs, err := p.m.fetchers.ReadCopy(p.m.ctx, peer, role, d.First)
+	if errors.Is(err, logstore.ErrNoCopy) && d.First < d.Next-1 {
+		// Its log may start within the damaged batch, after a DeleteRecords that did not reach this replica.
+		theirs, err = p.m.fetchers.ReadCopy(p.m.ctx, peer, role, d.Next-1)
+		if first, _, malformed := record.Next(theirs.Batches); err == nil && (malformed != nil || first.Header().BaseOffset > d.First) {
+			err = logstore.ErrNoCopy
+		}
+	}
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/klamm-mq/klamm/internal/kafka/apierr"
 	"github.com/klamm-mq/klamm/internal/kafka/ibp"
+	"github.com/klamm-mq/klamm/internal/kafka/record"
 	"github.com/klamm-mq/klamm/internal/sys/vfs/memfs"
 	"github.com/klamm-mq/klamm/logstore"
 )
@@ -42,6 +43,24 @@ func TestReplicasThatAreDamagedAtDifferentPlacesMendEachOther(t *testing.T) {
 			_, asked := ibp.Tag(&p.UnknownTags, ibp.HandOverTag)
 			return asked
 		}), true)
+	})
+}
+
+func TestAReplicaWhoseLogStartsWithinTheDamagedBatchMendsIt(t *testing.T) {
+	runCluster(t, 2, func(c *cluster) {
+		leader, builder := c.elect(1, 2), record.NewBuilder(record.BuilderOptions{})
+		for _, value := range []string{"one", "two", "three"} {
+			builder.Add(time.Now().UnixMilli(), nil, []byte(value))
+		}
+		leader.writeTo(orders, builder.Finish(), true)
+		leader.commit("four")
+		advance(time.Second)
+		theirs, _ := c.brokers[2].store.Log(orders)
+		c.must(theirs.AdvanceLogStartOffset(1))
+		leader.spoil("two")
+		c.wantCode(leader.fetch(fetchRequest(0)).ErrorCode, kerr.KafkaStorageError)
+		waitOutBackoffs()
+		c.wantLogs("one@0 two@0 three@0 four@0", 1)
 	})
 }
 

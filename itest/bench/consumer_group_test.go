@@ -72,19 +72,23 @@ func joinLargeGroup(b *testing.B, c *harness.Cluster, record recorder) {
 	}
 	finish()
 
-	joining, finishJoining := processesOf(c).meter(b, "The same, with the heartbeats spread over 5 s", record)
-	stable, finishStable := processesOf(c).meter(b, "Those heartbeats when nobody joins", record)
-	for range slowRounds() {
+	cpuOf := func(run func()) float64 {
+		before := processesOf(c).cpuSeconds(b)
+		run()
+		return processesOf(c).cpuSeconds(b) - before
+	}
+	for range *rounds {
 		leave()
-		joining(func() {
+		joining := cpuOf(func() {
 			harness.Must(b, last.heartbeat(conn, g.topics))
 			g.spreadHeartbeats()
 		})
 		g.checkOwners()
-		stable(g.spreadHeartbeats)
+		stable := cpuOf(g.spreadHeartbeats)
+		record("The same, with the heartbeats spread over 5 s", cpuPerRound, joining)
+		record("Those heartbeats when nobody joins", cpuPerRound, stable)
+		record("What the join adds to them", cpuPerRound, joining-stable)
 	}
-	finishJoining()
-	finishStable()
 }
 
 // spreadHeartbeats has each member send one heartbeat. The newest is last, and finds its partitions free.
